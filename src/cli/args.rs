@@ -1,0 +1,123 @@
+//! The flags that several commands share, and the parsers of their values.
+
+use std::num::NonZeroUsize;
+use std::time::Duration;
+
+use clap::builder::{RangedU64ValueParser, TypedValueParser};
+use clap::{ArgAction, Args, ColorChoice, ValueEnum};
+use serde::Deserialize;
+use tuslock::store::Conditions;
+use url::Url;
+
+pub const HEADING: &str = "Global options";
+const MAX_DURATION: Duration = Duration::from_secs(10 * 366 * 86_400);
+const MAX_CONCURRENCY: u64 = 256;
+
+#[derive(Args, Clone)]
+#[command(next_help_heading = HEADING)]
+pub struct Globals {
+    #[arg(skip)]
+    pub stores: Vec<String>,
+
+    /// Print one JSON object a line
+    #[arg(long, global = true)]
+    pub json: bool,
+
+    /// Print nothing but errors
+    #[arg(short, long, global = true)]
+    pub quiet: bool,
+
+    /// Log each request on stderr
+    #[arg(short, long, global = true, action = ArgAction::Count)]
+    pub verbose: u8,
+
+    /// When to use colour
+    #[arg(long, global = true, value_name = "WHEN", default_value = "auto")]
+    pub color: ColorChoice,
+
+    /// How many requests run at once [default: 8 on disk, 32 in the cloud]
+    #[arg(long, global = true, value_name = "N", value_parser = concurrency())]
+    pub concurrency: Option<NonZeroUsize>,
+
+    /// The limit for one request [default: 10s]
+    #[arg(long, global = true, value_name = "T", value_parser = positive_duration)]
+    pub timeout: Option<Duration>,
+
+    /// The URL of an S3 or Azure service
+    #[arg(long, global = true, value_name = "URL")]
+    pub endpoint: Option<String>,
+
+    /// The conditional requests that the S3 store honours [default: auto]
+    #[arg(long, global = true, value_name = "WHICH")]
+    pub s3_conditions: Option<ConditionsChoice>,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum ConditionsChoice {
+    /// Probe a scratch key before the first change
+    Auto,
+    /// Conditional PUT and DELETE, as on AWS
+    Delete,
+    /// Conditional PUT only, as on MinIO
+    Put,
+    /// Neither, as on Garage
+    None,
+}
+
+impl From<ConditionsChoice> for Option<Conditions> {
+    fn from(choice: ConditionsChoice) -> Self {
+        match choice {
+            ConditionsChoice::Auto => None,
+            ConditionsChoice::Delete => Some(Conditions::Delete),
+            ConditionsChoice::Put => Some(Conditions::Put),
+            ConditionsChoice::None => Some(Conditions::None),
+        }
+    }
+}
+
+#[derive(Args, Clone, Copy, Default)]
+pub struct Thresholds {
+    /// A lock that nobody holds is stale once nothing has written it for this long [default: 120s]
+    #[arg(long, value_name = "T", value_parser = duration)]
+    pub lock_age: Option<Duration>,
+
+    /// A stop signal is stale at this age [default: 30s]
+    #[arg(long, value_name = "T", value_parser = duration)]
+    pub stop_age: Option<Duration>,
+}
+
+pub fn duration(text: &str) -> Result<Duration, String> {
+    const FORM: &str = "write it like 90s, 2m or \"1h 30m\"";
+    let text = text.trim();
+    match humantime::parse_duration(text) {
+        Ok(duration) if duration > MAX_DURATION => Err("the limit is 10 years".into()),
+        Ok(duration) => Ok(duration),
+        Err(_) if text.parse::<u64>().is_ok() => {
+            Err(format!("it needs a unit, as in {text}s; {FORM}"))
+        }
+        Err(_) => Err(format!("that is not a duration; {FORM}")),
+    }
+}
+
+pub fn positive_duration(text: &str) -> Result<Duration, String> {
+    match duration(text)? {
+        duration if duration < Duration::from_millis(1) => Err("it must be at least 1ms".into()),
+        duration => Ok(duration),
+    }
+}
+
+fn concurrency() -> impl TypedValueParser<Value = NonZeroUsize> {
+    RangedU64ValueParser::<usize>::new().range(1..=MAX_CONCURRENCY).try_map(NonZeroUsize::try_from)
+}
+
+/// Not a value parser of clap's, which would quote a URL that holds a secret.
+pub fn endpoint(text: &str) -> Result<Url, &'static str> {
+    match Url::parse(text.trim()) {
+        Ok(url) if url.password().is_some() || url.query().is_some() => {
+            Err("secrets belong in the environment, not in the URL")
+        }
+        Ok(url) if matches!(url.scheme(), "http" | "https") => Ok(url),
+        _ => Err("it is not an http or https URL"),
+    }
+}

@@ -1,0 +1,19 @@
+//! `tuslock completions`
+
+use clap_complete::Shell;
+
+use crate::cli::failure::Exit;
+use crate::cli::{Cli, Context};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The shell to complete for
+    shell: Shell,
+}
+
+pub fn run(args: &Args, context: &Context) -> Exit {
+    let mut script = Vec::new();
+    clap_complete::generate(args.shell, &mut Cli::definition(), "tuslock", &mut script);
+    context.ui.raw(&String::from_utf8_lossy(&script));
+    Exit::Done
+}

@@ -1,0 +1,227 @@
+//! `tuslock ls`
+
+use std::cmp::Reverse;
+use std::time::Duration;
+
+use futures::StreamExt;
+use serde::Serialize;
+use tuslock::engine::{self, Finding, Tally};
+use tuslock::lock::{Kind, State};
+use tuslock::store::{LockView, Profile};
+
+use super::rows;
+use crate::cli::Context;
+use crate::cli::args::{self, Thresholds};
+use crate::cli::failure::{Exit, Failure};
+use crate::cli::output::json::{ArtifactRecord, Counts, Summary};
+use crate::cli::output::{Table, count};
+use crate::cli::stores::{self, Choice};
+
+/// From this many rows on, the operator is told what sorting costs.
+const MANY_ROWS: usize = 50_000;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// List only these states
+    #[arg(long, value_delimiter = ',', ignore_case = true)]
+    state: Vec<State>,
+
+    /// List only these kinds
+    #[arg(long, value_delimiter = ',', ignore_case = true)]
+    kind: Vec<Kind>,
+
+    /// List only what is at least this old
+    #[arg(long, value_name = "T", value_parser = args::duration)]
+    older_than: Option<Duration>,
+
+    /// The order of the rows [default: state for a table, none for --json]
+    #[arg(long, value_name = "BY", ignore_case = true)]
+    sort: Option<Order>,
+
+    /// Print only the summary
+    #[arg(long)]
+    summary: bool,
+
+    /// List foreign entries too
+    #[arg(short, long)]
+    all: bool,
+
+    #[command(flatten)]
+    thresholds: Thresholds,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Order {
+    /// Held first, and the oldest first within a state
+    State,
+    /// Oldest first
+    Age,
+    /// By upload id
+    Id,
+    /// Soonest to expire first
+    #[value(alias = "left")]
+    Expires,
+    /// Locks first
+    Kind,
+    /// By holder
+    #[value(alias = "holder")]
+    Owner,
+}
+
+#[derive(Default, Serialize)]
+struct Listed {
+    listed: u64,
+}
+
+pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
+    let mut summary = Summary::<Listed>::default();
+    let (mut exits, mut has_seen) = (Vec::new(), false);
+    for choice in context.choices(args.thresholds)? {
+        let mut listing = Listing { args: &args, context, tally: Tally::default(), listed: 0 };
+        let result = listing.list(&choice).await;
+        has_seen |= result.is_ok() || listing.tally.total() > 0;
+        summary.counts.add(&listing.tally);
+        summary.more.listed += listing.listed;
+        summary.errors += listing.tally.unreadable().max(result.is_err().into());
+        exits.push(result.map_or_else(|failure| context.ui.report(&failure), |()| Exit::Done));
+    }
+    // A summary of zeroes from a store that could not be read would say "no locks".
+    if has_seen {
+        context.ui.json(&summary);
+    }
+    Ok(stores::combined(&exits))
+}
+
+struct Listing<'a> {
+    args: &'a Args,
+    context: &'a Context,
+    tally: Tally,
+    listed: u64,
+}
+
+impl Listing<'_> {
+    async fn list(&mut self, choice: &Choice) -> Result<(), Failure> {
+        let view = choice.view().await?;
+        let (ui, profile) = (&self.context.ui, view.profile());
+        let order = self.args.sort.or(ui.is_text().then_some(Order::State));
+        let mut kept = Vec::new();
+        let result = self.read(choice, &*view, order.map(|_| &mut kept)).await;
+
+        if let Some(order) = order {
+            order.sort(&mut kept);
+            self.print(profile, &kept);
+        }
+        if result.is_ok() || self.tally.total() > 0 {
+            ui.say(&self.summary_line(profile, result.is_ok()));
+        }
+        self.context.warn_about(&*view, &self.tally);
+        result?;
+        match self.tally.unreadable() {
+            0 => Ok(()),
+            unread => Err(Failure::new(
+                Exit::Incomplete,
+                format!("{} in {} could not be read", count(unread, "artifact"), profile.address),
+                "--state unknown lists them with the cause; on disk, run tuslock as the server's user",
+            )),
+        }
+    }
+
+    /// Prints each batch as it comes, unless there is a list to keep it in.
+    async fn read(
+        &mut self,
+        choice: &Choice,
+        view: &dyn LockView,
+        mut kept: Option<&mut Vec<Finding>>,
+    ) -> Result<(), Failure> {
+        let ui = &self.context.ui;
+        let progress = kept.is_some().then(|| ui.progress(None));
+        let mut survey = engine::survey(view, choice.policy);
+        while !ui.is_closed()
+            && let Some(batch) = survey.next().await
+        {
+            let mut batch = batch?;
+            batch
+                .iter()
+                .for_each(|finding| self.tally.add(&finding.artifact, finding.verdict.state));
+            batch.retain(|finding| self.args.wants(finding));
+            self.listed += batch.len() as u64;
+            match &mut kept {
+                _ if self.args.summary => {}
+                None => self.print(view.profile(), &batch),
+                Some(kept) => {
+                    if kept.len() < MANY_ROWS && kept.len() + batch.len() >= MANY_ROWS {
+                        ui.note("Sorting keeps every row in memory, about 3 kB each. --json without --sort streams, and --summary only counts.");
+                    }
+                    kept.append(&mut batch);
+                }
+            }
+            if let Some(progress) = &progress {
+                progress.set_message(&format!("{} read", self.tally.total()));
+            }
+        }
+        Ok(())
+    }
+
+    fn print(&self, profile: &Profile, findings: &[Finding]) {
+        let ui = &self.context.ui;
+        if ui.is_text() {
+            let mut table = Table::new(&rows::HEADINGS, "REASON");
+            findings
+                .iter()
+                .for_each(|finding| table.add(rows::cells(finding), rows::notes(finding)));
+            ui.table(table);
+        } else {
+            for Finding { artifact, verdict, .. } in findings {
+                ui.json(&ArtifactRecord::new(profile, artifact, verdict, ()));
+            }
+            ui.flush();
+        }
+    }
+
+    fn summary_line(&self, profile: &Profile, is_complete: bool) -> String {
+        let Some(counts) = Counts::from(&self.tally).in_words() else {
+            return format!("No locks or stop signals in {}", profile.address);
+        };
+        let mut line = format!("{counts} in {}", profile.address);
+        let hidden = self.tally.total() - self.listed;
+        if !is_complete {
+            line += ", before the listing failed";
+        } else if hidden > 0 && !self.args.summary {
+            let only_foreign = hidden == self.tally.count(State::Foreign) && !self.args.all;
+            line += &if only_foreign {
+                " (--all lists the foreign)".into()
+            } else {
+                format!(" ({} listed)", self.listed)
+            };
+        }
+        line
+    }
+}
+
+impl Args {
+    fn wants(&self, Finding { artifact, verdict, .. }: &Finding) -> bool {
+        let asks_for_foreign =
+            self.all || self.state.contains(&State::Foreign) || self.kind.contains(&Kind::Foreign);
+        (verdict.state != State::Foreign || asks_for_foreign)
+            && (self.state.is_empty() || self.state.contains(&verdict.state))
+            && (self.kind.is_empty() || self.kind.contains(&artifact.kind))
+            && self.older_than.is_none_or(|limit| artifact.age() >= Some(limit))
+    }
+}
+
+impl Order {
+    fn sort(self, findings: &mut [Finding]) {
+        findings.sort_by(|a, b| a.artifact.name.cmp(&b.artifact.name));
+        match self {
+            Self::State => {
+                findings.sort_by_key(|it| (it.verdict.state, Reverse(it.artifact.age())))
+            }
+            Self::Age => findings.sort_by_key(|it| Reverse(it.artifact.age())),
+            Self::Id => findings.sort_by(|a, b| a.artifact.id.cmp(&b.artifact.id)),
+            Self::Expires => findings
+                .sort_by_key(|it| (it.artifact.expires_at().is_none(), it.artifact.expires_at())),
+            Self::Kind => findings.sort_by_key(|it| it.artifact.kind),
+            Self::Owner => findings.sort_by_cached_key(|it| rows::owner(&it.artifact)),
+        }
+    }
+}

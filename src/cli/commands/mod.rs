@@ -1,0 +1,46 @@
+//! One file for each command: its arguments, its engine call and its rendering.
+
+mod completions;
+mod demo;
+mod ls;
+mod release;
+mod rows;
+mod sweep;
+
+use clap::Subcommand;
+
+use super::Context;
+use super::failure::{Exit, Failure};
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// List every lock and stop signal, with its state, owner and age
+    #[command(visible_alias = "list")]
+    Ls(ls::Args),
+    /// Ask the holder of an upload to let go, and wait until it has
+    ///
+    /// Writes the upload's stop signal, waits until that holder has left, and withdraws the signal
+    /// on a timeout or Ctrl-C. A new holder counts as success, and is not disturbed.
+    Release(release::Args),
+    /// Remove stale locks, stop signals and leftovers
+    ///
+    /// Only what is stale is removed, and no threshold makes a held lock stale. On a terminal it
+    /// shows what it will remove and asks first.
+    Sweep(sweep::Args),
+    /// See the main commands at work on a scratch store
+    Demo,
+    /// Print a completion script for a shell
+    Completions(completions::Args),
+}
+
+impl Command {
+    pub async fn run(self, context: &Context) -> Result<Exit, Failure> {
+        match self {
+            Self::Ls(args) => ls::run(args, context).await,
+            Self::Release(args) => release::run(args, context).await,
+            Self::Sweep(args) => sweep::run(args, context).await,
+            Self::Demo => Box::pin(demo::run(context)).await,
+            Self::Completions(args) => Ok(completions::run(&args, context)),
+        }
+    }
+}

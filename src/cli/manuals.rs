@@ -1,0 +1,46 @@
+//! Keeps `man/` and `completions/` equal to what the flags generate.
+//! `TUSLOCK_BLESS=1 cargo test manuals` rewrites them.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::Path;
+
+use clap_complete::Shell;
+
+use super::Cli;
+
+fn files(folder: &Path) -> BTreeMap<String, Vec<u8>> {
+    let read = |entry: fs::DirEntry| {
+        (entry.file_name().into_string().unwrap(), fs::read(entry.path()).unwrap())
+    };
+    fs::read_dir(folder).unwrap().map(Result::unwrap).map(read).collect()
+}
+
+fn assert_current(name: &str, generate: impl Fn(&Path)) {
+    let committed = Path::new(env!("CARGO_MANIFEST_DIR")).join(name);
+    if std::env::var_os("TUSLOCK_BLESS").is_some() {
+        fs::remove_dir_all(&committed).ok();
+        fs::create_dir(&committed).unwrap();
+        generate(&committed);
+    }
+    let fresh = tempfile::tempdir().unwrap();
+    generate(fresh.path());
+    assert!(
+        files(fresh.path()) == files(&committed),
+        "{name}/ is out of date: run TUSLOCK_BLESS=1 cargo test manuals"
+    );
+}
+
+#[test]
+fn the_man_pages_are_current() {
+    assert_current("man", |folder| clap_mangen::generate_to(Cli::definition(), folder).unwrap());
+}
+
+#[test]
+fn the_completions_are_current() {
+    assert_current("completions", |folder| {
+        for shell in [Shell::Bash, Shell::Zsh, Shell::Fish] {
+            clap_complete::generate_to(shell, &mut Cli::definition(), "tuslock", folder).unwrap();
+        }
+    });
+}

@@ -1,0 +1,87 @@
+//! The command line: arguments in, one engine call, and its rendering out.
+
+mod args;
+mod commands;
+mod failure;
+mod interrupt;
+#[cfg(test)]
+mod manuals;
+mod output;
+mod stores;
+
+use std::ffi::OsString;
+
+use clap::{Arg, ArgAction, CommandFactory, FromArgMatches, Parser};
+
+use self::args::Globals;
+use self::commands::Command;
+use self::failure::Exit;
+use self::output::Ui;
+
+const AFTER_HELP: &str = "Start with `tuslock demo`, then `tuslock ls -s /your/storage`.";
+const AFTER_LONG_HELP: &str = "\
+Exit codes:
+  0  done, which includes nothing to do and a race lost to a server
+  1  the store failed or denied us; the result is incomplete
+  2  wrong usage, or not a lock store
+  3  still held: the wait ran out, or the holder is not the one named
+  4  refused: a safety limit, or a confirmation that could not be asked for
+  5  doctor or simulate found a problem
+  128 + N  interrupted by signal N, after tidying up";
+
+/// List, release, sweep and hold the upload locks of tus servers
+#[derive(Parser)]
+#[command(name = "tuslock", version, max_term_width = 100)]
+#[command(after_help = AFTER_HELP, after_long_help = AFTER_LONG_HELP)]
+struct Cli {
+    #[command(flatten)]
+    globals: Globals,
+    #[command(subcommand)]
+    command: Command,
+}
+
+/// What every command works with.
+struct Context {
+    globals: Globals,
+    ui: Ui,
+}
+
+impl Cli {
+    /// `--store` is not one of clap's global flags: of those, the values before the command's
+    /// name are dropped if there are any after it.
+    fn definition() -> clap::Command {
+        let store = Arg::new("store")
+            .short('s')
+            .long("store")
+            .value_name("STORE")
+            .action(ArgAction::Append)
+            .help_heading(args::HEADING)
+            .help("A path, s3://bucket/prefix, az://container/prefix, tusd:PATH, or a name from the config file [env: TUSLOCK_STORE]");
+        Self::command().arg(&store).mut_subcommands(|command| command.arg(&store))
+    }
+
+    fn read(args: impl IntoIterator<Item: Into<OsString> + Clone>) -> Result<Self, clap::Error> {
+        let matches = Self::definition().try_get_matches_from(args)?;
+        let mut cli = Self::from_arg_matches(&matches)?;
+        let levels = [Some(&matches), matches.subcommand().map(|(_, matches)| matches)];
+        let stores =
+            levels.into_iter().flatten().filter_map(|level| level.get_many::<String>("store"));
+        cli.globals.stores = stores.flatten().cloned().collect();
+        Ok(cli)
+    }
+
+    async fn execute(self) -> Exit {
+        let context = Context { ui: Ui::new(&self.globals), globals: self.globals };
+        let result = self.command.run(&context).await;
+        let exit = result.unwrap_or_else(|failure| context.ui.report(&failure));
+        context.ui.finish().map_or_else(|failure| context.ui.report(&failure), |()| exit)
+    }
+}
+
+pub async fn run() -> Exit {
+    let cli = Cli::read(std::env::args_os()).unwrap_or_else(|error| error.exit());
+    if cli.globals.verbose > 0 {
+        output::log_requests();
+    }
+    cli.execute().await
+}

@@ -1,0 +1,171 @@
+//! The JSON records that several commands print. Scripts depend on every field.
+
+use std::io::{self, Write};
+
+use serde::ser::SerializeMap;
+use serde::{Serialize, Serializer};
+use serde_json::ser::Formatter;
+use tuslock::engine::Tally;
+use tuslock::lock::{Artifact, Mechanism, Mode, Owner, Span, State, Timestamp, UploadId, Verdict};
+use tuslock::store::Profile;
+
+use super::text::is_unsafe;
+
+pub fn write_line(out: &mut impl Write, record: &impl Serialize) -> io::Result<()> {
+    record.serialize(&mut serde_json::Serializer::with_formatter(&mut *out, Harmless))?;
+    out.write_all(b"\n")
+}
+
+/// JSON lets DEL, the C1 controls and the direction marks through; a terminal should not get them.
+struct Harmless;
+
+impl Formatter for Harmless {
+    fn write_string_fragment<W: Write + ?Sized>(
+        &mut self,
+        out: &mut W,
+        text: &str,
+    ) -> io::Result<()> {
+        if text.is_ascii() && !text.contains('\u{7f}') {
+            return out.write_all(text.as_bytes());
+        }
+        text.chars().try_for_each(|c| match c {
+            c if is_unsafe(c) => write!(out, "\\u{:04x}", u32::from(c)),
+            c => write!(out, "{c}"),
+        })
+    }
+}
+
+/// An instant in RFC 3339, or null.
+pub fn time(at: impl Into<Option<Timestamp>>) -> Option<String> {
+    at.into()?.to_rfc3339()
+}
+
+pub fn millis(duration: impl Into<Option<std::time::Duration>>) -> Option<i64> {
+    duration.into().map(|duration| Span(duration).millis())
+}
+
+#[derive(Serialize)]
+pub struct ArtifactRecord<'a, More = ()> {
+    r#type: &'static str,
+    store: &'a str,
+    id: Option<&'a UploadId>,
+    kind: &'static str,
+    mechanism: Option<&'static str>,
+    state: &'static str,
+    reason: &'a str,
+    holder: Option<String>,
+    acquired_at: Option<String>,
+    expires_at: Option<String>,
+    age_ms: Option<i64>,
+    path: String,
+    written_at: Option<String>,
+    pid: Option<i32>,
+    request_uri: Option<&'a str>,
+    owners: Vec<OwnerRecord<'a>>,
+    #[serde(flatten)]
+    more: More,
+}
+
+impl<'a, More> ArtifactRecord<'a, More> {
+    /// `more` adds a command's own fields.
+    pub fn new(
+        store: &'a Profile,
+        artifact: &'a Artifact,
+        verdict: &'a Verdict,
+        more: More,
+    ) -> Self {
+        Self {
+            r#type: "artifact",
+            store: &store.address,
+            id: artifact.id.as_ref(),
+            kind: artifact.kind.as_str(),
+            mechanism: artifact.mechanism.map(Mechanism::as_str),
+            state: verdict.state.as_str(),
+            reason: &verdict.reason,
+            holder: artifact.holder(),
+            acquired_at: time(artifact.acquired_at()),
+            expires_at: time(artifact.expires_at()),
+            age_ms: millis(artifact.age()),
+            path: store.path(artifact),
+            written_at: time(artifact.written_at),
+            pid: artifact.pid(),
+            request_uri: artifact.lease().and_then(|lease| lease.request_uri.as_deref()),
+            owners: owners(artifact.owners()),
+            more,
+        }
+    }
+}
+
+#[derive(Serialize)]
+pub struct OwnerRecord<'a> {
+    hold: &'a str,
+    user: &'a str,
+    host: &'a str,
+    mode: Mode,
+    reason: Option<&'a str>,
+    since: Option<String>,
+    expires_at: Option<String>,
+    durable: bool,
+    attached: bool,
+}
+
+pub fn owners(owners: &[Owner]) -> Vec<OwnerRecord<'_>> {
+    let records = owners.iter().map(|owner| OwnerRecord {
+        hold: &owner.hold,
+        user: &owner.user,
+        host: &owner.host,
+        mode: owner.mode,
+        reason: owner.reason.as_deref(),
+        since: time(owner.since),
+        expires_at: time(owner.expires_at()),
+        durable: owner.durable_until.is_some(),
+        attached: owner.session.is_some(),
+    });
+    records.collect()
+}
+
+/// The counts of every state over several stores, zeroes included.
+#[derive(Default)]
+pub struct Counts([u64; State::ALL.len()]);
+
+impl Counts {
+    pub fn add(&mut self, tally: &Tally) {
+        for (sum, state) in self.0.iter_mut().zip(State::ALL) {
+            *sum += tally.count(state);
+        }
+    }
+
+    /// `2 held, 1 stale`, or nothing if there is nothing.
+    pub fn in_words(&self) -> Option<String> {
+        let present = self.0.iter().zip(State::ALL).filter(|(count, _)| **count > 0);
+        let words: Vec<_> =
+            present.map(|(count, state)| format!("{count} {}", state.as_str())).collect();
+        (!words.is_empty()).then(|| words.join(", "))
+    }
+}
+
+impl From<&Tally> for Counts {
+    fn from(tally: &Tally) -> Self {
+        Self(State::ALL.map(|state| tally.count(state)))
+    }
+}
+
+impl Serialize for Counts {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut map = serializer.serialize_map(None)?;
+        for (count, state) in self.0.iter().zip(State::ALL) {
+            map.serialize_entry(state.as_str(), count)?;
+        }
+        map.end()
+    }
+}
+
+#[derive(Default, Serialize)]
+#[serde(tag = "type", rename = "summary")]
+pub struct Summary<More = ()> {
+    #[serde(flatten)]
+    pub counts: Counts,
+    pub errors: u64,
+    #[serde(flatten)]
+    pub more: More,
+}

@@ -1,0 +1,60 @@
+//! Text for a terminal.
+
+use std::borrow::Cow;
+
+use console::{Style, measure_text_width};
+use textwrap::{Options, WordSplitter};
+
+/// Whether a character could drive a terminal, or reorder the text around it.
+pub(super) fn is_unsafe(c: char) -> bool {
+    c.is_control()
+        || matches!(c, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// `text` with each such character spelt out.
+pub fn printable(text: &str) -> Cow<'_, str> {
+    if !text.contains(is_unsafe) {
+        return text.into();
+    }
+    let spell = |c: char| if is_unsafe(c) { c.escape_default().collect() } else { c.to_string() };
+    text.chars().map(spell).collect()
+}
+
+/// Breaks at spaces only, so that no id is cut.
+pub(super) fn wrap(text: &str, width: Option<usize>) -> Vec<String> {
+    let text = printable(text);
+    let Some(width) = width else { return vec![text.into_owned()] };
+    let options = Options::new(width).break_words(false).word_splitter(WordSplitter::NoHyphenation);
+    textwrap::wrap(&text, options).into_iter().map(Cow::into_owned).collect()
+}
+
+pub(super) fn paragraph(label: &str, style: &Style, text: &str, width: Option<usize>) -> String {
+    let label = printable(label);
+    let indent = measure_text_width(&label);
+    let lines = wrap(text, width.map(|width| width.saturating_sub(indent)));
+    format!("{}{}\n", style.apply_to(label), lines.join(&format!("\n{:indent$}", "")))
+}
+
+/// `1 lock`, `2 locks`.
+pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
+    match number.try_into().unwrap_or(u64::MAX) {
+        1 => format!("1 {noun}"),
+        number => format!("{number} {noun}s"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn control_characters_are_spelt_out() {
+        assert_eq!(printable("a\u{1b}[2J\n\u{9b}\u{202e}é"), r"a\u{1b}[2J\n\u{9b}\u{202e}é");
+    }
+
+    #[test]
+    fn wrapping_cuts_no_id() {
+        let id = "85d3c383-91e2-4b68-af73-fd056aad3155";
+        assert_eq!(wrap(&format!("see {id} now"), Some(20)), ["see", id, "now"]);
+    }
+}

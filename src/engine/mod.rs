@@ -1,0 +1,18 @@
+//! What can be done with any store: look, lock, ask for release, and sweep.
+//!
+//! Long operations take a [`CancellationToken`]. Cancel that instead of dropping their future:
+//! they then finish the request under way, and withdraw any stop signal that they wrote.
+
+mod guard;
+mod locker;
+mod release;
+mod survey;
+mod sweep;
+
+pub use tokio_util::sync::CancellationToken;
+
+pub use self::guard::{Guard, Loss};
+pub use self::locker::Locker;
+pub use self::release::{Release, ReleasePlan, ReleaseStep, Released};
+pub use self::survey::{Finding, Tally, inspect, is_locked, resolve, survey};
+pub use self::sweep::{Halt, Sweep, SweepEvent, SweepReport, Swept};

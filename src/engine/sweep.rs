@@ -1,0 +1,347 @@
+//! Removing what is stale. Scan, judge and remove form one bounded pipeline.
+
+use std::num::NonZeroU32;
+use std::ops::ControlFlow::{self, Break, Continue};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use futures::stream::{self, BoxStream};
+use tokio::task::{JoinError, JoinSet};
+use tokio::time::{Instant, sleep, sleep_until};
+use tokio_util::sync::CancellationToken;
+
+use super::Tally;
+use crate::lock::{Artifact, Evidence, Kind, Permit, Policy, Timestamp, UploadId};
+use crate::store::{Depth, Error, ErrorKind, LockStore, LockView, Removal, Result};
+
+/// So many unanswered removals in a row mean that the store is down.
+const GIVE_UP_AFTER: u32 = 16;
+/// How many removals may be put off to the end. The next sweep gets the rest.
+const MAX_DEFERRED: usize = 10_000;
+/// Timers wake late by up to this. Catching up that much keeps a high `rate` reachable.
+const SLOT_SLACK: Duration = Duration::from_millis(2);
+
+/// A sweep of one store. The default sweeps all of it, with the default thresholds.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Sweep {
+    /// What counts as stale.
+    pub policy: Policy,
+    /// Sweep only these uploads, by point look-ups. Those do not find leftovers.
+    pub ids: Option<Vec<UploadId>>,
+    /// Leave whatever was not yet stale at this time, such as that of a plan that was confirmed.
+    pub as_of: Option<Timestamp>,
+    /// Stop rather than remove more than this.
+    pub max_delete: Option<u64>,
+    /// Removals a second.
+    pub rate: Option<NonZeroU32>,
+    /// Remove locks even where the store cannot guard that.
+    pub best_effort: bool,
+    /// Ends the sweep once the removals in flight are done.
+    pub cancel: CancellationToken,
+}
+
+/// What a sweep tells while it runs.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum SweepEvent<'a> {
+    /// A batch was judged, and this many artifacts have been so far.
+    Examined(u64),
+    /// An artifact could not be read, and stays.
+    Unreadable(&'a Artifact),
+    /// A stale artifact was dealt with.
+    Stale(&'a Permit, &'a Swept),
+}
+
+/// What became of a stale artifact.
+#[derive(Clone, Debug)]
+pub enum Swept {
+    /// We removed it.
+    Removed,
+    /// This is only a plan, or the store cannot guard the removal.
+    WouldRemove,
+    /// Somebody wrote it after it was judged, or is doing so. It stays.
+    Changed,
+    /// Somebody else removed it.
+    Gone,
+    /// The store failed.
+    Failed(Error),
+}
+
+/// Why a sweep ended before it had seen the whole store.
+#[derive(Clone, Debug)]
+pub enum Halt {
+    /// There was more to remove than [`Sweep::max_delete`].
+    Capped,
+    /// [`Sweep::cancel`] fired.
+    Cancelled,
+    /// The store failed.
+    Failed(Error),
+}
+
+/// What a sweep saw and did.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct SweepReport {
+    /// The artifacts that were judged.
+    pub tally: Tally,
+    /// Locks too young to need reading, which the tally leaves out.
+    pub skipped: u64,
+    /// Stale artifacts that we removed.
+    pub removed: u64,
+    /// Those that a plan would remove.
+    pub planned: u64,
+    /// Stale locks that stay, since the store cannot guard their removal.
+    pub unguarded: u64,
+    /// Those that changed after they were judged.
+    pub changed: u64,
+    /// Those that somebody else removed.
+    pub gone: u64,
+    /// Those whose removal failed.
+    pub failed: u64,
+    /// The first such failure.
+    pub first_failure: Option<Error>,
+    /// Whether a removal had to wait for others to free an inode or some space.
+    pub met_shortage: bool,
+    /// Why it ended early, if it did.
+    pub halt: Option<Halt>,
+}
+
+impl Sweep {
+    /// Tells what [`Sweep::run`] would remove. It writes nothing, and so probes nothing.
+    pub async fn plan(&self, view: &dyn LockView, mut on: impl FnMut(SweepEvent)) -> SweepReport {
+        let mut report = SweepReport::default();
+        let mut scan = self.scan(view);
+        while let Some(permits) = self.next_stale(&mut scan, &mut report, &mut on).await {
+            for permit in permits {
+                if self.max_delete == Some(report.planned) {
+                    report.halt = Some(Halt::Capped);
+                    return report;
+                }
+                report.planned += 1;
+                on(SweepEvent::Stale(&permit, &Swept::WouldRemove));
+            }
+        }
+        report
+    }
+
+    /// Removes what is stale. Each removal checks again under the mechanism's own guard.
+    pub async fn run(&self, store: &Arc<dyn LockStore>, on: impl FnMut(SweepEvent)) -> SweepReport {
+        let mut run = Run {
+            sweep: self,
+            store,
+            on,
+            report: SweepReport::default(),
+            tasks: JoinSet::new(),
+            in_flight: 0,
+            deferred: Some(Vec::new()),
+            unanswered: 0,
+            next_slot: Instant::now(),
+        };
+        if let Break(halt) = run.remove_all().await {
+            run.report.halt = Some(halt);
+        }
+        run.finish_in_flight().await;
+        run.report
+    }
+
+    fn scan<'a>(&'a self, view: &'a dyn LockView) -> BoxStream<'a, Result<Vec<Artifact>>> {
+        match &self.ids {
+            None => view.scan(Depth::Sweepable(self.policy)),
+            Some(ids) => stream::iter(ids).then(|id| view.inspect(id)).boxed(),
+        }
+    }
+
+    /// The stale artifacts of the next batch, or `None` at the end of the scan or on a halt.
+    async fn next_stale(
+        &self,
+        scan: &mut BoxStream<'_, Result<Vec<Artifact>>>,
+        report: &mut SweepReport,
+        on: &mut impl FnMut(SweepEvent),
+    ) -> Option<Vec<Permit>> {
+        let artifacts = match self.cancel.run_until_cancelled(scan.next()).await {
+            Some(Some(Ok(artifacts))) => artifacts,
+            Some(None) => return None,
+            halted => {
+                report.halt = Some(
+                    halted.flatten().and_then(Result::err).map_or(Halt::Cancelled, Halt::Failed),
+                );
+                return None;
+            }
+        };
+        let mut permits = Vec::new();
+        for artifact in artifacts {
+            match artifact.evidence {
+                Evidence::Skipped => {
+                    report.skipped += 1;
+                    continue;
+                }
+                Evidence::Unreadable(_) => on(SweepEvent::Unreadable(&artifact)),
+                _ => {}
+            }
+            let now = self.as_of.map_or(artifact.seen_at, |as_of| as_of.min(artifact.seen_at));
+            let seen = |artifact: &Artifact, state| report.tally.add(artifact, state);
+            permits.extend(Permit::if_stale(artifact, now, &self.policy, seen));
+        }
+        on(SweepEvent::Examined(report.tally.total() + report.skipped));
+        Some(permits)
+    }
+}
+
+type Batch = (Vec<Permit>, Vec<Result<Removal>>);
+
+/// The removing half of the pipeline. Removals run as tasks, so they finish even while the
+/// caller's output is blocked.
+struct Run<'a, F> {
+    sweep: &'a Sweep,
+    store: &'a Arc<dyn LockStore>,
+    on: F,
+    report: SweepReport,
+    tasks: JoinSet<Batch>,
+    in_flight: u64,
+    /// Removals that met a busy mutex or a full disk, which the others may cure. `None` once
+    /// they have had their second try.
+    deferred: Option<Vec<Permit>>,
+    unanswered: u32,
+    next_slot: Instant,
+}
+
+impl<F: FnMut(SweepEvent)> Run<'_, F> {
+    async fn remove_all(&mut self) -> ControlFlow<Halt> {
+        if let Err(error) = self.store.learn_clock().await {
+            return Break(Halt::Failed(error));
+        }
+        let (sweep, store) = (self.sweep, self.store);
+        let mut scan = sweep.scan(&**store);
+        while let Some(permits) = sweep.next_stale(&mut scan, &mut self.report, &mut self.on).await
+        {
+            let permits = self.keep_guarded(permits).await?;
+            self.submit(permits, store.profile().concurrency).await?;
+        }
+        self.finish_in_flight().await;
+
+        let deferred = self.deferred.take().unwrap_or_default();
+        if !deferred.is_empty() && self.report.halt.is_none() {
+            sleep(store.profile().timing.retry).await;
+            // One at a time, so that a single freed inode serves them all.
+            self.submit(deferred, 1).await?;
+        }
+        Continue(())
+    }
+
+    async fn keep_guarded(&mut self, mut permits: Vec<Permit>) -> ControlFlow<Halt, Vec<Permit>> {
+        let is_lock = |permit: &Permit| permit.artifact().kind == Kind::Lock;
+        if self.sweep.best_effort || !permits.iter().any(is_lock) {
+            return Continue(permits);
+        }
+        match self.store.guards_removal().await {
+            Err(error) => return Break(Halt::Failed(error)),
+            Ok(true) => {}
+            Ok(false) => {
+                for permit in permits.extract_if(.., |permit| is_lock(permit)) {
+                    self.report.unguarded += 1;
+                    (self.on)(SweepEvent::Stale(&permit, &Swept::WouldRemove));
+                }
+            }
+        }
+        Continue(permits)
+    }
+
+    async fn submit(&mut self, permits: Vec<Permit>, concurrency: usize) -> ControlFlow<Halt> {
+        let size = if self.sweep.rate.is_some() { 1 } else { self.store.profile().batch.max(1) };
+        let mut permits = permits.into_iter();
+        while permits.len() > 0 {
+            let allowed = self.wait_for_a_slot(concurrency).await?;
+            let batch: Vec<Permit> = permits.by_ref().take(size.min(allowed)).collect();
+            self.in_flight += batch.len() as u64;
+            let store = self.store.clone();
+            self.tasks.spawn(async move {
+                let results = store.evict_all(&batch).await;
+                (batch, results)
+            });
+        }
+        Continue(())
+    }
+
+    /// Waits until another batch may start, and returns how many removals the cap leaves it.
+    async fn wait_for_a_slot(&mut self, concurrency: usize) -> ControlFlow<Halt, usize> {
+        while let Some(done) = self.tasks.try_join_next() {
+            self.record(done);
+        }
+        while (self.tasks.len() >= concurrency || self.allowance() == 0)
+            && let Some(done) = self.tasks.join_next().await
+        {
+            self.record(done);
+        }
+        if self.allowance() == 0 {
+            return Break(Halt::Capped);
+        }
+        if let Some(rate) = self.sweep.rate {
+            self.sweep.cancel.run_until_cancelled(sleep_until(self.next_slot)).await;
+            self.next_slot = self.next_slot.max(Instant::now() - SLOT_SLACK)
+                + Duration::from_secs(1) / rate.get();
+        }
+        match &self.report.halt {
+            Some(halt) => Break(halt.clone()),
+            None if self.sweep.cancel.is_cancelled() => Break(Halt::Cancelled),
+            None => Continue(self.allowance()),
+        }
+    }
+
+    fn allowance(&self) -> usize {
+        let cap = self.sweep.max_delete.unwrap_or(u64::MAX);
+        cap.saturating_sub(self.report.removed + self.in_flight).try_into().unwrap_or(usize::MAX)
+    }
+
+    async fn finish_in_flight(&mut self) {
+        while let Some(done) = self.tasks.join_next().await {
+            self.record(done);
+        }
+    }
+
+    fn record(&mut self, done: Result<Batch, JoinError>) {
+        let (permits, results) = match done {
+            Ok(batch) => batch,
+            Err(error) => return self.report.halt = Some(Halt::Failed(error.into())),
+        };
+        self.in_flight -= permits.len() as u64;
+        for (permit, result) in permits.into_iter().zip(results) {
+            let is_full = result.as_ref().is_err_and(|error| error.kind() == ErrorKind::Full);
+            self.report.met_shortage |= is_full;
+            match &mut self.deferred {
+                Some(deferred)
+                    if (is_full || matches!(result, Ok(Removal::Busy)))
+                        && deferred.len() < MAX_DEFERRED =>
+                {
+                    deferred.push(permit);
+                }
+                _ => {
+                    let swept = self.count(result);
+                    (self.on)(SweepEvent::Stale(&permit, &swept));
+                }
+            }
+        }
+    }
+
+    fn count(&mut self, result: Result<Removal>) -> Swept {
+        let report = &mut self.report;
+        let is_unanswered =
+            result.as_ref().is_err_and(|error| error.kind() == ErrorKind::Unavailable);
+        self.unanswered = if is_unanswered { self.unanswered + 1 } else { 0 };
+        let (counter, swept) = match result {
+            Ok(Removal::Removed) => (&mut report.removed, Swept::Removed),
+            Ok(Removal::Gone) => (&mut report.gone, Swept::Gone),
+            Ok(Removal::Changed | Removal::Busy) => (&mut report.changed, Swept::Changed),
+            Err(error) => {
+                if self.unanswered >= GIVE_UP_AFTER {
+                    report.halt.get_or_insert_with(|| Halt::Failed(error.clone()));
+                }
+                report.first_failure.get_or_insert_with(|| error.clone());
+                (&mut report.failed, Swept::Failed(error))
+            }
+        };
+        *counter += 1;
+        swept
+    }
+}

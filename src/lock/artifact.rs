@@ -1,0 +1,306 @@
+//! What a store saw: one lock, stop signal, mutex or leftover, with its evidence.
+
+use std::fmt;
+use std::time::Duration;
+
+use super::{Lease, Owner, Roster, Timestamp, UploadId};
+
+/// One entry of a store, as it was at one moment.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Artifact {
+    /// The entry's name below the store's lock folder or prefix.
+    pub name: String,
+    /// The upload that it is named after. Only a foreign entry can lack one.
+    pub id: Option<UploadId>,
+    /// What it is for.
+    pub kind: Kind,
+    /// Unknown for a foreign entry, and on disk for a stop signal without a lock beside it.
+    pub mechanism: Option<Mechanism>,
+    /// What was read of it.
+    pub evidence: Evidence,
+    /// Its modification time, by the store's clock.
+    pub written_at: Option<Timestamp>,
+    /// When it was read: the earlier of our clock and the store's.
+    pub seen_at: Timestamp,
+    /// Changes whenever the entry is rewritten or replaced, like an ETag.
+    pub version: String,
+    /// Whether it is the kernel lock that an operator's hold takes beside its lease.
+    pub is_companion: bool,
+}
+
+/// What an artifact is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, clap::ValueEnum)]
+pub enum Kind {
+    /// A lock on an upload
+    Lock,
+    /// A request that the holder let go
+    Stop,
+    /// The servers' brief guard around a change of a lock
+    Mutex,
+    /// A staging, evicting or temporary entry
+    Leftover,
+    /// Something that servers do not write
+    Foreign,
+}
+
+/// A way of locking.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Mechanism {
+    /// A lease folder on disk.
+    Lease,
+    /// A kernel lock on an empty file, as every 1.0.0-x server takes.
+    Fcntl,
+    /// A lease object on S3.
+    S3,
+    /// An Azure blob lease.
+    Azure,
+    /// tusd's pid file.
+    Tusd,
+    /// That of a provider outside this crate.
+    Other(&'static str),
+}
+
+/// What was read of an artifact.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Evidence {
+    /// Only its existence matters: a stop signal, a mutex or a leftover.
+    Marker,
+    /// A lease that could be read.
+    Lease(Lease),
+    /// A lease folder without a lease that any server could read.
+    Damaged(Damage),
+    /// A lock file, and who has the kernel's lock.
+    Kernel(KernelLock),
+    /// A lock blob.
+    Blob(BlobLease),
+    /// A pid file.
+    Pid(i32, Liveness),
+    /// A lock that the listing showed to be too young for a sweep, and that was left unread.
+    Skipped,
+    /// Reading failed, for this reason. That proves nothing about the lock.
+    Unreadable(String),
+    /// Not something that servers write.
+    Foreign {
+        /// What it is instead.
+        what: &'static str,
+        /// Whether it stands where the upload's lock would go.
+        blocks: bool,
+    },
+}
+
+/// How a lease fails to be one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Damage {
+    /// There is no `lease.json`.
+    Missing,
+    /// It holds nothing, as after a power loss.
+    Empty,
+    /// It is not JSON.
+    Torn,
+}
+
+/// The kernel's answer about a lock file. The pid is unknown where the holder is on another host,
+/// in another pid namespace, or tuslock itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum KernelLock {
+    /// Neither the lock file nor the upload's data is locked.
+    Free,
+    /// The lock file is locked.
+    Taken(Option<i32>),
+    /// Only the upload's data is locked: a server can lose its lock while it still writes.
+    DataOnly(Option<i32>),
+}
+
+/// Azure's lease on a lock blob.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct BlobLease {
+    /// The lease's state.
+    pub state: BlobState,
+    /// Whether it never runs out. Servers take no such lease.
+    pub infinite: bool,
+    /// The operators who hold it. Metadata outlives a lease, so this is set only once the
+    /// service has confirmed that the recorded lease id is the current one.
+    pub roster: Option<Roster>,
+}
+
+/// The state of an Azure lease.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum BlobState {
+    /// Never leased, or released.
+    Available,
+    /// Held.
+    Leased,
+    /// Its holder stopped renewing.
+    Expired,
+    /// Broken, and within its break period: nobody else can take it yet.
+    Breaking,
+    /// Broken.
+    Broken,
+}
+
+/// Whether a pid names a process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Liveness {
+    /// It does, though perhaps another user's.
+    Alive,
+    /// It does not.
+    Dead,
+    /// The pid may belong to another host or container, so it was not looked up.
+    Unchecked,
+}
+
+impl Artifact {
+    /// An entry that is known by nothing but its name and evidence, and so counts as foreign
+    /// until [`Artifact::of`] says whose it is.
+    pub fn new(name: impl Into<String>, evidence: Evidence, seen_at: Timestamp) -> Self {
+        Self {
+            name: name.into(),
+            id: None,
+            kind: Kind::Foreign,
+            mechanism: None,
+            evidence,
+            written_at: None,
+            seen_at,
+            version: String::new(),
+            is_companion: false,
+        }
+    }
+
+    /// Says which upload's artifact this is. Foreign evidence keeps it foreign.
+    #[must_use]
+    pub fn of(mut self, id: UploadId, kind: Kind, mechanism: impl Into<Option<Mechanism>>) -> Self {
+        self.id = Some(id);
+        if !matches!(self.evidence, Evidence::Foreign { .. }) {
+            self.kind = kind;
+            self.mechanism = mechanism.into();
+        }
+        self
+    }
+
+    /// Says when the store last saw it written, and which version that made.
+    #[must_use]
+    pub fn written(mut self, at: Timestamp, version: impl Into<String>) -> Self {
+        self.written_at = Some(at);
+        self.version = version.into();
+        self
+    }
+
+    /// Its lease, if it has a readable one.
+    pub fn lease(&self) -> Option<&Lease> {
+        match &self.evidence {
+            Evidence::Lease(lease) => Some(lease),
+            _ => None,
+        }
+    }
+
+    /// The operators that it records, expired ones included. A server's lock has none.
+    pub fn owners(&self) -> &[Owner] {
+        self.roster().map_or(&[], Roster::owners)
+    }
+
+    pub(crate) fn roster(&self) -> Option<&Roster> {
+        match &self.evidence {
+            Evidence::Lease(Lease { roster, .. }) | Evidence::Blob(BlobLease { roster, .. }) => {
+                roster.as_ref()
+            }
+            _ => None,
+        }
+    }
+
+    /// The local process that it names.
+    pub fn pid(&self) -> Option<i32> {
+        match self.evidence {
+            Evidence::Kernel(KernelLock::Taken(pid) | KernelLock::DataOnly(pid)) => pid,
+            Evidence::Pid(pid, _) => Some(pid),
+            _ => None,
+        }
+    }
+
+    /// Its holder id, or the pid where that is all there is.
+    pub fn holder(&self) -> Option<String> {
+        let recorded = self.lease().and_then(|lease| lease.holder.clone());
+        recorded.or_else(|| self.pid().map(|pid| pid.to_string()))
+    }
+
+    /// When it was taken, where that is recorded.
+    pub fn acquired_at(&self) -> Option<Timestamp> {
+        let recorded = self.lease().and_then(|lease| lease.acquired_at);
+        recorded.or_else(|| self.owners().iter().map(|owner| owner.since).min())
+    }
+
+    /// When it runs out unless it is renewed, where that is recorded.
+    pub fn expires_at(&self) -> Option<Timestamp> {
+        let recorded = self.lease().and_then(|lease| lease.expires_at);
+        recorded.or_else(|| self.roster()?.expires_at())
+    }
+
+    /// The time since it was taken, or else since it was written.
+    pub fn age(&self) -> Option<Duration> {
+        Some(self.seen_at.since(self.acquired_at().or(self.written_at)?))
+    }
+
+    /// Whether it is a foreign entry that stands where its upload's lock would go.
+    pub fn is_obstacle(&self) -> bool {
+        matches!(self.evidence, Evidence::Foreign { blocks: true, .. })
+    }
+
+    /// Whether nothing shows that `later` has another holder. On Azure that is no proof of the
+    /// same one: a lease changes hands without a trace.
+    pub fn has_same_holder(&self, later: &Self) -> bool {
+        self.name == later.name
+            && match (&self.evidence, &later.evidence) {
+                (Evidence::Lease(a), Evidence::Lease(b)) => {
+                    (&a.holder, a.acquired_at) == (&b.holder, b.acquired_at)
+                }
+                (Evidence::Kernel(_), Evidence::Kernel(_)) => {
+                    let pids = self.pid().zip(later.pid());
+                    self.version == later.version && pids.is_none_or(|(a, b)| a == b)
+                }
+                _ => match (self.roster(), later.roster()) {
+                    (None, None) => self.version == later.version,
+                    (a, b) => a.map(Roster::lease_id) == b.map(Roster::lease_id),
+                },
+            }
+    }
+}
+
+impl Kind {
+    /// Its name in output and on the command line.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Lock => "lock",
+            Self::Stop => "stop",
+            Self::Mutex => "mutex",
+            Self::Leftover => "leftover",
+            Self::Foreign => "foreign",
+        }
+    }
+}
+
+impl Mechanism {
+    /// Its name in output.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Lease => "lease",
+            Self::Fcntl => "fcntl",
+            Self::S3 => "s3",
+            Self::Azure => "azure",
+            Self::Tusd => "tusd",
+            Self::Other(name) => name,
+        }
+    }
+}
+
+impl fmt::Display for Damage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Missing => "missing",
+            Self::Empty => "empty",
+            Self::Torn => "torn",
+        })
+    }
+}

@@ -1,0 +1,45 @@
+//! Artifacts and owners for unit tests.
+
+use std::time::Duration;
+
+use proptest::test_runner::{Config, RngSeed};
+
+use super::*;
+
+pub const NOW: Timestamp = Timestamp::from_millis(1_800_000_000_000);
+
+pub fn seeded() -> Config {
+    Config { rng_seed: RngSeed::Fixed(423), failure_persistence: None, ..Config::default() }
+}
+
+/// An artifact of the upload `a` that was written `age_ms` before [`NOW`].
+pub fn artifact(kind: Kind, evidence: Evidence, age_ms: i64) -> Artifact {
+    Artifact::new(format!("a.{}", kind.as_str()), evidence, NOW)
+        .of(UploadId::new("a").unwrap(), kind, Mechanism::Lease)
+        .written(NOW.shifted(-age_ms), "v1")
+}
+
+/// A 30 s lease that ends `left_ms` after [`NOW`].
+pub fn lease_until(left_ms: i64) -> Evidence {
+    let duration = Duration::from_secs(30);
+    Evidence::Lease(Lease::new("h".into(), "/a".into(), NOW.shifted(left_ms) - duration, duration))
+}
+
+pub fn blob(state: BlobState) -> Evidence {
+    Evidence::Blob(BlobLease { state, infinite: false, roster: None })
+}
+
+/// A durable hold that ends `left_ms` after [`NOW`].
+pub fn owner(hold: &str, mode: Mode, left_ms: i64) -> Owner {
+    Owner {
+        hold: hold.into(),
+        user: "ops".into(),
+        host: "bastion".into(),
+        mode,
+        reason: None,
+        since: NOW,
+        uploads: 1,
+        durable_until: Some(NOW.shifted(left_ms)),
+        session: None,
+    }
+}

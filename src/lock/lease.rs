@@ -1,0 +1,187 @@
+//! The lease JSON that disk and S3 lockers share.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::Serialize;
+use serde_json::value::RawValue;
+
+use super::{Damage, Roster, Span, Timestamp};
+
+/// A lease, as its holder wrote it. The paths inside it are never read: they belong to another
+/// machine's mounts.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Lease {
+    /// Random for each acquisition. Servers record no host and no pid.
+    pub holder: Option<String>,
+    /// The request that took the lock.
+    pub request_uri: Option<String>,
+    /// How far each renewal moves the expiry.
+    pub duration: Option<Duration>,
+    /// By the holder's clock.
+    pub acquired_at: Option<Timestamp>,
+    /// By the holder's clock. Servers take a lease without one as expired.
+    pub expires_at: Option<Timestamp>,
+    /// The operators who share this lease, if it is a hold.
+    pub roster: Option<Roster>,
+}
+
+/// The fields in the order in which Java writes them, then ours, which Java ignores.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Stored<'a> {
+    holder_id: Option<&'a str>,
+    request_uri: Option<&'a str>,
+    lease_duration_ms: i64,
+    acquired_at: Option<Timestamp>,
+    expires_at: Option<Timestamp>,
+    lock_path: &'a str,
+    stop_path: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tuslock: Option<&'a Roster>,
+}
+
+impl Lease {
+    /// The most that is read of a lease. A server's is about 400 bytes.
+    pub const MAX_BYTES: usize = 64 * 1024;
+
+    /// A lease that `holder` takes at `now`.
+    pub fn new(holder: String, request_uri: String, now: Timestamp, duration: Duration) -> Self {
+        Self {
+            holder: Some(holder),
+            request_uri: Some(request_uri),
+            duration: Some(duration),
+            acquired_at: Some(now),
+            expires_at: Some(now + duration),
+            roster: None,
+        }
+    }
+
+    /// Reads a lease of any generation, at least as leniently as Java does: what a server takes
+    /// as live must never look torn to us. So a number may be quoted or a float, the last of two
+    /// keys wins, and text after the object is ignored.
+    pub fn parse(bytes: &[u8]) -> Result<Self, Damage> {
+        type Fields<'a> = BTreeMap<Cow<'a, str>, &'a RawValue>;
+
+        let (text, ..) = encoding_rs::UTF_8.decode(bytes);
+        let fields = match serde_json::Deserializer::from_str(&text).into_iter().next() {
+            None | Some(Ok(None::<Fields>)) => return Err(Damage::Empty),
+            Some(Err(_)) => return Err(Damage::Torn),
+            Some(Ok(Some(fields))) => fields,
+        };
+        let field = |key: &str| fields.get(key).map(|value| value.get());
+        let time = |key| field(key).and_then(number).map(Timestamp::from_millis);
+        Ok(Self {
+            holder: field("holderId").or(field("holder")).and_then(string),
+            request_uri: field("requestUri").or(field("uploadUri")).and_then(string),
+            duration: field("leaseDurationMs")
+                .and_then(number)
+                .and_then(|millis| millis.try_into().ok())
+                .map(Duration::from_millis),
+            acquired_at: time("acquiredAt"),
+            expires_at: time("expiresAt"),
+            roster: field("tuslock").and_then(Roster::parse),
+        })
+    }
+
+    /// The bytes that a Java server reads as its own.
+    pub fn to_json(&self, lock_path: &str, stop_path: &str) -> Vec<u8> {
+        let stored = Stored {
+            holder_id: self.holder.as_deref(),
+            request_uri: self.request_uri.as_deref(),
+            lease_duration_ms: Span(self.duration.unwrap_or_default()).millis(),
+            acquired_at: self.acquired_at,
+            expires_at: self.expires_at,
+            lock_path,
+            stop_path,
+            tuslock: self.roster.as_ref(),
+        };
+        serde_json::to_vec(&stored).expect("strings and numbers always serialize")
+    }
+}
+
+fn string(json: &str) -> Option<String> {
+    match serde_json::from_str(json) {
+        Ok(text) => text,
+        // Java takes a number or a boolean for its spelling.
+        Err(_) => Some(json.to_owned()),
+    }
+}
+
+fn number(json: &str) -> Option<i64> {
+    let quoted: Option<String> = json.starts_with('"').then(|| string(json)).flatten();
+    let digits = quoted.as_deref().map_or(json, str::trim);
+    digits.parse().ok().or_else(|| digits.parse::<f64>().ok().map(|float| float as i64))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::lock::fixtures::seeded;
+
+    #[test]
+    fn writes_what_java_writes() {
+        let now = Timestamp::from_millis(1000);
+        let lease = Lease::new("h".into(), "/files/a".into(), now, Duration::from_secs(30));
+        let json = lease.to_json("locks/a.lock", "locks/a.stop");
+        assert_eq!(
+            String::from_utf8_lossy(&json),
+            r#"{"holderId":"h","requestUri":"/files/a","leaseDurationMs":30000,"acquiredAt":1000,"expiresAt":31000,"lockPath":"locks/a.lock","stopPath":"locks/a.stop"}"#
+        );
+        assert_eq!(Lease::parse(&json), Ok(lease));
+    }
+
+    #[test]
+    fn what_java_reads_as_live_keeps_its_expiry() {
+        let deep = format!(r#"{{"x":{}{},"expiresAt":9000}}"#, "[".repeat(500), "]".repeat(500));
+        for json in [
+            r#"{"expiresAt":"9000"}"#,
+            r#"{"expiresAt":" 9000 "}"#,
+            r#"{"expiresAt":9000.7}"#,
+            r#"{"expiresAt":9e3}"#,
+            "\u{feff}{\"expiresAt\":9000}",
+            r#"{"expiresAt":9000} and more"#,
+            r#"{"expiresAt":1,"expiresAt":9000}"#,
+            r#"{"holderId":7,"requestUri":"\ud800","expiresAt":9000}"#,
+            r#"{"expiresAt":9000,"tuslock":{"version":99}}"#,
+            &deep,
+        ] {
+            let expiry = Lease::parse(json.as_bytes()).map(|lease| lease.expires_at);
+            assert_eq!(expiry, Ok(Some(Timestamp::from_millis(9000))), "{json}");
+        }
+    }
+
+    #[test]
+    fn reads_the_older_spellings() {
+        let lease = Lease::parse(br#"{"holder":"h","uploadUri":"/u","expiresAt":1}"#).unwrap();
+        assert_eq!(lease.holder.as_deref(), Some("h"));
+        assert_eq!(lease.request_uri.as_deref(), Some("/u"));
+    }
+
+    #[test]
+    fn tells_empty_from_torn() {
+        assert_eq!(Lease::parse(b""), Err(Damage::Empty));
+        assert_eq!(Lease::parse(b"null"), Err(Damage::Empty));
+        assert_eq!(Lease::parse(br#"{"expiresAt":9"#), Err(Damage::Torn));
+        assert_eq!(Lease::parse(b"[1]"), Err(Damage::Torn));
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn bytes_that_open_no_object_are_never_a_lease(bytes: Vec<u8>) {
+            prop_assert!(Lease::parse(&bytes).is_err() || bytes.contains(&b'{'), "read as a lease");
+        }
+
+        #[test]
+        fn any_holder_and_expiry_survive_a_round_trip(holder: String, millis: i64) {
+            let lease = Lease::new(holder, "/".into(), Timestamp::from_millis(millis), Duration::ZERO);
+            prop_assert_eq!(Lease::parse(&lease.to_json("", "")), Ok(lease));
+        }
+    }
+}

@@ -1,0 +1,29 @@
+//! What locks are, and what they mean. Pure: no I/O and no clock.
+//!
+//! A store turns what it reads into an [`Artifact`]. [`judge`] gives that a [`Verdict`], and only
+//! a stale verdict or a forced release yields the [`Permit`] that a removal needs.
+
+mod artifact;
+mod id;
+mod lease;
+pub(crate) mod name;
+mod owners;
+mod permit;
+mod policy;
+mod time;
+pub(crate) mod transition;
+mod verdict;
+
+pub use artifact::{
+    Artifact, BlobLease, BlobState, Damage, Evidence, KernelLock, Kind, Liveness, Mechanism,
+};
+pub use id::{IdStyle, InvalidId, UploadId};
+pub use lease::Lease;
+pub use owners::{Change, Mode, Owner, Refusal, Roster, Session};
+pub use permit::Permit;
+pub use policy::{Policy, Timing};
+pub use time::{Span, Timestamp};
+pub use verdict::{State, Verdict, judge};
+
+#[cfg(test)]
+pub(crate) mod fixtures;

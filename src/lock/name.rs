@@ -1,0 +1,70 @@
+//! The names that servers give to an upload's artifacts.
+
+use uuid::Uuid;
+
+use super::{Kind, UploadId};
+
+pub(crate) const LEASE_FILE: &str = "lease.json";
+pub(crate) const LEASE_TEMP_PREFIX: &str = "lease.json.tmp.";
+
+pub(crate) fn lock(id: &UploadId) -> String {
+    format!("{id}.lock")
+}
+
+pub(crate) fn stop(id: &UploadId) -> String {
+    format!("{id}.stop")
+}
+
+pub(crate) fn mutex(id: &UploadId) -> String {
+    format!("{id}.mutex")
+}
+
+/// A name for an empty scratch entry of ours. It reads as a stop signal for an upload that does
+/// not exist, so if we die before removing it, any sweeper will.
+pub(crate) fn scratch(unique: Uuid) -> String {
+    format!("tuslock-scratch-{unique}.stop")
+}
+
+/// Splits off the last suffix that Java servers use. Ids may hold dots, so only that one goes.
+pub(crate) fn split(name: &str) -> Option<(&str, Kind)> {
+    let (stem, suffix) = name.rsplit_once('.')?;
+    match suffix {
+        "lock" => Some((stem, Kind::Lock)),
+        "stop" => Some((stem, Kind::Stop)),
+        "mutex" => Some((stem, Kind::Mutex)),
+        _ if Uuid::try_parse(suffix).is_ok() => stem
+            .strip_suffix(".lock.stage")
+            .or_else(|| stem.strip_suffix(".lock.evicting"))
+            .map(|id| (id, Kind::Leftover)),
+        _ => None,
+    }
+}
+
+/// The upload and the kind that a key below a cloud prefix stands for.
+pub(crate) fn parse_key(name: &str) -> Option<(UploadId, Kind)> {
+    let (stem, kind) = split(name).filter(|(_, kind)| *kind != Kind::Leftover)?;
+    let id = UploadId::new(stem).ok().filter(UploadId::is_java_key)?;
+    Some((id, kind))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_last_known_suffix_is_split_off() {
+        let stage = "a.b.lock.stage.0fbc099b-7c36-4185-9935-a8d4c80acb4f";
+        assert_eq!(split("a.stop.lock"), Some(("a.stop", Kind::Lock)));
+        assert_eq!(split("a.lock.mutex"), Some(("a.lock", Kind::Mutex)));
+        assert_eq!(split(stage), Some(("a.b", Kind::Leftover)));
+        assert_eq!(split("a.lock.stage.old"), None);
+        assert_eq!(split("a"), None);
+    }
+
+    #[test]
+    fn a_nested_key_is_a_lock_only_if_java_would_leave_its_slash() {
+        assert!(parse_key("backup/a.stop").is_none());
+        assert!(parse_key("é/a.stop").is_some());
+        assert!(parse_key("é/../a.stop").is_none());
+    }
+}

@@ -1,0 +1,75 @@
+//! The right to remove one artifact, in the very state in which it was judged.
+
+use super::{Artifact, Policy, State, Timestamp, Verdict, judge};
+
+/// What a removal needs. Only a stale verdict or a forced release makes one.
+#[derive(Clone, Debug)]
+pub struct Permit {
+    artifact: Artifact,
+    verdict: Verdict,
+    /// The policy under which the artifact must still be stale. A forced removal has none.
+    policy: Option<Policy>,
+}
+
+impl Permit {
+    /// A permit if `artifact` is stale at `now`. Either way `seen` is told its state.
+    pub fn if_stale(
+        artifact: Artifact,
+        now: Timestamp,
+        policy: &Policy,
+        seen: impl FnOnce(&Artifact, State),
+    ) -> Option<Self> {
+        let verdict = judge(&artifact, now, policy);
+        seen(&artifact, verdict.state);
+        (verdict.state == State::Stale).then_some(Self { artifact, verdict, policy: Some(*policy) })
+    }
+
+    pub(crate) fn forced(artifact: Artifact, verdict: Verdict) -> Self {
+        Self { artifact, verdict, policy: None }
+    }
+
+    /// The artifact as it was judged.
+    pub fn artifact(&self) -> &Artifact {
+        &self.artifact
+    }
+
+    /// The verdict on it.
+    pub fn verdict(&self) -> &Verdict {
+        &self.verdict
+    }
+
+    /// Whether the operator forced this removal, so that the lock may be held.
+    pub fn is_forced(&self) -> bool {
+        self.policy.is_none()
+    }
+
+    /// Whether the permit still stands for `fresh`, the same entry read again. A store asks this
+    /// under its guard, just before it removes.
+    pub fn covers(&self, fresh: &Artifact) -> bool {
+        let is_stale = |policy| judge(fresh, fresh.seen_at, &policy).state == State::Stale;
+        fresh.version == self.artifact.version
+            && fresh.evidence == self.artifact.evidence
+            && self.policy.is_none_or(is_stale)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::lock::Kind;
+    use crate::lock::fixtures::{NOW, artifact, lease_until};
+
+    #[test]
+    fn a_permit_covers_only_what_was_judged() {
+        let judged = artifact(Kind::Lock, lease_until(-300_000), 330_000);
+        let permit = Permit::if_stale(judged.clone(), NOW, &Policy::default(), |_, _| {}).unwrap();
+        assert!(permit.covers(&judged));
+
+        let rewritten = Artifact { version: "other".into(), ..judged.clone() };
+        let renewed = Artifact { evidence: lease_until(-200_000), ..judged.clone() };
+        let clock_stepped_back = Artifact { seen_at: NOW.shifted(-400_000), ..judged };
+        for fresh in [rewritten, renewed, clock_stepped_back] {
+            assert!(!permit.covers(&fresh), "{fresh:?}");
+        }
+    }
+}

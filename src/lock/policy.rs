@@ -1,0 +1,97 @@
+//! The thresholds that judge artifacts, and the times that holders keep to.
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+/// When an artifact counts as stale. No value makes a held lock stale.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Policy {
+    /// How long nothing must have written a lock that nobody holds.
+    pub lock_age: Duration,
+    /// How old a stop signal must be.
+    pub stop_age: Duration,
+    /// How long a lease still counts after its expiry, for clocks that disagree.
+    pub margin: Duration,
+    /// How long a lease folder without a readable lease may be a server at work.
+    pub grace: Duration,
+}
+
+impl Policy {
+    /// The default policy with other thresholds.
+    pub fn with_ages(lock_age: Duration, stop_age: Duration) -> Self {
+        Self { lock_age, stop_age, ..Self::default() }
+    }
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Timing::default().policy()
+    }
+}
+
+/// How holders and waiters behave. The defaults are the servers'.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Timing {
+    /// How long a lease lasts. It is renewed every third of this.
+    pub lease: Duration,
+    /// See [`Policy::margin`]. A holder gives up this long before its lease ends.
+    pub margin: Duration,
+    /// See [`Policy::grace`]. It is also how long servers respect a mutex.
+    pub grace: Duration,
+    /// How often a holder looks for a stop signal.
+    pub poll: Duration,
+    /// The pause between a waiter's tries.
+    pub retry: Duration,
+    /// How long a waiter keeps trying.
+    pub wait: Duration,
+    /// How long an interrupted holder may go on: by default the wait less 5 s.
+    pub drain: Duration,
+    /// The pause before a lease is read back, on an S3 store without conditional writes.
+    pub jitter: RangeInclusive<Duration>,
+}
+
+impl Default for Timing {
+    fn default() -> Self {
+        Self {
+            lease: Duration::from_secs(30),
+            margin: Duration::from_secs(2),
+            grace: Duration::from_secs(5),
+            poll: Duration::from_millis(1500),
+            retry: Duration::from_millis(200),
+            wait: Duration::from_secs(60),
+            drain: Duration::from_secs(55),
+            jitter: Duration::from_millis(20)..=Duration::from_millis(60),
+        }
+    }
+}
+
+impl Timing {
+    /// The same protocol, `factor` times as fast. The jitter stays: it answers to the store's
+    /// latency, which no scale changes.
+    #[must_use]
+    pub fn faster(&self, factor: u32) -> Self {
+        let factor = factor.max(1);
+        Self {
+            lease: self.lease / factor,
+            margin: self.margin / factor,
+            grace: self.grace / factor,
+            poll: self.poll / factor,
+            retry: self.retry / factor,
+            wait: self.wait / factor,
+            drain: self.drain / factor,
+            jitter: self.jitter.clone(),
+        }
+    }
+
+    /// The default thresholds, with this timing's margin and grace.
+    pub fn policy(&self) -> Policy {
+        Policy {
+            lock_age: Duration::from_secs(120),
+            stop_age: Duration::from_secs(30),
+            margin: self.margin,
+            grace: self.grace,
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! How a lease changes, on disk and on S3 alike. The stores add only their guard.
+
+use super::{Artifact, Change, Lease, Refusal, Roster, State, Timestamp, Timing, UploadId, judge};
+
+/// What a holder wants of an upload's lease.
+#[derive(Clone, Debug)]
+pub(crate) enum Intent {
+    /// Take it under this holder id.
+    Acquire(String),
+    Renew(String),
+    Release(String),
+    /// Change its owners. The holder id is used if the lease has to be made first.
+    Amend(String, Change),
+}
+
+impl Intent {
+    /// Whether it makes a new claim.
+    pub(crate) fn is_claim(&self) -> bool {
+        matches!(self, Self::Acquire(_) | Self::Amend(_, Change::Join(_)))
+    }
+
+    /// Whether it gives a claim up.
+    pub(crate) fn is_leaving(&self) -> bool {
+        matches!(self, Self::Release(_) | Self::Amend(_, Change::Detach(_) | Change::End(_)))
+    }
+}
+
+/// What to do to the store.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Step {
+    Write(Lease),
+    Remove,
+}
+
+/// The step that carries out `intent` on the lease that was `found`. Expiries are judged by the
+/// time at which it was seen, and new ones counted from `stamp`.
+pub(crate) fn next_step(
+    id: &UploadId,
+    intent: &Intent,
+    found: Option<&Artifact>,
+    stamp: Timestamp,
+    timing: &Timing,
+) -> Result<Step, Refusal> {
+    let policy = timing.policy();
+    let now = found.map_or(stamp, |found| found.seen_at);
+    let is_vacant = found
+        .is_none_or(|found| matches!(judge(found, now, &policy).state, State::Free | State::Stale));
+    let current = found.and_then(Artifact::lease);
+    let held_by = |holder: &String| current.filter(|lease| lease.holder.as_ref() == Some(holder));
+    let fresh = |holder: &String| Lease::new(holder.clone(), id.to_string(), stamp, timing.lease);
+
+    match intent {
+        // Our own id is there already if the reply to our write was lost.
+        Intent::Acquire(holder) if is_vacant || held_by(holder).is_some() => {
+            Ok(Step::Write(fresh(holder)))
+        }
+        Intent::Acquire(_) => Err(Refusal::Held),
+        Intent::Renew(holder) => match held_by(holder) {
+            None => Err(Refusal::NotOurs),
+            Some(_) if is_vacant => Err(Refusal::Expired),
+            Some(lease) => {
+                Ok(Step::Write(Lease { expires_at: Some(stamp + timing.lease), ..lease.clone() }))
+            }
+        },
+        Intent::Release(holder) => held_by(holder).map(|_| Step::Remove).ok_or(Refusal::NotOurs),
+        Intent::Amend(holder, change) => {
+            let (lease, roster) = match current.map(|lease| (lease, &lease.roster)) {
+                _ if is_vacant && intent.is_claim() => (fresh(holder), Roster::new(holder.clone())),
+                Some((lease, Some(roster))) => (lease.clone(), roster.clone()),
+                _ if intent.is_claim() => return Err(Refusal::Held),
+                _ => return Err(Refusal::NotOurs),
+            };
+            let roster = roster.apply(change, now, &policy)?;
+            Ok(match roster.expires_at() {
+                None => Step::Remove,
+                expires_at => Step::Write(Lease { expires_at, roster: Some(roster), ..lease }),
+            })
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::lock::fixtures::{NOW, artifact, lease_until, owner};
+    use crate::lock::{Evidence, Kind, Mode};
+
+    fn step(intent: Intent, found: Option<Evidence>) -> Result<Step, Refusal> {
+        let found = found.map(|evidence| artifact(Kind::Lock, evidence, 40_000));
+        next_step(&UploadId::new("a").unwrap(), &intent, found.as_ref(), NOW, &Timing::default())
+    }
+
+    #[test]
+    fn only_a_lock_that_is_seen_to_be_nobodys_is_taken() {
+        let acquire = |found| step(Intent::Acquire("us".into()), found);
+        assert!(matches!(acquire(None), Ok(Step::Write(_))));
+        assert!(matches!(acquire(Some(lease_until(-2_001))), Ok(Step::Write(_))));
+        for found in [
+            lease_until(-2_000),
+            Evidence::Unreadable("denied".into()),
+            Evidence::Foreign { what: "a file", blocks: true },
+        ] {
+            assert_eq!(acquire(Some(found)), Err(Refusal::Held));
+        }
+    }
+
+    #[test]
+    fn a_lease_is_neither_revived_nor_made_again_by_a_renewal() {
+        let renew = |found| step(Intent::Renew("h".into()), found);
+        assert_eq!(renew(None), Err(Refusal::NotOurs));
+        assert_eq!(renew(Some(lease_until(-9_000))), Err(Refusal::Expired));
+    }
+
+    #[test]
+    fn a_shared_lease_lasts_as_long_as_its_last_owner() {
+        let amend = |change, found| match step(Intent::Amend("us".into(), change), found) {
+            Ok(Step::Write(lease)) => Some(lease),
+            _ => None,
+        };
+        let long = amend(Change::Join(owner("long", Mode::Read, 90_000)), None);
+        let both =
+            amend(Change::Join(owner("short", Mode::Read, 5_000)), long.map(Evidence::Lease));
+        assert_eq!(both.as_ref().unwrap().expires_at, Some(NOW.shifted(90_000)));
+        let short = amend(Change::End("long".into()), both.map(Evidence::Lease));
+        assert_eq!(short.unwrap().expires_at, Some(NOW.shifted(5_000)));
+    }
+}

@@ -1,0 +1,310 @@
+//! The one function that decides what an artifact means.
+
+use std::time::Duration;
+
+use super::{
+    Artifact, BlobLease, BlobState, Evidence, KernelLock, Kind, Lease, Liveness, Policy, Span,
+    Timestamp,
+};
+
+/// Whatever `--lock-age` says, a mutex or leftover this young may belong to a server at work.
+const MIN_MARKER_AGE: Duration = Duration::from_secs(30);
+
+/// What an artifact means for a server, and for a sweep.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, clap::ValueEnum)]
+pub enum State {
+    /// A server would be refused
+    Held,
+    /// A lock that nobody holds, written recently
+    Free,
+    /// A recent stop signal, mutex or leftover
+    Pending,
+    /// Old and nobody's: the only state that is swept
+    Stale,
+    /// Could not be read, or cannot be judged from here
+    Unknown,
+    /// Something that servers do not write
+    Foreign,
+}
+
+impl State {
+    /// Every state, in the order of a summary.
+    pub const ALL: [Self; 6] =
+        [Self::Held, Self::Free, Self::Pending, Self::Stale, Self::Unknown, Self::Foreign];
+
+    /// Its name in output and on the command line.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Held => "held",
+            Self::Free => "free",
+            Self::Pending => "pending",
+            Self::Stale => "stale",
+            Self::Unknown => "unknown",
+            Self::Foreign => "foreign",
+        }
+    }
+}
+
+/// A state, and the reason for it with its numbers.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Verdict {
+    /// What the artifact is.
+    pub state: State,
+    /// Why, for people. The wording is not stable.
+    pub reason: String,
+}
+
+/// Judges `artifact` as of `now`, which should be no later than [`Artifact::seen_at`]: evidence
+/// says nothing about the renewals that came after it.
+pub fn judge(artifact: &Artifact, now: Timestamp, policy: &Policy) -> Verdict {
+    let case = Case { artifact, now, policy };
+    match &artifact.evidence {
+        Evidence::Marker => case.marker(),
+        Evidence::Lease(lease) => case.lease(lease),
+        Evidence::Damaged(damage) if case.is_at_least(policy.grace) => {
+            case.unheld(format!("lease.json is {damage}"))
+        }
+        Evidence::Damaged(damage) => State::Held.because(format!(
+            "lease.json is {damage}, but a server may be writing it: the folder is under {} old",
+            Span(policy.grace)
+        )),
+        Evidence::Kernel(lock) => case.kernel(*lock),
+        Evidence::Blob(lease) => case.blob(lease),
+        Evidence::Pid(pid, Liveness::Alive) => State::Held.because(format!("pid {pid} is alive")),
+        Evidence::Pid(pid, Liveness::Dead) => case.unheld(format!("pid {pid} is dead")),
+        Evidence::Pid(pid, Liveness::Unchecked) => State::Unknown.because(format!(
+            "pid {pid} may belong to another host or container; --same-host says that it does not"
+        )),
+        Evidence::Skipped => State::Unknown.because("too young to sweep, so not read"),
+        Evidence::Unreadable(cause) => State::Unknown.because(format!("cannot be read: {cause}")),
+        Evidence::Foreign { what, blocks: false } => State::Foreign.because(*what),
+        Evidence::Foreign { what, blocks: true } => {
+            State::Foreign.because(format!("{what}, where the upload's lock would go"))
+        }
+    }
+}
+
+impl Policy {
+    /// Whether a lock that was written at `written_at` is old enough to be stale, if nobody
+    /// holds it. A sweep need not read the others.
+    pub fn may_be_stale(&self, written_at: Timestamp, now: Timestamp) -> bool {
+        written_at + self.lock_age <= now
+    }
+
+    /// Whether a holder may break a mutex. Servers do after one grace period; two breakers can
+    /// both win, so we leave them two more.
+    pub fn is_abandoned(&self, mutex_written_at: Timestamp, now: Timestamp) -> bool {
+        mutex_written_at + self.grace * 3 <= now
+    }
+
+    /// The servers' own test of a lease's expiry.
+    pub fn has_expired(&self, expires_at: Timestamp, now: Timestamp) -> bool {
+        expires_at + self.margin < now
+    }
+}
+
+impl State {
+    fn because(self, reason: impl Into<String>) -> Verdict {
+        Verdict { state: self, reason: reason.into() }
+    }
+}
+
+struct Case<'a> {
+    artifact: &'a Artifact,
+    now: Timestamp,
+    policy: &'a Policy,
+}
+
+impl Case<'_> {
+    fn is_at_least(&self, age: Duration) -> bool {
+        self.artifact.written_at.is_some_and(|written| written + age <= self.now)
+    }
+
+    fn marker(&self) -> Verdict {
+        let threshold = match self.artifact.kind {
+            Kind::Stop => self.policy.stop_age,
+            _ => self.policy.lock_age.max(MIN_MARKER_AGE),
+        };
+        let what = match self.artifact.kind {
+            Kind::Stop => "stop signal",
+            kind => kind.as_str(),
+        };
+        self.by_age(what, threshold, State::Pending)
+    }
+
+    fn unheld(&self, why: impl AsRef<str>) -> Verdict {
+        self.by_age(why.as_ref(), self.policy.lock_age, State::Free)
+    }
+
+    fn by_age(&self, what: &str, threshold: Duration, young: State) -> Verdict {
+        let Some(written) = self.artifact.written_at else {
+            return State::Unknown.because(format!("{what}, and the store gives no time for it"));
+        };
+        let (age, limit) = (Span(self.now.since(written)), Span(threshold));
+        if self.is_at_least(threshold) {
+            State::Stale.because(format!("{what}; written {age} ago, limit {limit}"))
+        } else {
+            young.because(format!("{what}; written {age} ago, stale at {limit}"))
+        }
+    }
+
+    fn lease(&self, lease: &Lease) -> Verdict {
+        match lease.expires_at {
+            Some(expiry) if lease.roster.is_some() => self.expiring("operator's hold", expiry),
+            Some(expiry) => self.expiring("lease", expiry),
+            None => self.unheld("lease has no expiry"),
+        }
+    }
+
+    fn expiring(&self, what: &str, expiry: Timestamp) -> Verdict {
+        let (left, over) = (Span(expiry.since(self.now)), Span(self.now.since(expiry)));
+        if self.policy.has_expired(expiry, self.now) {
+            self.unheld(format!("{what} expired {over} ago"))
+        } else if expiry < self.now {
+            let margin = Span(self.policy.margin);
+            State::Held.because(format!("{what} expired {over} ago, within the {margin} margin"))
+        } else {
+            State::Held.because(format!("{what} runs for another {left}"))
+        }
+    }
+
+    fn kernel(&self, lock: KernelLock) -> Verdict {
+        let by = |pid: Option<i32>| {
+            pid.map_or("a process whose pid is not visible".into(), |pid| format!("pid {pid}"))
+        };
+        match lock {
+            KernelLock::Free => self.unheld("no kernel lock"),
+            KernelLock::Taken(None) if self.artifact.is_companion => {
+                State::Held.because("kernel lock of the operator's hold")
+            }
+            KernelLock::Taken(pid) => State::Held.because(format!("locked by {}", by(pid))),
+            KernelLock::DataOnly(pid) => {
+                State::Held.because(format!("the upload's data is locked by {}", by(pid)))
+            }
+        }
+    }
+
+    fn blob(&self, lease: &BlobLease) -> Verdict {
+        match (lease.state, self.artifact.expires_at()) {
+            (BlobState::Leased, Some(expiry)) if self.policy.has_expired(expiry, self.now) => {
+                let over = Span(self.now.since(expiry));
+                State::Stale.because(format!("operator's hold expired {over} ago; still leased"))
+            }
+            (BlobState::Leased, Some(expiry)) => self.expiring("operator's hold", expiry),
+            (BlobState::Leased, None) if lease.infinite => {
+                State::Held.because("blob is leased without end, which no server does")
+            }
+            (BlobState::Leased, None) => State::Held.because("blob is leased"),
+            (BlobState::Breaking, _) => State::Held.because("blob lease is being broken"),
+            (BlobState::Available, _) => self.unheld("blob is not leased"),
+            (BlobState::Expired, _) => self.unheld("blob lease has expired"),
+            (BlobState::Broken, _) => self.unheld("blob lease is broken"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::State::{Foreign, Free, Held, Pending, Stale, Unknown};
+    use super::*;
+    use crate::lock::fixtures::{NOW, artifact, blob, lease_until, seeded};
+    use crate::lock::{Damage, Permit};
+
+    #[test]
+    fn each_threshold_turns_at_its_millisecond() {
+        let expired = || lease_until(-60_000);
+        let torn = || Evidence::Damaged(Damage::Torn);
+        let table = [
+            (Kind::Lock, lease_until(1), 999_000, Held),
+            (Kind::Lock, lease_until(-2_000), 999_000, Held),
+            (Kind::Lock, lease_until(-2_001), 999_000, Stale),
+            (Kind::Lock, lease_until(i64::MAX), 999_000, Held),
+            (Kind::Lock, expired(), 119_999, Free),
+            (Kind::Lock, expired(), 120_000, Stale),
+            (Kind::Lock, expired(), -600_000, Free),
+            (Kind::Lock, torn(), 4_999, Held),
+            (Kind::Lock, torn(), 5_000, Free),
+            (Kind::Lock, torn(), 120_000, Stale),
+            (Kind::Lock, Evidence::Kernel(KernelLock::Free), 119_999, Free),
+            (Kind::Lock, Evidence::Kernel(KernelLock::Free), 120_000, Stale),
+            (Kind::Lock, Evidence::Kernel(KernelLock::Taken(None)), 999_000, Held),
+            (Kind::Lock, Evidence::Kernel(KernelLock::DataOnly(Some(7))), 999_000, Held),
+            (Kind::Lock, blob(BlobState::Leased), 999_000, Held),
+            (Kind::Lock, blob(BlobState::Breaking), 999_000, Held),
+            (Kind::Lock, blob(BlobState::Expired), 119_999, Free),
+            (Kind::Lock, blob(BlobState::Broken), 120_000, Stale),
+            (Kind::Lock, Evidence::Pid(1, Liveness::Alive), 999_000, Held),
+            (Kind::Lock, Evidence::Pid(1, Liveness::Dead), 120_000, Stale),
+            (Kind::Lock, Evidence::Pid(1, Liveness::Unchecked), 999_000, Unknown),
+            (Kind::Lock, Evidence::Unreadable("denied".into()), 999_000, Unknown),
+            (Kind::Lock, Evidence::Foreign { what: "a link", blocks: true }, 999_000, Foreign),
+            (Kind::Stop, Evidence::Marker, 29_999, Pending),
+            (Kind::Stop, Evidence::Marker, 30_000, Stale),
+            (Kind::Mutex, Evidence::Marker, 119_999, Pending),
+            (Kind::Leftover, Evidence::Marker, 120_000, Stale),
+        ];
+        for (kind, evidence, age, expected) in table {
+            let artifact = artifact(kind, evidence, age);
+            assert_eq!(judge(&artifact, NOW, &Policy::default()).state, expected, "{artifact:?}");
+        }
+    }
+
+    #[test]
+    fn a_mutex_gets_thirty_seconds_whatever_the_lock_age() {
+        let policy = Policy::with_ages(Duration::ZERO, Duration::ZERO);
+        let state = |age| judge(&artifact(Kind::Mutex, Evidence::Marker, age), NOW, &policy).state;
+        assert_eq!((state(29_999), state(30_000)), (Pending, Stale));
+    }
+
+    #[test]
+    fn a_reason_carries_its_numbers() {
+        let stale = artifact(Kind::Lock, lease_until(-270_000), 300_000);
+        assert_eq!(
+            judge(&stale, NOW, &Policy::default()).reason,
+            "lease expired 4m 30s ago; written 5m ago, limit 2m"
+        );
+    }
+
+    fn held_or_unknown() -> impl Strategy<Value = Evidence> {
+        prop_oneof![
+            (-2_000..i64::MAX).prop_map(lease_until),
+            any::<Option<i32>>().prop_map(|pid| Evidence::Kernel(KernelLock::Taken(pid))),
+            any::<Option<i32>>().prop_map(|pid| Evidence::Kernel(KernelLock::DataOnly(pid))),
+            Just(blob(BlobState::Leased)),
+            Just(blob(BlobState::Breaking)),
+            any::<i32>().prop_map(|pid| Evidence::Pid(pid, Liveness::Alive)),
+            any::<i32>().prop_map(|pid| Evidence::Pid(pid, Liveness::Unchecked)),
+            any::<String>().prop_map(Evidence::Unreadable),
+            Just(Evidence::Skipped),
+        ]
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn held_and_unknown_are_never_removable(
+            evidence in held_or_unknown(),
+            age in -(1_i64 << 62)..(1 << 62),
+            lock_age in prop_oneof![Just(0), any::<u64>()],
+        ) {
+            let policy = Policy::with_ages(Duration::from_millis(lock_age), Duration::ZERO);
+            let artifact = artifact(Kind::Lock, evidence, age);
+            prop_assert!(matches!(judge(&artifact, NOW, &policy).state, Held | Unknown));
+            let permit = Permit::if_stale(artifact, NOW, &policy, |_, _| {});
+            prop_assert!(permit.is_none());
+        }
+
+        #[test]
+        fn no_bytes_in_a_lease_written_just_now_make_it_stale(
+            text in r#"\{"expiresAt":(-?[0-9]{1,25}|[0-9]e[0-9]{1,3}|"\PC{0,4}")\}?|\PC{0,20}"#,
+        ) {
+            let evidence = Lease::parse(text.as_bytes()).map_or_else(Evidence::Damaged, Evidence::Lease);
+            let verdict = judge(&artifact(Kind::Lock, evidence, 0), NOW, &Policy::default());
+            prop_assert!(matches!(verdict.state, Held | Free));
+        }
+    }
+}

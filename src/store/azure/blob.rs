@@ -1,0 +1,134 @@
+//! What the service says of a blob, in a listing or in a reply's headers.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use roxmltree::{Document, Node};
+
+use crate::lock::{BlobState, Roster, Timestamp};
+
+/// The metadata key under which a hold's owners are recorded.
+pub(super) const ROSTER_KEY: &str = "tuslock";
+
+/// The content of a blob that servers write, and its MD5, by which a listing shows it.
+#[derive(Clone, Copy)]
+pub(super) struct Content {
+    pub text: &'static str,
+    md5: &'static str,
+}
+
+pub(super) const LOCK: Content = Content { text: "lock", md5: "3OfEF0zpMjkEqTSkhsQSiA==" };
+pub(super) const STOP: Content = Content { text: "stop", md5: "7zmbLURrs3t8Mq0swbYEWw==" };
+
+#[derive(Debug)]
+pub(super) struct Blob {
+    pub name: String,
+    /// The listing gave the name percent-encoded, so it names no blob as it stands.
+    pub is_encoded: bool,
+    pub size: Option<u64>,
+    pub modified: Option<Timestamp>,
+    pub etag: String,
+    /// `None` for a state that we do not know.
+    pub state: Option<BlobState>,
+    pub is_infinite: bool,
+    /// As recorded. It may be that of an earlier lease.
+    pub roster: Option<Roster>,
+    md5: Option<String>,
+}
+
+impl Blob {
+    /// `property` looks up a listing's element or the header of the same meaning.
+    fn new<'a>(name: &str, property: impl Fn(&str, &str) -> Option<&'a str>) -> Self {
+        let state = property("LeaseState", "x-ms-lease-state").and_then(|state| match state {
+            "available" => Some(BlobState::Available),
+            "leased" => Some(BlobState::Leased),
+            "expired" => Some(BlobState::Expired),
+            "breaking" => Some(BlobState::Breaking),
+            "broken" => Some(BlobState::Broken),
+            _ => None,
+        });
+        let modified = property("Last-Modified", "last-modified");
+        Self {
+            name: name.into(),
+            is_encoded: false,
+            size: property("Content-Length", "content-length").and_then(|size| size.parse().ok()),
+            modified: modified
+                .and_then(|date| httpdate::parse_http_date(date).ok())
+                .map(Into::into),
+            etag: property("Etag", "etag").unwrap_or_default().trim_matches('"').into(),
+            state,
+            is_infinite: property("LeaseDuration", "x-ms-lease-duration") == Some("infinite"),
+            roster: property(ROSTER_KEY, "x-ms-meta-tuslock").and_then(decode_roster),
+            md5: property("Content-MD5", "content-md5").map(Into::into),
+        }
+    }
+
+    pub fn from_headers<'a>(name: &str, header: impl Fn(&str) -> Option<&'a str>) -> Self {
+        Self::new(name, |_, name| header(name))
+    }
+
+    /// Whether it holds `content`, as far as its size and any recorded MD5 tell.
+    pub fn has(&self, content: Content) -> bool {
+        self.size == Some(content.text.len() as u64)
+            && self.md5.as_ref().is_none_or(|md5| md5 == content.md5)
+    }
+}
+
+/// Metadata travels in a header, which holds only ASCII.
+pub(super) fn encode_roster(roster: &Roster) -> String {
+    BASE64_STANDARD.encode(roster.to_json())
+}
+
+fn decode_roster(encoded: &str) -> Option<Roster> {
+    let roster = Roster::parse(str::from_utf8(&BASE64_STANDARD.decode(encoded).ok()?).ok()?)?;
+    uuid::Uuid::try_parse(roster.lease_id()).is_ok().then_some(roster)
+}
+
+/// A page's blobs and the marker of the next, or `None` if `xml` is not a whole listing.
+pub(super) fn parse_page(xml: &[u8]) -> Option<(Vec<Blob>, Option<String>)> {
+    let (xml, ..) = encoding_rs::UTF_8.decode(xml);
+    let document = Document::parse(&xml).ok()?;
+    let root =
+        Some(document.root_element()).filter(|root| root.has_tag_name("EnumerationResults"))?;
+    let blobs =
+        child(root, "Blobs")?.children().filter(|node| node.has_tag_name("Blob")).map(|blob| {
+            let name = child(blob, "Name")?;
+            let property = |element: &str, _: &str| {
+                let group = if element == ROSTER_KEY { "Metadata" } else { "Properties" };
+                child(child(blob, group)?, element)?.text()
+            };
+            let is_encoded = name.attribute("Encoded") == Some("true");
+            Some(Blob { is_encoded, ..Blob::new(name.text()?, property) })
+        });
+    let next = child(root, "NextMarker").and_then(|marker| marker.text()).map(Into::into);
+    Some((blobs.collect::<Option<_>>()?, next))
+}
+
+fn child<'a, 'i>(parent: Node<'a, 'i>, name: &str) -> Option<Node<'a, 'i>> {
+    parent.children().find(|node| node.has_tag_name(name))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_page_is_read_whatever_else_it_holds_or_lacks() {
+        let xml = "\u{feff}<?xml version=\"1.0\" encoding=\"utf-8\"?><EnumerationResults><Blobs>\
+            <Blob><Name>locks/a.lock </Name><Properties><AccessTier>Smart</AccessTier>\
+            <LeaseState>leased</LeaseState><Content-Length>4</Content-Length><Content-MD5/></Properties></Blob>\
+            <Blob><Name Encoded=\"true\">locks/%EF%BF%BF.lock</Name></Blob>\
+            </Blobs><NextMarker>m2</NextMarker></EnumerationResults>";
+        let (blobs, next) = parse_page(xml.as_bytes()).unwrap();
+        assert_eq!(next.as_deref(), Some("m2"));
+        assert_eq!(blobs[0].name, "locks/a.lock ");
+        assert_eq!(blobs[0].state, Some(BlobState::Leased));
+        assert!(blobs[0].has(LOCK));
+        assert!(blobs[1].is_encoded && blobs[1].state.is_none());
+    }
+
+    #[test]
+    fn another_document_is_not_an_empty_listing() {
+        for xml in ["", "<html/>", "<EnumerationResults><Blobs>"] {
+            assert!(parse_page(xml.as_bytes()).is_none(), "{xml}");
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! Taking, sharing and breaking a blob's lease.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use tokio::time::{Instant, sleep};
+
+use super::AzureStore;
+use super::blob::{LOCK, encode_roster};
+use super::sdk::{Declined, Expect};
+use crate::lock::{BlobState, Change, Refusal, Roster, UploadId, name};
+use crate::store::{Error, ErrorKind, Outcome, Removal, Result, Tenure, granted};
+
+/// One renewal period, so that a live holder learns of the break before anybody else gets in.
+const BREAK_PERIOD: Duration = Duration::from_secs(10);
+const BREAK_POLL: Duration = Duration::from_millis(200);
+
+impl AzureStore {
+    /// Leases the lock blob, making it if need be. Returns the new lease's id and the blob's ETag.
+    async fn lease_anew(&self, blob: &str) -> Outcome<(String, String)> {
+        let lease = self.clock.node().uuid().to_string();
+        let take = || self.container.lease(blob, &lease, Some(self.profile.timing.lease), None);
+        let mut answer = take().await?;
+        if answer == Err(Declined::Missing) {
+            self.container.put(blob, LOCK.text, false).await?.ok();
+            answer = take().await?;
+        }
+        Ok(match answer {
+            Ok(etag) => Ok((lease, etag)),
+            Err(Declined::Conflict) => Err(Refusal::Held),
+            Err(Declined::Missing) => Err(Refusal::Busy),
+        })
+    }
+
+    pub(super) async fn acquire_lease(&self, id: &UploadId) -> Outcome<Box<dyn Tenure>> {
+        // Releasing deletes the blob, so one that is not a server's is never taken.
+        if self.read(&name::lock(id)).await?.is_some_and(|found| found.is_obstacle()) {
+            return Ok(Err(Refusal::Held));
+        }
+        let blob = self.blob_name(&name::lock(id));
+        let (lease, _) = granted!(self.lease_anew(&blob).await?);
+        Ok(Ok(Box::new(BlobTenure { store: self.clone(), blob, lease })))
+    }
+
+    /// The owners are recorded first, and only then is the lease given its length: one without
+    /// end and without a record could never be told from a server's, nor ended.
+    pub(super) async fn amend(&self, id: &UploadId, change: &Change) -> Outcome {
+        let blob = self.blob_name(&name::lock(id));
+        let found = self.read(&name::lock(id)).await?;
+        let is_obstacle = found.as_ref().is_some_and(|found| found.is_obstacle());
+        let (roster, etag) =
+            match found.and_then(|found| Some((found.roster()?.clone(), found.version))) {
+                Some(shared) => shared,
+                None if !matches!(change, Change::Join(_)) => return Ok(Err(Refusal::NotOurs)),
+                None if is_obstacle => return Ok(Err(Refusal::Held)),
+                None => {
+                    let (lease, etag) = granted!(self.lease_anew(&blob).await?);
+                    (Roster::new(lease), etag)
+                }
+            };
+        let (now, timing) = (self.clock.earliest(), &self.profile.timing);
+        let next = granted!(roster.apply(change, now, &timing.policy()));
+        let expect = Expect { lease: Some(next.lease_id()), etag: Some(&etag) };
+
+        if next.owners().is_empty() {
+            return Ok(match self.container.delete(&blob, expect).await? {
+                Ok(()) | Err(Declined::Missing) => Ok(()),
+                Err(Declined::Conflict) => Err(Refusal::Busy),
+            });
+        }
+        let Ok(etag) = self.container.set_roster(&blob, encode_roster(&next), expect).await? else {
+            return Ok(Err(Refusal::Busy));
+        };
+        let is_durable = next.owners().iter().any(|owner| owner.durable_until > Some(now));
+        let length = (!is_durable).then_some(timing.lease);
+        // The ETag keeps us from shortening a lease that a durable hold has just joined.
+        let leased = self.container.lease(&blob, next.lease_id(), length, Some(&etag)).await?;
+        let has_left = matches!(change, Change::Detach(_) | Change::End(_));
+        Ok(if leased.is_ok() || has_left { Ok(()) } else { Err(Refusal::Busy) })
+    }
+
+    /// Breaks the lease and waits until it is broken. The blob stays: a server notices a break at
+    /// its next renewal, but a deleted blob only after 28 s.
+    pub(super) async fn break_lease(&self, blob: &str) -> Result<Removal> {
+        if self.container.break_lease(blob, BREAK_PERIOD).await?.is_err() {
+            return Ok(Removal::Gone);
+        }
+        let deadline = Instant::now() + BREAK_PERIOD * 2;
+        while Instant::now() < deadline {
+            let found = self.container.properties(blob, None).await?;
+            if !found.is_ok_and(|blob| blob.state == Some(BlobState::Breaking)) {
+                return Ok(Removal::Removed);
+            }
+            sleep(BREAK_POLL).await;
+        }
+        Err(Error::new(
+            ErrorKind::Unavailable,
+            format!("the lease of {blob} is still being broken"),
+        ))
+    }
+}
+
+struct BlobTenure {
+    store: AzureStore,
+    blob: String,
+    lease: String,
+}
+
+#[async_trait]
+impl Tenure for BlobTenure {
+    async fn renew(&mut self) -> Outcome {
+        Ok(self.store.container.renew(&self.blob, &self.lease).await?.map_err(|_| Refusal::NotOurs))
+    }
+
+    async fn release(&mut self) -> Outcome {
+        let expect = Expect { lease: Some(&self.lease), etag: None };
+        Ok(self.store.container.delete(&self.blob, expect).await?.map_err(|_| Refusal::NotOurs))
+    }
+}

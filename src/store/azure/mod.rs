@@ -1,0 +1,197 @@
+//! Blob leases on Azure: the service's own lease on `<prefix><id>.lock`.
+
+mod blob;
+mod lease;
+mod sdk;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures::{StreamExt, TryStreamExt};
+
+use self::blob::{Blob, LOCK, STOP};
+use self::sdk::{Container, Declined, Expect};
+use super::paging::paged;
+use super::{
+    Depth, Error, ErrorKind, LockStore, LockView, Options, Outcome, Profile, Removal, Result, Scan,
+    StoreClock, Tenure, tenure,
+};
+use crate::lock::{
+    Artifact, BlobLease, BlobState, Change, Evidence, Kind, Mechanism, Mode, Owner, Permit,
+    UploadId, name,
+};
+
+const CONCURRENCY: usize = 32;
+
+#[derive(Clone)]
+pub(super) struct AzureStore {
+    container: Arc<Container>,
+    profile: Arc<Profile>,
+    clock: StoreClock,
+}
+
+impl AzureStore {
+    pub(super) fn connect(container: &str, prefix: &str, options: &Options) -> Result<Self> {
+        let mut profile =
+            options.profile(format!("az://{container}/{prefix}"), prefix.into(), CONCURRENCY);
+        profile.has_silent_handover = true;
+        profile.holds_outlive_expiry = true;
+        // The service takes whole seconds, from 15 to 60.
+        profile.timing.lease = Duration::from_secs(profile.timing.lease.as_secs().clamp(15, 60));
+        let clock = options.clock();
+        let container = Arc::new(Container::connect(container, options, clock.clone())?);
+        Ok(Self { container, profile: Arc::new(profile), clock })
+    }
+
+    fn blob_name(&self, name: &str) -> String {
+        [&self.profile.root, name].concat()
+    }
+
+    async fn read(&self, name: &str) -> Result<Option<Artifact>> {
+        match self.container.properties(&self.blob_name(name), None).await? {
+            Ok(blob) => self.artifact(blob).await.map(Some),
+            Err(_) => Ok(None),
+        }
+    }
+
+    /// Makes no request, except for a leased blob that records a hold.
+    async fn artifact(&self, mut blob: Blob) -> Result<Artifact> {
+        let name = blob.name.strip_prefix(&self.profile.root).unwrap_or(&blob.name);
+        let parsed =
+            name::parse_key(name).filter(|(_, kind)| *kind != Kind::Mutex && !blob.is_encoded);
+        let is_taken = matches!(blob.state, Some(BlobState::Leased | BlobState::Breaking));
+        let foreign = |what, blocks| Evidence::Foreign { what, blocks };
+
+        let evidence = match (parsed.as_ref().map(|(_, kind)| kind), blob.state) {
+            (None, _) => foreign("not a name that servers use", false),
+            (Some(Kind::Stop), _) if blob.has(STOP) => Evidence::Marker,
+            // A server leases whatever blob has the name, so a leased one is a lock.
+            (Some(Kind::Lock), Some(state)) if is_taken || blob.has(LOCK) => {
+                let mut roster = blob.roster.take().filter(|_| state == BlobState::Leased);
+                if let Some(recorded) = &roster
+                    && self
+                        .container
+                        .properties(&blob.name, Some(recorded.lease_id()))
+                        .await?
+                        .is_err()
+                {
+                    roster = None;
+                }
+                Evidence::Blob(BlobLease { state, infinite: blob.is_infinite, roster })
+            }
+            (Some(Kind::Lock), None) => Evidence::Unreadable("its lease state is not known".into()),
+            (Some(kind), _) => {
+                foreign("a blob whose content is not what servers write", *kind == Kind::Lock)
+            }
+        };
+        let mut artifact = Artifact::new(name, evidence, self.clock.earliest());
+        if let Some((id, kind)) = parsed {
+            artifact = artifact.of(id, kind, Mechanism::Azure);
+        }
+        artifact.written_at = blob.modified;
+        artifact.version = blob.etag;
+        Ok(artifact)
+    }
+
+    async fn list(self, marker: Option<String>) -> Result<(Vec<Artifact>, Option<String>)> {
+        let xml = self.container.list(&self.profile.root, marker.clone()).await?;
+        let page = blob::parse_page(&xml).filter(|(_, next)| next.is_none() || *next != marker);
+        let Some((blobs, next)) = page else {
+            let message = format!("cannot list {}: the listing breaks off", self.profile.address);
+            return Err(Error::new(ErrorKind::Unavailable, message));
+        };
+        let artifacts = futures::stream::iter(blobs).map(|blob| self.artifact(blob));
+        Ok((artifacts.buffered(self.profile.concurrency).try_collect().await?, next))
+    }
+}
+
+#[async_trait]
+impl LockView for AzureStore {
+    fn profile(&self) -> &Profile {
+        &self.profile
+    }
+
+    fn clock(&self) -> &StoreClock {
+        &self.clock
+    }
+
+    fn scan(&self, _depth: Depth) -> Scan {
+        let store = self.clone();
+        paged(move |marker| store.clone().list(marker)).boxed()
+    }
+
+    async fn inspect(&self, id: &UploadId) -> Result<Vec<Artifact>> {
+        let (lock, stop) = (name::lock(id), name::stop(id));
+        let (lock, stop) = futures::try_join!(self.read(&lock), self.read(&stop))?;
+        if lock.is_none() && stop.is_none() {
+            // Not every service tells a missing container from a missing blob in a HEAD's reply.
+            self.container.list(&self.blob_name(&name::lock(id)), None).await?;
+        }
+        Ok(lock.into_iter().chain(stop).collect())
+    }
+
+    async fn is_stop_requested(&self, id: &UploadId) -> Result<bool> {
+        Ok(self.read(&name::stop(id)).await?.is_some())
+    }
+}
+
+#[async_trait]
+impl LockStore for AzureStore {
+    async fn try_acquire(&self, id: &UploadId) -> Outcome<Box<dyn Tenure>> {
+        self.acquire_lease(id).await
+    }
+
+    async fn request_stop(&self, id: &UploadId) -> Result<()> {
+        let name = name::stop(id);
+        if self.read(&name).await?.is_none_or(|found| found.kind == Kind::Stop) {
+            self.container.put(&self.blob_name(&name), STOP.text, true).await?.ok();
+        }
+        Ok(())
+    }
+
+    async fn clear_stop(&self, id: &UploadId) -> Result<()> {
+        let name = name::stop(id);
+        if self.read(&name).await?.is_some_and(|found| found.kind == Kind::Stop) {
+            self.container.delete(&self.blob_name(&name), Expect::default()).await?.ok();
+        }
+        Ok(())
+    }
+
+    async fn evict(&self, permit: &Permit) -> Result<Removal> {
+        let judged = permit.artifact();
+        let name = self.blob_name(&judged.name);
+        // An operator's hold is ended by its lease id, which cannot hit a newcomer as a break can.
+        let lease = judged.roster().map(|roster| roster.lease_id());
+        let is_taken = matches!(
+            judged.evidence,
+            Evidence::Blob(BlobLease { state: BlobState::Leased | BlobState::Breaking, .. })
+        );
+        if is_taken && lease.is_none() && permit.is_forced() {
+            return self.break_lease(&name).await;
+        }
+        Ok(
+            match self
+                .container
+                .delete(&name, Expect { lease, etag: Some(&judged.version) })
+                .await?
+            {
+                Ok(()) => Removal::Removed,
+                Err(Declined::Missing) => Removal::Gone,
+                Err(Declined::Conflict) => Removal::Changed,
+            },
+        )
+    }
+
+    async fn check_hold(&self, _mode: Mode, _durable: bool) -> Result<()> {
+        Ok(())
+    }
+
+    async fn try_hold(&self, id: &UploadId, owner: &Owner) -> Outcome<Box<dyn Tenure>> {
+        tenure::join(self, id, owner).await
+    }
+
+    async fn amend_hold(&self, id: &UploadId, change: &Change) -> Outcome {
+        self.amend(id, change).await
+    }
+}

@@ -1,0 +1,91 @@
+//! Finding `locks/` and `uploads/`, and refusing a folder that is neither.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use nix::errno::Errno;
+
+use crate::lock::UploadId;
+use crate::store::fs::{self, Folder, cannot_open};
+use crate::store::{Error, ErrorKind, Options, Profile, Result, StoreClock};
+
+pub(super) struct Layout {
+    pub storage: PathBuf,
+    pub locks: PathBuf,
+    pub profile: Profile,
+    pub clock: StoreClock,
+}
+
+/// The open `locks` folder. It is opened anew for each operation, so that a volume that was
+/// unmounted or replaced is noticed.
+pub(super) struct Locks {
+    pub folder: Folder,
+    pub layout: Arc<Layout>,
+}
+
+impl Layout {
+    pub fn find(given: &Path, options: &Options) -> Result<Self> {
+        let path = std::path::absolute(given).map_err(|cause| cannot_open(given, &cause))?;
+        let path: PathBuf = path.components().collect();
+        Folder::open(&path).map_err(|cause| cannot_open(&path, &cause))?;
+
+        let is_locks = path.ends_with("locks") && !has_folder(&path, "uploads")?;
+        let (storage, locks) = match path.parent() {
+            Some(parent) if is_locks => (parent.to_owned(), path.clone()),
+            _ if has_folder(&path, "locks")? || has_folder(&path, "uploads")? => {
+                (path.clone(), path.join("locks"))
+            }
+            _ => return Err(not_a_store(&path)),
+        };
+        let address = locks.to_string_lossy().into_owned();
+        let mut profile = options.profile(address.clone(), address + "/", fs::CONCURRENCY);
+        profile.batch = fs::BATCH;
+        Ok(Self { storage, locks, profile, clock: options.clock() })
+    }
+
+    /// `None` if no server has made the folder yet.
+    pub fn open(self: &Arc<Self>) -> Result<Option<Locks>> {
+        match fs::found(Folder::open(&self.locks)) {
+            Ok(Some(folder)) => Ok(Some(Locks { folder, layout: self.clone() })),
+            // A link that leads nowhere is a volume that is not mounted.
+            Ok(None) if !self.locks.is_symlink() && has_folder(&self.storage, "uploads")? => {
+                Ok(None)
+            }
+            Ok(None) => Err(cannot_open(&self.locks, &Errno::ENOENT.into())),
+            Err(cause) => Err(cannot_open(&self.locks, &cause)),
+        }
+    }
+
+    /// [`Layout::open`], making the folder first as a server would.
+    pub fn create(self: &Arc<Self>) -> Result<Option<Locks>> {
+        if let Some(locks) = self.open()? {
+            return Ok(Some(locks));
+        }
+        match Folder::open(&self.storage).and_then(|storage| storage.create_folder("locks")) {
+            Err(cause) if !fs::is(&cause, &[Errno::EEXIST]) => {
+                Err(Error::io(format_args!("create {}", self.locks.display()), &cause))
+            }
+            _ => self.open(),
+        }
+    }
+
+    /// The folder with an upload's `info` and `data`.
+    pub fn open_upload(&self, id: &UploadId) -> io::Result<Folder> {
+        Folder::open(&self.storage.join("uploads"))?.open_folder(id.as_str())
+    }
+}
+
+fn has_folder(parent: &Path, name: &str) -> Result<bool> {
+    let path = parent.join(name);
+    let metadata = fs::found(path.metadata()).map_err(|cause| cannot_open(&path, &cause))?;
+    Ok(metadata.is_some_and(|metadata| metadata.is_dir()))
+}
+
+fn not_a_store(path: &Path) -> Error {
+    let path = path.display();
+    let message = format!("{path} is not a lock store: it holds neither locks/ nor uploads/");
+    Error::new(ErrorKind::NotAStore, message).with_hint(
+        "check that the volume is mounted, and pass the server's storage path as --store; for tusd, write tusd:PATH",
+    )
+}

@@ -1,0 +1,242 @@
+//! A Java server's `locks` folder, in which lease folders and kernel locks may both appear.
+
+mod entry;
+mod kernel;
+mod layout;
+mod lease;
+mod mutex;
+
+use std::ffi::OsString;
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use self::kernel::{KernelTenure, Sharing};
+use self::layout::{Layout, Locks};
+use super::fs::{self, Worker};
+use super::tenure::{self, LeaseStore};
+use super::{
+    Depth, DiskMechanism, Error, ErrorKind, LockStore, LockView, Options, Outcome, Profile,
+    Removal, Result, Scan, StoreClock, Tenure, granted,
+};
+use crate::lock::transition::Intent;
+use crate::lock::{Artifact, Change, Mode, Owner, Permit, Refusal, UploadId, name};
+
+#[derive(Clone)]
+pub(super) struct DiskStore {
+    layout: Arc<Layout>,
+    mechanism: Option<DiskMechanism>,
+    worker: Worker,
+}
+
+impl DiskStore {
+    pub(super) async fn open(path: &Path, options: &Options) -> Result<Self> {
+        let worker = Worker::new(&path.to_string_lossy(), options.timeout);
+        let mechanism = options.mechanism;
+        let (path, options) = (path.to_owned(), options.clone());
+        let layout = worker.run(move || Layout::find(&path, &options)).await?;
+        Ok(Self { layout: Arc::new(layout), mechanism, worker })
+    }
+
+    /// Runs `work` on an upload, if the `locks` folder exists or `open` makes it. `action`
+    /// completes "cannot … `<upload>`".
+    async fn on_upload<T: Send + 'static>(
+        &self,
+        id: &UploadId,
+        action: &'static str,
+        open: fn(&Arc<Layout>) -> Result<Option<Locks>>,
+        work: impl FnOnce(&Locks, &UploadId) -> io::Result<T> + Send + 'static,
+    ) -> Result<Option<T>> {
+        if id.as_str().contains('/') {
+            let message = format!("the id {id} holds a slash, so it names nothing in locks/");
+            return Err(Error::new(ErrorKind::Invalid, message).with_hint("copy the id from ls"));
+        }
+        let (layout, id) = (self.layout.clone(), id.clone());
+        let run = move || {
+            let done = open(&layout)?.map(|locks| work(&locks, &id)).transpose();
+            let root = &layout.profile.root;
+            done.map_err(|cause| Error::io(format_args!("{action} {root}{id}"), &cause))
+        };
+        self.worker.run(run).await
+    }
+
+    async fn lock_kernel(&self, id: &UploadId, sharing: Sharing) -> Outcome<Box<dyn Tenure>> {
+        let take = move |locks: &Locks, id: &UploadId| kernel::acquire(locks, id, sharing);
+        let taken = self.on_upload(id, "lock", Layout::create, take).await?;
+        let file = granted!(taken.unwrap_or(Err(Refusal::Busy)));
+        Ok(Ok(Box::new(KernelTenure::new(self.clone(), id.clone(), file))))
+    }
+
+    /// Takes the lock or locks of this store's mechanism; `lease` is awaited only if it is one.
+    async fn lock(
+        &self,
+        id: &UploadId,
+        sharing: Sharing,
+        lease: impl Future<Output = Outcome<Box<dyn Tenure>>>,
+    ) -> Outcome<Box<dyn Tenure>> {
+        match self.mechanism {
+            Some(DiskMechanism::Lease) => lease.await,
+            Some(DiskMechanism::Fcntl) => self.lock_kernel(id, sharing).await,
+            None => {
+                let mut lease = granted!(lease.await?);
+                match self.lock_kernel(id, sharing).await {
+                    Ok(Ok(kernel)) => Ok(Ok(Box::new(Both { lease, kernel: Some(kernel) }))),
+                    failed => {
+                        // If this fails too, the lease runs out by itself.
+                        let timing = &self.profile().timing;
+                        tenure::release_patiently(lease.as_mut(), timing).await.ok();
+                        failed
+                    }
+                }
+            }
+        }
+    }
+}
+
+#[async_trait]
+impl LockView for DiskStore {
+    fn profile(&self) -> &Profile {
+        &self.layout.profile
+    }
+
+    fn clock(&self) -> &StoreClock {
+        &self.layout.clock
+    }
+
+    fn scan(&self, _depth: Depth) -> Scan {
+        let layout = self.layout.clone();
+        let list = move || {
+            let locks = layout.open()?.map(Arc::new);
+            let failed =
+                move |cause| Error::io(format_args!("list {}", layout.profile.root), &cause);
+            let names = locks.as_ref().map(|locks| locks.folder.names()).transpose();
+            let names = names.map_err(&failed)?.into_iter().flatten();
+            let entries = names.zip(locks.into_iter().cycle());
+            Ok(entries.map(move |(name, locks)| Ok((name.map_err(&failed)?, locks))))
+        };
+        let inspect = |(name, locks): (OsString, Arc<Locks>)| entry::inspect_listed(&locks, &name);
+        self.worker.scan(self.profile().concurrency, list, inspect)
+    }
+
+    async fn inspect(&self, id: &UploadId) -> Result<Vec<Artifact>> {
+        let found = self.on_upload(id, "read", Layout::open, entry::inspect_upload).await?;
+        Ok(found.unwrap_or_default())
+    }
+
+    async fn is_stop_requested(&self, id: &UploadId) -> Result<bool> {
+        let look = |locks: &Locks, id: &UploadId| fs::found(locks.folder.stat(&*name::stop(id)));
+        Ok(self.on_upload(id, "read", Layout::open, look).await?.flatten().is_some())
+    }
+}
+
+#[async_trait]
+impl LockStore for DiskStore {
+    async fn try_acquire(&self, id: &UploadId) -> Outcome<Box<dyn Tenure>> {
+        self.lock(id, Sharing::Exclusive, self.acquire_lease(id)).await
+    }
+
+    async fn request_stop(&self, id: &UploadId) -> Result<()> {
+        let write = |locks: &Locks, id: &UploadId| fs::write_signal(&locks.folder, &name::stop(id));
+        self.on_upload(id, "write a stop signal for", Layout::create, write).await.map(drop)
+    }
+
+    async fn clear_stop(&self, id: &UploadId) -> Result<()> {
+        let clear =
+            |locks: &Locks, id: &UploadId| fs::remove_signal(&locks.folder, &name::stop(id));
+        self.on_upload(id, "remove the stop signal of", Layout::open, clear).await.map(drop)
+    }
+
+    async fn evict(&self, permit: &Permit) -> Result<Removal> {
+        let results = self.evict_all(std::slice::from_ref(permit)).await;
+        results.into_iter().next().unwrap_or(Ok(Removal::Busy))
+    }
+
+    async fn evict_all(&self, permits: &[Permit]) -> Vec<Result<Removal>> {
+        let layout = self.layout.clone();
+        let evict = |locks: &Option<Locks>, permit: &Permit| {
+            let Some(locks) = locks else { return Ok(Removal::Gone) };
+            entry::evict(locks, permit).map_err(|cause| {
+                let path = locks.layout.profile.path(permit.artifact());
+                Error::io(format_args!("remove {path}"), &cause)
+            })
+        };
+        self.worker.evict_all(permits, move || layout.open(), evict).await
+    }
+
+    async fn learn_clock(&self) -> Result<()> {
+        let layout = self.layout.clone();
+        let learn = move || {
+            let Some(locks) = layout.open()? else { return Ok(()) };
+            fs::learn_clock(&locks.folder, &layout.clock).map_err(|cause| {
+                Error::io(format_args!("write in {}", layout.profile.root), &cause)
+            })
+        };
+        self.worker.run(learn).await
+    }
+
+    async fn check_hold(&self, mode: Mode, durable: bool) -> Result<()> {
+        let refuse = |why: &str, hint| Err(Error::new(ErrorKind::Unsupported, why).with_hint(hint));
+        match self.mechanism {
+            None if durable => refuse(
+                "a durable hold cannot keep a 1.x server out: its kernel lock would die with this process",
+                "if every server here uses lease folders (2.x), add --mechanism lease",
+            ),
+            Some(DiskMechanism::Fcntl) if durable => refuse(
+                "a kernel lock dies with its process, so it cannot be durable",
+                "run a command under it instead: tuslock hold ID -- CMD",
+            ),
+            Some(DiskMechanism::Fcntl) if mode == Mode::Option => refuse(
+                "a kernel lock records no owners, so it cannot reserve the next write",
+                "leave out --mechanism, and the hold takes a lease beside the kernel lock",
+            ),
+            _ => Ok(()),
+        }
+    }
+
+    async fn try_hold(&self, id: &UploadId, owner: &Owner) -> Outcome<Box<dyn Tenure>> {
+        let sharing = if owner.mode == Mode::Write { Sharing::Exclusive } else { Sharing::Shared };
+        self.lock(id, sharing, tenure::join(self, id, owner)).await
+    }
+
+    async fn amend_hold(&self, id: &UploadId, change: &Change) -> Outcome {
+        self.amend_lease(id, change).await
+    }
+}
+
+#[async_trait]
+impl LeaseStore for DiskStore {
+    async fn transact(&self, id: &UploadId, intent: Intent) -> Outcome {
+        let open = if intent.is_claim() { Layout::create } else { Layout::open };
+        let change = move |locks: &Locks, id: &UploadId| lease::transact(locks, id, &intent);
+        let outcome = self.on_upload(id, "write the lease of", open, change).await?;
+        Ok(outcome.unwrap_or(Err(Refusal::NotOurs)))
+    }
+}
+
+/// A lease and a kernel lock, held as one.
+struct Both {
+    lease: Box<dyn Tenure>,
+    kernel: Option<Box<dyn Tenure>>,
+}
+
+#[async_trait]
+impl Tenure for Both {
+    async fn renew(&mut self) -> Outcome {
+        if let Some(kernel) = &mut self.kernel {
+            granted!(kernel.renew().await?);
+        }
+        self.lease.renew().await
+    }
+
+    /// The kernel lock goes first, so that whoever gets the lease next finds it free.
+    async fn release(&mut self) -> Outcome {
+        let kernel = match self.kernel.take() {
+            Some(mut kernel) => kernel.release().await,
+            None => Ok(Ok(())),
+        };
+        granted!(self.lease.release().await?);
+        kernel
+    }
+}

@@ -1,0 +1,79 @@
+//! The `<id>.mutex` folder that guards every change of a lease.
+//!
+//! A server that finds it busy skips a renewal, refuses a PATCH or leaks its lease. So it is taken
+//! only once a look without it has shown that there is something to do, and only inside one
+//! blocking call, where neither a full pipe nor a dropped future can leave it held.
+
+use std::io;
+use std::time::{Duration, Instant};
+
+use nix::errno::Errno;
+
+use super::layout::Locks;
+use crate::lock::{UploadId, name};
+use crate::store::Removal;
+use crate::store::fs::{self, found};
+
+pub(super) struct Mutex<'a> {
+    locks: &'a Locks,
+    name: String,
+    taken: Instant,
+}
+
+impl<'a> Mutex<'a> {
+    /// `None` if it is busy.
+    pub fn try_take(locks: &'a Locks, id: &UploadId) -> io::Result<Option<Self>> {
+        let (name, taken) = (name::mutex(id), Instant::now());
+        match locks.folder.create_marker_folder(&name) {
+            Ok(()) => Ok(Some(Self { locks, name, taken })),
+            Err(error) if fs::is(&error, &[Errno::EEXIST]) => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Like [`Mutex::try_take`], but breaks a mutex whose taker must be dead.
+    pub fn take_or_break(locks: &'a Locks, id: &UploadId) -> io::Result<Option<Self>> {
+        if let Some(mutex) = Self::try_take(locks, id)? {
+            return Ok(Some(mutex));
+        }
+        let (name, layout) = (name::mutex(id), &locks.layout);
+        if let Some(stat) = found(locks.folder.stat(&*name))? {
+            if !layout.profile.timing.policy().is_abandoned(stat.modified, layout.clock.earliest())
+            {
+                return Ok(None);
+            }
+            remove_abandoned(locks, &name, &stat.version())?;
+        }
+        Self::try_take(locks, id)
+    }
+
+    /// Whether there is still time for a change before a server may break the mutex.
+    pub fn is_safe(&self) -> bool {
+        self.taken.elapsed() < self.life() / 2
+    }
+
+    fn life(&self) -> Duration {
+        self.locks.layout.profile.timing.grace
+    }
+}
+
+impl Drop for Mutex<'_> {
+    fn drop(&mut self) {
+        // After its life the folder may be a server's new mutex. If it is still ours, or cannot
+        // be removed, the next server to come breaks it.
+        if self.taken.elapsed() < self.life().mul_f64(0.9) {
+            self.locks.folder.rmdir(&self.name).ok();
+        }
+    }
+}
+
+/// Removes a mutex if it is still the `version` that was found abandoned.
+pub(super) fn remove_abandoned(locks: &Locks, name: &str, version: &str) -> io::Result<Removal> {
+    let Some(claim) = found(locks.folder.claim(name))? else { return Ok(Removal::Gone) };
+    let Some(_claim) = claim else { return Ok(Removal::Busy) };
+    match found(locks.folder.stat(name))? {
+        None => Ok(Removal::Gone),
+        Some(stat) if stat.version() == version => fs::removal(locks.folder.rmdir(name)),
+        Some(_) => Ok(Removal::Changed),
+    }
+}

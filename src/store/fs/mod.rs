@@ -1,0 +1,90 @@
+//! What the stores on a file system share: an open folder, and threads that may hang.
+
+mod folder;
+mod worker;
+
+use std::io;
+use std::path::Path;
+use std::time::Duration;
+
+use nix::errno::Errno;
+
+pub(super) use self::folder::{FileType, Folder, Stat};
+pub(super) use self::worker::Worker;
+use super::{Error, ErrorKind, Removal, StoreClock};
+use crate::lock::{Artifact, Evidence, name};
+
+pub(super) const CONCURRENCY: usize = 8;
+/// Enough removals to hide the hop to a thread, and few enough to finish soon after Ctrl-C.
+pub(super) const BATCH: usize = 64;
+/// File times come from the kernel's coarse clock.
+const MTIME_RESOLUTION: Duration = Duration::from_millis(50);
+
+/// Learns the file server's time from a scratch entry.
+pub(super) fn learn_clock(folder: &Folder, clock: &StoreClock) -> io::Result<()> {
+    let scratch = name::scratch(clock.node().uuid());
+    let stat = match folder.create_file(&scratch) {
+        Ok(file) => {
+            let stat = Stat::of(&file);
+            found(folder.unlink(&*scratch))?;
+            stat?
+        }
+        // With no inode to spare, the folder's own time serves.
+        Err(error) if is(&error, &[Errno::ENOSPC, Errno::EDQUOT]) => folder.touch()?,
+        Err(error) => return Err(error),
+    };
+    clock.observe(stat.modified, MTIME_RESOLUTION);
+    Ok(())
+}
+
+/// Writes a stop signal, or refreshes the one that is there.
+pub(super) fn write_signal(folder: &Folder, name: &str) -> io::Result<()> {
+    match folder.create_file(name) {
+        Err(error) if is(&error, &[Errno::EEXIST]) => match found(folder.touch_entry(name))? {
+            Some(()) => Ok(()),
+            None => folder.create_file(name).map(drop),
+        },
+        created => created.map(drop),
+    }
+}
+
+/// Removes a stop signal, but nothing else of that name.
+pub(super) fn remove_signal(folder: &Folder, name: &str) -> io::Result<()> {
+    if found(folder.stat(name))?.is_some_and(|stat| stat.is_empty_file()) {
+        found(folder.unlink(name))?;
+    }
+    Ok(())
+}
+
+/// Turns "no such entry" into `None`. On NFS, an entry that another client removed is stale.
+pub(super) fn found<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if is(&error, &[Errno::ENOENT, Errno::ESTALE]) => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+/// The outcome of an unlink that nothing guards.
+pub(super) fn removal(unlinked: io::Result<()>) -> io::Result<Removal> {
+    Ok(found(unlinked)?.map_or(Removal::Gone, |()| Removal::Removed))
+}
+
+pub(super) fn is(error: &io::Error, errnos: &[Errno]) -> bool {
+    error.raw_os_error().is_some_and(|code| errnos.contains(&Errno::from_raw(code)))
+}
+
+pub(super) fn unreadable(name: &str, cause: &io::Error, clock: &StoreClock) -> Artifact {
+    Artifact::new(name, Evidence::Unreadable(super::error::describe(cause)), clock.earliest())
+}
+
+/// The error for a store's own folder. A missing one is never "no locks".
+pub(super) fn cannot_open(path: &Path, cause: &io::Error) -> Error {
+    let error = Error::io(format_args!("open {}", path.display()), cause);
+    if is(cause, &[Errno::ENOENT, Errno::ENOTDIR]) {
+        Error::new(ErrorKind::NotAStore, error.to_string()).with_hint(
+            "check that the volume is mounted, and name the server's storage with --store or TUSLOCK_STORE",
+        )
+    } else {
+        error
+    }
+}

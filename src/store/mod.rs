@@ -1,0 +1,170 @@
+//! Where locks live: the interface, and a provider for each mechanism.
+//!
+//! # Adding a provider
+//!
+//! Implement [`LockView`], [`LockStore`] and a [`Tenure`]. The [`engine`](crate::engine) then
+//! gives you the wait loop, the heartbeat with its watchdog, release requests, the sweep and
+//! exclusive holds. A provider has three duties:
+//!
+//! - Report what it read, and leave the judging to [`judge`](crate::lock::judge). A read that
+//!   failed is [`Evidence::Unreadable`](crate::lock::Evidence::Unreadable) or an [`Error`], never
+//!   an absent or expired lock.
+//! - Remove only what a [`Permit`] still [covers](Permit::covers), under a guard that keeps
+//!   holders out between the check and the removal.
+//! - Put a time limit on every request. The engine never cancels one, since that could leave a
+//!   change half done.
+//!
+//! `tests/it/support/provider.rs` is a whole provider, and passes the same suite as ours.
+
+mod address;
+mod azure;
+mod clock;
+mod disk;
+mod error;
+mod fs;
+mod options;
+mod paging;
+pub(crate) mod s3;
+pub(crate) mod tenure;
+
+use async_trait::async_trait;
+use futures::stream::BoxStream;
+
+pub use self::address::Address;
+pub use self::clock::{Node, StoreClock};
+pub use self::error::{Error, ErrorKind, Result};
+pub use self::options::{Conditions, DiskMechanism, Options, Profile};
+use crate::lock::{Artifact, Change, Kind, Mode, Owner, Permit, Policy, Refusal, UploadId};
+
+/// The answer to a request that others may contend for. The outer error is the store failing;
+/// the inner one is the store working, and saying no.
+pub type Outcome<T = ()> = Result<Result<T, Refusal>>;
+
+/// A store's artifacts, in batches and in no order. After an error the scan is incomplete.
+pub type Scan = BoxStream<'static, Result<Vec<Artifact>>>;
+
+/// How much a scan must read.
+#[derive(Clone, Copy, Debug)]
+pub enum Depth {
+    /// Everything.
+    Full,
+    /// Where reading costs a request, locks that are too young to be stale may be skipped.
+    Sweepable(Policy),
+}
+
+/// What became of a removal.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Removal {
+    /// We removed it.
+    Removed,
+    /// It is no longer what was judged, and stays.
+    Changed,
+    /// Somebody else removed it.
+    Gone,
+    /// Its guard is taken. Nothing was done, and a later try may succeed.
+    Busy,
+}
+
+/// A view of a store that has no way to write, and takes no lock or mutex.
+#[async_trait]
+pub trait LockView: Send + Sync {
+    /// What the store is, and how it behaves.
+    fn profile(&self) -> &Profile;
+
+    /// Our clock, and what has been learnt of the store's.
+    fn clock(&self) -> &StoreClock;
+
+    /// Reads every artifact.
+    fn scan(&self, depth: Depth) -> Scan;
+
+    /// Reads one upload's artifacts, at a cost that does not grow with the store.
+    async fn inspect(&self, id: &UploadId) -> Result<Vec<Artifact>>;
+
+    /// Whether the upload has a stop signal.
+    async fn is_stop_requested(&self, id: &UploadId) -> Result<bool> {
+        Ok(self.inspect(id).await?.iter().any(|artifact| artifact.kind == Kind::Stop))
+    }
+}
+
+/// A store that can also be changed.
+#[async_trait]
+pub trait LockStore: LockView {
+    /// Tries once to lock an upload as a server would, taking over an expired lock.
+    async fn try_acquire(&self, id: &UploadId) -> Outcome<Box<dyn Tenure>>;
+
+    /// Writes the upload's stop signal.
+    async fn request_stop(&self, id: &UploadId) -> Result<()>;
+
+    /// Removes the upload's stop signal, if it has one.
+    async fn clear_stop(&self, id: &UploadId) -> Result<()>;
+
+    /// Removes an artifact if the permit still covers it.
+    async fn evict(&self, permit: &Permit) -> Result<Removal>;
+
+    /// [`evict`](Self::evict) for up to [`Profile::batch`] permits, with a result for each.
+    async fn evict_all(&self, permits: &[Permit]) -> Vec<Result<Removal>> {
+        let mut results = Vec::with_capacity(permits.len());
+        for permit in permits {
+            results.push(self.evict(permit).await);
+        }
+        results
+    }
+
+    /// Teaches [`LockView::clock`] the store's time, where that takes a write.
+    async fn learn_clock(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Whether the removal of a lock is guarded against a holder who takes it at that moment.
+    /// Finding out may take a write.
+    async fn guards_removal(&self) -> Result<bool> {
+        Ok(true)
+    }
+
+    /// Fails with [`ErrorKind::Unsupported`], saying why, if the store cannot give such a hold.
+    async fn check_hold(&self, mode: Mode, durable: bool) -> Result<()> {
+        match (mode, durable) {
+            (Mode::Write, false) => Ok(()),
+            _ => Err(Error::records_no_owners()),
+        }
+    }
+
+    /// Tries once to add `owner`, who has a session, to the upload's holders.
+    async fn try_hold(&self, id: &UploadId, _owner: &Owner) -> Outcome<Box<dyn Tenure>> {
+        self.try_acquire(id).await
+    }
+
+    /// Changes the owners that the upload's lock records.
+    async fn amend_hold(&self, _id: &UploadId, _change: &Change) -> Outcome {
+        Err(Error::records_no_owners())
+    }
+}
+
+/// A lock that we have. Dropping it is a crash: nothing is released that the kernel does not.
+#[async_trait]
+pub trait Tenure: Send {
+    /// Whether it runs out after [`Timing::lease`](crate::lock::Timing::lease) unless it is
+    /// renewed. Otherwise it lasts as long as this process.
+    fn expires(&self) -> bool {
+        true
+    }
+
+    /// Checks that the lock is still ours, and extends it. The engine retries
+    /// [`Refusal::Busy`]; any other refusal means that the lock is lost.
+    async fn renew(&mut self) -> Outcome;
+
+    /// Checks that the lock is still ours, and gives it up. The engine retries [`Refusal::Busy`].
+    async fn release(&mut self) -> Outcome;
+}
+
+/// Returns the refusal of an [`Outcome`]'s inner result, or goes on with its value.
+macro_rules! granted {
+    ($result:expr) => {
+        match $result {
+            Ok(value) => value,
+            Err(refusal) => return Ok(Err(refusal)),
+        }
+    };
+}
+pub(crate) use granted;

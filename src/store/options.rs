@@ -1,0 +1,141 @@
+//! What a store is opened with, and what it says of itself.
+
+use std::num::NonZeroUsize;
+use std::time::Duration;
+
+use serde::Deserialize;
+use url::Url;
+
+use super::{Node, StoreClock};
+use crate::lock::{Artifact, IdStyle, Timing};
+
+/// Settings for opening a store. Each provider takes those that apply to it. Secrets are not
+/// among them: they come from the environment.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Options {
+    /// The limit for one request, or on disk for one entry.
+    pub timeout: Duration,
+    /// How many requests, or on disk how many threads, work at once.
+    pub concurrency: Option<NonZeroUsize>,
+    /// How our own locks behave.
+    pub timing: Timing,
+    /// Our clock and randomness.
+    pub node: Node,
+    /// Whether to correct our clock by the store's. Servers do not.
+    pub use_store_clock: bool,
+    /// Disk: the one kind of lock to take. Without it both are taken, since they do not exclude
+    /// each other.
+    pub mechanism: Option<DiskMechanism>,
+    /// S3 and Azure: the service's URL.
+    pub endpoint: Option<Url>,
+    /// S3: the conditions that the store honours. Without it a probe finds out.
+    pub conditions: Option<Conditions>,
+    /// S3: the bucket's region.
+    pub region: Option<String>,
+    /// S3: the AWS profile.
+    pub profile: Option<String>,
+    /// Azure: the storage account.
+    pub account: Option<String>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            timeout: Duration::from_secs(10),
+            concurrency: None,
+            timing: Timing::default(),
+            node: Node::default(),
+            use_store_clock: true,
+            mechanism: None,
+            endpoint: None,
+            conditions: None,
+            region: None,
+            profile: None,
+            account: None,
+        }
+    }
+}
+
+impl Options {
+    pub(crate) fn clock(&self) -> StoreClock {
+        let new = if self.use_store_clock { StoreClock::new } else { StoreClock::deaf };
+        new(self.node.clone())
+    }
+
+    pub(super) fn profile(&self, address: String, root: String, concurrency: usize) -> Profile {
+        Profile {
+            root,
+            timing: self.timing.clone(),
+            concurrency: self.concurrency.map_or(concurrency, NonZeroUsize::get),
+            ..Profile::new(address)
+        }
+    }
+}
+
+/// The two ways in which Java servers lock on disk.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum DiskMechanism {
+    /// Lease folders, as from 2.0.0
+    Lease,
+    /// Kernel locks, as in every 1.0.0-x
+    Fcntl,
+}
+
+/// The conditions that an S3 store honours, and so how a lease is removed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Conditions {
+    /// None: read again, then delete. A holder who comes between the two loses its lock.
+    None,
+    /// On PUT only: swap in a short lease of our own, then delete that.
+    Put,
+    /// On PUT and DELETE: delete the version that was judged.
+    Delete,
+}
+
+/// What a store is, and how the engine must treat it.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Profile {
+    /// The place that is read, for people: `s3://tus/locks/`.
+    pub address: String,
+    /// What goes before an artifact's name to make its path or key.
+    pub root: String,
+    /// How ids become names.
+    pub id_style: IdStyle,
+    /// How our own locks behave on it.
+    pub timing: Timing,
+    /// How many calls may be under way at once.
+    pub concurrency: usize,
+    /// How many permits one call to `evict_all` should get.
+    pub batch: usize,
+    /// Whether a lock can change hands with no trace but a consumed stop signal.
+    pub has_silent_handover: bool,
+    /// Whether a live holder may write its lock again after a forced removal.
+    pub holder_can_return: bool,
+    /// Whether a durable hold keeps servers out after its expiry, until it is removed.
+    pub holds_outlive_expiry: bool,
+}
+
+impl Profile {
+    /// The profile of a store with no quirks.
+    pub fn new(address: String) -> Self {
+        Self {
+            address,
+            root: String::new(),
+            id_style: IdStyle::Java,
+            timing: Timing::default(),
+            concurrency: 16,
+            batch: 1,
+            has_silent_handover: false,
+            holder_can_return: false,
+            holds_outlive_expiry: false,
+        }
+    }
+
+    /// An artifact's path or key.
+    pub fn path(&self, artifact: &Artifact) -> String {
+        [self.root.as_str(), &artifact.name].concat()
+    }
+}

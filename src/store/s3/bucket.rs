@@ -1,0 +1,63 @@
+//! The few requests that locking needs of a bucket. The protocol above them runs unchanged on a
+//! real service and in a simulation.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+
+use crate::lock::Timestamp;
+use crate::store::Result;
+
+/// What a listing says of an object.
+#[derive(Clone, Debug)]
+pub(crate) struct Listed {
+    pub key: String,
+    pub size: u64,
+    pub modified: Option<Timestamp>,
+    pub etag: String,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Page {
+    pub objects: Vec<Listed>,
+    pub next: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Object {
+    pub listed: Listed,
+    /// `None` if it is over the size that was asked for.
+    pub body: Option<Vec<u8>>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Condition<'a> {
+    Always,
+    IfAbsent,
+    IfMatch(&'a str),
+}
+
+/// The answer to a write. A write that is done carries its ETag, if it made one.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Written {
+    Done(String),
+    /// 404, 409 or 412, which all mean "look again". The write may even have been ours, resent
+    /// after a lost reply.
+    Conflict,
+    /// The store says that it does not know the condition.
+    NotImplemented,
+}
+
+#[async_trait]
+pub(crate) trait Bucket: Send + Sync {
+    async fn list(&self, prefix: &str, token: Option<&str>) -> Result<Page>;
+
+    async fn get(&self, key: &str, limit: usize) -> Result<Option<Object>>;
+
+    async fn put(&self, key: &str, body: Vec<u8>, condition: Condition<'_>) -> Result<Written>;
+
+    async fn delete(&self, key: &str, condition: Condition<'_>) -> Result<Written>;
+
+    /// An unconditional delete that is never sent again: a late copy could remove a successor.
+    async fn delete_once(&self, key: &str, within: Duration) -> Result<()>;
+}

@@ -1,0 +1,151 @@
+//! Lease objects on S3: `<prefix><id>.lock`, `.stop` and `.mutex`.
+
+mod aws;
+pub(crate) mod bucket;
+mod lease;
+mod mutex;
+mod probe;
+mod read;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use tokio::sync::OnceCell;
+
+use self::aws::AwsBucket;
+use self::bucket::{Bucket, Condition};
+use super::tenure::{self, LeaseStore};
+use super::{
+    Conditions, Depth, Error, ErrorKind, LockStore, LockView, Options, Outcome, Profile, Removal,
+    Result, Scan, StoreClock, Tenure,
+};
+use crate::lock::{Artifact, Change, Kind, Mode, Owner, Permit, UploadId, name};
+
+const CONCURRENCY: usize = 32;
+
+#[derive(Clone)]
+pub(crate) struct S3Store {
+    bucket: Arc<dyn Bucket>,
+    profile: Arc<Profile>,
+    clock: StoreClock,
+    conditions: Arc<OnceCell<Conditions>>,
+}
+
+impl S3Store {
+    pub(super) async fn connect(name: &str, prefix: &str, options: &Options) -> Self {
+        let clock = options.clock();
+        let bucket = Arc::new(AwsBucket::connect(name, options, clock.clone()).await);
+        Self::new(bucket, format!("s3://{name}/{prefix}"), prefix, options, clock)
+    }
+
+    pub(crate) fn new(
+        bucket: Arc<dyn Bucket>,
+        address: String,
+        prefix: &str,
+        options: &Options,
+        clock: StoreClock,
+    ) -> Self {
+        let mut profile = options.profile(address, prefix.into(), CONCURRENCY);
+        profile.holder_can_return = true;
+        let conditions = Arc::new(OnceCell::new_with(options.conditions));
+        Self { bucket, profile: Arc::new(profile), clock, conditions }
+    }
+
+    fn key(&self, name: &str) -> String {
+        [&self.profile.root, name].concat()
+    }
+
+    /// Every signal has the same ETag, so no condition can tell a rewritten one from the old. One
+    /// that is rewritten between these two requests is lost, until its waiter writes it again.
+    async fn evict_stop(&self, permit: &Permit) -> Result<Removal> {
+        let judged = permit.artifact();
+        let second = |artifact: &Artifact| artifact.written_at.map(|time| time.millis() / 1000);
+        Ok(match self.read(&judged.name).await? {
+            None => Removal::Gone,
+            Some(fresh) if permit.covers(&fresh) && second(&fresh) <= second(judged) => {
+                self.bucket.delete(&self.key(&judged.name), Condition::Always).await?;
+                Removal::Removed
+            }
+            Some(_) => Removal::Changed,
+        })
+    }
+}
+
+#[async_trait]
+impl LockView for S3Store {
+    fn profile(&self) -> &Profile {
+        &self.profile
+    }
+
+    fn clock(&self) -> &StoreClock {
+        &self.clock
+    }
+
+    fn scan(&self, depth: Depth) -> Scan {
+        self.clone().scan_prefix(depth)
+    }
+
+    async fn inspect(&self, id: &UploadId) -> Result<Vec<Artifact>> {
+        let names = [name::lock(id), name::stop(id), name::mutex(id)];
+        let found = futures::future::try_join_all(names.iter().map(|name| self.read(name))).await?;
+        Ok(found.into_iter().flatten().collect())
+    }
+
+    async fn is_stop_requested(&self, id: &UploadId) -> Result<bool> {
+        Ok(self.read(&name::stop(id)).await?.is_some())
+    }
+}
+
+#[async_trait]
+impl LockStore for S3Store {
+    async fn try_acquire(&self, id: &UploadId) -> Outcome<Box<dyn Tenure>> {
+        self.acquire_lease(id).await
+    }
+
+    async fn request_stop(&self, id: &UploadId) -> Result<()> {
+        // An object of that name is a signal to servers whatever it holds, and may be somebody's.
+        let name = name::stop(id);
+        if self.read(&name).await?.is_none_or(|found| found.kind == Kind::Stop) {
+            self.bucket.put(&self.key(&name), Vec::new(), Condition::Always).await?;
+        }
+        Ok(())
+    }
+
+    async fn clear_stop(&self, id: &UploadId) -> Result<()> {
+        // Looking first also spares a versioned bucket a delete marker.
+        let name = name::stop(id);
+        if self.read(&name).await?.is_some_and(|found| found.kind == Kind::Stop) {
+            self.bucket.delete(&self.key(&name), Condition::Always).await?;
+        }
+        Ok(())
+    }
+
+    async fn evict(&self, permit: &Permit) -> Result<Removal> {
+        match permit.artifact().kind {
+            Kind::Stop => self.evict_stop(permit).await,
+            Kind::Mutex => self.evict_mutex(permit).await,
+            _ => self.evict_lock(permit).await,
+        }
+    }
+
+    async fn guards_removal(&self) -> Result<bool> {
+        Ok(self.conditions().await? != Conditions::None)
+    }
+
+    async fn check_hold(&self, mode: Mode, _durable: bool) -> Result<()> {
+        if mode == Mode::Write || self.guards_removal().await? {
+            return Ok(());
+        }
+        let why =
+            "this S3 store ignores conditional writes, so owners could not share a lease safely";
+        Err(Error::new(ErrorKind::Unsupported, why).with_hint("use --mode write"))
+    }
+
+    async fn try_hold(&self, id: &UploadId, owner: &Owner) -> Outcome<Box<dyn Tenure>> {
+        tenure::join(self, id, owner).await
+    }
+
+    async fn amend_hold(&self, id: &UploadId, change: &Change) -> Outcome {
+        self.amend_lease(id, change).await
+    }
+}

@@ -1,0 +1,55 @@
+//! The `<id>.mutex` object, which the newest servers take before they evict a lease.
+
+use tokio::time::Instant;
+
+use super::S3Store;
+use super::bucket::{Condition, Written};
+use crate::lock::{Kind, Permit, UploadId, name};
+use crate::store::{Conditions, Removal, Result};
+
+impl S3Store {
+    /// Runs `work` under the upload's mutex, or returns `None` if that is busy.
+    pub(super) async fn with_mutex<T>(
+        &self,
+        id: &UploadId,
+        work: impl Future<Output = Result<T>>,
+    ) -> Result<Option<T>> {
+        let (name, taken) = (name::mutex(id), Instant::now());
+        if !self.take_mutex(&name).await? {
+            return Ok(None);
+        }
+        let result = work.await;
+        // Later than this the object may be a server's new mutex. One that we leave behind, then
+        // or through a failure, is broken by the next to come.
+        if let Some(left) = self.profile.timing.grace.checked_sub(taken.elapsed()) {
+            self.bucket.delete_once(&self.key(&name), left).await.ok();
+        }
+        result.map(Some)
+    }
+
+    async fn take_mutex(&self, name: &str) -> Result<bool> {
+        let key = self.key(name);
+        let put = |condition| {
+            self.bucket.put(&key, self.clock.latest().millis().to_string().into_bytes(), condition)
+        };
+        if matches!(put(Condition::IfAbsent).await?, Written::Done(_)) {
+            return Ok(true);
+        }
+        let policy = self.profile.timing.policy();
+        let abandoned = self.read(name).await?.filter(|mutex| {
+            mutex.kind == Kind::Mutex
+                && mutex.written_at.is_some_and(|at| policy.is_abandoned(at, mutex.seen_at))
+        });
+        let Some(abandoned) = abandoned else { return Ok(false) };
+        Ok(matches!(put(Condition::IfMatch(&abandoned.version)).await?, Written::Done(_)))
+    }
+
+    pub(super) async fn evict_mutex(&self, permit: &Permit) -> Result<Removal> {
+        match self.conditions().await? {
+            Conditions::Delete => self.delete_version(permit.artifact()).await,
+            Conditions::Put | Conditions::None => {
+                self.if_covered(permit, self.delete_unguarded(permit.artifact())).await
+            }
+        }
+    }
+}

@@ -1,0 +1,70 @@
+//! Finding out which conditions a store honours. Those that lack one ignore it without a word.
+
+use super::S3Store;
+use super::bucket::{Condition, Written};
+use crate::lock::name;
+use crate::store::{Conditions, Result};
+
+pub(super) const WRONG_ETAG: &str = "\"00000000000000000000000000000000\"";
+
+/// What a store did with each condition, asked one request at a time.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Findings {
+    pub put_if_absent: bool,
+    pub put_if_match: bool,
+    pub delete_if_match: bool,
+}
+
+impl Findings {
+    pub fn conditions(self) -> Conditions {
+        match (self.put_if_absent && self.put_if_match, self.delete_if_match) {
+            (true, true) => Conditions::Delete,
+            (true, false) => Conditions::Put,
+            (false, _) => Conditions::None,
+        }
+    }
+}
+
+impl S3Store {
+    /// The configured conditions, or else those that one probe finds. On a store that ignores
+    /// them, an unprobed conditional PUT would overwrite a server's live lease.
+    pub(super) async fn conditions(&self) -> Result<Conditions> {
+        let probe = || async { Ok(self.probe().await?.conditions()) };
+        self.conditions.get_or_try_init(probe).await.copied()
+    }
+
+    pub(super) fn scratch_key(&self) -> String {
+        self.key(&name::scratch(self.clock.node().uuid()))
+    }
+
+    pub(super) async fn probe(&self) -> Result<Findings> {
+        let key = self.scratch_key();
+        let findings = self.probe_key(&key).await;
+        let removed = self.bucket.delete(&key, Condition::Always).await;
+        tracing::debug!("probe: {findings:?}");
+        findings.and_then(|findings| removed.map(|_| findings))
+    }
+
+    async fn probe_key(&self, key: &str) -> Result<Findings> {
+        let put = |condition| self.bucket.put(key, Vec::new(), condition);
+        let Written::Done(etag) = put(Condition::Always).await? else {
+            return Ok(Findings {
+                put_if_absent: false,
+                put_if_match: false,
+                delete_if_match: false,
+            });
+        };
+        let (wrong, right) = (Condition::IfMatch(WRONG_ETAG), Condition::IfMatch(&etag));
+        let exists =
+            || async { Ok::<_, crate::store::Error>(self.bucket.get(key, 0).await?.is_some()) };
+        Ok(Findings {
+            put_if_absent: put(Condition::IfAbsent).await? == Written::Conflict,
+            put_if_match: put(wrong).await? == Written::Conflict
+                && matches!(put(right).await?, Written::Done(_)),
+            delete_if_match: self.bucket.delete(key, wrong).await? == Written::Conflict
+                && exists().await?
+                && self.bucket.delete(key, right).await? != Written::NotImplemented
+                && !exists().await?,
+        })
+    }
+}

@@ -1,0 +1,144 @@
+//! From objects to artifacts.
+
+use futures::{StreamExt, TryStreamExt, future, stream};
+
+use super::S3Store;
+use super::bucket::Listed;
+use crate::lock::{Artifact, Evidence, Kind, Lease, Mechanism, name};
+use crate::store::paging::paged;
+use crate::store::{Depth, ErrorKind, Result, Scan};
+
+const BATCH: usize = 256;
+/// So many unanswered reads in a row mean that the store is down, and end a scan.
+const GIVE_UP_AFTER: usize = 16;
+
+impl S3Store {
+    pub(super) async fn read(&self, name: &str) -> Result<Option<Artifact>> {
+        let object = self.bucket.get(&self.key(name), Lease::MAX_BYTES).await?;
+        Ok(object.map(|object| {
+            let evidence = evidence(name, object.body.as_deref());
+            self.artifact(object.listed, evidence)
+        }))
+    }
+
+    fn name_of<'a>(&self, listed: &'a Listed) -> &'a str {
+        listed.key.strip_prefix(&self.profile.root).unwrap_or(&listed.key)
+    }
+
+    fn artifact(&self, listed: Listed, evidence: Evidence) -> Artifact {
+        let name = self.name_of(&listed);
+        let mut artifact = Artifact::new(name, evidence, self.clock.earliest());
+        if let Some((id, kind)) = name::parse_key(name) {
+            artifact = artifact.of(id, kind, Mechanism::S3);
+        }
+        artifact.written_at = listed.modified;
+        artifact.version = listed.etag;
+        artifact
+    }
+
+    /// What the listing alone proves, which spares a request.
+    fn listed_evidence(&self, listed: &Listed, depth: Depth) -> Option<Evidence> {
+        let name = self.name_of(listed);
+        match (name::parse_key(name).map(|(_, kind)| kind), depth) {
+            (None | Some(Kind::Stop), _) => Some(evidence(name, (listed.size == 0).then_some(&[]))),
+            _ if listed.size > Lease::MAX_BYTES as u64 => Some(evidence(name, None)),
+            (Some(Kind::Lock), Depth::Sweepable(policy)) => {
+                let may_be_stale = policy.may_be_stale(listed.modified?, self.clock.earliest());
+                (!may_be_stale).then_some(Evidence::Skipped)
+            }
+            _ => None,
+        }
+    }
+
+    /// The artifact, unless it has vanished, and the failure if it could not be read.
+    async fn resolve(self, listed: Listed, depth: Depth) -> Result<(Option<Artifact>, Result<()>)> {
+        if let Some(evidence) = self.listed_evidence(&listed, depth) {
+            return Ok((Some(self.artifact(listed, evidence)), Ok(())));
+        }
+        // As a task, the request does not time out while the scan's reader is blocked.
+        let read = async move {
+            match self.read(self.name_of(&listed)).await {
+                Ok(mut found) => {
+                    if let Some(artifact) = &mut found {
+                        // A reply's time is cut to the second, and a listing's may not be.
+                        artifact.written_at = artifact.written_at.max(listed.modified);
+                    }
+                    (found, Ok(()))
+                }
+                Err(error) => {
+                    let cause = error.to_string();
+                    let cause = cause
+                        .split_once(&format!("{}: ", listed.key))
+                        .map_or(&*cause, |(_, cause)| cause);
+                    (Some(self.artifact(listed, Evidence::Unreadable(cause.into()))), Err(error))
+                }
+            }
+        };
+        Ok(tokio::spawn(read).await?)
+    }
+
+    pub(super) fn scan_prefix(self, depth: Depth) -> Scan {
+        let concurrency = self.profile.concurrency;
+        let lister = self.clone();
+        let pages = paged(move |token| {
+            let store = lister.clone();
+            async move {
+                let page = store.bucket.list(&store.profile.root, token.as_deref()).await?;
+                Ok((page.objects, page.next))
+            }
+        });
+        let mut unanswered = 0;
+        let root = self.profile.root.clone();
+        pages
+            .flat_map(|page| match page {
+                Ok(objects) => stream::iter(objects).map(Ok).left_stream(),
+                Err(error) => stream::once(future::err(error)).right_stream(),
+            })
+            // Consoles make an empty object to stand for the "folder".
+            .try_filter(move |listed| future::ready(listed.key != root))
+            .map(move |listed| {
+                let store = self.clone();
+                async move { store.resolve(listed?, depth).await }
+            })
+            .buffered(concurrency)
+            .map(move |resolved| {
+                let (artifact, read) = resolved?;
+                match read {
+                    Err(error) if error.kind() == ErrorKind::Unavailable => {
+                        unanswered += 1;
+                        if unanswered >= GIVE_UP_AFTER {
+                            return Err(error);
+                        }
+                    }
+                    _ => unanswered = 0,
+                }
+                Ok(artifact)
+            })
+            .ready_chunks(BATCH)
+            .flat_map(|chunk| {
+                let failure = chunk.iter().find_map(|item| item.as_ref().err().cloned());
+                let artifacts = chunk.into_iter().flatten().flatten().collect();
+                stream::iter([Ok(artifacts)].into_iter().chain(failure.map(Err)))
+            })
+            .boxed()
+    }
+}
+
+/// `body` is `None` if the object is too large to be a server's.
+fn evidence(name: &str, body: Option<&[u8]>) -> Evidence {
+    let foreign = |what, blocks| Evidence::Foreign { what, blocks };
+    match (name::parse_key(name).map(|(_, kind)| kind), body) {
+        (Some(Kind::Lock), _) => match body.map(Lease::parse) {
+            Some(Ok(lease)) if lease.holder.is_some() && lease.expires_at.is_some() => {
+                Evidence::Lease(lease)
+            }
+            _ => foreign("an object that is not a lease", true),
+        },
+        (Some(Kind::Stop), Some([])) => Evidence::Marker,
+        (Some(Kind::Mutex), Some(time @ [_, ..])) if time.iter().all(u8::is_ascii_digit) => {
+            Evidence::Marker
+        }
+        (Some(_), _) => foreign("an object whose content is not what servers write", false),
+        (None, _) => foreign("not a name that servers use", false),
+    }
+}

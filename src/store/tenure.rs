@@ -1,0 +1,107 @@
+//! The tenures that several stores share.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use tokio::time::{Instant, sleep};
+
+use super::{LockStore, Outcome, Tenure, granted};
+use crate::lock::transition::Intent;
+use crate::lock::{Change, Owner, Refusal, Session, Timing, UploadId};
+
+/// Paces the retries of a request that met a busy mutex. It lasts until an abandoned mutex may
+/// be broken: a server gives up at once here, and leaves the upload blocked.
+pub(crate) struct Patience<'a> {
+    timing: &'a Timing,
+    started: Instant,
+}
+
+impl<'a> Patience<'a> {
+    pub(crate) fn new(timing: &'a Timing) -> Self {
+        Self { timing, started: Instant::now() }
+    }
+
+    /// Pauses and returns true if `outcome` is worth another try.
+    pub(crate) async fn retries(&self, outcome: &Outcome) -> bool {
+        let waited = self.started.elapsed();
+        let retries = matches!(outcome, Ok(Err(Refusal::Busy))) && waited < self.timing.grace * 4;
+        if retries {
+            sleep((waited / 2).clamp(self.timing.retry / 40, self.timing.retry)).await;
+        }
+        retries
+    }
+}
+
+pub(crate) async fn release_patiently(tenure: &mut dyn Tenure, timing: &Timing) -> Outcome {
+    let patience = Patience::new(timing);
+    loop {
+        let outcome = tenure.release().await;
+        if !patience.retries(&outcome).await {
+            return outcome;
+        }
+    }
+}
+
+/// A store whose locks are lease documents, changed under some guard.
+#[async_trait]
+pub(super) trait LeaseStore: LockStore + Clone + 'static {
+    async fn transact(&self, id: &UploadId, intent: Intent) -> Outcome;
+
+    async fn acquire_lease(&self, id: &UploadId) -> Outcome<Box<dyn Tenure>> {
+        let holder = self.clock().node().uuid().to_string();
+        granted!(self.transact(id, Intent::Acquire(holder.clone())).await?);
+        Ok(Ok(Box::new(LeaseTenure { store: self.clone(), id: id.clone(), holder })))
+    }
+
+    async fn amend_lease(&self, id: &UploadId, change: &Change) -> Outcome {
+        let holder = self.clock().node().uuid().to_string();
+        self.transact(id, Intent::Amend(holder, change.clone())).await
+    }
+}
+
+struct LeaseTenure<S> {
+    store: S,
+    id: UploadId,
+    holder: String,
+}
+
+#[async_trait]
+impl<S: LeaseStore> Tenure for LeaseTenure<S> {
+    async fn renew(&mut self) -> Outcome {
+        self.store.transact(&self.id, Intent::Renew(self.holder.clone())).await
+    }
+
+    async fn release(&mut self) -> Outcome {
+        self.store.transact(&self.id, Intent::Release(self.holder.clone())).await
+    }
+}
+
+/// A process's place among the owners of a lock.
+pub(crate) struct OwnerTenure {
+    pub(crate) store: Arc<dyn LockStore>,
+    pub(crate) id: UploadId,
+    pub(crate) token: String,
+}
+
+/// [`LockStore::try_hold`] for a store that records owners.
+pub(super) async fn join<S>(store: &S, id: &UploadId, owner: &Owner) -> Outcome<Box<dyn Tenure>>
+where
+    S: LockStore + Clone + 'static,
+{
+    granted!(store.amend_hold(id, &Change::Join(owner.clone())).await?);
+    let token = owner.session.as_ref().map(|session| session.token.clone()).unwrap_or_default();
+    Ok(Ok(Box::new(OwnerTenure { store: Arc::new(store.clone()), id: id.clone(), token })))
+}
+
+#[async_trait]
+impl Tenure for OwnerTenure {
+    async fn renew(&mut self) -> Outcome {
+        let expires_at = self.store.clock().latest() + self.store.profile().timing.lease;
+        let session = Session { token: self.token.clone(), expires_at };
+        self.store.amend_hold(&self.id, &Change::Renew(session)).await
+    }
+
+    async fn release(&mut self) -> Outcome {
+        self.store.amend_hold(&self.id, &Change::Detach(self.token.clone())).await
+    }
+}
