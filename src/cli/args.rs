@@ -50,6 +50,18 @@ pub struct Globals {
     /// The conditional requests that the S3 store honours [default: auto]
     #[arg(long, global = true, value_name = "WHICH")]
     pub s3_conditions: Option<ConditionsChoice>,
+
+    /// Where a cloud store keeps the uploads' info [default: metadata/]
+    #[arg(long, global = true, value_name = "PREFIX")]
+    pub metadata_prefix: Option<String>,
+
+    /// tusd runs on this host, in this pid namespace, so its pids can be judged
+    #[arg(long, global = true)]
+    pub same_host: bool,
+
+    /// The servers' user on disk: a name, uid or uid:gid [default: the owner of uploads/]
+    #[arg(long, global = true, value_name = "USER")]
+    pub server_user: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, ValueEnum)]

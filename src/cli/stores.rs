@@ -33,13 +33,13 @@ impl Choice {
     }
 
     /// A command for this store, fit to paste into a shell.
-    pub fn command(&self, name: &str, id: &UploadId, more: &[&str]) -> String {
+    pub fn command(&self, name: &str, subject: Option<&str>, more: &[&str]) -> String {
         let flags = self.flags.iter().map(String::as_str).chain(more.iter().copied());
-        let words: Vec<&str> = match id.as_str() {
-            id if id.starts_with('-') => flags.chain(["--", id]).collect(),
-            id => [id].into_iter().chain(flags).collect(),
+        let words: Vec<&str> = match subject {
+            Some(subject) if subject.starts_with('-') => flags.chain(["--", subject]).collect(),
+            _ => subject.into_iter().chain(flags).collect(),
         };
-        format!("tuslock {name} {}", shlex::try_join(words).unwrap_or_default())
+        shlex::try_join(["tuslock", name].into_iter().chain(words)).unwrap_or_default()
     }
 }
 
@@ -89,6 +89,11 @@ impl Context {
                 )
             })?;
 
+        options.same_host = globals.same_host;
+        options.server_user = globals.server_user.clone();
+        options.metadata_prefix =
+            globals.metadata_prefix.clone().unwrap_or(options.metadata_prefix);
+
         let mut policy = Policy::default();
         policy.lock_age = thresholds.lock_age.unwrap_or(policy.lock_age);
         policy.stop_age = thresholds.stop_age.unwrap_or(policy.stop_age);
@@ -98,6 +103,7 @@ impl Context {
             flags.extend(["-s".into(), name.into()]);
         }
         flags.extend(globals.endpoint.iter().flat_map(|url| ["--endpoint".into(), url.clone()]));
+        flags.extend(globals.same_host.then(|| "--same-host".into()));
         Ok(Choice { address: name.parse()?, options, policy, flags })
     }
 

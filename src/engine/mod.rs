@@ -3,6 +3,7 @@
 //! Long operations take a [`CancellationToken`]. Cancel that instead of dropping their future:
 //! they then finish the request under way, and withdraw any stop signal that they wrote.
 
+mod examine;
 mod guard;
 mod locker;
 mod release;
@@ -11,6 +12,7 @@ mod sweep;
 
 pub use tokio_util::sync::CancellationToken;
 
+pub use self::examine::{Examination, Observed, examine};
 pub use self::guard::{Guard, Loss};
 pub use self::locker::Locker;
 pub use self::release::{Release, ReleasePlan, ReleaseStep, Released};

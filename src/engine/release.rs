@@ -6,7 +6,7 @@ use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 use super::{Finding, inspect};
-use crate::lock::{Artifact, Evidence, Owner, Permit, Policy, State, UploadId, name};
+use crate::lock::{Artifact, Evidence, Owner, Permit, Policy, UploadId, name};
 use crate::store::{Error, ErrorKind, LockStore, LockView, Removal, Result};
 
 /// So much of a holder id is shown in a table, and is enough to name it.
@@ -305,11 +305,7 @@ impl<F: FnMut(ReleaseStep)> Attempt<'_, F> {
                 (self.on)(ReleaseStep::Consumed);
             }
         }
-        // A folder without its lease is the old holder on its way out.
-        let successor = others.iter().find(|other| {
-            other.verdict.state != State::Foreign
-                && !matches!(other.artifact.evidence, Evidence::Damaged(_))
-        });
+        let successor = others.iter().find(|it| it.may_be_held() && !it.artifact.is_in_transit());
         Ok(match successor {
             _ if !remaining.is_empty() => Sight::Remaining(remaining),
             Some(successor) => Sight::Settled(Released::HandedOver(successor.artifact.holder())),

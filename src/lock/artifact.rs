@@ -248,6 +248,12 @@ impl Artifact {
         matches!(self.evidence, Evidence::Foreign { blocks: true, .. })
     }
 
+    /// Whether it is a lock only in passing, between two steps of its making or its removal.
+    pub(crate) fn is_in_transit(&self) -> bool {
+        matches!(self.evidence, Evidence::Damaged(_))
+            || self.lease().is_some_and(Lease::is_stand_in)
+    }
+
     /// Whether nothing shows that `later` has another holder. On Azure that is no proof of the
     /// same one: a lease changes hands without a trace.
     pub fn has_same_holder(&self, later: &Self) -> bool {

@@ -9,6 +9,8 @@ use serde_json::value::RawValue;
 
 use super::{Damage, Roster, Span, Timestamp};
 
+const STAND_IN_URI: &str = "tuslock:removing";
+
 /// A lease, as its holder wrote it. The paths inside it are never read: they belong to another
 /// machine's mounts.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -57,6 +59,15 @@ impl Lease {
             expires_at: Some(now + duration),
             roster: None,
         }
+    }
+
+    /// A lease that only keeps others off a key while that is being deleted.
+    pub(crate) fn stand_in(holder: String, now: Timestamp, duration: Duration) -> Self {
+        Self::new(holder, STAND_IN_URI.into(), now, duration)
+    }
+
+    pub(crate) fn is_stand_in(&self) -> bool {
+        self.request_uri.as_deref() == Some(STAND_IN_URI)
     }
 
     /// Reads a lease of any generation, at least as leniently as Java does: what a server takes

@@ -4,6 +4,7 @@
 //! a stale verdict or a forced release yields the [`Permit`] that a removal needs.
 
 mod artifact;
+mod diagnosis;
 mod id;
 mod lease;
 pub(crate) mod name;
@@ -12,17 +13,21 @@ mod permit;
 mod policy;
 mod time;
 pub(crate) mod transition;
+mod upload;
 mod verdict;
 
 pub use artifact::{
     Artifact, BlobLease, BlobState, Damage, Evidence, KernelLock, Kind, Liveness, Mechanism,
 };
+pub use diagnosis::{Ailment, Diagnosis, Snapshot, diagnose, ends_implausibly_late, idle_time};
 pub use id::{IdStyle, InvalidId, UploadId};
 pub use lease::Lease;
 pub use owners::{Change, Mode, Owner, Refusal, Roster, Session};
 pub use permit::Permit;
 pub use policy::{Policy, Timing};
 pub use time::{Span, Timestamp};
+pub(crate) use upload::TusdInfo;
+pub use upload::{InfoDamage, Upload, UploadInfo};
 pub use verdict::{State, Verdict, judge};
 
 #[cfg(test)]

@@ -10,6 +10,7 @@ use url::Url;
 use super::azure::AzureStore;
 use super::disk::DiskStore;
 use super::s3::S3Store;
+use super::tusd::TusdStore;
 use super::{Error, ErrorKind, LockStore, Options, Result};
 
 const DEFAULT_PREFIX: &str = "locks/";
@@ -22,6 +23,8 @@ const FORMS: &str =
 pub enum Address {
     /// A Java server's storage path, or its `locks` folder.
     Disk(PathBuf),
+    /// tusd's upload folder. It is never guessed: a bare file there is a customer's data.
+    Tusd(PathBuf),
     /// Lock objects on S3.
     S3 {
         /// The bucket.
@@ -43,6 +46,7 @@ impl Address {
     pub async fn open(&self, options: &Options) -> Result<Arc<dyn LockStore>> {
         Ok(match self {
             Self::Disk(path) => Arc::new(DiskStore::open(path, options).await?),
+            Self::Tusd(path) => Arc::new(TusdStore::open(path, options).await?),
             Self::S3 { bucket, prefix } => {
                 Arc::new(S3Store::connect(bucket, prefix, options).await)
             }
@@ -62,6 +66,11 @@ impl FromStr for Address {
         let invalid = |why: &str| {
             Error::new(ErrorKind::Invalid, format!("bad store address: {why}")).with_hint(FORMS)
         };
+        match text.strip_prefix("tusd:").map(|path| path.strip_prefix("//").unwrap_or(path)) {
+            Some("") => return Err(invalid("it names no folder")),
+            Some(path) => return Ok(Self::Tusd(path.into())),
+            None => {}
+        }
         let Some((scheme, rest)) = text.split_once("://") else {
             return match text {
                 "" => Err(invalid("it is empty")),
@@ -115,6 +124,7 @@ impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Disk(path) => write!(f, "{}", path.display()),
+            Self::Tusd(path) => write!(f, "tusd:{}", path.display()),
             Self::S3 { bucket, prefix } => write!(f, "s3://{bucket}/{prefix}"),
             Self::Azure { container, prefix } => write!(f, "az://{container}/{prefix}"),
         }
@@ -133,6 +143,7 @@ mod tests {
         for (text, shown) in [
             ("/mnt/tus", "/mnt/tus"),
             (" file:///mnt/my%20tus\r\n", "/mnt/my tus"),
+            ("tusd:/srv/data", "tusd:/srv/data"),
             ("s3://tus", "s3://tus/locks/"),
             ("S3://tus/", "s3://tus/locks/"),
             ("s3://tus//a/b//", "s3://tus/a/b/"),

@@ -26,6 +26,7 @@ mod options;
 mod paging;
 pub(crate) mod s3;
 pub(crate) mod tenure;
+mod tusd;
 
 use async_trait::async_trait;
 use futures::stream::BoxStream;
@@ -34,7 +35,9 @@ pub use self::address::Address;
 pub use self::clock::{Node, StoreClock};
 pub use self::error::{Error, ErrorKind, Result};
 pub use self::options::{Conditions, DiskMechanism, Options, Profile};
-use crate::lock::{Artifact, Change, Kind, Mode, Owner, Permit, Policy, Refusal, UploadId};
+use crate::lock::{
+    Ailment, Artifact, Change, Kind, Mode, Owner, Permit, Policy, Refusal, Upload, UploadId,
+};
 
 /// The answer to a request that others may contend for. The outer error is the store failing;
 /// the inner one is the store working, and saying no.
@@ -84,6 +87,16 @@ pub trait LockView: Send + Sync {
     /// Whether the upload has a stop signal.
     async fn is_stop_requested(&self, id: &UploadId) -> Result<bool> {
         Ok(self.inspect(id).await?.iter().any(|artifact| artifact.kind == Kind::Stop))
+    }
+
+    /// Reads the upload itself, without locking it. `None` if there is no such upload.
+    async fn upload(&self, _id: &UploadId) -> Result<Option<Upload>> {
+        Err(Error::new(ErrorKind::Unsupported, "this store does not show its uploads"))
+    }
+
+    /// What keeps servers from writing the upload's lock, if anything can be seen to.
+    async fn ailment(&self, _id: &UploadId) -> Result<Option<Ailment>> {
+        Ok(None)
     }
 }
 

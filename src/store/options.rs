@@ -1,6 +1,7 @@
 //! What a store is opened with, and what it says of itself.
 
 use std::num::NonZeroUsize;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Deserialize;
@@ -27,6 +28,13 @@ pub struct Options {
     /// Disk: the one kind of lock to take. Without it both are taken, since they do not exclude
     /// each other.
     pub mechanism: Option<DiskMechanism>,
+    /// Disk and tusd: the servers' user, as a name, a uid or `uid:gid`. Without it, the owner of
+    /// what they have made.
+    pub server_user: Option<String>,
+    /// tusd: whether we share the server's host and pid namespace, so that its pids can be judged.
+    pub same_host: bool,
+    /// S3 and Azure: the prefix of the uploads' info objects.
+    pub metadata_prefix: String,
     /// S3 and Azure: the service's URL.
     pub endpoint: Option<Url>,
     /// S3: the conditions that the store honours. Without it a probe finds out.
@@ -48,6 +56,9 @@ impl Default for Options {
             node: Node::default(),
             use_store_clock: true,
             mechanism: None,
+            server_user: None,
+            same_host: false,
+            metadata_prefix: "metadata/".into(),
             endpoint: None,
             conditions: None,
             region: None,
@@ -61,6 +72,14 @@ impl Options {
     pub(crate) fn clock(&self) -> StoreClock {
         let new = if self.use_store_clock { StoreClock::new } else { StoreClock::deaf };
         new(self.node.clone())
+    }
+
+    /// The metadata prefix as the servers normalise it.
+    pub(super) fn metadata_root(&self) -> Arc<str> {
+        match self.metadata_prefix.trim().trim_matches('/') {
+            "" => "".into(),
+            prefix => format!("{prefix}/").into(),
+        }
     }
 
     pub(super) fn profile(&self, address: String, root: String, concurrency: usize) -> Profile {

@@ -1,19 +1,19 @@
 //! `tuslock ls`
 
-use std::cmp::Reverse;
+use std::cmp::Ordering;
 use std::time::Duration;
 
-use futures::StreamExt;
+use futures::{StreamExt, stream};
 use serde::Serialize;
 use tuslock::engine::{self, Finding, Tally};
-use tuslock::lock::{Kind, State};
+use tuslock::lock::{Artifact, Kind, State, Upload, idle_time};
 use tuslock::store::{LockView, Profile};
 
 use super::rows;
 use crate::cli::Context;
 use crate::cli::args::{self, Thresholds};
 use crate::cli::failure::{Exit, Failure};
-use crate::cli::output::json::{ArtifactRecord, Counts, Summary};
+use crate::cli::output::json::{ArtifactRecord, Counts, Summary, UploadFields};
 use crate::cli::output::{Table, count};
 use crate::cli::stores::{self, Choice};
 
@@ -33,6 +33,14 @@ pub struct Args {
     /// List only what is at least this old
     #[arg(long, value_name = "T", value_parser = args::duration)]
     older_than: Option<Duration>,
+
+    /// Add each lock's progress and file name
+    #[arg(long)]
+    uploads: bool,
+
+    /// List only the held uploads that no bytes have reached for this long
+    #[arg(long, value_name = "T", value_parser = args::duration)]
+    stalled_for: Option<Duration>,
 
     /// The order of the rows [default: state for a table, none for --json]
     #[arg(long, value_name = "BY", ignore_case = true)]
@@ -73,11 +81,22 @@ struct Listed {
     listed: u64,
 }
 
+struct Row {
+    finding: Finding,
+    upload: Option<Box<Upload>>,
+}
+
+#[derive(Serialize)]
+struct WithUpload<'a> {
+    upload: Option<UploadFields<'a>>,
+}
+
 pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     let mut summary = Summary::<Listed>::default();
     let (mut exits, mut has_seen) = (Vec::new(), false);
     for choice in context.choices(args.thresholds)? {
-        let mut listing = Listing { args: &args, context, tally: Tally::default(), listed: 0 };
+        let mut listing =
+            Listing { args: &args, context, tally: Tally::default(), listed: 0, untold: 0 };
         let result = listing.list(&choice).await;
         has_seen |= result.is_ok() || listing.tally.total() > 0;
         summary.counts.add(&listing.tally);
@@ -97,6 +116,8 @@ struct Listing<'a> {
     context: &'a Context,
     tally: Tally,
     listed: u64,
+    /// Held uploads of which `--stalled-for` cannot tell.
+    untold: u64,
 }
 
 impl Listing<'_> {
@@ -115,6 +136,10 @@ impl Listing<'_> {
             ui.say(&self.summary_line(profile, result.is_ok()));
         }
         self.context.warn_about(&*view, &self.tally);
+        if self.untold > 0 {
+            let uploads = count(self.untold, "held upload");
+            ui.warn(&format!("whether {uploads} moved cannot be told from this store, so --stalled-for leaves them out"));
+        }
         result?;
         match self.tally.unreadable() {
             0 => Ok(()),
@@ -131,7 +156,7 @@ impl Listing<'_> {
         &mut self,
         choice: &Choice,
         view: &dyn LockView,
-        mut kept: Option<&mut Vec<Finding>>,
+        mut kept: Option<&mut Vec<Row>>,
     ) -> Result<(), Failure> {
         let ui = &self.context.ui;
         let progress = kept.is_some().then(|| ui.progress(None));
@@ -144,6 +169,7 @@ impl Listing<'_> {
                 .iter()
                 .for_each(|finding| self.tally.add(&finding.artifact, finding.verdict.state));
             batch.retain(|finding| self.args.wants(finding));
+            let mut batch = self.with_uploads(view, batch).await;
             self.listed += batch.len() as u64;
             match &mut kept {
                 _ if self.args.summary => {}
@@ -162,20 +188,55 @@ impl Listing<'_> {
         Ok(())
     }
 
-    fn print(&self, profile: &Profile, findings: &[Finding]) {
-        let ui = &self.context.ui;
-        if ui.is_text() {
-            let mut table = Table::new(&rows::HEADINGS, "REASON");
-            findings
-                .iter()
-                .for_each(|finding| table.add(rows::cells(finding), rows::notes(finding)));
-            ui.table(table);
-        } else {
-            for Finding { artifact, verdict, .. } in findings {
-                ui.json(&ArtifactRecord::new(profile, artifact, verdict, ()));
-            }
-            ui.flush();
+    /// An upload that cannot be read is a missing column, not a failure.
+    async fn with_uploads(&mut self, view: &dyn LockView, findings: Vec<Finding>) -> Vec<Row> {
+        let rows = findings.into_iter().map(|finding| Row { finding, upload: None });
+        if !self.args.reads_uploads() {
+            return rows.collect();
         }
+        let read = stream::iter(rows).map(|mut row| async {
+            if let (Some(id), Kind::Lock) = (&row.finding.artifact.id, row.finding.artifact.kind) {
+                row.upload = view.upload(id).await.ok().flatten().map(Box::new);
+            }
+            row
+        });
+        let mut rows: Vec<Row> = read.buffered(view.profile().concurrency).collect().await;
+        if let Some(limit) = self.args.stalled_for {
+            rows.retain(|Row { finding, upload }| {
+                let idle = upload.as_ref().and_then(|upload| idle_time(&finding.artifact, upload));
+                self.untold += u64::from(
+                    idle.is_none() && !upload.as_ref().is_some_and(|it| it.is_complete()),
+                );
+                idle >= Some(limit)
+            });
+        }
+        rows
+    }
+
+    fn print(&self, profile: &Profile, listed: &[Row]) {
+        let (ui, reads_uploads) = (&self.context.ui, self.args.reads_uploads());
+        if ui.is_text() {
+            let mut table = Table::new(
+                &rows::HEADINGS,
+                if reads_uploads { "REASON AND UPLOAD" } else { "REASON" },
+            );
+            for Row { finding, upload } in listed {
+                let mut notes = rows::notes(finding);
+                notes.extend(
+                    upload
+                        .as_ref()
+                        .map(|upload| rows::upload_note(upload, finding.artifact.seen_at)),
+                );
+                table.add(rows::cells(finding), notes);
+            }
+            return ui.table(table);
+        }
+        for Row { finding, upload } in listed {
+            let more =
+                reads_uploads.then(|| WithUpload { upload: upload.as_deref().map(Into::into) });
+            ui.json(&ArtifactRecord::new(profile, &finding.artifact, &finding.verdict, more));
+        }
+        ui.flush();
     }
 
     fn summary_line(&self, profile: &Profile, is_complete: bool) -> String {
@@ -199,29 +260,39 @@ impl Listing<'_> {
 }
 
 impl Args {
+    fn reads_uploads(&self) -> bool {
+        self.uploads || self.stalled_for.is_some()
+    }
+
     fn wants(&self, Finding { artifact, verdict, .. }: &Finding) -> bool {
         let asks_for_foreign =
             self.all || self.state.contains(&State::Foreign) || self.kind.contains(&Kind::Foreign);
         (verdict.state != State::Foreign || asks_for_foreign)
             && (self.state.is_empty() || self.state.contains(&verdict.state))
             && (self.kind.is_empty() || self.kind.contains(&artifact.kind))
+            && (self.stalled_for.is_none() || verdict.state == State::Held)
             && self.older_than.is_none_or(|limit| artifact.age() >= Some(limit))
     }
 }
 
 impl Order {
-    fn sort(self, findings: &mut [Finding]) {
-        findings.sort_by(|a, b| a.artifact.name.cmp(&b.artifact.name));
-        match self {
+    fn sort(self, listed: &mut [Row]) {
+        listed.sort_by(|a, b| self.compare(&a.finding, &b.finding));
+    }
+
+    fn compare(self, first: &Finding, second: &Finding) -> Ordering {
+        let (a, b) = (&first.artifact, &second.artifact);
+        let expiry = |artifact: &Artifact| (artifact.expires_at().is_none(), artifact.expires_at());
+        let order = match self {
             Self::State => {
-                findings.sort_by_key(|it| (it.verdict.state, Reverse(it.artifact.age())))
+                first.verdict.state.cmp(&second.verdict.state).then(b.age().cmp(&a.age()))
             }
-            Self::Age => findings.sort_by_key(|it| Reverse(it.artifact.age())),
-            Self::Id => findings.sort_by(|a, b| a.artifact.id.cmp(&b.artifact.id)),
-            Self::Expires => findings
-                .sort_by_key(|it| (it.artifact.expires_at().is_none(), it.artifact.expires_at())),
-            Self::Kind => findings.sort_by_key(|it| it.artifact.kind),
-            Self::Owner => findings.sort_by_cached_key(|it| rows::owner(&it.artifact)),
-        }
+            Self::Age => b.age().cmp(&a.age()),
+            Self::Id => a.id.cmp(&b.id),
+            Self::Expires => expiry(a).cmp(&expiry(b)),
+            Self::Kind => a.kind.cmp(&b.kind),
+            Self::Owner => rows::owner(a).cmp(&rows::owner(b)),
+        };
+        order.then_with(|| a.name.cmp(&b.name))
     }
 }

@@ -5,6 +5,7 @@ mod demo;
 mod ls;
 mod release;
 mod rows;
+mod show;
 mod sweep;
 
 use clap::Subcommand;
@@ -17,6 +18,10 @@ pub enum Command {
     /// List every lock and stop signal, with its state, owner and age
     #[command(visible_alias = "list")]
     Ls(ls::Args),
+    /// Tell why an upload is stuck, and what to run next
+    ///
+    /// Reads the upload's locks, its info file and its data's size, and writes nothing.
+    Show(show::Args),
     /// Ask the holder of an upload to let go, and wait until it has
     ///
     /// Writes the upload's stop signal, waits until that holder has left, and withdraws the signal
@@ -37,6 +42,7 @@ impl Command {
     pub async fn run(self, context: &Context) -> Result<Exit, Failure> {
         match self {
             Self::Ls(args) => ls::run(args, context).await,
+            Self::Show(args) => show::run(args, context).await,
             Self::Release(args) => release::run(args, context).await,
             Self::Sweep(args) => sweep::run(args, context).await,
             Self::Demo => Box::pin(demo::run(context)).await,

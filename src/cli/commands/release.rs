@@ -311,7 +311,7 @@ impl Printer<'_> {
     }
 
     fn hint(&self, plan: &ReleasePlan, released: &Released) -> Option<String> {
-        let command = |name, more: &[&str]| self.choice.command(name, &plan.id, more);
+        let command = |name, more: &[&str]| self.choice.command(name, Some(plan.id.as_str()), more);
         Some(match released {
             Released::Obstructed => format!("to remove it: {}", command("release", &["--force"])),
             Released::OperatorHold(_) => {

@@ -1,7 +1,8 @@
 //! How findings read in a table.
 
+use indicatif::HumanBytes;
 use tuslock::engine::Finding;
-use tuslock::lock::{Artifact, Kind, Span};
+use tuslock::lock::{Artifact, Kind, Span, Timestamp, Upload};
 
 use crate::cli::output::Cell;
 
@@ -47,4 +48,27 @@ pub fn notes(finding: &Finding) -> Vec<String> {
         expiry => format!("{owner}, {} left", Span(expiry.since(now))),
     });
     [finding.verdict.reason.clone()].into_iter().chain(owners).collect()
+}
+
+pub fn progress(upload: &Upload, now: Timestamp) -> String {
+    let size = |bytes: Option<u64>, unknown: &str| {
+        bytes.map_or(unknown.into(), |bytes| HumanBytes(bytes).to_string())
+    };
+    let mut text = format!(
+        "{} of {}",
+        size(upload.offset(), "an unknown part"),
+        size(upload.length(), "a length not yet known")
+    );
+    text.extend(upload.percent().map(|percent| format!(" ({percent}%)")));
+    text.extend(upload.last_bytes_at.map(|at| format!("; last bytes {} ago", Span(now.since(at)))));
+    text
+}
+
+/// The file's name and its progress.
+pub fn upload_note(upload: &Upload, now: Timestamp) -> String {
+    let about = match &upload.info {
+        Ok(info) => info.file_name.as_ref().map(|name| format!("{name:.60}: ")),
+        Err(damage) => Some(format!("the info file {damage}: ")),
+    };
+    about.unwrap_or_default() + &progress(upload, now)
 }

@@ -6,7 +6,9 @@ use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 use serde_json::ser::Formatter;
 use tuslock::engine::Tally;
-use tuslock::lock::{Artifact, Mechanism, Mode, Owner, Span, State, Timestamp, UploadId, Verdict};
+use tuslock::lock::{
+    Artifact, Mechanism, Mode, Owner, Span, State, Timestamp, Upload, UploadId, Verdict,
+};
 use tuslock::store::Profile;
 
 use super::text::is_unsafe;
@@ -122,6 +124,34 @@ pub fn owners(owners: &[Owner]) -> Vec<OwnerRecord<'_>> {
         attached: owner.session.is_some(),
     });
     records.collect()
+}
+
+#[derive(Serialize)]
+pub struct UploadFields<'a> {
+    offset: Option<u64>,
+    length: Option<u64>,
+    percent: Option<f64>,
+    file_name: Option<&'a str>,
+    owner_key: Option<&'a str>,
+    expires_at: Option<String>,
+    last_bytes_at: Option<String>,
+    damage: Option<String>,
+}
+
+impl<'a> From<&'a Upload> for UploadFields<'a> {
+    fn from(upload: &'a Upload) -> Self {
+        let info = upload.info.as_ref().ok();
+        Self {
+            offset: upload.offset(),
+            length: upload.length(),
+            percent: upload.percent(),
+            file_name: info.and_then(|info| info.file_name.as_deref()),
+            owner_key: info.and_then(|info| info.owner_key.as_deref()),
+            expires_at: time(info.and_then(|info| info.expires_at)),
+            last_bytes_at: time(upload.last_bytes_at),
+            damage: upload.info.as_ref().err().map(|damage| format!("the info file {damage}")),
+        }
+    }
 }
 
 /// The counts of every state over several stores, zeroes included.

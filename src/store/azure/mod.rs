@@ -18,8 +18,8 @@ use super::{
     StoreClock, Tenure, tenure,
 };
 use crate::lock::{
-    Artifact, BlobLease, BlobState, Change, Evidence, Kind, Mechanism, Mode, Owner, Permit,
-    UploadId, name,
+    Artifact, BlobLease, BlobState, Change, Evidence, InfoDamage, Kind, Mechanism, Mode, Owner,
+    Permit, Upload, UploadId, UploadInfo, name,
 };
 
 const CONCURRENCY: usize = 32;
@@ -29,6 +29,7 @@ pub(super) struct AzureStore {
     container: Arc<Container>,
     profile: Arc<Profile>,
     clock: StoreClock,
+    metadata_root: Arc<str>,
 }
 
 impl AzureStore {
@@ -41,7 +42,12 @@ impl AzureStore {
         profile.timing.lease = Duration::from_secs(profile.timing.lease.as_secs().clamp(15, 60));
         let clock = options.clock();
         let container = Arc::new(Container::connect(container, options, clock.clone())?);
-        Ok(Self { container, profile: Arc::new(profile), clock })
+        Ok(Self {
+            container,
+            profile: Arc::new(profile),
+            clock,
+            metadata_root: options.metadata_root(),
+        })
     }
 
     fn blob_name(&self, name: &str) -> String {
@@ -134,6 +140,21 @@ impl LockView for AzureStore {
     async fn is_stop_requested(&self, id: &UploadId) -> Result<bool> {
         Ok(self.read(&name::stop(id)).await?.is_some())
     }
+
+    /// Bytes in flight are uncommitted blocks, which carry no time.
+    async fn upload(&self, id: &UploadId) -> Result<Option<Upload>> {
+        let name = format!("{}{id}.info", self.metadata_root);
+        let Ok(blob) = self.container.properties(&name, None).await? else { return Ok(None) };
+        let info = match blob.size {
+            Some(0) => Err(InfoDamage::Empty),
+            Some(size) if size <= UploadInfo::MAX_BYTES as u64 => {
+                let Ok(content) = self.container.content(&name).await? else { return Ok(None) };
+                UploadInfo::parse_java(&content)
+            }
+            _ => Err(InfoDamage::Oversized),
+        };
+        Ok(Some(Upload::new(info)))
+    }
 }
 
 #[async_trait]
@@ -178,6 +199,9 @@ impl LockStore for AzureStore {
             {
                 Ok(()) => Removal::Removed,
                 Err(Declined::Missing) => Removal::Gone,
+                Err(Declined::Conflict) if self.read(&judged.name).await?.is_none() => {
+                    Removal::Gone
+                }
                 Err(Declined::Conflict) => Removal::Changed,
             },
         )

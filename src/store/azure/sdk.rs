@@ -159,6 +159,15 @@ impl Container {
         Ok(answer.map(|reply| Blob::from_headers(name, |header| reply.header(header))))
     }
 
+    /// The first 16 MiB of a blob that is not empty.
+    pub async fn content(&self, name: &str) -> Answer<Bytes> {
+        let request = self.client.blob_client(name).get().chunk_size(16_u64 << 20);
+        let send = |context| async move {
+            request.context(context).into_stream().next().await.transpose()
+        };
+        Ok(self.call("read", name, send).await?.map(|reply| reply.body))
+    }
+
     pub async fn put(&self, name: &str, body: &'static str, overwrite: bool) -> Answer {
         let mut request = self.client.blob_client(name).put_block_blob(body);
         set!(request.if_match((!overwrite).then(|| IfMatchCondition::NotMatch("*".into()))));

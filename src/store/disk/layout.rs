@@ -7,7 +7,7 @@ use std::sync::Arc;
 use nix::errno::Errno;
 
 use crate::lock::UploadId;
-use crate::store::fs::{self, Folder, cannot_open};
+use crate::store::fs::{self, Folder, ServerUser, cannot_open};
 use crate::store::{Error, ErrorKind, Options, Profile, Result, StoreClock};
 
 pub(super) struct Layout {
@@ -15,6 +15,7 @@ pub(super) struct Layout {
     pub locks: PathBuf,
     pub profile: Profile,
     pub clock: StoreClock,
+    pub server_user: Option<ServerUser>,
 }
 
 /// The open `locks` folder. It is opened anew for each operation, so that a volume that was
@@ -41,7 +42,8 @@ impl Layout {
         let address = locks.to_string_lossy().into_owned();
         let mut profile = options.profile(address.clone(), address + "/", fs::CONCURRENCY);
         profile.batch = fs::BATCH;
-        Ok(Self { storage, locks, profile, clock: options.clock() })
+        let server_user = options.server_user.as_deref().map(ServerUser::named).transpose()?;
+        Ok(Self { storage, locks, profile, clock: options.clock(), server_user })
     }
 
     /// `None` if no server has made the folder yet.
@@ -68,6 +70,14 @@ impl Layout {
             }
             _ => self.open(),
         }
+    }
+
+    /// `locks`, or the storage path in which a server would make it.
+    pub fn nearest_folder(&self) -> io::Result<(&Path, Folder)> {
+        Ok(match fs::found(Folder::open(&self.locks))? {
+            Some(folder) => (&self.locks, folder),
+            None => (&self.storage, Folder::open(&self.storage)?),
+        })
     }
 
     /// The folder with an upload's `info` and `data`.

@@ -5,6 +5,7 @@ mod kernel;
 mod layout;
 mod lease;
 mod mutex;
+mod upload;
 
 use std::ffi::OsString;
 use std::io;
@@ -22,7 +23,9 @@ use super::{
     Removal, Result, Scan, StoreClock, Tenure, granted,
 };
 use crate::lock::transition::Intent;
-use crate::lock::{Artifact, Change, Mode, Owner, Permit, Refusal, UploadId, name};
+use crate::lock::{
+    Ailment, Artifact, Change, Mode, Owner, Permit, Refusal, Upload, UploadId, name,
+};
 
 #[derive(Clone)]
 pub(super) struct DiskStore {
@@ -49,15 +52,28 @@ impl DiskStore {
         open: fn(&Arc<Layout>) -> Result<Option<Locks>>,
         work: impl FnOnce(&Locks, &UploadId) -> io::Result<T> + Send + 'static,
     ) -> Result<Option<T>> {
-        if id.as_str().contains('/') {
-            let message = format!("the id {id} holds a slash, so it names nothing in locks/");
-            return Err(Error::new(ErrorKind::Invalid, message).with_hint("copy the id from ls"));
-        }
+        check_flat(id)?;
         let (layout, id) = (self.layout.clone(), id.clone());
         let run = move || {
             let done = open(&layout)?.map(|locks| work(&locks, &id)).transpose();
             let root = &layout.profile.root;
             done.map_err(|cause| Error::io(format_args!("{action} {root}{id}"), &cause))
+        };
+        self.worker.run(run).await
+    }
+
+    /// Reads something of an upload outside `locks`.
+    async fn look<T: Send + 'static>(
+        &self,
+        id: &UploadId,
+        read: fn(&Layout, &UploadId) -> io::Result<T>,
+    ) -> Result<T> {
+        check_flat(id)?;
+        let (layout, id) = (self.layout.clone(), id.clone());
+        let run = move || {
+            let path = layout.storage.join("uploads").join(id.as_str());
+            read(&layout, &id)
+                .map_err(|cause| Error::io(format_args!("read {}", path.display()), &cause))
         };
         self.worker.run(run).await
     }
@@ -95,6 +111,14 @@ impl DiskStore {
     }
 }
 
+fn check_flat(id: &UploadId) -> Result<()> {
+    if id.as_str().contains('/') {
+        let message = format!("the id {id} holds a slash, so it names nothing in locks/");
+        return Err(Error::new(ErrorKind::Invalid, message).with_hint("copy the id from ls"));
+    }
+    Ok(())
+}
+
 #[async_trait]
 impl LockView for DiskStore {
     fn profile(&self) -> &Profile {
@@ -128,6 +152,14 @@ impl LockView for DiskStore {
     async fn is_stop_requested(&self, id: &UploadId) -> Result<bool> {
         let look = |locks: &Locks, id: &UploadId| fs::found(locks.folder.stat(&*name::stop(id)));
         Ok(self.on_upload(id, "read", Layout::open, look).await?.flatten().is_some())
+    }
+
+    async fn upload(&self, id: &UploadId) -> Result<Option<Upload>> {
+        self.look(id, upload::read).await
+    }
+
+    async fn ailment(&self, id: &UploadId) -> Result<Option<Ailment>> {
+        self.look(id, upload::ailment).await
     }
 }
 

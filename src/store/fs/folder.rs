@@ -10,10 +10,11 @@ use std::path::Path;
 use std::sync::{LazyLock, OnceLock};
 
 use nix::NixPath;
-use nix::dir::{Dir, OwningIter};
+use nix::dir::{Dir, OwningIter, Type};
 use nix::errno::Errno;
 use nix::fcntl::{self, AtFlags, OFlag};
 use nix::sys::stat::{self, FileStat, Mode, SFlag, UtimensatFlags};
+use nix::sys::statvfs;
 use nix::sys::time::TimeSpec;
 use nix::unistd::{self, Gid, Uid, UnlinkatFlags};
 
@@ -51,6 +52,13 @@ pub(in crate::store) struct Stat {
     pub is_unlinked: bool,
     /// Inode numbers are reused at once on ext4, so the exact time is part of the identity.
     identity: (u64, i64, i64),
+}
+
+/// What is free of a file system, and the whole.
+pub(in crate::store) struct Capacity {
+    /// `None` where inodes are not counted.
+    pub inodes: Option<(u64, u64)>,
+    pub bytes: (u64, u64),
 }
 
 impl Folder {
@@ -102,6 +110,15 @@ impl Folder {
 
     pub fn own_stat(&self) -> io::Result<Stat> {
         Stat::of(&self.fd)
+    }
+
+    pub fn capacity(&self) -> io::Result<Capacity> {
+        let stats = statvfs::fstatvfs(&self.fd)?;
+        let bytes = |blocks: u64| blocks.saturating_mul(stats.fragment_size());
+        Ok(Capacity {
+            inodes: (stats.files() > 0).then(|| (stats.files_available(), stats.files())),
+            bytes: (bytes(stats.blocks_available()), bytes(stats.blocks())),
+        })
     }
 
     pub fn names(&self) -> io::Result<Names> {
@@ -170,6 +187,10 @@ impl Folder {
         Ok(fcntl::renameat(&self.fd, from, &self.fd, to)?)
     }
 
+    pub fn link(&self, existing: &str, new: &str) -> io::Result<()> {
+        Ok(unistd::linkat(&self.fd, existing, &self.fd, new, AtFlags::empty())?)
+    }
+
     pub fn unlink(&self, name: &(impl NixPath + ?Sized)) -> io::Result<()> {
         Ok(unistd::unlinkat(&self.fd, name, UnlinkatFlags::NoRemoveDir)?)
     }
@@ -193,17 +214,27 @@ impl Folder {
 /// A folder's entries, without `.` and `..`.
 pub(in crate::store) struct Names(OwningIter);
 
+impl Names {
+    /// The next name, and whether it is a folder's if the listing says.
+    pub fn next_typed(&mut self) -> Option<io::Result<(OsString, Option<bool>)>> {
+        self.0.find_map(|entry| match entry {
+            Ok(entry) => match entry.file_name().to_bytes() {
+                b"." | b".." => None,
+                name => {
+                    let is_folder = entry.file_type().map(|kind| kind == Type::Directory);
+                    Some(Ok((OsString::from_vec(name.to_vec()), is_folder)))
+                }
+            },
+            Err(errno) => Some(Err(errno.into())),
+        })
+    }
+}
+
 impl Iterator for Names {
     type Item = io::Result<OsString>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        self.0.find_map(|entry| match entry {
-            Ok(entry) => match entry.file_name().to_bytes() {
-                b"." | b".." => None,
-                name => Some(Ok(OsString::from_vec(name.to_vec()))),
-            },
-            Err(errno) => Some(Err(errno.into())),
-        })
+        Some(self.next_typed()?.map(|(name, _)| name))
     }
 }
 

@@ -1,5 +1,6 @@
 //! What the stores on a file system share: an open folder, and threads that may hang.
 
+mod access;
 mod folder;
 mod worker;
 
@@ -9,10 +10,11 @@ use std::time::Duration;
 
 use nix::errno::Errno;
 
-pub(super) use self::folder::{FileType, Folder, Stat};
+pub(super) use self::access::ServerUser;
+pub(super) use self::folder::{FileType, Folder, Names, Stat};
 pub(super) use self::worker::Worker;
 use super::{Error, ErrorKind, Removal, StoreClock};
-use crate::lock::{Artifact, Evidence, name};
+use crate::lock::{Ailment, Artifact, Evidence, Upload, name};
 
 pub(super) const CONCURRENCY: usize = 8;
 /// Enough removals to hide the hop to a thread, and few enough to finish soon after Ctrl-C.
@@ -54,6 +56,22 @@ pub(super) fn remove_signal(folder: &Folder, name: &str) -> io::Result<()> {
         found(folder.unlink(name))?;
     }
     Ok(())
+}
+
+/// Adds what the data file shows. It grows as bytes arrive, while the info file waits for the end.
+pub(super) fn with_data(upload: Upload, data: Option<Stat>) -> Upload {
+    let data = data.filter(|data| data.file_type == FileType::File);
+    Upload {
+        data_size: data.map(|data| data.size),
+        last_bytes_at: data.map(|data| data.modified),
+        ..upload
+    }
+}
+
+/// `obstacle` says why the server's user cannot write the folder, if so.
+pub(super) fn ailment(folder: &Folder, obstacle: Option<String>) -> io::Result<Option<Ailment>> {
+    let has_no_inodes = folder.capacity()?.inodes.is_some_and(|(free, _)| free == 0);
+    Ok(has_no_inodes.then_some(Ailment::NoInodes).or(obstacle.map(Ailment::NotWritable)))
 }
 
 /// Turns "no such entry" into `None`. On NFS, an entry that another client removed is stale.

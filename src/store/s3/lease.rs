@@ -180,8 +180,7 @@ impl S3Store {
     /// DELETE hits nothing but that.
     async fn swap_and_delete(&self, id: &UploadId, judged: &Artifact) -> Result<Removal> {
         let (holder, started) = (self.clock.node().uuid().to_string(), Instant::now());
-        let stand_in =
-            Lease::new(holder, "tuslock:removing".into(), self.clock.latest(), STAND_IN_LIFE);
+        let stand_in = Lease::stand_in(holder, self.clock.latest(), STAND_IN_LIFE);
         if !self.swap(id, &stand_in, Some(judged)).await? {
             return Ok(Removal::Changed);
         }

@@ -10,6 +10,7 @@ mod read;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use futures::TryStreamExt;
 use tokio::sync::OnceCell;
 
 use self::aws::AwsBucket;
@@ -19,7 +20,9 @@ use super::{
     Conditions, Depth, Error, ErrorKind, LockStore, LockView, Options, Outcome, Profile, Removal,
     Result, Scan, StoreClock, Tenure,
 };
-use crate::lock::{Artifact, Change, Kind, Mode, Owner, Permit, UploadId, name};
+use crate::lock::{
+    Artifact, Change, InfoDamage, Kind, Mode, Owner, Permit, Upload, UploadId, UploadInfo, name,
+};
 
 const CONCURRENCY: usize = 32;
 
@@ -28,6 +31,7 @@ pub(crate) struct S3Store {
     bucket: Arc<dyn Bucket>,
     profile: Arc<Profile>,
     clock: StoreClock,
+    metadata_root: Arc<str>,
     conditions: Arc<OnceCell<Conditions>>,
 }
 
@@ -48,7 +52,13 @@ impl S3Store {
         let mut profile = options.profile(address, prefix.into(), CONCURRENCY);
         profile.holder_can_return = true;
         let conditions = Arc::new(OnceCell::new_with(options.conditions));
-        Self { bucket, profile: Arc::new(profile), clock, conditions }
+        Self {
+            bucket,
+            profile: Arc::new(profile),
+            clock,
+            metadata_root: options.metadata_root(),
+            conditions,
+        }
     }
 
     fn key(&self, name: &str) -> String {
@@ -93,6 +103,21 @@ impl LockView for S3Store {
 
     async fn is_stop_requested(&self, id: &UploadId) -> Result<bool> {
         Ok(self.read(&name::stop(id)).await?.is_some())
+    }
+
+    /// A server gathers bytes into parts of some megabytes, so they reach the store in steps.
+    async fn upload(&self, id: &UploadId) -> Result<Option<Upload>> {
+        let key = |suffix| format!("{}{id}.{suffix}", self.metadata_root);
+        let Some(info) = self.bucket.get(&key("info"), UploadInfo::MAX_BYTES).await? else {
+            return Ok(None);
+        };
+        let parts =
+            self.pages(key("part")).try_fold(info.listed.modified, |latest, page| async move {
+                Ok(page.iter().fold(latest, |latest, part| latest.max(part.modified)))
+            });
+        let parsed =
+            info.body.ok_or(InfoDamage::Oversized).and_then(|body| UploadInfo::parse_java(&body));
+        Ok(Some(Upload { last_bytes_at: parts.await.ok().flatten(), ..Upload::new(parsed) }))
     }
 }
 

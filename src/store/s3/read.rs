@@ -1,6 +1,6 @@
 //! From objects to artifacts.
 
-use futures::{StreamExt, TryStreamExt, future, stream};
+use futures::{Stream, StreamExt, TryStreamExt, future, stream};
 
 use super::S3Store;
 use super::bucket::Listed;
@@ -77,19 +77,21 @@ impl S3Store {
         Ok(tokio::spawn(read).await?)
     }
 
+    pub(super) fn pages(&self, prefix: String) -> impl Stream<Item = Result<Vec<Listed>>> + use<> {
+        let bucket = self.bucket.clone();
+        paged(move |token| {
+            let (bucket, prefix) = (bucket.clone(), prefix.clone());
+            async move {
+                bucket.list(&prefix, token.as_deref()).await.map(|page| (page.objects, page.next))
+            }
+        })
+    }
+
     pub(super) fn scan_prefix(self, depth: Depth) -> Scan {
         let concurrency = self.profile.concurrency;
-        let lister = self.clone();
-        let pages = paged(move |token| {
-            let store = lister.clone();
-            async move {
-                let page = store.bucket.list(&store.profile.root, token.as_deref()).await?;
-                Ok((page.objects, page.next))
-            }
-        });
         let mut unanswered = 0;
         let root = self.profile.root.clone();
-        pages
+        self.pages(root.clone())
             .flat_map(|page| match page {
                 Ok(objects) => stream::iter(objects).map(Ok).left_stream(),
                 Err(error) => stream::once(future::err(error)).right_stream(),

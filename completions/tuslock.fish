@@ -1,0 +1,251 @@
+# Print an optspec for argparse to handle cmd's options that are independent of any subcommand.
+function __fish_tuslock_global_optspecs
+    string join \n json q/quiet v/verbose color= concurrency= timeout= endpoint= s3-conditions= metadata-prefix= same-host server-user= s/store= h/help V/version
+end
+
+function __fish_tuslock_needs_command
+    # Figure out if the current invocation already has a command.
+    set -l cmd (commandline -opc)
+    set -e cmd[1]
+    argparse -s (__fish_tuslock_global_optspecs) -- $cmd 2>/dev/null
+    or return
+    if set -q argv[1]
+        # Also print the command, so this can be used to figure out what it is.
+        echo $argv[1]
+        return 1
+    end
+    return 0
+end
+
+function __fish_tuslock_using_subcommand
+    set -l cmd (__fish_tuslock_needs_command)
+    test -z "$cmd"
+    and return 1
+    contains -- $cmd[1] $argv
+end
+
+complete -c tuslock -n "__fish_tuslock_needs_command" -l color -d 'When to use colour' -r -f -a "auto\t''
+always\t''
+never\t''"
+complete -c tuslock -n "__fish_tuslock_needs_command" -l concurrency -d 'How many requests run at once [default: 8 on disk, 32 in the cloud]' -r
+complete -c tuslock -n "__fish_tuslock_needs_command" -l timeout -d 'The limit for one request [default: 10s]' -r
+complete -c tuslock -n "__fish_tuslock_needs_command" -l endpoint -d 'The URL of an S3 or Azure service' -r
+complete -c tuslock -n "__fish_tuslock_needs_command" -l s3-conditions -d 'The conditional requests that the S3 store honours [default: auto]' -r -f -a "auto\t'Probe a scratch key before the first change'
+delete\t'Conditional PUT and DELETE, as on AWS'
+put\t'Conditional PUT only, as on MinIO'
+none\t'Neither, as on Garage'"
+complete -c tuslock -n "__fish_tuslock_needs_command" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
+complete -c tuslock -n "__fish_tuslock_needs_command" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
+complete -c tuslock -n "__fish_tuslock_needs_command" -s s -l store -d 'A path, s3://bucket/prefix, az://container/prefix, tusd:PATH, or a name from the config file [env: TUSLOCK_STORE]' -r
+complete -c tuslock -n "__fish_tuslock_needs_command" -l json -d 'Print one JSON object a line'
+complete -c tuslock -n "__fish_tuslock_needs_command" -s q -l quiet -d 'Print nothing but errors'
+complete -c tuslock -n "__fish_tuslock_needs_command" -s v -l verbose -d 'Log each request on stderr'
+complete -c tuslock -n "__fish_tuslock_needs_command" -l same-host -d 'tusd runs on this host, in this pid namespace, so its pids can be judged'
+complete -c tuslock -n "__fish_tuslock_needs_command" -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c tuslock -n "__fish_tuslock_needs_command" -s V -l version -d 'Print version'
+complete -c tuslock -n "__fish_tuslock_needs_command" -f -a "ls" -d 'List every lock and stop signal, with its state, owner and age'
+complete -c tuslock -n "__fish_tuslock_needs_command" -f -a "list" -d 'List every lock and stop signal, with its state, owner and age'
+complete -c tuslock -n "__fish_tuslock_needs_command" -f -a "show" -d 'Tell why an upload is stuck, and what to run next'
+complete -c tuslock -n "__fish_tuslock_needs_command" -f -a "release" -d 'Ask the holder of an upload to let go, and wait until it has'
+complete -c tuslock -n "__fish_tuslock_needs_command" -f -a "sweep" -d 'Remove stale locks, stop signals and leftovers'
+complete -c tuslock -n "__fish_tuslock_needs_command" -f -a "demo" -d 'See the main commands at work on a scratch store'
+complete -c tuslock -n "__fish_tuslock_needs_command" -f -a "completions" -d 'Print a completion script for a shell'
+complete -c tuslock -n "__fish_tuslock_needs_command" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
+complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l state -d 'List only these states' -r -f -a "held\t'A server would be refused'
+free\t'A lock that nobody holds, written recently'
+pending\t'A recent stop signal, mutex or leftover'
+stale\t'Old and nobody\'s: the only state that is swept'
+unknown\t'Could not be read, or cannot be judged from here'
+foreign\t'Something that servers do not write'"
+complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l kind -d 'List only these kinds' -r -f -a "lock\t'A lock on an upload'
+stop\t'A request that the holder let go'
+mutex\t'The servers\' brief guard around a change of a lock'
+leftover\t'A staging, evicting or temporary entry'
+foreign\t'Something that servers do not write'"
+complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l older-than -d 'List only what is at least this old' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l stalled-for -d 'List only the held uploads that no bytes have reached for this long' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l sort -d 'The order of the rows [default: state for a table, none for --json]' -r -f -a "state\t'Held first, and the oldest first within a state'
+age\t'Oldest first'
+id\t'By upload id'
+expires\t'Soonest to expire first'
+kind\t'Locks first'
+owner\t'By holder'"
+complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l lock-age -d 'A lock that nobody holds is stale once nothing has written it for this long [default: 120s]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l stop-age -d 'A stop signal is stale at this age [default: 30s]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -s s -l store -d 'A path, s3://bucket/prefix, az://container/prefix, tusd:PATH, or a name from the config file [env: TUSLOCK_STORE]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l color -d 'When to use colour' -r -f -a "auto\t''
+always\t''
+never\t''"
+complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l concurrency -d 'How many requests run at once [default: 8 on disk, 32 in the cloud]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l timeout -d 'The limit for one request [default: 10s]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l endpoint -d 'The URL of an S3 or Azure service' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l s3-conditions -d 'The conditional requests that the S3 store honours [default: auto]' -r -f -a "auto\t'Probe a scratch key before the first change'
+delete\t'Conditional PUT and DELETE, as on AWS'
+put\t'Conditional PUT only, as on MinIO'
+none\t'Neither, as on Garage'"
+complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l uploads -d 'Add each lock\'s progress and file name'
+complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l summary -d 'Print only the summary'
+complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -s a -l all -d 'List foreign entries too'
+complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l json -d 'Print one JSON object a line'
+complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -s q -l quiet -d 'Print nothing but errors'
+complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -s v -l verbose -d 'Log each request on stderr'
+complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l same-host -d 'tusd runs on this host, in this pid namespace, so its pids can be judged'
+complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l state -d 'List only these states' -r -f -a "held\t'A server would be refused'
+free\t'A lock that nobody holds, written recently'
+pending\t'A recent stop signal, mutex or leftover'
+stale\t'Old and nobody\'s: the only state that is swept'
+unknown\t'Could not be read, or cannot be judged from here'
+foreign\t'Something that servers do not write'"
+complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l kind -d 'List only these kinds' -r -f -a "lock\t'A lock on an upload'
+stop\t'A request that the holder let go'
+mutex\t'The servers\' brief guard around a change of a lock'
+leftover\t'A staging, evicting or temporary entry'
+foreign\t'Something that servers do not write'"
+complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l older-than -d 'List only what is at least this old' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l stalled-for -d 'List only the held uploads that no bytes have reached for this long' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l sort -d 'The order of the rows [default: state for a table, none for --json]' -r -f -a "state\t'Held first, and the oldest first within a state'
+age\t'Oldest first'
+id\t'By upload id'
+expires\t'Soonest to expire first'
+kind\t'Locks first'
+owner\t'By holder'"
+complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l lock-age -d 'A lock that nobody holds is stale once nothing has written it for this long [default: 120s]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l stop-age -d 'A stop signal is stale at this age [default: 30s]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand list" -s s -l store -d 'A path, s3://bucket/prefix, az://container/prefix, tusd:PATH, or a name from the config file [env: TUSLOCK_STORE]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l color -d 'When to use colour' -r -f -a "auto\t''
+always\t''
+never\t''"
+complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l concurrency -d 'How many requests run at once [default: 8 on disk, 32 in the cloud]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l timeout -d 'The limit for one request [default: 10s]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l endpoint -d 'The URL of an S3 or Azure service' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l s3-conditions -d 'The conditional requests that the S3 store honours [default: auto]' -r -f -a "auto\t'Probe a scratch key before the first change'
+delete\t'Conditional PUT and DELETE, as on AWS'
+put\t'Conditional PUT only, as on MinIO'
+none\t'Neither, as on Garage'"
+complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l uploads -d 'Add each lock\'s progress and file name'
+complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l summary -d 'Print only the summary'
+complete -c tuslock -n "__fish_tuslock_using_subcommand list" -s a -l all -d 'List foreign entries too'
+complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l json -d 'Print one JSON object a line'
+complete -c tuslock -n "__fish_tuslock_using_subcommand list" -s q -l quiet -d 'Print nothing but errors'
+complete -c tuslock -n "__fish_tuslock_using_subcommand list" -s v -l verbose -d 'Log each request on stderr'
+complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l same-host -d 'tusd runs on this host, in this pid namespace, so its pids can be judged'
+complete -c tuslock -n "__fish_tuslock_using_subcommand list" -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l observe -d 'Watch this long for renewals and growth; 12s covers one renewal' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l lock-age -d 'A lock that nobody holds is stale once nothing has written it for this long [default: 120s]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l stop-age -d 'A stop signal is stale at this age [default: 30s]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand show" -s s -l store -d 'A path, s3://bucket/prefix, az://container/prefix, tusd:PATH, or a name from the config file [env: TUSLOCK_STORE]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l color -d 'When to use colour' -r -f -a "auto\t''
+always\t''
+never\t''"
+complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l concurrency -d 'How many requests run at once [default: 8 on disk, 32 in the cloud]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l timeout -d 'The limit for one request [default: 10s]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l endpoint -d 'The URL of an S3 or Azure service' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l s3-conditions -d 'The conditional requests that the S3 store honours [default: auto]' -r -f -a "auto\t'Probe a scratch key before the first change'
+delete\t'Conditional PUT and DELETE, as on AWS'
+put\t'Conditional PUT only, as on MinIO'
+none\t'Neither, as on Garage'"
+complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l json -d 'Print one JSON object a line'
+complete -c tuslock -n "__fish_tuslock_using_subcommand show" -s q -l quiet -d 'Print nothing but errors'
+complete -c tuslock -n "__fish_tuslock_using_subcommand show" -s v -l verbose -d 'Log each request on stderr'
+complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l same-host -d 'tusd runs on this host, in this pid namespace, so its pids can be judged'
+complete -c tuslock -n "__fish_tuslock_using_subcommand show" -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l wait -d 'How long to wait for the holder to leave' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l holder -d 'Act only if this is the holder, as ls shows it' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l reason -d 'Why, for the audit log' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand release" -s s -l store -d 'A path, s3://bucket/prefix, az://container/prefix, tusd:PATH, or a name from the config file [env: TUSLOCK_STORE]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l color -d 'When to use colour' -r -f -a "auto\t''
+always\t''
+never\t''"
+complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l concurrency -d 'How many requests run at once [default: 8 on disk, 32 in the cloud]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l timeout -d 'The limit for one request [default: 10s]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l endpoint -d 'The URL of an S3 or Azure service' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l s3-conditions -d 'The conditional requests that the S3 store honours [default: auto]' -r -f -a "auto\t'Probe a scratch key before the first change'
+delete\t'Conditional PUT and DELETE, as on AWS'
+put\t'Conditional PUT only, as on MinIO'
+none\t'Neither, as on Garage'"
+complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l no-wait -d 'Write the stop signal, leave it there, and return'
+complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l force -d 'Remove the lock if the holder has not left after the wait'
+complete -c tuslock -n "__fish_tuslock_using_subcommand release" -s y -l yes -d 'Do not ask before forcing'
+complete -c tuslock -n "__fish_tuslock_using_subcommand release" -s n -l dry-run -d 'Show what would be done, and write nothing'
+complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l json -d 'Print one JSON object a line'
+complete -c tuslock -n "__fish_tuslock_using_subcommand release" -s q -l quiet -d 'Print nothing but errors'
+complete -c tuslock -n "__fish_tuslock_using_subcommand release" -s v -l verbose -d 'Log each request on stderr'
+complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l same-host -d 'tusd runs on this host, in this pid namespace, so its pids can be judged'
+complete -c tuslock -n "__fish_tuslock_using_subcommand release" -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l lock-age -d 'A lock that nobody holds is stale once nothing has written it for this long [default: 120s]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l stop-age -d 'A stop signal is stale at this age [default: 30s]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l max-delete -d 'Stop with exit 4 rather than remove more than N, over all stores' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l rate -d 'Remove at most N a second' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -s s -l store -d 'A path, s3://bucket/prefix, az://container/prefix, tusd:PATH, or a name from the config file [env: TUSLOCK_STORE]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l color -d 'When to use colour' -r -f -a "auto\t''
+always\t''
+never\t''"
+complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l concurrency -d 'How many requests run at once [default: 8 on disk, 32 in the cloud]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l timeout -d 'The limit for one request [default: 10s]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l endpoint -d 'The URL of an S3 or Azure service' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l s3-conditions -d 'The conditional requests that the S3 store honours [default: auto]' -r -f -a "auto\t'Probe a scratch key before the first change'
+delete\t'Conditional PUT and DELETE, as on AWS'
+put\t'Conditional PUT only, as on MinIO'
+none\t'Neither, as on Garage'"
+complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -s n -l dry-run -d 'Show what would be removed, and write nothing'
+complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -s y -l yes -d 'Do not ask'
+complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l best-effort -d 'Remove leases even on an S3 store without conditional writes, where a server that takes one over at that instant can lose its lock'
+complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l json -d 'Print one JSON object a line'
+complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -s q -l quiet -d 'Print nothing but errors'
+complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -s v -l verbose -d 'Log each request on stderr'
+complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l same-host -d 'tusd runs on this host, in this pid namespace, so its pids can be judged'
+complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -s s -l store -d 'A path, s3://bucket/prefix, az://container/prefix, tusd:PATH, or a name from the config file [env: TUSLOCK_STORE]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l color -d 'When to use colour' -r -f -a "auto\t''
+always\t''
+never\t''"
+complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l concurrency -d 'How many requests run at once [default: 8 on disk, 32 in the cloud]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l timeout -d 'The limit for one request [default: 10s]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l endpoint -d 'The URL of an S3 or Azure service' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l s3-conditions -d 'The conditional requests that the S3 store honours [default: auto]' -r -f -a "auto\t'Probe a scratch key before the first change'
+delete\t'Conditional PUT and DELETE, as on AWS'
+put\t'Conditional PUT only, as on MinIO'
+none\t'Neither, as on Garage'"
+complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l json -d 'Print one JSON object a line'
+complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -s q -l quiet -d 'Print nothing but errors'
+complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -s v -l verbose -d 'Log each request on stderr'
+complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l same-host -d 'tusd runs on this host, in this pid namespace, so its pids can be judged'
+complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -s s -l store -d 'A path, s3://bucket/prefix, az://container/prefix, tusd:PATH, or a name from the config file [env: TUSLOCK_STORE]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l color -d 'When to use colour' -r -f -a "auto\t''
+always\t''
+never\t''"
+complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l concurrency -d 'How many requests run at once [default: 8 on disk, 32 in the cloud]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l timeout -d 'The limit for one request [default: 10s]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l endpoint -d 'The URL of an S3 or Azure service' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l s3-conditions -d 'The conditional requests that the S3 store honours [default: auto]' -r -f -a "auto\t'Probe a scratch key before the first change'
+delete\t'Conditional PUT and DELETE, as on AWS'
+put\t'Conditional PUT only, as on MinIO'
+none\t'Neither, as on Garage'"
+complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l json -d 'Print one JSON object a line'
+complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -s q -l quiet -d 'Print nothing but errors'
+complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -s v -l verbose -d 'Log each request on stderr'
+complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l same-host -d 'tusd runs on this host, in this pid namespace, so its pids can be judged'
+complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls show release sweep demo completions help" -f -a "ls" -d 'List every lock and stop signal, with its state, owner and age'
+complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls show release sweep demo completions help" -f -a "show" -d 'Tell why an upload is stuck, and what to run next'
+complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls show release sweep demo completions help" -f -a "release" -d 'Ask the holder of an upload to let go, and wait until it has'
+complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls show release sweep demo completions help" -f -a "sweep" -d 'Remove stale locks, stop signals and leftovers'
+complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls show release sweep demo completions help" -f -a "demo" -d 'See the main commands at work on a scratch store'
+complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls show release sweep demo completions help" -f -a "completions" -d 'Print a completion script for a shell'
+complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls show release sweep demo completions help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'

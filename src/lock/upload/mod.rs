@@ -1,0 +1,222 @@
+//! What a server records about an upload, and how far the upload has come.
+
+mod java;
+
+use std::collections::HashMap;
+
+use base64::Engine;
+use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use super::Timestamp;
+
+/// Clients differ in whether they pad the values of `Upload-Metadata`.
+const METADATA_BASE64: GeneralPurpose = GeneralPurpose::new(
+    &base64::alphabet::STANDARD,
+    GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent),
+);
+const FILE_NAME_KEYS: [&str; 2] = ["filename", "name"];
+
+/// An upload, as a store shows it at one moment.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Upload {
+    /// Its info file.
+    pub info: Result<UploadInfo, InfoDamage>,
+    /// The size of its data, where that grows with every byte that a server receives.
+    pub data_size: Option<u64>,
+    /// When bytes last reached the store, where the store can tell.
+    pub last_bytes_at: Option<Timestamp>,
+}
+
+/// The part of an info file that tells an operator which upload this is.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct UploadInfo {
+    /// As recorded, which moves only when a request ends.
+    pub offset: Option<u64>,
+    /// Unknown while the client defers it.
+    pub length: Option<u64>,
+    /// As the client gave it.
+    pub file_name: Option<String>,
+    /// The application's key for whose upload it is.
+    pub owner_key: Option<String>,
+    /// When the server may delete it.
+    pub expires_at: Option<Timestamp>,
+}
+
+/// How an info file fails to be one. It completes "the info file …".
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum InfoDamage {
+    /// The upload's data is there without it.
+    #[error("is missing")]
+    Missing,
+    /// As after a hard shutdown, or for an instant while a 1.x server rewrites it.
+    #[error("is empty")]
+    Empty,
+    /// It ends too soon.
+    #[error("is cut short")]
+    Truncated,
+    /// It is over [`UploadInfo::MAX_BYTES`], or is not a file.
+    #[error("is over 2 MiB, or is not a file")]
+    Oversized,
+    /// It nests deeper than any that a server writes.
+    #[error("is nested too deeply")]
+    TooDeep,
+    /// It is something else.
+    #[error("is not an upload's info in Java serialization or JSON")]
+    Malformed,
+}
+
+impl Upload {
+    /// An upload that is known by its info file alone.
+    pub fn new(info: Result<UploadInfo, InfoDamage>) -> Self {
+        Self { info, data_size: None, last_bytes_at: None }
+    }
+
+    /// How many bytes have arrived.
+    pub fn offset(&self) -> Option<u64> {
+        self.data_size.or(self.info.as_ref().ok().and_then(|info| info.offset))
+    }
+
+    /// How many bytes there are to be.
+    pub fn length(&self) -> Option<u64> {
+        self.info.as_ref().ok()?.length
+    }
+
+    /// The offset as a percentage of the length, rounded down to a tenth.
+    pub fn percent(&self) -> Option<f64> {
+        let (offset, length) = (u128::from(self.offset()?), u128::from(self.length()?));
+        Some((offset * 1000).checked_div(length).unwrap_or(1000) as f64 / 10.0)
+    }
+
+    /// Whether every byte has arrived.
+    pub fn is_complete(&self) -> bool {
+        self.length().is_some_and(|length| self.offset() >= Some(length))
+    }
+}
+
+impl UploadInfo {
+    /// The most that is read of an info file. One that lists 10,000 parts has less than half.
+    pub const MAX_BYTES: usize = 2 << 20;
+
+    /// Reads tus-java-server's info file, in either of its formats.
+    pub(crate) fn parse_java(bytes: &[u8]) -> Result<Self, InfoDamage> {
+        let stored: JavaInfo =
+            if bytes.starts_with(&java::MAGIC[..1]) { java::read(bytes)? } else { json(bytes)? };
+        let pairs = stored.encoded_metadata.iter().flat_map(|header| header.split(','));
+        let pairs: HashMap<_, _> = pairs.filter_map(|pair| pair.trim().split_once(' ')).collect();
+        let file_name = FILE_NAME_KEYS
+            .iter()
+            .find_map(|key| METADATA_BASE64.decode(pairs.get(key)?.trim()).ok());
+        Ok(Self {
+            offset: stored.offset,
+            length: stored.length,
+            file_name: file_name.map(|name| String::from_utf8_lossy(&name).into_owned()),
+            owner_key: stored.owner_key,
+            expires_at: stored.expiration_timestamp,
+        })
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct JavaInfo {
+    offset: Option<u64>,
+    length: Option<u64>,
+    encoded_metadata: Option<String>,
+    owner_key: Option<String>,
+    expiration_timestamp: Option<Timestamp>,
+}
+
+fn json<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, InfoDamage> {
+    match encoding_rs::UTF_8.decode(bytes).0.trim() {
+        "" => Err(InfoDamage::Empty),
+        text if !text.starts_with('{') => Err(InfoDamage::Malformed),
+        text => serde_json::from_str(text).map_err(|error| {
+            if error.is_eof() { InfoDamage::Truncated } else { InfoDamage::Malformed }
+        }),
+    }
+}
+
+/// tusd's `<id>.info`. Its offset is never brought up to date, and so is not read.
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub(crate) struct TusdInfo {
+    size: u64,
+    #[serde(default)]
+    size_is_deferred: bool,
+    meta_data: Option<HashMap<String, String>>,
+    storage: Option<HashMap<String, String>>,
+}
+
+impl TusdInfo {
+    pub(crate) fn parse(bytes: &[u8]) -> Result<Self, InfoDamage> {
+        json(bytes)
+    }
+
+    pub(crate) fn info(&self) -> UploadInfo {
+        UploadInfo {
+            length: (!self.size_is_deferred).then_some(self.size),
+            file_name: FILE_NAME_KEYS
+                .iter()
+                .find_map(|key| self.meta_data.as_ref()?.get(*key).cloned()),
+            ..UploadInfo::default()
+        }
+    }
+
+    /// Where the data is, relative to the upload folder, unless a hook put it elsewhere. The
+    /// recorded paths are those of the server's mount, so only their difference is used.
+    pub(crate) fn data_path<'a>(&'a self, id: &'a str) -> Option<&'a str> {
+        let recorded = |key| self.storage.as_ref()?.get(key);
+        match recorded("Path").zip(recorded("InfoPath")) {
+            Some((data, info)) => data.strip_prefix(info.strip_suffix(".info")?.strip_suffix(id)?),
+            None => Some(id),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reads_javas_json() {
+        let json = br#"{"offset":300,"length":1000,"ownerKey":"tenant-7","expirationTimestamp":5,
+            "encodedMetadata":"flag, filename cmVwb3J0LnBkZg,filetype eA==","fileName":"frozen"}"#;
+        let upload = Upload::new(UploadInfo::parse_java(json));
+        assert_eq!(upload.percent(), Some(30.0));
+        let info = upload.info.unwrap();
+        assert_eq!(info.file_name.as_deref(), Some("report.pdf"));
+        assert_eq!(info.owner_key.as_deref(), Some("tenant-7"));
+        assert_eq!(info.expires_at, Some(Timestamp::from_millis(5)));
+    }
+
+    #[test]
+    fn names_the_damage_to_json() {
+        let deep = format!(r#"{{"x":{}"#, "[".repeat(1_000_000));
+        for (text, damage) in [
+            ("", InfoDamage::Empty),
+            (r#"{"offset":3"#, InfoDamage::Truncated),
+            (&deep, InfoDamage::Truncated),
+            (r#"{"offset":"x"}"#, InfoDamage::Malformed),
+            ("\0\0\0\0", InfoDamage::Malformed),
+        ] {
+            assert_eq!(UploadInfo::parse_java(text.as_bytes()), Err(damage));
+        }
+    }
+
+    #[test]
+    fn tusds_data_is_looked_for_only_below_the_upload_folder() {
+        let data_path = |path: &str| {
+            let json =
+                format!(r#"{{"Size":1,"Storage":{{"Path":"{path}","InfoPath":"/srv/a/7.info"}}}}"#);
+            TusdInfo::parse(json.as_bytes()).unwrap().data_path("a/7").map(str::to_owned)
+        };
+        assert_eq!(data_path("/srv/a/7").as_deref(), Some("a/7"));
+        assert_eq!(data_path("/srv/big/7.bin").as_deref(), Some("big/7.bin"));
+        assert_eq!(data_path("/etc/passwd"), None);
+    }
+}

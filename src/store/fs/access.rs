@@ -1,0 +1,72 @@
+//! Whether a server can write its locks. Java reports every I/O error there as 423.
+
+use std::ffi::CString;
+use std::path::Path;
+
+use nix::unistd::{Gid, Uid, User, getgrouplist};
+
+use super::Stat;
+use crate::store::{Error, ErrorKind, Result};
+
+/// The user that the servers run as.
+#[derive(Clone, Debug)]
+pub(in crate::store) struct ServerUser {
+    uid: u32,
+    groups: Vec<u32>,
+}
+
+impl ServerUser {
+    /// From a name, a uid, or `uid:gid` for a container's user whom this machine does not know.
+    pub fn named(text: &str) -> Result<Self> {
+        let (user, group) = text.trim().split_once(':').unzip();
+        let user = user.unwrap_or(text.trim());
+        let uid = user.parse().ok().or_else(|| Some(User::from_name(user).ok()??.uid.as_raw()));
+        match (uid, group.map(str::parse).transpose()) {
+            (Some(uid), Ok(gid)) => Ok(Self::new(uid, gid)),
+            _ => Err(Error::new(ErrorKind::Invalid, format!("this machine has no user {text}"))
+                .with_hint("give --server-user as a number, like 1000 or 1000:1000")),
+        }
+    }
+
+    /// The owner of something that a server made.
+    pub fn owning(stat: &Stat) -> Self {
+        Self::new(stat.uid, Some(stat.gid))
+    }
+
+    fn new(uid: u32, gid: Option<u32>) -> Self {
+        let known = User::from_uid(Uid::from_raw(uid)).ok().flatten();
+        let groups =
+            known.and_then(|user| getgrouplist(&CString::new(user.name).ok()?, user.gid).ok());
+        Self { uid, groups: groups.into_iter().flatten().map(Gid::as_raw).chain(gid).collect() }
+    }
+
+    pub fn uid(&self) -> u32 {
+        self.uid
+    }
+
+    /// Why this user cannot write in the folder at `path`, going by its owner and mode.
+    pub fn obstacle(&self, path: &Path, folder: &Stat) -> Option<String> {
+        const WRITE_AND_ENTER: u32 = 0o3;
+        let bits = match self.uid {
+            uid if uid == folder.uid => folder.mode >> 6,
+            0 => WRITE_AND_ENTER,
+            _ if self.groups.contains(&folder.gid) => folder.mode >> 3,
+            _ => folder.mode,
+        };
+        (bits & WRITE_AND_ENTER != WRITE_AND_ENTER).then(|| {
+            let (path, owner, server) =
+                (path.display(), user_name(folder.uid), user_name(self.uid));
+            format!(
+                "{path} is owned by {owner} with mode {:o}, so {server} cannot write it",
+                folder.mode
+            )
+        })
+    }
+}
+
+fn user_name(uid: u32) -> String {
+    match User::from_uid(Uid::from_raw(uid)) {
+        Ok(Some(user)) => format!("{} (uid {uid})", user.name),
+        _ => format!("uid {uid}"),
+    }
+}

@@ -1,0 +1,173 @@
+//! Telling tusd's locks from its customers' files. An upload may be called `a.lock` and hold a
+//! number, so a file is a lock only when its name, its content and its neighbours all say so.
+
+use std::io;
+use std::sync::Arc;
+
+use nix::errno::Errno;
+use nix::sys::signal::kill;
+use nix::unistd::Pid;
+
+use super::Root;
+use crate::lock::{
+    Artifact, Evidence, InfoDamage, Kind, Liveness, Mechanism, TusdInfo, Upload, UploadId,
+    UploadInfo,
+};
+use crate::store::Removal;
+use crate::store::fs::{self, Folder, found};
+
+/// Ten digits and a newline.
+const MAX_PID_BYTES: usize = 11;
+
+/// The upload folder, or one below it.
+pub(super) struct Place {
+    pub root: Arc<Root>,
+    pub folder: Folder,
+    /// Its path below the upload folder: empty, or ending in a slash.
+    pub prefix: String,
+}
+
+/// The id's last part and the kind that a file's name stands for.
+pub(super) fn split(file: &str) -> Option<(&str, Kind)> {
+    match file.rsplit_once('.')? {
+        (base, "lock") => Some((base, Kind::Lock)),
+        (base, "stop") => Some((base, Kind::Stop)),
+        (lock, digits) if is_number(digits) => Some((lock.strip_suffix(".lock")?, Kind::Leftover)),
+        _ => None,
+    }
+}
+
+fn is_number(text: &str) -> bool {
+    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
+}
+
+/// Whether it is an id that tusd makes itself. Its lock can outlive the upload's info file.
+fn is_default_id(base: &str) -> bool {
+    base.len() == 32 && base.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
+}
+
+impl Place {
+    /// The folder that holds `path`, which must be a checked id or name, and the last part of that.
+    pub fn holding<'p>(
+        root: &Arc<Root>,
+        top: &Folder,
+        path: &'p str,
+    ) -> io::Result<(Self, &'p str)> {
+        let (prefix, last) = path.split_at(path.rfind('/').map_or(0, |slash| slash + 1));
+        let descend = |folder: Folder, part| folder.open_folder(part);
+        let folder = prefix.split_terminator('/').try_fold(top.open_folder(".")?, descend)?;
+        Ok((Self { root: root.clone(), folder, prefix: prefix.into() }, last))
+    }
+
+    fn has_info(&self, base: &str) -> io::Result<bool> {
+        Ok(found(self.folder.stat(&*format!("{base}.info")))?.is_some())
+    }
+
+    /// Whether a lock for this upload would be known as one.
+    pub fn is_upload(&self, base: &str) -> io::Result<bool> {
+        Ok(is_default_id(base) || self.has_info(base)?)
+    }
+
+    /// `None` unless the file exists and is named like an artifact.
+    pub fn inspect(&self, file: &str) -> Option<Artifact> {
+        let (base, kind) = split(file)?;
+        let (name, clock) = (format!("{}{file}", self.prefix), &self.root.clock);
+        let artifact = match found(self.evidence(file, base, kind)) {
+            Ok(read) => read.map(|(evidence, stat)| {
+                Artifact::new(name, evidence, clock.earliest())
+                    .written(stat.modified, stat.version())
+            })?,
+            Err(cause) => fs::unreadable(&name, &cause, clock),
+        };
+        let id = UploadId::new(&format!("{}{base}", self.prefix)).ok()?;
+        Some(artifact.of(id, kind, Mechanism::Tusd))
+    }
+
+    fn evidence(&self, file: &str, base: &str, kind: Kind) -> io::Result<(Evidence, fs::Stat)> {
+        // Never marked as blocking: not even a forced release may remove what could be data.
+        let foreign = |what| Evidence::Foreign { what, blocks: false };
+        if self.has_info(file)? {
+            return Ok((foreign("an upload's data, named like a lock"), self.folder.stat(file)?));
+        }
+        if !self.is_upload(base)? {
+            return Ok((
+                foreign("named like a lock, with no upload beside it"),
+                self.folder.stat(file)?,
+            ));
+        }
+        let (stat, content) = self.folder.read(file, MAX_PID_BYTES)?;
+        let text = content.as_deref().and_then(|bytes| str::from_utf8(bytes).ok());
+        let digits =
+            text.map(|text| text.strip_suffix('\n').unwrap_or(text)).filter(|text| is_number(text));
+        let pid = digits.and_then(|digits| digits.parse().ok()).filter(|&pid| pid > 0);
+        let evidence = match (kind, pid) {
+            (Kind::Lock, Some(pid)) => Evidence::Pid(pid, self.liveness(pid)),
+            (Kind::Leftover, Some(_)) => Evidence::Marker,
+            (Kind::Leftover | Kind::Stop, _) if stat.is_empty_file() => Evidence::Marker,
+            _ => foreign("named like a lock, with other content"),
+        };
+        Ok((evidence, stat))
+    }
+
+    /// tusd takes "permission denied" for dead. It proves that the process exists.
+    fn liveness(&self, pid: i32) -> Liveness {
+        match self.root.is_same_host.then(|| kill(Pid::from_raw(pid), None)) {
+            None => Liveness::Unchecked,
+            Some(Err(Errno::ESRCH)) => Liveness::Dead,
+            Some(_) => Liveness::Alive,
+        }
+    }
+
+    /// Reads the file again, and removes it if it is `still` what was judged.
+    pub fn remove_if(&self, file: &str, still: impl Fn(&Artifact) -> bool) -> io::Result<Removal> {
+        let Some(claim) = found(self.folder.claim(file))? else { return Ok(Removal::Gone) };
+        let Some(claim) = claim else { return Ok(Removal::Busy) };
+        let claimed = fs::Stat::of(&claim)?.version();
+        match self.inspect(file) {
+            None => Ok(Removal::Gone),
+            Some(fresh) if fresh.version == claimed && still(&fresh) => {
+                fs::removal(self.folder.unlink(file))
+            }
+            Some(_) => Ok(Removal::Changed),
+        }
+    }
+
+    pub fn request_stop(&self, base: &str) -> io::Result<()> {
+        self.on_signal(base, fs::write_signal)
+    }
+
+    pub fn clear_stop(&self, base: &str) -> io::Result<()> {
+        self.on_signal(base, fs::remove_signal)
+    }
+
+    fn on_signal(&self, base: &str, act: fn(&Folder, &str) -> io::Result<()>) -> io::Result<()> {
+        let signal = format!("{base}.stop");
+        if self.has_info(&signal)? { Ok(()) } else { act(&self.folder, &signal) }
+    }
+}
+
+pub(super) fn read_upload(
+    root: &Arc<Root>,
+    top: &Folder,
+    id: &UploadId,
+) -> io::Result<Option<Upload>> {
+    let stat = |path: &str| {
+        found(Place::holding(root, top, path).and_then(|(place, file)| place.folder.stat(file)))
+    };
+    let read = Place::holding(root, top, id.as_str()).and_then(|(place, base)| {
+        place.folder.read(&format!("{base}.info"), UploadInfo::MAX_BYTES)
+    });
+    let stored = match found(read)? {
+        Some((_, Some(bytes))) => TusdInfo::parse(&bytes),
+        Some((_, None)) => Err(InfoDamage::Oversized),
+        None if stat(id.as_str())?.is_some() => Err(InfoDamage::Missing),
+        None => return Ok(None),
+    };
+    let data_path =
+        stored.as_ref().map_or(Some(id.as_str()), |stored| stored.data_path(id.as_str()));
+    let data = data_path.and_then(|path| UploadId::new(path).ok()).map(|path| stat(path.as_str()));
+    Ok(Some(fs::with_data(
+        Upload::new(stored.map(|stored| stored.info())),
+        data.transpose()?.flatten(),
+    )))
+}

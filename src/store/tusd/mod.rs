@@ -1,0 +1,247 @@
+//! tusd's file locker: `<id>.lock` holds a pid, beside the upload's data and `<id>.info`.
+//!
+//! The lock is made by hard-linking a temporary file, has no expiry, and is taken over once its
+//! pid is dead. A pid means something only on the server's own host and in its pid namespace.
+
+mod entry;
+mod pid_file;
+mod walk;
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use nix::unistd::Uid;
+
+use self::entry::Place;
+use self::walk::Walk;
+use super::fs::{self, Folder, ServerUser, Stat, Worker, cannot_open, found};
+use super::{
+    Depth, Error, ErrorKind, LockStore, LockView, Options, Outcome, Profile, Removal, Result, Scan,
+    StoreClock, Tenure, granted,
+};
+use crate::lock::{Ailment, Artifact, IdStyle, Mode, Permit, Refusal, Upload, UploadId};
+
+#[derive(Clone)]
+pub(super) struct TusdStore {
+    root: Arc<Root>,
+    worker: Worker,
+}
+
+struct Root {
+    path: PathBuf,
+    profile: Profile,
+    clock: StoreClock,
+    is_same_host: bool,
+    server_user: Option<ServerUser>,
+}
+
+impl Root {
+    fn open(&self) -> Result<Folder> {
+        Folder::open(&self.path).map_err(|cause| cannot_open(&self.path, &cause))
+    }
+}
+
+impl TusdStore {
+    pub(super) async fn open(given: &Path, options: &Options) -> Result<Self> {
+        let path = std::path::absolute(given).map_err(|cause| cannot_open(given, &cause))?;
+        let path: PathBuf = path.components().collect();
+        let shown = path.to_string_lossy();
+        let mut profile =
+            options.profile(format!("tusd:{shown}"), format!("{shown}/"), fs::CONCURRENCY);
+        (profile.id_style, profile.batch) = (IdStyle::Tusd, fs::BATCH);
+        let worker = Worker::new(&shown, options.timeout);
+        let server_user = options.server_user.as_deref().map(ServerUser::named).transpose()?;
+        let root = Arc::new(Root {
+            path,
+            profile,
+            clock: options.clock(),
+            is_same_host: options.same_host,
+            server_user,
+        });
+        let store = Self { root, worker };
+        store.on_root("open", |_, _| Ok(())).await?;
+        Ok(store)
+    }
+
+    /// `action` completes "cannot … `<folder>`".
+    async fn on_root<T: Send + 'static>(
+        &self,
+        action: impl Into<String>,
+        work: impl FnOnce(&Arc<Root>, Folder) -> io::Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (root, action) = (self.root.clone(), action.into());
+        let run = move || {
+            let failed =
+                |cause| Error::io(format_args!("{action} {}", root.path.display()), &cause);
+            work(&root, root.open()?).map_err(failed)
+        };
+        self.worker.run(run).await
+    }
+
+    /// Runs `work` with the last part of the id, in the folder that the rest names, if that exists.
+    async fn on_upload<T: Send + 'static>(
+        &self,
+        id: &UploadId,
+        action: &str,
+        work: impl FnOnce(&Place, &str) -> io::Result<T> + Send + 'static,
+    ) -> Result<Option<T>> {
+        let id = id.clone();
+        self.on_root(format!("{action} {id} in"), move |root, folder| {
+            let place = found(Place::holding(root, &folder, id.as_str()))?;
+            place.map(|(place, base)| work(&place, base)).transpose()
+        })
+        .await
+    }
+
+    async fn check_pid_counts(&self) -> Result<()> {
+        let refuse = |why: &str, hint| Err(Error::new(ErrorKind::Unsupported, why).with_hint(hint));
+        if !self.root.is_same_host {
+            return refuse(
+                "a tusd lock is a pid, which means nothing to a server on another host or in another container",
+                "run tuslock beside tusd, and add --same-host",
+            );
+        }
+        let owner = self.on_root("read", |_, folder| Ok(folder.own_stat()?.uid)).await?;
+        let server = self.root.server_user.as_ref().map_or(owner, ServerUser::uid);
+        if server != 0 && server != Uid::effective().as_raw() {
+            return refuse(
+                "tusd takes another user's process for dead, and would take the lock from us",
+                "run tuslock as tusd's user, or name that user with --server-user",
+            );
+        }
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl LockView for TusdStore {
+    fn profile(&self) -> &Profile {
+        &self.root.profile
+    }
+
+    fn clock(&self) -> &StoreClock {
+        &self.root.clock
+    }
+
+    fn scan(&self, _depth: Depth) -> Scan {
+        let root = self.root.clone();
+        self.worker.scan(self.profile().concurrency, move || Walk::new(root), walk::inspect)
+    }
+
+    async fn inspect(&self, id: &UploadId) -> Result<Vec<Artifact>> {
+        let read = |place: &Place, base: &str| {
+            Ok(["lock", "stop"]
+                .iter()
+                .filter_map(|suffix| place.inspect(&format!("{base}.{suffix}")))
+                .collect())
+        };
+        Ok(self.on_upload(id, "read", read).await?.unwrap_or_default())
+    }
+
+    async fn upload(&self, id: &UploadId) -> Result<Option<Upload>> {
+        let id = id.clone();
+        self.on_root(format!("read {id} in"), move |root, folder| {
+            entry::read_upload(root, &folder, &id)
+        })
+        .await
+    }
+
+    async fn ailment(&self, id: &UploadId) -> Result<Option<Ailment>> {
+        let look = |place: &Place, base: &str| {
+            let stat = place.folder.own_stat()?;
+            let info = found(place.folder.stat(&*format!("{base}.info")))?;
+            let user = place
+                .root
+                .server_user
+                .clone()
+                .unwrap_or_else(|| ServerUser::owning(&info.unwrap_or(stat)));
+            fs::ailment(&place.folder, user.obstacle(&place.root.path.join(&place.prefix), &stat))
+        };
+        Ok(self.on_upload(id, "read", look).await?.flatten())
+    }
+}
+
+#[async_trait]
+impl LockStore for TusdStore {
+    async fn try_acquire(&self, id: &UploadId) -> Outcome<Box<dyn Tenure>> {
+        self.check_pid_counts().await?;
+        let Some(taken) = self.on_upload(id, "lock", pid_file::acquire).await? else {
+            let message = format!("there is no upload {id}: its folder is missing");
+            return Err(Error::new(ErrorKind::Invalid, message).with_hint("check the id"));
+        };
+        Ok(Ok(Box::new(PidTenure { store: self.clone(), id: id.clone(), file: granted!(taken) })))
+    }
+
+    async fn request_stop(&self, id: &UploadId) -> Result<()> {
+        self.on_upload(id, "write a stop signal for", Place::request_stop).await.map(drop)
+    }
+
+    async fn clear_stop(&self, id: &UploadId) -> Result<()> {
+        self.on_upload(id, "remove the stop signal of", Place::clear_stop).await.map(drop)
+    }
+
+    async fn evict(&self, permit: &Permit) -> Result<Removal> {
+        let results = self.evict_all(std::slice::from_ref(permit)).await;
+        results.into_iter().next().unwrap_or(Ok(Removal::Busy))
+    }
+
+    async fn evict_all(&self, permits: &[Permit]) -> Vec<Result<Removal>> {
+        let (opener, root) = (self.root.clone(), self.root.clone());
+        let evict = move |folder: &Folder, permit: &Permit| {
+            let evicted = Place::holding(&root, folder, &permit.artifact().name)
+                .and_then(|(place, name)| place.remove_if(name, |fresh| permit.covers(fresh)));
+            let failed = |cause| {
+                Error::io(format_args!("remove {}", root.profile.path(permit.artifact())), &cause)
+            };
+            Ok(found(evicted).map_err(failed)?.unwrap_or(Removal::Gone))
+        };
+        self.worker.evict_all(permits, move || opener.open(), evict).await
+    }
+
+    async fn learn_clock(&self) -> Result<()> {
+        self.on_root("write in", |root, folder| fs::learn_clock(&folder, &root.clock)).await
+    }
+
+    async fn check_hold(&self, mode: Mode, durable: bool) -> Result<()> {
+        if mode != Mode::Write || durable {
+            return Err(Error::records_no_owners());
+        }
+        self.check_pid_counts().await
+    }
+}
+
+struct PidTenure {
+    store: TusdStore,
+    id: UploadId,
+    file: Stat,
+}
+
+impl PidTenure {
+    async fn if_ours(&self, action: &str, then: fn(&Folder, &str) -> io::Result<()>) -> Outcome {
+        let file = self.file;
+        let work = move |place: &Place, base: &str| {
+            let name = format!("{base}.lock");
+            let is_ours = found(place.folder.stat(&*name))?
+                .is_some_and(|named| named.version() == file.version());
+            is_ours.then(|| then(&place.folder, &name)).transpose()
+        };
+        Ok(self.store.on_upload(&self.id, action, work).await?.flatten().ok_or(Refusal::NotOurs))
+    }
+}
+
+#[async_trait]
+impl Tenure for PidTenure {
+    fn expires(&self) -> bool {
+        false
+    }
+
+    async fn renew(&mut self) -> Outcome {
+        self.if_ours("read", |_, _| Ok(())).await
+    }
+
+    async fn release(&mut self) -> Outcome {
+        self.if_ours("unlock", |folder, name| folder.unlink(name)).await
+    }
+}

@@ -1,0 +1,263 @@
+//! What every mechanism promises, checked against the real servers.
+//!
+//! A store without conditions (Garage) cannot promise two of these. One winner among racers holds
+//! only while the jitter exceeds the store's latency, as it does here. And a removal checks and
+//! deletes in two requests, so the race between them is not tested there, but refused: see
+//! `says_whether_it_guards_removal`.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::TryStreamExt;
+use futures::future::join_all;
+use tuslock::engine::{self, CancellationToken, Locker, Loss, Release, Sweep};
+use tuslock::lock::{Kind, Permit, Policy, Refusal, UploadId};
+use tuslock::store::{LockStore, Removal};
+
+use crate::support::{Backend, Site, eventually, id, in_time, millis, secs};
+
+on_backends!([lease, fcntl, disk, tusd, custom, minio, seaweedfs, garage, azurite]:
+    racers_have_one_winner,
+    a_superseded_holder_can_neither_renew_nor_release,
+    a_stop_signal_hands_over,
+    a_waiter_that_gives_up_withdraws_its_signal,
+    evict_refuses_changed_evidence,
+    reading_writes_nothing,
+    a_dead_holders_lock_is_taken_over,
+    a_sweep_leaves_only_what_is_held,
+    a_holder_is_told_of_its_loss,
+    says_whether_it_guards_removal,
+);
+on_backends!([lease, custom, minio, seaweedfs, garage, azurite]: a_lease_lasts_while_it_is_renewed_and_no_longer);
+
+pub fn at_once() -> Policy {
+    Policy::with_ages(Duration::ZERO, Duration::ZERO)
+}
+
+async fn is_locked(store: &Arc<dyn LockStore>, id: &UploadId) -> bool {
+    engine::is_locked(&**store, id).await.unwrap().unwrap()
+}
+
+async fn racers_have_one_winner(backend: Backend) {
+    let site = Site::new(backend).await;
+    let store = site.open().await;
+    store.guards_removal().await.unwrap();
+    for round in 0..4 {
+        if round % 2 == 1 {
+            site.plant_dead_lock(&id(round)).await;
+        }
+        let racers = (0..4).map(|_| {
+            let store = store.clone();
+            // A busy mutex decides nothing, so such a racer goes again.
+            tokio::spawn(async move {
+                loop {
+                    match store.try_acquire(&id(round)).await.unwrap() {
+                        Err(Refusal::Busy) => tokio::time::sleep(millis(5)).await,
+                        outcome => return outcome.ok(),
+                    }
+                }
+            })
+        });
+        let mut winners: Vec<_> =
+            in_time(join_all(racers)).await.into_iter().filter_map(Result::unwrap).collect();
+        assert_eq!(winners.len(), 1, "round {round}");
+        assert_eq!(winners[0].release().await.unwrap(), Ok(()));
+    }
+    site.assert_empty().await;
+}
+
+async fn a_superseded_holder_can_neither_renew_nor_release(backend: Backend) {
+    let site = Site::new(backend).await;
+    let store = site.open().await;
+    let mut old = store.try_acquire(&id(1)).await.unwrap().unwrap();
+    site.destroy_lock(&id(1)).await;
+    if backend == Backend::Disk {
+        site.raw.destroy(&format!("locks/{}", id(1))).await;
+    }
+    // File times are coarse, and a pid file has nothing else to tell it from its successor.
+    tokio::time::sleep(millis(20)).await;
+    let mut new = store.try_acquire(&id(1)).await.unwrap().unwrap();
+
+    assert_eq!(old.renew().await.unwrap(), Err(Refusal::NotOurs));
+    assert_eq!(old.release().await.unwrap(), Err(Refusal::NotOurs));
+    assert!(is_locked(&store, &id(1)).await);
+    assert_eq!(new.renew().await.unwrap(), Ok(()));
+    assert_eq!(new.release().await.unwrap(), Ok(()));
+    site.assert_empty().await;
+}
+
+async fn a_stop_signal_hands_over(backend: Backend) {
+    let site = Site::new(backend).await;
+    let first = site.lock(&id(1)).await;
+    let (waiter, upload, cancel) =
+        (Locker::new(site.open().await), id(1), CancellationToken::new());
+    assert_eq!(waiter.try_lock(&upload).await.unwrap().err(), Some(Refusal::Held));
+
+    let drain = async {
+        first.stop_requested().await;
+        assert_eq!(first.check(), Ok(()));
+        first.release().await.unwrap()
+    };
+    let (released, second) =
+        in_time(async { tokio::join!(drain, waiter.lock(&upload, &cancel)) }).await;
+    assert_eq!(released, Ok(()));
+    assert!(!site.has(&format!("{upload}.stop")).await, "the new holder would be interrupted");
+    assert_eq!(second.unwrap().unwrap().release().await.unwrap(), Ok(()));
+    site.assert_empty().await;
+}
+
+async fn a_waiter_that_gives_up_withdraws_its_signal(backend: Backend) {
+    let site = Site::new(backend).await;
+    let store = site.open().await;
+    let mut deaf = store.try_acquire(&id(1)).await.unwrap().unwrap();
+    let (waiter, upload, cancel) = (Locker::new(store.clone()), id(1), CancellationToken::new());
+    let give_up = async {
+        eventually("a stop signal", async || store.is_stop_requested(&upload).await.unwrap()).await;
+        cancel.cancel();
+    };
+    let (outcome, ()) = tokio::join!(waiter.lock(&upload, &cancel), give_up);
+    assert_eq!(outcome.unwrap().err(), Some(Refusal::Held));
+    assert_eq!(deaf.release().await.unwrap(), Ok(()));
+    site.assert_empty().await;
+}
+
+async fn stale_lock(store: &Arc<dyn LockStore>, id: &UploadId) -> Permit {
+    let mut permit = None;
+    eventually("a stale lock", async || {
+        let lock =
+            store.inspect(id).await.unwrap().into_iter().find(|it| it.kind == Kind::Lock).unwrap();
+        permit = Permit::if_stale(lock.clone(), lock.seen_at, &at_once(), |_, _| {});
+        permit.is_some()
+    })
+    .await;
+    permit.unwrap()
+}
+
+async fn evict_refuses_changed_evidence(backend: Backend) {
+    let site = Site::new(backend).await;
+    let store = site.open().await;
+    site.plant_dead_lock(&id(1)).await;
+    let permit = stale_lock(&store, &id(1)).await;
+    let mut successor = store.try_acquire(&id(1)).await.unwrap().unwrap();
+
+    assert_eq!(store.evict(&permit).await.unwrap(), Removal::Changed);
+    assert_eq!(successor.renew().await.unwrap(), Ok(()));
+    assert_eq!(successor.release().await.unwrap(), Ok(()));
+    assert_eq!(store.evict(&permit).await.unwrap(), Removal::Gone);
+    site.assert_empty().await;
+}
+
+async fn reading_writes_nothing(backend: Backend) {
+    let site = Site::new(backend).await;
+    let mut holder = site.open().await.try_acquire(&id(1)).await.unwrap().unwrap();
+    site.plant_dead_lock(&id(2)).await;
+    site.open().await.request_stop(&id(3)).await.unwrap();
+    // The snapshot has the time of the folder too, which even a passing entry would move.
+    tokio::time::sleep(millis(20)).await;
+    let before = (site.raw.snapshot().await, site.names().await);
+
+    let proxy = match site.endpoint {
+        Some(_) => Some(site.proxy(|_| crate::support::proxy::Fault::None).await),
+        None => None,
+    };
+    let view = site
+        .open_with(|options| {
+            options.endpoint = proxy.as_ref().map(|it| it.endpoint.parse().unwrap())
+        })
+        .await;
+    let seen: Vec<_> = engine::survey(&*view, at_once()).try_concat().await.unwrap();
+    assert_eq!(seen.len(), before.1.len());
+    let mut sweep = Sweep::default();
+    sweep.policy = at_once();
+    assert!(sweep.plan(&*view, |_| {}).await.halt.is_none());
+    for upload in [id(1), id(2), id(3), id(4)] {
+        engine::examine(&*view, &upload, &at_once(), None).await.unwrap();
+        Release::default().plan(&*view, &upload).await.unwrap();
+    }
+
+    assert_eq!((site.raw.snapshot().await, site.names().await), before);
+    assert!(
+        proxy.is_none_or(|proxy| proxy.count(|it| it.method != "GET" && it.method != "HEAD") == 0)
+    );
+    assert_eq!(holder.release().await.unwrap(), Ok(()));
+}
+
+async fn a_dead_holders_lock_is_taken_over(backend: Backend) {
+    let site = Site::new(backend).await;
+    let store = site.open().await;
+    site.plant_dead_lock(&id(1)).await;
+    store.request_stop(&id(1)).await.unwrap();
+    assert!(!is_locked(&store, &id(1)).await);
+
+    let guard = site.lock(&id(1)).await;
+    assert!(is_locked(&store, &id(1)).await);
+    assert!(
+        !site.has(&format!("{}.stop", id(1))).await,
+        "an old signal would interrupt the new holder"
+    );
+    assert_eq!(guard.release().await.unwrap(), Ok(()));
+    site.assert_empty().await;
+}
+
+async fn a_sweep_leaves_only_what_is_held(backend: Backend) {
+    let site = Site::new(backend).await;
+    let store = site.open().await;
+    let guard = site.lock(&id(1)).await;
+    site.plant_dead_lock(&id(2)).await;
+    site.plant_dead_lock(&id(3)).await;
+    store.request_stop(&id(3)).await.unwrap();
+    tokio::time::sleep(millis(20)).await;
+
+    let mut sweep = Sweep::default();
+    assert_eq!(sweep.run(&store, |_| {}).await.removed, 0, "all of it is young");
+    (sweep.policy, sweep.best_effort, sweep.ids) = (at_once(), true, Some(vec![id(1), id(2)]));
+    let mut removed = 0;
+    for (ids, expected) in [(sweep.ids.clone(), 1), (None, 3)] {
+        sweep.ids = ids;
+        eventually("the removals", async || {
+            removed += sweep.run(&store, |_| {}).await.removed;
+            removed >= expected
+        })
+        .await;
+        assert_eq!(removed, expected);
+    }
+    assert_eq!(guard.release().await.unwrap(), Ok(()));
+    site.assert_empty().await;
+}
+
+async fn a_holder_is_told_of_its_loss(backend: Backend) {
+    let site = Site::new(backend).await;
+    let store = site.open_with(|options| options.timing.lease = secs(6)).await;
+    let guard = Locker::new(store).try_lock(&id(1)).await.unwrap().unwrap();
+    site.destroy_lock(&id(1)).await;
+    assert_eq!(in_time(guard.lost()).await, Loss::Refused(Refusal::NotOurs));
+    assert!(guard.check().is_err());
+    assert_eq!(guard.release().await.unwrap(), Err(Refusal::NotOurs));
+    site.assert_empty().await;
+}
+
+async fn says_whether_it_guards_removal(backend: Backend) {
+    let site = Site::new(backend).await;
+    assert_eq!(site.open().await.guards_removal().await.unwrap(), backend != Backend::Garage);
+    site.assert_empty().await;
+}
+
+async fn a_lease_lasts_while_it_is_renewed_and_no_longer(backend: Backend) {
+    let site = Site::new(backend).await;
+    let store = site
+        .open_with(|options| (options.timing.lease, options.timing.margin) = (secs(6), millis(200)))
+        .await;
+    let locker = Locker::new(store.clone());
+    let kept = locker.try_lock(&id(1)).await.unwrap().unwrap();
+    locker.try_lock(&id(2)).await.unwrap().unwrap().abandon().await;
+    assert_eq!(locker.try_lock(&id(2)).await.unwrap().err(), Some(Refusal::Held));
+
+    let successor = locker.lock(&id(2), &CancellationToken::new()).await.unwrap().unwrap();
+    assert_eq!(locker.try_lock(&id(1)).await.unwrap().err(), Some(Refusal::Held));
+    assert_eq!(kept.check(), Ok(()));
+    assert_eq!(
+        (kept.release().await.unwrap(), successor.release().await.unwrap()),
+        (Ok(()), Ok(()))
+    );
+    site.assert_empty().await;
+}

@@ -1,0 +1,14 @@
+//! The one integration test binary. Tests that need a server are ignored, and carry its name;
+//! `tests/run` starts the servers and runs them all.
+
+#[macro_use]
+mod support;
+
+mod bad_input;
+mod conformance;
+mod ls;
+mod peers;
+mod races;
+mod release;
+mod show;
+mod sweep;

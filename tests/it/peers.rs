@@ -1,0 +1,120 @@
+//! The stuck-upload story, over real HTTP, beside real servers.
+
+use tokio::net::TcpStream;
+use tuslock::lock::UploadId;
+
+use crate::support::peer::{LENGTH, Peer};
+use crate::support::{Backend, Site, eventually, in_time};
+
+macro_rules! with_each_peer {
+    ($($test:ident),+) => {
+        with_each_peer!(@peer java_peer Fcntl $($test)+);
+        with_each_peer!(@peer tusd_peer Tusd $($test)+);
+    };
+    (@peer $name:ident $backend:ident $($test:ident)+) => {
+        mod $name {
+            $(
+                #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+                #[ignore = "needs a tus server: tests/run"]
+                async fn $test() {
+                    let site = super::Site::new(super::Backend::$backend).await;
+                    super::$test(super::Peer::start(&site).await, &site).await
+                }
+            )+
+        }
+    };
+}
+
+with_each_peer!(
+    a_stalled_upload_is_seen_kept_freed_and_resumed,
+    a_sweep_clears_what_a_killed_server_left,
+    our_lock_keeps_the_server_out
+);
+
+async fn stalled_upload(peer: &Peer, site: &Site) -> (UploadId, TcpStream) {
+    let id = peer.create().await;
+    let connection = peer.stall(&id).await;
+    eventually("bytes on disk", async || {
+        let shown = site.run(&format!("show {id} --json")).await;
+        shown
+            .records("upload")
+            .iter()
+            .any(|upload| upload["offset"].as_u64() > Some(LENGTH as u64 / 4))
+    })
+    .await;
+    (id, connection)
+}
+
+async fn locks(site: &Site) -> Vec<String> {
+    site.run("ls --json --same-host").await.exits(0).column("state")
+}
+
+async fn a_stalled_upload_is_seen_kept_freed_and_resumed(peer: Peer, site: &Site) {
+    let (id, connection) = stalled_upload(&peer, site).await;
+    let lock = site.run("ls --json --same-host --uploads").await.record("artifact");
+    assert_eq!(
+        [&lock["id"], &lock["state"], &lock["upload"]["file_name"]],
+        [id.as_str(), "held", "report.pdf"]
+    );
+    assert_eq!(lock["pid"], peer.pid());
+    let url = peer.url(id.as_str());
+    site.run(&format!("show {url} --same-host --observe 1s"))
+        .await
+        .says("no bytes have reached the store");
+
+    if site.backend == Backend::Fcntl {
+        // This makes the server drop its own kernel lock, while the first PATCH goes on.
+        assert_eq!(peer.knock(&id).await.0, 423);
+        site.run("ls").await.says("the upload's data is locked by pid");
+    }
+    site.run("sweep --lock-age 0s --same-host").await.exits(0).says("Removed 0");
+    assert_eq!(locks(site).await, ["held"]);
+
+    let release = format!("release {url} --same-host --json");
+    let released = if site.backend == Backend::Tusd {
+        site.run(&release).await
+    } else {
+        // 1.0.0-3.0 knows no stop signal. It lets go when the connection ends.
+        site.run(&format!("{release} --wait 2s")).await.exits(3).says("before 1.0.0-3.2");
+        let waiting = site.tuslock(&release).start();
+        eventually("the signal", async || site.has(&format!("{id}.stop")).await).await;
+        drop(connection);
+        waiting.finish().await
+    };
+    assert_eq!(released.exits(0).record("release")["outcome"], "released");
+    assert_eq!(locks(site).await, [""; 0]);
+    assert!(peer.resume(&id).await > LENGTH / 4, "the bytes from before the stall were kept");
+}
+
+async fn a_sweep_clears_what_a_killed_server_left(peer: Peer, site: &Site) {
+    let (id, _connection) = stalled_upload(&peer, site).await;
+    peer.kill().await;
+    assert_eq!(locks(site).await, ["free"]);
+    let swept = site.run("sweep --json --lock-age 0s --same-host").await.exits(0);
+    assert_eq!(
+        (swept.column("id"), swept.column("outcome")),
+        (vec![id.to_string()], vec!["removed".into()])
+    );
+    assert_eq!(locks(site).await, [""; 0]);
+    assert_eq!(site.run(&format!("show {id} --json")).await.record("upload")["length"], LENGTH);
+}
+
+async fn our_lock_keeps_the_server_out(peer: Peer, site: &Site) {
+    let id = peer.create().await;
+    let guard = site.lock(&id).await;
+    assert_refused(&peer, site, &id).await;
+    if site.backend == Backend::Tusd {
+        in_time(guard.stop_requested()).await;
+    }
+    assert_eq!(guard.release().await.unwrap(), Ok(()));
+    assert_eq!(peer.resume(&id).await, 0);
+}
+
+/// tusd asks for release and waits 20 s before it refuses.
+async fn assert_refused(peer: &Peer, site: &Site, id: &UploadId) {
+    let (status, body) = peer.knock(id).await;
+    match site.backend {
+        Backend::Tusd => assert!(body.contains("ERR_LOCK_TIMEOUT"), "{status} {body}"),
+        _ => assert_eq!(status, 423),
+    }
+}

@@ -1,0 +1,126 @@
+//! Running the binary.
+
+use std::ffi::OsStr;
+use std::process::Stdio;
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use serde_json::Value;
+use tokio::io::AsyncWriteExt;
+use tokio::process::{Child, Command};
+
+use super::in_time;
+
+pub struct Tuslock(pub Command);
+
+/// The binary with `args`, split as a shell would, and cut off from the user's settings.
+pub fn tuslock(args: &str) -> Tuslock {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_tuslock"));
+    command.env_remove("TUSLOCK_STORE").env_remove("TUSLOCK_CONFIG");
+    command.env("XDG_CONFIG_HOME", "/nonexistent").env("AWS_EC2_METADATA_DISABLED", "true");
+    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
+    Tuslock(command).args(args)
+}
+
+impl Tuslock {
+    pub fn args(mut self, args: &str) -> Self {
+        self.0.args(shlex::split(args).unwrap());
+        self
+    }
+
+    pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
+        self.0.env(name, value);
+        self
+    }
+
+    pub fn start(mut self) -> Running {
+        Running(self.0.spawn().unwrap())
+    }
+
+    pub async fn run(self) -> Ran {
+        self.start().finish().await
+    }
+
+    pub async fn run_with_input(mut self, input: &[u8]) -> Ran {
+        self.0.stdin(Stdio::piped());
+        let mut running = self.start();
+        running.0.stdin.take().unwrap().write_all(input).await.unwrap();
+        running.finish().await
+    }
+}
+
+pub struct Running(pub Child);
+
+impl Running {
+    pub fn signal(&self, signal: Signal) {
+        kill(Pid::from_raw(self.0.id().unwrap() as i32), signal).unwrap();
+    }
+
+    pub async fn finish(self) -> Ran {
+        let output = in_time(self.0.wait_with_output()).await.unwrap();
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        Ran { code: output.status.code(), stdout: text(output.stdout), stderr: text(output.stderr) }
+    }
+}
+
+#[derive(Debug)]
+pub struct Ran {
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Ran {
+    #[track_caller]
+    pub fn exits(self, code: i32) -> Self {
+        assert_eq!(
+            self.code,
+            Some(code),
+            "stdout:\n{:.4000}\nstderr:\n{:.4000}",
+            self.stdout,
+            self.stderr
+        );
+        self
+    }
+
+    /// Asserts that `text` is on stdout or stderr.
+    #[track_caller]
+    pub fn says(self, text: &str) -> Self {
+        assert!(
+            self.stdout.contains(text) || self.stderr.contains(text),
+            "no {text:?} in {self:#?}"
+        );
+        self
+    }
+
+    /// Asserts one message with a hint, and no result.
+    #[track_caller]
+    pub fn fails(self, code: i32, cause: &str) -> Self {
+        assert_eq!(
+            (self.stdout.as_str(), self.stderr.matches("error: ").count()),
+            ("", 1),
+            "{self:#?}"
+        );
+        self.exits(code).says(cause).says("hint: ")
+    }
+
+    /// The JSON lines of one type.
+    pub fn records(&self, kind: &str) -> Vec<Value> {
+        let lines = self.stdout.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+        lines.filter(|record| record["type"] == kind).collect()
+    }
+
+    #[track_caller]
+    pub fn record(&self, kind: &str) -> Value {
+        let [record] =
+            self.records(kind).try_into().unwrap_or_else(|_| panic!("not one {kind} in {self:#?}"));
+        record
+    }
+
+    /// Each artifact's `field`, in order of path.
+    pub fn column(&self, field: &str) -> Vec<String> {
+        let mut artifacts = self.records("artifact");
+        artifacts.sort_by_key(|artifact| artifact["path"].to_string());
+        artifacts.iter().map(|artifact| artifact[field].as_str().unwrap_or("null").into()).collect()
+    }
+}

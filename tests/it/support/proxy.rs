@@ -1,0 +1,183 @@
+//! An HTTP proxy on loopback, in front of a real server, that injects faults and logs requests.
+
+use std::io;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use futures::future::BoxFuture;
+use reqwest::header::{HeaderMap, HeaderName};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::{JoinHandle, JoinSet};
+use url::{Position, Url};
+
+#[derive(Clone, Debug)]
+pub struct Request {
+    pub method: String,
+    /// The path with its query.
+    pub target: String,
+    pub headers: HeaderMap,
+}
+
+impl Request {
+    pub fn is_listing(&self) -> bool {
+        self.target.contains("list-type=2") || self.target.contains("comp=list")
+    }
+
+    /// Whether it is a `method` request on a name that ends in `suffix`.
+    pub fn is(&self, method: &str, suffix: &str) -> bool {
+        self.method == method && self.target.split('?').next().unwrap().ends_with(suffix)
+    }
+}
+
+pub enum Fault {
+    None,
+    /// Answers with this status and error code, and forwards nothing.
+    Error(u16, &'static str),
+    /// Answers with this body, and forwards nothing.
+    Body(String),
+    Reset,
+    Silence,
+    /// Forwards, and then closes the connection without the reply.
+    LoseReply,
+    /// Forwards once this has happened.
+    After(BoxFuture<'static, ()>),
+    Rewrite(fn(String) -> String),
+}
+
+impl Fault {
+    pub fn delay(latency: Duration) -> Self {
+        Self::After(Box::pin(tokio::time::sleep(latency)))
+    }
+}
+
+type Rule = Arc<Mutex<dyn FnMut(&Request) -> Fault + Send>>;
+
+pub struct Proxy {
+    pub endpoint: String,
+    log: Arc<Mutex<Vec<Request>>>,
+    task: JoinHandle<()>,
+}
+
+impl Proxy {
+    pub async fn start(
+        upstream: &str,
+        mut rule: impl FnMut(&Request) -> Fault + Send + 'static,
+    ) -> Self {
+        let upstream: Url = upstream.parse().unwrap();
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let endpoint = format!("http://{}{}", listener.local_addr().unwrap(), upstream.path());
+        let log = Arc::<Mutex<Vec<Request>>>::default();
+        let writer = log.clone();
+        let rule: Rule = Arc::new(Mutex::new(move |request: &Request| {
+            writer.lock().unwrap().push(request.clone());
+            rule(request)
+        }));
+        let client = reqwest::Client::builder().no_proxy().build().unwrap();
+        let task = tokio::spawn(async move {
+            let mut connections = JoinSet::new();
+            while let Ok((socket, _)) = listener.accept().await {
+                let origin = upstream[..Position::BeforePath].to_owned();
+                connections.spawn(serve(socket, client.clone(), origin, rule.clone()));
+            }
+        });
+        Self { endpoint, log, task }
+    }
+
+    pub fn url(&self) -> Option<&str> {
+        Some(&self.endpoint)
+    }
+
+    pub fn count(&self, wanted: impl Fn(&Request) -> bool) -> usize {
+        self.log.lock().unwrap().iter().filter(|request| wanted(request)).count()
+    }
+}
+
+impl Drop for Proxy {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+async fn serve(
+    socket: TcpStream,
+    client: reqwest::Client,
+    origin: String,
+    rule: Rule,
+) -> io::Result<()> {
+    socket.set_nodelay(true)?;
+    let mut socket = BufReader::new(socket);
+    while let Some((request, body)) = read_request(&mut socket).await? {
+        let fault = rule.lock().unwrap()(&request);
+        let forward = async {
+            let sent = client
+                .request(request.method.parse().unwrap(), format!("{origin}{}", request.target));
+            let reply = sent
+                .headers(request.headers.clone())
+                .body(body)
+                .send()
+                .await
+                .map_err(io::Error::other)?;
+            let (status, headers) = (reply.status().as_u16(), reply.headers().clone());
+            io::Result::Ok((
+                status,
+                headers,
+                reply.bytes().await.map_err(io::Error::other)?.to_vec(),
+            ))
+        };
+        let (status, mut headers, body) = match fault {
+            Fault::None => forward.await?,
+            Fault::Error(status, code) => {
+                let headers = [(HeaderName::from_static("x-ms-error-code"), code.parse().unwrap())];
+                (
+                    status,
+                    headers.into_iter().collect(),
+                    format!("<Error><Code>{code}</Code></Error>").into(),
+                )
+            }
+            Fault::Body(body) => (200, HeaderMap::new(), body.into()),
+            Fault::Reset => return socket.get_ref().set_zero_linger(),
+            Fault::Silence => std::future::pending().await,
+            Fault::LoseReply => return forward.await.map(drop),
+            Fault::After(event) => {
+                event.await;
+                forward.await?
+            }
+            Fault::Rewrite(rewrite) => {
+                let (status, headers, body) = forward.await?;
+                (status, headers, rewrite(String::from_utf8(body).unwrap()).into())
+            }
+        };
+        let body = if request.method == "HEAD" { Vec::new() } else { body };
+        headers.remove("transfer-encoding");
+        if request.method != "HEAD" {
+            headers.insert("content-length", body.len().into());
+        }
+        let mut reply = format!("HTTP/1.1 {status} -\r\n").into_bytes();
+        for (name, value) in &headers {
+            reply.extend([name.as_str().as_bytes(), b": ", value.as_bytes(), b"\r\n"].concat());
+        }
+        socket.write_all(&[&reply[..], b"\r\n", &body].concat()).await?;
+    }
+    Ok(())
+}
+
+async fn read_request(socket: &mut BufReader<TcpStream>) -> io::Result<Option<(Request, Vec<u8>)>> {
+    let mut lines = socket.lines();
+    let Some(first) = lines.next_line().await? else { return Ok(None) };
+    let mut headers = HeaderMap::new();
+    while let Some(line) = lines.next_line().await?
+        && let Some((name, value)) = line.split_once(':')
+    {
+        headers.append(name.parse::<HeaderName>().unwrap(), value.trim().parse().unwrap());
+    }
+    let length =
+        headers.get("content-length").map_or(0, |length| length.to_str().unwrap().parse().unwrap());
+    let mut body = vec![0; length];
+    socket.read_exact(&mut body).await?;
+    let mut words = first.split(' ').map(String::from);
+    Ok(Some((
+        Request { method: words.next().unwrap(), target: words.next().unwrap(), headers },
+        body,
+    )))
+}

@@ -1,0 +1,150 @@
+//! A store's bytes, read and written without the code under test.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use aws_sdk_s3::config::{BehaviorVersion, Credentials, Region, RequestChecksumCalculation};
+use azure_storage::{CloudLocation, StorageCredentials};
+use azure_storage_blobs::prelude::{ClientBuilder, ContainerClient};
+use futures::StreamExt;
+
+use super::setting;
+
+pub const BUCKET: &str = "tuslock";
+
+pub enum Raw {
+    Folder(PathBuf),
+    S3(aws_sdk_s3::Client, String),
+    Azure(ContainerClient, String),
+}
+
+impl Raw {
+    pub fn s3(endpoint: &str, prefix: String) -> Self {
+        let keys = Credentials::new(
+            setting("AWS_ACCESS_KEY_ID"),
+            setting("AWS_SECRET_ACCESS_KEY"),
+            None,
+            None,
+            "test",
+        );
+        let config = aws_sdk_s3::Config::builder()
+            .behavior_version(BehaviorVersion::latest())
+            .region(Region::new(setting("AWS_REGION")))
+            .credentials_provider(keys)
+            .endpoint_url(endpoint)
+            .force_path_style(true)
+            .request_checksum_calculation(RequestChecksumCalculation::WhenRequired);
+        Self::S3(aws_sdk_s3::Client::from_conf(config.build()), prefix)
+    }
+
+    pub async fn azure(endpoint: &str, prefix: String) -> Self {
+        let account = setting("AZURE_STORAGE_ACCOUNT");
+        let key = StorageCredentials::access_key(account.clone(), setting("AZURE_STORAGE_KEY"));
+        let location = CloudLocation::Custom { account, uri: endpoint.into() };
+        let container = ClientBuilder::with_location(location, key).container_client(BUCKET);
+        // Another test may have made it.
+        assert!(container.create().await.is_ok() || container.exists().await.unwrap());
+        Self::Azure(container, prefix)
+    }
+
+    pub async fn put(&self, name: &str, content: impl Into<Vec<u8>>) {
+        let content = content.into();
+        match self {
+            Self::Folder(root) => {
+                let path = root.join(name);
+                fs::create_dir_all(path.parent().unwrap()).unwrap();
+                fs::write(path, content).unwrap();
+            }
+            Self::S3(client, prefix) => {
+                let put = client.put_object().bucket(BUCKET).key(format!("{prefix}{name}"));
+                put.body(content.into()).send().await.unwrap();
+            }
+            Self::Azure(container, prefix) => {
+                container
+                    .blob_client(format!("{prefix}{name}"))
+                    .put_block_blob(content)
+                    .await
+                    .unwrap();
+            }
+        }
+    }
+
+    pub async fn get(&self, name: &str) -> Vec<u8> {
+        match self {
+            Self::Folder(root) => fs::read(root.join(name)).unwrap(),
+            Self::S3(client, prefix) => {
+                let object =
+                    client.get_object().bucket(BUCKET).key(format!("{prefix}{name}")).send();
+                object.await.unwrap().body.collect().await.unwrap().to_vec()
+            }
+            Self::Azure(container, prefix) => {
+                container.blob_client(format!("{prefix}{name}")).get_content().await.unwrap()
+            }
+        }
+    }
+
+    /// Takes an entry away from whoever holds it.
+    pub async fn destroy(&self, name: &str) {
+        match self {
+            Self::Folder(root) => {
+                let path = root.join(name);
+                fs::remove_file(&path).or_else(|_| fs::remove_dir_all(&path)).unwrap();
+            }
+            Self::S3(client, prefix) => {
+                client
+                    .delete_object()
+                    .bucket(BUCKET)
+                    .key(format!("{prefix}{name}"))
+                    .send()
+                    .await
+                    .unwrap();
+            }
+            Self::Azure(container, prefix) => {
+                let blob = container.blob_client(format!("{prefix}{name}"));
+                blob.break_lease().lease_break_period(std::time::Duration::ZERO).await.ok();
+                blob.delete().await.unwrap();
+            }
+        }
+    }
+
+    /// Every entry, with something that changes whenever it is written.
+    pub async fn snapshot(&self) -> BTreeMap<String, String> {
+        let mut entries = BTreeMap::new();
+        match self {
+            Self::Folder(root) => walk(root, root, &mut entries),
+            Self::S3(client, prefix) => {
+                let mut pages =
+                    client.list_objects_v2().bucket(BUCKET).prefix(prefix).into_paginator().send();
+                while let Some(page) = pages.next().await {
+                    for object in page.unwrap().contents() {
+                        let version = format!("{:?} {:?}", object.e_tag, object.last_modified);
+                        entries.insert(object.key().unwrap()[prefix.len()..].into(), version);
+                    }
+                }
+            }
+            Self::Azure(container, prefix) => {
+                let mut pages = container.list_blobs().prefix(prefix.clone()).into_stream();
+                while let Some(page) = pages.next().await {
+                    for blob in page.unwrap().blobs.blobs() {
+                        let version =
+                            format!("{} {:?}", blob.properties.etag, blob.properties.lease_state);
+                        entries.insert(blob.name[prefix.len()..].into(), version);
+                    }
+                }
+            }
+        }
+        entries
+    }
+}
+
+fn walk(root: &Path, folder: &Path, entries: &mut BTreeMap<String, String>) {
+    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+        let (path, Ok(metadata)) = (entry.path(), entry.metadata()) else { continue };
+        let name = path.strip_prefix(root).unwrap().to_string_lossy().into_owned();
+        entries.insert(name, format!("{:?} {}", metadata.modified().unwrap(), metadata.len()));
+        if metadata.is_dir() {
+            walk(root, &path, entries);
+        }
+    }
+}

@@ -1,0 +1,207 @@
+//! A scratch store on one backend.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use serde_json::json;
+use tempfile::TempDir;
+use tuslock::engine::{Guard, Locker};
+use tuslock::lock::{Timestamp, UploadId};
+use tuslock::store::{Address, DiskMechanism, LockStore, Options};
+
+use super::provider::MapStore;
+use super::proxy::{Fault, Proxy, Request};
+use super::raw::{BUCKET, Raw};
+use super::{Tuslock, millis, now, secs, setting, tuslock};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Backend {
+    Lease,
+    Fcntl,
+    /// Both of the above at once.
+    Disk,
+    Tusd,
+    /// A provider written against the public interface.
+    Custom,
+    Minio,
+    Seaweedfs,
+    Garage,
+    Azurite,
+}
+
+pub struct Site {
+    pub backend: Backend,
+    pub address: String,
+    pub endpoint: Option<String>,
+    /// Rooted at the storage path, or at what stands for it in a bucket.
+    pub raw: Raw,
+    scratch: TempDir,
+    custom: MapStore,
+}
+
+impl Site {
+    pub async fn new(backend: Backend) -> Self {
+        let scratch = tempfile::tempdir().unwrap();
+        let (storage, prefix) =
+            (scratch.path().join("storage"), format!("{}/", uuid::Uuid::new_v4()));
+        let is_cloud = matches!(
+            backend,
+            Backend::Minio | Backend::Seaweedfs | Backend::Garage | Backend::Azurite
+        );
+        let endpoint =
+            is_cloud.then(|| setting(&format!("TUSLOCK_TEST_{backend:?}").to_uppercase()));
+        let (address, raw) = match (backend, &endpoint) {
+            (Backend::Azurite, Some(url)) => {
+                (format!("az://{BUCKET}/{prefix}locks"), Raw::azure(url, prefix).await)
+            }
+            (_, Some(url)) => (format!("s3://{BUCKET}/{prefix}locks"), Raw::s3(url, prefix)),
+            (Backend::Tusd, _) => {
+                (format!("tusd:{}/locks", storage.display()), Raw::Folder(storage.clone()))
+            }
+            _ => (storage.display().to_string(), Raw::Folder(storage.clone())),
+        };
+        fs::create_dir_all(storage.join("locks")).unwrap();
+        Self { backend, address, endpoint, raw, scratch, custom: MapStore::default() }
+    }
+
+    /// A path on disk below the storage path.
+    pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
+        self.scratch.path().join("storage").join(name)
+    }
+
+    /// A path for a test's own file.
+    pub fn scratch(&self, name: &str) -> PathBuf {
+        self.scratch.path().join(name)
+    }
+
+    pub fn options(&self) -> Options {
+        let mut options = Options::default();
+        options.endpoint = self.endpoint.as_ref().map(|url| url.parse().unwrap());
+        // SeaweedFS makes writers of one key queue for seconds.
+        options.timeout = secs(40);
+        options.timing.poll = millis(50);
+        options.timing.jitter = millis(400)..=millis(600);
+        options.same_host = true;
+        options.mechanism = match self.backend {
+            Backend::Lease => Some(DiskMechanism::Lease),
+            Backend::Fcntl => Some(DiskMechanism::Fcntl),
+            _ => None,
+        };
+        options
+    }
+
+    pub async fn open(&self) -> Arc<dyn LockStore> {
+        self.open_with(|_| {}).await
+    }
+
+    pub async fn open_with(&self, adjust: impl FnOnce(&mut Options)) -> Arc<dyn LockStore> {
+        let mut options = self.options();
+        adjust(&mut options);
+        match self.backend {
+            Backend::Custom => Arc::new(self.custom.client(&options)),
+            _ => self.address.parse::<Address>().unwrap().open(&options).await.unwrap(),
+        }
+    }
+
+    /// Holds an upload as a server does.
+    pub async fn lock(&self, id: &UploadId) -> Guard {
+        Locker::new(self.open().await).try_lock(id).await.unwrap().unwrap()
+    }
+
+    /// The binary, pointed at this store.
+    pub fn tuslock(&self, args: &str) -> Tuslock {
+        self.tuslock_at(self.endpoint.as_deref(), args)
+    }
+
+    pub fn tuslock_at(&self, endpoint: Option<&str>, args: &str) -> Tuslock {
+        let endpoint = endpoint.map(|url| format!("--endpoint {url}")).unwrap_or_default();
+        tuslock(&format!("-s {} {endpoint}", self.address)).args(args)
+    }
+
+    pub async fn run(&self, args: &str) -> super::Ran {
+        self.tuslock(args).run().await
+    }
+
+    pub async fn proxy(&self, rule: impl FnMut(&Request) -> Fault + Send + 'static) -> Proxy {
+        Proxy::start(self.endpoint.as_ref().unwrap(), rule).await
+    }
+
+    /// The entry that is the upload's lock.
+    pub fn lock_name(&self, id: &UploadId) -> String {
+        if self.backend == Backend::Fcntl {
+            format!("locks/{id}")
+        } else {
+            format!("locks/{id}.lock")
+        }
+    }
+
+    /// The file or object with the upload's lease.
+    pub fn lease_name(&self, id: &UploadId) -> String {
+        self.lock_name(id) + if self.endpoint.is_none() { "/lease.json" } else { "" }
+    }
+
+    /// Writes a lease as a Java server would.
+    pub async fn plant_lease(&self, id: &UploadId, holder: &str, expires_at: Timestamp) {
+        let lease = json!({
+            "holderId": holder,
+            "requestUri": format!("/files/{id}"),
+            "leaseDurationMs": 30_000,
+            "acquiredAt": expires_at.min(now()) - secs(30),
+            "expiresAt": expires_at,
+        });
+        self.raw.put(&self.lease_name(id), lease.to_string()).await;
+    }
+
+    /// Leaves what a holder leaves that died a while ago.
+    pub async fn plant_dead_lock(&self, id: &UploadId) {
+        match self.backend {
+            Backend::Fcntl => self.raw.put(&self.lock_name(id), "").await,
+            Backend::Azurite => self.raw.put(&self.lock_name(id), "lock").await,
+            // Above the largest pid that Linux gives out.
+            Backend::Tusd => self.raw.put(&self.lock_name(id), "4194305\n").await,
+            Backend::Custom => self.custom.plant_expired(id),
+            _ => self.plant_lease(id, "dead-holder", now() - secs(600)).await,
+        }
+    }
+
+    pub async fn plant_stop(&self, id: &UploadId) {
+        let content = if self.backend == Backend::Azurite { "stop" } else { "" };
+        self.raw.put(&format!("locks/{id}.stop"), content).await;
+    }
+
+    /// Takes the upload's lock away from its holder.
+    pub async fn destroy_lock(&self, id: &UploadId) {
+        match self.backend {
+            Backend::Custom => self.custom.destroy(id),
+            _ => self.raw.destroy(&self.lock_name(id)).await,
+        }
+    }
+
+    /// Dates an entry on disk back, with all that is in it.
+    pub fn backdate(&self, name: impl AsRef<Path>, age: Duration) {
+        let path = self.path(name);
+        for entry in fs::read_dir(&path).into_iter().flatten().flatten() {
+            if !entry.file_type().unwrap().is_symlink() {
+                self.backdate(entry.path(), age);
+            }
+        }
+        File::open(path).unwrap().set_modified(SystemTime::now() - age).unwrap();
+    }
+
+    /// The names directly in `locks/`.
+    pub async fn names(&self) -> Vec<String> {
+        let entries = self.raw.snapshot().await.into_keys();
+        let names = entries.filter_map(|path| Some(path.strip_prefix("locks/")?.to_owned()));
+        names.filter(|name| !name.contains('/')).chain(self.custom.names()).collect()
+    }
+
+    pub async fn has(&self, name: &str) -> bool {
+        self.names().await.iter().any(|present| present == name)
+    }
+
+    pub async fn assert_empty(&self) {
+        assert_eq!(self.names().await, [""; 0], "something was left behind");
+    }
+}

@@ -1,0 +1,195 @@
+# shellcheck shell=bash
+# Installs the servers that tests and benchmarks run against under target/, starts them on loopback
+# and stops them on exit. Sourced from the project's root.
+
+tools="${CARGO_TARGET_DIR:-$PWD/target}/servers"
+scratch=$(mktemp -d -t tuslock-servers.XXXXXX)
+pids=()
+skip_flags=()
+skipped=()
+mkdir -p "$tools"
+
+# Nothing may find real credentials, or call home.
+unset "${!AWS_@}" "${!AZURE_@}" "${!TUSLOCK_TEST_@}" TUSLOCK_STORE TUSLOCK_CONFIG
+export AWS_EC2_METADATA_DISABLED=true AWS_REGION=us-east-1
+export AWS_CONFIG_FILE=/dev/null AWS_SHARED_CREDENTIALS_FILE=/dev/null
+# Dummy keys, in the form that Garage insists on.
+export AWS_ACCESS_KEY_ID=GK000000000000000000000001
+export AWS_SECRET_ACCESS_KEY=5ec2e70000000000000000000000000000000000000000000000000000000001
+export NO_PROXY="127.0.0.1${NO_PROXY:+,$NO_PROXY}"
+
+stop_servers() {
+    if ((${#pids[@]})); then
+        kill -KILL "${pids[@]}" 2>/dev/null || true
+        wait "${pids[@]}" 2>/dev/null || true
+    fi
+    rm -rf "$scratch"
+}
+trap stop_servers EXIT
+
+has() { command -v "$1" >/dev/null; }
+
+# skip SUITE WHAT: leaves out the tests with SUITE in their name, for lack of WHAT.
+skip() {
+    if [ "${CI:-}" = true ]; then
+        echo "error: the $1 suite needs $2, and CI skips nothing" >&2
+        exit 1
+    fi
+    skip_flags+=(--skip "$1")
+    skipped+=("$1 (needs $2)")
+}
+
+report_skipped() {
+    for suite in "${skipped[@]}"; do echo "SKIPPED: $suite" >&2; done
+}
+
+# Below the range of outgoing ports, so that no client takes one before its server does.
+next_port=$((20000 + RANDOM % 100 * 100))
+take_port() {
+    while ((++next_port)) && (: <"/dev/tcp/127.0.0.1/$next_port") 2>/dev/null; do :; done
+    printf -v "$1" %d "$next_port"
+}
+
+# launch NAME COMMAND...
+launch() {
+    "${@:2}" >"$scratch/$1.log" 2>&1 </dev/null &
+    pids+=($!)
+}
+
+# await NAME COMMAND...: until the command succeeds.
+await() {
+    for _ in {1..300}; do
+        "${@:2}" >/dev/null 2>&1 && return
+        sleep 0.2
+    done
+    echo "error: $1 did not start" >&2
+    tail -n 20 "$scratch/$1.log" >&2
+    exit 1
+}
+
+# conda_install FOLDER PACKAGE...
+conda_install() {
+    [ -e "$tools/$1/installed" ] && return
+    rm -rf "${tools:?}/$1"
+    micromamba create --quiet --yes --prefix "$tools/$1" --override-channels --channel conda-forge "${@:2}"
+    touch "$tools/$1/installed"
+}
+
+s3_request() {
+    curl --silent --fail --max-time 10 --aws-sigv4 "aws:amz:$AWS_REGION:s3" \
+        --header "x-amz-content-sha256: UNSIGNED-PAYLOAD" \
+        --user "$AWS_ACCESS_KEY_ID:$AWS_SECRET_ACCESS_KEY" "$@"
+}
+
+# offer_s3 NAME PORT: waits until the bucket takes a write, and tells the tests.
+offer_s3() {
+    local url="http://127.0.0.1:$2"
+    await "$1" s3_request --request PUT "$url/tuslock"
+    await "$1" s3_request --request PUT --data ready "$url/tuslock/ready"
+    export "TUSLOCK_TEST_${1^^}=$url"
+}
+
+start_minio() {
+    local port
+    take_port port
+    launch minio env MINIO_UPDATE=off MINIO_BROWSER=off MINIO_CALLHOME_ENABLE=off \
+        MINIO_ROOT_USER="$AWS_ACCESS_KEY_ID" MINIO_ROOT_PASSWORD="$AWS_SECRET_ACCESS_KEY" \
+        "$tools/s3/bin/minio" server --address "127.0.0.1:$port" --certs-dir "$scratch/certs" \
+        --quiet "$scratch/minio"
+    offer_s3 minio "$port"
+}
+
+start_seaweedfs() {
+    local dir="$scratch/seaweedfs" flags=() part port grpc
+    mkdir "$dir"
+    cat >"$dir/s3.json" <<JSON
+{"identities": [{"name": "test", "actions": ["Admin", "Read", "Write", "List", "Tagging"],
+  "credentials": [{"accessKey": "$AWS_ACCESS_KEY_ID", "secretKey": "$AWS_SECRET_ACCESS_KEY"}]}]}
+JSON
+    for part in master volume filer s3; do
+        take_port grpc
+        take_port port
+        flags+=("-$part.port=$port" "-$part.port.grpc=$grpc")
+    done
+    launch seaweedfs "$tools/s3/bin/weed" server -dir="$dir" -ip=127.0.0.1 -ip.bind=127.0.0.1 \
+        -master.telemetry=false -filer -s3 -s3.port.iceberg=0 -s3.config="$dir/s3.json" \
+        -master.volumeSizeLimitMB=64 -volume.max=100 -volume.preStopSeconds=0 \
+        -filer.localSocket="$dir/filer.sock" -s3.localSocket="$dir/s3.sock" "${flags[@]}"
+    offer_s3 seaweedfs "$port"
+}
+
+start_garage() {
+    local dir="$scratch/garage" port rpc
+    local garage=("$tools/s3/bin/garage" --config "$dir/garage.toml")
+    take_port port
+    take_port rpc
+    mkdir "$dir"
+    cat >"$dir/garage.toml" <<TOML
+metadata_dir = "$dir/meta"
+data_dir = "$dir/data"
+db_engine = "sqlite"
+replication_factor = 1
+rpc_bind_addr = "127.0.0.1:$rpc"
+rpc_public_addr = "127.0.0.1:$rpc"
+rpc_secret = "$AWS_SECRET_ACCESS_KEY"
+
+[s3_api]
+s3_region = "$AWS_REGION"
+api_bind_addr = "127.0.0.1:$port"
+TOML
+    launch garage "${garage[@]}" server
+    await garage "${garage[@]}" status
+    await garage "${garage[@]}" layout assign --zone test --capacity 1G "$("${garage[@]}" node id --quiet | cut -c1-16)"
+    await garage "${garage[@]}" layout apply --version 1
+    await garage "${garage[@]}" key import --yes "$AWS_ACCESS_KEY_ID" "$AWS_SECRET_ACCESS_KEY"
+    await garage "${garage[@]}" key allow --create-bucket "$AWS_ACCESS_KEY_ID"
+    offer_s3 garage "$port"
+}
+
+start_azurite() {
+    local port azurite="$tools/npm/node_modules/.bin/azurite-blob"
+    [ -x "$azurite" ] || npm install --silent --no-audit --no-fund --prefix "$tools/npm" azurite@3.35
+    take_port port
+    export AZURE_STORAGE_ACCOUNT=tuslock AZURE_STORAGE_KEY=c2VjcmV0LW9mLW5vLXZhbHVl
+    launch azurite env AZURITE_ACCOUNTS="$AZURE_STORAGE_ACCOUNT:$AZURE_STORAGE_KEY" "$azurite" \
+        --blobHost 127.0.0.1 --blobPort "$port" --inMemoryPersistence --disableTelemetry \
+        --skipApiVersionCheck --silent
+    await azurite curl --silent --max-time 10 "http://127.0.0.1:$port"
+    export TUSLOCK_TEST_AZURITE="http://127.0.0.1:$port/$AZURE_STORAGE_ACCOUNT"
+}
+
+start_servers() {
+    local server
+    if has micromamba || [ -e "$tools/s3/installed" ]; then
+        conda_install s3 minio-server minio-client 'seaweedfs>=4.18' garage
+        export TUSLOCK_TEST_MC="$tools/s3/bin/mc"
+        start_minio
+        start_seaweedfs
+        start_garage
+    else
+        for server in minio seaweedfs garage; do skip "$server" micromamba; done
+    fi
+    if has npm; then start_azurite; else skip azurite npm; fi
+}
+
+# The tests start and kill the peers themselves.
+prepare_peers() {
+    local java="$tools/java"
+    if has mvn && has javac; then
+        if [ ! "$java/lib" -nt tests/peers/java/pom.xml ]; then
+            rm -rf "$java"
+            mvn --quiet --batch-mode --file tests/peers/java/pom.xml dependency:copy-dependencies \
+                -DoutputDirectory="$java/lib" -Dmdep.copyPom=false -DmarkersDirectory="$java/markers"
+        fi
+        javac -Xlint:all -Werror -classpath "$java/lib/*" -d "$java/classes" tests/peers/java/Peer.java
+        export TUSLOCK_TEST_JAVA="$java/classes:$java/lib/*"
+    else
+        skip java_peer "mvn and javac"
+    fi
+    if [ -x "$tools/go/tusd" ] || has go; then
+        [ -x "$tools/go/tusd" ] || GOBIN="$tools/go" go install github.com/tus/tusd/v2/cmd/tusd@v2.9.1
+        export TUSLOCK_TEST_TUSD="$tools/go/tusd"
+    else
+        skip tusd_peer go
+    fi
+}
