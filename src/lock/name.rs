@@ -6,6 +6,7 @@ use super::{Kind, UploadId};
 
 pub(crate) const LEASE_FILE: &str = "lease.json";
 pub(crate) const LEASE_TEMP_PREFIX: &str = "lease.json.tmp.";
+const SCRATCH_PREFIX: &str = "tuslock-scratch-";
 
 pub(crate) fn lock(id: &UploadId) -> String {
     format!("{id}.lock")
@@ -22,7 +23,11 @@ pub(crate) fn mutex(id: &UploadId) -> String {
 /// A name for an empty scratch entry of ours. It reads as a stop signal for an upload that does
 /// not exist, so if we die before removing it, any sweeper will.
 pub(crate) fn scratch(unique: Uuid) -> String {
-    format!("tuslock-scratch-{unique}.stop")
+    format!("{SCRATCH_PREFIX}{unique}.stop")
+}
+
+pub(crate) fn is_scratch(name: &str) -> bool {
+    name.starts_with(SCRATCH_PREFIX)
 }
 
 /// Splits off the last suffix that Java servers use. Ids may hold dots, so only that one goes.

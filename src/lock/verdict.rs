@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{
     Artifact, BlobLease, BlobState, Evidence, KernelLock, Kind, Lease, Liveness, Policy, Span,
-    Timestamp,
+    Timestamp, name,
 };
 
 /// Whatever `--lock-age` says, a mutex or leftover this young may belong to a server at work.
@@ -123,6 +123,9 @@ impl Case<'_> {
 
     fn marker(&self) -> Verdict {
         let threshold = match self.artifact.kind {
+            // Another tuslock may be probing with it, and would misjudge the store if it went.
+            Kind::Stop if name::is_scratch(&self.artifact.name) => {
+ self.policy.stop_age.max(MIN_MARKER_AGE) }
             Kind::Stop => self.policy.stop_age,
             _ => self.policy.lock_age.max(MIN_MARKER_AGE),
         };
@@ -257,6 +260,14 @@ mod tests {
         let policy = Policy::with_ages(Duration::ZERO, Duration::ZERO);
         let state = |age| judge(&artifact(Kind::Mutex, Evidence::Marker, age), NOW, &policy).state;
         assert_eq!((state(29_999), state(30_000)), (Pending, Stale));
+    }
+
+    #[test]
+    fn a_probes_scratch_entry_is_not_swept_from_under_it() {
+        let policy = Policy::with_ages(Duration::ZERO, Duration::ZERO);
+        let name = name::scratch(uuid::Uuid::nil());
+        let scratch = Artifact { name, ..artifact(Kind::Stop, Evidence::Marker, 29_999) };
+        assert_eq!(judge(&scratch, NOW, &policy).state, Pending);
     }
 
     #[test]

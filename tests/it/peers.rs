@@ -64,7 +64,7 @@ async fn a_stalled_upload_is_seen_kept_freed_and_resumed(peer: Peer, site: &Site
 
     if site.backend == Backend::Fcntl {
         // This makes the server drop its own kernel lock, while the first PATCH goes on.
-        assert_eq!(peer.knock(&id).await.0, 423);
+        assert_refused(&peer, site, &id).await;
         site.run("ls").await.says("the upload's data is locked by pid");
     }
     site.run("sweep --lock-age 0s --same-host").await.exits(0).says("Removed 0");
@@ -110,11 +110,12 @@ async fn our_lock_keeps_the_server_out(peer: Peer, site: &Site) {
     assert_eq!(peer.resume(&id).await, 0);
 }
 
-/// tusd asks for release and waits 20 s before it refuses.
+/// tusd asks for release and waits 20 s before it refuses. Java servers before 1.0.0-3.2 refuse
+/// with an empty 200, where a PATCH that is served gets 204.
 async fn assert_refused(peer: &Peer, site: &Site, id: &UploadId) {
     let (status, body) = peer.knock(id).await;
     match site.backend {
         Backend::Tusd => assert!(body.contains("ERR_LOCK_TIMEOUT"), "{status} {body}"),
-        _ => assert_eq!(status, 423),
+        _ => assert_eq!((status, body.as_str()), (200, "")),
     }
 }

@@ -29,7 +29,14 @@ impl S3Store {
     /// The configured conditions, or else those that one probe finds. On a store that ignores
     /// them, an unprobed conditional PUT would overwrite a server's live lease.
     pub(super) async fn conditions(&self) -> Result<Conditions> {
-        let probe = || async { Ok(self.probe().await?.conditions()) };
+        let probe = || async {
+            match self.probe().await?.conditions() {
+                // Believed wrongly, this finding would have us write without conditions beside
+                // servers that rely on them. One stray 409 must not be enough.
+                Conditions::None => Ok(self.probe().await?.conditions()),
+                found => Ok(found),
+            }
+        };
         self.conditions.get_or_try_init(probe).await.copied()
     }
 

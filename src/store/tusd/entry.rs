@@ -10,8 +10,7 @@ use nix::unistd::Pid;
 
 use super::Root;
 use crate::lock::{
-    Artifact, Evidence, InfoDamage, Kind, Liveness, Mechanism, TusdInfo, Upload, UploadId,
-    UploadInfo,
+    Artifact, Evidence, InfoDamage, Kind, Liveness, Mechanism, TusdInfo, Upload, UploadId, UploadInfo, name,
 };
 use crate::store::Removal;
 use crate::store::fs::{self, Folder, found};
@@ -65,7 +64,7 @@ impl Place {
 
     /// Whether a lock for this upload would be known as one.
     pub fn is_upload(&self, base: &str) -> io::Result<bool> {
-        Ok(is_default_id(base) || self.has_info(base)?)
+        Ok(is_default_id(base) || name::is_scratch(base) || self.has_info(base)?)
     }
 
     /// `None` unless the file exists and is named like an artifact.
