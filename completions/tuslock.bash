@@ -25,6 +25,9 @@ _tuslock() {
             tuslock,help)
                 cmd="tuslock__subcmd__help"
                 ;;
+            tuslock,hold)
+                cmd="tuslock__subcmd__hold"
+                ;;
             tuslock,list)
                 cmd="tuslock__subcmd__ls"
                 ;;
@@ -40,6 +43,12 @@ _tuslock() {
             tuslock,sweep)
                 cmd="tuslock__subcmd__sweep"
                 ;;
+            tuslock,unhold)
+                cmd="tuslock__subcmd__unhold"
+                ;;
+            tuslock,watch)
+                cmd="tuslock__subcmd__watch"
+                ;;
             tuslock__subcmd__help,completions)
                 cmd="tuslock__subcmd__help__subcmd__completions"
                 ;;
@@ -48,6 +57,9 @@ _tuslock() {
                 ;;
             tuslock__subcmd__help,help)
                 cmd="tuslock__subcmd__help__subcmd__help"
+                ;;
+            tuslock__subcmd__help,hold)
+                cmd="tuslock__subcmd__help__subcmd__hold"
                 ;;
             tuslock__subcmd__help,ls)
                 cmd="tuslock__subcmd__help__subcmd__ls"
@@ -61,6 +73,12 @@ _tuslock() {
             tuslock__subcmd__help,sweep)
                 cmd="tuslock__subcmd__help__subcmd__sweep"
                 ;;
+            tuslock__subcmd__help,unhold)
+                cmd="tuslock__subcmd__help__subcmd__unhold"
+                ;;
+            tuslock__subcmd__help,watch)
+                cmd="tuslock__subcmd__help__subcmd__watch"
+                ;;
             *)
                 ;;
         esac
@@ -68,7 +86,7 @@ _tuslock() {
 
     case "${cmd}" in
         tuslock)
-            opts="-q -v -s -h -V --json --quiet --verbose --color --concurrency --timeout --endpoint --s3-conditions --metadata-prefix --same-host --server-user --store --help --version ls list show release sweep demo completions help"
+            opts="-q -v -s -h -V --json --quiet --verbose --color --concurrency --timeout --endpoint --s3-conditions --metadata-prefix --same-host --server-user --store --help --version ls list show release sweep hold unhold watch demo completions help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 1 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -218,7 +236,7 @@ _tuslock() {
             return 0
             ;;
         tuslock__subcmd__help)
-            opts="ls show release sweep demo completions help"
+            opts="ls show release sweep hold unhold watch demo completions help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -260,6 +278,20 @@ _tuslock() {
             return 0
             ;;
         tuslock__subcmd__help__subcmd__help)
+            opts=""
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        tuslock__subcmd__help__subcmd__hold)
             opts=""
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
@@ -322,6 +354,112 @@ _tuslock() {
                 return 0
             fi
             case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        tuslock__subcmd__help__subcmd__unhold)
+            opts=""
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        tuslock__subcmd__help__subcmd__watch)
+            opts=""
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        tuslock__subcmd__hold)
+            opts="-s -q -v -h --mode --wait --preempt --reason --mechanism --detach --ttl --resume --lease --store --json --quiet --verbose --color --concurrency --timeout --endpoint --s3-conditions --metadata-prefix --same-host --server-user --help"
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                --mode)
+                    COMPREPLY=($(compgen -W "read option write" -- "${cur}"))
+                    return 0
+                    ;;
+                --wait)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --reason)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --mechanism)
+                    COMPREPLY=($(compgen -W "lease fcntl" -- "${cur}"))
+                    return 0
+                    ;;
+                --ttl)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --resume)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --lease)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --store)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                -s)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --color)
+                    COMPREPLY=($(compgen -W "auto always never" -- "${cur}"))
+                    return 0
+                    ;;
+                --concurrency)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --timeout)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --endpoint)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --s3-conditions)
+                    COMPREPLY=($(compgen -W "auto delete put none" -- "${cur}"))
+                    return 0
+                    ;;
+                --metadata-prefix)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --server-user)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
                 *)
                     COMPREPLY=()
                     ;;
@@ -551,6 +689,114 @@ _tuslock() {
                     return 0
                     ;;
                 --rate)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --store)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                -s)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --color)
+                    COMPREPLY=($(compgen -W "auto always never" -- "${cur}"))
+                    return 0
+                    ;;
+                --concurrency)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --timeout)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --endpoint)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --s3-conditions)
+                    COMPREPLY=($(compgen -W "auto delete put none" -- "${cur}"))
+                    return 0
+                    ;;
+                --metadata-prefix)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --server-user)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        tuslock__subcmd__unhold)
+            opts="-s -q -v -h --reason --store --json --quiet --verbose --color --concurrency --timeout --endpoint --s3-conditions --metadata-prefix --same-host --server-user --help"
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                --reason)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --store)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                -s)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --color)
+                    COMPREPLY=($(compgen -W "auto always never" -- "${cur}"))
+                    return 0
+                    ;;
+                --concurrency)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --timeout)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --endpoint)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --s3-conditions)
+                    COMPREPLY=($(compgen -W "auto delete put none" -- "${cur}"))
+                    return 0
+                    ;;
+                --metadata-prefix)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --server-user)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        tuslock__subcmd__watch)
+            opts="-s -q -v -h --interval --store --json --quiet --verbose --color --concurrency --timeout --endpoint --s3-conditions --metadata-prefix --same-host --server-user --help"
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                --interval)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;

@@ -48,6 +48,9 @@ complete -c tuslock -n "__fish_tuslock_needs_command" -f -a "list" -d 'List ever
 complete -c tuslock -n "__fish_tuslock_needs_command" -f -a "show" -d 'Tell why an upload is stuck, and what to run next'
 complete -c tuslock -n "__fish_tuslock_needs_command" -f -a "release" -d 'Ask the holder of an upload to let go, and wait until it has'
 complete -c tuslock -n "__fish_tuslock_needs_command" -f -a "sweep" -d 'Remove stale locks, stop signals and leftovers'
+complete -c tuslock -n "__fish_tuslock_needs_command" -f -a "hold" -d 'Keep the servers away from uploads while a command runs, or for a set time'
+complete -c tuslock -n "__fish_tuslock_needs_command" -f -a "unhold" -d 'End a durable hold'
+complete -c tuslock -n "__fish_tuslock_needs_command" -f -a "watch" -d 'Show lock changes as they happen'
 complete -c tuslock -n "__fish_tuslock_needs_command" -f -a "demo" -d 'See the main commands at work on a scratch store'
 complete -c tuslock -n "__fish_tuslock_needs_command" -f -a "completions" -d 'Print a completion script for a shell'
 complete -c tuslock -n "__fish_tuslock_needs_command" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
@@ -206,6 +209,74 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -s q -l quiet -d 
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -s v -l verbose -d 'Log each request on stderr'
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l same-host -d 'tusd runs on this host, in this pid namespace, so its pids can be judged'
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l mode -d 'What other operators may do meanwhile; servers are always refused [default: write]' -r -f -a "read\t'Share with readers and with one option'
+option\t'Share with readers, and reserve the next write'
+write\t'Share with nobody'"
+complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l wait -d 'How long to wait for all the locks' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l reason -d 'Why, for whoever finds the hold' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l mechanism -d 'On disk, take only this kind of lock [default: both]' -r -f -a "lease\t'Lease folders, as from 2.0.0'
+fcntl\t'Kernel locks, as in every 1.0.0-x'"
+complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l ttl -d 'How long a durable hold lasts, from now' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l resume -d 'Extend a durable hold, change its mode, or run a command under it' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l lease -d 'How long the locks would outlast a crash of tuslock; they are renewed every third of this' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -s s -l store -d 'A path, s3://bucket/prefix, az://container/prefix, tusd:PATH, or a name from the config file [env: TUSLOCK_STORE]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l color -d 'When to use colour' -r -f -a "auto\t''
+always\t''
+never\t''"
+complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l concurrency -d 'How many requests run at once [default: 8 on disk, 32 in the cloud]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l timeout -d 'The limit for one request [default: 10s]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l endpoint -d 'The URL of an S3 or Azure service' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l s3-conditions -d 'The conditional requests that the S3 store honours [default: auto]' -r -f -a "auto\t'Probe a scratch key before the first change'
+delete\t'Conditional PUT and DELETE, as on AWS'
+put\t'Conditional PUT only, as on MinIO'
+none\t'Neither, as on Garage'"
+complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l preempt -d 'Ask a server that holds a lock to let go'
+complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l detach -d 'Make a hold that outlives this process, and print its id'
+complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l json -d 'Print one JSON object a line'
+complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -s q -l quiet -d 'Print nothing but errors'
+complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -s v -l verbose -d 'Log each request on stderr'
+complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l same-host -d 'tusd runs on this host, in this pid namespace, so its pids can be judged'
+complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l reason -d 'Why, for the audit log' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -s s -l store -d 'A path, s3://bucket/prefix, az://container/prefix, tusd:PATH, or a name from the config file [env: TUSLOCK_STORE]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l color -d 'When to use colour' -r -f -a "auto\t''
+always\t''
+never\t''"
+complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l concurrency -d 'How many requests run at once [default: 8 on disk, 32 in the cloud]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l timeout -d 'The limit for one request [default: 10s]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l endpoint -d 'The URL of an S3 or Azure service' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l s3-conditions -d 'The conditional requests that the S3 store honours [default: auto]' -r -f -a "auto\t'Probe a scratch key before the first change'
+delete\t'Conditional PUT and DELETE, as on AWS'
+put\t'Conditional PUT only, as on MinIO'
+none\t'Neither, as on Garage'"
+complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l json -d 'Print one JSON object a line'
+complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -s q -l quiet -d 'Print nothing but errors'
+complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -s v -l verbose -d 'Log each request on stderr'
+complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l same-host -d 'tusd runs on this host, in this pid namespace, so its pids can be judged'
+complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l interval -d 'The time between polls; a lock that lasts less can be missed' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -s s -l store -d 'A path, s3://bucket/prefix, az://container/prefix, tusd:PATH, or a name from the config file [env: TUSLOCK_STORE]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l color -d 'When to use colour' -r -f -a "auto\t''
+always\t''
+never\t''"
+complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l concurrency -d 'How many requests run at once [default: 8 on disk, 32 in the cloud]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l timeout -d 'The limit for one request [default: 10s]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l endpoint -d 'The URL of an S3 or Azure service' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l s3-conditions -d 'The conditional requests that the S3 store honours [default: auto]' -r -f -a "auto\t'Probe a scratch key before the first change'
+delete\t'Conditional PUT and DELETE, as on AWS'
+put\t'Conditional PUT only, as on MinIO'
+none\t'Neither, as on Garage'"
+complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l json -d 'Print one JSON object a line'
+complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -s q -l quiet -d 'Print nothing but errors'
+complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -s v -l verbose -d 'Log each request on stderr'
+complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l same-host -d 'tusd runs on this host, in this pid namespace, so its pids can be judged'
+complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -s s -l store -d 'A path, s3://bucket/prefix, az://container/prefix, tusd:PATH, or a name from the config file [env: TUSLOCK_STORE]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l color -d 'When to use colour' -r -f -a "auto\t''
 always\t''
@@ -242,10 +313,13 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -s q -l qui
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -s v -l verbose -d 'Log each request on stderr'
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l same-host -d 'tusd runs on this host, in this pid namespace, so its pids can be judged'
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -s h -l help -d 'Print help (see more with \'--help\')'
-complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls show release sweep demo completions help" -f -a "ls" -d 'List every lock and stop signal, with its state, owner and age'
-complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls show release sweep demo completions help" -f -a "show" -d 'Tell why an upload is stuck, and what to run next'
-complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls show release sweep demo completions help" -f -a "release" -d 'Ask the holder of an upload to let go, and wait until it has'
-complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls show release sweep demo completions help" -f -a "sweep" -d 'Remove stale locks, stop signals and leftovers'
-complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls show release sweep demo completions help" -f -a "demo" -d 'See the main commands at work on a scratch store'
-complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls show release sweep demo completions help" -f -a "completions" -d 'Print a completion script for a shell'
-complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls show release sweep demo completions help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
+complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls show release sweep hold unhold watch demo completions help" -f -a "ls" -d 'List every lock and stop signal, with its state, owner and age'
+complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls show release sweep hold unhold watch demo completions help" -f -a "show" -d 'Tell why an upload is stuck, and what to run next'
+complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls show release sweep hold unhold watch demo completions help" -f -a "release" -d 'Ask the holder of an upload to let go, and wait until it has'
+complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls show release sweep hold unhold watch demo completions help" -f -a "sweep" -d 'Remove stale locks, stop signals and leftovers'
+complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls show release sweep hold unhold watch demo completions help" -f -a "hold" -d 'Keep the servers away from uploads while a command runs, or for a set time'
+complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls show release sweep hold unhold watch demo completions help" -f -a "unhold" -d 'End a durable hold'
+complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls show release sweep hold unhold watch demo completions help" -f -a "watch" -d 'Show lock changes as they happen'
+complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls show release sweep hold unhold watch demo completions help" -f -a "demo" -d 'See the main commands at work on a scratch store'
+complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls show release sweep hold unhold watch demo completions help" -f -a "completions" -d 'Print a completion script for a shell'
+complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls show release sweep hold unhold watch demo completions help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'

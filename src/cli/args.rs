@@ -11,6 +11,7 @@ use url::Url;
 
 pub const HEADING: &str = "Global options";
 const MAX_DURATION: Duration = Duration::from_secs(10 * 366 * 86_400);
+const MAX_REASON_BYTES: usize = 200;
 const MAX_CONCURRENCY: u64 = 256;
 
 #[derive(Args, Clone)]
@@ -117,6 +118,13 @@ pub fn positive_duration(text: &str) -> Result<Duration, String> {
         duration if duration < Duration::from_millis(1) => Err("it must be at least 1ms".into()),
         duration => Ok(duration),
     }
+}
+
+pub fn reason(text: &str) -> Result<String, String> {
+    let text = text.trim();
+    (text.len() <= MAX_REASON_BYTES)
+        .then(|| text.into())
+        .ok_or(format!("the limit is {MAX_REASON_BYTES} bytes"))
 }
 
 fn concurrency() -> impl TypedValueParser<Value = NonZeroUsize> {

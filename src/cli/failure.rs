@@ -10,6 +10,12 @@ pub enum Exit {
     Refused,
     Incomplete,
     Usage,
+    /// `hold` did not get its locks in time.
+    NotInTime,
+    /// `hold` lost a lock.
+    Lost,
+    /// The status of the command under a hold.
+    Command(i32),
     Signalled(i32),
 }
 
@@ -21,6 +27,9 @@ impl Exit {
             Self::Usage => 2,
             Self::StillHeld => 3,
             Self::Refused => 4,
+            Self::NotInTime => 124,
+            Self::Lost => 125,
+            Self::Command(status) => status,
             Self::Signalled(signal) => 128 + signal,
         }
     }

@@ -1,11 +1,13 @@
 //! The command line: arguments in, one engine call, and its rendering out.
 
 mod args;
+mod child;
 mod commands;
 mod failure;
 mod interrupt;
 #[cfg(test)]
 mod manuals;
+mod operator;
 mod output;
 mod stores;
 

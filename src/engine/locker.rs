@@ -7,13 +7,13 @@ use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 use super::guard::{Guard, OnStop};
-use crate::lock::{Refusal, UploadId};
+use crate::lock::{Refusal, Timing, UploadId};
 use crate::store::{LockStore, Outcome, Result, granted};
 
 /// A waiter writes its stop signal again on every so-manyth try, as the servers do.
 const ASK_EVERY: u32 = 12;
 
-/// Takes locks on one store, with that store's [`Timing`](crate::lock::Timing).
+/// Takes locks on one store, with that store's [`Timing`].
 pub struct Locker {
     store: Arc<dyn LockStore>,
     knows_clock: OnceCell<()>,
@@ -72,14 +72,17 @@ impl Wait<'_> {
     where
         F: Future<Output = Outcome<T>>,
     {
-        let retry = self.store.profile().timing.retry;
+        let Timing { retry, grace, .. } = self.store.profile().timing;
+        // A busy mutex is no answer, so even a wait of zero outlasts a moment's contention.
+        let busy_deadline = self.deadline.max(Instant::now() + grace);
         let mut refusals = 0;
         loop {
             let refusal = match attempt().await? {
                 Err(refusal @ (Refusal::Held | Refusal::Busy)) => refusal,
                 settled => return Ok(settled),
             };
-            if Instant::now() >= self.deadline {
+            let deadline = if refusal == Refusal::Busy { busy_deadline } else { self.deadline };
+            if Instant::now() >= deadline {
                 return Ok(Err(refusal));
             }
             if self.asks && refusal == Refusal::Held {
@@ -94,7 +97,7 @@ impl Wait<'_> {
                 Refusal::Busy => self.store.clock().node().between(retry / 10, retry),
                 _ => retry,
             };
-            let pause = sleep_until(self.deadline.min(Instant::now() + pause));
+            let pause = sleep_until(deadline.min(Instant::now() + pause));
             if self.cancel.run_until_cancelled(pause).await.is_none() {
                 return Ok(Err(refusal));
             }

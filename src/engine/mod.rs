@@ -5,16 +5,20 @@
 
 mod examine;
 mod guard;
+mod hold;
 mod locker;
 mod release;
 mod survey;
 mod sweep;
+mod watch;
 
 pub use tokio_util::sync::CancellationToken;
 
 pub use self::examine::{Examination, Observed, examine};
 pub use self::guard::{Guard, Loss};
+pub use self::hold::{Denied, Hold, HoldOutcome, HoldRequest, StoredHold};
 pub use self::locker::Locker;
 pub use self::release::{Release, ReleasePlan, ReleaseStep, Released};
 pub use self::survey::{Finding, Tally, inspect, is_locked, resolve, survey};
 pub use self::sweep::{Halt, Sweep, SweepEvent, SweepReport, Swept};
+pub use self::watch::{Event, EventKind, Poll, watch};

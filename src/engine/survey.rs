@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use futures::{Stream, TryStreamExt};
+use futures::stream::{self, BoxStream};
+use futures::{Stream, StreamExt, TryStreamExt};
 
 use crate::lock::{Artifact, Evidence, Kind, Mechanism, Policy, State, UploadId, Verdict, judge};
 use crate::store::{Depth, Error, ErrorKind, LockView, Result};
@@ -42,6 +43,18 @@ pub fn survey(
     policy: Policy,
 ) -> impl Stream<Item = Result<Vec<Finding>>> + Send + Unpin + use<> {
     view.scan(Depth::Full).map_ok(move |artifacts| judge_all(artifacts, &policy))
+}
+
+/// The whole store's artifacts, or by point look-ups those of `ids`.
+pub(super) fn scan<'a>(
+    view: &'a dyn LockView,
+    ids: Option<&'a [UploadId]>,
+    depth: Depth,
+) -> BoxStream<'a, Result<Vec<Artifact>>> {
+    match ids {
+        None => view.scan(depth),
+        Some(ids) => stream::iter(ids).then(|id| view.inspect(id)).boxed(),
+    }
 }
 
 /// One upload's artifacts with their verdicts.

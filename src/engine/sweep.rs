@@ -6,12 +6,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
-use futures::stream::{self, BoxStream};
+use futures::stream::BoxStream;
 use tokio::task::{JoinError, JoinSet};
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 
-use super::Tally;
+use super::survey::{Tally, scan};
 use crate::lock::{Artifact, Evidence, Kind, Permit, Policy, Timestamp, UploadId};
 use crate::store::{Depth, Error, ErrorKind, LockStore, LockView, Removal, Result};
 
@@ -147,10 +147,7 @@ impl Sweep {
     }
 
     fn scan<'a>(&'a self, view: &'a dyn LockView) -> BoxStream<'a, Result<Vec<Artifact>>> {
-        match &self.ids {
-            None => view.scan(Depth::Sweepable(self.policy)),
-            Some(ids) => stream::iter(ids).then(|id| view.inspect(id)).boxed(),
-        }
+        scan(view, self.ids.as_deref(), Depth::Sweepable(self.policy))
     }
 
     /// The stale artifacts of the next batch, or `None` at the end of the scan or on a halt.

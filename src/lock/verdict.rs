@@ -125,7 +125,8 @@ impl Case<'_> {
         let threshold = match self.artifact.kind {
             // Another tuslock may be probing with it, and would misjudge the store if it went.
             Kind::Stop if name::is_scratch(&self.artifact.name) => {
- self.policy.stop_age.max(MIN_MARKER_AGE) }
+                self.policy.stop_age.max(MIN_MARKER_AGE)
+            }
             Kind::Stop => self.policy.stop_age,
             _ => self.policy.lock_age.max(MIN_MARKER_AGE),
         };

@@ -6,9 +6,11 @@ mod support;
 
 mod bad_input;
 mod conformance;
+mod hold;
 mod ls;
 mod peers;
 mod races;
 mod release;
 mod show;
 mod sweep;
+mod watch;

@@ -3,6 +3,7 @@
 use tokio::net::TcpStream;
 use tuslock::lock::UploadId;
 
+use crate::hold::Holder;
 use crate::support::peer::{LENGTH, Peer};
 use crate::support::{Backend, Site, eventually, in_time};
 
@@ -28,7 +29,8 @@ macro_rules! with_each_peer {
 with_each_peer!(
     a_stalled_upload_is_seen_kept_freed_and_resumed,
     a_sweep_clears_what_a_killed_server_left,
-    our_lock_keeps_the_server_out
+    our_lock_keeps_the_server_out,
+    a_hold_keeps_the_server_out_until_it_ends
 );
 
 async fn stalled_upload(peer: &Peer, site: &Site) -> (UploadId, TcpStream) {
@@ -107,6 +109,19 @@ async fn our_lock_keeps_the_server_out(peer: Peer, site: &Site) {
         in_time(guard.stop_requested()).await;
     }
     assert_eq!(guard.release().await.unwrap(), Ok(()));
+    assert_eq!(peer.resume(&id).await, 0);
+}
+
+async fn a_hold_keeps_the_server_out_until_it_ends(peer: Peer, site: &Site) {
+    let id = peer.create().await;
+    let modes: &[_] =
+        if site.backend == Backend::Tusd { &["write"] } else { &["read", "option", "write"] };
+    for mode in modes {
+        let holder = Holder::start(site, &format!("{id} --mode {mode} --same-host")).await;
+        assert_refused(&peer, site, &id).await;
+        let ran = holder.end().await.exits(0);
+        assert_eq!(ran.stderr.contains("A client is asking"), site.backend == Backend::Tusd);
+    }
     assert_eq!(peer.resume(&id).await, 0);
 }
 

@@ -2,11 +2,14 @@
 
 mod completions;
 mod demo;
+mod hold;
 mod ls;
 mod release;
 mod rows;
 mod show;
 mod sweep;
+mod unhold;
+mod watch;
 
 use clap::Subcommand;
 
@@ -32,6 +35,15 @@ pub enum Command {
     /// Only what is stale is removed, and no threshold makes a held lock stale. On a terminal it
     /// shows what it will remove and asks first.
     Sweep(sweep::Args),
+    /// Keep the servers away from uploads while a command runs, or for a set time
+    ///
+    /// With a command, it returns that command's status, 124 if the locks were not had in time,
+    /// and 125 if one was lost. Nothing in the command's process group outlives the hold.
+    Hold(hold::Args),
+    /// End a durable hold
+    Unhold(unhold::Args),
+    /// Show lock changes as they happen
+    Watch(watch::Args),
     /// See the main commands at work on a scratch store
     Demo,
     /// Print a completion script for a shell
@@ -45,6 +57,9 @@ impl Command {
             Self::Show(args) => show::run(args, context).await,
             Self::Release(args) => release::run(args, context).await,
             Self::Sweep(args) => sweep::run(args, context).await,
+            Self::Hold(args) => hold::run(args, context).await,
+            Self::Unhold(args) => unhold::run(args, context).await,
+            Self::Watch(args) => watch::run(args, context).await,
             Self::Demo => Box::pin(demo::run(context)).await,
             Self::Completions(args) => Ok(completions::run(&args, context)),
         }

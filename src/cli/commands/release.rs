@@ -48,7 +48,7 @@ pub struct Args {
     force: bool,
 
     /// Why, for the audit log
-    #[arg(long, value_name = "TEXT")]
+    #[arg(long, value_name = "TEXT", value_parser = args::reason)]
     reason: Option<String>,
 
     /// Do not ask before forcing

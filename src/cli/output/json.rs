@@ -111,6 +111,12 @@ pub struct OwnerRecord<'a> {
     attached: bool,
 }
 
+impl OwnerRecord<'_> {
+    pub fn in_brief(&self) -> String {
+        format!("{}@{} ({})", self.user, self.host, self.mode)
+    }
+}
+
 pub fn owners(owners: &[Owner]) -> Vec<OwnerRecord<'_>> {
     let records = owners.iter().map(|owner| OwnerRecord {
         hold: &owner.hold,

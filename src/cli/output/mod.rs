@@ -28,6 +28,13 @@ pub struct Ui {
     out: Mutex<Out>,
 }
 
+/// A table between two blocks of text.
+pub struct Screen {
+    pub head: Vec<String>,
+    pub table: Table,
+    pub foot: Vec<String>,
+}
+
 struct Out {
     writer: BufWriter<Stdout>,
     failure: Option<io::Error>,
@@ -108,6 +115,32 @@ impl Ui {
         }
     }
 
+    /// Replaces what the terminal shows. Rows that do not fit are left out.
+    pub fn redraw(&self, screen: Screen) {
+        let (height, width) = Term::stdout().size();
+        let width = Some(usize::from(width));
+        let lines = |texts: &[String]| {
+            texts.iter().flat_map(|it| text::wrap(it, width)).collect::<Vec<_>>()
+        };
+        let (head, foot, table) =
+            (lines(&screen.head), lines(&screen.foot), screen.table.render(width));
+        let room = usize::from(height).saturating_sub(head.len() + foot.len() + 4);
+        let cut = (table.lines().count() > room).then_some("… and more, which ls lists");
+        let rows = table.lines().take(room).chain(cut);
+        let frame = head
+            .iter()
+            .map(String::as_str)
+            .chain([""])
+            .chain(rows)
+            .chain([""])
+            .chain(foot.iter().map(String::as_str));
+        // Each line clears its own rest, since clearing the screen first would flicker.
+        self.raw(&format!(
+            "\x1b[H{}\x1b[J",
+            frame.map(|line| format!("\x1b[K{line}\n")).collect::<String>()
+        ));
+    }
+
     pub fn json(&self, record: &impl Serialize) {
         if self.is_json && !self.is_quiet {
             self.out().write(|out| json::write_line(out, record));
@@ -137,6 +170,15 @@ impl Ui {
     pub fn note(&self, text: &str) {
         if !self.is_quiet {
             self.tell("", Style::new(), text);
+        }
+    }
+
+    /// A note that cannot hold us up, for when a full pipe must not delay what we do next.
+    pub fn note_aside(&self, text: String) {
+        if !self.is_quiet {
+            tokio::task::spawn_blocking(move || {
+                writeln!(io::stderr(), "tuslock: {}", printable(&text))
+            });
         }
     }
 

@@ -10,7 +10,8 @@ use nix::unistd::Pid;
 
 use super::Root;
 use crate::lock::{
-    Artifact, Evidence, InfoDamage, Kind, Liveness, Mechanism, TusdInfo, Upload, UploadId, UploadInfo, name,
+    Artifact, Evidence, InfoDamage, Kind, Liveness, Mechanism, TusdInfo, Upload, UploadId,
+    UploadInfo, name,
 };
 use crate::store::Removal;
 use crate::store::fs::{self, Folder, found};

@@ -6,7 +6,7 @@ use std::process::Stdio;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::Value;
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::{Child, Command};
 
 use super::in_time;
@@ -15,11 +15,16 @@ pub struct Tuslock(pub Command);
 
 /// The binary with `args`, split as a shell would, and cut off from the user's settings.
 pub fn tuslock(args: &str) -> Tuslock {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_tuslock"));
+    let mut command = piped(env!("CARGO_BIN_EXE_tuslock"));
     command.env_remove("TUSLOCK_STORE").env_remove("TUSLOCK_CONFIG");
     command.env("XDG_CONFIG_HOME", "/nonexistent").env("AWS_EC2_METADATA_DISABLED", "true");
-    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
     Tuslock(command).args(args)
+}
+
+fn piped(program: &str) -> Command {
+    let mut command = Command::new(program);
+    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
+    command
 }
 
 impl Tuslock {
@@ -31,6 +36,20 @@ impl Tuslock {
     pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
         self.0.env(name, value);
         self
+    }
+
+    /// The same command, as the last arguments of `wrapper`.
+    pub fn under(self, wrapper: &str) -> Self {
+        let (inner, words) = (self.0.as_std(), shlex::split(wrapper).unwrap());
+        let mut outer = piped(&words[0]);
+        outer.args(&words[1..]).arg(inner.get_program()).args(inner.get_args());
+        for (name, value) in inner.get_envs() {
+            match value {
+                Some(value) => outer.env(name, value),
+                None => outer.env_remove(name),
+            };
+        }
+        Self(outer)
     }
 
     pub fn start(mut self) -> Running {
@@ -54,6 +73,16 @@ pub struct Running(pub Child);
 impl Running {
     pub fn signal(&self, signal: Signal) {
         kill(Pid::from_raw(self.0.id().unwrap() as i32), signal).unwrap();
+    }
+
+    pub async fn read_line(&mut self) -> String {
+        let (stdout, mut line) = (self.0.stdout.as_mut().unwrap(), Vec::new());
+        while let Ok(byte) = in_time(stdout.read_u8()).await
+            && byte != b'\n'
+        {
+            line.push(byte);
+        }
+        String::from_utf8(line).unwrap()
     }
 
     pub async fn finish(self) -> Ran {

@@ -1,0 +1,100 @@
+//! `tuslock unhold`
+
+use serde::Serialize;
+use tuslock::engine::StoredHold;
+use tuslock::lock::{Refusal, Span, UploadId};
+use tuslock::store::LockStore;
+
+use crate::cli::Context;
+use crate::cli::args::{self, Thresholds};
+use crate::cli::failure::{Exit, Failure};
+use crate::cli::interrupt::Interrupt;
+use crate::cli::output::count;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The id that hold --detach printed; ls shows it too
+    hold: String,
+
+    /// Why, for the audit log
+    #[arg(long, value_name = "TEXT", value_parser = args::reason)]
+    reason: Option<String>,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename = "unhold")]
+struct Record<'a> {
+    store: &'a str,
+    hold: &'a str,
+    ids: &'a [UploadId],
+}
+
+pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
+    let store = context.choice(Thresholds::default())?.open().await?;
+    let stored = find(&*store, &args.hold).await?;
+    let _finish_first = Interrupt::listen()?;
+    match stored.end(&*store).await? {
+        Err(denied) if denied.refusal == Refusal::Attached => return Err(attached()),
+        Err(denied) if denied.refusal == Refusal::Busy => {
+            return Err(Failure::new(Exit::StillHeld, denied.to_string(), "run it again"));
+        }
+        // A sweep or a server got there first.
+        _ => {}
+    }
+    if let Some(lapse) = lapse(&stored, &*store)
+        .filter(|_| !stored.is_whole() || !store.profile().holds_outlive_expiry)
+    {
+        let hint =
+            "what was left of it is removed; check whether a server wrote the uploads meanwhile";
+        return Err(Failure::usage(lapse, hint));
+    }
+    let hold = &stored.owner.hold;
+    context.ui.json(&Record { store: &store.profile().address, hold, ids: &stored.uploads });
+    context.ui.say(&format!("Ended {hold} on {}.", count(stored.uploads.len(), "upload")));
+    Ok(Exit::Done)
+}
+
+async fn find(store: &dyn LockStore, hold: &str) -> Result<StoredHold, Failure> {
+    store.learn_clock().await?;
+    StoredHold::find(store, hold).await?.ok_or_else(|| {
+        Failure::usage(
+            format!(
+                "there is no hold {hold:.40} in {}: it has ended, or never was",
+                store.profile().address
+            ),
+            "ls lists each hold with its id",
+        )
+    })
+}
+
+/// The hold, if it has stood without a gap on all its uploads.
+pub async fn find_whole(store: &dyn LockStore, hold: &str) -> Result<StoredHold, Failure> {
+    let stored = find(store, hold).await?;
+    match lapse(&stored, store) {
+        Some(lapse) => Err(Failure::usage(lapse, "end it with unhold, and take a new one")),
+        None => Ok(stored),
+    }
+}
+
+fn lapse(stored: &StoredHold, store: &dyn LockStore) -> Option<String> {
+    let owner = &stored.owner;
+    if !owner.is_live(stored.seen_at, &store.profile().timing.policy()) {
+        return Some(format!(
+            "hold {} expired {} ago",
+            owner.hold,
+            Span(stored.seen_at.since(owner.expires_at()))
+        ));
+    }
+    let lost = owner.uploads.saturating_sub(stored.uploads.len());
+    (lost > 0).then(|| {
+        format!("hold {} has lost {lost} of its {}", owner.hold, count(owner.uploads, "upload"))
+    })
+}
+
+pub fn attached() -> Failure {
+    Failure::new(
+        Exit::StillHeld,
+        "the hold is already attached: a command is running under it",
+        "wait for that command to end; if it has died, the hold is free again within 32 s",
+    )
+}
