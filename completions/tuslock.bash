@@ -22,6 +22,9 @@ _tuslock() {
             tuslock,demo)
                 cmd="tuslock__subcmd__demo"
                 ;;
+            tuslock,doctor)
+                cmd="tuslock__subcmd__doctor"
+                ;;
             tuslock,help)
                 cmd="tuslock__subcmd__help"
                 ;;
@@ -40,6 +43,9 @@ _tuslock() {
             tuslock,show)
                 cmd="tuslock__subcmd__show"
                 ;;
+            tuslock,simulate)
+                cmd="tuslock__subcmd__simulate"
+                ;;
             tuslock,sweep)
                 cmd="tuslock__subcmd__sweep"
                 ;;
@@ -55,6 +61,9 @@ _tuslock() {
             tuslock__subcmd__help,demo)
                 cmd="tuslock__subcmd__help__subcmd__demo"
                 ;;
+            tuslock__subcmd__help,doctor)
+                cmd="tuslock__subcmd__help__subcmd__doctor"
+                ;;
             tuslock__subcmd__help,help)
                 cmd="tuslock__subcmd__help__subcmd__help"
                 ;;
@@ -69,6 +78,9 @@ _tuslock() {
                 ;;
             tuslock__subcmd__help,show)
                 cmd="tuslock__subcmd__help__subcmd__show"
+                ;;
+            tuslock__subcmd__help,simulate)
+                cmd="tuslock__subcmd__help__subcmd__simulate"
                 ;;
             tuslock__subcmd__help,sweep)
                 cmd="tuslock__subcmd__help__subcmd__sweep"
@@ -86,7 +98,7 @@ _tuslock() {
 
     case "${cmd}" in
         tuslock)
-            opts="-q -v -s -h -V --json --quiet --verbose --color --concurrency --timeout --endpoint --s3-conditions --metadata-prefix --same-host --server-user --store --help --version ls list show release sweep hold unhold watch demo completions help"
+            opts="-q -v -s -h -V --json --quiet --verbose --color --concurrency --timeout --endpoint --s3-conditions --metadata-prefix --same-host --server-user --store --help --version ls list show release sweep hold unhold watch simulate doctor demo completions help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 1 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -235,8 +247,58 @@ _tuslock() {
             COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
             return 0
             ;;
+        tuslock__subcmd__doctor)
+            opts="-s -q -v -h --probe --store --json --quiet --verbose --color --concurrency --timeout --endpoint --s3-conditions --metadata-prefix --same-host --server-user --help"
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                --store)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                -s)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --color)
+                    COMPREPLY=($(compgen -W "auto always never" -- "${cur}"))
+                    return 0
+                    ;;
+                --concurrency)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --timeout)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --endpoint)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --s3-conditions)
+                    COMPREPLY=($(compgen -W "auto delete put none" -- "${cur}"))
+                    return 0
+                    ;;
+                --metadata-prefix)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --server-user)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
         tuslock__subcmd__help)
-            opts="ls show release sweep hold unhold watch demo completions help"
+            opts="ls show release sweep hold unhold watch simulate doctor demo completions help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -264,6 +326,20 @@ _tuslock() {
             return 0
             ;;
         tuslock__subcmd__help__subcmd__demo)
+            opts=""
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        tuslock__subcmd__help__subcmd__doctor)
             opts=""
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
@@ -334,6 +410,20 @@ _tuslock() {
             return 0
             ;;
         tuslock__subcmd__help__subcmd__show)
+            opts=""
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        tuslock__subcmd__help__subcmd__simulate)
             opts=""
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
@@ -623,6 +713,120 @@ _tuslock() {
                     return 0
                     ;;
                 --stop-age)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --store)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                -s)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --color)
+                    COMPREPLY=($(compgen -W "auto always never" -- "${cur}"))
+                    return 0
+                    ;;
+                --concurrency)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --timeout)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --endpoint)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --s3-conditions)
+                    COMPREPLY=($(compgen -W "auto delete put none" -- "${cur}"))
+                    return 0
+                    ;;
+                --metadata-prefix)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --server-user)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        tuslock__subcmd__simulate)
+            opts="-s -q -v -h --scenario --replicas --uploads --duration --seed --scale --mechanism --history --lease --poll --retry --wait --drain --jitter --skew --latency --faults --find-jitter --store --json --quiet --verbose --color --concurrency --timeout --endpoint --s3-conditions --metadata-prefix --same-host --server-user --help"
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                --scenario)
+                    COMPREPLY=($(compgen -W "resume stampede crash pause skew sweep" -- "${cur}"))
+                    return 0
+                    ;;
+                --replicas)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --uploads)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --duration)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --seed)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --scale)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --mechanism)
+                    COMPREPLY=($(compgen -W "lease fcntl" -- "${cur}"))
+                    return 0
+                    ;;
+                --lease)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --poll)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --retry)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --wait)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --drain)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --jitter)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --skew)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --latency)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --faults)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;

@@ -51,6 +51,8 @@ complete -c tuslock -n "__fish_tuslock_needs_command" -f -a "sweep" -d 'Remove s
 complete -c tuslock -n "__fish_tuslock_needs_command" -f -a "hold" -d 'Keep the servers away from uploads while a command runs, or for a set time'
 complete -c tuslock -n "__fish_tuslock_needs_command" -f -a "unhold" -d 'End a durable hold'
 complete -c tuslock -n "__fish_tuslock_needs_command" -f -a "watch" -d 'Show lock changes as they happen'
+complete -c tuslock -n "__fish_tuslock_needs_command" -f -a "simulate" -d 'Run replicas of the locking engine against each other, and check what they did'
+complete -c tuslock -n "__fish_tuslock_needs_command" -f -a "doctor" -d 'Check whether a store is fit for locking'
 complete -c tuslock -n "__fish_tuslock_needs_command" -f -a "demo" -d 'See the main commands at work on a scratch store'
 complete -c tuslock -n "__fish_tuslock_needs_command" -f -a "completions" -d 'Print a completion script for a shell'
 complete -c tuslock -n "__fish_tuslock_needs_command" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
@@ -277,6 +279,67 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -s q -l quiet -d 
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -s v -l verbose -d 'Log each request on stderr'
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l same-host -d 'tusd runs on this host, in this pid namespace, so its pids can be judged'
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l scenario -d 'What happens' -r -f -a "resume\t'A PATCH stalls; a HEAD on another replica signals, and the holder drains and hands over'
+stampede\t'Many replicas race for few uploads'
+crash\t'Holders die, and others take over after expiry'
+pause\t'A holder freezes past its lease'
+skew\t'The replicas\' clocks disagree'
+sweep\t'Sweepers run beside races, stalls, crashes, and pauses and skew that the protocol allows'"
+complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l replicas -d 'How many replicas contend [default: 3 for resume, 8 for stampede, else 4]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l uploads -d 'How many uploads they contend for [default: 1 for resume, else 2]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l duration -d 'How long the run lasts [default: 8s; in memory, 10m of virtual time]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l seed -d 'Decides the random choices; in memory, the whole history [default: random]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l scale -d 'Run the protocol N times as fast as servers do [default: 10; in memory, 1]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l mechanism -d 'On disk, the kind of lock [default: lease]' -r -f -a "lease\t'Lease folders, as from 2.0.0'
+fcntl\t'Kernel locks, as in every 1.0.0-x'"
+complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l lease -d 'How long a lease lasts' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l poll -d 'How often a holder looks for a stop signal' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l retry -d 'The pause between a waiter\'s tries' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l wait -d 'How long a waiter keeps trying' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l drain -d 'How long an interrupted holder may go on [default: the wait less 5s]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l jitter -d 'The pause before a lease is read back, on S3 without conditions; it is not scaled' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l skew -d 'How far apart the clocks are in the skew scenario' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l latency -d 'A request\'s round trip: a range, or T for half to one and a half times T [default: 20ms]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l faults -d 'The percentage of requests that fail, lose their reply or are sent twice' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -s s -l store -d 'A path, s3://bucket/prefix, az://container/prefix, tusd:PATH, or a name from the config file [env: TUSLOCK_STORE]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l color -d 'When to use colour' -r -f -a "auto\t''
+always\t''
+never\t''"
+complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l concurrency -d 'How many requests run at once [default: 8 on disk, 32 in the cloud]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l timeout -d 'The limit for one request [default: 10s]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l endpoint -d 'The URL of an S3 or Azure service' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l s3-conditions -d 'The conditional requests that the S3 store honours [default: auto]' -r -f -a "auto\t'Probe a scratch key before the first change'
+delete\t'Conditional PUT and DELETE, as on AWS'
+put\t'Conditional PUT only, as on MinIO'
+none\t'Neither, as on Garage'"
+complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l history -d 'With --json, print every record of the history too'
+complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l find-jitter -d 'Find the jitter that a store without conditional writes needs at this latency'
+complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l json -d 'Print one JSON object a line'
+complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -s q -l quiet -d 'Print nothing but errors'
+complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -s v -l verbose -d 'Log each request on stderr'
+complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l same-host -d 'tusd runs on this host, in this pid namespace, so its pids can be judged'
+complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -s s -l store -d 'A path, s3://bucket/prefix, az://container/prefix, tusd:PATH, or a name from the config file [env: TUSLOCK_STORE]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l color -d 'When to use colour' -r -f -a "auto\t''
+always\t''
+never\t''"
+complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l concurrency -d 'How many requests run at once [default: 8 on disk, 32 in the cloud]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l timeout -d 'The limit for one request [default: 10s]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l endpoint -d 'The URL of an S3 or Azure service' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l s3-conditions -d 'The conditional requests that the S3 store honours [default: auto]' -r -f -a "auto\t'Probe a scratch key before the first change'
+delete\t'Conditional PUT and DELETE, as on AWS'
+put\t'Conditional PUT only, as on MinIO'
+none\t'Neither, as on Garage'"
+complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l probe -d 'Also write, on scratch names: test permissions, exclusion, conditions and latency'
+complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l json -d 'Print one JSON object a line'
+complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -s q -l quiet -d 'Print nothing but errors'
+complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -s v -l verbose -d 'Log each request on stderr'
+complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l same-host -d 'tusd runs on this host, in this pid namespace, so its pids can be judged'
+complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -s s -l store -d 'A path, s3://bucket/prefix, az://container/prefix, tusd:PATH, or a name from the config file [env: TUSLOCK_STORE]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l color -d 'When to use colour' -r -f -a "auto\t''
 always\t''
@@ -313,13 +376,15 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -s q -l qui
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -s v -l verbose -d 'Log each request on stderr'
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l same-host -d 'tusd runs on this host, in this pid namespace, so its pids can be judged'
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -s h -l help -d 'Print help (see more with \'--help\')'
-complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls show release sweep hold unhold watch demo completions help" -f -a "ls" -d 'List every lock and stop signal, with its state, owner and age'
-complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls show release sweep hold unhold watch demo completions help" -f -a "show" -d 'Tell why an upload is stuck, and what to run next'
-complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls show release sweep hold unhold watch demo completions help" -f -a "release" -d 'Ask the holder of an upload to let go, and wait until it has'
-complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls show release sweep hold unhold watch demo completions help" -f -a "sweep" -d 'Remove stale locks, stop signals and leftovers'
-complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls show release sweep hold unhold watch demo completions help" -f -a "hold" -d 'Keep the servers away from uploads while a command runs, or for a set time'
-complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls show release sweep hold unhold watch demo completions help" -f -a "unhold" -d 'End a durable hold'
-complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls show release sweep hold unhold watch demo completions help" -f -a "watch" -d 'Show lock changes as they happen'
-complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls show release sweep hold unhold watch demo completions help" -f -a "demo" -d 'See the main commands at work on a scratch store'
-complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls show release sweep hold unhold watch demo completions help" -f -a "completions" -d 'Print a completion script for a shell'
-complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls show release sweep hold unhold watch demo completions help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
+complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls show release sweep hold unhold watch simulate doctor demo completions help" -f -a "ls" -d 'List every lock and stop signal, with its state, owner and age'
+complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls show release sweep hold unhold watch simulate doctor demo completions help" -f -a "show" -d 'Tell why an upload is stuck, and what to run next'
+complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls show release sweep hold unhold watch simulate doctor demo completions help" -f -a "release" -d 'Ask the holder of an upload to let go, and wait until it has'
+complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls show release sweep hold unhold watch simulate doctor demo completions help" -f -a "sweep" -d 'Remove stale locks, stop signals and leftovers'
+complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls show release sweep hold unhold watch simulate doctor demo completions help" -f -a "hold" -d 'Keep the servers away from uploads while a command runs, or for a set time'
+complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls show release sweep hold unhold watch simulate doctor demo completions help" -f -a "unhold" -d 'End a durable hold'
+complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls show release sweep hold unhold watch simulate doctor demo completions help" -f -a "watch" -d 'Show lock changes as they happen'
+complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls show release sweep hold unhold watch simulate doctor demo completions help" -f -a "simulate" -d 'Run replicas of the locking engine against each other, and check what they did'
+complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls show release sweep hold unhold watch simulate doctor demo completions help" -f -a "doctor" -d 'Check whether a store is fit for locking'
+complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls show release sweep hold unhold watch simulate doctor demo completions help" -f -a "demo" -d 'See the main commands at work on a scratch store'
+complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls show release sweep hold unhold watch simulate doctor demo completions help" -f -a "completions" -d 'Print a completion script for a shell'
+complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls show release sweep hold unhold watch simulate doctor demo completions help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'

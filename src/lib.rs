@@ -21,7 +21,7 @@
 //!
 //! # Modules
 //!
-//! Imports run one way: [`engine`] → [`store`] → [`lock`].
+//! Imports run one way: [`sim`] → [`engine`] → [`store`] → [`lock`].
 //!
 //! # Example
 //!
@@ -49,4 +49,5 @@
 
 pub mod engine;
 pub mod lock;
+pub mod sim;
 pub mod store;

@@ -10,6 +10,8 @@ pub enum Exit {
     Refused,
     Incomplete,
     Usage,
+    /// `doctor` or `simulate` found one.
+    Problem,
     /// `hold` did not get its locks in time.
     NotInTime,
     /// `hold` lost a lock.
@@ -27,6 +29,7 @@ impl Exit {
             Self::Usage => 2,
             Self::StillHeld => 3,
             Self::Refused => 4,
+            Self::Problem => 5,
             Self::NotInTime => 124,
             Self::Lost => 125,
             Self::Command(status) => status,

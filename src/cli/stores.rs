@@ -75,7 +75,7 @@ impl Context {
         vec![from_environment.unwrap_or_else(servers_default)]
     }
 
-    fn choose(&self, name: &str, thresholds: Thresholds) -> Result<Choice, Failure> {
+    pub fn choose(&self, name: &str, thresholds: Thresholds) -> Result<Choice, Failure> {
         let globals = &self.globals;
         let mut options = Options::default();
         options.concurrency = globals.concurrency;

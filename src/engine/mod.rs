@@ -3,6 +3,7 @@
 //! Long operations take a [`CancellationToken`]. Cancel that instead of dropping their future:
 //! they then finish the request under way, and withdraw any stop signal that they wrote.
 
+mod doctor;
 mod examine;
 mod guard;
 mod hold;
@@ -14,6 +15,7 @@ mod watch;
 
 pub use tokio_util::sync::CancellationToken;
 
+pub use self::doctor::{checkup, probe};
 pub use self::examine::{Examination, Observed, examine};
 pub use self::guard::{Guard, Loss};
 pub use self::hold::{Denied, Hold, HoldOutcome, HoldRequest, StoredHold};

@@ -28,6 +28,8 @@ pub struct Lease {
     pub expires_at: Option<Timestamp>,
     /// The operators who share this lease, if it is a hold.
     pub roster: Option<Roster>,
+    /// Whether it has the field names of the builds that took no mutex and checked no owner.
+    pub is_early_format: bool,
 }
 
 /// The fields in the order in which Java writes them, then ours, which Java ignores.
@@ -58,6 +60,7 @@ impl Lease {
             acquired_at: Some(now),
             expires_at: Some(now + duration),
             roster: None,
+            is_early_format: false,
         }
     }
 
@@ -94,6 +97,9 @@ impl Lease {
             acquired_at: time("acquiredAt"),
             expires_at: time("expiresAt"),
             roster: field("tuslock").and_then(Roster::parse),
+            is_early_format: ["uploadUri", "storagePath", "lockKey", "holder"]
+                .iter()
+                .any(|key| field(key).is_some()),
         })
     }
 

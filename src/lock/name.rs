@@ -23,7 +23,13 @@ pub(crate) fn mutex(id: &UploadId) -> String {
 /// A name for an empty scratch entry of ours. It reads as a stop signal for an upload that does
 /// not exist, so if we die before removing it, any sweeper will.
 pub(crate) fn scratch(unique: Uuid) -> String {
-    format!("{SCRATCH_PREFIX}{unique}.stop")
+    stop(&scratch_id(unique))
+}
+
+/// An upload that does not exist.
+pub(crate) fn scratch_id(unique: Uuid) -> UploadId {
+    UploadId::new(&format!("{SCRATCH_PREFIX}{unique}"))
+        .expect("letters, digits and dashes make an id")
 }
 
 pub(crate) fn is_scratch(name: &str) -> bool {

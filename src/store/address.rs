@@ -9,6 +9,7 @@ use url::Url;
 
 use super::azure::AzureStore;
 use super::disk::DiskStore;
+use super::fs::Mount;
 use super::s3::S3Store;
 use super::tusd::TusdStore;
 use super::{Error, ErrorKind, LockStore, Options, Result};
@@ -54,6 +55,11 @@ impl Address {
                 Arc::new(AzureStore::connect(container, prefix, options)?)
             }
         })
+    }
+
+    /// Whether it is a folder that other hosts may have mounted too.
+    pub fn is_network_mount(&self) -> bool {
+        matches!(self, Self::Disk(path) | Self::Tusd(path) if Mount::of(path).is_some_and(|it| it.is_network()))
     }
 }
 

@@ -1,6 +1,6 @@
 //! Time and randomness, which are passed in so that a simulation can own them.
 
-use std::sync::atomic::{AtomicI64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, SystemTime};
 
@@ -56,10 +56,14 @@ impl Node {
         uuid::Builder::from_random_bytes(bits.to_le_bytes()).into_uuid()
     }
 
+    /// A random number from 0 to 1.
+    pub(crate) fn fraction(&self) -> f64 {
+        f64::from(self.uuid().as_fields().0) / f64::from(u32::MAX)
+    }
+
     /// A random duration from `min` to `max`.
     pub fn between(&self, min: Duration, max: Duration) -> Duration {
-        let fraction = f64::from(self.uuid().as_fields().0) / f64::from(u32::MAX);
-        min + max.saturating_sub(min).mul_f64(fraction)
+        min + max.saturating_sub(min).mul_f64(self.fraction())
     }
 }
 
@@ -68,6 +72,7 @@ impl Node {
 pub struct StoreClock {
     node: Node,
     offset_ms: Arc<AtomicI64>,
+    has_observed: Arc<AtomicBool>,
     is_deaf: bool,
 }
 
@@ -95,6 +100,12 @@ impl StoreClock {
         let offset = reported.millis().saturating_sub(self.node.now().millis());
         let agrees = (-Span(resolution).millis()..=0).contains(&offset);
         self.offset_ms.store(if agrees || self.is_deaf { 0 } else { offset }, Ordering::Relaxed);
+        self.has_observed.store(true, Ordering::Relaxed);
+    }
+
+    /// Whether the store has told its time yet.
+    pub fn has_observed(&self) -> bool {
+        self.has_observed.load(Ordering::Relaxed)
     }
 
     pub(super) fn observe_http_date(&self, header: Option<&str>) {

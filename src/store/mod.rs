@@ -18,6 +18,7 @@
 
 mod address;
 mod azure;
+mod checkup;
 mod clock;
 mod disk;
 mod error;
@@ -32,8 +33,10 @@ use async_trait::async_trait;
 use futures::stream::BoxStream;
 
 pub use self::address::Address;
+pub use self::checkup::{Check, Status};
 pub use self::clock::{Node, StoreClock};
 pub use self::error::{Error, ErrorKind, Result};
+pub(crate) use self::fs::cannot_open;
 pub use self::options::{Conditions, DiskMechanism, Options, Profile};
 use crate::lock::{
     Ailment, Artifact, Change, Kind, Mode, Owner, Permit, Policy, Refusal, Upload, UploadId,
@@ -98,6 +101,11 @@ pub trait LockView: Send + Sync {
     async fn ailment(&self, _id: &UploadId) -> Result<Option<Ailment>> {
         Ok(None)
     }
+
+    /// The mechanism's own checks for `doctor`.
+    async fn checkup(&self) -> Result<Vec<Check>> {
+        Ok(Vec::new())
+    }
 }
 
 /// A store that can also be changed.
@@ -133,6 +141,11 @@ pub trait LockStore: LockView {
     /// Finding out may take a write.
     async fn guards_removal(&self) -> Result<bool> {
         Ok(true)
+    }
+
+    /// The mechanism's own checks for `doctor --probe`, on scratch names that it removes.
+    async fn probe(&self) -> Result<Vec<Check>> {
+        Ok(Vec::new())
     }
 
     /// Fails with [`ErrorKind::Unsupported`], saying why, if the store cannot give such a hold.

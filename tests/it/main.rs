@@ -6,11 +6,13 @@ mod support;
 
 mod bad_input;
 mod conformance;
+mod doctor;
 mod hold;
 mod ls;
 mod peers;
 mod races;
 mod release;
 mod show;
+mod simulate;
 mod sweep;
 mod watch;

@@ -2,11 +2,13 @@
 
 mod completions;
 mod demo;
+mod doctor;
 mod hold;
 mod ls;
 mod release;
 mod rows;
 mod show;
+mod simulate;
 mod sweep;
 mod unhold;
 mod watch;
@@ -44,6 +46,16 @@ pub enum Command {
     Unhold(unhold::Args),
     /// Show lock changes as they happen
     Watch(watch::Args),
+    /// Run replicas of the locking engine against each other, and check what they did
+    ///
+    /// It runs in a temporary folder, or in a scratch place within the store that --store names;
+    /// TUSLOCK_STORE and the config file's default are never used. `--store memory:` runs the S3
+    /// protocol over a model of a bucket, on virtual time. It exits 5 on an overlap or a lost write.
+    Simulate(simulate::Args),
+    /// Check whether a store is fit for locking
+    ///
+    /// It writes only with --probe, and exits 5 if a check fails.
+    Doctor(doctor::Args),
     /// See the main commands at work on a scratch store
     Demo,
     /// Print a completion script for a shell
@@ -60,6 +72,8 @@ impl Command {
             Self::Hold(args) => hold::run(args, context).await,
             Self::Unhold(args) => unhold::run(args, context).await,
             Self::Watch(args) => watch::run(args, context).await,
+            Self::Simulate(args) => simulate::run(args, context).await,
+            Self::Doctor(args) => doctor::run(args, context).await,
             Self::Demo => Box::pin(demo::run(context)).await,
             Self::Completions(args) => Ok(completions::run(&args, context)),
         }

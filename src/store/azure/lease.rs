@@ -9,7 +9,7 @@ use super::AzureStore;
 use super::blob::{LOCK, encode_roster};
 use super::sdk::{Declined, Expect};
 use crate::lock::{BlobState, Change, Refusal, Roster, UploadId, name};
-use crate::store::{Error, ErrorKind, Outcome, Removal, Result, Tenure, granted};
+use crate::store::{Check, Error, ErrorKind, Outcome, Removal, Result, Tenure, granted};
 
 /// One renewal period, so that a live holder learns of the break before anybody else gets in.
 const BREAK_PERIOD: Duration = Duration::from_secs(10);
@@ -77,6 +77,25 @@ impl AzureStore {
         let leased = self.container.lease(&blob, next.lease_id(), length, Some(&etag)).await?;
         let has_left = matches!(change, Change::Detach(_) | Change::End(_));
         Ok(if leased.is_ok() || has_left { Ok(()) } else { Err(Refusal::Busy) })
+    }
+
+    /// A sweep is safe because the service will not delete a leased blob.
+    pub(super) async fn lease_check(&self) -> Result<Check> {
+        const NAME: &str = "blob-lease";
+        let blob = self.blob_name(&name::lock(&name::scratch_id(self.clock.node().uuid())));
+        let fail =
+            |finding| Check::fail(NAME, finding, "use a service with Azure's lease semantics");
+        let Ok((lease, _)) = self.lease_anew(&blob).await? else {
+            return Ok(fail("a new blob could not be leased"));
+        };
+        let intruder = self.container.delete(&blob, Expect::default()).await;
+        self.container.delete(&blob, Expect { lease: Some(&lease), etag: None }).await?.ok();
+        Ok(match intruder? {
+            Err(Declined::Conflict) => {
+                Check::pass(NAME, "a leased blob cannot be deleted without its lease id")
+            }
+            _ => fail("a leased blob was deleted without its lease id"),
+        })
     }
 
     /// Breaks the lease and waits until it is broken. The blob stays: a server notices a break at

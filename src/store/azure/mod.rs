@@ -12,10 +12,11 @@ use futures::{StreamExt, TryStreamExt};
 
 use self::blob::{Blob, LOCK, STOP};
 use self::sdk::{Container, Declined, Expect};
+use super::checkup::{parent_prefix, server_kind};
 use super::paging::paged;
 use super::{
-    Depth, Error, ErrorKind, LockStore, LockView, Options, Outcome, Profile, Removal, Result, Scan,
-    StoreClock, Tenure, tenure,
+    Check, Depth, Error, ErrorKind, LockStore, LockView, Options, Outcome, Profile, Removal,
+    Result, Scan, StoreClock, Tenure, tenure,
 };
 use crate::lock::{
     Artifact, BlobLease, BlobState, Change, Evidence, InfoDamage, Kind, Mechanism, Mode, Owner,
@@ -141,6 +142,18 @@ impl LockView for AzureStore {
         Ok(self.read(&name::stop(id)).await?.is_some())
     }
 
+    async fn checkup(&self) -> Result<Vec<Check>> {
+        let listing = self.container.list(parent_prefix(&self.profile.root), None).await;
+        let blobs = listing.map(|xml| blob::parse_page(&xml).unwrap_or_default().0);
+        let names = blobs
+            .map(|blobs| blobs.into_iter().filter(|it| !it.is_encoded).map(|it| it.name).collect());
+        let read = |name: String| async move {
+            Some(self.container.content(&name).await.ok()?.ok()?.into())
+        };
+        let setting = "Azure's leases need no setting. Sweep regularly: older servers leave a blob for each upload.";
+        Ok(vec![server_kind(names, read).await.with_setting(setting)])
+    }
+
     /// Bytes in flight are uncommitted blocks, which carry no time.
     async fn upload(&self, id: &UploadId) -> Result<Option<Upload>> {
         let name = format!("{}{id}.info", self.metadata_root);
@@ -205,6 +218,10 @@ impl LockStore for AzureStore {
                 Err(Declined::Conflict) => Removal::Changed,
             },
         )
+    }
+
+    async fn probe(&self) -> Result<Vec<Check>> {
+        Ok(vec![self.lease_check().await?])
     }
 
     async fn check_hold(&self, _mode: Mode, _durable: bool) -> Result<()> {

@@ -5,6 +5,7 @@ mod kernel;
 mod layout;
 mod lease;
 mod mutex;
+mod probe;
 mod upload;
 
 use std::ffi::OsString;
@@ -19,7 +20,7 @@ use self::layout::{Layout, Locks};
 use super::fs::{self, Worker};
 use super::tenure::{self, LeaseStore};
 use super::{
-    Depth, DiskMechanism, Error, ErrorKind, LockStore, LockView, Options, Outcome, Profile,
+    Check, Depth, DiskMechanism, Error, ErrorKind, LockStore, LockView, Options, Outcome, Profile,
     Removal, Result, Scan, StoreClock, Tenure, granted,
 };
 use crate::lock::transition::Intent;
@@ -161,6 +162,17 @@ impl LockView for DiskStore {
     async fn ailment(&self, id: &UploadId) -> Result<Option<Ailment>> {
         self.look(id, upload::ailment).await
     }
+
+    async fn checkup(&self) -> Result<Vec<Check>> {
+        let layout = self.layout.clone();
+        let check = move || {
+            let user = upload::server_user(&layout, None);
+            let checks =
+                layout.nearest_folder().and_then(|(path, folder)| fs::checkup(path, &folder, user));
+            checks.map_err(|cause| fs::cannot_open(&layout.locks, &cause))
+        };
+        self.worker.run(check).await
+    }
 }
 
 #[async_trait]
@@ -206,6 +218,14 @@ impl LockStore for DiskStore {
             })
         };
         self.worker.run(learn).await
+    }
+
+    async fn probe(&self) -> Result<Vec<Check>> {
+        let scratch = name::scratch_id(self.clock().node().uuid());
+        Ok(self
+            .on_upload(&scratch, "probe", Layout::create, probe::exclusion)
+            .await?
+            .unwrap_or_default())
     }
 
     async fn check_hold(&self, mode: Mode, durable: bool) -> Result<()> {

@@ -1,6 +1,7 @@
 //! What the stores on a file system share: an open folder, and threads that may hang.
 
 mod access;
+mod checkup;
 mod folder;
 mod worker;
 
@@ -11,6 +12,7 @@ use std::time::Duration;
 use nix::errno::Errno;
 
 pub(super) use self::access::ServerUser;
+pub(super) use self::checkup::{Mount, checkup};
 pub(super) use self::folder::{FileType, Folder, Names, Stat};
 pub(super) use self::worker::Worker;
 use super::{Error, ErrorKind, Removal, StoreClock};
@@ -96,7 +98,7 @@ pub(super) fn unreadable(name: &str, cause: &io::Error, clock: &StoreClock) -> A
 }
 
 /// The error for a store's own folder. A missing one is never "no locks".
-pub(super) fn cannot_open(path: &Path, cause: &io::Error) -> Error {
+pub(crate) fn cannot_open(path: &Path, cause: &io::Error) -> Error {
     let error = Error::io(format_args!("open {}", path.display()), cause);
     if is(cause, &[Errno::ENOENT, Errno::ENOTDIR]) {
         Error::new(ErrorKind::NotAStore, error.to_string()).with_hint(

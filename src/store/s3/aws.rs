@@ -229,6 +229,15 @@ impl Bucket for AwsBucket {
         let reply = request.customize().config_override(once).send().await;
         self.written(("delete", key, Condition::Always), reply.map(|_| None)).map(drop)
     }
+
+    /// A bucket whose versioning is suspended still writes delete markers.
+    async fn is_versioned(&self) -> Result<bool> {
+        match self.client.get_bucket_versioning().bucket(&self.name).send().await {
+            Ok(reply) => Ok(reply.status.is_some()),
+            Err(error) if error.code() == Some("NotImplemented") => Ok(false),
+            Err(error) => Err(self.failure("read the versioning of", "", &error)),
+        }
+    }
 }
 
 fn listed(key: String, size: Option<i64>, time: Option<DateTime>, etag: Option<String>) -> Listed {

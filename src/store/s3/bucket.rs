@@ -60,4 +60,6 @@ pub(crate) trait Bucket: Send + Sync {
 
     /// An unconditional delete that is never sent again: a late copy could remove a successor.
     async fn delete_once(&self, key: &str, within: Duration) -> Result<()>;
+
+    async fn is_versioned(&self) -> Result<bool>;
 }

@@ -2,6 +2,7 @@
 
 mod aws;
 pub(crate) mod bucket;
+mod checkup;
 mod lease;
 mod mutex;
 mod probe;
@@ -17,8 +18,8 @@ use self::aws::AwsBucket;
 use self::bucket::{Bucket, Condition};
 use super::tenure::{self, LeaseStore};
 use super::{
-    Conditions, Depth, Error, ErrorKind, LockStore, LockView, Options, Outcome, Profile, Removal,
-    Result, Scan, StoreClock, Tenure,
+    Check, Conditions, Depth, Error, ErrorKind, LockStore, LockView, Options, Outcome, Profile,
+    Removal, Result, Scan, StoreClock, Tenure,
 };
 use crate::lock::{
     Artifact, Change, InfoDamage, Kind, Mode, Owner, Permit, Upload, UploadId, UploadInfo, name,
@@ -36,7 +37,7 @@ pub(crate) struct S3Store {
 }
 
 impl S3Store {
-    pub(super) async fn connect(name: &str, prefix: &str, options: &Options) -> Self {
+    pub(crate) async fn connect(name: &str, prefix: &str, options: &Options) -> Self {
         let clock = options.clock();
         let bucket = Arc::new(AwsBucket::connect(name, options, clock.clone()).await);
         Self::new(bucket, format!("s3://{name}/{prefix}"), prefix, options, clock)
@@ -105,6 +106,10 @@ impl LockView for S3Store {
         Ok(self.read(&name::stop(id)).await?.is_some())
     }
 
+    async fn checkup(&self) -> Result<Vec<Check>> {
+        Ok(self.read_only_checks().await)
+    }
+
     /// A server gathers bytes into parts of some megabytes, so they reach the store in steps.
     async fn upload(&self, id: &UploadId) -> Result<Option<Upload>> {
         let key = |suffix| format!("{}{id}.{suffix}", self.metadata_root);
@@ -155,6 +160,10 @@ impl LockStore for S3Store {
 
     async fn guards_removal(&self) -> Result<bool> {
         Ok(self.conditions().await? != Conditions::None)
+    }
+
+    async fn probe(&self) -> Result<Vec<Check>> {
+        self.condition_checks().await
     }
 
     async fn check_hold(&self, mode: Mode, _durable: bool) -> Result<()> {

@@ -5,7 +5,7 @@ use super::bucket::{Condition, Written};
 use crate::lock::name;
 use crate::store::{Conditions, Result};
 
-pub(super) const WRONG_ETAG: &str = "\"00000000000000000000000000000000\"";
+const WRONG_ETAG: &str = "\"00000000000000000000000000000000\"";
 
 /// What a store did with each condition, asked one request at a time.
 #[derive(Clone, Copy, Debug)]
@@ -28,12 +28,12 @@ impl Findings {
 impl S3Store {
     /// The configured conditions, or else those that one probe finds. On a store that ignores
     /// them, an unprobed conditional PUT would overwrite a server's live lease.
-    pub(super) async fn conditions(&self) -> Result<Conditions> {
+    pub(crate) async fn conditions(&self) -> Result<Conditions> {
         let probe = || async {
-            match self.probe().await?.conditions() {
+            match self.try_conditions().await?.conditions() {
                 // Believed wrongly, this finding would have us write without conditions beside
                 // servers that rely on them. One stray 409 must not be enough.
-                Conditions::None => Ok(self.probe().await?.conditions()),
+                Conditions::None => Ok(self.try_conditions().await?.conditions()),
                 found => Ok(found),
             }
         };
@@ -44,7 +44,7 @@ impl S3Store {
         self.key(&name::scratch(self.clock.node().uuid()))
     }
 
-    pub(super) async fn probe(&self) -> Result<Findings> {
+    pub(super) async fn try_conditions(&self) -> Result<Findings> {
         let key = self.scratch_key();
         let findings = self.probe_key(&key).await;
         let removed = self.bucket.delete(&key, Condition::Always).await;

@@ -18,8 +18,8 @@ use self::entry::Place;
 use self::walk::Walk;
 use super::fs::{self, Folder, ServerUser, Stat, Worker, cannot_open, found};
 use super::{
-    Depth, Error, ErrorKind, LockStore, LockView, Options, Outcome, Profile, Removal, Result, Scan,
-    StoreClock, Tenure, granted,
+    Check, Depth, Error, ErrorKind, LockStore, LockView, Options, Outcome, Profile, Removal,
+    Result, Scan, StoreClock, Tenure, granted,
 };
 use crate::lock::{Ailment, Artifact, IdStyle, Mode, Permit, Refusal, Upload, UploadId};
 
@@ -160,6 +160,20 @@ impl LockView for TusdStore {
             fs::ailment(&place.folder, user.obstacle(&place.root.path.join(&place.prefix), &stat))
         };
         Ok(self.on_upload(id, "read", look).await?.flatten())
+    }
+
+    async fn checkup(&self) -> Result<Vec<Check>> {
+        self.on_root("read", |root, folder| {
+            let mut checks = fs::checkup(&root.path, &folder, root.server_user.clone())?;
+            checks.iter_mut().for_each(|check| check.setting = None);
+            let pids = match root.is_same_host {
+                true => Check::pass("pids", "they are judged as this host's, as --same-host says"),
+                false => Check::warn("pids", "they cannot be judged, so no lock is ever swept", "run tuslock beside tusd, and add --same-host"),
+            };
+            checks.push(pids.with_setting("Run every tusd that shares this folder on one host, in one pid namespace, as one user."));
+            Ok(checks)
+        })
+        .await
     }
 }
 

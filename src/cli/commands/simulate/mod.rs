@@ -1,0 +1,248 @@
+//! `tuslock simulate`
+
+mod report;
+mod timeline;
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use clap::ValueEnum;
+use tuslock::lock::Span;
+use tuslock::sim::{self, History, Model, Scenario, Simulation};
+use tuslock::store::{Address, Conditions, DiskMechanism};
+
+use crate::cli::Context;
+use crate::cli::args::{self, Thresholds};
+use crate::cli::failure::{Exit, Failure};
+use crate::cli::interrupt::Interrupt;
+
+const REAL_TIME_SCALE: u32 = 10;
+const VIRTUAL_DURATION: Duration = Duration::from_secs(600);
+/// The history is kept in memory.
+const MAX_REPLICA_TIME: Duration = Duration::from_secs(200 * 3600);
+const TIMES: &str = "Protocol times, before --scale";
+const MEMORY: &str = "With --store memory:";
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// What happens
+    #[arg(long, value_name = "NAME", default_value = "resume", ignore_case = true)]
+    scenario: Scenario,
+
+    /// How many replicas contend [default: 3 for resume, 8 for stampede, else 4]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(2..=64))]
+    replicas: Option<u8>,
+
+    /// How many uploads they contend for [default: 1 for resume, else 2]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..=64))]
+    uploads: Option<u8>,
+
+    /// How long the run lasts [default: 8s; in memory, 10m of virtual time]
+    #[arg(long, value_name = "T", value_parser = args::positive_duration)]
+    duration: Option<Duration>,
+
+    /// Decides the random choices; in memory, the whole history [default: random]
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
+
+    /// Run the protocol N times as fast as servers do [default: 10; in memory, 1]
+    #[arg(long, alias = "time-scale", value_name = "N", value_parser = clap::value_parser!(u32).range(1..=100))]
+    scale: Option<u32>,
+
+    /// On disk, the kind of lock [default: lease]
+    #[arg(long, ignore_case = true)]
+    mechanism: Option<DiskMechanism>,
+
+    /// With --json, print every record of the history too
+    #[arg(long)]
+    history: bool,
+
+    /// How long a lease lasts
+    #[arg(long, value_name = "T", default_value = "30s", value_parser = args::positive_duration, help_heading = TIMES)]
+    lease: Duration,
+
+    /// How often a holder looks for a stop signal
+    #[arg(long, value_name = "T", default_value = "1500ms", value_parser = args::positive_duration, help_heading = TIMES)]
+    poll: Duration,
+
+    /// The pause between a waiter's tries
+    #[arg(long, value_name = "T", default_value = "200ms", value_parser = args::positive_duration, help_heading = TIMES)]
+    retry: Duration,
+
+    /// How long a waiter keeps trying
+    #[arg(long, value_name = "T", default_value = "60s", value_parser = args::duration, help_heading = TIMES)]
+    wait: Duration,
+
+    /// How long an interrupted holder may go on [default: the wait less 5s]
+    #[arg(long, value_name = "T", value_parser = args::duration, help_heading = TIMES)]
+    drain: Option<Duration>,
+
+    /// The pause before a lease is read back, on S3 without conditions; it is not scaled
+    #[arg(long, value_name = "T..T", default_value = "20ms..60ms", value_parser = jitter, help_heading = TIMES)]
+    jitter: RangeInclusive<Duration>,
+
+    /// How far apart the clocks are in the skew scenario
+    #[arg(long, value_name = "T", default_value = "45s", value_parser = args::duration, help_heading = TIMES)]
+    skew: Duration,
+
+    /// A request's round trip: a range, or T for half to one and a half times T [default: 20ms]
+    #[arg(long, value_name = "T", value_parser = latency, help_heading = MEMORY)]
+    latency: Option<RangeInclusive<Duration>>,
+
+    /// The percentage of requests that fail, lose their reply or are sent twice
+    #[arg(long, value_name = "PERCENT", value_parser = clap::value_parser!(u8).range(0..=50), help_heading = MEMORY)]
+    faults: Option<u8>,
+
+    /// Find the jitter that a store without conditional writes needs at this latency
+    #[arg(long, conflicts_with_all = ["scenario", "jitter"], help_heading = MEMORY)]
+    find_jitter: bool,
+}
+
+fn range(
+    text: &str,
+    around: fn(Duration) -> RangeInclusive<Duration>,
+) -> Result<RangeInclusive<Duration>, String> {
+    let range = match text.split_once("..").or_else(|| text.split_once('-')) {
+        Some((low, high)) => args::duration(low)?..=args::duration(high)?,
+        None => around(args::duration(text)?),
+    };
+    if range.is_empty() {
+        Err("write the shorter time first, as in 20ms..60ms".into())
+    } else {
+        Ok(range)
+    }
+}
+
+fn jitter(text: &str) -> Result<RangeInclusive<Duration>, String> {
+    range(text, |time| time..=time)
+}
+
+fn latency(text: &str) -> Result<RangeInclusive<Duration>, String> {
+    range(text, |time| time / 2..=time * 3 / 2)
+}
+
+pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
+    // Only the flag names a store here: this command writes, and must never stray into production.
+    let is_in_memory = match context.globals.stores.as_slice() {
+        [] => args.find_jitter,
+        named => named.iter().any(|store| store.trim() == "memory:"),
+    };
+    let (ui, interrupt) = (&context.ui, Interrupt::listen()?);
+    let mut simulation = args.simulation(is_in_memory)?;
+    simulation.cancel = interrupt.token.clone();
+    let progress = ui.progress(None);
+    progress.set_message("simulating");
+
+    let (history, place) = if is_in_memory {
+        let model = args.model(context);
+        let place = describe_model(&model, args.find_jitter);
+        if args.find_jitter {
+            let trials = tokio::task::block_in_place(|| simulation.try_jitters(&model))?;
+            drop(progress);
+            return Ok(
+                report::print_jitters(ui, &place, simulation.seed, &trials).max(interrupt.exit())
+            );
+        }
+        (tokio::task::block_in_place(|| simulation.run_in_memory(&model))?, place)
+    } else {
+        on_real_store(&args, context, &simulation).await?
+    };
+    drop(progress);
+
+    let scenario = simulation.scenario.to_possible_value().map(|value| value.get_name().to_owned());
+    let run = report::Run {
+        scenario: scenario.unwrap_or_default(),
+        place,
+        is_model: is_in_memory,
+        simulation: &simulation,
+        history: &history,
+    };
+    Ok(run.print(ui, &sim::check(&history), args.history)?.max(interrupt.exit()))
+}
+
+async fn on_real_store(
+    args: &Args,
+    context: &Context,
+    simulation: &Simulation,
+) -> Result<(History, String), Failure> {
+    let mut choice = match context.globals.stores.is_empty() {
+        true => context.choose(&std::env::temp_dir().to_string_lossy(), Thresholds::default())?,
+        false => context.choice(Thresholds::default())?,
+    };
+    choice.options.mechanism =
+        args.mechanism.or(choice.options.mechanism).or(Some(DiskMechanism::Lease));
+    let history = simulation.run(&choice.address, &choice.options).await?;
+    if choice.address.is_network_mount() {
+        context.ui.warn("this is a network mount, and every replica ran on this one host. That cannot show how several clients' caches and locks behave");
+    }
+    let is_cloud = matches!(choice.address, Address::S3 { .. } | Address::Azure { .. });
+    Ok((
+        history,
+        format!("a scratch {} in {}", if is_cloud { "prefix" } else { "folder" }, choice.address),
+    ))
+}
+
+fn describe_model(model: &Model, is_unconditional: bool) -> String {
+    let conditions = match model.honoured {
+        _ if is_unconditional => "no conditions",
+        Conditions::Delete => "conditional PUT and DELETE",
+        Conditions::Put => "conditional PUT only",
+        Conditions::None => "no conditions",
+    };
+    let (low, high) = (Span(*model.latency.start()), Span(*model.latency.end()));
+    format!(
+        "a model of S3 in memory, on virtual time, with {conditions} and a latency of {low} to {high}"
+    )
+}
+
+impl Args {
+    fn simulation(&self, is_in_memory: bool) -> Result<Simulation, Failure> {
+        let mut simulation =
+            Simulation::new(if self.find_jitter { Scenario::Stampede } else { self.scenario });
+        simulation.replicas = self.replicas.map_or(simulation.replicas, Into::into);
+        simulation.uploads = self.uploads.map_or(simulation.uploads, Into::into);
+        simulation.duration = self.duration.or(is_in_memory.then_some(VIRTUAL_DURATION));
+        simulation.seed = self.seed.unwrap_or_else(|| fastrand::u32(..).into());
+        simulation.scale = self.scale.unwrap_or(if is_in_memory { 1 } else { REAL_TIME_SCALE });
+        simulation.skew = self.skew;
+        let timing = &mut simulation.timing;
+        (timing.lease, timing.poll, timing.retry, timing.wait) =
+            (self.lease, self.poll, self.retry, self.wait);
+        timing.drain = self
+            .drain
+            .unwrap_or(self.wait.saturating_sub(Duration::from_secs(5)).max(self.wait / 2));
+        timing.jitter = self.jitter.clone();
+
+        let span = simulation.duration.unwrap_or_default() * simulation.scale;
+        if !is_in_memory && (self.latency.is_some() || self.faults.is_some() || self.find_jitter) {
+            Err(Failure::usage(
+                "--latency, --faults and --find-jitter are for the model",
+                "use --store memory:",
+            ))
+        } else if self.lease.min(self.poll).min(self.retry) / simulation.scale
+            < Duration::from_millis(1)
+        {
+            Err(Failure::usage(
+                "scaled, --lease, --poll or --retry is under 1ms",
+                "raise it, or pass --scale 1",
+            ))
+        } else if span * simulation.replicas.max(simulation.uploads) as u32 > MAX_REPLICA_TIME {
+            Err(Failure::usage(
+                "the limit is 200 hours of protocol time over all replicas",
+                "shorten --duration, and try several seeds",
+            ))
+        } else {
+            Ok(simulation)
+        }
+    }
+
+    fn model(&self, context: &Context) -> Model {
+        let latency =
+            self.latency.clone().unwrap_or(Duration::from_millis(10)..=Duration::from_millis(30));
+        let conditions =
+            context.globals.s3_conditions.and_then(Into::into).unwrap_or(Conditions::Delete);
+        let mut model = Model::new(latency, conditions);
+        model.fault_rate = f64::from(self.faults.unwrap_or(0)) / 100.0;
+        model
+    }
+}

@@ -1,0 +1,282 @@
+//! What a simulation showed, for people and in JSON.
+
+use std::time::Duration;
+
+use console::Style;
+use serde::Serialize;
+use serde_json::json;
+use tuslock::lock::{Span, Timing};
+use tuslock::sim::{Act, History, Record, Report, Simulation, Spread, Violation};
+
+use super::timeline;
+use crate::cli::failure::{Exit, Failure};
+use crate::cli::output::{Table, Ui, count, json};
+
+const VIOLATIONS_SHOWN: usize = 3;
+const BAR_WIDTH: usize = 40;
+const MODEL_CAVEAT: &str =
+    "This is a model: its latency is uniform, and a real store's has a long tail.";
+
+pub struct Run<'a> {
+    pub scenario: String,
+    pub place: String,
+    pub is_model: bool,
+    pub simulation: &'a Simulation,
+    pub history: &'a History,
+}
+
+#[derive(Serialize)]
+struct Percentiles {
+    p50: Option<i64>,
+    p99: Option<i64>,
+    max: Option<i64>,
+}
+
+fn percentiles(spread: &Spread) -> Percentiles {
+    let [p50, p99, max] = [50, 99, 100].map(|percent| json::millis(spread.percentile(percent)));
+    Percentiles { p50, p99, max }
+}
+
+impl Run<'_> {
+    pub fn print(&self, ui: &Ui, report: &Report, with_history: bool) -> Result<Exit, Failure> {
+        let failure = self.history.records.iter().find_map(|record| match &record.act {
+            Act::Failed(why) => Some(why.as_str()),
+            _ => None,
+        });
+        if report.acquisitions == 0 {
+            let why = failure.unwrap_or("the run was too short");
+            let message = format!("no replica ever got a lock, so nothing was tested: {why}");
+            return Err(Failure::new(
+                Exit::Incomplete,
+                message,
+                "try doctor --probe, a longer --duration or a lower --scale",
+            ));
+        }
+        self.print_json(ui, report, with_history);
+        self.print_text(ui, report);
+        if let Some(why) = failure.filter(|_| !self.is_model) {
+            ui.warn(&format!("{} failed, the first with: {why}", count(report.errors, "request")));
+        }
+        Ok(if report.violations.is_empty() { Exit::Done } else { Exit::Problem })
+    }
+
+    fn print_json(&self, ui: &Ui, report: &Report, with_history: bool) {
+        for Record { at, replica, upload, act, .. } in
+            self.history.records.iter().filter(|_| with_history)
+        {
+            let value =
+                if let Act::Wrote(value) | Act::Reported(value) = act { Some(value) } else { None };
+            ui.json(&json!({"type": "record", "at_ms": json::millis(*at), "replica": replica + 1, "upload": upload + 1, "act": act.as_str(), "value": value}));
+        }
+        for Violation { record, other, breach, .. } in &report.violations {
+            ui.json(&json!({
+                "type": "violation",
+                "kind": if record.act == Act::Acquired { "overlap" } else { "lost-write" },
+                "at_ms": json::millis(record.at),
+                "upload": record.upload + 1,
+                "replicas": [record.replica + 1, other + 1],
+                "broken_assumption": breach.map(|breach| breach.to_string()),
+            }));
+        }
+        ui.json(&json!({
+            "type": "summary",
+            "scenario": self.scenario,
+            "model": self.is_model,
+            "seed": self.simulation.seed,
+            "replicas": self.simulation.replicas,
+            "uploads": self.simulation.uploads,
+            "duration_ms": json::millis(self.history.length),
+            "acquisitions": report.acquisitions,
+            "timeouts": report.timeouts,
+            "overlaps": report.overlaps,
+            "writes": report.writes,
+            "lost_writes": report.lost_writes,
+            "stopped_writes": report.stopped_writes,
+            "offsets": report.offsets,
+            "wrong_offsets": report.wrong_offsets,
+            "crashes": report.crashes,
+            "swept": report.swept,
+            "errors": report.errors,
+            "wait_ms": percentiles(&report.waits),
+            "handover_ms": percentiles(&report.handovers),
+        }));
+    }
+
+    fn print_text(&self, ui: &Ui, report: &Report) {
+        if !ui.is_text() {
+            return;
+        }
+        let (simulation, timing) = (self.simulation, &self.history.timing);
+        ui.say(&format!(
+            "Scenario {}: {} and {} for {}, on {}. Seed {}.",
+            self.scenario,
+            count(simulation.replicas, "replica"),
+            count(simulation.uploads, "upload"),
+            Span(self.history.length),
+            self.place,
+            simulation.seed
+        ));
+        let speed = if simulation.scale == 1 {
+            "Times".into()
+        } else {
+            format!("At {} times the servers' speed", simulation.scale)
+        };
+        let [lease, poll, retry, wait, drain] =
+            [timing.lease, timing.poll, timing.retry, timing.wait, timing.drain]
+                .map(humantime::format_duration);
+        ui.say(&format!(
+            "{speed}: lease {lease}, poll {poll}, retry {retry}, wait {wait}, drain {drain}."
+        ));
+        ui.raw(&format!("\n{}\n", timeline::draw(self.history, report, ui.width().unwrap_or(80))));
+        ui.raw(&format!("{}\n", histogram(&report.waits)));
+
+        let field = |name: &str, text: String| {
+            ui.say_labelled(&format!("{name:<14}"), &Style::new().bold(), &text)
+        };
+        field("Acquisitions", report.acquisitions.to_string());
+        field("Timeouts", report.timeouts.to_string());
+        field("Overlaps", report.overlaps.to_string());
+        field("Lost writes", format!("{} of {}", report.lost_writes, report.writes));
+        for (name, number, text) in [
+            (
+                "Stopped",
+                report.stopped_writes,
+                format!("{} by an ownership check", count(report.stopped_writes, "write")),
+            ),
+            (
+                "Offsets",
+                report.offsets,
+                format!("{} of {} right", report.offsets - report.wrong_offsets, report.offsets),
+            ),
+            ("Crashes", report.crashes, report.crashes.to_string()),
+            ("Swept", report.swept, report.swept.to_string()),
+            ("Errors", report.errors, report.errors.to_string()),
+        ] {
+            if number > 0 {
+                field(name, text);
+            }
+        }
+        for (name, spread) in [("Wait", &report.waits), ("Handover", &report.handovers)] {
+            if let [Some(p50), Some(p99), Some(max)] =
+                [50, 99, 100].map(|percent| spread.percentile(percent))
+            {
+                field(name, format!("p50 {p50:.1?}, p99 {p99:.1?}, max {max:.1?}"));
+            }
+        }
+        ui.say("");
+        print_verdict(ui, report);
+        if self.is_model {
+            ui.say(MODEL_CAVEAT);
+        }
+    }
+}
+
+fn print_verdict(ui: &Ui, report: &Report) {
+    if report.violations.is_empty() {
+        return ui.say_labelled(
+            "PASS  ",
+            &Style::new().green().bold(),
+            "No overlap and no lost write in this run.",
+        );
+    }
+    // The first of each kind, so that many overlaps do not hide the lost write.
+    let (overlaps, losses): (Vec<_>, Vec<_>) =
+        report.violations.iter().partition(|it| it.record.act == Act::Acquired);
+    let shown: Vec<_> = overlaps
+        .into_iter()
+        .take(VIOLATIONS_SHOWN - 1)
+        .chain(losses)
+        .take(VIOLATIONS_SHOWN)
+        .collect();
+    for Violation { record, other, breach, .. } in &shown {
+        let (replica, upload, other) = (record.replica + 1, record.upload + 1, other + 1);
+        let what = match record.act {
+            Act::Acquired => {
+                format!("replica {replica} got upload {upload} while replica {other} held it")
+            }
+            _ => format!("replica {replica} overwrote replica {other}'s write on upload {upload}"),
+        };
+        let why = breach.map_or(
+            "No assumption of the protocol was broken: the store or the engine is at fault".into(),
+            |breach| format!("An assumption of the protocol was broken: {breach}"),
+        );
+        ui.say_labelled(
+            "FAIL  ",
+            &Style::new().red().bold(),
+            &format!("At {:.2?} {what}. {why}.", record.at),
+        );
+    }
+    if report.violations.len() > shown.len() {
+        ui.say(&format!(
+            "      and {} more, which --json lists.",
+            report.violations.len() - shown.len()
+        ));
+    }
+}
+
+/// Each bucket is four times as wide as the one before.
+fn histogram(waits: &Spread) -> String {
+    let bucket = |wait: &Duration| wait.as_millis().checked_ilog(4).map_or(0, |log| log + 1);
+    let samples = waits.samples();
+    let range = samples.first().map_or(0, bucket)..=samples.last().map_or(0, bucket);
+    let counts: Vec<_> = range
+        .map(|index| (index, samples.iter().filter(|wait| bucket(wait) == index).count()))
+        .collect();
+    let tallest = counts.iter().map(|(_, count)| *count).max().unwrap_or(1).max(1);
+    let rows = counts.iter().map(|&(index, count)| {
+        let limit = Span(Duration::from_millis(4_u64.saturating_pow(index))).to_string();
+        format!(
+            "  under {limit:<7} {:<BAR_WIDTH$} {count}\n",
+            "▇".repeat((count * BAR_WIDTH).div_ceil(tallest))
+        )
+    });
+    format!("Waits for the lock\n{}", rows.collect::<String>())
+}
+
+pub fn print_jitters(ui: &Ui, place: &str, seed: u64, trials: &[(Timing, Report)]) -> Exit {
+    let in_words = |timing: &Timing| {
+        let [low, high] = [timing.jitter.start(), timing.jitter.end()].map(Duration::as_millis);
+        format!("{low}ms..{high}ms")
+    };
+    let in_millis =
+        |timing: &Timing| [*timing.jitter.start(), *timing.jitter.end()].map(json::millis);
+    ui.say(&format!("A stampede for each jitter, on {place}. Seed {seed}."));
+    ui.say("");
+    let mut table = Table::new(&["JITTER", "ACQUISITIONS", "OVERLAPS", "RATE"], "");
+    for (timing, report) in trials {
+        let rate = report.overlaps as f64 / report.acquisitions.max(1) as f64;
+        ui.json(&json!({"type": "trial", "jitter_ms": in_millis(timing), "acquisitions": report.acquisitions, "overlaps": report.overlaps, "overlap_rate": rate}));
+        let cells = [
+            in_words(timing),
+            report.acquisitions.to_string(),
+            report.overlaps.to_string(),
+            format!("{:.2}%", rate * 100.0),
+        ];
+        table.add(cells.map(Into::into).into(), Vec::new());
+    }
+    ui.table(table);
+
+    // One clean run below a failing one is luck.
+    let clean = trials
+        .iter()
+        .rev()
+        .take_while(|(_, report)| report.acquisitions > 0 && report.violations.is_empty());
+    let smallest = clean.last().map(|(timing, _)| timing);
+    let total =
+        |field: fn(&Report) -> u64| trials.iter().map(|(_, report)| field(report)).sum::<u64>();
+    ui.json(&json!({
+        "type": "summary",
+        "model": true,
+        "seed": seed,
+        "acquisitions": total(|report| report.acquisitions),
+        "overlaps": total(|report| report.overlaps),
+        "lost_writes": total(|report| report.lost_writes),
+        "jitter_ms": smallest.map(in_millis),
+    }));
+    ui.say("");
+    ui.say(&match smallest {
+        Some(timing) => format!("The smallest range that showed no overlap, nor did any above it, is {}. {MODEL_CAVEAT} Give --latency your worst case.", in_words(timing)),
+        None => format!("No range was free of overlaps. {MODEL_CAVEAT}"),
+    });
+    if smallest.is_some() { Exit::Done } else { Exit::Problem }
+}

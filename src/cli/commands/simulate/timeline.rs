@@ -1,0 +1,128 @@
+//! A lane for each replica, over a stretch of one upload's history that is short enough to read.
+
+use std::time::Duration;
+
+use console::{StyledObject, style};
+use tuslock::sim::{Act, History, Record, Report};
+
+const LABEL_WIDTH: usize = 11;
+const MAX_COLUMNS: usize = 140;
+/// The stretch covers about so many acquisitions.
+const HOLDS_SHOWN: usize = 8;
+
+/// Where two fall in one column, the later in this list shows.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Mark {
+    Idle,
+    Waiting,
+    Holding,
+    Draining,
+    Frozen,
+    Crashed,
+    Violation,
+}
+
+impl Mark {
+    const LEGEND: [(Self, &str); 6] = [
+        (Self::Holding, "holds"),
+        (Self::Waiting, "waits"),
+        (Self::Draining, "drains"),
+        (Self::Frozen, "frozen"),
+        (Self::Crashed, "dies"),
+        (Self::Violation, "violation"),
+    ];
+
+    fn glyph(self) -> StyledObject<char> {
+        match self {
+            Self::Idle => style(' '),
+            Self::Waiting => style('·').yellow(),
+            Self::Holding => style('█').green(),
+            Self::Draining => style('▒').cyan(),
+            Self::Frozen => style('z').blue(),
+            Self::Crashed => style('x').red(),
+            Self::Violation => style('!').red().bold(),
+        }
+    }
+
+    /// What a replica is doing after `act`, if that changes it.
+    fn after(act: &Act) -> Option<Self> {
+        match act {
+            Act::Asked => Some(Self::Waiting),
+            Act::Acquired | Act::Resumed => Some(Self::Holding),
+            Act::Interrupted => Some(Self::Draining),
+            Act::Paused => Some(Self::Frozen),
+            Act::Wrote(_) | Act::Reported(_) | Act::Swept => None,
+            Act::TimedOut
+            | Act::GaveUp
+            | Act::Released
+            | Act::Lost
+            | Act::Crashed
+            | Act::Failed(_) => Some(Self::Idle),
+        }
+    }
+}
+
+pub fn draw(history: &History, report: &Report, width: usize) -> String {
+    let focus = report.violations.first().map(|violation| &violation.record);
+    let first = |act| history.records.iter().find(|record| record.act == act);
+    let Some(focus) = focus.or(first(Act::Crashed)).or(first(Act::Acquired)) else {
+        return String::new();
+    };
+    let records: Vec<&Record> =
+        history.records.iter().filter(|record| record.upload == focus.upload).collect();
+    let (from, to) = stretch(&records, focus.at, history.length);
+
+    let columns = width.saturating_sub(LABEL_WIDTH + 2).clamp(10, MAX_COLUMNS);
+    let column = |at: Duration| {
+        (((at - from).as_secs_f64() / (to - from).as_secs_f64() * columns as f64) as usize)
+            .min(columns - 1)
+    };
+    let mut lanes = vec![vec![Mark::Idle; columns]; history.skews_ms.len()];
+    let mut paint = |replica: usize, start: Duration, end: Duration, mark: Mark| {
+        if let Some(lane) = lanes.get_mut(replica).filter(|_| start <= to && end >= from) {
+            let cells = &mut lane[column(start.max(from))..=column(end.min(to))];
+            cells.iter_mut().for_each(|cell| *cell = mark.max(*cell));
+        }
+    };
+    let mut doing = vec![(Duration::ZERO, Mark::Idle); history.skews_ms.len()];
+    for record in &records {
+        if let Some((current, next)) = doing.get_mut(record.replica).zip(Mark::after(&record.act)) {
+            let (since, mark) = std::mem::replace(current, (record.at, next));
+            paint(record.replica, since, record.at, mark);
+        }
+        if record.act == Act::Crashed {
+            paint(record.replica, record.at, record.at, Mark::Crashed);
+        }
+    }
+    for record in
+        report.violations.iter().map(|it| &it.record).filter(|it| it.upload == focus.upload)
+    {
+        paint(record.replica, record.at, record.at, Mark::Violation);
+    }
+
+    let mut text = format!(
+        "Upload {}, from {:.2}s to {:.2}s\n",
+        focus.upload + 1,
+        from.as_secs_f64(),
+        to.as_secs_f64()
+    );
+    for (replica, lane) in lanes.iter().enumerate() {
+        let lane: String = lane.iter().map(|mark| mark.glyph().to_string()).collect();
+        text += &format!("{:<LABEL_WIDTH$}│{lane}│\n", format!("replica {}", replica + 1));
+    }
+    let legend =
+        Mark::LEGEND.iter().filter(|(mark, _)| lanes.iter().flatten().any(|shown| shown == mark));
+    let legend: Vec<_> =
+        legend.map(|(mark, meaning)| format!("{} {meaning}", mark.glyph())).collect();
+    text + &format!("{:LABEL_WIDTH$} {}\n", "", legend.join("  "))
+}
+
+/// From a few acquisitions before `focus` to a few after it.
+fn stretch(records: &[&Record], focus: Duration, length: Duration) -> (Duration, Duration) {
+    let acquisitions: Vec<_> =
+        records.iter().filter(|it| it.act == Act::Acquired).map(|it| it.at).collect();
+    let first = acquisitions.partition_point(|&at| at < focus).saturating_sub(HOLDS_SHOWN / 2);
+    let from = if first == 0 { Duration::ZERO } else { acquisitions[first] };
+    let to = acquisitions.get(first + HOLDS_SHOWN).copied().unwrap_or(length);
+    (from, to.max(from + Duration::from_millis(1)))
+}

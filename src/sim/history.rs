@@ -1,0 +1,145 @@
+//! What the replicas did, in the order in which they did it.
+
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::lock::Timing;
+use crate::store::Conditions;
+
+/// One run.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct History {
+    /// The times that were in force.
+    pub timing: Timing,
+    /// What exclusion rested on.
+    pub exclusion: Exclusion,
+    /// How far each replica's clock was ahead, in milliseconds.
+    pub skews_ms: Vec<i64>,
+    /// How long it went on.
+    pub length: Duration,
+    /// What happened.
+    pub records: Vec<Record>,
+}
+
+/// What keeps two replicas from holding one lock.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Exclusion {
+    /// An atomic operation of the store.
+    Atomic,
+    /// A pause before the lease is read back, which must be longer than the store's latency.
+    Jitter,
+    /// A condition that the replicas assume, and the store ignores.
+    IgnoredCondition,
+}
+
+impl Exclusion {
+    pub(super) fn of(assumed: Conditions, honoured: Conditions) -> Self {
+        match assumed {
+            Conditions::None => Self::Jitter,
+            _ if assumed > honoured => Self::IgnoredCondition,
+            _ => Self::Atomic,
+        }
+    }
+}
+
+/// One act of one replica on one upload.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Record {
+    /// The time since the start, by the one true clock.
+    pub at: Duration,
+    /// Who. Sweepers are numbered after the replicas.
+    pub replica: usize,
+    /// On which upload.
+    pub upload: usize,
+    /// What.
+    pub act: Act,
+}
+
+/// What a replica can do. It holds from `Acquired` to `Released`, `Lost` or `Crashed`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Act {
+    /// It began to wait for the lock.
+    Asked,
+    /// It has the lock.
+    Acquired,
+    /// Its wait ran out.
+    TimedOut,
+    /// The run ended while it waited.
+    GaveUp,
+    /// It noticed a stop signal, and drains.
+    Interrupted,
+    /// It froze, with its heartbeat.
+    Paused,
+    /// It thawed.
+    Resumed,
+    /// It stored this value, one more than it had read.
+    Wrote(u64),
+    /// It told a client that this is the offset.
+    Reported(u64),
+    /// It stopped using the lock, and is about to release it.
+    Released,
+    /// Its ownership check failed, so it did not write.
+    Lost,
+    /// It died.
+    Crashed,
+    /// It removed a stale artifact.
+    Swept,
+    /// The store failed it.
+    Failed(String),
+}
+
+impl Act {
+    /// Its name in output.
+    pub fn as_str(&self) -> &'static str {
+        match self {
+            Self::Asked => "asked",
+            Self::Acquired => "acquired",
+            Self::TimedOut => "timed-out",
+            Self::GaveUp => "gave-up",
+            Self::Interrupted => "interrupted",
+            Self::Paused => "paused",
+            Self::Resumed => "resumed",
+            Self::Wrote(_) => "wrote",
+            Self::Reported(_) => "reported",
+            Self::Released => "released",
+            Self::Lost => "lost",
+            Self::Crashed => "crashed",
+            Self::Swept => "swept",
+            Self::Failed(_) => "failed",
+        }
+    }
+}
+
+/// The records and the guarded values. One mutex over both keeps the order of the records true;
+/// it is never held between a read and its write.
+pub(super) struct Recorder {
+    started: Instant,
+    state: Mutex<(Vec<Record>, Vec<u64>)>,
+}
+
+impl Recorder {
+    pub fn new(uploads: usize) -> Self {
+        Self { started: Instant::now(), state: Mutex::new((Vec::new(), vec![0; uploads])) }
+    }
+
+    pub fn record(&self, replica: usize, upload: usize, act: Act) {
+        let (records, values) = &mut *self.state.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Act::Wrote(value) = act {
+            values[upload] = value;
+        }
+        records.push(Record { at: self.started.elapsed(), replica, upload, act });
+    }
+
+    pub fn read(&self, upload: usize) -> u64 {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner).1[upload]
+    }
+
+    pub fn finish(&self) -> (Vec<Record>, Duration) {
+        let (records, _) = &mut *self.state.lock().unwrap_or_else(PoisonError::into_inner);
+        (std::mem::take(records), self.started.elapsed())
+    }
+}

@@ -1,0 +1,154 @@
+//! A model of an S3 bucket: latency, conditions that it may ignore, and requests that may fail.
+
+use std::collections::BTreeMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::ops::RangeInclusive;
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use tokio::time::sleep;
+
+use crate::store::s3::bucket::{Bucket, Condition, Listed, Object, Page, Written};
+use crate::store::{Conditions, Error, ErrorKind, Node, Result};
+
+/// How the bucket in memory behaves.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Model {
+    /// A request's round trip. Each way takes a uniformly random half of that.
+    pub latency: RangeInclusive<Duration>,
+    /// The conditions that the bucket honours. It ignores the others silently.
+    pub honoured: Conditions,
+    /// The conditions that the replicas rely on.
+    pub assumed: Conditions,
+    /// The share of requests that go wrong: refused, unanswered once done, or done twice.
+    pub fault_rate: f64,
+}
+
+impl Model {
+    /// A bucket without faults, whose `conditions` the replicas know.
+    pub fn new(latency: RangeInclusive<Duration>, conditions: Conditions) -> Self {
+        Self { latency, honoured: conditions, assumed: conditions, fault_rate: 0.0 }
+    }
+}
+
+type Objects = BTreeMap<String, Object>;
+
+pub(super) struct MemoryBucket {
+    model: Model,
+    node: Node,
+    objects: Mutex<Objects>,
+}
+
+#[derive(PartialEq)]
+enum Fault {
+    Refused,
+    ReplyLost,
+    /// The reply was lost, and the SDK sent the request again.
+    Resent,
+}
+
+impl MemoryBucket {
+    pub fn new(model: Model, node: Node) -> Self {
+        Self { model, node, objects: Mutex::default() }
+    }
+
+    fn fault(&self) -> Option<Fault> {
+        if self.model.fault_rate == 0.0 {
+            return None;
+        }
+        match self.node.fraction() / self.model.fault_rate * 3.0 {
+            ..1.0 => Some(Fault::Refused),
+            ..2.0 => Some(Fault::ReplyLost),
+            ..3.0 => Some(Fault::Resent),
+            _ => None,
+        }
+    }
+
+    async fn request<T>(&self, may_resend: bool, apply: impl Fn(&mut Objects) -> T) -> Result<T> {
+        let travel =
+            || sleep(self.node.between(*self.model.latency.start(), *self.model.latency.end()) / 2);
+        let apply = || apply(&mut self.objects.lock().unwrap_or_else(PoisonError::into_inner));
+        let fault = self.fault();
+        travel().await;
+        let mut reply = (fault != Some(Fault::Refused)).then(apply);
+        travel().await;
+        match fault {
+            Some(Fault::Resent) if may_resend => {
+                travel().await;
+                reply = Some(apply());
+                travel().await;
+            }
+            Some(_) => reply = None,
+            None => {}
+        }
+        reply.ok_or_else(|| Error::new(ErrorKind::Unavailable, "an injected fault"))
+    }
+
+    fn allows(&self, needed: Conditions, condition: Condition, current: Option<&Object>) -> bool {
+        match condition {
+            _ if self.model.honoured < needed => true,
+            Condition::Always => true,
+            Condition::IfAbsent => current.is_none(),
+            Condition::IfMatch(etag) => current.is_some_and(|object| object.listed.etag == etag),
+        }
+    }
+}
+
+#[async_trait]
+impl Bucket for MemoryBucket {
+    async fn list(&self, prefix: &str, _token: Option<&str>) -> Result<Page> {
+        self.request(true, |objects| {
+            let listed = objects.values().map(|object| object.listed.clone());
+            Page {
+                objects: listed.filter(|object| object.key.starts_with(prefix)).collect(),
+                next: None,
+            }
+        })
+        .await
+    }
+
+    async fn get(&self, key: &str, _limit: usize) -> Result<Option<Object>> {
+        self.request(true, |objects| objects.get(key).cloned()).await
+    }
+
+    async fn put(&self, key: &str, body: Vec<u8>, condition: Condition<'_>) -> Result<Written> {
+        let mut hasher = DefaultHasher::new();
+        body.hash(&mut hasher);
+        let (etag, size) = (hasher.finish().to_string(), body.len() as u64);
+        self.request(true, |objects| {
+            if !self.allows(Conditions::Put, condition, objects.get(key)) {
+                return Written::Conflict;
+            }
+            let listed = Listed {
+                key: key.into(),
+                size,
+                modified: Some(self.node.now()),
+                etag: etag.clone(),
+            };
+            objects.insert(key.into(), Object { listed, body: Some(body.clone()) });
+            Written::Done(etag.clone())
+        })
+        .await
+    }
+
+    async fn delete(&self, key: &str, condition: Condition<'_>) -> Result<Written> {
+        self.request(true, |objects| {
+            if !self.allows(Conditions::Delete, condition, objects.get(key)) {
+                return Written::Conflict;
+            }
+            objects.remove(key);
+            Written::Done(String::new())
+        })
+        .await
+    }
+
+    async fn delete_once(&self, key: &str, _within: Duration) -> Result<()> {
+        self.request(false, |objects| _ = objects.remove(key)).await
+    }
+
+    async fn is_versioned(&self) -> Result<bool> {
+        Ok(false)
+    }
+}

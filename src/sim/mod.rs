@@ -1,0 +1,153 @@
+//! Replicas of the real engine, run against each other.
+//!
+//! Each holder does a slow read-modify-write on a value that only the lock guards. A run records
+//! one [`History`], and [`check`] finds overlaps and lost writes in it without knowing the scenario.
+
+mod checker;
+mod freezer;
+mod history;
+mod memory;
+mod scenario;
+mod scratch;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio_util::sync::CancellationToken;
+
+pub use self::checker::{Breach, Report, Spread, Violation, check};
+pub use self::history::{Act, Exclusion, History, Record};
+use self::memory::MemoryBucket;
+pub use self::memory::Model;
+pub use self::scenario::Scenario;
+use self::scratch::Scratch;
+use crate::lock::Timing;
+use crate::store::s3::S3Store;
+use crate::store::{Address, Conditions, Error, ErrorKind, LockStore, Node, Options, Result};
+
+/// What to simulate.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Simulation {
+    /// What the replicas do.
+    pub scenario: Scenario,
+    /// How many there are.
+    pub replicas: usize,
+    /// How many uploads they contend for.
+    pub uploads: usize,
+    /// How long they go on. Without it, long enough for the scenario to show.
+    pub duration: Option<Duration>,
+    /// Decides every random choice. In memory, the same seed gives the same history.
+    pub seed: u64,
+    /// The protocol's times, before `scale`.
+    pub timing: Timing,
+    /// The longest that one read-modify-write takes, before `scale`.
+    pub work: Duration,
+    /// How far apart the clocks are in [`Scenario::Skew`], before `scale`.
+    pub skew: Duration,
+    /// How many times faster than real servers the protocol runs.
+    pub scale: u32,
+    /// Ends the run early.
+    pub cancel: CancellationToken,
+}
+
+impl Simulation {
+    /// A scenario with the servers' own times.
+    pub fn new(scenario: Scenario) -> Self {
+        let (replicas, uploads) = match scenario {
+            Scenario::Resume => (3, 1),
+            Scenario::Stampede => (8, 2),
+            _ => (4, 2),
+        };
+        Self {
+            scenario,
+            replicas,
+            uploads,
+            duration: None,
+            seed: 0,
+            timing: Timing::default(),
+            work: Duration::from_millis(500),
+            skew: Duration::from_secs(45),
+            scale: 1,
+            cancel: CancellationToken::new(),
+        }
+    }
+
+    /// Runs in real time on a scratch place within the store at `address`, and removes that place.
+    pub async fn run(&self, address: &Address, options: &Options) -> Result<History> {
+        if matches!(address, Address::Tusd(_)) && self.scenario.has_crashes() {
+            let why = "the replicas share one pid, so on tusd none of them can crash";
+            return Err(Error::new(ErrorKind::Unsupported, why)
+                .with_hint("use --scenario resume or stampede"));
+        }
+        let scratch = Scratch::create(address, options).await?;
+        let run = async {
+            let (base, exclusion) = scratch.exclusion().await?;
+            let mut stores = Vec::new();
+            for participant in 0..self.participants() {
+                let options = self.options_of(participant, &base);
+                stores.push(scratch.address.open(&options).await?);
+            }
+            Ok(self.play(stores, exclusion).await)
+        };
+        let history: Result<History> = run.await;
+        let removed = scratch.remove().await;
+        history.and_then(|history| removed.map(|()| history))
+    }
+
+    /// Runs the S3 protocol over a bucket in memory, on virtual time. It blocks, and must not be
+    /// called on an async thread.
+    pub fn run_in_memory(&self, model: &Model) -> Result<History> {
+        let runtime =
+            tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
+        let runtime = runtime.map_err(|cause| Error::io("start a runtime", &cause))?;
+        Ok(runtime.block_on(async {
+            let node = Node::simulated(self.seed);
+            let bucket = Arc::new(MemoryBucket::new(model.clone(), node.clone()));
+            let base = Options { conditions: Some(model.assumed), node, ..Options::default() };
+            let store = |participant| -> Arc<dyn LockStore> {
+                let options = self.options_of(participant, &base);
+                Arc::new(S3Store::new(
+                    bucket.clone(),
+                    "memory:".into(),
+                    "locks/",
+                    &options,
+                    options.clock(),
+                ))
+            };
+            let stores = (0..self.participants()).map(store).collect();
+            self.play(stores, Exclusion::of(model.assumed, model.honoured)).await
+        }))
+    }
+
+    /// Runs a stampede on a store without conditions for each of a series of jitter ranges, from
+    /// none to well above the latency. It blocks, as [`Simulation::run_in_memory`] does.
+    pub fn try_jitters(&self, model: &Model) -> Result<Vec<(Timing, Report)>> {
+        let model =
+            Model { honoured: Conditions::None, assumed: Conditions::None, ..model.clone() };
+        let mut simulation = Self { scenario: Scenario::Stampede, ..self.clone() };
+        let shortest =
+            [0, 1, 2, 3, 4, 6, 8, 12, 16, 24].map(|twelfths| *model.latency.end() * twelfths / 12);
+        let trials =
+            shortest.into_iter().take_while(|_| !self.cancel.is_cancelled()).map(|shortest| {
+                // The servers' own range, 20 to 60 ms, has this shape.
+                let shortest = Duration::from_millis(shortest.as_millis() as u64);
+                simulation.timing.jitter = shortest..=shortest * 3;
+                Ok((simulation.timing.clone(), check(&simulation.run_in_memory(&model)?)))
+            });
+        trials.collect()
+    }
+
+    /// Replicas stand for servers, which go by their own clocks.
+    fn options_of(&self, participant: usize, base: &Options) -> Options {
+        Options {
+            node: base.node.skewed(self.skew_ms(participant)),
+            timing: self.timing.faster(self.scale),
+            use_store_clock: false,
+            ..base.clone()
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

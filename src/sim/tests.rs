@@ -1,0 +1,98 @@
+//! The engine's S3 protocol on virtual time, and the checker seen to fail where it must.
+
+use super::*;
+
+const SAFE: [Scenario; 4] =
+    [Scenario::Resume, Scenario::Stampede, Scenario::Crash, Scenario::Sweep];
+
+fn model(latency_ms: u64, conditions: Conditions) -> Model {
+    Model::new(
+        Duration::from_millis(latency_ms / 2)..=Duration::from_millis(latency_ms * 3 / 2),
+        conditions,
+    )
+}
+
+fn history(scenario: Scenario, seed: u64, seconds: u64, model: &Model) -> History {
+    let duration = Some(Duration::from_secs(seconds));
+    Simulation { seed, duration, replicas: 4, ..Simulation::new(scenario) }
+        .run_in_memory(model)
+        .unwrap()
+}
+
+fn breaches(report: &Report) -> Vec<Option<Breach>> {
+    assert!(report.overlaps > 0 && report.lost_writes > 0, "{report:?}");
+    report.violations.iter().map(|violation| violation.breach).collect()
+}
+
+fn assert_safe_under_faults(conditions: Conditions) {
+    let model = Model { fault_rate: 0.03, ..model(40, conditions) };
+    let (mut acquisitions, mut errors, mut swept) = (0, 0, 0);
+    for seed in 0..160 {
+        let report = check(&history(SAFE[seed % SAFE.len()], seed as u64, 45, &model));
+        assert!(
+            report.violations.is_empty() && report.wrong_offsets == 0,
+            "seed {seed}: {report:?}"
+        );
+        acquisitions += report.acquisitions;
+        errors += report.errors;
+        swept += report.swept;
+    }
+    assert!(acquisitions > 1_000 && errors > 100 && swept > 5, "{acquisitions} {errors} {swept}");
+}
+
+#[test]
+fn many_seeds_with_faults_show_no_violation_with_conditional_deletes() {
+    assert_safe_under_faults(Conditions::Delete);
+}
+
+#[test]
+fn many_seeds_with_faults_show_no_violation_with_conditional_puts_alone() {
+    assert_safe_under_faults(Conditions::Put);
+}
+
+#[test]
+fn the_same_seed_gives_the_same_history() {
+    let model = Model { fault_rate: 0.03, ..model(40, Conditions::Put) };
+    let run = |seed| history(Scenario::Sweep, seed, 200, &model);
+    assert_eq!(run(7), run(7));
+    assert_ne!(run(7).records, run(8).records);
+}
+
+#[test]
+fn latency_above_the_jitter_is_caught() {
+    let run =
+        |latency| check(&history(Scenario::Stampede, 1, 600, &model(latency, Conditions::None)));
+    assert!(breaches(&run(400)).iter().all(|breach| *breach == Some(Breach::Latency)));
+    assert!(run(10).violations.is_empty());
+}
+
+#[test]
+fn a_pause_past_the_lease_is_caught_and_the_check_stops_some_writes() {
+    let report = check(&history(Scenario::Pause, 1, 300, &model(20, Conditions::Delete)));
+    assert!(breaches(&report).iter().all(|breach| matches!(breach, Some(Breach::Pause(_)))));
+    assert!(report.stopped_writes > 0);
+}
+
+#[test]
+fn skew_beyond_the_lease_is_caught() {
+    let report = check(&history(Scenario::Skew, 1, 120, &model(20, Conditions::Delete)));
+    assert!(breaches(&report).iter().any(|breach| matches!(breach, Some(Breach::Skew(_)))));
+}
+
+/// A store that ignores DELETE If-Match turns an evict into one that skips its re-check.
+#[test]
+fn an_evict_that_skips_its_recheck_is_caught() {
+    let overlaps = |assumed| {
+        let model = Model { assumed, ..model(200, Conditions::Put) };
+        let simulation = Simulation {
+            replicas: 6,
+            uploads: 1,
+            work: Duration::from_secs(4),
+            ..Simulation::new(Scenario::Sweep)
+        };
+        let simulation = Simulation { duration: Some(Duration::from_secs(3600)), ..simulation };
+        check(&simulation.run_in_memory(&model).unwrap()).overlaps
+    };
+    assert!(overlaps(Conditions::Delete) > 0);
+    assert_eq!(overlaps(Conditions::Put), 0);
+}

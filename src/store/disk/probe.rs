@@ -1,0 +1,61 @@
+//! Whether the file system gives the two kinds of exclusion that servers rest on.
+
+use std::io;
+
+use super::kernel::{self, Sharing};
+use super::layout::Locks;
+use super::mutex::Mutex;
+use crate::lock::{Refusal, UploadId};
+use crate::store::Check;
+use crate::store::fs::found;
+
+const RACERS: usize = 4;
+const ROUNDS: usize = 25;
+
+pub(super) fn exclusion(locks: &Locks, scratch: &UploadId) -> io::Result<Vec<Check>> {
+    Ok(vec![mkdir(locks, scratch)?, fcntl(locks, scratch)?])
+}
+
+fn mkdir(locks: &Locks, scratch: &UploadId) -> io::Result<Check> {
+    const NAME: &str = "mkdir-exclusion";
+    for _ in 0..ROUNDS {
+        let start = std::sync::Barrier::new(RACERS);
+        let race = || {
+            start.wait();
+            Mutex::try_take(locks, scratch)
+        };
+        let taken: io::Result<Vec<_>> = std::thread::scope(|scope| {
+            let racers: Vec<_> = (0..RACERS).map(|_| scope.spawn(race)).collect();
+            racers.into_iter().filter_map(|racer| racer.join().ok()).collect()
+        });
+        let winners = taken?.iter().flatten().count();
+        if winners != 1 {
+            let finding =
+                format!("{winners} of {RACERS} racing mkdirs won, so lease folders exclude nobody");
+            return Ok(Check::fail(NAME, finding, "move the store to a POSIX file system"));
+        }
+    }
+    Ok(Check::pass(
+        NAME,
+        format!("each race of {RACERS} mkdirs on this host had one winner, in {ROUNDS} rounds"),
+    ))
+}
+
+fn fcntl(locks: &Locks, scratch: &UploadId) -> io::Result<Check> {
+    const NAME: &str = "fcntl-exclusion";
+    let take = || kernel::acquire(locks, scratch, Sharing::Exclusive);
+    let tries = take().and_then(|first| Ok((take()?.err(), first.is_ok())));
+    found(locks.folder.unlink(scratch.as_str()))?;
+    let fix = "use lease folders (2.x), or a mount with POSIX locks";
+    Ok(match tries {
+        Ok((Some(Refusal::Held), true)) => {
+            Check::pass(NAME, "a second kernel lock on this host is refused")
+        }
+        Ok(_) => Check::fail(
+            NAME,
+            "two kernel locks were granted at once, so 1.x servers exclude nobody",
+            fix,
+        ),
+        Err(cause) => Check::fail(NAME, format!("a kernel lock cannot be taken: {cause}"), fix),
+    })
+}

@@ -1,0 +1,151 @@
+//! What `doctor` asks of a bucket.
+
+use std::time::Duration;
+
+use futures::future::try_join_all;
+use tokio::time::Instant;
+
+use super::S3Store;
+use super::bucket::{Condition, Written};
+use crate::lock::{Span, UploadInfo};
+use crate::store::checkup::{parent_prefix, server_kind};
+use crate::store::{Check, Conditions, Result, Status};
+
+const RACERS: usize = 4;
+const ROUNDS: usize = 3;
+
+impl S3Store {
+    pub(super) async fn read_only_checks(&self) -> Vec<Check> {
+        let listing = self.bucket.list(parent_prefix(&self.profile.root), None).await;
+        let keys = listing.map(|page| page.objects.into_iter().map(|object| object.key).collect());
+        let read = |key: String| async move {
+            self.bucket.get(&key, UploadInfo::MAX_BYTES).await.ok()??.body
+        };
+        vec![server_kind(keys, read).await, self.versioning().await]
+    }
+
+    async fn versioning(&self) -> Check {
+        const NAME: &str = "versioning";
+        let rule = serde_json::json!({
+            "ID": "expire-lock-versions",
+            "Status": "Enabled",
+            "Filter": { "Prefix": self.profile.root },
+            "NoncurrentVersionExpiration": { "NoncurrentDays": 1 },
+            "Expiration": { "ExpiredObjectDeleteMarker": true },
+        });
+        match self.bucket.is_versioned().await {
+            Ok(false) => Check::pass(NAME, "the bucket keeps no versions"),
+            Ok(true) => Check::warn(
+                NAME,
+                "the bucket keeps versions, so every heartbeat adds one and every release a delete marker",
+                format!("add this lifecycle rule: {rule}"),
+            ),
+            Err(error) => Check::from_error(
+                NAME,
+                Status::Warn,
+                &error.with_hint("allow s3:GetBucketVersioning, or look in the console"),
+            ),
+        }
+    }
+
+    pub(super) async fn condition_checks(&self) -> Result<Vec<Check>> {
+        let started = Instant::now();
+        self.bucket.get(&self.scratch_key(), 0).await?;
+        let jitter = (started.elapsed() * 4).max(Duration::from_millis(20));
+        let found = self.try_conditions().await?;
+
+        let unsafe_fix =
+            "set the servers as below, or move the locks to a store with conditional writes";
+        let put = |name, header, is_honoured| match is_honoured {
+            true => Check::pass(name, format!("PUT {header} is honoured")),
+            false => Check::fail(
+                name,
+                format!(
+                    "PUT {header} is ignored or refused, so servers that rely on it exclude nobody"
+                ),
+                unsafe_fix,
+            ),
+        };
+        let delete = match found.delete_if_match {
+            true => Check::pass(
+                "delete-if-match",
+                "DELETE If-Match refuses a wrong ETag and takes the right one",
+            ),
+            false => Check::warn(
+                "delete-if-match",
+                "DELETE If-Match is ignored or refused",
+                "nothing, if PUT conditions work: sweep then swaps in a lease of its own first",
+            ),
+        };
+        let setting = match found.conditions() {
+            Conditions::Delete => {
+                "Leave the servers' conditional writes on. For tuslock: --s3-conditions delete."
+                    .into()
+            }
+            Conditions::Put => {
+                "Leave the servers' conditional writes on. For tuslock: --s3-conditions put.".into()
+            }
+            Conditions::None => format!(
+                "Switch the servers' conditional writes off, with a jitter of {} to {} or more (simulate --find-jitter tries ranges). For tuslock: --s3-conditions none.",
+                Span(jitter),
+                Span(jitter * 3)
+            ),
+        };
+        let mut checks = vec![
+            put("put-if-none-match", "If-None-Match", found.put_if_absent),
+            put("put-if-match", "If-Match", found.put_if_match),
+            delete.with_setting(setting),
+        ];
+        if found.conditions() != Conditions::None {
+            checks.push(self.race_check(found.conditions()).await?);
+        }
+        Ok(checks)
+    }
+
+    /// A store can read a condition and still not apply it atomically.
+    async fn race_check(&self, conditions: Conditions) -> Result<Check> {
+        const NAME: &str = "conditions-race";
+        // Named and filled like a mutex, it is swept if we die.
+        let key = self.scratch_key().replace(".stop", ".mutex");
+        let mut most = 0;
+        for _ in 0..ROUNDS {
+            let winners = self.race(&key, conditions).await;
+            self.bucket.delete(&key, Condition::Always).await?;
+            most = most.max(winners?);
+        }
+        Ok(match most {
+            1 => Check::pass(
+                NAME,
+                format!(
+                    "each race of {RACERS} conditional requests had one winner, in {ROUNDS} rounds"
+                ),
+            ),
+            _ => Check::fail(
+                NAME,
+                format!(
+                    "{most} of {RACERS} racing conditional requests won, so conditions are not atomic"
+                ),
+                "treat the store as having none: --s3-conditions none, and the servers likewise",
+            ),
+        })
+    }
+
+    /// The most winners of a race to create `key`, one to replace it and one to replace or delete it.
+    async fn race(&self, key: &str, conditions: Conditions) -> Result<usize> {
+        let mut most = 0;
+        let mut etag: Option<String> = None;
+        for lap in 0..if conditions == Conditions::Delete { 3 } else { 2 } {
+            let condition = etag.as_deref().map_or(Condition::IfAbsent, Condition::IfMatch);
+            let requests = (0..RACERS).map(|racer| match (lap, racer) {
+                (2, 0) => self.bucket.delete(key, condition),
+                _ => self.bucket.put(key, format!("{lap}{racer}").into_bytes(), condition),
+            });
+            let mut winners = try_join_all(requests).await?;
+            winners.retain(|written| matches!(written, Written::Done(_)));
+            most = most.max(winners.len());
+            let Some(Written::Done(won)) = winners.pop() else { break };
+            etag = Some(won);
+        }
+        Ok(most)
+    }
+}
