@@ -220,7 +220,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l mechanism -d 'O
 fcntl\t'Kernel locks, as in every 1.0.0-x'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l ttl -d 'How long a durable hold lasts, from now' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l resume -d 'Extend a durable hold, change its mode, or run a command under it' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l lease -d 'How long the locks would outlast a crash of tuslock; they are renewed every third of this' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l lease -d 'How long the locks would outlast a crash of tuslock' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -s s -l store -d 'A path, s3://bucket/prefix, az://container/prefix, tusd:PATH, or a name from the config file [env: TUSLOCK_STORE]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l color -d 'When to use colour' -r -f -a "auto\t''
 always\t''

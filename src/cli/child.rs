@@ -2,12 +2,13 @@
 //! group outlives the hold: not when a lock is lost, and not when tuslock is killed.
 
 use std::ffi::OsString;
+use std::fs::File;
 use std::io::{self, IsTerminal};
 use std::os::unix::process::ExitStatusExt;
 use std::process::Stdio;
 use std::time::Duration;
 
-use nix::sys::signal::{SigSet, Signal, kill, killpg};
+use nix::sys::signal::{SigSet, Signal, killpg};
 use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
 use nix::unistd::{Pid, getpgid, getpgrp, tcgetpgrp, tcsetpgrp};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -22,9 +23,32 @@ const TIME_TO_END: Duration = Duration::from_secs(2);
 
 pub struct Job {
     child: Child,
+    pid: Pid,
     group: Pid,
-    has_terminal: bool,
+    terminal: Terminal,
     _warden: Child,
+}
+
+/// Our controlling terminal, while it is lent to the command.
+#[derive(Default)]
+struct Terminal(Option<File>);
+
+impl Terminal {
+    /// Lends it to `group`, if it is ours to lend.
+    fn lend(&mut self, group: Pid) -> bool {
+        let ours = File::open("/dev/tty").ok().filter(|tty| tcgetpgrp(tty) == Ok(getpgrp()));
+        let Some(lent) = ours.filter(|tty| tcsetpgrp(tty, group).is_ok()) else { return false };
+        self.0 = Some(lent);
+        true
+    }
+}
+
+impl Drop for Terminal {
+    fn drop(&mut self) {
+        if let Some(tty) = &self.0 {
+            tcsetpgrp(tty, getpgrp()).ok();
+        }
+    }
 }
 
 impl Job {
@@ -43,23 +67,23 @@ impl Job {
         let group = pid_of(&warden).ok_or_else(broken)?;
         warden.stdout.take().ok_or_else(broken)?.read_u8().await?;
 
-        let has_terminal = io::stdin().is_terminal() && tcgetpgrp(io::stdin()) == Ok(getpgrp());
-        if has_terminal {
-            tcsetpgrp(io::stdin(), group)?;
+        let mut terminal = Terminal::default();
+        if io::stdin().is_terminal() {
+            terminal.lend(group);
         }
-        let spawned = Command::new(program)
-            .args(args)
-            .env("TUSLOCK_HOLD", hold)
-            .process_group(group.as_raw())
-            .spawn();
-        // From the background, only a process that blocks this may write and take the terminal back.
-        SigSet::from(Signal::SIGTTOU).thread_block()?;
-        let child = spawned.inspect_err(|_| take_terminal_back(has_terminal))?;
-        if let Some((pid, input)) = child.id().zip(warden.stdin.as_mut()) {
-            // An interactive shell leaves the group, so the warden is told its pid too.
+        let mut command = Command::new(program);
+        command.args(args).env("TUSLOCK_HOLD", hold).process_group(group.as_raw());
+        // The command would inherit the signal that `main` blocks.
+        let blocked = SigSet::from(Signal::SIGTTOU);
+        let child = blocked.thread_unblock().map(|()| command.spawn());
+        blocked.thread_block()?;
+        let child = child??;
+        let pid = pid_of(&child).ok_or_else(broken)?;
+        if let Some(input) = &mut warden.stdin {
+            // A shell or `timeout` makes a group of its own, so the warden is told the pid too.
             input.write_all(format!("{pid}\n").as_bytes()).await.ok();
         }
-        Ok(Self { child, group, has_terminal, _warden: warden })
+        Ok(Self { child, pid, group, terminal, _warden: warden })
     }
 
     /// The command's status, as a shell gives it.
@@ -68,30 +92,32 @@ impl Job {
         Ok(status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0)))
     }
 
+    /// A stopped process is woken, so that it acts on the signal.
     pub fn signal(&self, signal: Signal) {
-        killpg(self.group, signal).ok();
-        if let Some(pid) = pid_of(&self.child).filter(|&pid| getpgid(Some(pid)) != Ok(self.group)) {
-            killpg(pid, signal).or_else(|_| kill(pid, signal)).ok();
+        for group in [self.group, self.pid] {
+            killpg(group, signal).and_then(|()| killpg(group, Signal::SIGCONT)).ok();
         }
     }
 
-    /// Undoes Ctrl-Z, and says whether there was one. A stopped command would keep the terminal
-    /// while we went on holding for it.
-    pub fn resume_if_suspended(&self) -> bool {
-        let status = pid_of(&self.child)
-            .map(|pid| waitid(Id::Pid(pid), WaitPidFlag::WSTOPPED | WaitPidFlag::WNOHANG));
-        let is_suspended = self.has_terminal
-            && matches!(status, Some(Ok(WaitStatus::Stopped(_, Signal::SIGTSTP))));
-        if is_suspended {
+    /// Wakes a command that the terminal has stopped, which would otherwise keep the lock for ever.
+    /// Says whether that undid a Ctrl-Z.
+    pub fn wake(&mut self) -> bool {
+        let status = waitid(Id::Pid(self.pid), WaitPidFlag::WSTOPPED | WaitPidFlag::WNOHANG);
+        let Ok(WaitStatus::Stopped(_, cause)) = status else { return false };
+        let is_ctrl_z = cause == Signal::SIGTSTP && self.terminal.0.is_some();
+        // With its input redirected it can still want the terminal, as sudo does for a password.
+        let wants_terminal = matches!(cause, Signal::SIGTTIN | Signal::SIGTTOU);
+        if is_ctrl_z
+            || wants_terminal && self.terminal.lend(getpgid(Some(self.pid)).unwrap_or(self.group))
+        {
             self.signal(Signal::SIGCONT);
         }
-        is_suspended
+        is_ctrl_z
     }
 
     /// TERM, and KILL for whatever is left once the command has ended or its time is up.
     pub async fn terminate(mut self) {
         self.signal(Signal::SIGTERM);
-        self.signal(Signal::SIGCONT);
         tokio::time::timeout(TIME_TO_END, self.wait()).await.ok();
     }
 }
@@ -99,16 +125,9 @@ impl Job {
 impl Drop for Job {
     fn drop(&mut self) {
         self.signal(Signal::SIGKILL);
-        take_terminal_back(self.has_terminal);
     }
 }
 
 fn pid_of(process: &Child) -> Option<Pid> {
     Some(Pid::from_raw(process.id()?.try_into().ok()?))
-}
-
-fn take_terminal_back(was_given: bool) {
-    if was_given {
-        tcsetpgrp(io::stdin(), getpgrp()).ok();
-    }
 }

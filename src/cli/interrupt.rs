@@ -17,8 +17,21 @@ pub fn catch(signals: &[Signal]) -> Result<BoxStream<'static, Signal>, Failure> 
         let mut listener = signal(SignalKind::from_raw(kind as i32))?;
         Ok(stream::poll_fn(move |context| listener.poll_recv(context)).map(move |()| kind))
     };
-    let listeners: std::io::Result<Vec<_>> = signals.iter().map(listen).collect();
+    let listeners: std::io::Result<Vec<_>> = signals
+        .iter()
+        .filter(|&&signal| signal != Signal::SIGHUP || !is_under_nohup())
+        .map(listen)
+        .collect();
     Ok(stream::select_all(listeners.map_err(|cause| Failure::io("catch signals", cause))?).boxed())
+}
+
+/// Catching a hangup that we were started to ignore would undo `nohup`.
+fn is_under_nohup() -> bool {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let ignored = status
+        .lines()
+        .find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
+    ignored.is_some_and(|mask| mask & 1 << (Signal::SIGHUP as i32 - 1) != 0)
 }
 
 /// The first signal cancels the token. A second Ctrl-C ends the process where it stands.

@@ -170,12 +170,12 @@ impl Heartbeat {
 
     async fn renew_until_the_end(&self, tenure: &mut dyn Tenure, asked_at: Instant) {
         let timing = &self.store.profile().timing;
-        let mut next = asked_at + timing.lease / 3;
+        let mut next = asked_at + timing.renewal();
         while self.end.run_until_cancelled(sleep_until(next)).await.is_some() && self.is_healthy() {
             let asked_at = Instant::now();
             let outcome = tenure.renew().await;
             let pause = match &outcome {
-                Ok(Ok(())) => (timing.lease / 3).saturating_sub(asked_at.elapsed()),
+                Ok(Ok(())) => timing.renewal().saturating_sub(asked_at.elapsed()),
                 Ok(Err(_)) => self.store.clock().node().between(timing.retry / 4, timing.retry),
                 Err(_) => timing.retry * 5,
             };

@@ -352,7 +352,10 @@ async fn amend_all(store: &dyn LockStore, ids: &[UploadId], change: &Change) -> 
         while patience.retries(&outcome).await {
             outcome = store.amend_hold(id, change).await;
         }
-        outcomes.push(denied_on(id, outcome));
+        // What is gone already needs no ending, and must not hide an upload that does.
+        if !matches!((change, &outcome), (Change::End(_), Ok(Err(Refusal::NotOurs)))) {
+            outcomes.push(denied_on(id, outcome));
+        }
     }
     first_failure(outcomes)
 }

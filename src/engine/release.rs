@@ -84,7 +84,7 @@ pub enum Released {
     Cleared,
     /// The holder is still there.
     TimedOut {
-        /// Whether it took the stop signal.
+        /// Whether the stop signal went meanwhile: the holder took it, or a sweep did.
         is_consumed: bool,
     },
     /// The signal was consumed and the lock is still taken, perhaps by the resumed upload.
@@ -125,12 +125,12 @@ impl Release {
     pub async fn plan(&self, view: &dyn LockView, id: &UploadId) -> Result<ReleasePlan> {
         let policy = view.profile().timing.policy();
         let mut targets = inspect(view, id, &policy).await?;
-        targets.retain(|finding| finding.may_be_held() || finding.artifact.is_obstacle());
+        targets.retain(is_in_the_way);
         if let Some(blind) = targets.iter().find(|target| is_unreadable(target)) {
             let message =
                 format!("{} {}", view.profile().path(&blind.artifact), blind.verdict.reason);
             return Err(
-                Error::new(ErrorKind::Other, message).with_hint("run tuslock as the server's user")
+                Error::new(ErrorKind::Other, message).with_hint("nothing is done to a lock that cannot be read; if access is denied, run as the server's user")
             );
         }
         let mut plan = ReleasePlan { id: id.clone(), targets, settled: None };
@@ -147,7 +147,9 @@ impl Release {
         let artifacts = || plan.targets.iter().map(|target| &target.artifact);
         let owners: Vec<Owner> = artifacts()
             .flat_map(|lock| {
-                lock.owners().iter().filter(|owner| owner.is_live(lock.seen_at, policy))
+                lock.owners().iter().filter(|owner| {
+                    owner.is_live(lock.seen_at, policy) || lock.is_leased_for_ever()
+                })
             })
             .cloned()
             .collect();
@@ -191,6 +193,10 @@ impl Release {
             outcome => Ok(outcome),
         }
     }
+}
+
+fn is_in_the_way(finding: &Finding) -> bool {
+    finding.may_be_held() || finding.artifact.is_obstacle() || finding.artifact.is_leased_for_ever()
 }
 
 fn is_unreadable(finding: &Finding) -> bool {
@@ -294,10 +300,8 @@ impl<F: FnMut(ReleaseStep)> Attempt<'_, F> {
         let has_signal = findings.iter().any(|finding| finding.artifact.name == stop);
         let has_expired =
             findings.iter().any(|fresh| is_target(fresh) && fresh.artifact.lease().is_some());
-        let (remaining, others): (Vec<_>, Vec<_>) = findings
-            .into_iter()
-            .filter(|finding| finding.may_be_held() || finding.artifact.is_obstacle())
-            .partition(is_target);
+        let (remaining, others): (Vec<_>, Vec<_>) =
+            findings.into_iter().filter(is_in_the_way).partition(is_target);
 
         if self.signal == Signal::Standing && !has_signal {
             self.signal = Signal::Consumed;
@@ -342,7 +346,11 @@ impl<F: FnMut(ReleaseStep)> Attempt<'_, F> {
                 _ if self.release.cancel.is_cancelled() => return Ok(Released::Cancelled),
                 _ if self.has_lost_track() => return Ok(Released::HolderUnknown),
                 _ if Instant::now() >= deadline => {
-                    return Ok(Released::TimedOut { is_consumed: false });
+                    let message = format!(
+                        "the lock of {} kept changing, or its mutex stayed busy",
+                        self.plan.id
+                    );
+                    return Err(Error::new(ErrorKind::Other, message).with_hint("run it again"));
                 }
                 Sight::Remaining(targets) => targets,
             };

@@ -69,7 +69,9 @@ fn judge_all(artifacts: Vec<Artifact>, policy: &Policy) -> Vec<Finding> {
 /// Whether somebody holds the upload's lock, or `None` if that cannot be told from here.
 pub async fn is_locked(view: &dyn LockView, id: &UploadId) -> Result<Option<bool>> {
     let findings = inspect(view, id, &view.profile().timing.policy()).await?;
-    let is_held = findings.iter().any(|finding| finding.verdict.state == State::Held);
+    let is_held = findings
+        .iter()
+        .any(|it| it.verdict.state == State::Held || it.artifact.is_leased_for_ever());
     Ok((is_held || !findings.iter().any(Finding::may_be_held)).then_some(is_held))
 }
 

@@ -248,6 +248,15 @@ impl Artifact {
         matches!(self.evidence, Evidence::Foreign { blocks: true, .. })
     }
 
+    /// Whether it keeps servers out until somebody ends it, as an operator's hold on Azure does
+    /// even once it has expired.
+    pub(crate) fn is_leased_for_ever(&self) -> bool {
+        matches!(
+            self.evidence,
+            Evidence::Blob(BlobLease { state: BlobState::Leased, infinite: true, .. })
+        )
+    }
+
     /// Whether it is a lock only in passing, between two steps of its making or its removal.
     pub(crate) fn is_in_transit(&self) -> bool {
         matches!(self.evidence, Evidence::Damaged(_))

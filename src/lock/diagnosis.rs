@@ -3,9 +3,7 @@
 
 use std::time::Duration;
 
-use super::{
-    Artifact, BlobState, Evidence, InfoDamage, Kind, Owner, Policy, State, Timing, Upload, judge,
-};
+use super::{Artifact, InfoDamage, Kind, Owner, Policy, State, Timing, Upload, judge};
 
 /// No bytes for this long is a stall. A stall shows sooner to one who watches.
 const STALL: Duration = Duration::from_secs(30);
@@ -79,7 +77,7 @@ pub fn diagnose(now: &Snapshot, earlier: Option<&Snapshot>, policy: &Policy) -> 
         (Some(ailment), _) => Diagnosis::Ailing(ailment.clone()),
         _ if lock_in(State::Unknown).is_some() => Diagnosis::Unknown,
         // An expired hold on Azure is stale, and still keeps servers out.
-        _ if now.artifacts.iter().any(is_leased_for_ever) => Diagnosis::OperatorHold(
+        _ if now.artifacts.iter().any(Artifact::is_leased_for_ever) => Diagnosis::OperatorHold(
             now.artifacts.iter().flat_map(Artifact::owners).cloned().collect(),
         ),
         (None, Some(Err(damage))) => Diagnosis::InfoDamaged(*damage),
@@ -138,11 +136,7 @@ pub fn idle_time(lock: &Artifact, upload: &Upload) -> Option<Duration> {
 pub fn ends_implausibly_late(lock: &Artifact) -> bool {
     let plausible = lease_length(lock).min(LONGEST_PLAUSIBLE_LEASE) + EXPIRY_SLACK;
     lock.owners().is_empty()
-        && (is_leased_for_ever(lock) || lock.expires_at() > Some(lock.seen_at + plausible))
-}
-
-fn is_leased_for_ever(lock: &Artifact) -> bool {
-    matches!(&lock.evidence, Evidence::Blob(lease) if lease.infinite && lease.state == BlobState::Leased)
+        && (lock.is_leased_for_ever() || lock.expires_at() > Some(lock.seen_at + plausible))
 }
 
 fn lease_length(lock: &Artifact) -> Duration {
@@ -164,7 +158,7 @@ mod tests {
     use super::Diagnosis::*;
     use super::*;
     use crate::lock::fixtures::{NOW, artifact, blob, lease_until};
-    use crate::lock::{Lease, UploadInfo};
+    use crate::lock::{BlobState, Evidence, Lease, UploadInfo};
 
     const fn secs(seconds: u64) -> Duration {
         Duration::from_secs(seconds)

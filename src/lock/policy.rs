@@ -34,7 +34,7 @@ impl Default for Policy {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Timing {
-    /// How long a lease lasts. It is renewed every third of this.
+    /// How long a lease lasts. See [`Timing::renewal`].
     pub lease: Duration,
     /// See [`Policy::margin`]. A holder gives up this long before its lease ends.
     pub margin: Duration,
@@ -83,6 +83,12 @@ impl Timing {
             drain: self.drain / factor,
             jitter: self.jitter.clone(),
         }
+    }
+
+    /// The time between renewals: a third of the lease, and at most 10 s, since a holder learns of
+    /// a lost lock only when it renews.
+    pub fn renewal(&self) -> Duration {
+        (self.lease / 3).min(Duration::from_secs(10))
     }
 
     /// The default thresholds, with this timing's margin and grace.

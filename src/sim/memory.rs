@@ -89,7 +89,7 @@ impl MemoryBucket {
     fn allows(&self, needed: Conditions, condition: Condition, current: Option<&Object>) -> bool {
         match condition {
             _ if self.model.honoured < needed => true,
-            Condition::Always => true,
+            Condition::Always | Condition::Once => true,
             Condition::IfAbsent => current.is_none(),
             Condition::IfMatch(etag) => current.is_some_and(|object| object.listed.etag == etag),
         }
@@ -117,7 +117,7 @@ impl Bucket for MemoryBucket {
         let mut hasher = DefaultHasher::new();
         body.hash(&mut hasher);
         let (etag, size) = (hasher.finish().to_string(), body.len() as u64);
-        self.request(true, |objects| {
+        self.request(!matches!(condition, Condition::Once), |objects| {
             if !self.allows(Conditions::Put, condition, objects.get(key)) {
                 return Written::Conflict;
             }

@@ -80,6 +80,9 @@ impl FromStr for Address {
         let Some((scheme, rest)) = text.split_once("://") else {
             return match text {
                 "" => Err(invalid("it is empty")),
+                _ if text.contains("AccountKey=") || text.contains("SharedAccessSignature=") => {
+                    Err(invalid("a connection string belongs in AZURE_STORAGE_CONNECTION_STRING"))
+                }
                 path => Ok(Self::Disk(path.into())),
             };
         };
@@ -169,6 +172,7 @@ mod tests {
             "s3://k:SECRET@b",
             "az://c?sig=SECRET",
             "file://x",
+            "AccountName=a;AccountKey=SECRET",
         ] {
             let error = text.parse::<Address>().unwrap_err();
             assert_eq!(error.kind(), ErrorKind::Invalid, "{text}");

@@ -27,7 +27,7 @@ on_backends!([disk, fcntl, minio, garage, azurite]: nobody_is_interrupted_withou
 on_backends!([disk, minio]: a_crashed_owner_blocks_only_for_its_own_lease);
 on_backends!([minio]: failing_renewals_end_the_command_before_the_lease_does);
 on_backends!([garage]: a_store_without_conditions_cannot_share);
-on_backends!([azurite]: old_metadata_never_ends_a_servers_lease);
+on_backends!([azurite]: old_metadata_never_ends_a_servers_lease, a_short_lease_does_not_cut_a_long_one);
 
 /// A `hold` whose command runs until it is told to end.
 pub struct Holder {
@@ -214,7 +214,10 @@ async fn an_expired_hold_is_an_error_and_is_swept(backend: Backend) {
     })
     .await;
     site.run(&format!("hold --resume {hold} --ttl 1h")).await.fails(2, "expired");
-    assert!(backend != Backend::Azurite || is_refused(&site).await);
+    if backend == Backend::Azurite {
+        assert!(is_refused(&site).await);
+        site.run(&format!("release {}", id(1))).await.fails(3, &hold);
+    }
     site.run("sweep --lock-age 0s").await.exits(0).says("Removed 1");
     site.assert_empty().await;
 }
@@ -231,6 +234,23 @@ async fn old_metadata_never_ends_a_servers_lease(backend: Backend) {
     assert_eq!(site.run("sweep --json --lock-age 0s").await.record("summary")["held"], 1);
     site.run(&format!("unhold {hold}")).await.fails(2, "there is no hold");
     assert_eq!(server.release().await.unwrap(), Ok(()));
+}
+
+async fn a_short_lease_does_not_cut_a_long_one(backend: Backend) {
+    let site = Site::new(backend).await;
+    let long = Holder::start(&site, &format!("{} --mode read --lease 60s", id(1))).await;
+    let proxy = site.proxy(|_| Fault::None).await;
+    let short = format!("hold {} --mode read --lease 15s -- true", id(1));
+    site.tuslock_at(proxy.url(), &short).run().await.exits(0);
+    let lengths = |range: std::ops::RangeInclusive<u8>| {
+        proxy.count(|it| {
+            it.headers
+                .get("x-ms-lease-duration")
+                .is_some_and(|length| range.contains(&length.to_str().unwrap().parse().unwrap()))
+        })
+    };
+    assert_eq!((lengths(0..=30), lengths(31..=60)), (0, 2));
+    long.end().await.exits(0);
 }
 
 async fn a_crashed_owner_blocks_only_for_its_own_lease(backend: Backend) {
@@ -351,4 +371,38 @@ async fn as_root_what_we_create_is_the_servers_to_use() {
         assert_eq!((made.uid(), made.gid(), made.mode() & 0o777), (1234, 5678, mode), "{name}");
     }
     holder.end().await.exits(0);
+}
+
+#[tokio::test]
+async fn a_group_that_the_command_makes_ends_with_it() {
+    let site = Site::new(Backend::Disk).await;
+    let script = r#"hold a --lease 3s -- timeout 600 sh -c '(trap "" TERM; exec sleep 600) >/dev/null 2>&1 & echo $!; wait'"#;
+    let holder = Holder::run(site.tuslock(script)).await;
+    let writer = holder.hold.clone();
+    site.raw.destroy("locks/a.lock").await;
+    holder.outlive().await.exits(125);
+    eventually("the writer's end", async || !is_alive(&writer)).await;
+}
+
+#[tokio::test]
+async fn nohup_is_respected() {
+    let site = Site::new(Backend::Disk).await;
+    let holder = Holder::run(site.tuslock("hold a -- sh -c 'echo held; cat'").under("nohup")).await;
+    holder.running.signal(Signal::SIGHUP);
+    site.run("hold a --wait 300ms -- true").await.exits(124);
+    holder.end().await.exits(0);
+}
+
+#[tokio::test]
+async fn what_a_killed_hold_left_does_not_hide_a_servers_kernel_lock() {
+    let site = Site::new(Backend::Fcntl).await;
+    let killed = Holder::start(&site, &format!("{} --lease 1s", id(1))).await;
+    killed.running.signal(Signal::SIGKILL);
+    eventually("the expiry", async || site.run("ls --json").await.column("state") == ["free"; 2])
+        .await;
+    let server = site.lock(&id(1)).await;
+    let releasing = site.tuslock(&format!("release {}", id(1))).start();
+    in_time(server.stop_requested()).await;
+    assert_eq!(server.release().await.unwrap(), Ok(()));
+    releasing.finish().await.exits(0);
 }

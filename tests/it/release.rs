@@ -222,3 +222,13 @@ async fn our_own_release_waits_out_a_busy_mutex() {
     assert_eq!(releasing.await.unwrap().unwrap(), Ok(()));
     site.assert_empty().await;
 }
+
+#[tokio::test]
+async fn one_unreadable_lock_does_not_stop_the_others() {
+    let site = Site::new(Backend::Lease).await;
+    site.plant_lease(&id(1), "h", now() + secs(90)).await;
+    site.raw.put("locks/big.lock/lease.json", vec![b' '; 70_000]).await;
+    let ran = site.run(&release("big --no-wait --json")).await.exits(1);
+    assert_eq!(ran.record("summary")["errors"], 1);
+    assert!(has_signal(&site).await);
+}

@@ -74,7 +74,7 @@ pub struct Args {
     #[arg(long, value_name = "HOLD", conflicts_with = "reason")]
     resume: Option<String>,
 
-    /// How long the locks would outlast a crash of tuslock; they are renewed every third of this
+    /// How long the locks would outlast a crash of tuslock
     #[arg(long, value_name = "T", default_value = "30s", value_parser = lease)]
     lease: Duration,
 
@@ -321,7 +321,7 @@ impl Holding<'_> {
                 }
                 status = job.wait() => return status.map_err(|cause| Failure::io("wait for the command", cause)),
                 Some(signal) = self.signals.next() => match signal {
-                    Signal::SIGCHLD if job.resume_if_suspended() => self.ui.note_aside("A command under a hold cannot be suspended.".into()),
+                    Signal::SIGCHLD if job.wake() => self.ui.note_aside("A command under a hold cannot be suspended.".into()),
                     signal if PASSED_ON.contains(&signal) => job.signal(signal),
                     _ => {}
                 },

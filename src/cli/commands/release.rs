@@ -1,12 +1,13 @@
 //! `tuslock release`
 
 use std::io::Read;
+use std::sync::Arc;
 use std::time::Duration;
 
 use console::Style;
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, stream};
 use serde::Serialize;
-use tokio::sync::mpsc;
+use tokio::sync::{Semaphore, mpsc};
 use tokio::time::Instant;
 use tuslock::engine::{Release, ReleasePlan, ReleaseStep, Released};
 use tuslock::lock::{Span, UploadId};
@@ -21,8 +22,10 @@ use crate::cli::stores::{self, Choice};
 
 const MAX_IDS: usize = 10_000;
 const MAX_STDIN_BYTES: u64 = 4 << 20;
-/// With many uploads, each is looked at less often: the store gets 200 looks a second at most.
-const POLL_PER_UPLOAD: Duration = Duration::from_millis(5);
+/// So many uploads are signalled at once. Each must be looked at more often than its next holder
+/// looks for a signal, and the store should get no more than 500 looks a second.
+const AT_ONCE: usize = 250;
+const POLL_PER_UPLOAD: Duration = Duration::from_millis(2);
 const FORCE_RISK: &str = "Forcing does not stop a live writer: it may go on writing for 10 s, on older servers for longer, beside the next one.";
 
 #[derive(clap::Args)]
@@ -93,7 +96,6 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
 
     let mut release = Release::default();
     release.wait = (!args.no_wait).then_some(args.wait);
-    release.poll = release.poll.max(POLL_PER_UPLOAD * ids.len() as u32);
     release.holder = args.holder.as_ref().map(|holder| holder.trim_start_matches("pid ").into());
     release.force = args.force;
     if !args.dry_run {
@@ -104,7 +106,10 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     let plans = stream::iter(&ids)
         .map(|id| release.plan(&*store, id))
         .buffered(store.profile().concurrency);
-    let plans: Vec<ReleasePlan> = plans.try_collect().await?;
+    let looks: Vec<_> = plans.collect().await;
+    if let Some(Err(error)) = looks.first().filter(|_| looks.iter().all(Result::is_err)) {
+        return Err(error.clone().into());
+    }
 
     let mut printer = Printer {
         ui,
@@ -115,6 +120,13 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
         exit: Exit::Done,
         started: Instant::now(),
     };
+    let mut plans = Vec::new();
+    for (id, look) in ids.iter().zip(looks) {
+        match look {
+            Ok(plan) => plans.push(plan),
+            Err(error) => printer.error(id, error.into()),
+        }
+    }
     if args.dry_run {
         plans.iter().for_each(|plan| printer.plan(plan));
         ui.json(&printer.summary);
@@ -127,11 +139,16 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
 
     let interrupt = Interrupt::listen()?;
     release.cancel = interrupt.token.clone();
+    let active = plans.iter().filter(|plan| plan.settled.is_none()).count().min(AT_ONCE);
+    release.poll = release.poll.max(POLL_PER_UPLOAD * active as u32);
+    let slots = Arc::new(Semaphore::new(AT_ONCE));
     // As tasks, the releases withdraw their signals even while our output is blocked.
     let (sender, mut news) = mpsc::unbounded_channel();
     for plan in plans {
         let (release, store, sender) = (release.clone(), store.clone(), sender.clone());
+        let slots = slots.clone();
         tokio::spawn(async move {
+            let _slot = slots.acquire().await;
             let on = |step| _ = sender.send(News::Step(plan.id.clone(), step));
             let result = release.run(&*store, plan.clone(), on).await;
             sender.send(News::End(plan, result)).ok();
@@ -145,7 +162,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
                 progress.set_message(&format!("{}: {id}", describe_step(step, args.wait)))
             }
             News::End(plan, Ok(released)) => printer.outcome(&plan, &released),
-            News::End(plan, Err(error)) => printer.error(&plan, error.into()),
+            News::End(plan, Err(error)) => printer.error(&plan.id, error.into()),
         }
     }
     ui.json(&printer.summary);
@@ -205,7 +222,7 @@ fn confirm(ui: &Ui, plans: &[ReleasePlan], wait: Duration) -> Result<(), Failure
 fn describe_step(step: ReleaseStep, wait: Duration) -> String {
     match step {
         ReleaseStep::Signalled => format!("asked, waiting up to {}", Span(wait)),
-        ReleaseStep::Consumed => "signal taken, holder draining".into(),
+        ReleaseStep::Consumed => "signal gone, lock still held".into(),
         ReleaseStep::Forcing => "forcing".into(),
         ReleaseStep::Watching(period) => format!("removed, watching for {}", Span(period)),
     }
@@ -222,21 +239,14 @@ struct Printer<'a> {
 }
 
 impl Printer<'_> {
-    fn record(&self, plan: &ReleasePlan, outcome: &'static str, message: &str) {
+    fn record(&self, id: &UploadId, holder: Option<String>, outcome: &'static str, message: &str) {
         let waited_ms = json::millis(self.started.elapsed());
-        self.ui.json(&Record {
-            store: self.store,
-            id: &plan.id,
-            outcome,
-            holder: holder(plan),
-            message,
-            waited_ms,
-        });
+        self.ui.json(&Record { store: self.store, id, outcome, holder, message, waited_ms });
         self.ui.flush();
     }
 
     fn say(&self, plan: &ReleasePlan, outcome: &'static str, message: &str) {
-        self.record(plan, outcome, message);
+        self.record(&plan.id, holder(plan), outcome, message);
         self.ui.say_labelled("", &Style::new(), &format!("{}: {message}", plan.id));
     }
 
@@ -256,9 +266,9 @@ impl Printer<'_> {
         }
     }
 
-    fn error(&mut self, plan: &ReleasePlan, failure: Failure) {
+    fn error(&mut self, id: &UploadId, failure: Failure) {
         self.summary.errors += 1;
-        self.record(plan, "failed", &failure.message);
+        self.record(id, None, "failed", &failure.message);
         self.exit = self.exit.max(self.ui.report(&failure));
     }
 
@@ -266,7 +276,7 @@ impl Printer<'_> {
         let (outcome, message) = self.describe(plan, released);
         if !released.is_success() {
             self.summary.still_held += 1;
-            self.record(plan, outcome, &message);
+            self.record(&plan.id, holder(plan), outcome, &message);
             let failure = Failure {
                 exit: Exit::StillHeld,
                 message: format!("{}: {message}", plan.id),
@@ -293,9 +303,9 @@ impl Printer<'_> {
             Released::Signalled => ("signalled", "the stop signal is written, and stays until the holder or a sweep removes it".into()),
             Released::Forced => ("forced", format!("forced. {FORCE_RISK}")),
             Released::Cleared => ("forced", format!("removed {}", reason())),
-            Released::TimedOut { is_consumed: true } => ("timed-out", format!("still held after {after}: {asked} took the stop signal, but has not let go. A cloud holder may drain for 55 s")),
+            Released::TimedOut { is_consumed: true } => ("timed-out", format!("still held after {after}: the stop signal is gone, taken by {asked} or by a sweep, but the lock is not. A cloud holder may drain for 55 s")),
             Released::TimedOut { is_consumed: false } => ("timed-out", format!("still held after {after}: {asked} did not react, and the stop signal was withdrawn. Servers before 1.0.0-3.2, and requests without a body, never react")),
-            Released::HolderUnknown => ("holder-unknown", "the stop signal was taken and the blob is still leased. The holder is unknown: it may be the resumed upload, so nothing was forced".into()),
+            Released::HolderUnknown => ("holder-unknown", "the stop signal is gone and the blob is still leased. The holder is unknown: it may be the resumed upload, so nothing was forced".into()),
             Released::OtherHolder(None) => ("other-holder", "the lock does not name its holder, so --holder cannot match. Nothing was changed".into()),
             Released::OtherHolder(actual) => ("other-holder", format!("held by {}, not by {}. Nothing was changed", who(actual.clone()), self.args.holder.as_deref().unwrap_or_default())),
             Released::OperatorHold(owners) => {

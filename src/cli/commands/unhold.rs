@@ -35,11 +35,10 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     let _finish_first = Interrupt::listen()?;
     match stored.end(&*store).await? {
         Err(denied) if denied.refusal == Refusal::Attached => return Err(attached()),
-        Err(denied) if denied.refusal == Refusal::Busy => {
+        Err(denied) => {
             return Err(Failure::new(Exit::StillHeld, denied.to_string(), "run it again"));
         }
-        // A sweep or a server got there first.
-        _ => {}
+        Ok(()) => {}
     }
     if let Some(lapse) = lapse(&stored, &*store)
         .filter(|_| !stored.is_whole() || !store.profile().holds_outlive_expiry)

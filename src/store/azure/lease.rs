@@ -15,6 +15,11 @@ use crate::store::{Check, Error, ErrorKind, Outcome, Removal, Result, Tenure, gr
 const BREAK_PERIOD: Duration = Duration::from_secs(10);
 const BREAK_POLL: Duration = Duration::from_millis(200);
 
+/// The service takes whole seconds, from 15 to 60.
+pub(super) fn lease_length(wanted: Duration) -> Duration {
+    Duration::from_secs(wanted.as_secs().clamp(15, 60))
+}
+
 impl AzureStore {
     /// Leases the lock blob, making it if need be. Returns the new lease's id and the blob's ETag.
     async fn lease_anew(&self, blob: &str) -> Outcome<(String, String)> {
@@ -72,7 +77,9 @@ impl AzureStore {
             return Ok(Err(Refusal::Busy));
         };
         let is_durable = next.owners().iter().any(|owner| owner.durable_until > Some(now));
-        let length = (!is_durable).then_some(timing.lease);
+        // It must cover the owner who counts on it longest, whose lease may be longer than ours.
+        let needed = next.expires_at().map_or(timing.lease, |end| end.since(now).max(timing.lease));
+        let length = (!is_durable).then(|| lease_length(needed + Duration::from_millis(999)));
         // The ETag keeps us from shortening a lease that a durable hold has just joined.
         let leased = self.container.lease(&blob, next.lease_id(), length, Some(&etag)).await?;
         let has_left = matches!(change, Change::Detach(_) | Change::End(_));

@@ -5,7 +5,6 @@ mod lease;
 mod sdk;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt};
@@ -39,8 +38,7 @@ impl AzureStore {
             options.profile(format!("az://{container}/{prefix}"), prefix.into(), CONCURRENCY);
         profile.has_silent_handover = true;
         profile.holds_outlive_expiry = true;
-        // The service takes whole seconds, from 15 to 60.
-        profile.timing.lease = Duration::from_secs(profile.timing.lease.as_secs().clamp(15, 60));
+        profile.timing.lease = lease::lease_length(profile.timing.lease);
         let clock = options.clock();
         let container = Arc::new(Container::connect(container, options, clock.clone())?);
         Ok(Self {

@@ -50,6 +50,8 @@ pub(super) struct Expect<'a> {
 
 pub(super) struct Container {
     client: ContainerClient,
+    /// For a request that must not be sent twice.
+    without_retries: ContainerClient,
     timeout: Duration,
 }
 
@@ -74,12 +76,18 @@ impl Container {
         let retries = ExponentialRetryOptions::default()
             .max_retries(RETRIES)
             .initial_delay(Duration::from_millis(100));
-        let mut client_options = ClientOptions::new(TransportOptions::new(Arc::new(http)))
-            .retry(RetryOptions::exponential(retries));
-        client_options.per_retry_policies_mut().push(Arc::new(Tap(clock)));
-        let builder =
-            ClientBuilder::with_location(location, credentials).client_options(client_options);
-        Ok(Self { client: builder.container_client(name), timeout: options.timeout })
+        let client = |retry| {
+            let mut options =
+                ClientOptions::new(TransportOptions::new(Arc::new(http.clone()))).retry(retry);
+            options.per_retry_policies_mut().push(Arc::new(Tap(clock.clone())));
+            let builder = ClientBuilder::with_location(location.clone(), credentials.clone());
+            builder.client_options(options).container_client(name)
+        };
+        Ok(Self {
+            client: client(RetryOptions::exponential(retries)),
+            without_retries: client(RetryOptions::none()),
+            timeout: options.timeout,
+        })
     }
 
     /// Sends a request, and returns the reply that [`Tap`] kept of it.
@@ -112,6 +120,14 @@ impl Container {
         let SdkErrorKind::HttpResponse { status, error_code } = error.kind() else {
             return Err(match error.kind() {
                 SdkErrorKind::Io => failure(ErrorKind::Unavailable, &root_cause(&error)),
+                SdkErrorKind::Credential => {
+                    failure(ErrorKind::Denied, "no access token could be had").with_hint(format!(
+                        "run az login, check the managed identity, or {CREDENTIALS_HINT}"
+                    ))
+                }
+                SdkErrorKind::DataConversion if !root_cause(&error).starts_with("Invalid") => {
+                    failure(ErrorKind::Unavailable, "the reply is not the service's")
+                }
                 _ => failure(ErrorKind::Denied, "the request could not be signed")
                     .with_hint(CREDENTIALS_HINT),
             });
@@ -198,8 +214,10 @@ impl Container {
             .map(drop))
     }
 
+    /// A second copy could arrive just after a newcomer got the lease.
     pub async fn break_lease(&self, name: &str, period: Duration) -> Answer {
-        let request = self.client.blob_client(name).break_lease().lease_break_period(period);
+        let request =
+            self.without_retries.blob_client(name).break_lease().lease_break_period(period);
         Ok(self
             .call("break the lease of", name, |context| request.context(context))
             .await?

@@ -14,7 +14,7 @@ use nix::libc;
 
 use super::layout::{Layout, Locks};
 use super::{DiskStore, lease};
-use crate::lock::{Artifact, Evidence, KernelLock, Permit, Refusal, UploadId, name};
+use crate::lock::{Artifact, Evidence, KernelLock, Owner, Permit, Refusal, UploadId, name};
 use crate::store::fs::{self, FileType, Stat, found};
 use crate::store::{Outcome, Removal, Tenure};
 
@@ -70,9 +70,17 @@ pub(super) fn read(locks: &Locks, id: &UploadId) -> io::Result<Artifact> {
         return Ok(locks.foreign(id.as_str(), &stat, stat.file_type == FileType::Folder));
     }
     let mut artifact = read_open(locks, id, &locks.folder.open_to_read(id.as_str())?)?;
-    artifact.is_companion = lease::read(locks, &name::lock(id))
-        .is_ok_and(|(lease, _)| lease.roster().is_some())
-        && artifact.pid().is_none();
+    if let Ok((lease, _)) = lease::read(locks, &name::lock(id)) {
+        // A killed hold leaves its lease, which a 1.x server neither heeds nor removes.
+        let policy = locks.layout.profile.timing.policy();
+        let is_running =
+            |owner: &Owner| owner.durable_until.is_none() && owner.is_live(lease.seen_at, &policy);
+        artifact.is_companion = match artifact.evidence {
+            Evidence::Kernel(KernelLock::Free) => !lease.owners().is_empty(),
+            Evidence::Kernel(KernelLock::Taken(None)) => lease.owners().iter().any(is_running),
+            _ => false,
+        };
+    }
     Ok(artifact)
 }
 

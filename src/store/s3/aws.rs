@@ -111,7 +111,7 @@ impl AwsBucket {
             }
             (401 | 403, ..) | (_, "ExpiredToken" | "InvalidToken", _) => {
                 new(ErrorKind::Denied, &cause)
-                    .with_hint("check the AWS keys or profile, and what they may do on this prefix")
+                    .with_hint("check the AWS keys or profile, and what they may do here; even to read one key, AWS wants s3:ListBucket")
             }
             (408 | 429 | 500.., ..) => new(ErrorKind::Unavailable, &cause).with_hint(
                 "try again later, or ask less of the store with --concurrency or --rate",
@@ -135,7 +135,7 @@ impl AwsBucket {
         let status = error.raw_response().map(|response| response.status().as_u16());
         match (condition, status, error.code()) {
             (Condition::Always, _, Some("NoSuchKey")) => Ok(Written::Conflict),
-            (Condition::Always, ..) | (_, _, Some("NoSuchBucket")) => {
+            (Condition::Always | Condition::Once, ..) | (_, _, Some("NoSuchBucket")) => {
                 Err(self.failure(action, key, &error))
             }
             (_, Some(404 | 409 | 412), _) => Ok(Written::Conflict),
@@ -204,11 +204,15 @@ impl Bucket for AwsBucket {
         tracing::debug!("put s3://{}/{key} {condition:?}", self.name);
         let request = self.client.put_object().bucket(&self.name).key(key).body(body.into());
         let request = match condition {
-            Condition::Always => request,
+            Condition::Always | Condition::Once => request,
             Condition::IfAbsent => request.if_none_match("*"),
             Condition::IfMatch(etag) => request.if_match(etag),
         };
-        self.written(("write", key, condition), request.send().await.map(|reply| reply.e_tag))
+        let reply = match condition {
+            Condition::Once => request.customize().config_override(once(self.timeout)).send().await,
+            _ => request.send().await,
+        };
+        self.written(("write", key, condition), reply.map(|reply| reply.e_tag))
     }
 
     async fn delete(&self, key: &str, condition: Condition<'_>) -> Result<Written> {
@@ -222,11 +226,9 @@ impl Bucket for AwsBucket {
 
     async fn delete_once(&self, key: &str, within: Duration) -> Result<()> {
         tracing::debug!("delete s3://{}/{key} once", self.name);
-        let once = config::Builder::new().retry_config(RetryConfig::disabled()).timeout_config(
-            TimeoutConfig::builder().operation_timeout(within.min(self.timeout)).build(),
-        );
         let request = self.client.delete_object().bucket(&self.name).key(key);
-        let reply = request.customize().config_override(once).send().await;
+        let reply =
+            request.customize().config_override(once(within.min(self.timeout))).send().await;
         self.written(("delete", key, Condition::Always), reply.map(|_| None)).map(drop)
     }
 
@@ -238,6 +240,11 @@ impl Bucket for AwsBucket {
             Err(error) => Err(self.failure("read the versioning of", "", &error)),
         }
     }
+}
+
+fn once(within: Duration) -> config::Builder {
+    let timeouts = TimeoutConfig::builder().operation_timeout(within);
+    config::Builder::new().retry_config(RetryConfig::disabled()).timeout_config(timeouts.build())
 }
 
 fn listed(key: String, size: Option<i64>, time: Option<DateTime>, etag: Option<String>) -> Listed {

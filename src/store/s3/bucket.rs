@@ -33,6 +33,8 @@ pub(crate) struct Object {
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Condition<'a> {
     Always,
+    /// Always, but never sent again: a late copy could overwrite somebody's new lease.
+    Once,
     IfAbsent,
     IfMatch(&'a str),
 }

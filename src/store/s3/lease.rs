@@ -69,7 +69,7 @@ impl S3Store {
         let conditions = self.conditions().await?;
         let is_done = match (step, found) {
             (Step::Write(lease), _) if conditions == Conditions::None => {
-                self.put_lease(id, &lease, Condition::Always).await?;
+                self.put_lease(id, &lease, Condition::Once).await?;
                 if intent.is_claim() {
                     let jitter = &self.profile.timing.jitter;
                     sleep(self.clock.node().between(*jitter.start(), *jitter.end())).await;

@@ -66,6 +66,14 @@ impl S3Store {
         [&self.profile.root, name].concat()
     }
 
+    /// A bucket's policy may forbid plain deletes.
+    async fn delete_signal(&self, signal: &Artifact) -> Result<()> {
+        let is_conditional = self.conditions.get() == Some(&Conditions::Delete);
+        let condition =
+            if is_conditional { Condition::IfMatch(&signal.version) } else { Condition::Always };
+        self.bucket.delete(&self.key(&signal.name), condition).await.map(drop)
+    }
+
     /// Every signal has the same ETag, so no condition can tell a rewritten one from the old. One
     /// that is rewritten between these two requests is lost, until its waiter writes it again.
     async fn evict_stop(&self, permit: &Permit) -> Result<Removal> {
@@ -74,7 +82,7 @@ impl S3Store {
         Ok(match self.read(&judged.name).await? {
             None => Removal::Gone,
             Some(fresh) if permit.covers(&fresh) && second(&fresh) <= second(judged) => {
-                self.bucket.delete(&self.key(&judged.name), Condition::Always).await?;
+                self.delete_signal(&fresh).await?;
                 Removal::Removed
             }
             Some(_) => Removal::Changed,
@@ -143,11 +151,10 @@ impl LockStore for S3Store {
 
     async fn clear_stop(&self, id: &UploadId) -> Result<()> {
         // Looking first also spares a versioned bucket a delete marker.
-        let name = name::stop(id);
-        if self.read(&name).await?.is_some_and(|found| found.kind == Kind::Stop) {
-            self.bucket.delete(&self.key(&name), Condition::Always).await?;
+        match self.read(&name::stop(id)).await? {
+            Some(found) if found.kind == Kind::Stop => self.delete_signal(&found).await,
+            _ => Ok(()),
         }
-        Ok(())
     }
 
     async fn evict(&self, permit: &Permit) -> Result<Removal> {

@@ -15,33 +15,34 @@ impl S3Store {
         work: impl Future<Output = Result<T>>,
     ) -> Result<Option<T>> {
         let (name, taken) = (name::mutex(id), Instant::now());
-        if !self.take_mutex(&name).await? {
-            return Ok(None);
-        }
+        let (key, conditions) = (self.key(&name), self.conditions().await?);
+        let Written::Done(etag) = self.take_mutex(&name).await? else { return Ok(None) };
         let result = work.await;
-        // Later than this the object may be a server's new mutex. One that we leave behind, then
+        // After its life the object may be a server's new mutex. One that we leave behind, then
         // or through a failure, is broken by the next to come.
-        if let Some(left) = self.profile.timing.grace.checked_sub(taken.elapsed()) {
-            self.bucket.delete_once(&self.key(&name), left).await.ok();
+        match self.profile.timing.grace.checked_sub(taken.elapsed()) {
+            _ if conditions == Conditions::Delete => {
+                _ = self.bucket.delete(&key, Condition::IfMatch(&etag)).await
+            }
+            Some(left) => _ = self.bucket.delete_once(&key, left).await,
+            None => {}
         }
         result.map(Some)
     }
 
-    async fn take_mutex(&self, name: &str) -> Result<bool> {
-        let key = self.key(name);
-        let put = |condition| {
-            self.bucket.put(&key, self.clock.latest().millis().to_string().into_bytes(), condition)
-        };
-        if matches!(put(Condition::IfAbsent).await?, Written::Done(_)) {
-            return Ok(true);
+    async fn take_mutex(&self, name: &str) -> Result<Written> {
+        let (key, time) = (self.key(name), self.clock.latest().millis().to_string());
+        let first = self.bucket.put(&key, time.clone().into(), Condition::IfAbsent).await?;
+        if first != Written::Conflict {
+            return Ok(first);
         }
         let policy = self.profile.timing.policy();
         let abandoned = self.read(name).await?.filter(|mutex| {
             mutex.kind == Kind::Mutex
                 && mutex.written_at.is_some_and(|at| policy.is_abandoned(at, mutex.seen_at))
         });
-        let Some(abandoned) = abandoned else { return Ok(false) };
-        Ok(matches!(put(Condition::IfMatch(&abandoned.version)).await?, Written::Done(_)))
+        let Some(abandoned) = abandoned else { return Ok(first) };
+        self.bucket.put(&key, time.into(), Condition::IfMatch(&abandoned.version)).await
     }
 
     pub(super) async fn evict_mutex(&self, permit: &Permit) -> Result<Removal> {

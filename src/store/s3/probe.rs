@@ -3,12 +3,12 @@
 use super::S3Store;
 use super::bucket::{Condition, Written};
 use crate::lock::name;
-use crate::store::{Conditions, Result};
+use crate::store::{Conditions, Error, Result};
 
 const WRONG_ETAG: &str = "\"00000000000000000000000000000000\"";
 
 /// What a store did with each condition, asked one request at a time.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Findings {
     pub put_if_absent: bool,
     pub put_if_match: bool,
@@ -47,31 +47,38 @@ impl S3Store {
     pub(super) async fn try_conditions(&self) -> Result<Findings> {
         let key = self.scratch_key();
         let findings = self.probe_key(&key).await;
-        let removed = self.bucket.delete(&key, Condition::Always).await;
         tracing::debug!("probe: {findings:?}");
+        if findings.as_ref().is_ok_and(|findings| findings.delete_if_match) {
+            return findings;
+        }
+        let removed = self.bucket.delete(&key, Condition::Always).await;
         findings.and_then(|findings| removed.map(|_| findings))
     }
 
     async fn probe_key(&self, key: &str) -> Result<Findings> {
         let put = |condition| self.bucket.put(key, Vec::new(), condition);
-        let Written::Done(etag) = put(Condition::Always).await? else {
-            return Ok(Findings {
-                put_if_absent: false,
-                put_if_match: false,
-                delete_if_match: false,
-            });
+        let exists = || async { Ok::<_, Error>(self.bucket.get(key, 0).await?.is_some()) };
+        let wrong = Condition::IfMatch(WRONG_ETAG);
+        let mut findings = Findings::default();
+
+        // A bucket's policy may forbid plain writes, so the first is conditional where it can be.
+        let first = match put(Condition::IfAbsent).await? {
+            Written::NotImplemented => put(Condition::Always).await?,
+            first => first,
         };
-        let (wrong, right) = (Condition::IfMatch(WRONG_ETAG), Condition::IfMatch(&etag));
-        let exists =
-            || async { Ok::<_, crate::store::Error>(self.bucket.get(key, 0).await?.is_some()) };
-        Ok(Findings {
-            put_if_absent: put(Condition::IfAbsent).await? == Written::Conflict,
-            put_if_match: put(wrong).await? == Written::Conflict
-                && matches!(put(right).await?, Written::Done(_)),
-            delete_if_match: self.bucket.delete(key, wrong).await? == Written::Conflict
-                && exists().await?
-                && self.bucket.delete(key, right).await? != Written::NotImplemented
-                && !exists().await?,
-        })
+        let Written::Done(mut etag) = first else { return Ok(findings) };
+        findings.put_if_absent = put(Condition::IfAbsent).await? == Written::Conflict;
+        if put(wrong).await? == Written::Conflict
+            && let Written::Done(rewritten) =
+                self.bucket.put(key, Vec::new(), Condition::IfMatch(&etag)).await?
+        {
+            // Under SSE-KMS the same body gets a new ETag each time.
+            (findings.put_if_match, etag) = (true, rewritten);
+        }
+        findings.delete_if_match = self.bucket.delete(key, wrong).await? == Written::Conflict
+            && exists().await?
+            && self.bucket.delete(key, Condition::IfMatch(&etag)).await? != Written::NotImplemented
+            && !exists().await?;
+        Ok(findings)
     }
 }
