@@ -98,7 +98,7 @@ _tuslock() {
 
     case "${cmd}" in
         tuslock)
-            opts="-q -v -s -h -V --json --quiet --verbose --color --concurrency --timeout --endpoint --s3-conditions --metadata-prefix --same-host --server-user --store --help --version ls list show release sweep hold unhold watch simulate doctor demo completions help"
+            opts="-q -v -s -h -V --json --quiet --verbose --color --concurrency --timeout --endpoint --s3-conditions --metadata-prefix --same-host --server-user --config --metrics-file --audit-log --store --help --version ls list show release sweep hold unhold watch simulate doctor demo completions help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 1 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -132,6 +132,18 @@ _tuslock() {
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
+                --config)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --metrics-file)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --audit-log)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
                 --store)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
@@ -148,7 +160,7 @@ _tuslock() {
             return 0
             ;;
         tuslock__subcmd__completions)
-            opts="-s -q -v -h --store --json --quiet --verbose --color --concurrency --timeout --endpoint --s3-conditions --metadata-prefix --same-host --server-user --help bash elvish fish powershell zsh"
+            opts="-s -q -v -h --store --json --quiet --verbose --color --concurrency --timeout --endpoint --s3-conditions --metadata-prefix --same-host --server-user --config --metrics-file --audit-log --help bash elvish fish powershell zsh"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -187,6 +199,18 @@ _tuslock() {
                     return 0
                     ;;
                 --server-user)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --config)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --metrics-file)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --audit-log)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
@@ -198,7 +222,7 @@ _tuslock() {
             return 0
             ;;
         tuslock__subcmd__demo)
-            opts="-s -q -v -h --store --json --quiet --verbose --color --concurrency --timeout --endpoint --s3-conditions --metadata-prefix --same-host --server-user --help"
+            opts="-s -q -v -h --store --json --quiet --verbose --color --concurrency --timeout --endpoint --s3-conditions --metadata-prefix --same-host --server-user --config --metrics-file --audit-log --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -237,6 +261,18 @@ _tuslock() {
                     return 0
                     ;;
                 --server-user)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --config)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --metrics-file)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --audit-log)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
@@ -248,7 +284,7 @@ _tuslock() {
             return 0
             ;;
         tuslock__subcmd__doctor)
-            opts="-s -q -v -h --probe --store --json --quiet --verbose --color --concurrency --timeout --endpoint --s3-conditions --metadata-prefix --same-host --server-user --help"
+            opts="-s -q -v -h --probe --store --json --quiet --verbose --color --concurrency --timeout --endpoint --s3-conditions --metadata-prefix --same-host --server-user --config --metrics-file --audit-log --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -287,6 +323,18 @@ _tuslock() {
                     return 0
                     ;;
                 --server-user)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --config)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --metrics-file)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --audit-log)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
@@ -480,7 +528,7 @@ _tuslock() {
             return 0
             ;;
         tuslock__subcmd__hold)
-            opts="-s -q -v -h --mode --wait --preempt --reason --mechanism --detach --ttl --resume --lease --store --json --quiet --verbose --color --concurrency --timeout --endpoint --s3-conditions --metadata-prefix --same-host --server-user --help"
+            opts="-s -q -v -h --mode --wait --preempt --reason --mechanism --detach --ttl --resume --lease --store --json --quiet --verbose --color --concurrency --timeout --endpoint --s3-conditions --metadata-prefix --same-host --server-user --config --metrics-file --audit-log --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -550,6 +598,18 @@ _tuslock() {
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
+                --config)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --metrics-file)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --audit-log)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
                 *)
                     COMPREPLY=()
                     ;;
@@ -558,7 +618,7 @@ _tuslock() {
             return 0
             ;;
         tuslock__subcmd__ls)
-            opts="-a -s -q -v -h --state --kind --older-than --uploads --stalled-for --sort --summary --all --lock-age --stop-age --store --json --quiet --verbose --color --concurrency --timeout --endpoint --s3-conditions --metadata-prefix --same-host --server-user --help"
+            opts="-a -s -q -v -h --state --kind --older-than --uploads --stalled-for --sort --summary --all --lock-age --stop-age --store --json --quiet --verbose --color --concurrency --timeout --endpoint --s3-conditions --metadata-prefix --same-host --server-user --config --metrics-file --audit-log --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -628,6 +688,18 @@ _tuslock() {
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
+                --config)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --metrics-file)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --audit-log)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
                 *)
                     COMPREPLY=()
                     ;;
@@ -636,7 +708,7 @@ _tuslock() {
             return 0
             ;;
         tuslock__subcmd__release)
-            opts="-y -n -s -q -v -h --wait --no-wait --holder --force --reason --yes --dry-run --store --json --quiet --verbose --color --concurrency --timeout --endpoint --s3-conditions --metadata-prefix --same-host --server-user --help"
+            opts="-y -n -s -q -v -h --wait --no-wait --holder --force --reason --yes --dry-run --store --json --quiet --verbose --color --concurrency --timeout --endpoint --s3-conditions --metadata-prefix --same-host --server-user --config --metrics-file --audit-log --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -690,6 +762,18 @@ _tuslock() {
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
+                --config)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --metrics-file)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --audit-log)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
                 *)
                     COMPREPLY=()
                     ;;
@@ -698,7 +782,7 @@ _tuslock() {
             return 0
             ;;
         tuslock__subcmd__show)
-            opts="-s -q -v -h --observe --lock-age --stop-age --store --json --quiet --verbose --color --concurrency --timeout --endpoint --s3-conditions --metadata-prefix --same-host --server-user --help"
+            opts="-s -q -v -h --observe --lock-age --stop-age --store --json --quiet --verbose --color --concurrency --timeout --endpoint --s3-conditions --metadata-prefix --same-host --server-user --config --metrics-file --audit-log --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -752,6 +836,18 @@ _tuslock() {
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
+                --config)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --metrics-file)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --audit-log)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
                 *)
                     COMPREPLY=()
                     ;;
@@ -760,7 +856,7 @@ _tuslock() {
             return 0
             ;;
         tuslock__subcmd__simulate)
-            opts="-s -q -v -h --scenario --replicas --uploads --duration --seed --scale --mechanism --history --lease --poll --retry --wait --drain --jitter --skew --latency --faults --find-jitter --store --json --quiet --verbose --color --concurrency --timeout --endpoint --s3-conditions --metadata-prefix --same-host --server-user --help"
+            opts="-s -q -v -h --scenario --replicas --uploads --duration --seed --scale --mechanism --history --lease --poll --retry --wait --drain --jitter --skew --latency --faults --find-jitter --store --json --quiet --verbose --color --concurrency --timeout --endpoint --s3-conditions --metadata-prefix --same-host --server-user --config --metrics-file --audit-log --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -866,6 +962,18 @@ _tuslock() {
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
+                --config)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --metrics-file)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --audit-log)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
                 *)
                     COMPREPLY=()
                     ;;
@@ -874,7 +982,7 @@ _tuslock() {
             return 0
             ;;
         tuslock__subcmd__sweep)
-            opts="-n -y -s -q -v -h --dry-run --lock-age --stop-age --yes --max-delete --rate --best-effort --store --json --quiet --verbose --color --concurrency --timeout --endpoint --s3-conditions --metadata-prefix --same-host --server-user --help"
+            opts="-n -y -s -q -v -h --dry-run --lock-age --stop-age --yes --max-delete --rate --deadline --reason --best-effort --store --json --quiet --verbose --color --concurrency --timeout --endpoint --s3-conditions --metadata-prefix --same-host --server-user --config --metrics-file --audit-log --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -893,6 +1001,14 @@ _tuslock() {
                     return 0
                     ;;
                 --rate)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --deadline)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --reason)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
@@ -932,6 +1048,18 @@ _tuslock() {
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
+                --config)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --metrics-file)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --audit-log)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
                 *)
                     COMPREPLY=()
                     ;;
@@ -940,7 +1068,7 @@ _tuslock() {
             return 0
             ;;
         tuslock__subcmd__unhold)
-            opts="-s -q -v -h --reason --store --json --quiet --verbose --color --concurrency --timeout --endpoint --s3-conditions --metadata-prefix --same-host --server-user --help"
+            opts="-s -q -v -h --reason --store --json --quiet --verbose --color --concurrency --timeout --endpoint --s3-conditions --metadata-prefix --same-host --server-user --config --metrics-file --audit-log --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -986,6 +1114,18 @@ _tuslock() {
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
+                --config)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --metrics-file)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --audit-log)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
                 *)
                     COMPREPLY=()
                     ;;
@@ -994,7 +1134,7 @@ _tuslock() {
             return 0
             ;;
         tuslock__subcmd__watch)
-            opts="-s -q -v -h --interval --store --json --quiet --verbose --color --concurrency --timeout --endpoint --s3-conditions --metadata-prefix --same-host --server-user --help"
+            opts="-s -q -v -h --interval --store --json --quiet --verbose --color --concurrency --timeout --endpoint --s3-conditions --metadata-prefix --same-host --server-user --config --metrics-file --audit-log --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1037,6 +1177,18 @@ _tuslock() {
                     return 0
                     ;;
                 --server-user)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --config)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --metrics-file)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --audit-log)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;

@@ -1,6 +1,6 @@
 # Print an optspec for argparse to handle cmd's options that are independent of any subcommand.
 function __fish_tuslock_global_optspecs
-    string join \n json q/quiet v/verbose color= concurrency= timeout= endpoint= s3-conditions= metadata-prefix= same-host server-user= s/store= h/help V/version
+    string join \n json q/quiet v/verbose color= concurrency= timeout= endpoint= s3-conditions= metadata-prefix= same-host server-user= config= metrics-file= audit-log= s/store= h/help V/version
 end
 
 function __fish_tuslock_needs_command
@@ -36,6 +36,9 @@ put\t'Conditional PUT only, as on MinIO'
 none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_needs_command" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
 complete -c tuslock -n "__fish_tuslock_needs_command" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
+complete -c tuslock -n "__fish_tuslock_needs_command" -l config -d 'The config file [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
+complete -c tuslock -n "__fish_tuslock_needs_command" -l metrics-file -d 'For ls and sweep: write Prometheus metrics to this file, on failure too' -r -F
+complete -c tuslock -n "__fish_tuslock_needs_command" -l audit-log -d 'Append a JSON line to this file before and after each change' -r -F
 complete -c tuslock -n "__fish_tuslock_needs_command" -s s -l store -d 'A path, s3://bucket/prefix, az://container/prefix, tusd:PATH, or a name from the config file [env: TUSLOCK_STORE]' -r
 complete -c tuslock -n "__fish_tuslock_needs_command" -l json -d 'Print one JSON object a line'
 complete -c tuslock -n "__fish_tuslock_needs_command" -s q -l quiet -d 'Print nothing but errors'
@@ -90,6 +93,9 @@ put\t'Conditional PUT only, as on MinIO'
 none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l config -d 'The config file [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
+complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l metrics-file -d 'For ls and sweep: write Prometheus metrics to this file, on failure too' -r -F
+complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l audit-log -d 'Append a JSON line to this file before and after each change' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l uploads -d 'Add each lock\'s progress and file name'
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l summary -d 'Print only the summary'
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -s a -l all -d 'List foreign entries too'
@@ -132,6 +138,9 @@ put\t'Conditional PUT only, as on MinIO'
 none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l config -d 'The config file [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
+complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l metrics-file -d 'For ls and sweep: write Prometheus metrics to this file, on failure too' -r -F
+complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l audit-log -d 'Append a JSON line to this file before and after each change' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l uploads -d 'Add each lock\'s progress and file name'
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l summary -d 'Print only the summary'
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -s a -l all -d 'List foreign entries too'
@@ -156,6 +165,9 @@ put\t'Conditional PUT only, as on MinIO'
 none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l config -d 'The config file [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
+complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l metrics-file -d 'For ls and sweep: write Prometheus metrics to this file, on failure too' -r -F
+complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l audit-log -d 'Append a JSON line to this file before and after each change' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l json -d 'Print one JSON object a line'
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -s q -l quiet -d 'Print nothing but errors'
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -s v -l verbose -d 'Log each request on stderr'
@@ -177,6 +189,9 @@ put\t'Conditional PUT only, as on MinIO'
 none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l config -d 'The config file [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
+complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l metrics-file -d 'For ls and sweep: write Prometheus metrics to this file, on failure too' -r -F
+complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l audit-log -d 'Append a JSON line to this file before and after each change' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l no-wait -d 'Write the stop signal, leave it there, and return'
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l force -d 'Remove the lock if the holder has not left after the wait'
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -s y -l yes -d 'Do not ask before forcing'
@@ -190,6 +205,8 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l lock-age -d 'A
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l stop-age -d 'A stop signal is stale at this age [default: 30s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l max-delete -d 'Stop with exit 4 rather than remove more than N, over all stores' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l rate -d 'Remove at most N a second' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l deadline -d 'Stop after this long, even if a store hangs' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l reason -d 'Why, for the audit log' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -s s -l store -d 'A path, s3://bucket/prefix, az://container/prefix, tusd:PATH, or a name from the config file [env: TUSLOCK_STORE]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l color -d 'When to use colour' -r -f -a "auto\t''
 always\t''
@@ -203,6 +220,9 @@ put\t'Conditional PUT only, as on MinIO'
 none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l config -d 'The config file [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
+complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l metrics-file -d 'For ls and sweep: write Prometheus metrics to this file, on failure too' -r -F
+complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l audit-log -d 'Append a JSON line to this file before and after each change' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -s n -l dry-run -d 'Show what would be removed, and write nothing'
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -s y -l yes -d 'Do not ask'
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l best-effort -d 'Remove leases even on an S3 store without conditional writes, where a server that takes one over at that instant can lose its lock'
@@ -234,6 +254,9 @@ put\t'Conditional PUT only, as on MinIO'
 none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l config -d 'The config file [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
+complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l metrics-file -d 'For ls and sweep: write Prometheus metrics to this file, on failure too' -r -F
+complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l audit-log -d 'Append a JSON line to this file before and after each change' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l preempt -d 'Ask a server that holds a lock to let go'
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l detach -d 'Make a hold that outlives this process, and print its id'
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l json -d 'Print one JSON object a line'
@@ -255,6 +278,9 @@ put\t'Conditional PUT only, as on MinIO'
 none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l config -d 'The config file [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
+complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l metrics-file -d 'For ls and sweep: write Prometheus metrics to this file, on failure too' -r -F
+complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l audit-log -d 'Append a JSON line to this file before and after each change' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l json -d 'Print one JSON object a line'
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -s q -l quiet -d 'Print nothing but errors'
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -s v -l verbose -d 'Log each request on stderr'
@@ -274,6 +300,9 @@ put\t'Conditional PUT only, as on MinIO'
 none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l config -d 'The config file [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
+complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l metrics-file -d 'For ls and sweep: write Prometheus metrics to this file, on failure too' -r -F
+complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l audit-log -d 'Append a JSON line to this file before and after each change' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l json -d 'Print one JSON object a line'
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -s q -l quiet -d 'Print nothing but errors'
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -s v -l verbose -d 'Log each request on stderr'
@@ -314,6 +343,9 @@ put\t'Conditional PUT only, as on MinIO'
 none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l config -d 'The config file [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
+complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l metrics-file -d 'For ls and sweep: write Prometheus metrics to this file, on failure too' -r -F
+complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l audit-log -d 'Append a JSON line to this file before and after each change' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l history -d 'With --json, print every record of the history too'
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l find-jitter -d 'Find the jitter that a store without conditional writes needs at this latency'
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l json -d 'Print one JSON object a line'
@@ -334,6 +366,9 @@ put\t'Conditional PUT only, as on MinIO'
 none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l config -d 'The config file [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
+complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l metrics-file -d 'For ls and sweep: write Prometheus metrics to this file, on failure too' -r -F
+complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l audit-log -d 'Append a JSON line to this file before and after each change' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l probe -d 'Also write, on scratch names: test permissions, exclusion, conditions and latency'
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l json -d 'Print one JSON object a line'
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -s q -l quiet -d 'Print nothing but errors'
@@ -353,6 +388,9 @@ put\t'Conditional PUT only, as on MinIO'
 none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l config -d 'The config file [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
+complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l metrics-file -d 'For ls and sweep: write Prometheus metrics to this file, on failure too' -r -F
+complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l audit-log -d 'Append a JSON line to this file before and after each change' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l json -d 'Print one JSON object a line'
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -s q -l quiet -d 'Print nothing but errors'
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -s v -l verbose -d 'Log each request on stderr'
@@ -371,6 +409,9 @@ put\t'Conditional PUT only, as on MinIO'
 none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l config -d 'The config file [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
+complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l metrics-file -d 'For ls and sweep: write Prometheus metrics to this file, on failure too' -r -F
+complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l audit-log -d 'Append a JSON line to this file before and after each change' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l json -d 'Print one JSON object a line'
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -s q -l quiet -d 'Print nothing but errors'
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -s v -l verbose -d 'Log each request on stderr'

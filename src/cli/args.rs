@@ -1,6 +1,7 @@
 //! The flags that several commands share, and the parsers of their values.
 
 use std::num::NonZeroUsize;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::{RangedU64ValueParser, TypedValueParser};
@@ -63,9 +64,27 @@ pub struct Globals {
     /// The servers' user on disk: a name, uid or uid:gid [default: the owner of uploads/]
     #[arg(long, global = true, value_name = "USER")]
     pub server_user: Option<String>,
+
+    /// The config file [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]
+    #[arg(
+        long,
+        global = true,
+        value_name = "FILE",
+        env = "TUSLOCK_CONFIG",
+        hide_env_values = true
+    )]
+    pub config: Option<PathBuf>,
+
+    /// For ls and sweep: write Prometheus metrics to this file, on failure too
+    #[arg(long, global = true, value_name = "FILE")]
+    pub metrics_file: Option<PathBuf>,
+
+    /// Append a JSON line to this file before and after each change
+    #[arg(long, global = true, value_name = "FILE")]
+    pub audit_log: Option<PathBuf>,
 }
 
-#[derive(Clone, Copy, Debug, Deserialize, ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub enum ConditionsChoice {
     /// Probe a scratch key before the first change

@@ -1,12 +1,15 @@
 //! The command line: arguments in, one engine call, and its rendering out.
 
 mod args;
+mod audit;
 mod child;
 mod commands;
+mod config;
 mod failure;
 mod interrupt;
 #[cfg(test)]
 mod manuals;
+mod metrics;
 mod operator;
 mod output;
 mod stores;

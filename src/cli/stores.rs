@@ -1,5 +1,6 @@
-//! From flags and the environment to open stores.
+//! From flags, the environment and the config file, in that order of precedence, to open stores.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use tuslock::engine::{self, Tally};
@@ -8,6 +9,7 @@ use tuslock::store::{Address, LockStore, LockView, Options};
 
 use super::Context;
 use super::args::{self, Thresholds};
+use super::config::{Config, StoreConfig};
 use super::failure::{Exit, Failure};
 
 /// Less than this can be a slow reply.
@@ -15,6 +17,8 @@ const NOTABLE_SKEW_MS: u64 = 5_000;
 
 /// A store that was asked for, with all its settings resolved.
 pub struct Choice {
+    /// Its name in the config file, or else its address.
+    pub name: String,
     pub address: Address,
     pub options: Options,
     pub policy: Policy,
@@ -46,10 +50,30 @@ impl Choice {
 impl Context {
     /// The stores of a command that takes several.
     pub fn choices(&self, thresholds: Thresholds) -> Result<Vec<Choice>, Failure> {
+        let mut names = self.globals.stores.clone();
+        names.extend(variable("TUSLOCK_STORE").filter(|_| names.is_empty()));
+        // A store that is spelt out works at 3 a.m. even if somebody has broken the usual file.
+        let needs_config = self.globals.config.is_some()
+            || names.is_empty()
+            || names.iter().any(|name| is_bare(name));
+        let config = if needs_config {
+            Config::load(self.globals.config.as_deref())?
+        } else {
+            Config::default()
+        };
+        if names.is_empty() {
+            let servers_default =
+                || std::env::temp_dir().join("tus").to_string_lossy().into_owned();
+            names.push(config.default.clone().unwrap_or_else(servers_default));
+        }
         let mut choices: Vec<Choice> = Vec::new();
-        for name in self.store_names() {
-            let choice = self.choose(&name, thresholds)?;
-            if choices.iter().all(|other| other.address != choice.address) {
+        for name in &names {
+            let choice = self.choose(name.trim(), &config, thresholds)?;
+            let is_new = |other: &Choice| {
+                (&other.address, &other.options.endpoint, &other.options.account)
+                    != (&choice.address, &choice.options.endpoint, &choice.options.account)
+            };
+            if choices.iter().all(is_new) {
                 choices.push(choice);
             }
         }
@@ -65,46 +89,59 @@ impl Context {
         Ok(choice)
     }
 
-    fn store_names(&self) -> Vec<String> {
-        if !self.globals.stores.is_empty() {
-            return self.globals.stores.clone();
-        }
-        let from_environment =
-            std::env::var("TUSLOCK_STORE").ok().filter(|name| !name.trim().is_empty());
-        let servers_default = || std::env::temp_dir().join("tus").to_string_lossy().into_owned();
-        vec![from_environment.unwrap_or_else(servers_default)]
-    }
-
-    pub fn choose(&self, name: &str, thresholds: Thresholds) -> Result<Choice, Failure> {
+    pub fn choose(
+        &self,
+        name: &str,
+        config: &Config,
+        thresholds: Thresholds,
+    ) -> Result<Choice, Failure> {
+        let (address, file) = look_up(name, config)?;
         let globals = &self.globals;
-        let mut options = Options::default();
-        options.concurrency = globals.concurrency;
-        options.timeout = globals.timeout.unwrap_or(options.timeout);
-        options.conditions = globals.s3_conditions.and_then(Into::into);
-        options.endpoint =
-            globals.endpoint.as_deref().map(args::endpoint).transpose().map_err(|why| {
-                Failure::usage(
-                    format!("bad endpoint: {why}"),
-                    "write it like http://127.0.0.1:9000",
-                )
-            })?;
+        let unless_set = |value: Option<String>, variables: &[&str]| {
+            value.filter(|_| variables.iter().all(|name| variable(name).is_none()))
+        };
+        let endpoint_variables: &[&str] = match address {
+            Address::Azure { .. } => &["AZURE_STORAGE_CONNECTION_STRING"],
+            _ => &["AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3"],
+        };
+        let endpoint = globals.endpoint.clone().or(unless_set(file.endpoint, endpoint_variables));
 
-        options.same_host = globals.same_host;
-        options.server_user = globals.server_user.clone();
-        options.metadata_prefix =
-            globals.metadata_prefix.clone().unwrap_or(options.metadata_prefix);
+        let mut options = Options::default();
+        options.endpoint = endpoint.as_deref().map(args::endpoint).transpose().map_err(|why| {
+            Failure::usage(format!("bad endpoint: {why}"), "write it like http://127.0.0.1:9000")
+        })?;
+        options.region = unless_set(file.region, &["AWS_REGION", "AWS_DEFAULT_REGION"]);
+        options.profile = unless_set(file.profile, &["AWS_PROFILE"]);
+        options.account =
+            unless_set(file.account, &["AZURE_STORAGE_ACCOUNT", "AZURE_STORAGE_CONNECTION_STRING"]);
+        options.mechanism = file.mechanism;
+        options.concurrency = globals.concurrency.or(file.concurrency.map(Into::into));
+        options.timeout = globals.timeout.or(file.timeout).unwrap_or(options.timeout);
+        options.conditions = globals.s3_conditions.or(file.s3_conditions).and_then(Into::into);
+        options.same_host = globals.same_host || file.same_host;
+        options.server_user = globals.server_user.clone().or(file.server_user);
+        options.metadata_prefix = globals
+            .metadata_prefix
+            .clone()
+            .or(file.metadata_prefix)
+            .unwrap_or(options.metadata_prefix);
 
         let mut policy = Policy::default();
-        policy.lock_age = thresholds.lock_age.unwrap_or(policy.lock_age);
-        policy.stop_age = thresholds.stop_age.unwrap_or(policy.stop_age);
+        policy.lock_age = thresholds.lock_age.or(file.lock_age).unwrap_or(policy.lock_age);
+        policy.stop_age = thresholds.stop_age.or(file.stop_age).unwrap_or(policy.stop_age);
 
-        let mut flags = Vec::new();
-        if !globals.stores.is_empty() {
-            flags.extend(["-s".into(), name.into()]);
-        }
-        flags.extend(globals.endpoint.iter().flat_map(|url| ["--endpoint".into(), url.clone()]));
-        flags.extend(globals.same_host.then(|| "--same-host".into()));
-        Ok(Choice { address: name.parse()?, options, policy, flags })
+        let given = [
+            ("-s", (!globals.stores.is_empty()).then(|| name.to_owned())),
+            ("--config", globals.config.as_ref().map(|path| path.display().to_string())),
+            ("--endpoint", globals.endpoint.clone()),
+            ("--metadata-prefix", globals.metadata_prefix.clone()),
+            ("--server-user", globals.server_user.clone()),
+        ];
+        let flags =
+            given.into_iter().filter_map(|(flag, value)| Some([flag.into(), value?])).flatten();
+        let flags = flags.chain(globals.same_host.then(|| "--same-host".into())).collect();
+        let name = if config.stores.contains_key(name) { name.into() } else { address.to_string() };
+        Ok(Choice { name, address, options, policy, flags })
     }
 
     /// Tells of what a pass over a store has shown to be amiss with it.
@@ -124,6 +161,38 @@ impl Context {
             ));
         }
     }
+}
+
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.trim().is_empty())
+}
+
+/// Whether it could be a store's name in the config file.
+fn is_bare(name: &str) -> bool {
+    !name.contains(['/', ':', '='])
+}
+
+/// The address that `name` stands for, with its settings if the config file has it.
+fn look_up(name: &str, config: &Config) -> Result<(Address, StoreConfig), Failure> {
+    let Some(file) = config.stores.get(name) else {
+        if is_bare(name) && !config.stores.is_empty() && !Path::new(name).exists() {
+            let known: Vec<_> = config.stores.keys().map(String::as_str).collect();
+            let message = format!(
+                "{} has no store called {name}, and there is no such folder",
+                config.path.display()
+            );
+            return Err(Failure::usage(message, format!("it has: {}", known.join(", "))));
+        }
+        return Ok((name.parse()?, StoreConfig::default()));
+    };
+    let mut address = file.address.parse()?;
+    if let (Address::Disk(path) | Address::Tusd(path), Some(folder)) =
+        (&mut address, config.path.parent())
+    {
+        // Cron starts in a folder of its own choosing.
+        *path = folder.join(&*path);
+    }
+    Ok((address, file.clone()))
 }
 
 /// The uploads that `texts` name, each once. One bad id stops the command before it acts on any.

@@ -11,14 +11,17 @@ use tokio::task::{JoinError, JoinSet};
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 
+use super::journal::{Batch, Journal, evict_journaled};
 use super::survey::{Tally, scan};
-use crate::lock::{Artifact, Evidence, Kind, Permit, Policy, Timestamp, UploadId};
+use crate::lock::{Ailment, Artifact, Evidence, Kind, Permit, Policy, Timestamp, UploadId, name};
 use crate::store::{Depth, Error, ErrorKind, LockStore, LockView, Removal, Result};
 
 /// So many unanswered removals in a row mean that the store is down.
 const GIVE_UP_AFTER: u32 = 16;
 /// How many removals may be put off to the end. The next sweep gets the rest.
 const MAX_DEFERRED: usize = 10_000;
+/// How long after its deadline a sweep waits for the store.
+const LAST_CHANCE: Duration = Duration::from_secs(2);
 /// Timers wake late by up to this. Catching up that much keeps a high `rate` reachable.
 const SLOT_SLACK: Duration = Duration::from_millis(2);
 
@@ -38,6 +41,10 @@ pub struct Sweep {
     pub rate: Option<NonZeroU32>,
     /// Remove locks even where the store cannot guard that.
     pub best_effort: bool,
+    /// Told of each removal, before and after.
+    pub journal: Option<Arc<dyn Journal>>,
+    /// Cancels the sweep at this time. What is in flight gets 2 s more, even on a store that hangs.
+    pub deadline: Option<Instant>,
     /// Ends the sweep once the removals in flight are done.
     pub cancel: CancellationToken,
 }
@@ -74,7 +81,7 @@ pub enum Swept {
 pub enum Halt {
     /// There was more to remove than [`Sweep::max_delete`].
     Capped,
-    /// [`Sweep::cancel`] fired.
+    /// [`Sweep::cancel`] fired, or the deadline came.
     Cancelled,
     /// The store failed.
     Failed(Error),
@@ -102,7 +109,7 @@ pub struct SweepReport {
     pub failed: u64,
     /// The first such failure.
     pub first_failure: Option<Error>,
-    /// Whether a removal had to wait for others to free an inode or some space.
+    /// Whether the file system had no free inode or space, so that locks had to wait for the rest.
     pub met_shortage: bool,
     /// Why it ended early, if it did.
     pub halt: Option<Halt>,
@@ -139,11 +146,49 @@ impl Sweep {
             unanswered: 0,
             next_slot: Instant::now(),
         };
-        if let Break(halt) = run.remove_all().await {
-            run.report.halt = Some(halt);
+        let work = async {
+            if let Break(halt) = run.remove_all().await {
+                run.report.halt = Some(halt);
+            }
+            run.finish_in_flight().await;
+        };
+        let overdue = async {
+            self.past_deadline(LAST_CHANCE).await;
+            let message = format!(
+                "{} had not answered by the deadline; removals in flight may or may not have happened",
+                store.profile().address
+            );
+            Error::new(ErrorKind::Unavailable, message)
+                .with_hint("check whether the store hangs, then run it again")
+        };
+        tokio::select! {
+            biased;
+            () = work => {}
+            error = overdue => run.report.halt = Some(Halt::Failed(error)),
         }
-        run.finish_in_flight().await;
         run.report
+    }
+
+    async fn past_deadline(&self, by: Duration) {
+        match self.deadline {
+            Some(deadline) => sleep_until(deadline + by).await,
+            None => std::future::pending().await,
+        }
+    }
+
+    fn is_stopped(&self) -> bool {
+        self.cancel.is_cancelled()
+            || self.deadline.is_some_and(|deadline| deadline <= Instant::now())
+    }
+
+    /// Awaits something that is safe to drop, unless the sweep is stopped first.
+    async fn unless_stopped<T>(&self, future: impl Future<Output = T>) -> Option<T> {
+        tokio::select! {
+            biased;
+            () = self.cancel.cancelled() => None,
+            () = self.past_deadline(Duration::ZERO) => None,
+            output = future => Some(output),
+        }
     }
 
     fn scan<'a>(&'a self, view: &'a dyn LockView) -> BoxStream<'a, Result<Vec<Artifact>>> {
@@ -157,7 +202,7 @@ impl Sweep {
         report: &mut SweepReport,
         on: &mut impl FnMut(SweepEvent),
     ) -> Option<Vec<Permit>> {
-        let artifacts = match self.cancel.run_until_cancelled(scan.next()).await {
+        let artifacts = match self.unless_stopped(scan.next()).await {
             Some(Some(Ok(artifacts))) => artifacts,
             Some(None) => return None,
             halted => {
@@ -186,8 +231,6 @@ impl Sweep {
     }
 }
 
-type Batch = (Vec<Permit>, Vec<Result<Removal>>);
-
 /// The removing half of the pipeline. Removals run as tasks, so they finish even while the
 /// caller's output is blocked.
 struct Run<'a, F> {
@@ -210,6 +253,8 @@ impl<F: FnMut(SweepEvent)> Run<'_, F> {
             return Break(Halt::Failed(error));
         }
         let (sweep, store) = (self.sweep, self.store);
+        let ailment = store.ailment(&name::scratch_id(store.clock().node().uuid())).await;
+        self.report.met_shortage = matches!(ailment, Ok(Some(Ailment::NoInodes)));
         let mut scan = sweep.scan(&**store);
         while let Some(permits) = sweep.next_stale(&mut scan, &mut self.report, &mut self.on).await
         {
@@ -252,11 +297,11 @@ impl<F: FnMut(SweepEvent)> Run<'_, F> {
             let allowed = self.wait_for_a_slot(concurrency).await?;
             let batch: Vec<Permit> = permits.by_ref().take(size.min(allowed)).collect();
             self.in_flight += batch.len() as u64;
-            let store = self.store.clone();
-            self.tasks.spawn(async move {
-                let results = store.evict_all(&batch).await;
-                (batch, results)
-            });
+            self.tasks.spawn(evict_journaled(
+                self.store.clone(),
+                self.sweep.journal.clone(),
+                batch,
+            ));
         }
         Continue(())
     }
@@ -275,13 +320,13 @@ impl<F: FnMut(SweepEvent)> Run<'_, F> {
             return Break(Halt::Capped);
         }
         if let Some(rate) = self.sweep.rate {
-            self.sweep.cancel.run_until_cancelled(sleep_until(self.next_slot)).await;
+            self.sweep.unless_stopped(sleep_until(self.next_slot)).await;
             self.next_slot = self.next_slot.max(Instant::now() - SLOT_SLACK)
                 + Duration::from_secs(1) / rate.get();
         }
         match &self.report.halt {
             Some(halt) => Break(halt.clone()),
-            None if self.sweep.cancel.is_cancelled() => Break(Halt::Cancelled),
+            None if self.sweep.is_stopped() => Break(Halt::Cancelled),
             None => Continue(self.allowance()),
         }
     }
@@ -298,11 +343,12 @@ impl<F: FnMut(SweepEvent)> Run<'_, F> {
     }
 
     fn record(&mut self, done: Result<Batch, JoinError>) {
-        let (permits, results) = match done {
+        let Batch { permits, results, journal_failure } = match done {
             Ok(batch) => batch,
             Err(error) => return self.report.halt = Some(Halt::Failed(error.into())),
         };
         self.in_flight -= permits.len() as u64;
+        self.report.halt = journal_failure.map(Halt::Failed).or(self.report.halt.take());
         for (permit, result) in permits.into_iter().zip(results) {
             let is_full = result.as_ref().is_err_and(|error| error.kind() == ErrorKind::Full);
             self.report.met_shortage |= is_full;

@@ -7,16 +7,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use clap::ArgGroup;
-use futures::StreamExt;
 use futures::stream::BoxStream;
+use futures::{FutureExt, StreamExt};
 use nix::sys::signal::Signal;
 use serde::Serialize;
 use tuslock::engine::{Denied, Hold, HoldOutcome, HoldRequest, StoredHold};
 use tuslock::lock::{Mode, Refusal, Span, UploadId};
 use tuslock::store::{DiskMechanism, LockStore};
 
+use super::holds_audit::HoldsAudit;
 use super::unhold;
 use crate::cli::args::{self, Thresholds};
+use crate::cli::audit::Audit;
 use crate::cli::child::Job;
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::output::{Ui, count, json};
@@ -120,7 +122,9 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
         None => stores::resolve_ids(&*store, &args.ids).await?,
     };
     let signals = interrupt::catch(&[&PASSED_ON[..], &SUSPENDING, &[Signal::SIGCHLD]].concat())?;
+    let audit = Audit::open(context, "hold", store.profile(), args.reason.as_deref())?;
     let mut holding = Holding {
+        audit: HoldsAudit { audit, view: &*store, ids: &ids },
         ui: &context.ui,
         args: &args,
         choice: &choice,
@@ -159,6 +163,7 @@ impl Args {
 }
 
 struct Holding<'a> {
+    audit: HoldsAudit<'a>,
     ui: &'a Ui,
     args: &'a Args,
     choice: &'a Choice,
@@ -172,10 +177,11 @@ impl Holding<'_> {
     async fn take(&mut self) -> Result<Exit, Failure> {
         let (request, store, ids) = (self.request, self.store, self.ids);
         let Some(ttl) = self.args.ttl else {
-            let hold = self.granted(request.take(store, ids)).await?;
+            let hold = self.logged(None, request.take(store, ids), |hold| Some(hold.id())).await?;
             return self.run_command(hold).await;
         };
-        let hold = self.granted(request.take_durable(store, ids, ttl)).await?;
+        let hold =
+            self.logged(None, request.take_durable(store, ids, ttl), |hold| Some(hold)).await?;
         if !self.ui.is_json() {
             self.ui.raw(&format!("{hold}\n"));
         }
@@ -186,9 +192,12 @@ impl Holding<'_> {
     async fn resume(&mut self, stored: &StoredHold) -> Result<Exit, Failure> {
         let (request, store, owner) = (self.request, self.store, &stored.owner);
         if self.args.command.is_empty() && self.args.ttl.is_none() {
-            self.granted(request.change_mode(&**store, stored)).await?;
+            self.logged(Some(&owner.hold), request.change_mode(&**store, stored), |()| None)
+                .await?;
         } else {
-            let hold = self.granted(request.resume(store, stored, self.args.ttl)).await?;
+            let hold = self
+                .logged(Some(&owner.hold), request.resume(store, stored, self.args.ttl), |_| None)
+                .await?;
             if !self.args.command.is_empty() {
                 return self.run_command(hold).await;
             }
@@ -219,6 +228,27 @@ impl Holding<'_> {
                 "on Azure an expired hold keeps the servers out until a sweep or unhold ends it",
             );
         }
+    }
+
+    /// [`Holding::granted`] between its audit lines. Once the locks are had they are used, even if
+    /// the second line fails: the operator must learn the id of a hold that stands.
+    async fn logged<T>(
+        &mut self,
+        resumed: Option<&str>,
+        asked: impl Future<Output = HoldOutcome<T>>,
+        new_id: fn(&T) -> Option<&str>,
+    ) -> Result<T, Failure> {
+        let action = if resumed.is_some() { "resume" } else { "hold" };
+        self.audit.before(action, resumed).await?;
+        let granted = self.granted(asked).await;
+        let hold = resumed.or(granted.as_ref().ok().and_then(new_id));
+        let logged = self.audit.after(action, hold, granted.as_ref().map(|_| "held")).await;
+        self.warn_of(logged);
+        granted
+    }
+
+    fn warn_of(&self, logged: Result<(), Failure>) {
+        logged.unwrap_or_else(|failure| _ = self.ui.report(&Failure { hint: None, ..failure }));
     }
 
     /// Waits for the locks. A signal cancels the wait, which then gives back what it has taken.
@@ -280,7 +310,12 @@ impl Holding<'_> {
 
     async fn run_command(&mut self, hold: Hold) -> Result<Exit, Failure> {
         let ran = self.supervise(&hold).await;
+        // Our own locks are given back whether or not that can be logged.
+        let id = hold.id().to_owned();
+        self.warn_of(self.audit.before("leave", Some(&id)).await);
         let released = hold.release().await;
+        let outcome = if matches!(released, Ok(Ok(()))) { "released" } else { "not-released" };
+        self.warn_of(self.audit.after("leave", Some(&id), ran.as_ref().map(|_| outcome)).await);
         let status = ran?;
         match released {
             Ok(Ok(())) => {}
@@ -303,6 +338,9 @@ impl Holding<'_> {
 
     async fn supervise(&mut self, hold: &Hold) -> Result<i32, Failure> {
         let Some((program, args)) = self.args.command.split_first() else { return Ok(0) };
+        if let Some((id, loss)) = hold.lost().now_or_never() {
+            return Err(lost(format!("{id}: {loss}, so the command was not run")));
+        }
         let mut job = Job::start(program, args, hold.id()).await.map_err(|cause| {
             let status = if cause.kind() == ErrorKind::NotFound { 127 } else { 126 };
             Failure::new(

@@ -1,7 +1,7 @@
 //! `tuslock ls`
 
 use std::cmp::Ordering;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures::{StreamExt, stream};
 use serde::Serialize;
@@ -13,6 +13,7 @@ use super::rows;
 use crate::cli::Context;
 use crate::cli::args::{self, Thresholds};
 use crate::cli::failure::{Exit, Failure};
+use crate::cli::metrics::Pass;
 use crate::cli::output::json::{ArtifactRecord, Counts, Summary, UploadFields};
 use crate::cli::output::{Table, count};
 use crate::cli::stores::{self, Choice};
@@ -93,22 +94,38 @@ struct WithUpload<'a> {
 
 pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     let mut summary = Summary::<Listed>::default();
-    let (mut exits, mut has_seen) = (Vec::new(), false);
-    for choice in context.choices(args.thresholds)? {
-        let mut listing =
-            Listing { args: &args, context, tally: Tally::default(), listed: 0, untold: 0 };
-        let result = listing.list(&choice).await;
+    let (mut exits, mut passes, mut has_seen) = (Vec::new(), Vec::new(), false);
+    for choice in context.choices(args.thresholds).inspect_err(|_| context.fail_metrics("ls"))? {
+        let mut listing = Listing {
+            args: &args,
+            context,
+            tally: Tally::default(),
+            listed: 0,
+            untold: 0,
+            is_whole: false,
+        };
+        let (started, result) = (Instant::now(), listing.list(&choice).await);
+        let errors = listing.tally.unreadable().max(result.is_err().into());
         has_seen |= result.is_ok() || listing.tally.total() > 0;
         summary.counts.add(&listing.tally);
         summary.more.listed += listing.listed;
-        summary.errors += listing.tally.unreadable().max(result.is_err().into());
+        summary.errors += errors;
+        let (tally, is_success) = (listing.is_whole.then_some(listing.tally), result.is_ok());
+        passes.push(Pass {
+            store: choice.name,
+            tally,
+            errors,
+            is_success,
+            duration: started.elapsed(),
+            ..Pass::default()
+        });
         exits.push(result.map_or_else(|failure| context.ui.report(&failure), |()| Exit::Done));
     }
     // A summary of zeroes from a store that could not be read would say "no locks".
     if has_seen {
         context.ui.json(&summary);
     }
-    Ok(stores::combined(&exits))
+    Ok(stores::combined(&exits).max(context.write_metrics("ls", &passes)))
 }
 
 struct Listing<'a> {
@@ -118,6 +135,7 @@ struct Listing<'a> {
     listed: u64,
     /// Held uploads of which `--stalled-for` cannot tell.
     untold: u64,
+    is_whole: bool,
 }
 
 impl Listing<'_> {
@@ -127,6 +145,7 @@ impl Listing<'_> {
         let order = self.args.sort.or(ui.is_text().then_some(Order::State));
         let mut kept = Vec::new();
         let result = self.read(choice, &*view, order.map(|_| &mut kept)).await;
+        self.is_whole = result.is_ok() && !ui.is_closed();
 
         if let Some(order) = order {
             order.sort(&mut kept);

@@ -4,6 +4,7 @@ mod completions;
 mod demo;
 mod doctor;
 mod hold;
+mod holds_audit;
 mod ls;
 mod release;
 mod rows;
@@ -64,6 +65,12 @@ pub enum Command {
 
 impl Command {
     pub async fn run(self, context: &Context) -> Result<Exit, Failure> {
+        if context.globals.metrics_file.is_some() && !matches!(self, Self::Ls(_) | Self::Sweep(_)) {
+            return Err(Failure::usage(
+                "only ls and sweep write metrics",
+                "leave out --metrics-file",
+            ));
+        }
         match self {
             Self::Ls(args) => ls::run(args, context).await,
             Self::Show(args) => show::run(args, context).await,

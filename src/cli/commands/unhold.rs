@@ -5,8 +5,10 @@ use tuslock::engine::StoredHold;
 use tuslock::lock::{Refusal, Span, UploadId};
 use tuslock::store::LockStore;
 
+use super::holds_audit::HoldsAudit;
 use crate::cli::Context;
 use crate::cli::args::{self, Thresholds};
+use crate::cli::audit::Audit;
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::interrupt::Interrupt;
 use crate::cli::output::count;
@@ -33,13 +35,16 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     let store = context.choice(Thresholds::default())?.open().await?;
     let stored = find(&*store, &args.hold).await?;
     let _finish_first = Interrupt::listen()?;
-    match stored.end(&*store).await? {
-        Err(denied) if denied.refusal == Refusal::Attached => return Err(attached()),
-        Err(denied) => {
-            return Err(Failure::new(Exit::StillHeld, denied.to_string(), "run it again"));
-        }
-        Ok(()) => {}
-    }
+    let (hold, audit) = (
+        Some(&*stored.owner.hold),
+        Audit::open(context, "unhold", store.profile(), args.reason.as_deref())?,
+    );
+    let audit = HoldsAudit { audit, view: &*store, ids: &stored.uploads };
+    audit.before("unhold", hold).await?;
+    let ended = end(&*store, &stored).await;
+    audit.after("unhold", hold, ended.as_ref().map(|()| "ended")).await?;
+    ended?;
+
     if let Some(lapse) = lapse(&stored, &*store)
         .filter(|_| !stored.is_whole() || !store.profile().holds_outlive_expiry)
     {
@@ -51,6 +56,13 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     context.ui.json(&Record { store: &store.profile().address, hold, ids: &stored.uploads });
     context.ui.say(&format!("Ended {hold} on {}.", count(stored.uploads.len(), "upload")));
     Ok(Exit::Done)
+}
+
+async fn end(store: &dyn LockStore, stored: &StoredHold) -> Result<(), Failure> {
+    stored.end(store).await?.map_err(|denied| match denied.refusal {
+        Refusal::Attached => attached(),
+        _ => Failure::new(Exit::StillHeld, denied.to_string(), "run it again"),
+    })
 }
 
 async fn find(store: &dyn LockStore, hold: &str) -> Result<StoredHold, Failure> {

@@ -2,7 +2,6 @@
 
 use std::io;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
 use futures::future::BoxFuture;
 use reqwest::header::{HeaderMap, HeaderName};
@@ -43,12 +42,6 @@ pub enum Fault {
     /// Forwards once this has happened.
     After(BoxFuture<'static, ()>),
     Rewrite(fn(String) -> String),
-}
-
-impl Fault {
-    pub fn delay(latency: Duration) -> Self {
-        Self::After(Box::pin(tokio::time::sleep(latency)))
-    }
 }
 
 type Rule = Arc<Mutex<dyn FnMut(&Request) -> Fault + Send>>;

@@ -13,6 +13,7 @@ use tuslock::store::{Address, Conditions, DiskMechanism};
 
 use crate::cli::Context;
 use crate::cli::args::{self, Thresholds};
+use crate::cli::config::Config;
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::interrupt::Interrupt;
 
@@ -166,7 +167,11 @@ async fn on_real_store(
     simulation: &Simulation,
 ) -> Result<(History, String), Failure> {
     let mut choice = match context.globals.stores.is_empty() {
-        true => context.choose(&std::env::temp_dir().to_string_lossy(), Thresholds::default())?,
+        true => context.choose(
+            &std::env::temp_dir().to_string_lossy(),
+            &Config::default(),
+            Thresholds::default(),
+        )?,
         false => context.choice(Thresholds::default())?,
     };
     choice.options.mechanism =

@@ -1,25 +1,30 @@
 //! `tuslock sweep`
 
+mod printer;
+
 use std::num::NonZeroU32;
 use std::sync::Arc;
+use std::time::Duration;
 
-use comfy_table::Color;
 use serde::Serialize;
-use tuslock::engine::{Halt, Sweep, SweepEvent, SweepReport, Swept};
-use tuslock::lock::{Evidence, Permit, Span};
-use tuslock::store::{LockStore, Profile};
+use tokio::time::{Instant, timeout_at};
+use tuslock::engine::{Halt, Sweep, SweepEvent, SweepReport};
+use tuslock::lock::Span;
+use tuslock::store::LockStore;
 
-use super::rows;
+use self::printer::{Printer, add_row, summary_line, table};
 use crate::cli::Context;
-use crate::cli::args::Thresholds;
+use crate::cli::args::{self, Thresholds};
+use crate::cli::audit::Audit;
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::interrupt::Interrupt;
-use crate::cli::output::json::{ArtifactRecord, Counts, Summary};
-use crate::cli::output::{Cell, Progress, Table, Ui, count};
+use crate::cli::metrics::Pass;
+use crate::cli::output::json::Summary;
+use crate::cli::output::{Ui, count};
 use crate::cli::stores::{self, Choice};
 
-/// A long table is printed in parts of this many rows, so that memory stays bounded.
-const TABLE_PART: usize = 1000;
+/// This long after the deadline the process ends, even if its output or its metrics file hangs.
+const LAST_RESORT: Duration = Duration::from_secs(5);
 /// So many rows come before the question.
 const PREVIEW_ROWS: usize = 20;
 
@@ -48,6 +53,14 @@ pub struct Args {
     #[arg(long, value_name = "N")]
     rate: Option<NonZeroU32>,
 
+    /// Stop after this long, even if a store hangs
+    #[arg(long, value_name = "T", value_parser = args::positive_duration)]
+    deadline: Option<Duration>,
+
+    /// Why, for the audit log
+    #[arg(long, value_name = "TEXT", value_parser = args::reason)]
+    reason: Option<String>,
+
     /// Remove leases even on an S3 store without conditional writes, where a server that takes
     /// one over at that instant can lose its lock
     #[arg(long)]
@@ -66,29 +79,49 @@ struct Totals {
 }
 
 pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
-    let choices = context.choices(args.thresholds)?;
+    let deadline = args.deadline.map(|limit| Instant::now() + limit);
+    if let Some(limit) = args.deadline {
+        std::thread::spawn(move || {
+            std::thread::sleep(limit + LAST_RESORT);
+            std::process::exit(Exit::Incomplete.code());
+        });
+    }
+    let choices =
+        context.choices(args.thresholds).inspect_err(|_| context.fail_metrics("sweep"))?;
     let interrupt = Interrupt::listen()?;
     let mut summary =
         Summary { more: Totals { complete: true, ..Totals::default() }, ..Summary::default() };
-    let (mut exits, mut has_seen) = (Vec::new(), false);
+    let (mut exits, mut passes, mut has_seen) = (Vec::new(), Vec::new(), false);
 
     for choice in &choices {
         let mut sweep = Sweep::default();
         sweep.policy = choice.policy;
         sweep.rate = args.rate;
+        sweep.deadline = deadline;
         sweep.best_effort = args.best_effort;
         sweep.cancel = interrupt.token.clone();
         let spent = if args.dry_run { summary.more.would_remove } else { summary.more.removed };
         sweep.max_delete = args.max_delete.map(|cap| cap.saturating_sub(spent));
 
-        let result = sweep_store(&args, context, choice, sweep).await;
+        let (started, result) = (Instant::now(), sweep_store(&args, context, choice, sweep).await);
         let failures = match &result {
             Ok(report) => failures(report, &args),
             Err(failure) => vec![failure.clone()],
         };
+        let is_whole =
+            args.ids.is_empty() && result.as_ref().is_ok_and(|report| report.halt.is_none());
         let report = result.unwrap_or_default();
         has_seen |= failures.is_empty() || report.tally.total() + report.skipped > 0;
         add(&mut summary, &report, &failures);
+        passes.push(Pass {
+            store: choice.name.clone(),
+            skipped: report.skipped,
+            removed: report.removed,
+            errors: errors(&report, &failures),
+            is_success: failures.is_empty(),
+            duration: started.elapsed(),
+            tally: is_whole.then_some(report.tally),
+        });
         exits.push(
             failures.iter().map(|failure| context.ui.report(failure)).max().unwrap_or(Exit::Done),
         );
@@ -96,7 +129,10 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     if has_seen {
         context.ui.json(&summary);
     }
-    Ok(stores::combined(&exits).max(interrupt.exit()))
+    // A dry run must not reset the alert on the last real sweep.
+    let metrics =
+        context.write_metrics(if args.dry_run { "sweep-dry-run" } else { "sweep" }, &passes);
+    Ok(stores::combined(&exits).max(metrics).max(interrupt.exit()))
 }
 
 fn add(summary: &mut Summary<Totals>, report: &SweepReport, failures: &[Failure]) {
@@ -123,10 +159,27 @@ async fn sweep_store(
     choice: &Choice,
     mut sweep: Sweep,
 ) -> Result<SweepReport, Failure> {
-    let (ui, store) = (&context.ui, choice.open().await?);
+    let ui = &context.ui;
+    let open = async {
+        let store = choice.open().await?;
+        Ok::<_, Failure>((stores::resolve_ids(&*store, &args.ids).await?, store))
+    };
+    let late = |_| {
+        Failure::new(
+            Exit::Incomplete,
+            format!("{} was not reached by the deadline", choice.name),
+            "check whether it hangs, or raise --deadline",
+        )
+    };
+    let (ids, store) = match sweep.deadline {
+        Some(deadline) => timeout_at(deadline, open).await.map_err(late)??,
+        None => open.await?,
+    };
     let profile = store.profile();
-    if !args.ids.is_empty() {
-        sweep.ids = Some(stores::resolve_ids(&*store, &args.ids).await?);
+    sweep.ids = Some(ids).filter(|ids| !ids.is_empty());
+    if !args.dry_run && context.globals.audit_log.is_some() {
+        sweep.journal =
+            Some(Arc::new(Audit::open(context, "sweep", profile, args.reason.as_deref())?));
     }
     if sweep.policy.lock_age < profile.timing.lease {
         ui.warn(&format!(
@@ -139,7 +192,6 @@ async fn sweep_store(
         false => None,
     };
 
-    // What was confirmed has been listed already.
     let mut printer = Printer::new(ui, profile, &sweep, expected);
     let report = match args.dry_run {
         true => sweep.plan(&*store, |event| printer.print(event)).await,
@@ -191,131 +243,6 @@ async fn confirm(ui: &Ui, store: &Arc<dyn LockStore>, sweep: &mut Sweep) -> Resu
     }
 }
 
-struct Printer<'a> {
-    ui: &'a Ui,
-    profile: &'a Profile,
-    sweep: &'a Sweep,
-    table: Table,
-    progress: Progress,
-    is_confirmed: bool,
-    has_told_unreadable: bool,
-}
-
-#[derive(Serialize)]
-struct OutcomeFields {
-    outcome: &'static str,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    error: Option<String>,
-}
-
-impl<'a> Printer<'a> {
-    fn new(ui: &'a Ui, profile: &'a Profile, sweep: &'a Sweep, confirmed: Option<u64>) -> Self {
-        let progress = ui.progress(confirmed.filter(|&expected| expected > 0));
-        Self {
-            ui,
-            profile,
-            sweep,
-            table: table(),
-            progress,
-            is_confirmed: confirmed.is_some(),
-            has_told_unreadable: false,
-        }
-    }
-
-    fn print(&mut self, event: SweepEvent) {
-        match event {
-            SweepEvent::Examined(seen) => {
-                self.progress.set_message(&format!("{seen} examined"));
-                self.ui.flush();
-                // Nobody would learn what is removed from here on.
-                if self.ui.is_closed() {
-                    self.sweep.cancel.cancel();
-                }
-            }
-            SweepEvent::Unreadable(artifact)
-                if !std::mem::replace(&mut self.has_told_unreadable, true) =>
-            {
-                if let Evidence::Unreadable(cause) = &artifact.evidence {
-                    self.ui.warn(&format!("cannot read {}: {cause}", self.profile.path(artifact)));
-                }
-            }
-            SweepEvent::Stale(permit, swept) => self.print_stale(permit, swept),
-            _ => {}
-        }
-    }
-
-    fn print_stale(&mut self, permit: &Permit, swept: &Swept) {
-        self.progress.advance();
-        if self.ui.is_json() {
-            let fields = OutcomeFields { outcome: outcome(swept).0, error: error_of(swept) };
-            self.ui.json(&ArtifactRecord::new(
-                self.profile,
-                permit.artifact(),
-                permit.verdict(),
-                fields,
-            ));
-        } else if self.ui.is_text() && !(self.is_confirmed && matches!(swept, Swept::Removed)) {
-            add_row(&mut self.table, permit, swept);
-            if self.table.len() >= TABLE_PART {
-                self.ui.table(std::mem::replace(&mut self.table, table()));
-            }
-        }
-    }
-
-    fn finish(self) {
-        drop(self.progress);
-        self.ui.table(self.table);
-    }
-}
-
-fn table() -> Table {
-    Table::new(&["ID", "KIND", "AGE", "OUTCOME"], "REASON")
-}
-
-fn add_row(table: &mut Table, permit: &Permit, swept: &Swept) {
-    let (artifact, (outcome, color)) = (permit.artifact(), outcome(swept));
-    let cells = vec![
-        rows::subject(artifact).into(),
-        artifact.kind.as_str().into(),
-        artifact.age().into(),
-        Cell::colored(outcome, color),
-    ];
-    table.add(cells, vec![error_of(swept).unwrap_or_else(|| permit.verdict().reason.clone())]);
-}
-
-fn outcome(swept: &Swept) -> (&'static str, Color) {
-    match swept {
-        Swept::Removed => ("removed", Color::Green),
-        Swept::WouldRemove => ("would-remove", Color::Yellow),
-        Swept::Changed => ("changed", Color::Cyan),
-        Swept::Gone => ("gone", Color::Cyan),
-        Swept::Failed(_) => ("failed", Color::Red),
-    }
-}
-
-fn error_of(swept: &Swept) -> Option<String> {
-    match swept {
-        Swept::Failed(error) => Some(error.to_string()),
-        _ => None,
-    }
-}
-
-fn summary_line(report: &SweepReport, profile: &Profile, is_dry_run: bool) -> String {
-    let (verb, number) =
-        if is_dry_run { ("Would remove", report.planned) } else { ("Removed", report.removed) };
-    let mut line = format!("{verb} {number} from {}.", profile.address);
-    let seen = Counts::from(&report.tally).in_words();
-    let skipped = (report.skipped > 0).then(|| format!("{} too young to read", report.skipped));
-    match seen.into_iter().chain(skipped).collect::<Vec<_>>().join(", ") {
-        seen if seen.is_empty() => line += " It has no locks or stop signals.",
-        seen => line += &format!(" Saw {seen}."),
-    }
-    if report.changed + report.gone > 0 {
-        line += &format!(" {} changed or went meanwhile.", report.changed + report.gone);
-    }
-    line
-}
-
 /// All that keeps a sweep from being a success.
 fn failures(report: &SweepReport, args: &Args) -> Vec<Failure> {
     let mut failures = Vec::new();
@@ -358,7 +285,7 @@ fn failures(report: &SweepReport, args: &Args) -> Vec<Failure> {
         )),
         Some(Halt::Cancelled) => Some(Failure::new(
             Exit::Refused,
-            "stopped before the end of the store",
+            "stopped before the end of the store, by --deadline, a signal or a closed pipe",
             "run it again to finish",
         )),
         None => None,

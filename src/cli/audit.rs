@@ -1,0 +1,222 @@
+//! The audit log: one JSON line before each change, and one after. `docs/audit.md` is its format.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use serde::Serialize;
+use tuslock::engine::{Finding, Journal};
+use tuslock::lock::{Artifact, Permit, Timestamp, UploadId, Verdict};
+use tuslock::store::{Error, ErrorKind, Profile, Removal, Result};
+
+use super::output::json::{self, ArtifactRecord};
+use super::{Context, operator};
+
+const FORMAT_VERSION: u32 = 1;
+
+/// The log for one command on one store. Without `--audit-log` it records nothing.
+#[derive(Clone, Debug)]
+pub struct Audit {
+    log: Option<Arc<Log>>,
+}
+
+#[derive(Debug)]
+struct Log {
+    file: File,
+    path: PathBuf,
+    profile: Profile,
+    who: Who,
+}
+
+#[derive(Debug, Serialize)]
+struct Who {
+    run: String,
+    command: &'static str,
+    user: String,
+    host: String,
+    pid: u32,
+    store: String,
+    reason: Option<String>,
+}
+
+/// One change, to one upload.
+pub struct Change<'a> {
+    action: &'static str,
+    id: Option<&'a UploadId>,
+    hold: Option<&'a str>,
+    evidence: Vec<(&'a Artifact, &'a Verdict)>,
+}
+
+impl<'a> Change<'a> {
+    pub fn on(
+        action: &'static str,
+        id: &'a UploadId,
+        hold: Option<&'a str>,
+        findings: &'a [Finding],
+    ) -> Self {
+        let evidence =
+            findings.iter().map(|finding| (&finding.artifact, &finding.verdict)).collect();
+        Self { action, id: Some(id), hold, evidence }
+    }
+}
+
+/// How a change ended.
+pub struct Ending<'a> {
+    pub outcome: &'a str,
+    pub error: Option<String>,
+}
+
+#[derive(Serialize)]
+struct Line<'a> {
+    version: u32,
+    at: Option<String>,
+    phase: &'static str,
+    #[serde(flatten)]
+    who: &'a Who,
+    action: &'static str,
+    id: Option<&'a UploadId>,
+    hold: Option<&'a str>,
+    evidence: Vec<ArtifactRecord<'a, StoredLease>>,
+    outcome: Option<&'a str>,
+    error: Option<String>,
+}
+
+#[derive(Serialize)]
+struct StoredLease {
+    lease: Option<serde_json::Value>,
+}
+
+impl Audit {
+    pub fn open(
+        context: &Context,
+        command: &'static str,
+        profile: &Profile,
+        reason: Option<&str>,
+    ) -> Result<Self> {
+        let Some(path) = &context.globals.audit_log else { return Ok(Self { log: None }) };
+        let open = || {
+            let mut file = File::options().append(true).create(true).mode(0o640).open(path)?;
+            // A crash or a full disk may have left half a line, which must not swallow ours.
+            let (length, mut last) = (file.metadata()?.len(), [b'\n']);
+            if length > 0 {
+                File::open(path).and_then(|log| log.read_exact_at(&mut last, length - 1)).ok();
+            }
+            file.write_all(if last == [b'\n'] { b"" } else { b"\n" })?;
+            Ok(file)
+        };
+        let who = Who {
+            run: uuid::Uuid::new_v4().to_string(),
+            command,
+            user: operator::user(),
+            host: operator::host(),
+            pid: std::process::id(),
+            store: profile.address.clone(),
+            reason: reason.map(Into::into),
+        };
+        let file = open().map_err(|cause| unwritable(path, &cause))?;
+        Ok(Self {
+            log: Some(Arc::new(Log { file, path: path.clone(), profile: profile.clone(), who })),
+        })
+    }
+
+    pub fn is_on(&self) -> bool {
+        self.log.is_some()
+    }
+
+    /// Once this has returned, the lines are on disk. If it fails, the changes must not be made.
+    pub fn before<'a>(&self, changes: impl IntoIterator<Item = Change<'a>>) -> Result<()> {
+        self.append(changes.into_iter().map(|change| (change, None)), true)
+    }
+
+    pub fn after<'a>(
+        &self,
+        changes: impl IntoIterator<Item = (Change<'a>, Ending<'a>)>,
+    ) -> Result<()> {
+        self.append(changes.into_iter().map(|(change, ending)| (change, Some(ending))), false)
+    }
+
+    fn append<'a>(
+        &self,
+        changes: impl Iterator<Item = (Change<'a>, Option<Ending<'a>>)>,
+        sync: bool,
+    ) -> Result<()> {
+        let Some(log) = &self.log else { return Ok(()) };
+        let write = || {
+            let mut lines = Vec::new();
+            for (change, ending) in changes {
+                json::write_line(&mut lines, &log.line(change, ending))?;
+            }
+            // One append, so that the lines of two runs do not mix.
+            (&log.file).write_all(&lines)?;
+            if sync && log.file.metadata()?.is_file() { log.file.sync_data() } else { Ok(()) }
+        };
+        write().map_err(|cause| unwritable(&log.path, &cause))
+    }
+}
+
+impl Log {
+    fn line<'a>(&'a self, change: Change<'a>, ending: Option<Ending<'a>>) -> Line<'a> {
+        let record = |(artifact, verdict): (&'a Artifact, &'a Verdict)| {
+            let lease = artifact.lease().map(|lease| {
+                serde_json::json!({
+                    "holderId": lease.holder,
+                    "requestUri": lease.request_uri,
+                    "leaseDurationMs": json::millis(lease.duration),
+                    "acquiredAt": lease.acquired_at,
+                    "expiresAt": lease.expires_at,
+                    "tuslock": lease.roster,
+                })
+            });
+            ArtifactRecord::new(&self.profile, artifact, verdict, StoredLease { lease })
+        };
+        Line {
+            version: FORMAT_VERSION,
+            at: json::time(Timestamp::from(SystemTime::now())),
+            phase: if ending.is_some() { "after" } else { "before" },
+            who: &self.who,
+            action: change.action,
+            id: change.id,
+            hold: change.hold,
+            evidence: change.evidence.into_iter().map(record).collect(),
+            outcome: ending.as_ref().map(|ending| ending.outcome),
+            error: ending.and_then(|ending| ending.error),
+        }
+    }
+}
+
+fn unwritable(path: &std::path::Path, cause: &io::Error) -> Error {
+    Error::new(ErrorKind::Other, format!("cannot write the audit log {}: {cause}", path.display()))
+        .with_hint("nothing is changed that cannot be logged first; mend the log, or leave out --audit-log")
+}
+
+fn removal(permit: &Permit) -> Change<'_> {
+    let artifact = permit.artifact();
+    Change {
+        action: "remove",
+        id: artifact.id.as_ref(),
+        hold: None,
+        evidence: vec![(artifact, permit.verdict())],
+    }
+}
+
+impl Journal for Audit {
+    fn before_removing(&self, permits: &[Permit]) -> Result<()> {
+        self.before(permits.iter().map(removal))
+    }
+
+    fn after_removing(&self, permits: &[Permit], results: &[Result<Removal>]) -> Result<()> {
+        let endings = results.iter().map(|result| {
+            let outcome = match result {
+                Ok(Removal::Removed) => "removed",
+                Ok(Removal::Gone) => "gone",
+                Ok(_) => "changed",
+                Err(_) => "failed",
+            };
+            Ending { outcome, error: result.as_ref().err().map(ToString::to_string) }
+        });
+        self.after(permits.iter().map(removal).zip(endings))
+    }
+}

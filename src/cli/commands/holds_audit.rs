@@ -1,0 +1,54 @@
+//! The audit lines of `hold` and `unhold`: one for each upload, with its locks as they stand.
+
+use tuslock::engine::{self, Finding};
+use tuslock::lock::UploadId;
+use tuslock::store::LockView;
+
+use crate::cli::audit::{Audit, Change, Ending};
+use crate::cli::failure::Failure;
+
+pub struct HoldsAudit<'a> {
+    pub audit: Audit,
+    pub view: &'a dyn LockView,
+    pub ids: &'a [UploadId],
+}
+
+impl HoldsAudit<'_> {
+    pub async fn before(&self, action: &'static str, hold: Option<&str>) -> Result<(), Failure> {
+        let found = self.look().await;
+        Ok(self.audit.before(self.changes(action, hold, &found))?)
+    }
+
+    pub async fn after(
+        &self,
+        action: &'static str,
+        hold: Option<&str>,
+        ended: Result<&str, &Failure>,
+    ) -> Result<(), Failure> {
+        let found = self.look().await;
+        let ending = || Ending {
+            outcome: ended.unwrap_or("failed"),
+            error: ended.err().map(|it| it.message.clone()),
+        };
+        Ok(self.audit.after(self.changes(action, hold, &found).map(|change| (change, ending())))?)
+    }
+
+    /// A line without evidence is better than none, and the change itself will meet the same error.
+    async fn look(&self) -> Vec<Vec<Finding>> {
+        let policy = self.view.profile().timing.policy();
+        let ids = self.ids.iter().filter(|_| self.audit.is_on());
+        futures::future::join_all(
+            ids.map(async |id| engine::inspect(self.view, id, &policy).await.unwrap_or_default()),
+        )
+        .await
+    }
+
+    fn changes<'a>(
+        &'a self,
+        action: &'static str,
+        hold: Option<&'a str>,
+        found: &'a [Vec<Finding>],
+    ) -> impl Iterator<Item = Change<'a>> {
+        self.ids.iter().zip(found).map(move |(id, findings)| Change::on(action, id, hold, findings))
+    }
+}

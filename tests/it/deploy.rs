@@ -1,0 +1,131 @@
+//! The examples in `docs/deploy`, each checked by its own tool or by running what it runs.
+
+use std::fs::{self, File};
+use std::path::PathBuf;
+use std::process::Command;
+
+use crate::support::{Backend, Site, id, now, secs, setting, tuslock};
+
+on_backends!([minio]: each_iam_policy_allows_its_job_and_no_more);
+
+fn example(name: &str) -> PathBuf {
+    [env!("CARGO_MANIFEST_DIR"), "docs/deploy", name].iter().collect()
+}
+
+fn read(name: &str) -> String {
+    fs::read_to_string(example(name)).unwrap()
+}
+
+#[track_caller]
+fn succeeds(command: &mut Command) {
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+}
+
+#[tokio::test]
+async fn the_scheduled_commands_sweep() {
+    let after =
+        |name, marker| read(name).split_once(marker).unwrap().1.lines().next().unwrap().to_owned();
+    let in_the_cluster: Vec<String> =
+        serde_json::from_str(&after("cronjob.yaml", "args: ")).unwrap();
+    for args in [
+        after("crontab", "bin/tuslock "),
+        after("tuslock-sweep.service", "bin/tuslock "),
+        in_the_cluster.join(" "),
+    ] {
+        let site = Site::new(Backend::Lease).await;
+        site.plant_dead_lock(&id(1)).await;
+        site.backdate("locks", secs(600));
+        let here = |folder| format!("{}/", site.scratch(folder).display());
+        let args = args
+            .replace("/mnt/tus", &site.address)
+            .replace("/var/log/tuslock/", &here(""))
+            .replace("/var/lib/node_exporter/textfile/", &here(""));
+        tuslock(&args).run().await.exits(0);
+        site.assert_empty().await;
+    }
+}
+
+#[test]
+#[ignore = "needs systemd-analyze: tests/run"]
+fn systemd_accepts_the_units() {
+    let scratch = tempfile::tempdir().unwrap();
+    let units = ["tuslock-sweep.service", "tuslock-sweep.timer"].map(|name| {
+        let path = scratch.path().join(name);
+        fs::write(
+            &path,
+            read(name).replace("/usr/local/bin/tuslock", env!("CARGO_BIN_EXE_tuslock")),
+        )
+        .unwrap();
+        path
+    });
+    let output =
+        Command::new("systemd-analyze").args(["verify", "--man=no"]).args(units).output().unwrap();
+    assert!(
+        output.status.success()
+            && !String::from_utf8_lossy(&output.stderr).contains("tuslock-sweep"),
+        "{output:?}"
+    );
+}
+
+#[tokio::test]
+#[ignore = "needs promtool: tests/run"]
+async fn promtool_accepts_the_metrics_and_the_alerts_fire() {
+    let site = Site::new(Backend::Lease).await;
+    let path = site.scratch("tuslock.prom");
+    site.run(&format!(r#"sweep -s '/odd "name\' --metrics-file {}"#, path.display()))
+        .await
+        .exits(1);
+    succeeds(Command::new("promtool").args(["check", "metrics"]).stdin(File::open(&path).unwrap()));
+    succeeds(
+        Command::new("promtool")
+            .args(["test", "rules"])
+            .arg(example("../../tests/data/alerts-test.yml")),
+    );
+
+    let (metrics, alerts) = (fs::read_to_string(path).unwrap(), read("alerts.yml"));
+    let mut used = alerts
+        .split(|c: char| !c.is_ascii_lowercase() && c != '_')
+        .filter(|word| word.starts_with("tuslock_"));
+    assert!(used.all(|name| metrics.contains(&format!("\n{name}{{"))));
+}
+
+async fn each_iam_policy_allows_its_job_and_no_more(backend: Backend) {
+    let site = Site::new(backend).await;
+    let (endpoint, secret) = (site.endpoint.clone().unwrap(), setting("AWS_SECRET_ACCESS_KEY"));
+    let admin = endpoint.replace("://", &format!("://{}:{secret}@", setting("AWS_ACCESS_KEY_ID")));
+    let mc = |args: &[&str]| {
+        let mut mc = Command::new(setting("TUSLOCK_TEST_MC"));
+        succeeds(
+            mc.env("MC_HOST_test", &admin)
+                .env("MC_CONFIG_DIR", site.scratch("mc"))
+                .arg("admin")
+                .args(args),
+        );
+    };
+    let prefix = site.address.trim_start_matches("s3://").trim_end_matches("locks");
+    let (release, live) = (format!("release {} --no-wait", id(1)), now() + secs(600));
+    let jobs = ["ls --uploads", "sweep --lock-age 0s", &release, "hold a -- true"];
+
+    for (role, expected) in
+        [("read", [0, 1, 1, 1]), ("sweep", [0, 0, 1, 0]), ("hold", [0, 0, 0, 0])]
+    {
+        let (name, file) = (format!("{role}-{}", fastrand::u32(..)), site.scratch("policy.json"));
+        fs::write(
+            &file,
+            read(&format!("iam-{role}.json"))
+                .replace("BUCKET/", prefix)
+                .replace("BUCKET", "tuslock"),
+        )
+        .unwrap();
+        mc(&["user", "add", "test", &name, &secret]);
+        mc(&["policy", "create", "test", &name, file.to_str().unwrap()]);
+        mc(&["policy", "attach", "test", &name, "--user", &name]);
+
+        site.plant_lease(&id(1), "live", live).await;
+        site.plant_dead_lock(&id(2)).await;
+        for (job, code) in jobs.iter().zip(expected) {
+            site.tuslock(job).env("AWS_ACCESS_KEY_ID", &name).run().await.exits(code);
+        }
+    }
+}

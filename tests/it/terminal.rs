@@ -1,0 +1,105 @@
+//! What only a terminal shows, in a tmux server of the test's own.
+
+use std::process::Command;
+
+use crate::ls::cluttered;
+use crate::support::{Site, eventually, id};
+
+struct Terminal<'a>(&'a Site);
+
+impl<'a> Terminal<'a> {
+    fn open(site: &'a Site, columns: usize) -> Self {
+        let (terminal, binary) = (Self(site), std::path::Path::new(env!("CARGO_BIN_EXE_tuslock")));
+        let shell = format!(
+            "TUSLOCK_STORE={} PATH={}:$PATH PS1='$ ' bash --norc",
+            site.address,
+            binary.parent().unwrap().display()
+        );
+        terminal.tmux(&[
+            "-f",
+            "/dev/null",
+            "new-session",
+            "-d",
+            "-x",
+            &columns.to_string(),
+            "-y",
+            "60",
+            &shell,
+        ]);
+        terminal
+    }
+
+    fn tmux(&self, args: &[&str]) -> String {
+        let output = Command::new("tmux")
+            .arg("-uS")
+            .arg(self.0.scratch("tmux"))
+            .args(args)
+            .output()
+            .unwrap();
+        String::from_utf8(output.stdout).unwrap()
+    }
+
+    /// Types `keys`, and returns the screen once it shows `expected`. Wrapped lines are joined.
+    async fn press(&self, keys: &[&str], expected: &str) -> String {
+        self.tmux(&[&["send-keys"], keys].concat());
+        let screen = || self.tmux(&["capture-pane", "-p", "-J"]);
+        eventually(expected, async || screen().contains(expected)).await;
+        screen()
+    }
+}
+
+impl Drop for Terminal<'_> {
+    fn drop(&mut self) {
+        self.tmux(&["kill-server"]);
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs tmux: tests/run"]
+async fn in_tmux_the_table_fits_and_a_sweep_asks_first() {
+    for columns in [80, 160] {
+        let site = cluttered().await;
+        let terminal = Terminal::open(&site, columns);
+        let screen = terminal.press(&["tuslock ls", "Enter"], "6 stale").await;
+        assert!(
+            screen.contains(id(2).as_str())
+                && screen.lines().all(|line| line.trim_end().chars().count() <= columns),
+            "{screen}"
+        );
+
+        let before = site.names().await;
+        terminal
+            .press(&["clear; tuslock sweep; echo exit=$?", "Enter"], "Remove 6 stale artifacts?")
+            .await;
+        terminal.press(&["Enter"], "exit=4").await;
+        assert_eq!(site.names().await, before);
+
+        terminal
+            .press(&["clear; tuslock sweep --reason again; echo end=$?", "Enter"], "[y/N]")
+            .await;
+        site.plant_stop(&id(7)).await;
+        terminal.press(&["y", "Enter"], "end=0").await;
+        assert_eq!(site.names().await.len(), before.len() - 6 + 1);
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs tmux: tests/run"]
+async fn in_tmux_a_command_under_a_hold_keeps_its_terminal() {
+    let site = cluttered().await;
+    let terminal = Terminal::open(&site, 120);
+    for (input, word) in [("", "one"), ("</dev/null", "two")] {
+        let script = format!(
+            "tuslock hold a -- sh -c 'echo ask-$((1+1)){word}; read x </dev/tty; echo got-$x' {input}"
+        );
+        terminal.press(&[&script, "Enter"], &format!("ask-2{word}")).await;
+        terminal.press(&[word, "Enter"], &format!("got-{word}")).await;
+    }
+    terminal
+        .press(&["tuslock hold a -- sh -c 'echo in-$((1+1)); exec sleep 600'", "Enter"], "in-2")
+        .await;
+    terminal.press(&["C-z"], "cannot be suspended").await;
+    terminal.press(&["C-c"], "^C").await;
+    terminal.press(&["echo exit=$?", "Enter"], "exit=130").await;
+    assert!(!site.has("a.lock").await);
+}
