@@ -1,4 +1,4 @@
-//! The audit log: one JSON line before each change, and one after. `docs/audit.md` is its format.
+//! The audit log: one JSON line before each change, and one after. `docs/output.md` gives its format.
 
 use std::fs::File;
 use std::io::{self, Write};

@@ -1,0 +1,111 @@
+//! S3 and Azure, on loopback.
+
+use std::time::{Duration, Instant};
+
+use futures::{StreamExt, stream};
+use tokio::task::block_in_place;
+
+use crate::measure::{LONG_AGO, ROUNDS, Run, compare, ids, lease, report, run, shell, tuslock};
+use crate::proxy::{Fault, Proxy};
+use crate::raw::{BUCKET, Raw};
+use crate::setting;
+
+const LISTED: usize = 10_000;
+const SWEPT: usize = 1_000;
+const LATENCY: Duration = Duration::from_millis(20);
+
+fn new_prefix() -> String {
+    format!("{}/", uuid::Uuid::new_v4())
+}
+
+async fn fill(raw: &Raw, count: usize, content: fn(&str) -> String) {
+    let put = async |id: String| raw.put(&format!("{id}.lock"), content(&id)).await;
+    stream::iter(ids(count)).for_each_concurrent(16, put).await;
+}
+
+fn on_store(args: &str, store: &str, endpoint: &str) -> Run {
+    block_in_place(|| {
+        run(tuslock(&format!("{args} -s {store} --endpoint {endpoint}")), r#"{"type":"artifact""#)
+    })
+}
+
+pub async fn s3(server: &str) {
+    let (endpoint, server) = (setting(&format!("TUSLOCK_TEST_{server}")), server.to_lowercase());
+    let expired = |id: &str| lease(id, LONG_AGO);
+    let prefix = new_prefix();
+    let store = format!("s3://{BUCKET}/{prefix}");
+    fill(&Raw::s3(&endpoint, prefix), LISTED, expired).await;
+
+    let pairs = [(); ROUNDS].map(|()| {
+        let cat = shell(&format!("s5cmd --endpoint-url {endpoint} cat '{store}*'"));
+        let (ours, theirs) = (on_store("ls --json", &store, &endpoint), run(cat, "holderId"));
+        assert_eq!((ours.count, theirs.count), (LISTED, LISTED));
+        (ours.time, theirs.time)
+    });
+    compare(&format!("ls --json, 10,000 leases on {server}"), "s5cmd cat", &pairs, 1.0);
+
+    let counter = Proxy::start(&endpoint, |_| Fault::None).await;
+    assert_eq!(
+        on_store("sweep --json --lock-age 1h", &store, &counter.endpoint).summary("skipped"),
+        LISTED
+    );
+    let gets = counter.count(|request| !request.is_listing());
+    report(
+        &format!("sweep, 10,000 young leases on {server}"),
+        &format!("{gets} GETs"),
+        "none",
+        gets == 0,
+    );
+
+    let far =
+        Proxy::start(&endpoint, |_| Fault::After(Box::pin(tokio::time::sleep(LATENCY)))).await;
+    let prefix = new_prefix();
+    let (near, store) = (Raw::s3(&endpoint, prefix.clone()), format!("s3://{BUCKET}/{prefix}"));
+    fill(&near, SWEPT, expired).await;
+    let ours = on_store("sweep --json --lock-age 0s", &store, &far.endpoint).time;
+    assert!(near.snapshot().await.is_empty());
+
+    fill(&near, SWEPT, expired).await;
+    let (one_by_one, started) = (Raw::s3(&far.endpoint, prefix), Instant::now());
+    for name in one_by_one.snapshot().await.keys() {
+        one_by_one.get(name).await;
+        one_by_one.destroy(name).await;
+    }
+    let theirs = started.elapsed();
+    assert!(near.snapshot().await.is_empty());
+    compare(
+        &format!("sweep, 1,000 leases on {server} 20 ms away"),
+        "one GET and DELETE at a time",
+        &[(ours, theirs)],
+        0.1,
+    );
+}
+
+pub async fn azure() {
+    let (endpoint, prefix) = (setting("TUSLOCK_TEST_AZURITE"), new_prefix());
+    let store = format!("az://{BUCKET}/{prefix}");
+    fill(&Raw::azure(&endpoint, prefix.clone()).await, LISTED, |_| "lock".into()).await;
+
+    let rclone = format!(
+        "rclone lsjson --config '' --azureblob-account $AZURE_STORAGE_ACCOUNT --azureblob-key $AZURE_STORAGE_KEY \
+         --azureblob-endpoint {endpoint} :azureblob:{BUCKET}/{prefix}"
+    );
+    let pairs = [(); ROUNDS].map(|()| {
+        let (ours, theirs) =
+            (on_store("ls --json", &store, &endpoint), run(shell(&rclone), r#""Path""#));
+        assert_eq!((ours.count, theirs.count), (LISTED, LISTED));
+        (ours.time, theirs.time)
+    });
+    compare("ls --json, 10,000 blobs on azurite", "rclone lsjson", &pairs, 1.0);
+
+    let counter = Proxy::start(&endpoint, |_| Fault::None).await;
+    assert_eq!(on_store("ls --json", &store, &counter.endpoint).count, LISTED);
+    let (pages, others) =
+        (counter.count(|it| it.is_listing()), counter.count(|it| !it.is_listing()));
+    report(
+        "ls, 10,000 blobs on azurite",
+        &format!("{pages} pages and {others} other requests"),
+        "none for a blob",
+        others == 0,
+    );
+}
