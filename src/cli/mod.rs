@@ -61,6 +61,7 @@ impl Cli {
             .value_name("STORE")
             .action(ArgAction::Append)
             .help_heading(args::HEADING)
+            .display_order(0)
             .help("A path, s3://bucket/prefix, az://container/prefix, tusd:PATH, or a name from the config file [env: TUSLOCK_STORE]");
         Self::command().arg(&store).mut_subcommands(|command| command.arg(&store))
     }

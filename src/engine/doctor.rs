@@ -72,7 +72,7 @@ pub async fn probe(store: &dyn LockStore) -> Vec<Check> {
         permitted(
             "may-read-uploads",
             Status::Warn,
-            "uploads can be read, as show and ls --uploads like to",
+            "uploads can be read, for the progress that show and ls --uploads give",
             store.upload(&id).await.map(drop),
         ),
         permitted(
@@ -246,7 +246,7 @@ impl Seen {
             ),
             _ if self.layouts.contains(EARLY_LEASES) => Check::warn(
                 NAME,
-                format!("{seen}. That build takes no mutex, and never notices that it lost a lock"),
+                format!("{seen}. That build never notices that it lost a lock, and heeds no mutex"),
                 "upgrade it; until then keep --lock-age at 120s or more",
             ),
             _ if self.layouts.is_empty() => Check::pass(

@@ -269,7 +269,8 @@ impl Artifact {
         self.name == later.name
             && match (&self.evidence, &later.evidence) {
                 (Evidence::Lease(a), Evidence::Lease(b)) => {
-                    (&a.holder, a.acquired_at) == (&b.holder, b.acquired_at)
+                    // Some servers move `acquiredAt` at their first renewal.
+                    a.holder == b.holder && (a.holder.is_some() || a.acquired_at == b.acquired_at)
                 }
                 (Evidence::Kernel(_), Evidence::Kernel(_)) => {
                     let pids = self.pid().zip(later.pid());

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::{Artifact, InfoDamage, Kind, Owner, Policy, State, Timing, Upload, judge};
 
 /// No bytes for this long is a stall. A stall shows sooner to one who watches.
-const STALL: Duration = Duration::from_secs(30);
+const STALL: Duration = Duration::from_secs(10);
 /// tusd, the slowest to look for a stop signal, has then looked twice.
 const IGNORED_AFTER: Duration = Duration::from_secs(10);
 /// How far beyond its own length a lease may end, for clocks that disagree.
@@ -113,17 +113,17 @@ fn diagnose_holder(
     if let Some(age) = stop.and_then(Artifact::age).filter(|&age| age >= IGNORED_AFTER) {
         return Diagnosis::StopIgnored(age);
     }
-    let was_watched =
-        before.is_some() && now.upload.as_ref().is_some_and(|it| it.data_size.is_some());
-    match now.upload.as_ref().and_then(|upload| idle_time(lock, upload)) {
+    // In the cloud a server gathers up to 50 MiB before the store sees any of it.
+    let live = now.upload.as_ref().filter(|upload| upload.data_size.is_some());
+    match live.and_then(|upload| idle_time(lock, upload)) {
         _ if has_grown => Diagnosis::Uploading,
-        Some(idle) if was_watched || idle >= STALL => Diagnosis::Stalled(idle),
+        Some(idle) if before.is_some() || idle >= STALL => Diagnosis::Stalled(idle),
         Some(_) => Diagnosis::Uploading,
         None => Diagnosis::Held,
     }
 }
 
-/// For how long the holder of `lock` has brought no bytes, where the store can tell and some are due.
+/// For how long the holder of `lock` has brought no bytes to the store, where the store can tell and some are due.
 pub fn idle_time(lock: &Artifact, upload: &Upload) -> Option<Duration> {
     let last_bytes_at = upload.last_bytes_at.filter(|_| !upload.is_complete())?;
     Some(
@@ -184,9 +184,11 @@ mod tests {
         let azure = artifact(Kind::Lock, blob(BlobState::Leased), 0);
         let unread = artifact(Kind::Lock, Evidence::Unreadable("denied".into()), 0);
         let empty_info = Some(Upload::new(Err(InfoDamage::Empty)));
+        let in_the_cloud = snapshot(&[], 0, 900).upload.map(|it| Upload { data_size: None, ..it });
         let table = [
-            (snapshot(&[lock(25_000)], 300, 29), Uploading),
-            (snapshot(&[lock(25_000)], 300, 30), Stalled(secs(30))),
+            (snapshot(&[lock(25_000)], 300, 9), Uploading),
+            (snapshot(&[lock(25_000)], 300, 10), Stalled(secs(10))),
+            (Snapshot { upload: in_the_cloud, ..snapshot(&[lock(25_000)], 0, 0) }, Held),
             (snapshot(&[lock(25_000)], 1000, 900), Held),
             (snapshot(&[lock(9_000)], 300, 900), HolderDead(secs(11))),
             (snapshot(&[lock(25_000), stop(600_000)], 300, 900), StopIgnored(secs(600))),

@@ -95,7 +95,12 @@ impl UploadId {
             }
             IdStyle::Tusd => (lower_case_uuid(stem), stem),
         };
-        let mut readings = vec![Self::new(&likeliest)?];
+        // Encoding makes a name longer, so one from a listing may fit only as it stands.
+        let first = match Self::new(&likeliest) {
+            Err(InvalidId::TooLong) => Self::new(literal),
+            first => first,
+        };
+        let mut readings = vec![first?];
         for other in [literal, path].into_iter().flat_map(Self::new) {
             if !readings.contains(&other) {
                 readings.push(other);
@@ -191,6 +196,12 @@ mod tests {
         ] {
             assert_eq!(read(id, IdStyle::Java), name);
         }
+    }
+
+    #[test]
+    fn a_listed_name_that_is_too_long_to_encode_is_read_as_it_stands() {
+        let name = "}".repeat(100);
+        assert_eq!(read(&format!("{name}.stop"), IdStyle::Java), name);
     }
 
     #[test]

@@ -232,3 +232,15 @@ async fn one_unreadable_lock_does_not_stop_the_others() {
     assert_eq!(ran.record("summary")["errors"], 1);
     assert!(has_signal(&site).await);
 }
+
+#[tokio::test]
+async fn a_renewal_that_moves_the_acquisition_time_is_not_a_new_holder() {
+    let site = Site::new(Backend::Lease).await;
+    let lease = |acquired_at| serde_json::json!({"holderId": "h1", "acquiredAt": acquired_at, "expiresAt": now() + secs(60)});
+    site.raw.put(&site.lease_name(&id(1)), lease(1).to_string()).await;
+    let running = site.tuslock(&release("--wait 2s")).start();
+    eventually("the signal", async || has_signal(&site).await).await;
+    site.raw.put("renewed", lease(2).to_string()).await;
+    std::fs::rename(site.path("renewed"), site.path(site.lease_name(&id(1)))).unwrap();
+    running.finish().await.fails(3, "still held");
+}

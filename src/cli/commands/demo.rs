@@ -18,6 +18,7 @@ const LIVE: &str = "1b9d6bcd-bbfd-4b2d-9b5d-ab8dfbbd4bed";
 const STALLED: &str = "85d3c383-91e2-4b68-af73-fd056aad3155";
 const CRASHED: [&str; 2] =
     ["c4760a35-7c1e-4f0a-8d52-6a3f2e9b1d07", "e2f1a9b4-03d8-4c6b-a1f7-58c0d94e7b36"];
+const READING_TIME: Duration = Duration::from_millis(400);
 const SINCE_THE_CRASH: Duration = Duration::from_secs(47 * 60);
 
 pub async fn run(context: &Context) -> Result<Exit, Failure> {
@@ -43,6 +44,7 @@ pub async fn run(context: &Context) -> Result<Exit, Failure> {
     ));
     let prompt = Style::new().bold().cyan();
     context.ui.say_labelled("$ ", &prompt, &format!("export TUSLOCK_STORE={}", path.display()));
+    context.ui.flush();
     let steps: [(&str, &[&str]); 5] = [
         ("What is locked?", &["ls"]),
         ("What would a sweep remove?", &["sweep", "--dry-run"]),
@@ -52,6 +54,7 @@ pub async fn run(context: &Context) -> Result<Exit, Failure> {
     ];
     let mut exit = Exit::Done;
     for (comment, words) in steps {
+        tokio::time::sleep(READING_TIME).await;
         context.ui.say("");
         context.ui.say_labelled("# ", &Style::new().dim(), comment);
         context.ui.say_labelled("$ ", &prompt, &format!("tuslock {}", words.join(" ")));

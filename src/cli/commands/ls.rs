@@ -102,6 +102,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
             tally: Tally::default(),
             listed: 0,
             untold: 0,
+            sees_only_parts: false,
             is_whole: false,
         };
         let (started, result) = (Instant::now(), listing.list(&choice).await);
@@ -135,6 +136,7 @@ struct Listing<'a> {
     listed: u64,
     /// Held uploads of which `--stalled-for` cannot tell.
     untold: u64,
+    sees_only_parts: bool,
     is_whole: bool,
 }
 
@@ -158,6 +160,9 @@ impl Listing<'_> {
         if self.untold > 0 {
             let uploads = count(self.untold, "held upload");
             ui.warn(&format!("whether {uploads} moved cannot be told from this store, so --stalled-for leaves them out"));
+        }
+        if self.sees_only_parts {
+            ui.warn("this store sees bytes only as parts of up to 50 MiB arrive, so a slow client can look stalled");
         }
         result?;
         match self.tally.unreadable() {
@@ -226,6 +231,8 @@ impl Listing<'_> {
                 self.untold += u64::from(
                     idle.is_none() && !upload.as_ref().is_some_and(|it| it.is_complete()),
                 );
+                self.sees_only_parts |=
+                    idle >= Some(limit) && upload.as_ref().is_some_and(|it| it.data_size.is_none());
                 idle >= Some(limit)
             });
         }

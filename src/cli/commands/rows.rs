@@ -60,7 +60,9 @@ pub fn progress(upload: &Upload, now: Timestamp) -> String {
         size(upload.length(), "a length not yet known")
     );
     text.extend(upload.percent().map(|percent| format!(" ({percent}%)")));
-    text.extend(upload.last_bytes_at.map(|at| format!("; last bytes {} ago", Span(now.since(at)))));
+    let has_bytes = upload.data_size.is_some_and(|size| size > 0);
+    let event = if has_bytes { "last bytes" } else { "last written" };
+    text.extend(upload.last_bytes_at.map(|at| format!("; {event} {} ago", Span(now.since(at)))));
     text
 }
 

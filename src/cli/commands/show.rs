@@ -174,15 +174,15 @@ fn describe(examination: &Examination) -> (&'static str, String) {
         finding.map_or("", |finding| &finding.verdict.reason)
     };
     match &examination.diagnosis {
-        Diagnosis::Uploading => ("uploading", "Uploading normally. Other requests get 423 until this one ends.".into()),
+        Diagnosis::Uploading => ("uploading", "Uploading normally. No other request gets in until this one ends.".into()),
         Diagnosis::Stalled(idle) => (
             "stalled",
-            format!("The holder is alive, but no bytes have reached the store for {}. Resumes get 423 until it lets go.", Span(*idle)),
+            format!("The holder is alive, but no bytes have reached the store for {}. No other request gets in until it lets go.", Span(*idle)),
         ),
         Diagnosis::Held if matches!(&examination.upload, Ok(Some(upload)) if upload.is_complete()) => {
             ("held", "Held, though every byte has arrived: the upload is being read or processed.".into())
         }
-        Diagnosis::Held => ("held", "Held. Whether bytes are arriving cannot be seen from here.".into()),
+        Diagnosis::Held => ("held", "Held. Whether bytes are arriving cannot be seen from here, so release it only if its client is gone.".into()),
         Diagnosis::HolderDead(left) => (
             "holder-dead",
             format!("The holder has stopped renewing and looks dead. The upload will be free in {} by itself.", Span(*left)),
@@ -206,6 +206,10 @@ fn describe(examination: &Examination) -> (&'static str, String) {
         Diagnosis::InfoDamaged(damage) => (
             "info-damaged",
             format!("Not locked, but the info file {damage}, so the upload cannot be resumed. Restore that file, or have the client start anew."),
+        ),
+        Diagnosis::NotLocked if matches!(&examination.upload, Ok(Some(upload)) if upload.is_offset_behind()) => (
+            "not-locked",
+            "Not locked. The info file's offset is behind the data, as after a crash: the next PATCH fails and mends that, and the one after it works.".into(),
         ),
         Diagnosis::NotLocked if examination.findings.is_empty() => ("not-locked", "Not locked.".into()),
         Diagnosis::NotLocked => ("not-locked", "Not locked. What is listed above refuses no request.".into()),
@@ -236,9 +240,7 @@ fn next_command(
         Diagnosis::Uploading | Diagnosis::HolderDead(_) if !has_observed => {
             for_upload("show", &["--observe", "12s"])
         }
-        Diagnosis::Stalled(_) | Diagnosis::Held | Diagnosis::HolderDead(_) => {
-            for_upload("release", &[])
-        }
+        Diagnosis::Stalled(_) | Diagnosis::Held => for_upload("release", &[]),
         Diagnosis::StopIgnored(_) if is_kernel_lock(examination) => {
             Some(format!("ps -fp {}", lock?.pid()?))
         }

@@ -198,9 +198,16 @@ impl Ui {
     }
 
     fn tell(&self, label: &str, style: Style, text: &str) {
-        // A command in a hint stays on one line.
-        let width = width_of(&Term::stderr()).filter(|_| !text.contains(": tuslock "));
-        let text = text::paragraph(label, &style.bold().for_stderr(), text, width);
+        let (style, width) = (style.bold().for_stderr(), width_of(&Term::stderr()));
+        // A command at the end gets a line of its own, unbroken, so that it can be pasted.
+        let text = match text.find(": tuslock ").filter(|_| width.is_some()) {
+            Some(colon) => {
+                let (prose, command) = text.split_at(colon + 1);
+                text::paragraph(label, &style, prose, width)
+                    + &text::paragraph(" ", &style, command, None)
+            }
+            None => text::paragraph(label, &style, text, width),
+        };
         self.flush();
         let write = || io::stderr().write_all(text.as_bytes()).ok();
         match self.out().progress.as_ref().filter(|bar| !bar.is_finished()) {

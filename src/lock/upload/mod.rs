@@ -92,6 +92,11 @@ impl Upload {
         Some((offset * 1000).checked_div(length).unwrap_or(1000) as f64 / 10.0)
     }
 
+    /// Whether the data has bytes that the info file does not record.
+    pub fn is_offset_behind(&self) -> bool {
+        self.info.as_ref().is_ok_and(|info| info.offset.is_some() && info.offset < self.data_size)
+    }
+
     /// Whether every byte has arrived.
     pub fn is_complete(&self) -> bool {
         self.length().is_some_and(|length| self.offset() >= Some(length))

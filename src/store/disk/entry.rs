@@ -54,15 +54,13 @@ pub(super) fn evict(locks: &Locks, permit: &Permit) -> io::Result<Removal> {
     };
     match (artifact.kind, entry.role) {
         (Kind::Foreign, _) => if_unchanged(&|| match folder.unlink(name) {
-            Err(error) if fs::is(&error, &[Errno::EISDIR]) => {
-                lease::remove_folder(locks, name, None)
-            }
+            Err(error) if fs::is(&error, &[Errno::EISDIR]) => lease::remove_folder(locks, name),
             unlinked => fs::removal(unlinked),
         }),
         (_, Role::Lease) => lease::evict(locks, &entry.id, permit),
         (_, Role::Kernel) => kernel::evict(locks, &entry.id, permit),
         (_, Role::Stop) => if_unchanged(&|| fs::removal(folder.unlink(name))),
-        (_, Role::Leftover) => if_unchanged(&|| lease::remove_folder(locks, name, None)),
+        (_, Role::Leftover) => if_unchanged(&|| lease::remove_folder(locks, name)),
         (_, Role::Mutex) => mutex::remove_abandoned(locks, name, &artifact.version),
     }
 }

@@ -79,11 +79,14 @@ pub(super) fn transact(
     match plan()? {
         Err(refusal) => Ok(Err(refusal)),
         Ok(_) if !mutex.is_safe() => Ok(Err(Refusal::Busy)),
-        Ok((Step::Remove, folder)) => match remove_folder(locks, &name, folder) {
-            // The lease is gone, and so the lock. What is left is not ours to remove.
-            Err(error) if fs::is(&error, &[Errno::ENOTEMPTY]) => Ok(Ok(())),
-            removed => removed.map(|_| Ok(())),
-        },
+        Ok((Step::Remove, None)) => Ok(Ok(())),
+        Ok((Step::Remove, Some(folder))) => {
+            match remove_then_unlock(locks, &name, &folder, mutex) {
+                // The lease is gone, and so the lock. What is left is not ours to remove.
+                Err(error) if fs::is(&error, &[Errno::ENOTEMPTY]) => Ok(Ok(())),
+                removed => removed.map(|_| Ok(())),
+            }
+        }
         Ok((Step::Write(lease), Some(folder))) => write(locks, id, &folder, &lease, &mutex),
         Ok((Step::Write(lease), None)) => {
             let written = write(locks, id, &locks.folder.create_folder(&name)?, &lease, &mutex);
@@ -135,21 +138,30 @@ pub(super) fn evict(locks: &Locks, id: &UploadId, permit: &Permit) -> io::Result
     let Some(mutex) = take(locks, id)? else { return Ok(Removal::Busy) };
     match recheck()? {
         Err(removal) => Ok(removal),
-        Ok(folder) if mutex.is_safe() => remove_folder(locks, name, folder),
+        Ok(Some(folder)) if mutex.is_safe() => remove_then_unlock(locks, name, &folder, mutex),
         Ok(_) => Ok(Removal::Busy),
     }
 }
 
-/// Removes a lease folder and the files that servers put there. Anything else in it stays, and
-/// makes this fail.
-pub(super) fn remove_folder(
+/// Freeing a folder's blocks is the slow part, and happens when it is closed. The caller does that
+/// after the mutex has been given back.
+fn remove_then_unlock(
     locks: &Locks,
     name: &str,
-    open: Option<Folder>,
+    folder: &Folder,
+    _mutex: Mutex,
 ) -> io::Result<Removal> {
-    let Some(folder) = found(open.map_or_else(|| locks.folder.open_folder(name), Ok))? else {
-        return Ok(Removal::Gone);
-    };
+    remove_open(locks, name, folder)
+}
+
+/// Removes a lease folder and the files that servers put there. Anything else in it stays, and
+/// makes this fail.
+pub(super) fn remove_folder(locks: &Locks, name: &str) -> io::Result<Removal> {
+    found(locks.folder.open_folder(name))?
+        .map_or(Ok(Removal::Gone), |folder| remove_open(locks, name, &folder))
+}
+
+fn remove_open(locks: &Locks, name: &str, folder: &Folder) -> io::Result<Removal> {
     found(folder.unlink(LEASE_FILE))?;
     match locks.folder.rmdir(name) {
         Err(error) if fs::is(&error, &[Errno::ENOTEMPTY, Errno::EEXIST]) => {}

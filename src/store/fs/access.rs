@@ -48,8 +48,8 @@ impl ServerUser {
     pub fn obstacle(&self, path: &Path, folder: &Stat) -> Option<String> {
         const WRITE_AND_ENTER: u32 = 0o3;
         let bits = match self.uid {
-            uid if uid == folder.uid => folder.mode >> 6,
             0 => WRITE_AND_ENTER,
+            uid if uid == folder.uid => folder.mode >> 6,
             _ if self.groups.contains(&folder.gid) => folder.mode >> 3,
             _ => folder.mode,
         };

@@ -109,7 +109,7 @@ impl Mount {
         if !self.is_network() {
             let read_only = if has(&["ro"]) { ", mounted read-only here" } else { "" };
             return Check::pass(NAME, format!("{kind}, local{read_only}"))
-                .with_setting("Servers on this one host may use kernel locks (1.x) or lease folders (2.x), but all the same.");
+                .with_setting("Servers on this one host may use kernel locks (1.x) or lease folders (2.x), as long as all use the same.");
         }
         let is_uncached =
             has(&["noac", "actimeo=0"]) || has(&["acregmax=0"]) && has(&["acdirmax=0"]);

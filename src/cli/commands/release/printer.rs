@@ -107,9 +107,9 @@ impl Printer<'_> {
             Released::Signalled => ("signalled", "the stop signal is written, and stays until the holder or a sweep removes it".into()),
             Released::Forced => ("forced", format!("forced. {FORCE_RISK}")),
             Released::Cleared => ("forced", format!("removed {}", reason())),
-            Released::TimedOut { is_consumed: true } => ("timed-out", format!("still held after {after}: the stop signal is gone, taken by {asked} or by a sweep, but the lock is not. A cloud holder may drain for 55 s")),
-            Released::TimedOut { is_consumed: false } => ("timed-out", format!("still held after {after}: {asked} did not react, and the stop signal was withdrawn. Servers before 1.0.0-3.2, and requests without a body, never react")),
-            Released::HolderUnknown => ("holder-unknown", "the stop signal is gone and the blob is still leased. The holder is unknown: it may be the resumed upload, so nothing was forced".into()),
+            Released::TimedOut { is_consumed: true } => ("timed-out", format!("still held after {after}: the stop signal is gone, taken by {asked} or by a sweep, but the lock is not")),
+            Released::TimedOut { is_consumed: false } => ("timed-out", format!("still held after {after}: {asked} did not let go, and the stop signal was withdrawn. Servers before 1.0.0-3.2, and requests without a body, never react")),
+            Released::HolderUnknown => ("holder-unknown", format!("still leased after {after}, and the stop signal is gone. The holder is unknown: it may be the resumed upload, so this run forces nothing")),
             Released::OtherHolder(None) => ("other-holder", "the lock does not name its holder, so --holder cannot match. Nothing was changed".into()),
             Released::OtherHolder(actual) => ("other-holder", format!("held by {}, not by {}. Nothing was changed", who(actual.clone()), self.args.holder.as_deref().unwrap_or_default())),
             Released::OperatorHold(owners) => {
@@ -134,6 +134,10 @@ impl Printer<'_> {
             Released::Unforceable(_) | Released::Returned => {
                 "end the client's connection, or restart that server".into()
             }
+            Released::TimedOut { .. } | Released::HolderUnknown => format!(
+                "a server that is blocked reading a silent client lets go only when that connection ends or times out, and a cloud holder may drain for 55 s. Look with: {}",
+                command("show", &["--observe", "12s"])
+            ),
             Released::Cancelled => return None,
             _ => format!("see what the holder is doing: {}", command("show", &[])),
         })
