@@ -1,10 +1,10 @@
 //! The lease JSON that disk and S3 lockers share.
 
-use std::borrow::Cow;
-use std::collections::BTreeMap;
+use std::fmt;
 use std::time::Duration;
 
-use serde::Serialize;
+use serde::de::{MapAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 
 use super::{Damage, Roster, Span, Timestamp};
@@ -47,6 +47,48 @@ struct Stored<'a> {
     tuslock: Option<&'a Roster>,
 }
 
+#[derive(Clone, Copy, Deserialize)]
+#[serde(field_identifier, rename_all = "camelCase")]
+enum Key {
+    HolderId,
+    RequestUri,
+    LeaseDurationMs,
+    AcquiredAt,
+    ExpiresAt,
+    Tuslock,
+    Holder,
+    UploadUri,
+    #[serde(alias = "lockKey")]
+    StoragePath,
+    #[serde(other)]
+    Other,
+}
+
+/// The JSON text of each key's last value. A derived struct would refuse a repeated key.
+#[derive(Default)]
+struct Fields<'a>([Option<&'a str>; Key::Other as usize + 1]);
+
+impl<'de> Deserialize<'de> for Fields<'de> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Self::default())
+    }
+}
+
+impl<'de> Visitor<'de> for Fields<'de> {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("a lease")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
+        while let Some((key, value)) = map.next_entry::<Key, &RawValue>()? {
+            self.0[key as usize] = Some(value.get());
+        }
+        Ok(self)
+    }
+}
+
 impl Lease {
     /// The most that is read of a lease. A server's is about 400 bytes.
     pub const MAX_BYTES: usize = 64 * 1024;
@@ -77,29 +119,26 @@ impl Lease {
     /// as live must never look torn to us. So a number may be quoted or a float, the last of two
     /// keys wins, and text after the object is ignored.
     pub fn parse(bytes: &[u8]) -> Result<Self, Damage> {
-        type Fields<'a> = BTreeMap<Cow<'a, str>, &'a RawValue>;
-
         let (text, ..) = encoding_rs::UTF_8.decode(bytes);
         let fields = match serde_json::Deserializer::from_str(&text).into_iter().next() {
             None | Some(Ok(None::<Fields>)) => return Err(Damage::Empty),
             Some(Err(_)) => return Err(Damage::Torn),
             Some(Ok(Some(fields))) => fields,
         };
-        let field = |key: &str| fields.get(key).map(|value| value.get());
+        let field = |key: Key| fields.0[key as usize];
         let time = |key| field(key).and_then(number).map(Timestamp::from_millis);
         Ok(Self {
-            holder: field("holderId").or(field("holder")).and_then(string),
-            request_uri: field("requestUri").or(field("uploadUri")).and_then(string),
-            duration: field("leaseDurationMs")
+            holder: field(Key::HolderId).or(field(Key::Holder)).and_then(string),
+            request_uri: field(Key::RequestUri).or(field(Key::UploadUri)).and_then(string),
+            duration: field(Key::LeaseDurationMs)
                 .and_then(number)
                 .and_then(|millis| millis.try_into().ok())
                 .map(Duration::from_millis),
-            acquired_at: time("acquiredAt"),
-            expires_at: time("expiresAt"),
-            roster: field("tuslock").and_then(Roster::parse),
-            is_early_format: ["uploadUri", "storagePath", "lockKey", "holder"]
-                .iter()
-                .any(|key| field(key).is_some()),
+            acquired_at: time(Key::AcquiredAt),
+            expires_at: time(Key::ExpiresAt),
+            roster: field(Key::Tuslock).and_then(Roster::parse),
+            is_early_format: [Key::Holder, Key::UploadUri, Key::StoragePath].map(field)
+                != [None; 3],
         })
     }
 

@@ -1,10 +1,15 @@
 //! The right to remove one artifact, in the very state in which it was judged.
 
+use std::sync::Arc;
+
 use super::{Artifact, Policy, State, Timestamp, Verdict, judge};
 
 /// What a removal needs. Only a stale verdict or a forced release makes one.
 #[derive(Clone, Debug)]
-pub struct Permit {
+pub struct Permit(Arc<Grounds>);
+
+#[derive(Debug)]
+struct Grounds {
     artifact: Artifact,
     verdict: Verdict,
     /// The policy under which the artifact must still be stale. A forced removal has none.
@@ -21,35 +26,36 @@ impl Permit {
     ) -> Option<Self> {
         let verdict = judge(&artifact, now, policy);
         seen(&artifact, verdict.state);
-        (verdict.state == State::Stale).then_some(Self { artifact, verdict, policy: Some(*policy) })
+        (verdict.state == State::Stale)
+            .then(|| Self(Arc::new(Grounds { artifact, verdict, policy: Some(*policy) })))
     }
 
     pub(crate) fn forced(artifact: Artifact, verdict: Verdict) -> Self {
-        Self { artifact, verdict, policy: None }
+        Self(Arc::new(Grounds { artifact, verdict, policy: None }))
     }
 
     /// The artifact as it was judged.
     pub fn artifact(&self) -> &Artifact {
-        &self.artifact
+        &self.0.artifact
     }
 
     /// The verdict on it.
     pub fn verdict(&self) -> &Verdict {
-        &self.verdict
+        &self.0.verdict
     }
 
     /// Whether the operator forced this removal, so that the lock may be held.
     pub fn is_forced(&self) -> bool {
-        self.policy.is_none()
+        self.0.policy.is_none()
     }
 
     /// Whether the permit still stands for `fresh`, the same entry read again. A store asks this
     /// under its guard, just before it removes.
     pub fn covers(&self, fresh: &Artifact) -> bool {
         let is_stale = |policy| judge(fresh, fresh.seen_at, &policy).state == State::Stale;
-        fresh.version == self.artifact.version
-            && fresh.evidence == self.artifact.evidence
-            && self.policy.is_none_or(is_stale)
+        fresh.version == self.0.artifact.version
+            && fresh.evidence == self.0.artifact.evidence
+            && self.0.policy.is_none_or(is_stale)
     }
 }
 

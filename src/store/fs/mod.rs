@@ -18,7 +18,8 @@ pub(super) use self::worker::Worker;
 use super::{Error, ErrorKind, Removal, StoreClock};
 use crate::lock::{Ailment, Artifact, Evidence, Upload, name};
 
-pub(super) const CONCURRENCY: usize = 8;
+/// Removals take turns at the folder's lock in the kernel, so more threads only spin there.
+pub(super) const CONCURRENCY: usize = 4;
 /// Enough removals to hide the hop to a thread, and few enough to finish soon after Ctrl-C.
 pub(super) const BATCH: usize = 64;
 /// File times come from the kernel's coarse clock.
