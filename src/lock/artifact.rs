@@ -265,7 +265,7 @@ impl Artifact {
 
     /// Whether nothing shows that `later` has another holder. On Azure that is no proof of the
     /// same one: a lease changes hands without a trace.
-    pub fn has_same_holder(&self, later: &Self) -> bool {
+    pub(crate) fn has_same_holder(&self, later: &Self) -> bool {
         self.name == later.name
             && match (&self.evidence, &later.evidence) {
                 (Evidence::Lease(a), Evidence::Lease(b)) => {

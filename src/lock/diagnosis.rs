@@ -15,7 +15,6 @@ const LONGEST_PLAUSIBLE_LEASE: Duration = Duration::from_secs(3600);
 
 /// One look at an upload and its locks.
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct Snapshot {
     /// Its locks and signals.
     pub artifacts: Vec<Artifact>,

@@ -19,7 +19,8 @@ mod verdict;
 pub use artifact::{
     Artifact, BlobLease, BlobState, Damage, Evidence, KernelLock, Kind, Liveness, Mechanism,
 };
-pub use diagnosis::{Ailment, Diagnosis, Snapshot, diagnose, ends_implausibly_late, idle_time};
+pub use diagnosis::{Ailment, Diagnosis, idle_time};
+pub(crate) use diagnosis::{Snapshot, diagnose, ends_implausibly_late};
 pub use id::{IdStyle, InvalidId, UploadId};
 pub use lease::Lease;
 pub use owners::{Change, Mode, Owner, Refusal, Roster, Session};

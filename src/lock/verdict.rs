@@ -94,12 +94,12 @@ impl Policy {
 
     /// Whether a holder may break a mutex. Servers do after one grace period; two breakers can
     /// both win, so we leave them two more.
-    pub fn is_abandoned(&self, mutex_written_at: Timestamp, now: Timestamp) -> bool {
+    pub(crate) fn is_abandoned(&self, mutex_written_at: Timestamp, now: Timestamp) -> bool {
         mutex_written_at + self.grace * 3 <= now
     }
 
     /// The servers' own test of a lease's expiry.
-    pub fn has_expired(&self, expires_at: Timestamp, now: Timestamp) -> bool {
+    pub(crate) fn has_expired(&self, expires_at: Timestamp, now: Timestamp) -> bool {
         expires_at + self.margin < now
     }
 }

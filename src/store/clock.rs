@@ -62,7 +62,7 @@ impl Node {
     }
 
     /// A random duration from `min` to `max`.
-    pub fn between(&self, min: Duration, max: Duration) -> Duration {
+    pub(crate) fn between(&self, min: Duration, max: Duration) -> Duration {
         min + max.saturating_sub(min).mul_f64(self.fraction())
     }
 }
@@ -78,7 +78,7 @@ pub struct StoreClock {
 
 impl StoreClock {
     /// An HTTP date is cut to the second, and takes a moment to arrive.
-    pub const HTTP_DATE_RESOLUTION: Duration = Duration::from_millis(1250);
+    const HTTP_DATE_RESOLUTION: Duration = Duration::from_millis(1250);
 
     /// A clock that assumes that the store agrees with `node`, until it observes otherwise.
     pub fn new(node: Node) -> Self {
@@ -104,7 +104,7 @@ impl StoreClock {
     }
 
     /// Whether the store has told its time yet.
-    pub fn has_observed(&self) -> bool {
+    pub(crate) fn has_observed(&self) -> bool {
         self.has_observed.load(Ordering::Relaxed)
     }
 

@@ -15,10 +15,9 @@ use tuslock::engine::{Denied, Hold, HoldOutcome, HoldRequest, StoredHold};
 use tuslock::lock::{Mode, Refusal, Span, UploadId};
 use tuslock::store::{DiskMechanism, LockStore};
 
-use super::holds_audit::HoldsAudit;
 use super::unhold;
 use crate::cli::args::{self, Thresholds};
-use crate::cli::audit::Audit;
+use crate::cli::audit::{Audit, HoldsAudit};
 use crate::cli::child::Job;
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::output::{Ui, count, json};

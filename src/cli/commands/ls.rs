@@ -9,13 +9,12 @@ use tuslock::engine::{self, Finding, Tally};
 use tuslock::lock::{Artifact, Kind, State, Upload, idle_time};
 use tuslock::store::{LockView, Profile};
 
-use super::rows;
 use crate::cli::Context;
 use crate::cli::args::{self, Thresholds};
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::metrics::Pass;
 use crate::cli::output::json::{ArtifactRecord, Counts, Summary, UploadFields};
-use crate::cli::output::{Table, count};
+use crate::cli::output::{Table, count, rows};
 use crate::cli::stores::{self, Choice};
 
 /// From this many rows on, the operator is told what sorting costs.

@@ -9,12 +9,11 @@ use tuslock::engine::{self, Examination, Finding, Observed, Tally};
 use tuslock::lock::{Ailment, Diagnosis, Evidence, Mechanism, Span, State, Timestamp, UploadId};
 use tuslock::store::Profile;
 
-use super::rows;
 use crate::cli::Context;
 use crate::cli::args::{self, Thresholds};
 use crate::cli::failure::{Exit, Failure};
-use crate::cli::output::Ui;
 use crate::cli::output::json::{ArtifactRecord, Summary, UploadFields};
+use crate::cli::output::{Ui, rows};
 use crate::cli::stores::Choice;
 
 #[derive(clap::Args)]

@@ -5,10 +5,9 @@ use tuslock::engine::StoredHold;
 use tuslock::lock::{Refusal, Span, UploadId};
 use tuslock::store::LockStore;
 
-use super::holds_audit::HoldsAudit;
 use crate::cli::Context;
 use crate::cli::args::{self, Thresholds};
-use crate::cli::audit::Audit;
+use crate::cli::audit::{Audit, HoldsAudit};
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::interrupt::Interrupt;
 use crate::cli::output::count;

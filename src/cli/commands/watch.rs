@@ -9,12 +9,11 @@ use tuslock::engine::{self, Event, Poll};
 use tuslock::lock::{Mechanism, Span, Timestamp, UploadId};
 use tuslock::store::{Error, ErrorKind};
 
-use super::rows;
 use crate::cli::args::{self, Thresholds};
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::interrupt::Interrupt;
 use crate::cli::output::json::{self, OwnerRecord};
-use crate::cli::output::{Screen, Table, count};
+use crate::cli::output::{Screen, Table, count, rows};
 use crate::cli::{Context, stores};
 
 const RECENT_EVENTS: usize = 6;

@@ -1,6 +1,7 @@
 //! Everything that reaches stdout or stderr passes through here, and is made harmless here.
 
 pub mod json;
+pub mod rows;
 mod table;
 mod text;
 

@@ -54,6 +54,7 @@ impl DiskStore {
         work: impl FnOnce(&Locks, &UploadId) -> io::Result<T> + Send + 'static,
     ) -> Result<Option<T>> {
         check_flat(id)?;
+        tracing::debug!("{action} {}{id}", self.profile().root);
         let (layout, id) = (self.layout.clone(), id.clone());
         let run = move || {
             let done = open(&layout)?.map(|locks| work(&locks, &id)).transpose();
@@ -131,6 +132,7 @@ impl LockView for DiskStore {
     }
 
     fn scan(&self, _depth: Depth) -> Scan {
+        tracing::debug!("list {}", self.profile().root);
         let layout = self.layout.clone();
         let list = move || {
             let locks = layout.open()?.map(Arc::new);
@@ -201,6 +203,7 @@ impl LockStore for DiskStore {
         let layout = self.layout.clone();
         let evict = |locks: &Option<Locks>, permit: &Permit| {
             let Some(locks) = locks else { return Ok(Removal::Gone) };
+            tracing::debug!("remove {:?}", permit.artifact().name);
             entry::evict(locks, permit).map_err(|cause| {
                 let path = locks.layout.profile.path(permit.artifact());
                 Error::io(format_args!("remove {path}"), &cause)

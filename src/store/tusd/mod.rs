@@ -72,6 +72,7 @@ impl TusdStore {
         work: impl FnOnce(&Arc<Root>, Folder) -> io::Result<T> + Send + 'static,
     ) -> Result<T> {
         let (root, action) = (self.root.clone(), action.into());
+        tracing::debug!("{action} {}", root.path.display());
         let run = move || {
             let failed =
                 |cause| Error::io(format_args!("{action} {}", root.path.display()), &cause);

@@ -13,13 +13,12 @@ use tuslock::engine::{Release, ReleasePlan, ReleaseStep, Released};
 use tuslock::lock::{Span, UploadId};
 
 use self::printer::{FORCE_RISK, Printer, Summary};
-use super::rows;
 use crate::cli::Context;
 use crate::cli::args::{self, Thresholds};
 use crate::cli::audit::{Audit, Change, Ending};
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::interrupt::Interrupt;
-use crate::cli::output::{Table, Ui, count};
+use crate::cli::output::{Table, Ui, count, rows};
 use crate::cli::stores;
 
 const MAX_IDS: usize = 10_000;

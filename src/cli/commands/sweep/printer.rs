@@ -6,9 +6,8 @@ use tuslock::engine::{Sweep, SweepEvent, SweepReport, Swept};
 use tuslock::lock::{Evidence, Permit};
 use tuslock::store::Profile;
 
-use crate::cli::commands::rows;
 use crate::cli::output::json::{ArtifactRecord, Counts};
-use crate::cli::output::{Cell, Progress, Table, Ui};
+use crate::cli::output::{Cell, Progress, Table, Ui, rows};
 
 /// A long table is printed in parts of this many rows, so that memory stays bounded.
 const TABLE_PART: usize = 1000;

@@ -1,5 +1,7 @@
 //! The audit log: one JSON line before each change, and one after. `docs/output.md` gives its format.
 
+mod holds;
+
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
@@ -12,6 +14,7 @@ use tuslock::engine::{Finding, Journal};
 use tuslock::lock::{Artifact, Permit, Timestamp, UploadId, Verdict};
 use tuslock::store::{Error, ErrorKind, Profile, Removal, Result};
 
+pub use self::holds::HoldsAudit;
 use super::output::json::{self, ArtifactRecord};
 use super::{Context, operator};
 
@@ -122,7 +125,7 @@ impl Audit {
         })
     }
 
-    pub fn is_on(&self) -> bool {
+    fn is_on(&self) -> bool {
         self.log.is_some()
     }
 

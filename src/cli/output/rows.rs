@@ -4,7 +4,7 @@ use indicatif::HumanBytes;
 use tuslock::engine::Finding;
 use tuslock::lock::{Artifact, Kind, Span, Timestamp, Upload};
 
-use crate::cli::output::Cell;
+use super::Cell;
 
 pub const HEADINGS: [&str; 6] = ["ID", "KIND", "STATE", "OWNER", "AGE", "LEFT"];
 const SHORT_OWNER: usize = 8;

@@ -4,7 +4,7 @@ use tuslock::engine::{self, Finding};
 use tuslock::lock::UploadId;
 use tuslock::store::LockView;
 
-use crate::cli::audit::{Audit, Change, Ending};
+use super::{Audit, Change, Ending};
 use crate::cli::failure::Failure;
 
 pub struct HoldsAudit<'a> {
