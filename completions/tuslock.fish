@@ -27,7 +27,7 @@ end
 complete -c tuslock -n "__fish_tuslock_needs_command" -l color -d 'When to use colour' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c tuslock -n "__fish_tuslock_needs_command" -l concurrency -d 'How many requests run at once [default: 8 on disk, 32 in the cloud]' -r
+complete -c tuslock -n "__fish_tuslock_needs_command" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 in the cloud]' -r
 complete -c tuslock -n "__fish_tuslock_needs_command" -l timeout -d 'The limit for one request [default: 10s]' -r
 complete -c tuslock -n "__fish_tuslock_needs_command" -l endpoint -d 'The URL of an S3 or Azure service' -r
 complete -c tuslock -n "__fish_tuslock_needs_command" -l s3-conditions -d 'The conditional requests that the S3 store honours [default: auto]' -r -f -a "auto\t'Probe a scratch key before the first change'
@@ -84,7 +84,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -s s -l store -d 'A 
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l color -d 'When to use colour' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l concurrency -d 'How many requests run at once [default: 8 on disk, 32 in the cloud]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 in the cloud]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l timeout -d 'The limit for one request [default: 10s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l endpoint -d 'The URL of an S3 or Azure service' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l s3-conditions -d 'The conditional requests that the S3 store honours [default: auto]' -r -f -a "auto\t'Probe a scratch key before the first change'
@@ -129,7 +129,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand list" -s s -l store -d '
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l color -d 'When to use colour' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l concurrency -d 'How many requests run at once [default: 8 on disk, 32 in the cloud]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 in the cloud]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l timeout -d 'The limit for one request [default: 10s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l endpoint -d 'The URL of an S3 or Azure service' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l s3-conditions -d 'The conditional requests that the S3 store honours [default: auto]' -r -f -a "auto\t'Probe a scratch key before the first change'
@@ -156,7 +156,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand show" -s s -l store -d '
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l color -d 'When to use colour' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l concurrency -d 'How many requests run at once [default: 8 on disk, 32 in the cloud]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 in the cloud]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l timeout -d 'The limit for one request [default: 10s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l endpoint -d 'The URL of an S3 or Azure service' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l s3-conditions -d 'The conditional requests that the S3 store honours [default: auto]' -r -f -a "auto\t'Probe a scratch key before the first change'
@@ -180,7 +180,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand release" -s s -l store -
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l color -d 'When to use colour' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l concurrency -d 'How many requests run at once [default: 8 on disk, 32 in the cloud]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 in the cloud]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l timeout -d 'The limit for one request [default: 10s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l endpoint -d 'The URL of an S3 or Azure service' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l s3-conditions -d 'The conditional requests that the S3 store honours [default: auto]' -r -f -a "auto\t'Probe a scratch key before the first change'
@@ -211,7 +211,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -s s -l store -d 
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l color -d 'When to use colour' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l concurrency -d 'How many requests run at once [default: 8 on disk, 32 in the cloud]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 in the cloud]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l timeout -d 'The limit for one request [default: 10s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l endpoint -d 'The URL of an S3 or Azure service' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l s3-conditions -d 'The conditional requests that the S3 store honours [default: auto]' -r -f -a "auto\t'Probe a scratch key before the first change'
@@ -245,7 +245,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -s s -l store -d '
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l color -d 'When to use colour' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l concurrency -d 'How many requests run at once [default: 8 on disk, 32 in the cloud]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 in the cloud]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l timeout -d 'The limit for one request [default: 10s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l endpoint -d 'The URL of an S3 or Azure service' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l s3-conditions -d 'The conditional requests that the S3 store honours [default: auto]' -r -f -a "auto\t'Probe a scratch key before the first change'
@@ -269,7 +269,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -s s -l store -d
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l color -d 'When to use colour' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l concurrency -d 'How many requests run at once [default: 8 on disk, 32 in the cloud]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 in the cloud]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l timeout -d 'The limit for one request [default: 10s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l endpoint -d 'The URL of an S3 or Azure service' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l s3-conditions -d 'The conditional requests that the S3 store honours [default: auto]' -r -f -a "auto\t'Probe a scratch key before the first change'
@@ -291,7 +291,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -s s -l store -d 
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l color -d 'When to use colour' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l concurrency -d 'How many requests run at once [default: 8 on disk, 32 in the cloud]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 in the cloud]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l timeout -d 'The limit for one request [default: 10s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l endpoint -d 'The URL of an S3 or Azure service' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l s3-conditions -d 'The conditional requests that the S3 store honours [default: auto]' -r -f -a "auto\t'Probe a scratch key before the first change'
@@ -334,7 +334,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -s s -l store 
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l color -d 'When to use colour' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l concurrency -d 'How many requests run at once [default: 8 on disk, 32 in the cloud]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 in the cloud]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l timeout -d 'The limit for one request [default: 10s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l endpoint -d 'The URL of an S3 or Azure service' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l s3-conditions -d 'The conditional requests that the S3 store honours [default: auto]' -r -f -a "auto\t'Probe a scratch key before the first change'
@@ -357,7 +357,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -s s -l store -d
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l color -d 'When to use colour' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l concurrency -d 'How many requests run at once [default: 8 on disk, 32 in the cloud]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 in the cloud]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l timeout -d 'The limit for one request [default: 10s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l endpoint -d 'The URL of an S3 or Azure service' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l s3-conditions -d 'The conditional requests that the S3 store honours [default: auto]' -r -f -a "auto\t'Probe a scratch key before the first change'
@@ -379,7 +379,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -s s -l store -d '
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l color -d 'When to use colour' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l concurrency -d 'How many requests run at once [default: 8 on disk, 32 in the cloud]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 in the cloud]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l timeout -d 'The limit for one request [default: 10s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l endpoint -d 'The URL of an S3 or Azure service' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l s3-conditions -d 'The conditional requests that the S3 store honours [default: auto]' -r -f -a "auto\t'Probe a scratch key before the first change'
@@ -400,7 +400,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -s s -l sto
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l color -d 'When to use colour' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l concurrency -d 'How many requests run at once [default: 8 on disk, 32 in the cloud]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 in the cloud]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l timeout -d 'The limit for one request [default: 10s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l endpoint -d 'The URL of an S3 or Azure service' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l s3-conditions -d 'The conditional requests that the S3 store honours [default: auto]' -r -f -a "auto\t'Probe a scratch key before the first change'
