@@ -36,7 +36,7 @@ put\t'Conditional PUT only, as on MinIO'
 none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_needs_command" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
 complete -c tuslock -n "__fish_tuslock_needs_command" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
-complete -c tuslock -n "__fish_tuslock_needs_command" -l config -d 'The config file [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
+complete -c tuslock -n "__fish_tuslock_needs_command" -l config -d 'The config file [env: TUSLOCK_CONFIG] [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
 complete -c tuslock -n "__fish_tuslock_needs_command" -l metrics-file -d 'For ls and sweep: write Prometheus metrics to this file, on failure too' -r -F
 complete -c tuslock -n "__fish_tuslock_needs_command" -l audit-log -d 'Append a JSON line to this file before and after each change' -r -F
 complete -c tuslock -n "__fish_tuslock_needs_command" -s s -l store -d 'A path, s3://bucket/prefix, az://container/prefix, tusd:PATH, or a name from the config file [env: TUSLOCK_STORE]' -r
@@ -93,7 +93,7 @@ put\t'Conditional PUT only, as on MinIO'
 none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l config -d 'The config file [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
+complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l config -d 'The config file [env: TUSLOCK_CONFIG] [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l metrics-file -d 'For ls and sweep: write Prometheus metrics to this file, on failure too' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l audit-log -d 'Append a JSON line to this file before and after each change' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l uploads -d 'Add each lock\'s progress and file name'
@@ -138,7 +138,7 @@ put\t'Conditional PUT only, as on MinIO'
 none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l config -d 'The config file [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
+complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l config -d 'The config file [env: TUSLOCK_CONFIG] [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l metrics-file -d 'For ls and sweep: write Prometheus metrics to this file, on failure too' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l audit-log -d 'Append a JSON line to this file before and after each change' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l uploads -d 'Add each lock\'s progress and file name'
@@ -165,7 +165,7 @@ put\t'Conditional PUT only, as on MinIO'
 none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l config -d 'The config file [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
+complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l config -d 'The config file [env: TUSLOCK_CONFIG] [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l metrics-file -d 'For ls and sweep: write Prometheus metrics to this file, on failure too' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l audit-log -d 'Append a JSON line to this file before and after each change' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l json -d 'Print one JSON object a line'
@@ -189,7 +189,7 @@ put\t'Conditional PUT only, as on MinIO'
 none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l config -d 'The config file [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
+complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l config -d 'The config file [env: TUSLOCK_CONFIG] [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l metrics-file -d 'For ls and sweep: write Prometheus metrics to this file, on failure too' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l audit-log -d 'Append a JSON line to this file before and after each change' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l no-wait -d 'Write the stop signal, leave it there, and return'
@@ -220,7 +220,7 @@ put\t'Conditional PUT only, as on MinIO'
 none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l config -d 'The config file [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
+complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l config -d 'The config file [env: TUSLOCK_CONFIG] [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l metrics-file -d 'For ls and sweep: write Prometheus metrics to this file, on failure too' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l audit-log -d 'Append a JSON line to this file before and after each change' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -s n -l dry-run -d 'Show what would be removed, and write nothing'
@@ -254,7 +254,7 @@ put\t'Conditional PUT only, as on MinIO'
 none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l config -d 'The config file [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
+complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l config -d 'The config file [env: TUSLOCK_CONFIG] [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l metrics-file -d 'For ls and sweep: write Prometheus metrics to this file, on failure too' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l audit-log -d 'Append a JSON line to this file before and after each change' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l preempt -d 'Ask a server that holds a lock to let go'
@@ -278,7 +278,7 @@ put\t'Conditional PUT only, as on MinIO'
 none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l config -d 'The config file [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
+complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l config -d 'The config file [env: TUSLOCK_CONFIG] [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l metrics-file -d 'For ls and sweep: write Prometheus metrics to this file, on failure too' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l audit-log -d 'Append a JSON line to this file before and after each change' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l json -d 'Print one JSON object a line'
@@ -300,7 +300,7 @@ put\t'Conditional PUT only, as on MinIO'
 none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l config -d 'The config file [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
+complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l config -d 'The config file [env: TUSLOCK_CONFIG] [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l metrics-file -d 'For ls and sweep: write Prometheus metrics to this file, on failure too' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l audit-log -d 'Append a JSON line to this file before and after each change' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l json -d 'Print one JSON object a line'
@@ -343,7 +343,7 @@ put\t'Conditional PUT only, as on MinIO'
 none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l config -d 'The config file [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
+complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l config -d 'The config file [env: TUSLOCK_CONFIG] [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l metrics-file -d 'For ls and sweep: write Prometheus metrics to this file, on failure too' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l audit-log -d 'Append a JSON line to this file before and after each change' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l history -d 'With --json, print every record of the history too'
@@ -366,7 +366,7 @@ put\t'Conditional PUT only, as on MinIO'
 none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l config -d 'The config file [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
+complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l config -d 'The config file [env: TUSLOCK_CONFIG] [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l metrics-file -d 'For ls and sweep: write Prometheus metrics to this file, on failure too' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l audit-log -d 'Append a JSON line to this file before and after each change' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l probe -d 'Also write, on scratch names: test permissions, exclusion, conditions and latency'
@@ -388,7 +388,7 @@ put\t'Conditional PUT only, as on MinIO'
 none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l config -d 'The config file [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
+complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l config -d 'The config file [env: TUSLOCK_CONFIG] [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l metrics-file -d 'For ls and sweep: write Prometheus metrics to this file, on failure too' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l audit-log -d 'Append a JSON line to this file before and after each change' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l json -d 'Print one JSON object a line'
@@ -409,7 +409,7 @@ put\t'Conditional PUT only, as on MinIO'
 none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l config -d 'The config file [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
+complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l config -d 'The config file [env: TUSLOCK_CONFIG] [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l metrics-file -d 'For ls and sweep: write Prometheus metrics to this file, on failure too' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l audit-log -d 'Append a JSON line to this file before and after each change' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l json -d 'Print one JSON object a line'

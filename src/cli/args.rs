@@ -65,14 +65,8 @@ pub struct Globals {
     #[arg(long, global = true, value_name = "USER")]
     pub server_user: Option<String>,
 
-    /// The config file [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]
-    #[arg(
-        long,
-        global = true,
-        value_name = "FILE",
-        env = "TUSLOCK_CONFIG",
-        hide_env_values = true
-    )]
+    /// The config file [env: TUSLOCK_CONFIG] [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]
+    #[arg(long, global = true, value_name = "FILE")]
     pub config: Option<PathBuf>,
 
     /// For ls and sweep: write Prometheus metrics to this file, on failure too

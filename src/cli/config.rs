@@ -135,15 +135,19 @@ fn tidy(value: toml::Value, depth: usize) -> toml::Value {
     match value {
         toml::Value::String(text) => text.trim().into(),
         toml::Value::Table(table) => {
-            let key = |key: String| {
-                if depth == 2 { key.trim().replace('-', "_") } else { key.trim().into() }
+            let names: Vec<String> = table.keys().cloned().collect();
+            // A key that is there in both spellings keeps its dashes, and is then refused.
+            let key = |name: String| match name.trim().replace('-', "_") {
+                plain if depth == 2 && !names.contains(&plain) => plain,
+                _ => name.trim().into(),
             };
-            toml::Value::Table(
-                table
-                    .into_iter()
-                    .map(|(name, value)| (key(name), tidy(value, depth + 1)))
-                    .collect(),
-            )
+            let entry = |(name, value)| match (key(name), value) {
+                (key, toml::Value::Integer(uid)) if key == "server_user" => {
+                    (key, uid.to_string().into())
+                }
+                (key, value) => (key, tidy(value, depth + 1)),
+            };
+            toml::Value::Table(table.into_iter().map(entry).collect())
         }
         other => other,
     }
@@ -218,6 +222,7 @@ same_host = true
             ("\"10m\"", "600", "as in 600s"),
             ("\"10m\"", "600", "stores.prod-eu.lock_age"),
             ("\"ops\"", "SECRET", "line 7"),
+            ("stop_age", "lock-age", "`lock-age`"),
             ("version = 1", "version = 2\nnovelty = 1", "this tuslock reads version 1"),
         ] {
             let error = Config::parse(VERSION_1.replace(from, to).as_bytes()).unwrap_err();

@@ -53,14 +53,11 @@ impl Context {
         let mut names = self.globals.stores.clone();
         names.extend(variable("TUSLOCK_STORE").filter(|_| names.is_empty()));
         // A store that is spelt out works at 3 a.m. even if somebody has broken the usual file.
-        let needs_config = self.globals.config.is_some()
-            || names.is_empty()
-            || names.iter().any(|name| is_bare(name));
-        let config = if needs_config {
-            Config::load(self.globals.config.as_deref())?
-        } else {
-            Config::default()
-        };
+        let named =
+            self.globals.config.clone().or_else(|| variable("TUSLOCK_CONFIG").map(Into::into));
+        let needs_config =
+            named.is_some() || names.is_empty() || names.iter().any(|name| is_bare(name));
+        let config = if needs_config { Config::load(named.as_deref())? } else { Config::default() };
         if names.is_empty() {
             let servers_default =
                 || std::env::temp_dir().join("tus").to_string_lossy().into_owned();
@@ -147,6 +144,7 @@ impl Context {
     /// Tells of what a pass over a store has shown to be amiss with it.
     pub fn warn_about(&self, view: &dyn LockView, tally: &Tally) {
         let address = &view.profile().address;
+        view.profile().caveat.iter().for_each(|caveat| self.ui.warn(caveat));
         if tally.is_mixed() {
             self.ui.warn(&format!(
                 "{address} has both lease folders (2.x) and kernel locks (1.x). The two do not exclude each other, so servers of both kinds can write one upload at once"

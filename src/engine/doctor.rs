@@ -273,7 +273,7 @@ impl Seen {
             None => Check::pass("stop-signals", "none has gone unanswered"),
             Some(age) => Check::warn(
                 "stop-signals",
-                format!("one has gone unanswered for {}", Span(age)),
+                format!("one has stood for {}: it is unanswered, or was left behind", Span(age)),
                 "ls --kind stop lists them, show ID tells why, and sweep removes them",
             ),
         }

@@ -224,7 +224,9 @@ impl Sweep {
             }
             let now = self.as_of.map_or(artifact.seen_at, |as_of| as_of.min(artifact.seen_at));
             let seen = |artifact: &Artifact, state| report.tally.add(artifact, state);
-            permits.extend(Permit::if_stale(artifact, now, &self.policy, seen));
+            let is_newer = self.as_of.is_some() && artifact.written_at > self.as_of;
+            permits
+                .extend(Permit::if_stale(artifact, now, &self.policy, seen).filter(|_| !is_newer));
         }
         on(SweepEvent::Examined(report.tally.total() + report.skipped));
         Some(permits)

@@ -1,6 +1,6 @@
 //! Changes of locks, found by polling. A lock that comes and goes between two polls is missed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -24,6 +24,8 @@ pub struct Poll {
     pub events: Result<Vec<Event>>,
     /// The held locks and the stop signals, as last seen.
     pub standing: Vec<Finding>,
+    /// How many locks and signals could not be read.
+    pub unreadable: usize,
 }
 
 /// A change of one artifact.
@@ -49,6 +51,8 @@ pub enum EventKind {
     Expired,
     /// Its lock is gone or free.
     Released,
+    /// Its lock cannot be read, so nothing is known of it until it can.
+    Unreadable,
 }
 
 impl EventKind {
@@ -60,6 +64,7 @@ impl EventKind {
             Self::StopRequested => "stop-requested",
             Self::Expired => "expired",
             Self::Released => "released",
+            Self::Unreadable => "scan-failed",
         }
     }
 }
@@ -72,7 +77,13 @@ pub fn watch(
 ) -> impl Stream<Item = Poll> + Send {
     let mut ticks = interval(period.max(Duration::from_millis(1)));
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    let watcher = Watcher { view, ids, standing: BTreeMap::new(), is_initial: true };
+    let watcher = Watcher {
+        view,
+        ids,
+        standing: BTreeMap::new(),
+        unreadable: BTreeSet::new(),
+        is_initial: true,
+    };
     stream::unfold((watcher, ticks), |(mut watcher, mut ticks)| async {
         ticks.tick().await;
         Some((watcher.poll().await, (watcher, ticks)))
@@ -85,6 +96,7 @@ struct Watcher {
     view: Arc<dyn LockView>,
     ids: Option<Vec<UploadId>>,
     standing: ByName,
+    unreadable: BTreeSet<String>,
     is_initial: bool,
 }
 
@@ -93,7 +105,13 @@ impl Watcher {
         let events = self.read().await.map(|now| self.advance(now));
         let is_initial = events.is_ok() && std::mem::take(&mut self.is_initial);
         let standing = self.standing.values().cloned().collect();
-        Poll { at: self.view.clock().earliest(), is_initial, events, standing }
+        Poll {
+            at: self.view.clock().earliest(),
+            is_initial,
+            events,
+            standing,
+            unreadable: self.unreadable.len(),
+        }
     }
 
     /// Keeps only what stands now or stood before, so a store full of stale locks costs no memory.
@@ -112,10 +130,15 @@ impl Watcher {
 
     fn advance(&mut self, now: ByName) -> Vec<Event> {
         let mut before = std::mem::take(&mut self.standing);
+        let was_unreadable = std::mem::take(&mut self.unreadable);
         let mut events = Vec::new();
         for (name, finding) in now {
             let previous = before.remove(&name);
             if matches!(finding.artifact.evidence, Evidence::Unreadable(_)) {
+                self.unreadable.insert(name.clone());
+                if !was_unreadable.contains(&name) {
+                    events.push(Event { kind: EventKind::Unreadable, finding });
+                }
                 self.standing.extend(previous.map(|previous| (name, previous)));
                 continue;
             }

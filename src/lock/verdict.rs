@@ -89,7 +89,7 @@ impl Policy {
     /// Whether a lock that was written at `written_at` is old enough to be stale, if nobody
     /// holds it. A sweep need not read the others.
     pub fn may_be_stale(&self, written_at: Timestamp, now: Timestamp) -> bool {
-        written_at + self.lock_age <= now
+        now.since(written_at) >= self.lock_age
     }
 
     /// Whether a holder may break a mutex. Servers do after one grace period; two breakers can
@@ -118,7 +118,7 @@ struct Case<'a> {
 
 impl Case<'_> {
     fn is_at_least(&self, age: Duration) -> bool {
-        self.artifact.written_at.is_some_and(|written| written + age <= self.now)
+        self.artifact.written_at.is_some_and(|written| self.now.since(written) >= age)
     }
 
     fn marker(&self) -> Verdict {
@@ -254,6 +254,16 @@ mod tests {
             let artifact = artifact(kind, evidence, age);
             assert_eq!(judge(&artifact, NOW, &Policy::default()).state, expected, "{artifact:?}");
         }
+    }
+
+    /// A reply's date is cut to the second, so what was just written can seem to be from the future.
+    #[test]
+    fn a_threshold_of_zero_asks_for_no_age_at_all() {
+        let policy = Policy::with_ages(Duration::ZERO, Duration::ZERO);
+        assert_eq!(
+            judge(&artifact(Kind::Lock, lease_until(-60_000), -900), NOW, &policy).state,
+            Stale
+        );
     }
 
     #[test]

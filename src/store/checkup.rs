@@ -108,7 +108,7 @@ where
         }
     }
     if has_java_info || keys.iter().any(|key| key.ends_with(".lock")) {
-        Check::pass(NAME, "its objects look like tus-java-server's")
+        Check::pass(NAME, "objects in or beside the lock prefix are named like tus-java-server's")
     } else {
         Check::warn(
             NAME,

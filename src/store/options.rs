@@ -121,6 +121,8 @@ pub struct Profile {
     pub address: String,
     /// What goes before an artifact's name to make its path or key.
     pub root: String,
+    /// A doubt about whether this is the store that was meant.
+    pub caveat: Option<String>,
     /// How ids become names.
     pub id_style: IdStyle,
     /// How our own locks behave on it.
@@ -143,6 +145,7 @@ impl Profile {
         Self {
             address,
             root: String::new(),
+            caveat: None,
             id_style: IdStyle::Java,
             timing: Timing::default(),
             concurrency: 16,

@@ -93,3 +93,11 @@ async fn a_bad_value_is_told_its_form() {
         site.run(args).await.exits(2).says(advice);
     }
 }
+
+#[tokio::test]
+async fn a_doubtful_tusd_folder_gets_a_warning() {
+    let site = Site::new(Backend::Tusd).await;
+    site.run("ls").await.exits(0).says("is the volume mounted?");
+    site.raw.put("locks/a.lock/lease.json", "{}").await;
+    site.run("ls").await.exits(0).says("looks like tus-java-server's");
+}

@@ -1,67 +1,72 @@
 //! The state that a crash leaves, after every step of acquire, renew, release and evict on disk.
-//!
-//! strace kills the real binary at each system call that changes the store.
+//! A preloaded library kills the real binary at each call that changes the store.
 
 use std::collections::BTreeSet;
 use std::fs;
+use std::process::Command;
 
 use tuslock::engine::Locker;
+use tuslock::store::Node;
 
-use crate::support::{Backend, Site, id, millis, now, secs};
+use crate::support::{Backend, Site, id, now, secs};
 
-const CHANGES: [&str; 6] = ["mkdirat", "fchmod", "write", "renameat", "unlinkat", "fcntl"];
-
-/// Kills `args` on entering the `nth` use of `call` by any one thread. False if it ran to its end.
-async fn crash(site: &Site, args: &str, call: &str, nth: usize) -> bool {
-    let strace = format!(
-        "strace -f -qq -b execve -o /dev/null -e trace={call} -e inject={call}:signal=KILL:when={nth}"
-    );
-    site.tuslock(args).under(&strace).run().await.code != Some(0)
+/// The upload's entries, without what is random in their names.
+async fn shape(site: &Site) -> String {
+    let names = site.raw.snapshot().await.into_keys();
+    let ours =
+        names.filter_map(|name| Some(name.strip_prefix(&format!("locks/{}", id(2)))?.to_owned()));
+    ours.map(|rest| format!("A{rest:.20}")).collect::<Vec<_>>().join(" ")
 }
 
-/// The store's entries, without what is random in their names.
-async fn shape(site: &Site) -> Vec<String> {
-    let names = site.raw.snapshot().await.into_keys().filter(|name| name.contains(id(2).as_str()));
-    names
-        .map(|name| {
-            name.replace(id(2).as_str(), "A").split(".tmp.").next().unwrap().to_owned()
-                + if name.contains(".tmp.") { ".tmp" } else { "" }
-        })
-        .collect()
-}
-
-/// Crashes `args` at every step, and returns the distinct states that this left.
+/// Crashes `args` at every step, checks each recovery, and returns the states that came up.
 async fn crash_everywhere(args: &str, starts_stale: bool) -> BTreeSet<String> {
+    let scratch = tempfile::tempdir().unwrap();
+    let (source, shim) = (
+        concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/crash_shim.rs"),
+        scratch.path().join("shim.so"),
+    );
+    let built = Command::new("rustc")
+        .args(["--edition=2024", "--crate-type=cdylib", source, "-o"])
+        .arg(&shim)
+        .status();
+    assert!(built.unwrap().success());
+
     let mut states = BTreeSet::new();
-    for call in CHANGES {
-        for nth in 1.. {
-            let site = Site::new(Backend::Disk).await;
-            site.plant_lease(&id(1), "live", now() + secs(600)).await;
-            if starts_stale {
-                site.plant_dead_lock(&id(2)).await;
-                site.backdate("locks", secs(600));
-            }
-            let live = fs::read(site.path(site.lease_name(&id(1)))).unwrap();
-            if !crash(&site, args, call, nth).await {
-                break;
-            }
-            if states.insert(shape(&site).await.join(" ").replace("locks/", "")) {
-                assert_recovers(&site).await;
-            }
-            assert_eq!(fs::read(site.path(site.lease_name(&id(1)))).unwrap(), live);
+    for step in 1_u32.. {
+        let site = Site::new(Backend::Disk).await;
+        site.plant_lease(&id(1), "live", now() + secs(3600)).await;
+        if starts_stale {
+            site.plant_dead_lock(&id(2)).await;
+            site.backdate("locks", secs(600));
         }
+        let ran = site
+            .tuslock(args)
+            .env("LD_PRELOAD", &shim)
+            .env("CRASH_AT", step.to_string())
+            .run()
+            .await;
+        if ran.code.is_some() {
+            ran.exits(0);
+            break;
+        }
+        states.insert(shape(&site).await);
+        assert_recovers(&site).await;
     }
     states
 }
 
-/// Once its lease has run out, whatever was left is taken over by a holder, and cleared by a sweep.
+/// Ten minutes later, whatever was left is taken over by a holder, and cleared by a sweep.
 async fn assert_recovers(site: &Site) {
     site.run("ls").await.exits(0);
-    tokio::time::sleep(millis(3100)).await;
-    site.backdate("locks", secs(600));
+    let later = async |site: &Site| {
+        site.open_with(|options| {
+            (options.node, options.use_store_clock) = (Node::default().skewed(600_000), false)
+        })
+        .await
+    };
     let copy = Site::new(Backend::Disk).await;
     assert!(
-        std::process::Command::new("cp")
+        Command::new("cp")
             .arg("-a")
             .arg(site.path("locks"))
             .arg(copy.path(""))
@@ -69,11 +74,13 @@ async fn assert_recovers(site: &Site) {
             .unwrap()
             .success()
     );
-    let successor = Locker::new(copy.open().await).try_lock(&id(2)).await.unwrap().unwrap();
+    let successor = Locker::new(later(&copy).await).try_lock(&id(2)).await.unwrap().unwrap();
     assert_eq!(successor.release().await.unwrap(), Ok(()));
 
-    site.run("sweep").await.exits(0);
-    assert_eq!(site.names().await, [format!("{}.lock", id(1))]);
+    let live = fs::read(site.path(site.lease_name(&id(1)))).unwrap();
+    let report = tuslock::engine::Sweep::default().run(&later(site).await, |_| {}).await;
+    assert_eq!(site.names().await, [format!("{}.lock", id(1))], "{report:?}");
+    assert_eq!(fs::read(site.path(site.lease_name(&id(1)))).unwrap(), live);
 }
 
 fn assert_covers(states: &BTreeSet<String>, expected: &[&str]) {
@@ -81,9 +88,8 @@ fn assert_covers(states: &BTreeSet<String>, expected: &[&str]) {
 }
 
 #[tokio::test]
-#[ignore = "needs strace: tests/run"]
-async fn a_hold_killed_by_strace_at_any_step_is_recovered_from() {
-    let states = crash_everywhere(&format!("hold {} --lease 1s -- sleep 0.45", id(2)), false).await;
+async fn a_hold_killed_at_any_step_is_recovered_from() {
+    let states = crash_everywhere(&format!("hold {} --lease 6s -- sleep 3", id(2)), false).await;
     assert_covers(
         &states,
         &[
@@ -98,8 +104,7 @@ async fn a_hold_killed_by_strace_at_any_step_is_recovered_from() {
 }
 
 #[tokio::test]
-#[ignore = "needs strace: tests/run"]
-async fn a_sweep_killed_by_strace_at_any_step_is_safe_to_run_again() {
+async fn a_sweep_killed_at_any_step_is_safe_to_run_again() {
     let states = crash_everywhere("sweep --quiet", true).await;
     assert_covers(&states, &["A.lock A.lock/lease.json A.mutex", "A.lock A.mutex", "A.mutex"]);
 }

@@ -103,6 +103,16 @@ async fn the_deadline_ends_a_run_on_a_store_that_hangs(backend: Backend) {
         &format!("{SWEEP} --deadline 2s --timeout 1h --s3-conditions delete"),
     );
     sweep.run().await.exits(1).says("had not answered by the deadline");
+
+    let (silent, healthy) =
+        (site.proxy(|_| Fault::Silence).await, with_dead_locks(Backend::Lease, 2).await);
+    let both = format!("{SWEEP} --deadline 6s --timeout 1h -s {}", healthy.address);
+    site.tuslock_at(silent.url(), &both)
+        .run()
+        .await
+        .exits(4)
+        .says(&format!("the sweep of {}", site.address));
+    healthy.assert_empty().await;
 }
 
 #[tokio::test]

@@ -55,3 +55,11 @@ async fn an_outage_is_survived_and_is_not_taken_for_a_release() {
     }
     assert!(line.contains(r#""event":"expired""#), "{line}");
 }
+
+#[tokio::test]
+async fn a_lock_that_cannot_be_read_is_reported() {
+    let site = Site::new(Backend::Lease).await;
+    site.raw.put("locks/big.lock/lease.json", vec![b' '; 70_000]).await;
+    let mut watch = site.tuslock("watch --json").start();
+    assert_eq!(next_event(&mut watch, "scan-failed").await["id"], "big");
+}

@@ -16,6 +16,7 @@ use crate::cli::output::json::{self, OwnerRecord};
 use crate::cli::output::{Screen, Table, count, rows};
 use crate::cli::{Context, stores};
 
+const SCAN_FAILED: &str = "scan-failed";
 const RECENT_EVENTS: usize = 6;
 /// No terminal shows more.
 const MAX_ROWS: usize = 200;
@@ -89,7 +90,8 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
             return Err(error.clone().into());
         }
         for record in records(&store.address, &poll) {
-            *if poll.events.is_ok() { &mut summary.events } else { &mut summary.errors } += 1;
+            *if record.event == SCAN_FAILED { &mut summary.errors } else { &mut summary.events } +=
+                1;
             ui.json(&record);
             if !is_live {
                 ui.say(&line(&record, poll.at));
@@ -121,7 +123,7 @@ fn records<'a>(store: &'a str, poll: &'a Poll) -> Vec<Record<'a>> {
         ..base()
     };
     let of_failure =
-        |error: &Error| vec![Record { event: "scan-failed", reason: error.to_string(), ..base() }];
+        |error: &Error| vec![Record { event: SCAN_FAILED, reason: error.to_string(), ..base() }];
     poll.events.as_ref().map_or_else(of_failure, |events| events.iter().map(of_event).collect())
 }
 
@@ -152,7 +154,16 @@ fn draw(notice: &str, watched: &[Watched], recent: &VecDeque<String>) -> Screen 
             Ok(_) => {
                 let held = poll.standing.iter().filter(|finding| finding.may_be_held()).count();
                 let stops = count(poll.standing.len() - held, "stop signal");
-                format!("{} UTC  {address}: {}, {stops}", time_of_day(poll.at), count(held, "lock"))
+                let unread = if poll.unreadable > 0 {
+                    format!(", {} UNREADABLE", poll.unreadable)
+                } else {
+                    String::new()
+                };
+                format!(
+                    "{} UTC  {address}: {}, {stops}{unread}",
+                    time_of_day(poll.at),
+                    count(held, "lock")
+                )
             }
             Err(error) => format!("NOT CURRENT: {error}"),
         });

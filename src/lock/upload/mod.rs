@@ -94,7 +94,8 @@ impl Upload {
 
     /// Whether the data has bytes that the info file does not record.
     pub fn is_offset_behind(&self) -> bool {
-        self.info.as_ref().is_ok_and(|info| info.offset.is_some() && info.offset < self.data_size)
+        let is_behind = |info: &UploadInfo| info.offset.is_some() && info.offset < self.data_size;
+        self.info.as_ref().is_ok_and(is_behind) && !self.is_complete()
     }
 
     /// Whether every byte has arrived.

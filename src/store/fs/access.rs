@@ -8,6 +8,9 @@ use nix::unistd::{Gid, Uid, User, getgrouplist};
 use super::Stat;
 use crate::store::{Error, ErrorKind, Result};
 
+const WRITE: u32 = 0o2;
+const ENTER: u32 = 0o1;
+
 /// The user that the servers run as.
 #[derive(Clone, Debug)]
 pub(in crate::store) struct ServerUser {
@@ -46,18 +49,28 @@ impl ServerUser {
 
     /// Why this user cannot write in the folder at `path`, going by its owner and mode.
     pub fn obstacle(&self, path: &Path, folder: &Stat) -> Option<String> {
-        const WRITE_AND_ENTER: u32 = 0o3;
+        self.lacks(WRITE | ENTER, "write", path, folder)
+    }
+
+    /// Why this user cannot get to `path` through the folders above it.
+    pub fn obstacle_above(&self, path: &Path) -> Option<String> {
+        path.ancestors().skip(1).find_map(|above| {
+            self.lacks(ENTER, "enter", above, &nix::sys::stat::stat(above).ok()?.into())
+        })
+    }
+
+    fn lacks(&self, needed: u32, verb: &str, path: &Path, folder: &Stat) -> Option<String> {
         let bits = match self.uid {
-            0 => WRITE_AND_ENTER,
+            0 => needed,
             uid if uid == folder.uid => folder.mode >> 6,
             _ if self.groups.contains(&folder.gid) => folder.mode >> 3,
             _ => folder.mode,
         };
-        (bits & WRITE_AND_ENTER != WRITE_AND_ENTER).then(|| {
+        (bits & needed != needed).then(|| {
             let (path, owner, server) =
                 (path.display(), user_name(folder.uid), user_name(self.uid));
             format!(
-                "{path} is owned by {owner} with mode {:o}, so {server} cannot write it",
+                "{path} is owned by {owner} with mode {:o}, so {server} cannot {verb} it",
                 folder.mode
             )
         })

@@ -24,6 +24,14 @@ pub(in crate::store) fn checkup(
             format!("{why}, and will answer 423"),
             format!("chown {uid} {shown} && chmod u+rwx {shown}"),
         ),
+        // A container's mount does not pass through our folders, so this is no proof.
+        Some(_) if let Some(why) = user.as_ref().and_then(|user| user.obstacle_above(path)) => {
+            Check::warn(
+                "permissions",
+                why,
+                "unless the servers mount the store from below that folder, let them enter it",
+            )
+        }
         Some((uid, None)) => Check::pass(
             "permissions",
             format!("uid {uid} can write {shown} (owner {}, mode {:o})", stat.uid, stat.mode),

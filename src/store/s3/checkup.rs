@@ -74,7 +74,11 @@ impl S3Store {
             false => Check::warn(
                 "delete-if-match",
                 "DELETE If-Match is ignored or refused",
-                "nothing, if PUT conditions work: sweep then swaps in a lease of its own first",
+                if found.put_if_match {
+                    "none is needed: sweep swaps in a lease of its own first"
+                } else {
+                    "sweep removes leases only with --best-effort"
+                },
             ),
         };
         let setting = match found.conditions() {

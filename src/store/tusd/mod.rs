@@ -7,6 +7,7 @@ mod entry;
 mod pid_file;
 mod walk;
 
+use std::ffi::OsString;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -43,6 +44,25 @@ impl Root {
     }
 }
 
+/// A new upload folder is empty, and so is the mount point of a volume that is not there.
+fn caveat(path: &Path) -> io::Result<Option<String>> {
+    const SAMPLE: usize = 100;
+    let names: Vec<_> = Folder::open(path)?.names()?.take(SAMPLE).collect::<io::Result<_>>()?;
+    let is_javas = |name: &OsString| {
+        name == "locks" || name == "uploads" || path.join(name).join("lease.json").exists()
+    };
+    let has_info =
+        names.iter().any(|name| Path::new(name).extension().is_some_and(|it| it == "info"));
+    Ok(match names.as_slice() {
+        [] => Some(format!("{} is empty: is the volume mounted?", path.display())),
+        _ if !has_info && names.iter().any(is_javas) => Some(format!(
+            "{} looks like tus-java-server's, whose locks tusd: does not show",
+            path.display()
+        )),
+        _ => None,
+    })
+}
+
 impl TusdStore {
     pub(super) async fn open(given: &Path, options: &Options) -> Result<Self> {
         let path = std::path::absolute(given).map_err(|cause| cannot_open(given, &cause))?;
@@ -52,6 +72,10 @@ impl TusdStore {
             options.profile(format!("tusd:{shown}"), format!("{shown}/"), fs::CONCURRENCY);
         (profile.id_style, profile.batch) = (IdStyle::Tusd, fs::BATCH);
         let worker = Worker::new(&shown, options.timeout);
+        let opened = path.clone();
+        profile.caveat = worker
+            .run(move || caveat(&opened).map_err(|cause| cannot_open(&opened, &cause)))
+            .await?;
         let server_user = options.server_user.as_deref().map(ServerUser::named).transpose()?;
         let root = Arc::new(Root {
             path,
@@ -60,9 +84,7 @@ impl TusdStore {
             is_same_host: options.same_host,
             server_user,
         });
-        let store = Self { root, worker };
-        store.on_root("open", |_, _| Ok(())).await?;
-        Ok(store)
+        Ok(Self { root, worker })
     }
 
     /// `action` completes "cannot … `<folder>`".

@@ -126,7 +126,8 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     // Only the flag names a store here: this command writes, and must never stray into production.
     let is_in_memory = match context.globals.stores.as_slice() {
         [] => args.find_jitter,
-        named => named.iter().any(|store| store.trim() == "memory:"),
+        [store] => store.trim() == "memory:",
+        _ => return Err(Failure::usage("simulate works on one store", "give --store once")),
     };
     let (ui, interrupt) = (&context.ui, Interrupt::listen()?);
     let mut simulation = args.simulation(is_in_memory)?;
@@ -140,9 +141,14 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
         if args.find_jitter {
             let trials = tokio::task::block_in_place(|| simulation.try_jitters(&model))?;
             drop(progress);
-            return Ok(
-                report::print_jitters(ui, &place, simulation.seed, &trials).max(interrupt.exit())
-            );
+            if interrupt.token.is_cancelled() {
+                return Err(Failure {
+                    exit: interrupt.exit(),
+                    message: "interrupted before every range was tried".into(),
+                    hint: None,
+                });
+            }
+            return report::print_jitters(ui, &place, simulation.seed, &trials);
         }
         (tokio::task::block_in_place(|| simulation.run_in_memory(&model))?, place)
     } else {

@@ -57,7 +57,23 @@ impl Run<'_> {
         if let Some(why) = failure.filter(|_| !self.is_model) {
             ui.warn(&format!("{} failed, the first with: {why}", count(report.errors, "request")));
         }
-        Ok(if report.violations.is_empty() { Exit::Done } else { Exit::Problem })
+        let awaits_expiry =
+            self.history.records.iter().any(|it| matches!(it.act, Act::Paused | Act::Crashed));
+        let was_too_short = report.handovers.samples().is_empty()
+            || awaits_expiry && self.history.length < self.history.timing.lease;
+        match report.violations.len() {
+            0 if was_too_short => ui.warn("this run was too short to show much; raise --duration"),
+            0 => {}
+            _ if ui.is_text() || ui.is_json() => return Ok(Exit::Problem),
+            found => {
+                return Err(Failure::new(
+                    Exit::Problem,
+                    format!("found {}", count(found, "violation")),
+                    "run it without --quiet",
+                ));
+            }
+        }
+        Ok(Exit::Done)
     }
 
     fn print_json(&self, ui: &Ui, report: &Report, with_history: bool) {
@@ -233,7 +249,16 @@ fn histogram(waits: &Spread) -> String {
     format!("Waits for the lock\n{}", rows.collect::<String>())
 }
 
-pub fn print_jitters(ui: &Ui, place: &str, seed: u64, trials: &[(Timing, Report)]) -> Exit {
+pub fn print_jitters(
+    ui: &Ui,
+    place: &str,
+    seed: u64,
+    trials: &[(Timing, Report)],
+) -> Result<Exit, Failure> {
+    if trials.iter().all(|(_, report)| report.overlaps == 0) {
+        let why = "not even a jitter of zero showed an overlap, so these runs prove nothing";
+        return Err(Failure::usage(why, "raise --duration, --replicas or --latency"));
+    }
     let in_words = |timing: &Timing| {
         let [low, high] = [timing.jitter.start(), timing.jitter.end()].map(Duration::as_millis);
         format!("{low}ms..{high}ms")
@@ -278,5 +303,5 @@ pub fn print_jitters(ui: &Ui, place: &str, seed: u64, trials: &[(Timing, Report)
         Some(timing) => format!("The smallest range that showed no overlap, nor did any above it, is {}. {MODEL_CAVEAT} Give --latency your worst case.", in_words(timing)),
         None => format!("No range was free of overlaps. {MODEL_CAVEAT}"),
     });
-    if smallest.is_some() { Exit::Done } else { Exit::Problem }
+    Ok(if smallest.is_some() { Exit::Done } else { Exit::Problem })
 }

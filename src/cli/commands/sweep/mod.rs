@@ -2,6 +2,7 @@
 
 mod printer;
 
+use std::io::Write;
 use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::Duration;
@@ -25,6 +26,7 @@ use crate::cli::stores::{self, Choice};
 
 /// This long after the deadline the process ends, even if its output or its metrics file hangs.
 const LAST_RESORT: Duration = Duration::from_secs(5);
+const RESERVE_PER_STORE: Duration = Duration::from_secs(30);
 /// So many rows come before the question.
 const PREVIEW_ROWS: usize = 20;
 
@@ -83,6 +85,14 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     if let Some(limit) = args.deadline {
         std::thread::spawn(move || {
             std::thread::sleep(limit + LAST_RESORT);
+            // On a thread of its own, since stderr may be what hangs.
+            std::thread::spawn(|| {
+                writeln!(
+                    std::io::stderr(),
+                    "error: past --deadline, and still blocked on a file or on the output"
+                )
+            });
+            std::thread::sleep(Duration::from_millis(100));
             std::process::exit(Exit::Incomplete.code());
         });
     }
@@ -93,11 +103,11 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
         Summary { more: Totals { complete: true, ..Totals::default() }, ..Summary::default() };
     let (mut exits, mut passes, mut has_seen) = (Vec::new(), Vec::new(), false);
 
-    for choice in &choices {
+    for (index, choice) in choices.iter().enumerate() {
         let mut sweep = Sweep::default();
         sweep.policy = choice.policy;
         sweep.rate = args.rate;
-        sweep.deadline = deadline;
+        sweep.deadline = deadline.map(|end| leaving_time_for(choices.len() - index - 1, end));
         sweep.best_effort = args.best_effort;
         sweep.cancel = interrupt.token.clone();
         let spent = if args.dry_run { summary.more.would_remove } else { summary.more.removed };
@@ -105,7 +115,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
 
         let (started, result) = (Instant::now(), sweep_store(&args, context, choice, sweep).await);
         let failures = match &result {
-            Ok(report) => failures(report, &args),
+            Ok(report) => failures(report, &args, &choice.name),
             Err(failure) => vec![failure.clone()],
         };
         let is_whole =
@@ -133,6 +143,13 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     let metrics =
         context.write_metrics(if args.dry_run { "sweep-dry-run" } else { "sweep" }, &passes);
     Ok(stores::combined(&exits).max(metrics).max(interrupt.exit()))
+}
+
+/// A deadline that keeps some time for each of the `later` stores, so that one that hangs does not
+/// starve them on every run.
+fn leaving_time_for(later: usize, end: Instant) -> Instant {
+    let (later, left) = (later as u32, end.saturating_duration_since(Instant::now()));
+    end - (left / (later + 1)).min(RESERVE_PER_STORE) * later
 }
 
 fn add(summary: &mut Summary<Totals>, report: &SweepReport, failures: &[Failure]) {
@@ -244,7 +261,7 @@ async fn confirm(ui: &Ui, store: &Arc<dyn LockStore>, sweep: &mut Sweep) -> Resu
 }
 
 /// All that keeps a sweep from being a success.
-fn failures(report: &SweepReport, args: &Args) -> Vec<Failure> {
+fn failures(report: &SweepReport, args: &Args, store: &str) -> Vec<Failure> {
     let mut failures = Vec::new();
     if let Some(error) = &report.first_failure {
         let failure = Failure::from(error.clone());
@@ -285,7 +302,7 @@ fn failures(report: &SweepReport, args: &Args) -> Vec<Failure> {
         )),
         Some(Halt::Cancelled) => Some(Failure::new(
             Exit::Refused,
-            "stopped before the end of the store, by --deadline, a signal or a closed pipe",
+            format!("the sweep of {store} was stopped before its end, by --deadline, a signal or a closed pipe"),
             "run it again to finish",
         )),
         None => None,
