@@ -7,8 +7,9 @@ use std::time::Duration;
 use clap::builder::{RangedU64ValueParser, TypedValueParser};
 use clap::{ArgAction, Args, ColorChoice, ValueEnum};
 use serde::Deserialize;
-use tuslock::store::Conditions;
 use url::Url;
+
+use crate::store::Conditions;
 
 pub const HEADING: &str = "Global options";
 const MAX_DURATION: Duration = Duration::from_secs(10 * 366 * 86_400);

@@ -9,10 +9,10 @@ use std::time::Duration;
 
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
-use tuslock::store::DiskMechanism;
 
 use super::args::{self, ConditionsChoice};
 use super::failure::Failure;
+use crate::store::DiskMechanism;
 
 const FORMAT_VERSION: u32 = 1;
 const MAX_BYTES: usize = 1 << 20;

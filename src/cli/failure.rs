@@ -1,6 +1,6 @@
 //! Exit codes, and the errors that end a command.
 
-use tuslock::store::{Error, ErrorKind};
+use crate::store::{Error, ErrorKind};
 
 /// In rising order of precedence, for a command that meets several.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

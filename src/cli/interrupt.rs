@@ -5,9 +5,9 @@ use std::sync::{Arc, OnceLock};
 use futures::stream::{self, BoxStream, StreamExt};
 use nix::sys::signal::Signal;
 use tokio::signal::unix::{SignalKind, signal};
-use tuslock::engine::CancellationToken;
 
 use super::failure::{Exit, Failure};
+use crate::engine::CancellationToken;
 
 pub const ENDING: [Signal; 3] = [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP];
 

@@ -7,12 +7,11 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use tuslock::engine::Tally;
-use tuslock::lock::State;
-
 use super::Context;
 use super::failure::{Exit, Failure};
 use super::output::printable;
+use crate::engine::Tally;
+use crate::lock::State;
 
 const LAST_SUCCESS: &str = "tuslock_last_success_timestamp_seconds";
 const MAX_PREVIOUS_BYTES: u64 = 1 << 20;

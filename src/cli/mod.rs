@@ -17,6 +17,7 @@ mod stores;
 use std::ffi::OsString;
 
 use clap::{Arg, ArgAction, CommandFactory, FromArgMatches, Parser};
+use nix::sys::signal::{SigSet, Signal};
 
 use self::args::Globals;
 use self::commands::Command;
@@ -84,7 +85,18 @@ impl Cli {
     }
 }
 
-pub async fn run() -> Exit {
+/// Runs the command that the process's arguments name, and returns its exit code.
+pub fn main() -> i32 {
+    // Before any thread starts: a write to the terminal from the background must not stop a
+    // process that has a mutex, or a lease to renew.
+    SigSet::from(Signal::SIGTTOU).thread_block().ok();
+    let Ok(runtime) = tokio::runtime::Runtime::new() else { return Exit::Incomplete.code() };
+    let exit = runtime.block_on(run());
+    runtime.shutdown_background();
+    exit.code()
+}
+
+async fn run() -> Exit {
     let cli = Cli::read(std::env::args_os()).unwrap_or_else(|error| error.exit());
     if cli.globals.verbose > 0 {
         output::log_requests();

@@ -3,14 +3,13 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use tuslock::engine::{self, Tally};
-use tuslock::lock::{Policy, Span, UploadId};
-use tuslock::store::{Address, LockStore, LockView, Options};
-
 use super::Context;
 use super::args::{self, Thresholds};
 use super::config::{Config, StoreConfig};
 use super::failure::{Exit, Failure};
+use crate::engine::{self, Tally};
+use crate::lock::{Policy, Span, UploadId};
+use crate::store::{Address, LockStore, LockView, Options};
 
 /// Less than this can be a slow reply.
 const NOTABLE_SKEW_MS: u64 = 5_000;

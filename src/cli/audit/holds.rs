@@ -1,11 +1,10 @@
 //! The audit lines of `hold` and `unhold`: one for each upload, with its locks as they stand.
 
-use tuslock::engine::{self, Finding};
-use tuslock::lock::UploadId;
-use tuslock::store::LockView;
-
 use super::{Audit, Change, Ending};
 use crate::cli::failure::Failure;
+use crate::engine::{self, Finding};
+use crate::lock::UploadId;
+use crate::store::LockView;
 
 pub struct HoldsAudit<'a> {
     pub audit: Audit,

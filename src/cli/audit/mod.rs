@@ -10,13 +10,13 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use serde::Serialize;
-use tuslock::engine::{Finding, Journal};
-use tuslock::lock::{Artifact, Permit, Timestamp, UploadId, Verdict};
-use tuslock::store::{Error, ErrorKind, Profile, Removal, Result};
 
 pub use self::holds::HoldsAudit;
 use super::output::json::{self, ArtifactRecord};
 use super::{Context, operator};
+use crate::engine::{Finding, Journal};
+use crate::lock::{Artifact, Permit, Timestamp, UploadId, Verdict};
+use crate::store::{Error, ErrorKind, Profile, Removal, Result};
 
 const FORMAT_VERSION: u32 = 1;
 

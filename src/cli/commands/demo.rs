@@ -6,13 +6,13 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use console::Style;
-use tuslock::engine::{Guard, Locker};
-use tuslock::lock::{Span, UploadId};
-use tuslock::store::{Address, DiskMechanism, LockStore, Node, Options};
 
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::interrupt::Interrupt;
 use crate::cli::{Cli, Context};
+use crate::engine::{Guard, Locker};
+use crate::lock::{Span, UploadId};
+use crate::store::{Address, DiskMechanism, LockStore, Node, Options};
 
 const LIVE: &str = "1b9d6bcd-bbfd-4b2d-9b5d-ab8dfbbd4bed";
 const STALLED: &str = "85d3c383-91e2-4b68-af73-fd056aad3155";
@@ -79,10 +79,12 @@ async fn step(context: &Context, store: &Path, words: &[&str]) -> Result<Exit, F
 
 /// The store as a server sees it whose clock is `behind`.
 async fn open(path: &Path, behind: Duration) -> Result<Arc<dyn LockStore>, Failure> {
-    let mut options = Options::default();
-    options.mechanism = Some(DiskMechanism::Lease);
-    options.node = Node::default().skewed(-Span(behind).millis());
-    options.use_store_clock = false;
+    let options = Options {
+        mechanism: Some(DiskMechanism::Lease),
+        node: Node::default().skewed(-Span(behind).millis()),
+        use_store_clock: false,
+        ..Options::default()
+    };
     Ok(Address::Disk(path.into()).open(&options).await?)
 }
 

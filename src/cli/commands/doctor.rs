@@ -3,14 +3,14 @@
 use comfy_table::Color;
 use console::Style;
 use serde::Serialize;
-use tuslock::engine;
-use tuslock::store::{Check, ErrorKind, Status};
 
 use crate::cli::Context;
 use crate::cli::args::Thresholds;
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::interrupt::Interrupt;
 use crate::cli::output::{Cell, Table, Ui};
+use crate::engine;
+use crate::store::{Check, ErrorKind, Status};
 
 #[derive(clap::Args)]
 pub struct Args {

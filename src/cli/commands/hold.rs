@@ -11,9 +11,6 @@ use futures::stream::BoxStream;
 use futures::{FutureExt, StreamExt};
 use nix::sys::signal::Signal;
 use serde::Serialize;
-use tuslock::engine::{Denied, Hold, HoldOutcome, HoldRequest, StoredHold};
-use tuslock::lock::{Mode, Refusal, Span, UploadId};
-use tuslock::store::{DiskMechanism, LockStore};
 
 use super::unhold;
 use crate::cli::args::{self, Thresholds};
@@ -23,6 +20,9 @@ use crate::cli::failure::{Exit, Failure};
 use crate::cli::output::{Ui, count, json};
 use crate::cli::stores::{self, Choice};
 use crate::cli::{Context, interrupt, operator};
+use crate::engine::{Denied, Hold, HoldOutcome, HoldRequest, StoredHold};
+use crate::lock::{Mode, Refusal, Span, UploadId};
+use crate::store::{DiskMechanism, LockStore};
 
 const MAX_UPLOADS: usize = 256;
 const PASSED_ON: [Signal; 6] = [

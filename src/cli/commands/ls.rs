@@ -5,9 +5,6 @@ use std::time::{Duration, Instant};
 
 use futures::{StreamExt, stream};
 use serde::Serialize;
-use tuslock::engine::{self, Finding, Tally};
-use tuslock::lock::{Artifact, Kind, State, Upload, idle_time};
-use tuslock::store::{LockView, Profile};
 
 use crate::cli::Context;
 use crate::cli::args::{self, Thresholds};
@@ -16,6 +13,9 @@ use crate::cli::metrics::Pass;
 use crate::cli::output::json::{ArtifactRecord, Counts, Summary, UploadFields};
 use crate::cli::output::{Table, count, rows};
 use crate::cli::stores::{self, Choice};
+use crate::engine::{self, Finding, Tally};
+use crate::lock::{Artifact, Kind, State, Upload, idle_time};
+use crate::store::{LockView, Profile};
 
 /// From this many rows on, the operator is told what sorting costs.
 const MANY_ROWS: usize = 50_000;

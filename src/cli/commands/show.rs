@@ -5,9 +5,6 @@ use std::time::Duration;
 use console::Style;
 use indicatif::HumanBytes;
 use serde::Serialize;
-use tuslock::engine::{self, Examination, Finding, Observed, Tally};
-use tuslock::lock::{Ailment, Diagnosis, Evidence, Mechanism, Span, State, Timestamp, UploadId};
-use tuslock::store::Profile;
 
 use crate::cli::Context;
 use crate::cli::args::{self, Thresholds};
@@ -15,6 +12,9 @@ use crate::cli::failure::{Exit, Failure};
 use crate::cli::output::json::{ArtifactRecord, Summary, UploadFields};
 use crate::cli::output::{Ui, rows};
 use crate::cli::stores::Choice;
+use crate::engine::{self, Examination, Finding, Observed, Tally};
+use crate::lock::{Ailment, Diagnosis, Evidence, Mechanism, Span, State, Timestamp, UploadId};
+use crate::store::Profile;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -1,9 +1,6 @@
 //! `tuslock unhold`
 
 use serde::Serialize;
-use tuslock::engine::StoredHold;
-use tuslock::lock::{Refusal, Span, UploadId};
-use tuslock::store::LockStore;
 
 use crate::cli::Context;
 use crate::cli::args::{self, Thresholds};
@@ -11,6 +8,9 @@ use crate::cli::audit::{Audit, HoldsAudit};
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::interrupt::Interrupt;
 use crate::cli::output::count;
+use crate::engine::StoredHold;
+use crate::lock::{Refusal, Span, UploadId};
+use crate::store::LockStore;
 
 #[derive(clap::Args)]
 pub struct Args {

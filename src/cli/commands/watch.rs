@@ -5,9 +5,6 @@ use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use serde::Serialize;
-use tuslock::engine::{self, Event, Poll};
-use tuslock::lock::{Mechanism, Span, Timestamp, UploadId};
-use tuslock::store::{Error, ErrorKind};
 
 use crate::cli::args::{self, Thresholds};
 use crate::cli::failure::{Exit, Failure};
@@ -15,6 +12,9 @@ use crate::cli::interrupt::Interrupt;
 use crate::cli::output::json::{self, OwnerRecord};
 use crate::cli::output::{Screen, Table, count, rows};
 use crate::cli::{Context, stores};
+use crate::engine::{self, Event, Poll};
+use crate::lock::{Mechanism, Span, Timestamp, UploadId};
+use crate::store::{Error, ErrorKind};
 
 const SCAN_FAILED: &str = "scan-failed";
 const RECENT_EVENTS: usize = 6;

@@ -5,13 +5,13 @@ use std::io::{self, Write};
 use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 use serde_json::ser::Formatter;
-use tuslock::engine::Tally;
-use tuslock::lock::{
-    Artifact, Mechanism, Mode, Owner, Span, State, Timestamp, Upload, UploadId, Verdict,
-};
-use tuslock::store::Profile;
 
 use super::text::is_unsafe;
+use crate::engine::Tally;
+use crate::lock::{
+    Artifact, Mechanism, Mode, Owner, Span, State, Timestamp, Upload, UploadId, Verdict,
+};
+use crate::store::Profile;
 
 pub fn write_line(out: &mut impl Write, record: &impl Serialize) -> io::Result<()> {
     record.serialize(&mut serde_json::Serializer::with_formatter(&mut *out, Harmless))?;

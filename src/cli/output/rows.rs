@@ -1,10 +1,10 @@
 //! How findings read in a table.
 
 use indicatif::HumanBytes;
-use tuslock::engine::Finding;
-use tuslock::lock::{Artifact, Kind, Span, Timestamp, Upload};
 
 use super::Cell;
+use crate::engine::Finding;
+use crate::lock::{Artifact, Kind, Span, Timestamp, Upload};
 
 pub const HEADINGS: [&str; 6] = ["ID", "KIND", "STATE", "OWNER", "AGE", "LEFT"];
 const SHORT_OWNER: usize = 8;

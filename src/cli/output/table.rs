@@ -2,9 +2,9 @@
 
 use comfy_table::{Attribute, Color, presets};
 use console::{measure_text_width, style};
-use tuslock::lock::{Span, State};
 
 use super::text::{printable, wrap};
+use crate::lock::{Span, State};
 
 /// With less room than this beside the other columns, the last one goes below its row.
 const MIN_NOTE_WIDTH: usize = 36;

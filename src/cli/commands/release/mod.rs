@@ -9,8 +9,6 @@ use std::time::Duration;
 use futures::{StreamExt, stream};
 use tokio::sync::{Semaphore, mpsc};
 use tokio::time::Instant;
-use tuslock::engine::{Release, ReleasePlan, ReleaseStep, Released};
-use tuslock::lock::{Span, UploadId};
 
 use self::printer::{FORCE_RISK, Printer, Summary};
 use crate::cli::Context;
@@ -20,6 +18,8 @@ use crate::cli::failure::{Exit, Failure};
 use crate::cli::interrupt::Interrupt;
 use crate::cli::output::{Table, Ui, count, rows};
 use crate::cli::stores;
+use crate::engine::{Release, ReleasePlan, ReleaseStep, Released};
+use crate::lock::{Span, UploadId};
 
 const MAX_IDS: usize = 10_000;
 const MAX_STDIN_BYTES: u64 = 4 << 20;
@@ -65,7 +65,7 @@ pub struct Args {
 
 enum News {
     Step(UploadId, ReleaseStep),
-    End(ReleasePlan, tuslock::store::Result<Released>),
+    End(ReleasePlan, crate::store::Result<Released>),
 }
 
 pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
@@ -74,10 +74,12 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     let store = choice.open().await?;
     let ids = stores::resolve_ids(&*store, &texts).await?;
 
-    let mut release = Release::default();
-    release.wait = (!args.no_wait).then_some(args.wait);
-    release.holder = args.holder.as_ref().map(|holder| holder.trim_start_matches("pid ").into());
-    release.force = args.force;
+    let mut release = Release {
+        wait: (!args.no_wait).then_some(args.wait),
+        holder: args.holder.as_ref().map(|holder| holder.trim_start_matches("pid ").into()),
+        force: args.force,
+        ..Release::default()
+    };
     if !args.dry_run {
         // With a fast clock, a live lease would look like one that nobody holds. If we cannot
         // write, the stop signal will say so.

@@ -2,13 +2,13 @@
 
 use serde::Serialize;
 use tokio::time::Instant;
-use tuslock::engine::{ReleasePlan, Released};
-use tuslock::lock::{Span, UploadId};
 
 use super::Args;
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::output::{Ui, json};
 use crate::cli::stores::Choice;
+use crate::engine::{ReleasePlan, Released};
+use crate::lock::{Span, UploadId};
 
 pub const FORCE_RISK: &str = "Forcing does not stop a live writer: it may go on writing for 10 s, on older servers for longer, beside the next one.";
 

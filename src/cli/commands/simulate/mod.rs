@@ -7,15 +7,15 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use clap::ValueEnum;
-use tuslock::lock::Span;
-use tuslock::sim::{self, History, Model, Scenario, Simulation};
-use tuslock::store::{Address, Conditions, DiskMechanism};
 
 use crate::cli::Context;
 use crate::cli::args::{self, Thresholds};
 use crate::cli::config::Config;
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::interrupt::Interrupt;
+use crate::lock::Span;
+use crate::sim::{self, History, Model, Scenario, Simulation};
+use crate::store::{Address, Conditions, DiskMechanism};
 
 const REAL_TIME_SCALE: u32 = 10;
 const VIRTUAL_DURATION: Duration = Duration::from_secs(600);

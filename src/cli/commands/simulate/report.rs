@@ -5,12 +5,12 @@ use std::time::Duration;
 use console::Style;
 use serde::Serialize;
 use serde_json::json;
-use tuslock::lock::{Span, Timing};
-use tuslock::sim::{Act, History, Record, Report, Simulation, Spread, Violation};
 
 use super::timeline;
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::output::{Table, Ui, count, json};
+use crate::lock::{Span, Timing};
+use crate::sim::{Act, History, Record, Report, Simulation, Spread, Violation};
 
 const VIOLATIONS_SHOWN: usize = 3;
 const BAR_WIDTH: usize = 40;

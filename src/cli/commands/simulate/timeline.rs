@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use console::{StyledObject, style};
-use tuslock::sim::{Act, History, Record, Report};
+
+use crate::sim::{Act, History, Record, Report};
 
 const LABEL_WIDTH: usize = 11;
 const MAX_COLUMNS: usize = 140;

@@ -9,9 +9,6 @@ use std::time::Duration;
 
 use serde::Serialize;
 use tokio::time::{Instant, timeout_at};
-use tuslock::engine::{Halt, Sweep, SweepEvent, SweepReport};
-use tuslock::lock::Span;
-use tuslock::store::LockStore;
 
 use self::printer::{Printer, add_row, summary_line, table};
 use crate::cli::Context;
@@ -23,6 +20,9 @@ use crate::cli::metrics::Pass;
 use crate::cli::output::json::Summary;
 use crate::cli::output::{Ui, count};
 use crate::cli::stores::{self, Choice};
+use crate::engine::{Halt, Sweep, SweepEvent, SweepReport};
+use crate::lock::Span;
+use crate::store::LockStore;
 
 /// This long after the deadline the process ends, even if its output or its metrics file hangs.
 const LAST_RESORT: Duration = Duration::from_secs(5);
@@ -104,14 +104,16 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     let (mut exits, mut passes, mut has_seen) = (Vec::new(), Vec::new(), false);
 
     for (index, choice) in choices.iter().enumerate() {
-        let mut sweep = Sweep::default();
-        sweep.policy = choice.policy;
-        sweep.rate = args.rate;
-        sweep.deadline = deadline.map(|end| leaving_time_for(choices.len() - index - 1, end));
-        sweep.best_effort = args.best_effort;
-        sweep.cancel = interrupt.token.clone();
         let spent = if args.dry_run { summary.more.would_remove } else { summary.more.removed };
-        sweep.max_delete = args.max_delete.map(|cap| cap.saturating_sub(spent));
+        let sweep = Sweep {
+            policy: choice.policy,
+            rate: args.rate,
+            deadline: deadline.map(|end| leaving_time_for(choices.len() - index - 1, end)),
+            best_effort: args.best_effort,
+            cancel: interrupt.token.clone(),
+            max_delete: args.max_delete.map(|cap| cap.saturating_sub(spent)),
+            ..Sweep::default()
+        };
 
         let (started, result) = (Instant::now(), sweep_store(&args, context, choice, sweep).await);
         let failures = match &result {

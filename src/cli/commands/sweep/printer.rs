@@ -2,12 +2,12 @@
 
 use comfy_table::Color;
 use serde::Serialize;
-use tuslock::engine::{Sweep, SweepEvent, SweepReport, Swept};
-use tuslock::lock::{Evidence, Permit};
-use tuslock::store::Profile;
 
 use crate::cli::output::json::{ArtifactRecord, Counts};
 use crate::cli::output::{Cell, Progress, Table, Ui, rows};
+use crate::engine::{Sweep, SweepEvent, SweepReport, Swept};
+use crate::lock::{Evidence, Permit};
+use crate::store::Profile;
 
 /// A long table is printed in parts of this many rows, so that memory stays bounded.
 const TABLE_PART: usize = 1000;
