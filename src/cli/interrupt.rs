@@ -1,15 +1,21 @@
-//! Ctrl-C, SIGTERM and SIGHUP, for the commands that must tidy up before they end.
+//! What ends a command early: Ctrl-C, SIGTERM, SIGHUP and `--deadline`.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use futures::stream::{self, BoxStream, StreamExt};
 use nix::sys::signal::Signal;
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::SetOnce;
+use tokio::time::{Instant, sleep_until};
 
 use super::failure::{Exit, Failure};
 use crate::engine::CancellationToken;
 
-pub const ENDING: [Signal; 3] = [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP];
+/// This long after its deadline a command is left, even if it hangs on a file of its own.
+const OVERTIME: Duration = Duration::from_secs(5);
+const ENDING: [Signal; 3] = [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP];
 
 /// From now on, `signals` arrive in this stream and no longer end the process.
 pub fn catch(signals: &[Signal]) -> Result<BoxStream<'static, Signal>, Failure> {
@@ -34,31 +40,80 @@ fn is_under_nohup() -> bool {
     ignored.is_some_and(|mask| mask & 1 << (Signal::SIGHUP as i32 - 1) != 0)
 }
 
-/// The first signal cancels the token. A second Ctrl-C ends the process where it stands.
-pub struct Interrupt {
-    pub token: CancellationToken,
-    received: Arc<OnceLock<Signal>>,
+/// The first signal cancels the command, which then tidies up. A second Ctrl-C leaves it where it
+/// stands. Clones are the same interrupt.
+#[derive(Clone, Default)]
+pub struct Interrupt(Arc<State>);
+
+#[derive(Default)]
+struct State {
+    is_listening: AtomicBool,
+    signal: OnceLock<Signal>,
+    deadline: SetOnce<Instant>,
+    first_signal: CancellationToken,
+    second_ctrl_c: CancellationToken,
 }
 
 impl Interrupt {
-    pub fn listen() -> Result<Self, Failure> {
+    /// Until this is called, a signal ends the process at once. Call it before the first change.
+    pub fn listen(&self) -> Result<(), Failure> {
+        if self.0.is_listening.swap(true, Ordering::Relaxed) {
+            return Ok(());
+        }
         let mut signals = catch(&ENDING)?;
-        let (token, received) = (CancellationToken::new(), Arc::new(OnceLock::new()));
-        let interrupt = Self { token: token.clone(), received: received.clone() };
+        let interrupt = self.clone();
         tokio::spawn(async move {
-            // `timeout` and a closing terminal each send their signal twice.
             while let Some(signal) = signals.next().await {
-                if received.set(signal).is_err() && signal == Signal::SIGINT {
-                    std::process::exit(Exit::Signalled(signal as i32).code());
-                }
-                token.cancel();
+                interrupt.raise(signal);
             }
         });
-        Ok(interrupt)
+        Ok(())
+    }
+
+    /// Acts on a signal that the caller has caught.
+    pub fn raise(&self, signal: Signal) {
+        let is_repeated = self.0.signal.set(signal).is_err();
+        // Only Ctrl-C counts twice: `timeout` and a closing terminal each repeat their signal.
+        if is_repeated && signal == Signal::SIGINT {
+            self.0.second_ctrl_c.cancel();
+        }
+        self.0.first_signal.cancel();
+    }
+
+    pub fn set_deadline(&self, deadline: Instant) {
+        self.0.deadline.set(deadline).ok();
+    }
+
+    /// A token that the first signal cancels.
+    pub fn token(&self) -> CancellationToken {
+        self.0.first_signal.child_token()
+    }
+
+    /// Whether the command should have ended, by a signal or by its deadline.
+    pub fn is_due(&self) -> bool {
+        let is_late = self.0.deadline.get().is_some_and(|&deadline| deadline <= Instant::now());
+        is_late || self.0.first_signal.is_cancelled()
     }
 
     /// `Done` unless a signal has come.
     pub fn exit(&self) -> Exit {
-        self.received.get().map_or(Exit::Done, |&signal| Exit::Signalled(signal as i32))
+        self.0.signal.get().map_or(Exit::Done, |&signal| Exit::Signalled(signal as i32))
+    }
+
+    /// Waits until the command is not to be waited for any longer, and says why.
+    pub async fn last_resort(&self) -> Failure {
+        let overtime = async { sleep_until(*self.0.deadline.wait().await + OVERTIME).await };
+        tokio::select! {
+            () = self.0.second_ctrl_c.cancelled() => Failure::new(
+                Exit::Signalled(Signal::SIGINT as i32),
+                "interrupted twice, so nothing more was tidied up",
+                "ls shows what is left",
+            ),
+            () = overtime => Failure::new(
+                Exit::Incomplete,
+                "past --deadline, and still blocked on a file or on the output",
+                "check whether a mount hangs",
+            ),
+        }
     }
 }

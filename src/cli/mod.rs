@@ -15,15 +15,23 @@ mod output;
 mod stores;
 
 use std::ffi::OsString;
+use std::io::{self, Write};
+use std::sync::Arc;
+use std::thread;
 
 use clap::{Arg, ArgAction, CommandFactory, FromArgMatches, Parser};
 use nix::sys::signal::{SigSet, Signal};
+use tokio::runtime::Runtime;
+use tokio::sync::oneshot;
 
 use self::args::Globals;
 use self::commands::Command;
 use self::failure::Exit;
-use self::output::Ui;
+use self::interrupt::Interrupt;
+use self::output::{Streams, Ui};
 
+/// As much as a main thread has.
+const COMMAND_STACK_BYTES: usize = 8 << 20;
 const AFTER_HELP: &str = "Start with `tuslock demo`, then `tuslock ls -s /your/storage`.";
 const AFTER_LONG_HELP: &str = "\
 Exit codes:
@@ -50,6 +58,20 @@ struct Cli {
 struct Context {
     globals: Globals,
     ui: Ui,
+    interrupt: Interrupt,
+}
+
+impl Context {
+    fn new(globals: Globals, streams: Streams, interrupt: Interrupt) -> Self {
+        Self { ui: Ui::new(&globals, streams), globals, interrupt }
+    }
+
+    /// Runs a command, and writes out its result and its failure.
+    async fn execute(&self, command: Command) -> Exit {
+        let result = command.run(self).await;
+        let exit = result.unwrap_or_else(|failure| self.ui.report(&failure));
+        self.ui.finish().map_or_else(|failure| self.ui.report(&failure), |()| exit)
+    }
 }
 
 impl Cli {
@@ -76,30 +98,50 @@ impl Cli {
         cli.globals.stores = stores.flatten().cloned().collect();
         Ok(cli)
     }
-
-    async fn execute(self) -> Exit {
-        let context = Context { ui: Ui::new(&self.globals), globals: self.globals };
-        let result = self.command.run(&context).await;
-        let exit = result.unwrap_or_else(|failure| context.ui.report(&failure));
-        context.ui.finish().map_or_else(|failure| context.ui.report(&failure), |()| exit)
-    }
 }
 
 /// Runs the command that the process's arguments name, and returns its exit code.
 pub fn main() -> i32 {
-    // Before any thread starts: a write to the terminal from the background must not stop a
-    // process that has a mutex, or a lease to renew.
-    SigSet::from(Signal::SIGTTOU).thread_block().ok();
-    let Ok(runtime) = tokio::runtime::Runtime::new() else { return Exit::Incomplete.code() };
-    let exit = runtime.block_on(run());
-    runtime.shutdown_background();
+    let cli = match Cli::read(std::env::args_os()) {
+        Ok(cli) => cli,
+        Err(usage) => {
+            usage.print().ok();
+            return usage.exit_code();
+        }
+    };
+    let exit = run(cli).unwrap_or_else(|cause| {
+        writeln!(io::stderr(), "error: cannot start: {cause}\nhint: check ulimit -n and -u").ok();
+        Exit::Incomplete
+    });
     exit.code()
 }
 
-async fn run() -> Exit {
-    let cli = Cli::read(std::env::args_os()).unwrap_or_else(|error| error.exit());
+fn run(cli: Cli) -> io::Result<Exit> {
+    // Before any thread starts: a write to the terminal from the background must not stop a
+    // process that has a mutex, or a lease to renew.
+    SigSet::from(Signal::SIGTTOU).thread_block()?;
+    let runtime = Runtime::new()?;
+    let interrupt = Interrupt::default();
+    let streams = Streams::open(interrupt.clone())?;
     if cli.globals.verbose > 0 {
-        output::log_requests();
+        streams.log_requests();
     }
-    cli.execute().await
+    let context = Arc::new(Context::new(cli.globals, streams, interrupt));
+
+    // The command may block, so it gets a thread, and this one stays free to end the process.
+    let (sender, ended) = oneshot::channel();
+    let handle = runtime.handle().clone();
+    let shared = context.clone();
+    thread::Builder::new()
+        .stack_size(COMMAND_STACK_BYTES)
+        .spawn(move || sender.send(handle.block_on(shared.execute(cli.command))))?;
+    let exit = runtime.block_on(async {
+        tokio::select! {
+            exit = ended => exit.unwrap_or(Exit::Incomplete),
+            failure = context.interrupt.last_resort() => context.ui.report(&failure),
+        }
+    });
+    context.ui.streams().deliver_messages();
+    runtime.shutdown_background();
+    Ok(exit)
 }

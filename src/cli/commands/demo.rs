@@ -8,7 +8,6 @@ use std::time::{Duration, SystemTime};
 use console::Style;
 
 use crate::cli::failure::{Exit, Failure};
-use crate::cli::interrupt::Interrupt;
 use crate::cli::{Cli, Context};
 use crate::engine::{Guard, Locker};
 use crate::lock::{Span, UploadId};
@@ -22,7 +21,7 @@ const READING_TIME: Duration = Duration::from_millis(400);
 const SINCE_THE_CRASH: Duration = Duration::from_secs(47 * 60);
 
 pub async fn run(context: &Context) -> Result<Exit, Failure> {
-    let interrupt = Interrupt::listen()?;
+    context.interrupt.listen()?;
     let scratch = tempfile::Builder::new().prefix("tuslock-demo-").tempdir();
     let scratch =
         scratch.and_then(|scratch| fs::create_dir(scratch.path().join("locks")).map(|()| scratch));
@@ -59,7 +58,7 @@ pub async fn run(context: &Context) -> Result<Exit, Failure> {
         context.ui.say_labelled("# ", &Style::new().dim(), comment);
         context.ui.say_labelled("$ ", &prompt, &format!("tuslock {}", words.join(" ")));
         context.ui.flush();
-        exit = step(context, path, words).await?.max(interrupt.exit());
+        exit = step(context, path, words).await?.max(context.interrupt.exit());
         if exit != Exit::Done {
             break;
         }
@@ -74,7 +73,8 @@ async fn step(context: &Context, store: &Path, words: &[&str]) -> Result<Exit, F
         .map_err(|error| Failure::io("run the demo", error))?;
     cli.globals.stores = vec![store.to_string_lossy().into_owned()];
     (cli.globals.json, cli.globals.quiet) = (context.globals.json, context.globals.quiet);
-    Ok(cli.execute().await)
+    let streams = context.ui.streams().clone();
+    Ok(Context::new(cli.globals, streams, context.interrupt.clone()).execute(cli.command).await)
 }
 
 /// The store as a server sees it whose clock is `behind`.

@@ -7,7 +7,6 @@ use serde::Serialize;
 use crate::cli::Context;
 use crate::cli::args::Thresholds;
 use crate::cli::failure::{Exit, Failure};
-use crate::cli::interrupt::Interrupt;
 use crate::cli::output::{Cell, Table, Ui};
 use crate::engine;
 use crate::store::{Check, ErrorKind, Status};
@@ -53,9 +52,9 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
             let is_reachable = checks.len() > 1;
             if args.probe && is_reachable {
                 progress.set_message("probing");
-                let interrupt = Interrupt::listen()?;
+                context.interrupt.listen()?;
                 checks.extend(engine::probe(&*store).await);
-                exit = interrupt.exit();
+                exit = context.interrupt.exit();
             }
         }
     }

@@ -358,11 +358,11 @@ impl Holding<'_> {
                 }
                 status = job.wait() => return status.map_err(|cause| Failure::io("wait for the command", cause)),
                 Some(signal) = self.signals.next() => match signal {
-                    Signal::SIGCHLD if job.wake() => self.ui.note_aside("A command under a hold cannot be suspended.".into()),
+                    Signal::SIGCHLD if job.wake() => self.ui.note_aside("A command under a hold cannot be suspended."),
                     signal if PASSED_ON.contains(&signal) => job.signal(signal),
                     _ => {}
                 },
-                Some(id) = stop_requests.next() => self.ui.note_aside(format!("A client is asking for {id}. The hold stays.")),
+                Some(id) = stop_requests.next() => self.ui.note_aside(&format!("A client is asking for {id}. The hold stays.")),
             }
         }
     }

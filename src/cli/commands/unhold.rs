@@ -6,7 +6,6 @@ use crate::cli::Context;
 use crate::cli::args::{self, Thresholds};
 use crate::cli::audit::{Audit, HoldsAudit};
 use crate::cli::failure::{Exit, Failure};
-use crate::cli::interrupt::Interrupt;
 use crate::cli::output::count;
 use crate::engine::StoredHold;
 use crate::lock::{Refusal, Span, UploadId};
@@ -33,7 +32,7 @@ struct Record<'a> {
 pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     let store = context.choice(Thresholds::default())?.open().await?;
     let stored = find(&*store, &args.hold).await?;
-    let _finish_first = Interrupt::listen()?;
+    context.interrupt.listen()?;
     let (hold, audit) = (
         Some(&*stored.owner.hold),
         Audit::open(context, "unhold", store.profile(), args.reason.as_deref())?,

@@ -8,7 +8,6 @@ use serde::Serialize;
 
 use crate::cli::args::{self, Thresholds};
 use crate::cli::failure::{Exit, Failure};
-use crate::cli::interrupt::Interrupt;
 use crate::cli::output::json::{self, OwnerRecord};
 use crate::cli::output::{Screen, Table, count, rows};
 use crate::cli::{Context, stores};
@@ -67,7 +66,8 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
         streams
             .push(engine::watch(view, ids, args.interval).map(move |poll| (index, poll)).boxed());
     }
-    let (ui, interrupt) = (&context.ui, Interrupt::listen()?);
+    let ui = &context.ui;
+    context.interrupt.listen()?;
     let notice = format!(
         "Polling every {}, so shorter locks can be missed. Ctrl-C ends it.",
         Span(args.interval)
@@ -78,10 +78,9 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     }
 
     let (mut summary, mut recent) = (Summary::default(), VecDeque::new());
-    let mut polls = stream::select_all(streams).take_until(Box::pin(interrupt.token.cancelled()));
-    while !ui.is_closed()
-        && let Some((index, poll)) = polls.next().await
-    {
+    let end = context.interrupt.token().run_until_cancelled_owned(ui.closed());
+    let mut polls = stream::select_all(streams).take_until(Box::pin(end));
+    while let Some((index, poll)) = polls.next().await {
         let store = &mut watched[index];
         // A store that was never there is a typing mistake, not an outage.
         if let (None, Err(error)) = (&store.last, &poll.events)

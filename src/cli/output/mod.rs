@@ -1,21 +1,24 @@
 //! Everything that reaches stdout or stderr passes through here, and is made harmless here.
 
 pub mod json;
+mod outlet;
+mod progress;
+mod prompt;
 pub mod rows;
+mod streams;
 mod table;
 mod text;
 
-use std::io::{self, BufWriter, IsTerminal, Stdout, Write};
+use std::io::{self, IsTerminal};
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
 
 use clap::ColorChoice;
 use console::{Style, Term};
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use indicatif::ProgressBar;
 use serde::Serialize;
-use tracing_subscriber::filter::{LevelFilter, Targets};
-use tracing_subscriber::prelude::*;
 
+pub use self::progress::Progress;
+pub use self::streams::Streams;
 pub use self::table::{Cell, Table};
 pub use self::text::{count, printable};
 use super::args::Globals;
@@ -26,7 +29,10 @@ const BUFFER_BYTES: usize = 64 * 1024;
 pub struct Ui {
     is_json: bool,
     is_quiet: bool,
-    out: Mutex<Out>,
+    streams: Streams,
+    /// The part of the result that is not yet sent.
+    buffer: Mutex<Vec<u8>>,
+    progress: Mutex<Option<ProgressBar>>,
 }
 
 /// A table between two blocks of text.
@@ -36,40 +42,51 @@ pub struct Screen {
     pub foot: Vec<String>,
 }
 
-struct Out {
-    writer: BufWriter<Stdout>,
-    failure: Option<io::Error>,
-    progress: Option<ProgressBar>,
-}
-
-impl Out {
-    fn write(&mut self, write: impl FnOnce(&mut BufWriter<Stdout>) -> io::Result<()>) {
-        if self.failure.is_some() {
-            return;
-        }
-        let result = match self.progress.as_ref().filter(|bar| !bar.is_finished()) {
-            Some(bar) if io::stdout().is_terminal() => {
-                bar.suspend(|| write(&mut self.writer).and_then(|()| self.writer.flush()))
-            }
-            _ => write(&mut self.writer),
-        };
-        self.failure = result.err();
-    }
-}
-
 impl Ui {
-    pub fn new(globals: &Globals) -> Self {
+    pub fn new(globals: &Globals, streams: Streams) -> Self {
         if globals.color != ColorChoice::Auto {
             console::set_colors_enabled(globals.color == ColorChoice::Always);
             console::set_colors_enabled_stderr(globals.color == ColorChoice::Always);
         }
-        let writer = BufWriter::with_capacity(BUFFER_BYTES, io::stdout());
-        let out = Mutex::new(Out { writer, failure: None, progress: None });
-        Self { is_json: globals.json, is_quiet: globals.quiet, out }
+        Self {
+            is_json: globals.json,
+            is_quiet: globals.quiet,
+            streams,
+            buffer: Mutex::default(),
+            progress: Mutex::default(),
+        }
     }
 
-    fn out(&self) -> MutexGuard<'_, Out> {
-        self.out.lock().unwrap_or_else(PoisonError::into_inner)
+    pub fn streams(&self) -> &Streams {
+        &self.streams
+    }
+
+    fn write(&self, write: impl FnOnce(&mut Vec<u8>)) {
+        let mut buffer = lock(&self.buffer);
+        write(&mut buffer);
+        let is_full = buffer.len() >= BUFFER_BYTES;
+        drop(buffer);
+        if is_full || self.progress_on_stdout().is_some() {
+            self.flush();
+        }
+    }
+
+    fn running_progress(&self) -> Option<ProgressBar> {
+        lock(&self.progress).clone().filter(|bar| !bar.is_finished())
+    }
+
+    /// A progress display that the result would be written over.
+    fn progress_on_stdout(&self) -> Option<ProgressBar> {
+        self.running_progress().filter(|_| io::stdout().is_terminal())
+    }
+
+    fn send_buffer(&self) {
+        let bytes = std::mem::take(&mut *lock(&self.buffer));
+        match self.progress_on_stdout() {
+            _ if bytes.is_empty() => {}
+            Some(bar) => bar.suspend(|| self.streams.send_result(bytes)),
+            None => self.streams.send_result(bytes),
+        }
     }
 
     pub fn is_json(&self) -> bool {
@@ -88,7 +105,7 @@ impl Ui {
 
     /// Writes text of our own making as it is, whatever the mode.
     pub fn raw(&self, text: &str) {
-        self.out().write(|out| out.write_all(text.as_bytes()));
+        self.write(|buffer| buffer.extend_from_slice(text.as_bytes()));
     }
 
     /// A paragraph of the result.
@@ -144,27 +161,48 @@ impl Ui {
 
     pub fn json(&self, record: &impl Serialize) {
         if self.is_json && !self.is_quiet {
-            self.out().write(|out| json::write_line(out, record));
+            self.raw_json(record);
         }
     }
 
+    /// Writes a record, whatever the mode.
+    pub fn raw_json(&self, record: &impl Serialize) {
+        // Writing our own records into memory cannot fail.
+        self.write(|buffer| json::write_line(buffer, record).unwrap_or_default());
+    }
+
+    /// Sends the result so far, and waits if its reader is far behind.
     pub fn flush(&self) {
-        self.out().write(Write::flush);
+        self.send_buffer();
+        self.streams.wait_for_room();
+    }
+
+    /// Waits until the result so far is written, and fails if it could not be.
+    pub fn deliver(&self) -> io::Result<()> {
+        self.send_buffer();
+        self.streams.deliver()
     }
 
     /// Whether stdout takes no more, as when `head` has seen enough.
     pub fn is_closed(&self) -> bool {
-        self.out().failure.is_some()
+        self.streams.has_failed()
+    }
+
+    /// Waits until the reader of stdout has left, though nothing may be written to it.
+    pub async fn closed(&self) {
+        self.streams.reader_left().await;
     }
 
     pub fn finish(&self) -> Result<(), Failure> {
-        self.flush();
-        match &self.out().failure {
-            Some(cause) if cause.kind() != io::ErrorKind::BrokenPipe => {
-                Err(Failure::io("write the output", cause))
-            }
-            _ => Ok(()),
+        self.send_buffer();
+        let dropped = self.streams.dropped_log_lines();
+        if dropped > 0 {
+            self.warn(&format!(
+                "stderr was not read in time, so the log lacks {}",
+                count(dropped, "line")
+            ));
         }
+        self.streams.finish()
     }
 
     /// Tells on stderr what is going on.
@@ -174,12 +212,10 @@ impl Ui {
         }
     }
 
-    /// A note that cannot hold us up, for when a full pipe must not delay what we do next.
-    pub fn note_aside(&self, text: String) {
+    /// A note among the output of another program, which says whose it is.
+    pub fn note_aside(&self, text: &str) {
         if !self.is_quiet {
-            tokio::task::spawn_blocking(move || {
-                writeln!(io::stderr(), "tuslock: {}", printable(&text))
-            });
+            self.streams.send_message(format!("tuslock: {}\n", printable(text)));
         }
     }
 
@@ -209,75 +245,28 @@ impl Ui {
             }
             None => text::paragraph(label, &style, text, width),
         };
-        self.flush();
-        let write = || io::stderr().write_all(text.as_bytes()).ok();
-        match self.out().progress.as_ref().filter(|bar| !bar.is_finished()) {
-            Some(bar) => bar.suspend(write),
-            None => write(),
-        };
-    }
-
-    /// Asks on the terminal. `None` if there is nobody to ask.
-    pub fn confirm(&self, question: &str) -> Option<bool> {
-        self.can_ask().then(|| {
-            self.flush();
-            let prompt = dialoguer::Confirm::new().with_prompt(question).default(false);
-            let answer = prompt.wait_for_newline(true).interact_opt();
-            Term::stderr().show_cursor().ok();
-            matches!(answer, Ok(Some(true)))
-        })
-    }
-
-    pub fn can_ask(&self) -> bool {
-        io::stdin().is_terminal() && io::stderr().is_terminal()
+        self.send_buffer();
+        match self.running_progress() {
+            Some(bar) => bar.suspend(|| self.streams.send_message(text)),
+            None => self.streams.send_message(text),
+        }
     }
 
     /// A bar of `length` steps, or a spinner without one, on stderr if that is a terminal.
     pub fn progress(&self, length: Option<u64>) -> Progress {
-        if self.is_quiet || !io::stderr().is_terminal() {
-            return Progress(ProgressBar::hidden());
+        if self.is_quiet || !io::stderr().is_terminal() || console::is_dumb() {
+            return Progress::hidden();
         }
-        let (bar, template) = match length {
-            Some(length) => (ProgressBar::new(length), "{bar:30} {pos}/{len} {wide_msg}"),
-            None => (ProgressBar::new_spinner(), "{spinner} {elapsed:>3} {wide_msg}"),
-        };
-        let style =
-            ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
-        let bar = bar.with_style(style).with_finish(ProgressFinish::AndClear);
-        bar.enable_steady_tick(Duration::from_millis(120));
-        self.out().progress = Some(bar.clone());
-        Progress(bar)
+        let progress = Progress::start(self.streams.clone(), length);
+        *lock(&self.progress) = Some(progress.0.clone());
+        progress
     }
 }
 
-/// A progress display, which goes when this is dropped.
-pub struct Progress(ProgressBar);
-
-impl Progress {
-    pub fn set_message(&self, message: &str) {
-        self.0.set_message(printable(message).into_owned());
-    }
-
-    pub fn advance(&self) {
-        if !self.0.is_hidden() {
-            self.0.inc(1);
-        }
-    }
-}
-
-impl Drop for Progress {
-    fn drop(&mut self) {
-        self.0.finish_and_clear();
-    }
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn width_of(terminal: &Term) -> Option<usize> {
     terminal.size_checked().map(|(_, columns)| columns.into())
-}
-
-/// Only our own log is shown: the SDKs' logs hold signed URLs and headers.
-pub fn log_requests() {
-    let ours = Targets::new().with_target("tuslock", LevelFilter::DEBUG);
-    let layer = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_target(false);
-    tracing_subscriber::registry().with(layer.with_filter(ours)).try_init().ok();
 }

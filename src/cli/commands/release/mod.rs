@@ -15,8 +15,7 @@ use crate::cli::Context;
 use crate::cli::args::{self, Thresholds};
 use crate::cli::audit::{Audit, Change, Ending};
 use crate::cli::failure::{Exit, Failure};
-use crate::cli::interrupt::Interrupt;
-use crate::cli::output::{Table, Ui, count, rows};
+use crate::cli::output::{Table, count, rows};
 use crate::cli::stores;
 use crate::engine::{Release, ReleasePlan, ReleaseStep, Released};
 use crate::lock::{Span, UploadId};
@@ -115,7 +114,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
         return Ok(printer.exit);
     }
     if args.force && !args.yes {
-        confirm(ui, &plans, args.wait)?;
+        confirm(context, &plans, args.wait).await?;
         printer.started = Instant::now();
     }
 
@@ -124,8 +123,8 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     let changes = plans.iter().filter(|plan| plan.settled.is_none());
     audit.before(changes.map(|plan| Change::on(action, &plan.id, None, &plan.targets)))?;
 
-    let interrupt = Interrupt::listen()?;
-    release.cancel = interrupt.token.clone();
+    context.interrupt.listen()?;
+    release.cancel = context.interrupt.token();
     let active = plans.iter().filter(|plan| plan.settled.is_none()).count().min(AT_ONCE);
     release.poll = release.poll.max(POLL_PER_UPLOAD * active as u32);
     let slots = Arc::new(Semaphore::new(AT_ONCE));
@@ -170,7 +169,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
         }
     }
     ui.json(&printer.summary);
-    Ok(printer.exit.max(interrupt.exit()))
+    Ok(printer.exit.max(context.interrupt.exit()))
 }
 
 fn with_stdin(ids: &[String]) -> Result<Vec<String>, Failure> {
@@ -191,7 +190,8 @@ fn with_stdin(ids: &[String]) -> Result<Vec<String>, Failure> {
     Ok(texts)
 }
 
-fn confirm(ui: &Ui, plans: &[ReleasePlan], wait: Duration) -> Result<(), Failure> {
+async fn confirm(context: &Context, plans: &[ReleasePlan], wait: Duration) -> Result<(), Failure> {
+    let ui = &context.ui;
     let targets: Vec<_> =
         plans.iter().filter(|plan| plan.settled.is_none()).flat_map(|plan| &plan.targets).collect();
     if targets.is_empty() {
@@ -208,7 +208,7 @@ fn confirm(ui: &Ui, plans: &[ReleasePlan], wait: Duration) -> Result<(), Failure
         true => format!("Ask, wait up to {}, then force {locks}?", Span(wait)),
         false => format!("Force {locks} now?"),
     };
-    match ui.confirm(&question) {
+    match ui.confirm(question, &context.interrupt).await {
         Some(true) => Ok(()),
         Some(false) => Err(Failure {
             exit: Exit::Refused,

@@ -12,7 +12,6 @@ use crate::cli::Context;
 use crate::cli::args::{self, Thresholds};
 use crate::cli::config::Config;
 use crate::cli::failure::{Exit, Failure};
-use crate::cli::interrupt::Interrupt;
 use crate::lock::Span;
 use crate::sim::{self, History, Model, Scenario, Simulation};
 use crate::store::{Address, Conditions, DiskMechanism};
@@ -129,9 +128,10 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
         [store] => store.trim() == "memory:",
         _ => return Err(Failure::usage("simulate works on one store", "give --store once")),
     };
-    let (ui, interrupt) = (&context.ui, Interrupt::listen()?);
+    let ui = &context.ui;
+    context.interrupt.listen()?;
     let mut simulation = args.simulation(is_in_memory)?;
-    simulation.cancel = interrupt.token.clone();
+    simulation.cancel = context.interrupt.token();
     let progress = ui.progress(None);
     progress.set_message("simulating");
 
@@ -141,9 +141,9 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
         if args.find_jitter {
             let trials = tokio::task::block_in_place(|| simulation.try_jitters(&model))?;
             drop(progress);
-            if interrupt.token.is_cancelled() {
+            if simulation.cancel.is_cancelled() {
                 return Err(Failure {
-                    exit: interrupt.exit(),
+                    exit: context.interrupt.exit(),
                     message: "interrupted before every range was tried".into(),
                     hint: None,
                 });
@@ -164,7 +164,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
         simulation: &simulation,
         history: &history,
     };
-    Ok(run.print(ui, &sim::check(&history), args.history)?.max(interrupt.exit()))
+    Ok(run.print(ui, &sim::check(&history), args.history)?.max(context.interrupt.exit()))
 }
 
 async fn on_real_store(

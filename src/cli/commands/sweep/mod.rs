@@ -2,7 +2,6 @@
 
 mod printer;
 
-use std::io::Write;
 use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,17 +14,14 @@ use crate::cli::Context;
 use crate::cli::args::{self, Thresholds};
 use crate::cli::audit::Audit;
 use crate::cli::failure::{Exit, Failure};
-use crate::cli::interrupt::Interrupt;
 use crate::cli::metrics::Pass;
+use crate::cli::output::count;
 use crate::cli::output::json::Summary;
-use crate::cli::output::{Ui, count};
 use crate::cli::stores::{self, Choice};
 use crate::engine::{Halt, Sweep, SweepEvent, SweepReport};
 use crate::lock::Span;
 use crate::store::LockStore;
 
-/// This long after the deadline the process ends, even if its output or its metrics file hangs.
-const LAST_RESORT: Duration = Duration::from_secs(5);
 const RESERVE_PER_STORE: Duration = Duration::from_secs(30);
 /// So many rows come before the question.
 const PREVIEW_ROWS: usize = 20;
@@ -82,23 +78,13 @@ struct Totals {
 
 pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     let deadline = args.deadline.map(|limit| Instant::now() + limit);
-    if let Some(limit) = args.deadline {
-        std::thread::spawn(move || {
-            std::thread::sleep(limit + LAST_RESORT);
-            // On a thread of its own, since stderr may be what hangs.
-            std::thread::spawn(|| {
-                writeln!(
-                    std::io::stderr(),
-                    "error: past --deadline, and still blocked on a file or on the output"
-                )
-            });
-            std::thread::sleep(Duration::from_millis(100));
-            std::process::exit(Exit::Incomplete.code());
-        });
+    if let Some(deadline) = deadline {
+        context.interrupt.set_deadline(deadline);
     }
     let choices =
         context.choices(args.thresholds).inspect_err(|_| context.fail_metrics("sweep"))?;
-    let interrupt = Interrupt::listen()?;
+    context.interrupt.listen()?;
+    let cancel = context.interrupt.token();
     let mut summary =
         Summary { more: Totals { complete: true, ..Totals::default() }, ..Summary::default() };
     let (mut exits, mut passes, mut has_seen) = (Vec::new(), Vec::new(), false);
@@ -110,7 +96,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
             rate: args.rate,
             deadline: deadline.map(|end| leaving_time_for(choices.len() - index - 1, end)),
             best_effort: args.best_effort,
-            cancel: interrupt.token.clone(),
+            cancel: cancel.clone(),
             max_delete: args.max_delete.map(|cap| cap.saturating_sub(spent)),
             ..Sweep::default()
         };
@@ -144,7 +130,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     // A dry run must not reset the alert on the last real sweep.
     let metrics =
         context.write_metrics(if args.dry_run { "sweep-dry-run" } else { "sweep" }, &passes);
-    Ok(stores::combined(&exits).max(metrics).max(interrupt.exit()))
+    Ok(stores::combined(&exits).max(metrics).max(context.interrupt.exit()))
 }
 
 /// A deadline that keeps some time for each of the `later` stores, so that one that hangs does not
@@ -207,7 +193,7 @@ async fn sweep_store(
         ));
     }
     let expected = match ui.can_ask() && !args.yes && !args.dry_run {
-        true => Some(confirm(ui, &store, &mut sweep).await?),
+        true => Some(confirm(context, &store, &mut sweep).await?),
         false => None,
     };
 
@@ -228,7 +214,12 @@ async fn sweep_store(
 }
 
 /// Shows the plan and asks. The sweep then leaves whatever became stale after this began.
-async fn confirm(ui: &Ui, store: &Arc<dyn LockStore>, sweep: &mut Sweep) -> Result<u64, Failure> {
+async fn confirm(
+    context: &Context,
+    store: &Arc<dyn LockStore>,
+    sweep: &mut Sweep,
+) -> Result<u64, Failure> {
+    let ui = &context.ui;
     store.learn_clock().await?;
     sweep.as_of = Some(store.clock().earliest());
     let (mut preview, progress) = (table(), ui.progress(None));
@@ -252,7 +243,8 @@ async fn confirm(ui: &Ui, store: &Arc<dyn LockStore>, sweep: &mut Sweep) -> Resu
     if more > 0 {
         ui.say(&format!("and {more} more, which --dry-run lists"));
     }
-    match ui.confirm(&format!("Remove {}?", count(plan.planned, "stale artifact"))) {
+    let question = format!("Remove {}?", count(plan.planned, "stale artifact"));
+    match ui.confirm(question, &context.interrupt).await {
         Some(true) => Ok(plan.planned),
         _ => Err(Failure {
             exit: Exit::Refused,

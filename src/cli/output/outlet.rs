@@ -1,0 +1,223 @@
+//! An output stream behind a queue and a thread of its own.
+//!
+//! This is where the rule is kept that output never blocks locking. Only this thread ever waits
+//! in a write. Anybody else waits for the queue, and only for as long as it chooses to.
+
+use std::collections::VecDeque;
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::AsFd;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+
+/// More than this of a result makes its command wait, which bounds the memory.
+const MAX_RESULT_BYTES: usize = 128 << 10;
+/// Beyond this, logs and progress frames are dropped.
+const MAX_OPTIONAL_BYTES: usize = 1 << 20;
+/// Small enough that a slow reader still shows progress.
+const CHUNK_BYTES: usize = 16 << 10;
+/// A reader that takes nothing for this long counts as absent.
+const STALL: Duration = Duration::from_secs(2);
+/// How often a wait asks whether it may give up.
+const RECHECK: Duration = Duration::from_millis(50);
+
+/// What becomes of output that nobody reads.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Priority {
+    /// It is kept, and the command does not end before it is read.
+    Owed,
+    /// It is kept until the command has ended.
+    Kept,
+    /// It is dropped once too much is waiting.
+    Optional,
+}
+
+pub struct Outlet(Arc<Shared>);
+
+struct Shared {
+    file: File,
+    queue: Mutex<Queue>,
+    has_changed: Condvar,
+}
+
+#[derive(Default)]
+struct Queue {
+    /// What is not yet being written.
+    entries: VecDeque<(Vec<u8>, Priority)>,
+    /// These two count the entry that is being written too.
+    bytes: usize,
+    owed_bytes: usize,
+    chunks_written: u64,
+    dropped: u64,
+    failure: Option<Arc<io::Error>>,
+    is_closed: bool,
+}
+
+impl Outlet {
+    pub fn new(stream: impl AsFd) -> io::Result<Self> {
+        let shared = Arc::new(Shared {
+            file: stream.as_fd().try_clone_to_owned()?.into(),
+            queue: Mutex::default(),
+            has_changed: Condvar::new(),
+        });
+        let writer = shared.clone();
+        std::thread::Builder::new().name("output".into()).spawn(move || writer.write_queue())?;
+        Ok(Self(shared))
+    }
+
+    /// Queues `bytes`, and never waits.
+    pub fn send(&self, bytes: Vec<u8>, priority: Priority) {
+        let mut queue = self.0.queue();
+        if queue.failure.is_some() || bytes.is_empty() {
+            return;
+        }
+        if priority == Priority::Optional && queue.bytes > MAX_OPTIONAL_BYTES {
+            queue.dropped += 1;
+            return;
+        }
+        queue.bytes += bytes.len();
+        if priority == Priority::Owed {
+            queue.owed_bytes += bytes.len();
+        }
+        queue.entries.push_back((bytes, priority));
+        self.0.has_changed.notify_all();
+    }
+
+    /// Waits until there is room for more of a result.
+    pub fn wait_for_room(&self, may_give_up: impl Fn() -> bool) {
+        self.wait_until(|queue| queue.owed_bytes <= MAX_RESULT_BYTES, may_give_up);
+    }
+
+    /// Waits until all that is owed has been written.
+    pub fn wait_for_owed(&self, may_give_up: impl Fn() -> bool) {
+        self.wait_until(|queue| queue.owed_bytes == 0, may_give_up);
+    }
+
+    /// Waits until everything has been written, or the reader has stalled.
+    pub fn wait_while_read(&self) {
+        let mut queue = self.0.queue();
+        while queue.bytes > 0 && queue.failure.is_none() {
+            let before = queue.chunks_written;
+            let is_stalled = |queue: &mut Queue| {
+                queue.chunks_written == before && queue.bytes > 0 && queue.failure.is_none()
+            };
+            let waited = self.0.has_changed.wait_timeout_while(queue, STALL, is_stalled);
+            let (changed, timeout) = waited.unwrap_or_else(PoisonError::into_inner);
+            if timeout.timed_out() {
+                return;
+            }
+            queue = changed;
+        }
+    }
+
+    /// If the reader stalls and `may_give_up` agrees, the stream fails and takes no more.
+    fn wait_until(&self, is_done: fn(&Queue) -> bool, may_give_up: impl Fn() -> bool) {
+        let mut queue = self.0.queue();
+        let mut chunks_seen = queue.chunks_written;
+        let mut seen_at = Instant::now();
+        while !is_done(&queue) && queue.failure.is_none() {
+            if queue.chunks_written != chunks_seen {
+                chunks_seen = queue.chunks_written;
+                seen_at = Instant::now();
+            }
+            if seen_at.elapsed() >= STALL && may_give_up() {
+                let unread = io::Error::new(io::ErrorKind::TimedOut, "nobody reads it");
+                queue.failure = Some(Arc::new(unread));
+                return;
+            }
+            let waited = self.0.has_changed.wait_timeout(queue, RECHECK);
+            (queue, _) = waited.unwrap_or_else(PoisonError::into_inner);
+        }
+    }
+
+    /// Why the stream takes no more, if so.
+    pub fn failure(&self) -> Option<Arc<io::Error>> {
+        self.0.queue().failure.clone()
+    }
+
+    /// How many optional entries were dropped.
+    pub fn dropped(&self) -> u64 {
+        self.0.queue().dropped
+    }
+
+    /// Whether the reader has closed its end. Unlike a failure, this shows without a write.
+    pub fn has_lost_its_reader(&self) -> bool {
+        let mut stream = [PollFd::new(self.0.file.as_fd(), PollFlags::empty())];
+        poll(&mut stream, PollTimeout::ZERO).is_ok_and(|ready| ready > 0)
+    }
+}
+
+impl Drop for Outlet {
+    fn drop(&mut self) {
+        self.0.queue().is_closed = true;
+        self.0.has_changed.notify_all();
+    }
+}
+
+impl Shared {
+    fn queue(&self) -> MutexGuard<'_, Queue> {
+        self.queue.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn write_queue(&self) {
+        while let Some((bytes, priority)) = self.next_entry() {
+            for chunk in bytes.chunks(CHUNK_BYTES) {
+                let written = (&self.file).write_all(chunk);
+                let mut queue = self.queue();
+                self.has_changed.notify_all();
+                if let Err(failure) = written {
+                    queue.failure = Some(Arc::new(failure));
+                    return;
+                }
+                queue.chunks_written += 1;
+                queue.bytes -= chunk.len();
+                if priority == Priority::Owed {
+                    queue.owed_bytes -= chunk.len();
+                }
+            }
+        }
+    }
+
+    /// Waits for an entry. `None` once no more can come.
+    fn next_entry(&self) -> Option<(Vec<u8>, Priority)> {
+        let is_idle = |queue: &mut Queue| queue.entries.is_empty() && !queue.is_closed;
+        let queue = self.has_changed.wait_while(self.queue(), is_idle);
+        queue.unwrap_or_else(PoisonError::into_inner).entries.pop_front()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Read;
+
+    use super::*;
+
+    #[test]
+    fn an_unread_stream_drops_logs_and_keeps_the_rest_in_order() {
+        let (mut reader, writer) = io::pipe().unwrap();
+        let outlet = Outlet::new(writer).unwrap();
+        outlet.send(b"first".to_vec(), Priority::Owed);
+        for _ in 0..4_000 {
+            outlet.send(vec![b'.'; 1_000], Priority::Optional);
+        }
+        outlet.send(b"last".to_vec(), Priority::Kept);
+        let dropped = outlet.dropped() as usize;
+        drop(outlet);
+
+        let mut text = String::new();
+        reader.read_to_string(&mut text).unwrap();
+        assert!(dropped > 2_000, "{dropped}");
+        assert_eq!(text, format!("first{}last", ".".repeat((4_000 - dropped) * 1_000)));
+    }
+
+    #[test]
+    fn a_reader_that_leaves_is_noticed_without_a_write() {
+        let (reader, writer) = io::pipe().unwrap();
+        let outlet = Outlet::new(writer).unwrap();
+        assert!(!outlet.has_lost_its_reader());
+        drop(reader);
+        assert!(outlet.has_lost_its_reader());
+    }
+}

@@ -1,0 +1,111 @@
+//! A progress bar or a spinner on stderr.
+
+use std::fmt;
+use std::io;
+use std::time::Duration;
+
+use console::Term;
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle, TermLike};
+
+use super::streams::Streams;
+use super::text::printable;
+
+const FRAMES_A_SECOND: u8 = 20;
+const TICK: Duration = Duration::from_millis(120);
+
+/// A progress display, which goes when this is dropped.
+pub struct Progress(pub(super) ProgressBar);
+
+impl Progress {
+    pub(super) fn hidden() -> Self {
+        Self(ProgressBar::hidden())
+    }
+
+    /// A bar of `length` steps, or a spinner without one.
+    pub(super) fn start(streams: Streams, length: Option<u64>) -> Self {
+        let template = match length {
+            Some(_) => "{bar:30} {pos}/{len} {wide_msg}",
+            None => "{spinner} {elapsed:>3} {wide_msg}",
+        };
+        let style =
+            ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
+        let terminal = Box::new(QueuedTerminal(streams));
+        let target = ProgressDrawTarget::term_like_with_hz(terminal, FRAMES_A_SECOND);
+        let bar = ProgressBar::with_draw_target(length, target)
+            .with_style(style)
+            .with_finish(ProgressFinish::AndClear);
+        bar.enable_steady_tick(TICK);
+        Self(bar)
+    }
+
+    pub fn set_message(&self, message: &str) {
+        self.0.set_message(printable(message).into_owned());
+    }
+
+    pub fn advance(&self) {
+        if !self.0.is_hidden() {
+            self.0.inc(1);
+        }
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        self.0.finish_and_clear();
+    }
+}
+
+/// The terminal on stderr, drawn on through the queue. After Ctrl-S it blocks as a full pipe does.
+struct QueuedTerminal(Streams);
+
+impl QueuedTerminal {
+    fn move_cursor(&self, steps: usize, direction: char) -> io::Result<()> {
+        // A terminal takes zero steps for one.
+        if steps == 0 { Ok(()) } else { self.write_str(&format!("\x1b[{steps}{direction}")) }
+    }
+}
+
+impl TermLike for QueuedTerminal {
+    fn width(&self) -> u16 {
+        Term::stderr().size().1
+    }
+
+    fn move_cursor_up(&self, steps: usize) -> io::Result<()> {
+        self.move_cursor(steps, 'A')
+    }
+
+    fn move_cursor_down(&self, steps: usize) -> io::Result<()> {
+        self.move_cursor(steps, 'B')
+    }
+
+    fn move_cursor_right(&self, steps: usize) -> io::Result<()> {
+        self.move_cursor(steps, 'C')
+    }
+
+    fn move_cursor_left(&self, steps: usize) -> io::Result<()> {
+        self.move_cursor(steps, 'D')
+    }
+
+    fn write_line(&self, text: &str) -> io::Result<()> {
+        self.write_str(&format!("{text}\n"))
+    }
+
+    fn write_str(&self, text: &str) -> io::Result<()> {
+        self.0.send_optional(text.into());
+        Ok(())
+    }
+
+    fn clear_line(&self) -> io::Result<()> {
+        self.write_str("\r\x1b[2K")
+    }
+
+    fn flush(&self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl fmt::Debug for QueuedTerminal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("stderr")
+    }
+}

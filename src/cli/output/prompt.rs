@@ -1,0 +1,38 @@
+//! A question on the terminal, which a signal can end.
+
+use std::io::{self, IsTerminal};
+
+use nix::sys::termios::{SetArg, tcgetattr, tcsetattr};
+use tokio::task::spawn_blocking;
+
+use super::Ui;
+use crate::cli::interrupt::Interrupt;
+
+const SHOW_CURSOR: &str = "\x1b[?25h";
+
+impl Ui {
+    pub fn can_ask(&self) -> bool {
+        io::stdin().is_terminal() && io::stderr().is_terminal()
+    }
+
+    /// Asks on the terminal. `None` if there is nobody to ask; an interruption is a no.
+    pub async fn confirm(&self, question: String, interrupt: &Interrupt) -> Option<bool> {
+        if !self.can_ask() {
+            return None;
+        }
+        self.deliver().ok();
+        self.streams.deliver_messages();
+        let settings = tcgetattr(io::stdin());
+        let prompt = spawn_blocking(|| {
+            let prompt = dialoguer::Confirm::new().with_prompt(question).default(false);
+            prompt.wait_for_newline(true).interact_opt()
+        });
+        let answer = interrupt.token().run_until_cancelled(prompt).await;
+        // A prompt that was cut short leaves the terminal raw, and its cursor hidden.
+        if let Ok(settings) = settings {
+            tcsetattr(io::stdin(), SetArg::TCSANOW, &settings).ok();
+        }
+        self.streams.send_message(SHOW_CURSOR.into());
+        Some(matches!(answer, Some(Ok(Ok(Some(true))))))
+    }
+}
