@@ -100,6 +100,11 @@ impl Interrupt {
         self.0.signal.get().map_or(Exit::Done, |&signal| Exit::Signalled(signal as i32))
     }
 
+    /// A failure that comes after a signal has that signal's exit.
+    pub fn explain(&self, failure: Failure) -> Failure {
+        Failure { exit: failure.exit.max(self.exit()), ..failure }
+    }
+
     /// Waits until the command is not to be waited for any longer, and says why.
     pub async fn last_resort(&self) -> Failure {
         let overtime = async { sleep_until(*self.0.deadline.wait().await + OVERTIME).await };

@@ -7,9 +7,10 @@ use super::Context;
 use super::args::{self, Thresholds};
 use super::config::{Config, StoreConfig};
 use super::failure::{Exit, Failure};
-use crate::engine::{self, Tally};
+use crate::engine::{self, CancellationToken, Tally};
 use crate::lock::{Policy, Span, UploadId};
-use crate::store::{Address, LockStore, LockView, Options};
+use crate::store::throttle::throttled;
+use crate::store::{Address, Error, LockStore, LockView, Options, descriptors};
 
 /// Less than this can be a slow reply.
 const NOTABLE_SKEW_MS: u64 = 5_000;
@@ -23,11 +24,13 @@ pub struct Choice {
     pub policy: Policy,
     /// The flags that name this store again, for the commands that we suggest.
     pub flags: Vec<String>,
+    interrupt: CancellationToken,
 }
 
 impl Choice {
-    pub async fn open(&self) -> Result<Arc<dyn LockStore>, Failure> {
-        Ok(self.address.open(&self.options).await?)
+    pub async fn open(&self) -> Result<Arc<dyn LockStore>, Error> {
+        let store = self.address.open(&self.options).await?;
+        Ok(throttled(store, self.interrupt.clone()))
     }
 
     /// For the commands that only look.
@@ -72,6 +75,11 @@ impl Context {
             if choices.iter().all(is_new) {
                 choices.push(choice);
             }
+        }
+        // `watch` has them all open at once.
+        let share = descriptors::spare() / choices.len().max(1);
+        for choice in &mut choices {
+            choice.options.descriptors = share;
         }
         Ok(choices)
     }
@@ -137,7 +145,7 @@ impl Context {
             given.into_iter().filter_map(|(flag, value)| Some([flag.into(), value?])).flatten();
         let flags = flags.chain(globals.same_host.then(|| "--same-host".into())).collect();
         let name = if config.stores.contains_key(name) { name.into() } else { address.to_string() };
-        Ok(Choice { name, address, options, policy, flags })
+        Ok(Choice { name, address, options, policy, flags, interrupt: self.interrupt.token() })
     }
 
     /// Tells of what a pass over a store has shown to be amiss with it.

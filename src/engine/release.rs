@@ -238,6 +238,9 @@ enum Sight {
 
 impl<F: FnMut(ReleaseStep)> Attempt<'_, F> {
     async fn ask_then_force(&mut self) -> Result<Released> {
+        if self.release.cancel.is_cancelled() {
+            return Ok(Released::Cancelled);
+        }
         // The plan may be as old as the operator's confirmation.
         let mut sight = self.look().await?;
         if self.release.cancel.is_cancelled() {

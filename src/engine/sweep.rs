@@ -14,10 +14,9 @@ use tokio_util::sync::CancellationToken;
 use super::journal::{Batch, Journal, evict_journaled};
 use super::survey::{Tally, scan};
 use crate::lock::{Ailment, Artifact, Evidence, Kind, Permit, Policy, Timestamp, UploadId, name};
+use crate::store::throttle::Outage;
 use crate::store::{Depth, Error, ErrorKind, LockStore, LockView, Removal, Result};
 
-/// So many unanswered removals in a row mean that the store is down.
-const GIVE_UP_AFTER: u32 = 16;
 /// How many removals may be put off to the end. The next sweep gets the rest.
 const MAX_DEFERRED: usize = 10_000;
 /// How long after its deadline a sweep waits for the store.
@@ -143,7 +142,7 @@ impl Sweep {
             tasks: JoinSet::new(),
             in_flight: 0,
             deferred: Some(Vec::new()),
-            unanswered: 0,
+            outage: Outage::default(),
             next_slot: Instant::now(),
         };
         let work = async {
@@ -245,7 +244,7 @@ struct Run<'a, F> {
     /// Removals that met a busy mutex or a full disk, which the others may cure. `None` once
     /// they have had their second try.
     deferred: Option<Vec<Permit>>,
-    unanswered: u32,
+    outage: Outage,
     next_slot: Instant,
 }
 
@@ -371,15 +370,13 @@ impl<F: FnMut(SweepEvent)> Run<'_, F> {
 
     fn count(&mut self, result: Result<Removal>) -> Swept {
         let report = &mut self.report;
-        let is_unanswered =
-            result.as_ref().is_err_and(|error| error.kind() == ErrorKind::Unavailable);
-        self.unanswered = if is_unanswered { self.unanswered + 1 } else { 0 };
+        self.outage.record(result.as_ref().err());
         let (counter, swept) = match result {
             Ok(Removal::Removed) => (&mut report.removed, Swept::Removed),
             Ok(Removal::Gone) => (&mut report.gone, Swept::Gone),
             Ok(Removal::Changed | Removal::Busy) => (&mut report.changed, Swept::Changed),
             Err(error) => {
-                if self.unanswered >= GIVE_UP_AFTER {
+                if self.outage.cause().is_some() {
                     report.halt.get_or_insert_with(|| Halt::Failed(error.clone()));
                 }
                 report.first_failure.get_or_insert_with(|| error.clone());

@@ -4,9 +4,9 @@
 //! one [`History`], and [`check`] finds overlaps and lost writes in it without knowing the scenario.
 
 mod checker;
-mod freezer;
 mod history;
 mod memory;
+mod process;
 mod scenario;
 mod scratch;
 
@@ -23,6 +23,7 @@ pub use self::scenario::Scenario;
 use self::scratch::Scratch;
 use crate::lock::Timing;
 use crate::store::s3::S3Store;
+use crate::store::throttle::throttled;
 use crate::store::{Address, Conditions, Error, ErrorKind, LockStore, Node, Options, Result};
 
 /// What to simulate.
@@ -86,7 +87,8 @@ impl Simulation {
             let mut stores = Vec::new();
             for participant in 0..self.participants() {
                 let options = self.options_of(participant, &base);
-                stores.push(scratch.address.open(&options).await?);
+                let store = scratch.address.open(&options).await?;
+                stores.push(throttled(store, self.cancel.clone()));
             }
             Ok(self.play(stores, exclusion).await)
         };

@@ -8,11 +8,12 @@ use futures::future::join_all;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
-use super::freezer::Freezer;
 use super::history::Recorder;
+use super::process::Process;
 use super::{Act, Exclusion, History, Simulation};
 use crate::engine::{Guard, Locker, Sweep, SweepEvent, Swept};
 use crate::lock::{Span, Timing, UploadId};
+use crate::store::gate::gated;
 use crate::store::{LockStore, Node};
 
 const SWEEPERS: usize = 2;
@@ -209,14 +210,15 @@ async fn resume(replicas: &[Replica<'_>], upload: usize) {
 struct Replica<'a> {
     number: usize,
     stage: &'a Stage<'a>,
-    freezer: Arc<Freezer>,
+    process: Arc<Process>,
     locker: Locker,
 }
 
 impl<'a> Replica<'a> {
     fn new(number: usize, store: Arc<dyn LockStore>, stage: &'a Stage<'a>) -> Self {
-        let freezer = Arc::new(Freezer::new(store));
-        Self { number, stage, locker: Locker::new(freezer.clone()), freezer }
+        let process = Arc::new(Process::default());
+        let locker = Locker::new(gated(store, process.clone()));
+        Self { number, stage, process, locker }
     }
 
     fn record(&self, upload: usize, act: Act) {
@@ -294,7 +296,7 @@ impl<'a> Replica<'a> {
     }
 
     async fn freeze(&self, upload: usize, time: Duration) {
-        let _frozen = self.freezer.ice.write().await;
+        let _frozen = self.process.freeze().await;
         self.record(upload, Act::Paused);
         self.stage.rest(time).await;
         self.record(upload, Act::Resumed);

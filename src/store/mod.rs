@@ -20,14 +20,20 @@ mod address;
 mod azure;
 mod checkup;
 mod clock;
+pub(crate) mod descriptors;
 mod disk;
 mod error;
 mod fs;
+pub(crate) mod gate;
 mod options;
 mod paging;
 pub(crate) mod s3;
 pub(crate) mod tenure;
+pub(crate) mod throttle;
 mod tusd;
+
+use std::fs::File;
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures::stream::BoxStream;
@@ -132,7 +138,7 @@ pub trait LockStore: LockView {
         results
     }
 
-    /// Teaches [`LockView::clock`] the store's time, where that takes a write.
+    /// Teaches [`LockView::clock`] the store's time. That may take a write.
     async fn learn_clock(&self) -> Result<()> {
         Ok(())
     }
@@ -161,6 +167,13 @@ pub trait LockStore: LockView {
         self.try_acquire(id).await
     }
 
+    /// Tries once to put `owner`, who was refused, in line for the upload, so that operators who
+    /// ask later do not get in first. The place lasts until the owner's session ends, unless it is
+    /// renewed. `None` if there is no line to stand in, as behind a server.
+    async fn try_queue(&self, _id: &UploadId, _owner: &Owner) -> Result<Option<Box<dyn Tenure>>> {
+        Ok(None)
+    }
+
     /// Changes the owners that the upload's lock records.
     async fn amend_hold(&self, _id: &UploadId, _change: &Change) -> Outcome {
         Err(Error::records_no_owners())
@@ -174,6 +187,12 @@ pub trait Tenure: Send {
     /// renewed. Otherwise it lasts as long as this process.
     fn expires(&self) -> bool {
         true
+    }
+
+    /// The open files on which the lock rests, if any. Another process that has them open keeps
+    /// the lock standing when this one dies.
+    fn files(&self) -> Vec<Arc<File>> {
+        Vec::new()
     }
 
     /// Checks that the lock is still ours, and extends it. The engine retries

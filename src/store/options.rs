@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::Deserialize;
 use url::Url;
 
-use super::{Node, StoreClock};
+use super::{Node, StoreClock, descriptors};
 use crate::lock::{Artifact, IdStyle, Timing};
 
 /// Settings for opening a store. Each provider takes those that apply to it. Secrets are not
@@ -45,6 +45,8 @@ pub struct Options {
     pub profile: Option<String>,
     /// Azure: the storage account.
     pub account: Option<String>,
+    /// How many descriptors its calls may have open at once. It lowers the concurrency.
+    pub(crate) descriptors: usize,
 }
 
 impl Default for Options {
@@ -64,6 +66,7 @@ impl Default for Options {
             region: None,
             profile: None,
             account: None,
+            descriptors: usize::MAX,
         }
     }
 }
@@ -83,10 +86,12 @@ impl Options {
     }
 
     pub(super) fn profile(&self, address: String, root: String, concurrency: usize) -> Profile {
+        let wanted = self.concurrency.map_or(concurrency, NonZeroUsize::get);
+        let affordable = (self.descriptors / descriptors::PER_CALL).max(1);
         Profile {
             root,
             timing: self.timing.clone(),
-            concurrency: self.concurrency.map_or(concurrency, NonZeroUsize::get),
+            concurrency: wanted.min(affordable),
             ..Profile::new(address)
         }
     }

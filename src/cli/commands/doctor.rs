@@ -41,7 +41,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     let choice = context.choice(Thresholds::default())?;
     let (progress, mut exit) = (context.ui.progress(None), Exit::Done);
     let mut checks = Vec::new();
-    match choice.address.open(&choice.options).await {
+    match choice.open().await {
         Err(error) if error.kind() == ErrorKind::Invalid => return Err(error.into()),
         Err(error) => checks.push(Check::from_error("reachable", Status::Fail, &error)),
         Ok(store) => {

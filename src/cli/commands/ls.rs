@@ -3,7 +3,8 @@
 use std::cmp::Ordering;
 use std::time::{Duration, Instant};
 
-use futures::{StreamExt, stream};
+use futures::StreamExt;
+use futures::future::join_all;
 use serde::Serialize;
 
 use crate::cli::Context;
@@ -15,6 +16,7 @@ use crate::cli::output::{Table, count, rows};
 use crate::cli::stores::{self, Choice};
 use crate::engine::{self, Finding, Tally};
 use crate::lock::{Artifact, Kind, State, Upload, idle_time};
+use crate::store::throttle::Outage;
 use crate::store::{LockView, Profile};
 
 /// From this many rows on, the operator is told what sorting costs.
@@ -103,6 +105,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
             untold: 0,
             sees_only_parts: false,
             is_whole: false,
+            outage: Outage::default(),
         };
         let (started, result) = (Instant::now(), listing.list(&choice).await);
         let errors = listing.tally.unreadable().max(result.is_err().into());
@@ -137,6 +140,7 @@ struct Listing<'a> {
     untold: u64,
     sees_only_parts: bool,
     is_whole: bool,
+    outage: Outage,
 }
 
 impl Listing<'_> {
@@ -192,7 +196,7 @@ impl Listing<'_> {
                 .iter()
                 .for_each(|finding| self.tally.add(&finding.artifact, finding.verdict.state));
             batch.retain(|finding| self.args.wants(finding));
-            let mut batch = self.with_uploads(view, batch).await;
+            let mut batch = self.with_uploads(view, batch).await?;
             self.listed += batch.len() as u64;
             match &mut kept {
                 _ if self.args.summary => {}
@@ -211,19 +215,30 @@ impl Listing<'_> {
         Ok(())
     }
 
-    /// An upload that cannot be read is a missing column, not a failure.
-    async fn with_uploads(&mut self, view: &dyn LockView, findings: Vec<Finding>) -> Vec<Row> {
-        let rows = findings.into_iter().map(|finding| Row { finding, upload: None });
+    /// An upload that cannot be read is a missing column. Only a store that is down is a failure.
+    async fn with_uploads(
+        &mut self,
+        view: &dyn LockView,
+        findings: Vec<Finding>,
+    ) -> Result<Vec<Row>, Failure> {
+        let mut rows: Vec<Row> =
+            findings.into_iter().map(|finding| Row { finding, upload: None }).collect();
         if !self.args.reads_uploads() {
-            return rows.collect();
+            return Ok(rows);
         }
-        let read = stream::iter(rows).map(|mut row| async {
-            if let (Some(id), Kind::Lock) = (&row.finding.artifact.id, row.finding.artifact.kind) {
-                row.upload = view.upload(id).await.ok().flatten().map(Box::new);
+        let locks = rows.iter_mut().filter(|row| row.finding.artifact.kind == Kind::Lock);
+        let reads = locks.map(async |row| {
+            if let Some(id) = &row.finding.artifact.id {
+                row.upload = view.upload(id).await?.map(Box::new);
             }
-            row
+            Ok(())
         });
-        let mut rows: Vec<Row> = read.buffered(view.profile().concurrency).collect().await;
+        for read in join_all(reads).await {
+            self.outage.record(read.err().as_ref());
+        }
+        if let Some(cause) = self.outage.cause() {
+            return Err(cause.clone().into());
+        }
         if let Some(limit) = self.args.stalled_for {
             rows.retain(|Row { finding, upload }| {
                 let idle = upload.as_ref().and_then(|upload| idle_time(&finding.artifact, upload));
@@ -235,7 +250,7 @@ impl Listing<'_> {
                 idle >= Some(limit)
             });
         }
-        rows
+        Ok(rows)
     }
 
     fn print(&self, profile: &Profile, listed: &[Row]) {

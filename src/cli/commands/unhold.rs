@@ -41,7 +41,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     audit.before("unhold", hold).await?;
     let ended = end(&*store, &stored).await;
     audit.after("unhold", hold, ended.as_ref().map(|()| "ended")).await?;
-    ended?;
+    ended.map_err(|failure| context.interrupt.explain(failure))?;
 
     if let Some(lapse) = lapse(&stored, &*store)
         .filter(|_| !stored.is_whole() || !store.profile().holds_outlive_expiry)

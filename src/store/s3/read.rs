@@ -6,11 +6,10 @@ use super::S3Store;
 use super::bucket::Listed;
 use crate::lock::{Artifact, Evidence, Kind, Lease, Mechanism, name};
 use crate::store::paging::paged;
-use crate::store::{Depth, ErrorKind, Result, Scan};
+use crate::store::throttle::Outage;
+use crate::store::{Depth, Result, Scan};
 
 const BATCH: usize = 256;
-/// So many unanswered reads in a row mean that the store is down, and end a scan.
-const GIVE_UP_AFTER: usize = 16;
 
 impl S3Store {
     pub(super) async fn read(&self, name: &str) -> Result<Option<Artifact>> {
@@ -89,7 +88,7 @@ impl S3Store {
 
     pub(super) fn scan_prefix(self, depth: Depth) -> Scan {
         let concurrency = self.profile.concurrency;
-        let mut unanswered = 0;
+        let mut outage = Outage::default();
         let root = self.profile.root.clone();
         self.pages(root.clone())
             .flat_map(|page| match page {
@@ -105,16 +104,8 @@ impl S3Store {
             .buffered(concurrency)
             .map(move |resolved| {
                 let (artifact, read) = resolved?;
-                match read {
-                    Err(error) if error.kind() == ErrorKind::Unavailable => {
-                        unanswered += 1;
-                        if unanswered >= GIVE_UP_AFTER {
-                            return Err(error);
-                        }
-                    }
-                    _ => unanswered = 0,
-                }
-                Ok(artifact)
+                outage.record(read.as_ref().err());
+                outage.cause().cloned().map_or(Ok(artifact), Err)
             })
             .ready_chunks(BATCH)
             .flat_map(|chunk| {

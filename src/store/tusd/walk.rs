@@ -9,16 +9,26 @@ use crate::lock::{Artifact, UploadId};
 use crate::store::fs::{self, Names, found};
 use crate::store::{Error, Result};
 
-/// An entry that is named like an artifact, or a folder that could not be entered.
-pub(super) struct Lead(Arc<Place>, String, Option<io::Error>);
+/// An entry that is named like an artifact, or a folder that could not be entered. It keeps no
+/// folder of its own open, since hundreds wait to be read at once.
+pub(super) struct Lead {
+    top: Arc<Place>,
+    path: String,
+    failure: Option<io::Error>,
+}
 
 pub(super) fn inspect(lead: Option<Lead>) -> Option<Artifact> {
-    let Lead(place, file, failure) = lead?;
-    match failure {
-        Some(cause) => {
-            Some(fs::unreadable(&format!("{}{file}/", place.prefix), &cause, &place.root.clock))
-        }
-        None => place.inspect(&file),
+    let Lead { top, path, failure } = lead?;
+    let clock = &top.root.clock;
+    if let Some(cause) = failure {
+        return Some(fs::unreadable(&format!("{path}/"), &cause, clock));
+    }
+    if !path.contains('/') {
+        return top.inspect(&path);
+    }
+    match found(Place::holding(&top.root, &top.folder, &path)) {
+        Ok(holding) => holding.and_then(|(place, file)| place.inspect(file)),
+        Err(cause) => Some(fs::unreadable(&path, &cause, clock)),
     }
 }
 
@@ -53,6 +63,7 @@ impl Iterator for Walk {
     type Item = Result<Option<Lead>>;
 
     fn next(&mut self) -> Option<Self::Item> {
+        let top = self.0.first()?.0.clone();
         let (place, names) = self.0.last_mut()?;
         let (place, listed) = (place.clone(), names.next_typed());
         let (name, is_folder) = match listed {
@@ -66,10 +77,11 @@ impl Iterator for Walk {
         let Ok(name) = name.into_string() else { return Some(Ok(None)) };
         let stat_says =
             || place.folder.stat(&*name).is_ok_and(|stat| stat.file_type == fs::FileType::Folder);
+        let lead = |failure| Lead { top, path: format!("{}{name}", place.prefix), failure };
         Some(Ok(if is_folder.unwrap_or_else(stat_says) {
-            self.enter(&place, &name).err().map(|cause| Lead(place, name, Some(cause)))
+            self.enter(&place, &name).err().map(|cause| lead(Some(cause)))
         } else {
-            entry::split(&name).is_some().then_some(Lead(place, name, None))
+            entry::split(&name).map(|_| lead(None))
         }))
     }
 }

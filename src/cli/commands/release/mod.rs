@@ -6,7 +6,7 @@ use std::io::Read;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::{StreamExt, stream};
+use futures::future::join_all;
 use tokio::sync::{Semaphore, mpsc};
 use tokio::time::Instant;
 
@@ -19,6 +19,7 @@ use crate::cli::output::{Table, count, rows};
 use crate::cli::stores;
 use crate::engine::{Release, ReleasePlan, ReleaseStep, Released};
 use crate::lock::{Span, UploadId};
+use crate::store::ErrorKind;
 
 const MAX_IDS: usize = 10_000;
 const MAX_STDIN_BYTES: u64 = 4 << 20;
@@ -79,15 +80,15 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
         force: args.force,
         ..Release::default()
     };
-    if !args.dry_run {
-        // With a fast clock, a live lease would look like one that nobody holds. If we cannot
-        // write, the stop signal will say so.
-        store.learn_clock().await.ok();
+    // With a fast clock, a live lease would look like one that nobody holds. If we cannot write,
+    // the stop signal will say so.
+    if !args.dry_run
+        && let Err(error) = store.learn_clock().await
+        && error.kind() == ErrorKind::Unavailable
+    {
+        return Err(error.into());
     }
-    let plans = stream::iter(&ids)
-        .map(|id| release.plan(&*store, id))
-        .buffered(store.profile().concurrency);
-    let looks: Vec<_> = plans.collect().await;
+    let looks = join_all(ids.iter().map(|id| release.plan(&*store, id))).await;
     if let Some(Err(error)) = looks.first().filter(|_| looks.iter().all(Result::is_err)) {
         return Err(error.clone().into());
     }
