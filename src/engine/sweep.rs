@@ -221,7 +221,7 @@ impl Sweep {
                 Evidence::Unreadable(_) => on(SweepEvent::Unreadable(&artifact)),
                 _ => {}
             }
-            let now = self.as_of.map_or(artifact.seen_at, |as_of| as_of.min(artifact.seen_at));
+            let now = self.as_of.unwrap_or(artifact.seen_at);
             let seen = |artifact: &Artifact, state| report.tally.add(artifact, state);
             let is_newer = self.as_of.is_some() && artifact.written_at > self.as_of;
             permits

@@ -17,14 +17,15 @@ struct Grounds {
 }
 
 impl Permit {
-    /// A permit if `artifact` is stale at `now`. Either way `seen` is told its state.
+    /// A permit if `artifact` is stale at `now`, or when it was seen if that is earlier: its
+    /// holder may have renewed since. Either way `seen` is told its state.
     pub fn if_stale(
         artifact: Artifact,
         now: Timestamp,
         policy: &Policy,
         seen: impl FnOnce(&Artifact, State),
     ) -> Option<Self> {
-        let verdict = judge(&artifact, now, policy);
+        let verdict = judge(&artifact, now.min(artifact.seen_at), policy);
         seen(&artifact, verdict.state);
         (verdict.state == State::Stale)
             .then(|| Self(Arc::new(Grounds { artifact, verdict, policy: Some(*policy) })))
@@ -64,6 +65,13 @@ mod tests {
     use super::*;
     use crate::lock::Kind;
     use crate::lock::fixtures::{NOW, artifact, lease_until};
+
+    #[test]
+    fn old_evidence_of_a_live_lock_never_ripens() {
+        let held = artifact(Kind::Lock, lease_until(20_000), 10_000);
+        let an_hour_later = NOW.shifted(3_600_000);
+        assert!(Permit::if_stale(held, an_hour_later, &Policy::default(), |_, _| {}).is_none());
+    }
 
     #[test]
     fn a_permit_covers_only_what_was_judged() {

@@ -9,7 +9,7 @@ use super::layout::Locks;
 use super::{kernel, lease, mutex};
 use crate::lock::{Artifact, Evidence, Kind, Mechanism, Permit, UploadId, name};
 use crate::store::Removal;
-use crate::store::fs::{self, FileType, Stat, found};
+use crate::store::fs::{self, FileType, Folder, Stat, found};
 
 impl Locks {
     pub(super) fn artifact(&self, name: &str, evidence: Evidence, stat: &Stat) -> Artifact {
@@ -43,8 +43,31 @@ pub(super) fn inspect_upload(locks: &Locks, id: &UploadId) -> io::Result<Vec<Art
     Ok(artifacts.filter(|artifact| artifact.id.as_ref() == Some(id)).collect())
 }
 
+pub(super) fn write_signal(locks: &Locks, id: &UploadId) -> io::Result<()> {
+    on_signal(locks, id, fs::write_signal)
+}
+
+pub(super) fn remove_signal(locks: &Locks, id: &UploadId) -> io::Result<()> {
+    on_signal(locks, id, fs::remove_signal)
+}
+
+fn on_signal(
+    locks: &Locks,
+    id: &UploadId,
+    act: fn(&Folder, &str) -> io::Result<()>,
+) -> io::Result<()> {
+    let signal = name::stop(id);
+    match Entry::lock_file(locks, &signal)? {
+        Some(_) => Ok(()),
+        None => act(&locks.folder, &signal),
+    }
+}
+
 pub(super) fn evict(locks: &Locks, permit: &Permit) -> io::Result<Removal> {
     let artifact = permit.artifact();
+    if let (Evidence::Kernel(_), Some(id)) = (&artifact.evidence, &artifact.id) {
+        return kernel::evict(locks, id, permit);
+    }
     let Some(entry) = Entry::named(&artifact.name) else { return Ok(Removal::Changed) };
     let (folder, name) = (&locks.folder, entry.name);
     let if_unchanged = |remove: &dyn Fn() -> io::Result<Removal>| match entry.read(locks)? {
@@ -58,7 +81,7 @@ pub(super) fn evict(locks: &Locks, permit: &Permit) -> io::Result<Removal> {
             unlinked => fs::removal(unlinked),
         }),
         (_, Role::Lease) => lease::evict(locks, &entry.id, permit),
-        (_, Role::Kernel) => kernel::evict(locks, &entry.id, permit),
+        (_, Role::Kernel) => Ok(Removal::Changed),
         (_, Role::Stop) => if_unchanged(&|| fs::removal(folder.unlink(name))),
         (_, Role::Leftover) => if_unchanged(&|| lease::remove_folder(locks, name)),
         (_, Role::Mutex) => mutex::remove_abandoned(locks, name, &artifact.version),
@@ -92,6 +115,13 @@ impl<'a> Entry<'a> {
         Some(Self { name, id: UploadId::new(stem).ok()?, role })
     }
 
+    /// The entry as a lock file, if it is one though its name has a suffix: an id may end in one.
+    fn lock_file(locks: &Locks, name: &'a str) -> io::Result<Option<Self>> {
+        let Ok(id) = UploadId::new(name) else { return Ok(None) };
+        let is_lock_file = kernel::is_lock_file(locks, &id)?;
+        Ok(is_lock_file.then_some(Self { name, id, role: Role::Kernel }))
+    }
+
     fn read(&self, locks: &Locks) -> io::Result<Option<Artifact>> {
         let artifact = match self.role {
             Role::Lease => lease::read(locks, self.name).map(|(artifact, _)| artifact),
@@ -100,7 +130,16 @@ impl<'a> Entry<'a> {
             Role::Mutex => self.read_mutex(locks),
             Role::Leftover => self.read_leftover(locks),
         };
-        Ok(found(artifact)?.map(|artifact| self.attribute(artifact, locks)))
+        let Some(artifact) = found(artifact)? else { return Ok(None) };
+        let may_be_a_lock_file = match self.role {
+            Role::Kernel => false,
+            Role::Stop => true,
+            _ => matches!(artifact.evidence, Evidence::Foreign { .. }),
+        };
+        if may_be_a_lock_file && let Some(lock_file) = Self::lock_file(locks, self.name)? {
+            return lock_file.read(locks);
+        }
+        Ok(Some(self.attribute(artifact, locks)))
     }
 
     fn unreadable(&self, locks: &Locks, cause: &io::Error) -> Artifact {

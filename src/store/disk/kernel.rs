@@ -1,7 +1,8 @@
 //! The lock of every 1.0.0-x server: a POSIX record lock on the empty file `locks/<id>`.
 //!
-//! We use open-file-description locks. They conflict with Java's, unlike `flock`, and closing
-//! another descriptor of the file does not drop them.
+//! A server that is refused tries again on the descriptor that it opened, and never checks that
+//! the name still leads there. So we leave the file when we let go: had we unlinked it, that server
+//! would lock the old file while the next holder locked a new one.
 
 use std::fs::File;
 use std::io;
@@ -9,59 +10,58 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use nix::errno::Errno;
-use nix::fcntl::{FcntlArg, fcntl};
-use nix::libc;
 
 use super::layout::{Layout, Locks};
 use super::{DiskStore, lease};
 use crate::lock::{Artifact, Evidence, KernelLock, Owner, Permit, Refusal, UploadId, name};
-use crate::store::fs::{self, FileType, Stat, found};
+use crate::store::fs::{self, FileType, Region, Sharing, Stat, found};
 use crate::store::{Outcome, Removal, Tenure};
 
-#[derive(Clone, Copy)]
-pub(super) enum Sharing {
-    /// A read lock: operators share it, and it still keeps Java out.
-    Shared,
-    Exclusive,
+/// Far beyond the end of any file, so that a lock here hinders no read or write even where locks
+/// are mandatory, as on SMB. Servers lock whole files, and so meet it.
+const FAR_BYTE: Region = Region { start: 1 << 62, length: 1 };
+const BEFORE_FAR_BYTE: Region = Region { start: 0, length: FAR_BYTE.start };
+
+/// In the lock file, what a holder of ours locks.
+const HELD: Region = BEFORE_FAR_BYTE;
+/// In the lock file, what a writer locks while it waits. New readers wait behind it.
+const WRITER_WAITS: Region = FAR_BYTE;
+/// In the data, what a holder of ours locks. It stops a server that got past the lock file.
+const DATA_GUARD: Region = FAR_BYTE;
+
+/// The open files that make up a lock of ours.
+#[derive(Clone)]
+pub(super) struct Locked {
+    lock_file: Arc<File>,
+    data: Option<Arc<File>>,
 }
 
-fn whole_file(sharing: Sharing) -> libc::flock {
-    let l_type = match sharing {
-        Sharing::Shared => libc::F_RDLCK,
-        Sharing::Exclusive => libc::F_WRLCK,
-    };
-    libc::flock {
-        l_type: l_type as _,
-        l_whence: libc::SEEK_SET as _,
-        l_start: 0,
-        l_len: 0,
-        l_pid: 0,
-    }
-}
-
-fn try_lock(file: &File, sharing: Sharing) -> io::Result<bool> {
-    match fcntl(file, FcntlArg::F_OFD_SETLK(&whole_file(sharing))) {
-        Ok(_) => Ok(true),
-        Err(Errno::EAGAIN | Errno::EACCES) => Ok(false),
-        Err(errno) => Err(errno.into()),
-    }
-}
-
-/// Looks without touching. `taken` wraps the pid of a holder, where the kernel knows it.
-fn probe(file: &File, taken: fn(Option<i32>) -> KernelLock) -> io::Result<KernelLock> {
-    let mut lock = whole_file(Sharing::Exclusive);
-    fcntl(file, FcntlArg::F_OFD_GETLK(&mut lock))?;
-    Ok(match i32::from(lock.l_type) {
-        libc::F_UNLCK => KernelLock::Free,
-        _ => taken(Some(lock.l_pid).filter(|&pid| pid > 0)),
-    })
+fn open_data(locks: &Locks, id: &UploadId) -> io::Result<Option<File>> {
+    found(locks.layout.open_upload(id).and_then(|upload| upload.open_to_read("data")))
 }
 
 /// A server drops its lock by accident when a second request of its own tries the same file. Its
 /// lock on the data, which it takes while it streams, then shows that it is still there.
-fn probe_data(locks: &Locks, id: &UploadId) -> io::Result<KernelLock> {
-    let data = locks.layout.open_upload(id).and_then(|upload| upload.open_to_read("data"));
-    found(data)?.map_or(Ok(KernelLock::Free), |data| probe(&data, KernelLock::DataOnly))
+fn probe_data(data: Option<&File>) -> io::Result<KernelLock> {
+    let Some(data) = data else { return Ok(KernelLock::Free) };
+    let writer = BEFORE_FAR_BYTE.locker(data)?;
+    Ok(writer.map_or(KernelLock::Free, |writer| KernelLock::DataOnly(writer.pid)))
+}
+
+/// Whether a file that is named like another artifact is the lock file of an upload that has that
+/// very name, such as `x.stop`.
+pub(super) fn is_lock_file(locks: &Locks, id: &UploadId) -> io::Result<bool> {
+    let Some(stat) = found(locks.folder.stat(id.as_str()))? else { return Ok(false) };
+    if stat.file_type != FileType::File {
+        return Ok(false);
+    }
+    if stat.is_marked() || locks.layout.open_upload(id).is_ok() {
+        return Ok(true);
+    }
+    match found(locks.folder.open_to_read(id.as_str()))? {
+        Some(file) => Ok(Region::WHOLE.locker(&file)?.is_some()),
+        None => Ok(false),
+    }
 }
 
 pub(super) fn read(locks: &Locks, id: &UploadId) -> io::Result<Artifact> {
@@ -70,28 +70,26 @@ pub(super) fn read(locks: &Locks, id: &UploadId) -> io::Result<Artifact> {
         return Ok(locks.foreign(id.as_str(), &stat, stat.file_type == FileType::Folder));
     }
     let mut artifact = read_open(locks, id, &locks.folder.open_to_read(id.as_str())?)?;
-    if let Ok((lease, _)) = lease::read(locks, &name::lock(id)) {
-        // A killed hold leaves its lease, which a 1.x server neither heeds nor removes.
-        let policy = locks.layout.profile.timing.policy();
-        let is_running =
-            |owner: &Owner| owner.durable_until.is_none() && owner.is_live(lease.seen_at, &policy);
-        artifact.is_companion = match artifact.evidence {
-            Evidence::Kernel(KernelLock::Free) => !lease.owners().is_empty(),
-            Evidence::Kernel(KernelLock::Taken(None)) => lease.owners().iter().any(is_running),
-            _ => false,
-        };
-    }
+    let lease = lease::read(locks, &name::lock(id)).ok().map(|(lease, _)| lease);
+    let owners = lease.as_ref().map_or(&[][..], Artifact::owners);
+    // A killed hold leaves its lease, which a 1.x server neither heeds nor removes.
+    let policy = locks.layout.profile.timing.policy();
+    let is_running =
+        |owner: &Owner| owner.durable_until.is_none() && owner.is_live(artifact.seen_at, &policy);
+    artifact.is_companion = match artifact.evidence {
+        Evidence::Kernel(KernelLock::Free) => stat.is_marked() || !owners.is_empty(),
+        Evidence::Kernel(KernelLock::Taken(None)) => owners.iter().any(is_running),
+        _ => false,
+    };
     Ok(artifact)
 }
 
 fn read_open(locks: &Locks, id: &UploadId, file: &File) -> io::Result<Artifact> {
     let stat = Stat::of(file)?;
-    let lock = match probe(file, KernelLock::Taken)? {
-        KernelLock::Free if !stat.is_empty_file() => {
-            return Ok(locks.foreign(id.as_str(), &stat, false));
-        }
-        KernelLock::Free => probe_data(locks, id)?,
-        taken => taken,
+    let lock = match Region::WHOLE.locker(file)? {
+        Some(holder) => KernelLock::Taken(holder.pid),
+        None if stat.is_empty_file() => probe_data(open_data(locks, id)?.as_ref())?,
+        None => return Ok(locks.foreign(id.as_str(), &stat, false)),
     };
     Ok(locks.artifact(id.as_str(), Evidence::Kernel(lock), &stat))
 }
@@ -106,49 +104,77 @@ pub(super) fn acquire(
     locks: &Locks,
     id: &UploadId,
     sharing: Sharing,
-) -> io::Result<Result<File, Refusal>> {
-    if probe_data(locks, id)? != KernelLock::Free {
+) -> io::Result<Result<Locked, Refusal>> {
+    let data = open_data(locks, id)?;
+    if probe_data(data.as_ref())? != KernelLock::Free {
         return Ok(Err(Refusal::Held));
     }
-    let file = match locks.folder.create_file(id.as_str()) {
-        Err(error) if fs::is(&error, &[Errno::EEXIST]) => {
-            found(locks.folder.open_to_lock(id.as_str()))?
-        }
-        created => Some(created?),
-    };
-    Ok(match file {
-        Some(file) if !try_lock(&file, sharing)? => Err(Refusal::Held),
-        Some(file) if is_current(locks, id, &file)? => Ok(file),
-        _ => Err(Refusal::Busy),
-    })
+    let Some(lock_file) = open_or_create(locks, id)? else { return Ok(Err(Refusal::Busy)) };
+    if sharing == Sharing::Shared && WRITER_WAITS.locker(&lock_file)?.is_some() {
+        return Ok(Err(Refusal::Held));
+    }
+    if !HELD.try_lock(&lock_file, sharing)? {
+        return Ok(Err(Refusal::Held));
+    }
+    if !is_current(locks, id, &lock_file)? {
+        return Ok(Err(Refusal::Busy));
+    }
+    if let Some(data) = &data
+        && !DATA_GUARD.try_lock(data, Sharing::Shared)?
+    {
+        return Ok(Err(Refusal::Held));
+    }
+    touch_unless_shared(locks, id, &lock_file)?;
+    Ok(Ok(Locked { lock_file: Arc::new(lock_file), data: data.map(Arc::new) }))
 }
 
-/// Unlinks the file unless another operator still shares it. Closing it then ends our lock.
-fn release(locks: &Locks, id: &UploadId, file: &File) -> io::Result<Result<(), Refusal>> {
-    if !is_current(locks, id, file)? {
-        return Ok(Err(Refusal::NotOurs));
-    }
-    if !try_lock(file, Sharing::Exclusive)? {
-        // Two sharers who leave at once each see the other. Whoever tries last after letting go
-        // finds the file free.
-        let unlock = libc::flock { l_type: libc::F_UNLCK as _, ..whole_file(Sharing::Shared) };
-        fcntl(file, FcntlArg::F_OFD_SETLK(&unlock))?;
-        if !(try_lock(file, Sharing::Exclusive)? && is_current(locks, id, file)?) {
-            return Ok(Ok(()));
+/// `None` if the file went between the two tries.
+fn open_or_create(locks: &Locks, id: &UploadId) -> io::Result<Option<File>> {
+    // The mark tells the file that we leave from the sign of a 1.x server.
+    match locks.folder.create_marked_file(id.as_str()) {
+        Err(error) if fs::is(&error, &[Errno::EEXIST]) => {
+            found(locks.folder.open_to_lock(id.as_str()))
         }
+        created => created.map(Some),
     }
-    if Stat::of(file)?.is_empty_file() {
+}
+
+/// The file's time tells one holder from the next. It also keeps a sweep from unlinking the file
+/// just after we let go, when a server may be waiting on it.
+fn touch_unless_shared(locks: &Locks, id: &UploadId, lock_file: &File) -> io::Result<()> {
+    if HELD.locker(lock_file)?.is_none() {
+        found(locks.folder.touch_entry(id.as_str()))?;
+    }
+    Ok(())
+}
+
+/// Takes a writer's place in line behind the operators who hold the lock.
+pub(super) fn queue(locks: &Locks, id: &UploadId) -> io::Result<Option<Locked>> {
+    let Some(file) = found(locks.folder.open_to_lock(id.as_str()))? else { return Ok(None) };
+    let is_queued =
+        HELD.locker(&file)?.is_some() && WRITER_WAITS.try_lock(&file, Sharing::Exclusive)?;
+    Ok(is_queued.then(|| Locked { lock_file: Arc::new(file), data: None }))
+}
+
+fn release(locks: &Locks, id: &UploadId, locked: &Locked) -> io::Result<Result<(), Refusal>> {
+    let is_ours = is_current(locks, id, &locked.lock_file)?;
+    if is_ours && name::is_scratch(id.as_str()) {
         found(locks.folder.unlink(id.as_str()))?;
+    } else if is_ours {
+        touch_unless_shared(locks, id, &locked.lock_file)?;
     }
-    Ok(Ok(()))
+    if let Some(data) = &locked.data {
+        Region::WHOLE.unlock(data)?;
+    }
+    Region::WHOLE.unlock(&locked.lock_file)?;
+    Ok(if is_ours { Ok(()) } else { Err(Refusal::NotOurs) })
 }
 
 pub(super) fn evict(locks: &Locks, id: &UploadId, permit: &Permit) -> io::Result<Removal> {
     let Some(file) = found(locks.folder.open_to_lock(id.as_str()))? else {
         return Ok(Removal::Gone);
     };
-    // Our own lock does not show in a probe through the same descriptor.
-    let is_covered = try_lock(&file, Sharing::Exclusive)?
+    let is_covered = Region::WHOLE.try_lock(&file, Sharing::Exclusive)?
         && permit.covers(&read_open(locks, id, &file)?)
         && is_current(locks, id, &file)?;
     if is_covered { fs::removal(locks.folder.unlink(id.as_str())) } else { Ok(Removal::Changed) }
@@ -157,12 +183,12 @@ pub(super) fn evict(locks: &Locks, id: &UploadId, permit: &Permit) -> io::Result
 pub(super) struct KernelTenure {
     store: DiskStore,
     id: UploadId,
-    file: Option<Arc<File>>,
+    locked: Option<Locked>,
 }
 
 impl KernelTenure {
-    pub fn new(store: DiskStore, id: UploadId, file: File) -> Self {
-        Self { store, id, file: Some(Arc::new(file)) }
+    pub fn boxed(store: &DiskStore, id: &UploadId, locked: Locked) -> Box<dyn Tenure> {
+        Box::new(Self { store: store.clone(), id: id.clone(), locked: Some(locked) })
     }
 }
 
@@ -172,16 +198,21 @@ impl Tenure for KernelTenure {
         false
     }
 
+    fn files(&self) -> Vec<Arc<File>> {
+        let Some(Locked { lock_file, data }) = self.locked.clone() else { return Vec::new() };
+        [lock_file].into_iter().chain(data).collect()
+    }
+
     async fn renew(&mut self) -> Outcome {
-        let Some(file) = self.file.clone() else { return Ok(Err(Refusal::NotOurs)) };
-        let check = move |locks: &Locks, id: &UploadId| is_current(locks, id, &file);
+        let Some(locked) = self.locked.clone() else { return Ok(Err(Refusal::NotOurs)) };
+        let check = move |locks: &Locks, id: &UploadId| is_current(locks, id, &locked.lock_file);
         let is_ours = self.store.on_upload(&self.id, "read", Layout::open, check).await?;
         Ok(if is_ours == Some(true) { Ok(()) } else { Err(Refusal::NotOurs) })
     }
 
     async fn release(&mut self) -> Outcome {
-        let Some(file) = self.file.take() else { return Ok(Err(Refusal::NotOurs)) };
-        let unlock = move |locks: &Locks, id: &UploadId| release(locks, id, &file);
+        let Some(locked) = self.locked.take() else { return Ok(Err(Refusal::NotOurs)) };
+        let unlock = move |locks: &Locks, id: &UploadId| release(locks, id, &locked);
         let outcome = self.store.on_upload(&self.id, "unlock", Layout::open, unlock).await?;
         Ok(outcome.unwrap_or(Err(Refusal::NotOurs)))
     }

@@ -9,15 +9,16 @@ mod probe;
 mod upload;
 
 use std::ffi::OsString;
+use std::fs::File;
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use self::kernel::{KernelTenure, Sharing};
+use self::kernel::KernelTenure;
 use self::layout::{Layout, Locks};
-use super::fs::{self, Worker};
+use super::fs::{self, Sharing, Worker};
 use super::tenure::{self, LeaseStore};
 use super::{
     Check, Depth, DiskMechanism, Error, ErrorKind, LockStore, LockView, Options, Outcome, Profile,
@@ -83,8 +84,8 @@ impl DiskStore {
     async fn lock_kernel(&self, id: &UploadId, sharing: Sharing) -> Outcome<Box<dyn Tenure>> {
         let take = move |locks: &Locks, id: &UploadId| kernel::acquire(locks, id, sharing);
         let taken = self.on_upload(id, "lock", Layout::create, take).await?;
-        let file = granted!(taken.unwrap_or(Err(Refusal::Busy)));
-        Ok(Ok(Box::new(KernelTenure::new(self.clone(), id.clone(), file))))
+        let locked = granted!(taken.unwrap_or(Err(Refusal::Busy)));
+        Ok(Ok(KernelTenure::boxed(self, id, locked)))
     }
 
     /// Takes the lock or locks of this store's mechanism; `lease` is awaited only if it is one.
@@ -184,14 +185,13 @@ impl LockStore for DiskStore {
     }
 
     async fn request_stop(&self, id: &UploadId) -> Result<()> {
-        let write = |locks: &Locks, id: &UploadId| fs::write_signal(&locks.folder, &name::stop(id));
-        self.on_upload(id, "write a stop signal for", Layout::create, write).await.map(drop)
+        self.on_upload(id, "write a stop signal for", Layout::create, entry::write_signal).await?;
+        Ok(())
     }
 
     async fn clear_stop(&self, id: &UploadId) -> Result<()> {
-        let clear =
-            |locks: &Locks, id: &UploadId| fs::remove_signal(&locks.folder, &name::stop(id));
-        self.on_upload(id, "remove the stop signal of", Layout::open, clear).await.map(drop)
+        self.on_upload(id, "remove the stop signal of", Layout::open, entry::remove_signal).await?;
+        Ok(())
     }
 
     async fn evict(&self, permit: &Permit) -> Result<Removal> {
@@ -255,6 +255,17 @@ impl LockStore for DiskStore {
         self.lock(id, sharing, tenure::join(self, id, owner)).await
     }
 
+    async fn try_queue(&self, id: &UploadId, owner: &Owner) -> Result<Option<Box<dyn Tenure>>> {
+        if self.mechanism != Some(DiskMechanism::Fcntl) {
+            return Ok(None);
+        }
+        if owner.mode != Mode::Write {
+            return Ok(None);
+        }
+        let queued = self.on_upload(id, "wait for", Layout::open, kernel::queue).await?;
+        Ok(queued.flatten().map(|locked| KernelTenure::boxed(self, id, locked)))
+    }
+
     async fn amend_hold(&self, id: &UploadId, change: &Change) -> Outcome {
         self.amend_lease(id, change).await
     }
@@ -278,6 +289,10 @@ struct Both {
 
 #[async_trait]
 impl Tenure for Both {
+    fn files(&self) -> Vec<Arc<File>> {
+        self.kernel.as_ref().map(|kernel| kernel.files()).unwrap_or_default()
+    }
+
     async fn renew(&mut self) -> Outcome {
         if let Some(kernel) = &mut self.kernel {
             granted!(kernel.renew().await?);

@@ -2,12 +2,12 @@
 
 use std::io;
 
-use super::kernel::{self, Sharing};
+use super::kernel;
 use super::layout::Locks;
 use super::mutex::Mutex;
 use crate::lock::{Refusal, UploadId};
 use crate::store::Check;
-use crate::store::fs::found;
+use crate::store::fs::{Sharing, found};
 
 const RACERS: usize = 4;
 const ROUNDS: usize = 25;

@@ -23,6 +23,9 @@ use crate::lock::Timestamp;
 const SAFELY: OFlag =
     OFlag::O_NOFOLLOW.union(OFlag::O_NONBLOCK).union(OFlag::O_NOCTTY).union(OFlag::O_CLOEXEC);
 
+/// The sticky bit, which means nothing on a regular file.
+const MARK: u32 = 0o1000;
+
 static OUR_UID: LazyLock<Uid> = LazyLock::new(Uid::effective);
 
 #[derive(Debug)]
@@ -130,6 +133,17 @@ impl Folder {
         let file = self.open_at(name, OFlag::O_RDWR | OFlag::O_CREAT | OFlag::O_EXCL)?;
         self.hand_over(&file, 0o666)?;
         Ok(file.into())
+    }
+
+    /// [`Folder::create_file`] for a file that stays, with a mark that shows it to be ours.
+    pub fn create_marked_file(&self, name: &str) -> io::Result<File> {
+        let file = self.create_file(name)?;
+        let stat = Stat::of(&file)?;
+        // If the file could not be given away, only its mode lets the server in.
+        let is_handed_over = stat.uid == self.template()?.uid;
+        let mode = if is_handed_over { stat.mode } else { 0o666 };
+        stat::fchmod(&file, Mode::from_bits_truncate(mode | MARK)).ok();
+        Ok(file)
     }
 
     /// Makes a new folder that the server can use.
@@ -245,6 +259,11 @@ impl Stat {
 
     pub fn is_empty_file(&self) -> bool {
         self.file_type == FileType::File && self.size == 0
+    }
+
+    /// Whether [`Folder::create_marked_file`] made it.
+    pub fn is_marked(&self) -> bool {
+        self.mode & MARK != 0
     }
 
     pub fn is_same_inode(&self, other: &Self) -> bool {

@@ -3,6 +3,7 @@
 mod access;
 mod checkup;
 mod folder;
+mod record_lock;
 mod worker;
 
 use std::io;
@@ -14,6 +15,7 @@ use nix::errno::Errno;
 pub(super) use self::access::ServerUser;
 pub(super) use self::checkup::{Mount, checkup};
 pub(super) use self::folder::{FileType, Folder, Names, Stat};
+pub(super) use self::record_lock::{Region, Sharing};
 pub(super) use self::worker::Worker;
 use super::{Error, ErrorKind, Removal, StoreClock};
 use crate::lock::{Ailment, Artifact, Evidence, Upload, name};
