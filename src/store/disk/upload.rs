@@ -16,13 +16,12 @@ pub(super) fn read(layout: &Layout, id: &UploadId) -> io::Result<Option<Upload>>
     Ok(Some(fs::with_data(Upload::new(info), found(folder.stat("data"))?)))
 }
 
-/// The user that was named, or else the owner of what servers have made.
+/// Servers make `uploads/`, and a folder in it for each upload.
 pub(super) fn server_user(layout: &Layout, id: Option<&UploadId>) -> Option<ServerUser> {
-    layout.server_user.clone().or_else(|| {
-        let upload = id.and_then(|id| layout.open_upload(id).ok());
-        let made = upload.or_else(|| Folder::open(&layout.storage.join("uploads")).ok())?;
-        Some(ServerUser::owning(&made.own_stat().ok()?))
-    })
+    let upload = id.and_then(|id| layout.open_upload(id).ok());
+    let folder = upload.or_else(|| Folder::open(&layout.storage.join("uploads")).ok());
+    let made = folder.and_then(|folder| folder.own_stat().ok());
+    ServerUser::infer(layout.server_user.as_ref(), made.as_slice())
 }
 
 pub(super) fn ailment(layout: &Layout, id: &UploadId) -> io::Result<Option<Ailment>> {

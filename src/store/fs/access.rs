@@ -31,7 +31,14 @@ impl ServerUser {
         }
     }
 
-    /// The owner of something that a server made.
+    /// The user that was `named`, or else the owner of the files that the server has `made`.
+    /// Root's count only if all are root's, since an operator may have restored one by hand.
+    pub fn infer(named: Option<&Self>, made: &[Stat]) -> Option<Self> {
+        let owned = made.iter().find(|stat| stat.uid != 0).or(made.first());
+        named.cloned().or_else(|| owned.map(Self::owning))
+    }
+
+    /// A guess for a folder in which the server has made nothing yet.
     pub fn owning(stat: &Stat) -> Self {
         Self::new(stat.uid, Some(stat.gid))
     }

@@ -14,10 +14,12 @@ use crate::lock::{
     UploadInfo, name,
 };
 use crate::store::Removal;
-use crate::store::fs::{self, Folder, found};
+use crate::store::fs::{self, Folder, ServerUser, Stat, found};
 
 /// Ten digits and a newline.
 const MAX_PID_BYTES: usize = 11;
+/// So many entries are looked through for an info file, to learn whose they are.
+const OWNER_SAMPLE: usize = 100;
 
 /// The upload folder, or one below it.
 pub(super) struct Place {
@@ -68,6 +70,28 @@ impl Place {
         Ok(is_default_id(base) || name::is_scratch(base) || self.has_info(base)?)
     }
 
+    /// tusd makes an upload's data and info. The folder is often root's, whoever tusd runs as.
+    pub fn server_user(&self, base: Option<&str>) -> io::Result<Option<ServerUser>> {
+        let stat = |name: &String| self.folder.stat(&**name).ok();
+        let own_files = base.map(|base| [format!("{base}.info"), base.to_owned()]);
+        let mut made: Vec<Stat> = own_files.iter().flatten().filter_map(stat).collect();
+        if made.is_empty() {
+            let names = self.folder.names()?.take(OWNER_SAMPLE).flatten();
+            let names = names.filter_map(|name| name.into_string().ok());
+            let infos = names.filter(|name| name.ends_with(".info"));
+            made.extend(infos.filter_map(|name| stat(&name)));
+        }
+        Ok(ServerUser::infer(self.root.server_user.as_ref(), &made))
+    }
+
+    /// [`Place::server_user`], or in a folder without uploads the folder's owner.
+    pub fn likely_server_user(&self, base: &str) -> io::Result<ServerUser> {
+        match self.server_user(Some(base))? {
+            Some(user) => Ok(user),
+            None => Ok(ServerUser::owning(&self.folder.own_stat()?)),
+        }
+    }
+
     /// `None` unless the file exists and is named like an artifact.
     pub fn inspect(&self, file: &str) -> Option<Artifact> {
         let (base, kind) = split(file)?;
@@ -83,7 +107,7 @@ impl Place {
         Some(artifact.of(id, kind, Mechanism::Tusd))
     }
 
-    fn evidence(&self, file: &str, base: &str, kind: Kind) -> io::Result<(Evidence, fs::Stat)> {
+    fn evidence(&self, file: &str, base: &str, kind: Kind) -> io::Result<(Evidence, Stat)> {
         // Never marked as blocking: not even a forced release may remove what could be data.
         let foreign = |what| Evidence::Foreign { what, blocks: false };
         if self.has_info(file)? {
@@ -122,7 +146,7 @@ impl Place {
     pub fn remove_if(&self, file: &str, still: impl Fn(&Artifact) -> bool) -> io::Result<Removal> {
         let Some(claim) = found(self.folder.claim(file))? else { return Ok(Removal::Gone) };
         let Some(claim) = claim else { return Ok(Removal::Busy) };
-        let claimed = fs::Stat::of(&claim)?.version();
+        let claimed = Stat::of(&claim)?.version();
         match self.inspect(file) {
             None => Ok(Removal::Gone),
             Some(fresh) if fresh.version == claimed && still(&fresh) => {

@@ -118,23 +118,27 @@ impl TusdStore {
         .await
     }
 
-    async fn check_pid_counts(&self) -> Result<()> {
-        let refuse = |why: &str, hint| Err(Error::new(ErrorKind::Unsupported, why).with_hint(hint));
-        if !self.root.is_same_host {
-            return refuse(
-                "a tusd lock is a pid, which means nothing to a server on another host or in another container",
-                "run tuslock beside tusd, and add --same-host",
-            );
+    fn check_same_host(&self) -> Result<()> {
+        if self.root.is_same_host {
+            return Ok(());
         }
-        let owner = self.on_root("read", |_, folder| Ok(folder.own_stat()?.uid)).await?;
-        let server = self.root.server_user.as_ref().map_or(owner, ServerUser::uid);
-        if server != 0 && server != Uid::effective().as_raw() {
-            return refuse(
-                "tusd takes another user's process for dead, and would take the lock from us",
-                "run tuslock as tusd's user, or name that user with --server-user",
-            );
-        }
-        Ok(())
+        let why = "a tusd lock is a pid, which means nothing to a server on another host or in another container";
+        Err(Error::new(ErrorKind::Unsupported, why)
+            .with_hint("run tuslock beside tusd, and add --same-host"))
+    }
+
+    /// tusd tests a pid with a signal, and takes "permission denied" for dead.
+    async fn check_same_user(&self, id: &UploadId) -> Result<()> {
+        let server = self.on_upload(id, "read", Place::likely_server_user).await?;
+        let ours = Uid::effective().as_raw();
+        let Some(uid) = server.map(|user| user.uid()).filter(|&uid| uid != 0 && uid != ours) else {
+            return Ok(());
+        };
+        let why = format!(
+            "tusd runs as uid {uid} and takes another user's process for dead, so it would take the lock from us"
+        );
+        let hint = "run tuslock as tusd's user, or name that user with --server-user";
+        Err(Error::new(ErrorKind::Unsupported, why).with_hint(hint))
     }
 }
 
@@ -174,12 +178,7 @@ impl LockView for TusdStore {
     async fn ailment(&self, id: &UploadId) -> Result<Option<Ailment>> {
         let look = |place: &Place, base: &str| {
             let stat = place.folder.own_stat()?;
-            let info = found(place.folder.stat(&*format!("{base}.info")))?;
-            let user = place
-                .root
-                .server_user
-                .clone()
-                .unwrap_or_else(|| ServerUser::owning(&info.unwrap_or(stat)));
+            let user = place.likely_server_user(base)?;
             fs::ailment(&place.folder, user.obstacle(&place.root.path.join(&place.prefix), &stat))
         };
         Ok(self.on_upload(id, "read", look).await?.flatten())
@@ -187,7 +186,8 @@ impl LockView for TusdStore {
 
     async fn checkup(&self) -> Result<Vec<Check>> {
         self.on_root("read", |root, folder| {
-            let mut checks = fs::checkup(&root.path, &folder, root.server_user.clone())?;
+            let top = Place { root: root.clone(), folder, prefix: String::new() };
+            let mut checks = fs::checkup(&root.path, &top.folder, top.server_user(None)?)?;
             checks.iter_mut().for_each(|check| check.setting = None);
             let pids = match root.is_same_host {
                 true => Check::pass("pids", "they are judged as this host's, as --same-host says"),
@@ -203,7 +203,8 @@ impl LockView for TusdStore {
 #[async_trait]
 impl LockStore for TusdStore {
     async fn try_acquire(&self, id: &UploadId) -> Outcome<Box<dyn Tenure>> {
-        self.check_pid_counts().await?;
+        self.check_same_host()?;
+        self.check_same_user(id).await?;
         let Some(taken) = self.on_upload(id, "lock", pid_file::acquire).await? else {
             let message = format!("there is no upload {id}: its folder is missing");
             return Err(Error::new(ErrorKind::Invalid, message).with_hint("check the id"));
@@ -245,7 +246,7 @@ impl LockStore for TusdStore {
         if mode != Mode::Write || durable {
             return Err(Error::records_no_owners());
         }
-        self.check_pid_counts().await
+        self.check_same_host()
     }
 }
 
