@@ -1,5 +1,6 @@
 //! A held lock: its heartbeat, its watchdog, and its ear for stop signals.
 
+use std::fs::File;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,9 +9,15 @@ use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
+use super::moment::Moment;
 use crate::lock::{Refusal, Timing, UploadId};
 use crate::store::tenure::release_patiently;
-use crate::store::{LockStore, Outcome, Tenure};
+use crate::store::{LockStore, Outcome, StoreClock, Tenure};
+
+/// A timer stands still while the machine sleeps, so a loss is looked for at least this often.
+const LONGEST_SLEEP: Duration = Duration::from_secs(1);
+/// A hold looks for so many stop signals in one poll period, which leaves room for its renewals.
+const UPLOADS_PER_POLL: u32 = 32;
 
 /// Why a holder must stop writing.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -27,28 +34,55 @@ pub enum Loss {
     Drained,
 }
 
-/// What a holder does about a stop signal.
+/// Whose lock it is.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum OnStop {
-    /// Consume it and start to drain, as a server does.
-    Drain,
-    /// Only tell of it.
-    Report,
+pub(super) enum Role {
+    /// It consumes a stop signal and starts to drain.
+    Server,
+    /// It only tells of a stop signal, and looks for one less often the more uploads it has.
+    Operator { uploads: u32 },
+}
+
+impl Role {
+    fn renewal(self, timing: &Timing) -> Duration {
+        match self {
+            Self::Server => timing.renewal(),
+            Self::Operator { .. } => timing.hold_renewal(),
+        }
+    }
+
+    fn poll(self, timing: &Timing) -> Duration {
+        match self {
+            Self::Server => timing.poll,
+            Self::Operator { uploads } => timing.poll * uploads.div_ceil(UPLOADS_PER_POLL).max(1),
+        }
+    }
+}
+
+/// A lock that has just been granted.
+pub(super) struct Grant {
+    pub tenure: Box<dyn Tenure>,
+    /// When the request was sent: the lease began no earlier.
+    pub asked_at: Moment,
 }
 
 /// A lock that is renewed in the background. Dropping it releases the lock there too, but only
 /// [`Guard::release`] says whether that worked.
 pub struct Guard {
     id: UploadId,
+    files: Vec<Arc<File>>,
     health: watch::Receiver<Health>,
     heartbeat: JoinHandle<Outcome>,
     end: DropGuard,
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone)]
 struct Health {
-    /// Just before others may call the lease expired. `None` for a lock that does not expire.
-    valid_until: Option<Instant>,
+    clock: StoreClock,
+    /// Until when the last renewal vouches for the lock: just before its lease ends.
+    valid_until: Moment,
+    /// If not, the lock outlasts `valid_until`, though nobody has seen that it does.
+    expires: bool,
     drain_until: Option<Instant>,
     is_stop_requested: bool,
     last_failure: Option<String>,
@@ -57,34 +91,80 @@ struct Health {
 
 impl Health {
     fn check(&self) -> Result<(), Loss> {
-        let has_passed =
-            |deadline: Option<Instant>| deadline.is_some_and(|at| at <= Instant::now());
-        match &self.refusal {
-            Some(refusal) => Err(Loss::Refused(refusal.clone())),
-            None if has_passed(self.drain_until) => Err(Loss::Drained),
-            None if has_passed(self.valid_until) => {
-                Err(Loss::NotRenewed(self.last_failure.clone()))
+        if let Some(refusal) = &self.refusal {
+            return Err(Loss::Refused(refusal.clone()));
+        }
+        if self.drain_until.is_some_and(|end| end <= Instant::now()) {
+            return Err(Loss::Drained);
+        }
+        if self.expires && self.time_left().is_zero() {
+            return Err(Loss::NotRenewed(self.last_failure.clone()));
+        }
+        Ok(())
+    }
+
+    fn time_left(&self) -> Duration {
+        self.valid_until.time_left(&self.clock)
+    }
+
+    /// How long to sleep before the next check.
+    fn next_check(&self) -> Duration {
+        let lease = self.expires.then(|| self.time_left());
+        let drain = self.drain_until.map(|end| end.saturating_duration_since(Instant::now()));
+        lease.into_iter().chain(drain).fold(LONGEST_SLEEP, Duration::min)
+    }
+
+    fn record_renewal(&mut self, outcome: Outcome, valid_until: Moment) {
+        // A loss is final, even if a late renewal gets through: the holder has been told.
+        if self.check().is_err() {
+            return;
+        }
+        match outcome {
+            Ok(Ok(())) => {
+                // If our clock was set back, this renewal is dated earlier than the last.
+                if valid_until.time_left(&self.clock) > self.time_left() {
+                    self.valid_until = valid_until;
+                }
+                self.last_failure = None;
             }
-            None => Ok(()),
+            Ok(Err(busy @ Refusal::Busy)) => self.last_failure = Some(busy.to_string()),
+            Ok(Err(refusal)) => self.refusal = Some(refusal),
+            Err(error) => self.last_failure = Some(error.to_string()),
         }
     }
 }
 
 impl Guard {
-    /// `asked_at` is when the request for the tenure was sent: its lease began no earlier.
-    pub(super) fn start(
-        store: Arc<dyn LockStore>,
-        id: UploadId,
-        tenure: Box<dyn Tenure>,
-        asked_at: Instant,
-        on_stop: OnStop,
-    ) -> Self {
-        let valid_until = tenure.expires().then(|| asked_at + validity(&store.profile().timing));
-        let (sender, health) = watch::channel(Health { valid_until, ..Health::default() });
+    pub(super) fn start(store: Arc<dyn LockStore>, id: UploadId, grant: Grant, role: Role) -> Self {
+        let (sender, health) = watch::channel(Health {
+            clock: store.clock().clone(),
+            valid_until: grant.asked_at + store.profile().timing.validity(),
+            expires: grant.tenure.expires(),
+            drain_until: None,
+            is_stop_requested: false,
+            last_failure: None,
+            refusal: None,
+        });
+        let files = grant.tenure.files();
         let end = CancellationToken::new();
-        let heartbeat = Heartbeat { store, id: id.clone(), health: sender, end: end.clone() };
-        let heartbeat = tokio::spawn(heartbeat.run(tenure, asked_at, on_stop));
-        Self { id, health, heartbeat, end: end.drop_guard() }
+        let heartbeat = Heartbeat { store, id: id.clone(), role, health: sender, end: end.clone() };
+        let heartbeat = tokio::spawn(heartbeat.run(grant));
+        Self { id, files, health, heartbeat, end: end.drop_guard() }
+    }
+
+    pub(super) fn files(&self) -> &[Arc<File>] {
+        &self.files
+    }
+
+    /// For how long the last renewal vouches for the lock.
+    pub(super) fn time_left(&self) -> Duration {
+        self.health.borrow().time_left()
+    }
+
+    /// Why the lock is lost, or will be when its time is up.
+    pub(super) fn impending_loss(&self) -> Loss {
+        let health = self.health.borrow();
+        health.check().err().unwrap_or_else(|| Loss::NotRenewed(health.last_failure.clone()))
     }
 
     /// The upload that is locked.
@@ -93,7 +173,7 @@ impl Guard {
     }
 
     /// Whether the lock is still ours, as far as can be known without a request. It reads the
-    /// clock itself, so it is right even just after the whole process was paused.
+    /// clock itself, so it is right even just after the process was paused or the machine slept.
     pub fn check(&self) -> Result<(), Loss> {
         self.health.borrow().check()
     }
@@ -106,12 +186,10 @@ impl Guard {
             if let Err(loss) = seen.check() {
                 return loss;
             }
-            let deadline = seen.valid_until.into_iter().chain(seen.drain_until).min();
             tokio::select! {
                 biased;
                 Ok(()) = health.changed() => {}
-                () = sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => {}
-                else => return Loss::NotRenewed(None),
+                () = sleep(seen.next_check()) => {}
             }
         }
     }
@@ -137,24 +215,20 @@ impl Guard {
     }
 }
 
-/// How long after asking for a lease we may count on it.
-fn validity(timing: &Timing) -> Duration {
-    timing.lease - timing.margin.min(timing.lease / 3)
-}
-
 struct Heartbeat {
     store: Arc<dyn LockStore>,
     id: UploadId,
+    role: Role,
     health: watch::Sender<Health>,
     end: CancellationToken,
 }
 
 impl Heartbeat {
-    async fn run(self, mut tenure: Box<dyn Tenure>, asked_at: Instant, on_stop: OnStop) -> Outcome {
+    async fn run(self, Grant { mut tenure, asked_at }: Grant) -> Outcome {
         tokio::select! {
             biased;
-            () = self.renew_until_the_end(tenure.as_mut(), asked_at) => {}
-            () = self.listen(on_stop) => {}
+            () = self.renew_until_the_end(tenure.as_mut(), asked_at.steady) => {}
+            () = self.listen() => {}
         }
         // A signal that is left would interrupt the next holder. Once the lock is lost, it is
         // meant for that holder.
@@ -170,47 +244,63 @@ impl Heartbeat {
 
     async fn renew_until_the_end(&self, tenure: &mut dyn Tenure, asked_at: Instant) {
         let timing = &self.store.profile().timing;
-        let mut next = asked_at + timing.renewal();
+        let clock = self.store.clock();
+        let period = self.role.renewal(timing);
+        let mut next = asked_at + period;
         while self.end.run_until_cancelled(sleep_until(next)).await.is_some() && self.is_healthy() {
-            let asked_at = Instant::now();
+            let asked_at = Moment::now(clock);
             let outcome = tenure.renew().await;
-            let pause = match &outcome {
-                Ok(Ok(())) => timing.renewal().saturating_sub(asked_at.elapsed()),
-                Ok(Err(_)) => self.store.clock().node().between(timing.retry / 4, timing.retry),
-                Err(_) => timing.retry * 5,
+            next = match &outcome {
+                Ok(Ok(())) => asked_at.steady + period,
+                Ok(Err(_)) => Instant::now() + clock.node().between(timing.retry / 4, timing.retry),
+                Err(_) => Instant::now() + timing.retry * 5,
             };
-            next = Instant::now() + pause;
-            self.health.send_modify(|health| match outcome {
-                // A loss is final, even if a late renewal gets through: the holder has been told.
-                _ if health.check().is_err() => {}
-                Ok(Ok(())) => {
-                    health.valid_until = health.valid_until.map(|_| asked_at + validity(timing));
-                    health.last_failure = None;
-                }
-                Ok(Err(busy @ Refusal::Busy)) => health.last_failure = Some(busy.to_string()),
-                Ok(Err(refusal)) => health.refusal = Some(refusal),
-                Err(error) => health.last_failure = Some(error.to_string()),
-            });
+            let valid_until = asked_at + timing.validity();
+            self.health.send_modify(|health| health.record_renewal(outcome, valid_until));
         }
         self.end.cancelled().await;
     }
 
     /// Never ends.
-    async fn listen(&self, on_stop: OnStop) {
+    async fn listen(&self) {
         let timing = &self.store.profile().timing;
         loop {
-            sleep(timing.poll).await;
+            sleep(self.role.poll(timing)).await;
             if self.store.is_stop_requested(&self.id).await.unwrap_or(false) && self.is_healthy() {
                 break;
             }
         }
-        if on_stop == OnStop::Drain {
+        let drains = self.role == Role::Server;
+        if drains {
             self.store.clear_stop(&self.id).await.ok();
         }
         self.health.send_modify(|health| {
             health.is_stop_requested = true;
-            health.drain_until = (on_stop == OnStop::Drain).then(|| Instant::now() + timing.drain);
+            health.drain_until = drains.then(|| Instant::now() + timing.drain);
         });
         std::future::pending().await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store::Node;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_lease_ends_by_the_calendar_though_no_steady_time_has_passed() {
+        let clock = StoreClock::new(Node::simulated(1));
+        let health = Health {
+            valid_until: Moment::now(&clock) + Duration::from_secs(28),
+            clock: clock.clone(),
+            expires: true,
+            drain_until: None,
+            is_stop_requested: false,
+            last_failure: None,
+            refusal: None,
+        };
+        assert_eq!(health.check(), Ok(()));
+        clock.observe(clock.latest() + Duration::from_secs(28), Duration::ZERO);
+        assert_eq!(health.check(), Err(Loss::NotRenewed(None)));
     }
 }

@@ -9,9 +9,11 @@ mod guard;
 mod hold;
 mod journal;
 mod locker;
+mod moment;
 mod release;
 mod survey;
 mod sweep;
+mod wait;
 mod watch;
 
 pub use tokio_util::sync::CancellationToken;

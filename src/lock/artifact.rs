@@ -268,7 +268,7 @@ impl Artifact {
     pub(crate) fn has_same_holder(&self, later: &Self) -> bool {
         self.name == later.name
             && match (&self.evidence, &later.evidence) {
-                (Evidence::Lease(a), Evidence::Lease(b)) => {
+                (Evidence::Lease(a), Evidence::Lease(b)) if a.roster.is_none() => {
                     // Some servers move `acquiredAt` at their first renewal.
                     a.holder == b.holder && (a.holder.is_some() || a.acquired_at == b.acquired_at)
                 }
@@ -278,7 +278,8 @@ impl Artifact {
                 }
                 _ => match (self.roster(), later.roster()) {
                     (None, None) => self.version == later.version,
-                    (a, b) => a.map(Roster::lease_id) == b.map(Roster::lease_id),
+                    (Some(a), Some(b)) => a.lives_on_in(b),
+                    _ => false,
                 },
             }
     }

@@ -41,5 +41,7 @@ pub fn owner(hold: &str, mode: Mode, left_ms: i64) -> Owner {
         uploads: 1,
         durable_until: Some(NOW.shifted(left_ms)),
         session: None,
+        awaited: None,
+        switched: None,
     }
 }

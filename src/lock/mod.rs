@@ -4,13 +4,15 @@
 //! a stale verdict or a forced release yields the [`Permit`] that a removal needs.
 
 mod artifact;
+mod change;
 mod diagnosis;
 mod id;
 mod lease;
 pub(crate) mod name;
-mod owners;
+mod owner;
 mod permit;
 mod policy;
+mod roster;
 mod time;
 pub(crate) mod transition;
 mod upload;
@@ -19,13 +21,17 @@ mod verdict;
 pub use artifact::{
     Artifact, BlobLease, BlobState, Damage, Evidence, KernelLock, Kind, Liveness, Mechanism,
 };
+pub(crate) use change::Switch;
+pub use change::{Change, Refusal};
 pub use diagnosis::{Ailment, Diagnosis, idle_time};
 pub(crate) use diagnosis::{Snapshot, diagnose, ends_implausibly_late};
 pub use id::{IdStyle, InvalidId, UploadId};
 pub use lease::Lease;
-pub use owners::{Change, Mode, Owner, Refusal, Roster, Session};
+pub use owner::{Mode, Owner, Session};
 pub use permit::Permit;
 pub use policy::{Policy, Timing};
+pub(crate) use roster::Now;
+pub use roster::Roster;
 pub use time::{Span, Timestamp};
 pub(crate) use upload::TusdInfo;
 pub use upload::{InfoDamage, Upload, UploadInfo};

@@ -91,6 +91,34 @@ impl Timing {
         (self.lease / 3).min(Duration::from_secs(10))
     }
 
+    /// How long after asking for a lease we may count on it.
+    pub(crate) fn validity(&self) -> Duration {
+        self.lease - self.margin.min(self.lease / 3)
+    }
+
+    /// How long a command under a hold gets between TERM and KILL.
+    pub(crate) fn time_to_end(&self) -> Duration {
+        self.renewal() / 5
+    }
+
+    /// The time between a hold's renewals. It leaves time to notice a loss and to end the command
+    /// within one [`Timing::renewal`], which is how long a forced release allows for.
+    pub(crate) fn hold_renewal(&self) -> Duration {
+        self.renewal() - self.time_to_end() * 3 / 2
+    }
+
+    /// Whether a hold outlasts a mutex that a crash leaves just before a renewal.
+    pub(crate) fn outlasts_an_abandoned_mutex(&self) -> bool {
+        let renewed_after = self.hold_renewal() + self.policy().mutex_patience() + self.retry;
+        renewed_after + self.time_to_end() < self.validity()
+    }
+
+    /// How long a place in line lasts unless it is renewed. It is short, since a waiter that has
+    /// died keeps others out until then.
+    pub(crate) fn place_in_line(&self) -> Duration {
+        self.lease.min(self.retry * 30)
+    }
+
     /// The default thresholds, with this timing's margin and grace.
     pub fn policy(&self) -> Policy {
         Policy {

@@ -1,6 +1,8 @@
 //! How a lease changes, on disk and on S3 alike. The stores add only their guard.
 
-use super::{Artifact, Change, Lease, Refusal, Roster, State, Timestamp, Timing, UploadId, judge};
+use super::{
+    Artifact, Change, Lease, Now, Refusal, Roster, State, Timestamp, Timing, UploadId, judge,
+};
 
 /// What a holder wants of an upload's lease.
 #[derive(Clone, Debug)]
@@ -10,18 +12,26 @@ pub(crate) enum Intent {
     Renew(String),
     Release(String),
     /// Change its owners. The holder id is used if the lease has to be made first.
-    Amend(String, Change),
+    Amend(String, Box<Change>),
 }
 
 impl Intent {
     /// Whether it makes a new claim.
     pub(crate) fn is_claim(&self) -> bool {
-        matches!(self, Self::Acquire(_) | Self::Amend(_, Change::Join(_)))
+        matches!(self, Self::Acquire(_)) || matches!(self.change(), Some(Change::Join(_)))
     }
 
     /// Whether it gives a claim up.
     pub(crate) fn is_leaving(&self) -> bool {
-        matches!(self, Self::Release(_) | Self::Amend(_, Change::Detach(_) | Change::End(_)))
+        matches!(self, Self::Release(_))
+            || matches!(self.change(), Some(Change::Detach(_) | Change::End(_)))
+    }
+
+    fn change(&self) -> Option<&Change> {
+        match self {
+            Self::Amend(_, change) => Some(change),
+            _ => None,
+        }
     }
 }
 
@@ -70,7 +80,7 @@ pub(crate) fn next_step(
                 _ if intent.is_claim() => return Err(Refusal::Held),
                 _ => return Err(Refusal::NotOurs),
             };
-            let roster = roster.apply(change, now, &policy)?;
+            let roster = roster.apply(change, Now { earliest: now, latest: stamp }, &policy)?;
             Ok(match roster.expires_at() {
                 None => Step::Remove,
                 expires_at => Step::Write(Lease { expires_at, roster: Some(roster), ..lease }),
@@ -113,7 +123,8 @@ mod tests {
 
     #[test]
     fn a_shared_lease_lasts_as_long_as_its_last_owner() {
-        let amend = |change, found| match step(Intent::Amend("us".into(), change), found) {
+        let amend = |change, found| match step(Intent::Amend("us".into(), Box::new(change)), found)
+        {
             Ok(Step::Write(lease)) => Some(lease),
             _ => None,
         };

@@ -92,10 +92,14 @@ impl Policy {
         now.since(written_at) >= self.lock_age
     }
 
-    /// Whether a holder may break a mutex. Servers do after one grace period; two breakers can
-    /// both win, so we leave them two more.
+    /// The age at which a holder may break a mutex. Servers do after one grace period; two
+    /// breakers can both win, so we leave them two more.
+    pub(crate) fn mutex_patience(&self) -> Duration {
+        self.grace * 3
+    }
+
     pub(crate) fn is_abandoned(&self, mutex_written_at: Timestamp, now: Timestamp) -> bool {
-        mutex_written_at + self.grace * 3 <= now
+        mutex_written_at + self.mutex_patience() <= now
     }
 
     /// The servers' own test of a lease's expiry.

@@ -108,6 +108,11 @@ impl StoreClock {
         self.has_observed.load(Ordering::Relaxed)
     }
 
+    /// Whether a request should be made to learn the store's time.
+    pub(super) fn is_yet_to_learn(&self) -> bool {
+        !self.is_deaf && !self.has_observed()
+    }
+
     pub(super) fn observe_http_date(&self, header: Option<&str>) {
         if let Some(date) = header.and_then(|date| httpdate::parse_http_date(date).ok()) {
             self.observe(date.into(), Self::HTTP_DATE_RESOLUTION);

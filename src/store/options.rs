@@ -47,6 +47,8 @@ pub struct Options {
     pub account: Option<String>,
     /// How many descriptors its calls may have open at once. It lowers the concurrency.
     pub(crate) descriptors: usize,
+    /// The process that a lock which is a pid names. It must outlive whatever writes under it.
+    pub(crate) holder_pid: u32,
 }
 
 impl Default for Options {
@@ -67,6 +69,7 @@ impl Default for Options {
             profile: None,
             account: None,
             descriptors: usize::MAX,
+            holder_pid: std::process::id(),
         }
     }
 }
@@ -142,6 +145,10 @@ pub struct Profile {
     pub holder_can_return: bool,
     /// Whether a durable hold keeps servers out after its expiry, until it is removed.
     pub holds_outlive_expiry: bool,
+    /// Whether a renewal may have to wait for a mutex that a crash has left.
+    pub(crate) renews_under_a_mutex: bool,
+    /// How many descriptors a lock of ours keeps open.
+    pub(crate) descriptors_per_lock: usize,
 }
 
 impl Profile {
@@ -158,6 +165,8 @@ impl Profile {
             has_silent_handover: false,
             holder_can_return: false,
             holds_outlive_expiry: false,
+            renews_under_a_mutex: false,
+            descriptors_per_lock: 0,
         }
     }
 

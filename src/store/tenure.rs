@@ -5,24 +5,24 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use tokio::time::{Instant, sleep};
 
-use super::{LockStore, Outcome, Tenure, granted};
+use super::{LockStore, Outcome, Result, Tenure, granted};
 use crate::lock::transition::Intent;
 use crate::lock::{Change, Owner, Refusal, Session, Timing, UploadId};
 
 /// Paces the retries of a request that met a busy mutex. It lasts until an abandoned mutex may
 /// be broken: a server gives up at once here, and leaves the upload blocked.
-pub(crate) struct Patience<'a> {
+struct Patience<'a> {
     timing: &'a Timing,
     started: Instant,
 }
 
 impl<'a> Patience<'a> {
-    pub(crate) fn new(timing: &'a Timing) -> Self {
+    fn new(timing: &'a Timing) -> Self {
         Self { timing, started: Instant::now() }
     }
 
     /// Pauses and returns true if `outcome` is worth another try.
-    pub(crate) async fn retries(&self, outcome: &Outcome) -> bool {
+    async fn retries(&self, outcome: &Outcome) -> bool {
         let waited = self.started.elapsed();
         let retries = matches!(outcome, Ok(Err(Refusal::Busy))) && waited < self.timing.grace * 4;
         if retries {
@@ -42,6 +42,20 @@ pub(crate) async fn release_patiently(tenure: &mut dyn Tenure, timing: &Timing) 
     }
 }
 
+pub(crate) async fn amend_patiently(
+    store: &dyn LockStore,
+    id: &UploadId,
+    change: &Change,
+) -> Outcome {
+    let patience = Patience::new(&store.profile().timing);
+    loop {
+        let outcome = store.amend_hold(id, change).await;
+        if !patience.retries(&outcome).await {
+            return outcome;
+        }
+    }
+}
+
 /// A store whose locks are lease documents, changed under some guard.
 #[async_trait]
 pub(super) trait LeaseStore: LockStore + Clone + 'static {
@@ -55,7 +69,7 @@ pub(super) trait LeaseStore: LockStore + Clone + 'static {
 
     async fn amend_lease(&self, id: &UploadId, change: &Change) -> Outcome {
         let holder = self.clock().node().uuid().to_string();
-        self.transact(id, Intent::Amend(holder, change.clone())).await
+        self.transact(id, Intent::Amend(holder, Box::new(change.clone()))).await
     }
 }
 
@@ -103,5 +117,42 @@ impl Tenure for OwnerTenure {
 
     async fn release(&mut self) -> Outcome {
         self.store.amend_hold(&self.id, &Change::Detach(self.token.clone())).await
+    }
+}
+
+/// [`LockStore::try_queue`] for a store that records owners.
+pub(super) async fn queue<S>(
+    store: &S,
+    id: &UploadId,
+    owner: &Owner,
+) -> Result<Option<Box<dyn Tenure>>>
+where
+    S: LockStore + Clone + 'static,
+{
+    let place = PlaceInLine { store: store.clone(), id: id.clone(), owner: owner.clone() };
+    let queued = store.amend_hold(id, &Change::Queue(owner.clone())).await?;
+    Ok(queued.ok().map(|()| Box::new(place) as Box<dyn Tenure>))
+}
+
+/// A process's place among those who wait to become owners.
+struct PlaceInLine<S> {
+    store: S,
+    id: UploadId,
+    owner: Owner,
+}
+
+#[async_trait]
+impl<S: LockStore> Tenure for PlaceInLine<S> {
+    async fn renew(&mut self) -> Outcome {
+        if let Some(session) = &mut self.owner.session {
+            session.expires_at =
+                self.store.clock().latest() + self.store.profile().timing.place_in_line();
+        }
+        self.store.amend_hold(&self.id, &Change::Queue(self.owner.clone())).await
+    }
+
+    async fn release(&mut self) -> Outcome {
+        let Some(session) = &self.owner.session else { return Ok(Ok(())) };
+        self.store.amend_hold(&self.id, &Change::Detach(session.token.clone())).await
     }
 }

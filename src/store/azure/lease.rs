@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep};
 use super::AzureStore;
 use super::blob::{LOCK, encode_roster};
 use super::sdk::{Declined, Expect};
-use crate::lock::{BlobState, Change, Refusal, Roster, UploadId, name};
+use crate::lock::{BlobState, Change, Now, Refusal, Roster, UploadId, name};
 use crate::store::{Check, Error, ErrorKind, Outcome, Removal, Result, Tenure, granted};
 
 /// One renewal period, so that a live holder learns of the break before anybody else gets in.
@@ -21,17 +21,16 @@ pub(super) fn lease_length(wanted: Duration) -> Duration {
 }
 
 impl AzureStore {
-    /// Leases the lock blob, making it if need be. Returns the new lease's id and the blob's ETag.
-    async fn lease_anew(&self, blob: &str) -> Outcome<(String, String)> {
-        let lease = self.clock.node().uuid().to_string();
-        let take = || self.container.lease(blob, &lease, Some(self.profile.timing.lease), None);
+    /// Leases the lock blob under the id `lease`, making it if need be. Returns the blob's ETag.
+    async fn lease_anew(&self, blob: &str, lease: &str) -> Outcome<String> {
+        let take = || self.container.lease(blob, lease, Some(self.profile.timing.lease), None);
         let mut answer = take().await?;
         if answer == Err(Declined::Missing) {
             self.container.put(blob, LOCK.text, false).await?.ok();
             answer = take().await?;
         }
         Ok(match answer {
-            Ok(etag) => Ok((lease, etag)),
+            Ok(etag) => Ok(etag),
             Err(Declined::Conflict) => Err(Refusal::Held),
             Err(Declined::Missing) => Err(Refusal::Busy),
         })
@@ -43,7 +42,8 @@ impl AzureStore {
             return Ok(Err(Refusal::Held));
         }
         let blob = self.blob_name(&name::lock(id));
-        let (lease, _) = granted!(self.lease_anew(&blob).await?);
+        let lease = self.clock.node().uuid().to_string();
+        granted!(self.lease_anew(&blob, &lease).await?);
         Ok(Ok(Box::new(BlobTenure { store: self.clone(), blob, lease })))
     }
 
@@ -53,18 +53,22 @@ impl AzureStore {
         let blob = self.blob_name(&name::lock(id));
         let found = self.read(&name::lock(id)).await?;
         let is_obstacle = found.as_ref().is_some_and(|found| found.is_obstacle());
-        let (roster, etag) =
-            match found.and_then(|found| Some((found.roster()?.clone(), found.version))) {
-                Some(shared) => shared,
-                None if !matches!(change, Change::Join(_)) => return Ok(Err(Refusal::NotOurs)),
-                None if is_obstacle => return Ok(Err(Refusal::Held)),
-                None => {
-                    let (lease, etag) = granted!(self.lease_anew(&blob).await?);
-                    (Roster::new(lease), etag)
-                }
-            };
-        let (now, timing) = (self.clock.earliest(), &self.profile.timing);
-        let next = granted!(roster.apply(change, now, &timing.policy()));
+        let timing = &self.profile.timing;
+        let now = Now { earliest: self.clock.earliest(), latest: self.clock.latest() };
+        let (next, etag) = match found.as_ref().and_then(|it| Some((it.roster()?, &it.version))) {
+            Some((roster, etag)) => {
+                (granted!(roster.apply(change, now, &timing.policy())), etag.clone())
+            }
+            None if !matches!(change, Change::Join(_)) => return Ok(Err(Refusal::NotOurs)),
+            None if is_obstacle => return Ok(Err(Refusal::Held)),
+            None => {
+                // The owner may be refused, so that is settled before a lease is taken.
+                let roster = Roster::new(self.clock.node().uuid().to_string());
+                let first = granted!(roster.apply(change, now, &timing.policy()));
+                let etag = granted!(self.lease_anew(&blob, first.lease_id()).await?);
+                (first, etag)
+            }
+        };
         let expect = Expect { lease: Some(next.lease_id()), etag: Some(&etag) };
 
         if next.owners().is_empty() {
@@ -76,9 +80,10 @@ impl AzureStore {
         let Ok(etag) = self.container.set_roster(&blob, encode_roster(&next), expect).await? else {
             return Ok(Err(Refusal::Busy));
         };
-        let is_durable = next.owners().iter().any(|owner| owner.durable_until > Some(now));
+        let is_durable = next.owners().iter().any(|owner| owner.durable_until > Some(now.earliest));
         // It must cover the owner who counts on it longest, whose lease may be longer than ours.
-        let needed = next.expires_at().map_or(timing.lease, |end| end.since(now).max(timing.lease));
+        let needed =
+            next.expires_at().map_or(timing.lease, |end| end.since(now.earliest).max(timing.lease));
         let length = (!is_durable).then(|| lease_length(needed + Duration::from_millis(999)));
         // The ETag keeps us from shortening a lease that a durable hold has just joined.
         let leased = self.container.lease(&blob, next.lease_id(), length, Some(&etag)).await?;
@@ -92,9 +97,10 @@ impl AzureStore {
         let blob = self.blob_name(&name::lock(&name::scratch_id(self.clock.node().uuid())));
         let fail =
             |finding| Check::fail(NAME, finding, "use a service with Azure's lease semantics");
-        let Ok((lease, _)) = self.lease_anew(&blob).await? else {
+        let lease = self.clock.node().uuid().to_string();
+        if self.lease_anew(&blob, &lease).await?.is_err() {
             return Ok(fail("a new blob could not be leased"));
-        };
+        }
         let intruder = self.container.delete(&blob, Expect::default()).await;
         self.container.delete(&blob, Expect { lease: Some(&lease), etag: None }).await?.ok();
         Ok(match intruder? {

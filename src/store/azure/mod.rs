@@ -218,6 +218,14 @@ impl LockStore for AzureStore {
         )
     }
 
+    async fn learn_clock(&self) -> Result<()> {
+        if self.clock.is_yet_to_learn() {
+            let nothing = self.blob_name(&name::scratch(self.clock.node().uuid()));
+            self.container.list(&nothing, None).await?;
+        }
+        Ok(())
+    }
+
     async fn probe(&self) -> Result<Vec<Check>> {
         Ok(vec![self.lease_check().await?])
     }
@@ -228,6 +236,10 @@ impl LockStore for AzureStore {
 
     async fn try_hold(&self, id: &UploadId, owner: &Owner) -> Outcome<Box<dyn Tenure>> {
         tenure::join(self, id, owner).await
+    }
+
+    async fn try_queue(&self, id: &UploadId, owner: &Owner) -> Result<Option<Box<dyn Tenure>>> {
+        tenure::queue(self, id, owner).await
     }
 
     async fn amend_hold(&self, id: &UploadId, change: &Change) -> Outcome {

@@ -29,6 +29,9 @@ const WRITER_WAITS: Region = FAR_BYTE;
 /// In the data, what a holder of ours locks. It stops a server that got past the lock file.
 const DATA_GUARD: Region = FAR_BYTE;
 
+/// The lock file and the data.
+pub(super) const FILES_PER_LOCK: usize = 2;
+
 /// The open files that make up a lock of ours.
 #[derive(Clone)]
 pub(super) struct Locked {

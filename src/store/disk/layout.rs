@@ -6,9 +6,10 @@ use std::sync::Arc;
 
 use nix::errno::Errno;
 
+use super::kernel;
 use crate::lock::UploadId;
 use crate::store::fs::{self, Folder, ServerUser, cannot_open};
-use crate::store::{Error, ErrorKind, Options, Profile, Result, StoreClock};
+use crate::store::{DiskMechanism, Error, ErrorKind, Options, Profile, Result, StoreClock};
 
 pub(super) struct Layout {
     pub storage: PathBuf,
@@ -42,6 +43,10 @@ impl Layout {
         let address = locks.to_string_lossy().into_owned();
         let mut profile = options.profile(address.clone(), address + "/", fs::CONCURRENCY);
         profile.batch = fs::BATCH;
+        profile.renews_under_a_mutex = options.mechanism != Some(DiskMechanism::Fcntl);
+        if options.mechanism != Some(DiskMechanism::Lease) {
+            profile.descriptors_per_lock = kernel::FILES_PER_LOCK;
+        }
         let server_user = options.server_user.as_deref().map(ServerUser::named).transpose()?;
         Ok(Self { storage, locks, profile, clock: options.clock(), server_user })
     }

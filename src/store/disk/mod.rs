@@ -18,7 +18,7 @@ use async_trait::async_trait;
 
 use self::kernel::KernelTenure;
 use self::layout::{Layout, Locks};
-use super::fs::{self, Sharing, Worker};
+use super::fs::{self, Folder, Sharing, Worker};
 use super::tenure::{self, LeaseStore};
 use super::{
     Check, Depth, DiskMechanism, Error, ErrorKind, LockStore, LockView, Options, Outcome, Profile,
@@ -215,7 +215,12 @@ impl LockStore for DiskStore {
     async fn learn_clock(&self) -> Result<()> {
         let layout = self.layout.clone();
         let learn = move || {
-            let Some(locks) = layout.open()? else { return Ok(()) };
+            let Some(locks) = layout.open()? else {
+                // A sweep has nothing to do here, and need not be allowed to write.
+                let storage = Folder::open(&layout.storage);
+                storage.and_then(|it| fs::learn_clock_by_touch(&it, &layout.clock)).ok();
+                return Ok(());
+            };
             fs::learn_clock(&locks.folder, &layout.clock).map_err(|cause| {
                 Error::io(format_args!("write in {}", layout.profile.root), &cause)
             })
@@ -257,7 +262,7 @@ impl LockStore for DiskStore {
 
     async fn try_queue(&self, id: &UploadId, owner: &Owner) -> Result<Option<Box<dyn Tenure>>> {
         if self.mechanism != Some(DiskMechanism::Fcntl) {
-            return Ok(None);
+            return tenure::queue(self, id, owner).await;
         }
         if owner.mode != Mode::Write {
             return Ok(None);

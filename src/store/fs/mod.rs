@@ -30,17 +30,21 @@ const MTIME_RESOLUTION: Duration = Duration::from_millis(50);
 /// Learns the file server's time from a scratch entry.
 pub(super) fn learn_clock(folder: &Folder, clock: &StoreClock) -> io::Result<()> {
     let scratch = name::scratch(clock.node().uuid());
-    let stat = match folder.create_file(&scratch) {
-        Ok(file) => {
-            let stat = Stat::of(&file);
-            found(folder.unlink(&*scratch))?;
-            stat?
+    let file = match folder.create_file(&scratch) {
+        Err(error) if is(&error, &[Errno::ENOSPC, Errno::EDQUOT]) => {
+            return learn_clock_by_touch(folder, clock);
         }
-        // With no inode to spare, the folder's own time serves.
-        Err(error) if is(&error, &[Errno::ENOSPC, Errno::EDQUOT]) => folder.touch()?,
-        Err(error) => return Err(error),
+        created => created?,
     };
-    clock.observe(stat.modified, MTIME_RESOLUTION);
+    let stat = Stat::of(&file);
+    found(folder.unlink(&*scratch))?;
+    clock.observe(stat?.modified, MTIME_RESOLUTION);
+    Ok(())
+}
+
+/// Learns it from the folder's own time, where no entry can be made.
+pub(super) fn learn_clock_by_touch(folder: &Folder, clock: &StoreClock) -> io::Result<()> {
+    clock.observe(folder.touch()?.modified, MTIME_RESOLUTION);
     Ok(())
 }
 

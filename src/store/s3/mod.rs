@@ -52,6 +52,7 @@ impl S3Store {
     ) -> Self {
         let mut profile = options.profile(address, prefix.into(), CONCURRENCY);
         profile.holder_can_return = true;
+        profile.renews_under_a_mutex = true;
         let conditions = Arc::new(OnceCell::new_with(options.conditions));
         Self {
             bucket,
@@ -165,6 +166,13 @@ impl LockStore for S3Store {
         }
     }
 
+    async fn learn_clock(&self) -> Result<()> {
+        if self.clock.is_yet_to_learn() {
+            self.bucket.list(&self.scratch_key(), None).await?;
+        }
+        Ok(())
+    }
+
     async fn guards_removal(&self) -> Result<bool> {
         Ok(self.conditions().await? != Conditions::None)
     }
@@ -174,7 +182,8 @@ impl LockStore for S3Store {
     }
 
     async fn check_hold(&self, mode: Mode, _durable: bool) -> Result<()> {
-        if mode == Mode::Write || self.guards_removal().await? {
+        // Asked in any mode: the probe takes many requests, which must not eat into a lease.
+        if self.guards_removal().await? || mode == Mode::Write {
             return Ok(());
         }
         let why =
@@ -184,6 +193,14 @@ impl LockStore for S3Store {
 
     async fn try_hold(&self, id: &UploadId, owner: &Owner) -> Outcome<Box<dyn Tenure>> {
         tenure::join(self, id, owner).await
+    }
+
+    async fn try_queue(&self, id: &UploadId, owner: &Owner) -> Result<Option<Box<dyn Tenure>>> {
+        // Without conditions, a waiter's write could undo the holder's.
+        if !self.guards_removal().await? {
+            return Ok(None);
+        }
+        tenure::queue(self, id, owner).await
     }
 
     async fn amend_hold(&self, id: &UploadId, change: &Change) -> Outcome {

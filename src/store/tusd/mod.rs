@@ -35,6 +35,7 @@ struct Root {
     profile: Profile,
     clock: StoreClock,
     is_same_host: bool,
+    holder_pid: u32,
     server_user: Option<ServerUser>,
 }
 
@@ -82,6 +83,7 @@ impl TusdStore {
             profile,
             clock: options.clock(),
             is_same_host: options.same_host,
+            holder_pid: options.holder_pid,
             server_user,
         });
         Ok(Self { root, worker })

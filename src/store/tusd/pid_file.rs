@@ -23,7 +23,7 @@ pub(super) fn acquire(place: &Place, base: &str) -> io::Result<Result<Stat, Refu
     let temp = format!("{lock}.{}", place.root.clock.node().uuid().as_fields().0);
     let mut file = place.folder.create_file(&temp)?;
     let linked = file
-        .write_all(format!("{}\n", std::process::id()).as_bytes())
+        .write_all(format!("{}\n", place.root.holder_pid).as_bytes())
         .and_then(|()| Stat::of(&file))
         .and_then(|stat| place.folder.link(&temp, &lock).map(|()| stat));
     // If this fails the lock stands all the same, and a sweep removes the leftover.

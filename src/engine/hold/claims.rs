@@ -1,0 +1,143 @@
+//! What an operator waits for on one upload: to join its owners, or to switch a hold's mode.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::engine::guard::Grant;
+use crate::engine::moment::Moment;
+use crate::engine::wait::{Claim, Wait};
+use crate::lock::{Change, Owner, Refusal, Session, Switch, UploadId};
+use crate::store::tenure::{OwnerTenure, amend_patiently, release_patiently};
+use crate::store::{LockStore, Outcome, Tenure, granted};
+
+/// Waits to join `owner` to an upload's owners. Unless that is granted, it leaves no trace.
+pub(super) async fn join(wait: &Wait<'_>, owner: &Owner, token: &str) -> Outcome<Grant> {
+    let Wait { store, id, .. } = *wait;
+    let mut claim = Join { store, id, owner, token, place: None, place_due: Instant::now() };
+    let outcome = wait.until_granted(&mut claim).await;
+    // Whatever these two fail to take back runs out by itself.
+    match (&outcome, &mut claim.place) {
+        (Ok(Ok(_)), _) | (Ok(Err(Refusal::Held | Refusal::Expired)), None) => {}
+        (_, Some(place)) => _ = release_patiently(place.as_mut(), &store.profile().timing).await,
+        (_, None) => detach_in_doubt(store, id, token).await,
+    }
+    outcome
+}
+
+/// Waits to attach to a hold on an upload, in the switch's mode.
+pub(super) async fn attach(
+    wait: &Wait<'_>,
+    store: &Arc<dyn LockStore>,
+    switch: &Switch,
+) -> Outcome<Grant> {
+    let outcome = wait.until_granted(&mut Switching::new(wait, switch, true)).await;
+    if matches!(outcome, Err(_) | Ok(Err(Refusal::Busy))) {
+        detach_in_doubt(wait.store, wait.id, &switch.request).await;
+    }
+    let asked_at = granted!(outcome?);
+    let tenure =
+        OwnerTenure { store: store.clone(), id: wait.id.clone(), token: switch.request.clone() };
+    Ok(Ok(Grant { tenure: Box::new(tenure), asked_at }))
+}
+
+/// Waits to switch a hold's mode on an upload, without attaching to it.
+pub(super) async fn switch(wait: &Wait<'_>, switch: &Switch) -> Outcome {
+    Ok(wait.until_granted(&mut Switching::new(wait, switch, false)).await?.map(drop))
+}
+
+/// A request that failed may have been carried out all the same.
+async fn detach_in_doubt(store: &dyn LockStore, id: &UploadId, token: &str) {
+    amend_patiently(store, id, &Change::Detach(token.into())).await.ok();
+}
+
+/// When a place in line that is taken now must be renewed.
+fn next_renewal(store: &dyn LockStore) -> Instant {
+    Instant::now() + store.profile().timing.place_in_line() / 3
+}
+
+struct Join<'a> {
+    store: &'a dyn LockStore,
+    id: &'a UploadId,
+    owner: &'a Owner,
+    token: &'a str,
+    place: Option<Box<dyn Tenure>>,
+    place_due: Instant,
+}
+
+impl Join<'_> {
+    /// The owner as of now, with a session that lasts for `length`.
+    fn owner_for(&self, length: Duration) -> Owner {
+        let clock = self.store.clock();
+        let session = Session { token: self.token.into(), expires_at: clock.latest() + length };
+        Owner { since: clock.earliest(), session: Some(session), ..self.owner.clone() }
+    }
+}
+
+impl Claim for Join<'_> {
+    type Granted = Grant;
+
+    async fn attempt(&mut self) -> Outcome<Grant> {
+        let asked_at = Moment::now(self.store.clock());
+        let owner = self.owner_for(self.store.profile().timing.lease);
+        let tenure = granted!(self.store.try_hold(self.id, &owner).await?);
+        Ok(Ok(Grant { tenure, asked_at }))
+    }
+
+    async fn stand_in_line(&mut self) {
+        let Some(place) = &mut self.place else {
+            let owner = self.owner_for(self.store.profile().timing.place_in_line());
+            self.place_due = next_renewal(self.store);
+            self.place = self.store.try_queue(self.id, &owner).await.ok().flatten();
+            return;
+        };
+        if Instant::now() < self.place_due {
+            return;
+        }
+        match place.renew().await {
+            Ok(Ok(())) => self.place_due = next_renewal(self.store),
+            Ok(Err(Refusal::Busy)) | Err(_) => {}
+            Ok(Err(_)) => self.place = None,
+        }
+    }
+}
+
+struct Switching<'a> {
+    store: &'a dyn LockStore,
+    id: &'a UploadId,
+    switch: &'a Switch,
+    attaches: bool,
+    place_due: Instant,
+}
+
+impl<'a> Switching<'a> {
+    fn new(wait: &Wait<'a>, switch: &'a Switch, attaches: bool) -> Self {
+        Self { store: wait.store, id: wait.id, switch, attaches, place_due: Instant::now() }
+    }
+}
+
+impl Claim for Switching<'_> {
+    /// When the request that was granted was sent.
+    type Granted = Moment;
+
+    async fn attempt(&mut self) -> Outcome<Moment> {
+        let asked_at = Moment::now(self.store.clock());
+        let session_end = self.store.clock().latest() + self.store.profile().timing.lease;
+        let switch =
+            Switch { attaches_until: self.attaches.then_some(session_end), ..self.switch.clone() };
+        granted!(self.store.amend_hold(self.id, &Change::Switch(switch)).await?);
+        Ok(Ok(asked_at))
+    }
+
+    async fn stand_in_line(&mut self) {
+        if Instant::now() < self.place_due {
+            return;
+        }
+        let until = self.store.clock().latest() + self.store.profile().timing.place_in_line();
+        let waiting = Change::AwaitSwitch(self.switch.clone(), until);
+        if let Ok(Ok(())) = self.store.amend_hold(self.id, &waiting).await {
+            self.place_due = next_renewal(self.store);
+        }
+    }
+}

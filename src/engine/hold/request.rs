@@ -1,0 +1,266 @@
+//! Taking, resuming and changing a hold on several uploads: on all of them, or on none.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use super::{Denied, Hold, HoldOutcome, StoredHold, amend_all, claims, denied_on};
+use crate::engine::guard::{Grant, Guard, Role};
+use crate::engine::wait::Wait;
+use crate::lock::{Change, Mode, Owner, Refusal, Switch, Timestamp, UploadId};
+use crate::store::{Error, ErrorKind, LockStore, Result, granted};
+
+/// What an operator asks for.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct HoldRequest {
+    /// Who asks.
+    pub user: String,
+    /// From where.
+    pub host: String,
+    /// Why.
+    pub reason: Option<String>,
+    /// Without it a new hold is a write hold, and one that is resumed keeps its mode.
+    pub mode: Option<Mode>,
+    /// How long to wait, for all the uploads together.
+    pub wait: Duration,
+    /// Whether to ask holders to let go. Otherwise nobody is interrupted.
+    pub preempt: bool,
+    /// Ends the wait, and gives back what was taken.
+    pub cancel: CancellationToken,
+    /// The [token](Hold::token) of the hold that the asker runs under. Only that may lower it.
+    pub(crate) runs_under: Option<String>,
+}
+
+/// How a hold is had on each of its uploads.
+enum Entry<'a> {
+    Join(&'a Owner),
+    Attach(&'a Switch),
+}
+
+impl HoldRequest {
+    /// A request that waits for up to 60 s, and interrupts nobody.
+    pub fn new(user: String, host: String) -> Self {
+        Self {
+            user,
+            host,
+            reason: None,
+            mode: None,
+            wait: Duration::from_secs(60),
+            preempt: false,
+            cancel: CancellationToken::new(),
+            runs_under: None,
+        }
+    }
+
+    /// Holds all of `ids` for as long as this process renews them, or holds none.
+    pub async fn take(&self, store: &Arc<dyn LockStore>, ids: &[UploadId]) -> HoldOutcome<Hold> {
+        let mode = self.mode.unwrap_or(Mode::Write);
+        store.check_hold(mode, false).await?;
+        store.learn_clock().await?;
+        // Everybody takes uploads in the same order, so no two holds wait for each other.
+        let mut ids = ids.to_vec();
+        ids.sort();
+        ids.dedup();
+
+        let node = store.clock().node();
+        let owner = Owner {
+            hold: format!("h-{}", &node.uuid().simple().to_string()[..12]),
+            user: self.user.clone(),
+            host: self.host.clone(),
+            mode,
+            reason: self.reason.clone(),
+            since: store.clock().earliest(),
+            uploads: ids.len(),
+            durable_until: None,
+            session: None,
+            awaited: None,
+            switched: None,
+        };
+        let mut hold =
+            Hold { id: owner.hold.clone(), token: node.uuid().to_string(), guards: Vec::new() };
+        let entered = self.enter_all(store, &mut hold, &ids, Entry::Join(&owner)).await;
+        keep_if_granted(hold, entered).await
+    }
+
+    /// Holds all of `ids` for `ttl` with no process behind the hold, and returns its id.
+    pub async fn take_durable(
+        &self,
+        store: &Arc<dyn LockStore>,
+        ids: &[UploadId],
+        ttl: Duration,
+    ) -> HoldOutcome<String> {
+        store.check_hold(self.mode.unwrap_or(Mode::Write), true).await?;
+        // Nothing is made durable until everything is had, so a crash while we wait costs one lease.
+        let hold = granted!(self.take(store, ids).await?);
+        let id = hold.id.clone();
+        let made = self.make_durable(&**store, hold, ttl).await;
+        if !matches!(made, Ok(Ok(()))) {
+            let way_out = format!("part of the hold may stand; end it with: tuslock unhold {id}");
+            let ended = amend_all(&**store, ids, &Change::End(id.clone())).await;
+            if let Err(denied) = ended.map_err(|error| error.with_hint(&way_out))? {
+                let message = format!("the hold could not be taken back from {denied}");
+                return Err(Error::new(ErrorKind::Other, message).with_hint(way_out));
+            }
+        }
+        Ok(made?.map(|()| id))
+    }
+
+    async fn make_durable(
+        &self,
+        store: &dyn LockStore,
+        hold: Hold,
+        ttl: Duration,
+    ) -> HoldOutcome<()> {
+        let ids: Vec<UploadId> = hold.guards.iter().map(|guard| guard.id().clone()).collect();
+        let until = store.clock().latest() + ttl;
+        let extended = extend(store, &hold.id, &ids, until).await;
+        let detached = hold.release().await;
+        granted!(extended?);
+        granted!(detached?);
+
+        let Some(id) = ids.first() else { return Ok(Ok(())) };
+        if store.profile().timing.policy().has_expired(until, store.clock().latest()) {
+            return Ok(Err(Denied { id: id.clone(), refusal: Refusal::Expired }));
+        }
+        Ok(self.unless_cancelled(id))
+    }
+
+    /// Attaches this process to a durable hold, in this request's mode, and makes it last for at
+    /// least `ttl` from now. Releasing the result leaves the hold standing.
+    pub async fn resume(
+        &self,
+        store: &Arc<dyn LockStore>,
+        stored: &StoredHold,
+        ttl: Option<Duration>,
+    ) -> HoldOutcome<Hold> {
+        if let (None, Some(id)) = (stored.owner.durable_until, stored.uploads.first()) {
+            // It belongs to its process, and may rest on a lock that dies with that.
+            return Ok(Err(Denied { id: id.clone(), refusal: Refusal::Attached }));
+        }
+        let switch = self.switch_for(&**store, stored).await?;
+        let ids = &stored.uploads;
+        let mut hold =
+            Hold { id: switch.hold.clone(), token: switch.request.clone(), guards: Vec::new() };
+        let mut resumed = self.enter_all(store, &mut hold, ids, Entry::Attach(&switch)).await;
+        // An extension cannot be taken back, so it comes last.
+        if let (Ok(Ok(())), Some(ttl)) = (&resumed, ttl) {
+            resumed = extend(&**store, &hold.id, ids, store.clock().latest() + ttl).await;
+        }
+        let reached = &ids[..ids.len().min(hold.guards.len() + 1)];
+        let resumed = undo_unless_granted(&**store, reached, switch, resumed).await;
+        keep_if_granted(hold, resumed).await
+    }
+
+    /// Gives a hold this request's mode without attaching to it, so that a command can upgrade the
+    /// option that it runs under. It is refused if that would lower an attached hold.
+    pub async fn change_mode(&self, store: &dyn LockStore, stored: &StoredHold) -> HoldOutcome<()> {
+        let switch = self.switch_for(store, stored).await?;
+        let deadline = Instant::now() + self.wait;
+        let mut reached = 0;
+        let switched = async {
+            for id in &stored.uploads {
+                granted!(self.unless_cancelled(id));
+                reached += 1;
+                let wait = Wait { store, id, deadline, asks: false, cancel: &self.cancel };
+                granted!(denied_on(id, claims::switch(&wait, &switch).await)?);
+            }
+            Ok(Ok(()))
+        };
+        let switched = switched.await;
+        undo_unless_granted(store, &stored.uploads[..reached], switch, switched).await
+    }
+
+    async fn switch_for(&self, store: &dyn LockStore, stored: &StoredHold) -> Result<Switch> {
+        let mode = self.mode.unwrap_or(stored.owner.mode);
+        store.check_hold(mode, false).await?;
+        store.learn_clock().await?;
+        Ok(Switch {
+            hold: stored.owner.hold.clone(),
+            request: store.clock().node().uuid().to_string(),
+            mode,
+            // Without a mode we ask for the one that we found, in case it has been lowered since.
+            keeps_higher: self.mode.is_none(),
+            attaches_until: None,
+            runs_under: self.runs_under.clone(),
+        })
+    }
+
+    /// Adds a guard to `hold` for each upload, until one is refused.
+    async fn enter_all(
+        &self,
+        store: &Arc<dyn LockStore>,
+        hold: &mut Hold,
+        ids: &[UploadId],
+        entry: Entry<'_>,
+    ) -> HoldOutcome<()> {
+        let deadline = Instant::now() + self.wait;
+        let role = Role::Operator { uploads: ids.len().try_into().unwrap_or(u32::MAX) };
+        for id in ids {
+            granted!(self.unless_cancelled(id));
+            let wait =
+                Wait { store: &**store, id, deadline, asks: self.preempt, cancel: &self.cancel };
+            let outcome = match entry {
+                Entry::Join(owner) => claims::join(&wait, owner, &hold.token).await,
+                Entry::Attach(switch) => claims::attach(&wait, store, switch).await,
+            };
+            let grant: Grant = granted!(denied_on(id, outcome)?);
+            hold.guards.push(Guard::start(store.clone(), id.clone(), grant, role));
+            store.clear_stop(id).await.ok();
+        }
+        // One of the first may have been lost while we waited for the last.
+        for guard in &hold.guards {
+            if guard.check().is_err() {
+                return Ok(Err(Denied { id: guard.id().clone(), refusal: Refusal::NotOurs }));
+            }
+            granted!(self.unless_cancelled(guard.id()));
+        }
+        Ok(Ok(()))
+    }
+
+    fn unless_cancelled(&self, id: &UploadId) -> Result<(), Denied> {
+        if self.cancel.is_cancelled() {
+            return Err(Denied { id: id.clone(), refusal: Refusal::Cancelled });
+        }
+        Ok(())
+    }
+}
+
+async fn extend(
+    store: &dyn LockStore,
+    hold: &str,
+    ids: &[UploadId],
+    until: Timestamp,
+) -> HoldOutcome<()> {
+    let change =
+        Change::Resume { hold: hold.into(), mode: None, durable_until: Some(until), session: None };
+    amend_all(store, ids, &change).await
+}
+
+async fn keep_if_granted(hold: Hold, outcome: HoldOutcome<()>) -> HoldOutcome<Hold> {
+    match outcome {
+        Ok(Ok(())) => Ok(Ok(hold)),
+        Ok(Err(denied)) => hold.release().await.map(|_| Err(denied)),
+        Err(error) => {
+            hold.release().await.ok();
+            Err(error)
+        }
+    }
+}
+
+async fn undo_unless_granted(
+    store: &dyn LockStore,
+    ids: &[UploadId],
+    switch: Switch,
+    outcome: HoldOutcome<()>,
+) -> HoldOutcome<()> {
+    if matches!(outcome, Ok(Ok(()))) {
+        return outcome;
+    }
+    // A refusal means that the hold is gone there, or that others share its lower mode by now.
+    let undone = amend_all(store, ids, &Change::UndoSwitch(switch)).await;
+    let denied = outcome?;
+    undone.map(|_| denied)
+}

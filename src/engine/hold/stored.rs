@@ -1,0 +1,77 @@
+//! Finding a hold in a store, and ending it.
+
+use futures::StreamExt;
+
+use super::{HoldOutcome, amend_all};
+use crate::lock::{Change, Evidence, Owner, Timestamp, UploadId};
+use crate::store::{Depth, Error, ErrorKind, LockStore, LockView, Result};
+
+/// A hold as a store records it.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct StoredHold {
+    /// Its record on the upload where it ends first, with the lowest mode that it has on any.
+    pub owner: Owner,
+    /// The uploads that still record it, in order.
+    pub uploads: Vec<UploadId>,
+    /// When it was read.
+    pub seen_at: Timestamp,
+}
+
+impl StoredHold {
+    /// Looks through the store for the hold with this id.
+    pub async fn find(view: &dyn LockView, hold: &str) -> Result<Option<Self>> {
+        let (mut found, mut unread) = (None::<Self>, None);
+        let mut scan = view.scan(Depth::Full);
+        while !found.as_ref().is_some_and(Self::is_whole)
+            && let Some(batch) = scan.next().await
+        {
+            for artifact in batch? {
+                if let Evidence::Unreadable(cause) = &artifact.evidence {
+                    unread =
+                        Some(format!("cannot read {}: {cause}", view.profile().path(&artifact)));
+                }
+                let owner = artifact
+                    .owners()
+                    .iter()
+                    .find(|owner| owner.hold.eq_ignore_ascii_case(hold.trim()));
+                let Some((owner, id)) = owner.zip(artifact.id.clone()) else { continue };
+                let stored = found.get_or_insert_with(|| Self {
+                    owner: owner.clone(),
+                    uploads: Vec::new(),
+                    seen_at: artifact.seen_at,
+                });
+                stored.add(id, owner);
+            }
+        }
+        match unread {
+            Some(message) if !found.as_ref().is_some_and(Self::is_whole) => {
+                Err(Error::new(ErrorKind::Other, message)
+                    .with_hint("the hold may be recorded there; run tuslock as the server's user"))
+            }
+            _ => Ok(found),
+        }
+    }
+
+    fn add(&mut self, id: UploadId, owner: &Owner) {
+        let place = self.uploads.partition_point(|other| *other < id);
+        self.uploads.insert(place, id);
+        // The modes differ while an upgrade is under way.
+        let known = self.owner.mode;
+        let lowest = if owner.mode.is_lower_than(known) { owner.mode } else { known };
+        if owner.expires_at() < self.owner.expires_at() {
+            self.owner = owner.clone();
+        }
+        self.owner.mode = lowest;
+    }
+
+    /// Whether every upload that it took still records it.
+    pub fn is_whole(&self) -> bool {
+        self.uploads.len() >= self.owner.uploads
+    }
+
+    /// Ends the hold on each upload. It is refused while a process is attached.
+    pub async fn end(&self, store: &dyn LockStore) -> HoldOutcome<()> {
+        amend_all(store, &self.uploads, &Change::End(self.owner.hold.clone())).await
+    }
+}

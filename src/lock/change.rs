@@ -1,0 +1,78 @@
+//! What can be asked of a lock's owners, and why it may be refused.
+
+use super::{Mode, Owner, Session, Timestamp};
+
+/// A change to one owner. Applying it twice is harmless, so it may be sent again after a lost reply.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Change {
+    /// Add an owner.
+    Join(Owner),
+    /// Alter a hold that exists.
+    Resume {
+        /// Its id.
+        hold: String,
+        /// Another mode. Only its attached process can lower that of an attached hold.
+        mode: Option<Mode>,
+        /// A later end. An earlier one changes nothing.
+        durable_until: Option<Timestamp>,
+        /// A process to attach.
+        session: Option<Session>,
+    },
+    /// Move the expiry of an attached process.
+    Renew(Session),
+    /// The process with this token leaves, or gives up its place in line. A durable hold stays.
+    Detach(String),
+    /// End the hold with this id.
+    End(String),
+    /// Put somebody in line, or keep them there, until their session ends.
+    #[doc(hidden)]
+    Queue(Owner),
+    #[doc(hidden)]
+    Switch(Switch),
+    /// Keep newcomers out of a switch's way until then.
+    #[doc(hidden)]
+    AwaitSwitch(Switch, Timestamp),
+    /// Take back what this switch has done or waits for, and nothing else.
+    #[doc(hidden)]
+    UndoSwitch(Switch),
+}
+
+/// One request's change of a hold's mode.
+#[derive(Clone, Debug)]
+pub struct Switch {
+    pub hold: String,
+    /// The request's token.
+    pub request: String,
+    pub mode: Mode,
+    /// Whether a hold in a higher mode stays in that.
+    pub keeps_higher: bool,
+    /// If given, the request also attaches, with a session that ends then.
+    pub attaches_until: Option<Timestamp>,
+    /// The token of the session that the request runs under, if any.
+    pub runs_under: Option<String>,
+}
+
+/// Why a lock was not taken, kept or changed. These are outcomes, not errors.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Refusal {
+    /// Somebody else holds it, in a way that cannot be shared.
+    #[error("somebody else holds the lock")]
+    Held,
+    /// Somebody is changing it at this moment.
+    #[error("the lock's mutex is busy")]
+    Busy,
+    /// We are not, or no longer, among its holders.
+    #[error("the lock was removed or taken over")]
+    NotOurs,
+    /// Our claim ran out.
+    #[error("the lease ran out")]
+    Expired,
+    /// A process is running under the hold.
+    #[error("a command is running under the hold")]
+    Attached,
+    /// We were told to stop before we had it.
+    #[error("the request was cancelled")]
+    Cancelled,
+}

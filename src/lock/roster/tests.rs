@@ -1,0 +1,204 @@
+use proptest::prelude::*;
+
+use super::*;
+use crate::lock::fixtures::{NOW, owner, seeded};
+
+const MODES: [Mode; 3] = [Mode::Read, Mode::Option, Mode::Write];
+
+fn at(time: Timestamp) -> Now {
+    Now { earliest: time, latest: time }
+}
+
+/// A process that asks for a hold. Its token is the hold's id.
+fn process(hold: &str, mode: Mode, left_ms: i64) -> Owner {
+    let session = Session { token: hold.into(), expires_at: NOW.shifted(left_ms) };
+    Owner { durable_until: None, session: Some(session), ..owner(hold, mode, 0) }
+}
+
+fn queue(hold: &str, mode: Mode) -> Change {
+    Change::Queue(process(hold, mode, 6_000))
+}
+
+fn switch(hold: &str, mode: Mode, request: &str) -> Switch {
+    Switch {
+        hold: hold.into(),
+        request: request.into(),
+        mode,
+        keeps_higher: false,
+        attaches_until: None,
+        runs_under: None,
+    }
+}
+
+fn modes_after(changes: &[Change]) -> Vec<(String, Mode)> {
+    after(changes).unwrap().owners.into_iter().map(|owner| (owner.hold, owner.mode)).collect()
+}
+
+fn after(changes: &[Change]) -> Result<Roster, Refusal> {
+    let apply = |roster: Roster, change| roster.apply(change, at(NOW), &Policy::default());
+    changes.iter().try_fold(Roster::new("l".into()), apply)
+}
+
+fn join(hold: &str, mode: Mode) -> Change {
+    Change::Join(owner(hold, mode, 60_000))
+}
+
+fn resume(hold: &str, mode: Option<Mode>, token: Option<&str>) -> Change {
+    let session = token.map(|token| Session { token: token.into(), expires_at: NOW });
+    Change::Resume { hold: hold.into(), mode, durable_until: None, session }
+}
+
+#[test]
+fn modes_share_as_the_table_says() {
+    let admitted =
+        MODES.map(|held| MODES.map(|wanted| after(&[join("a", held), join("b", wanted)]).is_ok()));
+    assert_eq!(admitted, [[true, true, false], [true, false, false], [false, false, false]]);
+}
+
+#[test]
+fn an_option_upgrades_once_the_readers_have_left() {
+    let (option, reader) = (join("o", Mode::Option), join("r", Mode::Read));
+    let upgrade = resume("o", Some(Mode::Write), None);
+    assert_eq!(after(&[option.clone(), reader.clone(), upgrade.clone()]), Err(Refusal::Held));
+    let roster = after(&[option, reader, Change::End("r".into()), upgrade]).unwrap();
+    assert_eq!(roster.owners(), [owner("o", Mode::Write, 60_000)]);
+}
+
+#[test]
+fn a_crashed_owner_blocks_only_until_its_own_expiry() {
+    let roster = after(&[Change::Join(owner("a", Mode::Write, 0))]).unwrap();
+    let join_at =
+        |ms| roster.apply(&join("b", Mode::Write), at(NOW.shifted(ms)), &Policy::default());
+    assert_eq!(join_at(2_000), Err(Refusal::Held));
+    assert_eq!(join_at(2_001).unwrap().owners(), [owner("b", Mode::Write, 60_000)]);
+}
+
+#[test]
+fn an_attached_hold_is_neither_attached_again_nor_ended() {
+    let attached = [join("a", Mode::Write), resume("a", None, Some("first"))];
+    for second in [resume("a", None, Some("second")), Change::End("a".into())] {
+        assert_eq!(after(&[&attached[..], &[second]].concat()), Err(Refusal::Attached));
+    }
+}
+
+#[test]
+fn version_1_opens_whole() {
+    let json = r#"{"version":1,"leaseId":"l","owners":[{"hold":"a","user":"ops","host":"bastion","mode":"option","reason":null,"since":1800000000000,"uploads":1,"durableUntil":1800000060000,"session":{"token":"t","expiresAt":1800000000000}}]}"#;
+    let roster = after(&[join("a", Mode::Option), resume("a", None, Some("t"))]).unwrap();
+    assert_eq!(Roster::parse(json), Some(roster.clone()));
+    assert_eq!(roster.to_json(), json);
+}
+
+#[test]
+fn a_claim_that_is_not_live_by_the_later_clock_is_refused() {
+    let now = Now { earliest: NOW, latest: NOW.shifted(60_000) };
+    let roster = after(&[Change::Join(owner("a", Mode::Read, 600_000))]).unwrap();
+    for change in [Change::Join(process("b", Mode::Read, 30_000)), resume("a", None, Some("t"))] {
+        assert_eq!(roster.apply(&change, now, &Policy::default()), Err(Refusal::Expired));
+    }
+}
+
+#[test]
+fn a_renewal_never_shortens_a_session() {
+    let early = Session { token: "a".into(), expires_at: NOW.shifted(-60_000) };
+    let roster = after(&[Change::Join(process("a", Mode::Write, 30_000)), Change::Renew(early)]);
+    assert_eq!(roster.unwrap().expires_at(), Some(NOW.shifted(30_000)));
+}
+
+#[test]
+fn only_its_own_session_lowers_an_attached_hold() {
+    let attached = [join("a", Mode::Write), resume("a", None, Some("running"))];
+    let then = |change| after(&[&attached[..], &[change]].concat());
+    let lower = switch("a", Mode::Read, "other");
+    assert_eq!(then(Change::Switch(lower.clone())), Err(Refusal::Attached));
+    assert_eq!(then(resume("a", Some(Mode::Option), None)), Err(Refusal::Attached));
+
+    let from_within = Switch { runs_under: Some("running".into()), ..lower };
+    assert_eq!(then(Change::Switch(from_within)).unwrap().owners[0].mode, Mode::Read);
+}
+
+#[test]
+fn a_switch_is_undone_only_by_its_request_and_only_until_another_relies_on_it() {
+    let first = switch("a", Mode::Write, "first");
+    let second = switch("a", Mode::Write, "second");
+    let raised = [join("a", Mode::Option), Change::Switch(first.clone())];
+    let mode_after = |more: &[Change]| modes_after(&[&raised[..], more].concat())[0].1;
+
+    let resent = Change::Switch(first.clone());
+    assert_eq!(mode_after(&[resent, Change::UndoSwitch(first.clone())]), Mode::Option);
+    assert_eq!(mode_after(&[Change::UndoSwitch(second.clone())]), Mode::Write);
+    assert_eq!(mode_after(&[Change::Switch(second), Change::UndoSwitch(first)]), Mode::Write);
+}
+
+#[test]
+fn newcomers_wait_behind_a_writer_who_is_handed_the_lock() {
+    let waiting = [join("r", Mode::Read), queue("w", Mode::Write), queue("late", Mode::Read)];
+    let then = |change| [&waiting[..], &[change]].concat();
+    assert_eq!(after(&then(join("late", Mode::Read))), Err(Refusal::Held));
+    assert_eq!(modes_after(&then(Change::End("r".into()))), [("w".into(), Mode::Write)]);
+
+    let given_up = [then(Change::Detach("w".into())), vec![join("late", Mode::Read)]].concat();
+    assert_eq!(modes_after(&given_up).len(), 2);
+}
+
+#[test]
+fn a_waiter_that_died_keeps_nobody_out_for_long() {
+    let upgrade = Change::AwaitSwitch(switch("r", Mode::Write, "t"), NOW.shifted(6_000));
+    for waiter in [queue("w", Mode::Write), upgrade] {
+        let roster = after(&[join("r", Mode::Read), waiter]).unwrap();
+        let join_at =
+            |ms| roster.apply(&join("late", Mode::Read), at(NOW.shifted(ms)), &Policy::default());
+        assert_eq!(join_at(8_000), Err(Refusal::Held));
+        assert!(join_at(8_001).is_ok());
+    }
+}
+
+#[test]
+fn a_writer_behind_an_option_keeps_out_no_reader() {
+    let changes = [join("o", Mode::Option), queue("w", Mode::Write), join("r", Mode::Read)];
+    assert_eq!(modes_after(&changes).len(), 2);
+}
+
+#[test]
+fn the_line_is_an_addition_that_version_1_can_ignore() {
+    let roster = after(&[join("r", Mode::Read), queue("w", Mode::Write)]).unwrap();
+    let mut json: serde_json::Value = serde_json::from_str(&roster.to_json()).unwrap();
+    json.as_object_mut().unwrap().remove("line").unwrap();
+    assert_eq!(json.to_string(), after(&[join("r", Mode::Read)]).unwrap().to_json());
+}
+
+fn any_change() -> impl Strategy<Value = Change> {
+    let mode = prop::sample::select(&MODES[..]);
+    (0..8, "[a-d]", mode, 0..90_000_i64).prop_map(|(which, hold, mode, left)| match which {
+        0 => Change::Join(owner(&hold, mode, left)),
+        1 => resume(&hold, Some(mode), Some(&hold)),
+        2 => Change::Renew(Session { token: hold, expires_at: NOW.shifted(left) }),
+        3 => Change::Detach(hold),
+        4 => Change::Queue(process(&hold, mode, left)),
+        5 => Change::Switch(switch(&hold, mode, "t")),
+        6 => Change::UndoSwitch(switch(&hold, mode, "t")),
+        _ => Change::End(hold),
+    })
+}
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn no_history_yields_a_forbidden_pair_or_shortens_a_bystander(
+        steps in prop::collection::vec((any_change(), 0..3_000_i64), 1..60),
+    ) {
+        let (mut roster, mut now) = (Roster::new("l".into()), NOW);
+        let policy = Policy::default();
+        for (change, pause) in steps {
+            now = now.shifted(pause);
+            let Ok(next) = roster.apply(&change, at(now), &policy) else { continue };
+            let count = |mode| next.owners().iter().filter(|o| o.mode == mode).count();
+            prop_assert!(count(Mode::Option) <= 1);
+            prop_assert!(count(Mode::Write) == 0 || next.owners().len() == 1);
+            let live = roster.owners().iter().filter(|o| o.is_live(now, &policy));
+            prop_assert!(live.filter(|o| !next.owners().contains(o)).count() <= 1);
+            roster = next;
+        }
+    }
+}
