@@ -1,13 +1,14 @@
 //! What ends a command early: Ctrl-C, SIGTERM, SIGHUP and `--deadline`.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
 use futures::stream::{self, BoxStream, StreamExt};
 use nix::sys::signal::Signal;
+use procfs::process::Process;
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::SetOnce;
+use tokio::sync::{SetOnce, mpsc};
 use tokio::time::{Instant, sleep_until};
 
 use super::failure::{Exit, Failure};
@@ -33,11 +34,9 @@ pub fn catch(signals: &[Signal]) -> Result<BoxStream<'static, Signal>, Failure> 
 
 /// Catching a hangup that we were started to ignore would undo `nohup`.
 fn is_under_nohup() -> bool {
-    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let ignored = status
-        .lines()
-        .find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
-    ignored.is_some_and(|mask| mask & 1 << (Signal::SIGHUP as i32 - 1) != 0)
+    let hangup = 1 << (Signal::SIGHUP as i32 - 1);
+    let status = Process::myself().and_then(|us| us.status());
+    status.is_ok_and(|status| status.sigign & hangup != 0)
 }
 
 /// The first signal cancels the command, which then tidies up. A second Ctrl-C leaves it where it
@@ -49,6 +48,8 @@ pub struct Interrupt(Arc<State>);
 struct State {
     is_listening: AtomicBool,
     signal: OnceLock<Signal>,
+    /// Takes the signals instead, for as long as somebody receives from it.
+    diversion: Mutex<Option<mpsc::UnboundedSender<Signal>>>,
     deadline: SetOnce<Instant>,
     first_signal: CancellationToken,
     second_ctrl_c: CancellationToken,
@@ -57,10 +58,14 @@ struct State {
 impl Interrupt {
     /// Until this is called, a signal ends the process at once. Call it before the first change.
     pub fn listen(&self) -> Result<(), Failure> {
+        self.listen_for(&ENDING)
+    }
+
+    pub fn listen_for(&self, signals: &[Signal]) -> Result<(), Failure> {
         if self.0.is_listening.swap(true, Ordering::Relaxed) {
             return Ok(());
         }
-        let mut signals = catch(&ENDING)?;
+        let mut signals = catch(signals)?;
         let interrupt = self.clone();
         tokio::spawn(async move {
             while let Some(signal) = signals.next().await {
@@ -70,8 +75,20 @@ impl Interrupt {
         Ok(())
     }
 
-    /// Acts on a signal that the caller has caught.
+    /// Sends the signals to the result until that is dropped, unless one has come already.
+    pub fn divert(&self) -> Option<mpsc::UnboundedReceiver<Signal>> {
+        let mut diversion = self.0.diversion.lock().unwrap_or_else(PoisonError::into_inner);
+        let (sender, receiver) = mpsc::unbounded_channel();
+        *diversion = Some(sender);
+        self.0.signal.get().is_none().then_some(receiver)
+    }
+
+    /// Acts as if `signal` had just come.
     pub fn raise(&self, signal: Signal) {
+        let diversion = self.0.diversion.lock().unwrap_or_else(PoisonError::into_inner);
+        if diversion.as_ref().is_some_and(|diversion| diversion.send(signal).is_ok()) {
+            return;
+        }
         let is_repeated = self.0.signal.set(signal).is_err();
         // Only Ctrl-C counts twice: `timeout` and a closing terminal each repeat their signal.
         if is_repeated && signal == Signal::SIGINT {

@@ -2,7 +2,6 @@
 
 mod args;
 mod audit;
-mod child;
 mod commands;
 mod config;
 mod failure;
@@ -13,6 +12,7 @@ mod metrics;
 mod operator;
 mod output;
 mod stores;
+mod supervise;
 
 use std::ffi::OsString;
 use std::io::{self, Write};
@@ -102,6 +102,9 @@ impl Cli {
 
 /// Runs the command that the process's arguments name, and returns its exit code.
 pub fn main() -> i32 {
+    if supervise::is_supervisor() {
+        return supervise::main().code();
+    }
     let cli = match Cli::read(std::env::args_os()) {
         Ok(cli) => cli,
         Err(usage) => {

@@ -39,7 +39,7 @@ pub enum Command {
     /// Keep the servers away from uploads while a command runs, or for a set time
     ///
     /// With a command, it returns that command's status, 124 if the locks were not had in time,
-    /// and 125 if one was lost. Nothing in the command's process group outlives the hold.
+    /// and 125 if one was lost. Nothing that the command starts outlives the hold.
     Hold(hold::Args),
     /// End a durable hold
     Unhold(unhold::Args),

@@ -1,0 +1,135 @@
+//! Running the command under a hold, and giving the hold back once all of it has ended.
+
+use futures::FutureExt;
+use nix::sys::signal::Signal;
+
+use super::holding::Holding;
+use super::{HOLD_VARIABLE, SESSION_VARIABLE};
+use crate::cli::failure::{Exit, Failure};
+use crate::cli::output::count;
+use crate::cli::supervise::{Job, Outcome, Ran, Supervisor};
+use crate::engine::{Denied, Hold};
+use crate::lock::Refusal;
+
+impl Holding<'_> {
+    /// The supervisor is taken away if it must stay, for the sake of a process that lives on.
+    pub async fn run_command(
+        &self,
+        hold: Hold,
+        supervisor: &mut Option<Supervisor>,
+    ) -> Result<Exit, Failure> {
+        let ran = match supervisor {
+            Some(supervisor) => self.supervise(&hold, supervisor).await,
+            None => return self.give_back(hold, Ok(0)).await,
+        };
+        match ran {
+            Ok(ran) if !ran.survivors.is_empty() => {
+                supervisor.take();
+                Err(self.abandon(hold, &ran).await)
+            }
+            ran => {
+                let status = ran.and_then(|ran| self.status(ran, &hold));
+                self.give_back(hold, status).await
+            }
+        }
+    }
+
+    async fn supervise(&self, hold: &Hold, supervisor: &mut Supervisor) -> Result<Ran, Failure> {
+        let context = self.context;
+        // Our own messages so far belong before the command's.
+        context.ui.streams().deliver_messages();
+        if let Some((id, loss)) = hold.lost().now_or_never() {
+            return Err(lost(format!("{id}: {loss}, so the command was not run")));
+        }
+        let signals = context.interrupt.divert().ok_or_else(|| self.interruption())?;
+        let job = Job {
+            command: self.args.command.clone(),
+            variables: vec![
+                (HOLD_VARIABLE.into(), hold.id().into()),
+                (SESSION_VARIABLE.into(), hold.token().into()),
+            ],
+            time_to_end: self.store.profile().timing.time_to_end(),
+        };
+        let ran = supervisor.run(job, hold, signals, &context.ui).await;
+        let ran = ran.map_err(|cause| Failure::io("hand the command to its supervisor", cause))?;
+        // Whoever sent that is waiting for us too, so a dead store must not keep us.
+        if let Some(signal) = ran.signal {
+            context.interrupt.raise(signal);
+        }
+        Ok(ran)
+    }
+
+    fn status(&self, ran: Ran, hold: &Hold) -> Result<i32, Failure> {
+        match ran.outcome {
+            Outcome::Finished(status) => {
+                if ran.ended > 0 {
+                    let leftovers = count(ran.ended, "leftover");
+                    self.context.ui.note_aside(&format!("Ended {leftovers} of the command."));
+                }
+                Ok(status)
+            }
+            Outcome::NotStarted { is_missing, cause } => Err(Failure::new(
+                Exit::Command(if is_missing { 127 } else { 126 }),
+                cause,
+                "check the command after --",
+            )),
+            Outcome::LockLost { has_started } => {
+                let cause = hold.impending_loss().map(|(id, loss)| format!("{id}: {loss}"));
+                let fate = if has_started { "ended" } else { "not run" };
+                Err(lost(format!("{}, so the command was {fate}", cause.unwrap_or_default())))
+            }
+            Outcome::SupervisorLost => Err(Failure::new(
+                Exit::Signalled(Signal::SIGKILL as i32),
+                "the command's supervisor was killed, so the command was killed too",
+                "check what it had done before you run it again",
+            )),
+        }
+    }
+
+    async fn give_back(&self, hold: Hold, status: Result<i32, Failure>) -> Result<Exit, Failure> {
+        // Our own locks are given back whether or not that can be logged.
+        let id = hold.id().to_owned();
+        self.warn_of(self.audit.before("leave", Some(&id)).await);
+        let released = hold.release().await;
+        let outcome = if matches!(released, Ok(Ok(()))) { "released" } else { "not-released" };
+        self.warn_of(self.audit.after("leave", Some(&id), status.as_ref().map(|_| outcome)).await);
+
+        let status = status?;
+        let ui = &self.context.ui;
+        match released {
+            Ok(Ok(())) => {}
+            Ok(Err(denied @ Denied { refusal: Refusal::NotOurs | Refusal::Expired, .. })) => {
+                return Err(lost(format!(
+                    "{denied} while the command ran; it ended with status {status}"
+                )));
+            }
+            Ok(Err(denied)) => {
+                ui.warn(&format!("{denied}, so the lock stays until its lease ends"))
+            }
+            Err(error) => ui.warn(&format!("{error}, so the lock stays until its lease ends")),
+        }
+        Ok(Exit::Command(status))
+    }
+
+    /// Leaves the locks to run out, which is the longest that we can keep the servers away.
+    async fn abandon(&self, hold: Hold, ran: &Ran) -> Failure {
+        let id = hold.id().to_owned();
+        let failure = Failure::new(
+            Exit::Lost,
+            format!("the hold is over, but the command has left {:?} running", ran.survivors),
+            "end those processes as their user, then check the upload",
+        );
+        self.warn_of(self.audit.before("leave", Some(&id)).await);
+        hold.abandon().await;
+        self.warn_of(self.audit.after("leave", Some(&id), Err(&failure)).await);
+        failure
+    }
+}
+
+fn lost(message: String) -> Failure {
+    Failure::new(
+        Exit::Lost,
+        message,
+        "a server may have written the upload meanwhile: check it before you try again",
+    )
+}

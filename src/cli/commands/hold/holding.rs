@@ -1,0 +1,167 @@
+//! Getting a hold between its audit lines, and saying what came of that.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::Args;
+use crate::cli::Context;
+use crate::cli::audit::HoldsAudit;
+use crate::cli::commands::unhold;
+use crate::cli::failure::{Exit, Failure};
+use crate::cli::output::{count, json};
+use crate::cli::stores::Choice;
+use crate::engine::{Denied, Hold, HoldOutcome, HoldRequest, StoredHold};
+use crate::lock::{Mode, Refusal, Span, UploadId};
+use crate::store::LockStore;
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename = "hold")]
+struct Record<'a> {
+    store: &'a str,
+    hold: &'a str,
+    ids: &'a [UploadId],
+    mode: Mode,
+    expires_at: Option<String>,
+}
+
+pub struct Holding<'a> {
+    pub audit: HoldsAudit<'a>,
+    pub request: HoldRequest,
+    pub context: &'a Context,
+    pub args: &'a Args,
+    pub choice: &'a Choice,
+    pub store: &'a Arc<dyn LockStore>,
+    pub ids: &'a [UploadId],
+}
+
+impl Holding<'_> {
+    pub async fn take(&self) -> Result<Hold, Failure> {
+        self.logged(None, self.request.take(self.store, self.ids), |hold| Some(hold.id())).await
+    }
+
+    pub async fn take_durable(&self, ttl: Duration) -> Result<Exit, Failure> {
+        let asked = self.request.take_durable(self.store, self.ids, ttl);
+        let hold = self.logged(None, asked, |hold| Some(hold)).await?;
+        let ui = &self.context.ui;
+        let mode = self.request.mode.unwrap_or(Mode::Write);
+        // Even `--quiet` prints the id: without it, nobody could end the hold.
+        if ui.is_json() {
+            ui.raw_json(&self.record(&hold, mode, ttl));
+        } else {
+            ui.raw(&format!("{hold}\n"));
+        }
+        self.announce(&hold, mode, ttl);
+        if ui.deliver().is_err() {
+            return Err(Failure::new(
+                Exit::Incomplete,
+                format!("the hold {hold} stands, but its id could not be printed"),
+                format!("to end it: {}", self.choice.command("unhold", Some(&hold), &[])),
+            ));
+        }
+        Ok(Exit::Done)
+    }
+
+    pub async fn resume(&self, stored: &StoredHold) -> Result<Hold, Failure> {
+        let asked = self.request.resume(self.store, stored, self.args.ttl);
+        self.logged(Some(&stored.owner.hold), asked, |_| None).await
+    }
+
+    /// Extends a hold or changes its mode, with no command to run.
+    pub async fn alter(&self, stored: &StoredHold) -> Result<Exit, Failure> {
+        let owner = &stored.owner;
+        if self.args.ttl.is_some() {
+            let hold = self.resume(stored).await?;
+            hold.release().await?.map_err(|denied| self.denial(denied))?;
+        } else {
+            let asked = self.request.change_mode(&**self.store, stored);
+            self.logged(Some(&owner.hold), asked, |()| None).await?;
+        }
+        let before = owner.expires_at().since(self.store.clock().earliest());
+        let left = before.max(self.args.ttl.unwrap_or_default());
+        let mode = self.request.mode.unwrap_or(owner.mode);
+        self.context.ui.json(&self.record(&owner.hold, mode, left));
+        self.announce(&owner.hold, mode, left);
+        Ok(Exit::Done)
+    }
+
+    fn record<'a>(&'a self, hold: &'a str, mode: Mode, left: Duration) -> Record<'a> {
+        let expires_at = json::time(self.store.clock().earliest() + left);
+        Record { store: &self.store.profile().address, hold, ids: self.ids, mode, expires_at }
+    }
+
+    fn announce(&self, hold: &str, mode: Mode, left: Duration) {
+        let ui = &self.context.ui;
+        let end = self.store.clock().earliest() + left;
+        let uploads = count(self.ids.len(), "upload");
+        ui.note(&format!("Holding {uploads} in {mode} mode for {}, until {end}.", Span(left)));
+        ui.note(&format!("To end it: {}", self.choice.command("unhold", Some(hold), &[])));
+        if self.store.profile().holds_outlive_expiry {
+            ui.warn(
+                "on Azure an expired hold keeps the servers out until a sweep or unhold ends it",
+            );
+        }
+    }
+
+    /// [`Holding::granted`] between its audit lines. Once the locks are had they are used, even if
+    /// the second line fails: the operator must learn the id of a hold that stands.
+    async fn logged<T>(
+        &self,
+        resumed: Option<&str>,
+        asked: impl Future<Output = HoldOutcome<T>>,
+        new_id: fn(&T) -> Option<&str>,
+    ) -> Result<T, Failure> {
+        let action = if resumed.is_some() { "resume" } else { "hold" };
+        self.audit.before(action, resumed).await?;
+        let granted = self.granted(asked).await;
+        let hold = resumed.or(granted.as_ref().ok().and_then(new_id));
+        let logged = self.audit.after(action, hold, granted.as_ref().map(|_| "held")).await;
+        self.warn_of(logged);
+        granted
+    }
+
+    pub fn warn_of(&self, logged: Result<(), Failure>) {
+        if let Err(failure) = logged {
+            self.context.ui.report(&Failure { hint: None, ..failure });
+        }
+    }
+
+    /// Waits for the locks. A signal cancels the wait, which then gives back what it has taken.
+    async fn granted<T>(&self, asked: impl Future<Output = HoldOutcome<T>>) -> Result<T, Failure> {
+        let progress = self.context.ui.progress(None);
+        let locks = count(self.ids.len(), "lock");
+        progress.set_message(&format!("waiting up to {} for {locks}", Span(self.args.wait)));
+        match asked.await {
+            Ok(Ok(granted)) => Ok(granted),
+            Ok(Err(_)) if self.request.cancel.is_cancelled() => Err(self.interruption()),
+            Ok(Err(denied)) => Err(self.denial(denied)),
+            Err(error) => Err(self.context.interrupt.explain(error.into())),
+        }
+    }
+
+    pub fn interruption(&self) -> Failure {
+        let exit = self.context.interrupt.exit();
+        Failure { exit, message: "interrupted; no lock was kept".into(), hint: None }
+    }
+
+    fn denial(&self, Denied { id, refusal, .. }: Denied) -> Failure {
+        let has_command = !self.args.command.is_empty();
+        match refusal {
+            Refusal::Held | Refusal::Busy => Failure::new(
+                if has_command { Exit::NotInTime } else { Exit::StillHeld },
+                format!("{id}: {refusal} after {}; nothing was changed", Span(self.args.wait)),
+                format!(
+                    "--preempt asks a server to let go; see who it is: {}",
+                    self.choice.command("show", Some(id.as_str()), &[])
+                ),
+            ),
+            Refusal::Attached => unhold::attached(),
+            _ => Failure::new(
+                if has_command { Exit::Lost } else { Exit::StillHeld },
+                format!("{id}: {refusal}"),
+                "take a new hold",
+            ),
+        }
+    }
+}

@@ -1,0 +1,212 @@
+//! `tuslock hold`
+
+mod command;
+mod holding;
+
+use std::ffi::OsString;
+use std::time::Duration;
+
+use clap::ArgGroup;
+
+use self::holding::Holding;
+use super::unhold;
+use crate::cli::args::{self, Thresholds};
+use crate::cli::audit::{Audit, HoldsAudit};
+use crate::cli::failure::{Exit, Failure};
+use crate::cli::output::count;
+use crate::cli::supervise::{PASSED_ON, SUSPENDING, Supervisor};
+use crate::cli::{Context, interrupt, operator, stores};
+use crate::engine::HoldRequest;
+use crate::lock::{Mode, Span};
+use crate::store::{DiskMechanism, Profile, descriptors};
+
+const MAX_UPLOADS: usize = 256;
+const HOLD_VARIABLE: &str = "TUSLOCK_HOLD";
+/// Shows that a `hold --resume` comes from the command under that hold.
+const SESSION_VARIABLE: &str = "TUSLOCK_SESSION";
+
+#[derive(clap::Args)]
+#[command(group = ArgGroup::new("subject").required(true).args(["ids", "resume"]))]
+pub struct Args {
+    /// The uploads to hold: all of them or none
+    #[arg(value_name = "ID")]
+    ids: Vec<String>,
+
+    /// What other operators may do meanwhile; servers are always refused [default: write]
+    #[arg(long, ignore_case = true)]
+    mode: Option<Mode>,
+
+    /// How long to wait for all the locks
+    #[arg(long, value_name = "T", default_value = "60s", value_parser = args::duration)]
+    wait: Duration,
+
+    /// Ask a server that holds a lock to let go
+    #[arg(long)]
+    preempt: bool,
+
+    /// Why, for whoever finds the hold
+    #[arg(long, value_name = "TEXT", value_parser = args::reason)]
+    reason: Option<String>,
+
+    /// On disk, take only this kind of lock [default: both]
+    #[arg(long, ignore_case = true)]
+    mechanism: Option<DiskMechanism>,
+
+    /// Make a hold that outlives this process, and print its id
+    #[arg(long, requires = "ttl", conflicts_with = "command")]
+    detach: bool,
+
+    /// How long a durable hold lasts, from now
+    #[arg(long, value_name = "T", value_parser = args::positive_duration)]
+    ttl: Option<Duration>,
+
+    /// Extend a durable hold, change its mode, or run a command under it
+    #[arg(long, value_name = "HOLD", conflicts_with = "reason")]
+    resume: Option<String>,
+
+    /// How long the locks would outlast a crash of tuslock
+    #[arg(long, value_name = "T", default_value = "30s", value_parser = lease)]
+    lease: Duration,
+
+    /// The command to run. It finds the hold's id in TUSLOCK_HOLD
+    #[arg(last = true, value_name = "CMD")]
+    command: Vec<OsString>,
+}
+
+fn lease(text: &str) -> Result<Duration, String> {
+    let lease = args::duration(text)?;
+    (1..=3600)
+        .contains(&lease.as_secs())
+        .then_some(lease)
+        .ok_or_else(|| "it must be from 1s to 1h".into())
+}
+
+pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
+    args.check()?;
+    let supervisor = (!args.command.is_empty()).then(Supervisor::start).transpose();
+    let mut supervisor = supervisor.map_err(|cause| {
+        let message = format!("cannot start the command's supervisor: {cause}");
+        Failure::new(Exit::Incomplete, message, "check that /proc is mounted, and ulimit -u")
+    })?;
+    let exit = hold(&args, context, &mut supervisor).await;
+    if let Some(supervisor) = supervisor {
+        supervisor.dismiss().await;
+    }
+    exit
+}
+
+async fn hold(
+    args: &Args,
+    context: &Context,
+    supervisor: &mut Option<Supervisor>,
+) -> Result<Exit, Failure> {
+    let mut choice = context.choice(Thresholds::default())?;
+    choice.options.mechanism = args.mechanism.or(choice.options.mechanism);
+    choice.options.timing.lease = args.lease;
+    if let Some(supervisor) = supervisor {
+        choice.options.holder_pid = supervisor.pid();
+    }
+    let store = choice.open().await?;
+    let stored = match &args.resume {
+        Some(hold) => Some(unhold::find_whole(&*store, hold).await?),
+        None => None,
+    };
+    let ids = match &stored {
+        Some(stored) => stored.uploads.clone(),
+        None => stores::resolve_ids(&*store, &args.ids).await?,
+    };
+    if stored.is_none() {
+        check_descriptors(store.profile(), ids.len(), choice.options.descriptors)?;
+    }
+    if supervisor.is_some() {
+        warn_of_a_short_lease(context, store.profile());
+    }
+
+    let audit = Audit::open(context, "hold", store.profile(), args.reason.as_deref())?;
+    context.interrupt.listen_for(&PASSED_ON)?;
+    // Once they are caught they do nothing, whether or not anybody reads them.
+    drop(interrupt::catch(&SUSPENDING)?);
+    let holding = Holding {
+        audit: HoldsAudit { audit, view: &*store, ids: &ids },
+        request: args.request(context),
+        context,
+        args,
+        choice: &choice,
+        store: &store,
+        ids: &ids,
+    };
+    let hold = match (&stored, args.ttl) {
+        (Some(stored), _) if supervisor.is_none() => return holding.alter(stored).await,
+        (Some(stored), _) => holding.resume(stored).await?,
+        (None, Some(ttl)) => return holding.take_durable(ttl).await,
+        (None, None) => holding.take().await?,
+    };
+    holding.run_command(hold, supervisor).await
+}
+
+/// A hold that ran out of descriptors half way could not even give back what it had taken.
+fn check_descriptors(profile: &Profile, uploads: usize, spare: usize) -> Result<(), Failure> {
+    let needed =
+        uploads * profile.descriptors_per_lock + profile.concurrency * descriptors::PER_CALL;
+    if needed <= spare {
+        return Ok(());
+    }
+    let limit = descriptors::limit();
+    Err(Failure::new(
+        Exit::Refused,
+        format!(
+            "a hold on {} needs more than the limit of {limit} open files",
+            count(uploads, "upload")
+        ),
+        format!(
+            "raise it with ulimit -n {}, or hold fewer uploads",
+            (limit + needed - spare).next_power_of_two()
+        ),
+    ))
+}
+
+fn warn_of_a_short_lease(context: &Context, profile: &Profile) {
+    if profile.renews_under_a_mutex && !profile.timing.outlasts_an_abandoned_mutex() {
+        context.ui.warn(&format!(
+            "a lease of {} may be lost: a mutex that a crashed server leaves holds up renewals for {}. The default lease outlasts that",
+            Span(profile.timing.lease),
+            Span(profile.timing.policy().mutex_patience())
+        ));
+    }
+}
+
+impl Args {
+    fn request(&self, context: &Context) -> HoldRequest {
+        HoldRequest {
+            user: operator::user(),
+            host: operator::host(),
+            reason: self.reason.clone(),
+            mode: self.mode,
+            wait: self.wait,
+            preempt: self.preempt,
+            cancel: context.interrupt.token(),
+            runs_under: std::env::var(SESSION_VARIABLE).ok(),
+        }
+    }
+
+    fn check(&self) -> Result<(), Failure> {
+        let (has_command, has_ttl) = (!self.command.is_empty(), self.ttl.is_some());
+        let (message, hint) = match self.resume {
+            Some(_) if !has_command && !has_ttl && self.mode.is_none() => (
+                "--resume has nothing to do",
+                "add --ttl to extend the hold, --mode to change it, or -- CMD",
+            ),
+            None if !has_command && !self.detach => {
+                ("there is nothing to hold the upload for", "add -- CMD, or --detach --ttl 2h")
+            }
+            None if has_ttl && !self.detach => {
+                ("--ttl is for a durable hold", "add --detach, or leave --ttl out")
+            }
+            _ if self.ids.len() > MAX_UPLOADS => {
+                ("a hold covers at most 256 uploads", "hold them in parts")
+            }
+            _ => return Ok(()),
+        };
+        Err(Failure::usage(message, hint))
+    }
+}

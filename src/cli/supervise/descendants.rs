@@ -1,0 +1,92 @@
+//! Finding and signalling every process below this one.
+
+use std::collections::HashMap;
+use std::io;
+
+use nix::sys::prctl::set_child_subreaper;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use procfs::process::{Process, Stat, all_processes};
+
+pub struct Descendants {
+    /// Our pid as /proc gives it, which may be that of an outer pid namespace.
+    our_pid: i32,
+    /// How many pid namespaces we are below that of /proc.
+    depth: usize,
+}
+
+pub struct Descendant {
+    pub pid: Pid,
+    pub is_zombie: bool,
+}
+
+impl Descendants {
+    /// From now on, a process below us whose parent dies becomes our child and not init's. So
+    /// none gets away, whatever process group or session it makes.
+    pub fn adopt_orphans() -> io::Result<Self> {
+        set_child_subreaper(true)?;
+        let status = Process::myself().and_then(|us| us.status()).map_err(io::Error::other)?;
+        let depth = status.nspid.map_or(0, |pids| pids.len().saturating_sub(1));
+        Ok(Self { our_pid: status.tgid, depth })
+    }
+
+    /// All of them, parents first.
+    pub fn all(&self) -> Vec<Descendant> {
+        self.below(|children| children)
+    }
+
+    /// Those that came from our child `ancestor`, which has not been reaped. Older children are
+    /// not ours to end: a shell can leave us its jobs with `exec`.
+    pub fn sprung_from(&self, ancestor: Pid) -> Vec<Descendant> {
+        let mut found = self.below(|mut children| {
+            children.sort_by_key(|child| (child.starttime, child.pid));
+            let is_older = |child: &Stat| self.pid_of(child) != Some(ancestor);
+            children.into_iter().skip_while(is_older).collect()
+        });
+        found.retain(|descendant| descendant.pid != ancestor);
+        found
+    }
+
+    fn below(&self, choose_children: impl FnOnce(Vec<Stat>) -> Vec<Stat>) -> Vec<Descendant> {
+        let mut by_parent: HashMap<i32, Vec<Stat>> = HashMap::new();
+        // A process that cannot be read has ended meanwhile.
+        let processes = all_processes().into_iter().flatten().flatten();
+        for stat in processes.filter_map(|process| process.stat().ok()) {
+            by_parent.entry(stat.ppid).or_default().push(stat);
+        }
+        let mut found = choose_children(by_parent.remove(&self.our_pid).unwrap_or_default());
+        let mut next = 0;
+        while let Some(parent) = found.get(next) {
+            found.extend(by_parent.remove(&parent.pid).unwrap_or_default());
+            next += 1;
+        }
+        let describe = |stat: &Stat| {
+            // A process whose first thread has ended looks like a zombie while the others run on.
+            let is_zombie = stat.state == 'Z' && stat.num_threads <= 1;
+            Some(Descendant { pid: self.pid_of(stat)?, is_zombie })
+        };
+        found.iter().filter_map(describe).collect()
+    }
+
+    /// Its pid in our own namespace.
+    fn pid_of(&self, stat: &Stat) -> Option<Pid> {
+        if self.depth == 0 {
+            return Some(Pid::from_raw(stat.pid));
+        }
+        let pids = Process::new(stat.pid).ok()?.status().ok()?.nspid?;
+        pids.get(self.depth).copied().map(Pid::from_raw)
+    }
+}
+
+/// Signals those that are running, and returns their pids. One that is stopped is woken, so that
+/// it acts on the signal.
+pub fn signal_all(descendants: &[Descendant], signal: Signal) -> Vec<i32> {
+    let running = descendants.iter().filter(|descendant| !descendant.is_zombie);
+    let mut pids = Vec::new();
+    for descendant in running {
+        // One that we may not signal, as under sudo, is found again by the next look.
+        kill(descendant.pid, signal).and_then(|()| kill(descendant.pid, Signal::SIGCONT)).ok();
+        pids.push(descendant.pid.as_raw());
+    }
+    pids
+}
