@@ -116,15 +116,33 @@ pub struct Thresholds {
 
 pub fn duration(text: &str) -> Result<Duration, String> {
     const FORM: &str = "write it like 90s, 2m or \"1h 30m\"";
+    const TOO_LONG: &str = "the limit is 10 years";
     let text = text.trim();
+    // humantime panics on a sum that just overflows, so no term that is too long may reach it.
+    let is_too_long = |term| humantime::parse_duration(term).is_ok_and(|it| it > MAX_DURATION);
+    if terms(text).any(is_too_long) {
+        return Err(TOO_LONG.into());
+    }
     match humantime::parse_duration(text) {
-        Ok(duration) if duration > MAX_DURATION => Err("the limit is 10 years".into()),
+        Ok(duration) if duration > MAX_DURATION => Err(TOO_LONG.into()),
         Ok(duration) => Ok(duration),
         Err(_) if text.parse::<u64>().is_ok() => {
             Err(format!("it needs a unit, as in {text}s; {FORM}"))
         }
         Err(_) => Err(format!("that is not a duration; {FORM}")),
     }
+}
+
+/// `1h` and ` 30m` of `1h 30m`: each term ends with its unit.
+fn terms(mut text: &str) -> impl Iterator<Item = &str> {
+    std::iter::from_fn(move || {
+        let unit = text.find(char::is_alphabetic)?;
+        let end =
+            text[unit..].find(|c: char| !c.is_alphabetic()).map_or(text.len(), |at| unit + at);
+        let (term, rest) = text.split_at(end);
+        text = rest;
+        Some(term)
+    })
 }
 
 pub fn positive_duration(text: &str) -> Result<Duration, String> {
@@ -153,5 +171,23 @@ pub fn endpoint(text: &str) -> Result<Url, &'static str> {
         }
         Ok(url) if matches!(url.scheme(), "http" | "https") => Ok(url),
         _ => Err("it is not an http or https URL"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_sum_that_just_overflows_is_too_long() {
+        for text in [
+            "18446744073709551615s999999999ns1ns",
+            "18446744073709551615.5s 0.5s",
+            "9223372036854775807s 9223372036854775808s 500ms 500000µs",
+            "1844674407 3709551615 s 999999999ns 1ns",
+        ] {
+            assert_eq!(duration(text), Err("the limit is 10 years".into()), "{text}");
+        }
+        assert_eq!(duration(" 1h 30 min 0.5s"), Ok(Duration::from_millis(5_400_500)));
     }
 }
