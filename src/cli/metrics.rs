@@ -9,6 +9,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use super::Context;
 use super::failure::{Exit, Failure};
+use super::in_time::in_time;
 use super::output::printable;
 use crate::engine::Tally;
 use crate::lock::State;
@@ -17,7 +18,7 @@ const LAST_SUCCESS: &str = "tuslock_last_success_timestamp_seconds";
 const MAX_PREVIOUS_BYTES: u64 = 1 << 20;
 
 /// One command's pass over one store.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Pass {
     pub store: String,
     /// `None` unless the whole store was seen. Zeroes from a blind run would read as "no locks".
@@ -31,9 +32,11 @@ pub struct Pass {
 
 impl Context {
     /// Writes `--metrics-file`, if it was given, and returns the exit that its failure calls for.
-    pub fn write_metrics(&self, command: &str, passes: &[Pass]) -> Exit {
+    pub fn write_metrics(&self, command: &'static str, passes: &[Pass]) -> Exit {
         let Some(path) = &self.globals.metrics_file else { return Exit::Done };
-        replace(path, command, passes).map_or_else(
+        let file = path.clone();
+        let passes = passes.to_vec();
+        in_time(move || replace(&file, command, &passes)).map_or_else(
             |cause| {
                 let message = format!("cannot write the metrics file {}: {cause}", path.display());
                 self.ui.report(&Failure::new(
@@ -47,7 +50,7 @@ impl Context {
     }
 
     /// Records a run that failed before it came to any store.
-    pub fn fail_metrics(&self, command: &str) {
+    pub fn fail_metrics(&self, command: &'static str) {
         self.write_metrics(command, &[Pass { errors: 1, ..Pass::default() }]);
     }
 }

@@ -5,6 +5,7 @@ mod audit;
 mod commands;
 mod config;
 mod failure;
+mod in_time;
 mod interrupt;
 #[cfg(test)]
 mod manuals;

@@ -1,16 +1,15 @@
 //! The audit log: one JSON line before each change, and one after. `docs/output.md` gives its format.
 
+mod file;
 mod holds;
 
-use std::fs::File;
-use std::io::{self, Write};
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
-use std::path::PathBuf;
+use std::io;
 use std::sync::Arc;
 use std::time::SystemTime;
 
 use serde::Serialize;
 
+use self::file::LogFile;
 pub use self::holds::HoldsAudit;
 use super::output::json::{self, ArtifactRecord};
 use super::{Context, operator};
@@ -28,8 +27,7 @@ pub struct Audit {
 
 #[derive(Debug)]
 struct Log {
-    file: File,
-    path: PathBuf,
+    file: LogFile,
     profile: Profile,
     who: Who,
 }
@@ -100,16 +98,6 @@ impl Audit {
         reason: Option<&str>,
     ) -> Result<Self> {
         let Some(path) = &context.globals.audit_log else { return Ok(Self { log: None }) };
-        let open = || {
-            let mut file = File::options().append(true).create(true).mode(0o640).open(path)?;
-            // A crash or a full disk may have left half a line, which must not swallow ours.
-            let (length, mut last) = (file.metadata()?.len(), [b'\n']);
-            if length > 0 {
-                File::open(path).and_then(|log| log.read_exact_at(&mut last, length - 1)).ok();
-            }
-            file.write_all(if last == [b'\n'] { b"" } else { b"\n" })?;
-            Ok(file)
-        };
         let who = Who {
             run: uuid::Uuid::new_v4().to_string(),
             command,
@@ -119,10 +107,8 @@ impl Audit {
             store: profile.address.clone(),
             reason: reason.map(Into::into),
         };
-        let file = open().map_err(|cause| unwritable(path, &cause))?;
-        Ok(Self {
-            log: Some(Arc::new(Log { file, path: path.clone(), profile: profile.clone(), who })),
-        })
+        let file = LogFile::open(path).map_err(|cause| unwritable(path, &cause))?;
+        Ok(Self { log: Some(Arc::new(Log { file, profile: profile.clone(), who })) })
     }
 
     fn is_on(&self) -> bool {
@@ -152,11 +138,9 @@ impl Audit {
             for (change, ending) in changes {
                 json::write_line(&mut lines, &log.line(change, ending))?;
             }
-            // One append, so that the lines of two runs do not mix.
-            (&log.file).write_all(&lines)?;
-            if sync && log.file.metadata()?.is_file() { log.file.sync_data() } else { Ok(()) }
+            if lines.is_empty() { Ok(()) } else { log.file.append(lines, sync) }
         };
-        write().map_err(|cause| unwritable(&log.path, &cause))
+        write().map_err(|cause| unwritable(log.file.path(), &cause))
     }
 }
 

@@ -1,0 +1,68 @@
+//! The audit log's file, which may be rotated while a command runs.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use crate::cli::in_time::in_time;
+
+#[derive(Debug)]
+pub struct LogFile {
+    path: PathBuf,
+    /// `None` once a write has blocked: the later ones would only wait behind it.
+    file: Mutex<Option<Arc<File>>>,
+}
+
+impl LogFile {
+    pub fn open(path: &Path) -> io::Result<Self> {
+        let opened = path.to_owned();
+        let file = in_time(move || open(&opened))?;
+        Ok(Self { path: path.to_owned(), file: Mutex::new(Some(file)) })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Appends in one write, so that the lines of two runs do not mix.
+    pub fn append(&self, lines: Vec<u8>, sync: bool) -> io::Result<()> {
+        let current = || self.file.lock().unwrap_or_else(PoisonError::into_inner);
+        let file = current().clone().ok_or_else(|| io::Error::other("an earlier write blocked"))?;
+        let path = self.path.clone();
+        let written = in_time(move || {
+            let file = if is_rotated(&file, &path)? { open(&path)? } else { file };
+            (&*file).write_all(&lines)?;
+            if sync && file.metadata()?.is_file() {
+                file.sync_data()?;
+            }
+            Ok(file)
+        });
+        match &written {
+            Ok(file) => *current() = Some(file.clone()),
+            Err(cause) if cause.kind() == io::ErrorKind::TimedOut => *current() = None,
+            Err(_) => {}
+        }
+        written.map(drop)
+    }
+}
+
+fn open(path: &Path) -> io::Result<Arc<File>> {
+    let mut file = File::options().append(true).create(true).mode(0o640).open(path)?;
+    // A crash or a full disk may have left half a line, which must not swallow ours.
+    let mut last_byte = [b'\n'];
+    if let Some(offset) = file.metadata()?.len().checked_sub(1) {
+        File::open(path).and_then(|log| log.read_exact_at(&mut last_byte, offset)).ok();
+    }
+    if last_byte != [b'\n'] {
+        file.write_all(b"\n")?;
+    }
+    Ok(Arc::new(file))
+}
+
+fn is_rotated(file: &File, path: &Path) -> io::Result<bool> {
+    let ours = file.metadata()?;
+    let Ok(named) = fs::metadata(path) else { return Ok(ours.is_file()) };
+    Ok(named.dev() != ours.dev() || named.ino() != ours.ino())
+}
