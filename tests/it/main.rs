@@ -16,6 +16,7 @@ mod ls;
 mod peers;
 mod races;
 mod release;
+mod released;
 mod show;
 mod simulate;
 mod soak;
