@@ -2,7 +2,12 @@
 //!
 //! Each release has a folder of fixtures in `tests/data/released`. Additions pass.
 
+mod audit_log;
 mod command_line;
+mod config;
+mod fields;
+mod holds;
+mod stored;
 
 use std::fs;
 use std::path::{Path, PathBuf};

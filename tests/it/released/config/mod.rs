@@ -1,0 +1,75 @@
+//! Every key in a release's config file takes effect: here, those of the stores on disk.
+
+mod cloud;
+
+use super::stored::Stored;
+use crate::support::{id, secs};
+
+/// Changes a value that a test cannot use, such as the address of a real store.
+async fn replace_value(stored: &Stored, old: &str, new: &str) {
+    let config = stored.read("config.toml");
+    let old = format!("= {old:?}\n");
+    let new = format!("= {new:?}\n");
+    assert_eq!(config.matches(&old).count(), 1, "{old}");
+    stored.site.raw.put("config.toml", config.replace(&old, &new)).await;
+}
+
+#[tokio::test]
+async fn the_default_store_has_its_address_beside_the_file() {
+    let stored = Stored::copy().await;
+    let ran = stored.tuslock("ls --json").run().await.exits(0);
+    assert_eq!(ran.record("summary")["held"], 2);
+}
+
+#[tokio::test]
+async fn the_mechanism_takes_a_lease_and_no_kernel_lock() {
+    let stored = Stored::copy().await;
+    let locks = stored.site.path("locks");
+    let hold = format!("hold upload -- ls {}", locks.display());
+    let ran = stored.tuslock(&hold).run().await.exits(0);
+    let names: Vec<_> = ran.stdout.lines().collect();
+    assert!(names.contains(&"upload.lock"), "{names:?}");
+    assert!(!names.contains(&"upload"), "{names:?}");
+}
+
+#[tokio::test]
+async fn the_lock_age_is_10_minutes() {
+    let stored = Stored::copy().await;
+    stored.site.plant_dead_lock(&id(1)).await;
+    for (age, stale) in [(secs(9 * 60), 0), (secs(11 * 60), 1)] {
+        stored.site.backdate(stored.site.lock_name(&id(1)), age);
+        let ran = stored.tuslock("ls --json").run().await.exits(0);
+        assert_eq!(ran.record("summary")["stale"], stale, "at {age:?}");
+    }
+}
+
+#[tokio::test]
+async fn the_stop_age_is_45_seconds() {
+    let stored = Stored::copy().await;
+    stored.site.plant_stop(&id(1)).await;
+    // Just past the default of 30 s, which leaves a slow machine the most time.
+    for (age, stale) in [(secs(31), 0), (secs(46), 1)] {
+        stored.site.backdate(format!("locks/{}.stop", id(1)), age);
+        let ran = stored.tuslock("ls --json").run().await.exits(0);
+        assert_eq!(ran.record("summary")["stale"], stale, "at {age:?}");
+    }
+}
+
+/// The store has no `uploads/`, whose owner would be taken for the servers' user.
+#[tokio::test]
+async fn the_server_user_is_known() {
+    let stored = Stored::copy().await;
+    stored.tuslock("doctor --json").run().await.says("uid 0 can write");
+}
+
+#[tokio::test]
+async fn same_host_lets_a_pid_be_judged() {
+    let stored = Stored::copy().await;
+    replace_value(&stored, "tusd:/srv/data", "tusd:data").await;
+    stored.site.raw.put("data/upload.info", "{}").await;
+    // Above the largest pid that Linux gives out.
+    stored.site.raw.put("data/upload.lock", "4194305\n").await;
+    stored.site.backdate("data", secs(600));
+    let ran = stored.tuslock("ls --json -s edge").run().await.exits(0);
+    assert_eq!(ran.column("state"), ["stale"]);
+}
