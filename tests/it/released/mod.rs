@@ -5,8 +5,11 @@
 mod audit_log;
 mod command_line;
 mod config;
+mod exit_codes;
 mod fields;
 mod holds;
+mod scene;
+mod signals;
 mod stored;
 
 use std::fs;
