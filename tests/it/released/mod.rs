@@ -8,6 +8,7 @@ mod config;
 mod exit_codes;
 mod fields;
 mod holds;
+mod records;
 mod scene;
 mod signals;
 mod stored;
