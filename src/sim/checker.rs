@@ -1,9 +1,11 @@
 //! Judges a history. It knows nothing of scenarios, engines or stores.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::time::Duration;
 
+use super::fairness::Fairness;
+use super::history::Claim;
 use super::{Act, Exclusion, History, Record};
 use crate::lock::Span;
 
@@ -15,12 +17,16 @@ pub struct Report {
     pub acquisitions: u64,
     /// How often a wait ran out.
     pub timeouts: u64,
-    /// How often a replica got a lock that another still had.
+    /// How often a replica got a lock that another still had, in a mode that is not shared.
     pub overlaps: u64,
     /// How many writes were made.
     pub writes: u64,
     /// How many of them the final values lack.
     pub lost_writes: u64,
+    /// How many were made beside another owner, where one of the two was an operator.
+    pub writes_beside_holds: u64,
+    /// How often an operator waited to write while those who asked later kept getting in.
+    pub starved_writers: u64,
     /// How many writes an ownership check stopped.
     pub stopped_writes: u64,
     /// How many offsets were told to clients.
@@ -37,7 +43,7 @@ pub struct Report {
     pub waits: Spread,
     /// From one holder's end to the start of one who was waiting.
     pub handovers: Spread,
-    /// Each overlap, and each write that overwrote another.
+    /// Each overlap, starved writer, and write that overwrote another or was made beside a hold.
     pub violations: Vec<Violation>,
 }
 
@@ -61,13 +67,34 @@ impl Spread {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Violation {
-    /// The acquisition that overlapped, or the write that overwrote.
+    pub(crate) kind: ViolationKind,
+    /// The acquisition or the write that should not have been.
     pub record: Record,
-    /// The replica that held the lock too, or whose write was lost.
+    /// The replica that held the lock too, whose write was lost, or that was starved.
     pub other: usize,
     /// The assumption of the protocol that was broken at that moment. With none, the store or the
     /// engine is at fault.
     pub breach: Option<Breach>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum ViolationKind {
+    Overlap,
+    LostWrite,
+    WriteBesideHold,
+    Starvation,
+}
+
+impl ViolationKind {
+    /// Its name in output.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Overlap => "overlap",
+            Self::LostWrite => "lost-write",
+            Self::WriteBesideHold => "write-beside-hold",
+            Self::Starvation => "starvation",
+        }
+    }
 }
 
 /// An assumption of the protocol that did not hold.
@@ -102,70 +129,25 @@ impl fmt::Display for Breach {
 
 #[derive(Default)]
 struct UploadState {
-    holders: Vec<usize>,
+    holders: Vec<(usize, Claim)>,
     waiting_since: BTreeMap<usize, Duration>,
     vacated_at: Option<Duration>,
     writes: u64,
     value: u64,
     last_writer: usize,
-    /// For each replica, when it froze during its latest hold, and when it thawed.
+    /// For each server, when it froze during its latest hold, and when it thawed.
     pauses: BTreeMap<usize, (Duration, Option<Duration>)>,
+    operators: BTreeSet<usize>,
+    fairness: Fairness,
 }
 
-/// Finds the overlaps and lost writes in `history`, and measures its waits.
+/// Finds the violations in `history`, and measures its waits.
 pub fn check(history: &History) -> Report {
     let mut report = Report::default();
     let mut uploads = BTreeMap::<usize, UploadState>::new();
     for record in &history.records {
-        let (&Record { at, replica, .. }, state) =
-            (record, uploads.entry(record.upload).or_default());
-        let violation = |state: &UploadState, other| Violation {
-            record: record.clone(),
-            other,
-            breach: breach(history, state, record, other),
-        };
-        match record.act {
-            Act::Asked => _ = state.waiting_since.insert(replica, at),
-            Act::Acquired => {
-                report.acquisitions += 1;
-                state.pauses.remove(&replica);
-                if let Some(&other) = state.holders.first() {
-                    report.overlaps += 1;
-                    report.violations.push(violation(state, other));
-                }
-                state.holders.push(replica);
-                let asked = state.waiting_since.remove(&replica).unwrap_or(at);
-                report.waits.0.push(at - asked);
-                report
-                    .handovers
-                    .0
-                    .extend(state.vacated_at.take().filter(|&end| asked < end).map(|end| at - end));
-            }
-            Act::Wrote(value) => {
-                if value != state.value + 1 {
-                    report.violations.push(violation(state, state.last_writer));
-                }
-                (state.value, state.last_writer) = (value, replica);
-                state.writes += 1;
-            }
-            Act::Reported(offset) => {
-                report.offsets += 1;
-                report.wrong_offsets +=
-                    u64::from(offset != state.writes || state.holders.len() > 1);
-            }
-            Act::Released | Act::Lost | Act::Crashed => {
-                report.stopped_writes += u64::from(record.act == Act::Lost);
-                report.crashes += u64::from(record.act == Act::Crashed);
-                state.holders.retain(|&holder| holder != replica);
-                state.vacated_at = Some(at);
-            }
-            Act::Paused => _ = state.pauses.insert(replica, (at, None)),
-            Act::Resumed => _ = state.pauses.entry(replica).and_modify(|pause| pause.1 = Some(at)),
-            Act::TimedOut => report.timeouts += 1,
-            Act::Swept => report.swept += 1,
-            Act::Failed(_) => report.errors += 1,
-            Act::GaveUp | Act::Interrupted => {}
-        }
+        let state = uploads.entry(record.upload).or_default();
+        Step { history, record, state, report: &mut report }.take();
     }
     report.writes = uploads.values().map(|state| state.writes).sum();
     report.lost_writes =
@@ -175,19 +157,112 @@ pub fn check(history: &History) -> Report {
     report
 }
 
-fn breach(history: &History, state: &UploadState, record: &Record, other: usize) -> Option<Breach> {
-    let pair = [record.replica, other];
-    let pauses = pair.iter().filter_map(|replica| state.pauses.get(replica));
-    let pause = pauses.map(|&(from, to)| to.unwrap_or(record.at) - from).max();
-    let [ours, theirs] = pair.map(|replica| history.skews_ms.get(replica).copied().unwrap_or(0));
-    let skew = Duration::from_millis(ours.abs_diff(theirs));
-    match (pause, history.exclusion) {
+/// One record, applied to its upload.
+struct Step<'a> {
+    history: &'a History,
+    record: &'a Record,
+    state: &'a mut UploadState,
+    report: &'a mut Report,
+}
+
+impl Step<'_> {
+    fn take(mut self) {
+        let Record { at, replica, claim, .. } = *self.record;
+        if claim != Claim::Lock {
+            self.state.operators.insert(replica);
+        }
+        for starved in self.state.fairness.observe(self.record, self.history) {
+            self.report.starved_writers += 1;
+            self.violation(ViolationKind::Starvation, starved);
+        }
+        match self.record.act {
+            Act::Asked => _ = self.state.waiting_since.insert(replica, at),
+            Act::Acquired => self.acquired(),
+            Act::Wrote(value) => self.wrote(value),
+            Act::Reported(offset) => {
+                let is_wrong = offset != self.state.writes || self.state.holders.len() > 1;
+                self.report.offsets += 1;
+                self.report.wrong_offsets += u64::from(is_wrong);
+            }
+            Act::Released | Act::Lost | Act::Crashed => {
+                self.report.stopped_writes += u64::from(self.record.act == Act::Lost);
+                self.report.crashes += u64::from(self.record.act == Act::Crashed);
+                self.state.holders.retain(|&(holder, _)| holder != replica);
+                self.state.vacated_at = Some(at);
+            }
+            Act::Paused => _ = self.state.pauses.insert(replica, (at, None)),
+            Act::Resumed => {
+                self.state.pauses.entry(replica).and_modify(|(_, thawed)| *thawed = Some(at));
+            }
+            Act::TimedOut => self.report.timeouts += 1,
+            Act::Swept => self.report.swept += 1,
+            Act::Failed(_) => self.report.errors += 1,
+            Act::GaveUp | Act::Interrupted => {}
+        }
+    }
+
+    fn acquired(&mut self) {
+        let Record { at, replica, claim, .. } = *self.record;
+        self.report.acquisitions += 1;
+        self.state.pauses.remove(&replica);
+        // An operator who holds already has changed its mode. A server's second lock is an overlap.
+        self.state.holders.retain(|&(holder, held)| holder != replica || held == Claim::Lock);
+        let conflicts = |(_, held): &&(usize, Claim)| !held.mode().shares_with(claim.mode());
+        if let Some(&(other, _)) = self.state.holders.iter().find(conflicts) {
+            self.report.overlaps += 1;
+            self.violation(ViolationKind::Overlap, other);
+        }
+        self.state.holders.push((replica, claim));
+
+        let asked_at = self.state.waiting_since.remove(&replica).unwrap_or(at);
+        self.report.waits.0.push(at - asked_at);
+        if let Some(vacated_at) = self.state.vacated_at.take().filter(|&end| asked_at < end) {
+            self.report.handovers.0.push(at - vacated_at);
+        }
+    }
+
+    fn wrote(&mut self, value: u64) {
+        let Record { replica, claim, .. } = *self.record;
+        let is_beside_a_hold = |&&(holder, held): &&(usize, Claim)| {
+            holder != replica && (held != Claim::Lock || claim != Claim::Lock)
+        };
+        if let Some(&(other, _)) = self.state.holders.iter().find(is_beside_a_hold) {
+            self.report.writes_beside_holds += 1;
+            self.violation(ViolationKind::WriteBesideHold, other);
+        }
+        if value != self.state.value + 1 {
+            self.violation(ViolationKind::LostWrite, self.state.last_writer);
+        }
+        self.state.value = value;
+        self.state.last_writer = replica;
+        self.state.writes += 1;
+    }
+
+    fn violation(&mut self, kind: ViolationKind, other: usize) {
+        let breach = self.breach_by_servers(other).or(match self.history.exclusion {
+            Exclusion::IgnoredCondition => Some(Breach::IgnoredCondition),
+            Exclusion::Jitter => Some(Breach::Latency),
+            Exclusion::Atomic => None,
+        });
+        self.report.violations.push(Violation { kind, record: self.record.clone(), other, breach });
+    }
+
+    /// An operator has no such excuse: its supervisor and the store's clock cover both.
+    fn breach_by_servers(&self, other: usize) -> Option<Breach> {
+        let pair = [self.record.replica, other];
+        if pair.iter().any(|replica| self.state.operators.contains(replica)) {
+            return None;
+        }
+        let timing = &self.history.timing;
+        let pauses = pair.iter().filter_map(|replica| self.state.pauses.get(replica));
+        let longest = pauses.map(|&(from, to)| to.unwrap_or(self.record.at) - from).max();
         // A lease has at least two thirds left when its holder freezes.
-        (Some(pause), _) if pause >= history.timing.lease * 2 / 3 => Some(Breach::Pause(pause)),
-        _ if skew > history.timing.margin => Some(Breach::Skew(skew)),
-        (_, Exclusion::IgnoredCondition) => Some(Breach::IgnoredCondition),
-        (_, Exclusion::Jitter) => Some(Breach::Latency),
-        (_, Exclusion::Atomic) => None,
+        if let Some(pause) = longest.filter(|&pause| pause >= timing.lease * 2 / 3) {
+            return Some(Breach::Pause(pause));
+        }
+        let skew_of = |replica| self.history.skews_ms.get(replica).copied().unwrap_or(0_i64);
+        let skew = Duration::from_millis(skew_of(pair[0]).abs_diff(skew_of(pair[1])));
+        (skew > timing.margin).then_some(Breach::Skew(skew))
     }
 }
 
@@ -195,17 +270,31 @@ fn breach(history: &History, state: &UploadState, record: &Record, other: usize)
 mod tests {
     use super::Act::*;
     use super::*;
-    use crate::lock::Timing;
+    use crate::lock::Mode::{Option as Opt, Read, Write};
+    use crate::lock::{Mode, Timing};
 
-    /// One act a second.
+    /// What servers did, one act a second.
     fn report(acts: &[(usize, Act)]) -> Report {
-        let record = |(second, (replica, act))| Record {
+        report_of(acts.iter().map(|(replica, act)| (*replica, Claim::Lock, act.clone())))
+    }
+
+    fn hold(replica: usize, mode: Mode, act: Act) -> (usize, Claim, Act) {
+        (replica, Claim::Hold { mode, uploads: 1 }, act)
+    }
+
+    fn kinds(acts: impl IntoIterator<Item = (usize, Claim, Act)>) -> Vec<ViolationKind> {
+        report_of(acts).violations.iter().map(|violation| violation.kind).collect()
+    }
+
+    fn report_of(acts: impl IntoIterator<Item = (usize, Claim, Act)>) -> Report {
+        let record = |(second, (replica, claim, act))| Record {
             at: Duration::from_secs(second),
             replica,
             upload: 0,
             act,
+            claim,
         };
-        let records = (0..).zip(acts.iter().cloned()).map(record).collect();
+        let records = (0..).zip(acts).map(record).collect();
         let (timing, length) = (Timing::default(), Duration::ZERO);
         check(&History {
             timing,
@@ -229,6 +318,32 @@ mod tests {
         assert!(report.violations.is_empty() && report.wrong_offsets == 0);
         assert_eq!(report.waits.percentile(100), Some(Duration::from_secs(3)));
         assert_eq!(report.handovers.samples(), [Duration::from_secs(1)]);
+    }
+
+    #[test]
+    fn readers_share_and_a_write_beside_one_is_caught_though_nothing_is_lost() {
+        let shared = [hold(0, Read, Acquired), hold(1, Opt, Acquired)];
+        assert_eq!(kinds(shared.clone()), []);
+        let upgraded = [hold(1, Write, Acquired), hold(1, Write, Wrote(1))];
+        assert_eq!(
+            kinds(shared.into_iter().chain(upgraded)),
+            [ViolationKind::Overlap, ViolationKind::WriteBesideHold]
+        );
+    }
+
+    #[test]
+    fn a_writer_that_readers_keep_overtaking_is_starved_unless_there_is_a_reason() {
+        let waits = hold(0, Write, Asked);
+        let read = [Asked, Acquired, Released].map(|act| hold(1, Read, act));
+        let reads = |count| std::iter::repeat_n(read.clone(), count).flatten();
+        assert_eq!(kinds([waits.clone()].into_iter().chain(reads(5))), []);
+        assert_eq!(
+            kinds([waits.clone()].into_iter().chain(reads(40))),
+            [ViolationKind::Starvation]
+        );
+
+        let behind_an_option = [hold(2, Opt, Asked), hold(2, Opt, Acquired), waits];
+        assert_eq!(kinds(behind_an_option.into_iter().chain(reads(40))), []);
     }
 
     #[test]

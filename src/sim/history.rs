@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::lock::Timing;
+use crate::lock::{Mode, Timing};
 use crate::store::Conditions;
 
 /// One run.
@@ -57,6 +57,25 @@ pub struct Record {
     pub upload: usize,
     /// What.
     pub act: Act,
+    pub(crate) claim: Claim,
+}
+
+/// What a replica holds or asks for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Claim {
+    /// A server's lock.
+    Lock,
+    /// An operator's hold on so many uploads.
+    Hold { mode: Mode, uploads: usize },
+}
+
+impl Claim {
+    pub fn mode(self) -> Mode {
+        match self {
+            Self::Lock => Mode::Write,
+            Self::Hold { mode, .. } => mode,
+        }
+    }
 }
 
 /// What a replica can do. It holds from `Acquired` to `Released`, `Lost` or `Crashed`.
@@ -64,7 +83,7 @@ pub struct Record {
 pub enum Act {
     /// It began to wait for the lock.
     Asked,
-    /// It has the lock.
+    /// It has the lock, or has it in another mode now.
     Acquired,
     /// Its wait ran out.
     TimedOut,
@@ -126,12 +145,16 @@ impl Recorder {
         Self { started: Instant::now(), state: Mutex::new((Vec::new(), vec![0; uploads])) }
     }
 
-    pub fn record(&self, replica: usize, upload: usize, act: Act) {
+    pub fn record(&self, replica: usize, upload: usize, claim: Claim, act: Act) {
         let (records, values) = &mut *self.state.lock().unwrap_or_else(PoisonError::into_inner);
         if let Act::Wrote(value) = act {
             values[upload] = value;
         }
-        records.push(Record { at: self.started.elapsed(), replica, upload, act });
+        records.push(Record { at: self.started.elapsed(), replica, upload, act, claim });
+    }
+
+    pub fn elapsed(&self) -> Duration {
+        self.started.elapsed()
     }
 
     pub fn read(&self, upload: usize) -> u64 {

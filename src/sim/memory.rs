@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::RangeInclusive;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use async_trait::async_trait;
 use tokio::time::sleep;
 
 use crate::store::s3::bucket::{Bucket, Condition, Listed, Object, Page, Written};
-use crate::store::{Conditions, Error, ErrorKind, Node, Result};
+use crate::store::{Conditions, Error, ErrorKind, Node, Result, StoreClock};
 
 /// How the bucket in memory behaves.
 #[derive(Clone, Debug)]
@@ -35,10 +35,14 @@ impl Model {
 
 type Objects = BTreeMap<String, Object>;
 
+/// One client's connection to the bucket.
+#[derive(Clone)]
 pub(super) struct MemoryBucket {
     model: Model,
     node: Node,
-    objects: Mutex<Objects>,
+    objects: Arc<Mutex<Objects>>,
+    /// The client's clock, which each reply tells the bucket's time.
+    clock: StoreClock,
 }
 
 #[derive(PartialEq)]
@@ -51,7 +55,11 @@ enum Fault {
 
 impl MemoryBucket {
     pub fn new(model: Model, node: Node) -> Self {
-        Self { model, node, objects: Mutex::default() }
+        Self { model, node, objects: Arc::default(), clock: StoreClock::default() }
+    }
+
+    pub fn client(&self, clock: StoreClock) -> Self {
+        Self { clock, ..self.clone() }
     }
 
     fn fault(&self) -> Option<Fault> {
@@ -73,6 +81,7 @@ impl MemoryBucket {
         let fault = self.fault();
         travel().await;
         let mut reply = (fault != Some(Fault::Refused)).then(apply);
+        let answered_at = self.node.now();
         travel().await;
         match fault {
             Some(Fault::Resent) if may_resend => {
@@ -83,7 +92,11 @@ impl MemoryBucket {
             Some(_) => reply = None,
             None => {}
         }
-        reply.ok_or_else(|| Error::new(ErrorKind::Unavailable, "an injected fault"))
+        let reply = reply.ok_or_else(|| Error::new(ErrorKind::Unavailable, "an injected fault"))?;
+        // An HTTP date is cut to the second.
+        let date = answered_at.shifted(-(answered_at.millis() % 1000));
+        self.clock.observe(date, StoreClock::HTTP_DATE_RESOLUTION);
+        Ok(reply)
     }
 
     fn allows(&self, needed: Conditions, condition: Condition, current: Option<&Object>) -> bool {

@@ -4,18 +4,25 @@
 //! one [`History`], and [`check`] finds overlaps and lost writes in it without knowing the scenario.
 
 mod checker;
+mod fairness;
 mod history;
 mod memory;
+mod operator;
 mod process;
+mod replica;
 mod scenario;
 mod scratch;
+mod stage;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::FutureExt;
 use tokio_util::sync::CancellationToken;
 
+pub(crate) use self::checker::ViolationKind;
 pub use self::checker::{Breach, Report, Spread, Violation, check};
+pub(crate) use self::history::Claim;
 pub use self::history::{Act, Exclusion, History, Record};
 use self::memory::MemoryBucket;
 pub use self::memory::Model;
@@ -44,7 +51,8 @@ pub struct Simulation {
     pub timing: Timing,
     /// The longest that one read-modify-write takes, before `scale`.
     pub work: Duration,
-    /// How far apart the clocks are in [`Scenario::Skew`], before `scale`.
+    /// How far apart the clocks are in [`Scenario::Skew`], before `scale`. In
+    /// [`Scenario::Holds`] at a scale of 1, how far an operator's may be from the store's.
     pub skew: Duration,
     /// How many times faster than real servers the protocol runs.
     pub scale: u32,
@@ -58,6 +66,7 @@ impl Simulation {
         let (replicas, uploads) = match scenario {
             Scenario::Resume => (3, 1),
             Scenario::Stampede => (8, 2),
+            Scenario::Holds => (scenario::CAST_OF_HOLDS.len(), 2),
             _ => (4, 2),
         };
         Self {
@@ -84,13 +93,13 @@ impl Simulation {
         let scratch = Scratch::create(address, options).await?;
         let run = async {
             let (base, exclusion) = scratch.exclusion().await?;
-            let mut stores = Vec::new();
-            for participant in 0..self.participants() {
+            let open = |participant| {
                 let options = self.options_of(participant, &base);
-                let store = scratch.address.open(&options).await?;
-                stores.push(throttled(store, self.cancel.clone()));
-            }
-            Ok(self.play(stores, exclusion).await)
+                let address = scratch.address.clone();
+                let cancel = self.cancel.clone();
+                async move { Ok(throttled(address.open(&options).await?, cancel)) }.boxed()
+            };
+            self.play(&open, exclusion).await
         };
         let history: Result<History> = run.await;
         let removed = scratch.remove().await;
@@ -103,23 +112,19 @@ impl Simulation {
         let runtime =
             tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
         let runtime = runtime.map_err(|cause| Error::io("start a runtime", &cause))?;
-        Ok(runtime.block_on(async {
+        runtime.block_on(async {
             let node = Node::simulated(self.seed);
-            let bucket = Arc::new(MemoryBucket::new(model.clone(), node.clone()));
+            let bucket = MemoryBucket::new(model.clone(), node.clone());
             let base = Options { conditions: Some(model.assumed), node, ..Options::default() };
-            let store = |participant| -> Arc<dyn LockStore> {
+            let open = |participant| {
                 let options = self.options_of(participant, &base);
-                Arc::new(S3Store::new(
-                    bucket.clone(),
-                    "memory:".into(),
-                    "locks/",
-                    &options,
-                    options.clock(),
-                ))
+                let clock = options.clock();
+                let client = Arc::new(bucket.client(clock.clone()));
+                let store = S3Store::new(client, "memory:".into(), "locks/", &options, clock);
+                std::future::ready(Ok(Arc::new(store) as Arc<dyn LockStore>)).boxed()
             };
-            let stores = (0..self.participants()).map(store).collect();
-            self.play(stores, Exclusion::of(model.assumed, model.honoured)).await
-        }))
+            self.play(&open, Exclusion::of(model.assumed, model.honoured)).await
+        })
     }
 
     /// Runs a stampede on a store without conditions for each of a series of jitter ranges, from
@@ -140,12 +145,12 @@ impl Simulation {
         trials.collect()
     }
 
-    /// Replicas stand for servers, which go by their own clocks.
+    /// Servers go by their own clocks, and operators learn the store's.
     fn options_of(&self, participant: usize, base: &Options) -> Options {
         Options {
             node: base.node.skewed(self.skew_ms(participant)),
             timing: self.timing.faster(self.scale),
-            use_store_clock: false,
+            use_store_clock: self.habit(participant).is_some(),
             ..base.clone()
         }
     }

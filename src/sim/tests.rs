@@ -53,9 +53,11 @@ fn many_seeds_with_faults_show_no_violation_with_conditional_puts_alone() {
 #[test]
 fn the_same_seed_gives_the_same_history() {
     let model = Model { fault_rate: 0.03, ..model(40, Conditions::Put) };
-    let run = |seed| history(Scenario::Sweep, seed, 200, &model);
-    assert_eq!(run(7), run(7));
-    assert_ne!(run(7).records, run(8).records);
+    for scenario in [Scenario::Sweep, Scenario::Holds] {
+        let run = |seed| history(scenario, seed, 200, &model);
+        assert_eq!(run(7), run(7));
+        assert_ne!(run(7).records, run(8).records);
+    }
 }
 
 #[test]
@@ -95,4 +97,34 @@ fn an_evict_that_skips_its_recheck_is_caught() {
     };
     assert!(overlaps(Conditions::Delete) > 0);
     assert_eq!(overlaps(Conditions::Put), 0);
+}
+
+/// Half of the seeds meet faults, and one in four a store that lacks conditional deletes.
+fn assert_holds_are_kept(seeds: std::ops::Range<u64>) {
+    let mut total = Report::default();
+    for seed in seeds {
+        let conditions = if seed % 8 < 6 { Conditions::Delete } else { Conditions::Put };
+        let fault_rate = if seed % 2 == 0 { 0.0 } else { 0.03 };
+        let duration = Some(Duration::from_secs(90));
+        let simulation = Simulation { seed, duration, ..Simulation::new(Scenario::Holds) };
+        let history = simulation.run_in_memory(&Model { fault_rate, ..model(40, conditions) });
+        let report = check(&history.unwrap());
+        assert!(report.violations.is_empty(), "seed {seed}: {:#?}", report.violations[0]);
+        total.writes += report.writes;
+        total.crashes += report.crashes;
+        total.stopped_writes += report.stopped_writes;
+        total.errors += report.errors;
+    }
+    let Report { writes, crashes, stopped_writes, errors, .. } = total;
+    assert!(writes > 5_000 && crashes > 50 && stopped_writes > 30 && errors > 500, "{total:?}");
+}
+
+#[test]
+fn holds_are_kept_on_the_first_250_seeds() {
+    assert_holds_are_kept(0..250);
+}
+
+#[test]
+fn holds_are_kept_on_the_next_250_seeds() {
+    assert_holds_are_kept(250..500);
 }

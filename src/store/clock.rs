@@ -78,7 +78,7 @@ pub struct StoreClock {
 
 impl StoreClock {
     /// An HTTP date is cut to the second, and takes a moment to arrive.
-    const HTTP_DATE_RESOLUTION: Duration = Duration::from_millis(1250);
+    pub(crate) const HTTP_DATE_RESOLUTION: Duration = Duration::from_millis(1250);
 
     /// A clock that assumes that the store agrees with `node`, until it observes otherwise.
     pub fn new(node: Node) -> Self {

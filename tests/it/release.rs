@@ -2,11 +2,10 @@
 
 use std::fs::File;
 
-use nix::fcntl::{FcntlArg, fcntl};
-use nix::libc;
 use nix::sys::signal::Signal;
 use tuslock::store::Tenure;
 
+use crate::support::record_lock::try_posix_lock;
 use crate::support::{Backend, Site, eventually, id, in_time, millis, now, secs};
 
 on_backends!([lease, fcntl, tusd, minio, azurite]:
@@ -146,18 +145,11 @@ async fn nothing_is_forced_once_the_signal_is_consumed(backend: Backend) {
     site.assert_empty().await;
 }
 
-/// Takes the lock that Java takes, which names our pid.
-pub fn posix_lock(file: &File) {
-    let lock =
-        libc::flock { l_type: libc::F_WRLCK as _, l_whence: 0, l_start: 0, l_len: 0, l_pid: 0 };
-    fcntl(file, FcntlArg::F_SETLK(&lock)).unwrap();
-}
-
 #[tokio::test]
 async fn a_kernel_lock_cannot_be_forced_and_its_pid_is_named() {
     let site = Site::new(Backend::Fcntl).await;
     let file = File::create(site.path(site.lock_name(&id(1)))).unwrap();
-    posix_lock(&file);
+    assert!(try_posix_lock(&file));
     let ran = site.run(&release("--force --yes --wait 0s")).await;
     ran.fails(3, &format!("pid {} holds a kernel lock", std::process::id()));
     assert_eq!(site.names().await, [id(1).to_string()]);
@@ -170,7 +162,7 @@ async fn a_legacy_holder_that_lost_its_kernel_lock_still_holds_through_its_data(
     site.raw.put(&format!("uploads/{}/data", id(1)), "bytes").await;
     let data =
         File::options().write(true).open(site.path(format!("uploads/{}/data", id(1)))).unwrap();
-    posix_lock(&data);
+    assert!(try_posix_lock(&data));
     assert_eq!(site.run("sweep --json --lock-age 0s").await.record("summary")["held"], 1);
 
     let running = site.tuslock(&release("--json")).start();

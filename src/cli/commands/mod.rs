@@ -49,7 +49,7 @@ pub enum Command {
     ///
     /// It runs in a temporary folder, or in a scratch place within the store that --store names;
     /// TUSLOCK_STORE and the config file's default are never used. `--store memory:` runs the S3
-    /// protocol over a model of a bucket, on virtual time. It exits 5 on an overlap or a lost write.
+    /// protocol over a model of a bucket, on virtual time. It exits 5 if it finds a violation.
     Simulate(simulate::Args),
     /// Check whether a store is fit for locking
     ///

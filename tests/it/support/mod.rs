@@ -5,6 +5,7 @@ pub mod peer;
 mod provider;
 pub mod proxy;
 mod raw;
+pub mod record_lock;
 mod site;
 
 use std::time::{Duration, Instant, SystemTime};

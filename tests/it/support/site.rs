@@ -1,6 +1,7 @@
 //! A scratch store on one backend.
 
 use std::fs::{self, File};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -14,6 +15,7 @@ use tuslock::store::{Address, DiskMechanism, LockStore, Options};
 use super::provider::MapStore;
 use super::proxy::{Fault, Proxy, Request};
 use super::raw::{BUCKET, Raw};
+use super::record_lock::is_record_locked;
 use super::{Tuslock, millis, now, secs, setting, tuslock};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -190,11 +192,20 @@ impl Site {
         File::open(path).unwrap().set_modified(SystemTime::now() - age).unwrap();
     }
 
-    /// The names directly in `locks/`.
+    /// The names directly in `locks/`, but for the free lock files that tuslock leaves on purpose.
     pub async fn names(&self) -> Vec<String> {
         let entries = self.raw.snapshot().await.into_keys();
         let names = entries.filter_map(|path| Some(path.strip_prefix("locks/")?.to_owned()));
-        names.filter(|name| !name.contains('/')).chain(self.custom.names()).collect()
+        let names = names.filter(|name| !name.contains('/') && !self.is_spent_lock_file(name));
+        names.chain(self.custom.names()).collect()
+    }
+
+    fn is_spent_lock_file(&self, name: &str) -> bool {
+        const STICKY: u32 = 0o1000;
+        let path = self.path("locks").join(name);
+        let is_marked =
+            path.symlink_metadata().is_ok_and(|it| it.is_file() && it.mode() & STICKY != 0);
+        is_marked && File::open(path).is_ok_and(|file| !is_record_locked(&file))
     }
 
     pub async fn has(&self, name: &str) -> bool {

@@ -29,7 +29,7 @@ pub struct Args {
     #[arg(long, value_name = "NAME", default_value = "resume", ignore_case = true)]
     scenario: Scenario,
 
-    /// How many replicas contend [default: 3 for resume, 8 for stampede, else 4]
+    /// How many replicas contend [default: 3 for resume, 8 for stampede, 7 for holds, else 4]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(2..=64))]
     replicas: Option<u8>,
 
@@ -81,7 +81,7 @@ pub struct Args {
     #[arg(long, value_name = "T..T", default_value = "20ms..60ms", value_parser = jitter, help_heading = TIMES)]
     jitter: RangeInclusive<Duration>,
 
-    /// How far apart the clocks are in the skew scenario
+    /// How far apart the clocks are in the skew scenario, and at most from the store's in holds
     #[arg(long, value_name = "T", default_value = "45s", value_parser = args::duration, help_heading = TIMES)]
     skew: Duration,
 

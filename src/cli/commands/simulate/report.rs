@@ -10,7 +10,9 @@ use super::timeline;
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::output::{Table, Ui, count, json};
 use crate::lock::{Span, Timing};
-use crate::sim::{Act, History, Record, Report, Simulation, Spread, Violation};
+use crate::sim::{
+    Act, Claim, History, Record, Report, Scenario, Simulation, Spread, Violation, ViolationKind,
+};
 
 const VIOLATIONS_SHOWN: usize = 3;
 const BAR_WIDTH: usize = 40;
@@ -77,17 +79,18 @@ impl Run<'_> {
     }
 
     fn print_json(&self, ui: &Ui, report: &Report, with_history: bool) {
-        for Record { at, replica, upload, act, .. } in
+        for Record { at, replica, upload, act, claim } in
             self.history.records.iter().filter(|_| with_history)
         {
             let value =
                 if let Act::Wrote(value) | Act::Reported(value) = act { Some(value) } else { None };
-            ui.json(&json!({"type": "record", "at_ms": json::millis(*at), "replica": replica + 1, "upload": upload + 1, "act": act.as_str(), "value": value}));
+            let mode = (*claim != Claim::Lock).then(|| claim.mode());
+            ui.json(&json!({"type": "record", "at_ms": json::millis(*at), "replica": replica + 1, "upload": upload + 1, "act": act.as_str(), "value": value, "mode": mode}));
         }
-        for Violation { record, other, breach, .. } in &report.violations {
+        for Violation { kind, record, other, breach } in &report.violations {
             ui.json(&json!({
                 "type": "violation",
-                "kind": if record.act == Act::Acquired { "overlap" } else { "lost-write" },
+                "kind": kind.as_str(),
                 "at_ms": json::millis(record.at),
                 "upload": record.upload + 1,
                 "replicas": [record.replica + 1, other + 1],
@@ -107,6 +110,8 @@ impl Run<'_> {
             "overlaps": report.overlaps,
             "writes": report.writes,
             "lost_writes": report.lost_writes,
+            "writes_beside_holds": report.writes_beside_holds,
+            "starved_writers": report.starved_writers,
             "stopped_writes": report.stopped_writes,
             "offsets": report.offsets,
             "wrong_offsets": report.wrong_offsets,
@@ -155,6 +160,12 @@ impl Run<'_> {
         field("Lost writes", format!("{} of {}", report.lost_writes, report.writes));
         for (name, number, text) in [
             (
+                "Beside holds",
+                report.writes_beside_holds,
+                count(report.writes_beside_holds, "write"),
+            ),
+            ("Starved", report.starved_writers, count(report.starved_writers, "writer")),
+            (
                 "Stopped",
                 report.stopped_writes,
                 format!("{} by an ownership check", count(report.stopped_writes, "write")),
@@ -180,37 +191,43 @@ impl Run<'_> {
             }
         }
         ui.say("");
-        print_verdict(ui, report);
+        print_verdict(ui, report, simulation.scenario);
         if self.is_model {
             ui.say(MODEL_CAVEAT);
         }
     }
 }
 
-fn print_verdict(ui: &Ui, report: &Report) {
+fn print_verdict(ui: &Ui, report: &Report, scenario: Scenario) {
     if report.violations.is_empty() {
-        return ui.say_labelled(
-            "PASS  ",
-            &Style::new().green().bold(),
-            "No overlap and no lost write in this run.",
-        );
-    }
-    // The first of each kind, so that many overlaps do not hide the lost write.
-    let (overlaps, losses): (Vec<_>, Vec<_>) =
-        report.violations.iter().partition(|it| it.record.act == Act::Acquired);
-    let shown: Vec<_> = overlaps
-        .into_iter()
-        .take(VIOLATIONS_SHOWN - 1)
-        .chain(losses)
-        .take(VIOLATIONS_SHOWN)
-        .collect();
-    for Violation { record, other, breach, .. } in &shown {
-        let (replica, upload, other) = (record.replica + 1, record.upload + 1, other + 1);
-        let what = match record.act {
-            Act::Acquired => {
-                format!("replica {replica} got upload {upload} while replica {other} held it")
+        let verdict = match scenario {
+            Scenario::Holds => {
+                "No overlap, no write beside a hold and no starved writer in this run."
             }
-            _ => format!("replica {replica} overwrote replica {other}'s write on upload {upload}"),
+            _ => "No overlap and no lost write in this run.",
+        };
+        return ui.say_labelled("PASS  ", &Style::new().green().bold(), verdict);
+    }
+    // The overlaps leave room for another kind, so that many of them do not hide a lost write.
+    let (overlaps, others): (Vec<_>, Vec<_>) =
+        report.violations.iter().partition(|it| it.kind == ViolationKind::Overlap);
+    let overlaps = overlaps.into_iter().take(VIOLATIONS_SHOWN - 1);
+    let shown: Vec<_> = overlaps.chain(others).take(VIOLATIONS_SHOWN).collect();
+    for Violation { kind, record, other, breach } in &shown {
+        let replica = format!("replica {}", record.replica + 1);
+        let upload = format!("upload {}", record.upload + 1);
+        let other = format!("replica {}", other + 1);
+        let what = match kind {
+            ViolationKind::Overlap => format!("{replica} got {upload} while {other} held it"),
+            ViolationKind::LostWrite => format!("{replica} overwrote {other}'s write on {upload}"),
+            ViolationKind::WriteBesideHold => {
+                format!("{replica} wrote {upload} while {other} held it")
+            }
+            ViolationKind::Starvation => {
+                format!(
+                    "{replica} was one too many to get {upload} before {other}, who asked first"
+                )
+            }
         };
         let why = breach.map_or(
             "No assumption of the protocol was broken: the store or the engine is at fault".into(),

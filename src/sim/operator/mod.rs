@@ -1,0 +1,154 @@
+//! What an operator does in the holds scenario. Each thing that it runs is a new process, which
+//! has yet to learn the store's clock.
+
+mod command;
+mod upgrade;
+
+use std::sync::Arc;
+
+use super::Act;
+use super::history::Claim;
+use super::process::Process;
+use super::stage::{Stage, upload_id};
+use crate::engine::{Hold, HoldOutcome, HoldRequest};
+use crate::lock::{Mode, Refusal, UploadId};
+use crate::store::gate::gated;
+use crate::store::{LockStore, Result};
+
+#[derive(Clone, Copy)]
+pub(super) enum Habit {
+    /// Reads the first upload again and again, so that the readers overlap.
+    Reads,
+    Writes,
+    /// Takes an option and upgrades it, by turns under a command and as a durable hold.
+    Upgrades,
+}
+
+pub(super) struct Operator<'a> {
+    number: usize,
+    habit: Habit,
+    stage: &'a Stage<'a>,
+}
+
+/// One run of `tuslock hold`.
+struct Run<'a> {
+    operator: &'a Operator<'a>,
+    uploads: &'a [usize],
+    process: Arc<Process>,
+    store: Arc<dyn LockStore>,
+}
+
+impl<'a> Operator<'a> {
+    pub fn new(number: usize, habit: Habit, stage: &'a Stage<'a>) -> Self {
+        Self { number, habit, stage }
+    }
+
+    pub async fn work(&self) {
+        let stage = self.stage;
+        while !stage.end.is_cancelled() {
+            let uploads = self.choose_uploads();
+            let done = match self.habit {
+                Habit::Reads => self.hold(&uploads, Mode::Read).await,
+                Habit::Writes => self.hold(&uploads, Mode::Write).await,
+                Habit::Upgrades if stage.pick(2) == 0 => {
+                    self.upgrade_under_a_command(&uploads).await
+                }
+                Habit::Upgrades => self.resume_a_durable_hold(&uploads).await,
+            };
+            if let Err(error) = done {
+                self.record(&uploads, Mode::Read, Act::Failed(error.to_string()));
+            }
+            self.rest().await;
+        }
+    }
+
+    /// One upload, or one time in three two.
+    fn choose_uploads(&self) -> Vec<usize> {
+        let any = || self.stage.pick(self.stage.simulation.uploads);
+        let mut uploads = vec![if matches!(self.habit, Habit::Reads) { 0 } else { any() }];
+        if self.stage.pick(3) == 0 {
+            uploads.push(any());
+        }
+        uploads.sort_unstable();
+        uploads.dedup();
+        uploads
+    }
+
+    /// Readers keep the servers out, so they all take the last third of every lease and a half off.
+    async fn rest(&self) {
+        let stage = self.stage;
+        let Habit::Reads = self.habit else { return stage.rest(stage.work_time() * 10).await };
+        let shift = stage.timing.lease * 3 / 2;
+        let worked = shift.mul_f64(stage.recorder.elapsed().div_duration_f64(shift).fract());
+        let is_off = worked >= stage.timing.lease;
+        stage.rest(if is_off { shift - worked } else { stage.work_time() / 10 }).await;
+    }
+
+    async fn hold(&self, uploads: &[usize], mode: Mode) -> Result<()> {
+        let run = self.start(uploads).await?;
+        if let Some(hold) = run.take(mode).await {
+            run.command(hold, mode).await?;
+        }
+        Ok(())
+    }
+
+    async fn start<'r>(&'r self, uploads: &'r [usize]) -> Result<Run<'r>> {
+        let process = Arc::new(Process::default());
+        let store = gated((self.stage.open)(self.number).await?, process.clone());
+        Ok(Run { operator: self, uploads, process, store })
+    }
+
+    fn user(&self) -> String {
+        format!("operator-{}", self.number + 1)
+    }
+
+    fn request(&self, mode: Mode) -> HoldRequest {
+        HoldRequest {
+            mode: Some(mode),
+            wait: self.stage.timing.wait,
+            preempt: self.stage.pick(2) == 0,
+            cancel: self.stage.end.clone(),
+            ..HoldRequest::new(self.user(), "simulation".into())
+        }
+    }
+
+    fn record(&self, uploads: &[usize], mode: Mode, act: Act) {
+        let claim = Claim::Hold { mode, uploads: uploads.len() };
+        for &upload in uploads {
+            self.stage.recorder.record(self.number, upload, claim, act.clone());
+        }
+    }
+}
+
+impl Run<'_> {
+    fn ids(&self) -> Vec<UploadId> {
+        self.uploads.iter().copied().map(upload_id).collect()
+    }
+
+    fn record(&self, mode: Mode, act: Act) {
+        self.operator.record(self.uploads, mode, act);
+    }
+
+    async fn take(&self, mode: Mode) -> Option<Hold> {
+        let request = self.operator.request(mode);
+        self.wait_for(mode, request.take(&self.store, &self.ids())).await
+    }
+
+    /// Records the wait, and how it ended unless that was with a grant.
+    async fn wait_for<T>(
+        &self,
+        mode: Mode,
+        asked: impl Future<Output = HoldOutcome<T>>,
+    ) -> Option<T> {
+        self.record(mode, Act::Asked);
+        let act = match asked.await {
+            Ok(Ok(granted)) => return Some(granted),
+            Ok(Err(_)) if self.operator.stage.end.is_cancelled() => Act::GaveUp,
+            Ok(Err(denied)) if denied.refusal == Refusal::Held => Act::TimedOut,
+            Ok(Err(denied)) => Act::Failed(denied.to_string()),
+            Err(error) => Act::Failed(error.to_string()),
+        };
+        self.record(mode, act);
+        None
+    }
+}

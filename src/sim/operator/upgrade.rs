@@ -1,0 +1,120 @@
+//! Options that are upgraded and durable holds that are resumed, while a colleague meddles.
+
+use std::time::Duration;
+
+use super::{Operator, Run};
+use crate::engine::{HoldRequest, StoredHold};
+use crate::lock::{Artifact, Mode};
+use crate::sim::Act;
+use crate::store::{Error, ErrorKind, Result};
+
+/// A durable hold lasts so many leases, which is longer than all that is done under it.
+const LEASES_PER_TTL: u32 = 20;
+
+impl Operator<'_> {
+    /// `hold --mode option -- CMD`, where the command runs `hold --resume --mode write`.
+    pub(super) async fn upgrade_under_a_command(&self, uploads: &[usize]) -> Result<()> {
+        let outer = self.start(uploads).await?;
+        let inner = self.start(uploads).await?;
+        let Some(hold) = outer.take(Mode::Option).await else { return Ok(()) };
+        if outer.has_run_out(&hold) {
+            return outer.leave(hold, Mode::Option, Act::Lost).await;
+        }
+        outer.record(Mode::Option, Act::Acquired);
+
+        let id = hold.id().to_owned();
+        let request = HoldRequest { runs_under: Some(hold.token().into()), ..self.upgrade() };
+        let upgrade = async {
+            let stored = inner.find(&id).await?;
+            request.change_mode(&*inner.store, &stored).await
+        };
+        let work = async {
+            match outer.supervised(&hold, inner.wait_for(Mode::Write, upgrade)).await {
+                Some(Some(())) => outer.command(hold, Mode::Write).await,
+                Some(None) => outer.leave(hold, Mode::Option, Act::Released).await,
+                None => outer.leave(hold, Mode::Option, Act::Lost).await,
+            }
+        };
+        futures::join!(work, self.meddle(uploads, &id)).0
+    }
+
+    /// `hold --detach --mode option`, then `hold --resume --mode write -- CMD`, then `unhold`.
+    pub(super) async fn resume_a_durable_hold(&self, uploads: &[usize]) -> Result<()> {
+        let run = self.start(uploads).await?;
+        let request = self.request(Mode::Option);
+        let ttl = self.stage.timing.lease * LEASES_PER_TTL;
+        let ids = run.ids();
+        let taken = run.wait_for(Mode::Option, request.take_durable(&run.store, &ids, ttl)).await;
+        let mut resumed = Ok(());
+        if let Some(id) = taken {
+            // The colleague may lower it while nothing is attached, so only that much is promised.
+            run.record(Mode::Read, Act::Acquired);
+            self.stage.rest(self.stage.work_time()).await;
+            (resumed, ()) = futures::join!(self.resume(uploads, &id), self.meddle(uploads, &id));
+        }
+        while let Err(error) = run.unhold().await {
+            run.record(Mode::Read, Act::Failed(error.to_string()));
+            if self.stage.end.is_cancelled() {
+                break;
+            }
+            self.stage.rest(self.stage.timing.poll).await;
+        }
+        resumed
+    }
+
+    async fn resume(&self, uploads: &[usize], id: &str) -> Result<()> {
+        let run = self.start(uploads).await.inspect_err(|_| {
+            self.record(uploads, Mode::Read, Act::Released);
+        })?;
+        let request = self.upgrade();
+        let resume = async { request.resume(&run.store, &run.find(id).await?, None).await };
+        match run.wait_for(Mode::Write, resume).await {
+            Some(hold) => return run.command(hold, Mode::Write).await,
+            None => run.record(Mode::Read, Act::Released),
+        }
+        Ok(())
+    }
+
+    fn upgrade(&self) -> HoldRequest {
+        let request = self.request(Mode::Write);
+        HoldRequest { wait: request.wait.min(self.stage.timing.lease), ..request }
+    }
+
+    /// A colleague who has the hold's id lowers it, or tries an upgrade that may time out. It acts
+    /// on what it found a moment ago. Whatever comes of that, the command must keep its mode.
+    async fn meddle(&self, uploads: &[usize], id: &str) {
+        let stage = self.stage;
+        let Ok(run) = self.start(uploads).await else { return };
+        let Ok(stored) = run.find(id).await else { return };
+        stage.rest(stage.dice.between(Duration::ZERO, stage.work_time() * 10)).await;
+        let mode = [Mode::Read, Mode::Write][stage.pick(2)];
+        let wait = stage.dice.between(Duration::ZERO, stage.work_time() * 2);
+        let request = HoldRequest { wait, ..self.request(mode) };
+        request.change_mode(&*run.store, &stored).await.ok();
+    }
+}
+
+impl Run<'_> {
+    async fn find(&self, id: &str) -> Result<StoredHold> {
+        let stored = StoredHold::find(&*self.store, id).await?;
+        stored.filter(StoredHold::is_whole).ok_or_else(|| failure("the hold has lost an upload"))
+    }
+
+    /// Ends what stands of this operator's durable holds, even of one whose id it never learnt.
+    async fn unhold(&self) -> Result<()> {
+        let user = self.operator.user();
+        for id in self.ids() {
+            let artifacts = self.store.inspect(&id).await?;
+            let mut owners = artifacts.iter().flat_map(Artifact::owners);
+            let ours = owners.find(|owner| owner.user == user && owner.durable_until.is_some());
+            let Some(owner) = ours else { continue };
+            let Some(stored) = StoredHold::find(&*self.store, &owner.hold).await? else { continue };
+            stored.end(&*self.store).await?.map_err(|denied| failure(&denied.to_string()))?;
+        }
+        Ok(())
+    }
+}
+
+fn failure(message: &str) -> Error {
+    Error::new(ErrorKind::Other, message)
+}

@@ -1,0 +1,164 @@
+//! What a server's replica does.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::sleep;
+
+use super::history::Claim;
+use super::process::Process;
+use super::stage::{Stage, upload_id};
+use super::{Act, Scenario};
+use crate::engine::{Guard, Locker};
+use crate::store::LockStore;
+use crate::store::gate::gated;
+
+/// Of so many holds, one goes wrong in the scenario's way.
+const MISHAP_EVERY: u64 = 6;
+
+/// How one hold goes.
+#[derive(Clone, Copy)]
+enum Fate {
+    Normal,
+    /// Bytes stop coming, until a stop signal ends the request.
+    Stall,
+    Crash,
+    /// The replica freezes for so long, where its ownership check will notice.
+    PauseBeforeCheck(Duration),
+    /// It freezes between that check and its write, where nothing can.
+    PauseAfterCheck(Duration),
+}
+
+/// A client whose PATCH stalls on one replica asks the next for the offset, and goes on there.
+pub(super) async fn resume(replicas: &[Replica<'_>], upload: usize) {
+    let pairs = replicas.iter().zip(replicas.iter().cycle().skip(1));
+    for (patching, heading) in
+        pairs.cycle().skip(upload).take_while(|(it, _)| !it.stage.end.is_cancelled())
+    {
+        let Some(guard) = patching.lock(upload).await else { continue };
+        let head = async {
+            heading.stage.rest(heading.stage.timing.poll * 2).await;
+            if let Some(guard) = heading.lock(upload).await {
+                heading.record(upload, Act::Reported(heading.stage.recorder.read(upload)));
+                heading.leave(upload, guard, Act::Released).await;
+            }
+        };
+        futures::join!(patching.hold(upload, guard, Fate::Stall), head);
+    }
+}
+
+pub(super) struct Replica<'a> {
+    number: usize,
+    stage: &'a Stage<'a>,
+    process: Arc<Process>,
+    locker: Locker,
+}
+
+impl<'a> Replica<'a> {
+    pub fn new(number: usize, store: Arc<dyn LockStore>, stage: &'a Stage<'a>) -> Self {
+        let process = Arc::new(Process::default());
+        let locker = Locker::new(gated(store, process.clone()));
+        Self { number, stage, process, locker }
+    }
+
+    fn record(&self, upload: usize, act: Act) {
+        self.stage.recorder.record(self.number, upload, Claim::Lock, act);
+    }
+
+    fn next_fate(&self) -> Fate {
+        let hold = self.stage.count_lock();
+        let past_the_lease = self.stage.past_the_lease();
+        match (self.stage.simulation.scenario, hold % MISHAP_EVERY, hold / MISHAP_EVERY % 2) {
+            (Scenario::Crash | Scenario::Sweep, 3, _) => Fate::Crash,
+            (Scenario::Pause, 1, 0) => Fate::PauseAfterCheck(past_the_lease),
+            (Scenario::Pause, 1, _) => Fate::PauseBeforeCheck(past_the_lease),
+            (Scenario::Sweep, 1, 0) => Fate::Stall,
+            (Scenario::Sweep, 1, _) => Fate::PauseBeforeCheck(self.stage.timing.lease / 6),
+            _ => Fate::Normal,
+        }
+    }
+
+    pub async fn contend(&self) {
+        let stage = self.stage;
+        while !stage.end.is_cancelled() {
+            let upload = stage.pick(stage.simulation.uploads);
+            if let Some(guard) = self.lock(upload).await {
+                self.hold(upload, guard, self.next_fate()).await;
+            }
+            stage.rest(stage.work_time()).await;
+        }
+    }
+
+    async fn lock(&self, upload: usize) -> Option<Guard> {
+        let end = &self.stage.end;
+        if end.is_cancelled() {
+            return None;
+        }
+        self.record(upload, Act::Asked);
+        let act = match self.locker.lock(&upload_id(upload), end).await {
+            Ok(Ok(guard)) if guard.check().is_ok() => {
+                self.record(upload, Act::Acquired);
+                return Some(guard);
+            }
+            Ok(Ok(guard)) => {
+                guard.release().await.ok();
+                Act::Failed("taking the lock took longer than its lease lasts".into())
+            }
+            Ok(Err(_)) if end.is_cancelled() => Act::GaveUp,
+            Ok(Err(_)) => Act::TimedOut,
+            Err(error) => Act::Failed(error.to_string()),
+        };
+        self.record(upload, act);
+        self.stage.rest(self.stage.timing.retry).await;
+        None
+    }
+
+    async fn hold(&self, upload: usize, guard: Guard, fate: Fate) {
+        let stage = self.stage;
+        let value = stage.recorder.read(upload);
+        let work = async {
+            if let Fate::Stall = fate {
+                let stall = tokio::time::timeout(stage.timing.wait, guard.stop_requested());
+                if let Some(Ok(())) = stage.end.run_until_cancelled(stall).await {
+                    self.record(upload, Act::Interrupted);
+                }
+            }
+            sleep(stage.work_time()).await;
+        };
+        tokio::select! {
+            biased;
+            _ = guard.lost() => {}
+            () = work => {}
+        }
+        match fate {
+            Fate::Crash => {
+                self.record(upload, Act::Crashed);
+                return guard.abandon().await;
+            }
+            Fate::PauseBeforeCheck(time) => self.freeze(upload, time).await,
+            _ => {}
+        }
+        if guard.check().is_err() {
+            return self.leave(upload, guard, Act::Lost).await;
+        }
+        if let Fate::PauseAfterCheck(time) = fate {
+            self.freeze(upload, time).await;
+        }
+        self.record(upload, Act::Wrote(value + 1));
+        self.leave(upload, guard, Act::Released).await;
+    }
+
+    async fn freeze(&self, upload: usize, time: Duration) {
+        let _frozen = self.process.freeze().await;
+        self.record(upload, Act::Paused);
+        self.stage.rest(time).await;
+        self.record(upload, Act::Resumed);
+    }
+
+    async fn leave(&self, upload: usize, guard: Guard, act: Act) {
+        self.record(upload, act);
+        if let Err(error) = guard.release().await {
+            self.record(upload, Act::Failed(error.to_string()));
+        }
+    }
+}

@@ -1,0 +1,105 @@
+//! What the participants of one run share.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use futures::future::BoxFuture;
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+
+use super::history::Recorder;
+use super::{Scenario, Simulation};
+use crate::lock::{Timing, UploadId};
+use crate::store::{LockStore, Node, Result};
+
+/// At the servers' own speed a default run is this long. Scaled, it is 8 s.
+const DEFAULT_DURATION: Duration = Duration::from_secs(80);
+/// Operators meet a mishap about once in so many leases, since each blocks an upload for one.
+const LEASES_PER_MISHAP: u32 = 3;
+
+/// Opens the store as a new process of a participant does, knowing nothing of it yet.
+pub(super) type Open<'a> =
+    dyn Fn(usize) -> BoxFuture<'static, Result<Arc<dyn LockStore>>> + Sync + 'a;
+
+pub(super) struct Stage<'a> {
+    pub simulation: &'a Simulation,
+    pub open: &'a Open<'a>,
+    pub timing: Timing,
+    pub recorder: Recorder,
+    pub dice: Node,
+    pub end: CancellationToken,
+    locks_taken: AtomicU64,
+    next_mishap: Mutex<Duration>,
+}
+
+pub(super) fn upload_id(upload: usize) -> UploadId {
+    UploadId::new(&format!("{upload:032x}")).expect("hex digits make an id")
+}
+
+impl<'a> Stage<'a> {
+    pub fn new(simulation: &'a Simulation, open: &'a Open<'a>, timing: Timing) -> Self {
+        let dice = Node::simulated(simulation.seed.wrapping_add(1));
+        let first_mishap = dice.between(Duration::ZERO, timing.lease * LEASES_PER_MISHAP);
+        Self {
+            simulation,
+            open,
+            timing,
+            recorder: Recorder::new(simulation.uploads),
+            dice,
+            end: simulation.cancel.child_token(),
+            locks_taken: AtomicU64::new(0),
+            next_mishap: Mutex::new(first_mishap),
+        }
+    }
+
+    /// Ends the run once its time is up.
+    pub async fn keep_time(&self) {
+        self.rest(self.simulation.duration.unwrap_or_else(|| self.default_duration())).await;
+        self.end.cancel();
+    }
+
+    /// Azure's leases cannot be scaled below 15 s, and a takeover must fit in.
+    fn default_duration(&self) -> Duration {
+        let usual = DEFAULT_DURATION / self.simulation.scale.max(1);
+        let awaits_expiry =
+            self.simulation.scenario.has_crashes() || self.simulation.scenario == Scenario::Pause;
+        if awaits_expiry { usual.max(self.timing.lease * 4 / 3) } else { usual }
+    }
+
+    pub async fn rest(&self, time: Duration) {
+        self.end.run_until_cancelled(sleep(time)).await;
+    }
+
+    pub fn work_time(&self) -> Duration {
+        let longest =
+            (self.simulation.work / self.simulation.scale.max(1)).max(Duration::from_millis(5));
+        self.dice.between(longest / 5, longest)
+    }
+
+    /// A random number below `count`.
+    pub fn pick(&self, count: usize) -> usize {
+        ((self.dice.fraction() * count as f64) as usize).min(count.saturating_sub(1))
+    }
+
+    /// A pause that outlasts a lease and its margin.
+    pub fn past_the_lease(&self) -> Duration {
+        self.timing.lease + self.timing.margin + self.timing.lease / 6
+    }
+
+    /// Counts a server's lock, and returns how many came before it.
+    pub fn count_lock(&self) -> u64 {
+        self.locks_taken.fetch_add(1, Ordering::Relaxed)
+    }
+
+    /// Whether the operator who asks is to meet a mishap.
+    pub fn is_mishap_due(&self) -> bool {
+        let mut next_mishap = self.next_mishap.lock().unwrap_or_else(PoisonError::into_inner);
+        let now = self.recorder.elapsed();
+        let is_due = *next_mishap <= now;
+        if is_due {
+            *next_mishap = now + self.timing.lease * LEASES_PER_MISHAP;
+        }
+        is_due
+    }
+}
