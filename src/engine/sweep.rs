@@ -250,8 +250,10 @@ struct Run<'a, F> {
 
 impl<F: FnMut(SweepEvent)> Run<'_, F> {
     async fn remove_all(&mut self) -> ControlFlow<Halt> {
-        if let Err(error) = self.store.learn_clock().await {
-            return Break(Halt::Failed(error));
+        match self.sweep.unless_stopped(self.store.learn_clock()).await {
+            Some(Ok(())) => {}
+            Some(Err(error)) => return Break(Halt::Failed(error)),
+            None => return Break(Halt::Cancelled),
         }
         let (sweep, store) = (self.sweep, self.store);
         let ailment = store.ailment(&name::scratch_id(store.clock().node().uuid())).await;
