@@ -863,7 +863,7 @@ _tuslock() {
             fi
             case "${prev}" in
                 --scenario)
-                    COMPREPLY=($(compgen -W "resume stampede crash pause skew sweep" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "resume stampede crash pause skew sweep holds" -- "${cur}"))
                     return 0
                     ;;
                 --replicas)

@@ -313,8 +313,9 @@ stampede\t'Many replicas race for few uploads'
 crash\t'Holders die, and others take over after expiry'
 pause\t'A holder freezes past its lease'
 skew\t'The replicas\' clocks disagree'
-sweep\t'Sweepers run beside races, stalls, crashes, and pauses and skew that the protocol allows'"
-complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l replicas -d 'How many replicas contend [default: 3 for resume, 8 for stampede, else 4]' -r
+sweep\t'Sweepers run beside races, stalls, crashes, and pauses and skew that the protocol allows'
+holds\t'Operators hold, upgrade and resume beside servers, with wrong clocks, pauses and crashes'"
+complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l replicas -d 'How many replicas contend [default: 3 for resume, 8 for stampede, 7 for holds, else 4]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l uploads -d 'How many uploads they contend for [default: 1 for resume, else 2]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l duration -d 'How long the run lasts [default: 8s; in memory, 10m of virtual time]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l seed -d 'Decides the random choices; in memory, the whole history [default: random]' -r
@@ -327,7 +328,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l retry -d 'T
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l wait -d 'How long a waiter keeps trying' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l drain -d 'How long an interrupted holder may go on [default: the wait less 5s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l jitter -d 'The pause before a lease is read back, on S3 without conditions; it is not scaled' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l skew -d 'How far apart the clocks are in the skew scenario' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l skew -d 'How far apart the clocks are in the skew scenario, and at most from the store\'s in holds' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l latency -d 'A request\'s round trip: a range, or T for half to one and a half times T [default: 20ms]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l faults -d 'The percentage of requests that fail, lose their reply or are sent twice' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -s s -l store -d 'A path, s3://bucket/prefix, az://container/prefix, tusd:PATH, or a name from the config file [env: TUSLOCK_STORE]' -r
