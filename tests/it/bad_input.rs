@@ -85,6 +85,7 @@ async fn a_bad_value_is_told_its_form() {
         ("sweep --lock-age 120", "as in 120s"),
         ("sweep --stop-age soon", "write it like 90s"),
         ("release a --wait 99999999years", "the limit is 10 years"),
+        ("hold a --wait 18446744073709551615s999999999ns1ns -- true", "the limit is 10 years"),
         ("ls --timeout 0s", "at least 1ms"),
         ("ls --concurrency 0", "1..=256"),
         ("ls --endpoint localhost:9000", "like http://"),

@@ -200,6 +200,20 @@ async fn every_change_is_logged_before_and_after() {
 }
 
 #[tokio::test]
+async fn the_lines_after_a_rotation_are_in_the_new_log() {
+    let site = Site::new(Backend::Lease).await;
+    let log = site.scratch("audit");
+    for rotate in ["gzip -f $LOG", "mv $LOG $LOG.1; : >$LOG", "cp $LOG $LOG.1; : >$LOG"] {
+        let hold =
+            site.tuslock(&format!("hold a --audit-log {} -- sh -c '{rotate}'", log.display()));
+        hold.env("LOG", &log).run().await.exits(0);
+        let actions: Vec<_> =
+            audit_lines(&site).iter().map(|line| line["action"].clone()).collect();
+        assert_eq!(actions, ["leave", "leave"], "{rotate}");
+    }
+}
+
+#[tokio::test]
 async fn what_cannot_be_logged_is_not_done() {
     let site = with_dead_locks(Backend::Lease, 100).await;
     let hold = site.run("hold a --detach --ttl 1h --mechanism lease").await.stdout;

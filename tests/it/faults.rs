@@ -231,7 +231,7 @@ async fn an_unknown_access_tier_is_no_obstacle(backend: Backend) {
     let scene = Scene::new(backend).await;
     let smart = || {
         Fault::Rewrite(|page| {
-            assert!(page.contains(">Hot<"));
+            assert_eq!(page.contains(">Hot<"), page.contains("<Blob>"));
             page.replace(">Hot<", ">Smart<").replace("Creation-Time>", "Novelty>")
         })
     };

@@ -5,6 +5,8 @@
 mod support;
 
 mod bad_input;
+mod blocked_output;
+mod bounds;
 mod conformance;
 mod crashes;
 mod cron;

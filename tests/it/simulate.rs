@@ -6,6 +6,7 @@ use crate::support::{Backend, Site, eventually, tuslock};
 
 on_backends!([lease, seaweedfs, azurite]: resume_is_clean, stampede_is_clean, crash_is_clean, sweep_is_clean);
 on_backends!([lease, minio, azurite]: ctrl_c_removes_the_scratch_place);
+on_backends!([lease, minio, azurite]: holds_are_clean);
 on_backends!([garage]: conditions_that_are_only_assumed_are_caught);
 
 async fn clean_run(backend: Backend, scenario: &str) -> serde_json::Value {
@@ -42,6 +43,11 @@ async fn crash_is_clean(backend: Backend) {
 
 async fn sweep_is_clean(backend: Backend) {
     assert!(clean_run(backend, "sweep").await["crashes"].as_u64() > Some(0));
+}
+
+async fn holds_are_clean(backend: Backend) {
+    let summary = clean_run(backend, "holds").await;
+    assert_eq!([&summary["writes_beside_holds"], &summary["starved_writers"]], [0, 0]);
 }
 
 async fn ctrl_c_removes_the_scratch_place(backend: Backend) {

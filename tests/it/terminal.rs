@@ -3,6 +3,7 @@
 use std::process::Command;
 
 use crate::ls::cluttered;
+use crate::support::witness::Witness;
 use crate::support::{Site, eventually, id};
 
 struct Terminal<'a>(&'a Site);
@@ -102,4 +103,40 @@ async fn in_tmux_a_command_under_a_hold_keeps_its_terminal() {
     terminal.press(&["C-c"], "^C").await;
     terminal.press(&["echo exit=$?", "Enter"], "exit=130").await;
     assert!(!site.has("a.lock").await);
+}
+
+#[tokio::test]
+#[ignore = "needs tmux: tests/run"]
+async fn in_tmux_a_shell_under_a_hold_has_job_control_and_its_jobs_end_with_the_hold() {
+    let site = cluttered().await;
+    let witness = Witness::new(site.scratch("witness"));
+    let terminal = Terminal::open(&site, 160);
+    let hold = "tuslock hold a --lease 6s -- env PS1=held-$((1+1)): bash --norc; echo exit=$?";
+    terminal.press(&[hold, "Enter"], "held-2:").await;
+    terminal.press(&[&witness.attach(), "Enter"], "flock").await;
+
+    terminal.press(&["sh -c 'echo job-$((1+1)); exec sleep 200'", "Enter"], "job-2").await;
+    terminal.press(&["C-z"], "Stopped").await;
+    terminal.press(&["bg", "Enter"], "sleep 200' &").await;
+    terminal.press(&["sh -c 'echo job-$((1+2)); exec sleep 200'", "Enter"], "job-3").await;
+    terminal.press(&["C-c"], "^C").await;
+    terminal.press(&["echo status=$?", "Enter"], "status=130").await;
+    assert!(witness.is_alive() && site.has("a.lock").await);
+
+    site.run("release a --force --yes").await.exits(0);
+    terminal.press(&[], "exit=125").await;
+    assert!(!witness.is_alive());
+    terminal.press(&["echo back-$((1+1))", "Enter"], "back-2").await;
+}
+
+#[tokio::test]
+#[ignore = "needs tmux: tests/run"]
+async fn in_tmux_a_signal_ends_a_question() {
+    let site = cluttered().await;
+    let before = site.names().await;
+    let terminal = Terminal::open(&site, 120);
+    let sweep = "timeout --foreground --preserve-status 3 tuslock sweep; echo exit=$?";
+    terminal.press(&[sweep, "Enter"], "exit=143").await;
+    terminal.press(&["stty -a | grep -c ' icanon' | sed s/^/cooked=/", "Enter"], "cooked=1").await;
+    assert_eq!(site.names().await, before);
 }

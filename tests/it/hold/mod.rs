@@ -1,5 +1,10 @@
 //! `tuslock hold` and `unhold`
 
+mod kernel_lock;
+mod owners;
+mod supervisor;
+mod tusd;
+
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::process::Stdio;
@@ -21,7 +26,6 @@ on_backends!([disk, minio, seaweedfs, azurite]:
     an_option_upgrades_with_nobody_in_between,
     a_durable_hold_outlives_its_process,
     an_expired_hold_is_an_error_and_is_swept,
-    a_lost_lock_ends_the_whole_process_group,
 );
 on_backends!([disk, fcntl, minio, garage, azurite]: nobody_is_interrupted_without_preempt);
 on_backends!([disk, minio]: a_crashed_owner_blocks_only_for_its_own_lease);
@@ -40,7 +44,7 @@ impl Holder {
         Self::run(site.tuslock(&format!("hold {args} -- sh -c 'echo $TUSLOCK_HOLD; cat'"))).await
     }
 
-    async fn run(mut command: Tuslock) -> Self {
+    pub async fn run(mut command: Tuslock) -> Self {
         command.0.stdin(Stdio::piped());
         let mut running = command.start();
         let hold = running.read_line().await;
@@ -53,7 +57,7 @@ impl Holder {
     }
 
     /// Waits for its end without causing it.
-    async fn outlive(mut self) -> Ran {
+    pub async fn outlive(mut self) -> Ran {
         let _input = self.running.0.stdin.take();
         self.running.finish().await
     }
@@ -64,7 +68,7 @@ async fn owners(site: &Site) -> Vec<Value> {
     locks.iter().flat_map(|lock| lock["owners"].as_array().unwrap().clone()).collect()
 }
 
-async fn is_refused(site: &Site) -> bool {
+pub async fn is_refused(site: &Site) -> bool {
     match Locker::new(site.open().await).try_lock(&id(1)).await.unwrap() {
         Ok(guard) => guard.release().await.unwrap().is_err(),
         Err(_) => true,
@@ -265,24 +269,6 @@ async fn a_crashed_owner_blocks_only_for_its_own_lease(backend: Backend) {
     );
 }
 
-/// Its command ignores TERM, and prints the pid of a child that does too.
-async fn stubborn(command: Tuslock) -> Holder {
-    Holder::run(
-        command.args(r#"-- sh -c 'trap "" TERM; sleep 600 >/dev/null 2>&1 & echo $!; wait'"#),
-    )
-    .await
-}
-
-async fn a_lost_lock_ends_the_whole_process_group(backend: Backend) {
-    let site = Site::new(backend).await;
-    let holder = stubborn(site.tuslock(&format!("hold {} --lease 9s", id(1)))).await;
-    let grandchild = holder.hold.clone();
-    site.run(&format!("release {} --force --yes", id(1))).await.exits(0);
-    holder.outlive().await.exits(125).says("so the command was ended");
-    eventually("the grandchild's end", async || !is_alive(&grandchild)).await;
-    site.assert_empty().await;
-}
-
 async fn failing_renewals_end_the_command_before_the_lease_does(backend: Backend) {
     let site = Site::new(backend).await;
     let outage = site.scratch("outage");
@@ -304,15 +290,6 @@ async fn a_store_without_conditions_cannot_share(backend: Backend) {
         .await
         .fails(4, "ignores conditional writes");
     site.assert_empty().await;
-}
-
-#[tokio::test]
-async fn the_command_does_not_outlive_a_killed_tuslock() {
-    let site = Site::new(Backend::Disk).await;
-    let holder = stubborn(site.tuslock("hold a")).await;
-    assert!(is_alive(&holder.hold));
-    holder.running.signal(Signal::SIGKILL);
-    eventually("the grandchild's end", async || !is_alive(&holder.hold)).await;
 }
 
 #[tokio::test]
@@ -371,17 +348,6 @@ async fn as_root_what_we_create_is_the_servers_to_use() {
         assert_eq!((made.uid(), made.gid(), made.mode() & 0o777), (1234, 5678, mode), "{name}");
     }
     holder.end().await.exits(0);
-}
-
-#[tokio::test]
-async fn a_group_that_the_command_makes_ends_with_it() {
-    let site = Site::new(Backend::Disk).await;
-    let script = r#"hold a --lease 3s -- timeout 600 sh -c '(trap "" TERM; exec sleep 600) >/dev/null 2>&1 & echo $!; wait'"#;
-    let holder = Holder::run(site.tuslock(script)).await;
-    let writer = holder.hold.clone();
-    site.raw.destroy("locks/a.lock").await;
-    holder.outlive().await.exits(125);
-    eventually("the writer's end", async || !is_alive(&writer)).await;
 }
 
 #[tokio::test]

@@ -71,8 +71,18 @@ impl Tuslock {
 pub struct Running(pub Child);
 
 impl Running {
+    fn pid(&self) -> Pid {
+        Pid::from_raw(self.0.id().unwrap() as i32)
+    }
+
     pub fn signal(&self, signal: Signal) {
-        kill(Pid::from_raw(self.0.id().unwrap() as i32), signal).unwrap();
+        kill(self.pid(), signal).unwrap();
+    }
+
+    /// Whether it has a handler for `signal` yet.
+    pub fn catches(&self, signal: Signal) -> bool {
+        let status = procfs::process::Process::new(self.pid().as_raw()).unwrap().status().unwrap();
+        status.sigcgt & 1 << (signal as i32 - 1) != 0
     }
 
     pub async fn read_line(&mut self) -> String {

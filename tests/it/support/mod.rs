@@ -7,6 +7,7 @@ pub mod proxy;
 mod raw;
 pub mod record_lock;
 mod site;
+pub mod witness;
 
 use std::time::{Duration, Instant, SystemTime};
 

@@ -1,5 +1,7 @@
 //! A real tus server as a child process, and a tus client for it.
 
+use std::net::SocketAddr;
+use std::path::Path;
 use std::process::Stdio;
 
 use reqwest::{Client, Method, Response};
@@ -26,33 +28,34 @@ pub struct Peer {
 impl Peer {
     /// tusd on a tusd site, and tus-java-server on any other.
     pub async fn start(site: &Site) -> Self {
-        let address = TcpListener::bind("127.0.0.1:0").await.unwrap().local_addr().unwrap();
-        let port = address.port().to_string();
-        let mut command;
         if site.backend == Backend::Tusd {
-            command = Command::new(setting("TUSLOCK_TEST_TUSD"));
-            command
-                .args([
-                    "-host",
-                    "127.0.0.1",
-                    "-port",
-                    &port,
-                    "-network-timeout",
-                    "10m",
-                    "-upload-dir",
-                ])
-                .arg(site.path("locks"));
-        } else {
-            command = Command::new("java");
-            command.args([
-                "-XX:TieredStopAtLevel=1",
-                "-cp",
-                &setting("TUSLOCK_TEST_JAVA"),
-                "Peer",
-                &port,
-            ]);
-            command.arg(site.path("")).arg(site.scratch("tomcat"));
+            return Self::start_tusd(site, Command::new(setting("TUSLOCK_TEST_TUSD"))).await;
         }
+        let address = free_address().await;
+        let mut command = Command::new("java");
+        command.args(["-XX:TieredStopAtLevel=1", "-cp", &setting("TUSLOCK_TEST_JAVA"), "Peer"]);
+        command.arg(address.port().to_string()).arg(site.path("")).arg(site.scratch("tomcat"));
+        Self::spawn(command, address).await
+    }
+
+    pub async fn start_tusd_as(site: &Site, uid: u32) -> Self {
+        // The user may not be able to reach the folder in which tusd was built.
+        let copy = site.scratch("tusd");
+        let copied = Command::new("cp").arg(setting("TUSLOCK_TEST_TUSD")).arg(&copy).status();
+        assert!(copied.await.unwrap().success());
+        let mut command = Command::new(copy);
+        command.uid(uid).gid(uid).current_dir("/");
+        Self::start_tusd(site, command).await
+    }
+
+    async fn start_tusd(site: &Site, mut command: Command) -> Self {
+        let address = free_address().await;
+        command.args(["-host", "127.0.0.1", "-port", &address.port().to_string()]);
+        command.args(["-network-timeout", "10m", "-upload-dir"]).arg(site.path("locks"));
+        Self::spawn(command, address).await
+    }
+
+    async fn spawn(mut command: Command, address: SocketAddr) -> Self {
         let process =
             command.stdout(Stdio::null()).stderr(Stdio::null()).kill_on_drop(true).spawn().unwrap();
         let peer = Self {
@@ -69,6 +72,11 @@ impl Peer {
 
     pub fn pid(&self) -> u32 {
         self.process.id().unwrap()
+    }
+
+    pub fn has_open(&self, path: &Path) -> bool {
+        let descriptors = std::fs::read_dir(format!("/proc/{}/fd", self.pid())).unwrap();
+        descriptors.flatten().any(|fd| fd.path().read_link().is_ok_and(|target| target == path))
     }
 
     pub async fn kill(mut self) {
@@ -132,6 +140,10 @@ impl Peer {
         assert!(stored == file(), "the finished file is not the one that was sent");
         offset
     }
+}
+
+async fn free_address() -> SocketAddr {
+    TcpListener::bind("127.0.0.1:0").await.unwrap().local_addr().unwrap()
 }
 
 fn header<'a>(reply: &'a Response, name: &str) -> &'a str {

@@ -81,6 +81,10 @@ impl Proxy {
         Some(&self.endpoint)
     }
 
+    pub fn requests(&self) -> Vec<Request> {
+        self.log.lock().unwrap().clone()
+    }
+
     pub fn count(&self, wanted: impl Fn(&Request) -> bool) -> usize {
         self.log.lock().unwrap().iter().filter(|request| wanted(request)).count()
     }

@@ -212,6 +212,18 @@ impl Site {
         self.names().await.iter().any(|present| present == name)
     }
 
+    /// [`Site::assert_empty`] after a dead lock was taken over: its lock file stays, and is free.
+    pub async fn assert_empty_after_a_takeover(&self) {
+        let mut names = self.names().await;
+        if self.backend == Backend::Fcntl {
+            let is_held = |name: &String| {
+                is_record_locked(&File::open(self.path("locks").join(name)).unwrap())
+            };
+            names.retain(|name| name.contains('.') || is_held(name));
+        }
+        assert_eq!(names, [""; 0], "something was left behind");
+    }
+
     pub async fn assert_empty(&self) {
         assert_eq!(self.names().await, [""; 0], "something was left behind");
     }

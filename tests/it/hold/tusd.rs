@@ -1,0 +1,48 @@
+//! A hold's pid file, against the real tusd.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+
+use nix::sys::signal::Signal;
+
+use super::Holder;
+use crate::support::peer::Peer;
+use crate::support::witness::Witness;
+use crate::support::{Backend, Site};
+
+#[tokio::test]
+#[ignore = "needs root and a tus server: tests/run"]
+async fn as_root_beside_a_tusd_peer_of_another_user_a_hold_is_refused() {
+    let site = Site::new(Backend::Tusd).await;
+    for folder in ["..", "", "locks"] {
+        fs::set_permissions(site.path(folder), Permissions::from_mode(0o777)).unwrap();
+    }
+    let peer = Peer::start_tusd_as(&site, 54321).await;
+    let id = peer.create().await;
+    for id in [id.as_str(), crate::support::id(1).as_str()] {
+        site.run(&format!("hold {id} --same-host -- echo ran")).await.fails(4, "uid 54321");
+    }
+    site.run("doctor").await.says("uid 54321 can write");
+    assert_eq!(peer.resume(&id).await, 0);
+}
+
+#[tokio::test]
+#[ignore = "needs a tus server: tests/run"]
+async fn tusd_peer_gets_the_lock_of_a_killed_hold_only_once_its_command_is_gone() {
+    let site = Site::new(Backend::Tusd).await;
+    let peer = Peer::start(&site).await;
+    let id = peer.create().await;
+    let witness = Witness::new(site.scratch("witness"));
+    let script = format!("{}; echo $PPID; cat", witness.escapists());
+    let hold = format!("hold {id} --same-host -- sh -c {}", shlex::try_quote(&script).unwrap());
+    let holder = Holder::run(site.tuslock(&hold)).await;
+    let named = fs::read_to_string(site.path(format!("locks/{id}.lock"))).unwrap();
+    assert_eq!(named.trim(), holder.hold, "the lock names the supervisor");
+
+    holder.running.signal(Signal::SIGKILL);
+    let served = async {
+        assert_eq!(peer.patch(&id, 0).await, 204);
+        assert!(!witness.is_alive());
+    };
+    tokio::join!(served, holder.outlive());
+}
