@@ -151,5 +151,6 @@ async fn a_scan_of_nested_folders_keeps_within_the_descriptors() {
         site.raw.put(&format!("locks/{n}/{}.lock", id(n)), "4194305\n").await;
     }
     let ls = site.tuslock("ls --json --summary --same-host");
-    assert_eq!(with_few_descriptors(ls).run().await.exits(0).record("summary")["free"], 1500);
+    let ls = ls.under(r#"sh -c 'ulimit -n 64; exec "$@"' sh"#);
+    assert_eq!(ls.run().await.exits(0).record("summary")["free"], 1500);
 }

@@ -36,20 +36,30 @@ on_backends!([azurite]: old_metadata_never_ends_a_servers_lease, a_short_lease_d
 /// A `hold` whose command runs until it is told to end.
 pub struct Holder {
     running: Running,
+    /// The command's first line: by default the hold's id.
     pub hold: String,
 }
 
 impl Holder {
     pub async fn start(site: &Site, args: &str) -> Self {
-        Self::run(site.tuslock(&format!("hold {args} -- sh -c 'echo $TUSLOCK_HOLD; cat'"))).await
+        Self::try_start(site, args).await.unwrap()
     }
 
-    pub async fn run(mut command: Tuslock) -> Self {
+    /// Fails with how tuslock ended, if the command never ran.
+    async fn try_start(site: &Site, args: &str) -> Result<Self, Ran> {
+        Self::try_run(site.tuslock(&format!("hold {args} -- sh -c 'echo $TUSLOCK_HOLD; cat'")))
+            .await
+    }
+
+    pub async fn run(command: Tuslock) -> Self {
+        Self::try_run(command).await.unwrap()
+    }
+
+    async fn try_run(mut command: Tuslock) -> Result<Self, Ran> {
         command.0.stdin(Stdio::piped());
         let mut running = command.start();
         let hold = running.read_line().await;
-        assert!(!hold.is_empty(), "{:?}", running.finish().await);
-        Self { running, hold }
+        if hold.is_empty() { Err(running.finish().await) } else { Ok(Self { running, hold }) }
     }
 
     pub async fn end(self) -> Ran {

@@ -1,18 +1,17 @@
 //! A hold is live, keeps its mode, and gets its turn.
 
-use std::cell::Cell;
 use std::fs;
 
-use futures::future::join_all;
 use nix::sys::signal::Signal;
 use serde_json::Value;
 use tuslock::engine::HoldRequest;
 use tuslock::store::Node;
 
 use super::{Holder, detach, is_refused, owners};
-use crate::support::{Backend, Site, eventually, id, millis, now, secs};
+use crate::support::{Backend, Site, eventually, id, now, secs, setting};
 
 on_backends!([lease, minio, seaweedfs, azurite]: a_slow_clock_shortens_no_hold);
+on_backends!([minio, azurite]: under_faketime_no_command_runs_without_a_lease);
 on_backends!([lease, minio, azurite]:
     only_the_command_under_a_hold_lowers_it,
     an_upgrade_that_times_out_undoes_only_itself,
@@ -49,6 +48,18 @@ async fn a_slow_clock_shortens_no_hold(backend: Backend) {
         assert!(expires_at >= (asked_at + secs(25)).to_string(), "{expires_at}");
         hold.release().await.unwrap().unwrap();
     }
+}
+
+async fn under_faketime_no_command_runs_without_a_lease(backend: Backend) {
+    let site = Site::new(backend).await;
+    let hold = site
+        .tuslock(&format!("hold {} --s3-conditions put -- sh -c 'echo held; cat'", id(1)))
+        .env("LD_PRELOAD", setting("TUSLOCK_TEST_FAKETIME"))
+        .env("FAKETIME", "-60s")
+        .env("DONT_FAKE_MONOTONIC", "1");
+    let holder = Holder::run(hold).await;
+    assert!(is_refused(&site).await);
+    holder.end().await.exits(0);
 }
 
 async fn only_the_command_under_a_hold_lowers_it(backend: Backend) {
@@ -93,28 +104,19 @@ async fn an_upgrade_that_times_out_undoes_only_itself(backend: Backend) {
     writer.end().await.exits(0);
 }
 
-/// Runs a command under the hold that `args` ask for, while three readers take turns without a gap.
+/// Each reader leaves only once the next has got in, so there is never a gap. They stop only
+/// when one is told to wait, and the command under the hold that `args` ask for must then run.
 async fn assert_gets_past_overlapping_readers(site: &Site, flags: &str, args: &str) {
-    let is_done = Cell::new(false);
-    let read = format!("hold {} --mode read {flags} --wait 100s -- sleep 1.5", id(1));
-    let readers = (0..3).map(async |turn| {
-        tokio::time::sleep(millis(500) * turn).await;
-        while !is_done.get() {
-            site.run(&read).await.exits(0);
+    let read = format!("{} --mode read {flags} --wait 0s", id(1));
+    let mut reader = Holder::start(site, &read).await;
+    let writer = site.tuslock(&format!("{args} {flags} --wait 40s -- true")).start();
+    let relay = async {
+        while let Ok(next) = Holder::try_start(site, &read).await {
+            std::mem::replace(&mut reader, next).end().await.exits(0);
         }
-    });
-    let writer = async {
-        tokio::time::sleep(secs(3)).await;
-        let ran = site.run(&format!("{args} {flags} --wait 40s -- true")).await;
-        is_done.set(true);
-        ran
+        reader.end().await.exits(0);
     };
-    let (ran, _) = tokio::join!(writer, async {
-        // A durable writer stays, so the readers that wait behind it are not waited for.
-        let done = eventually("the writer's end", async || is_done.get());
-        tokio::select! { _ = join_all(readers) => {}, () = done => {} }
-    });
-    ran.exits(0);
+    tokio::join!(relay, async { writer.finish().await.exits(0) });
 }
 
 async fn a_writer_gets_past_readers_that_overlap(backend: Backend) {
