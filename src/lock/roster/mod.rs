@@ -92,13 +92,19 @@ impl Roster {
             Change::Detach(token) => edit.detach(token)?,
             Change::End(hold) => edit.end(hold)?,
         }
-        let next = edit.finish();
-        let length = next.to_json().len();
-        let is_renewal = matches!(change, Change::Renew(_));
-        if length > MAX_ROSTER_BYTES && length > self.to_json().len() && !is_renewal {
+        let mut next = edit.finish();
+        // Those last in line make room, or they could keep out the very owner that they wait for.
+        let is_queueing = matches!(change, Change::Queue(_));
+        while !is_queueing && next.is_too_large() && next.line.pop().is_some() {}
+        let has_grown = || next.to_json().len() > self.to_json().len();
+        if next.is_too_large() && has_grown() && !matches!(change, Change::Renew(_)) {
             return Err(Refusal::Held);
         }
         Ok(next)
+    }
+
+    fn is_too_large(&self) -> bool {
+        self.to_json().len() > MAX_ROSTER_BYTES
     }
 }
 

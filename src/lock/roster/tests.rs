@@ -154,6 +154,21 @@ fn a_waiter_that_died_keeps_nobody_out_for_long() {
 }
 
 #[test]
+fn a_full_line_makes_room_for_an_owners_change() {
+    let apply = |roster: &Roster, change| roster.apply(&change, at(NOW), &Policy::default());
+    let mut roster = after(&[join("o", Mode::Option)]).unwrap();
+    let mut waiters = 0;
+    while let Ok(longer) = apply(&roster, queue(&waiters.to_string(), Mode::Write)) {
+        roster = longer;
+        waiters += 1;
+    }
+    let long_token = "t".repeat(300);
+    let attached = apply(&roster, resume("o", Some(Mode::Write), Some(&long_token))).unwrap();
+    assert_eq!(attached.line[0].hold, "0");
+    assert!(attached.line.len() < waiters && attached.to_json().len() <= MAX_ROSTER_BYTES);
+}
+
+#[test]
 fn a_writer_behind_an_option_keeps_out_no_reader() {
     let changes = [join("o", Mode::Option), queue("w", Mode::Write), join("r", Mode::Read)];
     assert_eq!(modes_after(&changes).len(), 2);
