@@ -76,7 +76,7 @@ pub async fn is_locked(view: &dyn LockView, id: &UploadId) -> Result<Option<bool
 }
 
 /// The upload that an operator means by `text`: of its [readings](UploadId::readings), the first
-/// that the store has an artifact for, or else the likeliest.
+/// that the store has an artifact or an upload for, or else the likeliest.
 pub async fn resolve(view: &dyn LockView, text: &str) -> Result<UploadId> {
     let mut readings = UploadId::readings(text, view.profile().id_style).map_err(|cause| {
         // A URL's query can hold a token.
@@ -90,6 +90,9 @@ pub async fn resolve(view: &dyn LockView, text: &str) -> Result<UploadId> {
                 Ok(artifacts) if !artifacts.is_empty() => return Ok(id.clone()),
                 Err(error) if error.kind() != ErrorKind::Invalid => return Err(error),
                 _ => {}
+            }
+            if matches!(view.upload(id).await, Ok(Some(_))) {
+                return Ok(id.clone());
             }
         }
     }

@@ -1,6 +1,6 @@
 //! Renewal, the watchdog, signals and deadlines go on while nobody reads stdout or stderr.
 
-use std::io::{self, PipeReader, PipeWriter, Write};
+use std::io::{self, PipeReader, PipeWriter, Read, Write};
 
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::sys::signal::Signal;
@@ -69,6 +69,24 @@ async fn a_watch_of_an_idle_store_ends_when_its_reader_leaves() {
     assert!(watch.read_line().await.contains("acquired"));
     drop(watch.0.stdout.take());
     watch.finish().await.exits(0);
+}
+
+#[tokio::test]
+async fn a_trickling_reader_does_not_put_a_signal_off() {
+    let site = Site::new(Backend::Lease).await;
+    let ids: Vec<_> = (0..10_000).map(|n| id(n).to_string()).collect();
+    let (mut reader, pipe) = full_pipe();
+    std::thread::spawn(move || {
+        while reader.read(&mut [0; 4096]).is_ok_and(|length| length > 0) {
+            std::thread::sleep(secs(1) / 2);
+        }
+    });
+    let mut release = site.tuslock(&format!("release -v --json {}", ids.join(" ")));
+    release.0.stderr(pipe);
+    let mut running = release.start();
+    while !running.read_line().await.contains("summary") {}
+    running.signal(Signal::SIGTERM);
+    running.finish().await.exits(0);
 }
 
 #[tokio::test]

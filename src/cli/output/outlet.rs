@@ -8,7 +8,7 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::AsFd;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
@@ -18,10 +18,8 @@ const MAX_RESULT_BYTES: usize = 128 << 10;
 const MAX_OPTIONAL_BYTES: usize = 1 << 20;
 /// Small enough that a slow reader still shows progress.
 const CHUNK_BYTES: usize = 16 << 10;
-/// A reader that takes nothing for this long counts as absent.
-const STALL: Duration = Duration::from_secs(2);
-/// How often a wait asks whether it may give up.
-const RECHECK: Duration = Duration::from_millis(50);
+/// A reader always gets this long before it is given up.
+const GRACE: Duration = Duration::from_secs(2);
 
 /// What becomes of output that nobody reads.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -85,50 +83,44 @@ impl Outlet {
         self.0.has_changed.notify_all();
     }
 
-    /// Waits until there is room for more of a result.
-    pub fn wait_for_room(&self, may_give_up: impl Fn() -> bool) {
-        self.wait_until(|queue| queue.owed_bytes <= MAX_RESULT_BYTES, may_give_up);
+    /// Waits until there is room for more of a result. If it gives up, the stream fails.
+    pub fn wait_for_room(&self, is_due: impl Fn() -> bool) {
+        self.wait_or_fail(|queue| queue.owed_bytes <= MAX_RESULT_BYTES, is_due);
     }
 
-    /// Waits until all that is owed has been written.
-    pub fn wait_for_owed(&self, may_give_up: impl Fn() -> bool) {
-        self.wait_until(|queue| queue.owed_bytes == 0, may_give_up);
+    /// Waits until all that is owed has been written. If it gives up, the stream fails.
+    pub fn wait_for_owed(&self, is_due: impl Fn() -> bool) {
+        self.wait_or_fail(|queue| queue.owed_bytes == 0, is_due);
     }
 
-    /// Waits until everything has been written, or the reader has stalled.
-    pub fn wait_while_read(&self) {
-        let mut queue = self.0.queue();
-        while queue.bytes > 0 && queue.failure.is_none() {
-            let before = queue.chunks_written;
-            let is_stalled = |queue: &mut Queue| {
-                queue.chunks_written == before && queue.bytes > 0 && queue.failure.is_none()
-            };
-            let waited = self.0.has_changed.wait_timeout_while(queue, STALL, is_stalled);
-            let (changed, timeout) = waited.unwrap_or_else(PoisonError::into_inner);
-            if timeout.timed_out() {
-                return;
-            }
-            queue = changed;
+    /// Waits until everything has been written, for as long as the reader keeps reading.
+    pub fn wait_while_read(&self, is_due: impl Fn() -> bool) {
+        self.wait_until(|queue| queue.bytes == 0, |has_read| !has_read || is_due());
+    }
+
+    fn wait_or_fail(&self, is_done: fn(&Queue) -> bool, is_due: impl Fn() -> bool) {
+        if !self.wait_until(is_done, |_| is_due()) {
+            let unread = io::Error::new(io::ErrorKind::TimedOut, "nobody reads it");
+            self.0.queue().failure = Some(Arc::new(unread));
         }
     }
 
-    /// If the reader stalls and `may_give_up` agrees, the stream fails and takes no more.
-    fn wait_until(&self, is_done: fn(&Queue) -> bool, may_give_up: impl Fn() -> bool) {
+    /// Returns false if it gave up. After each [`GRACE`], `gives_up` is asked, and is told whether
+    /// anything was read in that time.
+    fn wait_until(&self, is_done: fn(&Queue) -> bool, gives_up: impl Fn(bool) -> bool) -> bool {
+        let is_pending = |queue: &mut Queue| !is_done(queue) && queue.failure.is_none();
         let mut queue = self.0.queue();
-        let mut chunks_seen = queue.chunks_written;
-        let mut seen_at = Instant::now();
-        while !is_done(&queue) && queue.failure.is_none() {
-            if queue.chunks_written != chunks_seen {
-                chunks_seen = queue.chunks_written;
-                seen_at = Instant::now();
+        loop {
+            let chunks_before = queue.chunks_written;
+            let waited = self.0.has_changed.wait_timeout_while(queue, GRACE, is_pending);
+            let (changed, timeout) = waited.unwrap_or_else(PoisonError::into_inner);
+            if !timeout.timed_out() {
+                return true;
             }
-            if seen_at.elapsed() >= STALL && may_give_up() {
-                let unread = io::Error::new(io::ErrorKind::TimedOut, "nobody reads it");
-                queue.failure = Some(Arc::new(unread));
-                return;
+            if gives_up(changed.chunks_written > chunks_before) {
+                return false;
             }
-            let waited = self.0.has_changed.wait_timeout(queue, RECHECK);
-            (queue, _) = waited.unwrap_or_else(PoisonError::into_inner);
+            queue = changed;
         }
     }
 

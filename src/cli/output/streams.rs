@@ -87,9 +87,14 @@ impl Streams {
         }
     }
 
-    /// Waits for the messages so far, unless nobody reads them.
+    /// Waits for the messages so far, unless nobody reads them or the command is to end.
     pub fn deliver_messages(&self) {
-        self.stderr.wait_while_read();
+        self.stderr.wait_while_read(|| self.interrupt.is_due());
+    }
+
+    /// Gives the messages so far a moment to be written, before somebody else writes to stderr.
+    pub fn settle_messages(&self) {
+        self.stderr.wait_while_read(|| true);
     }
 
     /// Logs each request on stderr. The SDKs' own logs are left out: they hold signed URLs.

@@ -55,6 +55,15 @@ async fn the_lock_file_of_an_id_with_a_suffix_is_nobody_elses() {
     }
 }
 
+#[tokio::test]
+async fn an_upload_whose_id_has_a_suffix_is_held_by_that_id() {
+    let site = Site::new(Backend::Disk).await;
+    site.raw.put("uploads/x.stop/data", "").await;
+    let holder = Holder::start(&site, "x.stop").await;
+    assert_eq!(site.run("ls --json").await.column("id"), ["x.stop"; 2]);
+    holder.end().await.exits(0);
+}
+
 fn data_size(site: &Site, id: impl std::fmt::Display) -> u64 {
     site.path(format!("uploads/{id}/data")).metadata().unwrap().len()
 }
