@@ -139,6 +139,7 @@ async fn kernel_locks_beyond_the_descriptors_are_refused_at_the_start() {
     assert_eq!(std::fs::read_dir(site.path("locks")).unwrap().count(), 0);
 
     assert_eq!(with_few_descriptors(hold(90)).run().await.exits(0).stderr, "");
+    hold(1).under(r#"sh -c 'ulimit -n 32; exec "$@"' sh"#).run().await.exits(0);
     let as_advised = hold(256).under(r#"sh -c 'ulimit -n 1024; exec "$@"' sh"#);
     assert_eq!(as_advised.run().await.exits(0).stderr, "");
     site.assert_empty().await;

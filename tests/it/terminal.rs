@@ -96,6 +96,9 @@ async fn in_tmux_a_command_under_a_hold_keeps_its_terminal() {
         terminal.press(&[&script, "Enter"], &format!("ask-2{word}")).await;
         terminal.press(&[word, "Enter"], &format!("got-{word}")).await;
     }
+    let background = "tuslock hold a -- sh -c 'echo bg-$((1+1)); read x; echo got-$x' &";
+    terminal.press(&[background, "Enter"], "bg-2").await;
+    terminal.press(&["fg", "Enter", "three", "C-j"], "got-three").await;
     terminal
         .press(&["tuslock hold a -- sh -c 'echo in-$((1+1)); exec sleep 600'", "Enter"], "in-2")
         .await;

@@ -30,6 +30,16 @@ impl Deadline {
         Self { since_boot: now.since_boot.saturating_add(time_left), date: now.date + time_left }
     }
 
+    /// A deadline that setting the clock does not move.
+    pub fn after_steady(span: Duration) -> Self {
+        Self { date: Timestamp::from_millis(i64::MAX), ..Self::after(|| span) }
+    }
+
+    /// It comes as soon as either does.
+    pub fn or(self, other: Self) -> Self {
+        Self { since_boot: self.since_boot.min(other.since_boot), date: self.date.min(other.date) }
+    }
+
     pub fn time_left(self) -> Duration {
         let now = Self::now();
         self.since_boot.saturating_sub(now.since_boot).min(self.date.since(now.date))

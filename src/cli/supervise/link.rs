@@ -3,6 +3,7 @@
 //! First tuslock passes open files, a byte for each. After that both send lines of JSON.
 
 use std::ffi::OsString;
+use std::fmt;
 use std::io::{self, IoSlice, IoSliceMut};
 use std::marker::PhantomData;
 use std::mem::MaybeUninit;
@@ -65,8 +66,22 @@ pub struct Ending {
     pub status: Option<i32>,
     /// How many processes were still running, and were told to end.
     pub ended: usize,
-    /// The processes that outlasted KILL: another user's, or those that hang in the kernel.
-    pub survivors: Vec<i32>,
+    pub survivors: Option<Survivors>,
+}
+
+/// The processes that outlasted KILL: another user's, or those that hang in the kernel.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Survivors(pub Vec<i32>);
+
+impl fmt::Display for Survivors {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let pids: Vec<String> = self.0.iter().map(|pid| format!("pid {pid}")).collect();
+        if pids.is_empty() {
+            f.write_str("a process that /proc hides")
+        } else {
+            f.write_str(&pids.join(", "))
+        }
+    }
 }
 
 /// One end of the socket.

@@ -7,6 +7,7 @@
 //!
 //! If the supervisor dies instead, tuslock adopts what is left and kills it.
 
+mod backstop;
 mod deadline;
 mod descendants;
 mod link;
@@ -24,7 +25,7 @@ use nix::unistd::Pid;
 use tokio::process::{Child, Command};
 
 use self::descendants::Descendants;
-pub use self::link::Job;
+pub use self::link::{Job, Survivors};
 use self::link::{Link, Order, Report};
 pub use self::run::{Outcome, Ran};
 pub use self::supervisor::main;

@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal};
 use std::pin::pin;
 use std::time::Duration;
 
-use futures::StreamExt;
+use futures::{FutureExt, StreamExt};
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::{Pid, getpgid};
 use tokio::signal::unix::{SignalKind, signal};
@@ -13,12 +13,15 @@ use tokio::time::{Instant, MissedTickBehavior, interval, sleep, timeout};
 
 use super::deadline::Deadline;
 use super::descendants::{Descendants, signal_all};
-use super::link::{self, Ending, Job, Link, Order, Report};
+use super::link::{self, Ending, Job, Link, Order, Report, Survivors};
 use super::terminal::Terminal;
 use super::{Supervisor, TIME_TO_DIE};
 use crate::cli::output::Ui;
 use crate::engine::Hold;
+use crate::lock::Timing;
 
+/// However short the lease, a busy machine may keep us from running for this long.
+const SHORTEST_ABSENCE: Duration = Duration::from_secs(2);
 const KILL_AGAIN: Duration = Duration::from_millis(5);
 
 /// What became of a command and of all that it started.
@@ -27,8 +30,8 @@ pub struct Ran {
     /// How many processes were still running at its end, and were ended.
     pub ended: usize,
     /// Those that could not be ended. While they run, no lock may be given back.
-    pub survivors: Vec<i32>,
-    /// The first signal that was passed on to it.
+    pub survivors: Option<Survivors>,
+    /// The first signal that asked it to end.
     pub signal: Option<Signal>,
 }
 
@@ -43,6 +46,8 @@ pub enum Outcome {
     LockLost {
         has_started: bool,
     },
+    /// It was ended since tuslock was stopped or asleep, and so could not watch the locks.
+    Unwatched,
     SupervisorLost,
 }
 
@@ -52,11 +57,14 @@ impl Supervisor {
         &mut self,
         job: Job,
         hold: &Hold,
+        timing: &Timing,
         signals: UnboundedReceiver<Signal>,
         ui: &Ui,
     ) -> io::Result<Ran> {
         link::send_files(&self.socket, hold.files())?;
         let child_signals = signal(SignalKind::child())?;
+        // While we are away nobody sees a forced release, which allows for one renewal period.
+        let longest_absence = timing.renewal().max(SHORTEST_ABSENCE);
         let mut run = Run {
             link: self.link.insert(Link::new(self.socket.try_clone()?)?),
             descendants: &self.descendants,
@@ -64,7 +72,11 @@ impl Supervisor {
             hold,
             ui,
             time_to_end: job.time_to_end,
+            longest_absence,
+            missed_at: Deadline::after_steady(longest_absence),
+            was_absent: false,
             terminal: Terminal::default(),
+            wants_terminal: false,
             command: None,
             signal: None,
             lingering: None,
@@ -72,7 +84,8 @@ impl Supervisor {
         if io::stdin().is_terminal() {
             run.terminal.lend(run.supervisor);
         }
-        run.link.send(Order::Run(job, Deadline::after(|| hold.time_left())));
+        let deadline = run.next_deadline();
+        run.link.send(Order::Run(job, deadline));
         Ok(run.until_the_end(signals, child_signals).await)
     }
 }
@@ -85,7 +98,13 @@ struct Run<'a> {
     hold: &'a Hold,
     ui: &'a Ui,
     time_to_end: Duration,
+    longest_absence: Duration,
+    /// When the supervisor will have missed us for that long.
+    missed_at: Deadline,
+    was_absent: bool,
     terminal: Terminal,
+    /// Whether the command is stopped until it gets the terminal.
+    wants_terminal: bool,
     command: Option<Pid>,
     signal: Option<Signal>,
     /// The command's ending, while we wait for its survivors.
@@ -107,7 +126,12 @@ impl Run<'_> {
             tokio::select! {
                 biased;
                 _ = &mut loss => return self.end_the_command().await,
-                _ = tick.tick() => self.link.send(Order::EndBy(Deadline::after(|| hold.time_left()))),
+                _ = tick.tick() => {
+                    let deadline = self.next_deadline();
+                    self.link.send(Order::EndBy(deadline));
+                    // A shell's `fg` gives us the terminal without a signal.
+                    self.lend_terminal_if_wanted();
+                }
                 report = self.link.receive() => {
                     let Some(report) = report else { return self.take_over(Outcome::SupervisorLost).await };
                     if let Some(ran) = self.on_report(report) {
@@ -116,9 +140,11 @@ impl Run<'_> {
                 }
                 // A signal that came before the command did waits for it.
                 Some(signal) = signals.recv(), if self.command.is_some() => {
-                    self.signal.get_or_insert(signal);
-                    if let Some(ending) = self.lingering.take() {
-                        return self.ran(ending);
+                    if ![Signal::SIGUSR1, Signal::SIGUSR2].contains(&signal) {
+                        self.signal.get_or_insert(signal);
+                        if let Some(ending) = self.lingering.take() {
+                            return self.ran(ending);
+                        }
                     }
                     self.pass_on(signal);
                 }
@@ -133,6 +159,12 @@ impl Run<'_> {
         }
     }
 
+    fn next_deadline(&mut self) -> Deadline {
+        self.was_absent |= self.missed_at.time_left() <= self.time_to_end;
+        self.missed_at = Deadline::after_steady(self.longest_absence);
+        Deadline::after(|| self.hold.time_left()).or(self.missed_at)
+    }
+
     /// Returns the result, if the report is the last.
     fn on_report(&mut self, report: Report) -> Option<Ran> {
         match report {
@@ -142,13 +174,12 @@ impl Run<'_> {
                 let outcome = Outcome::NotStarted { is_missing, cause };
                 return Some(Ran { outcome, ..self.ran(Ending::default()) });
             }
-            Report::Ended(ending) if ending.survivors.is_empty() || ending.status.is_none() => {
-                return Some(self.ran(ending));
-            }
             Report::Ended(ending) => {
+                let (Some(_), Some(survivors)) = (ending.status, &ending.survivors) else {
+                    return Some(self.ran(ending));
+                };
                 self.ui.warn(&format!(
-                    "the command has left {:?} running, which cannot be ended from here. The hold stays for as long as they do",
-                    ending.survivors
+                    "the command has left {survivors} running, which cannot be ended from here. The hold stays until that ends"
                 ));
                 self.terminal = Terminal::default();
                 self.lingering = Some(ending);
@@ -158,13 +189,13 @@ impl Run<'_> {
     }
 
     fn ran(&self, Ending { status, ended, survivors }: Ending) -> Ran {
-        let lost = Outcome::LockLost { has_started: self.command.is_some() };
-        Ran {
-            outcome: status.map_or(lost, Outcome::Finished),
-            ended,
-            survivors,
-            signal: self.signal,
-        }
+        let is_lost = self.hold.lost().now_or_never().is_some();
+        let outcome = match status {
+            Some(status) => Outcome::Finished(status),
+            None if self.was_absent && !is_lost => Outcome::Unwatched,
+            None => Outcome::LockLost { has_started: self.command.is_some() },
+        };
+        Ran { outcome, ended, survivors, signal: self.signal }
     }
 
     /// Brings the deadline forward, after a loss.
@@ -176,7 +207,7 @@ impl Run<'_> {
             while let Some(report) = self.link.receive().await {
                 match report {
                     Report::Started { pid } => self.command = Some(Pid::from_raw(pid)),
-                    Report::Ended(ending) if ending.survivors.is_empty() => return true,
+                    Report::Ended(ending) if ending.survivors.is_none() => return true,
                     _ => {}
                 }
             }
@@ -192,11 +223,12 @@ impl Run<'_> {
         let give_up_at = Instant::now() + TIME_TO_DIE;
         let mut was_quiet = false;
         loop {
-            let survivors =
+            let running =
                 signal_all(&self.descendants.sprung_from(self.supervisor), Signal::SIGKILL);
             // One look can miss the child of a process that forks and ends while we read.
-            let is_quiet = survivors.is_empty();
+            let is_quiet = running.is_empty();
             if is_quiet && was_quiet || Instant::now() >= give_up_at {
+                let survivors = (!is_quiet).then_some(Survivors(running));
                 return Ran { outcome, ended: 0, survivors, signal: self.signal };
             }
             was_quiet = is_quiet;
@@ -213,18 +245,27 @@ impl Run<'_> {
 
     /// Wakes a command that the terminal has stopped, which would otherwise keep the lock for ever.
     fn wake(&mut self, cause: Signal) {
-        let is_woken = match cause {
+        match cause {
             Signal::SIGTSTP if self.terminal.is_lent() => {
                 self.ui.note_aside("A command under a hold cannot be suspended.");
-                true
+                self.pass_on(Signal::SIGCONT);
             }
             // With its input redirected it can still want the terminal, as sudo does for a password.
             Signal::SIGTTIN | Signal::SIGTTOU => {
-                self.terminal.lend(getpgid(self.command).unwrap_or(self.supervisor))
+                self.wants_terminal = true;
+                self.lend_terminal_if_wanted();
             }
-            _ => false,
-        };
-        if is_woken {
+            _ => {}
+        }
+    }
+
+    fn lend_terminal_if_wanted(&mut self) {
+        if !self.wants_terminal {
+            return;
+        }
+        let group = getpgid(self.command).unwrap_or(self.supervisor);
+        if self.terminal.lend(group) {
+            self.wants_terminal = false;
             self.pass_on(Signal::SIGCONT);
         }
     }

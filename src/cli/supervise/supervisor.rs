@@ -17,9 +17,10 @@ use rustix::io::Errno;
 use rustix::process::{WaitOptions, WaitStatus, wait};
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval};
 
+use super::backstop::Backstop;
 use super::deadline::Deadline;
 use super::descendants::{Descendants, signal_all};
-use super::link::{self, Ending, Job, Link, Order, Report};
+use super::link::{self, Ending, Job, Link, Order, Report, Survivors};
 use super::{NAME, PASSED_ON, SUSPENDING, TIME_TO_DIE};
 use crate::cli::failure::Exit;
 use crate::cli::interrupt;
@@ -55,6 +56,7 @@ fn run() -> io::Result<()> {
         deadline: Deadline::now(),
         is_tuslock_gone: false,
         command: None,
+        backstop: None,
         status: None,
         has_children: false,
     };
@@ -73,6 +75,7 @@ struct Supervisor {
     is_tuslock_gone: bool,
     /// The command's pid.
     command: Option<i32>,
+    backstop: Option<Backstop>,
     status: Option<i32>,
     has_children: bool,
 }
@@ -104,6 +107,8 @@ impl Supervisor {
         })?;
         let pid = child.id().cast_signed();
         self.command = Some(pid);
+        // Where there is no shell, the hold goes without.
+        self.backstop = Backstop::start(pid).ok();
         self.has_children = true;
         self.link.send(Report::Started { pid });
         Ok(())
@@ -113,6 +118,10 @@ impl Supervisor {
         while self.has_children && self.status.is_none() && self.deadline.time_left() > time_to_end
         {
             self.wait_a_moment().await;
+        }
+        if let Some(backstop) = self.backstop.take() {
+            backstop.dismiss();
+            self.reap();
         }
         let mut ending = Ending { status: self.status, ..Ending::default() };
         if self.has_children && self.has_time_left() {
@@ -130,8 +139,9 @@ impl Supervisor {
     async fn kill_all(&mut self, ending: &Ending) {
         let mut report_at = Some(Instant::now() + TIME_TO_DIE);
         while self.has_children {
-            let survivors = signal_all(&self.descendants.all(), Signal::SIGKILL);
-            if !survivors.is_empty() && report_at.take_if(|at| *at <= Instant::now()).is_some() {
+            let running = signal_all(&self.descendants.all(), Signal::SIGKILL);
+            if report_at.take_if(|at| *at <= Instant::now()).is_some() {
+                let survivors = Some(Survivors(running));
                 self.link.send(Report::Ended(Ending { survivors, ..ending.clone() }));
             }
             self.wait_a_moment().await;
@@ -168,7 +178,10 @@ impl Supervisor {
                 Ok(Some((pid, status))) if Some(pid.as_raw_pid()) == self.command => {
                     self.note(status)
                 }
-                Ok(Some(_)) => {}
+                Ok(Some((pid, status))) => {
+                    // Once it is reaped, its pid may become somebody else's.
+                    self.backstop.take_if(|it| it.pid() == pid.as_raw_pid() && !status.stopped());
+                }
                 Err(Errno::CHILD) => {
                     self.has_children = false;
                     return;

@@ -106,7 +106,7 @@ async fn a_stopped_hold_ends_its_command_and_keeps_its_lock(backend: Backend) {
     eventually("the command's end", async || !witness.is_alive()).await;
     assert!(is_refused(&site).await);
     holder.running.signal(Signal::SIGCONT);
-    holder.outlive().await.exits(125).says("could not be renewed in time");
+    holder.outlive().await.exits(125).says("tuslock was stopped");
 }
 
 async fn all_ends_after_a_forced_release(backend: Backend) {
@@ -124,8 +124,9 @@ async fn under_faketime_a_machine_that_slept_past_the_lease_ends_the_command() {
     let witness = Witness::new(site.scratch("witness"));
     let clock = site.scratch("clock");
     fs::write(&clock, "+0").unwrap();
+    // A kernel lock does not expire, so no renewal would notice.
     let hold = site
-        .tuslock("hold a --lease 1h")
+        .tuslock("hold a --lease 1h --mechanism fcntl")
         .env("LD_PRELOAD", setting("TUSLOCK_TEST_FAKETIME"))
         .env("FAKETIME_TIMESTAMP_FILE", &clock)
         .env("FAKETIME_NO_CACHE", "1")
@@ -133,13 +134,35 @@ async fn under_faketime_a_machine_that_slept_past_the_lease_ends_the_command() {
         .env("DONT_FAKE_MONOTONIC", "1");
     let holder = start(hold, &witness).await;
 
-    // Stopped, tuslock cannot be the one that notices.
-    holder.running.signal(Signal::SIGSTOP);
     fs::write(site.scratch("later"), "+2h").unwrap();
     fs::rename(site.scratch("later"), &clock).unwrap();
+    holder.outlive().await.exits(125);
+    assert!(!witness.is_alive());
+}
+
+#[tokio::test]
+async fn a_stopped_hold_ends_its_command_long_before_a_long_lease_does() {
+    let site = Site::new(Backend::Lease).await;
+    let witness = Witness::new(site.scratch("witness"));
+    let holder = start(site.tuslock("hold a --lease 1h --mechanism lease"), &witness).await;
+    holder.running.signal(Signal::SIGSTOP);
+    site.run("release a --force --yes").await.exits(0);
     eventually("the command's end", async || !witness.is_alive()).await;
     holder.running.signal(Signal::SIGCONT);
     holder.outlive().await.exits(125);
+}
+
+/// As `killall /usr/bin/tuslock` does, which goes by the executable.
+#[tokio::test]
+async fn the_commands_group_ends_though_both_processes_are_killed() {
+    let site = Site::new(Backend::Disk).await;
+    let witness = Witness::new(site.scratch("witness"));
+    let script =
+        format!("{}; sleep 200 >/dev/null 2>&1 & sleep 0.5; echo $PPID; cat", witness.attach());
+    let holder = Holder::run(site.tuslock(&format!("hold a -- sh -c '{script}'"))).await;
+    holder.running.signal(Signal::SIGSTOP);
+    kill(Pid::from_raw(holder.hold.parse().unwrap()), Signal::SIGKILL).unwrap();
+    eventually("the command's end", async || !witness.is_alive()).await;
 }
 
 #[tokio::test]

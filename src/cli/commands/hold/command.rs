@@ -7,7 +7,7 @@ use super::holding::Holding;
 use super::{HOLD_VARIABLE, SESSION_VARIABLE};
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::output::count;
-use crate::cli::supervise::{Job, Outcome, Ran, Supervisor};
+use crate::cli::supervise::{Job, Outcome, Ran, Supervisor, Survivors};
 use crate::engine::{Denied, Hold};
 use crate::lock::Refusal;
 
@@ -23,9 +23,9 @@ impl Holding<'_> {
             None => return self.give_back(hold, Ok(0)).await,
         };
         match ran {
-            Ok(ran) if !ran.survivors.is_empty() => {
+            Ok(Ran { survivors: Some(survivors), .. }) => {
                 supervisor.take();
-                Err(self.abandon(hold, &ran).await)
+                Err(self.abandon(hold, &survivors).await)
             }
             ran => {
                 let status = ran.and_then(|ran| self.status(ran, &hold));
@@ -37,20 +37,21 @@ impl Holding<'_> {
     async fn supervise(&self, hold: &Hold, supervisor: &mut Supervisor) -> Result<Ran, Failure> {
         let context = self.context;
         // Our own messages so far belong before the command's.
-        context.ui.streams().deliver_messages();
+        context.ui.streams().settle_messages();
         if let Some((id, loss)) = hold.lost().now_or_never() {
             return Err(lost(format!("{id}: {loss}, so the command was not run")));
         }
         let signals = context.interrupt.divert().ok_or_else(|| self.interruption())?;
+        let timing = &self.store.profile().timing;
         let job = Job {
             command: self.args.command.clone(),
             variables: vec![
                 (HOLD_VARIABLE.into(), hold.id().into()),
                 (SESSION_VARIABLE.into(), hold.token().into()),
             ],
-            time_to_end: self.store.profile().timing.time_to_end(),
+            time_to_end: timing.time_to_end(),
         };
-        let ran = supervisor.run(job, hold, signals, &context.ui).await;
+        let ran = supervisor.run(job, hold, timing, signals, &context.ui).await;
         let ran = ran.map_err(|cause| Failure::io("hand the command to its supervisor", cause))?;
         // Whoever sent that is waiting for us too, so a dead store must not keep us.
         if let Some(signal) = ran.signal {
@@ -78,6 +79,11 @@ impl Holding<'_> {
                 let fate = if has_started { "ended" } else { "not run" };
                 Err(lost(format!("{}, so the command was {fate}", cause.unwrap_or_default())))
             }
+            Outcome::Unwatched => Err(Failure::new(
+                Exit::Lost,
+                "tuslock was stopped or asleep and could not watch the locks, so the command was ended",
+                "check what it had done before you run it again",
+            )),
             Outcome::SupervisorLost => Err(Failure::new(
                 Exit::Signalled(Signal::SIGKILL as i32),
                 "the command's supervisor was killed, so the command was killed too",
@@ -112,12 +118,12 @@ impl Holding<'_> {
     }
 
     /// Leaves the locks to run out, which is the longest that we can keep the servers away.
-    async fn abandon(&self, hold: Hold, ran: &Ran) -> Failure {
+    async fn abandon(&self, hold: Hold, survivors: &Survivors) -> Failure {
         let id = hold.id().to_owned();
         let failure = Failure::new(
             Exit::Lost,
-            format!("the hold is over, but the command has left {:?} running", ran.survivors),
-            "end those processes as their user, then check the upload",
+            format!("the hold is over, but the command has left {survivors} running"),
+            "end that as its user, then check the upload",
         );
         self.warn_of(self.audit.before("leave", Some(&id)).await);
         hold.abandon().await;

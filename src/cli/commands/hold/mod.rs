@@ -146,9 +146,10 @@ async fn hold(
 
 /// A hold that ran out of descriptors half way could not even give back what it had taken.
 fn check_descriptors(profile: &Profile, uploads: usize, spare: usize) -> Result<(), Failure> {
-    let needed =
-        uploads * profile.descriptors_per_lock + profile.concurrency * descriptors::PER_CALL;
-    if needed <= spare {
+    let for_locks = uploads * profile.descriptors_per_lock;
+    let needed = for_locks + profile.concurrency * descriptors::PER_CALL;
+    // The concurrency has been lowered to fit, and the reserve covers one lock.
+    if needed <= spare || for_locks <= profile.descriptors_per_lock {
         return Ok(());
     }
     let limit = descriptors::limit();
