@@ -231,7 +231,7 @@ async fn an_unknown_access_tier_is_no_obstacle(backend: Backend) {
     let scene = Scene::new(backend).await;
     let smart = || {
         Fault::Rewrite(|page| {
-            assert_eq!(page.contains(">Hot<"), page.contains("<Blob>"));
+            assert!(page.contains(">Hot<"));
             page.replace(">Hot<", ">Smart<").replace("Creation-Time>", "Novelty>")
         })
     };

@@ -220,8 +220,7 @@ impl LockStore for AzureStore {
 
     async fn learn_clock(&self) -> Result<()> {
         if self.clock.is_yet_to_learn() {
-            let nothing = self.blob_name(&name::scratch(self.clock.node().uuid()));
-            self.container.list(&nothing, None).await?;
+            self.container.ping(&self.profile.root).await?;
         }
         Ok(())
     }

@@ -3,6 +3,7 @@
 //! The SDK builds, signs and retries requests. Replies are read here: its own parser fails a
 //! whole listing on an access tier that it does not know, and alters names.
 
+use std::num::NonZeroU32;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
@@ -25,7 +26,7 @@ use crate::store::error::root_cause;
 use crate::store::{Error, ErrorKind, Options, Result, StoreClock};
 
 const RETRIES: u32 = 2;
-const PAGE_SIZE: std::num::NonZeroU32 = std::num::NonZeroU32::new(2000).unwrap();
+const PAGE_SIZE: NonZeroU32 = NonZeroU32::new(2000).unwrap();
 /// A page of blobs that all have the most metadata stays below this.
 const MAX_REPLY_BYTES: usize = 32 << 20;
 const CREDENTIALS_HINT: &str = "set AZURE_STORAGE_CONNECTION_STRING, or AZURE_STORAGE_ACCOUNT with AZURE_STORAGE_KEY or AZURE_STORAGE_SAS_TOKEN";
@@ -154,12 +155,26 @@ impl Container {
 
     /// One page of the listing, as XML.
     pub async fn list(&self, prefix: &str, marker: Option<String>) -> Result<Bytes> {
+        self.list_up_to(PAGE_SIZE, prefix, marker).await
+    }
+
+    /// The cheapest request that needs no right but to list. Its reply tells the time.
+    pub async fn ping(&self, prefix: &str) -> Result<()> {
+        self.list_up_to(NonZeroU32::MIN, prefix, None).await.map(drop)
+    }
+
+    async fn list_up_to(
+        &self,
+        count: NonZeroU32,
+        prefix: &str,
+        marker: Option<String>,
+    ) -> Result<Bytes> {
         let mut request = self
             .client
             .list_blobs()
             .prefix(prefix.to_owned())
             .include_metadata(true)
-            .max_results(PAGE_SIZE);
+            .max_results(count);
         set!(request.marker(marker));
         let send = |context| async move {
             request.context(context).into_stream().next().await.transpose()

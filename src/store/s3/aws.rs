@@ -174,6 +174,12 @@ impl Bucket for AwsBucket {
         })
     }
 
+    async fn ping(&self, prefix: &str) -> Result<()> {
+        tracing::debug!("list one of s3://{}/{prefix}", self.name);
+        let request = self.client.list_objects_v2().bucket(&self.name).prefix(prefix).max_keys(1);
+        request.send().await.map(drop).map_err(|error| self.failure("list", prefix, &error))
+    }
+
     async fn get(&self, key: &str, limit: usize) -> Result<Option<Object>> {
         tracing::debug!("get s3://{}/{key}", self.name);
         let mut reply = match self.client.get_object().bucket(&self.name).key(key).send().await {

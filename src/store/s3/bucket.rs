@@ -54,6 +54,11 @@ pub(crate) enum Written {
 pub(crate) trait Bucket: Send + Sync {
     async fn list(&self, prefix: &str, token: Option<&str>) -> Result<Page>;
 
+    /// The cheapest request that needs no right but to list `prefix`. Its reply tells the time.
+    async fn ping(&self, prefix: &str) -> Result<()> {
+        self.list(prefix, None).await.map(drop)
+    }
+
     async fn get(&self, key: &str, limit: usize) -> Result<Option<Object>>;
 
     async fn put(&self, key: &str, body: Vec<u8>, condition: Condition<'_>) -> Result<Written>;

@@ -168,7 +168,7 @@ impl LockStore for S3Store {
 
     async fn learn_clock(&self) -> Result<()> {
         if self.clock.is_yet_to_learn() {
-            self.bucket.list(&self.scratch_key(), None).await?;
+            self.bucket.ping(&self.profile.root).await?;
         }
         Ok(())
     }
