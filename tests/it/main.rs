@@ -21,6 +21,7 @@ mod release;
 mod released;
 mod show;
 mod simulate;
+mod snapshots;
 mod soak;
 mod sweep;
 mod terminal;
