@@ -78,7 +78,7 @@ pub async fn is_locked(view: &dyn LockView, id: &UploadId) -> Result<Option<bool
 /// The upload that an operator means by `text`: of its [readings](UploadId::readings), the first
 /// that the store has an artifact or an upload for, or else the likeliest.
 pub async fn resolve(view: &dyn LockView, text: &str) -> Result<UploadId> {
-    let mut readings = UploadId::readings(text, view.profile().id_style).map_err(|cause| {
+    let mut readings = UploadId::read(text, view.profile().spelling()).map_err(|cause| {
         // A URL's query can hold a token.
         let shown: String = text.chars().take_while(|&c| c != '?').take(60).collect();
         Error::new(ErrorKind::Invalid, format!("bad upload id \"{shown}\": {cause}"))

@@ -51,13 +51,6 @@ pub(crate) fn split(name: &str) -> Option<(&str, Kind)> {
     }
 }
 
-/// The upload and the kind that a key below a cloud prefix stands for.
-pub(crate) fn parse_key(name: &str) -> Option<(UploadId, Kind)> {
-    let (stem, kind) = split(name).filter(|(_, kind)| *kind != Kind::Leftover)?;
-    let id = UploadId::new(stem).ok().filter(UploadId::is_java_key)?;
-    Some((id, kind))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -70,12 +63,5 @@ mod tests {
         assert_eq!(split(stage), Some(("a.b", Kind::Leftover)));
         assert_eq!(split("a.lock.stage.old"), None);
         assert_eq!(split("a"), None);
-    }
-
-    #[test]
-    fn a_nested_key_is_a_lock_only_if_java_would_leave_its_slash() {
-        assert!(parse_key("backup/a.stop").is_none());
-        assert!(parse_key("é/a.stop").is_some());
-        assert!(parse_key("é/../a.stop").is_none());
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use crate::lock::{Mode, Timing};
-use crate::store::Conditions;
+use crate::store::Exclusion;
 
 /// One run.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -22,27 +22,6 @@ pub struct History {
     pub length: Duration,
     /// What happened.
     pub records: Vec<Record>,
-}
-
-/// What keeps two replicas from holding one lock.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Exclusion {
-    /// An atomic operation of the store.
-    Atomic,
-    /// A pause before the lease is read back, which must be longer than the store's latency.
-    Jitter,
-    /// A condition that the replicas assume, and the store ignores.
-    IgnoredCondition,
-}
-
-impl Exclusion {
-    pub(super) fn of(assumed: Conditions, honoured: Conditions) -> Self {
-        match assumed {
-            Conditions::None => Self::Jitter,
-            _ if assumed > honoured => Self::IgnoredCondition,
-            _ => Self::Atomic,
-        }
-    }
 }
 
 /// One act of one replica on one upload.

@@ -23,15 +23,16 @@ use tokio_util::sync::CancellationToken;
 pub(crate) use self::checker::ViolationKind;
 pub use self::checker::{Breach, Report, Spread, Violation, check};
 pub(crate) use self::history::Claim;
-pub use self::history::{Act, Exclusion, History, Record};
+pub use self::history::{Act, History, Record};
 use self::memory::MemoryBucket;
 pub use self::memory::Model;
 pub use self::scenario::Scenario;
 use self::scratch::Scratch;
 use crate::lock::Timing;
+pub use crate::store::provider::Exclusion;
 use crate::store::s3::S3Store;
 use crate::store::throttle::throttled;
-use crate::store::{Address, Conditions, Error, ErrorKind, LockStore, Node, Options, Result};
+use crate::store::{Address, Conditions, Error, Location, LockStore, Node, Options, Result};
 
 /// What to simulate.
 #[derive(Clone, Debug)]
@@ -85,25 +86,28 @@ impl Simulation {
 
     /// Runs in real time on a scratch place within the store at `address`, and removes that place.
     pub async fn run(&self, address: &Address, options: &Options) -> Result<History> {
-        if matches!(address, Address::Tusd(_)) && self.scenario.has_crashes() {
-            let why = "the replicas share one pid, so on tusd none of them can crash";
-            return Err(Error::new(ErrorKind::Unsupported, why)
-                .with_hint("use --scenario resume or stampede"));
+        self.run_within(&address.location()?, options).await
+    }
+
+    pub(crate) async fn run_within(&self, store: &Location, options: &Options) -> Result<History> {
+        if self.scenario.has_crashes() {
+            store.provider.check_simulated_crashes()?;
         }
-        let scratch = Scratch::create(address, options).await?;
-        let run = async {
-            let (base, exclusion) = scratch.exclusion().await?;
-            let open = |participant| {
-                let options = self.options_of(participant, &base);
-                let address = scratch.address.clone();
-                let cancel = self.cancel.clone();
-                async move { Ok(throttled(address.open(&options).await?, cancel)) }.boxed()
-            };
-            self.play(&open, exclusion).await
-        };
-        let history: Result<History> = run.await;
+        let scratch = Scratch::create(store, options).await?;
+        let history = self.run_on(&scratch.location, options.clone()).await;
         let removed = scratch.remove().await;
         history.and_then(|history| removed.map(|()| history))
+    }
+
+    async fn run_on(&self, scratch: &Location, mut base: Options) -> Result<History> {
+        let exclusion = scratch.provider.prepare_scratch(scratch, &mut base).await?;
+        let open = |participant| {
+            let options = self.options_of(participant, &base);
+            let scratch = scratch.clone();
+            let cancel = self.cancel.clone();
+            async move { Ok(throttled(scratch.open(&options).await?, cancel)) }.boxed()
+        };
+        self.play(&open, exclusion).await
     }
 
     /// Runs the S3 protocol over a bucket in memory, on virtual time. It blocks, and must not be
@@ -123,7 +127,7 @@ impl Simulation {
                 let store = S3Store::new(client, "memory:".into(), "locks/", &options, clock);
                 std::future::ready(Ok(Arc::new(store) as Arc<dyn LockStore>)).boxed()
             };
-            self.play(&open, Exclusion::of(model.assumed, model.honoured)).await
+            self.play(&open, model.assumed.exclusion(model.honoured)).await
         })
     }
 

@@ -1,14 +1,15 @@
 //! A place within a real store that no server looks at, and that is removed afterwards.
 
+use std::fs;
+use std::path::Path;
+
 use futures::TryStreamExt;
 use futures::future::join_all;
 use tempfile::TempDir;
 
-use super::Exclusion;
 use crate::engine::{Finding, survey};
 use crate::lock::{Permit, Policy};
-use crate::store::s3::S3Store;
-use crate::store::{Address, Conditions, Error, ErrorKind, Options, Result, cannot_open};
+use crate::store::{Conditions, Error, ErrorKind, Location, Options, Result, cannot_open};
 
 /// Servers and `ls` take no name with a leading dot for an upload.
 const PREFIX: &str = ".tuslock-simulate-";
@@ -16,47 +17,31 @@ const PREFIX: &str = ".tuslock-simulate-";
 const CLEANING_ROUNDS: usize = 4;
 
 pub(super) struct Scratch {
-    pub address: Address,
+    pub location: Location,
     options: Options,
     folder: Option<TempDir>,
 }
 
 impl Scratch {
-    pub async fn create(within: &Address, options: &Options) -> Result<Self> {
-        let below = |prefix| format!("{prefix}{PREFIX}{}/", options.node.uuid());
-        let (mut address, mut folder) = (within.clone(), None);
-        match &mut address {
-            Address::Disk(path) | Address::Tusd(path) => {
-                let made = tempfile::Builder::new().prefix(PREFIX).tempdir_in(&*path);
-                let made = made
-                    .map_err(|cause| cannot_open(path, &path.metadata().err().unwrap_or(cause)))?;
-                *path = made.path().join("locks");
-                std::fs::create_dir(&*path).map_err(|cause| cannot_open(path, &cause))?;
-                folder = Some(made);
-            }
-            Address::S3 { prefix, .. } | Address::Azure { prefix, .. } => {
-                *prefix = below(prefix.clone())
-            }
+    pub async fn create(within: &Location, options: &Options) -> Result<Self> {
+        let mut location = within.clone();
+        let mut folder = None;
+        if within.is_folder() {
+            let made = make_folder(&within.path)?;
+            location.path = made.path().join("locks");
+            fs::create_dir(&location.path).map_err(|cause| cannot_open(&location.path, &cause))?;
+            folder = Some(made);
+        } else {
+            location.path = format!("{}{PREFIX}{}/", within.prefix(), options.node.uuid()).into();
         }
-        let options = Options { same_host: true, server_user: None, ..options.clone() };
-        survey(&*address.open(&options).await?, Policy::default()).try_next().await?;
-        Ok(Self { address, options, folder })
-    }
-
-    /// The options for the replicas, with the conditions that they are to assume.
-    pub async fn exclusion(&self) -> Result<(Options, Exclusion)> {
-        let Address::S3 { bucket, prefix } = &self.address else {
-            return Ok((self.options.clone(), Exclusion::Atomic));
-        };
-        let unassuming = Options { conditions: None, ..self.options.clone() };
-        let honoured = S3Store::connect(bucket, prefix, &unassuming).await.conditions().await?;
-        let assumed = self.options.conditions.unwrap_or(honoured);
-        Ok((Options { conditions: Some(assumed), ..unassuming }, Exclusion::of(assumed, honoured)))
+        // A store that cannot be listed is better found now than by every replica.
+        survey(&*location.open(options).await?, Policy::default()).try_next().await?;
+        Ok(Self { location, options: options.clone(), folder })
     }
 
     pub async fn remove(self) -> Result<()> {
         let failed = |cause: &dyn std::fmt::Display| {
-            Error::new(ErrorKind::Other, format!("cannot remove {}: {cause}", self.address))
+            Error::new(ErrorKind::Other, format!("cannot remove {}: {cause}", self.location))
                 .with_hint("delete it by hand; nothing uses it")
         };
         if let Some(folder) = self.folder {
@@ -64,7 +49,7 @@ impl Scratch {
         }
         // Nobody is left to race with, so plain deletes will do.
         let plain = Options { conditions: Some(Conditions::None), ..self.options.clone() };
-        let store = self.address.open(&plain).await?;
+        let store = self.location.open(&plain).await?;
         for _ in 0..CLEANING_ROUNDS {
             let left: Vec<Finding> = survey(&*store, Policy::default())
                 .try_concat()
@@ -79,4 +64,11 @@ impl Scratch {
         }
         Err(failed(&"the store keeps some of it"))
     }
+}
+
+fn make_folder(within: &Path) -> Result<TempDir> {
+    tempfile::Builder::new().prefix(PREFIX).tempdir_in(within).map_err(|cause| {
+        // If the store is missing, that is the cause to name, and not our own random name.
+        cannot_open(within, &within.metadata().err().unwrap_or(cause))
+    })
 }

@@ -1,20 +1,25 @@
 //! How a store fails.
 
-use std::fmt::Display;
+use std::fmt;
 use std::io;
+use std::time::Duration;
 
 use nix::errno::Errno;
+
+use super::Hint;
+use crate::lock::Span;
 
 /// The result of asking a store.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// What failed, why, and what to do about it. It never holds a secret.
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("{message}")]
+#[derive(Clone, Debug)]
 pub struct Error {
     kind: ErrorKind,
-    message: String,
-    hint: Option<String>,
+    /// It completes "cannot …".
+    action: Option<String>,
+    cause: Cause,
+    hint: Option<Hint>,
 }
 
 /// The failures that callers tell apart.
@@ -37,6 +42,21 @@ pub enum ErrorKind {
     Other,
 }
 
+/// An error's source. An SDK's own error is never kept, since it can quote a signed URL.
+#[derive(Clone, Debug, thiserror::Error)]
+pub(crate) enum Cause {
+    #[error("no inodes or no space left on the device")]
+    NoSpace,
+    #[error("{}", .0.desc().to_lowercase())]
+    System(Errno),
+    #[error("HTTP {status}, {code}")]
+    Http { status: u16, code: String },
+    #[error("no answer within {}", Span(*.0))]
+    Timeout(Duration),
+    #[error("{0}")]
+    Other(String),
+}
+
 impl Error {
     /// An error with the usual hint for its kind.
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
@@ -47,13 +67,47 @@ impl Error {
             }
             _ => None,
         };
-        Self { kind, message: message.into(), hint: hint.map(Into::into) }
+        Self { kind, action: None, cause: Cause::Other(message.into()), hint: hint.map(Hint::from) }
+    }
+
+    /// "cannot `action`: `cause`", with the usual hint for its kind.
+    pub(crate) fn cannot(
+        kind: ErrorKind,
+        action: impl fmt::Display,
+        cause: impl Into<Cause>,
+    ) -> Self {
+        Self { action: Some(action.to_string()), cause: cause.into(), ..Self::new(kind, "") }
+    }
+
+    /// A failed file operation.
+    pub(crate) fn io(action: impl fmt::Display, cause: &io::Error) -> Self {
+        let cannot = |kind| Self::cannot(kind, &action, cause);
+        match cause.raw_os_error().map(Errno::from_raw) {
+            Some(Errno::EACCES | Errno::EPERM) => {
+                cannot(ErrorKind::Denied).with_hint("run tuslock as the server's user")
+            }
+            Some(Errno::EROFS) => cannot(ErrorKind::Denied)
+                .with_hint("mount the store read-write; ls, show and --dry-run work as it is"),
+            Some(Errno::ENOSPC | Errno::EDQUOT) => cannot(ErrorKind::Full),
+            _ => cannot(ErrorKind::Other),
+        }
     }
 
     /// Sets the next step for the operator.
     #[must_use]
     pub fn with_hint(self, hint: impl Into<String>) -> Self {
-        Self { hint: Some(hint.into()), ..self }
+        Self { hint: Some(hint.into().into()), ..self }
+    }
+
+    /// Sets a next step that ends in a command.
+    #[must_use]
+    pub(crate) fn with_command(self, lead: &str, command: &str) -> Self {
+        Self { hint: Some(Hint::command(lead, command)), ..self }
+    }
+
+    #[must_use]
+    pub(crate) fn with_kind(self, kind: ErrorKind) -> Self {
+        Self { kind, ..self }
     }
 
     /// The kind of failure.
@@ -63,29 +117,38 @@ impl Error {
 
     /// The next step for the operator.
     pub fn hint(&self) -> Option<&str> {
-        self.hint.as_deref()
+        self.hint.as_ref().map(Hint::as_str)
     }
 
-    /// A failed file operation. `action` completes "cannot …".
-    pub(crate) fn io(action: impl Display, cause: &io::Error) -> Self {
-        let new = |kind| Self::new(kind, format!("cannot {action}: {}", describe(cause)));
-        match cause.raw_os_error().map(Errno::from_raw) {
-            Some(Errno::EACCES | Errno::EPERM) => {
-                new(ErrorKind::Denied).with_hint("run tuslock as the server's user")
-            }
-            Some(Errno::EROFS) => new(ErrorKind::Denied)
-                .with_hint("mount the store read-write; ls, show and --dry-run work as it is"),
-            Some(Errno::ENOSPC | Errno::EDQUOT) => new(ErrorKind::Full),
-            _ => new(ErrorKind::Other),
-        }
+    pub(crate) fn next_step(&self) -> Option<&Hint> {
+        self.hint.as_ref()
+    }
+
+    /// Why it failed, without what was tried.
+    pub(crate) fn cause(&self) -> &Cause {
+        &self.cause
     }
 
     pub(super) fn records_no_owners() -> Self {
-        Self::new(
-            ErrorKind::Unsupported,
-            "this lock records no owners and dies with its process, so it cannot give that hold",
-        )
-        .with_hint("run a command under it in write mode: tuslock hold ID -- CMD")
+        let why =
+            "this lock records no owners and dies with its process, so it cannot give that hold";
+        Self::new(ErrorKind::Unsupported, why)
+            .with_command("run a command under it in write mode", "tuslock hold ID -- CMD")
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.action {
+            Some(action) => write!(f, "cannot {action}: {}", self.cause),
+            None => self.cause.fmt(f),
+        }
+    }
+}
+
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.action.is_some().then_some(&self.cause)
     }
 }
 
@@ -95,12 +158,19 @@ impl From<tokio::task::JoinError> for Error {
     }
 }
 
-/// An I/O error in words, without its number.
-pub(super) fn describe(cause: &io::Error) -> String {
-    match cause.raw_os_error().map(Errno::from_raw) {
-        Some(Errno::ENOSPC) => "no inodes or no space left on the device".into(),
-        Some(errno) => errno.desc().to_lowercase(),
-        None => cause.to_string(),
+impl From<&io::Error> for Cause {
+    fn from(error: &io::Error) -> Self {
+        match error.raw_os_error().map(Errno::from_raw) {
+            Some(Errno::ENOSPC) => Self::NoSpace,
+            Some(errno) => Self::System(errno),
+            None => Self::Other(error.to_string()),
+        }
+    }
+}
+
+impl From<&str> for Cause {
+    fn from(text: &str) -> Self {
+        Self::Other(text.into())
     }
 }
 

@@ -16,18 +16,25 @@
 //!
 //! `tests/it/support/provider.rs` is a whole provider, and passes the same suite as ours.
 
-mod address;
 mod azure;
 mod checkup;
 mod clock;
+mod cloud;
 pub(crate) mod descriptors;
 mod disk;
 mod error;
 mod fs;
 pub(crate) mod gate;
+mod hint;
+mod java;
+mod location;
 mod options;
 mod paging;
+pub(crate) mod provider;
+mod registry;
+mod released;
 pub(crate) mod s3;
+mod setting;
 pub(crate) mod tenure;
 pub(crate) mod throttle;
 mod tusd;
@@ -38,12 +45,17 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use futures::stream::BoxStream;
 
-pub use self::address::Address;
 pub use self::checkup::{Check, Status};
 pub use self::clock::{Node, StoreClock};
 pub use self::error::{Error, ErrorKind, Result};
 pub(crate) use self::fs::cannot_open;
+pub(crate) use self::hint::Hint;
+pub(crate) use self::location::Location;
 pub use self::options::{Conditions, DiskMechanism, Options, Profile};
+pub(crate) use self::provider::{Exclusion, Flaw, Generation, Mixture, Provider, Scheme, Server};
+pub(crate) use self::registry::{REGISTRY, Registry};
+pub use self::released::Address;
+pub(crate) use self::setting::{Flag, Setting, Value};
 use crate::lock::{
     Ailment, Artifact, Change, Kind, Mode, Owner, Permit, Policy, Refusal, Upload, UploadId,
 };

@@ -1,5 +1,6 @@
 //! What a store is opened with, and what it says of itself.
 
+use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,7 +8,7 @@ use std::time::Duration;
 use serde::Deserialize;
 use url::Url;
 
-use super::{Node, StoreClock, descriptors};
+use super::{Node, Server, StoreClock, descriptors, java};
 use crate::lock::{Artifact, IdStyle, Timing};
 
 /// Settings for opening a store. Each provider takes those that apply to it. Secrets are not
@@ -49,6 +50,8 @@ pub struct Options {
     pub(crate) descriptors: usize,
     /// The process that a lock which is a pid names. It must outlive whatever writes under it.
     pub(crate) holder_pid: u32,
+    /// The providers' settings that have no field above.
+    pub(crate) settings: BTreeMap<&'static str, String>,
 }
 
 impl Default for Options {
@@ -70,6 +73,7 @@ impl Default for Options {
             account: None,
             descriptors: usize::MAX,
             holder_pid: std::process::id(),
+            settings: BTreeMap::new(),
         }
     }
 }
@@ -145,6 +149,7 @@ pub struct Profile {
     pub holder_can_return: bool,
     /// Whether a durable hold keeps servers out after its expiry, until it is removed.
     pub holds_outlive_expiry: bool,
+    pub(crate) server: &'static Server,
     /// Whether a renewal may have to wait for a mutex that a crash has left.
     pub(crate) renews_under_a_mutex: bool,
     /// How many descriptors a lock of ours keeps open.
@@ -165,6 +170,7 @@ impl Profile {
             has_silent_handover: false,
             holder_can_return: false,
             holds_outlive_expiry: false,
+            server: &java::SERVER,
             renews_under_a_mutex: false,
             descriptors_per_lock: 0,
         }

@@ -98,12 +98,7 @@ impl HoldRequest {
         let id = hold.id.clone();
         let made = self.make_durable(&**store, hold, ttl).await;
         if !matches!(made, Ok(Ok(()))) {
-            let way_out = format!("part of the hold may stand; end it with: tuslock unhold {id}");
-            let ended = amend_all(&**store, ids, &Change::End(id.clone())).await;
-            if let Err(denied) = ended.map_err(|error| error.with_hint(&way_out))? {
-                let message = format!("the hold could not be taken back from {denied}");
-                return Err(Error::new(ErrorKind::Other, message).with_hint(way_out));
-            }
+            end_or_advise(&**store, ids, &id).await?;
         }
         Ok(made?.map(|()| id))
     }
@@ -226,6 +221,19 @@ impl HoldRequest {
         }
         Ok(())
     }
+}
+
+/// Takes back a durable hold that could not be made whole.
+async fn end_or_advise(store: &dyn LockStore, ids: &[UploadId], hold: &str) -> Result<()> {
+    let error = match amend_all(store, ids, &Change::End(hold.into())).await {
+        Ok(Ok(())) => return Ok(()),
+        Ok(Err(denied)) => {
+            Error::new(ErrorKind::Other, format!("the hold could not be taken back from {denied}"))
+        }
+        Err(error) => error,
+    };
+    Err(error
+        .with_command("part of the hold may stand; end it with", &format!("tuslock unhold {hold}")))
 }
 
 async fn extend(

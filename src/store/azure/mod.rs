@@ -2,6 +2,7 @@
 
 mod blob;
 mod lease;
+mod provider;
 mod sdk;
 
 use std::sync::Arc;
@@ -10,12 +11,13 @@ use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt};
 
 use self::blob::{Blob, LOCK, STOP};
+pub(super) use self::provider::Azure;
 use self::sdk::{Container, Declined, Expect};
 use super::checkup::{parent_prefix, server_kind};
 use super::paging::paged;
 use super::{
     Check, Depth, Error, ErrorKind, LockStore, LockView, Options, Outcome, Profile, Removal,
-    Result, Scan, StoreClock, Tenure, tenure,
+    Result, Scan, StoreClock, Tenure, java, tenure,
 };
 use crate::lock::{
     Artifact, BlobLease, BlobState, Change, Evidence, InfoDamage, Kind, Mechanism, Mode, Owner,
@@ -36,6 +38,7 @@ impl AzureStore {
     pub(super) fn connect(container: &str, prefix: &str, options: &Options) -> Result<Self> {
         let mut profile =
             options.profile(format!("az://{container}/{prefix}"), prefix.into(), CONCURRENCY);
+        profile.server = &provider::SERVER;
         profile.has_silent_handover = true;
         profile.holds_outlive_expiry = true;
         profile.timing.lease = lease::lease_length(profile.timing.lease);
@@ -64,7 +67,7 @@ impl AzureStore {
     async fn artifact(&self, mut blob: Blob) -> Result<Artifact> {
         let name = blob.name.strip_prefix(&self.profile.root).unwrap_or(&blob.name);
         let parsed =
-            name::parse_key(name).filter(|(_, kind)| *kind != Kind::Mutex && !blob.is_encoded);
+            java::parse_key(name).filter(|(_, kind)| *kind != Kind::Mutex && !blob.is_encoded);
         let is_taken = matches!(blob.state, Some(BlobState::Leased | BlobState::Breaking));
         let foreign = |what, blocks| Evidence::Foreign { what, blocks };
 

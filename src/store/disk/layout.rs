@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use nix::errno::Errno;
 
-use super::kernel;
+use super::{kernel, provider};
 use crate::lock::UploadId;
 use crate::store::fs::{self, Folder, ServerUser, cannot_open};
 use crate::store::{DiskMechanism, Error, ErrorKind, Options, Profile, Result, StoreClock};
@@ -42,6 +42,7 @@ impl Layout {
         };
         let address = locks.to_string_lossy().into_owned();
         let mut profile = options.profile(address.clone(), address + "/", fs::CONCURRENCY);
+        profile.server = &provider::SERVER;
         profile.batch = fs::BATCH;
         profile.renews_under_a_mutex = options.mechanism != Some(DiskMechanism::Fcntl);
         if options.mechanism != Some(DiskMechanism::Lease) {

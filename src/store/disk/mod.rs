@@ -6,6 +6,7 @@ mod layout;
 mod lease;
 mod mutex;
 mod probe;
+mod provider;
 mod upload;
 
 use std::ffi::OsString;
@@ -18,6 +19,7 @@ use async_trait::async_trait;
 
 use self::kernel::KernelTenure;
 use self::layout::{Layout, Locks};
+pub(super) use self::provider::Disk;
 use super::fs::{self, Folder, Sharing, Worker};
 use super::tenure::{self, LeaseStore};
 use super::{
@@ -237,20 +239,25 @@ impl LockStore for DiskStore {
     }
 
     async fn check_hold(&self, mode: Mode, durable: bool) -> Result<()> {
-        let refuse = |why: &str, hint| Err(Error::new(ErrorKind::Unsupported, why).with_hint(hint));
+        let refusal = |why| Error::new(ErrorKind::Unsupported, why);
         match self.mechanism {
-            None if durable => refuse(
-                "a durable hold cannot keep a 1.x server out: its kernel lock would die with this process",
-                "if every server here uses lease folders (2.x), add --mechanism lease",
-            ),
-            Some(DiskMechanism::Fcntl) if durable => refuse(
-                "a kernel lock dies with its process, so it cannot be durable",
-                "run a command under it instead: tuslock hold ID -- CMD",
-            ),
-            Some(DiskMechanism::Fcntl) if mode == Mode::Option => refuse(
-                "a kernel lock records no owners, so it cannot reserve the next write",
-                "leave out --mechanism, and the hold takes a lease beside the kernel lock",
-            ),
+            None if durable => {
+                let why = "a durable hold cannot keep a 1.x server out: its kernel lock would die with this process";
+                Err(refusal(why).with_hint(
+                    "if every server here uses lease folders (2.x), add --mechanism lease",
+                ))
+            }
+            Some(DiskMechanism::Fcntl) if durable => {
+                let why = "a kernel lock dies with its process, so it cannot be durable";
+                Err(refusal(why)
+                    .with_command("run a command under it instead", "tuslock hold ID -- CMD"))
+            }
+            Some(DiskMechanism::Fcntl) if mode == Mode::Option => {
+                let why = "a kernel lock records no owners, so it cannot reserve the next write";
+                Err(refusal(why).with_hint(
+                    "leave out --mechanism, and the hold takes a lease beside the kernel lock",
+                ))
+            }
             _ => Ok(()),
         }
     }

@@ -6,10 +6,22 @@ use std::path::Path;
 use nix::unistd::{Gid, Uid, User, getgrouplist};
 
 use super::Stat;
-use crate::store::{Error, ErrorKind, Result};
+use crate::store::{Error, ErrorKind, Flag, Result, Setting, Value};
 
 const WRITE: u32 = 0o2;
 const ENTER: u32 = 0o1;
+
+pub(in crate::store) const SERVER_USER: Setting = Setting {
+    flags: &[Flag::global(
+        "The servers' user on disk: a name, uid or uid:gid [default: the owner of uploads/]",
+    )],
+    is_repeated: true,
+    apply: Some(|options, user| {
+        options.server_user = Some(user.into());
+        Ok(())
+    }),
+    ..Setting::new("server_user", Value::Text("USER"))
+};
 
 /// The user that the servers run as.
 #[derive(Clone, Debug)]

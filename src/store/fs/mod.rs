@@ -12,11 +12,12 @@ use std::time::Duration;
 
 use nix::errno::Errno;
 
-pub(super) use self::access::ServerUser;
+pub(super) use self::access::{SERVER_USER, ServerUser};
 pub(super) use self::checkup::{Mount, checkup};
 pub(super) use self::folder::{FileType, Folder, Names, Stat};
 pub(super) use self::record_lock::{Region, Sharing};
 pub(super) use self::worker::Worker;
+use super::error::Cause;
 use super::{Error, ErrorKind, Removal, StoreClock};
 use crate::lock::{Ailment, Artifact, Evidence, Upload, name};
 
@@ -101,14 +102,14 @@ pub(super) fn is(error: &io::Error, errnos: &[Errno]) -> bool {
 }
 
 pub(super) fn unreadable(name: &str, cause: &io::Error, clock: &StoreClock) -> Artifact {
-    Artifact::new(name, Evidence::Unreadable(super::error::describe(cause)), clock.earliest())
+    Artifact::new(name, Evidence::Unreadable(Cause::from(cause).to_string()), clock.earliest())
 }
 
 /// The error for a store's own folder. A missing one is never "no locks".
 pub(crate) fn cannot_open(path: &Path, cause: &io::Error) -> Error {
     let error = Error::io(format_args!("open {}", path.display()), cause);
     if is(cause, &[Errno::ENOENT, Errno::ENOTDIR]) {
-        Error::new(ErrorKind::NotAStore, error.to_string()).with_hint(
+        error.with_kind(ErrorKind::NotAStore).with_hint(
             "check that the volume is mounted, and name the server's storage with --store or TUSLOCK_STORE",
         )
     } else {

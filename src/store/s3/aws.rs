@@ -75,9 +75,8 @@ impl AwsBucket {
     where
         E: ProvideErrorMetadata + std::error::Error + 'static,
     {
-        let new = |kind, cause: &str| {
-            Error::new(kind, format!("cannot {action} s3://{}/{key}: {cause}", self.name))
-        };
+        let action_on_key = format!("{action} s3://{}/{key}", self.name);
+        let new = |kind, cause: &str| Error::cannot(kind, &action_on_key, cause);
         let Some(response) = error.raw_response().filter(|reply| !reply.status().is_success())
         else {
             return match error {
@@ -200,8 +199,8 @@ impl Bucket for AwsBucket {
         match tokio::time::timeout(self.timeout, read).await.unwrap_or_else(|_| late()) {
             Ok(body) => Ok(Some(Object { listed, body })),
             Err(cause) => {
-                let message = format!("cannot read s3://{}/{key}: {cause}", self.name);
-                Err(Error::new(ErrorKind::Unavailable, message))
+                let action = format!("read s3://{}/{key}", self.name);
+                Err(Error::cannot(ErrorKind::Unavailable, action, cause.as_str()))
             }
         }
     }

@@ -6,6 +6,7 @@ mod checkup;
 mod lease;
 mod mutex;
 mod probe;
+mod provider;
 mod read;
 
 use std::sync::Arc;
@@ -16,6 +17,7 @@ use tokio::sync::OnceCell;
 
 use self::aws::AwsBucket;
 use self::bucket::{Bucket, Condition};
+pub(super) use self::provider::S3;
 use super::tenure::{self, LeaseStore};
 use super::{
     Check, Conditions, Depth, Error, ErrorKind, LockStore, LockView, Options, Outcome, Profile,
@@ -51,6 +53,7 @@ impl S3Store {
         clock: StoreClock,
     ) -> Self {
         let mut profile = options.profile(address, prefix.into(), CONCURRENCY);
+        profile.server = &provider::SERVER;
         profile.holder_can_return = true;
         profile.renews_under_a_mutex = true;
         let conditions = Arc::new(OnceCell::new_with(options.conditions));

@@ -4,10 +4,10 @@ use futures::{Stream, StreamExt, TryStreamExt, future, stream};
 
 use super::S3Store;
 use super::bucket::Listed;
-use crate::lock::{Artifact, Evidence, Kind, Lease, Mechanism, name};
+use crate::lock::{Artifact, Evidence, Kind, Lease, Mechanism};
 use crate::store::paging::paged;
 use crate::store::throttle::Outage;
-use crate::store::{Depth, Result, Scan};
+use crate::store::{Depth, Result, Scan, java};
 
 const BATCH: usize = 256;
 
@@ -27,7 +27,7 @@ impl S3Store {
     fn artifact(&self, listed: Listed, evidence: Evidence) -> Artifact {
         let name = self.name_of(&listed);
         let mut artifact = Artifact::new(name, evidence, self.clock.earliest());
-        if let Some((id, kind)) = name::parse_key(name) {
+        if let Some((id, kind)) = java::parse_key(name) {
             artifact = artifact.of(id, kind, Mechanism::S3);
         }
         artifact.written_at = listed.modified;
@@ -38,7 +38,7 @@ impl S3Store {
     /// What the listing alone proves, which spares a request.
     fn listed_evidence(&self, listed: &Listed, depth: Depth) -> Option<Evidence> {
         let name = self.name_of(listed);
-        match (name::parse_key(name).map(|(_, kind)| kind), depth) {
+        match (java::parse_key(name).map(|(_, kind)| kind), depth) {
             (None | Some(Kind::Stop), _) => Some(evidence(name, (listed.size == 0).then_some(&[]))),
             _ if listed.size > Lease::MAX_BYTES as u64 => Some(evidence(name, None)),
             (Some(Kind::Lock), Depth::Sweepable(policy)) => {
@@ -65,11 +65,8 @@ impl S3Store {
                     (found, Ok(()))
                 }
                 Err(error) => {
-                    let cause = error.to_string();
-                    let cause = cause
-                        .split_once(&format!("{}: ", listed.key))
-                        .map_or(&*cause, |(_, cause)| cause);
-                    (Some(self.artifact(listed, Evidence::Unreadable(cause.into()))), Err(error))
+                    let evidence = Evidence::Unreadable(error.cause().to_string());
+                    (Some(self.artifact(listed, evidence)), Err(error))
                 }
             }
         };
@@ -120,7 +117,7 @@ impl S3Store {
 /// `body` is `None` if the object is too large to be a server's.
 fn evidence(name: &str, body: Option<&[u8]>) -> Evidence {
     let foreign = |what, blocks| Evidence::Foreign { what, blocks };
-    match (name::parse_key(name).map(|(_, kind)| kind), body) {
+    match (java::parse_key(name).map(|(_, kind)| kind), body) {
         (Some(Kind::Lock), _) => match body.map(Lease::parse) {
             Some(Ok(lease)) if lease.holder.is_some() && lease.expires_at.is_some() => {
                 Evidence::Lease(lease)

@@ -5,6 +5,7 @@
 
 mod entry;
 mod pid_file;
+mod provider;
 mod walk;
 
 use std::ffi::OsString;
@@ -16,6 +17,7 @@ use async_trait::async_trait;
 use nix::unistd::Uid;
 
 use self::entry::Place;
+pub(super) use self::provider::{Tusd, spell};
 use self::walk::Walk;
 use super::fs::{self, Folder, ServerUser, Stat, Worker, cannot_open, found};
 use super::{
@@ -71,7 +73,9 @@ impl TusdStore {
         let shown = path.to_string_lossy();
         let mut profile =
             options.profile(format!("tusd:{shown}"), format!("{shown}/"), fs::CONCURRENCY);
-        (profile.id_style, profile.batch) = (IdStyle::Tusd, fs::BATCH);
+        profile.id_style = IdStyle::Tusd;
+        profile.server = &provider::SERVER;
+        profile.batch = fs::BATCH;
         let worker = Worker::new(&shown, options.timeout);
         let opened = path.clone();
         profile.caveat = worker

@@ -1,0 +1,71 @@
+//! Where a store is.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::fs::Mount;
+use super::{LockStore, Options, Provider, Result, Scheme};
+
+/// An address that has been read.
+#[derive(Clone)]
+pub(crate) struct Location {
+    pub provider: &'static dyn Provider,
+    /// Empty for a folder.
+    pub bucket: String,
+    /// The folder, or the prefix within the bucket with its trailing slash.
+    pub path: PathBuf,
+}
+
+impl Location {
+    pub fn folder(provider: &'static dyn Provider, path: impl Into<PathBuf>) -> Self {
+        Self { provider, bucket: String::new(), path: path.into() }
+    }
+
+    pub fn bucket(provider: &'static dyn Provider, bucket: &str, prefix: &str) -> Self {
+        Self { provider, bucket: bucket.into(), path: prefix.into() }
+    }
+
+    pub fn is_folder(&self) -> bool {
+        !matches!(self.provider.scheme(), Scheme::Bucket(_))
+    }
+
+    /// Whether it is a folder that other hosts may have mounted too.
+    pub fn is_network_mount(&self) -> bool {
+        self.is_folder() && Mount::of(&self.path).is_some_and(|mount| mount.is_network())
+    }
+
+    pub fn prefix(&self) -> Cow<'_, str> {
+        self.path.to_string_lossy()
+    }
+
+    pub async fn open(&self, options: &Options) -> Result<Arc<dyn LockStore>> {
+        self.provider.open(self, options).await
+    }
+}
+
+impl PartialEq for Location {
+    fn eq(&self, other: &Self) -> bool {
+        self.provider.scheme() == other.provider.scheme()
+            && self.bucket == other.bucket
+            && self.path == other.path
+    }
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let path = self.path.display();
+        match self.provider.scheme() {
+            Scheme::Path => write!(f, "{path}"),
+            Scheme::Folder(name) => write!(f, "{name}:{path}"),
+            Scheme::Bucket(name) => write!(f, "{name}://{}/{path}", self.bucket),
+        }
+    }
+}
+
+impl fmt::Debug for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}

@@ -1,0 +1,110 @@
+//! What a kind of server brings to tuslock. A provider is one folder beside this file, and one
+//! line in the [registry](super::registry).
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use super::{Location, LockStore, Options, Result, Setting};
+use crate::lock::{Artifact, Spelling};
+
+#[async_trait]
+pub(crate) trait Provider: Sync {
+    fn scheme(&self) -> Scheme;
+
+    /// How to write an address, as in `s3://bucket/prefix`.
+    fn example(&self) -> &'static str;
+
+    /// Each becomes a key of the config file, and may become a flag.
+    fn settings(&self) -> &'static [Setting] {
+        &[]
+    }
+
+    /// Opens a store, and writes nothing. The store's profile carries the [`Server`].
+    async fn open(&self, location: &Location, options: &Options) -> Result<Arc<dyn LockStore>>;
+
+    /// Fails, saying why, if a simulated replica's lock would outlive its crash.
+    fn check_simulated_crashes(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Fits `options` to replicas that share this process and the `scratch` place, and says what
+    /// keeps them apart there.
+    async fn prepare_scratch(
+        &self,
+        _scratch: &Location,
+        _options: &mut Options,
+    ) -> Result<Exclusion> {
+        Ok(Exclusion::Atomic)
+    }
+}
+
+/// How a provider's addresses start, and what follows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Scheme {
+    /// A bare path, or a `file:` URL.
+    Path,
+    /// `name:/path`
+    Folder(&'static str),
+    /// `name://bucket/prefix`
+    Bucket(&'static str),
+}
+
+/// What keeps two replicas from holding one lock.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Exclusion {
+    /// An atomic operation of the store.
+    Atomic,
+    /// A pause before the lease is read back, which must be longer than the store's latency.
+    Jitter,
+    /// A condition that the replicas assume, and the store ignores.
+    IgnoredCondition,
+}
+
+/// How a provider's server spells ids, and the words in which commands speak of it.
+#[derive(Debug)]
+pub(crate) struct Server {
+    pub spelling: Spelling,
+    /// Which generation of the server left an artifact, for `doctor`.
+    pub generation: fn(&Artifact) -> Option<Generation>,
+    /// A sentence, without its full stop, on which holders never obey a stop signal.
+    pub ignoring_a_signal: &'static str,
+    /// Why a holder may be slow to let go.
+    pub letting_go_late: &'static str,
+    /// A sentence on what a live holder does after its lock was forced.
+    pub risk_of_force: &'static str,
+    /// What a lock that cannot be forced is called.
+    pub unforceable_lock: &'static str,
+    /// Why an upload may look stalled where the store does not show every byte.
+    pub seeing_only_parts: &'static str,
+    /// A warning for whoever makes a durable hold.
+    pub durable_hold_warning: Option<&'static str>,
+    /// For a store on which servers can lock in two ways that do not exclude each other.
+    pub mixture: Option<Mixture>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Generation {
+    /// What was seen, as in "lease folders (2.x)".
+    pub seen: &'static str,
+    pub flaw: Option<Flaw>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Flaw {
+    pub what: &'static str,
+    pub fix: &'static str,
+}
+
+#[derive(Debug)]
+pub(crate) struct Mixture {
+    /// The two ways, as in "lease folders and kernel locks".
+    pub both: &'static str,
+    pub fix: &'static str,
+}
+
+impl Generation {
+    pub const fn sound(seen: &'static str) -> Self {
+        Self { seen, flaw: None }
+    }
+}

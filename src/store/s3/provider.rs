@@ -1,0 +1,113 @@
+//! The registry's entry for tus-java-server on S3.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use super::S3Store;
+use crate::lock::{Artifact, Kind};
+use crate::store::{
+    Conditions, Exclusion, Flag, Generation, Location, LockStore, Options, Provider, Result,
+    Scheme, Server, Setting, Value, cloud, java,
+};
+
+pub(in crate::store) struct S3;
+
+pub(super) const SERVER: Server = Server { generation, ..java::SERVER };
+
+const ENDPOINT: Setting =
+    Setting { variables: &["AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3"], ..cloud::ENDPOINT };
+
+const REGION: Setting = Setting {
+    variables: &["AWS_REGION", "AWS_DEFAULT_REGION"],
+    apply: Some(|options, region| {
+        options.region = Some(region.into());
+        Ok(())
+    }),
+    ..Setting::new("region", Value::Text("REGION"))
+};
+
+const PROFILE: Setting = Setting {
+    variables: &["AWS_PROFILE"],
+    apply: Some(|options, profile| {
+        options.profile = Some(profile.into());
+        Ok(())
+    }),
+    ..Setting::new("profile", Value::Text("PROFILE"))
+};
+
+const WHICH_CONDITIONS: Value = Value::OneOf(
+    "WHICH",
+    &[
+        ("auto", "Probe a scratch key before the first change"),
+        ("delete", "Conditional PUT and DELETE, as on AWS"),
+        ("put", "Conditional PUT only, as on MinIO"),
+        ("none", "Neither, as on Garage"),
+    ],
+);
+const CONDITIONS: Setting = Setting {
+    alias: Some("conditions"),
+    flags: &[Flag::global("The conditional requests that the S3 store honours [default: auto]")],
+    apply: Some(|options, word| {
+        options.conditions = match word {
+            "delete" => Some(Conditions::Delete),
+            "put" => Some(Conditions::Put),
+            "none" => Some(Conditions::None),
+            _ => None,
+        };
+        Ok(())
+    }),
+    ..Setting::new("s3_conditions", WHICH_CONDITIONS)
+};
+
+#[async_trait]
+impl Provider for S3 {
+    fn scheme(&self) -> Scheme {
+        Scheme::Bucket("s3")
+    }
+
+    fn example(&self) -> &'static str {
+        "s3://bucket/prefix"
+    }
+
+    fn settings(&self) -> &'static [Setting] {
+        &[ENDPOINT, REGION, PROFILE, CONDITIONS, cloud::METADATA_PREFIX]
+    }
+
+    async fn open(&self, location: &Location, options: &Options) -> Result<Arc<dyn LockStore>> {
+        Ok(Arc::new(S3Store::connect(&location.bucket, &location.prefix(), options).await))
+    }
+
+    /// Conditions that were configured are assumed, even where the probe finds them ignored.
+    async fn prepare_scratch(
+        &self,
+        scratch: &Location,
+        options: &mut Options,
+    ) -> Result<Exclusion> {
+        let configured = options.conditions.take();
+        let store = S3Store::connect(&scratch.bucket, &scratch.prefix(), options).await;
+        let honoured = store.conditions().await?;
+        let assumed = configured.unwrap_or(honoured);
+        options.conditions = Some(assumed);
+        Ok(assumed.exclusion(honoured))
+    }
+}
+
+impl Conditions {
+    /// What keeps replicas apart that assume these conditions of a store that has `honoured`.
+    pub(crate) fn exclusion(self, honoured: Self) -> Exclusion {
+        if self == Self::None {
+            Exclusion::Jitter
+        } else if self > honoured {
+            Exclusion::IgnoredCondition
+        } else {
+            Exclusion::Atomic
+        }
+    }
+}
+
+fn generation(artifact: &Artifact) -> Option<Generation> {
+    let is_of_a_lease = matches!(artifact.kind, Kind::Lock | Kind::Mutex);
+    let current = is_of_a_lease.then_some(Generation::sound("lease objects (2.x)"));
+    java::early_generation(artifact).or(current)
+}

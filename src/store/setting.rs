@@ -1,0 +1,77 @@
+//! A provider's setting, from which the command line makes a config key and flags.
+
+use super::{Options, Result};
+
+#[derive(Clone, Copy)]
+pub(crate) struct Setting {
+    /// Its key in the config file. Its flag is the same with dashes.
+    pub key: &'static str,
+    /// Another spelling of the key.
+    pub alias: Option<&'static str>,
+    pub value: Value,
+    pub flags: &'static [Flag],
+    /// Environment variables that beat the config file. The provider reads them itself.
+    pub variables: &'static [&'static str],
+    /// Whether the commands that we suggest need its flag to find the store again.
+    pub is_repeated: bool,
+    /// Puts a value into its field of the options. Without this, [`Options::settings`] has it.
+    pub apply: Option<Apply>,
+}
+
+pub(crate) type Apply = fn(&mut Options, &str) -> Result<()>;
+
+#[derive(Clone, Copy)]
+pub(crate) enum Value {
+    /// It is on if it is given.
+    Switch,
+    /// It has this name in the help.
+    Text(&'static str),
+    /// One of these words, each with its help.
+    OneOf(&'static str, &'static [(&'static str, &'static str)]),
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Flag {
+    /// The one command that has it, or else every command.
+    pub command: Option<&'static str>,
+    pub help: &'static str,
+    /// What that command takes if neither the flag nor the config file says.
+    pub fallback: Option<&'static str>,
+}
+
+impl Setting {
+    /// A key of the config file, with no flag.
+    pub const fn new(key: &'static str, value: Value) -> Self {
+        Self {
+            key,
+            alias: None,
+            value,
+            flags: &[],
+            variables: &[],
+            is_repeated: false,
+            apply: None,
+        }
+    }
+
+    pub fn flag_name(&self) -> String {
+        self.key.replace('_', "-")
+    }
+
+    pub fn set(&self, options: &mut Options, value: &str) -> Result<()> {
+        match self.apply {
+            Some(apply) => apply(options, value)?,
+            None => _ = options.settings.insert(self.key, value.into()),
+        }
+        Ok(())
+    }
+}
+
+impl Flag {
+    pub const fn global(help: &'static str) -> Self {
+        Self { command: None, help, fallback: None }
+    }
+
+    pub const fn of(command: &'static str, help: &'static str) -> Self {
+        Self { command: Some(command), help, fallback: None }
+    }
+}

@@ -1,0 +1,79 @@
+//! tusd's entry in the registry: its scheme, its settings and its ids.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use percent_encoding::percent_decode_str;
+
+use super::TusdStore;
+use crate::lock::{Artifact, Kind, Pasted, Spelt, lower_case_uuid};
+use crate::store::fs::SERVER_USER;
+use crate::store::{
+    Error, ErrorKind, Exclusion, Flag, Generation, Location, LockStore, Options, Provider, Result,
+    Scheme, Server, Setting, Value, java,
+};
+
+pub(in crate::store) struct Tusd;
+
+pub(super) const SERVER: Server = Server { spelling: spell, generation, ..java::SERVER };
+
+/// The flag that lets a pid be judged.
+pub(super) const SAME_HOST_FLAG: &str = "--same-host";
+const SAME_HOST: Setting = Setting {
+    flags: &[Flag::global(
+        "tusd runs on this host, in this pid namespace, so its pids can be judged",
+    )],
+    is_repeated: true,
+    apply: Some(|options, _| {
+        options.same_host = true;
+        Ok(())
+    }),
+    ..Setting::new("same_host", Value::Switch)
+};
+
+#[async_trait]
+impl Provider for Tusd {
+    /// It is never guessed from a bare path: a file without a suffix there is a customer's data.
+    fn scheme(&self) -> Scheme {
+        Scheme::Folder("tusd")
+    }
+
+    fn example(&self) -> &'static str {
+        "tusd:/path"
+    }
+
+    fn settings(&self) -> &'static [Setting] {
+        &[SERVER_USER, SAME_HOST]
+    }
+
+    async fn open(&self, location: &Location, options: &Options) -> Result<Arc<dyn LockStore>> {
+        Ok(Arc::new(TusdStore::open(&location.path, options).await?))
+    }
+
+    fn check_simulated_crashes(&self) -> Result<()> {
+        let why = "the replicas share one pid, so on tusd none of them can crash";
+        Err(Error::new(ErrorKind::Unsupported, why).with_hint("use --scenario resume or stampede"))
+    }
+
+    async fn prepare_scratch(&self, _: &Location, options: &mut Options) -> Result<Exclusion> {
+        // We are the servers.
+        options.same_host = true;
+        options.server_user = None;
+        Ok(Exclusion::Atomic)
+    }
+}
+
+/// tusd stores an id as it is, and a slash makes a folder.
+pub(in crate::store) fn spell<'a>(pasted: &Pasted<'a>) -> Spelt<'a> {
+    let Pasted { stem, last, is_url, .. } = *pasted;
+    if !is_url && !stem.starts_with('/') {
+        return Spelt { on_storage: lower_case_uuid(stem), as_written: stem };
+    }
+    let id = stem.split_once("/files/").map_or(last, |(_, id)| id);
+    let decoded = percent_decode_str(id).decode_utf8_lossy();
+    Spelt { on_storage: lower_case_uuid(&decoded), as_written: id }
+}
+
+fn generation(artifact: &Artifact) -> Option<Generation> {
+    (artifact.kind == Kind::Lock).then_some(Generation::sound("tusd's pid files"))
+}
