@@ -3,28 +3,41 @@
 //! Long operations take a [`CancellationToken`]. Cancel that instead of dropping their future:
 //! they then finish the request under way, and withdraw any stop signal that they wrote.
 
+mod diagnose;
 mod doctor;
-mod examine;
+mod finding;
 mod guard;
 mod hold;
 mod journal;
 mod locker;
 mod moment;
+mod pass;
 mod release;
-mod survey;
+mod scan;
 mod sweep;
+mod tally;
 mod wait;
 mod watch;
 
 pub use tokio_util::sync::CancellationToken;
 
-pub use self::doctor::{checkup, probe};
-pub use self::examine::{Examination, Observed, examine};
+pub(crate) use self::diagnose::diagnose;
+pub use self::diagnose::{Examination, Observed};
+pub(crate) use self::doctor::check;
+pub use self::doctor::probe;
+pub use self::finding::Finding;
 pub use self::guard::{Guard, Loss};
 pub use self::hold::{Denied, Hold, HoldOutcome, HoldRequest, StoredHold};
 pub use self::journal::Journal;
 pub use self::locker::Locker;
+pub(crate) use self::pass::{Pass, Store, Turn, Visit};
+pub(crate) use self::release::News;
 pub use self::release::{Release, ReleasePlan, ReleaseStep, Released};
-pub use self::survey::{Finding, Tally, inspect, is_locked, resolve, survey};
+pub use self::scan::{inspect, is_locked, resolve};
+pub(crate) use self::scan::{resolve_all, scan};
 pub use self::sweep::{Halt, Sweep, SweepEvent, SweepReport, Swept};
+pub use self::tally::Tally;
+pub(crate) use self::watch::{Changes, Watcher};
 pub use self::watch::{Event, EventKind, Poll, watch};
+// The names that the library was released with.
+pub use self::{diagnose::diagnose as examine, doctor::check as checkup, scan::scan as survey};

@@ -11,8 +11,9 @@ use tokio::task::{JoinError, JoinSet};
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 
+use super::Tally;
 use super::journal::{Batch, Journal, evict_journaled};
-use super::survey::{Tally, scan};
+use super::scan::artifacts;
 use crate::lock::{Ailment, Artifact, Evidence, Kind, Permit, Policy, Timestamp, UploadId, name};
 use crate::store::throttle::Outage;
 use crate::store::{Depth, Error, ErrorKind, LockStore, LockView, Removal, Result};
@@ -191,7 +192,7 @@ impl Sweep {
     }
 
     fn scan<'a>(&'a self, view: &'a dyn LockView) -> BoxStream<'a, Result<Vec<Artifact>>> {
-        scan(view, self.ids.as_deref(), Depth::Sweepable(self.policy))
+        artifacts(view, self.ids.as_deref(), Depth::Sweepable(self.policy))
     }
 
     /// The stale artifacts of the next batch, or `None` at the end of the scan or on a halt.

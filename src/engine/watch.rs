@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{Stream, TryStreamExt, stream};
-use tokio::time::{MissedTickBehavior, interval};
+use tokio::time::{Interval, MissedTickBehavior, interval};
 
 use super::Finding;
-use super::survey::scan;
-use crate::lock::{BlobState, Evidence, Kind, Timestamp, UploadId};
+use super::scan::artifacts;
+use crate::lock::{Kind, Mode, Timestamp, UploadId};
 use crate::store::{Depth, LockView, Result};
 
 /// One look at a store.
@@ -75,55 +75,77 @@ pub fn watch(
     ids: Option<Vec<UploadId>>,
     period: Duration,
 ) -> impl Stream<Item = Poll> + Send {
-    let mut ticks = interval(period.max(Duration::from_millis(1)));
-    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    let watcher = Watcher {
-        view,
-        ids,
-        standing: BTreeMap::new(),
-        unreadable: BTreeSet::new(),
-        is_initial: true,
-    };
-    stream::unfold((watcher, ticks), |(mut watcher, mut ticks)| async {
-        ticks.tick().await;
-        Some((watcher.poll().await, (watcher, ticks)))
+    stream::unfold(Watcher::new(view, ids, period), |mut watcher| async {
+        let Changes { at, is_initial, events, unreadable } = watcher.poll().await;
+        let standing = watcher.standing().cloned().collect();
+        Some((Poll { at, is_initial, events, standing, unreadable }, watcher))
     })
+}
+
+/// A [`Poll`] without the copy of all that stands.
+pub(crate) struct Changes {
+    pub at: Timestamp,
+    pub is_initial: bool,
+    pub events: Result<Vec<Event>>,
+    pub unreadable: usize,
 }
 
 type ByName = BTreeMap<String, Finding>;
 
-struct Watcher {
+pub(crate) struct Watcher {
     view: Arc<dyn LockView>,
     ids: Option<Vec<UploadId>>,
+    ticks: Interval,
     standing: ByName,
     unreadable: BTreeSet<String>,
-    is_initial: bool,
+    has_succeeded: bool,
 }
 
 impl Watcher {
-    async fn poll(&mut self) -> Poll {
+    pub fn new(view: Arc<dyn LockView>, ids: Option<Vec<UploadId>>, period: Duration) -> Self {
+        let mut ticks = interval(period.max(Duration::from_millis(1)));
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        Self {
+            view,
+            ids,
+            ticks,
+            standing: ByName::new(),
+            unreadable: BTreeSet::new(),
+            has_succeeded: false,
+        }
+    }
+
+    /// Waits for the next period, and reads the store.
+    pub async fn poll(&mut self) -> Changes {
+        self.ticks.tick().await;
         let events = self.read().await.map(|now| self.advance(now));
-        let is_initial = events.is_ok() && std::mem::take(&mut self.is_initial);
-        let standing = self.standing.values().cloned().collect();
-        Poll {
+        let is_initial = events.is_ok() && !self.has_succeeded;
+        self.has_succeeded |= events.is_ok();
+        Changes {
             at: self.view.clock().earliest(),
             is_initial,
             events,
-            standing,
             unreadable: self.unreadable.len(),
         }
+    }
+
+    /// The held locks and the stop signals, as last seen.
+    pub fn standing(&self) -> impl Iterator<Item = &Finding> {
+        self.standing.values()
     }
 
     /// Keeps only what stands now or stood before, so a store full of stale locks costs no memory.
     async fn read(&self) -> Result<ByName> {
         let policy = self.view.profile().timing.policy();
-        let (mut found, mut batches) =
-            (ByName::new(), scan(&*self.view, self.ids.as_deref(), Depth::Full));
+        let mut found = ByName::new();
+        let mut batches = artifacts(&*self.view, self.ids.as_deref(), Depth::Full);
         while let Some(batch) = batches.try_next().await? {
-            let findings = batch.into_iter().map(|artifact| Finding::new(artifact, &policy));
-            let notable =
-                findings.filter(|it| stands(it) || self.standing.contains_key(&it.artifact.name));
-            found.extend(notable.map(|finding| (finding.artifact.name.clone(), finding)));
+            for artifact in batch {
+                let finding = Finding::new(artifact, &policy);
+                if stands(&finding) || self.standing.contains_key(&finding.artifact.name) {
+                    found.insert(finding.artifact.name.clone(), finding);
+                }
+            }
         }
         Ok(found)
     }
@@ -134,7 +156,7 @@ impl Watcher {
         let mut events = Vec::new();
         for (name, finding) in now {
             let previous = before.remove(&name);
-            if matches!(finding.artifact.evidence, Evidence::Unreadable(_)) {
+            if finding.artifact.read_failure().is_some() {
                 self.unreadable.insert(name.clone());
                 if !was_unreadable.contains(&name) {
                     events.push(Event { kind: EventKind::Unreadable, finding });
@@ -154,34 +176,29 @@ impl Watcher {
 }
 
 fn stands(finding: &Finding) -> bool {
-    let artifact = &finding.artifact;
-    artifact.kind == Kind::Stop
-        || finding.may_be_held() && !artifact.is_companion && !artifact.is_in_transit()
+    finding.artifact.kind == Kind::Stop || finding.verdict.has_holder
 }
 
 fn change(previous: Option<Finding>, now: &Finding) -> Option<Event> {
     let event = |kind| Some(Event { kind, finding: now.clone() });
     let Some(previous) = previous else {
-        return event(if now.artifact.kind == Kind::Stop {
-            EventKind::StopRequested
-        } else {
-            EventKind::Acquired
-        });
+        let is_signal = now.artifact.kind == Kind::Stop;
+        return event(if is_signal { EventKind::StopRequested } else { EventKind::Acquired });
     };
-    let holds = |it: &Finding| {
-        it.artifact
-            .owners()
-            .iter()
-            .map(|owner| (owner.hold.clone(), owner.mode))
-            .collect::<Vec<_>>()
-    };
-    let is_same = previous.artifact.has_same_holder(&now.artifact);
-    let was_let_go = matches!(&now.artifact.evidence, Evidence::Blob(lease) if matches!(lease.state, BlobState::Available | BlobState::Broken));
-    match (previous.artifact.kind, stands(now)) {
-        (Kind::Stop, _) => None,
-        (_, true) if is_same && holds(&previous) == holds(now) => None,
-        (_, true) => event(EventKind::HolderChanged),
-        (_, false) if is_same && !was_let_go => event(EventKind::Expired),
-        (_, false) => Some(Event { kind: EventKind::Released, finding: previous }),
+    if previous.artifact.kind == Kind::Stop {
+        return None;
     }
+    let has_same_holder = previous.artifact.has_same_holder(&now.artifact);
+    if stands(now) {
+        let is_unchanged = has_same_holder && holds(&previous).eq(holds(now));
+        return if is_unchanged { None } else { event(EventKind::HolderChanged) };
+    }
+    if has_same_holder {
+        return event(EventKind::Expired);
+    }
+    Some(Event { kind: EventKind::Released, finding: previous })
+}
+
+fn holds(finding: &Finding) -> impl Iterator<Item = (&str, Mode)> {
+    finding.artifact.owners().iter().map(|owner| (owner.hold.as_str(), owner.mode))
 }

@@ -27,6 +27,8 @@ pub struct Artifact {
     pub version: String,
     /// Whether it is the kernel lock that an operator's hold takes beside its lease.
     pub is_companion: bool,
+    /// The flag that would let it be judged, if it cannot be.
+    pub(crate) judged_with: Option<&'static str>,
 }
 
 /// What an artifact is for.
@@ -89,6 +91,21 @@ pub enum Evidence {
         /// Whether it stands where the upload's lock would go.
         blocks: bool,
     },
+    /// A lock of a mechanism that has no evidence of its own here.
+    #[doc(hidden)]
+    Claim(Claim),
+}
+
+/// What a provider has found of a lock, in its own words.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Claim {
+    /// `None` if that cannot be told from here.
+    pub is_held: Option<bool>,
+    pub holder: Option<String>,
+    pub until: Option<Timestamp>,
+    /// Whether removing the entry ends it.
+    pub can_be_forced: bool,
+    pub reason: String,
 }
 
 /// How a lease fails to be one.
@@ -167,6 +184,7 @@ impl Artifact {
             seen_at,
             version: String::new(),
             is_companion: false,
+            judged_with: None,
         }
     }
 
@@ -222,8 +240,12 @@ impl Artifact {
 
     /// Its holder id, or the pid where that is all there is.
     pub fn holder(&self) -> Option<String> {
-        let recorded = self.lease().and_then(|lease| lease.holder.clone());
-        recorded.or_else(|| self.pid().map(|pid| pid.to_string()))
+        match &self.evidence {
+            Evidence::Lease(Lease { holder, .. }) | Evidence::Claim(Claim { holder, .. }) => {
+                holder.clone()
+            }
+            _ => self.pid().map(|pid| pid.to_string()),
+        }
     }
 
     /// When it was taken, where that is recorded.
@@ -234,7 +256,11 @@ impl Artifact {
 
     /// When it runs out unless it is renewed, where that is recorded.
     pub fn expires_at(&self) -> Option<Timestamp> {
-        let recorded = self.lease().and_then(|lease| lease.expires_at);
+        let recorded = match &self.evidence {
+            Evidence::Lease(lease) => lease.expires_at,
+            Evidence::Claim(claim) => claim.until,
+            _ => None,
+        };
         recorded.or_else(|| self.roster()?.expires_at())
     }
 
@@ -248,9 +274,27 @@ impl Artifact {
         matches!(self.evidence, Evidence::Foreign { blocks: true, .. })
     }
 
+    /// Why it could not be read, if so.
+    pub(crate) fn read_failure(&self) -> Option<&str> {
+        match &self.evidence {
+            Evidence::Unreadable(cause) => Some(cause),
+            _ => None,
+        }
+    }
+
+    /// Whether an operator's hold made it, and no server.
+    pub(crate) fn is_operators(&self) -> bool {
+        self.is_companion || !self.owners().is_empty()
+    }
+
+    /// How far each renewal moves its expiry, where that is recorded.
+    pub(crate) fn lease_length(&self) -> Option<Duration> {
+        self.lease()?.duration
+    }
+
     /// Whether it keeps servers out until somebody ends it, as an operator's hold on Azure does
     /// even once it has expired.
-    pub(crate) fn is_leased_for_ever(&self) -> bool {
+    pub(super) fn is_leased_for_ever(&self) -> bool {
         matches!(
             self.evidence,
             Evidence::Blob(BlobLease { state: BlobState::Leased, infinite: true, .. })
@@ -258,7 +302,7 @@ impl Artifact {
     }
 
     /// Whether it is a lock only in passing, between two steps of its making or its removal.
-    pub(crate) fn is_in_transit(&self) -> bool {
+    pub(super) fn is_in_transit(&self) -> bool {
         matches!(self.evidence, Evidence::Damaged(_))
             || self.lease().is_some_and(Lease::is_stand_in)
     }
@@ -266,22 +310,36 @@ impl Artifact {
     /// Whether nothing shows that `later` has another holder. On Azure that is no proof of the
     /// same one: a lease changes hands without a trace.
     pub(crate) fn has_same_holder(&self, later: &Self) -> bool {
-        self.name == later.name
-            && match (&self.evidence, &later.evidence) {
-                (Evidence::Lease(a), Evidence::Lease(b)) if a.roster.is_none() => {
-                    // Some servers move `acquiredAt` at their first renewal.
-                    a.holder == b.holder && (a.holder.is_some() || a.acquired_at == b.acquired_at)
-                }
-                (Evidence::Kernel(_), Evidence::Kernel(_)) => {
-                    let pids = self.pid().zip(later.pid());
-                    self.version == later.version && pids.is_none_or(|(a, b)| a == b)
-                }
-                _ => match (self.roster(), later.roster()) {
-                    (None, None) => self.version == later.version,
-                    (Some(a), Some(b)) => a.lives_on_in(b),
-                    _ => false,
-                },
+        if self.name != later.name {
+            return false;
+        }
+        if let (Some(before), Some(after)) = (self.roster(), later.roster()) {
+            return before.lives_on_in(after);
+        }
+        let is_same_version = self.version == later.version;
+        match (&self.evidence, &later.evidence) {
+            (Evidence::Lease(before), Evidence::Lease(after)) => {
+                // Some servers move `acquiredAt` at their first renewal.
+                let is_named = before.holder.is_some();
+                before.holder == after.holder
+                    && (is_named || before.acquired_at == after.acquired_at)
             }
+            (Evidence::Claim(before), Evidence::Claim(after)) if before.holder.is_some() => {
+                before.holder == after.holder
+            }
+            (Evidence::Kernel(_), Evidence::Kernel(_)) => {
+                let pids = self.pid().zip(later.pid());
+                is_same_version && pids.is_none_or(|(before, after)| before == after)
+            }
+            // A blob's version stays when its holder lets go.
+            (
+                _,
+                Evidence::Blob(BlobLease {
+                    state: BlobState::Available | BlobState::Broken, ..
+                }),
+            ) => false,
+            _ => is_same_version && self.roster().is_none() && later.roster().is_none(),
+        }
     }
 }
 

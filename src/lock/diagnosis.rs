@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use super::{Artifact, InfoDamage, Kind, Owner, Policy, State, Timing, Upload, judge};
+use super::{Artifact, InfoDamage, Kind, Owner, Policy, State, Timing, Upload, Verdict, judge};
 
 /// No bytes for this long is a stall. A stall shows sooner to one who watches.
 const STALL: Duration = Duration::from_secs(10);
@@ -64,22 +64,27 @@ pub enum Diagnosis {
 
 /// Diagnoses the upload as it is `now`. An `earlier` look shows renewals and growth.
 pub fn diagnose(now: &Snapshot, earlier: Option<&Snapshot>, policy: &Policy) -> Diagnosis {
-    let lock_in = |state| {
-        let is_in_state = |lock: &&Artifact| judge(lock, lock.seen_at, policy).state == state;
-        now.artifacts.iter().filter(|artifact| artifact.kind == Kind::Lock).find(is_in_state)
+    let find = |is_wanted: fn(&Verdict) -> bool| {
+        let mut locks = now.artifacts.iter().filter(|artifact| artifact.kind == Kind::Lock);
+        locks.find(|lock| is_wanted(&judge(lock, lock.seen_at, policy)))
     };
-    if let Some(lock) = lock_in(State::Held) {
+    if let Some(lock) = find(|verdict| verdict.state == State::Held) {
         return diagnose_holder(lock, now, earlier, policy);
     }
-    match (&now.ailment, now.upload.as_ref().map(|upload| &upload.info)) {
-        _ if now.artifacts.iter().any(Artifact::is_obstacle) => Diagnosis::Obstructed,
-        (Some(ailment), _) => Diagnosis::Ailing(ailment.clone()),
-        _ if lock_in(State::Unknown).is_some() => Diagnosis::Unknown,
-        // An expired hold on Azure is stale, and still keeps servers out.
-        _ if now.artifacts.iter().any(Artifact::is_leased_for_ever) => Diagnosis::OperatorHold(
-            now.artifacts.iter().flat_map(Artifact::owners).cloned().collect(),
-        ),
-        (None, Some(Err(damage))) => Diagnosis::InfoDamaged(*damage),
+    if now.artifacts.iter().any(Artifact::is_obstacle) {
+        return Diagnosis::Obstructed;
+    }
+    if let Some(ailment) = &now.ailment {
+        return Diagnosis::Ailing(ailment.clone());
+    }
+    if find(|verdict| verdict.state == State::Unknown).is_some() {
+        return Diagnosis::Unknown;
+    }
+    if let Some(expired_hold) = find(|verdict| verdict.blocks) {
+        return Diagnosis::OperatorHold(expired_hold.owners().to_vec());
+    }
+    match now.upload.as_ref().map(|upload| &upload.info) {
+        Some(Err(damage)) => Diagnosis::InfoDamaged(*damage),
         _ => Diagnosis::NotLocked,
     }
 }
@@ -139,7 +144,7 @@ pub fn ends_implausibly_late(lock: &Artifact) -> bool {
 }
 
 fn lease_length(lock: &Artifact) -> Duration {
-    lock.lease().and_then(|lease| lease.duration).unwrap_or(Timing::default().lease)
+    lock.lease_length().unwrap_or(Timing::default().lease)
 }
 
 /// A holder renews every third of its lease, so a healthy lease always has two thirds left.

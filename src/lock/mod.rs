@@ -18,6 +18,7 @@ pub(crate) mod transition;
 mod upload;
 mod verdict;
 
+pub(crate) use artifact::Claim;
 pub use artifact::{
     Artifact, BlobLease, BlobState, Damage, Evidence, KernelLock, Kind, Liveness, Mechanism,
 };
@@ -36,6 +37,7 @@ pub use roster::Roster;
 pub use time::{Span, Timestamp};
 pub(crate) use upload::TusdInfo;
 pub use upload::{InfoDamage, Upload, UploadInfo};
+pub(crate) use verdict::WayOut;
 pub use verdict::{State, Verdict, judge};
 
 #[cfg(test)]

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::{
-    Artifact, BlobLease, BlobState, Evidence, KernelLock, Kind, Lease, Liveness, Policy, Span,
-    Timestamp, name,
+    Artifact, BlobLease, BlobState, Claim, Damage, Evidence, KernelLock, Kind, Lease, Liveness,
+    Policy, Span, Timestamp, name,
 };
 
 /// Whatever `--lock-age` says, a mutex or leftover this young may belong to a server at work.
@@ -53,35 +53,64 @@ pub struct Verdict {
     pub state: State,
     /// Why, for people. The wording is not stable.
     pub reason: String,
+    /// Whether a server is known to be refused. An expired hold can be stale and still do that.
+    pub(crate) blocks: bool,
+    /// Whether it stands for a holder, as a second lock of one hold or a lock in the making do not.
+    pub(crate) has_holder: bool,
+    /// `None` if it is in no server's way.
+    pub(crate) way_out: Option<WayOut>,
+}
+
+/// How an artifact that may be in a server's way can be ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum WayOut {
+    /// Ask its holder, and if need be remove it.
+    AskOrForce,
+    /// Ask its holder. Nobody else can end it.
+    AskOnly,
+    /// It is an operator's hold, which obeys no stop signal but can be removed.
+    EndTheHold,
+    /// It ends by itself once the hold that it belongs to has been ended.
+    WithItsHold,
+    /// It is a foreign entry, which has no holder to ask.
+    Remove,
+    /// It could not be read, so nothing may be done to it.
+    Unknown,
 }
 
 /// Judges `artifact` as of `now`, which should be no later than [`Artifact::seen_at`]: evidence
 /// says nothing about the renewals that came after it.
 pub fn judge(artifact: &Artifact, now: Timestamp, policy: &Policy) -> Verdict {
-    let case = Case { artifact, now, policy };
+    let (state, mut reason) = Case { artifact, now, policy }.state();
+    if let Some(flag) = artifact.judged_with {
+        reason += &format!("; {flag} says that it does not");
+    }
+    let may_be_held = artifact.kind == Kind::Lock && matches!(state, State::Held | State::Unknown);
+    let blocks = state == State::Held || artifact.is_leased_for_ever();
+    let is_in_the_way = blocks || may_be_held || artifact.is_obstacle();
+    Verdict {
+        state,
+        reason,
+        blocks,
+        has_holder: may_be_held && !artifact.is_companion && !artifact.is_in_transit(),
+        way_out: is_in_the_way.then(|| way_out(artifact)),
+    }
+}
+
+fn way_out(artifact: &Artifact) -> WayOut {
+    if artifact.is_companion {
+        return WayOut::WithItsHold;
+    }
+    if !artifact.owners().is_empty() {
+        return WayOut::EndTheHold;
+    }
     match &artifact.evidence {
-        Evidence::Marker => case.marker(),
-        Evidence::Lease(lease) => case.lease(lease),
-        Evidence::Damaged(damage) if case.is_at_least(policy.grace) => {
-            case.unheld(format!("lease.json is {damage}"))
+        Evidence::Unreadable(_) | Evidence::Skipped => WayOut::Unknown,
+        Evidence::Foreign { .. } => WayOut::Remove,
+        Evidence::Kernel(_) | Evidence::Claim(Claim { can_be_forced: false, .. }) => {
+            WayOut::AskOnly
         }
-        Evidence::Damaged(damage) => State::Held.because(format!(
-            "lease.json is {damage}, but a server may be writing it: the folder is under {} old",
-            Span(policy.grace)
-        )),
-        Evidence::Kernel(lock) => case.kernel(*lock),
-        Evidence::Blob(lease) => case.blob(lease),
-        Evidence::Pid(pid, Liveness::Alive) => State::Held.because(format!("pid {pid} is alive")),
-        Evidence::Pid(pid, Liveness::Dead) => case.unheld(format!("pid {pid} is dead")),
-        Evidence::Pid(pid, Liveness::Unchecked) => State::Unknown.because(format!(
-            "pid {pid} may belong to another host or container; --same-host says that it does not"
-        )),
-        Evidence::Skipped => State::Unknown.because("too young to sweep, so not read"),
-        Evidence::Unreadable(cause) => State::Unknown.because(format!("cannot be read: {cause}")),
-        Evidence::Foreign { what, blocks: false } => State::Foreign.because(*what),
-        Evidence::Foreign { what, blocks: true } => {
-            State::Foreign.because(format!("{what}, where the upload's lock would go"))
-        }
+        _ => WayOut::AskOrForce,
     }
 }
 
@@ -108,9 +137,12 @@ impl Policy {
     }
 }
 
+/// A state and its reason.
+type Ruling = (State, String);
+
 impl State {
-    fn because(self, reason: impl Into<String>) -> Verdict {
-        Verdict { state: self, reason: reason.into() }
+    fn because(self, reason: impl Into<String>) -> Ruling {
+        (self, reason.into())
     }
 }
 
@@ -121,11 +153,31 @@ struct Case<'a> {
 }
 
 impl Case<'_> {
+    fn state(&self) -> Ruling {
+        match &self.artifact.evidence {
+            Evidence::Marker => self.marker(),
+            Evidence::Lease(lease) => self.lease(lease),
+            Evidence::Damaged(damage) => self.damaged(*damage),
+            Evidence::Kernel(lock) => self.kernel(*lock),
+            Evidence::Blob(lease) => self.blob(lease),
+            Evidence::Pid(pid, liveness) => self.pid(*pid, *liveness),
+            Evidence::Claim(claim) => self.claim(claim),
+            Evidence::Skipped => State::Unknown.because("too young to sweep, so not read"),
+            Evidence::Unreadable(cause) => {
+                State::Unknown.because(format!("cannot be read: {cause}"))
+            }
+            Evidence::Foreign { what, blocks: false } => State::Foreign.because(*what),
+            Evidence::Foreign { what, blocks: true } => {
+                State::Foreign.because(format!("{what}, where the upload's lock would go"))
+            }
+        }
+    }
+
     fn is_at_least(&self, age: Duration) -> bool {
         self.artifact.written_at.is_some_and(|written| self.now.since(written) >= age)
     }
 
-    fn marker(&self) -> Verdict {
+    fn marker(&self) -> Ruling {
         let threshold = match self.artifact.kind {
             // Another tuslock may be probing with it, and would misjudge the store if it went.
             Kind::Stop if name::is_scratch(&self.artifact.name) => {
@@ -141,11 +193,11 @@ impl Case<'_> {
         self.by_age(what, threshold, State::Pending)
     }
 
-    fn unheld(&self, why: impl AsRef<str>) -> Verdict {
+    fn unheld(&self, why: impl AsRef<str>) -> Ruling {
         self.by_age(why.as_ref(), self.policy.lock_age, State::Free)
     }
 
-    fn by_age(&self, what: &str, threshold: Duration, young: State) -> Verdict {
+    fn by_age(&self, what: &str, threshold: Duration, young: State) -> Ruling {
         let Some(written) = self.artifact.written_at else {
             return State::Unknown.because(format!("{what}, and the store gives no time for it"));
         };
@@ -157,7 +209,7 @@ impl Case<'_> {
         }
     }
 
-    fn lease(&self, lease: &Lease) -> Verdict {
+    fn lease(&self, lease: &Lease) -> Ruling {
         match lease.expires_at {
             Some(expiry) if lease.roster.is_some() => self.expiring("operator's hold", expiry),
             Some(expiry) => self.expiring("lease", expiry),
@@ -165,7 +217,7 @@ impl Case<'_> {
         }
     }
 
-    fn expiring(&self, what: &str, expiry: Timestamp) -> Verdict {
+    fn expiring(&self, what: &str, expiry: Timestamp) -> Ruling {
         let (left, over) = (Span(expiry.since(self.now)), Span(self.now.since(expiry)));
         if self.policy.has_expired(expiry, self.now) {
             self.unheld(format!("{what} expired {over} ago"))
@@ -177,7 +229,35 @@ impl Case<'_> {
         }
     }
 
-    fn kernel(&self, lock: KernelLock) -> Verdict {
+    fn damaged(&self, damage: Damage) -> Ruling {
+        if self.is_at_least(self.policy.grace) {
+            return self.unheld(format!("lease.json is {damage}"));
+        }
+        let grace = Span(self.policy.grace);
+        State::Held.because(format!(
+            "lease.json is {damage}, but a server may be writing it: the folder is under {grace} old"
+        ))
+    }
+
+    fn pid(&self, pid: i32, liveness: Liveness) -> Ruling {
+        match liveness {
+            Liveness::Alive => State::Held.because(format!("pid {pid} is alive")),
+            Liveness::Dead => self.unheld(format!("pid {pid} is dead")),
+            Liveness::Unchecked => {
+                State::Unknown.because(format!("pid {pid} may belong to another host or container"))
+            }
+        }
+    }
+
+    fn claim(&self, claim: &Claim) -> Ruling {
+        match claim.is_held {
+            Some(true) => State::Held.because(&claim.reason),
+            Some(false) => self.unheld(&claim.reason),
+            None => State::Unknown.because(&claim.reason),
+        }
+    }
+
+    fn kernel(&self, lock: KernelLock) -> Ruling {
         let by = |pid: Option<i32>| {
             pid.map_or("a process whose pid is not visible".into(), |pid| format!("pid {pid}"))
         };
@@ -193,7 +273,7 @@ impl Case<'_> {
         }
     }
 
-    fn blob(&self, lease: &BlobLease) -> Verdict {
+    fn blob(&self, lease: &BlobLease) -> Ruling {
         match (lease.state, self.artifact.expires_at()) {
             (BlobState::Leased, Some(expiry)) if self.policy.has_expired(expiry, self.now) => {
                 let over = Span(self.now.since(expiry));
@@ -218,8 +298,8 @@ mod tests {
 
     use super::State::{Foreign, Free, Held, Pending, Stale, Unknown};
     use super::*;
+    use crate::lock::Permit;
     use crate::lock::fixtures::{NOW, artifact, blob, lease_until, seeded};
-    use crate::lock::{Damage, Permit};
 
     #[test]
     fn each_threshold_turns_at_its_millisecond() {
@@ -283,6 +363,34 @@ mod tests {
         let name = name::scratch(uuid::Uuid::nil());
         let scratch = Artifact { name, ..artifact(Kind::Stop, Evidence::Marker, 29_999) };
         assert_eq!(judge(&scratch, NOW, &policy).state, Pending);
+    }
+
+    #[test]
+    fn a_verdict_says_whether_it_blocks_and_how_it_ends() {
+        let claim = |is_held, can_be_forced| {
+            Evidence::Claim(Claim {
+                is_held,
+                holder: None,
+                until: None,
+                can_be_forced,
+                reason: String::new(),
+            })
+        };
+        let table = [
+            (lease_until(1), true, Some(WayOut::AskOrForce)),
+            (lease_until(-9_000), false, None),
+            (Evidence::Kernel(KernelLock::Taken(Some(7))), true, Some(WayOut::AskOnly)),
+            (Evidence::Pid(7, Liveness::Unchecked), false, Some(WayOut::AskOrForce)),
+            (Evidence::Unreadable("denied".into()), false, Some(WayOut::Unknown)),
+            (Evidence::Foreign { what: "a link", blocks: true }, false, Some(WayOut::Remove)),
+            (claim(Some(true), false), true, Some(WayOut::AskOnly)),
+            (claim(Some(false), true), false, None),
+        ];
+        for (evidence, blocks, way_out) in table {
+            let lock = artifact(Kind::Lock, evidence, 0);
+            let verdict = judge(&lock, NOW, &Policy::default());
+            assert_eq!((verdict.blocks, verdict.way_out), (blocks, way_out), "{lock:?}");
+        }
     }
 
     #[test]

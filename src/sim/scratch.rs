@@ -7,7 +7,7 @@ use futures::TryStreamExt;
 use futures::future::join_all;
 use tempfile::TempDir;
 
-use crate::engine::{Finding, survey};
+use crate::engine::{Finding, scan};
 use crate::lock::{Permit, Policy};
 use crate::store::{Conditions, Error, ErrorKind, Location, Options, Result, cannot_open};
 
@@ -35,7 +35,7 @@ impl Scratch {
             location.path = format!("{}{PREFIX}{}/", within.prefix(), options.node.uuid()).into();
         }
         // A store that cannot be listed is better found now than by every replica.
-        survey(&*location.open(options).await?, Policy::default()).try_next().await?;
+        scan(&*location.open(options).await?, Policy::default()).try_next().await?;
         Ok(Self { location, options: options.clone(), folder })
     }
 
@@ -51,7 +51,7 @@ impl Scratch {
         let plain = Options { conditions: Some(Conditions::None), ..self.options.clone() };
         let store = self.location.open(&plain).await?;
         for _ in 0..CLEANING_ROUNDS {
-            let left: Vec<Finding> = survey(&*store, Policy::default())
+            let left: Vec<Finding> = scan(&*store, Policy::default())
                 .try_concat()
                 .await
                 .map_err(|cause| failed(&cause))?;

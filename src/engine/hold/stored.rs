@@ -3,7 +3,7 @@
 use futures::StreamExt;
 
 use super::{HoldOutcome, amend_all};
-use crate::lock::{Change, Evidence, Owner, Timestamp, UploadId};
+use crate::lock::{Change, Owner, Timestamp, UploadId};
 use crate::store::{Depth, Error, ErrorKind, LockStore, LockView, Result};
 
 /// A hold as a store records it.
@@ -27,7 +27,7 @@ impl StoredHold {
             && let Some(batch) = scan.next().await
         {
             for artifact in batch? {
-                if let Evidence::Unreadable(cause) = &artifact.evidence {
+                if let Some(cause) = artifact.read_failure() {
                     unread =
                         Some(format!("cannot read {}: {cause}", view.profile().path(&artifact)));
                 }

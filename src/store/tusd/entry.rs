@@ -9,6 +9,7 @@ use nix::sys::signal::kill;
 use nix::unistd::Pid;
 
 use super::Root;
+use super::provider::SAME_HOST_FLAG;
 use crate::lock::{
     Artifact, Evidence, InfoDamage, Kind, Liveness, Mechanism, TusdInfo, Upload, UploadId,
     UploadInfo, name,
@@ -96,13 +97,16 @@ impl Place {
     pub fn inspect(&self, file: &str) -> Option<Artifact> {
         let (base, kind) = split(file)?;
         let (name, clock) = (format!("{}{file}", self.prefix), &self.root.clock);
-        let artifact = match found(self.evidence(file, base, kind)) {
+        let mut artifact = match found(self.evidence(file, base, kind)) {
             Ok(read) => read.map(|(evidence, stat)| {
                 Artifact::new(name, evidence, clock.earliest())
                     .written(stat.modified, stat.version())
             })?,
             Err(cause) => fs::unreadable(&name, &cause, clock),
         };
+        if matches!(artifact.evidence, Evidence::Pid(_, Liveness::Unchecked)) {
+            artifact.judged_with = Some(SAME_HOST_FLAG);
+        }
         let id = UploadId::new(&format!("{}{base}", self.prefix)).ok()?;
         Some(artifact.of(id, kind, Mechanism::Tusd))
     }

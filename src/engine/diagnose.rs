@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::Finding;
-use crate::lock::{Diagnosis, Policy, Snapshot, Upload, UploadId, diagnose};
+use crate::lock::{self, Diagnosis, Policy, Snapshot, Upload, UploadId};
 use crate::store::{Error, LockView, Result};
 
 /// The answer to "why is this upload stuck?", with its evidence.
@@ -31,7 +31,7 @@ pub struct Observed {
 }
 
 /// Reads an upload and its locks, twice with `observe` between if that is given. It writes nothing.
-pub async fn examine(
+pub async fn diagnose(
     view: &dyn LockView,
     id: &UploadId,
     policy: &Policy,
@@ -39,12 +39,12 @@ pub async fn examine(
 ) -> Result<Examination> {
     let mut earlier = None;
     if let Some(period) = observe {
-        earlier = Some(look(view, id).await?.0);
+        earlier = Some(snapshot(view, id).await?.0);
         tokio::time::sleep(period).await;
     }
-    let (now, upload) = look(view, id).await?;
+    let (now, upload) = snapshot(view, id).await?;
     Ok(Examination {
-        diagnosis: diagnose(&now, earlier.as_ref(), policy),
+        diagnosis: lock::diagnose(&now, earlier.as_ref(), policy),
         observed: earlier.map(|earlier| compare(&earlier, &now)),
         findings: now
             .artifacts
@@ -55,7 +55,10 @@ pub async fn examine(
     })
 }
 
-async fn look(view: &dyn LockView, id: &UploadId) -> Result<(Snapshot, Result<Option<Upload>>)> {
+async fn snapshot(
+    view: &dyn LockView,
+    id: &UploadId,
+) -> Result<(Snapshot, Result<Option<Upload>>)> {
     let (artifacts, upload, ailment) =
         futures::join!(view.inspect(id), view.upload(id), view.ailment(id));
     let snapshot = Snapshot {

@@ -1,0 +1,141 @@
+//! What one scan of a store shows about its health.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use crate::engine::{Finding, Tally};
+use crate::lock::{Kind, Policy, Span, State, UploadId, ends_implausibly_late};
+use crate::store::{Check, Generation, Server};
+
+/// The folders of so many locks that nobody holds are checked.
+const FOLDERS_SAMPLED: usize = 50;
+
+pub(super) struct Seen {
+    server: &'static Server,
+    tally: Tally,
+    generations: BTreeSet<Generation>,
+    pub unheld: Vec<UploadId>,
+    /// How far in the future an artifact is dated, at most.
+    pub furthest_ahead: Duration,
+    late: Examples,
+    obstacles: Examples,
+}
+
+#[derive(Default)]
+struct Examples {
+    count: u64,
+    first: Option<String>,
+}
+
+impl Examples {
+    fn add(&mut self, name: &str) {
+        self.first.get_or_insert_with(|| name.into());
+        self.count += 1;
+    }
+}
+
+impl Seen {
+    pub fn new(server: &'static Server) -> Self {
+        Self {
+            server,
+            tally: Tally::default(),
+            generations: BTreeSet::new(),
+            unheld: Vec::new(),
+            furthest_ahead: Duration::ZERO,
+            late: Examples::default(),
+            obstacles: Examples::default(),
+        }
+    }
+
+    pub fn add(&mut self, Finding { artifact, verdict }: &Finding) {
+        self.tally.add(artifact, verdict.state);
+        let ahead = artifact.written_at.map(|written| written.since(artifact.seen_at));
+        self.furthest_ahead = self.furthest_ahead.max(ahead.unwrap_or_default());
+        if ends_implausibly_late(artifact) {
+            self.late.add(&artifact.name);
+        }
+        if artifact.is_obstacle() {
+            self.obstacles.add(&artifact.name);
+        }
+        if artifact.kind == Kind::Lock
+            && verdict.state != State::Held
+            && self.unheld.len() < FOLDERS_SAMPLED
+        {
+            self.unheld.extend(artifact.id.clone());
+        }
+        if artifact.is_operators() {
+            self.generations.insert(Generation::sound("operators' holds"));
+        } else {
+            self.generations.extend((self.server.generation)(artifact));
+        }
+    }
+
+    pub fn reachable(&self, address: &str) -> Check {
+        const NAME: &str = "reachable";
+        match self.tally.unreadable() {
+            0 => Check::pass(NAME, format!("listed {address}: {} entries", self.tally.total())),
+            unread => Check::fail(
+                NAME,
+                format!("{unread} entries of {address} could not be read"),
+                "ls --state unknown gives the cause",
+            ),
+        }
+    }
+
+    pub fn layout(&self) -> Check {
+        const NAME: &str = "layout";
+        if let Examples { count, first: Some(first) } = &self.obstacles {
+            let finding =
+                format!("foreign entries stand where {count} locks would go, such as {first}");
+            return Check::warn(NAME, finding, "release ID --force removes one");
+        }
+        if self.generations.is_empty() {
+            return Check::pass(
+                NAME,
+                "no lock at this moment, so the servers' generation does not show",
+            );
+        }
+        let names: Vec<&str> = self.generations.iter().map(|generation| generation.seen).collect();
+        let seen = format!("seen: {}", names.join(", "));
+        match self.generations.iter().find_map(|generation| generation.flaw) {
+            Some(flaw) => Check::warn(NAME, format!("{seen}. {}", flaw.what), flaw.fix),
+            None => Check::pass(NAME, seen),
+        }
+    }
+
+    pub fn mixture(&self) -> Check {
+        const NAME: &str = "mixed-mechanisms";
+        match &self.server.mixture {
+            Some(mixture) if self.tally.is_mixed() => {
+                let finding =
+                    format!("there are {}, and the two do not exclude each other", mixture.both);
+                Check::warn(NAME, finding, mixture.fix)
+            }
+            _ => Check::pass(NAME, "at most one mechanism was seen"),
+        }
+    }
+
+    pub fn signals(&self, policy: &Policy) -> Check {
+        match self.tally.oldest_stop().filter(|&age| age >= policy.stop_age) {
+            None => Check::pass("stop-signals", "none has gone unanswered"),
+            Some(age) => Check::warn(
+                "stop-signals",
+                format!("one has stood for {}: it is unanswered, or was left behind", Span(age)),
+                "ls --kind stop lists them, show ID tells why, and sweep removes them",
+            ),
+        }
+    }
+
+    pub fn expiries(&self) -> Check {
+        const NAME: &str = "expiries";
+        let Examples { count, first: Some(first) } = &self.late else {
+            return Check::pass(NAME, "no lease ends implausibly late");
+        };
+        let finding = format!("leases that end implausibly late: {count}, such as {first}");
+        Check::warn(
+            NAME,
+            finding,
+            "set the servers' clocks right; release ID --force frees the upload",
+        )
+    }
+}

@@ -1,0 +1,50 @@
+//! An artifact with the verdict on it, which is all that the engine goes by.
+
+use std::time::Duration;
+
+use crate::lock::{Artifact, Kind, Owner, Policy, State, Verdict, WayOut, judge};
+
+/// An artifact with the verdict on it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Finding {
+    /// What was seen.
+    pub artifact: Artifact,
+    /// What it meant at that moment.
+    pub verdict: Verdict,
+}
+
+impl Finding {
+    /// Judges an artifact as of the moment at which it was seen.
+    pub fn new(artifact: Artifact, policy: &Policy) -> Self {
+        Self { verdict: judge(&artifact, artifact.seen_at, policy), artifact }
+    }
+
+    /// Whether it is a lock that is held, or may be.
+    pub fn may_be_held(&self) -> bool {
+        self.artifact.kind == Kind::Lock
+            && matches!(self.verdict.state, State::Held | State::Unknown)
+    }
+
+    /// How long it is held for unless it is renewed, where that is recorded.
+    pub fn time_left(&self) -> Option<Duration> {
+        let expiry = self.artifact.expires_at().filter(|_| self.verdict.state == State::Held)?;
+        Some(expiry.since(self.artifact.seen_at))
+    }
+
+    pub(crate) fn is_in_the_way(&self) -> bool {
+        self.verdict.way_out.is_some()
+    }
+
+    pub(crate) fn ends_by(&self, way_out: WayOut) -> bool {
+        self.verdict.way_out == Some(way_out)
+    }
+
+    /// The operators who keep the servers out: the live ones, or all of a hold that has expired
+    /// and does so still.
+    pub(crate) fn blocking_owners(&self, policy: &Policy) -> impl Iterator<Item = &Owner> {
+        let has_expired = self.verdict.state == State::Stale;
+        let owners = self.artifact.owners().iter();
+        owners.filter(move |owner| has_expired || owner.is_live(self.artifact.seen_at, policy))
+    }
+}

@@ -1,0 +1,103 @@
+//! One pass over several stores, of which one that fails or hangs does not stop the others.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::{Instant, timeout_at};
+use tokio_util::sync::CancellationToken;
+
+use super::Tally;
+use crate::lock::Policy;
+use crate::store::throttle::throttled;
+use crate::store::{Error, ErrorKind, Location, LockStore, Options, Result};
+
+/// A deadline leaves each later store this much, or else an even share.
+const RESERVE_PER_STORE: Duration = Duration::from_secs(30);
+
+/// A store that was asked for, with all its settings resolved.
+pub(crate) struct Store {
+    /// Its name in the config file, or else its address.
+    pub name: String,
+    pub location: Location,
+    pub options: Options,
+    pub policy: Policy,
+    /// Once this fires, the store is waited for only while it answers.
+    pub interrupt: CancellationToken,
+}
+
+impl Store {
+    pub async fn open(&self) -> Result<Arc<dyn LockStore>> {
+        let store = self.location.open(&self.options).await?;
+        Ok(throttled(store, self.interrupt.clone()))
+    }
+}
+
+/// One store's turn in a pass.
+pub(crate) struct Turn<'a> {
+    pub store: &'a Store,
+    pub deadline: Option<Instant>,
+}
+
+impl Turn<'_> {
+    /// Awaits what prepares the work, and is safe to drop, unless the turn ends first.
+    pub async fn in_time<T>(&self, preparation: impl Future<Output = Result<T>>) -> Result<T> {
+        let Some(deadline) = self.deadline else { return preparation.await };
+        timeout_at(deadline, preparation).await.unwrap_or_else(|_| {
+            let message = format!("{} was not reached by the deadline", self.store.name);
+            Err(Error::new(ErrorKind::Unavailable, message)
+                .with_hint("check whether it hangs, or raise --deadline"))
+        })
+    }
+}
+
+/// What came of one store's turn.
+#[derive(Clone, Default)]
+pub(crate) struct Visit {
+    pub tally: Tally,
+    /// Whether the tally is of the whole store. Zeroes from a blind run would read as "no locks".
+    pub is_whole: bool,
+    /// Locks that were too young to need reading.
+    pub skipped: u64,
+    pub removed: u64,
+    pub errors: u64,
+    pub is_success: bool,
+}
+
+/// Each store's name, what came of its turn, and how long that took.
+#[derive(Clone, Default)]
+pub(crate) struct Pass(pub Vec<(String, Visit, Duration)>);
+
+impl Pass {
+    pub async fn over(
+        stores: &[Store],
+        deadline: Option<Instant>,
+        mut visit: impl AsyncFnMut(Turn<'_>) -> Visit,
+    ) -> Self {
+        let mut pass = Self::default();
+        for (index, store) in stores.iter().enumerate() {
+            let later_stores = stores.len() - index - 1;
+            let deadline = deadline.map(|end| leaving_time_for(later_stores, end));
+            let started = Instant::now();
+            let visited = visit(Turn { store, deadline }).await;
+            pass.0.push((store.name.clone(), visited, started.elapsed()));
+        }
+        pass
+    }
+
+    pub fn visits(&self) -> impl Iterator<Item = &Visit> {
+        self.0.iter().map(|(_, visit, _)| visit)
+    }
+
+    /// If not, a summary would be all zeroes, and would say "no locks".
+    pub fn has_seen_anything(&self) -> bool {
+        self.visits().any(|visit| visit.is_success || visit.tally.total() + visit.skipped > 0)
+    }
+}
+
+/// A store that hangs must not starve the later ones on every run.
+fn leaving_time_for(later_stores: usize, end: Instant) -> Instant {
+    let later_stores = later_stores as u32;
+    let time_left = end.saturating_duration_since(Instant::now());
+    let reserve = (time_left / (later_stores + 1)).min(RESERVE_PER_STORE);
+    end - reserve * later_stores
+}
