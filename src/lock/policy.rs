@@ -3,6 +3,8 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use super::Timestamp;
+
 /// When an artifact counts as stale. No value makes a held lock stale.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -21,6 +23,27 @@ impl Policy {
     /// The default policy with other thresholds.
     pub fn with_ages(lock_age: Duration, stop_age: Duration) -> Self {
         Self { lock_age, stop_age, ..Self::default() }
+    }
+
+    /// Whether a lock that was written at `written_at` is old enough to be stale, if nobody
+    /// holds it. A sweep need not read the others.
+    pub fn may_be_stale(&self, written_at: Timestamp, now: Timestamp) -> bool {
+        now.since(written_at) >= self.lock_age
+    }
+
+    /// The age at which a holder may break a mutex. Servers do after one grace period; two
+    /// breakers can both win, so we leave them two more.
+    pub(crate) fn mutex_patience(&self) -> Duration {
+        self.grace * 3
+    }
+
+    pub(crate) fn is_abandoned(&self, mutex_written_at: Timestamp, now: Timestamp) -> bool {
+        mutex_written_at + self.mutex_patience() <= now
+    }
+
+    /// The servers' own test of a lease's expiry.
+    pub(crate) fn has_expired(&self, expires_at: Timestamp, now: Timestamp) -> bool {
+        expires_at + self.margin < now
     }
 }
 

@@ -7,7 +7,7 @@ use super::{
     Policy, Span, Timestamp, name,
 };
 
-/// Whatever `--lock-age` says, a mutex or leftover this young may belong to a server at work.
+/// Whatever [`Policy::lock_age`] is, a mutex or leftover this young may belong to a server at work.
 const MIN_MARKER_AGE: Duration = Duration::from_secs(30);
 
 /// What an artifact means for a server, and for a sweep.
@@ -55,7 +55,7 @@ pub struct Verdict {
     pub reason: String,
     /// Whether a server is known to be refused. An expired hold can be stale and still do that.
     pub(crate) blocks: bool,
-    /// Whether it stands for a holder, as a second lock of one hold or a lock in the making do not.
+    /// Whether it stands for a holder. A hold's companion lock and a lock in transit do not.
     pub(crate) has_holder: bool,
     /// `None` if it is in no server's way.
     pub(crate) way_out: Option<WayOut>,
@@ -82,8 +82,8 @@ pub(crate) enum WayOut {
 /// says nothing about the renewals that came after it.
 pub fn judge(artifact: &Artifact, now: Timestamp, policy: &Policy) -> Verdict {
     let (state, mut reason) = Case { artifact, now, policy }.state();
-    if let Some(flag) = artifact.judged_with {
-        reason += &format!("; {flag} says that it does not");
+    if let Some(setting) = artifact.judged_with {
+        reason += &format!("; {setting} says that it does not");
     }
     let may_be_held = artifact.kind == Kind::Lock && matches!(state, State::Held | State::Unknown);
     let blocks = state == State::Held || artifact.is_leased_for_ever();
@@ -114,29 +114,6 @@ fn way_out(artifact: &Artifact) -> WayOut {
     }
 }
 
-impl Policy {
-    /// Whether a lock that was written at `written_at` is old enough to be stale, if nobody
-    /// holds it. A sweep need not read the others.
-    pub fn may_be_stale(&self, written_at: Timestamp, now: Timestamp) -> bool {
-        now.since(written_at) >= self.lock_age
-    }
-
-    /// The age at which a holder may break a mutex. Servers do after one grace period; two
-    /// breakers can both win, so we leave them two more.
-    pub(crate) fn mutex_patience(&self) -> Duration {
-        self.grace * 3
-    }
-
-    pub(crate) fn is_abandoned(&self, mutex_written_at: Timestamp, now: Timestamp) -> bool {
-        mutex_written_at + self.mutex_patience() <= now
-    }
-
-    /// The servers' own test of a lease's expiry.
-    pub(crate) fn has_expired(&self, expires_at: Timestamp, now: Timestamp) -> bool {
-        expires_at + self.margin < now
-    }
-}
-
 /// A state and its reason.
 type Ruling = (State, String);
 
@@ -146,6 +123,7 @@ impl State {
     }
 }
 
+/// One artifact being judged. Each kind of evidence has a method.
 struct Case<'a> {
     artifact: &'a Artifact,
     now: Timestamp,
@@ -173,7 +151,7 @@ impl Case<'_> {
         }
     }
 
-    fn is_at_least(&self, age: Duration) -> bool {
+    fn is_as_old_as(&self, age: Duration) -> bool {
         self.artifact.written_at.is_some_and(|written| self.now.since(written) >= age)
     }
 
@@ -201,8 +179,9 @@ impl Case<'_> {
         let Some(written) = self.artifact.written_at else {
             return State::Unknown.because(format!("{what}, and the store gives no time for it"));
         };
-        let (age, limit) = (Span(self.now.since(written)), Span(threshold));
-        if self.is_at_least(threshold) {
+        let age = Span(self.now.since(written));
+        let limit = Span(threshold);
+        if self.is_as_old_as(threshold) {
             State::Stale.because(format!("{what}; written {age} ago, limit {limit}"))
         } else {
             young.because(format!("{what}; written {age} ago, stale at {limit}"))
@@ -218,7 +197,8 @@ impl Case<'_> {
     }
 
     fn expiring(&self, what: &str, expiry: Timestamp) -> Ruling {
-        let (left, over) = (Span(expiry.since(self.now)), Span(self.now.since(expiry)));
+        let left = Span(expiry.since(self.now));
+        let over = Span(self.now.since(expiry));
         if self.policy.has_expired(expiry, self.now) {
             self.unheld(format!("{what} expired {over} ago"))
         } else if expiry < self.now {
@@ -230,7 +210,7 @@ impl Case<'_> {
     }
 
     fn damaged(&self, damage: Damage) -> Ruling {
-        if self.is_at_least(self.policy.grace) {
+        if self.is_as_old_as(self.policy.grace) {
             return self.unheld(format!("lease.json is {damage}"));
         }
         let grace = Span(self.policy.grace);
