@@ -32,20 +32,22 @@ pub(super) async fn evict_journaled(
     let Some(journal) = journal else {
         return Batch { results: store.evict_all(&permits).await, permits, journal_failure: None };
     };
-    let record = |results: Option<Vec<Result<Removal>>>| {
-        let (journal, permits) = (journal.clone(), permits.clone());
-        let write = spawn_blocking(move || match results {
-            None => journal.before_removing(&permits),
-            Some(results) => journal.after_removing(&permits, &results),
-        });
-        async { write.await? }
-    };
-    let (results, recorded) = match record(None).await {
-        Ok(()) => {
-            let results = store.evict_all(&permits).await;
-            (results.clone(), record(Some(results)).await)
-        }
-        refused => (Vec::new(), refused),
-    };
-    Batch { permits, results, journal_failure: recorded.err() }
+    if let Err(error) = log_before(journal.clone(), permits.clone()).await {
+        return Batch { permits, results: Vec::new(), journal_failure: Some(error) };
+    }
+    let results = store.evict_all(&permits).await;
+    let logged = log_after(journal, permits.clone(), results.clone()).await;
+    Batch { permits, results, journal_failure: logged.err() }
+}
+
+async fn log_before(journal: Arc<dyn Journal>, permits: Vec<Permit>) -> Result<()> {
+    spawn_blocking(move || journal.before_removing(&permits)).await?
+}
+
+async fn log_after(
+    journal: Arc<dyn Journal>,
+    permits: Vec<Permit>,
+    results: Vec<Result<Removal>>,
+) -> Result<()> {
+    spawn_blocking(move || journal.after_removing(&permits, &results)).await?
 }

@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 use super::Tally;
 use super::journal::{Batch, Journal, evict_journaled};
 use super::scan::artifacts;
-use crate::lock::{Ailment, Artifact, Evidence, Kind, Permit, Policy, Timestamp, UploadId, name};
+use crate::lock::{Ailment, Artifact, Kind, Permit, Policy, Timestamp, UploadId, name};
 use crate::store::throttle::Outage;
 use crate::store::{Depth, Error, ErrorKind, LockStore, LockView, Removal, Result};
 
@@ -135,7 +135,7 @@ impl Sweep {
 
     /// Removes what is stale. Each removal checks again under the mechanism's own guard.
     pub async fn run(&self, store: &Arc<dyn LockStore>, on: impl FnMut(SweepEvent)) -> SweepReport {
-        let mut run = Run {
+        let mut removals = Removals {
             sweep: self,
             store,
             on,
@@ -147,26 +147,19 @@ impl Sweep {
             next_slot: Instant::now(),
         };
         let work = async {
-            if let Break(halt) = run.remove_all().await {
-                run.report.halt = Some(halt);
+            if let Break(halt) = removals.remove_all().await {
+                removals.report.halt = Some(halt);
             }
-            run.finish_in_flight().await;
-        };
-        let overdue = async {
-            self.past_deadline(LAST_CHANCE).await;
-            let message = format!(
-                "{} had not answered by the deadline; removals in flight may or may not have happened",
-                store.profile().address
-            );
-            Error::new(ErrorKind::Unavailable, message)
-                .with_hint("check whether the store hangs, then run it again")
+            removals.finish_in_flight().await;
         };
         tokio::select! {
             biased;
             () = work => {}
-            error = overdue => run.report.halt = Some(Halt::Failed(error)),
+            () = self.past_deadline(LAST_CHANCE) => {
+                removals.report.halt = Some(Halt::Failed(no_answer_from(&store.profile().address)));
+            }
         }
-        run.report
+        removals.report
     }
 
     async fn past_deadline(&self, by: Duration) {
@@ -202,40 +195,59 @@ impl Sweep {
         report: &mut SweepReport,
         on: &mut impl FnMut(SweepEvent),
     ) -> Option<Vec<Permit>> {
-        let artifacts = match self.unless_stopped(scan.next()).await {
-            Some(Some(Ok(artifacts))) => artifacts,
-            Some(None) => return None,
-            halted => {
-                report.halt = Some(
-                    halted.flatten().and_then(Result::err).map_or(Halt::Cancelled, Halt::Failed),
-                );
-                return None;
-            }
+        let Some(batch) = self.unless_stopped(scan.next()).await else {
+            report.halt = Some(Halt::Cancelled);
+            return None;
         };
+        match batch? {
+            Ok(artifacts) => Some(self.judge_batch(artifacts, report, on)),
+            Err(error) => {
+                report.halt = Some(Halt::Failed(error));
+                None
+            }
+        }
+    }
+
+    /// Counts each artifact in `report`, and returns a permit for each that is to be removed.
+    fn judge_batch(
+        &self,
+        artifacts: Vec<Artifact>,
+        report: &mut SweepReport,
+        on: &mut impl FnMut(SweepEvent),
+    ) -> Vec<Permit> {
         let mut permits = Vec::new();
         for artifact in artifacts {
-            match artifact.evidence {
-                Evidence::Skipped => {
-                    report.skipped += 1;
-                    continue;
-                }
-                Evidence::Unreadable(_) => on(SweepEvent::Unreadable(&artifact)),
-                _ => {}
+            if artifact.was_skipped() {
+                report.skipped += 1;
+                continue;
+            }
+            if artifact.read_failure().is_some() {
+                on(SweepEvent::Unreadable(&artifact));
             }
             let now = self.as_of.unwrap_or(artifact.seen_at);
-            let seen = |artifact: &Artifact, state| report.tally.add(artifact, state);
-            let is_newer = self.as_of.is_some() && artifact.written_at > self.as_of;
-            permits
-                .extend(Permit::if_stale(artifact, now, &self.policy, seen).filter(|_| !is_newer));
+            let is_newer_than_plan = self.as_of.is_some() && artifact.written_at > self.as_of;
+            let count = |artifact: &Artifact, state| report.tally.add(artifact, state);
+            let permit = Permit::if_stale(artifact, now, &self.policy, count);
+            if !is_newer_than_plan {
+                permits.extend(permit);
+            }
         }
         on(SweepEvent::Examined(report.tally.total() + report.skipped));
-        Some(permits)
+        permits
     }
+}
+
+fn no_answer_from(address: &str) -> Error {
+    let message = format!(
+        "{address} had not answered by the deadline; removals in flight may or may not have happened"
+    );
+    Error::new(ErrorKind::Unavailable, message)
+        .with_hint("check whether the store hangs, then run it again")
 }
 
 /// The removing half of the pipeline. Removals run as tasks, so they finish even while the
 /// caller's output is blocked.
-struct Run<'a, F> {
+struct Removals<'a, F> {
     sweep: &'a Sweep,
     store: &'a Arc<dyn LockStore>,
     on: F,
@@ -249,14 +261,15 @@ struct Run<'a, F> {
     next_slot: Instant,
 }
 
-impl<F: FnMut(SweepEvent)> Run<'_, F> {
+impl<F: FnMut(SweepEvent)> Removals<'_, F> {
     async fn remove_all(&mut self) -> ControlFlow<Halt> {
         match self.sweep.unless_stopped(self.store.learn_clock()).await {
             Some(Ok(())) => {}
             Some(Err(error)) => return Break(Halt::Failed(error)),
             None => return Break(Halt::Cancelled),
         }
-        let (sweep, store) = (self.sweep, self.store);
+        let sweep = self.sweep;
+        let store = self.store;
         let ailment = store.ailment(&name::scratch_id(store.clock().node().uuid())).await;
         self.report.met_shortage = matches!(ailment, Ok(Some(Ailment::NoInodes)));
         let mut scan = sweep.scan(&**store);
@@ -266,16 +279,20 @@ impl<F: FnMut(SweepEvent)> Run<'_, F> {
             self.submit(permits, store.profile().concurrency).await?;
         }
         self.finish_in_flight().await;
+        self.retry_deferred().await
+    }
 
+    async fn retry_deferred(&mut self) -> ControlFlow<Halt> {
         let deferred = self.deferred.take().unwrap_or_default();
         if !deferred.is_empty() && self.report.halt.is_none() {
-            sleep(store.profile().timing.retry).await;
+            sleep(self.store.profile().timing.retry).await;
             // One at a time, so that a single freed inode serves them all.
             self.submit(deferred, 1).await?;
         }
         Continue(())
     }
 
+    /// Drops the permits for locks if the store cannot guard their removal.
     async fn keep_guarded(&mut self, mut permits: Vec<Permit>) -> ControlFlow<Halt, Vec<Permit>> {
         let is_lock = |permit: &Permit| permit.artifact().kind == Kind::Lock;
         if self.sweep.best_effort || !permits.iter().any(is_lock) {
@@ -328,13 +345,16 @@ impl<F: FnMut(SweepEvent)> Run<'_, F> {
             self.next_slot = self.next_slot.max(Instant::now() - SLOT_SLACK)
                 + Duration::from_secs(1) / rate.get();
         }
-        match &self.report.halt {
-            Some(halt) => Break(halt.clone()),
-            None if self.sweep.is_stopped() => Break(Halt::Cancelled),
-            None => Continue(self.allowance()),
+        if let Some(halt) = &self.report.halt {
+            return Break(halt.clone());
         }
+        if self.sweep.is_stopped() {
+            return Break(Halt::Cancelled);
+        }
+        Continue(self.allowance())
     }
 
+    /// How many more removals may start under [`Sweep::max_delete`].
     fn allowance(&self) -> usize {
         let cap = self.sweep.max_delete.unwrap_or(u64::MAX);
         cap.saturating_sub(self.report.removed + self.in_flight).try_into().unwrap_or(usize::MAX)
@@ -349,44 +369,55 @@ impl<F: FnMut(SweepEvent)> Run<'_, F> {
     fn record(&mut self, done: Result<Batch, JoinError>) {
         let Batch { permits, results, journal_failure } = match done {
             Ok(batch) => batch,
-            Err(error) => return self.report.halt = Some(Halt::Failed(error.into())),
+            Err(error) => {
+                self.report.halt = Some(Halt::Failed(error.into()));
+                return;
+            }
         };
         self.in_flight -= permits.len() as u64;
-        self.report.halt = journal_failure.map(Halt::Failed).or(self.report.halt.take());
+        if let Some(error) = journal_failure {
+            self.report.halt = Some(Halt::Failed(error));
+        }
         for (permit, result) in permits.into_iter().zip(results) {
             let is_full = result.as_ref().is_err_and(|error| error.kind() == ErrorKind::Full);
             self.report.met_shortage |= is_full;
-            match &mut self.deferred {
-                Some(deferred)
-                    if (is_full || matches!(result, Ok(Removal::Busy)))
-                        && deferred.len() < MAX_DEFERRED =>
-                {
-                    deferred.push(permit);
-                }
-                _ => {
-                    let swept = self.count(result);
-                    (self.on)(SweepEvent::Stale(&permit, &swept));
-                }
+            let may_work_later = is_full || matches!(result, Ok(Removal::Busy));
+            if may_work_later
+                && let Some(deferred) = &mut self.deferred
+                && deferred.len() < MAX_DEFERRED
+            {
+                deferred.push(permit);
+                continue;
             }
+            let swept = self.count(result);
+            (self.on)(SweepEvent::Stale(&permit, &swept));
         }
     }
 
     fn count(&mut self, result: Result<Removal>) -> Swept {
         let report = &mut self.report;
         self.outage.record(result.as_ref().err());
-        let (counter, swept) = match result {
-            Ok(Removal::Removed) => (&mut report.removed, Swept::Removed),
-            Ok(Removal::Gone) => (&mut report.gone, Swept::Gone),
-            Ok(Removal::Changed | Removal::Busy) => (&mut report.changed, Swept::Changed),
+        match result {
+            Ok(Removal::Removed) => {
+                report.removed += 1;
+                Swept::Removed
+            }
+            Ok(Removal::Gone) => {
+                report.gone += 1;
+                Swept::Gone
+            }
+            Ok(Removal::Changed | Removal::Busy) => {
+                report.changed += 1;
+                Swept::Changed
+            }
             Err(error) => {
                 if self.outage.cause().is_some() {
                     report.halt.get_or_insert_with(|| Halt::Failed(error.clone()));
                 }
                 report.first_failure.get_or_insert_with(|| error.clone());
-                (&mut report.failed, Swept::Failed(error))
+                report.failed += 1;
+                Swept::Failed(error)
             }
-        };
-        *counter += 1;
-        swept
+        }
     }
 }

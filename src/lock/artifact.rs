@@ -27,7 +27,7 @@ pub struct Artifact {
     pub version: String,
     /// Whether it is the kernel lock that an operator's hold takes beside its lease.
     pub is_companion: bool,
-    /// The flag that would let it be judged, if it cannot be.
+    /// If it cannot be judged: the provider's name for the setting that would let it be.
     pub(crate) judged_with: Option<&'static str>,
 }
 
@@ -282,6 +282,11 @@ impl Artifact {
         }
     }
 
+    /// Whether a sweep's scan left it unread, as too young to be stale.
+    pub(crate) fn was_skipped(&self) -> bool {
+        self.evidence == Evidence::Skipped
+    }
+
     /// Whether an operator's hold made it, and no server.
     pub(crate) fn is_operators(&self) -> bool {
         self.is_companion || !self.owners().is_empty()
@@ -314,7 +319,7 @@ impl Artifact {
             return false;
         }
         if let (Some(before), Some(after)) = (self.roster(), later.roster()) {
-            return before.lives_on_in(after);
+            return before.shares_an_owner_with(after);
         }
         let is_same_version = self.version == later.version;
         match (&self.evidence, &later.evidence) {
@@ -332,12 +337,11 @@ impl Artifact {
                 is_same_version && pids.is_none_or(|(before, after)| before == after)
             }
             // A blob's version stays when its holder lets go.
-            (
-                _,
-                Evidence::Blob(BlobLease {
-                    state: BlobState::Available | BlobState::Broken, ..
-                }),
-            ) => false,
+            (_, Evidence::Blob(after))
+                if matches!(after.state, BlobState::Available | BlobState::Broken) =>
+            {
+                false
+            }
             _ => is_same_version && self.roster().is_none() && later.roster().is_none(),
         }
     }

@@ -62,7 +62,7 @@ impl Roster {
 
     /// Whether one of these owners is still among those of `later`. The native lock alone does not
     /// tell, since it is handed down the line.
-    pub(super) fn lives_on_in(&self, later: &Self) -> bool {
+    pub(super) fn shares_an_owner_with(&self, later: &Self) -> bool {
         self.lease_id == later.lease_id && self.owners.iter().any(|owner| later.has(&owner.hold))
     }
 
@@ -93,14 +93,21 @@ impl Roster {
             Change::End(hold) => edit.end(hold)?,
         }
         let mut next = edit.finish();
-        // Those last in line make room, or they could keep out the very owner that they wait for.
-        let is_queueing = matches!(change, Change::Queue(_));
-        while !is_queueing && next.is_too_large() && next.line.pop().is_some() {}
-        let has_grown = || next.to_json().len() > self.to_json().len();
-        if next.is_too_large() && has_grown() && !matches!(change, Change::Renew(_)) {
+        if !matches!(change, Change::Queue(_)) {
+            next.shorten_line_to_fit();
+        }
+        let is_renewal = matches!(change, Change::Renew(_));
+        if !is_renewal && next.is_too_large() && next.to_json().len() > self.to_json().len() {
             return Err(Refusal::Held);
         }
         Ok(next)
+    }
+
+    /// Those last in line make room, or they could keep out the very owner that they wait for.
+    fn shorten_line_to_fit(&mut self) {
+        while self.is_too_large() && !self.line.is_empty() {
+            self.line.pop();
+        }
     }
 
     fn is_too_large(&self) -> bool {
@@ -177,8 +184,8 @@ impl<'a> Edit<'a> {
         if self.next.has(&waiter.hold) {
             return Ok(());
         }
-        match self.next.line.iter_mut().find(|place| place.hold == waiter.hold) {
-            Some(place) => *place = waiter.clone(),
+        match self.next.line.iter_mut().find(|queued| queued.hold == waiter.hold) {
+            Some(queued) => *queued = waiter.clone(),
             None => self.next.line.push(waiter.clone()),
         }
         Ok(())
@@ -214,10 +221,10 @@ impl<'a> Edit<'a> {
 
     fn switch(&mut self, switch: &Switch) -> Result<(), Refusal> {
         let mut owner = self.live_owner(|owner| owner.hold == switch.hold)?;
-        let mut speaks_for = switch.runs_under.as_deref();
+        let mut asker_token = switch.runs_under.as_deref();
         if let Some(expires_at) = switch.attaches_until {
             self.attach(&mut owner, Session { token: switch.request.clone(), expires_at })?;
-            speaks_for = Some(&switch.request);
+            asker_token = Some(&switch.request);
         }
         // We rely on this mode from now on, so no other request may take it back.
         owner.switched.take_if(|other| {
@@ -225,9 +232,9 @@ impl<'a> Edit<'a> {
             other.by != switch.request && !leaves_enough
         });
         let from = owner.mode;
-        let stays = from == switch.mode || switch.keeps_higher && switch.mode.is_lower_than(from);
-        if !stays {
-            set_mode(&mut owner, switch.mode, speaks_for)?;
+        let stays_higher = switch.keeps_higher && switch.mode.is_lower_than(from);
+        if from != switch.mode && !stays_higher {
+            set_mode(&mut owner, switch.mode, asker_token)?;
             owner.switched = Some(Switched { by: switch.request.clone(), from });
         }
         owner.awaited.take_if(|awaited| awaited.request.token == switch.request);
@@ -303,8 +310,8 @@ impl<'a> Edit<'a> {
         if !others.iter().all(|other| other.mode.shares_with(owner.mode)) {
             return Err(Refusal::Held);
         }
-        let place = others.partition_point(|other| other.since <= owner.since);
-        others.insert(place, owner);
+        let index = others.partition_point(|other| other.since <= owner.since);
+        others.insert(index, owner);
         Ok(())
     }
 
@@ -314,9 +321,9 @@ impl<'a> Edit<'a> {
 }
 
 /// A running command counts on its hold's mode, so only its own session may lower that.
-fn set_mode(owner: &mut Owner, mode: Mode, speaks_for: Option<&str>) -> Result<(), Refusal> {
+fn set_mode(owner: &mut Owner, mode: Mode, asker_token: Option<&str>) -> Result<(), Refusal> {
     let is_attached_to_another =
-        owner.session.is_some() && !speaks_for.is_some_and(|token| owner.is_attached_to(token));
+        owner.session.is_some() && !asker_token.is_some_and(|token| owner.is_attached_to(token));
     if mode.is_lower_than(owner.mode) && is_attached_to_another {
         return Err(Refusal::Attached);
     }
