@@ -3,17 +3,19 @@
 
 use std::time::Duration;
 
-use super::{Artifact, InfoDamage, Kind, Owner, Policy, State, Timing, Upload, Verdict, judge};
+use super::{
+    Artifact, InfoDamage, Kind, Owner, Policy, State, Timestamp, Timing, Upload, Verdict, judge,
+};
 
-/// No bytes for this long is a stall. A stall shows sooner to one who watches.
+/// No bytes for this long is a stall. Two snapshots can show one sooner.
 const STALL: Duration = Duration::from_secs(10);
-/// tusd, the slowest to look for a stop signal, has then looked twice.
+/// By then tusd, which polls for a stop signal least often, has polled twice.
 const IGNORED_AFTER: Duration = Duration::from_secs(10);
 /// How far beyond its own length a lease may end, for clocks that disagree.
 const EXPIRY_SLACK: Duration = Duration::from_secs(60);
 const LONGEST_PLAUSIBLE_LEASE: Duration = Duration::from_secs(3600);
 
-/// One look at an upload and its locks.
+/// An upload and its locks at one moment.
 #[derive(Clone, Debug, Default)]
 pub struct Snapshot {
     /// Its locks and signals.
@@ -62,7 +64,7 @@ pub enum Diagnosis {
     NotLocked,
 }
 
-/// Diagnoses the upload as it is `now`. An `earlier` look shows renewals and growth.
+/// Diagnoses the upload as it is `now`. An `earlier` snapshot shows renewals and growth.
 pub fn diagnose(now: &Snapshot, earlier: Option<&Snapshot>, policy: &Policy) -> Diagnosis {
     let find = |is_wanted: fn(&Verdict) -> bool| {
         let mut locks = now.artifacts.iter().filter(|artifact| artifact.kind == Kind::Lock);
@@ -105,11 +107,10 @@ fn diagnose_holder(
     }
     let before =
         earlier.and_then(|earlier| earlier.artifacts.iter().find(|it| it.has_same_holder(lock)));
-    let progress =
-        |snapshot: &Snapshot| snapshot.upload.as_ref().map(|it| (it.offset(), it.last_bytes_at));
     let has_grown = earlier.is_some_and(|earlier| progress(earlier) < progress(now));
-    if let Some(expiry) =
-        lock.expires_at().filter(|_| !has_grown && has_stopped_renewing(lock, before))
+    if let Some(expiry) = lock.expires_at()
+        && !has_grown
+        && has_stopped_renewing(lock, before)
     {
         return Diagnosis::HolderDead((expiry + policy.margin).since(lock.seen_at));
     }
@@ -117,23 +118,33 @@ fn diagnose_holder(
     if let Some(age) = stop.and_then(Artifact::age).filter(|&age| age >= IGNORED_AFTER) {
         return Diagnosis::StopIgnored(age);
     }
+    if has_grown {
+        return Diagnosis::Uploading;
+    }
     // In the cloud a server gathers up to 50 MiB before the store sees any of it.
     let live = now.upload.as_ref().filter(|upload| upload.data_size.is_some());
     match live.and_then(|upload| idle_time(lock, upload)) {
-        _ if has_grown => Diagnosis::Uploading,
         Some(idle) if before.is_some() || idle >= STALL => Diagnosis::Stalled(idle),
         Some(_) => Diagnosis::Uploading,
         None => Diagnosis::Held,
     }
 }
 
-/// For how long the holder of `lock` has brought no bytes to the store, where the store can tell and some are due.
+/// How far the upload has got, in a form that compares.
+fn progress(snapshot: &Snapshot) -> Option<(Option<u64>, Option<Timestamp>)> {
+    let upload = snapshot.upload.as_ref()?;
+    Some((upload.offset(), upload.last_bytes_at))
+}
+
+/// For how long the holder of `lock` has brought no bytes to the store, where the store can tell
+/// and some are due.
 pub fn idle_time(lock: &Artifact, upload: &Upload) -> Option<Duration> {
-    let last_bytes_at = upload.last_bytes_at.filter(|_| !upload.is_complete())?;
-    Some(
-        lock.seen_at
-            .since(lock.acquired_at().map_or(last_bytes_at, |taken| taken.max(last_bytes_at))),
-    )
+    if upload.is_complete() {
+        return None;
+    }
+    let last_bytes_at = upload.last_bytes_at?;
+    let taken_at = lock.acquired_at().unwrap_or(last_bytes_at);
+    Some(lock.seen_at.since(last_bytes_at.max(taken_at)))
 }
 
 /// Whether a lock that is no operator's hold would outlast its holder by far.
@@ -150,11 +161,16 @@ fn lease_length(lock: &Artifact) -> Duration {
 /// A holder renews every third of its lease, so a healthy lease always has two thirds left.
 fn has_stopped_renewing(lock: &Artifact, before: Option<&Artifact>) -> bool {
     let length = lease_length(lock);
-    match before {
-        Some(before) if before.expires_at() != lock.expires_at() => false,
-        Some(before) if lock.seen_at.since(before.seen_at) >= length / 3 + length / 30 => true,
-        _ => lock.expires_at() < Some(lock.seen_at + length / 2),
+    if let Some(before) = before {
+        if before.expires_at() != lock.expires_at() {
+            return false;
+        }
+        let was_renewal_due = lock.seen_at.since(before.seen_at) >= length / 3 + length / 30;
+        if was_renewal_due {
+            return true;
+        }
     }
+    lock.expires_at() < Some(lock.seen_at + length / 2)
 }
 
 #[cfg(test)]

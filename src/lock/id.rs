@@ -93,9 +93,9 @@ impl fmt::Display for UploadId {
 /// How a server turns what an operator has pasted into an id.
 pub(crate) type Spelling = for<'a> fn(&Pasted<'a>) -> Spelt<'a>;
 
-/// What an operator has pasted, without what no server counts as part of an id.
+/// What an operator has pasted, trimmed to the parts that may hold an id.
 pub(crate) struct Pasted<'a> {
-    /// Without quotes and, of a URL, without all but the path.
+    /// The text without quotes, or a URL's path.
     pub path: &'a str,
     /// The path without the suffix of a lock, a stop signal or the like.
     pub stem: &'a str,
@@ -104,6 +104,7 @@ pub(crate) struct Pasted<'a> {
     pub is_url: bool,
 }
 
+/// An id as one server spells it.
 pub(crate) struct Spelt<'a> {
     pub on_storage: String,
     /// The part of the text that it was made from.

@@ -127,6 +127,7 @@ impl Lease {
         };
         let field = |key: Key| fields.0[key as usize];
         let time = |key| field(key).and_then(number).map(Timestamp::from_millis);
+        let early_keys = [Key::Holder, Key::UploadUri, Key::StoragePath];
         Ok(Self {
             holder: field(Key::HolderId).or(field(Key::Holder)).and_then(string),
             request_uri: field(Key::RequestUri).or(field(Key::UploadUri)).and_then(string),
@@ -137,8 +138,7 @@ impl Lease {
             acquired_at: time(Key::AcquiredAt),
             expires_at: time(Key::ExpiresAt),
             roster: field(Key::Tuslock).and_then(Roster::parse),
-            is_early_format: [Key::Holder, Key::UploadUri, Key::StoragePath].map(field)
-                != [None; 3],
+            is_early_format: early_keys.into_iter().any(|key| field(key).is_some()),
         })
     }
 
@@ -167,9 +167,13 @@ fn string(json: &str) -> Option<String> {
 }
 
 fn number(json: &str) -> Option<i64> {
-    let quoted: Option<String> = json.starts_with('"').then(|| string(json)).flatten();
-    let digits = quoted.as_deref().map_or(json, str::trim);
-    digits.parse().ok().or_else(|| digits.parse::<f64>().ok().map(|float| float as i64))
+    let unquoted = if json.starts_with('"') { string(json) } else { None };
+    let digits = unquoted.as_deref().map_or(json, str::trim);
+    if let Ok(integer) = digits.parse() {
+        return Some(integer);
+    }
+    let float: f64 = digits.parse().ok()?;
+    Some(float as i64)
 }
 
 #[cfg(test)]

@@ -114,6 +114,7 @@ impl Owner {
         !policy.has_expired(self.expires_at(), now)
     }
 
+    /// Whether the process with this session token is attached.
     pub(super) fn is_attached_to(&self, token: &str) -> bool {
         self.session.as_ref().is_some_and(|session| session.token == token)
     }

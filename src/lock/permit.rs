@@ -27,8 +27,10 @@ impl Permit {
     ) -> Option<Self> {
         let verdict = judge(&artifact, now.min(artifact.seen_at), policy);
         seen(&artifact, verdict.state);
-        (verdict.state == State::Stale)
-            .then(|| Self(Arc::new(Grounds { artifact, verdict, policy: Some(*policy) })))
+        if verdict.state != State::Stale {
+            return None;
+        }
+        Some(Self(Arc::new(Grounds { artifact, verdict, policy: Some(*policy) })))
     }
 
     pub(crate) fn forced(artifact: Artifact, verdict: Verdict) -> Self {

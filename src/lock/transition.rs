@@ -65,20 +65,25 @@ pub(crate) fn next_step(
             Ok(Step::Write(fresh(holder)))
         }
         Intent::Acquire(_) => Err(Refusal::Held),
-        Intent::Renew(holder) => match held_by(holder) {
-            None => Err(Refusal::NotOurs),
-            Some(_) if is_vacant => Err(Refusal::Expired),
-            Some(lease) => {
-                Ok(Step::Write(Lease { expires_at: Some(stamp + timing.lease), ..lease.clone() }))
+        Intent::Renew(holder) => {
+            let lease = held_by(holder).ok_or(Refusal::NotOurs)?;
+            if is_vacant {
+                return Err(Refusal::Expired);
             }
-        },
-        Intent::Release(holder) => held_by(holder).map(|_| Step::Remove).ok_or(Refusal::NotOurs),
+            Ok(Step::Write(Lease { expires_at: Some(stamp + timing.lease), ..lease.clone() }))
+        }
+        Intent::Release(holder) if held_by(holder).is_some() => Ok(Step::Remove),
+        Intent::Release(_) => Err(Refusal::NotOurs),
         Intent::Amend(holder, change) => {
-            let (lease, roster) = match current.map(|lease| (lease, &lease.roster)) {
-                _ if is_vacant && intent.is_claim() => (fresh(holder), Roster::new(holder.clone())),
-                Some((lease, Some(roster))) => (lease.clone(), roster.clone()),
-                _ if intent.is_claim() => return Err(Refusal::Held),
-                _ => return Err(Refusal::NotOurs),
+            let (lease, roster) = if is_vacant && intent.is_claim() {
+                (fresh(holder), Roster::new(holder.clone()))
+            } else {
+                // A server's lease has no roster, and cannot be shared.
+                let refusal = if intent.is_claim() { Refusal::Held } else { Refusal::NotOurs };
+                let Some(lease @ Lease { roster: Some(roster), .. }) = current else {
+                    return Err(refusal);
+                };
+                (lease.clone(), roster.clone())
             };
             let roster = roster.apply(change, Now { earliest: now, latest: stamp }, &policy)?;
             Ok(match roster.expires_at() {
