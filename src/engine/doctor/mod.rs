@@ -1,43 +1,46 @@
 //! Whether a store is fit for locking: the checks that only read.
 
 mod probe;
-mod seen;
+mod summary;
 
 use std::time::Duration;
 
 use futures::TryStreamExt;
 
 pub use self::probe::probe;
-use self::seen::Seen;
+use self::summary::ScanSummary;
 use super::scan;
 use crate::lock::{Ailment, Policy, Span, UploadId};
 use crate::store::{Check, LockView, Result, Status};
 
 /// The checks that only read.
 pub async fn check(view: &dyn LockView, policy: Policy) -> Vec<Check> {
-    let seen = match read_all(view, policy).await {
-        Ok(seen) => seen,
+    let summary = match summarize(view, policy).await {
+        Ok(summary) => summary,
         Err(error) => return vec![Check::from_error("reachable", Status::Fail, &error)],
     };
-    let mut checks = vec![seen.reachable(&view.profile().address), seen.layout(), seen.mixture()];
+    let mut checks =
+        vec![summary.reachable(&view.profile().address), summary.layout(), summary.mixture()];
     match view.checkup().await {
         Ok(more) => checks.extend(more),
         Err(error) => checks.push(Check::from_error("store", Status::Fail, &error)),
     }
-    checks.extend(unwritable_folder(view, &seen.unheld).await);
-    checks.push(clock(view, &policy, seen.furthest_ahead));
-    checks.push(seen.signals(&policy));
-    checks.push(seen.expiries());
+    checks.extend(unwritable_folder(view, &summary.unheld).await);
+    checks.push(clock(view, &policy, summary.furthest_ahead));
+    checks.push(summary.signals(&policy));
+    checks.push(summary.expiries());
     checks
 }
 
-async fn read_all(view: &dyn LockView, policy: Policy) -> Result<Seen> {
-    let mut seen = Seen::new(view.profile().server);
+async fn summarize(view: &dyn LockView, policy: Policy) -> Result<ScanSummary> {
+    let mut summary = ScanSummary::new(view.profile().server);
     let mut batches = scan(view, policy);
     while let Some(batch) = batches.try_next().await? {
-        batch.iter().for_each(|finding| seen.add(finding));
+        for finding in &batch {
+            summary.add(finding);
+        }
     }
-    Ok(seen)
+    Ok(summary)
 }
 
 async fn unwritable_folder(view: &dyn LockView, ids: &[UploadId]) -> Option<Check> {
@@ -58,18 +61,15 @@ fn clock(view: &dyn LockView, policy: &Policy, furthest_ahead: Duration) -> Chec
     let offset = view.clock().offset_ms();
     let apart = Duration::from_millis(offset.unsigned_abs()).max(furthest_ahead);
     let side = if offset < 0 { "ahead of" } else { "behind" };
-    match view.clock().has_observed() {
-        _ if apart > policy.margin => Check::warn(
-            NAME,
-            format!("this machine is {} {side} the store", Span(apart)),
-            "run NTP here and on every server: leases allow 2 s",
-        ),
-        true => Check::pass(
-            NAME,
-            format!("this machine and the store agree within {}", Span(policy.margin)),
-        ),
-        false => {
-            Check::pass(NAME, "nothing is dated in the future; measuring the offset takes --probe")
-        }
+    if apart > policy.margin {
+        let finding = format!("this machine is {} {side} the store", Span(apart));
+        return Check::warn(NAME, finding, "run NTP here and on every server: leases allow 2 s");
     }
+    if !view.clock().has_observed() {
+        return Check::pass(
+            NAME,
+            "nothing is dated in the future; measuring the offset takes --probe",
+        );
+    }
+    Check::pass(NAME, format!("this machine and the store agree within {}", Span(policy.margin)))
 }

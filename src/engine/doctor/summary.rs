@@ -10,14 +10,15 @@ use crate::store::{Check, Generation, Server};
 /// The folders of so many locks that nobody holds are checked.
 const FOLDERS_SAMPLED: usize = 50;
 
-pub(super) struct Seen {
+pub(super) struct ScanSummary {
     server: &'static Server,
     tally: Tally,
     generations: BTreeSet<Generation>,
+    /// A sample of the uploads whose lock nobody holds.
     pub unheld: Vec<UploadId>,
     /// How far in the future an artifact is dated, at most.
     pub furthest_ahead: Duration,
-    late: Examples,
+    late_leases: Examples,
     obstacles: Examples,
 }
 
@@ -34,7 +35,7 @@ impl Examples {
     }
 }
 
-impl Seen {
+impl ScanSummary {
     pub fn new(server: &'static Server) -> Self {
         Self {
             server,
@@ -42,7 +43,7 @@ impl Seen {
             generations: BTreeSet::new(),
             unheld: Vec::new(),
             furthest_ahead: Duration::ZERO,
-            late: Examples::default(),
+            late_leases: Examples::default(),
             obstacles: Examples::default(),
         }
     }
@@ -52,7 +53,7 @@ impl Seen {
         let ahead = artifact.written_at.map(|written| written.since(artifact.seen_at));
         self.furthest_ahead = self.furthest_ahead.max(ahead.unwrap_or_default());
         if ends_implausibly_late(artifact) {
-            self.late.add(&artifact.name);
+            self.late_leases.add(&artifact.name);
         }
         if artifact.is_obstacle() {
             self.obstacles.add(&artifact.name);
@@ -128,7 +129,7 @@ impl Seen {
 
     pub fn expiries(&self) -> Check {
         const NAME: &str = "expiries";
-        let Examples { count, first: Some(first) } = &self.late else {
+        let Examples { count, first: Some(first) } = &self.late_leases else {
             return Check::pass(NAME, "no lease ends implausibly late");
         };
         let finding = format!("leases that end implausibly late: {count}, such as {first}");
