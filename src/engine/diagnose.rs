@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::Finding;
+use super::scan::judge_all;
 use crate::lock::{self, Diagnosis, Policy, Snapshot, Upload, UploadId};
 use crate::store::{Error, LockView, Result};
 
@@ -20,7 +21,7 @@ pub struct Examination {
     pub diagnosis: Diagnosis,
 }
 
-/// What changed between two looks.
+/// What changed between two snapshots.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Observed {
@@ -39,18 +40,15 @@ pub async fn diagnose(
 ) -> Result<Examination> {
     let mut earlier = None;
     if let Some(period) = observe {
-        earlier = Some(snapshot(view, id).await?.0);
+        let (first, _) = snapshot(view, id).await?;
+        earlier = Some(first);
         tokio::time::sleep(period).await;
     }
     let (now, upload) = snapshot(view, id).await?;
     Ok(Examination {
         diagnosis: lock::diagnose(&now, earlier.as_ref(), policy),
         observed: earlier.map(|earlier| compare(&earlier, &now)),
-        findings: now
-            .artifacts
-            .into_iter()
-            .map(|artifact| Finding::new(artifact, policy))
-            .collect(),
+        findings: judge_all(now.artifacts, policy),
         upload,
     })
 }

@@ -1,4 +1,4 @@
-//! A held lock: its heartbeat, its watchdog, and its ear for stop signals.
+//! A held lock: its heartbeat, its watchdog, and its poll for stop signals.
 
 use std::fs::File;
 use std::sync::Arc;
@@ -16,7 +16,7 @@ use crate::store::{LockStore, Outcome, StoreClock, Tenure};
 
 /// A timer stands still while the machine sleeps, so a loss is looked for at least this often.
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
-/// A hold looks for so many stop signals in one poll period, which leaves room for its renewals.
+/// A hold polls this many uploads for a stop signal in one period, to leave room for renewals.
 const UPLOADS_PER_POLL: u32 = 32;
 
 /// Why a holder must stop writing.
@@ -39,7 +39,7 @@ pub enum Loss {
 pub(super) enum Role {
     /// It consumes a stop signal and starts to drain.
     Server,
-    /// It only tells of a stop signal, and looks for one less often the more uploads it has.
+    /// It only reports a stop signal, and polls less often the more uploads it has.
     Operator { uploads: u32 },
 }
 
@@ -81,7 +81,7 @@ struct Health {
     clock: StoreClock,
     /// Until when the last renewal vouches for the lock: just before its lease ends.
     valid_until: Moment,
-    /// If not, the lock outlasts `valid_until`, though nobody has seen that it does.
+    /// Whether the lock runs out unless it is renewed. If not, passing `valid_until` is no loss.
     expires: bool,
     drain_until: Option<Instant>,
     is_stop_requested: bool,
@@ -109,9 +109,14 @@ impl Health {
 
     /// How long to sleep before the next check.
     fn next_check(&self) -> Duration {
-        let lease = self.expires.then(|| self.time_left());
-        let drain = self.drain_until.map(|end| end.saturating_duration_since(Instant::now()));
-        lease.into_iter().chain(drain).fold(LONGEST_SLEEP, Duration::min)
+        let mut pause = LONGEST_SLEEP;
+        if self.expires {
+            pause = pause.min(self.time_left());
+        }
+        if let Some(end) = self.drain_until {
+            pause = pause.min(end.saturating_duration_since(Instant::now()));
+        }
+        pause
     }
 
     fn record_renewal(&mut self, outcome: Outcome, valid_until: Moment) {
@@ -197,7 +202,9 @@ impl Guard {
     /// Waits until somebody asks for the lock. The holder then has
     /// [`Timing::drain`](crate::lock::Timing::drain) to finish and release it.
     pub async fn stop_requested(&self) {
-        if self.health.clone().wait_for(|health| health.is_stop_requested).await.is_err() {
+        let mut health = self.health.clone();
+        let has_heartbeat_ended = health.wait_for(|health| health.is_stop_requested).await.is_err();
+        if has_heartbeat_ended {
             std::future::pending().await
         }
     }
@@ -228,7 +235,7 @@ impl Heartbeat {
         tokio::select! {
             biased;
             () = self.renew_until_the_end(tenure.as_mut(), asked_at.steady) => {}
-            () = self.listen() => {}
+            () = self.poll_for_stop() => {}
         }
         // A signal that is left would interrupt the next holder. Once the lock is lost, it is
         // meant for that holder.
@@ -261,8 +268,8 @@ impl Heartbeat {
         self.end.cancelled().await;
     }
 
-    /// Never ends.
-    async fn listen(&self) {
+    /// Reports the first stop signal. It never returns, so that only the renewals end the heartbeat.
+    async fn poll_for_stop(&self) {
         let timing = &self.store.profile().timing;
         loop {
             sleep(self.role.poll(timing)).await;

@@ -1,4 +1,4 @@
-//! What can be done with any store: look, lock, ask for release, and sweep.
+//! What can be done with any store: read, lock, ask for release, and sweep.
 //!
 //! Long operations take a [`CancellationToken`]. Cancel that instead of dropping their future:
 //! they then finish the request under way, and withdraw any stop signal that they wrote.

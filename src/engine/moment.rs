@@ -14,17 +14,17 @@ pub(super) struct Moment {
     /// This clock is never set back, but stands still while the machine sleeps.
     pub steady: Instant,
     /// This is the clock that leases are dated by.
-    dated: Timestamp,
+    wall: Timestamp,
 }
 
 impl Moment {
     pub fn now(clock: &StoreClock) -> Self {
-        Self { steady: Instant::now(), dated: clock.latest() }
+        Self { steady: Instant::now(), wall: clock.latest() }
     }
 
     pub fn time_left(self, clock: &StoreClock) -> Duration {
         let steady = self.steady.saturating_duration_since(Instant::now());
-        steady.min(self.dated.since(clock.latest()))
+        steady.min(self.wall.since(clock.latest()))
     }
 }
 
@@ -32,6 +32,6 @@ impl Add<Duration> for Moment {
     type Output = Self;
 
     fn add(self, span: Duration) -> Self {
-        Self { steady: self.steady + span, dated: self.dated + span }
+        Self { steady: self.steady + span, wall: self.wall + span }
     }
 }

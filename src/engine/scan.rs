@@ -34,7 +34,7 @@ pub async fn inspect(view: &dyn LockView, id: &UploadId, policy: &Policy) -> Res
     Ok(judge_all(view.inspect(id).await?, policy))
 }
 
-fn judge_all(artifacts: Vec<Artifact>, policy: &Policy) -> Vec<Finding> {
+pub(super) fn judge_all(artifacts: Vec<Artifact>, policy: &Policy) -> Vec<Finding> {
     artifacts.into_iter().map(|artifact| Finding::new(artifact, policy)).collect()
 }
 

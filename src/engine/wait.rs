@@ -4,9 +4,9 @@ use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 use crate::lock::{Refusal, Timing, UploadId};
-use crate::store::{LockStore, Outcome, Result};
+use crate::store::{LockStore, Outcome};
 
-/// A waiter writes its stop signal again on every so-manyth try, as the servers do.
+/// A waiter writes its stop signal again after this many tries, as the servers do.
 const ASK_EVERY: u32 = 12;
 
 /// What somebody waits for on one upload.
@@ -31,14 +31,19 @@ pub(super) struct Wait<'a> {
 }
 
 impl Wait<'_> {
+    /// Tries until `claim` is granted. If it never is, our stop signal is withdrawn.
     pub async fn until_granted<C: Claim>(&self, claim: &mut C) -> Outcome<C::Granted> {
         let mut has_asked = false;
         let outcome = self.repeat(claim, &mut has_asked).await;
-        if has_asked && !matches!(outcome, Ok(Ok(_))) {
-            let withdrawn: Result<()> = self.store.clear_stop(self.id).await;
-            return outcome.and_then(|refused| withdrawn.map(|()| refused));
+        let is_granted = matches!(outcome, Ok(Ok(_)));
+        if is_granted || !has_asked {
+            return outcome;
         }
-        outcome
+        let withdrawn = self.store.clear_stop(self.id).await;
+        // The wait's own error comes first.
+        let refused = outcome?;
+        withdrawn?;
+        Ok(refused)
     }
 
     async fn repeat<C: Claim>(&self, claim: &mut C, has_asked: &mut bool) -> Outcome<C::Granted> {

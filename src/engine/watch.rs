@@ -12,7 +12,7 @@ use super::scan::artifacts;
 use crate::lock::{Kind, Mode, Timestamp, UploadId};
 use crate::store::{Depth, LockView, Result};
 
-/// One look at a store.
+/// One poll of a store.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Poll {
@@ -142,7 +142,7 @@ impl Watcher {
         while let Some(batch) = batches.try_next().await? {
             for artifact in batch {
                 let finding = Finding::new(artifact, &policy);
-                if stands(&finding) || self.standing.contains_key(&finding.artifact.name) {
+                if is_standing(&finding) || self.standing.contains_key(&finding.artifact.name) {
                     found.insert(finding.artifact.name.clone(), finding);
                 }
             }
@@ -150,6 +150,7 @@ impl Watcher {
         Ok(found)
     }
 
+    /// Replaces what stood with what was read `now`, and returns the changes.
     fn advance(&mut self, now: ByName) -> Vec<Event> {
         let mut before = std::mem::take(&mut self.standing);
         let was_unreadable = std::mem::take(&mut self.unreadable);
@@ -161,11 +162,13 @@ impl Watcher {
                 if !was_unreadable.contains(&name) {
                     events.push(Event { kind: EventKind::Unreadable, finding });
                 }
-                self.standing.extend(previous.map(|previous| (name, previous)));
+                if let Some(previous) = previous {
+                    self.standing.insert(name, previous);
+                }
                 continue;
             }
             events.extend(change(previous, &finding));
-            if stands(&finding) {
+            if is_standing(&finding) {
                 self.standing.insert(name, finding);
             }
         }
@@ -175,7 +178,8 @@ impl Watcher {
     }
 }
 
-fn stands(finding: &Finding) -> bool {
+/// Whether it is a held lock or a stop signal, which are all that a watch follows.
+fn is_standing(finding: &Finding) -> bool {
     finding.artifact.kind == Kind::Stop || finding.verdict.has_holder
 }
 
@@ -189,7 +193,7 @@ fn change(previous: Option<Finding>, now: &Finding) -> Option<Event> {
         return None;
     }
     let has_same_holder = previous.artifact.has_same_holder(&now.artifact);
-    if stands(now) {
+    if is_standing(now) {
         let is_unchanged = has_same_holder && holds(&previous).eq(holds(now));
         return if is_unchanged { None } else { event(EventKind::HolderChanged) };
     }

@@ -15,13 +15,18 @@ use crate::store::{LockStore, Outcome, Tenure, granted};
 /// Waits to join `owner` to an upload's owners. Unless that is granted, it leaves no trace.
 pub(super) async fn join(wait: &Wait<'_>, owner: &Owner, token: &str) -> Outcome<Grant> {
     let Wait { store, id, .. } = *wait;
-    let mut claim = Join { store, id, owner, token, place: None, place_due: Instant::now() };
+    let mut claim =
+        Join { store, id, owner, token, place_in_line: None, renew_place_at: Instant::now() };
     let outcome = wait.until_granted(&mut claim).await;
-    // Whatever these two fail to take back runs out by itself.
-    match (&outcome, &mut claim.place) {
-        (Ok(Ok(_)), _) | (Ok(Err(Refusal::Held | Refusal::Expired)), None) => {}
-        (_, Some(place)) => _ = release_patiently(place.as_mut(), &store.profile().timing).await,
-        (_, None) => detach_in_doubt(store, id, token).await,
+    if matches!(outcome, Ok(Ok(_))) {
+        return outcome;
+    }
+    // Whatever we fail to take back here runs out by itself.
+    let is_clearly_refused = matches!(outcome, Ok(Err(Refusal::Held | Refusal::Expired)));
+    if let Some(place) = &mut claim.place_in_line {
+        release_patiently(place.as_mut(), &store.profile().timing).await.ok();
+    } else if !is_clearly_refused {
+        detach_just_in_case(store, id, token).await;
     }
     outcome
 }
@@ -32,9 +37,10 @@ pub(super) async fn attach(
     store: &Arc<dyn LockStore>,
     switch: &Switch,
 ) -> Outcome<Grant> {
-    let outcome = wait.until_granted(&mut Switching::new(wait, switch, true)).await;
+    let mut claim = Switching { attaches: true, ..Switching::new(wait, switch) };
+    let outcome = wait.until_granted(&mut claim).await;
     if matches!(outcome, Err(_) | Ok(Err(Refusal::Busy))) {
-        detach_in_doubt(wait.store, wait.id, &switch.request).await;
+        detach_just_in_case(wait.store, wait.id, &switch.request).await;
     }
     let asked_at = granted!(outcome?);
     let tenure =
@@ -44,11 +50,13 @@ pub(super) async fn attach(
 
 /// Waits to switch a hold's mode on an upload, without attaching to it.
 pub(super) async fn switch(wait: &Wait<'_>, switch: &Switch) -> Outcome {
-    Ok(wait.until_granted(&mut Switching::new(wait, switch, false)).await?.map(drop))
+    let mut claim = Switching::new(wait, switch);
+    granted!(wait.until_granted(&mut claim).await?);
+    Ok(Ok(()))
 }
 
 /// A request that failed may have been carried out all the same.
-async fn detach_in_doubt(store: &dyn LockStore, id: &UploadId, token: &str) {
+async fn detach_just_in_case(store: &dyn LockStore, id: &UploadId, token: &str) {
     amend_patiently(store, id, &Change::Detach(token.into())).await.ok();
 }
 
@@ -62,8 +70,8 @@ struct Join<'a> {
     id: &'a UploadId,
     owner: &'a Owner,
     token: &'a str,
-    place: Option<Box<dyn Tenure>>,
-    place_due: Instant,
+    place_in_line: Option<Box<dyn Tenure>>,
+    renew_place_at: Instant,
 }
 
 impl Join<'_> {
@@ -86,19 +94,19 @@ impl Claim for Join<'_> {
     }
 
     async fn stand_in_line(&mut self) {
-        let Some(place) = &mut self.place else {
+        let Some(place) = &mut self.place_in_line else {
             let owner = self.owner_for(self.store.profile().timing.place_in_line());
-            self.place_due = next_renewal(self.store);
-            self.place = self.store.try_queue(self.id, &owner).await.ok().flatten();
+            self.renew_place_at = next_renewal(self.store);
+            self.place_in_line = self.store.try_queue(self.id, &owner).await.ok().flatten();
             return;
         };
-        if Instant::now() < self.place_due {
+        if Instant::now() < self.renew_place_at {
             return;
         }
         match place.renew().await {
-            Ok(Ok(())) => self.place_due = next_renewal(self.store),
+            Ok(Ok(())) => self.renew_place_at = next_renewal(self.store),
             Ok(Err(Refusal::Busy)) | Err(_) => {}
-            Ok(Err(_)) => self.place = None,
+            Ok(Err(_)) => self.place_in_line = None,
         }
     }
 }
@@ -108,12 +116,18 @@ struct Switching<'a> {
     id: &'a UploadId,
     switch: &'a Switch,
     attaches: bool,
-    place_due: Instant,
+    renew_place_at: Instant,
 }
 
 impl<'a> Switching<'a> {
-    fn new(wait: &Wait<'a>, switch: &'a Switch, attaches: bool) -> Self {
-        Self { store: wait.store, id: wait.id, switch, attaches, place_due: Instant::now() }
+    fn new(wait: &Wait<'a>, switch: &'a Switch) -> Self {
+        Self {
+            store: wait.store,
+            id: wait.id,
+            switch,
+            attaches: false,
+            renew_place_at: Instant::now(),
+        }
     }
 }
 
@@ -131,13 +145,13 @@ impl Claim for Switching<'_> {
     }
 
     async fn stand_in_line(&mut self) {
-        if Instant::now() < self.place_due {
+        if Instant::now() < self.renew_place_at {
             return;
         }
         let until = self.store.clock().latest() + self.store.profile().timing.place_in_line();
         let waiting = Change::AwaitSwitch(self.switch.clone(), until);
         if let Ok(Ok(())) = self.store.amend_hold(self.id, &waiting).await {
-            self.place_due = next_renewal(self.store);
+            self.renew_place_at = next_renewal(self.store);
         }
     }
 }

@@ -51,7 +51,10 @@ impl Hold {
     pub async fn lost(&self) -> (&UploadId, Loss) {
         let losses =
             self.guards.iter().map(|guard| async { (guard.id(), guard.lost().await) }.boxed());
-        select_all(losses.chain([std::future::pending().boxed()])).await.0
+        // `select_all` panics on an empty list, and a hold may have no uploads.
+        let never = std::future::pending().boxed();
+        let (first_loss, ..) = select_all(losses.chain([never])).await;
+        first_loss
     }
 
     /// Each upload that a client asks for, once. A hold does not obey.
@@ -62,12 +65,14 @@ impl Hold {
 
     /// Leaves every upload. It is refused if one of them was no longer ours.
     pub async fn release(self) -> HoldOutcome<()> {
-        let release =
-            |guard: Guard| async { denied_on(&guard.id().clone(), guard.release().await) };
+        let release = |guard: Guard| async {
+            let id = guard.id().clone();
+            denied_on(&id, guard.release().await)
+        };
         first_failure(join_all(self.guards.into_iter().map(release)).await)
     }
 
-    /// What shows a request to come from under this hold.
+    /// The session's token. A request that carries it comes from the command under this hold.
     pub(crate) fn token(&self) -> &str {
         &self.token
     }
@@ -98,8 +103,10 @@ fn denied_on<T>(id: &UploadId, outcome: Outcome<T>) -> HoldOutcome<T> {
     Ok(outcome?.map_err(|refusal| Denied { id: id.clone(), refusal }))
 }
 
+/// The first error, or else the first refusal.
 fn first_failure(outcomes: Vec<HoldOutcome<()>>) -> HoldOutcome<()> {
-    Ok(outcomes.into_iter().collect::<Result<Vec<_>>>()?.into_iter().collect())
+    let answers: Vec<Result<(), Denied>> = outcomes.into_iter().collect::<Result<_>>()?;
+    Ok(answers.into_iter().collect())
 }
 
 /// Tries every upload, even after one has failed.

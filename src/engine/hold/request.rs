@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::{Denied, Hold, HoldOutcome, StoredHold, amend_all, claims, denied_on};
-use crate::engine::guard::{Grant, Guard, Role};
+use crate::engine::guard::{Guard, Role};
 use crate::engine::wait::Wait;
 use crate::lock::{Change, Mode, Owner, Refusal, Switch, Timestamp, UploadId};
 use crate::store::{Error, ErrorKind, LockStore, Result, granted};
@@ -34,7 +34,7 @@ pub struct HoldRequest {
     pub(crate) runs_under: Option<String>,
 }
 
-/// How a hold is had on each of its uploads.
+/// How this process gets onto each upload: as a new owner, or by attaching to a stored hold.
 enum Entry<'a> {
     Join(&'a Owner),
     Attach(&'a Switch),
@@ -93,7 +93,7 @@ impl HoldRequest {
         ttl: Duration,
     ) -> HoldOutcome<String> {
         store.check_hold(self.mode.unwrap_or(Mode::Write), true).await?;
-        // Nothing is made durable until everything is had, so a crash while we wait costs one lease.
+        // Nothing is made durable until every lock is ours, so a crash while we wait costs one lease.
         let hold = granted!(self.take(store, ids).await?);
         let id = hold.id.clone();
         let made = self.make_durable(&**store, hold, ttl).await;
@@ -131,7 +131,9 @@ impl HoldRequest {
         stored: &StoredHold,
         ttl: Option<Duration>,
     ) -> HoldOutcome<Hold> {
-        if let (None, Some(id)) = (stored.owner.durable_until, stored.uploads.first()) {
+        if stored.owner.durable_until.is_none()
+            && let Some(id) = stored.uploads.first()
+        {
             // It belongs to its process, and may rest on a lock that dies with that.
             return Ok(Err(Denied { id: id.clone(), refusal: Refusal::Attached }));
         }
@@ -141,9 +143,12 @@ impl HoldRequest {
             Hold { id: switch.hold.clone(), token: switch.request.clone(), guards: Vec::new() };
         let mut resumed = self.enter_all(store, &mut hold, ids, Entry::Attach(&switch)).await;
         // An extension cannot be taken back, so it comes last.
-        if let (Ok(Ok(())), Some(ttl)) = (&resumed, ttl) {
+        if matches!(resumed, Ok(Ok(())))
+            && let Some(ttl) = ttl
+        {
             resumed = extend(&**store, &hold.id, ids, store.clock().latest() + ttl).await;
         }
+        // The upload that failed may have been switched too.
         let reached = &ids[..ids.len().min(hold.guards.len() + 1)];
         let resumed = undo_unless_granted(&**store, reached, switch, resumed).await;
         keep_if_granted(hold, resumed).await
@@ -155,7 +160,7 @@ impl HoldRequest {
         let switch = self.switch_for(store, stored).await?;
         let deadline = Instant::now() + self.wait;
         let mut reached = 0;
-        let switched = async {
+        let switch_all = async {
             for id in &stored.uploads {
                 granted!(self.unless_cancelled(id));
                 reached += 1;
@@ -164,7 +169,7 @@ impl HoldRequest {
             }
             Ok(Ok(()))
         };
-        let switched = switched.await;
+        let switched = switch_all.await;
         undo_unless_granted(store, &stored.uploads[..reached], switch, switched).await
     }
 
@@ -201,7 +206,7 @@ impl HoldRequest {
                 Entry::Join(owner) => claims::join(&wait, owner, &hold.token).await,
                 Entry::Attach(switch) => claims::attach(&wait, store, switch).await,
             };
-            let grant: Grant = granted!(denied_on(id, outcome)?);
+            let grant = granted!(denied_on(id, outcome)?);
             hold.guards.push(Guard::start(store.clone(), id.clone(), grant, role));
             store.clear_stop(id).await.ok();
         }
@@ -247,10 +252,15 @@ async fn extend(
     amend_all(store, ids, &change).await
 }
 
+/// Returns `hold` if `outcome` is a grant, and releases it otherwise.
 async fn keep_if_granted(hold: Hold, outcome: HoldOutcome<()>) -> HoldOutcome<Hold> {
     match outcome {
         Ok(Ok(())) => Ok(Ok(hold)),
-        Ok(Err(denied)) => hold.release().await.map(|_| Err(denied)),
+        Ok(Err(denied)) => {
+            // A lock that is no longer ours needs no releasing.
+            hold.release().await?.ok();
+            Ok(Err(denied))
+        }
         Err(error) => {
             hold.release().await.ok();
             Err(error)

@@ -19,16 +19,17 @@ pub struct StoredHold {
 }
 
 impl StoredHold {
-    /// Looks through the store for the hold with this id.
+    /// Scans the store for the hold with this id.
     pub async fn find(view: &dyn LockView, hold: &str) -> Result<Option<Self>> {
-        let (mut found, mut unread) = (None::<Self>, None);
+        let mut found: Option<Self> = None;
+        let mut read_failure = None;
         let mut scan = view.scan(Depth::Full);
         while !found.as_ref().is_some_and(Self::is_whole)
             && let Some(batch) = scan.next().await
         {
             for artifact in batch? {
                 if let Some(cause) = artifact.read_failure() {
-                    unread =
+                    read_failure =
                         Some(format!("cannot read {}: {cause}", view.profile().path(&artifact)));
                 }
                 let owner = artifact
@@ -44,18 +45,17 @@ impl StoredHold {
                 stored.add(id, owner);
             }
         }
-        match unread {
-            Some(message) if !found.as_ref().is_some_and(Self::is_whole) => {
-                Err(Error::new(ErrorKind::Other, message)
-                    .with_hint("the hold may be recorded there; run tuslock as the server's user"))
-            }
-            _ => Ok(found),
+        let is_whole = found.as_ref().is_some_and(Self::is_whole);
+        if !is_whole && let Some(message) = read_failure {
+            return Err(Error::new(ErrorKind::Other, message)
+                .with_hint("the hold may be recorded there; run tuslock as the server's user"));
         }
+        Ok(found)
     }
 
     fn add(&mut self, id: UploadId, owner: &Owner) {
-        let place = self.uploads.partition_point(|other| *other < id);
-        self.uploads.insert(place, id);
+        let index = self.uploads.partition_point(|other| *other < id);
+        self.uploads.insert(index, id);
         // The modes differ while an upgrade is under way.
         let known = self.owner.mode;
         let lowest = if owner.mode.is_lower_than(known) { owner.mode } else { known };

@@ -100,6 +100,7 @@ impl<'a, F: FnMut(ReleaseStep)> Attempt<'a, F> {
         self.release.cancel.is_cancelled()
     }
 
+    /// Whether the lock may have changed hands without a trace since our signal was consumed.
     fn has_lost_track(&self) -> bool {
         self.signal == Signal::Consumed && self.store.profile().has_silent_handover
     }
@@ -135,12 +136,13 @@ impl<'a, F: FnMut(ReleaseStep)> Attempt<'a, F> {
         })
     }
 
+    /// Reads the upload again, and notes whether our signal has been consumed.
     async fn inspect(&mut self) -> Result<Targets> {
         let findings = inspect(self.store, &self.plan.id, &self.policy).await?;
         let signal = name::stop(&self.plan.id);
         let has_signal = findings.iter().any(|finding| finding.artifact.name == signal);
         let (targets, others): (Vec<_>, Vec<_>) =
-            findings.into_iter().partition(|it| self.is_target(it));
+            findings.into_iter().partition(|finding| self.is_target(finding));
         let (remaining, harmless): (Vec<_>, Vec<_>) =
             targets.into_iter().partition(Finding::is_in_the_way);
 
@@ -214,6 +216,10 @@ impl<'a, F: FnMut(ReleaseStep)> Attempt<'a, F> {
         if !self.store.profile().holder_can_return {
             return Ok(Released::Forced);
         }
+        self.watch_for_a_return().await
+    }
+
+    async fn watch_for_a_return(&mut self) -> Result<Released> {
         let deadline = self.start_watching();
         loop {
             self.pause(deadline).await;
@@ -241,7 +247,7 @@ impl<'a, F: FnMut(ReleaseStep)> Attempt<'a, F> {
         }
     }
 
-    /// Returns when the holder must have renewed, if it is alive.
+    /// Announces the watch, and returns the time by which a live holder must have renewed.
     fn start_watching(&mut self) -> Instant {
         let usual = self.store.profile().timing.lease;
         let recorded = self.plan.targets.iter().find_map(|target| target.artifact.lease_length());

@@ -22,7 +22,7 @@ const SHORT_HOLDER: usize = 8;
 pub struct Release {
     /// How long to wait. `None` leaves the stop signal and returns.
     pub wait: Option<Duration>,
-    /// The pause between looks.
+    /// The pause between two reads of the upload.
     pub poll: Duration,
     /// Act only on this holder: its id or the first 8 characters of that, a pid, or a hold's id.
     pub holder: Option<String>,
@@ -132,7 +132,7 @@ impl ReleasePlan {
 }
 
 impl Release {
-    /// Looks at the upload, and changes nothing.
+    /// Inspects the upload, and changes nothing.
     pub async fn plan(&self, view: &dyn LockView, id: &UploadId) -> Result<ReleasePlan> {
         let policy = view.profile().timing.policy();
         let mut targets = inspect(view, id, &policy).await?;
@@ -145,7 +145,9 @@ impl Release {
         }
         let mut plan = ReleasePlan { id: id.clone(), targets, settled: None };
         plan.settled = self.settled(&plan, &policy);
-        if let (Some(holder), None) = (&self.holder, &plan.settled) {
+        if plan.settled.is_none()
+            && let Some(holder) = &self.holder
+        {
             plan.targets.retain(|target| {
                 target.ends_by(WayOut::WithItsHold) || is_named(&target.artifact, holder)
             });
@@ -153,6 +155,7 @@ impl Release {
         Ok(plan)
     }
 
+    /// The outcome, if it is clear without changing anything.
     fn settled(&self, plan: &ReleasePlan, policy: &Policy) -> Option<Released> {
         if plan.targets.is_empty() {
             return Some(Released::NotHeld);
@@ -169,7 +172,10 @@ impl Release {
             let owners = plan.targets.iter().flat_map(|target| target.blocking_owners(policy));
             return Some(Released::OperatorHold(owners.cloned().collect()));
         }
-        plan.has_target(WayOut::Remove).then_some(Released::Obstructed)
+        if plan.has_target(WayOut::Remove) {
+            return Some(Released::Obstructed);
+        }
+        None
     }
 
     /// Carries a plan out. However it ends, no stop signal of ours is left, unless `wait` is `None`.
@@ -191,6 +197,7 @@ fn is_named(artifact: &Artifact, named: &str) -> bool {
     let holds = artifact.owners().iter().map(|owner| owner.hold.clone());
     artifact.holder().into_iter().chain(holds).any(|holder| {
         let holder = holder.to_lowercase();
-        holder == named || named.len() >= SHORT_HOLDER && holder.starts_with(&named)
+        let is_abbreviated = named.len() >= SHORT_HOLDER && holder.starts_with(&named);
+        holder == named || is_abbreviated
     })
 }
