@@ -147,7 +147,7 @@ pub fn check(history: &History) -> Report {
     let mut uploads = BTreeMap::<usize, UploadState>::new();
     for record in &history.records {
         let state = uploads.entry(record.upload).or_default();
-        Step { history, record, state, report: &mut report }.take();
+        Step { history, record, state, report: &mut report }.apply();
     }
     report.writes = uploads.values().map(|state| state.writes).sum();
     report.lost_writes =
@@ -166,7 +166,7 @@ struct Step<'a> {
 }
 
 impl Step<'_> {
-    fn take(mut self) {
+    fn apply(mut self) {
         let Record { at, replica, claim, .. } = *self.record;
         if claim != Claim::Lock {
             self.state.operators.insert(replica);
@@ -176,7 +176,9 @@ impl Step<'_> {
             self.violation(ViolationKind::Starvation, starved);
         }
         match self.record.act {
-            Act::Asked => _ = self.state.waiting_since.insert(replica, at),
+            Act::Asked => {
+                self.state.waiting_since.insert(replica, at);
+            }
             Act::Acquired => self.acquired(),
             Act::Wrote(value) => self.wrote(value),
             Act::Reported(offset) => {
@@ -190,7 +192,9 @@ impl Step<'_> {
                 self.state.holders.retain(|&(holder, _)| holder != replica);
                 self.state.vacated_at = Some(at);
             }
-            Act::Paused => _ = self.state.pauses.insert(replica, (at, None)),
+            Act::Paused => {
+                self.state.pauses.insert(replica, (at, None));
+            }
             Act::Resumed => {
                 self.state.pauses.entry(replica).and_modify(|(_, thawed)| *thawed = Some(at));
             }
@@ -239,15 +243,17 @@ impl Step<'_> {
     }
 
     fn violation(&mut self, kind: ViolationKind, other: usize) {
-        let breach = self.breach_by_servers(other).or(match self.history.exclusion {
+        let breach_by_store = match self.history.exclusion {
             Exclusion::IgnoredCondition => Some(Breach::IgnoredCondition),
             Exclusion::Jitter => Some(Breach::Latency),
             Exclusion::Atomic => None,
-        });
+        };
+        let breach = self.breach_by_servers(other).or(breach_by_store);
         self.report.violations.push(Violation { kind, record: self.record.clone(), other, breach });
     }
 
-    /// An operator has no such excuse: its supervisor and the store's clock cover both.
+    /// A pause or a skew that explains a violation between two servers. Neither excuses an
+    /// operator, who has a supervisor and goes by the store's clock.
     fn breach_by_servers(&self, other: usize) -> Option<Breach> {
         let pair = [self.record.replica, other];
         if pair.iter().any(|replica| self.state.operators.contains(replica)) {
@@ -295,12 +301,11 @@ mod tests {
             claim,
         };
         let records = (0..).zip(acts).map(record).collect();
-        let (timing, length) = (Timing::default(), Duration::ZERO);
         check(&History {
-            timing,
+            timing: Timing::default(),
             exclusion: Exclusion::Atomic,
             skews_ms: vec![0, 0],
-            length,
+            length: Duration::ZERO,
             records,
         })
     }

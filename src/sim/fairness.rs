@@ -25,7 +25,7 @@ impl Fairness {
         let replica = record.replica;
         match record.act {
             Act::Asked => self.asked(record),
-            Act::Acquired if record.claim == Claim::Lock => self.forgive(),
+            Act::Acquired if record.claim == Claim::Lock => self.reset_counts(),
             Act::Acquired => return self.granted(record, history),
             Act::TimedOut | Act::GaveUp => {
                 self.overtaken.remove(&replica);
@@ -33,10 +33,12 @@ impl Fairness {
                     self.option_until.remove(&replica);
                 }
             }
-            Act::Released => _ = self.option_until.remove(&replica),
+            Act::Released => {
+                self.option_until.remove(&replica);
+            }
             Act::Crashed | Act::Lost | Act::Failed(_) => {
                 self.overtaken.remove(&replica);
-                self.forgive();
+                self.reset_counts();
                 let skew = history.skews_ms.iter().map(|skew| skew.unsigned_abs()).max();
                 // A fast clock dates a lease late, and a slow one sees it expire late.
                 let skews = Duration::from_millis(skew.unwrap_or(0)) * 2;
@@ -62,9 +64,11 @@ impl Fairness {
         }
     }
 
-    /// There is no line behind a server, and a store that is unwell may lose one.
-    fn forgive(&mut self) {
-        self.overtaken.values_mut().for_each(|count| *count = 0);
+    /// There is no line behind a server, and a crash or a failure may lose the line.
+    fn reset_counts(&mut self) {
+        for count in self.overtaken.values_mut() {
+            *count = 0;
+        }
     }
 
     fn granted(&mut self, record: &Record, history: &History) -> Vec<usize> {
@@ -76,7 +80,9 @@ impl Fairness {
             let mut options = self.option_until.iter();
             let has_option = options.any(|(&owner, &until)| owner != writer && until > record.at);
             let may_pass = has_option && record.claim.mode() == Mode::Read;
-            *count += usize::from(asked_later && !may_pass);
+            if asked_later && !may_pass {
+                *count += 1;
+            }
             if *count > limit {
                 starved.push(writer);
             }

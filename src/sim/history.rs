@@ -1,6 +1,6 @@
 //! What the replicas did, in the order in which they did it.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -116,20 +116,31 @@ impl Act {
 /// it is never held between a read and its write.
 pub(super) struct Recorder {
     started: Instant,
-    state: Mutex<(Vec<Record>, Vec<u64>)>,
+    state: Mutex<Recorded>,
+}
+
+struct Recorded {
+    records: Vec<Record>,
+    /// The guarded value of each upload.
+    values: Vec<u64>,
 }
 
 impl Recorder {
     pub fn new(uploads: usize) -> Self {
-        Self { started: Instant::now(), state: Mutex::new((Vec::new(), vec![0; uploads])) }
+        let state = Recorded { records: Vec::new(), values: vec![0; uploads] };
+        Self { started: Instant::now(), state: Mutex::new(state) }
+    }
+
+    fn state(&self) -> MutexGuard<'_, Recorded> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn record(&self, replica: usize, upload: usize, claim: Claim, act: Act) {
-        let (records, values) = &mut *self.state.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut state = self.state();
         if let Act::Wrote(value) = act {
-            values[upload] = value;
+            state.values[upload] = value;
         }
-        records.push(Record { at: self.started.elapsed(), replica, upload, act, claim });
+        state.records.push(Record { at: self.elapsed(), replica, upload, act, claim });
     }
 
     pub fn elapsed(&self) -> Duration {
@@ -137,11 +148,10 @@ impl Recorder {
     }
 
     pub fn read(&self, upload: usize) -> u64 {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner).1[upload]
+        self.state().values[upload]
     }
 
-    pub fn finish(&self) -> (Vec<Record>, Duration) {
-        let (records, _) = &mut *self.state.lock().unwrap_or_else(PoisonError::into_inner);
-        (std::mem::take(records), self.started.elapsed())
+    pub fn take_records(&self) -> Vec<Record> {
+        std::mem::take(&mut self.state().records)
     }
 }

@@ -41,7 +41,7 @@ pub(super) struct MemoryBucket {
     model: Model,
     node: Node,
     objects: Arc<Mutex<Objects>>,
-    /// The client's clock, which each reply tells the bucket's time.
+    /// The client's clock. It learns the bucket's time from each reply.
     clock: StoreClock,
 }
 
@@ -100,8 +100,10 @@ impl MemoryBucket {
     }
 
     fn allows(&self, needed: Conditions, condition: Condition, current: Option<&Object>) -> bool {
+        if self.model.honoured < needed {
+            return true;
+        }
         match condition {
-            _ if self.model.honoured < needed => true,
             Condition::Always | Condition::Once => true,
             Condition::IfAbsent => current.is_none(),
             Condition::IfMatch(etag) => current.is_some_and(|object| object.listed.etag == etag),
@@ -129,7 +131,8 @@ impl Bucket for MemoryBucket {
     async fn put(&self, key: &str, body: Vec<u8>, condition: Condition<'_>) -> Result<Written> {
         let mut hasher = DefaultHasher::new();
         body.hash(&mut hasher);
-        let (etag, size) = (hasher.finish().to_string(), body.len() as u64);
+        let etag = hasher.finish().to_string();
+        let size = body.len() as u64;
         self.request(!matches!(condition, Condition::Once), |objects| {
             if !self.allows(Conditions::Put, condition, objects.get(key)) {
                 return Written::Conflict;
@@ -158,7 +161,8 @@ impl Bucket for MemoryBucket {
     }
 
     async fn delete_once(&self, key: &str, _within: Duration) -> Result<()> {
-        self.request(false, |objects| _ = objects.remove(key)).await
+        self.request(false, |objects| objects.remove(key)).await?;
+        Ok(())
     }
 
     async fn is_versioned(&self) -> Result<bool> {

@@ -67,7 +67,7 @@ impl Simulation {
         let (replicas, uploads) = match scenario {
             Scenario::Resume => (3, 1),
             Scenario::Stampede => (8, 2),
-            Scenario::Holds => (scenario::CAST_OF_HOLDS.len(), 2),
+            Scenario::Holds => (scenario::HOLDS_WORKLOADS.len(), 2),
             _ => (4, 2),
         };
         Self {
@@ -96,7 +96,10 @@ impl Simulation {
         let scratch = Scratch::create(store, options).await?;
         let history = self.run_on(&scratch.location, options.clone()).await;
         let removed = scratch.remove().await;
-        history.and_then(|history| removed.map(|()| history))
+        // The run's own error comes first.
+        let history = history?;
+        removed?;
+        Ok(history)
     }
 
     async fn run_on(&self, scratch: &Location, mut base: Options) -> Result<History> {
@@ -137,16 +140,19 @@ impl Simulation {
         let model =
             Model { honoured: Conditions::None, assumed: Conditions::None, ..model.clone() };
         let mut simulation = Self { scenario: Scenario::Stampede, ..self.clone() };
-        let shortest =
-            [0, 1, 2, 3, 4, 6, 8, 12, 16, 24].map(|twelfths| *model.latency.end() * twelfths / 12);
-        let trials =
-            shortest.into_iter().take_while(|_| !self.cancel.is_cancelled()).map(|shortest| {
-                // The servers' own range, 20 to 60 ms, has this shape.
-                let shortest = Duration::from_millis(shortest.as_millis() as u64);
-                simulation.timing.jitter = shortest..=shortest * 3;
-                Ok((simulation.timing.clone(), check(&simulation.run_in_memory(&model)?)))
-            });
-        trials.collect()
+        let mut trials = Vec::new();
+        for twelfths in [0, 1, 2, 3, 4, 6, 8, 12, 16, 24] {
+            if self.cancel.is_cancelled() {
+                break;
+            }
+            let share_of_latency = *model.latency.end() * twelfths / 12;
+            let shortest = Duration::from_millis(share_of_latency.as_millis() as u64);
+            // The servers' own range, 20 to 60 ms, has this shape.
+            simulation.timing.jitter = shortest..=shortest * 3;
+            let history = simulation.run_in_memory(&model)?;
+            trials.push((simulation.timing.clone(), check(&history)));
+        }
+        Ok(trials)
     }
 
     /// Servers go by their own clocks, and operators learn the store's.
@@ -154,7 +160,7 @@ impl Simulation {
         Options {
             node: base.node.skewed(self.skew_ms(participant)),
             timing: self.timing.faster(self.scale),
-            use_store_clock: self.habit(participant).is_some(),
+            use_store_clock: self.workload(participant).is_some(),
             ..base.clone()
         }
     }

@@ -14,11 +14,11 @@ use crate::store::LockStore;
 use crate::store::gate::gated;
 
 /// Of so many holds, one goes wrong in the scenario's way.
-const MISHAP_EVERY: u64 = 6;
+const FAULT_EVERY: u64 = 6;
 
 /// How one hold goes.
 #[derive(Clone, Copy)]
-enum Fate {
+enum Behaviour {
     Normal,
     /// Bytes stop coming, until a stop signal ends the request.
     Stall,
@@ -32,9 +32,10 @@ enum Fate {
 /// A client whose PATCH stalls on one replica asks the next for the offset, and goes on there.
 pub(super) async fn resume(replicas: &[Replica<'_>], upload: usize) {
     let pairs = replicas.iter().zip(replicas.iter().cycle().skip(1));
-    for (patching, heading) in
-        pairs.cycle().skip(upload).take_while(|(it, _)| !it.stage.end.is_cancelled())
-    {
+    for (patching, heading) in pairs.cycle().skip(upload) {
+        if patching.stage.end.is_cancelled() {
+            return;
+        }
         let Some(guard) = patching.lock(upload).await else { continue };
         let head = async {
             heading.stage.rest(heading.stage.timing.poll * 2).await;
@@ -43,7 +44,7 @@ pub(super) async fn resume(replicas: &[Replica<'_>], upload: usize) {
                 heading.leave(upload, guard, Act::Released).await;
             }
         };
-        futures::join!(patching.hold(upload, guard, Fate::Stall), head);
+        futures::join!(patching.hold(upload, guard, Behaviour::Stall), head);
     }
 }
 
@@ -65,16 +66,20 @@ impl<'a> Replica<'a> {
         self.stage.recorder.record(self.number, upload, Claim::Lock, act);
     }
 
-    fn next_fate(&self) -> Fate {
+    fn next_behaviour(&self) -> Behaviour {
         let hold = self.stage.count_lock();
-        let past_the_lease = self.stage.past_the_lease();
-        match (self.stage.simulation.scenario, hold % MISHAP_EVERY, hold / MISHAP_EVERY % 2) {
-            (Scenario::Crash | Scenario::Sweep, 3, _) => Fate::Crash,
-            (Scenario::Pause, 1, 0) => Fate::PauseAfterCheck(past_the_lease),
-            (Scenario::Pause, 1, _) => Fate::PauseBeforeCheck(past_the_lease),
-            (Scenario::Sweep, 1, 0) => Fate::Stall,
-            (Scenario::Sweep, 1, _) => Fate::PauseBeforeCheck(self.stage.timing.lease / 6),
-            _ => Fate::Normal,
+        let longer_than_a_lease = self.stage.longer_than_a_lease();
+        let turn = hold % FAULT_EVERY;
+        let is_even_round = (hold / FAULT_EVERY).is_multiple_of(2);
+        match (self.stage.simulation.scenario, turn) {
+            (Scenario::Crash | Scenario::Sweep, 3) => Behaviour::Crash,
+            (Scenario::Pause, 1) if is_even_round => {
+                Behaviour::PauseAfterCheck(longer_than_a_lease)
+            }
+            (Scenario::Pause, 1) => Behaviour::PauseBeforeCheck(longer_than_a_lease),
+            (Scenario::Sweep, 1) if is_even_round => Behaviour::Stall,
+            (Scenario::Sweep, 1) => Behaviour::PauseBeforeCheck(self.stage.timing.lease / 6),
+            _ => Behaviour::Normal,
         }
     }
 
@@ -83,7 +88,7 @@ impl<'a> Replica<'a> {
         while !stage.end.is_cancelled() {
             let upload = stage.pick(stage.simulation.uploads);
             if let Some(guard) = self.lock(upload).await {
-                self.hold(upload, guard, self.next_fate()).await;
+                self.hold(upload, guard, self.next_behaviour()).await;
             }
             stage.rest(stage.work_time()).await;
         }
@@ -113,11 +118,11 @@ impl<'a> Replica<'a> {
         None
     }
 
-    async fn hold(&self, upload: usize, guard: Guard, fate: Fate) {
+    async fn hold(&self, upload: usize, guard: Guard, behaviour: Behaviour) {
         let stage = self.stage;
         let value = stage.recorder.read(upload);
         let work = async {
-            if let Fate::Stall = fate {
+            if let Behaviour::Stall = behaviour {
                 let stall = tokio::time::timeout(stage.timing.wait, guard.stop_requested());
                 if let Some(Ok(())) = stage.end.run_until_cancelled(stall).await {
                     self.record(upload, Act::Interrupted);
@@ -130,18 +135,18 @@ impl<'a> Replica<'a> {
             _ = guard.lost() => {}
             () = work => {}
         }
-        match fate {
-            Fate::Crash => {
+        match behaviour {
+            Behaviour::Crash => {
                 self.record(upload, Act::Crashed);
                 return guard.abandon().await;
             }
-            Fate::PauseBeforeCheck(time) => self.freeze(upload, time).await,
+            Behaviour::PauseBeforeCheck(time) => self.freeze(upload, time).await,
             _ => {}
         }
         if guard.check().is_err() {
             return self.leave(upload, guard, Act::Lost).await;
         }
-        if let Fate::PauseAfterCheck(time) = fate {
+        if let Behaviour::PauseAfterCheck(time) = behaviour {
             self.freeze(upload, time).await;
         }
         self.record(upload, Act::Wrote(value + 1));

@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures::future::join_all;
 
 use super::history::Claim;
-use super::operator::{Habit, Operator};
+use super::operator::{Operator, Workload};
 use super::replica::{Replica, resume};
 use super::stage::{Open, Stage};
 use super::{Act, Exclusion, History, Simulation};
@@ -16,13 +16,13 @@ use crate::store::{LockStore, Result};
 
 const SWEEPERS: usize = 2;
 /// Who the replicas are in [`Scenario::Holds`], over and over. `None` is a server.
-pub(super) const CAST_OF_HOLDS: [Option<Habit>; 7] = [
-    Some(Habit::Writes),
-    Some(Habit::Reads),
+pub(super) const HOLDS_WORKLOADS: [Option<Workload>; 7] = [
+    Some(Workload::Writes),
+    Some(Workload::Reads),
     None,
-    Some(Habit::Reads),
-    Some(Habit::Upgrades),
-    Some(Habit::Reads),
+    Some(Workload::Reads),
+    Some(Workload::Upgrades),
+    Some(Workload::Reads),
     None,
 ];
 
@@ -58,21 +58,26 @@ impl Simulation {
     }
 
     /// What the participant does, if it is an operator.
-    pub(super) fn habit(&self, participant: usize) -> Option<Habit> {
-        CAST_OF_HOLDS[participant % CAST_OF_HOLDS.len()]
-            .filter(|_| self.scenario == Scenario::Holds)
+    pub(super) fn workload(&self, participant: usize) -> Option<Workload> {
+        if self.scenario != Scenario::Holds {
+            return None;
+        }
+        HOLDS_WORKLOADS[participant % HOLDS_WORKLOADS.len()]
     }
 
     /// Servers' clocks are spread evenly over the skew, the first slowest.
     pub(super) fn skew_ms(&self, participant: usize) -> i64 {
         // A store tells its time only to the second, which a scaled margin does not cover.
-        if self.habit(participant).is_some() && self.scale <= 1 {
+        if self.workload(participant).is_some() && self.scale <= 1 {
             let skew = Span(self.skew).millis();
             let seed = self.seed.wrapping_mul(1_000).wrapping_add(participant as u64);
             return fastrand::Rng::with_seed(seed).i64(-skew..=skew);
         }
+        let is_sweeper = participant >= self.replicas;
+        if is_sweeper {
+            return 0;
+        }
         let spread = match self.scenario {
-            _ if participant >= self.replicas => Duration::ZERO,
             Scenario::Skew => self.skew,
             Scenario::Sweep => self.timing.margin / 2,
             _ => Duration::ZERO,
@@ -81,15 +86,24 @@ impl Simulation {
         spread * participant as i64 / (self.replicas as i64 - 1).max(1) - spread / 2
     }
 
-    pub(super) async fn play(&self, open: &Open<'_>, exclusion: Exclusion) -> Result<History> {
+    /// Opens the store for each participant, and checks that it suits the scenario.
+    async fn open_all(&self, open: &Open<'_>) -> Result<Vec<Arc<dyn LockStore>>> {
         let mut stores = Vec::new();
         for participant in 0..self.participants() {
             stores.push(open(participant).await?);
         }
-        if let Some(store) = stores.first().filter(|_| self.scenario == Scenario::Holds) {
+        if self.scenario == Scenario::Holds
+            && let Some(store) = stores.first()
+        {
             let hint = "the holds scenario needs a store that shares holds and makes them durable";
             store.check_hold(Mode::Option, true).await.map_err(|error| error.with_hint(hint))?;
         }
+        Ok(stores)
+    }
+
+    /// Runs all participants until the time is up.
+    pub(super) async fn play(&self, open: &Open<'_>, exclusion: Exclusion) -> Result<History> {
+        let mut stores = self.open_all(open).await?;
         let timing = stores.first().map(|store| store.profile().timing.clone()).unwrap_or_default();
         let stage = Stage::new(self, open, timing);
 
@@ -97,8 +111,8 @@ impl Simulation {
         let mut replicas = Vec::new();
         let mut operators = Vec::new();
         for (number, store) in stores.into_iter().enumerate() {
-            match self.habit(number) {
-                Some(habit) => operators.push(Operator::new(number, habit, &stage)),
+            match self.workload(number) {
+                Some(workload) => operators.push(Operator::new(number, workload, &stage)),
                 None => replicas.push(Replica::new(number, store, &stage)),
             }
         }
@@ -113,9 +127,10 @@ impl Simulation {
         let holding = join_all(operators.iter().map(Operator::work));
         let sweepers = (self.replicas..).zip(&sweepers);
         let sweeping = join_all(sweepers.map(|(number, store)| sweep(&stage, number, store)));
-        futures::join!(serving, holding, sweeping, stage.keep_time());
+        futures::join!(serving, holding, sweeping, stage.end_on_time());
 
-        let (records, length) = stage.recorder.finish();
+        let records = stage.recorder.take_records();
+        let length = stage.recorder.elapsed();
         let skews_ms = (0..self.replicas).map(|replica| self.skew_ms(replica)).collect();
         Ok(History { timing: stage.timing.clone(), exclusion, skews_ms, length, records })
     }
@@ -139,6 +154,6 @@ async fn sweep(stage: &Stage<'_>, number: usize, store: &Arc<dyn LockStore>) {
             }
         };
         sweep.run(store, on).await;
-        stage.rest(stage.dice.between(stage.timing.retry / 4, stage.timing.retry)).await;
+        stage.rest(stage.random.between(stage.timing.retry / 4, stage.timing.retry)).await;
     }
 }

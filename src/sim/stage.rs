@@ -15,8 +15,8 @@ use crate::store::{LockStore, Node, Result};
 
 /// At the servers' own speed a default run is this long. Scaled, it is 8 s.
 const DEFAULT_DURATION: Duration = Duration::from_secs(80);
-/// Operators meet a mishap about once in so many leases, since each blocks an upload for one.
-const LEASES_PER_MISHAP: u32 = 3;
+/// An operator crashes or freezes about once in this many leases, since that blocks for one.
+const LEASES_PER_FAULT: u32 = 3;
 
 /// Opens the store as a new process of a participant does, knowing nothing of it yet.
 pub(super) type Open<'a> =
@@ -27,10 +27,10 @@ pub(super) struct Stage<'a> {
     pub open: &'a Open<'a>,
     pub timing: Timing,
     pub recorder: Recorder,
-    pub dice: Node,
+    pub random: Node,
     pub end: CancellationToken,
     locks_taken: AtomicU64,
-    next_mishap: Mutex<Duration>,
+    next_fault: Mutex<Duration>,
 }
 
 pub(super) fn upload_id(upload: usize) -> UploadId {
@@ -39,23 +39,24 @@ pub(super) fn upload_id(upload: usize) -> UploadId {
 
 impl<'a> Stage<'a> {
     pub fn new(simulation: &'a Simulation, open: &'a Open<'a>, timing: Timing) -> Self {
-        let dice = Node::simulated(simulation.seed.wrapping_add(1));
-        let first_mishap = dice.between(Duration::ZERO, timing.lease * LEASES_PER_MISHAP);
+        let random = Node::simulated(simulation.seed.wrapping_add(1));
+        let first_fault = random.between(Duration::ZERO, timing.lease * LEASES_PER_FAULT);
         Self {
             simulation,
             open,
             timing,
             recorder: Recorder::new(simulation.uploads),
-            dice,
+            random,
             end: simulation.cancel.child_token(),
             locks_taken: AtomicU64::new(0),
-            next_mishap: Mutex::new(first_mishap),
+            next_fault: Mutex::new(first_fault),
         }
     }
 
     /// Ends the run once its time is up.
-    pub async fn keep_time(&self) {
-        self.rest(self.simulation.duration.unwrap_or_else(|| self.default_duration())).await;
+    pub async fn end_on_time(&self) {
+        let duration = self.simulation.duration.unwrap_or_else(|| self.default_duration());
+        self.rest(duration).await;
         self.end.cancel();
     }
 
@@ -67,6 +68,7 @@ impl<'a> Stage<'a> {
         if awaits_expiry { usual.max(self.timing.lease * 4 / 3) } else { usual }
     }
 
+    /// Sleeps, unless the run ends first.
     pub async fn rest(&self, time: Duration) {
         self.end.run_until_cancelled(sleep(time)).await;
     }
@@ -74,16 +76,16 @@ impl<'a> Stage<'a> {
     pub fn work_time(&self) -> Duration {
         let longest =
             (self.simulation.work / self.simulation.scale.max(1)).max(Duration::from_millis(5));
-        self.dice.between(longest / 5, longest)
+        self.random.between(longest / 5, longest)
     }
 
     /// A random number below `count`.
     pub fn pick(&self, count: usize) -> usize {
-        ((self.dice.fraction() * count as f64) as usize).min(count.saturating_sub(1))
+        ((self.random.fraction() * count as f64) as usize).min(count.saturating_sub(1))
     }
 
     /// A pause that outlasts a lease and its margin.
-    pub fn past_the_lease(&self) -> Duration {
+    pub fn longer_than_a_lease(&self) -> Duration {
         self.timing.lease + self.timing.margin + self.timing.lease / 6
     }
 
@@ -92,13 +94,13 @@ impl<'a> Stage<'a> {
         self.locks_taken.fetch_add(1, Ordering::Relaxed)
     }
 
-    /// Whether the operator who asks is to meet a mishap.
-    pub fn is_mishap_due(&self) -> bool {
-        let mut next_mishap = self.next_mishap.lock().unwrap_or_else(PoisonError::into_inner);
+    /// Whether the operator who asks is to crash or freeze now.
+    pub fn is_fault_due(&self) -> bool {
+        let mut next_fault = self.next_fault.lock().unwrap_or_else(PoisonError::into_inner);
         let now = self.recorder.elapsed();
-        let is_due = *next_mishap <= now;
+        let is_due = *next_fault <= now;
         if is_due {
-            *next_mishap = now + self.timing.lease * LEASES_PER_MISHAP;
+            *next_fault = now + self.timing.lease * LEASES_PER_FAULT;
         }
         is_due
     }

@@ -9,7 +9,7 @@ use crate::sim::Act;
 use crate::store::Result;
 
 /// How often a command goes through its uploads.
-const PASSES: usize = 3;
+const ROUNDS: usize = 3;
 
 impl Run<'_> {
     /// Runs a command in `mode` under `hold`, and gives that back.
@@ -19,15 +19,15 @@ impl Run<'_> {
             return self.leave(hold, mode, Act::Lost).await;
         }
         self.record(mode, Act::Acquired);
-        let passes = async {
-            for _ in 0..PASSES {
-                self.pass(mode).await;
+        let rounds = async {
+            for _ in 0..ROUNDS {
+                self.read_and_write(mode).await;
             }
         };
-        if self.supervised(&hold, passes).await.is_none() {
+        if self.supervised(&hold, rounds).await.is_none() {
             return self.leave(hold, mode, Act::Lost).await;
         }
-        if !stage.is_mishap_due() {
+        if !stage.is_fault_due() {
             return self.leave(hold, mode, Act::Released).await;
         }
         if stage.pick(2) == 0 {
@@ -47,23 +47,26 @@ impl Run<'_> {
         self.record(mode, Act::Paused);
         let write_on = async {
             while !stage.end.is_cancelled() {
-                self.pass(mode).await;
+                self.read_and_write(mode).await;
             }
         };
         let command = async {
             self.supervised(hold, write_on).await;
             self.record(mode, Act::Lost);
         };
-        futures::join!(command, stage.rest(stage.past_the_lease()));
+        futures::join!(command, stage.rest(stage.longer_than_a_lease()));
     }
 
-    /// A slow read of each upload, and in write mode a write of one more.
-    async fn pass(&self, mode: Mode) {
+    /// A slow read of each upload, and in write mode a write of that value plus one.
+    async fn read_and_write(&self, mode: Mode) {
         let stage = self.operator.stage;
         let read = |&upload: &usize| (upload, stage.recorder.read(upload));
         let values: Vec<_> = self.uploads.iter().map(read).collect();
         sleep(stage.work_time()).await;
-        for (upload, value) in values.into_iter().filter(|_| mode == Mode::Write) {
+        if mode != Mode::Write {
+            return;
+        }
+        for (upload, value) in values {
             self.operator.record(&[upload], mode, Act::Wrote(value + 1));
         }
     }
@@ -76,8 +79,8 @@ impl Run<'_> {
     ) -> Option<T> {
         let deadline = async {
             while !self.has_run_out(hold) {
-                sleep(hold.time_left().saturating_sub(self.store.profile().timing.time_to_end()))
-                    .await;
+                let time_to_end = self.store.profile().timing.time_to_end();
+                sleep(hold.time_left().saturating_sub(time_to_end)).await;
             }
         };
         tokio::select! {

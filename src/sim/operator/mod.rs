@@ -16,7 +16,7 @@ use crate::store::gate::gated;
 use crate::store::{LockStore, Result};
 
 #[derive(Clone, Copy)]
-pub(super) enum Habit {
+pub(super) enum Workload {
     /// Reads the first upload again and again, so that the readers overlap.
     Reads,
     Writes,
@@ -26,7 +26,7 @@ pub(super) enum Habit {
 
 pub(super) struct Operator<'a> {
     number: usize,
-    habit: Habit,
+    workload: Workload,
     stage: &'a Stage<'a>,
 }
 
@@ -39,21 +39,21 @@ struct Run<'a> {
 }
 
 impl<'a> Operator<'a> {
-    pub fn new(number: usize, habit: Habit, stage: &'a Stage<'a>) -> Self {
-        Self { number, habit, stage }
+    pub fn new(number: usize, workload: Workload, stage: &'a Stage<'a>) -> Self {
+        Self { number, workload, stage }
     }
 
     pub async fn work(&self) {
         let stage = self.stage;
         while !stage.end.is_cancelled() {
             let uploads = self.choose_uploads();
-            let done = match self.habit {
-                Habit::Reads => self.hold(&uploads, Mode::Read).await,
-                Habit::Writes => self.hold(&uploads, Mode::Write).await,
-                Habit::Upgrades if stage.pick(2) == 0 => {
+            let done = match self.workload {
+                Workload::Reads => self.hold(&uploads, Mode::Read).await,
+                Workload::Writes => self.hold(&uploads, Mode::Write).await,
+                Workload::Upgrades if stage.pick(2) == 0 => {
                     self.upgrade_under_a_command(&uploads).await
                 }
-                Habit::Upgrades => self.resume_a_durable_hold(&uploads).await,
+                Workload::Upgrades => self.resume_a_durable_hold(&uploads).await,
             };
             if let Err(error) = done {
                 self.record(&uploads, Mode::Read, Act::Failed(error.to_string()));
@@ -62,10 +62,10 @@ impl<'a> Operator<'a> {
         }
     }
 
-    /// One upload, or one time in three two.
+    /// One upload, and one time in three a second one.
     fn choose_uploads(&self) -> Vec<usize> {
         let any = || self.stage.pick(self.stage.simulation.uploads);
-        let mut uploads = vec![if matches!(self.habit, Habit::Reads) { 0 } else { any() }];
+        let mut uploads = vec![if matches!(self.workload, Workload::Reads) { 0 } else { any() }];
         if self.stage.pick(3) == 0 {
             uploads.push(any());
         }
@@ -74,14 +74,20 @@ impl<'a> Operator<'a> {
         uploads
     }
 
-    /// Readers keep the servers out, so they all take the last third of every lease and a half off.
+    /// Readers keep the servers out, so they all work for one lease and then rest for half of one.
     async fn rest(&self) {
         let stage = self.stage;
-        let Habit::Reads = self.habit else { return stage.rest(stage.work_time() * 10).await };
-        let shift = stage.timing.lease * 3 / 2;
-        let worked = shift.mul_f64(stage.recorder.elapsed().div_duration_f64(shift).fract());
-        let is_off = worked >= stage.timing.lease;
-        stage.rest(if is_off { shift - worked } else { stage.work_time() / 10 }).await;
+        if !matches!(self.workload, Workload::Reads) {
+            return stage.rest(stage.work_time() * 10).await;
+        }
+        let cycle = stage.timing.lease * 3 / 2;
+        let cycles_so_far = stage.recorder.elapsed().div_duration_f64(cycle);
+        let into_cycle = cycle.mul_f64(cycles_so_far.fract());
+        if into_cycle >= stage.timing.lease {
+            stage.rest(cycle - into_cycle).await;
+        } else {
+            stage.rest(stage.work_time() / 10).await;
+        }
     }
 
     async fn hold(&self, uploads: &[usize], mode: Mode) -> Result<()> {

@@ -1,4 +1,4 @@
-//! Options that are upgraded and durable holds that are resumed, while a colleague meddles.
+//! Options that are upgraded and durable holds that are resumed, while a colleague interferes.
 
 use std::time::Duration;
 
@@ -23,7 +23,8 @@ impl Operator<'_> {
         outer.record(Mode::Option, Act::Acquired);
 
         let id = hold.id().to_owned();
-        let request = HoldRequest { runs_under: Some(hold.token().into()), ..self.upgrade() };
+        let request =
+            HoldRequest { runs_under: Some(hold.token().into()), ..self.upgrade_request() };
         let upgrade = async {
             let stored = inner.find(&id).await?;
             request.change_mode(&*inner.store, &stored).await
@@ -35,7 +36,8 @@ impl Operator<'_> {
                 None => outer.leave(hold, Mode::Option, Act::Lost).await,
             }
         };
-        futures::join!(work, self.meddle(uploads, &id)).0
+        let (result, ()) = futures::join!(work, self.interfere(uploads, &id));
+        result
     }
 
     /// `hold --detach --mode option`, then `hold --resume --mode write -- CMD`, then `unhold`.
@@ -50,7 +52,7 @@ impl Operator<'_> {
             // The colleague may lower it while nothing is attached, so only that much is promised.
             run.record(Mode::Read, Act::Acquired);
             self.stage.rest(self.stage.work_time()).await;
-            (resumed, ()) = futures::join!(self.resume(uploads, &id), self.meddle(uploads, &id));
+            (resumed, ()) = futures::join!(self.resume(uploads, &id), self.interfere(uploads, &id));
         }
         while let Err(error) = run.unhold().await {
             run.record(Mode::Read, Act::Failed(error.to_string()));
@@ -66,29 +68,31 @@ impl Operator<'_> {
         let run = self.start(uploads).await.inspect_err(|_| {
             self.record(uploads, Mode::Read, Act::Released);
         })?;
-        let request = self.upgrade();
+        let request = self.upgrade_request();
         let resume = async { request.resume(&run.store, &run.find(id).await?, None).await };
         match run.wait_for(Mode::Write, resume).await {
-            Some(hold) => return run.command(hold, Mode::Write).await,
-            None => run.record(Mode::Read, Act::Released),
+            Some(hold) => run.command(hold, Mode::Write).await,
+            None => {
+                run.record(Mode::Read, Act::Released);
+                Ok(())
+            }
         }
-        Ok(())
     }
 
-    fn upgrade(&self) -> HoldRequest {
+    fn upgrade_request(&self) -> HoldRequest {
         let request = self.request(Mode::Write);
         HoldRequest { wait: request.wait.min(self.stage.timing.lease), ..request }
     }
 
     /// A colleague who has the hold's id lowers it, or tries an upgrade that may time out. It acts
     /// on what it found a moment ago. Whatever comes of that, the command must keep its mode.
-    async fn meddle(&self, uploads: &[usize], id: &str) {
+    async fn interfere(&self, uploads: &[usize], id: &str) {
         let stage = self.stage;
         let Ok(run) = self.start(uploads).await else { return };
         let Ok(stored) = run.find(id).await else { return };
-        stage.rest(stage.dice.between(Duration::ZERO, stage.work_time() * 10)).await;
+        stage.rest(stage.random.between(Duration::ZERO, stage.work_time() * 10)).await;
         let mode = [Mode::Read, Mode::Write][stage.pick(2)];
-        let wait = stage.dice.between(Duration::ZERO, stage.work_time() * 2);
+        let wait = stage.random.between(Duration::ZERO, stage.work_time() * 2);
         let request = HoldRequest { wait, ..self.request(mode) };
         request.change_mode(&*run.store, &stored).await.ok();
     }
