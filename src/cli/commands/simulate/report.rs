@@ -54,39 +54,56 @@ impl Run<'_> {
                 "try doctor --probe, a longer --duration or a lower --scale",
             ));
         }
-        self.print_json(ui, report, with_history);
+        if with_history {
+            self.print_json_records(ui);
+        }
+        self.print_json(ui, report);
         self.print_text(ui, report);
-        if let Some(why) = failure.filter(|_| !self.is_model) {
+        if !self.is_model
+            && let Some(why) = failure
+        {
             ui.warn(&format!("{} failed, the first with: {why}", count(report.errors, "request")));
         }
-        let awaits_expiry =
-            self.history.records.iter().any(|it| matches!(it.act, Act::Paused | Act::Crashed));
-        let was_too_short = report.handovers.samples().is_empty()
-            || awaits_expiry && self.history.length < self.history.timing.lease;
-        match report.violations.len() {
-            0 if was_too_short => ui.warn("this run was too short to show much; raise --duration"),
-            0 => {}
-            _ if ui.is_text() || ui.is_json() => return Ok(Exit::Problem),
-            found => {
-                return Err(Failure::new(
-                    Exit::Problem,
-                    format!("found {}", count(found, "violation")),
-                    "run it without --quiet",
-                ));
+        if report.violations.is_empty() {
+            if self.was_too_short(report) {
+                ui.warn("this run was too short to show much; raise --duration");
             }
+            return Ok(Exit::Done);
         }
-        Ok(Exit::Done)
+        if ui.is_text() || ui.is_json() {
+            return Ok(Exit::Problem);
+        }
+        let message = format!("found {}", count(report.violations.len(), "violation"));
+        Err(Failure::new(Exit::Problem, message, "run it without --quiet"))
     }
 
-    fn print_json(&self, ui: &Ui, report: &Report, with_history: bool) {
-        for Record { at, replica, upload, act, claim } in
-            self.history.records.iter().filter(|_| with_history)
-        {
-            let value =
-                if let Act::Wrote(value) | Act::Reported(value) = act { Some(value) } else { None };
+    /// Whether no lock changed hands, or the lease of a dead or frozen holder could not run out.
+    fn was_too_short(&self, report: &Report) -> bool {
+        let History { records, length, timing, .. } = self.history;
+        let awaits_expiry = records.iter().any(|it| matches!(it.act, Act::Paused | Act::Crashed));
+        report.handovers.samples().is_empty() || (awaits_expiry && *length < timing.lease)
+    }
+
+    fn print_json_records(&self, ui: &Ui) {
+        for Record { at, replica, upload, act, claim } in &self.history.records {
+            let value = match act {
+                Act::Wrote(value) | Act::Reported(value) => Some(value),
+                _ => None,
+            };
             let mode = (*claim != Claim::Lock).then(|| claim.mode());
-            ui.json(&json!({"type": "record", "at_ms": json::millis(*at), "replica": replica + 1, "upload": upload + 1, "act": act.as_str(), "value": value, "mode": mode}));
+            ui.json(&json!({
+                "type": "record",
+                "at_ms": json::millis(*at),
+                "replica": replica + 1,
+                "upload": upload + 1,
+                "act": act.as_str(),
+                "value": value,
+                "mode": mode,
+            }));
         }
+    }
+
+    fn print_json(&self, ui: &Ui, report: &Report) {
         for Violation { kind, record, other, breach } in &report.violations {
             ui.json(&json!({
                 "type": "violation",
@@ -127,7 +144,21 @@ impl Run<'_> {
         if !ui.is_text() {
             return;
         }
-        let (simulation, timing) = (self.simulation, &self.history.timing);
+        self.print_setup(ui);
+        let width = ui.width().unwrap_or(80);
+        ui.raw(&format!("\n{}\n", timeline::draw(self.history, report, width)));
+        ui.raw(&format!("{}\n", histogram(&report.waits)));
+        print_counts(ui, report);
+        ui.say("");
+        print_verdict(ui, report, self.simulation.scenario);
+        if self.is_model {
+            ui.say(MODEL_CAVEAT);
+        }
+    }
+
+    fn print_setup(&self, ui: &Ui) {
+        let simulation = self.simulation;
+        let timing = &self.history.timing;
         ui.say(&format!(
             "Scenario {}: {} and {} for {}, on {}. Seed {}.",
             self.scenario,
@@ -148,52 +179,43 @@ impl Run<'_> {
         ui.say(&format!(
             "{speed}: lease {lease}, poll {poll}, retry {retry}, wait {wait}, drain {drain}."
         ));
-        ui.raw(&format!("\n{}\n", timeline::draw(self.history, report, ui.width().unwrap_or(80))));
-        ui.raw(&format!("{}\n", histogram(&report.waits)));
+    }
+}
 
-        let field = |name: &str, text: String| {
-            ui.say_labelled(&format!("{name:<14}"), &Style::new().bold(), &text)
-        };
-        field("Acquisitions", report.acquisitions.to_string());
-        field("Timeouts", report.timeouts.to_string());
-        field("Overlaps", report.overlaps.to_string());
-        field("Lost writes", format!("{} of {}", report.lost_writes, report.writes));
-        for (name, number, text) in [
-            (
-                "Beside holds",
-                report.writes_beside_holds,
-                count(report.writes_beside_holds, "write"),
-            ),
-            ("Starved", report.starved_writers, count(report.starved_writers, "writer")),
-            (
-                "Stopped",
-                report.stopped_writes,
-                format!("{} by an ownership check", count(report.stopped_writes, "write")),
-            ),
-            (
-                "Offsets",
-                report.offsets,
-                format!("{} of {} right", report.offsets - report.wrong_offsets, report.offsets),
-            ),
-            ("Crashes", report.crashes, report.crashes.to_string()),
-            ("Swept", report.swept, report.swept.to_string()),
-            ("Errors", report.errors, report.errors.to_string()),
-        ] {
-            if number > 0 {
-                field(name, text);
-            }
+fn print_counts(ui: &Ui, report: &Report) {
+    let field = |name: &str, text: String| {
+        ui.say_labelled(&format!("{name:<14}"), &Style::new().bold(), &text)
+    };
+    field("Acquisitions", report.acquisitions.to_string());
+    field("Timeouts", report.timeouts.to_string());
+    field("Overlaps", report.overlaps.to_string());
+    field("Lost writes", format!("{} of {}", report.lost_writes, report.writes));
+    if report.writes_beside_holds > 0 {
+        field("Beside holds", count(report.writes_beside_holds, "write"));
+    }
+    if report.starved_writers > 0 {
+        field("Starved", count(report.starved_writers, "writer"));
+    }
+    if report.stopped_writes > 0 {
+        let writes = count(report.stopped_writes, "write");
+        field("Stopped", format!("{writes} by an ownership check"));
+    }
+    if report.offsets > 0 {
+        let right = report.offsets - report.wrong_offsets;
+        field("Offsets", format!("{right} of {} right", report.offsets));
+    }
+    for (name, number) in
+        [("Crashes", report.crashes), ("Swept", report.swept), ("Errors", report.errors)]
+    {
+        if number > 0 {
+            field(name, number.to_string());
         }
-        for (name, spread) in [("Wait", &report.waits), ("Handover", &report.handovers)] {
-            if let [Some(p50), Some(p99), Some(max)] =
-                [50, 99, 100].map(|percent| spread.percentile(percent))
-            {
-                field(name, format!("p50 {p50:.1?}, p99 {p99:.1?}, max {max:.1?}"));
-            }
-        }
-        ui.say("");
-        print_verdict(ui, report, simulation.scenario);
-        if self.is_model {
-            ui.say(MODEL_CAVEAT);
+    }
+    for (name, spread) in [("Wait", &report.waits), ("Handover", &report.handovers)] {
+        if let [Some(p50), Some(p99), Some(max)] =
+            [50, 99, 100].map(|percent| spread.percentile(percent))
+        {
+            field(name, format!("p50 {p50:.1?}, p99 {p99:.1?}, max {max:.1?}"));
         }
     }
 }
@@ -213,38 +235,36 @@ fn print_verdict(ui: &Ui, report: &Report, scenario: Scenario) {
         report.violations.iter().partition(|it| it.kind == ViolationKind::Overlap);
     let overlaps = overlaps.into_iter().take(VIOLATIONS_SHOWN - 1);
     let shown: Vec<_> = overlaps.chain(others).take(VIOLATIONS_SHOWN).collect();
-    for Violation { kind, record, other, breach } in &shown {
-        let replica = format!("replica {}", record.replica + 1);
-        let upload = format!("upload {}", record.upload + 1);
-        let other = format!("replica {}", other + 1);
-        let what = match kind {
-            ViolationKind::Overlap => format!("{replica} got {upload} while {other} held it"),
-            ViolationKind::LostWrite => format!("{replica} overwrote {other}'s write on {upload}"),
-            ViolationKind::WriteBesideHold => {
-                format!("{replica} wrote {upload} while {other} held it")
-            }
-            ViolationKind::Starvation => {
-                format!(
-                    "{replica} was one too many to get {upload} before {other}, who asked first"
-                )
-            }
-        };
-        let why = breach.map_or(
-            "No assumption of the protocol was broken: the store or the engine is at fault".into(),
-            |breach| format!("An assumption of the protocol was broken: {breach}"),
-        );
-        ui.say_labelled(
-            "FAIL  ",
-            &Style::new().red().bold(),
-            &format!("At {:.2?} {what}. {why}.", record.at),
-        );
+    for violation in &shown {
+        ui.say_labelled("FAIL  ", &Style::new().red().bold(), &describe(violation));
     }
-    if report.violations.len() > shown.len() {
-        ui.say(&format!(
-            "      and {} more, which --json lists.",
-            report.violations.len() - shown.len()
-        ));
+    let hidden = report.violations.len() - shown.len();
+    if hidden > 0 {
+        ui.say(&format!("      and {hidden} more, which --json lists."));
     }
+}
+
+fn describe(Violation { kind, record, other, breach }: &Violation) -> String {
+    let replica = format!("replica {}", record.replica + 1);
+    let upload = format!("upload {}", record.upload + 1);
+    let other = format!("replica {}", other + 1);
+    let what = match kind {
+        ViolationKind::Overlap => format!("{replica} got {upload} while {other} held it"),
+        ViolationKind::LostWrite => format!("{replica} overwrote {other}'s write on {upload}"),
+        ViolationKind::WriteBesideHold => {
+            format!("{replica} wrote {upload} while {other} held it")
+        }
+        ViolationKind::Starvation => {
+            format!("{replica} was one too many to get {upload} before {other}, who asked first")
+        }
+    };
+    let why = match breach {
+        Some(breach) => format!("An assumption of the protocol was broken: {breach}"),
+        None => {
+            "No assumption of the protocol was broken: the store or the engine is at fault".into()
+        }
+    };
+    format!("At {:.2?} {what}. {why}.", record.at)
 }
 
 /// Each bucket is four times as wide as the one before.
@@ -256,14 +276,13 @@ fn histogram(waits: &Spread) -> String {
         .map(|index| (index, samples.iter().filter(|wait| bucket(wait) == index).count()))
         .collect();
     let tallest = counts.iter().map(|(_, count)| *count).max().unwrap_or(1).max(1);
-    let rows = counts.iter().map(|&(index, count)| {
+    let mut text = String::from("Waits for the lock\n");
+    for (index, count) in counts {
         let limit = Span(Duration::from_millis(4_u64.saturating_pow(index))).to_string();
-        format!(
-            "  under {limit:<7} {:<BAR_WIDTH$} {count}\n",
-            "▇".repeat((count * BAR_WIDTH).div_ceil(tallest))
-        )
-    });
-    format!("Waits for the lock\n{}", rows.collect::<String>())
+        let bar = "▇".repeat((count * BAR_WIDTH).div_ceil(tallest));
+        text += &format!("  under {limit:<7} {bar:<BAR_WIDTH$} {count}\n");
+    }
+    text
 }
 
 pub fn print_jitters(
@@ -276,27 +295,9 @@ pub fn print_jitters(
         let why = "not even a jitter of zero showed an overlap, so these runs prove nothing";
         return Err(Failure::usage(why, "raise --duration, --replicas or --latency"));
     }
-    let in_words = |timing: &Timing| {
-        let [low, high] = [timing.jitter.start(), timing.jitter.end()].map(Duration::as_millis);
-        format!("{low}ms..{high}ms")
-    };
-    let in_millis =
-        |timing: &Timing| [*timing.jitter.start(), *timing.jitter.end()].map(json::millis);
     ui.say(&format!("A stampede for each jitter, on {place}. Seed {seed}."));
     ui.say("");
-    let mut table = Table::new(&["JITTER", "ACQUISITIONS", "OVERLAPS", "RATE"], "");
-    for (timing, report) in trials {
-        let rate = report.overlaps as f64 / report.acquisitions.max(1) as f64;
-        ui.json(&json!({"type": "trial", "jitter_ms": in_millis(timing), "acquisitions": report.acquisitions, "overlaps": report.overlaps, "overlap_rate": rate}));
-        let cells = [
-            in_words(timing),
-            report.acquisitions.to_string(),
-            report.overlaps.to_string(),
-            format!("{:.2}%", rate * 100.0),
-        ];
-        table.add(cells.map(Into::into).into(), Vec::new());
-    }
-    ui.table(table);
+    print_trials(ui, trials);
 
     // One clean run below a failing one is luck.
     let clean = trials
@@ -313,12 +314,46 @@ pub fn print_jitters(
         "acquisitions": total(|report| report.acquisitions),
         "overlaps": total(|report| report.overlaps),
         "lost_writes": total(|report| report.lost_writes),
-        "jitter_ms": smallest.map(in_millis),
+        "jitter_ms": smallest.map(jitter_in_millis),
     }));
     ui.say("");
-    ui.say(&match smallest {
-        Some(timing) => format!("The smallest range that showed no overlap, nor did any above it, is {}. {MODEL_CAVEAT} Give --latency your worst case.", in_words(timing)),
-        None => format!("No range was free of overlaps. {MODEL_CAVEAT}"),
-    });
-    Ok(if smallest.is_some() { Exit::Done } else { Exit::Problem })
+    let Some(smallest) = smallest else {
+        ui.say(&format!("No range was free of overlaps. {MODEL_CAVEAT}"));
+        return Ok(Exit::Problem);
+    };
+    let range = jitter_in_words(smallest);
+    ui.say(&format!(
+        "The smallest range that showed no overlap, nor did any above it, is {range}. {MODEL_CAVEAT} Give --latency your worst case."
+    ));
+    Ok(Exit::Done)
+}
+
+fn print_trials(ui: &Ui, trials: &[(Timing, Report)]) {
+    let mut table = Table::new(&["JITTER", "ACQUISITIONS", "OVERLAPS", "RATE"], "");
+    for (timing, report) in trials {
+        let rate = report.overlaps as f64 / report.acquisitions.max(1) as f64;
+        ui.json(&json!({
+            "type": "trial",
+            "jitter_ms": jitter_in_millis(timing),
+            "acquisitions": report.acquisitions,
+            "overlaps": report.overlaps,
+            "overlap_rate": rate,
+        }));
+        let cells = [
+            jitter_in_words(timing),
+            report.acquisitions.to_string(),
+            report.overlaps.to_string(),
+            format!("{:.2}%", rate * 100.0),
+        ];
+        table.add(cells.map(Into::into).into(), Vec::new());
+    }
+    ui.table(table);
+}
+
+fn jitter_in_words(timing: &Timing) -> String {
+    format!("{}ms..{}ms", timing.jitter.start().as_millis(), timing.jitter.end().as_millis())
+}
+
+fn jitter_in_millis(timing: &Timing) -> [Option<i64>; 2] {
+    [*timing.jitter.start(), *timing.jitter.end()].map(json::millis)
 }

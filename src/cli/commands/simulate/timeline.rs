@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use console::{StyledObject, style};
 
-use crate::sim::{Act, History, Record, Report};
+use crate::sim::{Act, History, Record, Report, Violation};
 
 const LABEL_WIDTH: usize = 11;
 const MAX_COLUMNS: usize = 140;
@@ -74,48 +74,87 @@ pub fn draw(history: &History, report: &Report, width: usize) -> String {
     let (from, to) = stretch(&records, focus.at, history.length);
 
     let columns = width.saturating_sub(LABEL_WIDTH + 2).clamp(10, MAX_COLUMNS);
-    let column = |at: Duration| {
-        (((at - from).as_secs_f64() / (to - from).as_secs_f64() * columns as f64) as usize)
-            .min(columns - 1)
-    };
-    let mut lanes = vec![vec![Mark::Idle; columns]; history.skews_ms.len()];
-    let mut paint = |replica: usize, start: Duration, end: Duration, mark: Mark| {
-        if let Some(lane) = lanes.get_mut(replica).filter(|_| start <= to && end >= from) {
-            let cells = &mut lane[column(start.max(from))..=column(end.min(to))];
-            cells.iter_mut().for_each(|cell| *cell = mark.max(*cell));
-        }
-    };
-    let mut doing = vec![(Duration::ZERO, Mark::Idle); history.skews_ms.len()];
-    for record in &records {
-        if let Some((current, next)) = doing.get_mut(record.replica).zip(Mark::after(&record.act)) {
-            let (since, mark) = std::mem::replace(current, (record.at, next));
-            paint(record.replica, since, record.at, mark);
-        }
-        if record.act == Act::Crashed {
-            paint(record.replica, record.at, record.at, Mark::Crashed);
+    let lanes = vec![vec![Mark::Idle; columns]; history.skews_ms.len()];
+    let mut chart = Chart { from, to, columns, lanes };
+    chart.paint_records(&records);
+    for Violation { record, .. } in &report.violations {
+        if record.upload == focus.upload {
+            chart.paint(record.replica, record.at, record.at, Mark::Violation);
         }
     }
-    for record in
-        report.violations.iter().map(|it| &it.record).filter(|it| it.upload == focus.upload)
-    {
-        paint(record.replica, record.at, record.at, Mark::Violation);
-    }
-
-    let mut text = format!(
+    let title = format!(
         "Upload {}, from {:.2}s to {:.2}s\n",
         focus.upload + 1,
         from.as_secs_f64(),
         to.as_secs_f64()
     );
-    for (replica, lane) in lanes.iter().enumerate() {
-        let lane: String = lane.iter().map(|mark| mark.glyph().to_string()).collect();
-        text += &format!("{:<LABEL_WIDTH$}│{lane}│\n", format!("replica {}", replica + 1));
+    title + &chart.lanes_as_text() + &chart.legend()
+}
+
+struct Chart {
+    from: Duration,
+    to: Duration,
+    columns: usize,
+    /// For each replica, a mark in each column.
+    lanes: Vec<Vec<Mark>>,
+}
+
+impl Chart {
+    fn column(&self, at: Duration) -> usize {
+        let share = (at - self.from).as_secs_f64() / (self.to - self.from).as_secs_f64();
+        let column = (share * self.columns as f64) as usize;
+        column.min(self.columns - 1)
     }
-    let legend =
-        Mark::LEGEND.iter().filter(|(mark, _)| lanes.iter().flatten().any(|shown| shown == mark));
-    let legend: Vec<_> =
-        legend.map(|(mark, meaning)| format!("{} {meaning}", mark.glyph())).collect();
-    text + &format!("{:LABEL_WIDTH$} {}\n", "", legend.join("  "))
+
+    fn paint(&mut self, replica: usize, start: Duration, end: Duration, mark: Mark) {
+        if start > self.to || end < self.from {
+            return;
+        }
+        let first = self.column(start.max(self.from));
+        let last = self.column(end.min(self.to));
+        // Sweepers have no lane.
+        let Some(lane) = self.lanes.get_mut(replica) else { return };
+        for cell in &mut lane[first..=last] {
+            *cell = mark.max(*cell);
+        }
+    }
+
+    fn paint_records(&mut self, records: &[&Record]) {
+        // Since when each replica has been doing what.
+        let mut doing = vec![(Duration::ZERO, Mark::Idle); self.lanes.len()];
+        for record in records {
+            if let Some(current) = doing.get_mut(record.replica)
+                && let Some(next) = Mark::after(&record.act)
+            {
+                let (since, mark) = std::mem::replace(current, (record.at, next));
+                self.paint(record.replica, since, record.at, mark);
+            }
+            if record.act == Act::Crashed {
+                self.paint(record.replica, record.at, record.at, Mark::Crashed);
+            }
+        }
+    }
+
+    fn lanes_as_text(&self) -> String {
+        let mut text = String::new();
+        for (replica, lane) in self.lanes.iter().enumerate() {
+            let label = format!("replica {}", replica + 1);
+            let lane: String = lane.iter().map(|mark| mark.glyph().to_string()).collect();
+            text += &format!("{label:<LABEL_WIDTH$}│{lane}│\n");
+        }
+        text
+    }
+
+    /// Explains only the marks that show.
+    fn legend(&self) -> String {
+        let mut entries = Vec::new();
+        for (mark, meaning) in Mark::LEGEND {
+            if self.lanes.iter().any(|lane| lane.contains(&mark)) {
+                entries.push(format!("{} {meaning}", mark.glyph()));
+            }
+        }
+        format!("{:LABEL_WIDTH$} {}\n", "", entries.join("  "))
+    }
 }
 
 /// From a few acquisitions before `focus` to a few after it.
