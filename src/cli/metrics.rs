@@ -1,6 +1,5 @@
 //! A Prometheus textfile, for node_exporter's textfile collector.
 
-use std::fmt::Write as _;
 use std::fs::{self, File, Permissions};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::PermissionsExt;
@@ -36,17 +35,12 @@ impl Context {
         let Some(path) = &self.globals.metrics_file else { return Exit::Done };
         let file = path.clone();
         let passes = passes.to_vec();
-        in_time(move || replace(&file, command, &passes)).map_or_else(
-            |cause| {
-                let message = format!("cannot write the metrics file {}: {cause}", path.display());
-                self.ui.report(&Failure::new(
-                    Exit::Incomplete,
-                    message,
-                    "its folder must exist and be writable",
-                ))
-            },
-            |()| Exit::Done,
-        )
+        let Err(cause) = in_time(move || replace(&file, command, &passes)) else {
+            return Exit::Done;
+        };
+        let message = format!("cannot write the metrics file {}: {cause}", path.display());
+        let hint = "its folder must exist and be writable";
+        self.ui.report(&Failure::new(Exit::Incomplete, message, hint))
     }
 
     /// Records a run that failed before it came to any store.
@@ -75,79 +69,103 @@ fn replace(path: &Path, command: &str, passes: &[Pass]) -> io::Result<()> {
 }
 
 fn render(command: &str, passes: &[Pass], now: Duration, previous: &str) -> String {
-    let labels = |pass: &Pass| {
-        let store = printable(&pass.store).replace('\\', r"\\").replace('"', r#"\""#);
-        format!(r#"command="{command}",store="{store}""#)
-    };
-    let mut text = String::new();
-    let mut gauge = |name: &str, help: &str, samples: Vec<(String, f64)>| {
-        writeln!(text, "# HELP {name} {help}\n# TYPE {name} gauge").ok();
-        samples.iter().for_each(|(labels, value)| _ = writeln!(text, "{name}{{{labels}}} {value}"));
-    };
-    let each = |value: &dyn Fn(&Pass) -> Option<f64>| {
-        passes.iter().filter_map(|pass| Some((labels(pass), value(pass)?))).collect()
-    };
-
-    let by_state = passes
-        .iter()
-        .filter_map(|pass| Some((labels(pass), pass.tally.as_ref()?)))
-        .flat_map(|(labels, tally)| {
-            State::ALL.map(|state| {
-                (format!(r#"{labels},state="{}""#, state.as_str()), tally.count(state) as f64)
-            })
-        });
-    gauge(
-        "tuslock_artifacts",
-        "Artifacts seen by the last run, before any removal.",
-        by_state.collect(),
-    );
-    let oldest_stop =
-        |pass: &Pass| Some(pass.tally.as_ref()?.oldest_stop().unwrap_or_default().as_secs_f64());
-    gauge(
+    let mut file = Textfile { command, passes, text: String::new() };
+    file.artifacts_by_state();
+    file.gauge(
         "tuslock_oldest_stop_signal_seconds",
         "Age of the oldest unanswered stop signal.",
-        each(&oldest_stop),
+        oldest_stop_seconds,
     );
-    gauge(
-        "tuslock_skipped",
-        "Locks that the last run found too young to read.",
-        each(&|pass| Some(pass.skipped as f64)),
-    );
-    gauge(
-        "tuslock_removed",
-        "Artifacts that the last run removed.",
-        each(&|pass| Some(pass.removed as f64)),
-    );
-    gauge(
-        "tuslock_errors",
-        "Reads and removals that failed in the last run.",
-        each(&|pass| Some(pass.errors as f64)),
-    );
-    gauge(
-        "tuslock_run_success",
-        "Whether the last run did its whole job.",
-        each(&|pass| Some(pass.is_success.into())),
-    );
-    gauge(
-        "tuslock_run_duration_seconds",
-        "How long the last run took.",
-        each(&|pass| Some(pass.duration.as_secs_f64())),
-    );
-
-    // The file is the only memory between runs, so the times that this run does not set are kept.
-    let fresh: Vec<(String, f64)> = each(&|pass| pass.is_success.then_some(now.as_secs() as f64));
-    let kept = previous.lines().filter_map(|line| {
-        let (labels, value) =
-            line.strip_prefix(LAST_SUCCESS)?.strip_prefix('{')?.rsplit_once("} ")?;
-        Some((labels.to_owned(), value.parse().ok()?))
+    file.gauge("tuslock_skipped", "Locks that the last run found too young to read.", |pass| {
+        Some(pass.skipped as f64)
     });
-    let is_current = |kept: &String| {
-        passes.iter().any(|pass| pass.store.is_empty() || !pass.is_success && labels(pass) == *kept)
-    };
-    gauge(
-        LAST_SUCCESS,
-        "When a run last did its whole job.",
-        kept.filter(|(labels, _)| is_current(labels)).chain(fresh).collect(),
-    );
-    text
+    file.gauge("tuslock_removed", "Artifacts that the last run removed.", |pass| {
+        Some(pass.removed as f64)
+    });
+    file.gauge("tuslock_errors", "Reads and removals that failed in the last run.", |pass| {
+        Some(pass.errors as f64)
+    });
+    file.gauge("tuslock_run_success", "Whether the last run did its whole job.", |pass| {
+        Some(pass.is_success.into())
+    });
+    file.gauge("tuslock_run_duration_seconds", "How long the last run took.", |pass| {
+        Some(pass.duration.as_secs_f64())
+    });
+    file.last_success(now, previous);
+    file.text
+}
+
+fn oldest_stop_seconds(pass: &Pass) -> Option<f64> {
+    let age = pass.tally.as_ref()?.oldest_stop().unwrap_or_default();
+    Some(age.as_secs_f64())
+}
+
+/// The file's text, as it is being written.
+struct Textfile<'a> {
+    command: &'a str,
+    passes: &'a [Pass],
+    text: String,
+}
+
+impl Textfile<'_> {
+    fn labels(&self, pass: &Pass) -> String {
+        let store = printable(&pass.store).replace('\\', r"\\").replace('"', r#"\""#);
+        format!(r#"command="{}",store="{store}""#, self.command)
+    }
+
+    fn header(&mut self, name: &str, help: &str) {
+        self.text += &format!("# HELP {name} {help}\n# TYPE {name} gauge\n");
+    }
+
+    fn sample(&mut self, name: &str, labels: &str, value: f64) {
+        self.text += &format!("{name}{{{labels}}} {value}\n");
+    }
+
+    /// A gauge with a sample for each store that has a value.
+    fn gauge(&mut self, name: &str, help: &str, value_of: fn(&Pass) -> Option<f64>) {
+        self.header(name, help);
+        for pass in self.passes {
+            if let Some(value) = value_of(pass) {
+                self.sample(name, &self.labels(pass), value);
+            }
+        }
+    }
+
+    fn artifacts_by_state(&mut self) {
+        const NAME: &str = "tuslock_artifacts";
+        self.header(NAME, "Artifacts seen by the last run, before any removal.");
+        for pass in self.passes {
+            let Some(tally) = &pass.tally else { continue };
+            for state in State::ALL {
+                let labels = format!(r#"{},state="{}""#, self.labels(pass), state.as_str());
+                self.sample(NAME, &labels, tally.count(state) as f64);
+            }
+        }
+    }
+
+    /// The file is the only memory between runs, so a store that failed keeps its earlier time.
+    fn last_success(&mut self, now: Duration, previous: &str) {
+        self.header(LAST_SUCCESS, "When a run last did its whole job.");
+        for (labels, time) in previous.lines().filter_map(parse_last_success) {
+            if self.has_failed(labels) {
+                self.sample(LAST_SUCCESS, labels, time);
+            }
+        }
+        for pass in self.passes.iter().filter(|pass| pass.is_success) {
+            self.sample(LAST_SUCCESS, &self.labels(pass), now.as_secs() as f64);
+        }
+    }
+
+    /// Whether this run failed on the store with these labels, or before it came to any store.
+    fn has_failed(&self, labels: &str) -> bool {
+        let is_that_failure = |pass: &Pass| !pass.is_success && self.labels(pass) == labels;
+        self.passes.iter().any(|pass| pass.store.is_empty() || is_that_failure(pass))
+    }
+}
+
+/// The labels and the value of a line, if it is a sample of [`LAST_SUCCESS`].
+fn parse_last_success(line: &str) -> Option<(&str, f64)> {
+    let sample = line.strip_prefix(LAST_SUCCESS)?.strip_prefix('{')?;
+    let (labels, value) = sample.rsplit_once("} ")?;
+    Some((labels, value.parse().ok()?))
 }
