@@ -14,7 +14,7 @@ pub struct HoldsAudit<'a> {
 
 impl HoldsAudit<'_> {
     pub async fn before(&self, action: &'static str, hold: Option<&str>) -> Result<(), Failure> {
-        let found = self.look().await;
+        let found = self.inspect_all().await;
         Ok(self.audit.before(self.changes(action, hold, &found))?)
     }
 
@@ -24,22 +24,23 @@ impl HoldsAudit<'_> {
         hold: Option<&str>,
         ended: Result<&str, &Failure>,
     ) -> Result<(), Failure> {
-        let found = self.look().await;
+        let found = self.inspect_all().await;
         let ending = || Ending {
             outcome: ended.unwrap_or("failed"),
             error: ended.err().map(|it| it.message.clone()),
         };
-        Ok(self.audit.after(self.changes(action, hold, &found).map(|change| (change, ending())))?)
+        let lines = self.changes(action, hold, &found).map(|change| (change, ending()));
+        Ok(self.audit.after(lines)?)
     }
 
     /// A line without evidence is better than none, and the change itself will meet the same error.
-    async fn look(&self) -> Vec<Vec<Finding>> {
+    async fn inspect_all(&self) -> Vec<Vec<Finding>> {
+        if !self.audit.is_on() {
+            return Vec::new();
+        }
         let policy = self.view.profile().timing.policy();
-        let ids = self.ids.iter().filter(|_| self.audit.is_on());
-        futures::future::join_all(
-            ids.map(async |id| engine::inspect(self.view, id, &policy).await.unwrap_or_default()),
-        )
-        .await
+        let inspect = async |id| engine::inspect(self.view, id, &policy).await.unwrap_or_default();
+        futures::future::join_all(self.ids.iter().map(inspect)).await
     }
 
     fn changes<'a>(

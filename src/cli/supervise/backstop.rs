@@ -1,7 +1,7 @@
 //! The last line of defence, for when tuslock and its supervisor are killed together.
 //!
-//! They share one executable, so `killall /usr/bin/tuslock` finds both. A shell is not found, and
-//! can still kill the command's process groups.
+//! They share one executable, so `killall /usr/bin/tuslock` finds both. That misses a shell,
+//! which can still kill the command's process groups.
 
 use std::io;
 use std::os::unix::process::CommandExt;
@@ -26,6 +26,8 @@ impl Backstop {
     }
 
     pub fn dismiss(mut self) {
-        self.0.kill().and_then(|()| self.0.wait()).ok();
+        if self.0.kill().is_ok() {
+            self.0.wait().ok();
+        }
     }
 }

@@ -36,7 +36,7 @@ impl Deadline {
     }
 
     /// It comes as soon as either does.
-    pub fn or(self, other: Self) -> Self {
+    pub fn earlier_of(self, other: Self) -> Self {
         Self { since_boot: self.since_boot.min(other.since_boot), date: self.date.min(other.date) }
     }
 

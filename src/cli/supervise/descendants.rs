@@ -37,7 +37,7 @@ impl Descendants {
 
     /// Those that came from our child `ancestor`, which has not been reaped. Older children are
     /// not ours to end: a shell can leave us its jobs with `exec`.
-    pub fn sprung_from(&self, ancestor: Pid) -> Vec<Descendant> {
+    pub fn started_by(&self, ancestor: Pid) -> Vec<Descendant> {
         let mut found = self.below(|mut children| {
             children.sort_by_key(|child| (child.starttime, child.pid));
             let is_older = |child: &Stat| self.pid_of(child) != Some(ancestor);
@@ -47,6 +47,7 @@ impl Descendants {
         found
     }
 
+    /// Those of our children that `choose_children` keeps, and every process below them.
     fn below(&self, choose_children: impl FnOnce(Vec<Stat>) -> Vec<Stat>) -> Vec<Descendant> {
         let mut by_parent: HashMap<i32, Vec<Stat>> = HashMap::new();
         // A process that cannot be read has ended meanwhile.
@@ -84,8 +85,10 @@ pub fn signal_all(descendants: &[Descendant], signal: Signal) -> Vec<i32> {
     let running = descendants.iter().filter(|descendant| !descendant.is_zombie);
     let mut pids = Vec::new();
     for descendant in running {
-        // One that we may not signal, as under sudo, is found again by the next look.
-        kill(descendant.pid, signal).and_then(|()| kill(descendant.pid, Signal::SIGCONT)).ok();
+        // One that we may not signal, as under sudo, is found again next time.
+        if kill(descendant.pid, signal).is_ok() {
+            kill(descendant.pid, Signal::SIGCONT).ok();
+        }
         pids.push(descendant.pid.as_raw());
     }
     pids

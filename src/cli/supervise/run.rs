@@ -22,7 +22,7 @@ use crate::lock::Timing;
 
 /// However short the lease, a busy machine may keep us from running for this long.
 const SHORTEST_ABSENCE: Duration = Duration::from_secs(2);
-const KILL_AGAIN: Duration = Duration::from_millis(5);
+const KILL_INTERVAL: Duration = Duration::from_millis(5);
 
 /// What became of a command and of all that it started.
 pub struct Ran {
@@ -73,13 +73,13 @@ impl Supervisor {
             ui,
             time_to_end: job.time_to_end,
             longest_absence,
-            missed_at: Deadline::after_steady(longest_absence),
+            absence_deadline: Deadline::after_steady(longest_absence),
             was_absent: false,
             terminal: Terminal::default(),
             wants_terminal: false,
             command: None,
             signal: None,
-            lingering: None,
+            ending_with_survivors: None,
         };
         if io::stdin().is_terminal() {
             run.terminal.lend(run.supervisor);
@@ -99,8 +99,8 @@ struct Run<'a> {
     ui: &'a Ui,
     time_to_end: Duration,
     longest_absence: Duration,
-    /// When the supervisor will have missed us for that long.
-    missed_at: Deadline,
+    /// When we will have been silent towards the supervisor for `longest_absence`.
+    absence_deadline: Deadline,
     was_absent: bool,
     terminal: Terminal,
     /// Whether the command is stopped until it gets the terminal.
@@ -108,7 +108,7 @@ struct Run<'a> {
     command: Option<Pid>,
     signal: Option<Signal>,
     /// The command's ending, while we wait for its survivors.
-    lingering: Option<Ending>,
+    ending_with_survivors: Option<Ending>,
 }
 
 impl Run<'_> {
@@ -140,13 +140,9 @@ impl Run<'_> {
                 }
                 // A signal that came before the command did waits for it.
                 Some(signal) = signals.recv(), if self.command.is_some() => {
-                    if ![Signal::SIGUSR1, Signal::SIGUSR2].contains(&signal) {
-                        self.signal.get_or_insert(signal);
-                        if let Some(ending) = self.lingering.take() {
-                            return self.ran(ending);
-                        }
+                    if let Some(ran) = self.on_signal(signal) {
+                        return ran;
                     }
-                    self.pass_on(signal);
                 }
                 // Stopping the command's group stops the supervisor too, which must not last.
                 _ = child_signals.recv() => {
@@ -160,9 +156,22 @@ impl Run<'_> {
     }
 
     fn next_deadline(&mut self) -> Deadline {
-        self.was_absent |= self.missed_at.time_left() <= self.time_to_end;
-        self.missed_at = Deadline::after_steady(self.longest_absence);
-        Deadline::after(|| self.hold.time_left()).or(self.missed_at)
+        self.was_absent |= self.absence_deadline.time_left() <= self.time_to_end;
+        self.absence_deadline = Deadline::after_steady(self.longest_absence);
+        Deadline::after(|| self.hold.time_left()).earlier_of(self.absence_deadline)
+    }
+
+    /// Passes a signal on. Returns the result instead, if it ends our wait for survivors.
+    fn on_signal(&mut self, signal: Signal) -> Option<Ran> {
+        let asks_to_end = !matches!(signal, Signal::SIGUSR1 | Signal::SIGUSR2);
+        if asks_to_end {
+            self.signal.get_or_insert(signal);
+            if let Some(ending) = self.ending_with_survivors.take() {
+                return Some(self.result(ending));
+            }
+        }
+        self.pass_on(signal);
+        None
     }
 
     /// Returns the result, if the report is the last.
@@ -172,23 +181,24 @@ impl Run<'_> {
             Report::Stopped { signal } => self.wake(Signal::try_from(signal).ok()?),
             Report::NotStarted { is_missing, cause } => {
                 let outcome = Outcome::NotStarted { is_missing, cause };
-                return Some(Ran { outcome, ..self.ran(Ending::default()) });
+                return Some(Ran { outcome, ..self.result(Ending::default()) });
             }
             Report::Ended(ending) => {
                 let (Some(_), Some(survivors)) = (ending.status, &ending.survivors) else {
-                    return Some(self.ran(ending));
+                    return Some(self.result(ending));
                 };
                 self.ui.warn(&format!(
                     "the command has left {survivors} running, which cannot be ended from here. The hold stays until that ends"
                 ));
+                // Dropping the old value takes the terminal back.
                 self.terminal = Terminal::default();
-                self.lingering = Some(ending);
+                self.ending_with_survivors = Some(ending);
             }
         }
         None
     }
 
-    fn ran(&self, Ending { status, ended, survivors }: Ending) -> Ran {
+    fn result(&self, Ending { status, ended, survivors }: Ending) -> Ran {
         let is_lost = self.hold.lost().now_or_never().is_some();
         let outcome = match status {
             Some(status) => Outcome::Finished(status),
@@ -202,7 +212,7 @@ impl Run<'_> {
     async fn end_the_command(&mut self) -> Ran {
         let time_left = || self.hold.time_left().min(self.time_to_end);
         self.link.send(Order::EndBy(Deadline::after(time_left)));
-        let patience = time_left() + TIME_TO_DIE / 10;
+        let time_allowed = time_left() + TIME_TO_DIE / 10;
         let ending = async {
             while let Some(report) = self.link.receive().await {
                 match report {
@@ -213,8 +223,8 @@ impl Run<'_> {
             }
             false
         };
-        let has_ended = timeout(patience, ending).await.unwrap_or(false);
-        let ran = self.ran(Ending::default());
+        let has_ended = timeout(time_allowed, ending).await.unwrap_or(false);
+        let ran = self.result(Ending::default());
         if has_ended { ran } else { self.take_over(ran.outcome).await }
     }
 
@@ -224,22 +234,24 @@ impl Run<'_> {
         let mut was_quiet = false;
         loop {
             let running =
-                signal_all(&self.descendants.sprung_from(self.supervisor), Signal::SIGKILL);
-            // One look can miss the child of a process that forks and ends while we read.
+                signal_all(&self.descendants.started_by(self.supervisor), Signal::SIGKILL);
+            // One reading of /proc can miss the child of a process that forks and ends while we read.
             let is_quiet = running.is_empty();
-            if is_quiet && was_quiet || Instant::now() >= give_up_at {
+            if (is_quiet && was_quiet) || Instant::now() >= give_up_at {
                 let survivors = (!is_quiet).then_some(Survivors(running));
                 return Ran { outcome, ended: 0, survivors, signal: self.signal };
             }
             was_quiet = is_quiet;
-            sleep(KILL_AGAIN).await;
+            sleep(KILL_INTERVAL).await;
         }
     }
 
     /// A shell or `timeout` makes a group of its own. What is stopped is woken to act on it.
     fn pass_on(&self, signal: Signal) {
         for group in [self.supervisor].into_iter().chain(self.command) {
-            killpg(group, signal).and_then(|()| killpg(group, Signal::SIGCONT)).ok();
+            if killpg(group, signal).is_ok() {
+                killpg(group, Signal::SIGCONT).ok();
+            }
         }
     }
 

@@ -95,6 +95,7 @@ impl Supervisor {
         while self.link.receive().await.is_some() {}
     }
 
+    /// Starts the command, unless the deadline is too near to end it in time.
     fn start(&mut self, job: &Job, stdin: OwnedFd) -> io::Result<()> {
         if self.deadline.time_left() <= job.time_to_end {
             return Ok(());
@@ -125,14 +126,20 @@ impl Supervisor {
         }
         let mut ending = Ending { status: self.status, ..Ending::default() };
         if self.has_children && self.has_time_left() {
-            ending.ended = signal_all(&self.descendants.all(), Signal::SIGTERM).len();
-            let asked_at = Instant::now();
-            while self.has_children && self.has_time_left() && asked_at.elapsed() < time_to_end {
-                self.wait_a_moment().await;
-            }
+            ending.ended = self.terminate_all(time_to_end).await;
         }
         self.kill_all(&ending).await;
         self.link.send(Report::Ended(ending));
+    }
+
+    /// Sends TERM, waits for up to `time_to_end`, and returns how many processes got it.
+    async fn terminate_all(&mut self, time_to_end: Duration) -> usize {
+        let signalled = signal_all(&self.descendants.all(), Signal::SIGTERM);
+        let asked_at = Instant::now();
+        while self.has_children && self.has_time_left() && asked_at.elapsed() < time_to_end {
+            self.wait_a_moment().await;
+        }
+        signalled.len()
     }
 
     /// Goes on until the kernel says that we have no child, which no fork can slip past.
@@ -176,7 +183,7 @@ impl Supervisor {
         loop {
             match wait(WaitOptions::NOHANG | WaitOptions::UNTRACED) {
                 Ok(Some((pid, status))) if Some(pid.as_raw_pid()) == self.command => {
-                    self.note(status)
+                    self.record_status(status)
                 }
                 Ok(Some((pid, status))) => {
                     // Once it is reaped, its pid may become somebody else's.
@@ -192,7 +199,7 @@ impl Supervisor {
     }
 
     /// Takes note of what has become of the command.
-    fn note(&mut self, status: WaitStatus) {
+    fn record_status(&mut self, status: WaitStatus) {
         if let Some(signal) = status.stopping_signal() {
             self.link.send(Report::Stopped { signal });
             return;

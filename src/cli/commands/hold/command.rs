@@ -12,7 +12,7 @@ use crate::engine::{Denied, Hold};
 use crate::lock::Refusal;
 
 impl Holding<'_> {
-    /// The supervisor is taken away if it must stay, for the sake of a process that lives on.
+    /// If a process survives the command, `supervisor` becomes `None`, so that nobody dismisses it.
     pub async fn run_command(
         &self,
         hold: Hold,
@@ -95,10 +95,11 @@ impl Holding<'_> {
     async fn give_back(&self, hold: Hold, status: Result<i32, Failure>) -> Result<Exit, Failure> {
         // Our own locks are given back whether or not that can be logged.
         let id = hold.id().to_owned();
-        self.warn_of(self.audit.before("leave", Some(&id)).await);
+        self.warn_if_not_logged(self.audit.before("leave", Some(&id)).await);
         let released = hold.release().await;
         let outcome = if matches!(released, Ok(Ok(()))) { "released" } else { "not-released" };
-        self.warn_of(self.audit.after("leave", Some(&id), status.as_ref().map(|_| outcome)).await);
+        let ended = status.as_ref().map(|_| outcome);
+        self.warn_if_not_logged(self.audit.after("leave", Some(&id), ended).await);
 
         let status = status?;
         let ui = &self.context.ui;
@@ -125,9 +126,9 @@ impl Holding<'_> {
             format!("the hold is over, but the command has left {survivors} running"),
             "end that as its user, then check the upload",
         );
-        self.warn_of(self.audit.before("leave", Some(&id)).await);
+        self.warn_if_not_logged(self.audit.before("leave", Some(&id)).await);
         hold.abandon().await;
-        self.warn_of(self.audit.after("leave", Some(&id), Err(&failure)).await);
+        self.warn_if_not_logged(self.audit.after("leave", Some(&id), Err(&failure)).await);
         failure
     }
 }

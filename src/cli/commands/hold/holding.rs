@@ -104,7 +104,7 @@ impl Holding<'_> {
         }
     }
 
-    /// [`Holding::granted`] between its audit lines. Once the locks are had they are used, even if
+    /// [`Holding::wait_for_grant`] between its audit lines. Locks that were granted are used, even if
     /// the second line fails: the operator must learn the id of a hold that stands.
     async fn logged<T>(
         &self,
@@ -114,21 +114,24 @@ impl Holding<'_> {
     ) -> Result<T, Failure> {
         let action = if resumed.is_some() { "resume" } else { "hold" };
         self.audit.before(action, resumed).await?;
-        let granted = self.granted(asked).await;
+        let granted = self.wait_for_grant(asked).await;
         let hold = resumed.or(granted.as_ref().ok().and_then(new_id));
         let logged = self.audit.after(action, hold, granted.as_ref().map(|_| "held")).await;
-        self.warn_of(logged);
+        self.warn_if_not_logged(logged);
         granted
     }
 
-    pub fn warn_of(&self, logged: Result<(), Failure>) {
+    pub fn warn_if_not_logged(&self, logged: Result<(), Failure>) {
         if let Err(failure) = logged {
             self.context.ui.report(&Failure { hint: None, ..failure });
         }
     }
 
     /// Waits for the locks. A signal cancels the wait, which then gives back what it has taken.
-    async fn granted<T>(&self, asked: impl Future<Output = HoldOutcome<T>>) -> Result<T, Failure> {
+    async fn wait_for_grant<T>(
+        &self,
+        asked: impl Future<Output = HoldOutcome<T>>,
+    ) -> Result<T, Failure> {
         let progress = self.context.ui.progress(None);
         let locks = count(self.ids.len(), "lock");
         progress.set_message(&format!("waiting up to {} for {locks}", Span(self.args.wait)));
