@@ -5,11 +5,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::{RangedU64ValueParser, TypedValueParser};
-use clap::{ArgAction, Args, ColorChoice, ValueEnum};
-use serde::Deserialize;
-use url::Url;
+use clap::{ArgAction, Args, ColorChoice};
 
-use crate::store::Conditions;
+use super::settings::StoreFlags;
 
 pub const HEADING: &str = "Global options";
 const MAX_DURATION: Duration = Duration::from_secs(10 * 366 * 86_400);
@@ -20,7 +18,7 @@ const MAX_CONCURRENCY: u64 = 256;
 #[command(next_help_heading = HEADING)]
 pub struct Globals {
     #[arg(skip)]
-    pub stores: Vec<String>,
+    pub store_flags: StoreFlags,
 
     /// Print one JSON object a line
     #[arg(long, global = true)]
@@ -46,26 +44,6 @@ pub struct Globals {
     #[arg(long, global = true, value_name = "T", value_parser = positive_duration)]
     pub timeout: Option<Duration>,
 
-    /// The URL of an S3 or Azure service
-    #[arg(long, global = true, value_name = "URL")]
-    pub endpoint: Option<String>,
-
-    /// The conditional requests that the S3 store honours [default: auto]
-    #[arg(long, global = true, value_name = "WHICH")]
-    pub s3_conditions: Option<ConditionsChoice>,
-
-    /// Where a cloud store keeps the uploads' info [default: metadata/]
-    #[arg(long, global = true, value_name = "PREFIX")]
-    pub metadata_prefix: Option<String>,
-
-    /// tusd runs on this host, in this pid namespace, so its pids can be judged
-    #[arg(long, global = true)]
-    pub same_host: bool,
-
-    /// The servers' user on disk: a name, uid or uid:gid [default: the owner of uploads/]
-    #[arg(long, global = true, value_name = "USER")]
-    pub server_user: Option<String>,
-
     /// The config file [env: TUSLOCK_CONFIG] [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]
     #[arg(long, global = true, value_name = "FILE")]
     pub config: Option<PathBuf>,
@@ -77,30 +55,6 @@ pub struct Globals {
     /// Append a JSON line to this file before and after each change
     #[arg(long, global = true, value_name = "FILE")]
     pub audit_log: Option<PathBuf>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize, ValueEnum)]
-#[serde(rename_all = "lowercase")]
-pub enum ConditionsChoice {
-    /// Probe a scratch key before the first change
-    Auto,
-    /// Conditional PUT and DELETE, as on AWS
-    Delete,
-    /// Conditional PUT only, as on MinIO
-    Put,
-    /// Neither, as on Garage
-    None,
-}
-
-impl From<ConditionsChoice> for Option<Conditions> {
-    fn from(choice: ConditionsChoice) -> Self {
-        match choice {
-            ConditionsChoice::Auto => None,
-            ConditionsChoice::Delete => Some(Conditions::Delete),
-            ConditionsChoice::Put => Some(Conditions::Put),
-            ConditionsChoice::None => Some(Conditions::None),
-        }
-    }
 }
 
 #[derive(Args, Clone, Copy, Default)]
@@ -137,8 +91,8 @@ pub fn duration(text: &str) -> Result<Duration, String> {
 fn terms(mut text: &str) -> impl Iterator<Item = &str> {
     std::iter::from_fn(move || {
         let unit = text.find(char::is_alphabetic)?;
-        let end =
-            text[unit..].find(|c: char| !c.is_alphabetic()).map_or(text.len(), |at| unit + at);
+        let unit_length = text[unit..].find(|c: char| !c.is_alphabetic());
+        let end = unit_length.map_or(text.len(), |length| unit + length);
         let (term, rest) = text.split_at(end);
         text = rest;
         Some(term)
@@ -154,24 +108,14 @@ pub fn positive_duration(text: &str) -> Result<Duration, String> {
 
 pub fn reason(text: &str) -> Result<String, String> {
     let text = text.trim();
-    (text.len() <= MAX_REASON_BYTES)
-        .then(|| text.into())
-        .ok_or(format!("the limit is {MAX_REASON_BYTES} bytes"))
+    if text.len() > MAX_REASON_BYTES {
+        return Err(format!("the limit is {MAX_REASON_BYTES} bytes"));
+    }
+    Ok(text.into())
 }
 
 fn concurrency() -> impl TypedValueParser<Value = NonZeroUsize> {
     RangedU64ValueParser::<usize>::new().range(1..=MAX_CONCURRENCY).try_map(NonZeroUsize::try_from)
-}
-
-/// Not a value parser of clap's, which would quote a URL that holds a secret.
-pub fn endpoint(text: &str) -> Result<Url, &'static str> {
-    match Url::parse(text.trim()) {
-        Ok(url) if url.password().is_some() || url.query().is_some() => {
-            Err("secrets belong in the environment, not in the URL")
-        }
-        Ok(url) if matches!(url.scheme(), "http" | "https") => Ok(url),
-        _ => Err("it is not an http or https URL"),
-    }
 }
 
 #[cfg(test)]

@@ -1,6 +1,6 @@
 //! Exit codes, and the errors that end a command.
 
-use crate::store::{Error, ErrorKind};
+use crate::store::{Error, ErrorKind, Hint};
 
 /// In rising order of precedence, for a command that meets several.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -22,6 +22,15 @@ pub enum Exit {
 }
 
 impl Exit {
+    /// The exit of a command that went through several stores. A missing store among others is
+    /// not wrong usage: the others were served.
+    pub fn combined(exits: &[Self]) -> Self {
+        match exits.iter().copied().max().unwrap_or(Self::Done) {
+            Self::Usage if exits.iter().any(|&exit| exit != Self::Usage) => Self::Incomplete,
+            worst => worst,
+        }
+    }
+
     pub fn code(self) -> i32 {
         match self {
             Self::Done => 0,
@@ -43,21 +52,26 @@ impl Exit {
 pub struct Failure {
     pub exit: Exit,
     pub message: String,
-    pub hint: Option<String>,
+    pub hint: Option<Hint>,
 }
 
 impl Failure {
-    pub fn new(exit: Exit, message: impl Into<String>, hint: impl Into<String>) -> Self {
+    pub fn new(exit: Exit, message: impl Into<String>, hint: impl Into<Hint>) -> Self {
         Self { exit, message: message.into(), hint: Some(hint.into()) }
     }
 
-    pub fn usage(message: impl Into<String>, hint: impl Into<String>) -> Self {
+    /// For what needs no next step, such as the operator's own "no".
+    pub fn without_hint(exit: Exit, message: impl Into<String>) -> Self {
+        Self { exit, message: message.into(), hint: None }
+    }
+
+    pub fn usage(message: impl Into<String>, hint: impl Into<Hint>) -> Self {
         Self::new(Exit::Usage, message, hint)
     }
 
     /// A failed file operation of our own. `action` completes "cannot …".
     pub fn io(action: &str, cause: impl std::fmt::Display) -> Self {
-        Self { exit: Exit::Incomplete, message: format!("cannot {action}: {cause}"), hint: None }
+        Self::without_hint(Exit::Incomplete, format!("cannot {action}: {cause}"))
     }
 }
 
@@ -68,6 +82,6 @@ impl From<Error> for Failure {
             ErrorKind::Unsupported => Exit::Refused,
             _ => Exit::Incomplete,
         };
-        Self { exit, message: error.to_string(), hint: error.hint().map(Into::into) }
+        Self { exit, message: error.to_string(), hint: error.next_step().cloned() }
     }
 }

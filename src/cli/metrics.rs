@@ -9,33 +9,19 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use super::Context;
 use super::failure::{Exit, Failure};
 use super::in_time::in_time;
-use super::output::printable;
-use crate::engine::Tally;
+use super::present::printable;
+use crate::engine::Visit;
 use crate::lock::State;
 
 const LAST_SUCCESS: &str = "tuslock_last_success_timestamp_seconds";
 const MAX_PREVIOUS_BYTES: u64 = 1 << 20;
 
-/// One command's pass over one store.
-#[derive(Clone, Default)]
-pub struct Pass {
-    pub store: String,
-    /// `None` unless the whole store was seen. Zeroes from a blind run would read as "no locks".
-    pub tally: Option<Tally>,
-    pub skipped: u64,
-    pub removed: u64,
-    pub errors: u64,
-    pub is_success: bool,
-    pub duration: Duration,
-}
-
 impl Context {
     /// Writes `--metrics-file`, if it was given, and returns the exit that its failure calls for.
-    pub fn write_metrics(&self, command: &'static str, passes: &[Pass]) -> Exit {
+    pub fn write_metrics(&self, command: &'static str, visits: Vec<Visit>) -> Exit {
         let Some(path) = &self.globals.metrics_file else { return Exit::Done };
         let file = path.clone();
-        let passes = passes.to_vec();
-        let Err(cause) = in_time(move || replace(&file, command, &passes)) else {
+        let Err(cause) = in_time(move || replace(&file, command, &visits)) else {
             return Exit::Done;
         };
         let message = format!("cannot write the metrics file {}: {cause}", path.display());
@@ -45,11 +31,11 @@ impl Context {
 
     /// Records a run that failed before it came to any store.
     pub fn fail_metrics(&self, command: &'static str) {
-        self.write_metrics(command, &[Pass { errors: 1, ..Pass::default() }]);
+        self.write_metrics(command, vec![Visit { errors: 1, ..Visit::default() }]);
     }
 }
 
-fn replace(path: &Path, command: &str, passes: &[Pass]) -> io::Result<()> {
+fn replace(path: &Path, command: &str, visits: &[Visit]) -> io::Result<()> {
     let mut previous = Vec::new();
     if let Ok(metadata) = fs::metadata(path) {
         if !metadata.is_file() {
@@ -58,7 +44,7 @@ fn replace(path: &Path, command: &str, passes: &[Pass]) -> io::Result<()> {
         File::open(path)?.take(MAX_PREVIOUS_BYTES).read_to_end(&mut previous)?;
     }
     let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-    let text = render(command, passes, now, &String::from_utf8_lossy(&previous));
+    let text = render(command, visits, now, &String::from_utf8_lossy(&previous));
 
     let folder =
         path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(".".as_ref());
@@ -68,48 +54,48 @@ fn replace(path: &Path, command: &str, passes: &[Pass]) -> io::Result<()> {
     file.persist(path).map(drop).map_err(|failure| failure.error)
 }
 
-fn render(command: &str, passes: &[Pass], now: Duration, previous: &str) -> String {
-    let mut file = Textfile { command, passes, text: String::new() };
+fn render(command: &str, visits: &[Visit], now: Duration, previous: &str) -> String {
+    let mut file = Textfile { command, visits, text: String::new() };
     file.artifacts_by_state();
     file.gauge(
         "tuslock_oldest_stop_signal_seconds",
         "Age of the oldest unanswered stop signal.",
         oldest_stop_seconds,
     );
-    file.gauge("tuslock_skipped", "Locks that the last run found too young to read.", |pass| {
-        Some(pass.skipped as f64)
+    file.gauge("tuslock_skipped", "Locks that the last run found too young to read.", |visit| {
+        Some(visit.skipped as f64)
     });
-    file.gauge("tuslock_removed", "Artifacts that the last run removed.", |pass| {
-        Some(pass.removed as f64)
+    file.gauge("tuslock_removed", "Artifacts that the last run removed.", |visit| {
+        Some(visit.removed as f64)
     });
-    file.gauge("tuslock_errors", "Reads and removals that failed in the last run.", |pass| {
-        Some(pass.errors as f64)
+    file.gauge("tuslock_errors", "Reads and removals that failed in the last run.", |visit| {
+        Some(visit.errors as f64)
     });
-    file.gauge("tuslock_run_success", "Whether the last run did its whole job.", |pass| {
-        Some(pass.is_success.into())
+    file.gauge("tuslock_run_success", "Whether the last run did its whole job.", |visit| {
+        Some(visit.is_success.into())
     });
-    file.gauge("tuslock_run_duration_seconds", "How long the last run took.", |pass| {
-        Some(pass.duration.as_secs_f64())
+    file.gauge("tuslock_run_duration_seconds", "How long the last run took.", |visit| {
+        Some(visit.duration.as_secs_f64())
     });
     file.last_success(now, previous);
     file.text
 }
 
-fn oldest_stop_seconds(pass: &Pass) -> Option<f64> {
-    let age = pass.tally.as_ref()?.oldest_stop().unwrap_or_default();
-    Some(age.as_secs_f64())
+fn oldest_stop_seconds(visit: &Visit) -> Option<f64> {
+    let age = visit.tally.oldest_stop().unwrap_or_default();
+    visit.is_whole.then_some(age.as_secs_f64())
 }
 
 /// The file's text, as it is being written.
 struct Textfile<'a> {
     command: &'a str,
-    passes: &'a [Pass],
+    visits: &'a [Visit],
     text: String,
 }
 
 impl Textfile<'_> {
-    fn labels(&self, pass: &Pass) -> String {
-        let store = printable(&pass.store).replace('\\', r"\\").replace('"', r#"\""#);
+    fn labels(&self, visit: &Visit) -> String {
+        let store = printable(&visit.store).replace('\\', r"\\").replace('"', r#"\""#);
         format!(r#"command="{}",store="{store}""#, self.command)
     }
 
@@ -122,11 +108,11 @@ impl Textfile<'_> {
     }
 
     /// A gauge with a sample for each store that has a value.
-    fn gauge(&mut self, name: &str, help: &str, value_of: fn(&Pass) -> Option<f64>) {
+    fn gauge(&mut self, name: &str, help: &str, value_of: fn(&Visit) -> Option<f64>) {
         self.header(name, help);
-        for pass in self.passes {
-            if let Some(value) = value_of(pass) {
-                self.sample(name, &self.labels(pass), value);
+        for visit in self.visits {
+            if let Some(value) = value_of(visit) {
+                self.sample(name, &self.labels(visit), value);
             }
         }
     }
@@ -134,11 +120,10 @@ impl Textfile<'_> {
     fn artifacts_by_state(&mut self) {
         const NAME: &str = "tuslock_artifacts";
         self.header(NAME, "Artifacts seen by the last run, before any removal.");
-        for pass in self.passes {
-            let Some(tally) = &pass.tally else { continue };
+        for visit in self.visits.iter().filter(|visit| visit.is_whole) {
             for state in State::ALL {
-                let labels = format!(r#"{},state="{}""#, self.labels(pass), state.as_str());
-                self.sample(NAME, &labels, tally.count(state) as f64);
+                let labels = format!(r#"{},state="{}""#, self.labels(visit), state.as_str());
+                self.sample(NAME, &labels, visit.tally.count(state) as f64);
             }
         }
     }
@@ -151,15 +136,15 @@ impl Textfile<'_> {
                 self.sample(LAST_SUCCESS, labels, time);
             }
         }
-        for pass in self.passes.iter().filter(|pass| pass.is_success) {
-            self.sample(LAST_SUCCESS, &self.labels(pass), now.as_secs() as f64);
+        for visit in self.visits.iter().filter(|visit| visit.is_success) {
+            self.sample(LAST_SUCCESS, &self.labels(visit), now.as_secs() as f64);
         }
     }
 
     /// Whether this run failed on the store with these labels, or before it came to any store.
     fn has_failed(&self, labels: &str) -> bool {
-        let is_that_failure = |pass: &Pass| !pass.is_success && self.labels(pass) == labels;
-        self.passes.iter().any(|pass| pass.store.is_empty() || is_that_failure(pass))
+        let is_that_failure = |visit: &Visit| !visit.is_success && self.labels(visit) == labels;
+        self.visits.iter().any(|visit| visit.store.is_empty() || is_that_failure(visit))
     }
 }
 

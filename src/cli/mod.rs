@@ -1,9 +1,9 @@
-//! The command line: arguments in, one engine call, and its rendering out.
+//! The command line. A command takes its stores from `settings`, calls the engine, has `present`
+//! put the result into words and records, and hands those to `term`.
 
 mod args;
 mod audit;
 mod commands;
-mod config;
 mod failure;
 mod in_time;
 mod interrupt;
@@ -11,16 +11,17 @@ mod interrupt;
 mod manuals;
 mod metrics;
 mod operator;
-mod output;
-mod stores;
+mod present;
+mod settings;
 mod supervise;
+mod term;
 
 use std::ffi::OsString;
 use std::io::{self, Write};
 use std::sync::Arc;
 use std::thread;
 
-use clap::{Arg, ArgAction, CommandFactory, FromArgMatches, Parser};
+use clap::{CommandFactory, FromArgMatches, Parser};
 use nix::sys::signal::{SigSet, Signal};
 use tokio::runtime::Runtime;
 use tokio::sync::oneshot;
@@ -29,7 +30,9 @@ use self::args::Globals;
 use self::commands::Command;
 use self::failure::Exit;
 use self::interrupt::Interrupt;
-use self::output::{Streams, Ui};
+use self::settings::StoreFlags;
+use self::term::{Streams, Ui};
+use crate::store::{REGISTRY, Registry};
 
 /// As much as a main thread has.
 const COMMAND_STACK_BYTES: usize = 8 << 20;
@@ -58,13 +61,14 @@ struct Cli {
 /// What every command works with.
 struct Context {
     globals: Globals,
+    registry: Registry,
     ui: Ui,
     interrupt: Interrupt,
 }
 
 impl Context {
-    fn new(globals: Globals, streams: Streams, interrupt: Interrupt) -> Self {
-        Self { ui: Ui::new(&globals, streams), globals, interrupt }
+    fn new(globals: Globals, registry: Registry, streams: Streams, interrupt: Interrupt) -> Self {
+        Self { ui: Ui::new(&globals, streams), globals, registry, interrupt }
     }
 
     /// Runs a command, and writes out its result and its failure.
@@ -76,27 +80,17 @@ impl Context {
 }
 
 impl Cli {
-    /// `--store` is not one of clap's global flags: of those, the values before the command's
-    /// name are dropped if there are any after it.
-    fn definition() -> clap::Command {
-        let store = Arg::new("store")
-            .short('s')
-            .long("store")
-            .value_name("STORE")
-            .action(ArgAction::Append)
-            .help_heading(args::HEADING)
-            .display_order(0)
-            .help("A path, s3://bucket/prefix, az://container/prefix, tusd:PATH, or a name from the config file [env: TUSLOCK_STORE]");
-        Self::command().arg(&store).mut_subcommands(|command| command.arg(&store))
+    fn definition(registry: Registry) -> clap::Command {
+        StoreFlags::add_to(Self::command(), registry)
     }
 
-    fn read(args: impl IntoIterator<Item: Into<OsString> + Clone>) -> Result<Self, clap::Error> {
-        let matches = Self::definition().try_get_matches_from(args)?;
+    fn read(
+        args: impl IntoIterator<Item: Into<OsString> + Clone>,
+        registry: Registry,
+    ) -> Result<Self, clap::Error> {
+        let matches = Self::definition(registry).try_get_matches_from(args)?;
         let mut cli = Self::from_arg_matches(&matches)?;
-        let levels = [Some(&matches), matches.subcommand().map(|(_, matches)| matches)];
-        let stores =
-            levels.into_iter().flatten().filter_map(|level| level.get_many::<String>("store"));
-        cli.globals.stores = stores.flatten().cloned().collect();
+        cli.globals.store_flags = StoreFlags::read(&matches, registry);
         Ok(cli)
     }
 }
@@ -106,7 +100,7 @@ pub fn main() -> i32 {
     if supervise::is_supervisor() {
         return supervise::main().code();
     }
-    let cli = match Cli::read(std::env::args_os()) {
+    let cli = match Cli::read(std::env::args_os(), REGISTRY) {
         Ok(cli) => cli,
         Err(usage) => {
             usage.print().ok();
@@ -126,11 +120,11 @@ fn run(cli: Cli) -> io::Result<Exit> {
     SigSet::from(Signal::SIGTTOU).thread_block()?;
     let runtime = Runtime::new()?;
     let interrupt = Interrupt::default();
-    let streams = Streams::open(interrupt.clone())?;
+    let streams = Streams::open(io::stdout(), io::stderr(), interrupt.clone())?;
     if cli.globals.verbose > 0 {
         streams.log_requests();
     }
-    let context = Arc::new(Context::new(cli.globals, streams, interrupt));
+    let context = Arc::new(Context::new(cli.globals, REGISTRY, streams, interrupt));
 
     // The command may block, so it gets a thread, and this one stays free to end the process.
     let (sender, ended) = oneshot::channel();

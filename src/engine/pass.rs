@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 use super::Tally;
 use crate::lock::Policy;
 use crate::store::throttle::throttled;
-use crate::store::{Error, ErrorKind, Location, LockStore, Options, Result};
+use crate::store::{Error, ErrorKind, Location, LockStore, LockView, Options, Result};
 
 /// A deadline leaves each later store this much, or else an even share.
 const RESERVE_PER_STORE: Duration = Duration::from_secs(30);
@@ -29,6 +29,11 @@ impl Store {
     pub async fn open(&self) -> Result<Arc<dyn LockStore>> {
         let store = self.location.open(&self.options).await?;
         Ok(throttled(store, self.interrupt.clone()))
+    }
+
+    /// For the commands that only read.
+    pub async fn view(&self) -> Result<Arc<dyn LockView>> {
+        Ok(self.open().await?)
     }
 }
 
@@ -53,6 +58,9 @@ impl Turn<'_> {
 /// What came of one store's turn.
 #[derive(Clone, Default)]
 pub(crate) struct Visit {
+    /// The pass fills in this, and the duration.
+    pub store: String,
+    pub duration: Duration,
     pub tally: Tally,
     /// Whether the tally is of the whole store. Zeroes from a blind run would read as "no locks".
     pub is_whole: bool,
@@ -63,9 +71,10 @@ pub(crate) struct Visit {
     pub is_success: bool,
 }
 
-/// Each store's name, what came of its turn, and how long that took.
-#[derive(Clone, Default)]
-pub(crate) struct Pass(pub Vec<(String, Visit, Duration)>);
+#[derive(Default)]
+pub(crate) struct Pass {
+    pub visits: Vec<Visit>,
+}
 
 impl Pass {
     pub async fn over(
@@ -79,18 +88,15 @@ impl Pass {
             let deadline = deadline.map(|end| leaving_time_for(later_stores, end));
             let started = Instant::now();
             let visited = visit(Turn { store, deadline }).await;
-            pass.0.push((store.name.clone(), visited, started.elapsed()));
+            let duration = started.elapsed();
+            pass.visits.push(Visit { store: store.name.clone(), duration, ..visited });
         }
         pass
     }
 
-    pub fn visits(&self) -> impl Iterator<Item = &Visit> {
-        self.0.iter().map(|(_, visit, _)| visit)
-    }
-
     /// If not, a summary would be all zeroes, and would say "no locks".
     pub fn has_seen_anything(&self) -> bool {
-        self.visits().any(|visit| visit.is_success || visit.tally.total() + visit.skipped > 0)
+        self.visits.iter().any(|visit| visit.is_success || visit.tally.total() + visit.skipped > 0)
     }
 }
 

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use super::Finding;
 use crate::lock::{Artifact, Kind, Mechanism, State};
 
 /// What a pass over a store has seen.
@@ -25,6 +26,12 @@ impl Tally {
         }
         if artifact.kind == Kind::Lock && !artifact.is_operators() {
             self.mechanisms.extend(artifact.mechanism);
+        }
+    }
+
+    pub(crate) fn add_all(&mut self, findings: &[Finding]) {
+        for finding in findings {
+            self.add(&finding.artifact, finding.verdict.state);
         }
     }
 

@@ -11,7 +11,7 @@ use serde::Serialize;
 
 use self::file::LogFile;
 pub use self::holds::HoldsAudit;
-use super::output::json::{self, ArtifactRecord};
+use super::present::json::{self, ArtifactRecord};
 use super::{Context, operator};
 use crate::engine::{Finding, Journal};
 use crate::lock::{Artifact, Permit, Timestamp, UploadId, Verdict};

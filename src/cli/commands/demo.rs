@@ -22,14 +22,12 @@ const SINCE_THE_CRASH: Duration = Duration::from_secs(47 * 60);
 
 pub async fn run(context: &Context) -> Result<Exit, Failure> {
     context.interrupt.listen()?;
-    let scratch = tempfile::Builder::new().prefix("tuslock-demo-").tempdir();
-    let scratch =
-        scratch.and_then(|scratch| fs::create_dir(scratch.path().join("locks")).map(|()| scratch));
-    let scratch = scratch.map_err(|cause| Failure::io("make a scratch store", cause))?;
+    let scratch = make_scratch().map_err(|cause| Failure::io("make a scratch store", cause))?;
     let path = scratch.path();
 
     let store = open(path, Duration::ZERO).await?;
-    let (live, stalled) = (hold(&store, LIVE).await?, hold(&store, STALLED).await?);
+    let live = hold(&store, LIVE).await?;
+    let stalled = hold(&store, STALLED).await?;
     // Like a server stuck in a socket read, it lets go only when it is asked to.
     tokio::spawn(async move {
         stalled.stop_requested().await;
@@ -67,14 +65,22 @@ pub async fn run(context: &Context) -> Result<Exit, Failure> {
     Ok(exit)
 }
 
+fn make_scratch() -> std::io::Result<tempfile::TempDir> {
+    let scratch = tempfile::Builder::new().prefix("tuslock-demo-").tempdir()?;
+    fs::create_dir(scratch.path().join("locks"))?;
+    Ok(scratch)
+}
+
 /// Runs one command as if it had been typed.
 async fn step(context: &Context, store: &Path, words: &[&str]) -> Result<Exit, Failure> {
-    let mut cli = Cli::read(["tuslock"].iter().chain(words))
+    let Cli { mut globals, command } = Cli::read(["tuslock"].iter().chain(words), context.registry)
         .map_err(|error| Failure::io("run the demo", error))?;
-    cli.globals.stores = vec![store.to_string_lossy().into_owned()];
-    (cli.globals.json, cli.globals.quiet) = (context.globals.json, context.globals.quiet);
+    globals.store_flags.stores = vec![store.to_string_lossy().into_owned()];
+    globals.json = context.globals.json;
+    globals.quiet = context.globals.quiet;
     let streams = context.ui.streams().clone();
-    Ok(Context::new(cli.globals, streams, context.interrupt.clone()).execute(cli.command).await)
+    let step = Context::new(globals, context.registry, streams, context.interrupt.clone());
+    Ok(step.execute(command).await)
 }
 
 /// The store as a server sees it whose clock is `behind`.

@@ -1,21 +1,18 @@
 //! `tuslock ls`
 
 use std::cmp::Ordering;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures::StreamExt;
 use futures::future::join_all;
-use serde::Serialize;
 
 use crate::cli::Context;
 use crate::cli::args::{self, Thresholds};
 use crate::cli::failure::{Exit, Failure};
-use crate::cli::metrics::Pass;
-use crate::cli::output::json::{ArtifactRecord, Counts, Summary, UploadFields};
-use crate::cli::output::{Table, count, rows};
-use crate::cli::stores::{self, Choice};
-use crate::engine::{self, Finding, Tally};
-use crate::lock::{Artifact, Kind, State, Upload, idle_time};
+use crate::cli::present::ls::{self, Listed, Row};
+use crate::cli::present::{self, rows};
+use crate::engine::{self, Finding, Pass, Store, Visit};
+use crate::lock::{Artifact, Kind, State, idle_time};
 use crate::store::throttle::Outage;
 use crate::store::{LockView, Profile};
 
@@ -78,154 +75,104 @@ enum Order {
     Owner,
 }
 
-#[derive(Default, Serialize)]
-struct Listed {
-    listed: u64,
-}
-
-struct Row {
-    finding: Finding,
-    upload: Option<Box<Upload>>,
-}
-
-#[derive(Serialize)]
-struct WithUpload<'a> {
-    upload: Option<UploadFields<'a>>,
-}
-
 pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
-    let mut summary = Summary::<Listed>::default();
-    let (mut exits, mut passes, mut has_seen) = (Vec::new(), Vec::new(), false);
-    for choice in context.choices(args.thresholds).inspect_err(|_| context.fail_metrics("ls"))? {
-        let mut listing = Listing {
-            args: &args,
-            context,
-            tally: Tally::default(),
-            listed: 0,
-            untold: 0,
-            sees_only_parts: false,
-            is_whole: false,
-            outage: Outage::default(),
-        };
-        let (started, result) = (Instant::now(), listing.list(&choice).await);
-        let errors = listing.tally.unreadable().max(result.is_err().into());
-        has_seen |= result.is_ok() || listing.tally.total() > 0;
-        summary.counts.add(&listing.tally);
-        summary.more.listed += listing.listed;
-        summary.errors += errors;
-        let (tally, is_success) = (listing.is_whole.then_some(listing.tally), result.is_ok());
-        passes.push(Pass {
-            store: choice.name,
-            tally,
-            errors,
-            is_success,
-            duration: started.elapsed(),
-            ..Pass::default()
-        });
-        exits.push(result.map_or_else(|failure| context.ui.report(&failure), |()| Exit::Done));
+    let stores = context.stores(args.thresholds).inspect_err(|_| context.fail_metrics("ls"))?;
+    let mut exits = Vec::new();
+    let mut rows = 0;
+    let pass = Pass::over(&stores, None, async |turn| {
+        let mut listing = Listing::new(&args, context);
+        let result = listing.list(turn.store).await;
+        exits.push(result.as_ref().map_or_else(|it| context.ui.report(it), |()| Exit::Done));
+        rows += listing.listed.rows;
+        Visit {
+            errors: listing.listed.tally.unreadable().max(result.is_err().into()),
+            is_success: result.is_ok(),
+            is_whole: listing.is_whole,
+            tally: listing.listed.tally,
+            ..Visit::default()
+        }
+    })
+    .await;
+    if pass.has_seen_anything() {
+        context.ui.json(&ls::summary(&pass, rows));
     }
-    // A summary of zeroes from a store that could not be read would say "no locks".
-    if has_seen {
-        context.ui.json(&summary);
-    }
-    Ok(stores::combined(&exits).max(context.write_metrics("ls", &passes)))
+    Ok(Exit::combined(&exits).max(context.write_metrics("ls", pass.visits)))
 }
 
+/// The listing of one store.
 struct Listing<'a> {
     args: &'a Args,
     context: &'a Context,
-    tally: Tally,
-    listed: u64,
-    /// Held uploads of which `--stalled-for` cannot tell.
-    untold: u64,
-    sees_only_parts: bool,
+    order: Option<Order>,
+    /// The rows that wait to be sorted.
+    unsorted: Vec<Row>,
+    listed: Listed,
     is_whole: bool,
     outage: Outage,
 }
 
-impl Listing<'_> {
-    async fn list(&mut self, choice: &Choice) -> Result<(), Failure> {
-        let view = choice.view().await?;
-        let (ui, profile) = (&self.context.ui, view.profile());
-        let order = self.args.sort.or(ui.is_text().then_some(Order::State));
-        let mut kept = Vec::new();
-        let result = self.read(choice, &*view, order.map(|_| &mut kept)).await;
-        self.is_whole = result.is_ok() && !ui.is_closed();
-
-        if let Some(order) = order {
-            order.sort(&mut kept);
-            self.print(profile, &kept);
-        }
-        if result.is_ok() || self.tally.total() > 0 {
-            ui.say(&self.summary_line(profile, result.is_ok()));
-        }
-        self.context.warn_about(&*view, &self.tally);
-        if self.untold > 0 {
-            let uploads = count(self.untold, "held upload");
-            ui.warn(&format!("whether {uploads} moved cannot be told from this store, so --stalled-for leaves them out"));
-        }
-        if self.sees_only_parts {
-            ui.warn("this store sees bytes only as parts of up to 50 MiB arrive, so a slow client can look stalled");
-        }
-        result?;
-        match self.tally.unreadable() {
-            0 => Ok(()),
-            unread => Err(Failure::new(
-                Exit::Incomplete,
-                format!("{} in {} could not be read", count(unread, "artifact"), profile.address),
-                "--state unknown lists them with the cause; on disk, run tuslock as the server's user",
-            )),
+impl<'a> Listing<'a> {
+    fn new(args: &'a Args, context: &'a Context) -> Self {
+        Self {
+            args,
+            context,
+            order: args.sort.or(context.ui.is_text().then_some(Order::State)),
+            unsorted: Vec::new(),
+            listed: Listed::default(),
+            is_whole: false,
+            outage: Outage::default(),
         }
     }
 
-    /// Prints each batch as it comes, unless there is a list to keep it in.
-    async fn read(
-        &mut self,
-        choice: &Choice,
-        view: &dyn LockView,
-        mut kept: Option<&mut Vec<Row>>,
-    ) -> Result<(), Failure> {
+    async fn list(&mut self, store: &Store) -> Result<(), Failure> {
         let ui = &self.context.ui;
-        let progress = kept.is_some().then(|| ui.progress(None));
-        let mut survey = engine::survey(view, choice.policy);
+        let view = store.view().await?;
+        let profile = view.profile();
+        let result = self.scan(store, &*view).await;
+        self.is_whole = result.is_ok() && !ui.is_closed();
+
+        if let Some(order) = self.order {
+            self.unsorted.sort_by(|a, b| order.compare(&a.finding, &b.finding));
+            self.print(profile, &self.unsorted);
+        }
+        if result.is_ok() {
+            ui.say(&self.listed.summary_line(profile, self.args.summary, self.args.all));
+        } else if let Some(line) = self.listed.line_after_a_failure(profile) {
+            ui.say(&line);
+        }
+        ui.warn_all(present::warnings(&*view, &self.listed.tally));
+        ui.warn_all(self.listed.warnings(profile));
+        result?;
+        self.listed.check_all_was_read(profile)
+    }
+
+    async fn scan(&mut self, store: &Store, view: &dyn LockView) -> Result<(), Failure> {
+        let ui = &self.context.ui;
+        let progress = self.order.map(|_| ui.progress(None));
+        let mut batches = engine::scan(view, store.policy);
         while !ui.is_closed()
-            && let Some(batch) = survey.next().await
+            && let Some(findings) = batches.next().await
         {
-            let mut batch = batch?;
-            batch
-                .iter()
-                .for_each(|finding| self.tally.add(&finding.artifact, finding.verdict.state));
-            batch.retain(|finding| self.args.wants(finding));
-            let mut batch = self.with_uploads(view, batch).await?;
-            self.listed += batch.len() as u64;
-            match &mut kept {
-                _ if self.args.summary => {}
-                None => self.print(view.profile(), &batch),
-                Some(kept) => {
-                    if kept.len() < MANY_ROWS && kept.len() + batch.len() >= MANY_ROWS {
-                        ui.note("Sorting keeps every row in memory, about 3 kB each. --json without --sort streams, and --summary only counts.");
-                    }
-                    kept.append(&mut batch);
-                }
+            let findings = findings?;
+            self.listed.tally.add_all(&findings);
+            let wanted = findings.into_iter().filter(|finding| self.args.wants(finding));
+            let mut rows: Vec<Row> = wanted.map(|finding| Row { finding, upload: None }).collect();
+            if self.args.reads_uploads() {
+                self.read_uploads(view, &mut rows).await?;
             }
+            if let Some(limit) = self.args.stalled_for {
+                rows.retain(|row| self.has_stalled(row, limit));
+            }
+            self.add(view.profile(), rows);
             if let Some(progress) = &progress {
-                progress.set_message(&format!("{} read", self.tally.total()));
+                progress.set_message(&format!("{} read", self.listed.tally.total()));
             }
         }
         Ok(())
     }
 
     /// An upload that cannot be read is a missing column. Only a store that is down is a failure.
-    async fn with_uploads(
-        &mut self,
-        view: &dyn LockView,
-        findings: Vec<Finding>,
-    ) -> Result<Vec<Row>, Failure> {
-        let mut rows: Vec<Row> =
-            findings.into_iter().map(|finding| Row { finding, upload: None }).collect();
-        if !self.args.reads_uploads() {
-            return Ok(rows);
-        }
+    async fn read_uploads(&mut self, view: &dyn LockView, rows: &mut [Row]) -> Result<(), Failure> {
         let locks = rows.iter_mut().filter(|row| row.finding.artifact.kind == Kind::Lock);
         let reads = locks.map(async |row| {
             if let Some(id) = &row.finding.artifact.id {
@@ -236,66 +183,48 @@ impl Listing<'_> {
         for read in join_all(reads).await {
             self.outage.record(read.err().as_ref());
         }
-        if let Some(cause) = self.outage.cause() {
-            return Err(cause.clone().into());
-        }
-        if let Some(limit) = self.args.stalled_for {
-            rows.retain(|Row { finding, upload }| {
-                let idle = upload.as_ref().and_then(|upload| idle_time(&finding.artifact, upload));
-                self.untold += u64::from(
-                    idle.is_none() && !upload.as_ref().is_some_and(|it| it.is_complete()),
-                );
-                self.sees_only_parts |=
-                    idle >= Some(limit) && upload.as_ref().is_some_and(|it| it.data_size.is_none());
-                idle >= Some(limit)
-            });
-        }
-        Ok(rows)
+        self.outage.cause().map_or(Ok(()), |cause| Err(cause.clone().into()))
     }
 
-    fn print(&self, profile: &Profile, listed: &[Row]) {
-        let (ui, reads_uploads) = (&self.context.ui, self.args.reads_uploads());
-        if ui.is_text() {
-            let mut table = Table::new(
-                &rows::HEADINGS,
-                if reads_uploads { "REASON AND UPLOAD" } else { "REASON" },
-            );
-            for Row { finding, upload } in listed {
-                let mut notes = rows::notes(finding);
-                notes.extend(
-                    upload
-                        .as_ref()
-                        .map(|upload| rows::upload_note(upload, finding.artifact.seen_at)),
-                );
-                table.add(rows::cells(finding), notes);
-            }
-            return ui.table(table);
+    /// Also notes what the operator must be told about the answer.
+    fn has_stalled(&mut self, row: &Row, limit: Duration) -> bool {
+        let upload = row.upload.as_deref();
+        let idle = upload.and_then(|upload| idle_time(&row.finding.artifact, upload));
+        if idle.is_none() && !upload.is_some_and(|upload| upload.is_complete()) {
+            self.listed.undecided += 1;
         }
-        for Row { finding, upload } in listed {
-            let more =
-                reads_uploads.then(|| WithUpload { upload: upload.as_deref().map(Into::into) });
-            ui.json(&ArtifactRecord::new(profile, &finding.artifact, &finding.verdict, more));
+        let has_stalled = idle >= Some(limit);
+        if has_stalled && upload.is_some_and(|upload| upload.data_size.is_none()) {
+            self.listed.sees_only_parts = true;
+        }
+        has_stalled
+    }
+
+    /// Prints rows as they come, unless they are to be sorted.
+    fn add(&mut self, profile: &Profile, rows: Vec<Row>) {
+        self.listed.rows += rows.len() as u64;
+        if self.args.summary {
+            return;
+        }
+        if self.order.is_none() {
+            return self.print(profile, &rows);
+        }
+        let was_few = self.unsorted.len() < MANY_ROWS;
+        self.unsorted.extend(rows);
+        if was_few && self.unsorted.len() >= MANY_ROWS {
+            self.context.ui.note(ls::COST_OF_SORTING);
+        }
+    }
+
+    fn print(&self, profile: &Profile, rows: &[Row]) {
+        let ui = &self.context.ui;
+        if ui.is_text() {
+            return ui.table(ls::table(rows, self.args.reads_uploads()));
+        }
+        for row in rows {
+            ui.json(&row.record(profile, self.args.reads_uploads()));
         }
         ui.flush();
-    }
-
-    fn summary_line(&self, profile: &Profile, is_complete: bool) -> String {
-        let Some(counts) = Counts::from(&self.tally).in_words() else {
-            return format!("No locks or stop signals in {}", profile.address);
-        };
-        let mut line = format!("{counts} in {}", profile.address);
-        let hidden = self.tally.total() - self.listed;
-        if !is_complete {
-            line += ", before the listing failed";
-        } else if hidden > 0 && !self.args.summary {
-            let only_foreign = hidden == self.tally.count(State::Foreign) && !self.args.all;
-            line += &if only_foreign {
-                " (--all lists the foreign)".into()
-            } else {
-                format!(" ({} listed)", self.listed)
-            };
-        }
-        line
     }
 }
 
@@ -316,12 +245,9 @@ impl Args {
 }
 
 impl Order {
-    fn sort(self, listed: &mut [Row]) {
-        listed.sort_by(|a, b| self.compare(&a.finding, &b.finding));
-    }
-
     fn compare(self, first: &Finding, second: &Finding) -> Ordering {
-        let (a, b) = (&first.artifact, &second.artifact);
+        let a = &first.artifact;
+        let b = &second.artifact;
         let expiry = |artifact: &Artifact| (artifact.expires_at().is_none(), artifact.expires_at());
         let order = match self {
             Self::State => {

@@ -1,4 +1,4 @@
-//! One file for each command: its arguments, its engine call and its rendering.
+//! One file for each command: its arguments, and its calls of the engine.
 
 mod completions;
 mod demo;

@@ -6,7 +6,7 @@ use crate::cli::Context;
 use crate::cli::args::{self, Thresholds};
 use crate::cli::audit::{Audit, HoldsAudit};
 use crate::cli::failure::{Exit, Failure};
-use crate::cli::output::count;
+use crate::cli::present::count;
 use crate::engine::StoredHold;
 use crate::lock::{Refusal, Span, UploadId};
 use crate::store::LockStore;
@@ -30,27 +30,23 @@ struct Record<'a> {
 }
 
 pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
-    let store = context.choice(Thresholds::default())?.open().await?;
+    let store = context.store(Thresholds::default())?.open().await?;
     let stored = find(&*store, &args.hold).await?;
     context.interrupt.listen()?;
-    let (hold, audit) = (
-        Some(&*stored.owner.hold),
-        Audit::open(context, "unhold", store.profile(), args.reason.as_deref())?,
-    );
+    let hold = &*stored.owner.hold;
+    let audit = Audit::open(context, "unhold", store.profile(), args.reason.as_deref())?;
     let audit = HoldsAudit { audit, view: &*store, ids: &stored.uploads };
-    audit.before("unhold", hold).await?;
+    audit.before("unhold", Some(hold)).await?;
     let ended = end(&*store, &stored).await;
-    audit.after("unhold", hold, ended.as_ref().map(|()| "ended")).await?;
+    audit.after("unhold", Some(hold), ended.as_ref().map(|()| "ended")).await?;
     ended.map_err(|failure| context.interrupt.explain(failure))?;
 
-    if let Some(lapse) = lapse(&stored, &*store)
-        .filter(|_| !stored.is_whole() || !store.profile().holds_outlive_expiry)
-    {
+    let kept_servers_out = stored.is_whole() && store.profile().holds_outlive_expiry;
+    if !kept_servers_out && let Some(lapse) = lapse(&stored, &*store) {
         let hint =
             "what was left of it is removed; check whether a server wrote the uploads meanwhile";
         return Err(Failure::usage(lapse, hint));
     }
-    let hold = &stored.owner.hold;
     context.ui.json(&Record { store: &store.profile().address, hold, ids: &stored.uploads });
     context.ui.say(&format!("Ended {hold} on {}.", count(stored.uploads.len(), "upload")));
     Ok(Exit::Done)

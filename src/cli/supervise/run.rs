@@ -16,7 +16,7 @@ use super::descendants::{Descendants, signal_all};
 use super::link::{self, Ending, Job, Link, Order, Report, Survivors};
 use super::terminal::Terminal;
 use super::{Supervisor, TIME_TO_DIE};
-use crate::cli::output::Ui;
+use crate::cli::term::Ui;
 use crate::engine::Hold;
 use crate::lock::Timing;
 

@@ -6,7 +6,7 @@ use nix::sys::signal::Signal;
 use super::holding::Holding;
 use super::{HOLD_VARIABLE, SESSION_VARIABLE};
 use crate::cli::failure::{Exit, Failure};
-use crate::cli::output::count;
+use crate::cli::present::count;
 use crate::cli::supervise::{Job, Outcome, Ran, Supervisor, Survivors};
 use crate::engine::{Denied, Hold};
 use crate::lock::Refusal;

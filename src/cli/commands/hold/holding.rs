@@ -10,11 +10,10 @@ use crate::cli::Context;
 use crate::cli::audit::HoldsAudit;
 use crate::cli::commands::unhold;
 use crate::cli::failure::{Exit, Failure};
-use crate::cli::output::{count, json};
-use crate::cli::stores::Choice;
+use crate::cli::present::{count, json};
 use crate::engine::{Denied, Hold, HoldOutcome, HoldRequest, StoredHold};
 use crate::lock::{Mode, Refusal, Span, UploadId};
-use crate::store::LockStore;
+use crate::store::{Hint, LockStore};
 
 #[derive(Serialize)]
 #[serde(tag = "type", rename = "hold")]
@@ -31,7 +30,6 @@ pub struct Holding<'a> {
     pub request: HoldRequest,
     pub context: &'a Context,
     pub args: &'a Args,
-    pub choice: &'a Choice,
     pub store: &'a Arc<dyn LockStore>,
     pub ids: &'a [UploadId],
 }
@@ -57,7 +55,7 @@ impl Holding<'_> {
             return Err(Failure::new(
                 Exit::Incomplete,
                 format!("the hold {hold} stands, but its id could not be printed"),
-                format!("to end it: {}", self.choice.command("unhold", Some(&hold), &[])),
+                Hint::command("to end it", &self.command("unhold", &hold)),
             ));
         }
         Ok(Exit::Done)
@@ -95,16 +93,18 @@ impl Holding<'_> {
         let ui = &self.context.ui;
         let end = self.store.clock().earliest() + left;
         let uploads = count(self.ids.len(), "upload");
-        ui.note(&format!("Holding {uploads} in {mode} mode for {}, until {end}.", Span(left)));
-        ui.note(&format!("To end it: {}", self.choice.command("unhold", Some(hold), &[])));
-        if self.store.profile().holds_outlive_expiry {
-            ui.warn(
-                "on Azure an expired hold keeps the servers out until a sweep or unhold ends it",
-            );
+        ui.note(format!("Holding {uploads} in {mode} mode for {}, until {end}.", Span(left)));
+        ui.note(Hint::command("To end it", &self.command("unhold", hold)));
+        if let Some(warning) = self.store.profile().server.durable_hold_warning {
+            ui.warn(warning);
         }
     }
 
-    /// [`Holding::wait_for_grant`] between its audit lines. Locks that were granted are used, even if
+    fn command(&self, name: &str, subject: &str) -> String {
+        self.context.suggestions().command(name, Some(subject), &[])
+    }
+
+    /// [`Holding::wait_for_grant`] between its audit lines. A lock that was granted is used, even if
     /// the second line fails: the operator must learn the id of a hold that stands.
     async fn logged<T>(
         &self,
@@ -154,9 +154,9 @@ impl Holding<'_> {
             Refusal::Held | Refusal::Busy => Failure::new(
                 if has_command { Exit::NotInTime } else { Exit::StillHeld },
                 format!("{id}: {refusal} after {}; nothing was changed", Span(self.args.wait)),
-                format!(
-                    "--preempt asks a server to let go; see who it is: {}",
-                    self.choice.command("show", Some(id.as_str()), &[])
+                Hint::command(
+                    "--preempt asks a server to let go; see who it is",
+                    &self.command("show", id.as_str()),
                 ),
             ),
             Refusal::Attached => unhold::attached(),

@@ -13,12 +13,12 @@ use super::unhold;
 use crate::cli::args::{self, Thresholds};
 use crate::cli::audit::{Audit, HoldsAudit};
 use crate::cli::failure::{Exit, Failure};
-use crate::cli::output::count;
+use crate::cli::present::count;
 use crate::cli::supervise::{PASSED_ON, SUSPENDING, Supervisor};
-use crate::cli::{Context, interrupt, operator, stores};
-use crate::engine::HoldRequest;
+use crate::cli::{Context, interrupt, operator};
+use crate::engine::{self, HoldRequest};
 use crate::lock::{Mode, Span};
-use crate::store::{DiskMechanism, Profile, descriptors};
+use crate::store::{Profile, descriptors};
 
 const MAX_UPLOADS: usize = 256;
 const HOLD_VARIABLE: &str = "TUSLOCK_HOLD";
@@ -48,10 +48,6 @@ pub struct Args {
     #[arg(long, value_name = "TEXT", value_parser = args::reason)]
     reason: Option<String>,
 
-    /// On disk, take only this kind of lock [default: both]
-    #[arg(long, ignore_case = true)]
-    mechanism: Option<DiskMechanism>,
-
     /// Make a hold that outlives this process, and print its id
     #[arg(long, requires = "ttl", conflicts_with = "command")]
     detach: bool,
@@ -75,10 +71,10 @@ pub struct Args {
 
 fn lease(text: &str) -> Result<Duration, String> {
     let lease = args::duration(text)?;
-    (1..=3600)
-        .contains(&lease.as_secs())
-        .then_some(lease)
-        .ok_or_else(|| "it must be from 1s to 1h".into())
+    if !(1..=3600).contains(&lease.as_secs()) {
+        return Err("it must be from 1s to 1h".into());
+    }
+    Ok(lease)
 }
 
 pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
@@ -100,23 +96,22 @@ async fn hold(
     context: &Context,
     supervisor: &mut Option<Supervisor>,
 ) -> Result<Exit, Failure> {
-    let mut choice = context.choice(Thresholds::default())?;
-    choice.options.mechanism = args.mechanism.or(choice.options.mechanism);
-    choice.options.timing.lease = args.lease;
+    let mut chosen = context.store(Thresholds::default())?;
+    chosen.options.timing.lease = args.lease;
     if let Some(supervisor) = supervisor {
-        choice.options.holder_pid = supervisor.pid();
+        chosen.options.holder_pid = supervisor.pid();
     }
-    let store = choice.open().await?;
+    let store = chosen.open().await?;
     let stored = match &args.resume {
         Some(hold) => Some(unhold::find_whole(&*store, hold).await?),
         None => None,
     };
     let ids = match &stored {
         Some(stored) => stored.uploads.clone(),
-        None => stores::resolve_ids(&*store, &args.ids).await?,
+        None => engine::resolve_all(&*store, &args.ids).await?,
     };
     if stored.is_none() {
-        check_descriptors(store.profile(), ids.len(), choice.options.descriptors)?;
+        check_descriptors(store.profile(), ids.len(), chosen.options.descriptors)?;
     }
     if supervisor.is_some() {
         warn_of_a_short_lease(context, store.profile());
@@ -131,7 +126,6 @@ async fn hold(
         request: args.request(context),
         context,
         args,
-        choice: &choice,
         store: &store,
         ids: &ids,
     };
@@ -191,23 +185,24 @@ impl Args {
     }
 
     fn check(&self) -> Result<(), Failure> {
-        let (has_command, has_ttl) = (!self.command.is_empty(), self.ttl.is_some());
-        let (message, hint) = match self.resume {
-            Some(_) if !has_command && !has_ttl && self.mode.is_none() => (
-                "--resume has nothing to do",
-                "add --ttl to extend the hold, --mode to change it, or -- CMD",
-            ),
-            None if !has_command && !self.detach => {
-                ("there is nothing to hold the upload for", "add -- CMD, or --detach --ttl 2h")
-            }
-            None if has_ttl && !self.detach => {
-                ("--ttl is for a durable hold", "add --detach, or leave --ttl out")
-            }
-            _ if self.ids.len() > MAX_UPLOADS => {
-                ("a hold covers at most 256 uploads", "hold them in parts")
-            }
-            _ => return Ok(()),
-        };
-        Err(Failure::usage(message, hint))
+        let has_command = !self.command.is_empty();
+        let has_ttl = self.ttl.is_some();
+        let is_new = self.resume.is_none();
+        if !is_new && !has_command && !has_ttl && self.mode.is_none() {
+            let hint = "add --ttl to extend the hold, --mode to change it, or -- CMD";
+            return Err(Failure::usage("--resume has nothing to do", hint));
+        }
+        if is_new && !has_command && !self.detach {
+            let hint = "add -- CMD, or --detach --ttl 2h";
+            return Err(Failure::usage("there is nothing to hold the upload for", hint));
+        }
+        if is_new && has_ttl && !self.detach {
+            let hint = "add --detach, or leave --ttl out";
+            return Err(Failure::usage("--ttl is for a durable hold", hint));
+        }
+        if self.ids.len() > MAX_UPLOADS {
+            return Err(Failure::usage("a hold covers at most 256 uploads", "hold them in parts"));
+        }
+        Ok(())
     }
 }

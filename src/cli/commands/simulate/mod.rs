@@ -10,14 +10,15 @@ use clap::ValueEnum;
 
 use crate::cli::Context;
 use crate::cli::args::{self, Thresholds};
-use crate::cli::config::Config;
 use crate::cli::failure::{Exit, Failure};
 use crate::lock::Span;
 use crate::sim::{self, History, Model, Scenario, Simulation};
-use crate::store::{Address, Conditions, DiskMechanism};
+use crate::store::Conditions;
 
 const REAL_TIME_SCALE: u32 = 10;
 const VIRTUAL_DURATION: Duration = Duration::from_secs(600);
+const USUAL_LATENCY: RangeInclusive<Duration> =
+    Duration::from_millis(10)..=Duration::from_millis(30);
 /// The history is kept in memory.
 const MAX_REPLICA_TIME: Duration = Duration::from_secs(200 * 3600);
 const TIMES: &str = "Protocol times, before --scale";
@@ -48,10 +49,6 @@ pub struct Args {
     /// Run the protocol N times as fast as servers do [default: 10; in memory, 1]
     #[arg(long, alias = "time-scale", value_name = "N", value_parser = clap::value_parser!(u32).range(1..=100))]
     scale: Option<u32>,
-
-    /// On disk, the kind of lock [default: lease]
-    #[arg(long, ignore_case = true)]
-    mechanism: Option<DiskMechanism>,
 
     /// With --json, print every record of the history too
     #[arg(long)]
@@ -123,7 +120,7 @@ fn latency(text: &str) -> Result<RangeInclusive<Duration>, String> {
 
 pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     // Only the flag names a store here: this command writes, and must never stray into production.
-    let is_in_memory = match context.globals.stores.as_slice() {
+    let is_in_memory = match context.globals.store_flags.stores.as_slice() {
         [] => args.find_jitter,
         [store] => store.trim() == "memory:",
         _ => return Err(Failure::usage("simulate works on one store", "give --store once")),
@@ -132,27 +129,23 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     context.interrupt.listen()?;
     let mut simulation = args.simulation(is_in_memory)?;
     simulation.cancel = context.interrupt.token();
-    let progress = ui.progress(None);
-    progress.set_message("simulating");
+    let progress = ui.spinner("simulating");
 
     let (history, place) = if is_in_memory {
-        let model = args.model(context);
+        let model = args.model(context)?;
         let place = describe_model(&model, args.find_jitter);
         if args.find_jitter {
             let trials = tokio::task::block_in_place(|| simulation.try_jitters(&model))?;
             drop(progress);
             if simulation.cancel.is_cancelled() {
-                return Err(Failure {
-                    exit: context.interrupt.exit(),
-                    message: "interrupted before every range was tried".into(),
-                    hint: None,
-                });
+                let message = "interrupted before every range was tried";
+                return Err(Failure::without_hint(context.interrupt.exit(), message));
             }
             return report::print_jitters(ui, &place, simulation.seed, &trials);
         }
         (tokio::task::block_in_place(|| simulation.run_in_memory(&model))?, place)
     } else {
-        on_real_store(&args, context, &simulation).await?
+        on_real_store(context, &simulation).await?
     };
     drop(progress);
 
@@ -168,39 +161,31 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
 }
 
 async fn on_real_store(
-    args: &Args,
     context: &Context,
     simulation: &Simulation,
 ) -> Result<(History, String), Failure> {
-    let mut choice = match context.globals.stores.is_empty() {
-        true => context.choose(
-            &std::env::temp_dir().to_string_lossy(),
-            &Config::default(),
-            Thresholds::default(),
-        )?,
-        false => context.choice(Thresholds::default())?,
+    let store = if context.globals.store_flags.stores.is_empty() {
+        context.folder(&std::env::temp_dir())?
+    } else {
+        context.store(Thresholds::default())?
     };
-    choice.options.mechanism =
-        args.mechanism.or(choice.options.mechanism).or(Some(DiskMechanism::Lease));
-    let history = simulation.run(&choice.address, &choice.options).await?;
-    if choice.address.is_network_mount() {
+    let history = simulation.run_within(&store.location, &store.options).await?;
+    if store.location.is_network_mount() {
         context.ui.warn("this is a network mount, and every replica ran on this one host. That cannot show how several clients' caches and locks behave");
     }
-    let is_cloud = matches!(choice.address, Address::S3 { .. } | Address::Azure { .. });
-    Ok((
-        history,
-        format!("a scratch {} in {}", if is_cloud { "prefix" } else { "folder" }, choice.address),
-    ))
+    let scratch = if store.location.is_folder() { "folder" } else { "prefix" };
+    Ok((history, format!("a scratch {scratch} in {}", store.location)))
 }
 
 fn describe_model(model: &Model, is_unconditional: bool) -> String {
-    let conditions = match model.honoured {
-        _ if is_unconditional => "no conditions",
+    let honoured = if is_unconditional { Conditions::None } else { model.honoured };
+    let conditions = match honoured {
         Conditions::Delete => "conditional PUT and DELETE",
         Conditions::Put => "conditional PUT only",
         Conditions::None => "no conditions",
     };
-    let (low, high) = (Span(*model.latency.start()), Span(*model.latency.end()));
+    let low = Span(*model.latency.start());
+    let high = Span(*model.latency.end());
     format!(
         "a model of S3 in memory, on virtual time, with {conditions} and a latency of {low} to {high}"
     )
@@ -217,43 +202,36 @@ impl Args {
         simulation.scale = self.scale.unwrap_or(if is_in_memory { 1 } else { REAL_TIME_SCALE });
         simulation.skew = self.skew;
         let timing = &mut simulation.timing;
-        (timing.lease, timing.poll, timing.retry, timing.wait) =
-            (self.lease, self.poll, self.retry, self.wait);
-        timing.drain = self
-            .drain
-            .unwrap_or(self.wait.saturating_sub(Duration::from_secs(5)).max(self.wait / 2));
+        timing.lease = self.lease;
+        timing.poll = self.poll;
+        timing.retry = self.retry;
+        timing.wait = self.wait;
         timing.jitter = self.jitter.clone();
+        let usual_drain = self.wait.saturating_sub(Duration::from_secs(5)).max(self.wait / 2);
+        timing.drain = self.drain.unwrap_or(usual_drain);
 
-        let span = simulation.duration.unwrap_or_default() * simulation.scale;
         if !is_in_memory && (self.latency.is_some() || self.faults.is_some() || self.find_jitter) {
-            Err(Failure::usage(
-                "--latency, --faults and --find-jitter are for the model",
-                "use --store memory:",
-            ))
-        } else if self.lease.min(self.poll).min(self.retry) / simulation.scale
-            < Duration::from_millis(1)
-        {
-            Err(Failure::usage(
-                "scaled, --lease, --poll or --retry is under 1ms",
-                "raise it, or pass --scale 1",
-            ))
-        } else if span * simulation.replicas.max(simulation.uploads) as u32 > MAX_REPLICA_TIME {
-            Err(Failure::usage(
-                "the limit is 200 hours of protocol time over all replicas",
-                "shorten --duration, and try several seeds",
-            ))
-        } else {
-            Ok(simulation)
+            let message = "--latency, --faults and --find-jitter are for the model";
+            return Err(Failure::usage(message, "use --store memory:"));
         }
+        let shortest = self.lease.min(self.poll).min(self.retry);
+        if shortest / simulation.scale < Duration::from_millis(1) {
+            let message = "scaled, --lease, --poll or --retry is under 1ms";
+            return Err(Failure::usage(message, "raise it, or pass --scale 1"));
+        }
+        let span = simulation.duration.unwrap_or_default() * simulation.scale;
+        if span * simulation.replicas.max(simulation.uploads) as u32 > MAX_REPLICA_TIME {
+            let message = "the limit is 200 hours of protocol time over all replicas";
+            return Err(Failure::usage(message, "shorten --duration, and try several seeds"));
+        }
+        Ok(simulation)
     }
 
-    fn model(&self, context: &Context) -> Model {
-        let latency =
-            self.latency.clone().unwrap_or(Duration::from_millis(10)..=Duration::from_millis(30));
-        let conditions =
-            context.globals.s3_conditions.and_then(Into::into).unwrap_or(Conditions::Delete);
-        let mut model = Model::new(latency, conditions);
+    fn model(&self, context: &Context) -> Result<Model, Failure> {
+        let latency = self.latency.clone().unwrap_or(USUAL_LATENCY);
+        let options = context.folder(&std::env::temp_dir())?.options;
+        let mut model = Model::new(latency, options.conditions.unwrap_or(Conditions::Delete));
         model.fault_rate = f64::from(self.faults.unwrap_or(0)) / 100.0;
-        model
+        Ok(model)
     }
 }

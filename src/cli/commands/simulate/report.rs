@@ -8,7 +8,8 @@ use serde_json::json;
 
 use super::timeline;
 use crate::cli::failure::{Exit, Failure};
-use crate::cli::output::{Table, Ui, count, json};
+use crate::cli::present::{Table, count, json};
+use crate::cli::term::Ui;
 use crate::lock::{Span, Timing};
 use crate::sim::{
     Act, Claim, History, Record, Report, Scenario, Simulation, Spread, Violation, ViolationKind,

@@ -28,7 +28,7 @@ pub(super) fn wrap(text: &str, width: Option<usize>) -> Vec<String> {
     textwrap::wrap(&text, options).into_iter().map(Cow::into_owned).collect()
 }
 
-pub(super) fn paragraph(label: &str, style: &Style, text: &str, width: Option<usize>) -> String {
+pub fn paragraph(label: &str, style: &Style, text: &str, width: Option<usize>) -> String {
     let label = printable(label);
     let indent = measure_text_width(&label);
     let lines = wrap(text, width.map(|width| width.saturating_sub(indent)));

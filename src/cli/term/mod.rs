@@ -1,13 +1,9 @@
 //! Everything that reaches stdout or stderr passes through here, and is made harmless here.
 
-pub mod json;
 mod outlet;
 mod progress;
 mod prompt;
-pub mod rows;
 mod streams;
-mod table;
-mod text;
 
 use std::io::{self, IsTerminal};
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -19,10 +15,10 @@ use serde::Serialize;
 
 pub use self::progress::Progress;
 pub use self::streams::Streams;
-pub use self::table::{Cell, Table};
-pub use self::text::{count, printable};
 use super::args::Globals;
 use super::failure::{Exit, Failure};
+use super::present::{Page, Part, Screen, Table, count, json, printable, text};
+use crate::store::Hint;
 
 const BUFFER_BYTES: usize = 64 * 1024;
 
@@ -33,13 +29,6 @@ pub struct Ui {
     /// The part of the result that is not yet sent.
     buffer: Mutex<Vec<u8>>,
     progress: Mutex<Option<ProgressBar>>,
-}
-
-/// A table between two blocks of text.
-pub struct Screen {
-    pub head: Vec<String>,
-    pub table: Table,
-    pub foot: Vec<String>,
 }
 
 impl Ui {
@@ -82,8 +71,10 @@ impl Ui {
 
     fn send_buffer(&self) {
         let bytes = std::mem::take(&mut *lock(&self.buffer));
+        if bytes.is_empty() {
+            return;
+        }
         match self.progress_on_stdout() {
-            _ if bytes.is_empty() => {}
             Some(bar) => bar.suspend(|| self.streams.send_result(bytes)),
             None => self.streams.send_result(bytes),
         }
@@ -120,10 +111,21 @@ impl Ui {
         }
     }
 
-    /// A command to run next. It is never wrapped, so that it can be pasted.
-    pub fn suggest(&self, label: &str, command: &str) {
-        if self.is_text() {
-            self.raw(&text::paragraph(label, &Style::new().bold(), command, None));
+    pub fn print(&self, page: Page) {
+        let bold = Style::new().bold();
+        for part in page.0 {
+            match part {
+                Part::Text { label, text } if label.is_empty() => self.say(&text),
+                Part::Text { label, text } => self.say_labelled(&label, &bold, &text),
+                Part::Command { label, command } if self.is_text() => {
+                    self.raw(&text::paragraph(&label, &bold, &command, None));
+                }
+                Part::Table(table) => self.table(table),
+                Part::Record(line) if self.is_json && !self.is_quiet => {
+                    self.write(|buffer| buffer.extend(line));
+                }
+                Part::Command { .. } | Part::Record(_) => {}
+            }
         }
     }
 
@@ -133,30 +135,13 @@ impl Ui {
         }
     }
 
-    /// Replaces what the terminal shows. Rows that do not fit are left out.
+    /// Replaces what the terminal shows.
     pub fn redraw(&self, screen: Screen) {
         let (height, width) = Term::stdout().size();
-        let width = Some(usize::from(width));
-        let lines = |texts: &[String]| {
-            texts.iter().flat_map(|it| text::wrap(it, width)).collect::<Vec<_>>()
-        };
-        let (head, foot, table) =
-            (lines(&screen.head), lines(&screen.foot), screen.table.render(width));
-        let room = usize::from(height).saturating_sub(head.len() + foot.len() + 4);
-        let cut = (table.lines().count() > room).then_some("… and more, which ls lists");
-        let rows = table.lines().take(room).chain(cut);
-        let frame = head
-            .iter()
-            .map(String::as_str)
-            .chain([""])
-            .chain(rows)
-            .chain([""])
-            .chain(foot.iter().map(String::as_str));
+        let lines = screen.into_lines(width.into(), height.into());
         // Each line clears its own rest, since clearing the screen first would flicker.
-        self.raw(&format!(
-            "\x1b[H{}\x1b[J",
-            frame.map(|line| format!("\x1b[K{line}\n")).collect::<String>()
-        ));
+        let frame: String = lines.iter().map(|line| format!("\x1b[K{line}\n")).collect();
+        self.raw(&format!("\x1b[H{frame}\x1b[J"));
     }
 
     pub fn json(&self, record: &impl Serialize) {
@@ -167,8 +152,7 @@ impl Ui {
 
     /// Writes a record, whatever the mode.
     pub fn raw_json(&self, record: &impl Serialize) {
-        // Writing our own records into memory cannot fail.
-        self.write(|buffer| json::write_line(buffer, record).unwrap_or_default());
+        self.write(|buffer| json::append_line(buffer, record));
     }
 
     /// Sends the result so far, and waits if its reader is far behind.
@@ -206,9 +190,9 @@ impl Ui {
     }
 
     /// Tells on stderr what is going on.
-    pub fn note(&self, text: &str) {
+    pub fn note(&self, text: impl Into<Hint>) {
         if !self.is_quiet {
-            self.tell("", Style::new(), text);
+            self.tell("", Style::new(), &text.into());
         }
     }
 
@@ -221,35 +205,47 @@ impl Ui {
 
     pub fn warn(&self, text: &str) {
         if !self.is_quiet {
-            self.tell("warning: ", Style::new().yellow(), text);
+            self.tell("warning: ", Style::new().yellow(), &text.into());
+        }
+    }
+
+    pub fn warn_all(&self, warnings: Vec<String>) {
+        for warning in warnings {
+            self.warn(&warning);
         }
     }
 
     /// Prints a failure, and returns the exit that it calls for.
     pub fn report(&self, failure: &Failure) -> Exit {
-        self.tell("error: ", Style::new().red(), &failure.message);
+        self.tell("error: ", Style::new().red(), &failure.message.as_str().into());
         if let Some(hint) = &failure.hint {
             self.tell("hint: ", Style::new().cyan(), hint);
         }
         failure.exit
     }
 
-    fn tell(&self, label: &str, style: Style, text: &str) {
-        let (style, width) = (style.bold().for_stderr(), width_of(&Term::stderr()));
-        // A command at the end gets a line of its own, unbroken, so that it can be pasted.
-        let text = match text.find(": tuslock ").filter(|_| width.is_some()) {
-            Some(colon) => {
-                let (prose, command) = text.split_at(colon + 1);
+    fn tell(&self, label: &str, style: Style, words: &Hint) {
+        let style = style.bold().for_stderr();
+        let width = width_of(&Term::stderr());
+        // On a terminal a command gets a line of its own, unbroken, so that it can be pasted.
+        let text = match words.split().filter(|_| width.is_some()) {
+            Some((prose, command)) => {
                 text::paragraph(label, &style, prose, width)
-                    + &text::paragraph(" ", &style, command, None)
+                    + &text::paragraph("  ", &style, command, None)
             }
-            None => text::paragraph(label, &style, text, width),
+            None => text::paragraph(label, &style, words.as_str(), width),
         };
         self.send_buffer();
         match self.running_progress() {
             Some(bar) => bar.suspend(|| self.streams.send_message(text)),
             None => self.streams.send_message(text),
         }
+    }
+
+    pub fn spinner(&self, message: &str) -> Progress {
+        let progress = self.progress(None);
+        progress.set_message(message);
+        progress
     }
 
     /// A bar of `length` steps, or a spinner without one, on stderr if that is a terminal.

@@ -90,7 +90,7 @@ impl Table {
         self.notes.len() - 1
     }
 
-    pub(super) fn render(mut self, width: Option<usize>) -> String {
+    pub fn render(mut self, width: Option<usize>) -> String {
         if self.len() == 0 {
             return String::new();
         }

@@ -2,12 +2,20 @@
 
 use indicatif::HumanBytes;
 
-use super::Cell;
+use super::{Cell, Table};
 use crate::engine::Finding;
-use crate::lock::{Artifact, Kind, Span, Timestamp, Upload};
+use crate::lock::{Artifact, Kind, Owner, Span, Timestamp, Upload};
 
 pub const HEADINGS: [&str; 6] = ["ID", "KIND", "STATE", "OWNER", "AGE", "LEFT"];
 const SHORT_OWNER: usize = 8;
+
+pub fn table<'a>(findings: impl IntoIterator<Item = &'a Finding>) -> Table {
+    let mut table = Table::new(&HEADINGS, "REASON");
+    for finding in findings {
+        table.add(cells(finding), notes(finding));
+    }
+    table
+}
 
 pub fn cells(finding: &Finding) -> Vec<Cell> {
     let artifact = &finding.artifact;
@@ -42,12 +50,22 @@ pub fn owner(artifact: &Artifact) -> Option<String> {
 
 /// The reason, and then each operator who holds the lock.
 pub fn notes(finding: &Finding) -> Vec<String> {
-    let now = finding.artifact.seen_at;
-    let owners = finding.artifact.owners().iter().map(|owner| match owner.expires_at() {
+    let mut notes = vec![finding.verdict.reason.clone()];
+    notes.extend(owner_notes(&finding.artifact));
+    notes
+}
+
+pub fn owner_notes(artifact: &Artifact) -> impl Iterator<Item = String> {
+    let now = artifact.seen_at;
+    artifact.owners().iter().map(move |owner| match owner.expires_at() {
         expiry if expiry < now => format!("{owner}, expired"),
         expiry => format!("{owner}, {} left", Span(expiry.since(now))),
-    });
-    [finding.verdict.reason.clone()].into_iter().chain(owners).collect()
+    })
+}
+
+pub fn all_owners(owners: &[Owner]) -> String {
+    let owners: Vec<_> = owners.iter().map(ToString::to_string).collect();
+    owners.join(" and ")
 }
 
 pub fn progress(upload: &Upload, now: Timestamp) -> String {

@@ -7,7 +7,7 @@ use serde::{Serialize, Serializer};
 use serde_json::ser::Formatter;
 
 use super::text::is_unsafe;
-use crate::engine::Tally;
+use crate::engine::{Pass, Tally};
 use crate::lock::{
     Artifact, Mechanism, Mode, Owner, Span, State, Timestamp, Upload, UploadId, Verdict,
 };
@@ -16,6 +16,11 @@ use crate::store::Profile;
 pub fn write_line(out: &mut impl Write, record: &impl Serialize) -> io::Result<()> {
     record.serialize(&mut serde_json::Serializer::with_formatter(&mut *out, Harmless))?;
     out.write_all(b"\n")
+}
+
+/// Writing our own records into memory cannot fail.
+pub fn append_line(buffer: &mut Vec<u8>, record: &impl Serialize) {
+    write_line(buffer, record).unwrap_or_default();
 }
 
 /// JSON lets DEL, the C1 controls and the direction marks through; a terminal should not get them.
@@ -161,16 +166,9 @@ impl<'a> From<&'a Upload> for UploadFields<'a> {
 }
 
 /// The counts of every state over several stores, zeroes included.
-#[derive(Default)]
 pub struct Counts([u64; State::ALL.len()]);
 
 impl Counts {
-    pub fn add(&mut self, tally: &Tally) {
-        for (sum, state) in self.0.iter_mut().zip(State::ALL) {
-            *sum += tally.count(state);
-        }
-    }
-
     /// `2 held, 1 stale`, or nothing if there is nothing.
     pub fn in_words(&self) -> Option<String> {
         let present = self.0.iter().zip(State::ALL).filter(|(count, _)| **count > 0);
@@ -196,7 +194,7 @@ impl Serialize for Counts {
     }
 }
 
-#[derive(Default, Serialize)]
+#[derive(Serialize)]
 #[serde(tag = "type", rename = "summary")]
 pub struct Summary<More = ()> {
     #[serde(flatten)]
@@ -204,4 +202,12 @@ pub struct Summary<More = ()> {
     pub errors: u64,
     #[serde(flatten)]
     pub more: More,
+}
+
+impl<More> Summary<More> {
+    pub fn of(pass: &Pass, more: More) -> Self {
+        let sum = |state| pass.visits.iter().map(|visit| visit.tally.count(state)).sum();
+        let errors = pass.visits.iter().map(|visit| visit.errors).sum();
+        Self { counts: Counts(State::ALL.map(sum)), errors, more }
+    }
 }

@@ -8,7 +8,7 @@ use console::Term;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle, TermLike};
 
 use super::streams::Streams;
-use super::text::printable;
+use crate::cli::present::printable;
 
 const FRAMES_A_SECOND: u8 = 20;
 const TICK: Duration = Duration::from_millis(120);

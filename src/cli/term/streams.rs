@@ -5,6 +5,7 @@
 //! - A log line or a progress frame never waits, and is dropped if too many do.
 
 use std::io::{self, Write};
+use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -27,13 +28,10 @@ pub struct Streams {
 }
 
 impl Streams {
-    pub fn open(interrupt: Interrupt) -> io::Result<Self> {
-        let stdout = Arc::new(Outlet::new(io::stdout())?);
-        let stderr = if lead_to_one_place()? {
-            stdout.clone()
-        } else {
-            Arc::new(Outlet::new(io::stderr())?)
-        };
+    pub fn open(stdout: impl AsFd, stderr: impl AsFd, interrupt: Interrupt) -> io::Result<Self> {
+        let is_shared = lead_to_one_place(&stdout, &stderr)?;
+        let stdout = Arc::new(Outlet::new(stdout)?);
+        let stderr = if is_shared { stdout.clone() } else { Arc::new(Outlet::new(stderr)?) };
         Ok(Self { stdout, stderr, interrupt })
     }
 
@@ -112,9 +110,9 @@ impl Streams {
     }
 }
 
-fn lead_to_one_place() -> io::Result<bool> {
-    let stdout = fstat(io::stdout())?;
-    let stderr = fstat(io::stderr())?;
+fn lead_to_one_place(stdout: impl AsFd, stderr: impl AsFd) -> io::Result<bool> {
+    let stdout = fstat(stdout)?;
+    let stderr = fstat(stderr)?;
     Ok(stdout.st_dev == stderr.st_dev && stdout.st_ino == stderr.st_ino)
 }
 

@@ -1,0 +1,238 @@
+//! `tuslock sweep`
+
+use std::num::NonZeroU32;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::cli::Context;
+use crate::cli::args::{self, Thresholds};
+use crate::cli::audit::Audit;
+use crate::cli::failure::{Exit, Failure};
+use crate::cli::present::json::Summary;
+use crate::cli::present::sweep::{self as words, Totals};
+use crate::cli::present::{self, count};
+use crate::cli::term::Ui;
+use crate::engine::{self, Halt, Pass, Sweep, SweepEvent, SweepReport, Swept, Turn, Visit};
+use crate::store::LockStore;
+
+/// A long table is printed in parts of this many rows, so that memory stays bounded.
+const TABLE_PART: usize = 1000;
+/// So many rows come before the question.
+const PREVIEW_ROWS: usize = 20;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Sweep only these uploads
+    #[arg(value_name = "ID")]
+    ids: Vec<String>,
+
+    /// Show what would be removed, and write nothing
+    #[arg(short = 'n', long)]
+    dry_run: bool,
+
+    #[command(flatten)]
+    thresholds: Thresholds,
+
+    /// Do not ask
+    #[arg(short, long)]
+    yes: bool,
+
+    /// Stop with exit 4 rather than remove more than N, over all stores
+    #[arg(long, value_name = "N")]
+    max_delete: Option<u64>,
+
+    /// Remove at most N a second
+    #[arg(long, value_name = "N")]
+    rate: Option<NonZeroU32>,
+
+    /// Stop after this long, even if a store hangs
+    #[arg(long, value_name = "T", value_parser = args::positive_duration)]
+    deadline: Option<Duration>,
+
+    /// Why, for the audit log
+    #[arg(long, value_name = "TEXT", value_parser = args::reason)]
+    reason: Option<String>,
+
+    /// Remove leases even on an S3 store without conditional writes, where a server that takes
+    /// one over at that instant can lose its lock
+    #[arg(long)]
+    best_effort: bool,
+}
+
+pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
+    let deadline = args.deadline.map(|limit| Instant::now() + limit);
+    if let Some(deadline) = deadline {
+        context.interrupt.set_deadline(deadline);
+    }
+    let stores = context.stores(args.thresholds).inspect_err(|_| context.fail_metrics("sweep"))?;
+    context.interrupt.listen()?;
+
+    let cancel = context.interrupt.token();
+    let mut totals = Totals { complete: true, ..Totals::default() };
+    let mut exits = Vec::new();
+    let pass = Pass::over(&stores, deadline, async |turn| {
+        let spent = if args.dry_run { totals.would_remove } else { totals.removed };
+        let sweep = Sweep {
+            policy: turn.store.policy,
+            rate: args.rate,
+            deadline: turn.deadline,
+            best_effort: args.best_effort,
+            cancel: cancel.clone(),
+            max_delete: args.max_delete.map(|cap| cap.saturating_sub(spent)),
+            ..Sweep::default()
+        };
+        let result = sweep_store(&args, context, &turn, sweep).await;
+        let failures = match &result {
+            Ok(report) => words::failures(report, args.max_delete, &turn.store.name),
+            Err(failure) => vec![failure.clone()],
+        };
+        let worst = failures.iter().map(|failure| context.ui.report(failure)).max();
+        exits.push(worst.unwrap_or(Exit::Done));
+
+        let has_finished = result.as_ref().is_ok_and(|report| report.halt.is_none());
+        let has_failed = failures.iter().any(|failure| failure.exit != Exit::Refused);
+        let report = result.unwrap_or_default();
+        totals.add(&report);
+        totals.complete &= failures.is_empty();
+        Visit {
+            is_whole: has_finished && args.ids.is_empty(),
+            skipped: report.skipped,
+            removed: report.removed,
+            errors: (report.failed + report.tally.unreadable()).max(has_failed.into()),
+            is_success: failures.is_empty(),
+            tally: report.tally,
+            ..Visit::default()
+        }
+    })
+    .await;
+
+    if pass.has_seen_anything() {
+        context.ui.json(&Summary::of(&pass, totals));
+    }
+    // A dry run must not reset the alert on the last real sweep.
+    let command = if args.dry_run { "sweep-dry-run" } else { "sweep" };
+    let metrics = context.write_metrics(command, pass.visits);
+    Ok(Exit::combined(&exits).max(metrics).max(context.interrupt.exit()))
+}
+
+async fn sweep_store(
+    args: &Args,
+    context: &Context,
+    turn: &Turn<'_>,
+    mut sweep: Sweep,
+) -> Result<SweepReport, Failure> {
+    let ui = &context.ui;
+    let store = turn.in_time(turn.store.open()).await?;
+    let profile = store.profile();
+    if !args.ids.is_empty() {
+        sweep.ids = Some(turn.in_time(engine::resolve_all(&*store, &args.ids)).await?);
+    }
+    if !args.dry_run && context.globals.audit_log.is_some() {
+        let audit = Audit::open(context, "sweep", profile, args.reason.as_deref())?;
+        sweep.journal = Some(Arc::new(audit));
+    }
+    if sweep.policy.lock_age < profile.timing.lease {
+        ui.warn(&words::low_lock_age(profile));
+    }
+    let mut confirmed = None;
+    if ui.can_ask() && !args.yes && !args.dry_run {
+        confirmed = Some(confirm(context, &*store, &mut sweep).await?);
+    }
+
+    let report = sweep_and_print(ui, &store, &sweep, args.dry_run, confirmed).await;
+    if report.halt.is_none() || report.tally.total() > 0 {
+        ui.say(&words::summary_line(&report, profile, args.dry_run));
+    }
+    ui.warn_all(present::warnings(&*store, &report.tally));
+    if report.met_shortage && report.failed == 0 {
+        ui.warn(words::SHORTAGE);
+    }
+    Ok(report)
+}
+
+/// `confirmed` is the number of removals that the operator has seen and agreed to.
+async fn sweep_and_print(
+    ui: &Ui,
+    store: &Arc<dyn LockStore>,
+    sweep: &Sweep,
+    is_dry_run: bool,
+    confirmed: Option<u64>,
+) -> SweepReport {
+    let profile = store.profile();
+    let progress = ui.progress(confirmed.filter(|&expected| expected > 0));
+    let mut table = words::table();
+    let mut has_warned = false;
+    let print = |event: SweepEvent| match event {
+        SweepEvent::Examined(seen) => {
+            progress.set_message(&format!("{seen} examined"));
+            ui.flush();
+            // Nobody would learn what is removed from here on.
+            if ui.is_closed() {
+                sweep.cancel.cancel();
+            }
+        }
+        SweepEvent::Unreadable(artifact) if !has_warned => {
+            has_warned = true;
+            let cause = artifact.read_failure().unwrap_or_default();
+            ui.warn(&format!("cannot read {}: {cause}", profile.path(artifact)));
+        }
+        SweepEvent::Stale(permit, swept) => {
+            progress.advance();
+            let was_previewed = confirmed.is_some() && matches!(swept, Swept::Removed);
+            if ui.is_json() {
+                ui.json(&words::record(profile, permit, swept));
+            } else if ui.is_text() && !was_previewed {
+                words::add_row(&mut table, permit, swept);
+            }
+            if table.len() >= TABLE_PART {
+                ui.table(std::mem::replace(&mut table, words::table()));
+            }
+        }
+        _ => {}
+    };
+    let report =
+        if is_dry_run { sweep.plan(&**store, print).await } else { sweep.run(store, print).await };
+    drop(progress);
+    ui.table(table);
+    report
+}
+
+/// Shows the plan and asks. The sweep then leaves whatever became stale after this began.
+async fn confirm(
+    context: &Context,
+    store: &dyn LockStore,
+    sweep: &mut Sweep,
+) -> Result<u64, Failure> {
+    let ui = &context.ui;
+    store.learn_clock().await?;
+    sweep.as_of = Some(store.clock().earliest());
+    let mut preview = words::table();
+    let progress = ui.progress(None);
+    let on = |event: SweepEvent| match event {
+        SweepEvent::Examined(seen) => progress.set_message(&format!("{seen} examined")),
+        SweepEvent::Stale(permit, swept) if preview.len() < PREVIEW_ROWS => {
+            words::add_row(&mut preview, permit, swept);
+        }
+        _ => {}
+    };
+    let plan = sweep.plan(store, on).await;
+    drop(progress);
+    if let Some(Halt::Failed(error)) = plan.halt {
+        return Err(error.into());
+    }
+    if plan.planned == 0 || matches!(plan.halt, Some(Halt::Cancelled)) {
+        return Ok(0);
+    }
+    let more = plan.planned - preview.len() as u64;
+    ui.table(preview);
+    if more > 0 {
+        ui.say(&format!("and {more} more, which --dry-run lists"));
+    }
+    let question = format!("Remove {}?", count(plan.planned, "stale artifact"));
+    match ui.confirm(question, &context.interrupt).await {
+        Some(true) => Ok(plan.planned),
+        _ => Err(Failure::without_hint(Exit::Refused, "not confirmed, so nothing was removed")),
+    }
+}

@@ -1,0 +1,60 @@
+//! The checks of a store.
+
+use comfy_table::Color;
+use serde::Serialize;
+
+use super::{Cell, Page, Part, Table};
+use crate::store::{Check, Status};
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename = "check")]
+struct Record<'a> {
+    store: &'a str,
+    name: &'static str,
+    status: &'static str,
+    finding: &'a str,
+    fix: Option<&'a str>,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename = "summary")]
+struct Summary<'a> {
+    pass: usize,
+    warn: usize,
+    fail: usize,
+    settings: Vec<&'a str>,
+}
+
+pub fn page(store: &str, checks: &[Check], has_probed: bool) -> Page {
+    let mut page = Page::default();
+    let mut table = Table::new(&["", "CHECK"], "FINDING");
+    for Check { name, status, finding, fix, .. } in checks {
+        let (status, color) = match status {
+            Status::Pass => ("pass", Color::Green),
+            Status::Warn => ("warn", Color::Yellow),
+            Status::Fail => ("fail", Color::Red),
+        };
+        page.record(&Record { store, name, status, finding, fix: fix.as_deref() });
+        let mut notes = vec![finding.clone()];
+        notes.extend(fix.iter().map(|fix| format!("Fix: {fix}")));
+        table.add(vec![Cell::colored(status, color), (*name).into()], notes);
+    }
+    page.0.push(Part::Table(table));
+
+    let count = |status| checks.iter().filter(|check| check.status == status).count();
+    let pass = count(Status::Pass);
+    let warn = count(Status::Warn);
+    let fail = count(Status::Fail);
+    let mut line = format!("{pass} passed, {warn} with a warning, {fail} failed.");
+    if !has_probed {
+        line += " Nothing was written; --probe also tests that locking works.";
+    }
+    page.say("");
+    page.say(line);
+    let settings: Vec<_> = checks.iter().filter_map(|check| check.setting.as_deref()).collect();
+    for &setting in &settings {
+        page.say_labelled("Settings: ", setting);
+    }
+    page.record(&Summary { pass, warn, fail, settings });
+    page
+}

@@ -1,0 +1,109 @@
+//! A listing of a store.
+
+use serde::Serialize;
+
+use super::json::{ArtifactRecord, Counts, Summary, UploadFields};
+use super::{Table, count, rows};
+use crate::cli::failure::{Exit, Failure};
+use crate::engine::{Finding, Pass, Tally};
+use crate::lock::{State, Upload};
+use crate::store::Profile;
+
+pub const COST_OF_SORTING: &str = "Sorting keeps every row in memory, about 3 kB each. --json without --sort streams, and --summary only counts.";
+
+pub struct Row {
+    pub finding: Finding,
+    pub upload: Option<Box<Upload>>,
+}
+
+/// What the listing of one store has come to.
+#[derive(Default)]
+pub struct Listed {
+    pub tally: Tally,
+    pub rows: u64,
+    /// Held uploads of which `--stalled-for` cannot tell.
+    pub undecided: u64,
+    pub sees_only_parts: bool,
+}
+
+#[derive(Serialize)]
+struct WithUpload<'a> {
+    upload: Option<UploadFields<'a>>,
+}
+
+#[derive(Serialize)]
+struct Totals {
+    listed: u64,
+}
+
+pub fn summary(pass: &Pass, listed: u64) -> impl Serialize {
+    Summary::of(pass, Totals { listed })
+}
+
+pub fn table(listed: &[Row], with_uploads: bool) -> Table {
+    let heading = if with_uploads { "REASON AND UPLOAD" } else { "REASON" };
+    let mut table = Table::new(&rows::HEADINGS, heading);
+    for Row { finding, upload } in listed {
+        let mut notes = rows::notes(finding);
+        if let Some(upload) = upload {
+            notes.push(rows::upload_note(upload, finding.artifact.seen_at));
+        }
+        table.add(rows::cells(finding), notes);
+    }
+    table
+}
+
+impl Row {
+    pub fn record<'a>(&'a self, profile: &'a Profile, with_upload: bool) -> impl Serialize {
+        let upload = self.upload.as_deref().map(Into::into);
+        let more = with_upload.then_some(WithUpload { upload });
+        ArtifactRecord::new(profile, &self.finding.artifact, &self.finding.verdict, more)
+    }
+}
+
+impl Listed {
+    fn counts(&self, profile: &Profile) -> Option<String> {
+        Some(format!("{} in {}", Counts::from(&self.tally).in_words()?, profile.address))
+    }
+
+    pub fn summary_line(&self, profile: &Profile, is_alone: bool, lists_foreign: bool) -> String {
+        let Some(counts) = self.counts(profile) else {
+            return format!("No locks or stop signals in {}", profile.address);
+        };
+        let hidden = self.tally.total() - self.rows;
+        if hidden == 0 || is_alone {
+            counts
+        } else if hidden == self.tally.count(State::Foreign) && !lists_foreign {
+            format!("{counts} (--all lists the foreign)")
+        } else {
+            format!("{counts} ({} listed)", self.rows)
+        }
+    }
+
+    pub fn line_after_a_failure(&self, profile: &Profile) -> Option<String> {
+        Some(format!("{}, before the listing failed", self.counts(profile)?))
+    }
+
+    pub fn warnings(&self, profile: &Profile) -> Vec<String> {
+        let mut warnings = Vec::new();
+        if self.undecided > 0 {
+            let uploads = count(self.undecided, "held upload");
+            warnings.push(format!("whether {uploads} moved cannot be told from this store, so --stalled-for leaves them out"));
+        }
+        if self.sees_only_parts {
+            warnings.push(profile.server.seeing_only_parts.into());
+        }
+        warnings
+    }
+
+    pub fn check_all_was_read(&self, profile: &Profile) -> Result<(), Failure> {
+        match self.tally.unreadable() {
+            0 => Ok(()),
+            unread => Err(Failure::new(
+                Exit::Incomplete,
+                format!("{} in {} could not be read", count(unread, "artifact"), profile.address),
+                "--state unknown lists them with the cause; on disk, run tuslock as the server's user",
+            )),
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! Results as words and records. Nothing here reads or writes anything.
+
+pub mod doctor;
+pub mod json;
+pub mod ls;
+pub mod release;
+pub mod rows;
+pub mod show;
+pub mod sweep;
+mod table;
+pub mod text;
+pub mod watch;
+
+use std::time::Duration;
+
+use serde::Serialize;
+
+pub use self::table::{Cell, Table};
+pub use self::text::{count, printable};
+use crate::engine::Tally;
+use crate::lock::Span;
+use crate::store::LockView;
+
+/// Less than this can be a slow reply.
+const NOTABLE_SKEW: Duration = Duration::from_secs(5);
+
+/// A result both for people and for scripts. The terminal prints the parts that were asked for.
+#[derive(Default)]
+pub struct Page(pub Vec<Part>);
+
+pub enum Part {
+    /// A paragraph that hangs from its label.
+    Text {
+        label: String,
+        text: String,
+    },
+    /// It is never wrapped, so that it can be pasted.
+    Command {
+        label: String,
+        command: String,
+    },
+    Table(Table),
+    /// A line of JSON.
+    Record(Vec<u8>),
+}
+
+impl Page {
+    pub fn say(&mut self, text: impl Into<String>) {
+        self.say_labelled("", text);
+    }
+
+    pub fn say_labelled(&mut self, label: impl Into<String>, text: impl Into<String>) {
+        self.0.push(Part::Text { label: label.into(), text: text.into() });
+    }
+
+    pub fn record(&mut self, record: &impl Serialize) {
+        let mut line = Vec::new();
+        json::append_line(&mut line, record);
+        self.0.push(Part::Record(line));
+    }
+}
+
+/// A table between two blocks of text, which fills a terminal.
+pub struct Screen {
+    pub head: Vec<String>,
+    pub table: Table,
+    pub foot: Vec<String>,
+}
+
+impl Screen {
+    /// The lines of a terminal of this size. Rows that do not fit are left out.
+    pub fn into_lines(self, width: usize, height: usize) -> Vec<String> {
+        let wrapped = |texts: &[String]| -> Vec<String> {
+            texts.iter().flat_map(|it| text::wrap(it, Some(width))).collect()
+        };
+        let mut lines = wrapped(&self.head);
+        let foot = wrapped(&self.foot);
+        let table = self.table.render(Some(width));
+        let room = height.saturating_sub(lines.len() + foot.len() + 4);
+
+        lines.push(String::new());
+        lines.extend(table.lines().take(room).map(String::from));
+        if table.lines().count() > room {
+            lines.push("… and more, which ls lists".into());
+        }
+        lines.push(String::new());
+        lines.extend(foot);
+        lines
+    }
+}
+
+/// Writes commands for the store that the operator is working on.
+pub struct Suggestions {
+    /// The flags that name that store again.
+    pub flags: Vec<String>,
+}
+
+impl Suggestions {
+    /// A command that is fit to paste into a shell.
+    pub fn command(&self, name: &str, subject: Option<&str>, more: &[&str]) -> String {
+        let flags = self.flags.iter().map(String::as_str).chain(more.iter().copied());
+        let words: Vec<&str> = match subject {
+            Some(subject) if subject.starts_with('-') => flags.chain(["--", subject]).collect(),
+            _ => subject.into_iter().chain(flags).collect(),
+        };
+        shlex::try_join(["tuslock", name].into_iter().chain(words)).unwrap_or_default()
+    }
+}
+
+/// What reading a store has shown to be amiss with it.
+pub fn warnings(view: &dyn LockView, tally: &Tally) -> Vec<String> {
+    let profile = view.profile();
+    let address = &profile.address;
+    let mut warnings = Vec::from_iter(profile.caveat.clone());
+    if let Some(mixture) = profile.server.mixture.as_ref().filter(|_| tally.is_mixed()) {
+        warnings.push(format!(
+            "{address} has both {}. The two do not exclude each other, so servers of both kinds can write one upload at once",
+            mixture.both
+        ));
+    }
+    let offset = view.clock().offset_ms();
+    let skew = Duration::from_millis(offset.unsigned_abs());
+    if skew >= NOTABLE_SKEW {
+        let side = if offset < 0 { "ahead of" } else { "behind" };
+        warnings.push(format!(
+            "clock skew: this machine is {} {side} {address}. Locks were judged by the earlier clock",
+            Span(skew)
+        ));
+    }
+    warnings
+}

@@ -1,0 +1,150 @@
+//! What a sweep has removed, and what it has not.
+
+use comfy_table::Color;
+use serde::Serialize;
+
+use super::json::{ArtifactRecord, Counts};
+use super::{Cell, Table, count, rows};
+use crate::cli::failure::{Exit, Failure};
+use crate::engine::{Halt, SweepReport, Swept};
+use crate::lock::{Permit, Span};
+use crate::store::{Hint, Profile};
+
+pub const SHORTAGE: &str = "the file system had no free inodes or space; locks were removed after what needs no mutex. Check df -i";
+
+#[derive(Default, Serialize)]
+pub struct Totals {
+    pub removed: u64,
+    pub skipped: u64,
+    pub would_remove: u64,
+    pub changed: u64,
+    pub gone: u64,
+    pub failed: u64,
+    pub complete: bool,
+}
+
+#[derive(Serialize)]
+struct OutcomeFields {
+    outcome: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    error: Option<String>,
+}
+
+impl Totals {
+    pub fn add(&mut self, report: &SweepReport) {
+        self.removed += report.removed;
+        self.skipped += report.skipped;
+        self.would_remove += report.planned + report.unguarded;
+        self.changed += report.changed;
+        self.gone += report.gone;
+        self.failed += report.failed;
+    }
+}
+
+pub fn record<'a>(profile: &'a Profile, permit: &'a Permit, swept: &Swept) -> impl Serialize {
+    let (outcome, _) = outcome(swept);
+    let fields = OutcomeFields { outcome, error: error_of(swept) };
+    ArtifactRecord::new(profile, permit.artifact(), permit.verdict(), fields)
+}
+
+pub fn table() -> Table {
+    Table::new(&["ID", "KIND", "AGE", "OUTCOME"], "REASON")
+}
+
+pub fn add_row(table: &mut Table, permit: &Permit, swept: &Swept) {
+    let artifact = permit.artifact();
+    let (outcome, color) = outcome(swept);
+    let cells = vec![
+        rows::subject(artifact).into(),
+        artifact.kind.as_str().into(),
+        artifact.age().into(),
+        Cell::colored(outcome, color),
+    ];
+    table.add(cells, vec![error_of(swept).unwrap_or_else(|| permit.verdict().reason.clone())]);
+}
+
+fn outcome(swept: &Swept) -> (&'static str, Color) {
+    match swept {
+        Swept::Removed => ("removed", Color::Green),
+        Swept::WouldRemove => ("would-remove", Color::Yellow),
+        Swept::Changed => ("changed", Color::Cyan),
+        Swept::Gone => ("gone", Color::Cyan),
+        Swept::Failed(_) => ("failed", Color::Red),
+    }
+}
+
+fn error_of(swept: &Swept) -> Option<String> {
+    match swept {
+        Swept::Failed(error) => Some(error.to_string()),
+        _ => None,
+    }
+}
+
+pub fn low_lock_age(profile: &Profile) -> String {
+    format!(
+        "--lock-age is below a lease's {}, so a server whose clock is slow could lose a live lock",
+        Span(profile.timing.lease)
+    )
+}
+
+pub fn summary_line(report: &SweepReport, profile: &Profile, is_dry_run: bool) -> String {
+    let mut line = if is_dry_run {
+        format!("Would remove {} from {}.", report.planned, profile.address)
+    } else {
+        format!("Removed {} from {}.", report.removed, profile.address)
+    };
+    let mut seen = Vec::from_iter(Counts::from(&report.tally).in_words());
+    if report.skipped > 0 {
+        seen.push(format!("{} too young to read", report.skipped));
+    }
+    if seen.is_empty() {
+        line += " It has no locks or stop signals.";
+    } else {
+        line += &format!(" Saw {}.", seen.join(", "));
+    }
+    if report.changed + report.gone > 0 {
+        line += &format!(" {} changed or went meanwhile.", report.changed + report.gone);
+    }
+    line
+}
+
+/// All that keeps a sweep from being a success.
+pub fn failures(report: &SweepReport, max_delete: Option<u64>, store: &str) -> Vec<Failure> {
+    let mut failures = Vec::new();
+    if let Some(error) = &report.first_failure {
+        let removals = count(report.failed, "removal");
+        let message = format!("{removals} failed, the first with: {error}");
+        failures.push(Failure { exit: Exit::Incomplete, message, ..error.clone().into() });
+    }
+    if report.tally.unreadable() > 0 {
+        let artifacts = count(report.tally.unreadable(), "artifact");
+        failures.push(Failure::new(
+            Exit::Incomplete,
+            format!("{artifacts} could not be read, and stayed"),
+            Hint::command("see which and why", "tuslock ls --state unknown"),
+        ));
+    }
+    if report.unguarded > 0 {
+        let leases = count(report.unguarded, "stale lease");
+        failures.push(Failure::new(
+            Exit::Refused,
+            format!("left {leases}: this store ignores conditional writes, so a removal could hit a server that takes the lock at that instant"),
+            "stale leases block no upload; to remove them all the same, add --best-effort",
+        ));
+    }
+    let cap = max_delete.unwrap_or_default();
+    failures.extend(report.halt.as_ref().map(|halt| match halt {
+        Halt::Failed(error) => error.clone().into(),
+        Halt::Capped => Failure::new(
+            Exit::Refused,
+            format!("stopped at --max-delete {cap}, with more that is stale"),
+            "see what is left with --dry-run, then run again or raise the cap",
+        ),
+        Halt::Cancelled => Failure::new(
+            Exit::Refused,
+            format!("the sweep of {store} was stopped before its end, by --deadline, a signal or a closed pipe"),
+            "run it again to finish",
+        ),
+    }));
+    failures
+}

@@ -1,0 +1,289 @@
+//! The config file, which names stores and gives their settings.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, ErrorKind, Read};
+use std::num::NonZeroU8;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer};
+
+use super::flags::Values;
+use crate::cli::args;
+use crate::cli::failure::Failure;
+use crate::store::{Registry, Setting, Value};
+
+const FORMAT_VERSION: u32 = 1;
+const MAX_BYTES: usize = 1 << 20;
+const SYSTEM_WIDE: &str = "/etc/tuslock/config.toml";
+const OWN_KEYS: [&str; 5] = ["address", "lock_age", "stop_age", "timeout", "concurrency"];
+
+#[derive(Debug, Default, Deserialize, PartialEq)]
+#[serde(deny_unknown_fields)]
+pub struct Config {
+    version: Option<u32>,
+    pub default: Option<String>,
+    #[serde(default)]
+    pub stores: BTreeMap<String, StoreConfig>,
+    #[serde(skip)]
+    pub path: PathBuf,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, PartialEq)]
+pub struct StoreConfig {
+    #[serde(alias = "url")]
+    pub address: String,
+    #[serde(default, deserialize_with = "duration")]
+    pub lock_age: Option<Duration>,
+    #[serde(default, deserialize_with = "duration")]
+    pub stop_age: Option<Duration>,
+    #[serde(default, deserialize_with = "timeout")]
+    pub timeout: Option<Duration>,
+    pub concurrency: Option<NonZeroU8>,
+    /// The other keys as they were written, until they have become `settings`.
+    #[serde(flatten)]
+    unchecked: toml::Table,
+    #[serde(skip)]
+    pub settings: Values,
+}
+
+fn parsed<'de, D: Deserializer<'de>>(
+    from: D,
+    parse: fn(&str) -> Result<Duration, String>,
+) -> Result<Option<Duration>, D::Error> {
+    let text = match toml::Value::deserialize(from)? {
+        toml::Value::String(text) => text,
+        toml::Value::Integer(number) => number.to_string(),
+        _ => String::new(),
+    };
+    parse(&text).map(Some).map_err(D::Error::custom)
+}
+
+fn duration<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Duration>, D::Error> {
+    parsed(from, args::duration)
+}
+
+fn timeout<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Duration>, D::Error> {
+    parsed(from, args::positive_duration)
+}
+
+impl Config {
+    /// Reads the file that was `named`, which must exist, or else the first in a usual place.
+    pub fn load(named: Option<&Path>, registry: Registry) -> Result<Self, Failure> {
+        for path in named.map_or_else(usual_places, |path| vec![path.to_owned()]) {
+            let config = match read(&path) {
+                Err(cause) if cause.kind() == ErrorKind::NotFound && named.is_none() => continue,
+                Err(cause) => Err(cause.to_string()),
+                Ok(bytes) => Self::parse(&bytes, registry),
+            };
+            return match config {
+                Ok(config) => Ok(Self { path, ..config }),
+                Err(why) => Err(Failure::usage(
+                    format!("config file {}: {why}", path.display()),
+                    "mend it, or name another with --config; docs/configuration.md lists every key",
+                )),
+            };
+        }
+        Ok(Self::default())
+    }
+
+    /// Errors name a line or a key, and quote no line: it could hold a misplaced secret.
+    fn parse(bytes: &[u8], registry: Registry) -> Result<Self, String> {
+        let (text, ..) = encoding_rs::UTF_8.decode(bytes);
+        let table: toml::Table = text.parse().map_err(|error: toml::de::Error| {
+            let before = text.bytes().take(error.span().map_or(0, |span| span.start));
+            let line = before.filter(|&byte| byte == b'\n').count() + 1;
+            format!("line {line}: {}", error.message())
+        })?;
+        if let Some(version) = table.get("version")
+            && version.as_integer() != Some(FORMAT_VERSION.into())
+        {
+            return Err(format!(
+                "it has version {version}, and this tuslock reads version {FORMAT_VERSION}"
+            ));
+        }
+        let mut config = Self::deserialize(tidy(table.into(), 0)).map_err(on_one_line)?;
+        for (name, store) in &mut config.stores {
+            store.check_settings(name, &registry.settings())?;
+        }
+        Ok(config)
+    }
+}
+
+impl StoreConfig {
+    fn check_settings(&mut self, name: &str, known: &[&Setting]) -> Result<(), String> {
+        let table = std::mem::take(&mut self.unchecked);
+        for (key, value) in &table {
+            let is_meant = |it: &&&Setting| it.key == key || it.alias == Some(key);
+            let Some(setting) = known.iter().find(is_meant) else {
+                let keys = one_of(OWN_KEYS.into_iter().chain(known.iter().map(|it| it.key)));
+                return Err(format!("unknown field `{key}`, expected {keys} in `stores.{name}`"));
+            };
+            if key != setting.key && table.contains_key(setting.key) {
+                return Err(format!("duplicate field `{}` in `stores.{name}`", setting.key));
+            }
+            let text = as_text(setting, value.clone());
+            if let Some(text) = text.map_err(|why| format!("{why} in `stores.{name}.{key}`"))? {
+                self.settings.insert(setting.key, text);
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A setting's value as its flag would give it. `None` for a switch that is off.
+fn as_text(setting: &Setting, value: toml::Value) -> Result<Option<String>, String> {
+    match (setting.value, value) {
+        (Value::Switch, value) => {
+            let is_on = bool::deserialize(value).map_err(on_one_line)?;
+            Ok(is_on.then(String::new))
+        }
+        (Value::Text(_), toml::Value::Integer(number)) => Ok(Some(number.to_string())),
+        (Value::Text(_), value) => String::deserialize(value).map(Some).map_err(on_one_line),
+        (Value::OneOf(_, words), value) => {
+            let word = String::deserialize(value).map_err(on_one_line)?;
+            let words = words.iter().map(|(word, _)| *word);
+            if !words.clone().any(|known| known == word) {
+                return Err(format!("unknown variant `{word}`, expected {}", one_of(words)));
+            }
+            Ok(Some(word))
+        }
+    }
+}
+
+fn one_of<'a>(words: impl Iterator<Item = &'a str>) -> String {
+    let quoted: Vec<_> = words.map(|word| format!("`{word}`")).collect();
+    match quoted.as_slice() {
+        [first, second] => format!("{first} or {second}"),
+        _ => format!("one of {}", quoted.join(", ")),
+    }
+}
+
+fn on_one_line(error: toml::de::Error) -> String {
+    error.to_string().trim().replace('\n', " ")
+}
+
+fn usual_places() -> Vec<PathBuf> {
+    let folder = match std::env::var_os("XDG_CONFIG_HOME") {
+        Some(folder) if !folder.is_empty() => Some(PathBuf::from(folder)),
+        _ => std::env::home_dir().map(|home| home.join(".config")),
+    };
+    let own = folder.map(|folder| folder.join("tuslock/config.toml"));
+    own.into_iter().chain([SYSTEM_WIDE.into()]).collect()
+}
+
+fn read(path: &Path) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    File::open(path)?.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    if bytes.len() > MAX_BYTES {
+        return Err(io::Error::other("it is over 1 MiB"));
+    }
+    Ok(bytes)
+}
+
+/// Trims every text, and lets a store's keys be spelt as its flags are.
+fn tidy(value: toml::Value, depth: usize) -> toml::Value {
+    match value {
+        toml::Value::String(text) => text.trim().into(),
+        toml::Value::Table(table) => {
+            let is_a_store = depth == 2;
+            let names: Vec<String> = table.keys().cloned().collect();
+            // A key that is there in both spellings keeps its dashes, and is then refused.
+            let key = |name: String| match name.trim().replace('-', "_") {
+                plain if is_a_store && !names.contains(&plain) => plain,
+                _ => name.trim().into(),
+            };
+            let entry = |(name, value)| (key(name), tidy(value, depth + 1));
+            toml::Value::Table(table.into_iter().map(entry).collect())
+        }
+        other => other,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store::REGISTRY;
+
+    const VERSION_1: &str = r#"version = 1
+default = "prod-eu"
+[stores.prod-eu]
+address = "s3://tus"
+endpoint = "http://127.0.0.1:9000"
+region = "eu-west-1"
+profile = "ops"
+account = "acme"
+mechanism = "lease"
+lock_age = "10m"
+stop_age = "1m"
+timeout = "5s"
+concurrency = 4
+s3_conditions = "put"
+metadata_prefix = "meta/"
+server_user = "1000"
+same_host = true
+"#;
+
+    fn parse(bytes: &[u8]) -> Result<Config, String> {
+        Config::parse(bytes, REGISTRY)
+    }
+
+    #[test]
+    fn version_1_opens_whole() {
+        let settings = [
+            ("endpoint", "http://127.0.0.1:9000"),
+            ("region", "eu-west-1"),
+            ("profile", "ops"),
+            ("account", "acme"),
+            ("mechanism", "lease"),
+            ("s3_conditions", "put"),
+            ("metadata_prefix", "meta/"),
+            ("server_user", "1000"),
+            ("same_host", ""),
+        ];
+        let store = StoreConfig {
+            address: "s3://tus".into(),
+            lock_age: Some(Duration::from_secs(600)),
+            stop_age: Some(Duration::from_secs(60)),
+            timeout: Some(Duration::from_secs(5)),
+            concurrency: NonZeroU8::new(4),
+            unchecked: toml::Table::new(),
+            settings: settings.map(|(key, value)| (key, value.into())).into(),
+        };
+        let config = parse(VERSION_1.as_bytes()).unwrap();
+        assert_eq!(config.default.unwrap(), "prod-eu");
+        assert_eq!(config.stores, [("prod-eu".into(), store)].into());
+    }
+
+    #[test]
+    fn the_file_reads_the_same_however_it_was_saved() {
+        let marked = format!("\u{feff}{}", VERSION_1.replace('\n', " \t\r\n  "));
+        for bytes in [
+            marked.clone().into_bytes(),
+            marked.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+            VERSION_1.replace("= \"", "= \" ").replace("\"\n", " \"\n").into_bytes(),
+            VERSION_1.replace('_', "-").into_bytes(),
+        ] {
+            assert_eq!(parse(&bytes), parse(VERSION_1.as_bytes()));
+        }
+    }
+
+    #[test]
+    fn a_mistake_is_named_and_no_line_is_quoted() {
+        for (from, to, expected) in [
+            ("lock_age = \"10m\"", "lock_aeg = \"SECRET\"", "unknown field `lock_aeg`"),
+            ("\"10m\"", "600", "as in 600s"),
+            ("\"10m\"", "600", "stores.prod-eu.lock_age"),
+            ("\"ops\"", "SECRET", "line 7"),
+            ("account", "conditions", "duplicate field `s3_conditions`"),
+            ("= true", "= 1", "expected a boolean in `stores.prod-eu.same_host`"),
+            ("stop_age", "lock-age", "`lock-age`"),
+            ("version = 1", "version = 2\nnovelty = 1", "this tuslock reads version 1"),
+        ] {
+            let error = parse(VERSION_1.replace(from, to).as_bytes()).unwrap_err();
+            assert!(error.contains(expected) && !error.contains("SECRET"), "{error}");
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! The flags that come from the registry: `--store`, and the providers' settings.
+
+use std::collections::BTreeMap;
+
+use clap::builder::PossibleValue;
+use clap::{Arg, ArgAction, ArgMatches, Command};
+
+use crate::cli::args::HEADING;
+use crate::store::{Flag, Registry, Setting, Value};
+
+const STORE: &str = "store";
+
+/// The providers' settings by their keys. A switch is there only if it is on.
+pub type Values = BTreeMap<&'static str, String>;
+
+/// What the command line says of stores.
+#[derive(Clone, Default)]
+pub struct StoreFlags {
+    pub stores: Vec<String>,
+    pub given: Values,
+    /// What this command takes if neither a flag nor the config file says.
+    pub fallbacks: Values,
+}
+
+impl StoreFlags {
+    pub fn add_to(mut definition: Command, registry: Registry) -> Command {
+        for setting in registry.settings() {
+            for flag in setting.flags {
+                let arg = arg(setting, flag);
+                definition = match flag.command {
+                    Some(name) => definition.mut_subcommands(|command| {
+                        if command.get_name() == name { command.arg(&arg) } else { command }
+                    }),
+                    None => definition.arg(arg.global(true).help_heading(HEADING)),
+                };
+            }
+        }
+        // Not one of clap's global flags: of those, the values before the command's name are
+        // dropped if there are any after it.
+        let examples = registry.examples().join(", ");
+        let store = Arg::new(STORE)
+            .short('s')
+            .long(STORE)
+            .value_name("STORE")
+            .action(ArgAction::Append)
+            .help_heading(HEADING)
+            .display_order(0)
+            .help(format!("{examples}, or a name from the config file [env: TUSLOCK_STORE]"));
+        definition.arg(&store).mut_subcommands(|command| command.arg(&store))
+    }
+
+    pub fn read(matches: &ArgMatches, registry: Registry) -> Self {
+        let mut flags = Self::default();
+        let Some((command, after_command)) = matches.subcommand() else { return flags };
+        for level in [matches, after_command] {
+            flags.stores.extend(level.get_many::<String>(STORE).into_iter().flatten().cloned());
+        }
+        for setting in registry.settings() {
+            let applies = |flag: &&Flag| flag.command.is_none_or(|name| name == command);
+            let Some(flag) = setting.flags.iter().find(applies) else { continue };
+            if let Some(value) = value(setting, after_command) {
+                flags.given.insert(setting.key, value);
+            }
+            if let Some(fallback) = flag.fallback {
+                flags.fallbacks.insert(setting.key, fallback.into());
+            }
+        }
+        flags
+    }
+}
+
+fn arg(setting: &Setting, flag: &Flag) -> Arg {
+    let arg = Arg::new(setting.key).long(setting.flag_name()).help(flag.help);
+    match setting.value {
+        Value::Switch => arg.action(ArgAction::SetTrue),
+        Value::Text(name) => arg.value_name(name),
+        Value::OneOf(name, words) => {
+            let words = words.iter().map(|&(word, help)| PossibleValue::new(word).help(help));
+            arg.value_name(name).value_parser(words.collect::<Vec<_>>()).ignore_case(true)
+        }
+    }
+}
+
+fn value(setting: &Setting, matches: &ArgMatches) -> Option<String> {
+    let text = || matches.get_one::<String>(setting.key);
+    match setting.value {
+        Value::Switch => matches.get_flag(setting.key).then(String::new),
+        Value::Text(_) => text().cloned(),
+        Value::OneOf(..) => text().map(|word| word.to_ascii_lowercase()),
+    }
+}

@@ -1,0 +1,171 @@
+//! From flags, the environment and the config file, in that order of precedence, to stores that
+//! are ready to be opened.
+
+mod config;
+mod flags;
+
+use std::path::{Path, PathBuf};
+
+use self::config::{Config, StoreConfig};
+pub use self::flags::StoreFlags;
+use super::Context;
+use super::args::Thresholds;
+use super::failure::Failure;
+use super::present::Suggestions;
+use crate::engine::Store;
+use crate::lock::Policy;
+use crate::store::{Location, Options, Setting, Value, descriptors};
+
+impl Context {
+    /// The stores of a command that takes several.
+    pub fn stores(&self, thresholds: Thresholds) -> Result<Vec<Store>, Failure> {
+        let mut names = self.globals.store_flags.stores.clone();
+        if names.is_empty() {
+            names.extend(variable("TUSLOCK_STORE"));
+        }
+        let config = self.config_for(&names)?;
+        if names.is_empty() {
+            let servers_default = std::env::temp_dir().join("tus").display().to_string();
+            names.push(config.default.clone().unwrap_or(servers_default));
+        }
+        let mut stores: Vec<Store> = Vec::new();
+        for name in &names {
+            let store = self.resolve(name.trim(), &config, thresholds)?;
+            if !stores.iter().any(|other| is_one_store(other, &store)) {
+                stores.push(store);
+            }
+        }
+        // `watch` has them all open at once.
+        let share = descriptors::spare() / stores.len();
+        for store in &mut stores {
+            store.options.descriptors = share;
+        }
+        Ok(stores)
+    }
+
+    /// The store of a command that takes one.
+    pub fn store(&self, thresholds: Thresholds) -> Result<Store, Failure> {
+        match <[Store; 1]>::try_from(self.stores(thresholds)?) {
+            Ok([store]) => Ok(store),
+            Err(_) => Err(Failure::usage("this command works on one store", "give --store once")),
+        }
+    }
+
+    /// A folder as a store, whatever the environment and the config file name.
+    pub fn folder(&self, path: &Path) -> Result<Store, Failure> {
+        self.resolve(&path.to_string_lossy(), &Config::default(), Thresholds::default())
+    }
+
+    /// For the commands that we suggest to find the store of this one.
+    pub fn suggestions(&self) -> Suggestions {
+        let StoreFlags { stores, given, .. } = &self.globals.store_flags;
+        let mut flags = Vec::new();
+        if let Some(store) = stores.first() {
+            flags.extend(["-s".into(), store.trim().into()]);
+        }
+        if let Some(path) = &self.globals.config {
+            flags.extend(["--config".into(), path.display().to_string()]);
+        }
+        for setting in self.registry.settings() {
+            if let Some(value) = given.get(setting.key).filter(|_| setting.is_repeated) {
+                flags.push(format!("--{}", setting.flag_name()));
+                if !matches!(setting.value, Value::Switch) {
+                    flags.push(value.clone());
+                }
+            }
+        }
+        Suggestions { flags }
+    }
+
+    /// A store that is spelt out works at 3 a.m. even if somebody has broken the usual file.
+    fn config_for(&self, names: &[String]) -> Result<Config, Failure> {
+        let from_variable = variable("TUSLOCK_CONFIG").map(PathBuf::from);
+        let named = self.globals.config.clone().or(from_variable);
+        if named.is_some() || names.is_empty() || names.iter().any(|name| is_bare(name)) {
+            Config::load(named.as_deref(), self.registry)
+        } else {
+            Ok(Config::default())
+        }
+    }
+
+    fn resolve(
+        &self,
+        name: &str,
+        config: &Config,
+        thresholds: Thresholds,
+    ) -> Result<Store, Failure> {
+        let location = self.locate(name, config)?;
+        let configured = config.stores.get(name);
+        let file = configured.cloned().unwrap_or_default();
+
+        let mut policy = Policy::default();
+        policy.lock_age = thresholds.lock_age.or(file.lock_age).unwrap_or(policy.lock_age);
+        policy.stop_age = thresholds.stop_age.or(file.stop_age).unwrap_or(policy.stop_age);
+        Ok(Store {
+            name: if configured.is_some() { name.into() } else { location.to_string() },
+            options: self.options(&location, &file)?,
+            location,
+            policy,
+            interrupt: self.interrupt.token(),
+        })
+    }
+
+    fn locate(&self, name: &str, config: &Config) -> Result<Location, Failure> {
+        if let Some(file) = config.stores.get(name) {
+            let mut location = self.registry.locate(&file.address)?;
+            // Cron starts in a folder of its own choosing.
+            if let Some(folder) = config.path.parent().filter(|_| location.is_folder()) {
+                location.path = folder.join(&location.path);
+            }
+            return Ok(location);
+        }
+        if is_bare(name) && !config.stores.is_empty() && !Path::new(name).exists() {
+            let file = config.path.display();
+            let known: Vec<_> = config.stores.keys().map(String::as_str).collect();
+            return Err(Failure::usage(
+                format!("{file} has no store called {name}, and there is no such folder"),
+                format!("it has: {}", known.join(", ")),
+            ));
+        }
+        Ok(self.registry.locate(name)?)
+    }
+
+    fn options(&self, location: &Location, file: &StoreConfig) -> Result<Options, Failure> {
+        let StoreFlags { given, fallbacks, .. } = &self.globals.store_flags;
+        let mut options = Options::default();
+        options.concurrency = self.globals.concurrency.or(file.concurrency.map(Into::into));
+        options.timeout = self.globals.timeout.or(file.timeout).unwrap_or(options.timeout);
+        // Every provider's, so that a bad value is refused whichever store it comes with.
+        for setting in self.registry.settings() {
+            let key = setting.key;
+            let configured = file.settings.get(key).filter(|_| !has_variable(location, key));
+            if let Some(value) = given.get(key).or(configured).or(fallbacks.get(key)) {
+                setting.set(&mut options, value)?;
+            }
+        }
+        Ok(options)
+    }
+}
+
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.trim().is_empty())
+}
+
+/// Whether the environment gives the store's provider that setting.
+fn has_variable(location: &Location, key: &str) -> bool {
+    let is_set = |setting: &Setting| setting.variables.iter().any(|name| variable(name).is_some());
+    location.provider.settings().iter().any(|setting| setting.key == key && is_set(setting))
+}
+
+/// Whether it could be a store's name in the config file.
+fn is_bare(name: &str) -> bool {
+    !name.contains(['/', ':', '='])
+}
+
+/// Two services can each have a bucket of one name.
+fn is_one_store(first: &Store, second: &Store) -> bool {
+    first.location == second.location
+        && first.options.endpoint == second.options.endpoint
+        && first.options.account == second.options.account
+        && first.options.settings == second.options.settings
+}
