@@ -15,6 +15,8 @@ mod present;
 mod settings;
 mod supervise;
 mod term;
+#[cfg(test)]
+mod test_provider;
 
 use std::ffi::OsString;
 use std::io::{self, Write};

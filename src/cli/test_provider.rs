@@ -1,0 +1,198 @@
+//! A provider that the rest of the crate has never heard of, and the commands at work on it.
+//!
+//! Its server hangs a peg on a board for each upload that it locks. The provider reports a peg as
+//! a [`Claim`], and keeps operators' holds as leases.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::sync::{Arc, Mutex};
+
+use async_trait::async_trait;
+use futures::{StreamExt, stream};
+
+use super::interrupt::Interrupt;
+use super::term::Streams;
+use super::{Cli, Context};
+use crate::lock::transition::{Intent, Step, next_step};
+use crate::lock::{
+    Artifact, Change, Claim, Evidence, Kind, Mechanism, Mode, Owner, Permit, Refusal, Timestamp,
+    UploadId,
+};
+use crate::store::tenure::OwnerTenure;
+use crate::store::{
+    Depth, Flag, Location, LockStore, LockView, Options, Outcome, Profile, Provider, Registry,
+    Removal, Result, Scan, Scheme, Setting, StoreClock, Tenure, Value, granted,
+};
+
+const WITH_PEGS: Registry = Registry(&[&Pegs]);
+const COLOUR: Setting = Setting {
+    flags: &[Flag::global("The colour of the pegs")],
+    is_repeated: true,
+    ..Setting::new("peg_colour", Value::Text("COLOUR"))
+};
+
+static BOARD: Mutex<BTreeMap<UploadId, Evidence>> = Mutex::new(BTreeMap::new());
+
+struct Pegs;
+
+#[async_trait]
+impl Provider for Pegs {
+    fn scheme(&self) -> Scheme {
+        Scheme::Bucket("pegs")
+    }
+
+    fn example(&self) -> &'static str {
+        "pegs://board"
+    }
+
+    fn settings(&self) -> &'static [Setting] {
+        &[COLOUR]
+    }
+
+    async fn open(&self, location: &Location, options: &Options) -> Result<Arc<dyn LockStore>> {
+        let address = format!("{location} ({})", options.settings[COLOUR.key]);
+        Ok(Arc::new(PegStore { profile: Profile::new(address), clock: options.clock() }))
+    }
+}
+
+#[derive(Clone)]
+struct PegStore {
+    profile: Profile,
+    clock: StoreClock,
+}
+
+impl PegStore {
+    fn read(&self, id: &UploadId) -> Option<Artifact> {
+        let evidence = BOARD.lock().unwrap().get(id)?.clone();
+        Some(Artifact {
+            id: Some(id.clone()),
+            kind: Kind::Lock,
+            mechanism: Some(Mechanism::Other("peg")),
+            written_at: Some(Timestamp::from_millis(0)),
+            ..Artifact::new(id.as_str(), evidence, self.clock.earliest())
+        })
+    }
+}
+
+#[async_trait]
+impl LockView for PegStore {
+    fn profile(&self) -> &Profile {
+        &self.profile
+    }
+
+    fn clock(&self) -> &StoreClock {
+        &self.clock
+    }
+
+    fn scan(&self, _: Depth) -> Scan {
+        let ids: Vec<_> = BOARD.lock().unwrap().keys().cloned().collect();
+        stream::iter([Ok(ids.iter().filter_map(|id| self.read(id)).collect())]).boxed()
+    }
+
+    async fn inspect(&self, id: &UploadId) -> Result<Vec<Artifact>> {
+        Ok(Vec::from_iter(self.read(id)))
+    }
+}
+
+#[async_trait]
+impl LockStore for PegStore {
+    async fn try_acquire(&self, _: &UploadId) -> Outcome<Box<dyn Tenure>> {
+        Ok(Err(Refusal::Held))
+    }
+
+    /// The server obeys at once.
+    async fn request_stop(&self, id: &UploadId) -> Result<()> {
+        BOARD.lock().unwrap().remove(id);
+        Ok(())
+    }
+
+    async fn clear_stop(&self, _: &UploadId) -> Result<()> {
+        Ok(())
+    }
+
+    async fn evict(&self, permit: &Permit) -> Result<Removal> {
+        let id = permit.artifact().id.as_ref().unwrap();
+        if !self.read(id).is_some_and(|fresh| permit.covers(&fresh)) {
+            return Ok(Removal::Changed);
+        }
+        BOARD.lock().unwrap().remove(id);
+        Ok(Removal::Removed)
+    }
+
+    async fn check_hold(&self, _: Mode, _: bool) -> Result<()> {
+        Ok(())
+    }
+
+    async fn try_hold(&self, id: &UploadId, owner: &Owner) -> Outcome<Box<dyn Tenure>> {
+        granted!(self.amend_hold(id, &Change::Join(owner.clone())).await?);
+        let token = owner.session.clone().unwrap().token;
+        Ok(Ok(Box::new(OwnerTenure { store: Arc::new(self.clone()), id: id.clone(), token })))
+    }
+
+    async fn amend_hold(&self, id: &UploadId, change: &Change) -> Outcome {
+        let intent = Intent::Amend("operator".into(), Box::new(change.clone()));
+        let found = self.read(id);
+        let step =
+            next_step(id, &intent, found.as_ref(), self.clock.latest(), &self.profile.timing);
+        match granted!(step) {
+            Step::Write(lease) => BOARD.lock().unwrap().insert(id.clone(), Evidence::Lease(lease)),
+            Step::Remove => BOARD.lock().unwrap().remove(id),
+        };
+        Ok(Ok(()))
+    }
+}
+
+fn hang_peg(id: &str, is_held: bool) {
+    let claim = Claim {
+        is_held: Some(is_held),
+        holder: Some("server-7".into()),
+        until: None,
+        can_be_forced: true,
+        reason: "a peg hangs there".into(),
+    };
+    BOARD.lock().unwrap().insert(UploadId::new(id).unwrap(), Evidence::Claim(claim));
+}
+
+fn pegs() -> Vec<String> {
+    BOARD.lock().unwrap().keys().map(ToString::to_string).collect()
+}
+
+/// Runs a command on the board, checks its exit code, and returns its stdout.
+async fn tuslock(words: &str, code: i32) -> String {
+    let line = format!("tuslock -s pegs://board --peg-colour red {words}");
+    let cli = Cli::read(line.split(' '), WITH_PEGS).unwrap();
+    let stdout = tempfile::NamedTempFile::new().unwrap();
+    let stderr = File::create("/dev/null").unwrap();
+    let interrupt = Interrupt::default();
+    let streams = Streams::open(&stdout, stderr, interrupt.clone()).unwrap();
+    let exit = Context::new(cli.globals, WITH_PEGS, streams, interrupt).execute(cli.command).await;
+    assert_eq!(exit.code(), code, "{words}");
+    fs::read_to_string(stdout.path()).unwrap()
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_provider_in_the_registry_gets_the_commands() {
+    hang_peg("live", true);
+    hang_peg("dead", false);
+
+    let listed = tuslock("ls --json", 0).await;
+    assert!(listed.contains(r#""id":"live","kind":"lock","mechanism":"peg","state":"held""#));
+    assert!(listed.contains(r#""store":"pegs://board/locks/ (red)""#), "{listed}");
+
+    let shown = tuslock("show live --json", 0).await;
+    assert!(shown.contains("tuslock release live -s pegs://board --peg-colour red"), "{shown}");
+
+    tuslock("sweep --yes", 0).await;
+    assert_eq!(pegs(), ["live"]);
+
+    tuslock("hold live --detach --ttl 1h --wait 0s", 3).await;
+    tuslock("release live --holder server-8", 3).await;
+    tuslock("release live --holder server-7", 0).await;
+    assert_eq!(pegs(), [""; 0]);
+
+    let hold = tuslock("hold live --detach --ttl 1h", 0).await;
+    tuslock("release live", 3).await;
+    assert_eq!(pegs(), ["live"]);
+    tuslock(&format!("unhold {}", hold.trim()), 0).await;
+    assert_eq!(pegs(), [""; 0]);
+}
