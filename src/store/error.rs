@@ -12,6 +12,8 @@ use crate::lock::Span;
 /// The result of asking a store.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+pub(super) type AnyError = dyn std::error::Error + 'static;
+
 /// What failed, why, and what to do about it. It never holds a secret.
 #[derive(Clone, Debug)]
 pub struct Error {
@@ -93,6 +95,27 @@ impl Error {
         }
     }
 
+    /// An HTTP error, by what its status means on every service. The service's message is left
+    /// out: for a bad signature it can quote the request.
+    pub(super) fn http(action: &str, status: u16, code: Option<&str>, access_hint: &str) -> Self {
+        let cause = Cause::Http { status, code: code.unwrap_or("no error code").into() };
+        match status {
+            401 | 403 => Self::cannot(ErrorKind::Denied, action, cause).with_hint(access_hint),
+            408 | 429 | 500.. => Self::cannot(ErrorKind::Unavailable, action, cause).with_hint(
+                "try again later, or ask less of the store with --concurrency or --rate",
+            ),
+            _ => Self::cannot(ErrorKind::Other, action, cause),
+        }
+    }
+
+    pub(super) fn broken_listing(address: &str) -> Self {
+        Self::cannot(
+            ErrorKind::Unavailable,
+            format_args!("list {address}"),
+            "the listing breaks off",
+        )
+    }
+
     /// Sets the next step for the operator.
     #[must_use]
     pub fn with_hint(self, hint: impl Into<String>) -> Self {
@@ -147,7 +170,7 @@ impl fmt::Display for Error {
 }
 
 impl std::error::Error for Error {
-    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+    fn source(&self) -> Option<&AnyError> {
         self.action.is_some().then_some(&self.cause)
     }
 }
@@ -174,9 +197,18 @@ impl From<&str> for Cause {
     }
 }
 
-/// The innermost cause of an SDK's error. The outer ones say little, and quote signed URLs.
-pub(super) fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
-    let root = std::iter::successors(Some(error), |error| error.source()).last();
-    let text = root.unwrap_or(error).to_string();
-    text.split(" for url (").next().unwrap_or_default().to_owned()
+impl Cause {
+    /// The innermost cause of an SDK's error. The outer ones say little, and quote signed URLs.
+    pub(super) fn innermost(error: &AnyError) -> Self {
+        let innermost = chain(error).last().unwrap_or(error);
+        match innermost.downcast_ref::<reqwest::Error>() {
+            Some(request) if request.url().is_some() => "error sending request".into(),
+            _ => Self::Other(innermost.to_string()),
+        }
+    }
+}
+
+/// An error and its sources, from the outside in.
+pub(super) fn chain(error: &AnyError) -> impl Iterator<Item = &AnyError> {
+    std::iter::successors(Some(error), |&error| error.source())
 }

@@ -16,8 +16,8 @@ use self::sdk::{Container, Declined, Expect};
 use super::checkup::{parent_prefix, server_kind};
 use super::paging::paged;
 use super::{
-    Check, Depth, Error, ErrorKind, LockStore, LockView, Options, Outcome, Profile, Removal,
-    Result, Scan, StoreClock, Tenure, java, tenure,
+    Check, Depth, Error, LockStore, LockView, Options, Outcome, Profile, Removal, Result, Scan,
+    StoreClock, Tenure, java, tenure,
 };
 use crate::lock::{
     Artifact, BlobLease, BlobState, Change, Evidence, InfoDamage, Kind, Mechanism, Mode, Owner,
@@ -106,8 +106,7 @@ impl AzureStore {
         let xml = self.container.list(&self.profile.root, marker.clone()).await?;
         let page = blob::parse_page(&xml).filter(|(_, next)| next.is_none() || *next != marker);
         let Some((blobs, next)) = page else {
-            let message = format!("cannot list {}: the listing breaks off", self.profile.address);
-            return Err(Error::new(ErrorKind::Unavailable, message));
+            return Err(Error::broken_listing(&self.profile.address));
         };
         let artifacts = futures::stream::iter(blobs).map(|blob| self.artifact(blob));
         Ok((artifacts.buffered(self.profile.concurrency).try_collect().await?, next))

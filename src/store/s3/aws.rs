@@ -11,19 +11,22 @@ use aws_sdk_s3::Client;
 use aws_sdk_s3::config::http::HttpResponse;
 use aws_sdk_s3::config::interceptors::BeforeDeserializationInterceptorContextRef;
 use aws_sdk_s3::config::{
-    self, ConfigBag, Intercept, Region, RequestChecksumCalculation, ResponseChecksumValidation,
-    RuntimeComponents,
+    self, ConfigBag, Intercept, ProvideCredentials, Region, RequestChecksumCalculation,
+    ResponseChecksumValidation, RuntimeComponents, SharedCredentialsProvider,
 };
-use aws_sdk_s3::error::{BoxError, DisplayErrorContext, ProvideErrorMetadata, SdkError};
-use aws_sdk_s3::primitives::DateTime;
+use aws_sdk_s3::error::{BoxError, ProvideErrorMetadata, SdkError};
+use aws_sdk_s3::primitives::{ByteStream, ByteStreamError, DateTime};
+use futures::TryFuture;
+use tokio::time::timeout;
 
 use super::bucket::{Bucket, Condition, Listed, Object, Page, Written};
-use crate::lock::{Span, Timestamp};
-use crate::store::error::root_cause;
+use crate::lock::Timestamp;
+use crate::store::error::{AnyError, Cause, chain};
 use crate::store::{Error, ErrorKind, Options, Result, StoreClock};
 
 const ATTEMPTS: u32 = 3;
 const FIRST_BACKOFF: Duration = Duration::from_millis(200);
+const ACCESS_HINT: &str = "check the AWS keys or profile, and what they may do here; even to read one key, AWS wants s3:ListBucket";
 
 pub(super) struct AwsBucket {
     client: Client,
@@ -70,58 +73,46 @@ impl AwsBucket {
         }
     }
 
-    /// `action` completes "cannot …".
-    fn failure<E>(&self, action: &str, key: &str, error: &SdkError<E, HttpResponse>) -> Error
+    /// `verb` completes "cannot … `<key>`".
+    fn failure<E>(&self, verb: &str, key: &str, error: &SdkError<E, HttpResponse>) -> Error
     where
         E: ProvideErrorMetadata + std::error::Error + 'static,
     {
-        let action_on_key = format!("{action} s3://{}/{key}", self.name);
-        let new = |kind, cause: &str| Error::cannot(kind, &action_on_key, cause);
-        let Some(response) = error.raw_response().filter(|reply| !reply.status().is_success())
-        else {
-            return match error {
-                SdkError::TimeoutError(_) => {
-                    new(ErrorKind::Unavailable, &format!("no answer within {}", Span(self.timeout)))
-                }
-                _ if DisplayErrorContext(error).to_string().contains("credential") => {
-                    new(ErrorKind::Denied, "no AWS credentials could be loaded").with_hint(
-                        "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE",
-                    )
-                }
-                _ => new(ErrorKind::Unavailable, &root_cause(error)),
-            };
+        let action = format!("{verb} s3://{}/{key}", self.name);
+        if let SdkError::TimeoutError(_) = error {
+            return Error::cannot(ErrorKind::Unavailable, action, Cause::Timeout(self.timeout));
+        }
+        let Some(reply) = error.raw_response().filter(|reply| !reply.status().is_success()) else {
+            return unanswered(&action, error);
         };
-        // The service's message is left out: for a bad signature it can quote the request.
-        let (status, code) = (response.status().as_u16(), error.code().unwrap_or("no error code"));
-        let cause = format!("HTTP {status}, {code}");
-        match (status, code, response.headers().get("x-amz-bucket-region")) {
+        let status = reply.status().as_u16();
+        let general = Error::http(&action, status, error.code(), ACCESS_HINT);
+        let refined = |kind, hint: &str| general.clone().with_kind(kind).with_hint(hint);
+        let region = reply.headers().get("x-amz-bucket-region");
+        match (status, error.code().unwrap_or_default(), region) {
             (_, "NoSuchBucket" | "InvalidBucketName", _) => {
-                new(ErrorKind::NotAStore, "no such bucket")
+                Error::cannot(ErrorKind::NotAStore, action, "no such bucket")
                     .with_hint("check the bucket's name, and --endpoint or AWS_ENDPOINT_URL")
             }
-            (301 | 307 | 400, _, Some(region)) if action == "list" || status != 400 => {
-                new(ErrorKind::Invalid, &cause).with_hint(format!("set AWS_REGION={region}"))
+            (301 | 307 | 400, _, Some(region)) if verb == "list" || status != 400 => {
+                refined(ErrorKind::Invalid, &format!("set AWS_REGION={region}"))
             }
             (301, ..) | (_, "AuthorizationHeaderMalformed", _) => {
-                new(ErrorKind::Invalid, &cause).with_hint("set AWS_REGION to the bucket's region")
+                refined(ErrorKind::Invalid, "set AWS_REGION to the bucket's region")
             }
             (_, "RequestTimeTooSkewed", _) => {
-                new(ErrorKind::Denied, &cause).with_hint("set this machine's clock right")
+                refined(ErrorKind::Denied, "set this machine's clock right")
             }
-            (401 | 403, ..) | (_, "ExpiredToken" | "InvalidToken", _) => {
-                new(ErrorKind::Denied, &cause)
-                    .with_hint("check the AWS keys or profile, and what they may do here; even to read one key, AWS wants s3:ListBucket")
-            }
-            (408 | 429 | 500.., ..) => new(ErrorKind::Unavailable, &cause).with_hint(
-                "try again later, or ask less of the store with --concurrency or --rate",
-            ),
-            _ => new(ErrorKind::Other, &cause),
+            (_, "ExpiredToken" | "InvalidToken", _) => refined(ErrorKind::Denied, ACCESS_HINT),
+            _ => general,
         }
     }
 
     fn written<E>(
         &self,
-        (action, key, condition): (&str, &str, Condition),
+        verb: &str,
+        key: &str,
+        condition: Condition,
         reply: Result<Option<String>, SdkError<E, HttpResponse>>,
     ) -> Result<Written>
     where
@@ -135,11 +126,11 @@ impl AwsBucket {
         match (condition, status, error.code()) {
             (Condition::Always, _, Some("NoSuchKey")) => Ok(Written::Conflict),
             (Condition::Always | Condition::Once, ..) | (_, _, Some("NoSuchBucket")) => {
-                Err(self.failure(action, key, &error))
+                Err(self.failure(verb, key, &error))
             }
             (_, Some(404 | 409 | 412), _) => Ok(Written::Conflict),
             (_, Some(501), _) | (_, _, Some("NotImplemented")) => Ok(Written::NotImplemented),
-            _ => Err(self.failure(action, key, &error)),
+            _ => Err(self.failure(verb, key, &error)),
         }
     }
 }
@@ -160,9 +151,7 @@ impl Bucket for AwsBucket {
             None => page.name.is_some(),
         };
         if !is_whole {
-            let message =
-                format!("cannot list s3://{}/{prefix}: the listing breaks off", self.name);
-            return Err(Error::new(ErrorKind::Unavailable, message));
+            return Err(Error::broken_listing(&format!("s3://{}/{prefix}", self.name)));
         }
         let objects = page.contents.unwrap_or_default().into_iter().map(|object| {
             listed(object.key.unwrap_or_default(), object.size, object.last_modified, object.e_tag)
@@ -181,28 +170,17 @@ impl Bucket for AwsBucket {
 
     async fn get(&self, key: &str, limit: usize) -> Result<Option<Object>> {
         tracing::debug!("get s3://{}/{key}", self.name);
-        let mut reply = match self.client.get_object().bucket(&self.name).key(key).send().await {
+        let reply = match self.client.get_object().bucket(&self.name).key(key).send().await {
             Err(error) if error.code() == Some("NoSuchKey") => return Ok(None),
             reply => reply.map_err(|error| self.failure("read", key, &error))?,
         };
         let listed = listed(key.into(), reply.content_length, reply.last_modified, reply.e_tag);
-        let read = async {
-            let mut body = Vec::new();
-            while body.len() <= limit
-                && let Some(chunk) = reply.body.try_next().await.map_err(|e| root_cause(&e))?
-            {
-                body.extend_from_slice(&chunk);
-            }
-            Ok(Some(body).filter(|body| body.len() <= limit))
+        let cause = match timeout(self.timeout, read_body(reply.body, limit)).await {
+            Ok(Ok(body)) => return Ok(Some(Object { listed, body })),
+            Ok(Err(error)) => Cause::innermost(&error),
+            Err(_) => Cause::Timeout(self.timeout),
         };
-        let late = || Err(format!("no answer within {}", Span(self.timeout)));
-        match tokio::time::timeout(self.timeout, read).await.unwrap_or_else(|_| late()) {
-            Ok(body) => Ok(Some(Object { listed, body })),
-            Err(cause) => {
-                let action = format!("read s3://{}/{key}", self.name);
-                Err(Error::cannot(ErrorKind::Unavailable, action, cause.as_str()))
-            }
-        }
+        Err(Error::cannot(ErrorKind::Unavailable, format!("read s3://{}/{key}", self.name), cause))
     }
 
     async fn put(&self, key: &str, body: Vec<u8>, condition: Condition<'_>) -> Result<Written> {
@@ -217,7 +195,7 @@ impl Bucket for AwsBucket {
             Condition::Once => request.customize().config_override(once(self.timeout)).send().await,
             _ => request.send().await,
         };
-        self.written(("write", key, condition), reply.map(|reply| reply.e_tag))
+        self.written("write", key, condition, reply.map(|reply| reply.e_tag))
     }
 
     async fn delete(&self, key: &str, condition: Condition<'_>) -> Result<Written> {
@@ -226,7 +204,7 @@ impl Bucket for AwsBucket {
         if let Condition::IfMatch(etag) = condition {
             request = request.if_match(etag);
         }
-        self.written(("delete", key, condition), request.send().await.map(|_| None))
+        self.written("delete", key, condition, request.send().await.map(|_| None))
     }
 
     async fn delete_once(&self, key: &str, within: Duration) -> Result<()> {
@@ -234,7 +212,7 @@ impl Bucket for AwsBucket {
         let request = self.client.delete_object().bucket(&self.name).key(key);
         let reply =
             request.customize().config_override(once(within.min(self.timeout))).send().await;
-        self.written(("delete", key, Condition::Always), reply.map(|_| None)).map(drop)
+        self.written("delete", key, Condition::Always, reply.map(|_| None)).map(drop)
     }
 
     /// A bucket whose versioning is suspended still writes delete markers.
@@ -245,6 +223,38 @@ impl Bucket for AwsBucket {
             Err(error) => Err(self.failure("read the versioning of", "", &error)),
         }
     }
+}
+
+fn unanswered(action: &str, error: &AnyError) -> Error {
+    if chain(error).any(|cause| is_error_of(SharedCredentialsProvider::provide_credentials, cause))
+    {
+        return Error::cannot(ErrorKind::Denied, action, "no AWS credentials could be loaded")
+            .with_hint("set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE");
+    }
+    Error::cannot(ErrorKind::Unavailable, action, Cause::innermost(error))
+}
+
+/// Whether `error` has the type that `_call` fails with. The SDK does not export `CredentialsError`.
+fn is_error_of<P, F: TryFuture>(_call: fn(P) -> F, error: &AnyError) -> bool
+where
+    F::Error: std::error::Error + 'static,
+{
+    error.is::<F::Error>()
+}
+
+/// `None` if it is over `limit` bytes.
+async fn read_body(
+    mut stream: ByteStream,
+    limit: usize,
+) -> Result<Option<Vec<u8>>, ByteStreamError> {
+    let mut body = Vec::new();
+    while let Some(chunk) = stream.try_next().await? {
+        body.extend_from_slice(&chunk);
+        if body.len() > limit {
+            return Ok(None);
+        }
+    }
+    Ok(Some(body))
 }
 
 fn once(within: Duration) -> config::Builder {
@@ -278,5 +288,21 @@ impl Intercept for DateReader {
     ) -> Result<(), BoxError> {
         self.0.observe_http_date(context.response().headers().get("date"));
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use aws_config::credential_process::CredentialProcessProvider;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn missing_credentials_are_no_outage() {
+        let failing = CredentialProcessProvider::new("false".into());
+        let loader = aws_config::from_env().credentials_provider(failing).region("us-east-1");
+        let client = Client::new(&loader.endpoint_url("http://127.0.0.1:1").load().await);
+        let bucket = AwsBucket { client, name: "tus".into(), timeout: Duration::from_secs(5) };
+        assert_eq!(bucket.ping("locks/").await.unwrap_err().kind(), ErrorKind::Denied);
     }
 }

@@ -1,0 +1,72 @@
+//! Taking a reply from the SDK before it parses it.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use async_trait::async_trait;
+use azure_core::error::ErrorKind;
+use azure_core::headers::{HeaderName, Headers};
+use azure_core::{Context, Policy, PolicyResult, Request, Response};
+use bytes::Bytes;
+use futures::TryStreamExt;
+
+use crate::store::StoreClock;
+
+/// A page of blobs that all have the most metadata stays below this.
+const MAX_REPLY_BYTES: usize = 32 << 20;
+
+pub(super) struct Reply {
+    headers: Headers,
+    pub body: Bytes,
+}
+
+impl Reply {
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.headers.get_optional_str(&HeaderName::from(name.to_owned()))
+    }
+
+    pub fn etag(self) -> String {
+        self.header("etag").unwrap_or_default().trim_matches('"').into()
+    }
+}
+
+/// Where [`ReplyReader`] puts the successful reply to one call.
+#[derive(Clone, Default)]
+pub(super) struct ReplySlot(Arc<Mutex<Option<Reply>>>);
+
+impl ReplySlot {
+    pub fn take(&self) -> Option<Reply> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).take()
+    }
+}
+
+/// Learns the store's time from every reply, and keeps a successful one from the SDK's parser.
+#[derive(Debug)]
+pub(super) struct ReplyReader(pub StoreClock);
+
+#[async_trait]
+impl Policy for ReplyReader {
+    async fn send(
+        &self,
+        context: &Context,
+        request: &mut Request,
+        next: &[Arc<dyn Policy>],
+    ) -> PolicyResult {
+        let response = next[0].send(context, request, &next[1..]).await?;
+        self.0.observe_http_date(response.headers().get_optional_str(&azure_core::headers::DATE));
+        let Some(slot) = context.get::<ReplySlot>().filter(|_| response.status().is_success())
+        else {
+            return Ok(response);
+        };
+        let (status, headers, mut stream) = response.deconstruct();
+        let mut body = Vec::new();
+        while let Some(chunk) = stream.try_next().await? {
+            body.extend_from_slice(&chunk);
+            if body.len() > MAX_REPLY_BYTES {
+                return Err(azure_core::Error::message(ErrorKind::Io, "the reply is too large"));
+            }
+        }
+        *slot.0.lock().unwrap_or_else(PoisonError::into_inner) =
+            Some(Reply { headers, body: body.into() });
+        Ok(Response::new(status, Headers::new(), Box::pin(futures::stream::empty())))
+    }
+}
