@@ -35,6 +35,7 @@ mod registry;
 mod released;
 pub(crate) mod s3;
 mod setting;
+mod signals;
 pub(crate) mod tenure;
 pub(crate) mod throttle;
 mod tusd;

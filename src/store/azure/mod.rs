@@ -15,6 +15,7 @@ pub(super) use self::provider::Azure;
 use self::sdk::{Container, Declined, Expect};
 use super::checkup::{parent_prefix, server_kind};
 use super::paging::paged;
+use super::signals::Signals;
 use super::{
     Check, Depth, Error, LockStore, LockView, Options, Outcome, Profile, Removal, Result, Scan,
     StoreClock, Tenure, java, tenure,
@@ -113,6 +114,20 @@ impl AzureStore {
     }
 }
 
+impl Signals for AzureStore {
+    async fn read_signal(&self, name: &str) -> Result<Option<Artifact>> {
+        self.read(name).await
+    }
+
+    async fn put_signal(&self, name: &str) -> Result<()> {
+        self.container.put(&self.blob_name(name), STOP.text, true).await.map(drop)
+    }
+
+    async fn delete_signal(&self, signal: &Artifact) -> Result<()> {
+        self.container.delete(&self.blob_name(&signal.name), Expect::default()).await.map(drop)
+    }
+}
+
 #[async_trait]
 impl LockView for AzureStore {
     fn profile(&self) -> &Profile {
@@ -139,7 +154,7 @@ impl LockView for AzureStore {
     }
 
     async fn is_stop_requested(&self, id: &UploadId) -> Result<bool> {
-        Ok(self.read(&name::stop(id)).await?.is_some())
+        self.has_signal(id).await
     }
 
     async fn checkup(&self) -> Result<Vec<Check>> {
@@ -177,19 +192,11 @@ impl LockStore for AzureStore {
     }
 
     async fn request_stop(&self, id: &UploadId) -> Result<()> {
-        let name = name::stop(id);
-        if self.read(&name).await?.is_none_or(|found| found.kind == Kind::Stop) {
-            self.container.put(&self.blob_name(&name), STOP.text, true).await?.ok();
-        }
-        Ok(())
+        self.write_signal(id).await
     }
 
     async fn clear_stop(&self, id: &UploadId) -> Result<()> {
-        let name = name::stop(id);
-        if self.read(&name).await?.is_some_and(|found| found.kind == Kind::Stop) {
-            self.container.delete(&self.blob_name(&name), Expect::default()).await?.ok();
-        }
-        Ok(())
+        self.remove_signal(id).await
     }
 
     async fn evict(&self, permit: &Permit) -> Result<Removal> {

@@ -18,6 +18,7 @@ use tokio::sync::OnceCell;
 use self::aws::AwsBucket;
 use self::bucket::{Bucket, Condition};
 pub(super) use self::provider::S3;
+use super::signals::Signals;
 use super::tenure::{self, LeaseStore};
 use super::{
     Check, Conditions, Depth, Error, ErrorKind, LockStore, LockView, Options, Outcome, Profile,
@@ -70,14 +71,6 @@ impl S3Store {
         [&self.profile.root, name].concat()
     }
 
-    /// A bucket's policy may forbid plain deletes.
-    async fn delete_signal(&self, signal: &Artifact) -> Result<()> {
-        let is_conditional = self.conditions.get() == Some(&Conditions::Delete);
-        let condition =
-            if is_conditional { Condition::IfMatch(&signal.version) } else { Condition::Always };
-        self.bucket.delete(&self.key(&signal.name), condition).await.map(drop)
-    }
-
     /// Every signal has the same ETag, so no condition can tell a rewritten one from the old. One
     /// that is rewritten between these two requests is lost, until its waiter writes it again.
     async fn evict_stop(&self, permit: &Permit) -> Result<Removal> {
@@ -91,6 +84,24 @@ impl S3Store {
             }
             Some(_) => Removal::Changed,
         })
+    }
+}
+
+impl Signals for S3Store {
+    async fn read_signal(&self, name: &str) -> Result<Option<Artifact>> {
+        self.read(name).await
+    }
+
+    async fn put_signal(&self, name: &str) -> Result<()> {
+        self.bucket.put(&self.key(name), Vec::new(), Condition::Always).await.map(drop)
+    }
+
+    /// A bucket's policy may forbid plain deletes.
+    async fn delete_signal(&self, signal: &Artifact) -> Result<()> {
+        let is_conditional = self.conditions.get() == Some(&Conditions::Delete);
+        let condition =
+            if is_conditional { Condition::IfMatch(&signal.version) } else { Condition::Always };
+        self.bucket.delete(&self.key(&signal.name), condition).await.map(drop)
     }
 }
 
@@ -115,7 +126,7 @@ impl LockView for S3Store {
     }
 
     async fn is_stop_requested(&self, id: &UploadId) -> Result<bool> {
-        Ok(self.read(&name::stop(id)).await?.is_some())
+        self.has_signal(id).await
     }
 
     async fn checkup(&self) -> Result<Vec<Check>> {
@@ -145,20 +156,11 @@ impl LockStore for S3Store {
     }
 
     async fn request_stop(&self, id: &UploadId) -> Result<()> {
-        // An object of that name is a signal to servers whatever it holds, and may be somebody's.
-        let name = name::stop(id);
-        if self.read(&name).await?.is_none_or(|found| found.kind == Kind::Stop) {
-            self.bucket.put(&self.key(&name), Vec::new(), Condition::Always).await?;
-        }
-        Ok(())
+        self.write_signal(id).await
     }
 
     async fn clear_stop(&self, id: &UploadId) -> Result<()> {
-        // Looking first also spares a versioned bucket a delete marker.
-        match self.read(&name::stop(id)).await? {
-            Some(found) if found.kind == Kind::Stop => self.delete_signal(&found).await,
-            _ => Ok(()),
-        }
+        self.remove_signal(id).await
     }
 
     async fn evict(&self, permit: &Permit) -> Result<Removal> {

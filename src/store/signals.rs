@@ -1,0 +1,34 @@
+//! Stop signals on the stores of objects.
+
+use super::Result;
+use crate::lock::{Artifact, Kind, UploadId, name};
+
+/// An object with a signal's name is a signal to servers whatever it holds. It may be somebody's,
+/// so only one with a signal's content is overwritten or removed.
+pub(super) trait Signals {
+    async fn read_signal(&self, name: &str) -> Result<Option<Artifact>>;
+
+    async fn put_signal(&self, name: &str) -> Result<()>;
+
+    async fn delete_signal(&self, signal: &Artifact) -> Result<()>;
+
+    async fn has_signal(&self, id: &UploadId) -> Result<bool> {
+        Ok(self.read_signal(&name::stop(id)).await?.is_some())
+    }
+
+    async fn write_signal(&self, id: &UploadId) -> Result<()> {
+        let name = name::stop(id);
+        match self.read_signal(&name).await? {
+            Some(found) if found.kind != Kind::Stop => Ok(()),
+            _ => self.put_signal(&name).await,
+        }
+    }
+
+    /// Reading first also spares a versioned bucket a delete marker.
+    async fn remove_signal(&self, id: &UploadId) -> Result<()> {
+        match self.read_signal(&name::stop(id)).await? {
+            Some(found) if found.kind == Kind::Stop => self.delete_signal(&found).await,
+            _ => Ok(()),
+        }
+    }
+}
