@@ -8,7 +8,7 @@ use nix::errno::Errno;
 
 use super::{kernel, provider};
 use crate::lock::UploadId;
-use crate::store::fs::{self, Folder, ServerUser, cannot_open};
+use crate::store::fs::{self, Folder, UserFinder, cannot_open};
 use crate::store::{DiskMechanism, Error, ErrorKind, Options, Profile, Result, StoreClock};
 
 pub(super) struct Layout {
@@ -16,7 +16,7 @@ pub(super) struct Layout {
     pub locks: PathBuf,
     pub profile: Profile,
     pub clock: StoreClock,
-    pub server_user: Option<ServerUser>,
+    pub user_finder: UserFinder,
 }
 
 /// The open `locks` folder. It is opened anew for each operation, so that a volume that was
@@ -28,8 +28,7 @@ pub(super) struct Locks {
 
 impl Layout {
     pub fn find(given: &Path, options: &Options) -> Result<Self> {
-        let path = std::path::absolute(given).map_err(|cause| cannot_open(given, &cause))?;
-        let path: PathBuf = path.components().collect();
+        let path = fs::absolute(given)?;
         Folder::open(&path).map_err(|cause| cannot_open(&path, &cause))?;
 
         let is_locks = path.ends_with("locks") && !has_folder(&path, "uploads")?;
@@ -48,8 +47,8 @@ impl Layout {
         if options.mechanism != Some(DiskMechanism::Lease) {
             profile.descriptors_per_lock = kernel::FILES_PER_LOCK;
         }
-        let server_user = options.server_user.as_deref().map(ServerUser::named).transpose()?;
-        Ok(Self { storage, locks, profile, clock: options.clock(), server_user })
+        let user_finder = UserFinder::new(options)?;
+        Ok(Self { storage, locks, profile, clock: options.clock(), user_finder })
     }
 
     /// `None` if no server has made the folder yet.

@@ -171,10 +171,10 @@ impl LockView for DiskStore {
     async fn checkup(&self) -> Result<Vec<Check>> {
         let layout = self.layout.clone();
         let check = move || {
-            let user = upload::server_user(&layout, None);
-            let checks =
-                layout.nearest_folder().and_then(|(path, folder)| fs::checkup(path, &folder, user));
-            checks.map_err(|cause| fs::cannot_open(&layout.locks, &cause))
+            let user = layout.user_finder.find(upload::made_by_server(&layout, None).as_slice());
+            let failed = |cause| fs::cannot_open(&layout.locks, &cause);
+            let (path, folder) = layout.nearest_folder().map_err(failed)?;
+            fs::check_folder(path, &folder, user).map_err(failed)
         };
         self.worker.run(check).await
     }
@@ -197,8 +197,7 @@ impl LockStore for DiskStore {
     }
 
     async fn evict(&self, permit: &Permit) -> Result<Removal> {
-        let results = self.evict_all(std::slice::from_ref(permit)).await;
-        results.into_iter().next().unwrap_or(Ok(Removal::Busy))
+        fs::evict_one(self, permit).await
     }
 
     async fn evict_all(&self, permits: &[Permit]) -> Vec<Result<Removal>> {
@@ -206,12 +205,11 @@ impl LockStore for DiskStore {
         let evict = |locks: &Option<Locks>, permit: &Permit| {
             let Some(locks) = locks else { return Ok(Removal::Gone) };
             tracing::debug!("remove {:?}", permit.artifact().name);
-            entry::evict(locks, permit).map_err(|cause| {
-                let path = locks.layout.profile.path(permit.artifact());
-                Error::io(format_args!("remove {path}"), &cause)
-            })
+            entry::evict(locks, permit)
         };
-        self.worker.evict_all(permits, move || layout.open(), evict).await
+        self.worker
+            .evict_all(self.profile().root.clone(), permits, move || layout.open(), evict)
+            .await
     }
 
     async fn learn_clock(&self) -> Result<()> {

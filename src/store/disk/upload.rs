@@ -4,7 +4,7 @@ use std::io;
 
 use super::layout::Layout;
 use crate::lock::{Ailment, InfoDamage, Upload, UploadId, UploadInfo, name};
-use crate::store::fs::{self, FileType, Folder, ServerUser, found};
+use crate::store::fs::{self, FileType, Folder, Stat, found};
 
 pub(super) fn read(layout: &Layout, id: &UploadId) -> io::Result<Option<Upload>> {
     let Some(folder) = found(layout.open_upload(id))? else { return Ok(None) };
@@ -17,11 +17,10 @@ pub(super) fn read(layout: &Layout, id: &UploadId) -> io::Result<Option<Upload>>
 }
 
 /// Servers make `uploads/`, and a folder in it for each upload.
-pub(super) fn server_user(layout: &Layout, id: Option<&UploadId>) -> Option<ServerUser> {
+pub(super) fn made_by_server(layout: &Layout, id: Option<&UploadId>) -> Option<Stat> {
     let upload = id.and_then(|id| layout.open_upload(id).ok());
     let folder = upload.or_else(|| Folder::open(&layout.storage.join("uploads")).ok());
-    let made = folder.and_then(|folder| folder.own_stat().ok());
-    ServerUser::infer(layout.server_user.as_ref(), made.as_slice())
+    folder?.own_stat().ok()
 }
 
 pub(super) fn ailment(layout: &Layout, id: &UploadId) -> io::Result<Option<Ailment>> {
@@ -29,7 +28,7 @@ pub(super) fn ailment(layout: &Layout, id: &UploadId) -> io::Result<Option<Ailme
     let stat = folder.own_stat()?;
     let lease =
         found(folder.stat(&*name::lock(id)))?.filter(|lease| lease.file_type == FileType::Folder);
-    let user = server_user(layout, Some(id)).unwrap_or_else(|| ServerUser::owning(&stat));
+    let user = layout.user_finder.guess(made_by_server(layout, Some(id)).as_slice(), &stat);
     let obstacle =
         user.obstacle(path, &stat).or_else(|| user.obstacle(&path.join(name::lock(id)), &lease?));
     fs::ailment(&folder, obstacle)

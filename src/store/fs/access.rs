@@ -6,7 +6,7 @@ use std::path::Path;
 use nix::unistd::{Gid, Uid, User, getgrouplist};
 
 use super::Stat;
-use crate::store::{Error, ErrorKind, Flag, Result, Setting, Value};
+use crate::store::{Error, ErrorKind, Flag, Options, Result, Setting, Value};
 
 const WRITE: u32 = 0o2;
 const ENTER: u32 = 0o1;
@@ -30,9 +30,32 @@ pub(in crate::store) struct ServerUser {
     groups: Vec<u32>,
 }
 
+/// Works out the servers' user, unless the operator has named it.
+pub(in crate::store) struct UserFinder {
+    named: Option<ServerUser>,
+}
+
+impl UserFinder {
+    pub fn new(options: &Options) -> Result<Self> {
+        Ok(Self { named: options.server_user.as_deref().map(ServerUser::named).transpose()? })
+    }
+
+    /// Goes by the files that the server has `made`. Root's count only if all are root's, since an
+    /// operator may have restored one by hand.
+    pub fn find(&self, made: &[Stat]) -> Option<ServerUser> {
+        let owned = made.iter().find(|stat| stat.uid != 0).or(made.first());
+        self.named.clone().or_else(|| owned.map(ServerUser::owning))
+    }
+
+    /// Falls back on the folder's owner, who is often root whoever the server runs as.
+    pub fn guess(&self, made: &[Stat], folder: &Stat) -> ServerUser {
+        self.find(made).unwrap_or_else(|| ServerUser::owning(folder))
+    }
+}
+
 impl ServerUser {
     /// From a name, a uid, or `uid:gid` for a container's user whom this machine does not know.
-    pub fn named(text: &str) -> Result<Self> {
+    fn named(text: &str) -> Result<Self> {
         let (user, group) = text.trim().split_once(':').unzip();
         let user = user.unwrap_or(text.trim());
         let uid = user.parse().ok().or_else(|| Some(User::from_name(user).ok()??.uid.as_raw()));
@@ -43,15 +66,7 @@ impl ServerUser {
         }
     }
 
-    /// The user that was `named`, or else the owner of the files that the server has `made`.
-    /// Root's count only if all are root's, since an operator may have restored one by hand.
-    pub fn infer(named: Option<&Self>, made: &[Stat]) -> Option<Self> {
-        let owned = made.iter().find(|stat| stat.uid != 0).or(made.first());
-        named.cloned().or_else(|| owned.map(Self::owning))
-    }
-
-    /// A guess for a folder in which the server has made nothing yet.
-    pub fn owning(stat: &Stat) -> Self {
+    fn owning(stat: &Stat) -> Self {
         Self::new(stat.uid, Some(stat.gid))
     }
 

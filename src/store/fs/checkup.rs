@@ -11,7 +11,7 @@ const NETWORK_TYPES: [&str; 8] =
 /// With less than one part in so many free, there is a warning.
 const LOW_SHARE: u64 = 20;
 
-pub(in crate::store) fn checkup(
+pub(in crate::store) fn check_folder(
     path: &Path,
     folder: &Folder,
     user: Option<ServerUser>,

@@ -7,16 +7,16 @@ mod record_lock;
 mod worker;
 
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use nix::errno::Errno;
 
-pub(super) use self::access::{SERVER_USER, ServerUser};
-pub(super) use self::checkup::{Mount, checkup};
+pub(super) use self::access::{SERVER_USER, ServerUser, UserFinder};
+pub(super) use self::checkup::{Mount, check_folder};
 pub(super) use self::folder::{FileType, Folder, Names, Stat};
 pub(super) use self::record_lock::{Region, Sharing};
-pub(super) use self::worker::Worker;
+pub(super) use self::worker::{Worker, evict_one};
 use super::error::Cause;
 use super::{Error, ErrorKind, Removal, StoreClock};
 use crate::lock::{Ailment, Artifact, Evidence, Upload, name};
@@ -115,4 +115,10 @@ pub(crate) fn cannot_open(path: &Path, cause: &io::Error) -> Error {
     } else {
         error
     }
+}
+
+/// The path as it is shown: absolute, and with no slash at its end.
+pub(super) fn absolute(given: &Path) -> Result<PathBuf, Error> {
+    let path = std::path::absolute(given).map_err(|cause| cannot_open(given, &cause))?;
+    Ok(path.components().collect())
 }

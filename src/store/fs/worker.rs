@@ -1,6 +1,7 @@
 //! Blocking file work off the async threads, in batches, with a limit for a mount that hangs.
 
 use std::cell::LazyCell;
+use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -8,7 +9,7 @@ use std::time::Duration;
 use futures::{StreamExt, stream};
 
 use crate::lock::{Artifact, Permit, Span};
-use crate::store::{Error, ErrorKind, Removal, Result, Scan};
+use crate::store::{Error, ErrorKind, LockStore, Removal, Result, Scan};
 
 const SCAN_BATCH: usize = 256;
 
@@ -74,15 +75,21 @@ impl Worker {
             .with_hint("check whether the mount hangs; for a slow one, raise --timeout"))
     }
 
-    /// Runs `evict` on each permit, within the folder that `open` returns.
+    /// Runs `evict` on each permit, within the folder that `open` returns. `root` is its path.
     pub async fn evict_all<F: Send + 'static>(
         &self,
+        root: String,
         permits: &[Permit],
         open: impl FnOnce() -> Result<F> + Send + 'static,
-        evict: impl Fn(&F, &Permit) -> Result<Removal> + Send + 'static,
+        evict: impl Fn(&F, &Permit) -> io::Result<Removal> + Send + 'static,
     ) -> Vec<Result<Removal>> {
         let folder = LazyCell::new(open);
-        let work = move |permit| evict(folder.as_ref().map_err(Error::clone)?, &permit);
+        let work = move |permit: Permit| {
+            let folder = folder.as_ref().map_err(Error::clone)?;
+            let name = &permit.artifact().name;
+            evict(folder, &permit)
+                .map_err(|cause| Error::io(format_args!("remove {root}{name}"), &cause))
+        };
         let results = self.map(permits.to_vec(), work).await;
         results.unwrap_or_else(|error| vec![Err(error); permits.len()])
     }
@@ -121,6 +128,15 @@ impl Worker {
         });
         read.buffer_unordered(threads).boxed()
     }
+}
+
+/// [`LockStore::evict`] for a store that works in batches.
+pub(in crate::store) async fn evict_one(
+    store: &impl LockStore,
+    permit: &Permit,
+) -> Result<Removal> {
+    let mut results = store.evict_all(std::slice::from_ref(permit)).await;
+    results.pop().unwrap_or(Ok(Removal::Busy))
 }
 
 #[cfg(test)]

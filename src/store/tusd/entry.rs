@@ -50,16 +50,21 @@ fn is_default_id(base: &str) -> bool {
 }
 
 impl Place {
-    /// The folder that holds `path`, which must be a checked id or name, and the last part of that.
-    pub fn holding<'p>(
-        root: &Arc<Root>,
-        top: &Folder,
-        path: &'p str,
-    ) -> io::Result<(Self, &'p str)> {
+    pub fn top(root: Arc<Root>) -> crate::store::Result<Self> {
+        let folder =
+            Folder::open(&root.path).map_err(|cause| fs::cannot_open(&root.path, &cause))?;
+        Ok(Self { root, folder, prefix: String::new() })
+    }
+
+    /// From the top, the folder that holds `path` and the last part of that. `path` must be a
+    /// checked id or name.
+    pub fn holding<'p>(&self, path: &'p str) -> io::Result<(Self, &'p str)> {
         let (prefix, last) = path.split_at(path.rfind('/').map_or(0, |slash| slash + 1));
-        let descend = |folder: Folder, part| folder.open_folder(part);
-        let folder = prefix.split_terminator('/').try_fold(top.open_folder(".")?, descend)?;
-        Ok((Self { root: root.clone(), folder, prefix: prefix.into() }, last))
+        let mut folder = self.folder.open_folder(".")?;
+        for part in prefix.split_terminator('/') {
+            folder = folder.open_folder(part)?;
+        }
+        Ok((Self { root: self.root.clone(), folder, prefix: prefix.into() }, last))
     }
 
     fn has_info(&self, base: &str) -> io::Result<bool> {
@@ -71,26 +76,26 @@ impl Place {
         Ok(is_default_id(base) || name::is_scratch(base) || self.has_info(base)?)
     }
 
-    /// tusd makes an upload's data and info. The folder is often root's, whoever tusd runs as.
-    pub fn server_user(&self, base: Option<&str>) -> io::Result<Option<ServerUser>> {
-        let stat = |name: &String| self.folder.stat(&**name).ok();
-        let own_files = base.map(|base| [format!("{base}.info"), base.to_owned()]);
-        let mut made: Vec<Stat> = own_files.iter().flatten().filter_map(stat).collect();
-        if made.is_empty() {
-            let names = self.folder.names()?.take(OWNER_SAMPLE).flatten();
-            let names = names.filter_map(|name| name.into_string().ok());
-            let infos = names.filter(|name| name.ends_with(".info"));
-            made.extend(infos.filter_map(|name| stat(&name)));
+    /// Some files that tusd made: the upload's own, or else others' info files.
+    pub fn made_by_server(&self, base: Option<&str>) -> io::Result<Vec<Stat>> {
+        let stat = |name: &str| self.folder.stat(name).ok();
+        let mut made = Vec::new();
+        if let Some(base) = base {
+            made.extend(stat(&format!("{base}.info")));
+            made.extend(stat(base));
         }
-        Ok(ServerUser::infer(self.root.server_user.as_ref(), &made))
+        if made.is_empty() {
+            for name in self.folder.names()?.take(OWNER_SAMPLE).flatten() {
+                let info = name.to_str().filter(|name| name.ends_with(".info"));
+                made.extend(info.and_then(stat));
+            }
+        }
+        Ok(made)
     }
 
-    /// [`Place::server_user`], or in a folder without uploads the folder's owner.
     pub fn likely_server_user(&self, base: &str) -> io::Result<ServerUser> {
-        match self.server_user(Some(base))? {
-            Some(user) => Ok(user),
-            None => Ok(ServerUser::owning(&self.folder.own_stat()?)),
-        }
+        let made = self.made_by_server(Some(base))?;
+        Ok(self.root.user_finder.guess(&made, &self.folder.own_stat()?))
     }
 
     /// `None` unless the file exists and is named like an artifact.
@@ -174,28 +179,22 @@ impl Place {
     }
 }
 
-pub(super) fn read_upload(
-    root: &Arc<Root>,
-    top: &Folder,
-    id: &UploadId,
-) -> io::Result<Option<Upload>> {
-    let stat = |path: &str| {
-        found(Place::holding(root, top, path).and_then(|(place, file)| place.folder.stat(file)))
-    };
-    let read = Place::holding(root, top, id.as_str()).and_then(|(place, base)| {
-        place.folder.read(&format!("{base}.info"), UploadInfo::MAX_BYTES)
-    });
-    let stored = match found(read)? {
+pub(super) fn read_upload(top: &Place, id: &UploadId) -> io::Result<Option<Upload>> {
+    let id = id.as_str();
+    let stat =
+        |path: &str| found(top.holding(path).and_then(|(place, file)| place.folder.stat(file)));
+    let Some((place, base)) = found(top.holding(id))? else { return Ok(None) };
+    let stored = match found(place.folder.read(&format!("{base}.info"), UploadInfo::MAX_BYTES))? {
         Some((_, Some(bytes))) => TusdInfo::parse(&bytes),
         Some((_, None)) => Err(InfoDamage::Oversized),
-        None if stat(id.as_str())?.is_some() => Err(InfoDamage::Missing),
+        None if stat(id)?.is_some() => Err(InfoDamage::Missing),
         None => return Ok(None),
     };
-    let data_path =
-        stored.as_ref().map_or(Some(id.as_str()), |stored| stored.data_path(id.as_str()));
-    let data = data_path.and_then(|path| UploadId::new(path).ok()).map(|path| stat(path.as_str()));
-    Ok(Some(fs::with_data(
-        Upload::new(stored.map(|stored| stored.info())),
-        data.transpose()?.flatten(),
-    )))
+    let data_path = stored.as_ref().map_or(Some(id), |stored| stored.data_path(id));
+    let data = match data_path.map(UploadId::new) {
+        Some(Ok(checked)) => stat(checked.as_str())?,
+        _ => None,
+    };
+    let upload = Upload::new(stored.map(|stored| stored.info()));
+    Ok(Some(fs::with_data(upload, data)))
 }

@@ -19,12 +19,14 @@ use nix::unistd::Uid;
 use self::entry::Place;
 pub(super) use self::provider::{Tusd, spell};
 use self::walk::Walk;
-use super::fs::{self, Folder, ServerUser, Stat, Worker, cannot_open, found};
+use super::fs::{self, Folder, Stat, UserFinder, Worker, cannot_open, found};
 use super::{
     Check, Depth, Error, ErrorKind, LockStore, LockView, Options, Outcome, Profile, Removal,
     Result, Scan, StoreClock, Tenure, granted,
 };
 use crate::lock::{Ailment, Artifact, IdStyle, Mode, Permit, Refusal, Upload, UploadId};
+
+const SAME_HOST_HINT: &str = "run tuslock beside tusd, and add --same-host";
 
 #[derive(Clone)]
 pub(super) struct TusdStore {
@@ -38,13 +40,7 @@ struct Root {
     clock: StoreClock,
     is_same_host: bool,
     holder_pid: u32,
-    server_user: Option<ServerUser>,
-}
-
-impl Root {
-    fn open(&self) -> Result<Folder> {
-        Folder::open(&self.path).map_err(|cause| cannot_open(&self.path, &cause))
-    }
+    user_finder: UserFinder,
 }
 
 /// A new upload folder is empty, and so is the mount point of a volume that is not there.
@@ -68,8 +64,7 @@ fn caveat(path: &Path) -> io::Result<Option<String>> {
 
 impl TusdStore {
     pub(super) async fn open(given: &Path, options: &Options) -> Result<Self> {
-        let path = std::path::absolute(given).map_err(|cause| cannot_open(given, &cause))?;
-        let path: PathBuf = path.components().collect();
+        let path = fs::absolute(given)?;
         let shown = path.to_string_lossy();
         let mut profile =
             options.profile(format!("tusd:{shown}"), format!("{shown}/"), fs::CONCURRENCY);
@@ -81,14 +76,14 @@ impl TusdStore {
         profile.caveat = worker
             .run(move || caveat(&opened).map_err(|cause| cannot_open(&opened, &cause)))
             .await?;
-        let server_user = options.server_user.as_deref().map(ServerUser::named).transpose()?;
+
         let root = Arc::new(Root {
             path,
             profile,
             clock: options.clock(),
             is_same_host: options.same_host,
             holder_pid: options.holder_pid,
-            server_user,
+            user_finder: UserFinder::new(options)?,
         });
         Ok(Self { root, worker })
     }
@@ -96,16 +91,13 @@ impl TusdStore {
     /// `action` completes "cannot … `<folder>`".
     async fn on_root<T: Send + 'static>(
         &self,
-        action: impl Into<String>,
-        work: impl FnOnce(&Arc<Root>, Folder) -> io::Result<T> + Send + 'static,
+        action: &str,
+        work: impl FnOnce(&Place) -> io::Result<T> + Send + 'static,
     ) -> Result<T> {
-        let (root, action) = (self.root.clone(), action.into());
-        tracing::debug!("{action} {}", root.path.display());
-        let run = move || {
-            let failed =
-                |cause| Error::io(format_args!("{action} {}", root.path.display()), &cause);
-            work(&root, root.open()?).map_err(failed)
-        };
+        let root = self.root.clone();
+        let action = format!("{action} {}", root.path.display());
+        tracing::debug!("{action}");
+        let run = move || work(&Place::top(root)?).map_err(|cause| Error::io(action, &cause));
         self.worker.run(run).await
     }
 
@@ -117,11 +109,12 @@ impl TusdStore {
         work: impl FnOnce(&Place, &str) -> io::Result<T> + Send + 'static,
     ) -> Result<Option<T>> {
         let id = id.clone();
-        self.on_root(format!("{action} {id} in"), move |root, folder| {
-            let place = found(Place::holding(root, &folder, id.as_str()))?;
-            place.map(|(place, base)| work(&place, base)).transpose()
-        })
-        .await
+        let action = format!("{action} {id} in");
+        let run = move |top: &Place| match found(top.holding(id.as_str()))? {
+            Some((place, base)) => work(&place, base).map(Some),
+            None => Ok(None),
+        };
+        self.on_root(&action, run).await
     }
 
     fn check_same_host(&self) -> Result<()> {
@@ -129,8 +122,7 @@ impl TusdStore {
             return Ok(());
         }
         let why = "a tusd lock is a pid, which means nothing to a server on another host or in another container";
-        Err(Error::new(ErrorKind::Unsupported, why)
-            .with_hint("run tuslock beside tusd, and add --same-host"))
+        Err(Error::new(ErrorKind::Unsupported, why).with_hint(SAME_HOST_HINT))
     }
 
     /// tusd tests a pid with a signal, and takes "permission denied" for dead.
@@ -175,10 +167,7 @@ impl LockView for TusdStore {
 
     async fn upload(&self, id: &UploadId) -> Result<Option<Upload>> {
         let id = id.clone();
-        self.on_root(format!("read {id} in"), move |root, folder| {
-            entry::read_upload(root, &folder, &id)
-        })
-        .await
+        self.on_root(&format!("read {id} in"), move |top| entry::read_upload(top, &id)).await
     }
 
     async fn ailment(&self, id: &UploadId) -> Result<Option<Ailment>> {
@@ -191,18 +180,23 @@ impl LockView for TusdStore {
     }
 
     async fn checkup(&self) -> Result<Vec<Check>> {
-        self.on_root("read", |root, folder| {
-            let top = Place { root: root.clone(), folder, prefix: String::new() };
-            let mut checks = fs::checkup(&root.path, &top.folder, top.server_user(None)?)?;
-            checks.iter_mut().for_each(|check| check.setting = None);
-            let pids = match root.is_same_host {
-                true => Check::pass("pids", "they are judged as this host's, as --same-host says"),
-                false => Check::warn("pids", "they cannot be judged, so no lock is ever swept", "run tuslock beside tusd, and add --same-host"),
-            };
-            checks.push(pids.with_setting("Run every tusd that shares this folder on one host, in one pid namespace, as one user."));
-            Ok(checks)
-        })
-        .await
+        let check = |top: &Place| {
+            let user = top.root.user_finder.find(&top.made_by_server(None)?);
+            fs::check_folder(&top.root.path, &top.folder, user)
+        };
+        let mut checks = self.on_root("read", check).await?;
+        // The folder's settings are advice for Java's servers.
+        for check in &mut checks {
+            check.setting = None;
+        }
+        let pids = if self.root.is_same_host {
+            Check::pass("pids", "they are judged as this host's, as --same-host says")
+        } else {
+            Check::warn("pids", "they cannot be judged, so no lock is ever swept", SAME_HOST_HINT)
+        };
+        let setting = "Run every tusd that shares this folder on one host, in one pid namespace, as one user.";
+        checks.push(pids.with_setting(setting));
+        Ok(checks)
     }
 }
 
@@ -227,25 +221,24 @@ impl LockStore for TusdStore {
     }
 
     async fn evict(&self, permit: &Permit) -> Result<Removal> {
-        let results = self.evict_all(std::slice::from_ref(permit)).await;
-        results.into_iter().next().unwrap_or(Ok(Removal::Busy))
+        fs::evict_one(self, permit).await
     }
 
     async fn evict_all(&self, permits: &[Permit]) -> Vec<Result<Removal>> {
-        let (opener, root) = (self.root.clone(), self.root.clone());
-        let evict = move |folder: &Folder, permit: &Permit| {
-            let evicted = Place::holding(&root, folder, &permit.artifact().name)
-                .and_then(|(place, name)| place.remove_if(name, |fresh| permit.covers(fresh)));
-            let failed = |cause| {
-                Error::io(format_args!("remove {}", root.profile.path(permit.artifact())), &cause)
+        let root = self.root.clone();
+        let open = move || Place::top(root);
+        let evict = |top: &Place, permit: &Permit| {
+            let Some((place, name)) = found(top.holding(&permit.artifact().name))? else {
+                return Ok(Removal::Gone);
             };
-            Ok(found(evicted).map_err(failed)?.unwrap_or(Removal::Gone))
+            let removal = found(place.remove_if(name, |fresh| permit.covers(fresh)))?;
+            Ok(removal.unwrap_or(Removal::Gone))
         };
-        self.worker.evict_all(permits, move || opener.open(), evict).await
+        self.worker.evict_all(self.profile().root.clone(), permits, open, evict).await
     }
 
     async fn learn_clock(&self) -> Result<()> {
-        self.on_root("write in", |root, folder| fs::learn_clock(&folder, &root.clock)).await
+        self.on_root("write in", |top| fs::learn_clock(&top.folder, &top.root.clock)).await
     }
 
     async fn check_hold(&self, mode: Mode, durable: bool) -> Result<()> {

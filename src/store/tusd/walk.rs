@@ -26,7 +26,7 @@ pub(super) fn inspect(lead: Option<Lead>) -> Option<Artifact> {
     if !path.contains('/') {
         return top.inspect(&path);
     }
-    match found(Place::holding(&top.root, &top.folder, &path)) {
+    match found(top.holding(&path)) {
         Ok(holding) => holding.and_then(|(place, file)| place.inspect(file)),
         Err(cause) => Some(fs::unreadable(&path, &cause, clock)),
     }
@@ -37,7 +37,7 @@ pub(super) struct Walk(Vec<(Arc<Place>, Names)>);
 
 impl Walk {
     pub fn new(root: Arc<Root>) -> Result<Self> {
-        let place = Place { folder: root.open()?, root, prefix: String::new() };
+        let place = Place::top(root)?;
         let names = place.folder.names().map_err(|cause| cannot_list(&place, &cause))?;
         Ok(Self(vec![(Arc::new(place), names)]))
     }
