@@ -2,33 +2,42 @@
 
 use std::cell::LazyCell;
 use std::io;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::Duration;
 
-use futures::{StreamExt, stream};
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryFutureExt, stream};
 
 use crate::lock::{Artifact, Permit, Span};
 use crate::store::{Error, ErrorKind, LockStore, Removal, Result, Scan};
 
 const SCAN_BATCH: usize = 256;
 
+/// A thread that hangs in the kernel cannot be ended, so a mount gets no more work while it has
+/// this many. Otherwise each try would add one, until no store had a thread left.
+const MAX_STUCK_THREADS: usize = 32;
+
+/// The jobs that were given up and may still be running, by the path of their store. It is global
+/// because a store may be opened again and again.
+static GIVEN_UP: Mutex<Vec<(Arc<str>, Weak<Job>)>> = Mutex::new(Vec::new());
+
 #[derive(Clone, Debug)]
 pub(in crate::store) struct Worker {
-    place: Arc<str>,
+    path: Arc<str>,
     timeout: Duration,
 }
 
-/// Tells the waiting task that a batch is still moving.
+/// What a thread and the task that waits for it tell each other.
 #[derive(Default)]
-struct Pulse {
+struct Job {
     has_moved: AtomicBool,
     is_given_up: AtomicBool,
 }
 
 impl Worker {
-    pub fn new(place: &str, timeout: Duration) -> Self {
-        Self { place: place.into(), timeout }
+    pub fn new(path: &str, timeout: Duration) -> Self {
+        Self { path: path.into(), timeout }
     }
 
     /// Runs `work` to its end on another thread, even if this future is dropped.
@@ -36,7 +45,7 @@ impl Worker {
         &self,
         work: impl FnOnce() -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.watch(Arc::default(), work).await
+        self.spawn(|_| work()).await
     }
 
     /// Runs `work` on each item. The time limit is for one item, not for the batch.
@@ -45,34 +54,54 @@ impl Worker {
         items: Vec<I>,
         mut work: impl FnMut(I) -> T + Send + 'static,
     ) -> Result<Vec<T>> {
-        let pulse = Arc::<Pulse>::default();
-        self.watch(pulse.clone(), move || {
-            let wanted = items.into_iter().take_while(|_| {
-                pulse.has_moved.store(true, Ordering::Relaxed);
-                !pulse.is_given_up.load(Ordering::Relaxed)
-            });
-            Ok(wanted.map(&mut work).collect())
-        })
-        .await
+        let work_through = move |job: &Job| {
+            let mut results = Vec::with_capacity(items.len());
+            for item in items {
+                if job.is_given_up.load(Ordering::Relaxed) {
+                    break;
+                }
+                job.has_moved.store(true, Ordering::Relaxed);
+                results.push(work(item));
+            }
+            Ok(results)
+        };
+        self.spawn(work_through).await
     }
 
-    async fn watch<T: Send + 'static>(
+    async fn spawn<T: Send + 'static>(
         &self,
-        pulse: Arc<Pulse>,
-        work: impl FnOnce() -> Result<T> + Send + 'static,
+        work: impl FnOnce(&Job) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let mut thread = tokio::task::spawn_blocking(work);
+        if self.stuck_threads() >= MAX_STUCK_THREADS {
+            return Err(self.no_answer());
+        }
+        let job = Arc::new(Job::default());
+        let threads_job = job.clone();
+        let mut thread = tokio::task::spawn_blocking(move || work(&threads_job));
         loop {
-            match tokio::time::timeout(self.timeout, &mut thread).await {
-                Ok(joined) => return joined?,
-                Err(_) if pulse.has_moved.swap(false, Ordering::Relaxed) => {}
-                Err(_) => break,
+            if let Ok(joined) = tokio::time::timeout(self.timeout, &mut thread).await {
+                return joined?;
+            }
+            if !job.has_moved.swap(false, Ordering::Relaxed) {
+                break;
             }
         }
-        pulse.is_given_up.store(true, Ordering::Relaxed);
-        let message = format!("{} did not answer within {}", self.place, Span(self.timeout));
-        Err(Error::new(ErrorKind::Unavailable, message)
-            .with_hint("check whether the mount hangs; for a slow one, raise --timeout"))
+        job.is_given_up.store(true, Ordering::Relaxed);
+        let mut given_up = GIVEN_UP.lock().unwrap_or_else(PoisonError::into_inner);
+        given_up.push((self.path.clone(), Arc::downgrade(&job)));
+        Err(self.no_answer())
+    }
+
+    fn stuck_threads(&self) -> usize {
+        let mut given_up = GIVEN_UP.lock().unwrap_or_else(PoisonError::into_inner);
+        given_up.retain(|(_, job)| job.strong_count() > 0);
+        given_up.iter().filter(|(path, _)| *path == self.path).count()
+    }
+
+    fn no_answer(&self) -> Error {
+        let message = format!("{} did not answer within {}", self.path, Span(self.timeout));
+        Error::new(ErrorKind::Unavailable, message)
+            .with_hint("check whether the mount hangs; for a slow one, raise --timeout")
     }
 
     /// Runs `evict` on each permit, within the folder that `open` returns. `root` is its path.
@@ -94,39 +123,46 @@ impl Worker {
         results.unwrap_or_else(|error| vec![Err(error); permits.len()])
     }
 
-    /// Reads the entries that `list` yields with `inspect`, on up to `threads` threads.
+    /// Reads the entries that `list` yields with `read`, on up to `threads` threads.
     pub fn scan<E, L>(
         &self,
         threads: usize,
         list: impl FnOnce() -> Result<L> + Send + 'static,
-        inspect: impl Fn(E) -> Option<Artifact> + Clone + Send + 'static,
+        read: impl Fn(E) -> Option<Artifact> + Clone + Send + 'static,
     ) -> Scan
     where
         E: Send + 'static,
         L: Iterator<Item = Result<E>> + Send + 'static,
     {
-        let (opener, lister, reader) = (self.clone(), self.clone(), self.clone());
-        let batches =
-            stream::once(async move { opener.run(list).await }).flat_map(move |entries| {
-                let lister = lister.clone();
-                stream::try_unfold(entries, move |entries| {
-                    let lister = lister.clone();
-                    async move {
-                        let mut entries = entries?;
-                        let next = move || {
-                            let batch: Vec<E> =
-                                entries.by_ref().take(SCAN_BATCH).collect::<Result<_>>()?;
-                            Ok((!batch.is_empty()).then_some((batch, Ok(entries))))
-                        };
-                        lister.run(next).await
-                    }
-                })
-            });
-        let read = batches.map(move |batch: Result<Vec<E>>| {
-            let (reader, inspect) = (reader.clone(), inspect.clone());
-            async move { Ok(reader.map(batch?, inspect).await?.into_iter().flatten().collect()) }
-        });
-        read.buffer_unordered(threads).boxed()
+        let worker = self.clone();
+        let batches = async move { Ok(worker.batches(worker.run(list).await?)) };
+        let worker = self.clone();
+        let read_batch = move |batch: Result<Vec<E>>| {
+            let worker = worker.clone();
+            let read = read.clone();
+            async move {
+                let artifacts = worker.map(batch?, read).await?;
+                Ok(artifacts.into_iter().flatten().collect())
+            }
+        };
+        batches.try_flatten_stream().map(read_batch).buffer_unordered(threads).boxed()
+    }
+
+    fn batches<E, L>(&self, entries: L) -> BoxStream<'static, Result<Vec<E>>>
+    where
+        E: Send + 'static,
+        L: Iterator<Item = Result<E>> + Send + 'static,
+    {
+        let worker = self.clone();
+        let next_batch = move |mut entries: L| {
+            let worker = worker.clone();
+            let take = move || {
+                let batch: Vec<E> = entries.by_ref().take(SCAN_BATCH).collect::<Result<_>>()?;
+                Ok((!batch.is_empty()).then_some((batch, entries)))
+            };
+            async move { worker.run(take).await }
+        };
+        stream::try_unfold(entries, next_batch).boxed()
     }
 }
 
@@ -151,5 +187,24 @@ mod tests {
         let worker = Worker::new("/mnt/tus", Duration::from_millis(20));
         let error = worker.run(move || Ok(hang.recv())).await.unwrap_err();
         assert_eq!(error.to_string(), "/mnt/tus did not answer within 20ms");
+    }
+
+    #[tokio::test]
+    async fn a_hung_mount_gets_no_more_threads_until_it_answers() {
+        let open = || Worker::new("/mnt/hung", Duration::from_millis(1));
+        let mut hung_calls = Vec::new();
+        for _ in 0..MAX_STUCK_THREADS * 2 {
+            let (answer, hang) = mpsc::channel::<()>();
+            hung_calls.push(answer);
+            open().run(move || Ok(hang.recv())).await.unwrap_err();
+        }
+        let other_mount = Worker::new("/mnt/sound", Duration::from_secs(10));
+        other_mount.run(|| Ok(())).await.unwrap();
+
+        let threads = hung_calls.iter().filter(|answer| answer.send(()).is_ok()).count();
+        assert_eq!(threads, MAX_STUCK_THREADS);
+        while open().run(|| Ok(())).await.is_err() {
+            tokio::time::sleep(Duration::from_millis(1)).await;
+        }
     }
 }
