@@ -52,7 +52,7 @@ impl S3Store {
         let started = Instant::now();
         self.bucket.get(&self.scratch_key(), 0).await?;
         let jitter = (started.elapsed() * 4).max(Duration::from_millis(20));
-        let found = self.try_conditions().await?;
+        let found = self.probe_conditions().await?;
 
         let unsafe_fix =
             "set the servers as below, or move the locks to a store with conditional writes";

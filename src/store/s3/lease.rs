@@ -38,12 +38,12 @@ impl LeaseStore for S3Store {
             Conditions::None => false,
         };
         if !needs_mutex {
-            return self.take_step(id, &intent, found.as_ref(), step).await;
+            return self.take_step(id, &intent, found.as_ref(), step, conditions).await;
         }
         let guarded = async {
             let found = self.read(&name::lock(id)).await?;
             let step = granted!(self.plan(id, &intent, found.as_ref()));
-            self.take_step(id, &intent, found.as_ref(), step).await
+            self.take_step(id, &intent, found.as_ref(), step, conditions).await
         };
         Ok(self.with_mutex(id, guarded).await?.unwrap_or(Err(Refusal::Busy)))
     }
@@ -65,8 +65,8 @@ impl S3Store {
         intent: &Intent,
         found: Option<&Artifact>,
         step: Step,
+        conditions: Conditions,
     ) -> Outcome {
-        let conditions = self.conditions().await?;
         let is_done = match (step, found) {
             (Step::Write(lease), _) if conditions == Conditions::None => {
                 self.put_lease(id, &lease, Condition::Once).await?;

@@ -13,10 +13,10 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures::TryStreamExt;
-use tokio::sync::OnceCell;
 
 use self::aws::AwsBucket;
 use self::bucket::{Bucket, Condition};
+use self::probe::KnownConditions;
 pub(super) use self::provider::S3;
 use super::signals::Signals;
 use super::tenure::{self, LeaseStore};
@@ -36,7 +36,7 @@ pub(crate) struct S3Store {
     profile: Arc<Profile>,
     clock: StoreClock,
     metadata_root: Arc<str>,
-    conditions: Arc<OnceCell<Conditions>>,
+    conditions: Arc<KnownConditions>,
 }
 
 impl S3Store {
@@ -57,7 +57,7 @@ impl S3Store {
         profile.server = &provider::SERVER;
         profile.holder_can_return = true;
         profile.renews_under_a_mutex = true;
-        let conditions = Arc::new(OnceCell::new_with(options.conditions));
+        let conditions = Arc::new(KnownConditions::new(options.conditions));
         Self {
             bucket,
             profile: Arc::new(profile),
@@ -98,7 +98,7 @@ impl Signals for S3Store {
 
     /// A bucket's policy may forbid plain deletes.
     async fn delete_signal(&self, signal: &Artifact) -> Result<()> {
-        let is_conditional = self.conditions.get() == Some(&Conditions::Delete);
+        let is_conditional = self.conditions.last() == Some(Conditions::Delete);
         let condition =
             if is_conditional { Condition::IfMatch(&signal.version) } else { Condition::Always };
         self.bucket.delete(&self.key(&signal.name), condition).await.map(drop)
@@ -179,7 +179,7 @@ impl LockStore for S3Store {
     }
 
     async fn guards_removal(&self) -> Result<bool> {
-        Ok(self.conditions().await? != Conditions::None)
+        Ok(self.fresh_conditions().await? != Conditions::None)
     }
 
     async fn probe(&self) -> Result<Vec<Check>> {
@@ -202,7 +202,7 @@ impl LockStore for S3Store {
 
     async fn try_queue(&self, id: &UploadId, owner: &Owner) -> Result<Option<Box<dyn Tenure>>> {
         // Without conditions, a waiter's write could undo the holder's.
-        if !self.guards_removal().await? {
+        if self.conditions().await? == Conditions::None {
             return Ok(None);
         }
         tenure::queue(self, id, owner).await
