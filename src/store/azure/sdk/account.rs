@@ -59,6 +59,11 @@ impl Account {
         Ok(Self { uri: format!("https://{name}.blob.core.windows.net"), name, credentials })
     }
 
+    /// Whether no path can be added to it, as when `http://` is left out before `host:port`.
+    pub fn has_opaque_uri(&self) -> bool {
+        url::Url::parse(&self.uri).is_ok_and(|uri| uri.cannot_be_a_base())
+    }
+
     pub fn location(&self) -> CloudLocation {
         let uri = self.uri.trim_end_matches('/').into();
         CloudLocation::Custom { account: self.name.clone(), uri }

@@ -49,6 +49,7 @@ pub(super) struct Container {
     /// For a request that must not be sent twice.
     without_retries: ContainerClient,
     timeout: Duration,
+    has_opaque_uri: bool,
 }
 
 /// Applies an optional argument to one of the SDK's request builders.
@@ -84,6 +85,7 @@ impl Container {
             client: client(RetryOptions::exponential(retries)),
             without_retries: client(RetryOptions::none()),
             timeout: options.timeout,
+            has_opaque_uri: account.has_opaque_uri(),
         })
     }
 
@@ -108,7 +110,9 @@ impl Container {
         let sent = tokio::time::timeout(limit, send(context)).await;
         match (sent, slot.take()) {
             (Ok(_), Some(reply)) => Ok(Ok(reply)),
-            (Ok(Err(error)), None) => failure::classify(&action, &error).map(Err),
+            (Ok(Err(error)), None) => {
+                failure::classify(&action, &error, self.has_opaque_uri).map(Err)
+            }
             _ => Err(Error::cannot(ErrorKind::Unavailable, action, Cause::Timeout(self.timeout))),
         }
     }
