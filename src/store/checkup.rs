@@ -4,7 +4,7 @@ use super::{Error, Result};
 use crate::lock::TusdInfo;
 
 /// So many objects that are named like an info file are read, to see whose they are.
-const SUSPECTS: usize = 3;
+const INFO_SAMPLE: usize = 3;
 
 /// One finding about a store's fitness for locking.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -51,14 +51,8 @@ impl Check {
 
     /// A check that the store's error cut short.
     pub fn from_error(name: &'static str, status: Status, error: &Error) -> Self {
-        Self {
-            status,
-            ..Self::warn(
-                name,
-                error.to_string(),
-                error.hint().unwrap_or("mend that, and run doctor again"),
-            )
-        }
+        let fix = error.hint().unwrap_or("mend that, and run doctor again");
+        Self { status, ..Self::warn(name, error.to_string(), fix) }
     }
 
     /// Adds the setting that fits.
@@ -84,36 +78,26 @@ where
         Ok(keys) => keys,
         Err(error) => {
             let finding = format!("which server uses this store is not known: {error}");
-            return Check::warn(
-                NAME,
-                finding,
-                "if it is tusd, its locks are in its memory and cannot be seen",
-            );
+            let fix = "if it is tusd, its locks are in its memory and cannot be seen";
+            return Check::warn(NAME, finding, fix);
         }
     };
     let mut has_java_info = false;
-    for key in keys.iter().filter(|key| key.ends_with(".info")).take(SUSPECTS) {
-        match read(key.clone()).await {
-            Some(content) if TusdInfo::parse(&content).is_ok() => {
-                let finding = format!(
-                    "{key} is tusd's. In the cloud tusd keeps its locks in memory, so these locks cannot be seen, released or held from outside"
-                );
-                return Check::fail(
-                    NAME,
-                    finding,
-                    "route all requests for an upload to one tusd; restarting it frees its locks",
-                );
-            }
-            content => has_java_info |= content.is_some(),
+    for key in keys.iter().filter(|key| key.ends_with(".info")).take(INFO_SAMPLE) {
+        let Some(content) = read(key.clone()).await else { continue };
+        if TusdInfo::parse(&content).is_ok() {
+            let finding = format!(
+                "{key} is tusd's. In the cloud tusd keeps its locks in memory, so these locks cannot be seen, released or held from outside"
+            );
+            let fix = "route all requests for an upload to one tusd; restarting it frees its locks";
+            return Check::fail(NAME, finding, fix);
         }
+        has_java_info = true;
     }
     if has_java_info || keys.iter().any(|key| key.ends_with(".lock")) {
         Check::pass(NAME, "objects in or beside the lock prefix are named like tus-java-server's")
     } else {
-        Check::warn(
-            NAME,
-            "no sign of a tus server was seen",
-            "that is normal before going live; otherwise check the bucket and the prefix",
-        )
+        let fix = "that is normal before going live; otherwise check the bucket and the prefix";
+        Check::warn(NAME, "no sign of a tus server was seen", fix)
     }
 }

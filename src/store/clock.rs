@@ -19,7 +19,7 @@ pub struct Node {
 #[derive(Debug)]
 struct Simulation {
     started: Instant,
-    dice: Mutex<fastrand::Rng>,
+    random: Mutex<fastrand::Rng>,
 }
 
 impl Node {
@@ -27,11 +27,9 @@ impl Node {
 
     /// A node whose time is tokio's, which can be virtual, and whose randomness repeats.
     pub(crate) fn simulated(seed: u64) -> Self {
-        let dice = Mutex::new(fastrand::Rng::with_seed(seed));
-        Self {
-            simulation: Some(Arc::new(Simulation { started: Instant::now(), dice })),
-            skew_ms: 0,
-        }
+        let random = Mutex::new(fastrand::Rng::with_seed(seed));
+        let simulation = Simulation { started: Instant::now(), random };
+        Self { simulation: Some(Arc::new(simulation)), skew_ms: 0 }
     }
 
     /// This node with its clock set ahead by `millis`, or back if that is negative.
@@ -52,7 +50,7 @@ impl Node {
     /// A random UUID.
     pub fn uuid(&self) -> Uuid {
         let Some(simulation) = &self.simulation else { return Uuid::new_v4() };
-        let bits = simulation.dice.lock().unwrap_or_else(PoisonError::into_inner).u128(..);
+        let bits = simulation.random.lock().unwrap_or_else(PoisonError::into_inner).u128(..);
         uuid::Builder::from_random_bytes(bits.to_le_bytes()).into_uuid()
     }
 
@@ -73,7 +71,7 @@ pub struct StoreClock {
     node: Node,
     offset_ms: Arc<AtomicI64>,
     has_observed: Arc<AtomicBool>,
-    is_deaf: bool,
+    ignores_store: bool,
 }
 
 impl StoreClock {
@@ -87,7 +85,7 @@ impl StoreClock {
 
     /// A clock that never learns, like a server's.
     pub(super) fn deaf(node: Node) -> Self {
-        Self { is_deaf: true, ..Self::new(node) }
+        Self { ignores_store: true, ..Self::new(node) }
     }
 
     /// Our own clock and randomness.
@@ -99,7 +97,8 @@ impl StoreClock {
     pub fn observe(&self, reported: Timestamp, resolution: Duration) {
         let offset = reported.millis().saturating_sub(self.node.now().millis());
         let agrees = (-Span(resolution).millis()..=0).contains(&offset);
-        self.offset_ms.store(if agrees || self.is_deaf { 0 } else { offset }, Ordering::Relaxed);
+        let offset = if agrees || self.ignores_store { 0 } else { offset };
+        self.offset_ms.store(offset, Ordering::Relaxed);
         self.has_observed.store(true, Ordering::Relaxed);
     }
 
@@ -110,7 +109,7 @@ impl StoreClock {
 
     /// Whether a request should be made to learn the store's time.
     pub(super) fn is_yet_to_learn(&self) -> bool {
-        !self.is_deaf && !self.has_observed()
+        !self.ignores_store && !self.has_observed()
     }
 
     pub(super) fn observe_http_date(&self, header: Option<&str>) {

@@ -124,8 +124,8 @@ impl Error {
 
     /// Sets a next step that ends in a command.
     #[must_use]
-    pub(crate) fn with_command(self, lead: &str, command: &str) -> Self {
-        Self { hint: Some(Hint::command(lead, command)), ..self }
+    pub(crate) fn with_command(self, introduction: &str, command: &str) -> Self {
+        Self { hint: Some(Hint::command(introduction, command)), ..self }
     }
 
     #[must_use]

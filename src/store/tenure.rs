@@ -11,32 +11,32 @@ use crate::lock::{Change, Owner, Refusal, Session, Timing, UploadId};
 
 /// Paces the retries of a request that met a busy mutex. It lasts until an abandoned mutex may
 /// be broken: a server gives up at once here, and leaves the upload blocked.
-struct Patience<'a> {
+struct BusyRetry<'a> {
     timing: &'a Timing,
     started: Instant,
 }
 
-impl<'a> Patience<'a> {
+impl<'a> BusyRetry<'a> {
     fn new(timing: &'a Timing) -> Self {
         Self { timing, started: Instant::now() }
     }
 
     /// Pauses and returns true if `outcome` is worth another try.
-    async fn retries(&self, outcome: &Outcome) -> bool {
+    async fn pause_if_busy(&self, outcome: &Outcome) -> bool {
         let waited = self.started.elapsed();
-        let retries = matches!(outcome, Ok(Err(Refusal::Busy))) && waited < self.timing.grace * 4;
-        if retries {
+        let is_due = matches!(outcome, Ok(Err(Refusal::Busy))) && waited < self.timing.grace * 4;
+        if is_due {
             sleep((waited / 2).clamp(self.timing.retry / 40, self.timing.retry)).await;
         }
-        retries
+        is_due
     }
 }
 
 pub(crate) async fn release_patiently(tenure: &mut dyn Tenure, timing: &Timing) -> Outcome {
-    let patience = Patience::new(timing);
+    let retry = BusyRetry::new(timing);
     loop {
         let outcome = tenure.release().await;
-        if !patience.retries(&outcome).await {
+        if !retry.pause_if_busy(&outcome).await {
             return outcome;
         }
     }
@@ -47,10 +47,10 @@ pub(crate) async fn amend_patiently(
     id: &UploadId,
     change: &Change,
 ) -> Outcome {
-    let patience = Patience::new(&store.profile().timing);
+    let retry = BusyRetry::new(&store.profile().timing);
     loop {
         let outcome = store.amend_hold(id, change).await;
-        if !patience.retries(&outcome).await {
+        if !retry.pause_if_busy(&outcome).await {
             return outcome;
         }
     }

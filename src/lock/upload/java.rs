@@ -143,7 +143,8 @@ impl<'a> Stream<'a> {
         let flags = self.byte()?;
         let mut fields = Vec::new();
         for _ in 0..self.number(2)? {
-            let (code, name) = (self.byte()?, self.sized(2)?);
+            let code = self.byte()?;
+            let name = self.sized(2)?;
             if matches!(code, b'L' | b'[') {
                 let _type_name = self.value()?;
             }
@@ -177,7 +178,9 @@ impl<'a> Stream<'a> {
                     self.field(code)?;
                 }
             }
-            tag::ENUM => _ = self.value()?,
+            tag::ENUM => {
+                let _constant_name = self.value()?;
+            }
             _ => {}
         }
         Ok(handle)
@@ -216,12 +219,17 @@ impl<'a> Stream<'a> {
     /// Steps over what a class wrote by its own method.
     fn skip_blocks(&mut self) -> Result<()> {
         loop {
-            match *self.rest.first().ok_or(Truncated)? {
+            let length_width = match *self.rest.first().ok_or(Truncated)? {
                 tag::END_OF_BLOCKS => return self.byte().map(drop),
-                tag::BLOCK => _ = (self.byte()?, self.sized(1)?),
-                tag::LONG_BLOCK => _ = (self.byte()?, self.sized(4)?),
-                _ => _ = self.value()?,
-            }
+                tag::BLOCK => 1,
+                tag::LONG_BLOCK => 4,
+                _ => {
+                    self.value()?;
+                    continue;
+                }
+            };
+            let _tag = self.byte()?;
+            self.sized(length_width)?;
         }
     }
 }

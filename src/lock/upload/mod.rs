@@ -88,7 +88,8 @@ impl Upload {
 
     /// The offset as a percentage of the length, rounded down to a tenth.
     pub fn percent(&self) -> Option<f64> {
-        let (offset, length) = (u128::from(self.offset()?), u128::from(self.length()?));
+        let offset = u128::from(self.offset()?);
+        let length = u128::from(self.length()?);
         Some((offset * 1000).checked_div(length).unwrap_or(1000) as f64 / 10.0)
     }
 

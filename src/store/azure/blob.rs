@@ -45,14 +45,13 @@ impl Blob {
             "broken" => Some(BlobState::Broken),
             _ => None,
         });
-        let modified = property("Last-Modified", "last-modified");
+        let date = property("Last-Modified", "last-modified");
+        let modified = date.and_then(|date| httpdate::parse_http_date(date).ok());
         Self {
             name: name.into(),
             is_encoded: false,
             size: property("Content-Length", "content-length").and_then(|size| size.parse().ok()),
-            modified: modified
-                .and_then(|date| httpdate::parse_http_date(date).ok())
-                .map(Into::into),
+            modified: modified.map(Into::into),
             etag: property("Etag", "etag").unwrap_or_default().trim_matches('"').into(),
             state,
             is_infinite: property("LeaseDuration", "x-ms-lease-duration") == Some("infinite"),

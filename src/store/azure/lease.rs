@@ -125,10 +125,8 @@ impl AzureStore {
             }
             sleep(BREAK_POLL).await;
         }
-        Err(Error::new(
-            ErrorKind::Unavailable,
-            format!("the lease of {blob} is still being broken"),
-        ))
+        let message = format!("the lease of {blob} is still being broken");
+        Err(Error::new(ErrorKind::Unavailable, message))
     }
 }
 

@@ -22,7 +22,7 @@ use super::{
 };
 use crate::lock::{
     Artifact, BlobLease, BlobState, Change, Evidence, InfoDamage, Kind, Mechanism, Mode, Owner,
-    Permit, Upload, UploadId, UploadInfo, name,
+    Permit, Roster, Upload, UploadId, UploadInfo, name,
 };
 
 const CONCURRENCY: usize = 32;
@@ -45,12 +45,8 @@ impl AzureStore {
         profile.timing.lease = lease::lease_length(profile.timing.lease);
         let clock = options.clock();
         let container = Arc::new(Container::connect(container, options, clock.clone())?);
-        Ok(Self {
-            container,
-            profile: Arc::new(profile),
-            clock,
-            metadata_root: options.metadata_root(),
-        })
+        let metadata_root = options.metadata_root();
+        Ok(Self { container, profile: Arc::new(profile), clock, metadata_root })
     }
 
     fn blob_name(&self, name: &str) -> String {
@@ -77,16 +73,8 @@ impl AzureStore {
             (Some(Kind::Stop), _) if blob.has(STOP) => Evidence::Marker,
             // A server leases whatever blob has the name, so a leased one is a lock.
             (Some(Kind::Lock), Some(state)) if is_taken || blob.has(LOCK) => {
-                let mut roster = blob.roster.take().filter(|_| state == BlobState::Leased);
-                if let Some(recorded) = &roster
-                    && self
-                        .container
-                        .properties(&blob.name, Some(recorded.lease_id()))
-                        .await?
-                        .is_err()
-                {
-                    roster = None;
-                }
+                let recorded = blob.roster.take().filter(|_| state == BlobState::Leased);
+                let roster = self.if_current(&blob.name, recorded).await?;
                 Evidence::Blob(BlobLease { state, infinite: blob.is_infinite, roster })
             }
             (Some(Kind::Lock), None) => Evidence::Unreadable("its lease state is not known".into()),
@@ -101,6 +89,13 @@ impl AzureStore {
         artifact.written_at = blob.modified;
         artifact.version = blob.etag;
         Ok(artifact)
+    }
+
+    /// A blob keeps its metadata when its lease ends, so the owners may be an earlier lease's.
+    async fn if_current(&self, blob: &str, recorded: Option<Roster>) -> Result<Option<Roster>> {
+        let Some(roster) = recorded else { return Ok(None) };
+        let answer = self.container.properties(blob, Some(roster.lease_id())).await?;
+        Ok(answer.is_ok().then_some(roster))
     }
 
     async fn list(self, marker: Option<String>) -> Result<(Vec<Artifact>, Option<String>)> {
@@ -144,11 +139,12 @@ impl LockView for AzureStore {
     }
 
     async fn inspect(&self, id: &UploadId) -> Result<Vec<Artifact>> {
-        let (lock, stop) = (name::lock(id), name::stop(id));
-        let (lock, stop) = futures::try_join!(self.read(&lock), self.read(&stop))?;
+        let lock_name = name::lock(id);
+        let stop_name = name::stop(id);
+        let (lock, stop) = futures::try_join!(self.read(&lock_name), self.read(&stop_name))?;
         if lock.is_none() && stop.is_none() {
             // Not every service tells a missing container from a missing blob in a HEAD's reply.
-            self.container.list(&self.blob_name(&name::lock(id)), None).await?;
+            self.container.list(&self.blob_name(&lock_name), None).await?;
         }
         Ok(lock.into_iter().chain(stop).collect())
     }
@@ -211,20 +207,13 @@ impl LockStore for AzureStore {
         if is_taken && lease.is_none() && permit.is_forced() {
             return self.break_lease(&name).await;
         }
-        Ok(
-            match self
-                .container
-                .delete(&name, Expect { lease, etag: Some(&judged.version) })
-                .await?
-            {
-                Ok(()) => Removal::Removed,
-                Err(Declined::Missing) => Removal::Gone,
-                Err(Declined::Conflict) if self.read(&judged.name).await?.is_none() => {
-                    Removal::Gone
-                }
-                Err(Declined::Conflict) => Removal::Changed,
-            },
-        )
+        let expect = Expect { lease, etag: Some(&judged.version) };
+        Ok(match self.container.delete(&name, expect).await? {
+            Ok(()) => Removal::Removed,
+            Err(Declined::Missing) => Removal::Gone,
+            Err(Declined::Conflict) if self.read(&judged.name).await?.is_none() => Removal::Gone,
+            Err(Declined::Conflict) => Removal::Changed,
+        })
     }
 
     async fn learn_clock(&self) -> Result<()> {

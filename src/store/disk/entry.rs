@@ -23,7 +23,7 @@ impl Locks {
 }
 
 /// `None` if the entry has vanished since it was listed.
-pub(super) fn inspect_listed(locks: &Locks, listed: &OsStr) -> Option<Artifact> {
+pub(super) fn read_listed(locks: &Locks, listed: &OsStr) -> Option<Artifact> {
     match listed.to_str().and_then(Entry::named) {
         Some(entry) => {
             entry.read(locks).unwrap_or_else(|cause| Some(entry.unreadable(locks, &cause)))
@@ -39,7 +39,7 @@ pub(super) fn inspect_upload(locks: &Locks, id: &UploadId) -> io::Result<Vec<Art
     // If we may not look into the folder at all, that is one error and not four unknown entries.
     locks.folder.stat(".")?;
     let names = [name::lock(id), id.to_string(), name::stop(id), name::mutex(id)];
-    let artifacts = names.iter().filter_map(|name| inspect_listed(locks, name.as_ref()));
+    let artifacts = names.iter().filter_map(|name| read_listed(locks, name.as_ref()));
     Ok(artifacts.filter(|artifact| artifact.id.as_ref() == Some(id)).collect())
 }
 
@@ -69,20 +69,20 @@ pub(super) fn evict(locks: &Locks, permit: &Permit) -> io::Result<Removal> {
         return kernel::evict(locks, id, permit);
     }
     let Some(entry) = Entry::named(&artifact.name) else { return Ok(Removal::Changed) };
-    let (folder, name) = (&locks.folder, entry.name);
+    let name = entry.name;
     let if_unchanged = |remove: &dyn Fn() -> io::Result<Removal>| match entry.read(locks)? {
         None => Ok(Removal::Gone),
         Some(fresh) if permit.covers(&fresh) => remove(),
         Some(_) => Ok(Removal::Changed),
     };
     match (artifact.kind, entry.role) {
-        (Kind::Foreign, _) => if_unchanged(&|| match folder.unlink(name) {
+        (Kind::Foreign, _) => if_unchanged(&|| match locks.folder.unlink(name) {
             Err(error) if fs::is(&error, &[Errno::EISDIR]) => lease::remove_folder(locks, name),
             unlinked => fs::removal(unlinked),
         }),
         (_, Role::Lease) => lease::evict(locks, &entry.id, permit),
         (_, Role::Kernel) => Ok(Removal::Changed),
-        (_, Role::Stop) => if_unchanged(&|| fs::removal(folder.unlink(name))),
+        (_, Role::Stop) => if_unchanged(&|| fs::removal(locks.folder.unlink(name))),
         (_, Role::Leftover) => if_unchanged(&|| lease::remove_folder(locks, name)),
         (_, Role::Mutex) => mutex::remove_abandoned(locks, name, &artifact.version),
     }

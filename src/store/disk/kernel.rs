@@ -45,7 +45,7 @@ fn open_data(locks: &Locks, id: &UploadId) -> io::Result<Option<File>> {
 
 /// A server drops its lock by accident when a second request of its own tries the same file. Its
 /// lock on the data, which it takes while it streams, then shows that it is still there.
-fn probe_data(data: Option<&File>) -> io::Result<KernelLock> {
+fn lock_on_data(data: Option<&File>) -> io::Result<KernelLock> {
     let Some(data) = data else { return Ok(KernelLock::Free) };
     let writer = BEFORE_FAR_BYTE.locker(data)?;
     Ok(writer.map_or(KernelLock::Free, |writer| KernelLock::DataOnly(writer.pid)))
@@ -91,7 +91,7 @@ fn read_open(locks: &Locks, id: &UploadId, file: &File) -> io::Result<Artifact> 
     let stat = Stat::of(file)?;
     let lock = match Region::WHOLE.locker(file)? {
         Some(holder) => KernelLock::Taken(holder.pid),
-        None if stat.is_empty_file() => probe_data(open_data(locks, id)?.as_ref())?,
+        None if stat.is_empty_file() => lock_on_data(open_data(locks, id)?.as_ref())?,
         None => return Ok(locks.foreign(id.as_str(), &stat, false)),
     };
     Ok(locks.artifact(id.as_str(), Evidence::Kernel(lock), &stat))
@@ -109,7 +109,7 @@ pub(super) fn acquire(
     sharing: Sharing,
 ) -> io::Result<Result<Locked, Refusal>> {
     let data = open_data(locks, id)?;
-    if probe_data(data.as_ref())? != KernelLock::Free {
+    if lock_on_data(data.as_ref())? != KernelLock::Free {
         return Ok(Err(Refusal::Held));
     }
     let Some(lock_file) = open_or_create(locks, id)? else { return Ok(Err(Refusal::Busy)) };

@@ -32,12 +32,12 @@ impl Layout {
         Folder::open(&path).map_err(|cause| cannot_open(&path, &cause))?;
 
         let is_locks = path.ends_with("locks") && !has_folder(&path, "uploads")?;
-        let (storage, locks) = match path.parent() {
-            Some(parent) if is_locks => (parent.to_owned(), path.clone()),
-            _ if has_folder(&path, "locks")? || has_folder(&path, "uploads")? => {
-                (path.clone(), path.join("locks"))
-            }
-            _ => return Err(not_a_store(&path)),
+        let (storage, locks) = if is_locks && let Some(parent) = path.parent() {
+            (parent.to_owned(), path.clone())
+        } else if has_folder(&path, "locks")? || has_folder(&path, "uploads")? {
+            (path.clone(), path.join("locks"))
+        } else {
+            return Err(not_a_store(&path));
         };
         let address = locks.to_string_lossy().into_owned();
         let mut profile = options.profile(address.clone(), address + "/", fs::CONCURRENCY);

@@ -35,7 +35,9 @@ pub(super) fn read(locks: &Locks, name: &str) -> io::Result<(Artifact, Option<Fo
             Evidence::Unreadable(format!("lease.json is over {} bytes", Lease::MAX_BYTES))
         }
         Some((_, None)) => foreign("a folder whose lease.json is not a file", true),
-        None if has_strangers(&folder)? => foreign("a folder with other files and no lease", false),
+        None if has_other_files(&folder)? => {
+            foreign("a folder with other files and no lease", false)
+        }
         None => Evidence::Damaged(Damage::Missing),
     };
     // Taken last, the folder's time is at least that of whatever made the lease go missing.
@@ -52,12 +54,12 @@ pub(super) fn read(locks: &Locks, name: &str) -> io::Result<(Artifact, Option<Fo
     Ok((artifact, Some(folder)))
 }
 
-fn is_servers(name: &OsStr) -> bool {
+fn is_lease_file(name: &OsStr) -> bool {
     name.to_str().is_some_and(|name| name == LEASE_FILE || name.starts_with(LEASE_TEMP_PREFIX))
 }
 
-fn has_strangers(folder: &Folder) -> io::Result<bool> {
-    folder.names()?.try_fold(false, |seen, name| Ok(seen || !is_servers(&name?)))
+fn has_other_files(folder: &Folder) -> io::Result<bool> {
+    folder.names()?.try_fold(false, |seen, name| Ok(seen || !is_lease_file(&name?)))
 }
 
 pub(super) fn transact(
@@ -65,7 +67,8 @@ pub(super) fn transact(
     id: &UploadId,
     intent: &Intent,
 ) -> io::Result<Result<(), Refusal>> {
-    let (name, layout) = (name::lock(id), &locks.layout);
+    let name = name::lock(id);
+    let layout = &locks.layout;
     let plan = || -> io::Result<_> {
         let (artifact, folder) = found(read(locks, &name))?.unzip();
         let step =
@@ -169,7 +172,7 @@ fn remove_open(locks: &Locks, name: &str, folder: &Folder) -> io::Result<Removal
     }
     for entry in folder.names()? {
         let entry = entry?;
-        if is_servers(&entry) && entry != LEASE_FILE {
+        if is_lease_file(&entry) && entry != LEASE_FILE {
             found(folder.unlink(entry.as_os_str()))?;
         }
     }

@@ -42,7 +42,8 @@ impl DiskStore {
     pub(super) async fn open(path: &Path, options: &Options) -> Result<Self> {
         let worker = Worker::new(&path.to_string_lossy(), options.timeout);
         let mechanism = options.mechanism;
-        let (path, options) = (path.to_owned(), options.clone());
+        let path = path.to_owned();
+        let options = options.clone();
         let layout = worker.run(move || Layout::find(&path, &options)).await?;
         Ok(Self { layout: Arc::new(layout), mechanism, worker })
     }
@@ -58,7 +59,8 @@ impl DiskStore {
     ) -> Result<Option<T>> {
         check_flat(id)?;
         tracing::debug!("{action} {}{id}", self.profile().root);
-        let (layout, id) = (self.layout.clone(), id.clone());
+        let layout = self.layout.clone();
+        let id = id.clone();
         let run = move || {
             let done = open(&layout)?.map(|locks| work(&locks, &id)).transpose();
             let root = &layout.profile.root;
@@ -68,13 +70,14 @@ impl DiskStore {
     }
 
     /// Reads something of an upload outside `locks`.
-    async fn look<T: Send + 'static>(
+    async fn read_outside_locks<T: Send + 'static>(
         &self,
         id: &UploadId,
         read: fn(&Layout, &UploadId) -> io::Result<T>,
     ) -> Result<T> {
         check_flat(id)?;
-        let (layout, id) = (self.layout.clone(), id.clone());
+        let layout = self.layout.clone();
+        let id = id.clone();
         let run = move || {
             let path = layout.storage.join("uploads").join(id.as_str());
             read(&layout, &id)
@@ -103,7 +106,9 @@ impl DiskStore {
             None => {
                 let mut lease = granted!(lease.await?);
                 match self.lock_kernel(id, sharing).await {
-                    Ok(Ok(kernel)) => Ok(Ok(Box::new(Both { lease, kernel: Some(kernel) }))),
+                    Ok(Ok(kernel)) => {
+                        Ok(Ok(Box::new(LeaseAndKernelLock { lease, kernel: Some(kernel) })))
+                    }
                     failed => {
                         // If this fails too, the lease runs out by itself.
                         let timing = &self.profile().timing;
@@ -146,8 +151,8 @@ impl LockView for DiskStore {
             let entries = names.zip(locks.into_iter().cycle());
             Ok(entries.map(move |(name, locks)| Ok((name.map_err(&failed)?, locks))))
         };
-        let inspect = |(name, locks): (OsString, Arc<Locks>)| entry::inspect_listed(&locks, &name);
-        self.worker.scan(self.profile().concurrency, list, inspect)
+        let read = |(name, locks): (OsString, Arc<Locks>)| entry::read_listed(&locks, &name);
+        self.worker.scan(self.profile().concurrency, list, read)
     }
 
     async fn inspect(&self, id: &UploadId) -> Result<Vec<Artifact>> {
@@ -156,16 +161,16 @@ impl LockView for DiskStore {
     }
 
     async fn is_stop_requested(&self, id: &UploadId) -> Result<bool> {
-        let look = |locks: &Locks, id: &UploadId| fs::found(locks.folder.stat(&*name::stop(id)));
-        Ok(self.on_upload(id, "read", Layout::open, look).await?.flatten().is_some())
+        let stat = |locks: &Locks, id: &UploadId| fs::found(locks.folder.stat(&*name::stop(id)));
+        Ok(self.on_upload(id, "read", Layout::open, stat).await?.flatten().is_some())
     }
 
     async fn upload(&self, id: &UploadId) -> Result<Option<Upload>> {
-        self.look(id, upload::read).await
+        self.read_outside_locks(id, upload::read).await
     }
 
     async fn ailment(&self, id: &UploadId) -> Result<Option<Ailment>> {
-        self.look(id, upload::ailment).await
+        self.read_outside_locks(id, upload::ailment).await
     }
 
     async fn checkup(&self) -> Result<Vec<Check>> {
@@ -230,10 +235,8 @@ impl LockStore for DiskStore {
 
     async fn probe(&self) -> Result<Vec<Check>> {
         let scratch = name::scratch_id(self.clock().node().uuid());
-        Ok(self
-            .on_upload(&scratch, "probe", Layout::create, probe::exclusion)
-            .await?
-            .unwrap_or_default())
+        let checks = self.on_upload(&scratch, "probe", Layout::create, probe::exclusion).await?;
+        Ok(checks.unwrap_or_default())
     }
 
     async fn check_hold(&self, mode: Mode, durable: bool) -> Result<()> {
@@ -292,13 +295,13 @@ impl LeaseStore for DiskStore {
 }
 
 /// A lease and a kernel lock, held as one.
-struct Both {
+struct LeaseAndKernelLock {
     lease: Box<dyn Tenure>,
     kernel: Option<Box<dyn Tenure>>,
 }
 
 #[async_trait]
-impl Tenure for Both {
+impl Tenure for LeaseAndKernelLock {
     fn files(&self) -> Vec<Arc<File>> {
         self.kernel.as_ref().map(|kernel| kernel.files()).unwrap_or_default()
     }

@@ -1,7 +1,7 @@
 //! The `<id>.mutex` folder that guards every change of a lease.
 //!
 //! A server that finds it busy skips a renewal, refuses a PATCH or leaks its lease. So it is taken
-//! only once a look without it has shown that there is something to do, and only inside one
+//! only once a read without it has shown that there is something to do, and only inside one
 //! blocking call, where neither a full pipe nor a dropped future can leave it held.
 
 use std::io;
@@ -23,7 +23,8 @@ pub(super) struct Mutex<'a> {
 impl<'a> Mutex<'a> {
     /// `None` if it is busy.
     pub fn try_take(locks: &'a Locks, id: &UploadId) -> io::Result<Option<Self>> {
-        let (name, taken) = (name::mutex(id), Instant::now());
+        let name = name::mutex(id);
+        let taken = Instant::now();
         match locks.folder.create_marker_folder(&name) {
             Ok(()) => Ok(Some(Self { locks, name, taken })),
             Err(error) if fs::is(&error, &[Errno::EEXIST]) => Ok(None),
@@ -36,10 +37,10 @@ impl<'a> Mutex<'a> {
         if let Some(mutex) = Self::try_take(locks, id)? {
             return Ok(Some(mutex));
         }
-        let (name, layout) = (name::mutex(id), &locks.layout);
+        let name = name::mutex(id);
         if let Some(stat) = found(locks.folder.stat(&*name))? {
-            if !layout.profile.timing.policy().is_abandoned(stat.modified, layout.clock.earliest())
-            {
+            let policy = locks.layout.profile.timing.policy();
+            if !policy.is_abandoned(stat.modified, locks.layout.clock.earliest()) {
                 return Ok(None);
             }
             remove_abandoned(locks, &name, &stat.version())?;

@@ -35,27 +35,22 @@ fn mkdir(locks: &Locks, scratch: &UploadId) -> io::Result<Check> {
             return Ok(Check::fail(NAME, finding, "move the store to a POSIX file system"));
         }
     }
-    Ok(Check::pass(
-        NAME,
-        format!("each race of {RACERS} mkdirs on this host had one winner, in {ROUNDS} rounds"),
-    ))
+    let finding =
+        format!("each race of {RACERS} mkdirs on this host had one winner, in {ROUNDS} rounds");
+    Ok(Check::pass(NAME, finding))
 }
 
 fn fcntl(locks: &Locks, scratch: &UploadId) -> io::Result<Check> {
     const NAME: &str = "fcntl-exclusion";
     let take = || kernel::acquire(locks, scratch, Sharing::Exclusive);
-    let tries = take().and_then(|first| Ok((take()?.err(), first.is_ok())));
+    // The first lock is kept while the second is tried.
+    let is_exclusive =
+        take().and_then(|first| Ok(take()?.err() == Some(Refusal::Held) && first.is_ok()));
     found(locks.folder.unlink(scratch.as_str()))?;
-    let fix = "use lease folders (2.x), or a mount with POSIX locks";
-    Ok(match tries {
-        Ok((Some(Refusal::Held), true)) => {
-            Check::pass(NAME, "a second kernel lock on this host is refused")
-        }
-        Ok(_) => Check::fail(
-            NAME,
-            "two kernel locks were granted at once, so 1.x servers exclude nobody",
-            fix,
-        ),
-        Err(cause) => Check::fail(NAME, format!("a kernel lock cannot be taken: {cause}"), fix),
-    })
+    let finding = match is_exclusive {
+        Ok(true) => return Ok(Check::pass(NAME, "a second kernel lock on this host is refused")),
+        Ok(false) => "two kernel locks were granted at once, so 1.x servers exclude nobody".into(),
+        Err(cause) => format!("a kernel lock cannot be taken: {cause}"),
+    };
+    Ok(Check::fail(NAME, finding, "use lease folders (2.x), or a mount with POSIX locks"))
 }

@@ -94,20 +94,21 @@ impl ServerUser {
     }
 
     fn lacks(&self, needed: u32, verb: &str, path: &Path, folder: &Stat) -> Option<String> {
-        let bits = match self.uid {
-            0 => needed,
-            uid if uid == folder.uid => folder.mode >> 6,
-            _ if self.groups.contains(&folder.gid) => folder.mode >> 3,
-            _ => folder.mode,
+        let bits = if self.uid == folder.uid {
+            folder.mode >> 6
+        } else if self.groups.contains(&folder.gid) {
+            folder.mode >> 3
+        } else {
+            folder.mode
         };
-        (bits & needed != needed).then(|| {
-            let (path, owner, server) =
-                (path.display(), user_name(folder.uid), user_name(self.uid));
-            format!(
-                "{path} is owned by {owner} with mode {:o}, so {server} cannot {verb} it",
-                folder.mode
-            )
-        })
+        if self.uid == 0 || bits & needed == needed {
+            return None;
+        }
+        let path = path.display();
+        let owner = user_name(folder.uid);
+        let server = user_name(self.uid);
+        let mode = folder.mode;
+        Some(format!("{path} is owned by {owner} with mode {mode:o}, so {server} cannot {verb} it"))
     }
 }
 

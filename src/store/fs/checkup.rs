@@ -3,69 +3,59 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::{Folder, ServerUser};
-use crate::store::Check;
+use super::{Folder, ServerUser, Stat};
+use crate::store::{Check, Flaw};
 
 const NETWORK_TYPES: [&str; 8] =
     ["nfs", "nfs4", "cifs", "smb3", "ceph", "9p", "lustre", "glusterfs"];
 /// With less than one part in so many free, there is a warning.
 const LOW_SHARE: u64 = 20;
+const MIB: u64 = 1 << 20;
+const FILE_SYSTEM: &str = "file-system";
 
 pub(in crate::store) fn check_folder(
     path: &Path,
     folder: &Folder,
     user: Option<ServerUser>,
 ) -> io::Result<Vec<Check>> {
-    let (stat, capacity) = (folder.own_stat()?, folder.capacity()?);
-    let shown = path.display();
-    let access = match user.as_ref().map(|user| (user.uid(), user.obstacle(path, &stat))) {
-        Some((uid, Some(why))) => Check::fail(
-            "permissions",
-            format!("{why}, and will answer 423"),
-            format!("chown {uid} {shown} && chmod u+rwx {shown}"),
-        ),
-        // A container's mount does not pass through our folders, so this is no proof.
-        Some(_) if let Some(why) = user.as_ref().and_then(|user| user.obstacle_above(path)) => {
-            Check::warn(
-                "permissions",
-                why,
-                "unless the servers mount the store from below that folder, let them enter it",
-            )
-        }
-        Some((uid, None)) => Check::pass(
-            "permissions",
-            format!("uid {uid} can write {shown} (owner {}, mode {:o})", stat.uid, stat.mode),
-        ),
-        None => Check::warn(
-            "permissions",
-            format!(
-                "{shown} has owner {} and mode {:o}, but the servers' user is not known",
-                stat.uid, stat.mode
-            ),
-            "pass --server-user",
-        ),
+    let stat = folder.own_stat()?;
+    let capacity = folder.capacity()?;
+    let (free, all) = capacity.bytes;
+    let mebibytes = (all >= MIB).then(|| (free.div_ceil(MIB), all / MIB));
+    let unknown_mount = "its mount could not be found in /proc";
+    let mount = match Mount::of(path) {
+        Some(mount) => mount.check(),
+        None => Check::warn(FILE_SYSTEM, unknown_mount, "check the mount's options by hand"),
     };
-    let mebibytes = |(free, all): (u64, u64)| (free.div_ceil(1 << 20), all >> 20);
     Ok(vec![
-        access,
+        permissions(path, &stat, user),
         room("inodes", "inodes", capacity.inodes, "sweep, and remove expired uploads"),
-        room(
-            "space",
-            "MiB",
-            Some(mebibytes(capacity.bytes)).filter(|(_, all)| *all > 0),
-            "remove expired uploads, or grow the volume",
-        ),
-        Mount::of(path).map_or_else(
-            || {
-                Check::warn(
-                    "file-system",
-                    "its mount could not be found in /proc",
-                    "check the mount's options by hand",
-                )
-            },
-            |mount| mount.check(),
-        ),
+        room("space", "MiB", mebibytes, "remove expired uploads, or grow the volume"),
+        mount,
     ])
+}
+
+fn permissions(path: &Path, folder: &Stat, user: Option<ServerUser>) -> Check {
+    const NAME: &str = "permissions";
+    let Stat { uid: owner, mode, .. } = folder;
+    let shown = path.display();
+    let Some(user) = user else {
+        let finding = format!(
+            "{shown} has owner {owner} and mode {mode:o}, but the servers' user is not known"
+        );
+        return Check::warn(NAME, finding, "pass --server-user");
+    };
+    let uid = user.uid();
+    if let Some(why) = user.obstacle(path, folder) {
+        let fix = format!("chown {uid} {shown} && chmod u+rwx {shown}");
+        return Check::fail(NAME, format!("{why}, and will answer 423"), fix);
+    }
+    // A container's mount does not pass through our folders, so this is no proof.
+    if let Some(why) = user.obstacle_above(path) {
+        let fix = "unless the servers mount the store from below that folder, let them enter it";
+        return Check::warn(NAME, why, fix);
+    }
+    Check::pass(NAME, format!("uid {uid} can write {shown} (owner {owner}, mode {mode:o})"))
 }
 
 fn room(name: &'static str, unit: &str, counts: Option<(u64, u64)>, fix: &str) -> Check {
@@ -73,10 +63,12 @@ fn room(name: &'static str, unit: &str, counts: Option<(u64, u64)>, fix: &str) -
         return Check::pass(name, "this file system gives no count");
     };
     let finding = format!("{free} of {all} {unit} free");
-    match free {
-        0 => Check::fail(name, format!("{finding}, so servers cannot make a lock"), fix),
-        _ if free < all / LOW_SHARE => Check::warn(name, finding, fix),
-        _ => Check::pass(name, finding),
+    if free == 0 {
+        Check::fail(name, format!("{finding}, so servers cannot make a lock"), fix)
+    } else if free < all / LOW_SHARE {
+        Check::warn(name, finding, fix)
+    } else {
+        Check::pass(name, finding)
     }
 }
 
@@ -109,50 +101,43 @@ impl Mount {
         NETWORK_TYPES.contains(&self.kind.as_str()) || self.kind.starts_with("fuse.")
     }
 
+    fn has_any(&self, wanted: &[&str]) -> bool {
+        self.options.iter().any(|option| wanted.contains(&option.as_str()))
+    }
+
     fn check(&self) -> Check {
-        const NAME: &str = "file-system";
-        let has =
-            |wanted: &[&str]| self.options.iter().any(|option| wanted.contains(&option.as_str()));
         let kind = &self.kind;
         if !self.is_network() {
-            let read_only = if has(&["ro"]) { ", mounted read-only here" } else { "" };
-            return Check::pass(NAME, format!("{kind}, local{read_only}"))
+            let read_only = if self.has_any(&["ro"]) { ", mounted read-only here" } else { "" };
+            return Check::pass(FILE_SYSTEM, format!("{kind}, local{read_only}"))
                 .with_setting("Servers on this one host may use kernel locks (1.x) or lease folders (2.x), as long as all use the same.");
         }
-        let is_uncached =
-            has(&["noac", "actimeo=0"]) || has(&["acregmax=0"]) && has(&["acdirmax=0"]);
-        let check = if has(&["nolock", "local_lock=all", "local_lock=posix", "nobrl"]) {
-            Check::warn(
-                NAME,
-                format!(
-                    "{kind} keeps kernel locks on this client, so 1.x servers on other hosts are neither seen nor kept out"
-                ),
-                "mount without nolock, local_lock or nobrl",
-            )
-        } else if kind.starts_with("nfs")
-            && !(is_uncached
-                && has(&["lookupcache=none", "lookupcache=pos", "lookupcache=positive"]))
-        {
-            Check::warn(
-                NAME,
-                format!(
-                    "{kind} caches attributes or missing names, so a renewal or a stop signal can be seen late"
-                ),
-                "mount with actimeo=0,lookupcache=positive, here and on every server",
-            )
-        } else if kind.starts_with("fuse.") {
-            Check::warn(
-                NAME,
-                format!("{kind} may lack an atomic mkdir and rename"),
-                "if it fronts a bucket, use the server's own cloud locker",
-            )
-        } else {
-            Check::pass(
-                NAME,
-                format!("{kind}; one host cannot show how several clients behave on it"),
-            )
+        let unproven = "one host cannot show how several clients behave on it";
+        let check = match self.network_flaw() {
+            Some(flaw) => Check::warn(FILE_SYSTEM, format!("{kind} {}", flaw.what), flaw.fix),
+            None => Check::pass(FILE_SYSTEM, format!("{kind}; {unproven}")),
         };
         check.with_setting("On a shared mount use lease folders (2.x) on every server, and keep their clocks within 2 s.")
+    }
+
+    fn network_flaw(&self) -> Option<Flaw> {
+        if self.has_any(&["nolock", "local_lock=all", "local_lock=posix", "nobrl"]) {
+            let what = "keeps kernel locks on this client, so 1.x servers on other hosts are neither seen nor kept out";
+            return Some(Flaw { what, fix: "mount without nolock, local_lock or nobrl" });
+        }
+        let has_fresh_attributes = self.has_any(&["noac", "actimeo=0"])
+            || self.has_any(&["acregmax=0"]) && self.has_any(&["acdirmax=0"]);
+        let has_fresh_names =
+            self.has_any(&["lookupcache=none", "lookupcache=pos", "lookupcache=positive"]);
+        if self.kind.starts_with("nfs") && !(has_fresh_attributes && has_fresh_names) {
+            let what = "caches attributes or missing names, so a renewal or a stop signal can be seen late";
+            let fix = "mount with actimeo=0,lookupcache=positive, here and on every server";
+            return Some(Flaw { what, fix });
+        }
+        self.kind.starts_with("fuse.").then_some(Flaw {
+            what: "may lack an atomic mkdir and rename",
+            fix: "if it fronts a bucket, use the server's own cloud locker",
+        })
     }
 }
 

@@ -7,12 +7,14 @@ use tokio::time::Instant;
 
 use super::S3Store;
 use super::bucket::{Condition, Written};
+use super::probe::Findings;
 use crate::lock::{Span, UploadInfo};
 use crate::store::checkup::{parent_prefix, server_kind};
 use crate::store::{Check, Conditions, Result, Status};
 
 const RACERS: usize = 4;
 const ROUNDS: usize = 3;
+const LEAVE_ON: &str = "Leave the servers' conditional writes on.";
 
 impl S3Store {
     pub(super) async fn read_only_checks(&self) -> Vec<Check> {
@@ -40,11 +42,10 @@ impl S3Store {
                 "the bucket keeps versions, so every heartbeat adds one and every release a delete marker",
                 format!("add this lifecycle rule: {rule}"),
             ),
-            Err(error) => Check::from_error(
-                NAME,
-                Status::Warn,
-                &error.with_hint("allow s3:GetBucketVersioning, or look in the console"),
-            ),
+            Err(error) => {
+                let error = error.with_hint("allow s3:GetBucketVersioning, or look in the console");
+                Check::from_error(NAME, Status::Warn, &error)
+            }
         }
     }
 
@@ -54,41 +55,9 @@ impl S3Store {
         let jitter = (started.elapsed() * 4).max(Duration::from_millis(20));
         let found = self.probe_conditions().await?;
 
-        let unsafe_fix =
-            "set the servers as below, or move the locks to a store with conditional writes";
-        let put = |name, header, is_honoured| match is_honoured {
-            true => Check::pass(name, format!("PUT {header} is honoured")),
-            false => Check::fail(
-                name,
-                format!(
-                    "PUT {header} is ignored or refused, so servers that rely on it exclude nobody"
-                ),
-                unsafe_fix,
-            ),
-        };
-        let delete = match found.delete_if_match {
-            true => Check::pass(
-                "delete-if-match",
-                "DELETE If-Match refuses a wrong ETag and takes the right one",
-            ),
-            false => Check::warn(
-                "delete-if-match",
-                "DELETE If-Match is ignored or refused",
-                if found.put_if_match {
-                    "none is needed: sweep swaps in a lease of its own first"
-                } else {
-                    "sweep removes leases only with --best-effort"
-                },
-            ),
-        };
         let setting = match found.conditions() {
-            Conditions::Delete => {
-                "Leave the servers' conditional writes on. For tuslock: --s3-conditions delete."
-                    .into()
-            }
-            Conditions::Put => {
-                "Leave the servers' conditional writes on. For tuslock: --s3-conditions put.".into()
-            }
+            Conditions::Delete => format!("{LEAVE_ON} For tuslock: --s3-conditions delete."),
+            Conditions::Put => format!("{LEAVE_ON} For tuslock: --s3-conditions put."),
             Conditions::None => format!(
                 "Switch the servers' conditional writes off, with a jitter of {} to {} or more (simulate --find-jitter tries ranges). For tuslock: --s3-conditions none.",
                 Span(jitter),
@@ -96,9 +65,9 @@ impl S3Store {
             ),
         };
         let mut checks = vec![
-            put("put-if-none-match", "If-None-Match", found.put_if_absent),
-            put("put-if-match", "If-Match", found.put_if_match),
-            delete.with_setting(setting),
+            put_check("put-if-none-match", "If-None-Match", found.put_if_absent),
+            put_check("put-if-match", "If-Match", found.put_if_match),
+            delete_check(found).with_setting(setting),
         ];
         if found.conditions() != Conditions::None {
             checks.push(self.race_check(found.conditions()).await?);
@@ -117,28 +86,23 @@ impl S3Store {
             self.bucket.delete(&key, Condition::Always).await?;
             most = most.max(winners?);
         }
-        Ok(match most {
-            1 => Check::pass(
-                NAME,
-                format!(
-                    "each race of {RACERS} conditional requests had one winner, in {ROUNDS} rounds"
-                ),
-            ),
-            _ => Check::fail(
-                NAME,
-                format!(
-                    "{most} of {RACERS} racing conditional requests won, so conditions are not atomic"
-                ),
-                "treat the store as having none: --s3-conditions none, and the servers likewise",
-            ),
-        })
+        let racing = format!("{RACERS} racing conditional requests");
+        if most != 1 {
+            let finding = format!("{most} of {racing} won, so conditions are not atomic");
+            let fix =
+                "treat the store as having none: --s3-conditions none, and the servers likewise";
+            return Ok(Check::fail(NAME, finding, fix));
+        }
+        let race = format!("race of {RACERS} conditional requests");
+        Ok(Check::pass(NAME, format!("each {race} had one winner, in {ROUNDS} rounds")))
     }
 
     /// The most winners of a race to create `key`, one to replace it and one to replace or delete it.
     async fn race(&self, key: &str, conditions: Conditions) -> Result<usize> {
         let mut most = 0;
         let mut etag: Option<String> = None;
-        for lap in 0..if conditions == Conditions::Delete { 3 } else { 2 } {
+        let laps = if conditions == Conditions::Delete { 3 } else { 2 };
+        for lap in 0..laps {
             let condition = etag.as_deref().map_or(Condition::IfAbsent, Condition::IfMatch);
             let requests = (0..RACERS).map(|racer| match (lap, racer) {
                 (2, 0) => self.bucket.delete(key, condition),
@@ -152,4 +116,27 @@ impl S3Store {
         }
         Ok(most)
     }
+}
+
+fn put_check(name: &'static str, header: &str, is_honoured: bool) -> Check {
+    if is_honoured {
+        return Check::pass(name, format!("PUT {header} is honoured"));
+    }
+    let finding =
+        format!("PUT {header} is ignored or refused, so servers that rely on it exclude nobody");
+    let fix = "set the servers as below, or move the locks to a store with conditional writes";
+    Check::fail(name, finding, fix)
+}
+
+fn delete_check(found: Findings) -> Check {
+    const NAME: &str = "delete-if-match";
+    if found.delete_if_match {
+        return Check::pass(NAME, "DELETE If-Match refuses a wrong ETag and takes the right one");
+    }
+    let fix = if found.put_if_match {
+        "none is needed: sweep swaps in a lease of its own first"
+    } else {
+        "sweep removes leases only with --best-effort"
+    };
+    Check::warn(NAME, "DELETE If-Match is ignored or refused", fix)
 }

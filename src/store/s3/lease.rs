@@ -93,10 +93,12 @@ impl S3Store {
         if is_done {
             return Ok(Ok(()));
         }
+        if !intent.is_leaving() {
+            return Ok(Err(Refusal::Busy));
+        }
         // We were there a moment ago. If we are not now, our write landed and its reply was lost.
-        let has_left = intent.is_leaving()
-            && self.plan(id, intent, self.read(&name::lock(id)).await?.as_ref())
-                == Err(Refusal::NotOurs);
+        let fresh = self.read(&name::lock(id)).await?;
+        let has_left = self.plan(id, intent, fresh.as_ref()) == Err(Refusal::NotOurs);
         Ok(if has_left { Ok(()) } else { Err(Refusal::Busy) })
     }
 
@@ -106,7 +108,8 @@ impl S3Store {
         lease: &Lease,
         condition: Condition<'_>,
     ) -> Result<Written> {
-        let (key, stop) = (self.key(&name::lock(id)), self.key(&name::stop(id)));
+        let key = self.key(&name::lock(id));
+        let stop = self.key(&name::stop(id));
         self.bucket.put(&key, lease.to_json(&key, &stop), condition).await
     }
 
@@ -125,7 +128,8 @@ impl S3Store {
             // The SDK resends a write whose reply was lost, and the 412 may answer our own.
             Ok(Written::Conflict) => self.holds(id, lease).await,
             Err(error) if error.kind() == ErrorKind::Unavailable => {
-                self.holds(id, lease).await.ok().filter(|&landed| landed).ok_or(error)
+                let has_landed = self.holds(id, lease).await.unwrap_or(false);
+                if has_landed { Ok(true) } else { Err(error) }
             }
             Err(error) => Err(error),
         }
@@ -161,11 +165,8 @@ impl S3Store {
         if judged.version.is_empty() {
             return Err(not_implemented());
         }
-        match self
-            .bucket
-            .delete(&self.key(&judged.name), Condition::IfMatch(&judged.version))
-            .await?
-        {
+        let key = self.key(&judged.name);
+        match self.bucket.delete(&key, Condition::IfMatch(&judged.version)).await? {
             Written::Done(_) => Ok(Removal::Removed),
             Written::NotImplemented => Err(not_implemented()),
             Written::Conflict => Ok(match self.read(&judged.name).await? {
@@ -179,7 +180,8 @@ impl S3Store {
     /// Takes the key over with a short lease that nobody can join, so that the unconditional
     /// DELETE hits nothing but that.
     async fn swap_and_delete(&self, id: &UploadId, judged: &Artifact) -> Result<Removal> {
-        let (holder, started) = (self.clock.node().uuid().to_string(), Instant::now());
+        let holder = self.clock.node().uuid().to_string();
+        let started = Instant::now();
         let stand_in = Lease::stand_in(holder, self.clock.latest(), STAND_IN_LIFE);
         if !self.swap(id, &stand_in, Some(judged)).await? {
             return Ok(Removal::Changed);
@@ -200,9 +202,6 @@ impl S3Store {
 }
 
 fn not_implemented() -> Error {
-    Error::new(
-        ErrorKind::Unsupported,
-        "this S3 store does not have the conditions that were assumed",
-    )
-    .with_hint("pass --s3-conditions auto")
+    let why = "this S3 store does not have the conditions that were assumed";
+    Error::new(ErrorKind::Unsupported, why).with_hint("pass --s3-conditions auto")
 }

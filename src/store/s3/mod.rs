@@ -58,13 +58,8 @@ impl S3Store {
         profile.holder_can_return = true;
         profile.renews_under_a_mutex = true;
         let conditions = Arc::new(KnownConditions::new(options.conditions));
-        Self {
-            bucket,
-            profile: Arc::new(profile),
-            clock,
-            metadata_root: options.metadata_root(),
-            conditions,
-        }
+        let metadata_root = options.metadata_root();
+        Self { bucket, profile: Arc::new(profile), clock, metadata_root, conditions }
     }
 
     fn key(&self, name: &str) -> String {

@@ -14,24 +14,25 @@ impl S3Store {
         id: &UploadId,
         work: impl Future<Output = Result<T>>,
     ) -> Result<Option<T>> {
-        let (name, taken) = (name::mutex(id), Instant::now());
-        let (key, conditions) = (self.key(&name), self.conditions().await?);
+        let name = name::mutex(id);
+        let taken = Instant::now();
+        let key = self.key(&name);
+        let conditions = self.conditions().await?;
         let Written::Done(etag) = self.take_mutex(&name).await? else { return Ok(None) };
         let result = work.await;
         // After its life the object may be a server's new mutex. One that we leave behind, then
         // or through a failure, is broken by the next to come.
-        match self.profile.timing.grace.checked_sub(taken.elapsed()) {
-            _ if conditions == Conditions::Delete => {
-                _ = self.bucket.delete(&key, Condition::IfMatch(&etag)).await
-            }
-            Some(left) => _ = self.bucket.delete_once(&key, left).await,
-            None => {}
+        if conditions == Conditions::Delete {
+            self.bucket.delete(&key, Condition::IfMatch(&etag)).await.ok();
+        } else if let Some(left) = self.profile.timing.grace.checked_sub(taken.elapsed()) {
+            self.bucket.delete_once(&key, left).await.ok();
         }
         result.map(Some)
     }
 
     async fn take_mutex(&self, name: &str) -> Result<Written> {
-        let (key, time) = (self.key(name), self.clock.latest().millis().to_string());
+        let key = self.key(name);
+        let time = self.clock.latest().millis().to_string();
         let first = self.bucket.put(&key, time.clone().into(), Condition::IfAbsent).await?;
         if first != Written::Conflict {
             return Ok(first);

@@ -38,15 +38,16 @@ impl S3Store {
     /// What the listing alone proves, which spares a request.
     fn listed_evidence(&self, listed: &Listed, depth: Depth) -> Option<Evidence> {
         let name = self.name_of(listed);
-        match (java::parse_key(name).map(|(_, kind)| kind), depth) {
-            (None | Some(Kind::Stop), _) => Some(evidence(name, (listed.size == 0).then_some(&[]))),
-            _ if listed.size > Lease::MAX_BYTES as u64 => Some(evidence(name, None)),
-            (Some(Kind::Lock), Depth::Sweepable(policy)) => {
-                let may_be_stale = policy.may_be_stale(listed.modified?, self.clock.earliest());
-                (!may_be_stale).then_some(Evidence::Skipped)
-            }
-            _ => None,
+        let kind = java::parse_key(name).map(|(_, kind)| kind);
+        if matches!(kind, None | Some(Kind::Stop)) {
+            return Some(evidence(name, (listed.size == 0).then_some(&[])));
         }
+        if listed.size > Lease::MAX_BYTES as u64 {
+            return Some(evidence(name, None));
+        }
+        let (Some(Kind::Lock), Depth::Sweepable(policy)) = (kind, depth) else { return None };
+        let may_be_stale = policy.may_be_stale(listed.modified?, self.clock.earliest());
+        (!may_be_stale).then_some(Evidence::Skipped)
     }
 
     /// The artifact, unless it has vanished, and the failure if it could not be read.
@@ -76,7 +77,8 @@ impl S3Store {
     pub(super) fn pages(&self, prefix: String) -> impl Stream<Item = Result<Vec<Listed>>> + use<> {
         let bucket = self.bucket.clone();
         paged(move |token| {
-            let (bucket, prefix) = (bucket.clone(), prefix.clone());
+            let bucket = bucket.clone();
+            let prefix = prefix.clone();
             async move {
                 bucket.list(&prefix, token.as_deref()).await.map(|page| (page.objects, page.next))
             }

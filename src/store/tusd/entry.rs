@@ -23,7 +23,7 @@ const MAX_PID_BYTES: usize = 11;
 const OWNER_SAMPLE: usize = 100;
 
 /// The upload folder, or one below it.
-pub(super) struct Place {
+pub(super) struct UploadFolder {
     pub root: Arc<Root>,
     pub folder: Folder,
     /// Its path below the upload folder: empty, or ending in a slash.
@@ -49,7 +49,7 @@ fn is_default_id(base: &str) -> bool {
     base.len() == 32 && base.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
 }
 
-impl Place {
+impl UploadFolder {
     pub fn top(root: Arc<Root>) -> crate::store::Result<Self> {
         let folder =
             Folder::open(&root.path).map_err(|cause| fs::cannot_open(&root.path, &cause))?;
@@ -99,14 +99,14 @@ impl Place {
     }
 
     /// `None` unless the file exists and is named like an artifact.
-    pub fn inspect(&self, file: &str) -> Option<Artifact> {
+    pub fn read(&self, file: &str) -> Option<Artifact> {
         let (base, kind) = split(file)?;
-        let (name, clock) = (format!("{}{file}", self.prefix), &self.root.clock);
+        let name = format!("{}{file}", self.prefix);
+        let clock = &self.root.clock;
         let mut artifact = match found(self.evidence(file, base, kind)) {
-            Ok(read) => read.map(|(evidence, stat)| {
-                Artifact::new(name, evidence, clock.earliest())
-                    .written(stat.modified, stat.version())
-            })?,
+            Ok(None) => return None,
+            Ok(Some((evidence, stat))) => Artifact::new(name, evidence, clock.earliest())
+                .written(stat.modified, stat.version()),
             Err(cause) => fs::unreadable(&name, &cause, clock),
         };
         if matches!(artifact.evidence, Evidence::Pid(_, Liveness::Unchecked)) {
@@ -123,10 +123,8 @@ impl Place {
             return Ok((foreign("an upload's data, named like a lock"), self.folder.stat(file)?));
         }
         if !self.is_upload(base)? {
-            return Ok((
-                foreign("named like a lock, with no upload beside it"),
-                self.folder.stat(file)?,
-            ));
+            let evidence = foreign("named like a lock, with no upload beside it");
+            return Ok((evidence, self.folder.stat(file)?));
         }
         let (stat, content) = self.folder.read(file, MAX_PID_BYTES)?;
         let text = content.as_deref().and_then(|bytes| str::from_utf8(bytes).ok());
@@ -144,11 +142,11 @@ impl Place {
 
     /// tusd takes "permission denied" for dead. It proves that the process exists.
     fn liveness(&self, pid: i32) -> Liveness {
-        match self.root.is_same_host.then(|| kill(Pid::from_raw(pid), None)) {
-            None => Liveness::Unchecked,
-            Some(Err(Errno::ESRCH)) => Liveness::Dead,
-            Some(_) => Liveness::Alive,
+        if !self.root.is_same_host {
+            return Liveness::Unchecked;
         }
+        let is_dead = kill(Pid::from_raw(pid), None) == Err(Errno::ESRCH);
+        if is_dead { Liveness::Dead } else { Liveness::Alive }
     }
 
     /// Reads the file again, and removes it if it is `still` what was judged.
@@ -156,7 +154,7 @@ impl Place {
         let Some(claim) = found(self.folder.claim(file))? else { return Ok(Removal::Gone) };
         let Some(claim) = claim else { return Ok(Removal::Busy) };
         let claimed = Stat::of(&claim)?.version();
-        match self.inspect(file) {
+        match self.read(file) {
             None => Ok(Removal::Gone),
             Some(fresh) if fresh.version == claimed && still(&fresh) => {
                 fs::removal(self.folder.unlink(file))
@@ -179,12 +177,12 @@ impl Place {
     }
 }
 
-pub(super) fn read_upload(top: &Place, id: &UploadId) -> io::Result<Option<Upload>> {
+pub(super) fn read_upload(top: &UploadFolder, id: &UploadId) -> io::Result<Option<Upload>> {
     let id = id.as_str();
     let stat =
-        |path: &str| found(top.holding(path).and_then(|(place, file)| place.folder.stat(file)));
-    let Some((place, base)) = found(top.holding(id))? else { return Ok(None) };
-    let stored = match found(place.folder.read(&format!("{base}.info"), UploadInfo::MAX_BYTES))? {
+        |path: &str| found(top.holding(path).and_then(|(parent, file)| parent.folder.stat(file)));
+    let Some((parent, base)) = found(top.holding(id))? else { return Ok(None) };
+    let stored = match found(parent.folder.read(&format!("{base}.info"), UploadInfo::MAX_BYTES))? {
         Some((_, Some(bytes))) => TusdInfo::parse(&bytes),
         Some((_, None)) => Err(InfoDamage::Oversized),
         None if stat(id)?.is_some() => Err(InfoDamage::Missing),

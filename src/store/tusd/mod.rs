@@ -16,7 +16,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use nix::unistd::Uid;
 
-use self::entry::Place;
+use self::entry::UploadFolder;
 pub(super) use self::provider::{Tusd, spell};
 use self::walk::Walk;
 use super::fs::{self, Folder, Stat, UserFinder, Worker, cannot_open, found};
@@ -52,14 +52,13 @@ fn caveat(path: &Path) -> io::Result<Option<String>> {
     };
     let has_info =
         names.iter().any(|name| Path::new(name).extension().is_some_and(|it| it == "info"));
-    Ok(match names.as_slice() {
-        [] => Some(format!("{} is empty: is the volume mounted?", path.display())),
-        _ if !has_info && names.iter().any(is_javas) => Some(format!(
-            "{} looks like tus-java-server's, whose locks tusd: does not show",
-            path.display()
-        )),
-        _ => None,
-    })
+    let shown = path.display();
+    if names.is_empty() {
+        return Ok(Some(format!("{shown} is empty: is the volume mounted?")));
+    }
+    let looks_like_javas = !has_info && names.iter().any(is_javas);
+    let doubt = format!("{shown} looks like tus-java-server's, whose locks tusd: does not show");
+    Ok(looks_like_javas.then_some(doubt))
 }
 
 impl TusdStore {
@@ -73,10 +72,8 @@ impl TusdStore {
         profile.batch = fs::BATCH;
         let worker = Worker::new(&shown, options.timeout);
         let opened = path.clone();
-        profile.caveat = worker
-            .run(move || caveat(&opened).map_err(|cause| cannot_open(&opened, &cause)))
-            .await?;
-
+        let find_caveat = move || caveat(&opened).map_err(|cause| cannot_open(&opened, &cause));
+        profile.caveat = worker.run(find_caveat).await?;
         let root = Arc::new(Root {
             path,
             profile,
@@ -92,12 +89,13 @@ impl TusdStore {
     async fn on_root<T: Send + 'static>(
         &self,
         action: &str,
-        work: impl FnOnce(&Place) -> io::Result<T> + Send + 'static,
+        work: impl FnOnce(&UploadFolder) -> io::Result<T> + Send + 'static,
     ) -> Result<T> {
         let root = self.root.clone();
         let action = format!("{action} {}", root.path.display());
         tracing::debug!("{action}");
-        let run = move || work(&Place::top(root)?).map_err(|cause| Error::io(action, &cause));
+        let run =
+            move || work(&UploadFolder::top(root)?).map_err(|cause| Error::io(action, &cause));
         self.worker.run(run).await
     }
 
@@ -106,12 +104,12 @@ impl TusdStore {
         &self,
         id: &UploadId,
         action: &str,
-        work: impl FnOnce(&Place, &str) -> io::Result<T> + Send + 'static,
+        work: impl FnOnce(&UploadFolder, &str) -> io::Result<T> + Send + 'static,
     ) -> Result<Option<T>> {
         let id = id.clone();
         let action = format!("{action} {id} in");
-        let run = move |top: &Place| match found(top.holding(id.as_str()))? {
-            Some((place, base)) => work(&place, base).map(Some),
+        let run = move |top: &UploadFolder| match found(top.holding(id.as_str()))? {
+            Some((parent, base)) => work(&parent, base).map(Some),
             None => Ok(None),
         };
         self.on_root(&action, run).await
@@ -127,7 +125,7 @@ impl TusdStore {
 
     /// tusd tests a pid with a signal, and takes "permission denied" for dead.
     async fn check_same_user(&self, id: &UploadId) -> Result<()> {
-        let server = self.on_upload(id, "read", Place::likely_server_user).await?;
+        let server = self.on_upload(id, "read", UploadFolder::likely_server_user).await?;
         let ours = Uid::effective().as_raw();
         let Some(uid) = server.map(|user| user.uid()).filter(|&uid| uid != 0 && uid != ours) else {
             return Ok(());
@@ -152,15 +150,13 @@ impl LockView for TusdStore {
 
     fn scan(&self, _depth: Depth) -> Scan {
         let root = self.root.clone();
-        self.worker.scan(self.profile().concurrency, move || Walk::new(root), walk::inspect)
+        self.worker.scan(self.profile().concurrency, move || Walk::new(root), walk::read)
     }
 
     async fn inspect(&self, id: &UploadId) -> Result<Vec<Artifact>> {
-        let read = |place: &Place, base: &str| {
-            Ok(["lock", "stop"]
-                .iter()
-                .filter_map(|suffix| place.inspect(&format!("{base}.{suffix}")))
-                .collect())
+        let read = |parent: &UploadFolder, base: &str| {
+            let files = [format!("{base}.lock"), format!("{base}.stop")];
+            Ok(files.iter().filter_map(|file| parent.read(file)).collect())
         };
         Ok(self.on_upload(id, "read", read).await?.unwrap_or_default())
     }
@@ -171,16 +167,19 @@ impl LockView for TusdStore {
     }
 
     async fn ailment(&self, id: &UploadId) -> Result<Option<Ailment>> {
-        let look = |place: &Place, base: &str| {
-            let stat = place.folder.own_stat()?;
-            let user = place.likely_server_user(base)?;
-            fs::ailment(&place.folder, user.obstacle(&place.root.path.join(&place.prefix), &stat))
+        let read = |parent: &UploadFolder, base: &str| {
+            let stat = parent.folder.own_stat()?;
+            let user = parent.likely_server_user(base)?;
+            fs::ailment(
+                &parent.folder,
+                user.obstacle(&parent.root.path.join(&parent.prefix), &stat),
+            )
         };
-        Ok(self.on_upload(id, "read", look).await?.flatten())
+        Ok(self.on_upload(id, "read", read).await?.flatten())
     }
 
     async fn checkup(&self) -> Result<Vec<Check>> {
-        let check = |top: &Place| {
+        let check = |top: &UploadFolder| {
             let user = top.root.user_finder.find(&top.made_by_server(None)?);
             fs::check_folder(&top.root.path, &top.folder, user)
         };
@@ -209,15 +208,16 @@ impl LockStore for TusdStore {
             let message = format!("there is no upload {id}: its folder is missing");
             return Err(Error::new(ErrorKind::Invalid, message).with_hint("check the id"));
         };
-        Ok(Ok(Box::new(PidTenure { store: self.clone(), id: id.clone(), file: granted!(taken) })))
+        let file = granted!(taken);
+        Ok(Ok(Box::new(PidTenure { store: self.clone(), id: id.clone(), file })))
     }
 
     async fn request_stop(&self, id: &UploadId) -> Result<()> {
-        self.on_upload(id, "write a stop signal for", Place::request_stop).await.map(drop)
+        self.on_upload(id, "write a stop signal for", UploadFolder::request_stop).await.map(drop)
     }
 
     async fn clear_stop(&self, id: &UploadId) -> Result<()> {
-        self.on_upload(id, "remove the stop signal of", Place::clear_stop).await.map(drop)
+        self.on_upload(id, "remove the stop signal of", UploadFolder::clear_stop).await.map(drop)
     }
 
     async fn evict(&self, permit: &Permit) -> Result<Removal> {
@@ -226,12 +226,12 @@ impl LockStore for TusdStore {
 
     async fn evict_all(&self, permits: &[Permit]) -> Vec<Result<Removal>> {
         let root = self.root.clone();
-        let open = move || Place::top(root);
-        let evict = |top: &Place, permit: &Permit| {
-            let Some((place, name)) = found(top.holding(&permit.artifact().name))? else {
+        let open = move || UploadFolder::top(root);
+        let evict = |top: &UploadFolder, permit: &Permit| {
+            let Some((parent, name)) = found(top.holding(&permit.artifact().name))? else {
                 return Ok(Removal::Gone);
             };
-            let removal = found(place.remove_if(name, |fresh| permit.covers(fresh)))?;
+            let removal = found(parent.remove_if(name, |fresh| permit.covers(fresh)))?;
             Ok(removal.unwrap_or(Removal::Gone))
         };
         self.worker.evict_all(self.profile().root.clone(), permits, open, evict).await
@@ -258,11 +258,11 @@ struct PidTenure {
 impl PidTenure {
     async fn if_ours(&self, action: &str, then: fn(&Folder, &str) -> io::Result<()>) -> Outcome {
         let file = self.file;
-        let work = move |place: &Place, base: &str| {
+        let work = move |parent: &UploadFolder, base: &str| {
             let name = format!("{base}.lock");
-            let is_ours = found(place.folder.stat(&*name))?
+            let is_ours = found(parent.folder.stat(&*name))?
                 .is_some_and(|named| named.version() == file.version());
-            is_ours.then(|| then(&place.folder, &name)).transpose()
+            is_ours.then(|| then(&parent.folder, &name)).transpose()
         };
         Ok(self.store.on_upload(&self.id, action, work).await?.flatten().ok_or(Refusal::NotOurs))
     }

@@ -4,30 +4,31 @@ use std::io::{self, Write};
 
 use nix::errno::Errno;
 
-use super::entry::Place;
+use super::entry::UploadFolder;
 use crate::lock::{Artifact, Evidence, Liveness, Refusal};
 use crate::store::fs::{self, Stat};
 
 /// Returns the lock file's identity, by which we know it as ours.
-pub(super) fn acquire(place: &Place, base: &str) -> io::Result<Result<Stat, Refusal>> {
-    if !place.is_upload(base)? {
+pub(super) fn acquire(parent: &UploadFolder, base: &str) -> io::Result<Result<Stat, Refusal>> {
+    if !parent.is_upload(base)? {
         return Err(io::Error::other("there is no such upload"));
     }
     let lock = format!("{base}.lock");
     let is_dead = |found: &Artifact| matches!(found.evidence, Evidence::Pid(_, Liveness::Dead));
-    match place.inspect(&lock) {
-        Some(found) if is_dead(&found) => _ = place.remove_if(&lock, is_dead)?,
-        Some(_) => return Ok(Err(Refusal::Held)),
-        None => {}
+    if let Some(found) = parent.read(&lock) {
+        if !is_dead(&found) {
+            return Ok(Err(Refusal::Held));
+        }
+        parent.remove_if(&lock, is_dead)?;
     }
-    let temp = format!("{lock}.{}", place.root.clock.node().uuid().as_fields().0);
-    let mut file = place.folder.create_file(&temp)?;
+    let temp = format!("{lock}.{}", parent.root.clock.node().uuid().as_fields().0);
+    let mut file = parent.folder.create_file(&temp)?;
     let linked = file
-        .write_all(format!("{}\n", place.root.holder_pid).as_bytes())
+        .write_all(format!("{}\n", parent.root.holder_pid).as_bytes())
         .and_then(|()| Stat::of(&file))
-        .and_then(|stat| place.folder.link(&temp, &lock).map(|()| stat));
+        .and_then(|stat| parent.folder.link(&temp, &lock).map(|()| stat));
     // If this fails the lock stands all the same, and a sweep removes the leftover.
-    place.folder.unlink(&*temp).ok();
+    parent.folder.unlink(&*temp).ok();
     match linked {
         Err(error) if fs::is(&error, &[Errno::EEXIST]) => Ok(Err(Refusal::Held)),
         linked => linked.map(Ok),

@@ -4,71 +4,68 @@ use std::io;
 use std::sync::Arc;
 
 use super::Root;
-use super::entry::{self, Place};
+use super::entry::{self, UploadFolder};
 use crate::lock::{Artifact, UploadId};
 use crate::store::fs::{self, Names, found};
 use crate::store::{Error, Result};
 
 /// An entry that is named like an artifact, or a folder that could not be entered. It keeps no
 /// folder of its own open, since hundreds wait to be read at once.
-pub(super) struct Lead {
-    top: Arc<Place>,
+pub(super) struct Candidate {
+    top: Arc<UploadFolder>,
     path: String,
     failure: Option<io::Error>,
 }
 
-pub(super) fn inspect(lead: Option<Lead>) -> Option<Artifact> {
-    let Lead { top, path, failure } = lead?;
+pub(super) fn read(candidate: Option<Candidate>) -> Option<Artifact> {
+    let Candidate { top, path, failure } = candidate?;
     let clock = &top.root.clock;
     if let Some(cause) = failure {
         return Some(fs::unreadable(&format!("{path}/"), &cause, clock));
     }
     if !path.contains('/') {
-        return top.inspect(&path);
+        return top.read(&path);
     }
     match found(top.holding(&path)) {
-        Ok(holding) => holding.and_then(|(place, file)| place.inspect(file)),
+        Ok(holding) => holding.and_then(|(parent, file)| parent.read(file)),
         Err(cause) => Some(fs::unreadable(&path, &cause, clock)),
     }
 }
 
 /// Depth first. The limit on an id's length bounds the depth.
-pub(super) struct Walk(Vec<(Arc<Place>, Names)>);
+pub(super) struct Walk(Vec<(Arc<UploadFolder>, Names)>);
 
 impl Walk {
     pub fn new(root: Arc<Root>) -> Result<Self> {
-        let place = Place::top(root)?;
-        let names = place.folder.names().map_err(|cause| cannot_list(&place, &cause))?;
-        Ok(Self(vec![(Arc::new(place), names)]))
+        let parent = UploadFolder::top(root)?;
+        let names = parent.folder.names().map_err(|cause| cannot_list(&parent, &cause))?;
+        Ok(Self(vec![(Arc::new(parent), names)]))
     }
 
-    fn enter(&mut self, parent: &Place, name: &str) -> io::Result<()> {
+    fn enter(&mut self, parent: &UploadFolder, name: &str) -> io::Result<()> {
         let path = format!("{}{name}", parent.prefix);
-        if name != "lost+found"
-            && UploadId::new(&path).is_ok()
-            && let Some(folder) = found(parent.folder.open_folder(name))?
-        {
-            let names = folder.names()?;
-            self.0.push((
-                Arc::new(Place { root: parent.root.clone(), folder, prefix: path + "/" }),
-                names,
-            ));
+        if name == "lost+found" || UploadId::new(&path).is_err() {
+            return Ok(());
         }
+        let Some(folder) = found(parent.folder.open_folder(name))? else { return Ok(()) };
+        let names = folder.names()?;
+        let child = UploadFolder { root: parent.root.clone(), folder, prefix: path + "/" };
+        self.0.push((Arc::new(child), names));
         Ok(())
     }
 }
 
 impl Iterator for Walk {
     /// `None` stands for an entry of no interest, so that a batch of them takes bounded time.
-    type Item = Result<Option<Lead>>;
+    type Item = Result<Option<Candidate>>;
 
     fn next(&mut self) -> Option<Self::Item> {
         let top = self.0.first()?.0.clone();
-        let (place, names) = self.0.last_mut()?;
-        let (place, listed) = (place.clone(), names.next_typed());
-        let (name, is_folder) = match listed {
+        let (parent, names) = self.0.last_mut()?;
+        let parent = parent.clone();
+        let (name, is_folder) = match names.next_typed() {
             Some(Ok(listed)) => listed,
-            Some(Err(cause)) => return Some(Err(cannot_list(&place, &cause))),
+            Some(Err(cause)) => return Some(Err(cannot_list(&parent, &cause))),
             None => {
                 self.0.pop();
                 return Some(Ok(None));
@@ -76,16 +73,17 @@ impl Iterator for Walk {
         };
         let Ok(name) = name.into_string() else { return Some(Ok(None)) };
         let stat_says =
-            || place.folder.stat(&*name).is_ok_and(|stat| stat.file_type == fs::FileType::Folder);
-        let lead = |failure| Lead { top, path: format!("{}{name}", place.prefix), failure };
+            || parent.folder.stat(&*name).is_ok_and(|stat| stat.file_type == fs::FileType::Folder);
+        let candidate =
+            |failure| Candidate { top, path: format!("{}{name}", parent.prefix), failure };
         Some(Ok(if is_folder.unwrap_or_else(stat_says) {
-            self.enter(&place, &name).err().map(|cause| lead(Some(cause)))
+            self.enter(&parent, &name).err().map(|cause| candidate(Some(cause)))
         } else {
-            entry::split(&name).map(|_| lead(None))
+            entry::split(&name).map(|_| candidate(None))
         }))
     }
 }
 
-fn cannot_list(place: &Place, cause: &io::Error) -> Error {
-    Error::io(format_args!("list {}{}", place.root.profile.root, place.prefix), cause)
+fn cannot_list(parent: &UploadFolder, cause: &io::Error) -> Error {
+    Error::io(format_args!("list {}{}", parent.root.profile.root, parent.prefix), cause)
 }

@@ -133,12 +133,8 @@ impl Container {
         prefix: &str,
         marker: Option<String>,
     ) -> Result<Bytes> {
-        let mut request = self
-            .client
-            .list_blobs()
-            .prefix(prefix.to_owned())
-            .include_metadata(true)
-            .max_results(count);
+        let listing = self.client.list_blobs().prefix(prefix.to_owned());
+        let mut request = listing.include_metadata(true).max_results(count);
         set!(request.marker(marker));
         let send = |context| async move {
             request.context(context).into_stream().next().await.transpose()
