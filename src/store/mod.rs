@@ -1,10 +1,17 @@
 //! Where locks live: the interface, and a provider for each mechanism.
 //!
-//! # Adding a provider
+//! # Adding a server
 //!
-//! Implement [`LockView`], [`LockStore`] and a [`Tenure`]. The [`engine`](crate::engine) then
-//! gives you the wait loop, the heartbeat with its watchdog, release requests, the sweep and
-//! exclusive holds. A provider has three duties:
+//! 1. Make a folder in `src/store` (and declare it below), with a `provider.rs` that implements
+//!    `Provider`: how its addresses start, its settings, and how to open a store.
+//! 2. Add one line to `registry.rs`.
+//!
+//! The commands then accept its addresses and settings. `tusd/` is a small example, and `shared/`
+//! has the parts that several providers use.
+//!
+//! The store that it opens implements [`LockView`], [`LockStore`] and a [`Tenure`], as a store in
+//! another crate can. The [`engine`](crate::engine) then gives you the wait loop, the heartbeat
+//! with its watchdog, release requests, the sweep and exclusive holds. A store has three duties:
 //!
 //! - Report what it read, and leave the judging to [`judge`](crate::lock::judge). A read that
 //!   failed is [`Evidence::Unreadable`](crate::lock::Evidence::Unreadable) or an [`Error`], never
@@ -14,30 +21,21 @@
 //! - Put a time limit on every request. The engine never cancels one, since that could leave a
 //!   change half done.
 //!
-//! `tests/it/support/provider.rs` is a whole provider, and passes the same suite as ours.
+//! `tests/it/support/provider.rs` is a whole store, and passes the same suite as ours.
 
 mod azure;
-mod checkup;
-mod clock;
-mod cloud;
-pub(crate) mod descriptors;
+mod check;
 mod disk;
 mod error;
-mod fs;
-pub(crate) mod gate;
 mod hint;
-mod java;
 mod location;
 mod options;
-mod paging;
 pub(crate) mod provider;
 mod registry;
 mod released;
 pub(crate) mod s3;
 mod setting;
-mod signals;
-pub(crate) mod tenure;
-pub(crate) mod throttle;
+mod shared;
 mod tusd;
 
 use std::fs::File;
@@ -46,10 +44,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use futures::stream::BoxStream;
 
-pub use self::checkup::{Check, Status};
-pub use self::clock::{Node, StoreClock};
+pub use self::check::{Check, Status};
 pub use self::error::{Error, ErrorKind, Result};
-pub(crate) use self::fs::cannot_open;
 pub(crate) use self::hint::Hint;
 pub(crate) use self::location::Location;
 pub use self::options::{Conditions, DiskMechanism, Options, Profile};
@@ -57,6 +53,10 @@ pub(crate) use self::provider::{Exclusion, Flaw, Generation, Mixture, Provider, 
 pub(crate) use self::registry::{REGISTRY, Registry};
 pub use self::released::Address;
 pub(crate) use self::setting::{Flag, Setting, Value};
+pub use self::shared::clock::{Node, StoreClock};
+pub(crate) use self::shared::fs::cannot_open;
+use self::shared::{cloud, fs, java, paging, signals};
+pub(crate) use self::shared::{descriptors, gate, tenure, throttle};
 use crate::lock::{
     Ailment, Artifact, Change, Kind, Mode, Owner, Permit, Policy, Refusal, Upload, UploadId,
 };

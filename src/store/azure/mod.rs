@@ -13,7 +13,7 @@ use futures::{StreamExt, TryStreamExt};
 use self::blob::{Blob, LOCK, STOP};
 pub(super) use self::provider::Azure;
 use self::sdk::{Container, Declined, Expect};
-use super::checkup::{parent_prefix, server_kind};
+use super::check::{parent_prefix, server_kind};
 use super::paging::paged;
 use super::signals::Signals;
 use super::{

@@ -77,7 +77,9 @@ pub(super) fn evict(locks: &Locks, permit: &Permit) -> io::Result<Removal> {
     };
     match (artifact.kind, entry.role) {
         (Kind::Foreign, _) => if_unchanged(&|| match locks.folder.unlink(name) {
-            Err(error) if fs::is(&error, &[Errno::EISDIR]) => lease::remove_folder(locks, name),
+            Err(error) if fs::has_errno(&error, &[Errno::EISDIR]) => {
+                lease::remove_folder(locks, name)
+            }
             unlinked => fs::removal(unlinked),
         }),
         (_, Role::Lease) => lease::evict(locks, &entry.id, permit),

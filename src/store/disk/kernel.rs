@@ -135,7 +135,7 @@ pub(super) fn acquire(
 fn open_or_create(locks: &Locks, id: &UploadId) -> io::Result<Option<File>> {
     // The mark tells the file that we leave from the sign of a 1.x server.
     match locks.folder.create_marked_file(id.as_str()) {
-        Err(error) if fs::is(&error, &[Errno::EEXIST]) => {
+        Err(error) if fs::has_errno(&error, &[Errno::EEXIST]) => {
             found(locks.folder.open_to_lock(id.as_str()))
         }
         created => created.map(Some),

@@ -70,7 +70,7 @@ impl Layout {
             return Ok(Some(locks));
         }
         match Folder::open(&self.storage).and_then(|storage| storage.create_folder("locks")) {
-            Err(cause) if !fs::is(&cause, &[Errno::EEXIST]) => {
+            Err(cause) if !fs::has_errno(&cause, &[Errno::EEXIST]) => {
                 Err(Error::io(format_args!("create {}", self.locks.display()), &cause))
             }
             _ => self.open(),

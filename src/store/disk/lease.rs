@@ -20,7 +20,7 @@ const FRESH: Duration = Duration::from_secs(1);
 /// Reads the entry `name`, and returns it open if it is a folder.
 pub(super) fn read(locks: &Locks, name: &str) -> io::Result<(Artifact, Option<Folder>)> {
     let folder = match locks.folder.open_folder(name) {
-        Err(error) if fs::is(&error, &[Errno::ENOTDIR, Errno::ELOOP]) => {
+        Err(error) if fs::has_errno(&error, &[Errno::ENOTDIR, Errno::ELOOP]) => {
             return Ok((locks.foreign(name, &locks.folder.stat(name)?, true), None));
         }
         folder => folder?,
@@ -86,7 +86,7 @@ pub(super) fn transact(
         Ok((Step::Remove, Some(folder))) => {
             match remove_then_unlock(locks, &name, &folder, mutex) {
                 // The lease is gone, and so the lock. What is left is not ours to remove.
-                Err(error) if fs::is(&error, &[Errno::ENOTEMPTY]) => Ok(Ok(())),
+                Err(error) if fs::has_errno(&error, &[Errno::ENOTEMPTY]) => Ok(Ok(())),
                 removed => removed.map(|_| Ok(())),
             }
         }
@@ -167,7 +167,7 @@ pub(super) fn remove_folder(locks: &Locks, name: &str) -> io::Result<Removal> {
 fn remove_open(locks: &Locks, name: &str, folder: &Folder) -> io::Result<Removal> {
     found(folder.unlink(LEASE_FILE))?;
     match locks.folder.rmdir(name) {
-        Err(error) if fs::is(&error, &[Errno::ENOTEMPTY, Errno::EEXIST]) => {}
+        Err(error) if fs::has_errno(&error, &[Errno::ENOTEMPTY, Errno::EEXIST]) => {}
         removed => return fs::removal(removed),
     }
     for entry in folder.names()? {

@@ -27,7 +27,7 @@ impl<'a> Mutex<'a> {
         let taken = Instant::now();
         match locks.folder.create_marker_folder(&name) {
             Ok(()) => Ok(Some(Self { locks, name, taken })),
-            Err(error) if fs::is(&error, &[Errno::EEXIST]) => Ok(None),
+            Err(error) if fs::has_errno(&error, &[Errno::EEXIST]) => Ok(None),
             Err(error) => Err(error),
         }
     }

@@ -2,7 +2,7 @@
 
 mod aws;
 pub(crate) mod bucket;
-mod checkup;
+mod checks;
 mod lease;
 mod mutex;
 mod probe;

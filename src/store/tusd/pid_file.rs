@@ -30,7 +30,7 @@ pub(super) fn acquire(parent: &UploadFolder, base: &str) -> io::Result<Result<St
     // If this fails the lock stands all the same, and a sweep removes the leftover.
     parent.folder.unlink(&*temp).ok();
     match linked {
-        Err(error) if fs::is(&error, &[Errno::EEXIST]) => Ok(Err(Refusal::Held)),
+        Err(error) if fs::has_errno(&error, &[Errno::EEXIST]) => Ok(Err(Refusal::Held)),
         linked => linked.map(Ok),
     }
 }

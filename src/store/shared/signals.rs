@@ -1,11 +1,11 @@
 //! Stop signals on the stores of objects.
 
-use super::Result;
 use crate::lock::{Artifact, Kind, UploadId, name};
+use crate::store::Result;
 
 /// An object with a signal's name is a signal to servers whatever it holds. It may be somebody's,
 /// so only one with a signal's content is overwritten or removed.
-pub(super) trait Signals {
+pub(in crate::store) trait Signals {
     async fn read_signal(&self, name: &str) -> Result<Option<Artifact>>;
 
     async fn put_signal(&self, name: &str) -> Result<()>;

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use super::{
+use crate::lock::{Ailment, Artifact, Change, Mode, Owner, Permit, Upload, UploadId};
+use crate::store::{
     Check, Depth, LockStore, LockView, Outcome, Profile, Removal, Result, Scan, StoreClock, Tenure,
 };
-use crate::lock::{Ailment, Artifact, Change, Mode, Owner, Permit, Upload, UploadId};
 
 pub(crate) trait Gate: Send + Sync + 'static {
     fn pass<T: Send>(

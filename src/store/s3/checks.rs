@@ -9,7 +9,7 @@ use super::S3Store;
 use super::bucket::{Condition, Written};
 use super::probe::Findings;
 use crate::lock::{Span, UploadInfo};
-use crate::store::checkup::{parent_prefix, server_kind};
+use crate::store::check::{parent_prefix, server_kind};
 use crate::store::{Check, Conditions, Result, Status};
 
 const RACERS: usize = 4;

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use tokio::time::{Instant, sleep};
 
-use super::{LockStore, Outcome, Result, Tenure, granted};
 use crate::lock::transition::Intent;
 use crate::lock::{Change, Owner, Refusal, Session, Timing, UploadId};
+use crate::store::{LockStore, Outcome, Result, Tenure, granted};
 
 /// Paces the retries of a request that met a busy mutex. It lasts until an abandoned mutex may
 /// be broken: a server gives up at once here, and leaves the upload blocked.
@@ -58,7 +58,7 @@ pub(crate) async fn amend_patiently(
 
 /// A store whose locks are lease documents, changed under some guard.
 #[async_trait]
-pub(super) trait LeaseStore: LockStore + Clone + 'static {
+pub(in crate::store) trait LeaseStore: LockStore + Clone + 'static {
     async fn transact(&self, id: &UploadId, intent: Intent) -> Outcome;
 
     async fn acquire_lease(&self, id: &UploadId) -> Outcome<Box<dyn Tenure>> {
@@ -98,7 +98,11 @@ pub(crate) struct OwnerTenure {
 }
 
 /// [`LockStore::try_hold`] for a store that records owners.
-pub(super) async fn join<S>(store: &S, id: &UploadId, owner: &Owner) -> Outcome<Box<dyn Tenure>>
+pub(in crate::store) async fn join<S>(
+    store: &S,
+    id: &UploadId,
+    owner: &Owner,
+) -> Outcome<Box<dyn Tenure>>
 where
     S: LockStore + Clone + 'static,
 {
@@ -121,7 +125,7 @@ impl Tenure for OwnerTenure {
 }
 
 /// [`LockStore::try_queue`] for a store that records owners.
-pub(super) async fn queue<S>(
+pub(in crate::store) async fn queue<S>(
     store: &S,
     id: &UploadId,
     owner: &Owner,

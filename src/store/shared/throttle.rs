@@ -13,8 +13,8 @@ use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 use super::gate::{Gate, gated};
-use super::{Error, ErrorKind, LockStore, Result};
 use crate::lock::Span;
+use crate::store::{Error, ErrorKind, LockStore, Result};
 
 /// So many unanswered calls in a row mean that the store is down.
 const GIVE_UP_AFTER: u32 = 16;

@@ -2,16 +2,16 @@
 
 use url::Url;
 
-use super::{Error, ErrorKind, Flag, Options, Result, Setting, Value};
+use crate::store::{Error, ErrorKind, Flag, Options, Result, Setting, Value};
 
-pub(super) const ENDPOINT: Setting = Setting {
+pub(in crate::store) const ENDPOINT: Setting = Setting {
     flags: &[Flag::global("The URL of an S3 or Azure service")],
     is_repeated: true,
     apply: Some(set_endpoint),
     ..Setting::new("endpoint", Value::Text("URL"))
 };
 
-pub(super) const METADATA_PREFIX: Setting = Setting {
+pub(in crate::store) const METADATA_PREFIX: Setting = Setting {
     flags: &[Flag::global("Where a cloud store keeps the uploads' info [default: metadata/]")],
     is_repeated: true,
     apply: Some(|options, prefix| {

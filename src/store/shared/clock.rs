@@ -84,7 +84,7 @@ impl StoreClock {
     }
 
     /// A clock that never learns, like a server's.
-    pub(super) fn deaf(node: Node) -> Self {
+    pub(in crate::store) fn deaf(node: Node) -> Self {
         Self { ignores_store: true, ..Self::new(node) }
     }
 
@@ -108,11 +108,11 @@ impl StoreClock {
     }
 
     /// Whether a request should be made to learn the store's time.
-    pub(super) fn is_yet_to_learn(&self) -> bool {
+    pub(in crate::store) fn is_yet_to_learn(&self) -> bool {
         !self.ignores_store && !self.has_observed()
     }
 
-    pub(super) fn observe_http_date(&self, header: Option<&str>) {
+    pub(in crate::store) fn observe_http_date(&self, header: Option<&str>) {
         if let Some(date) = header.and_then(|date| httpdate::parse_http_date(date).ok()) {
             self.observe(date.into(), Self::HTTP_DATE_RESOLUTION);
         }

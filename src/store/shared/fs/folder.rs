@@ -93,7 +93,7 @@ impl Folder {
     /// A regular file's content, or `None` for another type of entry or one over `limit` bytes.
     pub fn read(&self, name: &str, limit: usize) -> io::Result<(Stat, Option<Vec<u8>>)> {
         let file = match self.open_to_read(name) {
-            Err(error) if super::is(&error, &[Errno::ELOOP, Errno::ENXIO]) => {
+            Err(error) if super::has_errno(&error, &[Errno::ELOOP, Errno::ENXIO]) => {
                 return Ok((self.stat(name)?, None));
             }
             file => file?,

@@ -2,11 +2,11 @@
 
 use futures::{Stream, stream};
 
-use super::Result;
+use crate::store::Result;
 
 /// Follows `fetch`'s continuation tokens to the end, through empty pages too. Each page is fetched
 /// by a task of its own while the one before is in use, so a blocked reader times nothing out.
-pub(super) fn paged<T, F>(
+pub(in crate::store) fn paged<T, F>(
     fetch: impl Fn(Option<String>) -> F + Clone + Send + 'static,
 ) -> impl Stream<Item = Result<Vec<T>>> + Send + 'static
 where

@@ -1,7 +1,7 @@
 //! What the stores of tus-java-server share: its names, and our words about it.
 
-use super::{Flaw, Generation, Server};
 use crate::lock::{Artifact, Kind, Pasted, Spelt, UploadId, is_uuid, lower_case_uuid, name};
+use crate::store::{Flaw, Generation, Server};
 
 pub(crate) const SERVER: Server = Server {
     spelling: spell,
@@ -15,7 +15,7 @@ pub(crate) const SERVER: Server = Server {
     mixture: None,
 };
 
-pub(super) fn spell<'a>(pasted: &Pasted<'a>) -> Spelt<'a> {
+pub(in crate::store) fn spell<'a>(pasted: &Pasted<'a>) -> Spelt<'a> {
     let Pasted { stem, last, is_url, .. } = *pasted;
     let is_path = is_url || stem.starts_with('/') || stem.contains("locks/") || is_uuid(last);
     if is_path {
@@ -35,7 +35,7 @@ fn encode(id: &str) -> String {
 }
 
 /// The upload and the kind that a key below a cloud prefix stands for.
-pub(super) fn parse_key(key: &str) -> Option<(UploadId, Kind)> {
+pub(in crate::store) fn parse_key(key: &str) -> Option<(UploadId, Kind)> {
     let (stem, kind) = name::split(key).filter(|(_, kind)| *kind != Kind::Leftover)?;
     // A server encodes every slash, unless the id already looks encoded.
     let is_a_servers = !stem.contains('/') || encode(stem) == stem;
@@ -44,7 +44,7 @@ pub(super) fn parse_key(key: &str) -> Option<(UploadId, Kind)> {
 }
 
 /// The first builds of 2.0.0 show by the names in their leases.
-pub(super) fn early_generation(artifact: &Artifact) -> Option<Generation> {
+pub(in crate::store) fn early_generation(artifact: &Artifact) -> Option<Generation> {
     let flaw = Flaw {
         what: "That build never notices that it lost a lock, and heeds no mutex",
         fix: "upgrade it; until then keep --lock-age at 120s or more",

@@ -1,0 +1,55 @@
+//! What the stores on a file system share: an open folder, and threads that may hang.
+
+mod access;
+mod checks;
+mod clock;
+mod errors;
+mod folder;
+mod record_lock;
+mod signal;
+mod worker;
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+pub(in crate::store) use self::access::{SERVER_USER, ServerUser, UserFinder};
+pub(in crate::store) use self::checks::{Mount, check_folder};
+pub(in crate::store) use self::clock::{learn_clock, learn_clock_by_touch};
+pub(crate) use self::errors::cannot_open;
+pub(in crate::store) use self::errors::{found, has_errno, removal, unreadable};
+pub(in crate::store) use self::folder::{FileType, Folder, Names, Stat};
+pub(in crate::store) use self::record_lock::{Region, Sharing};
+pub(in crate::store) use self::signal::{remove_signal, write_signal};
+pub(in crate::store) use self::worker::{Worker, evict_one};
+use crate::lock::{Ailment, Upload};
+use crate::store::Result;
+
+/// Removals take turns at the folder's lock in the kernel, so more threads only spin there.
+pub(in crate::store) const CONCURRENCY: usize = 4;
+/// Enough removals to hide the hop to a thread, and few enough to finish soon after Ctrl-C.
+pub(in crate::store) const BATCH: usize = 64;
+
+/// Adds what the data file shows. It grows as bytes arrive, while the info file waits for the end.
+pub(in crate::store) fn with_data(upload: Upload, data: Option<Stat>) -> Upload {
+    let data = data.filter(|data| data.file_type == FileType::File);
+    Upload {
+        data_size: data.map(|data| data.size),
+        last_bytes_at: data.map(|data| data.modified),
+        ..upload
+    }
+}
+
+/// `obstacle` says why the server's user cannot write the folder, if so.
+pub(in crate::store) fn ailment(
+    folder: &Folder,
+    obstacle: Option<String>,
+) -> io::Result<Option<Ailment>> {
+    let has_no_inodes = folder.capacity()?.inodes.is_some_and(|(free, _)| free == 0);
+    Ok(has_no_inodes.then_some(Ailment::NoInodes).or(obstacle.map(Ailment::NotWritable)))
+}
+
+/// The path as it is shown: absolute, and with no slash at its end.
+pub(in crate::store) fn absolute(given: &Path) -> Result<PathBuf> {
+    let path = std::path::absolute(given).map_err(|cause| cannot_open(given, &cause))?;
+    Ok(path.components().collect())
+}

@@ -1,0 +1,12 @@
+//! What several providers are built from.
+
+pub(super) mod clock;
+pub(super) mod cloud;
+pub(crate) mod descriptors;
+pub(super) mod fs;
+pub(crate) mod gate;
+pub(super) mod java;
+pub(super) mod paging;
+pub(super) mod signals;
+pub(crate) mod tenure;
+pub(crate) mod throttle;
