@@ -15,7 +15,7 @@ pub(super) use self::provider::Azure;
 use self::sdk::{Container, Declined, Expect};
 use super::check::{parent_prefix, server_kind};
 use super::paging::paged;
-use super::signals::Signals;
+use super::signals::ObjectStore;
 use super::{
     Check, Depth, Error, LockStore, LockView, Options, Outcome, Profile, Removal, Result, Scan,
     StoreClock, Tenure, java, tenure,
@@ -51,13 +51,6 @@ impl AzureStore {
 
     fn blob_name(&self, name: &str) -> String {
         [&self.profile.root, name].concat()
-    }
-
-    async fn read(&self, name: &str) -> Result<Option<Artifact>> {
-        match self.container.properties(&self.blob_name(name), None).await? {
-            Ok(blob) => self.artifact(blob).await.map(Some),
-            Err(_) => Ok(None),
-        }
     }
 
     /// Makes no request, except for a leased blob that records a hold.
@@ -109,9 +102,12 @@ impl AzureStore {
     }
 }
 
-impl Signals for AzureStore {
-    async fn read_signal(&self, name: &str) -> Result<Option<Artifact>> {
-        self.read(name).await
+impl ObjectStore for AzureStore {
+    async fn read(&self, name: &str) -> Result<Option<Artifact>> {
+        match self.container.properties(&self.blob_name(name), None).await? {
+            Ok(blob) => self.artifact(blob).await.map(Some),
+            Err(_) => Ok(None),
+        }
     }
 
     async fn put_signal(&self, name: &str) -> Result<()> {

@@ -9,7 +9,7 @@ use super::layout::Locks;
 use super::{kernel, lease, mutex};
 use crate::lock::{Artifact, Evidence, Kind, Mechanism, Permit, UploadId, name};
 use crate::store::Removal;
-use crate::store::fs::{self, FileType, Folder, Stat, found};
+use crate::store::fs::{self, FileType, Stat, found};
 
 impl Locks {
     pub(super) fn artifact(&self, name: &str, evidence: Evidence, stat: &Stat) -> Artifact {
@@ -43,19 +43,8 @@ pub(super) fn inspect_upload(locks: &Locks, id: &UploadId) -> io::Result<Vec<Art
     Ok(artifacts.filter(|artifact| artifact.id.as_ref() == Some(id)).collect())
 }
 
-pub(super) fn write_signal(locks: &Locks, id: &UploadId) -> io::Result<()> {
-    on_signal(locks, id, fs::write_signal)
-}
-
-pub(super) fn remove_signal(locks: &Locks, id: &UploadId) -> io::Result<()> {
-    on_signal(locks, id, fs::remove_signal)
-}
-
-fn on_signal(
-    locks: &Locks,
-    id: &UploadId,
-    act: fn(&Folder, &str) -> io::Result<()>,
-) -> io::Result<()> {
+/// Does nothing where the signal's name is that of another upload's lock file.
+pub(super) fn on_signal(locks: &Locks, id: &UploadId, act: fs::SignalAction) -> io::Result<()> {
     let signal = name::stop(id);
     match Entry::lock_file(locks, &signal)? {
         Some(_) => Ok(()),

@@ -192,13 +192,13 @@ impl LockStore for DiskStore {
     }
 
     async fn request_stop(&self, id: &UploadId) -> Result<()> {
-        self.on_upload(id, "write a stop signal for", Layout::create, entry::write_signal).await?;
-        Ok(())
+        let write = |locks: &Locks, id: &UploadId| entry::on_signal(locks, id, fs::write_signal);
+        self.on_upload(id, "write a stop signal for", Layout::create, write).await.map(drop)
     }
 
     async fn clear_stop(&self, id: &UploadId) -> Result<()> {
-        self.on_upload(id, "remove the stop signal of", Layout::open, entry::remove_signal).await?;
-        Ok(())
+        let remove = |locks: &Locks, id: &UploadId| entry::on_signal(locks, id, fs::remove_signal);
+        self.on_upload(id, "remove the stop signal of", Layout::open, remove).await.map(drop)
     }
 
     async fn evict(&self, permit: &Permit) -> Result<Removal> {

@@ -9,6 +9,7 @@ use super::S3Store;
 use super::bucket::{Condition, Written};
 use crate::lock::transition::{Intent, Step, next_step};
 use crate::lock::{Artifact, Lease, Permit, Refusal, UploadId, name};
+use crate::store::signals::ObjectStore;
 use crate::store::tenure::LeaseStore;
 use crate::store::{Conditions, Error, ErrorKind, Outcome, Removal, Result, granted};
 

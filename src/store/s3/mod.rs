@@ -15,10 +15,10 @@ use async_trait::async_trait;
 use futures::TryStreamExt;
 
 use self::aws::AwsBucket;
-use self::bucket::{Bucket, Condition};
+use self::bucket::Bucket;
 use self::probe::KnownConditions;
 pub(super) use self::provider::S3;
-use super::signals::Signals;
+use super::signals::ObjectStore;
 use super::tenure::{self, LeaseStore};
 use super::{
     Check, Conditions, Depth, Error, ErrorKind, LockStore, LockView, Options, Outcome, Profile,
@@ -79,24 +79,6 @@ impl S3Store {
             }
             Some(_) => Removal::Changed,
         })
-    }
-}
-
-impl Signals for S3Store {
-    async fn read_signal(&self, name: &str) -> Result<Option<Artifact>> {
-        self.read(name).await
-    }
-
-    async fn put_signal(&self, name: &str) -> Result<()> {
-        self.bucket.put(&self.key(name), Vec::new(), Condition::Always).await.map(drop)
-    }
-
-    /// A bucket's policy may forbid plain deletes.
-    async fn delete_signal(&self, signal: &Artifact) -> Result<()> {
-        let is_conditional = self.conditions.last() == Some(Conditions::Delete);
-        let condition =
-            if is_conditional { Condition::IfMatch(&signal.version) } else { Condition::Always };
-        self.bucket.delete(&self.key(&signal.name), condition).await.map(drop)
     }
 }
 

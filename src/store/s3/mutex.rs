@@ -5,6 +5,7 @@ use tokio::time::Instant;
 use super::S3Store;
 use super::bucket::{Condition, Written};
 use crate::lock::{Kind, Permit, UploadId, name};
+use crate::store::signals::ObjectStore;
 use crate::store::{Conditions, Removal, Result};
 
 impl S3Store {

@@ -1,25 +1,18 @@
-//! From objects to artifacts.
+//! From objects to artifacts, and the objects that are signals.
 
 use futures::{Stream, StreamExt, TryStreamExt, future, stream};
 
 use super::S3Store;
-use super::bucket::Listed;
+use super::bucket::{Condition, Listed};
 use crate::lock::{Artifact, Evidence, Kind, Lease, Mechanism};
 use crate::store::paging::paged;
+use crate::store::signals::ObjectStore;
 use crate::store::throttle::Outage;
-use crate::store::{Depth, Result, Scan, java};
+use crate::store::{Conditions, Depth, Result, Scan, java};
 
 const BATCH: usize = 256;
 
 impl S3Store {
-    pub(super) async fn read(&self, name: &str) -> Result<Option<Artifact>> {
-        let object = self.bucket.get(&self.key(name), Lease::MAX_BYTES).await?;
-        Ok(object.map(|object| {
-            let evidence = evidence(name, object.body.as_deref());
-            self.artifact(object.listed, evidence)
-        }))
-    }
-
     fn name_of<'a>(&self, listed: &'a Listed) -> &'a str {
         listed.key.strip_prefix(&self.profile.root).unwrap_or(&listed.key)
     }
@@ -113,6 +106,28 @@ impl S3Store {
                 stream::iter([Ok(artifacts)].into_iter().chain(failure.map(Err)))
             })
             .boxed()
+    }
+}
+
+impl ObjectStore for S3Store {
+    async fn read(&self, name: &str) -> Result<Option<Artifact>> {
+        let object = self.bucket.get(&self.key(name), Lease::MAX_BYTES).await?;
+        Ok(object.map(|object| {
+            let evidence = evidence(name, object.body.as_deref());
+            self.artifact(object.listed, evidence)
+        }))
+    }
+
+    async fn put_signal(&self, name: &str) -> Result<()> {
+        self.bucket.put(&self.key(name), Vec::new(), Condition::Always).await.map(drop)
+    }
+
+    /// A bucket's policy may forbid plain deletes.
+    async fn delete_signal(&self, signal: &Artifact) -> Result<()> {
+        let is_conditional = self.conditions.last() == Some(Conditions::Delete);
+        let condition =
+            if is_conditional { Condition::IfMatch(&signal.version) } else { Condition::Always };
+        self.bucket.delete(&self.key(&signal.name), condition).await.map(drop)
     }
 }
 

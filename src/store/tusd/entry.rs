@@ -163,15 +163,8 @@ impl UploadFolder {
         }
     }
 
-    pub fn request_stop(&self, base: &str) -> io::Result<()> {
-        self.on_signal(base, fs::write_signal)
-    }
-
-    pub fn clear_stop(&self, base: &str) -> io::Result<()> {
-        self.on_signal(base, fs::remove_signal)
-    }
-
-    fn on_signal(&self, base: &str, act: fn(&Folder, &str) -> io::Result<()>) -> io::Result<()> {
+    /// Does nothing where the signal's name is that of another upload's data.
+    pub fn on_signal(&self, base: &str, act: fs::SignalAction) -> io::Result<()> {
         let signal = format!("{base}.stop");
         if self.has_info(&signal)? { Ok(()) } else { act(&self.folder, &signal) }
     }

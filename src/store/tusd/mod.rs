@@ -213,11 +213,13 @@ impl LockStore for TusdStore {
     }
 
     async fn request_stop(&self, id: &UploadId) -> Result<()> {
-        self.on_upload(id, "write a stop signal for", UploadFolder::request_stop).await.map(drop)
+        let write = |parent: &UploadFolder, base: &str| parent.on_signal(base, fs::write_signal);
+        self.on_upload(id, "write a stop signal for", write).await.map(drop)
     }
 
     async fn clear_stop(&self, id: &UploadId) -> Result<()> {
-        self.on_upload(id, "remove the stop signal of", UploadFolder::clear_stop).await.map(drop)
+        let remove = |parent: &UploadFolder, base: &str| parent.on_signal(base, fs::remove_signal);
+        self.on_upload(id, "remove the stop signal of", remove).await.map(drop)
     }
 
     async fn evict(&self, permit: &Permit) -> Result<Removal> {

@@ -19,7 +19,7 @@ pub(crate) use self::errors::cannot_open;
 pub(in crate::store) use self::errors::{found, has_errno, removal, unreadable};
 pub(in crate::store) use self::folder::{FileType, Folder, Names, Stat};
 pub(in crate::store) use self::record_lock::{Region, Sharing};
-pub(in crate::store) use self::signal::{remove_signal, write_signal};
+pub(in crate::store) use self::signal::{SignalAction, remove_signal, write_signal};
 pub(in crate::store) use self::worker::{Worker, evict_one};
 use crate::lock::{Ailment, Upload};
 use crate::store::Result;
