@@ -91,14 +91,14 @@ async fn a_bad_value_is_told_its_form() {
         ("ls --endpoint localhost:9000", "like http://"),
         ("show a -s /other", "give --store once"),
     ] {
-        site.run(args).await.exits(2).says(advice);
+        site.run(args).await.exits(2).on_stderr(advice);
     }
 }
 
 #[tokio::test]
 async fn a_doubtful_tusd_folder_gets_a_warning() {
     let site = Site::new(Backend::Tusd).await;
-    site.run("ls").await.exits(0).says("is the volume mounted?");
+    site.run("ls").await.exits(0).on_stderr("is the volume mounted?");
     site.raw.put("locks/a.lock/lease.json", "{}").await;
-    site.run("ls").await.exits(0).says("looks like tus-java-server's");
+    site.run("ls").await.exits(0).on_stderr("looks like tus-java-server's");
 }

@@ -58,7 +58,7 @@ async fn a_signal_ends_a_slow_hold_and_nothing_is_kept(backend: Backend) {
         eventually("a few locks", async || site.has(&format!("{}.lock", id(3))).await).await;
         running.signal(Signal::SIGTERM);
 
-        assert_eq!(running.finish().await.exits(143).says("no lock was kept").stdout, "");
+        assert_eq!(running.finish().await.exits(143).on_stderr("no lock was kept").stdout, "");
         assert_eq!(proxy.count(|it| it.target.contains(id(39).as_str())), 0);
         site.assert_empty().await;
     }
@@ -103,7 +103,7 @@ async fn a_signal_ends_a_command_on_a_store_that_hangs(backend: Backend) {
         let running = site.tuslock_at(proxy.url(), &format!("{command} --timeout 1h")).start();
         eventually("the outage", async || is_dead.load(SeqCst)).await;
         running.signal(Signal::SIGTERM);
-        running.finish().await.exits(143).says("did not answer");
+        running.finish().await.exits(143).on_stderr("did not answer");
     });
     futures::future::join_all(interrupted).await;
 }

@@ -46,7 +46,10 @@ async fn quiet_prints_nothing_on_success() {
 
 async fn the_cap_is_exact(backend: Backend) {
     let site = with_dead_locks(backend, 7).await;
-    site.run(&format!("{SWEEP} --max-delete 4")).await.exits(4).says("stopped at --max-delete 4");
+    site.run(&format!("{SWEEP} --max-delete 4"))
+        .await
+        .exits(4)
+        .on_stderr("stopped at --max-delete 4");
     assert_eq!(site.names().await.len(), 3);
     site.run(&format!("{SWEEP} --max-delete 3")).await.exits(0);
     site.assert_empty().await;
@@ -102,7 +105,7 @@ async fn the_deadline_ends_a_run_on_a_store_that_hangs(backend: Backend) {
         proxy.url(),
         &format!("{SWEEP} --deadline 2s --timeout 1h --s3-conditions delete"),
     );
-    sweep.run().await.exits(1).says("had not answered by the deadline");
+    sweep.run().await.exits(1).on_stderr("had not answered by the deadline");
 
     let (silent, healthy) =
         (site.proxy(|_| Fault::Silence).await, with_dead_locks(Backend::Lease, 2).await);
@@ -111,7 +114,7 @@ async fn the_deadline_ends_a_run_on_a_store_that_hangs(backend: Backend) {
         .run()
         .await
         .exits(4)
-        .says(&format!("the sweep of {}", site.address));
+        .on_stderr(&format!("the sweep of {}", site.address));
     healthy.assert_empty().await;
 }
 
@@ -138,7 +141,7 @@ async fn one_failing_store_does_not_stop_the_others_and_shows_in_the_metrics() {
     fs::remove_dir(other.path("locks")).unwrap();
     site.plant_dead_lock(&id(1)).await;
     site.backdate("locks", secs(600));
-    sweep().await.exits(1).says("not a lock store");
+    sweep().await.exits(1).on_stderr("not a lock store");
     site.assert_empty().await;
     let second = fs::read_to_string(&path).unwrap();
     let of_other = |text, name| metric(text, name, &other.address);
@@ -225,7 +228,7 @@ async fn what_cannot_be_logged_is_not_done() {
             site.run(&format!("--audit-log {log} {command}"))
                 .await
                 .exits(1)
-                .says("cannot write the audit log");
+                .on_stderr("cannot write the audit log");
             assert_eq!(site.names().await, before);
         }
     }

@@ -44,14 +44,15 @@ async fn only_the_probe_writes_and_it_tells_stores_apart(backend: Backend) {
         ),
         _ => (0, &[]),
     };
-    let ran = site.run(&format!("doctor --probe {flags}")).await.exits(code).says(match backend {
-        Backend::Seaweedfs => "--s3-conditions delete",
-        Backend::Minio => "--s3-conditions put",
-        Backend::Garage => "conditional writes off",
-        Backend::Azurite => "blob-lease",
-        Backend::Disk => "fcntl-exclusion",
-        _ => "may-lock",
-    });
+    let ran =
+        site.run(&format!("doctor --probe {flags}")).await.exits(code).on_stdout(match backend {
+            Backend::Seaweedfs => "--s3-conditions delete",
+            Backend::Minio => "--s3-conditions put",
+            Backend::Garage => "conditional writes off",
+            Backend::Azurite => "blob-lease",
+            Backend::Disk => "fcntl-exclusion",
+            _ => "may-lock",
+        });
     let mut found = complaints(&ran);
     found.remove("latency");
     assert_eq!(found, expect(expected));
@@ -63,7 +64,7 @@ async fn tusds_cloud_locks_cannot_be_seen(backend: Backend) {
     site.raw
         .put("7f3a.info", r#"{"ID":"7f3a+x","Size":10,"Offset":0,"Storage":{"Type":"s3store"}}"#)
         .await;
-    site.run("doctor").await.exits(5).says("these locks cannot be seen");
+    site.run("doctor").await.exits(5).on_stdout("these locks cannot be seen");
 }
 
 async fn a_missing_permission_is_named(backend: Backend) {
@@ -97,8 +98,8 @@ async fn a_versioned_bucket_gets_the_lifecycle_rule(backend: Backend) {
             .run()
             .await;
     ran.exits(0)
-        .says("every heartbeat adds one")
-        .says(r#""Filter":{"Prefix":"locks/"},"NoncurrentVersionExpiration""#);
+        .on_stdout("every heartbeat adds one")
+        .on_stdout(r#""Filter":{"Prefix":"locks/"},"NoncurrentVersionExpiration""#);
 }
 
 #[tokio::test]
@@ -109,9 +110,9 @@ async fn a_folder_that_the_server_cannot_write_fails_with_owner_and_mode() {
     site.run("doctor --server-user 54321")
         .await
         .exits(5)
-        .says(&owner)
-        .says("mode 755")
-        .says("chown 54321");
+        .on_stdout(&owner)
+        .on_stdout("mode 755")
+        .on_stdout("chown 54321");
     site.run("doctor --server-user no-such-user").await.fails(2, "no user no-such-user");
 }
 

@@ -92,7 +92,7 @@ async fn a_fault_on_every_request_is_an_error(backend: Backend) {
     let scene = Scene::new(backend).await;
     for (status, code) in [(403, "AccessDenied"), (409, "OperationAborted")] {
         let (ran, requests) = scene.run(SWEEP, move |_| Fault::Error(status, code)).await;
-        ran.exits(1).says(code);
+        ran.exits(1).on_stderr(code);
         assert_eq!(requests, 1, "asking again would not help");
     }
     for fault in PASSING {
@@ -164,7 +164,7 @@ async fn a_lost_reply_to_an_acquire_still_holds(backend: Backend) {
             .await
             .0
             .exits(0)
-            .says("ran");
+            .on_stdout("ran");
     }
     scene.end(1).await;
 }
@@ -281,7 +281,7 @@ async fn after_mounting(site: &Site, script: &str, args: &str) -> Ran {
 async fn as_root_a_read_only_mount_is_listed_but_not_swept() {
     let site = disk_with_one_held_and_three_stale().await;
     let script = "mount --bind $S $S; mount -o remount,bind,ro $S";
-    after_mounting(&site, script, "ls").await.exits(0).says("1 held, 3 stale");
+    after_mounting(&site, script, "ls").await.exits(0).on_stdout("1 held, 3 stale");
     after_mounting(&site, script, "sweep").await.fails(1, "read-only");
     after_mounting(&site, script, &format!("release {}", id(1))).await.fails(1, "read-only");
 }
@@ -295,10 +295,10 @@ async fn as_root_with_no_inodes_signals_go_first_and_the_shortage_is_named() {
     let ran = after_mounting(&site, script, "sweep --json --concurrency 1 --rate 100")
         .await
         .exits(0)
-        .says("no free inodes");
+        .on_stderr("no free inodes");
     assert_eq!(ran.column("outcome"), ["removed"; 3]);
-    after_mounting(&site, script, "show a --json").await.says("no-inodes");
-    after_mounting(&site, script, "doctor").await.exits(5).says("0 of 20 inodes free");
+    after_mounting(&site, script, "show a --json").await.on_stdout("no-inodes");
+    after_mounting(&site, script, "doctor").await.exits(5).on_stdout("0 of 20 inodes free");
 }
 
 #[tokio::test]
@@ -312,8 +312,13 @@ async fn as_root_an_entry_that_another_user_cannot_read_is_unknown_and_stays() {
     // With no capabilities and another uid, though it may still reach the binary below root's home.
     let as_nobody = "setpriv --reuid 54321 --regid 54321 --clear-groups /proc/self/fd/3";
     let wrapper = format!("sh -c 'exec 3<\"$1\"; shift; exec {as_nobody} \"$@\"' sh");
-    let ran =
-        site.tuslock("sweep --json").under(&wrapper).run().await.exits(1).says("permission denied");
+    let ran = site
+        .tuslock("sweep --json")
+        .under(&wrapper)
+        .run()
+        .await
+        .exits(1)
+        .on_stderr("permission denied");
     assert_eq!([&ran.record("summary")["unknown"], &ran.record("summary")["removed"]], [1, 2]);
     assert_eq!(site.names().await, [id(1), id(2)].map(|id| format!("{id}.lock")));
 }
@@ -341,12 +346,12 @@ async fn a_mount_that_hangs_under_strace_is_given_up() {
         .run()
         .await
         .exits(1)
-        .says("did not answer within 500ms");
+        .on_stderr("did not answer within 500ms");
     site.tuslock("sweep --timeout 1h --deadline 1s")
         .under(hang)
         .run()
         .await
         .exits(1)
-        .says("by the deadline");
+        .on_stderr("by the deadline");
     assert!(site.has(&format!("{}.lock", id(1))).await);
 }

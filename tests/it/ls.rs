@@ -77,7 +77,10 @@ async fn objects_that_servers_do_not_write_are_foreign(backend: Backend) {
 
 async fn an_empty_prefix_is_named(backend: Backend) {
     let site = Site::new(backend).await;
-    site.run("ls").await.exits(0).says(&format!("No locks or stop signals in {}/", site.address));
+    site.run("ls")
+        .await
+        .exits(0)
+        .on_stdout(&format!("No locks or stop signals in {}/", site.address));
 }
 
 async fn listing_makes_no_request_for_each_blob(backend: Backend) {
@@ -150,7 +153,7 @@ async fn filters_and_orders_apply() {
         by_age.iter().map(|lock| lock["id"].as_str().unwrap()).collect::<Vec<_>>(),
         ["b", id(2).as_str(), id(1).as_str()]
     );
-    site.run("ls").await.says("1 held, 6 stale, 6 foreign in ");
+    site.run("ls").await.on_stdout("1 held, 6 stale, 6 foreign in ");
 }
 
 #[tokio::test]
@@ -169,7 +172,7 @@ async fn a_store_with_both_mechanisms_gets_a_warning() {
     assert_eq!(site.run("ls").await.stderr, "");
     site.raw.put(&format!("locks/{}", id(2)), "").await;
     for command in ["ls", "sweep"] {
-        site.run(command).await.exits(0).says("do not exclude each other");
+        site.run(command).await.exits(0).on_stderr("do not exclude each other");
     }
 }
 
@@ -184,7 +187,8 @@ async fn text_from_a_store_cannot_drive_the_terminal() {
         &format!("show {}", id(1)),
         &format!("release {} --wait 0s", id(1)),
     ] {
-        let ran = site.run(command).await.says("[2J");
+        let ran = site.run(command).await;
+        let ran = if ran.code == Some(0) { ran.on_stdout("[2J") } else { ran.on_stderr("[2J") };
         let printed = ran.stdout + &ran.stderr;
         assert!(
             !printed.contains(|c: char| c.is_control() && c != '\n' || c == '\u{202e}'),
@@ -208,10 +212,10 @@ async fn a_closed_pipe_is_quiet() {
 async fn the_demo_runs_each_command_and_leaves_nothing() {
     let scratch = tempfile::tempdir().unwrap();
     let ran = tuslock("demo").env("TMPDIR", scratch.path()).run().await.exits(0);
-    ran.says("2 held, 3 stale in")
-        .says("Would remove 3")
-        .says("released after")
-        .says("Removed 3")
-        .says("\n1 held in");
+    ran.on_stdout("2 held, 3 stale in")
+        .on_stdout("Would remove 3")
+        .on_stdout("released after")
+        .on_stdout("Removed 3")
+        .on_stdout("\n1 held in");
     assert_eq!(scratch.path().read_dir().unwrap().count(), 0);
 }

@@ -62,14 +62,14 @@ async fn a_stalled_upload_is_seen_kept_freed_and_resumed(peer: Peer, site: &Site
     let url = peer.url(id.as_str());
     site.run(&format!("show {url} --same-host --observe 1s"))
         .await
-        .says("no bytes have reached the store");
+        .on_stdout("no bytes have reached the store");
 
     if site.backend == Backend::Fcntl {
         // This makes the server drop its own kernel lock, while the first PATCH goes on.
         assert_refused(&peer, site, &id).await;
-        site.run("ls").await.says("the upload's data is locked by pid");
+        site.run("ls").await.on_stdout("the upload's data is locked by pid");
     }
-    site.run("sweep --lock-age 0s --same-host").await.exits(0).says("Removed 0");
+    site.run("sweep --lock-age 0s --same-host").await.exits(0).on_stdout("Removed 0");
     assert_eq!(locks(site).await, ["held"]);
 
     let release = format!("release {url} --same-host --json");
@@ -77,7 +77,7 @@ async fn a_stalled_upload_is_seen_kept_freed_and_resumed(peer: Peer, site: &Site
         site.run(&release).await
     } else {
         // 1.0.0-3.0 knows no stop signal. It lets go when the connection ends.
-        site.run(&format!("{release} --wait 2s")).await.exits(3).says("before 1.0.0-3.2");
+        site.run(&format!("{release} --wait 2s")).await.exits(3).on_stderr("before 1.0.0-3.2");
         let waiting = site.tuslock(&release).start();
         eventually("the signal", async || site.has(&format!("{id}.stop")).await).await;
         drop(connection);

@@ -66,7 +66,10 @@ async fn ctrl_c_withdraws_the_signal(backend: Backend) {
 async fn a_lock_that_nobody_holds_is_left_as_it_is(backend: Backend) {
     let site = Site::new(backend).await;
     site.plant_dead_lock(&id(1)).await;
-    site.run(&release("--force --yes --same-host")).await.exits(0).says("nobody holds the lock");
+    site.run(&release("--force --yes --same-host"))
+        .await
+        .exits(0)
+        .on_stdout("nobody holds the lock");
     assert_eq!(site.names().await.len(), 1);
 }
 
@@ -108,10 +111,10 @@ async fn force_removes_a_deaf_holders_lock(backend: Backend) {
         .await;
     let mut holder = store.try_acquire(&id(1)).await.unwrap().unwrap();
     site.run(&release("--force --wait 0s")).await.fails(4, "--yes");
-    site.run(&release("--force --dry-run")).await.exits(0).says("would ask");
+    site.run(&release("--force --dry-run")).await.exits(0).on_stdout("would ask");
     assert_eq!(holder.renew().await.unwrap(), Ok(()));
 
-    site.run(&release("--force --yes --wait 200ms")).await.exits(0).says("may go on writing");
+    site.run(&release("--force --yes --wait 200ms")).await.exits(0).on_stdout("may go on writing");
     assert!(holder.renew().await.unwrap().is_err());
     assert!(!has_signal(&site).await);
     assert_eq!(site.lock(&id(1)).await.release().await.unwrap(), Ok(()));

@@ -34,11 +34,11 @@ async fn a_stalled_upload_shows_its_progress_and_the_next_command() {
     plant_upload(&site, 1, 900).await;
     plant_old_lease(&site, 1, 60).await;
     let ran = site.run(&format!("show {}", id(1))).await.exits(0);
-    ran.says("report.pdf")
-        .says("tenant-7")
-        .says("300 B of 1000 B (30%)")
-        .says("no bytes have reached the store for 15m")
-        .says(&format!("tuslock release {} -s {}", id(1), site.address));
+    ran.on_stdout("report.pdf")
+        .on_stdout("tenant-7")
+        .on_stdout("300 B of 1000 B (30%)")
+        .on_stdout("no bytes have reached the store for 15m")
+        .on_stdout(&format!("tuslock release {} -s {}", id(1), site.address));
 }
 
 #[tokio::test]
@@ -83,7 +83,9 @@ async fn an_ignored_stop_signal_is_named_and_force_is_offered_with_its_risk() {
     site.plant_stop(&id(1)).await;
     site.backdate(format!("locks/{}.stop", id(1)), secs(600));
     let ran = site.run(&format!("show {}", id(1))).await.exits(0);
-    ran.says("unanswered for 10m").says("a live writer may go on").says("--force --holder h1");
+    ran.on_stdout("unanswered for 10m")
+        .on_stdout("a live writer may go on")
+        .on_stdout("--force --holder h1");
 }
 
 #[tokio::test]
@@ -99,11 +101,11 @@ async fn a_damaged_info_file_gives_a_message() {
         site.run(&format!("show {}", id(1)))
             .await
             .exits(0)
-            .says("Not locked, but the info file")
-            .says(damage);
+            .on_stdout("Not locked, but the info file")
+            .on_stdout(damage);
     }
     fs::File::create(site.path(&info)).unwrap().set_len(1 << 40).unwrap();
-    site.run(&format!("show {}", id(1))).await.exits(0).says("over 2 MiB");
+    site.run(&format!("show {}", id(1))).await.exits(0).on_stdout("over 2 MiB");
     let ran = site.run(&format!("release {} --json", id(1))).await.exits(0);
     assert_eq!(ran.record("summary")["released"], 0);
 }
@@ -127,10 +129,10 @@ async fn ls_finds_the_uploads_that_are_not_moving() {
         plant_old_lease(&site, n, 60).await;
     }
     plant_old_lease(&site, 3, 60).await;
-    let ran = site.run("ls --json --stalled-for 15m").await.exits(0).says("1 held upload");
+    let ran = site.run("ls --json --stalled-for 15m").await.exits(0).on_stderr("1 held upload");
     assert_eq!(ran.column("id"), [id(1).as_str()]);
     assert_eq!(ran.record("artifact")["upload"]["percent"], 30.0);
-    site.run("ls --uploads").await.exits(0).says("report.pdf: 300 B of 1000 B (30%)");
+    site.run("ls --uploads").await.exits(0).on_stdout("report.pdf: 300 B of 1000 B (30%)");
 }
 
 async fn a_cloud_upload_is_read_from_its_prefix(backend: Backend) {
@@ -164,8 +166,8 @@ async fn no_access_to_uploads_is_a_missing_column(backend: Backend) {
         .run()
         .await
         .exits(0)
-        .says("not known")
-        .says("Held.");
+        .on_stdout("not known")
+        .on_stdout("Held.");
 }
 
 #[tokio::test]

@@ -65,7 +65,7 @@ async fn ctrl_c_removes_the_scratch_place(backend: Backend) {
 async fn conditions_that_are_only_assumed_are_caught(backend: Backend) {
     let site = Site::new(backend).await;
     let ran = site.run("simulate --scenario stampede --s3-conditions delete --uploads 1").await;
-    ran.exits(5).says("the store ignores a condition that was assumed");
+    ran.exits(5).on_stdout("the store ignores a condition that was assumed");
 }
 
 #[tokio::test]
@@ -77,10 +77,10 @@ async fn the_store_of_the_environment_is_never_used() {
     run.run()
         .await
         .exits(0)
-        .says("replica 3  │")
-        .says("█ holds")
-        .says("Waits for the lock")
-        .says("PASS");
+        .on_stdout("replica 3  │")
+        .on_stdout("█ holds")
+        .on_stdout("Waits for the lock")
+        .on_stdout("PASS");
     assert_eq!(scratch.path().read_dir().unwrap().count(), 0);
 }
 
@@ -88,8 +88,8 @@ async fn the_store_of_the_environment_is_never_used() {
 async fn a_pause_past_the_lease_fails_on_disk_too() {
     let ran = tuslock("simulate --scenario pause --uploads 1 --duration 6s").run().await;
     ran.exits(5)
-        .says("An assumption of the protocol was broken: a holder was frozen")
-        .says("overwrote");
+        .on_stdout("An assumption of the protocol was broken: a holder was frozen")
+        .on_stdout("overwrote");
 }
 
 #[tokio::test]

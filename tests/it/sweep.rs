@@ -50,7 +50,8 @@ async fn a_lease_whose_mutex_is_busy_stays_and_so_does_the_mutex() {
     site.plant_dead_lock(&id(1)).await;
     let mutex = format!("locks/{}.mutex", id(1));
     std::fs::create_dir(site.path(&mutex)).unwrap();
-    let ran = site.run("sweep --json --lock-age 0s").await.exits(0).says("--lock-age is below");
+    let ran =
+        site.run("sweep --json --lock-age 0s").await.exits(0).on_stderr("--lock-age is below");
     assert_eq!(ran.column("outcome"), ["changed"]);
     assert_eq!(site.names().await.len(), 2);
 
@@ -92,7 +93,7 @@ async fn skew_is_reported_under_faketime() {
         .env("DONT_FAKE_MONOTONIC", "1")
         .run()
         .await;
-    ran.exits(0).says("Removed 0").says("clock skew: this machine is 10m 30s ahead of");
+    ran.exits(0).on_stdout("Removed 0").on_stderr("clock skew: this machine is 10m 30s ahead of");
     assert_eq!(site.names().await.len(), 1);
 }
 
@@ -129,7 +130,7 @@ async fn a_store_without_conditions_needs_best_effort(backend: Backend) {
     let site = Site::new(backend).await;
     site.plant_dead_lock(&id(1)).await;
     site.plant_stop(&id(1)).await;
-    site.run("sweep --lock-age 0s --stop-age 0s").await.exits(4).says("--best-effort");
+    site.run("sweep --lock-age 0s --stop-age 0s").await.exits(4).on_stderr("--best-effort");
     assert_eq!(site.names().await, [format!("{}.lock", id(1))]);
     site.run("sweep --lock-age 0s --best-effort").await.exits(0);
     site.assert_empty().await;

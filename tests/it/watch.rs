@@ -36,7 +36,10 @@ async fn owners_come_and_go_as_events(backend: Backend) {
     next_event(&mut watch, "released").await;
 
     watch.signal(Signal::SIGINT);
-    assert_eq!(watch.finish().await.exits(0).says("can be missed").record("summary")["events"], 5);
+    assert_eq!(
+        watch.finish().await.exits(0).on_stderr("can be missed").record("summary")["events"],
+        5
+    );
 }
 
 #[tokio::test]

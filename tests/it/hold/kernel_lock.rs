@@ -18,7 +18,7 @@ async fn a_server_that_retries_on_its_old_descriptor_meets_the_next_hold() {
     let retried = open_to_lock(&site, "locks/a");
     site.backdate("locks/a", secs(600));
     first.end().await.exits(0);
-    site.run("sweep").await.exits(0).says("Removed 0");
+    site.run("sweep").await.exits(0).on_stdout("Removed 0");
 
     let second = Holder::start(&site, "a").await;
     assert!(!try_posix_lock(&retried));
@@ -32,7 +32,7 @@ async fn the_file_that_a_hold_leaves_is_no_sign_of_an_old_server_and_is_swept() 
     site.run("hold a -- true").await.exits(0);
     site.plant_dead_lock(&id(1)).await;
     assert_eq!(site.run("ls").await.exits(0).stderr, "");
-    site.run("sweep --lock-age 0s").await.exits(0).says("Removed 2");
+    site.run("sweep --lock-age 0s").await.exits(0).on_stdout("Removed 2");
     assert_eq!(fs::read_dir(site.path("locks")).unwrap().count(), 0);
 }
 
@@ -48,7 +48,7 @@ async fn the_lock_file_of_an_id_with_a_suffix_is_nobody_elses() {
 
         let lock = site.run("ls --json").await.exits(0).record("artifact");
         assert_eq!([&lock["id"], &lock["kind"], &lock["state"]], [name, "lock", "held"]);
-        site.run("sweep --lock-age 0s --stop-age 0s").await.exits(0).says("Removed 0");
+        site.run("sweep --lock-age 0s --stop-age 0s").await.exits(0).on_stdout("Removed 0");
         site.run("release x --force --yes").await.exits(0);
         site.run("hold x --mechanism fcntl -- true").await.exits(0);
         assert!(site.path(&path).exists(), "{name}");

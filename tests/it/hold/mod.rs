@@ -197,9 +197,9 @@ async fn a_durable_hold_outlives_its_process(backend: Backend) {
     let hold =
         detach(&site, &format!("{} {} --ttl 1h --reason 'scan für Viren'", id(1), id(2))).await;
     assert!(is_refused(&site).await);
-    site.run("sweep --lock-age 0s").await.exits(0).says("Removed 0");
-    site.run("ls").await.says(&hold).says("scan für Viren");
-    site.run(&format!("show {}", id(1))).await.says(&format!("tuslock unhold {hold}"));
+    site.run("sweep --lock-age 0s").await.exits(0).on_stdout("Removed 0");
+    site.run("ls").await.on_stdout(&hold).on_stdout("scan für Viren");
+    site.run(&format!("show {}", id(1))).await.on_stdout(&format!("tuslock unhold {hold}"));
     site.run(&format!("release {}", id(1))).await.fails(3, "scan für Viren");
 
     let expiry = async || owners(&site).await[0]["expires_at"].as_str().unwrap().to_owned();
@@ -215,7 +215,7 @@ async fn a_durable_hold_outlives_its_process(backend: Backend) {
     attached.end().await.exits(0);
     assert_eq!(expiry().await, extended);
 
-    site.run(&format!("unhold {hold}")).await.exits(0).says("on 2 uploads");
+    site.run(&format!("unhold {hold}")).await.exits(0).on_stdout("on 2 uploads");
     site.assert_empty().await;
     site.run(&format!("unhold {hold}")).await.fails(2, "there is no hold");
 }
@@ -232,7 +232,7 @@ async fn an_expired_hold_is_an_error_and_is_swept(backend: Backend) {
         assert!(is_refused(&site).await);
         site.run(&format!("release {}", id(1))).await.fails(3, &hold);
     }
-    site.run("sweep --lock-age 0s").await.exits(0).says("Removed 1");
+    site.run("sweep --lock-age 0s").await.exits(0).on_stdout("Removed 1");
     site.assert_empty().await;
 }
 
@@ -291,7 +291,7 @@ async fn failing_renewals_end_the_command_before_the_lease_does(backend: Backend
     fs::write(outage, "").unwrap();
     eventually("the command's end", async || !is_alive(&holder.hold)).await;
     assert!(is_refused(&site).await, "the command outlived the lease");
-    holder.outlive().await.exits(125).says("could not be renewed in time");
+    holder.outlive().await.exits(125).on_stderr("could not be renewed in time");
 }
 
 async fn a_store_without_conditions_cannot_share(backend: Backend) {
@@ -341,7 +341,7 @@ async fn what_a_mechanism_cannot_give_is_refused_with_the_reason() {
         site.run(&format!("hold {} {flags}", id(1))).await.fails(code, why);
         site.assert_empty().await;
     }
-    disk.run("hold a --detach").await.exits(2).says("--ttl");
+    disk.run("hold a --detach").await.exits(2).on_stderr("--ttl");
 }
 
 #[tokio::test]

@@ -71,7 +71,10 @@ async fn only_the_command_under_a_hold_lowers_it(backend: Backend) {
     let writer = Holder::run(writer).await;
 
     for flags in ["--mode read", "--mode option", "--mode read --ttl 1h", "--mode read -- true"] {
-        site.run(&format!("hold --resume {hold} {flags}")).await.exits(3).says("already attached");
+        site.run(&format!("hold --resume {hold} {flags}"))
+            .await
+            .exits(3)
+            .on_stderr("already attached");
         assert_eq!(modes(&site).await, ["write"]);
     }
     let from_within = site.tuslock(&format!("hold --resume {hold} --mode read"));
@@ -85,7 +88,10 @@ async fn an_upgrade_that_times_out_undoes_only_itself(backend: Backend) {
     let hold = detach(&site, &format!("{} {} --mode option --ttl 10m", id(1), id(2))).await;
     let reader = Holder::start(&site, &format!("{} --mode read --mechanism lease", id(2))).await;
     let upgrade = format!("hold --resume {hold} --mode write");
-    site.run(&format!("{upgrade} --wait 1s --ttl 1h")).await.exits(3).says("nothing was changed");
+    site.run(&format!("{upgrade} --wait 1s --ttl 1h"))
+        .await
+        .exits(3)
+        .on_stderr("nothing was changed");
     assert_eq!(modes(&site).await, ["option", "option", "read"]);
     let in_half_an_hour = (now() + secs(1800)).to_string();
     let is_extended = |owner: &Value| owner["expires_at"].as_str() > Some(&in_half_an_hour);
@@ -163,13 +169,13 @@ async fn a_detached_holds_id_is_printed_whatever_the_flags() {
     }
     let into_a_full_disk =
         site.tuslock(detach).args("--quiet").under(r#"sh -c '"$@" >/dev/full' sh"#);
-    into_a_full_disk.run().await.exits(1).says("to end it: tuslock unhold h-");
+    into_a_full_disk.run().await.exits(1).on_stderr("to end it: tuslock unhold h-");
 }
 
 #[tokio::test]
 async fn a_hold_outlasts_an_abandoned_mutex_or_warns_that_it_may_not() {
     let site = Site::new(Backend::Lease).await;
-    site.run("hold a --lease 15s -- true").await.exits(0).says("a lease of 15s may be lost");
+    site.run("hold a --lease 15s -- true").await.exits(0).on_stderr("a lease of 15s may be lost");
     let unaffected = site.run("hold a --lease 15s --mechanism fcntl -- true").await.exits(0);
     assert_eq!(unaffected.stderr, "");
 

@@ -67,7 +67,7 @@ async fn assert_next_holder_is_alone(site: &Site, witness: &Witness) {
 async fn all_has_ended_once_the_command_has(backend: Backend) {
     let (site, witness, holder) = scene(backend).await;
     let (ran, ()) = tokio::join!(holder.end(), assert_next_holder_is_alone(&site, &witness));
-    ran.exits(0).says("leftovers of the command");
+    ran.exits(0).on_stderr("leftovers of the command");
 }
 
 async fn all_has_ended_after_a_term(backend: Backend) {
@@ -88,7 +88,7 @@ async fn all_has_ended_if_the_supervisor_is_killed(backend: Backend) {
     let (site, witness, holder) = scene(backend).await;
     kill(Pid::from_raw(holder.hold.parse().unwrap()), Signal::SIGKILL).unwrap();
     assert_next_holder_is_alone(&site, &witness).await;
-    holder.outlive().await.exits(137).says("supervisor was killed");
+    holder.outlive().await.exits(137).on_stderr("supervisor was killed");
 }
 
 async fn all_has_ended_before_a_stopped_holds_lease_does(backend: Backend) {
@@ -96,7 +96,7 @@ async fn all_has_ended_before_a_stopped_holds_lease_does(backend: Backend) {
     holder.running.signal(Signal::SIGSTOP);
     assert_next_holder_is_alone(&site, &witness).await;
     holder.running.signal(Signal::SIGCONT);
-    holder.outlive().await.exits(125).says("so the command was ended");
+    holder.outlive().await.exits(125).on_stderr("so the command was ended");
 }
 
 /// A stopped tuslock would not see that its lock was forced, though that lock has no lease.
@@ -106,13 +106,13 @@ async fn a_stopped_hold_ends_its_command_and_keeps_its_lock(backend: Backend) {
     eventually("the command's end", async || !witness.is_alive()).await;
     assert!(is_refused(&site).await);
     holder.running.signal(Signal::SIGCONT);
-    holder.outlive().await.exits(125).says("tuslock was stopped");
+    holder.outlive().await.exits(125).on_stderr("tuslock was stopped");
 }
 
 async fn all_ends_after_a_forced_release(backend: Backend) {
     let (site, witness, holder) = scene(backend).await;
     site.run(&format!("release {} --force --yes --wait 0s --same-host", id(1))).await.exits(0);
-    holder.outlive().await.exits(125).says("so the command was ended");
+    holder.outlive().await.exits(125).on_stderr("so the command was ended");
     assert!(!witness.is_alive());
     site.assert_empty().await;
 }

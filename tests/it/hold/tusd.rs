@@ -22,7 +22,7 @@ async fn as_root_beside_a_tusd_peer_of_another_user_a_hold_is_refused() {
     for id in [id.as_str(), crate::support::id(1).as_str()] {
         site.run(&format!("hold {id} --same-host -- echo ran")).await.fails(4, "uid 54321");
     }
-    site.run("doctor").await.says("uid 54321 can write");
+    site.run("doctor").await.on_stdout("uid 54321 can write");
     assert_eq!(peer.resume(&id).await, 0);
 }
 

@@ -105,7 +105,7 @@ async fn one_that_has_lost_an_upload_is_not_resumed() {
     let stored = Stored::copy().await;
     stored.site.raw.destroy(&format!("locks/{OTHER_UPLOAD}.lock")).await;
     let ran = stored.tuslock(&format!("hold --resume {REPAIR_HOLD} --ttl 5h")).run().await;
-    ran.exits(2).says("lost 1 of its 2");
+    ran.exits(2).on_stderr("lost 1 of its 2");
 }
 
 #[tokio::test]

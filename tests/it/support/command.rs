@@ -122,13 +122,15 @@ impl Ran {
         self
     }
 
-    /// Asserts that `text` is on stdout or stderr.
     #[track_caller]
-    pub fn says(self, text: &str) -> Self {
-        assert!(
-            self.stdout.contains(text) || self.stderr.contains(text),
-            "no {text:?} in {self:#?}"
-        );
+    pub fn on_stdout(self, text: &str) -> Self {
+        assert!(self.stdout.contains(text), "no {text:?} on the stdout of {self:#?}");
+        self
+    }
+
+    #[track_caller]
+    pub fn on_stderr(self, text: &str) -> Self {
+        assert!(self.stderr.contains(text), "no {text:?} on the stderr of {self:#?}");
         self
     }
 
@@ -140,7 +142,7 @@ impl Ran {
             ("", 1),
             "{self:#?}"
         );
-        self.exits(code).says(cause).says("hint: ")
+        self.exits(code).on_stderr(cause).on_stderr("hint: ")
     }
 
     /// The JSON lines of one type.

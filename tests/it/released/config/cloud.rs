@@ -113,7 +113,7 @@ async fn the_timeout_ends_a_request() {
     replace_value(&stored, "5s", "200ms").await;
     let bucket = mock(|_| Fault::Silence).await;
     let args = format!("ls --endpoint {}", bucket.endpoint);
-    isolated(&stored, &bucket, &args).await.run().await.exits(1).says("within 200ms");
+    isolated(&stored, &bucket, &args).await.run().await.exits(1).on_stderr("within 200ms");
 }
 
 #[tokio::test]

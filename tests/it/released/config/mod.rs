@@ -59,7 +59,7 @@ async fn the_stop_age_is_45_seconds() {
 #[tokio::test]
 async fn the_server_user_is_known() {
     let stored = Stored::copy().await;
-    stored.tuslock("doctor --json").run().await.says("uid 0 can write");
+    stored.tuslock("doctor --json").run().await.on_stdout("uid 0 can write");
 }
 
 #[tokio::test]
