@@ -4,9 +4,11 @@ use nix::sys::signal::Signal;
 use serde_json::Value;
 
 use crate::hold::Holder;
+use crate::support::proxy::Fault;
 use crate::support::{Backend, Running, Site, id, now, secs};
 
 on_backends!([disk, minio, azurite]: owners_come_and_go_as_events);
+on_backends!([azurite]: a_hold_that_ends_while_it_is_read_is_not_taken_for_a_servers_lock);
 
 async fn next_event(watch: &mut Running, expected: &str) -> Value {
     let event: Value = serde_json::from_str(&watch.read_line().await).unwrap();
@@ -40,6 +42,22 @@ async fn owners_come_and_go_as_events(backend: Backend) {
         watch.finish().await.exits(0).on_stderr("can be missed").record("summary")["events"],
         5
     );
+}
+
+async fn a_hold_that_ends_while_it_is_read_is_not_taken_for_a_servers_lock(backend: Backend) {
+    let site = Site::new(backend).await;
+    let holder = Holder::start(&site, id(1).as_str()).await;
+    // The request that checks the owners is the only one to name the lease.
+    let proxy = site.proxy(|request| {
+        let checks_owners = request.headers.contains_key("x-ms-lease-id");
+        if checks_owners { Fault::Error(404, "BlobNotFound") } else { Fault::None }
+    });
+    let proxy = proxy.await;
+    for command in ["ls --json".into(), format!("show {} --json", id(1))] {
+        let ran = site.tuslock_at(proxy.url(), &command).run().await.exits(0);
+        assert_eq!(ran.records("artifact"), [""; 0]);
+    }
+    holder.end().await.exits(0);
 }
 
 #[tokio::test]

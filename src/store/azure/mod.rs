@@ -53,8 +53,9 @@ impl AzureStore {
         [&self.profile.root, name].concat()
     }
 
-    /// Makes no request, except for a leased blob that records a hold.
-    async fn artifact(&self, mut blob: Blob) -> Result<Artifact> {
+    /// Makes no request, except for a leased blob that records a hold. `None` if that request
+    /// finds the blob gone.
+    async fn artifact(&self, mut blob: Blob) -> Result<Option<Artifact>> {
         let name = blob.name.strip_prefix(&self.profile.root).unwrap_or(&blob.name);
         let parsed =
             java::parse_key(name).filter(|(_, kind)| *kind != Kind::Mutex && !blob.is_encoded);
@@ -66,8 +67,16 @@ impl AzureStore {
             (Some(Kind::Stop), _) if blob.has(STOP) => Evidence::Marker,
             // A server leases whatever blob has the name, so a leased one is a lock.
             (Some(Kind::Lock), Some(state)) if is_taken || blob.has(LOCK) => {
-                let recorded = blob.roster.take().filter(|_| state == BlobState::Leased);
-                let roster = self.if_current(&blob.name, recorded).await?;
+                let mut roster = blob.roster.take().filter(|_| state == BlobState::Leased);
+                // A blob keeps its metadata when its lease ends, so the owners may be an earlier
+                // lease's.
+                if let Some(lease) = roster.as_ref().map(Roster::lease_id) {
+                    match self.container.properties(&blob.name, Some(lease)).await? {
+                        Ok(_) => {}
+                        Err(Declined::Conflict) => roster = None,
+                        Err(Declined::Missing) => return Ok(None),
+                    }
+                }
                 Evidence::Blob(BlobLease { state, infinite: blob.is_infinite, roster })
             }
             (Some(Kind::Lock), None) => Evidence::Unreadable("its lease state is not known".into()),
@@ -81,14 +90,7 @@ impl AzureStore {
         }
         artifact.written_at = blob.modified;
         artifact.version = blob.etag;
-        Ok(artifact)
-    }
-
-    /// A blob keeps its metadata when its lease ends, so the owners may be an earlier lease's.
-    async fn if_current(&self, blob: &str, recorded: Option<Roster>) -> Result<Option<Roster>> {
-        let Some(roster) = recorded else { return Ok(None) };
-        let answer = self.container.properties(blob, Some(roster.lease_id())).await?;
-        Ok(answer.is_ok().then_some(roster))
+        Ok(Some(artifact))
     }
 
     async fn list(self, marker: Option<String>) -> Result<(Vec<Artifact>, Option<String>)> {
@@ -98,14 +100,15 @@ impl AzureStore {
             return Err(Error::broken_listing(&self.profile.address));
         };
         let artifacts = futures::stream::iter(blobs).map(|blob| self.artifact(blob));
-        Ok((artifacts.buffered(self.profile.concurrency).try_collect().await?, next))
+        let found: Vec<_> = artifacts.buffered(self.profile.concurrency).try_collect().await?;
+        Ok((found.into_iter().flatten().collect(), next))
     }
 }
 
 impl ObjectStore for AzureStore {
     async fn read(&self, name: &str) -> Result<Option<Artifact>> {
         match self.container.properties(&self.blob_name(name), None).await? {
-            Ok(blob) => self.artifact(blob).await.map(Some),
+            Ok(blob) => self.artifact(blob).await,
             Err(_) => Ok(None),
         }
     }
