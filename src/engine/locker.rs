@@ -1,8 +1,9 @@
 //! Taking a lock as a server does: one try, or a wait that asks the holder to let go.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use tokio::sync::OnceCell;
+use tokio::sync::Mutex;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
@@ -10,23 +11,26 @@ use super::guard::{Grant, Guard, Role};
 use super::moment::Moment;
 use super::wait::{Claim, Wait};
 use crate::lock::UploadId;
-use crate::store::{LockStore, Outcome, granted};
+use crate::store::{LockStore, Outcome, Result, granted};
+
+/// Clocks drift and are stepped, so what was learnt of a store's is good only for so long.
+const CLOCK_LIFE: Duration = Duration::from_secs(600);
 
 /// Takes locks on one store, with that store's [`Timing`](crate::lock::Timing).
 pub struct Locker {
     store: Arc<dyn LockStore>,
-    knows_clock: OnceCell<()>,
+    learnt_clock_at: Mutex<Option<Instant>>,
 }
 
 impl Locker {
     /// A locker for `store`.
     pub fn new(store: Arc<dyn LockStore>) -> Self {
-        Self { store, knows_clock: OnceCell::new() }
+        Self { store, learnt_clock_at: Mutex::default() }
     }
 
     /// Tries once, as a PATCH does. An expired lock is taken over.
     pub async fn try_lock(&self, id: &UploadId) -> Outcome<Guard> {
-        self.knows_clock.get_or_try_init(|| self.store.learn_clock()).await?;
+        self.refresh_clock().await?;
         let asked_at = Moment::now(self.store.clock());
         let tenure = granted!(self.store.try_acquire(id).await?);
         // A signal from before our time would interrupt us. If it stays, that is all it does.
@@ -41,6 +45,15 @@ impl Locker {
         let deadline = Instant::now() + self.store.profile().timing.wait;
         let wait = Wait { store: &*self.store, id, deadline, asks: true, cancel };
         wait.until_granted(&mut ServersClaim { locker: self, id }).await
+    }
+
+    async fn refresh_clock(&self) -> Result<()> {
+        let mut learnt_at = self.learnt_clock_at.lock().await;
+        if learnt_at.is_none_or(|at| at.elapsed() > CLOCK_LIFE) {
+            self.store.learn_clock().await?;
+            *learnt_at = Some(Instant::now());
+        }
+        Ok(())
     }
 }
 

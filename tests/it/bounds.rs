@@ -5,9 +5,10 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use futures::{StreamExt, stream};
 use nix::sys::signal::Signal;
+use tuslock::engine::Locker;
 
 use crate::support::proxy::{Fault, Proxy, Request};
-use crate::support::{Backend, Site, Tuslock, eventually, id, millis, now, secs};
+use crate::support::{Backend, MapStore, Site, Tuslock, eventually, id, millis, now, secs};
 
 on_backends!([minio, azurite]:
     a_signal_ends_a_slow_hold_and_nothing_is_kept,
@@ -154,4 +155,16 @@ async fn a_scan_of_nested_folders_keeps_within_the_descriptors() {
     let ls = site.tuslock("ls --json --summary --same-host");
     let ls = ls.under(r#"sh -c 'ulimit -n 64; exec "$@"' sh"#);
     assert_eq!(ls.run().await.exits(0).record("summary")["free"], 1500);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_locker_that_lives_long_learns_the_clock_again() {
+    let store = Arc::new(MapStore::default());
+    let locker = Locker::new(store.clone());
+    for (pause, readings) in [(0, 1), (1, 1), (3600, 2)] {
+        tokio::time::sleep(secs(pause)).await;
+        let guard = locker.try_lock(&id(1)).await.unwrap().unwrap();
+        guard.release().await.unwrap().unwrap();
+        assert_eq!(store.clock_readings.load(SeqCst), readings);
+    }
 }

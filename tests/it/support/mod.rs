@@ -14,6 +14,7 @@ use std::time::{Duration, Instant, SystemTime};
 use tuslock::lock::{Timestamp, UploadId};
 
 pub use self::command::{Ran, Running, Tuslock, tuslock};
+pub use self::provider::MapStore;
 pub use self::raw::Raw;
 pub use self::site::{Backend, Site};
 

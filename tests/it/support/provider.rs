@@ -1,6 +1,7 @@
 //! A provider in the shape of one for Redis or etcd, written against the public interface alone.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
@@ -20,6 +21,7 @@ pub struct MapStore {
     entries: Arc<Mutex<Entries>>,
     profile: Profile,
     clock: StoreClock,
+    pub clock_readings: Arc<AtomicUsize>,
 }
 
 impl Default for MapStore {
@@ -28,6 +30,7 @@ impl Default for MapStore {
             entries: Arc::default(),
             profile: Profile::new("map:".into()),
             clock: StoreClock::default(),
+            clock_readings: Arc::default(),
         }
     }
 }
@@ -130,6 +133,11 @@ impl LockStore for MapStore {
 
     async fn clear_stop(&self, id: &UploadId) -> Result<()> {
         self.entries.lock().unwrap().remove(&(id.clone(), Kind::Stop));
+        Ok(())
+    }
+
+    async fn learn_clock(&self) -> Result<()> {
+        self.clock_readings.fetch_add(1, Ordering::Relaxed);
         Ok(())
     }
 
