@@ -7,16 +7,16 @@ use aws_config::meta::region::RegionProviderChain;
 use aws_config::profile::ProfileFileRegionProvider;
 use aws_config::retry::RetryConfig;
 use aws_config::timeout::TimeoutConfig;
+use aws_credential_types::provider::error::CredentialsError;
 use aws_sdk_s3::Client;
 use aws_sdk_s3::config::http::HttpResponse;
 use aws_sdk_s3::config::interceptors::BeforeDeserializationInterceptorContextRef;
 use aws_sdk_s3::config::{
-    self, ConfigBag, Intercept, ProvideCredentials, Region, RequestChecksumCalculation,
-    ResponseChecksumValidation, RuntimeComponents, SharedCredentialsProvider,
+    self, ConfigBag, Intercept, Region, RequestChecksumCalculation, ResponseChecksumValidation,
+    RuntimeComponents,
 };
 use aws_sdk_s3::error::{BoxError, ProvideErrorMetadata, SdkError};
 use aws_sdk_s3::primitives::{ByteStream, ByteStreamError, DateTime};
-use futures::TryFuture;
 use tokio::time::timeout;
 
 use super::bucket::{Bucket, Condition, Listed, Object, Page, Written};
@@ -226,20 +226,11 @@ impl Bucket for AwsBucket {
 }
 
 fn unanswered(action: &str, error: &AnyError) -> Error {
-    if chain(error).any(|cause| is_error_of(SharedCredentialsProvider::provide_credentials, cause))
-    {
+    if chain(error).any(|cause| cause.is::<CredentialsError>()) {
         return Error::cannot(ErrorKind::Denied, action, "no AWS credentials could be loaded")
             .with_hint("set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE");
     }
     Error::cannot(ErrorKind::Unavailable, action, Cause::innermost(error))
-}
-
-/// Whether `error` has the type that `_call` fails with. The SDK does not export `CredentialsError`.
-fn is_error_of<P, F: TryFuture>(_call: fn(P) -> F, error: &AnyError) -> bool
-where
-    F::Error: std::error::Error + 'static,
-{
-    error.is::<F::Error>()
 }
 
 /// `None` if it is over `limit` bytes.
