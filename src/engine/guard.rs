@@ -11,7 +11,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::moment::Moment;
 use crate::lock::{Refusal, Timing, UploadId};
-use crate::store::tenure::release_patiently;
+use crate::store::tenure::release_with_retries;
 use crate::store::{LockStore, Outcome, StoreClock, Tenure};
 
 /// A timer stands still while the machine sleeps, so a loss is looked for at least this often.
@@ -242,7 +242,7 @@ impl Heartbeat {
         if self.is_healthy() {
             self.store.clear_stop(&self.id).await.ok();
         }
-        release_patiently(tenure.as_mut(), &self.store.profile().timing).await
+        release_with_retries(tenure.as_mut(), &self.store.profile().timing).await
     }
 
     fn is_healthy(&self) -> bool {

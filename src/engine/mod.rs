@@ -31,7 +31,7 @@ pub use self::hold::{Denied, Hold, HoldOutcome, HoldRequest, StoredHold};
 pub use self::journal::Journal;
 pub use self::locker::Locker;
 pub(crate) use self::pass::{Pass, Store, Turn, Visit};
-pub(crate) use self::release::News;
+pub(crate) use self::release::ReleaseUpdate;
 pub use self::release::{Release, ReleasePlan, ReleaseStep, Released};
 pub use self::scan::{inspect, is_locked, resolve};
 pub(crate) use self::scan::{resolve_all, scan};

@@ -28,7 +28,7 @@ pub struct Artifact {
     /// Whether it is the kernel lock that an operator's hold takes beside its lease.
     pub is_companion: bool,
     /// If it cannot be judged: the provider's name for the setting that would let it be.
-    pub(crate) judged_with: Option<&'static str>,
+    pub(crate) flag_to_judge: Option<&'static str>,
 }
 
 /// What an artifact is for.
@@ -184,7 +184,7 @@ impl Artifact {
             seen_at,
             version: String::new(),
             is_companion: false,
-            judged_with: None,
+            flag_to_judge: None,
         }
     }
 

@@ -63,7 +63,7 @@ impl UploadId {
     /// The ids that an operator may mean by `text`, the likeliest first. Never empty.
     pub(crate) fn read(text: &str, spelling: Spelling) -> Result<Vec<Self>, InvalidId> {
         let pasted = Pasted::new(text)?;
-        let Spelt { on_storage, as_written } = spelling(&pasted);
+        let SpelledId { on_storage, as_written } = spelling(&pasted);
         // Encoding makes a name longer, so one from a listing may fit only as it stands.
         let likeliest = match Self::new(&on_storage) {
             Err(InvalidId::TooLong) => Self::new(as_written)?,
@@ -91,7 +91,7 @@ impl fmt::Display for UploadId {
 }
 
 /// How a server turns what an operator has pasted into an id.
-pub(crate) type Spelling = for<'a> fn(&Pasted<'a>) -> Spelt<'a>;
+pub(crate) type Spelling = for<'a> fn(&Pasted<'a>) -> SpelledId<'a>;
 
 /// What an operator has pasted, trimmed to the parts that may hold an id.
 pub(crate) struct Pasted<'a> {
@@ -105,7 +105,7 @@ pub(crate) struct Pasted<'a> {
 }
 
 /// An id as one server spells it.
-pub(crate) struct Spelt<'a> {
+pub(crate) struct SpelledId<'a> {
     pub on_storage: String,
     /// The part of the text that it was made from.
     pub as_written: &'a str,

@@ -27,7 +27,7 @@ pub use change::{Change, Refusal};
 pub use diagnosis::{Ailment, Diagnosis, idle_time};
 pub(crate) use diagnosis::{Snapshot, diagnose, ends_implausibly_late};
 pub use id::{IdStyle, InvalidId, UploadId};
-pub(crate) use id::{Pasted, Spelling, Spelt, is_uuid, lower_case_uuid};
+pub(crate) use id::{Pasted, SpelledId, Spelling, is_uuid, lower_case_uuid};
 pub use lease::Lease;
 pub use owner::{Mode, Owner, Session};
 pub use permit::Permit;

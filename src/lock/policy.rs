@@ -33,12 +33,12 @@ impl Policy {
 
     /// The age at which a holder may break a mutex. Servers do after one grace period; two
     /// breakers can both win, so we leave them two more.
-    pub(crate) fn mutex_patience(&self) -> Duration {
+    pub(crate) fn mutex_break_age(&self) -> Duration {
         self.grace * 3
     }
 
     pub(crate) fn is_abandoned(&self, mutex_written_at: Timestamp, now: Timestamp) -> bool {
-        mutex_written_at + self.mutex_patience() <= now
+        mutex_written_at + self.mutex_break_age() <= now
     }
 
     /// The servers' own test of a lease's expiry.
@@ -132,7 +132,7 @@ impl Timing {
 
     /// Whether a hold outlasts a mutex that a crash leaves just before a renewal.
     pub(crate) fn outlasts_an_abandoned_mutex(&self) -> bool {
-        let renewed_after = self.hold_renewal() + self.policy().mutex_patience() + self.retry;
+        let renewed_after = self.hold_renewal() + self.policy().mutex_break_age() + self.retry;
         renewed_after + self.time_to_end() < self.validity()
     }
 

@@ -82,7 +82,7 @@ pub(crate) enum WayOut {
 /// says nothing about the renewals that came after it.
 pub fn judge(artifact: &Artifact, now: Timestamp, policy: &Policy) -> Verdict {
     let (state, mut reason) = Case { artifact, now, policy }.state();
-    if let Some(setting) = artifact.judged_with {
+    if let Some(setting) = artifact.flag_to_judge {
         reason += &format!("; {setting} says that it does not");
     }
     let may_be_held = artifact.kind == Kind::Lock && matches!(state, State::Held | State::Unknown);

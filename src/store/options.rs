@@ -80,7 +80,8 @@ impl Default for Options {
 
 impl Options {
     pub(crate) fn clock(&self) -> StoreClock {
-        let new = if self.use_store_clock { StoreClock::new } else { StoreClock::deaf };
+        let new =
+            if self.use_store_clock { StoreClock::new } else { StoreClock::ignoring_the_store };
         new(self.node.clone())
     }
 

@@ -13,7 +13,7 @@ use crate::cli::failure::{Exit, Failure};
 use crate::cli::present::release::{self as words, Answer, Answers};
 use crate::cli::present::{count, rows};
 use crate::cli::term::Ui;
-use crate::engine::{self, News, Release, ReleasePlan};
+use crate::engine::{self, Release, ReleasePlan, ReleaseUpdate};
 use crate::lock::Span;
 use crate::store::{ErrorKind, LockStore, Profile};
 
@@ -119,12 +119,12 @@ async fn release_all(
     context.interrupt.listen()?;
 
     let mut exit = Exit::Done;
-    let mut news = release.run_all(store, plans);
+    let mut updates = release.run_all(store, plans);
     let progress = ui.progress(None);
-    while let Some(news) = news.recv().await {
-        let (plan, result) = match news {
-            News::End(plan, result) => (plan, result),
-            News::Step(id, step) => {
+    while let Some(update) = updates.recv().await {
+        let (plan, result) = match update {
+            ReleaseUpdate::End(plan, result) => (plan, result),
+            ReleaseUpdate::Step(id, step) => {
                 progress.set_message(&format!("{}: {id}", words::step(step, args.wait)));
                 continue;
             }

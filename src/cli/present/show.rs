@@ -180,7 +180,7 @@ impl Shown<'_> {
                 let idle = owners.iter().find(|owner| owner.session.is_none())?;
                 Some(suggestions.command("unhold", Some(&idle.hold), &[]))
             }
-            Diagnosis::Unknown => match lock?.judged_with {
+            Diagnosis::Unknown => match lock?.flag_to_judge {
                 Some(flag) => for_upload("show", &[flag]),
                 None => for_store("doctor"),
             },

@@ -25,7 +25,7 @@ const SHORTEST_ABSENCE: Duration = Duration::from_secs(2);
 const KILL_INTERVAL: Duration = Duration::from_millis(5);
 
 /// What became of a command and of all that it started.
-pub struct Ran {
+pub struct CommandEnd {
     pub outcome: Outcome,
     /// How many processes were still running at its end, and were ended.
     pub ended: usize,
@@ -60,7 +60,7 @@ impl Supervisor {
         timing: &Timing,
         signals: UnboundedReceiver<Signal>,
         ui: &Ui,
-    ) -> io::Result<Ran> {
+    ) -> io::Result<CommandEnd> {
         link::send_files(&self.socket, hold.files())?;
         let child_signals = signal(SignalKind::child())?;
         // While we are away nobody sees a forced release, which allows for one renewal period.
@@ -116,7 +116,7 @@ impl Run<'_> {
         &mut self,
         mut signals: UnboundedReceiver<Signal>,
         mut child_signals: tokio::signal::unix::Signal,
-    ) -> Ran {
+    ) -> CommandEnd {
         let hold = self.hold;
         let mut loss = pin!(hold.lost());
         let mut stop_requests = hold.stop_requests();
@@ -162,7 +162,7 @@ impl Run<'_> {
     }
 
     /// Passes a signal on. Returns the result instead, if it ends our wait for survivors.
-    fn on_signal(&mut self, signal: Signal) -> Option<Ran> {
+    fn on_signal(&mut self, signal: Signal) -> Option<CommandEnd> {
         let asks_to_end = !matches!(signal, Signal::SIGUSR1 | Signal::SIGUSR2);
         if asks_to_end {
             self.signal.get_or_insert(signal);
@@ -175,13 +175,13 @@ impl Run<'_> {
     }
 
     /// Returns the result, if the report is the last.
-    fn on_report(&mut self, report: Report) -> Option<Ran> {
+    fn on_report(&mut self, report: Report) -> Option<CommandEnd> {
         match report {
             Report::Started { pid } => self.command = Some(Pid::from_raw(pid)),
             Report::Stopped { signal } => self.wake(Signal::try_from(signal).ok()?),
             Report::NotStarted { is_missing, cause } => {
                 let outcome = Outcome::NotStarted { is_missing, cause };
-                return Some(Ran { outcome, ..self.result(Ending::default()) });
+                return Some(CommandEnd { outcome, ..self.result(Ending::default()) });
             }
             Report::Ended(ending) => {
                 let (Some(_), Some(survivors)) = (ending.status, &ending.survivors) else {
@@ -198,18 +198,18 @@ impl Run<'_> {
         None
     }
 
-    fn result(&self, Ending { status, ended, survivors }: Ending) -> Ran {
+    fn result(&self, Ending { status, ended, survivors }: Ending) -> CommandEnd {
         let is_lost = self.hold.lost().now_or_never().is_some();
         let outcome = match status {
             Some(status) => Outcome::Finished(status),
             None if self.was_absent && !is_lost => Outcome::Unwatched,
             None => Outcome::LockLost { has_started: self.command.is_some() },
         };
-        Ran { outcome, ended, survivors, signal: self.signal }
+        CommandEnd { outcome, ended, survivors, signal: self.signal }
     }
 
     /// Brings the deadline forward, after a loss.
-    async fn end_the_command(&mut self) -> Ran {
+    async fn end_the_command(&mut self) -> CommandEnd {
         let time_left = || self.hold.time_left().min(self.time_to_end);
         self.link.send(Order::EndBy(Deadline::after(time_left)));
         let time_allowed = time_left() + TIME_TO_DIE / 10;
@@ -229,7 +229,7 @@ impl Run<'_> {
     }
 
     /// Kills what the supervisor has not.
-    async fn take_over(&self, outcome: Outcome) -> Ran {
+    async fn take_over(&self, outcome: Outcome) -> CommandEnd {
         let give_up_at = Instant::now() + TIME_TO_DIE;
         let mut was_quiet = false;
         loop {
@@ -239,7 +239,7 @@ impl Run<'_> {
             let is_quiet = running.is_empty();
             if (is_quiet && was_quiet) || Instant::now() >= give_up_at {
                 let survivors = (!is_quiet).then_some(Survivors(running));
-                return Ran { outcome, ended: 0, survivors, signal: self.signal };
+                return CommandEnd { outcome, ended: 0, survivors, signal: self.signal };
             }
             was_quiet = is_quiet;
             sleep(KILL_INTERVAL).await;

@@ -25,9 +25,9 @@ const GRACE: Duration = Duration::from_secs(2);
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Priority {
     /// It is kept, and the command does not end before it is read.
-    Owed,
+    UntilRead,
     /// It is kept until the command has ended.
-    Kept,
+    UntilExit,
     /// It is dropped once too much is waiting.
     Optional,
 }
@@ -76,7 +76,7 @@ impl Outlet {
             return;
         }
         queue.bytes += bytes.len();
-        if priority == Priority::Owed {
+        if priority == Priority::UntilRead {
             queue.owed_bytes += bytes.len();
         }
         queue.entries.push_back((bytes, priority));
@@ -165,7 +165,7 @@ impl Shared {
                 }
                 queue.chunks_written += 1;
                 queue.bytes -= chunk.len();
-                if priority == Priority::Owed {
+                if priority == Priority::UntilRead {
                     queue.owed_bytes -= chunk.len();
                 }
             }
@@ -190,11 +190,11 @@ mod tests {
     fn an_unread_stream_drops_logs_and_keeps_the_rest_in_order() {
         let (mut reader, writer) = io::pipe().unwrap();
         let outlet = Outlet::new(writer).unwrap();
-        outlet.send(b"first".to_vec(), Priority::Owed);
+        outlet.send(b"first".to_vec(), Priority::UntilRead);
         for _ in 0..4_000 {
             outlet.send(vec![b'.'; 1_000], Priority::Optional);
         }
-        outlet.send(b"last".to_vec(), Priority::Kept);
+        outlet.send(b"last".to_vec(), Priority::UntilExit);
         let dropped = outlet.dropped() as usize;
         drop(outlet);
 

@@ -36,7 +36,7 @@ impl Streams {
     }
 
     pub(super) fn send_result(&self, bytes: Vec<u8>) {
-        self.stdout.send(bytes, Priority::Owed);
+        self.stdout.send(bytes, Priority::UntilRead);
     }
 
     pub(super) fn wait_for_room(&self) {
@@ -46,7 +46,8 @@ impl Streams {
     pub(super) fn send_message(&self, text: String) {
         // Behind `2>&1 | less`, messages are part of what is being read.
         let is_shared = Arc::ptr_eq(&self.stdout, &self.stderr);
-        self.stderr.send(text.into(), if is_shared { Priority::Owed } else { Priority::Kept });
+        self.stderr
+            .send(text.into(), if is_shared { Priority::UntilRead } else { Priority::UntilExit });
     }
 
     pub(super) fn send_optional(&self, bytes: Vec<u8>) {

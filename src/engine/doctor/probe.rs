@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use crate::lock::{UploadId, name};
-use crate::store::tenure::release_patiently;
+use crate::store::tenure::release_with_retries;
 use crate::store::{Check, ErrorKind, LockStore, LockView, Result, Status};
 
 const LATENCY_SAMPLES: usize = 9;
@@ -93,7 +93,7 @@ async fn find_locking_flaw(store: &dyn LockStore, id: &UploadId) -> Result<Optio
     // Errors are raised only after the release, so that no lock is left behind.
     let taken_again = store.try_acquire(id).await.map(|second| second.is_ok());
     let renewed = tenure.renew().await;
-    let released = release_patiently(tenure.as_mut(), &store.profile().timing).await;
+    let released = release_with_retries(tenure.as_mut(), &store.profile().timing).await;
 
     let was_taken_twice = taken_again?;
     let kept = renewed?.and(released?);

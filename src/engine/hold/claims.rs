@@ -9,7 +9,7 @@ use crate::engine::guard::Grant;
 use crate::engine::moment::Moment;
 use crate::engine::wait::{Claim, Wait};
 use crate::lock::{Change, Owner, Refusal, Session, Switch, UploadId};
-use crate::store::tenure::{OwnerTenure, amend_patiently, release_patiently};
+use crate::store::tenure::{OwnerTenure, amend_with_retries, release_with_retries};
 use crate::store::{LockStore, Outcome, Tenure, granted};
 
 /// Waits to join `owner` to an upload's owners. Unless that is granted, it leaves no trace.
@@ -24,7 +24,7 @@ pub(super) async fn join(wait: &Wait<'_>, owner: &Owner, token: &str) -> Outcome
     // Whatever we fail to take back here runs out by itself.
     let is_clearly_refused = matches!(outcome, Ok(Err(Refusal::Held | Refusal::Expired)));
     if let Some(place) = &mut claim.place_in_line {
-        release_patiently(place.as_mut(), &store.profile().timing).await.ok();
+        release_with_retries(place.as_mut(), &store.profile().timing).await.ok();
     } else if !is_clearly_refused {
         detach_just_in_case(store, id, token).await;
     }
@@ -57,7 +57,7 @@ pub(super) async fn switch(wait: &Wait<'_>, switch: &Switch) -> Outcome {
 
 /// A request that failed may have been carried out all the same.
 async fn detach_just_in_case(store: &dyn LockStore, id: &UploadId, token: &str) {
-    amend_patiently(store, id, &Change::Detach(token.into())).await.ok();
+    amend_with_retries(store, id, &Change::Detach(token.into())).await.ok();
 }
 
 /// When a place in line that is taken now must be renewed.

@@ -16,7 +16,7 @@ pub use self::request::HoldRequest;
 pub use self::stored::StoredHold;
 use super::guard::{Guard, Loss};
 use crate::lock::{Change, Refusal, UploadId};
-use crate::store::tenure::amend_patiently;
+use crate::store::tenure::amend_with_retries;
 use crate::store::{LockStore, Outcome, Result};
 
 /// The answer to a request on several uploads. If one is refused, none is kept.
@@ -112,7 +112,7 @@ fn first_failure(outcomes: Vec<HoldOutcome<()>>) -> HoldOutcome<()> {
 /// Tries every upload, even after one has failed.
 async fn amend_all(store: &dyn LockStore, ids: &[UploadId], change: &Change) -> HoldOutcome<()> {
     let amend = |id| async move {
-        match (change, amend_patiently(store, id, change).await) {
+        match (change, amend_with_retries(store, id, change).await) {
             // What is gone already needs no ending, and must not hide an upload that does.
             (Change::End(_), Ok(Err(Refusal::NotOurs))) => Ok(Ok(())),
             (_, outcome) => denied_on(id, outcome),

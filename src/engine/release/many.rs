@@ -15,7 +15,7 @@ use crate::store::{LockStore, LockView, Result};
 const AT_ONCE: usize = 250;
 const POLL_PER_UPLOAD: Duration = Duration::from_millis(2);
 
-pub(crate) enum News {
+pub(crate) enum ReleaseUpdate {
     Step(UploadId, ReleaseStep),
     End(ReleasePlan, Result<Released>),
 }
@@ -34,18 +34,18 @@ impl Release {
         }
     }
 
-    /// Runs each plan as a task, so that it withdraws its signal even while nobody reads the news.
-    /// The news ends when they all have.
+    /// Runs each plan as a task, so that it withdraws its signal even while nobody reads the updates.
+    /// The updates end when they all have.
     pub(crate) fn run_all(
         &self,
         store: &Arc<dyn LockStore>,
         plans: Vec<ReleasePlan>,
-    ) -> mpsc::UnboundedReceiver<News> {
+    ) -> mpsc::UnboundedReceiver<ReleaseUpdate> {
         let active = plans.iter().filter(|plan| plan.settled.is_none()).count().min(AT_ONCE);
         let poll = self.poll.max(POLL_PER_UPLOAD * active as u32);
         let release = Arc::new(Self { poll, ..self.clone() });
         let slots = Arc::new(Semaphore::new(AT_ONCE));
-        let (sender, news) = mpsc::unbounded_channel();
+        let (sender, updates) = mpsc::unbounded_channel();
         for plan in plans {
             let release = release.clone();
             let store = store.clone();
@@ -53,11 +53,11 @@ impl Release {
             let sender = sender.clone();
             tokio::spawn(async move {
                 let _slot = slots.acquire().await;
-                let tell = |step| _ = sender.send(News::Step(plan.id.clone(), step));
+                let tell = |step| _ = sender.send(ReleaseUpdate::Step(plan.id.clone(), step));
                 let released = release.run(&*store, plan.clone(), tell).await;
-                sender.send(News::End(plan, released)).ok();
+                sender.send(ReleaseUpdate::End(plan, released)).ok();
             });
         }
-        news
+        updates
     }
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use tokio_util::sync::CancellationToken;
 
 use self::attempt::Attempt;
-pub(crate) use self::many::News;
+pub(crate) use self::many::ReleaseUpdate;
 use super::{Finding, inspect};
 use crate::lock::{Artifact, Owner, Policy, UploadId, WayOut};
 use crate::store::{Error, ErrorKind, LockStore, LockView, Result};

@@ -112,7 +112,7 @@ impl DiskStore {
                     failed => {
                         // If this fails too, the lease runs out by itself.
                         let timing = &self.profile().timing;
-                        tenure::release_patiently(lease.as_mut(), timing).await.ok();
+                        tenure::release_with_retries(lease.as_mut(), timing).await.ok();
                         failed
                     }
                 }

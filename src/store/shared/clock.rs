@@ -84,7 +84,7 @@ impl StoreClock {
     }
 
     /// A clock that never learns, like a server's.
-    pub(in crate::store) fn deaf(node: Node) -> Self {
+    pub(in crate::store) fn ignoring_the_store(node: Node) -> Self {
         Self { ignores_store: true, ..Self::new(node) }
     }
 

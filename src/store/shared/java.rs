@@ -1,6 +1,6 @@
 //! What the stores of tus-java-server share: its names, and our words about it.
 
-use crate::lock::{Artifact, Kind, Pasted, Spelt, UploadId, is_uuid, lower_case_uuid, name};
+use crate::lock::{Artifact, Kind, Pasted, SpelledId, UploadId, is_uuid, lower_case_uuid, name};
 use crate::store::{Flaw, Generation, Server};
 
 pub(crate) const SERVER: Server = Server {
@@ -15,13 +15,13 @@ pub(crate) const SERVER: Server = Server {
     mixture: None,
 };
 
-pub(in crate::store) fn spell<'a>(pasted: &Pasted<'a>) -> Spelt<'a> {
+pub(in crate::store) fn spell<'a>(pasted: &Pasted<'a>) -> SpelledId<'a> {
     let Pasted { stem, last, is_url, .. } = *pasted;
     let is_path = is_url || stem.starts_with('/') || stem.contains("locks/") || is_uuid(last);
     if is_path {
-        Spelt { on_storage: encode(&lower_case_uuid(last)), as_written: last }
+        SpelledId { on_storage: encode(&lower_case_uuid(last)), as_written: last }
     } else {
-        Spelt { on_storage: encode(stem), as_written: stem }
+        SpelledId { on_storage: encode(stem), as_written: stem }
     }
 }
 

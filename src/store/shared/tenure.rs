@@ -32,7 +32,7 @@ impl<'a> BusyRetry<'a> {
     }
 }
 
-pub(crate) async fn release_patiently(tenure: &mut dyn Tenure, timing: &Timing) -> Outcome {
+pub(crate) async fn release_with_retries(tenure: &mut dyn Tenure, timing: &Timing) -> Outcome {
     let retry = BusyRetry::new(timing);
     loop {
         let outcome = tenure.release().await;
@@ -42,7 +42,7 @@ pub(crate) async fn release_patiently(tenure: &mut dyn Tenure, timing: &Timing) 
     }
 }
 
-pub(crate) async fn amend_patiently(
+pub(crate) async fn amend_with_retries(
     store: &dyn LockStore,
     id: &UploadId,
     change: &Change,

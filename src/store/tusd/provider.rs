@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use percent_encoding::percent_decode_str;
 
 use super::TusdStore;
-use crate::lock::{Artifact, Kind, Pasted, Spelt, lower_case_uuid};
+use crate::lock::{Artifact, Kind, Pasted, SpelledId, lower_case_uuid};
 use crate::store::fs::SERVER_USER;
 use crate::store::{
     Error, ErrorKind, Exclusion, Flag, Generation, Location, LockStore, Options, Provider, Result,
@@ -64,14 +64,14 @@ impl Provider for Tusd {
 }
 
 /// tusd stores an id as it is, and a slash makes a folder.
-pub(in crate::store) fn spell<'a>(pasted: &Pasted<'a>) -> Spelt<'a> {
+pub(in crate::store) fn spell<'a>(pasted: &Pasted<'a>) -> SpelledId<'a> {
     let Pasted { stem, last, is_url, .. } = *pasted;
     if !is_url && !stem.starts_with('/') {
-        return Spelt { on_storage: lower_case_uuid(stem), as_written: stem };
+        return SpelledId { on_storage: lower_case_uuid(stem), as_written: stem };
     }
     let id = stem.split_once("/files/").map_or(last, |(_, id)| id);
     let decoded = percent_decode_str(id).decode_utf8_lossy();
-    Spelt { on_storage: lower_case_uuid(&decoded), as_written: id }
+    SpelledId { on_storage: lower_case_uuid(&decoded), as_written: id }
 }
 
 fn generation(artifact: &Artifact) -> Option<Generation> {

@@ -7,7 +7,7 @@ use super::holding::Holding;
 use super::{HOLD_VARIABLE, SESSION_VARIABLE};
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::present::count;
-use crate::cli::supervise::{Job, Outcome, Ran, Supervisor, Survivors};
+use crate::cli::supervise::{CommandEnd, Job, Outcome, Supervisor, Survivors};
 use crate::engine::{Denied, Hold};
 use crate::lock::Refusal;
 
@@ -23,7 +23,7 @@ impl Holding<'_> {
             None => return self.give_back(hold, Ok(0)).await,
         };
         match ran {
-            Ok(Ran { survivors: Some(survivors), .. }) => {
+            Ok(CommandEnd { survivors: Some(survivors), .. }) => {
                 supervisor.take();
                 Err(self.abandon(hold, &survivors).await)
             }
@@ -34,7 +34,11 @@ impl Holding<'_> {
         }
     }
 
-    async fn supervise(&self, hold: &Hold, supervisor: &mut Supervisor) -> Result<Ran, Failure> {
+    async fn supervise(
+        &self,
+        hold: &Hold,
+        supervisor: &mut Supervisor,
+    ) -> Result<CommandEnd, Failure> {
         let context = self.context;
         // Our own messages so far belong before the command's.
         context.ui.streams().settle_messages();
@@ -60,7 +64,7 @@ impl Holding<'_> {
         Ok(ran)
     }
 
-    fn status(&self, ran: Ran, hold: &Hold) -> Result<i32, Failure> {
+    fn status(&self, ran: CommandEnd, hold: &Hold) -> Result<i32, Failure> {
         match ran.outcome {
             Outcome::Finished(status) => {
                 if ran.ended > 0 {
