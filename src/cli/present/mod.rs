@@ -6,6 +6,7 @@ pub mod ls;
 pub mod release;
 pub mod rows;
 pub mod show;
+pub mod simulate;
 pub mod sweep;
 mod table;
 pub mod text;
@@ -13,6 +14,7 @@ pub mod watch;
 
 use std::time::Duration;
 
+use console::Style;
 use serde::Serialize;
 
 pub use self::table::{Cell, Table};
@@ -32,6 +34,7 @@ pub enum Part {
     /// A paragraph that hangs from its label.
     Text {
         label: String,
+        style: Style,
         text: String,
     },
     /// It is never wrapped, so that it can be pasted.
@@ -40,17 +43,23 @@ pub enum Part {
         command: String,
     },
     Table(Table),
+    /// Text of our own making, whose lines stay as they are.
+    Drawing(String),
     /// A line of JSON.
     Record(Vec<u8>),
 }
 
 impl Page {
     pub fn say(&mut self, text: impl Into<String>) {
-        self.say_labelled("", text);
+        self.say_styled("", Style::new(), text);
     }
 
     pub fn say_labelled(&mut self, label: impl Into<String>, text: impl Into<String>) {
-        self.0.push(Part::Text { label: label.into(), text: text.into() });
+        self.say_styled(label, Style::new().bold(), text);
+    }
+
+    pub fn say_styled(&mut self, label: impl Into<String>, style: Style, text: impl Into<String>) {
+        self.0.push(Part::Text { label: label.into(), style, text: text.into() });
     }
 
     pub fn record(&mut self, record: &impl Serialize) {

@@ -74,14 +74,17 @@ impl Table {
         grid.set_header(
             headings.iter().map(|text| comfy_table::Cell::new(text).add_attribute(Attribute::Bold)),
         );
-        grid.column_iter_mut().for_each(|column| _ = column.set_padding((0, GAP)));
+        set_gap(&mut grid, GAP);
         Self { grid, notes: vec![vec![note_heading.into()]] }
     }
 
     pub fn add(&mut self, cells: Vec<Cell>, notes: Vec<String>) {
         self.grid.add_row(cells.into_iter().map(|Cell { text, color }| {
             let cell = comfy_table::Cell::new(printable(&text));
-            color.into_iter().fold(cell, comfy_table::Cell::fg)
+            match color {
+                Some(color) => cell.fg(color),
+                None => cell,
+            }
         }));
         self.notes.push(notes);
     }
@@ -99,7 +102,7 @@ impl Table {
             content.iter().map(|&column| usize::from(column) + usize::from(gap)).sum::<usize>()
         };
         if width.is_some_and(|width| taken(GAP) > width + usize::from(GAP)) {
-            self.grid.column_iter_mut().for_each(|column| _ = column.set_padding((0, 1)));
+            set_gap(&mut self.grid, 1);
         }
         if let Some(last) = self.grid.column_iter_mut().last() {
             last.set_padding((0, 0));
@@ -131,6 +134,12 @@ impl Table {
             }
         }
         text
+    }
+}
+
+fn set_gap(grid: &mut comfy_table::Table, gap: u16) {
+    for column in grid.column_iter_mut() {
+        column.set_padding((0, gap));
     }
 }
 

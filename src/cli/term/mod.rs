@@ -112,19 +112,18 @@ impl Ui {
     }
 
     pub fn print(&self, page: Page) {
-        let bold = Style::new().bold();
         for part in page.0 {
             match part {
-                Part::Text { label, text } if label.is_empty() => self.say(&text),
-                Part::Text { label, text } => self.say_labelled(&label, &bold, &text),
+                Part::Text { label, style, text } => self.say_labelled(&label, &style, &text),
                 Part::Command { label, command } if self.is_text() => {
-                    self.raw(&text::paragraph(&label, &bold, &command, None));
+                    self.raw(&text::paragraph(&label, &Style::new().bold(), &command, None));
                 }
+                Part::Drawing(drawing) if self.is_text() => self.raw(&drawing),
                 Part::Table(table) => self.table(table),
                 Part::Record(line) if self.is_json && !self.is_quiet => {
                     self.write(|buffer| buffer.extend(line));
                 }
-                Part::Command { .. } | Part::Record(_) => {}
+                Part::Command { .. } | Part::Drawing(_) | Part::Record(_) => {}
             }
         }
     }

@@ -1,19 +1,23 @@
 //! What a simulation showed, for people and in JSON.
 
+pub mod jitter;
+mod timeline;
+
 use std::time::Duration;
 
+use clap::ValueEnum;
 use console::Style;
 use serde::Serialize;
 use serde_json::json;
 
-use super::timeline;
+use super::{Page, Part, count, json};
 use crate::cli::failure::{Exit, Failure};
-use crate::cli::present::{Table, count, json};
-use crate::cli::term::Ui;
-use crate::lock::{Span, Timing};
+use crate::lock::Span;
 use crate::sim::{
-    Act, Claim, History, Record, Report, Scenario, Simulation, Spread, Violation, ViolationKind,
+    Act, Claim, History, Model, Record, Report, Scenario, Simulation, Spread, Violation,
+    ViolationKind,
 };
+use crate::store::Conditions;
 
 const VIOLATIONS_SHOWN: usize = 3;
 const BAR_WIDTH: usize = 40;
@@ -21,7 +25,6 @@ const MODEL_CAVEAT: &str =
     "This is a model: its latency is uniform, and a real store's has a long tail.";
 
 pub struct Run<'a> {
-    pub scenario: String,
     pub place: String,
     pub is_model: bool,
     pub simulation: &'a Simulation,
@@ -41,41 +44,52 @@ fn percentiles(spread: &Spread) -> Percentiles {
 }
 
 impl Run<'_> {
-    pub fn print(&self, ui: &Ui, report: &Report, with_history: bool) -> Result<Exit, Failure> {
-        let failure = self.history.records.iter().find_map(|record| match &record.act {
+    fn scenario(&self) -> String {
+        let value = self.simulation.scenario.to_possible_value();
+        value.map(|value| value.get_name().to_owned()).unwrap_or_default()
+    }
+
+    fn first_failure(&self) -> Option<&str> {
+        self.history.records.iter().find_map(|record| match &record.act {
             Act::Failed(why) => Some(why.as_str()),
             _ => None,
-        });
+        })
+    }
+
+    /// It fails if the run has shown nothing.
+    pub fn page(&self, report: &Report, width: usize) -> Result<Page, Failure> {
         if report.acquisitions == 0 {
-            let why = failure.unwrap_or("the run was too short");
-            let message = format!("no replica ever got a lock, so nothing was tested: {why}");
+            let why = self.first_failure().unwrap_or("the run was too short");
             return Err(Failure::new(
                 Exit::Incomplete,
-                message,
+                format!("no replica ever got a lock, so nothing was tested: {why}"),
                 "try doctor --probe, a longer --duration or a lower --scale",
             ));
         }
-        if with_history {
-            self.print_json_records(ui);
+        let mut page = Page::default();
+        self.add_records(&mut page, report);
+        self.add_setup(&mut page);
+        let timeline = timeline::draw(self.history, report, width);
+        page.0.push(Part::Drawing(format!("\n{timeline}\n{}\n", histogram(&report.waits))));
+        add_counts(&mut page, report);
+        page.say("");
+        add_verdict(&mut page, report, self.simulation.scenario);
+        if self.is_model {
+            page.say(MODEL_CAVEAT);
         }
-        self.print_json(ui, report);
-        self.print_text(ui, report);
-        if !self.is_model
-            && let Some(why) = failure
-        {
-            ui.warn(&format!("{} failed, the first with: {why}", count(report.errors, "request")));
+        Ok(page)
+    }
+
+    pub fn warnings(&self, report: &Report) -> Vec<String> {
+        let mut warnings = Vec::new();
+        if let Some(why) = self.first_failure().filter(|_| !self.is_model) {
+            warnings
+                .push(format!("{} failed, the first with: {why}", count(report.errors, "request")));
         }
-        if report.violations.is_empty() {
-            if self.was_too_short(report) {
-                ui.warn("this run was too short to show much; raise --duration");
-            }
-            return Ok(Exit::Done);
+        if report.violations.is_empty() && self.was_too_short(report) {
+            warnings.push("this run was too short to show much; raise --duration".into());
         }
-        if ui.is_text() || ui.is_json() {
-            return Ok(Exit::Problem);
-        }
-        let message = format!("found {}", count(report.violations.len(), "violation"));
-        Err(Failure::new(Exit::Problem, message, "run it without --quiet"))
+        warnings
     }
 
     /// Whether no lock changed hands, or the lease of a dead or frozen holder could not run out.
@@ -85,28 +99,9 @@ impl Run<'_> {
         report.handovers.samples().is_empty() || (awaits_expiry && *length < timing.lease)
     }
 
-    fn print_json_records(&self, ui: &Ui) {
-        for Record { at, replica, upload, act, claim } in &self.history.records {
-            let value = match act {
-                Act::Wrote(value) | Act::Reported(value) => Some(value),
-                _ => None,
-            };
-            let mode = (*claim != Claim::Lock).then(|| claim.mode());
-            ui.json(&json!({
-                "type": "record",
-                "at_ms": json::millis(*at),
-                "replica": replica + 1,
-                "upload": upload + 1,
-                "act": act.as_str(),
-                "value": value,
-                "mode": mode,
-            }));
-        }
-    }
-
-    fn print_json(&self, ui: &Ui, report: &Report) {
+    fn add_records(&self, page: &mut Page, report: &Report) {
         for Violation { kind, record, other, breach } in &report.violations {
-            ui.json(&json!({
+            page.record(&json!({
                 "type": "violation",
                 "kind": kind.as_str(),
                 "at_ms": json::millis(record.at),
@@ -115,9 +110,9 @@ impl Run<'_> {
                 "broken_assumption": breach.map(|breach| breach.to_string()),
             }));
         }
-        ui.json(&json!({
+        page.record(&json!({
             "type": "summary",
-            "scenario": self.scenario,
+            "scenario": self.scenario(),
             "model": self.is_model,
             "seed": self.simulation.seed,
             "replicas": self.simulation.replicas,
@@ -141,28 +136,12 @@ impl Run<'_> {
         }));
     }
 
-    fn print_text(&self, ui: &Ui, report: &Report) {
-        if !ui.is_text() {
-            return;
-        }
-        self.print_setup(ui);
-        let width = ui.width().unwrap_or(80);
-        ui.raw(&format!("\n{}\n", timeline::draw(self.history, report, width)));
-        ui.raw(&format!("{}\n", histogram(&report.waits)));
-        print_counts(ui, report);
-        ui.say("");
-        print_verdict(ui, report, self.simulation.scenario);
-        if self.is_model {
-            ui.say(MODEL_CAVEAT);
-        }
-    }
-
-    fn print_setup(&self, ui: &Ui) {
+    fn add_setup(&self, page: &mut Page) {
         let simulation = self.simulation;
         let timing = &self.history.timing;
-        ui.say(&format!(
+        page.say(format!(
             "Scenario {}: {} and {} for {}, on {}. Seed {}.",
-            self.scenario,
+            self.scenario(),
             count(simulation.replicas, "replica"),
             count(simulation.uploads, "upload"),
             Span(self.history.length),
@@ -177,16 +156,44 @@ impl Run<'_> {
         let [lease, poll, retry, wait, drain] =
             [timing.lease, timing.poll, timing.retry, timing.wait, timing.drain]
                 .map(humantime::format_duration);
-        ui.say(&format!(
+        page.say(format!(
             "{speed}: lease {lease}, poll {poll}, retry {retry}, wait {wait}, drain {drain}."
         ));
     }
 }
 
-fn print_counts(ui: &Ui, report: &Report) {
-    let field = |name: &str, text: String| {
-        ui.say_labelled(&format!("{name:<14}"), &Style::new().bold(), &text)
+pub fn describe_model(model: &Model, is_unconditional: bool) -> String {
+    let honoured = if is_unconditional { Conditions::None } else { model.honoured };
+    let conditions = match honoured {
+        Conditions::Delete => "conditional PUT and DELETE",
+        Conditions::Put => "conditional PUT only",
+        Conditions::None => "no conditions",
     };
+    let low = Span(*model.latency.start());
+    let high = Span(*model.latency.end());
+    format!(
+        "a model of S3 in memory, on virtual time, with {conditions} and a latency of {low} to {high}"
+    )
+}
+
+pub fn history_record(Record { at, replica, upload, act, claim }: &Record) -> impl Serialize {
+    let value = match act {
+        Act::Wrote(value) | Act::Reported(value) => Some(value),
+        _ => None,
+    };
+    json!({
+        "type": "record",
+        "at_ms": json::millis(*at),
+        "replica": replica + 1,
+        "upload": upload + 1,
+        "act": act.as_str(),
+        "value": value,
+        "mode": (*claim != Claim::Lock).then(|| claim.mode()),
+    })
+}
+
+fn add_counts(page: &mut Page, report: &Report) {
+    let mut field = |name: &str, text: String| page.say_labelled(format!("{name:<14}"), text);
     field("Acquisitions", report.acquisitions.to_string());
     field("Timeouts", report.timeouts.to_string());
     field("Overlaps", report.overlaps.to_string());
@@ -221,7 +228,7 @@ fn print_counts(ui: &Ui, report: &Report) {
     }
 }
 
-fn print_verdict(ui: &Ui, report: &Report, scenario: Scenario) {
+fn add_verdict(page: &mut Page, report: &Report, scenario: Scenario) {
     if report.violations.is_empty() {
         let verdict = match scenario {
             Scenario::Holds => {
@@ -229,7 +236,7 @@ fn print_verdict(ui: &Ui, report: &Report, scenario: Scenario) {
             }
             _ => "No overlap and no lost write in this run.",
         };
-        return ui.say_labelled("PASS  ", &Style::new().green().bold(), verdict);
+        return page.say_styled("PASS  ", Style::new().green().bold(), verdict);
     }
     // The overlaps leave room for another kind, so that many of them do not hide a lost write.
     let (overlaps, others): (Vec<_>, Vec<_>) =
@@ -237,11 +244,11 @@ fn print_verdict(ui: &Ui, report: &Report, scenario: Scenario) {
     let overlaps = overlaps.into_iter().take(VIOLATIONS_SHOWN - 1);
     let shown: Vec<_> = overlaps.chain(others).take(VIOLATIONS_SHOWN).collect();
     for violation in &shown {
-        ui.say_labelled("FAIL  ", &Style::new().red().bold(), &describe(violation));
+        page.say_styled("FAIL  ", Style::new().red().bold(), describe(violation));
     }
     let hidden = report.violations.len() - shown.len();
     if hidden > 0 {
-        ui.say(&format!("      and {hidden} more, which --json lists."));
+        page.say(format!("      and {hidden} more, which --json lists."));
     }
 }
 
@@ -284,77 +291,4 @@ fn histogram(waits: &Spread) -> String {
         text += &format!("  under {limit:<7} {bar:<BAR_WIDTH$} {count}\n");
     }
     text
-}
-
-pub fn print_jitters(
-    ui: &Ui,
-    place: &str,
-    seed: u64,
-    trials: &[(Timing, Report)],
-) -> Result<Exit, Failure> {
-    if trials.iter().all(|(_, report)| report.overlaps == 0) {
-        let why = "not even a jitter of zero showed an overlap, so these runs prove nothing";
-        return Err(Failure::usage(why, "raise --duration, --replicas or --latency"));
-    }
-    ui.say(&format!("A stampede for each jitter, on {place}. Seed {seed}."));
-    ui.say("");
-    print_trials(ui, trials);
-
-    // One clean run below a failing one is luck.
-    let clean = trials
-        .iter()
-        .rev()
-        .take_while(|(_, report)| report.acquisitions > 0 && report.violations.is_empty());
-    let smallest = clean.last().map(|(timing, _)| timing);
-    let total =
-        |field: fn(&Report) -> u64| trials.iter().map(|(_, report)| field(report)).sum::<u64>();
-    ui.json(&json!({
-        "type": "summary",
-        "model": true,
-        "seed": seed,
-        "acquisitions": total(|report| report.acquisitions),
-        "overlaps": total(|report| report.overlaps),
-        "lost_writes": total(|report| report.lost_writes),
-        "jitter_ms": smallest.map(jitter_in_millis),
-    }));
-    ui.say("");
-    let Some(smallest) = smallest else {
-        ui.say(&format!("No range was free of overlaps. {MODEL_CAVEAT}"));
-        return Ok(Exit::Problem);
-    };
-    let range = jitter_in_words(smallest);
-    ui.say(&format!(
-        "The smallest range that showed no overlap, nor did any above it, is {range}. {MODEL_CAVEAT} Give --latency your worst case."
-    ));
-    Ok(Exit::Done)
-}
-
-fn print_trials(ui: &Ui, trials: &[(Timing, Report)]) {
-    let mut table = Table::new(&["JITTER", "ACQUISITIONS", "OVERLAPS", "RATE"], "");
-    for (timing, report) in trials {
-        let rate = report.overlaps as f64 / report.acquisitions.max(1) as f64;
-        ui.json(&json!({
-            "type": "trial",
-            "jitter_ms": jitter_in_millis(timing),
-            "acquisitions": report.acquisitions,
-            "overlaps": report.overlaps,
-            "overlap_rate": rate,
-        }));
-        let cells = [
-            jitter_in_words(timing),
-            report.acquisitions.to_string(),
-            report.overlaps.to_string(),
-            format!("{:.2}%", rate * 100.0),
-        ];
-        table.add(cells.map(Into::into).into(), Vec::new());
-    }
-    ui.table(table);
-}
-
-fn jitter_in_words(timing: &Timing) -> String {
-    format!("{}ms..{}ms", timing.jitter.start().as_millis(), timing.jitter.end().as_millis())
-}
-
-fn jitter_in_millis(timing: &Timing) -> [Option<i64>; 2] {
-    [*timing.jitter.start(), *timing.jitter.end()].map(json::millis)
 }

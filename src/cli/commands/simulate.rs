@@ -1,20 +1,21 @@
 //! `tuslock simulate`
 
-mod report;
-mod timeline;
-
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use clap::ValueEnum;
+use tokio::task::block_in_place;
 
 use crate::cli::Context;
 use crate::cli::args::{self, Thresholds};
 use crate::cli::failure::{Exit, Failure};
-use crate::lock::Span;
+use crate::cli::present::count;
+use crate::cli::present::simulate::{self as words, Run};
+use crate::cli::term::Progress;
 use crate::sim::{self, History, Model, Scenario, Simulation};
 use crate::store::Conditions;
 
+/// Of a timeline that goes to no terminal.
+const USUAL_WIDTH: usize = 80;
 const REAL_TIME_SCALE: u32 = 10;
 const VIRTUAL_DURATION: Duration = Duration::from_secs(600);
 const USUAL_LATENCY: RangeInclusive<Duration> =
@@ -131,33 +132,54 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     simulation.cancel = context.interrupt.token();
     let progress = ui.spinner("simulating");
 
+    if args.find_jitter {
+        return find_jitter(context, &simulation, &args.model(context)?, progress);
+    }
     let (history, place) = if is_in_memory {
         let model = args.model(context)?;
-        let place = describe_model(&model, args.find_jitter);
-        if args.find_jitter {
-            let trials = tokio::task::block_in_place(|| simulation.try_jitters(&model))?;
-            drop(progress);
-            if simulation.cancel.is_cancelled() {
-                let message = "interrupted before every range was tried";
-                return Err(Failure::without_hint(context.interrupt.exit(), message));
-            }
-            return report::print_jitters(ui, &place, simulation.seed, &trials);
-        }
-        (tokio::task::block_in_place(|| simulation.run_in_memory(&model))?, place)
+        let history = block_in_place(|| simulation.run_in_memory(&model))?;
+        (history, words::describe_model(&model, false))
     } else {
         on_real_store(context, &simulation).await?
     };
     drop(progress);
 
-    let scenario = simulation.scenario.to_possible_value().map(|value| value.get_name().to_owned());
-    let run = report::Run {
-        scenario: scenario.unwrap_or_default(),
-        place,
-        is_model: is_in_memory,
-        simulation: &simulation,
-        history: &history,
-    };
-    Ok(run.print(ui, &sim::check(&history), args.history)?.max(context.interrupt.exit()))
+    let run = Run { place, is_model: is_in_memory, simulation: &simulation, history: &history };
+    let report = sim::check(&history);
+    let page = run.page(&report, ui.width().unwrap_or(USUAL_WIDTH))?;
+    if args.history {
+        for record in &history.records {
+            ui.json(&words::history_record(record));
+        }
+    }
+    ui.print(page);
+    ui.warn_all(run.warnings(&report));
+    if report.violations.is_empty() {
+        return Ok(context.interrupt.exit());
+    }
+    if context.globals.quiet && !ui.is_json() {
+        let message = format!("found {}", count(report.violations.len(), "violation"));
+        return Err(Failure::new(Exit::Problem, message, "run it without --quiet"));
+    }
+    Ok(Exit::Problem.max(context.interrupt.exit()))
+}
+
+fn find_jitter(
+    context: &Context,
+    simulation: &Simulation,
+    model: &Model,
+    progress: Progress,
+) -> Result<Exit, Failure> {
+    let trials = block_in_place(|| simulation.try_jitters(model))?;
+    drop(progress);
+    if simulation.cancel.is_cancelled() {
+        let message = "interrupted before every range was tried";
+        return Err(Failure::without_hint(context.interrupt.exit(), message));
+    }
+    let place = words::describe_model(model, true);
+    let (page, exit) = words::jitter::page(&place, simulation.seed, &trials)?;
+    context.ui.print(page);
+    Ok(exit)
 }
 
 async fn on_real_store(
@@ -175,20 +197,6 @@ async fn on_real_store(
     }
     let scratch = if store.location.is_folder() { "folder" } else { "prefix" };
     Ok((history, format!("a scratch {scratch} in {}", store.location)))
-}
-
-fn describe_model(model: &Model, is_unconditional: bool) -> String {
-    let honoured = if is_unconditional { Conditions::None } else { model.honoured };
-    let conditions = match honoured {
-        Conditions::Delete => "conditional PUT and DELETE",
-        Conditions::Put => "conditional PUT only",
-        Conditions::None => "no conditions",
-    };
-    let low = Span(*model.latency.start());
-    let high = Span(*model.latency.end());
-    format!(
-        "a model of S3 in memory, on virtual time, with {conditions} and a latency of {low} to {high}"
-    )
 }
 
 impl Args {

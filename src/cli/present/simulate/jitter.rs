@@ -1,0 +1,78 @@
+//! Which jitter a store without conditional writes needs.
+
+use serde_json::json;
+
+use super::MODEL_CAVEAT;
+use crate::cli::failure::{Exit, Failure};
+use crate::cli::present::{Page, Part, Table, json};
+use crate::lock::Timing;
+use crate::sim::Report;
+
+pub fn page(place: &str, seed: u64, trials: &[(Timing, Report)]) -> Result<(Page, Exit), Failure> {
+    if trials.iter().all(|(_, report)| report.overlaps == 0) {
+        let why = "not even a jitter of zero showed an overlap, so these runs prove nothing";
+        return Err(Failure::usage(why, "raise --duration, --replicas or --latency"));
+    }
+    let mut page = Page::default();
+    page.say(format!("A stampede for each jitter, on {place}. Seed {seed}."));
+    page.say("");
+    add_trials(&mut page, trials);
+
+    // One clean run below a failing one is luck.
+    let clean = trials
+        .iter()
+        .rev()
+        .take_while(|(_, report)| report.acquisitions > 0 && report.violations.is_empty());
+    let smallest = clean.last().map(|(timing, _)| timing);
+    let total =
+        |field: fn(&Report) -> u64| trials.iter().map(|(_, report)| field(report)).sum::<u64>();
+    page.record(&json!({
+        "type": "summary",
+        "model": true,
+        "seed": seed,
+        "acquisitions": total(|report| report.acquisitions),
+        "overlaps": total(|report| report.overlaps),
+        "lost_writes": total(|report| report.lost_writes),
+        "jitter_ms": smallest.map(jitter_in_millis),
+    }));
+    page.say("");
+    let Some(smallest) = smallest else {
+        page.say(format!("No range was free of overlaps. {MODEL_CAVEAT}"));
+        return Ok((page, Exit::Problem));
+    };
+    let range = jitter_in_words(smallest);
+    page.say(format!(
+        "The smallest range that showed no overlap, nor did any above it, is {range}. {MODEL_CAVEAT} Give --latency your worst case."
+    ));
+    Ok((page, Exit::Done))
+}
+
+fn add_trials(page: &mut Page, trials: &[(Timing, Report)]) {
+    let mut table = Table::new(&["JITTER", "ACQUISITIONS", "OVERLAPS", "RATE"], "");
+    for (timing, report) in trials {
+        let rate = report.overlaps as f64 / report.acquisitions.max(1) as f64;
+        page.record(&json!({
+            "type": "trial",
+            "jitter_ms": jitter_in_millis(timing),
+            "acquisitions": report.acquisitions,
+            "overlaps": report.overlaps,
+            "overlap_rate": rate,
+        }));
+        let cells = [
+            jitter_in_words(timing),
+            report.acquisitions.to_string(),
+            report.overlaps.to_string(),
+            format!("{:.2}%", rate * 100.0),
+        ];
+        table.add(cells.map(Into::into).into(), Vec::new());
+    }
+    page.0.push(Part::Table(table));
+}
+
+fn jitter_in_words(timing: &Timing) -> String {
+    format!("{}ms..{}ms", timing.jitter.start().as_millis(), timing.jitter.end().as_millis())
+}
+
+fn jitter_in_millis(timing: &Timing) -> [Option<i64>; 2] {
+    [*timing.jitter.start(), *timing.jitter.end()].map(json::millis)
+}
