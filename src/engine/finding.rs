@@ -42,9 +42,25 @@ impl Finding {
 
     /// The operators who keep the servers out: the live ones, or all of a hold that has expired
     /// and does so still.
-    pub(crate) fn blocking_owners(&self, policy: &Policy) -> impl Iterator<Item = &Owner> {
-        let has_expired = self.verdict.state == State::Stale;
+    pub(crate) fn blocking_owners(&self, policy: &Policy) -> Vec<&Owner> {
         let owners = self.artifact.owners().iter();
-        owners.filter(move |owner| has_expired || owner.is_live(self.artifact.seen_at, policy))
+        let is_live = |owner: &&Owner| owner.is_live(self.artifact.seen_at, policy);
+        let live: Vec<_> = owners.clone().filter(is_live).collect();
+        if live.is_empty() { owners.collect() } else { live }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::lock::Mode;
+    use crate::lock::fixtures::{artifact, hold_until, owner};
+
+    #[test]
+    fn a_lease_that_outlasts_its_owners_still_names_them() {
+        let policy = Policy::default();
+        let expired = owner("h-1", Mode::Write, -60_000);
+        let lock = artifact(Kind::Lock, hold_until(20_000, expired.clone()), 0);
+        assert_eq!(Finding::new(lock, &policy).blocking_owners(&policy), [&expired]);
     }
 }

@@ -25,6 +25,14 @@ pub fn lease_until(left_ms: i64) -> Evidence {
     Evidence::Lease(Lease::new("h".into(), "/a".into(), NOW.shifted(left_ms) - duration, duration))
 }
 
+/// [`lease_until`], with `owner` on its roster.
+pub fn hold_until(left_ms: i64, owner: Owner) -> Evidence {
+    let Evidence::Lease(lease) = lease_until(left_ms) else { unreachable!() };
+    let now = Now { earliest: owner.expires_at(), latest: owner.expires_at() };
+    let roster = Roster::new("h".into()).apply(&Change::Join(owner), now, &Policy::default());
+    Evidence::Lease(Lease { roster: Some(roster.unwrap()), ..lease })
+}
+
 pub fn blob(state: BlobState) -> Evidence {
     Evidence::Blob(BlobLease { state, infinite: false, roster: None })
 }
