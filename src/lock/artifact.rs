@@ -323,7 +323,7 @@ impl Artifact {
         }
         let is_same_version = self.version == later.version;
         match (&self.evidence, &later.evidence) {
-            (Evidence::Lease(before), Evidence::Lease(after)) => {
+            (Evidence::Lease(before), Evidence::Lease(after)) if before.roster.is_none() => {
                 // Some servers move `acquiredAt` at their first renewal.
                 let is_named = before.holder.is_some();
                 before.holder == after.holder
@@ -381,5 +381,18 @@ impl fmt::Display for Damage {
             Self::Empty => "empty",
             Self::Torn => "torn",
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::lock::Mode;
+    use crate::lock::fixtures::{artifact, hold_until, lease_until, owner};
+
+    #[test]
+    fn a_servers_lease_is_never_the_hold_that_came_before_it() {
+        let hold = artifact(Kind::Lock, hold_until(20_000, owner("h-1", Mode::Write, 20_000)), 0);
+        assert!(!hold.has_same_holder(&artifact(Kind::Lock, lease_until(20_000), 0)));
     }
 }
