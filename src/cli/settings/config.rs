@@ -33,8 +33,9 @@ pub struct Config {
 
 #[derive(Clone, Debug, Default, Deserialize, PartialEq)]
 pub struct StoreConfig {
+    /// Its absence is refused only after a misspelt key, which is the likelier cause.
     #[serde(alias = "url")]
-    pub address: String,
+    pub address: Option<String>,
     #[serde(default, deserialize_with = "duration")]
     pub lock_age: Option<Duration>,
     #[serde(default, deserialize_with = "duration")]
@@ -129,7 +130,10 @@ impl StoreConfig {
                 self.settings.insert(setting.key, text);
             }
         }
-        Ok(())
+        match self.address {
+            Some(_) => Ok(()),
+            None => Err(format!("missing field `address` in `stores.{name}`")),
+        }
     }
 }
 
@@ -244,7 +248,7 @@ same_host = true
             ("same_host", ""),
         ];
         let store = StoreConfig {
-            address: "s3://tus".into(),
+            address: Some("s3://tus".into()),
             lock_age: Some(Duration::from_secs(600)),
             stop_age: Some(Duration::from_secs(60)),
             timeout: Some(Duration::from_secs(5)),
@@ -277,6 +281,7 @@ same_host = true
             ("\"10m\"", "600", "as in 600s"),
             ("\"10m\"", "600", "stores.prod-eu.lock_age"),
             ("\"ops\"", "SECRET", "line 7"),
+            ("address", "adress", "unknown field `adress`"),
             ("account", "conditions", "duplicate field `s3_conditions`"),
             ("= true", "= 1", "expected a boolean in `stores.prod-eu.same_host`"),
             ("stop_age", "lock-age", "`lock-age`"),

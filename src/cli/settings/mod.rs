@@ -111,8 +111,8 @@ impl Context {
     }
 
     fn locate(&self, name: &str, config: &Config) -> Result<Location, Failure> {
-        if let Some(file) = config.stores.get(name) {
-            let mut location = self.registry.locate(&file.address)?;
+        if let Some(StoreConfig { address: Some(address), .. }) = config.stores.get(name) {
+            let mut location = self.registry.locate(address)?;
             // Cron starts in a folder of its own choosing.
             if let Some(folder) = config.path.parent().filter(|_| location.is_folder()) {
                 location.path = folder.join(&location.path);
@@ -138,7 +138,7 @@ impl Context {
         // Every provider's, so that a bad value is refused whichever store it comes with.
         for setting in self.registry.settings() {
             let key = setting.key;
-            let configured = file.settings.get(key).filter(|_| !has_variable(location, key));
+            let configured = file.settings.get(key).filter(|_| !has_variable(location, setting));
             if let Some(value) = given.get(key).or(configured).or(fallbacks.get(key)) {
                 setting.set(&mut options, value)?;
             }
@@ -151,10 +151,10 @@ fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.trim().is_empty())
 }
 
-/// Whether the environment gives the store's provider that setting.
-fn has_variable(location: &Location, key: &str) -> bool {
-    let is_set = |setting: &Setting| setting.variables.iter().any(|name| variable(name).is_some());
-    location.provider.settings().iter().any(|setting| setting.key == key && is_set(setting))
+/// Whether the environment gives that setting. Providers that share one have variables of their own.
+fn has_variable(location: &Location, setting: &Setting) -> bool {
+    let own = location.provider.settings().iter().find(|own| own.key == setting.key);
+    own.unwrap_or(setting).variables.iter().any(|name| variable(name).is_some())
 }
 
 /// Whether it could be a store's name in the config file.
