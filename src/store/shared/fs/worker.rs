@@ -73,7 +73,10 @@ impl Worker {
         work: impl FnOnce(&Job) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         if self.stuck_threads() >= MAX_STUCK_THREADS {
-            return Err(self.no_answer());
+            let message =
+                format!("{} has yet to answer {MAX_STUCK_THREADS} earlier calls", self.path);
+            let error = Error::new(ErrorKind::Unavailable, message);
+            return Err(error.with_hint("check whether the mount hangs"));
         }
         let job = Arc::new(Job::default());
         let threads_job = job.clone();
@@ -198,6 +201,8 @@ mod tests {
             hung_calls.push(answer);
             open().run(move || Ok(hang.recv())).await.unwrap_err();
         }
+        let error = open().run(|| Ok(())).await.unwrap_err();
+        assert_eq!(error.to_string(), "/mnt/hung has yet to answer 32 earlier calls");
         let other_mount = Worker::new("/mnt/sound", Duration::from_secs(10));
         other_mount.run(|| Ok(())).await.unwrap();
 
