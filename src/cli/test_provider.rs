@@ -15,13 +15,13 @@ use super::term::Streams;
 use super::{Cli, Context};
 use crate::lock::transition::{Intent, Step, next_step};
 use crate::lock::{
-    Artifact, Change, Claim, Evidence, Kind, Mechanism, Mode, Owner, Permit, Refusal, Timestamp,
-    UploadId,
+    Artifact, Change, Claim, Evidence, Kind, Mechanism, Mode, Owner, Permit, Refusal, SpelledId,
+    Timestamp, UploadId,
 };
 use crate::store::tenure::OwnerTenure;
 use crate::store::{
     Depth, Flag, Location, LockStore, LockView, Options, Outcome, Profile, Provider, Registry,
-    Removal, Result, Scan, Scheme, Setting, StoreClock, Tenure, Value, granted,
+    Removal, Result, Scan, Scheme, Server, Setting, StoreClock, Tenure, Value, granted,
 };
 
 const WITH_PEGS: Registry = Registry(&[&Pegs]);
@@ -29,6 +29,21 @@ const COLOUR: Setting = Setting {
     flags: &[Flag::global("The colour of the pegs")],
     is_repeated: true,
     ..Setting::new("peg_colour", Value::Text("COLOUR"))
+};
+
+const SERVER: Server = Server {
+    spelling: |pasted| SpelledId {
+        on_storage: pasted.stem.to_lowercase(),
+        as_written: pasted.stem,
+    },
+    generation: |_| None,
+    ignoring_a_signal: "A peg never reacts",
+    letting_go_late: "a peg can stick",
+    risk_of_force: "The peg may be hung again.",
+    unforceable_lock: "glued peg",
+    seeing_only_parts: "the board shows no bytes",
+    durable_hold_warning: None,
+    mixture: None,
 };
 
 static BOARD: Mutex<BTreeMap<UploadId, Evidence>> = Mutex::new(BTreeMap::new());
@@ -51,7 +66,8 @@ impl Provider for Pegs {
 
     async fn open(&self, location: &Location, options: &Options) -> Result<Arc<dyn LockStore>> {
         let address = format!("{location} ({})", options.settings[COLOUR.key]);
-        Ok(Arc::new(PegStore { profile: Profile::new(address), clock: options.clock() }))
+        let profile = options.profile(&SERVER, address, String::new(), 1);
+        Ok(Arc::new(PegStore { profile, clock: options.clock() }))
     }
 }
 
@@ -179,7 +195,7 @@ async fn a_provider_in_the_registry_gets_the_commands() {
     assert!(listed.contains(r#""id":"live","kind":"lock","mechanism":"peg","state":"held""#));
     assert!(listed.contains(r#""store":"pegs://board/locks/ (red)""#), "{listed}");
 
-    let shown = tuslock("show live --json", 0).await;
+    let shown = tuslock("show LIVE --json", 0).await;
     assert!(shown.contains("tuslock release live -s pegs://board --peg-colour red"), "{shown}");
 
     tuslock("sweep --yes", 0).await;

@@ -1,17 +1,11 @@
 //! Where locks live: the interface, and a provider for each mechanism.
 //!
-//! # Adding a server
+//! # Adding a store
 //!
-//! 1. Make a folder in `src/store` (and declare it below), with a `provider.rs` that implements
-//!    `Provider`: how its addresses start, its settings, and how to open a store.
-//! 2. Add one line to `registry.rs`.
-//!
-//! The commands then accept its addresses and settings. `tusd/` is a small example, and `shared/`
-//! has the parts that several providers use.
-//!
-//! The store that it opens implements [`LockView`], [`LockStore`] and a [`Tenure`], as a store in
-//! another crate can. The [`engine`](crate::engine) then gives you the wait loop, the heartbeat
-//! with its watchdog, release requests, the sweep and exclusive holds. A store has three duties:
+//! Implement [`LockView`], [`LockStore`] and a [`Tenure`]. The [`engine`](crate::engine) then
+//! gives you the wait loop, the heartbeat with its watchdog, release requests, the sweep and
+//! exclusive holds. `docs/development.md` says how the command line learns of it. A store has
+//! three duties:
 //!
 //! - Report what it read, and leave the judging to [`judge`](crate::lock::judge). A read that
 //!   failed is [`Evidence::Unreadable`](crate::lock::Evidence::Unreadable) or an [`Error`], never

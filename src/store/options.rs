@@ -93,10 +93,17 @@ impl Options {
         }
     }
 
-    pub(super) fn profile(&self, address: String, root: String, concurrency: usize) -> Profile {
+    pub(crate) fn profile(
+        &self,
+        server: &'static Server,
+        address: String,
+        root: String,
+        concurrency: usize,
+    ) -> Profile {
         let wanted = self.concurrency.map_or(concurrency, NonZeroUsize::get);
         let affordable = (self.descriptors / descriptors::PER_CALL).max(1);
         Profile {
+            server,
             root,
             timing: self.timing.clone(),
             concurrency: wanted.min(affordable),

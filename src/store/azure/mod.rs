@@ -37,9 +37,12 @@ pub(super) struct AzureStore {
 
 impl AzureStore {
     pub(super) fn connect(container: &str, prefix: &str, options: &Options) -> Result<Self> {
-        let mut profile =
-            options.profile(format!("az://{container}/{prefix}"), prefix.into(), CONCURRENCY);
-        profile.server = &provider::SERVER;
+        let mut profile = options.profile(
+            &provider::SERVER,
+            format!("az://{container}/{prefix}"),
+            prefix.into(),
+            CONCURRENCY,
+        );
         profile.has_silent_handover = true;
         profile.holds_outlive_expiry = true;
         profile.timing.lease = lease::lease_length(profile.timing.lease);

@@ -40,8 +40,8 @@ impl Layout {
             return Err(not_a_store(&path));
         };
         let address = locks.to_string_lossy().into_owned();
-        let mut profile = options.profile(address.clone(), address + "/", fs::CONCURRENCY);
-        profile.server = &provider::SERVER;
+        let mut profile =
+            options.profile(&provider::SERVER, address.clone(), address + "/", fs::CONCURRENCY);
         profile.batch = fs::BATCH;
         profile.renews_under_a_mutex = options.mechanism != Some(DiskMechanism::Fcntl);
         if options.mechanism != Some(DiskMechanism::Lease) {

@@ -53,8 +53,7 @@ impl S3Store {
         options: &Options,
         clock: StoreClock,
     ) -> Self {
-        let mut profile = options.profile(address, prefix.into(), CONCURRENCY);
-        profile.server = &provider::SERVER;
+        let mut profile = options.profile(&provider::SERVER, address, prefix.into(), CONCURRENCY);
         profile.holder_can_return = true;
         profile.renews_under_a_mutex = true;
         let conditions = Arc::new(KnownConditions::new(options.conditions));

@@ -65,10 +65,13 @@ impl TusdStore {
     pub(super) async fn open(given: &Path, options: &Options) -> Result<Self> {
         let path = fs::absolute(given)?;
         let shown = path.to_string_lossy();
-        let mut profile =
-            options.profile(format!("tusd:{shown}"), format!("{shown}/"), fs::CONCURRENCY);
+        let mut profile = options.profile(
+            &provider::SERVER,
+            format!("tusd:{shown}"),
+            format!("{shown}/"),
+            fs::CONCURRENCY,
+        );
         profile.id_style = IdStyle::Tusd;
-        profile.server = &provider::SERVER;
         profile.batch = fs::BATCH;
         let worker = Worker::new(&shown, options.timeout);
         let opened = path.clone();
