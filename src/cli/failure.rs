@@ -82,6 +82,6 @@ impl From<Error> for Failure {
             ErrorKind::Unsupported => Exit::Refused,
             _ => Exit::Incomplete,
         };
-        Self { exit, message: error.to_string(), hint: error.next_step().cloned() }
+        Self { exit, message: error.to_string(), hint: error.typed_hint().cloned() }
     }
 }

@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::guard::{Grant, Guard, Role};
 use super::moment::Moment;
-use super::wait::{Claim, Wait};
+use super::wait::{Contender, Wait};
 use crate::lock::UploadId;
 use crate::store::{LockStore, Outcome, Result, granted};
 
@@ -44,7 +44,7 @@ impl Locker {
     pub async fn lock(&self, id: &UploadId, cancel: &CancellationToken) -> Outcome<Guard> {
         let deadline = Instant::now() + self.store.profile().timing.wait;
         let wait = Wait { store: &*self.store, id, deadline, asks: true, cancel };
-        wait.until_granted(&mut ServersClaim { locker: self, id }).await
+        wait.until_granted(&mut ServersLock { locker: self, id }).await
     }
 
     async fn refresh_clock(&self) -> Result<()> {
@@ -57,12 +57,12 @@ impl Locker {
     }
 }
 
-struct ServersClaim<'a> {
+struct ServersLock<'a> {
     locker: &'a Locker,
     id: &'a UploadId,
 }
 
-impl Claim for ServersClaim<'_> {
+impl Contender for ServersLock<'_> {
     type Granted = Guard;
 
     async fn attempt(&mut self) -> Outcome<Guard> {

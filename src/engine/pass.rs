@@ -15,7 +15,7 @@ use crate::store::{Error, ErrorKind, Location, LockStore, LockView, Options, Res
 const RESERVE_PER_STORE: Duration = Duration::from_secs(30);
 
 /// A store that was asked for, with all its settings resolved.
-pub(crate) struct Store {
+pub(crate) struct StoreSpec {
     /// Its name in the config file, or else its address.
     pub name: String,
     pub location: Location,
@@ -25,7 +25,7 @@ pub(crate) struct Store {
     pub interrupt: CancellationToken,
 }
 
-impl Store {
+impl StoreSpec {
     pub async fn open(&self) -> Result<Arc<dyn LockStore>> {
         let store = self.location.open(&self.options).await?;
         Ok(throttled(store, self.interrupt.clone()))
@@ -39,13 +39,16 @@ impl Store {
 
 /// One store's turn in a pass.
 pub(crate) struct Turn<'a> {
-    pub store: &'a Store,
+    pub store: &'a StoreSpec,
     pub deadline: Option<Instant>,
 }
 
 impl Turn<'_> {
     /// Awaits what prepares the work, and is safe to drop, unless the turn ends first.
-    pub async fn in_time<T>(&self, preparation: impl Future<Output = Result<T>>) -> Result<T> {
+    pub async fn before_deadline<T>(
+        &self,
+        preparation: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
         let Some(deadline) = self.deadline else { return preparation.await };
         timeout_at(deadline, preparation).await.unwrap_or_else(|_| {
             let message = format!("{} was not reached by the deadline", self.store.name);
@@ -78,7 +81,7 @@ pub(crate) struct Pass {
 
 impl Pass {
     pub async fn over(
-        stores: &[Store],
+        stores: &[StoreSpec],
         deadline: Option<Instant>,
         mut visit: impl AsyncFnMut(Turn<'_>) -> Visit,
     ) -> Self {

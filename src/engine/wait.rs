@@ -10,7 +10,7 @@ use crate::store::{LockStore, Outcome};
 const ASK_EVERY: u32 = 12;
 
 /// What somebody waits for on one upload.
-pub(super) trait Claim: Send {
+pub(super) trait Contender: Send {
     type Granted: Send;
 
     fn attempt(&mut self) -> impl Future<Output = Outcome<Self::Granted>> + Send;
@@ -32,7 +32,7 @@ pub(super) struct Wait<'a> {
 
 impl Wait<'_> {
     /// Tries until `claim` is granted. If it never is, our stop signal is withdrawn.
-    pub async fn until_granted<C: Claim>(&self, claim: &mut C) -> Outcome<C::Granted> {
+    pub async fn until_granted<C: Contender>(&self, claim: &mut C) -> Outcome<C::Granted> {
         let mut has_asked = false;
         let outcome = self.repeat(claim, &mut has_asked).await;
         let is_granted = matches!(outcome, Ok(Ok(_)));
@@ -46,7 +46,11 @@ impl Wait<'_> {
         Ok(refused)
     }
 
-    async fn repeat<C: Claim>(&self, claim: &mut C, has_asked: &mut bool) -> Outcome<C::Granted> {
+    async fn repeat<C: Contender>(
+        &self,
+        claim: &mut C,
+        has_asked: &mut bool,
+    ) -> Outcome<C::Granted> {
         let Timing { retry, grace, .. } = self.store.profile().timing;
         // A busy mutex is no answer, so even a wait of zero outlasts a moment's contention.
         let busy_deadline = self.deadline.max(Instant::now() + grace);

@@ -27,8 +27,8 @@ pub struct Artifact {
     pub version: String,
     /// Whether it is the kernel lock that an operator's hold takes beside its lease.
     pub is_companion: bool,
-    /// If it cannot be judged: the provider's name for the setting that would let it be.
-    pub(crate) flag_to_judge: Option<&'static str>,
+    /// If it cannot be judged: what the operator can say, in the provider's words, so that it can.
+    pub(crate) assurance: Option<&'static str>,
 }
 
 /// What an artifact is for.
@@ -184,7 +184,7 @@ impl Artifact {
             seen_at,
             version: String::new(),
             is_companion: false,
-            flag_to_judge: None,
+            assurance: None,
         }
     }
 

@@ -81,10 +81,7 @@ pub(crate) enum WayOut {
 /// Judges `artifact` as of `now`, which should be no later than [`Artifact::seen_at`]: evidence
 /// says nothing about the renewals that came after it.
 pub fn judge(artifact: &Artifact, now: Timestamp, policy: &Policy) -> Verdict {
-    let (state, mut reason) = Case { artifact, now, policy }.state();
-    if let Some(setting) = artifact.flag_to_judge {
-        reason += &format!("; {setting} says that it does not");
-    }
+    let (state, reason) = Case { artifact, now, policy }.state();
     let may_be_held = artifact.kind == Kind::Lock && matches!(state, State::Held | State::Unknown);
     let blocks = state == State::Held || artifact.is_leased_for_ever();
     let is_in_the_way = blocks || may_be_held || artifact.is_obstacle();
@@ -224,7 +221,11 @@ impl Case<'_> {
             Liveness::Alive => State::Held.because(format!("pid {pid} is alive")),
             Liveness::Dead => self.unheld(format!("pid {pid} is dead")),
             Liveness::Unchecked => {
-                State::Unknown.because(format!("pid {pid} may belong to another host or container"))
+                let mut doubt = format!("pid {pid} may belong to another host or container");
+                if let Some(assurance) = self.artifact.assurance {
+                    doubt += &format!("; {assurance} says that it does not");
+                }
+                State::Unknown.because(doubt)
             }
         }
     }

@@ -5,7 +5,7 @@ use std::fmt;
 use std::time::Duration;
 
 use super::fairness::Fairness;
-use super::history::Claim;
+use super::history::LockKind;
 use super::{Act, Exclusion, History, Record};
 use crate::lock::Span;
 
@@ -129,13 +129,13 @@ impl fmt::Display for Breach {
 
 #[derive(Default)]
 struct UploadState {
-    holders: Vec<(usize, Claim)>,
+    holders: Vec<(usize, LockKind)>,
     waiting_since: BTreeMap<usize, Duration>,
     vacated_at: Option<Duration>,
     writes: u64,
     value: u64,
     last_writer: usize,
-    /// For each server, when it froze during its latest hold, and when it thawed.
+    /// For each server, when it paused during its latest hold, and when it resumed.
     pauses: BTreeMap<usize, (Duration, Option<Duration>)>,
     operators: BTreeSet<usize>,
     fairness: Fairness,
@@ -168,7 +168,7 @@ struct Step<'a> {
 impl Step<'_> {
     fn apply(mut self) {
         let Record { at, replica, claim, .. } = *self.record;
-        if claim != Claim::Lock {
+        if claim != LockKind::ServersLock {
             self.state.operators.insert(replica);
         }
         for starved in self.state.fairness.observe(self.record, self.history) {
@@ -196,7 +196,7 @@ impl Step<'_> {
                 self.state.pauses.insert(replica, (at, None));
             }
             Act::Resumed => {
-                self.state.pauses.entry(replica).and_modify(|(_, thawed)| *thawed = Some(at));
+                self.state.pauses.entry(replica).and_modify(|(_, resumed)| *resumed = Some(at));
             }
             Act::TimedOut => self.report.timeouts += 1,
             Act::Swept => self.report.swept += 1,
@@ -210,8 +210,10 @@ impl Step<'_> {
         self.report.acquisitions += 1;
         self.state.pauses.remove(&replica);
         // An operator who holds already has changed its mode. A server's second lock is an overlap.
-        self.state.holders.retain(|&(holder, held)| holder != replica || held == Claim::Lock);
-        let conflicts = |(_, held): &&(usize, Claim)| !held.mode().shares_with(claim.mode());
+        self.state
+            .holders
+            .retain(|&(holder, held)| holder != replica || held == LockKind::ServersLock);
+        let conflicts = |(_, held): &&(usize, LockKind)| !held.mode().shares_with(claim.mode());
         if let Some(&(other, _)) = self.state.holders.iter().find(conflicts) {
             self.report.overlaps += 1;
             self.violation(ViolationKind::Overlap, other);
@@ -227,8 +229,8 @@ impl Step<'_> {
 
     fn wrote(&mut self, value: u64) {
         let Record { replica, claim, .. } = *self.record;
-        let is_beside_a_hold = |&&(holder, held): &&(usize, Claim)| {
-            holder != replica && (held != Claim::Lock || claim != Claim::Lock)
+        let is_beside_a_hold = |&&(holder, held): &&(usize, LockKind)| {
+            holder != replica && (held != LockKind::ServersLock || claim != LockKind::ServersLock)
         };
         if let Some(&(other, _)) = self.state.holders.iter().find(is_beside_a_hold) {
             self.report.writes_beside_holds += 1;
@@ -242,6 +244,7 @@ impl Step<'_> {
         self.state.writes += 1;
     }
 
+    /// Records a violation between this record's replica and the `other` one.
     fn violation(&mut self, kind: ViolationKind, other: usize) {
         let breach_by_store = match self.history.exclusion {
             Exclusion::IgnoredCondition => Some(Breach::IgnoredCondition),
@@ -281,18 +284,18 @@ mod tests {
 
     /// What servers did, one act a second.
     fn report(acts: &[(usize, Act)]) -> Report {
-        report_of(acts.iter().map(|(replica, act)| (*replica, Claim::Lock, act.clone())))
+        report_of(acts.iter().map(|(replica, act)| (*replica, LockKind::ServersLock, act.clone())))
     }
 
-    fn hold(replica: usize, mode: Mode, act: Act) -> (usize, Claim, Act) {
-        (replica, Claim::Hold { mode, uploads: 1 }, act)
+    fn hold(replica: usize, mode: Mode, act: Act) -> (usize, LockKind, Act) {
+        (replica, LockKind::Hold { mode, uploads: 1 }, act)
     }
 
-    fn kinds(acts: impl IntoIterator<Item = (usize, Claim, Act)>) -> Vec<ViolationKind> {
+    fn kinds(acts: impl IntoIterator<Item = (usize, LockKind, Act)>) -> Vec<ViolationKind> {
         report_of(acts).violations.iter().map(|violation| violation.kind).collect()
     }
 
-    fn report_of(acts: impl IntoIterator<Item = (usize, Claim, Act)>) -> Report {
+    fn report_of(acts: impl IntoIterator<Item = (usize, LockKind, Act)>) -> Report {
         let record = |(second, (replica, claim, act))| Record {
             at: Duration::from_secs(second),
             replica,

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::history::Claim;
+use super::history::LockKind;
 use super::{Act, History, Record};
 use crate::lock::Mode;
 
@@ -25,7 +25,7 @@ impl Fairness {
         let replica = record.replica;
         match record.act {
             Act::Asked => self.asked(record),
-            Act::Acquired if record.claim == Claim::Lock => self.reset_counts(),
+            Act::Acquired if record.claim == LockKind::ServersLock => self.reset_counts(),
             Act::Acquired => return self.granted(record, history),
             Act::TimedOut | Act::GaveUp => {
                 self.overtaken.remove(&replica);
@@ -54,10 +54,10 @@ impl Fairness {
         self.asked_at.insert(record.replica, record.at);
         match record.claim {
             // One that asks for several uploads may be waiting for another.
-            Claim::Hold { mode: Mode::Write, uploads: 1 } => {
+            LockKind::Hold { mode: Mode::Write, uploads: 1 } => {
                 self.overtaken.insert(record.replica, 0);
             }
-            Claim::Hold { mode: Mode::Option, .. } => {
+            LockKind::Hold { mode: Mode::Option, .. } => {
                 self.option_until.insert(record.replica, Duration::MAX);
             }
             _ => {}

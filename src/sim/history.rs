@@ -36,22 +36,22 @@ pub struct Record {
     pub upload: usize,
     /// What.
     pub act: Act,
-    pub(crate) claim: Claim,
+    pub(crate) claim: LockKind,
 }
 
 /// What a replica holds or asks for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Claim {
+pub(crate) enum LockKind {
     /// A server's lock.
-    Lock,
+    ServersLock,
     /// An operator's hold on so many uploads.
     Hold { mode: Mode, uploads: usize },
 }
 
-impl Claim {
+impl LockKind {
     pub fn mode(self) -> Mode {
         match self {
-            Self::Lock => Mode::Write,
+            Self::ServersLock => Mode::Write,
             Self::Hold { mode, .. } => mode,
         }
     }
@@ -135,7 +135,7 @@ impl Recorder {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub fn record(&self, replica: usize, upload: usize, claim: Claim, act: Act) {
+    pub fn record(&self, replica: usize, upload: usize, claim: LockKind, act: Act) {
         let mut state = self.state();
         if let Act::Wrote(value) = act {
             state.values[upload] = value;

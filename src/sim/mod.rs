@@ -22,7 +22,7 @@ use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::checker::ViolationKind;
 pub use self::checker::{Breach, Report, Spread, Violation, check};
-pub(crate) use self::history::Claim;
+pub(crate) use self::history::LockKind;
 pub use self::history::{Act, History, Record};
 use self::memory::MemoryBucket;
 pub use self::memory::Model;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
-use super::history::Claim;
+use super::history::LockKind;
 use super::process::Process;
 use super::stage::{Stage, upload_id};
 use super::{Act, Scenario};
@@ -63,7 +63,7 @@ impl<'a> Replica<'a> {
     }
 
     fn record(&self, upload: usize, act: Act) {
-        self.stage.recorder.record(self.number, upload, Claim::Lock, act);
+        self.stage.recorder.record(self.number, upload, LockKind::ServersLock, act);
     }
 
     fn next_behaviour(&self) -> Behaviour {

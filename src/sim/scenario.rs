@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures::future::join_all;
 
-use super::history::Claim;
+use super::history::LockKind;
 use super::operator::{Operator, Workload};
 use super::replica::{Replica, resume};
 use super::stage::{Open, Stage};
@@ -150,7 +150,12 @@ async fn sweep(stage: &Stage<'_>, number: usize, store: &Arc<dyn LockStore>) {
             if let SweepEvent::Stale(permit, Swept::Removed) = event {
                 let id = permit.artifact().id.as_ref();
                 let upload = id.and_then(|id| usize::from_str_radix(id.as_str(), 16).ok());
-                stage.recorder.record(number, upload.unwrap_or(0), Claim::Lock, Act::Swept);
+                stage.recorder.record(
+                    number,
+                    upload.unwrap_or(0),
+                    LockKind::ServersLock,
+                    Act::Swept,
+                );
             }
         };
         sweep.run(store, on).await;

@@ -143,7 +143,7 @@ impl Error {
         self.hint.as_ref().map(Hint::as_str)
     }
 
-    pub(crate) fn next_step(&self) -> Option<&Hint> {
+    pub(crate) fn typed_hint(&self) -> Option<&Hint> {
         self.hint.as_ref()
     }
 

@@ -3,7 +3,7 @@
 use crate::cli::args::Thresholds;
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::{Context, present};
-use crate::engine::{self, Store};
+use crate::engine::{self, StoreSpec};
 use crate::store::{Check, ErrorKind, Status};
 
 #[derive(clap::Args)]
@@ -28,7 +28,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     }
 }
 
-async fn check(args: &Args, context: &Context, store: &Store) -> Result<Vec<Check>, Failure> {
+async fn check(args: &Args, context: &Context, store: &StoreSpec) -> Result<Vec<Check>, Failure> {
     let progress = context.ui.progress(None);
     let open = match store.open().await {
         Ok(open) => open,

@@ -11,7 +11,7 @@ use crate::cli::args::{self, Thresholds};
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::present::ls::{self, Listed, Row};
 use crate::cli::present::{self, rows};
-use crate::engine::{self, Finding, Pass, Store, Visit};
+use crate::engine::{self, Finding, Pass, StoreSpec, Visit};
 use crate::lock::{Artifact, Kind, State, idle_time};
 use crate::store::throttle::Outage;
 use crate::store::{LockView, Profile};
@@ -124,7 +124,7 @@ impl<'a> Listing<'a> {
         }
     }
 
-    async fn list(&mut self, store: &Store) -> Result<(), Failure> {
+    async fn list(&mut self, store: &StoreSpec) -> Result<(), Failure> {
         let ui = &self.context.ui;
         let view = store.view().await?;
         let profile = view.profile();
@@ -146,7 +146,7 @@ impl<'a> Listing<'a> {
         self.listed.check_all_was_read(profile)
     }
 
-    async fn scan(&mut self, store: &Store, view: &dyn LockView) -> Result<(), Failure> {
+    async fn scan(&mut self, store: &StoreSpec, view: &dyn LockView) -> Result<(), Failure> {
         let ui = &self.context.ui;
         let progress = self.order.map(|_| ui.progress(None));
         let mut batches = engine::scan(view, store.policy);

@@ -57,9 +57,9 @@ pub struct Args {
 
 pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     let ui = &context.ui;
-    let store = context.store(Thresholds::default())?;
+    let spec = context.store(Thresholds::default())?;
     let texts = with_stdin(&args.ids)?;
-    let store = store.open().await?;
+    let store = spec.open().await?;
     let ids = engine::resolve_all(&*store, &texts).await?;
     // With a fast clock, a live lease would look like one that nobody holds. If we cannot write,
     // the stop signal will say so.

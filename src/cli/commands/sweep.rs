@@ -124,10 +124,10 @@ async fn sweep_store(
     mut sweep: Sweep,
 ) -> Result<SweepReport, Failure> {
     let ui = &context.ui;
-    let store = turn.in_time(turn.store.open()).await?;
+    let store = turn.before_deadline(turn.store.open()).await?;
     let profile = store.profile();
     if !args.ids.is_empty() {
-        sweep.ids = Some(turn.in_time(engine::resolve_all(&*store, &args.ids)).await?);
+        sweep.ids = Some(turn.before_deadline(engine::resolve_all(&*store, &args.ids)).await?);
     }
     if !args.dry_run && context.globals.audit_log.is_some() {
         let audit = Audit::open(context, "sweep", profile, args.reason.as_deref())?;

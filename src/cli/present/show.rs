@@ -180,8 +180,8 @@ impl Shown<'_> {
                 let idle = owners.iter().find(|owner| owner.session.is_none())?;
                 Some(suggestions.command("unhold", Some(&idle.hold), &[]))
             }
-            Diagnosis::Unknown => match lock?.flag_to_judge {
-                Some(flag) => for_upload("show", &[flag]),
+            Diagnosis::Unknown => match lock?.assurance {
+                Some(assurance) => for_upload("show", &[assurance]),
                 None => for_store("doctor"),
             },
             Diagnosis::Ailing(Ailment::NoInodes) => for_store("sweep"),

@@ -12,13 +12,13 @@ use super::Context;
 use super::args::Thresholds;
 use super::failure::Failure;
 use super::present::Suggestions;
-use crate::engine::Store;
+use crate::engine::StoreSpec;
 use crate::lock::Policy;
 use crate::store::{Location, Options, Setting, Value, descriptors};
 
 impl Context {
     /// The stores of a command that takes several.
-    pub fn stores(&self, thresholds: Thresholds) -> Result<Vec<Store>, Failure> {
+    pub fn stores(&self, thresholds: Thresholds) -> Result<Vec<StoreSpec>, Failure> {
         let mut names = self.globals.store_flags.stores.clone();
         if names.is_empty() {
             names.extend(variable("TUSLOCK_STORE"));
@@ -28,7 +28,7 @@ impl Context {
             let servers_default = std::env::temp_dir().join("tus").display().to_string();
             names.push(config.default.clone().unwrap_or(servers_default));
         }
-        let mut stores: Vec<Store> = Vec::new();
+        let mut stores: Vec<StoreSpec> = Vec::new();
         for name in &names {
             let store = self.resolve(name.trim(), &config, thresholds)?;
             if !stores.iter().any(|other| is_one_store(other, &store)) {
@@ -44,15 +44,15 @@ impl Context {
     }
 
     /// The store of a command that takes one.
-    pub fn store(&self, thresholds: Thresholds) -> Result<Store, Failure> {
-        match <[Store; 1]>::try_from(self.stores(thresholds)?) {
+    pub fn store(&self, thresholds: Thresholds) -> Result<StoreSpec, Failure> {
+        match <[StoreSpec; 1]>::try_from(self.stores(thresholds)?) {
             Ok([store]) => Ok(store),
             Err(_) => Err(Failure::usage("this command works on one store", "give --store once")),
         }
     }
 
     /// A folder as a store, whatever the environment and the config file name.
-    pub fn folder(&self, path: &Path) -> Result<Store, Failure> {
+    pub fn folder(&self, path: &Path) -> Result<StoreSpec, Failure> {
         self.resolve(&path.to_string_lossy(), &Config::default(), Thresholds::default())
     }
 
@@ -93,7 +93,7 @@ impl Context {
         name: &str,
         config: &Config,
         thresholds: Thresholds,
-    ) -> Result<Store, Failure> {
+    ) -> Result<StoreSpec, Failure> {
         let location = self.locate(name, config)?;
         let configured = config.stores.get(name);
         let file = configured.cloned().unwrap_or_default();
@@ -101,7 +101,7 @@ impl Context {
         let mut policy = Policy::default();
         policy.lock_age = thresholds.lock_age.or(file.lock_age).unwrap_or(policy.lock_age);
         policy.stop_age = thresholds.stop_age.or(file.stop_age).unwrap_or(policy.stop_age);
-        Ok(Store {
+        Ok(StoreSpec {
             name: if configured.is_some() { name.into() } else { location.to_string() },
             options: self.options(&location, &file)?,
             location,
@@ -163,7 +163,7 @@ fn is_bare(name: &str) -> bool {
 }
 
 /// Two services can each have a bucket of one name.
-fn is_one_store(first: &Store, second: &Store) -> bool {
+fn is_one_store(first: &StoreSpec, second: &StoreSpec) -> bool {
     first.location == second.location
         && first.options.endpoint == second.options.endpoint
         && first.options.account == second.options.account

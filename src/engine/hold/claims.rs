@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 use crate::engine::guard::Grant;
 use crate::engine::moment::Moment;
-use crate::engine::wait::{Claim, Wait};
+use crate::engine::wait::{Contender, Wait};
 use crate::lock::{Change, Owner, Refusal, Session, Switch, UploadId};
 use crate::store::tenure::{OwnerTenure, amend_with_retries, release_with_retries};
 use crate::store::{LockStore, Outcome, Tenure, granted};
@@ -62,7 +62,7 @@ async fn detach_just_in_case(store: &dyn LockStore, id: &UploadId, token: &str) 
 
 /// When a place in line that is taken now must be renewed.
 fn next_renewal(store: &dyn LockStore) -> Instant {
-    Instant::now() + store.profile().timing.place_in_line() / 3
+    Instant::now() + store.profile().timing.life_of_a_place_in_line() / 3
 }
 
 struct Join<'a> {
@@ -83,7 +83,7 @@ impl Join<'_> {
     }
 }
 
-impl Claim for Join<'_> {
+impl Contender for Join<'_> {
     type Granted = Grant;
 
     async fn attempt(&mut self) -> Outcome<Grant> {
@@ -95,7 +95,7 @@ impl Claim for Join<'_> {
 
     async fn stand_in_line(&mut self) {
         let Some(place) = &mut self.place_in_line else {
-            let owner = self.owner_for(self.store.profile().timing.place_in_line());
+            let owner = self.owner_for(self.store.profile().timing.life_of_a_place_in_line());
             self.renew_place_at = next_renewal(self.store);
             self.place_in_line = self.store.try_queue(self.id, &owner).await.ok().flatten();
             return;
@@ -131,7 +131,7 @@ impl<'a> Switching<'a> {
     }
 }
 
-impl Claim for Switching<'_> {
+impl Contender for Switching<'_> {
     /// When the request that was granted was sent.
     type Granted = Moment;
 
@@ -148,7 +148,8 @@ impl Claim for Switching<'_> {
         if Instant::now() < self.renew_place_at {
             return;
         }
-        let until = self.store.clock().latest() + self.store.profile().timing.place_in_line();
+        let until =
+            self.store.clock().latest() + self.store.profile().timing.life_of_a_place_in_line();
         let waiting = Change::AwaitSwitch(self.switch.clone(), until);
         if let Ok(Ok(())) = self.store.amend_hold(self.id, &waiting).await {
             self.renew_place_at = next_renewal(self.store);

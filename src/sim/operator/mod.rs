@@ -7,7 +7,7 @@ mod upgrade;
 use std::sync::Arc;
 
 use super::Act;
-use super::history::Claim;
+use super::history::LockKind;
 use super::process::Process;
 use super::stage::{Stage, upload_id};
 use crate::engine::{Hold, HoldOutcome, HoldRequest};
@@ -119,7 +119,7 @@ impl<'a> Operator<'a> {
     }
 
     fn record(&self, uploads: &[usize], mode: Mode, act: Act) {
-        let claim = Claim::Hold { mode, uploads: uploads.len() };
+        let claim = LockKind::Hold { mode, uploads: uploads.len() };
         for &upload in uploads {
             self.stage.recorder.record(self.number, upload, claim, act.clone());
         }

@@ -150,7 +150,7 @@ impl<S: LockStore> Tenure for PlaceInLine<S> {
     async fn renew(&mut self) -> Outcome {
         if let Some(session) = &mut self.owner.session {
             session.expires_at =
-                self.store.clock().latest() + self.store.profile().timing.place_in_line();
+                self.store.clock().latest() + self.store.profile().timing.life_of_a_place_in_line();
         }
         self.store.amend_hold(&self.id, &Change::Queue(self.owner.clone())).await
     }

@@ -110,7 +110,7 @@ impl UploadFolder {
             Err(cause) => fs::unreadable(&name, &cause, clock),
         };
         if matches!(artifact.evidence, Evidence::Pid(_, Liveness::Unchecked)) {
-            artifact.flag_to_judge = Some(SAME_HOST_FLAG);
+            artifact.assurance = Some(SAME_HOST_FLAG);
         }
         let id = UploadId::new(&format!("{}{base}", self.prefix)).ok()?;
         Some(artifact.of(id, kind, Mechanism::Tusd))

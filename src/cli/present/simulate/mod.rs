@@ -14,7 +14,7 @@ use super::{Page, Part, count, json};
 use crate::cli::failure::{Exit, Failure};
 use crate::lock::Span;
 use crate::sim::{
-    Act, Claim, History, Model, Record, Report, Scenario, Simulation, Spread, Violation,
+    Act, History, LockKind, Model, Record, Report, Scenario, Simulation, Spread, Violation,
     ViolationKind,
 };
 use crate::store::Conditions;
@@ -188,7 +188,7 @@ pub fn history_record(Record { at, replica, upload, act, claim }: &Record) -> im
         "upload": upload + 1,
         "act": act.as_str(),
         "value": value,
-        "mode": (*claim != Claim::Lock).then(|| claim.mode()),
+        "mode": (*claim != LockKind::ServersLock).then(|| claim.mode()),
     })
 }
 
