@@ -1,11 +1,12 @@
 //! What ends a command early: Ctrl-C, SIGTERM, SIGHUP and `--deadline`.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures::stream::{self, BoxStream, StreamExt};
 use nix::sys::signal::Signal;
+use parking_lot::Mutex;
 use procfs::process::Process;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{SetOnce, mpsc};
@@ -77,7 +78,7 @@ impl Interrupt {
 
     /// Sends the signals to the result until that is dropped, unless one has come already.
     pub fn divert(&self) -> Option<mpsc::UnboundedReceiver<Signal>> {
-        let mut diversion = self.0.diversion.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut diversion = self.0.diversion.lock();
         let (sender, receiver) = mpsc::unbounded_channel();
         *diversion = Some(sender);
         self.0.signal.get().is_none().then_some(receiver)
@@ -85,7 +86,7 @@ impl Interrupt {
 
     /// Acts as if `signal` had just come.
     pub fn raise(&self, signal: Signal) {
-        let diversion = self.0.diversion.lock().unwrap_or_else(PoisonError::into_inner);
+        let diversion = self.0.diversion.lock();
         if diversion.as_ref().is_some_and(|diversion| diversion.send(signal).is_ok()) {
             return;
         }

@@ -1,8 +1,8 @@
 //! What the replicas did, in the order in which they did it.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use crate::lock::{Mode, Timing};
@@ -131,12 +131,8 @@ impl Recorder {
         Self { started: Instant::now(), state: Mutex::new(state) }
     }
 
-    fn state(&self) -> MutexGuard<'_, Recorded> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     pub fn record(&self, replica: usize, upload: usize, claim: LockKind, act: Act) {
-        let mut state = self.state();
+        let mut state = self.state.lock();
         if let Act::Wrote(value) = act {
             state.values[upload] = value;
         }
@@ -148,10 +144,10 @@ impl Recorder {
     }
 
     pub fn read(&self, upload: usize) -> u64 {
-        self.state().values[upload]
+        self.state.lock().values[upload]
     }
 
     pub fn take_records(&self) -> Vec<Record> {
-        std::mem::take(&mut self.state().records)
+        std::mem::take(&mut self.state.lock().records)
     }
 }

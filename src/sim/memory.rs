@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::RangeInclusive;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use parking_lot::Mutex;
 use tokio::time::sleep;
 
 use crate::store::s3::bucket::{Bucket, Condition, Listed, Object, Page, Written};
@@ -77,7 +78,7 @@ impl MemoryBucket {
     async fn request<T>(&self, may_resend: bool, apply: impl Fn(&mut Objects) -> T) -> Result<T> {
         let travel =
             || sleep(self.node.between(*self.model.latency.start(), *self.model.latency.end()) / 2);
-        let apply = || apply(&mut self.objects.lock().unwrap_or_else(PoisonError::into_inner));
+        let apply = || apply(&mut self.objects.lock());
         let fault = self.fault();
         travel().await;
         let mut reply = (fault != Some(Fault::Refused)).then(apply);

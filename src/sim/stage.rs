@@ -1,10 +1,11 @@
 //! What the participants of one run share.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use futures::future::BoxFuture;
+use parking_lot::Mutex;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
@@ -96,7 +97,7 @@ impl<'a> Stage<'a> {
 
     /// Whether the operator who asks is to crash or freeze now.
     pub fn is_fault_due(&self) -> bool {
-        let mut next_fault = self.next_fault.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut next_fault = self.next_fault.lock();
         let now = self.recorder.elapsed();
         let is_due = *next_fault <= now;
         if is_due {

@@ -4,7 +4,9 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
 
 use crate::cli::in_time::in_time;
 
@@ -28,8 +30,8 @@ impl LogFile {
 
     /// Appends in one write, so that the lines of two runs do not mix.
     pub fn append(&self, lines: Vec<u8>, sync: bool) -> io::Result<()> {
-        let current = || self.file.lock().unwrap_or_else(PoisonError::into_inner);
-        let file = current().clone().ok_or_else(|| io::Error::other("an earlier write blocked"))?;
+        let file =
+            self.file.lock().clone().ok_or_else(|| io::Error::other("an earlier write blocked"))?;
         let path = self.path.clone();
         let written = in_time(move || {
             let file = if is_rotated(&file, &path)? { open(&path)? } else { file };
@@ -40,8 +42,8 @@ impl LogFile {
             Ok(file)
         });
         match &written {
-            Ok(file) => *current() = Some(file.clone()),
-            Err(cause) if cause.kind() == io::ErrorKind::TimedOut => *current() = None,
+            Ok(file) => *self.file.lock() = Some(file.clone()),
+            Err(cause) if cause.kind() == io::ErrorKind::TimedOut => *self.file.lock() = None,
             Err(_) => {}
         }
         written.map(drop)

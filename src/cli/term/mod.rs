@@ -6,11 +6,11 @@ mod prompt;
 mod streams;
 
 use std::io::{self, IsTerminal};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use clap::ColorChoice;
 use console::{Style, Term};
 use indicatif::ProgressBar;
+use parking_lot::Mutex;
 use serde::Serialize;
 
 pub use self::progress::Progress;
@@ -51,7 +51,7 @@ impl Ui {
     }
 
     fn write(&self, write: impl FnOnce(&mut Vec<u8>)) {
-        let mut buffer = lock(&self.buffer);
+        let mut buffer = self.buffer.lock();
         write(&mut buffer);
         let is_full = buffer.len() >= BUFFER_BYTES;
         drop(buffer);
@@ -61,7 +61,7 @@ impl Ui {
     }
 
     fn running_progress(&self) -> Option<ProgressBar> {
-        lock(&self.progress).clone().filter(|bar| !bar.is_finished())
+        self.progress.lock().clone().filter(|bar| !bar.is_finished())
     }
 
     /// A progress display that the result would be written over.
@@ -70,7 +70,7 @@ impl Ui {
     }
 
     fn send_buffer(&self) {
-        let bytes = std::mem::take(&mut *lock(&self.buffer));
+        let bytes = std::mem::take(&mut *self.buffer.lock());
         if bytes.is_empty() {
             return;
         }
@@ -253,13 +253,9 @@ impl Ui {
             return Progress::hidden();
         }
         let progress = Progress::start(self.streams.clone(), length);
-        *lock(&self.progress) = Some(progress.0.clone());
+        *self.progress.lock() = Some(progress.0.clone());
         progress
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn width_of(terminal: &Term) -> Option<usize> {

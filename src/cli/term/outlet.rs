@@ -7,10 +7,11 @@ use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::AsFd;
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use parking_lot::{Condvar, Mutex};
 
 /// More than this of a result makes its command wait, which bounds the memory.
 const MAX_RESULT_BYTES: usize = 128 << 10;
@@ -67,7 +68,7 @@ impl Outlet {
 
     /// Queues `bytes`, and never waits.
     pub fn send(&self, bytes: Vec<u8>, priority: Priority) {
-        let mut queue = self.0.queue();
+        let mut queue = self.0.queue.lock();
         if queue.failure.is_some() || bytes.is_empty() {
             return;
         }
@@ -101,7 +102,7 @@ impl Outlet {
     fn wait_or_fail(&self, is_done: fn(&Queue) -> bool, is_due: impl Fn() -> bool) {
         if !self.wait_until(is_done, |_| is_due()) {
             let unread = io::Error::new(io::ErrorKind::TimedOut, "nobody reads it");
-            self.0.queue().failure = Some(Arc::new(unread));
+            self.0.queue.lock().failure = Some(Arc::new(unread));
         }
     }
 
@@ -109,29 +110,27 @@ impl Outlet {
     /// anything was read in that time.
     fn wait_until(&self, is_done: fn(&Queue) -> bool, gives_up: impl Fn(bool) -> bool) -> bool {
         let is_pending = |queue: &mut Queue| !is_done(queue) && queue.failure.is_none();
-        let mut queue = self.0.queue();
+        let mut queue = self.0.queue.lock();
         loop {
             let chunks_before = queue.chunks_written;
-            let waited = self.0.has_changed.wait_timeout_while(queue, GRACE, is_pending);
-            let (changed, timeout) = waited.unwrap_or_else(PoisonError::into_inner);
-            if !timeout.timed_out() {
+            self.0.has_changed.wait_while_for(&mut queue, is_pending, GRACE);
+            if !is_pending(&mut queue) {
                 return true;
             }
-            if gives_up(changed.chunks_written > chunks_before) {
+            if gives_up(queue.chunks_written > chunks_before) {
                 return false;
             }
-            queue = changed;
         }
     }
 
     /// Why the stream takes no more, if so.
     pub fn failure(&self) -> Option<Arc<io::Error>> {
-        self.0.queue().failure.clone()
+        self.0.queue.lock().failure.clone()
     }
 
     /// How many optional entries were dropped.
     pub fn dropped(&self) -> u64 {
-        self.0.queue().dropped
+        self.0.queue.lock().dropped
     }
 
     /// Whether the reader has closed its end. Unlike a failure, this shows without a write.
@@ -143,21 +142,17 @@ impl Outlet {
 
 impl Drop for Outlet {
     fn drop(&mut self) {
-        self.0.queue().is_closed = true;
+        self.0.queue.lock().is_closed = true;
         self.0.has_changed.notify_all();
     }
 }
 
 impl Shared {
-    fn queue(&self) -> MutexGuard<'_, Queue> {
-        self.queue.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     fn write_queue(&self) {
         while let Some((bytes, priority)) = self.next_entry() {
             for chunk in bytes.chunks(CHUNK_BYTES) {
                 let written = (&self.file).write_all(chunk);
-                let mut queue = self.queue();
+                let mut queue = self.queue.lock();
                 self.has_changed.notify_all();
                 if let Err(failure) = written {
                     queue.failure = Some(Arc::new(failure));
@@ -175,8 +170,9 @@ impl Shared {
     /// Waits for an entry. `None` once no more can come.
     fn next_entry(&self) -> Option<(Vec<u8>, Priority)> {
         let is_idle = |queue: &mut Queue| queue.entries.is_empty() && !queue.is_closed;
-        let queue = self.has_changed.wait_while(self.queue(), is_idle);
-        queue.unwrap_or_else(PoisonError::into_inner).entries.pop_front()
+        let mut queue = self.queue.lock();
+        self.has_changed.wait_while(&mut queue, is_idle);
+        queue.entries.pop_front()
     }
 }
 

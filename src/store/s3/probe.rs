@@ -1,8 +1,8 @@
 //! Finding out which conditions a store honours. Those that lack one ignore it without a word.
 
-use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::S3Store;
@@ -51,8 +51,7 @@ impl KnownConditions {
     }
 
     fn younger_than(&self, max_age: Duration) -> Option<Conditions> {
-        let probed = *self.probed.lock().unwrap_or_else(PoisonError::into_inner);
-        let recent = probed.filter(|(_, at)| at.elapsed() < max_age);
+        let recent = self.probed.lock().filter(|(_, at)| at.elapsed() < max_age);
         self.configured.or(recent.map(|(found, _)| found))
     }
 
@@ -62,7 +61,7 @@ impl KnownConditions {
             return Ok(known);
         }
         let found = probe.await?;
-        *self.probed.lock().unwrap_or_else(PoisonError::into_inner) = Some((found, Instant::now()));
+        *self.probed.lock() = Some((found, Instant::now()));
         Ok(found)
     }
 }

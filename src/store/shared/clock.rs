@@ -19,6 +19,7 @@ pub struct Node {
 #[derive(Debug)]
 struct Simulation {
     started: Instant,
+    /// Not `parking_lot`'s, with which the public [`Node`] would cease to be `UnwindSafe`.
     random: Mutex<fastrand::Rng>,
 }
 

@@ -108,7 +108,7 @@ impl Container {
         // This also bounds a Retry-After header, and the fetching of a token.
         let limit = self.timeout * (RETRIES + 2) + Duration::from_secs(2);
         let sent = tokio::time::timeout(limit, send(context)).await;
-        match (sent, slot.take()) {
+        match (sent, slot.lock().take()) {
             (Ok(_), Some(reply)) => Ok(Ok(reply)),
             (Ok(Err(error)), None) => {
                 failure::classify(&action, &error, self.has_opaque_uri).map(Err)

@@ -1,6 +1,6 @@
 //! Taking a reply from the SDK before it parses it.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use azure_core::error::ErrorKind;
@@ -8,6 +8,7 @@ use azure_core::headers::{HeaderName, Headers};
 use azure_core::{Context, Policy, PolicyResult, Request, Response};
 use bytes::Bytes;
 use futures::TryStreamExt;
+use parking_lot::Mutex;
 
 use crate::store::StoreClock;
 
@@ -30,14 +31,7 @@ impl Reply {
 }
 
 /// Where [`ReplyReader`] puts the successful reply to one call.
-#[derive(Clone, Default)]
-pub(super) struct ReplySlot(Arc<Mutex<Option<Reply>>>);
-
-impl ReplySlot {
-    pub fn take(&self) -> Option<Reply> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).take()
-    }
-}
+pub(super) type ReplySlot = Arc<Mutex<Option<Reply>>>;
 
 /// Learns the store's time from every reply, and keeps a successful one from the SDK's parser.
 #[derive(Debug)]
@@ -65,8 +59,7 @@ impl Policy for ReplyReader {
                 return Err(azure_core::Error::message(ErrorKind::Io, "the reply is too large"));
             }
         }
-        *slot.0.lock().unwrap_or_else(PoisonError::into_inner) =
-            Some(Reply { headers, body: body.into() });
+        *slot.lock() = Some(Reply { headers, body: body.into() });
         Ok(Response::new(status, Headers::new(), Box::pin(futures::stream::empty())))
     }
 }
