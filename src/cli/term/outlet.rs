@@ -13,8 +13,6 @@ use std::time::Duration;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use parking_lot::{Condvar, Mutex};
 
-/// More than this of a result makes its command wait, which bounds the memory.
-const MAX_RESULT_BYTES: usize = 128 << 10;
 /// Beyond this, logs and progress frames are dropped.
 const MAX_OPTIONAL_BYTES: usize = 1 << 20;
 /// Small enough that a slow reader still shows progress.
@@ -84,14 +82,12 @@ impl Outlet {
         self.0.has_changed.notify_all();
     }
 
-    /// Waits until there is room for more of a result. If it gives up, the stream fails.
-    pub fn wait_for_room(&self, is_due: impl Fn() -> bool) {
-        self.wait_or_fail(|queue| queue.owed_bytes <= MAX_RESULT_BYTES, is_due);
-    }
-
-    /// Waits until all that is owed has been written. If it gives up, the stream fails.
-    pub fn wait_for_owed(&self, is_due: impl Fn() -> bool) {
-        self.wait_or_fail(|queue| queue.owed_bytes == 0, is_due);
+    /// Waits until no more than `bytes_left` are owed. If it gives up, the stream fails.
+    pub fn wait_for_owed(&self, bytes_left: usize, is_due: impl Fn() -> bool) {
+        if !self.wait_until(|queue| queue.owed_bytes <= bytes_left, |_| is_due()) {
+            let unread = io::Error::new(io::ErrorKind::TimedOut, "nobody reads it");
+            self.0.queue.lock().failure = Some(Arc::new(unread));
+        }
     }
 
     /// Waits until everything has been written, for as long as the reader keeps reading.
@@ -99,16 +95,13 @@ impl Outlet {
         self.wait_until(|queue| queue.bytes == 0, |has_read| !has_read || is_due());
     }
 
-    fn wait_or_fail(&self, is_done: fn(&Queue) -> bool, is_due: impl Fn() -> bool) {
-        if !self.wait_until(is_done, |_| is_due()) {
-            let unread = io::Error::new(io::ErrorKind::TimedOut, "nobody reads it");
-            self.0.queue.lock().failure = Some(Arc::new(unread));
-        }
-    }
-
     /// Returns false if it gave up. After each [`GRACE`], `gives_up` is asked, and is told whether
     /// anything was read in that time.
-    fn wait_until(&self, is_done: fn(&Queue) -> bool, gives_up: impl Fn(bool) -> bool) -> bool {
+    fn wait_until(
+        &self,
+        is_done: impl Fn(&Queue) -> bool,
+        gives_up: impl Fn(bool) -> bool,
+    ) -> bool {
         let is_pending = |queue: &mut Queue| !is_done(queue) && queue.failure.is_none();
         let mut queue = self.0.queue.lock();
         loop {

@@ -17,6 +17,8 @@ use super::outlet::{Outlet, Priority};
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::interrupt::Interrupt;
 
+/// More than this of a result makes its command wait, which bounds the memory.
+const MAX_RESULT_BYTES: usize = 128 << 10;
 const READER_POLL: Duration = Duration::from_millis(100);
 
 #[derive(Clone)]
@@ -40,7 +42,7 @@ impl Streams {
     }
 
     pub(super) fn wait_for_room(&self) {
-        self.stdout.wait_for_room(|| self.interrupt.is_due());
+        self.stdout.wait_for_owed(MAX_RESULT_BYTES, || self.interrupt.is_due());
     }
 
     pub(super) fn send_message(&self, text: String) {
@@ -68,7 +70,7 @@ impl Streams {
 
     /// Waits until the result so far is written, and fails if it could not be.
     pub(super) fn deliver(&self) -> io::Result<()> {
-        self.stdout.wait_for_owed(|| self.interrupt.is_due());
+        self.stdout.wait_for_owed(0, || self.interrupt.is_due());
         match self.stdout.failure() {
             Some(cause) => Err(io::Error::new(cause.kind(), cause)),
             None => Ok(()),
