@@ -14,14 +14,34 @@ const LATENCY_SAMPLES: usize = 9;
 pub async fn probe(store: &dyn LockStore) -> Vec<Check> {
     let id = name::scratch_id(store.clock().node().uuid());
     let mut checks = vec![
-        may_read(store, &id).await,
-        may_read_uploads(store, &id).await,
-        may_write(store, &id).await,
+        permission(
+            "may-read",
+            store.inspect(&id).await,
+            "locks can be read, as every command needs",
+            Status::Fail,
+        ),
+        permission(
+            "may-read-uploads",
+            store.upload(&id).await,
+            "uploads can be read, for the progress that show and ls --uploads give",
+            Status::Warn,
+        ),
+        permission(
+            "may-write",
+            write_signal(store, &id).await,
+            "a stop signal can be written, as release needs",
+            Status::Fail,
+        ),
     ];
     if checks.iter().any(|check| check.status == Status::Fail) {
         return checks;
     }
-    checks.push(may_delete(store, &id).await);
+    checks.push(permission(
+        "may-delete",
+        store.clear_stop(&id).await,
+        "it can be removed, as sweep and release need",
+        Status::Fail,
+    ));
     match store.probe().await {
         Ok(more) => checks.extend(more),
         Err(error) => checks.push(Check::from_error("store-probe", Status::Fail, &error)),
@@ -31,41 +51,17 @@ pub async fn probe(store: &dyn LockStore) -> Vec<Check> {
     checks
 }
 
-async fn may_read(view: &dyn LockView, id: &UploadId) -> Check {
-    const NAME: &str = "may-read";
-    match view.inspect(id).await {
-        Ok(_) => Check::pass(NAME, "locks can be read, as every command needs"),
-        Err(error) => Check::from_error(NAME, Status::Fail, &error),
+/// A check that passes, with `finding`, if its request did.
+fn permission<T>(name: &'static str, reply: Result<T>, finding: &str, otherwise: Status) -> Check {
+    match reply {
+        Ok(_) => Check::pass(name, finding),
+        Err(error) => Check::from_error(name, otherwise, &error),
     }
 }
 
-async fn may_read_uploads(view: &dyn LockView, id: &UploadId) -> Check {
-    const NAME: &str = "may-read-uploads";
-    let finding = "uploads can be read, for the progress that show and ls --uploads give";
-    match view.upload(id).await {
-        Ok(_) => Check::pass(NAME, finding),
-        Err(error) => Check::from_error(NAME, Status::Warn, &error),
-    }
-}
-
-async fn may_write(store: &dyn LockStore, id: &UploadId) -> Check {
-    const NAME: &str = "may-write";
-    let write_signal = async {
-        store.learn_clock().await?;
-        store.request_stop(id).await
-    };
-    match write_signal.await {
-        Ok(()) => Check::pass(NAME, "a stop signal can be written, as release needs"),
-        Err(error) => Check::from_error(NAME, Status::Fail, &error),
-    }
-}
-
-async fn may_delete(store: &dyn LockStore, id: &UploadId) -> Check {
-    const NAME: &str = "may-delete";
-    match store.clear_stop(id).await {
-        Ok(()) => Check::pass(NAME, "it can be removed, as sweep and release need"),
-        Err(error) => Check::from_error(NAME, Status::Fail, &error),
-    }
+async fn write_signal(store: &dyn LockStore, id: &UploadId) -> Result<()> {
+    store.learn_clock().await?;
+    store.request_stop(id).await
 }
 
 async fn may_lock(store: &dyn LockStore, id: &UploadId) -> Check {
