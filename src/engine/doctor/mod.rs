@@ -19,8 +19,12 @@ pub async fn check(view: &dyn LockView, policy: Policy) -> Vec<Check> {
         Ok(summary) => summary,
         Err(error) => return vec![Check::from_error("reachable", Status::Fail, &error)],
     };
-    let mut checks =
-        vec![summary.reachable(&view.profile().address), summary.layout(), summary.mixture()];
+    let profile = view.profile();
+    let mut checks = vec![
+        summary.reachable(&profile.address),
+        summary.layout(),
+        summary.mixture(profile.server),
+    ];
     match view.checkup().await {
         Ok(more) => checks.extend(more),
         Err(error) => checks.push(Check::from_error("store", Status::Fail, &error)),
@@ -33,11 +37,11 @@ pub async fn check(view: &dyn LockView, policy: Policy) -> Vec<Check> {
 }
 
 async fn summarize(view: &dyn LockView, policy: Policy) -> Result<ScanSummary> {
-    let mut summary = ScanSummary::new(view.profile().server);
+    let mut summary = ScanSummary::default();
     let mut batches = scan(view, policy);
     while let Some(batch) = batches.try_next().await? {
         for finding in &batch {
-            summary.add(finding);
+            summary.add(finding, view.profile().server);
         }
     }
     Ok(summary)

@@ -10,8 +10,8 @@ use crate::store::{Check, Generation, Server};
 /// The folders of so many locks that nobody holds are checked.
 const FOLDERS_SAMPLED: usize = 50;
 
+#[derive(Default)]
 pub(super) struct ScanSummary {
-    server: &'static Server,
     tally: Tally,
     generations: BTreeSet<Generation>,
     /// A sample of the uploads whose lock nobody holds.
@@ -36,19 +36,7 @@ impl Examples {
 }
 
 impl ScanSummary {
-    pub fn new(server: &'static Server) -> Self {
-        Self {
-            server,
-            tally: Tally::default(),
-            generations: BTreeSet::new(),
-            unheld: Vec::new(),
-            furthest_ahead: Duration::ZERO,
-            late_leases: Examples::default(),
-            obstacles: Examples::default(),
-        }
-    }
-
-    pub fn add(&mut self, Finding { artifact, verdict }: &Finding) {
+    pub fn add(&mut self, Finding { artifact, verdict }: &Finding, server: &Server) {
         self.tally.add(artifact, verdict.state);
         let ahead = artifact.written_at.map(|written| written.since(artifact.seen_at));
         self.furthest_ahead = self.furthest_ahead.max(ahead.unwrap_or_default());
@@ -67,7 +55,7 @@ impl ScanSummary {
         if artifact.is_operators() {
             self.generations.insert(Generation::sound("operators' holds"));
         } else {
-            self.generations.extend((self.server.generation)(artifact));
+            self.generations.extend((server.generation)(artifact));
         }
     }
 
@@ -104,9 +92,9 @@ impl ScanSummary {
         }
     }
 
-    pub fn mixture(&self) -> Check {
+    pub fn mixture(&self, server: &Server) -> Check {
         const NAME: &str = "mixed-mechanisms";
-        match &self.server.mixture {
+        match &server.mixture {
             Some(mixture) if self.tally.is_mixed() => {
                 let finding =
                     format!("there are {}, and the two do not exclude each other", mixture.both);
