@@ -46,18 +46,8 @@ pub enum ErrorKind {
 
 /// An error's source. An SDK's own error is never kept, since it can quote a signed URL.
 #[derive(Clone, Debug, thiserror::Error)]
-pub(crate) enum Cause {
-    #[error("no inodes or no space left on the device")]
-    NoSpace,
-    #[error("{}", .0.desc().to_lowercase())]
-    System(Errno),
-    #[error("HTTP {status}, {code}")]
-    Http { status: u16, code: String },
-    #[error("no answer within {}", Span(*.0))]
-    Timeout(Duration),
-    #[error("{0}")]
-    Other(String),
-}
+#[error("{0}")]
+pub(crate) struct Cause(String);
 
 impl Error {
     /// An error with the usual hint for its kind.
@@ -69,7 +59,7 @@ impl Error {
             }
             _ => None,
         };
-        Self { kind, action: None, cause: Cause::Other(message.into()), hint: hint.map(Hint::from) }
+        Self { kind, action: None, cause: Cause(message.into()), hint: hint.map(Hint::from) }
     }
 
     /// "cannot `action`: `cause`", with the usual hint for its kind.
@@ -98,7 +88,7 @@ impl Error {
     /// An HTTP error, by what its status means on every service. The service's message is left
     /// out: for a bad signature it can quote the request.
     pub(super) fn http(action: &str, status: u16, code: Option<&str>, access_hint: &str) -> Self {
-        let cause = Cause::Http { status, code: code.unwrap_or("no error code").into() };
+        let cause = Cause(format!("HTTP {status}, {}", code.unwrap_or("no error code")));
         match status {
             401 | 403 => Self::cannot(ErrorKind::Denied, action, cause).with_hint(access_hint),
             408 | 429 | 500.. => Self::cannot(ErrorKind::Unavailable, action, cause).with_hint(
@@ -184,26 +174,30 @@ impl From<tokio::task::JoinError> for Error {
 impl From<&io::Error> for Cause {
     fn from(error: &io::Error) -> Self {
         match error.raw_os_error().map(Errno::from_raw) {
-            Some(Errno::ENOSPC) => Self::NoSpace,
-            Some(errno) => Self::System(errno),
-            None => Self::Other(error.to_string()),
+            Some(Errno::ENOSPC) => "no inodes or no space left on the device".into(),
+            Some(errno) => Self(errno.desc().to_lowercase()),
+            None => Self(error.to_string()),
         }
     }
 }
 
 impl From<&str> for Cause {
     fn from(text: &str) -> Self {
-        Self::Other(text.into())
+        Self(text.into())
     }
 }
 
 impl Cause {
+    pub(super) fn timeout(limit: Duration) -> Self {
+        Self(format!("no answer within {}", Span(limit)))
+    }
+
     /// The innermost cause of an SDK's error. The outer ones say little, and quote signed URLs.
     pub(super) fn innermost(error: &AnyError) -> Self {
         let innermost = chain(error).last().unwrap_or(error);
         match innermost.downcast_ref::<reqwest::Error>() {
             Some(request) if request.url().is_some() => "error sending request".into(),
-            _ => Self::Other(innermost.to_string()),
+            _ => Self(innermost.to_string()),
         }
     }
 }

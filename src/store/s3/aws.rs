@@ -80,7 +80,7 @@ impl AwsBucket {
     {
         let action = format!("{verb} s3://{}/{key}", self.name);
         if let SdkError::TimeoutError(_) = error {
-            return Error::cannot(ErrorKind::Unavailable, action, Cause::Timeout(self.timeout));
+            return Error::cannot(ErrorKind::Unavailable, action, Cause::timeout(self.timeout));
         }
         let Some(reply) = error.raw_response().filter(|reply| !reply.status().is_success()) else {
             return unanswered(&action, error);
@@ -178,7 +178,7 @@ impl Bucket for AwsBucket {
         let cause = match timeout(self.timeout, read_body(reply.body, limit)).await {
             Ok(Ok(body)) => return Ok(Some(Object { listed, body })),
             Ok(Err(error)) => Cause::innermost(&error),
-            Err(_) => Cause::Timeout(self.timeout),
+            Err(_) => Cause::timeout(self.timeout),
         };
         Err(Error::cannot(ErrorKind::Unavailable, format!("read s3://{}/{key}", self.name), cause))
     }

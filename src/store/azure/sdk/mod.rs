@@ -113,7 +113,7 @@ impl Container {
             (Ok(Err(error)), None) => {
                 failure::classify(&action, &error, self.has_opaque_uri).map(Err)
             }
-            _ => Err(Error::cannot(ErrorKind::Unavailable, action, Cause::Timeout(self.timeout))),
+            _ => Err(Error::cannot(ErrorKind::Unavailable, action, Cause::timeout(self.timeout))),
         }
     }
 
