@@ -109,7 +109,7 @@ impl Error {
     /// Sets the next step for the operator.
     #[must_use]
     pub fn with_hint(self, hint: impl Into<String>) -> Self {
-        Self { hint: Some(hint.into().into()), ..self }
+        Self { hint: Some(Hint::from(hint)), ..self }
     }
 
     /// Sets a next step that ends in a command.

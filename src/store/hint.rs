@@ -26,14 +26,8 @@ impl Hint {
     }
 }
 
-impl From<String> for Hint {
-    fn from(text: String) -> Self {
-        Self { text, command_at: None }
-    }
-}
-
-impl From<&str> for Hint {
-    fn from(text: &str) -> Self {
-        text.to_owned().into()
+impl<T: Into<String>> From<T> for Hint {
+    fn from(text: T) -> Self {
+        Self { text: text.into(), command_at: None }
     }
 }

@@ -50,7 +50,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     let notice = format!("Polling every {period}, so shorter locks can be missed. Ctrl-C ends it.");
     let is_live = ui.is_text() && ui.width().is_some();
     if !is_live {
-        ui.note(notice.as_str());
+        ui.note(&notice);
     }
 
     let mut summary = Summary::default();

@@ -216,7 +216,7 @@ impl Ui {
 
     /// Prints a failure, and returns the exit that it calls for.
     pub fn report(&self, failure: &Failure) -> Exit {
-        self.tell("error: ", Style::new().red(), &failure.message.as_str().into());
+        self.tell("error: ", Style::new().red(), &Hint::from(&failure.message));
         if let Some(hint) = &failure.hint {
             self.tell("hint: ", Style::new().cyan(), hint);
         }
