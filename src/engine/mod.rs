@@ -30,7 +30,7 @@ pub use self::guard::{Guard, Loss};
 pub use self::hold::{Denied, Hold, HoldOutcome, HoldRequest, StoredHold};
 pub use self::journal::Journal;
 pub use self::locker::Locker;
-pub(crate) use self::pass::{Pass, StoreSpec, Turn, Visit};
+pub(crate) use self::pass::{Pass, StoreSpec, Visit};
 pub(crate) use self::release::ReleaseUpdate;
 pub use self::release::{Release, ReleasePlan, ReleaseStep, Released};
 pub use self::scan::{inspect, is_locked, resolve};

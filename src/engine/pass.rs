@@ -35,23 +35,16 @@ impl StoreSpec {
     pub async fn view(&self) -> Result<Arc<dyn LockView>> {
         Ok(self.open().await?)
     }
-}
 
-/// One store's turn in a pass.
-pub(crate) struct Turn<'a> {
-    pub store: &'a StoreSpec,
-    pub deadline: Option<Instant>,
-}
-
-impl Turn<'_> {
-    /// Awaits what prepares the work, and is safe to drop, unless the turn ends first.
+    /// Awaits what prepares the work on it, and is safe to drop, unless `deadline` comes first.
     pub async fn before_deadline<T>(
         &self,
+        deadline: Option<Instant>,
         preparation: impl Future<Output = Result<T>>,
     ) -> Result<T> {
-        let Some(deadline) = self.deadline else { return preparation.await };
+        let Some(deadline) = deadline else { return preparation.await };
         timeout_at(deadline, preparation).await.unwrap_or_else(|_| {
-            let message = format!("{} was not reached by the deadline", self.store.name);
+            let message = format!("{} was not reached by the deadline", self.name);
             Err(Error::new(ErrorKind::Unavailable, message)
                 .with_hint("check whether it hangs, or raise --deadline"))
         })
@@ -80,17 +73,18 @@ pub(crate) struct Pass {
 }
 
 impl Pass {
+    /// Calls `visit` with each store and that store's own deadline.
     pub async fn over(
         stores: &[StoreSpec],
         deadline: Option<Instant>,
-        mut visit: impl AsyncFnMut(Turn<'_>) -> Visit,
+        mut visit: impl AsyncFnMut(&StoreSpec, Option<Instant>) -> Visit,
     ) -> Self {
         let mut pass = Self::default();
         for (index, store) in stores.iter().enumerate() {
             let later_stores = stores.len() - index - 1;
             let deadline = deadline.map(|end| leaving_time_for(later_stores, end));
             let started = Instant::now();
-            let visited = visit(Turn { store, deadline }).await;
+            let visited = visit(store, deadline).await;
             let duration = started.elapsed();
             pass.visits.push(Visit { store: store.name.clone(), duration, ..visited });
         }

@@ -79,9 +79,9 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     let stores = context.stores(args.thresholds).inspect_err(|_| context.fail_metrics("ls"))?;
     let mut exits = Vec::new();
     let mut rows = 0;
-    let pass = Pass::over(&stores, None, async |turn| {
+    let pass = Pass::over(&stores, None, async |store, _| {
         let mut listing = Listing::new(&args, context);
-        let result = listing.list(turn.store).await;
+        let result = listing.list(store).await;
         exits.push(result.as_ref().map_or_else(|it| context.ui.report(it), |()| Exit::Done));
         rows += listing.listed.rows;
         Visit {

@@ -14,7 +14,7 @@ use crate::cli::present::json::Summary;
 use crate::cli::present::sweep::{self as words, Totals};
 use crate::cli::present::{self, count};
 use crate::cli::term::Ui;
-use crate::engine::{self, Halt, Pass, Sweep, SweepEvent, SweepReport, Swept, Turn, Visit};
+use crate::engine::{self, Halt, Pass, StoreSpec, Sweep, SweepEvent, SweepReport, Swept, Visit};
 use crate::store::LockStore;
 
 /// A long table is printed in parts of this many rows, so that memory stays bounded.
@@ -72,20 +72,20 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     let cancel = context.interrupt.token();
     let mut totals = Totals { complete: true, ..Totals::default() };
     let mut exits = Vec::new();
-    let pass = Pass::over(&stores, deadline, async |turn| {
+    let pass = Pass::over(&stores, deadline, async |store, deadline| {
         let spent = if args.dry_run { totals.would_remove } else { totals.removed };
         let sweep = Sweep {
-            policy: turn.store.policy,
+            policy: store.policy,
             rate: args.rate,
-            deadline: turn.deadline,
+            deadline,
             best_effort: args.best_effort,
             cancel: cancel.clone(),
             max_delete: args.max_delete.map(|cap| cap.saturating_sub(spent)),
             ..Sweep::default()
         };
-        let result = sweep_store(&args, context, &turn, sweep).await;
+        let result = sweep_store(&args, context, store, sweep).await;
         let failures = match &result {
-            Ok(report) => words::failures(report, args.max_delete, &turn.store.name),
+            Ok(report) => words::failures(report, args.max_delete, &store.name),
             Err(failure) => vec![failure.clone()],
         };
         let worst = failures.iter().map(|failure| context.ui.report(failure)).max();
@@ -120,14 +120,15 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
 async fn sweep_store(
     args: &Args,
     context: &Context,
-    turn: &Turn<'_>,
+    spec: &StoreSpec,
     mut sweep: Sweep,
 ) -> Result<SweepReport, Failure> {
     let ui = &context.ui;
-    let store = turn.before_deadline(turn.store.open()).await?;
+    let store = spec.before_deadline(sweep.deadline, spec.open()).await?;
     let profile = store.profile();
     if !args.ids.is_empty() {
-        sweep.ids = Some(turn.before_deadline(engine::resolve_all(&*store, &args.ids)).await?);
+        let ids = engine::resolve_all(&*store, &args.ids);
+        sweep.ids = Some(spec.before_deadline(sweep.deadline, ids).await?);
     }
     if !args.dry_run && context.globals.audit_log.is_some() {
         let audit = Audit::open(context, "sweep", profile, args.reason.as_deref())?;
