@@ -9,34 +9,22 @@ use crate::lock::transition::Intent;
 use crate::lock::{Change, Owner, Refusal, Session, Timing, UploadId};
 use crate::store::{LockStore, Outcome, Result, Tenure, granted};
 
-/// Paces the retries of a request that met a busy mutex. It lasts until an abandoned mutex may
-/// be broken: a server gives up at once here, and leaves the upload blocked.
-struct BusyRetry<'a> {
-    timing: &'a Timing,
-    started: Instant,
-}
-
-impl<'a> BusyRetry<'a> {
-    fn new(timing: &'a Timing) -> Self {
-        Self { timing, started: Instant::now() }
+/// Pauses and returns true if `outcome` is worth another try. A busy mutex is, until an abandoned
+/// one may be broken: a server gives up at once here, and leaves the upload blocked.
+async fn pause_if_busy(outcome: &Outcome, started: Instant, timing: &Timing) -> bool {
+    let waited = started.elapsed();
+    let is_due = matches!(outcome, Ok(Err(Refusal::Busy))) && waited < timing.grace * 4;
+    if is_due {
+        sleep((waited / 2).clamp(timing.retry / 40, timing.retry)).await;
     }
-
-    /// Pauses and returns true if `outcome` is worth another try.
-    async fn pause_if_busy(&self, outcome: &Outcome) -> bool {
-        let waited = self.started.elapsed();
-        let is_due = matches!(outcome, Ok(Err(Refusal::Busy))) && waited < self.timing.grace * 4;
-        if is_due {
-            sleep((waited / 2).clamp(self.timing.retry / 40, self.timing.retry)).await;
-        }
-        is_due
-    }
+    is_due
 }
 
 pub(crate) async fn release_with_retries(tenure: &mut dyn Tenure, timing: &Timing) -> Outcome {
-    let retry = BusyRetry::new(timing);
+    let started = Instant::now();
     loop {
         let outcome = tenure.release().await;
-        if !retry.pause_if_busy(&outcome).await {
+        if !pause_if_busy(&outcome, started, timing).await {
             return outcome;
         }
     }
@@ -47,10 +35,10 @@ pub(crate) async fn amend_with_retries(
     id: &UploadId,
     change: &Change,
 ) -> Outcome {
-    let retry = BusyRetry::new(&store.profile().timing);
+    let started = Instant::now();
     loop {
         let outcome = store.amend_hold(id, change).await;
-        if !retry.pause_if_busy(&outcome).await {
+        if !pause_if_busy(&outcome, started, &store.profile().timing).await {
             return outcome;
         }
     }
