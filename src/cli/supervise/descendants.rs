@@ -15,11 +15,6 @@ pub struct Descendants {
     depth: usize,
 }
 
-pub struct Descendant {
-    pub pid: Pid,
-    pub is_zombie: bool,
-}
-
 impl Descendants {
     /// From now on, a process below us whose parent dies becomes our child and not init's. So
     /// none gets away, whatever process group or session it makes.
@@ -30,25 +25,26 @@ impl Descendants {
         Ok(Self { our_pid: status.tgid, depth })
     }
 
-    /// All of them, parents first.
-    pub fn all(&self) -> Vec<Descendant> {
+    /// All that are running, parents first.
+    pub fn all(&self) -> Vec<Pid> {
         self.below(|children| children)
     }
 
     /// Those that came from our child `ancestor`, which has not been reaped. Older children are
     /// not ours to end: a shell can leave us its jobs with `exec`.
-    pub fn started_by(&self, ancestor: Pid) -> Vec<Descendant> {
+    pub fn started_by(&self, ancestor: Pid) -> Vec<Pid> {
         let mut found = self.below(|mut children| {
             children.sort_by_key(|child| (child.starttime, child.pid));
             let is_older = |child: &Stat| self.pid_of(child) != Some(ancestor);
             children.into_iter().skip_while(is_older).collect()
         });
-        found.retain(|descendant| descendant.pid != ancestor);
+        found.retain(|&pid| pid != ancestor);
         found
     }
 
-    /// Those of our children that `choose_children` keeps, and every process below them.
-    fn below(&self, choose_children: impl FnOnce(Vec<Stat>) -> Vec<Stat>) -> Vec<Descendant> {
+    /// Those of our children that `choose_children` keeps, and every process below them, less the
+    /// zombies.
+    fn below(&self, choose_children: impl FnOnce(Vec<Stat>) -> Vec<Stat>) -> Vec<Pid> {
         let mut by_parent: HashMap<i32, Vec<Stat>> = HashMap::new();
         // A process that cannot be read has ended meanwhile.
         let processes = all_processes().into_iter().flatten().flatten();
@@ -61,12 +57,9 @@ impl Descendants {
             found.extend(by_parent.remove(&parent.pid).unwrap_or_default());
             next += 1;
         }
-        let describe = |stat: &Stat| {
-            // A process whose first thread has ended looks like a zombie while the others run on.
-            let is_zombie = stat.state == 'Z' && stat.num_threads <= 1;
-            Some(Descendant { pid: self.pid_of(stat)?, is_zombie })
-        };
-        found.iter().filter_map(describe).collect()
+        // A process whose first thread has ended looks like a zombie while the others run on.
+        found.retain(|stat| stat.state != 'Z' || stat.num_threads > 1);
+        found.iter().filter_map(|stat| self.pid_of(stat)).collect()
     }
 
     /// Its pid in our own namespace.
@@ -79,17 +72,13 @@ impl Descendants {
     }
 }
 
-/// Signals those that are running, and returns their pids. One that is stopped is woken, so that
-/// it acts on the signal.
-pub fn signal_all(descendants: &[Descendant], signal: Signal) -> Vec<i32> {
-    let running = descendants.iter().filter(|descendant| !descendant.is_zombie);
-    let mut pids = Vec::new();
-    for descendant in running {
+/// Signals them, and returns their pids. One that is stopped is woken, so that it acts on the signal.
+pub fn signal_all(descendants: &[Pid], signal: Signal) -> Vec<i32> {
+    for &pid in descendants {
         // One that we may not signal, as under sudo, is found again next time.
-        if kill(descendant.pid, signal).is_ok() {
-            kill(descendant.pid, Signal::SIGCONT).ok();
+        if kill(pid, signal).is_ok() {
+            kill(pid, Signal::SIGCONT).ok();
         }
-        pids.push(descendant.pid.as_raw());
     }
-    pids
+    descendants.iter().map(|pid| pid.as_raw()).collect()
 }
