@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::time::Duration;
 
+use serde::Serialize;
+
 use super::fairness::Fairness;
 use super::history::LockKind;
 use super::{Act, Exclusion, History, Record};
@@ -77,24 +79,13 @@ pub struct Violation {
     pub breach: Option<Breach>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
 pub(crate) enum ViolationKind {
     Overlap,
     LostWrite,
     WriteBesideHold,
     Starvation,
-}
-
-impl ViolationKind {
-    /// Its name in output.
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Overlap => "overlap",
-            Self::LostWrite => "lost-write",
-            Self::WriteBesideHold => "write-beside-hold",
-            Self::Starvation => "starvation",
-        }
-    }
 }
 
 /// An assumption of the protocol that did not hold.

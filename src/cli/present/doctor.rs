@@ -1,29 +1,10 @@
 //! The checks of a store.
 
 use comfy_table::Color;
-use serde::Serialize;
+use serde_json::json;
 
 use super::{Cell, Page, Part, Table};
 use crate::store::{Check, Status};
-
-#[derive(Serialize)]
-#[serde(tag = "type", rename = "check")]
-struct Record<'a> {
-    store: &'a str,
-    name: &'static str,
-    status: &'static str,
-    finding: &'a str,
-    fix: Option<&'a str>,
-}
-
-#[derive(Serialize)]
-#[serde(tag = "type", rename = "summary")]
-struct Summary<'a> {
-    pass: usize,
-    warn: usize,
-    fail: usize,
-    settings: Vec<&'a str>,
-}
 
 pub fn page(store: &str, checks: &[Check], has_probed: bool) -> Page {
     let mut page = Page::default();
@@ -34,7 +15,14 @@ pub fn page(store: &str, checks: &[Check], has_probed: bool) -> Page {
             Status::Warn => ("warn", Color::Yellow),
             Status::Fail => ("fail", Color::Red),
         };
-        page.record(&Record { store, name, status, finding, fix: fix.as_deref() });
+        page.record(&json!({
+            "type": "check",
+            "store": store,
+            "name": name,
+            "status": status,
+            "finding": finding,
+            "fix": fix,
+        }));
         let mut notes = vec![finding.clone()];
         notes.extend(fix.iter().map(|fix| format!("Fix: {fix}")));
         table.add(vec![Cell::colored(status, color), (*name).into()], notes);
@@ -55,6 +43,12 @@ pub fn page(store: &str, checks: &[Check], has_probed: bool) -> Page {
     for &setting in &settings {
         page.say_labelled("Settings: ", setting);
     }
-    page.record(&Summary { pass, warn, fail, settings });
+    page.record(&json!({
+        "type": "summary",
+        "pass": pass,
+        "warn": warn,
+        "fail": fail,
+        "settings": settings,
+    }));
     page
 }

@@ -31,16 +31,9 @@ pub struct Run<'a> {
     pub history: &'a History,
 }
 
-#[derive(Serialize)]
-struct Percentiles {
-    p50: Option<i64>,
-    p99: Option<i64>,
-    max: Option<i64>,
-}
-
-fn percentiles(spread: &Spread) -> Percentiles {
-    let [p50, p99, max] = [50, 99, 100].map(|percent| json::millis(spread.percentile(percent)));
-    Percentiles { p50, p99, max }
+fn percentiles(spread: &Spread) -> impl Serialize {
+    let millis = |percent| json::millis(spread.percentile(percent));
+    json!({ "p50": millis(50), "p99": millis(99), "max": millis(100) })
 }
 
 impl Run<'_> {
@@ -103,7 +96,7 @@ impl Run<'_> {
         for Violation { kind, record, other, breach } in &report.violations {
             page.record(&json!({
                 "type": "violation",
-                "kind": kind.as_str(),
+                "kind": kind,
                 "at_ms": json::millis(record.at),
                 "upload": record.upload + 1,
                 "replicas": [record.replica + 1, other + 1],
