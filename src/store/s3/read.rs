@@ -8,7 +8,7 @@ use crate::lock::{Artifact, Evidence, Kind, Lease, Mechanism};
 use crate::store::paging::paged;
 use crate::store::signals::ObjectStore;
 use crate::store::throttle::Outage;
-use crate::store::{Conditions, Depth, Result, Scan, java};
+use crate::store::{Conditions, Depth, Error, Result, Scan, java};
 
 const BATCH: usize = 256;
 
@@ -83,10 +83,8 @@ impl S3Store {
         let mut outage = Outage::default();
         let root = self.profile.root.clone();
         self.pages(root.clone())
-            .flat_map(|page| match page {
-                Ok(objects) => stream::iter(objects).map(Ok).left_stream(),
-                Err(error) => stream::once(future::err(error)).right_stream(),
-            })
+            .map_ok(|objects| stream::iter(objects).map(Ok::<_, Error>))
+            .try_flatten()
             // Consoles make an empty object to stand for the "folder".
             .try_filter(move |listed| future::ready(listed.key != root))
             .map(move |listed| {
