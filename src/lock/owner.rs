@@ -27,12 +27,10 @@ impl Mode {
         )
     }
 
-    /// Whether it leaves more to other operators than `other` does.
+    /// Whether it leaves more to other operators than `other` does. The modes are declared in
+    /// rising order.
     pub(crate) fn is_lower_than(self, other: Self) -> bool {
-        matches!(
-            (self, other),
-            (Self::Read, Self::Option | Self::Write) | (Self::Option, Self::Write)
-        )
+        (self as u8) < (other as u8)
     }
 }
 
