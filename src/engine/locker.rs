@@ -44,7 +44,7 @@ impl Locker {
     pub async fn lock(&self, id: &UploadId, cancel: &CancellationToken) -> Outcome<Guard> {
         let deadline = Instant::now() + self.store.profile().timing.wait;
         let wait = Wait { store: &*self.store, id, deadline, asks: true, cancel };
-        wait.until_granted(&mut ServersLock { locker: self, id }).await
+        wait.until_granted(&mut ServersLock(self)).await
     }
 
     async fn refresh_clock(&self) -> Result<()> {
@@ -57,15 +57,12 @@ impl Locker {
     }
 }
 
-struct ServersLock<'a> {
-    locker: &'a Locker,
-    id: &'a UploadId,
-}
+struct ServersLock<'a>(&'a Locker);
 
 impl Contender for ServersLock<'_> {
     type Granted = Guard;
 
-    async fn attempt(&mut self) -> Outcome<Guard> {
-        self.locker.try_lock(self.id).await
+    async fn attempt(&mut self, wait: &Wait<'_>) -> Outcome<Guard> {
+        self.0.try_lock(wait.id).await
     }
 }

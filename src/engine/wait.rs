@@ -13,10 +13,10 @@ const ASK_EVERY: u32 = 12;
 pub(super) trait Contender: Send {
     type Granted: Send;
 
-    fn attempt(&mut self) -> impl Future<Output = Outcome<Self::Granted>> + Send;
+    fn attempt(&mut self, wait: &Wait) -> impl Future<Output = Outcome<Self::Granted>> + Send;
 
     /// Takes or keeps a place in line, between two attempts. Failing to is no failure of the wait.
-    fn stand_in_line(&mut self) -> impl Future<Output = ()> + Send {
+    fn stand_in_line(&mut self, _wait: &Wait) -> impl Future<Output = ()> + Send {
         async {}
     }
 }
@@ -56,7 +56,7 @@ impl Wait<'_> {
         let busy_deadline = self.deadline.max(Instant::now() + grace);
         let mut refusals = 0;
         loop {
-            let refusal = match claim.attempt().await? {
+            let refusal = match claim.attempt(self).await? {
                 Err(refusal @ (Refusal::Held | Refusal::Busy)) => refusal,
                 settled => return Ok(settled),
             };
@@ -65,7 +65,7 @@ impl Wait<'_> {
                 return Ok(Err(refusal));
             }
             if refusal == Refusal::Held {
-                claim.stand_in_line().await;
+                claim.stand_in_line(self).await;
                 if self.asks && refusals % ASK_EVERY == 0 {
                     *has_asked = true;
                     self.store.request_stop(self.id).await?;

@@ -10,13 +10,12 @@ use crate::engine::moment::Moment;
 use crate::engine::wait::{Contender, Wait};
 use crate::lock::{Change, Owner, Refusal, Session, Switch, UploadId};
 use crate::store::tenure::{OwnerTenure, amend_with_retries, release_with_retries};
-use crate::store::{LockStore, Outcome, Tenure, granted};
+use crate::store::{LockStore, Outcome, StoreClock, Tenure, granted};
 
 /// Waits to join `owner` to an upload's owners. Unless that is granted, it leaves no trace.
 pub(super) async fn join(wait: &Wait<'_>, owner: &Owner, token: &str) -> Outcome<Grant> {
     let Wait { store, id, .. } = *wait;
-    let mut claim =
-        Join { store, id, owner, token, place_in_line: None, renew_place_at: Instant::now() };
+    let mut claim = Join { owner, token, place_in_line: None, renew_place_at: Instant::now() };
     let outcome = wait.until_granted(&mut claim).await;
     if matches!(outcome, Ok(Ok(_))) {
         return outcome;
@@ -37,7 +36,7 @@ pub(super) async fn attach(
     store: &Arc<dyn LockStore>,
     switch: &Switch,
 ) -> Outcome<Grant> {
-    let mut claim = Switching { attaches: true, ..Switching::new(wait, switch) };
+    let mut claim = Switching { switch, attaches: true, renew_place_at: Instant::now() };
     let outcome = wait.until_granted(&mut claim).await;
     if matches!(outcome, Err(_) | Ok(Err(Refusal::Busy))) {
         detach_just_in_case(wait.store, wait.id, &switch.request).await;
@@ -50,7 +49,7 @@ pub(super) async fn attach(
 
 /// Waits to switch a hold's mode on an upload, without attaching to it.
 pub(super) async fn switch(wait: &Wait<'_>, switch: &Switch) -> Outcome {
-    let mut claim = Switching::new(wait, switch);
+    let mut claim = Switching { switch, attaches: false, renew_place_at: Instant::now() };
     granted!(wait.until_granted(&mut claim).await?);
     Ok(Ok(()))
 }
@@ -66,8 +65,6 @@ fn next_renewal(store: &dyn LockStore) -> Instant {
 }
 
 struct Join<'a> {
-    store: &'a dyn LockStore,
-    id: &'a UploadId,
     owner: &'a Owner,
     token: &'a str,
     place_in_line: Option<Box<dyn Tenure>>,
@@ -76,8 +73,7 @@ struct Join<'a> {
 
 impl Join<'_> {
     /// The owner as of now, with a session that lasts for `length`.
-    fn owner_for(&self, length: Duration) -> Owner {
-        let clock = self.store.clock();
+    fn owner_for(&self, length: Duration, clock: &StoreClock) -> Owner {
         let session = Session { token: self.token.into(), expires_at: clock.latest() + length };
         Owner { since: clock.earliest(), session: Some(session), ..self.owner.clone() }
     }
@@ -86,25 +82,28 @@ impl Join<'_> {
 impl Contender for Join<'_> {
     type Granted = Grant;
 
-    async fn attempt(&mut self) -> Outcome<Grant> {
-        let asked_at = Moment::now(self.store.clock());
-        let owner = self.owner_for(self.store.profile().timing.lease);
-        let tenure = granted!(self.store.try_hold(self.id, &owner).await?);
+    async fn attempt(&mut self, wait: &Wait<'_>) -> Outcome<Grant> {
+        let asked_at = Moment::now(wait.store.clock());
+        let owner = self.owner_for(wait.store.profile().timing.lease, wait.store.clock());
+        let tenure = granted!(wait.store.try_hold(wait.id, &owner).await?);
         Ok(Ok(Grant { tenure, asked_at }))
     }
 
-    async fn stand_in_line(&mut self) {
+    async fn stand_in_line(&mut self, wait: &Wait<'_>) {
         let Some(place) = &mut self.place_in_line else {
-            let owner = self.owner_for(self.store.profile().timing.life_of_a_place_in_line());
-            self.renew_place_at = next_renewal(self.store);
-            self.place_in_line = self.store.try_queue(self.id, &owner).await.ok().flatten();
+            let owner = self.owner_for(
+                wait.store.profile().timing.life_of_a_place_in_line(),
+                wait.store.clock(),
+            );
+            self.renew_place_at = next_renewal(wait.store);
+            self.place_in_line = wait.store.try_queue(wait.id, &owner).await.ok().flatten();
             return;
         };
         if Instant::now() < self.renew_place_at {
             return;
         }
         match place.renew().await {
-            Ok(Ok(())) => self.renew_place_at = next_renewal(self.store),
+            Ok(Ok(())) => self.renew_place_at = next_renewal(wait.store),
             Ok(Err(Refusal::Busy)) | Err(_) => {}
             Ok(Err(_)) => self.place_in_line = None,
         }
@@ -112,47 +111,33 @@ impl Contender for Join<'_> {
 }
 
 struct Switching<'a> {
-    store: &'a dyn LockStore,
-    id: &'a UploadId,
     switch: &'a Switch,
     attaches: bool,
     renew_place_at: Instant,
-}
-
-impl<'a> Switching<'a> {
-    fn new(wait: &Wait<'a>, switch: &'a Switch) -> Self {
-        Self {
-            store: wait.store,
-            id: wait.id,
-            switch,
-            attaches: false,
-            renew_place_at: Instant::now(),
-        }
-    }
 }
 
 impl Contender for Switching<'_> {
     /// When the request that was granted was sent.
     type Granted = Moment;
 
-    async fn attempt(&mut self) -> Outcome<Moment> {
-        let asked_at = Moment::now(self.store.clock());
-        let session_end = self.store.clock().latest() + self.store.profile().timing.lease;
+    async fn attempt(&mut self, wait: &Wait<'_>) -> Outcome<Moment> {
+        let asked_at = Moment::now(wait.store.clock());
+        let session_end = wait.store.clock().latest() + wait.store.profile().timing.lease;
         let switch =
             Switch { attaches_until: self.attaches.then_some(session_end), ..self.switch.clone() };
-        granted!(self.store.amend_hold(self.id, &Change::Switch(switch)).await?);
+        granted!(wait.store.amend_hold(wait.id, &Change::Switch(switch)).await?);
         Ok(Ok(asked_at))
     }
 
-    async fn stand_in_line(&mut self) {
+    async fn stand_in_line(&mut self, wait: &Wait<'_>) {
         if Instant::now() < self.renew_place_at {
             return;
         }
         let until =
-            self.store.clock().latest() + self.store.profile().timing.life_of_a_place_in_line();
+            wait.store.clock().latest() + wait.store.profile().timing.life_of_a_place_in_line();
         let waiting = Change::AwaitSwitch(self.switch.clone(), until);
-        if let Ok(Ok(())) = self.store.amend_hold(self.id, &waiting).await {
-            self.renew_place_at = next_renewal(self.store);
+        if let Ok(Ok(())) = wait.store.amend_hold(wait.id, &waiting).await {
+            self.renew_place_at = next_renewal(wait.store);
         }
     }
 }
