@@ -5,7 +5,7 @@ use std::io;
 use std::time::Duration;
 
 use console::Term;
-use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle, TermLike};
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle, TermLike};
 
 use super::streams::Streams;
 use crate::cli::present::printable;
@@ -31,9 +31,7 @@ impl Progress {
             ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
         let terminal = Box::new(QueuedTerminal(streams));
         let target = ProgressDrawTarget::term_like_with_hz(terminal, FRAMES_A_SECOND);
-        let bar = ProgressBar::with_draw_target(length, target)
-            .with_style(style)
-            .with_finish(ProgressFinish::AndClear);
+        let bar = ProgressBar::with_draw_target(length, target).with_style(style);
         bar.enable_steady_tick(TICK);
         Self(bar)
     }
