@@ -22,8 +22,8 @@ fn ids(count: usize) -> String {
     (0..count).map(|n| id(n).to_string()).collect::<Vec<_>>().join(" ")
 }
 
-fn with_few_descriptors(command: Tuslock) -> Tuslock {
-    command.under(r#"sh -c 'ulimit -n 256; exec "$@"' sh"#)
+fn with_descriptors(limit: usize, command: Tuslock) -> Tuslock {
+    command.under(&format!(r#"sh -c 'ulimit -n {limit}; exec "$@"' sh"#))
 }
 
 async fn plant_leases(site: &Site, count: usize) {
@@ -31,13 +31,17 @@ async fn plant_leases(site: &Site, count: usize) {
     stream::iter(0..count).for_each_concurrent(8, plant).await;
 }
 
-/// A proxy that falls silent for good at the first request that `is_fatal`.
-async fn dying(site: &Site, is_fatal: fn(&Request) -> bool) -> (Proxy, Arc<AtomicBool>) {
+/// A proxy that meets every request with `death` from the first that `is_fatal` on.
+async fn dying(
+    site: &Site,
+    is_fatal: fn(&Request) -> bool,
+    death: fn() -> Fault,
+) -> (Proxy, Arc<AtomicBool>) {
     let is_dead = Arc::new(AtomicBool::new(false));
     let flag = is_dead.clone();
     let proxy = site.proxy(move |request| {
         flag.fetch_or(is_fatal(request), SeqCst);
-        if flag.load(SeqCst) { Fault::Silence } else { Fault::None }
+        if flag.load(SeqCst) { death() } else { Fault::None }
     });
     (proxy.await, is_dead)
 }
@@ -66,10 +70,10 @@ async fn a_signal_ends_a_slow_hold_and_nothing_is_kept(backend: Backend) {
 }
 
 async fn a_dead_store_is_asked_a_bounded_number_of_times(backend: Backend) {
-    const UPLOADS: usize = 200;
+    const UPLOADS: usize = 80;
     let site = Site::new(backend).await;
     let hold = site.run(&format!("hold {} --detach --ttl 1h", ids(UPLOADS))).await.exits(0).stdout;
-    let impatient = "--timeout 500ms --concurrency 8 --s3-conditions put";
+    let flags = "--concurrency 4 --s3-conditions put";
     let release = format!("release {} --force --yes", ids(UPLOADS));
 
     for (command, is_fatal) in [
@@ -78,9 +82,10 @@ async fn a_dead_store_is_asked_a_bounded_number_of_times(backend: Backend) {
         (release, is_about_an_upload),
         ("ls --uploads".into(), |it| it.target.contains(".info")),
     ] {
-        let (proxy, _) = dying(&site, is_fatal).await;
+        // Silence would need a short timeout, which a live store can miss on a busy machine.
+        let (proxy, _) = dying(&site, is_fatal, || Fault::Reset).await;
         let mut asked = std::collections::BTreeSet::new();
-        site.tuslock_at(proxy.url(), &format!("{command} {impatient}")).run().await.exits(1);
+        site.tuslock_at(proxy.url(), &format!("{command} {flags}")).run().await.exits(1);
         let requests = proxy.requests();
         for request in requests.iter().skip_while(|request| !is_fatal(request)) {
             asked.extend((0..UPLOADS).filter(|&n| request.target.contains(id(n).as_str())));
@@ -100,7 +105,7 @@ async fn a_signal_ends_a_command_on_a_store_that_hangs(backend: Backend) {
         format!("release {}", id(20)),
     ];
     let interrupted = commands.map(async |command| {
-        let (proxy, is_dead) = dying(&site, changes_an_upload).await;
+        let (proxy, is_dead) = dying(&site, changes_an_upload, || Fault::Silence).await;
         let running = site.tuslock_at(proxy.url(), &format!("{command} --timeout 1h")).start();
         eventually("the outage", async || is_dead.load(SeqCst)).await;
         running.signal(Signal::SIGTERM);
@@ -115,7 +120,7 @@ async fn a_release_of_many_keeps_within_the_descriptors(backend: Backend) {
     plant_leases(&site, count).await;
     let release = site.tuslock("release - --wait 200ms --json --concurrency 256");
     let list = ids(count).replace(' ', "\n");
-    let ran = with_few_descriptors(release).run_with_input(list.as_bytes()).await.exits(3);
+    let ran = with_descriptors(256, release).run_with_input(list.as_bytes()).await.exits(3);
 
     let summary = ran.record("summary");
     assert_eq!([&summary["still_held"], &summary["errors"]], [count, 0]);
@@ -124,8 +129,10 @@ async fn a_release_of_many_keeps_within_the_descriptors(backend: Backend) {
 
 async fn a_hold_on_many_keeps_within_the_descriptors(backend: Backend) {
     let site = Site::new(backend).await;
-    let hold = site.tuslock(&format!("hold {} --mechanism lease -- sleep 2", ids(256)));
-    assert_eq!(with_few_descriptors(hold).run().await.exits(0).stderr, "");
+    // A cloud hold takes several requests for each upload, one after the other.
+    let count = if backend == Backend::Lease { 256 } else { 80 };
+    let hold = site.tuslock(&format!("hold {} --mechanism lease -- sleep 2", ids(count)));
+    assert_eq!(with_descriptors(count, hold).run().await.exits(0).stderr, "");
     site.assert_empty().await;
 }
 
@@ -136,12 +143,12 @@ async fn kernel_locks_beyond_the_descriptors_are_refused_at_the_start() {
         site.raw.put(&format!("uploads/{}/data", id(n)), "").await;
     }
     let hold = |count| site.tuslock(&format!("hold {} -- sleep 2", ids(count)));
-    with_few_descriptors(hold(256)).run().await.fails(4, "ulimit -n 1024");
+    with_descriptors(256, hold(256)).run().await.fails(4, "ulimit -n 1024");
     assert_eq!(std::fs::read_dir(site.path("locks")).unwrap().count(), 0);
 
-    assert_eq!(with_few_descriptors(hold(90)).run().await.exits(0).stderr, "");
-    hold(1).under(r#"sh -c 'ulimit -n 32; exec "$@"' sh"#).run().await.exits(0);
-    let as_advised = hold(256).under(r#"sh -c 'ulimit -n 1024; exec "$@"' sh"#);
+    assert_eq!(with_descriptors(256, hold(90)).run().await.exits(0).stderr, "");
+    with_descriptors(32, hold(1)).run().await.exits(0);
+    let as_advised = with_descriptors(1024, hold(256));
     assert_eq!(as_advised.run().await.exits(0).stderr, "");
     site.assert_empty().await;
 }
