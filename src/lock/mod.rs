@@ -35,8 +35,8 @@ pub use policy::{Policy, Timing};
 pub(crate) use roster::Now;
 pub use roster::Roster;
 pub use time::{Span, Timestamp};
-pub(crate) use upload::TusdInfo;
 pub use upload::{InfoDamage, Upload, UploadInfo};
+pub(crate) use upload::{Metadata, TusdInfo};
 pub(crate) use verdict::WayOut;
 pub use verdict::{State, Verdict, judge};
 

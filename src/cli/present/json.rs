@@ -9,7 +9,7 @@ use serde_json::ser::Formatter;
 use super::text::is_unsafe;
 use crate::engine::{Pass, Tally};
 use crate::lock::{
-    Artifact, Mechanism, Mode, Owner, Span, State, Timestamp, Upload, UploadId, Verdict,
+    Artifact, Mechanism, Metadata, Mode, Owner, Span, State, Timestamp, Upload, UploadId, Verdict,
 };
 use crate::store::Profile;
 
@@ -147,10 +147,12 @@ pub struct UploadFields<'a> {
     expires_at: Option<String>,
     last_bytes_at: Option<String>,
     damage: Option<String>,
+    metadata: &'a Metadata,
 }
 
 impl<'a> From<&'a Upload> for UploadFields<'a> {
     fn from(upload: &'a Upload) -> Self {
+        static NO_METADATA: Metadata = Metadata::new();
         let info = upload.info.as_ref().ok();
         Self {
             offset: upload.offset(),
@@ -161,6 +163,7 @@ impl<'a> From<&'a Upload> for UploadFields<'a> {
             expires_at: time(info.and_then(|info| info.expires_at)),
             last_bytes_at: time(upload.last_bytes_at),
             damage: upload.info.as_ref().err().map(|damage| format!("the info file {damage}")),
+            metadata: info.map_or(&NO_METADATA, |info| &info.metadata),
         }
     }
 }

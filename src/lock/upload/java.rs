@@ -66,6 +66,7 @@ pub(super) fn read(bytes: &[u8]) -> Result<JavaInfo> {
         }
         (b"encodedMetadata", Value::Text(text)) => info.encoded_metadata = decode(text),
         (b"ownerKey", Value::Text(text)) => info.owner_key = decode(text),
+        (b"uploadType", Value::Text(text)) => info.upload_type = decode(text),
         _ => {}
     })?;
     Ok(info)
@@ -178,9 +179,8 @@ impl<'a> Stream<'a> {
                     self.field(code)?;
                 }
             }
-            tag::ENUM => {
-                let _constant_name = self.value()?;
-            }
+            // A constant stands for its name.
+            tag::ENUM => self.handles[handle] = self.value()?,
             _ => {}
         }
         Ok(handle)

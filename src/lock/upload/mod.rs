@@ -2,7 +2,7 @@
 
 mod java;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use base64::Engine;
 use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
@@ -44,7 +44,13 @@ pub struct UploadInfo {
     pub owner_key: Option<String>,
     /// When the server may delete it.
     pub expires_at: Option<Timestamp>,
+    /// All that the client said of it.
+    pub(crate) metadata: Metadata,
+    /// Whether its bytes stay in the uploads that it joins, so that its own data is empty.
+    pub(crate) is_concatenation: bool,
 }
+
+pub(crate) type Metadata = BTreeMap<String, String>;
 
 /// How an info file fails to be one. It completes "the info file …".
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -113,19 +119,33 @@ impl UploadInfo {
     pub(crate) fn parse_java(bytes: &[u8]) -> Result<Self, InfoDamage> {
         let stored: JavaInfo =
             if bytes.starts_with(&java::MAGIC[..1]) { java::read(bytes)? } else { json(bytes)? };
-        let pairs = stored.encoded_metadata.iter().flat_map(|header| header.split(','));
-        let pairs: HashMap<_, _> = pairs.filter_map(|pair| pair.trim().split_once(' ')).collect();
-        let file_name = FILE_NAME_KEYS
-            .iter()
-            .find_map(|key| METADATA_BASE64.decode(pairs.get(key)?.trim()).ok());
+        let metadata = decode_metadata(stored.encoded_metadata.as_deref().unwrap_or_default());
         Ok(Self {
             offset: stored.offset,
             length: stored.length,
-            file_name: file_name.map(|name| String::from_utf8_lossy(&name).into_owned()),
             owner_key: stored.owner_key,
             expires_at: stored.expiration_timestamp,
+            is_concatenation: stored.upload_type.as_deref() == Some("CONCATENATED"),
+            ..Self::with_metadata(metadata)
         })
     }
+
+    fn with_metadata(metadata: Metadata) -> Self {
+        let mut names = FILE_NAME_KEYS.iter().filter_map(|key| metadata.get(*key));
+        let file_name = names.find(|name| !name.is_empty()).cloned();
+        Self { file_name, metadata, ..Self::default() }
+    }
+}
+
+/// Reads an `Upload-Metadata` header. A key may have no value, and one that is not Base64 is left out.
+fn decode_metadata(header: &str) -> Metadata {
+    let pairs = header.split(',').map(str::trim).filter(|pair| !pair.is_empty());
+    let decode = |pair: &str| {
+        let (key, encoded) = pair.split_once(' ').unwrap_or((pair, ""));
+        let value = METADATA_BASE64.decode(encoded.trim()).ok()?;
+        Some((key.to_owned(), String::from_utf8_lossy(&value).into_owned()))
+    };
+    pairs.filter_map(decode).collect()
 }
 
 #[derive(Default, Deserialize)]
@@ -136,6 +156,7 @@ struct JavaInfo {
     encoded_metadata: Option<String>,
     owner_key: Option<String>,
     expiration_timestamp: Option<Timestamp>,
+    upload_type: Option<String>,
 }
 
 fn json<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, InfoDamage> {
@@ -155,7 +176,7 @@ pub(crate) struct TusdInfo {
     size: u64,
     #[serde(default)]
     size_is_deferred: bool,
-    meta_data: Option<HashMap<String, String>>,
+    meta_data: Option<Metadata>,
     storage: Option<HashMap<String, String>>,
 }
 
@@ -167,10 +188,7 @@ impl TusdInfo {
     pub(crate) fn info(&self) -> UploadInfo {
         UploadInfo {
             length: (!self.size_is_deferred).then_some(self.size),
-            file_name: FILE_NAME_KEYS
-                .iter()
-                .find_map(|key| self.meta_data.as_ref()?.get(*key).cloned()),
-            ..UploadInfo::default()
+            ..UploadInfo::with_metadata(self.meta_data.clone().unwrap_or_default())
         }
     }
 
@@ -197,6 +215,7 @@ mod tests {
         assert_eq!(upload.percent(), Some(30.0));
         let info = upload.info.unwrap();
         assert_eq!(info.file_name.as_deref(), Some("report.pdf"));
+        assert_eq!(Vec::from_iter(info.metadata.values()), ["report.pdf", "x", ""]);
         assert_eq!(info.owner_key.as_deref(), Some("tenant-7"));
         assert_eq!(info.expires_at, Some(Timestamp::from_millis(5)));
     }

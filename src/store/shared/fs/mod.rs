@@ -31,7 +31,8 @@ pub(in crate::store) const BATCH: usize = 64;
 
 /// Adds what the data file shows. It grows as bytes arrive, while the info file waits for the end.
 pub(in crate::store) fn with_data(upload: Upload, data: Option<Stat>) -> Upload {
-    let data = data.filter(|data| data.file_type == FileType::File);
+    let is_elsewhere = upload.info.as_ref().is_ok_and(|info| info.is_concatenation);
+    let data = data.filter(|data| data.file_type == FileType::File && !is_elsewhere);
     Upload {
         data_size: data.map(|data| data.size),
         last_bytes_at: data.map(|data| data.modified),
