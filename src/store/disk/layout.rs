@@ -101,6 +101,6 @@ fn not_a_store(path: &Path) -> Error {
     let path = path.display();
     let message = format!("{path} is not a lock store: it holds neither locks/ nor uploads/");
     Error::new(ErrorKind::NotAStore, message).with_hint(
-        "check that the volume is mounted, and pass the server's storage path as --store; for tusd, write tusd:PATH",
+        "the store may be new: a server makes both at its first request, or you can mkdir locks/ as its user. Otherwise check that the volume is mounted, and pass the server's storage path as --store; for tusd, write tusd:PATH",
     )
 }

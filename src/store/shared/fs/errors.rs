@@ -35,7 +35,7 @@ pub(crate) fn cannot_open(path: &Path, cause: &io::Error) -> Error {
     let error = Error::io(format_args!("open {}", path.display()), cause);
     if has_errno(cause, &[Errno::ENOENT, Errno::ENOTDIR]) {
         error.with_kind(ErrorKind::NotAStore).with_hint(
-            "check that the volume is mounted, and name the server's storage with --store or TUSLOCK_STORE",
+            "check that the volume is mounted, and name the server's storage with --store or TUSLOCK_STORE. The store may also be new, and made at the server's first request",
         )
     } else {
         error
