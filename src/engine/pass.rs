@@ -18,6 +18,8 @@ const RESERVE_PER_STORE: Duration = Duration::from_secs(30);
 pub(crate) struct StoreSpec {
     /// Its name in the config file, or else its address.
     pub name: String,
+    /// What the operator called it.
+    pub as_typed: String,
     pub location: Location,
     pub options: Options,
     pub policy: Policy,

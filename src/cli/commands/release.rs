@@ -77,7 +77,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
         cancel: context.interrupt.token(),
         ..Release::default()
     };
-    let suggestions = context.suggestions();
+    let suggestions = context.suggestions(&spec);
     let mut answers = Answers::new(&release, args.holder.as_deref(), store.profile(), &suggestions);
     let mut exit = Exit::Done;
     let mut plans = Vec::new();

@@ -41,7 +41,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
         period: args.observe,
         now: view.clock().earliest(),
     };
-    ui.print(shown.page(&tally, &context.suggestions()));
+    ui.print(shown.page(&tally, &context.suggestions(&store)));
     ui.warn_all(present::warnings(&*view, &tally));
     if tally.unreadable() > 0 {
         let hint = "run tuslock as the server's user";

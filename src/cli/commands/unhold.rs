@@ -6,10 +6,10 @@ use crate::cli::Context;
 use crate::cli::args::{self, Thresholds};
 use crate::cli::audit::{Audit, HoldsAudit};
 use crate::cli::failure::{Exit, Failure};
-use crate::cli::present::count;
+use crate::cli::present::{Suggestions, count};
 use crate::engine::StoredHold;
 use crate::lock::{Refusal, Span, UploadId};
-use crate::store::LockStore;
+use crate::store::{Hint, LockStore};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -30,14 +30,15 @@ struct Record<'a> {
 }
 
 pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
-    let store = context.store(Thresholds::default())?.open().await?;
+    let spec = context.store(Thresholds::default())?;
+    let store = spec.open().await?;
     let stored = find(&*store, &args.hold).await?;
     context.interrupt.listen()?;
     let hold = &*stored.owner.hold;
     let audit = Audit::open(context, "unhold", store.profile(), args.reason.as_deref())?;
     let audit = HoldsAudit { audit, view: &*store, ids: &stored.uploads };
     audit.before("unhold", Some(hold)).await?;
-    let ended = end(&*store, &stored).await;
+    let ended = end(&*store, &stored, &context.suggestions(&spec)).await;
     audit.after("unhold", Some(hold), ended.as_ref().map(|()| "ended")).await?;
     ended.map_err(|failure| context.interrupt.explain(failure))?;
 
@@ -52,9 +53,13 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     Ok(Exit::Done)
 }
 
-async fn end(store: &dyn LockStore, stored: &StoredHold) -> Result<(), Failure> {
+async fn end(
+    store: &dyn LockStore,
+    stored: &StoredHold,
+    suggestions: &Suggestions,
+) -> Result<(), Failure> {
     stored.end(store).await?.map_err(|denied| match denied.refusal {
-        Refusal::Attached => attached(),
+        Refusal::Attached => attached(suggestions, &denied.id, &stored.owner.hold),
         _ => Failure::new(Exit::StillHeld, denied.to_string(), "run it again"),
     })
 }
@@ -96,10 +101,13 @@ fn lapse(stored: &StoredHold, store: &dyn LockStore) -> Option<String> {
     })
 }
 
-pub fn attached() -> Failure {
+pub fn attached(suggestions: &Suggestions, upload: &UploadId, hold: &str) -> Failure {
     Failure::new(
         Exit::StillHeld,
         "the hold is already attached: a command is running under it",
-        "wait for that command to end; if it has died, the hold is free again within 32 s",
+        Hint::command(
+            "wait for that command to end; if it has died, the hold is free again within 32 s. To end the hold and its command now",
+            &suggestions.force_hold(upload, hold),
+        ),
     )
 }

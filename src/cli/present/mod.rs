@@ -20,7 +20,7 @@ use serde::Serialize;
 pub use self::table::{Cell, Table};
 pub use self::text::{count, printable};
 use crate::engine::Tally;
-use crate::lock::Span;
+use crate::lock::{Span, UploadId};
 use crate::store::LockView;
 
 /// Less than this can be a slow reply.
@@ -99,21 +99,39 @@ impl Screen {
 }
 
 /// Writes commands for the store that the operator is working on.
+#[derive(Clone)]
 pub struct Suggestions {
-    /// The flags that name that store again.
+    pub store: String,
+    /// Whether the environment or the config file names it, so that no flag has to.
+    pub is_store_implied: bool,
+    /// The other flags that it needs.
     pub flags: Vec<String>,
 }
 
 impl Suggestions {
     /// A command that is fit to paste into a shell.
     pub fn command(&self, name: &str, subject: Option<&str>, more: &[&str]) -> String {
-        let flags = self.flags.iter().map(String::as_str).chain(more.iter().copied());
-        let words: Vec<&str> = match subject {
-            Some(subject) if subject.starts_with('-') => flags.chain(["--", subject]).collect(),
-            _ => subject.into_iter().chain(flags).collect(),
-        };
-        shlex::try_join(["tuslock", name].into_iter().chain(words)).unwrap_or_default()
+        let mut flags = if self.is_store_implied { Vec::new() } else { vec!["-s", &self.store] };
+        flags.extend(self.flags.iter().map(String::as_str));
+        flags.extend(more);
+        let mut words = vec!["tuslock", name];
+        match subject {
+            Some(subject) if subject.starts_with('-') => {
+                words.extend(flags.into_iter().chain(["--", subject]));
+            }
+            _ => words.extend(subject.into_iter().chain(flags)),
+        }
+        shell_command(words)
     }
+
+    /// The command that removes a hold even while a process is attached, and so ends that process.
+    pub fn force_hold(&self, upload: &UploadId, hold: &str) -> String {
+        self.command("release", Some(upload.as_str()), &["--force", "--holder", hold])
+    }
+}
+
+pub fn shell_command<'a>(words: impl IntoIterator<Item = &'a str>) -> String {
+    shlex::try_join(words).unwrap_or_default()
 }
 
 /// What reading a store has shown to be amiss with it.

@@ -25,8 +25,7 @@ impl Context {
         }
         let config = self.config_for(&names)?;
         if names.is_empty() {
-            let servers_default = std::env::temp_dir().join("tus").display().to_string();
-            names.push(config.default.clone().unwrap_or(servers_default));
+            names.push(config.default.clone().unwrap_or_else(|| self.guess_store()));
         }
         let mut stores: Vec<StoreSpec> = Vec::new();
         for name in &names {
@@ -43,6 +42,15 @@ impl Context {
         Ok(stores)
     }
 
+    /// A server makes its default folder even if it is then told to use another.
+    fn guess_store(&self) -> String {
+        let servers_default = std::env::temp_dir().join("tus").display().to_string();
+        self.ui.warn(&format!(
+            "no store was named, so {servers_default}, the default of tus-java-server, was guessed. If the servers use another, give --store or set TUSLOCK_STORE"
+        ));
+        servers_default
+    }
+
     /// The store of a command that takes one.
     pub fn store(&self, thresholds: Thresholds) -> Result<StoreSpec, Failure> {
         match <[StoreSpec; 1]>::try_from(self.stores(thresholds)?) {
@@ -56,13 +64,10 @@ impl Context {
         self.resolve(&path.to_string_lossy(), &Config::default(), Thresholds::default())
     }
 
-    /// For the commands that we suggest to find the store of this one.
-    pub fn suggestions(&self) -> Suggestions {
+    /// For the commands that we suggest to find `store` again.
+    pub fn suggestions(&self, store: &StoreSpec) -> Suggestions {
         let StoreFlags { stores, given, .. } = &self.globals.store_flags;
         let mut flags = Vec::new();
-        if let Some(store) = stores.first() {
-            flags.extend(["-s".into(), store.trim().into()]);
-        }
         if let Some(path) = &self.globals.config {
             flags.extend(["--config".into(), path.display().to_string()]);
         }
@@ -74,7 +79,7 @@ impl Context {
                 }
             }
         }
-        Suggestions { flags }
+        Suggestions { store: store.as_typed.clone(), is_store_implied: stores.is_empty(), flags }
     }
 
     /// A store that is spelt out works at 3 a.m. even if somebody has broken the usual file.
@@ -103,6 +108,7 @@ impl Context {
         policy.stop_age = thresholds.stop_age.or(file.stop_age).unwrap_or(policy.stop_age);
         Ok(StoreSpec {
             name: if configured.is_some() { name.into() } else { location.to_string() },
+            as_typed: name.into(),
             options: self.options(&location, &file)?,
             location,
             policy,

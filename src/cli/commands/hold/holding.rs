@@ -10,8 +10,8 @@ use crate::cli::Context;
 use crate::cli::audit::HoldsAudit;
 use crate::cli::commands::unhold;
 use crate::cli::failure::{Exit, Failure};
-use crate::cli::present::{count, json};
-use crate::engine::{Denied, Hold, HoldOutcome, HoldRequest, StoredHold};
+use crate::cli::present::{Suggestions, count, json, rows};
+use crate::engine::{self, Denied, Hold, HoldOutcome, HoldRequest, StoredHold};
 use crate::lock::{Mode, Refusal, Span, UploadId};
 use crate::store::{Hint, LockStore};
 
@@ -29,6 +29,7 @@ pub struct Holding<'a> {
     pub audit: HoldsAudit<'a>,
     pub request: HoldRequest,
     pub context: &'a Context,
+    pub suggestions: Suggestions,
     pub args: &'a Args,
     pub store: &'a Arc<dyn LockStore>,
     pub ids: &'a [UploadId],
@@ -71,7 +72,9 @@ impl Holding<'_> {
         let owner = &stored.owner;
         if self.args.ttl.is_some() {
             let hold = self.resume(stored).await?;
-            hold.release().await?.map_err(|denied| self.denial(denied))?;
+            if let Err(denied) = hold.release().await? {
+                return Err(self.denial(denied).await);
+            }
         } else {
             let asked = self.request.change_mode(&**self.store, stored);
             self.logged(Some(&owner.hold), asked, |()| None).await?;
@@ -101,7 +104,7 @@ impl Holding<'_> {
     }
 
     fn command(&self, name: &str, subject: &str) -> String {
-        self.context.suggestions().command(name, Some(subject), &[])
+        self.suggestions.command(name, Some(subject), &[])
     }
 
     /// [`Holding::wait_for_grant`] between its audit lines. A lock that was granted is used, even if
@@ -138,7 +141,7 @@ impl Holding<'_> {
         match asked.await {
             Ok(Ok(granted)) => Ok(granted),
             Ok(Err(_)) if self.request.cancel.is_cancelled() => Err(self.interruption()),
-            Ok(Err(denied)) => Err(self.denial(denied)),
+            Ok(Err(denied)) => Err(self.denial(denied).await),
             Err(error) => Err(self.context.interrupt.explain(error.into())),
         }
     }
@@ -148,23 +151,38 @@ impl Holding<'_> {
         Failure { exit, message: "interrupted; no lock was kept".into(), hint: None }
     }
 
-    fn denial(&self, Denied { id, refusal, .. }: Denied) -> Failure {
+    async fn denial(&self, Denied { id, refusal, .. }: Denied) -> Failure {
         let has_command = !self.args.command.is_empty();
-        match refusal {
-            Refusal::Held | Refusal::Busy => Failure::new(
-                if has_command { Exit::NotInTime } else { Exit::StillHeld },
-                format!("{id}: {refusal} after {}; nothing was changed", Span(self.args.wait)),
-                Hint::command(
-                    "--preempt asks a server to let go; see who it is",
-                    &self.command("show", id.as_str()),
-                ),
-            ),
-            Refusal::Attached => unhold::attached(),
+        match (&refusal, &self.args.resume) {
+            (Refusal::Held | Refusal::Busy, _) => {
+                let exit = if has_command { Exit::NotInTime } else { Exit::StillHeld };
+                self.not_in_time(exit, &id, refusal).await
+            }
+            (Refusal::Attached, Some(hold)) => unhold::attached(&self.suggestions, &id, hold),
             _ => Failure::new(
                 if has_command { Exit::Lost } else { Exit::StillHeld },
                 format!("{id}: {refusal}"),
                 "take a new hold",
             ),
         }
+    }
+
+    /// Names the colleagues who have the upload, if it is they.
+    async fn not_in_time(&self, exit: Exit, id: &UploadId, refusal: Refusal) -> Failure {
+        let policy = self.store.profile().timing.policy();
+        let findings = engine::inspect(&**self.store, id, &policy).await.unwrap_or_default();
+        let blocking = findings.iter().filter(|finding| finding.verdict.blocks);
+        let mut owners: Vec<_> =
+            blocking.flat_map(|finding| finding.blocking_owners(&policy)).cloned().collect();
+        owners.retain(|owner| Some(&owner.hold) != self.args.resume.as_ref());
+
+        let (cause, advice) = if owners.is_empty() {
+            (refusal.to_string(), "--preempt asks a server to let go; see who it is")
+        } else {
+            let cause = format!("still held by {}", rows::all_owners(&owners));
+            (cause, "ask its owner, or wait longer with --wait; see the hold")
+        };
+        let message = format!("{id}: {cause} after {}; nothing was changed", Span(self.args.wait));
+        Failure::new(exit, message, Hint::command(advice, &self.command("show", id.as_str())))
     }
 }

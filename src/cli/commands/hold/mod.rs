@@ -124,6 +124,7 @@ async fn hold(
     let holding = Holding {
         audit: HoldsAudit { audit, view: &*store, ids: &ids },
         request: args.request(context),
+        suggestions: context.suggestions(&chosen),
         context,
         args,
         store: &store,
