@@ -91,6 +91,8 @@ pub enum Evidence {
         /// Whether it stands where the upload's lock would go.
         blocks: bool,
     },
+    /// A lease in a form that no server we know writes. Another's may be holding it.
+    NotUnderstood,
     /// A lock of a mechanism that has no evidence of its own here.
     #[doc(hidden)]
     Claim(Claim),

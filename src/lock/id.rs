@@ -9,7 +9,7 @@ use super::name;
 
 /// A file name holds 255 bytes, and `.mutex` is the longest suffix that we add.
 const MAX_ID_BYTES: usize = 249;
-const MAX_INPUT_BYTES: usize = 4096;
+pub(super) const MAX_INPUT_BYTES: usize = 4096;
 
 /// An upload's id as it is spelt on storage. It is safe to put in a path or a key: no part of it
 /// is empty, `.` or `..`.
@@ -112,6 +112,11 @@ pub(crate) struct SpelledId<'a> {
 }
 
 impl<'a> Pasted<'a> {
+    /// A text that is all id.
+    pub(super) fn bare(id: &'a str) -> Self {
+        Self { path: id, stem: id, last: id, is_url: false }
+    }
+
     fn new(text: &'a str) -> Result<Self, InvalidId> {
         if text.len() > MAX_INPUT_BYTES {
             return Err(InvalidId::TooLong);
@@ -134,7 +139,7 @@ impl<'a> Pasted<'a> {
 }
 
 /// The path of `host/path?query#fragment`. A URL parser would decode and resolve it.
-fn url_path(after_scheme: &str) -> &str {
+pub(super) fn url_path(after_scheme: &str) -> &str {
     let end = after_scheme.find(['?', '#']).unwrap_or(after_scheme.len());
     let address = &after_scheme[..end];
     address.find('/').map_or("", |start| &address[start..])

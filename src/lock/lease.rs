@@ -7,7 +7,7 @@ use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 
-use super::{Damage, Roster, Span, Timestamp};
+use super::{Damage, Evidence, Roster, Span, Timestamp};
 
 const STAND_IN_URI: &str = "tuslock:removing";
 
@@ -60,6 +60,8 @@ enum Key {
     UploadUri,
     #[serde(alias = "lockKey")]
     StoragePath,
+    #[serde(alias = "stopPath")]
+    LockPath,
     #[serde(other)]
     Other,
 }
@@ -67,6 +69,29 @@ enum Key {
 /// The JSON text of each key's last value. A derived struct would refuse a repeated key.
 #[derive(Default)]
 struct Fields<'a>([Option<&'a str>; Key::Other as usize + 1]);
+
+impl<'a> Fields<'a> {
+    fn parse(text: &'a str) -> Result<Self, Damage> {
+        match serde_json::Deserializer::from_str(text).into_iter().next() {
+            None | Some(Ok(None)) => Err(Damage::Empty),
+            Some(Err(_)) => Err(Damage::Torn),
+            Some(Ok(Some(fields))) => Ok(fields),
+        }
+    }
+}
+
+fn has_unknown_fields(bytes: &[u8]) -> bool {
+    let (text, ..) = encoding_rs::UTF_8.decode(bytes);
+    let is_unknown = |Fields(values): Fields| {
+        values[Key::Other as usize].is_some()
+            || values[Key::ExpiresAt as usize].is_some_and(is_text)
+    };
+    Fields::parse(&text).is_ok_and(is_unknown)
+}
+
+fn is_text(json: &str) -> bool {
+    json.starts_with('"')
+}
 
 impl<'de> Deserialize<'de> for Fields<'de> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
@@ -120,11 +145,7 @@ impl Lease {
     /// keys wins, and text after the object is ignored.
     pub fn parse(bytes: &[u8]) -> Result<Self, Damage> {
         let (text, ..) = encoding_rs::UTF_8.decode(bytes);
-        let fields = match serde_json::Deserializer::from_str(&text).into_iter().next() {
-            None | Some(Ok(None::<Fields>)) => return Err(Damage::Empty),
-            Some(Err(_)) => return Err(Damage::Torn),
-            Some(Ok(Some(fields))) => fields,
-        };
+        let fields = Fields::parse(&text)?;
         let field = |key: Key| fields.0[key as usize];
         let time = |key| field(key).and_then(number).map(Timestamp::from_millis);
         let early_keys = [Key::Holder, Key::UploadUri, Key::StoragePath];
@@ -140,6 +161,18 @@ impl Lease {
             roster: field(Key::Tuslock).and_then(Roster::parse),
             is_early_format: early_keys.into_iter().any(|key| field(key).is_some()),
         })
+    }
+
+    /// [`Lease::parse`], for a store. Java always writes an expiry that is a number, so an object
+    /// with other fields and no such expiry is some other server's.
+    pub(crate) fn evidence(bytes: &[u8]) -> Evidence {
+        match Self::parse(bytes) {
+            Ok(lease) if lease.expires_at.is_none() && has_unknown_fields(bytes) => {
+                Evidence::NotUnderstood
+            }
+            Ok(lease) => Evidence::Lease(lease),
+            Err(damage) => Evidence::Damaged(damage),
+        }
     }
 
     /// The bytes that a Java server reads as its own.

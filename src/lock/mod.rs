@@ -4,6 +4,7 @@
 //! a stale verdict or a forced release yields the [`Permit`] that a removal needs.
 
 mod artifact;
+mod blind_spot;
 mod change;
 mod diagnosis;
 mod id;
@@ -12,6 +13,7 @@ pub(crate) mod name;
 mod owner;
 mod permit;
 mod policy;
+mod reading;
 mod roster;
 mod time;
 pub(crate) mod transition;
@@ -22,6 +24,7 @@ pub(crate) use artifact::Claim;
 pub use artifact::{
     Artifact, BlobLease, BlobState, Damage, Evidence, KernelLock, Kind, Liveness, Mechanism,
 };
+pub(crate) use blind_spot::{BlindSpot, WayRound};
 pub(crate) use change::Switch;
 pub use change::{Change, Refusal};
 pub use diagnosis::{Ailment, Diagnosis, idle_time};
@@ -32,6 +35,7 @@ pub use lease::Lease;
 pub use owner::{Mode, Owner, Session};
 pub use permit::Permit;
 pub use policy::{Policy, Timing};
+pub(crate) use reading::Readings;
 pub(crate) use roster::Now;
 pub use roster::Roster;
 pub use time::{Span, Timestamp};

@@ -74,6 +74,8 @@ pub(crate) enum WayOut {
     WithItsHold,
     /// It is a foreign entry, which has no holder to ask.
     Remove,
+    /// It is another server's, and we do not know how to ask that. It can only be removed.
+    ForceOnly,
     /// It could not be read, so nothing may be done to it.
     Unknown,
 }
@@ -104,6 +106,7 @@ fn way_out(artifact: &Artifact) -> WayOut {
     match &artifact.evidence {
         Evidence::Unreadable(_) | Evidence::Skipped => WayOut::Unknown,
         Evidence::Foreign { .. } => WayOut::Remove,
+        Evidence::NotUnderstood => WayOut::ForceOnly,
         Evidence::Kernel(_) | Evidence::Claim(Claim { can_be_forced: false, .. }) => {
             WayOut::AskOnly
         }
@@ -137,6 +140,9 @@ impl Case<'_> {
             Evidence::Blob(lease) => self.blob(lease),
             Evidence::Pid(pid, liveness) => self.pid(*pid, *liveness),
             Evidence::Claim(claim) => self.claim(claim),
+            Evidence::NotUnderstood => {
+                State::Unknown.because("a lease of a server that tuslock does not know")
+            }
             Evidence::Skipped => State::Unknown.because("too young to sweep, so not read"),
             Evidence::Unreadable(cause) => {
                 State::Unknown.because(format!("cannot be read: {cause}"))

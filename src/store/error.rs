@@ -142,6 +142,10 @@ impl Error {
         &self.cause
     }
 
+    pub(super) fn shows_no_uploads() -> Self {
+        Self::new(ErrorKind::Unsupported, "this store does not show its uploads")
+    }
+
     pub(super) fn records_no_owners() -> Self {
         let why =
             "this lock records no owners and dies with its process, so it cannot give that hold";

@@ -36,7 +36,8 @@ use std::fs::File;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use futures::stream::BoxStream;
+use futures::StreamExt;
+use futures::stream::{self, BoxStream};
 
 pub use self::check::{Check, Status};
 pub use self::error::{Error, ErrorKind, Result};
@@ -49,10 +50,11 @@ pub use self::released::Address;
 pub(crate) use self::setting::{Flag, Setting, Value};
 pub use self::shared::clock::{Node, StoreClock};
 pub(crate) use self::shared::fs::cannot_open;
-use self::shared::{cloud, fs, java, paging, signals};
+use self::shared::{cloud, fs, java, objects, paging, signals};
 pub(crate) use self::shared::{descriptors, gate, tenure, throttle};
 use crate::lock::{
-    Ailment, Artifact, Change, Kind, Mode, Owner, Permit, Policy, Refusal, Upload, UploadId,
+    Ailment, Artifact, BlindSpot, Change, Kind, Mode, Owner, Permit, Policy, Refusal, Upload,
+    UploadId,
 };
 
 /// The answer to a request that others may contend for. The outer error is the store failing;
@@ -61,6 +63,9 @@ pub type Outcome<T = ()> = Result<Result<T, Refusal>>;
 
 /// A store's artifacts, in batches and in no order. After an error the scan is incomplete.
 pub type Scan = BoxStream<'static, Result<Vec<Artifact>>>;
+
+/// Like a [`Scan`], of anything.
+pub(crate) type Batches<T> = BoxStream<'static, Result<Vec<T>>>;
 
 /// How much a scan must read.
 #[derive(Clone, Copy, Debug)]
@@ -107,7 +112,20 @@ pub trait LockView: Send + Sync {
 
     /// Reads the upload itself, without locking it. `None` if there is no such upload.
     async fn upload(&self, _id: &UploadId) -> Result<Option<Upload>> {
-        Err(Error::new(ErrorKind::Unsupported, "this store does not show its uploads"))
+        Err(Error::shows_no_uploads())
+    }
+
+    /// Lists the uploads. It fails at once if the store shows none, so that none may be missed.
+    #[doc(hidden)]
+    fn upload_ids(&self) -> Batches<UploadId> {
+        stream::iter([Err(Error::shows_no_uploads())]).boxed()
+    }
+
+    /// Whether the upload, or without one the whole store, is that of a server whose locks this
+    /// view does not show.
+    #[doc(hidden)]
+    async fn blind_spot(&self, _id: Option<&UploadId>) -> Result<Option<BlindSpot>> {
+        Ok(None)
     }
 
     /// What keeps servers from writing the upload's lock, if anything can be seen to.

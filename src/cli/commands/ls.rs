@@ -153,21 +153,36 @@ impl<'a> Listing<'a> {
         while !ui.is_closed()
             && let Some(findings) = batches.next().await
         {
-            let findings = findings?;
-            self.listed.tally.add_all(&findings);
-            let wanted = findings.into_iter().filter(|finding| self.args.wants(finding));
-            let mut rows: Vec<Row> = wanted.map(|finding| Row { finding, upload: None }).collect();
-            if self.args.reads_uploads() {
-                self.read_uploads(view, &mut rows).await?;
-            }
-            if let Some(limit) = self.args.stalled_for {
-                rows.retain(|row| self.has_stalled(row, limit));
-            }
-            self.add(view.profile(), rows);
+            self.take_in(view, findings?).await?;
             if let Some(progress) = &progress {
                 progress.set_message(&format!("{} read", self.listed.tally.total()));
             }
         }
+        let tally = &self.listed.tally;
+        let has_seen_no_server = tally.total() == tally.count(State::Foreign);
+        if has_seen_no_server && let Some(blind_spot) = view.blind_spot(None).await? {
+            let unseen = blind_spot.artifact(view.clock().earliest());
+            self.take_in(view, vec![Finding::new(unseen, &store.policy)]).await?;
+            self.listed.blind_spot = Some(blind_spot);
+        }
+        Ok(())
+    }
+
+    async fn take_in(
+        &mut self,
+        view: &dyn LockView,
+        findings: Vec<Finding>,
+    ) -> Result<(), Failure> {
+        self.listed.tally.add_all(&findings);
+        let wanted = findings.into_iter().filter(|finding| self.args.wants(finding));
+        let mut rows: Vec<Row> = wanted.map(|finding| Row { finding, upload: None }).collect();
+        if self.args.reads_uploads() {
+            self.read_uploads(view, &mut rows).await?;
+        }
+        if let Some(limit) = self.args.stalled_for {
+            rows.retain(|row| self.has_stalled(row, limit));
+        }
+        self.add(view.profile(), rows);
         Ok(())
     }
 

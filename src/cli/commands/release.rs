@@ -60,7 +60,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     let spec = context.store(Thresholds::default())?;
     let texts = with_stdin(&args.ids)?;
     let store = spec.open().await?;
-    let ids = engine::resolve_all(&*store, &texts).await?;
+    let ids = engine::ids_of(&engine::resolve_all(&*store, &texts).await?);
     // With a fast clock, a live lease would look like one that nobody holds. If we cannot write,
     // the stop signal will say so.
     if !args.dry_run

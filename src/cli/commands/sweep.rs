@@ -127,8 +127,9 @@ async fn sweep_store(
     let store = spec.before_deadline(sweep.deadline, spec.open()).await?;
     let profile = store.profile();
     if !args.ids.is_empty() {
-        let ids = engine::resolve_all(&*store, &args.ids);
-        sweep.ids = Some(spec.before_deadline(sweep.deadline, ids).await?);
+        let resolving = engine::resolve_all(&*store, &args.ids);
+        let resolved = spec.before_deadline(sweep.deadline, resolving).await?;
+        sweep.ids = Some(engine::ids_of(&resolved));
     }
     if !args.dry_run && context.globals.audit_log.is_some() {
         let audit = Audit::open(context, "sweep", profile, args.reason.as_deref())?;

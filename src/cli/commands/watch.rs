@@ -93,7 +93,7 @@ async fn open(args: &Args, context: &Context) -> Result<Vec<Watched>, Failure> {
     let mut watched = Vec::new();
     for (index, store) in context.stores(Thresholds::default())?.iter().enumerate() {
         let view = store.view().await?;
-        let ids = engine::resolve_all(&*view, &args.ids).await?;
+        let ids = engine::ids_of(&engine::resolve_all(&*view, &args.ids).await?);
         let ids = Some(ids).filter(|ids| !ids.is_empty());
         let address = view.profile().address.clone();
         let watcher = Watcher::new(view, ids, args.interval);

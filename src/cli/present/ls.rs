@@ -6,7 +6,7 @@ use super::json::{ArtifactRecord, Counts, Summary, UploadFields};
 use super::{Table, count, rows};
 use crate::cli::failure::{Exit, Failure};
 use crate::engine::{Finding, Pass, Tally};
-use crate::lock::{State, Upload};
+use crate::lock::{BlindSpot, State, Upload};
 use crate::store::Profile;
 
 pub const COST_OF_SORTING: &str = "Sorting keeps every row in memory, about 3 kB each. --json without --sort streams, and --summary only counts.";
@@ -24,6 +24,7 @@ pub struct Listed {
     /// Held uploads of which `--stalled-for` cannot tell.
     pub undecided: u64,
     pub sees_only_parts: bool,
+    pub blind_spot: Option<BlindSpot>,
 }
 
 #[derive(Serialize)]
@@ -86,6 +87,11 @@ impl Listed {
 
     pub fn warnings(&self, profile: &Profile) -> Vec<String> {
         let mut warnings = Vec::new();
+        if let Some(BlindSpot { why, .. }) = &self.blind_spot
+            && profile.caveat.as_ref() != Some(why)
+        {
+            warnings.push(why.clone());
+        }
         if self.undecided > 0 {
             let uploads = count(self.undecided, "held upload");
             warnings.push(format!("whether {uploads} moved cannot be told from this store, so --stalled-for leaves them out"));

@@ -3,6 +3,7 @@
 pub mod doctor;
 pub mod json;
 pub mod ls;
+pub mod missing;
 pub mod release;
 pub mod rows;
 pub mod show;

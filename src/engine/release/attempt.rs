@@ -196,7 +196,9 @@ impl<'a, F: FnMut(ReleaseStep)> Attempt<'a, F> {
         let mut is_clear = true;
         for target in targets {
             match target.verdict.way_out {
-                Some(WayOut::AskOrForce | WayOut::EndTheHold | WayOut::Remove) => {
+                Some(
+                    WayOut::AskOrForce | WayOut::EndTheHold | WayOut::Remove | WayOut::ForceOnly,
+                ) => {
                     let permit = Permit::forced(target.artifact, target.verdict);
                     is_clear &= self.store.evict(&permit).await? == Removal::Removed;
                 }

@@ -9,7 +9,7 @@ use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::Timestamp;
+use super::{Timestamp, UploadId};
 
 /// Clients differ in whether they pad the values of `Upload-Metadata`.
 const METADATA_BASE64: GeneralPurpose = GeneralPurpose::new(
@@ -173,6 +173,8 @@ fn json<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, InfoDamage> {
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub(crate) struct TusdInfo {
+    #[serde(rename = "ID")]
+    id: Option<String>,
     size: u64,
     #[serde(default)]
     size_is_deferred: bool,
@@ -183,6 +185,10 @@ pub(crate) struct TusdInfo {
 impl TusdInfo {
     pub(crate) fn parse(bytes: &[u8]) -> Result<Self, InfoDamage> {
         json(bytes)
+    }
+
+    pub(crate) fn id(&self) -> Option<UploadId> {
+        UploadId::new(self.id.as_ref()?).ok()
     }
 
     pub(crate) fn info(&self) -> UploadInfo {

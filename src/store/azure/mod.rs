@@ -13,16 +13,16 @@ use futures::{StreamExt, TryStreamExt};
 use self::blob::{Blob, LOCK, STOP};
 pub(super) use self::provider::Azure;
 use self::sdk::{Container, Declined, Expect};
-use super::check::{parent_prefix, server_kind};
+use super::objects::{self, Keys, Objects};
 use super::paging::paged;
 use super::signals::ObjectStore;
 use super::{
-    Check, Depth, Error, LockStore, LockView, Options, Outcome, Profile, Removal, Result, Scan,
-    StoreClock, Tenure, java, tenure,
+    Batches, Check, Depth, Error, LockStore, LockView, Options, Outcome, Profile, Removal, Result,
+    Scan, StoreClock, Tenure, java, tenure,
 };
 use crate::lock::{
-    Artifact, BlobLease, BlobState, Change, Evidence, InfoDamage, Kind, Mechanism, Mode, Owner,
-    Permit, Roster, Upload, UploadId, UploadInfo, name,
+    Artifact, BlindSpot, BlobLease, BlobState, Change, Evidence, InfoDamage, Kind, Mechanism, Mode,
+    Owner, Permit, Roster, Upload, UploadId, UploadInfo, name,
 };
 
 const CONCURRENCY: usize = 32;
@@ -96,15 +96,33 @@ impl AzureStore {
         Ok(Some(artifact))
     }
 
-    async fn list(self, marker: Option<String>) -> Result<(Vec<Artifact>, Option<String>)> {
-        let xml = self.container.list(&self.profile.root, marker.clone()).await?;
+    /// The blobs of one page, and the marker of the next.
+    async fn page(
+        &self,
+        prefix: &str,
+        marker: Option<String>,
+    ) -> Result<(Vec<Blob>, Option<String>)> {
+        let xml = self.container.list(prefix, marker.clone()).await?;
         let page = blob::parse_page(&xml).filter(|(_, next)| next.is_none() || *next != marker);
-        let Some((blobs, next)) = page else {
-            return Err(Error::broken_listing(&self.profile.address));
-        };
+        page.ok_or_else(|| Error::broken_listing(&self.profile.address))
+    }
+
+    async fn list(self, marker: Option<String>) -> Result<(Vec<Artifact>, Option<String>)> {
+        let (blobs, next) = self.page(&self.profile.root, marker).await?;
         let artifacts = futures::stream::iter(blobs).map(|blob| self.artifact(blob));
         let found: Vec<_> = artifacts.buffered(self.profile.concurrency).try_collect().await?;
         Ok((found.into_iter().flatten().collect(), next))
+    }
+}
+
+impl Objects for AzureStore {
+    async fn keys(&self, prefix: &str, marker: Option<String>) -> Result<Keys> {
+        let (blobs, next) = self.page(prefix, marker).await?;
+        Ok((blobs.into_iter().filter(|it| !it.is_encoded).map(|it| it.name).collect(), next))
+    }
+
+    async fn info_file(&self, name: &str) -> Result<Option<Vec<u8>>> {
+        Ok(self.container.content(name).await?.ok().map(Into::into))
     }
 }
 
@@ -155,16 +173,17 @@ impl LockView for AzureStore {
         self.has_signal(id).await
     }
 
+    fn upload_ids(&self) -> Batches<UploadId> {
+        objects::upload_ids(self, &self.metadata_root)
+    }
+
+    async fn blind_spot(&self, id: Option<&UploadId>) -> Result<Option<BlindSpot>> {
+        objects::blind_spot(self, id).await
+    }
+
     async fn checkup(&self) -> Result<Vec<Check>> {
-        let listing = self.container.list(parent_prefix(&self.profile.root), None).await;
-        let blobs = listing.map(|xml| blob::parse_page(&xml).unwrap_or_default().0);
-        let names = blobs
-            .map(|blobs| blobs.into_iter().filter(|it| !it.is_encoded).map(|it| it.name).collect());
-        let read = |name: String| async move {
-            Some(self.container.content(&name).await.ok()?.ok()?.into())
-        };
         let setting = "Azure's leases need no setting. Sweep regularly: older servers leave a blob for each upload.";
-        Ok(vec![server_kind(names, read).await.with_setting(setting)])
+        Ok(vec![objects::check_server(self).await.with_setting(setting)])
     }
 
     /// Bytes in flight are uncommitted blocks, which carry no time.

@@ -87,7 +87,7 @@ impl Layout {
 
     /// The folder with an upload's `info` and `data`.
     pub fn open_upload(&self, id: &UploadId) -> io::Result<Folder> {
-        Folder::open(&self.storage.join("uploads"))?.open_folder(id.as_str())
+        Folder::open(&self.storage.join("uploads"))?.descend(id.as_str())
     }
 }
 

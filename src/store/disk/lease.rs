@@ -28,9 +28,7 @@ pub(super) fn read(locks: &Locks, name: &str) -> io::Result<(Artifact, Option<Fo
     let file = found(folder.read(LEASE_FILE, Lease::MAX_BYTES))?;
     let foreign = |what, blocks| Evidence::Foreign { what, blocks };
     let evidence = match &file {
-        Some((_, Some(content))) => {
-            Lease::parse(content).map_or_else(Evidence::Damaged, Evidence::Lease)
-        }
+        Some((_, Some(content))) => Lease::evidence(content),
         Some((stat, None)) if stat.file_type == FileType::File => {
             Evidence::Unreadable(format!("lease.json is over {} bytes", Lease::MAX_BYTES))
         }

@@ -23,12 +23,12 @@ pub(super) use self::provider::Disk;
 use super::fs::{self, Folder, Sharing, Worker};
 use super::tenure::{self, LeaseStore};
 use super::{
-    Check, Depth, DiskMechanism, Error, ErrorKind, LockStore, LockView, Options, Outcome, Profile,
-    Removal, Result, Scan, StoreClock, Tenure, granted,
+    Batches, Check, Depth, DiskMechanism, Error, ErrorKind, LockStore, LockView, Options, Outcome,
+    Profile, Removal, Result, Scan, StoreClock, Tenure, granted,
 };
 use crate::lock::transition::Intent;
 use crate::lock::{
-    Ailment, Artifact, Change, Mode, Owner, Permit, Refusal, Upload, UploadId, name,
+    Ailment, Artifact, BlindSpot, Change, Mode, Owner, Permit, Refusal, Upload, UploadId, name,
 };
 
 #[derive(Clone)]
@@ -167,6 +167,21 @@ impl LockView for DiskStore {
 
     async fn upload(&self, id: &UploadId) -> Result<Option<Upload>> {
         self.read_outside_locks(id, upload::read).await
+    }
+
+    fn upload_ids(&self) -> Batches<UploadId> {
+        let layout = self.layout.clone();
+        let read = |name: OsString| UploadId::new(name.to_str()?).ok();
+        self.worker.scan(1, move || upload::list(&layout), read)
+    }
+
+    async fn blind_spot(&self, id: Option<&UploadId>) -> Result<Option<BlindSpot>> {
+        // It is the whole folder that is another server's, if anything is.
+        if id.is_some() {
+            return Ok(None);
+        }
+        let layout = self.layout.clone();
+        self.worker.run(move || Ok(upload::blind_spot(&layout))).await
     }
 
     async fn ailment(&self, id: &UploadId) -> Result<Option<Ailment>> {

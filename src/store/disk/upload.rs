@@ -1,10 +1,18 @@
 //! `uploads/<id>/`, which is read and never written or locked, and the state of the folders.
 
+use std::ffi::OsString;
 use std::io;
+use std::path::PathBuf;
 
 use super::layout::Layout;
-use crate::lock::{Ailment, InfoDamage, Upload, UploadId, UploadInfo, name};
+use crate::lock::{
+    Ailment, BlindSpot, InfoDamage, TusdInfo, Upload, UploadId, UploadInfo, WayRound, name,
+};
 use crate::store::fs::{self, FileType, Folder, Stat, found};
+use crate::store::{Error, Result};
+
+/// So many entries are looked through, to learn whose a folder is.
+const SAMPLE: usize = 100;
 
 pub(super) fn read(layout: &Layout, id: &UploadId) -> io::Result<Option<Upload>> {
     let Some(folder) = found(layout.open_upload(id))? else { return Ok(None) };
@@ -14,6 +22,32 @@ pub(super) fn read(layout: &Layout, id: &UploadId) -> io::Result<Option<Upload>>
         None => Err(InfoDamage::Missing),
     };
     Ok(Some(fs::with_data(Upload::new(info), found(folder.stat("data"))?)))
+}
+
+/// The names in `uploads/`.
+pub(super) fn list(layout: &Layout) -> Result<impl Iterator<Item = Result<OsString>> + use<>> {
+    let path = layout.storage.join("uploads");
+    let names = found(Folder::open(&path).and_then(|uploads| uploads.names()));
+    let failed = move |cause| Error::io(format_args!("list {}", path.display()), &cause);
+    let names = names.map_err(&failed)?.ok_or_else(Error::shows_no_uploads)?;
+    Ok(names.map(move |name| name.map_err(&failed)))
+}
+
+/// tusd's folder is often called `uploads`, and its parent then passes for a storage path.
+pub(super) fn blind_spot(layout: &Layout) -> Option<BlindSpot> {
+    let has_tusds_info = |path: &PathBuf| {
+        let Ok(folder) = Folder::open(path) else { return false };
+        let sample = folder.names().into_iter().flatten().take(SAMPLE).flatten();
+        let names = sample.flat_map(OsString::into_string).filter(|name| name.ends_with(".info"));
+        let mut contents =
+            names.filter_map(|name| folder.read(&name, UploadInfo::MAX_BYTES).ok()?.1);
+        contents.any(|content| TusdInfo::parse(&content).is_ok())
+    };
+    let folders = [layout.storage.join("uploads"), layout.locks.clone()];
+    let path = folders.into_iter().find(has_tusds_info)?;
+    let address = format!("tusd:{}", path.display());
+    let why = format!("{} is tusd's folder, whose locks show only as {address}", path.display());
+    Some(BlindSpot { why, way_round: WayRound::OpenAs(address) })
 }
 
 /// Servers make `uploads/`, and a folder in it for each upload.

@@ -8,8 +8,8 @@ use tokio::time::Instant;
 use super::S3Store;
 use super::bucket::{Condition, Written};
 use super::probe::Findings;
-use crate::lock::{Span, UploadInfo};
-use crate::store::check::{parent_prefix, server_kind};
+use crate::lock::Span;
+use crate::store::objects::check_server;
 use crate::store::{Check, Conditions, Result, Status};
 
 const RACERS: usize = 4;
@@ -18,12 +18,7 @@ const LEAVE_ON: &str = "Leave the servers' conditional writes on.";
 
 impl S3Store {
     pub(super) async fn read_only_checks(&self) -> Vec<Check> {
-        let listing = self.bucket.list(parent_prefix(&self.profile.root), None).await;
-        let keys = listing.map(|page| page.objects.into_iter().map(|object| object.key).collect());
-        let read = |key: String| async move {
-            self.bucket.get(&key, UploadInfo::MAX_BYTES).await.ok()??.body
-        };
-        vec![server_kind(keys, read).await, self.versioning().await]
+        vec![check_server(self).await, self.versioning().await]
     }
 
     async fn versioning(&self) -> Check {

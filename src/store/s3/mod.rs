@@ -21,11 +21,12 @@ pub(super) use self::provider::S3;
 use super::signals::ObjectStore;
 use super::tenure::{self, LeaseStore};
 use super::{
-    Check, Conditions, Depth, Error, ErrorKind, LockStore, LockView, Options, Outcome, Profile,
-    Removal, Result, Scan, StoreClock, Tenure,
+    Batches, Check, Conditions, Depth, Error, ErrorKind, LockStore, LockView, Options, Outcome,
+    Profile, Removal, Result, Scan, StoreClock, Tenure, objects,
 };
 use crate::lock::{
-    Artifact, Change, InfoDamage, Kind, Mode, Owner, Permit, Upload, UploadId, UploadInfo, name,
+    Artifact, BlindSpot, Change, InfoDamage, Kind, Mode, Owner, Permit, Upload, UploadId,
+    UploadInfo, name,
 };
 
 const CONCURRENCY: usize = 32;
@@ -103,6 +104,14 @@ impl LockView for S3Store {
 
     async fn is_stop_requested(&self, id: &UploadId) -> Result<bool> {
         self.has_signal(id).await
+    }
+
+    fn upload_ids(&self) -> Batches<UploadId> {
+        objects::upload_ids(self, &self.metadata_root)
+    }
+
+    async fn blind_spot(&self, id: Option<&UploadId>) -> Result<Option<BlindSpot>> {
+        objects::blind_spot(self, id).await
     }
 
     async fn checkup(&self) -> Result<Vec<Check>> {

@@ -4,7 +4,8 @@ use futures::{Stream, StreamExt, TryStreamExt, future, stream};
 
 use super::S3Store;
 use super::bucket::{Condition, Listed};
-use crate::lock::{Artifact, Evidence, Kind, Lease, Mechanism};
+use crate::lock::{Artifact, Evidence, Kind, Lease, Mechanism, UploadInfo};
+use crate::store::objects::{Keys, Objects};
 use crate::store::paging::paged;
 use crate::store::signals::ObjectStore;
 use crate::store::throttle::Outage;
@@ -107,6 +108,17 @@ impl S3Store {
     }
 }
 
+impl Objects for S3Store {
+    async fn keys(&self, prefix: &str, token: Option<String>) -> Result<Keys> {
+        let page = self.bucket.list(prefix, token.as_deref()).await?;
+        Ok((page.objects.into_iter().map(|object| object.key).collect(), page.next))
+    }
+
+    async fn info_file(&self, key: &str) -> Result<Option<Vec<u8>>> {
+        Ok(self.bucket.get(key, UploadInfo::MAX_BYTES).await?.and_then(|object| object.body))
+    }
+}
+
 impl ObjectStore for S3Store {
     async fn read(&self, name: &str) -> Result<Option<Artifact>> {
         let object = self.bucket.get(&self.key(name), Lease::MAX_BYTES).await?;
@@ -133,9 +145,15 @@ impl ObjectStore for S3Store {
 fn evidence(name: &str, body: Option<&[u8]>) -> Evidence {
     let foreign = |what, blocks| Evidence::Foreign { what, blocks };
     match (java::parse_key(name).map(|(_, kind)| kind), body) {
-        (Some(Kind::Lock), _) => match body.map(Lease::parse) {
-            Some(Ok(lease)) if lease.holder.is_some() && lease.expires_at.is_some() => {
+        (Some(Kind::Lock), _) => match body.map(Lease::evidence) {
+            Some(Evidence::Lease(lease))
+                if lease.holder.is_some() && lease.expires_at.is_some() =>
+            {
                 Evidence::Lease(lease)
+            }
+            // An expiry and no holder is not Java's either.
+            Some(Evidence::Lease(Lease { expires_at: Some(_), .. }) | Evidence::NotUnderstood) => {
+                Evidence::NotUnderstood
             }
             _ => foreign("an object that is not a lease", true),
         },

@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use crate::lock::{Ailment, Artifact, Change, Mode, Owner, Permit, Upload, UploadId};
+use crate::lock::{Ailment, Artifact, BlindSpot, Change, Mode, Owner, Permit, Upload, UploadId};
 use crate::store::{
-    Check, Depth, LockStore, LockView, Outcome, Profile, Removal, Result, Scan, StoreClock, Tenure,
+    Batches, Check, Depth, LockStore, LockView, Outcome, Profile, Removal, Result, Scan,
+    StoreClock, Tenure,
 };
 
 pub(crate) trait Gate: Send + Sync + 'static {
@@ -59,6 +60,14 @@ impl<G: Gate> LockView for GatedStore<G> {
 
     async fn upload(&self, id: &UploadId) -> Result<Option<Upload>> {
         self.gate.pass(self.inner.upload(id)).await
+    }
+
+    fn upload_ids(&self) -> Batches<UploadId> {
+        self.inner.upload_ids()
+    }
+
+    async fn blind_spot(&self, id: Option<&UploadId>) -> Result<Option<BlindSpot>> {
+        self.gate.pass(self.inner.blind_spot(id)).await
     }
 
     async fn ailment(&self, id: &UploadId) -> Result<Option<Ailment>> {

@@ -6,6 +6,7 @@ pub(crate) mod descriptors;
 pub(super) mod fs;
 pub(crate) mod gate;
 pub(super) mod java;
+pub(super) mod objects;
 pub(super) mod paging;
 pub(super) mod signals;
 pub(crate) mod tenure;

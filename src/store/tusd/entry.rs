@@ -15,7 +15,7 @@ use crate::lock::{
     UploadInfo, name,
 };
 use crate::store::Removal;
-use crate::store::fs::{self, Folder, ServerUser, Stat, found};
+use crate::store::fs::{self, FileType, Folder, ServerUser, Stat, found};
 
 /// Ten digits and a newline.
 const MAX_PID_BYTES: usize = 11;
@@ -62,7 +62,7 @@ impl UploadFolder {
         let (prefix, last) = path.split_at(path.rfind('/').map_or(0, |slash| slash + 1));
         let mut folder = self.folder.open_folder(".")?;
         for part in prefix.split_terminator('/') {
-            folder = folder.open_folder(part)?;
+            folder = folder.descend(part)?;
         }
         Ok((Self { root: self.root.clone(), folder, prefix: prefix.into() }, last))
     }
@@ -170,6 +170,11 @@ impl UploadFolder {
     }
 }
 
+/// Whether an entry with no info file beside it can be an upload's data.
+fn is_data(name: &str, stat: &Stat) -> bool {
+    stat.file_type == FileType::File && split(name).is_none() && !name.ends_with(".info")
+}
+
 pub(super) fn read_upload(top: &UploadFolder, id: &UploadId) -> io::Result<Option<Upload>> {
     let id = id.as_str();
     let stat =
@@ -178,7 +183,7 @@ pub(super) fn read_upload(top: &UploadFolder, id: &UploadId) -> io::Result<Optio
     let stored = match found(parent.folder.read(&format!("{base}.info"), UploadInfo::MAX_BYTES))? {
         Some((_, Some(bytes))) => TusdInfo::parse(&bytes),
         Some((_, None)) => Err(InfoDamage::Oversized),
-        None if stat(id)?.is_some() => Err(InfoDamage::Missing),
+        None if stat(id)?.is_some_and(|stat| is_data(base, &stat)) => Err(InfoDamage::Missing),
         None => return Ok(None),
     };
     let data_path = stored.as_ref().map_or(Some(id), |stored| stored.data_path(id));

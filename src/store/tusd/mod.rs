@@ -9,6 +9,7 @@ mod provider;
 mod walk;
 
 use std::ffi::OsString;
+use std::fs::DirEntry;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -21,10 +22,12 @@ pub(super) use self::provider::{Tusd, spell};
 use self::walk::Walk;
 use super::fs::{self, Folder, Stat, UserFinder, Worker, cannot_open, found};
 use super::{
-    Check, Depth, Error, ErrorKind, LockStore, LockView, Options, Outcome, Profile, Removal,
-    Result, Scan, StoreClock, Tenure, granted,
+    Batches, Check, Depth, Error, ErrorKind, LockStore, LockView, Options, Outcome, Profile,
+    Removal, Result, Scan, StoreClock, Tenure, granted,
 };
-use crate::lock::{Ailment, Artifact, IdStyle, Mode, Permit, Refusal, Upload, UploadId};
+use crate::lock::{
+    Ailment, Artifact, BlindSpot, IdStyle, Mode, Permit, Refusal, Upload, UploadId, WayRound,
+};
 
 const SAME_HOST_HINT: &str = "run tuslock beside tusd, and add --same-host";
 
@@ -36,6 +39,7 @@ pub(super) struct TusdStore {
 
 struct Root {
     path: PathBuf,
+    blind_spot: Option<BlindSpot>,
     profile: Profile,
     clock: StoreClock,
     is_same_host: bool,
@@ -43,22 +47,41 @@ struct Root {
     user_finder: UserFinder,
 }
 
-/// A new upload folder is empty, and so is the mount point of a volume that is not there.
-fn caveat(path: &Path) -> io::Result<Option<String>> {
+/// What the first entries of the folder say about it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Contents {
+    /// A new upload folder is empty, and so is the mount point of a volume that is not there.
+    Nothing,
+    Javas,
+    Uploads,
+}
+
+fn contents(path: &Path) -> io::Result<Contents> {
     const SAMPLE: usize = 100;
     let names: Vec<_> = Folder::open(path)?.names()?.take(SAMPLE).collect::<io::Result<_>>()?;
+    if names.is_empty() {
+        return Ok(Contents::Nothing);
+    }
     let is_javas = |name: &OsString| {
-        name == "locks" || name == "uploads" || path.join(name).join("lease.json").exists()
+        let entry = path.join(name);
+        name == "locks" || entry.join("lease.json").exists() || has_javas_uploads(&entry)
     };
     let has_info =
         names.iter().any(|name| Path::new(name).extension().is_some_and(|it| it == "info"));
-    let shown = path.display();
-    if names.is_empty() {
-        return Ok(Some(format!("{shown} is empty: is the volume mounted?")));
-    }
-    let looks_like_javas = !has_info && names.iter().any(is_javas);
-    let doubt = format!("{shown} looks like tus-java-server's, whose locks tusd: does not show");
-    Ok(looks_like_javas.then_some(doubt))
+    Ok(if !has_info && names.iter().any(is_javas) { Contents::Javas } else { Contents::Uploads })
+}
+
+/// An id of tusd's may start with `uploads/` too.
+fn has_javas_uploads(path: &Path) -> bool {
+    let has_info = |upload: DirEntry| upload.path().join("info").is_file();
+    let first_upload = || path.read_dir().ok()?.next()?.ok();
+    path.ends_with("uploads") && first_upload().is_none_or(has_info)
+}
+
+fn javas_folder(path: &Path) -> BlindSpot {
+    let path = path.display().to_string();
+    let why = format!("{path} looks like tus-java-server's, whose locks tusd: does not show");
+    BlindSpot { why, way_round: WayRound::OpenAs(path) }
 }
 
 impl TusdStore {
@@ -75,10 +98,16 @@ impl TusdStore {
         profile.batch = fs::BATCH;
         let worker = Worker::new(&shown, options.timeout);
         let opened = path.clone();
-        let find_caveat = move || caveat(&opened).map_err(|cause| cannot_open(&opened, &cause));
-        profile.caveat = worker.run(find_caveat).await?;
+        let read = move || contents(&opened).map_err(|cause| cannot_open(&opened, &cause));
+        let contents = worker.run(read).await?;
+        let blind_spot = (contents == Contents::Javas).then(|| javas_folder(&path));
+        profile.caveat = match contents {
+            Contents::Nothing => Some(format!("{shown} is empty: is the volume mounted?")),
+            _ => blind_spot.as_ref().map(|it| it.why.clone()),
+        };
         let root = Arc::new(Root {
             path,
+            blind_spot,
             profile,
             clock: options.clock(),
             is_same_host: options.same_host,
@@ -153,7 +182,7 @@ impl LockView for TusdStore {
 
     fn scan(&self, _depth: Depth) -> Scan {
         let root = self.root.clone();
-        self.worker.scan(self.profile().concurrency, move || Walk::new(root), walk::read)
+        self.worker.scan(self.profile().concurrency, move || Walk::over_artifacts(root), walk::read)
     }
 
     async fn inspect(&self, id: &UploadId) -> Result<Vec<Artifact>> {
@@ -167,6 +196,15 @@ impl LockView for TusdStore {
     async fn upload(&self, id: &UploadId) -> Result<Option<Upload>> {
         let id = id.clone();
         self.on_root(&format!("read {id} in"), move |top| entry::read_upload(top, &id)).await
+    }
+
+    fn upload_ids(&self) -> Batches<UploadId> {
+        let root = self.root.clone();
+        self.worker.scan(1, move || Walk::over_info_files(root), walk::upload_id)
+    }
+
+    async fn blind_spot(&self, _id: Option<&UploadId>) -> Result<Option<BlindSpot>> {
+        Ok(self.root.blind_spot.clone())
     }
 
     async fn ailment(&self, id: &UploadId) -> Result<Option<Ailment>> {

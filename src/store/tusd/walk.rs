@@ -9,7 +9,7 @@ use crate::lock::{Artifact, UploadId};
 use crate::store::fs::{self, Names, found};
 use crate::store::{Error, Result};
 
-/// An entry that is named like an artifact, or a folder that could not be entered. It keeps no
+/// An entry whose name is wanted, or a folder that could not be entered. It keeps no
 /// folder of its own open, since hundreds wait to be read at once.
 pub(super) struct Candidate {
     top: Arc<UploadFolder>,
@@ -32,14 +32,30 @@ pub(super) fn read(candidate: Option<Candidate>) -> Option<Artifact> {
     }
 }
 
+/// The upload whose info file a candidate is.
+pub(super) fn upload_id(candidate: Option<Candidate>) -> Option<UploadId> {
+    UploadId::new(candidate?.path.strip_suffix(".info")?).ok()
+}
+
 /// Depth first. The limit on an id's length bounds the depth.
-pub(super) struct Walk(Vec<(Arc<UploadFolder>, Names)>);
+pub(super) struct Walk {
+    open: Vec<(Arc<UploadFolder>, Names)>,
+    is_wanted: fn(&str) -> bool,
+}
 
 impl Walk {
-    pub fn new(root: Arc<Root>) -> Result<Self> {
+    pub fn over_artifacts(root: Arc<Root>) -> Result<Self> {
+        Self::new(root, |name| entry::split(name).is_some())
+    }
+
+    pub fn over_info_files(root: Arc<Root>) -> Result<Self> {
+        Self::new(root, |name| name.ends_with(".info"))
+    }
+
+    fn new(root: Arc<Root>, is_wanted: fn(&str) -> bool) -> Result<Self> {
         let parent = UploadFolder::top(root)?;
         let names = parent.folder.names().map_err(|cause| cannot_list(&parent, &cause))?;
-        Ok(Self(vec![(Arc::new(parent), names)]))
+        Ok(Self { open: vec![(Arc::new(parent), names)], is_wanted })
     }
 
     fn enter(&mut self, parent: &UploadFolder, name: &str) -> io::Result<()> {
@@ -50,7 +66,7 @@ impl Walk {
         let Some(folder) = found(parent.folder.open_folder(name))? else { return Ok(()) };
         let names = folder.names()?;
         let child = UploadFolder { root: parent.root.clone(), folder, prefix: path + "/" };
-        self.0.push((Arc::new(child), names));
+        self.open.push((Arc::new(child), names));
         Ok(())
     }
 }
@@ -60,14 +76,14 @@ impl Iterator for Walk {
     type Item = Result<Option<Candidate>>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        let top = self.0.first()?.0.clone();
-        let (parent, names) = self.0.last_mut()?;
+        let top = self.open.first()?.0.clone();
+        let (parent, names) = self.open.last_mut()?;
         let parent = parent.clone();
         let (name, is_folder) = match names.next_typed() {
             Some(Ok(listed)) => listed,
             Some(Err(cause)) => return Some(Err(cannot_list(&parent, &cause))),
             None => {
-                self.0.pop();
+                self.open.pop();
                 return Some(Ok(None));
             }
         };
@@ -79,7 +95,7 @@ impl Iterator for Walk {
         Some(Ok(if is_folder.unwrap_or_else(stat_says) {
             self.enter(&parent, &name).err().map(|cause| candidate(Some(cause)))
         } else {
-            entry::split(&name).map(|_| candidate(None))
+            (self.is_wanted)(&name).then(|| candidate(None))
         }))
     }
 }

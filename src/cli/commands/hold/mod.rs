@@ -13,12 +13,12 @@ use super::unhold;
 use crate::cli::args::{self, Thresholds};
 use crate::cli::audit::{Audit, HoldsAudit};
 use crate::cli::failure::{Exit, Failure};
-use crate::cli::present::count;
+use crate::cli::present::{Suggestions, count, missing};
 use crate::cli::supervise::{PASSED_ON, SUSPENDING, Supervisor};
 use crate::cli::{Context, interrupt, operator};
-use crate::engine::{self, HoldRequest};
-use crate::lock::{Mode, Span};
-use crate::store::{Profile, descriptors};
+use crate::engine::{self, Absence, HoldRequest};
+use crate::lock::{Mode, Span, UploadId};
+use crate::store::{LockView, Profile, descriptors};
 
 const MAX_UPLOADS: usize = 256;
 const HOLD_VARIABLE: &str = "TUSLOCK_HOLD";
@@ -102,13 +102,14 @@ async fn hold(
         chosen.options.holder_pid = supervisor.pid();
     }
     let store = chosen.open().await?;
+    let suggestions = context.suggestions(&chosen);
     let stored = match &args.resume {
         Some(hold) => Some(unhold::find_whole(&*store, hold).await?),
         None => None,
     };
     let ids = match &stored {
         Some(stored) => stored.uploads.clone(),
-        None => engine::resolve_all(&*store, &args.ids).await?,
+        None => find_uploads(args, context, &*store, &suggestions).await?,
     };
     if stored.is_none() {
         check_descriptors(store.profile(), ids.len(), chosen.options.descriptors)?;
@@ -124,7 +125,7 @@ async fn hold(
     let holding = Holding {
         audit: HoldsAudit { audit, view: &*store, ids: &ids },
         request: args.request(context),
-        suggestions: context.suggestions(&chosen),
+        suggestions,
         context,
         args,
         store: &store,
@@ -137,6 +138,26 @@ async fn hold(
         (None, None) => holding.take().await?,
     };
     holding.run_command(hold, supervisor).await
+}
+
+/// Refuses where the servers would not notice our lock.
+async fn find_uploads(
+    args: &Args,
+    context: &Context,
+    view: &dyn LockView,
+    suggestions: &Suggestions,
+) -> Result<Vec<UploadId>, Failure> {
+    let resolved = engine::resolve_all(view, &args.ids).await?;
+    let ids = engine::ids_of(&resolved);
+    let absence = engine::absence_among(view, &resolved).await?;
+    if absence == Some(Absence::NoSuchUpload) {
+        context.ui.warn(&missing::warning(&resolved, &view.profile().address));
+    }
+    let Some(Absence::Unseen(blind_spot)) = absence else { return Ok(ids) };
+    let pasted = args.ids.first().map_or("", String::as_str);
+    let hint = missing::way_round(&blind_spot, suggestions, "show", pasted);
+    let message = format!("a hold would keep no server out: {}", blind_spot.why);
+    Err(Failure::new(Exit::Refused, message, hint.unwrap_or("stop the servers instead".into())))
 }
 
 /// A hold that ran out of descriptors half way could not even give back what it had taken.

@@ -82,6 +82,20 @@ impl Folder {
         self.open_at(name, OFlag::O_DIRECTORY).map(Self::new)
     }
 
+    /// Opens a folder that an id names. Where something else has that name, there is no such folder.
+    pub fn descend(&self, name: &str) -> io::Result<Self> {
+        match self.open_folder(name) {
+            Err(error) if super::has_errno(&error, &[Errno::ENOTDIR]) && !self.has_link(name) => {
+                Err(Errno::ENOENT.into())
+            }
+            opened => opened,
+        }
+    }
+
+    fn has_link(&self, name: &str) -> bool {
+        self.stat(name).is_ok_and(|stat| stat.file_type == FileType::Link)
+    }
+
     pub fn open_to_read(&self, name: &str) -> io::Result<File> {
         self.open_at(name, OFlag::O_RDONLY).map(File::from)
     }

@@ -6,11 +6,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::Duration;
 
-use futures::stream::BoxStream;
 use futures::{StreamExt, TryFutureExt, stream};
 
-use crate::lock::{Artifact, Permit, Span};
-use crate::store::{Error, ErrorKind, LockStore, Removal, Result, Scan};
+use crate::lock::{Permit, Span};
+use crate::store::{Batches, Error, ErrorKind, LockStore, Removal, Result};
 
 const SCAN_BATCH: usize = 256;
 
@@ -127,14 +126,15 @@ impl Worker {
     }
 
     /// Reads the entries that `list` yields with `read`, on up to `threads` threads.
-    pub fn scan<E, L>(
+    pub fn scan<E, L, T>(
         &self,
         threads: usize,
         list: impl FnOnce() -> Result<L> + Send + 'static,
-        read: impl Fn(E) -> Option<Artifact> + Clone + Send + 'static,
-    ) -> Scan
+        read: impl Fn(E) -> Option<T> + Clone + Send + 'static,
+    ) -> Batches<T>
     where
         E: Send + 'static,
+        T: Send + 'static,
         L: Iterator<Item = Result<E>> + Send + 'static,
     {
         let worker = self.clone();
@@ -144,14 +144,14 @@ impl Worker {
             let worker = worker.clone();
             let read = read.clone();
             async move {
-                let artifacts = worker.map(batch?, read).await?;
-                Ok(artifacts.into_iter().flatten().collect())
+                let found = worker.map(batch?, read).await?;
+                Ok(found.into_iter().flatten().collect())
             }
         };
         batches.try_flatten_stream().map(read_batch).buffer_unordered(threads).boxed()
     }
 
-    fn batches<E, L>(&self, entries: L) -> BoxStream<'static, Result<Vec<E>>>
+    fn batches<E, L>(&self, entries: L) -> Batches<E>
     where
         E: Send + 'static,
         L: Iterator<Item = Result<E>> + Send + 'static,

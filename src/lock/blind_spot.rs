@@ -1,0 +1,30 @@
+//! A store whose locks cannot be seen, where finding none says nothing.
+
+use super::{Artifact, Claim, Evidence, Kind, Timestamp, UploadId};
+
+/// Why a store's locks cannot be seen.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct BlindSpot {
+    pub why: String,
+    pub way_round: WayRound,
+}
+
+/// What the operator can do about a [`BlindSpot`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum WayRound {
+    None,
+    /// A HEAD request makes the server that has the lock let go. This is the id, if it was found.
+    SendHead(Option<UploadId>),
+    /// The locks show under this address.
+    OpenAs(String),
+}
+
+impl BlindSpot {
+    /// One lock of unknown state, which stands for all that may be there.
+    pub fn artifact(&self, now: Timestamp) -> Artifact {
+        let reason = self.why.clone();
+        let claim =
+            Claim { is_held: None, holder: None, until: None, can_be_forced: false, reason };
+        Artifact { kind: Kind::Lock, ..Artifact::new("*", Evidence::Claim(claim), now) }
+    }
+}
