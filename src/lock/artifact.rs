@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use super::{Lease, Owner, Roster, Timestamp, UploadId};
+use super::{Lease, Owner, Process, Roster, Timestamp, UploadId};
 
 /// One entry of a store, as it was at one moment.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -27,8 +27,14 @@ pub struct Artifact {
     pub version: String,
     /// Whether it is the kernel lock that an operator's hold takes beside its lease.
     pub is_companion: bool,
-    /// If it cannot be judged: what the operator can say, in the provider's words, so that it can.
-    pub(crate) assurance: Option<&'static str>,
+    /// Whether it shows itself to be an operator's hold, though it has no room for owners.
+    pub(crate) is_unnamed_hold: bool,
+    /// On disk, when bytes last reached its upload. It is read only where a verdict needs it.
+    pub(crate) last_bytes_at: Option<Timestamp>,
+    /// The process on this host that its pid stands for, or that writes its upload.
+    pub(crate) process: Option<Box<Process>>,
+    /// Why what this host shows may not be the whole truth, in the provider's words.
+    pub(crate) doubt: Option<String>,
 }
 
 /// What an artifact is for.
@@ -91,6 +97,8 @@ pub enum Evidence {
         /// Whether it stands where the upload's lock would go.
         blocks: bool,
     },
+    /// No entry stands for the upload, but a process is writing it: this one, if it is visible.
+    Writer(Option<i32>),
     /// A lease in a form that no server we know writes. Another's may be holding it.
     NotUnderstood,
     /// A lock of a mechanism that has no evidence of its own here.
@@ -186,7 +194,10 @@ impl Artifact {
             seen_at,
             version: String::new(),
             is_companion: false,
-            assurance: None,
+            is_unnamed_hold: false,
+            last_bytes_at: None,
+            process: None,
+            doubt: None,
         }
     }
 
@@ -231,10 +242,15 @@ impl Artifact {
         }
     }
 
-    /// The local process that it names.
+    /// The local process that it names. For one that was seen in a container, that is its pid here.
     pub fn pid(&self) -> Option<i32> {
+        self.process.as_ref().map(|process| process.pid).or(self.recorded_pid())
+    }
+
+    pub(crate) fn recorded_pid(&self) -> Option<i32> {
         match self.evidence {
-            Evidence::Kernel(KernelLock::Taken(pid) | KernelLock::DataOnly(pid)) => pid,
+            Evidence::Kernel(KernelLock::Taken(pid) | KernelLock::DataOnly(pid))
+            | Evidence::Writer(pid) => pid,
             Evidence::Pid(pid, _) => Some(pid),
             _ => None,
         }
@@ -266,6 +282,11 @@ impl Artifact {
         recorded.or_else(|| self.roster()?.expires_at())
     }
 
+    /// When it was taken. A lock that is never renewed was written only then.
+    pub(crate) fn taken_at(&self) -> Option<Timestamp> {
+        self.acquired_at().or(self.written_at.filter(|_| self.expires_at().is_none()))
+    }
+
     /// The time since it was taken, or else since it was written.
     pub fn age(&self) -> Option<Duration> {
         Some(self.seen_at.since(self.acquired_at().or(self.written_at)?))
@@ -291,7 +312,7 @@ impl Artifact {
 
     /// Whether an operator's hold made it, and no server.
     pub(crate) fn is_operators(&self) -> bool {
-        self.is_companion || !self.owners().is_empty()
+        self.is_companion || self.is_unnamed_hold || !self.owners().is_empty()
     }
 
     /// How far each renewal moves its expiry, where that is recorded.
@@ -334,7 +355,8 @@ impl Artifact {
             (Evidence::Claim(before), Evidence::Claim(after)) if before.holder.is_some() => {
                 before.holder == after.holder
             }
-            (Evidence::Kernel(_), Evidence::Kernel(_)) => {
+            (Evidence::Kernel(_), Evidence::Kernel(_))
+            | (Evidence::Writer(_), Evidence::Writer(_)) => {
                 let pids = self.pid().zip(later.pid());
                 is_same_version && pids.is_none_or(|(before, after)| before == after)
             }

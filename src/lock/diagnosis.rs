@@ -4,11 +4,10 @@
 use std::time::Duration;
 
 use super::{
-    Artifact, InfoDamage, Kind, Owner, Policy, State, Timestamp, Timing, Upload, Verdict, judge,
+    Artifact, InfoDamage, Kind, Owner, Policy, STALL, State, Timestamp, Timing, Upload, Verdict,
+    judge,
 };
 
-/// No bytes for this long is a stall. Two snapshots can show one sooner.
-const STALL: Duration = Duration::from_secs(10);
 /// By then tusd, which polls for a stop signal least often, has polled twice.
 const IGNORED_AFTER: Duration = Duration::from_secs(10);
 /// How far beyond its own length a lease may end, for clocks that disagree.
@@ -143,7 +142,7 @@ pub fn idle_time(lock: &Artifact, upload: &Upload) -> Option<Duration> {
         return None;
     }
     let last_bytes_at = upload.last_bytes_at?;
-    let taken_at = lock.acquired_at().unwrap_or(last_bytes_at);
+    let taken_at = lock.taken_at().unwrap_or(last_bytes_at);
     Some(lock.seen_at.since(last_bytes_at.max(taken_at)))
 }
 
@@ -193,8 +192,11 @@ mod tests {
 
     fn snapshot(artifacts: &[Artifact], size: u64, idle_secs: u64) -> Snapshot {
         let info = Ok(UploadInfo { length: Some(1000), ..UploadInfo::default() });
-        let upload =
-            Upload { info, data_size: Some(size), last_bytes_at: Some(NOW - secs(idle_secs)) };
+        let upload = Upload {
+            data_size: Some(size),
+            last_bytes_at: Some(NOW - secs(idle_secs)),
+            ..Upload::new(info)
+        };
         Snapshot { artifacts: artifacts.into(), upload: Some(upload), ailment: None }
     }
 

@@ -53,3 +53,15 @@ pub fn owner(hold: &str, mode: Mode, left_ms: i64) -> Owner {
         switched: None,
     }
 }
+
+/// A server of an hour's age that is writing the upload.
+pub fn process(pid: i32) -> Process {
+    Process {
+        pid,
+        inner_pid: None,
+        command: "server".into(),
+        age: Duration::from_secs(3600),
+        state: ProcessState::Running,
+        open: Some(OpenData { is_writing: true, descriptor: Some(9), position: Some(0) }),
+    }
+}

@@ -13,6 +13,7 @@ pub(crate) mod name;
 mod owner;
 mod permit;
 mod policy;
+mod process;
 mod reading;
 mod roster;
 mod time;
@@ -35,13 +36,14 @@ pub use lease::Lease;
 pub use owner::{Mode, Owner, Session};
 pub use permit::Permit;
 pub use policy::{Policy, Timing};
+pub(crate) use process::{DataFile, FileId, OpenData, Process, ProcessState};
 pub(crate) use reading::Readings;
 pub(crate) use roster::Now;
 pub use roster::Roster;
 pub use time::{Span, Timestamp};
 pub use upload::{InfoDamage, Upload, UploadInfo};
 pub(crate) use upload::{Metadata, TusdInfo};
-pub(crate) use verdict::WayOut;
+pub(crate) use verdict::{STALL, WayOut};
 pub use verdict::{State, Verdict, judge};
 
 #[cfg(test)]

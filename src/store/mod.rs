@@ -51,7 +51,7 @@ pub(crate) use self::setting::{Flag, Setting, Value};
 pub use self::shared::clock::{Node, StoreClock};
 pub(crate) use self::shared::fs::cannot_open;
 use self::shared::{cloud, fs, java, objects, paging, signals};
-pub(crate) use self::shared::{descriptors, gate, tenure, throttle};
+pub(crate) use self::shared::{descriptors, gate, host, tenure, throttle};
 use crate::lock::{
     Ailment, Artifact, BlindSpot, Change, Kind, Mode, Owner, Permit, Policy, Refusal, Upload,
     UploadId,

@@ -8,6 +8,7 @@ use std::time::Duration;
 use serde::Deserialize;
 use url::Url;
 
+use super::host::Host;
 use super::{Node, Server, StoreClock, descriptors, java};
 use crate::lock::{Artifact, IdStyle, Timing};
 
@@ -158,6 +159,8 @@ pub struct Profile {
     /// Whether a durable hold keeps servers out after its expiry, until it is removed.
     pub holds_outlive_expiry: bool,
     pub(crate) server: &'static Server,
+    /// For a store on a file system, whose writers may run here.
+    pub(crate) host: Option<Host>,
     /// Whether a renewal may have to wait for a mutex that a crash has left.
     pub(crate) renews_under_a_mutex: bool,
     /// How many descriptors a lock of ours keeps open.
@@ -179,6 +182,7 @@ impl Profile {
             holder_can_return: false,
             holds_outlive_expiry: false,
             server: &java::SERVER,
+            host: None,
             renews_under_a_mutex: false,
             descriptors_per_lock: 0,
         }

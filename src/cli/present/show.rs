@@ -180,10 +180,7 @@ impl Shown<'_> {
                 let idle = owners.iter().find(|owner| owner.session.is_none())?;
                 Some(suggestions.command("unhold", Some(&idle.hold), &[]))
             }
-            Diagnosis::Unknown => match lock?.assurance {
-                Some(assurance) => for_upload("show", &[assurance]),
-                None => for_store("doctor"),
-            },
+            Diagnosis::Unknown => for_store("doctor"),
             Diagnosis::Ailing(Ailment::NoInodes) => for_store("sweep"),
             Diagnosis::Ailing(Ailment::NotWritable(_)) => for_store("doctor"),
             _ if has_stale => for_upload("sweep", &[]),

@@ -8,14 +8,21 @@ use tokio::time::Instant;
 use crate::engine::guard::Grant;
 use crate::engine::moment::Moment;
 use crate::engine::wait::{Contender, Wait};
-use crate::lock::{Change, Owner, Refusal, Session, Switch, UploadId};
+use crate::engine::{Finding, inspect};
+use crate::lock::{Change, Owner, Refusal, Session, Switch, UploadId, WayOut};
 use crate::store::tenure::{OwnerTenure, amend_with_retries, release_with_retries};
-use crate::store::{LockStore, Outcome, StoreClock, Tenure, granted};
+use crate::store::{Error, ErrorKind, LockStore, Outcome, Result, StoreClock, Tenure, granted};
 
 /// Waits to join `owner` to an upload's owners. Unless that is granted, it leaves no trace.
 pub(super) async fn join(wait: &Wait<'_>, owner: &Owner, token: &str) -> Outcome<Grant> {
     let Wait { store, id, .. } = *wait;
-    let mut claim = Join { owner, token, place_in_line: None, renew_place_at: Instant::now() };
+    let mut claim = Join {
+        owner,
+        token,
+        was_refused: false,
+        place_in_line: None,
+        renew_place_at: Instant::now(),
+    };
     let outcome = wait.until_granted(&mut claim).await;
     if matches!(outcome, Ok(Ok(_))) {
         return outcome;
@@ -54,6 +61,18 @@ pub(super) async fn switch(wait: &Wait<'_>, switch: &Switch) -> Outcome {
     Ok(Ok(()))
 }
 
+/// A server that we do not know would not heed our lock, even once its own has gone.
+async fn check_understood(wait: &Wait<'_>) -> Result<()> {
+    let policy = wait.store.profile().timing.policy();
+    let findings = inspect(wait.store, wait.id, &policy).await.unwrap_or_default();
+    let Some(lock) = findings.iter().find(|it| it.ends_by(WayOut::ForceOnly)) else {
+        return Ok(());
+    };
+    let Finding { artifact, verdict } = lock;
+    let why = format!("a hold would keep no server out: {} is {}", artifact.name, verdict.reason);
+    Err(Error::new(ErrorKind::Unsupported, why).with_hint("stop the servers instead"))
+}
+
 /// A request that failed may have been carried out all the same.
 async fn detach_just_in_case(store: &dyn LockStore, id: &UploadId, token: &str) {
     amend_with_retries(store, id, &Change::Detach(token.into())).await.ok();
@@ -67,6 +86,7 @@ fn next_renewal(store: &dyn LockStore) -> Instant {
 struct Join<'a> {
     owner: &'a Owner,
     token: &'a str,
+    was_refused: bool,
     place_in_line: Option<Box<dyn Tenure>>,
     renew_place_at: Instant,
 }
@@ -85,7 +105,12 @@ impl Contender for Join<'_> {
     async fn attempt(&mut self, wait: &Wait<'_>) -> Outcome<Grant> {
         let asked_at = Moment::now(wait.store.clock());
         let owner = self.owner_for(wait.store.profile().timing.lease, wait.store.clock());
-        let tenure = granted!(wait.store.try_hold(wait.id, &owner).await?);
+        let taken = wait.store.try_hold(wait.id, &owner).await?;
+        if matches!(taken, Err(Refusal::Held)) && !self.was_refused {
+            self.was_refused = true;
+            check_understood(wait).await?;
+        }
+        let tenure = granted!(taken);
         Ok(Ok(Grant { tenure, asked_at }))
     }
 

@@ -9,7 +9,7 @@ use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::{Timestamp, UploadId};
+use super::{DataFile, Timestamp, UploadId};
 
 /// Clients differ in whether they pad the values of `Upload-Metadata`.
 const METADATA_BASE64: GeneralPurpose = GeneralPurpose::new(
@@ -28,6 +28,8 @@ pub struct Upload {
     pub data_size: Option<u64>,
     /// When bytes last reached the store, where the store can tell.
     pub last_bytes_at: Option<Timestamp>,
+    /// On a file system, by which the processes that have it open are found.
+    pub(crate) data_file: Option<DataFile>,
 }
 
 /// The part of an info file that tells an operator which upload this is.
@@ -79,7 +81,7 @@ pub enum InfoDamage {
 impl Upload {
     /// An upload that is known by its info file alone.
     pub fn new(info: Result<UploadInfo, InfoDamage>) -> Self {
-        Self { info, data_size: None, last_bytes_at: None }
+        Self { info, data_size: None, last_bytes_at: None, data_file: None }
     }
 
     /// How many bytes have arrived.

@@ -14,7 +14,7 @@ use nix::errno::Errno;
 use super::layout::{Layout, Locks};
 use super::{DiskStore, lease};
 use crate::lock::{Artifact, Evidence, KernelLock, Owner, Permit, Refusal, UploadId, name};
-use crate::store::fs::{self, FileType, Region, Sharing, Stat, found};
+use crate::store::fs::{self, FileType, Locker, Region, Sharing, Stat, found};
 use crate::store::{Outcome, Removal, Tenure};
 
 /// Far beyond the end of any file, so that a lock here hinders no read or write even where locks
@@ -22,7 +22,7 @@ use crate::store::{Outcome, Removal, Tenure};
 const FAR_BYTE: Region = Region { start: 1 << 62, length: 1 };
 const BEFORE_FAR_BYTE: Region = Region { start: 0, length: FAR_BYTE.start };
 
-/// In the lock file, what a holder of ours locks.
+/// In the lock file, what an operator's hold locks. No server locks just that.
 const HELD: Region = BEFORE_FAR_BYTE;
 /// In the lock file, what a writer locks while it waits. New readers wait behind it.
 const WRITER_WAITS: Region = FAR_BYTE;
@@ -31,6 +31,13 @@ const DATA_GUARD: Region = FAR_BYTE;
 
 /// The lock file and the data.
 pub(super) const FILES_PER_LOCK: usize = 2;
+
+/// As whom we take the lock.
+#[derive(Clone, Copy)]
+pub(super) enum Taker {
+    Server,
+    Hold(Sharing),
+}
 
 /// The open files that make up a lock of ours.
 #[derive(Clone)]
@@ -45,10 +52,8 @@ fn open_data(locks: &Locks, id: &UploadId) -> io::Result<Option<File>> {
 
 /// A server drops its lock by accident when a second request of its own tries the same file. Its
 /// lock on the data, which it takes while it streams, then shows that it is still there.
-fn lock_on_data(data: Option<&File>) -> io::Result<KernelLock> {
-    let Some(data) = data else { return Ok(KernelLock::Free) };
-    let writer = BEFORE_FAR_BYTE.locker(data)?;
-    Ok(writer.map_or(KernelLock::Free, |writer| KernelLock::DataOnly(writer.pid)))
+pub(super) fn data_locker(locks: &Locks, id: &UploadId) -> io::Result<Option<Locker>> {
+    open_data(locks, id)?.map_or(Ok(None), |data| BEFORE_FAR_BYTE.locker(&data))
 }
 
 /// Whether a file that is named like another artifact is the lock file of an upload that has that
@@ -89,12 +94,15 @@ pub(super) fn read(locks: &Locks, id: &UploadId) -> io::Result<Artifact> {
 
 fn read_open(locks: &Locks, id: &UploadId, file: &File) -> io::Result<Artifact> {
     let stat = Stat::of(file)?;
-    let lock = match Region::WHOLE.locker(file)? {
+    let holder = Region::WHOLE.locker(file)?;
+    let lock = match holder {
         Some(holder) => KernelLock::Taken(holder.pid),
-        None if stat.is_empty_file() => lock_on_data(open_data(locks, id)?.as_ref())?,
-        None => return Ok(locks.foreign(id.as_str(), &stat, false)),
+        None if !stat.is_empty_file() => return Ok(locks.foreign(id.as_str(), &stat, false)),
+        None => data_locker(locks, id)?.map_or(KernelLock::Free, |it| KernelLock::DataOnly(it.pid)),
     };
-    Ok(locks.artifact(id.as_str(), Evidence::Kernel(lock), &stat))
+    let mut artifact = locks.artifact(id.as_str(), Evidence::Kernel(lock), &stat);
+    artifact.is_unnamed_hold = holder.is_some_and(|holder| holder.region == HELD);
+    Ok(locks.with_last_bytes(id, artifact))
 }
 
 /// Whether the name still leads to `file`. A lock on an unlinked file keeps nobody out.
@@ -106,17 +114,23 @@ fn is_current(locks: &Locks, id: &UploadId, file: &File) -> io::Result<bool> {
 pub(super) fn acquire(
     locks: &Locks,
     id: &UploadId,
-    sharing: Sharing,
+    taker: Taker,
 ) -> io::Result<Result<Locked, Refusal>> {
+    let (region, sharing) = match taker {
+        Taker::Server => (Region::WHOLE, Sharing::Exclusive),
+        Taker::Hold(sharing) => (HELD, sharing),
+    };
     let data = open_data(locks, id)?;
-    if lock_on_data(data.as_ref())? != KernelLock::Free {
+    if let Some(data) = &data
+        && BEFORE_FAR_BYTE.locker(data)?.is_some()
+    {
         return Ok(Err(Refusal::Held));
     }
     let Some(lock_file) = open_or_create(locks, id)? else { return Ok(Err(Refusal::Busy)) };
     if sharing == Sharing::Shared && WRITER_WAITS.locker(&lock_file)?.is_some() {
         return Ok(Err(Refusal::Held));
     }
-    if !HELD.try_lock(&lock_file, sharing)? {
+    if !region.try_lock(&lock_file, sharing)? {
         return Ok(Err(Refusal::Held));
     }
     if !is_current(locks, id, &lock_file)? {

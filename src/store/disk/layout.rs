@@ -2,13 +2,14 @@
 
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use nix::errno::Errno;
 
 use super::{kernel, provider};
 use crate::lock::UploadId;
 use crate::store::fs::{self, Folder, UserFinder, cannot_open};
+use crate::store::host::{Host, Processes};
 use crate::store::{DiskMechanism, Error, ErrorKind, Options, Profile, Result, StoreClock};
 
 pub(super) struct Layout {
@@ -17,6 +18,7 @@ pub(super) struct Layout {
     pub profile: Profile,
     pub clock: StoreClock,
     pub user_finder: UserFinder,
+    host: Host,
 }
 
 /// The open `locks` folder. It is opened anew for each operation, so that a volume that was
@@ -24,10 +26,21 @@ pub(super) struct Layout {
 pub(super) struct Locks {
     pub folder: Folder,
     pub layout: Arc<Layout>,
+    pub processes: Arc<Processes>,
+    uploads: OnceLock<Option<Folder>>,
+}
+
+impl Locks {
+    /// The `uploads` folder beside it, if that can be opened.
+    pub fn uploads(&self) -> Option<&Folder> {
+        self.uploads
+            .get_or_init(|| Folder::open(&self.layout.storage.join("uploads")).ok())
+            .as_ref()
+    }
 }
 
 impl Layout {
-    pub fn find(given: &Path, options: &Options) -> Result<Self> {
+    pub fn find(given: &Path, options: &Options, host: Host) -> Result<Self> {
         let path = fs::absolute(given)?;
         Folder::open(&path).map_err(|cause| cannot_open(&path, &cause))?;
 
@@ -43,18 +56,24 @@ impl Layout {
         let mut profile =
             options.profile(&provider::SERVER, address.clone(), address + "/", fs::CONCURRENCY);
         profile.batch = fs::BATCH;
+        profile.host = Some(host.clone());
         profile.renews_under_a_mutex = options.mechanism != Some(DiskMechanism::Fcntl);
         if options.mechanism != Some(DiskMechanism::Lease) {
             profile.descriptors_per_lock = kernel::FILES_PER_LOCK;
         }
         let user_finder = UserFinder::new(options)?;
-        Ok(Self { storage, locks, profile, clock: options.clock(), user_finder })
+        Ok(Self { storage, locks, profile, clock: options.clock(), user_finder, host })
     }
 
     /// `None` if no server has made the folder yet.
     pub fn open(self: &Arc<Self>) -> Result<Option<Locks>> {
         match fs::found(Folder::open(&self.locks)) {
-            Ok(Some(folder)) => Ok(Some(Locks { folder, layout: self.clone() })),
+            Ok(Some(folder)) => Ok(Some(Locks {
+                folder,
+                layout: self.clone(),
+                processes: self.host.processes(),
+                uploads: OnceLock::new(),
+            })),
             // A link that leads nowhere is a volume that is not mounted.
             Ok(None) if !self.locks.is_symlink() && has_folder(&self.storage, "uploads")? => {
                 Ok(None)

@@ -52,6 +52,12 @@ pub(super) fn read(locks: &Locks, name: &str) -> io::Result<(Artifact, Option<Fo
     Ok((artifact, Some(folder)))
 }
 
+/// [`read`], with all that decides whether the upload's lease is stale.
+pub(super) fn read_lock(locks: &Locks, id: &UploadId) -> io::Result<(Artifact, Option<Folder>)> {
+    let (artifact, folder) = read(locks, &name::lock(id))?;
+    Ok((locks.with_last_bytes(id, artifact), folder))
+}
+
 fn is_lease_file(name: &OsStr) -> bool {
     name.to_str().is_some_and(|name| name == LEASE_FILE || name.starts_with(LEASE_TEMP_PREFIX))
 }
@@ -124,7 +130,7 @@ fn write(
 pub(super) fn evict(locks: &Locks, id: &UploadId, permit: &Permit) -> io::Result<Removal> {
     let name = &permit.artifact().name;
     let recheck = || -> io::Result<_> {
-        Ok(match found(read(locks, name))? {
+        Ok(match found(read_lock(locks, id))? {
             None => Err(Removal::Gone),
             Some((fresh, folder)) if permit.covers(&fresh) => Ok(folder),
             Some(_) => Err(Removal::Changed),

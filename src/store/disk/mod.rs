@@ -8,6 +8,7 @@ mod mutex;
 mod probe;
 mod provider;
 mod upload;
+mod writer;
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -17,10 +18,11 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use self::kernel::KernelTenure;
+use self::kernel::{KernelTenure, Taker};
 use self::layout::{Layout, Locks};
 pub(super) use self::provider::Disk;
 use super::fs::{self, Folder, Sharing, Worker};
+use super::host::Host;
 use super::tenure::{self, LeaseStore};
 use super::{
     Batches, Check, Depth, DiskMechanism, Error, ErrorKind, LockStore, LockView, Options, Outcome,
@@ -44,7 +46,8 @@ impl DiskStore {
         let mechanism = options.mechanism;
         let path = path.to_owned();
         let options = options.clone();
-        let layout = worker.run(move || Layout::find(&path, &options)).await?;
+        let host = Host::new(worker.clone());
+        let layout = worker.run(move || Layout::find(&path, &options, host)).await?;
         Ok(Self { layout: Arc::new(layout), mechanism, worker })
     }
 
@@ -86,8 +89,8 @@ impl DiskStore {
         self.worker.run(run).await
     }
 
-    async fn lock_kernel(&self, id: &UploadId, sharing: Sharing) -> Outcome<Box<dyn Tenure>> {
-        let take = move |locks: &Locks, id: &UploadId| kernel::acquire(locks, id, sharing);
+    async fn lock_kernel(&self, id: &UploadId, taker: Taker) -> Outcome<Box<dyn Tenure>> {
+        let take = move |locks: &Locks, id: &UploadId| kernel::acquire(locks, id, taker);
         let taken = self.on_upload(id, "lock", Layout::create, take).await?;
         let locked = granted!(taken.unwrap_or(Err(Refusal::Busy)));
         Ok(Ok(KernelTenure::boxed(self, id, locked)))
@@ -97,15 +100,15 @@ impl DiskStore {
     async fn lock(
         &self,
         id: &UploadId,
-        sharing: Sharing,
+        taker: Taker,
         lease: impl Future<Output = Outcome<Box<dyn Tenure>>>,
     ) -> Outcome<Box<dyn Tenure>> {
         match self.mechanism {
             Some(DiskMechanism::Lease) => lease.await,
-            Some(DiskMechanism::Fcntl) => self.lock_kernel(id, sharing).await,
+            Some(DiskMechanism::Fcntl) => self.lock_kernel(id, taker).await,
             None => {
                 let mut lease = granted!(lease.await?);
-                match self.lock_kernel(id, sharing).await {
+                match self.lock_kernel(id, taker).await {
                     Ok(Ok(kernel)) => {
                         Ok(Ok(Box::new(LeaseAndKernelLock { lease, kernel: Some(kernel) })))
                     }
@@ -139,7 +142,7 @@ impl LockView for DiskStore {
         &self.layout.clock
     }
 
-    fn scan(&self, _depth: Depth) -> Scan {
+    fn scan(&self, depth: Depth) -> Scan {
         tracing::debug!("list {}", self.profile().root);
         let layout = self.layout.clone();
         let list = move || {
@@ -152,11 +155,14 @@ impl LockView for DiskStore {
             Ok(entries.map(move |(name, locks)| Ok((name.map_err(&failed)?, locks))))
         };
         let read = |(name, locks): (OsString, Arc<Locks>)| entry::read_listed(&locks, &name);
-        self.worker.scan(self.profile().concurrency, list, read)
+        let entries = self.worker.scan(self.profile().concurrency, list, read);
+        let layout = self.layout.clone();
+        let strays = move || Ok(layout.open()?.as_ref().map(writer::strays).unwrap_or_default());
+        self.worker.with_strays(entries, depth, strays)
     }
 
     async fn inspect(&self, id: &UploadId) -> Result<Vec<Artifact>> {
-        let found = self.on_upload(id, "read", Layout::open, entry::inspect_upload).await?;
+        let found = self.on_upload(id, "read", Layout::open, writer::inspect).await?;
         Ok(found.unwrap_or_default())
     }
 
@@ -203,7 +209,7 @@ impl LockView for DiskStore {
 #[async_trait]
 impl LockStore for DiskStore {
     async fn try_acquire(&self, id: &UploadId) -> Outcome<Box<dyn Tenure>> {
-        self.lock(id, Sharing::Exclusive, self.acquire_lease(id)).await
+        self.lock(id, Taker::Server, self.acquire_lease(id)).await
     }
 
     async fn request_stop(&self, id: &UploadId) -> Result<()> {
@@ -280,7 +286,10 @@ impl LockStore for DiskStore {
 
     async fn try_hold(&self, id: &UploadId, owner: &Owner) -> Outcome<Box<dyn Tenure>> {
         let sharing = if owner.mode == Mode::Write { Sharing::Exclusive } else { Sharing::Shared };
-        self.lock(id, sharing, tenure::join(self, id, owner)).await
+        if self.on_upload(id, "read", Layout::open, writer::stray).await?.flatten().is_some() {
+            return Ok(Err(Refusal::Held));
+        }
+        self.lock(id, Taker::Hold(sharing), tenure::join(self, id, owner)).await
     }
 
     async fn try_queue(&self, id: &UploadId, owner: &Owner) -> Result<Option<Box<dyn Tenure>>> {

@@ -2,12 +2,12 @@
 
 use std::io;
 
-use super::kernel;
+use super::kernel::{self, Taker};
 use super::layout::Locks;
 use super::mutex::Mutex;
 use crate::lock::{Refusal, UploadId};
 use crate::store::Check;
-use crate::store::fs::{Sharing, found};
+use crate::store::fs::found;
 
 const RACERS: usize = 4;
 const ROUNDS: usize = 25;
@@ -42,7 +42,7 @@ fn mkdir(locks: &Locks, scratch: &UploadId) -> io::Result<Check> {
 
 fn fcntl(locks: &Locks, scratch: &UploadId) -> io::Result<Check> {
     const NAME: &str = "fcntl-exclusion";
-    let take = || kernel::acquire(locks, scratch, Sharing::Exclusive);
+    let take = || kernel::acquire(locks, scratch, Taker::Server);
     // The first lock is kept while the second is tried.
     let is_exclusive =
         take().and_then(|first| Ok(take()?.err() == Some(Refusal::Held) && first.is_ok()));

@@ -21,7 +21,12 @@ pub(super) fn read(layout: &Layout, id: &UploadId) -> io::Result<Option<Upload>>
         Some((_, None)) => Err(InfoDamage::Oversized),
         None => Err(InfoDamage::Missing),
     };
-    Ok(Some(fs::with_data(Upload::new(info), found(folder.stat("data"))?)))
+    Ok(Some(fs::with_data(Upload::new(info), data_name(id), found(folder.stat("data"))?)))
+}
+
+/// The path of an upload's data below `uploads/`.
+pub(super) fn data_name(id: &UploadId) -> String {
+    format!("{id}/data")
 }
 
 /// The names in `uploads/`.

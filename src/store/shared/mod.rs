@@ -5,6 +5,7 @@ pub(super) mod cloud;
 pub(crate) mod descriptors;
 pub(super) mod fs;
 pub(crate) mod gate;
+pub(crate) mod host;
 pub(super) mod java;
 pub(super) mod objects;
 pub(super) mod paging;

@@ -4,12 +4,8 @@
 use std::io;
 use std::sync::Arc;
 
-use nix::errno::Errno;
-use nix::sys::signal::kill;
-use nix::unistd::Pid;
-
 use super::Root;
-use super::provider::SAME_HOST_FLAG;
+use super::holder::HostView;
 use crate::lock::{
     Artifact, Evidence, InfoDamage, Kind, Liveness, Mechanism, TusdInfo, Upload, UploadId,
     UploadInfo, name,
@@ -25,6 +21,7 @@ const OWNER_SAMPLE: usize = 100;
 /// The upload folder, or one below it.
 pub(super) struct UploadFolder {
     pub root: Arc<Root>,
+    pub host: Arc<HostView>,
     pub folder: Folder,
     /// Its path below the upload folder: empty, or ending in a slash.
     pub prefix: String,
@@ -53,7 +50,22 @@ impl UploadFolder {
     pub fn top(root: Arc<Root>) -> crate::store::Result<Self> {
         let folder =
             Folder::open(&root.path).map_err(|cause| fs::cannot_open(&root.path, &cause))?;
-        Ok(Self { root, folder, prefix: String::new() })
+        let host = Arc::new(HostView::new(root.host.processes()));
+        Ok(Self { root, host, folder, prefix: String::new() })
+    }
+
+    /// Another folder of the same store.
+    pub fn at(&self, folder: Folder, prefix: String) -> Self {
+        Self { root: self.root.clone(), host: self.host.clone(), folder, prefix }
+    }
+
+    pub fn to_top(&self) -> io::Result<Self> {
+        Ok(self.at(Folder::open(&self.root.path)?, String::new()))
+    }
+
+    /// From the top, the entry at `path`, which must be a checked id or name.
+    pub fn stat_below(&self, path: &str) -> io::Result<Option<Stat>> {
+        found(self.holding(path).and_then(|(parent, file)| parent.folder.stat(file)))
     }
 
     /// From the top, the folder that holds `path` and the last part of that. `path` must be a
@@ -64,7 +76,7 @@ impl UploadFolder {
         for part in prefix.split_terminator('/') {
             folder = folder.descend(part)?;
         }
-        Ok((Self { root: self.root.clone(), folder, prefix: prefix.into() }, last))
+        Ok((self.at(folder, prefix.into()), last))
     }
 
     fn has_info(&self, base: &str) -> io::Result<bool> {
@@ -102,17 +114,20 @@ impl UploadFolder {
     pub fn read(&self, file: &str) -> Option<Artifact> {
         let (base, kind) = split(file)?;
         let name = format!("{}{file}", self.prefix);
+        let id = UploadId::new(&format!("{}{base}", self.prefix)).ok()?;
         let clock = &self.root.clock;
-        let mut artifact = match found(self.evidence(file, base, kind)) {
-            Ok(None) => return None,
-            Ok(Some((evidence, stat))) => Artifact::new(name, evidence, clock.earliest())
-                .written(stat.modified, stat.version()),
+        let artifact = match found(self.evidence(file, base, kind)).transpose()? {
+            Ok((evidence, stat)) => {
+                let artifact = Artifact::new(name, evidence, clock.earliest());
+                let mut artifact = artifact.written(stat.modified, stat.version());
+                if let Evidence::Pid(pid, _) = artifact.evidence {
+                    artifact.is_unnamed_hold = stat.is_marked();
+                    self.find_holder(&mut artifact, base, pid);
+                }
+                artifact
+            }
             Err(cause) => fs::unreadable(&name, &cause, clock),
         };
-        if matches!(artifact.evidence, Evidence::Pid(_, Liveness::Unchecked)) {
-            artifact.assurance = Some(SAME_HOST_FLAG);
-        }
-        let id = UploadId::new(&format!("{}{base}", self.prefix)).ok()?;
         Some(artifact.of(id, kind, Mechanism::Tusd))
     }
 
@@ -132,21 +147,12 @@ impl UploadFolder {
             text.map(|text| text.strip_suffix('\n').unwrap_or(text)).filter(|text| is_number(text));
         let pid = digits.and_then(|digits| digits.parse().ok()).filter(|&pid| pid > 0);
         let evidence = match (kind, pid) {
-            (Kind::Lock, Some(pid)) => Evidence::Pid(pid, self.liveness(pid)),
+            (Kind::Lock, Some(pid)) => Evidence::Pid(pid, Liveness::Unchecked),
             (Kind::Leftover, Some(_)) => Evidence::Marker,
             (Kind::Leftover | Kind::Stop, _) if stat.is_empty_file() => Evidence::Marker,
             _ => foreign("named like a lock, with other content"),
         };
         Ok((evidence, stat))
-    }
-
-    /// tusd takes "permission denied" for dead. It proves that the process exists.
-    fn liveness(&self, pid: i32) -> Liveness {
-        if !self.root.is_same_host {
-            return Liveness::Unchecked;
-        }
-        let is_dead = kill(Pid::from_raw(pid), None) == Err(Errno::ESRCH);
-        if is_dead { Liveness::Dead } else { Liveness::Alive }
     }
 
     /// Reads the file again, and removes it if it is `still` what was judged.
@@ -177,20 +183,19 @@ fn is_data(name: &str, stat: &Stat) -> bool {
 
 pub(super) fn read_upload(top: &UploadFolder, id: &UploadId) -> io::Result<Option<Upload>> {
     let id = id.as_str();
-    let stat =
-        |path: &str| found(top.holding(path).and_then(|(parent, file)| parent.folder.stat(file)));
     let Some((parent, base)) = found(top.holding(id))? else { return Ok(None) };
     let stored = match found(parent.folder.read(&format!("{base}.info"), UploadInfo::MAX_BYTES))? {
         Some((_, Some(bytes))) => TusdInfo::parse(&bytes),
         Some((_, None)) => Err(InfoDamage::Oversized),
-        None if stat(id)?.is_some_and(|stat| is_data(base, &stat)) => Err(InfoDamage::Missing),
+        None if top.stat_below(id)?.is_some_and(|stat| is_data(base, &stat)) => {
+            Err(InfoDamage::Missing)
+        }
         None => return Ok(None),
     };
     let data_path = stored.as_ref().map_or(Some(id), |stored| stored.data_path(id));
-    let data = match data_path.map(UploadId::new) {
-        Some(Ok(checked)) => stat(checked.as_str())?,
-        _ => None,
-    };
+    let data_path = data_path.and_then(|path| UploadId::new(path).ok());
     let upload = Upload::new(stored.map(|stored| stored.info()));
-    Ok(Some(fs::with_data(upload, data)))
+    let Some(data_path) = data_path else { return Ok(Some(upload)) };
+    let data = top.stat_below(data_path.as_str())?;
+    Ok(Some(fs::with_data(upload, data_path.to_string(), data)))
 }

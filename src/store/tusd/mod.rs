@@ -3,7 +3,9 @@
 //! The lock is made by hard-linking a temporary file, has no expiry, and is taken over once its
 //! pid is dead. A pid means something only on the server's own host and in its pid namespace.
 
+mod checks;
 mod entry;
+mod holder;
 mod pid_file;
 mod provider;
 mod walk;
@@ -20,13 +22,15 @@ use nix::unistd::Uid;
 use self::entry::UploadFolder;
 pub(super) use self::provider::{Tusd, spell};
 use self::walk::Walk;
-use super::fs::{self, Folder, Stat, UserFinder, Worker, cannot_open, found};
+use super::fs::{self, Folder, Mount, Stat, UserFinder, Worker, cannot_open, found};
+use super::host::Host;
 use super::{
     Batches, Check, Depth, Error, ErrorKind, LockStore, LockView, Options, Outcome, Profile,
     Removal, Result, Scan, StoreClock, Tenure, granted,
 };
 use crate::lock::{
-    Ailment, Artifact, BlindSpot, IdStyle, Mode, Permit, Refusal, Upload, UploadId, WayRound,
+    Ailment, Artifact, BlindSpot, IdStyle, Kind, Mode, Owner, Permit, Process, Refusal, Upload,
+    UploadId, WayRound,
 };
 
 const SAME_HOST_HINT: &str = "run tuslock beside tusd, and add --same-host";
@@ -42,7 +46,10 @@ struct Root {
     blind_spot: Option<BlindSpot>,
     profile: Profile,
     clock: StoreClock,
+    host: Host,
     is_same_host: bool,
+    /// Whether no other host can have the folder mounted.
+    is_local: bool,
     holder_pid: u32,
     user_finder: UserFinder,
 }
@@ -98,8 +105,13 @@ impl TusdStore {
         profile.batch = fs::BATCH;
         let worker = Worker::new(&shown, options.timeout);
         let opened = path.clone();
-        let read = move || contents(&opened).map_err(|cause| cannot_open(&opened, &cause));
-        let contents = worker.run(read).await?;
+        let read = move || {
+            let contents = contents(&opened).map_err(|cause| cannot_open(&opened, &cause))?;
+            Ok((contents, Mount::of(&opened).is_some_and(|mount| !mount.is_network())))
+        };
+        let (contents, is_local) = worker.run(read).await?;
+        let host = Host::new(worker.clone());
+        profile.host = Some(host.clone());
         let blind_spot = (contents == Contents::Javas).then(|| javas_folder(&path));
         profile.caveat = match contents {
             Contents::Nothing => Some(format!("{shown} is empty: is the volume mounted?")),
@@ -110,7 +122,9 @@ impl TusdStore {
             blind_spot,
             profile,
             clock: options.clock(),
+            host,
             is_same_host: options.same_host,
+            is_local,
             holder_pid: options.holder_pid,
             user_finder: UserFinder::new(options)?,
         });
@@ -147,12 +161,38 @@ impl TusdStore {
         self.on_root(&action, run).await
     }
 
-    fn check_same_host(&self) -> Result<()> {
-        if self.root.is_same_host {
-            return Ok(());
-        }
+    async fn server_in_a_container(&self) -> Result<Option<Process>> {
+        self.on_root("read", |top| Ok(top.server_in_a_container().cloned())).await
+    }
+
+    /// Fails unless our pid means to tusd what it means to us.
+    async fn check_same_host(&self) -> Result<()> {
         let why = "a tusd lock is a pid, which means nothing to a server on another host or in another container";
-        Err(Error::new(ErrorKind::Unsupported, why).with_hint(SAME_HOST_HINT))
+        if let Some(server) = self.server_in_a_container().await? {
+            let hint = format!(
+                "run tuslock with --same-host in that container, or under nsenter --target {} --pid --mount",
+                server.pid
+            );
+            let why = format!("{why}, and {server} uses this folder");
+            return Err(Error::new(ErrorKind::Unsupported, why).with_hint(hint));
+        }
+        if !self.root.is_same_host {
+            return Err(Error::new(ErrorKind::Unsupported, why).with_hint(SAME_HOST_HINT));
+        }
+        Ok(())
+    }
+
+    async fn lock(&self, id: &UploadId, is_hold: bool) -> Outcome<Box<dyn Tenure>> {
+        self.check_same_host().await?;
+        self.check_same_user(id).await?;
+        let acquire =
+            move |parent: &UploadFolder, base: &str| pid_file::acquire(parent, base, is_hold);
+        let Some(taken) = self.on_upload(id, "lock", acquire).await? else {
+            let message = format!("there is no upload {id}: its folder is missing");
+            return Err(Error::new(ErrorKind::Invalid, message).with_hint("check the id"));
+        };
+        let file = granted!(taken);
+        Ok(Ok(Box::new(PidTenure { store: self.clone(), id: id.clone(), file })))
     }
 
     /// tusd tests a pid with a signal, and takes "permission denied" for dead.
@@ -180,17 +220,22 @@ impl LockView for TusdStore {
         &self.root.clock
     }
 
-    fn scan(&self, _depth: Depth) -> Scan {
+    fn scan(&self, depth: Depth) -> Scan {
         let root = self.root.clone();
-        self.worker.scan(self.profile().concurrency, move || Walk::over_artifacts(root), walk::read)
+        let list = move || Walk::over_artifacts(root);
+        let entries = self.worker.scan(self.profile().concurrency, list, walk::read);
+        let root = self.root.clone();
+        self.worker.with_strays(entries, depth, move || Ok(UploadFolder::top(root)?.strays()))
     }
 
     async fn inspect(&self, id: &UploadId) -> Result<Vec<Artifact>> {
-        let read = |parent: &UploadFolder, base: &str| {
-            let files = [format!("{base}.lock"), format!("{base}.stop")];
-            Ok(files.iter().filter_map(|file| parent.read(file)).collect())
-        };
-        Ok(self.on_upload(id, "read", read).await?.unwrap_or_default())
+        Ok(self.on_upload(id, "read", UploadFolder::inspect).await?.unwrap_or_default())
+    }
+
+    async fn is_stop_requested(&self, id: &UploadId) -> Result<bool> {
+        let read = |parent: &UploadFolder, base: &str| Ok(parent.read(&format!("{base}.stop")));
+        let signal = self.on_upload(id, "read", read).await?.flatten();
+        Ok(signal.is_some_and(|signal| signal.kind == Kind::Stop))
     }
 
     async fn upload(&self, id: &UploadId) -> Result<Option<Upload>> {
@@ -229,13 +274,7 @@ impl LockView for TusdStore {
         for check in &mut checks {
             check.setting = None;
         }
-        let pids = if self.root.is_same_host {
-            Check::pass("pids", "they are judged as this host's, as --same-host says")
-        } else {
-            Check::warn("pids", "they cannot be judged, so no lock is ever swept", SAME_HOST_HINT)
-        };
-        let setting = "Run every tusd that shares this folder on one host, in one pid namespace, as one user.";
-        checks.push(pids.with_setting(setting));
+        checks.push(self.check_pids().await?);
         Ok(checks)
     }
 }
@@ -243,14 +282,11 @@ impl LockView for TusdStore {
 #[async_trait]
 impl LockStore for TusdStore {
     async fn try_acquire(&self, id: &UploadId) -> Outcome<Box<dyn Tenure>> {
-        self.check_same_host()?;
-        self.check_same_user(id).await?;
-        let Some(taken) = self.on_upload(id, "lock", pid_file::acquire).await? else {
-            let message = format!("there is no upload {id}: its folder is missing");
-            return Err(Error::new(ErrorKind::Invalid, message).with_hint("check the id"));
-        };
-        let file = granted!(taken);
-        Ok(Ok(Box::new(PidTenure { store: self.clone(), id: id.clone(), file })))
+        self.lock(id, false).await
+    }
+
+    async fn try_hold(&self, id: &UploadId, _owner: &Owner) -> Outcome<Box<dyn Tenure>> {
+        self.lock(id, true).await
     }
 
     async fn request_stop(&self, id: &UploadId) -> Result<()> {
@@ -288,7 +324,7 @@ impl LockStore for TusdStore {
         if mode != Mode::Write || durable {
             return Err(Error::records_no_owners());
         }
-        self.check_same_host()
+        self.check_same_host().await
     }
 }
 

@@ -5,24 +5,35 @@ use std::io::{self, Write};
 use nix::errno::Errno;
 
 use super::entry::UploadFolder;
-use crate::lock::{Artifact, Evidence, Liveness, Refusal};
-use crate::store::fs::{self, Stat};
+use crate::lock::{Artifact, Kind, Refusal, State, judge};
+use crate::store::fs::{self, Folder, Stat};
 
-/// Returns the lock file's identity, by which we know it as ours.
-pub(super) fn acquire(parent: &UploadFolder, base: &str) -> io::Result<Result<Stat, Refusal>> {
+/// Returns the lock file's identity, by which we know it as ours. A hold's file gets a mark, since
+/// it has no room for owners.
+pub(super) fn acquire(
+    parent: &UploadFolder,
+    base: &str,
+    is_hold: bool,
+) -> io::Result<Result<Stat, Refusal>> {
     if !parent.is_upload(base)? {
         return Err(io::Error::other("there is no such upload"));
     }
     let lock = format!("{base}.lock");
-    let is_dead = |found: &Artifact| matches!(found.evidence, Evidence::Pid(_, Liveness::Dead));
-    if let Some(found) = parent.read(&lock) {
-        if !is_dead(&found) {
-            return Ok(Err(Refusal::Held));
-        }
-        parent.remove_if(&lock, is_dead)?;
+    let policy = parent.root.profile.timing.policy();
+    let is_unheld = |found: &Artifact| {
+        matches!(judge(found, found.seen_at, &policy).state, State::Free | State::Stale)
+    };
+    let mut artifacts = parent.inspect(base)?;
+    artifacts.retain(|artifact| artifact.kind == Kind::Lock);
+    if !artifacts.iter().all(is_unheld) {
+        return Ok(Err(Refusal::Held));
+    }
+    if !artifacts.is_empty() {
+        parent.remove_if(&lock, is_unheld)?;
     }
     let temp = format!("{lock}.{}", parent.root.clock.node().uuid().as_fields().0);
-    let mut file = parent.folder.create_file(&temp)?;
+    let create = if is_hold { Folder::create_marked_file } else { Folder::create_file };
+    let mut file = create(&parent.folder, &temp)?;
     let linked = file
         .write_all(format!("{}\n", parent.root.holder_pid).as_bytes())
         .and_then(|()| Stat::of(&file))

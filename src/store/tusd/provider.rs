@@ -17,8 +17,6 @@ pub(in crate::store) struct Tusd;
 
 pub(super) const SERVER: Server = Server { spelling: spell, generation, ..java::SERVER };
 
-/// The flag that lets a pid be judged.
-pub(super) const SAME_HOST_FLAG: &str = "--same-host";
 const SAME_HOST: Setting = Setting {
     flags: &[Flag::global(
         "tusd runs on this host, in this pid namespace, so its pids can be judged",

@@ -65,7 +65,7 @@ impl Walk {
         }
         let Some(folder) = found(parent.folder.open_folder(name))? else { return Ok(()) };
         let names = folder.names()?;
-        let child = UploadFolder { root: parent.root.clone(), folder, prefix: path + "/" };
+        let child = parent.at(folder, path + "/");
         self.open.push((Arc::new(child), names));
         Ok(())
     }

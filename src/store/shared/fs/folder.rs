@@ -18,7 +18,7 @@ use nix::sys::statvfs;
 use nix::sys::time::TimeSpec;
 use nix::unistd::{self, Gid, Uid, UnlinkatFlags};
 
-use crate::lock::Timestamp;
+use crate::lock::{FileId, Timestamp};
 
 const SAFELY: OFlag =
     OFlag::O_NOFOLLOW.union(OFlag::O_NONBLOCK).union(OFlag::O_NOCTTY).union(OFlag::O_CLOEXEC);
@@ -53,8 +53,9 @@ pub(in crate::store) struct Stat {
     pub mode: u32,
     /// It was removed after it was opened.
     pub is_unlinked: bool,
-    /// Inode numbers are reused at once on ext4, so the exact time is part of the identity.
-    identity: (u64, i64, i64),
+    pub id: FileId,
+    /// In seconds and nanoseconds. Inode numbers are reused at once on ext4, so this tells versions apart.
+    exact_time: (i64, i64),
 }
 
 /// What is free of a file system, and the whole.
@@ -281,12 +282,12 @@ impl Stat {
     }
 
     pub fn is_same_inode(&self, other: &Self) -> bool {
-        self.identity.0 == other.identity.0
+        self.id == other.id
     }
 
     pub fn version(&self) -> String {
-        let (inode, seconds, nanos) = self.identity;
-        format!("{inode}@{seconds}.{nanos}")
+        let (seconds, nanos) = self.exact_time;
+        format!("{}@{seconds}.{nanos}", self.id.inode)
     }
 
     /// What the entry is, for when it is not what its name says.
@@ -319,7 +320,8 @@ impl From<FileStat> for Stat {
             gid: stat.st_gid,
             mode: stat.st_mode & 0o7777,
             is_unlinked: stat.st_nlink == 0,
-            identity: (stat.st_ino, stat.st_mtime, stat.st_mtime_nsec),
+            id: FileId { device: stat.st_dev, inode: stat.st_ino },
+            exact_time: (stat.st_mtime, stat.st_mtime_nsec),
         }
     }
 }

@@ -18,10 +18,10 @@ pub(in crate::store) use self::clock::{learn_clock, learn_clock_by_touch};
 pub(crate) use self::errors::cannot_open;
 pub(in crate::store) use self::errors::{found, has_errno, removal, unreadable};
 pub(in crate::store) use self::folder::{FileType, Folder, Names, Stat};
-pub(in crate::store) use self::record_lock::{Region, Sharing};
+pub(in crate::store) use self::record_lock::{Locker, Region, Sharing};
 pub(in crate::store) use self::signal::{SignalAction, remove_signal, write_signal};
 pub(in crate::store) use self::worker::{Worker, evict_one};
-use crate::lock::{Ailment, Upload};
+use crate::lock::{Ailment, DataFile, Upload};
 use crate::store::Result;
 
 /// Removals take turns at the folder's lock in the kernel, so more threads only spin there.
@@ -30,12 +30,13 @@ pub(in crate::store) const CONCURRENCY: usize = 4;
 pub(in crate::store) const BATCH: usize = 64;
 
 /// Adds what the data file shows. It grows as bytes arrive, while the info file waits for the end.
-pub(in crate::store) fn with_data(upload: Upload, data: Option<Stat>) -> Upload {
+pub(in crate::store) fn with_data(upload: Upload, name: String, data: Option<Stat>) -> Upload {
     let is_elsewhere = upload.info.as_ref().is_ok_and(|info| info.is_concatenation);
     let data = data.filter(|data| data.file_type == FileType::File && !is_elsewhere);
     Upload {
         data_size: data.map(|data| data.size),
         last_bytes_at: data.map(|data| data.modified),
+        data_file: data.map(|data| DataFile { id: data.id, name }),
         ..upload
     }
 }

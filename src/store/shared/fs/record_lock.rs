@@ -17,7 +17,7 @@ pub(in crate::store) enum Sharing {
 }
 
 /// A part of a file, which may lie beyond its end.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(in crate::store) struct Region {
     pub start: i64,
     /// Zero reaches to any end.
@@ -29,6 +29,7 @@ pub(in crate::store) struct Region {
 pub(in crate::store) struct Locker {
     /// Known for a POSIX lock of a process in our pid namespace.
     pub pid: Option<i32>,
+    pub region: Region,
 }
 
 impl Region {
@@ -58,7 +59,8 @@ impl Region {
         fcntl(file, FcntlArg::F_OFD_GETLK(&mut lock))?;
         let is_locked = i32::from(lock.l_type) != libc::F_UNLCK;
         let pid = Some(lock.l_pid).filter(|&pid| pid > 0);
-        Ok(is_locked.then_some(Locker { pid }))
+        let region = Self { start: lock.l_start, length: lock.l_len };
+        Ok(is_locked.then_some(Locker { pid, region }))
     }
 
     fn request(self, lock_type: i32) -> libc::flock {

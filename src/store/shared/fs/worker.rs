@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use futures::{StreamExt, TryFutureExt, stream};
 
-use crate::lock::{Permit, Span};
-use crate::store::{Batches, Error, ErrorKind, LockStore, Removal, Result};
+use crate::lock::{Artifact, Permit, Span};
+use crate::store::{Batches, Depth, Error, ErrorKind, LockStore, Removal, Result, Scan};
 
 const SCAN_BATCH: usize = 256;
 
@@ -149,6 +149,22 @@ impl Worker {
             }
         };
         batches.try_flatten_stream().map(read_batch).buffer_unordered(threads).boxed()
+    }
+
+    /// Adds the writers that have no entry to a scan of the entries. A sweep has no use for them.
+    pub fn with_strays(
+        &self,
+        entries: Scan,
+        depth: Depth,
+        strays: impl FnOnce() -> Result<Vec<Artifact>> + Send + 'static,
+    ) -> Scan {
+        let worker = self.clone();
+        match depth {
+            Depth::Full => {
+                entries.chain(stream::once(async move { worker.run(strays).await })).boxed()
+            }
+            Depth::Sweepable(_) => entries,
+        }
     }
 
     fn batches<E, L>(&self, entries: L) -> Batches<E>

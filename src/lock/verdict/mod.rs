@@ -4,9 +4,11 @@ use std::time::Duration;
 
 use super::{
     Artifact, BlobLease, BlobState, Claim, Damage, Evidence, KernelLock, Kind, Lease, Liveness,
-    Policy, Span, Timestamp, name,
+    Policy, Process, ProcessState, Span, Timestamp, name,
 };
 
+/// No bytes for this long is a stall.
+pub(crate) const STALL: Duration = Duration::from_secs(10);
 /// Whatever [`Policy::lock_age`] is, a mutex or leftover this young may belong to a server at work.
 const MIN_MARKER_AGE: Duration = Duration::from_secs(30);
 
@@ -57,6 +59,8 @@ pub struct Verdict {
     pub(crate) blocks: bool,
     /// Whether it stands for a holder. A hold's companion lock and a lock in transit do not.
     pub(crate) has_holder: bool,
+    /// Whether its pid is alive, so that servers honour it, and yet cannot be its holder.
+    pub(crate) is_orphaned: bool,
     /// `None` if it is in no server's way.
     pub(crate) way_out: Option<WayOut>,
 }
@@ -83,7 +87,8 @@ pub(crate) enum WayOut {
 /// Judges `artifact` as of `now`, which should be no later than [`Artifact::seen_at`]: evidence
 /// says nothing about the renewals that came after it.
 pub fn judge(artifact: &Artifact, now: Timestamp, policy: &Policy) -> Verdict {
-    let (state, reason) = Case { artifact, now, policy }.state();
+    let case = Case { artifact, now, policy };
+    let (state, reason) = case.state();
     let may_be_held = artifact.kind == Kind::Lock && matches!(state, State::Held | State::Unknown);
     let blocks = state == State::Held || artifact.is_leased_for_ever();
     let is_in_the_way = blocks || may_be_held || artifact.is_obstacle();
@@ -92,6 +97,7 @@ pub fn judge(artifact: &Artifact, now: Timestamp, policy: &Policy) -> Verdict {
         reason,
         blocks,
         has_holder: may_be_held && !artifact.is_companion && !artifact.is_in_transit(),
+        is_orphaned: case.why_orphaned().is_some(),
         way_out: is_in_the_way.then(|| way_out(artifact)),
     }
 }
@@ -107,9 +113,9 @@ fn way_out(artifact: &Artifact) -> WayOut {
         Evidence::Unreadable(_) | Evidence::Skipped => WayOut::Unknown,
         Evidence::Foreign { .. } => WayOut::Remove,
         Evidence::NotUnderstood => WayOut::ForceOnly,
-        Evidence::Kernel(_) | Evidence::Claim(Claim { can_be_forced: false, .. }) => {
-            WayOut::AskOnly
-        }
+        Evidence::Kernel(_)
+        | Evidence::Writer(_)
+        | Evidence::Claim(Claim { can_be_forced: false, .. }) => WayOut::AskOnly,
         _ => WayOut::AskOrForce,
     }
 }
@@ -139,6 +145,7 @@ impl Case<'_> {
             Evidence::Kernel(lock) => self.kernel(*lock),
             Evidence::Blob(lease) => self.blob(lease),
             Evidence::Pid(pid, liveness) => self.pid(*pid, *liveness),
+            Evidence::Writer(pid) => self.writer(*pid),
             Evidence::Claim(claim) => self.claim(claim),
             Evidence::NotUnderstood => {
                 State::Unknown.because("a lease of a server that tuslock does not know")
@@ -174,8 +181,21 @@ impl Case<'_> {
         self.by_age(what, threshold, State::Pending)
     }
 
+    /// For how long no bytes have reached the upload, if that is less than `limit`.
+    fn idle_under(&self, limit: Duration) -> Option<Span> {
+        let idle = self.now.since(self.artifact.last_bytes_at?);
+        (idle < limit).then_some(Span(idle))
+    }
+
     fn unheld(&self, why: impl AsRef<str>) -> Ruling {
-        self.by_age(why.as_ref(), self.policy.lock_age, State::Free)
+        let why = why.as_ref();
+        let lock_age = self.policy.lock_age;
+        match self.idle_under(lock_age) {
+            // Somebody whom we cannot see may be writing under it.
+            Some(idle) if self.is_as_old_as(lock_age) => State::Free
+                .because(format!("{why}; bytes arrived {idle} ago, stale at {}", Span(lock_age))),
+            _ => self.by_age(why, lock_age, State::Free),
+        }
     }
 
     fn by_age(&self, what: &str, threshold: Duration, young: State) -> Ruling {
@@ -223,17 +243,50 @@ impl Case<'_> {
     }
 
     fn pid(&self, pid: i32, liveness: Liveness) -> Ruling {
-        match liveness {
-            Liveness::Alive => State::Held.because(format!("pid {pid} is alive")),
-            Liveness::Dead => self.unheld(format!("pid {pid} is dead")),
-            Liveness::Unchecked => {
-                let mut doubt = format!("pid {pid} may belong to another host or container");
-                if let Some(assurance) = self.artifact.assurance {
-                    doubt += &format!("; {assurance} says that it does not");
-                }
-                State::Unknown.because(doubt)
-            }
+        let Artifact { process, doubt, .. } = self.artifact;
+        if let Some(process) = process.as_deref().filter(|process| process.open.is_some()) {
+            let purpose = if process.is_writing() { "write" } else { "read" };
+            return State::Held
+                .because(format!("{process} is alive, with the upload open to {purpose}"));
         }
+        let doubt = doubt.as_ref().map(|doubt| format!("; {doubt}"));
+        let just_written = self.idle_under(STALL.min(self.policy.lock_age));
+        match (liveness, doubt, just_written) {
+            (Liveness::Alive, ..) => State::Held.because(match self.why_orphaned() {
+                Some(why) => format!("pid {pid} cannot be the holder: {why}"),
+                None => format!("pid {pid} is alive"),
+            }),
+            (Liveness::Dead, Some(doubt), Some(idle)) => State::Unknown
+                .because(format!("pid {pid} is dead here, but bytes arrived {idle} ago{doubt}")),
+            (Liveness::Dead, ..) => self.unheld(format!("pid {pid} is dead")),
+            (Liveness::Unchecked, doubt, _) => State::Unknown.because(format!(
+                "pid {pid} may belong to another host or container{}",
+                doubt.unwrap_or_default()
+            )),
+        }
+    }
+
+    /// A file server's clock can make a lock look older than it is. So an open data file beats the
+    /// comparison of times, and so do bytes that are recent or that this process may have written.
+    fn why_orphaned(&self) -> Option<String> {
+        let Process { command, age, state, open, .. } = self.artifact.process.as_deref()?;
+        if *state == ProcessState::Zombie {
+            return Some(format!("{command} has ended, and its parent has yet to notice"));
+        }
+        if open.is_some() || self.idle_under(STALL.max(*age)).is_some() {
+            return None;
+        }
+        let lock_age = self.now.since(self.artifact.written_at?);
+        (lock_age > *age + self.policy.margin).then(|| {
+            format!("{command} started {} ago, and the lock is {} old", Span(*age), Span(lock_age))
+        })
+    }
+
+    fn writer(&self, pid: Option<i32>) -> Ruling {
+        let writer =
+            self.artifact.process.as_ref().map_or_else(|| name_of(pid), ToString::to_string);
+        State::Held
+            .because(format!("it has no live lock, but {writer} has the upload open to write"))
     }
 
     fn claim(&self, claim: &Claim) -> Ruling {
@@ -245,17 +298,14 @@ impl Case<'_> {
     }
 
     fn kernel(&self, lock: KernelLock) -> Ruling {
-        let by = |pid: Option<i32>| {
-            pid.map_or("a process whose pid is not visible".into(), |pid| format!("pid {pid}"))
-        };
         match lock {
             KernelLock::Free => self.unheld("no kernel lock"),
-            KernelLock::Taken(None) if self.artifact.is_companion => {
+            KernelLock::Taken(None) if self.artifact.is_operators() => {
                 State::Held.because("kernel lock of the operator's hold")
             }
-            KernelLock::Taken(pid) => State::Held.because(format!("locked by {}", by(pid))),
+            KernelLock::Taken(pid) => State::Held.because(format!("locked by {}", name_of(pid))),
             KernelLock::DataOnly(pid) => {
-                State::Held.because(format!("the upload's data is locked by {}", by(pid)))
+                State::Held.because(format!("the upload's data is locked by {}", name_of(pid)))
             }
         }
     }
@@ -279,153 +329,9 @@ impl Case<'_> {
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use proptest::prelude::*;
-
-    use super::State::{Foreign, Free, Held, Pending, Stale, Unknown};
-    use super::*;
-    use crate::lock::Permit;
-    use crate::lock::fixtures::{NOW, artifact, blob, lease_until, seeded};
-
-    #[test]
-    fn each_threshold_turns_at_its_millisecond() {
-        let expired = || lease_until(-60_000);
-        let torn = || Evidence::Damaged(Damage::Torn);
-        let table = [
-            (Kind::Lock, lease_until(1), 999_000, Held),
-            (Kind::Lock, lease_until(-2_000), 999_000, Held),
-            (Kind::Lock, lease_until(-2_001), 999_000, Stale),
-            (Kind::Lock, lease_until(i64::MAX), 999_000, Held),
-            (Kind::Lock, expired(), 119_999, Free),
-            (Kind::Lock, expired(), 120_000, Stale),
-            (Kind::Lock, expired(), -600_000, Free),
-            (Kind::Lock, torn(), 4_999, Held),
-            (Kind::Lock, torn(), 5_000, Free),
-            (Kind::Lock, torn(), 120_000, Stale),
-            (Kind::Lock, Evidence::Kernel(KernelLock::Free), 119_999, Free),
-            (Kind::Lock, Evidence::Kernel(KernelLock::Free), 120_000, Stale),
-            (Kind::Lock, Evidence::Kernel(KernelLock::Taken(None)), 999_000, Held),
-            (Kind::Lock, Evidence::Kernel(KernelLock::DataOnly(Some(7))), 999_000, Held),
-            (Kind::Lock, blob(BlobState::Leased), 999_000, Held),
-            (Kind::Lock, blob(BlobState::Breaking), 999_000, Held),
-            (Kind::Lock, blob(BlobState::Expired), 119_999, Free),
-            (Kind::Lock, blob(BlobState::Broken), 120_000, Stale),
-            (Kind::Lock, Evidence::Pid(1, Liveness::Alive), 999_000, Held),
-            (Kind::Lock, Evidence::Pid(1, Liveness::Dead), 120_000, Stale),
-            (Kind::Lock, Evidence::Pid(1, Liveness::Unchecked), 999_000, Unknown),
-            (Kind::Lock, Evidence::Unreadable("denied".into()), 999_000, Unknown),
-            (Kind::Lock, Evidence::Foreign { what: "a link", blocks: true }, 999_000, Foreign),
-            (Kind::Stop, Evidence::Marker, 29_999, Pending),
-            (Kind::Stop, Evidence::Marker, 30_000, Stale),
-            (Kind::Mutex, Evidence::Marker, 119_999, Pending),
-            (Kind::Leftover, Evidence::Marker, 120_000, Stale),
-        ];
-        for (kind, evidence, age, expected) in table {
-            let artifact = artifact(kind, evidence, age);
-            assert_eq!(judge(&artifact, NOW, &Policy::default()).state, expected, "{artifact:?}");
-        }
-    }
-
-    /// A reply's date is cut to the second, so what was just written can seem to be from the future.
-    #[test]
-    fn a_threshold_of_zero_asks_for_no_age_at_all() {
-        let policy = Policy::with_ages(Duration::ZERO, Duration::ZERO);
-        assert_eq!(
-            judge(&artifact(Kind::Lock, lease_until(-60_000), -900), NOW, &policy).state,
-            Stale
-        );
-    }
-
-    #[test]
-    fn a_mutex_gets_thirty_seconds_whatever_the_lock_age() {
-        let policy = Policy::with_ages(Duration::ZERO, Duration::ZERO);
-        let state = |age| judge(&artifact(Kind::Mutex, Evidence::Marker, age), NOW, &policy).state;
-        assert_eq!((state(29_999), state(30_000)), (Pending, Stale));
-    }
-
-    #[test]
-    fn a_probes_scratch_entry_is_not_swept_from_under_it() {
-        let policy = Policy::with_ages(Duration::ZERO, Duration::ZERO);
-        let name = name::scratch(uuid::Uuid::nil());
-        let scratch = Artifact { name, ..artifact(Kind::Stop, Evidence::Marker, 29_999) };
-        assert_eq!(judge(&scratch, NOW, &policy).state, Pending);
-    }
-
-    #[test]
-    fn a_verdict_says_whether_it_blocks_and_how_it_ends() {
-        let claim = |is_held, can_be_forced| {
-            Evidence::Claim(Claim {
-                is_held,
-                holder: None,
-                until: None,
-                can_be_forced,
-                reason: String::new(),
-            })
-        };
-        let table = [
-            (lease_until(1), true, Some(WayOut::AskOrForce)),
-            (lease_until(-9_000), false, None),
-            (Evidence::Kernel(KernelLock::Taken(Some(7))), true, Some(WayOut::AskOnly)),
-            (Evidence::Pid(7, Liveness::Unchecked), false, Some(WayOut::AskOrForce)),
-            (Evidence::Unreadable("denied".into()), false, Some(WayOut::Unknown)),
-            (Evidence::Foreign { what: "a link", blocks: true }, false, Some(WayOut::Remove)),
-            (claim(Some(true), false), true, Some(WayOut::AskOnly)),
-            (claim(Some(false), true), false, None),
-        ];
-        for (evidence, blocks, way_out) in table {
-            let lock = artifact(Kind::Lock, evidence, 0);
-            let verdict = judge(&lock, NOW, &Policy::default());
-            assert_eq!((verdict.blocks, verdict.way_out), (blocks, way_out), "{lock:?}");
-        }
-    }
-
-    #[test]
-    fn a_reason_carries_its_numbers() {
-        let stale = artifact(Kind::Lock, lease_until(-270_000), 300_000);
-        assert_eq!(
-            judge(&stale, NOW, &Policy::default()).reason,
-            "lease expired 4m 30s ago; written 5m ago, limit 2m"
-        );
-    }
-
-    fn held_or_unknown() -> impl Strategy<Value = Evidence> {
-        prop_oneof![
-            (-2_000..i64::MAX).prop_map(lease_until),
-            any::<Option<i32>>().prop_map(|pid| Evidence::Kernel(KernelLock::Taken(pid))),
-            any::<Option<i32>>().prop_map(|pid| Evidence::Kernel(KernelLock::DataOnly(pid))),
-            Just(blob(BlobState::Leased)),
-            Just(blob(BlobState::Breaking)),
-            any::<i32>().prop_map(|pid| Evidence::Pid(pid, Liveness::Alive)),
-            any::<i32>().prop_map(|pid| Evidence::Pid(pid, Liveness::Unchecked)),
-            any::<String>().prop_map(Evidence::Unreadable),
-            Just(Evidence::Skipped),
-        ]
-    }
-
-    proptest! {
-        #![proptest_config(seeded())]
-
-        #[test]
-        fn held_and_unknown_are_never_removable(
-            evidence in held_or_unknown(),
-            age in -(1_i64 << 62)..(1 << 62),
-            lock_age in prop_oneof![Just(0), any::<u64>()],
-        ) {
-            let policy = Policy::with_ages(Duration::from_millis(lock_age), Duration::ZERO);
-            let artifact = artifact(Kind::Lock, evidence, age);
-            prop_assert!(matches!(judge(&artifact, NOW, &policy).state, Held | Unknown));
-            let permit = Permit::if_stale(artifact, NOW, &policy, |_, _| {});
-            prop_assert!(permit.is_none());
-        }
-
-        #[test]
-        fn no_bytes_in_a_lease_written_just_now_make_it_stale(
-            text in r#"\{"expiresAt":(-?[0-9]{1,25}|[0-9]e[0-9]{1,3}|"\PC{0,4}")\}?|\PC{0,20}"#,
-        ) {
-            let evidence = Lease::parse(text.as_bytes()).map_or_else(Evidence::Damaged, Evidence::Lease);
-            let verdict = judge(&artifact(Kind::Lock, evidence, 0), NOW, &Policy::default());
-            prop_assert!(matches!(verdict.state, Held | Free));
-        }
-    }
+fn name_of(pid: Option<i32>) -> String {
+    pid.map_or("a process whose pid is not visible".into(), |pid| format!("pid {pid}"))
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,92 @@
+//! A process of this host that is behind a lock, or has an upload's data open.
+
+use std::fmt;
+use std::time::Duration;
+
+use super::Artifact;
+
+/// What tells a file from every other, whatever it is called in a container.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct FileId {
+    pub device: u64,
+    pub inode: u64,
+}
+
+/// The file with an upload's bytes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct DataFile {
+    pub id: FileId,
+    /// Its path below the folder of all uploads.
+    pub name: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Process {
+    /// In our pid namespace.
+    pub pid: i32,
+    /// The pid that it knows itself by, if it is in a container.
+    pub inner_pid: Option<i32>,
+    /// Its name. Its arguments could hold a secret.
+    pub command: String,
+    pub age: Duration,
+    pub state: ProcessState,
+    /// How it has the upload's data open, if that can be seen.
+    pub open: Option<OpenData>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum ProcessState {
+    Running,
+    /// By a signal, until it gets SIGCONT.
+    Stopped,
+    /// It has ended, and its parent has yet to notice.
+    Zombie,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct OpenData {
+    pub is_writing: bool,
+    /// These are not known of a process that shows only by its kernel lock.
+    pub descriptor: Option<i32>,
+    pub position: Option<u64>,
+}
+
+impl Process {
+    /// The pid that it would write into a lock.
+    pub fn own_pid(&self) -> i32 {
+        self.inner_pid.unwrap_or(self.pid)
+    }
+
+    pub fn is_writing(&self) -> bool {
+        self.open.is_some_and(|open| open.is_writing)
+    }
+
+    pub fn is_reading(&self) -> bool {
+        self.open.is_some_and(|open| !open.is_writing)
+    }
+
+    /// Whether `later` is this process, with the data still open through the same descriptor.
+    pub fn has_same_descriptor(&self, later: &Self) -> bool {
+        let descriptor =
+            |process: &Self| process.open.map(|open| (open.descriptor, open.is_writing));
+        self.pid == later.pid && descriptor(self) == descriptor(later)
+    }
+
+    /// Which of the `users` of an upload's data is the one that `lock` is held for. A writer always
+    /// matters. A reader may be a backup, so it counts only if the lock does not name another.
+    pub fn behind(lock: &Artifact, users: Vec<Self>) -> Option<Self> {
+        let is_named = |user: &Self| lock.pid() == Some(user.pid);
+        let matters = |user: &Self| user.is_writing() || is_named(user) || lock.pid().is_none();
+        users.into_iter().filter(matters).max_by_key(|user| (user.is_writing(), is_named(user)))
+    }
+}
+
+impl fmt::Display for Process {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "pid {} ({}", self.pid, self.command)?;
+        match self.inner_pid {
+            Some(inner_pid) => write!(f, ", pid {inner_pid} in its container)"),
+            None => f.write_str(")"),
+        }
+    }
+}
