@@ -708,12 +708,16 @@ _tuslock() {
             return 0
             ;;
         tuslock__subcmd__release)
-            opts="-y -n -s -q -v -h --wait --no-wait --holder --force --reason --yes --dry-run --store --json --quiet --verbose --color --concurrency --timeout --config --metrics-file --audit-log --server-user --endpoint --s3-conditions --metadata-prefix --same-host --help"
+            opts="-y -n -s -q -v -h --stalled-for --wait --no-wait --holder --disconnect --force --reason --yes --dry-run --store --json --quiet --verbose --color --concurrency --timeout --config --metrics-file --audit-log --server-user --endpoint --s3-conditions --metadata-prefix --same-host --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
             fi
             case "${prev}" in
+                --stalled-for)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
                 --wait)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0

@@ -71,7 +71,7 @@ mutex\t'The servers\' brief guard around a change of a lock'
 leftover\t'A staging, evicting or temporary entry'
 foreign\t'Something that servers do not write'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l older-than -d 'List only what is at least this old' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l stalled-for -d 'List only the held uploads that no bytes have reached for this long' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l stalled-for -d 'List only the locked, unfinished uploads whose last bytes and lock are this old' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l sort -d 'The order of the rows [default: state for a table, none for --json]' -r -f -a "state\t'Held first, and the oldest first within a state'
 age\t'Oldest first'
 id\t'By upload id'
@@ -116,7 +116,7 @@ mutex\t'The servers\' brief guard around a change of a lock'
 leftover\t'A staging, evicting or temporary entry'
 foreign\t'Something that servers do not write'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l older-than -d 'List only what is at least this old' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l stalled-for -d 'List only the held uploads that no bytes have reached for this long' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l stalled-for -d 'List only the locked, unfinished uploads whose last bytes and lock are this old' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l sort -d 'The order of the rows [default: state for a table, none for --json]' -r -f -a "state\t'Held first, and the oldest first within a state'
 age\t'Oldest first'
 id\t'By upload id'
@@ -173,7 +173,8 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand show" -s q -l quiet -d '
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -s v -l verbose -d 'Log each request on stderr'
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l same-host -d 'tusd runs on this host, in this pid namespace, so its pids can be judged'
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -s h -l help -d 'Print help (see more with \'--help\')'
-complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l wait -d 'How long to wait for the holder to leave' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l stalled-for -d 'In place of ids: every unfinished upload whose last bytes and lock are this old' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l wait -d 'How long to wait for the holder to leave [default: 60s, or 5s with --disconnect]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l holder -d 'Act only if this is the holder, as ls shows it' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l reason -d 'Why, for the audit log' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
@@ -193,8 +194,9 @@ put\t'Conditional PUT only, as on MinIO'
 none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l no-wait -d 'Write the stop signal, leave it there, and return'
+complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l disconnect -d 'If the holder has not left after the wait, end its connection once that is silent for 10s'
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l force -d 'Remove the lock if the holder has not left after the wait'
-complete -c tuslock -n "__fish_tuslock_using_subcommand release" -s y -l yes -d 'Do not ask before forcing'
+complete -c tuslock -n "__fish_tuslock_using_subcommand release" -s y -l yes -d 'Do not ask before forcing, disconnecting or interrupting'
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -s n -l dry-run -d 'Show what would be done, and write nothing'
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l json -d 'Print one JSON object a line'
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -s q -l quiet -d 'Print nothing but errors'

@@ -2,9 +2,16 @@
 
 use std::time::Duration;
 
-use super::Finding;
-use super::scan::judge_all;
-use crate::lock::{self, Diagnosis, Policy, Snapshot, Upload, UploadId};
+use futures::{StreamExt, future};
+
+use super::missing::{Absence, absence};
+use super::scan::{judge_all, scan};
+use super::{Finding, Resolved, holder};
+use crate::lock::{
+    self, Diagnosis, FullDiagnosis, Match, Policy, Process, Snapshot, State, Trouble, Upload,
+    UploadId,
+};
+use crate::store::host::Request;
 use crate::store::{Error, LockView, Result};
 
 /// The answer to "why is this upload stuck?", with its evidence.
@@ -19,6 +26,15 @@ pub struct Examination {
     pub observed: Option<Observed>,
     /// The verdict.
     pub diagnosis: Diagnosis,
+    pub(crate) full_diagnosis: FullDiagnosis,
+    /// The process behind the lock, if one is visible.
+    pub(crate) holder: Option<Process>,
+    /// Whether there may be one that we lack the right to see.
+    pub(crate) may_miss_the_holder: bool,
+    /// The connections that may be the request's, if a writer is visible.
+    pub(crate) connection: Option<Result<Match>>,
+    /// Whether a sweep would free inodes. It is asked only if there are none.
+    pub(crate) has_stale_elsewhere: bool,
 }
 
 /// What changed between two snapshots.
@@ -38,33 +54,80 @@ pub async fn diagnose(
     policy: &Policy,
     observe: Option<Duration>,
 ) -> Result<Examination> {
+    diagnose_resolved(view, &Resolved::found(id), policy, observe).await
+}
+
+pub(crate) async fn diagnose_resolved(
+    view: &dyn LockView,
+    resolved: &Resolved,
+    policy: &Policy,
+    observe: Option<Duration>,
+) -> Result<Examination> {
+    let id = &resolved.id;
     let mut earlier = None;
     if let Some(period) = observe {
-        let (first, _) = snapshot(view, id).await?;
-        earlier = Some(first);
+        earlier = Some(look(view, id, policy).await?.snapshot);
         tokio::time::sleep(period).await;
     }
-    let (now, upload) = snapshot(view, id).await?;
+    let Look { snapshot: now, upload, may_miss_the_holder } = look(view, id, policy).await?;
+
+    let mut full_diagnosis = lock::diagnose(&now, earlier.as_ref(), policy);
+    if now.artifacts.is_empty() && matches!(upload, Ok(None)) {
+        let readings = resolved.missing.as_deref().unwrap_or(std::slice::from_ref(id));
+        match absence(view, readings).await? {
+            Absence::NoSuchUpload => full_diagnosis = FullDiagnosis::NoSuchUpload,
+            Absence::Unseen(blind_spot) => full_diagnosis = FullDiagnosis::Unseen(blind_spot),
+            Absence::NotLocked => {}
+        }
+    }
+    let lacks_inodes = full_diagnosis == FullDiagnosis::Troubled(Trouble::NoInodes);
+    let findings = judge_all(now.artifacts.clone(), policy);
     Ok(Examination {
-        diagnosis: lock::diagnose(&now, earlier.as_ref(), policy),
+        diagnosis: Diagnosis::from(&full_diagnosis),
+        full_diagnosis,
         observed: earlier.map(|earlier| compare(&earlier, &now)),
-        findings: judge_all(now.artifacts, policy),
+        connection: connection(view, &findings, &now).await,
+        has_stale_elsewhere: lacks_inodes && has_stale(view, policy).await,
+        holder: now.holder,
+        may_miss_the_holder,
+        findings,
         upload,
     })
 }
 
-async fn snapshot(
+struct Look {
+    snapshot: Snapshot,
+    upload: Result<Option<Upload>>,
+    may_miss_the_holder: bool,
+}
+
+async fn look(view: &dyn LockView, id: &UploadId, policy: &Policy) -> Result<Look> {
+    let (artifacts, upload, trouble) =
+        futures::join!(view.inspect(id), view.upload(id), view.trouble(id));
+    let artifacts = artifacts?;
+    let seen_upload = upload.clone().ok().flatten();
+    let findings = judge_all(artifacts.clone(), policy);
+    let holder::Seen { process, may_be_hidden } =
+        holder::find(view, &findings, seen_upload.as_ref()).await?;
+    let snapshot = Snapshot { artifacts, upload: seen_upload, trouble: trouble?, holder: process };
+    Ok(Look { snapshot, upload, may_miss_the_holder: may_be_hidden })
+}
+
+/// Nothing is written to learn the store's clock, so on a mount whose clock is off, none may match.
+async fn connection(
     view: &dyn LockView,
-    id: &UploadId,
-) -> Result<(Snapshot, Result<Option<Upload>>)> {
-    let (artifacts, upload, ailment) =
-        futures::join!(view.inspect(id), view.upload(id), view.ailment(id));
-    let snapshot = Snapshot {
-        artifacts: artifacts?,
-        upload: upload.clone().ok().flatten(),
-        ailment: ailment?,
-    };
-    Ok((snapshot, upload))
+    findings: &[Finding],
+    now: &Snapshot,
+) -> Option<Result<Match>> {
+    let writer = now.holder.as_ref().filter(|holder| holder.is_writing())?;
+    let lock = findings.iter().find(|finding| finding.verdict.has_holder)?;
+    let request = Request::new(writer, &lock.artifact, now.upload.as_ref()?, view.clock())?;
+    Some(view.profile().host.as_ref()?.connection(&request).await)
+}
+
+async fn has_stale(view: &dyn LockView, policy: &Policy) -> bool {
+    let is_stale = |finding: &Finding| finding.verdict.state == State::Stale;
+    scan(view, *policy).any(|batch| future::ready(batch.iter().flatten().any(is_stale))).await
 }
 
 fn compare(earlier: &Snapshot, now: &Snapshot) -> Observed {

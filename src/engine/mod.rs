@@ -8,6 +8,7 @@ mod doctor;
 mod finding;
 mod guard;
 mod hold;
+mod holder;
 mod journal;
 mod locker;
 mod missing;
@@ -16,6 +17,7 @@ mod pass;
 mod release;
 mod resolve;
 mod scan;
+mod stall;
 mod sweep;
 mod tally;
 mod wait;
@@ -23,7 +25,7 @@ mod watch;
 
 pub use tokio_util::sync::CancellationToken;
 
-pub(crate) use self::diagnose::diagnose;
+pub(crate) use self::diagnose::diagnose_resolved;
 pub use self::diagnose::{Examination, Observed};
 pub(crate) use self::doctor::check;
 pub use self::doctor::probe;
@@ -34,12 +36,15 @@ pub use self::journal::Journal;
 pub use self::locker::Locker;
 pub(crate) use self::missing::{Absence, absence_among, near_matches};
 pub(crate) use self::pass::{Pass, StoreSpec, Visit};
-pub(crate) use self::release::ReleaseUpdate;
+pub(crate) use self::release::{
+    Activity, Hindrance, ReleaseOutcome, ReleaseUpdate, prepare_to_disconnect,
+};
 pub use self::release::{Release, ReleasePlan, ReleaseStep, Released};
 pub use self::resolve::resolve;
 pub(crate) use self::resolve::{Resolved, ids_of, resolve_all, resolve_one};
 pub(crate) use self::scan::scan;
 pub use self::scan::{inspect, is_locked};
+pub(crate) use self::stall::{Stall, find_stalls};
 pub use self::sweep::{Halt, Sweep, SweepEvent, SweepReport, Swept};
 pub use self::tally::Tally;
 pub(crate) use self::watch::{Changes, Watcher};

@@ -15,8 +15,15 @@ const MAX_READINGS: usize = 1000;
 pub(crate) struct Resolved {
     /// The reading that exists, or else the likeliest.
     pub id: UploadId,
+    pub is_found: bool,
     /// All the readings, if each was seen to be missing.
     pub missing: Option<Vec<UploadId>>,
+}
+
+impl Resolved {
+    pub fn found(id: &UploadId) -> Self {
+        Self { id: id.clone(), is_found: true, missing: None }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -56,7 +63,7 @@ pub(crate) async fn resolve_one(view: &dyn LockView, text: &str) -> Result<Resol
     let mut presences = Vec::new();
     for id in &readings.exact {
         match presence(view, id).await? {
-            Presence::Found => return Ok(Resolved { id: id.clone(), missing: None }),
+            Presence::Found => return Ok(Resolved::found(id)),
             other => presences.push(other),
         }
     }
@@ -66,12 +73,12 @@ pub(crate) async fn resolve_one(view: &dyn LockView, text: &str) -> Result<Resol
     presences.extend(within);
 
     match found[..] {
-        [id] => Ok(Resolved { id: id.clone(), missing: None }),
+        [id] => Ok(Resolved::found(id)),
         [] => {
             let is_missing = !presences.contains(&Presence::Unknown);
             let missing = is_missing.then(|| readings.all().cloned().collect());
             let id = readings.likeliest.map_err(|cause| bad_text(text, cause))?;
-            Ok(Resolved { id, missing })
+            Ok(Resolved { id, is_found: false, missing })
         }
         _ => Err(ambiguous(text, &found)),
     }

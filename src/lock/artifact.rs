@@ -297,6 +297,11 @@ impl Artifact {
         matches!(self.evidence, Evidence::Foreign { blocks: true, .. })
     }
 
+    /// Whether it is no entry, but a writer that no live lock stands for.
+    pub(crate) fn is_stray_writer(&self) -> bool {
+        matches!(self.evidence, Evidence::Writer(_))
+    }
+
     /// Why it could not be read, if so.
     pub(crate) fn read_failure(&self) -> Option<&str> {
         match &self.evidence {

@@ -6,6 +6,7 @@
 mod artifact;
 mod blind_spot;
 mod change;
+mod connection;
 mod diagnosis;
 mod id;
 mod lease;
@@ -15,6 +16,7 @@ mod permit;
 mod policy;
 mod process;
 mod reading;
+mod released;
 mod roster;
 mod time;
 pub(crate) mod transition;
@@ -28,8 +30,11 @@ pub use artifact::{
 pub(crate) use blind_spot::{BlindSpot, WayRound};
 pub(crate) use change::Switch;
 pub use change::{Change, Refusal};
-pub use diagnosis::{Ailment, Diagnosis, idle_time};
-pub(crate) use diagnosis::{Snapshot, diagnose, ends_implausibly_late};
+pub(crate) use connection::{Connection, Match, Reply, Trace, Traffic};
+pub use diagnosis::idle_time;
+pub(crate) use diagnosis::{
+    FullDiagnosis, Snapshot, Trouble, Work, diagnose, ends_implausibly_late,
+};
 pub use id::{IdStyle, InvalidId, UploadId};
 pub(crate) use id::{Pasted, SpelledId, Spelling, is_uuid, lower_case_uuid};
 pub use lease::Lease;
@@ -38,6 +43,7 @@ pub use permit::Permit;
 pub use policy::{Policy, Timing};
 pub(crate) use process::{DataFile, FileId, OpenData, Process, ProcessState};
 pub(crate) use reading::Readings;
+pub use released::{Ailment, Diagnosis};
 pub(crate) use roster::Now;
 pub use roster::Roster;
 pub use time::{Span, Timestamp};

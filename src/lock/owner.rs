@@ -101,6 +101,13 @@ pub struct Session {
 }
 
 impl Owner {
+    /// What the id of every hold starts with.
+    pub(crate) const HOLD_PREFIX: &str = "h-";
+
+    pub(crate) fn could_be_a_hold(text: &str) -> bool {
+        text.trim().to_lowercase().starts_with(Self::HOLD_PREFIX)
+    }
+
     /// When this owner's claim ends.
     pub fn expires_at(&self) -> Timestamp {
         let session = self.session.as_ref().map(|session| session.expires_at);

@@ -53,8 +53,8 @@ pub(crate) use self::shared::fs::cannot_open;
 use self::shared::{cloud, fs, java, objects, paging, signals};
 pub(crate) use self::shared::{descriptors, gate, host, tenure, throttle};
 use crate::lock::{
-    Ailment, Artifact, BlindSpot, Change, Kind, Mode, Owner, Permit, Policy, Refusal, Upload,
-    UploadId,
+    Ailment, Artifact, BlindSpot, Change, Kind, Mode, Owner, Permit, Policy, Refusal, Trouble,
+    Upload, UploadId,
 };
 
 /// The answer to a request that others may contend for. The outer error is the store failing;
@@ -131,6 +131,12 @@ pub trait LockView: Send + Sync {
     /// What keeps servers from writing the upload's lock, if anything can be seen to.
     async fn ailment(&self, _id: &UploadId) -> Result<Option<Ailment>> {
         Ok(None)
+    }
+
+    /// [`ailment`](Self::ailment), with the faults that it has no name for.
+    #[doc(hidden)]
+    async fn trouble(&self, id: &UploadId) -> Result<Option<Trouble>> {
+        Ok(self.ailment(id).await?.map(Trouble::from))
     }
 
     /// The mechanism's own checks for `doctor`.

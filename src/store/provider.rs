@@ -69,6 +69,12 @@ pub(crate) struct Server {
     pub generation: fn(&Artifact) -> Option<Generation>,
     /// A sentence, without its full stop, on which holders never obey a stop signal.
     pub ignoring_a_signal: &'static str,
+    /// Whether a holder that waits for a silent client lets go only when that connection ends.
+    pub needs_a_disconnect: bool,
+    /// What happens to a client whose upload is interrupted while it moves.
+    pub risk_to_a_moving_upload: &'static str,
+    /// What happens if the holder of a complete upload is interrupted.
+    pub risk_to_a_complete_upload: &'static str,
     /// Why a holder may be slow to let go.
     pub letting_go_late: &'static str,
     /// A sentence on what a live holder does after its lock was forced.

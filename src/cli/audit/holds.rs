@@ -28,6 +28,7 @@ impl HoldsAudit<'_> {
         let ending = || Ending {
             outcome: ended.unwrap_or("failed"),
             error: ended.err().map(|it| it.message.clone()),
+            peer: None,
         };
         let lines = self.changes(action, hold, &found).map(|change| (change, ending()));
         Ok(self.audit.after(lines)?)

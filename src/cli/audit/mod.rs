@@ -4,6 +4,7 @@ mod file;
 mod holds;
 
 use std::io;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -68,6 +69,8 @@ impl<'a> Change<'a> {
 pub struct Ending<'a> {
     pub outcome: &'a str,
     pub error: Option<String>,
+    /// The client whose connection was ended.
+    pub peer: Option<SocketAddr>,
 }
 
 #[derive(Serialize)]
@@ -82,6 +85,8 @@ struct Line<'a> {
     hold: Option<&'a str>,
     evidence: Vec<ArtifactRecord<'a, StoredLease>>,
     outcome: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    peer: Option<SocketAddr>,
     error: Option<String>,
 }
 
@@ -169,6 +174,7 @@ impl Log {
             hold: change.hold,
             evidence: change.evidence.into_iter().map(record).collect(),
             outcome: ending.as_ref().map(|ending| ending.outcome),
+            peer: ending.as_ref().and_then(|ending| ending.peer),
             error: ending.and_then(|ending| ending.error),
         }
     }
@@ -202,7 +208,7 @@ impl Journal for Audit {
                 Ok(_) => "changed",
                 Err(_) => "failed",
             };
-            Ending { outcome, error: result.as_ref().err().map(ToString::to_string) }
+            Ending { outcome, error: result.as_ref().err().map(ToString::to_string), peer: None }
         });
         self.after(permits.iter().map(removal).zip(endings))
     }

@@ -11,8 +11,8 @@ use crate::cli::args::{self, Thresholds};
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::present::ls::{self, Listed, Row};
 use crate::cli::present::{self, rows};
-use crate::engine::{self, Finding, Pass, StoreSpec, Visit};
-use crate::lock::{Artifact, Kind, State, idle_time};
+use crate::engine::{self, Finding, Pass, Stall, StoreSpec, Visit};
+use crate::lock::{Artifact, Kind, State};
 use crate::store::throttle::Outage;
 use crate::store::{LockView, Profile};
 
@@ -37,7 +37,7 @@ pub struct Args {
     #[arg(long)]
     uploads: bool,
 
-    /// List only the held uploads that no bytes have reached for this long
+    /// List only the locked, unfinished uploads whose last bytes and lock are this old
     #[arg(long, value_name = "T", value_parser = args::duration)]
     stalled_for: Option<Duration>,
 
@@ -118,7 +118,7 @@ impl<'a> Listing<'a> {
             context,
             order: args.sort.or(context.ui.is_text().then_some(Order::State)),
             unsorted: Vec::new(),
-            listed: Listed::default(),
+            listed: Listed { stalled_for: args.stalled_for, ..Listed::default() },
             is_whole: false,
             outage: Outage::default(),
         }
@@ -186,7 +186,7 @@ impl<'a> Listing<'a> {
         Ok(())
     }
 
-    /// An upload that cannot be read is a missing column. Only a store that is down is a failure.
+    /// An upload that cannot be read is a missing column, unless it may be one that has stalled.
     async fn read_uploads(&mut self, view: &dyn LockView, rows: &mut [Row]) -> Result<(), Failure> {
         let locks = rows.iter_mut().filter(|row| row.finding.artifact.kind == Kind::Lock);
         let reads = locks.map(async |row| {
@@ -196,7 +196,11 @@ impl<'a> Listing<'a> {
             Ok(())
         });
         for read in join_all(reads).await {
-            self.outage.record(read.err().as_ref());
+            let failure = read.err();
+            self.outage.record(failure.as_ref());
+            if self.args.stalled_for.is_some() {
+                self.listed.unread_upload = self.listed.unread_upload.take().or(failure);
+            }
         }
         self.outage.cause().map_or(Ok(()), |cause| Err(cause.clone().into()))
     }
@@ -204,11 +208,9 @@ impl<'a> Listing<'a> {
     /// Also notes what the operator must be told about the answer.
     fn has_stalled(&mut self, row: &Row, limit: Duration) -> bool {
         let upload = row.upload.as_deref();
-        let idle = upload.and_then(|upload| idle_time(&row.finding.artifact, upload));
-        if idle.is_none() && !upload.is_some_and(|upload| upload.is_complete()) {
-            self.listed.undecided += 1;
-        }
-        let has_stalled = idle >= Some(limit);
+        let stall = row.finding.stall(upload, limit);
+        self.listed.undecided += u64::from(stall == Stall::CannotTell);
+        let has_stalled = stall == Stall::Yes;
         if has_stalled && upload.is_some_and(|upload| upload.data_size.is_none()) {
             self.listed.sees_only_parts = true;
         }
@@ -248,13 +250,14 @@ impl Args {
         self.uploads || self.stalled_for.is_some()
     }
 
-    fn wants(&self, Finding { artifact, verdict, .. }: &Finding) -> bool {
+    fn wants(&self, finding: &Finding) -> bool {
+        let Finding { artifact, verdict } = finding;
         let asks_for_foreign =
             self.all || self.state.contains(&State::Foreign) || self.kind.contains(&Kind::Foreign);
         (verdict.state != State::Foreign || asks_for_foreign)
             && (self.state.is_empty() || self.state.contains(&verdict.state))
             && (self.kind.is_empty() || self.kind.contains(&artifact.kind))
-            && (self.stalled_for.is_none() || verdict.state == State::Held)
+            && (self.stalled_for.is_none() || finding.could_stall())
             && self.older_than.is_none_or(|limit| artifact.age() >= Some(limit))
     }
 }

@@ -24,7 +24,8 @@ pub enum Command {
     Ls(ls::Args),
     /// Tell why an upload is stuck, and what to run next
     ///
-    /// Reads the upload's locks, its info file and its data's size, and writes nothing.
+    /// Reads the upload's locks, its info file, its data's size and which process has that open,
+    /// and writes nothing.
     Show(show::Args),
     /// Ask the holder of an upload to let go, and wait until it has
     ///

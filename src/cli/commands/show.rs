@@ -1,17 +1,22 @@
 //! `tuslock show`
 
+use std::sync::Arc;
 use std::time::Duration;
+
+use futures::future::join_all;
 
 use crate::cli::Context;
 use crate::cli::args::{self, Thresholds};
 use crate::cli::failure::{Exit, Failure};
+use crate::cli::present::json::Summary;
 use crate::cli::present::{self, show::Shown};
-use crate::engine::{self, Tally};
-use crate::lock::Span;
+use crate::engine::{self, Examination, Pass, Resolved, StoreSpec, StoredHold, Tally, Visit};
+use crate::lock::{FullDiagnosis, Owner, Span};
+use crate::store::LockView;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// An id, an upload's URL or a name from ls
+    /// An id, or a URL, path or log line with one in it; or a hold's id
     id: String,
 
     /// Watch this long for renewals and growth; 12s covers one renewal
@@ -22,30 +27,98 @@ pub struct Args {
     thresholds: Thresholds,
 }
 
+/// What one store has to say.
+struct Answer {
+    view: Arc<dyn LockView>,
+    resolved: Resolved,
+    hold: Option<StoredHold>,
+    examination: Examination,
+}
+
 pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     let ui = &context.ui;
-    let store = context.store(args.thresholds)?;
-    let view = store.view().await?;
-    let id = engine::resolve(&*view, &args.id).await?;
-
+    let stores = context.stores(args.thresholds)?;
     let progress = args.observe.map(|period| ui.spinner(&format!("watching for {}", Span(period))));
-    let examination = engine::diagnose(&*view, &id, &store.policy, args.observe).await?;
+    let answers = join_all(stores.iter().map(|store| ask(&args, store))).await;
     drop(progress);
 
-    let mut tally = Tally::default();
-    tally.add_all(&examination.findings);
-    let shown = Shown {
-        profile: view.profile(),
-        id: &id,
-        examination: &examination,
-        period: args.observe,
-        now: view.clock().earliest(),
-    };
-    ui.print(shown.page(&tally, &context.suggestions(&store)));
-    ui.warn_all(present::warnings(&*view, &tally));
-    if tally.unreadable() > 0 {
+    // Once the upload is found, the stores that lack it are of no interest.
+    let is_found = answers.iter().flatten().any(|answer| answer.resolved.is_found);
+    let mut pass = Pass::default();
+    let mut exits = Vec::new();
+    for (store, answer) in stores.iter().zip(answers) {
+        let visit = match answer {
+            Ok(answer) if is_found && answer.lacks_the_upload() => continue,
+            Ok(answer) => {
+                if pass.has_seen_anything() {
+                    ui.say("");
+                }
+                print(&args, context, store, &answer).await
+            }
+            Err(failure) => {
+                exits.push(ui.report(&failure));
+                Visit { errors: 1, ..Visit::default() }
+            }
+        };
+        exits.extend(visit.is_success.then_some(Exit::Done));
+        pass.visits.push(visit);
+    }
+    if pass.has_seen_anything() {
+        ui.json(&Summary::of(&pass, ()));
+    }
+    if pass.visits.iter().any(|visit| visit.tally.unreadable() > 0) {
         let hint = "run tuslock as the server's user";
         return Err(Failure::new(Exit::Incomplete, "not everything could be read", hint));
     }
-    Ok(Exit::Done)
+    Ok(Exit::combined(&exits))
+}
+
+async fn ask(args: &Args, store: &StoreSpec) -> Result<Answer, Failure> {
+    let view = store.view().await?;
+    let mut resolved = engine::resolve_one(&*view, &args.id).await?;
+    let mut hold = None;
+    if !resolved.is_found && Owner::could_be_a_hold(&args.id) {
+        hold = StoredHold::find(&*view, &args.id).await?;
+    }
+    if let Some(first) = hold.as_ref().and_then(|hold| hold.uploads.first()) {
+        resolved = Resolved::found(first);
+    }
+    let examination =
+        engine::diagnose_resolved(&*view, &resolved, &store.policy, args.observe).await?;
+    Ok(Answer { view, resolved, hold, examination })
+}
+
+impl Answer {
+    /// A store whose locks cannot be seen may have it all the same.
+    fn lacks_the_upload(&self) -> bool {
+        let is_unseen = matches!(self.examination.full_diagnosis, FullDiagnosis::Unseen(_));
+        self.resolved.missing.is_some() && !is_unseen
+    }
+}
+
+async fn print(args: &Args, context: &Context, store: &StoreSpec, answer: &Answer) -> Visit {
+    let Answer { view, resolved, hold, examination } = answer;
+    let near_matches = match (&examination.full_diagnosis, &resolved.missing) {
+        (FullDiagnosis::NoSuchUpload, Some(readings)) => {
+            engine::near_matches(&**view, readings).await
+        }
+        _ => Vec::new(),
+    };
+    let shown = Shown {
+        profile: view.profile(),
+        suggestions: &context.suggestions(store),
+        pasted: &args.id,
+        hold: hold.as_ref(),
+        id: &resolved.id,
+        examination,
+        near_matches: &near_matches,
+        period: args.observe,
+        now: view.clock().earliest(),
+    };
+    context.ui.print(shown.page());
+
+    let mut tally = Tally::default();
+    tally.add_all(&examination.findings);
+    context.ui.warn_all(present::warnings(&**view, &tally));
+    Visit { errors: tally.unreadable(), is_success: true, tally, ..Visit::default() }
 }

@@ -1,13 +1,15 @@
 //! A listing of a store.
 
+use std::time::Duration;
+
 use serde::Serialize;
 
 use super::json::{ArtifactRecord, Counts, Summary, UploadFields};
 use super::{Table, count, rows};
 use crate::cli::failure::{Exit, Failure};
 use crate::engine::{Finding, Pass, Tally};
-use crate::lock::{BlindSpot, State, Upload};
-use crate::store::Profile;
+use crate::lock::{BlindSpot, Span, State, Upload};
+use crate::store::{Error, Profile};
 
 pub const COST_OF_SORTING: &str = "Sorting keeps every row in memory, about 3 kB each. --json without --sort streams, and --summary only counts.";
 
@@ -21,6 +23,9 @@ pub struct Row {
 pub struct Listed {
     pub tally: Tally,
     pub rows: u64,
+    pub stalled_for: Option<Duration>,
+    /// The first failure to read an upload that may have stalled.
+    pub unread_upload: Option<Error>,
     /// Held uploads of which `--stalled-for` cannot tell.
     pub undecided: u64,
     pub sees_only_parts: bool,
@@ -72,7 +77,9 @@ impl Listed {
             return format!("No locks or stop signals in {}", profile.address);
         };
         let hidden = self.tally.total() - self.rows;
-        if hidden == 0 || is_alone {
+        if let Some(limit) = self.stalled_for {
+            format!("{counts} ({} stalled for {})", self.rows, Span(limit))
+        } else if hidden == 0 || is_alone {
             counts
         } else if hidden == self.tally.count(State::Foreign) && !lists_foreign {
             format!("{counts} (--all lists the foreign)")
@@ -103,6 +110,14 @@ impl Listed {
     }
 
     pub fn check_all_was_read(&self, profile: &Profile) -> Result<(), Failure> {
+        if let Some(error) = &self.unread_upload {
+            let message = format!("whether some uploads have stalled cannot be seen: {error}");
+            return Err(Failure {
+                message,
+                exit: Exit::Incomplete,
+                hint: error.typed_hint().cloned(),
+            });
+        }
         match self.tally.unreadable() {
             0 => Ok(()),
             unread => Err(Failure::new(

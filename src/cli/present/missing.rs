@@ -33,11 +33,7 @@ pub fn way_round(
             &head_request(id.as_ref(), pasted),
         )),
         WayRound::OpenAs(address) => {
-            let there = Suggestions {
-                store: address.clone(),
-                is_store_implied: false,
-                ..suggestions.clone()
-            };
+            let there = suggestions.for_store(address);
             let subject = Some(without_query(pasted)).filter(|it| !it.is_empty());
             Some(Hint::command(
                 "name the store as its server's",

@@ -1,5 +1,6 @@
 //! Results as words and records. Nothing here reads or writes anything.
 
+pub mod connection;
 pub mod doctor;
 pub mod json;
 pub mod ls;
@@ -100,7 +101,6 @@ impl Screen {
 }
 
 /// Writes commands for the store that the operator is working on.
-#[derive(Clone)]
 pub struct Suggestions {
     pub store: String,
     /// Whether the environment or the config file names it, so that no flag has to.
@@ -123,6 +123,16 @@ impl Suggestions {
             _ => words.extend(subject.into_iter().chain(flags)),
         }
         shell_command(words)
+    }
+
+    /// The same for the store at `address`.
+    pub fn for_store(&self, address: &str) -> Self {
+        Self { store: address.into(), is_store_implied: false, flags: self.flags.clone() }
+    }
+
+    /// A command for root, who has neither our environment nor our config file.
+    pub fn as_root(&self, address: &str, name: &str, id: &UploadId, more: &[&str]) -> String {
+        format!("sudo {}", self.for_store(address).command(name, Some(id.as_str()), more))
     }
 
     /// The command that removes a hold even while a process is attached, and so ends that process.

@@ -67,7 +67,7 @@ impl HoldRequest {
 
         let node = store.clock().node();
         let owner = Owner {
-            hold: format!("h-{}", &node.uuid().simple().to_string()[..12]),
+            hold: format!("{}{}", Owner::HOLD_PREFIX, &node.uuid().simple().to_string()[..12]),
             user: self.user.clone(),
             host: self.host.clone(),
             mode,

@@ -1,86 +1,96 @@
-//! The release of one upload, from the stop signal to the forced removal.
-
-use std::time::Duration;
+//! The release of one upload: the stop signal, the wait, and what follows if the holder stays.
 
 use tokio::time::{Instant, sleep_until};
 
-use super::{Release, ReleasePlan, ReleaseStep, Released};
+use super::{Release, ReleaseOutcome, ReleasePlan, ReleaseStep, Released, has_stalled};
 use crate::engine::{Finding, inspect};
-use crate::lock::{Permit, Policy, WayOut, name};
-use crate::store::{Error, ErrorKind, LockStore, Removal, Result};
-
-/// No server renews more often.
-const SHORTEST_RENEWAL: Duration = Duration::from_secs(1);
+use crate::lock::{Policy, WayOut, name};
+use crate::store::{LockStore, Result};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Signal {
-    Unsent,
+    /// We have written none, or have withdrawn it.
+    Absent,
     Standing,
     /// Any signal from now on is somebody else's. We write none: it could hit the next holder.
     Consumed,
 }
 
 /// What has become of the plan's targets.
-enum Targets {
+pub(super) enum Targets {
     /// These are still there, as they are now.
     Remaining(Vec<Finding>),
-    Settled(Released),
+    Settled(ReleaseOutcome),
 }
 
 pub(super) struct Attempt<'a, F> {
-    release: &'a Release,
-    store: &'a dyn LockStore,
-    policy: Policy,
-    plan: ReleasePlan,
-    on: F,
+    pub release: &'a Release,
+    pub store: &'a dyn LockStore,
+    pub policy: Policy,
+    pub plan: ReleasePlan,
+    pub on: F,
     signal: Signal,
 }
 
 impl<'a, F: FnMut(ReleaseStep)> Attempt<'a, F> {
     pub fn new(release: &'a Release, store: &'a dyn LockStore, plan: ReleasePlan, on: F) -> Self {
         let policy = store.profile().timing.policy();
-        Self { release, store, policy, plan, on, signal: Signal::Unsent }
+        Self { release, store, policy, plan, on, signal: Signal::Absent }
     }
 
-    pub async fn run(mut self) -> Result<Released> {
-        let outcome = self.ask_then_force().await;
-        let id = &self.plan.id;
-        let must_withdraw =
-            self.signal == Signal::Standing && !matches!(outcome, Ok(Released::Signalled));
-        if must_withdraw && let Err(not_withdrawn) = self.store.clear_stop(id).await {
+    pub async fn run(mut self) -> Result<ReleaseOutcome> {
+        let outcome = self.ask_then_insist().await;
+        let is_left_on_purpose = matches!(outcome, Ok(ReleaseOutcome::Common(Released::Signalled)));
+        if !is_left_on_purpose && let Err(not_withdrawn) = self.withdraw_signal().await {
             let first_error = outcome.err().unwrap_or(not_withdrawn);
-            let sweep = format!("tuslock sweep --stop-age 0s {id}");
+            let sweep = format!("tuslock sweep --stop-age 0s {}", self.plan.id);
             return Err(first_error.with_command("the stop signal may still be there", &sweep));
         }
         match outcome? {
-            Released::Forced => self.confirm_force().await,
+            ReleaseOutcome::Common(Released::Forced) => self.confirm_force().await,
             outcome => Ok(outcome),
         }
     }
 
-    async fn ask_then_force(&mut self) -> Result<Released> {
+    pub async fn withdraw_signal(&mut self) -> Result<()> {
+        if self.signal == Signal::Standing {
+            self.store.clear_stop(&self.plan.id).await?;
+            self.signal = Signal::Absent;
+        }
+        Ok(())
+    }
+
+    async fn ask_then_insist(&mut self) -> Result<ReleaseOutcome> {
         if self.is_cancelled() {
-            return Ok(Released::Cancelled);
+            return Ok(Released::Cancelled.into());
         }
         // The plan may be as old as the operator's confirmation.
         let mut targets = self.inspect().await?;
         if self.is_cancelled() {
-            return Ok(Released::Cancelled);
+            return Ok(Released::Cancelled.into());
         }
         if matches!(targets, Targets::Remaining(_)) && self.plan.asks() {
             targets = self.ask().await?;
+        }
+        if matches!(targets, Targets::Remaining(_)) && self.plan.asks() && self.release.disconnect {
+            let outcome = self.disconnect().await?;
+            // What was done to a connection must reach the operator, so nothing is forced after it.
+            if !self.release.force || !matches!(outcome, ReleaseOutcome::NotDisconnected(_)) {
+                return Ok(outcome);
+            }
+            targets = self.inspect().await?;
         }
         let remaining = match targets {
             Targets::Settled(outcome) => return Ok(outcome),
             Targets::Remaining(remaining) => remaining,
         };
         if self.has_lost_track() {
-            return Ok(Released::HolderUnknown);
+            return Ok(Released::HolderUnknown.into());
         }
         if self.release.force {
             return self.force(remaining).await;
         }
-        Ok(Released::TimedOut { is_consumed: self.signal == Signal::Consumed })
+        Ok(Released::TimedOut { is_consumed: self.signal == Signal::Consumed }.into())
     }
 
     async fn ask(&mut self) -> Result<Targets> {
@@ -88,7 +98,7 @@ impl<'a, F: FnMut(ReleaseStep)> Attempt<'a, F> {
         self.store.request_stop(&self.plan.id).await?;
         let Some(wait) = self.release.wait else {
             return Ok(match self.inspect().await? {
-                Targets::Remaining(_) => Targets::Settled(Released::Signalled),
+                Targets::Remaining(_) => Targets::Settled(Released::Signalled.into()),
                 settled => settled,
             });
         };
@@ -96,24 +106,24 @@ impl<'a, F: FnMut(ReleaseStep)> Attempt<'a, F> {
         self.wait(Instant::now() + wait).await
     }
 
-    fn is_cancelled(&self) -> bool {
+    pub fn is_cancelled(&self) -> bool {
         self.release.cancel.is_cancelled()
     }
 
     /// Whether the lock may have changed hands without a trace since our signal was consumed.
-    fn has_lost_track(&self) -> bool {
+    pub fn has_lost_track(&self) -> bool {
         self.signal == Signal::Consumed && self.store.profile().has_silent_handover
     }
 
     /// A failed read does not end the wait, but the last one must succeed.
-    async fn wait(&mut self, deadline: Instant) -> Result<Targets> {
+    pub async fn wait(&mut self, deadline: Instant) -> Result<Targets> {
         loop {
             let targets = self.inspect().await;
             if matches!(targets, Ok(Targets::Settled(_))) {
                 return targets;
             }
             if self.is_cancelled() {
-                return Ok(Targets::Settled(Released::Cancelled));
+                return Ok(Targets::Settled(Released::Cancelled.into()));
             }
             if Instant::now() >= deadline {
                 return targets;
@@ -122,22 +132,24 @@ impl<'a, F: FnMut(ReleaseStep)> Attempt<'a, F> {
         }
     }
 
-    async fn pause(&self, deadline: Instant) {
+    pub async fn pause(&self, deadline: Instant) {
         let pause = sleep_until(deadline.min(Instant::now() + self.release.poll));
         self.release.cancel.run_until_cancelled(pause).await;
     }
 
-    /// Whether `fresh` is one of the targets read again. One that cannot be read may still be.
+    /// Whether `fresh` is one of the targets read again. One that cannot be read may still be, and
+    /// so is a writer that has outlasted its lock.
     fn is_target(&self, fresh: &Finding) -> bool {
-        self.plan.targets.iter().any(|target| {
+        let is_the_same = |target: &Finding| {
             let is_unread =
                 target.artifact.name == fresh.artifact.name && fresh.ends_by(WayOut::Unknown);
             is_unread || target.artifact.has_same_holder(&fresh.artifact)
-        })
+        };
+        fresh.artifact.is_stray_writer() || self.plan.targets.iter().any(is_the_same)
     }
 
     /// Reads the upload again, and notes whether our signal has been consumed.
-    async fn inspect(&mut self) -> Result<Targets> {
+    pub async fn inspect(&mut self) -> Result<Targets> {
         let findings = inspect(self.store, &self.plan.id, &self.policy).await?;
         let signal = name::stop(&self.plan.id);
         let has_signal = findings.iter().any(|finding| finding.artifact.name == signal);
@@ -153,109 +165,25 @@ impl<'a, F: FnMut(ReleaseStep)> Attempt<'a, F> {
             }
         }
         if !remaining.is_empty() {
-            return Ok(Targets::Remaining(remaining));
-        }
-        if let Some(successor) = others.iter().find(|other| other.verdict.has_holder) {
-            return Ok(Targets::Settled(Released::HandedOver(successor.artifact.holder())));
+            return self.while_stalled(remaining).await;
         }
         let has_expired = harmless.iter().any(|target| target.artifact.expires_at().is_some());
-        Ok(Targets::Settled(if has_expired { Released::Expired } else { Released::Left }))
+        let released = match others.iter().find(|other| other.verdict.has_holder) {
+            Some(successor) => Released::HandedOver(successor.artifact.holder()),
+            None if has_expired => Released::Expired,
+            None => Released::Left,
+        };
+        Ok(Targets::Settled(released.into()))
     }
 
-    async fn force(&mut self, mut targets: Vec<Finding>) -> Result<Released> {
-        if let Some(lock) = targets.iter().find(|target| target.ends_by(WayOut::AskOnly)) {
-            return Ok(Released::Unforceable(lock.artifact.pid()));
-        }
-        (self.on)(ReleaseStep::Forcing);
-        let is_only_foreign = targets.iter().all(|target| target.ends_by(WayOut::Remove));
-        // The holder may renew, or have the mutex, between our read and our removal.
-        let deadline = Instant::now() + self.policy.grace * 4;
-        while !self.remove_all(targets).await? {
-            self.pause(deadline).await;
-            targets = match self.inspect().await? {
-                Targets::Settled(outcome) => return Ok(outcome),
-                Targets::Remaining(targets) => targets,
-            };
-            if self.is_cancelled() {
-                return Ok(Released::Cancelled);
-            }
-            if self.has_lost_track() {
-                return Ok(Released::HolderUnknown);
-            }
-            if Instant::now() >= deadline {
-                let message =
-                    format!("the lock of {} kept changing, or its mutex stayed busy", self.plan.id);
-                return Err(Error::new(ErrorKind::Other, message).with_hint("run it again"));
+    /// Every step starts from an inspection, so an upload that stirs is left alone from then on.
+    async fn while_stalled(&self, remaining: Vec<Finding>) -> Result<Targets> {
+        if let Some(limit) = self.release.stalled_for {
+            let upload = self.store.upload(&self.plan.id).await?;
+            if !has_stalled(&remaining, upload.as_ref(), limit) {
+                return Ok(Targets::Settled(ReleaseOutcome::NotStalled));
             }
         }
-        Ok(if is_only_foreign { Released::Cleared } else { Released::Forced })
-    }
-
-    /// Says whether each target that is ours to remove was removed.
-    async fn remove_all(&self, targets: Vec<Finding>) -> Result<bool> {
-        let mut is_clear = true;
-        for target in targets {
-            match target.verdict.way_out {
-                Some(
-                    WayOut::AskOrForce | WayOut::EndTheHold | WayOut::Remove | WayOut::ForceOnly,
-                ) => {
-                    let permit = Permit::forced(target.artifact, target.verdict);
-                    is_clear &= self.store.evict(&permit).await? == Removal::Removed;
-                }
-                Some(WayOut::Unknown) => is_clear = false,
-                Some(WayOut::AskOnly | WayOut::WithItsHold) | None => {}
-            }
-        }
-        Ok(is_clear)
-    }
-
-    /// A live holder learns of a removal at its next renewal. Some then write their lock again,
-    /// and an operator's hold only then gives up the rest of its locks.
-    async fn confirm_force(&mut self) -> Result<Released> {
-        if self.plan.has_target(WayOut::WithItsHold) {
-            return self.wait_for_the_hold_to_end().await;
-        }
-        if !self.store.profile().holder_can_return {
-            return Ok(Released::Forced);
-        }
-        self.watch_for_a_return().await
-    }
-
-    async fn watch_for_a_return(&mut self) -> Result<Released> {
-        let deadline = self.start_watching();
-        loop {
-            self.pause(deadline).await;
-            let is_over = Instant::now() >= deadline || self.is_cancelled();
-            if let Targets::Remaining(_) = self.inspect().await? {
-                return Ok(Released::Returned);
-            }
-            if is_over {
-                return Ok(Released::Forced);
-            }
-        }
-    }
-
-    async fn wait_for_the_hold_to_end(&mut self) -> Result<Released> {
-        let deadline = self.start_watching() + self.policy.margin;
-        loop {
-            self.pause(deadline).await;
-            let is_over = Instant::now() >= deadline || self.is_cancelled();
-            if let Targets::Settled(_) = self.inspect().await? {
-                return Ok(Released::Forced);
-            }
-            if is_over {
-                return Ok(Released::Unforceable(None));
-            }
-        }
-    }
-
-    /// Announces the watch, and returns the time by which a live holder must have renewed.
-    fn start_watching(&mut self) -> Instant {
-        let usual = self.store.profile().timing.lease;
-        let recorded = self.plan.targets.iter().find_map(|target| target.artifact.lease_length());
-        let lease = recorded.unwrap_or(usual).min(usual * 4);
-        let period = (lease / 3).max(SHORTEST_RENEWAL) + self.policy.margin;
-        (self.on)(ReleaseStep::Watching(period));
-        Instant::now() + period
+        Ok(Targets::Remaining(remaining))
     }
 }

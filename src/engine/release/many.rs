@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures::future::join_all;
 use tokio::sync::{Semaphore, mpsc};
 
-use super::{Release, ReleasePlan, ReleaseStep, Released};
+use super::{Attempt, Release, ReleaseOutcome, ReleasePlan, ReleaseStep};
 use crate::lock::UploadId;
 use crate::store::{LockStore, LockView, Result};
 
@@ -17,7 +17,7 @@ const POLL_PER_UPLOAD: Duration = Duration::from_millis(2);
 
 pub(crate) enum ReleaseUpdate {
     Step(UploadId, ReleaseStep),
-    End(ReleasePlan, Result<Released>),
+    End(Box<ReleasePlan>, Result<ReleaseOutcome>),
 }
 
 impl Release {
@@ -54,8 +54,11 @@ impl Release {
             tokio::spawn(async move {
                 let _slot = slots.acquire().await;
                 let tell = |step| _ = sender.send(ReleaseUpdate::Step(plan.id.clone(), step));
-                let released = release.run(&*store, plan.clone(), tell).await;
-                sender.send(ReleaseUpdate::End(plan, released)).ok();
+                let outcome = match plan.outcome.clone() {
+                    Some(outcome) => Ok(outcome),
+                    None => Attempt::new(&release, &*store, plan.clone(), tell).run().await,
+                };
+                sender.send(ReleaseUpdate::End(Box::new(plan), outcome)).ok();
             });
         }
         updates

@@ -1,16 +1,22 @@
 //! Asking a holder to let go, waiting until it has, and forcing it if the operator says so.
 
 mod attempt;
+mod disconnect;
+mod force;
 mod many;
+mod outcome;
 
 use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 
 use self::attempt::Attempt;
+pub(crate) use self::disconnect::prepare_to_disconnect;
 pub(crate) use self::many::ReleaseUpdate;
-use super::{Finding, inspect};
-use crate::lock::{Artifact, Owner, Policy, UploadId, WayOut};
+pub use self::outcome::Released;
+pub(crate) use self::outcome::{Hindrance, ReleaseOutcome};
+use super::{Finding, Stall, holder, inspect};
+use crate::lock::{Artifact, BlindSpot, Policy, Process, STALL, Upload, UploadId, WayOut};
 use crate::store::{Error, ErrorKind, LockStore, LockView, Result};
 
 /// So much of a holder id is shown in a table, and is enough to name it.
@@ -30,6 +36,10 @@ pub struct Release {
     pub force: bool,
     /// Ends the wait. The stop signal is withdrawn, and nothing is forced.
     pub cancel: CancellationToken,
+    /// End the holder's connection if it has not left by the end of the wait.
+    pub(crate) disconnect: bool,
+    /// Act only while the upload has been stalled for this long.
+    pub(crate) stalled_for: Option<Duration>,
 }
 
 impl Default for Release {
@@ -40,6 +50,8 @@ impl Default for Release {
             holder: None,
             force: false,
             cancel: CancellationToken::new(),
+            disconnect: false,
+            stalled_for: None,
         }
     }
 }
@@ -54,6 +66,23 @@ pub struct ReleasePlan {
     pub targets: Vec<Finding>,
     /// The outcome, if there is nothing to do.
     pub settled: Option<Released>,
+    /// The same in full.
+    pub(crate) outcome: Option<ReleaseOutcome>,
+    /// The process behind the lock, if one is visible.
+    pub(crate) process: Option<Process>,
+    /// Whether there may be one that we lack the right to see.
+    pub(crate) may_miss_the_process: bool,
+    /// What a release would interrupt.
+    pub(crate) activity: Option<Activity>,
+}
+
+/// What a holder is doing that is no stall.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Activity {
+    /// The last bytes came this long ago.
+    Moving(Duration),
+    Complete,
+    Download,
 }
 
 /// What a release is doing.
@@ -69,59 +98,50 @@ pub enum ReleaseStep {
     Watching(Duration),
 }
 
-/// How a release ended.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Released {
-    /// Nobody held the lock. Nothing was changed.
-    NotHeld,
-    /// The holder left.
-    Left,
-    /// The holder never answered, and its lease ran out.
-    Expired,
-    /// The holder left, and this one has the lock now.
-    HandedOver(Option<String>),
-    /// The stop signal was written and left there.
-    Signalled,
-    /// The lock was removed or broken. Its holder may still be writing.
-    Forced,
-    /// The foreign entry in the lock's place was removed.
-    Cleared,
-    /// The holder is still there.
-    TimedOut {
-        /// Whether the stop signal went meanwhile: the holder took it, or a sweep did.
-        is_consumed: bool,
-    },
-    /// The signal was consumed and the lock is still taken, perhaps by the resumed upload.
-    HolderUnknown,
-    /// The holder is this one, and not the one that was named. Nothing was changed.
-    OtherHolder(Option<String>),
-    /// These operators hold it, and holds obey no stop signal. Nothing was changed.
-    OperatorHold(Vec<Owner>),
-    /// A foreign entry stands in the lock's place, and only force removes that.
-    Obstructed,
-    /// It is a kernel lock, which only its process, this one if known, can give up.
-    Unforceable(Option<i32>),
-    /// The lock was removed, and its holder wrote it again.
-    Returned,
-    /// The wait was cancelled.
-    Cancelled,
-}
-
-impl Released {
-    /// Whether the holder that was asked is out of the way, or we were not to wait for that.
-    pub fn is_success(&self) -> bool {
-        use Released::{Cleared, Expired, Forced, HandedOver, Left, NotHeld, Signalled};
-        matches!(self, NotHeld | Left | Expired | HandedOver(_) | Signalled | Forced | Cleared)
-    }
-}
-
 impl ReleasePlan {
+    fn new(id: &UploadId, targets: Vec<Finding>) -> Self {
+        Self {
+            id: id.clone(),
+            targets,
+            settled: None,
+            outcome: None,
+            process: None,
+            may_miss_the_process: false,
+            activity: None,
+        }
+    }
+
+    /// For an upload in a store whose locks cannot be seen.
+    pub(crate) fn unseen(id: &UploadId, blind_spot: BlindSpot) -> Self {
+        Self::new(id, Vec::new()).settle(ReleaseOutcome::Unseen(blind_spot))
+    }
+
+    fn settle(self, outcome: ReleaseOutcome) -> Self {
+        Self { settled: Some(outcome.released()), outcome: Some(outcome), ..self }
+    }
+
+    pub(crate) fn writer(&self) -> Option<&Process> {
+        self.process.as_ref().filter(|process| process.is_writing())
+    }
+
+    fn activity(&self, upload: &Upload) -> Option<Activity> {
+        let lock = &self.targets.iter().find(|target| target.could_stall())?.artifact;
+        if self.process.as_ref().is_some_and(Process::is_reading) {
+            return Some(Activity::Download);
+        }
+        if upload.is_complete() {
+            return Some(Activity::Complete);
+        }
+        let idle = lock.seen_at.since(upload.last_bytes_at?);
+        (idle < STALL).then_some(Activity::Moving(idle))
+    }
+
     /// Whether a holder is there that may obey a stop signal.
     pub fn asks(&self) -> bool {
         self.has_target(WayOut::AskOrForce) || self.has_target(WayOut::AskOnly)
     }
 
-    fn has_target(&self, way_out: WayOut) -> bool {
+    pub(crate) fn has_target(&self, way_out: WayOut) -> bool {
         self.targets.iter().any(|target| target.ends_by(way_out))
     }
 
@@ -143,39 +163,68 @@ impl Release {
             return Err(Error::new(ErrorKind::Other, format!("{path} {}", unread.verdict.reason))
                 .with_hint(hint));
         }
-        let mut plan = ReleasePlan { id: id.clone(), targets, settled: None };
-        plan.settled = self.settled(&plan, &policy);
-        if plan.settled.is_none()
-            && let Some(holder) = &self.holder
-        {
+        let mut plan = ReleasePlan::new(id, targets);
+        if let Some(outcome) = self.settled(&plan, &policy) {
+            return Ok(plan.settle(outcome));
+        }
+        if let Some(holder) = &self.holder {
             plan.targets.retain(|target| {
                 target.ends_by(WayOut::WithItsHold) || is_named(&target.artifact, holder)
             });
         }
-        Ok(plan)
+        self.with_the_upload(view, plan).await
     }
 
-    /// The outcome, if it is clear without changing anything.
-    fn settled(&self, plan: &ReleasePlan, policy: &Policy) -> Option<Released> {
+    /// The outcome, if the locks alone make it clear.
+    fn settled(&self, plan: &ReleasePlan, policy: &Policy) -> Option<ReleaseOutcome> {
         if plan.targets.is_empty() {
-            return Some(Released::NotHeld);
+            return Some(Released::NotHeld.into());
         }
         if let Some(holder) = &self.holder
             && !plan.targets.iter().any(|target| is_named(&target.artifact, holder))
         {
-            return Some(Released::OtherHolder(plan.holder()));
+            return Some(Released::OtherHolder(plan.holder()).into());
+        }
+        if self.stalled_for.is_some() && !plan.targets.iter().all(Finding::could_stall) {
+            return Some(ReleaseOutcome::NotStalled);
         }
         if self.force {
             return None;
         }
         if plan.has_target(WayOut::EndTheHold) {
             let owners = plan.targets.iter().flat_map(|target| target.blocking_owners(policy));
-            return Some(Released::OperatorHold(owners.cloned().collect()));
+            return Some(Released::OperatorHold(owners.cloned().collect()).into());
         }
         if plan.has_target(WayOut::Remove) {
-            return Some(Released::Obstructed);
+            return Some(Released::Obstructed.into());
         }
-        None
+        plan.has_target(WayOut::ForceOnly).then_some(ReleaseOutcome::NotUnderstood)
+    }
+
+    /// Adds what the upload and its writer show.
+    async fn with_the_upload(
+        &self,
+        view: &dyn LockView,
+        mut plan: ReleasePlan,
+    ) -> Result<ReleasePlan> {
+        let upload = match view.upload(&plan.id).await {
+            Err(error) if self.stalled_for.is_some() => return Err(error),
+            // The right to release does not need the right to read uploads.
+            upload => upload.ok().flatten(),
+        };
+        let seen = holder::find(view, &plan.targets, upload.as_ref()).await?;
+        plan.process = seen.process;
+        plan.may_miss_the_process = seen.may_be_hidden;
+        plan.activity = upload.as_ref().and_then(|upload| plan.activity(upload));
+
+        let Some(limit) = self.stalled_for else { return Ok(plan) };
+        if plan.activity == Some(Activity::Download)
+            || !has_stalled(&plan.targets, upload.as_ref(), limit)
+        {
+            return Ok(plan.settle(ReleaseOutcome::NotStalled));
+        }
+        // The operator has said what counts as a stall.
+        Ok(ReleasePlan { activity: None, ..plan })
     }
 
     /// Carries a plan out. However it ends, no stop signal of ours is left, unless `wait` is `None`.
@@ -187,15 +236,20 @@ impl Release {
     ) -> Result<Released> {
         match plan.settled {
             Some(settled) => Ok(settled),
-            None => Attempt::new(self, store, plan, on).run().await,
+            None => Ok(Attempt::new(self, store, plan, on).run().await?.released()),
         }
     }
+}
+
+fn has_stalled(locks: &[Finding], upload: Option<&Upload>, limit: Duration) -> bool {
+    locks.iter().all(|lock| lock.stall(upload, limit) == Stall::Yes)
 }
 
 fn is_named(artifact: &Artifact, named: &str) -> bool {
     let named = named.trim().to_lowercase();
     let holds = artifact.owners().iter().map(|owner| owner.hold.clone());
-    artifact.holder().into_iter().chain(holds).any(|holder| {
+    let inner_pid = artifact.recorded_pid().map(|pid| pid.to_string());
+    artifact.holder().into_iter().chain(inner_pid).chain(holds).any(|holder| {
         let holder = holder.to_lowercase();
         let is_abbreviated = named.len() >= SHORT_HOLDER && holder.starts_with(&named);
         holder == named || is_abbreviated

@@ -30,7 +30,8 @@ use super::{
 };
 use crate::lock::transition::Intent;
 use crate::lock::{
-    Ailment, Artifact, BlindSpot, Change, Mode, Owner, Permit, Refusal, Upload, UploadId, name,
+    Ailment, Artifact, BlindSpot, Change, Mode, Owner, Permit, Refusal, Trouble, Upload, UploadId,
+    name,
 };
 
 #[derive(Clone)]
@@ -191,7 +192,11 @@ impl LockView for DiskStore {
     }
 
     async fn ailment(&self, id: &UploadId) -> Result<Option<Ailment>> {
-        self.read_outside_locks(id, upload::ailment).await
+        Ok(self.trouble(id).await?.and_then(|trouble| trouble.ailment()))
+    }
+
+    async fn trouble(&self, id: &UploadId) -> Result<Option<Trouble>> {
+        self.read_outside_locks(id, upload::trouble).await
     }
 
     async fn checkup(&self) -> Result<Vec<Check>> {

@@ -16,6 +16,7 @@ pub(in crate::store) struct Disk;
 
 pub(super) const SERVER: Server = Server {
     generation,
+    letting_go_late: "a server that is blocked reading a silent client lets go only when that connection ends or times out",
     mixture: Some(Mixture {
         both: "lease folders (2.x) and kernel locks (1.x)",
         fix: "stop every 1.x server before a 2.x one starts, or set 2.x to the legacy locker; then sweep",

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use super::layout::Layout;
 use crate::lock::{
-    Ailment, BlindSpot, InfoDamage, TusdInfo, Upload, UploadId, UploadInfo, WayRound, name,
+    BlindSpot, InfoDamage, Trouble, TusdInfo, Upload, UploadId, UploadInfo, WayRound, name,
 };
 use crate::store::fs::{self, FileType, Folder, Stat, found};
 use crate::store::{Error, Result};
@@ -62,13 +62,12 @@ pub(super) fn made_by_server(layout: &Layout, id: Option<&UploadId>) -> Option<S
     folder?.own_stat().ok()
 }
 
-pub(super) fn ailment(layout: &Layout, id: &UploadId) -> io::Result<Option<Ailment>> {
+pub(super) fn trouble(layout: &Layout, id: &UploadId) -> io::Result<Option<Trouble>> {
     let (path, folder) = layout.nearest_folder()?;
     let stat = folder.own_stat()?;
     let lease =
         found(folder.stat(&*name::lock(id)))?.filter(|lease| lease.file_type == FileType::Folder);
     let user = layout.user_finder.guess(made_by_server(layout, Some(id)).as_slice(), &stat);
-    let obstacle =
-        user.obstacle(path, &stat).or_else(|| user.obstacle(&path.join(name::lock(id)), &lease?));
-    fs::ailment(&folder, obstacle)
+    let of_the_lease = || user.trouble_with(&path.join(name::lock(id)), &lease?);
+    Ok(fs::trouble(path, &folder, &user)?.or_else(of_the_lease))
 }

@@ -49,7 +49,7 @@ pub(super) fn inspect(locks: &Locks, id: &UploadId) -> io::Result<Vec<Artifact>>
 
 pub(super) fn stray(locks: &Locks, id: &UploadId) -> io::Result<Option<Artifact>> {
     let artifacts = inspect(locks, id)?;
-    Ok(artifacts.into_iter().find(|artifact| matches!(artifact.evidence, Evidence::Writer(_))))
+    Ok(artifacts.into_iter().find(Artifact::is_stray_writer))
 }
 
 /// The writers on this host that no entry stands for.

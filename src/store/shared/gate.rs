@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use crate::lock::{Ailment, Artifact, BlindSpot, Change, Mode, Owner, Permit, Upload, UploadId};
+use crate::lock::{
+    Ailment, Artifact, BlindSpot, Change, Mode, Owner, Permit, Trouble, Upload, UploadId,
+};
 use crate::store::{
     Batches, Check, Depth, LockStore, LockView, Outcome, Profile, Removal, Result, Scan,
     StoreClock, Tenure,
@@ -72,6 +74,10 @@ impl<G: Gate> LockView for GatedStore<G> {
 
     async fn ailment(&self, id: &UploadId) -> Result<Option<Ailment>> {
         self.gate.pass(self.inner.ailment(id)).await
+    }
+
+    async fn trouble(&self, id: &UploadId) -> Result<Option<Trouble>> {
+        self.gate.pass(self.inner.trouble(id)).await
     }
 
     async fn checkup(&self) -> Result<Vec<Check>> {

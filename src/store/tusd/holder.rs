@@ -141,7 +141,7 @@ impl UploadFolder {
             parent.inspect(base).ok()
         };
         let artifacts = ids.iter().filter_map(inspect).flatten();
-        artifacts.filter(|artifact| matches!(artifact.evidence, Evidence::Writer(_))).collect()
+        artifacts.filter(Artifact::is_stray_writer).collect()
     }
 }
 

@@ -29,8 +29,8 @@ use super::{
     Removal, Result, Scan, StoreClock, Tenure, granted,
 };
 use crate::lock::{
-    Ailment, Artifact, BlindSpot, IdStyle, Kind, Mode, Owner, Permit, Process, Refusal, Upload,
-    UploadId, WayRound,
+    Ailment, Artifact, BlindSpot, IdStyle, Kind, Mode, Owner, Permit, Process, Refusal, Trouble,
+    Upload, UploadId, WayRound,
 };
 
 const SAME_HOST_HINT: &str = "run tuslock beside tusd, and add --same-host";
@@ -253,13 +253,13 @@ impl LockView for TusdStore {
     }
 
     async fn ailment(&self, id: &UploadId) -> Result<Option<Ailment>> {
+        Ok(self.trouble(id).await?.and_then(|trouble| trouble.ailment()))
+    }
+
+    async fn trouble(&self, id: &UploadId) -> Result<Option<Trouble>> {
         let read = |parent: &UploadFolder, base: &str| {
-            let stat = parent.folder.own_stat()?;
             let user = parent.likely_server_user(base)?;
-            fs::ailment(
-                &parent.folder,
-                user.obstacle(&parent.root.path.join(&parent.prefix), &stat),
-            )
+            fs::trouble(&parent.root.path.join(&parent.prefix), &parent.folder, &user)
         };
         Ok(self.on_upload(id, "read", read).await?.flatten())
     }

@@ -10,12 +10,25 @@ use crate::lock::{Artifact, Kind, Pasted, SpelledId, lower_case_uuid};
 use crate::store::fs::SERVER_USER;
 use crate::store::{
     Error, ErrorKind, Exclusion, Flag, Generation, Location, LockStore, Options, Provider, Result,
-    Scheme, Server, Setting, Value, java,
+    Scheme, Server, Setting, Value,
 };
 
 pub(in crate::store) struct Tusd;
 
-pub(super) const SERVER: Server = Server { spelling: spell, generation, ..java::SERVER };
+pub(super) const SERVER: Server = Server {
+    spelling: spell,
+    generation,
+    ignoring_a_signal: "tusd looks for one every 5 s, but lets a download run on",
+    needs_a_disconnect: false,
+    risk_to_a_moving_upload: "tusd answers 400, and tus-js-client then gives up without a retry",
+    risk_to_a_complete_upload: "if a pre-finish hook is running, tusd cancels it and answers 500, and post-finish never runs",
+    letting_go_late: "tusd ends a download only when its client does, or after twice -network-timeout",
+    risk_of_force: "Forcing does not stop a live request: it runs on beside the next one, and removes that one's lock when it ends.",
+    unforceable_lock: "data file open",
+    seeing_only_parts: "a hook has put the data where it cannot be seen",
+    durable_hold_warning: None,
+    mixture: None,
+};
 
 const SAME_HOST: Setting = Setting {
     flags: &[Flag::global(

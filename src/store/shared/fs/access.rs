@@ -6,6 +6,7 @@ use std::path::Path;
 use nix::unistd::{Gid, Uid, User, getgrouplist};
 
 use super::Stat;
+use crate::lock::Trouble;
 use crate::store::{Error, ErrorKind, Flag, Options, Result, Setting, Value};
 
 const WRITE: u32 = 0o2;
@@ -84,6 +85,18 @@ impl ServerUser {
     /// Why this user cannot write in the folder at `path`, going by its owner and mode.
     pub fn obstacle(&self, path: &Path, folder: &Stat) -> Option<String> {
         self.lacks(WRITE | ENTER, "write", path, folder)
+    }
+
+    /// The command that lets this user write in the folder at `path`.
+    pub fn fix_for(&self, path: &Path) -> String {
+        let path = path.to_string_lossy();
+        let path = shlex::try_quote(&path).unwrap_or_default();
+        format!("chown {} {path} && chmod u+rwx {path}", self.uid)
+    }
+
+    pub fn trouble_with(&self, path: &Path, folder: &Stat) -> Option<Trouble> {
+        let why = self.obstacle(path, folder)?;
+        Some(Trouble::NotWritable { why, fix: Some(self.fix_for(path)) })
     }
 
     /// Why this user cannot get to `path` through the folders above it.

@@ -47,8 +47,7 @@ fn permissions(path: &Path, folder: &Stat, user: Option<ServerUser>) -> Check {
     };
     let uid = user.uid();
     if let Some(why) = user.obstacle(path, folder) {
-        let fix = format!("chown {uid} {shown} && chmod u+rwx {shown}");
-        return Check::fail(NAME, format!("{why}, and will answer 423"), fix);
+        return Check::fail(NAME, format!("{why}, and will answer 423"), user.fix_for(path));
     }
     // A container's mount does not pass through our folders, so this is no proof.
     if let Some(why) = user.obstacle_above(path) {

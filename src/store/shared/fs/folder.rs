@@ -63,6 +63,8 @@ pub(in crate::store) struct Capacity {
     /// `None` where inodes are not counted.
     pub inodes: Option<(u64, u64)>,
     pub bytes: (u64, u64),
+    /// What is free beyond that for root alone.
+    pub bytes_for_root: u64,
 }
 
 impl Folder {
@@ -136,6 +138,7 @@ impl Folder {
         Ok(Capacity {
             inodes: (stats.files() > 0).then(|| (stats.files_available(), stats.files())),
             bytes: (bytes(stats.blocks_available()), bytes(stats.blocks())),
+            bytes_for_root: bytes(stats.blocks_free().saturating_sub(stats.blocks_available())),
         })
     }
 

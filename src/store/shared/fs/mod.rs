@@ -21,7 +21,7 @@ pub(in crate::store) use self::folder::{FileType, Folder, Names, Stat};
 pub(in crate::store) use self::record_lock::{Locker, Region, Sharing};
 pub(in crate::store) use self::signal::{SignalAction, remove_signal, write_signal};
 pub(in crate::store) use self::worker::{Worker, evict_one};
-use crate::lock::{Ailment, DataFile, Upload};
+use crate::lock::{DataFile, Trouble, Upload};
 use crate::store::Result;
 
 /// Removals take turns at the folder's lock in the kernel, so more threads only spin there.
@@ -41,13 +41,22 @@ pub(in crate::store) fn with_data(upload: Upload, name: String, data: Option<Sta
     }
 }
 
-/// `obstacle` says why the server's user cannot write the folder, if so.
-pub(in crate::store) fn ailment(
+/// What keeps the server's `user` from making a lock in the folder at `path`.
+pub(in crate::store) fn trouble(
+    path: &Path,
     folder: &Folder,
-    obstacle: Option<String>,
-) -> io::Result<Option<Ailment>> {
-    let has_no_inodes = folder.capacity()?.inodes.is_some_and(|(free, _)| free == 0);
-    Ok(has_no_inodes.then_some(Ailment::NoInodes).or(obstacle.map(Ailment::NotWritable)))
+    user: &ServerUser,
+) -> io::Result<Option<Trouble>> {
+    let capacity = folder.capacity()?;
+    if capacity.inodes.is_some_and(|(free, _)| free == 0) {
+        return Ok(Some(Trouble::NoInodes));
+    }
+    let (free, all) = capacity.bytes;
+    let reserve = if user.uid() == 0 { capacity.bytes_for_root } else { 0 };
+    if all > 0 && free + reserve == 0 {
+        return Ok(Some(Trouble::NoSpace));
+    }
+    Ok(user.trouble_with(path, &folder.own_stat()?))
 }
 
 /// The path as it is shown: absolute, and with no slash at its end.

@@ -1,6 +1,8 @@
 //! What this host's kernel shows of the processes that use a store's files.
 
 mod processes;
+mod request;
+mod sockets;
 mod stray;
 
 use std::fmt;
@@ -8,15 +10,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use tokio::sync::Semaphore;
 
 pub(in crate::store) use self::processes::{Processes, describe};
+pub(crate) use self::request::Request;
 pub(in crate::store) use self::stray::{stray_writer, with_stray_writer};
 use super::fs::Worker;
-use crate::lock::{DataFile, Process};
+use crate::lock::{Connection, DataFile, Match, Process};
 use crate::store::Result;
 
 /// One reading of the process table serves a whole scan, and the look-ups of this long.
 const TABLE_LIFE: Duration = Duration::from_secs(1);
+const CALLS_AT_ONCE: usize = 2;
 
 /// What it takes to see other users' open files.
 pub(crate) const RIGHT_TO_LOOK: &str = "seeing other users' open files takes root or CAP_SYS_PTRACE, or run tuslock as the server's user";
@@ -26,6 +31,8 @@ pub(crate) const RIGHT_TO_LOOK: &str = "seeing other users' open files takes roo
 pub(crate) struct Host {
     worker: Worker,
     latest: Arc<Mutex<Arc<Processes>>>,
+    /// These calls pass no throttle, and each takes a thread and some descriptors.
+    turns: Arc<Semaphore>,
 }
 
 /// The processes that have an upload's data open.
@@ -38,7 +45,7 @@ pub(crate) struct Users {
 
 impl Host {
     pub(in crate::store) fn new(worker: Worker) -> Self {
-        Self { worker, latest: Arc::default() }
+        Self { worker, latest: Arc::default(), turns: Arc::new(Semaphore::new(CALLS_AT_ONCE)) }
     }
 
     /// The table is read only if it is used.
@@ -55,7 +62,27 @@ impl Host {
         let file = data.id;
         let read =
             move || Ok(Users { processes: table.users(file), may_be_more: table.is_partial() });
-        self.worker.run(read).await
+        self.run(read).await
+    }
+
+    pub async fn connection(&self, request: &Request) -> Result<Match> {
+        let request = request.clone();
+        self.run(move || request.connection()).await
+    }
+
+    /// Ends `connection` if it still is the request's beyond doubt, and says whether it did.
+    pub async fn disconnect(&self, request: &Request, connection: &Connection) -> Result<bool> {
+        let request = request.clone();
+        let connection = connection.clone();
+        self.run(move || request.disconnect(&connection)).await
+    }
+
+    async fn run<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let _turn = self.turns.acquire().await;
+        self.worker.run(work).await
     }
 }
 

@@ -4,8 +4,8 @@
 use std::time::Duration;
 
 use super::{
-    Artifact, InfoDamage, Kind, Owner, Policy, STALL, State, Timestamp, Timing, Upload, Verdict,
-    judge,
+    Artifact, BlindSpot, InfoDamage, Kind, Owner, Policy, Process, ProcessState, STALL, State,
+    Timestamp, Timing, Upload, Verdict, judge,
 };
 
 /// By then tusd, which polls for a stop signal least often, has polled twice.
@@ -22,32 +22,43 @@ pub struct Snapshot {
     /// The upload, if there is one and it could be read.
     pub upload: Option<Upload>,
     /// What keeps servers from writing a lock for it.
-    pub ailment: Option<Ailment>,
+    pub trouble: Option<Trouble>,
+    /// The process behind its lock, if one is visible.
+    pub holder: Option<Process>,
 }
 
-/// A fault of the store that servers report as 423, with no lock present.
+/// A fault of the store that fails requests, with no lock present.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Ailment {
-    /// The file system has no free inode.
+pub enum Trouble {
     NoInodes,
-    /// The server's user cannot write a folder. This says which, with its owner and mode.
-    NotWritable(String),
+    NoSpace,
+    /// The server's user cannot write a folder. `fix` is the command that lets it.
+    NotWritable {
+        why: String,
+        fix: Option<String>,
+    },
 }
 
 /// The one answer to "why is this upload stuck?".
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Diagnosis {
+pub enum FullDiagnosis {
     /// It is held, and bytes are arriving.
     Uploading,
     /// Its holder is alive, but no bytes have arrived for this long.
     Stalled(Duration),
-    /// It is held, and there is no telling whether bytes are arriving, or none are due.
+    /// Its holder has been stopped by a signal.
+    Suspended,
+    /// It is held, and not for a request that brings bytes.
+    Processing(Work),
+    /// It is held, and there is no telling whether bytes are arriving.
     Held,
     /// Its holder has stopped renewing, and it will be free in this time.
     HolderDead(Duration),
+    /// Its lock's pid is alive, and cannot be the holder.
+    Orphaned,
     /// Its holder has ignored a stop signal for this long.
     StopIgnored(Duration),
-    /// These operators hold it.
+    /// These operators hold it. Some locks have no room to say who.
     OperatorHold(Vec<Owner>),
     /// Its lease ends implausibly late: in this time, or never.
     FarExpiry(Option<Duration>),
@@ -55,38 +66,54 @@ pub enum Diagnosis {
     Obstructed,
     /// Its lock cannot be read, or cannot be judged from here.
     Unknown,
-    /// It is not locked, but servers cannot lock it.
-    Ailing(Ailment),
+    /// No lock of this store can be seen.
+    Unseen(BlindSpot),
+    Troubled(Trouble),
     /// It is not locked, but servers cannot read its info file.
     InfoDamaged(InfoDamage),
-    /// Nothing stands in a server's way.
+    /// The store shows its uploads, and has neither this one nor a lock for it.
+    NoSuchUpload,
     NotLocked,
 }
 
+/// What a holder does that brings no bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Work {
+    /// It has the data open to read. Two snapshots show whether it gets on.
+    Download { is_idle: Option<bool> },
+    /// It is visible, and does not have the data open.
+    Hook,
+    /// It is not visible.
+    Unknown,
+}
+
 /// Diagnoses the upload as it is `now`. An `earlier` snapshot shows renewals and growth.
-pub fn diagnose(now: &Snapshot, earlier: Option<&Snapshot>, policy: &Policy) -> Diagnosis {
+pub fn diagnose(now: &Snapshot, earlier: Option<&Snapshot>, policy: &Policy) -> FullDiagnosis {
     let find = |is_wanted: fn(&Verdict) -> bool| {
         let mut locks = now.artifacts.iter().filter(|artifact| artifact.kind == Kind::Lock);
         locks.find(|lock| is_wanted(&judge(lock, lock.seen_at, policy)))
     };
+    if find(|verdict| verdict.is_orphaned).is_some() {
+        return FullDiagnosis::Orphaned;
+    }
     if let Some(lock) = find(|verdict| verdict.state == State::Held) {
         return diagnose_holder(lock, now, earlier, policy);
     }
     if now.artifacts.iter().any(Artifact::is_obstacle) {
-        return Diagnosis::Obstructed;
+        return FullDiagnosis::Obstructed;
     }
-    if let Some(ailment) = &now.ailment {
-        return Diagnosis::Ailing(ailment.clone());
+    if let Some(trouble) = &now.trouble {
+        return FullDiagnosis::Troubled(trouble.clone());
     }
     if find(|verdict| verdict.state == State::Unknown).is_some() {
-        return Diagnosis::Unknown;
+        return FullDiagnosis::Unknown;
     }
     if let Some(expired_hold) = find(|verdict| verdict.blocks) {
-        return Diagnosis::OperatorHold(expired_hold.owners().to_vec());
+        return FullDiagnosis::OperatorHold(expired_hold.owners().to_vec());
     }
     match now.upload.as_ref().map(|upload| &upload.info) {
-        Some(Err(damage)) => Diagnosis::InfoDamaged(*damage),
-        _ => Diagnosis::NotLocked,
+        Some(Err(damage)) => FullDiagnosis::InfoDamaged(*damage),
+        _ => FullDiagnosis::NotLocked,
     }
 }
 
@@ -95,38 +122,59 @@ fn diagnose_holder(
     now: &Snapshot,
     earlier: Option<&Snapshot>,
     policy: &Policy,
-) -> Diagnosis {
-    if !lock.owners().is_empty() {
+) -> FullDiagnosis {
+    if lock.is_operators() {
         let live = lock.owners().iter().filter(|owner| owner.is_live(lock.seen_at, policy));
-        return Diagnosis::OperatorHold(live.cloned().collect());
+        return FullDiagnosis::OperatorHold(live.cloned().collect());
     }
-    let left = lock.expires_at().map(|expiry| expiry.since(lock.seen_at));
     if ends_implausibly_late(lock) {
-        return Diagnosis::FarExpiry(left);
+        return FullDiagnosis::FarExpiry(
+            lock.expires_at().map(|expiry| expiry.since(lock.seen_at)),
+        );
+    }
+    let holder = now.holder.as_ref();
+    if holder.is_some_and(|holder| holder.state == ProcessState::Stopped) {
+        return FullDiagnosis::Suspended;
     }
     let before =
         earlier.and_then(|earlier| earlier.artifacts.iter().find(|it| it.has_same_holder(lock)));
     let has_grown = earlier.is_some_and(|earlier| progress(earlier) < progress(now));
+    let shows_life = has_grown || holder.is_some_and(Process::is_writing);
     if let Some(expiry) = lock.expires_at()
-        && !has_grown
+        && !shows_life
         && has_stopped_renewing(lock, before)
     {
-        return Diagnosis::HolderDead((expiry + policy.margin).since(lock.seen_at));
+        return FullDiagnosis::HolderDead((expiry + policy.margin).since(lock.seen_at));
+    }
+    if let Some(work) = other_work(now, earlier) {
+        return FullDiagnosis::Processing(work);
     }
     let stop = now.artifacts.iter().find(|artifact| artifact.kind == Kind::Stop);
     if let Some(age) = stop.and_then(Artifact::age).filter(|&age| age >= IGNORED_AFTER) {
-        return Diagnosis::StopIgnored(age);
+        return FullDiagnosis::StopIgnored(age);
     }
     if has_grown {
-        return Diagnosis::Uploading;
+        return FullDiagnosis::Uploading;
     }
     // In the cloud a server gathers up to 50 MiB before the store sees any of it.
     let live = now.upload.as_ref().filter(|upload| upload.data_size.is_some());
     match live.and_then(|upload| idle_time(lock, upload)) {
-        Some(idle) if before.is_some() || idle >= STALL => Diagnosis::Stalled(idle),
-        Some(_) => Diagnosis::Uploading,
-        None => Diagnosis::Held,
+        Some(idle) if before.is_some() || idle >= STALL => FullDiagnosis::Stalled(idle),
+        Some(_) => FullDiagnosis::Uploading,
+        None => FullDiagnosis::Held,
     }
+}
+
+/// What the holder is doing, if that is not taking bytes in. An unfinished upload can be read too.
+fn other_work(now: &Snapshot, earlier: Option<&Snapshot>) -> Option<Work> {
+    let position = |snapshot: &Snapshot| snapshot.holder.as_ref()?.open?.position;
+    let holder = now.holder.as_ref();
+    if holder.is_some_and(Process::is_reading) {
+        let is_idle = earlier.map(|earlier| position(earlier) == position(now));
+        return Some(Work::Download { is_idle });
+    }
+    let is_complete = now.upload.as_ref().is_some_and(Upload::is_complete);
+    is_complete.then_some(if holder.is_some() { Work::Hook } else { Work::Unknown })
 }
 
 /// How far the upload has got, in a form that compares.
@@ -173,72 +221,4 @@ fn has_stopped_renewing(lock: &Artifact, before: Option<&Artifact>) -> bool {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::Diagnosis::*;
-    use super::*;
-    use crate::lock::fixtures::{NOW, artifact, blob, lease_until};
-    use crate::lock::{BlobState, Evidence, Lease, UploadInfo};
-
-    const fn secs(seconds: u64) -> Duration {
-        Duration::from_secs(seconds)
-    }
-
-    /// A lease that was taken an hour ago, with `left_ms` to go.
-    fn lock(left_ms: i64) -> Artifact {
-        let Evidence::Lease(lease) = lease_until(left_ms) else { unreachable!() };
-        let lease = Lease { acquired_at: Some(NOW - secs(3600)), ..lease };
-        artifact(Kind::Lock, Evidence::Lease(lease), 0)
-    }
-
-    fn snapshot(artifacts: &[Artifact], size: u64, idle_secs: u64) -> Snapshot {
-        let info = Ok(UploadInfo { length: Some(1000), ..UploadInfo::default() });
-        let upload = Upload {
-            data_size: Some(size),
-            last_bytes_at: Some(NOW - secs(idle_secs)),
-            ..Upload::new(info)
-        };
-        Snapshot { artifacts: artifacts.into(), upload: Some(upload), ailment: None }
-    }
-
-    #[test]
-    fn one_look_gives_each_verdict() {
-        let stop = |age| artifact(Kind::Stop, Evidence::Marker, age);
-        let azure = artifact(Kind::Lock, blob(BlobState::Leased), 0);
-        let unread = artifact(Kind::Lock, Evidence::Unreadable("denied".into()), 0);
-        let empty_info = Some(Upload::new(Err(InfoDamage::Empty)));
-        let in_the_cloud = snapshot(&[], 0, 900).upload.map(|it| Upload { data_size: None, ..it });
-        let table = [
-            (snapshot(&[lock(25_000)], 300, 9), Uploading),
-            (snapshot(&[lock(25_000)], 300, 10), Stalled(secs(10))),
-            (Snapshot { upload: in_the_cloud, ..snapshot(&[lock(25_000)], 0, 0) }, Held),
-            (snapshot(&[lock(25_000)], 1000, 900), Held),
-            (snapshot(&[lock(9_000)], 300, 900), HolderDead(secs(11))),
-            (snapshot(&[lock(25_000), stop(600_000)], 300, 900), StopIgnored(secs(600))),
-            (snapshot(&[lock(25_000), stop(9_999)], 300, 1), Uploading),
-            (snapshot(&[lock(91_000)], 300, 1), FarExpiry(Some(secs(91)))),
-            (snapshot(&[lock(-9_000)], 300, 900), NotLocked),
-            (snapshot(&[unread], 300, 900), Unknown),
-            (Snapshot { artifacts: vec![azure], ..Snapshot::default() }, Held),
-            (
-                Snapshot { upload: empty_info, ..Snapshot::default() },
-                InfoDamaged(InfoDamage::Empty),
-            ),
-            (
-                Snapshot { ailment: Some(Ailment::NoInodes), ..Snapshot::default() },
-                Ailing(Ailment::NoInodes),
-            ),
-        ];
-        for (snapshot, expected) in table {
-            assert_eq!(diagnose(&snapshot, None, &Policy::default()), expected);
-        }
-    }
-
-    #[test]
-    fn a_second_look_shows_renewals_and_growth() {
-        let earlier = snapshot(&[Artifact { seen_at: NOW - secs(12), ..lock(17_000) }], 300, 13);
-        let verdict = |now| diagnose(&now, Some(&earlier), &Policy::default());
-        assert_eq!(verdict(snapshot(&[lock(27_000)], 400, 1)), Uploading);
-        assert_eq!(verdict(snapshot(&[lock(27_000)], 300, 13)), Stalled(secs(13)));
-        assert_eq!(verdict(snapshot(&[lock(17_000)], 300, 13)), HolderDead(secs(19)));
-    }
-}
+mod tests;

@@ -1,0 +1,207 @@
+//! `tuslock release`
+
+mod confirm;
+mod subjects;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use clap::ArgGroup;
+use tokio::time::Instant;
+
+use crate::cli::Context;
+use crate::cli::args::{self, Thresholds};
+use crate::cli::audit::{Audit, Change, Ending};
+use crate::cli::failure::{Exit, Failure};
+use crate::cli::present::release::{self as words, Answer, Answers};
+use crate::cli::term::Ui;
+use crate::engine::{self, Release, ReleasePlan, ReleaseUpdate};
+use crate::store::{ErrorKind, LockStore};
+
+const WAIT: Duration = Duration::from_secs(60);
+/// A server that reads the signal at all has done so by then.
+const WAIT_BEFORE_A_DISCONNECT: Duration = Duration::from_secs(5);
+
+#[derive(clap::Args)]
+#[command(group = ArgGroup::new("subject").required(true).args(["ids", "stalled_for"]))]
+pub struct Args {
+    /// An id, or a URL, path or log line with one in it; - reads them from stdin, one a line
+    #[arg(value_name = "ID")]
+    ids: Vec<String>,
+
+    /// In place of ids: every unfinished upload whose last bytes and lock are this old
+    #[arg(long, value_name = "T", value_parser = args::positive_duration)]
+    stalled_for: Option<Duration>,
+
+    /// How long to wait for the holder to leave [default: 60s, or 5s with --disconnect]
+    #[arg(long, value_name = "T", value_parser = args::duration)]
+    wait: Option<Duration>,
+
+    /// Write the stop signal, leave it there, and return
+    #[arg(long, conflicts_with_all = ["wait", "force", "disconnect"])]
+    no_wait: bool,
+
+    /// Act only if this is the holder, as ls shows it
+    #[arg(long, value_name = "H")]
+    holder: Option<String>,
+
+    /// If the holder has not left after the wait, end its connection once that is silent for 10s
+    #[arg(long)]
+    disconnect: bool,
+
+    /// Remove the lock if the holder has not left after the wait
+    #[arg(long)]
+    force: bool,
+
+    /// Why, for the audit log
+    #[arg(long, value_name = "TEXT", value_parser = args::reason)]
+    reason: Option<String>,
+
+    /// Do not ask before forcing, disconnecting or interrupting
+    #[arg(short, long)]
+    yes: bool,
+
+    /// Show what would be done, and write nothing
+    #[arg(short = 'n', long)]
+    dry_run: bool,
+}
+
+pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
+    let ui = &context.ui;
+    let spec = context.store(Thresholds::default())?;
+    let texts = subjects::with_stdin(&args.ids)?;
+    let store = spec.open().await?;
+    if args.disconnect {
+        engine::prepare_to_disconnect(&*store, args.dry_run).await?;
+    } else if !args.dry_run {
+        learn_clock(&*store).await?;
+    }
+
+    let release = args.release(context);
+    let planned = match args.stalled_for {
+        Some(limit) => subjects::plan_stalled(context, &*store, &release, limit).await?,
+        None => subjects::plan_named(context, &*store, &release, &texts).await?,
+    };
+    let mut answers = Answers {
+        release: &release,
+        holder: args.holder.as_deref(),
+        pasted: texts.first().filter(|_| texts.len() == 1).map(String::as_str),
+        profile: store.profile(),
+        suggestions: &context.suggestions(&spec),
+        summary: words::Summary::default(),
+    };
+    let mut exit = Exit::Done;
+    let mut plans = Vec::new();
+    for (id, plan) in planned {
+        match plan {
+            Ok(plan) => plans.push(plan),
+            Err(error) => exit = exit.max(print(ui, answers.failed(&id, error, Duration::ZERO))),
+        }
+    }
+
+    confirm::warn_of_interruptions(context, &answers, &plans);
+    if args.dry_run {
+        for plan in &plans {
+            exit = exit.max(print(ui, answers.planned(plan)));
+        }
+    } else {
+        if !args.yes {
+            confirm::confirm(context, &answers, &plans).await?;
+        }
+        exit = exit.max(release_all(&args, context, &store, plans, &mut answers).await?);
+    }
+    ui.json(&answers.summary);
+    Ok(exit.max(context.interrupt.exit()))
+}
+
+/// With a fast clock, a live lease would look like one that nobody holds. If we cannot write, the
+/// stop signal will say so.
+async fn learn_clock(store: &dyn LockStore) -> Result<(), Failure> {
+    match store.learn_clock().await {
+        Err(error) if error.kind() == ErrorKind::Unavailable => Err(error.into()),
+        _ => Ok(()),
+    }
+}
+
+impl Args {
+    fn release(&self, context: &Context) -> Release {
+        let usual_wait = if self.disconnect { WAIT_BEFORE_A_DISCONNECT } else { WAIT };
+        Release {
+            wait: (!self.no_wait).then(|| self.wait.unwrap_or(usual_wait)),
+            holder: self.holder.as_ref().map(|holder| holder.trim_start_matches("pid ").into()),
+            force: self.force,
+            disconnect: self.disconnect,
+            stalled_for: self.stalled_for,
+            cancel: context.interrupt.token(),
+            ..Release::default()
+        }
+    }
+
+    /// The strongest thing that it may do, for the audit log.
+    fn action(&self) -> &'static str {
+        match (self.force, self.disconnect) {
+            (true, _) => "force",
+            (false, true) => "disconnect",
+            (false, false) => "signal",
+        }
+    }
+}
+
+/// Runs the plans between their audit lines, and prints each answer as it comes.
+async fn release_all(
+    args: &Args,
+    context: &Context,
+    store: &Arc<dyn LockStore>,
+    plans: Vec<ReleasePlan>,
+    answers: &mut Answers<'_>,
+) -> Result<Exit, Failure> {
+    let ui = &context.ui;
+    let release = answers.release;
+    let started = Instant::now();
+    let audit = Audit::open(context, "release", store.profile(), args.reason.as_deref())?;
+    let action = args.action();
+    audit.before(plans.iter().filter_map(|plan| change(action, plan)))?;
+    context.interrupt.listen()?;
+
+    let mut exit = Exit::Done;
+    let mut updates = release.run_all(store, plans);
+    let progress = ui.progress(None);
+    while let Some(update) = updates.recv().await {
+        let (plan, result) = match update {
+            ReleaseUpdate::End(plan, result) => (plan, result),
+            ReleaseUpdate::Step(id, step) => {
+                progress.set_message(&format!("{}: {id}", words::step(step, release)));
+                continue;
+            }
+        };
+        let error = result.as_ref().err().map(ToString::to_string);
+        let answer = match result {
+            Ok(outcome) => answers.ended(&plan, &outcome, started.elapsed()),
+            Err(error) => answers.failed(&plan.id, error, started.elapsed()),
+        };
+        let ending = Ending { outcome: answer.record.outcome, error, peer: answer.record.peer };
+        if let Err(error) = audit.after(change(action, &plan).map(|change| (change, ending))) {
+            release.cancel.cancel();
+            exit = exit.max(ui.report(&error.into()));
+        }
+        exit = exit.max(print(ui, answer));
+    }
+    Ok(exit)
+}
+
+/// What the audit log is told of a plan, unless it changes nothing.
+fn change<'a>(action: &'static str, plan: &'a ReleasePlan) -> Option<Change<'a>> {
+    plan.settled.is_none().then(|| Change::on(action, &plan.id, None, &plan.targets))
+}
+
+fn print(ui: &Ui, answer: Answer) -> Exit {
+    ui.json(&answer.record);
+    ui.flush();
+    match answer.failure {
+        Some(failure) => ui.report(&failure),
+        None => {
+            ui.say(&answer.record.line());
+            Exit::Done
+        }
+    }
+}

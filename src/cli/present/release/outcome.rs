@@ -1,0 +1,188 @@
+//! The outcome of a release in words.
+
+use super::Answers;
+use crate::cli::present::{connection, rows};
+use crate::engine::{Activity, Hindrance, ReleaseOutcome, ReleasePlan, Released};
+use crate::lock::Span;
+use crate::store::host::RIGHT_TO_LOOK;
+
+impl Answers<'_> {
+    /// The outcome's name for scripts, and its words for people.
+    pub(super) fn describe(
+        &self,
+        plan: &ReleasePlan,
+        outcome: &ReleaseOutcome,
+        after: Span,
+    ) -> (&'static str, String) {
+        match outcome {
+            ReleaseOutcome::Common(released) => self.describe_common(plan, released, after),
+            ReleaseOutcome::Disconnected { peer, has_left: true } => (
+                "disconnected",
+                format!("released after {after}, by ending the connection from {peer}"),
+            ),
+            ReleaseOutcome::Disconnected { peer, has_left: false } => (
+                "timed-out",
+                format!(
+                    "the connection from {peer} was ended, but after {after} the holder had not been seen to leave"
+                ),
+            ),
+            ReleaseOutcome::NotDisconnected(hindrance) => (
+                "not-disconnected",
+                format!(
+                    "still held after {after}, and no connection was ended: {}",
+                    hindered(plan, hindrance)
+                ),
+            ),
+            ReleaseOutcome::StillWriting(writer) => {
+                let writer =
+                    writer.as_ref().map_or("a process on another host".into(), ToString::to_string);
+                (
+                    "still-writing",
+                    format!(
+                        "its lock is gone, but {writer} still has the upload open to write, so a resumed request would hang or write beside it"
+                    ),
+                )
+            }
+            ReleaseOutcome::NotStalled => {
+                ("not-stalled", "it is not stalled any more, and was left alone".into())
+            }
+            ReleaseOutcome::Unseen(blind_spot) => {
+                ("unknown", format!("whether it is locked is not known: {}", blind_spot.why))
+            }
+            ReleaseOutcome::NotUnderstood => (
+                "unknown",
+                "its lock is that of a server that tuslock does not know, so nothing was changed"
+                    .into(),
+            ),
+        }
+    }
+
+    fn describe_common(
+        &self,
+        plan: &ReleasePlan,
+        released: &Released,
+        after: Span,
+    ) -> (&'static str, String) {
+        let server = self.profile.server;
+        let unforceable = server.unforceable_lock;
+        let asked = asked(plan);
+        let reason = || plan.targets.first().map_or("", |target| &target.verdict.reason);
+        match released {
+            Released::NotHeld => {
+                ("not-held", "nobody holds the lock, so nothing was changed".into())
+            }
+            Released::Left => ("released", format!("released after {after}")),
+            Released::Expired => (
+                "expired",
+                format!("free after {after}: {asked} never answered, and its lease ran out"),
+            ),
+            Released::HandedOver(next) => {
+                let next = next.as_deref().map_or("a new holder".into(), name_of);
+                (
+                    "handed-over",
+                    format!("released after {after}; {next} has the lock now, and was left alone"),
+                )
+            }
+            Released::Signalled => (
+                "signalled",
+                "the stop signal is written, and stays until the holder or a sweep removes it"
+                    .into(),
+            ),
+            Released::Forced => ("forced", format!("forced. {}", server.risk_of_force)),
+            Released::Cleared => ("forced", format!("removed {}", reason())),
+            Released::TimedOut { is_consumed: true } => (
+                "timed-out",
+                format!(
+                    "still held after {after}: the stop signal is gone, taken by {asked} or by a sweep, but the lock is not"
+                ),
+            ),
+            Released::TimedOut { is_consumed: false } => (
+                "timed-out",
+                format!(
+                    "still held after {after}: {asked} did not let go, and the stop signal was withdrawn. {}",
+                    server.ignoring_a_signal
+                ),
+            ),
+            Released::HolderUnknown => (
+                "holder-unknown",
+                format!(
+                    "still leased after {after}, and the stop signal is gone. The holder is unknown: it may be the resumed upload, so this run forces nothing"
+                ),
+            ),
+            Released::OtherHolder(None) => (
+                "other-holder",
+                "the lock does not name its holder, so --holder cannot match. Nothing was changed"
+                    .into(),
+            ),
+            Released::OtherHolder(Some(actual)) => (
+                "other-holder",
+                format!(
+                    "held by {}, not by {}. Nothing was changed",
+                    name_of(actual),
+                    self.holder.unwrap_or_default()
+                ),
+            ),
+            Released::OperatorHold(owners) => (
+                "operator-hold",
+                format!(
+                    "held by {}. A hold obeys no stop signal, so nothing was changed",
+                    rows::all_owners(owners)
+                ),
+            ),
+            Released::Obstructed => {
+                ("obstructed", format!("nobody holds the lock, but there is {}", reason()))
+            }
+            Released::Unforceable(Some(pid)) => {
+                ("unforceable", format!("pid {pid} holds a {unforceable}, which cannot be forced"))
+            }
+            Released::Unforceable(None) => (
+                "unforceable",
+                format!(
+                    "a process on another host or in another container holds a {unforceable}, which cannot be forced"
+                ),
+            ),
+            Released::Returned => (
+                "returned",
+                format!("the lock was removed, but {asked} is alive and has written it again"),
+            ),
+            Released::Cancelled => {
+                ("interrupted", "interrupted; any stop signal of ours was withdrawn".into())
+            }
+        }
+    }
+
+    /// The warning before a holder is asked that is not stalled.
+    pub fn interruption(&self, plan: &ReleasePlan) -> Option<String> {
+        let server = self.profile.server;
+        let what = match plan.activity? {
+            Activity::Moving(idle) => format!(
+                "is moving: bytes arrived {} ago. If it is interrupted, {}",
+                Span(idle),
+                server.risk_to_a_moving_upload
+            ),
+            Activity::Complete => format!("is complete: {}", server.risk_to_a_complete_upload),
+            Activity::Download => "is being downloaded, and no stop signal ends a download".into(),
+        };
+        Some(format!("{} {what}", plan.id))
+    }
+}
+
+fn hindered(plan: &ReleasePlan, hindrance: &Hindrance) -> String {
+    match (hindrance, plan.writer()) {
+        (Hindrance::Moving, _) => "bytes are arriving".into(),
+        (Hindrance::Forbidden(error), _) => error.to_string(),
+        (Hindrance::Unidentified(found), Some(writer)) => connection::describe(found, writer),
+        _ if plan.may_miss_the_process => format!("no writer is visible, but {RIGHT_TO_LOOK}"),
+        _ => "no process here has the upload open to write".into(),
+    }
+}
+
+/// Whom the plan asks to let go.
+pub(super) fn asked(plan: &ReleasePlan) -> String {
+    plan.holder().as_deref().map_or("the holder".into(), name_of)
+}
+
+fn name_of(holder: &str) -> String {
+    let is_pid = holder.parse::<i32>().is_ok();
+    if is_pid { format!("pid {holder}") } else { format!("holder {holder}") }
+}

@@ -1,0 +1,239 @@
+//! Why an upload is stuck, and what to run next.
+
+mod next;
+mod verdict;
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use indicatif::HumanBytes;
+use serde::Serialize;
+
+use super::json::{ArtifactRecord, UploadFields};
+use super::{Page, Part, Suggestions, connection, count, rows};
+use crate::engine::{Examination, Finding, Observed, StoredHold};
+use crate::lock::{Match, Process, STALL, Span, State, Timestamp, Upload, UploadId, WayOut};
+use crate::store::Profile;
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename = "upload")]
+struct UploadRecord<'a> {
+    store: &'a str,
+    id: &'a UploadId,
+    #[serde(flatten)]
+    fields: UploadFields<'a>,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename = "holder")]
+struct HolderRecord<'a> {
+    store: &'a str,
+    id: &'a UploadId,
+    pid: i32,
+    command: &'a str,
+    peer: Option<SocketAddr>,
+    access: &'static str,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename = "diagnosis")]
+struct DiagnosisRecord<'a> {
+    store: &'a str,
+    id: &'a UploadId,
+    verdict: &'static str,
+    message: &'a str,
+    next: Option<&'a str>,
+    renewed: Option<bool>,
+    grown_bytes: Option<u64>,
+    near_matches: &'a [UploadId],
+}
+
+pub struct Shown<'a> {
+    pub profile: &'a Profile,
+    pub suggestions: &'a Suggestions,
+    /// What the operator gave.
+    pub pasted: &'a str,
+    /// The hold that this named. The upload is then its first.
+    pub hold: Option<&'a StoredHold>,
+    pub id: &'a UploadId,
+    pub examination: &'a Examination,
+    pub near_matches: &'a [UploadId],
+    /// For how long the upload was watched.
+    pub period: Option<Duration>,
+    pub now: Timestamp,
+}
+
+impl Shown<'_> {
+    pub fn page(&self) -> Page {
+        let Examination { findings, upload, observed, .. } = self.examination;
+        let store = self.profile.address.as_str();
+        let id = self.id;
+        let mut page = Page::default();
+
+        if let Some(StoredHold { owner, uploads, .. }) = self.hold {
+            let covered = count(uploads.len(), "upload");
+            field(&mut page, "Hold", format!("{} on {covered}: {}", owner.hold, listed(uploads)));
+        }
+        field(&mut page, "Upload", id.as_str());
+        field(&mut page, "Store", store);
+        match upload {
+            Ok(Some(upload)) => add_upload(&mut page, upload, self.now),
+            Ok(None) => field(&mut page, "Progress", "no upload of this id was found"),
+            Err(error) => field(&mut page, "Progress", format!("not known: {error}")),
+        }
+        for finding in findings {
+            add_finding(&mut page, self.profile, finding);
+        }
+        if let Some(holder) = self.holder() {
+            self.add_holder(&mut page, holder);
+        }
+        if let Some((observed, period)) = observed.zip(self.period) {
+            field(&mut page, "Watched", describe_observed(observed, period));
+        }
+
+        let (verdict, message) = self.verdict();
+        let next = self.next_command();
+        page.say("");
+        field(&mut page, "Verdict", &message);
+        if let Some(command) = self.command_by_hand() {
+            page.0.push(Part::Command { label: label("By hand"), command });
+        }
+        if let Some(command) = next.clone() {
+            page.0.push(Part::Command { label: label("Next"), command });
+        }
+
+        if let Some(upload) = self.upload() {
+            page.record(&UploadRecord { store, id, fields: upload.into() });
+        }
+        page.record(&DiagnosisRecord {
+            store,
+            id,
+            verdict,
+            message: &message,
+            next: next.as_deref(),
+            renewed: observed.and_then(|it| it.renewed),
+            grown_bytes: observed.and_then(|it| it.grown),
+            near_matches: self.near_matches,
+        });
+        page
+    }
+
+    fn add_holder(&self, page: &mut Page, holder: &Process) {
+        let access = if holder.is_writing() { "write" } else { "read" };
+        field(page, "Holder", format!("{holder} has the data open to {access}"));
+        match &self.examination.connection {
+            // The connections of moving uploads cannot be told apart, and need not be.
+            Some(Ok(found)) if self.is_moving() && found.connections().len() != 1 => {}
+            Some(Ok(found)) => field(page, "", connection::describe(found, holder)),
+            Some(Err(error)) => field(page, "", error.to_string()),
+            None => {}
+        }
+        let peer = match self.connection().map(Match::connections) {
+            Some([only]) => Some(only.peer),
+            _ => None,
+        };
+        let Process { pid, command, .. } = holder;
+        let store = &self.profile.address;
+        page.record(&HolderRecord { store, id: self.id, pid: *pid, command, peer, access });
+    }
+
+    fn upload(&self) -> Option<&Upload> {
+        self.examination.upload.as_ref().ok()?.as_ref()
+    }
+
+    /// The process behind the lock, if it was seen with the data open.
+    fn holder(&self) -> Option<&Process> {
+        self.examination.holder.as_ref().filter(|holder| holder.open.is_some())
+    }
+
+    fn connection(&self) -> Option<&Match> {
+        self.examination.connection.as_ref()?.as_ref().ok()
+    }
+
+    /// For how long no bytes have come, where the store shows each.
+    fn idle(&self) -> Option<Duration> {
+        let upload = self.upload().filter(|upload| upload.data_size.is_some())?;
+        Some(self.now.since(upload.last_bytes_at?))
+    }
+
+    fn is_moving(&self) -> bool {
+        self.idle().is_some_and(|idle| idle < STALL)
+    }
+
+    fn first_in(&self, state: State) -> Option<&Finding> {
+        self.examination.findings.iter().find(|finding| finding.verdict.state == state)
+    }
+
+    fn has_lock_that_ends_by(&self, way_out: WayOut) -> bool {
+        self.examination.findings.iter().any(|finding| finding.ends_by(way_out))
+    }
+
+    /// Whether only the end of its client's connection would free a stalled upload.
+    fn needs_a_disconnect(&self) -> bool {
+        self.profile.host.is_some() && self.profile.server.needs_a_disconnect
+    }
+}
+
+fn listed(ids: &[UploadId]) -> String {
+    ids.iter().map(UploadId::as_str).collect::<Vec<_>>().join(", ")
+}
+
+fn label(name: &str) -> String {
+    format!("{name:<10}")
+}
+
+fn field(page: &mut Page, name: &str, text: impl Into<String>) {
+    page.say_labelled(label(name), text);
+}
+
+fn add_upload(page: &mut Page, upload: &Upload, now: Timestamp) {
+    match &upload.info {
+        Err(damage) => field(page, "Info", format!("the info file {damage}")),
+        Ok(info) => {
+            if let Some(name) = &info.file_name {
+                field(page, "File", name);
+            }
+            if let Some(key) = &info.owner_key {
+                field(page, "Owner key", key);
+            }
+            match info.expires_at {
+                Some(at) if at < now => {
+                    field(page, "Expires", format!("expired {} ago", Span(now.since(at))));
+                }
+                Some(at) => field(page, "Expires", format!("in {}", Span(at.since(now)))),
+                None => {}
+            }
+        }
+    }
+    field(page, "Progress", rows::progress(upload, now));
+}
+
+fn add_finding(page: &mut Page, profile: &Profile, finding: &Finding) {
+    let Finding { artifact, verdict, .. } = finding;
+    page.record(&ArtifactRecord::new(profile, artifact, verdict, ()));
+
+    let mut name = artifact.kind.as_str().to_owned();
+    name[..1].make_ascii_uppercase();
+    field(page, &name, format!("{}: {}", verdict.state.as_str(), verdict.reason));
+    for owner in rows::owner_notes(artifact) {
+        field(page, "", owner);
+    }
+    if let Some(lease) = artifact.lease().filter(|lease| lease.roster.is_none()) {
+        let mut text = format!("holder {}", lease.holder.as_deref().unwrap_or("not named"));
+        if let Some(age) = lease.acquired_at.and(artifact.age()) {
+            text += &format!(", since {} ago", Span(age));
+        }
+        field(page, "", text);
+    }
+    field(page, "", &artifact.name);
+}
+
+fn describe_observed(observed: Observed, period: Duration) -> String {
+    let renewal = match observed.renewed {
+        Some(true) => "the lease was renewed",
+        Some(false) => "the lease was not renewed",
+        None => "no renewal can be seen here",
+    };
+    let growth = observed.grown.map(|bytes| format!("; the offset moved by {}", HumanBytes(bytes)));
+    format!("for {}: {renewal}{}", Span(period), growth.unwrap_or_default())
+}

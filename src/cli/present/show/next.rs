@@ -1,0 +1,139 @@
+//! The one command that gets the operator further. It must work for this server, and must change
+//! what `show` says, or else following it would go round in a circle. Where there is no such
+//! command, there is none.
+
+use super::Shown;
+use crate::cli::present::{connection, missing};
+use crate::lock::{FullDiagnosis, Match, Owner, State, Trouble, Upload, WayOut, Work};
+use crate::store::ErrorKind;
+
+/// Long enough for one renewal of a lease, and for any live server to see a stop signal twice.
+const ONE_ROUND: &str = "12s";
+
+impl Shown<'_> {
+    pub(super) fn next_command(&self) -> Option<String> {
+        let has_stale = self.first_in(State::Stale).is_some();
+        match &self.examination.full_diagnosis {
+            FullDiagnosis::Uploading
+            | FullDiagnosis::HolderDead(_)
+            | FullDiagnosis::Processing(Work::Download { is_idle: None }) => self.observe(),
+            FullDiagnosis::Processing(Work::Download { is_idle: Some(true) })
+            | FullDiagnosis::Orphaned => self.ask_briefly_and_force(),
+            FullDiagnosis::Processing(_) => None,
+            FullDiagnosis::Suspended => {
+                Some(format!("kill -CONT {}", self.examination.holder.as_ref()?.pid))
+            }
+            FullDiagnosis::Stalled(_) => self.for_a_stall(),
+            FullDiagnosis::Held => Some(self.for_upload("release", &[])),
+            FullDiagnosis::StopIgnored(_) => self.for_an_ignored_signal(),
+            FullDiagnosis::FarExpiry(_) | FullDiagnosis::Obstructed => {
+                Some(self.force_this_holder())
+            }
+            FullDiagnosis::OperatorHold(owners) if !has_stale => self.unhold(owners),
+            FullDiagnosis::Unknown => self.for_an_unknown_lock(),
+            FullDiagnosis::Unseen(blind_spot) => {
+                let hint = missing::way_round(blind_spot, self.suggestions, "show", self.pasted)?;
+                hint.split().map(|(_, command)| command.into())
+            }
+            FullDiagnosis::Troubled(Trouble::NoInodes) => {
+                self.examination.has_stale_elsewhere.then(|| self.for_store("sweep"))
+            }
+            FullDiagnosis::Troubled(Trouble::NotWritable { fix, .. }) => fix.clone(),
+            _ => has_stale.then(|| self.for_upload("sweep", &[])),
+        }
+    }
+
+    /// What we would not do ourselves, since the connection is not identified beyond doubt.
+    pub(super) fn command_by_hand(&self) -> Option<String> {
+        let is_stuck = matches!(
+            self.examination.full_diagnosis,
+            FullDiagnosis::Stalled(_) | FullDiagnosis::StopIgnored(_)
+        );
+        let found = self
+            .connection()
+            .filter(|_| is_stuck && !self.is_moving() && self.needs_a_disconnect())?;
+        match found {
+            Match::Several(_) | Match::Shared(_) => {
+                connection::reset_command(found.connections(), self.holder()?)
+            }
+            Match::One(_) | Match::Busy(_) | Match::None => None,
+        }
+    }
+
+    fn for_a_stall(&self) -> Option<String> {
+        if self.needs_a_disconnect() {
+            return self.disconnect();
+        }
+        match self.holder() {
+            Some(_) => Some(self.for_upload("release", &[])),
+            // Its pid is alive, but may well be another process's.
+            None => self.ask_briefly_and_force(),
+        }
+    }
+
+    fn for_an_ignored_signal(&self) -> Option<String> {
+        if self.is_moving() {
+            return None;
+        }
+        if self.holder().is_none() && !self.has_lock_that_ends_by(WayOut::AskOnly) {
+            return Some(self.force_this_holder());
+        }
+        self.disconnect().filter(|_| self.needs_a_disconnect())
+    }
+
+    fn for_an_unknown_lock(&self) -> Option<String> {
+        if self.has_lock_that_ends_by(WayOut::Unknown) {
+            return Some(self.for_store("doctor"));
+        }
+        if self.is_unnamed_hold() || self.upload().is_some_and(Upload::is_complete) {
+            return None;
+        }
+        if self.is_moving() { self.observe() } else { self.ask_briefly_and_force() }
+    }
+
+    fn disconnect(&self) -> Option<String> {
+        let as_root = || {
+            self.suggestions.as_root(&self.profile.address, "release", self.id, &["--disconnect"])
+        };
+        match &self.examination.connection {
+            None | Some(Ok(Match::One(_) | Match::Busy(_))) => {
+                Some(self.for_upload("release", &["--disconnect"]))
+            }
+            Some(Err(error)) if error.kind() == ErrorKind::Denied => Some(as_root()),
+            Some(_) => None,
+        }
+    }
+
+    /// Once it has been watched, there is nothing to do but wait.
+    fn observe(&self) -> Option<String> {
+        self.period.is_none().then(|| self.for_upload("show", &["--observe", ONE_ROUND]))
+    }
+
+    /// A holder that is alive after all is asked first, and so is not forced.
+    fn ask_briefly_and_force(&self) -> Option<String> {
+        let is_forceable = self.has_lock_that_ends_by(WayOut::AskOrForce);
+        is_forceable.then(|| self.for_upload("release", &["--force", "--wait", ONE_ROUND]))
+    }
+
+    fn force_this_holder(&self) -> String {
+        let lock = self.examination.findings.iter().find(|finding| finding.may_be_held());
+        match lock.and_then(|lock| lock.artifact.holder()) {
+            Some(holder) => self.for_upload("release", &["--force", "--holder", &holder]),
+            None => self.for_upload("release", &["--force"]),
+        }
+    }
+
+    fn unhold(&self, owners: &[Owner]) -> Option<String> {
+        let is_meant = |owner: &&Owner| self.hold.is_none_or(|it| it.owner.hold == owner.hold);
+        let idle = owners.iter().filter(is_meant).find(|owner| owner.session.is_none())?;
+        Some(self.suggestions.command("unhold", Some(&idle.hold), &[]))
+    }
+
+    fn for_upload(&self, name: &str, more: &[&str]) -> String {
+        self.suggestions.command(name, Some(self.id.as_str()), more)
+    }
+
+    fn for_store(&self, name: &str) -> String {
+        self.suggestions.command(name, None, &[])
+    }
+}

@@ -1,0 +1,189 @@
+//! A diagnosis in words.
+
+use std::time::Duration;
+
+use super::{Shown, listed};
+use crate::cli::present::rows;
+use crate::lock::{
+    BlindSpot, FullDiagnosis, Match, Owner, Span, State, Trouble, Upload, WayOut, WayRound, Work,
+};
+use crate::store::host::RIGHT_TO_LOOK;
+
+const RISK: &str = "Forcing frees the upload, but a live writer may go on for a while.";
+
+impl Shown<'_> {
+    /// Its name for scripts, and its words for people.
+    pub(super) fn verdict(&self) -> (&'static str, String) {
+        match &self.examination.full_diagnosis {
+            FullDiagnosis::Uploading => ("uploading", "Uploading normally. No other request gets in until this one ends.".into()),
+            FullDiagnosis::Stalled(idle) => ("stalled", self.stalled(*idle)),
+            FullDiagnosis::Suspended => ("stalled", "The holder has been stopped by a signal, and does nothing until it is continued.".into()),
+            FullDiagnosis::Processing(work) => self.processing(*work),
+            FullDiagnosis::Held => ("held", "Held. Whether bytes are arriving cannot be seen from here, so release it only if its client is gone.".into()),
+            FullDiagnosis::HolderDead(left) => (
+                "holder-dead",
+                format!("The holder has stopped renewing and looks dead. The upload will be free in {} by itself.", Span(*left)),
+            ),
+            FullDiagnosis::Orphaned => (
+                "orphaned",
+                format!("The holder is gone, and {}. The server honours the lock for as long as that pid lives, so no sweep removes it.", self.reason_of(State::Held)),
+            ),
+            FullDiagnosis::StopIgnored(age) => ("stop-ignored", self.stop_ignored(*age)),
+            FullDiagnosis::OperatorHold(owners) => ("operator-hold", operator_hold(owners)),
+            FullDiagnosis::FarExpiry(left) => {
+                let end = left.map_or("never ends".into(), |left| format!("ends in {}", Span(left)));
+                ("expiry-implausible", format!("The lease {end}, which is implausibly far ahead: a clock is wrong, or no server wrote it. {RISK}"))
+            }
+            FullDiagnosis::Obstructed => ("obstructed", format!("Nobody holds it, but servers may be refused: there is {}.", self.reason_of(State::Foreign))),
+            FullDiagnosis::Unknown => ("unknown", self.unknown()),
+            FullDiagnosis::Unseen(blind_spot) => ("unknown", unseen(blind_spot)),
+            FullDiagnosis::Troubled(trouble) => troubled(trouble),
+            FullDiagnosis::InfoDamaged(damage) => (
+                "info-damaged",
+                format!("Not locked, but the info file {damage}, so the upload cannot be resumed. Restore that file, or have the client start anew."),
+            ),
+            FullDiagnosis::NoSuchUpload => ("no-such-upload", self.no_such_upload()),
+            FullDiagnosis::NotLocked => ("not-locked", self.not_locked().into()),
+        }
+    }
+
+    fn reason_of(&self, state: State) -> &str {
+        self.first_in(state).map_or("", |finding| &finding.verdict.reason)
+    }
+
+    fn stalled(&self, idle: Duration) -> String {
+        let stall = format!(
+            "The holder is alive, but no bytes have reached the store for {}. No other request gets in until it lets go.",
+            Span(idle)
+        );
+        match self.about_the_connection() {
+            Some(more) => format!("{stall} {more}"),
+            None => stall,
+        }
+    }
+
+    fn about_the_connection(&self) -> Option<String> {
+        if !self.needs_a_disconnect() {
+            return None;
+        }
+        let rule = "While it waits for a silent client, only the end of that connection frees it";
+        Some(match (self.holder(), self.connection()) {
+            (None, _) if self.examination.may_miss_the_holder => {
+                format!("{rule}. No writer is visible, but {RIGHT_TO_LOOK}.")
+            }
+            (None, _) => {
+                format!("{rule}. No writer is visible here, so go on from the server's host.")
+            }
+            (_, Some(Match::None | Match::Several(_) | Match::Shared(_))) => format!(
+                "{rule}, and which that is cannot be told beyond doubt. End it at the proxy, or wait for the server's read timeout."
+            ),
+            _ => format!("{rule}."),
+        })
+    }
+
+    fn processing(&self, work: Work) -> (&'static str, String) {
+        let risk = self.profile.server.risk_to_a_complete_upload;
+        let message = match work {
+            Work::Download { is_idle: Some(true) } => "A download holds it, and has not moved while it was watched. No stop signal ends a download.".into(),
+            Work::Download { .. } => "A download holds it, and no other request gets in until that ends.".into(),
+            Work::Hook => format!(
+                "Every byte has arrived and the holder has closed the data, so a hook is at work. Wait for it, and do not release it: {risk}."
+            ),
+            Work::Unknown => format!(
+                "Held, though every byte has arrived: a download or a hook is at work. Wait for it, and do not release it: {risk}."
+            ),
+        };
+        // An unfinished upload can be downloaded too.
+        (
+            if self.upload().is_some_and(Upload::is_complete) { "processing" } else { "held" },
+            message,
+        )
+    }
+
+    fn stop_ignored(&self, age: Duration) -> String {
+        let server = self.profile.server;
+        let is_forceable = !self.has_lock_that_ends_by(WayOut::AskOnly);
+        let way_out = if self.is_moving() {
+            "Bytes are still arriving, so leave it.".into()
+        } else if self.holder().is_none() && is_forceable {
+            RISK.into()
+        } else {
+            self.about_the_connection().unwrap_or("The holder hangs: restart it.".into())
+        };
+        format!(
+            "A stop signal has gone unanswered for {}. {}. {way_out}",
+            Span(age),
+            server.ignoring_a_signal
+        )
+    }
+
+    fn unknown(&self) -> String {
+        let doubt =
+            format!("Whether it is locked is not known: {}.", self.reason_of(State::Unknown));
+        if !self.has_lock_that_ends_by(WayOut::AskOrForce) {
+            return doubt;
+        }
+        let advice = if self.is_unnamed_hold() {
+            "An operator's hold made the lock. Ask whether its command still runs.".into()
+        } else if self.upload().is_some_and(Upload::is_complete) {
+            let risk = self.profile.server.risk_to_a_complete_upload;
+            format!(
+                "Every byte has arrived, and {risk}. So use release --force only once no hook can be running."
+            )
+        } else if self.is_moving() {
+            "Bytes arrived a moment ago, so the upload may be moving.".into()
+        } else {
+            "A live server obeys a stop signal. If none does, the lock is a dead one's, and only force removes it.".into()
+        };
+        format!("{doubt} {advice}")
+    }
+
+    pub(super) fn is_unnamed_hold(&self) -> bool {
+        self.examination.findings.iter().any(|finding| finding.artifact.is_unnamed_hold)
+    }
+
+    fn no_such_upload(&self) -> String {
+        let absence = "The store has no upload and no lock by any reading of that.";
+        if self.near_matches.is_empty() {
+            return format!(
+                "{absence} It may have been finished and removed, or be in another store."
+            );
+        }
+        format!("{absence} Near matches: {}", listed(self.near_matches))
+    }
+
+    fn not_locked(&self) -> &'static str {
+        if self.upload().is_some_and(Upload::is_offset_behind) {
+            "Not locked. The info file's offset is behind the data, as after a crash: the next PATCH fails and mends that, and the one after it works."
+        } else if self.examination.findings.is_empty() {
+            "Not locked."
+        } else {
+            "Not locked. What is listed above refuses no request."
+        }
+    }
+}
+
+fn operator_hold(owners: &[Owner]) -> String {
+    if owners.is_empty() {
+        return "An operator's hold keeps the servers out until its command ends. This kind of lock does not record whose it is.".into();
+    }
+    format!("An operator's hold keeps the servers out: {}.", rows::all_owners(owners))
+}
+
+fn unseen(BlindSpot { why, way_round }: &BlindSpot) -> String {
+    let advice = match way_round {
+        WayRound::SendHead(_) => {
+            " If it is stuck, a HEAD request frees it: send that to the replica that holds it, or to each, and not through a load balancer."
+        }
+        WayRound::OpenAs(_) | WayRound::None => "",
+    };
+    format!("Whether it is locked is not known: {why}.{advice}")
+}
+
+fn troubled(trouble: &Trouble) -> (&'static str, String) {
+    match trouble {
+        Trouble::NoInodes => ("no-inodes", "Not locked, but the file system has no free inodes, so servers cannot make a lock and refuse every request.".into()),
+        Trouble::NoSpace => ("no-space", "Not locked, but the volume is full, so servers cannot lock or store anything. Free some space, or grow the volume.".into()),
+        Trouble::NotWritable { why, .. } => ("not-writable", format!("Not locked, but a folder is not writable, so servers refuse every request: {why}.")),
+    }
+}

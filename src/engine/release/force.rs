@@ -1,0 +1,153 @@
+//! Removing a lock whose holder has not left, and seeing whether that has got rid of the holder.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::attempt::{Attempt, Targets};
+use super::{ReleaseOutcome, ReleaseStep, Released};
+use crate::engine::{Finding, inspect};
+use crate::lock::{Permit, Process, WayOut};
+use crate::store::{Error, ErrorKind, Removal, Result};
+
+/// No server renews more often.
+const SHORTEST_RENEWAL: Duration = Duration::from_secs(1);
+
+impl<F: FnMut(ReleaseStep)> Attempt<'_, F> {
+    pub async fn force(&mut self, mut targets: Vec<Finding>) -> Result<ReleaseOutcome> {
+        if let Some(lock) = targets.iter().find(|target| target.ends_by(WayOut::AskOnly)) {
+            let lock = &lock.artifact;
+            if lock.is_stray_writer() {
+                return Ok(ReleaseOutcome::StillWriting(lock.process.as_deref().cloned()));
+            }
+            return Ok(Released::Unforceable(lock.pid()).into());
+        }
+        (self.on)(ReleaseStep::Forcing);
+        let is_only_foreign = targets.iter().all(|target| target.ends_by(WayOut::Remove));
+        // The holder may renew, or have the mutex, between our read and our removal.
+        let deadline = Instant::now() + self.policy.grace * 4;
+        while !self.remove_all(targets).await? {
+            self.pause(deadline).await;
+            targets = match self.inspect().await? {
+                Targets::Settled(outcome) => return Ok(outcome),
+                Targets::Remaining(targets) => targets,
+            };
+            if self.is_cancelled() {
+                return Ok(Released::Cancelled.into());
+            }
+            if self.has_lost_track() {
+                return Ok(Released::HolderUnknown.into());
+            }
+            if Instant::now() >= deadline {
+                let message =
+                    format!("the lock of {} kept changing, or its mutex stayed busy", self.plan.id);
+                return Err(Error::new(ErrorKind::Other, message).with_hint("run it again"));
+            }
+        }
+        Ok(if is_only_foreign { Released::Cleared } else { Released::Forced }.into())
+    }
+
+    /// Says whether each target that is ours to remove was removed.
+    async fn remove_all(&self, targets: Vec<Finding>) -> Result<bool> {
+        let mut is_clear = true;
+        for target in targets {
+            match target.verdict.way_out {
+                Some(
+                    WayOut::AskOrForce | WayOut::EndTheHold | WayOut::Remove | WayOut::ForceOnly,
+                ) => {
+                    let permit = Permit::forced(target.artifact, target.verdict);
+                    is_clear &= self.store.evict(&permit).await? == Removal::Removed;
+                }
+                Some(WayOut::Unknown) => is_clear = false,
+                Some(WayOut::AskOnly | WayOut::WithItsHold) | None => {}
+            }
+        }
+        Ok(is_clear)
+    }
+
+    /// A live holder learns of a removal at its next renewal. Some then write their lock again,
+    /// some go on writing the upload, and an operator's hold only then gives up its other locks.
+    pub async fn confirm_force(&mut self) -> Result<ReleaseOutcome> {
+        if self.plan.has_target(WayOut::WithItsHold) {
+            return Ok(self.wait_for_the_hold_to_end().await?.into());
+        }
+        if self.store.profile().holder_can_return {
+            return Ok(self.watch_for_a_return().await?.into());
+        }
+        if self.store.profile().host.is_none() || self.still_writing().await?.is_none() {
+            return Ok(Released::Forced.into());
+        }
+        self.wait_for_the_writer_to_end().await
+    }
+
+    async fn watch_for_a_return(&mut self) -> Result<Released> {
+        let deadline = self.start_watching();
+        loop {
+            let is_over = self.pause_until_over(deadline).await;
+            if let Targets::Remaining(_) = self.inspect().await? {
+                return Ok(Released::Returned);
+            }
+            if is_over {
+                return Ok(Released::Forced);
+            }
+        }
+    }
+
+    async fn wait_for_the_hold_to_end(&mut self) -> Result<Released> {
+        let deadline = self.start_watching() + self.policy.margin;
+        loop {
+            let is_over = self.pause_until_over(deadline).await;
+            if let Targets::Settled(_) = self.inspect().await? {
+                return Ok(Released::Forced);
+            }
+            if is_over {
+                return Ok(Released::Unforceable(None));
+            }
+        }
+    }
+
+    async fn wait_for_the_writer_to_end(&mut self) -> Result<ReleaseOutcome> {
+        let deadline = self.start_watching();
+        loop {
+            let is_over = self.pause_until_over(deadline).await;
+            match self.still_writing().await? {
+                None => return Ok(Released::Forced.into()),
+                Some(outcome) if is_over => return Ok(outcome),
+                Some(_) => {}
+            }
+        }
+    }
+
+    /// The old writer may show by itself, or be hidden behind the lock of the resumed upload.
+    async fn still_writing(&self) -> Result<Option<ReleaseOutcome>> {
+        let findings = inspect(self.store, &self.plan.id, &self.policy).await?;
+        if let Some(stray) = findings.into_iter().find(|it| it.artifact.is_stray_writer()) {
+            return Ok(Some(ReleaseOutcome::StillWriting(stray.artifact.process.map(|it| *it))));
+        }
+        let Some((writer, host)) = self.plan.writer().zip(self.store.profile().host.as_ref())
+        else {
+            return Ok(None);
+        };
+        let upload = self.store.upload(&self.plan.id).await?;
+        let Some(data) = upload.and_then(|upload| upload.data_file) else { return Ok(None) };
+        let is_the_old_one = |user: &Process| writer.has_same_descriptor(user);
+        let old_writer = host.users(&data).await?.processes.into_iter().find(is_the_old_one);
+        Ok(old_writer.map(|writer| ReleaseOutcome::StillWriting(Some(writer))))
+    }
+
+    /// Pauses between two looks, and says whether the next is the last.
+    async fn pause_until_over(&self, deadline: Instant) -> bool {
+        self.pause(deadline).await;
+        Instant::now() >= deadline || self.is_cancelled()
+    }
+
+    /// Announces the watch, and returns the time by which a live holder must have renewed.
+    fn start_watching(&mut self) -> Instant {
+        let usual = self.store.profile().timing.lease;
+        let recorded = self.plan.targets.iter().find_map(|target| target.artifact.lease_length());
+        let lease = recorded.unwrap_or(usual).min(usual * 4);
+        let period = (lease / 3).max(SHORTEST_RENEWAL) + self.policy.margin;
+        (self.on)(ReleaseStep::Watching(period));
+        Instant::now() + period
+    }
+}

@@ -1,0 +1,80 @@
+//! Which uploads have stalled. `ls` and `release` go by the same rule.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use futures::TryStreamExt;
+use futures::future::join_all;
+
+use super::{Finding, scan};
+use crate::lock::{Process, Upload, UploadId, idle_time};
+use crate::store::{Error, ErrorKind, LockView, Result};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Stall {
+    Yes,
+    No,
+    /// The store does not show when bytes last came.
+    CannotTell,
+}
+
+impl Finding {
+    /// Whether it is a server's lock that is held, or may be.
+    pub(crate) fn could_stall(&self) -> bool {
+        self.verdict.has_holder && self.artifact.id.is_some() && !self.artifact.is_operators()
+    }
+
+    /// Whether its upload is unfinished, and both the last bytes and the lock are as old as `limit`.
+    pub(crate) fn stall(&self, upload: Option<&Upload>, limit: Duration) -> Stall {
+        let is_download = self.artifact.process.as_deref().is_some_and(Process::is_reading);
+        if !self.could_stall() || is_download || upload.is_some_and(Upload::is_complete) {
+            return Stall::No;
+        }
+        match upload.and_then(|upload| idle_time(&self.artifact, upload)) {
+            Some(idle) if idle >= limit => Stall::Yes,
+            Some(_) => Stall::No,
+            None => Stall::CannotTell,
+        }
+    }
+}
+
+/// What a search for stalled uploads has found.
+#[derive(Default)]
+pub(crate) struct Stalls {
+    pub ids: BTreeSet<UploadId>,
+    /// The locked uploads of which the store cannot tell.
+    pub undecided: u64,
+    /// Those that could not be read, with the cause.
+    pub unread: Vec<(UploadId, Error)>,
+}
+
+pub(crate) async fn find_stalls(view: &dyn LockView, limit: Duration) -> Result<Stalls> {
+    if view.profile().host.is_none() {
+        let why =
+            "this store does not show every byte, so a slow upload would pass for a stalled one";
+        return Err(Error::new(ErrorKind::Unsupported, why).with_hint(
+            "ls --stalled-for lists candidates; release those whose client is gone, by id",
+        ));
+    }
+    if let Some(blind_spot) = view.blind_spot(None).await? {
+        return Err(Error::new(ErrorKind::Unsupported, blind_spot.why)
+            .with_hint("name the store as its server's"));
+    }
+    let mut stalls = Stalls::default();
+    let mut batches = scan(view, view.profile().timing.policy());
+    while let Some(findings) = batches.try_next().await? {
+        let locks = findings.iter().filter(|finding| finding.could_stall());
+        let locks: Vec<_> = locks.filter_map(|it| Some((it, it.artifact.id.as_ref()?))).collect();
+        let uploads = join_all(locks.iter().map(|(_, id)| view.upload(id))).await;
+        for ((lock, id), upload) in locks.into_iter().zip(uploads) {
+            match upload.map(|upload| lock.stall(upload.as_ref(), limit)) {
+                Ok(Stall::Yes) => _ = stalls.ids.insert(id.clone()),
+                Ok(Stall::No) => {}
+                Ok(Stall::CannotTell) => stalls.undecided += 1,
+                Err(error) if error.kind() == ErrorKind::Unavailable => return Err(error),
+                Err(error) => stalls.unread.push((id.clone(), error)),
+            }
+        }
+    }
+    Ok(stalls)
+}

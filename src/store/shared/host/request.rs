@@ -1,0 +1,182 @@
+//! The connections of the process that writes an upload, and the ending of one.
+
+use std::collections::HashMap;
+use std::fs;
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+
+use nix::unistd::Uid;
+use procfs::ProcError;
+use procfs::process::{FDInfo, FDTarget};
+use rustix::net::{Shutdown, shutdown};
+use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
+
+use super::RIGHT_TO_LOOK;
+use super::processes::written_path;
+use super::sockets::{Socket, SocketTable};
+use crate::lock::{
+    Artifact, Connection, DataFile, FileId, Match, Process, Timestamp, Trace, Traffic, Upload,
+};
+use crate::store::error::Cause;
+use crate::store::{Error, ErrorKind, Result, StoreClock};
+
+/// A process that is blocked on one request, and what that request has left of itself.
+#[derive(Clone, Debug)]
+pub(crate) struct Request {
+    writer: Process,
+    data: DataFile,
+    /// The data's size at the time of the trace.
+    pub size: u64,
+    pub trace: Trace,
+}
+
+/// A writer's descriptors and sockets, read afresh.
+struct Look {
+    table: SocketTable,
+    /// Its own sockets, each with its descriptor.
+    sockets: Vec<(Socket, i32)>,
+    found: Match,
+}
+
+impl Request {
+    /// `None` where the store does not show every byte.
+    pub fn new(
+        writer: &Process,
+        lock: &Artifact,
+        upload: &Upload,
+        clock: &StoreClock,
+    ) -> Option<Self> {
+        Some(Self {
+            writer: writer.clone(),
+            data: upload.data_file.clone()?,
+            size: upload.data_size?,
+            trace: Trace::of(lock, upload, clock.offset_ms())?,
+        })
+    }
+
+    pub(super) fn connection(&self) -> Result<Match> {
+        Ok(self.look()?.found)
+    }
+
+    /// Looks once more, and ends `connection` only if it is still the one. Says whether it did.
+    pub(super) fn disconnect(&self, connection: &Connection) -> Result<bool> {
+        let Look { table, sockets, found } = self.look()?;
+        let is_the_one = matches!(found, Match::One(it) if it.inode == connection.inode);
+        let socket = sockets.iter().find(|(it, _)| is_the_one && it.inode() == connection.inode);
+        let Some((socket, descriptor)) = socket else { return Ok(false) };
+
+        // Root may do the first. The server's own user may do the second, unless Yama forbids it.
+        let Err(not_destroyed) = table.destroy(socket) else { return Ok(true) };
+        if not_destroyed.kind() == io::ErrorKind::NotFound {
+            return Ok(false);
+        }
+        self.shut_down(*descriptor, connection).map_err(|not_shut_down| {
+            let why = format!(
+                "resetting it takes CAP_NET_ADMIN and a kernel with INET_DIAG_DESTROY ({}), and closing it takes the right to trace the process ({})",
+                Cause::from(&not_destroyed),
+                Cause::from(&not_shut_down)
+            );
+            forbidden(format!("end the connection from {}", connection.peer), &why)
+        })
+    }
+
+    fn shut_down(&self, descriptor: i32, connection: &Connection) -> io::Result<bool> {
+        let pid = Pid::from_raw(self.writer.pid).ok_or(io::ErrorKind::NotFound)?;
+        let process = pidfd_open(pid, PidfdFlags::empty())?;
+        let socket = pidfd_getfd(process, descriptor, PidfdGetfdFlags::empty())?;
+        if rustix::fs::fstat(&socket)?.st_ino != connection.inode {
+            return Ok(false);
+        }
+        shutdown(socket, Shutdown::Both)?;
+        Ok(true)
+    }
+
+    fn look(&self) -> Result<Look> {
+        let pid = self.writer.pid;
+        let descriptors = self.descriptors()?;
+        let unlisted = |cause: io::Error| {
+            let needs = match cause.kind() {
+                io::ErrorKind::PermissionDenied => "another network namespace takes CAP_SYS_ADMIN",
+                _ => "it takes Linux 5.4 with INET_TCP_DIAG",
+            };
+            let why = format!("{}; {needs}", Cause::from(&cause));
+            forbidden(format!("list the connections of pid {pid}"), &why)
+        };
+        let table = SocketTable::of(pid).map_err(unlisted)?;
+        let socket_descriptors: HashMap<u64, i32> =
+            descriptors.iter().filter_map(as_socket).collect();
+        let with_descriptor = |socket: Socket| {
+            socket_descriptors.get(&socket.inode()).map(|&descriptor| (socket, descriptor))
+        };
+        let all_sockets = table.sockets().map_err(unlisted)?;
+        let sockets: Vec<_> = all_sockets.into_iter().filter_map(with_descriptor).collect();
+
+        // The files come last, so that bytes which came while we looked at the sockets show.
+        let found = match self.other_uploads(&descriptors) {
+            Some(other_uploads) => {
+                self.trace.find_in(&Traffic { connections: accepted(&sockets), other_uploads })
+            }
+            None => Match::None,
+        };
+        Ok(Look { table, sockets, found })
+    }
+
+    fn descriptors(&self) -> Result<Vec<FDInfo>> {
+        let pid = self.writer.pid;
+        let list = || procfs::process::Process::new(pid)?.fd()?.collect();
+        let action = format!("look at pid {pid}");
+        match (list(), self.writer.open.and_then(|open| open.descriptor)) {
+            (Ok(descriptors), Some(_)) => Ok(descriptors),
+            (Ok(_) | Err(ProcError::PermissionDenied(_)), _) => {
+                Err(forbidden(action, RIGHT_TO_LOOK))
+            }
+            (Err(cause), _) => Err(Error::cannot(ErrorKind::Other, action, &*cause.to_string())),
+        }
+    }
+
+    /// When bytes last reached the other files that the writer has open in the store. `None` if
+    /// it has closed the upload's own, or has written more.
+    fn other_uploads(&self, descriptors: &[FDInfo]) -> Option<Vec<Timestamp>> {
+        let metadata =
+            |it: &FDInfo| fs::metadata(format!("/proc/{}/fd/{}", self.writer.pid, it.fd));
+        let own = descriptors
+            .iter()
+            .find(|it| Some(it.fd) == self.writer.open.and_then(|it| it.descriptor))?;
+        let data = metadata(own).ok()?;
+        if self.data.id != (FileId { device: data.dev(), inode: data.ino() })
+            || data.len() != self.size
+        {
+            return None;
+        }
+        // The writer may know the store by another path.
+        let depth = self.data.name.split('/').count();
+        let store: PathBuf = written_path(own)?.ancestors().nth(depth)?.into();
+        let is_in_the_store =
+            |it: &&FDInfo| written_path(it).is_some_and(|it| it.starts_with(&store));
+        let files = descriptors.iter().filter(is_in_the_store).flat_map(metadata);
+        let others = files.filter(|file| file.is_file() && file.ino() != data.ino());
+        Some(others.flat_map(|file| file.modified()).map(Timestamp::from).collect())
+    }
+}
+
+fn as_socket(descriptor: &FDInfo) -> Option<(u64, i32)> {
+    match descriptor.target {
+        FDTarget::Socket(inode) => Some((inode, descriptor.fd)),
+        _ => None,
+    }
+}
+
+/// The connections that came in on a port where the process listens, and not those that it made.
+fn accepted(sockets: &[(Socket, i32)]) -> Vec<Connection> {
+    let sockets = sockets.iter().map(|(socket, _)| socket);
+    let listeners = sockets.clone().filter(|socket| socket.is_listening());
+    let ports: Vec<_> = listeners.map(|listener| listener.local().port()).collect();
+    sockets.filter_map(Socket::connection).filter(|it| ports.contains(&it.local.port())).collect()
+}
+
+/// Denied means that root might do it. If we are root, the container or the kernel is in the way.
+fn forbidden(action: String, why: &str) -> Error {
+    let kind = if Uid::effective().is_root() { ErrorKind::Unsupported } else { ErrorKind::Denied };
+    Error::cannot(kind, action, why)
+}

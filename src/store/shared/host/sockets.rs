@@ -1,0 +1,163 @@
+//! The kernel's account of TCP sockets, as `ss` reads it, in any network namespace.
+
+use std::fs::{self, File};
+use std::io;
+use std::net::SocketAddr;
+use std::thread;
+use std::time::{Duration, SystemTime};
+
+use netlink_packet_core::{
+    NLM_F_ACK, NLM_F_DUMP, NLM_F_REQUEST, NetlinkHeader, NetlinkMessage, NetlinkPayload,
+    NetlinkSerializable,
+};
+use netlink_packet_sock_diag::constants::{AF_INET, AF_INET6, IPPROTO_TCP, TCP_LISTEN};
+use netlink_packet_sock_diag::inet::nlas::Nla;
+use netlink_packet_sock_diag::inet::{
+    ExtensionFlags, InetRequest, InetResponse, SocketId, StateFlags,
+};
+use netlink_packet_sock_diag::{SockDiagDestroy, SockDiagMessage};
+use netlink_sys::protocols::NETLINK_SOCK_DIAG;
+use nix::sched::{CloneFlags, setns};
+
+use crate::lock::{Connection, Reply, Timestamp};
+
+/// Messages start at multiples of this.
+const ALIGNMENT: usize = 4;
+
+pub(super) struct SocketTable(netlink_sys::Socket);
+
+/// A socket that listens or is connected.
+pub(super) struct Socket {
+    report: InetResponse,
+    /// The kernel counts a socket's times back from this.
+    reported_at: Timestamp,
+}
+
+impl SocketTable {
+    /// The table that the process `pid` sees.
+    pub fn of(pid: i32) -> io::Result<Self> {
+        let open = || netlink_sys::Socket::new(NETLINK_SOCK_DIAG).map(Self);
+        let theirs = format!("/proc/{pid}/ns/net");
+        if fs::read_link(&theirs)? == fs::read_link("/proc/self/ns/net")? {
+            return open();
+        }
+        let namespace = File::open(theirs)?;
+        // A socket stays in the namespace that it was made in, and the thread that went there ends.
+        thread::scope(|scope| {
+            let enter_and_open = || {
+                setns(&namespace, CloneFlags::CLONE_NEWNET)?;
+                open()
+            };
+            let opening = thread::Builder::new().spawn_scoped(scope, enter_and_open)?;
+            opening.join().map_err(|_| io::Error::other("a thread ended early"))?
+        })
+    }
+
+    pub fn sockets(&self) -> io::Result<Vec<Socket>> {
+        let mut sockets = Vec::new();
+        for (family, any_socket) in [(AF_INET, SocketId::new_v4()), (AF_INET6, SocketId::new_v6())]
+        {
+            sockets.extend(self.ask(NLM_F_DUMP, request(family, any_socket))?);
+        }
+        Ok(sockets)
+    }
+
+    /// Resets the connection at both ends. The id holds a cookie, so no later socket can be hit.
+    pub fn destroy(&self, socket: &Socket) -> io::Result<()> {
+        let header = &socket.report.header;
+        let destroy = SockDiagDestroy::new(request(header.family, header.socket_id.clone()));
+        self.ask(NLM_F_ACK, destroy).map(drop)
+    }
+
+    fn ask(&self, flags: u16, request: impl NetlinkSerializable) -> io::Result<Vec<Socket>> {
+        let mut header = NetlinkHeader::default();
+        header.flags = NLM_F_REQUEST | flags;
+        let mut message = NetlinkMessage::new(header, NetlinkPayload::InnerMessage(request));
+        message.finalize();
+        let mut bytes = vec![0; message.buffer_len()];
+        message.serialize(&mut bytes);
+
+        let mut sockets = Vec::new();
+        // The kernel writes each batch during the call before the one that receives it.
+        let mut reported_at = SystemTime::now().into();
+        self.0.send(&bytes, 0)?;
+        loop {
+            let next_reported_at = SystemTime::now().into();
+            let (batch, _) = self.0.recv_from_full()?;
+            let mut rest = batch.as_slice();
+            while !rest.is_empty() {
+                let reply = NetlinkMessage::deserialize(rest).map_err(io::Error::other)?;
+                let length = (reply.header.length as usize).next_multiple_of(ALIGNMENT);
+                rest = rest.get(length.max(ALIGNMENT)..).unwrap_or_default();
+                match reply.payload {
+                    NetlinkPayload::InnerMessage(SockDiagMessage::InetResponse(report)) => {
+                        sockets.push(Socket { report: *report, reported_at });
+                    }
+                    NetlinkPayload::Done(done) => return unless_failed(done.code, sockets),
+                    NetlinkPayload::Error(error) => {
+                        return unless_failed(error.raw_code(), sockets);
+                    }
+                    _ => {}
+                }
+            }
+            reported_at = next_reported_at;
+        }
+    }
+}
+
+fn request(family: u8, socket_id: SocketId) -> SockDiagMessage {
+    SockDiagMessage::InetRequest(InetRequest {
+        family,
+        protocol: IPPROTO_TCP,
+        extensions: ExtensionFlags::INFO,
+        states: StateFlags::ESTABLISHED | StateFlags::LISTEN,
+        socket_id,
+    })
+}
+
+fn unless_failed<T>(negated_errno: i32, value: T) -> io::Result<T> {
+    if negated_errno == 0 { Ok(value) } else { Err(io::Error::from_raw_os_error(-negated_errno)) }
+}
+
+impl Socket {
+    pub fn inode(&self) -> u64 {
+        self.report.header.inode.into()
+    }
+
+    pub fn is_listening(&self) -> bool {
+        self.report.header.state == TCP_LISTEN
+    }
+
+    pub fn local(&self) -> SocketAddr {
+        let id = &self.report.header.socket_id;
+        SocketAddr::new(id.source_address.to_canonical(), id.source_port)
+    }
+
+    /// `None` for one that listens.
+    pub fn connection(&self) -> Option<Connection> {
+        let InetResponse { header, nlas } = &self.report;
+        let info = nlas.iter().filter(|_| !self.is_listening()).find_map(|nla| match nla {
+            Nla::TcpInfo(info) => Some(info),
+            _ => None,
+        })?;
+        let last_reply = if info.data_segs_out == 0 {
+            Reply::Never
+        } else if info.last_data_sent < info.last_data_recv {
+            Reply::AfterTheLastData
+        } else {
+            Reply::BeforeTheLastData
+        };
+        let id = &header.socket_id;
+        let silent_for = Duration::from_millis(info.last_data_recv.into());
+        Some(Connection {
+            local: self.local(),
+            peer: SocketAddr::new(id.destination_address.to_canonical(), id.destination_port),
+            inode: self.inode(),
+            last_data_at: self.reported_at - silent_for,
+            silent_for,
+            bytes_received: info.bytes_received,
+            has_queue: header.recv_queue > 0 || header.send_queue > 0,
+            last_reply,
+        })
+    }
+}
