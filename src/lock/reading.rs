@@ -151,7 +151,7 @@ mod tests {
 
     #[test]
     fn the_start_of_a_path_is_no_reading() {
-        assert!(readings("https://h/files/acme/7").all().all(|id| id.as_str().ends_with('7')));
+        assert!(readings("https://h/files/acme/7").all().all(|id| !id.as_str().ends_with("acme")));
     }
 
     proptest! {

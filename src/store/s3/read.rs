@@ -151,8 +151,9 @@ fn evidence(name: &str, body: Option<&[u8]>) -> Evidence {
             {
                 Evidence::Lease(lease)
             }
-            // An expiry and no holder is not Java's either.
-            Some(Evidence::Lease(Lease { expires_at: Some(_), .. }) | Evidence::NotUnderstood) => {
+            Some(Evidence::Lease(_) | Evidence::NotUnderstood)
+                if body.is_some_and(speaks_of_a_lease) =>
+            {
                 Evidence::NotUnderstood
             }
             _ => foreign("an object that is not a lease", true),
@@ -164,4 +165,10 @@ fn evidence(name: &str, body: Option<&[u8]>) -> Evidence {
         (Some(_), _) => foreign("an object whose content is not what servers write", false),
         (None, _) => foreign("not a name that servers use", false),
     }
+}
+
+/// Other programs keep JSON in objects called `.lock` too. A lease says who has it, or until when.
+fn speaks_of_a_lease(json: &[u8]) -> bool {
+    let text = String::from_utf8_lossy(json).to_lowercase();
+    ["exp", "ttl", "until", "lease", "owner", "holder"].iter().any(|word| text.contains(word))
 }

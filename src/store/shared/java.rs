@@ -9,7 +9,7 @@ pub(crate) const SERVER: Server = Server {
     ignoring_a_signal: "Servers before 1.0.0-3.2, and requests without a body, never react",
     needs_a_disconnect: true,
     risk_to_a_moving_upload: "its client must resume it",
-    risk_to_a_complete_upload: "a download or the application may be at work on it",
+    risk_to_a_complete_upload: "the application may be half way through its work on it",
     letting_go_late: "a server that is blocked reading a silent client lets go only when that connection ends or times out, and a cloud holder may drain for 55 s",
     risk_of_force: "Forcing does not stop a live writer: it may go on writing for 10 s, on older servers for longer, beside the next one.",
     unforceable_lock: "kernel lock",

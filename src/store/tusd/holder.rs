@@ -65,7 +65,7 @@ impl UploadFolder {
         if self.host.processes.is_partial() {
             return format!("no writer is visible, but {RIGHT_TO_LOOK}");
         }
-        "no process here has the upload open".into()
+        "no process here has the upload open, and only --same-host lets a pid be judged".into()
     }
 
     /// Bytes of a moment ago are the dead server's last, or else those of one that we cannot see.

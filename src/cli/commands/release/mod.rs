@@ -71,6 +71,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     let spec = context.store(Thresholds::default())?;
     let texts = subjects::with_stdin(&args.ids)?;
     let store = spec.open().await?;
+    let resolved = engine::resolve_all(&*store, &texts).await?;
     if args.disconnect {
         engine::prepare_to_disconnect(&*store, args.dry_run).await?;
     } else if !args.dry_run {
@@ -80,7 +81,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     let release = args.release(context);
     let planned = match args.stalled_for {
         Some(limit) => subjects::plan_stalled(context, &*store, &release, limit).await?,
-        None => subjects::plan_named(context, &*store, &release, &texts).await?,
+        None => subjects::plan_named(context, &*store, &release, &resolved).await?,
     };
     let mut answers = Answers {
         release: &release,

@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::cli::Context;
 use crate::cli::failure::Failure;
 use crate::cli::present::{count, missing};
-use crate::engine::{self, Absence, Release, ReleasePlan};
+use crate::engine::{self, Absence, Release, ReleasePlan, Resolved};
 use crate::lock::{Span, UploadId};
 use crate::store::{LockView, Result};
 
@@ -20,16 +20,15 @@ pub async fn plan_named(
     context: &Context,
     view: &dyn LockView,
     release: &Release,
-    texts: &[String],
+    resolved: &[Resolved],
 ) -> Result<Plans> {
-    let resolved = engine::resolve_all(view, texts).await?;
-    let mut plans = plan_all(view, release, engine::ids_of(&resolved)).await?;
-    match engine::absence_among(view, &resolved).await? {
+    let mut plans = plan_all(view, release, engine::ids_of(resolved)).await?;
+    match engine::absence_among(view, resolved).await? {
         Some(Absence::NoSuchUpload) => {
-            context.ui.warn(&missing::warning(&resolved, &view.profile().address));
+            context.ui.warn(&missing::warning(resolved, &view.profile().address));
         }
         Some(Absence::Unseen(blind_spot)) => {
-            let unseen = plans.iter_mut().zip(&resolved).filter(|(_, it)| it.missing.is_some());
+            let unseen = plans.iter_mut().zip(resolved).filter(|(_, it)| it.missing.is_some());
             for ((id, plan), _) in unseen {
                 *plan = Ok(ReleasePlan::unseen(id, blind_spot.clone()));
             }

@@ -87,10 +87,10 @@ impl Shown<'_> {
             Work::Download { is_idle: Some(true) } => "A download holds it, and has not moved while it was watched. No stop signal ends a download.".into(),
             Work::Download { .. } => "A download holds it, and no other request gets in until that ends.".into(),
             Work::Hook => format!(
-                "Every byte has arrived and the holder has closed the data, so a hook is at work. Wait for it, and do not release it: {risk}."
+                "Every byte has arrived and the holder has closed the data, so a hook is at work. Wait, and do not release it: {risk}."
             ),
             Work::Unknown => format!(
-                "Held, though every byte has arrived: a download or a hook is at work. Wait for it, and do not release it: {risk}."
+                "Held, though every byte has arrived: a download or a hook is at work. Wait, and do not release it: {risk}."
             ),
         };
         // An unfinished upload can be downloaded too.

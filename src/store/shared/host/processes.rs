@@ -59,10 +59,8 @@ impl Processes {
 
     /// Whether any process on this machine that was writing at that time, and still is, would show.
     pub fn shows_every_writer_of(&self, time: Timestamp) -> bool {
-        let Table { namespace, is_partial, started_at, .. } = self.table();
-        namespace.as_deref() == Some(Path::new(OUTERMOST_NAMESPACE))
-            && !is_partial
-            && time <= *started_at
+        let table = self.table();
+        table.is_outermost() && !table.is_partial && time <= table.started_at
     }
 
     /// The processes that have `file` open.
@@ -126,10 +124,16 @@ impl Table {
         for pid in processes.flatten().map(|process| process.pid).filter(|&pid| pid != our_pid) {
             if let Err(error) = table.add(pid) {
                 // The other failures are those of a process that has just ended.
-                table.is_partial |= error.kind() == ErrorKind::PermissionDenied;
+                let is_hidden = error.kind() == ErrorKind::PermissionDenied;
+                let is_init = pid == 1 && table.is_outermost();
+                table.is_partial |= is_hidden && !is_init;
             }
         }
         Self { finished: Instant::now(), ..table }
+    }
+
+    fn is_outermost(&self) -> bool {
+        self.namespace.as_deref() == Some(Path::new(OUTERMOST_NAMESPACE))
     }
 
     fn add(&mut self, pid: i32) -> io::Result<()> {
