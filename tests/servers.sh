@@ -186,6 +186,12 @@ prepare_peers() {
     else
         skip java_peer "mvn and javac"
     fi
+    if has micromamba || [ -e "$tools/nginx/installed" ]; then
+        conda_install nginx nginx
+        export TUSLOCK_TEST_NGINX="$tools/nginx/sbin/nginx"
+    else
+        skip nginx micromamba
+    fi
     if [ -x "$tools/go/tusd" ] || has go; then
         [ -x "$tools/go/tusd" ] || GOBIN="$tools/go" go install github.com/tus/tusd/v2/cmd/tusd@v2.9.1
         export TUSLOCK_TEST_TUSD="$tools/go/tusd"

@@ -89,7 +89,7 @@ async fn a_bad_value_is_told_its_form() {
         ("ls --timeout 0s", "at least 1ms"),
         ("ls --concurrency 0", "1..=256"),
         ("ls --endpoint localhost:9000", "like http://"),
-        ("show a -s /other", "give --store once"),
+        ("unhold a -s /other", "give --store once"),
     ] {
         site.run(args).await.exits(2).on_stderr(advice);
     }

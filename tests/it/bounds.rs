@@ -64,7 +64,7 @@ async fn a_signal_ends_a_slow_hold_and_nothing_is_kept(backend: Backend) {
         running.signal(Signal::SIGTERM);
 
         assert_eq!(running.finish().await.exits(143).on_stderr("no lock was kept").stdout, "");
-        assert_eq!(proxy.count(|it| it.target.contains(id(39).as_str())), 0);
+        assert_eq!(proxy.count(|it| it.is("PUT", &format!("{}.lock", id(39)))), 0);
         site.assert_empty().await;
     }
 }

@@ -283,7 +283,8 @@ async fn flags_beat_the_environment_which_beats_the_file(backend: Backend) {
         }
         _ => ls().env("AWS_ENDPOINT_URL", &environment.endpoint),
     };
-    let requests = || [&file, &environment, &flag].map(|proxy| proxy.count(|_| true));
+    let requests =
+        || [&file, &environment, &flag].map(|proxy| proxy.count(|it| it.target.contains("locks")));
     ls().run().await.exits(0);
     assert_eq!(requests(), [1, 0, 0]);
     with_environment().run().await.exits(0);

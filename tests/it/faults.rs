@@ -309,12 +309,9 @@ async fn as_root_an_entry_that_another_user_cannot_read_is_unknown_and_stays() {
         fs::set_permissions(site.path(name), Permissions::from_mode(0o777)).unwrap();
     }
     fs::set_permissions(site.path(site.lease_name(&id(2))), Permissions::from_mode(0o600)).unwrap();
-    // With no capabilities and another uid, though it may still reach the binary below root's home.
-    let as_nobody = "setpriv --reuid 54321 --regid 54321 --clear-groups /proc/self/fd/3";
-    let wrapper = format!("sh -c 'exec 3<\"$1\"; shift; exec {as_nobody} \"$@\"' sh");
     let ran = site
         .tuslock("sweep --json")
-        .under(&wrapper)
+        .under_uid(54321)
         .run()
         .await
         .exits(1)

@@ -4,6 +4,7 @@
 #[macro_use]
 mod support;
 
+mod advice;
 mod bad_input;
 mod blocked_output;
 mod bounds;
@@ -11,8 +12,10 @@ mod conformance;
 mod crashes;
 mod cron;
 mod deploy;
+mod disconnect;
 mod doctor;
 mod faults;
+mod harm;
 mod hold;
 mod ls;
 mod peers;
@@ -26,3 +29,5 @@ mod soak;
 mod sweep;
 mod terminal;
 mod watch;
+mod which_upload;
+mod writers;

@@ -91,7 +91,8 @@ async fn a_stalled_upload_is_seen_kept_freed_and_resumed(peer: Peer, site: &Site
 async fn a_sweep_clears_what_a_killed_server_left(peer: Peer, site: &Site) {
     let (id, _connection) = stalled_upload(&peer, site).await;
     peer.kill().await;
-    assert_eq!(locks(site).await, ["free"]);
+    // In a container, the last bytes leave a doubt about a dead pid for some seconds.
+    eventually("a free lock", async || locks(site).await == ["free"]).await;
     let swept = site.run("sweep --json --lock-age 0s --same-host").await.exits(0);
     assert_eq!(
         (swept.column("id"), swept.column("outcome")),

@@ -47,7 +47,10 @@ async fn a_timeout_withdraws_the_signal(backend: Backend) {
     let site = Site::new(backend).await;
     let mut holder = deaf_holder(&site).await;
     let ran = site.run(&release("--wait 300ms")).await;
-    ran.fails(3, "Servers before 1.0.0-3.2, and requests without a body, never react");
+    ran.fails(
+        3,
+        if backend == Backend::Tusd { "lets a download run on" } else { "before 1.0.0-3.2" },
+    );
     assert_eq!(holder.release().await.unwrap(), Ok(()));
     site.assert_empty().await;
 }

@@ -1,59 +1,9 @@
-//! What only a terminal shows, in a tmux server of the test's own.
-
-use std::process::Command;
+//! What only a terminal shows.
 
 use crate::ls::cluttered;
+use crate::support::id;
+use crate::support::terminal::Terminal;
 use crate::support::witness::Witness;
-use crate::support::{Site, eventually, id};
-
-struct Terminal<'a>(&'a Site);
-
-impl<'a> Terminal<'a> {
-    fn open(site: &'a Site, columns: usize) -> Self {
-        let (terminal, binary) = (Self(site), std::path::Path::new(env!("CARGO_BIN_EXE_tuslock")));
-        let shell = format!(
-            "TUSLOCK_STORE={} PATH={}:$PATH PS1='$ ' bash --norc",
-            site.address,
-            binary.parent().unwrap().display()
-        );
-        terminal.tmux(&[
-            "-f",
-            "/dev/null",
-            "new-session",
-            "-d",
-            "-x",
-            &columns.to_string(),
-            "-y",
-            "60",
-            &shell,
-        ]);
-        terminal
-    }
-
-    fn tmux(&self, args: &[&str]) -> String {
-        let output = Command::new("tmux")
-            .arg("-uS")
-            .arg(self.0.scratch("tmux"))
-            .args(args)
-            .output()
-            .unwrap();
-        String::from_utf8(output.stdout).unwrap()
-    }
-
-    /// Types `keys`, and returns the screen once it shows `expected`. Wrapped lines are joined.
-    async fn press(&self, keys: &[&str], expected: &str) -> String {
-        self.tmux(&[&["send-keys"], keys].concat());
-        let screen = || self.tmux(&["capture-pane", "-p", "-J"]);
-        eventually(expected, async || screen().contains(expected)).await;
-        screen()
-    }
-}
-
-impl Drop for Terminal<'_> {
-    fn drop(&mut self) {
-        self.tmux(&["kill-server"]);
-    }
-}
 
 #[tokio::test]
 #[ignore = "needs tmux: tests/run"]

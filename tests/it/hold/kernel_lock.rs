@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 
 use super::Holder;
-use crate::support::peer::{LENGTH, Peer};
+use crate::support::peer::{LENGTH, Peer, has_open};
 use crate::support::record_lock::try_posix_lock;
 use crate::support::{Backend, Site, eventually, id, millis, secs};
 
@@ -78,8 +78,10 @@ async fn java_peer_writes_no_byte_under_the_hold_that_follows() {
         let id = peer.create().await;
         let first = Holder::start(&site, id.as_str()).await;
         let _patch = peer.stall(&id).await;
-        eventually("the first try", async || peer.has_open(&site.path(format!("locks/{id}"))))
-            .await;
+        eventually("the first try", async || {
+            has_open(peer.pid(), &site.path(format!("locks/{id}")))
+        })
+        .await;
         first.end().await.exits(0);
 
         // The server tries twice more within a second. If it comes first, that is its right.
@@ -104,8 +106,10 @@ async fn java_peer_that_gets_past_the_lock_file_stops_at_the_data() {
     site.raw.destroy(&format!("locks/{id}")).await;
 
     let _patch = peer.stall(&id).await;
-    eventually("the append", async || peer.has_open(&site.path(format!("uploads/{id}/data"))))
-        .await;
+    eventually("the append", async || {
+        has_open(peer.pid(), &site.path(format!("uploads/{id}/data")))
+    })
+    .await;
     tokio::time::sleep(millis(500)).await;
     assert_eq!(data_size(&site, &id), 0);
     holder.end().await.exits(125);

@@ -178,7 +178,7 @@ async fn an_option_upgrades_with_nobody_in_between(backend: Backend) {
     let option = detach(&site, &format!("{} --mode option --ttl 10m", id(1))).await;
     let reader = Holder::start(&site, &format!("{} --mode read", id(1))).await;
     let upgrade = format!("hold --resume {option} --mode write");
-    site.run(&format!("{upgrade} --wait 0s")).await.fails(3, "somebody else holds");
+    site.run(&format!("{upgrade} --wait 0s")).await.fails(3, "still held by");
     let modes =
         async || owners(&site).await.iter().map(|owner| owner["mode"].clone()).collect::<Vec<_>>();
     assert_eq!(modes().await, ["option", "read"]);

@@ -1,7 +1,6 @@
 //! A hold's pid file, against the real tusd.
 
-use std::fs::{self, Permissions};
-use std::os::unix::fs::PermissionsExt;
+use std::fs;
 
 use nix::sys::signal::Signal;
 
@@ -14,9 +13,7 @@ use crate::support::{Backend, Site};
 #[ignore = "needs root and a tus server: tests/run"]
 async fn as_root_beside_a_tusd_peer_of_another_user_a_hold_is_refused() {
     let site = Site::new(Backend::Tusd).await;
-    for folder in ["..", "", "locks"] {
-        fs::set_permissions(site.path(folder), Permissions::from_mode(0o777)).unwrap();
-    }
+    site.open_to_all();
     let peer = Peer::start_tusd_as(&site, 54321).await;
     let id = peer.create().await;
     for id in [id.as_str(), crate::support::id(1).as_str()] {

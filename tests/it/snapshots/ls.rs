@@ -73,7 +73,7 @@ async fn on_tusd() {
     let (site, mut log) = (Site::new(Backend::Tusd).await, Transcript::default());
     log.text(&site, "ls").await;
     plant::file(&site, "locks/live.info", "{}", 1).await;
-    plant::file(&site, "locks/live.lock", "1\n", 1).await;
+    plant::file(&site, "locks/live.lock", &format!("{}\n", std::process::id()), 1).await;
     plant::file(&site, "locks/dead.info", "{}", 2).await;
     plant::file(&site, "locks/dead.lock", DEAD_PID, 2).await;
     plant::file(&site, "locks/yarn.lock", "a diary", 3).await;

@@ -36,6 +36,14 @@ const MASKS: &[(&str, &str)] = &[
     (r"[\w.]+, local\b", "<type>, local"),
     (r"a read takes \S+, and at most \S+,", "a read takes <span>, and at most <span>,"),
     (r"a jitter of \S+(?: \S+)? to \S+(?: \S+)? or more", "a jitter of <span> to <span> or more"),
+    // What we may see of other processes
+    (r"no writer is visible, but .*? as the server's user", "<no writer>"),
+    (
+        r"no process here has the upload open, and only --same-host lets a pid be judged",
+        "<no writer>",
+    ),
+    (r"No writer is visible(?:, but .*? as the server's user| here, .*? host)", "<No writer>"),
+    (r"holder: \S+ started", "holder: <command> started"),
     // It grows with every new setting.
     (r"expected one of (?:`\w+`(?:, )?)+", "expected one of <keys>"),
 ];

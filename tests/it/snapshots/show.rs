@@ -72,7 +72,8 @@ async fn kernel_locks() {
 async fn on_tusd() {
     const TUSD_INFO: &str = r#"{"Size":10,"Offset":0,"MetaData":{"filename":"x.bin"}}"#;
     let (site, mut log) = (Site::new(Backend::Tusd).await, Transcript::default());
-    for (id, pid) in [("live", "1\n"), ("dead", DEAD_PID)] {
+    let our_pid = format!("{}\n", std::process::id());
+    for (id, pid) in [("live", our_pid.as_str()), ("dead", DEAD_PID)] {
         plant::file(&site, &format!("locks/{id}"), "bytes", 2).await;
         plant::file(&site, &format!("locks/{id}.info"), TUSD_INFO, 2).await;
         plant::file(&site, &format!("locks/{id}.lock"), pid, 3).await;

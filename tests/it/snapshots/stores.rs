@@ -51,7 +51,7 @@ async fn bad_flags() {
         "sweep --lock-age 120",
         "sweep --stop-age soon",
         "release a --wait 11years",
-        "show a -s /other",
+        "unhold a -s /other",
         "show a --metrics-file /unused",
     ] {
         log.text(&site, args).await;

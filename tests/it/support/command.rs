@@ -1,6 +1,7 @@
 //! Running the binary.
 
 use std::ffi::OsStr;
+use std::path::Path;
 use std::process::Stdio;
 
 use nix::sys::signal::{Signal, kill};
@@ -19,6 +20,14 @@ pub fn tuslock(args: &str) -> Tuslock {
     command.env_remove("TUSLOCK_STORE").env_remove("TUSLOCK_CONFIG");
     command.env("XDG_CONFIG_HOME", "/nonexistent").env("AWS_EC2_METADATA_DISABLED", "true");
     Tuslock(command).args(args)
+}
+
+/// A line that tuslock has advised, run by a shell that finds the binary.
+pub fn shell(line: &str) -> Tuslock {
+    let folder = Path::new(env!("CARGO_BIN_EXE_tuslock")).parent().unwrap().display();
+    let mut command = piped("sh");
+    command.args(["-c", line]).env("PATH", format!("{folder}:{}", super::setting("PATH")));
+    Tuslock(command)
 }
 
 fn piped(program: &str) -> Command {
@@ -50,6 +59,12 @@ impl Tuslock {
             };
         }
         Self(outer)
+    }
+
+    /// The same command as another user with no capabilities, who need not be able to reach the binary.
+    pub fn under_uid(self, uid: u32) -> Self {
+        let switch = format!("setpriv --reuid {uid} --regid {uid} --clear-groups /proc/self/fd/3");
+        self.under(&format!("sh -c 'exec 3<\"$1\"; shift; exec {switch} \"$@\"' sh"))
     }
 
     pub fn start(mut self) -> Running {

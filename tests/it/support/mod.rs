@@ -1,5 +1,6 @@
 //! Scratch stores on every backend, the binary, and a proxy that injects faults.
 
+pub mod client;
 mod command;
 pub mod peer;
 mod provider;
@@ -7,13 +8,14 @@ pub mod proxy;
 mod raw;
 pub mod record_lock;
 mod site;
+pub mod terminal;
 pub mod witness;
 
 use std::time::{Duration, Instant, SystemTime};
 
 use tuslock::lock::{Timestamp, UploadId};
 
-pub use self::command::{Ran, Running, Tuslock, tuslock};
+pub use self::command::{Ran, Running, Tuslock, shell, tuslock};
 pub use self::provider::MapStore;
 pub use self::raw::Raw;
 pub use self::site::{Backend, Site};

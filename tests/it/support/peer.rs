@@ -1,41 +1,131 @@
 //! A real tus server as a child process, and a tus client for it.
 
+use std::fs::{self, File};
 use std::net::SocketAddr;
-use std::path::Path;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use reqwest::{Client, Method, Response};
 use tokio::io::AsyncWriteExt;
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpStream;
 use tokio::process::{Child, Command};
 use tuslock::lock::UploadId;
 
 use super::{Backend, Site, eventually, setting};
 
 pub const LENGTH: usize = 400_000;
+/// Starts a program as pid 1 of a pid namespace of its own, as a container does.
+pub const IN_A_CONTAINER: &str = "unshare --pid --fork --kill-child --mount-proc";
 
-pub fn file() -> Vec<u8> {
-    let mut dice = fastrand::Rng::with_seed(7);
-    (0..LENGTH).map(|_| dice.u8(..)).collect()
+pub fn file() -> &'static [u8] {
+    static FILE: LazyLock<Vec<u8>> = LazyLock::new(|| {
+        let mut dice = fastrand::Rng::with_seed(7);
+        (0..LENGTH).map(|_| dice.u8(..)).collect()
+    });
+    &FILE
 }
 
 pub struct Peer {
     process: Child,
-    address: String,
+    pub address: String,
+    base_path: String,
+    log: PathBuf,
     client: Client,
+}
+
+/// How to start a server. By default it is as it comes.
+#[derive(Default)]
+pub struct Launch<'a> {
+    /// A command whose last arguments the server's are.
+    pub under: &'a str,
+    /// For tusd.
+    pub flags: &'a str,
+    pub base_path: Option<&'a str>,
+    /// The name of each of tusd's hooks, with its shell script.
+    pub hooks: &'a [(&'a str, &'a str)],
+}
+
+impl Launch<'_> {
+    pub async fn java(&self, site: &Site) -> Peer {
+        let address = free_address().await;
+        let mut command = self.command("java");
+        command.args(["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-UsePerfData"]);
+        command.args(["-cp", &setting("TUSLOCK_TEST_JAVA"), "Peer"]);
+        command.arg(address.port().to_string()).arg(site.path(""));
+        command.arg(site.scratch(&format!("tomcat-{}", address.port())));
+        self.spawn(site, command, address).await
+    }
+
+    pub async fn tusd(&self, site: &Site) -> Peer {
+        self.tusd_by(site, self.command(&setting("TUSLOCK_TEST_TUSD"))).await
+    }
+
+    async fn tusd_by(&self, site: &Site, mut command: Command) -> Peer {
+        let address = free_address().await;
+        command.args(["-host", "127.0.0.1", "-port", &address.port().to_string()]);
+        command.args(["-network-timeout", "10m", "-upload-dir"]).arg(site.path("locks"));
+        command.args(["-base-path", self.base_path()]).args(shlex::split(self.flags).unwrap());
+        if !self.hooks.is_empty() {
+            let folder = site.scratch("hooks");
+            fs::create_dir(&folder).unwrap();
+            for (name, script) in self.hooks {
+                // Written by a process of its own: one of ours that forked meanwhile would keep it busy.
+                let mut write = Command::new("sh");
+                write.args(["-c", r#"printf '#!/bin/sh\n%s\n' "$1" >"$2""#, "sh", script]);
+                assert!(write.arg(folder.join(name)).status().await.unwrap().success());
+                fs::set_permissions(folder.join(name), PermissionsExt::from_mode(0o755)).unwrap();
+            }
+            let names: Vec<_> = self.hooks.iter().map(|(name, _)| *name).collect();
+            command.args(["-hooks-enabled-events", &names.join(","), "-hooks-dir"]).arg(folder);
+        }
+        self.spawn(site, command, address).await
+    }
+
+    fn base_path(&self) -> &str {
+        self.base_path.unwrap_or("/files/")
+    }
+
+    fn command(&self, program: &str) -> Command {
+        let mut words = shlex::split(self.under).unwrap();
+        words.push(program.into());
+        let mut command = Command::new(&words[0]);
+        command.args(&words[1..]);
+        command
+    }
+
+    async fn spawn(&self, site: &Site, mut command: Command, address: SocketAddr) -> Peer {
+        let log = site.scratch(&format!("{}.log", address.port()));
+        command.stdout(File::create(&log).unwrap()).stderr(Stdio::null());
+        let peer = Peer {
+            process: command.kill_on_drop(true).spawn().unwrap(),
+            address: address.to_string(),
+            base_path: self.base_path().into(),
+            log,
+            // An idle connection that was kept would be one more that has fallen silent.
+            client: Client::builder().no_proxy().pool_max_idle_per_host(0).build().unwrap(),
+        };
+        eventually("the peer's start", async || {
+            peer.request(Method::OPTIONS, "").send().await.is_ok()
+        })
+        .await;
+        peer
+    }
 }
 
 impl Peer {
     /// tusd on a tusd site, and tus-java-server on any other.
     pub async fn start(site: &Site) -> Self {
+        let launch = Launch::default();
         if site.backend == Backend::Tusd {
-            return Self::start_tusd(site, Command::new(setting("TUSLOCK_TEST_TUSD"))).await;
+            launch.tusd(site).await
+        } else {
+            launch.java(site).await
         }
-        let address = free_address().await;
-        let mut command = Command::new("java");
-        command.args(["-XX:TieredStopAtLevel=1", "-cp", &setting("TUSLOCK_TEST_JAVA"), "Peer"]);
-        command.arg(address.port().to_string()).arg(site.path("")).arg(site.scratch("tomcat"));
-        Self::spawn(command, address).await
     }
 
     pub async fn start_tusd_as(site: &Site, uid: u32) -> Self {
@@ -45,70 +135,90 @@ impl Peer {
         assert!(copied.await.unwrap().success());
         let mut command = Command::new(copy);
         command.uid(uid).gid(uid).current_dir("/");
-        Self::start_tusd(site, command).await
+        Launch::default().tusd_by(site, command).await
     }
 
-    async fn start_tusd(site: &Site, mut command: Command) -> Self {
+    /// nginx in front of this server, passing bytes on as they come.
+    pub async fn behind_nginx(&self, site: &Site) -> Self {
         let address = free_address().await;
-        command.args(["-host", "127.0.0.1", "-port", &address.port().to_string()]);
-        command.args(["-network-timeout", "10m", "-upload-dir"]).arg(site.path("locks"));
-        Self::spawn(command, address).await
+        let prefix = site.scratch(&format!("nginx-{}", address.port()));
+        fs::create_dir(&prefix).unwrap();
+        let config = include_str!("../../peers/nginx.conf");
+        let config =
+            config.replace("ADDRESS", &address.to_string()).replace("SERVER", &self.address);
+        fs::write(prefix.join("nginx.conf"), config).unwrap();
+        let mut command = Command::new(setting("TUSLOCK_TEST_NGINX"));
+        command.args(["-e", "stderr", "-c", "nginx.conf", "-p"]).arg(prefix);
+        Launch::default().spawn(site, command, address).await
     }
 
-    async fn spawn(mut command: Command, address: SocketAddr) -> Self {
-        let process =
-            command.stdout(Stdio::null()).stderr(Stdio::null()).kill_on_drop(true).spawn().unwrap();
-        let peer = Self {
-            process,
-            address: address.to_string(),
-            client: Client::builder().no_proxy().build().unwrap(),
-        };
-        eventually("the peer's start", async || {
-            peer.request(Method::OPTIONS, "").send().await.is_ok()
-        })
-        .await;
-        peer
-    }
-
+    /// The server's own, also where `unshare` has forked it.
     pub fn pid(&self) -> u32 {
-        self.process.id().unwrap()
+        let started = self.process.id().unwrap();
+        let read = |file: &str| fs::read_to_string(format!("/proc/{started}/{file}")).unwrap();
+        if read("comm").trim() != "unshare" {
+            return started;
+        }
+        let is_its_child = |it: &procfs::process::Stat| it.ppid == started as i32;
+        let all = procfs::process::all_processes().unwrap();
+        all.flatten().flat_map(|it| it.stat()).find(is_its_child).unwrap().pid as u32
     }
 
-    pub fn has_open(&self, path: &Path) -> bool {
-        let descriptors = std::fs::read_dir(format!("/proc/{}/fd", self.pid())).unwrap();
-        descriptors.flatten().any(|fd| fd.path().read_link().is_ok_and(|target| target == path))
+    pub fn signal(&self, signal: Signal) {
+        kill(Pid::from_raw(self.pid() as i32), signal).unwrap();
+    }
+
+    /// What it has printed on stdout.
+    pub fn log(&self) -> String {
+        fs::read_to_string(&self.log).unwrap()
     }
 
     pub async fn kill(mut self) {
-        self.process.kill().await.unwrap();
+        self.signal(Signal::SIGKILL);
+        self.process.wait().await.unwrap();
     }
 
     pub fn url(&self, id: &str) -> String {
-        format!("http://{}/files/{id}", self.address)
+        format!("http://{}{}{id}", self.address, self.base_path)
     }
 
-    fn request(&self, method: Method, id: &str) -> reqwest::RequestBuilder {
+    pub fn request(&self, method: Method, id: &str) -> reqwest::RequestBuilder {
         self.client
             .request(method, self.url(id).trim_end_matches('/'))
             .header("Tus-Resumable", "1.0.0")
     }
 
     pub async fn create(&self) -> UploadId {
-        let request = self.request(Method::POST, "").header("Upload-Length", LENGTH);
+        self.create_with(&[("Upload-Length", &LENGTH.to_string())]).await
+    }
+
+    pub async fn create_with(&self, headers: &[(&str, &str)]) -> UploadId {
+        let mut request = self.request(Method::POST, "");
+        for (name, value) in headers {
+            request = request.header(*name, *value);
+        }
         let created =
             request.header("Upload-Metadata", "filename cmVwb3J0LnBkZg==").send().await.unwrap();
-        UploadId::new(header(&created, "location").rsplit('/').next().unwrap()).unwrap()
+        UploadId::new(header(&created, "location").split_once(&self.base_path).unwrap().1).unwrap()
+    }
+
+    /// Sends the head of a PATCH for the whole file.
+    pub async fn begin_patch(&self, id: &UploadId) -> TcpStream {
+        let head = format!(
+            "PATCH {}{id} HTTP/1.1\r\nHost: {}\r\nTus-Resumable: 1.0.0\r\nUpload-Offset: 0\r\n\
+             Content-Type: application/offset+octet-stream\r\nContent-Length: {LENGTH}\r\n\r\n",
+            self.base_path, self.address
+        );
+        let mut connection = TcpStream::connect(&self.address).await.unwrap();
+        connection.set_nodelay(true).unwrap();
+        connection.write_all(head.as_bytes()).await.unwrap();
+        connection
     }
 
     /// Sends half of the file, and then nothing for as long as the connection is kept.
     pub async fn stall(&self, id: &UploadId) -> TcpStream {
-        let head = format!(
-            "PATCH /files/{id} HTTP/1.1\r\nHost: {}\r\nTus-Resumable: 1.0.0\r\nUpload-Offset: 0\r\n\
-             Content-Type: application/offset+octet-stream\r\nContent-Length: {LENGTH}\r\n\r\n",
-            self.address
-        );
-        let mut connection = TcpStream::connect(&self.address).await.unwrap();
-        connection.write_all(&[head.as_bytes(), &file()[..LENGTH / 2]].concat()).await.unwrap();
+        let mut connection = self.begin_patch(id).await;
+        connection.write_all(&file()[..LENGTH / 2]).await.unwrap();
         connection
     }
 
@@ -116,7 +226,7 @@ impl Peer {
     pub async fn patch(&self, id: &UploadId, offset: usize) -> u16 {
         let request = self.request(Method::PATCH, id.as_str()).header("Upload-Offset", offset);
         let request = request.header("Content-Type", "application/offset+octet-stream");
-        request.body(file().split_off(offset)).send().await.unwrap().status().as_u16()
+        request.body(&file()[offset..]).send().await.unwrap().status().as_u16()
     }
 
     /// A PATCH with no bytes, which a server can refuse without hanging up on the body.
@@ -132,18 +242,39 @@ impl Peer {
 
     /// Finishes the upload as a client does, and checks every byte of the result.
     pub async fn resume(&self, id: &UploadId) -> usize {
-        let head = self.request(Method::HEAD, id.as_str()).send().await.unwrap();
-        let offset = header(&head, "upload-offset").parse().unwrap();
+        let offset = self.offset(id).await;
         assert_eq!(self.patch(id, offset).await, 204);
+        self.assert_whole(id).await;
+        offset
+    }
+
+    pub async fn offset(&self, id: &UploadId) -> usize {
+        let head = self.request(Method::HEAD, id.as_str()).send().await.unwrap();
+        header(&head, "upload-offset").parse().unwrap()
+    }
+
+    pub async fn assert_whole(&self, id: &UploadId) {
         let stored =
             self.request(Method::GET, id.as_str()).send().await.unwrap().bytes().await.unwrap();
         assert!(stored == file(), "the finished file is not the one that was sent");
-        offset
     }
 }
 
+pub fn has_open(pid: u32, path: &Path) -> bool {
+    let descriptors = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten();
+    descriptors.flatten().any(|fd| fd.path().read_link().is_ok_and(|target| target == path))
+}
+
+/// Below the ports that the kernel gives out, so that nobody takes it before its server does.
 async fn free_address() -> SocketAddr {
-    TcpListener::bind("127.0.0.1:0").await.unwrap().local_addr().unwrap()
+    static TAKEN: AtomicU32 = AtomicU32::new(0);
+    loop {
+        let port = 10_000 + (std::process::id() * 200 + TAKEN.fetch_add(1, Relaxed)) % 10_000;
+        let address = SocketAddr::from(([127, 0, 0, 1], port as u16));
+        if TcpStream::connect(address).await.is_err() {
+            return address;
+        }
+    }
 }
 
 fn header<'a>(reply: &'a Response, name: &str) -> &'a str {

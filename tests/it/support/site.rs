@@ -1,12 +1,12 @@
 //! A scratch store on one backend.
 
-use std::fs::{self, File};
-use std::os::unix::fs::MetadataExt;
+use std::fs::{self, File, Permissions};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use serde_json::json;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 use tuslock::engine::{Guard, Locker};
 use tuslock::lock::{Timestamp, UploadId};
@@ -128,6 +128,32 @@ impl Site {
 
     pub async fn proxy(&self, rule: impl FnMut(&Request) -> Fault + Send + 'static) -> Proxy {
         Proxy::start(self.endpoint.as_ref().unwrap(), rule).await
+    }
+
+    /// The file with an upload's bytes.
+    pub fn data_path(&self, id: &UploadId) -> PathBuf {
+        let is_tusds = self.backend == Backend::Tusd;
+        self.path(if is_tusds { format!("locks/{id}") } else { format!("uploads/{id}/data") })
+    }
+
+    /// What `show --json` says. `args` starts with the upload.
+    pub async fn diagnosis(&self, args: &str) -> Value {
+        self.run(&format!("show {args} --json")).await.exits(0).record("diagnosis")
+    }
+
+    pub async fn wait_for_verdict(&self, args: &str, verdict: &str) {
+        let has_come = async || {
+            tokio::time::sleep(millis(200)).await;
+            self.diagnosis(args).await["verdict"] == verdict
+        };
+        super::eventually(verdict, has_come).await;
+    }
+
+    /// Lets every user into the store.
+    pub fn open_to_all(&self) {
+        for folder in ["..", "", "locks"] {
+            fs::set_permissions(self.path(folder), Permissions::from_mode(0o777)).unwrap();
+        }
     }
 
     /// The entry that is the upload's lock.

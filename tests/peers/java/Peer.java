@@ -8,6 +8,7 @@ import org.apache.catalina.Context;
 import org.apache.catalina.LifecycleException;
 import org.apache.catalina.connector.Connector;
 import org.apache.catalina.startup.Tomcat;
+import org.apache.coyote.http2.Http2Protocol;
 
 /** Serves tus-java-server on loopback. Arguments: port, storage path, a folder for Tomcat. */
 public final class Peer extends HttpServlet {
@@ -39,6 +40,11 @@ public final class Peer extends HttpServlet {
     connector.setProperty("address", "127.0.0.1");
     // A stalled PATCH must stay stalled for as long as the test wants.
     connector.setProperty("connectionTimeout", "600000");
+    connector.setProperty("keepAliveTimeout", "600000");
+    Http2Protocol http2 = new Http2Protocol();
+    http2.setKeepAliveTimeout(600_000);
+    http2.setStreamReadTimeout(600_000);
+    connector.addUpgradeProtocol(http2);
     Context context = tomcat.addContext("", null);
     Tomcat.addServlet(context, "tus", new Peer(args[1]));
     context.addServletMapping("/files/*", "tus");
