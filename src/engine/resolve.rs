@@ -56,7 +56,10 @@ pub(crate) fn ids_of(resolved: &[Resolved]) -> Vec<UploadId> {
 }
 
 pub(crate) async fn resolve_one(view: &dyn LockView, text: &str) -> Result<Resolved> {
-    let readings = Readings::of(text, view.profile().spelling());
+    let profile = view.profile();
+    // In a path into the store itself, the id can start only where that ends.
+    let below_the_root = text.trim().strip_prefix(&profile.root).filter(|_| profile.host.is_some());
+    let readings = Readings::of(below_the_root.unwrap_or(text), profile.spelling());
     if readings.within.len() > MAX_READINGS {
         return Err(bad_text(text, format!("it can be read in over {MAX_READINGS} ways")));
     }

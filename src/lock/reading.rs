@@ -12,6 +12,8 @@ const SEPARATORS: &[char] =
 const MAX_CLOSING_MARKS: usize = 4;
 /// What follows the id in the path of one of its files.
 const FILE_ENDINGS: [&str; 3] = ["/data", "/info", ".info"];
+/// What a path starts with, unless that is a host's name or dots.
+const USUAL_FOLDERS: [&str; 5] = ["", "data", "files", "locks", "uploads"];
 
 /// The ways to read one text.
 #[derive(Debug)]
@@ -40,8 +42,10 @@ impl Readings {
             }
         }
 
-        let names = fragments(text).flat_map(without_marks).flat_map(stems).flat_map(tails);
+        let names =
+            fragments(text).into_iter().flat_map(without_marks).flat_map(stems).flat_map(tails);
         readings.within = names.flat_map(|name| spellings(name, spelling)).collect();
+        readings.within.extend(readings.likeliest.clone());
         readings.within.sort();
         readings.within.dedup();
         readings.within.retain(|id| !readings.exact.contains(id));
@@ -64,27 +68,34 @@ fn likeliest(text: &str, spelling: Spelling) -> Result<UploadId, InvalidId> {
 }
 
 /// The whole text, the first column of a table's row, each word, each value of `key=value`, and
-/// whatever stands between two separators.
-fn fragments(text: &str) -> impl Iterator<Item = &str> {
+/// whatever stands between two separators. A line that says `id=` has said it all.
+fn fragments(text: &str) -> Vec<&str> {
+    // A URL's query is not about the upload.
+    let words = text.split_whitespace().flat_map(|word| word.split('?').take(1));
+    let named: Vec<_> = words.clone().filter_map(|word| word.strip_prefix("id=")).collect();
+    if !named.is_empty() {
+        return named;
+    }
+    let values = words.clone().filter_map(|word| Some(word.split_once('=')?.1));
+    let pieces = words.clone().flat_map(|word| word.split(SEPARATORS));
+    let inner = words.chain(values).chain(pieces).chain(text.split('"'));
+    let is_a_count = |fragment: &&str| fragment.trim_matches(is_mark).parse::<u16>().is_ok();
     let whole = text.trim();
     let first_column = whole.split("  ").take(1);
-    let words = text.split_whitespace();
-    let values = words.clone().filter_map(|word| Some(word.split_once('=')?.1));
-    // A URL's query is not about the upload.
-    let without_queries = words.clone().flat_map(|word| word.split('?').take(1));
-    let pieces = without_queries.flat_map(|word| word.split(SEPARATORS));
-    let quoted = text.split('"');
-    [whole].into_iter().chain(first_column).chain(words).chain(values).chain(pieces).chain(quoted)
+    [whole].into_iter().chain(first_column).chain(inner.filter(|it| !is_a_count(it))).collect()
+}
+
+fn is_mark(c: char) -> bool {
+    SEPARATORS.contains(&c) || ".!?".contains(c)
 }
 
 /// The fragment, and what is left of it as the punctuation around it is taken off.
 fn without_marks(fragment: &str) -> Vec<&str> {
-    let is_closing_mark = |c: char| SEPARATORS.contains(&c) || ".!?".contains(c);
     let mut forms = Vec::new();
     for opened in [fragment, fragment.trim_start_matches(SEPARATORS)] {
-        let peeled = std::iter::successors(Some(opened), |form| form.strip_suffix(is_closing_mark));
+        let peeled = std::iter::successors(Some(opened), |form| form.strip_suffix(is_mark));
         forms.extend(peeled.take(MAX_CLOSING_MARKS));
-        forms.push(opened.trim_end_matches(is_closing_mark));
+        forms.push(opened.trim_end_matches(is_mark));
     }
     forms.dedup();
     forms
@@ -104,9 +115,14 @@ fn stems(fragment: &str) -> Vec<&str> {
     stems
 }
 
-/// The path, and what follows each of its slashes: the base path may end at any of them.
+/// The path, and what follows each of its slashes: the base path may end at any of them. A text
+/// like `bob/report.pdf` is an id, though, and says nothing of `report.pdf`.
 fn tails(path: &str) -> impl Iterator<Item = &str> {
-    std::iter::successors(Some(path), |tail| Some(tail.split_once('/')?.1))
+    let first = path.split('/').next().unwrap_or_default();
+    let is_a_path = USUAL_FOLDERS.contains(&first) || first.contains(['.', ':']);
+    std::iter::successors(Some(path), move |tail| {
+        Some(tail.split_once('/')?.1).filter(|_| is_a_path)
+    })
 }
 
 /// The names under which a server may have stored `name`.
@@ -150,8 +166,16 @@ mod tests {
     }
 
     #[test]
-    fn the_start_of_a_path_is_no_reading() {
-        assert!(readings("https://h/files/acme/7").all().all(|id| !id.as_str().ends_with("acme")));
+    fn what_only_stands_near_an_id_is_no_reading() {
+        for (text, bystander) in [
+            ("https://h/files/acme/7", "acme"),
+            ("bob/report.pdf", "report.pdf"),
+            ("https://h/files/A1?from=B1", "B1"),
+            ("method=PATCH id=A1 requestId=B1", "B1"),
+            ("url: https://h/files/A1, response code: 423, offset=0", "423"),
+        ] {
+            assert!(readings(text).all().all(|id| id.as_str() != bystander), "{text}");
+        }
     }
 
     proptest! {

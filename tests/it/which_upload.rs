@@ -111,6 +111,8 @@ async fn two_readings_are_both_named_and_nothing_is_changed() {
     assert_eq!(site.raw.snapshot().await, before);
     assert_found(&site, "acme/7", "acme/7").await;
     assert_found(&site, "7", "7").await;
+    assert_found(&site, &site.path("locks/acme/7.lock").to_string_lossy(), "acme/7").await;
+    assert_eq!(site.diagnosis("acne/7").await["verdict"], "no-such-upload");
 }
 
 #[tokio::test]
