@@ -121,8 +121,16 @@ async fn connection(
 ) -> Option<Result<Match>> {
     let writer = now.holder.as_ref().filter(|holder| holder.is_writing())?;
     let lock = findings.iter().find(|finding| finding.verdict.has_holder)?;
-    let request = Request::new(writer, &lock.artifact, now.upload.as_ref()?, view.clock())?;
-    Some(view.profile().host.as_ref()?.connection(&request).await)
+    let host = view.profile().host.as_ref()?;
+    let id = lock.artifact.id.as_ref()?;
+    let Some(mut request) =
+        Request::new(writer, &lock.artifact, now.upload.as_ref()?, view.clock())
+    else {
+        return Some(Ok(Match::None));
+    };
+    let others = holder::silent_requests(view, host, id, &request).await;
+    request.others = others.unwrap_or_default().into();
+    Some(host.connection(&request).await)
 }
 
 async fn has_stale(view: &dyn LockView, policy: &Policy) -> bool {

@@ -29,6 +29,8 @@ pub struct Artifact {
     pub is_companion: bool,
     /// Whether it shows itself to be an operator's hold, though it has no room for owners.
     pub(crate) is_unnamed_hold: bool,
+    /// Whether the entry was there before its holder took it, so that its time says nothing of that.
+    pub(crate) is_inherited: bool,
     /// On disk, when bytes last reached its upload. It is read only where a verdict needs it.
     pub(crate) last_bytes_at: Option<Timestamp>,
     /// The process on this host that its pid stands for, or that writes its upload.
@@ -195,6 +197,7 @@ impl Artifact {
             version: String::new(),
             is_companion: false,
             is_unnamed_hold: false,
+            is_inherited: false,
             last_bytes_at: None,
             process: None,
             doubt: None,
@@ -284,7 +287,8 @@ impl Artifact {
 
     /// When it was taken. A lock that is never renewed was written only then.
     pub(crate) fn taken_at(&self) -> Option<Timestamp> {
-        self.acquired_at().or(self.written_at.filter(|_| self.expires_at().is_none()))
+        let is_written_once = self.expires_at().is_none() && !self.is_inherited;
+        self.acquired_at().or(self.written_at.filter(|_| is_written_once))
     }
 
     /// The time since it was taken, or else since it was written.

@@ -24,24 +24,16 @@ pub(crate) struct Connection {
     pub bytes_received: u64,
     /// Whether bytes wait to be read or to be sent.
     pub has_queue: bool,
-    pub last_reply: Reply,
-}
-
-/// When the server last sent anything on a connection.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Reply {
-    /// So this is its first request, in plain HTTP/1.
-    Never,
-    BeforeTheLastData,
-    AfterTheLastData,
+    /// Whether the server has sent anything since the last data came.
+    pub is_answered: bool,
 }
 
 /// All that one process has under way.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Traffic {
     pub connections: Vec<Connection>,
-    /// When bytes last reached each of the other uploads that it writes, by the store's clock.
-    pub other_uploads: Vec<Timestamp>,
+    /// Those of the other uploads that it writes.
+    pub other_traces: Vec<Trace>,
 }
 
 /// The last sign of the request that holds an upload.
@@ -50,9 +42,7 @@ pub(crate) struct Trace {
     /// By our clock.
     pub at: Timestamp,
     /// How many bytes it has brought, at the least.
-    bytes: u64,
-    /// How far the store's clock is ahead of ours.
-    offset_ms: i64,
+    pub bytes: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -61,14 +51,15 @@ pub(crate) enum Match {
     One(Connection),
     /// It is the only one, but has bytes queued or has not been silent for long enough.
     Busy(Connection),
-    /// It is the only one, but may carry other uploads too, as HTTP/2 does.
+    /// It is the only one, but may be another upload's, or carry several as HTTP/2 does.
     Shared(Connection),
     Several(Vec<Connection>),
     None,
 }
 
 impl Trace {
-    /// `None` where the store does not show every byte.
+    /// `None` where the store does not show every byte, or the request has left no sign of when it
+    /// came. `offset_ms` is how far the store's clock is ahead of ours.
     pub fn of(lock: &Artifact, upload: &Upload, offset_ms: i64) -> Option<Self> {
         let size = upload.data_size?;
         let last_bytes_at = upload.last_bytes_at?.shifted(-offset_ms);
@@ -77,17 +68,18 @@ impl Trace {
         // The recorded offset is the one at which the request began.
         let began_at_offset = upload.info.as_ref().ok().and_then(|info| info.offset);
         let bytes = began_at_offset.map(|offset| size.saturating_sub(offset));
-        let at = match (bytes, taken_at) {
-            // It may have sent nothing but its head.
-            (None | Some(0), Some(taken_at)) => taken_at.max(last_bytes_at),
-            _ => last_bytes_at,
+        let at = match bytes {
+            Some(1..) => last_bytes_at,
+            // It has sent nothing but its head.
+            Some(0) => taken_at?.max(last_bytes_at),
+            None => taken_at.unwrap_or(last_bytes_at).max(last_bytes_at),
         };
-        Some(Self { at, bytes: bytes.unwrap_or(0), offset_ms })
+        Some(Self { at, bytes: bytes.unwrap_or(0) })
     }
 
     pub fn find_in(&self, traffic: &Traffic) -> Match {
         let mut matches = traffic.connections.clone();
-        matches.retain(|it| it.fell_silent_at(self.at) && it.bytes_received >= self.bytes);
+        matches.retain(|connection| connection.fits(self));
         let only = match <[Connection; 1]>::try_from(matches) {
             Ok([only]) => only,
             Err(matches) if matches.is_empty() => return Match::None,
@@ -96,28 +88,26 @@ impl Trace {
         if only.has_queue || only.silent_for < STALL {
             return Match::Busy(only);
         }
-        let mut others = traffic.other_uploads.iter().map(|at| at.shifted(-self.offset_ms));
         // HTTP/1 answers only once the body has ended.
-        let is_shared = only.last_reply == Reply::AfterTheLastData
-            || others.any(|last_bytes_at| only.may_carry(last_bytes_at, traffic));
+        let is_shared = only.is_answered
+            || traffic.other_traces.iter().any(|other| only.may_carry(other, traffic));
         if is_shared { Match::Shared(only) } else { Match::One(only) }
     }
 }
 
 impl Connection {
-    fn fell_silent_at(&self, written_at: Timestamp) -> bool {
-        (written_at - WRITE_DELAY..=written_at + CLOCK_ERROR).contains(&self.last_data_at)
+    fn fits(&self, trace: &Trace) -> bool {
+        let window = trace.at - WRITE_DELAY..=trace.at + CLOCK_ERROR;
+        window.contains(&self.last_data_at) && self.bytes_received >= trace.bytes
     }
 
-    /// Whether an upload whose last bytes came at that time may be coming over this connection,
-    /// since no other accounts for it.
-    fn may_carry(&self, last_bytes_at: Timestamp, traffic: &Traffic) -> bool {
-        let mut others = traffic.connections.iter().filter(|other| other.inode != self.inode);
-        if others.any(|other| other.fell_silent_at(last_bytes_at)) {
-            return false;
-        }
-        let may_be_http2 = self.last_reply != Reply::Never;
-        self.fell_silent_at(last_bytes_at) || may_be_http2 && last_bytes_at < self.last_data_at
+    /// Whether another upload may be coming over this connection. Its client can have been heard
+    /// at any time after its trace, so only a connection of its own rules that out.
+    fn may_carry(&self, other: &Trace, traffic: &Traffic) -> bool {
+        let is_its_own = |it: &Self| it.inode != self.inode && it.fits(other) && !it.is_answered;
+        self.last_data_at >= other.at - WRITE_DELAY
+            && self.bytes_received >= other.bytes
+            && !traffic.connections.iter().any(is_its_own)
     }
 }
 
@@ -168,13 +158,13 @@ mod tests {
             silent_for,
             bytes_received: 1000,
             has_queue: false,
-            last_reply: Reply::Never,
+            is_answered: false,
         }
     }
 
     fn find(connections: &[Connection], others_idle_ms: &[i64]) -> Match {
-        let other_uploads = others_idle_ms.iter().copied().map(ago).collect();
-        trace(1000, 20_000).find_in(&Traffic { connections: connections.into(), other_uploads })
+        let other_traces = others_idle_ms.iter().map(|&idle_ms| trace(1000, idle_ms)).collect();
+        trace(1000, 20_000).find_in(&Traffic { connections: connections.into(), other_traces })
     }
 
     #[test]
@@ -192,13 +182,12 @@ mod tests {
         assert_eq!(find(&[silent(21_000), silent(19_000)], &[]), Match::None);
 
         let queued = Connection { has_queue: true, ..ours.clone() };
-        let answered = Connection { last_reply: Reply::AfterTheLastData, ..ours.clone() };
-        let reused = Connection { last_reply: Reply::BeforeTheLastData, ..ours.clone() };
+        let answered = Connection { is_answered: true, ..ours.clone() };
         for (only, others, refusal) in [
             (queued, &[][..], Match::Busy as fn(_) -> _),
             (answered, &[], Match::Shared),
-            (ours, &[19_900], Match::Shared),
-            (reused, &[60_000], Match::Shared),
+            (ours.clone(), &[19_900], Match::Shared),
+            (ours, &[60_000], Match::Shared),
         ] {
             assert_eq!(find(std::slice::from_ref(&only), others), refusal(only));
         }

@@ -116,6 +116,9 @@ async fn recover(mishap: Mishap, peer: &Peer, site: &Site, id: &UploadId, flags:
         assert_eq!(peer.offset(id).await as u64, site.data_path(id).metadata().unwrap().len());
         return;
     }
+    if matches!(mishap, SilentOn2x | LockDeletedByHand) {
+        peer.wait_for_the_offset(site, id).await;
+    }
     // After a crash, Java's first PATCH fails and mends the offset.
     if matches!(mishap, Killed | KilledOn2x) && site.backend != Backend::Tusd {
         assert_eq!(peer.patch(id, peer.offset(id).await).await, 500);

@@ -6,6 +6,7 @@ use std::time::Instant;
 use futures::future::join_all;
 use nix::sched::{CloneFlags, unshare};
 use serde_json::{Value, json};
+use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use tokio::time::sleep;
 use tuslock::lock::UploadId;
@@ -117,6 +118,41 @@ async fn as_root_java_peer_keeps_every_connection_that_is_in_doubt() {
     java.resume(&first.id).await;
 }
 
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "needs root and a tus server: tests/run"]
+async fn as_root_java_peer_keeps_a_connection_that_has_sent_only_another_uploads_head() {
+    let site = Site::new(Backend::Fcntl).await;
+    let java = Peer::start(&site).await;
+    java.resume(&java.create().await).await;
+    let (chunked, after_a_hold) = (java.create().await, java.create().await);
+    let bystanders = [java.create().await, java.create().await];
+    sleep(secs(1)).await;
+
+    // The lock file that a hold leaves has the time of the first bystander's head.
+    site.run(&format!("hold {after_a_hold} -- true")).await.exits(0);
+    let mut first = java.begin_patch(&bystanders[0]).await;
+    sleep(secs(2)).await;
+    // The chunk is stored at the time of the second one's, and its client is heard again later.
+    let mut chunks = java.begin_patch_with(&chunked, "Transfer-Encoding: chunked").await;
+    chunks.write_all(b"3\r\nabc\r\n").await.unwrap();
+    let mut second = java.begin_patch(&bystanders[1]).await;
+    sleep(secs(2)).await;
+    chunks.write_all(b"64\r\n").await.unwrap();
+    sleep(secs(8)).await;
+    let _just_now = java.begin_patch(&after_a_hold).await;
+    eventually("its lock", async || has_open(java.pid(), &site.data_path(&after_a_hold))).await;
+
+    assert!(!site.run("ls --stalled-for 5s").await.stdout.contains(after_a_hold.as_str()));
+    let ran = site
+        .run(&format!("release {chunked} {after_a_hold} --disconnect --yes --wait 0s --json"))
+        .await;
+    assert!(ran.exits(3).records("release").iter().all(|it| it["outcome"] == "not-disconnected"));
+    for connection in [&mut first, &mut second] {
+        connection.write_all(file()).await.unwrap();
+        assert_eq!(status(connection).await, Some(204));
+    }
+}
+
 /// They fall silent two seconds apart, so only the second fits the connection.
 async fn two_uploads_on_one_connection(java: &Peer, site: &Site) -> ([UploadId; 2], impl Sized) {
     let ids = [java.create().await, java.create().await];
@@ -168,6 +204,7 @@ async fn as_root_java_peer_as_2x_is_still_writing_after_force() {
     site.run(&format!("hold {id} --mechanism lease --wait 0s -- echo ran")).await.exits(124);
 
     site.run(&format!("release {id} --disconnect --yes --wait 0s")).await.exits(0);
+    java.wait_for_the_offset(&site, id).await;
     java.resume(id).await;
 }
 

@@ -9,7 +9,7 @@ use tokio::process::Command;
 use crate::hold::Holder;
 use crate::support::client::Patch;
 use crate::support::peer::{IN_A_CONTAINER, Launch, Peer};
-use crate::support::{Backend, Site, eventually, id, now, secs};
+use crate::support::{Backend, Site, eventually, id, now, secs, shell};
 
 const TWO_DAYS: u64 = 2 * 86_400;
 
@@ -152,6 +152,29 @@ async fn tusd_peer_is_still_seen_once_its_lock_has_gone() {
     site.run("sweep --same-host --lock-age 0s").await.exits(0);
     assert_eq!(stalled.finish().await, Some(204));
     peer.assert_whole(id).await;
+}
+
+#[tokio::test]
+#[ignore = "needs root: tests/run"]
+async fn as_root_a_pid_that_lives_in_a_container_is_not_dead() {
+    let pid_max = fs::read_to_string("/proc/sys/kernel/pid_max").unwrap();
+    let free_here = |pid: &u32| !std::path::Path::new(&format!("/proc/{pid}")).exists();
+    let pid = (0..pid_max.trim().parse().unwrap()).rev().find(free_here).unwrap();
+    let site = Site::new(Backend::Tusd).await;
+    let lock = site.path(site.lock_name(&id(1)));
+    let script = format!(
+        "echo {} >/proc/sys/kernel/ns_last_pid; sleep 600 & echo $! >{}; wait",
+        pid - 1,
+        lock.display()
+    );
+    let _container = shell(&format!("exec {IN_A_CONTAINER} sh -c '{script}'")).start();
+    eventually("the lock", async || {
+        fs::read_to_string(&lock).is_ok_and(|it| it == format!("{pid}\n"))
+    })
+    .await;
+
+    site.run("sweep --same-host --lock-age 0s").await.exits(0).on_stdout("Removed 0");
+    site.run("ls --same-host").await.on_stdout("in its container");
 }
 
 #[tokio::test]

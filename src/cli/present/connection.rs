@@ -15,7 +15,7 @@ pub fn describe(found: &Match, writer: &Process) -> String {
             format!("its client is {}, last heard {} ago", only.peer, Span(only.silent_for))
         }
         Match::Shared(only) => format!(
-            "only the connection from {} fell silent with it, and that may carry other requests, as HTTP/2 does",
+            "only the connection from {} fell silent with it, and that may be another upload's, or carry several as HTTP/2 does",
             only.peer
         ),
         Match::Several(several) => {

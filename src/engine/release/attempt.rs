@@ -75,7 +75,8 @@ impl<'a, F: FnMut(ReleaseStep)> Attempt<'a, F> {
         if matches!(targets, Targets::Remaining(_)) && self.plan.asks() && self.release.disconnect {
             let outcome = self.disconnect().await?;
             // What was done to a connection must reach the operator, so nothing is forced after it.
-            if !self.release.force || !matches!(outcome, ReleaseOutcome::NotDisconnected(_)) {
+            let can_force = self.release.force && !self.plan.has_target(WayOut::AskOnly);
+            if !can_force || !matches!(outcome, ReleaseOutcome::NotDisconnected(_)) {
                 return Ok(outcome);
             }
             targets = self.inspect().await?;

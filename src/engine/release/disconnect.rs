@@ -1,20 +1,28 @@
 //! Ending the connection of a client that has gone silent, which a stop signal does not reach.
 
+use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::sync::Mutex;
 use tokio::time::Instant;
 
 use super::attempt::{Attempt, Targets};
 use super::{Hindrance, ReleaseOutcome, ReleaseStep, Released};
-use crate::engine::Finding;
+use crate::engine::{Finding, holder};
 use crate::lock::{Connection, Match, STALL};
-use crate::store::host::{Host, Request};
+use crate::store::host::{Host, OtherTraces, Request};
 use crate::store::{Error, ErrorKind, LockStore, Result};
 
 /// A doubt can pass, as while another upload's connection is being ended. It gets this long.
 const TIME_FOR_DOUBTS: Duration = Duration::from_secs(2);
 /// A server saves the upload's offset before it lets go.
 const TIME_TO_LEAVE: Duration = Duration::from_secs(30);
+const LIFE_OF_TRACES: Duration = Duration::from_secs(1);
+
+/// The traces of each writer's requests, read once for all the uploads that it has.
+#[derive(Debug, Default)]
+pub(crate) struct SharedTraces(Mutex<HashMap<i32, (Instant, Arc<OtherTraces>)>>);
 
 /// Fails unless the store's connections can be told apart at all, and measures its clock for that.
 pub(crate) async fn prepare_to_disconnect(store: &dyn LockStore, is_dry_run: bool) -> Result<()> {
@@ -31,8 +39,11 @@ impl<F: FnMut(ReleaseStep)> Attempt<'_, F> {
     pub async fn disconnect(&mut self) -> Result<ReleaseOutcome> {
         let hindered = |hindrance| Ok(ReleaseOutcome::NotDisconnected(hindrance));
         let Some(host) = &self.store.profile().host else { return hindered(Hindrance::NoWriter) };
-        let Some(first) = self.request(&self.plan.targets).await? else {
+        if self.plan.writer().is_none() {
             return hindered(Hindrance::NoWriter);
+        }
+        let Some(first) = self.request(&self.plan.targets).await? else {
+            return hindered(Hindrance::Unidentified(Match::None));
         };
         let silent_for = self.store.clock().node().now().since(first.trace.at);
         let silent_enough_at = Instant::now() + STALL.saturating_sub(silent_for);
@@ -51,7 +62,7 @@ impl<F: FnMut(ReleaseStep)> Attempt<'_, F> {
                 return hindered(Hindrance::Moving);
             };
             if Instant::now() >= silent_enough_at {
-                match self.end_connection(host, &request).await? {
+                match self.end_connection(host, request).await? {
                     Ok(connection) => return self.wait_for_the_holder(&connection).await,
                     Err(hindrance @ Hindrance::Forbidden(_)) => return hindered(hindrance),
                     Err(hindrance) if is_last_try => return hindered(hindrance),
@@ -72,20 +83,35 @@ impl<F: FnMut(ReleaseStep)> Attempt<'_, F> {
     async fn end_connection(
         &mut self,
         host: &Host,
-        request: &Request,
+        mut request: Request,
     ) -> Result<Result<Connection, Hindrance>> {
-        let connection = match host.connection(request).await {
+        request.others = self.other_traces(host, &request).await;
+        let connection = match host.connection(&request).await {
             Ok(Match::One(connection)) => connection,
             Ok(doubt) => return Ok(Err(Hindrance::Unidentified(doubt))),
             Err(error) => return if_forbidden(error),
         };
         // The client may resume at once, and some servers would take the signal for that request's.
         self.withdraw_signal().await?;
-        match host.disconnect(request, &connection).await {
+        match host.disconnect(&request, &connection).await {
             Ok(true) => Ok(Ok(connection)),
             Ok(false) => Ok(Err(Hindrance::Unidentified(Match::Busy(connection)))),
             Err(error) => if_forbidden(error),
         }
+    }
+
+    /// Without them the match is only more cautious, so a failure is none.
+    async fn other_traces(&self, host: &Host, request: &Request) -> Arc<OtherTraces> {
+        let mut by_writer = self.release.traces.0.lock().await;
+        if let Some((read_at, traces)) = by_writer.get(&request.writer.pid)
+            && read_at.elapsed() < LIFE_OF_TRACES
+        {
+            return traces.clone();
+        }
+        let traces = holder::silent_requests(self.store, host, &self.plan.id, request).await;
+        let traces = Arc::new(traces.unwrap_or_default());
+        by_writer.insert(request.writer.pid, (Instant::now(), traces.clone()));
+        traces
     }
 
     /// The connection has been ended whatever happens now, and the outcome must say so.

@@ -6,11 +6,13 @@ mod force;
 mod many;
 mod outcome;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 
 use self::attempt::Attempt;
+use self::disconnect::SharedTraces;
 pub(crate) use self::disconnect::prepare_to_disconnect;
 pub(crate) use self::many::ReleaseUpdate;
 pub use self::outcome::Released;
@@ -40,6 +42,7 @@ pub struct Release {
     pub(crate) disconnect: bool,
     /// Act only while the upload has been stalled for this long.
     pub(crate) stalled_for: Option<Duration>,
+    pub(crate) traces: Arc<SharedTraces>,
 }
 
 impl Default for Release {
@@ -52,6 +55,7 @@ impl Default for Release {
             cancel: CancellationToken::new(),
             disconnect: false,
             stalled_for: None,
+            traces: Arc::default(),
         }
     }
 }

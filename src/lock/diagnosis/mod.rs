@@ -186,7 +186,9 @@ fn progress(snapshot: &Snapshot) -> Option<(Option<u64>, Option<Timestamp>)> {
 /// For how long the holder of `lock` has brought no bytes to the store, where the store can tell
 /// and some are due.
 pub fn idle_time(lock: &Artifact, upload: &Upload) -> Option<Duration> {
-    if upload.is_complete() {
+    // With no bytes of its own yet, the request may have come just now.
+    let is_of_unknown_age = lock.is_inherited && !upload.is_offset_behind();
+    if upload.is_complete() || is_of_unknown_age {
         return None;
     }
     let last_bytes_at = upload.last_bytes_at?;

@@ -102,6 +102,7 @@ fn read_open(locks: &Locks, id: &UploadId, file: &File) -> io::Result<Artifact> 
     };
     let mut artifact = locks.artifact(id.as_str(), Evidence::Kernel(lock), &stat);
     artifact.is_unnamed_hold = holder.is_some_and(|holder| holder.region == HELD);
+    artifact.is_inherited = stat.is_marked();
     Ok(locks.with_last_bytes(id, artifact))
 }
 

@@ -44,7 +44,13 @@ impl UploadFolder {
         lock.evidence = Evidence::Pid(pid, liveness);
         match liveness {
             Liveness::Alive => lock.process = user.or_else(|| describe(pid)).map(Box::new),
-            Liveness::Dead => lock.doubt = self.doubt_about_the_dead(data),
+            Liveness::Dead => match self.namesake_in_a_container(lock, pid) {
+                Some(namesake) => {
+                    lock.evidence = Evidence::Pid(pid, Liveness::Unchecked);
+                    lock.doubt = Some(format!("it is dead here, but may be {namesake}"));
+                }
+                None => lock.doubt = self.doubt_about_the_dead(data),
+            },
             Liveness::Unchecked => lock.doubt = Some(self.why_unchecked()),
         }
     }
@@ -56,6 +62,14 @@ impl UploadFolder {
         }
         let is_dead = kill(Pid::from_raw(pid), None) == Err(Errno::ESRCH);
         if is_dead { Liveness::Dead } else { Liveness::Alive }
+    }
+
+    /// A server that embeds tusd can have any name, and shows by nothing else while a hook runs.
+    fn namesake_in_a_container(&self, lock: &Artifact, pid: i32) -> Option<&Process> {
+        let margin = self.root.profile.timing.margin;
+        let could_have_written_it =
+            |it: &&Process| it.own_pid() == pid && lock.age() <= Some(it.age + margin);
+        self.host.processes.contained().iter().find(could_have_written_it)
     }
 
     fn why_unchecked(&self) -> String {

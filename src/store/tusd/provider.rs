@@ -23,7 +23,7 @@ pub(super) const SERVER: Server = Server {
     risk_to_a_moving_upload: "tusd answers 400, and tus-js-client then gives up without a retry",
     risk_to_a_complete_upload: "if a pre-finish hook is running, tusd cancels it and answers 500, and post-finish never runs",
     letting_go_late: "tusd ends a download only when its client does, or after twice -network-timeout",
-    risk_of_force: "Forcing does not stop a live request: it may go on writing beside the next one, and removes that one's lock when it ends.",
+    risk_of_force: "Forcing does not stop a live request: it may go on writing or reading beside the next one, and removes that one's lock when it ends.",
     unforceable_lock: "data file open",
     seeing_only_parts: "a hook has put the data where it cannot be seen",
     durable_hold_warning: None,

@@ -204,9 +204,14 @@ impl Peer {
 
     /// Sends the head of a PATCH for the whole file.
     pub async fn begin_patch(&self, id: &UploadId) -> TcpStream {
+        self.begin_patch_with(id, &format!("Content-Length: {LENGTH}")).await
+    }
+
+    /// `framing` is the header that says where the body ends.
+    pub async fn begin_patch_with(&self, id: &UploadId, framing: &str) -> TcpStream {
         let head = format!(
             "PATCH {}{id} HTTP/1.1\r\nHost: {}\r\nTus-Resumable: 1.0.0\r\nUpload-Offset: 0\r\n\
-             Content-Type: application/offset+octet-stream\r\nContent-Length: {LENGTH}\r\n\r\n",
+             Content-Type: application/offset+octet-stream\r\n{framing}\r\n\r\n",
             self.base_path, self.address
         );
         let mut connection = TcpStream::connect(&self.address).await.unwrap();
@@ -246,6 +251,16 @@ impl Peer {
         assert_eq!(self.patch(id, offset).await, 204);
         self.assert_whole(id).await;
         offset
+    }
+
+    /// A request whose lock has gone saves its offset with nothing to keep the next one out.
+    pub async fn wait_for_the_offset(&self, site: &Site, id: &UploadId) {
+        let stored = site.data_path(id).metadata().unwrap().len().to_string();
+        eventually("the saved offset", async || {
+            let head = self.request(Method::HEAD, id.as_str()).send().await.unwrap();
+            head.headers().get("upload-offset").is_some_and(|offset| *offset == stored)
+        })
+        .await;
     }
 
     pub async fn offset(&self, id: &UploadId) -> usize {

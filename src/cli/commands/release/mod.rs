@@ -138,12 +138,13 @@ impl Args {
         }
     }
 
-    /// The strongest thing that it may do, for the audit log.
-    fn action(&self) -> &'static str {
-        match (self.force, self.disconnect) {
-            (true, _) => "force",
-            (false, true) => "disconnect",
-            (false, false) => "signal",
+    /// What it may do, for the audit log.
+    fn actions(&self) -> &'static [&'static str] {
+        match (self.disconnect, self.force) {
+            (false, false) => &["signal"],
+            (false, true) => &["force"],
+            (true, false) => &["disconnect"],
+            (true, true) => &["disconnect", "force"],
         }
     }
 }
@@ -160,8 +161,8 @@ async fn release_all(
     let release = answers.release;
     let started = Instant::now();
     let audit = Audit::open(context, "release", store.profile(), args.reason.as_deref())?;
-    let action = args.action();
-    audit.before(plans.iter().filter_map(|plan| change(action, plan)))?;
+    let actions = args.actions();
+    audit.before(plans.iter().flat_map(|plan| changes(actions, plan)))?;
     context.interrupt.listen()?;
 
     let mut exit = Exit::Done;
@@ -180,8 +181,9 @@ async fn release_all(
             Ok(outcome) => answers.ended(&plan, &outcome, started.elapsed()),
             Err(error) => answers.failed(&plan.id, error, started.elapsed()),
         };
-        let ending = Ending { outcome: answer.record.outcome, error, peer: answer.record.peer };
-        if let Err(error) = audit.after(change(action, &plan).map(|change| (change, ending))) {
+        let words::Record { outcome, peer, .. } = answer.record;
+        let ending = || Ending { outcome, error: error.clone(), peer };
+        if let Err(error) = audit.after(changes(actions, &plan).map(|change| (change, ending()))) {
             release.cancel.cancel();
             exit = exit.max(ui.report(&error.into()));
         }
@@ -191,8 +193,12 @@ async fn release_all(
 }
 
 /// What the audit log is told of a plan, unless it changes nothing.
-fn change<'a>(action: &'static str, plan: &'a ReleasePlan) -> Option<Change<'a>> {
-    plan.settled.is_none().then(|| Change::on(action, &plan.id, None, &plan.targets))
+fn changes<'a>(
+    actions: &[&'static str],
+    plan: &'a ReleasePlan,
+) -> impl Iterator<Item = Change<'a>> {
+    let actions = actions.iter().filter(|_| plan.settled.is_none());
+    actions.map(|action| Change::on(action, &plan.id, None, &plan.targets))
 }
 
 fn print(ui: &Ui, answer: Answer) -> Exit {

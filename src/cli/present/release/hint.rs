@@ -60,8 +60,7 @@ impl Answers<'_> {
             return Hint::command(&lead, &self.release_with(plan, "--disconnect"));
         }
         if plan.has_target(WayOut::AskOrForce) && plan.writer().is_none() && !self.release.force {
-            let lead =
-                format!("{why}. If it is not that, and you accept that a live holder goes on");
+            let lead = format!("{why}. To remove the lock, though a live holder would go on");
             return Hint::command(&lead, &self.release_with(plan, "--force"));
         }
         END_IT_ELSEWHERE.into()
@@ -76,6 +75,7 @@ impl Answers<'_> {
         }
         match hindrance {
             Hindrance::Moving => "leave it: its client is not silent".into(),
+            Hindrance::NoWriter if plan.process.is_some() => self.for_a_holder_that_stays(plan),
             Hindrance::NoWriter | Hindrance::Forbidden(_) => {
                 Hint::command("as root on the server's host, and outside any container", &as_root())
             }

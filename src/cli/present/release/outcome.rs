@@ -21,7 +21,7 @@ impl Answers<'_> {
                 format!("released after {after}, by ending the connection from {peer}"),
             ),
             ReleaseOutcome::Disconnected { peer, has_left: false } => (
-                "timed-out",
+                "disconnected-but-held",
                 format!(
                     "the connection from {peer} was ended, but after {after} the holder had not been seen to leave"
                 ),

@@ -24,6 +24,7 @@ impl Shown<'_> {
                 Some(format!("kill -CONT {}", self.examination.holder.as_ref()?.pid))
             }
             FullDiagnosis::Stalled(_) => self.for_a_stall(),
+            FullDiagnosis::Held if self.holder().is_some() => self.observe(),
             FullDiagnosis::Held => Some(self.for_upload("release", &[])),
             FullDiagnosis::StopIgnored(_) => self.for_an_ignored_signal(),
             FullDiagnosis::FarExpiry(_) | FullDiagnosis::Obstructed => {

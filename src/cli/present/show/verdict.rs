@@ -83,11 +83,12 @@ impl Shown<'_> {
 
     fn processing(&self, work: Work) -> (&'static str, String) {
         let risk = self.profile.server.risk_to_a_complete_upload;
+        let process = self.examination.holder.as_ref().map(ToString::to_string).unwrap_or_default();
         let message = match work {
             Work::Download { is_idle: Some(true) } => "A download holds it, and has not moved while it was watched. No stop signal ends a download.".into(),
             Work::Download { .. } => "A download holds it, and no other request gets in until that ends.".into(),
             Work::Hook => format!(
-                "Every byte has arrived and the holder has closed the data, so a hook is at work. Wait, and do not release it: {risk}."
+                "Every byte has arrived, and {process} does not have the data open. If that is the server, a hook is at work: wait, and do not release it: {risk}. If it is not, the lock is a dead server's, and release --force removes it."
             ),
             Work::Unknown => format!(
                 "Held, though every byte has arrived: a download or a hook is at work. Wait, and do not release it: {risk}."

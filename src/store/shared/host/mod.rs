@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
 pub(in crate::store) use self::processes::{Processes, describe};
-pub(crate) use self::request::Request;
+pub(crate) use self::request::{OtherFile, OtherTraces, Request};
 pub(in crate::store) use self::stray::{stray_writer, with_stray_writer};
 use super::fs::Worker;
 use crate::lock::{Connection, DataFile, Match, Process};
@@ -63,6 +63,11 @@ impl Host {
         let read =
             move || Ok(Users { processes: table.users(file), may_be_more: table.is_partial() });
         self.run(read).await
+    }
+
+    pub async fn other_files(&self, request: &Request) -> Result<Vec<OtherFile>> {
+        let request = request.clone();
+        self.run(move || request.other_files()).await
     }
 
     pub async fn connection(&self, request: &Request) -> Result<Match> {

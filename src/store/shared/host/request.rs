@@ -5,6 +5,7 @@ use std::fs;
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use nix::unistd::Uid;
 use procfs::ProcError;
@@ -24,11 +25,28 @@ use crate::store::{Error, ErrorKind, Result, StoreClock};
 /// A process that is blocked on one request, and what that request has left of itself.
 #[derive(Clone, Debug)]
 pub(crate) struct Request {
-    writer: Process,
-    data: DataFile,
+    pub writer: Process,
+    pub data: DataFile,
     /// The data's size at the time of the trace.
     pub size: u64,
     pub trace: Trace,
+    /// How far the store's clock is ahead of ours.
+    offset_ms: i64,
+    /// The traces of the writer's other requests, by their data and its size. For any that is
+    /// missing, the time of its data stands in.
+    pub others: Arc<OtherTraces>,
+}
+
+pub(crate) type OtherTraces = HashMap<(FileId, u64), Trace>;
+
+/// Another file that the writer has open in the store.
+pub(crate) struct OtherFile {
+    /// Its path below the folder of all uploads.
+    pub name: String,
+    id: FileId,
+    size: u64,
+    /// By our clock.
+    pub written_at: Timestamp,
 }
 
 /// A writer's descriptors and sockets, read afresh.
@@ -52,7 +70,18 @@ impl Request {
             data: upload.data_file.clone()?,
             size: upload.data_size?,
             trace: Trace::of(lock, upload, clock.offset_ms())?,
+            offset_ms: clock.offset_ms(),
+            others: Arc::default(),
         })
+    }
+
+    pub(super) fn other_files(&self) -> Result<Vec<OtherFile>> {
+        Ok(self.files_beside_its_own(&self.descriptors()?).unwrap_or_default())
+    }
+
+    fn trace_of(&self, file: &OtherFile) -> Trace {
+        let by_its_time = Trace { at: file.written_at, bytes: 0 };
+        self.others.get(&(file.id, file.size)).copied().unwrap_or(by_its_time)
     }
 
     pub(super) fn connection(&self) -> Result<Match> {
@@ -113,9 +142,10 @@ impl Request {
         let sockets: Vec<_> = all_sockets.into_iter().filter_map(with_descriptor).collect();
 
         // The files come last, so that bytes which came while we looked at the sockets show.
-        let found = match self.other_uploads(&descriptors) {
-            Some(other_uploads) => {
-                self.trace.find_in(&Traffic { connections: accepted(&sockets), other_uploads })
+        let found = match self.files_beside_its_own(&descriptors) {
+            Some(files) => {
+                let other_traces = files.iter().map(|file| self.trace_of(file)).collect();
+                self.trace.find_in(&Traffic { connections: accepted(&sockets), other_traces })
             }
             None => Match::None,
         };
@@ -135,28 +165,27 @@ impl Request {
         }
     }
 
-    /// When bytes last reached the other files that the writer has open in the store. `None` if
-    /// it has closed the upload's own, or has written more.
-    fn other_uploads(&self, descriptors: &[FDInfo]) -> Option<Vec<Timestamp>> {
-        let metadata =
-            |it: &FDInfo| fs::metadata(format!("/proc/{}/fd/{}", self.writer.pid, it.fd));
-        let own = descriptors
-            .iter()
-            .find(|it| Some(it.fd) == self.writer.open.and_then(|it| it.descriptor))?;
-        let data = metadata(own).ok()?;
-        if self.data.id != (FileId { device: data.dev(), inode: data.ino() })
-            || data.len() != self.size
-        {
-            return None;
-        }
+    /// `None` if the writer has closed the upload's own data, or has written more.
+    fn files_beside_its_own(&self, descriptors: &[FDInfo]) -> Option<Vec<OtherFile>> {
+        let own_number = self.writer.open?.descriptor?;
+        let own = descriptors.iter().find(|it| it.fd == own_number)?;
         // The writer may know the store by another path.
         let depth = self.data.name.split('/').count();
         let store: PathBuf = written_path(own)?.ancestors().nth(depth)?.into();
-        let is_in_the_store =
-            |it: &&FDInfo| written_path(it).is_some_and(|it| it.starts_with(&store));
-        let files = descriptors.iter().filter(is_in_the_store).flat_map(metadata);
-        let others = files.filter(|file| file.is_file() && file.ino() != data.ino());
-        Some(others.flat_map(|file| file.modified()).map(Timestamp::from).collect())
+        let read = |descriptor: &FDInfo| {
+            let name =
+                written_path(descriptor)?.strip_prefix(&store).ok()?.to_string_lossy().into();
+            let link = format!("/proc/{}/fd/{}", self.writer.pid, descriptor.fd);
+            let file = fs::metadata(link).ok().filter(fs::Metadata::is_file)?;
+            Some(OtherFile {
+                name,
+                id: FileId { device: file.dev(), inode: file.ino() },
+                size: file.len(),
+                written_at: Timestamp::from(file.modified().ok()?).shifted(-self.offset_ms),
+            })
+        };
+        read(own).filter(|data| (data.id, data.size) == (self.data.id, self.size))?;
+        Some(descriptors.iter().filter_map(read).filter(|file| file.id != self.data.id).collect())
     }
 }
 

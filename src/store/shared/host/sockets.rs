@@ -19,7 +19,7 @@ use netlink_packet_sock_diag::{SockDiagDestroy, SockDiagMessage};
 use netlink_sys::protocols::NETLINK_SOCK_DIAG;
 use nix::sched::{CloneFlags, setns};
 
-use crate::lock::{Connection, Reply, Timestamp};
+use crate::lock::{Connection, Timestamp};
 
 /// Messages start at multiples of this.
 const ALIGNMENT: usize = 4;
@@ -140,13 +140,6 @@ impl Socket {
             Nla::TcpInfo(info) => Some(info),
             _ => None,
         })?;
-        let last_reply = if info.data_segs_out == 0 {
-            Reply::Never
-        } else if info.last_data_sent < info.last_data_recv {
-            Reply::AfterTheLastData
-        } else {
-            Reply::BeforeTheLastData
-        };
         let id = &header.socket_id;
         let silent_for = Duration::from_millis(info.last_data_recv.into());
         Some(Connection {
@@ -157,7 +150,7 @@ impl Socket {
             silent_for,
             bytes_received: info.bytes_received,
             has_queue: header.recv_queue > 0 || header.send_queue > 0,
-            last_reply,
+            is_answered: info.data_segs_out > 0 && info.last_data_sent < info.last_data_recv,
         })
     }
 }
