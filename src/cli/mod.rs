@@ -34,7 +34,7 @@ use self::failure::Exit;
 use self::interrupt::Interrupt;
 use self::settings::StoreFlags;
 use self::term::{Streams, Ui};
-use crate::store::{REGISTRY, Registry};
+use crate::store::{REGISTRY, Registry, hand_over_lock_files};
 
 /// As much as a main thread has.
 const COMMAND_STACK_BYTES: usize = 8 << 20;
@@ -142,6 +142,7 @@ fn run(cli: Cli) -> io::Result<Exit> {
         }
     });
     context.ui.streams().deliver_messages();
+    hand_over_lock_files();
     runtime.shutdown_background();
     Ok(exit)
 }

@@ -109,7 +109,13 @@ async fn look(view: &dyn LockView, id: &UploadId, policy: &Policy) -> Result<Loo
     let findings = judge_all(artifacts.clone(), policy);
     let holder::Seen { process, may_be_hidden } =
         holder::find(view, &findings, seen_upload.as_ref()).await?;
-    let snapshot = Snapshot { artifacts, upload: seen_upload, trouble: trouble?, holder: process };
+    let snapshot = Snapshot {
+        artifacts,
+        upload: seen_upload,
+        trouble: trouble?,
+        holder: process,
+        signal_delay: view.profile().signal_delay,
+    };
     Ok(Look { snapshot, upload, may_miss_the_holder: may_be_hidden })
 }
 

@@ -1,15 +1,14 @@
 //! A place within a real store that no server looks at, and that is removed afterwards.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use futures::TryStreamExt;
 use futures::future::join_all;
-use tempfile::TempDir;
 
 use crate::engine::{Finding, scan};
 use crate::lock::{Permit, Policy};
-use crate::store::{Conditions, Error, ErrorKind, Location, Options, Result, cannot_open};
+use crate::store::{Conditions, Error, ErrorKind, Location, Options, Result, Worker, cannot_open};
 
 /// Servers and `ls` take no name with a leading dot for an upload.
 const PREFIX: &str = ".tuslock-simulate-";
@@ -19,24 +18,28 @@ const CLEANING_ROUNDS: usize = 4;
 pub(super) struct Scratch {
     pub location: Location,
     options: Options,
-    folder: Option<TempDir>,
+    folder: Option<PathBuf>,
 }
 
 impl Scratch {
     pub async fn create(within: &Location, options: &Options) -> Result<Self> {
-        let mut location = within.clone();
-        let mut folder = None;
+        let mut scratch = Self { location: within.clone(), options: options.clone(), folder: None };
         if within.is_folder() {
-            let made = make_folder(&within.path)?;
-            location.path = made.path().join("locks");
-            fs::create_dir(&location.path).map_err(|cause| cannot_open(&location.path, &cause))?;
-            folder = Some(made);
+            let path = within.path.clone();
+            let made = scratch.worker().run(move || make_folder(&path)).await?;
+            scratch.location.path = made.join("locks");
+            scratch.folder = Some(made);
         } else {
-            location.path = format!("{}{PREFIX}{}/", within.prefix(), options.node.uuid()).into();
+            scratch.location.path =
+                format!("{}{PREFIX}{}/", within.prefix(), options.node.uuid()).into();
+            // A store that cannot be listed is better found now than by every replica.
+            scan(&*scratch.location.open(options).await?, Policy::default()).try_next().await?;
         }
-        // A store that cannot be listed is better found now than by every replica.
-        scan(&*location.open(options).await?, Policy::default()).try_next().await?;
-        Ok(Self { location, options: options.clone(), folder })
+        Ok(scratch)
+    }
+
+    fn worker(&self) -> Worker {
+        Worker::new(&self.location.prefix(), self.options.timeout)
     }
 
     pub async fn remove(self) -> Result<()> {
@@ -44,8 +47,9 @@ impl Scratch {
             Error::new(ErrorKind::Other, format!("cannot remove {}: {cause}", self.location))
                 .with_hint("delete it by hand; nothing uses it")
         };
-        if let Some(folder) = self.folder {
-            return folder.close().map_err(|cause| failed(&cause));
+        if let Some(folder) = self.folder.clone() {
+            let removed = self.worker().run(move || Ok(fs::remove_dir_all(folder))).await;
+            return removed.map_err(|cause| failed(&cause))?.map_err(|cause| failed(&cause));
         }
         // Nobody is left to race with, so plain deletes will do.
         let plain = Options { conditions: Some(Conditions::None), ..self.options.clone() };
@@ -66,9 +70,13 @@ impl Scratch {
     }
 }
 
-fn make_folder(within: &Path) -> Result<TempDir> {
-    tempfile::Builder::new().prefix(PREFIX).tempdir_in(within).map_err(|cause| {
+/// A new folder with `locks` in it.
+fn make_folder(within: &Path) -> Result<PathBuf> {
+    let made = tempfile::Builder::new().prefix(PREFIX).tempdir_in(within).map_err(|cause| {
         // If the store is missing, that is the cause to name, and not our own random name.
         cannot_open(within, &within.metadata().err().unwrap_or(cause))
-    })
+    })?;
+    let locks = made.path().join("locks");
+    fs::create_dir(&locks).map_err(|cause| cannot_open(&locks, &cause))?;
+    Ok(made.keep())
 }

@@ -31,9 +31,9 @@ impl Location {
         !matches!(self.provider.scheme(), Scheme::Bucket(_))
     }
 
-    /// Whether it is a folder that other hosts may have mounted too.
+    /// Whether it is a folder that other hosts may have mounted too. Finding out may hang.
     pub fn is_network_mount(&self) -> bool {
-        self.is_folder() && Mount::of(&self.path).is_some_and(|mount| mount.is_network())
+        self.is_folder() && !Mount::of(&self.path).is_local()
     }
 
     pub fn prefix(&self) -> Cow<'_, str> {

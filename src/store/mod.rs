@@ -49,7 +49,7 @@ pub(crate) use self::registry::{REGISTRY, Registry};
 pub use self::released::Address;
 pub(crate) use self::setting::{Flag, Setting, Value};
 pub use self::shared::clock::{Node, StoreClock};
-pub(crate) use self::shared::fs::cannot_open;
+pub(crate) use self::shared::fs::{Worker, cannot_open, hand_over_lock_files};
 use self::shared::{cloud, fs, java, objects, paging, signals};
 pub(crate) use self::shared::{descriptors, gate, host, tenure, throttle};
 use crate::lock::{

@@ -33,7 +33,8 @@ pub struct Options {
     /// Disk and tusd: the servers' user, as a name, a uid or `uid:gid`. Without it, the owner of
     /// what they have made.
     pub server_user: Option<String>,
-    /// tusd: whether we share the server's host and pid namespace, so that its pids can be judged.
+    /// Disk and tusd: whether we share every server's host and pid namespace, so that its pids and
+    /// kernel locks can be judged on any mount.
     pub same_host: bool,
     /// S3 and Azure: the prefix of the uploads' info objects.
     pub metadata_prefix: String,
@@ -163,6 +164,8 @@ pub struct Profile {
     pub(crate) host: Option<Host>,
     /// Whether a renewal may have to wait for a mutex that a crash has left.
     pub(crate) renews_under_a_mutex: bool,
+    /// How much later than we write it a server may see a stop signal.
+    pub(crate) signal_delay: Duration,
     /// How many descriptors a lock of ours keeps open.
     pub(crate) descriptors_per_lock: usize,
 }
@@ -184,6 +187,7 @@ impl Profile {
             server: &java::SERVER,
             host: None,
             renews_under_a_mutex: false,
+            signal_delay: Duration::ZERO,
             descriptors_per_lock: 0,
         }
     }

@@ -13,6 +13,7 @@ use crate::cli::present::simulate::{self as words, Run};
 use crate::cli::term::Progress;
 use crate::sim::{self, History, Model, Scenario, Simulation};
 use crate::store::Conditions;
+use crate::store::Worker;
 
 /// Of a timeline that goes to no terminal.
 const USUAL_WIDTH: usize = 80;
@@ -192,7 +193,9 @@ async fn on_real_store(
         context.store(Thresholds::default())?
     };
     let history = simulation.run_within(&store.location, &store.options).await?;
-    if store.location.is_network_mount() {
+    let location = store.location.clone();
+    let worker = Worker::new(&store.name, store.options.timeout);
+    if worker.run(move || Ok(location.is_network_mount())).await? {
         context.ui.warn("this is a network mount, and every replica ran on this one host. That cannot show how several clients' caches and locks behave");
     }
     let scratch = if store.location.is_folder() { "folder" } else { "prefix" };

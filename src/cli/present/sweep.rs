@@ -128,7 +128,7 @@ pub fn failures(report: &SweepReport, max_delete: Option<u64>, store: &str) -> V
         let leases = count(report.unguarded, "stale lease");
         failures.push(Failure::new(
             Exit::Refused,
-            format!("left {leases}: this store ignores conditional writes, so a removal could hit a server that takes the lock at that instant"),
+            format!("left {leases}: this store lacks conditional writes or an atomic mkdir, so a removal could hit a server that takes the lock at that instant"),
             "stale leases block no upload; to remove them all the same, add --best-effort",
         ));
     }

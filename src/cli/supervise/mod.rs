@@ -79,8 +79,8 @@ impl Supervisor {
         self.pid.as_raw().cast_unsigned()
     }
 
-    /// Ends it, once the locks have been given back.
+    /// Ends it, once the locks have been given back. On a hung mount it cannot close their files.
     pub async fn dismiss(mut self) {
-        self.process.kill().await.ok();
+        tokio::time::timeout(TIME_TO_DIE, self.process.kill()).await.ok();
     }
 }

@@ -3,6 +3,7 @@
 //! It asks no store and writes no output, so nothing that holds tuslock up can hold it up.
 
 use std::ffi::CString;
+use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
@@ -13,6 +14,7 @@ use futures::StreamExt;
 use futures::stream::BoxStream;
 use nix::sys::prctl;
 use nix::sys::signal::{SigSet, Signal};
+use nix::unistd::{dup2_stderr, dup2_stdout};
 use rustix::io::Errno;
 use rustix::process::{WaitOptions, WaitStatus, wait};
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval};
@@ -66,6 +68,13 @@ fn run() -> io::Result<()> {
     Ok(())
 }
 
+/// Whoever reads the command's output must not wait for us, since a hung mount can keep us.
+fn let_go_of_the_output() -> io::Result<()> {
+    let nowhere = File::options().write(true).open("/dev/null")?;
+    dup2_stdout(&nowhere)?;
+    Ok(dup2_stderr(&nowhere)?)
+}
+
 struct Supervisor {
     link: Link<Report, Order>,
     signals: BoxStream<'static, Signal>,
@@ -111,6 +120,7 @@ impl Supervisor {
         // Where there is no shell, the hold goes without.
         self.backstop = Backstop::start(pid).ok();
         self.has_children = true;
+        let_go_of_the_output().ok();
         self.link.send(Report::Started { pid });
         Ok(())
     }

@@ -138,13 +138,14 @@ impl<'a, F: FnMut(ReleaseStep)> Attempt<'a, F> {
         self.release.cancel.run_until_cancelled(pause).await;
     }
 
-    /// Whether `fresh` is one of the targets read again. One that cannot be read may still be, and
-    /// so is a writer that has outlasted its lock.
+    /// Whether `fresh` is one of the targets read again. One that cannot be read, or is
+    /// being replaced, may still be. So is a writer that has outlasted its lock.
     fn is_target(&self, fresh: &Finding) -> bool {
         let is_the_same = |target: &Finding| {
-            let is_unread =
-                target.artifact.name == fresh.artifact.name && fresh.ends_by(WayOut::Unknown);
-            is_unread || target.artifact.has_same_holder(&fresh.artifact)
+            let is_in_transit = fresh.verdict.blocks && !fresh.verdict.has_holder;
+            let is_unclear = is_in_transit || fresh.ends_by(WayOut::Unknown);
+            is_unclear && target.artifact.name == fresh.artifact.name
+                || target.artifact.has_same_holder(&fresh.artifact)
         };
         fresh.artifact.is_stray_writer() || self.plan.targets.iter().any(is_the_same)
     }

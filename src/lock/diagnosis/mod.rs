@@ -25,6 +25,8 @@ pub struct Snapshot {
     pub trouble: Option<Trouble>,
     /// The process behind its lock, if one is visible.
     pub holder: Option<Process>,
+    /// How late its holder may see a stop signal.
+    pub signal_delay: Duration,
 }
 
 /// A fault of the store that fails requests, with no lock present.
@@ -150,7 +152,9 @@ fn diagnose_holder(
         return FullDiagnosis::Processing(work);
     }
     let stop = now.artifacts.iter().find(|artifact| artifact.kind == Kind::Stop);
-    if let Some(age) = stop.and_then(Artifact::age).filter(|&age| age >= IGNORED_AFTER) {
+    if let Some(age) =
+        stop.and_then(Artifact::age).filter(|&age| age >= IGNORED_AFTER + now.signal_delay)
+    {
         return FullDiagnosis::StopIgnored(age);
     }
     if has_grown {

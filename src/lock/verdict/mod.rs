@@ -299,7 +299,12 @@ impl Case<'_> {
 
     fn kernel(&self, lock: KernelLock) -> Ruling {
         match lock {
-            KernelLock::Free => self.unheld("no kernel lock"),
+            KernelLock::Free => match &self.artifact.doubt {
+                Some(doubt) => {
+                    State::Unknown.because(format!("no kernel lock shows here, but {doubt}"))
+                }
+                None => self.unheld("no kernel lock"),
+            },
             KernelLock::Taken(None) if self.artifact.is_operators() => {
                 State::Held.because("kernel lock of the operator's hold")
             }

@@ -115,7 +115,8 @@ impl<'a> Entry<'a> {
 
     fn read(&self, locks: &Locks) -> io::Result<Option<Artifact>> {
         let artifact = match self.role {
-            Role::Lease => lease::read_lock(locks, &self.id).map(|(artifact, _)| artifact),
+            Role::Lease => lease::read(locks, self.name)
+                .map(|(lease, _)| locks.with_last_bytes(&self.id, lease)),
             Role::Kernel => kernel::read(locks, &self.id),
             Role::Stop => self.read_stop(locks),
             Role::Mutex => self.read_mutex(locks),

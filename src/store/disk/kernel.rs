@@ -14,20 +14,21 @@ use nix::errno::Errno;
 use super::layout::{Layout, Locks};
 use super::{DiskStore, lease};
 use crate::lock::{Artifact, Evidence, KernelLock, Owner, Permit, Refusal, UploadId, name};
-use crate::store::fs::{self, FileType, Locker, Region, Sharing, Stat, found};
+use crate::store::fs::{self, FileType, Locker, Region, Sharing, found};
 use crate::store::{Outcome, Removal, Tenure};
 
 /// Far beyond the end of any file, so that a lock here hinders no read or write even where locks
 /// are mandatory, as on SMB. Servers lock whole files, and so meet it.
 const FAR_BYTE: Region = Region { start: 1 << 62, length: 1 };
-const BEFORE_FAR_BYTE: Region = Region { start: 0, length: FAR_BYTE.start };
 
 /// In the lock file, what an operator's hold locks. No server locks just that.
-const HELD: Region = BEFORE_FAR_BYTE;
+const HELD: Region = Region { start: 0, length: FAR_BYTE.start };
 /// In the lock file, what a writer locks while it waits. New readers wait behind it.
 const WRITER_WAITS: Region = FAR_BYTE;
 /// In the data, what a holder of ours locks. It stops a server that got past the lock file.
 const DATA_GUARD: Region = FAR_BYTE;
+/// In the data, where we test for a server's lock. SMB tests by locking, which must fail no write.
+const DATA_PROBE: Region = Region { start: FAR_BYTE.start - 1, length: 1 };
 
 /// The lock file and the data.
 pub(super) const FILES_PER_LOCK: usize = 2;
@@ -43,17 +44,16 @@ pub(super) enum Taker {
 #[derive(Clone)]
 pub(super) struct Locked {
     lock_file: Arc<File>,
+    /// What is locked of the lock file.
+    region: Region,
     data: Option<Arc<File>>,
-}
-
-fn open_data(locks: &Locks, id: &UploadId) -> io::Result<Option<File>> {
-    found(locks.layout.open_upload(id).and_then(|upload| upload.open_to_read("data")))
 }
 
 /// A server drops its lock by accident when a second request of its own tries the same file. Its
 /// lock on the data, which it takes while it streams, then shows that it is still there.
 pub(super) fn data_locker(locks: &Locks, id: &UploadId) -> io::Result<Option<Locker>> {
-    open_data(locks, id)?.map_or(Ok(None), |data| BEFORE_FAR_BYTE.locker(&data))
+    let data = found(locks.layout.open_upload(id).and_then(|upload| upload.open_to_read("data")))?;
+    data.map_or(Ok(None), |data| DATA_PROBE.locker(&data))
 }
 
 /// Whether a file that is named like another artifact is the lock file of an upload that has that
@@ -77,7 +77,8 @@ pub(super) fn read(locks: &Locks, id: &UploadId) -> io::Result<Artifact> {
     if stat.file_type != FileType::File {
         return Ok(locks.foreign(id.as_str(), &stat, stat.file_type == FileType::Folder));
     }
-    let mut artifact = read_open(locks, id, &locks.folder.open_to_read(id.as_str())?)?;
+    let read = || read_open(locks, id, &locks.folder.open_to_read(id.as_str())?);
+    let mut artifact = fs::unless_stale(read)?;
     let lease = lease::read(locks, &name::lock(id)).ok().map(|(lease, _)| lease);
     let owners = lease.as_ref().map_or(&[][..], Artifact::owners);
     // A killed hold leaves its lease, which a 1.x server neither heeds nor removes.
@@ -93,7 +94,7 @@ pub(super) fn read(locks: &Locks, id: &UploadId) -> io::Result<Artifact> {
 }
 
 fn read_open(locks: &Locks, id: &UploadId, file: &File) -> io::Result<Artifact> {
-    let stat = Stat::of(file)?;
+    let stat = locks.folder.stat_of_opened(file)?;
     let holder = Region::WHOLE.locker(file)?;
     let lock = match holder {
         Some(holder) => KernelLock::Taken(holder.pid),
@@ -103,12 +104,13 @@ fn read_open(locks: &Locks, id: &UploadId, file: &File) -> io::Result<Artifact> 
     let mut artifact = locks.artifact(id.as_str(), Evidence::Kernel(lock), &stat);
     artifact.is_unnamed_hold = holder.is_some_and(|holder| holder.region == HELD);
     artifact.is_inherited = stat.is_marked();
+    artifact.doubt = locks.layout.kernel_lock_doubt.clone();
     Ok(locks.with_last_bytes(id, artifact))
 }
 
 /// Whether the name still leads to `file`. A lock on an unlinked file keeps nobody out.
 fn is_current(locks: &Locks, id: &UploadId, file: &File) -> io::Result<bool> {
-    let ours = Stat::of(file)?;
+    let ours = locks.folder.stat_of_opened(file)?;
     Ok(found(locks.folder.stat(id.as_str()))?.is_some_and(|named| named.is_same_inode(&ours)))
 }
 
@@ -121,9 +123,12 @@ pub(super) fn acquire(
         Taker::Server => (Region::WHOLE, Sharing::Exclusive),
         Taker::Hold(sharing) => (HELD, sharing),
     };
-    let data = open_data(locks, id)?;
+    let Some(_turn) = locks.folder.turn_to_lock(id.as_str())? else {
+        return Ok(Err(Refusal::Held));
+    };
+    let data = found(locks.layout.open_upload(id).and_then(|upload| upload.open_apart("data")))?;
     if let Some(data) = &data
-        && BEFORE_FAR_BYTE.locker(data)?.is_some()
+        && DATA_PROBE.locker(data)?.is_some()
     {
         return Ok(Err(Refusal::Held));
     }
@@ -143,7 +148,8 @@ pub(super) fn acquire(
         return Ok(Err(Refusal::Held));
     }
     touch_unless_shared(locks, id, &lock_file)?;
-    Ok(Ok(Locked { lock_file: Arc::new(lock_file), data: data.map(Arc::new) }))
+    let data = data.map(|data| locks.folder.keep_open(data)).transpose()?;
+    Ok(Ok(Locked { lock_file: locks.folder.keep_open(lock_file)?, region, data }))
 }
 
 /// `None` if the file went between the two tries.
@@ -168,10 +174,15 @@ fn touch_unless_shared(locks: &Locks, id: &UploadId, lock_file: &File) -> io::Re
 
 /// Takes a writer's place in line behind the operators who hold the lock.
 pub(super) fn queue(locks: &Locks, id: &UploadId) -> io::Result<Option<Locked>> {
+    // Where no readers can share the lock, none can starve a writer.
+    if !locks.layout.locks.mount.can_share_kernel_locks() {
+        return Ok(None);
+    }
     let Some(file) = found(locks.folder.open_to_lock(id.as_str()))? else { return Ok(None) };
-    let is_queued =
-        HELD.locker(&file)?.is_some() && WRITER_WAITS.try_lock(&file, Sharing::Exclusive)?;
-    Ok(is_queued.then(|| Locked { lock_file: Arc::new(file), data: None }))
+    if HELD.locker(&file)?.is_none() || !WRITER_WAITS.try_lock(&file, Sharing::Exclusive)? {
+        return Ok(None);
+    }
+    Ok(Some(Locked { lock_file: locks.folder.keep_open(file)?, region: WRITER_WAITS, data: None }))
 }
 
 fn release(locks: &Locks, id: &UploadId, locked: &Locked) -> io::Result<Result<(), Refusal>> {
@@ -182,9 +193,9 @@ fn release(locks: &Locks, id: &UploadId, locked: &Locked) -> io::Result<Result<(
         touch_unless_shared(locks, id, &locked.lock_file)?;
     }
     if let Some(data) = &locked.data {
-        Region::WHOLE.unlock(data)?;
+        DATA_GUARD.unlock(data)?;
     }
-    Region::WHOLE.unlock(&locked.lock_file)?;
+    locked.region.unlock(&locked.lock_file)?;
     Ok(if is_ours { Ok(()) } else { Err(Refusal::NotOurs) })
 }
 
@@ -217,7 +228,7 @@ impl Tenure for KernelTenure {
     }
 
     fn files(&self) -> Vec<Arc<File>> {
-        let Some(Locked { lock_file, data }) = self.locked.clone() else { return Vec::new() };
+        let Some(Locked { lock_file, data, .. }) = self.locked.clone() else { return Vec::new() };
         [lock_file].into_iter().chain(data).collect()
     }
 

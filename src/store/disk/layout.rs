@@ -1,20 +1,25 @@
 //! Finding `locks/` and `uploads/`, and refusing a folder that is neither.
 
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use nix::errno::Errno;
 
 use super::{kernel, provider};
 use crate::lock::UploadId;
-use crate::store::fs::{self, Folder, UserFinder, cannot_open};
+use crate::store::fs::{self, Folder, FolderPath, UserFinder, cannot_open};
 use crate::store::host::{Host, Processes};
 use crate::store::{DiskMechanism, Error, ErrorKind, Options, Profile, Result, StoreClock};
 
 pub(super) struct Layout {
-    pub storage: PathBuf,
-    pub locks: PathBuf,
+    pub storage: FolderPath,
+    pub locks: FolderPath,
+    pub uploads: FolderPath,
+    /// Why a server's kernel lock may not show here, or ours there.
+    pub kernel_lock_doubt: Option<String>,
+    /// Why a lease may not exclude a server.
+    pub lease_doubt: Option<String>,
     pub profile: Profile,
     pub clock: StoreClock,
     pub user_finder: UserFinder,
@@ -33,16 +38,14 @@ pub(super) struct Locks {
 impl Locks {
     /// The `uploads` folder beside it, if that can be opened.
     pub fn uploads(&self) -> Option<&Folder> {
-        self.uploads
-            .get_or_init(|| Folder::open(&self.layout.storage.join("uploads")).ok())
-            .as_ref()
+        self.uploads.get_or_init(|| self.layout.uploads.open().ok()).as_ref()
     }
 }
 
 impl Layout {
     pub fn find(given: &Path, options: &Options, host: Host) -> Result<Self> {
         let path = fs::absolute(given)?;
-        Folder::open(&path).map_err(|cause| cannot_open(&path, &cause))?;
+        path.read_dir().map_err(|cause| cannot_open(&path, &cause))?;
 
         let is_locks = path.ends_with("locks") && !has_folder(&path, "uploads")?;
         let (storage, locks) = if is_locks && let Some(parent) = path.parent() {
@@ -61,13 +64,25 @@ impl Layout {
         if options.mechanism != Some(DiskMechanism::Lease) {
             profile.descriptors_per_lock = kernel::FILES_PER_LOCK;
         }
-        let user_finder = UserFinder::new(options)?;
-        Ok(Self { storage, locks, profile, clock: options.clock(), user_finder, host })
+        let locks = FolderPath::find(locks);
+        profile.signal_delay = locks.mount.signal_delay();
+        let unless_same_host = |doubt: Option<String>| doubt.filter(|_| !options.same_host);
+        Ok(Self {
+            kernel_lock_doubt: unless_same_host(locks.mount.why_locks_stay_local()),
+            lease_doubt: unless_same_host(locks.mount.why_files_exclude_nobody()),
+            uploads: FolderPath::find(storage.join("uploads")),
+            storage: FolderPath::find(storage),
+            locks,
+            profile,
+            clock: options.clock(),
+            user_finder: UserFinder::new(options)?,
+            host,
+        })
     }
 
     /// `None` if no server has made the folder yet.
     pub fn open(self: &Arc<Self>) -> Result<Option<Locks>> {
-        match fs::found(Folder::open(&self.locks)) {
+        match fs::found(self.locks.open()) {
             Ok(Some(folder)) => Ok(Some(Locks {
                 folder,
                 layout: self.clone(),
@@ -75,11 +90,13 @@ impl Layout {
                 uploads: OnceLock::new(),
             })),
             // A link that leads nowhere is a volume that is not mounted.
-            Ok(None) if !self.locks.is_symlink() && has_folder(&self.storage, "uploads")? => {
+            Ok(None)
+                if !self.locks.path.is_symlink() && has_folder(&self.storage.path, "uploads")? =>
+            {
                 Ok(None)
             }
-            Ok(None) => Err(cannot_open(&self.locks, &Errno::ENOENT.into())),
-            Err(cause) => Err(cannot_open(&self.locks, &cause)),
+            Ok(None) => Err(cannot_open(&self.locks.path, &Errno::ENOENT.into())),
+            Err(cause) => Err(cannot_open(&self.locks.path, &cause)),
         }
     }
 
@@ -88,25 +105,25 @@ impl Layout {
         if let Some(locks) = self.open()? {
             return Ok(Some(locks));
         }
-        match Folder::open(&self.storage).and_then(|storage| storage.create_folder("locks")) {
+        match self.storage.open().and_then(|storage| storage.create_folder("locks")) {
             Err(cause) if !fs::has_errno(&cause, &[Errno::EEXIST]) => {
-                Err(Error::io(format_args!("create {}", self.locks.display()), &cause))
+                Err(Error::io(format_args!("create {}", self.locks.path.display()), &cause))
             }
             _ => self.open(),
         }
     }
 
     /// `locks`, or the storage path in which a server would make it.
-    pub fn nearest_folder(&self) -> io::Result<(&Path, Folder)> {
-        Ok(match fs::found(Folder::open(&self.locks))? {
+    pub fn nearest_folder(&self) -> io::Result<(&FolderPath, Folder)> {
+        Ok(match fs::found(self.locks.open())? {
             Some(folder) => (&self.locks, folder),
-            None => (&self.storage, Folder::open(&self.storage)?),
+            None => (&self.storage, self.storage.open()?),
         })
     }
 
     /// The folder with an upload's `info` and `data`.
     pub fn open_upload(&self, id: &UploadId) -> io::Result<Folder> {
-        Folder::open(&self.storage.join("uploads"))?.descend(id.as_str())
+        self.uploads.open()?.descend(id.as_str())
     }
 }
 

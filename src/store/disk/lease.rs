@@ -1,7 +1,7 @@
 //! Lease folders: `<id>.lock/lease.json`, replaced by a rename under the mutex.
 
 use std::ffi::OsStr;
-use std::io::{self, Write};
+use std::io;
 use std::time::Duration;
 
 use nix::errno::Errno;
@@ -12,20 +12,31 @@ use crate::lock::name::{self, LEASE_FILE, LEASE_TEMP_PREFIX};
 use crate::lock::transition::{Intent, Step, next_step};
 use crate::lock::{Artifact, Damage, Evidence, Lease, Permit, Refusal, UploadId};
 use crate::store::Removal;
-use crate::store::fs::{self, FileType, Folder, found};
+use crate::store::fs::{self, FileType, Folder, Open, Stat, found};
 
-/// Evidence older than this is read again before the mutex is taken for it.
+/// Evidence older than this is checked before the mutex is taken for it.
 const FRESH: Duration = Duration::from_secs(1);
+/// What an NFS client calls a lease that was replaced while it had that open.
+const NFS_LEFTOVER_PREFIX: &str = ".nfs";
 
 /// Reads the entry `name`, and returns it open if it is a folder.
 pub(super) fn read(locks: &Locks, name: &str) -> io::Result<(Artifact, Option<Folder>)> {
+    fs::unless_stale(|| read_once(locks, name, Folder::open_to_read))
+}
+
+/// Only one reader at a time has the mutex, so it shares its handle with nobody.
+fn read_under(_mutex: &Mutex, locks: &Locks, name: &str) -> io::Result<(Artifact, Option<Folder>)> {
+    fs::unless_stale(|| read_once(locks, name, Folder::open_apart))
+}
+
+fn read_once(locks: &Locks, name: &str, open: Open) -> io::Result<(Artifact, Option<Folder>)> {
     let folder = match locks.folder.open_folder(name) {
         Err(error) if fs::has_errno(&error, &[Errno::ENOTDIR, Errno::ELOOP]) => {
             return Ok((locks.foreign(name, &locks.folder.stat(name)?, true), None));
         }
         folder => folder?,
     };
-    let file = found(folder.read(LEASE_FILE, Lease::MAX_BYTES))?;
+    let file = found(folder.read_by(open, LEASE_FILE, Lease::MAX_BYTES))?;
     let foreign = |what, blocks| Evidence::Foreign { what, blocks };
     let evidence = match &file {
         Some((_, Some(content))) => Lease::evidence(content),
@@ -39,12 +50,15 @@ pub(super) fn read(locks: &Locks, name: &str) -> io::Result<(Artifact, Option<Fo
         None => Evidence::Damaged(Damage::Missing),
     };
     // Taken last, the folder's time is at least that of whatever made the lease go missing.
-    let stat = folder.own_stat()?;
+    let stat = if file.is_none() { folder.own_stat()? } else { folder.stat_as_opened()? };
     if file.is_none() && stat.is_unlinked {
         return Err(Errno::ENOENT.into());
     }
     let mut artifact = locks.artifact(name, evidence, &stat);
     if let Some((stat, _)) = file {
+        if folder.may_show_a_replaced_file() && is_outdated(locks, &artifact, &stat) {
+            artifact.evidence = Evidence::Damaged(Damage::Torn);
+        }
         artifact.written_at = artifact.written_at.max(Some(stat.modified));
         artifact.version.push('/');
         artifact.version.push_str(&stat.version());
@@ -52,14 +66,18 @@ pub(super) fn read(locks: &Locks, name: &str) -> io::Result<(Artifact, Option<Fo
     Ok((artifact, Some(folder)))
 }
 
-/// [`read`], with all that decides whether the upload's lease is stale.
-pub(super) fn read_lock(locks: &Locks, id: &UploadId) -> io::Result<(Artifact, Option<Folder>)> {
-    let (artifact, folder) = read(locks, &name::lock(id))?;
-    Ok((locks.with_last_bytes(id, artifact), folder))
+/// Whether an expired lease is far older than a change of its folder that was made just now.
+fn is_outdated(locks: &Locks, lease: &Artifact, file: &Stat) -> bool {
+    let Some(changed_at) = lease.written_at else { return false };
+    lease.expires_at().is_some_and(|expiry| expiry < lease.seen_at)
+        && changed_at.since(file.modified) > FRESH
+        && lease.seen_at.since(changed_at) < locks.layout.profile.timing.grace
 }
 
 fn is_lease_file(name: &OsStr) -> bool {
-    name.to_str().is_some_and(|name| name == LEASE_FILE || name.starts_with(LEASE_TEMP_PREFIX))
+    let is_leftover =
+        |name: &str| name.starts_with(LEASE_TEMP_PREFIX) || name.starts_with(NFS_LEFTOVER_PREFIX);
+    name.to_str().is_some_and(|name| name == LEASE_FILE || is_leftover(name))
 }
 
 fn has_other_files(folder: &Folder) -> io::Result<bool> {
@@ -73,17 +91,22 @@ pub(super) fn transact(
 ) -> io::Result<Result<(), Refusal>> {
     let name = name::lock(id);
     let layout = &locks.layout;
-    let plan = || -> io::Result<_> {
-        let (artifact, folder) = found(read(locks, &name))?.unzip();
+    let plan = |read| -> io::Result<_> {
+        let (artifact, folder): (Option<Artifact>, Option<Option<Folder>>) = found(read)?.unzip();
         let step =
             next_step(id, intent, artifact.as_ref(), layout.clock.latest(), &layout.profile.timing);
-        Ok(step.map(|step| (step, folder.flatten())))
+        let is_missing =
+            artifact.is_some_and(|it| it.evidence == Evidence::Damaged(Damage::Missing));
+        Ok((step, folder.flatten(), is_missing))
     };
-    if let Err(refusal) = plan()? {
-        return Ok(Err(refusal));
+    match plan(read(locks, &name))? {
+        // On SMB a lease is missing for a moment while it is replaced. Only the mutex can tell.
+        (Err(Refusal::NotOurs), _, true) | (Ok(_), ..) => {}
+        (Err(refusal), ..) => return Ok(Err(refusal)),
     }
     let Some(mutex) = Mutex::take_or_break(locks, id)? else { return Ok(Err(Refusal::Busy)) };
-    match plan()? {
+    let (step, folder, is_missing) = plan(read_under(&mutex, locks, &name))?;
+    match step.map(|step| (step, folder)) {
         Err(refusal) => Ok(Err(refusal)),
         Ok(_) if !mutex.is_safe() => Ok(Err(Refusal::Busy)),
         Ok((Step::Remove, None)) => Ok(Ok(())),
@@ -94,14 +117,27 @@ pub(super) fn transact(
                 removed => removed.map(|_| Ok(())),
             }
         }
-        Ok((Step::Write(lease), Some(folder))) => write(locks, id, &folder, &lease, &mutex),
-        Ok((Step::Write(lease), None)) => {
-            let written = write(locks, id, &locks.folder.create_folder(&name)?, &lease, &mutex);
-            if written.is_err() && mutex.is_safe() {
-                locks.folder.rmdir(&name).ok();
-            }
-            written
+        Ok((Step::Write(lease), Some(folder))) => {
+            let rename = if is_missing { Folder::rename_to_vacant } else { Folder::rename };
+            busy_if_taken(write(locks, id, &folder, &lease, &mutex, rename))
         }
+        Ok((Step::Write(lease), None)) => {
+            busy_if_taken(locks.folder.create_folder(&name).and_then(|folder| {
+                let written = write(locks, id, &folder, &lease, &mutex, Folder::rename);
+                if written.is_err() && mutex.is_safe() {
+                    locks.folder.rmdir(&name).ok();
+                }
+                written
+            }))
+        }
+    }
+}
+
+/// A name that seemed free is taken, so the lease must be read again.
+fn busy_if_taken(outcome: io::Result<Result<(), Refusal>>) -> io::Result<Result<(), Refusal>> {
+    match outcome {
+        Err(error) if fs::has_errno(&error, &[Errno::EEXIST]) => Ok(Err(Refusal::Busy)),
+        outcome => outcome,
     }
 }
 
@@ -111,14 +147,15 @@ fn write(
     folder: &Folder,
     lease: &Lease,
     mutex: &Mutex,
+    rename: fn(&Folder, &str, &str) -> io::Result<()>,
 ) -> io::Result<Result<(), Refusal>> {
     let root = &locks.layout.profile.root;
     let json =
         lease.to_json(&format!("{root}{}", name::lock(id)), &format!("{root}{}", name::stop(id)));
     let temp = format!("{LEASE_TEMP_PREFIX}{}", locks.layout.clock.node().uuid());
-    let written = folder.create_file(&temp).and_then(|mut file| file.write_all(&json));
+    let written = folder.create_file(&temp).and_then(|file| folder.fill(file, &json));
     let outcome = match written {
-        Ok(()) if mutex.is_safe() => folder.rename(&temp, LEASE_FILE).map(Ok),
+        Ok(()) if mutex.is_safe() => rename(folder, &temp, LEASE_FILE).map(Ok),
         written => written.map(|()| Err(Refusal::Busy)),
     };
     if !matches!(outcome, Ok(Ok(()))) {
@@ -129,24 +166,23 @@ fn write(
 
 pub(super) fn evict(locks: &Locks, id: &UploadId, permit: &Permit) -> io::Result<Removal> {
     let name = &permit.artifact().name;
-    let recheck = || -> io::Result<_> {
-        Ok(match found(read_lock(locks, id))? {
-            None => Err(Removal::Gone),
-            Some((fresh, folder)) if permit.covers(&fresh) => Ok(folder),
-            Some(_) => Err(Removal::Changed),
-        })
-    };
-    if locks.layout.clock.earliest().since(permit.artifact().seen_at) > FRESH
-        && let Err(removal) = recheck()?
-    {
-        return Ok(removal);
+    if locks.layout.clock.earliest().since(permit.artifact().seen_at) > FRESH {
+        // Whoever writes a lease renames it into its folder, so one look at that tells.
+        let Some(folder) = found(locks.folder.stat(name))? else { return Ok(Removal::Gone) };
+        if permit.artifact().version.split('/').next() != Some(&folder.version()) {
+            return Ok(Removal::Changed);
+        }
     }
     let take = if permit.is_forced() { Mutex::take_or_break } else { Mutex::try_take };
     let Some(mutex) = take(locks, id)? else { return Ok(Removal::Busy) };
-    match recheck()? {
-        Err(removal) => Ok(removal),
-        Ok(Some(folder)) if mutex.is_safe() => remove_then_unlock(locks, name, &folder, mutex),
-        Ok(_) => Ok(Removal::Busy),
+    let Some((fresh, folder)) = found(read_under(&mutex, locks, name))? else {
+        return Ok(Removal::Gone);
+    };
+    let fresh = locks.with_last_bytes(id, fresh);
+    match folder {
+        _ if !permit.covers(&fresh) => Ok(Removal::Changed),
+        Some(folder) if mutex.is_safe() => remove_then_unlock(locks, name, &folder, mutex),
+        _ => Ok(Removal::Busy),
     }
 }
 
@@ -177,7 +213,11 @@ fn remove_open(locks: &Locks, name: &str, folder: &Folder) -> io::Result<Removal
     for entry in folder.names()? {
         let entry = entry?;
         if is_lease_file(&entry) && entry != LEASE_FILE {
-            found(folder.unlink(entry.as_os_str()))?;
+            match found(folder.unlink(entry.as_os_str())) {
+                // A process on this host has it open, and NFS removes it once that has closed it.
+                Err(error) if fs::has_errno(&error, &[Errno::EBUSY]) => return Ok(Removal::Busy),
+                unlinked => _ = unlinked?,
+            }
         }
     }
     fs::removal(locks.folder.rmdir(name))

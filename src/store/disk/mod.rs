@@ -21,7 +21,7 @@ use async_trait::async_trait;
 use self::kernel::{KernelTenure, Taker};
 use self::layout::{Layout, Locks};
 pub(super) use self::provider::Disk;
-use super::fs::{self, Folder, Sharing, Worker};
+use super::fs::{self, Sharing, Worker};
 use super::host::Host;
 use super::tenure::{self, LeaseStore};
 use super::{
@@ -83,11 +83,30 @@ impl DiskStore {
         let layout = self.layout.clone();
         let id = id.clone();
         let run = move || {
-            let path = layout.storage.join("uploads").join(id.as_str());
+            let path = layout.uploads.path.join(id.as_str());
             read(&layout, &id)
                 .map_err(|cause| Error::io(format_args!("read {}", path.display()), &cause))
         };
         self.worker.run(run).await
+    }
+
+    /// Fails if a lock of this store's mechanism might not keep a server out.
+    fn check_the_mount(&self) -> Result<()> {
+        let Layout { kernel_lock_doubt, lease_doubt, .. } = &*self.layout;
+        if let Some(doubt) =
+            lease_doubt.as_ref().filter(|_| self.mechanism != Some(DiskMechanism::Fcntl))
+        {
+            return Err(fs::unfit_mount(doubt, ""));
+        }
+        if let Some(doubt) =
+            kernel_lock_doubt.as_ref().filter(|_| self.mechanism != Some(DiskMechanism::Lease))
+        {
+            return Err(fs::unfit_mount(
+                doubt,
+                "if every server uses lease folders (2.x), add --mechanism lease; ",
+            ));
+        }
+        Ok(())
     }
 
     async fn lock_kernel(&self, id: &UploadId, taker: Taker) -> Outcome<Box<dyn Tenure>> {
@@ -168,7 +187,7 @@ impl LockView for DiskStore {
     }
 
     async fn is_stop_requested(&self, id: &UploadId) -> Result<bool> {
-        let stat = |locks: &Locks, id: &UploadId| fs::found(locks.folder.stat(&*name::stop(id)));
+        let stat = |locks: &Locks, id: &UploadId| fs::found(locks.folder.stat(&name::stop(id)));
         Ok(self.on_upload(id, "read", Layout::open, stat).await?.flatten().is_some())
     }
 
@@ -203,9 +222,9 @@ impl LockView for DiskStore {
         let layout = self.layout.clone();
         let check = move || {
             let user = layout.user_finder.find(upload::made_by_server(&layout, None).as_slice());
-            let failed = |cause| fs::cannot_open(&layout.locks, &cause);
-            let (path, folder) = layout.nearest_folder().map_err(failed)?;
-            fs::check_folder(path, &folder, user).map_err(failed)
+            let failed = |cause| fs::cannot_open(&layout.locks.path, &cause);
+            let (path, _) = layout.nearest_folder().map_err(failed)?;
+            fs::check_folder(path, user).map_err(failed)
         };
         self.worker.run(check).await
     }
@@ -248,7 +267,7 @@ impl LockStore for DiskStore {
         let learn = move || {
             let Some(locks) = layout.open()? else {
                 // A sweep has nothing to do here, and need not be allowed to write.
-                let storage = Folder::open(&layout.storage);
+                let storage = layout.storage.open();
                 storage.and_then(|it| fs::learn_clock_by_touch(&it, &layout.clock)).ok();
                 return Ok(());
             };
@@ -259,6 +278,10 @@ impl LockStore for DiskStore {
         self.worker.run(learn).await
     }
 
+    async fn guards_removal(&self) -> Result<bool> {
+        Ok(self.layout.lease_doubt.is_none())
+    }
+
     async fn probe(&self) -> Result<Vec<Check>> {
         let scratch = name::scratch_id(self.clock().node().uuid());
         let checks = self.on_upload(&scratch, "probe", Layout::create, probe::exclusion).await?;
@@ -267,6 +290,7 @@ impl LockStore for DiskStore {
 
     async fn check_hold(&self, mode: Mode, durable: bool) -> Result<()> {
         let refusal = |why| Error::new(ErrorKind::Unsupported, why);
+        self.check_the_mount()?;
         match self.mechanism {
             None if durable => {
                 let why = "a durable hold cannot keep a 1.x server out: its kernel lock would die with this process";
@@ -283,6 +307,11 @@ impl LockStore for DiskStore {
                 let why = "a kernel lock records no owners, so it cannot reserve the next write";
                 Err(refusal(why).with_hint(
                     "leave out --mechanism, and the hold takes a lease beside the kernel lock",
+                ))
+            }
+            None | Some(DiskMechanism::Fcntl) if mode != Mode::Write && !self.layout.locks.mount.can_share_kernel_locks() => {
+                Err(refusal("on SMB, operators cannot share a kernel lock safely").with_hint(
+                    "use --mode write, or if every server uses lease folders (2.x), add --mechanism lease",
                 ))
             }
             _ => Ok(()),

@@ -38,7 +38,7 @@ impl<'a> Mutex<'a> {
             return Ok(Some(mutex));
         }
         let name = name::mutex(id);
-        if let Some(stat) = found(locks.folder.stat(&*name))? {
+        if let Some(stat) = found(locks.folder.stat(&name))? {
             let policy = locks.layout.profile.timing.policy();
             if !policy.is_abandoned(stat.modified, locks.layout.clock.earliest()) {
                 return Ok(None);

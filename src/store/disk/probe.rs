@@ -1,4 +1,4 @@
-//! Whether the file system gives the two kinds of exclusion that servers rest on.
+//! Whether the file system does what the servers' locks rest on.
 
 use std::io;
 
@@ -7,13 +7,13 @@ use super::layout::Locks;
 use super::mutex::Mutex;
 use crate::lock::{Refusal, UploadId};
 use crate::store::Check;
-use crate::store::fs::found;
+use crate::store::fs::{self, found};
 
 const RACERS: usize = 4;
 const ROUNDS: usize = 25;
 
 pub(super) fn exclusion(locks: &Locks, scratch: &UploadId) -> io::Result<Vec<Check>> {
-    Ok(vec![mkdir(locks, scratch)?, fcntl(locks, scratch)?])
+    Ok(vec![mkdir(locks, scratch)?, rename(locks, scratch)?, fcntl(locks, scratch)?])
 }
 
 fn mkdir(locks: &Locks, scratch: &UploadId) -> io::Result<Check> {
@@ -38,6 +38,19 @@ fn mkdir(locks: &Locks, scratch: &UploadId) -> io::Result<Check> {
     let finding =
         format!("each race of {RACERS} mkdirs on this host had one winner, in {ROUNDS} rounds");
     Ok(Check::pass(NAME, finding))
+}
+
+fn rename(locks: &Locks, scratch: &UploadId) -> io::Result<Check> {
+    const NAME: &str = "rename";
+    let fix = "move the store to a POSIX file system";
+    Ok(match fs::try_on_scratch(&locks.folder, scratch, fs::replace)? {
+        Ok(()) => Check::pass(NAME, "a rename replaces a file, as a lease's renewal needs"),
+        Err(cause) => Check::fail(
+            NAME,
+            format!("a rename cannot replace a file, so no lease can be renewed: {cause}"),
+            fix,
+        ),
+    })
 }
 
 fn fcntl(locks: &Locks, scratch: &UploadId) -> io::Result<Check> {

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 
 use super::DiskStore;
 use crate::lock::{Artifact, Kind, Mechanism};
-use crate::store::fs::SERVER_USER;
+use crate::store::fs::{SAME_HOST, SERVER_USER};
 use crate::store::{
     DiskMechanism, Flag, Generation, Location, LockStore, Mixture, Options, Provider, Result,
     Scheme, Server, Setting, Value, java,
@@ -55,7 +55,7 @@ impl Provider for Disk {
     }
 
     fn settings(&self) -> &'static [Setting] {
-        &[MECHANISM, SERVER_USER]
+        &[MECHANISM, SERVER_USER, SAME_HOST]
     }
 
     async fn open(&self, location: &Location, options: &Options) -> Result<Arc<dyn LockStore>> {

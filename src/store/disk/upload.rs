@@ -2,13 +2,12 @@
 
 use std::ffi::OsString;
 use std::io;
-use std::path::PathBuf;
 
 use super::layout::Layout;
 use crate::lock::{
     BlindSpot, InfoDamage, Trouble, TusdInfo, Upload, UploadId, UploadInfo, WayRound, name,
 };
-use crate::store::fs::{self, FileType, Folder, Stat, found};
+use crate::store::fs::{self, FileType, FolderPath, Stat, found};
 use crate::store::{Error, Result};
 
 /// So many entries are looked through, to learn whose a folder is.
@@ -31,8 +30,8 @@ pub(super) fn data_name(id: &UploadId) -> String {
 
 /// The names in `uploads/`.
 pub(super) fn list(layout: &Layout) -> Result<impl Iterator<Item = Result<OsString>> + use<>> {
-    let path = layout.storage.join("uploads");
-    let names = found(Folder::open(&path).and_then(|uploads| uploads.names()));
+    let path = layout.uploads.path.clone();
+    let names = found(layout.uploads.open().and_then(|uploads| uploads.names()));
     let failed = move |cause| Error::io(format_args!("list {}", path.display()), &cause);
     let names = names.map_err(&failed)?.ok_or_else(Error::shows_no_uploads)?;
     Ok(names.map(move |name| name.map_err(&failed)))
@@ -40,16 +39,15 @@ pub(super) fn list(layout: &Layout) -> Result<impl Iterator<Item = Result<OsStri
 
 /// tusd's folder is often called `uploads`, and its parent then passes for a storage path.
 pub(super) fn blind_spot(layout: &Layout) -> Option<BlindSpot> {
-    let has_tusds_info = |path: &PathBuf| {
-        let Ok(folder) = Folder::open(path) else { return false };
+    let has_tusds_info = |at: &&FolderPath| {
+        let Ok(folder) = at.open() else { return false };
         let sample = folder.names().into_iter().flatten().take(SAMPLE).flatten();
         let names = sample.flat_map(OsString::into_string).filter(|name| name.ends_with(".info"));
         let mut contents =
             names.filter_map(|name| folder.read(&name, UploadInfo::MAX_BYTES).ok()?.1);
         contents.any(|content| TusdInfo::parse(&content).is_ok())
     };
-    let folders = [layout.storage.join("uploads"), layout.locks.clone()];
-    let path = folders.into_iter().find(has_tusds_info)?;
+    let path = &[&layout.uploads, &layout.locks].into_iter().find(has_tusds_info)?.path;
     let address = format!("tusd:{}", path.display());
     let why = format!("{} is tusd's folder, whose locks show only as {address}", path.display());
     Some(BlindSpot { why, way_round: WayRound::OpenAs(address) })
@@ -58,15 +56,15 @@ pub(super) fn blind_spot(layout: &Layout) -> Option<BlindSpot> {
 /// Servers make `uploads/`, and a folder in it for each upload.
 pub(super) fn made_by_server(layout: &Layout, id: Option<&UploadId>) -> Option<Stat> {
     let upload = id.and_then(|id| layout.open_upload(id).ok());
-    let folder = upload.or_else(|| Folder::open(&layout.storage.join("uploads")).ok());
+    let folder = upload.or_else(|| layout.uploads.open().ok());
     folder?.own_stat().ok()
 }
 
 pub(super) fn trouble(layout: &Layout, id: &UploadId) -> io::Result<Option<Trouble>> {
-    let (path, folder) = layout.nearest_folder()?;
+    let (FolderPath { path, .. }, folder) = layout.nearest_folder()?;
     let stat = folder.own_stat()?;
     let lease =
-        found(folder.stat(&*name::lock(id)))?.filter(|lease| lease.file_type == FileType::Folder);
+        found(folder.stat(&name::lock(id)))?.filter(|lease| lease.file_type == FileType::Folder);
     let user = layout.user_finder.guess(made_by_server(layout, Some(id)).as_slice(), &stat);
     let of_the_lease = || user.trouble_with(&path.join(name::lock(id)), &lease?);
     Ok(fs::trouble(path, &folder, &user)?.or_else(of_the_lease))

@@ -13,7 +13,7 @@ use crate::store::host::{describe, stray_writer, with_stray_writer};
 impl Locks {
     /// `None` also if we may not look. The lock is then judged by itself.
     fn data(&self, id: &UploadId) -> Option<Stat> {
-        self.uploads()?.stat(&*upload::data_name(id)).ok()
+        self.uploads()?.stat(&upload::data_name(id)).ok()
     }
 
     /// Adds the time of the last bytes to a lock that would otherwise become stale.

@@ -1,12 +1,14 @@
-//! Whether tusd's pids can be judged from here, and whether `--same-host` is true.
+//! Whether tusd can lock in this folder, and whether its pids can be judged from here.
 
 use std::time::Duration;
 
 use futures::TryStreamExt;
 use tokio::time::sleep;
 
+use super::entry::UploadFolder;
 use super::{SAME_HOST_HINT, TusdStore};
-use crate::lock::{Artifact, Evidence, Liveness, STALL};
+use crate::lock::{Artifact, Evidence, Liveness, STALL, name};
+use crate::store::fs::{self, Folder};
 use crate::store::{Check, Depth, LockView, Result};
 
 const NAME: &str = "pids";
@@ -17,6 +19,23 @@ const WATCHED: usize = 20;
 const WATCH_TIME: Duration = Duration::from_secs(3);
 
 impl TusdStore {
+    pub(super) async fn check_hard_links(&self) -> Result<Check> {
+        const NAME: &str = "hard-links";
+        let scratch = name::scratch_id(self.clock().node().uuid());
+        let link =
+            move |top: &UploadFolder| fs::try_on_scratch(&top.folder, &scratch, Folder::link);
+        Ok(match self.on_root("write in", link).await? {
+            Ok(()) => Check::pass(NAME, "a file can be linked, as tusd's lock needs"),
+            Err(cause) => Check::fail(
+                NAME,
+                format!(
+                    "a hard link cannot be made ({cause}), so tusd cannot lock, and answers every PATCH with 500"
+                ),
+                "use a file system with hard links, which Azure Files over SMB lacks, or tusd's own store for that cloud",
+            ),
+        })
+    }
+
     pub(super) async fn check_pids(&self) -> Result<Check> {
         if !self.root.is_same_host {
             let finding =

@@ -48,8 +48,7 @@ fn is_default_id(base: &str) -> bool {
 
 impl UploadFolder {
     pub fn top(root: Arc<Root>) -> crate::store::Result<Self> {
-        let folder =
-            Folder::open(&root.path).map_err(|cause| fs::cannot_open(&root.path, &cause))?;
+        let folder = root.top.open().map_err(|cause| fs::cannot_open(&root.top.path, &cause))?;
         let host = Arc::new(HostView::new(root.host.processes()));
         Ok(Self { root, host, folder, prefix: String::new() })
     }
@@ -60,7 +59,7 @@ impl UploadFolder {
     }
 
     pub fn to_top(&self) -> io::Result<Self> {
-        Ok(self.at(Folder::open(&self.root.path)?, String::new()))
+        Ok(self.at(self.root.top.open()?, String::new()))
     }
 
     /// From the top, the entry at `path`, which must be a checked id or name.
@@ -80,7 +79,7 @@ impl UploadFolder {
     }
 
     fn has_info(&self, base: &str) -> io::Result<bool> {
-        Ok(found(self.folder.stat(&*format!("{base}.info")))?.is_some())
+        Ok(found(self.folder.stat(&format!("{base}.info")))?.is_some())
     }
 
     /// Whether a lock for this upload would be known as one.
@@ -159,7 +158,7 @@ impl UploadFolder {
     pub fn remove_if(&self, file: &str, still: impl Fn(&Artifact) -> bool) -> io::Result<Removal> {
         let Some(claim) = found(self.folder.claim(file))? else { return Ok(Removal::Gone) };
         let Some(claim) = claim else { return Ok(Removal::Busy) };
-        let claimed = Stat::of(&claim)?.version();
+        let claimed = claim.stat.version();
         match self.read(file) {
             None => Ok(Removal::Gone),
             Some(fresh) if fresh.version == claimed && still(&fresh) => {

@@ -85,7 +85,8 @@ impl UploadFolder {
     /// Bytes of a moment ago are the dead server's last, or else those of one that we cannot see.
     fn doubt_about_the_dead(&self, data: Option<Stat>) -> Option<String> {
         let processes = &self.host.processes;
-        let is_sure = self.root.is_local && processes.shows_every_writer_of(data?.modified);
+        let is_sure =
+            self.root.top.mount.is_local() && processes.shows_every_writer_of(data?.modified);
         (!is_sure).then(|| "tusd has just died, or else --same-host is wrong".into())
     }
 

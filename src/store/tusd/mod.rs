@@ -13,7 +13,7 @@ mod walk;
 use std::ffi::OsString;
 use std::fs::DirEntry;
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -22,7 +22,7 @@ use nix::unistd::Uid;
 use self::entry::UploadFolder;
 pub(super) use self::provider::{Tusd, spell};
 use self::walk::Walk;
-use super::fs::{self, Folder, Mount, Stat, UserFinder, Worker, cannot_open, found};
+use super::fs::{self, Folder, FolderPath, Stat, UserFinder, Worker, cannot_open, found};
 use super::host::Host;
 use super::{
     Batches, Check, Depth, Error, ErrorKind, LockStore, LockView, Options, Outcome, Profile,
@@ -42,14 +42,12 @@ pub(super) struct TusdStore {
 }
 
 struct Root {
-    path: PathBuf,
+    top: FolderPath,
     blind_spot: Option<BlindSpot>,
     profile: Profile,
     clock: StoreClock,
     host: Host,
     is_same_host: bool,
-    /// Whether no other host can have the folder mounted.
-    is_local: bool,
     holder_pid: u32,
     user_finder: UserFinder,
 }
@@ -63,14 +61,14 @@ enum Contents {
     Uploads,
 }
 
-fn contents(path: &Path) -> io::Result<Contents> {
+fn contents(top: &FolderPath) -> io::Result<Contents> {
     const SAMPLE: usize = 100;
-    let names: Vec<_> = Folder::open(path)?.names()?.take(SAMPLE).collect::<io::Result<_>>()?;
+    let names: Vec<_> = top.open()?.names()?.take(SAMPLE).collect::<io::Result<_>>()?;
     if names.is_empty() {
         return Ok(Contents::Nothing);
     }
     let is_javas = |name: &OsString| {
-        let entry = path.join(name);
+        let entry = top.path.join(name);
         name == "locks" || entry.join("lease.json").exists() || has_javas_uploads(&entry)
     };
     let has_info =
@@ -106,10 +104,12 @@ impl TusdStore {
         let worker = Worker::new(&shown, options.timeout);
         let opened = path.clone();
         let read = move || {
-            let contents = contents(&opened).map_err(|cause| cannot_open(&opened, &cause))?;
-            Ok((contents, Mount::of(&opened).is_some_and(|mount| !mount.is_network())))
+            let top = FolderPath::find(opened);
+            let contents = contents(&top).map_err(|cause| cannot_open(&top.path, &cause))?;
+            Ok((top, contents))
         };
-        let (contents, is_local) = worker.run(read).await?;
+        let (top, contents) = worker.run(read).await?;
+        profile.signal_delay = top.mount.signal_delay();
         let host = Host::new(worker.clone());
         profile.host = Some(host.clone());
         let blind_spot = (contents == Contents::Javas).then(|| javas_folder(&path));
@@ -118,13 +118,12 @@ impl TusdStore {
             _ => blind_spot.as_ref().map(|it| it.why.clone()),
         };
         let root = Arc::new(Root {
-            path,
+            top,
             blind_spot,
             profile,
             clock: options.clock(),
             host,
             is_same_host: options.same_host,
-            is_local,
             holder_pid: options.holder_pid,
             user_finder: UserFinder::new(options)?,
         });
@@ -138,7 +137,7 @@ impl TusdStore {
         work: impl FnOnce(&UploadFolder) -> io::Result<T> + Send + 'static,
     ) -> Result<T> {
         let root = self.root.clone();
-        let action = format!("{action} {}", root.path.display());
+        let action = format!("{action} {}", root.top.path.display());
         tracing::debug!("{action}");
         let run =
             move || work(&UploadFolder::top(root)?).map_err(|cause| Error::io(action, &cause));
@@ -259,7 +258,7 @@ impl LockView for TusdStore {
     async fn trouble(&self, id: &UploadId) -> Result<Option<Trouble>> {
         let read = |parent: &UploadFolder, base: &str| {
             let user = parent.likely_server_user(base)?;
-            fs::trouble(&parent.root.path.join(&parent.prefix), &parent.folder, &user)
+            fs::trouble(&parent.root.top.path.join(&parent.prefix), &parent.folder, &user)
         };
         Ok(self.on_upload(id, "read", read).await?.flatten())
     }
@@ -267,7 +266,7 @@ impl LockView for TusdStore {
     async fn checkup(&self) -> Result<Vec<Check>> {
         let check = |top: &UploadFolder| {
             let user = top.root.user_finder.find(&top.made_by_server(None)?);
-            fs::check_folder(&top.root.path, &top.folder, user)
+            fs::check_folder(&top.root.top, user)
         };
         let mut checks = self.on_root("read", check).await?;
         // The folder's settings are advice for Java's servers.
@@ -320,6 +319,10 @@ impl LockStore for TusdStore {
         self.on_root("write in", |top| fs::learn_clock(&top.folder, &top.root.clock)).await
     }
 
+    async fn probe(&self) -> Result<Vec<Check>> {
+        Ok(vec![self.check_hard_links().await?])
+    }
+
     async fn check_hold(&self, mode: Mode, durable: bool) -> Result<()> {
         if mode != Mode::Write || durable {
             return Err(Error::records_no_owners());
@@ -339,7 +342,7 @@ impl PidTenure {
         let file = self.file;
         let work = move |parent: &UploadFolder, base: &str| {
             let name = format!("{base}.lock");
-            let is_ours = found(parent.folder.stat(&*name))?
+            let is_ours = found(parent.folder.stat(&name))?
                 .is_some_and(|named| named.version() == file.version());
             is_ours.then(|| then(&parent.folder, &name)).transpose()
         };

@@ -1,6 +1,6 @@
 //! Taking a lock as tusd does.
 
-use std::io::{self, Write};
+use std::io;
 
 use nix::errno::Errno;
 
@@ -33,13 +33,15 @@ pub(super) fn acquire(
     }
     let temp = format!("{lock}.{}", parent.root.clock.node().uuid().as_fields().0);
     let create = if is_hold { Folder::create_marked_file } else { Folder::create_file };
-    let mut file = create(&parent.folder, &temp)?;
-    let linked = file
-        .write_all(format!("{}\n", parent.root.holder_pid).as_bytes())
-        .and_then(|()| Stat::of(&file))
-        .and_then(|stat| parent.folder.link(&temp, &lock).map(|()| stat));
+    let folder = &parent.folder;
+    let file = create(folder, &temp)?;
+    let linked = folder
+        .fill(file, format!("{}\n", parent.root.holder_pid).as_bytes())
+        .and_then(|()| folder.link(&temp, &lock))
+        // Only now, since SMB dates a file when it is closed.
+        .and_then(|()| folder.stat(&temp));
     // If this fails the lock stands all the same, and a sweep removes the leftover.
-    parent.folder.unlink(&*temp).ok();
+    folder.unlink(&*temp).ok();
     match linked {
         Err(error) if fs::has_errno(&error, &[Errno::EEXIST]) => Ok(Err(Refusal::Held)),
         linked => linked.map(Ok),

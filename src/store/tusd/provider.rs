@@ -7,10 +7,10 @@ use percent_encoding::percent_decode_str;
 
 use super::TusdStore;
 use crate::lock::{Artifact, Kind, Pasted, SpelledId, lower_case_uuid};
-use crate::store::fs::SERVER_USER;
+use crate::store::fs::{SAME_HOST, SERVER_USER};
 use crate::store::{
-    Error, ErrorKind, Exclusion, Flag, Generation, Location, LockStore, Options, Provider, Result,
-    Scheme, Server, Setting, Value,
+    Error, ErrorKind, Exclusion, Generation, Location, LockStore, Options, Provider, Result,
+    Scheme, Server, Setting,
 };
 
 pub(in crate::store) struct Tusd;
@@ -28,18 +28,6 @@ pub(super) const SERVER: Server = Server {
     seeing_only_parts: "a hook has put the data where it cannot be seen",
     durable_hold_warning: None,
     mixture: None,
-};
-
-const SAME_HOST: Setting = Setting {
-    flags: &[Flag::global(
-        "tusd runs on this host, in this pid namespace, so its pids can be judged",
-    )],
-    is_repeated: true,
-    apply: Some(|options, _| {
-        options.same_host = true;
-        Ok(())
-    }),
-    ..Setting::new("same_host", Value::Switch)
 };
 
 #[async_trait]

@@ -89,7 +89,7 @@ impl Iterator for Walk {
         };
         let Ok(name) = name.into_string() else { return Some(Ok(None)) };
         let stat_says =
-            || parent.folder.stat(&*name).is_ok_and(|stat| stat.file_type == fs::FileType::Folder);
+            || parent.folder.stat(&name).is_ok_and(|stat| stat.file_type == fs::FileType::Folder);
         let candidate =
             |failure| Candidate { top, path: format!("{}{name}", parent.prefix), failure };
         Some(Ok(if is_folder.unwrap_or_else(stat_says) {

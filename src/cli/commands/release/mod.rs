@@ -16,7 +16,8 @@ use crate::cli::failure::{Exit, Failure};
 use crate::cli::present::release::{self as words, Answer, Answers};
 use crate::cli::term::Ui;
 use crate::engine::{self, Release, ReleasePlan, ReleaseUpdate};
-use crate::store::{ErrorKind, LockStore};
+use crate::lock::Span;
+use crate::store::{ErrorKind, LockStore, Profile};
 
 const WAIT: Duration = Duration::from_secs(60);
 /// A server that reads the signal at all has done so by then.
@@ -78,7 +79,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
         learn_clock(&*store).await?;
     }
 
-    let release = args.release(context);
+    let release = args.release(context, store.profile());
     let planned = match args.stalled_for {
         Some(limit) => subjects::plan_stalled(context, &*store, &release, limit).await?,
         None => subjects::plan_named(context, &*store, &release, &resolved).await?,
@@ -125,10 +126,26 @@ async fn learn_clock(store: &dyn LockStore) -> Result<(), Failure> {
 }
 
 impl Args {
-    fn release(&self, context: &Context) -> Release {
-        let usual_wait = if self.disconnect { WAIT_BEFORE_A_DISCONNECT } else { WAIT };
+    /// A holder that has not seen the signal has not been asked, so nothing is done to it sooner.
+    fn wait(&self, context: &Context, delay: Duration) -> Duration {
+        let usual = if self.disconnect { WAIT_BEFORE_A_DISCONNECT + delay } else { WAIT };
+        let given = self.wait.unwrap_or(usual);
+        if given >= delay {
+            return given;
+        }
+        let is_raised = (self.force || self.disconnect) && !given.is_zero();
+        let effect =
+            if is_raised { "so the wait is that long" } else { "which is longer than --wait" };
+        context.ui.warn(&format!(
+            "on this mount a server may see a stop signal only after {}, {effect}",
+            Span(delay)
+        ));
+        if is_raised { delay } else { given }
+    }
+
+    fn release(&self, context: &Context, profile: &Profile) -> Release {
         Release {
-            wait: (!self.no_wait).then(|| self.wait.unwrap_or(usual_wait)),
+            wait: (!self.no_wait).then(|| self.wait(context, profile.signal_delay)),
             holder: self.holder.as_ref().map(|holder| holder.trim_start_matches("pid ").into()),
             force: self.force,
             disconnect: self.disconnect,

@@ -2,13 +2,15 @@
 //! what `show` says, or else following it would go round in a circle. Where there is no such
 //! command, there is none.
 
+use std::time::Duration;
+
 use super::Shown;
 use crate::cli::present::{connection, missing};
-use crate::lock::{FullDiagnosis, Match, Owner, State, Trouble, Upload, WayOut, Work};
+use crate::lock::{FullDiagnosis, Match, Owner, Span, State, Trouble, Upload, WayOut, Work};
 use crate::store::ErrorKind;
 
 /// Long enough for one renewal of a lease, and for any live server to see a stop signal twice.
-const ONE_ROUND: &str = "12s";
+const ONE_ROUND: Duration = Duration::from_secs(12);
 
 impl Shown<'_> {
     pub(super) fn next_command(&self) -> Option<String> {
@@ -107,13 +109,16 @@ impl Shown<'_> {
 
     /// Once it has been watched, there is nothing to do but wait.
     fn observe(&self) -> Option<String> {
-        self.period.is_none().then(|| self.for_upload("show", &["--observe", ONE_ROUND]))
+        self.period
+            .is_none()
+            .then(|| self.for_upload("show", &["--observe", &Span(ONE_ROUND).to_string()]))
     }
 
     /// A holder that is alive after all is asked first, and so is not forced.
     fn ask_briefly_and_force(&self) -> Option<String> {
         let is_forceable = self.has_lock_that_ends_by(WayOut::AskOrForce);
-        is_forceable.then(|| self.for_upload("release", &["--force", "--wait", ONE_ROUND]))
+        let wait = Span(ONE_ROUND + self.profile.signal_delay).to_string();
+        is_forceable.then(|| self.for_upload("release", &["--force", "--wait", &wait]))
     }
 
     fn force_this_holder(&self) -> String {

@@ -101,9 +101,9 @@ impl ServerUser {
 
     /// Why this user cannot get to `path` through the folders above it.
     pub fn obstacle_above(&self, path: &Path) -> Option<String> {
-        path.ancestors().skip(1).find_map(|above| {
-            self.lacks(ENTER, "enter", above, &nix::sys::stat::stat(above).ok()?.into())
-        })
+        path.ancestors()
+            .skip(1)
+            .find_map(|above| self.lacks(ENTER, "enter", above, &Stat::of_path(above).ok()?))
     }
 
     fn lacks(&self, needed: u32, verb: &str, path: &Path, folder: &Stat) -> Option<String> {

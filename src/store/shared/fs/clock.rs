@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use nix::errno::Errno;
 
-use super::{Folder, Stat, found, has_errno};
+use super::{Folder, found, has_errno};
 use crate::lock::name;
 use crate::store::StoreClock;
 
@@ -21,7 +21,9 @@ pub(in crate::store) fn learn_clock(folder: &Folder, clock: &StoreClock) -> io::
         }
         created => created?,
     };
-    let stat = Stat::of(&file);
+    // NFS would keep a file that is unlinked while it is open, under another name.
+    drop(file);
+    let stat = folder.stat(&scratch);
     found(folder.unlink(&*scratch))?;
     clock.observe(stat?.modified, MTIME_RESOLUTION);
     Ok(())

@@ -9,17 +9,35 @@ use crate::lock::{Artifact, Evidence};
 use crate::store::error::Cause;
 use crate::store::{Error, ErrorKind, Removal, StoreClock};
 
-/// Turns "no such entry" into `None`. On NFS, an entry that another client removed is stale.
+/// So often an entry is opened by its name, if it is replaced under us each time.
+const TRIES_WHILE_STALE: usize = 3;
+
+/// Turns "no such entry" into `None`.
 pub(in crate::store) fn found<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
-        Err(error) if has_errno(&error, &[Errno::ENOENT, Errno::ESTALE]) => Ok(None),
+        Err(error) if has_errno(&error, &[Errno::ENOENT]) => Ok(None),
         result => result.map(Some),
     }
 }
 
+/// On a shared mount, what we have open goes stale when another client replaces or removes it.
+/// That does not say which, so `read` starts again from the name.
+pub(in crate::store) fn unless_stale<T>(read: impl Fn() -> io::Result<T>) -> io::Result<T> {
+    for _ in 1..TRIES_WHILE_STALE {
+        match read() {
+            Err(error) if has_errno(&error, &[Errno::ESTALE]) => {}
+            result => return result,
+        }
+    }
+    read()
+}
+
 /// The outcome of an unlink that nothing guards.
 pub(in crate::store) fn removal(unlinked: io::Result<()>) -> io::Result<Removal> {
-    Ok(found(unlinked)?.map_or(Removal::Gone, |()| Removal::Removed))
+    match found(unlinked) {
+        Err(error) if has_errno(&error, &[Errno::ESTALE]) => Ok(Removal::Changed),
+        unlinked => Ok(unlinked?.map_or(Removal::Gone, |()| Removal::Removed)),
+    }
 }
 
 pub(in crate::store) fn has_errno(error: &io::Error, errnos: &[Errno]) -> bool {
@@ -40,4 +58,11 @@ pub(crate) fn cannot_open(path: &Path, cause: &io::Error) -> Error {
     } else {
         error
     }
+}
+
+/// Why a hold is refused. `other_way` leads the hint.
+pub(in crate::store) fn unfit_mount(doubt: &str, other_way: &str) -> Error {
+    Error::new(ErrorKind::Unsupported, format!("a hold might keep no server out: {doubt}")).with_hint(
+        format!("{other_way}doctor says how to mount it, and --same-host says that every server runs here"),
+    )
 }

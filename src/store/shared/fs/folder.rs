@@ -1,61 +1,61 @@
 //! An open folder. Everything is done relative to it: no link below it is followed, nothing is
 //! removed recursively, and no open blocks on a FIFO.
+//!
+//! On a shared mount it keeps one rule for all who use it. What it reports is what the file server
+//! has, whatever the client has cached, and what it has written is on that server. It also leaves
+//! no handle or delegation behind that could hold up another host. Local disks pay for none of this.
 
 use std::ffi::OsString;
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
 use std::path::Path;
-use std::sync::{LazyLock, OnceLock};
+use std::sync::{Arc, LazyLock, OnceLock};
+use std::thread;
+use std::time::{Duration, Instant};
 
 use nix::NixPath;
 use nix::dir::{Dir, OwningIter, Type};
 use nix::errno::Errno;
-use nix::fcntl::{self, AtFlags, OFlag};
-use nix::sys::stat::{self, FileStat, Mode, SFlag, UtimensatFlags};
+use nix::fcntl::{self, OFlag};
+use nix::sys::stat::{self, Mode, UtimensatFlags};
 use nix::sys::statvfs;
 use nix::sys::time::TimeSpec;
 use nix::unistd::{self, Gid, Uid, UnlinkatFlags};
+use rustix::fs::AtFlags;
 
-use crate::lock::{FileId, Timestamp};
+use super::lock_files::Turn;
+use super::mount::{Family, Mount};
+use super::stat::MARK;
+use super::{FileType, Region, Stat, found, has_errno, lock_files, unless_stale};
 
 const SAFELY: OFlag =
     OFlag::O_NOFOLLOW.union(OFlag::O_NONBLOCK).union(OFlag::O_NOCTTY).union(OFlag::O_CLOEXEC);
 
-/// The sticky bit, which means nothing on a regular file.
-const MARK: u32 = 0o1000;
+const AS_CACHED: AtFlags = AtFlags::EMPTY_PATH.union(AtFlags::STATX_DONT_SYNC);
+/// Well within the life of the servers' mutex.
+const TIME_FOR_READERS: Duration = Duration::from_secs(1);
 
 static OUR_UID: LazyLock<Uid> = LazyLock::new(Uid::effective);
 
 #[derive(Debug)]
 pub(in crate::store) struct Folder {
     fd: OwnedFd,
+    family: Family,
+    /// Whether opening an entry fetches its attributes, as NFS does unless it has `nocto`.
+    is_fresh_once_open: bool,
     /// Read once, for the owner and mode that new entries get.
     template: OnceLock<Stat>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(in crate::store) enum FileType {
-    File,
-    Folder,
-    Link,
-    Special,
-}
+/// A way to open a file for reading.
+pub(in crate::store) type Open = fn(&Folder, &str) -> io::Result<File>;
 
-#[derive(Clone, Copy, Debug)]
-pub(in crate::store) struct Stat {
-    pub file_type: FileType,
-    pub size: u64,
-    pub modified: Timestamp,
-    pub uid: u32,
-    pub gid: u32,
-    pub mode: u32,
-    /// It was removed after it was opened.
-    pub is_unlinked: bool,
-    pub id: FileId,
-    /// In seconds and nanoseconds. Inode numbers are reused at once on ext4, so this tells versions apart.
-    exact_time: (i64, i64),
+/// An entry that no other tuslock on this host will remove meanwhile.
+pub(in crate::store) struct Claim {
+    pub stat: Stat,
+    _locked: File,
 }
 
 /// What is free of a file system, and the whole.
@@ -69,26 +69,69 @@ pub(in crate::store) struct Capacity {
 
 impl Folder {
     /// Opens a path that the operator gave. Links in it are theirs, and are followed.
-    pub fn open(path: &Path) -> io::Result<Self> {
-        Ok(Self::new(fcntl::open(path, OFlag::O_DIRECTORY | OFlag::O_CLOEXEC, Mode::empty())?))
+    pub(super) fn open(path: &Path, mount: &Mount) -> io::Result<Self> {
+        let family = mount.family;
+        let folder = Self {
+            fd: fcntl::open(path, OFlag::O_DIRECTORY | OFlag::O_CLOEXEC, Mode::empty())?,
+            family,
+            is_fresh_once_open: mount.is_local()
+                || family == Family::Nfs && !mount.has_any(&["nocto"]),
+            template: OnceLock::new(),
+        };
+        folder.refreshed()
     }
 
-    fn new(fd: OwnedFd) -> Self {
-        Self { fd, template: OnceLock::new() }
+    /// A client believes the names that it has cached for as long as their folder seems unchanged.
+    fn refreshed(self) -> io::Result<Self> {
+        if !self.is_fresh_once_open {
+            self.own_stat()?;
+        }
+        Ok(self)
     }
 
-    fn open_at(&self, name: &(impl NixPath + ?Sized), flags: OFlag) -> io::Result<OwnedFd> {
-        Ok(fcntl::openat(&self.fd, name, flags | SAFELY, Mode::from_bits_truncate(0o666))?)
+    /// Runs `find`, which looks for `name`, so that "missing" is the file server's word.
+    fn look_up<T>(&self, name: &str, find: impl Fn() -> io::Result<T>) -> io::Result<T> {
+        match find() {
+            Err(error) if self.family == Family::Smb && has_errno(&error, &[Errno::ENOENT]) => {
+                // SMB remembers a missing name for a second, unless that is about to be made. No
+                // folder can be linked, so this asks for the name afresh and makes nothing.
+                unistd::linkat(&self.fd, ".", &self.fd, name, fcntl::AtFlags::empty()).ok();
+                find()
+            }
+            found => found,
+        }
     }
 
-    pub fn open_folder(&self, name: &(impl NixPath + ?Sized)) -> io::Result<Self> {
-        self.open_at(name, OFlag::O_DIRECTORY).map(Self::new)
+    fn open_at(&self, name: &str, flags: OFlag) -> io::Result<OwnedFd> {
+        let mode = Mode::from_bits_truncate(0o666);
+        self.look_up(name, || Ok(fcntl::openat(&self.fd, name, flags | SAFELY, mode)?))
+    }
+
+    fn open_file(&self, name: &str, flags: OFlag) -> io::Result<File> {
+        // NFS then reads past its cache, and from 4.1 on asks for no delegation.
+        let direct = if self.family == Family::Nfs { OFlag::O_DIRECT } else { OFlag::empty() };
+        let file = match self.open_at(name, flags | direct) {
+            // Only a regular file can be opened so.
+            Err(error) if has_errno(&error, &[Errno::EINVAL]) => self.open_at(name, flags)?,
+            opened => opened?,
+        };
+        let file = File::from(file);
+        if self.family == Family::Smb {
+            // SMB keeps a closed file open for a second and reuses it, unless a lock was used on it.
+            Region::NEVER_LOCKED.unlock(&file).ok();
+        }
+        Ok(file)
+    }
+
+    pub fn open_folder(&self, name: &str) -> io::Result<Self> {
+        let fd = self.open_at(name, OFlag::O_DIRECTORY)?;
+        Self { fd, template: OnceLock::new(), ..*self }.refreshed()
     }
 
     /// Opens a folder that an id names. Where something else has that name, there is no such folder.
     pub fn descend(&self, name: &str) -> io::Result<Self> {
         match self.open_folder(name) {
-            Err(error) if super::has_errno(&error, &[Errno::ENOTDIR]) && !self.has_link(name) => {
+            Err(error) if has_errno(&error, &[Errno::ENOTDIR]) && !self.has_link(name) => {
                 Err(Errno::ENOENT.into())
             }
             opened => opened,
@@ -100,36 +143,98 @@ impl Folder {
     }
 
     pub fn open_to_read(&self, name: &str) -> io::Result<File> {
-        self.open_at(name, OFlag::O_RDONLY).map(File::from)
+        self.open_file(name, OFlag::O_RDONLY)
     }
 
     pub fn open_to_lock(&self, name: &str) -> io::Result<File> {
-        self.open_at(name, OFlag::O_RDWR).map(File::from)
+        self.open_file(name, OFlag::O_RDWR)
+    }
+
+    /// SMB gives all who open a file alike one handle, even after the file has been replaced. This
+    /// gets another than [`Folder::open_to_read`] does, by a flag that means nothing to a reader.
+    pub fn open_apart(&self, name: &str) -> io::Result<File> {
+        self.open_file(name, OFlag::O_RDONLY | OFlag::O_APPEND)
+    }
+
+    /// Whether a reader on this host can keep the old version of a file in front of us.
+    pub fn may_show_a_replaced_file(&self) -> bool {
+        self.family == Family::Smb
+    }
+
+    /// On SMB, a process that opens a file twice alike has one handle, and to close either ends its
+    /// locks. So there it may open a lock file only once, and `None` says that it has.
+    pub fn turn_to_lock(&self, name: &str) -> io::Result<Option<Turn>> {
+        if self.family != Family::Smb {
+            return Ok(Some(Turn::ANY_TIME));
+        }
+        let turn = Turn::alone();
+        let is_open = found(self.stat(name))?.is_some_and(|stat| lock_files::is_open(stat.id));
+        Ok((!is_open).then_some(turn))
+    }
+
+    /// For a file on this mount that has a kernel lock of ours, and stays open for that.
+    pub fn keep_open(&self, file: File) -> io::Result<Arc<File>> {
+        let file = Arc::new(file);
+        if self.family != Family::Local {
+            lock_files::register(Stat::at(&file, "", AS_CACHED)?.id, &file);
+        }
+        Ok(file)
     }
 
     /// A regular file's content, or `None` for another type of entry or one over `limit` bytes.
     pub fn read(&self, name: &str, limit: usize) -> io::Result<(Stat, Option<Vec<u8>>)> {
-        let file = match self.open_to_read(name) {
-            Err(error) if super::has_errno(&error, &[Errno::ELOOP, Errno::ENXIO]) => {
-                return Ok((self.stat(name)?, None));
-            }
-            file => file?,
-        };
-        let stat = Stat::of(&file)?;
-        if stat.file_type != FileType::File || stat.size > limit as u64 {
-            return Ok((stat, None));
-        }
-        let mut content = Vec::with_capacity(stat.size as usize);
-        file.take(stat.size).read_to_end(&mut content)?;
-        Ok((stat, Some(content)))
+        self.read_by(Self::open_to_read, name, limit)
     }
 
-    pub fn stat(&self, name: &(impl NixPath + ?Sized)) -> io::Result<Stat> {
-        Ok(stat::fstatat(&self.fd, name, AtFlags::AT_SYMLINK_NOFOLLOW)?.into())
+    pub fn read_by(
+        &self,
+        open: Open,
+        name: &str,
+        limit: usize,
+    ) -> io::Result<(Stat, Option<Vec<u8>>)> {
+        unless_stale(|| {
+            let file = match open(self, name) {
+                Err(error) if has_errno(&error, &[Errno::ELOOP, Errno::ENXIO]) => {
+                    return Ok((self.stat(name)?, None));
+                }
+                file => file?,
+            };
+            let stat = self.stat_of_opened(&file)?;
+            if stat.file_type != FileType::File || stat.size > limit as u64 {
+                return Ok((stat, None));
+            }
+            let mut content = Vec::with_capacity(stat.size as usize);
+            file.take(stat.size).read_to_end(&mut content)?;
+            Ok((stat, Some(content)))
+        })
+    }
+
+    fn past_the_cache(&self) -> AtFlags {
+        if self.family == Family::Local { AtFlags::empty() } else { AtFlags::STATX_FORCE_SYNC }
+    }
+
+    pub fn stat(&self, name: &str) -> io::Result<Stat> {
+        let flags = AtFlags::SYMLINK_NOFOLLOW | self.past_the_cache();
+        self.look_up(name, || unless_stale(|| Stat::at(&self.fd, name, flags)))
     }
 
     pub fn own_stat(&self) -> io::Result<Stat> {
-        Stat::of(&self.fd)
+        self.stat_of(&self.fd)
+    }
+
+    /// As it was when it was opened, or later. That spares a shared mount a request.
+    pub fn stat_as_opened(&self) -> io::Result<Stat> {
+        Stat::at(&self.fd, "", AS_CACHED)
+    }
+
+    /// Of a file in this folder.
+    pub fn stat_of(&self, file: &impl AsFd) -> io::Result<Stat> {
+        Stat::at(file, "", AtFlags::EMPTY_PATH | self.past_the_cache())
+    }
+
+    /// [`Folder::stat_of`] for a file that has just been opened.
+    pub fn stat_of_opened(&self, file: &File) -> io::Result<Stat> {
+        if self.is_fresh_once_open { Stat::at(file, "", AS_CACHED) } else { self.stat_of(file) }
     }
 
     pub fn capacity(&self) -> io::Result<Capacity> {
@@ -148,15 +253,25 @@ impl Folder {
 
     /// Makes a new file that the server can use.
     pub fn create_file(&self, name: &str) -> io::Result<File> {
-        let file = self.open_at(name, OFlag::O_RDWR | OFlag::O_CREAT | OFlag::O_EXCL)?;
+        let file = self.open_file(name, OFlag::O_RDWR | OFlag::O_CREAT | OFlag::O_EXCL)?;
         self.hand_over(&file, 0o666)?;
-        Ok(file.into())
+        Ok(file)
+    }
+
+    /// Writes a file that was just made, and closes it. A file server may report a full disk only
+    /// when the bytes reach it, so they have done that before this returns.
+    pub fn fill(&self, mut file: File, content: &[u8]) -> io::Result<()> {
+        file.write_all(content)?;
+        if self.family != Family::Local {
+            file.sync_all()?;
+        }
+        Ok(unistd::close(file)?)
     }
 
     /// [`Folder::create_file`] for a file that stays, with a mark that shows it to be ours.
     pub fn create_marked_file(&self, name: &str) -> io::Result<File> {
         let file = self.create_file(name)?;
-        let stat = Stat::of(&file)?;
+        let stat = self.stat_of_opened(&file)?;
         // If the file could not be given away, only its mode lets the server in.
         let is_handed_over = stat.uid == self.template()?.uid;
         let mode = if is_handed_over { stat.mode } else { 0o666 };
@@ -185,7 +300,7 @@ impl Folder {
         if let Some(stat) = self.template.get() {
             return Ok(*stat);
         }
-        let stat = self.own_stat()?;
+        let stat = self.stat_as_opened()?;
         Ok(*self.template.get_or_init(|| stat))
     }
 
@@ -216,11 +331,44 @@ impl Folder {
     }
 
     pub fn rename(&self, from: &str, to: &str) -> io::Result<()> {
-        Ok(fcntl::renameat(&self.fd, from, &self.fd, to)?)
+        let busy = [Errno::EACCES, Errno::EBUSY, Errno::ENOENT];
+        self.outlasting_readers(&busy, || fcntl::renameat(&self.fd, from, &self.fd, to))
+    }
+
+    /// SMB removes a file only once every reader has closed it. A rename over it has by then
+    /// marked it for removal, so to give up at once would leave neither file under the name.
+    fn outlasting_readers(
+        &self,
+        busy: &[Errno],
+        change: impl Fn() -> nix::Result<()>,
+    ) -> io::Result<()> {
+        let started = Instant::now();
+        loop {
+            match change() {
+                Err(errno)
+                    if self.family == Family::Smb
+                        && busy.contains(&errno)
+                        && started.elapsed() < TIME_FOR_READERS =>
+                {
+                    thread::sleep(TIME_FOR_READERS / 100);
+                }
+                result => return Ok(result?),
+            }
+        }
+    }
+
+    /// [`Folder::rename`] to a name that was seen to be free. NFS misses a change that comes within
+    /// one tick of the last, so there it fails with `EEXIST` if the name is taken after all.
+    pub fn rename_to_vacant(&self, from: &str, to: &str) -> io::Result<()> {
+        if self.family != Family::Nfs {
+            return self.rename(from, to);
+        }
+        self.link(from, to)?;
+        self.unlink(from)
     }
 
     pub fn link(&self, existing: &str, new: &str) -> io::Result<()> {
-        Ok(unistd::linkat(&self.fd, existing, &self.fd, new, AtFlags::empty())?)
+        Ok(unistd::linkat(&self.fd, existing, &self.fd, new, fcntl::AtFlags::empty())?)
     }
 
     pub fn unlink(&self, name: &(impl NixPath + ?Sized)) -> io::Result<()> {
@@ -228,18 +376,24 @@ impl Folder {
     }
 
     pub fn rmdir(&self, name: &str) -> io::Result<()> {
-        Ok(unistd::unlinkat(&self.fd, name, UnlinkatFlags::RemoveDir)?)
+        let remove = || unistd::unlinkat(&self.fd, name, UnlinkatFlags::RemoveDir);
+        self.outlasting_readers(&[Errno::ENOTEMPTY], remove)
     }
 
-    /// Keeps other tuslocks on this host off an entry that has no guard of its own, until the
-    /// file is dropped. Servers do not see this kind of lock. `None` if another has it.
-    pub fn claim(&self, name: &str) -> io::Result<Option<File>> {
+    /// Keeps other tuslocks on this host off an entry that has no guard of its own. Servers do not
+    /// see this kind of lock. `None` if another has it.
+    pub fn claim(&self, name: &str) -> io::Result<Option<Claim>> {
+        // On SMB they would see it, and NFS gives it to no reader. A folder's stays on this host.
+        if self.family != Family::Local {
+            let folder = File::from(self.open_at(".", OFlag::O_DIRECTORY)?);
+            folder.lock().ok();
+            return Ok(Some(Claim { stat: self.stat(name)?, _locked: folder }));
+        }
         let entry = self.open_to_read(name)?;
-        Ok(match entry.try_lock() {
-            Err(std::fs::TryLockError::WouldBlock) => None,
-            // NFS gives no such lock to a reader, and we are then no worse off than a server.
-            _ => Some(entry),
-        })
+        if matches!(entry.try_lock(), Err(std::fs::TryLockError::WouldBlock)) {
+            return Ok(None);
+        }
+        Ok(Some(Claim { stat: self.stat_of(&entry)?, _locked: entry }))
     }
 }
 
@@ -267,64 +421,5 @@ impl Iterator for Names {
 
     fn next(&mut self) -> Option<Self::Item> {
         Some(self.next_typed()?.map(|(name, _)| name))
-    }
-}
-
-impl Stat {
-    pub fn of(file: &impl AsFd) -> io::Result<Self> {
-        Ok(stat::fstat(file)?.into())
-    }
-
-    pub fn is_empty_file(&self) -> bool {
-        self.file_type == FileType::File && self.size == 0
-    }
-
-    /// Whether [`Folder::create_marked_file`] made it.
-    pub fn is_marked(&self) -> bool {
-        self.mode & MARK != 0
-    }
-
-    pub fn is_same_inode(&self, other: &Self) -> bool {
-        self.id == other.id
-    }
-
-    pub fn version(&self) -> String {
-        let (seconds, nanos) = self.exact_time;
-        format!("{}@{seconds}.{nanos}", self.id.inode)
-    }
-
-    /// What the entry is, for when it is not what its name says.
-    pub fn describe(&self) -> &'static str {
-        match self.file_type {
-            FileType::File if self.size == 0 => "an empty file",
-            FileType::File => "a file with content",
-            FileType::Folder => "a folder",
-            FileType::Link => "a symbolic link",
-            FileType::Special => "a special file",
-        }
-    }
-}
-
-impl From<FileStat> for Stat {
-    fn from(stat: FileStat) -> Self {
-        let file_type = match SFlag::from_bits_truncate(stat.st_mode) & SFlag::S_IFMT {
-            SFlag::S_IFREG => FileType::File,
-            SFlag::S_IFDIR => FileType::Folder,
-            SFlag::S_IFLNK => FileType::Link,
-            _ => FileType::Special,
-        };
-        let millis =
-            stat.st_mtime.saturating_mul(1000).saturating_add(stat.st_mtime_nsec / 1_000_000);
-        Self {
-            file_type,
-            size: stat.st_size.try_into().unwrap_or(0),
-            modified: Timestamp::from_millis(millis),
-            uid: stat.st_uid,
-            gid: stat.st_gid,
-            mode: stat.st_mode & 0o7777,
-            is_unlinked: stat.st_nlink == 0,
-            id: FileId { device: stat.st_dev, inode: stat.st_ino },
-            exact_time: (stat.st_mtime, stat.st_mtime_nsec),
-        }
     }
 }

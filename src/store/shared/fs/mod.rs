@@ -5,22 +5,34 @@ mod checks;
 mod clock;
 mod errors;
 mod folder;
+mod lock_files;
+mod mount;
+mod mount_check;
+mod probe;
 mod record_lock;
 mod signal;
+mod stat;
 mod worker;
 
 use std::io;
 use std::path::{Path, PathBuf};
 
 pub(in crate::store) use self::access::{SERVER_USER, ServerUser, UserFinder};
-pub(in crate::store) use self::checks::{Mount, check_folder};
+pub(in crate::store) use self::checks::check_folder;
 pub(in crate::store) use self::clock::{learn_clock, learn_clock_by_touch};
 pub(crate) use self::errors::cannot_open;
-pub(in crate::store) use self::errors::{found, has_errno, removal, unreadable};
-pub(in crate::store) use self::folder::{FileType, Folder, Names, Stat};
+pub(in crate::store) use self::errors::{
+    found, has_errno, removal, unfit_mount, unless_stale, unreadable,
+};
+pub(in crate::store) use self::folder::{Folder, Names, Open};
+pub(crate) use self::lock_files::hand_over_lock_files;
+pub(in crate::store) use self::mount::{FolderPath, Mount, SAME_HOST};
+pub(in crate::store) use self::probe::{replace, try_on_scratch};
 pub(in crate::store) use self::record_lock::{Locker, Region, Sharing};
 pub(in crate::store) use self::signal::{SignalAction, remove_signal, write_signal};
-pub(in crate::store) use self::worker::{Worker, evict_one};
+pub(in crate::store) use self::stat::{FileType, Stat};
+pub(crate) use self::worker::Worker;
+pub(in crate::store) use self::worker::evict_one;
 use crate::lock::{DataFile, Trouble, Upload};
 use crate::store::Result;
 

@@ -34,6 +34,8 @@ pub(in crate::store) struct Locker {
 
 impl Region {
     pub const WHOLE: Self = Self { start: 0, length: 0 };
+    /// No lock lies within it, so unlocking it ends none.
+    pub const NEVER_LOCKED: Self = Self { start: i64::MAX - 1, length: 1 };
 
     pub fn try_lock(self, file: &File, sharing: Sharing) -> io::Result<bool> {
         let lock_type = match sharing {
@@ -47,7 +49,8 @@ impl Region {
         }
     }
 
-    /// Ends the lock for every process that shares `file`, which closing it would not.
+    /// Ends the lock for every process that shares `file`, which closing it would not. On SMB,
+    /// processes that open a file alike share one handle, and this ends their locks in the region too.
     pub fn unlock(self, file: &File) -> io::Result<()> {
         fcntl(file, FcntlArg::F_OFD_SETLK(&self.request(libc::F_UNLCK)))?;
         Ok(())

@@ -22,7 +22,7 @@ const MAX_STUCK_THREADS: usize = 32;
 static GIVEN_UP: Mutex<Vec<(Arc<str>, Weak<Job>)>> = Mutex::new(Vec::new());
 
 #[derive(Clone, Debug)]
-pub(in crate::store) struct Worker {
+pub(crate) struct Worker {
     path: Arc<str>,
     timeout: Duration,
 }
@@ -107,7 +107,7 @@ impl Worker {
     }
 
     /// Runs `evict` on each permit, within the folder that `open` returns. `root` is its path.
-    pub async fn evict_all<F: Send + 'static>(
+    pub(in crate::store) async fn evict_all<F: Send + 'static>(
         &self,
         root: String,
         permits: &[Permit],
@@ -126,7 +126,7 @@ impl Worker {
     }
 
     /// Reads the entries that `list` yields with `read`, on up to `threads` threads.
-    pub fn scan<E, L, T>(
+    pub(in crate::store) fn scan<E, L, T>(
         &self,
         threads: usize,
         list: impl FnOnce() -> Result<L> + Send + 'static,
@@ -152,7 +152,7 @@ impl Worker {
     }
 
     /// Adds the writers that have no entry to a scan of the entries. A sweep has no use for them.
-    pub fn with_strays(
+    pub(in crate::store) fn with_strays(
         &self,
         entries: Scan,
         depth: Depth,

@@ -1,0 +1,164 @@
+//! What a folder is mounted from, and what can be relied on there.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::Folder;
+use crate::store::{Flag, Setting, Value};
+
+/// Only these count as local. Any other type may be shared with a host that we cannot see.
+const LOCAL_TYPES: [&str; 20] = [
+    "bcachefs", "btrfs", "erofs", "exfat", "ext2", "ext3", "ext4", "f2fs", "jfs", "nilfs2",
+    "ntfs3", "overlay", "ramfs", "reiserfs", "rootfs", "squashfs", "tmpfs", "vfat", "xfs", "zfs",
+];
+/// These promise POSIX between hosts, kernel locks included.
+const CLUSTER_TYPES: [&str; 8] =
+    ["ceph", "fuse.ceph-fuse", "fuse.glusterfs", "gfs2", "glusterfs", "gpfs", "lustre", "ocfs2"];
+/// With one of these, a kernel lock stays on the host that took it.
+pub(super) const LOCAL_LOCK_OPTIONS: [&str; 6] =
+    ["nolock", "local_lock=all", "local_lock=posix", "nobrl", "localflock", "noflock"];
+
+pub(in crate::store) const SAME_HOST: Setting = Setting {
+    flags: &[Flag::global(
+        "Every server runs on this host, in this pid namespace, so its pids and locks can be judged",
+    )],
+    is_repeated: true,
+    apply: Some(|options, _| {
+        options.same_host = true;
+        Ok(())
+    }),
+    ..Setting::new("same_host", Value::Switch)
+};
+
+/// The kinds of file system that need different care.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(in crate::store) enum Family {
+    Local,
+    Nfs,
+    Smb,
+    Cluster,
+    /// It may front a bucket, and then has no atomic `mkdir` or `rename`.
+    Fuse,
+    Unknown,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(in crate::store) struct Mount {
+    pub source: String,
+    pub point: PathBuf,
+    /// Its type, as in `nfs4`.
+    pub kind: String,
+    pub options: Vec<String>,
+    pub family: Family,
+}
+
+/// A folder's path, with the mount that it is on, or would be made on.
+#[derive(Clone, Debug)]
+pub(in crate::store) struct FolderPath {
+    pub path: PathBuf,
+    pub mount: Mount,
+}
+
+impl FolderPath {
+    /// This asks the file server, and so may hang.
+    pub fn find(path: PathBuf) -> Self {
+        Self { mount: Mount::of(&path), path }
+    }
+
+    pub fn open(&self) -> io::Result<Folder> {
+        Folder::open(&self.path, &self.mount)
+    }
+}
+
+impl Mount {
+    pub fn of(path: &Path) -> Self {
+        // This comes first, since it may set off an automount.
+        let real_path = path.ancestors().find_map(|path| path.join(".").canonicalize().ok());
+        let table = std::fs::read("/proc/self/mounts").unwrap_or_default();
+        let found = real_path.and_then(|path| Self::find(&String::from_utf8_lossy(&table), &path));
+        found.unwrap_or_else(|| Self::new("", path.into(), "unknown", ""))
+    }
+
+    /// The deepest mount above `path`, and of two on one point the later.
+    pub(super) fn find(table: &str, path: &Path) -> Option<Self> {
+        let unescape = |text: &str| text.replace(r"\040", " ");
+        let mounts = table.lines().filter_map(|line| {
+            let [source, point, kind, options, ..] = line.split(' ').collect::<Vec<_>>()[..] else {
+                return None;
+            };
+            let point = PathBuf::from(unescape(point));
+            path.starts_with(&point).then(|| Self::new(&unescape(source), point, kind, options))
+        });
+        mounts.max_by_key(|mount| mount.point.components().count())
+    }
+
+    fn new(source: &str, point: PathBuf, kind: &str, options: &str) -> Self {
+        let family = match kind {
+            _ if LOCAL_TYPES.contains(&kind) => Family::Local,
+            _ if CLUSTER_TYPES.contains(&kind) => Family::Cluster,
+            "nfs" | "nfs4" => Family::Nfs,
+            "cifs" | "smb3" => Family::Smb,
+            _ if kind.starts_with("fuse") => Family::Fuse,
+            _ => Family::Unknown,
+        };
+        let options = options.split_terminator(',').map(Into::into).collect();
+        Self { source: source.into(), point, kind: kind.into(), options, family }
+    }
+
+    pub fn is_local(&self) -> bool {
+        self.family == Family::Local
+    }
+
+    pub(super) fn has_any(&self, wanted: &[&str]) -> bool {
+        self.options.iter().any(|option| wanted.contains(&option.as_str()))
+    }
+
+    /// Why a kernel lock that is taken on another host may not show here, if so.
+    pub fn why_locks_stay_local(&self) -> Option<String> {
+        let kind = &self.kind;
+        let option = self.options.iter().find(|it| LOCAL_LOCK_OPTIONS.contains(&it.as_str()));
+        match (self.family, option) {
+            (Family::Local, _) | (Family::Nfs | Family::Smb | Family::Cluster, None) => None,
+            (_, Some(option)) => {
+                Some(format!("{kind} with {option} keeps kernel locks on each host"))
+            }
+            (_, None) => Some(format!("{kind} is not known to carry kernel locks between hosts")),
+        }
+    }
+
+    /// Why a lock that is made of files may not exclude a server on another host, if so.
+    pub fn why_files_exclude_nobody(&self) -> Option<String> {
+        let kind = &self.kind;
+        match self.family {
+            Family::Fuse => {
+                Some(format!("{kind} may front a bucket, and then has no atomic mkdir or rename"))
+            }
+            Family::Smb if self.keeps_closed_files_open() => Some(format!(
+                "{kind} with nobrl and without closetimeo=0 keeps closed files open, and may read an old lease from one"
+            )),
+            _ => None,
+        }
+    }
+
+    /// An SMB client gives one handle to processes that open a file alike, so that the first of two
+    /// readers to let go would end the other's lock too.
+    pub fn can_share_kernel_locks(&self) -> bool {
+        self.family != Family::Smb
+    }
+
+    /// We make the SMB client close a file at once by unlocking it, which `nobrl` rules out.
+    pub(super) fn keeps_closed_files_open(&self) -> bool {
+        self.family == Family::Smb && self.has_any(&["nobrl"]) && !self.has_any(&["closetimeo=0"])
+    }
+
+    /// How much later than we write it a server on another client may see a stop signal. That
+    /// depends on the server's own mount, so this is for the default options.
+    pub fn signal_delay(&self) -> Duration {
+        match self.family {
+            Family::Local | Family::Cluster => Duration::ZERO,
+            Family::Smb => Duration::from_secs(1),
+            Family::Nfs | Family::Fuse | Family::Unknown => Duration::from_secs(10),
+        }
+    }
+}
