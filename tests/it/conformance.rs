@@ -41,13 +41,17 @@ async fn is_locked(store: &Arc<dyn LockStore>, id: &UploadId) -> bool {
 async fn racers_have_one_winner(backend: Backend) {
     let site = Site::new(backend).await;
     let store = site.open().await;
+    // Pid files exclude only on one host.
+    let servers =
+        if backend == Backend::Tusd { store.clone() } else { site.open_as_a_server().await };
     store.guards_removal().await.unwrap();
+    servers.guards_removal().await.unwrap();
     for round in 0..4 {
         if round % 2 == 1 {
             site.plant_dead_lock(&id(round)).await;
         }
-        let racers = (0..4).map(|_| {
-            let store = store.clone();
+        let racers = (0..4).map(|racer| {
+            let store = if racer % 2 == 0 { store.clone() } else { servers.clone() };
             // A busy mutex decides nothing, so such a racer goes again.
             tokio::spawn(async move {
                 loop {
@@ -76,7 +80,7 @@ async fn a_superseded_holder_can_neither_renew_nor_release(backend: Backend) {
     }
     // File times are coarse, and a pid file has nothing else to tell it from its successor.
     tokio::time::sleep(millis(20)).await;
-    let mut new = store.try_acquire(&id(1)).await.unwrap().unwrap();
+    let mut new = site.open_as_a_server().await.try_acquire(&id(1)).await.unwrap().unwrap();
 
     assert_eq!(old.renew().await.unwrap(), Err(Refusal::NotOurs));
     assert_eq!(old.release().await.unwrap(), Err(Refusal::NotOurs));
@@ -138,7 +142,7 @@ async fn evict_refuses_changed_evidence(backend: Backend) {
     let store = site.open().await;
     site.plant_dead_lock(&id(1)).await;
     let permit = stale_lock(&store, &id(1)).await;
-    let mut successor = store.try_acquire(&id(1)).await.unwrap().unwrap();
+    let mut successor = site.open_as_a_server().await.try_acquire(&id(1)).await.unwrap().unwrap();
 
     assert_eq!(store.evict(&permit).await.unwrap(), Removal::Changed);
     assert_eq!(successor.renew().await.unwrap(), Ok(()));

@@ -243,7 +243,7 @@ async fn as_root_java_peer_is_disconnected_by_its_own_user_and_by_no_other() {
 
 #[test]
 #[ignore = "needs root and a tus server: tests/run"]
-fn as_root_java_peer_is_disconnected_in_its_own_network_by_a_clock_that_is_off() {
+fn as_root_java_peer_is_disconnected_in_its_own_network_under_faketime() {
     let outside = format!("nsenter --net=/proc/{}/ns/net", std::os::unix::process::parent_id());
     let story = async move || {
         shell("ip link set lo up").run().await.exits(0);

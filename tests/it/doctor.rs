@@ -136,3 +136,15 @@ async fn a_store_that_cannot_be_reached_fails() {
     let ran = tuslock("doctor --probe --json -s /nonexistent").run().await.exits(5);
     assert_eq!(complaints(&ran), expect(&[("reachable", "fail")]));
 }
+
+#[tokio::test]
+#[ignore = "needs strace: tests/run"]
+async fn under_strace_a_mount_without_hard_links_fails_for_tusd() {
+    let site = Site::new(Backend::Tusd).await;
+    let no_links = "strace -f -qq -o /dev/null -e trace=linkat -e inject=linkat:error=EOPNOTSUPP";
+    for flags in ["", "--same-host"] {
+        let ran = site.tuslock(&format!("doctor --probe {flags}")).under(no_links).run().await;
+        ran.exits(5).on_stdout("fail  hard-links").on_stdout("500");
+    }
+    site.assert_empty().await;
+}

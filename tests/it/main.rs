@@ -18,6 +18,7 @@ mod faults;
 mod harm;
 mod hold;
 mod ls;
+mod netfs;
 mod peers;
 mod races;
 mod release;

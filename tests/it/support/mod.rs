@@ -2,6 +2,7 @@
 
 pub mod client;
 mod command;
+pub mod guest;
 pub mod peer;
 mod provider;
 pub mod proxy;

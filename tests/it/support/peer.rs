@@ -56,7 +56,7 @@ impl Launch<'_> {
         let mut command = self.command("java");
         command.args(["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-UsePerfData"]);
         command.args(["-cp", &setting("TUSLOCK_TEST_JAVA"), "Peer"]);
-        command.arg(address.port().to_string()).arg(site.path(""));
+        command.arg(address.port().to_string()).arg(site.servers_path(""));
         command.arg(site.scratch(&format!("tomcat-{}", address.port())));
         self.spawn(site, command, address).await
     }
@@ -68,7 +68,7 @@ impl Launch<'_> {
     async fn tusd_by(&self, site: &Site, mut command: Command) -> Peer {
         let address = free_address().await;
         command.args(["-host", "127.0.0.1", "-port", &address.port().to_string()]);
-        command.args(["-network-timeout", "10m", "-upload-dir"]).arg(site.path("locks"));
+        command.args(["-network-timeout", "10m", "-upload-dir"]).arg(site.servers_path("locks"));
         command.args(["-base-path", self.base_path()]).args(shlex::split(self.flags).unwrap());
         if !self.hooks.is_empty() {
             let folder = site.scratch("hooks");

@@ -8,10 +8,11 @@ use std::time::{Duration, SystemTime};
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
-use tuslock::engine::{Guard, Locker};
+use tuslock::engine::{Guard, Locker, is_locked};
 use tuslock::lock::{Timestamp, UploadId};
 use tuslock::store::{Address, DiskMechanism, LockStore, Options};
 
+use super::guest::{FILE_SERVER, OUR_CLIENT, SERVERS_CLIENT, flavour, is_in_a_guest};
 use super::provider::MapStore;
 use super::proxy::{Fault, Proxy, Request};
 use super::raw::{BUCKET, Raw};
@@ -39,6 +40,8 @@ pub struct Site {
     pub endpoint: Option<String>,
     /// Rooted at the storage path, or at what stands for it in a bucket.
     pub raw: Raw,
+    /// The storage path: on a shared mount, as the file server has it.
+    storage: PathBuf,
     scratch: TempDir,
     custom: MapStore,
 }
@@ -46,8 +49,12 @@ pub struct Site {
 impl Site {
     pub async fn new(backend: Backend) -> Self {
         let scratch = tempfile::tempdir().unwrap();
-        let (storage, prefix) =
-            (scratch.path().join("storage"), format!("{}/", uuid::Uuid::new_v4()));
+        let prefix = format!("{}/", uuid::Uuid::new_v4());
+        let storage = if is_in_a_guest() {
+            Path::new(FILE_SERVER).join(prefix.trim_end_matches('/'))
+        } else {
+            scratch.path().join("storage")
+        };
         let is_cloud = matches!(
             backend,
             Backend::Minio | Backend::Seaweedfs | Backend::Garage | Backend::Azurite
@@ -65,12 +72,18 @@ impl Site {
             _ => (storage.display().to_string(), Raw::Folder(storage.clone())),
         };
         fs::create_dir_all(storage.join("locks")).unwrap();
-        Self { backend, address, endpoint, raw, scratch, custom: MapStore::default() }
+        let address = address.replace(FILE_SERVER, OUR_CLIENT);
+        Self { backend, address, endpoint, raw, storage, scratch, custom: MapStore::default() }
     }
 
     /// A path on disk below the storage path.
     pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
-        self.scratch.path().join("storage").join(name)
+        self.storage.join(name)
+    }
+
+    /// [`Site::path`] as the tus servers have it. On a shared mount that is on another client than ours.
+    pub fn servers_path(&self, name: impl AsRef<Path>) -> PathBuf {
+        self.path(name).to_string_lossy().replace(FILE_SERVER, SERVERS_CLIENT).into()
     }
 
     /// A path for a test's own file.
@@ -107,9 +120,18 @@ impl Site {
         }
     }
 
+    /// The store as the tus servers have it.
+    pub async fn open_as_a_server(&self) -> Arc<dyn LockStore> {
+        if !is_in_a_guest() || self.backend == Backend::Custom {
+            return self.open().await;
+        }
+        let address: Address = self.address.replace(OUR_CLIENT, SERVERS_CLIENT).parse().unwrap();
+        address.open(&self.options()).await.unwrap()
+    }
+
     /// Holds an upload as a server does.
     pub async fn lock(&self, id: &UploadId) -> Guard {
-        Locker::new(self.open().await).try_lock(id).await.unwrap().unwrap()
+        Locker::new(self.open_as_a_server().await).try_lock(id).await.unwrap().unwrap()
     }
 
     /// The binary, pointed at this store.
@@ -240,7 +262,7 @@ impl Site {
 
     /// [`Site::assert_empty`] after a dead lock was taken over: its lock file stays, and is free.
     pub async fn assert_empty_after_a_takeover(&self) {
-        let mut names = self.names().await;
+        let mut names = self.leftovers().await;
         if self.backend == Backend::Fcntl {
             let is_held = |name: &String| {
                 is_record_locked(&File::open(self.path("locks").join(name)).unwrap())
@@ -251,6 +273,23 @@ impl Site {
     }
 
     pub async fn assert_empty(&self) {
-        assert_eq!(self.names().await, [""; 0], "something was left behind");
+        assert_eq!(self.leftovers().await, [""; 0], "something was left behind");
+    }
+
+    /// SMB does not store the mark by which [`Site::names`] knows a lock file that is left on purpose.
+    async fn leftovers(&self) -> Vec<String> {
+        let mut leftovers = Vec::new();
+        for name in self.names().await {
+            let may_be_spent =
+                is_in_a_guest() && flavour().starts_with("smb") && !name.contains('.');
+            let is_free = async || {
+                let id = UploadId::new(&name).unwrap();
+                is_locked(&*self.open().await, &id).await.unwrap() == Some(false)
+            };
+            if !(may_be_spent && is_free().await) {
+                leftovers.push(name);
+            }
+        }
+        leftovers
     }
 }

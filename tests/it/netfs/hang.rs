@@ -1,0 +1,45 @@
+//! The file server stops answering our client.
+
+use futures::future::join_all;
+
+use super::stand_in::plant_stale;
+use crate::hold::Holder;
+use crate::support::{Backend, Site, eventually, id, shell};
+
+on_mounts!([nfs3, nfs41, smb3]: every_command_ends_when_the_mount_hangs);
+
+async fn every_command_ends_when_the_mount_hangs() {
+    let site = Site::new(Backend::Disk).await;
+    plant_stale(&site, &id(9)).await;
+    site.raw.put(&format!("uploads/{}/data", id(1)), "").await;
+    let running = Holder::start(&site, &format!("{} --timeout 4s --lease 12s", id(1))).await;
+    let _server = site.lock(&id(3)).await;
+    let waiting =
+        site.tuslock(&format!("hold {} {} --timeout 4s -- echo ran", id(2), id(3))).start();
+    eventually("its first lock", async || site.path(format!("locks/{}", id(2))).exists()).await;
+    shell("ip link set to-b down").run().await.exits(0);
+
+    let one = id(1);
+    let commands = [
+        "ls".into(),
+        "doctor --probe".into(),
+        "simulate".into(),
+        "sweep".into(),
+        "sweep --deadline 1s".into(),
+        format!("show {one}"),
+        format!("release {one}"),
+        format!("hold {one} -- echo ran"),
+        format!("hold {one} --detach --ttl 1h --mechanism lease"),
+        "unhold h-1".into(),
+    ];
+    let others = commands.map(async |command: String| {
+        let ran = site.run(&format!("{command} --timeout 2s")).await;
+        // For doctor, a store that cannot be reached is a finding.
+        let code = if command.starts_with("doctor") { 5 } else { 1 };
+        assert_eq!(ran.code, Some(code), "{command}: {ran:?}");
+    });
+    let (_, lost, refused) = tokio::join!(join_all(others), running.outlive(), waiting.finish());
+    lost.exits(125);
+    assert_eq!(refused.exits(1).stdout, "");
+    shell("ip link set to-b up").run().await.exits(0);
+}

@@ -1,0 +1,93 @@
+//! Sweeps against a server that takes leases over and renews them, and holds against each other.
+
+use std::fs;
+
+use futures::future::join_all;
+use tokio::time::sleep;
+
+use super::stand_in::{StandIn, holder_of, plant_stale};
+use crate::support::guest::{OUR_CLIENT, SERVERS_CLIENT, report};
+use crate::support::{Backend, Site, eventually, id, millis, tuslock};
+
+on_mounts!([nfs3, nfs41, smb3]: a_sweep_removes_no_live_lease);
+on_mounts!([nfs3, nfs41, smb3_nolease]: a_counter_under_holds_is_exact);
+
+/// So many stale leases must be removed, and so many live ones kept.
+fn goal() -> usize {
+    std::env::var("TUSLOCK_SOAK_LEASES").map_or(60, |count| count.parse().unwrap())
+}
+
+async fn a_sweep_removes_no_live_lease() {
+    const LEASES: usize = 100;
+    let mut dice = fastrand::Rng::with_seed(3);
+    let (mut removed, mut kept, mut lost, mut met) = (0, 0, 0, 0);
+    while removed < goal() || kept + lost < goal() {
+        let site = Site::new(Backend::Lease).await;
+        let mut ids: Vec<_> = (0..LEASES).map(id).collect();
+        for id in &ids {
+            plant_stale(&site, id).await;
+        }
+        dice.shuffle(&mut ids);
+
+        // The sweep judges all at its start, so each lease that the server takes is one that it meets.
+        // The limits allow for an SMB client that is held up for 35 s.
+        let mut sweep = site.tuslock("sweep --json --rate 25 --timeout 90s --lock-age 8m").start();
+        let is_gone = |id| !site.path(site.lock_name(id)).exists();
+        eventually("the first removal", async || ids.iter().any(is_gone)).await;
+        let mut holders = Vec::new();
+        while sweep.0.try_wait().unwrap().is_none()
+            && let Some(id) = ids.pop()
+        {
+            let server = StandIn::new(&site, &id);
+            // A server's own cache can fail its request, which then holds nothing.
+            if server.acquire().unwrap_or(false) {
+                server.renew().ok();
+                holders.push((id, server));
+            }
+            sleep(millis(10)).await;
+        }
+        assert!(!holders.is_empty(), "the server got no lease");
+        let summary = sweep.finish().await.exits(0).record("summary");
+        removed += summary["removed"].as_u64().unwrap() as usize;
+        met += summary["changed"].as_u64().unwrap();
+        for (id, server) in holders {
+            if holder_of(&site, &id) == server.holder {
+                kept += 1;
+            } else {
+                lost += 1;
+            }
+        }
+    }
+    report(&format!(
+        "removed {removed} stale leases, and lost {lost} of {} live ones; {met} changed under the sweep",
+        kept + lost
+    ));
+    assert_eq!(lost, 0);
+    assert!(met > 0, "the two never met");
+}
+
+async fn a_counter_under_holds_is_exact() {
+    const ROUNDS: usize = 2;
+    let site = Site::new(Backend::Disk).await;
+    let counter = site.scratch("counter");
+    let step = format!("n=$(cat {0}); sleep 0.3; echo $((n + 1)) >{0}", counter.display());
+    let addresses = [site.address.replace(OUR_CLIENT, SERVERS_CLIENT), site.address.clone()];
+    for mechanism in ["", "--mechanism fcntl"] {
+        fs::write(&counter, "0").unwrap();
+        let operators = addresses.iter().cycle().take(4).map(async |address| {
+            for _ in 0..ROUNDS {
+                let hold = format!(
+                    "hold {} -s {address} {mechanism} --wait 100s -- sh -c '{step}'",
+                    id(1)
+                );
+                tuslock(&hold).run().await.exits(0);
+            }
+        });
+        join_all(operators).await;
+        assert_eq!(
+            fs::read_to_string(&counter).unwrap().trim(),
+            (4 * ROUNDS).to_string(),
+            "{mechanism}"
+        );
+    }
+}
