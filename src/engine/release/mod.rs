@@ -18,7 +18,7 @@ pub(crate) use self::many::ReleaseUpdate;
 pub use self::outcome::Released;
 pub(crate) use self::outcome::{Hindrance, ReleaseOutcome};
 use super::{Finding, Stall, holder, inspect};
-use crate::lock::{Artifact, BlindSpot, Policy, Process, STALL, Upload, UploadId, WayOut};
+use crate::lock::{Artifact, BlindSpot, Policy, Process, STALL, State, Upload, UploadId, WayOut};
 use crate::store::{Error, ErrorKind, LockStore, LockView, Result};
 
 /// So much of a holder id is shown in a table, and is enough to name it.
@@ -122,6 +122,16 @@ impl ReleasePlan {
 
     fn settle(self, outcome: ReleaseOutcome) -> Self {
         Self { settled: Some(outcome.released()), outcome: Some(outcome), ..self }
+    }
+
+    /// Why no holder was seen, if all that stands for one is a lock that we cannot test.
+    pub(crate) fn why_holder_is_unseen(&self) -> Option<&str> {
+        let is_untested = |target: &Finding| {
+            target.verdict.state == State::Unknown
+                && target.verdict.way_out == Some(WayOut::AskOnly)
+        };
+        let first = self.targets.first().filter(|_| self.targets.iter().all(is_untested))?;
+        Some(&first.verdict.reason)
     }
 
     pub(crate) fn writer(&self) -> Option<&Process> {

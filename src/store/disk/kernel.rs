@@ -86,6 +86,10 @@ pub(super) fn read(locks: &Locks, id: &UploadId) -> io::Result<Artifact> {
     let is_running =
         |owner: &Owner| owner.durable_until.is_none() && owner.is_live(artifact.seen_at, &policy);
     artifact.is_companion = match artifact.evidence {
+        // A server whose lock we cannot see may have taken the file that a hold left.
+        Evidence::Kernel(KernelLock::Free) if artifact.doubt.is_some() => {
+            owners.iter().any(is_running)
+        }
         Evidence::Kernel(KernelLock::Free) => stat.is_marked() || !owners.is_empty(),
         Evidence::Kernel(KernelLock::Taken(None)) => owners.iter().any(is_running),
         _ => false,

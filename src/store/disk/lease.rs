@@ -220,5 +220,5 @@ fn remove_open(locks: &Locks, name: &str, folder: &Folder) -> io::Result<Removal
             }
         }
     }
-    fs::removal(locks.folder.rmdir(name))
+    fs::removal(locks.folder.rmdir_emptied(name))
 }

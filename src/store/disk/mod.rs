@@ -1,5 +1,6 @@
 //! A Java server's `locks` folder, in which lease folders and kernel locks may both appear.
 
+mod checks;
 mod entry;
 mod kernel;
 mod layout;
@@ -224,7 +225,8 @@ impl LockView for DiskStore {
             let user = layout.user_finder.find(upload::made_by_server(&layout, None).as_slice());
             let failed = |cause| fs::cannot_open(&layout.locks.path, &cause);
             let (path, _) = layout.nearest_folder().map_err(failed)?;
-            fs::check_folder(path, user).map_err(failed)
+            let of_the_folder = fs::check_folder(path, user).map_err(failed)?;
+            Ok([of_the_folder, checks::of_the_mount(&path.mount)].concat())
         };
         self.worker.run(check).await
     }

@@ -266,13 +266,11 @@ impl LockView for TusdStore {
     async fn checkup(&self) -> Result<Vec<Check>> {
         let check = |top: &UploadFolder| {
             let user = top.root.user_finder.find(&top.made_by_server(None)?);
-            fs::check_folder(&top.root.top, user)
+            let mut checks = fs::check_folder(&top.root.top, user)?;
+            checks.push(fs::check_mount(&top.root.top.mount));
+            Ok(checks)
         };
         let mut checks = self.on_root("read", check).await?;
-        // The folder's settings are advice for Java's servers.
-        for check in &mut checks {
-            check.setting = None;
-        }
         checks.push(self.check_pids().await?);
         Ok(checks)
     }

@@ -12,6 +12,7 @@ use crate::support::{Backend, Site, id, secs, shell};
 
 on_mounts!([nfs3, nfs41, smb3]: a_kernel_lock_on_another_host_is_held);
 on_mounts!([nfs3_nolock, smb3_nobrl]: a_kernel_lock_that_cannot_be_seen_is_unknown);
+on_mounts!([nfs3_nolock]: a_shared_mount_is_known_wherever_it_is_mounted);
 on_mounts!([nfs40, nfs41_nocto, smb3_nobrl]: the_line_that_doctor_gives_mends_the_mount);
 on_mounts!([nfs41]: a_short_wait_is_raised_before_anything_is_forced);
 
@@ -63,12 +64,32 @@ async fn a_kernel_lock_that_cannot_be_seen_is_unknown() {
     site.run("ls").await.exits(0).on_stdout("1 unknown").on_stdout(&option);
     assert_eq!(site.diagnosis(id(1).as_str()).await["verdict"], "unknown");
     site.run("sweep --lock-age 0s").await.exits(0).on_stdout("Removed 0");
-    site.run(&format!("release {} --force --yes --wait 0s", id(1))).await.exits(3);
+    let forced = site.run(&format!("release {} --force --yes --wait 0s", id(1))).await.exits(3);
+    forced.on_stderr("whether it is held is not known").on_stderr("--same-host");
     site.run(&format!("hold {} -- echo ran", id(1))).await.fails(4, &option);
 
     let with_a_lease = site.run(&format!("hold {} --mechanism lease -- true", id(2))).await;
     with_a_lease.exits(if option == "nobrl" { 4 } else { 0 });
     site.run(&format!("hold {} --same-host -- true", id(3))).await.exits(0);
+
+    // A server may since have locked the file that the hold left.
+    let asked = site.run(&format!("release {} --wait 1s", id(3))).await.exits(3);
+    asked.on_stderr("whether it is held is not known").on_stderr("--same-host");
+}
+
+async fn a_shared_mount_is_known_wherever_it_is_mounted() {
+    let site = Site::new(Backend::Fcntl).await;
+    let _lock = lock_as_1x(&site);
+    let over_a_local_mount = "mkdir -p \"$AT/locks\" && mount -t tmpfs hidden \"$AT/locks\"";
+    for (name, prepare) in [("over", over_a_local_mount), ("a\\b\tc d", "mkdir \"$AT\"")] {
+        let point = site.scratch(name);
+        let script = format!(
+            "{prepare} && mount --bind {} \"$AT\" && tuslock sweep -s \"$AT\" --lock-age 0s",
+            site.address
+        );
+        let sweep = shell(&script).env("AT", point).under("unshare --mount");
+        sweep.run().await.exits(0).on_stdout("Removed 0");
+    }
 }
 
 async fn the_line_that_doctor_gives_mends_the_mount() {

@@ -51,6 +51,10 @@ impl Answers<'_> {
         if plan.targets.iter().any(|target| target.artifact.is_operators()) {
             return "it is an operator's hold, which lasts until its command ends".into();
         }
+        if plan.why_holder_is_unseen().is_some() {
+            return "run it on the server's host; if every server runs there, with --same-host"
+                .into();
+        }
         if plan.activity == Some(Activity::Complete) {
             return "every byte has arrived, so wait for the download or the hook to end".into();
         }

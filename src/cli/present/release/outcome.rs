@@ -67,6 +67,9 @@ impl Answers<'_> {
         let unforceable = server.unforceable_lock;
         let asked = asked(plan);
         let reason = || plan.targets.first().map_or("", |target| &target.verdict.reason);
+        let unseen = plan
+            .why_holder_is_unseen()
+            .map(|why| format!("whether it is held is not known: {why}"));
         match released {
             Released::NotHeld => {
                 ("not-held", "nobody holds the lock, so nothing was changed".into())
@@ -90,6 +93,12 @@ impl Answers<'_> {
             ),
             Released::Forced => ("forced", format!("forced. {}", server.risk_of_force)),
             Released::Cleared => ("forced", format!("removed {}", reason())),
+            Released::TimedOut { .. } if let Some(unseen) = &unseen => {
+                ("timed-out", unseen.clone())
+            }
+            Released::Unforceable(_) if let Some(unseen) = &unseen => {
+                ("unforceable", format!("nothing was forced, and {unseen}"))
+            }
             Released::TimedOut { is_consumed: true } => (
                 "timed-out",
                 format!(

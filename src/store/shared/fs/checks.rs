@@ -1,9 +1,9 @@
-//! Whether a folder is fit for locks: its owner, its room and its mount.
+//! Whether a folder is fit for locks: its owner and its room.
 
 use std::io;
 use std::path::Path;
 
-use super::{FolderPath, ServerUser, Stat, mount_check};
+use super::{FolderPath, ServerUser, Stat};
 use crate::store::Check;
 
 /// With less than one part in so many free, there is a warning.
@@ -19,13 +19,11 @@ pub(in crate::store) fn check_folder(
     let capacity = folder.capacity()?;
     let (free, all) = capacity.bytes;
     let mebibytes = (all >= MIB).then(|| (free.div_ceil(MIB), all / MIB));
-    let mut checks = vec![
+    Ok(vec![
         permissions(&at.path, &stat, user),
         room("inodes", "inodes", capacity.inodes, "sweep, and remove expired uploads"),
         room("space", "MiB", mebibytes, "remove expired uploads, or grow the volume"),
-    ];
-    checks.extend(mount_check::check(&at.mount));
-    Ok(checks)
+    ])
 }
 
 fn permissions(path: &Path, folder: &Stat, user: Option<ServerUser>) -> Check {

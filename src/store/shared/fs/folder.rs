@@ -376,6 +376,11 @@ impl Folder {
     }
 
     pub fn rmdir(&self, name: &str) -> io::Result<()> {
+        Ok(unistd::unlinkat(&self.fd, name, UnlinkatFlags::RemoveDir)?)
+    }
+
+    /// [`Folder::rmdir`] after its files were unlinked. On SMB they stay while a reader has them open.
+    pub fn rmdir_emptied(&self, name: &str) -> io::Result<()> {
         let remove = || unistd::unlinkat(&self.fd, name, UnlinkatFlags::RemoveDir);
         self.outlasting_readers(&[Errno::ENOTEMPTY], remove)
     }

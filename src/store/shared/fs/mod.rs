@@ -26,7 +26,8 @@ pub(in crate::store) use self::errors::{
 };
 pub(in crate::store) use self::folder::{Folder, Names, Open};
 pub(crate) use self::lock_files::hand_over_lock_files;
-pub(in crate::store) use self::mount::{FolderPath, Mount, SAME_HOST};
+pub(in crate::store) use self::mount::{Family, FolderPath, Mount, SAME_HOST};
+pub(in crate::store) use self::mount_check::check_mount;
 pub(in crate::store) use self::probe::{replace, try_on_scratch};
 pub(in crate::store) use self::record_lock::{Locker, Region, Sharing};
 pub(in crate::store) use self::signal::{SignalAction, remove_signal, write_signal};

@@ -1,12 +1,18 @@
 //! What a folder is mounted from, and what can be relied on there.
 
+use std::fs;
 use std::io;
+use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
+
+use nix::fcntl::{self, OFlag};
+use nix::sys::stat::Mode;
 
 use super::Folder;
 use crate::store::{Flag, Setting, Value};
 
+const BY_NAME_ONLY: OFlag = OFlag::O_PATH.union(OFlag::O_CLOEXEC);
 /// Only these count as local. Any other type may be shared with a host that we cannot see.
 const LOCAL_TYPES: [&str; 20] = [
     "bcachefs", "btrfs", "erofs", "exfat", "ext2", "ext3", "ext4", "f2fs", "jfs", "nilfs2",
@@ -73,27 +79,36 @@ impl FolderPath {
 
 impl Mount {
     pub fn of(path: &Path) -> Self {
+        Self::look_up(path).unwrap_or_else(|| Self::new("", path.into(), "unknown", Vec::new()))
+    }
+
+    /// The kernel is asked, since paths mislead: a mount can hide a deeper one.
+    fn look_up(path: &Path) -> Option<Self> {
         // This comes first, since it may set off an automount.
-        let real_path = path.ancestors().find_map(|path| path.join(".").canonicalize().ok());
-        let table = std::fs::read("/proc/self/mounts").unwrap_or_default();
-        let found = real_path.and_then(|path| Self::find(&String::from_utf8_lossy(&table), &path));
-        found.unwrap_or_else(|| Self::new("", path.into(), "unknown", ""))
+        let open = |path: &Path| fcntl::open(&path.join("."), BY_NAME_ONLY, Mode::empty()).ok();
+        let nearest = path.ancestors().find_map(open)?;
+        let info = fs::read_to_string(format!("/proc/self/fdinfo/{}", nearest.as_raw_fd())).ok()?;
+        let id = info.lines().find_map(|line| line.strip_prefix("mnt_id:"))?;
+        let table = fs::read("/proc/self/mountinfo").ok()?;
+        Self::find(&String::from_utf8_lossy(&table), id.trim())
     }
 
-    /// The deepest mount above `path`, and of two on one point the later.
-    pub(super) fn find(table: &str, path: &Path) -> Option<Self> {
-        let unescape = |text: &str| text.replace(r"\040", " ");
-        let mounts = table.lines().filter_map(|line| {
-            let [source, point, kind, options, ..] = line.split(' ').collect::<Vec<_>>()[..] else {
-                return None;
-            };
-            let point = PathBuf::from(unescape(point));
-            path.starts_with(&point).then(|| Self::new(&unescape(source), point, kind, options))
-        });
-        mounts.max_by_key(|mount| mount.point.components().count())
+    pub(super) fn find(mountinfo: &str, id: &str) -> Option<Self> {
+        let line = mountinfo.lines().find(|line| line.split(' ').next() == Some(id))?;
+        let (of_mount, of_file_system) = line.split_once(" - ")?;
+        let [_, _, _, _, point, flags, ..] = of_mount.split(' ').collect::<Vec<_>>()[..] else {
+            return None;
+        };
+        let [kind, source, settings, ..] = of_file_system.split(' ').collect::<Vec<_>>()[..] else {
+            return None;
+        };
+        // The file system repeats the mount's `rw` or `ro`.
+        let settings = settings.split(',').filter(|setting| !matches!(*setting, "rw" | "ro"));
+        let options = flags.split(',').chain(settings).map(Into::into).collect();
+        Some(Self::new(&unescape(source), unescape(point).into(), kind, options))
     }
 
-    fn new(source: &str, point: PathBuf, kind: &str, options: &str) -> Self {
+    fn new(source: &str, point: PathBuf, kind: &str, options: Vec<String>) -> Self {
         let family = match kind {
             _ if LOCAL_TYPES.contains(&kind) => Family::Local,
             _ if CLUSTER_TYPES.contains(&kind) => Family::Cluster,
@@ -102,7 +117,6 @@ impl Mount {
             _ if kind.starts_with("fuse") => Family::Fuse,
             _ => Family::Unknown,
         };
-        let options = options.split_terminator(',').map(Into::into).collect();
         Self { source: source.into(), point, kind: kind.into(), options, family }
     }
 
@@ -161,4 +175,9 @@ impl Mount {
             Family::Nfs | Family::Fuse | Family::Unknown => Duration::from_secs(10),
         }
     }
+}
+
+fn unescape(field: &str) -> String {
+    let escapes = [(r"\040", " "), (r"\011", "\t"), (r"\012", "\n"), (r"\134", r"\")];
+    escapes.iter().fold(field.into(), |text, (escape, plain)| text.replace(escape, plain))
 }

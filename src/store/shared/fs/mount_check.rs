@@ -14,23 +14,12 @@ struct Flaw {
     with: &'static [&'static str],
 }
 
-pub(super) fn check(mount: &Mount) -> Vec<Check> {
-    let kind = &mount.kind;
-    if mount.is_local() {
-        let read_only = if mount.has_any(&["ro"]) { ", mounted read-only here" } else { "" };
-        let setting = "Servers on this one host may use kernel locks (1.x) or lease folders (2.x), as long as all use the same.";
-        return vec![Check::pass(NAME, format!("{kind}, local{read_only}")).with_setting(setting)];
+pub(in crate::store) fn check_mount(mount: &Mount) -> Check {
+    if !mount.is_local() {
+        return of_a_shared_mount(mount);
     }
-    let setting = "On a shared mount use lease folders (2.x) on every server, and keep their clocks within 2 s.";
-    let mut checks = vec![of_a_shared_mount(mount).with_setting(setting)];
-    if mount.family == Family::Smb {
-        checks.push(Check::warn(
-            "looking",
-            "on SMB, a server's renewal fails if tuslock on the same mount has the lease open at that instant. And testing a kernel lock takes it for an instant, which can refuse a 1.x server",
-            "run tuslock on a host with no server, and use lease folders (2.x)",
-        ));
-    }
-    checks
+    let read_only = if mount.has_any(&["ro"]) { ", mounted read-only here" } else { "" };
+    Check::pass(NAME, format!("{}, local{read_only}", mount.kind))
 }
 
 fn of_a_shared_mount(mount: &Mount) -> Check {
@@ -58,7 +47,9 @@ fn flaws(mount: &Mount) -> Vec<Flaw> {
     let mut flaws = Vec::new();
     let mut add = |harm: &str, without, with| flaws.push(Flaw { harm: harm.into(), without, with });
     if let Some(why) = mount.why_locks_stay_local() {
-        let harm = format!("{why}, so 1.x servers on other hosts are neither seen nor kept out");
+        let harm = format!(
+            "{why}, so a server on another host that takes one is neither seen nor kept out"
+        );
         add(&harm, &LOCAL_LOCK_OPTIONS, &[]);
     }
     if mount.keeps_closed_files_open() {
@@ -116,13 +107,11 @@ fn mount_line(mount: &Mount, flaws: &[Flaw]) -> String {
 
 #[cfg(test)]
 mod tests {
-    use std::path::Path;
-
     use super::*;
     use crate::store::Status::{Pass, Warn};
 
     #[test]
-    fn the_deepest_mount_is_judged_by_its_type_and_options() {
+    fn a_mount_is_judged_by_its_type_and_options() {
         for (mount, status, named) in [
             ("xfs rw", Pass, "xfs, local"),
             ("gpfs rw", Pass, "gpfs, shared"),
@@ -136,10 +125,13 @@ mod tests {
             ("fuse rw", Warn, "bucket"),
             ("virtiofs rw", Warn, "not known to carry kernel locks"),
         ] {
-            let table =
-                format!("a / ext4 rw 0 0\nb /mnt/my\\040tus {mount} 0 0\nc /mnt/my nfs rw 0 0\n");
-            let found = Mount::find(&table, Path::new("/mnt/my tus/locks")).unwrap();
-            let check = check(&found).remove(0);
+            let (kind, options) = mount.split_once(' ').unwrap();
+            let table = format!(
+                "71 1 8:1 / / rw - ext4 a rw\n7 71 0:9 / /my\\040tus rw shared:1 - {kind} b {options}"
+            );
+            let found = Mount::find(&table, "7").unwrap();
+            assert_eq!(found.point.to_str(), Some("/my tus"));
+            let check = check_mount(&found);
             assert_eq!(check.status, status, "{mount}");
             assert!(check.finding.contains(named), "{check:?}");
         }

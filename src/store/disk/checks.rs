@@ -1,0 +1,21 @@
+//! What `doctor` says of the mount that Java servers lock on.
+
+use crate::store::Check;
+use crate::store::fs::{self, Family, Mount};
+
+pub(super) fn of_the_mount(mount: &Mount) -> Vec<Check> {
+    let setting = if mount.is_local() {
+        "Servers on this one host may use kernel locks (1.x) or lease folders (2.x), as long as all use the same."
+    } else {
+        "On a shared mount use lease folders (2.x) on every server, and keep their clocks within 2 s."
+    };
+    let mut checks = vec![fs::check_mount(mount).with_setting(setting)];
+    if mount.family == Family::Smb {
+        checks.push(Check::warn(
+            "looking",
+            "on SMB, a server's renewal fails if tuslock on the same mount has the lease open at that instant. Testing a kernel lock takes it for an instant, which can refuse a 1.x server. And the lock file that a hold leaves passes for a 1.x server's",
+            "run tuslock on a host with no server, use lease folders (2.x), and hold with --mechanism lease",
+        ));
+    }
+    checks
+}
