@@ -98,7 +98,7 @@ _tuslock() {
 
     case "${cmd}" in
         tuslock)
-            opts="-q -v -s -h -V --json --quiet --verbose --color --concurrency --timeout --config --metrics-file --audit-log --server-user --endpoint --s3-conditions --metadata-prefix --same-host --store --help --version ls list show release sweep hold unhold watch simulate doctor demo completions help"
+            opts="-q -v -s -h -V --json --quiet --verbose --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --endpoint --s3-conditions --metadata-prefix --store --help --version ls list show release sweep hold unhold watch simulate doctor demo completions help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 1 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -160,7 +160,7 @@ _tuslock() {
             return 0
             ;;
         tuslock__subcmd__completions)
-            opts="-s -q -v -h --store --json --quiet --verbose --color --concurrency --timeout --config --metrics-file --audit-log --server-user --endpoint --s3-conditions --metadata-prefix --same-host --help bash elvish fish powershell zsh"
+            opts="-s -q -v -h --store --json --quiet --verbose --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --endpoint --s3-conditions --metadata-prefix --help bash elvish fish powershell zsh"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -222,7 +222,7 @@ _tuslock() {
             return 0
             ;;
         tuslock__subcmd__demo)
-            opts="-s -q -v -h --store --json --quiet --verbose --color --concurrency --timeout --config --metrics-file --audit-log --server-user --endpoint --s3-conditions --metadata-prefix --same-host --help"
+            opts="-s -q -v -h --store --json --quiet --verbose --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --endpoint --s3-conditions --metadata-prefix --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -284,7 +284,7 @@ _tuslock() {
             return 0
             ;;
         tuslock__subcmd__doctor)
-            opts="-s -q -v -h --probe --store --json --quiet --verbose --color --concurrency --timeout --config --metrics-file --audit-log --server-user --endpoint --s3-conditions --metadata-prefix --same-host --help"
+            opts="-s -q -v -h --probe --store --json --quiet --verbose --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --endpoint --s3-conditions --metadata-prefix --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -528,7 +528,7 @@ _tuslock() {
             return 0
             ;;
         tuslock__subcmd__hold)
-            opts="-s -q -v -h --mode --wait --preempt --reason --detach --ttl --resume --lease --mechanism --store --json --quiet --verbose --color --concurrency --timeout --config --metrics-file --audit-log --server-user --endpoint --s3-conditions --metadata-prefix --same-host --help"
+            opts="-s -q -v -h --mode --wait --preempt --reason --detach --ttl --resume --lease --mechanism --store --json --quiet --verbose --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --endpoint --s3-conditions --metadata-prefix --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -618,7 +618,7 @@ _tuslock() {
             return 0
             ;;
         tuslock__subcmd__ls)
-            opts="-a -s -q -v -h --state --kind --older-than --uploads --stalled-for --sort --summary --all --lock-age --stop-age --store --json --quiet --verbose --color --concurrency --timeout --config --metrics-file --audit-log --server-user --endpoint --s3-conditions --metadata-prefix --same-host --help"
+            opts="-a -s -q -v -h --state --kind --older-than --uploads --stalled-for --sort --summary --all --lock-age --stop-age --store --json --quiet --verbose --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --endpoint --s3-conditions --metadata-prefix --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -708,7 +708,7 @@ _tuslock() {
             return 0
             ;;
         tuslock__subcmd__release)
-            opts="-y -n -s -q -v -h --stalled-for --wait --no-wait --holder --disconnect --force --reason --yes --dry-run --store --json --quiet --verbose --color --concurrency --timeout --config --metrics-file --audit-log --server-user --endpoint --s3-conditions --metadata-prefix --same-host --help"
+            opts="-y -n -s -q -v -h --stalled-for --wait --no-wait --holder --disconnect --force --reason --yes --dry-run --store --json --quiet --verbose --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --endpoint --s3-conditions --metadata-prefix --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -786,7 +786,7 @@ _tuslock() {
             return 0
             ;;
         tuslock__subcmd__show)
-            opts="-s -q -v -h --observe --lock-age --stop-age --store --json --quiet --verbose --color --concurrency --timeout --config --metrics-file --audit-log --server-user --endpoint --s3-conditions --metadata-prefix --same-host --help"
+            opts="-s -q -v -h --observe --lock-age --stop-age --store --json --quiet --verbose --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --endpoint --s3-conditions --metadata-prefix --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -860,7 +860,7 @@ _tuslock() {
             return 0
             ;;
         tuslock__subcmd__simulate)
-            opts="-s -q -v -h --scenario --replicas --uploads --duration --seed --scale --history --lease --poll --retry --wait --drain --jitter --skew --latency --faults --find-jitter --mechanism --store --json --quiet --verbose --color --concurrency --timeout --config --metrics-file --audit-log --server-user --endpoint --s3-conditions --metadata-prefix --same-host --help"
+            opts="-s -q -v -h --scenario --replicas --uploads --duration --seed --scale --history --lease --poll --retry --wait --drain --jitter --skew --latency --faults --find-jitter --mechanism --store --json --quiet --verbose --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --endpoint --s3-conditions --metadata-prefix --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -986,7 +986,7 @@ _tuslock() {
             return 0
             ;;
         tuslock__subcmd__sweep)
-            opts="-n -y -s -q -v -h --dry-run --lock-age --stop-age --yes --max-delete --rate --deadline --reason --best-effort --store --json --quiet --verbose --color --concurrency --timeout --config --metrics-file --audit-log --server-user --endpoint --s3-conditions --metadata-prefix --same-host --help"
+            opts="-n -y -s -q -v -h --dry-run --lock-age --stop-age --yes --max-delete --rate --deadline --reason --best-effort --store --json --quiet --verbose --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --endpoint --s3-conditions --metadata-prefix --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1072,7 +1072,7 @@ _tuslock() {
             return 0
             ;;
         tuslock__subcmd__unhold)
-            opts="-s -q -v -h --reason --store --json --quiet --verbose --color --concurrency --timeout --config --metrics-file --audit-log --server-user --endpoint --s3-conditions --metadata-prefix --same-host --help"
+            opts="-s -q -v -h --reason --store --json --quiet --verbose --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --endpoint --s3-conditions --metadata-prefix --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1138,7 +1138,7 @@ _tuslock() {
             return 0
             ;;
         tuslock__subcmd__watch)
-            opts="-s -q -v -h --interval --store --json --quiet --verbose --color --concurrency --timeout --config --metrics-file --audit-log --server-user --endpoint --s3-conditions --metadata-prefix --same-host --help"
+            opts="-s -q -v -h --interval --store --json --quiet --verbose --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --endpoint --s3-conditions --metadata-prefix --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0

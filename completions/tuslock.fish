@@ -1,6 +1,6 @@
 # Print an optspec for argparse to handle cmd's options that are independent of any subcommand.
 function __fish_tuslock_global_optspecs
-    string join \n json q/quiet v/verbose color= concurrency= timeout= config= metrics-file= audit-log= server-user= endpoint= s3-conditions= metadata-prefix= same-host s/store= h/help V/version
+    string join \n json q/quiet v/verbose color= concurrency= timeout= config= metrics-file= audit-log= server-user= same-host endpoint= s3-conditions= metadata-prefix= s/store= h/help V/version
 end
 
 function __fish_tuslock_needs_command
@@ -43,7 +43,7 @@ complete -c tuslock -n "__fish_tuslock_needs_command" -s s -l store -d '/path, f
 complete -c tuslock -n "__fish_tuslock_needs_command" -l json -d 'Print one JSON object a line'
 complete -c tuslock -n "__fish_tuslock_needs_command" -s q -l quiet -d 'Print nothing but errors'
 complete -c tuslock -n "__fish_tuslock_needs_command" -s v -l verbose -d 'Log each request on stderr'
-complete -c tuslock -n "__fish_tuslock_needs_command" -l same-host -d 'tusd runs on this host, in this pid namespace, so its pids can be judged'
+complete -c tuslock -n "__fish_tuslock_needs_command" -l same-host -d 'Every server runs on this host, in this pid namespace, so its pids and locks can be judged'
 complete -c tuslock -n "__fish_tuslock_needs_command" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c tuslock -n "__fish_tuslock_needs_command" -s V -l version -d 'Print version'
 complete -c tuslock -n "__fish_tuslock_needs_command" -f -a "ls" -d 'List every lock and stop signal, with its state, owner and age'
@@ -102,7 +102,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -s a -l all -d 'List
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l json -d 'Print one JSON object a line'
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -s q -l quiet -d 'Print nothing but errors'
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -s v -l verbose -d 'Log each request on stderr'
-complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l same-host -d 'tusd runs on this host, in this pid namespace, so its pids can be judged'
+complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l same-host -d 'Every server runs on this host, in this pid namespace, so its pids and locks can be judged'
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l state -d 'List only these states' -r -f -a "held\t'A server would be refused'
 free\t'A lock that nobody holds, written recently'
@@ -147,7 +147,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand list" -s a -l all -d 'Li
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l json -d 'Print one JSON object a line'
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -s q -l quiet -d 'Print nothing but errors'
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -s v -l verbose -d 'Log each request on stderr'
-complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l same-host -d 'tusd runs on this host, in this pid namespace, so its pids can be judged'
+complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l same-host -d 'Every server runs on this host, in this pid namespace, so its pids and locks can be judged'
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l observe -d 'Watch this long for renewals and growth; 12s covers one renewal' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l lock-age -d 'A lock that nobody holds is stale once nothing has written it for this long [default: 120s]' -r
@@ -171,7 +171,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l metadata-prefix
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l json -d 'Print one JSON object a line'
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -s q -l quiet -d 'Print nothing but errors'
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -s v -l verbose -d 'Log each request on stderr'
-complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l same-host -d 'tusd runs on this host, in this pid namespace, so its pids can be judged'
+complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l same-host -d 'Every server runs on this host, in this pid namespace, so its pids and locks can be judged'
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l stalled-for -d 'In place of ids: every unfinished upload whose last bytes and lock are this old' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l wait -d 'How long to wait for the holder to leave [default: 60s, or 5s with --disconnect]' -r
@@ -201,7 +201,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand release" -s n -l dry-run
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l json -d 'Print one JSON object a line'
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -s q -l quiet -d 'Print nothing but errors'
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -s v -l verbose -d 'Log each request on stderr'
-complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l same-host -d 'tusd runs on this host, in this pid namespace, so its pids can be judged'
+complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l same-host -d 'Every server runs on this host, in this pid namespace, so its pids and locks can be judged'
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l lock-age -d 'A lock that nobody holds is stale once nothing has written it for this long [default: 120s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l stop-age -d 'A stop signal is stale at this age [default: 30s]' -r
@@ -231,7 +231,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l best-effort -d
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l json -d 'Print one JSON object a line'
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -s q -l quiet -d 'Print nothing but errors'
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -s v -l verbose -d 'Log each request on stderr'
-complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l same-host -d 'tusd runs on this host, in this pid namespace, so its pids can be judged'
+complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l same-host -d 'Every server runs on this host, in this pid namespace, so its pids and locks can be judged'
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l mode -d 'What other operators may do meanwhile; servers are always refused [default: write]' -r -f -a "read\t'Share with readers and with one option'
 option\t'Share with readers, and reserve the next write'
@@ -264,7 +264,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l detach -d 'Make
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l json -d 'Print one JSON object a line'
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -s q -l quiet -d 'Print nothing but errors'
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -s v -l verbose -d 'Log each request on stderr'
-complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l same-host -d 'tusd runs on this host, in this pid namespace, so its pids can be judged'
+complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l same-host -d 'Every server runs on this host, in this pid namespace, so its pids and locks can be judged'
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l reason -d 'Why, for the audit log' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
@@ -286,7 +286,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l metadata-pref
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l json -d 'Print one JSON object a line'
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -s q -l quiet -d 'Print nothing but errors'
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -s v -l verbose -d 'Log each request on stderr'
-complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l same-host -d 'tusd runs on this host, in this pid namespace, so its pids can be judged'
+complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l same-host -d 'Every server runs on this host, in this pid namespace, so its pids and locks can be judged'
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l interval -d 'The time between polls; a lock that lasts less can be missed' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
@@ -308,7 +308,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l metadata-prefi
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l json -d 'Print one JSON object a line'
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -s q -l quiet -d 'Print nothing but errors'
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -s v -l verbose -d 'Log each request on stderr'
-complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l same-host -d 'tusd runs on this host, in this pid namespace, so its pids can be judged'
+complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l same-host -d 'Every server runs on this host, in this pid namespace, so its pids and locks can be judged'
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l scenario -d 'What happens' -r -f -a "resume\t'A PATCH stalls; a HEAD on another replica signals, and the holder drains and hands over'
 stampede\t'Many replicas race for few uploads'
@@ -354,7 +354,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l find-jitter
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l json -d 'Print one JSON object a line'
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -s q -l quiet -d 'Print nothing but errors'
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -s v -l verbose -d 'Log each request on stderr'
-complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l same-host -d 'tusd runs on this host, in this pid namespace, so its pids can be judged'
+complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l same-host -d 'Every server runs on this host, in this pid namespace, so its pids and locks can be judged'
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l color -d 'When to use colour' -r -f -a "auto\t''
@@ -376,7 +376,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l probe -d 'Als
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l json -d 'Print one JSON object a line'
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -s q -l quiet -d 'Print nothing but errors'
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -s v -l verbose -d 'Log each request on stderr'
-complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l same-host -d 'tusd runs on this host, in this pid namespace, so its pids can be judged'
+complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l same-host -d 'Every server runs on this host, in this pid namespace, so its pids and locks can be judged'
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l color -d 'When to use colour' -r -f -a "auto\t''
@@ -397,7 +397,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l metadata-prefix
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l json -d 'Print one JSON object a line'
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -s q -l quiet -d 'Print nothing but errors'
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -s v -l verbose -d 'Log each request on stderr'
-complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l same-host -d 'tusd runs on this host, in this pid namespace, so its pids can be judged'
+complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l same-host -d 'Every server runs on this host, in this pid namespace, so its pids and locks can be judged'
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l color -d 'When to use colour' -r -f -a "auto\t''
@@ -418,7 +418,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l metadata
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l json -d 'Print one JSON object a line'
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -s q -l quiet -d 'Print nothing but errors'
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -s v -l verbose -d 'Log each request on stderr'
-complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l same-host -d 'tusd runs on this host, in this pid namespace, so its pids can be judged'
+complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l same-host -d 'Every server runs on this host, in this pid namespace, so its pids and locks can be judged'
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls show release sweep hold unhold watch simulate doctor demo completions help" -f -a "ls" -d 'List every lock and stop signal, with its state, owner and age'
 complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls show release sweep hold unhold watch simulate doctor demo completions help" -f -a "show" -d 'Tell why an upload is stuck, and what to run next'
