@@ -27,6 +27,9 @@ stop_servers() {
 }
 trap stop_servers EXIT
 
+# shellcheck source=tests/ceph.sh
+source tests/ceph.sh
+
 has() { command -v "$1" >/dev/null; }
 
 # skip SUITE WHAT: leaves out the tests with SUITE in their name, for lack of WHAT.
@@ -67,6 +70,14 @@ await() {
     exit 1
 }
 
+# step NAME COMMAND...: one step of starting a server, which must succeed.
+step() {
+    timeout 180 "${@:2}" >>"$scratch/$1-steps.log" 2>&1 </dev/null && return
+    echo "error: $1 did not start" >&2
+    tail -n 20 "$scratch/$1-steps.log" >&2
+    exit 1
+}
+
 # conda_install FOLDER PACKAGE...
 conda_install() {
     [ -e "$tools/$1/installed" ] && return
@@ -89,13 +100,17 @@ offer_s3() {
     export "TUSLOCK_TEST_${1^^}=$url"
 }
 
+# launch_minio NAME PORT CERTIFICATES
+launch_minio() {
+    launch "$1" env MINIO_UPDATE=off MINIO_BROWSER=off MINIO_CALLHOME_ENABLE=off \
+        MINIO_ROOT_USER="$AWS_ACCESS_KEY_ID" MINIO_ROOT_PASSWORD="$AWS_SECRET_ACCESS_KEY" \
+        "$tools/s3/bin/minio" server --address "127.0.0.1:$2" --certs-dir "$3" --quiet "$scratch/$1"
+}
+
 start_minio() {
     local port
     take_port port
-    launch minio env MINIO_UPDATE=off MINIO_BROWSER=off MINIO_CALLHOME_ENABLE=off \
-        MINIO_ROOT_USER="$AWS_ACCESS_KEY_ID" MINIO_ROOT_PASSWORD="$AWS_SECRET_ACCESS_KEY" \
-        "$tools/s3/bin/minio" server --address "127.0.0.1:$port" --certs-dir "$scratch/certs" \
-        --quiet "$scratch/minio"
+    launch_minio minio "$port" "$scratch/no-certificates"
     offer_s3 minio "$port"
 }
 
@@ -146,16 +161,52 @@ TOML
     offer_s3 garage "$port"
 }
 
-start_azurite() {
-    local port azurite="$tools/npm/node_modules/.bin/azurite-blob"
+# launch_azurite NAME PORT FLAG...
+launch_azurite() {
+    local azurite="$tools/npm/node_modules/.bin/azurite-blob"
     [ -x "$azurite" ] || npm install --silent --no-audit --no-fund --prefix "$tools/npm" azurite@3.35
-    take_port port
     export AZURE_STORAGE_ACCOUNT=tuslock AZURE_STORAGE_KEY=c2VjcmV0LW9mLW5vLXZhbHVl
-    launch azurite env AZURITE_ACCOUNTS="$AZURE_STORAGE_ACCOUNT:$AZURE_STORAGE_KEY" "$azurite" \
-        --blobHost 127.0.0.1 --blobPort "$port" --inMemoryPersistence --disableTelemetry \
-        --skipApiVersionCheck --silent
+    launch "$1" env AZURITE_ACCOUNTS="$AZURE_STORAGE_ACCOUNT:$AZURE_STORAGE_KEY" "$azurite" \
+        --blobHost 127.0.0.1 --blobPort "$2" --inMemoryPersistence --disableTelemetry \
+        --skipApiVersionCheck --silent "${@:3}"
+}
+
+start_azurite() {
+    local port
+    take_port port
+    launch_azurite azurite "$port"
     await azurite curl --silent --max-time 10 "http://127.0.0.1:$port"
     export TUSLOCK_TEST_AZURITE="http://127.0.0.1:$port/$AZURE_STORAGE_ACCOUNT"
+}
+
+# A private CA, and its certificate for 127.0.0.1 under the names that MinIO looks for.
+make_certificates() {
+    local dir="$scratch/tls"
+    local request=(openssl req -x509 -newkey rsa:2048 -nodes -days 2)
+    mkdir "$dir"
+    step tls "${request[@]}" -subj /CN=test-ca -keyout "$dir/ca.key" -out "$dir/ca.pem"
+    step tls "${request[@]}" -subj /CN=other-ca -keyout "$dir/other-ca.key" -out "$dir/other-ca.pem"
+    step tls "${request[@]}" -subj /CN=127.0.0.1 -CA "$dir/ca.pem" -CAkey "$dir/ca.key" \
+        -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE \
+        -keyout "$dir/private.key" -out "$dir/public.crt"
+    export TUSLOCK_TEST_TLS="$dir"
+}
+
+start_minio_over_tls() {
+    local port
+    take_port port
+    launch_minio minio-tls "$port" "$scratch/tls"
+    export TUSLOCK_TEST_MINIO_TLS="https://127.0.0.1:$port"
+    await minio-tls s3_request --cacert "$scratch/tls/ca.pem" --request PUT "$TUSLOCK_TEST_MINIO_TLS/tuslock"
+}
+
+# It checks a token's times and audience, though not its signature.
+start_azurite_over_tls() {
+    local port
+    take_port port
+    launch_azurite azurite-tls "$port" --oauth basic --cert "$scratch/tls/public.crt" --key "$scratch/tls/private.key"
+    export TUSLOCK_TEST_AZURITE_TLS="https://127.0.0.1:$port/$AZURE_STORAGE_ACCOUNT"
+    await azurite-tls curl --silent --max-time 10 --cacert "$scratch/tls/ca.pem" "https://127.0.0.1:$port"
 }
 
 start_servers() {
@@ -170,6 +221,18 @@ start_servers() {
         for server in minio seaweedfs garage; do skip "$server" micromamba; done
     fi
     if has npm; then start_azurite; else skip azurite npm; fi
+}
+
+# The servers that only the tests need, after start_servers.
+start_test_servers() {
+    if has apt-get; then start_ceph "$tools/ceph" "$scratch/ceph"; else skip ceph Debian; fi
+    if ! has openssl; then
+        skip over_tls openssl
+        return
+    fi
+    make_certificates
+    if [ -n "${TUSLOCK_TEST_MINIO:-}" ]; then start_minio_over_tls; fi
+    if [ -n "${TUSLOCK_TEST_AZURITE:-}" ]; then start_azurite_over_tls; fi
 }
 
 # The tests start and kill the peers themselves.
