@@ -10,7 +10,7 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 use tokio::time::sleep;
 
-use crate::store::s3::bucket::{Bucket, Condition, Listed, Object, Page, Written};
+use crate::store::s3::bucket::{Bucket, Condition, ExpiryRule, Listed, Object, Page, Written};
 use crate::store::{Conditions, Error, ErrorKind, Node, Result, StoreClock};
 
 /// How the bucket in memory behaves.
@@ -132,11 +132,14 @@ impl Bucket for MemoryBucket {
     async fn put(&self, key: &str, body: Vec<u8>, condition: Condition<'_>) -> Result<Written> {
         let mut hasher = DefaultHasher::new();
         body.hash(&mut hasher);
-        let etag = hasher.finish().to_string();
+        let etag = format!("\"{}\"", hasher.finish());
         let size = body.len() as u64;
         self.request(!matches!(condition, Condition::Once), |objects| {
-            if !self.allows(Conditions::Put, condition, objects.get(key)) {
-                return Written::Conflict;
+            // As on MinIO, a missing key then passes If-Match.
+            let is_made_anyway =
+                self.model.honoured == Conditions::Put && !objects.contains_key(key);
+            if !is_made_anyway && !self.allows(Conditions::Put, condition, objects.get(key)) {
+                return Written::Mismatch;
             }
             let listed = Listed {
                 key: key.into(),
@@ -153,7 +156,7 @@ impl Bucket for MemoryBucket {
     async fn delete(&self, key: &str, condition: Condition<'_>) -> Result<Written> {
         self.request(true, |objects| {
             if !self.allows(Conditions::Delete, condition, objects.get(key)) {
-                return Written::Conflict;
+                return Written::Mismatch;
             }
             objects.remove(key);
             Written::Done(String::new())
@@ -161,12 +164,16 @@ impl Bucket for MemoryBucket {
         .await
     }
 
-    async fn delete_once(&self, key: &str, _within: Duration) -> Result<()> {
+    async fn delete_once(&self, key: &str, _within: Duration) -> Result<Written> {
         self.request(false, |objects| objects.remove(key)).await?;
-        Ok(())
+        Ok(Written::Done(String::new()))
     }
 
     async fn is_versioned(&self) -> Result<bool> {
         Ok(false)
+    }
+
+    async fn expiry_rules(&self) -> Result<Vec<ExpiryRule>> {
+        Ok(Vec::new())
     }
 }

@@ -4,6 +4,8 @@
 //! one [`History`], and [`check`] finds overlaps and lost writes in it without knowing the scenario.
 
 mod checker;
+#[cfg(test)]
+mod collisions;
 mod fairness;
 mod history;
 mod memory;

@@ -40,6 +40,7 @@ use futures::StreamExt;
 use futures::stream::{self, BoxStream};
 
 pub use self::check::{Check, Status};
+use self::error::Refused;
 pub use self::error::{Error, ErrorKind, Result};
 pub(crate) use self::hint::Hint;
 pub(crate) use self::location::Location;

@@ -1,6 +1,6 @@
 //! What a store is opened with, and what it says of itself.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
@@ -54,6 +54,8 @@ pub struct Options {
     pub(crate) holder_pid: u32,
     /// The providers' settings that have no field above.
     pub(crate) settings: BTreeMap<&'static str, String>,
+    /// The keys of the settings that were given as flags, and so beat the environment.
+    pub(crate) flags: BTreeSet<&'static str>,
 }
 
 impl Default for Options {
@@ -76,6 +78,7 @@ impl Default for Options {
             descriptors: usize::MAX,
             holder_pid: std::process::id(),
             settings: BTreeMap::new(),
+            flags: BTreeSet::new(),
         }
     }
 }

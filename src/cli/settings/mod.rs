@@ -141,6 +141,7 @@ impl Context {
         let mut options = Options::default();
         options.concurrency = self.globals.concurrency.or(file.concurrency.map(Into::into));
         options.timeout = self.globals.timeout.or(file.timeout).unwrap_or(options.timeout);
+        options.flags = given.keys().copied().collect();
         // Every provider's, so that a bad value is refused whichever store it comes with.
         for setting in self.registry.settings() {
             let key = setting.key;
@@ -172,6 +173,7 @@ fn is_bare(name: &str) -> bool {
 fn is_one_store(first: &StoreSpec, second: &StoreSpec) -> bool {
     first.location == second.location
         && first.options.endpoint == second.options.endpoint
+        && first.options.profile == second.options.profile
         && first.options.account == second.options.account
         && first.options.settings == second.options.settings
 }

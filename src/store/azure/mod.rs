@@ -183,7 +183,9 @@ impl LockView for AzureStore {
 
     async fn checkup(&self) -> Result<Vec<Check>> {
         let setting = "Azure's leases need no setting. Sweep regularly: older servers leave a blob for each upload.";
-        Ok(vec![objects::check_server(self).await.with_setting(setting)])
+        let credentials = format!("requests are authorised by {}", self.container.source);
+        let server = objects::check_server(self).await.with_setting(setting);
+        Ok(vec![Check::pass("credentials", credentials), server])
     }
 
     /// Bytes in flight are uncommitted blocks, which carry no time.

@@ -43,12 +43,34 @@ pub(crate) enum Condition<'a> {
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Written {
     Done(String),
-    /// 404, 409 or 412, which all mean "look again". The write may even have been ours, resent
-    /// after a lost reply.
+    /// 412. The write may even have been ours, resent after a lost reply.
+    Mismatch,
+    /// 404 or 409: the key has gone, or another write got in the way.
     Conflict,
     /// The store says that it does not know the condition.
     NotImplemented,
+    /// 429, to a request that is never sent again. Nothing was changed.
+    Throttled,
 }
+
+/// A write, apart from its key and condition.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Write<'a> {
+    Put(&'a [u8]),
+    Delete,
+}
+
+/// A lifecycle rule that deletes current objects.
+#[derive(Debug)]
+pub(crate) struct ExpiryRule {
+    pub id: String,
+    pub prefix: String,
+    /// As in "after 1 day".
+    pub when: String,
+}
+
+/// How long a store that has answered 429 gets. R2 takes one write a second to a key.
+pub(crate) const THROTTLE_PAUSE: Duration = Duration::from_millis(1100);
 
 #[async_trait]
 pub(crate) trait Bucket: Send + Sync {
@@ -66,7 +88,27 @@ pub(crate) trait Bucket: Send + Sync {
     async fn delete(&self, key: &str, condition: Condition<'_>) -> Result<Written>;
 
     /// An unconditional delete that is never sent again: a late copy could remove a successor.
-    async fn delete_once(&self, key: &str, within: Duration) -> Result<()>;
+    async fn delete_once(&self, key: &str, within: Duration) -> Result<Written>;
+
+    async fn write(
+        &self,
+        key: &str,
+        write: Write<'_>,
+        condition: Condition<'_>,
+    ) -> Result<Written> {
+        match write {
+            Write::Put(body) => self.put(key, body.into(), condition).await,
+            Write::Delete => self.delete(key, condition).await,
+        }
+    }
+
+    /// Whether it has answered 429, as a store does that limits the writes to one key.
+    fn limits_writes(&self) -> bool {
+        false
+    }
 
     async fn is_versioned(&self) -> Result<bool>;
+
+    /// Those that are enabled, and that a small object without tags can match.
+    async fn expiry_rules(&self) -> Result<Vec<ExpiryRule>>;
 }

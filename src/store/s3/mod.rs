@@ -3,11 +3,14 @@
 mod aws;
 pub(crate) mod bucket;
 mod checks;
+mod condition_checks;
+mod conditions;
 mod lease;
 mod mutex;
 mod probe;
 mod provider;
 mod read;
+mod removal;
 
 use std::sync::Arc;
 
@@ -16,13 +19,13 @@ use futures::TryStreamExt;
 
 use self::aws::AwsBucket;
 use self::bucket::Bucket;
-use self::probe::KnownConditions;
+use self::conditions::KnownConditions;
 pub(super) use self::provider::S3;
 use super::signals::ObjectStore;
 use super::tenure::{self, LeaseStore};
 use super::{
-    Batches, Check, Conditions, Depth, Error, ErrorKind, LockStore, LockView, Options, Outcome,
-    Profile, Removal, Result, Scan, StoreClock, Tenure, objects,
+    Batches, Check, Depth, Error, ErrorKind, LockStore, LockView, Options, Outcome, Profile,
+    Removal, Result, Scan, StoreClock, Tenure, objects,
 };
 use crate::lock::{
     Artifact, BlindSpot, Change, InfoDamage, Kind, Mode, Owner, Permit, Upload, UploadId,
@@ -38,13 +41,17 @@ pub(crate) struct S3Store {
     clock: StoreClock,
     metadata_root: Arc<str>,
     conditions: Arc<KnownConditions>,
+    /// What `doctor` says of the credentials. A simulated bucket has none.
+    credentials: Option<Arc<Check>>,
 }
 
 impl S3Store {
-    pub(crate) async fn connect(name: &str, prefix: &str, options: &Options) -> Self {
+    pub(crate) async fn connect(name: &str, prefix: &str, options: &Options) -> Result<Self> {
         let clock = options.clock();
-        let bucket = Arc::new(AwsBucket::connect(name, options, clock.clone()).await);
-        Self::new(bucket, format!("s3://{name}/{prefix}"), prefix, options, clock)
+        let bucket = Arc::new(AwsBucket::connect(name, options, clock.clone()).await?);
+        let credentials = Some(Arc::new(bucket.check_credentials()));
+        let address = format!("s3://{name}/{prefix}");
+        Ok(Self { credentials, ..Self::new(bucket, address, prefix, options, clock) })
     }
 
     pub(crate) fn new(
@@ -59,7 +66,14 @@ impl S3Store {
         profile.renews_under_a_mutex = true;
         let conditions = Arc::new(KnownConditions::new(options.conditions));
         let metadata_root = options.metadata_root();
-        Self { bucket, profile: Arc::new(profile), clock, metadata_root, conditions }
+        Self {
+            bucket,
+            profile: Arc::new(profile),
+            clock,
+            metadata_root,
+            conditions,
+            credentials: None,
+        }
     }
 
     fn key(&self, name: &str) -> String {
@@ -164,7 +178,7 @@ impl LockStore for S3Store {
     }
 
     async fn guards_removal(&self) -> Result<bool> {
-        Ok(self.fresh_conditions().await? != Conditions::None)
+        Ok(self.freshly_honoured().await?.guards_removal())
     }
 
     async fn probe(&self) -> Result<Vec<Check>> {
@@ -173,11 +187,10 @@ impl LockStore for S3Store {
 
     async fn check_hold(&self, mode: Mode, _durable: bool) -> Result<()> {
         // Asked in any mode: the probe takes many requests, which must not eat into a lease.
-        if self.guards_removal().await? || mode == Mode::Write {
+        if self.freshly_honoured().await?.guards_every_put() || mode == Mode::Write {
             return Ok(());
         }
-        let why =
-            "this S3 store ignores conditional writes, so owners could not share a lease safely";
+        let why = "this S3 store ignores conditional writes, or some of them, so owners could not share a lease safely";
         Err(Error::new(ErrorKind::Unsupported, why).with_hint("use --mode write"))
     }
 
@@ -187,7 +200,7 @@ impl LockStore for S3Store {
 
     async fn try_queue(&self, id: &UploadId, owner: &Owner) -> Result<Option<Box<dyn Tenure>>> {
         // Without conditions, a waiter's write could undo the holder's.
-        if self.conditions().await? == Conditions::None {
+        if !self.honoured().await?.guards_every_put() {
             return Ok(None);
         }
         tenure::queue(self, id, owner).await

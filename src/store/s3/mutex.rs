@@ -1,41 +1,36 @@
 //! The `<id>.mutex` object, which the newest servers take before they evict a lease.
 
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 
 use super::S3Store;
-use super::bucket::{Condition, Written};
-use crate::lock::{Kind, Permit, UploadId, name};
+use super::bucket::{THROTTLE_PAUSE, Write, Written};
+use crate::lock::{Artifact, Evidence, Kind, UploadId, name};
+use crate::store::Result;
 use crate::store::signals::ObjectStore;
-use crate::store::{Conditions, Removal, Result};
 
 impl S3Store {
-    /// Runs `work` under the upload's mutex, or returns `None` if that is busy.
+    /// Runs `work` under the upload's mutex, or returns `None` if that is busy. For a store that
+    /// can create a key only if it is missing.
     pub(super) async fn with_mutex<T>(
         &self,
         id: &UploadId,
         work: impl Future<Output = Result<T>>,
     ) -> Result<Option<T>> {
         let name = name::mutex(id);
-        let taken = Instant::now();
-        let key = self.key(&name);
-        let conditions = self.conditions().await?;
-        let Written::Done(etag) = self.take_mutex(&name).await? else { return Ok(None) };
+        let end_of_life = Instant::now() + self.profile.timing.grace;
+        let Written::Done(version) = self.take_mutex(&name).await? else { return Ok(None) };
         let result = work.await;
-        // After its life the object may be a server's new mutex. One that we leave behind, then
-        // or through a failure, is broken by the next to come.
-        if conditions == Conditions::Delete {
-            self.bucket.delete(&key, Condition::IfMatch(&etag)).await.ok();
-        } else if let Some(left) = self.profile.timing.grace.checked_sub(taken.elapsed()) {
-            self.bucket.delete_once(&key, left).await.ok();
-        }
+        let mutex =
+            Artifact { version, ..Artifact::new(name, Evidence::Marker, self.clock.earliest()) };
+        // One that we leave behind is broken by the next to come.
+        self.drop_mutex(&mutex, end_of_life).await.ok();
         result.map(Some)
     }
 
     async fn take_mutex(&self, name: &str) -> Result<Written> {
-        let key = self.key(name);
-        let time = self.clock.latest().millis().to_string();
-        let first = self.bucket.put(&key, time.clone().into(), Condition::IfAbsent).await?;
-        if first != Written::Conflict {
+        let time = self.clock.latest().millis().to_string().into_bytes();
+        let first = self.create(name, &time).await?;
+        if matches!(first, Written::Done(_)) {
             return Ok(first);
         }
         let policy = self.profile.timing.policy();
@@ -44,15 +39,23 @@ impl S3Store {
                 && mutex.written_at.is_some_and(|at| policy.is_abandoned(at, mutex.seen_at))
         });
         let Some(abandoned) = abandoned else { return Ok(first) };
-        self.bucket.put(&key, time.into(), Condition::IfMatch(&abandoned.version)).await
+        if self.honoured().await?.replace.is_some() {
+            return self.if_unchanged(&abandoned, Write::Put(&time)).await;
+        }
+        self.delete_if_same(&abandoned).await?;
+        self.create(name, &time).await
     }
 
-    pub(super) async fn evict_mutex(&self, permit: &Permit) -> Result<Removal> {
-        match self.conditions().await? {
-            Conditions::Delete => self.delete_version(permit.artifact()).await,
-            Conditions::Put | Conditions::None => {
-                self.if_covered(permit, self.delete_unguarded(permit.artifact())).await
-            }
+    async fn drop_mutex(&self, mutex: &Artifact, end_of_life: Instant) -> Result<()> {
+        if self.honoured().await?.delete.is_some() {
+            return self.if_unchanged(mutex, Write::Delete).await.map(drop);
         }
+        // After its life the object may be a server's new mutex.
+        while let Some(left) = end_of_life.checked_duration_since(Instant::now())
+            && self.bucket.delete_once(&self.key(&mutex.name), left).await? == Written::Throttled
+        {
+            sleep(THROTTLE_PAUSE).await;
+        }
+        Ok(())
     }
 }

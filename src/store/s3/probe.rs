@@ -1,153 +1,145 @@
 //! Finding out which conditions a store honours. Those that lack one ignore it without a word.
+//!
+//! A condition counts as missing only if the store has shown that. Believed wrongly, it would have
+//! us write plainly beside servers that rely on it.
 
-use std::time::Duration;
-
-use parking_lot::Mutex;
-use tokio::time::Instant;
+use tokio::time::sleep;
 
 use super::S3Store;
-use super::bucket::{Condition, Written};
+use super::bucket::{Bucket, Condition, THROTTLE_PAUSE, Write, Written};
+use super::conditions::{Honoured, Spelling, is_same_etag};
 use crate::lock::name;
-use crate::store::{Conditions, Error, Result};
+use crate::store::{Error, ErrorKind, Result};
 
-/// A service can be upgraded or replaced under a process that runs for months.
-const PROBE_LIFE: Duration = Duration::from_secs(60 * 60);
-const WRONG_ETAG: &str = "\"00000000000000000000000000000000\"";
-
-/// What a store did with each condition, asked one request at a time.
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Findings {
-    pub put_if_absent: bool,
-    pub put_if_match: bool,
-    pub delete_if_match: bool,
-}
-
-impl Findings {
-    pub fn conditions(self) -> Conditions {
-        match (self.put_if_absent && self.put_if_match, self.delete_if_match) {
-            (true, true) => Conditions::Delete,
-            (true, false) => Conditions::Put,
-            (false, _) => Conditions::None,
-        }
-    }
-}
-
-/// The conditions that were configured, or that the last probe found.
-#[derive(Default)]
-pub(super) struct KnownConditions {
-    configured: Option<Conditions>,
-    probed: Mutex<Option<(Conditions, Instant)>>,
-    /// Held during a probe, so that callers share one.
-    probing: tokio::sync::Mutex<()>,
-}
-
-impl KnownConditions {
-    pub fn new(configured: Option<Conditions>) -> Self {
-        Self { configured, ..Self::default() }
-    }
-
-    pub fn last(&self) -> Option<Conditions> {
-        self.younger_than(Duration::MAX)
-    }
-
-    fn younger_than(&self, max_age: Duration) -> Option<Conditions> {
-        let recent = self.probed.lock().filter(|(_, at)| at.elapsed() < max_age);
-        self.configured.or(recent.map(|(found, _)| found))
-    }
-
-    async fn refresh(&self, probe: impl Future<Output = Result<Conditions>>) -> Result<Conditions> {
-        let _probing = self.probing.lock().await;
-        if let Some(known) = self.younger_than(PROBE_LIFE) {
-            return Ok(known);
-        }
-        let found = probe.await?;
-        *self.probed.lock() = Some((found, Instant::now()));
-        Ok(found)
-    }
-}
+const MAX_PROBES: usize = 3;
+const WRONG_ETAG: &str = "00000000000000000000000000000000";
+const PUT: Write = Write::Put(&[]);
 
 impl S3Store {
-    /// Probes only if nothing is known, so that no renewal waits for a probe. On a store that
-    /// ignores conditions, an unprobed conditional PUT would overwrite a server's live lease.
-    pub(crate) async fn conditions(&self) -> Result<Conditions> {
-        match self.conditions.last() {
-            Some(known) => Ok(known),
-            None => self.fresh_conditions().await,
-        }
-    }
-
-    /// Probes again if the last finding has expired. For the start of a sweep or a hold.
-    pub(super) async fn fresh_conditions(&self) -> Result<Conditions> {
-        let probe = async {
-            match self.probe_conditions().await?.conditions() {
-                // Believed wrongly, this finding would have us write without conditions beside
-                // servers that rely on them. One stray 409 must not be enough.
-                Conditions::None => Ok(self.probe_conditions().await?.conditions()),
-                found => Ok(found),
-            }
-        };
-        self.conditions.refresh(probe).await
-    }
-
     pub(super) fn scratch_key(&self) -> String {
         self.key(&name::scratch(self.clock.node().uuid()))
     }
 
-    pub(super) async fn probe_conditions(&self) -> Result<Findings> {
-        let key = self.scratch_key();
-        let findings = self.probe_key(&key).await;
-        tracing::debug!("probe: {findings:?}");
-        if findings.as_ref().is_ok_and(|findings| findings.delete_if_match) {
-            return findings;
+    /// That a PUT lacks a condition is believed only if two probes in a row say so.
+    pub(super) async fn probe_conditions(&self) -> Result<Honoured> {
+        let mut previous = None;
+        for _ in 0..MAX_PROBES {
+            let found = self.probe_once().await?;
+            tracing::debug!("probe: {found:?}");
+            if let Some(found) = found.filter(|it| it.guards_every_put() || previous == found) {
+                return Ok(found);
+            }
+            previous = found;
         }
-        let removed = self.bucket.delete(&key, Condition::Always).await;
-        findings.and_then(|findings| removed.map(|_| findings))
+        let why = format!(
+            "{MAX_PROBES} probes left in doubt which conditions {} honours, so no lock was changed",
+            self.profile.address
+        );
+        Err(Error::new(ErrorKind::Unavailable, why)
+            .with_hint("try again; if you know what it honours, say so with --s3-conditions"))
     }
 
-    async fn probe_key(&self, key: &str) -> Result<Findings> {
-        let put = |condition| self.bucket.put(key, Vec::new(), condition);
-        let exists = || async { Ok::<_, Error>(self.bucket.get(key, 0).await?.is_some()) };
-        let wrong = Condition::IfMatch(WRONG_ETAG);
-        let mut findings = Findings::default();
-
-        // A bucket's policy may forbid plain writes, so the first is conditional where it can be.
-        let first = match put(Condition::IfAbsent).await? {
-            Written::NotImplemented => put(Condition::Always).await?,
-            first => first,
+    /// `None` if the answers leave a doubt.
+    async fn probe_once(&self) -> Result<Option<Honoured>> {
+        let key = self.scratch_key();
+        let mut probe = Probe { bucket: &*self.bucket, key: &key, etag: String::new() };
+        let found = match probe.run().await {
+            // Its last step has removed the key.
+            Ok(found) if found.delete.is_some() => return Ok(Some(found)),
+            Ok(found) => Ok(Some(found)),
+            Err(Halt::Doubt) => Ok(None),
+            Err(Halt::Failure(error)) => Err(error),
         };
-        let Written::Done(mut etag) = first else { return Ok(findings) };
-        findings.put_if_absent = put(Condition::IfAbsent).await? == Written::Conflict;
-        if put(wrong).await? == Written::Conflict
-            && let Written::Done(rewritten) =
-                self.bucket.put(key, Vec::new(), Condition::IfMatch(&etag)).await?
-        {
-            // Under SSE-KMS the same body gets a new ETag each time.
-            etag = rewritten;
-            findings.put_if_match = true;
-        }
-        findings.delete_if_match = self.bucket.delete(key, wrong).await? == Written::Conflict
-            && exists().await?
-            && self.bucket.delete(key, Condition::IfMatch(&etag)).await? != Written::NotImplemented
-            && !exists().await?;
-        Ok(findings)
+        let removed = probe.send_once(Write::Delete, Condition::Always).await;
+        found.and_then(|found| removed.map(|_| found))
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+/// Asks one request at a time, on a key that nobody else uses.
+struct Probe<'a> {
+    bucket: &'a dyn Bucket,
+    key: &'a str,
+    /// Under SSE-KMS the same body gets a new one each time.
+    etag: String,
+}
 
-    #[tokio::test(start_paused = true)]
-    async fn a_finding_expires_and_a_setting_does_not() {
-        let probe = |found| std::future::ready(Ok(found));
-        let probed = KnownConditions::new(None);
-        let configured = KnownConditions::new(Some(Conditions::None));
-        assert_eq!(probed.refresh(probe(Conditions::Put)).await.unwrap(), Conditions::Put);
-        assert_eq!(probed.refresh(probe(Conditions::Delete)).await.unwrap(), Conditions::Put);
+enum Halt {
+    /// An answer fits no store, as when a request was resent after its reply was lost.
+    Doubt,
+    Failure(Error),
+}
 
-        tokio::time::advance(PROBE_LIFE).await;
-        assert_eq!(probed.last(), Some(Conditions::Put));
-        assert_eq!(probed.refresh(probe(Conditions::Delete)).await.unwrap(), Conditions::Delete);
-        assert_eq!(configured.refresh(probe(Conditions::Put)).await.unwrap(), Conditions::None);
+impl From<Error> for Halt {
+    fn from(error: Error) -> Self {
+        Self::Failure(error)
+    }
+}
+
+impl Probe<'_> {
+    async fn run(&mut self) -> Result<Honoured, Halt> {
+        // A bucket's policy may forbid plain writes, so the first is conditional where it can be.
+        let first = match self.send(PUT, Condition::IfAbsent).await? {
+            Written::NotImplemented => self.send(PUT, Condition::Always).await?,
+            first => first,
+        };
+        if !matches!(first, Written::Done(_)) {
+            return Err(Halt::Doubt);
+        }
+        let create = self.is_refused(PUT, Condition::IfAbsent).await?;
+        let replace = self.spelling_for(PUT).await?;
+        let delete = self.spelling_for(Write::Delete).await?;
+        if delete.is_some() && self.bucket.get(self.key, 0).await?.is_some() {
+            return Err(Halt::Doubt);
+        }
+        Ok(Honoured { create, replace, delete })
+    }
+
+    /// The spelling in which the store refuses a wrong ETag and takes the right one, if it has one.
+    async fn spelling_for(&mut self, write: Write<'_>) -> Result<Option<Spelling>, Halt> {
+        for spelling in Spelling::TO_TRY {
+            if !self.is_refused(write, Condition::IfMatch(&spelling.spell(WRONG_ETAG))).await? {
+                return Ok(None);
+            }
+            if matches!(write, Write::Delete) {
+                self.expect_unchanged().await?;
+            }
+            let right = spelling.spell(&self.etag);
+            match self.send(write, Condition::IfMatch(&right)).await? {
+                Written::Done(_) => return Ok(Some(spelling)),
+                Written::Mismatch => self.expect_unchanged().await?,
+                _ => return Err(Halt::Doubt),
+            }
+        }
+        Ok(None)
+    }
+
+    async fn expect_unchanged(&self) -> Result<(), Halt> {
+        match self.bucket.get(self.key, 0).await? {
+            Some(object) if is_same_etag(&object.listed.etag, &self.etag) => Ok(()),
+            _ => Err(Halt::Doubt),
+        }
+    }
+
+    async fn is_refused(&mut self, write: Write<'_>, condition: Condition<'_>) -> Result<bool> {
+        Ok(matches!(self.send(write, condition).await?, Written::Mismatch | Written::Conflict))
+    }
+
+    /// One 409 may be a stray, so it stands only if it is said twice.
+    async fn send(&mut self, write: Write<'_>, condition: Condition<'_>) -> Result<Written> {
+        match self.send_once(write, condition).await? {
+            Written::Conflict => self.send_once(write, condition).await,
+            written => Ok(written),
+        }
+    }
+
+    async fn send_once(&mut self, write: Write<'_>, condition: Condition<'_>) -> Result<Written> {
+        if self.bucket.limits_writes() {
+            sleep(THROTTLE_PAUSE).await;
+        }
+        let written = self.bucket.write(self.key, write, condition).await?;
+        if let (Write::Put(_), Written::Done(etag)) = (write, &written) {
+            self.etag.clone_from(etag);
+        }
+        Ok(written)
     }
 }

@@ -19,18 +19,24 @@ const ENDPOINT: Setting =
     Setting { variables: &["AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3"], ..cloud::ENDPOINT };
 
 const REGION: Setting = Setting {
+    flags: &[Flag::global(
+        "The S3 bucket's region, if the store does not name it [env: AWS_REGION]",
+    )],
     variables: &["AWS_REGION", "AWS_DEFAULT_REGION"],
+    is_repeated: true,
     apply: Some(|options, region| {
-        options.region = Some(region.into());
+        options.region = given(region);
         Ok(())
     }),
     ..Setting::new("region", Value::Text("REGION"))
 };
 
-const PROFILE: Setting = Setting {
+pub(super) const PROFILE: Setting = Setting {
+    flags: &[Flag::global("The AWS profile; it beats keys in the environment [env: AWS_PROFILE]")],
     variables: &["AWS_PROFILE"],
+    is_repeated: true,
     apply: Some(|options, profile| {
-        options.profile = Some(profile.into());
+        options.profile = given(profile);
         Ok(())
     }),
     ..Setting::new("profile", Value::Text("PROFILE"))
@@ -41,7 +47,7 @@ const WHICH_CONDITIONS: Value = Value::OneOf(
     &[
         ("auto", "Probe a scratch key before the first change"),
         ("delete", "Conditional PUT and DELETE, as on AWS"),
-        ("put", "Conditional PUT only, as on MinIO"),
+        ("put", "Conditional PUT only, as on MinIO and Ceph"),
         ("none", "Neither, as on Garage"),
     ],
 );
@@ -75,7 +81,7 @@ impl Provider for S3 {
     }
 
     async fn open(&self, location: &Location, options: &Options) -> Result<Arc<dyn LockStore>> {
-        Ok(Arc::new(S3Store::connect(&location.bucket, &location.prefix(), options).await))
+        Ok(Arc::new(S3Store::connect(&location.bucket, &location.prefix(), options).await?))
     }
 
     /// Conditions that were configured are assumed, even where the probe finds them ignored.
@@ -85,8 +91,8 @@ impl Provider for S3 {
         options: &mut Options,
     ) -> Result<Exclusion> {
         let configured = options.conditions.take();
-        let store = S3Store::connect(&scratch.bucket, &scratch.prefix(), options).await;
-        let honoured = store.conditions().await?;
+        let store = S3Store::connect(&scratch.bucket, &scratch.prefix(), options).await?;
+        let honoured = store.honoured().await?.as_setting();
         let assumed = configured.unwrap_or(honoured);
         options.conditions = Some(assumed);
         Ok(assumed.exclusion(honoured))
@@ -104,6 +110,11 @@ impl Conditions {
             Exclusion::Atomic
         }
     }
+}
+
+/// A script's `--region "$REGION"` may be empty.
+fn given(text: &str) -> Option<String> {
+    Some(text.trim().to_owned()).filter(|text| !text.is_empty())
 }
 
 fn generation(artifact: &Artifact) -> Option<Generation> {

@@ -3,13 +3,13 @@
 use futures::{Stream, StreamExt, TryStreamExt, future, stream};
 
 use super::S3Store;
-use super::bucket::{Condition, Listed};
+use super::bucket::{Condition, Listed, Write};
 use crate::lock::{Artifact, Evidence, Kind, Lease, Mechanism, UploadInfo};
 use crate::store::objects::{Keys, Objects};
 use crate::store::paging::paged;
 use crate::store::signals::ObjectStore;
 use crate::store::throttle::Outage;
-use crate::store::{Conditions, Depth, Error, Result, Scan, java};
+use crate::store::{Depth, Error, Result, Scan, java};
 
 const BATCH: usize = 256;
 
@@ -134,10 +134,11 @@ impl ObjectStore for S3Store {
 
     /// A bucket's policy may forbid plain deletes.
     async fn delete_signal(&self, signal: &Artifact) -> Result<()> {
-        let is_conditional = self.conditions.last() == Some(Conditions::Delete);
-        let condition =
-            if is_conditional { Condition::IfMatch(&signal.version) } else { Condition::Always };
-        self.bucket.delete(&self.key(&signal.name), condition).await.map(drop)
+        let written = match self.conditions.last().and_then(|honoured| honoured.delete) {
+            Some(_) => self.if_unchanged(signal, Write::Delete).await,
+            None => self.bucket.delete(&self.key(&signal.name), Condition::Always).await,
+        };
+        written.map(drop)
     }
 }
 

@@ -2,12 +2,15 @@
 
 use url::Url;
 
-use crate::store::{Error, ErrorKind, Flag, Options, Result, Setting, Value};
+use crate::store::{Error, ErrorKind, Flag, Result, Setting, Value};
 
 pub(in crate::store) const ENDPOINT: Setting = Setting {
     flags: &[Flag::global("The URL of an S3 or Azure service")],
     is_repeated: true,
-    apply: Some(set_endpoint),
+    apply: Some(|options, url| {
+        options.endpoint = Some(parse_endpoint(url)?);
+        Ok(())
+    }),
     ..Setting::new("endpoint", Value::Text("URL"))
 };
 
@@ -22,7 +25,7 @@ pub(in crate::store) const METADATA_PREFIX: Setting = Setting {
 };
 
 /// An error never quotes the URL, which may hold a secret.
-fn set_endpoint(options: &mut Options, text: &str) -> Result<()> {
+pub(in crate::store) fn parse_endpoint(text: &str) -> Result<Url> {
     let invalid = |why| {
         Error::new(ErrorKind::Invalid, format!("bad endpoint: {why}"))
             .with_hint("write it like http://127.0.0.1:9000")
@@ -35,6 +38,11 @@ fn set_endpoint(options: &mut Options, text: &str) -> Result<()> {
     if !matches!(url.scheme(), "http" | "https") {
         return Err(not_http());
     }
-    options.endpoint = Some(url);
-    Ok(())
+    Ok(url)
+}
+
+/// An environment variable, unless it is empty.
+pub(in crate::store) fn variable(name: &str) -> Option<String> {
+    let value = std::env::var(name).ok()?.trim().to_owned();
+    (!value.is_empty()).then_some(value)
 }

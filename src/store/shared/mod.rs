@@ -9,6 +9,7 @@ pub(crate) mod host;
 pub(super) mod java;
 pub(super) mod objects;
 pub(super) mod paging;
+pub(super) mod secrets;
 pub(super) mod signals;
 pub(crate) mod tenure;
 pub(crate) mod throttle;

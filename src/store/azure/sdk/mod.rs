@@ -5,7 +5,10 @@
 
 mod account;
 mod failure;
+mod identity;
 mod reply;
+mod token_source;
+mod token_transport;
 
 use std::num::NonZeroU32;
 use std::sync::Arc;
@@ -50,6 +53,8 @@ pub(super) struct Container {
     without_retries: ContainerClient,
     timeout: Duration,
     has_opaque_uri: bool,
+    /// Where its credentials come from, as in "the workload identity".
+    pub source: &'static str,
 }
 
 /// Applies an optional argument to one of the SDK's request builders.
@@ -63,13 +68,14 @@ macro_rules! set {
 
 impl Container {
     pub fn connect(name: &str, options: &Options, clock: StoreClock) -> Result<Self> {
-        let account = Account::find(options)?;
         // The SDK's own client opens a connection for each request, and has no timeout.
         let http = reqwest::Client::builder()
             .timeout(options.timeout)
             .redirect(reqwest::redirect::Policy::none())
             .build()
             .map_err(|error| Error::new(ErrorKind::Other, Cause::innermost(&error).to_string()))?;
+        let account = Account::find(options, &http)?;
+        tracing::debug!("Azure credentials: {}", account.source);
         let retries = ExponentialRetryOptions::default()
             .max_retries(RETRIES)
             .initial_delay(Duration::from_millis(100));
@@ -86,6 +92,7 @@ impl Container {
             without_retries: client(RetryOptions::none()),
             timeout: options.timeout,
             has_opaque_uri: account.has_opaque_uri(),
+            source: account.source,
         })
     }
 
@@ -109,10 +116,9 @@ impl Container {
         let limit = self.timeout * (RETRIES + 2) + Duration::from_secs(2);
         let sent = tokio::time::timeout(limit, send(context)).await;
         match (sent, slot.lock().take()) {
-            (Ok(_), Some(reply)) => Ok(Ok(reply)),
-            (Ok(Err(error)), None) => {
-                failure::classify(&action, &error, self.has_opaque_uri).map(Err)
-            }
+            (Ok(_), Some(reply)) if reply.is_success() => Ok(Ok(reply)),
+            (_, Some(reply)) if !reply.is_success() => self.refusal(&action, &reply).map(Err),
+            (Ok(Err(error)), None) => Err(self.unanswered(&action, &error)),
             _ => Err(Error::cannot(ErrorKind::Unavailable, action, Cause::timeout(self.timeout))),
         }
     }

@@ -16,6 +16,7 @@ use crate::store::StoreClock;
 const MAX_REPLY_BYTES: usize = 32 << 20;
 
 pub(super) struct Reply {
+    pub status: u16,
     headers: Headers,
     pub body: Bytes,
 }
@@ -25,15 +26,27 @@ impl Reply {
         self.headers.get_optional_str(&HeaderName::from(name.to_owned()))
     }
 
+    pub fn is_success(&self) -> bool {
+        (200..300).contains(&self.status)
+    }
+
+    /// The first line of an element of a failure's body. Later ones can quote the request.
+    pub fn first_line_of(&self, element: &str) -> Option<String> {
+        let text = str::from_utf8(&self.body).ok()?;
+        let document = roxmltree::Document::parse(text).ok()?;
+        let found = document.descendants().find(|node| node.has_tag_name(element))?;
+        found.text()?.lines().next().map(Into::into)
+    }
+
     pub fn etag(self) -> String {
         self.header("etag").unwrap_or_default().trim_matches('"').into()
     }
 }
 
-/// Where [`ReplyReader`] puts the successful reply to one call.
+/// Where [`ReplyReader`] puts the reply to the last attempt of one call.
 pub(super) type ReplySlot = Arc<Mutex<Option<Reply>>>;
 
-/// Learns the store's time from every reply, and keeps a successful one from the SDK's parser.
+/// Learns the store's time from every reply, and keeps its body from the SDK's parser.
 #[derive(Debug)]
 pub(super) struct ReplyReader(pub StoreClock);
 
@@ -45,12 +58,12 @@ impl Policy for ReplyReader {
         request: &mut Request,
         next: &[Arc<dyn Policy>],
     ) -> PolicyResult {
+        let Some(slot) = context.get::<ReplySlot>() else {
+            return next[0].send(context, request, &next[1..]).await;
+        };
+        slot.lock().take();
         let response = next[0].send(context, request, &next[1..]).await?;
         self.0.observe_http_date(response.headers().get_optional_str(&azure_core::headers::DATE));
-        let Some(slot) = context.get::<ReplySlot>().filter(|_| response.status().is_success())
-        else {
-            return Ok(response);
-        };
         let (status, headers, mut stream) = response.deconstruct();
         let mut body = Vec::new();
         while let Some(chunk) = stream.try_next().await? {
@@ -59,7 +72,9 @@ impl Policy for ReplyReader {
                 return Err(azure_core::Error::message(ErrorKind::Io, "the reply is too large"));
             }
         }
-        *slot.lock() = Some(Reply { headers, body: body.into() });
-        Ok(Response::new(status, Headers::new(), Box::pin(futures::stream::empty())))
+        // The SDK needs those of a failure, to know whether and when to try again.
+        let shown = if status.is_success() { Headers::new() } else { headers.clone() };
+        *slot.lock() = Some(Reply { status: status.into(), headers, body: body.into() });
+        Ok(Response::new(status, shown, Box::pin(futures::stream::empty())))
     }
 }

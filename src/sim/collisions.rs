@@ -1,0 +1,102 @@
+//! Removals aimed at the takeover of a server that takes no mutex, where DELETE has no condition.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::sleep;
+
+use super::{MemoryBucket, Model};
+use crate::lock::{Lease, Permit, Policy, Timestamp, UploadId};
+use crate::store::s3::S3Store;
+use crate::store::s3::bucket::{Bucket, Condition, Object, Written};
+use crate::store::{Conditions, LockStore, LockView, Node, Options};
+
+const KEY: &str = "locks/a.lock";
+const COLLISIONS: u64 = 5_000;
+const SLOWEST_TRIP: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Copy)]
+enum Removal {
+    /// GET, DELETE.
+    AsTheServersSweep,
+    /// GET, PUT If-Match, DELETE.
+    RightAfterTheSwap,
+    Ours,
+}
+
+fn lease(holder: &str, from: Timestamp) -> Vec<u8> {
+    Lease::new(holder.into(), "/a".into(), from, Duration::from_secs(30)).to_json(KEY, "")
+}
+
+async fn read_if_held_by(bucket: &MemoryBucket, holder: &str) -> Option<Object> {
+    let object = bucket.get(KEY, Lease::MAX_BYTES).await.unwrap()?;
+    let found = Lease::parse(object.body.as_deref()?).unwrap().holder?;
+    (found == holder).then_some(object)
+}
+
+/// Whether the server got the lease.
+async fn take_over(bucket: &MemoryBucket, node: &Node) -> bool {
+    sleep(node.between(Duration::ZERO, SLOWEST_TRIP * 4)).await;
+    if read_if_held_by(bucket, "dead").await.is_none() {
+        return false;
+    }
+    bucket.delete(KEY, Condition::Always).await.unwrap();
+    let written = bucket.put(KEY, lease("server", node.now()), Condition::IfAbsent).await;
+    matches!(written.unwrap(), Written::Done(_))
+}
+
+async fn remove(removal: Removal, bucket: &MemoryBucket, node: &Node) {
+    if let Removal::Ours = removal {
+        return evict(bucket, node).await;
+    }
+    sleep(SLOWEST_TRIP).await;
+    let Some(dead) = read_if_held_by(bucket, "dead").await else { return };
+    if let Removal::RightAfterTheSwap = removal {
+        let swap =
+            bucket.put(KEY, lease("stand-in", node.now()), Condition::IfMatch(&dead.listed.etag));
+        if swap.await.unwrap() == Written::Mismatch {
+            return;
+        }
+    }
+    bucket.delete(KEY, Condition::Always).await.unwrap();
+}
+
+async fn evict(bucket: &MemoryBucket, node: &Node) {
+    let options =
+        Options { conditions: Some(Conditions::Put), node: node.clone(), ..Options::default() };
+    let clock = options.clock();
+    let client = Arc::new(bucket.client(clock.clone()));
+    let store = S3Store::new(client, "memory:".into(), "locks/", &options, clock);
+    let policy = Policy::with_ages(Duration::ZERO, Duration::ZERO);
+    for found in store.inspect(&UploadId::new("a").unwrap()).await.unwrap() {
+        let seen_at = found.seen_at;
+        if let Some(permit) = Permit::if_stale(found, seen_at, &policy, |_, _| {}) {
+            store.evict(&permit).await.unwrap();
+        }
+    }
+}
+
+async fn live_leases_lost(removal: Removal) -> u64 {
+    let mut lost = 0;
+    for seed in 0..COLLISIONS {
+        let node = Node::simulated(seed);
+        let model = Model::new(Duration::from_millis(2)..=SLOWEST_TRIP, Conditions::Put);
+        let bucket = MemoryBucket::new(model, node.clone());
+        let long_ago = node.now() - Duration::from_secs(600);
+        bucket.put(KEY, lease("dead", long_ago), Condition::Always).await.unwrap();
+        sleep(Duration::from_secs(5)).await;
+
+        let (has_it, ()) = tokio::join!(take_over(&bucket, &node), remove(removal, &bucket, &node));
+        lost += u64::from(has_it && read_if_held_by(&bucket, "server").await.is_none());
+    }
+    lost
+}
+
+#[tokio::test(start_paused = true)]
+async fn waiting_after_the_swap_and_reading_again_closes_the_gap() {
+    let by_the_servers = live_leases_lost(Removal::AsTheServersSweep).await;
+    let by_a_swap_alone = live_leases_lost(Removal::RightAfterTheSwap).await;
+    let by_us = live_leases_lost(Removal::Ours).await;
+    assert!(by_the_servers > 0 && by_a_swap_alone > 0, "no collision was aimed well");
+    assert_eq!(by_us, 0, "beside {by_the_servers} and {by_a_swap_alone}");
+}

@@ -1,0 +1,38 @@
+//! Has `azure_identity` send by our HTTP client, with its timeout and the certificates it trusts.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use identity_core::error::{ErrorKind, ResultExt};
+use identity_core::http::headers::Headers;
+use identity_core::http::{
+    AsyncRawResponse, ClientOptions, FixedRetryOptions, HttpClient, Request, RetryOptions,
+    Transport,
+};
+
+pub(super) fn client_options(http: &reqwest::Client) -> ClientOptions {
+    // By default it tries for a minute, and the request that waits for it would only time out.
+    let retry = RetryOptions::fixed(FixedRetryOptions { max_retries: 2, ..Default::default() });
+    let transport = Some(Transport::new(Arc::new(Sender(http.clone()))));
+    ClientOptions { retry, transport, ..ClientOptions::default() }
+}
+
+#[derive(Debug)]
+struct Sender(reqwest::Client);
+
+#[async_trait]
+impl HttpClient for Sender {
+    async fn execute_request(&self, request: &Request) -> identity_core::Result<AsyncRawResponse> {
+        let method = request.method().as_str().parse().with_kind(ErrorKind::Other)?;
+        let mut outgoing = self.0.request(method, request.url().clone());
+        for (name, value) in request.headers().iter() {
+            outgoing = outgoing.header(name.as_str(), value.as_str());
+        }
+        let reply =
+            outgoing.body(Bytes::from(request.body())).send().await.with_kind(ErrorKind::Io)?;
+        let status = reply.status().as_u16().into();
+        let body = reply.bytes().await.with_kind(ErrorKind::Io)?;
+        Ok(AsyncRawResponse::from_bytes(status, Headers::new(), body))
+    }
+}

@@ -1,0 +1,240 @@
+//! Whose credentials are used. One source is chosen, in the SDK's own order, and no other is tried:
+//! so we can name it, and its failure never has us act as somebody else.
+
+use std::fmt;
+
+use aws_config::ecs::EcsCredentialsProvider;
+use aws_config::environment::EnvironmentVariableCredentialsProvider;
+use aws_config::imds::credentials::ImdsCredentialsProvider;
+use aws_config::profile::{Profile, ProfileFileCredentialsProvider, ProfileSet};
+use aws_config::provider_config::ProviderConfig;
+use aws_config::web_identity_token::WebIdentityTokenCredentialsProvider;
+use aws_credential_types::provider::error::CredentialsError;
+use aws_credential_types::provider::{ProvideCredentials, SharedCredentialsProvider, future};
+use aws_sdk_s3::error::ErrorMetadata;
+
+use super::https::TRUST_HINT;
+use crate::store::cloud::variable;
+use crate::store::error::{Cause, chain};
+use crate::store::s3::provider::PROFILE;
+use crate::store::{Check, Error, ErrorKind, Options, Result};
+
+pub(super) struct Identity {
+    pub source: Source,
+    /// A profile that was named and has credentials, but lost to the keys in the environment.
+    passed_over: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Source {
+    Environment,
+    Profile(String, Method),
+    WebIdentity,
+    Container,
+    Instance,
+}
+
+/// How a profile comes by its credentials, or by those with which it assumes its role.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Method {
+    Keys,
+    Role,
+    Sso,
+    Login,
+    Process,
+}
+
+/// The keys by which a profile shows its method, in the SDK's order.
+const METHODS: [(&str, Method); 8] = [
+    ("credential_source", Method::Role),
+    ("web_identity_token_file", Method::Role),
+    ("sso_session", Method::Sso),
+    ("sso_start_url", Method::Sso),
+    ("login_session", Method::Login),
+    ("credential_process", Method::Process),
+    ("role_arn", Method::Role),
+    ("aws_access_key_id", Method::Keys),
+];
+
+impl Identity {
+    /// Profiles that cannot be read matter only if the environment has no keys.
+    pub fn choose(options: &Options, profiles: Result<&ProfileSet, &Error>) -> Result<Self> {
+        let is_demanded = options.profile.is_some() && options.flags.contains(PROFILE.key);
+        let is_named = options.profile.is_some() || variable("AWS_PROFILE").is_some();
+        let has_secret =
+            variable("AWS_SECRET_ACCESS_KEY").or(variable("SECRET_ACCESS_KEY")).is_some();
+        if !is_demanded && has_secret && variable("AWS_ACCESS_KEY_ID").is_some() {
+            let named = profiles.ok().filter(|profiles| is_named && method(profiles).is_some());
+            let passed_over = named.map(|profiles| profiles.selected_profile().into());
+            return Ok(Self { source: Source::Environment, passed_over });
+        }
+
+        let profiles = profiles.map_err(Clone::clone)?;
+        let name = profiles.selected_profile();
+        if profiles.get_profile(name).is_none() && (is_demanded || is_named && !profiles.is_empty())
+        {
+            return Err(no_such_profile(profiles));
+        }
+        let is_in_a_container = ["RELATIVE", "FULL"]
+            .iter()
+            .any(|form| variable(&format!("AWS_CONTAINER_CREDENTIALS_{form}_URI")).is_some());
+        let source = match method(profiles) {
+            Some(method) => Source::Profile(name.into(), method),
+            None if variable("AWS_WEB_IDENTITY_TOKEN_FILE").is_some() => Source::WebIdentity,
+            None if is_in_a_container => Source::Container,
+            None => Source::Instance,
+        };
+        Ok(Self { source, passed_over: None })
+    }
+
+    pub fn provider(&self, config: ProviderConfig) -> SharedCredentialsProvider {
+        SharedCredentialsProvider::new(Reloading { source: self.source.clone(), config })
+    }
+
+    pub fn finding(&self) -> String {
+        match &self.passed_over {
+            Some(profile) => format!("{}, and not the profile {profile}", self.source),
+            None => self.source.to_string(),
+        }
+    }
+
+    pub fn check(&self) -> Check {
+        const NAME: &str = "credentials";
+        let finding = format!("requests are signed with {}", self.finding());
+        match &self.passed_over {
+            Some(profile) => {
+                let fix =
+                    format!("if that is another account, unset them or pass --profile {profile}");
+                Check::warn(NAME, finding, fix)
+            }
+            None => Check::pass(NAME, finding),
+        }
+    }
+
+    pub fn failure(&self, action: &str, error: &CredentialsError) -> Error {
+        if let Some(untrusted) = Error::untrusted(action, error, TRUST_HINT) {
+            return untrusted;
+        }
+        let source = &self.source;
+        let failed = |why: String| Error::cannot(ErrorKind::Denied, action, why.as_str());
+        if let Source::Instance = source {
+            return failed(format!(
+                "no AWS credentials could be loaded: none are set, and as to {source}, {}",
+                cause(error)
+            ))
+            .with_hint("set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or pass --profile");
+        }
+        let failed = failed(format!("no AWS credentials came from {source}: {}", cause(error)));
+        let aws = |command: &str, profile: &str| {
+            format!("aws {command} --profile {}", shlex::try_quote(profile).unwrap_or_default())
+        };
+        match source {
+            Source::Profile(name, Method::Sso) => {
+                failed.with_command("sign in again", &aws("sso login", name))
+            }
+            Source::Profile(name, Method::Login) => {
+                failed.with_command("sign in again", &aws("login", name))
+            }
+            Source::Profile(name, Method::Process) => failed.with_command(
+                "mend that process; to try it",
+                &aws("sts get-caller-identity", name),
+            ),
+            Source::WebIdentity => failed.with_hint(
+                "check AWS_WEB_IDENTITY_TOKEN_FILE, AWS_ROLE_ARN and the role's trust policy",
+            ),
+            Source::Container => failed.with_hint("check the role of the task or the pod"),
+            _ => {
+                failed.with_hint("check its keys, and the trust policy of any role that it assumes")
+            }
+        }
+    }
+}
+
+/// `None` if the selected profile has no credentials.
+fn method(profiles: &ProfileSet) -> Option<Method> {
+    let own = |profile: &Profile| METHODS.iter().find(|(key, _)| profile.get(key).is_some());
+    let selected = profiles.get_profile(profiles.selected_profile())?;
+    let base = selected.get("source_profile").and_then(|name| profiles.get_profile(name));
+    match base.and_then(own) {
+        Some(&(_, Method::Keys)) | None => own(selected).map(|&(_, method)| method),
+        Some(&(_, method)) => Some(method),
+    }
+}
+
+fn no_such_profile(profiles: &ProfileSet) -> Error {
+    let mut known: Vec<_> = profiles.profiles().collect();
+    known.sort_unstable();
+    let hint = match known.as_slice() {
+        [] => "there is none in ~/.aws/config, or in the file that AWS_CONFIG_FILE names".into(),
+        known => format!("there are: {}", known.join(", ")),
+    };
+    let why = format!("there is no AWS profile called {}", profiles.selected_profile());
+    Error::new(ErrorKind::Denied, why).with_hint(hint)
+}
+
+fn cause(error: &CredentialsError) -> Cause {
+    match chain(error).find_map(|cause| cause.downcast_ref::<ErrorMetadata>()) {
+        Some(reply) => {
+            let said: Vec<_> = [reply.code(), reply.message()].into_iter().flatten().collect();
+            Cause::quoting(&said.join(": "))
+        }
+        None => Cause::innermost(error),
+    }
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Environment => f.write_str("the keys in the environment"),
+            Self::Profile(name, method) => {
+                let what = match method {
+                    Method::Keys => "keys",
+                    Method::Role => "role",
+                    Method::Sso => "SSO session",
+                    Method::Login => "login session",
+                    Method::Process => "credential_process",
+                };
+                write!(f, "the {what} of the profile {name}")
+            }
+            Self::WebIdentity => f.write_str("the web identity in the environment"),
+            Self::Container => f.write_str("the container's role"),
+            Self::Instance => f.write_str("the instance's role"),
+        }
+    }
+}
+
+/// The client asks it when its credentials are about to expire, or are 15 minutes old if they
+/// never do. The SDK's providers read a profile only once, so each time gets a new one.
+#[derive(Debug)]
+struct Reloading {
+    source: Source,
+    config: ProviderConfig,
+}
+
+impl ProvideCredentials for Reloading {
+    fn provide_credentials<'a>(&'a self) -> future::ProvideCredentials<'a>
+    where
+        Self: 'a,
+    {
+        let config = &self.config;
+        let provider: Box<dyn ProvideCredentials> = match &self.source {
+            Source::Environment => Box::new(EnvironmentVariableCredentialsProvider::new()),
+            Source::Profile(name, _) => Box::new(
+                ProfileFileCredentialsProvider::builder()
+                    .configure(config)
+                    .profile_name(name)
+                    .build(),
+            ),
+            Source::WebIdentity => {
+                Box::new(WebIdentityTokenCredentialsProvider::builder().configure(config).build())
+            }
+            Source::Container => {
+                Box::new(EcsCredentialsProvider::builder().configure(config).build())
+            }
+            Source::Instance => {
+                Box::new(ImdsCredentialsProvider::builder().configure(config).build())
+            }
+        };
+        future::ProvideCredentials::new(async move { provider.provide_credentials().await })
+    }
+}
