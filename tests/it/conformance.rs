@@ -16,7 +16,7 @@ use tuslock::store::{LockStore, Removal};
 
 use crate::support::{Backend, Site, eventually, id, in_time, millis, secs};
 
-on_backends!([lease, fcntl, disk, tusd, custom, minio, seaweedfs, garage, azurite]:
+on_backends!([lease, fcntl, disk, tusd, custom, minio, seaweedfs, garage, ceph, azurite]:
     racers_have_one_winner,
     a_superseded_holder_can_neither_renew_nor_release,
     a_stop_signal_hands_over,
@@ -28,7 +28,7 @@ on_backends!([lease, fcntl, disk, tusd, custom, minio, seaweedfs, garage, azurit
     a_holder_is_told_of_its_loss,
     says_whether_it_guards_removal,
 );
-on_backends!([lease, custom, minio, seaweedfs, garage, azurite]: a_lease_lasts_while_it_is_renewed_and_no_longer);
+on_backends!([lease, custom, minio, seaweedfs, garage, ceph, azurite]: a_lease_lasts_while_it_is_renewed_and_no_longer);
 
 pub fn at_once() -> Policy {
     Policy::with_ages(Duration::ZERO, Duration::ZERO)

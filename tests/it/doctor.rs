@@ -9,7 +9,7 @@ use aws_sdk_s3::types::{BucketVersioningStatus, VersioningConfiguration};
 use crate::support::proxy::Fault;
 use crate::support::{Backend, Ran, Raw, Site, id, now, secs, tuslock};
 
-on_backends!([disk, tusd, minio, seaweedfs, garage, azurite]: only_the_probe_writes_and_it_tells_stores_apart);
+on_backends!([disk, tusd, minio, seaweedfs, garage, ceph, azurite]: only_the_probe_writes_and_it_tells_stores_apart);
 on_backends!([minio, azurite]: tusds_cloud_locks_cannot_be_seen, a_missing_permission_is_named);
 on_backends!([minio]: a_versioned_bucket_gets_the_lifecycle_rule);
 
@@ -37,7 +37,7 @@ async fn only_the_probe_writes_and_it_tells_stores_apart(backend: Backend) {
     assert_eq!(site.raw.snapshot().await, before);
 
     let (code, expected): (_, &[_]) = match backend {
-        Backend::Minio => (0, &[("delete-if-match", "warn")]),
+        Backend::Minio | Backend::Ceph => (0, &[("delete-if-match", "warn")]),
         Backend::Garage => (
             5,
             &[("put-if-none-match", "fail"), ("put-if-match", "fail"), ("delete-if-match", "warn")],
@@ -47,7 +47,7 @@ async fn only_the_probe_writes_and_it_tells_stores_apart(backend: Backend) {
     let ran =
         site.run(&format!("doctor --probe {flags}")).await.exits(code).on_stdout(match backend {
             Backend::Seaweedfs => "--s3-conditions delete",
-            Backend::Minio => "--s3-conditions put",
+            Backend::Minio | Backend::Ceph => "writes on. For tuslock: --s3-conditions put",
             Backend::Garage => "conditional writes off",
             Backend::Azurite => "blob-lease",
             Backend::Disk => "fcntl-exclusion",

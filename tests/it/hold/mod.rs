@@ -19,7 +19,7 @@ use crate::support::{Backend, Ran, Running, Site, Tuslock, eventually, id, in_ti
 
 const MODES: [&str; 3] = ["read", "option", "write"];
 
-on_backends!([disk, minio, seaweedfs, azurite]:
+on_backends!([disk, minio, seaweedfs, ceph, azurite]:
     modes_share_as_the_table_says,
     racing_processes_never_form_a_forbidden_pair,
     opposite_orders_do_not_deadlock,

@@ -10,6 +10,7 @@ mod raw;
 pub mod record_lock;
 mod site;
 pub mod terminal;
+pub mod tls;
 pub mod witness;
 
 use std::time::{Duration, Instant, SystemTime};
@@ -18,7 +19,7 @@ use tuslock::lock::{Timestamp, UploadId};
 
 pub use self::command::{Ran, Running, Tuslock, shell, tuslock};
 pub use self::provider::MapStore;
-pub use self::raw::Raw;
+pub use self::raw::{BUCKET, Raw};
 pub use self::site::{Backend, Site};
 
 /// Runs each of the `async fn(Backend)` on each of the backends.
@@ -36,6 +37,7 @@ macro_rules! on_backends {
     (@test minio $test:ident) => { on_backends!(@server $test minio Minio); };
     (@test seaweedfs $test:ident) => { on_backends!(@server $test seaweedfs Seaweedfs); };
     (@test garage $test:ident) => { on_backends!(@server $test garage Garage); };
+    (@test ceph $test:ident) => { on_backends!(@server $test ceph Ceph); };
     (@test azurite $test:ident) => { on_backends!(@server $test azurite Azurite); };
     (@server $($rest:tt)+) => { on_backends!(@define $($rest)+ #[ignore = "needs a server: tests/run"]); };
     (@define $test:ident $name:ident $variant:ident $(#[$ignore:meta])?) => {

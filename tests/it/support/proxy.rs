@@ -16,9 +16,15 @@ pub struct Request {
     /// The path with its query.
     pub target: String,
     pub headers: HeaderMap,
+    pub body: Vec<u8>,
 }
 
 impl Request {
+    /// Empty if it has no such header.
+    pub fn header(&self, name: &str) -> &str {
+        self.headers.get(name).map_or("", |value| value.to_str().unwrap())
+    }
+
     pub fn is_listing(&self) -> bool {
         self.target.contains("list-type=2") || self.target.contains("comp=list")
     }
@@ -35,6 +41,8 @@ pub enum Fault {
     Error(u16, &'static str),
     /// Answers with this body, and forwards nothing.
     Body(String),
+    /// Answers with this status, these headers and this body, and forwards nothing.
+    Reply(u16, Vec<(&'static str, &'static str)>, String),
     Reset,
     Silence,
     /// Forwards, and then closes the connection without the reply.
@@ -77,6 +85,11 @@ impl Proxy {
         Self { endpoint, log, task }
     }
 
+    /// A service that answers by `rule` alone, which must forward nothing.
+    pub async fn mock(rule: impl FnMut(&Request) -> Fault + Send + 'static) -> Self {
+        Self::start("http://127.0.0.1:9", rule).await
+    }
+
     pub fn url(&self) -> Option<&str> {
         Some(&self.endpoint)
     }
@@ -104,14 +117,14 @@ async fn serve(
 ) -> io::Result<()> {
     socket.set_nodelay(true)?;
     let mut socket = BufReader::new(socket);
-    while let Some((request, body)) = read_request(&mut socket).await? {
+    while let Some(request) = read_request(&mut socket).await? {
         let fault = rule.lock().unwrap()(&request);
         let forward = async {
             let sent = client
                 .request(request.method.parse().unwrap(), format!("{origin}{}", request.target));
             let reply = sent
                 .headers(request.headers.clone())
-                .body(body)
+                .body(request.body.clone())
                 .send()
                 .await
                 .map_err(io::Error::other)?;
@@ -133,6 +146,11 @@ async fn serve(
                 )
             }
             Fault::Body(body) => (200, HeaderMap::new(), body.into()),
+            Fault::Reply(status, headers, body) => {
+                let parse =
+                    |(name, value): (&str, &str)| (name.parse().unwrap(), value.parse().unwrap());
+                (status, headers.into_iter().map(parse).collect(), body.into())
+            }
             Fault::Reset => return socket.get_ref().set_zero_linger(),
             Fault::Silence => std::future::pending().await,
             Fault::LoseReply => return forward.await.map(drop),
@@ -159,7 +177,7 @@ async fn serve(
     Ok(())
 }
 
-async fn read_request(socket: &mut BufReader<TcpStream>) -> io::Result<Option<(Request, Vec<u8>)>> {
+async fn read_request(socket: &mut BufReader<TcpStream>) -> io::Result<Option<Request>> {
     let mut lines = socket.lines();
     let Some(first) = lines.next_line().await? else { return Ok(None) };
     let mut headers = HeaderMap::new();
@@ -173,8 +191,6 @@ async fn read_request(socket: &mut BufReader<TcpStream>) -> io::Result<Option<(R
     let mut body = vec![0; length];
     socket.read_exact(&mut body).await?;
     let mut words = first.split(' ').map(String::from);
-    Ok(Some((
-        Request { method: words.next().unwrap(), target: words.next().unwrap(), headers },
-        body,
-    )))
+    let (method, target) = (words.next().unwrap(), words.next().unwrap());
+    Ok(Some(Request { method, target, headers, body }))
 }

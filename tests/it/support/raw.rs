@@ -5,6 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use aws_sdk_s3::config::{BehaviorVersion, Credentials, Region, RequestChecksumCalculation};
+use aws_sdk_s3::error::ProvideErrorMetadata;
 use azure_storage::{CloudLocation, StorageCredentials};
 use azure_storage_blobs::prelude::{ClientBuilder, ContainerClient};
 use futures::StreamExt;
@@ -13,6 +14,7 @@ use super::setting;
 
 pub const BUCKET: &str = "tuslock";
 
+#[derive(Clone)]
 pub enum Raw {
     Folder(PathBuf),
     S3(aws_sdk_s3::Client, String),
@@ -33,6 +35,7 @@ impl Raw {
             .region(Region::new(setting("AWS_REGION")))
             .credentials_provider(keys)
             .endpoint_url(endpoint)
+            .http_client(aws_smithy_http_client::Builder::new().build_http())
             .force_path_style(true)
             .request_checksum_calculation(RequestChecksumCalculation::WhenRequired);
         Self::S3(aws_sdk_s3::Client::from_conf(config.build()), prefix)
@@ -67,6 +70,27 @@ impl Raw {
                     .await
                     .unwrap();
             }
+        }
+    }
+
+    /// On S3, as a server makes a lease: only if there is none. Says whether it did.
+    pub async fn put_if_absent(&self, name: &str, content: impl Into<Vec<u8>>) -> bool {
+        let Self::S3(client, prefix) = self else { panic!("this is for S3") };
+        let put = client.put_object().bucket(BUCKET).key(format!("{prefix}{name}"));
+        match put.body(content.into().into()).if_none_match("*").send().await {
+            Ok(_) => true,
+            Err(error) if error.code() == Some("PreconditionFailed") => false,
+            Err(error) => panic!("{error:?}"),
+        }
+    }
+
+    /// On S3, an object's content if it exists.
+    pub async fn get_if_present(&self, name: &str) -> Option<Vec<u8>> {
+        let Self::S3(client, prefix) = self else { panic!("this is for S3") };
+        match client.get_object().bucket(BUCKET).key(format!("{prefix}{name}")).send().await {
+            Ok(object) => Some(object.body.collect().await.unwrap().to_vec()),
+            Err(error) if error.code() == Some("NoSuchKey") => None,
+            Err(error) => panic!("{error:?}"),
         }
     }
 

@@ -31,6 +31,7 @@ pub enum Backend {
     Minio,
     Seaweedfs,
     Garage,
+    Ceph,
     Azurite,
 }
 
@@ -57,7 +58,11 @@ impl Site {
         };
         let is_cloud = matches!(
             backend,
-            Backend::Minio | Backend::Seaweedfs | Backend::Garage | Backend::Azurite
+            Backend::Minio
+                | Backend::Seaweedfs
+                | Backend::Garage
+                | Backend::Ceph
+                | Backend::Azurite
         );
         let endpoint =
             is_cloud.then(|| setting(&format!("TUSLOCK_TEST_{backend:?}").to_uppercase()));

@@ -7,11 +7,6 @@ use crate::support::{Tuslock, eventually, millis};
 
 const FIXTURE_ENDPOINT: &str = "http://127.0.0.1:9";
 
-/// A service that answers by `rule`. No rule here forwards a request.
-async fn mock(rule: fn(&Request) -> Fault) -> Proxy {
-    Proxy::start(FIXTURE_ENDPOINT, rule).await
-}
-
 fn listing(locks: usize) -> Fault {
     let entry = |n| format!("<Contents><Key>locks/{n}.lock</Key><Size>100</Size></Contents>");
     let entries: String = (0..locks).map(entry).collect();
@@ -63,8 +58,8 @@ async fn isolated(stored: &Stored, fallback: &Proxy, args: &str) -> Tuslock {
 /// Runs a command on the store `prod`, and returns the mock at its `endpoint`.
 async fn run_on_prod(args: &str, code: i32) -> Proxy {
     let stored = Stored::copy().await;
-    let bucket = mock(empty_and_read_only).await;
-    let fallback = mock(empty_and_read_only).await;
+    let bucket = Proxy::mock(empty_and_read_only).await;
+    let fallback = Proxy::mock(empty_and_read_only).await;
     replace_value(&stored, FIXTURE_ENDPOINT, &bucket.endpoint).await;
     let command = isolated(&stored, &fallback, "-s prod").await;
     command.args(args).run().await.exits(code);
@@ -98,7 +93,7 @@ async fn the_s3_conditions_are_used_without_a_probe() {
 #[tokio::test]
 async fn azure_is_asked_for_the_url_as_the_account() {
     let stored = Stored::copy().await;
-    let service = mock(|_| Fault::Error(403, "AuthorizationFailure")).await;
+    let service = Proxy::mock(|_| Fault::Error(403, "AuthorizationFailure")).await;
     let args = format!("ls -s blob --endpoint {}", service.endpoint);
     isolated(&stored, &service, &args).await.run().await.exits(1);
     assert_ne!(service.count(|request| request.target.starts_with("/tus")), 0);
@@ -111,7 +106,7 @@ async fn the_timeout_ends_a_request() {
     let stored = Stored::copy().await;
     replace_value(&stored, ".", "s3://tus").await;
     replace_value(&stored, "5s", "200ms").await;
-    let bucket = mock(|_| Fault::Silence).await;
+    let bucket = Proxy::mock(|_| Fault::Silence).await;
     let args = format!("ls --endpoint {}", bucket.endpoint);
     isolated(&stored, &bucket, &args).await.run().await.exits(1).on_stderr("within 200ms");
 }
@@ -121,7 +116,8 @@ async fn the_concurrency_limits_the_requests_under_way() {
     let stored = Stored::copy().await;
     replace_value(&stored, ".", "s3://tus").await;
     let bucket =
-        mock(|request| if request.is_listing() { listing(20) } else { Fault::Silence }).await;
+        Proxy::mock(|request| if request.is_listing() { listing(20) } else { Fault::Silence })
+            .await;
     let args = format!("ls --timeout 1h --endpoint {}", bucket.endpoint);
     let _running = isolated(&stored, &bucket, &args).await.start();
 
