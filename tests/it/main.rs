@@ -8,6 +8,7 @@ mod advice;
 mod bad_input;
 mod blocked_output;
 mod bounds;
+mod cloud;
 mod conformance;
 mod crashes;
 mod cron;
