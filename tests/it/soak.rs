@@ -10,11 +10,13 @@ use nix::sys::signal::Signal;
 use tokio::time::sleep;
 
 use crate::support::witness::Witness;
-use crate::support::{Backend, Ran, Site, Tuslock, eventually, id, millis, secs};
+use crate::support::{Backend, Ran, Raw, Site, Tuslock, eventually, id, millis, secs};
 
 on_backends!([disk, fcntl, tusd, seaweedfs, azurite]: no_two_commands_overlap_and_nothing_is_left);
 
 const UPLOADS: usize = 12;
+/// On Azure a holder that is killed leaves little to sweep, so more is planted.
+const AZURE_REMOVALS: u64 = 200;
 
 struct Soak {
     site: Site,
@@ -50,9 +52,29 @@ impl Soak {
         self.site.tuslock("sweep --json --lock-age 0s --stop-age 0s --timeout 40s --same-host")
     }
 
+    fn goes_on(&self) -> bool {
+        let wants_removals =
+            self.site.backend == Backend::Azurite && self.removals.get() < AZURE_REMOVALS;
+        let is_overdue = Instant::now() > self.end + secs(120);
+        Instant::now() < self.end || wants_removals && !is_overdue
+    }
+
+    /// Older servers leave a blob for each upload, also for those that the holds contend for. The
+    /// service refuses to overwrite one that is leased.
+    async fn keep_leaving_blobs(&self) {
+        let Raw::Azure(container, prefix) = &self.site.raw else { return };
+        while self.goes_on() {
+            for upload in 0..UPLOADS * 4 {
+                let name = format!("{prefix}{}", self.site.lock_name(&id(upload)));
+                container.blob_client(name).put_block_blob("lock").await.ok();
+            }
+            sleep(secs(2)).await;
+        }
+    }
+
     async fn contend(&self, seed: u64) {
         let mut dice = Rng::with_seed(seed);
-        while Instant::now() < self.end || self.holds.get() == 0 {
+        while self.goes_on() || self.holds.get() == 0 {
             let upload = dice.usize(..UPLOADS);
             match dice.u8(..20) {
                 0 => self.stop_a_hold(upload).await,
@@ -99,7 +121,7 @@ impl Soak {
 
     async fn keep_sweeping(&self, seed: u64) {
         let mut dice = Rng::with_seed(seed);
-        while Instant::now() < self.end {
+        while self.goes_on() {
             let running = self.sweep().start();
             if dice.u8(..5) == 0 {
                 sleep(millis(dice.u64(..400))).await;
@@ -129,7 +151,10 @@ async fn no_two_commands_overlap_and_nothing_is_left(backend: Backend) {
     };
     let contenders = join_all((0..4).map(|seed| soak.contend(seed)));
     let sweepers = join_all((4..6).map(|seed| soak.keep_sweeping(seed)));
-    tokio::join!(contenders, sweepers);
+    tokio::join!(contenders, sweepers, soak.keep_leaving_blobs());
+    if backend == Backend::Azurite {
+        assert!(soak.removals.get() >= AZURE_REMOVALS, "only {:?} removals", soak.removals);
+    }
 
     eventually("an empty store", async || {
         sleep(secs(1)).await;
