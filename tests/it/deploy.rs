@@ -46,6 +46,15 @@ async fn the_scheduled_commands_sweep() {
     }
 }
 
+#[tokio::test]
+async fn the_unit_needs_no_locks_folder() {
+    // To systemd, a dash says that the path may be missing.
+    assert!(read("tuslock-sweep.service").contains("\nReadWritePaths=-/mnt/tus/locks "));
+    let site = Site::new(Backend::Lease).await;
+    fs::rename(site.path("locks"), site.path("uploads")).unwrap();
+    site.run("sweep --quiet").await.exits(0);
+}
+
 #[test]
 #[ignore = "needs systemd-analyze: tests/run"]
 fn systemd_accepts_the_units() {
@@ -111,13 +120,13 @@ async fn each_iam_policy_allows_its_job_and_no_more(backend: Backend) {
         [("read", [0, 1, 1, 1]), ("sweep", [0, 0, 1, 0]), ("hold", [0, 0, 0, 0])]
     {
         let (name, file) = (format!("{role}-{}", fastrand::u32(..)), site.scratch("policy.json"));
-        fs::write(
-            &file,
-            read(&format!("iam-{role}.json"))
-                .replace("BUCKET/", prefix)
-                .replace("BUCKET", "tuslock"),
-        )
-        .unwrap();
+        let example = read(&format!("iam-{role}.json"));
+        let filled_in = example.replace("BUCKET/", prefix).replace("BUCKET", "tuslock");
+        let mut policy: serde_json::Value = serde_json::from_str(&filled_in).unwrap();
+        // MinIO refuses a policy that names a key of AWS's KMS.
+        let for_kms = policy["Statement"].as_array_mut().unwrap().pop().unwrap();
+        assert_eq!(for_kms["Sid"], "OnlyForSseKms");
+        fs::write(&file, policy.to_string()).unwrap();
         mc(&["user", "add", "test", &name, &secret]);
         mc(&["policy", "create", "test", &name, file.to_str().unwrap()]);
         mc(&["policy", "attach", "test", &name, "--user", &name]);
