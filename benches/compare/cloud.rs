@@ -18,7 +18,7 @@ fn new_prefix() -> String {
     format!("{}/", uuid::Uuid::new_v4())
 }
 
-async fn fill(raw: &Raw, count: usize, content: fn(&str) -> String) {
+pub async fn fill(raw: &Raw, count: usize, content: fn(&str) -> String) {
     let put = async |id: String| raw.put(&format!("{id}.lock"), content(&id)).await;
     stream::iter(ids(count)).for_each_concurrent(16, put).await;
 }

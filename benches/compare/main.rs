@@ -9,6 +9,7 @@ mod measure;
 #[expect(dead_code, reason = "shared with the tests, which use the rest")]
 #[path = "../../tests/it/support/proxy.rs"]
 mod proxy;
+mod put_gap;
 #[expect(dead_code, reason = "shared with the tests, which use the rest")]
 #[path = "../../tests/it/support/raw.rs"]
 mod raw;
@@ -39,6 +40,9 @@ async fn main() {
     }
     for server in ["SEAWEEDFS", "MINIO"].into_iter().filter(|server| wants("s3") && has(server)) {
         cloud::s3(server).await;
+    }
+    if wants("gap") && has("MINIO") {
+        put_gap::on_minio().await;
     }
     if wants("azure") && has("AZURITE") {
         cloud::azure().await;
