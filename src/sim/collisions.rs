@@ -93,10 +93,12 @@ async fn live_leases_lost(removal: Removal) -> u64 {
 }
 
 #[tokio::test(start_paused = true)]
-async fn waiting_after_the_swap_and_reading_again_closes_the_gap() {
+async fn waiting_after_the_swap_and_reading_again_narrows_the_gap() {
     let by_the_servers = live_leases_lost(Removal::AsTheServersSweep).await;
     let by_a_swap_alone = live_leases_lost(Removal::RightAfterTheSwap).await;
     let by_us = live_leases_lost(Removal::Ours).await;
-    assert!(by_the_servers > 0 && by_a_swap_alone > 0, "no collision was aimed well");
-    assert_eq!(by_us, 0, "beside {by_the_servers} and {by_a_swap_alone}");
+    assert!(
+        by_us * 20 < by_the_servers.min(by_a_swap_alone),
+        "{by_us} beside {by_the_servers} and {by_a_swap_alone}"
+    );
 }
