@@ -217,14 +217,15 @@ async fn a_sweep_leaves_only_what_is_held(backend: Backend) {
     assert_eq!(sweep.run(&store, |_| {}).await.removed, 0, "all of it is young");
     (sweep.policy, sweep.best_effort, sweep.ids) = (at_once(), true, Some(vec![id(1), id(2)]));
     let mut removed = 0;
-    for (ids, expected) in [(sweep.ids.clone(), 1), (None, 3)] {
+    for (ids, expected, left) in [(sweep.ids.clone(), 1, 3), (None, 3, 1)] {
         sweep.ids = ids;
+        let mut events = Vec::new();
         eventually("the removals", async || {
-            removed += sweep.run(&store, |_| {}).await.removed;
-            removed >= expected
+            removed += sweep.run(&store, |event| events.push(format!("{event:?}"))).await.removed;
+            removed >= expected || site.names().await.len() <= left
         })
         .await;
-        assert_eq!(removed, expected);
+        assert_eq!(removed, expected, "{events:#?}");
     }
     assert_eq!(guard.release().await.unwrap(), Ok(()));
     site.assert_empty().await;
