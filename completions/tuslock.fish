@@ -1,6 +1,6 @@
 # Print an optspec for argparse to handle cmd's options that are independent of any subcommand.
 function __fish_tuslock_global_optspecs
-    string join \n json q/quiet v/verbose color= concurrency= timeout= config= metrics-file= audit-log= server-user= same-host endpoint= s3-conditions= metadata-prefix= s/store= h/help V/version
+    string join \n json q/quiet v/verbose color= concurrency= timeout= config= metrics-file= audit-log= server-user= same-host endpoint= region= profile= s3-conditions= metadata-prefix= s/store= h/help V/version
 end
 
 function __fish_tuslock_needs_command
@@ -34,9 +34,11 @@ complete -c tuslock -n "__fish_tuslock_needs_command" -l metrics-file -d 'For ls
 complete -c tuslock -n "__fish_tuslock_needs_command" -l audit-log -d 'Append a JSON line to this file before and after each change' -r -F
 complete -c tuslock -n "__fish_tuslock_needs_command" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
 complete -c tuslock -n "__fish_tuslock_needs_command" -l endpoint -d 'The URL of an S3 or Azure service' -r
+complete -c tuslock -n "__fish_tuslock_needs_command" -l region -d 'The S3 bucket\'s region, if the store does not name it [env: AWS_REGION]' -r
+complete -c tuslock -n "__fish_tuslock_needs_command" -l profile -d 'The AWS profile; it beats keys in the environment [env: AWS_PROFILE]' -r
 complete -c tuslock -n "__fish_tuslock_needs_command" -l s3-conditions -d 'The conditional requests that the S3 store honours [default: auto]' -r -f -a "auto\t'Probe a scratch key before the first change'
 delete\t'Conditional PUT and DELETE, as on AWS'
-put\t'Conditional PUT only, as on MinIO'
+put\t'Conditional PUT only, as on MinIO and Ceph'
 none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_needs_command" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
 complete -c tuslock -n "__fish_tuslock_needs_command" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
@@ -91,9 +93,11 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l metrics-file -d '
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l audit-log -d 'Append a JSON line to this file before and after each change' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l endpoint -d 'The URL of an S3 or Azure service' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l region -d 'The S3 bucket\'s region, if the store does not name it [env: AWS_REGION]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l profile -d 'The AWS profile; it beats keys in the environment [env: AWS_PROFILE]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l s3-conditions -d 'The conditional requests that the S3 store honours [default: auto]' -r -f -a "auto\t'Probe a scratch key before the first change'
 delete\t'Conditional PUT and DELETE, as on AWS'
-put\t'Conditional PUT only, as on MinIO'
+put\t'Conditional PUT only, as on MinIO and Ceph'
 none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l uploads -d 'Add each lock\'s progress and file name'
@@ -136,9 +140,11 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l metrics-file -d
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l audit-log -d 'Append a JSON line to this file before and after each change' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l endpoint -d 'The URL of an S3 or Azure service' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l region -d 'The S3 bucket\'s region, if the store does not name it [env: AWS_REGION]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l profile -d 'The AWS profile; it beats keys in the environment [env: AWS_PROFILE]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l s3-conditions -d 'The conditional requests that the S3 store honours [default: auto]' -r -f -a "auto\t'Probe a scratch key before the first change'
 delete\t'Conditional PUT and DELETE, as on AWS'
-put\t'Conditional PUT only, as on MinIO'
+put\t'Conditional PUT only, as on MinIO and Ceph'
 none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l uploads -d 'Add each lock\'s progress and file name'
@@ -163,9 +169,11 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l metrics-file -d
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l audit-log -d 'Append a JSON line to this file before and after each change' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l endpoint -d 'The URL of an S3 or Azure service' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l region -d 'The S3 bucket\'s region, if the store does not name it [env: AWS_REGION]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l profile -d 'The AWS profile; it beats keys in the environment [env: AWS_PROFILE]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l s3-conditions -d 'The conditional requests that the S3 store honours [default: auto]' -r -f -a "auto\t'Probe a scratch key before the first change'
 delete\t'Conditional PUT and DELETE, as on AWS'
-put\t'Conditional PUT only, as on MinIO'
+put\t'Conditional PUT only, as on MinIO and Ceph'
 none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l json -d 'Print one JSON object a line'
@@ -188,9 +196,11 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l metrics-file
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l audit-log -d 'Append a JSON line to this file before and after each change' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l endpoint -d 'The URL of an S3 or Azure service' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l region -d 'The S3 bucket\'s region, if the store does not name it [env: AWS_REGION]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l profile -d 'The AWS profile; it beats keys in the environment [env: AWS_PROFILE]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l s3-conditions -d 'The conditional requests that the S3 store honours [default: auto]' -r -f -a "auto\t'Probe a scratch key before the first change'
 delete\t'Conditional PUT and DELETE, as on AWS'
-put\t'Conditional PUT only, as on MinIO'
+put\t'Conditional PUT only, as on MinIO and Ceph'
 none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l no-wait -d 'Write the stop signal, leave it there, and return'
@@ -220,9 +230,11 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l metrics-file -
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l audit-log -d 'Append a JSON line to this file before and after each change' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l endpoint -d 'The URL of an S3 or Azure service' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l region -d 'The S3 bucket\'s region, if the store does not name it [env: AWS_REGION]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l profile -d 'The AWS profile; it beats keys in the environment [env: AWS_PROFILE]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l s3-conditions -d 'The conditional requests that the S3 store honours [default: auto]' -r -f -a "auto\t'Probe a scratch key before the first change'
 delete\t'Conditional PUT and DELETE, as on AWS'
-put\t'Conditional PUT only, as on MinIO'
+put\t'Conditional PUT only, as on MinIO and Ceph'
 none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -s n -l dry-run -d 'Show what would be removed, and write nothing'
@@ -254,9 +266,11 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l metrics-file -d
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l audit-log -d 'Append a JSON line to this file before and after each change' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l endpoint -d 'The URL of an S3 or Azure service' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l region -d 'The S3 bucket\'s region, if the store does not name it [env: AWS_REGION]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l profile -d 'The AWS profile; it beats keys in the environment [env: AWS_PROFILE]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l s3-conditions -d 'The conditional requests that the S3 store honours [default: auto]' -r -f -a "auto\t'Probe a scratch key before the first change'
 delete\t'Conditional PUT and DELETE, as on AWS'
-put\t'Conditional PUT only, as on MinIO'
+put\t'Conditional PUT only, as on MinIO and Ceph'
 none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l preempt -d 'Ask a server that holds a lock to let go'
@@ -278,9 +292,11 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l metrics-file 
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l audit-log -d 'Append a JSON line to this file before and after each change' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l endpoint -d 'The URL of an S3 or Azure service' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l region -d 'The S3 bucket\'s region, if the store does not name it [env: AWS_REGION]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l profile -d 'The AWS profile; it beats keys in the environment [env: AWS_PROFILE]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l s3-conditions -d 'The conditional requests that the S3 store honours [default: auto]' -r -f -a "auto\t'Probe a scratch key before the first change'
 delete\t'Conditional PUT and DELETE, as on AWS'
-put\t'Conditional PUT only, as on MinIO'
+put\t'Conditional PUT only, as on MinIO and Ceph'
 none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l json -d 'Print one JSON object a line'
@@ -300,9 +316,11 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l metrics-file -
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l audit-log -d 'Append a JSON line to this file before and after each change' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l endpoint -d 'The URL of an S3 or Azure service' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l region -d 'The S3 bucket\'s region, if the store does not name it [env: AWS_REGION]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l profile -d 'The AWS profile; it beats keys in the environment [env: AWS_PROFILE]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l s3-conditions -d 'The conditional requests that the S3 store honours [default: auto]' -r -f -a "auto\t'Probe a scratch key before the first change'
 delete\t'Conditional PUT and DELETE, as on AWS'
-put\t'Conditional PUT only, as on MinIO'
+put\t'Conditional PUT only, as on MinIO and Ceph'
 none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l json -d 'Print one JSON object a line'
@@ -344,9 +362,11 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l metrics-fil
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l audit-log -d 'Append a JSON line to this file before and after each change' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l endpoint -d 'The URL of an S3 or Azure service' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l region -d 'The S3 bucket\'s region, if the store does not name it [env: AWS_REGION]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l profile -d 'The AWS profile; it beats keys in the environment [env: AWS_PROFILE]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l s3-conditions -d 'The conditional requests that the S3 store honours [default: auto]' -r -f -a "auto\t'Probe a scratch key before the first change'
 delete\t'Conditional PUT and DELETE, as on AWS'
-put\t'Conditional PUT only, as on MinIO'
+put\t'Conditional PUT only, as on MinIO and Ceph'
 none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l history -d 'With --json, print every record of the history too'
@@ -367,9 +387,11 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l metrics-file 
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l audit-log -d 'Append a JSON line to this file before and after each change' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l endpoint -d 'The URL of an S3 or Azure service' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l region -d 'The S3 bucket\'s region, if the store does not name it [env: AWS_REGION]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l profile -d 'The AWS profile; it beats keys in the environment [env: AWS_PROFILE]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l s3-conditions -d 'The conditional requests that the S3 store honours [default: auto]' -r -f -a "auto\t'Probe a scratch key before the first change'
 delete\t'Conditional PUT and DELETE, as on AWS'
-put\t'Conditional PUT only, as on MinIO'
+put\t'Conditional PUT only, as on MinIO and Ceph'
 none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l probe -d 'Also write, on scratch names: test permissions, exclusion, conditions and latency'
@@ -389,9 +411,11 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l metrics-file -d
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l audit-log -d 'Append a JSON line to this file before and after each change' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l endpoint -d 'The URL of an S3 or Azure service' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l region -d 'The S3 bucket\'s region, if the store does not name it [env: AWS_REGION]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l profile -d 'The AWS profile; it beats keys in the environment [env: AWS_PROFILE]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l s3-conditions -d 'The conditional requests that the S3 store honours [default: auto]' -r -f -a "auto\t'Probe a scratch key before the first change'
 delete\t'Conditional PUT and DELETE, as on AWS'
-put\t'Conditional PUT only, as on MinIO'
+put\t'Conditional PUT only, as on MinIO and Ceph'
 none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l json -d 'Print one JSON object a line'
@@ -410,9 +434,11 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l metrics-
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l audit-log -d 'Append a JSON line to this file before and after each change' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l endpoint -d 'The URL of an S3 or Azure service' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l region -d 'The S3 bucket\'s region, if the store does not name it [env: AWS_REGION]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l profile -d 'The AWS profile; it beats keys in the environment [env: AWS_PROFILE]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l s3-conditions -d 'The conditional requests that the S3 store honours [default: auto]' -r -f -a "auto\t'Probe a scratch key before the first change'
 delete\t'Conditional PUT and DELETE, as on AWS'
-put\t'Conditional PUT only, as on MinIO'
+put\t'Conditional PUT only, as on MinIO and Ceph'
 none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l json -d 'Print one JSON object a line'

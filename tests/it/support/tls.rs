@@ -22,6 +22,7 @@ pub fn file(name: &str) -> PathBuf {
 pub async fn in_front_of(mock: &Proxy) -> String {
     let certificate = CertificateDer::from_pem_file(file("public.crt")).unwrap();
     let key = PrivateKeyDer::from_pem_file(file("private.key")).unwrap();
+    #[expect(deprecated, reason = "ring is the one crypto library that is built")]
     let config = ServerConfig::builder_with_provider(ring::default_provider().into());
     let config = config.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
     let acceptor =
