@@ -20,6 +20,10 @@ pub struct Globals {
     #[arg(skip)]
     pub store_flags: StoreFlags,
 
+    /// Whether the command was given `--ids`.
+    #[arg(skip)]
+    pub is_ids_only: bool,
+
     /// Print one JSON object a line
     #[arg(long, global = true)]
     pub json: bool,

@@ -5,6 +5,7 @@ mod args;
 mod audit;
 mod commands;
 mod failure;
+mod ids;
 mod in_time;
 mod interrupt;
 #[cfg(test)]
@@ -93,6 +94,7 @@ impl Cli {
         let matches = Self::definition(registry).try_get_matches_from(args)?;
         let mut cli = Self::from_arg_matches(&matches)?;
         cli.globals.store_flags = StoreFlags::read(&matches, registry);
+        cli.globals.is_ids_only = cli.command.is_ids_only();
         Ok(cli)
     }
 }

@@ -39,6 +39,7 @@ const SERVER: Server = Server {
     generation: |_| None,
     ignoring_a_signal: "A peg never reacts",
     needs_a_disconnect: false,
+    mends_its_offset: true,
     risk_to_a_moving_upload: "the peg falls",
     risk_to_a_complete_upload: "the peg falls",
     letting_go_late: "a peg can stick",

@@ -32,6 +32,11 @@ impl Finding {
         Some(expiry.since(self.artifact.seen_at))
     }
 
+    /// Whether it is an operator's hold, live or not. A lock that only goes with one is not.
+    pub(crate) fn is_a_hold(&self) -> bool {
+        self.artifact.is_operators() && !self.artifact.is_companion
+    }
+
     pub(crate) fn is_in_the_way(&self) -> bool {
         self.verdict.way_out.is_some()
     }

@@ -20,6 +20,7 @@ mod scan;
 mod stall;
 mod sweep;
 mod tally;
+mod uploads;
 mod wait;
 mod watch;
 
@@ -47,6 +48,9 @@ pub use self::scan::{inspect, is_locked};
 pub(crate) use self::stall::{Stall, find_stalls};
 pub use self::sweep::{Halt, Sweep, SweepEvent, SweepReport, Swept};
 pub use self::tally::Tally;
+pub(crate) use self::uploads::{
+    Share, UploadFilter, UploadState, UploadStatus, Usage, list_uploads,
+};
 pub(crate) use self::watch::{Changes, Watcher};
 pub use self::watch::{Event, EventKind, Poll, watch};
 // The names that the library was released with.

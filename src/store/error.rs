@@ -181,7 +181,9 @@ impl Error {
     }
 
     pub(super) fn shows_no_uploads() -> Self {
-        Self::new(ErrorKind::Unsupported, "this store does not show its uploads")
+        Self::new(ErrorKind::Unsupported, "this store does not show its uploads").with_hint(
+            "it may have none yet. On disk they are in uploads/, and in the cloud below --metadata-prefix",
+        )
     }
 
     pub(super) fn records_no_owners() -> Self {

@@ -36,8 +36,8 @@ use std::fs::File;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use futures::StreamExt;
 use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
 
 pub use self::check::{Check, Status};
 use self::error::Refused;
@@ -67,6 +67,9 @@ pub type Scan = BoxStream<'static, Result<Vec<Artifact>>>;
 
 /// Like a [`Scan`], of anything.
 pub(crate) type Batches<T> = BoxStream<'static, Result<Vec<T>>>;
+
+/// An upload that a listing has met, or why it could not be read.
+pub(crate) type ListedUpload = (UploadId, Result<Upload>);
 
 /// How much a scan must read.
 #[derive(Clone, Copy, Debug)]
@@ -120,6 +123,19 @@ pub trait LockView: Send + Sync {
     #[doc(hidden)]
     fn upload_ids(&self) -> Batches<UploadId> {
         stream::iter([Err(Error::shows_no_uploads())]).boxed()
+    }
+
+    /// Reads every upload. A store overrides this if it has a faster way than one by one.
+    #[doc(hidden)]
+    fn uploads(&self) -> BoxStream<'_, Result<Vec<ListedUpload>>> {
+        let read = move |id: UploadId| async move {
+            match self.upload(&id).await {
+                Err(error) if error.kind() == ErrorKind::Unavailable => Err(error),
+                read => Ok(Vec::from_iter(read.transpose().map(|upload| (id, upload)))),
+            }
+        };
+        let ids = self.upload_ids().map_ok(|ids| stream::iter(ids).map(Ok)).try_flatten();
+        ids.map_ok(read).try_buffer_unordered(self.profile().concurrency.max(1)).boxed()
     }
 
     /// Whether the upload, or without one the whole store, is that of a server whose locks this

@@ -71,6 +71,8 @@ pub(crate) struct Server {
     pub ignoring_a_signal: &'static str,
     /// Whether a holder that waits for a silent client lets go only when that connection ends.
     pub needs_a_disconnect: bool,
+    /// Whether it copes with data that is longer than the offset that it saved, as after a crash.
+    pub mends_its_offset: bool,
     /// What happens to a client whose upload is interrupted while it moves.
     pub risk_to_a_moving_upload: &'static str,
     /// What happens if the holder of a complete upload is interrupted.

@@ -30,6 +30,7 @@ mod snapshots;
 mod soak;
 mod sweep;
 mod terminal;
+mod uploads;
 mod watch;
 mod which_upload;
 mod writers;

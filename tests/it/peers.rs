@@ -7,25 +7,6 @@ use crate::hold::Holder;
 use crate::support::peer::{LENGTH, Peer};
 use crate::support::{Backend, Site, eventually, in_time};
 
-macro_rules! with_each_peer {
-    ($($test:ident),+) => {
-        with_each_peer!(@peer java_peer Fcntl $($test)+);
-        with_each_peer!(@peer tusd_peer Tusd $($test)+);
-    };
-    (@peer $name:ident $backend:ident $($test:ident)+) => {
-        mod $name {
-            $(
-                #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-                #[ignore = "needs a tus server: tests/run"]
-                async fn $test() {
-                    let site = super::Site::new(super::Backend::$backend).await;
-                    super::$test(super::Peer::start(&site).await, &site).await
-                }
-            )+
-        }
-    };
-}
-
 with_each_peer!(
     a_stalled_upload_is_seen_kept_freed_and_resumed,
     a_sweep_clears_what_a_killed_server_left,

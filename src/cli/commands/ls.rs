@@ -9,6 +9,7 @@ use futures::future::join_all;
 use crate::cli::Context;
 use crate::cli::args::{self, Thresholds};
 use crate::cli::failure::{Exit, Failure};
+use crate::cli::ids::IdLines;
 use crate::cli::present::ls::{self, Listed, Row};
 use crate::cli::present::{self, rows};
 use crate::engine::{self, Finding, Pass, Stall, StoreSpec, Visit};
@@ -40,6 +41,14 @@ pub struct Args {
     /// List only the locked, unfinished uploads whose last bytes and lock are this old
     #[arg(long, value_name = "T", value_parser = args::duration)]
     stalled_for: Option<Duration>,
+
+    /// List only operators' holds
+    #[arg(long)]
+    holds: bool,
+
+    /// Print only the uploads' ids, one a line
+    #[arg(long, conflicts_with = "summary")]
+    pub(super) ids: bool,
 
     /// The order of the rows [default: state for a table, none for --json]
     #[arg(long, value_name = "BY", ignore_case = true)]
@@ -79,8 +88,9 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     let stores = context.stores(args.thresholds).inspect_err(|_| context.fail_metrics("ls"))?;
     let mut exits = Vec::new();
     let mut rows = 0;
+    let mut id_lines = IdLines::default();
     let pass = Pass::over(&stores, None, async |store, _| {
-        let mut listing = Listing::new(&args, context);
+        let mut listing = Listing::new(&args, context, &mut id_lines);
         let result = listing.list(store).await;
         exits.push(result.as_ref().map_or_else(|it| context.ui.report(it), |()| Exit::Done));
         rows += listing.listed.rows;
@@ -103,6 +113,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
 struct Listing<'a> {
     args: &'a Args,
     context: &'a Context,
+    id_lines: &'a mut IdLines,
     order: Option<Order>,
     /// The rows that wait to be sorted.
     unsorted: Vec<Row>,
@@ -112,10 +123,11 @@ struct Listing<'a> {
 }
 
 impl<'a> Listing<'a> {
-    fn new(args: &'a Args, context: &'a Context) -> Self {
+    fn new(args: &'a Args, context: &'a Context, id_lines: &'a mut IdLines) -> Self {
         Self {
             args,
             context,
+            id_lines,
             order: args.sort.or(context.ui.is_text().then_some(Order::State)),
             unsorted: Vec::new(),
             listed: Listed { stalled_for: args.stalled_for, ..Listed::default() },
@@ -132,8 +144,9 @@ impl<'a> Listing<'a> {
         self.is_whole = result.is_ok() && !ui.is_closed();
 
         if let Some(order) = self.order {
-            self.unsorted.sort_by(|a, b| order.compare(&a.finding, &b.finding));
-            self.print(profile, &self.unsorted);
+            let mut rows = std::mem::take(&mut self.unsorted);
+            rows.sort_by(|a, b| order.compare(&a.finding, &b.finding));
+            self.print(profile, &rows);
         }
         if result.is_ok() {
             ui.say(&self.listed.summary_line(profile, self.args.summary, self.args.all));
@@ -233,8 +246,12 @@ impl<'a> Listing<'a> {
         }
     }
 
-    fn print(&self, profile: &Profile, rows: &[Row]) {
+    fn print(&mut self, profile: &Profile, rows: &[Row]) {
         let ui = &self.context.ui;
+        if self.args.ids {
+            let ids = rows.iter().filter_map(|row| row.finding.artifact.id.as_ref());
+            return self.id_lines.print(ui, ids);
+        }
         if ui.is_text() {
             return ui.table(ls::table(rows, self.args.reads_uploads()));
         }
@@ -257,6 +274,7 @@ impl Args {
         (verdict.state != State::Foreign || asks_for_foreign)
             && (self.state.is_empty() || self.state.contains(&verdict.state))
             && (self.kind.is_empty() || self.kind.contains(&artifact.kind))
+            && (!self.holds || finding.is_a_hold())
             && (self.stalled_for.is_none() || finding.could_stall())
             && self.older_than.is_none_or(|limit| artifact.age() >= Some(limit))
     }

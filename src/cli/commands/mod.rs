@@ -10,6 +10,7 @@ mod show;
 mod simulate;
 mod sweep;
 mod unhold;
+mod uploads;
 mod watch;
 
 use clap::Subcommand;
@@ -22,6 +23,10 @@ pub enum Command {
     /// List every lock and stop signal, with its state, owner and age
     #[command(visible_alias = "list")]
     Ls(ls::Args),
+    /// List and search uploads, locked or not, with their progress and size
+    ///
+    /// It reads each upload's info file, and writes nothing. --summary tells where the space has gone.
+    Uploads(uploads::Args),
     /// Tell why an upload is stuck, and what to run next
     ///
     /// Reads the upload's locks, its info file, its data's size and which process has that open,
@@ -63,6 +68,13 @@ pub enum Command {
 }
 
 impl Command {
+    pub fn is_ids_only(&self) -> bool {
+        matches!(
+            self,
+            Self::Ls(ls::Args { ids: true, .. }) | Self::Uploads(uploads::Args { ids: true, .. })
+        )
+    }
+
     pub async fn run(self, context: &Context) -> Result<Exit, Failure> {
         if context.globals.metrics_file.is_some() && !matches!(self, Self::Ls(_) | Self::Sweep(_)) {
             return Err(Failure::usage(
@@ -72,6 +84,7 @@ impl Command {
         }
         match self {
             Self::Ls(args) => ls::run(args, context).await,
+            Self::Uploads(args) => uploads::run(args, context).await,
             Self::Show(args) => show::run(args, context).await,
             Self::Release(args) => release::run(args, context).await,
             Self::Sweep(args) => sweep::run(args, context).await,

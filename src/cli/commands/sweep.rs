@@ -12,15 +12,10 @@ use crate::cli::audit::Audit;
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::present::json::Summary;
 use crate::cli::present::sweep::{self as words, Totals};
-use crate::cli::present::{self, count};
+use crate::cli::present::{self, PREVIEW_ROWS, TABLE_PART, count};
 use crate::cli::term::Ui;
 use crate::engine::{self, Halt, Pass, StoreSpec, Sweep, SweepEvent, SweepReport, Swept, Visit};
 use crate::store::LockStore;
-
-/// A long table is printed in parts of this many rows, so that memory stays bounded.
-const TABLE_PART: usize = 1000;
-/// So many rows come before the question.
-const PREVIEW_ROWS: usize = 20;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -152,17 +152,24 @@ pub struct UploadFields<'a> {
 
 impl<'a> From<&'a Upload> for UploadFields<'a> {
     fn from(upload: &'a Upload) -> Self {
+        Some(upload).into()
+    }
+}
+
+impl<'a> From<Option<&'a Upload>> for UploadFields<'a> {
+    fn from(upload: Option<&'a Upload>) -> Self {
         static NO_METADATA: Metadata = Metadata::new();
-        let info = upload.info.as_ref().ok();
+        let info = upload.and_then(|upload| upload.info.as_ref().ok());
+        let damage = upload.and_then(|upload| upload.info.as_ref().err());
         Self {
-            offset: upload.offset(),
-            length: upload.length(),
-            percent: upload.percent(),
+            offset: upload.and_then(Upload::offset),
+            length: upload.and_then(Upload::length),
+            percent: upload.and_then(Upload::percent),
             file_name: info.and_then(|info| info.file_name.as_deref()),
             owner_key: info.and_then(|info| info.owner_key.as_deref()),
             expires_at: time(info.and_then(|info| info.expires_at)),
-            last_bytes_at: time(upload.last_bytes_at),
-            damage: upload.info.as_ref().err().map(|damage| format!("the info file {damage}")),
+            last_bytes_at: time(upload.and_then(|upload| upload.last_bytes_at)),
+            damage: damage.map(|damage| format!("the info file {damage}")),
             metadata: info.map_or(&NO_METADATA, |info| &info.metadata),
         }
     }

@@ -12,6 +12,7 @@ pub mod simulate;
 pub mod sweep;
 mod table;
 pub mod text;
+pub mod uploads;
 pub mod watch;
 
 use std::time::Duration;
@@ -25,6 +26,10 @@ use crate::engine::Tally;
 use crate::lock::{Span, UploadId};
 use crate::store::LockView;
 
+/// A long table is printed in parts of this many rows, so that memory stays bounded.
+pub const TABLE_PART: usize = 1000;
+/// So many rows come before a question.
+pub const PREVIEW_ROWS: usize = 20;
 /// Less than this can be a slow reply.
 const NOTABLE_SKEW: Duration = Duration::from_secs(5);
 

@@ -25,6 +25,8 @@ const BUFFER_BYTES: usize = 64 * 1024;
 pub struct Ui {
     is_json: bool,
     is_quiet: bool,
+    /// Whether the result is ids alone, which leaves no room for text or records.
+    is_ids_only: bool,
     streams: Streams,
     /// The part of the result that is not yet sent.
     buffer: Mutex<Vec<u8>>,
@@ -38,8 +40,9 @@ impl Ui {
             console::set_colors_enabled_stderr(globals.color == ColorChoice::Always);
         }
         Self {
-            is_json: globals.json,
+            is_json: globals.json && !globals.is_ids_only,
             is_quiet: globals.quiet,
+            is_ids_only: globals.is_ids_only,
             streams,
             buffer: Mutex::default(),
             progress: Mutex::default(),
@@ -86,7 +89,7 @@ impl Ui {
 
     /// Whether the result is wanted as text for people.
     pub fn is_text(&self) -> bool {
-        !self.is_json && !self.is_quiet
+        !self.is_json && !self.is_quiet && !self.is_ids_only
     }
 
     /// The terminal's width, if stdout is one.

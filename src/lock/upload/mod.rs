@@ -28,6 +28,8 @@ pub struct Upload {
     pub data_size: Option<u64>,
     /// When bytes last reached the store, where the store can tell.
     pub last_bytes_at: Option<Timestamp>,
+    /// When its info file was last written, where the store can tell.
+    pub(crate) info_written_at: Option<Timestamp>,
     /// On a file system, by which the processes that have it open are found.
     pub(crate) data_file: Option<DataFile>,
 }
@@ -81,7 +83,7 @@ pub enum InfoDamage {
 impl Upload {
     /// An upload that is known by its info file alone.
     pub fn new(info: Result<UploadInfo, InfoDamage>) -> Self {
-        Self { info, data_size: None, last_bytes_at: None, data_file: None }
+        Self { info, data_size: None, last_bytes_at: None, info_written_at: None, data_file: None }
     }
 
     /// How many bytes have arrived.
@@ -105,6 +107,11 @@ impl Upload {
     pub fn is_offset_behind(&self) -> bool {
         let is_behind = |info: &UploadInfo| info.offset.is_some() && info.offset < self.data_size;
         self.info.as_ref().is_ok_and(is_behind) && !self.is_complete()
+    }
+
+    /// When a server last wrote its data or its info.
+    pub(crate) fn written_at(&self) -> Option<Timestamp> {
+        self.last_bytes_at.max(self.info_written_at)
     }
 
     /// Whether every byte has arrived.

@@ -200,7 +200,7 @@ impl LockView for AzureStore {
             }
             _ => Err(InfoDamage::Oversized),
         };
-        Ok(Some(Upload::new(info)))
+        Ok(Some(Upload { info_written_at: blob.modified, ..Upload::new(info) }))
     }
 }
 

@@ -18,6 +18,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use futures::stream::BoxStream;
 
 use self::kernel::{KernelTenure, Taker};
 use self::layout::{Layout, Locks};
@@ -26,8 +27,8 @@ use super::fs::{self, Sharing, Worker};
 use super::host::Host;
 use super::tenure::{self, LeaseStore};
 use super::{
-    Batches, Check, Depth, DiskMechanism, Error, ErrorKind, LockStore, LockView, Options, Outcome,
-    Profile, Removal, Result, Scan, StoreClock, Tenure, granted,
+    Batches, Check, Depth, DiskMechanism, Error, ErrorKind, ListedUpload, LockStore, LockView,
+    Options, Outcome, Profile, Removal, Result, Scan, StoreClock, Tenure, granted,
 };
 use crate::lock::transition::Intent;
 use crate::lock::{
@@ -198,8 +199,13 @@ impl LockView for DiskStore {
 
     fn upload_ids(&self) -> Batches<UploadId> {
         let layout = self.layout.clone();
-        let read = |name: OsString| UploadId::new(name.to_str()?).ok();
-        self.worker.scan(1, move || upload::list(&layout), read)
+        self.worker.scan(1, move || upload::list(&layout), |entry| entry.id())
+    }
+
+    fn uploads(&self) -> BoxStream<'_, Result<Vec<ListedUpload>>> {
+        let layout = self.layout.clone();
+        let list = move || upload::list(&layout);
+        self.worker.scan(self.profile().concurrency, list, upload::Entry::read)
     }
 
     async fn blind_spot(&self, id: Option<&UploadId>) -> Result<Option<BlindSpot>> {

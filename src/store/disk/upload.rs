@@ -2,25 +2,32 @@
 
 use std::ffi::OsString;
 use std::io;
+use std::sync::Arc;
 
 use super::layout::Layout;
 use crate::lock::{
     BlindSpot, InfoDamage, Trouble, TusdInfo, Upload, UploadId, UploadInfo, WayRound, name,
 };
-use crate::store::fs::{self, FileType, FolderPath, Stat, found};
-use crate::store::{Error, Result};
+use crate::store::fs::{self, FileType, Folder, FolderPath, Stat, found};
+use crate::store::{Error, ListedUpload, Result};
 
 /// So many entries are looked through, to learn whose a folder is.
 const SAMPLE: usize = 100;
 
 pub(super) fn read(layout: &Layout, id: &UploadId) -> io::Result<Option<Upload>> {
-    let Some(folder) = found(layout.open_upload(id))? else { return Ok(None) };
-    let info = match found(folder.read("info", UploadInfo::MAX_BYTES))? {
-        Some((_, Some(bytes))) => UploadInfo::parse_java(&bytes),
-        Some((_, None)) => Err(InfoDamage::Oversized),
+    found(layout.uploads.open())?.map_or(Ok(None), |uploads| read_in(&uploads, id))
+}
+
+fn read_in(uploads: &Folder, id: &UploadId) -> io::Result<Option<Upload>> {
+    let Some(folder) = found(uploads.descend(id.as_str()))? else { return Ok(None) };
+    let (stat, content) = found(folder.read("info", UploadInfo::MAX_BYTES))?.unzip();
+    let info = match content {
+        Some(Some(bytes)) => UploadInfo::parse_java(&bytes),
+        Some(None) => Err(InfoDamage::Oversized),
         None => Err(InfoDamage::Missing),
     };
-    Ok(Some(fs::with_data(Upload::new(info), data_name(id), found(folder.stat("data"))?)))
+    let upload = Upload { info_written_at: stat.map(|stat| stat.modified), ..Upload::new(info) };
+    Ok(Some(fs::with_data(upload, data_name(id), found(folder.stat("data"))?)))
 }
 
 /// The path of an upload's data below `uploads/`.
@@ -28,13 +35,32 @@ pub(super) fn data_name(id: &UploadId) -> String {
     format!("{id}/data")
 }
 
-/// The names in `uploads/`.
-pub(super) fn list(layout: &Layout) -> Result<impl Iterator<Item = Result<OsString>> + use<>> {
+/// A name in `uploads/`.
+pub(super) struct Entry {
+    uploads: Arc<Folder>,
+    name: OsString,
+}
+
+pub(super) fn list(layout: &Layout) -> Result<impl Iterator<Item = Result<Entry>> + use<>> {
     let path = layout.uploads.path.clone();
-    let names = found(layout.uploads.open().and_then(|uploads| uploads.names()));
     let failed = move |cause| Error::io(format_args!("list {}", path.display()), &cause);
-    let names = names.map_err(&failed)?.ok_or_else(Error::shows_no_uploads)?;
-    Ok(names.map(move |name| name.map_err(&failed)))
+    let uploads = found(layout.uploads.open()).map_err(&failed)?;
+    let uploads = Arc::new(uploads.ok_or_else(Error::shows_no_uploads)?);
+    let names = uploads.names().map_err(&failed)?;
+    Ok(names.map(move |name| Ok(Entry { uploads: uploads.clone(), name: name.map_err(&failed)? })))
+}
+
+impl Entry {
+    pub fn id(&self) -> Option<UploadId> {
+        UploadId::new(self.name.to_str().filter(|name| *name != "lost+found")?).ok()
+    }
+
+    pub fn read(self) -> Option<ListedUpload> {
+        let id = self.id()?;
+        let upload = read_in(&self.uploads, &id).transpose()?;
+        let upload = upload.map_err(|cause| Error::io(format_args!("read uploads/{id}"), &cause));
+        Some((id, upload))
+    }
 }
 
 /// tusd's folder is often called `uploads`, and its parent then passes for a storage path.

@@ -144,7 +144,11 @@ impl LockView for S3Store {
             });
         let parsed =
             info.body.ok_or(InfoDamage::Oversized).and_then(|body| UploadInfo::parse_java(&body));
-        Ok(Some(Upload { last_bytes_at: parts.await.ok().flatten(), ..Upload::new(parsed) }))
+        Ok(Some(Upload {
+            last_bytes_at: parts.await.ok().flatten(),
+            info_written_at: info.listed.modified,
+            ..Upload::new(parsed)
+        }))
     }
 }
 

@@ -4,13 +4,14 @@ use std::fs::File;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use futures::stream::BoxStream;
 
 use crate::lock::{
     Ailment, Artifact, BlindSpot, Change, Mode, Owner, Permit, Trouble, Upload, UploadId,
 };
 use crate::store::{
-    Batches, Check, Depth, LockStore, LockView, Outcome, Profile, Removal, Result, Scan,
-    StoreClock, Tenure,
+    Batches, Check, Depth, ListedUpload, LockStore, LockView, Outcome, Profile, Removal, Result,
+    Scan, StoreClock, Tenure,
 };
 
 pub(crate) trait Gate: Send + Sync + 'static {
@@ -66,6 +67,10 @@ impl<G: Gate> LockView for GatedStore<G> {
 
     fn upload_ids(&self) -> Batches<UploadId> {
         self.inner.upload_ids()
+    }
+
+    fn uploads(&self) -> BoxStream<'_, Result<Vec<ListedUpload>>> {
+        self.inner.uploads()
     }
 
     async fn blind_spot(&self, id: Option<&UploadId>) -> Result<Option<BlindSpot>> {

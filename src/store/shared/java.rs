@@ -8,6 +8,7 @@ pub(crate) const SERVER: Server = Server {
     generation: early_generation,
     ignoring_a_signal: "Servers before 1.0.0-3.2, and requests without a body, never react",
     needs_a_disconnect: true,
+    mends_its_offset: true,
     risk_to_a_moving_upload: "its client must resume it",
     risk_to_a_complete_upload: "the application may be half way through its work on it",
     letting_go_late: "a server that is blocked reading a silent client lets go only when that connection ends or times out, and a cloud holder may drain for 55 s",

@@ -6,12 +6,9 @@ use std::sync::Arc;
 
 use super::Root;
 use super::holder::HostView;
-use crate::lock::{
-    Artifact, Evidence, InfoDamage, Kind, Liveness, Mechanism, TusdInfo, Upload, UploadId,
-    UploadInfo, name,
-};
+use crate::lock::{Artifact, Evidence, Kind, Liveness, Mechanism, UploadId, name};
 use crate::store::Removal;
-use crate::store::fs::{self, FileType, Folder, ServerUser, Stat, found};
+use crate::store::fs::{self, Folder, ServerUser, Stat, found};
 
 /// Ten digits and a newline.
 const MAX_PID_BYTES: usize = 11;
@@ -78,7 +75,7 @@ impl UploadFolder {
         Ok((self.at(folder, prefix.into()), last))
     }
 
-    fn has_info(&self, base: &str) -> io::Result<bool> {
+    pub fn has_info(&self, base: &str) -> io::Result<bool> {
         Ok(found(self.folder.stat(&format!("{base}.info")))?.is_some())
     }
 
@@ -173,28 +170,4 @@ impl UploadFolder {
         let signal = format!("{base}.stop");
         if self.has_info(&signal)? { Ok(()) } else { act(&self.folder, &signal) }
     }
-}
-
-/// Whether an entry with no info file beside it can be an upload's data.
-fn is_data(name: &str, stat: &Stat) -> bool {
-    stat.file_type == FileType::File && split(name).is_none() && !name.ends_with(".info")
-}
-
-pub(super) fn read_upload(top: &UploadFolder, id: &UploadId) -> io::Result<Option<Upload>> {
-    let id = id.as_str();
-    let Some((parent, base)) = found(top.holding(id))? else { return Ok(None) };
-    let stored = match found(parent.folder.read(&format!("{base}.info"), UploadInfo::MAX_BYTES))? {
-        Some((_, Some(bytes))) => TusdInfo::parse(&bytes),
-        Some((_, None)) => Err(InfoDamage::Oversized),
-        None if top.stat_below(id)?.is_some_and(|stat| is_data(base, &stat)) => {
-            Err(InfoDamage::Missing)
-        }
-        None => return Ok(None),
-    };
-    let data_path = stored.as_ref().map_or(Some(id), |stored| stored.data_path(id));
-    let data_path = data_path.and_then(|path| UploadId::new(path).ok());
-    let upload = Upload::new(stored.map(|stored| stored.info()));
-    let Some(data_path) = data_path else { return Ok(Some(upload)) };
-    let data = top.stat_below(data_path.as_str())?;
-    Ok(Some(fs::with_data(upload, data_path.to_string(), data)))
 }

@@ -10,7 +10,8 @@ use nix::errno::Errno;
 use nix::sys::signal::kill;
 use nix::unistd::Pid;
 
-use super::entry::{self, UploadFolder};
+use super::entry::UploadFolder;
+use super::upload;
 use crate::lock::{Artifact, Evidence, FileId, Liveness, Mechanism, Process, UploadId};
 use crate::store::fs::{FileType, Stat, found};
 use crate::store::host::{Processes, RIGHT_TO_LOOK, describe, stray_writer, with_stray_writer};
@@ -96,7 +97,7 @@ impl UploadFolder {
         beside.or_else(|| {
             let id = UploadId::new(&format!("{}{base}", self.prefix)).ok()?;
             let top = self.to_top().ok()?;
-            let name = entry::read_upload(&top, &id).ok()??.data_file?.name;
+            let name = upload::read(&top, &id).ok()??.data_file?.name;
             top.stat_below(&name).ok()?
         })
     }

@@ -8,6 +8,7 @@ mod entry;
 mod holder;
 mod pid_file;
 mod provider;
+mod upload;
 mod walk;
 
 use std::ffi::OsString;
@@ -17,6 +18,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use futures::stream::BoxStream;
 use nix::unistd::Uid;
 
 use self::entry::UploadFolder;
@@ -25,8 +27,8 @@ use self::walk::Walk;
 use super::fs::{self, Folder, FolderPath, Stat, UserFinder, Worker, cannot_open, found};
 use super::host::Host;
 use super::{
-    Batches, Check, Depth, Error, ErrorKind, LockStore, LockView, Options, Outcome, Profile,
-    Removal, Result, Scan, StoreClock, Tenure, granted,
+    Batches, Check, Depth, Error, ErrorKind, ListedUpload, LockStore, LockView, Options, Outcome,
+    Profile, Removal, Result, Scan, StoreClock, Tenure, granted,
 };
 use crate::lock::{
     Ailment, Artifact, BlindSpot, IdStyle, Kind, Mode, Owner, Permit, Process, Refusal, Trouble,
@@ -239,12 +241,18 @@ impl LockView for TusdStore {
 
     async fn upload(&self, id: &UploadId) -> Result<Option<Upload>> {
         let id = id.clone();
-        self.on_root(&format!("read {id} in"), move |top| entry::read_upload(top, &id)).await
+        self.on_root(&format!("read {id} in"), move |top| upload::read(top, &id)).await
     }
 
     fn upload_ids(&self) -> Batches<UploadId> {
         let root = self.root.clone();
-        self.worker.scan(1, move || Walk::over_info_files(root), walk::upload_id)
+        self.worker.scan(1, move || Walk::over_info_files(root), |it| walk::upload_id(&it?))
+    }
+
+    fn uploads(&self) -> BoxStream<'_, Result<Vec<ListedUpload>>> {
+        let root = self.root.clone();
+        let list = move || Walk::over_info_files(root);
+        self.worker.scan(self.profile().concurrency, list, walk::read_upload)
     }
 
     async fn blind_spot(&self, _id: Option<&UploadId>) -> Result<Option<BlindSpot>> {

@@ -20,6 +20,7 @@ pub(super) const SERVER: Server = Server {
     generation,
     ignoring_a_signal: "tusd looks for one every 5 s, but lets a download run on",
     needs_a_disconnect: false,
+    mends_its_offset: true,
     risk_to_a_moving_upload: "tusd answers 400, and tus-js-client then gives up without a retry",
     risk_to_a_complete_upload: "if a pre-finish hook is running, tusd cancels it and answers 500, and post-finish never runs",
     letting_go_late: "tusd ends a download only when its client does, or after twice -network-timeout",

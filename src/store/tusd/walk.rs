@@ -3,11 +3,11 @@
 use std::io;
 use std::sync::Arc;
 
-use super::Root;
 use super::entry::{self, UploadFolder};
+use super::{Root, upload};
 use crate::lock::{Artifact, UploadId};
 use crate::store::fs::{self, Names, found};
-use crate::store::{Error, Result};
+use crate::store::{Error, ListedUpload, Result};
 
 /// An entry whose name is wanted, or a folder that could not be entered. It keeps no
 /// folder of its own open, since hundreds wait to be read at once.
@@ -33,8 +33,22 @@ pub(super) fn read(candidate: Option<Candidate>) -> Option<Artifact> {
 }
 
 /// The upload whose info file a candidate is.
-pub(super) fn upload_id(candidate: Option<Candidate>) -> Option<UploadId> {
-    UploadId::new(candidate?.path.strip_suffix(".info")?).ok()
+pub(super) fn upload_id(candidate: &Candidate) -> Option<UploadId> {
+    UploadId::new(candidate.path.strip_suffix(".info")?).ok()
+}
+
+pub(super) fn read_upload(candidate: Option<Candidate>) -> Option<ListedUpload> {
+    let candidate = candidate?;
+    let Candidate { top, path, failure } = &candidate;
+    let failed = |cause: &io::Error| Error::io(format_args!("read {path}"), cause);
+    if let Some(cause) = failure {
+        // The folder stands for the uploads in it.
+        return Some((UploadId::new(path).ok()?, Err(failed(cause))));
+    }
+    let is_anothers_data = matches!(top.stat_below(&format!("{path}.info")), Ok(Some(_)));
+    let id = upload_id(&candidate).filter(|_| !is_anothers_data)?;
+    let upload = upload::read(top, &id).transpose()?;
+    Some((id, upload.map_err(|cause| failed(&cause))))
 }
 
 /// Depth first. The limit on an id's length bounds the depth.

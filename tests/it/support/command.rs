@@ -173,6 +173,15 @@ impl Ran {
         record
     }
 
+    /// Each upload's id with its `field`, as in `a=paused`, in order of id.
+    pub fn of_uploads(&self, field: &str) -> Vec<String> {
+        let text = |value: &Value| value.as_str().map_or(value.to_string(), Into::into);
+        let pair = |upload: &Value| format!("{}={}", text(&upload["id"]), text(&upload[field]));
+        let mut pairs: Vec<_> = self.records("upload").iter().map(pair).collect();
+        pairs.sort();
+        pairs
+    }
+
     /// Each artifact's `field`, in order of path.
     pub fn column(&self, field: &str) -> Vec<String> {
         let mut artifacts = self.records("artifact");

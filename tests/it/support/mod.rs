@@ -11,6 +11,7 @@ pub mod record_lock;
 mod site;
 pub mod terminal;
 pub mod tls;
+mod upload;
 pub mod witness;
 
 use std::time::{Duration, Instant, SystemTime};
@@ -21,6 +22,7 @@ pub use self::command::{Ran, Running, Tuslock, shell, tuslock};
 pub use self::provider::MapStore;
 pub use self::raw::{BUCKET, Raw};
 pub use self::site::{Backend, Site};
+pub use self::upload::{DAY, Planted};
 
 /// Runs each of the `async fn(Backend)` on each of the backends.
 macro_rules! on_backends {
@@ -47,6 +49,26 @@ macro_rules! on_backends {
             async fn [<$test _on_ $name>]() {
                 $test($crate::support::Backend::$variant).await
             }
+        }
+    };
+}
+
+/// Runs each `async fn(Peer, &Site)` beside tus-java-server, and beside tusd.
+macro_rules! with_each_peer {
+    ($($test:ident),+) => {
+        with_each_peer!(@peer java_peer Fcntl $($test)+);
+        with_each_peer!(@peer tusd_peer Tusd $($test)+);
+    };
+    (@peer $name:ident $backend:ident $($test:ident)+) => {
+        mod $name {
+            $(
+                #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+                #[ignore = "needs a tus server: tests/run"]
+                async fn $test() {
+                    let site = $crate::support::Site::new($crate::support::Backend::$backend).await;
+                    super::$test($crate::support::peer::Peer::start(&site).await, &site).await
+                }
+            )+
         }
     };
 }

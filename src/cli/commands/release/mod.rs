@@ -13,12 +13,14 @@ use crate::cli::Context;
 use crate::cli::args::{self, Thresholds};
 use crate::cli::audit::{Audit, Change, Ending};
 use crate::cli::failure::{Exit, Failure};
+use crate::cli::ids::{self, IdLimit};
 use crate::cli::present::release::{self as words, Answer, Answers};
 use crate::cli::term::Ui;
 use crate::engine::{self, Release, ReleasePlan, ReleaseUpdate};
 use crate::lock::Span;
 use crate::store::{ErrorKind, LockStore, Profile};
 
+const ID_LIMIT: IdLimit = IdLimit { ids: 10_000, stdin_mib: 4 };
 const WAIT: Duration = Duration::from_secs(60);
 /// A server that reads the signal at all has done so by then.
 const WAIT_BEFORE_A_DISCONNECT: Duration = Duration::from_secs(5);
@@ -70,7 +72,7 @@ pub struct Args {
 pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     let ui = &context.ui;
     let spec = context.store(Thresholds::default())?;
-    let texts = subjects::with_stdin(&args.ids)?;
+    let texts = ids::with_stdin(&args.ids, ID_LIMIT)?;
     let store = spec.open().await?;
     let resolved = engine::resolve_all(&*store, &texts).await?;
     if args.disconnect {

@@ -1,17 +1,12 @@
 //! The uploads that a release is about: those that were named, or all that have stalled.
 
-use std::io::Read;
 use std::time::Duration;
 
 use crate::cli::Context;
-use crate::cli::failure::Failure;
 use crate::cli::present::{count, missing};
 use crate::engine::{self, Absence, Release, ReleasePlan, Resolved};
 use crate::lock::{Span, UploadId};
 use crate::store::{LockView, Result};
-
-const MAX_IDS: usize = 10_000;
-const MAX_STDIN_BYTES: u64 = 4 << 20;
 
 /// Each upload with its plan, or with the reason why none could be made.
 pub type Plans = Vec<(UploadId, Result<ReleasePlan>)>;
@@ -63,22 +58,4 @@ pub async fn plan_stalled(
 async fn plan_all(view: &dyn LockView, release: &Release, ids: Vec<UploadId>) -> Result<Plans> {
     let plans = release.plan_all(view, &ids).await?;
     Ok(ids.into_iter().zip(plans).collect())
-}
-
-pub fn with_stdin(ids: &[String]) -> Result<Vec<String>, Failure> {
-    let mut texts: Vec<String> = ids.iter().filter(|id| *id != "-").cloned().collect();
-    let mut input = Vec::new();
-    if texts.len() < ids.len() {
-        let mut stdin = std::io::stdin().take(MAX_STDIN_BYTES);
-        stdin.read_to_end(&mut input).map_err(|cause| Failure::io("read ids from stdin", cause))?;
-    }
-    let (text, ..) = encoding_rs::UTF_8.decode(&input);
-    texts.extend(text.split(['\n', '\r']).filter(|line| !line.trim().is_empty()).map(Into::into));
-    if texts.len() > MAX_IDS || input.len() as u64 == MAX_STDIN_BYTES {
-        return Err(Failure::usage(
-            format!("the limit is {MAX_IDS} ids, and 4 MiB on stdin"),
-            "release them in parts",
-        ));
-    }
-    Ok(texts)
 }

@@ -1,0 +1,213 @@
+//! `tuslock uploads`
+
+use std::cmp::Ordering;
+use std::time::Duration;
+
+use futures::TryStreamExt;
+
+use crate::cli::Context;
+use crate::cli::args::{self, Thresholds};
+use crate::cli::failure::{Exit, Failure};
+use crate::cli::ids::IdLines;
+use crate::cli::present::uploads::{self as words, Record, Summary};
+use crate::cli::present::{TABLE_PART, count};
+use crate::engine::{self, StoreSpec, UploadFilter, UploadState, UploadStatus, Usage};
+use crate::store::{Error, LockView, Profile};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The start of an id, or a part of a file name, owner key or metadata value, in any letter case
+    text: Option<String>,
+
+    /// List only these states
+    #[arg(long, value_delimiter = ',', ignore_case = true)]
+    state: Vec<UploadState>,
+
+    /// List only what nothing has written for this long
+    #[arg(long, value_name = "T", value_parser = args::duration)]
+    idle_for: Option<Duration>,
+
+    /// List only what is past the expiry that its server gave it
+    #[arg(long)]
+    expired: bool,
+
+    /// Sort the whole list, which keeps it in memory [default: a table by state, in parts of 1000]
+    #[arg(long, value_name = "BY", ignore_case = true)]
+    sort: Option<Order>,
+
+    /// Print only the count and the size for each state
+    #[arg(long)]
+    summary: bool,
+
+    /// Print only the ids, one a line, as release and prune read them
+    #[arg(long, conflicts_with = "summary")]
+    pub(super) ids: bool,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Order {
+    /// Stalled first, and the longest idle first within a state
+    State,
+    /// Longest idle first
+    #[value(alias = "age")]
+    Idle,
+    /// Largest first
+    #[value(alias = "bytes")]
+    Size,
+    /// By file name
+    #[value(alias = "file")]
+    Name,
+    /// By upload id
+    Id,
+}
+
+pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
+    let mut listing = Listing {
+        args: &args,
+        context,
+        filter: args.filter(),
+        id_lines: IdLines::default(),
+        waiting: Vec::new(),
+        usage: Usage::default(),
+        errors: 0,
+    };
+    let mut exits = Vec::new();
+    for store in context.stores(Thresholds::default())? {
+        let result = listing.list(&store).await;
+        exits.push(result.map_or_else(|failure| context.ui.report(&failure), |()| Exit::Done));
+    }
+    // Zeroes from a run that could read nothing would say "no uploads".
+    if exits.contains(&Exit::Done) || listing.usage.total().count > 0 {
+        context.ui.json(&Summary { usage: &listing.usage, errors: listing.errors });
+    }
+    Ok(Exit::combined(&exits))
+}
+
+struct Listing<'a> {
+    args: &'a Args,
+    context: &'a Context,
+    filter: UploadFilter,
+    id_lines: IdLines,
+    /// The rows that wait to be sorted.
+    waiting: Vec<UploadStatus>,
+    /// These two are over all stores.
+    usage: Usage,
+    errors: u64,
+}
+
+/// What the listing of one store has come to.
+#[derive(Default)]
+struct Listed {
+    usage: Usage,
+    unread: u64,
+    first_unread: Option<Error>,
+}
+
+impl Listing<'_> {
+    async fn list(&mut self, store: &StoreSpec) -> Result<(), Failure> {
+        let ui = &self.context.ui;
+        let view = store.view().await.inspect_err(|_| self.errors += 1)?;
+        let profile = view.profile();
+        let mut listed = Listed::default();
+        let result = self.read(&*view, &mut listed).await;
+        self.print_waiting(profile);
+        self.errors += listed.unread + u64::from(result.is_err());
+        result?;
+
+        if self.args.summary {
+            ui.table(words::usage_table(&listed.usage));
+        }
+        ui.say(&words::summary_line(&listed.usage, profile, self.args.is_filtered()));
+        ui.warn_all(Vec::from_iter(profile.caveat.clone()));
+        let Some(error) = listed.first_unread else { return Ok(()) };
+        let uploads = count(listed.unread, "upload");
+        let message = format!("{uploads} could not be read, the first with: {error}");
+        Err(Failure { exit: Exit::Incomplete, message, ..error.into() })
+    }
+
+    async fn read(&mut self, view: &dyn LockView, listed: &mut Listed) -> Result<(), Failure> {
+        let ui = &self.context.ui;
+        let progress = ui.is_text().then(|| ui.progress(None));
+        let filter = self.filter.clone();
+        let mut batches = engine::list_uploads(view, &filter).await?;
+        while !ui.is_closed()
+            && let Some(mut statuses) = batches.try_next().await?
+        {
+            for error in statuses.iter().filter_map(|status| status.failure.as_ref()) {
+                listed.unread += 1;
+                listed.first_unread.get_or_insert_with(|| error.clone());
+            }
+            // An upload that could not be read is not known to match.
+            statuses.retain(|status| status.failure.is_none() || !self.args.is_filtered());
+            for status in &statuses {
+                listed.usage.add(status);
+                self.usage.add(status);
+            }
+            self.add(view.profile(), statuses);
+            if let Some(progress) = &progress {
+                progress.set_message(&format!("{} found", listed.usage.total().count));
+            }
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, profile: &Profile, statuses: Vec<UploadStatus>) {
+        if self.args.summary {
+            return;
+        }
+        self.waiting.extend(statuses);
+        let is_part_due = !self.context.ui.is_text() || self.waiting.len() >= TABLE_PART;
+        if self.args.sort.is_none() && is_part_due {
+            self.print_waiting(profile);
+        }
+    }
+
+    fn print_waiting(&mut self, profile: &Profile) {
+        let ui = &self.context.ui;
+        let mut statuses = std::mem::take(&mut self.waiting);
+        if let Some(order) = self.args.sort.or(ui.is_text().then_some(Order::State)) {
+            statuses.sort_by(|a, b| order.compare(a, b));
+        }
+        if self.args.ids {
+            return self.id_lines.print(ui, statuses.iter().map(|status| &status.id));
+        }
+        if ui.is_text() {
+            statuses.chunks(TABLE_PART).for_each(|part| ui.table(words::table(part)));
+        }
+        for status in &statuses {
+            ui.json(&Record::new(profile, status, ()));
+        }
+        ui.flush();
+    }
+}
+
+impl Args {
+    fn filter(&self) -> UploadFilter {
+        let mut filter = UploadFilter::for_text(self.text.as_deref().unwrap_or_default());
+        filter.states.clone_from(&self.state);
+        filter.idle_for = self.idle_for;
+        filter.only_expired = self.expired;
+        filter
+    }
+
+    fn is_filtered(&self) -> bool {
+        self.text.is_some() || !self.state.is_empty() || self.idle_for.is_some() || self.expired
+    }
+}
+
+impl Order {
+    fn compare(self, a: &UploadStatus, b: &UploadStatus) -> Ordering {
+        let order = match self {
+            Self::State => a.state.cmp(&b.state).then(b.idle().cmp(&a.idle())),
+            Self::Idle => b.idle().cmp(&a.idle()),
+            Self::Size => b.bytes.cmp(&a.bytes),
+            Self::Name => file_name(a).cmp(&file_name(b)),
+            Self::Id => Ordering::Equal,
+        };
+        order.then_with(|| a.id.cmp(&b.id))
+    }
+}
+
+fn file_name(status: &UploadStatus) -> Option<&str> {
+    status.info()?.file_name.as_deref()
+}

@@ -1,0 +1,52 @@
+//! Ids in pipes: what `--ids` prints, and what `-` reads.
+
+use std::collections::HashSet;
+use std::io::Read;
+
+use super::failure::Failure;
+use super::term::Ui;
+use crate::lock::UploadId;
+
+/// How much one command takes.
+pub struct IdLimit {
+    pub ids: usize,
+    pub stdin_mib: u64,
+}
+
+/// `arguments`, with the lines of stdin in place of a `-`.
+pub fn with_stdin(arguments: &[String], limit: IdLimit) -> Result<Vec<String>, Failure> {
+    let max_bytes = limit.stdin_mib << 20;
+    let mut texts: Vec<String> = arguments.iter().filter(|id| *id != "-").cloned().collect();
+    let mut input = Vec::new();
+    if texts.len() < arguments.len() {
+        let mut stdin = std::io::stdin().take(max_bytes);
+        stdin.read_to_end(&mut input).map_err(|cause| Failure::io("read ids from stdin", cause))?;
+    }
+    let (text, ..) = encoding_rs::UTF_8.decode(&input);
+    let lines = text.split(['\n', '\r']).filter(|line| !line.trim().is_empty());
+    texts.extend(lines.take(limit.ids + 1).map(Into::into));
+    if texts.len() > limit.ids || input.len() as u64 == max_bytes {
+        return Err(Failure::usage(
+            format!("the limit is {} ids, and {} MiB on stdin", limit.ids, limit.stdin_mib),
+            "give them in parts",
+        ));
+    }
+    Ok(texts)
+}
+
+/// Prints one id a line, each once.
+#[derive(Default)]
+pub struct IdLines {
+    printed: HashSet<UploadId>,
+}
+
+impl IdLines {
+    pub fn print<'a>(&mut self, ui: &Ui, ids: impl IntoIterator<Item = &'a UploadId>) {
+        for id in ids {
+            if self.printed.insert(id.clone()) {
+                ui.raw(&format!("{id}\n"));
+            }
+        }
+        ui.flush();
+    }
+}

@@ -1,0 +1,169 @@
+//! A listing of uploads, and where the space has gone.
+
+use comfy_table::Color;
+use console::truncate_str;
+use indicatif::HumanBytes;
+use serde::ser::SerializeMap;
+use serde::{Serialize, Serializer};
+
+use super::json::{self, UploadFields};
+use super::{Cell, Table, count, printable};
+use crate::engine::{Share, UploadState, UploadStatus, Usage};
+use crate::lock::{Span, Upload, UploadId, UploadInfo};
+use crate::store::Profile;
+
+/// A client may send megabytes of metadata. A table shows this much of each part; JSON has it all.
+const NOTE_WIDTH: usize = 120;
+
+#[derive(Serialize)]
+pub struct Record<'a, More = ()> {
+    r#type: &'static str,
+    store: &'a str,
+    id: &'a UploadId,
+    state: &'static str,
+    bytes: Option<u64>,
+    idle_ms: Option<i64>,
+    #[serde(flatten)]
+    fields: UploadFields<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    error: Option<String>,
+    #[serde(flatten)]
+    more: More,
+}
+
+impl<'a, More> Record<'a, More> {
+    /// `more` adds a command's own fields.
+    pub fn new(profile: &'a Profile, status: &'a UploadStatus, more: More) -> Self {
+        Self {
+            r#type: "upload",
+            store: &profile.address,
+            id: &status.id,
+            state: status.state.as_str(),
+            bytes: status.bytes,
+            idle_ms: json::millis(status.idle()),
+            fields: status.upload.as_ref().into(),
+            error: status.failure.as_ref().map(ToString::to_string),
+            more,
+        }
+    }
+}
+
+pub struct Summary<'a> {
+    pub usage: &'a Usage,
+    pub errors: u64,
+}
+
+impl Serialize for Summary<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut map = serializer.serialize_map(None)?;
+        map.serialize_entry("type", "summary")?;
+        for (state, share) in self.usage.by_state() {
+            map.serialize_entry(state.as_str(), &share)?;
+        }
+        let total = self.usage.total();
+        map.serialize_entry("count", &total.count)?;
+        map.serialize_entry("bytes", &total.bytes)?;
+        map.serialize_entry("errors", &self.errors)?;
+        map.end()
+    }
+}
+
+impl From<UploadState> for Cell {
+    fn from(state: UploadState) -> Self {
+        let color = match state {
+            UploadState::Stalled | UploadState::OffsetMismatch | UploadState::Damaged => Color::Red,
+            UploadState::Unknown => Color::Yellow,
+            UploadState::Held => Color::Cyan,
+            UploadState::Uploading => Color::Green,
+            UploadState::Paused | UploadState::Complete => return state.as_str().into(),
+        };
+        Self::colored(state.as_str(), color)
+    }
+}
+
+pub fn table(statuses: &[UploadStatus]) -> Table {
+    let mut table = Table::new(&["ID", "STATE", "DONE", "SIZE", "IDLE"], "FILE");
+    for status in statuses {
+        let cells = vec![
+            status.id.as_str().into(),
+            status.state.into(),
+            percent(status).into(),
+            size(status).into(),
+            status.idle().into(),
+        ];
+        table.add(cells, notes(status));
+    }
+    table
+}
+
+pub fn percent(status: &UploadStatus) -> Option<String> {
+    let percent = status.upload.as_ref().and_then(Upload::percent)?;
+    Some(format!("{}%", percent.floor()))
+}
+
+pub fn size(status: &UploadStatus) -> Option<String> {
+    status.bytes.map(|bytes| HumanBytes(bytes).to_string())
+}
+
+/// The file's name, or what is wrong in its place.
+pub fn title(status: &UploadStatus) -> String {
+    if let Some(error) = &status.failure {
+        return error.to_string();
+    }
+    match status.upload.as_ref().map(|upload| &upload.info) {
+        Some(Ok(info)) => info.file_name.as_deref().map_or("-".into(), shortened),
+        Some(Err(damage)) => format!("the info file {damage}"),
+        None => "no such upload".into(),
+    }
+}
+
+fn notes(status: &UploadStatus) -> Vec<String> {
+    let mut notes = vec![title(status)];
+    notes.extend(status.info().and_then(other_metadata));
+    let doubtful_lock = status.lock.as_ref().filter(|_| status.state == UploadState::Unknown);
+    notes.extend(doubtful_lock.map(|lock| lock.verdict.reason.clone()));
+    notes
+}
+
+fn other_metadata(info: &UploadInfo) -> Option<String> {
+    let mut parts = Vec::from_iter(info.owner_key.as_ref().map(|key| format!("owner {key}")));
+    let others = info.metadata.iter().filter(|(_, value)| Some(*value) != info.file_name.as_ref());
+    parts.extend(others.map(|(key, value)| format!("{key}={value}")));
+    (!parts.is_empty()).then(|| shortened(&parts.join(", ")))
+}
+
+/// Escaped first, since a width cannot be measured of text that may hold a terminal's codes.
+fn shortened(text: &str) -> String {
+    truncate_str(&printable(text), NOTE_WIDTH, "…").into_owned()
+}
+
+/// `3 uploads, 1.50 MiB`
+pub fn amount(share: Share) -> String {
+    format!("{}, {}", count(share.count, "upload"), HumanBytes(share.bytes))
+}
+
+pub fn usage_table(usage: &Usage) -> Table {
+    let mut table = Table::new(&["STATE", "UPLOADS", "SIZE"], "OF WHICH");
+    let pauses = usage.paused_for().filter(|(_, share)| share.count > 0);
+    let pauses: Vec<_> =
+        pauses.map(|(idle, share)| format!("idle for {}: {}", Span(idle), amount(share))).collect();
+    for (state, Share { count, bytes }) in usage.by_state().filter(|(_, share)| share.count > 0) {
+        let cells =
+            vec![state.into(), count.to_string().into(), HumanBytes(bytes).to_string().into()];
+        let has_pauses = state == UploadState::Paused && !pauses.is_empty();
+        table.add(cells, if has_pauses { pauses.clone() } else { vec!["-".into()] });
+    }
+    table
+}
+
+pub fn summary_line(usage: &Usage, profile: &Profile, is_filtered: bool) -> String {
+    let address = &profile.address;
+    let present = usage.by_state().filter(|(_, share)| share.count > 0);
+    let states: Vec<_> =
+        present.map(|(state, share)| format!("{} {}", share.count, state.as_str())).collect();
+    match (states.is_empty(), is_filtered) {
+        (true, true) => format!("No upload in {address} matches"),
+        (true, false) => format!("No uploads in {address}"),
+        (false, _) => format!("{} in {address}: {}", amount(usage.total()), states.join(", ")),
+    }
+}

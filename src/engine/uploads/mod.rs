@@ -1,0 +1,87 @@
+//! Listing a store's uploads, locked or not.
+
+mod filter;
+mod status;
+mod usage;
+
+use std::collections::HashSet;
+
+use futures::future::try_join_all;
+use futures::{Stream, TryStreamExt};
+
+pub(crate) use self::filter::UploadFilter;
+pub(crate) use self::status::{UploadState, UploadStatus};
+pub(crate) use self::usage::{Share, Usage};
+use super::{inspect, scan};
+use crate::lock::{STALL, Timestamp, Upload, UploadId};
+use crate::store::{Error, ErrorKind, ListedUpload, LockView, Result};
+
+/// The uploads that pass `filter`, in batches and in no order. After an error the list is incomplete.
+pub(crate) async fn list_uploads<'a>(
+    view: &'a dyn LockView,
+    filter: &'a UploadFilter,
+) -> Result<impl Stream<Item = Result<Vec<UploadStatus>>> + Unpin + 'a> {
+    if let Some(blind_spot) = view.blind_spot(None).await? {
+        return Err(Error::new(ErrorKind::Unsupported, blind_spot.why).with_hint(
+            "uploads lists those of tus-java-server, and of tusd on disk as tusd:PATH",
+        ));
+    }
+    let locks = Locks::read(view).await?;
+    let batches =
+        futures::stream::try_unfold((view.uploads(), locks), async |(mut uploads, locks)| {
+            let Some(batch) = uploads.try_next().await? else { return Ok(None) };
+            let statuses = locks.statuses(view, filter, batch).await?;
+            Ok(Some((statuses, (uploads, locks))))
+        });
+    Ok(Box::pin(batches))
+}
+
+/// Which uploads were locked when the listing began. That spares a look-up for each of the others.
+struct Locks {
+    ids: HashSet<UploadId>,
+    read_at: Timestamp,
+}
+
+impl Locks {
+    async fn read(view: &dyn LockView) -> Result<Self> {
+        let read_at = view.clock().earliest();
+        let mut ids = HashSet::new();
+        let mut batches = scan(view, view.profile().timing.policy());
+        while let Some(findings) = batches.try_next().await? {
+            let locks = findings.into_iter().filter(|finding| finding.is_in_the_way());
+            ids.extend(locks.filter_map(|lock| lock.artifact.id));
+        }
+        Ok(Self { ids, read_at })
+    }
+
+    async fn statuses(
+        &self,
+        view: &dyn LockView,
+        filter: &UploadFilter,
+        mut batch: Vec<ListedUpload>,
+    ) -> Result<Vec<UploadStatus>> {
+        // What cannot be read may be what is looked for, so it stays.
+        batch.retain(|(id, upload)| {
+            upload.as_ref().map_or(true, |it| filter.has_text(id, Some(it)))
+        });
+        let (may_be_locked, unlocked): (Vec<_>, Vec<_>) =
+            batch.into_iter().partition(|listed| self.may_have(listed));
+        let policy = view.profile().timing.policy();
+        let with_locks = async |(id, upload): ListedUpload| {
+            let findings = inspect(view, &id, &policy).await?;
+            Ok::<_, Error>(UploadStatus::new(view, id, upload.map(Some), &findings))
+        };
+        let mut statuses = try_join_all(may_be_locked.into_iter().map(with_locks)).await?;
+        for (id, upload) in unlocked {
+            statuses.push(UploadStatus::new(view, id, upload.map(Some), &[]));
+        }
+        statuses.retain(|status| status.failure.is_some() || filter.admits(status));
+        Ok(statuses)
+    }
+
+    /// A request that came after the locks were read shows by what it has written.
+    fn may_have(&self, (id, upload): &ListedUpload) -> bool {
+        let written_at = upload.as_ref().ok().and_then(Upload::written_at);
+        self.ids.contains(id) || written_at > Some(self.read_at - STALL)
+    }
+}

@@ -1,0 +1,78 @@
+//! An upload as its server would have left it.
+
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::{Value, json};
+use tuslock::lock::UploadId;
+
+use super::{Backend, Site, secs};
+
+pub const DAY: Duration = secs(86_400);
+
+pub struct Planted<'a> {
+    pub id: &'a str,
+    pub file_name: &'a str,
+    /// So many of its 1000 bytes have come.
+    pub bytes: usize,
+    /// On disk only.
+    pub idle: Duration,
+    /// Fields to put into its info.
+    pub more: Value,
+}
+
+impl<'a> Planted<'a> {
+    /// A tenth done, and left three days ago.
+    pub fn abandoned(id: &'a str) -> Self {
+        Self { id, file_name: "report.pdf", bytes: 100, idle: DAY * 3, more: json!({}) }
+    }
+
+    pub fn complete(id: &'a str) -> Self {
+        Self { bytes: 1000, ..Self::abandoned(id) }
+    }
+
+    pub async fn plant(self, site: &Site) -> UploadId {
+        let id = UploadId::new(self.id).unwrap();
+        let mut info = if site.backend == Backend::Tusd { self.tusds() } else { self.javas() };
+        info.as_object_mut().unwrap().extend(self.more.as_object().unwrap().clone());
+        site.raw.put(&site.info_name(&id), info.to_string()).await;
+        if site.endpoint.is_none() {
+            std::fs::write(site.data_path(&id), vec![b'x'; self.bytes]).unwrap();
+            site.backdate_upload(&id, self.idle);
+        }
+        id
+    }
+
+    fn javas(&self) -> Value {
+        let metadata = format!("filename {}", BASE64_STANDARD.encode(self.file_name));
+        json!({
+            "id": self.id, "offset": self.bytes, "length": 1000, "uploadType": "REGULAR",
+            "encodedMetadata": metadata,
+        })
+    }
+
+    fn tusds(&self) -> Value {
+        let path = format!("/srv/data/{}", self.id);
+        json!({
+            "ID": self.id, "Size": 1000, "SizeIsDeferred": false, "Offset": 0,
+            "MetaData": {"filename": self.file_name},
+            "IsPartial": false, "IsFinal": false, "PartialUploads": null,
+            "Storage": {"Type": "filestore", "Path": path, "InfoPath": format!("{path}.info")},
+        })
+    }
+}
+
+impl Site {
+    pub fn info_name(&self, id: &UploadId) -> String {
+        match (self.backend, &self.endpoint) {
+            (Backend::Tusd, _) => format!("locks/{id}.info"),
+            (_, None) => format!("uploads/{id}/info"),
+            (_, Some(_)) => format!("metadata/{id}.info"),
+        }
+    }
+
+    pub fn backdate_upload(&self, id: &UploadId, age: Duration) {
+        self.backdate(self.info_name(id), age);
+        self.backdate(self.data_path(id), age);
+    }
+}
