@@ -1,12 +1,14 @@
 //! The flags that several commands share, and the parsers of their values.
 
-use std::num::NonZeroUsize;
+use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::{RangedU64ValueParser, TypedValueParser};
 use clap::{ArgAction, Args, ColorChoice};
+use tokio::time::Instant;
 
+use super::interrupt::Interrupt;
 use super::settings::StoreFlags;
 
 pub const HEADING: &str = "Global options";
@@ -52,7 +54,7 @@ pub struct Globals {
     #[arg(long, global = true, value_name = "FILE")]
     pub config: Option<PathBuf>,
 
-    /// For ls and sweep: write Prometheus metrics to this file, on failure too
+    /// For ls, sweep and prune: write Prometheus metrics to this file, on failure too
     #[arg(long, global = true, value_name = "FILE")]
     pub metrics_file: Option<PathBuf>,
 
@@ -70,6 +72,31 @@ pub struct Thresholds {
     /// A stop signal is stale at this age [default: 30s]
     #[arg(long, value_name = "T", value_parser = duration)]
     pub stop_age: Option<Duration>,
+}
+
+/// What bounds a run of removals.
+#[derive(Args, Clone, Copy)]
+pub struct Limits {
+    /// Stop with exit 4 rather than remove more than N, over all stores
+    #[arg(long, value_name = "N")]
+    pub max_delete: Option<u64>,
+
+    /// Remove at most N a second
+    #[arg(long, value_name = "N")]
+    pub rate: Option<NonZeroU32>,
+
+    /// Stop after this long, even if a store hangs
+    #[arg(long, value_name = "T", value_parser = positive_duration)]
+    deadline: Option<Duration>,
+}
+
+impl Limits {
+    /// Starts the time that `--deadline` allows, and returns its end.
+    pub fn start(self, interrupt: &Interrupt) -> Option<Instant> {
+        let deadline = Instant::now() + self.deadline?;
+        interrupt.set_deadline(deadline);
+        Some(deadline)
+    }
 }
 
 pub fn duration(text: &str) -> Result<Duration, String> {

@@ -10,10 +10,12 @@ mod guard;
 mod hold;
 mod holder;
 mod journal;
+mod limits;
 mod locker;
 mod missing;
 mod moment;
 mod pass;
+mod prune;
 mod release;
 mod resolve;
 mod scan;
@@ -37,12 +39,13 @@ pub use self::journal::Journal;
 pub use self::locker::Locker;
 pub(crate) use self::missing::{Absence, absence_among, near_matches};
 pub(crate) use self::pass::{Pass, StoreSpec, Visit};
+pub(crate) use self::prune::{Prune, PruneJournal, PruneReport, Pruned, check_can_prune};
 pub(crate) use self::release::{
     Activity, Hindrance, ReleaseOutcome, ReleaseUpdate, prepare_to_disconnect,
 };
 pub use self::release::{Release, ReleasePlan, ReleaseStep, Released};
 pub use self::resolve::resolve;
-pub(crate) use self::resolve::{Resolved, ids_of, resolve_all, resolve_one};
+pub(crate) use self::resolve::{Resolved, excerpt, ids_of, resolve_all, resolve_one};
 pub(crate) use self::scan::scan;
 pub use self::scan::{inspect, is_locked};
 pub(crate) use self::stall::{Stall, find_stalls};

@@ -116,7 +116,7 @@ fn presence_after(error: Error) -> Result<Presence> {
 }
 
 /// The start of a text, without a URL's query, which can hold a token.
-fn excerpt(text: &str) -> String {
+pub(crate) fn excerpt(text: &str) -> String {
     text.chars().take_while(|&c| c != '?').take(60).collect()
 }
 

@@ -8,11 +8,12 @@ use std::time::Duration;
 use futures::StreamExt;
 use futures::stream::BoxStream;
 use tokio::task::{JoinError, JoinSet};
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
 use super::Tally;
 use super::journal::{Batch, Journal, evict_journaled};
+use super::limits::{Pace, Stop};
 use super::scan::artifacts;
 use crate::lock::{Ailment, Artifact, Kind, Permit, Policy, Timestamp, UploadId, name};
 use crate::store::throttle::Outage;
@@ -22,8 +23,6 @@ use crate::store::{Depth, Error, ErrorKind, LockStore, LockView, Removal, Result
 const MAX_DEFERRED: usize = 10_000;
 /// How long after its deadline a sweep waits for the store.
 const LAST_CHANCE: Duration = Duration::from_secs(2);
-/// Timers wake late by up to this. Catching up that much keeps a high `rate` reachable.
-const SLOT_SLACK: Duration = Duration::from_millis(2);
 
 /// A sweep of one store. The default sweeps all of it, with the default thresholds.
 #[derive(Clone, Debug, Default)]
@@ -144,7 +143,7 @@ impl Sweep {
             in_flight: 0,
             deferred: Some(Vec::new()),
             outage: Outage::default(),
-            next_slot: Instant::now(),
+            pace: Pace::new(self.rate),
         };
         let work = async {
             if let Break(halt) = removals.remove_all().await {
@@ -155,33 +154,15 @@ impl Sweep {
         tokio::select! {
             biased;
             () = work => {}
-            () = self.past_deadline(LAST_CHANCE) => {
+            () = self.stop().past_deadline(LAST_CHANCE) => {
                 removals.report.halt = Some(Halt::Failed(no_answer_from(&store.profile().address)));
             }
         }
         removals.report
     }
 
-    async fn past_deadline(&self, by: Duration) {
-        match self.deadline {
-            Some(deadline) => sleep_until(deadline + by).await,
-            None => std::future::pending().await,
-        }
-    }
-
-    fn is_stopped(&self) -> bool {
-        self.cancel.is_cancelled()
-            || self.deadline.is_some_and(|deadline| deadline <= Instant::now())
-    }
-
-    /// Awaits something that is safe to drop, unless the sweep is stopped first.
-    async fn unless_stopped<T>(&self, future: impl Future<Output = T>) -> Option<T> {
-        tokio::select! {
-            biased;
-            () = self.cancel.cancelled() => None,
-            () = self.past_deadline(Duration::ZERO) => None,
-            output = future => Some(output),
-        }
+    fn stop(&self) -> Stop<'_> {
+        Stop { cancel: &self.cancel, deadline: self.deadline }
     }
 
     fn scan<'a>(&'a self, view: &'a dyn LockView) -> BoxStream<'a, Result<Vec<Artifact>>> {
@@ -195,7 +176,7 @@ impl Sweep {
         report: &mut SweepReport,
         on: &mut impl FnMut(SweepEvent),
     ) -> Option<Vec<Permit>> {
-        let Some(batch) = self.unless_stopped(scan.next()).await else {
+        let Some(batch) = self.stop().unless_due(scan.next()).await else {
             report.halt = Some(Halt::Cancelled);
             return None;
         };
@@ -258,12 +239,12 @@ struct Removals<'a, F> {
     /// they have had their second try.
     deferred: Option<Vec<Permit>>,
     outage: Outage,
-    next_slot: Instant,
+    pace: Pace,
 }
 
 impl<F: FnMut(SweepEvent)> Removals<'_, F> {
     async fn remove_all(&mut self) -> ControlFlow<Halt> {
-        match self.sweep.unless_stopped(self.store.learn_clock()).await {
+        match self.sweep.stop().unless_due(self.store.learn_clock()).await {
             Some(Ok(())) => {}
             Some(Err(error)) => return Break(Halt::Failed(error)),
             None => return Break(Halt::Cancelled),
@@ -340,15 +321,11 @@ impl<F: FnMut(SweepEvent)> Removals<'_, F> {
         if self.allowance() == 0 {
             return Break(Halt::Capped);
         }
-        if let Some(rate) = self.sweep.rate {
-            self.sweep.unless_stopped(sleep_until(self.next_slot)).await;
-            self.next_slot = self.next_slot.max(Instant::now() - SLOT_SLACK)
-                + Duration::from_secs(1) / rate.get();
-        }
+        self.pace.wait(self.sweep.stop()).await;
         if let Some(halt) = &self.report.halt {
             return Break(halt.clone());
         }
-        if self.sweep.is_stopped() {
+        if self.sweep.stop().is_due() {
             return Break(Halt::Cancelled);
         }
         Continue(self.allowance())

@@ -36,6 +36,17 @@ pub(crate) fn is_scratch(name: &str) -> bool {
     name.starts_with(SCRATCH_PREFIX)
 }
 
+/// What an upload's entry is renamed to when its deletion begins. No id starts with a dot, so no
+/// server finds it. The suffix is short enough for the longest id.
+pub(crate) fn tombstone(name: &str) -> String {
+    format!(".{name}.gone")
+}
+
+/// The name that a tombstone stands for.
+pub(crate) fn under_tombstone(tombstone: &str) -> Option<&str> {
+    tombstone.strip_prefix('.')?.strip_suffix(".gone")
+}
+
 /// Splits off the last suffix that Java servers use. Ids may hold dots, so only that one goes.
 pub(crate) fn split(name: &str) -> Option<(&str, Kind)> {
     let (stem, suffix) = name.rsplit_once('.')?;

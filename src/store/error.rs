@@ -186,6 +186,11 @@ impl Error {
         )
     }
 
+    pub(super) fn deletes_no_uploads() -> Self {
+        Self::new(ErrorKind::Unsupported, "prune deletes uploads only on disk")
+            .with_hint("use the server's own cleanup")
+    }
+
     pub(super) fn records_no_owners() -> Self {
         let why =
             "this lock records no owners and dies with its process, so it cannot give that hold";

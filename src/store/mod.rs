@@ -54,8 +54,8 @@ pub(crate) use self::shared::fs::{Worker, cannot_open, hand_over_lock_files};
 use self::shared::{cloud, fs, java, objects, paging, signals};
 pub(crate) use self::shared::{descriptors, gate, host, tenure, throttle};
 use crate::lock::{
-    Ailment, Artifact, BlindSpot, Change, Kind, Mode, Owner, Permit, Policy, Refusal, Trouble,
-    Upload, UploadId,
+    Ailment, Artifact, BlindSpot, Change, Footprint, Kind, Mode, Owner, Permit, Policy,
+    PrunePermit, Refusal, Trouble, Upload, UploadId,
 };
 
 /// The answer to a request that others may contend for. The outer error is the store failing;
@@ -136,6 +136,18 @@ pub trait LockView: Send + Sync {
         };
         let ids = self.upload_ids().map_ok(|ids| stream::iter(ids).map(Ok)).try_flatten();
         ids.map_ok(read).try_buffer_unordered(self.profile().concurrency.max(1)).boxed()
+    }
+
+    /// Reads an upload in order to delete it. `None` if there is no such upload.
+    #[doc(hidden)]
+    async fn footprint(&self, _id: &UploadId) -> Result<Option<Footprint>> {
+        Err(Error::deletes_no_uploads())
+    }
+
+    /// Fails, saying why, unless uploads can be deleted here and servers are known to lock here.
+    #[doc(hidden)]
+    async fn check_prune(&self) -> Result<()> {
+        Err(Error::deletes_no_uploads())
     }
 
     /// Whether the upload, or without one the whole store, is that of a server whose locks this
@@ -225,6 +237,13 @@ pub trait LockStore: LockView {
     /// Changes the owners that the upload's lock records.
     async fn amend_hold(&self, _id: &UploadId, _change: &Change) -> Outcome {
         Err(Error::records_no_owners())
+    }
+
+    /// Deletes an upload if the permit still covers it. The caller has its lock. Once the first
+    /// change is made, servers must not find the upload, and a later call must finish the job.
+    #[doc(hidden)]
+    async fn prune(&self, _permit: &PrunePermit) -> Result<Removal> {
+        Err(Error::deletes_no_uploads())
     }
 }
 

@@ -10,7 +10,7 @@ use url::Url;
 
 use super::host::Host;
 use super::{Node, Server, StoreClock, descriptors, java};
-use crate::lock::{Artifact, IdStyle, Timing};
+use crate::lock::{Artifact, IdStyle, Mechanism, Timing};
 
 /// Settings for opening a store. Each provider takes those that apply to it. Secrets are not
 /// among them: they come from the environment.
@@ -52,6 +52,8 @@ pub struct Options {
     pub(crate) descriptors: usize,
     /// The process that a lock which is a pid names. It must outlive whatever writes under it.
     pub(crate) holder_pid: u32,
+    /// Whether locks are taken in order to delete their uploads.
+    pub(crate) is_pruning: bool,
     /// The providers' settings that have no field above.
     pub(crate) settings: BTreeMap<&'static str, String>,
     /// The keys of the settings that were given as flags, and so beat the environment.
@@ -77,6 +79,7 @@ impl Default for Options {
             account: None,
             descriptors: usize::MAX,
             holder_pid: std::process::id(),
+            is_pruning: false,
             settings: BTreeMap::new(),
             flags: BTreeSet::new(),
         }
@@ -171,6 +174,8 @@ pub struct Profile {
     pub(crate) signal_delay: Duration,
     /// How many descriptors a lock of ours keeps open.
     pub(crate) descriptors_per_lock: usize,
+    /// A kind of lock that servers can use here, and that we were told not to take.
+    pub(crate) lock_left_out: Option<Mechanism>,
 }
 
 impl Profile {
@@ -192,6 +197,7 @@ impl Profile {
             renews_under_a_mutex: false,
             signal_delay: Duration::ZERO,
             descriptors_per_lock: 0,
+            lock_left_out: None,
         }
     }
 

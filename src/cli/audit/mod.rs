@@ -2,6 +2,7 @@
 
 mod file;
 mod holds;
+mod prune;
 
 use std::io;
 use std::net::SocketAddr;
@@ -13,8 +14,9 @@ use serde::Serialize;
 use self::file::LogFile;
 pub use self::holds::HoldsAudit;
 use super::present::json::{self, ArtifactRecord};
+use super::present::uploads;
 use super::{Context, operator};
-use crate::engine::{Finding, Journal};
+use crate::engine::{Finding, Journal, UploadStatus};
 use crate::lock::{Artifact, Permit, Timestamp, UploadId, Verdict};
 use crate::store::{Error, ErrorKind, Profile, Removal, Result};
 
@@ -50,6 +52,8 @@ pub struct Change<'a> {
     id: Option<&'a UploadId>,
     hold: Option<&'a str>,
     evidence: Vec<(&'a Artifact, &'a Verdict)>,
+    /// The upload, if that itself is what goes.
+    upload: Option<&'a UploadStatus>,
 }
 
 impl<'a> Change<'a> {
@@ -61,7 +65,7 @@ impl<'a> Change<'a> {
     ) -> Self {
         let evidence =
             findings.iter().map(|finding| (&finding.artifact, &finding.verdict)).collect();
-        Self { action, id: Some(id), hold, evidence }
+        Self { action, id: Some(id), hold, evidence, upload: None }
     }
 }
 
@@ -71,6 +75,18 @@ pub struct Ending<'a> {
     pub error: Option<String>,
     /// The client whose connection was ended.
     pub peer: Option<SocketAddr>,
+}
+
+impl Ending<'_> {
+    fn of_removal(result: &Result<Removal>) -> Self {
+        let outcome = match result {
+            Ok(Removal::Removed) => "removed",
+            Ok(Removal::Gone) => "gone",
+            Ok(_) => "changed",
+            Err(_) => "failed",
+        };
+        Self { outcome, error: result.as_ref().err().map(ToString::to_string), peer: None }
+    }
 }
 
 #[derive(Serialize)]
@@ -84,6 +100,8 @@ struct Line<'a> {
     id: Option<&'a UploadId>,
     hold: Option<&'a str>,
     evidence: Vec<ArtifactRecord<'a, StoredLease>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    upload: Option<uploads::Record<'a>>,
     outcome: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     peer: Option<SocketAddr>,
@@ -173,6 +191,7 @@ impl Log {
             id: change.id,
             hold: change.hold,
             evidence: change.evidence.into_iter().map(record).collect(),
+            upload: change.upload.map(|status| uploads::Record::new(&self.profile, status, ())),
             outcome: ending.as_ref().map(|ending| ending.outcome),
             peer: ending.as_ref().and_then(|ending| ending.peer),
             error: ending.and_then(|ending| ending.error),
@@ -182,7 +201,7 @@ impl Log {
 
 fn unwritable(path: &std::path::Path, cause: &io::Error) -> Error {
     Error::new(ErrorKind::Other, format!("cannot write the audit log {}: {cause}", path.display()))
-        .with_hint("nothing is changed that cannot be logged first; mend the log, or leave out --audit-log")
+        .with_hint("nothing is changed that cannot be logged first; mend the log or put it on another volume, or leave out --audit-log")
 }
 
 fn removal(permit: &Permit) -> Change<'_> {
@@ -192,6 +211,7 @@ fn removal(permit: &Permit) -> Change<'_> {
         id: artifact.id.as_ref(),
         hold: None,
         evidence: vec![(artifact, permit.verdict())],
+        upload: None,
     }
 }
 
@@ -201,15 +221,6 @@ impl Journal for Audit {
     }
 
     fn after_removing(&self, permits: &[Permit], results: &[Result<Removal>]) -> Result<()> {
-        let endings = results.iter().map(|result| {
-            let outcome = match result {
-                Ok(Removal::Removed) => "removed",
-                Ok(Removal::Gone) => "gone",
-                Ok(_) => "changed",
-                Err(_) => "failed",
-            };
-            Ending { outcome, error: result.as_ref().err().map(ToString::to_string), peer: None }
-        });
-        self.after(permits.iter().map(removal).zip(endings))
+        self.after(permits.iter().map(removal).zip(results.iter().map(Ending::of_removal)))
     }
 }

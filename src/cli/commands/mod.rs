@@ -5,6 +5,7 @@ mod demo;
 mod doctor;
 mod hold;
 mod ls;
+mod prune;
 mod release;
 mod show;
 mod simulate;
@@ -42,6 +43,12 @@ pub enum Command {
     /// Only what is stale is removed, and no threshold makes a held lock stale. On a terminal it
     /// shows what it will remove and asks first.
     Sweep(sweep::Args),
+    /// Delete abandoned, unfinished uploads on disk, each under its lock
+    ///
+    /// It is the only command that deletes customers' data. It keeps what is complete, locked or
+    /// not fully understood, and refuses a store whose servers might not heed its lock. On a
+    /// terminal it shows what it would free and asks first; elsewhere it needs --yes.
+    Prune(prune::Args),
     /// Keep the servers away from uploads while a command runs, or for a set time
     ///
     /// With a command, it returns that command's status, 124 if the locks were not had in time,
@@ -76,9 +83,10 @@ impl Command {
     }
 
     pub async fn run(self, context: &Context) -> Result<Exit, Failure> {
-        if context.globals.metrics_file.is_some() && !matches!(self, Self::Ls(_) | Self::Sweep(_)) {
+        let writes_metrics = matches!(self, Self::Ls(_) | Self::Sweep(_) | Self::Prune(_));
+        if context.globals.metrics_file.is_some() && !writes_metrics {
             return Err(Failure::usage(
-                "only ls and sweep write metrics",
+                "only ls, sweep and prune write metrics",
                 "leave out --metrics-file",
             ));
         }
@@ -88,6 +96,7 @@ impl Command {
             Self::Show(args) => show::run(args, context).await,
             Self::Release(args) => release::run(args, context).await,
             Self::Sweep(args) => sweep::run(args, context).await,
+            Self::Prune(args) => prune::run(args, context).await,
             Self::Hold(args) => hold::run(args, context).await,
             Self::Unhold(args) => unhold::run(args, context).await,
             Self::Watch(args) => watch::run(args, context).await,

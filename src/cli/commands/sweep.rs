@@ -1,13 +1,9 @@
 //! `tuslock sweep`
 
-use std::num::NonZeroU32;
 use std::sync::Arc;
-use std::time::Duration;
-
-use tokio::time::Instant;
 
 use crate::cli::Context;
-use crate::cli::args::{self, Thresholds};
+use crate::cli::args::{self, Limits, Thresholds};
 use crate::cli::audit::Audit;
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::present::json::Summary;
@@ -34,17 +30,8 @@ pub struct Args {
     #[arg(short, long)]
     yes: bool,
 
-    /// Stop with exit 4 rather than remove more than N, over all stores
-    #[arg(long, value_name = "N")]
-    max_delete: Option<u64>,
-
-    /// Remove at most N a second
-    #[arg(long, value_name = "N")]
-    rate: Option<NonZeroU32>,
-
-    /// Stop after this long, even if a store hangs
-    #[arg(long, value_name = "T", value_parser = args::positive_duration)]
-    deadline: Option<Duration>,
+    #[command(flatten)]
+    limits: Limits,
 
     /// Why, for the audit log
     #[arg(long, value_name = "TEXT", value_parser = args::reason)]
@@ -57,10 +44,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
-    let deadline = args.deadline.map(|limit| Instant::now() + limit);
-    if let Some(deadline) = deadline {
-        context.interrupt.set_deadline(deadline);
-    }
+    let deadline = args.limits.start(&context.interrupt);
     let stores = context.stores(args.thresholds).inspect_err(|_| context.fail_metrics("sweep"))?;
     context.interrupt.listen()?;
 
@@ -71,16 +55,16 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
         let spent = if args.dry_run { totals.would_remove } else { totals.removed };
         let sweep = Sweep {
             policy: store.policy,
-            rate: args.rate,
+            rate: args.limits.rate,
             deadline,
             best_effort: args.best_effort,
             cancel: cancel.clone(),
-            max_delete: args.max_delete.map(|cap| cap.saturating_sub(spent)),
+            max_delete: args.limits.max_delete.map(|cap| cap.saturating_sub(spent)),
             ..Sweep::default()
         };
         let result = sweep_store(&args, context, store, sweep).await;
         let failures = match &result {
-            Ok(report) => words::failures(report, args.max_delete, &store.name),
+            Ok(report) => words::failures(report, args.limits.max_delete, &store.name),
             Err(failure) => vec![failure.clone()],
         };
         let worst = failures.iter().map(|failure| context.ui.report(failure)).max();

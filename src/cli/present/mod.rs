@@ -5,6 +5,7 @@ pub mod doctor;
 pub mod json;
 pub mod ls;
 pub mod missing;
+pub mod prune;
 pub mod release;
 pub mod rows;
 pub mod show;

@@ -63,7 +63,7 @@ pub fn add_row(table: &mut Table, permit: &Permit, swept: &Swept) {
     table.add(cells, vec![error_of(swept).unwrap_or_else(|| permit.verdict().reason.clone())]);
 }
 
-fn outcome(swept: &Swept) -> (&'static str, Color) {
+pub(super) fn outcome(swept: &Swept) -> (&'static str, Color) {
     match swept {
         Swept::Removed => ("removed", Color::Green),
         Swept::WouldRemove => ("would-remove", Color::Yellow),
@@ -132,19 +132,25 @@ pub fn failures(report: &SweepReport, max_delete: Option<u64>, store: &str) -> V
             "stale leases block no upload; to remove them all the same, add --best-effort",
         ));
     }
+    let run = format!("the sweep of {store}");
+    failures.extend(report.halt.as_ref().map(|halt| halted(halt, max_delete, &run, "stale")));
+    failures
+}
+
+/// `removable` is the word for what the `run` removes.
+pub(super) fn halted(halt: &Halt, max_delete: Option<u64>, run: &str, removable: &str) -> Failure {
     let cap = max_delete.unwrap_or_default();
-    failures.extend(report.halt.as_ref().map(|halt| match halt {
+    match halt {
         Halt::Failed(error) => error.clone().into(),
         Halt::Capped => Failure::new(
             Exit::Refused,
-            format!("stopped at --max-delete {cap}, with more that is stale"),
+            format!("stopped at --max-delete {cap}, with more that is {removable}"),
             "see what is left with --dry-run, then run again or raise the cap",
         ),
         Halt::Cancelled => Failure::new(
             Exit::Refused,
-            format!("the sweep of {store} was stopped before its end, by --deadline, a signal or a closed pipe"),
+            format!("{run} was stopped before its end, by --deadline, a signal or a closed pipe"),
             "run it again to finish",
         ),
-    }));
-    failures
+    }
 }

@@ -10,7 +10,7 @@ use super::json::{self, UploadFields};
 use super::{Cell, Table, count, printable};
 use crate::engine::{Share, UploadState, UploadStatus, Usage};
 use crate::lock::{Span, Upload, UploadId, UploadInfo};
-use crate::store::Profile;
+use crate::store::{Error, Profile};
 
 /// A client may send megabytes of metadata. A table shows this much of each part; JSON has it all.
 const NOTE_WIDTH: usize = 120;
@@ -45,6 +45,10 @@ impl<'a, More> Record<'a, More> {
             error: status.failure.as_ref().map(ToString::to_string),
             more,
         }
+    }
+
+    pub fn with_error(self, error: Option<&Error>) -> Self {
+        Self { error: error.map(ToString::to_string), ..self }
     }
 }
 

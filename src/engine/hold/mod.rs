@@ -82,6 +82,11 @@ impl Hold {
         self.guards.iter().flat_map(Guard::files)
     }
 
+    /// Whether every lock is still ours, as far as can be known without a request.
+    pub(crate) fn check(&self) -> Result<(), Loss> {
+        self.guards.iter().try_for_each(Guard::check)
+    }
+
     /// For how long the last renewals vouch for all its locks.
     pub(crate) fn time_left(&self) -> Duration {
         self.guards.iter().map(Guard::time_left).min().unwrap_or_default()

@@ -21,11 +21,7 @@ pub(crate) async fn list_uploads<'a>(
     view: &'a dyn LockView,
     filter: &'a UploadFilter,
 ) -> Result<impl Stream<Item = Result<Vec<UploadStatus>>> + Unpin + 'a> {
-    if let Some(blind_spot) = view.blind_spot(None).await? {
-        return Err(Error::new(ErrorKind::Unsupported, blind_spot.why).with_hint(
-            "uploads lists those of tus-java-server, and of tusd on disk as tusd:PATH",
-        ));
-    }
+    check_can_be_seen(view).await?;
     let locks = Locks::read(view).await?;
     let batches =
         futures::stream::try_unfold((view.uploads(), locks), async |(mut uploads, locks)| {
@@ -34,6 +30,19 @@ pub(crate) async fn list_uploads<'a>(
             Ok(Some((statuses, (uploads, locks))))
         });
     Ok(Box::pin(batches))
+}
+
+pub(super) async fn check_can_be_seen(view: &dyn LockView) -> Result<()> {
+    let Some(blind_spot) = view.blind_spot(None).await? else { return Ok(()) };
+    Err(Error::new(ErrorKind::Unsupported, blind_spot.why).with_hint(
+        "tuslock knows the uploads of tus-java-server, and of tusd on disk as tusd:PATH",
+    ))
+}
+
+/// One upload, which may not be there.
+pub(super) async fn status_of(view: &dyn LockView, id: &UploadId) -> Result<UploadStatus> {
+    let findings = inspect(view, id, &view.profile().timing.policy()).await?;
+    Ok(UploadStatus::new(view, id.clone(), view.upload(id).await, &findings))
 }
 
 /// Which uploads were locked when the listing began. That spares a look-up for each of the others.

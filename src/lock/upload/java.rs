@@ -4,6 +4,8 @@
 
 use std::rc::Rc;
 
+use serde_json::{Map, Value as Json};
+
 use super::InfoDamage::{self, Malformed, TooDeep, Truncated};
 use super::JavaInfo;
 use crate::lock::Timestamp;
@@ -36,7 +38,8 @@ enum Value<'a> {
     Long(i64),
     Text(&'a [u8]),
     Class(Rc<Class<'a>>),
-    /// Null, or something that we only step over.
+    Null,
+    /// Something that we only step over.
     Other,
 }
 
@@ -49,7 +52,8 @@ struct Class<'a> {
     ancestors: usize,
 }
 
-pub(super) fn read(bytes: &[u8]) -> Result<JavaInfo> {
+/// Calls `each` with the name and the value of every field of the info.
+fn read_fields<'a>(bytes: &'a [u8], each: &mut dyn FnMut(&'a [u8], Value<'a>)) -> Result<()> {
     let mut stream = Stream { rest: bytes, handles: Vec::new(), depth: 0 };
     if stream.take(MAGIC.len())? != MAGIC || stream.byte()? != tag::OBJECT {
         return Err(Malformed);
@@ -57,8 +61,27 @@ pub(super) fn read(bytes: &[u8]) -> Result<JavaInfo> {
     let class =
         stream.class()?.filter(|class| class.name.ends_with(b"UploadInfo")).ok_or(Malformed)?;
     stream.remember(Value::Other);
+    stream.fields(&class, each)
+}
+
+/// The fields as the JSON format has them. A value that we only step over is an empty object.
+pub(super) fn read_as_json(bytes: &[u8]) -> Result<Map<String, Json>> {
+    let mut fields = Map::new();
+    read_fields(bytes, &mut |name, value| {
+        let value = match value {
+            Value::Null => Json::Null,
+            Value::Long(number) => number.into(),
+            Value::Text(text) => String::from_utf8_lossy(text).into(),
+            Value::Class(_) | Value::Other => Map::new().into(),
+        };
+        fields.insert(String::from_utf8_lossy(name).into_owned(), value);
+    })?;
+    Ok(fields)
+}
+
+pub(super) fn read(bytes: &[u8]) -> Result<JavaInfo> {
     let mut info = JavaInfo::default();
-    stream.fields(&class, &mut |name, value| match (name, value) {
+    read_fields(bytes, &mut |name, value| match (name, value) {
         (b"offset", Value::Long(offset)) => info.offset = offset.try_into().ok(),
         (b"length", Value::Long(length)) => info.length = length.try_into().ok(),
         (b"expirationTimestamp", Value::Long(at)) => {
@@ -119,7 +142,7 @@ impl<'a> Stream<'a> {
 
     fn tagged(&mut self) -> Result<Value<'a>> {
         let handle = match self.byte()? {
-            tag::NULL => return Ok(Value::Other),
+            tag::NULL => return Ok(Value::Null),
             tag::REFERENCE => (self.number(4)? as usize).wrapping_sub(FIRST_HANDLE),
             tag::STRING => self.sized(2).map(|text| self.remember(Value::Text(text)))?,
             tag::LONG_STRING => self.sized(8).map(|text| self.remember(Value::Text(text)))?,

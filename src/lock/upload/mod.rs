@@ -1,6 +1,7 @@
 //! What a server records about an upload, and how far the upload has come.
 
 mod java;
+pub(super) mod strict;
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -78,6 +79,9 @@ pub enum InfoDamage {
     /// It is something else.
     #[error("is not an upload's info in Java serialization or JSON")]
     Malformed,
+    /// Servers no longer see the upload, and some of it is left.
+    #[error("was set aside by a prune that has not finished")]
+    Pruned,
 }
 
 impl Upload {
@@ -112,6 +116,10 @@ impl Upload {
     /// When a server last wrote its data or its info.
     pub(crate) fn written_at(&self) -> Option<Timestamp> {
         self.last_bytes_at.max(self.info_written_at)
+    }
+
+    pub(crate) fn is_half_pruned(&self) -> bool {
+        self.info == Err(InfoDamage::Pruned)
     }
 
     /// Whether every byte has arrived.

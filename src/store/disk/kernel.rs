@@ -146,6 +146,8 @@ pub(super) fn acquire(
     if !is_current(locks, id, &lock_file)? {
         return Ok(Err(Refusal::Busy));
     }
+    // NFS and SMB cannot take a file away while it is open, so there the probe must do.
+    let data = data.filter(|_| !locks.layout.is_pruning || locks.layout.uploads.mount.is_local());
     if let Some(data) = &data
         && !DATA_GUARD.try_lock(data, Sharing::Shared)?
     {
@@ -191,7 +193,10 @@ pub(super) fn queue(locks: &Locks, id: &UploadId) -> io::Result<Option<Locked>> 
 
 fn release(locks: &Locks, id: &UploadId, locked: &Locked) -> io::Result<Result<(), Refusal>> {
     let is_ours = is_current(locks, id, &locked.lock_file)?;
-    if is_ours && name::is_scratch(id.as_str()) {
+    // With no upload to guard, the file would only take the inode that a prune has freed.
+    let is_pruned =
+        || locks.layout.is_pruning && matches!(found(locks.layout.open_upload(id)), Ok(None));
+    if is_ours && (name::is_scratch(id.as_str()) || is_pruned()) {
         found(locks.folder.unlink(id.as_str()))?;
     } else if is_ours {
         touch_unless_shared(locks, id, &locked.lock_file)?;

@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use nix::errno::Errno;
 
 use super::{kernel, provider};
-use crate::lock::UploadId;
+use crate::lock::{Mechanism, UploadId};
 use crate::store::fs::{self, Folder, FolderPath, UserFinder, cannot_open};
 use crate::store::host::{Host, Processes};
 use crate::store::{DiskMechanism, Error, ErrorKind, Options, Profile, Result, StoreClock};
@@ -20,6 +20,8 @@ pub(super) struct Layout {
     pub kernel_lock_doubt: Option<String>,
     /// Why a lease may not exclude a server.
     pub lease_doubt: Option<String>,
+    /// Whether locks are taken in order to delete their uploads.
+    pub is_pruning: bool,
     pub profile: Profile,
     pub clock: StoreClock,
     pub user_finder: UserFinder,
@@ -64,6 +66,10 @@ impl Layout {
         if options.mechanism != Some(DiskMechanism::Lease) {
             profile.descriptors_per_lock = kernel::FILES_PER_LOCK;
         }
+        profile.lock_left_out = options.mechanism.map(|taken| match taken {
+            DiskMechanism::Lease => Mechanism::Fcntl,
+            DiskMechanism::Fcntl => Mechanism::Lease,
+        });
         let locks = FolderPath::find(locks);
         profile.signal_delay = locks.mount.signal_delay();
         let unless_same_host = |doubt: Option<String>| doubt.filter(|_| !options.same_host);
@@ -73,6 +79,7 @@ impl Layout {
             uploads: FolderPath::find(storage.join("uploads")),
             storage: FolderPath::find(storage),
             locks,
+            is_pruning: options.is_pruning,
             profile,
             clock: options.clock(),
             user_finder: UserFinder::new(options)?,

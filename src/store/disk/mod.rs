@@ -8,6 +8,7 @@ mod lease;
 mod mutex;
 mod probe;
 mod provider;
+mod prune;
 mod upload;
 mod writer;
 
@@ -32,8 +33,8 @@ use super::{
 };
 use crate::lock::transition::Intent;
 use crate::lock::{
-    Ailment, Artifact, BlindSpot, Change, Mode, Owner, Permit, Refusal, Trouble, Upload, UploadId,
-    name,
+    Ailment, Artifact, BlindSpot, Change, Footprint, Mode, Owner, Permit, PrunePermit, Refusal,
+    Trouble, Upload, UploadId, name,
 };
 
 #[derive(Clone)]
@@ -75,19 +76,20 @@ impl DiskStore {
         self.worker.run(run).await
     }
 
-    /// Reads something of an upload outside `locks`.
-    async fn read_outside_locks<T: Send + 'static>(
+    /// Runs `work` on an upload outside `locks`.
+    async fn outside_locks<T: Send + 'static>(
         &self,
         id: &UploadId,
-        read: fn(&Layout, &UploadId) -> io::Result<T>,
+        action: &'static str,
+        work: impl FnOnce(&Layout, &UploadId) -> io::Result<T> + Send + 'static,
     ) -> Result<T> {
         check_flat(id)?;
         let layout = self.layout.clone();
         let id = id.clone();
         let run = move || {
             let path = layout.uploads.path.join(id.as_str());
-            read(&layout, &id)
-                .map_err(|cause| Error::io(format_args!("read {}", path.display()), &cause))
+            work(&layout, &id)
+                .map_err(|cause| Error::io(format_args!("{action} {}", path.display()), &cause))
         };
         self.worker.run(run).await
     }
@@ -194,7 +196,7 @@ impl LockView for DiskStore {
     }
 
     async fn upload(&self, id: &UploadId) -> Result<Option<Upload>> {
-        self.read_outside_locks(id, upload::read).await
+        self.outside_locks(id, "read", upload::read).await
     }
 
     fn upload_ids(&self) -> Batches<UploadId> {
@@ -206,6 +208,15 @@ impl LockView for DiskStore {
         let layout = self.layout.clone();
         let list = move || upload::list(&layout);
         self.worker.scan(self.profile().concurrency, list, upload::Entry::read)
+    }
+
+    async fn footprint(&self, id: &UploadId) -> Result<Option<Footprint>> {
+        self.outside_locks(id, "read", prune::footprint).await
+    }
+
+    async fn check_prune(&self) -> Result<()> {
+        let layout = self.layout.clone();
+        self.worker.run(move || prune::check_servers_lock_here(&layout)).await
     }
 
     async fn blind_spot(&self, id: Option<&UploadId>) -> Result<Option<BlindSpot>> {
@@ -222,7 +233,7 @@ impl LockView for DiskStore {
     }
 
     async fn trouble(&self, id: &UploadId) -> Result<Option<Trouble>> {
-        self.read_outside_locks(id, upload::trouble).await
+        self.outside_locks(id, "read", upload::trouble).await
     }
 
     async fn checkup(&self) -> Result<Vec<Check>> {
@@ -347,6 +358,12 @@ impl LockStore for DiskStore {
 
     async fn amend_hold(&self, id: &UploadId, change: &Change) -> Outcome {
         self.amend_lease(id, change).await
+    }
+
+    async fn prune(&self, permit: &PrunePermit) -> Result<Removal> {
+        let owned = permit.clone();
+        self.outside_locks(permit.id(), "delete", move |layout, _| prune::prune(layout, &owned))
+            .await
     }
 }
 

@@ -31,6 +31,7 @@ const MECHANISMS: Value = Value::OneOf(
 const MECHANISM: Setting = Setting {
     flags: &[
         Flag::of("hold", "On disk, take only this kind of lock [default: both]"),
+        Flag::of("prune", "On disk, take only this kind of lock [default: both]"),
         Flag {
             fallback: Some("lease"),
             ..Flag::of("simulate", "On disk, the kind of lock [default: lease]")

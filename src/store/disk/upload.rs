@@ -1,4 +1,4 @@
-//! `uploads/<id>/`, which is read and never written or locked, and the state of the folders.
+//! Reading `uploads/<id>/`, without a lock, and the state of the folders.
 
 use std::ffi::OsString;
 use std::io;
@@ -18,8 +18,10 @@ pub(super) fn read(layout: &Layout, id: &UploadId) -> io::Result<Option<Upload>>
     found(layout.uploads.open())?.map_or(Ok(None), |uploads| read_in(&uploads, id))
 }
 
-fn read_in(uploads: &Folder, id: &UploadId) -> io::Result<Option<Upload>> {
-    let Some(folder) = found(uploads.descend(id.as_str()))? else { return Ok(None) };
+pub(super) fn read_in(uploads: &Folder, id: &UploadId) -> io::Result<Option<Upload>> {
+    let Some(folder) = found(uploads.descend(id.as_str()))? else {
+        return read_tombstone(uploads, id);
+    };
     let (stat, content) = found(folder.read("info", UploadInfo::MAX_BYTES))?.unzip();
     let info = match content {
         Some(Some(bytes)) => UploadInfo::parse_java(&bytes),
@@ -28,6 +30,13 @@ fn read_in(uploads: &Folder, id: &UploadId) -> io::Result<Option<Upload>> {
     };
     let upload = Upload { info_written_at: stat.map(|stat| stat.modified), ..Upload::new(info) };
     Ok(Some(fs::with_data(upload, data_name(id), found(folder.stat("data"))?)))
+}
+
+fn read_tombstone(uploads: &Folder, id: &UploadId) -> io::Result<Option<Upload>> {
+    let tombstone = name::tombstone(id.as_str());
+    let Some(folder) = found(uploads.descend(&tombstone))? else { return Ok(None) };
+    let upload = Upload::new(Err(InfoDamage::Pruned));
+    Ok(Some(fs::with_data(upload, format!("{tombstone}/data"), found(folder.stat("data"))?)))
 }
 
 /// The path of an upload's data below `uploads/`.
@@ -52,7 +61,10 @@ pub(super) fn list(layout: &Layout) -> Result<impl Iterator<Item = Result<Entry>
 
 impl Entry {
     pub fn id(&self) -> Option<UploadId> {
-        UploadId::new(self.name.to_str().filter(|name| *name != "lost+found")?).ok()
+        let listed = self.name.to_str().filter(|name| *name != "lost+found")?;
+        // An upload that has the tombstone's id again is listed by its own name.
+        let entombed = name::under_tombstone(listed).filter(|id| self.uploads.stat(id).is_err());
+        UploadId::new(entombed.unwrap_or(listed)).ok()
     }
 
     pub fn read(self) -> Option<ListedUpload> {

@@ -124,6 +124,10 @@ impl LockView for S3Store {
         objects::upload_ids(self, &self.metadata_root)
     }
 
+    async fn check_prune(&self) -> Result<()> {
+        Err(super::java::no_prune_in_the_cloud())
+    }
+
     async fn blind_spot(&self, id: Option<&UploadId>) -> Result<Option<BlindSpot>> {
         objects::blind_spot(self, id).await
     }

@@ -7,7 +7,8 @@ use async_trait::async_trait;
 use futures::stream::BoxStream;
 
 use crate::lock::{
-    Ailment, Artifact, BlindSpot, Change, Mode, Owner, Permit, Trouble, Upload, UploadId,
+    Ailment, Artifact, BlindSpot, Change, Footprint, Mode, Owner, Permit, PrunePermit, Trouble,
+    Upload, UploadId,
 };
 use crate::store::{
     Batches, Check, Depth, ListedUpload, LockStore, LockView, Outcome, Profile, Removal, Result,
@@ -71,6 +72,14 @@ impl<G: Gate> LockView for GatedStore<G> {
 
     fn uploads(&self) -> BoxStream<'_, Result<Vec<ListedUpload>>> {
         self.inner.uploads()
+    }
+
+    async fn footprint(&self, id: &UploadId) -> Result<Option<Footprint>> {
+        self.gate.pass(self.inner.footprint(id)).await
+    }
+
+    async fn check_prune(&self) -> Result<()> {
+        self.gate.pass(self.inner.check_prune()).await
     }
 
     async fn blind_spot(&self, id: Option<&UploadId>) -> Result<Option<BlindSpot>> {
@@ -142,6 +151,10 @@ impl<G: Gate> LockStore for GatedStore<G> {
 
     async fn amend_hold(&self, id: &UploadId, change: &Change) -> Outcome {
         self.gate.pass(self.inner.amend_hold(id, change)).await
+    }
+
+    async fn prune(&self, permit: &PrunePermit) -> Result<Removal> {
+        self.gate.pass(self.inner.prune(permit)).await
     }
 }
 

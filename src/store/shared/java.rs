@@ -1,7 +1,7 @@
 //! What the stores of tus-java-server share: its names, and our words about it.
 
 use crate::lock::{Artifact, Kind, Pasted, SpelledId, UploadId, is_uuid, lower_case_uuid, name};
-use crate::store::{Flaw, Generation, Server};
+use crate::store::{Error, Flaw, Generation, Server};
 
 pub(crate) const SERVER: Server = Server {
     spelling: spell,
@@ -45,6 +45,12 @@ pub(in crate::store) fn parse_key(key: &str) -> Option<(UploadId, Kind)> {
     let is_a_servers = !stem.contains('/') || encode(stem) == stem;
     let id = UploadId::new(stem).ok().filter(|_| is_a_servers)?;
     Some((id, kind))
+}
+
+pub(in crate::store) fn no_prune_in_the_cloud() -> Error {
+    Error::deletes_no_uploads().with_hint(
+        "here tus-java-server does this job: set withUploadExpirationPeriod, and call cleanup() regularly. Do not expire objects by a lifecycle rule, since finished uploads lie under the same prefixes",
+    )
 }
 
 /// The first builds of 2.0.0 show by the names in their leases.

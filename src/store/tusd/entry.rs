@@ -81,7 +81,13 @@ impl UploadFolder {
 
     /// Whether a lock for this upload would be known as one.
     pub fn is_upload(&self, base: &str) -> io::Result<bool> {
-        Ok(is_default_id(base) || name::is_scratch(base) || self.has_info(base)?)
+        let is_known_by_name = is_default_id(base) || name::is_scratch(base);
+        Ok(is_known_by_name || self.has_info(base)? || self.tombstone(base)?.is_some())
+    }
+
+    /// The info file of an upload whose deletion has begun.
+    pub fn tombstone(&self, base: &str) -> io::Result<Option<Stat>> {
+        found(self.folder.stat(&name::tombstone(base)))
     }
 
     /// Some files that tusd made: the upload's own, or else others' info files.

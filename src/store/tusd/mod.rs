@@ -8,6 +8,7 @@ mod entry;
 mod holder;
 mod pid_file;
 mod provider;
+mod prune;
 mod upload;
 mod walk;
 
@@ -31,8 +32,8 @@ use super::{
     Profile, Removal, Result, Scan, StoreClock, Tenure, granted,
 };
 use crate::lock::{
-    Ailment, Artifact, BlindSpot, IdStyle, Kind, Mode, Owner, Permit, Process, Refusal, Trouble,
-    Upload, UploadId, WayRound,
+    Ailment, Artifact, BlindSpot, Footprint, IdStyle, Kind, Mode, Owner, Permit, Process,
+    PrunePermit, Refusal, Trouble, Upload, UploadId, WayRound,
 };
 
 const SAME_HOST_HINT: &str = "run tuslock beside tusd, and add --same-host";
@@ -255,6 +256,16 @@ impl LockView for TusdStore {
         self.worker.scan(self.profile().concurrency, list, walk::read_upload)
     }
 
+    async fn footprint(&self, id: &UploadId) -> Result<Option<Footprint>> {
+        let id = id.clone();
+        self.on_root(&format!("read {id} in"), move |top| prune::footprint(top, &id)).await
+    }
+
+    /// Its locker leaves no trace between requests, so only a writer with no lock could tell.
+    async fn check_prune(&self) -> Result<()> {
+        Ok(())
+    }
+
     async fn blind_spot(&self, _id: Option<&UploadId>) -> Result<Option<BlindSpot>> {
         Ok(self.root.blind_spot.clone())
     }
@@ -334,6 +345,12 @@ impl LockStore for TusdStore {
             return Err(Error::records_no_owners());
         }
         self.check_same_host().await
+    }
+
+    async fn prune(&self, permit: &PrunePermit) -> Result<Removal> {
+        let permit = permit.clone();
+        self.on_root(&format!("delete {} in", permit.id()), move |top| prune::prune(top, &permit))
+            .await
     }
 }
 

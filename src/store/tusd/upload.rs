@@ -7,8 +7,15 @@ use crate::lock::{InfoDamage, TusdInfo, Upload, UploadId, UploadInfo};
 use crate::store::fs::{self, FileType, Stat, found};
 
 /// Whether an entry with no info file beside it can be an upload's data.
-fn is_data(name: &str, stat: &Stat) -> bool {
+pub(super) fn is_data(name: &str, stat: &Stat) -> bool {
     stat.file_type == FileType::File && split(name).is_none() && !name.ends_with(".info")
+}
+
+/// Data that was written after its tombstone was made is that of a later upload with the same id.
+fn is_half_pruned(parent: &UploadFolder, base: &str) -> io::Result<bool> {
+    let Some(tombstone) = parent.tombstone(base)? else { return Ok(false) };
+    let data = found(parent.folder.stat(base))?;
+    Ok(data.is_none_or(|data| is_data(base, &data) && data.modified < tombstone.changed))
 }
 
 pub(super) fn read(top: &UploadFolder, id: &UploadId) -> io::Result<Option<Upload>> {
@@ -19,6 +26,7 @@ pub(super) fn read(top: &UploadFolder, id: &UploadId) -> io::Result<Option<Uploa
     let stored = match content {
         Some(Some(bytes)) => TusdInfo::parse(&bytes),
         Some(None) => Err(InfoDamage::Oversized),
+        None if is_half_pruned(&parent, base)? => Err(InfoDamage::Pruned),
         None if top.stat_below(id)?.is_some_and(|stat| is_data(base, &stat)) => {
             Err(InfoDamage::Missing)
         }

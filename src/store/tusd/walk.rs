@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::entry::{self, UploadFolder};
 use super::{Root, upload};
-use crate::lock::{Artifact, UploadId};
+use crate::lock::{Artifact, UploadId, name};
 use crate::store::fs::{self, Names, found};
 use crate::store::{Error, ListedUpload, Result};
 
@@ -32,9 +32,16 @@ pub(super) fn read(candidate: Option<Candidate>) -> Option<Artifact> {
     }
 }
 
-/// The upload whose info file a candidate is.
+/// The upload whose info file or tombstone a candidate is.
 pub(super) fn upload_id(candidate: &Candidate) -> Option<UploadId> {
-    UploadId::new(candidate.path.strip_suffix(".info")?).ok()
+    let Candidate { top, path, .. } = candidate;
+    if let Some(id) = path.strip_suffix(".info") {
+        return UploadId::new(id).ok();
+    }
+    let (folders, file) = path.split_at(path.rfind('/').map_or(0, |slash| slash + 1));
+    let id = UploadId::new(&format!("{folders}{}", name::under_tombstone(file)?)).ok()?;
+    // An upload that has the tombstone's id again is listed by its info file.
+    matches!(top.stat_below(&format!("{id}.info")), Ok(None)).then_some(id)
 }
 
 pub(super) fn read_upload(candidate: Option<Candidate>) -> Option<ListedUpload> {
@@ -63,7 +70,7 @@ impl Walk {
     }
 
     pub fn over_info_files(root: Arc<Root>) -> Result<Self> {
-        Self::new(root, |name| name.ends_with(".info"))
+        Self::new(root, |file| file.ends_with(".info") || name::under_tombstone(file).is_some())
     }
 
     fn new(root: Arc<Root>, is_wanted: fn(&str) -> bool) -> Result<Self> {

@@ -5,8 +5,10 @@
 use std::time::Duration;
 
 use super::Shown;
-use crate::cli::present::{connection, missing};
-use crate::lock::{FullDiagnosis, Match, Owner, Span, State, Trouble, Upload, WayOut, Work};
+use crate::cli::present::{connection, missing, printable};
+use crate::lock::{
+    FullDiagnosis, InfoDamage, Match, Owner, Span, State, Trouble, Upload, WayOut, Work,
+};
 use crate::store::ErrorKind;
 
 /// Long enough for one renewal of a lease, and for any live server to see a stop signal twice.
@@ -38,8 +40,15 @@ impl Shown<'_> {
                 let hint = missing::way_round(blind_spot, self.suggestions, "show", self.pasted)?;
                 hint.split().map(|(_, command)| command.into())
             }
-            FullDiagnosis::Troubled(Trouble::NoInodes) => {
-                self.examination.has_stale_elsewhere.then(|| self.for_store("sweep"))
+            FullDiagnosis::Troubled(Trouble::NoInodes) if self.examination.has_stale_elsewhere => {
+                Some(self.for_store("sweep"))
+            }
+            FullDiagnosis::Troubled(Trouble::NoInodes | Trouble::NoSpace) => {
+                Some(self.suggestions.command("uploads", None, &["--summary"]))
+            }
+            FullDiagnosis::NoSuchUpload if self.near_matches.is_empty() => Some(self.search()),
+            FullDiagnosis::InfoDamaged(InfoDamage::Pruned) => {
+                Some(self.for_upload("prune", &["--idle-for", "1h"]))
             }
             FullDiagnosis::Troubled(Trouble::NotWritable { fix, .. }) => fix.clone(),
             _ => has_stale.then(|| self.for_upload("sweep", &[])),
@@ -133,6 +142,17 @@ impl Shown<'_> {
         let is_meant = |owner: &&Owner| self.hold.is_none_or(|it| it.owner.hold == owner.hold);
         let idle = owners.iter().filter(is_meant).find(|owner| owner.session.is_none())?;
         Some(self.suggestions.command("unhold", Some(&idle.hold), &[]))
+    }
+
+    /// What was pasted may be a file name or a customer's. Of a URL, only the id is worth a search.
+    fn search(&self) -> String {
+        let pasted = self.pasted.trim();
+        let is_plain = !pasted.contains(['/', '?']) && printable(pasted) == pasted;
+        self.suggestions.command(
+            "uploads",
+            Some(if is_plain { pasted } else { self.id.as_str() }),
+            &[],
+        )
     }
 
     fn for_upload(&self, name: &str, more: &[&str]) -> String {

@@ -5,7 +5,8 @@ use std::time::Duration;
 use super::{Shown, listed};
 use crate::cli::present::rows;
 use crate::lock::{
-    BlindSpot, FullDiagnosis, Match, Owner, Span, State, Trouble, Upload, WayOut, WayRound, Work,
+    BlindSpot, FullDiagnosis, InfoDamage, Match, Owner, Span, State, Trouble, Upload, WayOut,
+    WayRound, Work,
 };
 use crate::store::host::RIGHT_TO_LOOK;
 
@@ -38,6 +39,10 @@ impl Shown<'_> {
             FullDiagnosis::Unknown => ("unknown", self.unknown()),
             FullDiagnosis::Unseen(blind_spot) => ("unknown", unseen(blind_spot)),
             FullDiagnosis::Troubled(trouble) => troubled(trouble),
+            FullDiagnosis::InfoDamaged(InfoDamage::Pruned) => (
+                "info-damaged",
+                "A prune has begun to delete it. Servers answer 404, so its client must start anew.".into(),
+            ),
             FullDiagnosis::InfoDamaged(damage) => (
                 "info-damaged",
                 format!("Not locked, but the info file {damage}, so the upload cannot be resumed. Restore that file, or have the client start anew."),
@@ -183,8 +188,8 @@ fn unseen(BlindSpot { why, way_round }: &BlindSpot) -> String {
 
 fn troubled(trouble: &Trouble) -> (&'static str, String) {
     match trouble {
-        Trouble::NoInodes => ("no-inodes", "Not locked, but the file system has no free inodes, so servers cannot make a lock and refuse every request.".into()),
-        Trouble::NoSpace => ("no-space", "Not locked, but the volume is full, so servers cannot lock or store anything. Free some space, or grow the volume.".into()),
+        Trouble::NoInodes => ("no-inodes", "Not locked, but the file system has no free inodes, so servers cannot make a lock and refuse every request. prune deletes abandoned uploads.".into()),
+        Trouble::NoSpace => ("no-space", "Not locked, but the volume is full, so servers cannot lock or store anything. Grow it, or see where the space has gone: prune deletes abandoned uploads.".into()),
         Trouble::NotWritable { why, .. } => ("not-writable", format!("Not locked, but a folder is not writable, so servers refuse every request: {why}.")),
     }
 }

@@ -335,6 +335,15 @@ impl Folder {
         self.outlasting_readers(&busy, || fcntl::renameat(&self.fd, from, &self.fd, to))
     }
 
+    /// [`Folder::rename`] that outlasts a loss of power. A file server has seen to that by its reply.
+    pub fn rename_for_good(&self, from: &str, to: &str) -> io::Result<()> {
+        self.rename(from, to)?;
+        if self.family == Family::Local {
+            unistd::fsync(&self.fd)?;
+        }
+        Ok(())
+    }
+
     /// SMB removes a file only once every reader has closed it. A rename over it has by then
     /// marked it for removal, so to give up at once would leave neither file under the name.
     fn outlasting_readers(

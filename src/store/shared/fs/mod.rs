@@ -54,6 +54,12 @@ pub(in crate::store) fn with_data(upload: Upload, name: String, data: Option<Sta
     }
 }
 
+/// A text that changes with any write to these files.
+pub(in crate::store) fn version_of(files: [Option<Stat>; 2]) -> String {
+    let version = |stat: Stat| format!("{}+{}", stat.version(), stat.size);
+    files.map(|stat| stat.map(version).unwrap_or_default()).join("/")
+}
+
 /// What keeps the server's `user` from making a lock in the folder at `path`.
 pub(in crate::store) fn trouble(
     path: &Path,

@@ -4,7 +4,7 @@ use std::io;
 use std::os::fd::AsFd;
 use std::path::Path;
 
-use rustix::fs::{AtFlags, CWD, StatxFlags, makedev, statx};
+use rustix::fs::{AtFlags, CWD, StatxFlags, StatxTimestamp, makedev, statx};
 use rustix::path::Arg;
 
 use crate::lock::{FileId, Timestamp};
@@ -25,6 +25,8 @@ pub(in crate::store) struct Stat {
     pub file_type: FileType,
     pub size: u64,
     pub modified: Timestamp,
+    /// When it was last written, renamed or given away.
+    pub changed: Timestamp,
     pub uid: u32,
     pub gid: u32,
     pub mode: u32,
@@ -56,8 +58,8 @@ impl Stat {
         Ok(Self {
             file_type,
             size: stat.stx_size,
-            modified: Timestamp::from_millis(seconds.saturating_mul(1000))
-                .shifted(nanos / 1_000_000),
+            modified: timestamp(stat.stx_mtime),
+            changed: timestamp(stat.stx_ctime),
             uid: stat.stx_uid,
             gid: stat.stx_gid,
             mode: mode & 0o7777,
@@ -95,4 +97,9 @@ impl Stat {
             FileType::Special => "a special file",
         }
     }
+}
+
+fn timestamp(time: StatxTimestamp) -> Timestamp {
+    let millis = i64::from(time.tv_nsec) / 1_000_000;
+    Timestamp::from_millis(time.tv_sec.saturating_mul(1000)).shifted(millis)
 }

@@ -1,0 +1,250 @@
+//! `tuslock prune`
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use clap::ArgGroup;
+use tokio::time::Instant;
+
+use crate::cli::args::{self, Limits, Thresholds};
+use crate::cli::audit::Audit;
+use crate::cli::failure::{Exit, Failure};
+use crate::cli::ids::{self, IdLimit};
+use crate::cli::present::prune as words;
+use crate::cli::present::{PREVIEW_ROWS, TABLE_PART};
+use crate::cli::{Context, operator};
+use crate::engine::{
+    self, Halt, HoldRequest, Prune, PruneReport, Pruned, StoreSpec, Swept, UploadStatus, Visit,
+};
+use crate::lock::{Abandonment, UploadId};
+use crate::store::LockView;
+
+const ID_LIMIT: IdLimit = IdLimit { ids: 1_000_000, stdin_mib: 64 };
+/// A client that is merely slow, or between two tries, must never look abandoned.
+const SHORTEST_IDLE: Duration = Duration::from_secs(3600);
+
+#[derive(clap::Args)]
+#[command(group = ArgGroup::new("subject").required(true).args(["ids", "all"]))]
+pub struct Args {
+    /// An exact id; - reads them from stdin, one a line
+    #[arg(value_name = "ID")]
+    ids: Vec<String>,
+
+    /// In place of ids: every upload of the store
+    #[arg(long)]
+    all: bool,
+
+    /// Delete only what nothing has written for this long; at least 1h
+    #[arg(long, value_name = "T", value_parser = idle_time)]
+    idle_for: Duration,
+
+    /// Also delete what the server has promised to keep until later
+    #[arg(long)]
+    ignore_expiry: bool,
+
+    /// Show what would be deleted, and write nothing
+    #[arg(short = 'n', long)]
+    dry_run: bool,
+
+    /// Do not ask
+    #[arg(short, long)]
+    yes: bool,
+
+    #[command(flatten)]
+    limits: Limits,
+
+    /// Why, for the audit log
+    #[arg(long, value_name = "TEXT", value_parser = args::reason)]
+    reason: Option<String>,
+}
+
+fn idle_time(text: &str) -> Result<Duration, String> {
+    match args::duration(text)? {
+        idle if idle < SHORTEST_IDLE => {
+            Err("it must be at least 1h, since clients pause and come back".into())
+        }
+        idle => Ok(idle),
+    }
+}
+
+pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
+    let ui = &context.ui;
+    let started = Instant::now();
+    let deadline = args.limits.start(&context.interrupt);
+    // A dry run must not reset the alert on the last real prune.
+    let command = if args.dry_run { "prune-dry-run" } else { "prune" };
+    let mut spec =
+        context.store(Thresholds::default()).inspect_err(|_| context.fail_metrics(command))?;
+    spec.options.is_pruning = true;
+
+    let result = prune_store(&args, context, &spec, deadline).await;
+    let failures = match &result {
+        Ok(report) => words::failures(report, args.limits.max_delete),
+        Err(failure) => vec![failure.clone()],
+    };
+    let exit = failures.iter().map(|failure| ui.report(failure)).max().unwrap_or(Exit::Done);
+    let visit = Visit {
+        store: spec.name,
+        duration: started.elapsed(),
+        removed: result.as_ref().map_or(0, |report| report.removed.count),
+        errors: result.as_ref().map_or(1, words::errors),
+        is_success: failures.is_empty(),
+        ..Visit::default()
+    };
+    Ok(exit.max(context.write_metrics(command, vec![visit])).max(context.interrupt.exit()))
+}
+
+async fn prune_store(
+    args: &Args,
+    context: &Context,
+    spec: &StoreSpec,
+    deadline: Option<Instant>,
+) -> Result<PruneReport, Failure> {
+    let ui = &context.ui;
+    let texts = ids::with_stdin(&args.ids, ID_LIMIT)?;
+    if texts.is_empty() && !args.all {
+        ui.say("No ids were given, so nothing was removed.");
+        ui.json(&words::summary(&PruneReport::default()));
+        return Ok(PruneReport::default());
+    }
+    let store = spec.before_deadline(deadline, spec.open()).await?;
+    let profile = store.profile();
+    let ids = exact_ids(&*store, &texts).await?;
+    spec.before_deadline(deadline, engine::check_can_prune(&*store)).await?;
+    ui.warn_all(Vec::from_iter(profile.caveat.clone()));
+    context.interrupt.listen()?;
+
+    let mut prune = Prune {
+        abandonment: Abandonment { idle_for: args.idle_for, ignores_expiry: args.ignore_expiry },
+        ids: (!args.all).then_some(ids),
+        max_delete: args.limits.max_delete,
+        rate: args.limits.rate,
+        deadline,
+        cancel: context.interrupt.token(),
+    };
+    let mut plan = None;
+    if !args.yes && !args.dry_run {
+        plan = Some(confirm(context, &*store, &mut prune).await?);
+    }
+
+    let progress = ui.progress(None);
+    let mut table = words::table();
+    let print = |status: &UploadStatus, pruned: &Pruned| {
+        progress.set_message(status.id.as_str());
+        ui.json(&words::record(profile, status, pruned));
+        let was_previewed = plan.is_some() && matches!(pruned, Pruned::Swept(Swept::Removed));
+        if ui.is_text() && args.is_worth_a_row(pruned) && !was_previewed {
+            words::add_row(&mut table, status, pruned);
+        }
+        if table.len() >= TABLE_PART {
+            ui.table(std::mem::replace(&mut table, words::table()));
+        }
+        if !matches!(pruned, Pruned::Kept(_)) {
+            ui.flush();
+        }
+        // Nobody would learn what is deleted from here on.
+        if ui.is_closed() {
+            prune.cancel.cancel();
+        }
+    };
+    let mut report = if args.dry_run {
+        prune.plan(&*store, print).await
+    } else {
+        let audit = Audit::open(context, "prune", profile, args.reason.as_deref())?;
+        let mut operator = HoldRequest::new(operator::user(), operator::host());
+        operator.reason = Some("prune".into());
+        prune.run(&store, operator, &audit, print).await
+    };
+    drop(progress);
+    if let Some(plan) = plan {
+        report.add_what_was_left_by(plan);
+    }
+    ui.table(table);
+    if report.halt.is_none() || report.examined > 0 {
+        ui.say(&words::summary_line(&report, profile, args.dry_run));
+        ui.json(&words::summary(&report));
+    }
+    Ok(report)
+}
+
+impl Args {
+    /// Of a whole store, what is kept is only counted.
+    fn is_worth_a_row(&self, pruned: &Pruned) -> bool {
+        !self.all || !matches!(pruned, Pruned::Kept(_))
+    }
+}
+
+/// Nothing is read into a text, as other commands do, but for the spaces around it.
+async fn exact_ids(view: &dyn LockView, texts: &[String]) -> Result<Vec<UploadId>, Failure> {
+    let mut ids = Vec::new();
+    let mut seen = HashSet::new();
+    for text in texts {
+        let id = exact_id(view, text).await?;
+        if seen.insert(id.clone()) {
+            ids.push(id);
+        }
+    }
+    Ok(ids)
+}
+
+async fn exact_id(view: &dyn LockView, text: &str) -> Result<UploadId, Failure> {
+    let trimmed = text.trim();
+    if trimmed != text
+        && let Ok(with_spaces) = UploadId::new(text)
+        && matches!(view.upload(&with_spaces).await, Ok(Some(_)))
+    {
+        return Ok(with_spaces);
+    }
+    UploadId::new(trimmed).map_err(|cause| {
+        let excerpt = engine::excerpt(trimmed);
+        let hint =
+            "prune takes exact ids, as tuslock uploads --ids prints them; nothing was deleted";
+        Failure::usage(format!("bad upload id \"{excerpt}\": {cause}"), hint)
+    })
+}
+
+/// Shows the plan and asks. The prune then takes only the uploads of that plan, which it returns.
+async fn confirm(
+    context: &Context,
+    view: &dyn LockView,
+    prune: &mut Prune,
+) -> Result<PruneReport, Failure> {
+    let ui = &context.ui;
+    if !ui.can_ask() {
+        return Err(Failure::new(
+            Exit::Refused,
+            "prune needs a confirmation, and there is no terminal to ask on",
+            "see what it would delete with --dry-run, then add --yes",
+        ));
+    }
+    let mut planned = Vec::new();
+    let mut preview = words::table();
+    let progress = ui.spinner("looking for abandoned uploads");
+    let note = |status: &UploadStatus, pruned: &Pruned| {
+        if matches!(pruned, Pruned::Swept(Swept::WouldRemove)) {
+            planned.push(status.id.clone());
+            if preview.len() < PREVIEW_ROWS {
+                words::add_row(&mut preview, status, pruned);
+            }
+        }
+    };
+    let plan = prune.plan(view, note).await;
+    drop(progress);
+    if let Some(Halt::Failed(error)) = &plan.halt {
+        return Err(error.clone().into());
+    }
+    let more = planned.len() - preview.len();
+    let has_a_question = !planned.is_empty() && !matches!(plan.halt, Some(Halt::Cancelled));
+    prune.ids = Some(if has_a_question { planned } else { Vec::new() });
+    if !has_a_question {
+        return Ok(plan);
+    }
+    ui.table(preview);
+    if more > 0 {
+        ui.say(&format!("and {more} more, which --dry-run lists"));
+    }
+    match ui.confirm(words::question(&plan), &context.interrupt).await {
+        Some(true) => Ok(plan),
+        _ => Err(Failure::without_hint(Exit::Refused, "not confirmed, so nothing was deleted")),
+    }
+}

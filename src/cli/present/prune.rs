@@ -1,0 +1,125 @@
+//! What a prune has deleted, and what it has kept.
+
+use indicatif::HumanBytes;
+use serde::Serialize;
+
+use super::uploads::{self, Record, amount};
+use super::{Cell, Table, count, sweep};
+use crate::cli::failure::{Exit, Failure};
+use crate::engine::{Halt, PruneReport, Pruned, UploadStatus};
+use crate::lock::Kept;
+use crate::store::Profile;
+
+#[derive(Serialize)]
+struct OutcomeFields {
+    outcome: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reason: Option<&'static str>,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename = "summary")]
+struct Summary {
+    removed: u64,
+    removed_bytes: u64,
+    would_remove: u64,
+    would_remove_bytes: u64,
+    kept: u64,
+    changed: u64,
+    gone: u64,
+    failed: u64,
+    errors: u64,
+    complete: bool,
+}
+
+pub fn record<'a>(
+    profile: &'a Profile,
+    status: &'a UploadStatus,
+    pruned: &Pruned,
+) -> impl Serialize {
+    let fields = match pruned {
+        Pruned::Kept(why) => OutcomeFields { outcome: "kept", reason: Some(why.reason()) },
+        Pruned::Swept(swept) => OutcomeFields { outcome: sweep::outcome(swept).0, reason: None },
+    };
+    Record::new(profile, status, fields).with_error(pruned.failure())
+}
+
+pub fn summary(report: &PruneReport) -> impl Serialize {
+    Summary {
+        removed: report.removed.count,
+        removed_bytes: report.removed.bytes,
+        would_remove: report.planned.count,
+        would_remove_bytes: report.planned.bytes,
+        kept: report.kept.values().sum(),
+        changed: report.changed,
+        gone: report.gone,
+        failed: report.failed,
+        errors: errors(report),
+        complete: report.halt.is_none() && report.failed == 0,
+    }
+}
+
+pub fn errors(report: &PruneReport) -> u64 {
+    report.failed + u64::from(matches!(report.halt, Some(Halt::Failed(_))))
+}
+
+pub fn table() -> Table {
+    Table::new(&["ID", "DONE", "SIZE", "IDLE", "OUTCOME"], "FILE")
+}
+
+pub fn add_row(table: &mut Table, status: &UploadStatus, pruned: &Pruned) {
+    let mut notes = vec![uploads::title(status)];
+    let outcome = match pruned {
+        Pruned::Kept(why) => {
+            notes.push(why.reason().into());
+            "kept".into()
+        }
+        Pruned::Swept(swept) => {
+            let (word, color) = sweep::outcome(swept);
+            Cell::colored(word, color)
+        }
+    };
+    notes.extend(pruned.failure().filter(|_| status.failure.is_none()).map(ToString::to_string));
+    let cells = vec![
+        status.id.as_str().into(),
+        uploads::percent(status).into(),
+        uploads::size(status).into(),
+        status.idle().into(),
+        outcome,
+    ];
+    table.add(cells, notes);
+}
+
+pub fn question(plan: &PruneReport) -> String {
+    let uploads = count(plan.planned.count, "unfinished upload");
+    format!("Delete {uploads} for good, and free {}?", HumanBytes(plan.planned.bytes))
+}
+
+pub fn summary_line(report: &PruneReport, profile: &Profile, is_dry_run: bool) -> String {
+    let (verb, share) =
+        if is_dry_run { ("Would remove", report.planned) } else { ("Removed", report.removed) };
+    let mut line = format!("{verb} {}, from {}.", amount(share), profile.address);
+    let kept: Vec<_> =
+        report.kept.iter().map(|(why, count)| format!("{count} {}", why.reason())).collect();
+    if !kept.is_empty() {
+        line += &format!(" Kept {}.", kept.join(", "));
+    }
+    if report.kept.contains_key(&Kept::Promised) {
+        line += " --ignore-expiry takes those that are not yet expired too.";
+    }
+    if report.changed + report.gone > 0 {
+        line += &format!(" {} changed meanwhile, or not there.", report.changed + report.gone);
+    }
+    line
+}
+
+/// All that keeps a prune from being a success.
+pub fn failures(report: &PruneReport, max_delete: Option<u64>) -> Vec<Failure> {
+    let failed = report.first_failure.as_ref().map(|error| {
+        let message = format!("{} failed, the first with: {error}", count(report.failed, "upload"));
+        Failure { exit: Exit::Incomplete, message, ..error.clone().into() }
+    });
+    let halted =
+        report.halt.as_ref().map(|halt| sweep::halted(halt, max_delete, "the prune", "abandoned"));
+    failed.into_iter().chain(halted).collect()
+}
