@@ -21,6 +21,7 @@ mod resolve;
 mod scan;
 mod stall;
 mod sweep;
+mod symptoms;
 mod tally;
 mod uploads;
 mod wait;
@@ -46,10 +47,11 @@ pub(crate) use self::release::{
 pub use self::release::{Release, ReleasePlan, ReleaseStep, Released};
 pub use self::resolve::resolve;
 pub(crate) use self::resolve::{Resolved, excerpt, ids_of, resolve_all, resolve_one};
-pub(crate) use self::scan::scan;
+pub(crate) use self::scan::{blind_spot_behind, scan};
 pub use self::scan::{inspect, is_locked};
 pub(crate) use self::stall::{Stall, find_stalls};
 pub use self::sweep::{Halt, Sweep, SweepEvent, SweepReport, Swept};
+pub(crate) use self::symptoms::{Symptoms, SymptomsSoFar};
 pub use self::tally::Tally;
 pub(crate) use self::uploads::{
     Share, UploadFilter, UploadState, UploadStatus, Usage, list_uploads,

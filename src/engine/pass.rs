@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
 
-use super::Tally;
+use super::{Symptoms, Tally};
 use crate::lock::Policy;
 use crate::store::throttle::throttled;
 use crate::store::{Error, ErrorKind, Location, LockStore, LockView, Options, Result};
@@ -65,6 +65,10 @@ pub(crate) struct Visit {
     /// Locks that were too young to need reading.
     pub skipped: u64,
     pub removed: u64,
+    /// Where it is uploads that were removed.
+    pub removed_bytes: Option<u64>,
+    /// Where they were looked for in the whole store.
+    pub symptoms: Option<Symptoms>,
     pub errors: u64,
     pub is_success: bool,
 }

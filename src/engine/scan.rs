@@ -3,8 +3,8 @@
 use futures::stream::{self, BoxStream};
 use futures::{Stream, StreamExt, TryStreamExt};
 
-use super::Finding;
-use crate::lock::{Artifact, Policy, UploadId};
+use super::{Finding, Tally};
+use crate::lock::{Artifact, BlindSpot, Policy, State, UploadId};
 use crate::store::{Depth, LockView, Result};
 
 /// Every artifact of a store with its verdict, in batches. After an error the scan is incomplete.
@@ -13,6 +13,15 @@ pub fn scan(
     policy: Policy,
 ) -> impl Stream<Item = Result<Vec<Finding>>> + Send + Unpin + use<> {
     view.scan(Depth::Full).map_ok(move |artifacts| judge_all(artifacts, &policy))
+}
+
+/// Why a scan that came to `tally` has seen no server's locks, if that is no mere lull.
+pub(crate) async fn blind_spot_behind(
+    view: &dyn LockView,
+    tally: &Tally,
+) -> Result<Option<BlindSpot>> {
+    let has_seen_a_server = tally.total() > tally.count(State::Foreign);
+    if has_seen_a_server { Ok(None) } else { view.blind_spot(None).await }
 }
 
 /// The whole store's artifacts, or by point look-ups those of `ids`.

@@ -12,7 +12,7 @@ use crate::cli::failure::{Exit, Failure};
 use crate::cli::ids::IdLines;
 use crate::cli::present::ls::{self, Listed, Row};
 use crate::cli::present::{self, rows};
-use crate::engine::{self, Finding, Pass, Stall, StoreSpec, Visit};
+use crate::engine::{self, Finding, Pass, Stall, StoreSpec, Symptoms, SymptomsSoFar, Visit};
 use crate::lock::{Artifact, Kind, State};
 use crate::store::throttle::Outage;
 use crate::store::{LockView, Profile};
@@ -99,6 +99,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
             is_success: result.is_ok(),
             is_whole: listing.is_whole,
             tally: listing.listed.tally,
+            symptoms: listing.symptoms,
             ..Visit::default()
         }
     })
@@ -120,6 +121,9 @@ struct Listing<'a> {
     listed: Listed,
     is_whole: bool,
     outage: Outage,
+    /// Only the metrics need these.
+    symptoms_so_far: Option<SymptomsSoFar>,
+    symptoms: Option<Symptoms>,
 }
 
 impl<'a> Listing<'a> {
@@ -133,6 +137,8 @@ impl<'a> Listing<'a> {
             listed: Listed { stalled_for: args.stalled_for, ..Listed::default() },
             is_whole: false,
             outage: Outage::default(),
+            symptoms_so_far: context.globals.metrics_file.is_some().then(SymptomsSoFar::default),
+            symptoms: None,
         }
     }
 
@@ -142,6 +148,8 @@ impl<'a> Listing<'a> {
         let profile = view.profile();
         let result = self.scan(store, &*view).await;
         self.is_whole = result.is_ok() && !ui.is_closed();
+        let of_the_whole = self.symptoms_so_far.take().filter(|_| self.is_whole);
+        self.symptoms = of_the_whole.map(|symptoms| symptoms.finish(&*view));
 
         if let Some(order) = self.order {
             let mut rows = std::mem::take(&mut self.unsorted);
@@ -171,9 +179,7 @@ impl<'a> Listing<'a> {
                 progress.set_message(&format!("{} read", self.listed.tally.total()));
             }
         }
-        let tally = &self.listed.tally;
-        let has_seen_no_server = tally.total() == tally.count(State::Foreign);
-        if has_seen_no_server && let Some(blind_spot) = view.blind_spot(None).await? {
+        if let Some(blind_spot) = engine::blind_spot_behind(view, &self.listed.tally).await? {
             let unseen = blind_spot.artifact(view.clock().earliest());
             self.take_in(view, vec![Finding::new(unseen, &store.policy)]).await?;
             self.listed.blind_spot = Some(blind_spot);
@@ -187,6 +193,9 @@ impl<'a> Listing<'a> {
         findings: Vec<Finding>,
     ) -> Result<(), Failure> {
         self.listed.tally.add_all(&findings);
+        if let Some(symptoms) = &mut self.symptoms_so_far {
+            symptoms.add(view, &findings).await;
+        }
         let wanted = findings.into_iter().filter(|finding| self.args.wants(finding));
         let mut rows: Vec<Row> = wanted.map(|finding| Row { finding, upload: None }).collect();
         if self.args.reads_uploads() {

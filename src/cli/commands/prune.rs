@@ -87,6 +87,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
         store: spec.name,
         duration: started.elapsed(),
         removed: result.as_ref().map_or(0, |report| report.removed.count),
+        removed_bytes: Some(result.as_ref().map_or(0, |report| report.removed.bytes)),
         errors: result.as_ref().map_or(1, words::errors),
         is_success: failures.is_empty(),
         ..Visit::default()

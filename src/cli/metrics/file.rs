@@ -1,0 +1,76 @@
+//! A textfile, for node_exporter's textfile collector.
+
+use std::fs::{self, File, Permissions};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use super::{Job, LAST_SUCCESS, Metrics};
+use crate::cli::Context;
+use crate::cli::failure::{Exit, Failure};
+use crate::cli::in_time::in_time;
+use crate::engine::Visit;
+
+const MAX_PREVIOUS_BYTES: u64 = 1 << 20;
+
+impl Context {
+    /// Writes `--metrics-file`, if it was given, and returns the exit that its failure calls for.
+    pub fn write_metrics(&self, command: &'static str, visits: Vec<Visit>) -> Exit {
+        let Some(path) = &self.globals.metrics_file else { return Exit::Done };
+        let mut metrics = Metrics::default();
+        for visit in visits {
+            metrics.record(command, visit);
+        }
+        let file = path.clone();
+        let Err(cause) = in_time(move || replace(&file, metrics)) else { return Exit::Done };
+        let message = format!("cannot write the metrics file {}: {cause}", path.display());
+        let hint = "its folder must exist and be writable";
+        self.ui.report(&Failure::new(Exit::Incomplete, message, hint))
+    }
+
+    /// Records a run that failed before it came to any store.
+    pub fn fail_metrics(&self, command: &'static str) {
+        self.write_metrics(command, vec![Visit { errors: 1, ..Visit::default() }]);
+    }
+}
+
+fn replace(path: &Path, mut metrics: Metrics) -> io::Result<()> {
+    let mut previous = Vec::new();
+    if let Ok(metadata) = fs::metadata(path) {
+        if !metadata.is_file() {
+            return Err(io::Error::other("it is not a regular file"));
+        }
+        File::open(path)?.take(MAX_PREVIOUS_BYTES).read_to_end(&mut previous)?;
+    }
+    metrics.carry_over(&String::from_utf8_lossy(&previous));
+    let text = metrics.render().map_err(io::Error::other)?;
+
+    let folder =
+        path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(".".as_ref());
+    let mut file = tempfile::NamedTempFile::new_in(folder)?;
+    file.write_all(text.as_bytes())?;
+    file.as_file().set_permissions(Permissions::from_mode(0o644))?;
+    file.persist(path).map(drop).map_err(|failure| failure.error)
+}
+
+impl Metrics {
+    /// The file is the only memory between runs, so a store that failed keeps its earlier time.
+    fn carry_over(&mut self, previous: &str) {
+        let came_to_no_store = self.visits.values().any(|visit| visit.store.is_empty());
+        for (job, time) in previous.lines().filter_map(parse_last_success) {
+            if came_to_no_store || self.visits.contains_key(&job) {
+                self.last_success.entry(job).or_insert(time);
+            }
+        }
+    }
+}
+
+/// The job and the value of a line, if it is a sample of [`LAST_SUCCESS`].
+fn parse_last_success(line: &str) -> Option<(Job, f64)> {
+    let sample = line.strip_prefix(LAST_SUCCESS)?.strip_prefix("{command=")?;
+    let (labels, value) = sample.rsplit_once("} ")?;
+    let (command, store) = labels.split_once(",store=")?;
+    // A label's value is quoted as a JSON string is.
+    let unquoted = |label| serde_json::from_str(label).ok();
+    Some(([unquoted(command)?, unquoted(store)?], value.parse().ok()?))
+}

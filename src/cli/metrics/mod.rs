@@ -1,0 +1,133 @@
+//! The gauges, for a textfile and for `serve` alike.
+
+mod file;
+
+use std::collections::BTreeMap;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use prometheus::{GaugeVec, Opts, Registry, TextEncoder};
+
+use super::present::printable;
+use crate::engine::Visit;
+use crate::lock::State;
+
+const LAST_SUCCESS: &str = "tuslock_last_success_timestamp_seconds";
+
+/// A gauge with a sample for each job that has a value. What was not seen has none.
+struct Gauge {
+    name: &'static str,
+    help: &'static str,
+    value: fn(&Visit) -> Option<f64>,
+}
+
+const GAUGES: &[Gauge] = &[
+    Gauge {
+        name: "tuslock_oldest_stop_signal_seconds",
+        help: "Age of the oldest unanswered stop signal.",
+        value: |it| it.is_whole.then(|| it.tally.oldest_stop().unwrap_or_default().as_secs_f64()),
+    },
+    Gauge {
+        name: "tuslock_oldest_ignored_stop_signal_seconds",
+        help: "Age of the oldest stop signal whose upload a server holds.",
+        value: |it| Some(it.symptoms?.oldest_ignored_stop.as_secs_f64()),
+    },
+    Gauge {
+        name: "tuslock_stalled_uploads",
+        help: "Locked, unfinished uploads that have had no bytes for a minute.",
+        value: |it| Some(it.symptoms?.stalls?.count as f64),
+    },
+    Gauge {
+        name: "tuslock_oldest_stall_seconds",
+        help: "For how long the longest stalled upload has had no bytes.",
+        value: |it| Some(it.symptoms?.stalls?.longest.as_secs_f64()),
+    },
+    Gauge {
+        name: "tuslock_operator_holds",
+        help: "Operators' holds that keep the servers out.",
+        value: |it| Some(it.symptoms?.operator_holds as f64),
+    },
+    Gauge {
+        name: "tuslock_skipped",
+        help: "Locks that the last run found too young to read.",
+        value: |it| Some(it.skipped as f64),
+    },
+    Gauge {
+        name: "tuslock_removed",
+        help: "Artifacts that the last run removed.",
+        value: |it| Some(it.removed as f64),
+    },
+    Gauge {
+        name: "tuslock_removed_bytes",
+        help: "Size of the uploads that the last run removed.",
+        value: |it| Some(it.removed_bytes? as f64),
+    },
+    Gauge {
+        name: "tuslock_errors",
+        help: "Reads and removals that failed in the last run.",
+        value: |it| Some(it.errors as f64),
+    },
+    Gauge {
+        name: "tuslock_run_success",
+        help: "Whether the last run did its whole job.",
+        value: |it| Some(it.is_success.into()),
+    },
+    Gauge {
+        name: "tuslock_run_duration_seconds",
+        help: "How long the last run took.",
+        value: |it| Some(it.duration.as_secs_f64()),
+    },
+];
+
+/// A command and a store, which are the labels of every sample.
+type Job = [String; 2];
+
+/// The last run of each job.
+#[derive(Default)]
+pub struct Metrics {
+    visits: BTreeMap<Job, Visit>,
+    /// In seconds since 1970.
+    last_success: BTreeMap<Job, f64>,
+}
+
+impl Metrics {
+    /// Takes in a run that has just ended.
+    pub fn record(&mut self, command: &str, visit: Visit) {
+        let job = [command.into(), printable(&visit.store).into_owned()];
+        if visit.is_success {
+            let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+            self.last_success.insert(job.clone(), now.as_secs() as f64);
+        }
+        self.visits.insert(job, visit);
+    }
+
+    /// In Prometheus's text format.
+    pub fn render(&self) -> prometheus::Result<String> {
+        let registry = Registry::new();
+        let register = |name: &str, help: &str, labels: &[&str]| {
+            let gauge = GaugeVec::new(Opts::new(name, help), labels)?;
+            registry.register(Box::new(gauge.clone())).map(|()| gauge)
+        };
+        for Gauge { name, help, value } in GAUGES {
+            let gauge = register(name, help, &["command", "store"])?;
+            for (job, value) in self.visits.iter().filter_map(|(job, it)| Some((job, value(it)?))) {
+                gauge.get_metric_with_label_values(job)?.set(value);
+            }
+        }
+
+        let help = "Artifacts seen by the last run, before any removal.";
+        let gauge = register("tuslock_artifacts", help, &["command", "store", "state"])?;
+        for ([command, store], visit) in self.visits.iter().filter(|(_, visit)| visit.is_whole) {
+            for state in State::ALL {
+                let labels = [command.as_str(), store, state.as_str()];
+                gauge.get_metric_with_label_values(&labels)?.set(visit.tally.count(state) as f64);
+            }
+        }
+
+        let help = "When a run last did its whole job.";
+        let gauge = register(LAST_SUCCESS, help, &["command", "store"])?;
+        for (job, time) in &self.last_success {
+            gauge.get_metric_with_label_values(job)?.set(*time);
+        }
+        TextEncoder::new().encode_to_string(&registry.gather())
+    }
+}

@@ -1,0 +1,106 @@
+//! What hurts in a store, and is worth an alert.
+
+use std::collections::{HashMap, HashSet};
+use std::time::Duration;
+
+use futures::future::join_all;
+
+use super::{Finding, Stall};
+use crate::lock::{Kind, STALL, UploadId, idle_time};
+use crate::store::LockView;
+
+/// A client on a bad network is often silent for seconds, and seldom for this long.
+const LONG_STALL: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Symptoms {
+    /// `None` if the store cannot tell.
+    pub stalls: Option<LongStalls>,
+    pub operator_holds: u64,
+    /// The age of the oldest stop signal that has a server to answer it.
+    pub oldest_ignored_stop: Duration,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct LongStalls {
+    pub count: u64,
+    /// The longest stall, though it be too short to count.
+    pub longest: Duration,
+}
+
+/// Gathers [`Symptoms`] from a scan's batches.
+#[derive(Default)]
+pub(crate) struct SymptomsSoFar {
+    stalls: HashMap<UploadId, Duration>,
+    may_miss_a_stall: bool,
+    holds: HashSet<String>,
+    held_by_servers: HashSet<UploadId>,
+    stop_signals: HashMap<UploadId, Duration>,
+}
+
+impl SymptomsSoFar {
+    pub async fn add(&mut self, view: &dyn LockView, findings: &[Finding]) {
+        for finding in findings {
+            self.add_lock_or_signal(view, finding);
+        }
+        if self.can_tell_stalls(view) {
+            self.add_stalls(view, findings).await;
+        }
+    }
+
+    /// Only a disk shows every byte as it comes.
+    fn can_tell_stalls(&self, view: &dyn LockView) -> bool {
+        view.profile().host.is_some() && !self.may_miss_a_stall
+    }
+
+    fn add_lock_or_signal(&mut self, view: &dyn LockView, finding: &Finding) {
+        let artifact = &finding.artifact;
+        let Some(id) = &artifact.id else {
+            // It stands for all the locks of a store that hides them.
+            self.may_miss_a_stall |= artifact.kind == Kind::Lock;
+            return;
+        };
+        if artifact.kind == Kind::Stop {
+            self.stop_signals.insert(id.clone(), artifact.age().unwrap_or_default());
+        }
+        if finding.could_stall() {
+            self.held_by_servers.insert(id.clone());
+        }
+        if finding.is_a_hold() && finding.verdict.blocks {
+            let owners = finding.blocking_owners(&view.profile().timing.policy());
+            self.holds.extend(owners.iter().map(|owner| owner.hold.clone()));
+            if owners.is_empty() {
+                self.holds.insert(artifact.holder().unwrap_or_else(|| artifact.name.clone()));
+            }
+        }
+    }
+
+    async fn add_stalls(&mut self, view: &dyn LockView, findings: &[Finding]) {
+        let locks = findings.iter().filter(|finding| finding.could_stall());
+        let locks: Vec<_> = locks.filter_map(|it| Some((it, it.artifact.id.as_ref()?))).collect();
+        let uploads = join_all(locks.iter().map(|(_, id)| view.upload(id))).await;
+        for ((lock, id), upload) in locks.into_iter().zip(uploads) {
+            match upload {
+                Ok(Some(upload)) if lock.stall(Some(&upload), STALL) == Stall::Yes => {
+                    self.stalls
+                        .extend(idle_time(&lock.artifact, &upload).map(|idle| (id.clone(), idle)));
+                }
+                Ok(_) => {}
+                Err(_) => self.may_miss_a_stall = true,
+            }
+        }
+    }
+
+    pub fn finish(&self, view: &dyn LockView) -> Symptoms {
+        let stalls = LongStalls {
+            count: self.stalls.values().filter(|idle| **idle >= LONG_STALL).count() as u64,
+            longest: self.stalls.values().copied().max().unwrap_or_default(),
+        };
+        let ignored = self.stop_signals.iter().filter(|(id, _)| self.held_by_servers.contains(*id));
+        Symptoms {
+            stalls: self.can_tell_stalls(view).then_some(stalls),
+            operator_holds: self.holds.len() as u64,
+            oldest_ignored_stop: ignored.map(|(_, age)| *age).max().unwrap_or_default(),
+        }
+    }
+}
