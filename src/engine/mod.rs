@@ -3,6 +3,7 @@
 //! Long operations take a [`CancellationToken`]. Cancel that instead of dropping their future:
 //! they then finish the request under way, and withdraw any stop signal that they wrote.
 
+mod census;
 mod diagnose;
 mod doctor;
 mod finding;
@@ -29,6 +30,7 @@ mod watch;
 
 pub use tokio_util::sync::CancellationToken;
 
+pub(crate) use self::census::census;
 pub(crate) use self::diagnose::diagnose_resolved;
 pub use self::diagnose::{Examination, Observed};
 pub(crate) use self::doctor::check;

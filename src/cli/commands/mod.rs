@@ -7,6 +7,7 @@ mod hold;
 mod ls;
 mod prune;
 mod release;
+mod serve;
 mod show;
 mod simulate;
 mod sweep;
@@ -58,6 +59,11 @@ pub enum Command {
     Unhold(unhold::Args),
     /// Show lock changes as they happen
     Watch(watch::Args),
+    /// Serve metrics over HTTP, and sweep if asked
+    ///
+    /// It answers GET /metrics and GET /healthz from its last scans, so a request never reaches a
+    /// store. /healthz is 503 unless the last scan of every store succeeded.
+    Serve(serve::Args),
     /// Run replicas of the locking engine against each other, and check what they did
     ///
     /// It runs in a temporary folder, or in a scratch place within the store that --store names;
@@ -100,6 +106,7 @@ impl Command {
             Self::Hold(args) => hold::run(args, context).await,
             Self::Unhold(args) => unhold::run(args, context).await,
             Self::Watch(args) => watch::run(args, context).await,
+            Self::Serve(args) => serve::run(args, context).await,
             Self::Simulate(args) => simulate::run(args, context).await,
             Self::Doctor(args) => doctor::run(args, context).await,
             Self::Demo => Box::pin(demo::run(context)).await,

@@ -70,20 +70,12 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
         let worst = failures.iter().map(|failure| context.ui.report(failure)).max();
         exits.push(worst.unwrap_or(Exit::Done));
 
-        let has_finished = result.as_ref().is_ok_and(|report| report.halt.is_none());
-        let has_failed = failures.iter().any(|failure| failure.exit != Exit::Refused);
-        let report = result.unwrap_or_default();
-        totals.add(&report);
-        totals.complete &= failures.is_empty();
-        Visit {
-            is_whole: has_finished && args.ids.is_empty(),
-            skipped: report.skipped,
-            removed: report.removed,
-            errors: (report.failed + report.tally.unreadable()).max(has_failed.into()),
-            is_success: failures.is_empty(),
-            tally: report.tally,
-            ..Visit::default()
+        if let Ok(report) = &result {
+            totals.add(report);
         }
+        totals.complete &= failures.is_empty();
+        let visit = visit_of(result.ok(), &failures);
+        Visit { is_whole: visit.is_whole && args.ids.is_empty(), ..visit }
     })
     .await;
 
@@ -94,6 +86,22 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     let command = if args.dry_run { "sweep-dry-run" } else { "sweep" };
     let metrics = context.write_metrics(command, pass.visits);
     Ok(Exit::combined(&exits).max(metrics).max(context.interrupt.exit()))
+}
+
+/// `report` is `None` if the sweep did not begin.
+pub(super) fn visit_of(report: Option<SweepReport>, failures: &[Failure]) -> Visit {
+    let has_finished = report.as_ref().is_some_and(|report| report.halt.is_none());
+    let has_failed = failures.iter().any(|failure| failure.exit != Exit::Refused);
+    let report = report.unwrap_or_default();
+    Visit {
+        is_whole: has_finished,
+        skipped: report.skipped,
+        removed: report.removed,
+        errors: (report.failed + report.tally.unreadable()).max(has_failed.into()),
+        is_success: failures.is_empty(),
+        tally: report.tally,
+        ..Visit::default()
+    }
 }
 
 async fn sweep_store(

@@ -100,6 +100,11 @@ impl Metrics {
         self.visits.insert(job, visit);
     }
 
+    /// How many stores the last run of `command` succeeded on.
+    pub fn successes(&self, command: &str) -> usize {
+        self.visits.iter().filter(|([ran, _], visit)| ran == command && visit.is_success).count()
+    }
+
     /// In Prometheus's text format.
     pub fn render(&self) -> prometheus::Result<String> {
         let registry = Registry::new();

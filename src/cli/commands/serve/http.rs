@@ -1,0 +1,115 @@
+//! The two pages. They are made from memory, so no request reaches a store.
+
+use std::collections::VecDeque;
+use std::convert::Infallible;
+use std::future::ready;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http_body_util::Full;
+use hyper::body::{Body, Incoming};
+use hyper::header::{ALLOW, CONTENT_TYPE, HeaderValue};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper::{Method, Request, Response, StatusCode};
+use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::{JoinHandle, yield_now};
+use tokio::time::{sleep, timeout};
+
+use super::job::Task;
+use crate::cli::metrics::Metrics;
+
+/// For the request and its answer together.
+const TIME_LIMIT: Duration = Duration::from_secs(5);
+const MAX_REQUEST_BYTES: usize = 16 << 10;
+const MAX_CONNECTIONS: usize = 32;
+const PAUSE_AFTER_A_FAILURE: Duration = Duration::from_millis(100);
+
+pub struct Site {
+    pub metrics: Mutex<Metrics>,
+    /// How many are scanned.
+    pub stores: usize,
+}
+
+pub async fn answer_all(listener: TcpListener, site: Arc<Site>) {
+    let mut connections = VecDeque::<JoinHandle<()>>::new();
+    loop {
+        let Ok((stream, _)) = listener.accept().await else {
+            sleep(PAUSE_AFTER_A_FAILURE).await;
+            continue;
+        };
+        connections.retain(|connection| !connection.is_finished());
+        // The oldest makes room, so that idle connections cannot keep a scrape out.
+        if connections.len() == MAX_CONNECTIONS
+            && let Some(oldest) = connections.pop_front()
+        {
+            oldest.abort();
+            oldest.await.ok();
+        }
+        connections.push_back(tokio::spawn(answer(stream, site.clone())));
+        yield_now().await;
+    }
+}
+
+async fn answer(stream: TcpStream, site: Arc<Site>) {
+    let service = service_fn(|request| ready(Ok::<_, Infallible>(site.page(&request))));
+    let connection = http1::Builder::new()
+        .keep_alive(false)
+        .half_close(true)
+        .max_buf_size(MAX_REQUEST_BYTES)
+        .serve_connection(TokioIo::new(stream), service);
+    timeout(TIME_LIMIT, connection).await.ok();
+}
+
+impl Site {
+    fn page(&self, request: &Request<Incoming>) -> Response<Full<Bytes>> {
+        let page = match request.uri().path() {
+            "/metrics" => Self::metrics,
+            "/healthz" => Self::health,
+            _ => return text(StatusCode::NOT_FOUND, "there are only /metrics and /healthz\n"),
+        };
+        if request.method() != Method::GET {
+            let mut refusal = text(StatusCode::METHOD_NOT_ALLOWED, "only GET is answered\n");
+            refusal.headers_mut().insert(ALLOW, HeaderValue::from_static("GET"));
+            return refusal;
+        }
+        if !request.body().is_end_stream() {
+            return text(StatusCode::PAYLOAD_TOO_LARGE, "a request takes no body\n");
+        }
+        page(self)
+    }
+
+    fn metrics(&self) -> Response<Full<Bytes>> {
+        match self.metrics.lock().render() {
+            Ok(metrics) => response(StatusCode::OK, prometheus::TEXT_FORMAT, metrics),
+            Err(error) => text(StatusCode::INTERNAL_SERVER_ERROR, format!("{error}\n")),
+        }
+    }
+
+    fn health(&self) -> Response<Full<Bytes>> {
+        let well = self.metrics.lock().successes(Task::Scan.command());
+        if well == self.stores {
+            return text(StatusCode::OK, "ok\n");
+        }
+        let why = format!("the last scan succeeded on {well} of {} stores\n", self.stores);
+        text(StatusCode::SERVICE_UNAVAILABLE, why)
+    }
+}
+
+fn text(status: StatusCode, body: impl Into<Bytes>) -> Response<Full<Bytes>> {
+    response(status, "text/plain; charset=utf-8", body)
+}
+
+fn response(
+    status: StatusCode,
+    kind: &'static str,
+    body: impl Into<Bytes>,
+) -> Response<Full<Bytes>> {
+    let mut response = Response::new(Full::new(body.into()));
+    *response.status_mut() = status;
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(kind));
+    response
+}

@@ -1,0 +1,106 @@
+//! `tuslock serve`
+
+mod http;
+mod job;
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::join_all;
+use parking_lot::Mutex;
+use serde_json::json;
+use tokio::net::TcpListener;
+
+use self::http::Site;
+use self::job::{Job, Task};
+use crate::cli::Context;
+use crate::cli::args::{self, Thresholds};
+use crate::cli::failure::{Exit, Failure};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Where to listen; :PORT is every interface
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:9747", value_parser = address)]
+    listen: SocketAddr,
+
+    /// The time between scans
+    #[arg(long, value_name = "T", default_value = "15s", value_parser = args::positive_duration)]
+    interval: Duration,
+
+    /// Also sweep, this often [default: never]
+    #[arg(long, value_name = "T", value_parser = args::positive_duration)]
+    sweep_every: Option<Duration>,
+
+    /// Stop a sweep of one store rather than remove more than N
+    #[arg(long, value_name = "N", requires = "sweep_every")]
+    max_delete: Option<u64>,
+
+    #[command(flatten)]
+    thresholds: Thresholds,
+}
+
+fn address(text: &str) -> Result<SocketAddr, &'static str> {
+    const FORM: &str = "write it like 127.0.0.1:9747, [::1]:9747 or :9747";
+    let text = text.trim();
+    let (host, port) = match text.rsplit_once(':') {
+        None => (Ipv4Addr::LOCALHOST, text),
+        Some(("localhost", port)) => (Ipv4Addr::LOCALHOST, port),
+        Some(("", port)) => (Ipv4Addr::UNSPECIFIED, port),
+        Some(_) => return text.parse().map_err(|_| FORM),
+    };
+    Ok(SocketAddr::from((host, port.parse().map_err(|_| FORM)?)))
+}
+
+pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
+    let stores = context.stores(args.thresholds)?;
+    let listener = listen(args.listen, context).await?;
+    let site = Arc::new(Site { metrics: Mutex::default(), stores: stores.len() });
+
+    let mut schedule = vec![(Task::Scan, args.interval)];
+    let sweep = Task::Sweep { max_delete: args.max_delete };
+    schedule.extend(args.sweep_every.map(|period| (sweep, period)));
+    // Each job keeps its own time, so that a store that hangs delays no other.
+    let mut jobs = Vec::new();
+    for spec in &stores {
+        for &(task, period) in &schedule {
+            jobs.push(Job::new(context, spec, task).repeat(period, &site.metrics));
+        }
+    }
+    let answering = tokio::spawn(http::answer_all(listener, site.clone()));
+    join_all(jobs).await;
+    answering.abort();
+    Ok(Exit::Done)
+}
+
+async fn listen(address: SocketAddr, context: &Context) -> Result<TcpListener, Failure> {
+    let failed = |cause| {
+        let message = format!("cannot listen on {address}: {cause}");
+        Failure::new(Exit::Incomplete, message, "choose another address with --listen")
+    };
+    let listener = TcpListener::bind(address).await.map_err(failed)?;
+    let address = listener.local_addr().map_err(failed)?;
+    context.interrupt.listen()?;
+    context.ui.say(&format!("Serving http://{address}/metrics"));
+    context.ui.json(&json!({"type": "listening", "address": address}));
+    context.ui.flush();
+    Ok(listener)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_an_empty_host_means_every_interface() {
+        for (typed, meant) in [
+            ("80", "127.0.0.1:80"),
+            (" localhost:80", "127.0.0.1:80"),
+            (":80", "0.0.0.0:80"),
+            ("[::1]:80", "[::1]:80"),
+        ] {
+            assert_eq!(address(typed).unwrap().to_string(), meant);
+        }
+        assert!(address("example.org:80").is_err() && address("").is_err());
+    }
+}

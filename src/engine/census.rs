@@ -1,0 +1,30 @@
+//! A scan that keeps no findings, only what the gauges need.
+
+use futures::TryStreamExt;
+
+use super::{Finding, SymptomsSoFar, Tally, Visit, blind_spot_behind, scan};
+use crate::lock::Policy;
+use crate::store::{LockView, Result};
+
+pub(crate) async fn census(view: &dyn LockView, policy: Policy) -> Result<Visit> {
+    let mut tally = Tally::default();
+    let mut symptoms = SymptomsSoFar::default();
+    let mut batches = scan(view, policy);
+    while let Some(findings) = batches.try_next().await? {
+        tally.add_all(&findings);
+        symptoms.add(view, &findings).await;
+    }
+    if let Some(blind_spot) = blind_spot_behind(view, &tally).await? {
+        let unseen = [Finding::new(blind_spot.artifact(view.clock().earliest()), &policy)];
+        tally.add_all(&unseen);
+        symptoms.add(view, &unseen).await;
+    }
+    Ok(Visit {
+        is_whole: true,
+        symptoms: Some(symptoms.finish(view)),
+        errors: tally.unreadable(),
+        is_success: tally.unreadable() == 0,
+        tally,
+        ..Visit::default()
+    })
+}
