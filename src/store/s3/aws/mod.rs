@@ -230,7 +230,8 @@ impl Bucket for AwsBucket {
         match reply.await {
             Ok(reply) => Ok(reply.rules().iter().filter_map(lifecycle::expiry_rule).collect()),
             Err(error) => match error.code() {
-                Some("NoSuchLifecycleConfiguration" | "NotImplemented") => Ok(Vec::new()),
+                // Garage's 404 has no code of its own.
+                Some("NoSuchLifecycleConfiguration" | "NotFound" | "NotImplemented") => Ok(Vec::new()),
                 _ => Err(self.failure("read the lifecycle rules of", "", &error)),
             },
         }
