@@ -109,7 +109,7 @@ async fn in_memory_a_seed_repeats_and_the_run_is_called_a_model() {
 async fn the_jitter_that_is_found_grows_with_the_latency() {
     let find = async |latency| {
         let ran = tuslock(&format!(
-            "simulate -s memory: --find-jitter --latency {latency} --duration 2m --seed 1 --json"
+            "simulate -s memory: --find-jitter --latency {latency} --duration 5m --seed 1 --json"
         ))
         .run()
         .await
