@@ -17,7 +17,7 @@ use crate::engine::CancellationToken;
 
 /// This long after its deadline a command is left, even if it hangs on a file of its own.
 const OVERTIME: Duration = Duration::from_secs(5);
-const ENDING: [Signal; 3] = [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP];
+pub const ENDING: [Signal; 3] = [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP];
 
 /// From now on, `signals` arrive in this stream and no longer end the process.
 pub fn catch(signals: &[Signal]) -> Result<BoxStream<'static, Signal>, Failure> {

@@ -143,6 +143,7 @@ fn run(cli: Cli) -> io::Result<Exit> {
             failure = context.interrupt.last_resort() => context.ui.report(&failure),
         }
     });
+    context.ui.give_the_screen_back();
     context.ui.streams().deliver_messages();
     hand_over_lock_files();
     runtime.shutdown_background();

@@ -56,7 +56,7 @@ pub use self::sweep::{Halt, Sweep, SweepEvent, SweepReport, Swept};
 pub(crate) use self::symptoms::{Symptoms, SymptomsSoFar};
 pub use self::tally::Tally;
 pub(crate) use self::uploads::{
-    Share, UploadFilter, UploadState, UploadStatus, Usage, list_uploads,
+    Share, Tracked, Tracker, UploadFilter, UploadState, UploadStatus, Usage, list_uploads,
 };
 pub(crate) use self::watch::{Changes, Watcher};
 pub use self::watch::{Event, EventKind, Poll, watch};

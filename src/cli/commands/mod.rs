@@ -57,7 +57,10 @@ pub enum Command {
     Hold(hold::Args),
     /// End a durable hold
     Unhold(unhold::Args),
-    /// Show lock changes as they happen
+    /// Follow the locked uploads as they change
+    ///
+    /// On a terminal it shows them stalled first, with keys to filter, diagnose and release. Into a
+    /// pipe, or with --json, it prints each change of a lock.
     Watch(watch::Args),
     /// Serve metrics over HTTP, and sweep if asked
     ///

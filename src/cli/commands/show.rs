@@ -9,9 +9,9 @@ use crate::cli::Context;
 use crate::cli::args::{self, Thresholds};
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::present::json::Summary;
-use crate::cli::present::{self, show::Shown};
+use crate::cli::present::{self, Page, show::Shown};
 use crate::engine::{self, Examination, Pass, Resolved, StoreSpec, StoredHold, Tally, Visit};
-use crate::lock::{FullDiagnosis, Owner, Span};
+use crate::lock::{FullDiagnosis, Owner, Span, UploadId};
 use crate::store::LockView;
 
 #[derive(clap::Args)]
@@ -96,7 +96,20 @@ impl Answer {
     }
 }
 
-async fn print(args: &Args, context: &Context, store: &StoreSpec, answer: &Answer) -> Visit {
+/// What `show` says of one upload, or why it cannot.
+pub(super) async fn page_of(context: &Context, store: &StoreSpec, id: UploadId) -> Page {
+    let args = Args { id: id.to_string(), observe: None, thresholds: Thresholds::default() };
+    match ask(&args, store).await {
+        Ok(answer) => page(&args, context, store, &answer).await,
+        Err(failure) => {
+            let mut page = Page::default();
+            page.say_labelled("error: ", failure.message);
+            page
+        }
+    }
+}
+
+async fn page(args: &Args, context: &Context, store: &StoreSpec, answer: &Answer) -> Page {
     let Answer { view, resolved, hold, examination } = answer;
     let near_matches = match (&examination.full_diagnosis, &resolved.missing) {
         (FullDiagnosis::NoSuchUpload, Some(readings)) => {
@@ -115,7 +128,12 @@ async fn print(args: &Args, context: &Context, store: &StoreSpec, answer: &Answe
         period: args.observe,
         now: view.clock().earliest(),
     };
-    context.ui.print(shown.page());
+    shown.page()
+}
+
+async fn print(args: &Args, context: &Context, store: &StoreSpec, answer: &Answer) -> Visit {
+    let Answer { view, examination, .. } = answer;
+    context.ui.print(page(args, context, store, answer).await);
 
     let mut tally = Tally::default();
     tally.add_all(&examination.findings);

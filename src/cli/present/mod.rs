@@ -1,5 +1,6 @@
 //! Results as words and records. Nothing here reads or writes anything.
 
+pub mod board;
 pub mod connection;
 pub mod doctor;
 pub mod json;
@@ -74,35 +75,6 @@ impl Page {
         let mut line = Vec::new();
         json::append_line(&mut line, record);
         self.0.push(Part::Record(line));
-    }
-}
-
-/// A table between two blocks of text, which fills a terminal.
-pub struct Screen {
-    pub head: Vec<String>,
-    pub table: Table,
-    pub foot: Vec<String>,
-}
-
-impl Screen {
-    /// The lines of a terminal of this size. Rows that do not fit are left out.
-    pub fn into_lines(self, width: usize, height: usize) -> Vec<String> {
-        let wrapped = |texts: &[String]| -> Vec<String> {
-            texts.iter().flat_map(|it| text::wrap(it, Some(width))).collect()
-        };
-        let mut lines = wrapped(&self.head);
-        let foot = wrapped(&self.foot);
-        let table = self.table.render(Some(width));
-        let room = height.saturating_sub(lines.len() + foot.len() + 4);
-
-        lines.push(String::new());
-        lines.extend(table.lines().take(room).map(String::from));
-        if table.lines().count() > room {
-            lines.push("… and more, which ls lists".into());
-        }
-        lines.push(String::new());
-        lines.extend(foot);
-        lines
     }
 }
 

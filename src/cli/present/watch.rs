@@ -1,16 +1,10 @@
-//! Changes of locks as lines and records, and what stands as a screen.
-
-use std::collections::VecDeque;
+//! Changes of locks as lines and records.
 
 use serde::Serialize;
 
 use super::json::{self, OwnerRecord};
-use super::{Screen, count, rows};
-use crate::engine::{Changes, Event, EventKind, Finding};
+use crate::engine::{Changes, Event, EventKind};
 use crate::lock::{Mechanism, Timestamp, UploadId};
-
-/// No terminal shows more.
-const MAX_ROWS: usize = 200;
 
 #[derive(Default, Serialize)]
 #[serde(tag = "type", rename = "event")]
@@ -31,13 +25,6 @@ pub struct Record<'a> {
 pub struct Summary {
     events: u64,
     errors: u64,
-}
-
-/// A store's part of the screen.
-#[derive(Clone, Default)]
-pub struct Standing {
-    headline: Option<String>,
-    rows: Vec<Finding>,
 }
 
 impl Summary {
@@ -89,30 +76,6 @@ impl Record<'_> {
     }
 }
 
-impl Standing {
-    pub fn new(address: &str, changes: &Changes, standing: &[&Finding]) -> Self {
-        let rows = standing.iter().take(MAX_ROWS).map(|&finding| finding.clone()).collect();
-        if let Err(error) = &changes.events {
-            return Self { headline: Some(format!("NOT CURRENT: {error}")), rows };
-        }
-        let held = standing.iter().filter(|finding| finding.may_be_held()).count();
-        let locks = count(held, "lock");
-        let stops = count(standing.len() - held, "stop signal");
-        let mut headline = format!("{} UTC  {address}: {locks}, {stops}", time_of_day(changes.at));
-        if changes.unreadable > 0 {
-            headline += &format!(", {} UNREADABLE", changes.unreadable);
-        }
-        Self { headline: Some(headline), rows }
-    }
-}
-
-pub fn screen(notice: &str, stores: &[Standing], recent: &VecDeque<String>) -> Screen {
-    let mut head = vec![notice.into()];
-    head.extend(stores.iter().filter_map(|store| store.headline.clone()));
-    let table = rows::table(stores.iter().flat_map(|store| &store.rows));
-    Screen { head, table, foot: recent.iter().cloned().collect() }
-}
-
-fn time_of_day(at: Timestamp) -> String {
+pub(super) fn time_of_day(at: Timestamp) -> String {
     at.to_string().chars().skip("1970-01-01T".len()).take("00:00:00".len()).collect()
 }

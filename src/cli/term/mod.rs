@@ -3,6 +3,7 @@
 mod outlet;
 mod progress;
 mod prompt;
+mod screen;
 mod streams;
 
 use std::io::{self, IsTerminal};
@@ -14,10 +15,11 @@ use parking_lot::Mutex;
 use serde::Serialize;
 
 pub use self::progress::Progress;
+pub use self::screen::Screen;
 pub use self::streams::Streams;
 use super::args::Globals;
 use super::failure::{Exit, Failure};
-use super::present::{Page, Part, Screen, Table, count, json, printable, text};
+use super::present::{Page, Part, Table, count, json, printable, text};
 use crate::store::Hint;
 
 const BUFFER_BYTES: usize = 64 * 1024;
@@ -135,15 +137,6 @@ impl Ui {
         if self.is_text() {
             self.raw(&table.render(self.width()));
         }
-    }
-
-    /// Replaces what the terminal shows.
-    pub fn redraw(&self, screen: Screen) {
-        let (height, width) = Term::stdout().size();
-        let lines = screen.into_lines(width.into(), height.into());
-        // Each line clears its own rest, since clearing the screen first would flicker.
-        let frame: String = lines.iter().map(|line| format!("\x1b[K{line}\n")).collect();
-        self.raw(&format!("\x1b[H{frame}\x1b[J"));
     }
 
     pub fn json(&self, record: &impl Serialize) {

@@ -2,6 +2,7 @@
 
 mod filter;
 mod status;
+mod tracker;
 mod usage;
 
 use std::collections::HashSet;
@@ -11,6 +12,7 @@ use futures::{Stream, TryStreamExt};
 
 pub(crate) use self::filter::UploadFilter;
 pub(crate) use self::status::{UploadState, UploadStatus};
+pub(crate) use self::tracker::{Tracked, Tracker};
 pub(crate) use self::usage::{Share, Usage};
 use super::{inspect, scan};
 use crate::lock::{STALL, Timestamp, Upload, UploadId};

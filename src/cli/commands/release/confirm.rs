@@ -16,6 +16,7 @@ pub async fn confirm(
     context: &Context,
     answers: &Answers<'_>,
     plans: &[ReleasePlan],
+    always_asks: bool,
 ) -> Result<(), Failure> {
     let ui = &context.ui;
     let release = answers.release;
@@ -23,7 +24,7 @@ pub async fn confirm(
     let flag = [(release.force, "--force"), (release.disconnect, "--disconnect")]
         .into_iter()
         .find_map(|(is_given, flag)| is_given.then_some(flag));
-    let interrupts = plans.iter().any(|plan| plan.activity.is_some());
+    let interrupts = always_asks || plans.iter().any(|plan| plan.activity.is_some());
     if plans.is_empty() || flag.is_none() && !interrupts {
         return Ok(());
     }

@@ -16,8 +16,8 @@ use crate::cli::failure::{Exit, Failure};
 use crate::cli::ids::{self, IdLimit};
 use crate::cli::present::release::{self as words, Answer, Answers};
 use crate::cli::term::Ui;
-use crate::engine::{self, Release, ReleasePlan, ReleaseUpdate};
-use crate::lock::Span;
+use crate::engine::{self, Release, ReleasePlan, ReleaseUpdate, StoreSpec};
+use crate::lock::{Span, UploadId};
 use crate::store::{ErrorKind, LockStore, Profile};
 
 const ID_LIMIT: IdLimit = IdLimit { ids: 10_000, stdin_mib: 4 };
@@ -25,7 +25,7 @@ const WAIT: Duration = Duration::from_secs(60);
 /// A server that reads the signal at all has done so by then.
 const WAIT_BEFORE_A_DISCONNECT: Duration = Duration::from_secs(5);
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 #[command(group = ArgGroup::new("subject").required(true).args(["ids", "stalled_for"]))]
 pub struct Args {
     /// An id, or a URL, path or log line with one in it; - reads them from stdin, one a line
@@ -67,14 +67,39 @@ pub struct Args {
     /// Show what would be done, and write nothing
     #[arg(short = 'n', long)]
     dry_run: bool,
+
+    /// A key is more easily hit than a command is typed.
+    #[arg(skip)]
+    always_asks: bool,
 }
 
 pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
-    let ui = &context.ui;
     let spec = context.store(Thresholds::default())?;
     let texts = ids::with_stdin(&args.ids, ID_LIMIT)?;
+    release(&args, context, &spec, &texts).await
+}
+
+/// The command for one upload and its holder, for a key of `watch`.
+pub(super) async fn run_for_a_key(
+    context: &Context,
+    spec: &StoreSpec,
+    id: &UploadId,
+    holder: Option<String>,
+    disconnect: bool,
+) -> Result<Exit, Failure> {
+    let args = Args { holder, disconnect, always_asks: true, ..Args::default() };
+    release(&args, context, spec, &[id.to_string()]).await
+}
+
+async fn release(
+    args: &Args,
+    context: &Context,
+    spec: &StoreSpec,
+    texts: &[String],
+) -> Result<Exit, Failure> {
+    let ui = &context.ui;
     let store = spec.open().await?;
-    let resolved = engine::resolve_all(&*store, &texts).await?;
+    let resolved = engine::resolve_all(&*store, texts).await?;
     if args.disconnect {
         engine::prepare_to_disconnect(&*store, args.dry_run).await?;
     } else if !args.dry_run {
@@ -91,7 +116,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
         holder: args.holder.as_deref(),
         pasted: texts.first().filter(|_| texts.len() == 1).map(String::as_str),
         profile: store.profile(),
-        suggestions: &context.suggestions(&spec),
+        suggestions: &context.suggestions(spec),
         summary: words::Summary::default(),
     };
     let mut exit = Exit::Done;
@@ -110,9 +135,9 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
         }
     } else {
         if !args.yes {
-            confirm::confirm(context, &answers, &plans).await?;
+            confirm::confirm(context, &answers, &plans, args.always_asks).await?;
         }
-        exit = exit.max(release_all(&args, context, &store, plans, &mut answers).await?);
+        exit = exit.max(release_all(args, context, &store, plans, &mut answers).await?);
     }
     ui.json(&answers.summary);
     Ok(exit.max(context.interrupt.exit()))

@@ -231,7 +231,9 @@ impl Bucket for AwsBucket {
             Ok(reply) => Ok(reply.rules().iter().filter_map(lifecycle::expiry_rule).collect()),
             Err(error) => match error.code() {
                 // Garage's 404 has no code of its own.
-                Some("NoSuchLifecycleConfiguration" | "NotFound" | "NotImplemented") => Ok(Vec::new()),
+                Some("NoSuchLifecycleConfiguration" | "NotFound" | "NotImplemented") => {
+                    Ok(Vec::new())
+                }
                 _ => Err(self.failure("read the lifecycle rules of", "", &error)),
             },
         }

@@ -1,0 +1,93 @@
+//! `tuslock watch`
+
+mod screen;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+
+use crate::cli::Context;
+use crate::cli::args::{self, Thresholds};
+use crate::cli::failure::{Exit, Failure};
+use crate::cli::present::watch::{self as words, Summary};
+use crate::engine::{self, Changes, StoreSpec, Watcher};
+use crate::lock::Span;
+use crate::store::{ErrorKind, LockView};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Watch only these uploads
+    #[arg(value_name = "ID")]
+    ids: Vec<String>,
+
+    /// The time between polls; a lock that lasts less can be missed
+    #[arg(long, value_name = "T", default_value = "1s", value_parser = args::positive_duration)]
+    interval: Duration,
+}
+
+struct Watched {
+    view: Arc<dyn LockView>,
+    watcher: Watcher,
+    is_new: bool,
+}
+
+impl Watched {
+    async fn open(args: &Args, store: &StoreSpec) -> Result<Self, Failure> {
+        let view = store.view().await?;
+        let ids = engine::ids_of(&engine::resolve_all(&*view, &args.ids).await?);
+        let ids = Some(ids).filter(|ids| !ids.is_empty());
+        Ok(Self { watcher: Watcher::new(view.clone(), ids, args.interval), view, is_new: true })
+    }
+
+    async fn poll(mut self) -> Result<(Self, Changes), Failure> {
+        let changes = self.watcher.poll().await;
+        // A store that was never there is a typing mistake, not an outage.
+        if let Err(error) = &changes.events
+            && self.is_new
+            && matches!(error.kind(), ErrorKind::NotAStore | ErrorKind::Invalid)
+        {
+            return Err(error.clone().into());
+        }
+        Ok((Self { is_new: false, ..self }, changes))
+    }
+}
+
+pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
+    let specs = context.stores(Thresholds::default())?;
+    let mut stores = Vec::new();
+    for spec in &specs {
+        stores.push(Watched::open(&args, spec).await?);
+    }
+    // A log of requests would be written all over the screen.
+    if context.ui.can_take_the_screen() && context.globals.verbose == 0 {
+        screen::run(context, &specs, stores).await?;
+    } else {
+        print_events(&args, context, stores).await?;
+    }
+    Ok(Exit::Done)
+}
+
+async fn print_events(args: &Args, context: &Context, stores: Vec<Watched>) -> Result<(), Failure> {
+    let ui = &context.ui;
+    context.interrupt.listen()?;
+    let period = Span(args.interval);
+    ui.note(format!("Polling every {period}, so shorter locks can be missed. Ctrl-C ends it."));
+
+    let mut summary = Summary::default();
+    let end = Box::pin(context.interrupt.token().run_until_cancelled_owned(ui.closed()));
+    let polls: FuturesUnordered<_> = stores.into_iter().map(Watched::poll).collect();
+    let mut polls = polls.take_until(end);
+    while let Some((store, changes)) = polls.next().await.transpose()? {
+        for record in words::records(&store.view.profile().address, &changes) {
+            summary.add(&record);
+            ui.json(&record);
+            ui.say(&record.line(changes.at));
+        }
+        ui.flush();
+        polls.get_mut().push(store.poll());
+    }
+    ui.json(&summary);
+    Ok(())
+}

@@ -1,0 +1,160 @@
+//! The board as a frame. Every text from a store passes through `printable` on its way there.
+
+use indicatif::HumanBytes;
+use ratatui::Frame;
+use ratatui::layout::Constraint::{Fill, Length};
+use ratatui::layout::{Layout, Rect};
+use ratatui::style::{Color, Style, Stylize};
+use ratatui::text::Line;
+use ratatui::widgets::{self, Block, Borders, Cell, Paragraph, Table, TableState, Wrap};
+
+use super::keys::{ON_THE_PANEL, ON_THE_TABLE};
+use super::{Board, RECENT_EVENTS, Row};
+use crate::cli::present::{Page, Part, printable, rows, text, uploads};
+use crate::engine::{Tracked, UploadState};
+use crate::lock::Span;
+
+const HEADINGS: [&str; 7] = ["STATE", "ID", "FILE", "DONE", "RATE", "IDLE", "HOLDER"];
+/// From this width on, a row has room for a whole UUID.
+const WIDE: u16 = 120;
+const MAX_HEAD_LINES: usize = 6;
+const DETAIL_LINES: u16 = 2;
+
+impl Board {
+    pub fn draw(&mut self, frame: &mut Frame) {
+        let head = self.head(frame.area().width);
+        let heights = [Length(head.len() as u16), Fill(1), Length(1)];
+        let [top, middle, bottom] = Layout::vertical(heights).areas(frame.area());
+        frame.render_widget(Paragraph::new(head), top);
+        frame.render_widget(line(&self.foot()).reversed(), bottom);
+        let Some(panel) = &mut self.panel else { return self.draw_rows(frame, middle) };
+
+        let block = Block::new().borders(Borders::TOP).title("Diagnosis ");
+        let inner = block.inner(middle);
+        let lines =
+            panel.page.as_ref().map_or(vec![line("Reading…")], |it| lines_of(it, inner.width));
+        panel.scroll = panel.scroll.min((lines.len() as u16).saturating_sub(inner.height / 2));
+        let diagnosis = Paragraph::new(lines).wrap(Wrap { trim: false }).scroll((panel.scroll, 0));
+        frame.render_widget(diagnosis.block(block), middle);
+    }
+
+    fn head(&self, width: u16) -> Vec<Line<'static>> {
+        let mut lines = Vec::new();
+        let mut add = |words: &str, style: Style| {
+            let wrapped = text::wrap(words, Some(width.into()));
+            lines.extend(wrapped.into_iter().map(|it| Line::styled(it, style)));
+        };
+        for part in &self.stores {
+            let style = if part.is_current { Style::new() } else { colored(Color::Red) };
+            add(&part.headline, style.bold());
+            if let Some(doubt) = &part.doubt {
+                add(doubt, colored(Color::Yellow));
+            }
+        }
+        lines.truncate(MAX_HEAD_LINES.max(self.stores.len()));
+        lines
+    }
+
+    fn foot(&self) -> String {
+        if self.panel.is_some() {
+            ON_THE_PANEL.into()
+        } else if self.is_typing {
+            format!("Filter: {}▏ Enter keeps it, Esc clears it", self.filter)
+        } else if self.filter.is_empty() {
+            ON_THE_TABLE.into()
+        } else {
+            format!("/{:.10}  {ON_THE_TABLE}", self.filter)
+        }
+    }
+
+    fn draw_rows(&self, frame: &mut Frame, area: Rect) {
+        let heights = [Fill(1), Length(DETAIL_LINES + 1), Length(RECENT_EVENTS as u16 + 1)];
+        let [table, detail, events] = Layout::vertical(heights).areas(area);
+        let rows = self.rows();
+        let position = self.position(&rows);
+        let section = |title: String| Block::new().borders(Borders::TOP).title(title);
+
+        if let Some((_, selected)) = rows.get(position) {
+            draw_table(frame, table, &rows, position);
+            let title = format!("{} of {} ", position + 1, rows.len());
+            frame.render_widget(Paragraph::new(details(selected)).block(section(title)), detail);
+        } else if !self.filter.is_empty() {
+            frame.render_widget(line("No locked upload matches. Esc clears the filter."), table);
+        }
+        let recent: Vec<_> = self.recent.iter().map(|event| line(event)).collect();
+        let title = "Recent events; a lock that lasts less than --interval can be missed ";
+        frame.render_widget(Paragraph::new(recent).block(section(title.into())), events);
+    }
+}
+
+fn line(text: &str) -> Line<'static> {
+    Line::raw(printable(text).into_owned())
+}
+
+fn colored(color: Color) -> Style {
+    if console::colors_enabled() { Style::new().fg(color) } else { Style::new() }
+}
+
+fn draw_table(frame: &mut Frame, area: Rect, rows: &[Row], position: usize) {
+    let room = usize::from(area.height.saturating_sub(1)).max(1);
+    let first = position / room * room;
+    let visible = rows.iter().skip(first).take(room).map(|(_, row)| cells(row));
+    let id_width = if area.width >= WIDE { 36 } else { 8 };
+    let widths =
+        [Length(9), Length(id_width), Fill(1), Length(4), Length(12), Length(7), Length(11)];
+    let table = Table::new(visible, widths)
+        .header(widgets::Row::new(HEADINGS).bold())
+        .highlight_symbol("> ")
+        .row_highlight_style(Style::new().reversed());
+    frame.render_stateful_widget(
+        table,
+        area,
+        &mut TableState::new().with_selected(position - first),
+    );
+}
+
+fn cells(Tracked { status, rate, .. }: &Tracked) -> widgets::Row<'static> {
+    let color = match status.state {
+        UploadState::Stalled => Color::Red,
+        UploadState::Uploading => Color::Green,
+        UploadState::Held => Color::Cyan,
+        _ => Color::Yellow,
+    };
+    let known = |text: Option<String>| Cell::new(line(text.as_deref().unwrap_or("-")));
+    widgets::Row::new([
+        Cell::new(status.state.as_str()).style(colored(color)),
+        Cell::new(line(status.id.as_str())),
+        Cell::new(line(&uploads::title(status))),
+        known(uploads::percent(status)),
+        known(rate.map(|rate| format!("{}/s", HumanBytes(rate)))),
+        known(status.idle().map(|idle| Span(idle).to_string())),
+        known(status.lock.as_ref().and_then(|lock| rows::owner(&lock.artifact))),
+    ])
+}
+
+fn details(Tracked { status, is_stop_requested, .. }: &Tracked) -> Vec<Line<'static>> {
+    let mut about_the_lock = status.lock.as_deref().map(rows::notes).unwrap_or_default();
+    if *is_stop_requested {
+        about_the_lock.insert(0, "asked to let go".into());
+    }
+    vec![
+        line(&format!("{}  {}", status.id, uploads::title(status))),
+        line(&about_the_lock.join("; ")),
+    ]
+}
+
+fn lines_of(page: &Page, width: u16) -> Vec<Line<'static>> {
+    let plain = console::Style::new();
+    let mut lines = Vec::new();
+    for part in &page.0 {
+        let paragraph = match part {
+            Part::Text { label, text, .. } => {
+                text::paragraph(label, &plain, text, Some(width.into()))
+            }
+            Part::Command { label, command } => text::paragraph(label, &plain, command, None),
+            Part::Table(_) | Part::Drawing(_) | Part::Record(_) => continue,
+        };
+        lines.extend(paragraph.lines().map(line));
+    }
+    lines
+}

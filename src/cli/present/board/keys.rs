@@ -1,0 +1,129 @@
+//! What each key does.
+
+use crossterm::event::{Event, KeyCode, KeyEvent, KeyModifiers};
+
+use super::{Board, Panel, Subject};
+use crate::engine::Tracked;
+
+const PAGE: isize = 10;
+const MAX_FILTER_CHARACTERS: usize = 250;
+
+pub(super) const ON_THE_TABLE: &str =
+    "↑↓ move  Enter diagnose  / filter  r release  d disconnect  q quit";
+pub(super) const ON_THE_PANEL: &str =
+    "↑↓ scroll  Enter read again  r release  d disconnect  Esc back";
+
+/// What the operator wants that the board cannot do.
+pub enum Request {
+    Quit,
+    Suspend,
+    Diagnose(Subject),
+    Release {
+        subject: Subject,
+        /// The one on the screen. A later one is left alone.
+        holder: Option<String>,
+        disconnects: bool,
+    },
+}
+
+impl Board {
+    pub fn handle(&mut self, event: Event) -> Option<Request> {
+        match event {
+            Event::Key(key) if key.is_press() => self.press(key),
+            // The letters of a pasted id must not act as keys.
+            Event::Paste(text) => {
+                if !self.is_typing {
+                    self.filter.clear();
+                }
+                self.panel = None;
+                text.trim().chars().for_each(|character| self.add_to_filter(character));
+                None
+            }
+            _ => None,
+        }
+    }
+
+    fn press(&mut self, key: KeyEvent) -> Option<Request> {
+        if key.modifiers.intersects(KeyModifiers::CONTROL | KeyModifiers::ALT) {
+            return match key.code {
+                KeyCode::Char('c') => Some(Request::Quit),
+                KeyCode::Char('z') => Some(Request::Suspend),
+                _ => None,
+            };
+        }
+        if self.is_typing {
+            self.type_in(key.code);
+            return None;
+        }
+        match key.code {
+            KeyCode::Esc | KeyCode::Char('q') if self.panel.is_some() => self.panel = None,
+            KeyCode::Esc => self.filter.clear(),
+            KeyCode::Char('q') => return Some(Request::Quit),
+            KeyCode::Char('/') if self.panel.is_none() => self.is_typing = true,
+            KeyCode::Char('r') => return self.release(false),
+            KeyCode::Char('d') => return self.release(true),
+            KeyCode::Enter => return self.diagnose(),
+            KeyCode::Up | KeyCode::Char('k') => self.step(-1),
+            KeyCode::Down | KeyCode::Char('j') => self.step(1),
+            KeyCode::PageUp => self.step(-PAGE),
+            KeyCode::PageDown => self.step(PAGE),
+            KeyCode::Home => self.step(isize::MIN),
+            KeyCode::End => self.step(isize::MAX),
+            _ => {}
+        }
+        None
+    }
+
+    fn type_in(&mut self, code: KeyCode) {
+        match code {
+            KeyCode::Char(character) => self.add_to_filter(character),
+            KeyCode::Backspace => _ = self.filter.pop(),
+            KeyCode::Enter | KeyCode::Down => self.is_typing = false,
+            KeyCode::Esc => {
+                self.filter.clear();
+                self.is_typing = false;
+            }
+            _ => {}
+        }
+    }
+
+    fn add_to_filter(&mut self, character: char) {
+        if self.filter.chars().count() < MAX_FILTER_CHARACTERS {
+            self.filter.push(character);
+        }
+    }
+
+    fn step(&mut self, by: isize) {
+        if let Some(panel) = &mut self.panel {
+            panel.scroll = panel.scroll.saturating_add_signed(by.clamp(-PAGE, PAGE) as i16);
+            return;
+        }
+        let rows = self.rows();
+        let position = self.position(&rows).saturating_add_signed(by);
+        self.selected = rows.get(position).or(rows.last()).map(|(subject, _)| subject.clone());
+    }
+
+    /// The panel's upload, or else the selected one.
+    fn subject(&self) -> Option<Subject> {
+        if let Some(panel) = &self.panel {
+            return Some(panel.subject.clone());
+        }
+        let rows = self.rows();
+        rows.get(self.position(&rows)).map(|(subject, _)| subject.clone())
+    }
+
+    fn diagnose(&mut self) -> Option<Request> {
+        let subject = self.subject()?;
+        self.panel = Some(Panel { subject: subject.clone(), page: None, scroll: 0 });
+        Some(Request::Diagnose(subject))
+    }
+
+    fn release(&mut self, disconnects: bool) -> Option<Request> {
+        let subject = self.subject()?;
+        self.panel = None;
+        let is_its_row = |row: &&Tracked| row.status.id == subject.id;
+        let row = self.stores[subject.store].rows.iter().find(is_its_row);
+        let holder = row.and_then(|row| row.status.lock.as_ref()?.artifact.holder());
+        Some(Request::Release { subject, holder, disconnects })
+    }
+}
