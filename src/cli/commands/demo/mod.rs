@@ -1,0 +1,61 @@
+//! `tuslock demo`
+
+mod stage;
+
+use std::path::Path;
+use std::time::Duration;
+
+use console::Style;
+
+use self::stage::{STALLED, Stage};
+use crate::cli::failure::{Exit, Failure};
+use crate::cli::{Cli, Context};
+
+const READING_TIME: Duration = Duration::from_millis(400);
+const STORY: [(&str, &[&str]); 7] = [
+    ("A ticket says that report.pdf is stuck. Which upload is that?", &["uploads", "report"]),
+    ("Who has it locked, and what else is there?", &["ls"]),
+    ("Free it, so that its client can resume.", &["release", STALLED]),
+    ("Clear out the locks that a crash left.", &["sweep", "--yes"]),
+    ("Where has the space gone?", &["uploads", "--summary"]),
+    ("Delete what was abandoned a week ago.", &["prune", "--all", "--idle-for", "7d", "--yes"]),
+    ("The live upload and the finished one were never touched.", &["uploads"]),
+];
+
+pub async fn run(context: &Context) -> Result<Exit, Failure> {
+    let ui = &context.ui;
+    context.interrupt.listen()?;
+    let stage = Stage::set().await?;
+
+    ui.say("A scratch store with five made-up uploads, locked by tuslock's own engine and dated back: one is live, one has stalled, one is finished, and a crash left two.");
+    let prompt = Style::new().bold().cyan();
+    ui.say_labelled("$ ", &prompt, &format!("export TUSLOCK_STORE={}", stage.path().display()));
+    ui.flush();
+    let mut exit = Exit::Done;
+    for (comment, words) in STORY {
+        tokio::time::sleep(READING_TIME).await;
+        stage.feed_the_live_upload()?;
+        ui.say("");
+        ui.say_labelled("# ", &Style::new().dim(), comment);
+        ui.say_labelled("$ ", &prompt, &format!("tuslock {}", words.join(" ")));
+        ui.flush();
+        exit = step(context, stage.path(), words).await?.max(context.interrupt.exit());
+        if exit != Exit::Done {
+            break;
+        }
+    }
+    stage.clear().await?;
+    Ok(exit)
+}
+
+/// Runs one command as if it had been typed.
+async fn step(context: &Context, store: &Path, words: &[&str]) -> Result<Exit, Failure> {
+    let Cli { mut globals, command } = Cli::read(["tuslock"].iter().chain(words), context.registry)
+        .map_err(|error| Failure::io("run the demo", error))?;
+    globals.store_flags.stores = vec![store.to_string_lossy().into_owned()];
+    globals.json = context.globals.json;
+    globals.quiet = context.globals.quiet;
+    let streams = context.ui.streams().clone();
+    let step = Context::new(globals, context.registry, streams, context.interrupt.clone());
+    Ok(step.execute(command).await)
+}

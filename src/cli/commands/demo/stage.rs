@@ -1,0 +1,146 @@
+//! The demo's scratch store, laid out as tus-java-server's.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::json;
+use tempfile::TempDir;
+
+use crate::cli::failure::Failure;
+use crate::engine::{Guard, Locker};
+use crate::lock::{Span, UploadId};
+use crate::store::{Address, DiskMechanism, LockStore, Node, Options};
+
+pub const STALLED: &str = "85d3c383-91e2-4b68-af73-fd056aad3155";
+const LIVE: &str = "1b9d6bcd-bbfd-4b2d-9b5d-ab8dfbbd4bed";
+const FINISHED: &str = "3f0c5e72-6a41-4d9e-b8c3-90d7a1e4f2b6";
+const CRASHED: [&str; 2] =
+    ["c4760a35-7c1e-4f0a-8d52-6a3f2e9b1d07", "e2f1a9b4-03d8-4c6b-a1f7-58c0d94e7b36"];
+
+const SINCE_THE_STALL: Duration = Duration::from_mins(4);
+const SINCE_THE_CRASH: Duration = Duration::from_hours(9 * 24);
+/// It outlasts the stall, so that a lease which is dated back to that still runs.
+const LEASE: Duration = Duration::from_mins(30);
+
+struct MadeUp {
+    id: &'static str,
+    file_name: &'static str,
+    percent: u64,
+    idle: Duration,
+}
+
+const LENGTH: u64 = 50 << 20;
+const UPLOADS: [MadeUp; 5] = [
+    MadeUp { id: LIVE, file_name: "interview.mp4", percent: 64, idle: Duration::ZERO },
+    MadeUp { id: STALLED, file_name: "report.pdf", percent: 42, idle: SINCE_THE_STALL },
+    MadeUp { id: FINISHED, file_name: "contract.docx", percent: 100, idle: SINCE_THE_CRASH },
+    MadeUp { id: CRASHED[0], file_name: "backup.tar", percent: 80, idle: SINCE_THE_CRASH },
+    MadeUp { id: CRASHED[1], file_name: "scan.tiff", percent: 10, idle: SINCE_THE_CRASH },
+];
+
+pub struct Stage {
+    scratch: TempDir,
+    live: Guard,
+}
+
+impl Stage {
+    pub async fn set() -> Result<Self, Failure> {
+        let scratch = make_scratch().map_err(cannot_stage)?;
+        let path = scratch.path();
+        let live = hold(&open(path, Duration::ZERO).await?, LIVE).await?;
+        let stalled = hold(&open(path, SINCE_THE_STALL).await?, STALLED).await?;
+        // Like a server whose client has gone, it lets go only when it is asked to.
+        tokio::spawn(async move {
+            stalled.stop_requested().await;
+            stalled.release().await
+        });
+        stage_a_crash(path).await?;
+        Ok(Self { scratch, live })
+    }
+
+    pub fn path(&self) -> &Path {
+        self.scratch.path()
+    }
+
+    pub fn feed_the_live_upload(&self) -> Result<(), Failure> {
+        let data = self.path().join("uploads").join(LIVE).join("data");
+        backdate(&data, Duration::ZERO).map_err(cannot_stage)
+    }
+
+    pub async fn clear(self) -> Result<(), Failure> {
+        self.live.release().await?.ok();
+        Ok(())
+    }
+}
+
+fn cannot_stage(cause: io::Error) -> Failure {
+    Failure::io("make a scratch store", cause)
+}
+
+fn make_scratch() -> io::Result<TempDir> {
+    let scratch = tempfile::Builder::new().prefix("tuslock-demo-").tempdir()?;
+    fs::create_dir(scratch.path().join("locks"))?;
+    for upload in &UPLOADS {
+        upload.write(&scratch.path().join("uploads").join(upload.id))?;
+    }
+    Ok(scratch)
+}
+
+impl MadeUp {
+    fn write(&self, folder: &Path) -> io::Result<()> {
+        let offset = LENGTH * self.percent / 100;
+        let metadata = format!("filename {}", BASE64_STANDARD.encode(self.file_name));
+        let info =
+            json!({"id": self.id, "offset": offset, "length": LENGTH, "encodedMetadata": metadata});
+        fs::create_dir_all(folder)?;
+        fs::write(folder.join("info"), info.to_string())?;
+        // It is sparse, and takes no space.
+        File::create(folder.join("data"))?.set_len(offset)?;
+        backdate(&folder.join("info"), self.idle)?;
+        backdate(&folder.join("data"), self.idle)
+    }
+}
+
+fn backdate(path: &Path, age: Duration) -> io::Result<()> {
+    File::open(path)?.set_modified(SystemTime::now() - age)
+}
+
+/// The store as a server sees it whose clock is `behind`.
+async fn open(path: &Path, behind: Duration) -> Result<Arc<dyn LockStore>, Failure> {
+    let mut options = Options {
+        mechanism: Some(DiskMechanism::Lease),
+        node: Node::default().skewed(-Span(behind).millis()),
+        use_store_clock: false,
+        ..Options::default()
+    };
+    options.timing.lease = LEASE;
+    Ok(Address::Disk(path.into()).open(&options).await?)
+}
+
+fn id(text: &str) -> Result<UploadId, Failure> {
+    UploadId::new(text).map_err(|cause| Failure::io("name an upload", cause))
+}
+
+async fn hold(store: &Arc<dyn LockStore>, upload: &str) -> Result<Guard, Failure> {
+    let taken = Locker::new(store.clone()).try_lock(&id(upload)?).await?;
+    taken.map_err(|refusal| Failure::io("lock an upload", refusal))
+}
+
+/// Holders with their clock set back die, and what they wrote is dated back to match.
+async fn stage_a_crash(path: &Path) -> Result<(), Failure> {
+    let store = open(path, SINCE_THE_CRASH).await?;
+    let mut entries = vec![format!("{}.stop", CRASHED[0])];
+    for upload in CRASHED {
+        hold(&store, upload).await?.abandon().await;
+        entries.extend([format!("{upload}.lock/lease.json"), format!("{upload}.lock")]);
+    }
+    store.request_stop(&id(CRASHED[0])?).await?;
+    for entry in entries {
+        backdate(&path.join("locks").join(entry), SINCE_THE_CRASH).map_err(cannot_stage)?;
+    }
+    Ok(())
+}
