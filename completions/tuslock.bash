@@ -37,8 +37,14 @@ _tuslock() {
             tuslock,ls)
                 cmd="tuslock__subcmd__ls"
                 ;;
+            tuslock,prune)
+                cmd="tuslock__subcmd__prune"
+                ;;
             tuslock,release)
                 cmd="tuslock__subcmd__release"
+                ;;
+            tuslock,serve)
+                cmd="tuslock__subcmd__serve"
                 ;;
             tuslock,show)
                 cmd="tuslock__subcmd__show"
@@ -51,6 +57,9 @@ _tuslock() {
                 ;;
             tuslock,unhold)
                 cmd="tuslock__subcmd__unhold"
+                ;;
+            tuslock,uploads)
+                cmd="tuslock__subcmd__uploads"
                 ;;
             tuslock,watch)
                 cmd="tuslock__subcmd__watch"
@@ -73,8 +82,14 @@ _tuslock() {
             tuslock__subcmd__help,ls)
                 cmd="tuslock__subcmd__help__subcmd__ls"
                 ;;
+            tuslock__subcmd__help,prune)
+                cmd="tuslock__subcmd__help__subcmd__prune"
+                ;;
             tuslock__subcmd__help,release)
                 cmd="tuslock__subcmd__help__subcmd__release"
+                ;;
+            tuslock__subcmd__help,serve)
+                cmd="tuslock__subcmd__help__subcmd__serve"
                 ;;
             tuslock__subcmd__help,show)
                 cmd="tuslock__subcmd__help__subcmd__show"
@@ -88,6 +103,9 @@ _tuslock() {
             tuslock__subcmd__help,unhold)
                 cmd="tuslock__subcmd__help__subcmd__unhold"
                 ;;
+            tuslock__subcmd__help,uploads)
+                cmd="tuslock__subcmd__help__subcmd__uploads"
+                ;;
             tuslock__subcmd__help,watch)
                 cmd="tuslock__subcmd__help__subcmd__watch"
                 ;;
@@ -98,7 +116,7 @@ _tuslock() {
 
     case "${cmd}" in
         tuslock)
-            opts="-q -v -s -h -V --json --quiet --verbose --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --endpoint --region --profile --s3-conditions --metadata-prefix --store --help --version ls list show release sweep hold unhold watch simulate doctor demo completions help"
+            opts="-q -v -s -h -V --json --quiet --verbose --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --endpoint --region --profile --s3-conditions --metadata-prefix --store --help --version ls list uploads show release sweep prune hold unhold watch serve simulate doctor demo completions help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 1 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -378,7 +396,7 @@ _tuslock() {
             return 0
             ;;
         tuslock__subcmd__help)
-            opts="ls show release sweep hold unhold watch simulate doctor demo completions help"
+            opts="ls uploads show release sweep prune hold unhold watch serve simulate doctor demo completions help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -475,7 +493,35 @@ _tuslock() {
             COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
             return 0
             ;;
+        tuslock__subcmd__help__subcmd__prune)
+            opts=""
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
         tuslock__subcmd__help__subcmd__release)
+            opts=""
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        tuslock__subcmd__help__subcmd__serve)
             opts=""
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
@@ -532,6 +578,20 @@ _tuslock() {
             return 0
             ;;
         tuslock__subcmd__help__subcmd__unhold)
+            opts=""
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        tuslock__subcmd__help__subcmd__uploads)
             opts=""
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
@@ -658,7 +718,7 @@ _tuslock() {
             return 0
             ;;
         tuslock__subcmd__ls)
-            opts="-a -s -q -v -h --state --kind --older-than --uploads --stalled-for --sort --summary --all --lock-age --stop-age --store --json --quiet --verbose --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --endpoint --region --profile --s3-conditions --metadata-prefix --help"
+            opts="-a -s -q -v -h --state --kind --older-than --uploads --stalled-for --holds --ids --sort --summary --all --lock-age --stop-age --store --json --quiet --verbose --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --endpoint --region --profile --s3-conditions --metadata-prefix --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -755,6 +815,100 @@ _tuslock() {
             COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
             return 0
             ;;
+        tuslock__subcmd__prune)
+            opts="-n -y -s -q -v -h --all --idle-for --ignore-expiry --dry-run --yes --max-delete --rate --deadline --reason --mechanism --store --json --quiet --verbose --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --endpoint --region --profile --s3-conditions --metadata-prefix --help"
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                --idle-for)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --max-delete)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --rate)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --deadline)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --reason)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --mechanism)
+                    COMPREPLY=($(compgen -W "lease fcntl" -- "${cur}"))
+                    return 0
+                    ;;
+                --store)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                -s)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --color)
+                    COMPREPLY=($(compgen -W "auto always never" -- "${cur}"))
+                    return 0
+                    ;;
+                --concurrency)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --timeout)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --config)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --metrics-file)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --audit-log)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --server-user)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --endpoint)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --region)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --profile)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --s3-conditions)
+                    COMPREPLY=($(compgen -W "auto delete put none" -- "${cur}"))
+                    return 0
+                    ;;
+                --metadata-prefix)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
         tuslock__subcmd__release)
             opts="-y -n -s -q -v -h --stalled-for --wait --no-wait --holder --disconnect --force --reason --yes --dry-run --store --json --quiet --verbose --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --endpoint --region --profile --s3-conditions --metadata-prefix --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
@@ -775,6 +929,100 @@ _tuslock() {
                     return 0
                     ;;
                 --reason)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --store)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                -s)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --color)
+                    COMPREPLY=($(compgen -W "auto always never" -- "${cur}"))
+                    return 0
+                    ;;
+                --concurrency)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --timeout)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --config)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --metrics-file)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --audit-log)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --server-user)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --endpoint)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --region)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --profile)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --s3-conditions)
+                    COMPREPLY=($(compgen -W "auto delete put none" -- "${cur}"))
+                    return 0
+                    ;;
+                --metadata-prefix)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        tuslock__subcmd__serve)
+            opts="-s -q -v -h --listen --interval --sweep-every --max-delete --lock-age --stop-age --store --json --quiet --verbose --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --endpoint --region --profile --s3-conditions --metadata-prefix --help"
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                --listen)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --interval)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --sweep-every)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --max-delete)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --lock-age)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --stop-age)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
@@ -1160,6 +1408,88 @@ _tuslock() {
             case "${prev}" in
                 --reason)
                     COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --store)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                -s)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --color)
+                    COMPREPLY=($(compgen -W "auto always never" -- "${cur}"))
+                    return 0
+                    ;;
+                --concurrency)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --timeout)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --config)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --metrics-file)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --audit-log)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --server-user)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --endpoint)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --region)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --profile)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --s3-conditions)
+                    COMPREPLY=($(compgen -W "auto delete put none" -- "${cur}"))
+                    return 0
+                    ;;
+                --metadata-prefix)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        tuslock__subcmd__uploads)
+            opts="-s -q -v -h --state --idle-for --expired --sort --summary --ids --store --json --quiet --verbose --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --endpoint --region --profile --s3-conditions --metadata-prefix --help"
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                --state)
+                    COMPREPLY=($(compgen -W "stalled unknown held uploading offset-mismatch damaged paused complete" -- "${cur}"))
+                    return 0
+                    ;;
+                --idle-for)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --sort)
+                    COMPREPLY=($(compgen -W "state idle size name id" -- "${cur}"))
                     return 0
                     ;;
                 --store)

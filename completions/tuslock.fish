@@ -30,7 +30,7 @@ never\t''"
 complete -c tuslock -n "__fish_tuslock_needs_command" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 in the cloud]' -r
 complete -c tuslock -n "__fish_tuslock_needs_command" -l timeout -d 'The limit for one request [default: 10s]' -r
 complete -c tuslock -n "__fish_tuslock_needs_command" -l config -d 'The config file [env: TUSLOCK_CONFIG] [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
-complete -c tuslock -n "__fish_tuslock_needs_command" -l metrics-file -d 'For ls and sweep: write Prometheus metrics to this file, on failure too' -r -F
+complete -c tuslock -n "__fish_tuslock_needs_command" -l metrics-file -d 'For ls, sweep and prune: write Prometheus metrics to this file, on failure too' -r -F
 complete -c tuslock -n "__fish_tuslock_needs_command" -l audit-log -d 'Append a JSON line to this file before and after each change' -r -F
 complete -c tuslock -n "__fish_tuslock_needs_command" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
 complete -c tuslock -n "__fish_tuslock_needs_command" -l endpoint -d 'The URL of an S3 or Azure service' -r
@@ -50,12 +50,15 @@ complete -c tuslock -n "__fish_tuslock_needs_command" -s h -l help -d 'Print hel
 complete -c tuslock -n "__fish_tuslock_needs_command" -s V -l version -d 'Print version'
 complete -c tuslock -n "__fish_tuslock_needs_command" -f -a "ls" -d 'List every lock and stop signal, with its state, owner and age'
 complete -c tuslock -n "__fish_tuslock_needs_command" -f -a "list" -d 'List every lock and stop signal, with its state, owner and age'
+complete -c tuslock -n "__fish_tuslock_needs_command" -f -a "uploads" -d 'List and search uploads, locked or not, with their progress and size'
 complete -c tuslock -n "__fish_tuslock_needs_command" -f -a "show" -d 'Tell why an upload is stuck, and what to run next'
 complete -c tuslock -n "__fish_tuslock_needs_command" -f -a "release" -d 'Ask the holder of an upload to let go, and wait until it has'
 complete -c tuslock -n "__fish_tuslock_needs_command" -f -a "sweep" -d 'Remove stale locks, stop signals and leftovers'
+complete -c tuslock -n "__fish_tuslock_needs_command" -f -a "prune" -d 'Delete abandoned, unfinished uploads on disk, each under its lock'
 complete -c tuslock -n "__fish_tuslock_needs_command" -f -a "hold" -d 'Keep the servers away from uploads while a command runs, or for a set time'
 complete -c tuslock -n "__fish_tuslock_needs_command" -f -a "unhold" -d 'End a durable hold'
-complete -c tuslock -n "__fish_tuslock_needs_command" -f -a "watch" -d 'Show lock changes as they happen'
+complete -c tuslock -n "__fish_tuslock_needs_command" -f -a "watch" -d 'Follow the locked uploads as they change'
+complete -c tuslock -n "__fish_tuslock_needs_command" -f -a "serve" -d 'Serve metrics over HTTP, and sweep if asked'
 complete -c tuslock -n "__fish_tuslock_needs_command" -f -a "simulate" -d 'Run replicas of the locking engine against each other, and check what they did'
 complete -c tuslock -n "__fish_tuslock_needs_command" -f -a "doctor" -d 'Check whether a store is fit for locking'
 complete -c tuslock -n "__fish_tuslock_needs_command" -f -a "demo" -d 'See the main commands at work on a scratch store'
@@ -89,7 +92,7 @@ never\t''"
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 in the cloud]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l timeout -d 'The limit for one request [default: 10s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l config -d 'The config file [env: TUSLOCK_CONFIG] [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
-complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l metrics-file -d 'For ls and sweep: write Prometheus metrics to this file, on failure too' -r -F
+complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l metrics-file -d 'For ls, sweep and prune: write Prometheus metrics to this file, on failure too' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l audit-log -d 'Append a JSON line to this file before and after each change' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l endpoint -d 'The URL of an S3 or Azure service' -r
@@ -101,6 +104,8 @@ put\t'Conditional PUT only, as on MinIO and Ceph'
 none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l uploads -d 'Add each lock\'s progress and file name'
+complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l holds -d 'List only operators\' holds'
+complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l ids -d 'Print only the uploads\' ids, one a line'
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l summary -d 'Print only the summary'
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -s a -l all -d 'List foreign entries too'
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l json -d 'Print one JSON object a line'
@@ -136,7 +141,7 @@ never\t''"
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 in the cloud]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l timeout -d 'The limit for one request [default: 10s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l config -d 'The config file [env: TUSLOCK_CONFIG] [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
-complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l metrics-file -d 'For ls and sweep: write Prometheus metrics to this file, on failure too' -r -F
+complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l metrics-file -d 'For ls, sweep and prune: write Prometheus metrics to this file, on failure too' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l audit-log -d 'Append a JSON line to this file before and after each change' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l endpoint -d 'The URL of an S3 or Azure service' -r
@@ -148,6 +153,8 @@ put\t'Conditional PUT only, as on MinIO and Ceph'
 none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l uploads -d 'Add each lock\'s progress and file name'
+complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l holds -d 'List only operators\' holds'
+complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l ids -d 'Print only the uploads\' ids, one a line'
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l summary -d 'Print only the summary'
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -s a -l all -d 'List foreign entries too'
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l json -d 'Print one JSON object a line'
@@ -155,6 +162,46 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand list" -s q -l quiet -d '
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -s v -l verbose -d 'Log each request on stderr'
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l same-host -d 'Every server runs on this host, in this pid namespace, so its pids and locks can be judged'
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l state -d 'List only these states' -r -f -a "stalled\t'Locked, and no bytes have come for 10s'
+unknown\t'Could not be read, or its lock cannot be judged from here'
+held\t'Locked, and progress cannot be seen or is not due'
+uploading\t'Locked, and bytes are arriving'
+offset-mismatch\t'Its data is longer than the saved offset, and the server will not mend that'
+damaged\t'Its info file is unusable'
+paused\t'Unfinished, and not locked'
+complete\t'Every byte has arrived'"
+complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l idle-for -d 'List only what nothing has written for this long' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l sort -d 'Sort the whole list, which keeps it in memory [default: a table by state, in parts of 1000]' -r -f -a "state\t'Stalled first, and the longest idle first within a state'
+idle\t'Longest idle first'
+size\t'Largest first'
+name\t'By file name'
+id\t'By upload id'"
+complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l color -d 'When to use colour' -r -f -a "auto\t''
+always\t''
+never\t''"
+complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 in the cloud]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l timeout -d 'The limit for one request [default: 10s]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l config -d 'The config file [env: TUSLOCK_CONFIG] [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
+complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l metrics-file -d 'For ls, sweep and prune: write Prometheus metrics to this file, on failure too' -r -F
+complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l audit-log -d 'Append a JSON line to this file before and after each change' -r -F
+complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l endpoint -d 'The URL of an S3 or Azure service' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l region -d 'The S3 bucket\'s region, if the store does not name it [env: AWS_REGION]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l profile -d 'The AWS profile; it beats keys in the environment [env: AWS_PROFILE]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l s3-conditions -d 'The conditional requests that the S3 store honours [default: auto]' -r -f -a "auto\t'Probe a scratch key before the first change'
+delete\t'Conditional PUT and DELETE, as on AWS'
+put\t'Conditional PUT only, as on MinIO and Ceph'
+none\t'Neither, as on Garage'"
+complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l expired -d 'List only what is past the expiry that its server gave it'
+complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l summary -d 'Print only the count and the size for each state'
+complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l ids -d 'Print only the ids, one a line, as release and prune read them'
+complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l json -d 'Print one JSON object a line'
+complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -s q -l quiet -d 'Print nothing but errors'
+complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -s v -l verbose -d 'Log each request on stderr'
+complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l same-host -d 'Every server runs on this host, in this pid namespace, so its pids and locks can be judged'
+complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l observe -d 'Watch this long for renewals and growth; 12s covers one renewal' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l lock-age -d 'A lock that nobody holds is stale once nothing has written it for this long [default: 120s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l stop-age -d 'A stop signal is stale at this age [default: 30s]' -r
@@ -165,7 +212,7 @@ never\t''"
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 in the cloud]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l timeout -d 'The limit for one request [default: 10s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l config -d 'The config file [env: TUSLOCK_CONFIG] [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
-complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l metrics-file -d 'For ls and sweep: write Prometheus metrics to this file, on failure too' -r -F
+complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l metrics-file -d 'For ls, sweep and prune: write Prometheus metrics to this file, on failure too' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l audit-log -d 'Append a JSON line to this file before and after each change' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l endpoint -d 'The URL of an S3 or Azure service' -r
@@ -192,7 +239,7 @@ never\t''"
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 in the cloud]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l timeout -d 'The limit for one request [default: 10s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l config -d 'The config file [env: TUSLOCK_CONFIG] [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
-complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l metrics-file -d 'For ls and sweep: write Prometheus metrics to this file, on failure too' -r -F
+complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l metrics-file -d 'For ls, sweep and prune: write Prometheus metrics to this file, on failure too' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l audit-log -d 'Append a JSON line to this file before and after each change' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l endpoint -d 'The URL of an S3 or Azure service' -r
@@ -226,7 +273,7 @@ never\t''"
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 in the cloud]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l timeout -d 'The limit for one request [default: 10s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l config -d 'The config file [env: TUSLOCK_CONFIG] [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
-complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l metrics-file -d 'For ls and sweep: write Prometheus metrics to this file, on failure too' -r -F
+complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l metrics-file -d 'For ls, sweep and prune: write Prometheus metrics to this file, on failure too' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l audit-log -d 'Append a JSON line to this file before and after each change' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l endpoint -d 'The URL of an S3 or Azure service' -r
@@ -245,6 +292,40 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -s q -l quiet -d 
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -s v -l verbose -d 'Log each request on stderr'
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l same-host -d 'Every server runs on this host, in this pid namespace, so its pids and locks can be judged'
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l idle-for -d 'Delete only what nothing has written for this long; at least 1h' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l max-delete -d 'Stop with exit 4 rather than remove more than N, over all stores' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l rate -d 'Remove at most N a second' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l deadline -d 'Stop after this long, even if a store hangs' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l reason -d 'Why, for the audit log' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l mechanism -d 'On disk, take only this kind of lock [default: both]' -r -f -a "lease\t'Lease folders, as from 2.0.0'
+fcntl\t'Kernel locks, as in every 1.0.0-x'"
+complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l color -d 'When to use colour' -r -f -a "auto\t''
+always\t''
+never\t''"
+complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 in the cloud]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l timeout -d 'The limit for one request [default: 10s]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l config -d 'The config file [env: TUSLOCK_CONFIG] [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
+complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l metrics-file -d 'For ls, sweep and prune: write Prometheus metrics to this file, on failure too' -r -F
+complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l audit-log -d 'Append a JSON line to this file before and after each change' -r -F
+complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l endpoint -d 'The URL of an S3 or Azure service' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l region -d 'The S3 bucket\'s region, if the store does not name it [env: AWS_REGION]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l profile -d 'The AWS profile; it beats keys in the environment [env: AWS_PROFILE]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l s3-conditions -d 'The conditional requests that the S3 store honours [default: auto]' -r -f -a "auto\t'Probe a scratch key before the first change'
+delete\t'Conditional PUT and DELETE, as on AWS'
+put\t'Conditional PUT only, as on MinIO and Ceph'
+none\t'Neither, as on Garage'"
+complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l all -d 'In place of ids: every upload of the store'
+complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l ignore-expiry -d 'Also delete what the server has promised to keep until later'
+complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -s n -l dry-run -d 'Show what would be deleted, and write nothing'
+complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -s y -l yes -d 'Do not ask'
+complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l json -d 'Print one JSON object a line'
+complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -s q -l quiet -d 'Print nothing but errors'
+complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -s v -l verbose -d 'Log each request on stderr'
+complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l same-host -d 'Every server runs on this host, in this pid namespace, so its pids and locks can be judged'
+complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l mode -d 'What other operators may do meanwhile; servers are always refused [default: write]' -r -f -a "read\t'Share with readers and with one option'
 option\t'Share with readers, and reserve the next write'
 write\t'Share with nobody'"
@@ -262,7 +343,7 @@ never\t''"
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 in the cloud]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l timeout -d 'The limit for one request [default: 10s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l config -d 'The config file [env: TUSLOCK_CONFIG] [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
-complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l metrics-file -d 'For ls and sweep: write Prometheus metrics to this file, on failure too' -r -F
+complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l metrics-file -d 'For ls, sweep and prune: write Prometheus metrics to this file, on failure too' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l audit-log -d 'Append a JSON line to this file before and after each change' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l endpoint -d 'The URL of an S3 or Azure service' -r
@@ -288,7 +369,7 @@ never\t''"
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 in the cloud]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l timeout -d 'The limit for one request [default: 10s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l config -d 'The config file [env: TUSLOCK_CONFIG] [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
-complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l metrics-file -d 'For ls and sweep: write Prometheus metrics to this file, on failure too' -r -F
+complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l metrics-file -d 'For ls, sweep and prune: write Prometheus metrics to this file, on failure too' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l audit-log -d 'Append a JSON line to this file before and after each change' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l endpoint -d 'The URL of an S3 or Azure service' -r
@@ -312,7 +393,7 @@ never\t''"
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 in the cloud]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l timeout -d 'The limit for one request [default: 10s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l config -d 'The config file [env: TUSLOCK_CONFIG] [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
-complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l metrics-file -d 'For ls and sweep: write Prometheus metrics to this file, on failure too' -r -F
+complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l metrics-file -d 'For ls, sweep and prune: write Prometheus metrics to this file, on failure too' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l audit-log -d 'Append a JSON line to this file before and after each change' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l endpoint -d 'The URL of an S3 or Azure service' -r
@@ -328,6 +409,35 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -s q -l quiet -d 
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -s v -l verbose -d 'Log each request on stderr'
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l same-host -d 'Every server runs on this host, in this pid namespace, so its pids and locks can be judged'
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l listen -d 'Where to listen; :PORT is every interface' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l interval -d 'The time between scans' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l sweep-every -d 'Also sweep, this often [default: never]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l max-delete -d 'Stop a sweep of one store rather than remove more than N' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l lock-age -d 'A lock that nobody holds is stale once nothing has written it for this long [default: 120s]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l stop-age -d 'A stop signal is stale at this age [default: 30s]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l color -d 'When to use colour' -r -f -a "auto\t''
+always\t''
+never\t''"
+complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 in the cloud]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l timeout -d 'The limit for one request [default: 10s]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l config -d 'The config file [env: TUSLOCK_CONFIG] [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
+complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l metrics-file -d 'For ls, sweep and prune: write Prometheus metrics to this file, on failure too' -r -F
+complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l audit-log -d 'Append a JSON line to this file before and after each change' -r -F
+complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l endpoint -d 'The URL of an S3 or Azure service' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l region -d 'The S3 bucket\'s region, if the store does not name it [env: AWS_REGION]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l profile -d 'The AWS profile; it beats keys in the environment [env: AWS_PROFILE]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l s3-conditions -d 'The conditional requests that the S3 store honours [default: auto]' -r -f -a "auto\t'Probe a scratch key before the first change'
+delete\t'Conditional PUT and DELETE, as on AWS'
+put\t'Conditional PUT only, as on MinIO and Ceph'
+none\t'Neither, as on Garage'"
+complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l json -d 'Print one JSON object a line'
+complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -s q -l quiet -d 'Print nothing but errors'
+complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -s v -l verbose -d 'Log each request on stderr'
+complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l same-host -d 'Every server runs on this host, in this pid namespace, so its pids and locks can be judged'
+complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l scenario -d 'What happens' -r -f -a "resume\t'A PATCH stalls; a HEAD on another replica signals, and the holder drains and hands over'
 stampede\t'Many replicas race for few uploads'
 crash\t'Holders die, and others take over after expiry'
@@ -358,7 +468,7 @@ never\t''"
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 in the cloud]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l timeout -d 'The limit for one request [default: 10s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l config -d 'The config file [env: TUSLOCK_CONFIG] [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
-complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l metrics-file -d 'For ls and sweep: write Prometheus metrics to this file, on failure too' -r -F
+complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l metrics-file -d 'For ls, sweep and prune: write Prometheus metrics to this file, on failure too' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l audit-log -d 'Append a JSON line to this file before and after each change' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l endpoint -d 'The URL of an S3 or Azure service' -r
@@ -383,7 +493,7 @@ never\t''"
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 in the cloud]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l timeout -d 'The limit for one request [default: 10s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l config -d 'The config file [env: TUSLOCK_CONFIG] [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
-complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l metrics-file -d 'For ls and sweep: write Prometheus metrics to this file, on failure too' -r -F
+complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l metrics-file -d 'For ls, sweep and prune: write Prometheus metrics to this file, on failure too' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l audit-log -d 'Append a JSON line to this file before and after each change' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l endpoint -d 'The URL of an S3 or Azure service' -r
@@ -407,7 +517,7 @@ never\t''"
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 in the cloud]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l timeout -d 'The limit for one request [default: 10s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l config -d 'The config file [env: TUSLOCK_CONFIG] [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
-complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l metrics-file -d 'For ls and sweep: write Prometheus metrics to this file, on failure too' -r -F
+complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l metrics-file -d 'For ls, sweep and prune: write Prometheus metrics to this file, on failure too' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l audit-log -d 'Append a JSON line to this file before and after each change' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l endpoint -d 'The URL of an S3 or Azure service' -r
@@ -430,7 +540,7 @@ never\t''"
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 in the cloud]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l timeout -d 'The limit for one request [default: 10s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l config -d 'The config file [env: TUSLOCK_CONFIG] [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
-complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l metrics-file -d 'For ls and sweep: write Prometheus metrics to this file, on failure too' -r -F
+complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l metrics-file -d 'For ls, sweep and prune: write Prometheus metrics to this file, on failure too' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l audit-log -d 'Append a JSON line to this file before and after each change' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l endpoint -d 'The URL of an S3 or Azure service' -r
@@ -446,15 +556,18 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -s q -l qui
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -s v -l verbose -d 'Log each request on stderr'
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l same-host -d 'Every server runs on this host, in this pid namespace, so its pids and locks can be judged'
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -s h -l help -d 'Print help (see more with \'--help\')'
-complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls show release sweep hold unhold watch simulate doctor demo completions help" -f -a "ls" -d 'List every lock and stop signal, with its state, owner and age'
-complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls show release sweep hold unhold watch simulate doctor demo completions help" -f -a "show" -d 'Tell why an upload is stuck, and what to run next'
-complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls show release sweep hold unhold watch simulate doctor demo completions help" -f -a "release" -d 'Ask the holder of an upload to let go, and wait until it has'
-complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls show release sweep hold unhold watch simulate doctor demo completions help" -f -a "sweep" -d 'Remove stale locks, stop signals and leftovers'
-complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls show release sweep hold unhold watch simulate doctor demo completions help" -f -a "hold" -d 'Keep the servers away from uploads while a command runs, or for a set time'
-complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls show release sweep hold unhold watch simulate doctor demo completions help" -f -a "unhold" -d 'End a durable hold'
-complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls show release sweep hold unhold watch simulate doctor demo completions help" -f -a "watch" -d 'Show lock changes as they happen'
-complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls show release sweep hold unhold watch simulate doctor demo completions help" -f -a "simulate" -d 'Run replicas of the locking engine against each other, and check what they did'
-complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls show release sweep hold unhold watch simulate doctor demo completions help" -f -a "doctor" -d 'Check whether a store is fit for locking'
-complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls show release sweep hold unhold watch simulate doctor demo completions help" -f -a "demo" -d 'See the main commands at work on a scratch store'
-complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls show release sweep hold unhold watch simulate doctor demo completions help" -f -a "completions" -d 'Print a completion script for a shell'
-complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls show release sweep hold unhold watch simulate doctor demo completions help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
+complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls uploads show release sweep prune hold unhold watch serve simulate doctor demo completions help" -f -a "ls" -d 'List every lock and stop signal, with its state, owner and age'
+complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls uploads show release sweep prune hold unhold watch serve simulate doctor demo completions help" -f -a "uploads" -d 'List and search uploads, locked or not, with their progress and size'
+complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls uploads show release sweep prune hold unhold watch serve simulate doctor demo completions help" -f -a "show" -d 'Tell why an upload is stuck, and what to run next'
+complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls uploads show release sweep prune hold unhold watch serve simulate doctor demo completions help" -f -a "release" -d 'Ask the holder of an upload to let go, and wait until it has'
+complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls uploads show release sweep prune hold unhold watch serve simulate doctor demo completions help" -f -a "sweep" -d 'Remove stale locks, stop signals and leftovers'
+complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls uploads show release sweep prune hold unhold watch serve simulate doctor demo completions help" -f -a "prune" -d 'Delete abandoned, unfinished uploads on disk, each under its lock'
+complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls uploads show release sweep prune hold unhold watch serve simulate doctor demo completions help" -f -a "hold" -d 'Keep the servers away from uploads while a command runs, or for a set time'
+complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls uploads show release sweep prune hold unhold watch serve simulate doctor demo completions help" -f -a "unhold" -d 'End a durable hold'
+complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls uploads show release sweep prune hold unhold watch serve simulate doctor demo completions help" -f -a "watch" -d 'Follow the locked uploads as they change'
+complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls uploads show release sweep prune hold unhold watch serve simulate doctor demo completions help" -f -a "serve" -d 'Serve metrics over HTTP, and sweep if asked'
+complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls uploads show release sweep prune hold unhold watch serve simulate doctor demo completions help" -f -a "simulate" -d 'Run replicas of the locking engine against each other, and check what they did'
+complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls uploads show release sweep prune hold unhold watch serve simulate doctor demo completions help" -f -a "doctor" -d 'Check whether a store is fit for locking'
+complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls uploads show release sweep prune hold unhold watch serve simulate doctor demo completions help" -f -a "demo" -d 'See the main commands at work on a scratch store'
+complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls uploads show release sweep prune hold unhold watch serve simulate doctor demo completions help" -f -a "completions" -d 'Print a completion script for a shell'
+complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls uploads show release sweep prune hold unhold watch serve simulate doctor demo completions help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'

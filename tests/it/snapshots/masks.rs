@@ -26,10 +26,11 @@ const MASKS: &[(&str, &str)] = &[
     (r#"("(?:\w+At|since)":)\d{13}"#, "$1<time>"),
     (r"\d{4}-\d\d-\d\dT[\d:.]+Z", "<time>"),
     (r"(?m)^\d\d:\d\d:\d\d ", "<time> "),
-    (r#"("(?:age|waited)_ms":)\d+"#, "$1<ms>"),
+    (r#"("(?:age|idle|waited)_ms":)\d+"#, "$1<ms>"),
     (r"(?m)^(tuslock_\w+_seconds\{.*\}) [\d.]{2,}$", "$1 <seconds>"),
     (r"\bSPAN( ago| left)", "<span>$1"),
     (r"(another|free in|store for|(?:released|free|held|leased) after) SPAN", "$1 <span>"),
+    (r"(?m)^(<uuid>  .*B) +SPAN  +", "$1  <span>  "),
     (r"mode for SPAN", "mode for <span>"),
     // The machine, as doctor sees it
     (r"\d+ of \d+ (inodes|MiB) free", "<n> of <n> $1 free"),
