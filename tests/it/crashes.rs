@@ -3,6 +3,7 @@
 
 use std::collections::BTreeSet;
 use std::fs;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use tuslock::engine::Locker;
@@ -18,19 +19,19 @@ async fn shape(site: &Site) -> String {
     ours.map(|rest| format!("A{rest:.20}")).collect::<Vec<_>>().join(" ")
 }
 
+pub fn build_shim(folder: &Path) -> PathBuf {
+    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/crash_shim.rs");
+    let shim = folder.join("shim.so");
+    let mut rustc = Command::new("rustc");
+    rustc.args(["--edition=2024", "--crate-type=cdylib", source, "-o"]).arg(&shim);
+    assert!(rustc.status().unwrap().success());
+    shim
+}
+
 /// Crashes `args` at every step, checks each recovery, and returns the states that came up.
 async fn crash_everywhere(args: &str, starts_stale: bool) -> BTreeSet<String> {
     let scratch = tempfile::tempdir().unwrap();
-    let (source, shim) = (
-        concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/crash_shim.rs"),
-        scratch.path().join("shim.so"),
-    );
-    let built = Command::new("rustc")
-        .args(["--edition=2024", "--crate-type=cdylib", source, "-o"])
-        .arg(&shim)
-        .status();
-    assert!(built.unwrap().success());
-
+    let shim = build_shim(scratch.path());
     let mut states = BTreeSet::new();
     for step in 1_u32.. {
         let site = Site::new(Backend::Disk).await;

@@ -4,7 +4,8 @@ use std::fs::{self, File};
 use std::path::PathBuf;
 use std::process::Command;
 
-use crate::support::{Backend, Site, id, now, secs, setting, tuslock};
+use crate::serve::Sidecar;
+use crate::support::{Backend, Site, eventually, id, now, secs, setting, tuslock};
 
 on_backends!([minio]: each_iam_policy_allows_its_job_and_no_more);
 
@@ -22,27 +23,58 @@ fn succeeds(command: &mut Command) {
     assert!(output.status.success(), "{output:?}");
 }
 
+/// The arguments of an example's command, pointed at the site.
+fn args_in(name: &str, command: &str, site: &Site) -> String {
+    let example = read(name).replace(r#"args: ["#, "bin/tuslock ").replace(['"', ',', ']'], "");
+    let (_, rest) = example.split_once(&format!("bin/tuslock {command}")).unwrap();
+    let scratch = site.scratch("").display().to_string();
+    format!("{command}{}", rest.lines().next().unwrap())
+        .replace("/mnt/tus", &site.address)
+        .replace("/var/log/tuslock/", &scratch)
+        .replace("/var/lib/node_exporter/textfile/", &scratch)
+}
+
+async fn with_a_stale_lock() -> Site {
+    let site = Site::new(Backend::Lease).await;
+    site.plant_dead_lock(&id(1)).await;
+    site.backdate("locks", secs(600));
+    site
+}
+
 #[tokio::test]
 async fn the_scheduled_commands_sweep() {
-    let after =
-        |name, marker| read(name).split_once(marker).unwrap().1.lines().next().unwrap().to_owned();
-    let in_the_cluster: Vec<String> =
-        serde_json::from_str(&after("cronjob.yaml", "args: ")).unwrap();
-    for args in [
-        after("crontab", "bin/tuslock "),
-        after("tuslock-sweep.service", "bin/tuslock "),
-        in_the_cluster.join(" "),
-    ] {
-        let site = Site::new(Backend::Lease).await;
-        site.plant_dead_lock(&id(1)).await;
-        site.backdate("locks", secs(600));
-        let here = |folder| format!("{}/", site.scratch(folder).display());
-        let args = args
-            .replace("/mnt/tus", &site.address)
-            .replace("/var/log/tuslock/", &here(""))
-            .replace("/var/lib/node_exporter/textfile/", &here(""));
-        tuslock(&args).run().await.exits(0);
+    for name in ["crontab", "tuslock-sweep.service", "cronjob.yaml"] {
+        let site = with_a_stale_lock().await;
+        tuslock(&args_in(name, "sweep", &site)).run().await.exits(0);
         site.assert_empty().await;
+    }
+}
+
+#[tokio::test]
+async fn the_sidecar_scans_and_sweeps() {
+    let site = with_a_stale_lock().await;
+    let on_loopback = args_in("sidecar.yaml", "serve", &site).replace("--listen :9747", "");
+    let sidecar = Sidecar::start(tuslock(&on_loopback)).await;
+    sidecar.wait_for_a_scan(true).await;
+    eventually("the sweep", async || site.names().await.is_empty()).await;
+}
+
+#[tokio::test]
+async fn each_alert_has_its_metrics_and_its_part_of_the_runbook() {
+    let site = with_a_stale_lock().await;
+    let ran = tuslock(&args_in("crontab", "ls", &site)).run().await.exits(0);
+    assert_eq!(ran.stdout + &ran.stderr, "", "cron would mail this");
+    let metrics = fs::read_to_string(site.scratch("tuslock-ls.prom")).unwrap();
+    let alerts = read("alerts.yml");
+    let words = alerts.split(|c: char| !c.is_ascii_lowercase() && c != '_');
+    for name in words.filter(|word| word.starts_with("tuslock_")) {
+        assert!(metrics.contains(&format!("\n{name}{{")), "{name}");
+    }
+
+    let runbook = read("../runbook.md").to_lowercase();
+    for alert in alerts.split("- alert: ").skip(1) {
+        let anchor = alert.split_once("runbook.md#").unwrap().1.lines().next().unwrap();
+        assert!(runbook.contains(&format!("\n## {}\n", anchor.replace('-', " "))), "{anchor}");
     }
 }
 
@@ -91,12 +123,6 @@ async fn promtool_accepts_the_metrics_and_the_alerts_fire() {
             .args(["test", "rules"])
             .arg(example("../../tests/data/alerts-test.yml")),
     );
-
-    let (metrics, alerts) = (fs::read_to_string(path).unwrap(), read("alerts.yml"));
-    let mut used = alerts
-        .split(|c: char| !c.is_ascii_lowercase() && c != '_')
-        .filter(|word| word.starts_with("tuslock_"));
-    assert!(used.all(|name| metrics.contains(&format!("\n{name}{{"))));
 }
 
 async fn each_iam_policy_allows_its_job_and_no_more(backend: Backend) {

@@ -271,7 +271,7 @@ async fn disk_with_one_held_and_three_stale() -> Site {
 }
 
 /// Runs tuslock in a mount namespace of its own, after `script` has had the storage path as `$S`.
-async fn after_mounting(site: &Site, script: &str, args: &str) -> Ran {
+pub async fn after_mounting(site: &Site, script: &str, args: &str) -> Ran {
     let wrapper = format!("unshare --mount sh -ec '{script}; exec \"$@\"' sh");
     site.tuslock(args).env("S", site.path("")).under(&wrapper).run().await
 }

@@ -212,10 +212,13 @@ async fn a_closed_pipe_is_quiet() {
 async fn the_demo_runs_each_command_and_leaves_nothing() {
     let scratch = tempfile::tempdir().unwrap();
     let ran = tuslock("demo").env("TMPDIR", scratch.path()).run().await.exits(0);
-    ran.on_stdout("2 held, 3 stale in")
-        .on_stdout("Would remove 3")
+    let (_, ending) = ran.stdout.rsplit_once("$ tuslock uploads\n").unwrap();
+    let states = ending.lines().filter_map(|row| row.split_whitespace().nth(1));
+    assert_eq!(Vec::from_iter(states.skip(1).take(3)), ["uploading", "paused", "complete"]);
+    ran.on_stdout("  stalled  ")
+        .on_stdout("2 held, 3 stale in")
         .on_stdout("released after")
         .on_stdout("Removed 3")
-        .on_stdout("\n1 held in");
+        .on_stdout("Removed 2 uploads");
     assert_eq!(scratch.path().read_dir().unwrap().count(), 0);
 }

@@ -26,6 +26,7 @@ mod caches;
 mod hang;
 mod looking;
 mod mounts;
+mod prune;
 mod races;
 mod servers;
 mod stand_in;

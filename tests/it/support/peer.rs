@@ -209,8 +209,17 @@ impl Peer {
 
     /// `framing` is the header that says where the body ends.
     pub async fn begin_patch_with(&self, id: &UploadId, framing: &str) -> TcpStream {
+        self.send_head(id, 0, framing).await
+    }
+
+    /// Sends the head of a PATCH for so many bytes.
+    pub async fn begin_patch_at(&self, id: &UploadId, offset: usize, bytes: usize) -> TcpStream {
+        self.send_head(id, offset, &format!("Content-Length: {bytes}")).await
+    }
+
+    async fn send_head(&self, id: &UploadId, offset: usize, framing: &str) -> TcpStream {
         let head = format!(
-            "PATCH {}{id} HTTP/1.1\r\nHost: {}\r\nTus-Resumable: 1.0.0\r\nUpload-Offset: 0\r\n\
+            "PATCH {}{id} HTTP/1.1\r\nHost: {}\r\nTus-Resumable: 1.0.0\r\nUpload-Offset: {offset}\r\n\
              Content-Type: application/offset+octet-stream\r\n{framing}\r\n\r\n",
             self.base_path, self.address
         );

@@ -41,9 +41,21 @@ impl<'a> Terminal<'a> {
     /// Types `keys`, and returns the screen once it shows `expected`. Wrapped lines are joined.
     pub async fn press(&self, keys: &[&str], expected: &str) -> String {
         self.tmux(&[&["send-keys"], keys].concat());
-        let screen = || self.tmux(&["capture-pane", "-p", "-J"]);
-        eventually(expected, async || screen().contains(expected)).await;
-        screen()
+        self.wait_for(expected).await
+    }
+
+    pub fn resize(&self, columns: usize, rows: usize) {
+        self.tmux(&["resize-window", "-x", &columns.to_string(), "-y", &rows.to_string()]);
+    }
+
+    pub async fn wait_for(&self, expected: &str) -> String {
+        let mut screen = String::new();
+        eventually(expected, async || {
+            screen = self.tmux(&["capture-pane", "-p", "-J"]);
+            screen.contains(expected)
+        })
+        .await;
+        screen
     }
 }
 

@@ -6,7 +6,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 use tuslock::lock::UploadId;
 
-use super::{Backend, Site, secs};
+use super::{Backend, Site, now, secs};
 
 pub const DAY: Duration = secs(86_400);
 
@@ -43,6 +43,19 @@ impl<'a> Planted<'a> {
         id
     }
 
+    /// With a server's live lease, which is as old as its last bytes.
+    pub async fn plant_stalled(self, site: &Site) -> UploadId {
+        let lease = json!({
+            "holderId": format!("{}-holder", self.id),
+            "leaseDurationMs": 30_000,
+            "acquiredAt": now() - self.idle,
+            "expiresAt": now() + secs(600),
+        });
+        let id = self.plant(site).await;
+        site.raw.put(&site.lease_name(&id), lease.to_string()).await;
+        id
+    }
+
     fn javas(&self) -> Value {
         let metadata = format!("filename {}", BASE64_STANDARD.encode(self.file_name));
         json!({
@@ -69,6 +82,20 @@ impl Site {
             (_, None) => format!("uploads/{id}/info"),
             (_, Some(_)) => format!("metadata/{id}.info"),
         }
+    }
+
+    /// Whether its info and its data are both there.
+    pub fn has_upload(&self, id: &UploadId) -> bool {
+        self.path(self.info_name(id)).exists() && self.data_path(id).exists()
+    }
+
+    /// Every entry with the id in its name, but for a spent kernel lock file.
+    pub async fn traces_of(&self, id: &UploadId) -> Vec<String> {
+        let lock_file = (self.backend != Backend::Tusd).then(|| format!("locks/{id}"));
+        let names = self.raw.snapshot().await.into_keys();
+        names
+            .filter(|name| name.contains(id.as_str()) && Some(name) != lock_file.as_ref())
+            .collect()
     }
 
     pub fn backdate_upload(&self, id: &UploadId, age: Duration) {

@@ -1,0 +1,68 @@
+//! Where our lock might keep no server out, nothing is deleted.
+
+use std::fs::{self, File};
+
+use super::{PRUNE, prune_all};
+use crate::support::peer::{IN_A_CONTAINER, Launch};
+use crate::support::{Backend, DAY, Planted, Site, id};
+
+on_backends!([minio, azurite]: a_cloud_store_is_left_to_its_server);
+
+async fn a_cloud_store_is_left_to_its_server(backend: Backend) {
+    let site = Site::new(backend).await;
+    prune_all(&site).await.fails(4, "on disk").on_stderr("cleanup");
+}
+
+#[tokio::test]
+async fn it_takes_a_subject_an_hour_and_a_yes() {
+    let site = Site::new(Backend::Lease).await;
+    let id = Planted::abandoned("a").plant(&site).await;
+    site.run("prune --idle-for 1d --yes").await.exits(2);
+    site.run("prune --all --yes").await.exits(2).on_stderr("--idle-for");
+    site.run("prune --all --idle-for 59m --yes").await.exits(2).on_stderr("at least 1h");
+    site.run("prune a ../b --idle-for 1d --yes").await.fails(2, "bad upload id");
+    site.run("prune --all --idle-for 1d").await.fails(4, "no terminal");
+    assert!(site.has_upload(&id));
+}
+
+#[tokio::test]
+async fn a_java_server_that_has_never_locked_on_disk_may_lock_in_memory() {
+    let site = Site::new(Backend::Lease).await;
+    let id = Planted::abandoned("a").plant(&site).await;
+    fs::remove_dir(site.path("locks")).unwrap();
+    prune_all(&site).await.fails(4, "lock in memory");
+    assert!(site.has_upload(&id) && !site.path("locks").exists());
+}
+
+#[tokio::test]
+async fn a_writer_with_no_lock_shows_a_server_that_heeds_none() {
+    let site = Site::new(Backend::Tusd).await;
+    let abandoned = Planted::abandoned("a").plant(&site).await;
+    let written = Planted::abandoned("b").plant(&site).await;
+    let data = File::options().append(true).open(site.data_path(&written)).unwrap();
+    let _writer =
+        tokio::process::Command::new("sleep").arg("99").stdout(data).kill_on_drop(true).spawn();
+    prune_all(&site).await.fails(4, "written with no lock");
+    assert!(site.has_upload(&abandoned));
+}
+
+#[tokio::test]
+async fn a_mechanism_that_the_servers_use_cannot_be_left_out() {
+    let site = Site::new(Backend::Lease).await;
+    let abandoned = Planted::abandoned("a").plant(&site).await;
+    site.plant_dead_lock(&id(1)).await;
+    site.run(&format!("{PRUNE} --all --yes --mechanism fcntl")).await.fails(4, "leaves out");
+    assert!(site.has_upload(&abandoned));
+}
+
+#[tokio::test]
+#[ignore = "needs root and tusd: tests/run"]
+async fn as_root_beside_a_tusd_peer_in_a_container_our_pid_means_nothing() {
+    let site = Site::new(Backend::Tusd).await;
+    let peer = Launch { under: IN_A_CONTAINER, ..Launch::default() }.tusd(&site).await;
+    let id = peer.create().await;
+    site.backdate_upload(&id, DAY * 3);
+    site.run("prune --all --idle-for 1d --yes").await.fails(4, "another container");
+    prune_all(&site).await.fails(4, "uses this folder");
+    assert!(site.has_upload(&id));
+}
