@@ -21,7 +21,7 @@ use crate::lock::{
 use crate::store::tenure::OwnerTenure;
 use crate::store::{
     Depth, Flag, Location, LockStore, LockView, Options, Outcome, Profile, Provider, Registry,
-    Removal, Result, Scan, Scheme, Server, Setting, StoreClock, Tenure, Value, granted,
+    Removal, Result, Scan, Scheme, Server, Setting, StopSignal, StoreClock, Tenure, Value, granted,
 };
 
 const WITH_PEGS: Registry = Registry(&[&Pegs]);
@@ -37,7 +37,7 @@ const SERVER: Server = Server {
         as_written: pasted.stem,
     },
     generation: |_| None,
-    ignoring_a_signal: "A peg never reacts",
+    stop_signal: Some(StopSignal { ignored_by: "A peg never reacts" }),
     needs_a_disconnect: false,
     mends_its_offset: true,
     risk_to_a_moving_upload: "the peg falls",
@@ -46,6 +46,7 @@ const SERVER: Server = Server {
     risk_of_force: "The peg may be hung again.",
     unforceable_lock: "glued peg",
     seeing_only_parts: "the board shows no bytes",
+    hold_warning: None,
     durable_hold_warning: None,
     mixture: None,
 };
@@ -166,9 +167,9 @@ fn hang_peg(id: &str, is_held: bool) {
     let claim = Claim {
         is_held: Some(is_held),
         holder: Some("server-7".into()),
-        until: None,
         can_be_forced: true,
         reason: "a peg hangs there".into(),
+        ..Claim::default()
     };
     BOARD.lock().unwrap().insert(UploadId::new(id).unwrap(), Evidence::Claim(claim));
 }

@@ -21,7 +21,8 @@ pub(crate) enum Stall {
 impl Finding {
     /// Whether it is a server's lock that is held, or may be.
     pub(crate) fn could_stall(&self) -> bool {
-        self.verdict.has_holder && self.artifact.id.is_some() && !self.artifact.is_operators()
+        let is_a_lock_in_use = self.verdict.has_holder || self.verdict.is_unattended;
+        is_a_lock_in_use && self.artifact.id.is_some() && !self.artifact.is_operators()
     }
 
     /// Whether its upload is unfinished, and both the last bytes and the lock are as old as `limit`.

@@ -66,7 +66,8 @@ impl Wait<'_> {
             }
             if refusal == Refusal::Held {
                 claim.stand_in_line(self).await;
-                if self.asks && refusals % ASK_EVERY == 0 {
+                let can_ask = self.store.profile().server.has_stop_signal();
+                if self.asks && can_ask && refusals % ASK_EVERY == 0 {
                     *has_asked = true;
                     self.store.request_stop(self.id).await?;
                 }

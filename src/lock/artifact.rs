@@ -109,7 +109,7 @@ pub enum Evidence {
 }
 
 /// What a provider has found of a lock, in its own words.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Claim {
     /// `None` if that cannot be told from here.
     pub is_held: Option<bool>,
@@ -117,6 +117,10 @@ pub struct Claim {
     pub until: Option<Timestamp>,
     /// Whether removing the entry ends it.
     pub can_be_forced: bool,
+    /// Whether servers honour the entry for as long as it is there, whoever made it.
+    pub outlives_its_holder: bool,
+    /// The operators who hold it.
+    pub roster: Option<Roster>,
     pub reason: String,
 }
 
@@ -238,9 +242,9 @@ impl Artifact {
 
     pub(crate) fn roster(&self) -> Option<&Roster> {
         match &self.evidence {
-            Evidence::Lease(Lease { roster, .. }) | Evidence::Blob(BlobLease { roster, .. }) => {
-                roster.as_ref()
-            }
+            Evidence::Lease(Lease { roster, .. })
+            | Evidence::Blob(BlobLease { roster, .. })
+            | Evidence::Claim(Claim { roster, .. }) => roster.as_ref(),
             _ => None,
         }
     }
@@ -262,9 +266,8 @@ impl Artifact {
     /// Its holder id, or the pid where that is all there is.
     pub fn holder(&self) -> Option<String> {
         match &self.evidence {
-            Evidence::Lease(Lease { holder, .. }) | Evidence::Claim(Claim { holder, .. }) => {
-                holder.clone()
-            }
+            Evidence::Lease(Lease { holder, .. })
+            | Evidence::Claim(Claim { holder: holder @ Some(_), .. }) => holder.clone(),
             _ => self.pid().map(|pid| pid.to_string()),
         }
     }
@@ -336,6 +339,10 @@ impl Artifact {
             self.evidence,
             Evidence::Blob(BlobLease { state: BlobState::Leased, infinite: true, .. })
         )
+    }
+
+    pub(super) fn outlives_its_holder(&self) -> bool {
+        matches!(self.evidence, Evidence::Claim(Claim { outlives_its_holder: true, .. }))
     }
 
     /// Whether it is a lock only in passing, between two steps of its making or its removal.

@@ -22,9 +22,7 @@ pub enum WayRound {
 impl BlindSpot {
     /// One lock of unknown state, which stands for all that may be there.
     pub fn artifact(&self, now: Timestamp) -> Artifact {
-        let reason = self.why.clone();
-        let claim =
-            Claim { is_held: None, holder: None, until: None, can_be_forced: false, reason };
+        let claim = Claim { reason: self.why.clone(), ..Claim::default() };
         Artifact { kind: Kind::Lock, ..Artifact::new("*", Evidence::Claim(claim), now) }
     }
 }

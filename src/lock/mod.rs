@@ -51,7 +51,7 @@ pub use roster::Roster;
 pub use time::{Span, Timestamp};
 pub(crate) use upload::strict::{check_javas_info, check_tusds_info};
 pub use upload::{InfoDamage, Upload, UploadInfo};
-pub(crate) use upload::{Metadata, TusdInfo};
+pub(crate) use upload::{Metadata, OffsetMismatch, TusdInfo, decode_metadata, read_json};
 pub(crate) use verdict::{STALL, WayOut};
 pub use verdict::{State, Verdict, judge};
 

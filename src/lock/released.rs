@@ -50,6 +50,7 @@ impl From<&FullDiagnosis> for Diagnosis {
             FullDiagnosis::Held
             | FullDiagnosis::Suspended
             | FullDiagnosis::Processing(_)
+            | FullDiagnosis::Unattended
             | FullDiagnosis::Orphaned => Self::Held,
             FullDiagnosis::HolderDead(left) => Self::HolderDead(*left),
             FullDiagnosis::StopIgnored(age) => Self::StopIgnored(*age),
@@ -61,7 +62,9 @@ impl From<&FullDiagnosis> for Diagnosis {
                 trouble.ailment().map_or(Self::NotLocked, Self::Ailing)
             }
             FullDiagnosis::InfoDamaged(damage) => Self::InfoDamaged(*damage),
-            FullDiagnosis::NoSuchUpload | FullDiagnosis::NotLocked => Self::NotLocked,
+            FullDiagnosis::OffsetMismatch(_)
+            | FullDiagnosis::NoSuchUpload
+            | FullDiagnosis::NotLocked => Self::NotLocked,
         }
     }
 }

@@ -5,8 +5,10 @@ use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::fs::Mount;
-use super::{LockStore, Options, Provider, Result, Scheme};
+use super::fs::{FolderPath, Mount};
+use super::{
+    Error, ErrorKind, LockStore, Options, Provider, REGISTRY, Result, Sample, Scheme, Worker,
+};
 
 /// An address that has been read.
 #[derive(Clone)]
@@ -41,7 +43,29 @@ impl Location {
     }
 
     pub async fn open(&self, options: &Options) -> Result<Arc<dyn LockStore>> {
+        if self.is_folder() {
+            let location = self.clone();
+            let worker = Worker::new(&self.prefix(), options.timeout);
+            worker.run(move || location.check_scheme()).await?;
+        }
         self.provider.open(self, options).await
+    }
+
+    /// Under another server's scheme a folder would seem to have no locks, and ours would keep
+    /// nobody out.
+    fn check_scheme(&self) -> Result<()> {
+        // The provider has its own words for a folder that cannot be read.
+        let Ok(folder) = Sample::take(&FolderPath::find(self.path.clone())) else { return Ok(()) };
+        if self.provider.recognises(&folder) {
+            return Ok(());
+        }
+        let Some(right) = REGISTRY.recognise(&folder) else { return Ok(()) };
+        let message = format!(
+            "{self} names the wrong server: that folder is {}'s",
+            right.provider.server_name()
+        );
+        Err(Error::new(ErrorKind::NotAStore, message)
+            .with_hint(format!("name the store as {right}")))
     }
 }
 

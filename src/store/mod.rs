@@ -45,12 +45,14 @@ pub use self::error::{Error, ErrorKind, Result};
 pub(crate) use self::hint::Hint;
 pub(crate) use self::location::Location;
 pub use self::options::{Conditions, DiskMechanism, Options, Profile};
-pub(crate) use self::provider::{Exclusion, Flaw, Generation, Mixture, Provider, Scheme, Server};
+pub(crate) use self::provider::{
+    Exclusion, Flaw, Generation, Mixture, Provider, Scheme, Server, StopSignal,
+};
 pub(crate) use self::registry::{REGISTRY, Registry};
 pub use self::released::Address;
 pub(crate) use self::setting::{Flag, Setting, Value};
 pub use self::shared::clock::{Node, StoreClock};
-pub(crate) use self::shared::fs::{Worker, cannot_open, hand_over_lock_files};
+pub(crate) use self::shared::fs::{Sample, Worker, cannot_open, hand_over_lock_files};
 use self::shared::{cloud, fs, java, objects, paging, signals};
 pub(crate) use self::shared::{descriptors, gate, host, tenure, throttle};
 use crate::lock::{

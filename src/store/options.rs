@@ -9,7 +9,7 @@ use serde::Deserialize;
 use url::Url;
 
 use super::host::Host;
-use super::{Node, Server, StoreClock, descriptors, java};
+use super::{Error, ErrorKind, Node, REGISTRY, Result, Server, StoreClock, descriptors, java};
 use crate::lock::{Artifact, IdStyle, Mechanism, Timing};
 
 /// Settings for opening a store. Each provider takes those that apply to it. Secrets are not
@@ -87,6 +87,14 @@ impl Default for Options {
 }
 
 impl Options {
+    /// Sets a provider's setting by its key in the config file, such as `lock_dir`.
+    pub fn set(&mut self, key: &str, value: &str) -> Result<()> {
+        let Some(setting) = REGISTRY.settings().into_iter().find(|it| it.key == key) else {
+            return Err(Error::new(ErrorKind::Invalid, format!("no provider has a setting {key}")));
+        };
+        setting.set(self, value)
+    }
+
     pub(crate) fn clock(&self) -> StoreClock {
         let new =
             if self.use_store_clock { StoreClock::new } else { StoreClock::ignoring_the_store };
@@ -166,6 +174,8 @@ pub struct Profile {
     /// Whether a durable hold keeps servers out after its expiry, until it is removed.
     pub holds_outlive_expiry: bool,
     pub(crate) server: &'static Server,
+    /// What goes before the name of an upload's data to make its path, where a repair may need it.
+    pub(crate) data_root: String,
     /// For a store on a file system, whose writers may run here.
     pub(crate) host: Option<Host>,
     /// Whether a renewal may have to wait for a mutex that a crash has left.
@@ -193,6 +203,7 @@ impl Profile {
             holder_can_return: false,
             holds_outlive_expiry: false,
             server: &java::SERVER,
+            data_root: String::new(),
             host: None,
             renews_under_a_mutex: false,
             signal_delay: Duration::ZERO,

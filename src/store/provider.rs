@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use super::{Location, LockStore, Options, Result, Setting};
+use super::{Location, LockStore, Options, Result, Sample, Setting};
 use crate::lock::{Artifact, Spelling};
 
 #[async_trait]
@@ -15,9 +15,22 @@ pub(crate) trait Provider: Sync {
     /// How to write an address, as in `s3://bucket/prefix`.
     fn example(&self) -> &'static str;
 
+    /// What its server is called, if not by its scheme.
+    fn server_name(&self) -> &'static str {
+        match self.scheme() {
+            Scheme::Folder(name) => name,
+            Scheme::Path | Scheme::Bucket(_) => "tus-java-server",
+        }
+    }
+
     /// Each becomes a key of the config file, and may become a flag.
     fn settings(&self) -> &'static [Setting] {
         &[]
+    }
+
+    /// Whether a folder shows signs of being its server's. Another provider then refuses it.
+    fn recognises(&self, _folder: &Sample) -> bool {
+        false
     }
 
     /// Opens a store, and writes nothing. The store's profile carries the [`Server`].
@@ -67,8 +80,8 @@ pub(crate) struct Server {
     pub spelling: Spelling,
     /// Which generation of the server left an artifact, for `doctor`.
     pub generation: fn(&Artifact) -> Option<Generation>,
-    /// A sentence, without its full stop, on which holders never obey a stop signal.
-    pub ignoring_a_signal: &'static str,
+    /// `None` if its holders cannot be asked to let go. No stop signal is then written.
+    pub stop_signal: Option<StopSignal>,
     /// Whether a holder that waits for a silent client lets go only when that connection ends.
     pub needs_a_disconnect: bool,
     /// Whether it copes with data that is longer than the offset that it saved, as after a crash.
@@ -85,10 +98,18 @@ pub(crate) struct Server {
     pub unforceable_lock: &'static str,
     /// Why an upload may look stalled where the store does not show every byte.
     pub seeing_only_parts: &'static str,
+    /// A warning for whoever makes a hold.
+    pub hold_warning: Option<&'static str>,
     /// A warning for whoever makes a durable hold.
     pub durable_hold_warning: Option<&'static str>,
     /// For a store on which servers can lock in two ways that do not exclude each other.
     pub mixture: Option<Mixture>,
+}
+
+#[derive(Debug)]
+pub(crate) struct StopSignal {
+    /// A sentence, without its full stop, on which holders never obey it.
+    pub ignored_by: &'static str,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -109,6 +130,16 @@ pub(crate) struct Mixture {
     /// The two ways, as in "lease folders and kernel locks".
     pub both: &'static str,
     pub fix: &'static str,
+}
+
+impl Server {
+    pub fn has_stop_signal(&self) -> bool {
+        self.stop_signal.is_some()
+    }
+
+    pub fn ignoring_a_signal(&self) -> &'static str {
+        self.stop_signal.as_ref().map_or("This server has no stop signal", |it| it.ignored_by)
+    }
 }
 
 impl Generation {

@@ -2,7 +2,7 @@
 
 use url::Url;
 
-use super::{Error, ErrorKind, Location, Provider, Result, Scheme, Setting};
+use super::{Error, ErrorKind, Location, Provider, Result, Sample, Scheme, Setting};
 
 pub(crate) static REGISTRY: Registry = Registry(&[
     &super::disk::Disk,
@@ -33,6 +33,12 @@ impl Registry {
     /// How to write each provider's addresses.
     pub fn examples(self) -> Vec<&'static str> {
         self.0.iter().map(|provider| provider.example()).collect()
+    }
+
+    /// The address of a folder under the scheme of the server that it shows to be its own.
+    pub fn recognise(self, folder: &Sample) -> Option<Location> {
+        let provider = self.0.iter().find(|provider| provider.recognises(folder))?;
+        Some(Location::folder(*provider, folder.path()))
     }
 
     /// Reads an address. An error never quotes it: a mistaken one may hold a key or a token.

@@ -26,22 +26,19 @@ pub async fn probe(store: &dyn LockStore) -> Vec<Check> {
             "uploads can be read, for the progress that show and ls --uploads give",
             Status::Warn,
         ),
-        permission(
-            "may-write",
-            write_signal(store, &id).await,
-            "a stop signal can be written, as release needs",
-            Status::Fail,
-        ),
+        may_write(store, &id).await,
     ];
     if checks.iter().any(|check| check.status == Status::Fail) {
         return checks;
     }
-    checks.push(permission(
-        "may-delete",
-        store.clear_stop(&id).await,
-        "it can be removed, as sweep and release need",
-        Status::Fail,
-    ));
+    if store.profile().server.has_stop_signal() {
+        checks.push(permission(
+            "may-delete",
+            store.clear_stop(&id).await,
+            "it can be removed, as sweep and release need",
+            Status::Fail,
+        ));
+    }
     match store.probe().await {
         Ok(more) => checks.extend(more),
         Err(error) => checks.push(Check::from_error("store-probe", Status::Fail, &error)),
@@ -59,9 +56,15 @@ fn permission<T>(name: &'static str, reply: Result<T>, finding: &str, otherwise:
     }
 }
 
-async fn write_signal(store: &dyn LockStore, id: &UploadId) -> Result<()> {
-    store.learn_clock().await?;
-    store.request_stop(id).await
+async fn may_write(store: &dyn LockStore, id: &UploadId) -> Check {
+    const NAME: &str = "may-write";
+    let learnt = store.learn_clock().await;
+    if learnt.is_err() || !store.profile().server.has_stop_signal() {
+        let finding = "a file can be made and removed, as sweep needs";
+        return permission(NAME, learnt, finding, Status::Fail);
+    }
+    let finding = "a stop signal can be written, as release needs";
+    permission(NAME, store.request_stop(id).await, finding, Status::Fail)
 }
 
 async fn may_lock(store: &dyn LockStore, id: &UploadId) -> Check {

@@ -72,7 +72,8 @@ impl<'a, F: FnMut(ReleaseStep)> Attempt<'a, F> {
         if matches!(targets, Targets::Remaining(_)) && self.plan.asks() {
             targets = self.ask().await?;
         }
-        if matches!(targets, Targets::Remaining(_)) && self.plan.asks() && self.release.disconnect {
+        let disconnects = self.release.disconnect && self.plan.has_a_servers_lock();
+        if matches!(targets, Targets::Remaining(_)) && disconnects {
             let outcome = self.disconnect().await?;
             // What was done to a connection must reach the operator, so nothing is forced after it.
             let can_force = self.release.force && !self.plan.has_target(WayOut::AskOnly);

@@ -78,6 +78,7 @@ pub struct ReleasePlan {
     pub(crate) may_miss_the_process: bool,
     /// What a release would interrupt.
     pub(crate) activity: Option<Activity>,
+    has_stop_signal: bool,
 }
 
 /// What a holder is doing that is no stall.
@@ -112,6 +113,7 @@ impl ReleasePlan {
             process: None,
             may_miss_the_process: false,
             activity: None,
+            has_stop_signal: false,
         }
     }
 
@@ -152,6 +154,10 @@ impl ReleasePlan {
 
     /// Whether a holder is there that may obey a stop signal.
     pub fn asks(&self) -> bool {
+        self.has_stop_signal && self.has_a_servers_lock()
+    }
+
+    fn has_a_servers_lock(&self) -> bool {
         self.has_target(WayOut::AskOrForce) || self.has_target(WayOut::AskOnly)
     }
 
@@ -178,6 +184,7 @@ impl Release {
                 .with_hint(hint));
         }
         let mut plan = ReleasePlan::new(id, targets);
+        plan.has_stop_signal = view.profile().server.has_stop_signal();
         if let Some(outcome) = self.settled(&plan, &policy) {
             return Ok(plan.settle(outcome));
         }
@@ -186,7 +193,12 @@ impl Release {
                 target.ends_by(WayOut::WithItsHold) || is_named(&target.artifact, holder)
             });
         }
-        self.with_the_upload(view, plan).await
+        let plan = self.with_the_upload(view, plan).await?;
+        let has_no_means = !plan.has_stop_signal && !self.force && !self.disconnect;
+        if has_no_means && plan.settled.is_none() {
+            return Ok(plan.settle(ReleaseOutcome::NoStopSignal));
+        }
+        Ok(plan)
     }
 
     /// The outcome, if the locks alone make it clear.

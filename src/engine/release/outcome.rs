@@ -22,6 +22,8 @@ pub(crate) enum ReleaseOutcome {
     Unseen(BlindSpot),
     /// The lock is that of a server that we do not know. Nothing was changed.
     NotUnderstood,
+    /// Its server has no way to be asked. Nothing was changed.
+    NoStopSignal,
 }
 
 /// Why no connection was ended.
@@ -92,7 +94,7 @@ impl ReleaseOutcome {
         match self {
             Self::Common(released) => released.clone(),
             Self::Disconnected { has_left: true, .. } => Released::Left,
-            Self::Disconnected { .. } | Self::NotDisconnected(_) => {
+            Self::Disconnected { .. } | Self::NotDisconnected(_) | Self::NoStopSignal => {
                 Released::TimedOut { is_consumed: false }
             }
             Self::StillWriting(writer) => Released::Unforceable(writer.as_ref().map(|it| it.pid)),

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::engine::{Finding, Stall};
 use crate::lock::{Process, STALL, Timestamp, Upload, UploadId, UploadInfo};
-use crate::store::{Error, LockView, Result, Server};
+use crate::store::{Error, LockView, Result};
 
 /// The most urgent first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
@@ -67,13 +67,13 @@ impl UploadState {
         }
     }
 
-    fn of_unlocked(upload: &Upload, server: &Server) -> Self {
+    fn of_unlocked(upload: &Upload) -> Self {
         if upload.info.is_err() {
             Self::Damaged
+        } else if upload.mismatch.is_some() {
+            Self::OffsetMismatch
         } else if upload.is_complete() {
             Self::Complete
-        } else if upload.is_offset_behind() && !server.mends_its_offset {
-            Self::OffsetMismatch
         } else {
             Self::Paused
         }
@@ -103,17 +103,16 @@ impl UploadStatus {
         upload: Result<Option<Upload>>,
         findings: &[Finding],
     ) -> Self {
-        let profile = view.profile();
         let failure = upload.as_ref().err().cloned();
         let upload = upload.ok().flatten();
         let locks = findings.iter().filter(|it| it.verdict.blocks || it.verdict.has_holder);
         let lock = locks.max_by_key(|it| (it.verdict.has_holder, it.verdict.blocks));
         let state = match (lock, &upload) {
             (Some(lock), upload) => UploadState::of_locked(lock, upload.as_ref()),
-            (None, Some(upload)) => UploadState::of_unlocked(upload, profile.server),
+            (None, Some(upload)) => UploadState::of_unlocked(upload),
             (None, None) => UploadState::Unknown,
         };
-        let is_on_disk = profile.host.is_some();
+        let is_on_disk = view.profile().host.is_some();
         Self {
             bytes: upload.as_ref().and_then(|upload| stored_bytes(upload, is_on_disk)),
             lock: lock.cloned().map(Box::new),

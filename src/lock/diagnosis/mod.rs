@@ -4,8 +4,8 @@
 use std::time::Duration;
 
 use super::{
-    Artifact, BlindSpot, InfoDamage, Kind, Owner, Policy, Process, ProcessState, STALL, State,
-    Timestamp, Timing, Upload, Verdict, judge,
+    Artifact, BlindSpot, InfoDamage, Kind, OffsetMismatch, Owner, Policy, Process, ProcessState,
+    STALL, State, Timestamp, Timing, Upload, Verdict, judge,
 };
 
 /// By then tusd, which polls for a stop signal least often, has polled twice.
@@ -58,6 +58,8 @@ pub enum FullDiagnosis {
     HolderDead(Duration),
     /// Its lock's pid is alive, and cannot be the holder.
     Orphaned,
+    /// Servers honour its lock, and no request is seen behind that.
+    Unattended,
     /// Its holder has ignored a stop signal for this long.
     StopIgnored(Duration),
     /// These operators hold it. Some locks have no room to say who.
@@ -73,6 +75,8 @@ pub enum FullDiagnosis {
     Troubled(Trouble),
     /// It is not locked, but servers cannot read its info file.
     InfoDamaged(InfoDamage),
+    /// It is not locked, and a resume would corrupt it.
+    OffsetMismatch(OffsetMismatch),
     /// The store shows its uploads, and has neither this one nor a lock for it.
     NoSuchUpload,
     NotLocked,
@@ -98,6 +102,14 @@ pub fn diagnose(now: &Snapshot, earlier: Option<&Snapshot>, policy: &Policy) -> 
     if find(|verdict| verdict.is_orphaned).is_some() {
         return FullDiagnosis::Orphaned;
     }
+    // Its writer may be out of sight, and then shows by its bytes.
+    let is_moving = |lock: &Artifact| {
+        let last_bytes_at = now.upload.as_ref().and_then(|upload| upload.last_bytes_at);
+        last_bytes_at.is_some_and(|at| lock.seen_at.since(at) < STALL.min(policy.lock_age))
+    };
+    if find(|verdict| verdict.is_unattended).is_some_and(|lock| !is_moving(lock)) {
+        return FullDiagnosis::Unattended;
+    }
     if let Some(lock) = find(|verdict| verdict.state == State::Held) {
         return diagnose_holder(lock, now, earlier, policy);
     }
@@ -113,8 +125,9 @@ pub fn diagnose(now: &Snapshot, earlier: Option<&Snapshot>, policy: &Policy) -> 
     if let Some(expired_hold) = find(|verdict| verdict.blocks) {
         return FullDiagnosis::OperatorHold(expired_hold.owners().to_vec());
     }
-    match now.upload.as_ref().map(|upload| &upload.info) {
-        Some(Err(damage)) => FullDiagnosis::InfoDamaged(*damage),
+    match &now.upload {
+        Some(Upload { info: Err(damage), .. }) => FullDiagnosis::InfoDamaged(*damage),
+        Some(Upload { mismatch: Some(mismatch), .. }) => FullDiagnosis::OffsetMismatch(*mismatch),
         _ => FullDiagnosis::NotLocked,
     }
 }

@@ -33,6 +33,17 @@ pub struct Upload {
     pub(crate) info_written_at: Option<Timestamp>,
     /// On a file system, by which the processes that have it open are found.
     pub(crate) data_file: Option<DataFile>,
+    /// Set only where no request is writing, and the server would not mend it.
+    pub(crate) mismatch: Option<OffsetMismatch>,
+}
+
+/// Data whose size is not the offset at which its server will have the client resume.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct OffsetMismatch {
+    pub saved_offset: u64,
+    pub data_size: u64,
+    /// Whether the data up to the saved offset is still right: no request has ended since the crash.
+    pub can_be_cut: bool,
 }
 
 /// The part of an info file that tells an operator which upload this is.
@@ -77,7 +88,7 @@ pub enum InfoDamage {
     #[error("is nested too deeply")]
     TooDeep,
     /// It is something else.
-    #[error("is not an upload's info in Java serialization or JSON")]
+    #[error("is not in a form that its server writes")]
     Malformed,
     /// Servers no longer see the upload, and some of it is left.
     #[error("was set aside by a prune that has not finished")]
@@ -87,7 +98,14 @@ pub enum InfoDamage {
 impl Upload {
     /// An upload that is known by its info file alone.
     pub fn new(info: Result<UploadInfo, InfoDamage>) -> Self {
-        Self { info, data_size: None, last_bytes_at: None, info_written_at: None, data_file: None }
+        Self {
+            info,
+            data_size: None,
+            last_bytes_at: None,
+            info_written_at: None,
+            data_file: None,
+            mismatch: None,
+        }
     }
 
     /// How many bytes have arrived.
@@ -113,6 +131,16 @@ impl Upload {
         self.info.as_ref().is_ok_and(is_behind) && !self.is_complete()
     }
 
+    /// How its data and its saved offset disagree. While a request writes, they always do.
+    pub(crate) fn apparent_mismatch(&self) -> Option<OffsetMismatch> {
+        let saved_offset = self.info.as_ref().ok()?.offset?;
+        let data_size = self.data_size.filter(|&size| size != saved_offset)?;
+        let is_unfinished = self.length().is_none_or(|length| saved_offset < length);
+        let was_resumed = self.info_written_at >= self.last_bytes_at;
+        let can_be_cut = data_size > saved_offset && is_unfinished && !was_resumed;
+        Some(OffsetMismatch { saved_offset, data_size, can_be_cut })
+    }
+
     /// When a server last wrote its data or its info.
     pub(crate) fn written_at(&self) -> Option<Timestamp> {
         self.last_bytes_at.max(self.info_written_at)
@@ -134,8 +162,11 @@ impl UploadInfo {
 
     /// Reads tus-java-server's info file, in either of its formats.
     pub(crate) fn parse_java(bytes: &[u8]) -> Result<Self, InfoDamage> {
-        let stored: JavaInfo =
-            if bytes.starts_with(&java::MAGIC[..1]) { java::read(bytes)? } else { json(bytes)? };
+        let stored: JavaInfo = if bytes.starts_with(&java::MAGIC[..1]) {
+            java::read(bytes)?
+        } else {
+            read_json(bytes)?
+        };
         let metadata = decode_metadata(stored.encoded_metadata.as_deref().unwrap_or_default());
         Ok(Self {
             offset: stored.offset,
@@ -147,7 +178,7 @@ impl UploadInfo {
         })
     }
 
-    fn with_metadata(metadata: Metadata) -> Self {
+    pub(crate) fn with_metadata(metadata: Metadata) -> Self {
         let mut names = FILE_NAME_KEYS.iter().filter_map(|key| metadata.get(*key));
         let file_name = names.find(|name| !name.is_empty()).cloned();
         Self { file_name, metadata, ..Self::default() }
@@ -155,7 +186,7 @@ impl UploadInfo {
 }
 
 /// Reads an `Upload-Metadata` header. A key may have no value, and one that is not Base64 is left out.
-fn decode_metadata(header: &str) -> Metadata {
+pub(crate) fn decode_metadata(header: &str) -> Metadata {
     let pairs = header.split(',').map(str::trim).filter(|pair| !pair.is_empty());
     let decode = |pair: &str| {
         let (key, encoded) = pair.split_once(' ').unwrap_or((pair, ""));
@@ -176,7 +207,8 @@ struct JavaInfo {
     upload_type: Option<String>,
 }
 
-fn json<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, InfoDamage> {
+/// Reads an info file that is JSON.
+pub(crate) fn read_json<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, InfoDamage> {
     match encoding_rs::UTF_8.decode(bytes).0.trim() {
         "" => Err(InfoDamage::Empty),
         text if !text.starts_with('{') => Err(InfoDamage::Malformed),
@@ -201,7 +233,7 @@ pub(crate) struct TusdInfo {
 
 impl TusdInfo {
     pub(crate) fn parse(bytes: &[u8]) -> Result<Self, InfoDamage> {
-        json(bytes)
+        read_json(bytes)
     }
 
     pub(crate) fn id(&self) -> Option<UploadId> {

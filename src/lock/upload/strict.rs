@@ -3,7 +3,7 @@
 
 use serde_json::{Map, Value};
 
-use super::{java, json};
+use super::{java, read_json};
 use crate::lock::Kept;
 
 type Fields = Map<String, Value>;
@@ -57,7 +57,7 @@ fn understood_if(is_understood: bool) -> Result<(), Kept> {
 /// Passes only tus-java-server's info of an upload whose bytes are its own.
 pub(crate) fn check_javas_info(bytes: &[u8]) -> Result<(), Kept> {
     let fields =
-        if bytes.starts_with(&java::MAGIC) { java::read_as_json(bytes) } else { json(bytes) };
+        if bytes.starts_with(&java::MAGIC) { java::read_as_json(bytes) } else { read_json(bytes) };
     let fields: Fields = fields.map_err(|_| Kept::Damaged)?;
     let is_known = |name: &str| JAVAS_FIELDS.contains(&name) || JAVAS_POINTERS.contains(&name);
     let is_a_count = |name| fields.get(name).is_some_and(Value::is_u64);
@@ -76,7 +76,7 @@ pub(crate) fn check_javas_info(bytes: &[u8]) -> Result<(), Kept> {
 
 /// Passes only tusd's info of the upload `id`, with its data beside it.
 pub(crate) fn check_tusds_info(bytes: &[u8], id: &str) -> Result<(), Kept> {
-    let fields: Fields = json(bytes).map_err(|_| Kept::Damaged)?;
+    let fields: Fields = read_json(bytes).map_err(|_| Kept::Damaged)?;
     understood_if(fields.keys().all(|name| TUSDS_FIELDS.contains(&name.as_str())))?;
     understood_if(fields.get("ID").is_some_and(|recorded| recorded == id))?;
     let is_final = fields.get("IsFinal").is_some_and(|value| value != false);

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{
     Artifact, BlobLease, BlobState, Claim, Damage, Evidence, KernelLock, Kind, Lease, Liveness,
-    Policy, Process, ProcessState, Span, Timestamp, name,
+    Policy, Process, ProcessState, Roster, Span, Timestamp, name,
 };
 
 /// No bytes for this long is a stall.
@@ -61,6 +61,8 @@ pub struct Verdict {
     pub(crate) has_holder: bool,
     /// Whether its pid is alive, so that servers honour it, and yet cannot be its holder.
     pub(crate) is_orphaned: bool,
+    /// Whether servers honour it, and no request is seen behind it.
+    pub(crate) is_unattended: bool,
     /// `None` if it is in no server's way.
     pub(crate) way_out: Option<WayOut>,
 }
@@ -90,7 +92,8 @@ pub fn judge(artifact: &Artifact, now: Timestamp, policy: &Policy) -> Verdict {
     let case = Case { artifact, now, policy };
     let (state, reason) = case.state();
     let may_be_held = artifact.kind == Kind::Lock && matches!(state, State::Held | State::Unknown);
-    let blocks = state == State::Held || artifact.is_leased_for_ever();
+    let blocks =
+        state == State::Held || artifact.is_leased_for_ever() || artifact.outlives_its_holder();
     let is_in_the_way = blocks || may_be_held || artifact.is_obstacle();
     Verdict {
         state,
@@ -98,6 +101,10 @@ pub fn judge(artifact: &Artifact, now: Timestamp, policy: &Policy) -> Verdict {
         blocks,
         has_holder: may_be_held && !artifact.is_companion && !artifact.is_in_transit(),
         is_orphaned: case.why_orphaned().is_some(),
+        is_unattended: matches!(
+            artifact.evidence,
+            Evidence::Claim(Claim { outlives_its_holder: true, is_held: None | Some(false), .. })
+        ),
         way_out: is_in_the_way.then(|| way_out(artifact)),
     }
 }
@@ -290,11 +297,27 @@ impl Case<'_> {
     }
 
     fn claim(&self, claim: &Claim) -> Ruling {
-        match claim.is_held {
+        if let Some(expiry) = claim.roster.as_ref().and_then(Roster::expires_at) {
+            return self.hold_that_outlives(expiry, "still locked");
+        }
+        let ruling = match claim.is_held {
             Some(true) => State::Held.because(&claim.reason),
             Some(false) => self.unheld(&claim.reason),
             None => State::Unknown.because(&claim.reason),
+        };
+        match ruling {
+            (State::Free | State::Unknown, why) if claim.outlives_its_holder => (State::Held, why),
+            ruling => ruling,
         }
+    }
+
+    /// An operator's hold that keeps servers out even after its `expiry`.
+    fn hold_that_outlives(&self, expiry: Timestamp, afterwards: &str) -> Ruling {
+        if !self.policy.has_expired(expiry, self.now) {
+            return self.expiring("operator's hold", expiry);
+        }
+        let over = Span(self.now.since(expiry));
+        State::Stale.because(format!("operator's hold expired {over} ago; {afterwards}"))
     }
 
     fn kernel(&self, lock: KernelLock) -> Ruling {
@@ -317,11 +340,7 @@ impl Case<'_> {
 
     fn blob(&self, lease: &BlobLease) -> Ruling {
         match (lease.state, self.artifact.expires_at()) {
-            (BlobState::Leased, Some(expiry)) if self.policy.has_expired(expiry, self.now) => {
-                let over = Span(self.now.since(expiry));
-                State::Stale.because(format!("operator's hold expired {over} ago; still leased"))
-            }
-            (BlobState::Leased, Some(expiry)) => self.expiring("operator's hold", expiry),
+            (BlobState::Leased, Some(expiry)) => self.hold_that_outlives(expiry, "still leased"),
             (BlobState::Leased, None) if lease.infinite => {
                 State::Held.because("blob is leased without end, which no server does")
             }

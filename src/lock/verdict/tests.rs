@@ -69,13 +69,7 @@ fn a_probes_scratch_entry_is_not_swept_from_under_it() {
 #[test]
 fn a_verdict_says_whether_it_blocks_and_how_it_ends() {
     let claim = |is_held, can_be_forced| {
-        Evidence::Claim(Claim {
-            is_held,
-            holder: None,
-            until: None,
-            can_be_forced,
-            reason: String::new(),
-        })
+        Evidence::Claim(Claim { is_held, can_be_forced, reason: String::new(), ..Claim::default() })
     };
     let table = [
         (lease_until(1), true, Some(WayOut::AskOrForce)),

@@ -44,7 +44,7 @@ pub(super) fn inspect_upload(locks: &Locks, id: &UploadId) -> io::Result<Vec<Art
 }
 
 /// Does nothing where the signal's name is that of another upload's lock file.
-pub(super) fn on_signal(locks: &Locks, id: &UploadId, act: fs::SignalAction) -> io::Result<()> {
+pub(super) fn on_signal(locks: &Locks, id: &UploadId, act: fs::Action) -> io::Result<()> {
     let signal = name::stop(id);
     match Entry::lock_file(locks, &signal)? {
         Some(_) => Ok(()),

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use super::DiskStore;
+use crate::lock::name::LEASE_FILE;
 use crate::lock::{Artifact, Kind, Mechanism};
 use crate::store::fs::{SAME_HOST, SERVER_USER};
 use crate::store::{
     DiskMechanism, Flag, Generation, Location, LockStore, Mixture, Options, Provider, Result,
-    Scheme, Server, Setting, Value, java,
+    Sample, Scheme, Server, Setting, Value, java,
 };
 
 pub(in crate::store) struct Disk;
@@ -57,6 +58,19 @@ impl Provider for Disk {
 
     fn settings(&self) -> &'static [Setting] {
         &[MECHANISM, SERVER_USER, SAME_HOST]
+    }
+
+    /// The names `locks` and `uploads` alone prove nothing: other servers' folders have them too.
+    fn recognises(&self, folder: &Sample) -> bool {
+        let has_leases = |locks: &Sample| {
+            locks.names_with(".lock").any(|lease| locks.has_file(&format!("{lease}/{LEASE_FILE}")))
+        };
+        let has_uploads = |uploads: Sample| {
+            uploads.names_with("").any(|upload| uploads.has_file(&format!("{upload}/info")))
+        };
+        has_leases(folder)
+            || folder.within("uploads").is_some_and(has_uploads)
+            || folder.within("locks").as_ref().is_some_and(has_leases)
     }
 
     async fn open(&self, location: &Location, options: &Options) -> Result<Arc<dyn LockStore>> {

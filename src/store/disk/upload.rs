@@ -5,14 +5,9 @@ use std::io;
 use std::sync::Arc;
 
 use super::layout::Layout;
-use crate::lock::{
-    BlindSpot, InfoDamage, Trouble, TusdInfo, Upload, UploadId, UploadInfo, WayRound, name,
-};
+use crate::lock::{BlindSpot, InfoDamage, Trouble, Upload, UploadId, UploadInfo, WayRound, name};
 use crate::store::fs::{self, FileType, Folder, FolderPath, Stat, found};
-use crate::store::{Error, ListedUpload, Result};
-
-/// So many entries are looked through, to learn whose a folder is.
-const SAMPLE: usize = 100;
+use crate::store::{Error, ListedUpload, REGISTRY, Result, Sample, Scheme};
 
 pub(super) fn read(layout: &Layout, id: &UploadId) -> io::Result<Option<Upload>> {
     found(layout.uploads.open())?.map_or(Ok(None), |uploads| read_in(&uploads, id))
@@ -75,20 +70,17 @@ impl Entry {
     }
 }
 
-/// tusd's folder is often called `uploads`, and its parent then passes for a storage path.
+/// Another server's folder is often called `uploads`, and its parent then passes for a storage path.
 pub(super) fn blind_spot(layout: &Layout) -> Option<BlindSpot> {
-    let has_tusds_info = |at: &&FolderPath| {
-        let Ok(folder) = at.open() else { return false };
-        let sample = folder.names().into_iter().flatten().take(SAMPLE).flatten();
-        let names = sample.flat_map(OsString::into_string).filter(|name| name.ends_with(".info"));
-        let mut contents =
-            names.filter_map(|name| folder.read(&name, UploadInfo::MAX_BYTES).ok()?.1);
-        contents.any(|content| TusdInfo::parse(&content).is_ok())
+    let anothers = |at: &FolderPath| {
+        let location = REGISTRY.recognise(&Sample::take(at).ok()?)?;
+        (location.provider.scheme() != Scheme::Path).then_some(location)
     };
-    let path = &[&layout.uploads, &layout.locks].into_iter().find(has_tusds_info)?.path;
-    let address = format!("tusd:{}", path.display());
-    let why = format!("{} is tusd's folder, whose locks show only as {address}", path.display());
-    Some(BlindSpot { why, way_round: WayRound::OpenAs(address) })
+    let right = [&layout.uploads, &layout.locks].into_iter().find_map(anothers)?;
+    let server = right.provider.server_name();
+    let why =
+        format!("{} is {server}'s folder, whose locks show only as {right}", right.path.display());
+    Some(BlindSpot { why, way_round: WayRound::OpenAs(right.to_string()) })
 }
 
 /// Servers make `uploads/`, and a folder in it for each upload.

@@ -1,12 +1,14 @@
 //! What the stores of tus-java-server share: its names, and our words about it.
 
 use crate::lock::{Artifact, Kind, Pasted, SpelledId, UploadId, is_uuid, lower_case_uuid, name};
-use crate::store::{Error, Flaw, Generation, Server};
+use crate::store::{Error, Flaw, Generation, Server, StopSignal};
 
 pub(crate) const SERVER: Server = Server {
     spelling: spell,
     generation: early_generation,
-    ignoring_a_signal: "Servers before 1.0.0-3.2, and requests without a body, never react",
+    stop_signal: Some(StopSignal {
+        ignored_by: "Servers before 1.0.0-3.2, and requests without a body, never react",
+    }),
     needs_a_disconnect: true,
     mends_its_offset: true,
     risk_to_a_moving_upload: "its client must resume it",
@@ -15,6 +17,7 @@ pub(crate) const SERVER: Server = Server {
     risk_of_force: "Forcing does not stop a live writer: it may go on writing for 10 s, on older servers for longer, beside the next one.",
     unforceable_lock: "kernel lock",
     seeing_only_parts: "this store sees bytes only as parts of up to 50 MiB arrive, so a slow client can look stalled",
+    hold_warning: None,
     durable_hold_warning: None,
     mixture: None,
 };

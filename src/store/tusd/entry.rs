@@ -172,7 +172,7 @@ impl UploadFolder {
     }
 
     /// Does nothing where the signal's name is that of another upload's data.
-    pub fn on_signal(&self, base: &str, act: fs::SignalAction) -> io::Result<()> {
+    pub fn on_signal(&self, base: &str, act: fs::Action) -> io::Result<()> {
         let signal = format!("{base}.stop");
         if self.has_info(&signal)? { Ok(()) } else { act(&self.folder, &signal) }
     }

@@ -12,8 +12,6 @@ mod prune;
 mod upload;
 mod walk;
 
-use std::ffi::OsString;
-use std::fs::DirEntry;
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
@@ -25,15 +23,15 @@ use nix::unistd::Uid;
 use self::entry::UploadFolder;
 pub(super) use self::provider::{Tusd, spell};
 use self::walk::Walk;
-use super::fs::{self, Folder, FolderPath, Stat, UserFinder, Worker, cannot_open, found};
+use super::fs::{self, FolderPath, Stat, UserFinder, Worker, found};
 use super::host::Host;
 use super::{
     Batches, Check, Depth, Error, ErrorKind, ListedUpload, LockStore, LockView, Options, Outcome,
     Profile, Removal, Result, Scan, StoreClock, Tenure, granted,
 };
 use crate::lock::{
-    Ailment, Artifact, BlindSpot, Footprint, IdStyle, Kind, Mode, Owner, Permit, Process,
-    PrunePermit, Refusal, Trouble, Upload, UploadId, WayRound,
+    Ailment, Artifact, Footprint, IdStyle, Kind, Mode, Owner, Permit, Process, PrunePermit,
+    Refusal, Trouble, Upload, UploadId,
 };
 
 const SAME_HOST_HINT: &str = "run tuslock beside tusd, and add --same-host";
@@ -46,50 +44,12 @@ pub(super) struct TusdStore {
 
 struct Root {
     top: FolderPath,
-    blind_spot: Option<BlindSpot>,
     profile: Profile,
     clock: StoreClock,
     host: Host,
     is_same_host: bool,
     holder_pid: u32,
     user_finder: UserFinder,
-}
-
-/// What the first entries of the folder say about it.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Contents {
-    /// A new upload folder is empty, and so is the mount point of a volume that is not there.
-    Nothing,
-    Javas,
-    Uploads,
-}
-
-fn contents(top: &FolderPath) -> io::Result<Contents> {
-    const SAMPLE: usize = 100;
-    let names: Vec<_> = top.open()?.names()?.take(SAMPLE).collect::<io::Result<_>>()?;
-    if names.is_empty() {
-        return Ok(Contents::Nothing);
-    }
-    let is_javas = |name: &OsString| {
-        let entry = top.path.join(name);
-        name == "locks" || entry.join("lease.json").exists() || has_javas_uploads(&entry)
-    };
-    let has_info =
-        names.iter().any(|name| Path::new(name).extension().is_some_and(|it| it == "info"));
-    Ok(if !has_info && names.iter().any(is_javas) { Contents::Javas } else { Contents::Uploads })
-}
-
-/// An id of tusd's may start with `uploads/` too.
-fn has_javas_uploads(path: &Path) -> bool {
-    let has_info = |upload: DirEntry| upload.path().join("info").is_file();
-    let first_upload = || path.read_dir().ok()?.next()?.ok();
-    path.ends_with("uploads") && first_upload().is_none_or(has_info)
-}
-
-fn javas_folder(path: &Path) -> BlindSpot {
-    let path = path.display().to_string();
-    let why = format!("{path} looks like tus-java-server's, whose locks tusd: does not show");
-    BlindSpot { why, way_round: WayRound::OpenAs(path) }
 }
 
 impl TusdStore {
@@ -105,24 +65,17 @@ impl TusdStore {
         profile.id_style = IdStyle::Tusd;
         profile.batch = fs::BATCH;
         let worker = Worker::new(&shown, options.timeout);
-        let opened = path.clone();
         let read = move || {
-            let top = FolderPath::find(opened);
-            let contents = contents(&top).map_err(|cause| cannot_open(&top.path, &cause))?;
-            Ok((top, contents))
+            let top = FolderPath::find(path);
+            Ok((fs::caveat_if_empty(&top)?, top))
         };
-        let (top, contents) = worker.run(read).await?;
+        let (caveat, top) = worker.run(read).await?;
+        profile.caveat = caveat;
         profile.signal_delay = top.mount.signal_delay();
         let host = Host::new(worker.clone());
         profile.host = Some(host.clone());
-        let blind_spot = (contents == Contents::Javas).then(|| javas_folder(&path));
-        profile.caveat = match contents {
-            Contents::Nothing => Some(format!("{shown} is empty: is the volume mounted?")),
-            _ => blind_spot.as_ref().map(|it| it.why.clone()),
-        };
         let root = Arc::new(Root {
             top,
-            blind_spot,
             profile,
             clock: options.clock(),
             host,
@@ -266,10 +219,6 @@ impl LockView for TusdStore {
         Ok(())
     }
 
-    async fn blind_spot(&self, _id: Option<&UploadId>) -> Result<Option<BlindSpot>> {
-        Ok(self.root.blind_spot.clone())
-    }
-
     async fn ailment(&self, id: &UploadId) -> Result<Option<Ailment>> {
         Ok(self.trouble(id).await?.and_then(|trouble| trouble.ailment()))
     }
@@ -361,15 +310,12 @@ struct PidTenure {
 }
 
 impl PidTenure {
-    async fn if_ours(&self, action: &str, then: fn(&Folder, &str) -> io::Result<()>) -> Outcome {
+    async fn if_ours(&self, action: &str, then: fs::Action) -> Outcome {
         let file = self.file;
         let work = move |parent: &UploadFolder, base: &str| {
-            let name = format!("{base}.lock");
-            let is_ours = found(parent.folder.stat(&name))?
-                .is_some_and(|named| named.version() == file.version());
-            is_ours.then(|| then(&parent.folder, &name)).transpose()
+            fs::if_unchanged(&parent.folder, &format!("{base}.lock"), &file, then)
         };
-        Ok(self.store.on_upload(&self.id, action, work).await?.flatten().ok_or(Refusal::NotOurs))
+        Ok(self.store.on_upload(&self.id, action, work).await?.unwrap_or(Err(Refusal::NotOurs)))
     }
 }
 

@@ -6,11 +6,11 @@ use async_trait::async_trait;
 use percent_encoding::percent_decode_str;
 
 use super::TusdStore;
-use crate::lock::{Artifact, Kind, Pasted, SpelledId, lower_case_uuid};
+use crate::lock::{Artifact, Kind, Pasted, SpelledId, TusdInfo, lower_case_uuid};
 use crate::store::fs::{SAME_HOST, SERVER_USER};
 use crate::store::{
     Error, ErrorKind, Exclusion, Generation, Location, LockStore, Options, Provider, Result,
-    Scheme, Server, Setting,
+    Sample, Scheme, Server, Setting, StopSignal,
 };
 
 pub(in crate::store) struct Tusd;
@@ -18,7 +18,9 @@ pub(in crate::store) struct Tusd;
 pub(super) const SERVER: Server = Server {
     spelling: spell,
     generation,
-    ignoring_a_signal: "tusd looks for one every 5 s, but lets a download run on",
+    stop_signal: Some(StopSignal {
+        ignored_by: "tusd looks for one every 5 s, but lets a download run on",
+    }),
     needs_a_disconnect: false,
     mends_its_offset: true,
     risk_to_a_moving_upload: "tusd answers 400, and tus-js-client then gives up without a retry",
@@ -27,6 +29,7 @@ pub(super) const SERVER: Server = Server {
     risk_of_force: "Forcing does not stop a live request: it may go on writing or reading beside the next one, and removes that one's lock when it ends.",
     unforceable_lock: "data file open",
     seeing_only_parts: "a hook has put the data where it cannot be seen",
+    hold_warning: None,
     durable_hold_warning: None,
     mixture: None,
 };
@@ -44,6 +47,10 @@ impl Provider for Tusd {
 
     fn settings(&self) -> &'static [Setting] {
         &[SERVER_USER, SAME_HOST]
+    }
+
+    fn recognises(&self, folder: &Sample) -> bool {
+        folder.infos().any(|info| TusdInfo::parse(&info).is_ok())
     }
 
     async fn open(&self, location: &Location, options: &Options) -> Result<Arc<dyn LockStore>> {

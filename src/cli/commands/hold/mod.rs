@@ -18,7 +18,7 @@ use crate::cli::supervise::{PASSED_ON, SUSPENDING, Supervisor};
 use crate::cli::{Context, interrupt, operator};
 use crate::engine::{self, Absence, HoldRequest};
 use crate::lock::{Mode, Span, UploadId};
-use crate::store::{LockView, Profile, descriptors};
+use crate::store::{LockView, Profile, Server, descriptors};
 
 const MAX_UPLOADS: usize = 256;
 const HOLD_VARIABLE: &str = "TUSLOCK_HOLD";
@@ -117,6 +117,7 @@ async fn hold(
     if supervisor.is_some() {
         warn_of_a_short_lease(context, store.profile());
     }
+    warn_of_the_server(args, context, store.profile().server);
 
     let audit = Audit::open(context, "hold", store.profile(), args.reason.as_deref())?;
     context.interrupt.listen_for(&PASSED_ON)?;
@@ -180,6 +181,15 @@ fn check_descriptors(profile: &Profile, uploads: usize, spare: usize) -> Result<
             (limit + needed - spare).next_power_of_two()
         ),
     ))
+}
+
+fn warn_of_the_server(args: &Args, context: &Context, server: &Server) {
+    if let Some(warning) = server.hold_warning {
+        context.ui.warn(warning);
+    }
+    if args.preempt && !server.has_stop_signal() {
+        context.ui.warn("this server has no stop signal, so --preempt only waits for it");
+    }
 }
 
 fn warn_of_a_short_lease(context: &Context, profile: &Profile) {

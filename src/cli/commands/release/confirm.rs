@@ -52,12 +52,13 @@ fn question(release: &Release, plans: &[&ReleasePlan]) -> String {
     let connections = count(plans.len(), "silent connection");
     let then = match (release.disconnect, release.force) {
         (false, false) => return format!("Interrupt {}?", count(plans.len(), "upload")),
-        (false, true) if !plans.iter().any(|plan| plan.asks()) => {
-            return format!("Force {locks} now?");
-        }
         (false, true) => format!("force {locks}"),
         (true, false) => format!("end {connections}"),
         (true, true) => format!("end {connections}, or else force {locks}"),
     };
+    if !plans.iter().any(|plan| plan.asks()) {
+        let (first_letter, rest) = then.split_at(1);
+        return format!("{}{rest} now?", first_letter.to_uppercase());
+    }
     format!("Ask, wait up to {}, then {then}?", Span(release.wait.unwrap_or_default()))
 }

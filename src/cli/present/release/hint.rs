@@ -14,7 +14,9 @@ impl Answers<'_> {
         let released = match outcome {
             ReleaseOutcome::Common(released) => released,
             ReleaseOutcome::NotDisconnected(hindrance) => return Some(self.past(plan, hindrance)),
-            ReleaseOutcome::StillWriting(_) => return Some(self.for_a_holder_that_stays(plan)),
+            ReleaseOutcome::StillWriting(_) | ReleaseOutcome::NoStopSignal => {
+                return Some(self.for_a_holder_that_stays(plan));
+            }
             ReleaseOutcome::Unseen(blind_spot) => {
                 let pasted = self.pasted.unwrap_or(plan.id.as_str());
                 return missing::way_round(blind_spot, self.suggestions, "release", pasted);
@@ -57,6 +59,10 @@ impl Answers<'_> {
         }
         if plan.activity == Some(Activity::Complete) {
             return "every byte has arrived, so wait for the download or the hook to end".into();
+        }
+        if plan.targets.iter().all(|target| target.verdict.is_unattended) {
+            let lead = "no request is seen behind the lock. To remove it";
+            return Hint::command(lead, &self.release_with(plan, "--force"));
         }
         let can_disconnect = self.profile.host.is_some() && server.needs_a_disconnect;
         if can_disconnect && !self.release.disconnect && plan.activity != Some(Activity::Download) {

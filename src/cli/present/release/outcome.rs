@@ -49,6 +49,11 @@ impl Answers<'_> {
             ReleaseOutcome::Unseen(blind_spot) => {
                 ("unknown", format!("whether it is locked is not known: {}", blind_spot.why))
             }
+            ReleaseOutcome::NoStopSignal => (
+                "no-stop-signal",
+                "this server has no stop signal, so its holder cannot be asked. Nothing was changed"
+                    .into(),
+            ),
             ReleaseOutcome::NotUnderstood => (
                 "unknown",
                 "its lock is that of a server that tuslock does not know, so nothing was changed"
@@ -109,7 +114,7 @@ impl Answers<'_> {
                 "timed-out",
                 format!(
                     "still held after {after}: {asked} did not let go, and the stop signal was withdrawn. {}",
-                    server.ignoring_a_signal
+                    server.ignoring_a_signal()
                 ),
             ),
             Released::HolderUnknown => (

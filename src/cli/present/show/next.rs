@@ -5,9 +5,10 @@
 use std::time::Duration;
 
 use super::Shown;
-use crate::cli::present::{connection, missing, printable};
+use crate::cli::present::{connection, missing, printable, shell_command};
 use crate::lock::{
-    FullDiagnosis, InfoDamage, Match, Owner, Span, State, Trouble, Upload, WayOut, Work,
+    FullDiagnosis, InfoDamage, Match, OffsetMismatch, Owner, Span, State, Trouble, Upload, WayOut,
+    Work,
 };
 use crate::store::ErrorKind;
 
@@ -30,6 +31,11 @@ impl Shown<'_> {
             FullDiagnosis::Stalled(_) => self.for_a_stall(),
             FullDiagnosis::Held if self.holder().is_some() => self.observe(),
             FullDiagnosis::Held => Some(self.for_upload("release", &[])),
+            FullDiagnosis::Unattended if !has_stale => {
+                let is_complete = self.upload().is_some_and(Upload::is_complete);
+                (!is_complete).then(|| self.force_this_holder())
+            }
+            FullDiagnosis::OffsetMismatch(mismatch) => self.cut_the_data(mismatch),
             FullDiagnosis::StopIgnored(_) => self.for_an_ignored_signal(),
             FullDiagnosis::FarExpiry(_) | FullDiagnosis::Obstructed => {
                 Some(self.force_this_holder())
@@ -136,6 +142,16 @@ impl Shown<'_> {
             Some(holder) => self.for_upload("release", &["--force", "--holder", &holder]),
             None => self.for_upload("release", &["--force"]),
         }
+    }
+
+    /// `find` cuts only data that still has the size that we saw: the client may resume meanwhile.
+    fn cut_the_data(&self, mismatch: &OffsetMismatch) -> Option<String> {
+        let data = self.upload()?.data_file.as_ref().filter(|_| mismatch.can_be_cut)?;
+        let path = format!("{}{}", self.profile.data_root, data.name);
+        let size = format!("{}c", mismatch.data_size);
+        let offset = mismatch.saved_offset.to_string();
+        let cut = ["find", &path, "-size", &size, "-exec", "truncate", "-s", &offset, "{}", "+"];
+        Some(format!("{} -- {}", self.for_upload("hold", &[]), shell_command(cut)))
     }
 
     fn unhold(&self, owners: &[Owner]) -> Option<String> {

@@ -5,8 +5,8 @@ use std::time::Duration;
 use super::{Shown, listed};
 use crate::cli::present::rows;
 use crate::lock::{
-    BlindSpot, FullDiagnosis, InfoDamage, Match, Owner, Span, State, Trouble, Upload, WayOut,
-    WayRound, Work,
+    BlindSpot, FullDiagnosis, InfoDamage, Match, OffsetMismatch, Owner, Span, State, Trouble,
+    Upload, WayOut, WayRound, Work,
 };
 use crate::store::host::RIGHT_TO_LOOK;
 
@@ -29,6 +29,7 @@ impl Shown<'_> {
                 "orphaned",
                 format!("The holder is gone, and {}. The server honours the lock for as long as that pid lives, so no sweep removes it.", self.reason_of(State::Held)),
             ),
+            FullDiagnosis::Unattended => self.unattended(),
             FullDiagnosis::StopIgnored(age) => ("stop-ignored", self.stop_ignored(*age)),
             FullDiagnosis::OperatorHold(owners) => ("operator-hold", operator_hold(owners)),
             FullDiagnosis::FarExpiry(left) => {
@@ -47,6 +48,7 @@ impl Shown<'_> {
                 "info-damaged",
                 format!("Not locked, but the info file {damage}, so the upload cannot be resumed. Restore that file, or have the client start anew."),
             ),
+            FullDiagnosis::OffsetMismatch(mismatch) => ("offset-mismatch", offset_mismatch(mismatch)),
             FullDiagnosis::NoSuchUpload => ("no-such-upload", self.no_such_upload()),
             FullDiagnosis::NotLocked => ("not-locked", self.not_locked().into()),
         }
@@ -106,6 +108,24 @@ impl Shown<'_> {
         )
     }
 
+    fn unattended(&self) -> (&'static str, String) {
+        if self.first_in(State::Stale).is_some() {
+            let message =
+                "The holder is gone, and its lock refuses every request until it is removed.";
+            return ("orphaned", message.into());
+        }
+        let refusal = "Its lock refuses every request, and no writer is seen behind it.";
+        if self.upload().is_some_and(Upload::is_complete) {
+            let risk = self.profile.server.risk_to_a_complete_upload;
+            let advice = "So use release --force only once that cannot be so.";
+            return (
+                "processing",
+                format!("{refusal} Every byte has arrived, and {risk}. {advice}"),
+            );
+        }
+        ("held", format!("{refusal} If a crash has left it, it stays until it is removed."))
+    }
+
     fn stop_ignored(&self, age: Duration) -> String {
         let server = self.profile.server;
         let is_forceable = !self.has_lock_that_ends_by(WayOut::AskOnly);
@@ -119,7 +139,7 @@ impl Shown<'_> {
         format!(
             "A stop signal has gone unanswered for {}. {}. {way_out}",
             Span(age),
-            server.ignoring_a_signal
+            server.ignoring_a_signal()
         )
     }
 
@@ -159,7 +179,8 @@ impl Shown<'_> {
     }
 
     fn not_locked(&self) -> &'static str {
-        if self.upload().is_some_and(Upload::is_offset_behind) {
+        let is_offset_behind = self.upload().is_some_and(Upload::is_offset_behind);
+        if is_offset_behind && self.profile.server.mends_its_offset {
             "Not locked. The info file's offset is behind the data, as after a crash: the next PATCH fails and mends that, and the one after it works."
         } else if self.examination.findings.is_empty() {
             "Not locked."
@@ -167,6 +188,18 @@ impl Shown<'_> {
             "Not locked. What is listed above refuses no request."
         }
     }
+}
+
+fn offset_mismatch(mismatch: &OffsetMismatch) -> String {
+    let OffsetMismatch { saved_offset, data_size, can_be_cut } = mismatch;
+    let consequence = if *can_be_cut {
+        "That is what a crash leaves, and a resume would corrupt the file. Cut the data back to the offset before its client returns."
+    } else {
+        "No cut can mend that, so the file is corrupt: delete the upload, and have its client start anew."
+    };
+    format!(
+        "Not locked, but the data has {data_size} bytes, and the server has saved an offset of {saved_offset}. {consequence}"
+    )
 }
 
 fn operator_hold(owners: &[Owner]) -> String {

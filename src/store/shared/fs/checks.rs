@@ -38,7 +38,7 @@ fn permissions(path: &Path, folder: &Stat, user: Option<ServerUser>) -> Check {
     };
     let uid = user.uid();
     if let Some(why) = user.obstacle(path, folder) {
-        return Check::fail(NAME, format!("{why}, and will answer 423"), user.fix_for(path));
+        return Check::fail(NAME, format!("{why}, and its requests will fail"), user.fix_for(path));
     }
     // A container's mount does not pass through our folders, so this is no proof.
     if let Some(why) = user.obstacle_above(path) {

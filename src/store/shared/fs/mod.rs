@@ -10,6 +10,7 @@ mod mount;
 mod mount_check;
 mod probe;
 mod record_lock;
+mod sample;
 mod signal;
 mod stat;
 mod worker;
@@ -30,11 +31,12 @@ pub(in crate::store) use self::mount::{Family, FolderPath, Mount, SAME_HOST};
 pub(in crate::store) use self::mount_check::check_mount;
 pub(in crate::store) use self::probe::{replace, try_on_scratch};
 pub(in crate::store) use self::record_lock::{Locker, Region, Sharing};
-pub(in crate::store) use self::signal::{SignalAction, remove_signal, write_signal};
+pub(crate) use self::sample::Sample;
+pub(in crate::store) use self::signal::{remove_signal, write_signal};
 pub(in crate::store) use self::stat::{FileType, Stat};
 pub(crate) use self::worker::Worker;
 pub(in crate::store) use self::worker::evict_one;
-use crate::lock::{DataFile, Trouble, Upload};
+use crate::lock::{DataFile, Refusal, Trouble, Upload};
 use crate::store::Result;
 
 /// Removals take turns at the folder's lock in the kernel, so more threads only spin there.
@@ -54,10 +56,27 @@ pub(in crate::store) fn with_data(upload: Upload, name: String, data: Option<Sta
     }
 }
 
+/// Something to do to an entry of a folder.
+pub(in crate::store) type Action = fn(&Folder, &str) -> io::Result<()>;
+
+/// Acts on a lock file only while it is the one that we made.
+pub(in crate::store) fn if_unchanged(
+    folder: &Folder,
+    name: &str,
+    ours: &Stat,
+    act: Action,
+) -> io::Result<Result<(), Refusal>> {
+    match found(folder.stat(name))? {
+        Some(named) if named.version() == ours.version() => act(folder, name).map(Ok),
+        _ => Ok(Err(Refusal::NotOurs)),
+    }
+}
+
 /// A text that changes with any write to these files.
-pub(in crate::store) fn version_of(files: [Option<Stat>; 2]) -> String {
+pub(in crate::store) fn version_of(files: impl IntoIterator<Item = Option<Stat>>) -> String {
     let version = |stat: Stat| format!("{}+{}", stat.version(), stat.size);
-    files.map(|stat| stat.map(version).unwrap_or_default()).join("/")
+    let versions = files.into_iter().map(|stat| stat.map(version).unwrap_or_default());
+    versions.collect::<Vec<_>>().join("/")
 }
 
 /// What keeps the server's `user` from making a lock in the folder at `path`.
@@ -76,6 +95,12 @@ pub(in crate::store) fn trouble(
         return Ok(Some(Trouble::NoSpace));
     }
     Ok(user.trouble_with(path, &folder.own_stat()?))
+}
+
+/// A new upload folder is empty, and so is the mount point of a volume that is not there.
+pub(in crate::store) fn caveat_if_empty(at: &FolderPath) -> Result<Option<String>> {
+    let sample = Sample::take(at).map_err(|cause| cannot_open(&at.path, &cause))?;
+    Ok(sample.is_empty().then(|| format!("{} is empty: is the volume mounted?", at.path.display())))
 }
 
 /// The path as it is shown: absolute, and with no slash at its end.

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use nix::fcntl::{self, OFlag};
-use nix::sys::stat::Mode;
+use nix::sys::stat::{Mode, makedev};
 
 use super::Folder;
 use crate::store::{Flag, Setting, Value};
@@ -57,6 +57,8 @@ pub(in crate::store) struct Mount {
     pub kind: String,
     pub options: Vec<String>,
     pub family: Family,
+    /// As `/proc/locks` names it. On btrfs and overlayfs a file reports another.
+    pub device: Option<u64>,
 }
 
 /// A folder's path, with the mount that it is on, or would be made on.
@@ -96,7 +98,8 @@ impl Mount {
     pub(super) fn find(mountinfo: &str, id: &str) -> Option<Self> {
         let line = mountinfo.lines().find(|line| line.split(' ').next() == Some(id))?;
         let (of_mount, of_file_system) = line.split_once(" - ")?;
-        let [_, _, _, _, point, flags, ..] = of_mount.split(' ').collect::<Vec<_>>()[..] else {
+        let [_, _, device, _, point, flags, ..] = of_mount.split(' ').collect::<Vec<_>>()[..]
+        else {
             return None;
         };
         let [kind, source, settings, ..] = of_file_system.split(' ').collect::<Vec<_>>()[..] else {
@@ -105,7 +108,9 @@ impl Mount {
         // The file system repeats the mount's `rw` or `ro`.
         let settings = settings.split(',').filter(|setting| !matches!(*setting, "rw" | "ro"));
         let options = flags.split(',').chain(settings).map(Into::into).collect();
-        Some(Self::new(&unescape(source), unescape(point).into(), kind, options))
+        let (major, minor) = device.split_once(':')?;
+        let device = Some(makedev(major.parse().ok()?, minor.parse().ok()?));
+        Some(Self { device, ..Self::new(&unescape(source), unescape(point).into(), kind, options) })
     }
 
     fn new(source: &str, point: PathBuf, kind: &str, options: Vec<String>) -> Self {
@@ -117,7 +122,7 @@ impl Mount {
             _ if kind.starts_with("fuse") => Family::Fuse,
             _ => Family::Unknown,
         };
-        Self { source: source.into(), point, kind: kind.into(), options, family }
+        Self { source: source.into(), point, kind: kind.into(), options, family, device: None }
     }
 
     pub fn is_local(&self) -> bool {

@@ -6,8 +6,6 @@ use nix::errno::Errno;
 
 use super::{Folder, found, has_errno};
 
-pub(in crate::store) type SignalAction = fn(&Folder, &str) -> io::Result<()>;
-
 /// Writes a stop signal, or refreshes the one that is there.
 pub(in crate::store) fn write_signal(folder: &Folder, name: &str) -> io::Result<()> {
     match folder.create_file(name) {

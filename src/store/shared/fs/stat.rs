@@ -27,6 +27,8 @@ pub(in crate::store) struct Stat {
     pub modified: Timestamp,
     /// When it was last written, renamed or given away.
     pub changed: Timestamp,
+    /// When it was made, where the file system says.
+    pub born: Option<Timestamp>,
     pub uid: u32,
     pub gid: u32,
     pub mode: u32,
@@ -44,7 +46,7 @@ impl Stat {
     }
 
     pub(super) fn at(folder: impl AsFd, name: impl Arg, flags: AtFlags) -> io::Result<Self> {
-        let stat = statx(folder, name, flags, StatxFlags::BASIC_STATS)?;
+        let stat = statx(folder, name, flags, StatxFlags::BASIC_STATS | StatxFlags::BTIME)?;
         let mode = u32::from(stat.stx_mode);
         let file_type = match rustix::fs::FileType::from_raw_mode(mode) {
             rustix::fs::FileType::RegularFile => FileType::File,
@@ -55,11 +57,13 @@ impl Stat {
         let seconds = stat.stx_mtime.tv_sec;
         let nanos = i64::from(stat.stx_mtime.tv_nsec);
         let device = makedev(stat.stx_dev_major, stat.stx_dev_minor);
+        let has_birth = StatxFlags::from_bits_retain(stat.stx_mask).contains(StatxFlags::BTIME);
         Ok(Self {
             file_type,
             size: stat.stx_size,
             modified: timestamp(stat.stx_mtime),
             changed: timestamp(stat.stx_ctime),
+            born: has_birth.then(|| timestamp(stat.stx_btime)),
             uid: stat.stx_uid,
             gid: stat.stx_gid,
             mode: mode & 0o7777,

@@ -1,5 +1,6 @@
 //! What this host's kernel shows of the processes that use a store's files.
 
+mod flocks;
 mod processes;
 mod request;
 mod sockets;
@@ -12,6 +13,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
+pub(in crate::store) use self::flocks::Flocks;
 pub(in crate::store) use self::processes::{Processes, describe};
 pub(crate) use self::request::{OtherFile, OtherTraces, Request};
 pub(in crate::store) use self::stray::{stray_writer, with_stray_writer};

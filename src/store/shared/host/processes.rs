@@ -15,7 +15,7 @@ use rustix::fs::{AtFlags, CWD, FileType, StatxFlags, makedev, statx};
 use crate::lock::{FileId, OpenData, Process, ProcessState, Timestamp};
 
 /// The pid namespace that holds every process of the machine has this fixed name.
-const OUTERMOST_NAMESPACE: &str = "pid:[4026531836]";
+pub(super) const OUTERMOST_NAMESPACE: &str = "pid:[4026531836]";
 
 /// One reading of `/proc`, which is made when it is first needed. It can miss a file that was
 /// opened since, but each that it reports is checked again.
