@@ -31,6 +31,7 @@ pub(crate) mod s3;
 mod setting;
 mod shared;
 mod tusd;
+mod tuspy;
 
 use std::fs::File;
 use std::sync::Arc;
@@ -53,7 +54,7 @@ pub use self::released::Address;
 pub(crate) use self::setting::{Flag, Setting, Value};
 pub use self::shared::clock::{Node, StoreClock};
 pub(crate) use self::shared::fs::{Sample, Worker, cannot_open, hand_over_lock_files};
-use self::shared::{cloud, fs, java, objects, paging, signals};
+use self::shared::{cloud, flat, fs, java, objects, paging, signals};
 pub(crate) use self::shared::{descriptors, gate, host, tenure, throttle};
 use crate::lock::{
     Ailment, Artifact, BlindSpot, Change, Footprint, Kind, Mode, Owner, Permit, Policy,

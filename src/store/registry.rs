@@ -9,6 +9,7 @@ pub(crate) static REGISTRY: Registry = Registry(&[
     &super::s3::S3,
     &super::azure::Azure,
     &super::tusd::Tusd,
+    &super::tuspy::Tuspy,
     // A new provider is a line here.
 ]);
 

@@ -3,6 +3,7 @@
 pub(super) mod clock;
 pub(super) mod cloud;
 pub(crate) mod descriptors;
+pub(super) mod flat;
 pub(super) mod fs;
 pub(crate) mod gate;
 pub(crate) mod host;

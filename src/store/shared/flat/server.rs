@@ -1,0 +1,94 @@
+//! What tells one server of a [`FlatStore`] from another.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use async_trait::async_trait;
+
+use super::{FlatStore, Folders};
+use crate::lock::{
+    Artifact, Change, InfoDamage, Kept, Mode, Owner, Pasted, Permit, SpelledId, Timestamp, Trouble,
+    UploadId, UploadInfo, lower_case_uuid,
+};
+use crate::store::fs::{Folder, ServerUser};
+use crate::store::{Check, Error, Options, Outcome, Profile, Removal, Result, Server, Tenure};
+
+#[async_trait]
+pub(in crate::store) trait FlatServer: Sync {
+    fn words(&self) -> &'static Server;
+
+    fn upload_files(&self) -> &'static UploadFiles;
+
+    /// The folder of the locks.
+    fn find_locks(&self, uploads: &Path, options: &Options) -> Result<PathBuf>;
+
+    /// Says how its locks differ from those of a store with no quirks.
+    fn fit(&self, profile: &mut Profile);
+
+    /// `None` if nothing records the upload.
+    fn read_record(&self, uploads: &Folder, id: &UploadId) -> io::Result<Option<Record>>;
+
+    /// Reads the regular file `<id>.lock`.
+    fn read_lock(&self, folders: &Folders, id: &UploadId) -> io::Result<Artifact>;
+
+    /// Removes that file if the permit still covers it.
+    fn evict(&self, folders: &Folders, id: &UploadId, permit: &Permit) -> io::Result<Removal>;
+
+    /// What is wrong with the folder of the locks, if that fails requests.
+    fn trouble_with_locks(&self, _: &Folders, _: &ServerUser) -> io::Result<Option<Trouble>> {
+        Ok(None)
+    }
+
+    /// For `doctor`: whether the server locks here, and whether its locks can be judged.
+    fn check_locking(&self, folders: &Folders) -> io::Result<Check>;
+
+    async fn try_acquire(&self, store: &FlatStore, id: &UploadId) -> Outcome<Box<dyn Tenure>>;
+
+    async fn check_hold(&self, store: &FlatStore, mode: Mode, durable: bool) -> Result<()>;
+
+    async fn try_hold(
+        &self,
+        store: &FlatStore,
+        id: &UploadId,
+        owner: &Owner,
+    ) -> Outcome<Box<dyn Tenure>>;
+
+    async fn try_queue(
+        &self,
+        _: &FlatStore,
+        _: &UploadId,
+        _: &Owner,
+    ) -> Result<Option<Box<dyn Tenure>>> {
+        Ok(None)
+    }
+
+    async fn amend_hold(&self, _: &FlatStore, _: &UploadId, _: &Change) -> Outcome {
+        Err(Error::records_no_owners())
+    }
+}
+
+/// The files of an upload, by what follows the id in their names. For its data that is nothing.
+pub(in crate::store) struct UploadFiles {
+    /// The one without which the server answers 404. It becomes the tombstone.
+    pub key: &'static str,
+    pub others: &'static [&'static str],
+}
+
+/// What the server has written about an upload.
+pub(in crate::store) struct Record {
+    pub info: Result<UploadInfo, InfoDamage>,
+    pub written_at: Timestamp,
+    /// What it holds against deleting the upload.
+    pub objection: Option<Kept>,
+}
+
+impl UploadFiles {
+    pub fn all(&self) -> impl Iterator<Item = &'static str> {
+        [self.key].into_iter().chain(self.others.iter().copied())
+    }
+}
+
+/// An id is the name of a file, as it stands.
+pub(in crate::store) fn spell<'a>(pasted: &Pasted<'a>) -> SpelledId<'a> {
+    SpelledId { on_storage: lower_case_uuid(pasted.last), as_written: pasted.last }
+}
