@@ -31,6 +31,7 @@ pub(crate) mod s3;
 mod setting;
 mod shared;
 mod tusd;
+mod tusdotnet;
 mod tuspy;
 
 use std::fs::File;

@@ -10,6 +10,7 @@ pub(crate) static REGISTRY: Registry = Registry(&[
     &super::azure::Azure,
     &super::tusd::Tusd,
     &super::tuspy::Tuspy,
+    &super::tusdotnet::Tusdotnet,
     // A new provider is a line here.
 ]);
 
