@@ -1,7 +1,10 @@
 //! The settings that S3 and Azure share.
 
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
 use url::Url;
 
+use crate::store::error::Cause;
 use crate::store::{Error, ErrorKind, Flag, Result, Setting, Value};
 
 pub(in crate::store) const ENDPOINT: Setting = Setting {
@@ -35,6 +38,9 @@ pub(in crate::store) fn parse_endpoint(text: &str) -> Result<Url> {
     if url.password().is_some() || url.query().is_some() {
         return Err(invalid("secrets belong in the environment, not in the URL"));
     }
+    if url.fragment().is_some() {
+        return Err(invalid("it has a #"));
+    }
     if !matches!(url.scheme(), "http" | "https") {
         return Err(not_http());
     }
@@ -45,4 +51,16 @@ pub(in crate::store) fn parse_endpoint(text: &str) -> Result<Url> {
 pub(in crate::store) fn variable(name: &str) -> Option<String> {
     let value = std::env::var(name).ok()?.trim().to_owned();
     (!value.is_empty()).then_some(value)
+}
+
+/// The TLS library would go on without the file, and trust nobody.
+pub(in crate::store) fn check_certificate_file() -> Result<()> {
+    let Some(path) = variable("SSL_CERT_FILE") else { return Ok(()) };
+    let unusable = |cause: Cause| {
+        Error::cannot(ErrorKind::Invalid, format!("use the CA bundle {path}"), cause)
+            .with_hint("SSL_CERT_FILE names a file of PEM certificates")
+    };
+    let pem = std::fs::read(&path).map_err(|error| unusable(Cause::from(&error)))?;
+    let first = CertificateDer::from_pem_slice(&pem);
+    first.map(drop).map_err(|_| unusable("it holds no certificate".into()))
 }

@@ -19,14 +19,26 @@ const SECRET_VARIABLES: [&str; 5] = [
 pub(in crate::store) fn without_secrets(text: &str) -> String {
     let known: Vec<_> = SECRET_VARIABLES.into_iter().filter_map(super::cloud::variable).collect();
     let mut words = Vec::new();
+    let mut previous = "";
     let mut follows_a_label = false;
     for word in text.split_whitespace() {
         let is_known = known.iter().any(|secret| word.contains(secret));
-        let is_secret = is_known || follows_a_label || looks_secret(word);
+        let is_a_scheme = ["Basic", "Bearer"].contains(&word);
+        let is_secret = is_known || follows_a_label && !is_a_scheme || looks_secret(word);
         words.push(if is_secret { HIDDEN } else { word });
-        follows_a_label = word.strip_suffix([':', '=']).is_some_and(is_label) || word == "Bearer";
+        follows_a_label = is_a_scheme || announces_a_secret(previous, word);
+        previous = word;
     }
     words.join(" ").chars().take(MAX_CHARS).collect()
+}
+
+/// As in `key:`, `key =` and `--key`.
+fn announces_a_secret(previous: &str, word: &str) -> bool {
+    match word.strip_suffix([':', '=']) {
+        Some("") => is_label(previous),
+        Some(name) => is_label(name),
+        None => word.starts_with("--") && is_label(word),
+    }
 }
 
 fn is_label(text: &str) -> bool {
@@ -35,7 +47,7 @@ fn is_label(text: &str) -> bool {
 }
 
 fn looks_secret(word: &str) -> bool {
-    let assigns = word.contains('=') && word != "=";
+    let assigns = word.contains('=') && word.trim_matches('\'') != "=";
     let has_userinfo = word.contains("://") && word.contains('@');
     let has_labelled_value =
         word.match_indices(':').any(|(at, _)| is_label(&word[..at]) && at + 1 < word.len());
@@ -68,6 +80,7 @@ mod tests {
             "User: arn:aws:sts::111122223333:assumed-role/sweep/i-0123456789abcdef0 is not authorized to perform: kms:GenerateDataKey on resource: arn:aws:kms:eu-west-1:111122223333:key/1234abcd-12ab-34cd-56ef-1234567890ab",
             "The provided token has expired.",
             "AADSTS700024: Client assertion is not within its valid time range.",
+            "Expected an '=' sign",
             "Connection refused (os error 111)",
         ] {
             assert_eq!(without_secrets(text), text);
@@ -83,6 +96,9 @@ mod tests {
             ("{\n\"SecretAccessKey\": \"short\"}", "short"),
             ("{\"SessionToken\":\"short\"}", "short"),
             ("sent Bearer short", "short"),
+            ("Authorization: Basic short", "short"),
+            ("aws_secret_access_key = short", "short"),
+            ("ran vault --password short", "short"),
             ("got eyJhbGciOiJSUzI1NiIsInR5cCI6IkpXVCJ9.e30.c2ln", "eyJ"),
         ] {
             let quoted = without_secrets(text);

@@ -19,6 +19,10 @@ const PROFILES: &str = r#"
 [profile keys]
 aws_access_key_id = KEYS
 aws_secret_access_key = dummy
+[profile half]
+aws_secret_access_key = dummy
+[profile bare]
+region = eu-west-1
 [profile role]
 role_arn = arn:aws:iam::111122223333:role/ops
 source_profile = keys
@@ -204,6 +208,53 @@ async fn a_source_that_fails_gives_its_cause_and_what_mends_it() {
         assert!(!ls.run().await.fails(1, cause).on_stderr(remedy).stderr.contains("hunter2"));
     }
     assert_eq!(scene.bucket.count(|_| true), 0);
+}
+
+#[tokio::test]
+async fn a_named_profile_never_becomes_another_identity_unsaid() {
+    let scene = Scene::new(issue).await;
+    let in_a_container = |args| {
+        scene.tuslock(args).env("AWS_CONTAINER_CREDENTIALS_FULL_URI", &scene.issuer.endpoint)
+    };
+    in_a_container("ls --profile half").run().await.fails(1, "the profile half");
+    scene.tuslock("ls --profile bare").run().await.fails(1, "the profile bare has none");
+    assert_eq!(scene.bucket.count(|_| true), 0);
+
+    let without_files = in_a_container("ls -v").env("AWS_CONFIG_FILE", "/dev/null");
+    let ran = without_files.env("AWS_PROFILE", "prod").run().await;
+    ran.exits(0).on_stderr("the container's role, and not the profile prod");
+}
+
+#[tokio::test]
+async fn variables_may_be_empty_or_end_with_a_newline() {
+    let scene = Scene::new(issue).await;
+    let ls = scene.tuslock("ls").env("AWS_REGION", "").env("AWS_ACCESS_KEY_ID", "KEY\n");
+    ls.env("AWS_SECRET_ACCESS_KEY", "dummy\n").run().await.exits(0);
+    assert_eq!(scene.last_key_id(), "KEY");
+
+    let default = "[default]\naws_access_key_id = DEFAULT\naws_secret_access_key = dummy";
+    scene.home.write(".aws/credentials", default);
+    scene.tuslock("ls").env("AWS_PROFILE", "").run().await.exits(0);
+    assert_eq!(scene.last_key_id(), "DEFAULT");
+}
+
+#[tokio::test]
+async fn the_region_in_the_environment_beats_a_profiles() {
+    let scene = Scene::new(issue).await;
+    let keys = "[bare]\naws_access_key_id = BARE\naws_secret_access_key = dummy";
+    scene.home.write(".aws/credentials", keys);
+    for (variable, region) in [("us-west-2", "/us-west-2/"), ("", "/eu-west-1/")] {
+        scene.tuslock("ls --profile bare").env("AWS_REGION", variable).run().await.exits(0);
+        assert!(scene.bucket.requests().pop().unwrap().header("authorization").contains(region));
+    }
+}
+
+#[tokio::test]
+async fn a_slow_source_is_not_taken_for_a_slow_store() {
+    let scene = Scene::new(issue).await;
+    scene.home.write("process", "sleep 9");
+    let ran = scene.tuslock("ls --profile process --timeout 5s").run().await;
+    ran.fails(1, "the credential_process of the profile process");
 }
 
 #[tokio::test]

@@ -51,6 +51,8 @@ async fn a_bundle_that_is_none_is_refused() {
         let ls = home.with_keys("ls -s s3://tus --endpoint https://127.0.0.1:9");
         ls.env("AWS_CA_BUNDLE", path).run().await.fails(2, cause);
     }
+    let ls = home.with_keys("ls -s s3://tus --endpoint https://127.0.0.1:9");
+    ls.env("SSL_CERT_FILE", "/nonexistent").run().await.fails(2, "/nonexistent");
 }
 
 #[tokio::test]

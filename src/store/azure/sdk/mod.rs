@@ -24,7 +24,7 @@ use self::account::Account;
 use self::reply::{Reply, ReplyReader, ReplySlot};
 use super::blob::{Blob, ROSTER_KEY};
 use crate::store::error::Cause;
-use crate::store::{Error, ErrorKind, Options, Result, StoreClock};
+use crate::store::{Error, ErrorKind, Options, Result, StoreClock, cloud};
 
 const RETRIES: u32 = 2;
 const PAGE_SIZE: NonZeroU32 = NonZeroU32::new(2000).unwrap();
@@ -68,6 +68,7 @@ macro_rules! set {
 
 impl Container {
     pub fn connect(name: &str, options: &Options, clock: StoreClock) -> Result<Self> {
+        cloud::check_certificate_file()?;
         // The SDK's own client opens a connection for each request, and has no timeout.
         let http = reqwest::Client::builder()
             .timeout(options.timeout)

@@ -26,7 +26,7 @@ use crate::store::{Error, ErrorKind, Options, Result, StoreClock, cloud};
 
 const ATTEMPTS: u32 = 3;
 const FIRST_BACKOFF: Duration = Duration::from_millis(200);
-const DEFAULT_REGION: Region = Region::from_static("us-east-1");
+const DEFAULT_REGION: &str = "us-east-1";
 
 pub(super) async fn client(options: &Options, clock: StoreClock) -> Result<(Client, Identity)> {
     let profiles = read_profiles(options).await;
@@ -48,15 +48,12 @@ pub(super) async fn client(options: &Options, clock: StoreClock) -> Result<(Clie
         .timeout_config(timeouts.clone())
         .retry_config(retries.clone())
         .identity_cache(IdentityCache::lazy().load_timeout(options.timeout * ATTEMPTS).build());
-    if let Some(profile) = &options.profile {
-        loader = loader.profile_name(profile);
+    if let Some(region) = &options.region {
+        loader = loader.region(Region::new(region.clone()));
     }
-    let of_a_named_profile = options.profile.as_ref().and(profiles.get("region"));
-    if let Some(region) = options.region.as_deref().or(of_a_named_profile) {
-        loader = loader.region(Region::new(region.to_owned()));
-    }
-    let shared = loader.load().await;
-    let region = shared.region().cloned().unwrap_or(DEFAULT_REGION);
+    let shared = loader.profile_name(profile_name(options)).load().await;
+    let named = shared.region().map(|region| region.as_ref().trim()).filter(|it| !it.is_empty());
+    let region = Region::new(named.or(profiles.get("region")).unwrap_or(DEFAULT_REGION).to_owned());
     tracing::debug!("AWS credentials: {}; region {region}", identity.finding());
 
     let for_providers = ProviderConfig::without_region()
@@ -68,7 +65,7 @@ pub(super) async fn client(options: &Options, clock: StoreClock) -> Result<(Clie
         .with_use_dual_stack(shared.use_dual_stack());
     let mut config = config::Builder::from(&shared)
         .region(region)
-        .credentials_provider(identity.provider(for_providers))
+        .credentials_provider(identity.provider(for_providers, options.timeout))
         .interceptor(DateReader(clock));
     if let Some(endpoint) = endpoint(options, &shared)? {
         // Other stores seldom have a host name for each bucket, and some refuse the CRC32 header.
@@ -82,9 +79,15 @@ pub(super) async fn client(options: &Options, clock: StoreClock) -> Result<(Clie
     Ok((Client::from_conf(config.build()), identity))
 }
 
+/// The SDK would take an empty variable for a name.
+fn profile_name(options: &Options) -> String {
+    let named = options.profile.clone().or(cloud::variable("AWS_PROFILE"));
+    named.unwrap_or("default".into())
+}
+
 /// The AWS config and credentials files, with the profile that applies selected.
 async fn read_profiles(options: &Options) -> Result<ProfileSet> {
-    let selected = options.profile.clone().map(Into::into);
+    let selected = Some(profile_name(options).into());
     let read =
         aws_config::profile::load(&Fs::real(), &Env::real(), &Default::default(), selected).await;
     read.map_err(|error| {

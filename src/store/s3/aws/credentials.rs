@@ -2,13 +2,14 @@
 //! so we can name it, and its failure never has us act as somebody else.
 
 use std::fmt;
+use std::time::Duration;
 
 use aws_config::ecs::EcsCredentialsProvider;
-use aws_config::environment::EnvironmentVariableCredentialsProvider;
 use aws_config::imds::credentials::ImdsCredentialsProvider;
 use aws_config::profile::{Profile, ProfileFileCredentialsProvider, ProfileSet};
 use aws_config::provider_config::ProviderConfig;
 use aws_config::web_identity_token::WebIdentityTokenCredentialsProvider;
+use aws_credential_types::Credentials;
 use aws_credential_types::provider::error::CredentialsError;
 use aws_credential_types::provider::{ProvideCredentials, SharedCredentialsProvider, future};
 use aws_sdk_s3::error::ErrorMetadata;
@@ -21,7 +22,7 @@ use crate::store::{Check, Error, ErrorKind, Options, Result};
 
 pub(super) struct Identity {
     pub source: Source,
-    /// A profile that was named and has credentials, but lost to the keys in the environment.
+    /// A profile that was named, and whose credentials are not the ones used.
     passed_over: Option<String>,
 }
 
@@ -45,7 +46,7 @@ pub(super) enum Method {
 }
 
 /// The keys by which a profile shows its method, in the SDK's order.
-const METHODS: [(&str, Method); 8] = [
+const METHODS: [(&str, Method); 9] = [
     ("credential_source", Method::Role),
     ("web_identity_token_file", Method::Role),
     ("sso_session", Method::Sso),
@@ -54,6 +55,7 @@ const METHODS: [(&str, Method); 8] = [
     ("credential_process", Method::Process),
     ("role_arn", Method::Role),
     ("aws_access_key_id", Method::Keys),
+    ("aws_secret_access_key", Method::Keys),
 ];
 
 impl Identity {
@@ -61,9 +63,7 @@ impl Identity {
     pub fn choose(options: &Options, profiles: Result<&ProfileSet, &Error>) -> Result<Self> {
         let is_demanded = options.profile.is_some() && options.flags.contains(PROFILE.key);
         let is_named = options.profile.is_some() || variable("AWS_PROFILE").is_some();
-        let has_secret =
-            variable("AWS_SECRET_ACCESS_KEY").or(variable("SECRET_ACCESS_KEY")).is_some();
-        if !is_demanded && has_secret && variable("AWS_ACCESS_KEY_ID").is_some() {
+        if !is_demanded && keys_in_the_environment().is_some() {
             let named = profiles.ok().filter(|profiles| is_named && method(profiles).is_some());
             let passed_over = named.map(|profiles| profiles.selected_profile().into());
             return Ok(Self { source: Source::Environment, passed_over });
@@ -78,17 +78,20 @@ impl Identity {
         let is_in_a_container = ["RELATIVE", "FULL"]
             .iter()
             .any(|form| variable(&format!("AWS_CONTAINER_CREDENTIALS_{form}_URI")).is_some());
-        let source = match method(profiles) {
+        let method = method(profiles);
+        let source = match method {
             Some(method) => Source::Profile(name.into(), method),
             None if variable("AWS_WEB_IDENTITY_TOKEN_FILE").is_some() => Source::WebIdentity,
             None if is_in_a_container => Source::Container,
             None => Source::Instance,
         };
-        Ok(Self { source, passed_over: None })
+        Ok(Self { source, passed_over: (is_named && method.is_none()).then(|| name.into()) })
     }
 
-    pub fn provider(&self, config: ProviderConfig) -> SharedCredentialsProvider {
-        SharedCredentialsProvider::new(Reloading { source: self.source.clone(), config })
+    pub fn provider(&self, config: ProviderConfig, timeout: Duration) -> SharedCredentialsProvider {
+        // Just under a request's own limit, so that a slow source is not taken for a slow store.
+        let timeout = timeout * 9 / 10;
+        SharedCredentialsProvider::new(Reloading { source: self.source.clone(), config, timeout })
     }
 
     pub fn finding(&self) -> String {
@@ -103,9 +106,11 @@ impl Identity {
         let finding = format!("requests are signed with {}", self.finding());
         match &self.passed_over {
             Some(profile) => {
-                let fix =
-                    format!("if that is another account, unset them or pass --profile {profile}");
-                Check::warn(NAME, finding, fix)
+                let fix = match self.source {
+                    Source::Environment => format!("unset them or pass --profile {profile}"),
+                    _ => "give that profile credentials, or check that its file is there".into(),
+                };
+                Check::warn(NAME, finding, format!("if that is another account, {fix}"))
             }
             None => Check::pass(NAME, finding),
         }
@@ -118,11 +123,19 @@ impl Identity {
         let source = &self.source;
         let failed = |why: String| Error::cannot(ErrorKind::Denied, action, why.as_str());
         if let Source::Instance = source {
-            return failed(format!(
-                "no AWS credentials could be loaded: none are set, and as to {source}, {}",
-                cause(error)
-            ))
-            .with_hint("set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or pass --profile");
+            let (lack, hint) = match &self.passed_over {
+                Some(profile) => {
+                    (format!("the profile {profile} has none"), "give it some, or name another")
+                }
+                None => (
+                    "none are set".into(),
+                    "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or pass --profile",
+                ),
+            };
+            let cause = cause(error);
+            let why =
+                format!("no AWS credentials could be loaded: {lack}, and as to {source}, {cause}");
+            return failed(why).with_hint(hint);
         }
         let failed = failed(format!("no AWS credentials came from {source}: {}", cause(error)));
         let aws = |command: &str, profile: &str| {
@@ -148,6 +161,13 @@ impl Identity {
             }
         }
     }
+}
+
+/// Trimmed, since a Kubernetes secret often ends with a newline.
+fn keys_in_the_environment() -> Option<Credentials> {
+    let key_id = variable("AWS_ACCESS_KEY_ID")?;
+    let secret = variable("AWS_SECRET_ACCESS_KEY").or(variable("SECRET_ACCESS_KEY"))?;
+    Some(Credentials::new(key_id, secret, variable("AWS_SESSION_TOKEN"), None, "environment"))
 }
 
 /// `None` if the selected profile has no credentials.
@@ -209,6 +229,7 @@ impl fmt::Display for Source {
 struct Reloading {
     source: Source,
     config: ProviderConfig,
+    timeout: Duration,
 }
 
 impl ProvideCredentials for Reloading {
@@ -218,7 +239,11 @@ impl ProvideCredentials for Reloading {
     {
         let config = &self.config;
         let provider: Box<dyn ProvideCredentials> = match &self.source {
-            Source::Environment => Box::new(EnvironmentVariableCredentialsProvider::new()),
+            Source::Environment => {
+                let keys = keys_in_the_environment();
+                let keys = keys.ok_or_else(CredentialsError::not_loaded_no_source);
+                return future::ProvideCredentials::ready(keys);
+            }
             Source::Profile(name, _) => Box::new(
                 ProfileFileCredentialsProvider::builder()
                     .configure(config)
@@ -235,6 +260,9 @@ impl ProvideCredentials for Reloading {
                 Box::new(ImdsCredentialsProvider::builder().configure(config).build())
             }
         };
-        future::ProvideCredentials::new(async move { provider.provide_credentials().await })
+        future::ProvideCredentials::new(async move {
+            let in_time = tokio::time::timeout(self.timeout, provider.provide_credentials()).await;
+            in_time.unwrap_or(Err(CredentialsError::provider_timed_out(self.timeout)))
+        })
     }
 }

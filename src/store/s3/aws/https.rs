@@ -20,7 +20,10 @@ pub(super) fn client(profiles: &ProfileSet) -> Result<SharedHttpClient> {
     let trusted = match bundle {
         // As for the AWS CLI, a bundle takes the place of the system's certificates.
         Some(path) => TrustStore::empty().with_pem_certificate(read_bundle(&path)?),
-        None => TrustStore::default(),
+        None => {
+            cloud::check_certificate_file()?;
+            TrustStore::default()
+        }
     };
     let tls = TlsContext::builder().with_trust_store(trusted).build();
     let tls = tls
