@@ -19,11 +19,13 @@ pub(crate) async fn census(view: &dyn LockView, policy: Policy) -> Result<Visit>
         tally.add_all(&unseen);
         symptoms.add(view, &unseen).await;
     }
+    let symptoms = symptoms.finish(view);
+    let errors = tally.unreadable() + symptoms.unread_uploads;
     Ok(Visit {
         is_whole: true,
-        symptoms: Some(symptoms.finish(view)),
-        errors: tally.unreadable(),
-        is_success: tally.unreadable() == 0,
+        symptoms: Some(symptoms),
+        errors,
+        is_success: errors == 0,
         tally,
         ..Visit::default()
     })

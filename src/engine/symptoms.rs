@@ -16,6 +16,8 @@ const LONG_STALL: Duration = Duration::from_secs(60);
 pub(crate) struct Symptoms {
     /// `None` if the store cannot tell.
     pub stalls: Option<LongStalls>,
+    /// How many locked uploads could not be read. Any of them may have stalled.
+    pub unread_uploads: u64,
     pub operator_holds: u64,
     /// The age of the oldest stop signal that has a server to answer it.
     pub oldest_ignored_stop: Duration,
@@ -33,6 +35,7 @@ pub(crate) struct LongStalls {
 pub(crate) struct SymptomsSoFar {
     stalls: HashMap<UploadId, Duration>,
     may_miss_a_stall: bool,
+    unread_uploads: u64,
     holds: HashSet<String>,
     held_by_servers: HashSet<UploadId>,
     stop_signals: HashMap<UploadId, Duration>,
@@ -86,7 +89,7 @@ impl SymptomsSoFar {
                         .extend(idle_time(&lock.artifact, &upload).map(|idle| (id.clone(), idle)));
                 }
                 Ok(_) => {}
-                Err(_) => self.may_miss_a_stall = true,
+                Err(_) => self.unread_uploads += 1,
             }
         }
     }
@@ -96,9 +99,11 @@ impl SymptomsSoFar {
             count: self.stalls.values().filter(|idle| **idle >= LONG_STALL).count() as u64,
             longest: self.stalls.values().copied().max().unwrap_or_default(),
         };
+        let may_be_a_false_zero = stalls.count == 0 && self.unread_uploads > 0;
         let ignored = self.stop_signals.iter().filter(|(id, _)| self.held_by_servers.contains(*id));
         Symptoms {
-            stalls: self.can_tell_stalls(view).then_some(stalls),
+            stalls: (self.can_tell_stalls(view) && !may_be_a_false_zero).then_some(stalls),
+            unread_uploads: self.unread_uploads,
             operator_holds: self.holds.len() as u64,
             oldest_ignored_stop: ignored.map(|(_, age)| *age).max().unwrap_or_default(),
         }

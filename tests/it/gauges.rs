@@ -40,6 +40,17 @@ async fn only_a_locked_and_unfinished_upload_that_is_silent_for_a_minute_is_coun
 }
 
 #[tokio::test]
+async fn an_upload_that_cannot_be_read_fails_the_scan_and_hides_no_other_stall() {
+    let site = Site::new(Backend::Lease).await;
+    Planted::abandoned("stalled").plant_stalled(&site).await;
+    site.plant_lease(&id(1), "live", now() + secs(600)).await;
+    std::os::unix::fs::symlink("stalled", site.path(format!("uploads/{}", id(1)))).unwrap();
+    let metrics = metrics(&site, "").await;
+    assert_eq!(gauge(&metrics, "stalled_uploads"), Some(1.0));
+    assert_eq!(gauge(&metrics, "run_success"), Some(0.0));
+}
+
+#[tokio::test]
 async fn a_hold_on_several_uploads_counts_once() {
     let site = Site::new(Backend::Lease).await;
     site.run("hold a b c --detach --ttl 10m --mechanism lease --reason repair").await.exits(0);

@@ -94,9 +94,11 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
         let result = listing.list(store).await;
         exits.push(result.as_ref().map_or_else(|it| context.ui.report(it), |()| Exit::Done));
         rows += listing.listed.rows;
+        let unread_uploads = listing.symptoms.map_or(0, |symptoms| symptoms.unread_uploads);
+        let unread = listing.listed.tally.unreadable() + unread_uploads;
         Visit {
-            errors: listing.listed.tally.unreadable().max(result.is_err().into()),
-            is_success: result.is_ok(),
+            errors: unread.max(result.is_err().into()),
+            is_success: result.is_ok() && unread_uploads == 0,
             is_whole: listing.is_whole,
             tally: listing.listed.tally,
             symptoms: listing.symptoms,
