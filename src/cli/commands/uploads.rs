@@ -17,7 +17,12 @@ use crate::store::{Error, LockView, Profile};
 #[derive(clap::Args)]
 pub struct Args {
     /// The start of an id, or a part of a file name, owner key or metadata value, in any letter case
+    #[arg(value_parser = search_text)]
     text: Option<String>,
+
+    /// Match only a whole id or value, so that tenant-7 is not tenant-70
+    #[arg(long, requires = "text")]
+    exact: bool,
 
     /// List only these states
     #[arg(long, value_delimiter = ',', ignore_case = true)]
@@ -59,6 +64,15 @@ enum Order {
     Name,
     /// By upload id
     Id,
+}
+
+/// An unset variable must not send every id down a pipe to `prune`.
+fn search_text(text: &str) -> Result<String, &'static str> {
+    if text.trim().is_empty() {
+        Err("it is empty; leave it out to list every upload")
+    } else {
+        Ok(text.into())
+    }
 }
 
 pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
@@ -184,6 +198,7 @@ impl Listing<'_> {
 impl Args {
     fn filter(&self) -> UploadFilter {
         let mut filter = UploadFilter::for_text(self.text.as_deref().unwrap_or_default());
+        filter.is_exact = self.exact;
         filter.states.clone_from(&self.state);
         filter.idle_for = self.idle_for;
         filter.only_expired = self.expired;

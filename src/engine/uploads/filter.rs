@@ -11,6 +11,8 @@ use crate::lock::{Upload, UploadId};
 pub(crate) struct UploadFilter {
     /// Already folded.
     text: String,
+    /// Whether the text must be the whole of an id or a value.
+    pub is_exact: bool,
     /// If it is empty, any state passes.
     pub states: Vec<UploadState>,
     pub idle_for: Option<Duration>,
@@ -25,12 +27,16 @@ impl UploadFilter {
     /// Whether the text starts the id, or is a part of the owner key or of a metadata value, which
     /// the file name is too.
     pub fn has_text(&self, id: &UploadId, upload: Option<&Upload>) -> bool {
-        if self.text.is_empty() || fold(id.as_str()).starts_with(&self.text) {
+        let text = self.text.as_str();
+        let is_the_id = |id: String| if self.is_exact { id == text } else { id.starts_with(text) };
+        let is_in =
+            |value: String| if self.is_exact { value == text } else { value.contains(text) };
+        if text.is_empty() || is_the_id(fold(id.as_str())) {
             return true;
         }
         let Some(Ok(info)) = upload.map(|upload| &upload.info) else { return false };
         let mut values = info.metadata.values().chain(&info.owner_key);
-        values.any(|value| fold(value).contains(&self.text))
+        values.any(|value| is_in(fold(value)))
     }
 
     /// Whether it passes all but the text.
