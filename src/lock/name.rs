@@ -36,8 +36,8 @@ pub(crate) fn is_scratch(name: &str) -> bool {
     name.starts_with(SCRATCH_PREFIX)
 }
 
-/// What an upload's entry is renamed to when its deletion begins. No id starts with a dot, so no
-/// server finds it. The suffix is short enough for the longest id.
+/// What an upload's entry is renamed to when its deletion begins. Only a tusd hook can make
+/// an id that starts with a dot, so no server finds it. The suffix is short enough for the longest id.
 pub(crate) fn tombstone(name: &str) -> String {
     format!(".{name}.gone")
 }

@@ -12,6 +12,9 @@ use crate::store::fs::{self, Folder, FolderPath, UserFinder, cannot_open};
 use crate::store::host::{Host, Processes};
 use crate::store::{DiskMechanism, Error, ErrorKind, Options, Profile, Result, StoreClock};
 
+/// This file says that a server had stored uploads without making `locks/`, and that we made it.
+pub(super) const LOCKS_ARE_OURS: &str = ".tuslock-made-locks";
+
 pub(super) struct Layout {
     pub storage: FolderPath,
     pub locks: FolderPath,
@@ -112,12 +115,22 @@ impl Layout {
         if let Some(locks) = self.open()? {
             return Ok(Some(locks));
         }
-        match self.storage.open().and_then(|storage| storage.create_folder("locks")) {
+        match self.make_locks_folder() {
             Err(cause) if !fs::has_errno(&cause, &[Errno::EEXIST]) => {
                 Err(Error::io(format_args!("create {}", self.locks.path.display()), &cause))
             }
             _ => self.open(),
         }
+    }
+
+    fn make_locks_folder(&self) -> io::Result<Folder> {
+        let storage = self.storage.open()?;
+        let has_uploads =
+            self.uploads.open().is_ok_and(|it| it.names().is_ok_and(|mut it| it.next().is_some()));
+        if has_uploads {
+            fs::write_signal(&storage, LOCKS_ARE_OURS)?;
+        }
+        storage.create_folder("locks")
     }
 
     /// `locks`, or the storage path in which a server would make it.

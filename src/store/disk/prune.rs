@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::io;
 use std::sync::Arc;
 
-use super::layout::Layout;
+use super::layout::{LOCKS_ARE_OURS, Layout};
 use super::upload;
 use crate::lock::{Footprint, Kept, PrunePermit, UploadId, UploadInfo, check_javas_info, name};
 use crate::store::fs::{self, Folder, found};
@@ -16,16 +16,21 @@ const MAX_FILES: usize = 100;
 
 /// A server that locks on disk makes `locks/` at its first request.
 pub(super) fn check_servers_lock_here(layout: &Arc<Layout>) -> Result<()> {
-    if layout.open()?.is_some() {
-        return Ok(());
-    }
     let locks = layout.locks.path.display();
+    let mark = layout.storage.path.join(LOCKS_ARE_OURS);
+    let (sign, remedy) = if layout.open()?.is_none() {
+        (format!("there is no {locks}"), "make that folder".into())
+    } else if mark.exists() {
+        (format!("tuslock made {locks}, and no server"), format!("remove {}", mark.display()))
+    } else {
+        return Ok(());
+    };
     let why = format!(
-        "there is no {locks}, so the servers may lock in memory or elsewhere, and would not heed our lock"
+        "{sign}, so the servers may lock in memory or elsewhere, and would not heed our lock"
     );
-    Err(Error::new(ErrorKind::Unsupported, why).with_hint(
-        "use the server's own cleanup, or stop every server, make that folder and run prune again",
-    ))
+    let hint =
+        format!("use the server's own cleanup, or stop every server, {remedy} and run prune again");
+    Err(Error::new(ErrorKind::Unsupported, why).with_hint(hint))
 }
 
 pub(super) fn footprint(layout: &Layout, id: &UploadId) -> io::Result<Option<Footprint>> {

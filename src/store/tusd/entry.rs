@@ -6,7 +6,10 @@ use std::sync::Arc;
 
 use super::Root;
 use super::holder::HostView;
-use crate::lock::{Artifact, Evidence, Kind, Liveness, Mechanism, UploadId, name};
+use crate::lock::{
+    Artifact, Evidence, Kind, Liveness, Mechanism, TusdInfo, UploadId, UploadInfo,
+    check_tusds_info, name,
+};
 use crate::store::Removal;
 use crate::store::fs::{self, Folder, ServerUser, Stat, found};
 
@@ -39,7 +42,7 @@ fn is_number(text: &str) -> bool {
 }
 
 /// Whether it is an id that tusd makes itself. Its lock can outlive the upload's info file.
-fn is_default_id(base: &str) -> bool {
+pub(super) fn is_default_id(base: &str) -> bool {
     base.len() == 32 && base.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
 }
 
@@ -85,9 +88,14 @@ impl UploadFolder {
         Ok(is_known_by_name || self.has_info(base)? || self.tombstone(base)?.is_some())
     }
 
-    /// The info file of an upload whose deletion has begun.
-    pub fn tombstone(&self, base: &str) -> io::Result<Option<Stat>> {
-        found(self.folder.stat(&name::tombstone(base)))
+    /// The info file of an upload whose deletion has begun, with the upload's length. Anything
+    /// else of that name is none.
+    pub fn tombstone(&self, base: &str) -> io::Result<Option<(Stat, Option<u64>)>> {
+        let file = found(self.folder.read(&name::tombstone(base), UploadInfo::MAX_BYTES))?;
+        let Some((stat, Some(content))) = file else { return Ok(None) };
+        let is_its_info = check_tusds_info(&content, &format!("{}{base}", self.prefix)).is_ok();
+        let info = TusdInfo::parse(&content).ok().filter(|_| is_its_info);
+        Ok(info.map(|info| (stat, info.info().length)))
     }
 
     /// Some files that tusd made: the upload's own, or else others' info files.

@@ -200,12 +200,12 @@ impl LockView for TusdStore {
 
     fn upload_ids(&self) -> Batches<UploadId> {
         let root = self.root.clone();
-        self.worker.scan(1, move || Walk::over_info_files(root), |it| walk::upload_id(&it?))
+        self.worker.scan(1, move || Walk::over_uploads(root), |it| walk::upload_id(&it?))
     }
 
     fn uploads(&self) -> BoxStream<'_, Result<Vec<ListedUpload>>> {
         let root = self.root.clone();
-        let list = move || Walk::over_info_files(root);
+        let list = move || Walk::over_uploads(root);
         self.worker.scan(self.profile().concurrency, list, walk::read_upload)
     }
 

@@ -18,8 +18,9 @@ pub(super) fn footprint(top: &UploadFolder, id: &UploadId) -> io::Result<Option<
     let Some(upload) = upload::read(top, id)? else { return Ok(None) };
 
     // A hook chooses ids, so one upload's file can have the name of another's.
-    let has_anothers_name =
-        parent.has_info(&info_name)? || data.is_some_and(|data| !upload::is_data(base, &data));
+    let has_anothers_name = parent.has_info(&info_name)?
+        || parent.has_info(&name::tombstone(base))?
+        || data.is_some_and(|data| !upload::is_data(base, &data));
     let objection = if has_anothers_name {
         Some(Kept::NotUnderstood)
     } else if upload.is_half_pruned() {

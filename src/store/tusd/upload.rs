@@ -13,9 +13,10 @@ pub(super) fn is_data(name: &str, stat: &Stat) -> bool {
 
 /// Data that was written after its tombstone was made is that of a later upload with the same id.
 fn is_half_pruned(parent: &UploadFolder, base: &str) -> io::Result<bool> {
-    let Some(tombstone) = parent.tombstone(base)? else { return Ok(false) };
-    let data = found(parent.folder.stat(base))?;
-    Ok(data.is_none_or(|data| is_data(base, &data) && data.modified < tombstone.changed))
+    let Some((tombstone, length)) = parent.tombstone(base)? else { return Ok(false) };
+    let Some(data) = found(parent.folder.stat(base))? else { return Ok(true) };
+    let is_unfinished = length.is_none_or(|length| data.size < length);
+    Ok(is_data(base, &data) && is_unfinished && data.modified < tombstone.changed)
 }
 
 pub(super) fn read(top: &UploadFolder, id: &UploadId) -> io::Result<Option<Upload>> {

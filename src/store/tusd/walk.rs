@@ -32,16 +32,19 @@ pub(super) fn read(candidate: Option<Candidate>) -> Option<Artifact> {
     }
 }
 
-/// The upload whose info file or tombstone a candidate is.
+/// The upload whose info file or tombstone a candidate is, or whose data if it has neither.
 pub(super) fn upload_id(candidate: &Candidate) -> Option<UploadId> {
     let Candidate { top, path, .. } = candidate;
     if let Some(id) = path.strip_suffix(".info") {
         return UploadId::new(id).ok();
     }
     let (folders, file) = path.split_at(path.rfind('/').map_or(0, |slash| slash + 1));
-    let id = UploadId::new(&format!("{folders}{}", name::under_tombstone(file)?)).ok()?;
-    // An upload that has the tombstone's id again is listed by its info file.
-    matches!(top.stat_below(&format!("{id}.info")), Ok(None)).then_some(id)
+    let base = name::under_tombstone(file).unwrap_or(file);
+    let id = UploadId::new(&format!("{folders}{base}")).ok()?;
+    let is_missing = |path: String| matches!(top.stat_below(&path), Ok(None));
+    let is_listed_by_this = is_missing(format!("{id}.info"))
+        && (base != file || is_missing(format!("{folders}{}", name::tombstone(base))));
+    is_listed_by_this.then_some(id)
 }
 
 pub(super) fn read_upload(candidate: Option<Candidate>) -> Option<ListedUpload> {
@@ -52,8 +55,11 @@ pub(super) fn read_upload(candidate: Option<Candidate>) -> Option<ListedUpload> 
         // The folder stands for the uploads in it.
         return Some((UploadId::new(path).ok()?, Err(failed(cause))));
     }
+    let id = upload_id(&candidate)?;
     let is_anothers_data = matches!(top.stat_below(&format!("{path}.info")), Ok(Some(_)));
-    let id = upload_id(&candidate).filter(|_| !is_anothers_data)?;
+    if is_anothers_data {
+        return None;
+    }
     let upload = upload::read(top, &id).transpose()?;
     Some((id, upload.map_err(|cause| failed(&cause))))
 }
@@ -69,8 +75,12 @@ impl Walk {
         Self::new(root, |name| entry::split(name).is_some())
     }
 
-    pub fn over_info_files(root: Arc<Root>) -> Result<Self> {
-        Self::new(root, |file| file.ends_with(".info") || name::under_tombstone(file).is_some())
+    pub fn over_uploads(root: Arc<Root>) -> Result<Self> {
+        Self::new(root, |file| {
+            file.ends_with(".info")
+                || name::under_tombstone(file).is_some()
+                || entry::is_default_id(file)
+        })
     }
 
     fn new(root: Arc<Root>, is_wanted: fn(&str) -> bool) -> Result<Self> {

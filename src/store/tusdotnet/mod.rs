@@ -10,13 +10,14 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
+use uuid::Uuid;
 
 use super::flat::{FlatServer, FlatStore, Folders, Record, UploadFiles};
 use super::fs::{self, Folder, ServerUser, cannot_open};
 use super::{
     Check, Error, ErrorKind, Options, Outcome, Profile, Removal, Result, Server, Tenure, tenure,
 };
-use crate::lock::{Artifact, Change, Mode, Owner, Permit, Trouble, UploadId};
+use crate::lock::{Artifact, Change, Mode, Owner, Permit, Trouble, UploadId, name};
 
 const NO_LOCK_DIR: &str = "tusdotnet locks in memory unless it is given a DiskFileLockProvider";
 const GIVE_LOCK_DIR: &str = "if it has one, name that provider's folder with --lock-dir";
@@ -48,6 +49,13 @@ impl FlatServer for Tusdotnet {
 
     fn read_record(&self, uploads: &Folder, id: &UploadId) -> io::Result<Option<Record>> {
         sidecars::read(uploads, id)
+    }
+
+    /// It is the data, so only the id's form tells it from another program's file.
+    fn is_tombstone(&self, uploads: &Folder, id: &UploadId) -> io::Result<bool> {
+        let is_file = uploads.stat(&name::tombstone(id.as_str()))?.file_type == fs::FileType::File;
+        let is_the_servers = Uuid::try_parse(id.as_str()).is_ok();
+        Ok(is_file && (is_the_servers || sidecars::read(uploads, id)?.is_some()))
     }
 
     fn read_lock(&self, folders: &Folders, id: &UploadId) -> io::Result<Artifact> {

@@ -13,7 +13,7 @@ use self::flock::Taker;
 use super::flat::{FlatServer, FlatStore, Folders, Record, UploadFiles};
 use super::fs::{Folder, found};
 use super::{Check, Error, ErrorKind, Options, Outcome, Profile, Removal, Result, Server, Tenure};
-use crate::lock::{Artifact, Mode, Owner, Permit, UploadId};
+use crate::lock::{Artifact, Mode, Owner, Permit, UploadId, UploadInfo, name};
 
 const LOCKS: &str = ".locks";
 
@@ -46,6 +46,11 @@ impl FlatServer for Tuspy {
 
     fn read_record(&self, uploads: &Folder, id: &UploadId) -> io::Result<Option<Record>> {
         info::read(uploads, id)
+    }
+
+    fn is_tombstone(&self, uploads: &Folder, id: &UploadId) -> io::Result<bool> {
+        let (_, content) = uploads.read(&name::tombstone(id.as_str()), UploadInfo::MAX_BYTES)?;
+        Ok(content.is_some_and(|bytes| info::is_info(&bytes)))
     }
 
     fn read_lock(&self, folders: &Folders, id: &UploadId) -> io::Result<Artifact> {

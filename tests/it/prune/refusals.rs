@@ -32,6 +32,10 @@ async fn a_java_server_that_has_never_locked_on_disk_may_lock_in_memory() {
     fs::remove_dir(site.path("locks")).unwrap();
     prune_all(&site).await.fails(4, "lock in memory");
     assert!(site.has_upload(&id) && !site.path("locks").exists());
+
+    site.run("hold a -- true").await.exits(0);
+    prune_all(&site).await.fails(4, "lock in memory").on_stderr(".tuslock-made-locks");
+    assert!(site.has_upload(&id));
 }
 
 #[tokio::test]

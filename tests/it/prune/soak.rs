@@ -8,7 +8,7 @@ use futures::future::join_all;
 use nix::sys::signal::Signal;
 use reqwest::Method;
 use tokio::io::AsyncWriteExt;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep, timeout};
 use tuslock::lock::UploadId;
 
 use super::crashes::let_its_locks_run_out;
@@ -16,7 +16,7 @@ use super::{PRUNE, head};
 use crate::support::client::status;
 use crate::support::guest::report;
 use crate::support::peer::{LENGTH, Peer, file};
-use crate::support::{DAY, Site, eventually, millis};
+use crate::support::{DAY, Site, millis, secs};
 
 with_each_peer!(only_the_abandoned_go_and_no_client_gets_a_wrong_offset);
 
@@ -49,23 +49,27 @@ impl Soak<'_> {
         let (first, second) = file()[offset..][..PIECE].split_at(PIECE / 2);
         let mut connection = self.peer.begin_patch_at(id, offset, PIECE).await;
         connection.write_all(first).await.ok();
-        let mut is_being_written = false;
-        eventually("bytes on disk, or a refusal", async || {
-            let stored = self.site.data_path(id).metadata().map_or(0, |data| data.len());
-            is_being_written = stored == (offset + first.len()) as u64;
-            is_being_written
-                || tokio::time::timeout(millis(1), connection.peek(&mut [0])).await.is_ok()
-        })
-        .await;
-        if !is_being_written {
-            return false;
+        // tusd answers no refusal before it has the whole body, so that can only be waited out.
+        let patience = Instant::now() + secs(3);
+        let stored = || self.site.data_path(id).metadata().map_or(0, |data| data.len());
+        let is_being_written = loop {
+            if stored() == (offset + first.len()) as u64 {
+                break true;
+            }
+            let is_answered = timeout(millis(25), connection.peek(&mut [0])).await.is_ok();
+            if is_answered || Instant::now() > patience {
+                break false;
+            }
+        };
+        if is_being_written {
+            self.site.backdate_upload(id, DAY * 3);
+            sleep(millis(dice.u64(..600))).await;
+            assert!(self.site.has_upload(id), "{id} was removed while it was in use");
         }
-        self.site.backdate_upload(id, DAY * 3);
-        sleep(millis(dice.u64(..600))).await;
-        assert!(self.site.has_upload(id), "{id} was removed while it was in use");
-        connection.write_all(second).await.unwrap();
-        assert_eq!(status(&mut connection).await, Some(204));
-        true
+        connection.write_all(second).await.ok();
+        let is_stored = status(&mut connection).await == Some(204);
+        assert!(is_stored || !is_being_written, "the request that was writing {id} failed");
+        is_stored
     }
 
     /// Once, it may pause for so long that its upload is fair game. It then starts again on a 404.

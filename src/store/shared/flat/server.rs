@@ -28,6 +28,9 @@ pub(in crate::store) trait FlatServer: Sync {
     /// `None` if nothing records the upload.
     fn read_record(&self, uploads: &Folder, id: &UploadId) -> io::Result<Option<Record>>;
 
+    /// Whether the entry with the name of the upload's tombstone is one.
+    fn is_tombstone(&self, uploads: &Folder, id: &UploadId) -> io::Result<bool>;
+
     /// Reads the regular file `<id>.lock`.
     fn read_lock(&self, folders: &Folders, id: &UploadId) -> io::Result<Artifact>;
 

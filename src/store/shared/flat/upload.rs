@@ -76,9 +76,10 @@ fn read_with_objection(
         && let Some(tombstone) = folders.tombstone(id)?
     {
         let data = if key.is_empty() { Some(tombstone) } else { data };
-        let is_newer = data.is_some_and(|data| data.modified > tombstone.changed);
+        let is_ours = data.is_none_or(|data| data.modified <= tombstone.changed)
+            && server.is_tombstone(&folders.uploads, id)?;
         let upload = with_data(Upload::new(Err(InfoDamage::Pruned)), data);
-        return Ok(Some((upload, is_newer.then_some(Kept::NotUnderstood))));
+        return Ok(Some((upload, (!is_ours).then_some(Kept::NotUnderstood))));
     }
     Ok(match record {
         Some(Record { info, written_at, objection }) => {
