@@ -235,6 +235,14 @@ start_test_servers() {
     if [ -n "${TUSLOCK_TEST_AZURITE:-}" ]; then start_azurite_over_tls; fi
 }
 
+install_tuspy() {
+    local wanted=tests/peers/tuspy/requirements.txt
+    cmp --silent "$wanted" "$tools/tuspy/installed" && return
+    python3 -m venv "$tools/tuspy"
+    "$tools/tuspy/bin/pip" install --quiet --disable-pip-version-check --requirement "$wanted"
+    cp "$wanted" "$tools/tuspy/installed"
+}
+
 # The tests start and kill the peers themselves.
 prepare_peers() {
     local java="$tools/java"
@@ -260,5 +268,11 @@ prepare_peers() {
         export TUSLOCK_TEST_TUSD="$tools/go/tusd"
     else
         skip tusd_peer go
+    fi
+    if python3 -c 'import ensurepip' 2>/dev/null; then
+        install_tuspy
+        export TUSLOCK_TEST_TUSPY="$tools/tuspy/bin/python"
+    else
+        skip tuspy_peer "python3 with venv"
     fi
 }

@@ -12,7 +12,7 @@ use super::stage::{Open, Stage};
 use super::{Act, Exclusion, History, Simulation};
 use crate::engine::{Sweep, SweepEvent, Swept};
 use crate::lock::{Mode, Span};
-use crate::store::{LockStore, Result};
+use crate::store::{Error, ErrorKind, LockStore, Result};
 
 const SWEEPERS: usize = 2;
 /// Who the replicas are in [`Scenario::Holds`], over and over. `None` is a server.
@@ -97,6 +97,13 @@ impl Simulation {
         {
             let hint = "the holds scenario needs a store that shares holds and makes them durable";
             store.check_hold(Mode::Option, true).await.map_err(|error| error.with_hint(hint))?;
+        }
+        let has_stop_signal = stores.iter().all(|store| store.profile().server.has_stop_signal());
+        if self.scenario == Scenario::Resume && !has_stop_signal {
+            let why = "this server has no stop signal, so a stalled holder would never hand over";
+            return Err(
+                Error::new(ErrorKind::Unsupported, why).with_hint("use --scenario stampede")
+            );
         }
         Ok(stores)
     }

@@ -4,6 +4,8 @@
 //! only while the jitter exceeds the store's latency, as it does here. And a removal checks and
 //! deletes in two requests, so the race between them is not tested there, but refused: see
 //! `says_whether_it_guards_removal`.
+//!
+//! tuspyserver and tusdotnet have no stop signal, and tusdotnet takes no dead holder's lock over.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,11 +18,9 @@ use tuslock::store::{LockStore, Removal};
 
 use crate::support::{Backend, Site, eventually, id, in_time, millis, secs};
 
-on_backends!([lease, fcntl, disk, tusd, custom, minio, seaweedfs, garage, ceph, azurite]:
+on_backends!([lease, fcntl, disk, tusd, tuspy, tusdotnet, custom, minio, seaweedfs, garage, ceph, azurite]:
     racers_have_one_winner,
     a_superseded_holder_can_neither_renew_nor_release,
-    a_stop_signal_hands_over,
-    a_waiter_that_gives_up_withdraws_its_signal,
     evict_refuses_changed_evidence,
     reading_writes_nothing,
     a_dead_holders_lock_is_taken_over,
@@ -28,6 +28,11 @@ on_backends!([lease, fcntl, disk, tusd, custom, minio, seaweedfs, garage, ceph, 
     a_holder_is_told_of_its_loss,
     says_whether_it_guards_removal,
 );
+on_backends!([lease, fcntl, disk, tusd, custom, minio, seaweedfs, garage, ceph, azurite]:
+    a_stop_signal_hands_over,
+    a_waiter_that_gives_up_withdraws_its_signal,
+);
+on_backends!([tuspy, tusdotnet]: a_waiter_writes_no_signal_and_gets_its_turn);
 on_backends!([lease, custom, minio, seaweedfs, garage, ceph, azurite]: a_lease_lasts_while_it_is_renewed_and_no_longer);
 
 pub fn at_once() -> Policy {
@@ -36,6 +41,20 @@ pub fn at_once() -> Policy {
 
 async fn is_locked(store: &Arc<dyn LockStore>, id: &UploadId) -> bool {
     engine::is_locked(&**store, id).await.unwrap().unwrap()
+}
+
+async fn signal_if_it_can(site: &Site, id: &UploadId) {
+    let requested = site.open().await.request_stop(id).await;
+    assert_eq!(requested.is_err(), site.backend.is_flat(), "{requested:?}");
+}
+
+/// What it takes before a dead holder's lock lets the next one in.
+async fn sweep_if_it_blocks(site: &Site, id: &UploadId) {
+    if site.backend == Backend::Tusdotnet {
+        let store = site.open().await;
+        assert_eq!(store.try_acquire(id).await.unwrap().err(), Some(Refusal::Held));
+        assert_eq!(store.evict(&stale_lock(&store, id).await).await.unwrap(), Removal::Removed);
+    }
 }
 
 async fn racers_have_one_winner(backend: Backend) {
@@ -49,6 +68,7 @@ async fn racers_have_one_winner(backend: Backend) {
     for round in 0..4 {
         if round % 2 == 1 {
             site.plant_dead_lock(&id(round)).await;
+            sweep_if_it_blocks(&site, &id(round)).await;
         }
         let racers = (0..4).map(|racer| {
             let store = if racer % 2 == 0 { store.clone() } else { servers.clone() };
@@ -125,6 +145,21 @@ async fn a_waiter_that_gives_up_withdraws_its_signal(backend: Backend) {
     site.assert_empty().await;
 }
 
+async fn a_waiter_writes_no_signal_and_gets_its_turn(backend: Backend) {
+    let site = Site::new(backend).await;
+    let first = site.lock(&id(1)).await;
+    let waiter = Locker::new(site.open().await);
+    let leave = async {
+        tokio::time::sleep(millis(500)).await;
+        assert_eq!(site.names().await, [format!("{}.lock", id(1))]);
+        first.release().await.unwrap()
+    };
+    let wait = async { waiter.lock(&id(1), &CancellationToken::new()).await.unwrap().unwrap() };
+    let (released, second) = in_time(async { tokio::join!(leave, wait) }).await;
+    assert_eq!((released, second.release().await.unwrap()), (Ok(()), Ok(())));
+    site.assert_empty().await;
+}
+
 async fn stale_lock(store: &Arc<dyn LockStore>, id: &UploadId) -> Permit {
     let mut permit = None;
     eventually("a stale lock", async || {
@@ -142,12 +177,14 @@ async fn evict_refuses_changed_evidence(backend: Backend) {
     let store = site.open().await;
     site.plant_dead_lock(&id(1)).await;
     let permit = stale_lock(&store, &id(1)).await;
+    sweep_if_it_blocks(&site, &id(1)).await;
     let mut successor = site.open_as_a_server().await.try_acquire(&id(1)).await.unwrap().unwrap();
 
     assert_eq!(store.evict(&permit).await.unwrap(), Removal::Changed);
     assert_eq!(successor.renew().await.unwrap(), Ok(()));
     assert_eq!(successor.release().await.unwrap(), Ok(()));
-    let expected = if backend == Backend::Fcntl { Removal::Changed } else { Removal::Gone };
+    let file_stays = matches!(backend, Backend::Fcntl | Backend::Tuspy);
+    let expected = if file_stays { Removal::Changed } else { Removal::Gone };
     assert_eq!(store.evict(&permit).await.unwrap(), expected);
     site.assert_empty_after_a_takeover().await;
 }
@@ -156,7 +193,7 @@ async fn reading_writes_nothing(backend: Backend) {
     let site = Site::new(backend).await;
     let mut holder = site.open().await.try_acquire(&id(1)).await.unwrap().unwrap();
     site.plant_dead_lock(&id(2)).await;
-    site.open().await.request_stop(&id(3)).await.unwrap();
+    signal_if_it_can(&site, &id(3)).await;
     // The snapshot has the time of the folder too, which even a passing entry would move.
     tokio::time::sleep(millis(20)).await;
     let before = (site.raw.snapshot().await, site.names().await);
@@ -191,7 +228,8 @@ async fn a_dead_holders_lock_is_taken_over(backend: Backend) {
     let site = Site::new(backend).await;
     let store = site.open().await;
     site.plant_dead_lock(&id(1)).await;
-    store.request_stop(&id(1)).await.unwrap();
+    signal_if_it_can(&site, &id(1)).await;
+    sweep_if_it_blocks(&site, &id(1)).await;
     assert!(!is_locked(&store, &id(1)).await);
 
     let guard = site.lock(&id(1)).await;
@@ -210,14 +248,16 @@ async fn a_sweep_leaves_only_what_is_held(backend: Backend) {
     let guard = site.lock(&id(1)).await;
     site.plant_dead_lock(&id(2)).await;
     site.plant_dead_lock(&id(3)).await;
-    store.request_stop(&id(3)).await.unwrap();
+    signal_if_it_can(&site, &id(3)).await;
     tokio::time::sleep(millis(20)).await;
 
     let mut sweep = Sweep::default();
     assert_eq!(sweep.run(&store, |_| {}).await.removed, 0, "all of it is young");
     (sweep.policy, sweep.best_effort, sweep.ids) = (at_once(), true, Some(vec![id(1), id(2)]));
     let mut removed = 0;
-    for (ids, expected, left) in [(sweep.ids.clone(), 1, 3), (None, 3, 1)] {
+    let signals = usize::from(!backend.is_flat());
+    let rounds = [(sweep.ids.clone(), 1, 2 + signals), (None, 2 + signals as u64, 1)];
+    for (ids, expected, left) in rounds {
         sweep.ids = ids;
         let mut events = Vec::new();
         eventually("the removals", async || {

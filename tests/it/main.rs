@@ -34,6 +34,8 @@ mod snapshots;
 mod soak;
 mod sweep;
 mod terminal;
+mod tusdotnet;
+mod tuspy;
 mod uploads;
 mod watch;
 mod which_upload;

@@ -8,7 +8,7 @@ use tokio::io::AsyncWriteExt;
 use crate::hold::Holder;
 use crate::support::client::status;
 use crate::support::peer::{LENGTH, Launch, Peer, file};
-use crate::support::{Backend, Ran, Site, eventually, id, now, secs, shell, tuslock};
+use crate::support::{Backend, Planted, Ran, Site, eventually, id, now, secs, shell, tuslock};
 
 on_backends!([lease, minio]: another_servers_lease_is_not_ours_to_judge);
 on_backends!([minio, azurite]: a_cloud_store_that_shows_uploads_knows_a_missing_one);
@@ -130,7 +130,7 @@ async fn java_peer_paths_are_found_near_matches_are_named_and_a_concatenation_is
     }
     assert_eq!(
         site.run(&format!("show {id} --json")).await.record("upload")["metadata"],
-        json!({"filename": "report.pdf"})
+        json!({"filename": "report.pdf", "filetype": "application/pdf"})
     );
 
     let one_wrong = format!("z{}", &id[1..]);
@@ -235,7 +235,7 @@ async fn another_servers_lease_is_not_ours_to_judge(backend: Backend) {
 }
 
 #[tokio::test]
-async fn a_folder_under_the_wrong_scheme_leads_to_the_right_one() {
+async fn the_parent_of_another_servers_uploads_leads_to_the_right_scheme() {
     let site = Site::new(Backend::Lease).await;
     site.raw.put("uploads/a.info", r#"{"Size":10}"#).await;
     site.raw.put("uploads/a", "bytes").await;
@@ -243,12 +243,23 @@ async fn a_folder_under_the_wrong_scheme_leads_to_the_right_one() {
     site.run("ls").await.exits(0).on_stdout("1 unknown");
     let next = site.diagnosis("a").await["next"].as_str().unwrap().to_owned();
     shell(&next).run().await.exits(0).on_stdout("5 B of 10 B");
+}
 
-    let site = Site::new(Backend::Lease).await;
-    site.plant_lease(&id(1), "h1", now() + secs(60)).await;
-    let as_tusds = |args| tuslock(&format!("-s tusd:{} {args}", site.address)).run();
-    as_tusds(format!("hold {} --same-host -- echo ran", id(1))).await.fails(4, "tus-java-server's");
-    as_tusds(format!("show {}", id(1))).await.exits(0).on_stdout("is not known");
+#[tokio::test]
+async fn a_folder_under_any_wrong_scheme_is_refused_with_the_right_one() {
+    const SCHEMES: [&str; 4] = ["", "tusd:", "tuspy:", "tusdotnet:"];
+    let backends = [Backend::Lease, Backend::Tusd, Backend::Tuspy, Backend::Tusdotnet];
+    for (backend, right) in backends.into_iter().zip(SCHEMES) {
+        let site = Site::new(backend).await;
+        Planted::abandoned("a").plant(&site).await;
+        let folder = site.address.strip_prefix(right).unwrap();
+        for wrong in SCHEMES.into_iter().filter(|scheme| *scheme != right) {
+            for command in ["ls", "hold a --same-host -- true", "prune a --idle-for 1h --yes"] {
+                let ran = tuslock(&format!("-s {wrong}{folder} {command}")).run().await;
+                ran.fails(2, "the wrong server").on_stderr(&format!("as {}\n", site.address));
+            }
+        }
+    }
 }
 
 #[tokio::test]

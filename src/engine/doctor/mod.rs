@@ -31,7 +31,7 @@ pub async fn check(view: &dyn LockView, policy: Policy) -> Vec<Check> {
     }
     checks.extend(unwritable_folder(view, &summary.unheld).await);
     checks.push(clock(view, &policy, summary.furthest_ahead));
-    checks.push(summary.signals(&policy));
+    checks.extend(profile.server.has_stop_signal().then(|| summary.signals(&policy)));
     checks.push(summary.expiries());
     checks
 }

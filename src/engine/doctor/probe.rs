@@ -107,7 +107,12 @@ async fn latency(view: &dyn LockView, id: &UploadId) -> Check {
     let mut samples = [Duration::ZERO; LATENCY_SAMPLES];
     for sample in &mut samples {
         let started = Instant::now();
-        if let Err(error) = view.is_stop_requested(id).await {
+        let read = if view.profile().server.has_stop_signal() {
+            view.is_stop_requested(id).await.map(drop)
+        } else {
+            view.inspect(id).await.map(drop)
+        };
+        if let Err(error) = read {
             return Check::from_error(NAME, Status::Fail, &error);
         }
         *sample = started.elapsed();

@@ -15,9 +15,11 @@ use crate::support::client::Patch;
 use crate::support::peer::{LENGTH, Peer, file};
 use crate::support::{Backend, DAY, Planted, Ran, Site, now, secs};
 
-on_backends!([lease, tusd]:
+on_backends!([lease, tusd, tuspy, tusdotnet]:
     only_what_is_abandoned_goes,
     a_dry_run_writes_nothing_and_counts_the_bytes,
+);
+on_backends!([lease, tusd]:
     what_is_not_fully_understood_stays,
     a_locked_upload_stays_and_gets_no_stop_signal,
 );
@@ -120,6 +122,43 @@ async fn what_the_server_has_promised_to_keep_goes_only_on_request() {
     assert_eq!(prune_all(&site).await.exits(0).of_uploads("reason"), ["a1=not yet expired"]);
     site.run(&format!("{PRUNE} a1 --yes --ignore-expiry")).await.exits(0);
     assert_eq!(site.traces_of(&id).await, [""; 0]);
+}
+
+#[tokio::test]
+async fn a_name_alone_makes_no_tombstone() {
+    let site = Site::new(Backend::Tusd).await;
+    let abandoned = Planted::abandoned("a1").plant(&site).await;
+    for name in [".a1.gone", ".a1.gone.info", "report", "notes"] {
+        site.raw.put(&format!("locks/{name}"), "another's").await;
+        site.backdate(format!("locks/{name}"), DAY * 3);
+    }
+    site.raw.put("locks/.report.gone", "hello").await;
+    fs::create_dir(site.path("locks/.notes.gone")).unwrap();
+    prune_all(&site).await.exits(0);
+    assert!(site.has_upload(&abandoned));
+    for name in [".a1.gone", "report", "notes"] {
+        assert_eq!(fs::read(site.path("locks").join(name)).unwrap(), b"another's");
+    }
+}
+
+#[tokio::test]
+async fn a_search_that_feeds_it_can_be_exact_and_cannot_be_empty() {
+    let site = Site::new(Backend::Tusd).await;
+    Planted { file_name: "tenant-7", ..Planted::abandoned("a") }.plant(&site).await;
+    Planted { file_name: "tenant-70", ..Planted::abandoned("b") }.plant(&site).await;
+    assert_eq!(site.run("uploads Tenant-7 --exact --ids").await.exits(0).stdout, "a\n");
+    site.run("uploads '' --ids").await.exits(2).on_stderr("it is empty");
+}
+
+#[tokio::test]
+async fn data_without_an_info_is_listed_and_stays() {
+    let site = Site::new(Backend::Tusd).await;
+    let id = Planted::abandoned(crate::support::id(1).as_str()).plant(&site).await;
+    fs::remove_file(site.path(site.info_name(&id))).unwrap();
+    let listed = site.run("uploads --json").await.exits(0);
+    assert_eq!(listed.of_uploads("state"), [format!("{id}=damaged")]);
+    prune_all(&site).await.exits(0);
+    assert!(site.data_path(&id).exists());
 }
 
 #[tokio::test]

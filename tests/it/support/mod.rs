@@ -35,6 +35,8 @@ macro_rules! on_backends {
     (@test fcntl $test:ident) => { on_backends!(@define $test fcntl Fcntl); };
     (@test disk $test:ident) => { on_backends!(@define $test disk Disk); };
     (@test tusd $test:ident) => { on_backends!(@define $test tusd Tusd); };
+    (@test tuspy $test:ident) => { on_backends!(@define $test tuspy Tuspy); };
+    (@test tusdotnet $test:ident) => { on_backends!(@define $test tusdotnet Tusdotnet); };
     (@test custom $test:ident) => { on_backends!(@define $test custom Custom); };
     (@test minio $test:ident) => { on_backends!(@server $test minio Minio); };
     (@test seaweedfs $test:ident) => { on_backends!(@server $test seaweedfs Seaweedfs); };

@@ -65,6 +65,15 @@ impl Launch<'_> {
         self.tusd_by(site, self.command(&setting("TUSLOCK_TEST_TUSD"))).await
     }
 
+    pub async fn tuspy(&self, site: &Site) -> Peer {
+        let address = free_address().await;
+        let mut command = self.command(&setting("TUSLOCK_TEST_TUSPY"));
+        command.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/peers/tuspy/app.py"));
+        command.arg(address.port().to_string()).arg(site.servers_path("uploads"));
+        command.env("OTEL_SDK_DISABLED", "true");
+        self.spawn(site, command, address).await
+    }
+
     async fn tusd_by(&self, site: &Site, mut command: Command) -> Peer {
         let address = free_address().await;
         command.args(["-host", "127.0.0.1", "-port", &address.port().to_string()]);
@@ -118,13 +127,13 @@ impl Launch<'_> {
 }
 
 impl Peer {
-    /// tusd on a tusd site, and tus-java-server on any other.
+    /// The site's own server.
     pub async fn start(site: &Site) -> Self {
         let launch = Launch::default();
-        if site.backend == Backend::Tusd {
-            launch.tusd(site).await
-        } else {
-            launch.java(site).await
+        match site.backend {
+            Backend::Tusd => launch.tusd(site).await,
+            Backend::Tuspy => launch.tuspy(site).await,
+            _ => launch.java(site).await,
         }
     }
 
@@ -197,8 +206,9 @@ impl Peer {
         for (name, value) in headers {
             request = request.header(*name, *value);
         }
-        let created =
-            request.header("Upload-Metadata", "filename cmVwb3J0LnBkZg==").send().await.unwrap();
+        // tuspyserver answers no HEAD for an upload without a type.
+        let metadata = "filename cmVwb3J0LnBkZg==,filetype YXBwbGljYXRpb24vcGRm";
+        let created = request.header("Upload-Metadata", metadata).send().await.unwrap();
         UploadId::new(header(&created, "location").split_once(&self.base_path).unwrap().1).unwrap()
     }
 

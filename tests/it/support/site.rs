@@ -17,7 +17,7 @@ use super::provider::MapStore;
 use super::proxy::{Fault, Proxy, Request};
 use super::raw::{BUCKET, Raw};
 use super::record_lock::is_record_locked;
-use super::{Tuslock, millis, now, secs, setting, tuslock};
+use super::{Planted, Tuslock, millis, now, secs, setting, tuslock};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Backend {
@@ -26,6 +26,8 @@ pub enum Backend {
     /// Both of the above at once.
     Disk,
     Tusd,
+    Tuspy,
+    Tusdotnet,
     /// A provider written against the public interface.
     Custom,
     Minio,
@@ -33,6 +35,18 @@ pub enum Backend {
     Garage,
     Ceph,
     Azurite,
+}
+
+impl Backend {
+    /// Whether its server keeps all uploads in one folder, and has no stop signal.
+    pub fn is_flat(self) -> bool {
+        matches!(self, Self::Tuspy | Self::Tusdotnet)
+    }
+
+    /// Below the storage path.
+    fn locks(self) -> &'static str {
+        if self == Self::Tuspy { "uploads/.locks/" } else { "locks/" }
+    }
 }
 
 pub struct Site {
@@ -74,9 +88,14 @@ impl Site {
             (Backend::Tusd, _) => {
                 (format!("tusd:{}/locks", storage.display()), Raw::Folder(storage.clone()))
             }
+            _ if backend.is_flat() => {
+                let scheme = format!("{backend:?}").to_lowercase();
+                fs::create_dir_all(storage.join("uploads")).unwrap();
+                (format!("{scheme}:{}/uploads", storage.display()), Raw::Folder(storage.clone()))
+            }
             _ => (storage.display().to_string(), Raw::Folder(storage.clone())),
         };
-        fs::create_dir_all(storage.join("locks")).unwrap();
+        fs::create_dir_all(storage.join(backend.locks())).unwrap();
         let address = address.replace(FILE_SERVER, OUR_CLIENT);
         Self { backend, address, endpoint, raw, storage, scratch, custom: MapStore::default() }
     }
@@ -109,6 +128,9 @@ impl Site {
             Backend::Fcntl => Some(DiskMechanism::Fcntl),
             _ => None,
         };
+        if self.backend == Backend::Tusdotnet {
+            options.set("lock_dir", self.path("locks").to_str().unwrap()).unwrap();
+        }
         options
     }
 
@@ -146,7 +168,11 @@ impl Site {
 
     pub fn tuslock_at(&self, endpoint: Option<&str>, args: &str) -> Tuslock {
         let endpoint = endpoint.map(|url| format!("--endpoint {url}")).unwrap_or_default();
-        tuslock(&format!("-s {} {endpoint}", self.address)).args(args)
+        let lock_dir = match self.backend {
+            Backend::Tusdotnet => format!("--lock-dir {}", self.path("locks").display()),
+            _ => String::new(),
+        };
+        tuslock(&format!("-s {} {endpoint} {lock_dir}", self.address)).args(args)
     }
 
     pub async fn run(&self, args: &str) -> super::Ran {
@@ -159,8 +185,11 @@ impl Site {
 
     /// The file with an upload's bytes.
     pub fn data_path(&self, id: &UploadId) -> PathBuf {
-        let is_tusds = self.backend == Backend::Tusd;
-        self.path(if is_tusds { format!("locks/{id}") } else { format!("uploads/{id}/data") })
+        self.path(match self.backend {
+            Backend::Tusd => format!("locks/{id}"),
+            Backend::Tuspy | Backend::Tusdotnet => format!("uploads/{id}"),
+            _ => format!("uploads/{id}/data"),
+        })
     }
 
     /// What `show --json` says. `args` starts with the upload.
@@ -188,7 +217,7 @@ impl Site {
         if self.backend == Backend::Fcntl {
             format!("locks/{id}")
         } else {
-            format!("locks/{id}.lock")
+            format!("{}{id}.lock", self.backend.locks())
         }
     }
 
@@ -216,9 +245,20 @@ impl Site {
             Backend::Azurite => self.raw.put(&self.lock_name(id), "lock").await,
             // Above the largest pid that Linux gives out.
             Backend::Tusd => self.raw.put(&self.lock_name(id), "4194305\n").await,
+            Backend::Tuspy => self.plant_old(&self.lock_name(id), "4194305").await,
+            Backend::Tusdotnet => {
+                Planted::abandoned(id.as_str()).plant(self).await;
+                self.plant_old(&self.lock_name(id), "").await;
+            }
             Backend::Custom => self.custom.plant_expired(id),
             _ => self.plant_lease(id, "dead-holder", now() - secs(600)).await,
         }
+    }
+
+    /// Old enough to tell from a successor by its time, and too young for a sweep.
+    async fn plant_old(&self, name: &str, content: &'static str) {
+        self.raw.put(name, content).await;
+        self.backdate(name, secs(5));
     }
 
     pub async fn plant_stop(&self, id: &UploadId) {
@@ -248,17 +288,27 @@ impl Site {
     /// The names directly in `locks/`, but for the free lock files that tuslock leaves on purpose.
     pub async fn names(&self) -> Vec<String> {
         let entries = self.raw.snapshot().await.into_keys();
-        let names = entries.filter_map(|path| Some(path.strip_prefix("locks/")?.to_owned()));
+        let names =
+            entries.filter_map(|path| Some(path.strip_prefix(self.backend.locks())?.to_owned()));
         let names = names.filter(|name| !name.contains('/') && !self.is_spent_lock_file(name));
         names.chain(self.custom.names()).collect()
     }
 
     fn is_spent_lock_file(&self, name: &str) -> bool {
         const STICKY: u32 = 0o1000;
-        let path = self.path("locks").join(name);
+        let path = self.path(self.backend.locks()).join(name);
         let is_marked =
             path.symlink_metadata().is_ok_and(|it| it.is_file() && it.mode() & STICKY != 0);
-        is_marked && File::open(path).is_ok_and(|file| !is_record_locked(&file))
+        is_marked && File::open(path).is_ok_and(|file| self.is_free(&file))
+    }
+
+    fn is_free(&self, lock_file: &File) -> bool {
+        match self.backend {
+            Backend::Tuspy => {
+                lock_file.try_lock_shared().is_ok_and(|()| lock_file.unlock().is_ok())
+            }
+            _ => !is_record_locked(lock_file),
+        }
     }
 
     pub async fn has(&self, name: &str) -> bool {
@@ -268,11 +318,13 @@ impl Site {
     /// [`Site::assert_empty`] after a dead lock was taken over: its lock file stays, and is free.
     pub async fn assert_empty_after_a_takeover(&self) {
         let mut names = self.leftovers().await;
-        if self.backend == Backend::Fcntl {
-            let is_held = |name: &String| {
-                is_record_locked(&File::open(self.path("locks").join(name)).unwrap())
-            };
-            names.retain(|name| name.contains('.') || is_held(name));
+        let is_held = |name: &String| {
+            !self.is_free(&File::open(self.path(self.backend.locks()).join(name)).unwrap())
+        };
+        match self.backend {
+            Backend::Fcntl => names.retain(|name| name.contains('.') || is_held(name)),
+            Backend::Tuspy => names.retain(|name| !name.ends_with(".lock") || is_held(name)),
+            _ => {}
         }
         assert_eq!(names, [""; 0], "something was left behind");
     }

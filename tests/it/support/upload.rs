@@ -33,9 +33,23 @@ impl<'a> Planted<'a> {
 
     pub async fn plant(self, site: &Site) -> UploadId {
         let id = UploadId::new(self.id).unwrap();
-        let mut info = if site.backend == Backend::Tusd { self.tusds() } else { self.javas() };
-        info.as_object_mut().unwrap().extend(self.more.as_object().unwrap().clone());
-        site.raw.put(&site.info_name(&id), info.to_string()).await;
+        let mut info = match site.backend {
+            Backend::Tusd => self.tusds(),
+            Backend::Tuspy => self.tuspys(),
+            Backend::Tusdotnet => self.tusdotnets(),
+            _ => self.javas(),
+        };
+        let fields = info.as_object_mut().unwrap();
+        fields.extend(self.more.as_object().unwrap().clone());
+        if site.backend == Backend::Tusdotnet {
+            for (suffix, text) in fields {
+                let name = format!("uploads/{id}.{suffix}");
+                site.raw.put(&name, text.as_str().unwrap().to_owned()).await;
+                site.backdate(name, self.idle);
+            }
+        } else {
+            site.raw.put(&site.info_name(&id), info.to_string()).await;
+        }
         if site.endpoint.is_none() {
             std::fs::write(site.data_path(&id), vec![b'x'; self.bytes]).unwrap();
             site.backdate_upload(&id, self.idle);
@@ -64,6 +78,19 @@ impl<'a> Planted<'a> {
         })
     }
 
+    fn tuspys(&self) -> Value {
+        json!({
+            "metadata": {"filename": self.file_name}, "size": 1000, "offset": self.bytes,
+            "created_at": "2026-01-01 00:00:00.000000", "expires": null, "is_final": false,
+        })
+    }
+
+    /// Each field is a file.
+    fn tusdotnets(&self) -> Value {
+        let metadata = format!("filename {}", BASE64_STANDARD.encode(self.file_name));
+        json!({"uploadlength": "1000", "metadata": metadata, "chunkstart": "0"})
+    }
+
     fn tusds(&self) -> Value {
         let path = format!("/srv/data/{}", self.id);
         json!({
@@ -79,6 +106,8 @@ impl Site {
     pub fn info_name(&self, id: &UploadId) -> String {
         match (self.backend, &self.endpoint) {
             (Backend::Tusd, _) => format!("locks/{id}.info"),
+            (Backend::Tuspy, _) => format!("uploads/{id}.info"),
+            (Backend::Tusdotnet, _) => format!("uploads/{id}.metadata"),
             (_, None) => format!("uploads/{id}/info"),
             (_, Some(_)) => format!("metadata/{id}.info"),
         }

@@ -12,7 +12,7 @@ use self::outcome::asked;
 use super::{Suggestions, json};
 use crate::cli::failure::{Exit, Failure};
 use crate::engine::{Release, ReleaseOutcome, ReleasePlan, ReleaseStep, Released};
-use crate::lock::{Span, UploadId};
+use crate::lock::{Span, UploadId, WayOut};
 use crate::store::{Error, Profile};
 
 #[derive(Serialize)]
@@ -70,6 +70,13 @@ impl<'a> Answers<'a> {
         }
         let ask = format!("would ask {} to let go", asked(plan));
         let words = match (plan.asks(), self.release.wait.map(Span)) {
+            (false, _) if self.release.disconnect && !self.profile.server.has_stop_signal() => (
+                "would-disconnect",
+                "would end its client's connection if that is silent and identified".into(),
+            ),
+            (false, _) if plan.has_target(WayOut::AskOnly) => {
+                return self.ended(plan, &Released::Unforceable(None).into(), Duration::ZERO);
+            }
             (false, _) => ("would-force", "would remove the lock at once".into()),
             (true, None) => ("would-signal", ask),
             (true, Some(wait)) if self.release.disconnect => (

@@ -185,7 +185,9 @@ impl Request {
             })
         };
         read(own).filter(|data| (data.id, data.size) == (self.data.id, self.size))?;
-        Some(descriptors.iter().filter_map(read).filter(|file| file.id != self.data.id).collect())
+        // No upload's name starts with a dot, and a folder of lock files may.
+        let is_anothers_data = |it: &OtherFile| it.id != self.data.id && !it.name.starts_with('.');
+        Some(descriptors.iter().filter_map(read).filter(is_anothers_data).collect())
     }
 }
 

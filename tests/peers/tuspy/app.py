@@ -1,0 +1,21 @@
+"""tuspyserver as it comes, and a way to download. Arguments: PORT FOLDER."""
+
+import sys
+from pathlib import Path
+
+import uvicorn
+from fastapi import FastAPI
+from fastapi.responses import FileResponse
+from tuspyserver import create_tus_router
+
+port, folder = sys.argv[1:]
+app = FastAPI()
+app.include_router(create_tus_router(files_dir=folder))
+
+
+@app.get("/files/{upload}")
+def download(upload: str) -> FileResponse:
+    return FileResponse(Path(folder) / upload)
+
+
+uvicorn.run(app, host="127.0.0.1", port=int(port), log_level="warning")
