@@ -1,6 +1,6 @@
 //! `tuslock ls`
 
-use std::cmp::Ordering;
+use std::cmp::Reverse;
 use std::time::Duration;
 
 use futures::StreamExt;
@@ -11,14 +11,16 @@ use crate::cli::args::{self, Thresholds};
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::ids::IdLines;
 use crate::cli::present::ls::{self, Listed, Row};
-use crate::cli::present::{self, rows};
+use crate::cli::present::{self, Line, json, rows};
 use crate::engine::{self, Finding, Pass, Stall, StoreSpec, Symptoms, SymptomsSoFar, Visit};
-use crate::lock::{Artifact, Kind, State};
+use crate::lock::{Kind, State, Timestamp, UploadId};
 use crate::store::throttle::Outage;
 use crate::store::{LockView, Profile};
 
 /// From this many rows on, the operator is told what sorting costs.
 const MANY_ROWS: usize = 50_000;
+/// Room for a usual record, so that writing it takes one allocation.
+const RECORD_BYTES: usize = 640;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -112,6 +114,27 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     Ok(Exit::combined(&exits).max(context.write_metrics("ls", pass.visits)))
 }
 
+/// A row as it will be printed, which takes far less memory than its finding.
+enum Printable {
+    Id(Option<UploadId>),
+    Line(Line),
+    Record(Vec<u8>),
+}
+
+/// A row's place in an [`Order`]. Its name settles a tie.
+type Rank = (RankBy, Box<str>);
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum RankBy {
+    State(State, Reverse<Option<Duration>>),
+    Age(Reverse<Option<Duration>>),
+    Id(Option<UploadId>),
+    /// What never expires comes last.
+    Expiry(bool, Option<Timestamp>),
+    Kind(Kind),
+    Owner(Option<String>),
+}
+
 /// The listing of one store.
 struct Listing<'a> {
     args: &'a Args,
@@ -119,7 +142,7 @@ struct Listing<'a> {
     id_lines: &'a mut IdLines,
     order: Option<Order>,
     /// The rows that wait to be sorted.
-    unsorted: Vec<Row>,
+    unsorted: Vec<(Rank, Printable)>,
     listed: Listed,
     is_whole: bool,
     outage: Outage,
@@ -153,11 +176,9 @@ impl<'a> Listing<'a> {
         let of_the_whole = self.symptoms_so_far.take().filter(|_| self.is_whole);
         self.symptoms = of_the_whole.map(|symptoms| symptoms.finish(&*view));
 
-        if let Some(order) = self.order {
-            let mut rows = std::mem::take(&mut self.unsorted);
-            rows.sort_by(|a, b| order.compare(&a.finding, &b.finding));
-            self.print(profile, &rows);
-        }
+        let mut rows = std::mem::take(&mut self.unsorted);
+        rows.sort_unstable_by(|(a, _), (b, _)| a.cmp(b));
+        self.print(rows.into_iter().map(|(_, row)| row));
         if result.is_ok() {
             ui.say(&self.listed.summary_line(profile, self.args.summary, self.args.all));
         } else if let Some(line) = self.listed.line_after_a_failure(profile) {
@@ -247,29 +268,43 @@ impl<'a> Listing<'a> {
         if self.args.summary {
             return;
         }
-        if self.order.is_none() {
-            return self.print(profile, &rows);
-        }
-        let was_few = self.unsorted.len() < MANY_ROWS;
-        self.unsorted.extend(rows);
-        if was_few && self.unsorted.len() >= MANY_ROWS {
-            self.context.ui.note(ls::COST_OF_SORTING);
+        let Some(order) = self.order else {
+            let rows: Vec<_> = rows.iter().map(|row| self.printable(profile, row)).collect();
+            return self.print(rows);
+        };
+        for row in &rows {
+            self.unsorted.push((order.rank(&row.finding), self.printable(profile, row)));
+            if self.unsorted.len() == MANY_ROWS {
+                self.context.ui.note(ls::COST_OF_SORTING);
+            }
         }
     }
 
-    fn print(&mut self, profile: &Profile, rows: &[Row]) {
-        let ui = &self.context.ui;
+    fn printable(&self, profile: &Profile, row: &Row) -> Printable {
         if self.args.ids {
-            let ids = rows.iter().filter_map(|row| row.finding.artifact.id.as_ref());
-            return self.id_lines.print(ui, ids);
+            Printable::Id(row.finding.artifact.id.clone())
+        } else if self.context.ui.is_text() {
+            Printable::Line(row.line())
+        } else {
+            let mut line = Vec::with_capacity(RECORD_BYTES);
+            json::append_line(&mut line, &row.record(profile, self.args.reads_uploads()));
+            Printable::Record(line)
         }
-        if ui.is_text() {
-            return ui.table(ls::table(rows, self.args.reads_uploads()));
-        }
+    }
+
+    fn print(&mut self, rows: impl IntoIterator<Item = Printable>) {
+        let ui = &self.context.ui;
+        let mut table = ls::table(self.args.reads_uploads());
+        let mut ids = Vec::new();
         for row in rows {
-            ui.json(&row.record(profile, self.args.reads_uploads()));
+            match row {
+                Printable::Id(id) => ids.extend(id),
+                Printable::Line(line) => table.push(line),
+                Printable::Record(line) => ui.json_line(&line),
+            }
         }
-        ui.flush();
+        ui.table(table);
+        self.id_lines.print(ui, &ids);
     }
 }
 
@@ -292,20 +327,15 @@ impl Args {
 }
 
 impl Order {
-    fn compare(self, first: &Finding, second: &Finding) -> Ordering {
-        let a = &first.artifact;
-        let b = &second.artifact;
-        let expiry = |artifact: &Artifact| (artifact.expires_at().is_none(), artifact.expires_at());
-        let order = match self {
-            Self::State => {
-                first.verdict.state.cmp(&second.verdict.state).then(b.age().cmp(&a.age()))
-            }
-            Self::Age => b.age().cmp(&a.age()),
-            Self::Id => a.id.cmp(&b.id),
-            Self::Expires => expiry(a).cmp(&expiry(b)),
-            Self::Kind => a.kind.cmp(&b.kind),
-            Self::Owner => rows::owner(a).cmp(&rows::owner(b)),
+    fn rank(self, Finding { artifact, verdict }: &Finding) -> Rank {
+        let by = match self {
+            Self::State => RankBy::State(verdict.state, Reverse(artifact.age())),
+            Self::Age => RankBy::Age(Reverse(artifact.age())),
+            Self::Id => RankBy::Id(artifact.id.clone()),
+            Self::Expires => RankBy::Expiry(artifact.expires_at().is_none(), artifact.expires_at()),
+            Self::Kind => RankBy::Kind(artifact.kind),
+            Self::Owner => RankBy::Owner(rows::owner(artifact)),
         };
-        order.then_with(|| a.name.cmp(&b.name))
+        (by, artifact.name.as_str().into())
     }
 }

@@ -5,13 +5,13 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::json::{ArtifactRecord, Counts, Summary, UploadFields};
-use super::{Table, count, rows};
+use super::{Line, Table, count, rows};
 use crate::cli::failure::{Exit, Failure};
 use crate::engine::{Finding, Pass, Tally};
 use crate::lock::{BlindSpot, Span, State, Upload};
 use crate::store::{Error, Profile};
 
-pub const COST_OF_SORTING: &str = "Sorting keeps every row in memory, about 3 kB each. --json without --sort streams, and --summary only counts.";
+pub const COST_OF_SORTING: &str = "Sorting keeps every row in memory, about 500 bytes each. --json without --sort streams, and --summary only counts.";
 
 pub struct Row {
     pub finding: Finding,
@@ -46,20 +46,19 @@ pub fn summary(pass: &Pass, listed: u64) -> impl Serialize {
     Summary::of(pass, Totals { listed })
 }
 
-pub fn table(listed: &[Row], with_uploads: bool) -> Table {
+pub fn table(with_uploads: bool) -> Table {
     let heading = if with_uploads { "REASON AND UPLOAD" } else { "REASON" };
-    let mut table = Table::new(&rows::HEADINGS, heading);
-    for Row { finding, upload } in listed {
-        let mut notes = rows::notes(finding);
-        if let Some(upload) = upload {
-            notes.push(rows::upload_note(upload, finding.artifact.seen_at));
-        }
-        table.add(rows::cells(finding), notes);
-    }
-    table
+    Table::new(&rows::HEADINGS, heading)
 }
 
 impl Row {
+    pub fn line(&self) -> Line {
+        let Self { finding, upload } = self;
+        let mut notes = rows::notes(finding);
+        notes.extend(upload.as_ref().map(|it| rows::upload_note(it, finding.artifact.seen_at)));
+        Line::new(rows::cells(finding), notes)
+    }
+
     pub fn record<'a>(&'a self, profile: &'a Profile, with_upload: bool) -> impl Serialize {
         let upload = self.upload.as_deref().map(Into::into);
         let more = with_upload.then_some(WithUpload { upload });

@@ -22,7 +22,7 @@ use std::time::Duration;
 use console::Style;
 use serde::Serialize;
 
-pub use self::table::{Cell, Table};
+pub use self::table::{Cell, Line, Table};
 pub use self::text::{count, printable};
 use crate::engine::Tally;
 use crate::lock::{Span, UploadId};

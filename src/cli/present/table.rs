@@ -1,14 +1,17 @@
 //! A table that fits the terminal by moving and wrapping its last column, and cuts no other.
 
-use comfy_table::{Attribute, Color, presets};
+use comfy_table::{Attribute, Color, ColumnConstraint, Width, presets};
 use console::{measure_text_width, style};
 
+use super::TABLE_PART;
 use super::text::{printable, wrap};
 use crate::lock::{Span, State};
 
 /// With less room than this beside the other columns, the last one goes below its row.
 const MIN_NOTE_WIDTH: usize = 36;
 const GAP: u16 = 2;
+/// It cannot be in printable text.
+const SEPARATOR: &str = "\0";
 
 pub struct Cell {
     text: String,
@@ -58,88 +61,146 @@ impl From<State> for Cell {
     }
 }
 
+/// A row in little memory, since a sorted table keeps them all.
+pub struct Line {
+    /// The cells, and then the paragraphs of the last column.
+    texts: Box<str>,
+    /// One for each cell.
+    colors: Box<[Option<Color>]>,
+}
+
+impl Line {
+    pub fn new(cells: Vec<Cell>, notes: Vec<String>) -> Self {
+        let texts = cells.iter().map(|cell| &cell.text).chain(&notes);
+        let texts: Vec<_> = texts.map(|text| printable(text)).collect();
+        Self {
+            texts: texts.join(SEPARATOR).into(),
+            colors: cells.iter().map(|cell| cell.color).collect(),
+        }
+    }
+
+    fn cells(&self) -> impl Iterator<Item = (&str, Option<Color>)> {
+        self.texts.split(SEPARATOR).zip(self.colors.iter().copied())
+    }
+
+    fn notes(&self) -> impl Iterator<Item = &str> {
+        self.texts.split(SEPARATOR).skip(self.colors.len())
+    }
+}
+
 pub struct Table {
-    grid: comfy_table::Table,
-    /// The last column, from its heading down. Each cell is a list of paragraphs.
-    notes: Vec<Vec<String>>,
+    /// The heading, and then the rows.
+    lines: Vec<Line>,
+    /// Of each column but the last.
+    widths: Vec<usize>,
+    longest_note: usize,
+}
+
+/// Where the last column goes.
+#[derive(Clone, Copy)]
+enum Notes {
+    /// For a pipe, which wants one line for each row.
+    InLine,
+    Beside {
+        indent: usize,
+        room: usize,
+    },
+    Below {
+        room: usize,
+    },
 }
 
 impl Table {
     pub fn new(headings: &[&str], note_heading: &str) -> Self {
+        let mut table =
+            Self { lines: Vec::new(), widths: vec![1; headings.len()], longest_note: 0 };
+        table.add(headings.iter().map(|&text| text.into()).collect(), vec![note_heading.into()]);
+        table
+    }
+
+    pub fn add(&mut self, cells: Vec<Cell>, notes: Vec<String>) {
+        self.push(Line::new(cells, notes));
+    }
+
+    pub fn push(&mut self, line: Line) {
+        for (width, (text, _)) in self.widths.iter_mut().zip(line.cells()) {
+            *width = measure_text_width(text).max(*width);
+        }
+        self.longest_note =
+            line.notes().map(measure_text_width).fold(self.longest_note, usize::max);
+        self.lines.push(line);
+    }
+
+    pub fn len(&self) -> usize {
+        self.lines.len() - 1
+    }
+
+    /// Its text, a part at a time. With no rows there is none.
+    pub fn render(&self, width: Option<usize>) -> impl Iterator<Item = String> {
+        let indent = self.widths.iter().map(|column| column + usize::from(GAP)).sum::<usize>();
+        let is_cramped = width.is_some_and(|width| indent > width + usize::from(GAP));
+        let gap = if is_cramped { 1 } else { GAP };
+        let notes = match width.map(|width| (width, width.saturating_sub(indent))) {
+            None => Notes::InLine,
+            Some((_, room)) if room >= MIN_NOTE_WIDTH.min(self.longest_note) => {
+                Notes::Beside { indent, room }
+            }
+            Some((width, _)) => Notes::Below { room: width.saturating_sub(2) },
+        };
+        let parts = self.lines.chunks(TABLE_PART).enumerate().filter(|_| self.len() > 0);
+        parts.map(move |(number, lines)| {
+            let has_heading = number == 0;
+            let grid = self.grid(lines, has_heading, gap);
+            let rows = grid.lines().zip(lines).enumerate();
+            rows.map(|(index, (row, line))| notes.add_to(&row, line, has_heading && index == 0))
+                .collect()
+        })
+    }
+
+    /// The columns but the last, as wide as in the whole table.
+    fn grid(&self, lines: &[Line], has_heading: bool, gap: u16) -> comfy_table::Table {
         let mut grid = comfy_table::Table::new();
         grid.load_preset(presets::NOTHING).force_no_tty();
         if console::colors_enabled() {
             grid.enforce_styling();
         }
-        grid.set_header(
-            headings.iter().map(|text| comfy_table::Cell::new(text).add_attribute(Attribute::Bold)),
-        );
-        set_gap(&mut grid, GAP);
-        Self { grid, notes: vec![vec![note_heading.into()]] }
-    }
-
-    pub fn add(&mut self, cells: Vec<Cell>, notes: Vec<String>) {
-        self.grid.add_row(cells.into_iter().map(|Cell { text, color }| {
-            let cell = comfy_table::Cell::new(printable(&text));
-            match color {
-                Some(color) => cell.fg(color),
-                None => cell,
-            }
-        }));
-        self.notes.push(notes);
-    }
-
-    pub fn len(&self) -> usize {
-        self.notes.len() - 1
-    }
-
-    pub fn render(mut self, width: Option<usize>) -> String {
-        if self.len() == 0 {
-            return String::new();
-        }
-        let content: Vec<u16> = self.grid.column_max_content_widths();
-        let taken = |gap: u16| {
-            content.iter().map(|&column| usize::from(column) + usize::from(gap)).sum::<usize>()
-        };
-        if width.is_some_and(|width| taken(GAP) > width + usize::from(GAP)) {
-            set_gap(&mut self.grid, 1);
-        }
-        if let Some(last) = self.grid.column_iter_mut().last() {
-            last.set_padding((0, 0));
-        }
-        let longest =
-            self.notes.iter().flatten().map(|note| measure_text_width(note)).max().unwrap_or(0);
-        let room = width.map(|width| width.saturating_sub(taken(GAP)));
-        let is_beside = room.is_none_or(|room| room >= MIN_NOTE_WIDTH.min(longest));
-
-        let mut text = String::new();
-        for (index, (row, notes)) in self.grid.lines().zip(&self.notes).enumerate() {
-            match room {
-                None => text += &format!("{row}  {}\n", printable(&notes.join("; "))),
-                Some(_) if is_beside => {
-                    let lines: Vec<_> = notes.iter().flat_map(|note| wrap(note, room)).collect();
-                    let note = lines.join(&format!("\n{:1$}", "", taken(GAP)));
-                    let note = if index == 0 { style(note).bold() } else { style(note) };
-                    text += &format!("{row}  {note}\n");
+        for (index, line) in lines.iter().enumerate() {
+            grid.add_row(line.cells().map(|(text, color)| {
+                let cell = comfy_table::Cell::new(text);
+                match color {
+                    _ if has_heading && index == 0 => cell.add_attribute(Attribute::Bold),
+                    Some(color) => cell.fg(color),
+                    None => cell,
                 }
-                Some(_) => {
-                    text += &format!("{}\n", row.trim_end());
-                    let below = width.map(|width| width.saturating_sub(2));
-                    for line in
-                        notes.iter().filter(|_| index > 0).flat_map(|note| wrap(note, below))
-                    {
-                        text += &format!("  {}\n", style(line).dim());
-                    }
-                }
-            }
+            }));
         }
-        text
+        for (index, (column, &width)) in grid.column_iter_mut().zip(&self.widths).enumerate() {
+            let gap = if index + 1 == self.widths.len() { 0 } else { gap };
+            let width = u16::try_from(width).unwrap_or(u16::MAX).saturating_add(gap);
+            column.set_padding((0, gap));
+            column.set_constraint(ColumnConstraint::LowerBoundary(Width::Fixed(width)));
+        }
+        grid
     }
 }
 
-fn set_gap(grid: &mut comfy_table::Table, gap: u16) {
-    for column in grid.column_iter_mut() {
-        column.set_padding((0, gap));
+impl Notes {
+    fn add_to(self, row: &str, line: &Line, is_heading: bool) -> String {
+        let wrapped = |room| line.notes().flat_map(move |note| wrap(note, Some(room)));
+        match self {
+            Self::InLine => format!("{row}  {}\n", Vec::from_iter(line.notes()).join("; ")),
+            Self::Beside { indent, room } => {
+                let note = Vec::from_iter(wrapped(room)).join(&format!("\n{:indent$}", ""));
+                let note = if is_heading { style(note).bold() } else { style(note) };
+                format!("{row}  {note}\n")
+            }
+            Self::Below { room } => {
+                let below = wrapped(room).filter(|_| !is_heading);
+                let below: String =
+                    below.map(|text| format!("  {}\n", style(text).dim())).collect();
+                format!("{}\n{below}", row.trim_end())
+            }
+        }
     }
 }
 
@@ -155,7 +216,7 @@ mod tests {
             vec![ID.into(), State::Stale.into()],
             vec!["lease expired 4m 30s ago; written 5m ago, limit 2m".into()],
         );
-        console::strip_ansi_codes(&table.render(width)).into_owned()
+        console::strip_ansi_codes(&table.render(width).collect::<String>()).into_owned()
     }
 
     #[test]
@@ -166,6 +227,17 @@ mod tests {
             assert!(text.lines().all(|line| line.len() <= width), "{text}");
             assert!(text.split_whitespace().any(|word| word == "2m"), "{text}");
         }
+    }
+
+    #[test]
+    fn the_last_row_of_a_long_table_widens_the_first() {
+        let mut table = Table::new(&["ID", "STATE"], "REASON");
+        for id in std::iter::repeat_n("a", TABLE_PART * 2).chain([ID]) {
+            table.add(vec![id.into(), "held".into()], vec!["why".into()]);
+        }
+        let text: String = table.render(None).collect();
+        assert_eq!(text.lines().count(), TABLE_PART * 2 + 2);
+        assert!(text.lines().skip(1).all(|line| line.find("held") == Some(ID.len() + 2)));
     }
 
     #[test]

@@ -125,23 +125,28 @@ impl Ui {
                 }
                 Part::Drawing(drawing) if self.is_text() => self.raw(&drawing),
                 Part::Table(table) => self.table(table),
-                Part::Record(line) if self.is_json && !self.is_quiet => {
-                    self.write(|buffer| buffer.extend(line));
-                }
-                Part::Command { .. } | Part::Drawing(_) | Part::Record(_) => {}
+                Part::Record(line) => self.json_line(&line),
+                Part::Command { .. } | Part::Drawing(_) => {}
             }
         }
     }
 
     pub fn table(&self, table: Table) {
         if self.is_text() {
-            self.raw(&table.render(self.width()));
+            table.render(self.width()).for_each(|part| self.raw(&part));
         }
     }
 
     pub fn json(&self, record: &impl Serialize) {
         if self.is_json && !self.is_quiet {
             self.raw_json(record);
+        }
+    }
+
+    /// [`Ui::json`] for a record that is written out already.
+    pub fn json_line(&self, line: &[u8]) {
+        if self.is_json && !self.is_quiet {
+            self.write(|buffer| buffer.extend_from_slice(line));
         }
     }
 
