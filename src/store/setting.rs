@@ -26,6 +26,8 @@ pub(crate) enum Value {
     Switch,
     /// It has this name in the help.
     Text(&'static str),
+    /// In the config file, a relative one starts at that file.
+    Folder,
     /// One of these words, each with its help.
     OneOf(&'static str, &'static [(&'static str, &'static str)]),
 }

@@ -85,6 +85,15 @@ async fn a_hold_and_a_prune_need_the_lock_folder_named() {
 }
 
 #[tokio::test]
+async fn a_relative_lock_folder_in_the_config_starts_at_that_file() {
+    let site = after_a_crash().await;
+    let store = "[stores.net]\naddress = 'tusdotnet:uploads'\nlock_dir = 'locks'";
+    site.raw.put("config.toml", store).await;
+    let ls = format!("ls --json -s net --config {}", site.path("config.toml").display());
+    assert_eq!(tuslock(&ls).run().await.exits(0).column("id"), [CRASHED]);
+}
+
+#[tokio::test]
 async fn markers_beside_the_uploads_are_told_from_them() {
     let site = after_a_crash().await;
     let marker = format!("{CRASHED}.lock");

@@ -145,7 +145,9 @@ fn as_text(setting: &Setting, value: toml::Value) -> Result<Option<String>, Stri
             Ok(is_on.then(String::new))
         }
         (Value::Text(_), toml::Value::Integer(number)) => Ok(Some(number.to_string())),
-        (Value::Text(_), value) => String::deserialize(value).map(Some).map_err(on_one_line),
+        (Value::Text(_) | Value::Folder, value) => {
+            String::deserialize(value).map(Some).map_err(on_one_line)
+        }
         (Value::OneOf(_, words), value) => {
             let word = String::deserialize(value).map_err(on_one_line)?;
             let words = words.iter().map(|(word, _)| *word);

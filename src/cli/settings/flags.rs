@@ -74,6 +74,7 @@ fn arg(setting: &Setting, flag: &Flag) -> Arg {
     match setting.value {
         Value::Switch => arg.action(ArgAction::SetTrue),
         Value::Text(name) => arg.value_name(name),
+        Value::Folder => arg.value_name("DIR"),
         Value::OneOf(name, words) => {
             let words = words.iter().map(|&(word, help)| PossibleValue::new(word).help(help));
             arg.value_name(name).value_parser(words.collect::<Vec<_>>()).ignore_case(true)
@@ -85,7 +86,7 @@ fn value(setting: &Setting, matches: &ArgMatches) -> Option<String> {
     let text = || matches.get_one::<String>(setting.key);
     match setting.value {
         Value::Switch => matches.get_flag(setting.key).then(String::new),
-        Value::Text(_) => text().cloned(),
+        Value::Text(_) | Value::Folder => text().cloned(),
         Value::OneOf(..) => text().map(|word| word.to_ascii_lowercase()),
     }
 }

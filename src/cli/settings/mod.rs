@@ -109,7 +109,7 @@ impl Context {
         Ok(StoreSpec {
             name: if configured.is_some() { name.into() } else { location.to_string() },
             as_typed: name.into(),
-            options: self.options(&location, &file)?,
+            options: self.options(&location, &file, &config.path)?,
             location,
             policy,
             interrupt: self.interrupt.token(),
@@ -136,7 +136,12 @@ impl Context {
         Ok(self.registry.locate(name)?)
     }
 
-    fn options(&self, location: &Location, file: &StoreConfig) -> Result<Options, Failure> {
+    fn options(
+        &self,
+        location: &Location,
+        file: &StoreConfig,
+        config_path: &Path,
+    ) -> Result<Options, Failure> {
         let StoreFlags { given, fallbacks, .. } = &self.globals.store_flags;
         let mut options = Options::default();
         options.concurrency = self.globals.concurrency.or(file.concurrency.map(Into::into));
@@ -146,7 +151,11 @@ impl Context {
         for setting in self.registry.settings() {
             let key = setting.key;
             let configured = file.settings.get(key).filter(|_| !has_variable(location, setting));
-            if let Some(value) = given.get(key).or(configured).or(fallbacks.get(key)) {
+            let configured = configured.map(|value| match (setting.value, config_path.parent()) {
+                (Value::Folder, Some(folder)) => folder.join(value).to_string_lossy().into_owned(),
+                _ => value.clone(),
+            });
+            if let Some(value) = given.get(key).or(configured.as_ref()).or(fallbacks.get(key)) {
                 setting.set(&mut options, value)?;
             }
         }

@@ -38,7 +38,7 @@ const LOCK_DIR: Setting = Setting {
         "The folder of tusdotnet's DiskFileLockProvider [default: that of the uploads]",
     )],
     is_repeated: true,
-    ..Setting::new("lock_dir", Value::Text("DIR"))
+    ..Setting::new("lock_dir", Value::Folder)
 };
 
 pub(super) fn lock_dir(options: &Options) -> Option<&str> {
