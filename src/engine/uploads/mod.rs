@@ -37,7 +37,7 @@ pub(crate) async fn list_uploads<'a>(
 pub(super) async fn check_can_be_seen(view: &dyn LockView) -> Result<()> {
     let Some(blind_spot) = view.blind_spot(None).await? else { return Ok(()) };
     Err(Error::new(ErrorKind::Unsupported, blind_spot.why).with_hint(
-        "tuslock knows the uploads of tus-java-server, and of tusd on disk as tusd:PATH",
+        "name the store as its server's; only tus-java-server's uploads can be listed in the cloud",
     ))
 }
 

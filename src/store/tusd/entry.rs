@@ -22,7 +22,7 @@ const OWNER_SAMPLE: usize = 100;
 pub(super) struct UploadFolder {
     pub root: Arc<Root>,
     pub host: Arc<HostView>,
-    pub folder: Folder,
+    pub folder: Arc<Folder>,
     /// Its path below the upload folder: empty, or ending in a slash.
     pub prefix: String,
 }
@@ -50,12 +50,12 @@ impl UploadFolder {
     pub fn top(root: Arc<Root>) -> crate::store::Result<Self> {
         let folder = root.top.open().map_err(|cause| fs::cannot_open(&root.top.path, &cause))?;
         let host = Arc::new(HostView::new(root.host.processes()));
-        Ok(Self { root, host, folder, prefix: String::new() })
+        Ok(Self { root, host, folder: folder.into(), prefix: String::new() })
     }
 
     /// Another folder of the same store.
-    pub fn at(&self, folder: Folder, prefix: String) -> Self {
-        Self { root: self.root.clone(), host: self.host.clone(), folder, prefix }
+    pub fn at(&self, folder: impl Into<Arc<Folder>>, prefix: String) -> Self {
+        Self { root: self.root.clone(), host: self.host.clone(), folder: folder.into(), prefix }
     }
 
     pub fn to_top(&self) -> io::Result<Self> {
@@ -71,9 +71,12 @@ impl UploadFolder {
     /// checked id or name.
     pub fn holding<'p>(&self, path: &'p str) -> io::Result<(Self, &'p str)> {
         let (prefix, last) = path.split_at(path.rfind('/').map_or(0, |slash| slash + 1));
-        let mut folder = self.folder.open_folder(".")?;
+        // On a shared mount, opening it again is what gets past the client's cache.
+        let is_local = self.root.top.mount.is_local();
+        let mut folder =
+            if is_local { self.folder.clone() } else { self.folder.open_folder(".")?.into() };
         for part in prefix.split_terminator('/') {
-            folder = folder.descend(part)?;
+            folder = folder.descend(part)?.into();
         }
         Ok((self.at(folder, prefix.into()), last))
     }
