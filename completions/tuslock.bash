@@ -116,7 +116,7 @@ _tuslock() {
 
     case "${cmd}" in
         tuslock)
-            opts="-q -v -s -h -V --json --quiet --verbose --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --endpoint --region --profile --s3-conditions --metadata-prefix --store --help --version ls list uploads show release sweep prune hold unhold watch serve simulate doctor demo completions help"
+            opts="-q -v -s -h -V --json --quiet --verbose --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --endpoint --region --profile --s3-conditions --metadata-prefix --lock-dir --store --help --version ls list uploads show release sweep prune hold unhold watch serve simulate doctor demo completions help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 1 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -170,6 +170,10 @@ _tuslock() {
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
+                --lock-dir)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
                 --store)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
@@ -186,7 +190,7 @@ _tuslock() {
             return 0
             ;;
         tuslock__subcmd__completions)
-            opts="-s -q -v -h --store --json --quiet --verbose --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --endpoint --region --profile --s3-conditions --metadata-prefix --help bash elvish fish powershell zsh"
+            opts="-s -q -v -h --store --json --quiet --verbose --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --endpoint --region --profile --s3-conditions --metadata-prefix --lock-dir --help bash elvish fish powershell zsh"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -245,6 +249,10 @@ _tuslock() {
                     return 0
                     ;;
                 --metadata-prefix)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --lock-dir)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
@@ -256,7 +264,7 @@ _tuslock() {
             return 0
             ;;
         tuslock__subcmd__demo)
-            opts="-s -q -v -h --store --json --quiet --verbose --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --endpoint --region --profile --s3-conditions --metadata-prefix --help"
+            opts="-s -q -v -h --store --json --quiet --verbose --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --endpoint --region --profile --s3-conditions --metadata-prefix --lock-dir --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -315,6 +323,10 @@ _tuslock() {
                     return 0
                     ;;
                 --metadata-prefix)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --lock-dir)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
@@ -326,7 +338,7 @@ _tuslock() {
             return 0
             ;;
         tuslock__subcmd__doctor)
-            opts="-s -q -v -h --probe --store --json --quiet --verbose --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --endpoint --region --profile --s3-conditions --metadata-prefix --help"
+            opts="-s -q -v -h --probe --store --json --quiet --verbose --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --endpoint --region --profile --s3-conditions --metadata-prefix --lock-dir --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -385,6 +397,10 @@ _tuslock() {
                     return 0
                     ;;
                 --metadata-prefix)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --lock-dir)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
@@ -620,7 +636,7 @@ _tuslock() {
             return 0
             ;;
         tuslock__subcmd__hold)
-            opts="-s -q -v -h --mode --wait --preempt --reason --detach --ttl --resume --lease --mechanism --store --json --quiet --verbose --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --endpoint --region --profile --s3-conditions --metadata-prefix --help"
+            opts="-s -q -v -h --mode --wait --preempt --reason --detach --ttl --resume --lease --mechanism --store --json --quiet --verbose --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --endpoint --region --profile --s3-conditions --metadata-prefix --lock-dir --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -710,6 +726,10 @@ _tuslock() {
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
+                --lock-dir)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
                 *)
                     COMPREPLY=()
                     ;;
@@ -718,7 +738,7 @@ _tuslock() {
             return 0
             ;;
         tuslock__subcmd__ls)
-            opts="-a -s -q -v -h --state --kind --older-than --uploads --stalled-for --holds --ids --sort --summary --all --lock-age --stop-age --store --json --quiet --verbose --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --endpoint --region --profile --s3-conditions --metadata-prefix --help"
+            opts="-a -s -q -v -h --state --kind --older-than --uploads --stalled-for --holds --ids --sort --summary --all --lock-age --stop-age --store --json --quiet --verbose --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --endpoint --region --profile --s3-conditions --metadata-prefix --lock-dir --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -808,6 +828,10 @@ _tuslock() {
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
+                --lock-dir)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
                 *)
                     COMPREPLY=()
                     ;;
@@ -816,7 +840,7 @@ _tuslock() {
             return 0
             ;;
         tuslock__subcmd__prune)
-            opts="-n -y -s -q -v -h --all --idle-for --ignore-expiry --dry-run --yes --max-delete --rate --deadline --reason --mechanism --store --json --quiet --verbose --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --endpoint --region --profile --s3-conditions --metadata-prefix --help"
+            opts="-n -y -s -q -v -h --all --idle-for --ignore-expiry --dry-run --yes --max-delete --rate --deadline --reason --mechanism --store --json --quiet --verbose --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --endpoint --region --profile --s3-conditions --metadata-prefix --lock-dir --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -902,6 +926,10 @@ _tuslock() {
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
+                --lock-dir)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
                 *)
                     COMPREPLY=()
                     ;;
@@ -910,7 +938,7 @@ _tuslock() {
             return 0
             ;;
         tuslock__subcmd__release)
-            opts="-y -n -s -q -v -h --stalled-for --wait --no-wait --holder --disconnect --force --reason --yes --dry-run --store --json --quiet --verbose --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --endpoint --region --profile --s3-conditions --metadata-prefix --help"
+            opts="-y -n -s -q -v -h --stalled-for --wait --no-wait --holder --disconnect --force --reason --yes --dry-run --store --json --quiet --verbose --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --endpoint --region --profile --s3-conditions --metadata-prefix --lock-dir --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -988,6 +1016,10 @@ _tuslock() {
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
+                --lock-dir)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
                 *)
                     COMPREPLY=()
                     ;;
@@ -996,7 +1028,7 @@ _tuslock() {
             return 0
             ;;
         tuslock__subcmd__serve)
-            opts="-s -q -v -h --listen --interval --sweep-every --max-delete --lock-age --stop-age --store --json --quiet --verbose --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --endpoint --region --profile --s3-conditions --metadata-prefix --help"
+            opts="-s -q -v -h --listen --interval --sweep-every --max-delete --lock-age --stop-age --store --json --quiet --verbose --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --endpoint --region --profile --s3-conditions --metadata-prefix --lock-dir --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1082,6 +1114,10 @@ _tuslock() {
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
+                --lock-dir)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
                 *)
                     COMPREPLY=()
                     ;;
@@ -1090,7 +1126,7 @@ _tuslock() {
             return 0
             ;;
         tuslock__subcmd__show)
-            opts="-s -q -v -h --observe --lock-age --stop-age --store --json --quiet --verbose --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --endpoint --region --profile --s3-conditions --metadata-prefix --help"
+            opts="-s -q -v -h --observe --lock-age --stop-age --store --json --quiet --verbose --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --endpoint --region --profile --s3-conditions --metadata-prefix --lock-dir --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1164,6 +1200,10 @@ _tuslock() {
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
+                --lock-dir)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
                 *)
                     COMPREPLY=()
                     ;;
@@ -1172,7 +1212,7 @@ _tuslock() {
             return 0
             ;;
         tuslock__subcmd__simulate)
-            opts="-s -q -v -h --scenario --replicas --uploads --duration --seed --scale --history --lease --poll --retry --wait --drain --jitter --skew --latency --faults --find-jitter --mechanism --store --json --quiet --verbose --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --endpoint --region --profile --s3-conditions --metadata-prefix --help"
+            opts="-s -q -v -h --scenario --replicas --uploads --duration --seed --scale --history --lease --poll --retry --wait --drain --jitter --skew --latency --faults --find-jitter --mechanism --store --json --quiet --verbose --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --endpoint --region --profile --s3-conditions --metadata-prefix --lock-dir --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1298,6 +1338,10 @@ _tuslock() {
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
+                --lock-dir)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
                 *)
                     COMPREPLY=()
                     ;;
@@ -1306,7 +1350,7 @@ _tuslock() {
             return 0
             ;;
         tuslock__subcmd__sweep)
-            opts="-n -y -s -q -v -h --dry-run --lock-age --stop-age --yes --max-delete --rate --deadline --reason --best-effort --store --json --quiet --verbose --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --endpoint --region --profile --s3-conditions --metadata-prefix --help"
+            opts="-n -y -s -q -v -h --dry-run --lock-age --stop-age --yes --max-delete --rate --deadline --reason --best-effort --store --json --quiet --verbose --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --endpoint --region --profile --s3-conditions --metadata-prefix --lock-dir --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1392,6 +1436,10 @@ _tuslock() {
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
+                --lock-dir)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
                 *)
                     COMPREPLY=()
                     ;;
@@ -1400,7 +1448,7 @@ _tuslock() {
             return 0
             ;;
         tuslock__subcmd__unhold)
-            opts="-s -q -v -h --reason --store --json --quiet --verbose --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --endpoint --region --profile --s3-conditions --metadata-prefix --help"
+            opts="-s -q -v -h --reason --store --json --quiet --verbose --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --endpoint --region --profile --s3-conditions --metadata-prefix --lock-dir --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1466,6 +1514,10 @@ _tuslock() {
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
+                --lock-dir)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
                 *)
                     COMPREPLY=()
                     ;;
@@ -1474,7 +1526,7 @@ _tuslock() {
             return 0
             ;;
         tuslock__subcmd__uploads)
-            opts="-s -q -v -h --state --idle-for --expired --sort --summary --ids --store --json --quiet --verbose --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --endpoint --region --profile --s3-conditions --metadata-prefix --help"
+            opts="-s -q -v -h --exact --state --idle-for --expired --sort --summary --ids --store --json --quiet --verbose --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --endpoint --region --profile --s3-conditions --metadata-prefix --lock-dir --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1548,6 +1600,10 @@ _tuslock() {
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
+                --lock-dir)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
                 *)
                     COMPREPLY=()
                     ;;
@@ -1556,7 +1612,7 @@ _tuslock() {
             return 0
             ;;
         tuslock__subcmd__watch)
-            opts="-s -q -v -h --interval --store --json --quiet --verbose --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --endpoint --region --profile --s3-conditions --metadata-prefix --help"
+            opts="-s -q -v -h --interval --store --json --quiet --verbose --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --endpoint --region --profile --s3-conditions --metadata-prefix --lock-dir --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1619,6 +1675,10 @@ _tuslock() {
                     return 0
                     ;;
                 --metadata-prefix)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --lock-dir)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;

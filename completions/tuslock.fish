@@ -1,6 +1,6 @@
 # Print an optspec for argparse to handle cmd's options that are independent of any subcommand.
 function __fish_tuslock_global_optspecs
-    string join \n json q/quiet v/verbose color= concurrency= timeout= config= metrics-file= audit-log= server-user= same-host endpoint= region= profile= s3-conditions= metadata-prefix= s/store= h/help V/version
+    string join \n json q/quiet v/verbose color= concurrency= timeout= config= metrics-file= audit-log= server-user= same-host endpoint= region= profile= s3-conditions= metadata-prefix= lock-dir= s/store= h/help V/version
 end
 
 function __fish_tuslock_needs_command
@@ -41,7 +41,8 @@ delete\t'Conditional PUT and DELETE, as on AWS'
 put\t'Conditional PUT only, as on MinIO and Ceph'
 none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_needs_command" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
-complete -c tuslock -n "__fish_tuslock_needs_command" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
+complete -c tuslock -n "__fish_tuslock_needs_command" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider [default: that of the uploads]' -r
+complete -c tuslock -n "__fish_tuslock_needs_command" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, tuspy:/path, tusdotnet:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
 complete -c tuslock -n "__fish_tuslock_needs_command" -l json -d 'Print one JSON object a line'
 complete -c tuslock -n "__fish_tuslock_needs_command" -s q -l quiet -d 'Print nothing but errors'
 complete -c tuslock -n "__fish_tuslock_needs_command" -s v -l verbose -d 'Log each request on stderr'
@@ -85,7 +86,7 @@ kind\t'Locks first'
 owner\t'By holder'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l lock-age -d 'A lock that nobody holds is stale once nothing has written it for this long [default: 120s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l stop-age -d 'A stop signal is stale at this age [default: 30s]' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, tuspy:/path, tusdotnet:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l color -d 'When to use colour' -r -f -a "auto\t''
 always\t''
 never\t''"
@@ -103,6 +104,7 @@ delete\t'Conditional PUT and DELETE, as on AWS'
 put\t'Conditional PUT only, as on MinIO and Ceph'
 none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider [default: that of the uploads]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l uploads -d 'Add each lock\'s progress and file name'
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l holds -d 'List only operators\' holds'
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l ids -d 'Print only the uploads\' ids, one a line'
@@ -134,7 +136,7 @@ kind\t'Locks first'
 owner\t'By holder'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l lock-age -d 'A lock that nobody holds is stale once nothing has written it for this long [default: 120s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l stop-age -d 'A stop signal is stale at this age [default: 30s]' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand list" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand list" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, tuspy:/path, tusdotnet:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l color -d 'When to use colour' -r -f -a "auto\t''
 always\t''
 never\t''"
@@ -152,6 +154,7 @@ delete\t'Conditional PUT and DELETE, as on AWS'
 put\t'Conditional PUT only, as on MinIO and Ceph'
 none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider [default: that of the uploads]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l uploads -d 'Add each lock\'s progress and file name'
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l holds -d 'List only operators\' holds'
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l ids -d 'Print only the uploads\' ids, one a line'
@@ -176,7 +179,7 @@ idle\t'Longest idle first'
 size\t'Largest first'
 name\t'By file name'
 id\t'By upload id'"
-complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, tuspy:/path, tusdotnet:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l color -d 'When to use colour' -r -f -a "auto\t''
 always\t''
 never\t''"
@@ -194,6 +197,8 @@ delete\t'Conditional PUT and DELETE, as on AWS'
 put\t'Conditional PUT only, as on MinIO and Ceph'
 none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider [default: that of the uploads]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l exact -d 'Match only a whole id or value, so that tenant-7 is not tenant-70'
 complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l expired -d 'List only what is past the expiry that its server gave it'
 complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l summary -d 'Print only the count and the size for each state'
 complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l ids -d 'Print only the ids, one a line, as release and prune read them'
@@ -205,7 +210,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -s h -l help -d
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l observe -d 'Watch this long for renewals and growth; 12s covers one renewal' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l lock-age -d 'A lock that nobody holds is stale once nothing has written it for this long [default: 120s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l stop-age -d 'A stop signal is stale at this age [default: 30s]' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand show" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand show" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, tuspy:/path, tusdotnet:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l color -d 'When to use colour' -r -f -a "auto\t''
 always\t''
 never\t''"
@@ -223,6 +228,7 @@ delete\t'Conditional PUT and DELETE, as on AWS'
 put\t'Conditional PUT only, as on MinIO and Ceph'
 none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider [default: that of the uploads]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l json -d 'Print one JSON object a line'
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -s q -l quiet -d 'Print nothing but errors'
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -s v -l verbose -d 'Log each request on stderr'
@@ -232,7 +238,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l stalled-for 
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l wait -d 'How long to wait for the holder to leave [default: 60s, or 5s with --disconnect]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l holder -d 'Act only if this is the holder, as ls shows it' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l reason -d 'Why, for the audit log' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand release" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand release" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, tuspy:/path, tusdotnet:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l color -d 'When to use colour' -r -f -a "auto\t''
 always\t''
 never\t''"
@@ -250,6 +256,7 @@ delete\t'Conditional PUT and DELETE, as on AWS'
 put\t'Conditional PUT only, as on MinIO and Ceph'
 none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider [default: that of the uploads]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l no-wait -d 'Write the stop signal, leave it there, and return'
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l disconnect -d 'If the holder has not left after the wait, end its connection once that is silent for 10s'
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l force -d 'Remove the lock if the holder has not left after the wait'
@@ -266,7 +273,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l max-delete -d 
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l rate -d 'Remove at most N a second' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l deadline -d 'Stop after this long, even if a store hangs' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l reason -d 'Why, for the audit log' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, tuspy:/path, tusdotnet:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l color -d 'When to use colour' -r -f -a "auto\t''
 always\t''
 never\t''"
@@ -284,6 +291,7 @@ delete\t'Conditional PUT and DELETE, as on AWS'
 put\t'Conditional PUT only, as on MinIO and Ceph'
 none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider [default: that of the uploads]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -s n -l dry-run -d 'Show what would be removed, and write nothing'
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -s y -l yes -d 'Do not ask'
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l best-effort -d 'Remove leases even on an S3 store without conditional writes, where a server that takes one over at that instant can lose its lock'
@@ -299,7 +307,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l deadline -d 'S
 complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l reason -d 'Why, for the audit log' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l mechanism -d 'On disk, take only this kind of lock [default: both]' -r -f -a "lease\t'Lease folders, as from 2.0.0'
 fcntl\t'Kernel locks, as in every 1.0.0-x'"
-complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, tuspy:/path, tusdotnet:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l color -d 'When to use colour' -r -f -a "auto\t''
 always\t''
 never\t''"
@@ -317,6 +325,7 @@ delete\t'Conditional PUT and DELETE, as on AWS'
 put\t'Conditional PUT only, as on MinIO and Ceph'
 none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider [default: that of the uploads]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l all -d 'In place of ids: every upload of the store'
 complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l ignore-expiry -d 'Also delete what the server has promised to keep until later'
 complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -s n -l dry-run -d 'Show what would be deleted, and write nothing'
@@ -336,7 +345,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l resume -d 'Exte
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l lease -d 'How long the locks would outlast a crash of tuslock' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l mechanism -d 'On disk, take only this kind of lock [default: both]' -r -f -a "lease\t'Lease folders, as from 2.0.0'
 fcntl\t'Kernel locks, as in every 1.0.0-x'"
-complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, tuspy:/path, tusdotnet:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l color -d 'When to use colour' -r -f -a "auto\t''
 always\t''
 never\t''"
@@ -354,6 +363,7 @@ delete\t'Conditional PUT and DELETE, as on AWS'
 put\t'Conditional PUT only, as on MinIO and Ceph'
 none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider [default: that of the uploads]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l preempt -d 'Ask a server that holds a lock to let go'
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l detach -d 'Make a hold that outlives this process, and print its id'
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l json -d 'Print one JSON object a line'
@@ -362,7 +372,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -s v -l verbose -d
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l same-host -d 'Every server runs on this host, in this pid namespace, so its pids and locks can be judged'
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l reason -d 'Why, for the audit log' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, tuspy:/path, tusdotnet:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l color -d 'When to use colour' -r -f -a "auto\t''
 always\t''
 never\t''"
@@ -380,13 +390,14 @@ delete\t'Conditional PUT and DELETE, as on AWS'
 put\t'Conditional PUT only, as on MinIO and Ceph'
 none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider [default: that of the uploads]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l json -d 'Print one JSON object a line'
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -s q -l quiet -d 'Print nothing but errors'
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -s v -l verbose -d 'Log each request on stderr'
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l same-host -d 'Every server runs on this host, in this pid namespace, so its pids and locks can be judged'
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l interval -d 'The time between polls; a lock that lasts less can be missed' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, tuspy:/path, tusdotnet:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l color -d 'When to use colour' -r -f -a "auto\t''
 always\t''
 never\t''"
@@ -404,6 +415,7 @@ delete\t'Conditional PUT and DELETE, as on AWS'
 put\t'Conditional PUT only, as on MinIO and Ceph'
 none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider [default: that of the uploads]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l json -d 'Print one JSON object a line'
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -s q -l quiet -d 'Print nothing but errors'
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -s v -l verbose -d 'Log each request on stderr'
@@ -415,7 +427,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l sweep-every -d
 complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l max-delete -d 'Stop a sweep of one store rather than remove more than N' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l lock-age -d 'A lock that nobody holds is stale once nothing has written it for this long [default: 120s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l stop-age -d 'A stop signal is stale at this age [default: 30s]' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, tuspy:/path, tusdotnet:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l color -d 'When to use colour' -r -f -a "auto\t''
 always\t''
 never\t''"
@@ -433,6 +445,7 @@ delete\t'Conditional PUT and DELETE, as on AWS'
 put\t'Conditional PUT only, as on MinIO and Ceph'
 none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider [default: that of the uploads]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l json -d 'Print one JSON object a line'
 complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -s q -l quiet -d 'Print nothing but errors'
 complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -s v -l verbose -d 'Log each request on stderr'
@@ -461,7 +474,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l latency -d 
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l faults -d 'The percentage of requests that fail, lose their reply or are sent twice' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l mechanism -d 'On disk, the kind of lock [default: lease]' -r -f -a "lease\t'Lease folders, as from 2.0.0'
 fcntl\t'Kernel locks, as in every 1.0.0-x'"
-complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, tuspy:/path, tusdotnet:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l color -d 'When to use colour' -r -f -a "auto\t''
 always\t''
 never\t''"
@@ -479,6 +492,7 @@ delete\t'Conditional PUT and DELETE, as on AWS'
 put\t'Conditional PUT only, as on MinIO and Ceph'
 none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider [default: that of the uploads]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l history -d 'With --json, print every record of the history too'
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l find-jitter -d 'Find the jitter that a store without conditional writes needs at this latency'
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l json -d 'Print one JSON object a line'
@@ -486,7 +500,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -s q -l quiet 
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -s v -l verbose -d 'Log each request on stderr'
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l same-host -d 'Every server runs on this host, in this pid namespace, so its pids and locks can be judged'
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -s h -l help -d 'Print help (see more with \'--help\')'
-complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, tuspy:/path, tusdotnet:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l color -d 'When to use colour' -r -f -a "auto\t''
 always\t''
 never\t''"
@@ -504,13 +518,14 @@ delete\t'Conditional PUT and DELETE, as on AWS'
 put\t'Conditional PUT only, as on MinIO and Ceph'
 none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider [default: that of the uploads]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l probe -d 'Also write, on scratch names: test permissions, exclusion, conditions and latency'
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l json -d 'Print one JSON object a line'
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -s q -l quiet -d 'Print nothing but errors'
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -s v -l verbose -d 'Log each request on stderr'
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l same-host -d 'Every server runs on this host, in this pid namespace, so its pids and locks can be judged'
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -s h -l help -d 'Print help (see more with \'--help\')'
-complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, tuspy:/path, tusdotnet:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l color -d 'When to use colour' -r -f -a "auto\t''
 always\t''
 never\t''"
@@ -528,12 +543,13 @@ delete\t'Conditional PUT and DELETE, as on AWS'
 put\t'Conditional PUT only, as on MinIO and Ceph'
 none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider [default: that of the uploads]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l json -d 'Print one JSON object a line'
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -s q -l quiet -d 'Print nothing but errors'
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -s v -l verbose -d 'Log each request on stderr'
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l same-host -d 'Every server runs on this host, in this pid namespace, so its pids and locks can be judged'
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -s h -l help -d 'Print help (see more with \'--help\')'
-complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, tuspy:/path, tusdotnet:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l color -d 'When to use colour' -r -f -a "auto\t''
 always\t''
 never\t''"
@@ -551,6 +567,7 @@ delete\t'Conditional PUT and DELETE, as on AWS'
 put\t'Conditional PUT only, as on MinIO and Ceph'
 none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider [default: that of the uploads]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l json -d 'Print one JSON object a line'
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -s q -l quiet -d 'Print nothing but errors'
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -s v -l verbose -d 'Log each request on stderr'

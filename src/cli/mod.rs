@@ -4,6 +4,7 @@
 mod args;
 mod audit;
 mod commands;
+mod examples;
 mod failure;
 mod ids;
 mod in_time;
@@ -84,7 +85,7 @@ impl Context {
 
 impl Cli {
     fn definition(registry: Registry) -> clap::Command {
-        StoreFlags::add_to(Self::command(), registry)
+        examples::add_to(StoreFlags::add_to(Self::command(), registry))
     }
 
     fn read(

@@ -1,0 +1,104 @@
+//! The examples with which each command's help ends.
+
+const EXAMPLES: [(&str, &[&str]); 14] = [
+    (
+        "ls",
+        &["-s /mnt/tus", "-s tusd:/srv/data --stalled-for 5m", "-s s3://tus --state stale --json"],
+    ),
+    (
+        "uploads",
+        &[
+            "report.pdf -s /mnt/tus",
+            "-s /mnt/tus --summary",
+            "tenant-7 --exact -s /mnt/tus --state stalled --ids",
+        ],
+    ),
+    (
+        "show",
+        &[
+            "https://tus.example/files/a66d15bb -s /mnt/tus",
+            "a66d15bb -s tusd:/srv/data --observe 12s",
+        ],
+    ),
+    (
+        "release",
+        &[
+            "a66d15bb -s tusd:/srv/data",
+            "a66d15bb -s /mnt/tus --disconnect",
+            "-s /mnt/tus --stalled-for 5m --dry-run",
+        ],
+    ),
+    (
+        "sweep",
+        &[
+            "-s /mnt/tus --dry-run",
+            "-s tusd:/srv/data --same-host",
+            "-s s3://tus --quiet --deadline 4m --max-delete 50000",
+        ],
+    ),
+    (
+        "prune",
+        &[
+            "--all --idle-for 7d -s /mnt/tus --dry-run",
+            "a66d15bb --idle-for 1d -s tusd:/srv/data --same-host --yes",
+        ],
+    ),
+    (
+        "hold",
+        &[
+            "a66d15bb -s /mnt/tus --preempt --reason 'torn data' -- bash",
+            "a66d15bb -s s3://tus --detach --ttl 2h",
+        ],
+    ),
+    (
+        "unhold",
+        &["h-a573380f3478 -s s3://tus", "h-a573380f3478 -s /mnt/tus --audit-log audit.jsonl"],
+    ),
+    ("watch", &["-s /mnt/tus", "a66d15bb -s s3://tus --interval 5s --json"]),
+    ("serve", &["-s /mnt/tus", "-s /mnt/tus --listen :9747 --sweep-every 5m"]),
+    (
+        "simulate",
+        &[
+            "--scenario stampede",
+            "--store memory: --scenario holds --seed 7",
+            "--store s3://tus --scenario sweep",
+        ],
+    ),
+    ("doctor", &["-s /mnt/tus --server-user 1000", "-s s3://tus --probe"]),
+    ("demo", &["", "--json"]),
+    (
+        "completions",
+        &["bash > ~/.local/share/bash-completion/completions/tuslock", "zsh > ~/.zfunc/_tuslock"],
+    ),
+];
+
+pub fn add_to(mut definition: clap::Command) -> clap::Command {
+    for (name, examples) in EXAMPLES {
+        let lines: Vec<_> = examples.iter().map(|args| format!("  {}", line(name, args))).collect();
+        let help = format!("Examples:\n{}", lines.join("\n"));
+        definition = definition.mut_subcommand(name, |command| command.after_help(help));
+    }
+    definition
+}
+
+fn line(command: &str, args: &str) -> String {
+    format!("tuslock {command} {args}").trim_end().into()
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::cli::Cli;
+    use crate::store::REGISTRY;
+
+    #[test]
+    fn every_command_has_examples_and_each_is_accepted() {
+        for command in Cli::definition(REGISTRY).get_subcommands() {
+            let help = command.get_after_help().expect("a command without examples").to_string();
+            for example in help.lines().skip(1) {
+                let before_redirection = example.split(" > ").next().unwrap();
+                let read = Cli::read(shlex::split(before_redirection).unwrap(), REGISTRY);
+                assert_eq!(read.err().map(|error| error.to_string()), None, "{example}");
+            }
+        }
+    }
+}
