@@ -235,6 +235,27 @@ start_test_servers() {
     if [ -n "${TUSLOCK_TEST_AZURITE:-}" ]; then start_azurite_over_tls; fi
 }
 
+# provide PROGRAM PACKAGE...: where PROGRAM is missing, puts conda-forge's build on the path.
+provide() {
+    if has "$1" || ! has micromamba; then return; fi
+    conda_install "conda-$1" "${@:2}"
+    export PATH="$PATH:$tools/conda-$1/bin"
+}
+
+# All that the tests need and that can be installed without root.
+provide_tools() {
+    provide npm nodejs
+    provide javac openjdk
+    provide mvn maven
+    provide go go
+    provide python3 python
+    provide openssl openssl
+    provide strace strace
+    provide tmux tmux
+    provide promtool prometheus
+    compgen -G '/usr/lib/*/faketime/libfaketimeMT.so.1' >/dev/null || provide libfaketime libfaketime
+}
+
 install_tuspy() {
     local wanted=tests/peers/tuspy/requirements.txt
     cmp --silent "$wanted" "$tools/tuspy/installed" && return
