@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::Write;
+use std::process::Command;
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use tempfile::TempDir;
@@ -13,8 +14,9 @@ use crate::measure::{
     LONG_AGO, ROUNDS, Run, compare, ids, lease, median, report, run, shell, tuslock,
 };
 
-const TMPFS: &str = "/dev/shm";
+pub const TMPFS: &str = "/dev/shm";
 const DISK: &str = env!("CARGO_TARGET_TMPDIR");
+const PROCESSES: usize = 1000;
 const ARTIFACT: &str = r#"{"type":"artifact""#;
 
 struct Store(TempDir);
@@ -45,6 +47,24 @@ impl Store {
         run(tuslock(&format!("{args} -s {}", self.locks())), ARTIFACT)
     }
 
+    /// `show` and `release` of an upload that has data, so that the process table is read.
+    fn point_times(&self, id: &str) -> [Duration; 2] {
+        let upload = self.0.path().join("uploads").join(id);
+        fs::create_dir_all(&upload).unwrap();
+        File::create(upload.join("data")).unwrap().set_modified(UNIX_EPOCH).unwrap();
+        let running = procfs::process::all_processes().unwrap().count();
+        let sleep = || Command::new("sleep").arg("600").spawn().unwrap();
+        let sleepers: Vec<_> = (running..PROCESSES).map(|_| sleep()).collect();
+        let times = ["show", "release"]
+            .map(|command| median((0..21).map(|_| self.tuslock(&format!("{command} {id}")).time)));
+        for mut sleeper in sleepers {
+            sleeper.kill().unwrap();
+            sleeper.wait().unwrap();
+        }
+        fs::remove_dir_all(self.0.path().join("uploads")).unwrap();
+        times
+    }
+
     fn assert_empty(&self) {
         assert_eq!(fs::read_dir(self.locks()).unwrap().count(), 0);
     }
@@ -58,9 +78,9 @@ pub fn against_find() {
         assert_eq!((ours.count, theirs.count), (count, count));
         (ours.time, theirs.time)
     });
-    compare("ls --json, 100,000 leases on tmpfs", "find, cat and jq", &pairs, 0.25);
+    compare("ls --json, 100,000 leases on tmpfs", "find, cat and jq", &pairs, 1.0 / 6.0);
 
-    for (name, within, limit) in [("tmpfs", TMPFS, 1.25), ("disk", DISK, 1.6)] {
+    for (name, within, limit) in [("tmpfs", TMPFS, 0.9), ("disk", DISK, 1.6)] {
         let emptied = |remove: &dyn Fn(&Store) -> Run| {
             let store = Store::of_expired_leases(within, 20_000);
             let time = remove(&store).time;
@@ -80,8 +100,7 @@ pub fn at_scale() {
     let [small, large] = [100_000, 1_000_000].map(|count| {
         let store = Store::of_expired_leases(TMPFS, count);
         let id = ids(1).collect::<String>();
-        let point = ["show", "release"]
-            .map(|command| median((0..21).map(|_| store.tuslock(&format!("{command} {id}")).time)));
+        let point = store.point_times(&id);
         let runs = [store.tuslock("ls --json"), store.tuslock("sweep --json")];
         assert_eq!([runs[0].count, runs[1].count, runs[1].summary("removed")], [count; 3]);
         store.assert_empty();
@@ -107,12 +126,20 @@ pub fn at_scale() {
         let (small, large) = (small.1[index], large.1[index]);
         let figures = format!("{large:.1?} among a million leases, {small:.1?} among 100,000");
         report(
-            &format!("{command}, start to end"),
+            &format!("{command}, start to end, among {PROCESSES} processes"),
             &figures,
-            "under 10 ms",
-            large.max(small) < Duration::from_millis(10),
+            "under 30 ms",
+            large.max(small) < Duration::from_millis(30),
         );
     }
+}
+
+pub fn long_table() {
+    let store = Store::of_expired_leases(TMPFS, 250_000);
+    let table = run(tuslock(&format!("ls -s {}", store.locks())), "  lock  ");
+    assert_eq!(table.count, 250_000);
+    let figures = format!("{:.2?}; peak {:.0} MB", table.time, table.peak_mb);
+    report("a table of 250,000 rows", &figures, "150 MB", table.peak_mb <= 150.0);
 }
 
 pub async fn release_latency() {

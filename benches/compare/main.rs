@@ -13,9 +13,15 @@ mod put_gap;
 #[expect(dead_code, reason = "shared with the tests, which use the rest")]
 #[path = "../../tests/it/support/raw.rs"]
 mod raw;
+mod uploads;
 
 fn setting(name: &str) -> String {
     std::env::var(name).unwrap_or_else(|_| panic!("{name} is not set: use benches/run"))
+}
+
+fn report_the_binarys_size() {
+    let megabytes = std::fs::metadata(env!("CARGO_BIN_EXE_tuslock")).unwrap().len() as f64 / 1e6;
+    measure::report("the binary", &format!("{megabytes:.1} MB"), "20 MB", megabytes <= 20.0);
 }
 
 #[tokio::main]
@@ -31,9 +37,15 @@ async fn main() {
     };
     if wants("disk") {
         disk::against_find();
+        disk::long_table();
+        uploads::against_find();
+    }
+    if wants("size") {
+        report_the_binarys_size();
     }
     if wants("million") {
         disk::at_scale();
+        uploads::at_scale();
     }
     if wants("point") {
         disk::release_latency().await;
