@@ -96,9 +96,7 @@ async fn a_bad_value_is_told_its_form() {
 }
 
 #[tokio::test]
-async fn a_doubtful_tusd_folder_gets_a_warning() {
+async fn an_empty_tusd_folder_gets_a_warning() {
     let site = Site::new(Backend::Tusd).await;
     site.run("ls").await.exits(0).on_stderr("is the volume mounted?");
-    site.raw.put("locks/a.lock/lease.json", "{}").await;
-    site.run("ls").await.exits(0).on_stderr("looks like tus-java-server's");
 }

@@ -132,7 +132,7 @@ async fn one_failing_store_does_not_stop_the_others_and_shows_in_the_metrics() {
     let first = fs::read_to_string(&path).unwrap();
     assert_eq!(metric(&first, "removed", &site.address), Some(3.0));
     assert_eq!(
-        metric(&first, "artifacts", &format!(r#"{}",state="held""#, site.address)),
+        metric(&first, "artifacts", &format!(r#"state="held",store="{}""#, site.address)),
         Some(0.0)
     );
     assert!(metric(&first, "oldest_stop_signal_seconds", &site.address) >= Some(599.0));
