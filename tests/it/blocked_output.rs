@@ -75,7 +75,7 @@ async fn a_watch_of_an_idle_store_ends_when_its_reader_leaves() {
 async fn a_trickling_reader_does_not_put_a_signal_off() {
     let site = Site::new(Backend::Lease).await;
     // Long ids fill the log's queue with little work.
-    let ids: Vec<_> = (0..2_000).map(|n| format!("{n:0200}")).collect();
+    let ids: Vec<_> = (0..3_000).map(|n| format!("{n:0200}")).collect();
     let (mut reader, pipe) = full_pipe();
     std::thread::spawn(move || {
         while reader.read(&mut [0; 4096]).is_ok_and(|length| length > 0) {

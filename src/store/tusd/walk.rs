@@ -56,11 +56,12 @@ pub(super) fn read_upload(candidate: Option<Candidate>) -> Option<ListedUpload> 
         return Some((UploadId::new(path).ok()?, Err(failed(cause))));
     }
     let id = upload_id(&candidate)?;
-    let is_anothers_data = matches!(top.stat_below(&format!("{path}.info")), Ok(Some(_)));
-    if is_anothers_data {
+    let upload = upload::read(top, &id).transpose()?;
+    // An id may end in `.info`. Asking only of what is no info spares each other upload a call.
+    let is_sound = upload.as_ref().is_ok_and(|upload| upload.info.is_ok());
+    if !is_sound && matches!(top.stat_below(&format!("{path}.info")), Ok(Some(_))) {
         return None;
     }
-    let upload = upload::read(top, &id).transpose()?;
     Some((id, upload.map_err(|cause| failed(&cause))))
 }
 
