@@ -127,8 +127,8 @@ impl Layout {
         let storage = self.storage.open()?;
         let has_uploads =
             self.uploads.open().is_ok_and(|it| it.names().is_ok_and(|mut it| it.next().is_some()));
-        if has_uploads {
-            fs::write_signal(&storage, LOCKS_ARE_OURS)?;
+        if has_uploads && fs::found(storage.stat(LOCKS_ARE_OURS))?.is_none() {
+            storage.create_file(LOCKS_ARE_OURS)?;
         }
         storage.create_folder("locks")
     }

@@ -63,8 +63,10 @@ async fn paused_with_the_lease_open(site: &Site, command: Tuslock) -> Running {
 }
 
 fn run_the_conformance_suite(mount: &str, but_for: &[&str]) {
-    let mut args = vec!["conformance::", "--test-threads", "3", "--skip", "custom"];
-    args.extend(but_for.iter().flat_map(|test| ["--skip", test]));
+    // The first is in memory, and the others' locks are judged on one host only.
+    let not_shared = ["custom", "tuspy", "tusdotnet"];
+    let mut args = vec!["conformance::", "--test-threads", "3"];
+    args.extend(not_shared.iter().chain(but_for).flat_map(|test| ["--skip", test]));
     guest::run_tests(flavour(mount), &args);
 }
 
