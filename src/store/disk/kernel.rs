@@ -77,7 +77,10 @@ pub(super) fn read(locks: &Locks, id: &UploadId) -> io::Result<Artifact> {
     if stat.file_type != FileType::File {
         return Ok(locks.foreign(id.as_str(), &stat, stat.file_type == FileType::Folder));
     }
-    let read = || read_open(locks, id, &locks.folder.open_to_read(id.as_str())?);
+    let read = || {
+        let file = locks.folder.open_to_read(id.as_str())?;
+        read_open(locks, id, &file, Region::WHOLE.locker(&file)?)
+    };
     let mut artifact = fs::unless_stale(read)?;
     let lease = lease::read(locks, &name::lock(id)).ok().map(|(lease, _)| lease);
     let owners = lease.as_ref().map_or(&[][..], Artifact::owners);
@@ -97,9 +100,13 @@ pub(super) fn read(locks: &Locks, id: &UploadId) -> io::Result<Artifact> {
     Ok(artifact)
 }
 
-fn read_open(locks: &Locks, id: &UploadId, file: &File) -> io::Result<Artifact> {
+fn read_open(
+    locks: &Locks,
+    id: &UploadId,
+    file: &File,
+    holder: Option<Locker>,
+) -> io::Result<Artifact> {
     let stat = locks.folder.stat_of_opened(file)?;
-    let holder = Region::WHOLE.locker(file)?;
     let lock = match holder {
         Some(holder) => KernelLock::Taken(holder.pid),
         None if !stat.is_empty_file() => return Ok(locks.foreign(id.as_str(), &stat, false)),
@@ -212,8 +219,9 @@ pub(super) fn evict(locks: &Locks, id: &UploadId, permit: &Permit) -> io::Result
     let Some(file) = found(locks.folder.open_to_lock(id.as_str()))? else {
         return Ok(Removal::Gone);
     };
+    // Our own lock shows that there is no other. To test for one would find ours, on SMB.
     let is_covered = Region::WHOLE.try_lock(&file, Sharing::Exclusive)?
-        && permit.covers(&read_open(locks, id, &file)?)
+        && permit.covers(&read_open(locks, id, &file, None)?)
         && is_current(locks, id, &file)?;
     if is_covered { fs::removal(locks.folder.unlink(id.as_str())) } else { Ok(Removal::Changed) }
 }
