@@ -80,6 +80,13 @@ pub(crate) async fn diagnose_resolved(
             Absence::NotLocked => {}
         }
     }
+    // What is foreign to this provider may be another's live lock.
+    if full_diagnosis == FullDiagnosis::Obstructed
+        && matches!(upload, Ok(None) | Err(_))
+        && let Some(blind_spot) = view.blind_spot(None).await?
+    {
+        full_diagnosis = FullDiagnosis::Unseen(blind_spot);
+    }
     let lacks_inodes = full_diagnosis == FullDiagnosis::Troubled(Trouble::NoInodes);
     let findings = judge_all(now.artifacts.clone(), policy);
     Ok(Examination {

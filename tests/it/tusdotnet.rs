@@ -85,6 +85,27 @@ async fn a_hold_and_a_prune_need_the_lock_folder_named() {
 }
 
 #[tokio::test]
+async fn a_guessed_or_mistaken_folder_leads_to_no_force() {
+    let site = after_a_crash().await;
+    let show = |store: String| tuslock(&format!("show {CRASHED} --json -s {store}")).run();
+    show(site.address.clone()).await.exits(0).on_stderr("--lock-dir");
+    let as_uploads = show(format!("tusdotnet:{}", site.path("locks").display())).await;
+    assert_eq!(as_uploads.record("diagnosis")["next"], json!(null));
+    let as_javas = show(site.path("").display().to_string()).await;
+    assert!(as_javas.record("diagnosis")["next"].as_str().unwrap().ends_with(&site.address));
+}
+
+#[tokio::test]
+async fn no_hold_is_granted_beside_a_writer_without_a_marker() {
+    let site = Site::new(Backend::Tusdotnet).await;
+    let id = Planted::abandoned("a").plant(&site).await;
+    let data = File::options().append(true).open(site.data_path(&id)).unwrap();
+    let _writer =
+        tokio::process::Command::new("sleep").arg("99").stdout(data).kill_on_drop(true).spawn();
+    site.run("hold a --wait 0s -- true").await.exits(124);
+}
+
+#[tokio::test]
 async fn a_relative_lock_folder_in_the_config_starts_at_that_file() {
     let site = after_a_crash().await;
     let store = "[stores.net]\naddress = 'tusdotnet:uploads'\nlock_dir = 'locks'";

@@ -12,7 +12,7 @@ use crate::hold::Holder;
 use crate::prune::{PRUNE, head, prune_all};
 use crate::support::client::{Patch, status};
 use crate::support::peer::{LENGTH, Peer, has_open};
-use crate::support::{Backend, DAY, Planted, Site, eventually, id, millis, secs, shell};
+use crate::support::{Backend, DAY, Planted, Site, eventually, id, millis, now, secs, shell};
 
 const SERVERS_USER: u32 = 54321;
 
@@ -113,6 +113,18 @@ async fn what_a_tuspy_peer_has_resumed_since_its_crash_is_not_cut() {
         [&diagnosis["verdict"], &diagnosis["next"]],
         [&json!("offset-mismatch"), &json!(null)]
     );
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "needs tuspyserver: tests/run"]
+async fn a_tuspy_peers_request_is_not_dated_by_the_lock_file_of_a_crash() {
+    let (site, peer) = with_a_server().await;
+    let (id, peer) = crashed(&site, peer).await;
+    let resumed_at = now() - millis(50);
+    let _resumed = peer.begin_patch(&id).await;
+    eventually("the request", async || has_open(peer.pid(), &site.data_path(&id))).await;
+    let lock = site.run("ls --json").await.record("artifact");
+    assert!(lock["written_at"].as_str() >= resumed_at.to_rfc3339().as_deref(), "{lock}");
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]

@@ -37,7 +37,7 @@ pub(super) fn read(folders: &Folders, id: &UploadId) -> io::Result<Artifact> {
         });
     }
     let Some(data) = data else {
-        return Ok(lock(unattended(None, "its upload is not in this folder")));
+        return Ok(lock(unattended(None, "its upload is not in this folder, so check --store")));
     };
 
     let writer = folders.writer(&data);

@@ -43,7 +43,12 @@ impl FlatServer for Tusdotnet {
         Ok(locks)
     }
 
-    fn fit(&self, profile: &mut Profile) {
+    fn fit(&self, profile: &mut Profile, options: &Options) {
+        if provider::lock_dir(options).is_none() {
+            profile.caveat.get_or_insert(format!(
+                "markers were looked for only beside the uploads. {NO_LOCK_DIR}; {GIVE_LOCK_DIR}"
+            ));
+        }
         profile.holds_outlive_expiry = true;
     }
 

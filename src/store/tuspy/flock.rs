@@ -14,11 +14,11 @@ use async_trait::async_trait;
 use nix::errno::Errno;
 
 use crate::lock::{
-    Artifact, Evidence, KernelLock, Kind, Mechanism, Permit, Refusal, UploadId, name,
+    Artifact, Evidence, KernelLock, Kind, Mechanism, Permit, Refusal, Timestamp, UploadId, name,
 };
 use crate::store::flat::{FlatStore, Folders};
 use crate::store::fs::{self, Region, Sharing, Stat, found};
-use crate::store::host::{Flocks, Processes};
+use crate::store::host::{Flocks, Processes, describe};
 use crate::store::{Outcome, Removal, Tenure, granted};
 
 const MECHANISM: Mechanism = Mechanism::Other("tuspy");
@@ -59,9 +59,12 @@ fn artifact(folders: &Folders, id: &UploadId, stat: &Stat, lock: KernelLock) -> 
     artifact.of(id.clone(), Kind::Lock, MECHANISM)
 }
 
-/// It is dated by the file's birth, which no waiter moves.
+/// It is dated by the file's birth, which no waiter moves, unless a crash left the file to its holder.
 fn taken(folders: &Folders, id: &UploadId, stat: &Stat, pid: Option<i32>) -> Artifact {
-    let made_at = stat.born.unwrap_or(stat.modified);
+    let now = folders.layout.clock.earliest();
+    let holder = pid.and_then(describe);
+    let is_its_own = |born: &Timestamp| holder.is_none_or(|holder| now.since(*born) <= holder.age);
+    let made_at = stat.born.filter(is_its_own).unwrap_or(stat.modified);
     let lock = artifact(folders, id, stat, KernelLock::Taken(pid));
     let lock = lock.written(made_at, format!("{}@{:?}", stat.id.inode, stat.born));
     Artifact { is_inherited: stat.is_marked(), ..lock }

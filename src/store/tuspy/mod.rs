@@ -37,10 +37,15 @@ impl FlatServer for Tuspy {
     }
 
     fn find_locks(&self, uploads: &Path, _: &Options) -> Result<PathBuf> {
+        if let Some(parent) = uploads.parent().filter(|_| uploads.ends_with(LOCKS)) {
+            let message = format!("{} holds locks, and no uploads", uploads.display());
+            let hint = format!("name the store as tuspy:{}", parent.display());
+            return Err(Error::new(ErrorKind::NotAStore, message).with_hint(hint));
+        }
         Ok(uploads.join(LOCKS))
     }
 
-    fn fit(&self, profile: &mut Profile) {
+    fn fit(&self, profile: &mut Profile, _: &Options) {
         profile.descriptors_per_lock = 1;
     }
 

@@ -176,7 +176,10 @@ impl Holding<'_> {
             blocking.flat_map(|finding| finding.blocking_owners(&policy)).cloned().collect();
         owners.retain(|owner| Some(&owner.hold) != self.args.resume.as_ref());
 
-        let (cause, advice) = if owners.is_empty() {
+        let (cause, advice) = if owners.is_empty() && !self.store.profile().server.has_stop_signal()
+        {
+            (refusal.to_string(), "see who it is, and what frees it")
+        } else if owners.is_empty() {
             (refusal.to_string(), "--preempt asks a server to let go; see who it is")
         } else {
             let cause = format!("still held by {}", rows::all_owners(&owners));

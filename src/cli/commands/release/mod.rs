@@ -99,6 +99,7 @@ async fn release(
 ) -> Result<Exit, Failure> {
     let ui = &context.ui;
     let store = spec.open().await?;
+    ui.warn_all(Vec::from_iter(store.profile().caveat.clone()));
     let resolved = engine::resolve_all(&*store, texts).await?;
     if args.disconnect {
         engine::prepare_to_disconnect(&*store, args.dry_run).await?;

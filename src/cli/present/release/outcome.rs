@@ -2,7 +2,7 @@
 
 use super::Answers;
 use crate::cli::present::{connection, rows};
-use crate::engine::{Activity, Hindrance, ReleaseOutcome, ReleasePlan, Released};
+use crate::engine::{Activity, Finding, Hindrance, ReleaseOutcome, ReleasePlan, Released};
 use crate::lock::Span;
 use crate::store::host::RIGHT_TO_LOOK;
 
@@ -149,6 +149,10 @@ impl Answers<'_> {
             Released::Unforceable(Some(pid)) => {
                 ("unforceable", format!("pid {pid} holds a {unforceable}, which cannot be forced"))
             }
+            Released::Unforceable(None) if plan.targets.iter().any(Finding::is_a_hold) => (
+                "unforceable",
+                format!("an operator's hold has a {unforceable}, which cannot be forced"),
+            ),
             Released::Unforceable(None) => (
                 "unforceable",
                 format!(

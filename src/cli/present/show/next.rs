@@ -32,8 +32,9 @@ impl Shown<'_> {
             FullDiagnosis::Held if self.holder().is_some() => self.observe(),
             FullDiagnosis::Held => Some(self.for_upload("release", &[])),
             FullDiagnosis::Unattended if !has_stale => {
-                let is_complete = self.upload().is_some_and(Upload::is_complete);
-                (!is_complete).then(|| self.force_this_holder())
+                // Without its upload, this may well be the wrong folder to see a writer from.
+                let is_unfinished = self.upload().is_some_and(|upload| !upload.is_complete());
+                is_unfinished.then(|| self.force_this_holder())
             }
             FullDiagnosis::OffsetMismatch(mismatch) => self.cut_the_data(mismatch),
             FullDiagnosis::StopIgnored(_) => self.for_an_ignored_signal(),

@@ -70,7 +70,7 @@ impl Layout {
         profile.caveat = caveat;
         profile.data_root = format!("{}/", uploads.path.display());
         profile.host = Some(host.clone());
-        server.fit(&mut profile);
+        server.fit(&mut profile, options);
         Ok(Self {
             server,
             uploads,

@@ -16,8 +16,8 @@ pub(in crate::store) use self::layout::{Folders, Layout};
 pub(in crate::store) use self::server::{FlatServer, Record, UploadFiles, spell};
 use super::fs::{self, Worker};
 use crate::lock::{
-    Ailment, Artifact, Change, Footprint, Mode, Owner, Permit, PrunePermit, Trouble, Upload,
-    UploadId,
+    Ailment, Artifact, Change, Footprint, Mode, Owner, Permit, PrunePermit, Refusal, Trouble,
+    Upload, UploadId,
 };
 use crate::store::{
     Batches, Check, Depth, Error, ErrorKind, ListedUpload, Location, LockStore, LockView, Options,
@@ -198,6 +198,9 @@ impl LockStore for FlatStore {
     }
 
     async fn try_hold(&self, id: &UploadId, owner: &Owner) -> Outcome<Box<dyn Tenure>> {
+        if self.inspect(id).await?.iter().any(Artifact::is_stray_writer) {
+            return Ok(Err(Refusal::Held));
+        }
         self.server().try_hold(self, id, owner).await
     }
 

@@ -23,7 +23,7 @@ pub(in crate::store) trait FlatServer: Sync {
     fn find_locks(&self, uploads: &Path, options: &Options) -> Result<PathBuf>;
 
     /// Says how its locks differ from those of a store with no quirks.
-    fn fit(&self, profile: &mut Profile);
+    fn fit(&self, profile: &mut Profile, options: &Options);
 
     /// `None` if nothing records the upload.
     fn read_record(&self, uploads: &Folder, id: &UploadId) -> io::Result<Option<Record>>;
