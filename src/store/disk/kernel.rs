@@ -179,7 +179,9 @@ fn open_or_create(locks: &Locks, id: &UploadId) -> io::Result<Option<File>> {
 /// The file's time tells one holder from the next. It also keeps a sweep from unlinking the file
 /// just after we let go, when a server may be waiting on it.
 fn touch_unless_shared(locks: &Locks, id: &UploadId, lock_file: &File) -> io::Result<()> {
-    if HELD.locker(lock_file)?.is_none() {
+    // On SMB the test would find our own lock, and none is shared there.
+    let can_be_shared = locks.layout.locks.mount.can_share_kernel_locks();
+    if !can_be_shared || HELD.locker(lock_file)?.is_none() {
         found(locks.folder.touch_entry(id.as_str()))?;
     }
     Ok(())

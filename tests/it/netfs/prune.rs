@@ -29,6 +29,6 @@ async fn beside_a_java_peer_only_the_abandoned_upload_goes() {
 async fn it_refuses_where_kernel_locks_stay_on_one_host() {
     let site = Site::new(Backend::Disk).await;
     let id = Planted::abandoned("a").plant(&site).await;
-    site.run(&format!("{PRUNE} --all --yes")).await.fails(4, "nolock");
+    site.run("prune --all --idle-for 1d --yes").await.fails(4, "nolock");
     assert!(site.has_upload(&id));
 }
