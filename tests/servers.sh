@@ -242,6 +242,17 @@ provide() {
     export PATH="$PATH:$tools/conda-$1/bin"
 }
 
+# conda-forge has none. Debian has it in the server's package, which would start a service.
+provide_promtool() {
+    if has promtool || ! has apt-get; then return; fi
+    local unpacked="$tools/prometheus"
+    if [ ! -x "$unpacked/usr/bin/promtool" ]; then
+        mkdir -p "$unpacked"
+        (cd "$unpacked" && apt-get download -qq prometheus && dpkg-deb --extract prometheus_*.deb .)
+    fi
+    export PATH="$PATH:$unpacked/usr/bin"
+}
+
 # All that the tests need and that can be installed without root.
 provide_tools() {
     provide npm nodejs
@@ -252,7 +263,7 @@ provide_tools() {
     provide openssl openssl
     provide strace strace
     provide tmux tmux
-    provide promtool prometheus
+    provide_promtool
     compgen -G '/usr/lib/*/faketime/libfaketimeMT.so.1' >/dev/null || provide libfaketime libfaketime
 }
 
