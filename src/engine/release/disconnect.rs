@@ -1,6 +1,7 @@
 //! Ending the connection of a client that has gone silent, which a stop signal does not reach.
 
 use std::collections::HashMap;
+use std::panic::RefUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -23,6 +24,9 @@ const LIFE_OF_TRACES: Duration = Duration::from_secs(1);
 /// The traces of each writer's requests, read once for all the uploads that it has.
 #[derive(Debug, Default)]
 pub(crate) struct SharedTraces(Mutex<HashMap<i32, (Instant, Arc<OtherTraces>)>>);
+
+// The library's `Release` is unwind safe. This is a cache, whose entries are replaced whole.
+impl RefUnwindSafe for SharedTraces {}
 
 /// Fails unless the store's connections can be told apart at all, and measures its clock for that.
 pub(crate) async fn prepare_to_disconnect(store: &dyn LockStore, is_dry_run: bool) -> Result<()> {
