@@ -115,22 +115,20 @@ impl Layout {
         if let Some(locks) = self.open()? {
             return Ok(Some(locks));
         }
-        match self.make_locks_folder() {
-            Err(cause) if !fs::has_errno(&cause, &[Errno::EEXIST]) => {
-                Err(Error::io(format_args!("create {}", self.locks.path.display()), &cause))
-            }
-            _ => self.open(),
-        }
+        let failed =
+            |cause| Error::io(format_args!("create {}", self.locks.path.display()), &cause);
+        self.make_locks_folder().map_err(failed)?;
+        self.open()
     }
 
-    fn make_locks_folder(&self) -> io::Result<Folder> {
+    fn make_locks_folder(&self) -> io::Result<()> {
         let storage = self.storage.open()?;
         let has_uploads =
             self.uploads.open().is_ok_and(|it| it.names().is_ok_and(|mut it| it.next().is_some()));
-        if has_uploads && fs::found(storage.stat(LOCKS_ARE_OURS))?.is_none() {
-            storage.create_file(LOCKS_ARE_OURS)?;
+        if has_uploads {
+            fs::unless_taken(storage.create_file(LOCKS_ARE_OURS))?;
         }
-        storage.create_folder("locks")
+        fs::unless_taken(storage.create_folder("locks")).map(drop)
     }
 
     /// `locks`, or the storage path in which a server would make it.

@@ -20,6 +20,14 @@ pub(in crate::store) fn found<T>(result: io::Result<T>) -> io::Result<Option<T>>
     }
 }
 
+/// Turns "that name is taken" into `None`.
+pub(in crate::store) fn unless_taken<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if has_errno(&error, &[Errno::EEXIST]) => Ok(None),
+        result => result.map(Some),
+    }
+}
+
 /// On a shared mount, what we have open goes stale when another client replaces or removes it.
 /// That does not say which, so `read` starts again from the name.
 pub(in crate::store) fn unless_stale<T>(read: impl Fn() -> io::Result<T>) -> io::Result<T> {

@@ -23,7 +23,7 @@ pub(in crate::store) use self::checks::check_folder;
 pub(in crate::store) use self::clock::{learn_clock, learn_clock_by_touch};
 pub(crate) use self::errors::cannot_open;
 pub(in crate::store) use self::errors::{
-    found, has_errno, removal, unfit_mount, unless_stale, unreadable,
+    found, has_errno, removal, unfit_mount, unless_stale, unless_taken, unreadable,
 };
 pub(in crate::store) use self::folder::{Folder, Names, Open};
 pub(crate) use self::lock_files::hand_over_lock_files;
