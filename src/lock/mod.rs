@@ -49,7 +49,7 @@ pub use released::{Ailment, Diagnosis};
 pub(crate) use roster::Now;
 pub use roster::Roster;
 pub use time::{Span, Timestamp};
-pub(crate) use upload::strict::{check_javas_info, check_tusds_info};
+pub(crate) use upload::strict::{check_javas_info, check_tusds_info, is_data_beside};
 pub use upload::{InfoDamage, Upload, UploadInfo};
 pub(crate) use upload::{Metadata, OffsetMismatch, TusdInfo, decode_metadata, read_json};
 pub(crate) use verdict::{STALL, WayOut};

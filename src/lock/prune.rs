@@ -14,6 +14,7 @@ pub enum Kept {
     Concatenation,
     NoData,
     DataElsewhere,
+    DataShared,
     Damaged,
     NotUnderstood,
 }
@@ -28,6 +29,7 @@ impl Kept {
             Self::Concatenation => "a concatenation",
             Self::NoData => "without a data file",
             Self::DataElsewhere => "with data elsewhere",
+            Self::DataShared => "with data that another upload names",
             Self::Damaged => "without a usable info file",
             Self::NotUnderstood => "in a form that is not fully understood",
         }

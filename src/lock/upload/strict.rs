@@ -85,12 +85,16 @@ pub(crate) fn check_tusds_info(bytes: &[u8], id: &str) -> Result<(), Kept> {
     }
     let Some(storage) = fields.get("Storage").filter(|it| !it.is_null()) else { return Ok(()) };
     let text = |key| storage.get(key).and_then(Value::as_str);
-    let is_beside = match (text("Path"), text("InfoPath")) {
-        (Some(data), Some(info)) => info.strip_suffix(".info") == Some(data),
-        (Some(data), None) => data == id || data.ends_with(&format!("/{id}")),
-        (None, _) => false,
-    };
+    let is_beside = text("Path").is_some_and(|data| is_data_beside(data, text("InfoPath"), id));
     if is_beside && text("Type") == Some("filestore") { Ok(()) } else { Err(Kept::DataElsewhere) }
+}
+
+/// Whether the paths that tusd has recorded for the upload `id` put its data beside its info.
+pub(crate) fn is_data_beside(data: &str, info: Option<&str>, id: &str) -> bool {
+    match info {
+        Some(info) => info.strip_suffix(".info") == Some(data),
+        None => data == id || data.ends_with(&format!("/{id}")),
+    }
 }
 
 #[cfg(test)]

@@ -9,6 +9,7 @@ mod holder;
 mod pid_file;
 mod provider;
 mod prune;
+mod shared_data;
 mod upload;
 mod walk;
 
@@ -19,9 +20,11 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use futures::stream::BoxStream;
 use nix::unistd::Uid;
+use tokio::sync::Mutex;
 
 use self::entry::UploadFolder;
 pub(super) use self::provider::{Tusd, spell};
+use self::shared_data::NamedData;
 use self::walk::Walk;
 use super::fs::{self, FolderPath, Stat, UserFinder, Worker, found};
 use super::host::Host;
@@ -30,7 +33,7 @@ use super::{
     Profile, Removal, Result, Scan, StoreClock, Tenure, granted,
 };
 use crate::lock::{
-    Ailment, Artifact, Footprint, IdStyle, Kind, Mode, Owner, Permit, Process, PrunePermit,
+    Ailment, Artifact, Footprint, IdStyle, Kept, Kind, Mode, Owner, Permit, Process, PrunePermit,
     Refusal, Trouble, Upload, UploadId,
 };
 
@@ -50,6 +53,7 @@ struct Root {
     is_same_host: bool,
     holder_pid: u32,
     user_finder: UserFinder,
+    named_data: Mutex<Option<NamedData>>,
 }
 
 impl TusdStore {
@@ -82,6 +86,7 @@ impl TusdStore {
             is_same_host: options.same_host,
             holder_pid: options.holder_pid,
             user_finder: UserFinder::new(options)?,
+            named_data: Mutex::default(),
         });
         Ok(Self { root, worker })
     }
@@ -210,8 +215,15 @@ impl LockView for TusdStore {
     }
 
     async fn footprint(&self, id: &UploadId) -> Result<Option<Footprint>> {
-        let id = id.clone();
-        self.on_root(&format!("read {id} in"), move |top| prune::footprint(top, &id)).await
+        let its_id = id.clone();
+        let read = move |top: &UploadFolder| prune::footprint(top, &its_id);
+        let Some(mut footprint) = self.on_root(&format!("read {id} in"), read).await? else {
+            return Ok(None);
+        };
+        if footprint.objection.is_none() && self.is_data_shared(id, &footprint.upload).await? {
+            footprint.objection = Some(Kept::DataShared);
+        }
+        Ok(Some(footprint))
     }
 
     /// Its locker leaves no trace between requests, so only a writer with no lock could tell.

@@ -5,16 +5,16 @@ use std::sync::Arc;
 
 use super::entry::{self, UploadFolder};
 use super::{Root, upload};
-use crate::lock::{Artifact, UploadId, name};
+use crate::lock::{Artifact, Upload, UploadId, name};
 use crate::store::fs::{self, Names, found};
 use crate::store::{Error, ListedUpload, Result};
 
 /// An entry whose name is wanted, or a folder that could not be entered. It keeps no
 /// folder of its own open, since hundreds wait to be read at once.
 pub(super) struct Candidate {
-    top: Arc<UploadFolder>,
-    path: String,
-    failure: Option<io::Error>,
+    pub top: Arc<UploadFolder>,
+    pub path: String,
+    pub failure: Option<io::Error>,
 }
 
 pub(super) fn read(candidate: Option<Candidate>) -> Option<Artifact> {
@@ -57,9 +57,10 @@ pub(super) fn read_upload(candidate: Option<Candidate>) -> Option<ListedUpload> 
     }
     let id = upload_id(&candidate)?;
     let upload = upload::read(top, &id).transpose()?;
-    // An id may end in `.info`. Asking only of what is no info spares each other upload a call.
-    let is_sound = upload.as_ref().is_ok_and(|upload| upload.info.is_ok());
-    if !is_sound && matches!(top.stat_below(&format!("{path}.info")), Ok(Some(_))) {
+    // An id may end in `.info`. Asking only of what is not a whole upload spares the others a call.
+    let has_its_data = |it: &Upload| it.data_file.as_ref().is_some_and(|it| it.name == id.as_str());
+    let is_whole = upload.as_ref().is_ok_and(|upload| upload.info.is_ok() && has_its_data(upload));
+    if !is_whole && matches!(top.stat_below(&format!("{path}.info")), Ok(Some(_))) {
         return None;
     }
     Some((id, upload.map_err(|cause| failed(&cause))))
@@ -82,6 +83,10 @@ impl Walk {
                 || name::under_tombstone(file).is_some()
                 || entry::is_default_id(file)
         })
+    }
+
+    pub fn over_infos(root: Arc<Root>) -> Result<Self> {
+        Self::new(root, |file| file.ends_with(".info"))
     }
 
     fn new(root: Arc<Root>, is_wanted: fn(&str) -> bool) -> Result<Self> {

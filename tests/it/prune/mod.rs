@@ -142,6 +142,37 @@ async fn a_name_alone_makes_no_tombstone() {
 }
 
 #[tokio::test]
+async fn data_that_a_hook_gave_to_another_upload_stays() {
+    let site = Site::new(Backend::Tusd).await;
+    let paths = ["/srv/data/a0", "/srv/data/x/../a1", "/another/mount/team/a2"];
+    let ids = ["a0", "a1", "team/a2"];
+    for (n, (id, path)) in ids.into_iter().zip(paths).enumerate() {
+        Planted::abandoned(id).plant(&site).await;
+        let storage =
+            json!({"Type": "filestore", "Path": path, "InfoPath": format!("/srv/data/b{n}.info")});
+        let more = json!({"Storage": storage});
+        let finished = Planted { more, ..Planted::complete(&format!("b{n}")) }.plant(&site).await;
+        fs::remove_file(site.data_path(&finished)).unwrap();
+    }
+    let unshared = Planted::abandoned("c").plant(&site).await;
+
+    let by_name = site.run(&format!("{PRUNE} --yes {}", ids.join(" "))).await.exits(0);
+    let reasons = ids.map(|id| format!("{id}=with data that another upload names"));
+    assert_eq!(by_name.of_uploads("reason"), reasons);
+    assert_eq!(prune_all(&site).await.exits(0).record("summary")["removed"], 1);
+    assert!(!site.has_upload(&unshared));
+    assert!(ids.iter().all(|id| site.path("locks").join(id).exists()));
+}
+
+#[tokio::test]
+async fn data_that_reads_as_an_info_makes_no_second_upload() {
+    let site = Site::new(Backend::Tusd).await;
+    let id = Planted::complete("notes.info").plant(&site).await;
+    fs::write(site.data_path(&id), r#"{"ID":"notes","Size":1}"#).unwrap();
+    assert_eq!(site.run("uploads --ids").await.exits(0).stdout, "notes.info\n");
+}
+
+#[tokio::test]
 async fn a_search_that_feeds_it_can_be_exact_and_cannot_be_empty() {
     let site = Site::new(Backend::Tusd).await;
     Planted { file_name: "tenant-7", ..Planted::abandoned("a") }.plant(&site).await;
