@@ -188,7 +188,7 @@ async fn under_strace_an_exact_id_lists_no_folder_of_the_store() {
     let in_the_store: Vec<_> = trace.lines().filter(|call| call.contains("/locks/acme")).collect();
     assert!((1..100).contains(&in_the_store.len()), "{}", in_the_store.len());
     assert!(!in_the_store.iter().any(|call| call.contains("getdents")));
-    assert_eq!(trace.matches(r#""/proc/1/ns/pid""#).count(), 1, "the process table is read once");
+    assert_eq!(trace.matches(r#""/proc/1/fd""#).count(), 1, "the process table is read once");
 }
 
 #[tokio::test]

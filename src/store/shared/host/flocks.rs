@@ -1,15 +1,13 @@
 //! Who has a BSD `flock` on a file. No system call tells that, short of taking the lock.
 
-use std::fs;
 use std::io;
-use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
 use procfs::{Lock, LockKind, LockType};
 use rustix::fs::makedev;
 
-use super::processes::OUTERMOST_NAMESPACE;
+use super::table::is_in_the_outermost_namespace;
 use crate::lock::Timestamp;
 use crate::store::fs::{Mount, Stat};
 
@@ -36,8 +34,7 @@ pub(in crate::store) struct Flock {
 impl Flocks {
     /// `/proc/locks` leaves out the locks of other hosts, and of processes outside our pid namespace.
     pub fn shows_all_on(mount: &Mount) -> bool {
-        let namespace = fs::read_link("/proc/self/ns/pid");
-        mount.is_local() && namespace.is_ok_and(|it| it == Path::new(OUTERMOST_NAMESPACE))
+        mount.is_local() && is_in_the_outermost_namespace()
     }
 
     /// `traced_at` is when a request that may have the lock last showed itself.

@@ -5,6 +5,7 @@ mod processes;
 mod request;
 mod sockets;
 mod stray;
+mod table;
 
 use std::fmt;
 use std::panic::{RefUnwindSafe, UnwindSafe};

@@ -1,21 +1,17 @@
-//! The process table: who has which file open, in whatever container.
+//! Who has which file open, in whatever container.
 
-use std::collections::HashMap;
 use std::fs;
-use std::io::{self, ErrorKind};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::OnceLock;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::Duration;
 
 use nix::time::{ClockId, clock_gettime};
 use procfs::process::{FDInfo, FDPermissions, FDTarget};
 use procfs::{Lock, LockKind};
-use rustix::fs::{AtFlags, CWD, FileType, StatxFlags, makedev, statx};
+use rustix::fs::{CWD, makedev};
 
+use super::table::{Descriptor, Table, is_in_the_outermost_namespace, regular_file_at};
 use crate::lock::{FileId, OpenData, Process, ProcessState, Timestamp};
-
-/// The pid namespace that holds every process of the machine has this fixed name.
-pub(super) const OUTERMOST_NAMESPACE: &str = "pid:[4026531836]";
 
 /// One reading of `/proc`, which is made when it is first needed. It can miss a file that was
 /// opened since, but each that it reports is checked again.
@@ -25,22 +21,6 @@ pub(in crate::store) struct Processes {
     /// Reading these stalls every lock on the machine for a moment, so it is a last resort.
     write_locks: OnceLock<Vec<Lock>>,
     contained: OnceLock<Vec<Process>>,
-}
-
-#[derive(Clone, Copy)]
-struct Descriptor {
-    pid: i32,
-    number: i32,
-}
-
-struct Table {
-    open_files: HashMap<FileId, Vec<Descriptor>>,
-    /// The processes in a pid namespace below ours.
-    contained: Vec<i32>,
-    namespace: Option<PathBuf>,
-    is_partial: bool,
-    started_at: Timestamp,
-    finished: Instant,
 }
 
 impl Processes {
@@ -60,7 +40,7 @@ impl Processes {
     /// Whether any process on this machine that was writing at that time, and still is, would show.
     pub fn shows_every_writer_of(&self, time: Timestamp) -> bool {
         let table = self.table();
-        table.is_outermost() && !table.is_partial && time <= table.started_at
+        is_in_the_outermost_namespace() && !table.is_partial && time <= table.started_at
     }
 
     /// The processes that have `file` open.
@@ -99,69 +79,13 @@ impl Processes {
 
     /// The processes in containers.
     pub fn contained(&self) -> &[Process] {
-        let pids = self.table().contained.iter();
-        self.contained.get_or_init(|| pids.filter_map(|&pid| describe(pid)).collect())
-    }
-}
-
-impl Table {
-    fn read() -> Self {
-        let our_pid = std::process::id().cast_signed();
-        let mut table = Self {
-            open_files: HashMap::new(),
-            contained: Vec::new(),
-            namespace: fs::read_link("/proc/self/ns/pid").ok(),
-            // Mounted with `hidepid`, it leaves out other users' processes, such as the first.
-            is_partial: !Path::new("/proc/1").exists(),
-            started_at: SystemTime::now().into(),
-            finished: Instant::now(),
-        };
-        // The /proc of another pid namespace would give us pids that mean something else here.
-        let is_ours = procfs::process::Process::myself().is_ok_and(|us| us.pid == our_pid);
-        let Some(processes) = procfs::process::all_processes().ok().filter(|_| is_ours) else {
-            return Self { is_partial: true, ..table };
-        };
-        for pid in processes.flatten().map(|process| process.pid).filter(|&pid| pid != our_pid) {
-            if let Err(error) = table.add(pid) {
-                // The other failures are those of a process that has just ended.
-                let is_hidden = error.kind() == ErrorKind::PermissionDenied;
-                let is_init = pid == 1 && table.is_outermost();
-                table.is_partial |= is_hidden && !is_init;
-            }
-        }
-        Self { finished: Instant::now(), ..table }
-    }
-
-    fn is_outermost(&self) -> bool {
-        self.namespace.as_deref() == Some(Path::new(OUTERMOST_NAMESPACE))
-    }
-
-    fn add(&mut self, pid: i32) -> io::Result<()> {
-        if Some(fs::read_link(format!("/proc/{pid}/ns/pid"))?) != self.namespace {
-            self.contained.push(pid);
-        }
-        for entry in fs::read_dir(format!("/proc/{pid}/fd"))? {
-            let number = entry?.file_name().to_str().and_then(|name| name.parse().ok());
-            let Some(descriptor) = number.map(|number| Descriptor { pid, number }) else {
-                continue;
-            };
-            if let Some(file) = descriptor.regular_file() {
-                self.open_files.entry(file).or_default().push(descriptor);
-            }
-        }
-        Ok(())
+        self.contained.get_or_init(|| self.table().contained().filter_map(describe).collect())
     }
 }
 
 impl Descriptor {
-    /// It asks no file server, so another process's hung mount does not hold us up.
     fn regular_file(self) -> Option<FileId> {
-        let link = format!("/proc/{}/fd/{}", self.pid, self.number);
-        let wanted = StatxFlags::TYPE | StatxFlags::INO;
-        let stat = statx(CWD, link, AtFlags::STATX_DONT_SYNC, wanted).ok()?;
-        let device = makedev(stat.stx_dev_major, stat.stx_dev_minor);
-        let is_regular = FileType::from_raw_mode(stat.stx_mode.into()) == FileType::RegularFile;
-        is_regular.then_some(FileId { device, inode: stat.stx_ino })
+        regular_file_at(CWD, format!("/proc/{}/fd/{}", self.pid, self.number)).ok()?
     }
 
     fn info(self) -> Option<FDInfo> {

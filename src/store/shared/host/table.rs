@@ -1,0 +1,147 @@
+//! Reading every process's open files from `/proc`.
+
+use std::collections::HashMap;
+use std::mem::MaybeUninit;
+use std::num::NonZeroUsize;
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
+use std::time::{Instant, SystemTime};
+use std::{fs, io, thread};
+
+use parking_lot::Mutex;
+use rustix::fs::{AtFlags, FileType, Mode, OFlags, RawDir, StatxFlags, makedev, statx};
+use rustix::io::Errno;
+use rustix::path::Arg;
+
+use crate::lock::{FileId, Timestamp};
+
+/// The pid namespace that holds every process of the machine has this fixed name.
+const OUTERMOST_NAMESPACE: &str = "pid:[4026531836]";
+/// The time goes in the kernel, a few calls for each process, and divides well among threads.
+const MAX_THREADS: usize = 4;
+const PROCESSES_PER_THREAD: usize = 100;
+
+#[derive(Clone, Copy)]
+pub(super) struct Descriptor {
+    pub pid: i32,
+    pub number: i32,
+}
+
+pub(super) struct Table {
+    pub open_files: HashMap<FileId, Vec<Descriptor>>,
+    /// Whether some processes' files are hidden from us.
+    pub is_partial: bool,
+    pub started_at: Timestamp,
+    pub finished: Instant,
+    pids: Vec<i32>,
+}
+
+impl Table {
+    pub fn read() -> Self {
+        let started_at = SystemTime::now().into();
+        let pids = other_pids();
+        let table = Mutex::new(Self {
+            open_files: HashMap::new(),
+            // Mounted with `hidepid`, it leaves out other users' processes, such as the first.
+            is_partial: pids.is_none() || !Path::new("/proc/1").exists(),
+            started_at,
+            finished: Instant::now(),
+            pids: Vec::new(),
+        });
+        let pids = pids.unwrap_or_default();
+        for_each_on_threads(&pids, |pid| {
+            let files = regular_files_of(pid);
+            table.lock().add(pid, files);
+        });
+        Self { finished: Instant::now(), pids, ..table.into_inner() }
+    }
+
+    fn add(&mut self, pid: i32, files: Result<Vec<(FileId, Descriptor)>, Errno>) {
+        match files {
+            Ok(files) => {
+                for (file, descriptor) in files {
+                    self.open_files.entry(file).or_default().push(descriptor);
+                }
+            }
+            // It has just ended.
+            Err(Errno::NOENT | Errno::SRCH) => {}
+            // The machine's own init is no server.
+            Err(_) if pid == 1 && is_in_the_outermost_namespace() => {}
+            Err(_) => self.is_partial = true,
+        }
+    }
+
+    /// The processes in a pid namespace below ours.
+    pub fn contained(&self) -> impl Iterator<Item = i32> {
+        let ours = namespace_of("self").ok();
+        let is_contained = move |pid: &i32| namespace_of(pid).is_ok_and(|it| Some(it) != ours);
+        self.pids.iter().copied().filter(is_contained)
+    }
+}
+
+pub(super) fn is_in_the_outermost_namespace() -> bool {
+    namespace_of("self").is_ok_and(|namespace| namespace == Path::new(OUTERMOST_NAMESPACE))
+}
+
+fn namespace_of(process: impl std::fmt::Display) -> io::Result<PathBuf> {
+    fs::read_link(format!("/proc/{process}/ns/pid"))
+}
+
+/// `None` also for the `/proc` of another pid namespace, whose pids mean something else here.
+fn other_pids() -> Option<Vec<i32>> {
+    let our_pid = std::process::id().cast_signed();
+    procfs::process::Process::myself().ok().filter(|us| us.pid == our_pid)?;
+    let mut pids = Vec::new();
+    for entry in fs::read_dir("/proc").ok()? {
+        let pid = entry.ok()?.file_name().to_str().and_then(|name| name.parse().ok());
+        pids.extend(pid.filter(|&pid: &i32| pid != our_pid));
+    }
+    Some(pids)
+}
+
+fn for_each_on_threads(pids: &[i32], work: impl Fn(i32) + Sync) {
+    let cores = thread::available_parallelism().map_or(1, NonZeroUsize::get);
+    let threads = (pids.len() / PROCESSES_PER_THREAD).min(cores).min(MAX_THREADS);
+    let waiting = Mutex::new(pids.iter().copied());
+    let next = || waiting.lock().next();
+    let work_through = || std::iter::from_fn(next).for_each(&work);
+    thread::scope(|scope| {
+        for _ in 1..threads {
+            // If it cannot be started, the others do its share.
+            thread::Builder::new().spawn_scoped(scope, work_through).ok();
+        }
+        work_through();
+    });
+}
+
+fn regular_files_of(pid: i32) -> Result<Vec<(FileId, Descriptor)>, Errno> {
+    let flags = OFlags::DIRECTORY | OFlags::CLOEXEC;
+    let folder = rustix::fs::open(format!("/proc/{pid}/fd"), flags, Mode::empty())?;
+    let mut buffer = [MaybeUninit::uninit(); 4096];
+    let mut entries = RawDir::new(&folder, &mut buffer);
+    let mut files = Vec::new();
+    while let Some(entry) = entries.next() {
+        let entry = entry?;
+        let name = entry.file_name();
+        let Some(number) = name.to_str().ok().and_then(|name| name.parse().ok()) else { continue };
+        match regular_file_at(&folder, name) {
+            Ok(file) => files.extend(file.map(|file| (file, Descriptor { pid, number }))),
+            // Otherwise it is that one file that we may not see, as on another user's FUSE mount.
+            Err(Errno::ACCESS) if is_hidden(pid) => return Err(Errno::ACCESS),
+            Err(_) => {}
+        }
+    }
+    Ok(files)
+}
+
+fn is_hidden(pid: i32) -> bool {
+    namespace_of(pid).is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied)
+}
+
+/// Follows a descriptor's link. It asks no file server, so another's hung mount does not hold us up.
+pub(super) fn regular_file_at(folder: impl AsFd, link: impl Arg) -> Result<Option<FileId>, Errno> {
+    let stat = statx(folder, link, AtFlags::STATX_DONT_SYNC, StatxFlags::TYPE | StatxFlags::INO)?;
+    let device = makedev(stat.stx_dev_major, stat.stx_dev_minor);
+    let is_regular = FileType::from_raw_mode(stat.stx_mode.into()) == FileType::RegularFile;
+    Ok(is_regular.then_some(FileId { device, inode: stat.stx_ino }))
+}
