@@ -115,8 +115,9 @@ impl<'a> Entry<'a> {
 
     fn read(&self, locks: &Locks) -> io::Result<Option<Artifact>> {
         let artifact = match self.role {
-            Role::Lease => lease::read(locks, self.name)
-                .map(|(lease, _)| locks.with_last_bytes(&self.id, lease)),
+            Role::Lease => {
+                lease::read(locks, self.name).map(|lease| locks.with_last_bytes(&self.id, lease))
+            }
             Role::Kernel => kernel::read(locks, &self.id),
             Role::Stop => self.read_stop(locks),
             Role::Mutex => self.read_mutex(locks),
@@ -174,7 +175,7 @@ impl<'a> Entry<'a> {
 
     /// A leftover is a lease folder under another name, whose lease no longer counts.
     fn read_leftover(&self, locks: &Locks) -> io::Result<Artifact> {
-        let (mut artifact, _) = lease::read(locks, self.name)?;
+        let mut artifact = lease::read(locks, self.name)?;
         match &mut artifact.evidence {
             Evidence::Foreign { blocks, .. } => *blocks = false,
             evidence @ (Evidence::Lease(_) | Evidence::Damaged(_)) => *evidence = Evidence::Marker,

@@ -19,12 +19,31 @@ const FRESH: Duration = Duration::from_secs(1);
 /// What an NFS client calls a lease that was replaced while it had that open.
 const NFS_LEFTOVER_PREFIX: &str = ".nfs";
 
-/// Reads the entry `name`, and returns it open if it is a folder.
-pub(super) fn read(locks: &Locks, name: &str) -> io::Result<(Artifact, Option<Folder>)> {
-    fs::unless_stale(|| read_once(locks, name, Folder::open_to_read))
+pub(super) fn read(locks: &Locks, name: &str) -> io::Result<Artifact> {
+    if let Some(lease) = read_if_ordinary(locks, name) {
+        return Ok(lease);
+    }
+    let (artifact, _) = fs::unless_stale(|| read_once(locks, name, Folder::open_to_read))?;
+    Ok(artifact)
 }
 
-/// Only one reader at a time has the mutex, so it shares its handle with nobody.
+/// A folder with a readable lease on a local disk takes five calls, and not seven.
+fn read_if_ordinary(locks: &Locks, name: &str) -> Option<Artifact> {
+    let path = [name, "/", LEASE_FILE].concat();
+    let (file, content) = locks.folder.read_below(&path, Lease::MAX_BYTES)?;
+    let folder = locks.folder.stat(name).ok().filter(|it| it.file_type == FileType::Folder)?;
+    Some(with_file(locks.artifact(name, Lease::evidence(&content), &folder), &file))
+}
+
+/// Adds the time and the version of its lease file to a folder's artifact.
+fn with_file(mut folder: Artifact, file: &Stat) -> Artifact {
+    folder.written_at = folder.written_at.max(Some(file.modified));
+    folder.version = [&folder.version, "/", &file.version()].concat();
+    folder
+}
+
+/// Also returns the entry open, if it is a folder. Only one reader at a time has the mutex, so it
+/// shares its handle with nobody.
 fn read_under(_mutex: &Mutex, locks: &Locks, name: &str) -> io::Result<(Artifact, Option<Folder>)> {
     fs::unless_stale(|| read_once(locks, name, Folder::open_apart))
 }
@@ -59,9 +78,7 @@ fn read_once(locks: &Locks, name: &str, open: Open) -> io::Result<(Artifact, Opt
         if folder.may_show_a_replaced_file() && is_outdated(locks, &artifact, &stat) {
             artifact.evidence = Evidence::Damaged(Damage::Torn);
         }
-        artifact.written_at = artifact.written_at.max(Some(stat.modified));
-        artifact.version.push('/');
-        artifact.version.push_str(&stat.version());
+        artifact = with_file(artifact, &stat);
     }
     Ok((artifact, Some(folder)))
 }
@@ -91,22 +108,20 @@ pub(super) fn transact(
 ) -> io::Result<Result<(), Refusal>> {
     let name = name::lock(id);
     let layout = &locks.layout;
-    let plan = |read| -> io::Result<_> {
-        let (artifact, folder): (Option<Artifact>, Option<Option<Folder>>) = found(read)?.unzip();
-        let step =
-            next_step(id, intent, artifact.as_ref(), layout.clock.latest(), &layout.profile.timing);
-        let is_missing =
-            artifact.is_some_and(|it| it.evidence == Evidence::Damaged(Damage::Missing));
-        Ok((step, folder.flatten(), is_missing))
+    let plan = |lease: Option<&Artifact>| {
+        next_step(id, intent, lease, layout.clock.latest(), &layout.profile.timing)
     };
-    match plan(read(locks, &name))? {
+    let seen = found(read(locks, &name))?;
+    match plan(seen.as_ref()) {
         // On SMB a lease is missing for a moment while it is replaced. Only the mutex can tell.
-        (Err(Refusal::NotOurs), _, true) | (Ok(_), ..) => {}
-        (Err(refusal), ..) => return Ok(Err(refusal)),
+        Err(Refusal::NotOurs) if seen.as_ref().is_some_and(lacks_its_file) => {}
+        Err(refusal) => return Ok(Err(refusal)),
+        Ok(_) => {}
     }
     let Some(mutex) = Mutex::take_or_break(locks, id)? else { return Ok(Err(Refusal::Busy)) };
-    let (step, folder, is_missing) = plan(read_under(&mutex, locks, &name))?;
-    match step.map(|step| (step, folder)) {
+    let (fresh, folder) = found(read_under(&mutex, locks, &name))?.unzip();
+    let is_missing = fresh.as_ref().is_some_and(lacks_its_file);
+    match plan(fresh.as_ref()).map(|step| (step, folder.flatten())) {
         Err(refusal) => Ok(Err(refusal)),
         Ok(_) if !mutex.is_safe() => Ok(Err(Refusal::Busy)),
         Ok((Step::Remove, None)) => Ok(Ok(())),
@@ -131,6 +146,10 @@ pub(super) fn transact(
             }))
         }
     }
+}
+
+fn lacks_its_file(lease: &Artifact) -> bool {
+    lease.evidence == Evidence::Damaged(Damage::Missing)
 }
 
 /// A name that seemed free is taken, so the lease must be read again.

@@ -18,7 +18,7 @@ use std::time::{Duration, Instant};
 use nix::NixPath;
 use nix::dir::{Dir, OwningIter, Type};
 use nix::errno::Errno;
-use nix::fcntl::{self, OFlag};
+use nix::fcntl::{self, OFlag, OpenHow, ResolveFlag};
 use nix::sys::stat::{self, Mode, UtimensatFlags};
 use nix::sys::statvfs;
 use nix::sys::time::TimeSpec;
@@ -199,14 +199,30 @@ impl Folder {
                 }
                 file => file?,
             };
-            let stat = self.stat_of_opened(&file)?;
-            if stat.file_type != FileType::File || stat.size > limit as u64 {
-                return Ok((stat, None));
-            }
-            let mut content = Vec::with_capacity(stat.size as usize);
-            file.take(stat.size).read_to_end(&mut content)?;
-            Ok((stat, Some(content)))
+            self.read_opened(file, limit)
         })
+    }
+
+    /// [`Folder::read`] of a file in a folder below this one, without opening that. `None` on any
+    /// failure, and on a shared mount, where it is the opening that gets past the cache.
+    pub fn read_below(&self, path: &str, limit: usize) -> Option<(Stat, Vec<u8>)> {
+        if self.family != Family::Local {
+            return None;
+        }
+        let how = OpenHow::new().flags(SAFELY).resolve(ResolveFlag::RESOLVE_NO_SYMLINKS);
+        let file = fcntl::openat2(&self.fd, path, how).ok()?;
+        let (stat, content) = self.read_opened(file.into(), limit).ok()?;
+        Some((stat, content?))
+    }
+
+    fn read_opened(&self, file: File, limit: usize) -> io::Result<(Stat, Option<Vec<u8>>)> {
+        let stat = self.stat_of_opened(&file)?;
+        if stat.file_type != FileType::File || stat.size > limit as u64 {
+            return Ok((stat, None));
+        }
+        let mut content = Vec::with_capacity(stat.size as usize);
+        file.take(stat.size).read_to_end(&mut content)?;
+        Ok((stat, Some(content)))
     }
 
     fn past_the_cache(&self) -> AtFlags {
