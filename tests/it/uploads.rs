@@ -145,3 +145,18 @@ async fn ls_prints_each_id_once_and_picks_out_the_holds() {
     holder.end().await.exits(0);
     assert_eq!(site.run("ls --holds --ids").await.exits(0).stdout, "");
 }
+
+#[tokio::test]
+async fn among_many_of_tusds_each_is_listed_once_with_or_without_its_info() {
+    let site = Site::new(Backend::Tusd).await;
+    let mut expected = Vec::new();
+    for n in 0..600 {
+        let id = Planted::abandoned(&format!("{n:032x}")).plant(&site).await;
+        let lacks_its_info = n % 7 == 0;
+        if lacks_its_info {
+            std::fs::remove_file(site.path(site.info_name(&id))).unwrap();
+        }
+        expected.push(format!("{id}={}", if lacks_its_info { "damaged" } else { "paused" }));
+    }
+    assert_eq!(site.run("uploads --json").await.exits(0).of_uploads("state"), expected);
+}

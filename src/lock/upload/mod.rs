@@ -3,7 +3,7 @@
 mod java;
 pub(super) mod strict;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 use base64::Engine;
 use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
@@ -228,7 +228,14 @@ pub(crate) struct TusdInfo {
     #[serde(default)]
     size_is_deferred: bool,
     meta_data: Option<Metadata>,
-    storage: Option<HashMap<String, String>>,
+    storage: Option<TusdStorage>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct TusdStorage {
+    path: Option<String>,
+    info_path: Option<String>,
 }
 
 impl TusdInfo {
@@ -240,18 +247,18 @@ impl TusdInfo {
         UploadId::new(self.id.as_ref()?).ok()
     }
 
-    pub(crate) fn info(&self) -> UploadInfo {
+    pub(crate) fn into_info(self) -> UploadInfo {
         UploadInfo {
             length: (!self.size_is_deferred).then_some(self.size),
-            ..UploadInfo::with_metadata(self.meta_data.clone().unwrap_or_default())
+            ..UploadInfo::with_metadata(self.meta_data.unwrap_or_default())
         }
     }
 
     /// Where the data is, relative to the upload folder, unless a hook put it elsewhere. The
     /// recorded paths are those of the server's mount, so only their difference is used.
     pub(crate) fn data_path<'a>(&'a self, id: &'a str) -> Option<&'a str> {
-        let recorded = |key| self.storage.as_ref()?.get(key);
-        match recorded("Path").zip(recorded("InfoPath")) {
+        let recorded = |it: &'a TusdStorage| it.path.as_ref().zip(it.info_path.as_ref());
+        match self.storage.as_ref().and_then(recorded) {
             Some((data, info)) => data.strip_prefix(info.strip_suffix(".info")?.strip_suffix(id)?),
             None => Some(id),
         }

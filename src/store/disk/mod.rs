@@ -176,7 +176,7 @@ impl LockView for DiskStore {
             let names = locks.as_ref().map(|locks| locks.folder.names()).transpose();
             let names = names.map_err(&failed)?.into_iter().flatten();
             let entries = names.zip(locks.into_iter().cycle());
-            Ok(entries.map(move |(name, locks)| Ok((name.map_err(&failed)?, locks))))
+            Ok(entries.map(move |(name, locks)| Ok(Some((name.map_err(&failed)?, locks)))))
         };
         let read = |(name, locks): (OsString, Arc<Locks>)| entry::read_listed(&locks, &name);
         let entries = self.worker.scan(self.profile().concurrency, list, read);

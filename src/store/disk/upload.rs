@@ -45,13 +45,14 @@ pub(super) struct Entry {
     name: OsString,
 }
 
-pub(super) fn list(layout: &Layout) -> Result<impl Iterator<Item = Result<Entry>> + use<>> {
+pub(super) fn list(layout: &Layout) -> Result<impl Iterator<Item = Result<Option<Entry>>> + use<>> {
     let path = layout.uploads.path.clone();
     let failed = move |cause| Error::io(format_args!("list {}", path.display()), &cause);
     let uploads = found(layout.uploads.open()).map_err(&failed)?;
     let uploads = Arc::new(uploads.ok_or_else(Error::shows_no_uploads)?);
     let names = uploads.names().map_err(&failed)?;
-    Ok(names.map(move |name| Ok(Entry { uploads: uploads.clone(), name: name.map_err(&failed)? })))
+    let entry = move |name| Some(Entry { uploads: uploads.clone(), name });
+    Ok(names.map(move |name| name.map(&entry).map_err(&failed)))
 }
 
 impl Entry {

@@ -4,6 +4,8 @@
 use std::io;
 use std::sync::Arc;
 
+use uuid::Uuid;
+
 use super::Root;
 use super::holder::HostView;
 use crate::lock::{
@@ -41,9 +43,10 @@ fn is_number(text: &str) -> bool {
     !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
 }
 
-/// Whether it is an id that tusd makes itself. Its lock can outlive the upload's info file.
-pub(super) fn is_default_id(base: &str) -> bool {
-    base.len() == 32 && base.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
+/// The number in an id that tusd makes itself. Its lock can outlive the upload's info file.
+pub(super) fn default_id(base: &str) -> Option<u128> {
+    let uuid = Uuid::try_parse(base).ok().filter(|_| base.len() == 32)?;
+    (!base.bytes().any(|byte| byte.is_ascii_uppercase())).then(|| uuid.as_u128())
 }
 
 impl UploadFolder {
@@ -87,7 +90,7 @@ impl UploadFolder {
 
     /// Whether a lock for this upload would be known as one.
     pub fn is_upload(&self, base: &str) -> io::Result<bool> {
-        let is_known_by_name = is_default_id(base) || name::is_scratch(base);
+        let is_known_by_name = default_id(base).is_some() || name::is_scratch(base);
         Ok(is_known_by_name || self.has_info(base)? || self.tombstone(base)?.is_some())
     }
 
@@ -98,7 +101,7 @@ impl UploadFolder {
         let Some((stat, Some(content))) = file else { return Ok(None) };
         let is_its_info = check_tusds_info(&content, &format!("{}{base}", self.prefix)).is_ok();
         let info = TusdInfo::parse(&content).ok().filter(|_| is_its_info);
-        Ok(info.map(|info| (stat, info.info().length)))
+        Ok(info.map(|info| (stat, info.into_info().length)))
     }
 
     /// Some files that tusd made: the upload's own, or else others' info files.

@@ -6,6 +6,7 @@
 mod checks;
 mod entry;
 mod holder;
+mod pairs;
 mod pid_file;
 mod provider;
 mod prune;
@@ -23,6 +24,7 @@ use nix::unistd::Uid;
 use tokio::sync::Mutex;
 
 use self::entry::UploadFolder;
+use self::pairs::Pairs;
 pub(super) use self::provider::{Tusd, spell};
 use self::shared_data::NamedData;
 use self::walk::Walk;
@@ -205,12 +207,12 @@ impl LockView for TusdStore {
 
     fn upload_ids(&self) -> Batches<UploadId> {
         let root = self.root.clone();
-        self.worker.scan(1, move || Walk::over_uploads(root), |it| walk::upload_id(&it?))
+        self.worker.scan(1, move || Walk::over_uploads(root), |it| walk::upload_id(&it))
     }
 
     fn uploads(&self) -> BoxStream<'_, Result<Vec<ListedUpload>>> {
         let root = self.root.clone();
-        let list = move || Walk::over_uploads(root);
+        let list = move || Walk::over_uploads(root).map(Pairs::new);
         self.worker.scan(self.profile().concurrency, list, walk::read_upload)
     }
 

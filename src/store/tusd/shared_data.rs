@@ -51,8 +51,8 @@ impl TusdStore {
     }
 }
 
-fn read(candidate: Option<Candidate>) -> Option<Result<String>> {
-    let Candidate { top, path, failure } = candidate?;
+fn read(candidate: Candidate) -> Option<Result<String>> {
+    let Candidate { top, path, failure } = candidate;
     let named = failure.map_or_else(|| data_named_by(&top, &path), Err);
     let failed = |cause| {
         let action = format!("read {path}, to learn whether it names another upload's data");

@@ -37,7 +37,7 @@ pub(super) fn read(top: &UploadFolder, id: &UploadId) -> io::Result<Option<Uploa
     let data_path = data_path.and_then(|path| UploadId::new(path).ok());
     let upload = Upload {
         info_written_at: stat.map(|stat| stat.modified),
-        ..Upload::new(stored.map(|stored| stored.info()))
+        ..Upload::new(stored.map(TusdInfo::into_info))
     };
     let Some(data_path) = data_path else { return Ok(Some(upload)) };
     let data = top.stat_below(data_path.as_str())?;

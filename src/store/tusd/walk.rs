@@ -17,8 +17,8 @@ pub(super) struct Candidate {
     pub failure: Option<io::Error>,
 }
 
-pub(super) fn read(candidate: Option<Candidate>) -> Option<Artifact> {
-    let Candidate { top, path, failure } = candidate?;
+pub(super) fn read(candidate: Candidate) -> Option<Artifact> {
+    let Candidate { top, path, failure } = candidate;
     let clock = &top.root.clock;
     if let Some(cause) = failure {
         return Some(fs::unreadable(&format!("{path}/"), &cause, clock));
@@ -47,8 +47,7 @@ pub(super) fn upload_id(candidate: &Candidate) -> Option<UploadId> {
     is_listed_by_this.then_some(id)
 }
 
-pub(super) fn read_upload(candidate: Option<Candidate>) -> Option<ListedUpload> {
-    let candidate = candidate?;
+pub(super) fn read_upload(candidate: Candidate) -> Option<ListedUpload> {
     let Candidate { top, path, failure } = &candidate;
     let failed = |cause: &io::Error| Error::io(format_args!("read {path}"), cause);
     if let Some(cause) = failure {
@@ -81,7 +80,7 @@ impl Walk {
         Self::new(root, |file| {
             file.ends_with(".info")
                 || name::under_tombstone(file).is_some()
-                || entry::is_default_id(file)
+                || entry::default_id(file).is_some()
         })
     }
 
@@ -109,16 +108,13 @@ impl Walk {
 }
 
 impl Iterator for Walk {
-    /// `None` stands for an entry of no interest, so that a batch of them takes bounded time.
     type Item = Result<Option<Candidate>>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        let top = self.open.first()?.0.clone();
         let (parent, names) = self.open.last_mut()?;
-        let parent = parent.clone();
         let (name, is_folder) = match names.next_typed() {
             Some(Ok(listed)) => listed,
-            Some(Err(cause)) => return Some(Err(cannot_list(&parent, &cause))),
+            Some(Err(cause)) => return Some(Err(cannot_list(parent, &cause))),
             None => {
                 self.open.pop();
                 return Some(Ok(None));
@@ -127,12 +123,18 @@ impl Iterator for Walk {
         let Ok(name) = name.into_string() else { return Some(Ok(None)) };
         let stat_says =
             || parent.folder.stat(&name).is_ok_and(|stat| stat.file_type == fs::FileType::Folder);
+        let is_folder = is_folder.unwrap_or_else(stat_says);
+        if !is_folder && !(self.is_wanted)(&name) {
+            return Some(Ok(None));
+        }
+        let parent = parent.clone();
+        let top = self.open.first()?.0.clone();
         let candidate =
-            |failure| Candidate { top, path: format!("{}{name}", parent.prefix), failure };
-        Some(Ok(if is_folder.unwrap_or_else(stat_says) {
+            |failure| Candidate { top, path: [&parent.prefix, &*name].concat(), failure };
+        Some(Ok(if is_folder {
             self.enter(&parent, &name).err().map(|cause| candidate(Some(cause)))
         } else {
-            (self.is_wanted)(&name).then(|| candidate(None))
+            Some(candidate(None))
         }))
     }
 }

@@ -1,5 +1,6 @@
 //! The folder of the uploads, and that of their locks.
 
+use std::ffi::OsString;
 use std::io;
 use std::sync::Arc;
 
@@ -100,13 +101,13 @@ impl Layout {
 
     pub(super) fn list_locks(
         self: &Arc<Self>,
-    ) -> Result<impl Iterator<Item = Result<Entry>> + use<>> {
+    ) -> Result<impl Iterator<Item = Result<Option<Entry>>> + use<>> {
         self.list(&self.locks, |folders| folders.locks.as_ref())
     }
 
     pub(super) fn list_uploads(
         self: &Arc<Self>,
-    ) -> Result<impl Iterator<Item = Result<Entry>> + use<>> {
+    ) -> Result<impl Iterator<Item = Result<Option<Entry>>> + use<>> {
         self.list(&self.uploads, |folders| Some(&folders.uploads))
     }
 
@@ -114,19 +115,16 @@ impl Layout {
         self: &Arc<Self>,
         at: &FolderPath,
         pick: fn(&Folders) -> Option<&Folder>,
-    ) -> Result<impl Iterator<Item = Result<Entry>> + use<>> {
+    ) -> Result<impl Iterator<Item = Result<Option<Entry>>> + use<>> {
         let path = at.path.clone();
         let failed = move |cause| Error::io(format_args!("list {}", path.display()), &cause);
         let folders = Arc::new(self.open()?);
         let names = pick(&folders).map(Folder::names).transpose().map_err(&failed)?;
         // No server makes a name that is not text.
-        let entry = move |name: io::Result<std::ffi::OsString>| match name {
-            Ok(name) => {
-                Some(Ok(Entry { folders: folders.clone(), name: name.into_string().ok()? }))
-            }
-            Err(cause) => Some(Err(failed(cause))),
+        let entry = move |name: OsString| {
+            Some(Entry { folders: folders.clone(), name: name.into_string().ok()? })
         };
-        Ok(names.into_iter().flatten().filter_map(entry))
+        Ok(names.into_iter().flatten().map(move |name| name.map(&entry).map_err(&failed)))
     }
 }
 

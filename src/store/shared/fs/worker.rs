@@ -2,16 +2,19 @@
 
 use std::cell::LazyCell;
 use std::io;
+use std::mem;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use futures::{StreamExt, TryFutureExt, stream};
+use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
 
 use crate::lock::{Artifact, Permit, Span};
 use crate::store::{Batches, Depth, Error, ErrorKind, LockStore, Removal, Result, Scan};
 
 const SCAN_BATCH: usize = 256;
+/// A folder is listed for this long at a time, so that its readers seldom wait for names.
+const LISTING_TIME: Duration = Duration::from_millis(3);
 
 /// A thread that hangs in the kernel cannot be ended, so a mount gets no more work while it has
 /// this many. Otherwise each try would add one, until no store had a thread left.
@@ -125,7 +128,8 @@ impl Worker {
         results.unwrap_or_else(|error| vec![Err(error); permits.len()])
     }
 
-    /// Reads the entries that `list` yields with `read`, on up to `threads` threads.
+    /// Reads the entries that `list` yields with `read`, on up to `threads` threads. It yields
+    /// `None` for an entry of no interest, so that each step takes bounded time.
     pub(in crate::store) fn scan<E, L, T>(
         &self,
         threads: usize,
@@ -135,10 +139,10 @@ impl Worker {
     where
         E: Send + 'static,
         T: Send + 'static,
-        L: Iterator<Item = Result<E>> + Send + 'static,
+        L: Iterator<Item = Result<Option<E>>> + Send + 'static,
     {
         let worker = self.clone();
-        let batches = async move { Ok(worker.batches(worker.run(list).await?)) };
+        let batches = async move { Ok(worker.batches(worker.run(list).await?.fuse())) };
         let worker = self.clone();
         let read_batch = move |batch: Result<Vec<E>>| {
             let worker = worker.clone();
@@ -170,19 +174,39 @@ impl Worker {
     fn batches<E, L>(&self, entries: L) -> Batches<E>
     where
         E: Send + 'static,
-        L: Iterator<Item = Result<E>> + Send + 'static,
+        L: Iterator<Item = Result<Option<E>>> + Send + 'static,
     {
         let worker = self.clone();
-        let next_batch = move |mut entries: L| {
+        let list_more = move |mut entries: L| {
             let worker = worker.clone();
-            let take = move || {
-                let batch: Vec<E> = entries.by_ref().take(SCAN_BATCH).collect::<Result<_>>()?;
-                Ok((!batch.is_empty()).then_some((batch, entries)))
-            };
-            async move { worker.run(take).await }
+            let list = move || Ok(list_for_a_while(&mut entries)?.map(|it| (it, entries)));
+            async move { worker.run(list).await }
         };
-        stream::try_unfold(entries, next_batch).boxed()
+        let listed = stream::try_unfold(entries, list_more);
+        listed.map_ok(|batches| stream::iter(batches).map(Ok)).try_flatten().boxed()
     }
+}
+
+/// At least one batch, which may be empty. `None` once the listing has ended.
+fn list_for_a_while<E>(
+    entries: &mut impl Iterator<Item = Result<Option<E>>>,
+) -> Result<Option<Vec<Vec<E>>>> {
+    let started = Instant::now();
+    let mut batches = Vec::new();
+    let mut batch = Vec::new();
+    let mut listed = 0;
+    for entry in entries {
+        if batch.len() == SCAN_BATCH {
+            batches.push(mem::take(&mut batch));
+        }
+        batch.extend(entry?);
+        listed += 1;
+        if listed % SCAN_BATCH == 0 && started.elapsed() > LISTING_TIME {
+            break;
+        }
+    }
+    batches.push(batch);
+    Ok((listed > 0).then_some(batches))
 }
 
 /// [`LockStore::evict`] for a store that works in batches.
