@@ -269,14 +269,26 @@ impl<'a> Listing<'a> {
             return;
         }
         let Some(order) = self.order else {
-            let rows: Vec<_> = rows.iter().map(|row| self.printable(profile, row)).collect();
-            return self.print(rows);
+            self.print_unsorted(profile, &rows);
+            return;
         };
         for row in &rows {
             self.unsorted.push((order.rank(&row.finding), self.printable(profile, row)));
             if self.unsorted.len() == MANY_ROWS {
                 self.context.ui.note(ls::COST_OF_SORTING);
             }
+        }
+    }
+
+    /// A table is always sorted, so these are records or ids.
+    fn print_unsorted(&mut self, profile: &Profile, rows: &[Row]) {
+        let ui = &self.context.ui;
+        if self.args.ids {
+            self.id_lines.print(ui, rows.iter().filter_map(|row| row.finding.artifact.id.as_ref()));
+            return;
+        }
+        for row in rows {
+            ui.json(&row.record(profile, self.args.reads_uploads()));
         }
     }
 

@@ -183,7 +183,8 @@ impl Listing<'_> {
             statuses.sort_by(|a, b| order.compare(a, b));
         }
         if self.args.ids {
-            return self.id_lines.print(ui, statuses.iter().map(|status| &status.id));
+            self.id_lines.print(ui, statuses.iter().map(|status| &status.id));
+            return;
         }
         if ui.is_text() {
             statuses.chunks(TABLE_PART).for_each(|part| ui.table(words::table(part)));

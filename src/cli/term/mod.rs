@@ -63,6 +63,10 @@ impl Ui {
         if is_full || self.progress_on_stdout().is_some() {
             self.flush();
         }
+        if is_full {
+            // As much again is likely to come, and a line more.
+            self.buffer.lock().reserve(BUFFER_BYTES + BUFFER_BYTES / 16);
+        }
     }
 
     fn running_progress(&self) -> Option<ProgressBar> {
