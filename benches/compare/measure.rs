@@ -88,7 +88,7 @@ pub fn compare(job: &str, peer: &str, pairs: &[(Duration, Duration)], limit: f64
     let (ours, theirs) = (median(pairs.iter().map(|it| it.0)), median(pairs.iter().map(|it| it.1)));
     let ratio = ours.div_duration_f64(theirs);
     let figures = format!("{ours:.2?} against {theirs:.2?} for {peer}, ratio {ratio:.3}");
-    report(job, &figures, &format!("at most {limit}"), ratio <= limit);
+    report(job, &figures, &format!("at most {limit:.3}"), ratio <= limit);
 }
 
 /// A lease as Java writes it, which expired at `expires_at`.
