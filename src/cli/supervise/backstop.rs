@@ -3,22 +3,30 @@
 //! They share one executable, so `killall /usr/bin/tuslock` finds both. That misses a shell,
 //! which can still kill the command's process groups.
 
-use std::io;
+use std::io::{self, Write};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 
-/// Its input ends when the supervisor does.
-const SCRIPT: &str = r#"read -r _; kill -s KILL -- "$@""#;
+/// Its input is the command's group, and ends when the supervisor does.
+const SCRIPT: &str = r#"read -r group; read -r _; kill -s KILL -- "$1" $group"#;
 
 pub struct Backstop(Child);
 
 impl Backstop {
-    /// The command is in our own group, or has made one with its own pid.
-    pub fn start(command: i32) -> io::Result<Self> {
-        let groups = [format!("-{}", std::process::id()), format!("-{command}")];
+    /// Call this before the command runs. One that reads the terminal gets our whole group
+    /// stopped, and we would wait for ever for a shell that was stopped before its `exec`.
+    pub fn start() -> io::Result<Self> {
+        let our_group = format!("-{}", std::process::id());
         let mut shell = Command::new("/bin/sh");
-        shell.args(["-c", SCRIPT, "hold-backstop"]).args(groups).process_group(0);
+        shell.args(["-c", SCRIPT, "hold-backstop", &our_group]).process_group(0);
         shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().map(Self)
+    }
+
+    /// The command is in our own group, or has made one with its own pid.
+    pub fn cover(&mut self, command: i32) {
+        if let Some(input) = &mut self.0.stdin {
+            writeln!(input, "-{command}").ok();
+        }
     }
 
     pub fn pid(&self) -> i32 {

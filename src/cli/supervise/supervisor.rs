@@ -96,6 +96,7 @@ impl Supervisor {
         match self.start(&job, stdin) {
             Ok(()) => self.supervise(job.time_to_end).await,
             Err(cause) => {
+                self.dismiss_the_backstop();
                 let is_missing = cause.kind() == io::ErrorKind::NotFound;
                 self.link.send(Report::NotStarted { is_missing, cause: cause.to_string() });
             }
@@ -112,13 +113,16 @@ impl Supervisor {
         let (program, args) = job.command.split_first().ok_or(io::ErrorKind::InvalidInput)?;
         let mut command = Command::new(program);
         command.args(args).envs(job.variables.iter().cloned()).stdin(stdin);
+        // Where there is no shell, the hold goes without.
+        self.backstop = Backstop::start().ok();
         let child = command.spawn().map_err(|cause| {
             io::Error::new(cause.kind(), format!("cannot run {}: {cause}", program.display()))
         })?;
         let pid = child.id().cast_signed();
         self.command = Some(pid);
-        // Where there is no shell, the hold goes without.
-        self.backstop = Backstop::start(pid).ok();
+        if let Some(backstop) = &mut self.backstop {
+            backstop.cover(pid);
+        }
         self.has_children = true;
         let_go_of_the_output().ok();
         self.link.send(Report::Started { pid });
@@ -130,16 +134,20 @@ impl Supervisor {
         {
             self.wait_a_moment().await;
         }
-        if let Some(backstop) = self.backstop.take() {
-            backstop.dismiss();
-            self.reap();
-        }
+        self.dismiss_the_backstop();
         let mut ending = Ending { status: self.status, ..Ending::default() };
         if self.has_children && self.has_time_left() {
             ending.ended = self.terminate_all(time_to_end).await;
         }
         self.kill_all(&ending).await;
         self.link.send(Report::Ended(ending));
+    }
+
+    fn dismiss_the_backstop(&mut self) {
+        if let Some(backstop) = self.backstop.take() {
+            backstop.dismiss();
+            self.reap();
+        }
     }
 
     /// Sends TERM, waits for up to `time_to_end`, and returns how many processes got it.

@@ -60,7 +60,11 @@ impl<'a> Terminal<'a> {
 }
 
 impl Drop for Terminal<'_> {
+    #[expect(clippy::print_stderr, reason = "the screen of a test that failed")]
     fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("{}", self.tmux(&["capture-pane", "-p", "-J"]).trim_end());
+        }
         self.tmux(&["kill-server"]);
     }
 }
