@@ -1,6 +1,6 @@
 //! A provider's setting, from which the command line makes a config key and flags.
 
-use super::{Options, Result};
+use super::{Error, ErrorKind, Options, Result};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Setting {
@@ -22,7 +22,7 @@ pub(crate) type Apply = fn(&mut Options, &str) -> Result<()>;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Value {
-    /// It is on if it is given.
+    /// `true` or `false`. Its flag alone gives an empty value, which is `true`.
     Switch,
     /// It has this name in the help.
     Text(&'static str),
@@ -60,11 +60,26 @@ impl Setting {
     }
 
     pub fn set(&self, options: &mut Options, value: &str) -> Result<()> {
+        self.check(value)?;
         match self.apply {
             Some(apply) => apply(options, value)?,
             None => _ = options.settings.insert(self.key, value.into()),
         }
         Ok(())
+    }
+
+    fn check(&self, value: &str) -> Result<()> {
+        let words = match self.value {
+            Value::Text(_) | Value::Folder => return Ok(()),
+            Value::Switch if value.is_empty() => return Ok(()),
+            Value::Switch => vec!["true", "false"],
+            Value::OneOf(_, words) => words.iter().map(|(word, _)| *word).collect(),
+        };
+        if words.contains(&value) {
+            return Ok(());
+        }
+        Err(Error::new(ErrorKind::Invalid, format!("{} cannot be {value:?}", self.key))
+            .with_hint(format!("give one of: {}", words.join(", "))))
     }
 }
 

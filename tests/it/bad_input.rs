@@ -100,3 +100,15 @@ async fn an_empty_tusd_folder_gets_a_warning() {
     let site = Site::new(Backend::Tusd).await;
     site.run("ls").await.exits(0).on_stderr("is the volume mounted?");
 }
+
+#[test]
+fn the_library_refuses_a_value_that_a_setting_does_not_have() {
+    let mut options = tuslock::store::Options::default();
+    for (key, value) in [("same_host", "no"), ("mechanism", "leases")] {
+        assert!(options.set(key, value).unwrap_err().to_string().contains(value));
+    }
+    options.set("same_host", "true").unwrap();
+    assert!(options.same_host);
+    options.set("same_host", "false").unwrap();
+    assert!(!options.same_host);
+}

@@ -30,8 +30,8 @@ pub(in crate::store) const SAME_HOST: Setting = Setting {
         "Every server runs on this host, in this pid namespace, so its pids and locks can be judged",
     )],
     is_repeated: true,
-    apply: Some(|options, _| {
-        options.same_host = true;
+    apply: Some(|options, value| {
+        options.same_host = value != "false";
         Ok(())
     }),
     ..Setting::new("same_host", Value::Switch)
