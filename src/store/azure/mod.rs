@@ -232,7 +232,12 @@ impl LockStore for AzureStore {
             Evidence::Blob(BlobLease { state: BlobState::Leased | BlobState::Breaking, .. })
         );
         if is_taken && lease.is_none() && permit.is_forced() {
-            return self.break_lease(&name).await;
+            // A break hits whoever has the lease by then, so the last look comes just before it.
+            return match self.read(&judged.name).await? {
+                None => Ok(Removal::Gone),
+                Some(fresh) if !permit.covers(&fresh) => Ok(Removal::Changed),
+                Some(_) => self.break_lease(&name).await,
+            };
         }
         let expect = Expect { lease, etag: Some(&judged.version) };
         Ok(match self.container.delete(&name, expect).await? {
