@@ -25,7 +25,7 @@ async fn plant_old_lease(site: &Site, n: usize, left_secs: u64) {
 }
 
 async fn diagnosis(site: &Site, flags: &str) -> Value {
-    site.run(&format!("show {} --json {flags}", id(1))).await.exits(0).record("diagnosis")
+    site.diagnosis(&format!("{} {flags}", id(1))).await
 }
 
 #[tokio::test]

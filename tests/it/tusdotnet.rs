@@ -21,10 +21,6 @@ async fn after_a_crash() -> Site {
     site
 }
 
-async fn states(site: &Site, args: &str) -> Vec<String> {
-    site.run(&format!("ls --json {args}")).await.exits(0).column("state")
-}
-
 #[tokio::test]
 async fn its_uploads_are_read_from_their_text_files() {
     let site = after_a_crash().await;
@@ -38,7 +34,7 @@ async fn its_uploads_are_read_from_their_text_files() {
 #[tokio::test]
 async fn the_marker_of_a_crash_is_swept_only_on_the_servers_host() {
     let site = after_a_crash().await;
-    assert_eq!(states(&site, "").await, ["held"]);
+    assert_eq!(site.states("").await, ["held"]);
     site.run("sweep").await.exits(0).on_stdout("Removed 0");
     site.run(&format!("release {CRASHED}")).await.fails(3, "no stop signal").on_stderr("--force");
     site.run(&format!("hold {CRASHED} --wait 0s -- true")).await.exits(124);
@@ -69,7 +65,7 @@ async fn a_marker_that_a_request_may_have_is_never_stale() {
     let data = File::open(site.data_path(&UploadId::new(CRASHED).unwrap())).unwrap();
     data.lock().unwrap();
 
-    assert_eq!(states(&site, "--same-host").await, ["held"; 4]);
+    assert_eq!(site.states("--same-host").await, ["held"; 4]);
     site.run(&format!("release {CRASHED} --force --yes")).await.exits(3);
     let diagnosis = site.diagnosis(&format!("{FINISHED} --same-host")).await;
     assert_eq!([&diagnosis["verdict"], &diagnosis["next"]], [&json!("processing"), &json!(null)]);
@@ -138,7 +134,7 @@ async fn holds_share_a_marker_which_outlives_them_until_it_is_swept() {
     site.assert_empty().await;
 
     site.run("hold a --detach --ttl 3s").await.exits(0);
-    crate::support::eventually("its expiry", async || states(&site, "").await == ["stale"]).await;
+    crate::support::eventually("its expiry", async || site.states("").await == ["stale"]).await;
     site.run("sweep").await.exits(0).on_stdout("Removed 1");
 }
 

@@ -7,16 +7,12 @@ use crate::support::{Backend, Site, eventually};
 
 on_mounts!([nfs3, nfs41, smb3_nolease]: a_tusd_peer_is_seen_kept_freed_and_held, a_java_peer_is_seen_kept_and_held);
 
-async fn states(site: &Site) -> Vec<String> {
-    site.run("ls --json --same-host").await.exits(0).column("state")
-}
-
 async fn a_tusd_peer_is_seen_kept_freed_and_held() {
     let site = Site::new(Backend::Tusd).await;
     let peer = Launch { flags: "-acquire-lock-timeout 3s", ..Launch::default() }.tusd(&site).await;
     let id = peer.create().await;
     let _connection = peer.stall(&id).await;
-    eventually("its lock", async || states(&site).await == ["held"]).await;
+    eventually("its lock", async || site.states("--same-host").await == ["held"]).await;
     site.run("sweep --same-host --lock-age 0s").await.exits(0).on_stdout("Removed 0");
     site.run(&format!("release {id} --same-host")).await.exits(0).on_stdout("released");
     site.run("doctor --probe").await.exits(0).on_stdout("pass  hard-links");
@@ -38,7 +34,7 @@ async fn a_java_peer_is_seen_kept_and_held() {
     let id = peer.create().await;
     let mut connection = peer.begin_patch(&id).await;
     connection.write_all(&file()[..1000]).await.unwrap();
-    eventually("its lock", async || states(&site).await == ["held"]).await;
+    eventually("its lock", async || site.states("--same-host").await == ["held"]).await;
     site.run("sweep --lock-age 0s").await.exits(0).on_stdout("Removed 0");
     site.run(&format!("hold {id} --wait 0s -- echo ran")).await.exits(124);
     connection.write_all(&file()[1000..]).await.unwrap();

@@ -192,6 +192,11 @@ impl Site {
         })
     }
 
+    /// The state of each row of `ls`.
+    pub async fn states(&self, args: &str) -> Vec<String> {
+        self.run(&format!("ls --json {args}")).await.exits(0).column("state")
+    }
+
     /// What `show --json` says. `args` starts with the upload.
     pub async fn diagnosis(&self, args: &str) -> Value {
         self.run(&format!("show {args} --json")).await.exits(0).record("diagnosis")
