@@ -20,6 +20,7 @@ pub(super) struct ScanSummary {
     pub furthest_ahead: Duration,
     late_leases: Examples,
     obstacles: Examples,
+    stray_writers: Examples,
 }
 
 #[derive(Default)]
@@ -52,7 +53,9 @@ impl ScanSummary {
         {
             self.unheld.extend(artifact.id.clone());
         }
-        if artifact.is_operators() {
+        if artifact.is_stray_writer() {
+            self.stray_writers.add(&artifact.name);
+        } else if artifact.is_operators() {
             self.generations.insert(Generation::sound("operators' holds"));
         } else {
             self.generations.extend((server.generation)(artifact));
@@ -62,10 +65,10 @@ impl ScanSummary {
     pub fn reachable(&self, address: &str) -> Check {
         const NAME: &str = "reachable";
         match self.tally.unreadable() {
-            0 => Check::pass(NAME, format!("listed {address}: {} entries", self.tally.total())),
+            0 => Check::pass(NAME, format!("listed {address}, entries: {}", self.tally.total())),
             unread => Check::fail(
                 NAME,
-                format!("{unread} entries of {address} could not be read"),
+                format!("entries of {address} that could not be read: {unread}"),
                 "ls --state unknown gives the cause",
             ),
         }
@@ -75,8 +78,13 @@ impl ScanSummary {
         const NAME: &str = "layout";
         if let Examples { count, first: Some(first) } = &self.obstacles {
             let finding =
-                format!("foreign entries stand where {count} locks would go, such as {first}");
+                format!("foreign entries where a lock would go: {count}, such as {first}");
             return Check::warn(NAME, finding, "release ID --force removes one");
+        }
+        if let Examples { count, first: Some(first) } = &self.stray_writers {
+            let finding =
+                format!("uploads that are written with no lock: {count}, such as {first}");
+            return Check::warn(NAME, finding, "show ID names the writer");
         }
         if self.generations.is_empty() {
             return Check::pass(

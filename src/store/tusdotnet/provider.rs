@@ -87,6 +87,5 @@ impl Provider for Tusdotnet {
 }
 
 fn generation(artifact: &Artifact) -> Option<Generation> {
-    let is_a_lock_file = artifact.kind == Kind::Lock && !artifact.is_stray_writer();
-    is_a_lock_file.then_some(Generation::sound("tusdotnet's markers"))
+    (artifact.kind == Kind::Lock).then_some(Generation::sound("tusdotnet's markers"))
 }

@@ -73,6 +73,5 @@ impl Provider for Tuspy {
 }
 
 fn generation(artifact: &Artifact) -> Option<Generation> {
-    let is_a_lock_file = artifact.kind == Kind::Lock && !artifact.is_stray_writer();
-    is_a_lock_file.then_some(Generation::sound("tuspyserver's lock files"))
+    (artifact.kind == Kind::Lock).then_some(Generation::sound("tuspyserver's lock files"))
 }
