@@ -29,6 +29,10 @@ impl Location {
         Self { provider, bucket: bucket.into(), path: prefix.into() }
     }
 
+    fn has_provider_of(&self, other: &Self) -> bool {
+        self.provider.scheme() == other.provider.scheme()
+    }
+
     pub fn is_folder(&self) -> bool {
         !matches!(self.provider.scheme(), Scheme::Bucket(_))
     }
@@ -56,24 +60,32 @@ impl Location {
     fn check_scheme(&self) -> Result<()> {
         // The provider has its own words for a folder that cannot be read.
         let Ok(folder) = Sample::take(&FolderPath::find(self.path.clone())) else { return Ok(()) };
+        if let Some(right) = REGISTRY.store_around(folder.path()) {
+            let server = right.provider.server_name();
+            let message = format!("{self} holds {server}'s locks, and no uploads");
+            return Err(wrongly_named(message, &right));
+        }
         if self.provider.recognises(&folder) {
             return Ok(());
         }
-        let Some(right) = REGISTRY.recognise(&folder) else { return Ok(()) };
+        // The signs of our own server may have come since that look.
+        let anothers = REGISTRY.recognise(&folder).filter(|right| !right.has_provider_of(self));
+        let Some(right) = anothers else { return Ok(()) };
         let message = format!(
             "{self} names the wrong server: that folder is {}'s",
             right.provider.server_name()
         );
-        Err(Error::new(ErrorKind::NotAStore, message)
-            .with_hint(format!("name the store as {right}")))
+        Err(wrongly_named(message, &right))
     }
+}
+
+fn wrongly_named(message: String, right: &Location) -> Error {
+    Error::new(ErrorKind::NotAStore, message).with_hint(format!("name the store as {right}"))
 }
 
 impl PartialEq for Location {
     fn eq(&self, other: &Self) -> bool {
-        self.provider.scheme() == other.provider.scheme()
-            && self.bucket == other.bucket
-            && self.path == other.path
+        self.has_provider_of(other) && self.bucket == other.bucket && self.path == other.path
     }
 }
 

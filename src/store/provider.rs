@@ -33,6 +33,11 @@ pub(crate) trait Provider: Sync {
         false
     }
 
+    /// The name of the folder within a store where its server keeps the locks, and nothing else.
+    fn lock_folder(&self) -> Option<&'static str> {
+        None
+    }
+
     /// Opens a store, and writes nothing. The store's profile carries the [`Server`].
     async fn open(&self, location: &Location, options: &Options) -> Result<Arc<dyn LockStore>>;
 

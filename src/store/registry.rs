@@ -1,5 +1,7 @@
 //! The providers, and which of them an address names.
 
+use std::path::Path;
+
 use url::Url;
 
 use super::{Error, ErrorKind, Location, Provider, Result, Sample, Scheme, Setting};
@@ -41,6 +43,14 @@ impl Registry {
     pub fn recognise(self, folder: &Sample) -> Option<Location> {
         let provider = self.0.iter().find(|provider| provider.recognises(folder))?;
         Some(Location::folder(*provider, folder.path()))
+    }
+
+    /// The store of which `folder` is only the lock folder, if it is.
+    pub fn store_around(self, folder: &Path) -> Option<Location> {
+        let is_named = |name| folder.ends_with(name);
+        let provider =
+            self.0.iter().find(|provider| provider.lock_folder().is_some_and(is_named))?;
+        Some(Location::folder(*provider, folder.parent()?))
     }
 
     /// Reads an address. An error never quotes it: a mistaken one may hold a key or a token.

@@ -99,6 +99,18 @@ async fn no_hold_is_granted_beside_a_writer_without_a_marker() {
     let _writer =
         tokio::process::Command::new("sleep").arg("99").stdout(data).kill_on_drop(true).spawn();
     site.run("hold a --wait 0s -- true").await.exits(124);
+    site.run("doctor").await.on_stdout("written with no lock");
+}
+
+#[tokio::test]
+async fn a_lock_folder_among_the_uploads_that_has_gone_is_not_an_empty_one() {
+    let site = Site::new(Backend::Tusdotnet).await;
+    let markers = site.path("uploads/markers");
+    fs::create_dir(&markers).unwrap();
+    let store = site.open_with(|it| it.set("lock_dir", markers.to_str().unwrap()).unwrap()).await;
+    fs::remove_dir(&markers).unwrap();
+    let error = store.inspect(&UploadId::new("a").unwrap()).await.unwrap_err();
+    assert!(error.to_string().contains("markers"), "{error}");
 }
 
 #[tokio::test]

@@ -222,3 +222,14 @@ async fn as_root_nothing_that_we_leave_turns_its_locking_off() {
     site.run("hold a -- true").await.fails(4, "there is no .locks");
     assert!(!locks.exists());
 }
+
+#[tokio::test]
+async fn its_lock_folder_is_no_other_servers_store() {
+    let site = Site::new(Backend::Tuspy).await;
+    let id = Planted::abandoned("a").plant(&site).await;
+    let locks = site.path(site.lock_name(&id)).parent().unwrap().display().to_string();
+    for scheme in ["tusd:", "tusdotnet:", "tuspy:", ""] {
+        let ran = crate::support::tuslock(&format!("ls -s {scheme}{locks}")).run().await;
+        ran.fails(2, &site.address);
+    }
+}

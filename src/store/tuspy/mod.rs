@@ -37,12 +37,11 @@ impl FlatServer for Tuspy {
     }
 
     fn find_locks(&self, uploads: &Path, _: &Options) -> Result<PathBuf> {
-        if let Some(parent) = uploads.parent().filter(|_| uploads.ends_with(LOCKS)) {
-            let message = format!("{} holds locks, and no uploads", uploads.display());
-            let hint = format!("name the store as tuspy:{}", parent.display());
-            return Err(Error::new(ErrorKind::NotAStore, message).with_hint(hint));
-        }
         Ok(uploads.join(LOCKS))
+    }
+
+    fn makes_its_lock_folder(&self) -> bool {
+        true
     }
 
     fn fit(&self, profile: &mut Profile, _: &Options) {

@@ -54,6 +54,10 @@ impl Provider for Tuspy {
         folder.has_folder(LOCKS) || folder.infos().any(|bytes| info::is_info(&bytes))
     }
 
+    fn lock_folder(&self) -> Option<&'static str> {
+        Some(LOCKS)
+    }
+
     async fn open(&self, location: &Location, options: &Options) -> Result<Arc<dyn LockStore>> {
         FlatStore::open(&Self, location, options).await
     }

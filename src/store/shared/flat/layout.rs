@@ -87,9 +87,9 @@ impl Layout {
 
     pub(super) fn open(self: &Arc<Self>) -> Result<Folders> {
         let uploads = self.uploads.open().map_err(|it| cannot_open(&self.uploads.path, &it))?;
-        // A server may make a folder of its own at its first request. Any other must be there.
-        let is_its_own = self.locks.path.starts_with(&self.uploads.path);
-        let locks = if is_its_own { found(self.locks.open()) } else { self.locks.open().map(Some) };
+        let locks = self.locks.open();
+        let locks =
+            if self.server.makes_its_lock_folder() { found(locks) } else { locks.map(Some) };
         Ok(Folders {
             layout: self.clone(),
             uploads,

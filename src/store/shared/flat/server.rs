@@ -22,6 +22,11 @@ pub(in crate::store) trait FlatServer: Sync {
     /// The folder of the locks.
     fn find_locks(&self, uploads: &Path, options: &Options) -> Result<PathBuf>;
 
+    /// Whether it makes that folder itself, at its first request. If not, it must be there.
+    fn makes_its_lock_folder(&self) -> bool {
+        false
+    }
+
     /// Says how its locks differ from those of a store with no quirks.
     fn fit(&self, profile: &mut Profile, options: &Options);
 
