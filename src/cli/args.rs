@@ -74,6 +74,19 @@ pub struct Thresholds {
     pub stop_age: Option<Duration>,
 }
 
+impl Thresholds {
+    /// The flags that were given, for a command that must judge alike.
+    pub fn flags(self) -> Vec<String> {
+        let mut flags = Vec::new();
+        for (flag, age) in [("--lock-age", self.lock_age), ("--stop-age", self.stop_age)] {
+            if let Some(age) = age {
+                flags.extend([flag.into(), humantime::format_duration(age).to_string()]);
+            }
+        }
+        flags
+    }
+}
+
 /// What bounds a run of removals.
 #[derive(Args, Clone, Copy)]
 pub struct Limits {

@@ -221,3 +221,12 @@ async fn in_tusds_folder_a_customers_file_is_never_a_lock() {
     site.run("release a b yarn --force --yes --same-host --wait 0s").await.exits(0);
     assert!(customers.iter().all(|(name, _)| site.path("locks").join(name).exists()));
 }
+
+#[tokio::test]
+async fn the_next_sweep_goes_by_the_thresholds_that_show_was_given() {
+    let site = Site::new(Backend::Lease).await;
+    site.plant_stop(&id(1)).await;
+    let shown = diagnosis(&site, "--stop-age 0s").await;
+    crate::support::shell(shown["next"].as_str().unwrap()).run().await.exits(0);
+    site.assert_empty().await;
+}

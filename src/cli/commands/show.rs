@@ -125,6 +125,7 @@ async fn page(args: &Args, context: &Context, store: &StoreSpec, answer: &Answer
         id: &resolved.id,
         examination,
         near_matches: &near_matches,
+        thresholds: &args.thresholds.flags(),
         period: args.observe,
         now: view.clock().earliest(),
     };

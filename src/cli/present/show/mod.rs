@@ -58,6 +58,8 @@ pub struct Shown<'a> {
     pub id: &'a UploadId,
     pub examination: &'a Examination,
     pub near_matches: &'a [UploadId],
+    /// The flags that changed what counts as stale.
+    pub thresholds: &'a [String],
     /// For how long the upload was watched.
     pub period: Option<Duration>,
     pub now: Timestamp,

@@ -48,7 +48,7 @@ impl Shown<'_> {
                 hint.split().map(|(_, command)| command.into())
             }
             FullDiagnosis::Troubled(Trouble::NoInodes) if self.examination.has_stale_elsewhere => {
-                Some(self.for_store("sweep"))
+                Some(self.judging_alike("sweep", None, &[]))
             }
             FullDiagnosis::Troubled(Trouble::NoInodes | Trouble::NoSpace) => {
                 Some(self.suggestions.command("uploads", None, &["--summary"]))
@@ -58,7 +58,7 @@ impl Shown<'_> {
                 Some(self.for_upload("prune", &["--idle-for", "1h"]))
             }
             FullDiagnosis::Troubled(Trouble::NotWritable { fix, .. }) => fix.clone(),
-            _ => has_stale.then(|| self.for_upload("sweep", &[])),
+            _ => has_stale.then(|| self.judging_alike("sweep", Some(self.id.as_str()), &[])),
         }
     }
 
@@ -102,7 +102,7 @@ impl Shown<'_> {
 
     fn for_an_unknown_lock(&self) -> Option<String> {
         if self.has_lock_that_ends_by(WayOut::Unknown) {
-            return Some(self.for_store("doctor"));
+            return Some(self.suggestions.command("doctor", None, &[]));
         }
         if self.is_unnamed_hold() || self.upload().is_some_and(Upload::is_complete) {
             return None;
@@ -125,9 +125,8 @@ impl Shown<'_> {
 
     /// Once it has been watched, there is nothing to do but wait.
     fn observe(&self) -> Option<String> {
-        self.period
-            .is_none()
-            .then(|| self.for_upload("show", &["--observe", &Span(ONE_ROUND).to_string()]))
+        let flags = ["--observe", &Span(ONE_ROUND).to_string()];
+        self.period.is_none().then(|| self.judging_alike("show", Some(self.id.as_str()), &flags))
     }
 
     /// A holder that is alive after all is asked first, and so is not forced.
@@ -176,7 +175,10 @@ impl Shown<'_> {
         self.suggestions.command(name, Some(self.id.as_str()), more)
     }
 
-    fn for_store(&self, name: &str) -> String {
-        self.suggestions.command(name, None, &[])
+    /// A command that calls stale what we did.
+    fn judging_alike(&self, name: &str, subject: Option<&str>, more: &[&str]) -> String {
+        let mut flags = more.to_vec();
+        flags.extend(self.thresholds.iter().map(String::as_str));
+        self.suggestions.command(name, subject, &flags)
     }
 }
