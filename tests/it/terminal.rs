@@ -88,8 +88,12 @@ async fn in_tmux_a_signal_ends_a_question() {
     let site = cluttered().await;
     let before = site.names().await;
     let terminal = Terminal::open(&site, 120);
-    let sweep = "timeout --foreground --preserve-status 3 tuslock sweep; echo exit=$?";
-    terminal.press(&[sweep, "Enter"], "exit=143").await;
-    terminal.press(&["stty -a | grep -c ' icanon' | sed s/^/cooked=/", "Enter"], "cooked=1").await;
+    for (n, command) in ["sweep".into(), format!("release {} --force", id(1))].iter().enumerate() {
+        let timed = format!("timeout --foreground --preserve-status 3 tuslock {command}");
+        // The shell mends the terminal when a line has ended, so the look is on the same line.
+        let look = format!("echo exit{n}=$? cooked=$(stty -a | grep -c ' icanon')");
+        let line = format!("sh -c \"{timed}; {}\"", look.replace('$', "\\$"));
+        terminal.press(&[&line, "Enter"], &format!("exit{n}=143 cooked=1")).await;
+    }
     assert_eq!(site.names().await, before);
 }

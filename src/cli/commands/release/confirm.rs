@@ -29,6 +29,8 @@ pub async fn confirm(
         return Ok(());
     }
     if ui.can_ask() {
+        // A signal that ended us at the question would leave the terminal raw.
+        context.interrupt.listen()?;
         ui.table(rows::table(plans.iter().flat_map(|plan| &plan.targets)));
         if release.force {
             ui.warn(answers.profile.server.risk_of_force);

@@ -76,7 +76,8 @@ pub struct Args {
 pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     let spec = context.store(Thresholds::default())?;
     let texts = ids::with_stdin(&args.ids, ID_LIMIT)?;
-    release(&args, context, &spec, &texts).await
+    let released = release(&args, context, &spec, &texts).await;
+    released.map_err(|failure| context.interrupt.explain(failure))
 }
 
 /// The command for one upload and its holder, for a key of `watch`.
