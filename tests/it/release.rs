@@ -1,10 +1,13 @@
 //! `tuslock release`
 
 use std::fs::File;
+use std::sync::Arc;
 
 use nix::sys::signal::Signal;
+use tokio::sync::Mutex;
 use tuslock::store::Tenure;
 
+use crate::support::proxy::{Fault, Request};
 use crate::support::record_lock::try_posix_lock;
 use crate::support::{Backend, Site, eventually, id, in_time, millis, now, secs};
 
@@ -17,8 +20,8 @@ on_backends!([lease, fcntl, tusd, minio, azurite]:
 on_backends!([lease, minio]: a_new_holder_is_success_and_is_not_signalled, force_spares_another_holder);
 on_backends!([lease, tusd, minio, azurite]: force_removes_a_deaf_holders_lock);
 on_backends!([lease, minio, azurite]: only_force_removes_a_foreign_entry);
-on_backends!([minio]: a_holder_that_comes_back_is_reported);
-on_backends!([azurite]: nothing_is_forced_once_the_signal_is_consumed);
+on_backends!([minio]: a_holder_that_comes_back_is_reported, a_failed_read_does_not_hide_a_forced_removal);
+on_backends!([azurite]: nothing_is_forced_once_the_signal_is_consumed, a_break_spares_a_successor);
 
 /// A holder that never looks for a stop signal.
 async fn deaf_holder(site: &Site) -> Box<dyn Tenure> {
@@ -143,6 +146,50 @@ async fn a_holder_that_comes_back_is_reported(backend: Backend) {
     running.finish().await.fails(3, "has written it again");
 }
 
+async fn a_failed_read_does_not_hide_a_forced_removal(backend: Backend) {
+    let site = Site::new(backend).await;
+    site.plant_lease(&id(1), "dead", now() + secs(90)).await;
+    let mut is_removed = false;
+    let fail_after_the_removal = move |request: &Request| {
+        is_removed |= request.is("DELETE", ".lock");
+        let is_denied = is_removed && request.is("GET", ".lock");
+        if is_denied { Fault::Error(403, "AccessDenied") } else { Fault::None }
+    };
+    let proxy = site.proxy(fail_after_the_removal).await;
+    let force = site.tuslock_at(proxy.url(), &release("--force --yes --wait 0s --json"));
+    let record = force.run().await.exits(1).record("release");
+    assert!(record["message"].as_str().unwrap().contains("lock was removed"), "{record}");
+    site.assert_empty().await;
+}
+
+/// The successor comes after the last look before the force, which is of the lock and its signal.
+async fn a_break_spares_a_successor(backend: Backend) {
+    let site = Site::new(backend).await;
+    let store = site.open().await;
+    let first = Arc::new(Mutex::new(store.try_acquire(&id(1)).await.unwrap().unwrap()));
+    let holder = first.clone();
+    let mut has_signalled = false;
+    let mut looks = 0;
+    let hand_over = move |request: &Request| {
+        has_signalled |= request.is("PUT", ".stop");
+        looks += u32::from(has_signalled && request.is("HEAD", ".lock"));
+        if looks != 2 || !request.is("HEAD", ".lock") {
+            return Fault::None;
+        }
+        let store = store.clone();
+        let holder = holder.clone();
+        Fault::After(Box::pin(async move {
+            let mut holder = holder.lock().await;
+            holder.release().await.unwrap().unwrap();
+            *holder = store.try_acquire(&id(1)).await.unwrap().unwrap();
+        }))
+    };
+    let proxy = site.proxy(hand_over).await;
+    site.tuslock_at(proxy.url(), &release("--force --yes --wait 0s")).run().await;
+    assert_eq!(proxy.count(|request| request.header("x-ms-lease-action") == "break"), 0);
+    assert_eq!(first.lock().await.renew().await.unwrap(), Ok(()));
+}
+
 async fn nothing_is_forced_once_the_signal_is_consumed(backend: Backend) {
     let site = Site::new(backend).await;
     let guard = site.lock(&id(1)).await;
@@ -241,4 +288,12 @@ async fn a_renewal_that_moves_the_acquisition_time_is_not_a_new_holder() {
     site.raw.put("renewed", lease(2).to_string()).await;
     std::fs::rename(site.path("renewed"), site.path(site.lease_name(&id(1)))).unwrap();
     running.finish().await.fails(3, "still held");
+}
+
+#[tokio::test]
+async fn a_dry_run_tells_of_the_force_that_may_follow_a_disconnect() {
+    let site = Site::new(Backend::Lease).await;
+    let _holder = deaf_holder(&site).await;
+    let ran = site.run(&release("--disconnect --force --dry-run")).await;
+    ran.exits(0).on_stdout("or else force it");
 }

@@ -29,13 +29,15 @@ pub(super) struct Attempt<'a, F> {
     pub policy: Policy,
     pub plan: ReleasePlan,
     pub on: F,
+    /// Whether we have ended its connection or removed its lock, which may well stir the upload.
+    pub has_intervened: bool,
     signal: Signal,
 }
 
 impl<'a, F: FnMut(ReleaseStep)> Attempt<'a, F> {
     pub fn new(release: &'a Release, store: &'a dyn LockStore, plan: ReleasePlan, on: F) -> Self {
         let policy = store.profile().timing.policy();
-        Self { release, store, policy, plan, on, signal: Signal::Absent }
+        Self { release, store, policy, plan, on, has_intervened: false, signal: Signal::Absent }
     }
 
     pub async fn run(mut self) -> Result<ReleaseOutcome> {
@@ -43,8 +45,8 @@ impl<'a, F: FnMut(ReleaseStep)> Attempt<'a, F> {
         let is_left_on_purpose = matches!(outcome, Ok(ReleaseOutcome::Common(Released::Signalled)));
         if !is_left_on_purpose && let Err(not_withdrawn) = self.withdraw_signal().await {
             let first_error = outcome.err().unwrap_or(not_withdrawn);
-            let sweep = format!("tuslock sweep --stop-age 0s {}", self.plan.id);
-            return Err(first_error.with_command("the stop signal may still be there", &sweep));
+            let hint = "the stop signal may still be there; sweep ID --stop-age 0s removes it";
+            return Err(first_error.with_hint(hint));
         }
         match outcome? {
             ReleaseOutcome::Common(Released::Forced) => self.confirm_force().await,
@@ -76,8 +78,8 @@ impl<'a, F: FnMut(ReleaseStep)> Attempt<'a, F> {
         if matches!(targets, Targets::Remaining(_)) && disconnects {
             let outcome = self.disconnect().await?;
             // What was done to a connection must reach the operator, so nothing is forced after it.
-            let can_force = self.release.force && !self.plan.has_target(WayOut::AskOnly);
-            if !can_force || !matches!(outcome, ReleaseOutcome::NotDisconnected(_)) {
+            let is_untouched = matches!(outcome, ReleaseOutcome::NotDisconnected(_));
+            if !is_untouched || !self.release.may_force(&self.plan) {
                 return Ok(outcome);
             }
             targets = self.inspect().await?;
@@ -86,6 +88,9 @@ impl<'a, F: FnMut(ReleaseStep)> Attempt<'a, F> {
             Targets::Settled(outcome) => return Ok(outcome),
             Targets::Remaining(remaining) => remaining,
         };
+        if self.is_cancelled() {
+            return Ok(Released::Cancelled.into());
+        }
         if self.has_lost_track() {
             return Ok(Released::HolderUnknown.into());
         }
@@ -181,7 +186,7 @@ impl<'a, F: FnMut(ReleaseStep)> Attempt<'a, F> {
 
     /// Every step starts from an inspection, so an upload that stirs is left alone from then on.
     async fn while_stalled(&self, remaining: Vec<Finding>) -> Result<Targets> {
-        if let Some(limit) = self.release.stalled_for {
+        if let Some(limit) = self.release.stalled_for.filter(|_| !self.has_intervened) {
             let upload = self.store.upload(&self.plan.id).await?;
             if !has_stalled(&remaining, upload.as_ref(), limit) {
                 return Ok(Targets::Settled(ReleaseOutcome::NotStalled));

@@ -120,6 +120,7 @@ impl<F: FnMut(ReleaseStep)> Attempt<'_, F> {
 
     /// The connection has been ended whatever happens now, and the outcome must say so.
     async fn wait_for_the_holder(&mut self, connection: &Connection) -> Result<ReleaseOutcome> {
+        self.has_intervened = true;
         let targets = self.wait(Instant::now() + TIME_TO_LEAVE).await;
         let has_left = matches!(
             targets,

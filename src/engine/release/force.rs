@@ -68,13 +68,22 @@ impl<F: FnMut(ReleaseStep)> Attempt<'_, F> {
     /// A live holder learns of a removal at its next renewal. Some then write their lock again,
     /// some go on writing the upload, and an operator's hold only then gives up its other locks.
     pub async fn confirm_force(&mut self) -> Result<ReleaseOutcome> {
+        self.has_intervened = true;
+        self.watch_the_holder().await.map_err(|error| {
+            let message = format!("the lock was removed, but what followed was not seen: {error}");
+            Error::new(error.kind(), message).with_hint("show tells whether its holder is back")
+        })
+    }
+
+    /// A failed read does not end the watch, but the last one must succeed.
+    async fn watch_the_holder(&mut self) -> Result<ReleaseOutcome> {
         if self.plan.has_target(WayOut::WithItsHold) {
             return Ok(self.wait_for_the_hold_to_end().await?.into());
         }
         if self.store.profile().holder_can_return {
             return Ok(self.watch_for_a_return().await?.into());
         }
-        if self.store.profile().host.is_none() || self.still_writing().await?.is_none() {
+        if self.store.profile().host.is_none() || matches!(self.still_writing().await, Ok(None)) {
             return Ok(Released::Forced.into());
         }
         self.wait_for_the_writer_to_end().await
@@ -84,11 +93,10 @@ impl<F: FnMut(ReleaseStep)> Attempt<'_, F> {
         let deadline = self.start_watching();
         loop {
             let is_over = self.pause_until_over(deadline).await;
-            if let Targets::Remaining(_) = self.inspect().await? {
-                return Ok(Released::Returned);
-            }
-            if is_over {
-                return Ok(Released::Forced);
+            match self.inspect().await {
+                Ok(Targets::Remaining(_)) => return Ok(Released::Returned),
+                last if is_over => return last.map(|_| Released::Forced),
+                _ => {}
             }
         }
     }
@@ -97,11 +105,11 @@ impl<F: FnMut(ReleaseStep)> Attempt<'_, F> {
         let deadline = self.start_watching() + self.policy.margin;
         loop {
             let is_over = self.pause_until_over(deadline).await;
-            if let Targets::Settled(_) = self.inspect().await? {
-                return Ok(Released::Forced);
-            }
-            if is_over {
-                return Ok(Released::Unforceable(None));
+            match self.inspect().await {
+                Ok(Targets::Settled(_)) => return Ok(Released::Forced),
+                _ if self.is_cancelled() => return Ok(Released::Forced),
+                last if is_over => return last.map(|_| Released::Unforceable(None)),
+                _ => {}
             }
         }
     }
@@ -110,10 +118,11 @@ impl<F: FnMut(ReleaseStep)> Attempt<'_, F> {
         let deadline = self.start_watching();
         loop {
             let is_over = self.pause_until_over(deadline).await;
-            match self.still_writing().await? {
-                None => return Ok(Released::Forced.into()),
-                Some(outcome) if is_over => return Ok(outcome),
-                Some(_) => {}
+            match self.still_writing().await {
+                Ok(None) => return Ok(Released::Forced.into()),
+                Ok(Some(outcome)) if is_over => return Ok(outcome),
+                Err(error) if is_over => return Err(error),
+                _ => {}
             }
         }
     }

@@ -172,6 +172,10 @@ impl ReleasePlan {
 }
 
 impl Release {
+    pub(crate) fn may_force(&self, plan: &ReleasePlan) -> bool {
+        self.force && !plan.has_target(WayOut::AskOnly)
+    }
+
     /// Inspects the upload, and changes nothing.
     pub async fn plan(&self, view: &dyn LockView, id: &UploadId) -> Result<ReleasePlan> {
         let policy = view.profile().timing.policy();

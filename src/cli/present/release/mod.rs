@@ -69,22 +69,23 @@ impl<'a> Answers<'a> {
             return self.ended(plan, outcome, Duration::ZERO);
         }
         let ask = format!("would ask {} to let go", asked(plan));
+        let mut disconnect =
+            "end its client's connection if that is silent and identified".to_owned();
+        if self.release.may_force(plan) {
+            disconnect += ", or else force it";
+        }
         let words = match (plan.asks(), self.release.wait.map(Span)) {
-            (false, _) if self.release.disconnect && !self.profile.server.has_stop_signal() => (
-                "would-disconnect",
-                "would end its client's connection if that is silent and identified".into(),
-            ),
+            (false, _) if self.release.disconnect && !self.profile.server.has_stop_signal() => {
+                ("would-disconnect", format!("would {disconnect}"))
+            }
             (false, _) if plan.has_target(WayOut::AskOnly) => {
                 return self.ended(plan, &Released::Unforceable(None).into(), Duration::ZERO);
             }
             (false, _) => ("would-force", "would remove the lock at once".into()),
             (true, None) => ("would-signal", ask),
-            (true, Some(wait)) if self.release.disconnect => (
-                "would-disconnect",
-                format!(
-                    "{ask}, and after {wait} end its client's connection if that is silent and identified"
-                ),
-            ),
+            (true, Some(wait)) if self.release.disconnect => {
+                ("would-disconnect", format!("{ask}, and after {wait} {disconnect}"))
+            }
             (true, Some(wait)) if self.release.force => {
                 ("would-force", format!("{ask}, and force it after {wait}"))
             }
