@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use super::S3Store;
 use super::bucket::{Condition, Write, Written};
 use super::conditions::{Honoured, Spelling};
-use crate::lock::Span;
+use crate::lock::{Span, name};
 use crate::store::{Check, Conditions, Result};
 
 const RACERS: usize = 4;
@@ -49,7 +49,7 @@ impl S3Store {
             return Ok(Check::warn(NAME, finding, "none is needed: tuslock waits and asks again"));
         }
         // Named and filled like a mutex, it is swept if we die.
-        let key = self.scratch_key().replace(".stop", ".mutex");
+        let key = self.key(&name::mutex(&name::scratch_id(self.clock.node().uuid())));
         for _ in 0..ROUNDS {
             let flaw = self.race(&key, found).await;
             self.bucket.delete(&key, Condition::Always).await?;
