@@ -44,8 +44,10 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
+    // A dry run must not reset the alert on the last real sweep.
+    let command = if args.dry_run { "sweep-dry-run" } else { "sweep" };
     let deadline = args.limits.start(&context.interrupt);
-    let stores = context.stores(args.thresholds).inspect_err(|_| context.fail_metrics("sweep"))?;
+    let stores = context.stores(args.thresholds).inspect_err(|_| context.fail_metrics(command))?;
     context.interrupt.listen()?;
 
     let cancel = context.interrupt.token();
@@ -82,8 +84,6 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     if pass.has_seen_anything() {
         context.ui.json(&Summary::of(&pass, totals));
     }
-    // A dry run must not reset the alert on the last real sweep.
-    let command = if args.dry_run { "sweep-dry-run" } else { "sweep" };
     let metrics = context.write_metrics(command, pass.visits);
     Ok(Exit::combined(&exits).max(metrics).max(context.interrupt.exit()))
 }
