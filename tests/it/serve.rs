@@ -194,3 +194,10 @@ async fn descriptors_stay_steady_while_a_bucket_comes_and_goes(backend: Backend)
     // A connection or two may be kept for the next request.
     assert!(descriptors[OUTAGES - 1] <= descriptors[0] + 2, "{descriptors:?}");
 }
+
+#[tokio::test]
+async fn an_audit_log_that_cannot_be_opened_ends_it_at_once() {
+    let site = Site::new(Backend::Lease).await;
+    let serve = "serve --listen 127.0.0.1:0 --sweep-every 1s --audit-log /nonexistent/audit";
+    in_time(site.run(serve)).await.exits(1).on_stderr("/nonexistent/audit");
+}

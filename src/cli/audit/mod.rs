@@ -134,6 +134,12 @@ impl Audit {
         Ok(Self { log: Some(Arc::new(Log { file, profile: profile.clone(), who })) })
     }
 
+    /// For a command that would first open the log long after it was started.
+    pub fn check(context: &Context) -> Result<()> {
+        let Some(path) = &context.globals.audit_log else { return Ok(()) };
+        LogFile::open(path).map(drop).map_err(|cause| unwritable(path, &cause))
+    }
+
     fn is_on(&self) -> bool {
         self.log.is_some()
     }

@@ -16,6 +16,7 @@ use self::http::Site;
 use self::job::{Job, Task};
 use crate::cli::Context;
 use crate::cli::args::{self, Thresholds};
+use crate::cli::audit::Audit;
 use crate::cli::failure::{Exit, Failure};
 
 #[derive(clap::Args)]
@@ -54,6 +55,9 @@ fn address(text: &str) -> Result<SocketAddr, &'static str> {
 
 pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     let stores = context.stores(args.thresholds)?;
+    if args.sweep_every.is_some() {
+        Audit::check(context)?;
+    }
     let listener = listen(args.listen, context).await?;
     let site = Arc::new(Site { metrics: Mutex::default(), stores: stores.len() });
 
