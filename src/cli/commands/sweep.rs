@@ -65,8 +65,11 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
             ..Sweep::default()
         };
         let result = sweep_store(&args, context, store, sweep).await;
+        let suggestions = context.suggestions(store);
         let failures = match &result {
-            Ok(report) => words::failures(report, args.limits.max_delete, &store.name),
+            Ok(report) => {
+                words::failures(report, args.limits.max_delete, &store.name, &suggestions)
+            }
             Err(failure) => vec![failure.clone()],
         };
         let worst = failures.iter().map(|failure| context.ui.report(failure)).max();

@@ -4,7 +4,7 @@ use comfy_table::Color;
 use serde::Serialize;
 
 use super::json::{ArtifactRecord, Counts};
-use super::{Cell, Table, count, rows};
+use super::{Cell, Suggestions, Table, count, rows};
 use crate::cli::failure::{Exit, Failure};
 use crate::engine::{Halt, SweepReport, Swept};
 use crate::lock::{Permit, Span};
@@ -109,7 +109,12 @@ pub fn summary_line(report: &SweepReport, profile: &Profile, is_dry_run: bool) -
 }
 
 /// All that keeps a sweep from being a success.
-pub fn failures(report: &SweepReport, max_delete: Option<u64>, store: &str) -> Vec<Failure> {
+pub fn failures(
+    report: &SweepReport,
+    max_delete: Option<u64>,
+    store: &str,
+    suggestions: &Suggestions,
+) -> Vec<Failure> {
     let mut failures = Vec::new();
     if let Some(error) = &report.first_failure {
         let removals = count(report.failed, "removal");
@@ -121,7 +126,7 @@ pub fn failures(report: &SweepReport, max_delete: Option<u64>, store: &str) -> V
         failures.push(Failure::new(
             Exit::Incomplete,
             format!("{artifacts} could not be read, and stayed"),
-            Hint::command("see which and why", "tuslock ls --state unknown"),
+            see_the_unread(suggestions),
         ));
     }
     if report.unguarded > 0 {
@@ -135,6 +140,10 @@ pub fn failures(report: &SweepReport, max_delete: Option<u64>, store: &str) -> V
     let run = format!("the sweep of {store}");
     failures.extend(report.halt.as_ref().map(|halt| halted(halt, max_delete, &run, "stale")));
     failures
+}
+
+pub fn see_the_unread(suggestions: &Suggestions) -> Hint {
+    Hint::command("see which and why", &suggestions.command("ls", None, &["--state", "unknown"]))
 }
 
 /// `removable` is the word for what the `run` removes.

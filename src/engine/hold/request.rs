@@ -237,8 +237,7 @@ async fn end_or_advise(store: &dyn LockStore, ids: &[UploadId], hold: &str) -> R
         }
         Err(error) => error,
     };
-    Err(error
-        .with_command("part of the hold may stand; end it with", &format!("tuslock unhold {hold}")))
+    Err(error.with_hint(format!("part of the hold may stand; unhold {hold} ends it")))
 }
 
 async fn extend(

@@ -11,9 +11,9 @@ use crate::cli::audit::Audit;
 use crate::cli::commands::sweep::visit_of;
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::metrics::Metrics;
-use crate::cli::present::{count, sweep as words};
+use crate::cli::present::sweep as words;
 use crate::engine::{self, StoreSpec, Sweep, Visit};
-use crate::store::{Hint, LockStore};
+use crate::store::LockStore;
 
 #[derive(Clone, Copy)]
 pub enum Task {
@@ -81,9 +81,11 @@ impl<'a> Job<'a> {
     async fn scan(&mut self) -> Result<(Visit, Vec<Failure>), Failure> {
         let visit = engine::census(&*self.store().await?, self.spec.policy).await?;
         let unread = (!visit.is_success).then(|| {
-            let artifacts = count(visit.errors, "artifact");
-            let message = format!("{artifacts} in {} could not be read", self.spec.name);
-            let hint = Hint::command("see which and why", "tuslock ls --state unknown");
+            let message = format!(
+                "{} of the artifacts and locked uploads in {} could not be read",
+                visit.errors, self.spec.name
+            );
+            let hint = words::see_the_unread(&self.context.suggestions(self.spec));
             Failure::new(Exit::Incomplete, message, hint)
         });
         Ok((visit, Vec::from_iter(unread)))
@@ -106,7 +108,8 @@ impl<'a> Job<'a> {
         if report.removed > 0 {
             ui.note(words::summary_line(&report, store.profile(), false));
         }
-        let failures = words::failures(&report, max_delete, &self.spec.name);
+        let suggestions = self.context.suggestions(self.spec);
+        let failures = words::failures(&report, max_delete, &self.spec.name, &suggestions);
         Ok((visit_of(Some(report), &failures), failures))
     }
 
