@@ -1,5 +1,6 @@
 //! Removing what is stale. Scan, judge and remove form one bounded pipeline.
 
+use std::collections::VecDeque;
 use std::num::NonZeroU32;
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::sync::Arc;
@@ -14,8 +15,10 @@ use tokio_util::sync::CancellationToken;
 use super::Tally;
 use super::journal::{Batch, Journal, evict_journaled};
 use super::limits::{Pace, Stop};
-use super::scan::artifacts;
-use crate::lock::{Ailment, Artifact, Kind, Permit, Policy, Timestamp, UploadId, name};
+use super::scan::{artifacts, blind_spot_behind};
+use crate::lock::{
+    Ailment, Artifact, BlindSpot, Kind, Permit, Policy, State, Timestamp, UploadId, name,
+};
 use crate::store::throttle::Outage;
 use crate::store::{Depth, Error, ErrorKind, LockStore, LockView, Removal, Result};
 
@@ -112,6 +115,8 @@ pub struct SweepReport {
     pub met_shortage: bool,
     /// Why it ended early, if it did.
     pub halt: Option<Halt>,
+    /// Why there may be locks that it could not see.
+    pub(crate) blind_spot: Option<BlindSpot>,
 }
 
 impl Sweep {
@@ -129,6 +134,7 @@ impl Sweep {
                 on(SweepEvent::Stale(&permit, &Swept::WouldRemove));
             }
         }
+        self.look_for_a_blind_spot(view, &mut report).await;
         report
     }
 
@@ -141,7 +147,8 @@ impl Sweep {
             report: SweepReport::default(),
             tasks: JoinSet::new(),
             in_flight: 0,
-            deferred: Some(Vec::new()),
+            deferred: VecDeque::new(),
+            is_second_try: false,
             outage: Outage::default(),
             pace: Pace::new(self.rate),
         };
@@ -150,6 +157,8 @@ impl Sweep {
                 removals.report.halt = Some(halt);
             }
             removals.finish_in_flight().await;
+            removals.give_up_deferred();
+            self.look_for_a_blind_spot(&**store, &mut removals.report).await;
         };
         tokio::select! {
             biased;
@@ -167,6 +176,22 @@ impl Sweep {
 
     fn scan<'a>(&'a self, view: &'a dyn LockView) -> BoxStream<'a, Result<Vec<Artifact>>> {
         artifacts(view, self.ids.as_deref(), Depth::Sweepable(self.policy))
+    }
+
+    /// Finding nothing says nothing where the locks cannot be seen. They count as one unknown.
+    async fn look_for_a_blind_spot(&self, view: &dyn LockView, report: &mut SweepReport) {
+        if report.halt.is_some() || report.skipped > 0 {
+            return;
+        }
+        match self.stop().unless_due(blind_spot_behind(view, &report.tally)).await {
+            None => report.halt = Some(Halt::Cancelled),
+            Some(Err(error)) => report.halt = Some(Halt::Failed(error)),
+            Some(Ok(None)) => {}
+            Some(Ok(Some(blind_spot))) => {
+                report.tally.add(&blind_spot.artifact(view.clock().earliest()), State::Unknown);
+                report.blind_spot = Some(blind_spot);
+            }
+        }
     }
 
     /// The stale artifacts of the next batch, or `None` at the end of the scan or on a halt.
@@ -235,9 +260,9 @@ struct Removals<'a, F> {
     report: SweepReport,
     tasks: JoinSet<Batch>,
     in_flight: u64,
-    /// Removals that met a busy mutex or a full disk, which the others may cure. `None` once
-    /// they have had their second try.
-    deferred: Option<Vec<Permit>>,
+    /// Removals that met a busy mutex or a full disk, which the others may cure.
+    deferred: VecDeque<(Permit, Result<Removal>)>,
+    is_second_try: bool,
     outage: Outage,
     pace: Pace,
 }
@@ -264,13 +289,24 @@ impl<F: FnMut(SweepEvent)> Removals<'_, F> {
     }
 
     async fn retry_deferred(&mut self) -> ControlFlow<Halt> {
-        let deferred = self.deferred.take().unwrap_or_default();
-        if !deferred.is_empty() && self.report.halt.is_none() {
-            sleep(self.store.profile().timing.retry).await;
+        if self.deferred.is_empty() || self.report.halt.is_some() {
+            return Continue(());
+        }
+        self.is_second_try = true;
+        sleep(self.store.profile().timing.retry).await;
+        while let Some((permit, _)) = self.deferred.front() {
             // One at a time, so that a single freed inode serves them all.
-            self.submit(deferred, 1).await?;
+            self.submit(vec![permit.clone()], 1).await?;
+            self.deferred.pop_front();
         }
         Continue(())
+    }
+
+    /// After a halt, the first try is all that they get.
+    fn give_up_deferred(&mut self) {
+        while let Some((permit, result)) = self.deferred.pop_front() {
+            self.settle(&permit, result);
+        }
     }
 
     /// Drops the permits for locks if the store cannot guard their removal.
@@ -359,16 +395,17 @@ impl<F: FnMut(SweepEvent)> Removals<'_, F> {
             let is_full = result.as_ref().is_err_and(|error| error.kind() == ErrorKind::Full);
             self.report.met_shortage |= is_full;
             let may_work_later = is_full || matches!(result, Ok(Removal::Busy));
-            if may_work_later
-                && let Some(deferred) = &mut self.deferred
-                && deferred.len() < MAX_DEFERRED
-            {
-                deferred.push(permit);
-                continue;
+            if may_work_later && !self.is_second_try && self.deferred.len() < MAX_DEFERRED {
+                self.deferred.push_back((permit, result));
+            } else {
+                self.settle(&permit, result);
             }
-            let swept = self.count(result);
-            (self.on)(SweepEvent::Stale(&permit, &swept));
         }
+    }
+
+    fn settle(&mut self, permit: &Permit, result: Result<Removal>) {
+        let swept = self.count(result);
+        (self.on)(SweepEvent::Stale(permit, &swept));
     }
 
     fn count(&mut self, result: Result<Removal>) -> Swept {

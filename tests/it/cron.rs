@@ -292,3 +292,31 @@ async fn flags_beat_the_environment_which_beats_the_file(backend: Backend) {
     with_environment().args(&format!("--endpoint {}", flag.endpoint)).run().await.exits(0);
     assert_eq!(requests(), [1, 1, 1]);
 }
+
+#[tokio::test]
+async fn a_dry_run_leaves_the_real_sweeps_success_in_the_metrics() {
+    let site = Site::new(Backend::Lease).await;
+    let path = site.scratch("tuslock.prom");
+    let sweep =
+        async |flags| site.run(&format!("sweep {flags} --metrics-file {}", path.display())).await;
+    let of_the_real =
+        |name| metric(&fs::read_to_string(&path).unwrap(), name, r#"command="sweep","#);
+    sweep("").await.exits(0);
+    let last_success = of_the_real("last_success_timestamp_seconds");
+    assert!(last_success.is_some());
+
+    sweep("--dry-run").await.exits(0);
+    assert_eq!(of_the_real("last_success_timestamp_seconds"), last_success);
+    sweep("--dry-run --config /nonexistent").await.exits(2);
+    assert_eq!(of_the_real("run_success"), None);
+}
+
+#[tokio::test]
+async fn a_removal_that_was_put_off_is_reported_when_the_cap_ends_the_run() {
+    let site = with_dead_locks(Backend::Lease, 3).await;
+    site.backdate("locks", secs(600));
+    fs::create_dir(site.path(format!("locks/{}.mutex", id(1)))).unwrap();
+    let sweep = format!("sweep {} {} {} --json --max-delete 1", id(1), id(2), id(3));
+    let summary = site.run(&sweep).await.exits(4).record("summary");
+    assert_eq!([&summary["removed"], &summary["changed"]], [1, 1], "{summary}");
+}

@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use nix::sys::signal::Signal;
 use serde_json::json;
 use tokio::io::AsyncWriteExt;
 
@@ -207,6 +208,12 @@ async fn tusd_peer_on_minio_is_known_to_hide_its_locks() {
 
     let listed = site.run("ls --json").await.exits(0).on_stderr("in memory");
     assert_eq!(listed.column("state"), ["unknown"]);
+    let swept = site.run("sweep --json").await.exits(0).on_stderr("in memory");
+    assert_eq!(swept.record("summary")["unknown"], 1);
+    let watch = site.tuslock("watch").start();
+    eventually("the watch", async || watch.catches(Signal::SIGINT)).await;
+    watch.signal(Signal::SIGINT);
+    watch.finish().await.on_stderr("in memory");
     for text in [id.as_str(), &url, "an-id-that-it-lacks"] {
         assert_eq!(site.diagnosis(text).await["verdict"], "unknown");
         site.run(&format!("hold {text} -- echo ran")).await.fails(4, "in memory");

@@ -138,6 +138,9 @@ async fn sweep_store(
         ui.say(&words::summary_line(&report, profile, args.dry_run));
     }
     ui.warn_all(present::warnings(&*store, &report.tally));
+    if let Some(blind_spot) = &report.blind_spot {
+        ui.warn(&blind_spot.why);
+    }
     if report.met_shortage && report.failed == 0 {
         ui.warn(words::SHORTAGE);
     }

@@ -98,7 +98,7 @@ pub fn summary_line(report: &SweepReport, profile: &Profile, is_dry_run: bool) -
         seen.push(format!("{} too young to read", report.skipped));
     }
     if seen.is_empty() {
-        line += " It has no locks or stop signals.";
+        line += " Saw no locks or stop signals.";
     } else {
         line += &format!(" Saw {}.", seen.join(", "));
     }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
+use futures::future::join_all;
 use futures::stream::FuturesUnordered;
 
 use crate::cli::Context;
@@ -41,6 +42,12 @@ impl Watched {
         Ok(Self { watcher: Watcher::new(view.clone(), ids, args.interval), view, is_new: true })
     }
 
+    /// Why seeing no lock there may say nothing. If the store fails, the first poll tells.
+    async fn doubt(&self) -> Option<String> {
+        let blind_spot = self.view.blind_spot(None).await.ok().flatten();
+        blind_spot.map(|it| it.why).or(self.view.profile().caveat.clone())
+    }
+
     async fn poll(mut self) -> Result<(Self, Changes), Failure> {
         let changes = self.watcher.poll().await;
         // A store that was never there is a typing mistake, not an outage.
@@ -71,6 +78,8 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
 
 async fn print_events(args: &Args, context: &Context, stores: Vec<Watched>) -> Result<(), Failure> {
     let ui = &context.ui;
+    let doubts = join_all(stores.iter().map(Watched::doubt)).await;
+    ui.warn_all(doubts.into_iter().flatten().collect());
     context.interrupt.listen()?;
     let period = Span(args.interval);
     ui.note(format!("Polling every {period}, so shorter locks can be missed. Ctrl-C ends it."));

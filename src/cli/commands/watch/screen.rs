@@ -41,10 +41,8 @@ pub async fn run(
     stores: Vec<Watched>,
 ) -> Result<(), Failure> {
     let mut parts = Vec::new();
-    for Watched { view, .. } in &stores {
-        let blind_spot = view.blind_spot(None).await.ok().flatten();
-        let doubt = blind_spot.map(|it| it.why).or(view.profile().caveat.clone());
-        parts.push(StorePart::new(view.profile().address.clone(), doubt));
+    for store in &stores {
+        parts.push(StorePart::new(store.view.profile().address.clone(), store.doubt().await));
     }
     let mut board = Board::new(parts);
     let feeds = stores.into_iter().enumerate();
