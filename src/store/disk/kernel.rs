@@ -119,12 +119,6 @@ fn read_open(
     Ok(locks.with_last_bytes(id, artifact))
 }
 
-/// Whether the name still leads to `file`. A lock on an unlinked file keeps nobody out.
-fn is_current(locks: &Locks, id: &UploadId, file: &File) -> io::Result<bool> {
-    let ours = locks.folder.stat_of_opened(file)?;
-    Ok(found(locks.folder.stat(id.as_str()))?.is_some_and(|named| named.is_same_inode(&ours)))
-}
-
 pub(super) fn acquire(
     locks: &Locks,
     id: &UploadId,
@@ -150,7 +144,7 @@ pub(super) fn acquire(
     if !region.try_lock(&lock_file, sharing)? {
         return Ok(Err(Refusal::Held));
     }
-    if !is_current(locks, id, &lock_file)? {
+    if !locks.folder.still_names(id.as_str(), &lock_file)? {
         return Ok(Err(Refusal::Busy));
     }
     // NFS and SMB cannot take a file away while it is open, so there the probe must do.
@@ -201,7 +195,7 @@ pub(super) fn queue(locks: &Locks, id: &UploadId) -> io::Result<Option<Locked>> 
 }
 
 fn release(locks: &Locks, id: &UploadId, locked: &Locked) -> io::Result<Result<(), Refusal>> {
-    let is_ours = is_current(locks, id, &locked.lock_file)?;
+    let is_ours = locks.folder.still_names(id.as_str(), &locked.lock_file)?;
     // With no upload to guard, the file would only take the inode that a prune has freed.
     let is_pruned =
         || locks.layout.is_pruning && matches!(found(locks.layout.open_upload(id)), Ok(None));
@@ -224,7 +218,7 @@ pub(super) fn evict(locks: &Locks, id: &UploadId, permit: &Permit) -> io::Result
     // Our own lock shows that there is no other. To test for one would find ours, on SMB.
     let is_covered = Region::WHOLE.try_lock(&file, Sharing::Exclusive)?
         && permit.covers(&read_open(locks, id, &file, None)?)
-        && is_current(locks, id, &file)?;
+        && locks.folder.still_names(id.as_str(), &file)?;
     if is_covered { fs::removal(locks.folder.unlink(id.as_str())) } else { Ok(Removal::Changed) }
 }
 
@@ -253,7 +247,9 @@ impl Tenure for KernelTenure {
 
     async fn renew(&mut self) -> Outcome {
         let Some(locked) = self.locked.clone() else { return Ok(Err(Refusal::NotOurs)) };
-        let check = move |locks: &Locks, id: &UploadId| is_current(locks, id, &locked.lock_file);
+        let check = move |locks: &Locks, id: &UploadId| {
+            locks.folder.still_names(id.as_str(), &locked.lock_file)
+        };
         let is_ours = self.store.on_upload(&self.id, "read", Layout::open, check).await?;
         Ok(if is_ours == Some(true) { Ok(()) } else { Err(Refusal::NotOurs) })
     }

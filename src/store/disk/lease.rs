@@ -154,10 +154,7 @@ fn lacks_its_file(lease: &Artifact) -> bool {
 
 /// A name that seemed free is taken, so the lease must be read again.
 fn busy_if_taken(outcome: io::Result<Result<(), Refusal>>) -> io::Result<Result<(), Refusal>> {
-    match outcome {
-        Err(error) if fs::has_errno(&error, &[Errno::EEXIST]) => Ok(Err(Refusal::Busy)),
-        outcome => outcome,
-    }
+    Ok(fs::unless_taken(outcome)?.unwrap_or(Err(Refusal::Busy)))
 }
 
 fn write(

@@ -7,8 +7,6 @@
 use std::io;
 use std::time::{Duration, Instant};
 
-use nix::errno::Errno;
-
 use super::layout::Locks;
 use crate::lock::{UploadId, name};
 use crate::store::Removal;
@@ -25,11 +23,8 @@ impl<'a> Mutex<'a> {
     pub fn try_take(locks: &'a Locks, id: &UploadId) -> io::Result<Option<Self>> {
         let name = name::mutex(id);
         let taken = Instant::now();
-        match locks.folder.create_marker_folder(&name) {
-            Ok(()) => Ok(Some(Self { locks, name, taken })),
-            Err(error) if fs::has_errno(&error, &[Errno::EEXIST]) => Ok(None),
-            Err(error) => Err(error),
-        }
+        let created = fs::unless_taken(locks.folder.create_marker_folder(&name))?;
+        Ok(created.map(|()| Self { locks, name, taken }))
     }
 
     /// Like [`Mutex::try_take`], but breaks a mutex whose taker must be dead.

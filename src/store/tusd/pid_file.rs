@@ -2,8 +2,6 @@
 
 use std::io;
 
-use nix::errno::Errno;
-
 use super::entry::UploadFolder;
 use crate::lock::{Artifact, Kind, Refusal, State, judge};
 use crate::store::fs::{self, Folder, Stat};
@@ -42,8 +40,5 @@ pub(super) fn acquire(
         .and_then(|()| folder.stat(&temp));
     // If this fails the lock stands all the same, and a sweep removes the leftover.
     folder.unlink(&*temp).ok();
-    match linked {
-        Err(error) if fs::has_errno(&error, &[Errno::EEXIST]) => Ok(Err(Refusal::Held)),
-        linked => linked.map(Ok),
-    }
+    Ok(fs::unless_taken(linked)?.ok_or(Refusal::Held))
 }

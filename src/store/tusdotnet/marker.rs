@@ -7,7 +7,6 @@ use std::fs::File;
 use std::io;
 
 use async_trait::async_trait;
-use nix::errno::Errno;
 
 use crate::lock::{
     Artifact, Claim, Evidence, Kind, Mechanism, Permit, Refusal, Roster, UploadId, name,
@@ -105,11 +104,11 @@ pub(super) fn evict(folders: &Folders, id: &UploadId, permit: &Permit) -> io::Re
 
 /// Takes the lock as the server does, which takes no marker over.
 pub(super) async fn take(store: &FlatStore, id: &UploadId) -> Outcome<Box<dyn Tenure>> {
-    let create =
-        |folders: &Folders, id: &UploadId| match folders.locks()?.create_file(&name::lock(id)) {
-            Err(error) if fs::has_errno(&error, &[Errno::EEXIST]) => Ok(None),
-            created => folders.locks()?.stat_of(&created?).map(Some),
-        };
+    let create = |folders: &Folders, id: &UploadId| {
+        let locks = folders.locks()?;
+        let created = fs::unless_taken(locks.create_file(&name::lock(id)))?;
+        created.map(|file| locks.stat_of(&file)).transpose()
+    };
     let Some(file) = store.on_upload(id, "lock", create).await? else {
         return Ok(Err(Refusal::Held));
     };

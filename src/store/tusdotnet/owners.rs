@@ -2,8 +2,6 @@
 
 use std::io;
 
-use nix::errno::Errno;
-
 use super::marker;
 use crate::lock::{Change, Now, Refusal, Roster, UploadId, name};
 use crate::store::flat::Folders;
@@ -62,8 +60,5 @@ fn publish(
         .and_then(|()| give_name(locks, &scratch, name));
     // After a rename it is gone. If it stays otherwise, a sweep removes it.
     locks.unlink(&*scratch).ok();
-    match published {
-        Err(error) if fs::has_errno(&error, &[Errno::EEXIST]) => Ok(Err(Refusal::Busy)),
-        published => published.map(Ok),
-    }
+    Ok(fs::unless_taken(published)?.ok_or(Refusal::Busy))
 }

@@ -11,7 +11,6 @@ use std::thread;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use nix::errno::Errno;
 
 use crate::lock::{
     Artifact, Evidence, KernelLock, Kind, Mechanism, Permit, Refusal, Timestamp, UploadId, name,
@@ -89,11 +88,8 @@ fn is_granted(attempt: Result<(), TryLockError>) -> io::Result<bool> {
     }
 }
 
-/// Whether the name still leads to `file`. A lock on an unlinked file keeps nobody out.
 fn is_current(folders: &Folders, id: &UploadId, file: &File) -> io::Result<bool> {
-    let Some(locks) = found(folders.locks())? else { return Ok(false) };
-    let ours = locks.stat_of_opened(file)?;
-    Ok(found(locks.stat(&name::lock(id)))?.is_some_and(|named| named.is_same_inode(&ours)))
+    found(folders.locks())?.map_or(Ok(false), |locks| locks.still_names(&name::lock(id), file))
 }
 
 pub(super) fn evict(folders: &Folders, id: &UploadId, permit: &Permit) -> io::Result<Removal> {
@@ -151,10 +147,7 @@ fn create_locked(folders: &Folders, id: &UploadId) -> io::Result<Result<File, Re
     let linked = file.lock().and_then(|()| locks.link(&scratch, &name::lock(id)));
     // If this fails the lock stands all the same, and a sweep removes the leftover.
     locks.unlink(&*scratch).ok();
-    match linked {
-        Err(error) if fs::has_errno(&error, &[Errno::EEXIST]) => Ok(Err(Refusal::Busy)),
-        linked => linked.map(|()| Ok(file)),
-    }
+    Ok(fs::unless_taken(linked)?.map(|()| file).ok_or(Refusal::Busy))
 }
 
 /// A request that waited behind another gets the lock of a file that has been unlinked by then.

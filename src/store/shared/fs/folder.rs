@@ -253,6 +253,12 @@ impl Folder {
         if self.is_fresh_once_open { Stat::at(file, "", AS_CACHED) } else { self.stat_of(file) }
     }
 
+    /// Whether `name` still leads to `file`. A lock on an unlinked file keeps nobody out.
+    pub fn still_names(&self, name: &str, file: &File) -> io::Result<bool> {
+        let opened = self.stat_of_opened(file)?;
+        Ok(found(self.stat(name))?.is_some_and(|named| named.is_same_inode(&opened)))
+    }
+
     pub fn capacity(&self) -> io::Result<Capacity> {
         let stats = statvfs::fstatvfs(&self.fd)?;
         let bytes = |blocks: u64| blocks.saturating_mul(stats.fragment_size());
