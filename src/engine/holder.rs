@@ -54,7 +54,7 @@ pub(super) async fn silent_requests(
 }
 
 async fn trace(view: &dyn LockView, id: UploadId) -> Option<((FileId, u64), Trace)> {
-    let findings = inspect(view, &id, &view.profile().timing.policy()).await.ok()?;
+    let findings = inspect(view, &id, &view.profile().policy()).await.ok()?;
     let lock = findings.iter().find(|finding| finding.verdict.has_holder)?;
     let upload = view.upload(&id).await.ok()??;
     let trace = Trace::of(&lock.artifact, &upload, view.clock().offset_ms())?;

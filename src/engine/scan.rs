@@ -47,7 +47,7 @@ pub(super) fn judge_all(artifacts: Vec<Artifact>, policy: &Policy) -> Vec<Findin
 
 /// Whether somebody holds the upload's lock, or `None` if that cannot be told from here.
 pub async fn is_locked(view: &dyn LockView, id: &UploadId) -> Result<Option<bool>> {
-    let findings = inspect(view, id, &view.profile().timing.policy()).await?;
+    let findings = inspect(view, id, &view.profile().policy()).await?;
     if findings.iter().any(|finding| finding.verdict.blocks) {
         return Ok(Some(true));
     }

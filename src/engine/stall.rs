@@ -50,7 +50,7 @@ pub(crate) struct Stalls {
 }
 
 pub(crate) async fn find_stalls(view: &dyn LockView, limit: Duration) -> Result<Stalls> {
-    if view.profile().host.is_none() {
+    if !view.profile().shows_every_byte() {
         let why =
             "this store does not show every byte, so a slow upload would pass for a stalled one";
         return Err(Error::new(ErrorKind::Unsupported, why).with_hint(
@@ -62,7 +62,7 @@ pub(crate) async fn find_stalls(view: &dyn LockView, limit: Duration) -> Result<
             .with_hint("name the store as its server's"));
     }
     let mut stalls = Stalls::default();
-    let mut batches = scan(view, view.profile().timing.policy());
+    let mut batches = scan(view, view.profile().policy());
     while let Some(findings) = batches.try_next().await? {
         let locks = findings.iter().filter(|finding| finding.could_stall());
         let locks: Vec<_> = locks.filter_map(|it| Some((it, it.artifact.id.as_ref()?))).collect();

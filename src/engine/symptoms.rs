@@ -51,9 +51,8 @@ impl SymptomsSoFar {
         }
     }
 
-    /// Only a disk shows every byte as it comes.
     fn can_tell_stalls(&self, view: &dyn LockView) -> bool {
-        view.profile().host.is_some() && !self.may_miss_a_stall
+        view.profile().shows_every_byte() && !self.may_miss_a_stall
     }
 
     fn add_lock_or_signal(&mut self, view: &dyn LockView, finding: &Finding) {
@@ -70,7 +69,7 @@ impl SymptomsSoFar {
             self.held_by_servers.insert(id.clone());
         }
         if finding.is_a_hold() && finding.verdict.blocks {
-            let owners = finding.blocking_owners(&view.profile().timing.policy());
+            let owners = finding.blocking_owners(&view.profile().policy());
             self.holds.extend(owners.iter().map(|owner| owner.hold.clone()));
             if owners.is_empty() {
                 self.holds.insert(artifact.holder().unwrap_or_else(|| artifact.name.clone()));

@@ -136,7 +136,7 @@ impl Watcher {
 
     /// Keeps only what stands now or stood before, so a store full of stale locks costs no memory.
     async fn read(&self) -> Result<ByName> {
-        let policy = self.view.profile().timing.policy();
+        let policy = self.view.profile().policy();
         let mut found = ByName::new();
         let mut batches = artifacts(&*self.view, self.ids.as_deref(), Depth::Full);
         while let Some(batch) = batches.try_next().await? {

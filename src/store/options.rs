@@ -10,7 +10,7 @@ use url::Url;
 
 use super::host::Host;
 use super::{Error, ErrorKind, Node, REGISTRY, Result, Server, StoreClock, descriptors, java};
-use crate::lock::{Artifact, IdStyle, Mechanism, Timing};
+use crate::lock::{Artifact, IdStyle, Mechanism, Policy, Timing};
 
 /// Settings for opening a store. Each provider takes those that apply to it. Secrets are not
 /// among them: they come from the environment.
@@ -210,6 +210,21 @@ impl Profile {
             descriptors_per_lock: 0,
             lock_left_out: None,
         }
+    }
+
+    /// The thresholds that go with its timing.
+    pub(crate) fn policy(&self) -> Policy {
+        self.timing.policy()
+    }
+
+    /// A disk does. The cloud shows an upload's bytes only once they make a whole part.
+    pub(crate) fn shows_every_byte(&self) -> bool {
+        self.host.is_some()
+    }
+
+    /// Whether only the end of its client's connection frees a stalled upload, and we could end it.
+    pub(crate) fn needs_a_disconnect(&self) -> bool {
+        self.host.is_some() && self.server.needs_a_disconnect
     }
 
     /// An artifact's path or key.

@@ -39,7 +39,7 @@ impl HoldsAudit<'_> {
         if !self.audit.is_on() {
             return Vec::new();
         }
-        let policy = self.view.profile().timing.policy();
+        let policy = self.view.profile().policy();
         let inspect = async |id| engine::inspect(self.view, id, &policy).await.unwrap_or_default();
         futures::future::join_all(self.ids.iter().map(inspect)).await
     }

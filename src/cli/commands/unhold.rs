@@ -88,7 +88,7 @@ pub async fn find_whole(store: &dyn LockStore, hold: &str) -> Result<StoredHold,
 
 fn lapse(stored: &StoredHold, store: &dyn LockStore) -> Option<String> {
     let owner = &stored.owner;
-    if !owner.is_live(stored.seen_at, &store.profile().timing.policy()) {
+    if !owner.is_live(stored.seen_at, &store.profile().policy()) {
         return Some(format!(
             "hold {} expired {} ago",
             owner.hold,

@@ -63,7 +63,7 @@ pub(super) async fn switch(wait: &Wait<'_>, switch: &Switch) -> Outcome {
 
 /// A server that we do not know would not heed our lock, even once its own has gone.
 async fn check_understood(wait: &Wait<'_>) -> Result<()> {
-    let policy = wait.store.profile().timing.policy();
+    let policy = wait.store.profile().policy();
     let findings = inspect(wait.store, wait.id, &policy).await.unwrap_or_default();
     let Some(lock) = findings.iter().find(|it| it.ends_by(WayOut::ForceOnly)) else {
         return Ok(());

@@ -117,7 +117,7 @@ impl HoldRequest {
         granted!(detached?);
 
         let Some(id) = ids.first() else { return Ok(Ok(())) };
-        if store.profile().timing.policy().has_expired(until, store.clock().latest()) {
+        if store.profile().policy().has_expired(until, store.clock().latest()) {
             return Ok(Err(Denied { id: id.clone(), refusal: Refusal::Expired }));
         }
         Ok(self.unless_cancelled(id))

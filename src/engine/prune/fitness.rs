@@ -18,7 +18,7 @@ pub(crate) async fn check_can_prune(store: &dyn LockStore) -> Result<()> {
     store.check_prune().await?;
     check_can_be_seen(store).await?;
     store.check_hold(Mode::Write, false).await?;
-    let mut batches = scan(store, store.profile().timing.policy());
+    let mut batches = scan(store, store.profile().policy());
     while let Some(findings) = batches.try_next().await? {
         for finding in &findings {
             check_heeds_our_lock(store, finding).await?;
@@ -57,6 +57,6 @@ async fn check_heeds_our_lock(view: &dyn LockView, finding: &Finding) -> Result<
 async fn is_still_stray(view: &dyn LockView, writer: &Finding) -> Result<bool> {
     let Some(id) = &writer.artifact.id else { return Ok(true) };
     sleep(HANDOVER).await;
-    let findings = inspect(view, id, &view.profile().timing.policy()).await?;
+    let findings = inspect(view, id, &view.profile().policy()).await?;
     Ok(findings.iter().any(|finding| finding.artifact.is_stray_writer()))
 }

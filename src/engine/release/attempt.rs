@@ -36,7 +36,7 @@ pub(super) struct Attempt<'a, F> {
 
 impl<'a, F: FnMut(ReleaseStep)> Attempt<'a, F> {
     pub fn new(release: &'a Release, store: &'a dyn LockStore, plan: ReleasePlan, on: F) -> Self {
-        let policy = store.profile().timing.policy();
+        let policy = store.profile().policy();
         Self { release, store, policy, plan, on, has_intervened: false, signal: Signal::Absent }
     }
 

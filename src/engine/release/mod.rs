@@ -178,7 +178,7 @@ impl Release {
 
     /// Inspects the upload, and changes nothing.
     pub async fn plan(&self, view: &dyn LockView, id: &UploadId) -> Result<ReleasePlan> {
-        let policy = view.profile().timing.policy();
+        let policy = view.profile().policy();
         let mut targets = inspect(view, id, &policy).await?;
         targets.retain(Finding::is_in_the_way);
         if let Some(unread) = targets.iter().find(|target| target.ends_by(WayOut::Unknown)) {

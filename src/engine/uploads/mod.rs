@@ -43,7 +43,7 @@ pub(super) async fn check_can_be_seen(view: &dyn LockView) -> Result<()> {
 
 /// One upload, which may not be there.
 pub(super) async fn status_of(view: &dyn LockView, id: &UploadId) -> Result<UploadStatus> {
-    let findings = inspect(view, id, &view.profile().timing.policy()).await?;
+    let findings = inspect(view, id, &view.profile().policy()).await?;
     Ok(UploadStatus::new(view, id.clone(), view.upload(id).await, &findings))
 }
 
@@ -57,7 +57,7 @@ impl Locks {
     async fn read(view: &dyn LockView) -> Result<Self> {
         let read_at = view.clock().earliest();
         let mut ids = HashSet::new();
-        let mut batches = scan(view, view.profile().timing.policy());
+        let mut batches = scan(view, view.profile().policy());
         while let Some(findings) = batches.try_next().await? {
             let locks = findings.into_iter().filter(|finding| finding.is_in_the_way());
             ids.extend(locks.filter_map(|lock| lock.artifact.id));
@@ -77,7 +77,7 @@ impl Locks {
         });
         let (may_be_locked, unlocked): (Vec<_>, Vec<_>) =
             batch.into_iter().partition(|listed| self.may_have(listed));
-        let policy = view.profile().timing.policy();
+        let policy = view.profile().policy();
         let with_locks = async |(id, upload): ListedUpload| {
             let findings = inspect(view, &id, &policy).await?;
             Ok::<_, Error>(UploadStatus::new(view, id, upload.map(Some), &findings))

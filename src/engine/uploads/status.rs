@@ -112,7 +112,7 @@ impl UploadStatus {
             (None, Some(upload)) => UploadState::of_unlocked(upload),
             (None, None) => UploadState::Unknown,
         };
-        let is_on_disk = view.profile().host.is_some();
+        let is_on_disk = view.profile().shows_every_byte();
         Self {
             bytes: upload.as_ref().and_then(|upload| stored_bytes(upload, is_on_disk)),
             lock: lock.cloned().map(Box::new),

@@ -85,7 +85,7 @@ pub(super) fn read(locks: &Locks, id: &UploadId) -> io::Result<Artifact> {
     let lease = lease::read(locks, &name::lock(id)).ok();
     let owners = lease.as_ref().map_or(&[][..], Artifact::owners);
     // A killed hold leaves its lease, which a 1.x server neither heeds nor removes.
-    let policy = locks.layout.profile.timing.policy();
+    let policy = locks.layout.profile.policy();
     let is_running =
         |owner: &Owner| owner.durable_until.is_none() && owner.is_live(artifact.seen_at, &policy);
     artifact.is_companion = match artifact.evidence {

@@ -34,7 +34,7 @@ impl<'a> Mutex<'a> {
         }
         let name = name::mutex(id);
         if let Some(stat) = found(locks.folder.stat(&name))? {
-            let policy = locks.layout.profile.timing.policy();
+            let policy = locks.layout.profile.policy();
             if !policy.is_abandoned(stat.modified, locks.layout.clock.earliest()) {
                 return Ok(None);
             }

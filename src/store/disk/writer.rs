@@ -43,7 +43,7 @@ impl Locks {
 
 /// The upload's entries, and a writer that none of them stands for.
 pub(super) fn inspect(locks: &Locks, id: &UploadId) -> io::Result<Vec<Artifact>> {
-    let policy = locks.layout.profile.timing.policy();
+    let policy = locks.layout.profile.policy();
     with_stray_writer(&policy, || entry::inspect_upload(locks, id), || locks.writer(id))
 }
 

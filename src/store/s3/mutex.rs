@@ -33,7 +33,7 @@ impl S3Store {
         if matches!(first, Written::Done(_)) {
             return Ok(first);
         }
-        let policy = self.profile.timing.policy();
+        let policy = self.profile.policy();
         let abandoned = self.read(name).await?.filter(|mutex| {
             mutex.kind == Kind::Mutex
                 && mutex.written_at.is_some_and(|at| policy.is_abandoned(at, mutex.seen_at))

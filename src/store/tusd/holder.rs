@@ -138,7 +138,7 @@ impl UploadFolder {
     pub fn inspect(&self, base: &str) -> io::Result<Vec<Artifact>> {
         let files = [format!("{base}.lock"), format!("{base}.stop")];
         let entries = || Ok(files.iter().filter_map(|file| self.read(file)).collect());
-        with_stray_writer(&self.root.profile.timing.policy(), entries, || self.writer(base))
+        with_stray_writer(&self.root.profile.policy(), entries, || self.writer(base))
     }
 
     fn writer(&self, base: &str) -> Option<Artifact> {

@@ -17,7 +17,7 @@ pub(super) fn acquire(
         return Err(io::Error::other("there is no such upload"));
     }
     let lock = format!("{base}.lock");
-    let policy = parent.root.profile.timing.policy();
+    let policy = parent.root.profile.policy();
     let is_unheld = |found: &Artifact| {
         matches!(judge(found, found.seen_at, &policy).state, State::Free | State::Stale)
     };

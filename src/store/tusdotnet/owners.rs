@@ -16,7 +16,7 @@ pub(super) fn amend(
     let layout = &folders.layout;
     let apply = |roster: &Roster| {
         let now = Now { earliest: layout.clock.earliest(), latest: layout.clock.latest() };
-        roster.apply(change, now, &layout.profile.timing.policy())
+        roster.apply(change, now, &layout.profile.policy())
     };
     let is_a_join = matches!(change, Change::Join(_));
     let name = name::lock(id);

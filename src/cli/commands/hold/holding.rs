@@ -169,7 +169,7 @@ impl Holding<'_> {
 
     /// Names the colleagues who have the upload, if it is they.
     async fn not_in_time(&self, exit: Exit, id: &UploadId, refusal: Refusal) -> Failure {
-        let policy = self.store.profile().timing.policy();
+        let policy = self.store.profile().policy();
         let findings = engine::inspect(&**self.store, id, &policy).await.unwrap_or_default();
         let blocking = findings.iter().filter(|finding| finding.verdict.blocks);
         let mut owners: Vec<_> =

@@ -197,7 +197,7 @@ fn warn_of_a_short_lease(context: &Context, profile: &Profile) {
         context.ui.warn(&format!(
             "a lease of {} may be lost: a mutex that a crashed server leaves holds up renewals for {}. The default lease outlasts that",
             Span(profile.timing.lease),
-            Span(profile.timing.policy().mutex_break_age())
+            Span(profile.policy().mutex_break_age())
         ));
     }
 }

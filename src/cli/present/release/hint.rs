@@ -64,7 +64,7 @@ impl Answers<'_> {
             let lead = "no request is seen behind the lock. To remove it";
             return Hint::command(lead, &self.release_with(plan, "--force"));
         }
-        let can_disconnect = self.profile.host.is_some() && server.needs_a_disconnect;
+        let can_disconnect = self.profile.needs_a_disconnect();
         if can_disconnect && !self.release.disconnect && plan.activity != Some(Activity::Download) {
             let lead = format!("{why}. To end it, on the server's host");
             return Hint::command(&lead, &self.release_with(plan, "--disconnect"));

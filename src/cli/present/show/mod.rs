@@ -169,11 +169,6 @@ impl Shown<'_> {
     fn has_lock_that_ends_by(&self, way_out: WayOut) -> bool {
         self.examination.findings.iter().any(|finding| finding.ends_by(way_out))
     }
-
-    /// Whether only the end of its client's connection would free a stalled upload.
-    fn needs_a_disconnect(&self) -> bool {
-        self.profile.host.is_some() && self.profile.server.needs_a_disconnect
-    }
 }
 
 fn listed(ids: &[UploadId]) -> String {

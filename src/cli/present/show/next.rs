@@ -70,7 +70,7 @@ impl Shown<'_> {
         );
         let found = self
             .connection()
-            .filter(|_| is_stuck && !self.is_moving() && self.needs_a_disconnect())?;
+            .filter(|_| is_stuck && !self.is_moving() && self.profile.needs_a_disconnect())?;
         match found {
             Match::Several(_) | Match::Shared(_) => {
                 connection::reset_command(found.connections(), self.holder()?)
@@ -80,7 +80,7 @@ impl Shown<'_> {
     }
 
     fn for_a_stall(&self) -> Option<String> {
-        if self.needs_a_disconnect() {
+        if self.profile.needs_a_disconnect() {
             return self.disconnect();
         }
         match self.holder() {
@@ -97,7 +97,7 @@ impl Shown<'_> {
         if self.holder().is_none() && !self.has_lock_that_ends_by(WayOut::AskOnly) {
             return Some(self.force_this_holder());
         }
-        self.disconnect().filter(|_| self.needs_a_disconnect())
+        self.disconnect().filter(|_| self.profile.needs_a_disconnect())
     }
 
     fn for_an_unknown_lock(&self) -> Option<String> {

@@ -70,7 +70,7 @@ impl Shown<'_> {
     }
 
     fn about_the_connection(&self) -> Option<String> {
-        if !self.needs_a_disconnect() {
+        if !self.profile.needs_a_disconnect() {
             return None;
         }
         let rule = "While it waits for a silent client, only the end of that connection frees it";

@@ -69,7 +69,7 @@ pub(super) fn read_listed(entry: Entry) -> Option<Artifact> {
 
 /// The upload's lock, and a writer that it does not stand for.
 pub(super) fn inspect(folders: &Folders, id: &UploadId) -> io::Result<Vec<Artifact>> {
-    let policy = folders.layout.profile.timing.policy();
+    let policy = folders.layout.profile.policy();
     let read_lock = || Ok(Vec::from_iter(folders.read_entry(&name::lock(id))));
     with_stray_writer(&policy, read_lock, || folders.stray_writer(id))
 }

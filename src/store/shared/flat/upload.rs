@@ -50,7 +50,7 @@ pub(super) fn read(folders: &Folders, id: &UploadId) -> io::Result<Option<Upload
 
 /// Whether there was a moment with no request at which the upload was as it was `seen`.
 fn is_at_rest(folders: &Folders, id: &UploadId, seen: &Upload) -> io::Result<bool> {
-    let policy = folders.layout.profile.timing.policy();
+    let policy = folders.layout.profile.policy();
     let locks = entry::inspect(folders, id)?;
     if locks.iter().any(|lock| judge(lock, lock.seen_at, &policy).has_holder) {
         return Ok(false);
