@@ -49,6 +49,18 @@ pub(crate) struct Stalls {
     pub unread: Vec<(UploadId, Error)>,
 }
 
+/// Each lock that could stall, with its upload.
+pub(super) async fn uploads_that_could_stall<'a>(
+    view: &dyn LockView,
+    findings: &'a [Finding],
+) -> Vec<(&'a Finding, &'a UploadId, Result<Option<Upload>>)> {
+    let locks = findings.iter().filter(|finding| finding.could_stall());
+    let locks = locks.filter_map(|lock| Some((lock, lock.artifact.id.as_ref()?)));
+    let locks: Vec<_> = locks.collect();
+    let uploads = join_all(locks.iter().map(|(_, id)| view.upload(id))).await;
+    locks.into_iter().zip(uploads).map(|((lock, id), upload)| (lock, id, upload)).collect()
+}
+
 pub(crate) async fn find_stalls(view: &dyn LockView, limit: Duration) -> Result<Stalls> {
     if !view.profile().shows_every_byte() {
         let why =
@@ -64,10 +76,7 @@ pub(crate) async fn find_stalls(view: &dyn LockView, limit: Duration) -> Result<
     let mut stalls = Stalls::default();
     let mut batches = scan(view, view.profile().policy());
     while let Some(findings) = batches.try_next().await? {
-        let locks = findings.iter().filter(|finding| finding.could_stall());
-        let locks: Vec<_> = locks.filter_map(|it| Some((it, it.artifact.id.as_ref()?))).collect();
-        let uploads = join_all(locks.iter().map(|(_, id)| view.upload(id))).await;
-        for ((lock, id), upload) in locks.into_iter().zip(uploads) {
+        for (lock, id, upload) in uploads_that_could_stall(view, &findings).await {
             match upload.map(|upload| lock.stall(upload.as_ref(), limit)) {
                 Ok(Stall::Yes) => _ = stalls.ids.insert(id.clone()),
                 Ok(Stall::No) => {}

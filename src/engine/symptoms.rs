@@ -3,8 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
-use futures::future::join_all;
-
+use super::stall::uploads_that_could_stall;
 use super::{Finding, Stall};
 use crate::lock::{Kind, STALL, UploadId, idle_time};
 use crate::store::LockView;
@@ -78,10 +77,7 @@ impl SymptomsSoFar {
     }
 
     async fn add_stalls(&mut self, view: &dyn LockView, findings: &[Finding]) {
-        let locks = findings.iter().filter(|finding| finding.could_stall());
-        let locks: Vec<_> = locks.filter_map(|it| Some((it, it.artifact.id.as_ref()?))).collect();
-        let uploads = join_all(locks.iter().map(|(_, id)| view.upload(id))).await;
-        for ((lock, id), upload) in locks.into_iter().zip(uploads) {
+        for (lock, id, upload) in uploads_that_could_stall(view, findings).await {
             match upload {
                 Ok(Some(upload)) if lock.stall(Some(&upload), STALL) == Stall::Yes => {
                     self.stalls
