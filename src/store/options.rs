@@ -95,6 +95,20 @@ impl Options {
         setting.set(self, value)
     }
 
+    /// Two services can each have a bucket of one name.
+    pub(crate) fn is_same_service(&self, other: &Self) -> bool {
+        self.endpoint == other.endpoint
+            && self.profile == other.profile
+            && self.account == other.account
+            && self.settings == other.settings
+    }
+
+    /// For a simulation, in which we are the servers.
+    pub(super) fn act_as_the_servers(&mut self) {
+        self.same_host = true;
+        self.server_user = None;
+    }
+
     pub(crate) fn clock(&self) -> StoreClock {
         let new =
             if self.use_store_clock { StoreClock::new } else { StoreClock::ignoring_the_store };

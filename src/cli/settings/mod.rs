@@ -178,11 +178,6 @@ fn is_bare(name: &str) -> bool {
     !name.contains(['/', ':', '='])
 }
 
-/// Two services can each have a bucket of one name.
 fn is_one_store(first: &StoreSpec, second: &StoreSpec) -> bool {
-    first.location == second.location
-        && first.options.endpoint == second.options.endpoint
-        && first.options.profile == second.options.profile
-        && first.options.account == second.options.account
-        && first.options.settings == second.options.settings
+    first.location == second.location && first.options.is_same_service(&second.options)
 }

@@ -63,9 +63,7 @@ impl Provider for Tusd {
     }
 
     async fn prepare_scratch(&self, _: &Location, options: &mut Options) -> Result<Exclusion> {
-        // We are the servers.
-        options.same_host = true;
-        options.server_user = None;
+        options.act_as_the_servers();
         Ok(Exclusion::Atomic)
     }
 }

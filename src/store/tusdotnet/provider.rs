@@ -78,9 +78,7 @@ impl Provider for Tusdotnet {
         scratch: &Location,
         options: &mut Options,
     ) -> Result<Exclusion> {
-        // We are the servers.
-        options.same_host = true;
-        options.server_user = None;
+        options.act_as_the_servers();
         LOCK_DIR.set(options, &scratch.prefix())?;
         Ok(Exclusion::Atomic)
     }

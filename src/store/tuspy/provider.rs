@@ -67,9 +67,7 @@ impl Provider for Tuspy {
         scratch: &Location,
         options: &mut Options,
     ) -> Result<Exclusion> {
-        // We are the servers.
-        options.same_host = true;
-        options.server_user = None;
+        options.act_as_the_servers();
         let locks = scratch.path.join(LOCKS);
         std::fs::create_dir(&locks).map_err(|cause| cannot_open(&locks, &cause))?;
         Ok(Exclusion::Atomic)
