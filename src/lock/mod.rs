@@ -43,7 +43,7 @@ pub use owner::{Mode, Owner, Session};
 pub use permit::Permit;
 pub use policy::{Policy, Timing};
 pub(crate) use process::{DataFile, FileId, OpenData, Process, ProcessState};
-pub(crate) use prune::{Abandonment, Footprint, Kept, PrunePermit};
+pub(crate) use prune::{Abandonment, Footprint, PrunePermit, ReasonToKeep};
 pub(crate) use reading::Readings;
 pub use released::{Ailment, Diagnosis};
 pub(crate) use roster::Now;

@@ -6,7 +6,7 @@ use super::{Timestamp, Upload, UploadId};
 
 /// Why an upload stays.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Kept {
+pub enum ReasonToKeep {
     Complete,
     Recent,
     Promised,
@@ -19,7 +19,7 @@ pub enum Kept {
     NotUnderstood,
 }
 
-impl Kept {
+impl ReasonToKeep {
     pub fn reason(self) -> &'static str {
         match self {
             Self::Complete => "complete",
@@ -41,7 +41,7 @@ impl Kept {
 pub struct Footprint {
     pub upload: Upload,
     /// What the store sees against deleting it, however old it is.
-    pub objection: Option<Kept>,
+    pub objection: Option<ReasonToKeep>,
     /// It changes with every write to the upload's files.
     pub version: String,
 }
@@ -62,27 +62,27 @@ pub struct PrunePermit {
 
 impl Abandonment {
     /// Judges by what a listing shows, which settles most uploads.
-    pub fn check(self, upload: &Upload, now: Timestamp) -> Result<(), Kept> {
+    pub fn check(self, upload: &Upload, now: Timestamp) -> Result<(), ReasonToKeep> {
         if upload.is_half_pruned() {
             return Ok(());
         }
-        let info = upload.info.as_ref().map_err(|_| Kept::Damaged)?;
+        let info = upload.info.as_ref().map_err(|_| ReasonToKeep::Damaged)?;
         if info.is_concatenation {
-            return Err(Kept::Concatenation);
+            return Err(ReasonToKeep::Concatenation);
         }
         // Its data may have been cut since, but to its server it is complete.
         let is_recorded_complete = info.length.is_some() && info.offset >= info.length;
         if upload.is_complete() || is_recorded_complete {
-            return Err(Kept::Complete);
+            return Err(ReasonToKeep::Complete);
         }
         if upload.data_size.is_none() {
-            return Err(Kept::NoData);
+            return Err(ReasonToKeep::NoData);
         }
         if upload.written_at().is_none_or(|at| now.since(at) < self.idle_for) {
-            return Err(Kept::Recent);
+            return Err(ReasonToKeep::Recent);
         }
         if !self.ignores_expiry && info.expires_at > Some(now) {
-            return Err(Kept::Promised);
+            return Err(ReasonToKeep::Promised);
         }
         Ok(())
     }
@@ -92,7 +92,7 @@ impl Abandonment {
         id: &UploadId,
         footprint: Footprint,
         now: Timestamp,
-    ) -> Result<PrunePermit, Kept> {
+    ) -> Result<PrunePermit, ReasonToKeep> {
         self.check(&footprint.upload, now)?;
         match footprint.objection {
             Some(objection) => Err(objection),

@@ -7,7 +7,7 @@ use super::uploads::{self, Record, amount};
 use super::{Cell, Table, count, sweep};
 use crate::cli::failure::{Exit, Failure};
 use crate::engine::{Halt, PruneReport, Pruned, UploadStatus};
-use crate::lock::Kept;
+use crate::lock::ReasonToKeep;
 use crate::store::Profile;
 
 #[derive(Serialize)]
@@ -104,7 +104,7 @@ pub fn summary_line(report: &PruneReport, profile: &Profile, is_dry_run: bool) -
     if !kept.is_empty() {
         line += &format!(" Kept {}.", kept.join(", "));
     }
-    if report.kept.contains_key(&Kept::Promised) {
+    if report.kept.contains_key(&ReasonToKeep::Promised) {
         line += " --ignore-expiry takes those that are not yet expired too.";
     }
     if report.changed + report.gone > 0 {

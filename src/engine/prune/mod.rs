@@ -19,7 +19,7 @@ pub(crate) use self::report::{PruneReport, Pruned};
 use super::limits::{Pace, Stop};
 use super::uploads::status_of;
 use super::{Halt, Hold, HoldRequest, Swept, UploadFilter, UploadStatus, list_uploads};
-use crate::lock::{Abandonment, Kept, PrunePermit, UploadId};
+use crate::lock::{Abandonment, PrunePermit, ReasonToKeep, UploadId};
 use crate::store::throttle::Outage;
 use crate::store::{Error, ErrorKind, LockStore, LockView, Removal, Result};
 
@@ -93,7 +93,7 @@ impl Prune {
             }
             let hold = match request.take(store, slice::from_ref(&status.id)).await {
                 Ok(Ok(hold)) => hold,
-                Ok(Err(_)) => return Pruned::Kept(Kept::Locked).into(),
+                Ok(Err(_)) => return Pruned::Kept(ReasonToKeep::Locked).into(),
                 Err(error) => return after_failing_to_lock(error),
             };
             let deleted = delete_under(&hold, &**store, journal, status, &permit).await;
@@ -171,7 +171,7 @@ impl Prune {
         let upload = status.upload.as_ref().ok_or(gone.clone())?;
         self.abandonment.check(upload, status.seen_at).map_err(Pruned::Kept)?;
         if status.lock.is_some() {
-            return Err(Pruned::Kept(Kept::Locked));
+            return Err(Pruned::Kept(ReasonToKeep::Locked));
         }
         let footprint = view.footprint(&status.id).await.map_err(failed)?.ok_or(gone)?;
         self.abandonment

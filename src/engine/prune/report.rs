@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 
 use crate::engine::{Halt, Share, Swept, UploadStatus};
-use crate::lock::Kept;
+use crate::lock::ReasonToKeep;
 use crate::store::Error;
 
 /// What became of an upload.
 #[derive(Clone, Debug)]
 pub(crate) enum Pruned {
-    Kept(Kept),
+    Kept(ReasonToKeep),
     /// As for a stale artifact.
     Swept(Swept),
 }
@@ -29,7 +29,7 @@ pub(crate) struct PruneReport {
     pub removed: Share,
     /// What a plan would remove.
     pub planned: Share,
-    pub kept: BTreeMap<Kept, u64>,
+    pub kept: BTreeMap<ReasonToKeep, u64>,
     pub changed: u64,
     pub gone: u64,
     pub failed: u64,

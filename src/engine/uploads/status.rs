@@ -112,9 +112,9 @@ impl UploadStatus {
             (None, Some(upload)) => UploadState::of_unlocked(upload),
             (None, None) => UploadState::Unknown,
         };
-        let is_on_disk = view.profile().shows_every_byte();
+        let shows_every_byte = view.profile().shows_every_byte();
         Self {
-            bytes: upload.as_ref().and_then(|upload| stored_bytes(upload, is_on_disk)),
+            bytes: upload.as_ref().and_then(|upload| stored_bytes(upload, shows_every_byte)),
             lock: lock.cloned().map(Box::new),
             seen_at: view.clock().earliest(),
             id,
@@ -135,9 +135,9 @@ impl UploadStatus {
 }
 
 /// In the cloud the recorded offset is all that there is to go by.
-fn stored_bytes(upload: &Upload, is_on_disk: bool) -> Option<u64> {
+fn stored_bytes(upload: &Upload, shows_every_byte: bool) -> Option<u64> {
     if upload.info.as_ref().is_ok_and(|info| info.is_concatenation) {
         return Some(0);
     }
-    if is_on_disk { upload.data_size } else { upload.offset() }
+    if shows_every_byte { upload.data_size } else { upload.offset() }
 }

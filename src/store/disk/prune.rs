@@ -7,7 +7,9 @@ use std::sync::Arc;
 
 use super::layout::{LOCKS_ARE_OURS, Layout};
 use super::upload;
-use crate::lock::{Footprint, Kept, PrunePermit, UploadId, UploadInfo, check_javas_info, name};
+use crate::lock::{
+    Footprint, PrunePermit, ReasonToKeep, UploadId, UploadInfo, check_javas_info, name,
+};
 use crate::store::fs::{self, Folder, found};
 use crate::store::{Error, ErrorKind, Removal, Result};
 
@@ -51,7 +53,7 @@ fn footprint_in(uploads: &Folder, id: &UploadId) -> io::Result<Option<Footprint>
     let version = fs::version_of([stat, found(folder.stat("data"))?]);
     let mut objection = check_javas_info(&content.flatten().unwrap_or_default()).err();
     if !files(&folder)?.iter().all(is_a_servers) {
-        objection.get_or_insert(Kept::NotUnderstood);
+        objection.get_or_insert(ReasonToKeep::NotUnderstood);
     }
     Ok(upload::read_in(uploads, id)?.map(|upload| Footprint { upload, objection, version }))
 }

@@ -83,13 +83,13 @@ impl Honoured {
 /// The conditions that were configured, or that the last probe found.
 #[derive(Default)]
 pub(super) struct KnownConditions {
-    finding: Mutex<Option<Finding>>,
+    known: Mutex<Option<Known>>,
     /// Held during a probe, so that callers share one.
     probing: tokio::sync::Mutex<()>,
 }
 
 #[derive(Clone, Copy)]
-struct Finding {
+struct Known {
     honoured: Honoured,
     /// `None` if it was configured.
     probed_at: Option<Instant>,
@@ -98,29 +98,29 @@ struct Finding {
 impl KnownConditions {
     pub fn new(configured: Option<Conditions>) -> Self {
         let honoured = configured.map(Honoured::configured);
-        let finding = honoured.map(|honoured| Finding { honoured, probed_at: None });
-        Self { finding: Mutex::new(finding), ..Self::default() }
+        let known = honoured.map(|honoured| Known { honoured, probed_at: None });
+        Self { known: Mutex::new(known), ..Self::default() }
     }
 
     pub fn last(&self) -> Option<Honoured> {
-        self.finding.lock().map(|finding| finding.honoured)
+        self.known.lock().map(|known| known.honoured)
     }
 
     async fn refresh(&self, probe: impl Future<Output = Result<Honoured>>) -> Result<Honoured> {
         let _probing = self.probing.lock().await;
-        let is_fresh = |it: &Finding| it.probed_at.is_none_or(|at| at.elapsed() < PROBE_LIFE);
-        let fresh = self.finding.lock().filter(is_fresh);
-        if let Some(finding) = fresh {
-            return Ok(finding.honoured);
+        let is_fresh = |it: &Known| it.probed_at.is_none_or(|at| at.elapsed() < PROBE_LIFE);
+        let fresh = self.known.lock().filter(is_fresh);
+        if let Some(known) = fresh {
+            return Ok(known.honoured);
         }
         let honoured = probe.await?;
-        *self.finding.lock() = Some(Finding { honoured, probed_at: Some(Instant::now()) });
+        *self.known.lock() = Some(Known { honoured, probed_at: Some(Instant::now()) });
         Ok(honoured)
     }
 
     fn learn(&self, write: Write, spelling: Spelling) {
-        if let Some(finding) = &mut *self.finding.lock() {
-            *finding.honoured.if_match(write) = Some(spelling);
+        if let Some(known) = &mut *self.known.lock() {
+            *known.honoured.if_match(write) = Some(spelling);
         }
     }
 }
@@ -135,7 +135,7 @@ impl S3Store {
         }
     }
 
-    /// Probes again if the last finding has expired. For the start of a sweep or a hold.
+    /// Probes again if the last known has expired. For the start of a sweep or a hold.
     pub(super) async fn freshly_honoured(&self) -> Result<Honoured> {
         self.conditions.refresh(self.probe_conditions()).await
     }

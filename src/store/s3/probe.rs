@@ -47,8 +47,8 @@ impl S3Store {
             // Its last step has removed the key.
             Ok(found) if found.delete.is_some() => return Ok(Some(found)),
             Ok(found) => Ok(Some(found)),
-            Err(Halt::Doubt) => Ok(None),
-            Err(Halt::Failure(error)) => Err(error),
+            Err(Inconclusive::Doubt) => Ok(None),
+            Err(Inconclusive::Failure(error)) => Err(error),
         };
         let removed = probe.send_once(Write::Delete, Condition::Always).await;
         found.and_then(|found| removed.map(|_| found))
@@ -63,39 +63,39 @@ struct Probe<'a> {
     etag: String,
 }
 
-enum Halt {
+enum Inconclusive {
     /// An answer fits no store, as when a request was resent after its reply was lost.
     Doubt,
     Failure(Error),
 }
 
-impl From<Error> for Halt {
+impl From<Error> for Inconclusive {
     fn from(error: Error) -> Self {
         Self::Failure(error)
     }
 }
 
 impl Probe<'_> {
-    async fn run(&mut self) -> Result<Honoured, Halt> {
+    async fn run(&mut self) -> Result<Honoured, Inconclusive> {
         // A bucket's policy may forbid plain writes, so the first is conditional where it can be.
         let first = match self.send(PUT, Condition::IfAbsent).await? {
             Written::NotImplemented => self.send(PUT, Condition::Always).await?,
             first => first,
         };
         if !matches!(first, Written::Done(_)) {
-            return Err(Halt::Doubt);
+            return Err(Inconclusive::Doubt);
         }
         let create = self.is_refused(PUT, Condition::IfAbsent).await?;
         let replace = self.spelling_for(PUT).await?;
         let delete = self.spelling_for(Write::Delete).await?;
         if delete.is_some() && self.bucket.get(self.key, 0).await?.is_some() {
-            return Err(Halt::Doubt);
+            return Err(Inconclusive::Doubt);
         }
         Ok(Honoured { create, replace, delete })
     }
 
     /// The spelling in which the store refuses a wrong ETag and takes the right one, if it has one.
-    async fn spelling_for(&mut self, write: Write<'_>) -> Result<Option<Spelling>, Halt> {
+    async fn spelling_for(&mut self, write: Write<'_>) -> Result<Option<Spelling>, Inconclusive> {
         for spelling in Spelling::TO_TRY {
             if !self.is_refused(write, Condition::IfMatch(&spelling.spell(WRONG_ETAG))).await? {
                 return Ok(None);
@@ -107,16 +107,16 @@ impl Probe<'_> {
             match self.send(write, Condition::IfMatch(&right)).await? {
                 Written::Done(_) => return Ok(Some(spelling)),
                 Written::Mismatch => self.expect_unchanged().await?,
-                _ => return Err(Halt::Doubt),
+                _ => return Err(Inconclusive::Doubt),
             }
         }
         Ok(None)
     }
 
-    async fn expect_unchanged(&self) -> Result<(), Halt> {
+    async fn expect_unchanged(&self) -> Result<(), Inconclusive> {
         match self.bucket.get(self.key, 0).await? {
             Some(object) if is_same_etag(&object.listed.etag, &self.etag) => Ok(()),
-            _ => Err(Halt::Doubt),
+            _ => Err(Inconclusive::Doubt),
         }
     }
 

@@ -35,8 +35,8 @@ use super::{
     Profile, Removal, Result, Scan, StoreClock, Tenure, granted,
 };
 use crate::lock::{
-    Ailment, Artifact, Footprint, IdStyle, Kept, Kind, Mode, Owner, Permit, Process, PrunePermit,
-    Refusal, Trouble, Upload, UploadId,
+    Ailment, Artifact, Footprint, IdStyle, Kind, Mode, Owner, Permit, Process, PrunePermit,
+    ReasonToKeep, Refusal, Trouble, Upload, UploadId,
 };
 
 const SAME_HOST_HINT: &str = "run tuslock beside tusd, and add --same-host";
@@ -223,7 +223,7 @@ impl LockView for TusdStore {
             return Ok(None);
         };
         if footprint.objection.is_none() && self.is_data_shared(id, &footprint.upload).await? {
-            footprint.objection = Some(Kept::DataShared);
+            footprint.objection = Some(ReasonToKeep::DataShared);
         }
         Ok(Some(footprint))
     }

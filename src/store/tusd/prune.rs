@@ -4,7 +4,9 @@ use std::io;
 
 use super::entry::UploadFolder;
 use super::upload;
-use crate::lock::{Footprint, Kept, PrunePermit, UploadId, UploadInfo, check_tusds_info, name};
+use crate::lock::{
+    Footprint, PrunePermit, ReasonToKeep, UploadId, UploadInfo, check_tusds_info, name,
+};
 use crate::store::Removal;
 use crate::store::fs::{self, found};
 
@@ -22,7 +24,7 @@ pub(super) fn footprint(top: &UploadFolder, id: &UploadId) -> io::Result<Option<
         || parent.has_info(&name::tombstone(base))?
         || data.is_some_and(|data| !upload::is_data(base, &data));
     let objection = if has_anothers_name {
-        Some(Kept::NotUnderstood)
+        Some(ReasonToKeep::NotUnderstood)
     } else if upload.is_half_pruned() {
         None
     } else {

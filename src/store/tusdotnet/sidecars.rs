@@ -5,7 +5,7 @@ use std::io;
 use time::OffsetDateTime;
 use time::format_description::well_known::Rfc3339;
 
-use crate::lock::{InfoDamage, Kept, Timestamp, UploadId, UploadInfo, decode_metadata};
+use crate::lock::{InfoDamage, ReasonToKeep, Timestamp, UploadId, UploadInfo, decode_metadata};
 use crate::store::flat::Record;
 use crate::store::fs::{Folder, found};
 
@@ -28,8 +28,8 @@ pub(super) fn read(uploads: &Folder, id: &UploadId) -> io::Result<Option<Record>
 
     let objection = match concatenation.as_ref().map(Option::as_deref) {
         Ok(None | Some("partial")) => None,
-        Ok(Some(text)) if text.starts_with("final") => Some(Kept::Concatenation),
-        _ => Some(Kept::NotUnderstood),
+        Ok(Some(text)) if text.starts_with("final") => Some(ReasonToKeep::Concatenation),
+        _ => Some(ReasonToKeep::NotUnderstood),
     };
     let parse = || {
         Ok(UploadInfo {

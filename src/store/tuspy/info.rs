@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
-use crate::lock::{InfoDamage, Kept, Metadata, Timestamp, UploadId, UploadInfo, read_json};
+use crate::lock::{InfoDamage, Metadata, ReasonToKeep, Timestamp, UploadId, UploadInfo, read_json};
 use crate::store::flat::Record;
 use crate::store::fs::{Folder, found};
 
@@ -52,13 +52,13 @@ impl Info {
         httpdate::parse_http_date(self.expires.as_str()?).ok().map(Timestamp::from)
     }
 
-    fn objection(&self) -> Option<Kept> {
+    fn objection(&self) -> Option<ReasonToKeep> {
         let has_unknown_field = self.others.keys().any(|it| !OTHER_FIELDS.contains(&it.as_str()));
         let has_unknown_expiry = !self.expires.is_null() && self.expires_at().is_none();
         if self.is_final {
-            Some(Kept::Concatenation)
+            Some(ReasonToKeep::Concatenation)
         } else {
-            (has_unknown_field || has_unknown_expiry).then_some(Kept::NotUnderstood)
+            (has_unknown_field || has_unknown_expiry).then_some(ReasonToKeep::NotUnderstood)
         }
     }
 

@@ -27,7 +27,10 @@ impl Board {
         let [top, middle, bottom] = Layout::vertical(heights).areas(frame.area());
         frame.render_widget(Paragraph::new(head), top);
         frame.render_widget(line(&self.foot()).reversed(), bottom);
-        let Some(panel) = &mut self.panel else { return self.draw_rows(frame, middle) };
+        let Some(panel) = &mut self.panel else {
+            self.draw_rows(frame, middle);
+            return;
+        };
 
         let block = Block::new().borders(Borders::TOP).title("Diagnosis ");
         let inner = block.inner(middle);

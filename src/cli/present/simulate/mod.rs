@@ -229,7 +229,8 @@ fn add_verdict(page: &mut Page, report: &Report, scenario: Scenario) {
             }
             _ => "No overlap and no lost write in this run.",
         };
-        return page.say_styled("PASS  ", Style::new().green().bold(), verdict);
+        page.say_styled("PASS  ", Style::new().green().bold(), verdict);
+        return;
     }
     // The overlaps leave room for another kind, so that many of them do not hide a lost write.
     let (overlaps, others): (Vec<_>, Vec<_>) =

@@ -7,8 +7,8 @@ use async_trait::async_trait;
 
 use super::{FlatStore, Folders};
 use crate::lock::{
-    Artifact, Change, InfoDamage, Kept, Mode, Owner, Pasted, Permit, SpelledId, Timestamp, Trouble,
-    UploadId, UploadInfo, lower_case_uuid,
+    Artifact, Change, InfoDamage, Mode, Owner, Pasted, Permit, ReasonToKeep, SpelledId, Timestamp,
+    Trouble, UploadId, UploadInfo, lower_case_uuid,
 };
 use crate::store::fs::{Folder, ServerUser};
 use crate::store::{Check, Error, Options, Outcome, Profile, Removal, Result, Server, Tenure};
@@ -87,7 +87,7 @@ pub(in crate::store) struct Record {
     pub info: Result<UploadInfo, InfoDamage>,
     pub written_at: Timestamp,
     /// What it holds against deleting the upload.
-    pub objection: Option<Kept>,
+    pub objection: Option<ReasonToKeep>,
 }
 
 impl UploadFiles {

@@ -4,7 +4,9 @@ use std::io;
 
 use super::layout::Entry;
 use super::{Folders, Record, entry};
-use crate::lock::{Footprint, InfoDamage, Kept, PrunePermit, Upload, UploadId, judge, name};
+use crate::lock::{
+    Footprint, InfoDamage, PrunePermit, ReasonToKeep, Upload, UploadId, judge, name,
+};
 use crate::store::fs::{self, FileType, Stat, found};
 use crate::store::{Error, ListedUpload, Removal};
 
@@ -61,7 +63,7 @@ fn is_at_rest(folders: &Folders, id: &UploadId, seen: &Upload) -> io::Result<boo
 fn read_with_objection(
     folders: &Folders,
     id: &UploadId,
-) -> io::Result<Option<(Upload, Option<Kept>)>> {
+) -> io::Result<Option<(Upload, Option<ReasonToKeep>)>> {
     if folders.upload_called(id.as_str()).is_none() {
         return Ok(None);
     }
@@ -79,7 +81,7 @@ fn read_with_objection(
         let is_ours = data.is_none_or(|data| data.modified <= tombstone.changed)
             && server.is_tombstone(&folders.uploads, id)?;
         let upload = with_data(Upload::new(Err(InfoDamage::Pruned)), data);
-        return Ok(Some((upload, (!is_ours).then_some(Kept::NotUnderstood))));
+        return Ok(Some((upload, (!is_ours).then_some(ReasonToKeep::NotUnderstood))));
     }
     Ok(match record {
         Some(Record { info, written_at, objection }) => {
@@ -97,7 +99,7 @@ pub(super) fn footprint(folders: &Folders, id: &UploadId) -> io::Result<Option<F
     let has_another_type = files.iter().flatten().any(|file| file.file_type != FileType::File);
     let version = fs::version_of(files);
     let Some((upload, objection)) = read_with_objection(folders, id)? else { return Ok(None) };
-    let objection = objection.or(has_another_type.then_some(Kept::NotUnderstood));
+    let objection = objection.or(has_another_type.then_some(ReasonToKeep::NotUnderstood));
     Ok(Some(Footprint { upload, objection, version }))
 }
 

@@ -50,7 +50,7 @@ pub(crate) struct OtherFile {
 }
 
 /// A writer's descriptors and sockets, read afresh.
-struct Look {
+struct WritersSockets {
     table: SocketTable,
     /// Its own sockets, each with its descriptor.
     sockets: Vec<(Socket, i32)>,
@@ -90,7 +90,7 @@ impl Request {
 
     /// Looks once more, and ends `connection` only if it is still the one. Says whether it did.
     pub(super) fn disconnect(&self, connection: &Connection) -> Result<bool> {
-        let Look { table, sockets, found } = self.look()?;
+        let WritersSockets { table, sockets, found } = self.look()?;
         let is_the_one = matches!(found, Match::One(it) if it.inode == connection.inode);
         let socket = sockets.iter().find(|(it, _)| is_the_one && it.inode() == connection.inode);
         let Some((socket, descriptor)) = socket else { return Ok(false) };
@@ -121,7 +121,7 @@ impl Request {
         Ok(true)
     }
 
-    fn look(&self) -> Result<Look> {
+    fn look(&self) -> Result<WritersSockets> {
         let pid = self.writer.pid;
         let descriptors = self.descriptors()?;
         let unlisted = |cause: io::Error| {
@@ -149,7 +149,7 @@ impl Request {
             }
             None => Match::None,
         };
-        Ok(Look { table, sockets, found })
+        Ok(WritersSockets { table, sockets, found })
     }
 
     fn descriptors(&self) -> Result<Vec<FDInfo>> {
