@@ -10,7 +10,7 @@ use crate::store::{Check, ErrorKind, LockStore, LockView, Result, Status};
 
 const LATENCY_SAMPLES: usize = 9;
 
-/// The checks that write, on scratch names that they remove.
+/// Stops at the first right that is missing, since the later checks need it.
 pub async fn probe(store: &dyn LockStore) -> Vec<Check> {
     let id = name::scratch_id(store.clock().node().uuid());
     let mut checks = vec![
@@ -26,9 +26,14 @@ pub async fn probe(store: &dyn LockStore) -> Vec<Check> {
             "uploads can be read, for the progress that show and ls --uploads give",
             Status::Warn,
         ),
-        may_write(store, &id).await,
     ];
-    if checks.iter().any(|check| check.status == Status::Fail) {
+    let has_failed = |checks: &[Check]| checks.iter().any(|check| check.status == Status::Fail);
+    // A stop signal that cannot be read could not be removed, so none is written.
+    if has_failed(&checks) {
+        return checks;
+    }
+    checks.push(may_write(store, &id).await);
+    if has_failed(&checks) {
         return checks;
     }
     if store.profile().server.has_stop_signal() {
