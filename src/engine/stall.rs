@@ -6,6 +6,7 @@ use std::time::Duration;
 use futures::TryStreamExt;
 use futures::future::join_all;
 
+use super::uploads::check_can_be_seen;
 use super::{Finding, scan};
 use crate::lock::{Process, Upload, UploadId, idle_time};
 use crate::store::{Error, ErrorKind, LockView, Result};
@@ -69,10 +70,7 @@ pub(crate) async fn find_stalls(view: &dyn LockView, limit: Duration) -> Result<
             "ls --stalled-for lists candidates; release those whose client is gone, by id",
         ));
     }
-    if let Some(blind_spot) = view.blind_spot(None).await? {
-        return Err(Error::new(ErrorKind::Unsupported, blind_spot.why)
-            .with_hint("name the store as its server's"));
-    }
+    check_can_be_seen(view).await?;
     let mut stalls = Stalls::default();
     let mut batches = scan(view, view.profile().policy());
     while let Some(findings) = batches.try_next().await? {

@@ -15,7 +15,7 @@ pub(crate) use self::status::{UploadState, UploadStatus};
 pub(crate) use self::tracker::{Tracked, Tracker};
 pub(crate) use self::usage::{Share, Usage};
 use super::{inspect, scan};
-use crate::lock::{STALL, Timestamp, Upload, UploadId};
+use crate::lock::{STALL, Timestamp, Upload, UploadId, WayRound};
 use crate::store::{Error, ErrorKind, ListedUpload, LockView, Result};
 
 /// The uploads that pass `filter`, in batches and in no order. After an error the list is incomplete.
@@ -36,9 +36,12 @@ pub(crate) async fn list_uploads<'a>(
 
 pub(super) async fn check_can_be_seen(view: &dyn LockView) -> Result<()> {
     let Some(blind_spot) = view.blind_spot(None).await? else { return Ok(()) };
-    Err(Error::new(ErrorKind::Unsupported, blind_spot.why).with_hint(
-        "name the store as its server's; only tus-java-server's uploads can be listed in the cloud",
-    ))
+    let hint = match blind_spot.way_round {
+        WayRound::OpenAs(address) => format!("name the store as {address}"),
+        _ => "in the cloud only tus-java-server's uploads can be listed; use the store's own tools"
+            .into(),
+    };
+    Err(Error::new(ErrorKind::Unsupported, blind_spot.why).with_hint(hint))
 }
 
 /// One upload, which may not be there.

@@ -12,7 +12,9 @@ use serde::Serialize;
 use super::json::{ArtifactRecord, UploadFields};
 use super::{Page, Part, Suggestions, connection, count, rows};
 use crate::engine::{Examination, Finding, Observed, StoredHold};
-use crate::lock::{Match, Process, STALL, Span, State, Timestamp, Upload, UploadId, WayOut};
+use crate::lock::{
+    FullDiagnosis, Match, Process, STALL, Span, State, Timestamp, Upload, UploadId, WayOut,
+};
 use crate::store::Profile;
 
 #[derive(Serialize)]
@@ -80,6 +82,9 @@ impl Shown<'_> {
         field(&mut page, "Store", store);
         match upload {
             Ok(Some(upload)) => add_upload(&mut page, upload, self.now),
+            Ok(None) if matches!(self.examination.full_diagnosis, FullDiagnosis::Unseen(_)) => {
+                field(&mut page, "Progress", "cannot be seen from here");
+            }
             Ok(None) => field(&mut page, "Progress", "no upload of this id was found"),
             Err(error) => field(&mut page, "Progress", format!("not known: {error}")),
         }
