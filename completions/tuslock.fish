@@ -35,13 +35,13 @@ complete -c tuslock -n "__fish_tuslock_needs_command" -l audit-log -d 'Append a 
 complete -c tuslock -n "__fish_tuslock_needs_command" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
 complete -c tuslock -n "__fish_tuslock_needs_command" -l endpoint -d 'The URL of an S3 or Azure service' -r
 complete -c tuslock -n "__fish_tuslock_needs_command" -l region -d 'The S3 bucket\'s region, if the store does not name it [env: AWS_REGION]' -r
-complete -c tuslock -n "__fish_tuslock_needs_command" -l profile -d 'The AWS profile; it beats keys in the environment [env: AWS_PROFILE]' -r
+complete -c tuslock -n "__fish_tuslock_needs_command" -l profile -d 'The AWS profile; only this flag beats keys in the environment [env: AWS_PROFILE]' -r
 complete -c tuslock -n "__fish_tuslock_needs_command" -l s3-conditions -d 'The conditional requests that the S3 store honours [default: auto]' -r -f -a "auto\t'Probe a scratch key before the first change'
 delete\t'Conditional PUT and DELETE, as on AWS'
 put\t'Conditional PUT only, as on MinIO and Ceph'
 none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_needs_command" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
-complete -c tuslock -n "__fish_tuslock_needs_command" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider [default: that of the uploads]' -r
+complete -c tuslock -n "__fish_tuslock_needs_command" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider; hold and prune need it [default: that of the uploads]' -r
 complete -c tuslock -n "__fish_tuslock_needs_command" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, tuspy:/path, tusdotnet:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
 complete -c tuslock -n "__fish_tuslock_needs_command" -l json -d 'Print one JSON object a line'
 complete -c tuslock -n "__fish_tuslock_needs_command" -s q -l quiet -d 'Print nothing but errors'
@@ -98,13 +98,13 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l audit-log -d 'App
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l endpoint -d 'The URL of an S3 or Azure service' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l region -d 'The S3 bucket\'s region, if the store does not name it [env: AWS_REGION]' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l profile -d 'The AWS profile; it beats keys in the environment [env: AWS_PROFILE]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l profile -d 'The AWS profile; only this flag beats keys in the environment [env: AWS_PROFILE]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l s3-conditions -d 'The conditional requests that the S3 store honours [default: auto]' -r -f -a "auto\t'Probe a scratch key before the first change'
 delete\t'Conditional PUT and DELETE, as on AWS'
 put\t'Conditional PUT only, as on MinIO and Ceph'
 none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider [default: that of the uploads]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider; hold and prune need it [default: that of the uploads]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l uploads -d 'Add each lock\'s progress and file name'
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l holds -d 'List only operators\' holds'
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l ids -d 'Print only the uploads\' ids, one a line'
@@ -148,13 +148,13 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l audit-log -d 'A
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l endpoint -d 'The URL of an S3 or Azure service' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l region -d 'The S3 bucket\'s region, if the store does not name it [env: AWS_REGION]' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l profile -d 'The AWS profile; it beats keys in the environment [env: AWS_PROFILE]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l profile -d 'The AWS profile; only this flag beats keys in the environment [env: AWS_PROFILE]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l s3-conditions -d 'The conditional requests that the S3 store honours [default: auto]' -r -f -a "auto\t'Probe a scratch key before the first change'
 delete\t'Conditional PUT and DELETE, as on AWS'
 put\t'Conditional PUT only, as on MinIO and Ceph'
 none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider [default: that of the uploads]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider; hold and prune need it [default: that of the uploads]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l uploads -d 'Add each lock\'s progress and file name'
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l holds -d 'List only operators\' holds'
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l ids -d 'Print only the uploads\' ids, one a line'
@@ -191,13 +191,13 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l audit-log -d
 complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l endpoint -d 'The URL of an S3 or Azure service' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l region -d 'The S3 bucket\'s region, if the store does not name it [env: AWS_REGION]' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l profile -d 'The AWS profile; it beats keys in the environment [env: AWS_PROFILE]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l profile -d 'The AWS profile; only this flag beats keys in the environment [env: AWS_PROFILE]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l s3-conditions -d 'The conditional requests that the S3 store honours [default: auto]' -r -f -a "auto\t'Probe a scratch key before the first change'
 delete\t'Conditional PUT and DELETE, as on AWS'
 put\t'Conditional PUT only, as on MinIO and Ceph'
 none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider [default: that of the uploads]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider; hold and prune need it [default: that of the uploads]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l exact -d 'Match only a whole id or value, so that tenant-7 is not tenant-70'
 complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l expired -d 'List only what is past the expiry that its server gave it'
 complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l summary -d 'Print only the count and the size for each state'
@@ -222,19 +222,19 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l audit-log -d 'A
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l endpoint -d 'The URL of an S3 or Azure service' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l region -d 'The S3 bucket\'s region, if the store does not name it [env: AWS_REGION]' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l profile -d 'The AWS profile; it beats keys in the environment [env: AWS_PROFILE]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l profile -d 'The AWS profile; only this flag beats keys in the environment [env: AWS_PROFILE]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l s3-conditions -d 'The conditional requests that the S3 store honours [default: auto]' -r -f -a "auto\t'Probe a scratch key before the first change'
 delete\t'Conditional PUT and DELETE, as on AWS'
 put\t'Conditional PUT only, as on MinIO and Ceph'
 none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider [default: that of the uploads]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider; hold and prune need it [default: that of the uploads]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l json -d 'Print one JSON object a line'
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -s q -l quiet -d 'Print nothing but errors'
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -s v -l verbose -d 'Log each request on stderr'
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l same-host -d 'Every server runs on this host, in this pid namespace, so its pids and locks can be judged'
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -s h -l help -d 'Print help (see more with \'--help\')'
-complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l stalled-for -d 'In place of ids: every unfinished upload whose last bytes and lock are this old' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l stalled-for -d 'On disk, in place of ids: every unfinished upload whose last bytes and lock are this old' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l wait -d 'How long to wait for the holder to leave [default: 60s, or 5s with --disconnect]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l holder -d 'Act only if this is the holder, as ls shows it' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l reason -d 'Why, for the audit log' -r
@@ -250,15 +250,15 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l audit-log -d
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l endpoint -d 'The URL of an S3 or Azure service' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l region -d 'The S3 bucket\'s region, if the store does not name it [env: AWS_REGION]' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l profile -d 'The AWS profile; it beats keys in the environment [env: AWS_PROFILE]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l profile -d 'The AWS profile; only this flag beats keys in the environment [env: AWS_PROFILE]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l s3-conditions -d 'The conditional requests that the S3 store honours [default: auto]' -r -f -a "auto\t'Probe a scratch key before the first change'
 delete\t'Conditional PUT and DELETE, as on AWS'
 put\t'Conditional PUT only, as on MinIO and Ceph'
 none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider [default: that of the uploads]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider; hold and prune need it [default: that of the uploads]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l no-wait -d 'Write the stop signal, leave it there, and return'
-complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l disconnect -d 'If the holder has not left after the wait, end its connection once that is silent for 10s'
+complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l disconnect -d 'On disk: if the holder outlasts the wait, end its connection once that is silent for 10s'
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l force -d 'Remove the lock if the holder has not left after the wait'
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -s y -l yes -d 'Do not ask before forcing, disconnecting or interrupting'
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -s n -l dry-run -d 'Show what would be done, and write nothing'
@@ -269,7 +269,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l same-host -d
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l lock-age -d 'A lock that nobody holds is stale once nothing has written it for this long [default: 120s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l stop-age -d 'A stop signal is stale at this age [default: 30s]' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l max-delete -d 'Stop with exit 4 rather than remove more than N, over all stores' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l max-delete -d 'Stop with exit 4 rather than remove more than N in all' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l rate -d 'Remove at most N a second' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l deadline -d 'Stop after this long, even if a store hangs' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l reason -d 'Why, for the audit log' -r
@@ -285,23 +285,23 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l audit-log -d '
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l endpoint -d 'The URL of an S3 or Azure service' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l region -d 'The S3 bucket\'s region, if the store does not name it [env: AWS_REGION]' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l profile -d 'The AWS profile; it beats keys in the environment [env: AWS_PROFILE]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l profile -d 'The AWS profile; only this flag beats keys in the environment [env: AWS_PROFILE]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l s3-conditions -d 'The conditional requests that the S3 store honours [default: auto]' -r -f -a "auto\t'Probe a scratch key before the first change'
 delete\t'Conditional PUT and DELETE, as on AWS'
 put\t'Conditional PUT only, as on MinIO and Ceph'
 none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider [default: that of the uploads]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider; hold and prune need it [default: that of the uploads]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -s n -l dry-run -d 'Show what would be removed, and write nothing'
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -s y -l yes -d 'Do not ask'
-complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l best-effort -d 'Remove leases even on an S3 store without conditional writes, where a server that takes one over at that instant can lose its lock'
+complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l best-effort -d 'Remove leases even on a store without conditional writes or an atomic mkdir, where a server that takes one over at that instant can lose its lock'
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l json -d 'Print one JSON object a line'
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -s q -l quiet -d 'Print nothing but errors'
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -s v -l verbose -d 'Log each request on stderr'
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l same-host -d 'Every server runs on this host, in this pid namespace, so its pids and locks can be judged'
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l idle-for -d 'Delete only what nothing has written for this long; at least 1h' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l max-delete -d 'Stop with exit 4 rather than remove more than N, over all stores' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l max-delete -d 'Stop with exit 4 rather than remove more than N in all' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l rate -d 'Remove at most N a second' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l deadline -d 'Stop after this long, even if a store hangs' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l reason -d 'Why, for the audit log' -r
@@ -319,13 +319,13 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l audit-log -d '
 complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l endpoint -d 'The URL of an S3 or Azure service' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l region -d 'The S3 bucket\'s region, if the store does not name it [env: AWS_REGION]' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l profile -d 'The AWS profile; it beats keys in the environment [env: AWS_PROFILE]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l profile -d 'The AWS profile; only this flag beats keys in the environment [env: AWS_PROFILE]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l s3-conditions -d 'The conditional requests that the S3 store honours [default: auto]' -r -f -a "auto\t'Probe a scratch key before the first change'
 delete\t'Conditional PUT and DELETE, as on AWS'
 put\t'Conditional PUT only, as on MinIO and Ceph'
 none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider [default: that of the uploads]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider; hold and prune need it [default: that of the uploads]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l all -d 'In place of ids: every upload of the store'
 complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l ignore-expiry -d 'Also delete what the server has promised to keep until later'
 complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -s n -l dry-run -d 'Show what would be deleted, and write nothing'
@@ -342,7 +342,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l wait -d 'How lo
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l reason -d 'Why, for whoever finds the hold' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l ttl -d 'How long a durable hold lasts, from now' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l resume -d 'Extend a durable hold, change its mode, or run a command under it' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l lease -d 'How long the locks would outlast a crash of tuslock' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l lease -d 'How long the locks would outlast a crash of tuslock; Azure allows 15s to 60s' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l mechanism -d 'On disk, take only this kind of lock [default: both]' -r -f -a "lease\t'Lease folders, as from 2.0.0'
 fcntl\t'Kernel locks, as in every 1.0.0-x'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, tuspy:/path, tusdotnet:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
@@ -357,15 +357,15 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l audit-log -d 'A
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l endpoint -d 'The URL of an S3 or Azure service' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l region -d 'The S3 bucket\'s region, if the store does not name it [env: AWS_REGION]' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l profile -d 'The AWS profile; it beats keys in the environment [env: AWS_PROFILE]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l profile -d 'The AWS profile; only this flag beats keys in the environment [env: AWS_PROFILE]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l s3-conditions -d 'The conditional requests that the S3 store honours [default: auto]' -r -f -a "auto\t'Probe a scratch key before the first change'
 delete\t'Conditional PUT and DELETE, as on AWS'
 put\t'Conditional PUT only, as on MinIO and Ceph'
 none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider [default: that of the uploads]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider; hold and prune need it [default: that of the uploads]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l preempt -d 'Ask a server that holds a lock to let go'
-complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l detach -d 'Make a hold that outlives this process, and print its id'
+complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l detach -d 'Make a hold that outlives this process, and print its id; on Java\'s disk it needs --mechanism lease'
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l json -d 'Print one JSON object a line'
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -s q -l quiet -d 'Print nothing but errors'
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -s v -l verbose -d 'Log each request on stderr'
@@ -384,13 +384,13 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l audit-log -d 
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l endpoint -d 'The URL of an S3 or Azure service' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l region -d 'The S3 bucket\'s region, if the store does not name it [env: AWS_REGION]' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l profile -d 'The AWS profile; it beats keys in the environment [env: AWS_PROFILE]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l profile -d 'The AWS profile; only this flag beats keys in the environment [env: AWS_PROFILE]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l s3-conditions -d 'The conditional requests that the S3 store honours [default: auto]' -r -f -a "auto\t'Probe a scratch key before the first change'
 delete\t'Conditional PUT and DELETE, as on AWS'
 put\t'Conditional PUT only, as on MinIO and Ceph'
 none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider [default: that of the uploads]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider; hold and prune need it [default: that of the uploads]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l json -d 'Print one JSON object a line'
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -s q -l quiet -d 'Print nothing but errors'
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -s v -l verbose -d 'Log each request on stderr'
@@ -409,13 +409,13 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l audit-log -d '
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l endpoint -d 'The URL of an S3 or Azure service' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l region -d 'The S3 bucket\'s region, if the store does not name it [env: AWS_REGION]' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l profile -d 'The AWS profile; it beats keys in the environment [env: AWS_PROFILE]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l profile -d 'The AWS profile; only this flag beats keys in the environment [env: AWS_PROFILE]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l s3-conditions -d 'The conditional requests that the S3 store honours [default: auto]' -r -f -a "auto\t'Probe a scratch key before the first change'
 delete\t'Conditional PUT and DELETE, as on AWS'
 put\t'Conditional PUT only, as on MinIO and Ceph'
 none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider [default: that of the uploads]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider; hold and prune need it [default: that of the uploads]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l json -d 'Print one JSON object a line'
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -s q -l quiet -d 'Print nothing but errors'
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -s v -l verbose -d 'Log each request on stderr'
@@ -439,13 +439,13 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l audit-log -d '
 complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l endpoint -d 'The URL of an S3 or Azure service' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l region -d 'The S3 bucket\'s region, if the store does not name it [env: AWS_REGION]' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l profile -d 'The AWS profile; it beats keys in the environment [env: AWS_PROFILE]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l profile -d 'The AWS profile; only this flag beats keys in the environment [env: AWS_PROFILE]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l s3-conditions -d 'The conditional requests that the S3 store honours [default: auto]' -r -f -a "auto\t'Probe a scratch key before the first change'
 delete\t'Conditional PUT and DELETE, as on AWS'
 put\t'Conditional PUT only, as on MinIO and Ceph'
 none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider [default: that of the uploads]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider; hold and prune need it [default: that of the uploads]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l json -d 'Print one JSON object a line'
 complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -s q -l quiet -d 'Print nothing but errors'
 complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -s v -l verbose -d 'Log each request on stderr'
@@ -486,13 +486,13 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l audit-log -
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l endpoint -d 'The URL of an S3 or Azure service' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l region -d 'The S3 bucket\'s region, if the store does not name it [env: AWS_REGION]' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l profile -d 'The AWS profile; it beats keys in the environment [env: AWS_PROFILE]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l profile -d 'The AWS profile; only this flag beats keys in the environment [env: AWS_PROFILE]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l s3-conditions -d 'The conditional requests that the S3 store honours [default: auto]' -r -f -a "auto\t'Probe a scratch key before the first change'
 delete\t'Conditional PUT and DELETE, as on AWS'
 put\t'Conditional PUT only, as on MinIO and Ceph'
 none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider [default: that of the uploads]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider; hold and prune need it [default: that of the uploads]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l history -d 'With --json, print every record of the history too'
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l find-jitter -d 'Find the jitter that a store without conditional writes needs at this latency'
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l json -d 'Print one JSON object a line'
@@ -512,13 +512,13 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l audit-log -d 
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l endpoint -d 'The URL of an S3 or Azure service' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l region -d 'The S3 bucket\'s region, if the store does not name it [env: AWS_REGION]' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l profile -d 'The AWS profile; it beats keys in the environment [env: AWS_PROFILE]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l profile -d 'The AWS profile; only this flag beats keys in the environment [env: AWS_PROFILE]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l s3-conditions -d 'The conditional requests that the S3 store honours [default: auto]' -r -f -a "auto\t'Probe a scratch key before the first change'
 delete\t'Conditional PUT and DELETE, as on AWS'
 put\t'Conditional PUT only, as on MinIO and Ceph'
 none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider [default: that of the uploads]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider; hold and prune need it [default: that of the uploads]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l probe -d 'Also write, on scratch names: test permissions, exclusion, conditions and latency'
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l json -d 'Print one JSON object a line'
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -s q -l quiet -d 'Print nothing but errors'
@@ -537,13 +537,13 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l audit-log -d 'A
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l endpoint -d 'The URL of an S3 or Azure service' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l region -d 'The S3 bucket\'s region, if the store does not name it [env: AWS_REGION]' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l profile -d 'The AWS profile; it beats keys in the environment [env: AWS_PROFILE]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l profile -d 'The AWS profile; only this flag beats keys in the environment [env: AWS_PROFILE]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l s3-conditions -d 'The conditional requests that the S3 store honours [default: auto]' -r -f -a "auto\t'Probe a scratch key before the first change'
 delete\t'Conditional PUT and DELETE, as on AWS'
 put\t'Conditional PUT only, as on MinIO and Ceph'
 none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider [default: that of the uploads]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider; hold and prune need it [default: that of the uploads]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l json -d 'Print one JSON object a line'
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -s q -l quiet -d 'Print nothing but errors'
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -s v -l verbose -d 'Log each request on stderr'
@@ -561,13 +561,13 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l audit-lo
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l endpoint -d 'The URL of an S3 or Azure service' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l region -d 'The S3 bucket\'s region, if the store does not name it [env: AWS_REGION]' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l profile -d 'The AWS profile; it beats keys in the environment [env: AWS_PROFILE]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l profile -d 'The AWS profile; only this flag beats keys in the environment [env: AWS_PROFILE]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l s3-conditions -d 'The conditional requests that the S3 store honours [default: auto]' -r -f -a "auto\t'Probe a scratch key before the first change'
 delete\t'Conditional PUT and DELETE, as on AWS'
 put\t'Conditional PUT only, as on MinIO and Ceph'
 none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider [default: that of the uploads]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider; hold and prune need it [default: that of the uploads]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l json -d 'Print one JSON object a line'
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -s q -l quiet -d 'Print nothing but errors'
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -s v -l verbose -d 'Log each request on stderr'

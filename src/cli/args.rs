@@ -90,7 +90,7 @@ impl Thresholds {
 /// What bounds a run of removals.
 #[derive(Args, Clone, Copy)]
 pub struct Limits {
-    /// Stop with exit 4 rather than remove more than N, over all stores
+    /// Stop with exit 4 rather than remove more than N in all
     #[arg(long, value_name = "N")]
     pub max_delete: Option<u64>,
 

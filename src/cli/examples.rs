@@ -16,15 +16,15 @@ const EXAMPLES: [(&str, &[&str]); 14] = [
     (
         "show",
         &[
-            "https://tus.example/files/a66d15bb -s /mnt/tus",
-            "a66d15bb -s tusd:/srv/data --observe 12s",
+            "https://tus.example/files/a66d15bb-f2ad-4caf-89f1-cc110099efdb -s /mnt/tus",
+            "24e533e02ec3bc40c387f1a0e460e216 -s tusd:/srv/data --observe 12s",
         ],
     ),
     (
         "release",
         &[
-            "a66d15bb -s tusd:/srv/data",
-            "a66d15bb -s /mnt/tus --disconnect",
+            "$ID -s tusd:/srv/data",
+            "$ID -s /mnt/tus --disconnect",
             "-s /mnt/tus --stalled-for 5m --dry-run",
         ],
     ),
@@ -40,21 +40,21 @@ const EXAMPLES: [(&str, &[&str]); 14] = [
         "prune",
         &[
             "--all --idle-for 7d -s /mnt/tus --dry-run",
-            "a66d15bb --idle-for 1d -s tusd:/srv/data --same-host --yes",
+            "$ID --idle-for 1d -s tusd:/srv/data --same-host --yes",
         ],
     ),
     (
         "hold",
         &[
-            "a66d15bb -s /mnt/tus --preempt --reason 'torn data' -- bash",
-            "a66d15bb -s s3://tus --detach --ttl 2h",
+            "$ID -s /mnt/tus --preempt --reason 'torn data' -- bash",
+            "$ID -s s3://tus --detach --ttl 2h",
         ],
     ),
     (
         "unhold",
         &["h-a573380f3478 -s s3://tus", "h-a573380f3478 -s /mnt/tus --audit-log audit.jsonl"],
     ),
-    ("watch", &["-s /mnt/tus", "a66d15bb -s s3://tus --interval 5s --json"]),
+    ("watch", &["-s /mnt/tus", "$ID -s s3://tus --interval 5s --json"]),
     ("serve", &["-s /mnt/tus", "-s /mnt/tus --listen :9747 --sweep-every 5m"]),
     (
         "simulate",
@@ -68,7 +68,10 @@ const EXAMPLES: [(&str, &[&str]); 14] = [
     ("demo", &["", "--json"]),
     (
         "completions",
-        &["bash > ~/.local/share/bash-completion/completions/tuslock", "zsh > ~/.zfunc/_tuslock"],
+        &[
+            "bash > /etc/bash_completion.d/tuslock",
+            "zsh > /usr/local/share/zsh/site-functions/_tuslock",
+        ],
     ),
 ];
 

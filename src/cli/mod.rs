@@ -49,7 +49,7 @@ Exit codes:
   3  still held: the wait ran out, or the holder is not the one named
   4  refused: a safety limit, or a confirmation that could not be asked for
   5  doctor or simulate found a problem
-  128 + N  interrupted by signal N, after tidying up";
+  128 + N  interrupted by signal N, after tidying up; watch and serve then exit 0";
 
 /// List, release, sweep and hold the upload locks of tus servers
 #[derive(Parser)]

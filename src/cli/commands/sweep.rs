@@ -37,8 +37,8 @@ pub struct Args {
     #[arg(long, value_name = "TEXT", value_parser = args::reason)]
     reason: Option<String>,
 
-    /// Remove leases even on an S3 store without conditional writes, where a server that takes
-    /// one over at that instant can lose its lock
+    /// Remove leases even on a store without conditional writes or an atomic mkdir, where a server
+    /// that takes one over at that instant can lose its lock
     #[arg(long)]
     best_effort: bool,
 }

@@ -32,7 +32,9 @@ const REGION: Setting = Setting {
 };
 
 pub(super) const PROFILE: Setting = Setting {
-    flags: &[Flag::global("The AWS profile; it beats keys in the environment [env: AWS_PROFILE]")],
+    flags: &[Flag::global(
+        "The AWS profile; only this flag beats keys in the environment [env: AWS_PROFILE]",
+    )],
     variables: &["AWS_PROFILE"],
     is_repeated: true,
     apply: Some(|options, profile| {

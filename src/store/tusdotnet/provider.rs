@@ -35,7 +35,7 @@ pub(super) const SERVER: Server = Server {
 
 const LOCK_DIR: Setting = Setting {
     flags: &[Flag::global(
-        "The folder of tusdotnet's DiskFileLockProvider [default: that of the uploads]",
+        "The folder of tusdotnet's DiskFileLockProvider; hold and prune need it [default: that of the uploads]",
     )],
     is_repeated: true,
     ..Setting::new("lock_dir", Value::Folder)

@@ -48,7 +48,8 @@ pub struct Args {
     #[arg(long, value_name = "TEXT", value_parser = args::reason)]
     reason: Option<String>,
 
-    /// Make a hold that outlives this process, and print its id
+    /// Make a hold that outlives this process, and print its id; on Java's disk it needs
+    /// --mechanism lease
     #[arg(long, requires = "ttl", conflicts_with = "command")]
     detach: bool,
 
@@ -60,7 +61,7 @@ pub struct Args {
     #[arg(long, value_name = "HOLD", conflicts_with = "reason")]
     resume: Option<String>,
 
-    /// How long the locks would outlast a crash of tuslock
+    /// How long the locks would outlast a crash of tuslock; Azure allows 15s to 60s
     #[arg(long, value_name = "T", default_value = "30s", value_parser = lease)]
     lease: Duration,
 

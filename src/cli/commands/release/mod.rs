@@ -32,7 +32,7 @@ pub struct Args {
     #[arg(value_name = "ID")]
     ids: Vec<String>,
 
-    /// In place of ids: every unfinished upload whose last bytes and lock are this old
+    /// On disk, in place of ids: every unfinished upload whose last bytes and lock are this old
     #[arg(long, value_name = "T", value_parser = args::positive_duration)]
     stalled_for: Option<Duration>,
 
@@ -48,7 +48,7 @@ pub struct Args {
     #[arg(long, value_name = "H")]
     holder: Option<String>,
 
-    /// If the holder has not left after the wait, end its connection once that is silent for 10s
+    /// On disk: if the holder outlasts the wait, end its connection once that is silent for 10s
     #[arg(long)]
     disconnect: bool,
 
