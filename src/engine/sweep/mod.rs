@@ -1,0 +1,232 @@
+//! Removing what is stale. Scan, judge and remove form one bounded pipeline.
+
+mod removals;
+
+use std::num::NonZeroU32;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use futures::stream::BoxStream;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use self::removals::Removals;
+use super::Tally;
+use super::journal::Journal;
+use super::limits::Stop;
+use super::scan::{artifacts, blind_spot_behind};
+use crate::lock::{Artifact, BlindSpot, Permit, Policy, State, Timestamp, UploadId};
+use crate::store::{Depth, Error, ErrorKind, LockStore, LockView, Result};
+
+/// How long after its deadline a sweep waits for the store.
+const LAST_CHANCE: Duration = Duration::from_secs(2);
+
+/// A sweep of one store. The default sweeps all of it, with the default thresholds.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Sweep {
+    /// What counts as stale.
+    pub policy: Policy,
+    /// Sweep only these uploads, by point look-ups. Those do not find leftovers.
+    pub ids: Option<Vec<UploadId>>,
+    /// Leave whatever was not yet stale at this time, such as that of a plan that was confirmed.
+    pub as_of: Option<Timestamp>,
+    /// Stop rather than remove more than this.
+    pub max_delete: Option<u64>,
+    /// Removals a second.
+    pub rate: Option<NonZeroU32>,
+    /// Remove locks even where the store cannot guard that.
+    pub best_effort: bool,
+    /// Told of each removal, before and after.
+    pub journal: Option<Arc<dyn Journal>>,
+    /// Cancels the sweep at this time. What is in flight gets 2 s more, even on a store that hangs.
+    pub deadline: Option<Instant>,
+    /// Ends the sweep once the removals in flight are done.
+    pub cancel: CancellationToken,
+}
+
+/// What a sweep tells while it runs.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum SweepEvent<'a> {
+    /// A batch was judged, and this many artifacts have been so far.
+    Examined(u64),
+    /// An artifact could not be read, and stays.
+    Unreadable(&'a Artifact),
+    /// A stale artifact was dealt with.
+    Stale(&'a Permit, &'a Swept),
+}
+
+/// What became of a stale artifact.
+#[derive(Clone, Debug)]
+pub enum Swept {
+    /// We removed it.
+    Removed,
+    /// This is only a plan, or the store cannot guard the removal.
+    WouldRemove,
+    /// Somebody wrote it after it was judged, or is doing so. It stays.
+    Changed,
+    /// Somebody else removed it.
+    Gone,
+    /// The store failed.
+    Failed(Error),
+}
+
+/// Why a sweep ended before it had seen the whole store.
+#[derive(Clone, Debug)]
+pub enum Halt {
+    /// There was more to remove than [`Sweep::max_delete`].
+    Capped,
+    /// [`Sweep::cancel`] fired, or the deadline came.
+    Cancelled,
+    /// The store failed.
+    Failed(Error),
+}
+
+/// What a sweep saw and did.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct SweepReport {
+    /// The artifacts that were judged.
+    pub tally: Tally,
+    /// Locks too young to need reading, which the tally leaves out.
+    pub skipped: u64,
+    /// Stale artifacts that we removed.
+    pub removed: u64,
+    /// Those that a plan would remove.
+    pub planned: u64,
+    /// Stale locks that stay, since the store cannot guard their removal.
+    pub unguarded: u64,
+    /// Those that changed after they were judged.
+    pub changed: u64,
+    /// Those that somebody else removed.
+    pub gone: u64,
+    /// Those whose removal failed.
+    pub failed: u64,
+    /// The first such failure.
+    pub first_failure: Option<Error>,
+    /// Whether the file system had no free inode or space, so that locks had to wait for the rest.
+    pub met_shortage: bool,
+    /// Why it ended early, if it did.
+    pub halt: Option<Halt>,
+    /// Why there may be locks that it could not see.
+    pub(crate) blind_spot: Option<BlindSpot>,
+}
+
+impl Sweep {
+    /// Tells what [`Sweep::run`] would remove. It writes nothing, and so probes nothing.
+    pub async fn plan(&self, view: &dyn LockView, mut on: impl FnMut(SweepEvent)) -> SweepReport {
+        let mut report = SweepReport::default();
+        let mut scan = self.scan(view);
+        while let Some(permits) = self.next_stale(&mut scan, &mut report, &mut on).await {
+            for permit in permits {
+                if self.max_delete == Some(report.planned) {
+                    report.halt = Some(Halt::Capped);
+                    return report;
+                }
+                report.planned += 1;
+                on(SweepEvent::Stale(&permit, &Swept::WouldRemove));
+            }
+        }
+        self.look_for_a_blind_spot(view, &mut report).await;
+        report
+    }
+
+    /// Removes what is stale. Each removal checks again under the mechanism's own guard.
+    pub async fn run(&self, store: &Arc<dyn LockStore>, on: impl FnMut(SweepEvent)) -> SweepReport {
+        let mut removals = Removals::new(self, store, on);
+        let work = async {
+            removals.run().await;
+            self.look_for_a_blind_spot(&**store, &mut removals.report).await;
+        };
+        tokio::select! {
+            biased;
+            () = work => {}
+            () = self.stop().past_deadline(LAST_CHANCE) => {
+                removals.report.halt = Some(Halt::Failed(no_answer_from(&store.profile().address)));
+            }
+        }
+        removals.report
+    }
+
+    fn stop(&self) -> Stop<'_> {
+        Stop { cancel: &self.cancel, deadline: self.deadline }
+    }
+
+    fn scan<'a>(&'a self, view: &'a dyn LockView) -> BoxStream<'a, Result<Vec<Artifact>>> {
+        artifacts(view, self.ids.as_deref(), Depth::Sweepable(self.policy))
+    }
+
+    /// Finding nothing says nothing where the locks cannot be seen. They count as one unknown.
+    async fn look_for_a_blind_spot(&self, view: &dyn LockView, report: &mut SweepReport) {
+        if report.halt.is_some() || report.skipped > 0 {
+            return;
+        }
+        match self.stop().unless_due(blind_spot_behind(view, &report.tally)).await {
+            None => report.halt = Some(Halt::Cancelled),
+            Some(Err(error)) => report.halt = Some(Halt::Failed(error)),
+            Some(Ok(None)) => {}
+            Some(Ok(Some(blind_spot))) => {
+                report.tally.add(&blind_spot.artifact(view.clock().earliest()), State::Unknown);
+                report.blind_spot = Some(blind_spot);
+            }
+        }
+    }
+
+    /// The stale artifacts of the next batch, or `None` at the end of the scan or on a halt.
+    async fn next_stale(
+        &self,
+        scan: &mut BoxStream<'_, Result<Vec<Artifact>>>,
+        report: &mut SweepReport,
+        on: &mut impl FnMut(SweepEvent),
+    ) -> Option<Vec<Permit>> {
+        let Some(batch) = self.stop().unless_due(scan.next()).await else {
+            report.halt = Some(Halt::Cancelled);
+            return None;
+        };
+        match batch? {
+            Ok(artifacts) => Some(self.judge_batch(artifacts, report, on)),
+            Err(error) => {
+                report.halt = Some(Halt::Failed(error));
+                None
+            }
+        }
+    }
+
+    /// Counts each artifact in `report`, and returns a permit for each that is to be removed.
+    fn judge_batch(
+        &self,
+        artifacts: Vec<Artifact>,
+        report: &mut SweepReport,
+        on: &mut impl FnMut(SweepEvent),
+    ) -> Vec<Permit> {
+        let mut permits = Vec::new();
+        for artifact in artifacts {
+            if artifact.was_skipped() {
+                report.skipped += 1;
+                continue;
+            }
+            if artifact.read_failure().is_some() {
+                on(SweepEvent::Unreadable(&artifact));
+            }
+            let now = self.as_of.unwrap_or(artifact.seen_at);
+            let is_newer_than_plan = self.as_of.is_some() && artifact.written_at > self.as_of;
+            let count = |artifact: &Artifact, state| report.tally.add(artifact, state);
+            let permit = Permit::if_stale(artifact, now, &self.policy, count);
+            if !is_newer_than_plan {
+                permits.extend(permit);
+            }
+        }
+        on(SweepEvent::Examined(report.tally.total() + report.skipped));
+        permits
+    }
+}
+
+fn no_answer_from(address: &str) -> Error {
+    let message = format!(
+        "{address} had not answered by the deadline; removals in flight may or may not have happened"
+    );
+    Error::new(ErrorKind::Unavailable, message)
+        .with_hint("check whether the store hangs, then run it again")
+}

@@ -1,0 +1,226 @@
+//! The removing half of a sweep. Removals run as tasks, so they finish even while the caller's
+//! output is blocked.
+
+use std::collections::VecDeque;
+use std::ops::ControlFlow::{self, Break, Continue};
+use std::sync::Arc;
+
+use tokio::task::{JoinError, JoinSet};
+use tokio::time::sleep;
+
+use super::{Halt, Sweep, SweepEvent, SweepReport, Swept};
+use crate::engine::journal::{Batch, evict_journaled};
+use crate::engine::limits::Pace;
+use crate::lock::{Ailment, Kind, Permit, name};
+use crate::store::throttle::Outage;
+use crate::store::{ErrorKind, LockStore, Removal, Result};
+
+/// How many removals may be put off to the end. The next sweep gets the rest.
+const MAX_DEFERRED: usize = 10_000;
+
+pub(super) struct Removals<'a, F> {
+    sweep: &'a Sweep,
+    store: &'a Arc<dyn LockStore>,
+    on: F,
+    pub report: SweepReport,
+    tasks: JoinSet<Batch>,
+    in_flight: u64,
+    /// Removals that met a busy mutex or a full disk, which the others may cure.
+    deferred: VecDeque<(Permit, Result<Removal>)>,
+    is_second_try: bool,
+    outage: Outage,
+    pace: Pace,
+}
+
+impl<'a, F: FnMut(SweepEvent)> Removals<'a, F> {
+    pub fn new(sweep: &'a Sweep, store: &'a Arc<dyn LockStore>, on: F) -> Self {
+        Self {
+            sweep,
+            store,
+            on,
+            report: SweepReport::default(),
+            tasks: JoinSet::new(),
+            in_flight: 0,
+            deferred: VecDeque::new(),
+            is_second_try: false,
+            outage: Outage::default(),
+            pace: Pace::new(sweep.rate),
+        }
+    }
+
+    /// However it ends, each removal that was started is in the report.
+    pub async fn run(&mut self) {
+        if let Break(halt) = self.remove_all().await {
+            self.report.halt = Some(halt);
+        }
+        self.finish_in_flight().await;
+        self.give_up_deferred();
+    }
+
+    async fn remove_all(&mut self) -> ControlFlow<Halt> {
+        match self.sweep.stop().unless_due(self.store.learn_clock()).await {
+            Some(Ok(())) => {}
+            Some(Err(error)) => return Break(Halt::Failed(error)),
+            None => return Break(Halt::Cancelled),
+        }
+        let sweep = self.sweep;
+        let store = self.store;
+        let ailment = store.ailment(&name::scratch_id(store.clock().node().uuid())).await;
+        self.report.met_shortage = matches!(ailment, Ok(Some(Ailment::NoInodes)));
+        let mut scan = sweep.scan(&**store);
+        while let Some(permits) = sweep.next_stale(&mut scan, &mut self.report, &mut self.on).await
+        {
+            let permits = self.keep_guarded(permits).await?;
+            self.submit(permits, store.profile().concurrency).await?;
+        }
+        self.finish_in_flight().await;
+        self.retry_deferred().await
+    }
+
+    async fn retry_deferred(&mut self) -> ControlFlow<Halt> {
+        if self.deferred.is_empty() || self.report.halt.is_some() {
+            return Continue(());
+        }
+        self.is_second_try = true;
+        sleep(self.store.profile().timing.retry).await;
+        while let Some((permit, _)) = self.deferred.front() {
+            // One at a time, so that a single freed inode serves them all.
+            self.submit(vec![permit.clone()], 1).await?;
+            self.deferred.pop_front();
+        }
+        Continue(())
+    }
+
+    /// After a halt, the first try is all that they get.
+    fn give_up_deferred(&mut self) {
+        while let Some((permit, result)) = self.deferred.pop_front() {
+            self.settle(&permit, result);
+        }
+    }
+
+    /// Drops the permits for locks if the store cannot guard their removal.
+    async fn keep_guarded(&mut self, mut permits: Vec<Permit>) -> ControlFlow<Halt, Vec<Permit>> {
+        let is_lock = |permit: &Permit| permit.artifact().kind == Kind::Lock;
+        if self.sweep.best_effort || !permits.iter().any(is_lock) {
+            return Continue(permits);
+        }
+        match self.store.guards_removal().await {
+            Err(error) => return Break(Halt::Failed(error)),
+            Ok(true) => {}
+            Ok(false) => {
+                for permit in permits.extract_if(.., |permit| is_lock(permit)) {
+                    self.report.unguarded += 1;
+                    (self.on)(SweepEvent::Stale(&permit, &Swept::WouldRemove));
+                }
+            }
+        }
+        Continue(permits)
+    }
+
+    async fn submit(&mut self, permits: Vec<Permit>, concurrency: usize) -> ControlFlow<Halt> {
+        let size = if self.sweep.rate.is_some() { 1 } else { self.store.profile().batch.max(1) };
+        let mut permits = permits.into_iter();
+        while permits.len() > 0 {
+            let allowed = self.wait_for_a_slot(concurrency).await?;
+            let batch: Vec<Permit> = permits.by_ref().take(size.min(allowed)).collect();
+            self.in_flight += batch.len() as u64;
+            self.tasks.spawn(evict_journaled(
+                self.store.clone(),
+                self.sweep.journal.clone(),
+                batch,
+            ));
+        }
+        Continue(())
+    }
+
+    /// Waits until another batch may start, and returns how many removals the cap leaves it.
+    async fn wait_for_a_slot(&mut self, concurrency: usize) -> ControlFlow<Halt, usize> {
+        while let Some(done) = self.tasks.try_join_next() {
+            self.record(done);
+        }
+        while (self.tasks.len() >= concurrency || self.allowance() == 0)
+            && let Some(done) = self.tasks.join_next().await
+        {
+            self.record(done);
+        }
+        if self.allowance() == 0 {
+            return Break(Halt::Capped);
+        }
+        self.pace.wait(self.sweep.stop()).await;
+        if let Some(halt) = &self.report.halt {
+            return Break(halt.clone());
+        }
+        if self.sweep.stop().is_due() {
+            return Break(Halt::Cancelled);
+        }
+        Continue(self.allowance())
+    }
+
+    /// How many more removals may start under [`Sweep::max_delete`].
+    fn allowance(&self) -> usize {
+        let cap = self.sweep.max_delete.unwrap_or(u64::MAX);
+        cap.saturating_sub(self.report.removed + self.in_flight).try_into().unwrap_or(usize::MAX)
+    }
+
+    async fn finish_in_flight(&mut self) {
+        while let Some(done) = self.tasks.join_next().await {
+            self.record(done);
+        }
+    }
+
+    fn record(&mut self, done: Result<Batch, JoinError>) {
+        let Batch { permits, results, journal_failure } = match done {
+            Ok(batch) => batch,
+            Err(error) => {
+                self.report.halt = Some(Halt::Failed(error.into()));
+                return;
+            }
+        };
+        self.in_flight -= permits.len() as u64;
+        if let Some(error) = journal_failure {
+            self.report.halt = Some(Halt::Failed(error));
+        }
+        for (permit, result) in permits.into_iter().zip(results) {
+            let is_full = result.as_ref().is_err_and(|error| error.kind() == ErrorKind::Full);
+            self.report.met_shortage |= is_full;
+            let may_work_later = is_full || matches!(result, Ok(Removal::Busy));
+            if may_work_later && !self.is_second_try && self.deferred.len() < MAX_DEFERRED {
+                self.deferred.push_back((permit, result));
+            } else {
+                self.settle(&permit, result);
+            }
+        }
+    }
+
+    fn settle(&mut self, permit: &Permit, result: Result<Removal>) {
+        let swept = self.count(result);
+        (self.on)(SweepEvent::Stale(permit, &swept));
+    }
+
+    fn count(&mut self, result: Result<Removal>) -> Swept {
+        let report = &mut self.report;
+        self.outage.record(result.as_ref().err());
+        match result {
+            Ok(Removal::Removed) => {
+                report.removed += 1;
+                Swept::Removed
+            }
+            Ok(Removal::Gone) => {
+                report.gone += 1;
+                Swept::Gone
+            }
+            Ok(Removal::Changed | Removal::Busy) => {
+                report.changed += 1;
+                Swept::Changed
+            }
+            Err(error) => {
+                if self.outage.cause().is_some() {
+                    report.halt.get_or_insert_with(|| Halt::Failed(error.clone()));
+                }
+                report.first_failure.get_or_insert_with(|| error.clone());
+                report.failed += 1;
+                Swept::Failed(error)
+            }
+        }
+    }
+}
