@@ -39,6 +39,7 @@ async fn check(args: &Args, context: &Context, store: &StoreSpec) -> Result<Vec<
         open.learn_clock().await.ok();
     }
     let mut checks = engine::check(&*open, store.policy).await;
+    // A store that cannot be listed gets that one check, and no other.
     let is_reachable = checks.len() > 1;
     if args.probe && is_reachable {
         progress.set_message("probing");
