@@ -135,7 +135,7 @@ impl S3Store {
         }
     }
 
-    /// Probes again if the last known has expired. For the start of a sweep or a hold.
+    /// Probes again if the last finding has expired. For the start of a sweep or a hold.
     pub(super) async fn freshly_honoured(&self) -> Result<Honoured> {
         self.conditions.refresh(self.probe_conditions()).await
     }
