@@ -107,7 +107,6 @@ impl<F: FnMut(ReleaseStep)> Attempt<'_, F> {
             let is_over = self.pause_until_over(deadline).await;
             match self.inspect().await {
                 Ok(Targets::Settled(_)) => return Ok(Released::Forced),
-                _ if self.is_cancelled() => return Ok(Released::Forced),
                 last if is_over => return last.map(|_| Released::Unforceable(None)),
                 _ => {}
             }

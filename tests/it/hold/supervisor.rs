@@ -109,6 +109,20 @@ async fn a_stopped_hold_ends_its_command_and_keeps_its_lock(backend: Backend) {
     holder.outlive().await.exits(125).on_stderr("tuslock was stopped");
 }
 
+#[tokio::test]
+async fn a_force_that_leaves_a_stopped_holds_kernel_lock_tells_of_both_locks() {
+    let site = Site::new(Backend::Lease).await;
+    let holder = Holder::start(&site, id(1).as_str()).await;
+    holder.running.signal(Signal::SIGSTOP);
+    let force = site.tuslock(&format!("release {} --force --yes --wait 0s --json", id(1))).start();
+    eventually("the removal", async || !site.has(&format!("{}.lock", id(1))).await).await;
+    force.signal(Signal::SIGINT);
+    let record = force.finish().await.record("release");
+    holder.running.signal(Signal::SIGCONT);
+    assert_eq!(record["outcome"], "unforceable");
+    assert!(record["message"].as_str().unwrap().contains("lease was removed"), "{record}");
+}
+
 async fn all_ends_after_a_forced_release(backend: Backend) {
     let (site, witness, holder) = scene(backend).await;
     site.run(&format!("release {} --force --yes --wait 0s --same-host", id(1))).await.exits(0);

@@ -3,7 +3,7 @@
 use super::Answers;
 use crate::cli::present::{connection, rows};
 use crate::engine::{Activity, Finding, Hindrance, ReleaseOutcome, ReleasePlan, Released};
-use crate::lock::Span;
+use crate::lock::{Span, WayOut};
 use crate::store::host::RIGHT_TO_LOOK;
 
 impl Answers<'_> {
@@ -149,6 +149,12 @@ impl Answers<'_> {
             Released::Unforceable(Some(pid)) => {
                 ("unforceable", format!("pid {pid} holds a {unforceable}, which cannot be forced"))
             }
+            Released::Unforceable(None) if plan.has_target(WayOut::WithItsHold) => (
+                "unforceable",
+                format!(
+                    "its lease was removed, so the hold will end, but that still has its {unforceable}"
+                ),
+            ),
             Released::Unforceable(None) if plan.targets.iter().any(Finding::is_a_hold) => (
                 "unforceable",
                 format!("an operator's hold has a {unforceable}, which cannot be forced"),
