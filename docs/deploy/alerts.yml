@@ -52,6 +52,7 @@ groups:
         expr: >-
           time() - tuslock_last_success_timestamp_seconds{command="sweep"} > 3600
           or absent(tuslock_run_success{command="sweep"})
+          unless on () tuslock_last_success_timestamp_seconds{command="sweep"}
         for: 5m
         labels: {severity: ticket}
         annotations:

@@ -24,6 +24,15 @@ tests:
             exp_annotations:
               summary: No sweep has succeeded for an hour.
               runbook: runbook.md#a-scheduled-run-fails
+  - name: a dry run between two sweeps
+    interval: 5m
+    input_series:
+      - series: tuslock_run_success{command="sweep-dry-run",store="prod"}
+        values: 1x5
+      - series: tuslock_last_success_timestamp_seconds{command="sweep",store="prod"}
+        values: 0x5
+    alert_rule_test:
+      - {eval_time: 20m, alertname: TuslockSweepNotRunning, exp_alerts: []}
   - name: short stalls, and then one that lasts
     interval: 5m
     input_series:

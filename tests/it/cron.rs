@@ -309,6 +309,9 @@ async fn a_dry_run_leaves_the_real_sweeps_success_in_the_metrics() {
     assert_eq!(of_the_real("last_success_timestamp_seconds"), last_success);
     sweep("--dry-run --config /nonexistent").await.exits(2);
     assert_eq!(of_the_real("run_success"), None);
+
+    site.run(&format!("ls --metrics-file {}", path.display())).await.exits(0);
+    assert_eq!(of_the_real("last_success_timestamp_seconds"), None);
 }
 
 #[tokio::test]

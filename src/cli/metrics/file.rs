@@ -55,12 +55,16 @@ fn replace(path: &Path, mut metrics: Metrics) -> io::Result<()> {
 
 impl Metrics {
     /// The file is the only memory between runs, so a store that failed keeps its earlier time,
-    /// and so does another command that writes the same file.
+    /// and so does the real run through a dry one.
     fn carry_over(&mut self, previous: &str) {
         let came_to_no_store = self.visits.values().any(|visit| visit.store.is_empty());
         for (job, time) in previous.lines().filter_map(parse_last_success) {
-            let is_anothers = self.visits.keys().all(|[command, _]| *command != job[0]);
-            if came_to_no_store || is_anothers || self.visits.contains_key(&job) {
+            let [command, store] = &job;
+            let dry_run = [format!("{command}-dry-run"), store.clone()];
+            if came_to_no_store
+                || self.visits.contains_key(&dry_run)
+                || self.visits.contains_key(&job)
+            {
                 self.last_success.entry(job).or_insert(time);
             }
         }
