@@ -10,9 +10,12 @@ use serde_json::Value;
 use super::TusdStore;
 use super::entry::UploadFolder;
 use super::walk::{Candidate, Walk};
-use crate::lock::{Timestamp, Upload, UploadId, UploadInfo, is_data_beside, read_json};
-use crate::store::fs::found;
+use crate::lock::{Timestamp, Upload, UploadId, is_data_beside, read_json};
+use crate::store::fs::{FileType, found};
 use crate::store::{Error, LockView, Result};
+
+/// tusd takes a megabyte of headers, which JSON's escapes can make several times as long.
+const MAX_INFO_BYTES: usize = 8 << 20;
 
 /// The data that info files name in place of their own. The recorded paths are those of the
 /// server's mounts and links, so only their last parts can be compared.
@@ -56,7 +59,9 @@ fn read(candidate: Candidate) -> Option<Result<String>> {
     let named = failure.map_or_else(|| data_named_by(&top, &path), Err);
     let failed = |cause| {
         let action = format!("read {path}, to learn whether it names another upload's data");
-        Error::io(action, &cause)
+        Error::io(action, &cause).with_hint(
+            "nothing is deleted until it can be read; mend it, or move it out of the folder",
+        )
     };
     named.map_err(failed).transpose()
 }
@@ -64,8 +69,12 @@ fn read(candidate: Candidate) -> Option<Result<String>> {
 /// `None` if the info at `path` names the data beside it. Nor does a damaged one, which tusd refuses.
 fn data_named_by(top: &UploadFolder, path: &str) -> io::Result<Option<String>> {
     let Some((parent, file)) = found(top.holding(path))? else { return Ok(None) };
-    let Some((_, Some(content))) = found(parent.folder.read(file, UploadInfo::MAX_BYTES))? else {
+    let Some((stat, content)) = found(parent.folder.read(file, MAX_INFO_BYTES))? else {
         return Ok(None);
+    };
+    let Some(content) = content else {
+        let is_an_info = stat.file_type == FileType::File && !parent.has_info(file)?;
+        return if is_an_info { Err(io::ErrorKind::FileTooLarge.into()) } else { Ok(None) };
     };
     let Ok(info) = read_json::<Value>(&content) else { return Ok(None) };
     let Some(data) = info["Storage"]["Path"].as_str() else { return Ok(None) };

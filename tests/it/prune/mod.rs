@@ -165,6 +165,18 @@ async fn data_that_a_hook_gave_to_another_upload_stays() {
 }
 
 #[tokio::test]
+async fn an_oversized_info_may_name_anothers_data_too() {
+    let site = Site::new(Backend::Tusd).await;
+    let id = Planted::abandoned("a").plant(&site).await;
+    for (mib, exit) in [(3, 0), (9, 1)] {
+        let info = json!({"Storage": {"Path": "/srv/data/a"}, "MetaData": "x".repeat(mib << 20)});
+        fs::write(site.path("locks/b.info"), info.to_string()).unwrap();
+        site.run(&format!("{PRUNE} --yes a")).await.exits(exit);
+        assert!(site.has_upload(&id));
+    }
+}
+
+#[tokio::test]
 async fn data_that_reads_as_an_info_makes_no_second_upload() {
     let site = Site::new(Backend::Tusd).await;
     let id = Planted::complete("notes.info").plant(&site).await;
