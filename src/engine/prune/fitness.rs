@@ -15,8 +15,11 @@ const HANDOVER: Duration = Duration::from_millis(500);
 
 /// It writes nothing, so a dry run refuses what the real run would.
 pub(crate) async fn check_can_prune(store: &dyn LockStore) -> Result<()> {
+    // The advice for one server's folder would mislead if it is another's. The cloud always refuses.
+    if store.profile().host.is_some() {
+        check_can_be_seen(store).await?;
+    }
     store.check_prune().await?;
-    check_can_be_seen(store).await?;
     store.check_hold(Mode::Write, false).await?;
     let mut batches = scan(store, store.profile().policy());
     while let Some(findings) = batches.try_next().await? {

@@ -70,3 +70,14 @@ async fn as_root_beside_a_tusd_peer_in_a_container_our_pid_means_nothing() {
     prune_all(&site).await.fails(4, "uses this folder");
     assert!(site.has_upload(&id));
 }
+
+#[tokio::test]
+async fn the_parent_of_tusds_folder_gets_the_right_address_and_no_other_advice() {
+    let site = Site::new(Backend::Tusd).await;
+    Planted::abandoned("a").plant(&site).await;
+    let parent = site.scratch("parent");
+    std::fs::create_dir(&parent).unwrap();
+    std::fs::rename(site.path("locks"), parent.join("uploads")).unwrap();
+    let prune = format!("prune --all --idle-for 1d --yes -s {}", parent.display());
+    crate::support::tuslock(&prune).run().await.fails(4, "name the store as tusd:");
+}
