@@ -60,15 +60,15 @@ impl Location {
     fn check_scheme(&self) -> Result<()> {
         // The provider has its own words for a folder that cannot be read.
         let Ok(folder) = Sample::take(&FolderPath::find(self.path.clone())) else { return Ok(()) };
+        if self.provider.recognises(&folder) {
+            return Ok(());
+        }
         if let Some(right) = REGISTRY.store_around(folder.path()) {
             let server = right.provider.server_name();
             let message = format!("{self} holds {server}'s locks, and no uploads");
             return Err(wrongly_named(message, &right));
         }
-        if self.provider.recognises(&folder) {
-            return Ok(());
-        }
-        // The signs of our own server may have come since that look.
+        // The signs of our own server may have come since the first look.
         let anothers = REGISTRY.recognise(&folder).filter(|right| !right.has_provider_of(self));
         let Some(right) = anothers else { return Ok(()) };
         let message = format!(

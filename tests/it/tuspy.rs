@@ -233,3 +233,13 @@ async fn its_lock_folder_is_no_other_servers_store() {
         ran.fails(2, &site.address);
     }
 }
+
+#[tokio::test]
+async fn another_servers_store_may_have_the_name_of_its_lock_folder() {
+    let site = Site::new(Backend::Lease).await;
+    site.plant_dead_lock(&UploadId::new("a").unwrap()).await;
+    let store = site.scratch(".locks");
+    fs::rename(site.path(""), &store).unwrap();
+    let listed = crate::support::tuslock(&format!("ls --json -s {}", store.display())).run().await;
+    assert_eq!(listed.exits(0).column("id"), ["a"]);
+}
