@@ -4,7 +4,7 @@ use futures::stream::{self, BoxStream};
 use futures::{Stream, StreamExt, TryStreamExt};
 
 use super::{Finding, Tally};
-use crate::lock::{Artifact, BlindSpot, Policy, State, UploadId};
+use crate::lock::{Artifact, BlindSpot, Policy, UploadId};
 use crate::store::{Depth, LockView, Result};
 
 /// Every artifact of a store with its verdict, in batches. After an error the scan is incomplete.
@@ -20,8 +20,7 @@ pub(crate) async fn blind_spot_behind(
     view: &dyn LockView,
     tally: &Tally,
 ) -> Result<Option<BlindSpot>> {
-    let has_seen_a_server = tally.total() > tally.count(State::Foreign);
-    if has_seen_a_server { Ok(None) } else { view.blind_spot(None).await }
+    if tally.has_seen_locking() { Ok(None) } else { view.blind_spot(None).await }
 }
 
 /// The whole store's artifacts, or by point look-ups those of `ids`.

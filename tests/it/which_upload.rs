@@ -208,7 +208,8 @@ async fn tusd_peer_on_minio_is_known_to_hide_its_locks() {
 
     let listed = site.run("ls --json").await.exits(0).on_stderr("in memory");
     assert_eq!(listed.column("state"), ["unknown"]);
-    let swept = site.run("sweep --json").await.exits(0).on_stderr("in memory");
+    site.plant_stop(&crate::support::id(1)).await;
+    let swept = site.run("sweep --json --stop-age 0s").await.exits(0).on_stderr("in memory");
     assert_eq!(swept.record("summary")["unknown"], 1);
     let watch = site.tuslock("watch").start();
     eventually("the watch", async || watch.catches(Signal::SIGINT)).await;
