@@ -244,7 +244,7 @@ async fn confirm(
     if more > 0 {
         ui.say(&format!("and {more} more, which --dry-run lists"));
     }
-    match ui.confirm(words::question(&plan), &context.interrupt).await {
+    match ui.confirm(words::question(&plan), &context.interrupt).await? {
         Some(true) => Ok(plan),
         _ => Err(Failure::without_hint(Exit::Refused, "not confirmed, so nothing was deleted")),
     }

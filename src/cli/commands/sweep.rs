@@ -226,7 +226,7 @@ async fn confirm(
         ui.say(&format!("and {more} more, which --dry-run lists"));
     }
     let question = format!("Remove {}?", count(plan.planned, "stale artifact"));
-    match ui.confirm(question, &context.interrupt).await {
+    match ui.confirm(question, &context.interrupt).await? {
         Some(true) => Ok(plan.planned),
         _ => Err(Failure::without_hint(Exit::Refused, "not confirmed, so nothing was removed")),
     }

@@ -6,6 +6,7 @@ use nix::sys::termios::{SetArg, tcgetattr, tcsetattr};
 use tokio::task::spawn_blocking;
 
 use super::Ui;
+use crate::cli::failure::Failure;
 use crate::cli::interrupt::Interrupt;
 
 const SHOW_CURSOR: &str = "\x1b[?25h";
@@ -16,10 +17,16 @@ impl Ui {
     }
 
     /// Asks on the terminal. `None` if there is nobody to ask; an interruption is a no.
-    pub async fn confirm(&self, question: String, interrupt: &Interrupt) -> Option<bool> {
+    pub async fn confirm(
+        &self,
+        question: String,
+        interrupt: &Interrupt,
+    ) -> Result<Option<bool>, Failure> {
         if !self.can_ask() {
-            return None;
+            return Ok(None);
         }
+        // A signal that ended us at the question would leave the terminal raw.
+        interrupt.listen()?;
         self.deliver().ok();
         self.streams.deliver_messages();
         let settings = tcgetattr(io::stdin());
@@ -33,6 +40,6 @@ impl Ui {
             tcsetattr(io::stdin(), SetArg::TCSANOW, &settings).ok();
         }
         self.streams.send_message(SHOW_CURSOR.into());
-        Some(matches!(answer, Some(Ok(Ok(Some(true))))))
+        Ok(Some(matches!(answer, Some(Ok(Ok(Some(true)))))))
     }
 }

@@ -29,14 +29,12 @@ pub async fn confirm(
         return Ok(());
     }
     if ui.can_ask() {
-        // A signal that ended us at the question would leave the terminal raw.
-        context.interrupt.listen()?;
         ui.table(rows::table(plans.iter().flat_map(|plan| &plan.targets)));
         if release.force {
             ui.warn(answers.profile.server.risk_of_force);
         }
     }
-    match (ui.confirm(question(release, &plans), &context.interrupt).await, flag) {
+    match (ui.confirm(question(release, &plans), &context.interrupt).await?, flag) {
         (Some(true), _) | (None, None) => Ok(()),
         (Some(false), _) => {
             Err(Failure::without_hint(Exit::Refused, "not confirmed, so nothing was changed"))
