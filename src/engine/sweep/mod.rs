@@ -12,11 +12,11 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use self::removals::Removals;
-use super::Tally;
 use super::journal::Journal;
 use super::limits::Stop;
 use super::scan::{artifacts, blind_spot_behind};
-use crate::lock::{Artifact, BlindSpot, Permit, Policy, State, Timestamp, UploadId};
+use super::{Finding, Tally};
+use crate::lock::{Artifact, BlindSpot, Permit, Policy, Timestamp, UploadId};
 use crate::store::{Depth, Error, ErrorKind, LockStore, LockView, Result};
 
 /// How long after its deadline a sweep waits for the store.
@@ -168,7 +168,8 @@ impl Sweep {
             Some(Err(error)) => report.halt = Some(Halt::Failed(error)),
             Some(Ok(None)) => {}
             Some(Ok(Some(blind_spot))) => {
-                report.tally.add(&blind_spot.artifact(view.clock().earliest()), State::Unknown);
+                let unseen = blind_spot.artifact(view.clock().earliest());
+                report.tally.add_all(&[Finding::new(unseen, &self.policy)]);
                 report.blind_spot = Some(blind_spot);
             }
         }
