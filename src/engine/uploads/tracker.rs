@@ -64,7 +64,7 @@ impl Tracker {
 
     async fn read(&self, view: &dyn LockView, id: &UploadId) -> Reading {
         let last = self.readings.get(id);
-        let is_in_the_cloud = !view.profile().shows_every_byte();
+        let is_in_the_cloud = view.profile().host.is_none();
         if let Some(last) =
             last.filter(|it| is_in_the_cloud && it.at.elapsed() < CLOUD_READING_LIFE)
         {

@@ -64,8 +64,8 @@ impl Answers<'_> {
             let lead = "no request is seen behind the lock. To remove it";
             return Hint::command(lead, &self.release_with(plan, "--force"));
         }
-        let can_disconnect = self.profile.needs_a_disconnect();
-        if can_disconnect && !self.release.disconnect && plan.activity != Some(Activity::Download) {
+        let would_help = self.profile.needs_a_disconnect() && !self.release.disconnect;
+        if would_help && plan.activity != Some(Activity::Download) {
             let lead = format!("{why}. To end it, on the server's host");
             return Hint::command(&lead, &self.release_with(plan, "--disconnect"));
         }
