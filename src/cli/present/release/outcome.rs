@@ -149,12 +149,17 @@ impl Answers<'_> {
             Released::Unforceable(Some(pid)) => {
                 ("unforceable", format!("pid {pid} holds a {unforceable}, which cannot be forced"))
             }
-            Released::Unforceable(None) if plan.has_target(WayOut::WithItsHold) => (
-                "unforceable",
-                format!(
-                    "its lease was removed, so the hold will end, but that still has its {unforceable}"
-                ),
-            ),
+            // Beside a lock that can only be asked for, nothing is removed.
+            Released::Unforceable(None)
+                if plan.has_target(WayOut::WithItsHold) && !plan.has_target(WayOut::AskOnly) =>
+            {
+                (
+                    "unforceable",
+                    format!(
+                        "its lease was removed, so the hold will end, but that still has its {unforceable}"
+                    ),
+                )
+            }
             Released::Unforceable(None) if plan.targets.iter().any(Finding::is_a_hold) => (
                 "unforceable",
                 format!("an operator's hold has a {unforceable}, which cannot be forced"),
