@@ -147,11 +147,14 @@ fn prune() -> String {
 async fn only_the_abandoned_go_and_no_client_gets_a_wrong_offset(peer: Peer, site: &Site) {
     let clients = std::env::var("TUSLOCK_SOAK_CLIENTS").map_or(12, |text| text.parse().unwrap());
     let soak = Soak { peer, site, clients_at_work: Cell::new(clients), restarts: Cell::new(0) };
-    let (finished, abandoned, (runs, kills)) = tokio::join!(
+    // Java makes its folders at its first requests, and prune refuses a store without them.
+    let first = soak.abandon(0).await;
+    let (finished, mut abandoned, (runs, kills)) = tokio::join!(
         join_all((0..clients).map(|seed| soak.upload(seed))),
-        join_all((0..clients).map(|seed| soak.abandon(seed))),
+        join_all((1..clients).map(|seed| soak.abandon(seed))),
         soak.keep_pruning(),
     );
+    abandoned.push(first);
     let_its_locks_run_out(site);
     site.run(&prune()).await.exits(0);
 
