@@ -207,9 +207,9 @@ pub trait LockStore: LockView {
         Ok(())
     }
 
-    /// Whether the removal of a lock is guarded against a holder who takes it at that moment.
-    /// Finding out may take a write.
-    async fn guards_removal(&self) -> Result<bool> {
+    /// Whether the removal of `artifact` is guarded against a server that takes it over at that
+    /// moment. Finding out may take a write.
+    async fn guards_removal(&self, _artifact: &Artifact) -> Result<bool> {
         Ok(true)
     }
 

@@ -13,10 +13,10 @@ use std::time::Duration;
 use futures::TryStreamExt;
 use futures::future::join_all;
 use tuslock::engine::{self, CancellationToken, Locker, Loss, Release, Sweep};
-use tuslock::lock::{Kind, Permit, Policy, Refusal, UploadId};
+use tuslock::lock::{Artifact, Evidence, Kind, Permit, Policy, Refusal, UploadId};
 use tuslock::store::{LockStore, Removal};
 
-use crate::support::{Backend, Site, eventually, id, in_time, millis, secs};
+use crate::support::{Backend, Site, eventually, id, in_time, millis, now, secs};
 
 on_backends!([lease, fcntl, disk, tusd, tuspy, tusdotnet, custom, minio, seaweedfs, garage, ceph, azurite]:
     racers_have_one_winner,
@@ -57,14 +57,18 @@ async fn sweep_if_it_blocks(site: &Site, id: &UploadId) {
     }
 }
 
+fn any_lock() -> Artifact {
+    Artifact::new("any.lock", Evidence::Marker, now()).of(id(0), Kind::Lock, None)
+}
+
 async fn racers_have_one_winner(backend: Backend) {
     let site = Site::new(backend).await;
     let store = site.open().await;
     // Pid files exclude only on one host.
     let servers =
         if backend == Backend::Tusd { store.clone() } else { site.open_as_a_server().await };
-    store.guards_removal().await.unwrap();
-    servers.guards_removal().await.unwrap();
+    store.guards_removal(&any_lock()).await.unwrap();
+    servers.guards_removal(&any_lock()).await.unwrap();
     for round in 0..4 {
         if round % 2 == 1 {
             site.plant_dead_lock(&id(round)).await;
@@ -284,7 +288,8 @@ async fn a_holder_is_told_of_its_loss(backend: Backend) {
 
 async fn says_whether_it_guards_removal(backend: Backend) {
     let site = Site::new(backend).await;
-    assert_eq!(site.open().await.guards_removal().await.unwrap(), backend != Backend::Garage);
+    let is_guarded = site.open().await.guards_removal(&any_lock()).await.unwrap();
+    assert_eq!(is_guarded, backend != Backend::Garage);
     site.assert_empty().await;
 }
 

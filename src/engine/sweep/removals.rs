@@ -101,10 +101,11 @@ impl<'a, F: FnMut(SweepEvent)> Removals<'a, F> {
     /// Drops the permits for locks if the store cannot guard their removal.
     async fn keep_guarded(&mut self, mut permits: Vec<Permit>) -> ControlFlow<Halt, Vec<Permit>> {
         let is_lock = |permit: &Permit| permit.artifact().kind == Kind::Lock;
-        if self.sweep.best_effort || !permits.iter().any(is_lock) {
+        let first_lock = permits.iter().find(|permit| is_lock(permit));
+        let Some(first_lock) = first_lock.filter(|_| !self.sweep.best_effort) else {
             return Continue(permits);
-        }
-        match self.store.guards_removal().await {
+        };
+        match self.store.guards_removal(first_lock.artifact()).await {
             Err(error) => return Break(Halt::Failed(error)),
             Ok(true) => {}
             Ok(false) => {

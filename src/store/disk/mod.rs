@@ -297,7 +297,7 @@ impl LockStore for DiskStore {
         self.worker.run(learn).await
     }
 
-    async fn guards_removal(&self) -> Result<bool> {
+    async fn guards_removal(&self, _artifact: &Artifact) -> Result<bool> {
         Ok(self.layout.lease_doubt.is_none())
     }
 

@@ -185,7 +185,7 @@ impl LockStore for S3Store {
         Ok(())
     }
 
-    async fn guards_removal(&self) -> Result<bool> {
+    async fn guards_removal(&self, _artifact: &Artifact) -> Result<bool> {
         Ok(self.freshly_honoured().await?.guards_removal())
     }
 

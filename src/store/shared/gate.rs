@@ -127,8 +127,8 @@ impl<G: Gate> LockStore for GatedStore<G> {
         self.gate.pass(self.inner.learn_clock()).await
     }
 
-    async fn guards_removal(&self) -> Result<bool> {
-        self.gate.pass(self.inner.guards_removal()).await
+    async fn guards_removal(&self, artifact: &Artifact) -> Result<bool> {
+        self.gate.pass(self.inner.guards_removal(artifact)).await
     }
 
     async fn probe(&self) -> Result<Vec<Check>> {
