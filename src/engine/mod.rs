@@ -52,7 +52,7 @@ pub(crate) use self::resolve::{Resolved, excerpt, ids_of, resolve_all, resolve_o
 pub(crate) use self::scan::{blind_spot_behind, scan};
 pub use self::scan::{inspect, is_locked};
 pub(crate) use self::stall::{Stall, find_stalls};
-pub use self::sweep::{Halt, Sweep, SweepEvent, SweepReport, Swept};
+pub use self::sweep::{Halt, Sweep, SweepEvent, SweepReport, Swept, WhyKept};
 pub(crate) use self::symptoms::{Symptoms, SymptomsSoFar};
 pub use self::tally::Tally;
 pub(crate) use self::uploads::{

@@ -31,6 +31,8 @@ pub struct Artifact {
     pub(crate) is_unnamed_hold: bool,
     /// Whether the entry was there before its holder took it, so that its time says nothing of that.
     pub(crate) is_inherited: bool,
+    /// Whether the store saw, while reading it, that a server could take it during its removal.
+    pub(crate) is_removal_unguarded: bool,
     /// On disk, when bytes last reached its upload. It is read only where a verdict needs it.
     pub(crate) last_bytes_at: Option<Timestamp>,
     /// The process on this host that its pid stands for, or that writes its upload.
@@ -202,6 +204,7 @@ impl Artifact {
             is_companion: false,
             is_unnamed_hold: false,
             is_inherited: false,
+            is_removal_unguarded: false,
             last_bytes_at: None,
             process: None,
             doubt: None,

@@ -6,7 +6,10 @@ use super::{Artifact, Policy, State, Timestamp, Verdict, judge};
 
 /// What a removal needs. Only a stale verdict or a forced release makes one.
 #[derive(Clone, Debug)]
-pub struct Permit(Arc<Grounds>);
+pub struct Permit {
+    grounds: Arc<Grounds>,
+    needs_no_guard: bool,
+}
 
 #[derive(Debug)]
 struct Grounds {
@@ -30,35 +33,49 @@ impl Permit {
         if verdict.state != State::Stale {
             return None;
         }
-        Some(Self(Arc::new(Grounds { artifact, verdict, policy: Some(*policy) })))
+        let grounds = Arc::new(Grounds { artifact, verdict, policy: Some(*policy) });
+        Some(Self { grounds, needs_no_guard: false })
     }
 
     pub(crate) fn forced(artifact: Artifact, verdict: Verdict) -> Self {
-        Self(Arc::new(Grounds { artifact, verdict, policy: None }))
+        let grounds = Arc::new(Grounds { artifact, verdict, policy: None });
+        Self { grounds, needs_no_guard: true }
+    }
+
+    /// Returns the same permit, with [`Permit::needs_no_guard`] set.
+    pub(crate) fn needing_no_guard(self) -> Self {
+        Self { needs_no_guard: true, ..self }
     }
 
     /// The artifact as it was judged.
     pub fn artifact(&self) -> &Artifact {
-        &self.0.artifact
+        &self.grounds.artifact
     }
 
     /// The verdict on it.
     pub fn verdict(&self) -> &Verdict {
-        &self.0.verdict
+        &self.grounds.verdict
     }
 
     /// Whether the operator forced this removal, so that the lock may be held.
     pub fn is_forced(&self) -> bool {
-        self.0.policy.is_none()
+        self.grounds.policy.is_none()
+    }
+
+    /// Whether a store that has no guard for this removal may go ahead without one. That is so if
+    /// the operator asked for it, if the artifact blocks servers, or if its upload is complete or
+    /// gone. A store that does have a guard still uses it.
+    pub fn needs_no_guard(&self) -> bool {
+        self.needs_no_guard
     }
 
     /// Whether the permit still stands for `fresh`, the same entry read again. A store asks this
     /// under its guard, just before it removes.
     pub fn covers(&self, fresh: &Artifact) -> bool {
         let is_stale = |policy| judge(fresh, fresh.seen_at, &policy).state == State::Stale;
-        fresh.version == self.0.artifact.version
-            && fresh.evidence == self.0.artifact.evidence
-            && self.0.policy.is_none_or(is_stale)
+        fresh.version == self.grounds.artifact.version
+            && fresh.evidence == self.grounds.artifact.evidence
+            && self.grounds.policy.is_none_or(is_stale)
     }
 }
 

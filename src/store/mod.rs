@@ -96,6 +96,8 @@ pub enum Removal {
     Gone,
     /// Its guard is taken. Nothing was done, and a later try may succeed.
     Busy,
+    /// The store cannot guard this removal, and the permit needs a guard. Nothing was done.
+    Unguarded,
 }
 
 /// A view of a store that has no way to write, and takes no lock or mutex.

@@ -52,7 +52,7 @@ async fn a_lease_whose_mutex_is_busy_stays_and_so_does_the_mutex() {
     std::fs::create_dir(site.path(&mutex)).unwrap();
     let ran =
         site.run("sweep --json --lock-age 0s").await.exits(0).on_stderr("--lock-age is below");
-    assert_eq!(ran.column("outcome"), ["changed"]);
+    assert_eq!(ran.column("outcome"), ["busy"]);
     assert_eq!(site.names().await.len(), 2);
 
     site.backdate(&mutex, secs(31));

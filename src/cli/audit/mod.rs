@@ -82,7 +82,9 @@ impl Ending<'_> {
         let outcome = match result {
             Ok(Removal::Removed) => "removed",
             Ok(Removal::Gone) => "gone",
-            Ok(_) => "changed",
+            Ok(Removal::Changed) => "changed",
+            Ok(Removal::Busy) => "busy",
+            Ok(Removal::Unguarded) => "kept",
             Err(_) => "failed",
         };
         Self { outcome, error: result.as_ref().err().map(ToString::to_string), peer: None }

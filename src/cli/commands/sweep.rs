@@ -37,8 +37,7 @@ pub struct Args {
     #[arg(long, value_name = "TEXT", value_parser = args::reason)]
     reason: Option<String>,
 
-    /// Remove leases even on a store without conditional writes or an atomic mkdir, where a server
-    /// that takes one over at that instant can lose its lock
+    /// Also remove the locks that would be kept; a server that takes one at that instant can lose it
     #[arg(long)]
     best_effort: bool,
 }
@@ -53,8 +52,8 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     let cancel = context.interrupt.token();
     let mut totals = Totals { complete: true, ..Totals::default() };
     let mut exits = Vec::new();
+    let mut spent = 0;
     let pass = Pass::over(&stores, deadline, async |store, deadline| {
-        let spent = if args.dry_run { totals.would_remove } else { totals.removed };
         let sweep = Sweep {
             policy: store.policy,
             rate: args.limits.rate,
@@ -77,6 +76,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
 
         if let Ok(report) = &result {
             totals.add(report);
+            spent += report.counted_against_cap();
         }
         totals.complete &= failures.is_empty();
         let visit = visit_of(result.ok(), &failures);
@@ -207,12 +207,12 @@ async fn confirm(
     let progress = ui.progress(None);
     let on = |event: SweepEvent| match event {
         SweepEvent::Examined(seen) => progress.set_message(&format!("{seen} examined")),
-        SweepEvent::Stale(permit, swept) if preview.len() < PREVIEW_ROWS => {
+        SweepEvent::Stale(permit, swept @ Swept::WouldRemove) if preview.len() < PREVIEW_ROWS => {
             words::add_row(&mut preview, permit, swept);
         }
         _ => {}
     };
-    let plan = sweep.plan(store, on).await;
+    let plan = sweep.plan_exactly(store, on).await;
     drop(progress);
     if let Some(Halt::Failed(error)) = plan.halt {
         return Err(error.into());

@@ -12,12 +12,18 @@ use crate::store::{Hint, Profile};
 
 pub const SHORTAGE: &str = "the file system had no free inodes or space; locks were removed after what needs no mutex. Check df -i";
 
+const WHY_KEPT: &str = "a server could take such a lock while it is being removed. It blocks no upload, and a later sweep removes it once its upload is complete or gone";
+
 #[derive(Default, Serialize)]
 pub struct Totals {
     pub removed: u64,
     pub skipped: u64,
     pub would_remove: u64,
     pub changed: u64,
+    pub busy: u64,
+    pub kept: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kept_because: Option<&'static str>,
     pub gone: u64,
     pub failed: u64,
     pub complete: bool,
@@ -28,14 +34,19 @@ struct OutcomeFields {
     outcome: &'static str,
     #[serde(skip_serializing_if = "Option::is_none")]
     error: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    kept_because: Option<String>,
 }
 
 impl Totals {
     pub fn add(&mut self, report: &SweepReport) {
         self.removed += report.removed;
         self.skipped += report.skipped;
-        self.would_remove += report.planned + report.unguarded;
+        self.would_remove += report.planned;
         self.changed += report.changed;
+        self.busy += report.busy;
+        self.kept += report.kept;
+        self.kept_because = (self.kept > 0).then_some(WHY_KEPT);
         self.gone += report.gone;
         self.failed += report.failed;
     }
@@ -43,7 +54,7 @@ impl Totals {
 
 pub fn record<'a>(profile: &'a Profile, permit: &'a Permit, swept: &Swept) -> impl Serialize {
     let (outcome, _) = outcome(swept);
-    let fields = OutcomeFields { outcome, error: error_of(swept) };
+    let fields = OutcomeFields { outcome, error: error_of(swept), kept_because: why_kept(swept) };
     ArtifactRecord::new(profile, permit.artifact(), permit.verdict(), fields)
 }
 
@@ -60,7 +71,8 @@ pub fn add_row(table: &mut Table, permit: &Permit, swept: &Swept) {
         artifact.age().into(),
         Cell::colored(outcome, color),
     ];
-    table.add(cells, vec![error_of(swept).unwrap_or_else(|| permit.verdict().reason.clone())]);
+    let why_it_stays = error_of(swept).or_else(|| why_kept(swept));
+    table.add(cells, vec![why_it_stays.unwrap_or_else(|| permit.verdict().reason.clone())]);
 }
 
 pub(super) fn outcome(swept: &Swept) -> (&'static str, Color) {
@@ -68,6 +80,8 @@ pub(super) fn outcome(swept: &Swept) -> (&'static str, Color) {
         Swept::Removed => ("removed", Color::Green),
         Swept::WouldRemove => ("would-remove", Color::Yellow),
         Swept::Changed => ("changed", Color::Cyan),
+        Swept::Busy => ("busy", Color::Cyan),
+        Swept::Kept(_) => ("kept", Color::Cyan),
         Swept::Gone => ("gone", Color::Cyan),
         Swept::Failed(_) => ("failed", Color::Red),
     }
@@ -76,6 +90,13 @@ pub(super) fn outcome(swept: &Swept) -> (&'static str, Color) {
 fn error_of(swept: &Swept) -> Option<String> {
     match swept {
         Swept::Failed(error) => Some(error.to_string()),
+        _ => None,
+    }
+}
+
+fn why_kept(swept: &Swept) -> Option<String> {
+    match swept {
+        Swept::Kept(why) => Some(why.to_string()),
         _ => None,
     }
 }
@@ -105,6 +126,13 @@ pub fn summary_line(report: &SweepReport, profile: &Profile, is_dry_run: bool) -
     if report.changed + report.gone > 0 {
         line += &format!(" {} changed or went meanwhile.", report.changed + report.gone);
     }
+    if report.busy > 0 {
+        line += &format!(" {} stayed busy, which the next sweep tries again.", report.busy);
+    }
+    if report.kept > 0 {
+        let kept = if is_dry_run { "Would keep" } else { "Kept" };
+        line += &format!(" {kept} {}: {WHY_KEPT}.", report.kept);
+    }
     line
 }
 
@@ -127,14 +155,6 @@ pub fn failures(
             Exit::Incomplete,
             format!("{artifacts} could not be read, and stayed"),
             see_the_unread(suggestions),
-        ));
-    }
-    if report.unguarded > 0 {
-        let leases = count(report.unguarded, "stale lease");
-        failures.push(Failure::new(
-            Exit::Refused,
-            format!("left {leases}: this store lacks conditional writes or an atomic mkdir, so a removal could hit a server that takes the lock at that instant"),
-            "stale leases block no upload; to remove them all the same, add --best-effort",
         ));
     }
     let run = format!("the sweep of {store}");

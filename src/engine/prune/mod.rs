@@ -210,7 +210,7 @@ async fn delete_under(
     let pruned = Pruned::Swept(match result {
         Ok(Removal::Removed) => Swept::Removed,
         Ok(Removal::Gone) => Swept::Gone,
-        Ok(Removal::Changed | Removal::Busy) => Swept::Changed,
+        Ok(Removal::Changed | Removal::Busy | Removal::Unguarded) => Swept::Changed,
         Err(error) => Swept::Failed(error),
     });
     Turn { pruned: Some(pruned), halt: logged.err().map(Halt::Failed) }

@@ -57,7 +57,7 @@ impl PruneReport {
             Pruned::Kept(why) => *self.kept.entry(*why).or_default() += 1,
             Pruned::Swept(Swept::Removed) => self.removed += Share::of(status),
             Pruned::Swept(Swept::WouldRemove) => self.planned += Share::of(status),
-            Pruned::Swept(Swept::Changed) => self.changed += 1,
+            Pruned::Swept(Swept::Changed | Swept::Busy | Swept::Kept(_)) => self.changed += 1,
             Pruned::Swept(Swept::Gone) => self.gone += 1,
             Pruned::Swept(Swept::Failed(error)) => {
                 self.failed += 1;

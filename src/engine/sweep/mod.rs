@@ -1,8 +1,10 @@
 //! Removing what is stale. Scan, judge and remove form one bounded pipeline.
 
 mod removals;
+mod unguarded;
 
 use std::num::NonZeroU32;
+use std::ops::ControlFlow::{self, Break, Continue};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,6 +14,8 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use self::removals::Removals;
+use self::unguarded::Decision;
+pub use self::unguarded::WhyKept;
 use super::journal::Journal;
 use super::limits::Stop;
 use super::scan::{artifacts, blind_spot_behind};
@@ -36,7 +40,7 @@ pub struct Sweep {
     pub max_delete: Option<u64>,
     /// Removals a second.
     pub rate: Option<NonZeroU32>,
-    /// Remove locks even where the store cannot guard that.
+    /// Remove the locks and mutexes that would otherwise be [kept](Swept::Kept).
     pub best_effort: bool,
     /// Told of each removal, before and after.
     pub journal: Option<Arc<dyn Journal>>,
@@ -63,10 +67,14 @@ pub enum SweepEvent<'a> {
 pub enum Swept {
     /// We removed it.
     Removed,
-    /// This is only a plan, or the store cannot guard the removal.
+    /// This is only a plan.
     WouldRemove,
-    /// Somebody wrote it after it was judged, or is doing so. It stays.
+    /// Somebody wrote it after it was judged. It stays.
     Changed,
+    /// Somebody else had its guard, such as its mutex, at every try. It stays.
+    Busy,
+    /// It blocks nobody and cannot be removed safely, so it stays.
+    Kept(WhyKept),
     /// Somebody else removed it.
     Gone,
     /// The store failed.
@@ -96,15 +104,19 @@ pub struct SweepReport {
     pub removed: u64,
     /// Those that a plan would remove.
     pub planned: u64,
-    /// Stale locks that stay, since the store cannot guard their removal.
-    pub unguarded: u64,
+    /// Those that stay because they block nobody and cannot be removed safely.
+    pub kept: u64,
+    /// Those that stay because somebody else had their guard.
+    pub busy: u64,
     /// Those that changed after they were judged.
     pub changed: u64,
     /// Those that somebody else removed.
     pub gone: u64,
     /// Those whose removal failed.
     pub failed: u64,
-    /// The first such failure.
+    /// The failed removals that the store never answered. Each may have happened all the same.
+    pub unanswered: u64,
+    /// The first failure of a removal.
     pub first_failure: Option<Error>,
     /// Whether the file system had no free inode or space, so that locks had to wait for the rest.
     pub met_shortage: bool,
@@ -114,12 +126,42 @@ pub struct SweepReport {
     pub(crate) blind_spot: Option<BlindSpot>,
 }
 
+impl SweepReport {
+    /// How much of [`Sweep::max_delete`] has been used.
+    pub fn counted_against_cap(&self) -> u64 {
+        self.removed + self.planned + self.unanswered
+    }
+}
+
 impl Sweep {
-    /// Tells what [`Sweep::run`] would remove. It writes nothing, and so probes nothing.
-    pub async fn plan(&self, view: &dyn LockView, mut on: impl FnMut(SweepEvent)) -> SweepReport {
+    /// Tells what [`Sweep::run`] would remove. The plan writes nothing, so it cannot probe the
+    /// store for its guards, and may list a lock that the real run would keep.
+    pub async fn plan(&self, view: &dyn LockView, on: impl FnMut(SweepEvent)) -> SweepReport {
+        self.plan_with(view, None, on).await
+    }
+
+    /// Like [`Sweep::plan`], but asks the store about its guards, which may write a scratch entry.
+    pub async fn plan_exactly(
+        &self,
+        store: &dyn LockStore,
+        on: impl FnMut(SweepEvent),
+    ) -> SweepReport {
+        self.plan_with(store, Some(store), on).await
+    }
+
+    async fn plan_with(
+        &self,
+        view: &dyn LockView,
+        store: Option<&dyn LockStore>,
+        mut on: impl FnMut(SweepEvent),
+    ) -> SweepReport {
         let mut report = SweepReport::default();
         let mut scan = self.scan(view);
-        while let Some(permits) = self.next_stale(&mut scan, &mut report, &mut on).await {
+        while let Some(stale) = self.next_stale(&mut scan, &mut report, &mut on).await {
+            let permits = match self.removable(view, store, stale, &mut report, &mut on).await {
+                Continue(permits) => permits,
+                Break(halt) => return SweepReport { halt: Some(halt), ..report },
+            };
             for permit in permits {
                 if self.max_delete == Some(report.planned) {
                     report.halt = Some(Halt::Capped);
@@ -193,6 +235,33 @@ impl Sweep {
                 None
             }
         }
+    }
+
+    /// Reports those of the `stale` artifacts that are kept, and returns the permits for the rest.
+    async fn removable(
+        &self,
+        view: &dyn LockView,
+        store: Option<&dyn LockStore>,
+        stale: Vec<Permit>,
+        report: &mut SweepReport,
+        on: &mut impl FnMut(SweepEvent),
+    ) -> ControlFlow<Halt, Vec<Permit>> {
+        let decisions = match self.decide(view, store, stale).await {
+            Ok(Some(decisions)) => decisions,
+            Ok(None) => return Break(Halt::Cancelled),
+            Err(error) => return Break(Halt::Failed(error)),
+        };
+        let mut permits = Vec::with_capacity(decisions.len());
+        for decision in decisions {
+            match decision {
+                Decision::Remove(permit) => permits.push(permit),
+                Decision::Keep(permit, why) => {
+                    report.kept += 1;
+                    on(SweepEvent::Stale(&permit, &Swept::Kept(why)));
+                }
+            }
+        }
+        Continue(permits)
     }
 
     /// Counts each artifact in `report`, and returns a permit for each that is to be removed.

@@ -8,10 +8,10 @@ use std::sync::Arc;
 use tokio::task::{JoinError, JoinSet};
 use tokio::time::sleep;
 
-use super::{Halt, Sweep, SweepEvent, SweepReport, Swept};
+use super::{Halt, Sweep, SweepEvent, SweepReport, Swept, WhyKept};
 use crate::engine::journal::{Batch, evict_journaled};
 use crate::engine::limits::Pace;
-use crate::lock::{Ailment, Kind, Permit, name};
+use crate::lock::{Ailment, Permit, name};
 use crate::store::throttle::Outage;
 use crate::store::{ErrorKind, LockStore, Removal, Result};
 
@@ -68,9 +68,9 @@ impl<'a, F: FnMut(SweepEvent)> Removals<'a, F> {
         let ailment = store.ailment(&name::scratch_id(store.clock().node().uuid())).await;
         self.report.met_shortage = matches!(ailment, Ok(Some(Ailment::NoInodes)));
         let mut scan = sweep.scan(&**store);
-        while let Some(permits) = sweep.next_stale(&mut scan, &mut self.report, &mut self.on).await
-        {
-            let permits = self.keep_guarded(permits).await?;
+        while let Some(stale) = sweep.next_stale(&mut scan, &mut self.report, &mut self.on).await {
+            let Self { report, on, .. } = self;
+            let permits = sweep.removable(&**store, Some(&**store), stale, report, on).await?;
             self.submit(permits, store.profile().concurrency).await?;
         }
         self.finish_in_flight().await;
@@ -96,26 +96,6 @@ impl<'a, F: FnMut(SweepEvent)> Removals<'a, F> {
         while let Some((permit, result)) = self.deferred.pop_front() {
             self.settle(&permit, result);
         }
-    }
-
-    /// Drops the permits for locks if the store cannot guard their removal.
-    async fn keep_guarded(&mut self, mut permits: Vec<Permit>) -> ControlFlow<Halt, Vec<Permit>> {
-        let is_lock = |permit: &Permit| permit.artifact().kind == Kind::Lock;
-        let first_lock = permits.iter().find(|permit| is_lock(permit));
-        let Some(first_lock) = first_lock.filter(|_| !self.sweep.best_effort) else {
-            return Continue(permits);
-        };
-        match self.store.guards_removal(first_lock.artifact()).await {
-            Err(error) => return Break(Halt::Failed(error)),
-            Ok(true) => {}
-            Ok(false) => {
-                for permit in permits.extract_if(.., |permit| is_lock(permit)) {
-                    self.report.unguarded += 1;
-                    (self.on)(SweepEvent::Stale(&permit, &Swept::WouldRemove));
-                }
-            }
-        }
-        Continue(permits)
     }
 
     async fn submit(&mut self, permits: Vec<Permit>, concurrency: usize) -> ControlFlow<Halt> {
@@ -160,7 +140,8 @@ impl<'a, F: FnMut(SweepEvent)> Removals<'a, F> {
     /// How many more removals may start under [`Sweep::max_delete`].
     fn allowance(&self) -> usize {
         let cap = self.sweep.max_delete.unwrap_or(u64::MAX);
-        cap.saturating_sub(self.report.removed + self.in_flight).try_into().unwrap_or(usize::MAX)
+        let used = self.report.counted_against_cap() + self.in_flight;
+        cap.saturating_sub(used).try_into().unwrap_or(usize::MAX)
     }
 
     async fn finish_in_flight(&mut self) {
@@ -210,9 +191,17 @@ impl<'a, F: FnMut(SweepEvent)> Removals<'a, F> {
                 report.gone += 1;
                 Swept::Gone
             }
-            Ok(Removal::Changed | Removal::Busy) => {
+            Ok(Removal::Changed) => {
                 report.changed += 1;
                 Swept::Changed
+            }
+            Ok(Removal::Busy) => {
+                report.busy += 1;
+                Swept::Busy
+            }
+            Ok(Removal::Unguarded) => {
+                report.kept += 1;
+                Swept::Kept(WhyKept::GuardUnavailable)
             }
             Err(error) => {
                 if self.outage.cause().is_some() {
@@ -220,6 +209,7 @@ impl<'a, F: FnMut(SweepEvent)> Removals<'a, F> {
                 }
                 report.first_failure.get_or_insert_with(|| error.clone());
                 report.failed += 1;
+                report.unanswered += u64::from(error.kind() == ErrorKind::Unavailable);
                 Swept::Failed(error)
             }
         }

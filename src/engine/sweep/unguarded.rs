@@ -1,0 +1,96 @@
+//! Decides what to do with a stale lock or mutex whose removal the store cannot guard.
+//!
+//! Without a guard, a server can take the lock between our check and our removal, and would then
+//! lose it. Most stale locks block nobody, because the next request takes them over. So such a
+//! lock stays until its upload is complete or gone, when no request can append to it any more.
+
+use std::fmt;
+
+use futures::{StreamExt, stream};
+
+use super::Sweep;
+use crate::lock::{Kind, Permit};
+use crate::store::{Error, LockStore, LockView, Result};
+
+/// Why a sweep left a stale artifact in place.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum WhyKept {
+    /// The removal has no guard, and a client may still resume the upload.
+    UploadUnfinished,
+    /// The removal has no guard, and reading the upload failed with this error.
+    UploadUnreadable(Error),
+    /// The store found that it had no guard only when it tried the removal.
+    GuardUnavailable,
+}
+
+impl fmt::Display for WhyKept {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a server could take it while it is being removed")?;
+        match self {
+            Self::UploadUnfinished => f.write_str(", and its upload is unfinished"),
+            Self::UploadUnreadable(error) => write!(f, ", and its upload cannot be read: {error}"),
+            Self::GuardUnavailable => Ok(()),
+        }
+    }
+}
+
+/// What a sweep does with one stale artifact.
+pub(super) enum Decision {
+    Remove(Permit),
+    Keep(Permit, WhyKept),
+}
+
+impl Sweep {
+    /// Decides on each permit, and keeps their order. `store` is asked about its guards if it is
+    /// given, which may take a write. Returns `None` if the sweep is stopped meanwhile.
+    pub(super) async fn decide(
+        &self,
+        view: &dyn LockView,
+        store: Option<&dyn LockStore>,
+        permits: Vec<Permit>,
+    ) -> Result<Option<Vec<Decision>>> {
+        let mut pending = Vec::with_capacity(permits.len());
+        for permit in permits {
+            let is_wanted_anyway = self.best_effort || permit.verdict().blocks;
+            let is_unguarded = !is_wanted_anyway && is_unguarded(store, &permit).await?;
+            pending.push(async move {
+                if is_wanted_anyway {
+                    Decision::Remove(permit.needing_no_guard())
+                } else if is_unguarded {
+                    decide_by_upload(view, permit).await
+                } else {
+                    Decision::Remove(permit)
+                }
+            });
+        }
+        let decisions = stream::iter(pending).buffered(view.profile().concurrency.max(1));
+        Ok(self.stop().unless_due(decisions.collect()).await)
+    }
+}
+
+async fn is_unguarded(store: Option<&dyn LockStore>, permit: &Permit) -> Result<bool> {
+    let artifact = permit.artifact();
+    if !matches!(artifact.kind, Kind::Lock | Kind::Mutex) {
+        return Ok(false);
+    }
+    match store {
+        Some(store) if !artifact.is_removal_unguarded => {
+            Ok(!store.guards_removal(artifact).await?)
+        }
+        _ => Ok(artifact.is_removal_unguarded),
+    }
+}
+
+async fn decide_by_upload(view: &dyn LockView, permit: Permit) -> Decision {
+    let Some(id) = &permit.artifact().id else {
+        return Decision::Keep(permit, WhyKept::GuardUnavailable);
+    };
+    match view.upload(id).await {
+        Ok(Some(upload)) if !upload.is_complete() => {
+            Decision::Keep(permit, WhyKept::UploadUnfinished)
+        }
+        Ok(_) => Decision::Remove(permit.needing_no_guard()),
+        Err(error) => Decision::Keep(permit, WhyKept::UploadUnreadable(error)),
+    }
+}
