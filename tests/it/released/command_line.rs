@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
+use super::upgrades::upgraded;
 use super::{assert_no_breaks, fixtures, read_toml};
 use crate::support::tuslock;
 
@@ -24,7 +25,7 @@ impl CommandLine {
         for (command, own) in &self.commands {
             spellings.push(format!("{command} -h"));
             for args in own.iter().chain(&self.global) {
-                spellings.push(format!("{command} {args} --help"));
+                spellings.push(format!("{} --help", upgraded(&format!("{command} {args}"))));
             }
         }
         spellings

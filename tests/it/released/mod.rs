@@ -1,6 +1,24 @@
 //! The compatibility promise: what a release took, printed and stored still works.
 //!
-//! Each release has a folder of fixtures in `tests/data/released`. Additions pass.
+//! Each release has a folder of fixtures in `tests/data/released`. Additions pass. A change that
+//! breaks a situation on purpose names its upgrade step in `upgrades.toml` there.
+
+/// Makes a test of each function for the stored files of every release.
+macro_rules! on_each_release {
+    ($($test:ident),+ $(,)?) => {$(
+        mod $test {
+            #[tokio::test]
+            async fn of_8367156() {
+                super::$test(&crate::released::release::RELEASE_8367156).await;
+            }
+
+            #[tokio::test]
+            async fn of_b0f6e75() {
+                super::$test(&crate::released::release::RELEASE_B0F6E75).await;
+            }
+        }
+    )+};
+}
 
 mod audit_log;
 mod command_line;
@@ -9,9 +27,13 @@ mod exit_codes;
 mod fields;
 mod holds;
 mod records;
+mod release;
 mod scene;
 mod signals;
 mod stored;
+mod tombstone;
+mod tusdotnet_hold;
+mod upgrades;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -22,8 +44,8 @@ const RELEASES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/released
 
 /// The path of the fixture called `name` in each release.
 fn fixtures(name: &str) -> Vec<PathBuf> {
-    let releases = fs::read_dir(RELEASES).unwrap();
-    releases.map(|release| release.unwrap().path().join(name)).collect()
+    let paths = fs::read_dir(RELEASES).unwrap().map(|entry| entry.unwrap().path());
+    paths.filter(|path| path.is_dir()).map(|release| release.join(name)).collect()
 }
 
 fn read_toml<T: DeserializeOwned>(path: &Path) -> T {

@@ -8,6 +8,7 @@ use nix::sys::signal::Signal;
 
 use super::fields::Fields;
 use super::scene::Scene;
+use super::upgrades::upgraded;
 use super::{RELEASES, assert_no_breaks, fixtures, read_toml};
 
 const FIXTURE: &str = "records.toml";
@@ -47,10 +48,10 @@ async fn record(fixture: &Path) {
 
 async fn printed_fields(args: &str) -> Fields {
     let scene = Scene::new().await;
-    let mut running = scene.tuslock("--json").args(args).start();
+    let mut running = scene.tuslock("--json").args(upgraded(args)).start();
     let mut stdout = String::new();
-    // Only a signal ends a watch. It prints the whole of its first poll before it heeds one.
-    if args.starts_with("watch") {
+    // Only a signal ends these two commands. A watch prints its whole first poll before it stops.
+    if args.starts_with("watch") || args.starts_with("serve") {
         stdout += &running.read_line().await;
         stdout += "\n";
         running.signal(Signal::SIGINT);

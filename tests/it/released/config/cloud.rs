@@ -1,9 +1,19 @@
 //! The keys that show only in requests, which go to a mock on loopback with dummy keys.
 
 use super::replace_value;
+use crate::released::release::Release;
 use crate::released::stored::Stored;
 use crate::support::proxy::{Fault, Proxy, Request};
 use crate::support::{Tuslock, eventually, millis};
+
+on_each_release!(
+    s3_is_asked_at_the_endpoint_for_the_region_as_the_profile,
+    an_upload_is_read_below_the_metadata_prefix,
+    the_s3_conditions_are_used_without_a_probe,
+    azure_is_asked_for_the_url_as_the_account,
+    the_timeout_ends_a_request,
+    the_concurrency_limits_the_requests_under_way,
+);
 
 const FIXTURE_ENDPOINT: &str = "http://127.0.0.1:9";
 
@@ -56,8 +66,8 @@ async fn isolated(stored: &Stored, fallback: &Proxy, args: &str) -> Tuslock {
 }
 
 /// Runs a command on the store `prod`, and returns the mock at its `endpoint`.
-async fn run_on_prod(args: &str, code: i32) -> Proxy {
-    let stored = Stored::copy().await;
+async fn run_on_prod(release: &Release, args: &str, code: i32) -> Proxy {
+    let stored = Stored::copy(release).await;
     let bucket = Proxy::mock(empty_and_read_only).await;
     let fallback = Proxy::mock(empty_and_read_only).await;
     replace_value(&stored, FIXTURE_ENDPOINT, &bucket.endpoint).await;
@@ -66,33 +76,29 @@ async fn run_on_prod(args: &str, code: i32) -> Proxy {
     bucket
 }
 
-#[tokio::test]
-async fn s3_is_asked_at_the_endpoint_for_the_region_as_the_profile() {
-    let bucket = run_on_prod("ls", 0).await;
+async fn s3_is_asked_at_the_endpoint_for_the_region_as_the_profile(release: &Release) {
+    let bucket = run_on_prod(release, "ls", 0).await;
     assert_ne!(bucket.count(|request| request.target.starts_with("/tus")), 0);
     assert_ne!(bucket.count(|request| authorization(request).contains("/eu-west-1/")), 0);
     assert_ne!(bucket.count(|request| authorization(request).contains("Credential=OPS/")), 0);
 }
 
-#[tokio::test]
-async fn an_upload_is_read_below_the_metadata_prefix() {
-    let bucket = run_on_prod("show upload", 0).await;
+async fn an_upload_is_read_below_the_metadata_prefix(release: &Release) {
+    let bucket = run_on_prod(release, "show upload", 0).await;
     assert_ne!(bucket.count(|request| request.is("GET", "/tus/meta/upload.info")), 0);
 }
 
 /// Without the key a probe would come first, and its refusal would end the command.
-#[tokio::test]
-async fn the_s3_conditions_are_used_without_a_probe() {
-    let bucket = run_on_prod("hold upload -- true", 1).await;
+async fn the_s3_conditions_are_used_without_a_probe(release: &Release) {
+    let bucket = run_on_prod(release, "hold upload -- true", 1).await;
     let is_conditional_put = |request: &Request| {
         request.is("PUT", "/tus/locks/upload.lock") && request.headers.contains_key("if-none-match")
     };
     assert_ne!(bucket.count(is_conditional_put), 0);
 }
 
-#[tokio::test]
-async fn azure_is_asked_for_the_url_as_the_account() {
-    let stored = Stored::copy().await;
+async fn azure_is_asked_for_the_url_as_the_account(release: &Release) {
+    let stored = Stored::copy(release).await;
     let service = Proxy::mock(|_| Fault::Error(403, "AuthorizationFailure")).await;
     let args = format!("ls -s blob --endpoint {}", service.endpoint);
     isolated(&stored, &service, &args).await.run().await.exits(1);
@@ -101,9 +107,8 @@ async fn azure_is_asked_for_the_url_as_the_account() {
 }
 
 /// A disk cannot be made to hang, so the default store is moved to a bucket that does.
-#[tokio::test]
-async fn the_timeout_ends_a_request() {
-    let stored = Stored::copy().await;
+async fn the_timeout_ends_a_request(release: &Release) {
+    let stored = Stored::copy(release).await;
     replace_value(&stored, ".", "s3://tus").await;
     replace_value(&stored, "5s", "200ms").await;
     let bucket = Proxy::mock(|_| Fault::Silence).await;
@@ -111,9 +116,8 @@ async fn the_timeout_ends_a_request() {
     isolated(&stored, &bucket, &args).await.run().await.exits(1).on_stderr("within 200ms");
 }
 
-#[tokio::test]
-async fn the_concurrency_limits_the_requests_under_way() {
-    let stored = Stored::copy().await;
+async fn the_concurrency_limits_the_requests_under_way(release: &Release) {
+    let stored = Stored::copy(release).await;
     replace_value(&stored, ".", "s3://tus").await;
     let bucket =
         Proxy::mock(|request| if request.is_listing() { listing(20) } else { Fault::Silence })
