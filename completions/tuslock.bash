@@ -840,7 +840,7 @@ _tuslock() {
             return 0
             ;;
         tuslock__subcmd__prune)
-            opts="-n -y -s -q -v -h --all --idle-for --ignore-expiry --dry-run --yes --max-delete --rate --deadline --reason --mechanism --store --json --quiet --verbose --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --endpoint --region --profile --s3-conditions --metadata-prefix --lock-dir --help"
+            opts="-n -y -s -q -v -h --all --idle-for --ignore-expiry --dry-run --yes --max-delete --rate --deadline --reason --mechanism --trust-sizes --store --json --quiet --verbose --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --endpoint --region --profile --s3-conditions --metadata-prefix --lock-dir --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0

@@ -41,7 +41,7 @@ delete\t'Conditional PUT and DELETE, as on AWS'
 put\t'Conditional PUT only, as on MinIO and Ceph'
 none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_needs_command" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
-complete -c tuslock -n "__fish_tuslock_needs_command" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider; hold and prune need it [default: that of the uploads]' -r
+complete -c tuslock -n "__fish_tuslock_needs_command" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider; hold needs it [default: that of the uploads]' -r
 complete -c tuslock -n "__fish_tuslock_needs_command" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, tuspy:/path, tusdotnet:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
 complete -c tuslock -n "__fish_tuslock_needs_command" -l json -d 'Print one JSON object a line'
 complete -c tuslock -n "__fish_tuslock_needs_command" -s q -l quiet -d 'Print nothing but errors'
@@ -55,7 +55,7 @@ complete -c tuslock -n "__fish_tuslock_needs_command" -f -a "uploads" -d 'List a
 complete -c tuslock -n "__fish_tuslock_needs_command" -f -a "show" -d 'Tell why an upload is stuck, and what to run next'
 complete -c tuslock -n "__fish_tuslock_needs_command" -f -a "release" -d 'Ask the holder of an upload to let go, and wait until it has'
 complete -c tuslock -n "__fish_tuslock_needs_command" -f -a "sweep" -d 'Remove stale locks, stop signals and leftovers'
-complete -c tuslock -n "__fish_tuslock_needs_command" -f -a "prune" -d 'Delete abandoned, unfinished uploads on disk, each under its lock'
+complete -c tuslock -n "__fish_tuslock_needs_command" -f -a "prune" -d 'Delete abandoned, unfinished uploads on disk'
 complete -c tuslock -n "__fish_tuslock_needs_command" -f -a "hold" -d 'Keep the servers away from uploads while a command runs, or for a set time'
 complete -c tuslock -n "__fish_tuslock_needs_command" -f -a "unhold" -d 'End a durable hold'
 complete -c tuslock -n "__fish_tuslock_needs_command" -f -a "watch" -d 'Follow the locked uploads as they change'
@@ -104,7 +104,7 @@ delete\t'Conditional PUT and DELETE, as on AWS'
 put\t'Conditional PUT only, as on MinIO and Ceph'
 none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider; hold and prune need it [default: that of the uploads]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider; hold needs it [default: that of the uploads]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l uploads -d 'Add each lock\'s progress and file name'
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l holds -d 'List only operators\' holds'
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l ids -d 'Print only the uploads\' ids, one a line'
@@ -154,7 +154,7 @@ delete\t'Conditional PUT and DELETE, as on AWS'
 put\t'Conditional PUT only, as on MinIO and Ceph'
 none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider; hold and prune need it [default: that of the uploads]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider; hold needs it [default: that of the uploads]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l uploads -d 'Add each lock\'s progress and file name'
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l holds -d 'List only operators\' holds'
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l ids -d 'Print only the uploads\' ids, one a line'
@@ -197,7 +197,7 @@ delete\t'Conditional PUT and DELETE, as on AWS'
 put\t'Conditional PUT only, as on MinIO and Ceph'
 none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider; hold and prune need it [default: that of the uploads]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider; hold needs it [default: that of the uploads]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l exact -d 'Match only a whole id or value, so that tenant-7 is not tenant-70'
 complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l expired -d 'List only what is past the expiry that its server gave it'
 complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l summary -d 'Print only the count and the size for each state'
@@ -228,7 +228,7 @@ delete\t'Conditional PUT and DELETE, as on AWS'
 put\t'Conditional PUT only, as on MinIO and Ceph'
 none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider; hold and prune need it [default: that of the uploads]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider; hold needs it [default: that of the uploads]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l json -d 'Print one JSON object a line'
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -s q -l quiet -d 'Print nothing but errors'
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -s v -l verbose -d 'Log each request on stderr'
@@ -256,7 +256,7 @@ delete\t'Conditional PUT and DELETE, as on AWS'
 put\t'Conditional PUT only, as on MinIO and Ceph'
 none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider; hold and prune need it [default: that of the uploads]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider; hold needs it [default: that of the uploads]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l no-wait -d 'Write the stop signal, leave it there, and return'
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l disconnect -d 'On disk: if the holder outlasts the wait, end its connection once that is silent for 10s'
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l force -d 'Remove the lock if the holder has not left after the wait'
@@ -291,10 +291,10 @@ delete\t'Conditional PUT and DELETE, as on AWS'
 put\t'Conditional PUT only, as on MinIO and Ceph'
 none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider; hold and prune need it [default: that of the uploads]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider; hold needs it [default: that of the uploads]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -s n -l dry-run -d 'Show what would be removed, and write nothing'
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -s y -l yes -d 'Do not ask'
-complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l best-effort -d 'Remove leases even on a store without conditional writes or an atomic mkdir, where a server that takes one over at that instant can lose its lock'
+complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l best-effort -d 'Also remove the locks that would be kept; a server that takes one at that instant can lose it'
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l json -d 'Print one JSON object a line'
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -s q -l quiet -d 'Print nothing but errors'
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -s v -l verbose -d 'Log each request on stderr'
@@ -325,11 +325,12 @@ delete\t'Conditional PUT and DELETE, as on AWS'
 put\t'Conditional PUT only, as on MinIO and Ceph'
 none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider; hold and prune need it [default: that of the uploads]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider; hold needs it [default: that of the uploads]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l all -d 'In place of ids: every upload of the store'
 complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l ignore-expiry -d 'Also delete what the server has promised to keep until later'
 complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -s n -l dry-run -d 'Show what would be deleted, and write nothing'
 complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -s y -l yes -d 'Do not ask'
+complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l trust-sizes -d 'Confirm that nothing makes finished files smaller; tusd and tusdotnet need this with --yes'
 complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l json -d 'Print one JSON object a line'
 complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -s q -l quiet -d 'Print nothing but errors'
 complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -s v -l verbose -d 'Log each request on stderr'
@@ -363,7 +364,7 @@ delete\t'Conditional PUT and DELETE, as on AWS'
 put\t'Conditional PUT only, as on MinIO and Ceph'
 none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider; hold and prune need it [default: that of the uploads]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider; hold needs it [default: that of the uploads]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l preempt -d 'Ask a server that holds a lock to let go'
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l detach -d 'Make a hold that outlives this process, and print its id; on Java\'s disk it needs --mechanism lease'
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l json -d 'Print one JSON object a line'
@@ -390,7 +391,7 @@ delete\t'Conditional PUT and DELETE, as on AWS'
 put\t'Conditional PUT only, as on MinIO and Ceph'
 none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider; hold and prune need it [default: that of the uploads]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider; hold needs it [default: that of the uploads]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l json -d 'Print one JSON object a line'
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -s q -l quiet -d 'Print nothing but errors'
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -s v -l verbose -d 'Log each request on stderr'
@@ -415,7 +416,7 @@ delete\t'Conditional PUT and DELETE, as on AWS'
 put\t'Conditional PUT only, as on MinIO and Ceph'
 none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider; hold and prune need it [default: that of the uploads]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider; hold needs it [default: that of the uploads]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l json -d 'Print one JSON object a line'
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -s q -l quiet -d 'Print nothing but errors'
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -s v -l verbose -d 'Log each request on stderr'
@@ -445,7 +446,7 @@ delete\t'Conditional PUT and DELETE, as on AWS'
 put\t'Conditional PUT only, as on MinIO and Ceph'
 none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider; hold and prune need it [default: that of the uploads]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider; hold needs it [default: that of the uploads]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l json -d 'Print one JSON object a line'
 complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -s q -l quiet -d 'Print nothing but errors'
 complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -s v -l verbose -d 'Log each request on stderr'
@@ -492,7 +493,7 @@ delete\t'Conditional PUT and DELETE, as on AWS'
 put\t'Conditional PUT only, as on MinIO and Ceph'
 none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider; hold and prune need it [default: that of the uploads]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider; hold needs it [default: that of the uploads]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l history -d 'With --json, print every record of the history too'
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l find-jitter -d 'Find the jitter that a store without conditional writes needs at this latency'
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l json -d 'Print one JSON object a line'
@@ -518,7 +519,7 @@ delete\t'Conditional PUT and DELETE, as on AWS'
 put\t'Conditional PUT only, as on MinIO and Ceph'
 none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider; hold and prune need it [default: that of the uploads]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider; hold needs it [default: that of the uploads]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l probe -d 'Also write, on scratch names: test permissions, exclusion, conditions and latency'
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l json -d 'Print one JSON object a line'
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -s q -l quiet -d 'Print nothing but errors'
@@ -543,7 +544,7 @@ delete\t'Conditional PUT and DELETE, as on AWS'
 put\t'Conditional PUT only, as on MinIO and Ceph'
 none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider; hold and prune need it [default: that of the uploads]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider; hold needs it [default: that of the uploads]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l json -d 'Print one JSON object a line'
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -s q -l quiet -d 'Print nothing but errors'
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -s v -l verbose -d 'Log each request on stderr'
@@ -567,7 +568,7 @@ delete\t'Conditional PUT and DELETE, as on AWS'
 put\t'Conditional PUT only, as on MinIO and Ceph'
 none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider; hold and prune need it [default: that of the uploads]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider; hold needs it [default: that of the uploads]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l json -d 'Print one JSON object a line'
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -s q -l quiet -d 'Print nothing but errors'
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -s v -l verbose -d 'Log each request on stderr'
@@ -578,7 +579,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_see
 complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls uploads show release sweep prune hold unhold watch serve simulate doctor demo completions help" -f -a "show" -d 'Tell why an upload is stuck, and what to run next'
 complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls uploads show release sweep prune hold unhold watch serve simulate doctor demo completions help" -f -a "release" -d 'Ask the holder of an upload to let go, and wait until it has'
 complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls uploads show release sweep prune hold unhold watch serve simulate doctor demo completions help" -f -a "sweep" -d 'Remove stale locks, stop signals and leftovers'
-complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls uploads show release sweep prune hold unhold watch serve simulate doctor demo completions help" -f -a "prune" -d 'Delete abandoned, unfinished uploads on disk, each under its lock'
+complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls uploads show release sweep prune hold unhold watch serve simulate doctor demo completions help" -f -a "prune" -d 'Delete abandoned, unfinished uploads on disk'
 complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls uploads show release sweep prune hold unhold watch serve simulate doctor demo completions help" -f -a "hold" -d 'Keep the servers away from uploads while a command runs, or for a set time'
 complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls uploads show release sweep prune hold unhold watch serve simulate doctor demo completions help" -f -a "unhold" -d 'End a durable hold'
 complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls uploads show release sweep prune hold unhold watch serve simulate doctor demo completions help" -f -a "watch" -d 'Follow the locked uploads as they change'

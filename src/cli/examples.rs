@@ -40,7 +40,7 @@ const EXAMPLES: [(&str, &[&str]); 14] = [
         "prune",
         &[
             "--all --idle-for 7d -s /mnt/tus --dry-run",
-            "$ID --idle-for 1d -s tusd:/srv/data --same-host --yes",
+            "$ID --idle-for 1d -s tusd:/srv/data --trust-sizes --yes",
         ],
     ),
     (

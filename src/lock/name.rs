@@ -36,15 +36,29 @@ pub(crate) fn is_scratch(name: &str) -> bool {
     name.starts_with(SCRATCH_PREFIX)
 }
 
-/// What an upload's entry is renamed to when its deletion begins. Only a tusd hook can make
-/// an id that starts with a dot, so no server finds it. The suffix is short enough for the longest id.
+/// The name under which a prune sets an upload aside, while it checks that nobody uses it. From
+/// there the upload is either put back or deleted.
+///
+/// Only a tusd hook can make an id that starts with a dot, so no server finds this name or the
+/// next two. Their suffixes are short enough for the longest id.
+pub(crate) fn set_aside(name: &str) -> String {
+    format!(".{name}.away")
+}
+
+/// The name under which a prune sets an upload's data aside, if the data is a separate entry.
+pub(crate) fn set_aside_data(name: &str) -> String {
+    format!(".{name}.data")
+}
+
+/// The name of an upload that a prune has checked, and has begun to delete.
 pub(crate) fn tombstone(name: &str) -> String {
     format!(".{name}.gone")
 }
 
-/// The name that a tombstone stands for.
-pub(crate) fn under_tombstone(tombstone: &str) -> Option<&str> {
-    tombstone.strip_prefix('.')?.strip_suffix(".gone")
+/// The upload's own name, if `entry` is a name made by [`set_aside`] or [`tombstone`].
+pub(crate) fn before_the_prune(entry: &str) -> Option<&str> {
+    let entry = entry.strip_prefix('.')?;
+    entry.strip_suffix(".away").or_else(|| entry.strip_suffix(".gone"))
 }
 
 /// Splits off the last suffix that Java servers use. Ids may hold dots, so only that one goes.

@@ -11,7 +11,9 @@ pub enum ReasonToKeep {
     Recent,
     Promised,
     Locked,
+    Open,
     Concatenation,
+    NoLength,
     NoData,
     DataElsewhere,
     DataShared,
@@ -26,6 +28,8 @@ impl ReasonToKeep {
             Self::Recent => "written within --idle-for",
             Self::Promised => "not yet expired",
             Self::Locked => "locked",
+            Self::Open => "open in a process",
+            Self::NoLength => "without a recorded length",
             Self::Concatenation => "a concatenation",
             Self::NoData => "without a data file",
             Self::DataElsewhere => "with data elsewhere",
@@ -42,8 +46,10 @@ pub struct Footprint {
     pub upload: Upload,
     /// What the store sees against deleting it, however old it is.
     pub objection: Option<ReasonToKeep>,
-    /// It changes with every write to the upload's files.
+    /// A text that changes with every write to the upload's files.
     pub version: String,
+    /// Whether a process has the data open. `None` where that cannot be proved, as on a shared mount.
+    pub is_open: Option<bool>,
 }
 
 /// What counts as abandoned.
@@ -53,11 +59,13 @@ pub struct Abandonment {
     pub ignores_expiry: bool,
 }
 
-/// The right to delete one upload, in the state in which it was judged and under its lock.
+/// The right to delete one upload, as long as it stays in the state in which it was judged.
 #[derive(Clone, Debug)]
 pub struct PrunePermit {
     id: UploadId,
     version: String,
+    needs_the_lock: bool,
+    has_the_lock: bool,
 }
 
 impl Abandonment {
@@ -94,10 +102,18 @@ impl Abandonment {
         now: Timestamp,
     ) -> Result<PrunePermit, ReasonToKeep> {
         self.check(&footprint.upload, now)?;
-        match footprint.objection {
-            Some(objection) => Err(objection),
-            None => Ok(PrunePermit { id: id.clone(), version: footprint.version }),
+        if let Some(objection) = footprint.objection {
+            return Err(objection);
         }
+        if footprint.is_open == Some(true) {
+            return Err(ReasonToKeep::Open);
+        }
+        Ok(PrunePermit {
+            id: id.clone(),
+            version: footprint.version,
+            needs_the_lock: footprint.is_open.is_none(),
+            has_the_lock: false,
+        })
     }
 }
 
@@ -106,8 +122,26 @@ impl PrunePermit {
         &self.id
     }
 
-    /// Whether the upload, as read again under its lock, is still what was judged.
+    /// Whether only the server's own lock can show that no request uses the upload.
+    pub fn needs_the_lock(&self) -> bool {
+        self.needs_the_lock
+    }
+
+    pub fn has_the_lock(&self) -> bool {
+        self.has_the_lock
+    }
+
+    /// The same permit, for a caller that holds the upload's lock.
+    pub fn with_the_lock(self) -> Self {
+        Self { has_the_lock: true, ..self }
+    }
+
+    /// Whether the upload, as it was read again, is still what was judged and is not in use.
     pub fn covers(&self, fresh: &Footprint) -> bool {
-        fresh.version == self.version && fresh.objection.is_none()
+        let is_unused = match fresh.is_open {
+            Some(is_open) => !is_open,
+            None => self.needs_the_lock && self.has_the_lock,
+        };
+        is_unused && fresh.version == self.version && fresh.objection.is_none()
     }
 }

@@ -150,10 +150,16 @@ pub trait LockView: Send + Sync {
         Err(Error::deletes_no_uploads())
     }
 
-    /// Fails, saying why, unless uploads can be deleted here and servers are known to lock here.
+    /// Fails, saying why, unless uploads can be deleted here.
     #[doc(hidden)]
     async fn check_prune(&self) -> Result<()> {
         Err(Error::deletes_no_uploads())
+    }
+
+    /// Fails, saying why, if the store shows that its servers may keep their locks elsewhere.
+    #[doc(hidden)]
+    async fn check_servers_lock_here(&self) -> Result<()> {
+        Ok(())
     }
 
     /// Whether the upload, or without one the whole store, is that of a server whose locks this
@@ -245,10 +251,16 @@ pub trait LockStore: LockView {
         Err(Error::records_no_owners())
     }
 
-    /// Deletes an upload if the permit still covers it. The caller has its lock. Once the first
-    /// change is made, servers must not find the upload, and a later call must finish the job.
+    /// Deletes an upload if the permit still covers it and no request uses it. If this is killed
+    /// at any step, a later prune must be able to finish the deletion or put the upload back.
     #[doc(hidden)]
     async fn prune(&self, _permit: &PrunePermit) -> Result<Removal> {
+        Err(Error::deletes_no_uploads())
+    }
+
+    /// Puts back an upload that a killed prune has left set aside.
+    #[doc(hidden)]
+    async fn put_back(&self, _id: &UploadId) -> Result<()> {
         Err(Error::deletes_no_uploads())
     }
 }

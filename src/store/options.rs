@@ -54,6 +54,8 @@ pub struct Options {
     pub(crate) holder_pid: u32,
     /// Whether locks are taken in order to delete their uploads.
     pub(crate) is_pruning: bool,
+    /// Whether the operator has confirmed that nothing makes a finished upload's file smaller.
+    pub(crate) trusts_sizes: bool,
     /// The providers' settings that have no field above.
     pub(crate) settings: BTreeMap<&'static str, String>,
     /// The keys of the settings that were given as flags, and so beat the environment.
@@ -80,6 +82,7 @@ impl Default for Options {
             descriptors: usize::MAX,
             holder_pid: std::process::id(),
             is_pruning: false,
+            trusts_sizes: false,
             settings: BTreeMap::new(),
             flags: BTreeSet::new(),
         }
@@ -198,6 +201,8 @@ pub struct Profile {
     pub(crate) signal_delay: Duration,
     /// How many descriptors a lock of ours keeps open.
     pub(crate) descriptors_per_lock: usize,
+    /// Whether the server records that an upload has finished. If not, only its size shows that.
+    pub(crate) records_completion: bool,
     /// A kind of lock that servers can use here, and that we were told not to take.
     pub(crate) lock_left_out: Option<Mechanism>,
 }
@@ -222,6 +227,7 @@ impl Profile {
             renews_under_a_mutex: false,
             signal_delay: Duration::ZERO,
             descriptors_per_lock: 0,
+            records_completion: true,
             lock_left_out: None,
         }
     }

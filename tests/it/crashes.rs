@@ -3,7 +3,6 @@
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use tuslock::engine::Locker;
@@ -19,19 +18,8 @@ async fn shape(site: &Site) -> String {
     ours.map(|rest| format!("A{rest:.20}")).collect::<Vec<_>>().join(" ")
 }
 
-pub fn build_shim(folder: &Path) -> PathBuf {
-    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/crash_shim.rs");
-    let shim = folder.join("shim.so");
-    let mut rustc = Command::new("rustc");
-    rustc.args(["--edition=2024", "--crate-type=cdylib", source, "-o"]).arg(&shim);
-    assert!(rustc.status().unwrap().success());
-    shim
-}
-
 /// Crashes `args` at every step, checks each recovery, and returns the states that came up.
 async fn crash_everywhere(args: &str, starts_stale: bool) -> BTreeSet<String> {
-    let scratch = tempfile::tempdir().unwrap();
-    let shim = build_shim(scratch.path());
     let mut states = BTreeSet::new();
     for step in 1_u32.. {
         let site = Site::new(Backend::Disk).await;
@@ -40,12 +28,7 @@ async fn crash_everywhere(args: &str, starts_stale: bool) -> BTreeSet<String> {
             site.plant_dead_lock(&id(2)).await;
             site.backdate("locks", secs(600));
         }
-        let ran = site
-            .tuslock(args)
-            .env("LD_PRELOAD", &shim)
-            .env("CRASH_AT", step.to_string())
-            .run()
-            .await;
+        let ran = site.tuslock(args).crashing_at(step).run().await;
         if ran.code.is_some() {
             ran.exits(0);
             break;

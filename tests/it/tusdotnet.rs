@@ -72,11 +72,10 @@ async fn a_marker_that_a_request_may_have_is_never_stale() {
 }
 
 #[tokio::test]
-async fn a_hold_and_a_prune_need_the_lock_folder_named() {
+async fn a_hold_needs_the_lock_folder_named() {
     let site = after_a_crash().await;
     let without = |args| tuslock(&format!("-s {} {args}", site.address)).run();
     without(format!("hold {FINISHED} -- true")).await.fails(4, "--lock-dir");
-    without(format!("{PRUNE} --all --yes")).await.fails(4, "--lock-dir");
     without("ls --lock-dir /nonexistent".into()).await.fails(2, "check --lock-dir");
 }
 

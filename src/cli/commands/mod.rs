@@ -44,11 +44,11 @@ pub enum Command {
     /// Only what is stale is removed, and no threshold makes a held lock stale. On a terminal it
     /// shows what it will remove and asks first.
     Sweep(sweep::Args),
-    /// Delete abandoned, unfinished uploads on disk, each under its lock
+    /// Delete abandoned, unfinished uploads on disk
     ///
-    /// It is the only command that deletes customers' data. It keeps what is complete, locked or
-    /// not fully understood, and refuses a store whose servers might not heed its lock. On a
-    /// terminal it shows what it would free and asks first; elsewhere it needs --yes.
+    /// It is the only command that deletes customers' data. It keeps what is complete, locked, open
+    /// in a process or not fully understood. On a terminal it shows what it would free and asks
+    /// first; elsewhere it needs --yes.
     Prune(prune::Args),
     /// Keep the servers away from uploads while a command runs, or for a set time
     ///

@@ -1,6 +1,7 @@
 //! `tuslock prune`
 
 use std::collections::HashSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use clap::ArgGroup;
@@ -17,7 +18,7 @@ use crate::engine::{
     self, Halt, HoldRequest, Prune, PruneReport, Pruned, StoreSpec, Swept, UploadStatus, Visit,
 };
 use crate::lock::{Abandonment, UploadId};
-use crate::store::LockView;
+use crate::store::{LockStore, LockView};
 
 const ID_LIMIT: IdLimit = IdLimit { ids: 1_000_000, stdin_mib: 64 };
 /// A client that is merely slow, or between two tries, must never look abandoned.
@@ -117,6 +118,7 @@ async fn prune_store(
 
     let mut prune = Prune {
         abandonment: Abandonment { idle_for: args.idle_for, ignores_expiry: args.ignore_expiry },
+        trusts_sizes: spec.options.trusts_sizes,
         ids: (!args.all).then_some(ids),
         max_delete: args.limits.max_delete,
         rate: args.limits.rate,
@@ -124,8 +126,10 @@ async fn prune_store(
         cancel: context.interrupt.token(),
     };
     let mut plan = None;
-    if !args.yes && !args.dry_run {
-        plan = Some(confirm(context, &*store, &mut prune).await?);
+    if args.yes {
+        prune.check_trusts_sizes(profile)?;
+    } else if !args.dry_run {
+        plan = Some(confirm(context, &store, &mut prune).await?);
     }
 
     let progress = ui.progress(None);
@@ -149,7 +153,7 @@ async fn prune_store(
         }
     };
     let mut report = if args.dry_run {
-        prune.plan(&*store, print).await
+        prune.plan(&store, print).await
     } else {
         let audit = Audit::open(context, "prune", profile, args.reason.as_deref())?;
         let mut operator = HoldRequest::new(operator::user(), operator::host());
@@ -164,6 +168,9 @@ async fn prune_store(
     if report.halt.is_none() || report.examined > 0 {
         ui.say(&words::summary_line(&report, profile, args.dry_run));
         ui.json(&words::summary(&report));
+    }
+    if report.planned.count > 0 && prune.lacks_trust_in_sizes(profile) {
+        ui.say(&format!("{} {}", words::ONLY_SIZES, words::NEEDS_TRUST));
     }
     Ok(report)
 }
@@ -207,45 +214,56 @@ async fn exact_id(view: &dyn LockView, text: &str) -> Result<UploadId, Failure> 
 /// Shows the plan and asks. The prune then takes only the uploads of that plan, which it returns.
 async fn confirm(
     context: &Context,
-    view: &dyn LockView,
+    store: &Arc<dyn LockStore>,
     prune: &mut Prune,
 ) -> Result<PruneReport, Failure> {
     let ui = &context.ui;
+    let lacks_trust_in_sizes = prune.lacks_trust_in_sizes(store.profile());
     if !ui.can_ask() {
+        let flags = if lacks_trust_in_sizes { "--yes --trust-sizes" } else { "--yes" };
         return Err(Failure::new(
             Exit::Refused,
             "prune needs a confirmation, and there is no terminal to ask on",
-            "see what it would delete with --dry-run, then add --yes",
+            format!("see what it would delete with --dry-run, then add {flags}"),
         ));
     }
     let mut planned = Vec::new();
     let mut preview = words::table();
     let progress = ui.spinner("looking for abandoned uploads");
     let note = |status: &UploadStatus, pruned: &Pruned| {
-        if matches!(pruned, Pruned::Swept(Swept::WouldRemove)) {
+        let is_a_deletion = matches!(pruned, Pruned::Swept(Swept::WouldRemove));
+        if is_a_deletion || matches!(pruned, Pruned::PutBack(_)) {
             planned.push(status.id.clone());
-            if preview.len() < PREVIEW_ROWS {
-                words::add_row(&mut preview, status, pruned);
-            }
+        }
+        if is_a_deletion && preview.len() < PREVIEW_ROWS {
+            words::add_row(&mut preview, status, pruned);
         }
     };
-    let plan = prune.plan(view, note).await;
+    let plan = prune.plan(store, note).await;
     drop(progress);
-    if let Some(Halt::Failed(error)) = &plan.halt {
-        return Err(error.clone().into());
+    match &plan.halt {
+        Some(Halt::Failed(error)) => return Err(error.clone().into()),
+        Some(Halt::Cancelled) => planned.clear(),
+        _ => {}
     }
-    let more = planned.len() - preview.len();
-    let has_a_question = !planned.is_empty() && !matches!(plan.halt, Some(Halt::Cancelled));
-    prune.ids = Some(if has_a_question { planned } else { Vec::new() });
+    // Putting an upload back harms nobody, so that alone needs no question.
+    let has_a_question = plan.planned.count > 0 && !planned.is_empty();
+    prune.ids = Some(planned);
     if !has_a_question {
         return Ok(plan);
     }
+    let more = plan.planned.count - preview.len() as u64;
     ui.table(preview);
     if more > 0 {
         ui.say(&format!("and {more} more, which --dry-run lists"));
     }
-    match ui.confirm(words::question(&plan), &context.interrupt).await? {
-        Some(true) => Ok(plan),
-        _ => Err(Failure::without_hint(Exit::Refused, "not confirmed, so nothing was deleted")),
+    if lacks_trust_in_sizes {
+        ui.say(words::ONLY_SIZES);
     }
+    let question = words::question(&plan, lacks_trust_in_sizes);
+    if ui.confirm(question, &context.interrupt).await? != Some(true) {
+        return Err(Failure::without_hint(Exit::Refused, "not confirmed, so nothing was deleted"));
+    }
+    prune.trusts_sizes = true;
+    Ok(plan)
 }

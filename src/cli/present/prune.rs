@@ -10,6 +10,9 @@ use crate::engine::{Halt, PruneReport, Pruned, UploadStatus};
 use crate::lock::ReasonToKeep;
 use crate::store::Profile;
 
+pub const ONLY_SIZES: &str = "This server does not record that an upload has finished. A finished file that a hook, an application or a restore has made smaller looks unfinished.";
+pub const NEEDS_TRUST: &str = "If nothing does that here, add --trust-sizes beside --yes.";
+
 #[derive(Serialize)]
 struct OutcomeFields {
     outcome: &'static str,
@@ -25,6 +28,7 @@ struct Summary {
     would_remove: u64,
     would_remove_bytes: u64,
     kept: u64,
+    put_back: u64,
     changed: u64,
     gone: u64,
     failed: u64,
@@ -38,7 +42,9 @@ pub fn record<'a>(
     pruned: &Pruned,
 ) -> impl Serialize {
     let fields = match pruned {
-        Pruned::Kept(why) => OutcomeFields { outcome: "kept", reason: Some(why.reason()) },
+        Pruned::Kept(why) | Pruned::PutBack(why) => {
+            OutcomeFields { outcome: "kept", reason: Some(why.reason()) }
+        }
         Pruned::Swept(swept) => OutcomeFields { outcome: sweep::outcome(swept).0, reason: None },
     };
     Record::new(profile, status, fields).with_error(pruned.failure())
@@ -50,7 +56,8 @@ pub fn summary(report: &PruneReport) -> impl Serialize {
         removed_bytes: report.removed.bytes,
         would_remove: report.planned.count,
         would_remove_bytes: report.planned.bytes,
-        kept: report.kept.values().sum(),
+        kept: report.kept.values().sum::<u64>() + report.put_back,
+        put_back: report.put_back,
         changed: report.changed,
         gone: report.gone,
         failed: report.failed,
@@ -74,6 +81,10 @@ pub fn add_row(table: &mut Table, status: &UploadStatus, pruned: &Pruned) {
             notes.push(why.reason().into());
             "kept".into()
         }
+        Pruned::PutBack(why) => {
+            notes.push(format!("{}; a killed prune had set it aside", why.reason()));
+            "kept".into()
+        }
         Pruned::Swept(swept) => {
             let (word, color) = sweep::outcome(swept);
             Cell::colored(word, color)
@@ -90,9 +101,14 @@ pub fn add_row(table: &mut Table, status: &UploadStatus, pruned: &Pruned) {
     table.add(cells, notes);
 }
 
-pub fn question(plan: &PruneReport) -> String {
+pub fn question(plan: &PruneReport, lacks_trust_in_sizes: bool) -> String {
     let uploads = count(plan.planned.count, "unfinished upload");
-    format!("Delete {uploads} for good, and free {}?", HumanBytes(plan.planned.bytes))
+    let deletion = format!("{uploads} for good, and free {}?", HumanBytes(plan.planned.bytes));
+    if lacks_trust_in_sizes {
+        format!("Are you sure that nothing makes finished files smaller? If so, delete {deletion}")
+    } else {
+        format!("Delete {deletion}")
+    }
 }
 
 pub fn summary_line(report: &PruneReport, profile: &Profile, is_dry_run: bool) -> String {
@@ -106,6 +122,10 @@ pub fn summary_line(report: &PruneReport, profile: &Profile, is_dry_run: bool) -
     }
     if report.kept.contains_key(&ReasonToKeep::Promised) {
         line += " --ignore-expiry takes those that are not yet expired too.";
+    }
+    if report.put_back > 0 {
+        let verb = if is_dry_run { "Would put" } else { "Put" };
+        line += &format!(" {verb} back {} that a killed prune had set aside.", report.put_back);
     }
     if report.changed + report.gone > 0 {
         line += &format!(" {} changed meanwhile, or not there.", report.changed + report.gone);

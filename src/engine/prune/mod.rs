@@ -1,39 +1,37 @@
-//! Deleting abandoned uploads, each under its own lock. They go one at a time, so that on a full
-//! volume each makes room for the next one's lock.
+//! Deleting abandoned uploads, one at a time.
 
-mod fitness;
+mod locking;
 mod report;
 
 use std::num::NonZeroU32;
-use std::slice;
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures::stream::{self, LocalBoxStream};
 use futures::{StreamExt, TryStreamExt};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-pub(crate) use self::fitness::check_can_prune;
+use self::locking::{Locked, Locking};
 pub(crate) use self::report::{PruneReport, Pruned};
 use super::limits::{Pace, Stop};
-use super::uploads::status_of;
+use super::uploads::{check_can_be_seen, status_of};
 use super::{Halt, Hold, HoldRequest, Swept, UploadFilter, UploadStatus, list_uploads};
 use crate::lock::{Abandonment, PrunePermit, ReasonToKeep, UploadId};
 use crate::store::throttle::Outage;
-use crate::store::{Error, ErrorKind, LockStore, LockView, Removal, Result};
+use crate::store::{Error, ErrorKind, LockStore, LockView, Profile, Removal, Result};
 
-/// Told of every deletion. If it fails, the prune ends.
+/// Is told of every deletion. If it fails, the prune ends.
 pub(crate) trait PruneJournal {
     /// If this fails, the upload stays.
     fn before_pruning(&self, status: &UploadStatus) -> Result<()>;
-
     fn after_pruning(&self, status: &UploadStatus, result: &Result<Removal>) -> Result<()>;
 }
 
 /// A prune of one store, which has passed [`check_can_prune`].
 pub(crate) struct Prune {
     pub abandonment: Abandonment,
+    /// Whether the operator has confirmed that nothing makes a finished upload's file smaller.
+    pub trusts_sizes: bool,
     /// `None` for every upload.
     pub ids: Option<Vec<UploadId>>,
     pub max_delete: Option<u64>,
@@ -43,9 +41,17 @@ pub(crate) struct Prune {
     pub cancel: CancellationToken,
 }
 
+/// What to do with one upload.
+enum Decision {
+    Delete(PrunePermit),
+    /// A killed prune has set the upload aside, and it must be kept for this reason.
+    PutBack(ReasonToKeep),
+    Nothing(Pruned),
+}
+
 /// What came of one upload's turn.
 struct Turn {
-    /// `None` if it was left untried.
+    /// `None` if the upload was left untried.
     pruned: Option<Pruned>,
     /// Why there must be no more turns.
     halt: Option<Halt>,
@@ -63,14 +69,56 @@ impl From<Halt> for Turn {
     }
 }
 
+impl From<Error> for Turn {
+    /// An error that would repeat for every upload ends the prune.
+    fn from(error: Error) -> Self {
+        match error.kind() {
+            ErrorKind::Full | ErrorKind::Unsupported => Halt::Failed(error).into(),
+            _ => Pruned::Swept(Swept::Failed(error)).into(),
+        }
+    }
+}
+
+/// Fails, saying why, if no upload can be deleted from this store. It writes nothing.
+pub(crate) async fn check_can_prune(view: &dyn LockView) -> Result<()> {
+    view.check_prune().await?;
+    check_can_be_seen(view).await
+}
+
 impl Prune {
-    /// Tells what [`Prune::run`] would delete, and writes nothing.
+    /// Whether only the size of a file shows that its upload is unfinished, and the operator has
+    /// yet to confirm that the sizes are right.
+    pub fn lacks_trust_in_sizes(&self, profile: &Profile) -> bool {
+        !profile.records_completion && !self.trusts_sizes
+    }
+
+    /// Fails if the prune [lacks trust in the sizes](Self::lacks_trust_in_sizes).
+    pub fn check_trusts_sizes(&self, profile: &Profile) -> Result<()> {
+        if !self.lacks_trust_in_sizes(profile) {
+            return Ok(());
+        }
+        let why = "this server does not record that an upload has finished, so a finished file that was made smaller would be deleted as unfinished";
+        Err(Error::new(ErrorKind::Unsupported, why).with_hint(
+            "if no hook, application or restore makes finished files smaller, add --trust-sizes",
+        ))
+    }
+
+    /// Tells what [`Prune::run`] would do, and writes nothing.
     pub async fn plan(
         &self,
-        view: &dyn LockView,
+        store: &Arc<dyn LockStore>,
         on: impl FnMut(&UploadStatus, &Pruned),
     ) -> PruneReport {
-        self.go_through(view, on, async |_, _| Pruned::Swept(Swept::WouldRemove).into()).await
+        let locking = Locking::new(store);
+        let predict = async |_: &UploadStatus, decision| match decision {
+            Decision::Delete(permit) => match locking.check(&permit).await {
+                Ok(()) => Pruned::Swept(Swept::WouldRemove).into(),
+                Err(error) => Halt::Failed(error).into(),
+            },
+            Decision::PutBack(reason) => Pruned::PutBack(reason).into(),
+            Decision::Nothing(pruned) => pruned.into(),
+        };
+        self.go_through(&**store, on, predict).await
     }
 
     /// `operator` says who takes the locks.
@@ -84,36 +132,45 @@ impl Prune {
         if let Err(error) = store.learn_clock().await {
             return PruneReport { halt: Some(Halt::Failed(error)), ..PruneReport::default() };
         }
-        let request = HoldRequest { wait: Duration::ZERO, preempt: false, ..operator };
+        let locking = Locking::new(store);
         let mut pace = Pace::new(self.rate);
-        let delete = async |status: &UploadStatus, permit: PrunePermit| {
-            pace.wait(self.stop()).await;
-            if self.stop().is_due() {
-                return Halt::Cancelled.into();
+        let mut act = async |status: &UploadStatus, decision| match decision {
+            Decision::Delete(permit) => {
+                self.check_trusts_sizes(store.profile())?;
+                locking.check(&permit).await?;
+                pace.wait(self.stop()).await;
+                if self.stop().is_due() {
+                    return Ok(Halt::Cancelled.into());
+                }
+                let hold = match locking.lock(&operator, &permit).await? {
+                    Locked::ByUs(hold) => Some(hold),
+                    Locked::NotNeeded => None,
+                    Locked::BySomebodyElse => return Ok(Pruned::Kept(ReasonToKeep::Locked).into()),
+                };
+                Ok(delete(&**store, hold, journal, status, permit).await)
             }
-            let hold = match request.take(store, slice::from_ref(&status.id)).await {
-                Ok(Ok(hold)) => hold,
-                Ok(Err(_)) => return Pruned::Kept(ReasonToKeep::Locked).into(),
-                Err(error) => return after_failing_to_lock(error),
-            };
-            let deleted = delete_under(&hold, &**store, journal, status, &permit).await;
-            // A lock that is left guards nothing, and is taken over or swept like any other.
-            hold.release().await.ok();
-            deleted
+            Decision::PutBack(reason) => {
+                store.put_back(&status.id).await?;
+                Ok(Pruned::PutBack(reason).into())
+            }
+            Decision::Nothing(pruned) => Ok::<Turn, Error>(pruned.into()),
         };
-        self.go_through(&**store, on, delete).await
+        let take_turn = async |status: &UploadStatus, decision| {
+            act(status, decision).await.unwrap_or_else(Turn::from)
+        };
+        self.go_through(&**store, on, take_turn).await
     }
 
     fn stop(&self) -> Stop<'_> {
         Stop { cancel: &self.cancel, deadline: self.deadline }
     }
 
-    /// Judges each upload, and has `act` deal with the abandoned ones.
+    /// Decides about each upload, and passes the decision to `act`.
     async fn go_through(
         &self,
         view: &dyn LockView,
         mut on: impl FnMut(&UploadStatus, &Pruned),
-        mut act: impl AsyncFnMut(&UploadStatus, PrunePermit) -> Turn,
+        mut act: impl AsyncFnMut(&UploadStatus, Decision) -> Turn,
     ) -> PruneReport {
         let mut report = PruneReport::default();
         let mut outage = Outage::default();
@@ -126,11 +183,11 @@ impl Prune {
                 Some(Err(error)) => break Some(Halt::Failed(error)),
                 None => break Some(Halt::Cancelled),
             };
-            let is_capped = self.max_delete == Some(report.removed.count + report.planned.count);
-            let turn = match self.judge(view, &status).await {
-                Ok(_) if is_capped => Halt::Capped.into(),
-                Ok(permit) => act(&status, permit).await,
-                Err(pruned) => pruned.into(),
+            let is_capped = self.max_delete == Some(report.counted_against_cap());
+            let turn = match self.decide(view, &status).await {
+                Ok(Decision::Delete(_)) if is_capped => Halt::Capped.into(),
+                Ok(decision) => act(&status, decision).await,
+                Err(error) => Pruned::Swept(Swept::Failed(error)).into(),
             };
             if let Some(pruned) = &turn.pruned {
                 report.add(&status, pruned);
@@ -157,61 +214,64 @@ impl Prune {
         batches.map_ok(|batch| stream::iter(batch).map(Ok)).try_flatten().boxed_local()
     }
 
-    /// The permit to delete an upload, or else what becomes of it.
-    async fn judge(
-        &self,
-        view: &dyn LockView,
-        status: &UploadStatus,
-    ) -> Result<PrunePermit, Pruned> {
-        let failed = |error| Pruned::Swept(Swept::Failed(error));
-        let gone = Pruned::Swept(Swept::Gone);
+    async fn decide(&self, view: &dyn LockView, status: &UploadStatus) -> Result<Decision> {
+        let keep = |reason| Ok(Decision::Nothing(Pruned::Kept(reason)));
+        let gone = Ok(Decision::Nothing(Pruned::Swept(Swept::Gone)));
         if let Some(error) = &status.failure {
-            return Err(failed(error.clone()));
+            return Err(error.clone());
         }
-        let upload = status.upload.as_ref().ok_or(gone.clone())?;
-        self.abandonment.check(upload, status.seen_at).map_err(Pruned::Kept)?;
-        if status.lock.is_some() {
-            return Err(Pruned::Kept(ReasonToKeep::Locked));
+        let Some(upload) = &status.upload else { return gone };
+        let unless_locked = if status.lock.is_some() { Err(ReasonToKeep::Locked) } else { Ok(()) };
+        // The listing settles most uploads, but it shows nothing of one that is set aside.
+        if !upload.is_set_aside()
+            && let Err(reason) = self.abandonment.check(upload, status.seen_at).and(unless_locked)
+        {
+            return keep(reason);
         }
-        let footprint = view.footprint(&status.id).await.map_err(failed)?.ok_or(gone)?;
-        self.abandonment
-            .permit(&status.id, footprint, view.clock().earliest())
-            .map_err(Pruned::Kept)
+
+        let Some(footprint) = view.footprint(&status.id).await? else { return gone };
+        // On a shared mount, the lock may be that of a prune on another host that is still at work.
+        let may_put_back = status.lock.is_none() || footprint.is_open.is_some();
+        let permit = self.abandonment.permit(&status.id, footprint, view.clock().earliest());
+        match unless_locked.and(permit) {
+            Ok(permit) => Ok(Decision::Delete(permit)),
+            Err(reason) if upload.is_set_aside() && may_put_back => Ok(Decision::PutBack(reason)),
+            Err(reason) => keep(reason),
+        }
     }
 }
 
-/// What would fail for every upload ends the prune.
-fn after_failing_to_lock(error: Error) -> Turn {
-    match error.kind() {
-        ErrorKind::Full => Halt::Failed(error.with_hint(
-            "prune deletes nothing without its lock, which takes 16 kB and 4 inodes. Free that much first, by sweep or by moving any other file away; each deletion then makes room for the next",
-        )).into(),
-        ErrorKind::Unsupported => Halt::Failed(error).into(),
-        _ => Pruned::Swept(Swept::Failed(error)).into(),
-    }
-}
-
-async fn delete_under(
-    hold: &Hold,
+/// Deletes one upload between its two journal entries, and gives `hold` back.
+async fn delete(
     store: &dyn LockStore,
+    hold: Option<Hold>,
     journal: &dyn PruneJournal,
     status: &UploadStatus,
-    permit: &PrunePermit,
+    permit: PrunePermit,
 ) -> Turn {
-    if let Err(error) = journal.before_pruning(status) {
-        return Halt::Failed(error).into();
-    }
-    // The journal may have taken long.
-    let result = match hold.check() {
-        Ok(()) => store.prune(permit).await,
-        Err(_) => Ok(Removal::Changed),
+    let logged_deletion = async {
+        if let Err(error) = journal.before_pruning(status) {
+            return Halt::Failed(error).into();
+        }
+        // The journal may have taken so long that the lock is lost.
+        let result = match hold.as_ref().map(Hold::check) {
+            None => store.prune(&permit).await,
+            Some(Ok(())) => store.prune(&permit.with_the_lock()).await,
+            Some(Err(_)) => Ok(Removal::Changed),
+        };
+        let logged = journal.after_pruning(status, &result);
+        let pruned = Pruned::Swept(match result {
+            Ok(Removal::Removed) => Swept::Removed,
+            Ok(Removal::Gone) => Swept::Gone,
+            Ok(Removal::Changed | Removal::Busy | Removal::Unguarded) => Swept::Changed,
+            Err(error) => Swept::Failed(error),
+        });
+        Turn { pruned: Some(pruned), halt: logged.err().map(Halt::Failed) }
     };
-    let logged = journal.after_pruning(status, &result);
-    let pruned = Pruned::Swept(match result {
-        Ok(Removal::Removed) => Swept::Removed,
-        Ok(Removal::Gone) => Swept::Gone,
-        Ok(Removal::Changed | Removal::Busy | Removal::Unguarded) => Swept::Changed,
-        Err(error) => Swept::Failed(error),
-    });
-    Turn { pruned: Some(pruned), halt: logged.err().map(Halt::Failed) }
+    let turn = logged_deletion.await;
+    if let Some(hold) = hold {
+        // A lock that is left behind is taken over or swept like any other.
+        hold.release().await.ok();
+    }
+    turn
 }

@@ -90,8 +90,12 @@ pub enum InfoDamage {
     /// It is something else.
     #[error("is not in a form that its server writes")]
     Malformed,
-    /// Servers no longer see the upload, and some of it is left.
+    /// A prune was checking the upload when it was killed. Servers do not see the upload until
+    /// the next prune puts it back.
     #[error("was set aside by a prune that has not finished")]
+    SetAside,
+    /// A prune has begun to delete the upload, and some of its files are left.
+    #[error("is being deleted by a prune that has not finished")]
     Pruned,
 }
 
@@ -144,6 +148,10 @@ impl Upload {
     /// When a server last wrote its data or its info.
     pub(crate) fn written_at(&self) -> Option<Timestamp> {
         self.last_bytes_at.max(self.info_written_at)
+    }
+
+    pub(crate) fn is_set_aside(&self) -> bool {
+        self.info == Err(InfoDamage::SetAside)
     }
 
     pub(crate) fn is_half_pruned(&self) -> bool {
@@ -254,12 +262,22 @@ impl TusdInfo {
         }
     }
 
+    /// The path at which tusd opens the data, as the server sees it.
+    pub(crate) fn recorded_path(&self) -> Option<&str> {
+        self.storage.as_ref()?.path.as_deref()
+    }
+
+    /// The upload folder of the server that made the upload `id`, as that server saw it.
+    pub(crate) fn recorded_folder(&self, id: &str) -> Option<&str> {
+        self.storage.as_ref()?.info_path.as_ref()?.strip_suffix(".info")?.strip_suffix(id)
+    }
+
     /// Where the data is, relative to the upload folder, unless a hook put it elsewhere. The
     /// recorded paths are those of the server's mount, so only their difference is used.
     pub(crate) fn data_path<'a>(&'a self, id: &'a str) -> Option<&'a str> {
         let recorded = |it: &'a TusdStorage| it.path.as_ref().zip(it.info_path.as_ref());
         match self.storage.as_ref().and_then(recorded) {
-            Some((data, info)) => data.strip_prefix(info.strip_suffix(".info")?.strip_suffix(id)?),
+            Some((data, _)) => data.strip_prefix(self.recorded_folder(id)?),
             None => Some(id),
         }
     }

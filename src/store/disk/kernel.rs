@@ -147,8 +147,8 @@ pub(super) fn acquire(
     if !locks.folder.still_names(id.as_str(), &lock_file)? {
         return Ok(Err(Refusal::Busy));
     }
-    // NFS and SMB cannot take a file away while it is open, so there the probe must do.
-    let data = data.filter(|_| !locks.layout.is_pruning || locks.layout.uploads.mount.is_local());
+    // A prune must not keep the data open: it checks that nobody does, and then deletes the file.
+    let data = data.filter(|_| !locks.layout.is_pruning);
     if let Some(data) = &data
         && !DATA_GUARD.try_lock(data, Sharing::Shared)?
     {

@@ -215,6 +215,10 @@ impl LockView for DiskStore {
     }
 
     async fn check_prune(&self) -> Result<()> {
+        Ok(())
+    }
+
+    async fn check_servers_lock_here(&self) -> Result<()> {
         let layout = self.layout.clone();
         self.worker.run(move || prune::check_servers_lock_here(&layout)).await
     }
@@ -361,9 +365,14 @@ impl LockStore for DiskStore {
     }
 
     async fn prune(&self, permit: &PrunePermit) -> Result<Removal> {
-        let owned = permit.clone();
-        self.outside_locks(permit.id(), "delete", move |layout, _| prune::prune(layout, &owned))
-            .await
+        let layout = self.layout.clone();
+        let its_permit = permit.clone();
+        let delete = move |_: &Layout, _: &UploadId| prune::prune(&layout, &its_permit);
+        self.outside_locks(permit.id(), "delete", delete).await
+    }
+
+    async fn put_back(&self, id: &UploadId) -> Result<()> {
+        self.outside_locks(id, "put back", prune::put_back).await
     }
 }
 

@@ -1,20 +1,18 @@
-//! Deleting `uploads/<id>/`. The whole folder becomes the tombstone: for one that merely lacks its
-//! info the server answers 500, on which a client would not start again.
+//! What a prune needs to know of `uploads/<id>/`. The whole folder is set aside: for a folder that
+//! only lacks its info the server answers 500, on which a client would not start again.
 
-use std::ffi::OsString;
 use std::io;
 use std::sync::Arc;
 
+use super::entry;
 use super::layout::{LOCKS_ARE_OURS, Layout};
-use super::upload;
 use crate::lock::{
-    Footprint, PrunePermit, ReasonToKeep, UploadId, UploadInfo, check_javas_info, name,
+    Footprint, InfoDamage, PrunePermit, ReasonToKeep, UploadId, UploadInfo, check_javas_info,
 };
-use crate::store::fs::{self, Folder, found};
+use crate::store::fs::{self, Folder, Record, Shape, UploadEntries, found};
 use crate::store::{Error, ErrorKind, Removal, Result};
 
-/// An upload's folder has two files, and one more for each crash while its info was replaced.
-const MAX_FILES: usize = 100;
+const SHAPE: Shape = Shape::Folder { info: "info", data: "data", is_servers_file };
 
 /// A server that locks on disk makes `locks/` at its first request.
 pub(super) fn check_servers_lock_here(layout: &Arc<Layout>) -> Result<()> {
@@ -35,60 +33,44 @@ pub(super) fn check_servers_lock_here(layout: &Arc<Layout>) -> Result<()> {
     Err(Error::new(ErrorKind::Unsupported, why).with_hint(hint))
 }
 
-pub(super) fn footprint(layout: &Layout, id: &UploadId) -> io::Result<Option<Footprint>> {
-    found(layout.uploads.open())?.map_or(Ok(None), |uploads| footprint_in(&uploads, id))
+pub(super) fn entries<'a>(
+    uploads: &'a Folder,
+    id: &'a UploadId,
+) -> UploadEntries<'a, impl Fn(&str) -> io::Result<Option<Record>>> {
+    let read_record = |key: &str| read_record(uploads, key);
+    UploadEntries { folder: uploads, name: id.as_str(), shape: SHAPE, read_record }
 }
 
-fn footprint_in(uploads: &Folder, id: &UploadId) -> io::Result<Option<Footprint>> {
-    let Some(folder) = found(uploads.descend(id.as_str()))? else {
-        let tombstone = upload::read_in(uploads, id)?.filter(|it| it.is_half_pruned());
-        return Ok(tombstone.map(|upload| Footprint {
-            upload,
-            objection: None,
-            version: String::new(),
-        }));
+fn read_record(uploads: &Folder, key: &str) -> io::Result<Option<Record>> {
+    let Some(folder) = found(uploads.descend(key))? else { return Ok(None) };
+    let Some((stat, content)) = found(folder.read("info", UploadInfo::MAX_BYTES))? else {
+        return Ok(None);
     };
-    // The version comes first, so that a write after it shows as a change.
-    let (stat, content) = found(folder.read("info", UploadInfo::MAX_BYTES))?.unzip();
-    let version = fs::version_of([stat, found(folder.stat("data"))?]);
-    let mut objection = check_javas_info(&content.flatten().unwrap_or_default()).err();
-    if !files(&folder)?.iter().all(is_a_servers) {
+    let info = content.as_deref().ok_or(InfoDamage::Oversized).and_then(UploadInfo::parse_java);
+    let mut objection = check_javas_info(&content.unwrap_or_default()).err();
+    if !fs::files_in(&folder)?.iter().all(|file| file.to_str().is_some_and(is_servers_file)) {
         objection.get_or_insert(ReasonToKeep::NotUnderstood);
     }
-    Ok(upload::read_in(uploads, id)?.map(|upload| Footprint { upload, objection, version }))
+    Ok(Some(Record { info, written_at: stat.modified, objection }))
 }
 
-fn files(folder: &Folder) -> io::Result<Vec<OsString>> {
-    folder.names()?.take(MAX_FILES).collect()
+fn is_servers_file(name: &str) -> bool {
+    matches!(name, "info" | "data") || name.starts_with("info.tmp.")
 }
 
-fn is_a_servers(file: &OsString) -> bool {
-    file.to_str()
-        .is_some_and(|file| matches!(file, "info" | "data") || file.starts_with("info.tmp."))
+pub(super) fn footprint(layout: &Layout, id: &UploadId) -> io::Result<Option<Footprint>> {
+    found(layout.uploads.open())?.map_or(Ok(None), |uploads| entries(&uploads, id).footprint())
 }
 
-pub(super) fn prune(layout: &Layout, permit: &PrunePermit) -> io::Result<Removal> {
-    let id = permit.id();
+pub(super) fn prune(layout: &Arc<Layout>, permit: &PrunePermit) -> io::Result<Removal> {
+    let read_locks = || match layout.open().map_err(io::Error::other)? {
+        Some(locks) => entry::inspect_upload(&locks, permit.id()),
+        None => Ok(Vec::new()),
+    };
     let uploads = layout.uploads.open()?;
-    let Some(fresh) = footprint_in(&uploads, id)? else { return Ok(Removal::Gone) };
-    if !permit.covers(&fresh) {
-        return Ok(Removal::Changed);
-    }
-    let tombstone = name::tombstone(id.as_str());
-    found(remove(&uploads, &tombstone))?;
-    if !fresh.upload.is_half_pruned() {
-        uploads.rename_for_good(id.as_str(), &tombstone)?;
-        found(remove(&uploads, &tombstone))?;
-    }
-    Ok(Removal::Removed)
+    entries(&uploads, permit.id()).delete(permit, &layout.profile.policy(), read_locks)
 }
 
-/// Anything that no server wrote stays, and makes this fail.
-fn remove(uploads: &Folder, tombstone: &str) -> io::Result<()> {
-    let folder = uploads.open_folder(tombstone)?;
-    for file in files(&folder)?.iter().filter(|file| is_a_servers(file)) {
-        found(folder.unlink(file.as_os_str()))?;
-    }
-    drop(folder);
-    uploads.rmdir_emptied(tombstone)
+pub(super) fn put_back(layout: &Layout, id: &UploadId) -> io::Result<()> {
+    entries(&layout.uploads.open()?, id).put_back()
 }

@@ -5,6 +5,7 @@ use std::io;
 use std::sync::Arc;
 
 use super::layout::Layout;
+use super::prune;
 use crate::lock::{BlindSpot, InfoDamage, Trouble, Upload, UploadId, UploadInfo, WayRound, name};
 use crate::store::fs::{self, FileType, Folder, FolderPath, Stat, found};
 use crate::store::{Error, ListedUpload, REGISTRY, Result, Sample, Scheme};
@@ -15,7 +16,7 @@ pub(super) fn read(layout: &Layout, id: &UploadId) -> io::Result<Option<Upload>>
 
 pub(super) fn read_in(uploads: &Folder, id: &UploadId) -> io::Result<Option<Upload>> {
     let Some(folder) = found(uploads.descend(id.as_str()))? else {
-        return read_tombstone(uploads, id);
+        return prune::entries(uploads, id).left_by_a_prune();
     };
     let (stat, content) = found(folder.read("info", UploadInfo::MAX_BYTES))?.unzip();
     let info = match content {
@@ -25,13 +26,6 @@ pub(super) fn read_in(uploads: &Folder, id: &UploadId) -> io::Result<Option<Uplo
     };
     let upload = Upload { info_written_at: stat.map(|stat| stat.modified), ..Upload::new(info) };
     Ok(Some(fs::with_data(upload, data_name(id), found(folder.stat("data"))?)))
-}
-
-fn read_tombstone(uploads: &Folder, id: &UploadId) -> io::Result<Option<Upload>> {
-    let tombstone = name::tombstone(id.as_str());
-    let Some(folder) = found(uploads.descend(&tombstone))? else { return Ok(None) };
-    let upload = Upload::new(Err(InfoDamage::Pruned));
-    Ok(Some(fs::with_data(upload, format!("{tombstone}/data"), found(folder.stat("data"))?)))
 }
 
 /// The path of an upload's data below `uploads/`.
@@ -58,9 +52,9 @@ pub(super) fn list(layout: &Layout) -> Result<impl Iterator<Item = Result<Option
 impl Entry {
     pub fn id(&self) -> Option<UploadId> {
         let listed = self.name.to_str().filter(|name| *name != "lost+found")?;
-        // An upload that has the tombstone's id again is listed by its own name.
-        let entombed = name::under_tombstone(listed).filter(|id| self.uploads.stat(id).is_err());
-        UploadId::new(entombed.unwrap_or(listed)).ok()
+        // A new upload with the same id is listed by its own name.
+        let moved = name::before_the_prune(listed).filter(|id| self.uploads.stat(id).is_err());
+        UploadId::new(moved.unwrap_or(listed)).ok()
     }
 
     pub fn read(self) -> Option<ListedUpload> {

@@ -82,6 +82,10 @@ impl<G: Gate> LockView for GatedStore<G> {
         self.gate.pass(self.inner.check_prune()).await
     }
 
+    async fn check_servers_lock_here(&self) -> Result<()> {
+        self.gate.pass(self.inner.check_servers_lock_here()).await
+    }
+
     async fn blind_spot(&self, id: Option<&UploadId>) -> Result<Option<BlindSpot>> {
         self.gate.pass(self.inner.blind_spot(id)).await
     }
@@ -155,6 +159,10 @@ impl<G: Gate> LockStore for GatedStore<G> {
 
     async fn prune(&self, permit: &PrunePermit) -> Result<Removal> {
         self.gate.pass(self.inner.prune(permit)).await
+    }
+
+    async fn put_back(&self, id: &UploadId) -> Result<()> {
+        self.gate.pass(self.inner.put_back(id)).await
     }
 }
 

@@ -8,10 +8,7 @@ use uuid::Uuid;
 
 use super::Root;
 use super::holder::HostView;
-use crate::lock::{
-    Artifact, Evidence, Kind, Liveness, Mechanism, TusdInfo, UploadId, UploadInfo,
-    check_tusds_info, name,
-};
+use crate::lock::{Artifact, Evidence, Kind, Liveness, Mechanism, UploadId, name};
 use crate::store::Removal;
 use crate::store::fs::{self, Folder, ServerUser, Stat, found};
 
@@ -91,17 +88,9 @@ impl UploadFolder {
     /// Whether a lock for this upload would be known as one.
     pub fn is_upload(&self, base: &str) -> io::Result<bool> {
         let is_known_by_name = default_id(base).is_some() || name::is_scratch(base);
-        Ok(is_known_by_name || self.has_info(base)? || self.tombstone(base)?.is_some())
-    }
-
-    /// The info file of an upload whose deletion has begun, with the upload's length. Anything
-    /// else of that name is none.
-    pub fn tombstone(&self, base: &str) -> io::Result<Option<(Stat, Option<u64>)>> {
-        let file = found(self.folder.read(&name::tombstone(base), UploadInfo::MAX_BYTES))?;
-        let Some((stat, Some(content))) = file else { return Ok(None) };
-        let is_its_info = check_tusds_info(&content, &format!("{}{base}", self.prefix)).is_ok();
-        let info = TusdInfo::parse(&content).ok().filter(|_| is_its_info);
-        Ok(info.map(|info| (stat, info.into_info().length)))
+        Ok(is_known_by_name
+            || self.has_info(base)?
+            || self.entries(base).left_by_a_prune()?.is_some())
     }
 
     /// Some files that tusd made: the upload's own, or else others' info files.

@@ -12,14 +12,23 @@ use nix::unistd::Pid;
 
 use super::entry::UploadFolder;
 use super::upload;
-use crate::lock::{Artifact, Evidence, FileId, Liveness, Mechanism, Process, UploadId};
-use crate::store::fs::{FileType, Stat, found};
+use crate::lock::{
+    Artifact, Evidence, FileId, Liveness, Mechanism, Process, Timestamp, Upload, UploadId,
+};
+use crate::store::fs::{FileType, found};
 use crate::store::host::{Processes, RIGHT_TO_LOOK, describe, stray_writer, with_stray_writer};
 
 /// What the host shows during one scan or one look-up.
 pub(super) struct HostView {
     processes: Arc<Processes>,
     server_in_a_container: OnceLock<Option<Process>>,
+}
+
+/// The file that tusd writes an upload to.
+#[derive(Clone, Copy)]
+struct Data {
+    id: FileId,
+    modified: Timestamp,
 }
 
 impl HostView {
@@ -84,21 +93,28 @@ impl UploadFolder {
     }
 
     /// Bytes of a moment ago are the dead server's last, or else those of one that we cannot see.
-    fn doubt_about_the_dead(&self, data: Option<Stat>) -> Option<String> {
+    fn doubt_about_the_dead(&self, data: Option<Data>) -> Option<String> {
         let processes = &self.host.processes;
         let is_sure =
             self.root.top.mount.is_local() && processes.shows_every_writer_of(data?.modified);
         (!is_sure).then(|| "tusd has just died, or else --same-host is wrong".into())
     }
 
-    /// The data of the upload `base`, which a hook may have put elsewhere.
-    fn data(&self, base: &str) -> Option<Stat> {
-        let beside = self.folder.stat(base).ok().filter(|it| it.file_type == FileType::File);
-        beside.or_else(|| {
+    /// The data of the upload `base`. Its info file may say that it is not beside the lock.
+    fn data(&self, base: &str) -> Option<Data> {
+        let recorded = || {
             let id = UploadId::new(&format!("{}{base}", self.prefix)).ok()?;
-            let top = self.to_top().ok()?;
-            let name = upload::read(&top, &id).ok()??.data_file?.name;
-            top.stat_below(&name).ok()?
+            let upload = if self.prefix.is_empty() {
+                upload::read(self, &id)
+            } else {
+                upload::read(&self.to_top().ok()?, &id)
+            };
+            let Upload { data_file, last_bytes_at, .. } = upload.ok()??;
+            Some(Data { id: data_file?.id, modified: last_bytes_at? })
+        };
+        recorded().or_else(|| {
+            let beside = self.folder.stat(base).ok().filter(|it| it.file_type == FileType::File)?;
+            Some(Data { id: beside.id, modified: beside.modified })
         })
     }
 

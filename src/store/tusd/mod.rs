@@ -6,11 +6,11 @@
 mod checks;
 mod entry;
 mod holder;
+mod other_infos;
 mod pairs;
 mod pid_file;
 mod provider;
 mod prune;
-mod shared_data;
 mod upload;
 mod walk;
 
@@ -24,9 +24,9 @@ use nix::unistd::Uid;
 use tokio::sync::Mutex;
 
 use self::entry::UploadFolder;
+use self::other_infos::OtherInfos;
 use self::pairs::Pairs;
 pub(super) use self::provider::{Tusd, spell};
-use self::shared_data::NamedData;
 use self::walk::Walk;
 use super::fs::{self, FolderPath, Stat, UserFinder, Worker, found};
 use super::host::Host;
@@ -36,7 +36,7 @@ use super::{
 };
 use crate::lock::{
     Ailment, Artifact, Footprint, IdStyle, Kind, Mode, Owner, Permit, Process, PrunePermit,
-    ReasonToKeep, Refusal, Trouble, Upload, UploadId,
+    Refusal, Trouble, Upload, UploadId,
 };
 
 const SAME_HOST_HINT: &str = "run tuslock beside tusd, and add --same-host";
@@ -55,7 +55,7 @@ struct Root {
     is_same_host: bool,
     holder_pid: u32,
     user_finder: UserFinder,
-    named_data: Mutex<Option<NamedData>>,
+    other_infos: Mutex<Option<Arc<OtherInfos>>>,
 }
 
 impl TusdStore {
@@ -70,6 +70,7 @@ impl TusdStore {
         );
         profile.id_style = IdStyle::Tusd;
         profile.batch = fs::BATCH;
+        profile.records_completion = false;
         let worker = Worker::new(&shown, options.timeout);
         let read = move || {
             let top = FolderPath::find(path);
@@ -88,7 +89,7 @@ impl TusdStore {
             is_same_host: options.same_host,
             holder_pid: options.holder_pid,
             user_finder: UserFinder::new(options)?,
-            named_data: Mutex::default(),
+            other_infos: Mutex::default(),
         });
         Ok(Self { root, worker })
     }
@@ -217,18 +218,16 @@ impl LockView for TusdStore {
     }
 
     async fn footprint(&self, id: &UploadId) -> Result<Option<Footprint>> {
-        let its_id = id.clone();
-        let read = move |top: &UploadFolder| prune::footprint(top, &its_id);
-        let Some(mut footprint) = self.on_root(&format!("read {id} in"), read).await? else {
+        let read = |parent: &UploadFolder, base: &str| parent.entries(base).footprint();
+        let Some(mut footprint) = self.on_upload(id, "read", read).await?.flatten() else {
             return Ok(None);
         };
-        if footprint.objection.is_none() && self.is_data_shared(id, &footprint.upload).await? {
-            footprint.objection = Some(ReasonToKeep::DataShared);
+        if footprint.objection.is_none() {
+            footprint.objection = self.objection_of_other_infos(id, &footprint.upload).await?;
         }
         Ok(Some(footprint))
     }
 
-    /// Its locker leaves no trace between requests, so only a writer with no lock could tell.
     async fn check_prune(&self) -> Result<()> {
         Ok(())
     }
@@ -311,9 +310,14 @@ impl LockStore for TusdStore {
     }
 
     async fn prune(&self, permit: &PrunePermit) -> Result<Removal> {
-        let permit = permit.clone();
-        self.on_root(&format!("delete {} in", permit.id()), move |top| prune::prune(top, &permit))
-            .await
+        let its_permit = permit.clone();
+        let delete = move |parent: &UploadFolder, base: &str| parent.prune(base, &its_permit);
+        Ok(self.on_upload(permit.id(), "delete", delete).await?.unwrap_or(Removal::Gone))
+    }
+
+    async fn put_back(&self, id: &UploadId) -> Result<()> {
+        let put_back = |parent: &UploadFolder, base: &str| parent.entries(base).put_back();
+        self.on_upload(id, "put back", put_back).await.map(drop)
     }
 }
 

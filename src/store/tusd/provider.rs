@@ -7,7 +7,7 @@ use percent_encoding::percent_decode_str;
 
 use super::TusdStore;
 use crate::lock::{Artifact, Kind, Pasted, SpelledId, TusdInfo, lower_case_uuid};
-use crate::store::fs::{SAME_HOST, SERVER_USER};
+use crate::store::fs::{SAME_HOST, SERVER_USER, TRUST_SIZES};
 use crate::store::{
     Error, ErrorKind, Exclusion, Generation, Location, LockStore, Options, Provider, Result,
     Sample, Scheme, Server, Setting, StopSignal,
@@ -46,7 +46,7 @@ impl Provider for Tusd {
     }
 
     fn settings(&self) -> &'static [Setting] {
-        &[SERVER_USER, SAME_HOST]
+        &[SERVER_USER, SAME_HOST, TRUST_SIZES]
     }
 
     fn recognises(&self, folder: &Sample) -> bool {

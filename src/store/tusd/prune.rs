@@ -1,49 +1,65 @@
-//! Deleting an upload. Its info file becomes the tombstone, and goes last.
+//! What a prune needs to know of an upload's two files, `<id>` and `<id>.info`.
 
 use std::io;
 
 use super::entry::UploadFolder;
 use super::upload;
 use crate::lock::{
-    Footprint, PrunePermit, ReasonToKeep, UploadId, UploadInfo, check_tusds_info, name,
+    InfoDamage, PrunePermit, ReasonToKeep, TusdInfo, UploadInfo, check_tusds_info, name,
 };
 use crate::store::Removal;
-use crate::store::fs::{self, found};
+use crate::store::fs::{Record, Shape, UploadEntries, found};
 
-pub(super) fn footprint(top: &UploadFolder, id: &UploadId) -> io::Result<Option<Footprint>> {
-    let Some((parent, base)) = found(top.holding(id.as_str()))? else { return Ok(None) };
-    // The version comes first, so that a write after it shows as a change.
-    let info_name = format!("{base}.info");
-    let (info, content) = found(parent.folder.read(&info_name, UploadInfo::MAX_BYTES))?.unzip();
-    let data = found(parent.folder.stat(base))?;
-    let version = fs::version_of([info, data]);
-    let Some(upload) = upload::read(top, id)? else { return Ok(None) };
+const MAX_NAME_BYTES: usize = 255;
+const SHAPE: Shape = Shape::Files { info: Some(".info"), others: &[] };
 
-    // A hook chooses ids, so one upload's file can have the name of another's.
-    let has_anothers_name = parent.has_info(&info_name)?
-        || parent.has_info(&name::tombstone(base))?
-        || data.is_some_and(|data| !upload::is_data(base, &data));
-    let objection = if has_anothers_name {
-        Some(ReasonToKeep::NotUnderstood)
-    } else if upload.is_half_pruned() {
-        None
-    } else {
-        check_tusds_info(&content.flatten().unwrap_or_default(), id.as_str()).err()
-    };
-    Ok(Some(Footprint { upload, objection, version }))
-}
-
-pub(super) fn prune(top: &UploadFolder, permit: &PrunePermit) -> io::Result<Removal> {
-    let Some(fresh) = footprint(top, permit.id())? else { return Ok(Removal::Gone) };
-    if !permit.covers(&fresh) {
-        return Ok(Removal::Changed);
+impl UploadFolder {
+    pub fn entries<'a>(
+        &'a self,
+        base: &'a str,
+    ) -> UploadEntries<'a, impl Fn(&str) -> io::Result<Option<Record>>> {
+        let read_record = move |key: &str| self.read_record(base, key);
+        UploadEntries { folder: &self.folder, name: base, shape: SHAPE, read_record }
     }
-    let (parent, base) = top.holding(permit.id().as_str())?;
-    let tombstone = name::tombstone(base);
-    if !fresh.upload.is_half_pruned() {
-        parent.folder.rename_for_good(&format!("{base}.info"), &tombstone)?;
+
+    pub fn prune(&self, base: &str, permit: &PrunePermit) -> io::Result<Removal> {
+        let read_locks = || Ok(Vec::from_iter(self.read(&format!("{base}.lock"))));
+        self.entries(base).delete(permit, &self.root.profile.policy(), read_locks)
     }
-    found(parent.folder.unlink(base))?;
-    parent.folder.unlink(&*tombstone)?;
-    Ok(Removal::Removed)
+
+    fn read_record(&self, base: &str, key: &str) -> io::Result<Option<Record>> {
+        let Some((stat, content)) = found(self.folder.read(key, UploadInfo::MAX_BYTES))? else {
+            return Ok(None);
+        };
+        let stored = content.as_deref().ok_or(InfoDamage::Oversized).and_then(TusdInfo::parse);
+        let id = format!("{}{base}", self.prefix);
+        let objection = if self.has_a_name_of_another_upload(base)? {
+            Some(ReasonToKeep::NotUnderstood)
+        } else if let Err(objection) = check_tusds_info(&content.unwrap_or_default(), &id) {
+            Some(objection)
+        } else {
+            let ours = found(self.folder.stat(base))?;
+            let original = stored.as_ref().ok().and_then(|it| self.root.original_of(it, &id, ours));
+            original.map(|_| ReasonToKeep::DataElsewhere)
+        };
+        let info = stored.map(TusdInfo::into_info);
+        Ok(Some(Record { info, written_at: stat.modified, objection }))
+    }
+
+    /// A hook chooses ids, so a file of this upload can have the name of another upload's file.
+    fn has_a_name_of_another_upload(&self, base: &str) -> io::Result<bool> {
+        let names = [
+            format!("{base}.info"),
+            name::set_aside(base),
+            name::set_aside_data(base),
+            name::tombstone(base),
+        ];
+        for name in names {
+            // The name of an info file would be too long.
+            if name.len() + ".info".len() <= MAX_NAME_BYTES && self.has_info(&name)? {
+                return Ok(true);
+            }
+        }
+        Ok(!upload::can_be_data(base))
+    }
 }

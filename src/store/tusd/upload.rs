@@ -1,45 +1,83 @@
 //! An upload's info and data, which are read and never locked.
 
 use std::io;
+use std::path::Path;
 
+use super::Root;
 use super::entry::{UploadFolder, split};
 use crate::lock::{InfoDamage, TusdInfo, Upload, UploadId, UploadInfo};
 use crate::store::fs::{self, FileType, Stat, found};
 
-/// Whether an entry with no info file beside it can be an upload's data.
-pub(super) fn is_data(name: &str, stat: &Stat) -> bool {
-    stat.file_type == FileType::File && split(name).is_none() && !name.ends_with(".info")
-}
-
-/// Data that was written after its tombstone was made is that of a later upload with the same id.
-fn is_half_pruned(parent: &UploadFolder, base: &str) -> io::Result<bool> {
-    let Some((tombstone, length)) = parent.tombstone(base)? else { return Ok(false) };
-    let Some(data) = found(parent.folder.stat(base))? else { return Ok(true) };
-    let is_unfinished = length.is_none_or(|length| data.size < length);
-    Ok(is_data(base, &data) && is_unfinished && data.modified < tombstone.changed)
+/// Whether a file of this name, with no info file beside it, can be an upload's data.
+pub(super) fn can_be_data(name: &str) -> bool {
+    split(name).is_none() && !name.ends_with(".info")
 }
 
 pub(super) fn read(top: &UploadFolder, id: &UploadId) -> io::Result<Option<Upload>> {
     let id = id.as_str();
     let Some((parent, base)) = found(top.holding(id))? else { return Ok(None) };
     let info_file = found(parent.folder.read(&format!("{base}.info"), UploadInfo::MAX_BYTES))?;
-    let (stat, content) = info_file.unzip();
-    let stored = match content {
-        Some(Some(bytes)) => TusdInfo::parse(&bytes),
-        Some(None) => Err(InfoDamage::Oversized),
-        None if is_half_pruned(&parent, base)? => Err(InfoDamage::Pruned),
-        None if top.stat_below(id)?.is_some_and(|stat| is_data(base, &stat)) => {
-            Err(InfoDamage::Missing)
-        }
-        None => return Ok(None),
-    };
+    let Some((stat, content)) = info_file else { return read_without_info(&parent, base, id) };
+
+    let stored = content.ok_or(InfoDamage::Oversized).and_then(|bytes| TusdInfo::parse(&bytes));
     let data_path = stored.as_ref().map_or(Some(id), |stored| stored.data_path(id));
     let data_path = data_path.and_then(|path| UploadId::new(path).ok());
+    let mut data = None;
+    if let Some(path) = &data_path {
+        let ours = top.stat_below(path.as_str())?;
+        let original = |stored| top.root.original_of(stored, path.as_str(), ours);
+        data = stored.as_ref().ok().and_then(original).or(ours);
+    }
+    if data.is_none()
+        && let Some(upload) = parent.entries(base).left_by_a_prune()?
+    {
+        return Ok(Some(upload));
+    }
     let upload = Upload {
-        info_written_at: stat.map(|stat| stat.modified),
+        info_written_at: Some(stat.modified),
         ..Upload::new(stored.map(TusdInfo::into_info))
     };
-    let Some(data_path) = data_path else { return Ok(Some(upload)) };
-    let data = top.stat_below(data_path.as_str())?;
-    Ok(Some(fs::with_data(upload, data_path.to_string(), data)))
+    Ok(Some(fs::with_data(upload, data_path.as_ref().map_or(id, UploadId::as_str).into(), data)))
+}
+
+fn read_without_info(parent: &UploadFolder, base: &str, id: &str) -> io::Result<Option<Upload>> {
+    if let Some(upload) = parent.entries(base).left_by_a_prune()? {
+        return Ok(Some(upload));
+    }
+    let data = found(parent.folder.stat(base))?;
+    let data = data.filter(|data| data.file_type == FileType::File && can_be_data(base));
+    Ok(data.map(|data| fs::with_data(Upload::new(Err(InfoDamage::Missing)), id.into(), Some(data))))
+}
+
+impl Root {
+    /// The file that tusd writes, if `ours` is only a copy of it. `ours` is what this folder has
+    /// under `name`.
+    ///
+    /// tusd opens an upload's data at the path that it recorded when it made the upload. So after
+    /// the folder has been copied, it goes on writing the old uploads in the old folder.
+    pub(super) fn original_of(
+        &self,
+        info: &TusdInfo,
+        name: &str,
+        ours: Option<Stat>,
+    ) -> Option<Stat> {
+        let recorded = Path::new(info.recorded_path()?);
+        if recorded.is_relative() || recorded == self.top.path.join(name) {
+            return None;
+        }
+        let original = Stat::of_path(recorded).ok().filter(|it| it.file_type == FileType::File)?;
+        let is_ours = ours.is_some_and(|ours| self.is_same_entry(&ours, &original));
+        (!is_ours).then_some(original)
+    }
+
+    /// Whether a path that a server has recorded leads to this upload folder here too.
+    pub(super) fn is_at(&self, recorded: &str) -> bool {
+        let both = Stat::of_path(&self.top.path).ok().zip(Stat::of_path(recorded.as_ref()).ok());
+        both.is_some_and(|(ours, theirs)| self.is_same_entry(&ours, &theirs))
+    }
+
+    /// Two mounts of one shared folder have different device numbers.
+    fn is_same_entry(&self, ours: &Stat, other: &Stat) -> bool {
+        ours.is_same_inode(other) || !self.top.mount.is_local() && ours.id.inode == other.id.inode
+    }
 }

@@ -32,18 +32,20 @@ pub(super) fn read(candidate: Candidate) -> Option<Artifact> {
     }
 }
 
-/// The upload whose info file or tombstone a candidate is, or whose data if it has neither.
+/// The upload whose info file a candidate is, also under a name that a prune has given it. Data
+/// stands for its upload only if there is no info file.
 pub(super) fn upload_id(candidate: &Candidate) -> Option<UploadId> {
     let Candidate { top, path, .. } = candidate;
     if let Some(id) = path.strip_suffix(".info") {
         return UploadId::new(id).ok();
     }
     let (folders, file) = path.split_at(path.rfind('/').map_or(0, |slash| slash + 1));
-    let base = name::under_tombstone(file).unwrap_or(file);
+    let base = name::before_the_prune(file).unwrap_or(file);
     let id = UploadId::new(&format!("{folders}{base}")).ok()?;
     let is_missing = |path: String| matches!(top.stat_below(&path), Ok(None));
+    let moved_infos = [name::set_aside(base), name::tombstone(base)];
     let is_listed_by_this = is_missing(format!("{id}.info"))
-        && (base != file || is_missing(format!("{folders}{}", name::tombstone(base))));
+        && (base != file || moved_infos.iter().all(|info| is_missing(format!("{folders}{info}"))));
     is_listed_by_this.then_some(id)
 }
 
@@ -79,7 +81,7 @@ impl Walk {
     pub fn over_uploads(root: Arc<Root>) -> Result<Self> {
         Self::new(root, |file| {
             file.ends_with(".info")
-                || name::under_tombstone(file).is_some()
+                || name::before_the_prune(file).is_some()
                 || entry::default_id(file).is_some()
         })
     }

@@ -67,7 +67,7 @@ fn without_a_writer(folders: &Folders, id: &UploadId, data: &Stat) -> io::Result
     if !folders.layout.options.same_host {
         return Ok(unattended(None, "without --same-host, one may be elsewhere"));
     }
-    let info = folders.layout.server.read_record(&folders.uploads, id)?.and_then(|it| it.info.ok());
+    let info = folders.record(id)?.and_then(|it| it.info.ok());
     Ok(match info.map(|info| info.length.is_some_and(|length| data.size >= length)) {
         Some(false) => unattended(Some(false), "the upload is unfinished"),
         Some(true) => unattended(None, "the upload is complete, so a callback may have it"),

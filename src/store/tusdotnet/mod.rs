@@ -10,14 +10,13 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
-use uuid::Uuid;
 
-use super::flat::{FlatServer, FlatStore, Folders, Record, UploadFiles};
-use super::fs::{self, Folder, ServerUser, cannot_open};
+use super::flat::{FlatServer, FlatStore, Folders};
+use super::fs::{self, Folder, Record, ServerUser, Shape, cannot_open};
 use super::{
     Check, Error, ErrorKind, Options, Outcome, Profile, Removal, Result, Server, Tenure, tenure,
 };
-use crate::lock::{Artifact, Change, Mode, Owner, Permit, Trouble, UploadId, name};
+use crate::lock::{Artifact, Change, Mode, Owner, Permit, Trouble, UploadId};
 
 const NO_LOCK_DIR: &str = "tusdotnet locks in memory unless it is given a DiskFileLockProvider";
 const GIVE_LOCK_DIR: &str = "if it has one, name that provider's folder with --lock-dir";
@@ -30,8 +29,8 @@ impl FlatServer for Tusdotnet {
         &provider::SERVER
     }
 
-    fn upload_files(&self) -> &'static UploadFiles {
-        &UploadFiles { key: "", others: &sidecars::SUFFIXES }
+    fn shape(&self) -> Shape {
+        Shape::Files { info: None, others: &sidecars::SUFFIXES }
     }
 
     fn find_locks(&self, uploads: &Path, options: &Options) -> Result<PathBuf> {
@@ -50,17 +49,11 @@ impl FlatServer for Tusdotnet {
             ));
         }
         profile.holds_outlive_expiry = true;
+        profile.records_completion = false;
     }
 
-    fn read_record(&self, uploads: &Folder, id: &UploadId) -> io::Result<Option<Record>> {
+    fn read_record(&self, uploads: &Folder, id: &UploadId, _: &str) -> io::Result<Option<Record>> {
         sidecars::read(uploads, id)
-    }
-
-    /// It is the data, so only the id's form tells it from another program's file.
-    fn is_tombstone(&self, uploads: &Folder, id: &UploadId) -> io::Result<bool> {
-        let is_file = uploads.stat(&name::tombstone(id.as_str()))?.file_type == fs::FileType::File;
-        let is_the_servers = Uuid::try_parse(id.as_str()).is_ok();
-        Ok(is_file && (is_the_servers || sidecars::read(uploads, id)?.is_some()))
     }
 
     fn read_lock(&self, folders: &Folders, id: &UploadId) -> io::Result<Artifact> {

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use super::{Tusdotnet, sidecars};
 use crate::lock::{Artifact, Kind};
 use crate::store::flat::{self, FlatStore};
-use crate::store::fs::{SAME_HOST, SERVER_USER};
+use crate::store::fs::{SAME_HOST, SERVER_USER, TRUST_SIZES};
 use crate::store::{
     Error, ErrorKind, Exclusion, Flag, Generation, Location, LockStore, Options, Provider, Result,
     Sample, Scheme, Server, Setting, Value,
@@ -35,7 +35,7 @@ pub(super) const SERVER: Server = Server {
 
 const LOCK_DIR: Setting = Setting {
     flags: &[Flag::global(
-        "The folder of tusdotnet's DiskFileLockProvider; hold and prune need it [default: that of the uploads]",
+        "The folder of tusdotnet's DiskFileLockProvider; hold needs it [default: that of the uploads]",
     )],
     is_repeated: true,
     ..Setting::new("lock_dir", Value::Folder)
@@ -56,7 +56,7 @@ impl Provider for Tusdotnet {
     }
 
     fn settings(&self) -> &'static [Setting] {
-        &[LOCK_DIR, SERVER_USER, SAME_HOST]
+        &[LOCK_DIR, SERVER_USER, SAME_HOST, TRUST_SIZES]
     }
 
     fn recognises(&self, folder: &Sample) -> bool {

@@ -6,8 +6,7 @@ use time::OffsetDateTime;
 use time::format_description::well_known::Rfc3339;
 
 use crate::lock::{InfoDamage, ReasonToKeep, Timestamp, UploadId, UploadInfo, decode_metadata};
-use crate::store::flat::Record;
-use crate::store::fs::{Folder, found};
+use crate::store::fs::{Folder, Record, found};
 
 pub(super) const LENGTH: &str = ".uploadlength";
 const METADATA: &str = ".metadata";
@@ -27,7 +26,9 @@ pub(super) fn read(uploads: &Folder, id: &UploadId) -> io::Result<Option<Record>
         files.map(|file| file.map(|(text, _)| text).transpose());
 
     let objection = match concatenation.as_ref().map(Option::as_deref) {
-        Ok(None | Some("partial")) => None,
+        // An upload with a deferred length has no such file. Nor does a finished upload whose
+        // files an application has tidied up.
+        Ok(None | Some("partial")) => matches!(length, Ok(None)).then_some(ReasonToKeep::NoLength),
         Ok(Some(text)) if text.starts_with("final") => Some(ReasonToKeep::Concatenation),
         _ => Some(ReasonToKeep::NotUnderstood),
     };

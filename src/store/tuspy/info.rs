@@ -7,20 +7,12 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
-use crate::lock::{InfoDamage, Metadata, ReasonToKeep, Timestamp, UploadId, UploadInfo, read_json};
-use crate::store::flat::Record;
-use crate::store::fs::{Folder, found};
+use crate::lock::{InfoDamage, Metadata, ReasonToKeep, Timestamp, UploadInfo, read_json};
+use crate::store::fs::{Folder, Record, found};
 
 /// The fields that mean nothing to us. Any other that is not in [`Info`] keeps an upload from `prune`.
-const OTHER_FIELDS: [&str; 7] = [
-    "created_at",
-    "defer_length",
-    "error",
-    "is_partial",
-    "partial_uploads",
-    "upload_chunk_size",
-    "upload_part",
-];
+const OTHER_FIELDS: [&str; 6] =
+    ["created_at", "error", "is_partial", "partial_uploads", "upload_chunk_size", "upload_part"];
 
 #[derive(Deserialize)]
 struct Info {
@@ -31,6 +23,8 @@ struct Info {
     expires: Value,
     #[serde(default)]
     is_final: bool,
+    #[serde(default)]
+    defer_length: bool,
     #[serde(flatten)]
     others: BTreeMap<String, IgnoredAny>,
 }
@@ -39,8 +33,8 @@ pub(super) fn is_info(bytes: &[u8]) -> bool {
     read_json(bytes).is_ok_and(|info: Info| info.others.contains_key("created_at"))
 }
 
-pub(super) fn read(uploads: &Folder, id: &UploadId) -> io::Result<Option<Record>> {
-    let file = found(uploads.read(&format!("{id}.info"), UploadInfo::MAX_BYTES))?;
+pub(super) fn read(uploads: &Folder, name: &str) -> io::Result<Option<Record>> {
+    let file = found(uploads.read(name, UploadInfo::MAX_BYTES))?;
     let Some((stat, content)) = file else { return Ok(None) };
     let stored = content.ok_or(InfoDamage::Oversized).and_then(|bytes| read_json::<Info>(&bytes));
     let objection = stored.as_ref().ok().and_then(Info::objection);
@@ -57,6 +51,8 @@ impl Info {
         let has_unknown_expiry = !self.expires.is_null() && self.expires_at().is_none();
         if self.is_final {
             Some(ReasonToKeep::Concatenation)
+        } else if self.size.is_none() && !self.defer_length {
+            Some(ReasonToKeep::NoLength)
         } else {
             (has_unknown_field || has_unknown_expiry).then_some(ReasonToKeep::NotUnderstood)
         }

@@ -10,10 +10,10 @@ use std::path::{Path, PathBuf};
 use async_trait::async_trait;
 
 use self::flock::Taker;
-use super::flat::{FlatServer, FlatStore, Folders, Record, UploadFiles};
-use super::fs::{Folder, found};
+use super::flat::{FlatServer, FlatStore, Folders};
+use super::fs::{Folder, Record, Shape, found};
 use super::{Check, Error, ErrorKind, Options, Outcome, Profile, Removal, Result, Server, Tenure};
-use crate::lock::{Artifact, Mode, Owner, Permit, UploadId, UploadInfo, name};
+use crate::lock::{Artifact, Mode, Owner, Permit, UploadId};
 
 const LOCKS: &str = ".locks";
 
@@ -31,9 +31,8 @@ impl FlatServer for Tuspy {
         &provider::SERVER
     }
 
-    /// A request that has waited for the lock reads the info again, but would make the data anew.
-    fn upload_files(&self) -> &'static UploadFiles {
-        &UploadFiles { key: ".info", others: &["", ".info.tmp"] }
+    fn shape(&self) -> Shape {
+        Shape::Files { info: Some(".info"), others: &[".info.tmp"] }
     }
 
     fn find_locks(&self, uploads: &Path, _: &Options) -> Result<PathBuf> {
@@ -48,13 +47,8 @@ impl FlatServer for Tuspy {
         profile.descriptors_per_lock = 1;
     }
 
-    fn read_record(&self, uploads: &Folder, id: &UploadId) -> io::Result<Option<Record>> {
-        info::read(uploads, id)
-    }
-
-    fn is_tombstone(&self, uploads: &Folder, id: &UploadId) -> io::Result<bool> {
-        let (_, content) = uploads.read(&name::tombstone(id.as_str()), UploadInfo::MAX_BYTES)?;
-        Ok(content.is_some_and(|bytes| info::is_info(&bytes)))
+    fn read_record(&self, uploads: &Folder, _: &UploadId, key: &str) -> io::Result<Option<Record>> {
+        info::read(uploads, key)
     }
 
     fn read_lock(&self, folders: &Folders, id: &UploadId) -> io::Result<Artifact> {

@@ -1,13 +1,14 @@
 //! A prune that is killed at each of its steps, beside the real servers.
 
 use std::collections::BTreeSet;
-use std::fs;
+use std::fs::{self, File};
+use std::io::Write;
 
 use super::{PRUNE, head, prune_all};
-use crate::crashes::build_shim;
 use crate::support::peer::Peer;
-use crate::support::{Backend, DAY, Planted, Site, secs};
+use crate::support::{Backend, DAY, Planted, Site, id, secs, shell};
 
+on_backends!([lease, tusd, tuspy, tusdotnet]: what_a_killed_prune_has_set_aside_is_judged_again);
 with_each_peer!(a_killed_prune_leaves_a_whole_upload_or_none);
 
 /// In place of a wait of half a minute. Only tuslock makes lease folders beside these servers.
@@ -20,15 +21,12 @@ pub fn let_its_locks_run_out(site: &Site) {
 }
 
 async fn a_killed_prune_leaves_a_whole_upload_or_none(peer: Peer, site: &Site) {
-    let shim = build_shim(&site.scratch(""));
     let mut answers = BTreeSet::new();
     for step in 1_u32.. {
         let id = peer.create().await;
         site.backdate_upload(&id, DAY * 3);
         let prune = format!("{PRUNE} {id} --yes --ignore-expiry");
-        let killed =
-            site.tuslock(&prune).env("LD_PRELOAD", &shim).env("CRASH_AT", step.to_string());
-        if killed.run().await.code.is_some() {
+        if site.tuslock(&prune).crashing_at(step).run().await.code.is_some() {
             break;
         }
         let_its_locks_run_out(site);
@@ -54,4 +52,31 @@ async fn a_tombstone_never_takes_the_data_of_a_later_upload_with_its_id() {
     fs::write(site.data_path(&id), "a finished file, whose info a hook has removed").unwrap();
     prune_all(&site).await.exits(0);
     assert!(site.data_path(&id).exists());
+}
+
+async fn what_a_killed_prune_has_set_aside_is_judged_again(backend: Backend) {
+    let site = Site::new(backend).await;
+    let id = Planted::abandoned(id(1).as_str()).plant(&site).await;
+    let data = site.data_path(&id);
+    let second_name = site.scratch("second name");
+    fs::hard_link(&data, &second_name).unwrap();
+    let prune = site.tuslock(&format!("{PRUNE} {id} --yes"));
+    prune.pause_before(&format!(".{id}.away")).await.kill().await;
+    File::options().append(true).open(second_name).unwrap().write_all(b"more").unwrap();
+    assert!(!site.has_upload(&id));
+
+    site.run(&format!("{PRUNE} --all --yes")).await.exits(0).on_stdout(r#""put_back":1"#);
+    assert!(site.has_upload(&id) && fs::read(data).unwrap().ends_with(b"more"));
+}
+
+#[tokio::test]
+async fn show_advises_how_to_put_back_what_is_set_aside() {
+    let site = Site::new(Backend::Tusd).await;
+    let id = Planted::abandoned("a").plant(&site).await;
+    site.tuslock(&format!("{PRUNE} a --yes")).pause_before(".a.away").await.kill().await;
+
+    let diagnosis = site.diagnosis("a --same-host").await;
+    let next = format!("{} --yes --trust-sizes", diagnosis["next"].as_str().unwrap());
+    shell(&next).run().await.exits(0).on_stdout("Put back 1");
+    assert!(site.has_upload(&id));
 }

@@ -1,11 +1,10 @@
-//! The limits, the audit log, the metrics, the question, and a full volume.
+//! The limits, the audit log, the metrics and the question.
 
 use std::fs;
 
 use serde_json::Value;
 
 use super::PRUNE;
-use crate::faults::after_mounting;
 use crate::support::terminal::Terminal;
 use crate::support::{Backend, Planted, Site};
 
@@ -74,19 +73,4 @@ async fn in_tmux_it_shows_the_bytes_asks_and_judges_again_after_the_answer() {
     let never_shown = Planted::abandoned("d").plant(&site).await;
     assert!(terminal.press(&["y", "Enter"], "exit=0").await.contains("Removed 2 uploads"));
     assert!(site.has_upload(&never_shown) && site.path("uploads/b/data").exists());
-}
-
-#[tokio::test]
-#[ignore = "needs root: tests/run"]
-async fn as_root_a_full_volume_is_pruned_once_there_is_room_for_one_lock() {
-    let site = three_abandoned().await;
-    let fill = "mkdir -p $S/../copy; cp -a $S/. $S/../copy; mount -t tmpfs -o size=1m tmpfs $S; \
-                cp -a $S/../copy/. $S; cat /dev/zero >$S/filler 2>/dev/null || true";
-    let prune = format!("{PRUNE} --all --yes");
-    let ran = after_mounting(&site, fill, &prune).await.exits(1).on_stderr("Free that much first");
-    assert!(!ran.stdout.contains(r#""outcome":"removed""#), "{ran:?}");
-
-    let with_room = format!("{fill}; truncate -s -16K $S/filler");
-    let ran = after_mounting(&site, &with_room, &prune).await.exits(0);
-    assert_eq!(ran.record("summary")["removed"], 3);
 }

@@ -1,7 +1,10 @@
 //! `tuslock prune`
 
+mod anywhere;
 mod crashes;
+mod evidence;
 mod limits;
+mod races;
 mod refusals;
 mod soak;
 
@@ -25,7 +28,7 @@ on_backends!([lease, tusd]:
 );
 with_each_peer!(the_server_forgets_a_pruned_upload_and_keeps_the_others);
 
-pub const PRUNE: &str = "prune --idle-for 1d --same-host --json";
+pub const PRUNE: &str = "prune --idle-for 1d --same-host --trust-sizes --json";
 
 pub async fn prune_all(site: &Site) -> Ran {
     site.run(&format!("{PRUNE} --all --yes")).await

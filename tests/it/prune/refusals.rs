@@ -1,10 +1,12 @@
-//! Where our lock might keep no server out, nothing is deleted.
+//! What `prune` refuses. Where it needs the server's lock, it refuses if a server might ignore that.
 
 use std::fs::{self, File};
+use std::process::Command;
 
 use super::{PRUNE, prune_all};
-use crate::support::peer::{IN_A_CONTAINER, Launch};
-use crate::support::{Backend, DAY, Planted, Site, id};
+use crate::support::{Backend, Planted, Ran, Site, id};
+
+const NOT_THE_OWNER: u32 = 4242;
 
 on_backends!([minio, azurite]: a_cloud_store_is_left_to_its_server);
 
@@ -25,50 +27,61 @@ async fn it_takes_a_subject_an_hour_and_a_yes() {
     assert!(site.has_upload(&id));
 }
 
+/// Only a file's owner can prove that nobody has it open, so this user needs the server's lock.
+async fn prune_as_another_user(site: &Site, flags: &str) -> Ran {
+    let opened = Command::new("chmod").args(["-R", "a+rwX"]).arg(site.path("..")).status();
+    assert!(opened.unwrap().success());
+    site.tuslock(&format!("{PRUNE} --all --yes {flags}")).under_uid(NOT_THE_OWNER).run().await
+}
+
 #[tokio::test]
-async fn a_java_server_that_has_never_locked_on_disk_may_lock_in_memory() {
+#[ignore = "needs root: tests/run"]
+async fn as_root_another_user_prunes_under_the_servers_lock() {
+    let site = Site::new(Backend::Lease).await;
+    Planted::abandoned("a").plant(&site).await;
+    assert_eq!(
+        prune_as_another_user(&site, "").await.exits(0).of_uploads("outcome"),
+        ["a=removed"]
+    );
+}
+
+#[tokio::test]
+#[ignore = "needs root: tests/run"]
+async fn as_root_a_java_server_that_has_never_locked_on_disk_may_lock_in_memory() {
     let site = Site::new(Backend::Lease).await;
     let id = Planted::abandoned("a").plant(&site).await;
     fs::remove_dir(site.path("locks")).unwrap();
-    prune_all(&site).await.fails(4, "lock in memory");
+    prune_as_another_user(&site, "").await.fails(4, "lock in memory").on_stderr("the owner");
     assert!(site.has_upload(&id) && !site.path("locks").exists());
 
     site.run("hold a -- true").await.exits(0);
-    prune_all(&site).await.fails(4, "lock in memory").on_stderr(".tuslock-made-locks");
+    let refused = prune_as_another_user(&site, "").await;
+    refused.fails(4, "lock in memory").on_stderr(".tuslock-made-locks");
     assert!(site.has_upload(&id));
 }
 
 #[tokio::test]
-async fn a_writer_with_no_lock_shows_a_server_that_heeds_none() {
+#[ignore = "needs root: tests/run"]
+async fn as_root_a_writer_with_no_lock_shows_a_server_that_heeds_none() {
     let site = Site::new(Backend::Tusd).await;
     let abandoned = Planted::abandoned("a").plant(&site).await;
     let written = Planted::abandoned("b").plant(&site).await;
     let data = File::options().append(true).open(site.data_path(&written)).unwrap();
-    let _writer =
-        tokio::process::Command::new("sleep").arg("99").stdout(data).kill_on_drop(true).spawn();
-    prune_all(&site).await.fails(4, "written with no lock");
+    let mut writer = tokio::process::Command::new("sleep");
+    writer.arg("99").uid(NOT_THE_OWNER).gid(NOT_THE_OWNER).stdout(data).kill_on_drop(true);
+    let _writer = writer.spawn().unwrap();
+    prune_as_another_user(&site, "").await.exits(4).on_stderr("written with no lock");
     assert!(site.has_upload(&abandoned));
 }
 
 #[tokio::test]
-async fn a_mechanism_that_the_servers_use_cannot_be_left_out() {
+#[ignore = "needs root: tests/run"]
+async fn as_root_a_mechanism_that_the_servers_use_cannot_be_left_out() {
     let site = Site::new(Backend::Lease).await;
     let abandoned = Planted::abandoned("a").plant(&site).await;
     site.plant_dead_lock(&id(1)).await;
-    site.run(&format!("{PRUNE} --all --yes --mechanism fcntl")).await.fails(4, "leaves out");
+    prune_as_another_user(&site, "--mechanism fcntl").await.fails(4, "leaves out");
     assert!(site.has_upload(&abandoned));
-}
-
-#[tokio::test]
-#[ignore = "needs root and tusd: tests/run"]
-async fn as_root_beside_a_tusd_peer_in_a_container_our_pid_means_nothing() {
-    let site = Site::new(Backend::Tusd).await;
-    let peer = Launch { under: IN_A_CONTAINER, ..Launch::default() }.tusd(&site).await;
-    let id = peer.create().await;
-    site.backdate_upload(&id, DAY * 3);
-    site.run("prune --all --idle-for 1d --yes").await.fails(4, "another container");
-    prune_all(&site).await.fails(4, "uses this folder");
-    assert!(site.has_upload(&id));
 }
 
 #[tokio::test]

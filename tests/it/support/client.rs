@@ -28,7 +28,11 @@ pub struct Patch {
 impl Patch {
     /// Creates an upload, and has the server store a quarter of it.
     pub async fn begin(peer: &Peer, site: &Site) -> Self {
-        let id = peer.create().await;
+        Self::of(peer, site, peer.create().await).await
+    }
+
+    /// Has the server store the first quarter of an empty upload, whose data is in `site`.
+    pub async fn of(peer: &Peer, site: &Site, id: UploadId) -> Self {
         let connection = peer.begin_patch(&id).await;
         let mut patch = Self { data: site.data_path(&id), id, connection, sent: 0 };
         patch.send(LENGTH / 4).await;

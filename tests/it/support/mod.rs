@@ -8,6 +8,7 @@ mod provider;
 pub mod proxy;
 mod raw;
 pub mod record_lock;
+mod shim;
 mod site;
 pub mod terminal;
 pub mod tls;
@@ -21,6 +22,7 @@ use tuslock::lock::{Timestamp, UploadId};
 pub use self::command::{Ran, Running, Tuslock, shell, tuslock};
 pub use self::provider::MapStore;
 pub use self::raw::{BUCKET, Raw};
+pub use self::shim::Paused;
 pub use self::site::{Backend, Site};
 pub use self::upload::{DAY, Planted};
 
@@ -57,6 +59,10 @@ macro_rules! on_backends {
 
 /// Runs each `async fn(Peer, &Site)` beside tus-java-server, and beside tusd.
 macro_rules! with_each_peer {
+    (and_tuspy: $($test:ident),+) => {
+        with_each_peer!($($test),+);
+        with_each_peer!(@peer tuspy_peer Tuspy $($test)+);
+    };
     ($($test:ident),+) => {
         with_each_peer!(@peer java_peer Fcntl $($test)+);
         with_each_peer!(@peer tusd_peer Tusd $($test)+);

@@ -253,6 +253,13 @@ impl Peer {
         request.body(&file()[offset..]).send().await.unwrap().status().as_u16()
     }
 
+    /// Sends the whole file. `None` if the server refused it by hanging up.
+    pub async fn try_patch(&self, id: &UploadId) -> Option<u16> {
+        let mut connection = self.begin_patch(id).await;
+        connection.write_all(file()).await.ok()?;
+        super::client::status(&mut connection).await
+    }
+
     /// A PATCH with no bytes, which a server can refuse without hanging up on the body.
     pub async fn knock(&self, id: &UploadId) -> (u16, String) {
         let request = self

@@ -54,6 +54,10 @@ impl Shown<'_> {
                 Some(self.suggestions.command("uploads", None, &["--summary"]))
             }
             FullDiagnosis::NoSuchUpload if self.near_matches.is_empty() => Some(self.search()),
+            // No upload is that old, so this prune can only put it back.
+            FullDiagnosis::InfoDamaged(InfoDamage::SetAside) => {
+                Some(self.for_upload("prune", &["--idle-for", "10y"]))
+            }
             FullDiagnosis::InfoDamaged(InfoDamage::Pruned) => {
                 Some(self.for_upload("prune", &["--idle-for", "1h"]))
             }

@@ -40,6 +40,10 @@ impl Shown<'_> {
             FullDiagnosis::Unknown => ("unknown", self.unknown()),
             FullDiagnosis::Unseen(blind_spot) => ("unknown", unseen(blind_spot)),
             FullDiagnosis::Troubled(trouble) => troubled(trouble),
+            FullDiagnosis::InfoDamaged(InfoDamage::SetAside) => (
+                "info-damaged",
+                "A prune has set it aside and has not finished. Nothing is deleted, but servers answer 404 until a prune puts it back.".into(),
+            ),
             FullDiagnosis::InfoDamaged(InfoDamage::Pruned) => (
                 "info-damaged",
                 "A prune has begun to delete it. Servers answer 404, so its client must start anew.".into(),

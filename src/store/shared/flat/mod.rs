@@ -13,11 +13,11 @@ use async_trait::async_trait;
 use futures::stream::BoxStream;
 
 pub(in crate::store) use self::layout::{Folders, Layout};
-pub(in crate::store) use self::server::{FlatServer, Record, UploadFiles, spell};
+pub(in crate::store) use self::server::{FlatServer, spell};
 use super::fs::{self, Worker};
 use crate::lock::{
     Ailment, Artifact, Change, Footprint, Mode, Owner, Permit, PrunePermit, Refusal, Trouble,
-    Upload, UploadId,
+    Upload, UploadId, name,
 };
 use crate::store::{
     Batches, Check, Depth, Error, ErrorKind, ListedUpload, Location, LockStore, LockView, Options,
@@ -118,10 +118,9 @@ impl LockView for FlatStore {
     }
 
     async fn footprint(&self, id: &UploadId) -> Result<Option<Footprint>> {
-        self.on_upload(id, "read", upload::footprint).await
+        self.on_upload(id, "read", |folders, id| folders.entries(id).footprint()).await
     }
 
-    /// Whatever stands against it stands against a hold too.
     async fn check_prune(&self) -> Result<()> {
         Ok(())
     }
@@ -214,7 +213,14 @@ impl LockStore for FlatStore {
 
     async fn prune(&self, permit: &PrunePermit) -> Result<Removal> {
         let its_permit = permit.clone();
-        let prune = move |folders: &Folders, _: &UploadId| upload::prune(folders, &its_permit);
-        self.on_upload(permit.id(), "delete", prune).await
+        let delete = move |folders: &Folders, id: &UploadId| {
+            let read_locks = || Ok(Vec::from_iter(folders.read_entry(&name::lock(id))));
+            folders.entries(id).delete(&its_permit, &folders.layout.profile.policy(), read_locks)
+        };
+        self.on_upload(permit.id(), "delete", delete).await
+    }
+
+    async fn put_back(&self, id: &UploadId) -> Result<()> {
+        self.on_upload(id, "put back", |folders, id| folders.entries(id).put_back()).await
     }
 }

@@ -7,17 +7,16 @@ use async_trait::async_trait;
 
 use super::{FlatStore, Folders};
 use crate::lock::{
-    Artifact, Change, InfoDamage, Mode, Owner, Pasted, Permit, ReasonToKeep, SpelledId, Timestamp,
-    Trouble, UploadId, UploadInfo, lower_case_uuid,
+    Artifact, Change, Mode, Owner, Pasted, Permit, SpelledId, Trouble, UploadId, lower_case_uuid,
 };
-use crate::store::fs::{Folder, ServerUser};
+use crate::store::fs::{Folder, Record, ServerUser, Shape};
 use crate::store::{Check, Error, Options, Outcome, Profile, Removal, Result, Server, Tenure};
 
 #[async_trait]
 pub(in crate::store) trait FlatServer: Sync {
     fn words(&self) -> &'static Server;
 
-    fn upload_files(&self) -> &'static UploadFiles;
+    fn shape(&self) -> Shape;
 
     /// The folder of the locks.
     fn find_locks(&self, uploads: &Path, options: &Options) -> Result<PathBuf>;
@@ -30,11 +29,10 @@ pub(in crate::store) trait FlatServer: Sync {
     /// Says how its locks differ from those of a store with no quirks.
     fn fit(&self, profile: &mut Profile, options: &Options);
 
-    /// `None` if nothing records the upload.
-    fn read_record(&self, uploads: &Folder, id: &UploadId) -> io::Result<Option<Record>>;
-
-    /// Whether the entry with the name of the upload's tombstone is one.
-    fn is_tombstone(&self, uploads: &Folder, id: &UploadId) -> io::Result<bool>;
+    /// Reads the upload's record, given the name that the entry has now by which the server finds
+    /// the upload. `None` if nothing records the upload.
+    fn read_record(&self, uploads: &Folder, id: &UploadId, key: &str)
+    -> io::Result<Option<Record>>;
 
     /// Reads the regular file `<id>.lock`.
     fn read_lock(&self, folders: &Folders, id: &UploadId) -> io::Result<Artifact>;
@@ -72,27 +70,6 @@ pub(in crate::store) trait FlatServer: Sync {
 
     async fn amend_hold(&self, _: &FlatStore, _: &UploadId, _: &Change) -> Outcome {
         Err(Error::records_no_owners())
-    }
-}
-
-/// The files of an upload, by what follows the id in their names. For its data that is nothing.
-pub(in crate::store) struct UploadFiles {
-    /// The one without which the server answers 404. It becomes the tombstone.
-    pub key: &'static str,
-    pub others: &'static [&'static str],
-}
-
-/// What the server has written about an upload.
-pub(in crate::store) struct Record {
-    pub info: Result<UploadInfo, InfoDamage>,
-    pub written_at: Timestamp,
-    /// What it holds against deleting the upload.
-    pub objection: Option<ReasonToKeep>,
-}
-
-impl UploadFiles {
-    pub fn all(&self) -> impl Iterator<Item = &'static str> {
-        [self.key].into_iter().chain(self.others.iter().copied())
     }
 }
 

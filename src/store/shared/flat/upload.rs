@@ -1,36 +1,45 @@
-//! Reading an upload, and deleting one.
+//! Reading an upload.
 
 use std::io;
 
 use super::layout::Entry;
-use super::{Folders, Record, entry};
-use crate::lock::{
-    Footprint, InfoDamage, PrunePermit, ReasonToKeep, Upload, UploadId, judge, name,
-};
-use crate::store::fs::{self, FileType, Stat, found};
-use crate::store::{Error, ListedUpload, Removal};
+use super::{Folders, entry};
+use crate::lock::{InfoDamage, Upload, UploadId, judge, name};
+use crate::store::fs::{self, Record, UploadEntries};
+use crate::store::{Error, ListedUpload};
 
 impl Folders {
     /// The upload whose data would have this name.
     pub(super) fn upload_called(&self, name: &str) -> Option<UploadId> {
-        let mut suffixes = self.layout.server.upload_files().all().chain([".lock"]);
-        let is_another_file = suffixes.any(|suffix| !suffix.is_empty() && name.ends_with(suffix));
+        let mut suffixes = self.layout.server.shape().suffixes().chain([".lock"]);
+        let is_another_file = suffixes.any(|suffix| name.ends_with(suffix));
         UploadId::new(name).ok().filter(|_| !is_another_file && !name::is_scratch(name))
     }
 
-    fn upload_file(&self, id: &UploadId, suffix: &str) -> io::Result<Option<Stat>> {
-        found(self.uploads.stat(&format!("{id}{suffix}")))
+    /// What the server has written about the upload.
+    pub fn record(&self, id: &UploadId) -> io::Result<Option<Record>> {
+        let server = self.layout.server;
+        server.read_record(&self.uploads, id, &server.shape().key_of(id.as_str()))
     }
 
-    fn tombstone(&self, id: &UploadId) -> io::Result<Option<Stat>> {
-        found(self.uploads.stat(&name::tombstone(id.as_str())))
+    pub(super) fn entries<'a>(
+        &'a self,
+        id: &'a UploadId,
+    ) -> UploadEntries<'a, impl Fn(&str) -> io::Result<Option<Record>>> {
+        let server = self.layout.server;
+        UploadEntries {
+            folder: &self.uploads,
+            name: id.as_str(),
+            shape: server.shape(),
+            read_record: move |key: &str| server.read_record(&self.uploads, id, key),
+        }
     }
 }
 
 pub(super) fn id_of(Entry { folders, name }: &Entry) -> Option<UploadId> {
-    // While its data is there, a half-pruned upload is listed by that.
-    let entombed = name::under_tombstone(name).filter(|id| folders.uploads.stat(id).is_err());
-    folders.upload_called(entombed.unwrap_or(name))
+    // While the data has its own name, the upload is listed by that name.
+    let moved = name::before_the_prune(name).filter(|id| folders.uploads.stat(id).is_err());
+    folders.upload_called(moved.unwrap_or(name))
 }
 
 pub(super) fn read_listed(entry: Entry) -> Option<ListedUpload> {
@@ -41,7 +50,7 @@ pub(super) fn read_listed(entry: Entry) -> Option<ListedUpload> {
 }
 
 pub(super) fn read(folders: &Folders, id: &UploadId) -> io::Result<Option<Upload>> {
-    let Some((upload, _)) = read_with_objection(folders, id)? else { return Ok(None) };
+    let Some(upload) = read_files(folders, id)? else { return Ok(None) };
     let mends_it = folders.layout.profile.server.mends_its_offset;
     let mismatch = upload.apparent_mismatch().filter(|_| !mends_it);
     if mismatch.is_some() && is_at_rest(folders, id, &upload)? {
@@ -57,66 +66,26 @@ fn is_at_rest(folders: &Folders, id: &UploadId, seen: &Upload) -> io::Result<boo
     if locks.iter().any(|lock| judge(lock, lock.seen_at, &policy).has_holder) {
         return Ok(false);
     }
-    Ok(read_with_objection(folders, id)?.is_some_and(|(again, _)| again == *seen))
+    Ok(read_files(folders, id)?.is_some_and(|again| again == *seen))
 }
 
-fn read_with_objection(
-    folders: &Folders,
-    id: &UploadId,
-) -> io::Result<Option<(Upload, Option<ReasonToKeep>)>> {
+fn read_files(folders: &Folders, id: &UploadId) -> io::Result<Option<Upload>> {
     if folders.upload_called(id.as_str()).is_none() {
         return Ok(None);
     }
-    let server = folders.layout.server;
-    let record = server.read_record(&folders.uploads, id)?;
+    let record = folders.record(id)?;
     let data = folders.data(id)?;
-    let with_data = |upload, data| fs::with_data(upload, id.to_string(), data);
-
-    let key = server.upload_files().key;
     if (record.is_none() || data.is_none())
-        && folders.upload_file(id, key)?.is_none()
-        && let Some(tombstone) = folders.tombstone(id)?
+        && let Some(upload) = folders.entries(id).left_by_a_prune()?
     {
-        let data = if key.is_empty() { Some(tombstone) } else { data };
-        let is_ours = data.is_none_or(|data| data.modified <= tombstone.changed)
-            && server.is_tombstone(&folders.uploads, id)?;
-        let upload = with_data(Upload::new(Err(InfoDamage::Pruned)), data);
-        return Ok(Some((upload, (!is_ours).then_some(ReasonToKeep::NotUnderstood))));
+        return Ok(Some(upload));
     }
-    Ok(match record {
-        Some(Record { info, written_at, objection }) => {
-            let upload = Upload { info_written_at: Some(written_at), ..Upload::new(info) };
-            Some((with_data(upload, data), objection))
+    let upload = match record {
+        Some(Record { info, written_at, .. }) => {
+            Upload { info_written_at: Some(written_at), ..Upload::new(info) }
         }
-        None => data.map(|_| (with_data(Upload::new(Err(InfoDamage::Missing)), data), None)),
-    })
-}
-
-pub(super) fn footprint(folders: &Folders, id: &UploadId) -> io::Result<Option<Footprint>> {
-    // The version comes first, so that a write after it shows as a change.
-    let suffixes = folders.layout.server.upload_files().all();
-    let files: Vec<_> = suffixes.map(|it| folders.upload_file(id, it)).collect::<Result<_, _>>()?;
-    let has_another_type = files.iter().flatten().any(|file| file.file_type != FileType::File);
-    let version = fs::version_of(files);
-    let Some((upload, objection)) = read_with_objection(folders, id)? else { return Ok(None) };
-    let objection = objection.or(has_another_type.then_some(ReasonToKeep::NotUnderstood));
-    Ok(Some(Footprint { upload, objection, version }))
-}
-
-pub(super) fn prune(folders: &Folders, permit: &PrunePermit) -> io::Result<Removal> {
-    let id = permit.id();
-    let Some(fresh) = footprint(folders, id)? else { return Ok(Removal::Gone) };
-    if !permit.covers(&fresh) {
-        return Ok(Removal::Changed);
-    }
-    let files = folders.layout.server.upload_files();
-    let tombstone = name::tombstone(id.as_str());
-    if !fresh.upload.is_half_pruned() {
-        folders.uploads.rename_for_good(&format!("{id}{}", files.key), &tombstone)?;
-    }
-    for suffix in files.others {
-        found(folders.uploads.unlink(&*format!("{id}{suffix}")))?;
-    }
-    folders.uploads.unlink(&*tombstone)?;
-    Ok(Removal::Removed)
+        None if data.is_some() => Upload::new(Err(InfoDamage::Missing)),
+        None => return Ok(None),
+    };
+    Ok(Some(fs::with_data(upload, id.to_string(), data)))
 }

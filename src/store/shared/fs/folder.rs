@@ -23,7 +23,7 @@ use nix::sys::stat::{self, Mode, UtimensatFlags};
 use nix::sys::statvfs;
 use nix::sys::time::TimeSpec;
 use nix::unistd::{self, Gid, Uid, UnlinkatFlags};
-use rustix::fs::AtFlags;
+use rustix::fs::{AtFlags, RenameFlags, renameat_with};
 
 use super::lock_files::Turn;
 use super::mount::{Family, Mount};
@@ -89,6 +89,10 @@ impl Folder {
         Ok(self)
     }
 
+    pub fn is_local(&self) -> bool {
+        self.family == Family::Local
+    }
+
     /// Runs `find`, which looks for `name`, so that "missing" is the file server's word.
     fn look_up<T>(&self, name: &str, find: impl Fn() -> io::Result<T>) -> io::Result<T> {
         match find() {
@@ -104,7 +108,9 @@ impl Folder {
 
     fn open_at(&self, name: &str, flags: OFlag) -> io::Result<OwnedFd> {
         let mode = Mode::from_bits_truncate(0o666);
-        self.look_up(name, || Ok(fcntl::openat(&self.fd, name, flags | SAFELY, mode)?))
+        // The open fails with EAGAIN while another tuslock has a file lease on the file.
+        let open = || fcntl::openat(&self.fd, name, flags | SAFELY, mode);
+        self.look_up(name, || retrying(&[Errno::EAGAIN], open))
     }
 
     fn open_file(&self, name: &str, flags: OFlag) -> io::Result<File> {
@@ -373,18 +379,22 @@ impl Folder {
         busy: &[Errno],
         change: impl Fn() -> nix::Result<()>,
     ) -> io::Result<()> {
-        let started = Instant::now();
-        loop {
-            match change() {
-                Err(errno)
-                    if self.family == Family::Smb
-                        && busy.contains(&errno)
-                        && started.elapsed() < TIME_FOR_READERS =>
-                {
-                    thread::sleep(TIME_FOR_READERS / 100);
-                }
-                result => return Ok(result?),
+        retrying(if self.family == Family::Smb { busy } else { &[] }, change)
+    }
+
+    /// [`Folder::rename`] that fails with `EEXIST` if an entry has the name `to`.
+    pub fn rename_unless_taken(&self, from: &str, to: &str) -> io::Result<()> {
+        if self.is_local() {
+            match renameat_with(&self.fd, from, &self.fd, to, RenameFlags::NOREPLACE) {
+                // This file system does not know the flag.
+                Err(rustix::io::Errno::INVAL) => {}
+                renamed => return Ok(renamed?),
             }
+        }
+        self.stat(from)?;
+        match found(self.stat(to))? {
+            Some(_) => Err(Errno::EEXIST.into()),
+            None => self.rename(from, to),
         }
     }
 
@@ -416,13 +426,21 @@ impl Folder {
         self.outlasting_readers(&[Errno::ENOTEMPTY], remove)
     }
 
+    /// Waits until no other tuslock on this host has this folder locked, and locks it until the
+    /// result is dropped. Servers do not see this lock.
+    pub fn lock_among_tuslocks(&self) -> io::Result<File> {
+        let folder = File::from(self.open_at(".", OFlag::O_DIRECTORY)?);
+        // Some shared mounts cannot lock a folder.
+        folder.lock().ok();
+        Ok(folder)
+    }
+
     /// Keeps other tuslocks on this host off an entry that has no guard of its own. Servers do not
     /// see this kind of lock. `None` if another has it.
     pub fn claim(&self, name: &str) -> io::Result<Option<Claim>> {
         // On SMB they would see it, and NFS gives it to no reader. A folder's stays on this host.
         if self.family != Family::Local {
-            let folder = File::from(self.open_at(".", OFlag::O_DIRECTORY)?);
-            folder.lock().ok();
+            let folder = self.lock_among_tuslocks()?;
             return Ok(Some(Claim { stat: self.stat(name)?, _locked: folder }));
         }
         let entry = self.open_to_read(name)?;
@@ -430,6 +448,23 @@ impl Folder {
             return Ok(None);
         }
         Ok(Some(Claim { stat: self.stat_of(&entry)?, _locked: entry }))
+    }
+}
+
+/// Repeats `call` for a short time while it fails with one of the errors in `busy`.
+fn retrying<T>(busy: &[Errno], call: impl Fn() -> nix::Result<T>) -> io::Result<T> {
+    let mut first_failure = None;
+    loop {
+        match call() {
+            Err(errno)
+                if busy.contains(&errno)
+                    && first_failure.get_or_insert_with(Instant::now).elapsed()
+                        < TIME_FOR_READERS =>
+            {
+                thread::sleep(TIME_FOR_READERS / 100);
+            }
+            result => return Ok(result?),
+        }
     }
 }
 

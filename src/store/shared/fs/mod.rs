@@ -4,11 +4,13 @@ mod access;
 mod checks;
 mod clock;
 mod errors;
+mod file_lease;
 mod folder;
 mod lock_files;
 mod mount;
 mod mount_check;
 mod probe;
+mod prune;
 mod record_lock;
 mod sample;
 mod signal;
@@ -25,11 +27,13 @@ pub(crate) use self::errors::cannot_open;
 pub(in crate::store) use self::errors::{
     found, has_errno, removal, unfit_mount, unless_stale, unless_taken, unreadable,
 };
+pub(in crate::store) use self::file_lease::{FileLease, TIME_TO_OPEN};
 pub(in crate::store) use self::folder::{Folder, Names, Open};
 pub(crate) use self::lock_files::hand_over_lock_files;
 pub(in crate::store) use self::mount::{Family, FolderPath, Mount, SAME_HOST};
 pub(in crate::store) use self::mount_check::check_mount;
 pub(in crate::store) use self::probe::{replace, try_on_scratch};
+pub(in crate::store) use self::prune::{Record, Shape, TRUST_SIZES, UploadEntries, files_in};
 pub(in crate::store) use self::record_lock::{Locker, Region, Sharing};
 pub(crate) use self::sample::Sample;
 pub(in crate::store) use self::signal::{remove_signal, write_signal};
@@ -73,7 +77,7 @@ pub(in crate::store) fn if_unchanged(
 }
 
 /// A text that changes with any write to these files.
-pub(in crate::store) fn version_of(files: impl IntoIterator<Item = Option<Stat>>) -> String {
+fn version_of(files: impl IntoIterator<Item = Option<Stat>>) -> String {
     let version = |stat: Stat| format!("{}+{}", stat.version(), stat.size);
     let versions = files.into_iter().map(|stat| stat.map(version).unwrap_or_default());
     versions.collect::<Vec<_>>().join("/")

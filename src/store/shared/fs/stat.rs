@@ -40,8 +40,8 @@ pub(in crate::store) struct Stat {
 }
 
 impl Stat {
-    /// Of a path that the operator gave, from whatever cache.
-    pub(super) fn of_path(path: &Path) -> io::Result<Self> {
+    /// Follows links, and may answer from a cache.
+    pub fn of_path(path: &Path) -> io::Result<Self> {
         Self::at(CWD, path, AtFlags::empty())
     }
 

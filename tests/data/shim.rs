@@ -1,25 +1,39 @@
-//! Preloaded into tuslock, this kills it just before its `CRASH_AT`th change to a folder.
+//! Preloaded into tuslock, this interrupts it just before a change to a folder.
+//!
+//! - `CRASH_AT=N` kills it before its Nth change.
+//! - `STOP_BEFORE=NAME` stops it before it first removes or renames the entry `NAME`.
 
-use std::ffi::{c_char, c_int, c_uint, c_void};
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 const RTLD_NEXT: *mut c_void = -1_isize as _;
 const SIGKILL: c_int = 9;
+const SIGSTOP: c_int = 19;
 
 static STEPS: AtomicUsize = AtomicUsize::new(1);
+static HAS_STOPPED: AtomicBool = AtomicBool::new(false);
 
 unsafe extern "C" {
     fn dlsym(handle: *mut c_void, name: *const c_char) -> *mut c_void;
     safe fn raise(signal: c_int) -> c_int;
 }
 
+fn stop_if_it_is_awaited(entry: &CStr) {
+    let is_awaited = std::env::var("STOP_BEFORE").is_ok_and(|name| name.as_bytes() == entry.to_bytes());
+    if is_awaited && !HAS_STOPPED.swap(true, Ordering::SeqCst) {
+        raise(SIGSTOP);
+    }
+}
+
 macro_rules! step {
-    ($name:ident($($argument:ident: $type:ty),+)) => {
+    ($name:ident($($argument:ident: $type:ty),+) $(removes $entry:ident)?) => {
         #[unsafe(no_mangle)]
         unsafe extern "C" fn $name($($argument: $type),+) -> c_int {
             if std::env::var("CRASH_AT") == Ok(STEPS.fetch_add(1, Ordering::SeqCst).to_string()) {
                 raise(SIGKILL);
             }
+            // SAFETY: the caller passes a C string.
+            $(stop_if_it_is_awaited(unsafe { CStr::from_ptr($entry) });)?
             // SAFETY: the next symbol of this name is libc's, which has this signature.
             unsafe {
                 let real = dlsym(RTLD_NEXT, concat!(stringify!($name), "\0").as_ptr().cast());
@@ -30,7 +44,7 @@ macro_rules! step {
 }
 
 step!(mkdirat(folder: c_int, name: *const c_char, mode: c_uint));
-step!(unlinkat(folder: c_int, name: *const c_char, flags: c_int));
-step!(renameat(folder: c_int, name: *const c_char, to_folder: c_int, to_name: *const c_char));
+step!(unlinkat(folder: c_int, name: *const c_char, flags: c_int) removes name);
+step!(renameat(folder: c_int, name: *const c_char, to_folder: c_int, to_name: *const c_char) removes name);
 // It follows each creation of a file or folder, before anything is written there.
 step!(fchmod(entry: c_int, mode: c_uint));

@@ -1,0 +1,136 @@
+//! The server's lock during a prune.
+//!
+//! On a local disk the store proves by itself that nobody uses an upload, and the lock is taken
+//! only where that is possible. Elsewhere the lock is the only proof. It is then required, and
+//! every server must be known to heed it.
+
+use std::slice;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::TryStreamExt;
+use tokio::sync::OnceCell;
+use tokio::time::sleep;
+
+use crate::engine::{Finding, Hold, HoldRequest, inspect, scan};
+use crate::lock::{Kind, Mode, PrunePermit, WayOut};
+use crate::store::{Error, ErrorKind, LockStore, LockView, Result};
+
+/// A server that heeds locks can be without its own for a moment, as one request follows another.
+const HANDOVER: Duration = Duration::from_millis(500);
+
+/// What came of the attempt to lock one upload.
+pub(super) enum Locked {
+    ByUs(Hold),
+    BySomebodyElse,
+    /// The lock cannot be taken here, and the upload can be deleted safely without it.
+    NotNeeded,
+}
+
+/// Takes the locks for one prune. It checks the store once, when that is first needed.
+pub(super) struct Locking<'a> {
+    store: &'a Arc<dyn LockStore>,
+    is_possible: OnceCell<Result<()>>,
+    is_heeded: OnceCell<Result<()>>,
+}
+
+impl<'a> Locking<'a> {
+    pub fn new(store: &'a Arc<dyn LockStore>) -> Self {
+        Self { store, is_possible: OnceCell::new(), is_heeded: OnceCell::new() }
+    }
+
+    /// Fails if the deletion needs the lock, and a server might not heed it. This writes nothing,
+    /// so a dry run refuses what the real run would.
+    pub async fn check(&self, permit: &PrunePermit) -> Result<()> {
+        if !permit.needs_the_lock() {
+            return Ok(());
+        }
+        let check = async || {
+            self.check_is_possible().await?;
+            check_servers_heed_our_lock(&**self.store).await
+        };
+        self.is_heeded.get_or_init(check).await.clone().map_err(explain_the_need)
+    }
+
+    /// Takes the lock without waiting, and without a stop signal.
+    pub async fn lock(&self, operator: &HoldRequest, permit: &PrunePermit) -> Result<Locked> {
+        let request = HoldRequest { wait: Duration::ZERO, preempt: false, ..operator.clone() };
+        let take = async {
+            self.check_is_possible().await?;
+            request.take(self.store, slice::from_ref(permit.id())).await
+        };
+        match take.await {
+            Ok(Ok(hold)) => Ok(Locked::ByUs(hold)),
+            Ok(Err(_)) => Ok(Locked::BySomebodyElse),
+            Err(error) if permit.needs_the_lock() => Err(explain_the_need(error)),
+            Err(error) if error.kind() == ErrorKind::Unavailable => Err(error),
+            Err(_) => Ok(Locked::NotNeeded),
+        }
+    }
+
+    async fn check_is_possible(&self) -> Result<()> {
+        let check = async || {
+            self.store.check_servers_lock_here().await?;
+            self.store.check_hold(Mode::Write, false).await
+        };
+        self.is_possible.get_or_init(check).await.clone()
+    }
+}
+
+fn explain_the_need(error: Error) -> Error {
+    let way_out = match error.kind() {
+        ErrorKind::Full => {
+            "a lock takes 16 kB and 4 inodes, so move any other file away first. Each deletion then makes room for the next lock"
+        }
+        ErrorKind::Unsupported => error.hint().unwrap_or("use the server's own cleanup"),
+        _ => return error,
+    };
+    let hint = format!(
+        "{way_out}. prune needs the server's lock on a shared mount, and for a user who is neither root nor the owner of the uploads"
+    );
+    error.with_hint(hint)
+}
+
+async fn check_servers_heed_our_lock(view: &dyn LockView) -> Result<()> {
+    let mut batches = scan(view, view.profile().policy());
+    while let Some(findings) = batches.try_next().await? {
+        for finding in &findings {
+            check_heeds_our_lock(view, finding).await?;
+        }
+    }
+    Ok(())
+}
+
+async fn check_heeds_our_lock(view: &dyn LockView, finding: &Finding) -> Result<()> {
+    let Finding { artifact, verdict } = finding;
+    let profile = view.profile();
+    let refusal = |why: &str, hint| {
+        let message =
+            format!("our lock might keep no server out: {} {why}", profile.path(artifact));
+        Err(Error::new(ErrorKind::Unsupported, message).with_hint(hint))
+    };
+    if finding.ends_by(WayOut::ForceOnly) {
+        return refusal(&format!("is {}", verdict.reason), "use that server's own cleanup");
+    }
+    let is_a_servers = artifact.kind == Kind::Lock && !artifact.is_operators();
+    if is_a_servers && artifact.mechanism.is_some() && artifact.mechanism == profile.lock_left_out {
+        return refusal(
+            "is a server's lock of the kind that the mechanism setting leaves out",
+            "take both kinds: leave out --mechanism, and mechanism in the config file",
+        );
+    }
+    if artifact.is_stray_writer() && is_still_stray(view, finding).await? {
+        return refusal(
+            "is being written with no lock, as by a server that locks in memory",
+            "if it does, use the server's own cleanup. If its lock was forced, wait until ls no longer lists the writer",
+        );
+    }
+    Ok(())
+}
+
+async fn is_still_stray(view: &dyn LockView, writer: &Finding) -> Result<bool> {
+    let Some(id) = &writer.artifact.id else { return Ok(true) };
+    sleep(HANDOVER).await;
+    let findings = inspect(view, id, &view.profile().policy()).await?;
+    Ok(findings.iter().any(|finding| finding.artifact.is_stray_writer()))
+}
