@@ -5,6 +5,7 @@
 mod support;
 
 mod advice;
+mod aimed;
 mod bad_input;
 mod blocked_output;
 mod bounds;

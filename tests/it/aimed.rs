@@ -1,0 +1,77 @@
+//! Requests to the real servers, aimed at the moment at which tuslock removes something.
+//! `TUSLOCK_AIMED=2000 tests/run aimed:: --nocapture` is the long run.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+use reqwest::Method;
+use tokio::time::sleep;
+
+use crate::prune::head;
+use crate::support::guest::report;
+use crate::support::peer::Peer;
+use crate::support::{DAY, Site, millis};
+
+with_each_peer!(and_tuspy: a_prune_loses_no_acknowledged_byte);
+
+fn count() -> usize {
+    std::env::var("TUSLOCK_AIMED").map_or(40, |text| text.parse().unwrap())
+}
+
+/// Finds the time from tuslock's start at which a request wins as often as it loses.
+struct Aim {
+    delay: Duration,
+    step: Duration,
+    dice: Rng,
+}
+
+impl Aim {
+    fn new() -> Self {
+        Self { delay: millis(20), step: millis(10), dice: Rng::with_seed(1) }
+    }
+
+    async fn wait(&mut self) {
+        sleep(self.delay + Duration::from_micros(self.dice.u64(..2000))).await;
+    }
+
+    fn correct(&mut self, was_early: bool) {
+        self.delay =
+            if was_early { self.delay + self.step } else { self.delay.saturating_sub(self.step) };
+        self.step = self.step.mul_f64(0.9).max(millis(1));
+    }
+}
+
+async fn a_prune_loses_no_acknowledged_byte(peer: Peer, site: &Site) {
+    let mut aim = Aim::new();
+    let (mut tries, mut removed, mut put_back) = (0, 0, 0);
+    while tries < count() || removed == 0 || removed == tries {
+        tries += 1;
+        let id = peer.create().await;
+        site.backdate_upload(&id, DAY * 3);
+        // Without --same-host, the prune has no lock on tusd.
+        let prune = format!("prune {id} --idle-for 1d --ignore-expiry --trust-sizes --yes --json");
+        let prune = site.tuslock(&prune).start();
+        aim.wait().await;
+        let status = peer.try_patch(&id).await;
+        let outcome = prune.finish().await.exits(0).record("upload")["outcome"].clone();
+
+        if outcome == "removed" {
+            assert_ne!(
+                status,
+                Some(204),
+                "the server acknowledged bytes of {id}, which is deleted"
+            );
+            assert_eq!(head(&peer, &id).await, 404);
+        } else if status == Some(204) {
+            peer.assert_whole(&id).await;
+        } else {
+            peer.resume(&id).await;
+        }
+        peer.request(Method::DELETE, id.as_str()).send().await.unwrap();
+        removed += usize::from(outcome == "removed");
+        put_back += usize::from(outcome == "changed");
+        aim.correct(outcome != "removed");
+    }
+    let server = site.backend;
+    report(&format!("{server:?}: {tries} prunes, {removed} removed, {put_back} changed meanwhile"));
+}
