@@ -27,6 +27,11 @@ async fn ids(site: &Site, args: &str) -> String {
     uploads(site, &format!("--ids --sort id {args}")).await.exits(0).stdout.replace('\n', " ")
 }
 
+/// The uploads that a search lists, each with its state.
+async fn found(site: &Site, text: &str) -> Vec<String> {
+    uploads(site, &format!("--json --same-host {text}")).await.exits(0).of_uploads("state")
+}
+
 async fn each_upload_is_a_row_and_is_found_by_its_words(backend: Backend) {
     let site = Site::new(backend).await;
     Planted::complete("done").plant(&site).await;
@@ -47,9 +52,10 @@ async fn each_upload_is_a_row_and_is_found_by_its_words(backend: Backend) {
     assert_eq!(summary["stalled"], json!({"count": 0, "bytes": 0}));
 
     assert_eq!(ids(&site, "' RÉSUMÉ.docx'").await, "left ");
-    assert_eq!(ids(&site, "LO").await, "locked ");
-    assert_eq!(ids(&site, "ocked").await, "", "only the start of an id counts");
-    assert_eq!(ids(&site, "port.pdf --state complete,damaged --json").await, "done ");
+    assert_eq!(found(&site, "LO").await, ["locked=held"]);
+    assert!(found(&site, "ocked").await.is_empty(), "only the start of an id counts");
+    assert_eq!(found(&site, "port.pdf").await, ["done=complete", "locked=held"]);
+    assert_eq!(ids(&site, "report.pdf --state complete,damaged --json").await, "done ");
     uploads(&site, "nothing").await.exits(0).on_stdout("No upload in");
 }
 
@@ -94,13 +100,38 @@ async fn filters_orders_and_the_summary_go_by_idle_time_and_size() {
 
     assert_eq!(ids(&site, "--idle-for 1d").await, "b c ");
     assert_eq!(ids(&site, "--expired").await, "b ");
-    assert_eq!(ids(&site, "tenant").await, "b ");
+    assert_eq!(ids(&site, "tenant-7").await, "b ");
     for (order, expected) in [("idle", "b\nc\na\n"), ("size", "c\nb\na\n"), ("state", "b\na\nc\n")]
     {
         assert_eq!(uploads(&site, &format!("--ids --sort {order}")).await.stdout, expected);
     }
     let summary = uploads(&site, "--summary").await.exits(0);
     summary.on_stdout("idle for 7d: 1 upload, 300 B").on_stdout("3 uploads, 1.37 KiB in");
+}
+
+#[tokio::test]
+async fn ids_for_a_pipe_leave_out_a_customer_with_a_longer_name() {
+    let site = Site::new(Backend::Tusd).await;
+    for (id, customer) in
+        [("a", "tenant-7"), ("b", "tenant-70"), ("c", "tenant-7-eu"), ("tenant-70/d", "other")]
+    {
+        let more = json!({"MetaData": {"customer": customer}});
+        Planted { more, ..Planted::abandoned(id) }.plant(&site).await;
+    }
+    let ran = uploads(&site, "tenant-7 --ids").await.exits(0).on_stderr("left out 3 uploads");
+    assert_eq!(ran.stdout, "a\n");
+    assert_eq!(found(&site, "tenant-7").await.len(), 4);
+    assert_eq!(uploads(&site, "other --ids").await.exits(0).stderr, "");
+}
+
+#[tokio::test]
+async fn ids_for_a_pipe_do_not_take_a_customers_number_for_the_start_of_an_id() {
+    let site = Site::new(Backend::Lease).await;
+    for (id, owner) in [("a1", "42"), ("b2", "420"), ("42c3", "7")] {
+        Planted { more: json!({"ownerKey": owner}), ..Planted::abandoned(id) }.plant(&site).await;
+    }
+    assert_eq!(ids(&site, "42").await, "a1 ");
+    assert_eq!(ids(&site, "42c").await, "42c3 ");
 }
 
 #[tokio::test]

@@ -44,7 +44,7 @@ pub struct Args {
     #[arg(long)]
     summary: bool,
 
-    /// Print only the ids, one a line, as release and prune read them
+    /// Print only the ids, one a line, as release and prune read them; TEXT then matches whole words
     #[arg(long, conflicts_with = "summary")]
     pub(super) ids: bool,
 }
@@ -115,6 +115,8 @@ struct Listed {
     usage: Usage,
     unread: u64,
     first_unread: Option<Error>,
+    /// The uploads that `--ids` left out because they have the text only inside a word.
+    partial_matches: u64,
 }
 
 impl Listing<'_> {
@@ -132,6 +134,9 @@ impl Listing<'_> {
             ui.table(words::usage_table(&listed.usage));
         }
         ui.say(&words::summary_line(&listed.usage, profile, self.args.is_filtered()));
+        if listed.partial_matches > 0 {
+            ui.note(words::partial_matches_note(listed.partial_matches));
+        }
         ui.warn_all(Vec::from_iter(profile.caveat.clone()));
         let Some(error) = listed.first_unread else { return Ok(()) };
         let uploads = count(listed.unread, "upload");
@@ -153,6 +158,14 @@ impl Listing<'_> {
             }
             // An upload that could not be read is not known to match.
             statuses.retain(|status| status.failure.is_none() || !self.args.is_filtered());
+            // The ids may go straight to `prune`, so nobody would notice another customer's upload.
+            if self.args.ids && self.args.text.is_some() {
+                statuses.retain(|status| {
+                    let is_match = filter.has_whole_words(&status.id, status.upload.as_ref());
+                    listed.partial_matches += u64::from(!is_match);
+                    is_match
+                });
+            }
             for status in &statuses {
                 listed.usage.add(status);
                 self.usage.add(status);

@@ -171,3 +171,10 @@ pub fn summary_line(usage: &Usage, profile: &Profile, is_filtered: bool) -> Stri
         (false, _) => format!("{} in {address}: {}", amount(usage.total()), states.join(", ")),
     }
 }
+
+pub fn partial_matches_note(uploads: u64) -> String {
+    format!(
+        "--ids matches whole words, so it left out {} with that text only inside a word. Search without --ids to see every match",
+        count(uploads, "upload")
+    )
+}

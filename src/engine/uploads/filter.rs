@@ -7,6 +7,9 @@ use icu_normalizer::ComposingNormalizerBorrowed;
 use super::{UploadState, UploadStatus};
 use crate::lock::{Upload, UploadId};
 
+/// A number with fewer digits is more likely a customer's number than the start of an id.
+const MIN_DIGITS_OF_AN_ID: usize = 8;
+
 #[derive(Clone, Debug, Default)]
 pub(crate) struct UploadFilter {
     /// Already folded.
@@ -31,12 +34,17 @@ impl UploadFilter {
         let is_the_id = |id: String| if self.is_exact { id == text } else { id.starts_with(text) };
         let is_in =
             |value: String| if self.is_exact { value == text } else { value.contains(text) };
-        if text.is_empty() || is_the_id(fold(id.as_str())) {
-            return true;
-        }
-        let Some(Ok(info)) = upload.map(|upload| &upload.info) else { return false };
-        let mut values = info.metadata.values().chain(&info.owner_key);
-        values.any(|value| is_in(fold(value)))
+        text.is_empty() || is_the_id(fold(id.as_str())) || folded_values(upload).any(is_in)
+    }
+
+    /// Like [`Self::has_text`], but the text must not begin or end inside a word. So `tenant-7` is
+    /// not found in `tenant-70`. A random id has no words, and its first characters are enough.
+    pub fn has_whole_words(&self, id: &UploadId, upload: Option<&Upload>) -> bool {
+        let text = self.text.as_str();
+        let starts_the_id = fold(id.as_str())
+            .strip_prefix(text)
+            .is_some_and(|rest| !is_inside_a_word(text, rest) || could_start_a_random_id(text));
+        starts_the_id || folded_values(upload).any(|value| contains_words(&value, text))
     }
 
     /// Whether it passes all but the text.
@@ -46,6 +54,36 @@ impl UploadFilter {
             && self.idle_for.is_none_or(|limit| status.idle() >= Some(limit))
             && (!self.only_expired || expiry.is_some_and(|expiry| expiry < status.seen_at))
     }
+}
+
+/// The upload's owner key and metadata values.
+fn folded_values(upload: Option<&Upload>) -> impl Iterator<Item = String> {
+    let info = upload.and_then(|upload| upload.info.as_ref().ok());
+    info.into_iter()
+        .flat_map(|info| info.metadata.values().chain(&info.owner_key))
+        .map(|it| fold(it))
+}
+
+fn contains_words(value: &str, words: &str) -> bool {
+    value.char_indices().any(|(start, _)| {
+        let (before, rest) = value.split_at(start);
+        rest.strip_prefix(words).is_some_and(|after| {
+            !is_inside_a_word(before, words) && !is_inside_a_word(words, after)
+        })
+    })
+}
+
+/// Whether one word runs from the end of `left` into the start of `right`.
+fn is_inside_a_word(left: &str, right: &str) -> bool {
+    let is_in_words = |character: char| character.is_alphanumeric() || "-_".contains(character);
+    left.ends_with(is_in_words) && right.starts_with(is_in_words)
+}
+
+/// Servers make their ids of hex digits and dashes.
+fn could_start_a_random_id(text: &str) -> bool {
+    let is_a_short_number =
+        text.len() < MIN_DIGITS_OF_AN_ID && text.bytes().all(|byte| byte.is_ascii_digit());
+    !is_a_short_number && text.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-')
 }
 
 /// One spelling for all letter cases and accents' forms. A Mac sends `é` as two characters.
@@ -70,5 +108,33 @@ mod tests {
             assert_eq!(fold(typed), fold(stored));
         }
         assert_ne!(fold("resume"), fold("résumé"));
+    }
+
+    #[test]
+    fn words_end_at_anything_but_a_letter_a_digit_a_dash_or_an_underscore() {
+        for (words, value) in [
+            ("tenant-7", "tenant-7"),
+            ("tenant-7", "tenant-70, tenant-7"),
+            ("report", "report.pdf"),
+            (".pdf", "report.pdf"),
+            ("a a", "aa a a"),
+        ] {
+            assert!(contains_words(value, words), "{words} in {value}");
+        }
+        for value in ["tenant-70", "tenant-7-eu", "tenant-7_eu", "subtenant-7", "tenant-7é"] {
+            assert!(!contains_words(value, "tenant-7"), "{value}");
+        }
+    }
+
+    #[test]
+    fn only_a_random_id_may_be_cut_inside_a_word() {
+        let starts = |text, id| {
+            UploadFilter::for_text(text).has_whole_words(&UploadId::new(id).unwrap(), None)
+        };
+        let random = "42071234-91e2-4b68-af73-fd056aad3155";
+        assert!(starts("42071234", random) && starts("42071234-91E", random));
+        assert!(starts("4f", "4f3c1d2e") && starts("tenant-7", "tenant-7/x"));
+        assert!(!starts("tenant-7", "tenant-70/x"));
+        assert!(!starts("42", random), "that is a customer's number");
     }
 }
