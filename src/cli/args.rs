@@ -38,6 +38,10 @@ pub struct Globals {
     #[arg(short, long, global = true, action = ArgAction::Count)]
     pub verbose: u8,
 
+    /// Show the metadata and URL values that look like credentials; the audit log never has them
+    #[arg(long, global = true)]
+    pub show_secrets: bool,
+
     /// When to use colour
     #[arg(long, global = true, value_name = "WHEN", default_value = "auto")]
     pub color: ColorChoice,

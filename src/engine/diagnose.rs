@@ -112,6 +112,7 @@ async fn look(view: &dyn LockView, id: &UploadId, policy: &Policy) -> Result<Loo
     let (artifacts, upload, trouble) =
         futures::join!(view.inspect(id), view.upload(id), view.trouble(id));
     let artifacts = artifacts?;
+    let upload = upload.map(|found| found.map(|upload| view.profile().for_display(upload)));
     let seen_upload = upload.clone().ok().flatten();
     let findings = judge_all(artifacts.clone(), policy);
     let holder::Seen { process, may_be_hidden } =

@@ -19,6 +19,7 @@ mod prune;
 mod reading;
 mod released;
 mod roster;
+pub(crate) mod secrets;
 mod time;
 pub(crate) mod transition;
 mod upload;

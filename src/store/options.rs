@@ -10,7 +10,7 @@ use url::Url;
 
 use super::host::Host;
 use super::{Error, ErrorKind, Node, REGISTRY, Result, Server, StoreClock, descriptors, java};
-use crate::lock::{Artifact, IdStyle, Mechanism, Policy, Timing};
+use crate::lock::{Artifact, IdStyle, Mechanism, Policy, Timing, Upload};
 
 /// Settings for opening a store. Each provider takes those that apply to it. Secrets are not
 /// among them: they come from the environment.
@@ -56,6 +56,8 @@ pub struct Options {
     pub(crate) is_pruning: bool,
     /// Whether the operator has confirmed that nothing makes a finished upload's file smaller.
     pub(crate) trusts_sizes: bool,
+    /// Whether the operator asked to see the credentials that clients sent with their uploads.
+    pub(crate) shows_secrets: bool,
     /// The providers' settings that have no field above.
     pub(crate) settings: BTreeMap<&'static str, String>,
     /// The keys of the settings that were given as flags, and so beat the environment.
@@ -83,6 +85,7 @@ impl Default for Options {
             holder_pid: std::process::id(),
             is_pruning: false,
             trusts_sizes: false,
+            shows_secrets: false,
             settings: BTreeMap::new(),
             flags: BTreeSet::new(),
         }
@@ -140,6 +143,7 @@ impl Options {
             root,
             timing: self.timing.clone(),
             concurrency: wanted.min(affordable),
+            shows_secrets: self.shows_secrets,
             ..Profile::new(address)
         }
     }
@@ -191,6 +195,8 @@ pub struct Profile {
     /// Whether a durable hold keeps servers out after its expiry, until it is removed.
     pub holds_outlive_expiry: bool,
     pub(crate) server: &'static Server,
+    /// Whether the operator asked to see the credentials that clients sent with their uploads.
+    pub(crate) shows_secrets: bool,
     /// What goes before the name of an upload's data to make its path, where a repair may need it.
     pub(crate) data_root: String,
     /// For a store on a file system, whose writers may run here.
@@ -222,6 +228,7 @@ impl Profile {
             holder_can_return: false,
             holds_outlive_expiry: false,
             server: &java::SERVER,
+            shows_secrets: false,
             data_root: String::new(),
             host: None,
             renews_under_a_mutex: false,
@@ -230,6 +237,14 @@ impl Profile {
             records_completion: true,
             lock_left_out: None,
         }
+    }
+
+    /// `upload` as the operator may see it: its secrets stay hidden unless they were asked for.
+    pub(crate) fn for_display(&self, mut upload: Upload) -> Upload {
+        if self.shows_secrets {
+            upload.reveal_secrets();
+        }
+        upload
     }
 
     /// The thresholds that go with its timing.

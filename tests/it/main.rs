@@ -28,6 +28,7 @@ mod races;
 mod release;
 mod released;
 mod screen;
+mod secrets;
 mod serve;
 mod show;
 mod simulate;

@@ -17,7 +17,7 @@ use super::present::json::{self, ArtifactRecord};
 use super::present::uploads;
 use super::{Context, operator};
 use crate::engine::{Finding, Journal, UploadStatus};
-use crate::lock::{Artifact, Permit, Timestamp, UploadId, Verdict};
+use crate::lock::{Artifact, Permit, Timestamp, Upload, UploadId, Verdict};
 use crate::store::{Error, ErrorKind, Profile, Removal, Result};
 
 const FORMAT_VERSION: u32 = 1;
@@ -133,7 +133,9 @@ impl Audit {
             reason: reason.map(Into::into),
         };
         let file = LogFile::open(path).map_err(|cause| unwritable(path, &cause))?;
-        Ok(Self { log: Some(Arc::new(Log { file, profile: profile.clone(), who })) })
+        // The log is kept for long and read by many, so `--show-secrets` does not apply to it.
+        let profile = Profile { shows_secrets: false, ..profile.clone() };
+        Ok(Self { log: Some(Arc::new(Log { file, profile, who })) })
     }
 
     /// For a command that would first open the log long after it was started.
@@ -167,6 +169,8 @@ impl Audit {
         let write = || {
             let mut lines = Vec::new();
             for (change, ending) in changes {
+                let upload = change.upload.map(with_only_the_file_name);
+                let change = Change { upload: upload.as_ref(), ..change };
                 json::write_line(&mut lines, &log.line(change, ending))?;
             }
             if lines.is_empty() { Ok(()) } else { log.file.append(lines, sync) }
@@ -181,7 +185,7 @@ impl Log {
             let lease = artifact.lease().map(|lease| {
                 serde_json::json!({
                     "holderId": lease.holder,
-                    "requestUri": lease.request_uri,
+                    "requestUri": json::request_uri(&self.profile, lease),
                     "leaseDurationMs": json::millis(lease.duration),
                     "acquiredAt": lease.acquired_at,
                     "expiresAt": lease.expires_at,
@@ -205,6 +209,15 @@ impl Log {
             error: ending.and_then(|ending| ending.error),
         }
     }
+}
+
+/// The log keeps no other metadata of an upload, since any of it may be private.
+fn with_only_the_file_name(status: &UploadStatus) -> UploadStatus {
+    let mut status = status.clone();
+    if let Some(Upload { info: Ok(info), .. }) = &mut status.upload {
+        *info = info.for_audit_log();
+    }
+    status
 }
 
 fn unwritable(path: &std::path::Path, cause: &io::Error) -> Error {

@@ -236,7 +236,8 @@ impl<'a> Listing<'a> {
         let locks = rows.iter_mut().filter(|row| row.finding.artifact.kind == Kind::Lock);
         let reads = locks.map(async |row| {
             if let Some(id) = &row.finding.artifact.id {
-                row.upload = view.upload(id).await?.map(Box::new);
+                let upload = view.upload(id).await?;
+                row.upload = upload.map(|upload| Box::new(view.profile().for_display(upload)));
             }
             Ok(())
         });

@@ -1,5 +1,6 @@
 //! The JSON records that several commands print. Scripts depend on every field.
 
+use std::borrow::Cow;
 use std::io::{self, Write};
 
 use serde::ser::SerializeMap;
@@ -8,8 +9,10 @@ use serde_json::ser::Formatter;
 
 use super::text::is_unsafe;
 use crate::engine::{Pass, Tally};
+use crate::lock::secrets::hide_in_url;
 use crate::lock::{
-    Artifact, Mechanism, Metadata, Mode, Owner, Span, State, Timestamp, Upload, UploadId, Verdict,
+    Artifact, Lease, Mechanism, Metadata, Mode, Owner, Span, State, Timestamp, Upload, UploadId,
+    Verdict,
 };
 use crate::store::Profile;
 
@@ -67,7 +70,7 @@ pub struct ArtifactRecord<'a, More = ()> {
     path: String,
     written_at: Option<String>,
     pid: Option<i32>,
-    request_uri: Option<&'a str>,
+    request_uri: Option<Cow<'a, str>>,
     owners: Vec<OwnerRecord<'a>>,
     #[serde(flatten)]
     more: More,
@@ -96,11 +99,17 @@ impl<'a, More> ArtifactRecord<'a, More> {
             path: store.path(artifact),
             written_at: time(artifact.written_at),
             pid: artifact.pid(),
-            request_uri: artifact.lease().and_then(|lease| lease.request_uri.as_deref()),
+            request_uri: artifact.lease().and_then(|lease| request_uri(store, lease)),
             owners: owners(artifact.owners()),
             more,
         }
     }
+}
+
+/// A lease keeps its request's true URL, because it may be written back. So secrets are hidden here.
+pub fn request_uri<'a>(store: &Profile, lease: &'a Lease) -> Option<Cow<'a, str>> {
+    let uri = lease.request_uri.as_deref()?;
+    Some(if store.shows_secrets { uri.into() } else { hide_in_url(uri) })
 }
 
 #[derive(Serialize)]

@@ -9,6 +9,7 @@ use serde::{Serialize, Serializer};
 use super::json::{self, UploadFields};
 use super::{Cell, Table, count, printable};
 use crate::engine::{Share, UploadState, UploadStatus, Usage};
+use crate::lock::secrets::HIDDEN;
 use crate::lock::{Span, Upload, UploadId, UploadInfo};
 use crate::store::{Error, Profile};
 
@@ -131,7 +132,9 @@ fn notes(status: &UploadStatus) -> Vec<String> {
 
 fn other_metadata(info: &UploadInfo) -> Option<String> {
     let mut parts = Vec::from_iter(info.owner_key.as_ref().map(|key| format!("owner {key}")));
-    let others = info.metadata.iter().filter(|(_, value)| Some(*value) != info.file_name.as_ref());
+    let is_the_file_name =
+        |value: &str| value != HIDDEN && Some(value) == info.file_name.as_deref();
+    let others = info.metadata.iter().filter(|(_, value)| !is_the_file_name(value));
     parts.extend(others.map(|(key, value)| format!("{key}={value}")));
     (!parts.is_empty()).then(|| shortened(&parts.join(", ")))
 }

@@ -146,6 +146,7 @@ impl Context {
         let mut options = Options::default();
         options.concurrency = self.globals.concurrency.or(file.concurrency.map(Into::into));
         options.timeout = self.globals.timeout.or(file.timeout).unwrap_or(options.timeout);
+        options.shows_secrets = self.globals.show_secrets;
         options.flags = given.keys().copied().collect();
         // Every provider's, so that a bad value is refused whichever store it comes with.
         for setting in self.registry.settings() {

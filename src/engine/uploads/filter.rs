@@ -5,7 +5,7 @@ use std::time::Duration;
 use icu_normalizer::ComposingNormalizerBorrowed;
 
 use super::{UploadState, UploadStatus};
-use crate::lock::{Upload, UploadId};
+use crate::lock::{Upload, UploadId, UploadInfo};
 
 /// A number with fewer digits is more likely a customer's number than the start of an id.
 const MIN_DIGITS_OF_AN_ID: usize = 8;
@@ -56,12 +56,10 @@ impl UploadFilter {
     }
 }
 
-/// The upload's owner key and metadata values.
+/// The upload's owner key and metadata values, including those that are hidden.
 fn folded_values(upload: Option<&Upload>) -> impl Iterator<Item = String> {
     let info = upload.and_then(|upload| upload.info.as_ref().ok());
-    info.into_iter()
-        .flat_map(|info| info.metadata.values().chain(&info.owner_key))
-        .map(|it| fold(it))
+    info.into_iter().flat_map(UploadInfo::values_for_search).map(fold)
 }
 
 fn contains_words(value: &str, words: &str) -> bool {

@@ -104,7 +104,7 @@ impl UploadStatus {
         findings: &[Finding],
     ) -> Self {
         let failure = upload.as_ref().err().cloned();
-        let upload = upload.ok().flatten();
+        let upload = upload.ok().flatten().map(|upload| view.profile().for_display(upload));
         let locks = findings.iter().filter(|it| it.verdict.blocks || it.verdict.has_holder);
         let lock = locks.max_by_key(|it| (it.verdict.has_holder, it.verdict.blocks));
         let state = match (lock, &upload) {

@@ -1,5 +1,6 @@
 //! What a server records about an upload, and how far the upload has come.
 
+mod hiding;
 mod java;
 pub(super) mod strict;
 
@@ -10,6 +11,7 @@ use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
+use self::hiding::Secrets;
 use super::{DataFile, Timestamp, UploadId};
 
 /// Clients differ in whether they pad the values of `Upload-Metadata`.
@@ -17,7 +19,6 @@ const METADATA_BASE64: GeneralPurpose = GeneralPurpose::new(
     &base64::alphabet::STANDARD,
     GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent),
 );
-const FILE_NAME_KEYS: [&str; 2] = ["filename", "name"];
 
 /// An upload, as a store shows it at one moment.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -47,6 +48,8 @@ pub struct OffsetMismatch {
 }
 
 /// The part of an info file that tells an operator which upload this is.
+///
+/// Where a text in it looks like a credential, it has `[hidden]` instead.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct UploadInfo {
@@ -62,6 +65,8 @@ pub struct UploadInfo {
     pub expires_at: Option<Timestamp>,
     /// All that the client said of it.
     pub(crate) metadata: Metadata,
+    /// What is hidden in the fields above.
+    pub(crate) secrets: Secrets,
     /// Whether its bytes stay in the uploads that it joins, so that its own data is empty.
     pub(crate) is_concatenation: bool,
 }
@@ -179,17 +184,10 @@ impl UploadInfo {
         Ok(Self {
             offset: stored.offset,
             length: stored.length,
-            owner_key: stored.owner_key,
             expires_at: stored.expiration_timestamp,
             is_concatenation: stored.upload_type.as_deref() == Some("CONCATENATED"),
-            ..Self::with_metadata(metadata)
+            ..Self::with_metadata(metadata).with_owner_key(stored.owner_key)
         })
-    }
-
-    pub(crate) fn with_metadata(metadata: Metadata) -> Self {
-        let mut names = FILE_NAME_KEYS.iter().filter_map(|key| metadata.get(*key));
-        let file_name = names.find(|name| !name.is_empty()).cloned();
-        Self { file_name, metadata, ..Self::default() }
     }
 }
 

@@ -1,6 +1,7 @@
 //! Quoting what a service or a credential process has said, less anything that could be a secret.
 
-const HIDDEN: &str = "[hidden]";
+use crate::lock::secrets::HIDDEN;
+
 const MAX_CHARS: usize = 400;
 /// Words are shorter than the first. Keys and tokens that have a digit are longer than the second.
 const LONGEST_WORD: usize = 39;

@@ -1,0 +1,92 @@
+//! Finds credentials in what clients send with an upload, and hides them.
+//!
+//! Applications often pass a token in an upload's metadata or in its URL. Nothing marks such a
+//! value, so it is judged by its key and by its form.
+
+mod keys;
+mod values;
+
+use std::borrow::Cow;
+
+use percent_encoding::percent_decode_str;
+
+/// What is shown in place of a secret.
+pub(crate) const HIDDEN: &str = "[hidden]";
+
+/// The form in which the `value` of `key` may be shown, or `None` if the value has no secret.
+pub(crate) fn hide_value(key: &str, value: &str) -> Option<String> {
+    if is_url(value) && !keys::names_a_secret(key) {
+        return match hide_in_url(value) {
+            Cow::Owned(hidden) => Some(hidden),
+            Cow::Borrowed(_) => None,
+        };
+    }
+    is_secret(key, value).then(|| HIDDEN.into())
+}
+
+/// `url` with its password and each secret query value hidden. The URL may be relative.
+pub(crate) fn hide_in_url(url: &str) -> Cow<'_, str> {
+    let mut shown = String::new();
+    let mut rest = url;
+    if let Some((before, after)) = split_around_password(url) {
+        shown.extend([before, HIDDEN]);
+        rest = after;
+    }
+    // Java puts a session's id after a semicolon.
+    let (path, parameters) = rest.split_at(rest.find(['?', '#', ';']).unwrap_or(rest.len()));
+    if values::has_definite_secret(&shown) || values::has_definite_secret(path) {
+        return HIDDEN.to_owned().into();
+    }
+    if shown.is_empty() && parameters.is_empty() {
+        return url.into();
+    }
+    shown.push_str(path);
+    for parameter in parameters.split_inclusive(['&', '#']) {
+        push_parameter(&mut shown, parameter);
+    }
+    if shown == url { url.into() } else { shown.into() }
+}
+
+fn is_secret(key: &str, value: &str) -> bool {
+    if keys::names_a_secret(key) {
+        return !values::is_blank_or_switch(value);
+    }
+    values::has_definite_secret(value)
+        || values::has_probable_secret(value) && !keys::names_an_identifier(key)
+}
+
+fn is_url(text: &str) -> bool {
+    let is_in_schemes = |character: char| character.is_ascii_alphanumeric() || character == '+';
+    let has_scheme = text.trim_start_matches(is_in_schemes).starts_with("://");
+    (has_scheme || text.starts_with('/')) && !text.contains(char::is_whitespace)
+}
+
+/// The parts of `url` before and after its password, if it has one.
+fn split_around_password(url: &str) -> Option<(&str, &str)> {
+    let (scheme, after_scheme) = url.split_once("://")?;
+    if scheme.contains(['/', '?']) {
+        return None;
+    }
+    let offset = url.len() - after_scheme.len();
+    let password = values::find_password(after_scheme)?;
+    Some((&url[..offset + password.start], &url[offset + password.end..]))
+}
+
+/// Appends one `key=value` of a query, with the punctuation around it.
+fn push_parameter(shown: &mut String, parameter: &str) {
+    let decode = |text| percent_decode_str(text).decode_utf8_lossy();
+    let pair = parameter.trim_end_matches(['&', '#']);
+    let value_start = match pair.split_once('=') {
+        Some((key, _)) if !values::has_definite_secret(key) => key.len() + 1,
+        // A token may stand alone, with no key before it.
+        _ => pair.len() - pair.trim_start_matches(['?', ';']).len(),
+    };
+    let (key, value) = pair.split_at(value_start);
+    // Decoding can reveal a secret. After a stray percent sign it can also spoil one.
+    let has_secret = is_secret(&decode(key), &decode(value)) || values::has_definite_secret(value);
+    let shown_value = if has_secret { HIDDEN } else { value };
+    shown.extend([key, shown_value, &parameter[pair.len()..]]);
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,156 @@
+//! The forms that credentials have. Every check takes time in proportion to the text's length.
+
+use std::ops::Range;
+
+use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
+
+use super::keys;
+
+/// How the tokens of well-known services begin.
+const TOKEN_PREFIXES: &[&str] = &[
+    "AIza",
+    "AKIA",
+    "gho_",
+    "ghp_",
+    "ghr_",
+    "ghs_",
+    "ghu_",
+    "github_pat_",
+    "glpat-",
+    "rk_live_",
+    "shpat_",
+    "sk-ant-",
+    "sk-proj-",
+    "sk_live_",
+    "sk_test_",
+    "whsec_",
+    "xapp-",
+    "xoxb-",
+    "xoxp-",
+    "ya29.",
+];
+/// A token has at least this many characters after its prefix.
+const MIN_TOKEN_LENGTH: usize = 16;
+/// Random text that is shorter than this is more often an id than a key.
+const MIN_RANDOM_LENGTH: usize = 32;
+/// So many hex digits and dashes in a row belong to a UUID or a checksum.
+const MIN_HEX_RUN: usize = 16;
+const MAX_FILE_EXTENSION: usize = 4;
+/// In ordinary text a colon follows many words, so without quotes only these count as keys.
+const UNQUOTED_KEYS: [&str; 4] = ["authorization", "cookie", "password", "token"];
+
+/// Whether `text` has something in it that can hardly be anything but a credential.
+pub(super) fn has_definite_secret(text: &str) -> bool {
+    is_http_credential(text)
+        || has_token(text)
+        || has_url_password(text)
+        || text.contains("PRIVATE KEY-----")
+}
+
+/// Whether `text` has something in it that is a credential more often than not.
+pub(super) fn has_probable_secret(text: &str) -> bool {
+    looks_random(text.trim()) || has_secret_field(text)
+}
+
+/// Whether `value` tells no secret, whatever its key is.
+pub(super) fn is_blank_or_switch(value: &str) -> bool {
+    ["", "true", "false", "null"].contains(&value.trim())
+}
+
+/// Where the password is in the part of a URL that follows `://`.
+pub(super) fn find_password(after_scheme: &str) -> Option<Range<usize>> {
+    let authority = after_scheme.split(['/', '?', '#', '"', ' ']).next()?;
+    let end = authority.rfind('@')?;
+    let start = authority[..end].find(':')? + 1;
+    (start < end).then_some(start..end)
+}
+
+fn has_url_password(text: &str) -> bool {
+    let has_one_after = |slashes| text.split(slashes).skip(1).any(|it| find_password(it).is_some());
+    // Some JSON writers escape each slash.
+    text.contains('@') && (has_one_after("://") || has_one_after(r":\/\/"))
+}
+
+fn has_token(text: &str) -> bool {
+    let is_token = |word: &str| {
+        word.len() > MIN_TOKEN_LENGTH && (has_jwt(word) || word.split('/').any(has_known_prefix))
+    };
+    text.split(|it: char| !it.is_ascii_alphanumeric() && !"-_.+/~".contains(it)).any(is_token)
+}
+
+/// Whether `text` is the value of an `Authorization` header. `Basic training.mp4` and
+/// `Bearer bonds` are not.
+fn is_http_credential(text: &str) -> bool {
+    let Some((scheme, rest)) = text.trim().split_once(' ') else { return false };
+    let word = rest.trim_start().trim_end_matches('=');
+    if scheme.eq_ignore_ascii_case("basic") {
+        let decoded = BASE64_STANDARD_NO_PAD.decode(word).ok();
+        let login = decoded.and_then(|bytes| String::from_utf8(bytes).ok());
+        return login.is_some_and(|login| login.contains(':'));
+    }
+    let is_prose = || {
+        word.contains(' ') || word.len() < MIN_TOKEN_LENGTH && word.chars().all(char::is_alphabetic)
+    };
+    let is_file_name =
+        || word.rsplit_once('.').is_some_and(|(_, ending)| ending.len() <= MAX_FILE_EXTENSION);
+    scheme.eq_ignore_ascii_case("bearer") && !is_prose() && !is_file_name()
+}
+
+/// A JSON Web Token has three parts with dots between them. The first is JSON in Base64.
+fn has_jwt(word: &str) -> bool {
+    word.split_once("eyJ").is_some_and(|(_, rest)| rest.matches('.').count() >= 2)
+}
+
+fn has_known_prefix(word: &str) -> bool {
+    let mut rests = TOKEN_PREFIXES.iter().filter_map(|prefix| word.strip_prefix(prefix));
+    rests.any(|rest| rest.len() >= MIN_TOKEN_LENGTH)
+}
+
+/// Whether `text` has a secret key with a value, as JSON, a query or a connection string would.
+fn has_secret_field(text: &str) -> bool {
+    text.match_indices(['=', ':']).any(|(at, separator)| {
+        let before = text[..at].trim_end();
+        let unquoted = before.trim_end_matches(['"', '\'', '\\']);
+        let is_in_keys = |it: char| it.is_ascii_alphanumeric() || "-_.".contains(it);
+        let key = &unquoted[unquoted.trim_end_matches(is_in_keys).len()..];
+        let is_a_field = separator == "="
+            || unquoted.len() < before.len()
+            || UNQUOTED_KEYS.iter().any(|known| key.eq_ignore_ascii_case(known));
+        is_a_field && keys::names_a_secret(key) && starts_with_a_value(&text[at + 1..])
+    })
+}
+
+fn starts_with_a_value(text: &str) -> bool {
+    let text = text.trim_start().trim_start_matches('\\');
+    let unquoted = text.strip_prefix(['"', '\'']).unwrap_or(text);
+    let value = unquoted.split(['"', '\'', ',', ';', '&', '=', '}']).next().unwrap_or_default();
+    !is_blank_or_switch(value.trim_end_matches('\\'))
+}
+
+/// Whether `text` is long, in Base64's letters, and changes between capitals, small letters and
+/// digits more often than words do.
+fn looks_random(text: &str) -> bool {
+    let bytes = text.as_bytes();
+    let is_in_base64 = |byte: &u8| byte.is_ascii_alphanumeric() || b"+/-_=".contains(byte);
+    if bytes.len() < MIN_RANDOM_LENGTH || !bytes.iter().all(is_in_base64) {
+        return false;
+    }
+    let has_both_cases =
+        bytes.iter().any(u8::is_ascii_uppercase) && bytes.iter().any(u8::is_ascii_lowercase);
+    let mut hex_runs = bytes.split(|byte| !byte.is_ascii_hexdigit() && *byte != b'-');
+    let is_a_checksum =
+        ["sha1-", "sha256-", "sha384-", "sha512-"].iter().any(|it| text.starts_with(it));
+    if !has_both_cases || is_a_checksum || hex_runs.any(|run| run.len() >= MIN_HEX_RUN) {
+        return false;
+    }
+    // In random text almost every second character makes such a change, and in words every sixth.
+    let changes = bytes.windows(2).filter(|pair| is_change_of_kind(pair[0], pair[1])).count();
+    changes * 4 >= bytes.len()
+}
+
+/// A small letter after a capital does not count, because that is how words begin.
+fn is_change_of_kind(first: u8, second: u8) -> bool {
+    first.is_ascii_lowercase() && second.is_ascii_uppercase()
+        || first.is_ascii_alphabetic() && second.is_ascii_digit()
+        || first.is_ascii_digit() && second.is_ascii_alphabetic()
+}

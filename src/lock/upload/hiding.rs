@@ -1,0 +1,82 @@
+//! Keeps the secrets in an upload's metadata out of the fields that commands print.
+//!
+//! An [`UploadInfo`] is made with its secrets hidden, so a command cannot print one by mistake.
+
+use std::fmt;
+
+use super::{Metadata, Upload, UploadInfo};
+use crate::lock::secrets::hide_value;
+
+const FILE_NAME_KEYS: [&str; 2] = ["filename", "name"];
+
+/// The true form of each value that is hidden. Most uploads have none.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub(crate) struct Secrets {
+    metadata: Metadata,
+    owner_key: Option<String>,
+}
+
+impl fmt::Debug for Secrets {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Secrets").finish_non_exhaustive()
+    }
+}
+
+impl UploadInfo {
+    pub(crate) fn with_metadata(mut metadata: Metadata) -> Self {
+        let mut secrets = Secrets::default();
+        for (key, value) in &mut metadata {
+            if let Some(hidden) = hide_value(key, value) {
+                secrets.metadata.insert(key.clone(), std::mem::replace(value, hidden));
+            }
+        }
+        Self { file_name: file_name(&metadata), metadata, secrets, ..Self::default() }
+    }
+
+    pub(super) fn with_owner_key(mut self, owner_key: Option<String>) -> Self {
+        match owner_key.as_deref().and_then(|key| hide_value("owner", key)) {
+            Some(hidden) => (self.owner_key, self.secrets.owner_key) = (Some(hidden), owner_key),
+            None => self.owner_key = owner_key,
+        }
+        self
+    }
+
+    /// The owner key and the metadata values in their true form. Never print these.
+    pub(crate) fn values_for_search(&self) -> impl Iterator<Item = &str> {
+        let owner_key = self.secrets.owner_key.as_ref().or(self.owner_key.as_ref());
+        let values = self
+            .metadata
+            .iter()
+            .map(|(key, value)| self.secrets.metadata.get(key).unwrap_or(value));
+        values.chain(owner_key).map(String::as_str)
+    }
+
+    /// A copy that may be kept for good. Its only metadata is the file name, and its secrets are
+    /// hidden even if they were revealed here.
+    pub(crate) fn for_audit_log(&self) -> Self {
+        let entry = file_name_entry(&self.metadata).map(|(key, name)| (key.clone(), name.clone()));
+        let Self { file_name, owner_key, metadata, .. } =
+            Self::with_metadata(Metadata::from_iter(entry)).with_owner_key(self.owner_key.clone());
+        Self { file_name, owner_key, metadata, secrets: Secrets::default(), ..*self }
+    }
+}
+
+impl Upload {
+    /// Puts the true values in place of the hidden ones, for an operator who asked to see them.
+    pub(crate) fn reveal_secrets(&mut self) {
+        let Ok(info) = &mut self.info else { return };
+        let Secrets { metadata, owner_key } = std::mem::take(&mut info.secrets);
+        info.metadata.extend(metadata);
+        info.file_name = file_name(&info.metadata);
+        info.owner_key = owner_key.or(info.owner_key.take());
+    }
+}
+
+fn file_name(metadata: &Metadata) -> Option<String> {
+    file_name_entry(metadata).map(|(_, name)| name.clone())
+}
+
+fn file_name_entry(metadata: &Metadata) -> Option<(&String, &String)> {
+    let mut entries = FILE_NAME_KEYS.iter().filter_map(|key| metadata.get_key_value(*key));
+    entries.find(|(_, name)| !name.is_empty())
+}
