@@ -156,7 +156,11 @@ impl Context {
                 (Value::Folder, Some(folder)) => folder.join(value).to_string_lossy().into_owned(),
                 _ => value.clone(),
             });
-            if let Some(value) = given.get(key).or(configured.as_ref()).or(fallbacks.get(key)) {
+            // A script may pass an empty flag. The setting then decides whether the file's value stays.
+            let flag = given.get(key);
+            let is_overridden = flag.is_some_and(|value| !value.trim().is_empty());
+            let default = configured.as_ref().or(fallbacks.get(key)).filter(|_| !is_overridden);
+            for value in default.into_iter().chain(flag) {
                 setting.set(&mut options, value)?;
             }
         }

@@ -31,14 +31,14 @@ const REGION: Setting = Setting {
     ..Setting::new("region", Value::Text("REGION"))
 };
 
+/// `AWS_PROFILE` is not among its variables, because it must not replace a store's profile.
 pub(super) const PROFILE: Setting = Setting {
     flags: &[Flag::global(
-        "The AWS profile; only this flag beats keys in the environment [env: AWS_PROFILE]",
+        "The AWS profile, which is used even if the environment has keys [default: the store's, then AWS_PROFILE]",
     )],
-    variables: &["AWS_PROFILE"],
     is_repeated: true,
     apply: Some(|options, profile| {
-        options.profile = given(profile);
+        options.profile = given(profile).or(options.profile.take());
         Ok(())
     }),
     ..Setting::new("profile", Value::Text("PROFILE"))

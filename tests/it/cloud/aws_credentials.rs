@@ -78,6 +78,10 @@ fn issue(request: &Request) -> Fault {
     })
 }
 
+fn with_other_keys(command: Tuslock) -> Tuslock {
+    command.env("AWS_ACCESS_KEY_ID", "ENVIRONMENT").env("AWS_SECRET_ACCESS_KEY", "dummy")
+}
+
 struct Scene {
     home: Home,
     bucket: Proxy,
@@ -100,6 +104,16 @@ impl Scene {
                 self.issuer.endpoint.trim_end_matches('/'),
             )
         })
+    }
+
+    /// The binary on a store that names `profile`, with other keys in the environment.
+    fn on_a_store_with(&self, profile: &str, args: &str) -> Tuslock {
+        let endpoint = &self.bucket.endpoint;
+        let store = format!(
+            "[stores.prod]\naddress = 's3://tus'\nprofile = '{profile}'\nendpoint = '{endpoint}'"
+        );
+        let config = self.home.write("config.toml", store);
+        with_other_keys(self.home.tuslock(&format!("--config {config} -s prod {args}")))
     }
 
     fn as_a_pod(&self, args: &str) -> Tuslock {
@@ -159,31 +173,50 @@ async fn each_source_signs_requests_and_is_named() {
 }
 
 #[tokio::test]
-async fn keys_in_the_environment_beat_a_stores_profile_but_not_the_flag() {
+async fn a_profile_of_the_store_or_the_flag_beats_keys_in_the_environment() {
     let scene = Scene::new(issue).await;
-    let store = format!(
-        "[stores.prod]\naddress = 's3://tus'\nprofile = 'keys'\nendpoint = '{}'",
-        scene.bucket.endpoint
-    );
-    let config = scene.home.write("config.toml", store);
-    let run = async |args: &str| {
-        let command = scene.home.tuslock(&format!("--config {config} -s prod {args}"));
-        command
-            .env("AWS_ACCESS_KEY_ID", "ENVIRONMENT")
-            .env("AWS_SECRET_ACCESS_KEY", "dummy")
-            .run()
-            .await
-    };
+    let keys = "[other]\naws_access_key_id = OTHER\naws_secret_access_key = dummy";
+    scene.home.write(".aws/credentials", keys);
+    let on_the_store = |args| scene.on_a_store_with("keys", args);
+    for (ls, key_id) in [
+        (on_the_store("ls"), "KEYS"),
+        (on_the_store("ls --profile other").env("AWS_PROFILE", "bare"), "OTHER"),
+        (on_the_store("ls --profile ''"), "KEYS"),
+        (on_the_store("ls").env("AWS_PROFILE", "keys"), "KEYS"),
+    ] {
+        ls.run().await.exits(0);
+        assert_eq!(scene.last_key_id(), key_id);
+    }
+}
+
+#[tokio::test]
+async fn a_store_whose_profile_cannot_be_used_gets_no_request() {
+    let scene = Scene::new(issue).await;
+    let sweep = |profile| scene.on_a_store_with(profile, "sweep");
+    for (sweep, cause) in [
+        // As under cron, with another home folder.
+        (sweep("keys").env("AWS_CONFIG_FILE", "/dev/null"), "no AWS profile called keys"),
+        (sweep("keys").env("AWS_PROFILE", "role"), "profile keys, but AWS_PROFILE names role"),
+    ] {
+        sweep.run().await.fails(2, cause);
+    }
+    sweep("bare").run().await.fails(2, "the AWS profile bare has no credentials");
+    sweep("kyes").run().await.fails(2, "no AWS profile called kyes").on_stderr("keys, login");
+    assert_eq!(scene.bucket.count(|_| true), 0);
+}
+
+#[tokio::test]
+async fn keys_in_the_environment_beat_a_profile_that_only_the_environment_names() {
+    let scene = Scene::new(issue).await;
+    let run =
+        |args, profile| with_other_keys(scene.tuslock(args)).env("AWS_PROFILE", profile).run();
+    run("ls", "missing").await.exits(0);
     let finding = "the keys in the environment, and not the profile keys";
-    run("ls -v").await.exits(0).on_stderr(finding);
+    run("ls -v", "keys").await.exits(0).on_stderr(finding);
     assert_eq!(scene.last_key_id(), "ENVIRONMENT");
-    let checks = run("doctor --json").await.records("check");
+    let checks = run("doctor --json", "keys").await.records("check");
     let check = checks.iter().find(|check| check["name"] == "credentials").unwrap();
     assert!(check["status"] == "warn" && check["finding"].to_string().contains(finding), "{check}");
-
-    run("ls --profile keys").await.exits(0);
-    assert_eq!(scene.last_key_id(), "KEYS");
-    run("ls --profile kyes").await.fails(1, "no AWS profile called kyes").on_stderr("keys, login");
 }
 
 #[tokio::test]
@@ -211,18 +244,17 @@ async fn a_source_that_fails_gives_its_cause_and_what_mends_it() {
 }
 
 #[tokio::test]
-async fn a_named_profile_never_becomes_another_identity_unsaid() {
+async fn a_named_profile_never_becomes_the_containers_role() {
     let scene = Scene::new(issue).await;
     let in_a_container = |args| {
         scene.tuslock(args).env("AWS_CONTAINER_CREDENTIALS_FULL_URI", &scene.issuer.endpoint)
     };
     in_a_container("ls --profile half").run().await.fails(1, "the profile half");
-    scene.tuslock("ls --profile bare").run().await.fails(1, "the profile bare has none");
-    assert_eq!(scene.bucket.count(|_| true), 0);
-
-    let without_files = in_a_container("ls -v").env("AWS_CONFIG_FILE", "/dev/null");
-    let ran = without_files.env("AWS_PROFILE", "prod").run().await;
-    ran.exits(0).on_stderr("the container's role, and not the profile prod");
+    in_a_container("ls --profile bare").run().await.fails(2, "profile bare has no credentials");
+    in_a_container("ls").env("AWS_PROFILE", "bare").run().await.fails(2, "has no credentials");
+    let without_files = in_a_container("ls").env("AWS_CONFIG_FILE", "/dev/null");
+    without_files.env("AWS_PROFILE", "prod").run().await.fails(2, "no AWS profile called prod");
+    assert_eq!(scene.bucket.count(|_| true) + scene.issuer.count(|_| true), 0);
 }
 
 #[tokio::test]

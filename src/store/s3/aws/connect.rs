@@ -92,7 +92,7 @@ async fn read_profiles(options: &Options) -> Result<ProfileSet> {
         aws_config::profile::load(&Fs::real(), &Env::real(), &Default::default(), selected).await;
     read.map_err(|error| {
         Error::cannot(ErrorKind::Denied, "read the AWS profiles", Cause::innermost(&error))
-            .with_hint("mend that file, or set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
+            .with_hint("mend that file, or name no profile and set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
     })
 }
 

@@ -1,5 +1,5 @@
-//! Whose credentials are used. One source is chosen, in the SDK's own order, and no other is tried:
-//! so we can name it, and its failure never has us act as somebody else.
+//! Whose credentials are used. One source is chosen and no other is tried, so a failure never makes
+//! tuslock act as somebody else. The order is the SDK's, except that a store's profile comes first.
 
 use std::fmt;
 use std::time::Duration;
@@ -22,7 +22,7 @@ use crate::store::{Check, Error, ErrorKind, Options, Result};
 
 pub(super) struct Identity {
     pub source: Source,
-    /// A profile that was named, and whose credentials are not the ones used.
+    /// The profile in `AWS_PROFILE`, if keys in the environment are used instead.
     passed_over: Option<String>,
 }
 
@@ -59,33 +59,30 @@ const METHODS: [(&str, Method); 9] = [
 ];
 
 impl Identity {
-    /// Profiles that cannot be read matter only if the environment has no keys.
+    /// Profiles that cannot be read matter only if keys in the environment are not used.
     pub fn choose(options: &Options, profiles: Result<&ProfileSet, &Error>) -> Result<Self> {
-        let is_demanded = options.profile.is_some() && options.flags.contains(PROFILE.key);
-        let is_named = options.profile.is_some() || variable("AWS_PROFILE").is_some();
-        if !is_demanded && keys_in_the_environment().is_some() {
-            let named = profiles.ok().filter(|profiles| is_named && method(profiles).is_some());
-            let passed_over = named.map(|profiles| profiles.selected_profile().into());
+        let from_variable = variable("AWS_PROFILE");
+        check_profiles_agree(options, from_variable.as_deref())?;
+        // As in every AWS tool, keys in the environment beat `AWS_PROFILE`.
+        if options.profile.is_none() && keys_in_the_environment().is_some() {
+            let has_credentials = profiles.is_ok_and(|profiles| method(profiles).is_some());
+            let passed_over = from_variable.filter(|_| has_credentials);
             return Ok(Self { source: Source::Environment, passed_over });
         }
 
         let profiles = profiles.map_err(Clone::clone)?;
-        let name = profiles.selected_profile();
-        if profiles.get_profile(name).is_none() && (is_demanded || is_named && !profiles.is_empty())
-        {
-            return Err(no_such_profile(profiles));
-        }
+        let is_named = options.profile.is_some() || from_variable.is_some();
         let is_in_a_container = ["RELATIVE", "FULL"]
             .iter()
             .any(|form| variable(&format!("AWS_CONTAINER_CREDENTIALS_{form}_URI")).is_some());
-        let method = method(profiles);
-        let source = match method {
-            Some(method) => Source::Profile(name.into(), method),
+        let source = match method(profiles) {
+            Some(method) => Source::Profile(profiles.selected_profile().into(), method),
+            None if is_named => return Err(unusable_profile(profiles)),
             None if variable("AWS_WEB_IDENTITY_TOKEN_FILE").is_some() => Source::WebIdentity,
             None if is_in_a_container => Source::Container,
             None => Source::Instance,
         };
-        Ok(Self { source, passed_over: (is_named && method.is_none()).then(|| name.into()) })
+        Ok(Self { source, passed_over: None })
     }
 
     pub fn provider(&self, config: ProviderConfig, timeout: Duration) -> SharedCredentialsProvider {
@@ -106,11 +103,9 @@ impl Identity {
         let finding = format!("requests are signed with {}", self.finding());
         match &self.passed_over {
             Some(profile) => {
-                let fix = match self.source {
-                    Source::Environment => format!("unset them or pass --profile {profile}"),
-                    _ => "give that profile credentials, or check that its file is there".into(),
-                };
-                Check::warn(NAME, finding, format!("if that is another account, {fix}"))
+                let fix =
+                    format!("if that is another account, unset them or pass --profile {profile}");
+                Check::warn(NAME, finding, fix)
             }
             None => Check::pass(NAME, finding),
         }
@@ -123,19 +118,12 @@ impl Identity {
         let source = &self.source;
         let failed = |why: String| Error::cannot(ErrorKind::Denied, action, why.as_str());
         if let Source::Instance = source {
-            let (lack, hint) = match &self.passed_over {
-                Some(profile) => {
-                    (format!("the profile {profile} has none"), "give it some, or name another")
-                }
-                None => (
-                    "none are set".into(),
-                    "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or pass --profile",
-                ),
-            };
             let cause = cause(error);
-            let why =
-                format!("no AWS credentials could be loaded: {lack}, and as to {source}, {cause}");
-            return failed(why).with_hint(hint);
+            let why = format!(
+                "no AWS credentials could be loaded: none are set, and as to {source}, {cause}"
+            );
+            return failed(why)
+                .with_hint("set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or pass --profile");
         }
         let failed = failed(format!("no AWS credentials came from {source}: {}", cause(error)));
         let aws = |command: &str, profile: &str| {
@@ -181,15 +169,37 @@ fn method(profiles: &ProfileSet) -> Option<Method> {
     }
 }
 
-fn no_such_profile(profiles: &ProfileSet) -> Error {
+/// The operator may have set `AWS_PROFILE` for this store or for other work, and we cannot tell.
+fn check_profiles_agree(options: &Options, from_variable: Option<&str>) -> Result<()> {
+    let of_the_store = options.profile.as_deref().filter(|_| !options.flags.contains(PROFILE.key));
+    match of_the_store.zip(from_variable) {
+        Some((ours, other)) if ours != other => {
+            let why =
+                format!("the store uses the AWS profile {ours}, but AWS_PROFILE names {other}");
+            Err(Error::new(ErrorKind::Invalid, why)
+                .with_hint("unset AWS_PROFILE, or choose one of the two with --profile"))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// The error for a selected profile that is missing or has no credentials.
+fn unusable_profile(profiles: &ProfileSet) -> Error {
+    let name = profiles.selected_profile();
+    if profiles.get_profile(name).is_some() {
+        let why = format!("the AWS profile {name} has no credentials");
+        return Error::new(ErrorKind::Invalid, why).with_hint(
+            "add credentials to it. To use the role of this machine or pod, name no profile in the store, --profile or AWS_PROFILE",
+        );
+    }
     let mut known: Vec<_> = profiles.profiles().collect();
     known.sort_unstable();
     let hint = match known.as_slice() {
         [] => "there is none in ~/.aws/config, or in the file that AWS_CONFIG_FILE names".into(),
         known => format!("there are: {}", known.join(", ")),
     };
-    let why = format!("there is no AWS profile called {}", profiles.selected_profile());
-    Error::new(ErrorKind::Denied, why).with_hint(hint)
+    let why = format!("there is no AWS profile called {name}");
+    Error::new(ErrorKind::Invalid, why).with_hint(hint)
 }
 
 fn cause(error: &CredentialsError) -> Cause {
