@@ -24,8 +24,8 @@ pub(super) const SERVER: Server = Server {
 const ENDPOINT: Setting =
     Setting { variables: &["AZURE_STORAGE_CONNECTION_STRING"], ..cloud::ENDPOINT };
 
+/// It has no variables, because the environment must not replace a store's account.
 const ACCOUNT: Setting = Setting {
-    variables: &["AZURE_STORAGE_ACCOUNT", "AZURE_STORAGE_CONNECTION_STRING"],
     apply: Some(|options, account| {
         options.account = Some(account.into());
         Ok(())

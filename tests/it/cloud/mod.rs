@@ -2,6 +2,7 @@
 
 mod advice;
 mod aws_credentials;
+mod azure_account;
 mod azure_identity;
 mod conditions;
 mod endpoints;

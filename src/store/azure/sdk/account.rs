@@ -25,12 +25,12 @@ impl Account {
         let Ok(connection) = text.as_deref().map(ConnectionString::new).transpose() else {
             return Err(invalid("AZURE_STORAGE_CONNECTION_STRING is not a connection string"));
         };
-        let wanted = options.account.as_deref();
+        if let Some(wanted) = &options.account {
+            check_secret_belongs_to(wanted, connection.as_ref())?;
+        }
         let mut account = match connection {
-            Some(it) if wanted.is_none() || it.account_name == wanted => {
-                Self::from_connection(&it)?
-            }
-            _ => Self::from_variables(options, http)?,
+            Some(connection) => Self::from_connection(&connection)?,
+            None => Self::from_variables(options, http)?,
         };
         if let Some(endpoint) = &options.endpoint {
             account.uri = endpoint.to_string();
@@ -77,6 +77,44 @@ impl Account {
         let uri = self.uri.trim_end_matches('/').into();
         CloudLocation::Custom { account: self.name.clone(), uri }
     }
+}
+
+/// A key, a SAS or a connection string is for one account. An identity can have rights in many.
+fn check_secret_belongs_to(wanted: &str, connection: Option<&ConnectionString>) -> Result<()> {
+    let key_variable = ["AZURE_STORAGE_KEY", "AZURE_STORAGE_SAS_TOKEN"]
+        .into_iter()
+        .find(|name| variable(name).is_some());
+    let (secret, owner) = match (connection, key_variable, variable("AZURE_STORAGE_ACCOUNT")) {
+        (Some(connection), ..) => ("AZURE_STORAGE_CONNECTION_STRING", account_of(connection)),
+        (None, Some(secret), Some(owner)) => (secret, Some(owner)),
+        _ => return Ok(()),
+    };
+    let (conflict, remedy) = match owner {
+        Some(owner) if owner.eq_ignore_ascii_case(wanted) => return Ok(()),
+        Some(owner) => {
+            (format!("is for the account {owner}"), "set it to that of the store's account")
+        }
+        None => ("does not say which account it is for".into(), "add AccountName to it"),
+    };
+    let why = format!("the store is in the Azure account {wanted}, but {secret} {conflict}");
+    Err(Error::new(ErrorKind::Invalid, why).with_hint(format!("unset {secret}, or {remedy}")))
+}
+
+/// A connection string with a SAS often names its account only in its endpoint.
+fn account_of(connection: &ConnectionString) -> Option<String> {
+    if connection.use_development_storage == Some(true) {
+        return Some(azure_storage::EMULATOR_ACCOUNT.into());
+    }
+    if let Some(name) = connection.account_name {
+        return Some(name.into());
+    }
+    let endpoint = url::Url::parse(connection.blob_endpoint?).ok()?;
+    let name = match endpoint.domain().filter(|domain| domain.contains(".blob.")) {
+        Some(domain) => domain.split('.').next(),
+        // An emulator has the account in the path.
+        None => endpoint.path_segments()?.next(),
+    };
+    name.filter(|name| !name.is_empty()).map(Into::into)
 }
 
 fn usable<T>(credentials: azure_core::Result<T>) -> Result<T> {
