@@ -61,7 +61,7 @@ impl Account {
         } else if let Some(token) = variable("AZURE_STORAGE_SAS_TOKEN") {
             (usable(StorageCredentials::sas_token(token))?, "AZURE_STORAGE_SAS_TOKEN")
         } else {
-            let identity = Arc::new(Identity::from_variables(http)?);
+            let identity = Arc::new(Identity::from_variables(http, options.timeout)?);
             let source = identity.source;
             (StorageCredentials::token_credential(identity), source)
         };

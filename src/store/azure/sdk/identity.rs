@@ -48,8 +48,8 @@ fn next_refresh(expires_at: SystemTime) -> SystemTime {
 }
 
 impl Identity {
-    pub fn from_variables(http: &reqwest::Client) -> Result<Self> {
-        let (source, tokens) = token_source::from_variables(http)?;
+    pub fn from_variables(http: &reqwest::Client, request_timeout: Duration) -> Result<Self> {
+        let (source, tokens) = token_source::from_variables(http, request_timeout)?;
         Ok(Self { source, tokens, current: Mutex::default() })
     }
 

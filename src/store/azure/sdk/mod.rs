@@ -6,6 +6,7 @@
 mod account;
 mod failure;
 mod identity;
+mod machine_identity;
 mod reply;
 mod token_source;
 mod token_transport;

@@ -1,7 +1,7 @@
 //! Which Entra identity the environment names.
 
 use std::path::PathBuf;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -10,39 +10,51 @@ use azure_identity::{
     ClientAssertionCredentialOptions, ClientSecretCredential, ClientSecretCredentialOptions,
     ManagedIdentityCredential, ManagedIdentityCredentialOptions, UserAssignedId,
 };
-use identity_core::credentials::{AccessToken, Secret, TokenCredential, TokenRequestOptions};
+use identity_core::credentials::{Secret, TokenCredential};
 use identity_core::error::ErrorKind as SdkErrorKind;
-use identity_core::http::{ClientMethodOptions, ClientOptions};
-use tokio::time::timeout;
+use identity_core::http::{ClientMethodOptions, HttpClient};
 
-use super::token_transport;
+use super::machine_identity::MachineIdentity;
+use super::token_transport::{self, client_options};
 use crate::store::cloud::variable;
 use crate::store::error::Cause;
 use crate::store::{Error, ErrorKind, Result};
 
 pub(super) type TokenSource = dyn TokenCredential;
 
-/// Off Azure nothing answers at the metadata address, and the SDK would try for minutes.
-const TIME_FOR_METADATA: Duration = Duration::from_secs(2);
+/// A virtual machine's token may take as long as this many requests to the store.
+const REQUESTS_PER_TOKEN: u32 = 3;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 enum Kind {
     Workload,
     ClientSecret,
     Managed,
+    /// The identity that `AZURE_CLIENT_ID` names, on what may be a virtual machine.
+    NamedOnMachine,
     Cli,
-    ManagedOrCli,
+    MachineOrCli,
 }
 
 /// The identity's name for people, and its tokens.
-pub(super) fn from_variables(http: &reqwest::Client) -> Result<(&'static str, Arc<TokenSource>)> {
-    let options = token_transport::client_options(http);
-    let (name, source) = match kind()? {
-        Kind::Workload => ("the workload identity", workload(options)),
-        Kind::ClientSecret => ("AZURE_CLIENT_SECRET", client_secret(options)),
-        Kind::Managed => ("the managed identity", managed(variable("AZURE_CLIENT_ID"), options)),
+pub(super) fn from_variables(
+    http: &reqwest::Client,
+    request_timeout: Duration,
+) -> Result<(&'static str, Arc<TokenSource>)> {
+    let http = token_transport::sender(http);
+    let time_for_a_token = request_timeout * REQUESTS_PER_TOKEN;
+    let (name, source) = match kind(variable)? {
+        Kind::Workload => ("the workload identity", workload(http)),
+        Kind::ClientSecret => ("AZURE_CLIENT_SECRET", client_secret(http)),
+        Kind::Managed => ("the managed identity", managed(variable("AZURE_CLIENT_ID"), http)),
+        Kind::NamedOnMachine => {
+            ("the managed identity in AZURE_CLIENT_ID", machine(http, None, time_for_a_token))
+        }
         Kind::Cli => ("az login", cli()),
-        Kind::ManagedOrCli => ("the managed identity, or else az login", managed_or_cli(options)),
+        Kind::MachineOrCli => (
+            "the managed identity, or else az login",
+            cli().and_then(|cli| machine(http, Some(cli), time_for_a_token)),
+        ),
     };
     let unusable = |error| {
         Error::cannot(ErrorKind::Invalid, format!("use {name}"), Cause::innermost(&error))
@@ -51,12 +63,19 @@ pub(super) fn from_variables(http: &reqwest::Client) -> Result<(&'static str, Ar
     Ok((name, source.map_err(unusable)?))
 }
 
-fn kind() -> Result<Kind> {
+fn kind(variable: impl Fn(&str) -> Option<String>) -> Result<Kind> {
     let demanded =
         variable("AZURE_CREDENTIAL_KIND").map(|kind| kind.replace(' ', "").to_lowercase());
     let is_set = |name| variable(name).is_some();
     let names_an_application = is_set("AZURE_TENANT_ID") && is_set("AZURE_CLIENT_ID");
     let has_assertion = is_set("AZURE_FEDERATED_TOKEN_FILE") || is_set("AZURE_FEDERATED_TOKEN");
+    let names_an_identity = is_set("AZURE_CLIENT_ID");
+    // The SDK cannot use the managed identities of Azure Arc and Cloud Shell.
+    let has_unsupported_identity = if is_set("IDENTITY_ENDPOINT") {
+        is_set("IMDS_ENDPOINT") && !is_set("IDENTITY_HEADER")
+    } else {
+        is_set("MSI_ENDPOINT")
+    };
     Ok(match demanded.as_deref() {
         Some("workloadidentity") => Kind::Workload,
         Some("environment") if has_assertion => Kind::Workload,
@@ -70,8 +89,10 @@ fn kind() -> Result<Kind> {
         }
         None if names_an_application && has_assertion => Kind::Workload,
         None if names_an_application && is_set("AZURE_CLIENT_SECRET") => Kind::ClientSecret,
-        None if is_set("IDENTITY_ENDPOINT") => Kind::Managed,
-        None => Kind::ManagedOrCli,
+        None if has_unsupported_identity && !names_an_identity => Kind::Cli,
+        None if has_unsupported_identity || is_set("IDENTITY_ENDPOINT") => Kind::Managed,
+        None if names_an_identity => Kind::NamedOnMachine,
+        None => Kind::MachineOrCli,
     })
 }
 
@@ -79,36 +100,37 @@ fn required(name: &str) -> identity_core::Result<String> {
     variable(name).ok_or_else(|| failure(format!("{name} is not set")))
 }
 
-fn failure(message: String) -> identity_core::Error {
+pub(super) fn failure(message: String) -> identity_core::Error {
     identity_core::Error::with_message(SdkErrorKind::Credential, message)
 }
 
-fn workload(client_options: ClientOptions) -> identity_core::Result<Arc<TokenSource>> {
+fn workload(http: Arc<dyn HttpClient>) -> identity_core::Result<Arc<TokenSource>> {
     let assertion = match variable("AZURE_FEDERATED_TOKEN") {
         Some(token) => Assertion::Fixed(token.into()),
         None => Assertion::File(required("AZURE_FEDERATED_TOKEN_FILE")?.into()),
     };
     let tenant = required("AZURE_TENANT_ID")?;
     let client = required("AZURE_CLIENT_ID")?;
-    let options = ClientAssertionCredentialOptions { client_options };
+    let options = ClientAssertionCredentialOptions { client_options: client_options(http) };
     Ok(ClientAssertionCredential::new(tenant, client, assertion, Some(options))?)
 }
 
-fn client_secret(client_options: ClientOptions) -> identity_core::Result<Arc<TokenSource>> {
+fn client_secret(http: Arc<dyn HttpClient>) -> identity_core::Result<Arc<TokenSource>> {
     let tenant = required("AZURE_TENANT_ID")?;
     let client = required("AZURE_CLIENT_ID")?;
     let secret = required("AZURE_CLIENT_SECRET")?.into();
-    let options = ClientSecretCredentialOptions { client_options };
+    let options = ClientSecretCredentialOptions { client_options: client_options(http) };
     Ok(ClientSecretCredential::new(&tenant, client, secret, Some(options))?)
 }
 
 /// With a client id it is a user-assigned identity, and without one the system-assigned.
-fn managed(
+pub(super) fn managed(
     client_id: Option<String>,
-    client_options: ClientOptions,
+    http: Arc<dyn HttpClient>,
 ) -> identity_core::Result<Arc<TokenSource>> {
     let user_assigned_id = client_id.map(UserAssignedId::ClientId);
-    let options = ManagedIdentityCredentialOptions { user_assigned_id, client_options };
+    let options =
+        ManagedIdentityCredentialOptions { user_assigned_id, client_options: client_options(http) };
     Ok(ManagedIdentityCredential::new(Some(options))?)
 }
 
@@ -116,10 +138,13 @@ fn cli() -> identity_core::Result<Arc<TokenSource>> {
     Ok(AzureCliCredential::new(None)?)
 }
 
-fn managed_or_cli(options: ClientOptions) -> identity_core::Result<Arc<TokenSource>> {
-    // Cloud Shell and Arc have managed identities that the SDK does not know.
-    let Ok(managed) = managed(variable("AZURE_CLIENT_ID"), options) else { return cli() };
-    Ok(Arc::new(ManagedOrCli { managed, cli: cli()?, chosen: OnceLock::new() }))
+fn machine(
+    http: Arc<dyn HttpClient>,
+    fallback: Option<Arc<TokenSource>>,
+    time_for_a_token: Duration,
+) -> identity_core::Result<Arc<TokenSource>> {
+    let managed = managed(variable("AZURE_CLIENT_ID"), http.clone())?;
+    Ok(Arc::new(MachineIdentity::new(http, managed, fallback, time_for_a_token)))
 }
 
 /// What a workload identity proves itself with.
@@ -146,95 +171,26 @@ impl ClientAssertion for Assertion {
     }
 }
 
-/// Nothing in the environment shows a virtual machine's identity, so that has to be tried.
-#[derive(Debug)]
-struct ManagedOrCli {
-    managed: Arc<TokenSource>,
-    cli: Arc<TokenSource>,
-    /// Once one has worked, its failure must not have us act as the other.
-    chosen: OnceLock<Arc<TokenSource>>,
-}
-
-#[async_trait]
-impl TokenCredential for ManagedOrCli {
-    async fn get_token(
-        &self,
-        scopes: &[&str],
-        _: Option<TokenRequestOptions<'_>>,
-    ) -> identity_core::Result<AccessToken> {
-        if let Some(chosen) = self.chosen.get() {
-            return chosen.get_token(scopes, None).await;
-        }
-        let why_not_managed =
-            match timeout(TIME_FOR_METADATA, self.managed.get_token(scopes, None)).await {
-                Ok(Ok(token)) => {
-                    self.chosen.get_or_init(|| self.managed.clone());
-                    return Ok(token);
-                }
-                Ok(Err(error)) => Cause::innermost(&error),
-                Err(_) => Cause::timeout(TIME_FOR_METADATA),
-            };
-        let token = self.cli.get_token(scopes, None).await.map_err(|error| {
-            failure(format!("{why_not_managed}; and from az: {}", Cause::innermost(&error)))
-        })?;
-        self.chosen.get_or_init(|| self.cli.clone());
-        Ok(token)
-    }
-}
-
 #[cfg(test)]
 mod tests {
-    use identity_core::http::headers::Headers;
-    use identity_core::http::{AsyncRawResponse, HttpClient, Request, StatusCode, Transport};
-    use parking_lot::Mutex;
-
     use super::*;
 
-    const SCOPES: &[&str] = &["https://storage.azure.com/.default"];
-
-    /// Stands in for the network: the SDK cannot be pointed at another metadata address. It gives
-    /// so many tokens, each named after the query that asked for it, and then falls silent.
-    #[derive(Debug)]
-    struct Metadata(Mutex<usize>);
-
-    #[async_trait]
-    impl HttpClient for Metadata {
-        async fn execute_request(
-            &self,
-            request: &Request,
-        ) -> identity_core::Result<AsyncRawResponse> {
-            let Some(left) = self.0.lock().checked_sub(1) else {
-                return std::future::pending().await;
-            };
-            *self.0.lock() = left;
-            let token = serde_json::json!({
-                "access_token": request.url().query(),
-                "expires_on": "0",
-                "token_type": "Bearer",
-                "resource": "storage",
-            });
-            Ok(AsyncRawResponse::from_bytes(StatusCode::Ok, Headers::new(), token.to_string()))
+    #[test]
+    fn az_login_never_stands_in_for_an_identity_that_is_named() {
+        let kind_with =
+            |set: &[&str]| kind(|name| set.contains(&name).then(|| "dummy".into())).unwrap();
+        let virtual_machine = [].as_slice();
+        let arc = ["IDENTITY_ENDPOINT", "IMDS_ENDPOINT"].as_slice();
+        let cloud_shell = ["MSI_ENDPOINT"].as_slice();
+        let app_service = ["IDENTITY_ENDPOINT", "IDENTITY_HEADER", "MSI_ENDPOINT"].as_slice();
+        for (place, unnamed, named) in [
+            (virtual_machine, Kind::MachineOrCli, Kind::NamedOnMachine),
+            (arc, Kind::Cli, Kind::Managed),
+            (cloud_shell, Kind::Cli, Kind::Managed),
+            (app_service, Kind::Managed, Kind::Managed),
+        ] {
+            assert_eq!(kind_with(place), unnamed, "{place:?}");
+            assert_eq!(kind_with(&[place, &["AZURE_CLIENT_ID"]].concat()), named, "{place:?}");
         }
-    }
-
-    fn machine(client_id: &str, tokens: usize) -> Arc<TokenSource> {
-        let transport = Some(Transport::new(Arc::new(Metadata(Mutex::new(tokens)))));
-        managed(Some(client_id.into()), ClientOptions { transport, ..Default::default() }).unwrap()
-    }
-
-    #[tokio::test(start_paused = true)]
-    async fn a_machines_identity_is_tried_first_and_never_swapped_for_another() {
-        let either = |tokens| ManagedOrCli {
-            managed: machine("assigned", tokens),
-            cli: machine("operator", 9),
-            chosen: OnceLock::new(),
-        };
-        let off_azure = either(0).get_token(SCOPES, None).await.unwrap();
-        assert!(off_azure.token.secret().contains("client_id=operator"));
-
-        let on_azure = either(1);
-        let first = on_azure.get_token(SCOPES, None).await.unwrap();
-        assert!(first.token.secret().contains("client_id=assigned"));
-        assert!(timeout(TIME_FOR_METADATA * 9, on_azure.get_token(SCOPES, None)).await.is_err());
     }
 }

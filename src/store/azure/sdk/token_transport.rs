@@ -11,10 +11,14 @@ use identity_core::http::{
     Transport,
 };
 
-pub(super) fn client_options(http: &reqwest::Client) -> ClientOptions {
+pub(super) fn sender(http: &reqwest::Client) -> Arc<dyn HttpClient> {
+    Arc::new(Sender(http.clone()))
+}
+
+pub(super) fn client_options(sender: Arc<dyn HttpClient>) -> ClientOptions {
     // By default it tries for a minute, and the request that waits for it would only time out.
     let retry = RetryOptions::fixed(FixedRetryOptions { max_retries: 2, ..Default::default() });
-    let transport = Some(Transport::new(Arc::new(Sender(http.clone()))));
+    let transport = Some(Transport::new(sender));
     ClientOptions { retry, transport, ..ClientOptions::default() }
 }
 
