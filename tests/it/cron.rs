@@ -321,5 +321,5 @@ async fn a_removal_that_was_put_off_is_reported_when_the_cap_ends_the_run() {
     fs::create_dir(site.path(format!("locks/{}.mutex", id(1)))).unwrap();
     let sweep = format!("sweep {} {} {} --json --max-delete 1", id(1), id(2), id(3));
     let summary = site.run(&sweep).await.exits(4).record("summary");
-    assert_eq!([&summary["removed"], &summary["changed"]], [1, 1], "{summary}");
+    assert_eq!([&summary["removed"], &summary["busy"]], [1, 1], "{summary}");
 }
