@@ -75,7 +75,8 @@ pub(crate) fn next_step(
         Intent::Release(holder) if held_by(holder).is_some() => Ok(Step::Remove),
         Intent::Release(_) => Err(Refusal::NotOurs),
         Intent::Amend(holder, change) => {
-            let (lease, roster) = if is_vacant && intent.is_claim() {
+            let is_free_to_take = is_vacant && !found.is_some_and(may_still_be_renewed);
+            let (lease, roster) = if is_free_to_take && intent.is_claim() {
                 (fresh(holder), Roster::new(holder.clone()))
             } else {
                 // A server's lease has no roster, and cannot be shared.
@@ -92,6 +93,14 @@ pub(crate) fn next_step(
             })
         }
     }
+}
+
+/// Whether `found` is a server's lease that the store saw written less than one lease length ago.
+/// A server with a slow clock writes leases that look expired at once, while it is still at work.
+fn may_still_be_renewed(found: &Artifact) -> bool {
+    let Some(Lease { roster: None, duration, .. }) = found.lease() else { return false };
+    let length = duration.unwrap_or_else(|| Timing::default().lease);
+    found.written_at.is_none_or(|written_at| found.seen_at.since(written_at) < length)
 }
 
 #[cfg(test)]
@@ -117,6 +126,19 @@ mod tests {
         ] {
             assert_eq!(acquire(Some(found)), Err(Refusal::Held));
         }
+    }
+
+    #[test]
+    fn only_a_server_takes_an_expired_lease_that_was_written_a_moment_ago() {
+        let take = |intent: Intent, age_ms| {
+            let found = artifact(Kind::Lock, lease_until(-600_000), age_ms);
+            next_step(&UploadId::new("a").unwrap(), &intent, Some(&found), NOW, &Timing::default())
+        };
+        let join = Box::new(Change::Join(owner("h-1", Mode::Write, 20_000)));
+        let hold = Intent::Amend("us".into(), join);
+        assert_eq!(take(hold.clone(), 29_999), Err(Refusal::Held));
+        assert!(take(hold, 30_000).is_ok());
+        assert!(take(Intent::Acquire("us".into()), 0).is_ok());
     }
 
     #[test]

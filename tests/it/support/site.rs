@@ -233,10 +233,21 @@ impl Site {
 
     /// Writes a lease as a Java server would.
     pub async fn plant_lease(&self, id: &UploadId, holder: &str, expires_at: Timestamp) {
+        self.plant_lease_of(id, holder, expires_at, secs(30)).await;
+    }
+
+    /// [`Site::plant_lease`] for a server whose leases have this `length`.
+    pub async fn plant_lease_of(
+        &self,
+        id: &UploadId,
+        holder: &str,
+        expires_at: Timestamp,
+        length: Duration,
+    ) {
         let lease = json!({
             "holderId": holder,
             "requestUri": format!("/files/{id}"),
-            "leaseDurationMs": 30_000,
+            "leaseDurationMs": length.as_millis(),
             "acquiredAt": expires_at.min(now()) - secs(30),
             "expiresAt": expires_at,
         });
@@ -256,7 +267,8 @@ impl Site {
                 self.plant_old(&self.lock_name(id), "").await;
             }
             Backend::Custom => self.custom.plant_expired(id),
-            _ => self.plant_lease(id, "dead-holder", now() - secs(600)).await,
+            // A hold waits for the lease's length after it was written, which is now.
+            _ => self.plant_lease_of(id, "dead-holder", now() - secs(600), millis(1)).await,
         }
     }
 
