@@ -6,6 +6,10 @@ use std::path::{Path, PathBuf};
 
 use aws_sdk_s3::config::{BehaviorVersion, Credentials, Region, RequestChecksumCalculation};
 use aws_sdk_s3::error::ProvideErrorMetadata;
+use aws_sdk_s3::types::{
+    BucketLifecycleConfiguration, BucketVersioningStatus, ExpirationStatus, LifecycleExpiration,
+    LifecycleRule, LifecycleRuleFilter, VersioningConfiguration,
+};
 use azure_storage::{CloudLocation, StorageCredentials};
 use azure_storage_blobs::prelude::{ClientBuilder, ContainerClient};
 use futures::StreamExt;
@@ -17,12 +21,30 @@ pub const BUCKET: &str = "tuslock";
 #[derive(Clone)]
 pub enum Raw {
     Folder(PathBuf),
-    S3(aws_sdk_s3::Client, String),
+    S3(aws_sdk_s3::Client, Place),
     Azure(ContainerClient, String),
+}
+
+/// Where on an S3 server a store's objects are.
+#[derive(Clone)]
+pub struct Place {
+    bucket: String,
+    prefix: String,
 }
 
 impl Raw {
     pub fn s3(endpoint: &str, prefix: String) -> Self {
+        Self::S3(Self::s3_client(endpoint), Place { bucket: BUCKET.into(), prefix })
+    }
+
+    /// Makes a bucket, for a test that changes the settings of its bucket.
+    pub async fn new_bucket(endpoint: &str, bucket: String) -> Self {
+        let client = Self::s3_client(endpoint);
+        client.create_bucket().bucket(&bucket).send().await.unwrap();
+        Self::S3(client, Place { bucket, prefix: String::new() })
+    }
+
+    fn s3_client(endpoint: &str) -> aws_sdk_s3::Client {
         let keys = Credentials::new(
             setting("AWS_ACCESS_KEY_ID"),
             setting("AWS_SECRET_ACCESS_KEY"),
@@ -38,7 +60,7 @@ impl Raw {
             .http_client(aws_smithy_http_client::Builder::new().build_http())
             .force_path_style(true)
             .request_checksum_calculation(RequestChecksumCalculation::WhenRequired);
-        Self::S3(aws_sdk_s3::Client::from_conf(config.build()), prefix)
+        aws_sdk_s3::Client::from_conf(config.build())
     }
 
     pub async fn azure(endpoint: &str, prefix: String) -> Self {
@@ -59,8 +81,8 @@ impl Raw {
                 fs::create_dir_all(path.parent().unwrap()).unwrap();
                 fs::write(path, content).unwrap();
             }
-            Self::S3(client, prefix) => {
-                let put = client.put_object().bucket(BUCKET).key(format!("{prefix}{name}"));
+            Self::S3(client, Place { bucket, prefix }) => {
+                let put = client.put_object().bucket(bucket).key(format!("{prefix}{name}"));
                 put.body(content.into()).send().await.unwrap();
             }
             Self::Azure(container, prefix) => {
@@ -75,8 +97,8 @@ impl Raw {
 
     /// On S3, as a server makes a lease: only if there is none. Says whether it did.
     pub async fn put_if_absent(&self, name: &str, content: impl Into<Vec<u8>>) -> bool {
-        let Self::S3(client, prefix) = self else { panic!("this is for S3") };
-        let put = client.put_object().bucket(BUCKET).key(format!("{prefix}{name}"));
+        let Self::S3(client, Place { bucket, prefix }) = self else { panic!("this is for S3") };
+        let put = client.put_object().bucket(bucket).key(format!("{prefix}{name}"));
         match put.body(content.into().into()).if_none_match("*").send().await {
             Ok(_) => true,
             Err(error) if error.code() == Some("PreconditionFailed") => false,
@@ -86,20 +108,48 @@ impl Raw {
 
     /// On S3, an object's content if it exists.
     pub async fn get_if_present(&self, name: &str) -> Option<Vec<u8>> {
-        let Self::S3(client, prefix) = self else { panic!("this is for S3") };
-        match client.get_object().bucket(BUCKET).key(format!("{prefix}{name}")).send().await {
+        let Self::S3(client, Place { bucket, prefix }) = self else { panic!("this is for S3") };
+        match client.get_object().bucket(bucket).key(format!("{prefix}{name}")).send().await {
             Ok(object) => Some(object.body.collect().await.unwrap().to_vec()),
             Err(error) if error.code() == Some("NoSuchKey") => None,
             Err(error) => panic!("{error:?}"),
         }
     }
 
+    /// On S3, switches the bucket's versioning on.
+    pub async fn keep_versions(&self) {
+        let Self::S3(client, Place { bucket, .. }) = self else { panic!("this is for S3") };
+        let enabled = VersioningConfiguration::builder().status(BucketVersioningStatus::Enabled);
+        let put = client.put_bucket_versioning().bucket(bucket);
+        put.versioning_configuration(enabled.build()).send().await.unwrap();
+    }
+
+    /// On S3, counts the versions of the objects whose name has this `start`, up to one page.
+    pub async fn count_versions(&self, start: &str) -> usize {
+        let Self::S3(client, Place { bucket, prefix }) = self else { panic!("this is for S3") };
+        let list = client.list_object_versions().bucket(bucket).prefix(format!("{prefix}{start}"));
+        list.send().await.unwrap().versions().len()
+    }
+
+    /// On S3, sets the lifecycle rule `old-locks` for the objects whose name has this `start`.
+    pub async fn expire_after_a_day(&self, start: &str) {
+        let Self::S3(client, Place { bucket, prefix }) = self else { panic!("this is for S3") };
+        let rule = LifecycleRule::builder()
+            .id("old-locks")
+            .status(ExpirationStatus::Enabled)
+            .filter(LifecycleRuleFilter::builder().prefix(format!("{prefix}{start}")).build())
+            .expiration(LifecycleExpiration::builder().days(1).build());
+        let rules = BucketLifecycleConfiguration::builder().rules(rule.build().unwrap());
+        let put = client.put_bucket_lifecycle_configuration().bucket(bucket);
+        put.lifecycle_configuration(rules.build().unwrap()).send().await.unwrap();
+    }
+
     pub async fn get(&self, name: &str) -> Vec<u8> {
         match self {
             Self::Folder(root) => fs::read(root.join(name)).unwrap(),
-            Self::S3(client, prefix) => {
+            Self::S3(client, Place { bucket, prefix }) => {
                 let object =
-                    client.get_object().bucket(BUCKET).key(format!("{prefix}{name}")).send();
+                    client.get_object().bucket(bucket).key(format!("{prefix}{name}")).send();
                 object.await.unwrap().body.collect().await.unwrap().to_vec()
             }
             Self::Azure(container, prefix) => {
@@ -115,10 +165,10 @@ impl Raw {
                 let path = root.join(name);
                 fs::remove_file(&path).or_else(|_| fs::remove_dir_all(&path)).unwrap();
             }
-            Self::S3(client, prefix) => {
+            Self::S3(client, Place { bucket, prefix }) => {
                 client
                     .delete_object()
-                    .bucket(BUCKET)
+                    .bucket(bucket)
                     .key(format!("{prefix}{name}"))
                     .send()
                     .await
@@ -137,9 +187,9 @@ impl Raw {
         let mut entries = BTreeMap::new();
         match self {
             Self::Folder(root) => walk(root, root, &mut entries),
-            Self::S3(client, prefix) => {
+            Self::S3(client, Place { bucket, prefix }) => {
                 let mut pages =
-                    client.list_objects_v2().bucket(BUCKET).prefix(prefix).into_paginator().send();
+                    client.list_objects_v2().bucket(bucket).prefix(prefix).into_paginator().send();
                 while let Some(page) = pages.next().await {
                     for object in page.unwrap().contents() {
                         let version = format!("{:?} {:?}", object.e_tag, object.last_modified);

@@ -100,6 +100,15 @@ impl Site {
         Self { backend, address, endpoint, raw, storage, scratch, custom: MapStore::default() }
     }
 
+    /// A store on S3 with a bucket of its own, whose settings a test may change. Its uploads are
+    /// where tuslock looks for them by default.
+    pub async fn in_own_bucket(backend: Backend) -> Self {
+        let (site, bucket) = (Self::new(backend).await, uuid::Uuid::new_v4().to_string());
+        let address = format!("s3://{bucket}/locks");
+        let raw = Raw::new_bucket(site.endpoint.as_ref().unwrap(), bucket).await;
+        Self { address, raw, ..site }
+    }
+
     /// A path on disk below the storage path.
     pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
         self.storage.join(name)
