@@ -1,11 +1,12 @@
-//! How many live leases a removal loses on MinIO, when a server that takes no mutex aims its
-//! takeovers at it. 2.x is not published, so its requests are made here.
+//! How many live leases an unguarded removal loses on MinIO, when a server that takes no mutex aims
+//! its takeovers at it. 2.x is not published, so its requests are made here.
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use futures::{StreamExt, stream};
 use tokio::time::sleep;
+use tuslock::engine::{Sweep, SweepEvent};
 use tuslock::lock::{Permit, Policy, Timestamp, UploadId};
 use tuslock::store::{Address, LockStore, Options};
 
@@ -32,11 +33,20 @@ async fn get_and_delete(raw: &Raw, name: &str, dead: &str) -> bool {
     is_dead
 }
 
+/// The permit of `sweep --best-effort`. MinIO has no guard, and so removes nothing with any other.
 async fn judge(store: &Arc<dyn LockStore>, id: &str) -> Permit {
-    let found = store.inspect(&UploadId::new(id).unwrap()).await.unwrap().remove(0);
-    let policy = Policy::with_ages(Duration::ZERO, Duration::ZERO);
-    let seen_at = found.seen_at;
-    Permit::if_stale(found, seen_at, &policy, |_, _| {}).unwrap()
+    let mut sweep = Sweep::default();
+    sweep.policy = Policy::with_ages(Duration::ZERO, Duration::ZERO);
+    sweep.ids = Some(vec![UploadId::new(id).unwrap()]);
+    sweep.best_effort = true;
+    let mut found = None;
+    let keep_the_permit = |event: SweepEvent| {
+        if let SweepEvent::Stale(permit, _) = event {
+            found = Some(permit.clone());
+        }
+    };
+    sweep.plan(&**store, keep_the_permit).await;
+    found.unwrap()
 }
 
 /// Whether the server's lease was lost, if it got one.

@@ -289,7 +289,7 @@ async fn a_holder_is_told_of_its_loss(backend: Backend) {
 async fn says_whether_it_guards_removal(backend: Backend) {
     let site = Site::new(backend).await;
     let is_guarded = site.open().await.guards_removal(&any_lock()).await.unwrap();
-    assert_eq!(is_guarded, backend != Backend::Garage);
+    assert_eq!(is_guarded, !matches!(backend, Backend::Garage | Backend::Minio));
     site.assert_empty().await;
 }
 

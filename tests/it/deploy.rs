@@ -140,7 +140,9 @@ async fn each_iam_policy_allows_its_job_and_no_more(backend: Backend) {
     };
     let prefix = site.address.trim_start_matches("s3://").trim_end_matches("locks");
     let (release, live) = (format!("release {} --no-wait", id(1)), now() + secs(600));
-    let jobs = ["ls --uploads", "sweep --lock-age 0s", &release, "hold a -- true"];
+    let uploads = format!("--metadata-prefix {}metadata", prefix.trim_start_matches("tuslock/"));
+    let sweep = format!("sweep --lock-age 0s {uploads}");
+    let jobs = ["ls --uploads", &sweep, &release, "hold a -- true"];
 
     for (role, expected) in
         [("read", [0, 1, 1, 1]), ("sweep", [0, 0, 1, 0]), ("hold", [0, 0, 0, 0])]
@@ -162,5 +164,7 @@ async fn each_iam_policy_allows_its_job_and_no_more(backend: Backend) {
         for (job, code) in jobs.iter().zip(expected) {
             site.tuslock(job).env("AWS_ACCESS_KEY_ID", &name).run().await.exits(code);
         }
+        // The sweep removes this lease only after it has read that the upload is gone.
+        assert_eq!(site.has(&format!("{}.lock", id(2))).await, role == "read");
     }
 }

@@ -37,7 +37,7 @@ async fn only_the_probe_writes_and_it_tells_stores_apart(backend: Backend) {
     assert_eq!(site.raw.snapshot().await, before);
 
     let (code, expected): (_, &[_]) = match backend {
-        Backend::Minio | Backend::Ceph => (0, &[("delete-if-match", "warn")]),
+        Backend::Minio => (0, &[("delete-if-match", "warn")]),
         Backend::Garage => (
             5,
             &[("put-if-none-match", "fail"), ("put-if-match", "fail"), ("delete-if-match", "warn")],

@@ -12,7 +12,6 @@ use crate::support::{Backend, Site, id, now, secs};
 
 on_backends!([lease, minio, azurite]: a_fast_clock_removes_nothing);
 on_backends!([minio, seaweedfs]: a_takeover_just_before_the_removal_stands, a_young_lock_is_not_read);
-on_backends!([garage]: a_store_without_conditions_needs_best_effort);
 
 #[tokio::test]
 async fn only_what_is_stale_goes() {
@@ -124,14 +123,4 @@ async fn a_young_lock_is_not_read(backend: Backend) {
     let ran = site.tuslock_at(proxy.url(), "sweep --json").run().await.exits(0);
     assert_eq!(ran.record("summary")["skipped"], 1);
     assert_eq!(proxy.count(|request| !request.is_listing()), 0);
-}
-
-async fn a_store_without_conditions_needs_best_effort(backend: Backend) {
-    let site = Site::new(backend).await;
-    site.plant_dead_lock(&id(1)).await;
-    site.plant_stop(&id(1)).await;
-    site.run("sweep --lock-age 0s --stop-age 0s").await.exits(4).on_stderr("--best-effort");
-    assert_eq!(site.names().await, [format!("{}.lock", id(1))]);
-    site.run("sweep --lock-age 0s --best-effort").await.exits(0);
-    site.assert_empty().await;
 }

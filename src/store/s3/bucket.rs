@@ -30,6 +30,39 @@ pub(crate) struct Object {
     pub body: Option<Vec<u8>>,
 }
 
+/// One version of an object, in a bucket that keeps versions.
+#[derive(Debug)]
+pub(crate) struct Version {
+    pub id: String,
+    /// Whether a plain GET returns this version.
+    pub is_current: bool,
+    pub listed: Listed,
+}
+
+impl Version {
+    /// The id of every object that was written while the bucket kept no versions.
+    pub const NO_ID: &str = "null";
+
+    pub fn has_own_id(&self) -> bool {
+        !self.id.is_empty() && self.id != Self::NO_ID
+    }
+}
+
+/// The recent versions of one key.
+#[derive(Debug, Default)]
+pub(crate) struct History {
+    /// Newest first, and at least back to the last delete marker.
+    pub versions: Vec<Version>,
+    /// The time of the last delete marker, if the key has one.
+    pub last_deleted_at: Option<Timestamp>,
+}
+
+impl History {
+    pub fn current(&self) -> Option<&Version> {
+        self.versions.iter().find(|version| version.is_current)
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Condition<'a> {
     Always,
@@ -107,8 +140,25 @@ pub(crate) trait Bucket: Send + Sync {
         false
     }
 
+    /// The further requests that can guard a delete. A simulated bucket has none.
+    fn guarded_deletes(&self) -> Option<&dyn GuardedDeletes> {
+        None
+    }
+
     async fn is_versioned(&self) -> Result<bool>;
 
     /// Those that are enabled, and that a small object without tags can match.
     async fn expiry_rules(&self) -> Result<Vec<ExpiryRule>>;
+}
+
+/// Requests that only some stores honour. The others refuse them, or ignore the guard silently.
+#[async_trait]
+pub(crate) trait GuardedDeletes: Send + Sync {
+    /// Deletes the object unless it was written in a later second than `since`.
+    async fn delete_unless_modified(&self, key: &str, since: Timestamp) -> Result<Written>;
+
+    async fn history(&self, key: &str) -> Result<History>;
+
+    /// Deletes one version for good. It is no error if that version has gone already.
+    async fn delete_version(&self, key: &str, id: &str) -> Result<()>;
 }

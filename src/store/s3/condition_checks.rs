@@ -8,6 +8,7 @@ use tokio::time::Instant;
 use super::S3Store;
 use super::bucket::{Condition, Write, Written};
 use super::conditions::{Honoured, Spelling};
+use super::delete_guard::DeleteGuard;
 use crate::lock::{Span, name};
 use crate::store::{Check, Conditions, Result};
 
@@ -29,11 +30,15 @@ impl S3Store {
         self.bucket.get(&self.scratch_key(), 0).await?;
         let jitter = (started.elapsed() * 4).max(Duration::from_millis(20));
         let found = self.probe_conditions().await?;
+        let guard = match found.delete {
+            Some(_) => None,
+            None => self.probe_delete_guard(found.create).await?,
+        };
 
         let mut checks = vec![
             create_check(found),
             replace_check(found),
-            delete_check(found).with_setting(setting(found, jitter)),
+            delete_check(found, guard).with_setting(setting(found, guard, jitter)),
         ];
         if found.create {
             checks.push(self.race_check(found).await?);
@@ -111,7 +116,7 @@ impl S3Store {
     }
 }
 
-fn setting(found: Honoured, jitter: Duration) -> String {
+fn setting(found: Honoured, guard: Option<DeleteGuard>, jitter: Duration) -> String {
     let for_servers = if found.create {
         "Leave the servers' conditional writes on.".into()
     } else {
@@ -125,7 +130,7 @@ fn setting(found: Honoured, jitter: Duration) -> String {
         Conditions::Delete => "delete",
         Conditions::Put => "put",
         // No other word would keep the conditions that it does have.
-        Conditions::None if found.create || found.guards_removal() => "auto",
+        Conditions::None if found.create || found.has_any_if_match() || guard.is_some() => "auto",
         Conditions::None => "none",
     };
     format!("{for_servers} For tuslock: --s3-conditions {word}.")
@@ -146,7 +151,7 @@ fn create_check(found: Honoured) -> Check {
 fn replace_check(found: Honoured) -> Check {
     const NAME: &str = "put-if-match";
     let lack = "PUT If-Match is ignored or refused, so tuslock cannot change a lease atomically";
-    let fix = "hold only in write mode; the servers do not use it";
+    let fix = "hold only in write mode, with --best-effort; the servers do not use it";
     match found.replace {
         Some(Spelling::Bare) => {
             Check::pass(NAME, "PUT If-Match is honoured, for an ETag without quotes")
@@ -157,14 +162,24 @@ fn replace_check(found: Honoured) -> Check {
     }
 }
 
-fn delete_check(found: Honoured) -> Check {
+fn delete_check(found: Honoured, guard: Option<DeleteGuard>) -> Check {
     const NAME: &str = "delete-if-match";
     if found.delete.is_some() {
         return Check::pass(NAME, "DELETE If-Match refuses a wrong ETag and takes the right one");
     }
-    let fix = match found.replace {
-        Some(_) => "none is needed: sweep swaps in a lease of its own first",
-        None => "sweep removes leases only with --best-effort",
-    };
-    Check::warn(NAME, "DELETE If-Match is ignored or refused", fix)
+    let lack = "DELETE If-Match is ignored or refused";
+    match guard {
+        Some(DeleteGuard::UnmodifiedSince) => Check::pass(
+            NAME,
+            format!("{lack}, but sweep can use x-amz-delete-if-unmodified-since instead"),
+        ),
+        Some(DeleteGuard::VersionId) => {
+            Check::pass(NAME, format!("{lack}, but sweep can delete by version id instead"))
+        }
+        None => Check::warn(
+            NAME,
+            format!("{lack}, so sweep keeps a stale lease until its upload is complete or gone"),
+            "none is needed, since a stale lease blocks nobody. If the bucket keeps versions, allow s3:ListBucketVersions and s3:DeleteObjectVersion",
+        ),
+    }
 }

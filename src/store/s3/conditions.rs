@@ -12,7 +12,7 @@ use crate::store::signals::ObjectStore;
 use crate::store::{Conditions, Error, ErrorKind, Result};
 
 /// A service can be upgraded or replaced under a process that runs for months.
-const PROBE_LIFE: Duration = Duration::from_secs(60 * 60);
+pub(super) const PROBE_LIFE: Duration = Duration::from_secs(60 * 60);
 
 /// A store may have any of these without the others.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,7 +59,7 @@ impl Honoured {
         self.create && self.replace.is_some()
     }
 
-    pub fn guards_removal(self) -> bool {
+    pub fn has_any_if_match(self) -> bool {
         self.replace.is_some() || self.delete.is_some()
     }
 

@@ -5,6 +5,7 @@ pub(crate) mod bucket;
 mod checks;
 mod condition_checks;
 mod conditions;
+mod delete_guard;
 mod lease;
 mod mutex;
 mod probe;
@@ -20,6 +21,7 @@ use futures::TryStreamExt;
 use self::aws::AwsBucket;
 use self::bucket::Bucket;
 use self::conditions::KnownConditions;
+use self::delete_guard::KnownDeleteGuard;
 pub(super) use self::provider::S3;
 use super::signals::ObjectStore;
 use super::tenure::{self, LeaseStore};
@@ -41,6 +43,7 @@ pub(crate) struct S3Store {
     clock: StoreClock,
     metadata_root: Arc<str>,
     conditions: Arc<KnownConditions>,
+    delete_guard: Arc<KnownDeleteGuard>,
     /// What `doctor` says of the credentials. A simulated bucket has none.
     credentials: Option<Arc<Check>>,
 }
@@ -72,6 +75,7 @@ impl S3Store {
             clock,
             metadata_root,
             conditions,
+            delete_guard: Arc::new(KnownDeleteGuard::new(options.conditions)),
             credentials: None,
         }
     }
@@ -173,8 +177,7 @@ impl LockStore for S3Store {
     async fn evict(&self, permit: &Permit) -> Result<Removal> {
         match permit.artifact().kind {
             Kind::Stop => self.evict_stop(permit).await,
-            Kind::Mutex => self.evict_mutex(permit).await,
-            _ => self.evict_lock(permit).await,
+            _ => self.evict_lock_or_mutex(permit).await,
         }
     }
 
@@ -186,7 +189,7 @@ impl LockStore for S3Store {
     }
 
     async fn guards_removal(&self, _artifact: &Artifact) -> Result<bool> {
-        Ok(self.freshly_honoured().await?.guards_removal())
+        Ok(self.freshly_honoured().await?.delete.is_some() || self.delete_guard().await?.is_some())
     }
 
     async fn probe(&self) -> Result<Vec<Check>> {
@@ -199,7 +202,8 @@ impl LockStore for S3Store {
             return Ok(());
         }
         let why = "this S3 store ignores conditional writes, or some of them, so owners could not share a lease safely";
-        Err(Error::new(ErrorKind::Unsupported, why).with_hint("use --mode write"))
+        Err(Error::new(ErrorKind::Unsupported, why)
+            .with_hint("use --mode write, with --best-effort"))
     }
 
     async fn try_hold(&self, id: &UploadId, owner: &Owner) -> Outcome<Box<dyn Tenure>> {

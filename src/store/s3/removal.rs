@@ -6,7 +6,7 @@ use tokio::time::{Instant, sleep};
 
 use super::S3Store;
 use super::bucket::{THROTTLE_PAUSE, Write, Written};
-use crate::lock::{Artifact, Lease, Permit, UploadId};
+use crate::lock::{Artifact, Kind, Lease, Permit, UploadId};
 use crate::store::signals::ObjectStore;
 use crate::store::{Error, ErrorKind, Removal, Result};
 
@@ -21,13 +21,40 @@ const SETTLING_TRIPS: u32 = 2;
 const MAX_SETTLING: Duration = Duration::from_secs(1);
 
 impl S3Store {
-    pub(super) async fn evict_lock(&self, permit: &Permit) -> Result<Removal> {
+    /// Removes a lease or a mutex under the best guard that the store has.
+    pub(super) async fn evict_lock_or_mutex(&self, permit: &Permit) -> Result<Removal> {
+        let judged = permit.artifact();
+        if self.honoured().await?.delete.is_some() {
+            return self.delete_if_match(judged).await;
+        }
+        // The other guards are made for a lock that nobody renews. A forced lock may be live.
+        if !permit.is_forced() {
+            match self.evict_under_guard(permit).await? {
+                Removal::Unguarded if permit.needs_no_guard() => {}
+                Removal::Unguarded => return self.leave_in_place(permit).await,
+                removal => return Ok(removal),
+            }
+        }
+        match judged.kind {
+            Kind::Mutex => self.delete_if_covered(permit).await,
+            _ => self.evict_lock_without_guard(permit).await,
+        }
+    }
+
+    /// Says that a removal has no guard, unless the artifact has changed or gone in the meantime.
+    async fn leave_in_place(&self, permit: &Permit) -> Result<Removal> {
+        Ok(match self.read(&permit.artifact().name).await? {
+            None => Removal::Gone,
+            Some(fresh) if permit.covers(&fresh) => Removal::Unguarded,
+            Some(_) => Removal::Changed,
+        })
+    }
+
+    /// Keeps the gap before the plain DELETE as short as the store's conditions on PUT allow.
+    async fn evict_lock_without_guard(&self, permit: &Permit) -> Result<Removal> {
         let judged = permit.artifact();
         let Some(id) = &judged.id else { return Ok(Removal::Changed) };
         let honoured = self.honoured().await?;
-        if honoured.delete.is_some() {
-            return self.delete_version(judged).await;
-        }
         let remove = async {
             if honoured.replace.is_none() {
                 return self.delete_if_covered(permit).await;
@@ -44,27 +71,25 @@ impl S3Store {
         Ok(self.with_mutex(id, remove).await?.unwrap_or(Removal::Busy))
     }
 
-    pub(super) async fn evict_mutex(&self, permit: &Permit) -> Result<Removal> {
-        match self.honoured().await?.delete {
-            Some(_) => self.delete_version(permit.artifact()).await,
-            None => self.delete_if_covered(permit).await,
-        }
-    }
-
     /// Removes a lease that was read a moment ago.
     pub(super) async fn remove_lease(&self, id: &UploadId, found: &Artifact) -> Result<Removal> {
         let honoured = self.honoured().await?;
         match (honoured.delete, honoured.replace) {
-            (Some(_), _) => self.delete_version(found).await,
+            (Some(_), _) => self.delete_if_match(found).await,
             (None, Some(_)) => self.swap_and_delete(id, found).await,
             (None, None) => self.delete_if_same(found).await,
         }
     }
 
-    async fn delete_version(&self, judged: &Artifact) -> Result<Removal> {
+    async fn delete_if_match(&self, judged: &Artifact) -> Result<Removal> {
         if let Written::Done(_) = self.if_unchanged(judged, Write::Delete).await? {
             return Ok(Removal::Removed);
         }
+        self.after_a_refused_delete(judged).await
+    }
+
+    /// Finds out why the store has refused a conditional DELETE.
+    pub(super) async fn after_a_refused_delete(&self, judged: &Artifact) -> Result<Removal> {
         Ok(match self.read(&judged.name).await? {
             None => Removal::Gone,
             Some(fresh) if fresh.version == judged.version => Removal::Busy,

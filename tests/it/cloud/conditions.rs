@@ -8,7 +8,7 @@ use tokio::time::sleep;
 
 use crate::support::guest::report;
 use crate::support::proxy::{Fault, Request};
-use crate::support::{Backend, Raw, Site, id, millis, now, secs};
+use crate::support::{Backend, Planted, Raw, Site, id, millis, now, secs};
 
 on_backends!([ceph]:
     a_hold_that_races_a_server_overwrites_no_lease,
@@ -18,17 +18,17 @@ on_backends!([minio]:
     a_configured_condition_that_is_refused_is_an_error,
     create_if_absent_is_used_where_if_match_is_missing,
     a_probe_in_doubt_changes_no_lock,
+    a_server_that_evicts_our_stand_in_keeps_its_lease,
 );
-on_backends!([minio, ceph]: a_server_that_evicts_our_stand_in_keeps_its_lease);
 on_backends!([minio, seaweedfs]: one_write_a_second_to_a_key_is_enough);
 
 const SWEEP: &str = "sweep --json --lock-age 0s";
 
-fn servers_lease() -> Vec<u8> {
+pub fn servers_lease() -> Vec<u8> {
     serde_json::json!({ "holderId": "server", "expiresAt": now() + secs(600) }).to_string().into()
 }
 
-async fn is_the_servers(raw: &Raw, name: &str) -> bool {
+pub async fn is_the_servers(raw: &Raw, name: &str) -> bool {
     let lease = raw.get_if_present(name).await.unwrap_or_default();
     serde_json::from_slice::<serde_json::Value>(&lease).is_ok_and(|it| it["holderId"] == "server")
 }
@@ -111,7 +111,7 @@ async fn a_configured_condition_that_is_refused_is_an_error(backend: Backend) {
 
 async fn create_if_absent_is_used_where_if_match_is_missing(backend: Backend) {
     for (status, code) in [(501, "NotImplemented"), (412, "PreconditionFailed")] {
-        let site = Site::new(backend).await;
+        let site = Site::in_own_bucket(backend).await;
         let refuse = move |request: &Request| match request.header("if-match") {
             "" => Fault::None,
             _ => Fault::Error(status, code),
@@ -127,8 +127,8 @@ async fn create_if_absent_is_used_where_if_match_is_missing(backend: Backend) {
             .exits(0)
             .on_stdout("writes on. For tuslock: --s3-conditions auto");
         run("hold a --mode read -- true").await.exits(4);
-        site.plant_dead_lock(&id(1)).await;
-        run(SWEEP).await.exits(4);
+        site.plant_dead_lock(&Planted::abandoned(id(1).as_str()).plant(&site).await).await;
+        assert_eq!(run(SWEEP).await.exits(0).column("outcome"), ["kept"]);
         run(&format!("{SWEEP} --best-effort")).await.exits(0);
         assert_ne!(proxy.count(|request| request.is("PUT", &format!("{}.mutex", id(1)))), 0);
         site.assert_empty().await;

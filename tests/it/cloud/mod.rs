@@ -5,6 +5,7 @@ mod aws_credentials;
 mod azure_account;
 mod azure_identity;
 mod conditions;
+mod delete_guards;
 mod endpoints;
 mod errors;
 mod tls;

@@ -3,6 +3,7 @@
 mod connect;
 mod credentials;
 mod failure;
+mod guarded_deletes;
 mod https;
 mod lifecycle;
 
@@ -22,7 +23,9 @@ use tokio::time::{sleep, timeout};
 
 use self::credentials::Identity;
 use self::failure::{named_region, status};
-use super::bucket::{Bucket, Condition, ExpiryRule, Listed, Object, Page, THROTTLE_PAUSE, Written};
+use super::bucket::{
+    Bucket, Condition, ExpiryRule, GuardedDeletes, Listed, Object, Page, THROTTLE_PAUSE, Written,
+};
 use crate::lock::Timestamp;
 use crate::store::error::Cause;
 use crate::store::{Check, Error, ErrorKind, Options, Result, StoreClock};
@@ -215,6 +218,10 @@ impl Bucket for AwsBucket {
         self.limits_writes.load(Ordering::Relaxed)
     }
 
+    fn guarded_deletes(&self) -> Option<&dyn GuardedDeletes> {
+        Some(self)
+    }
+
     /// A bucket whose versioning is suspended still writes delete markers.
     async fn is_versioned(&self) -> Result<bool> {
         match self.send(|client| client.get_bucket_versioning().bucket(&self.name).send()).await {
@@ -264,7 +271,11 @@ fn listed(key: String, size: Option<i64>, time: Option<DateTime>, etag: Option<S
     Listed {
         key,
         size: size.and_then(|size| size.try_into().ok()).unwrap_or(0),
-        modified: time.and_then(|time| SystemTime::try_from(time).ok()).map(Timestamp::from),
+        modified: time.and_then(timestamp),
         etag: etag.unwrap_or_default(),
     }
+}
+
+fn timestamp(time: DateTime) -> Option<Timestamp> {
+    SystemTime::try_from(time).ok().map(Timestamp::from)
 }
