@@ -147,7 +147,7 @@ impl Bucket for MemoryBucket {
                 modified: Some(self.node.now()),
                 etag: etag.clone(),
             };
-            objects.insert(key.into(), Object { listed, body: Some(body.clone()) });
+            objects.insert(key.into(), Object { listed, body: Some(body.clone()), expiry: None });
             Written::Done(etag.clone())
         })
         .await

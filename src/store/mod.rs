@@ -59,7 +59,7 @@ use self::shared::{cloud, flat, fs, java, objects, paging, signals};
 pub(crate) use self::shared::{descriptors, gate, host, tenure, throttle};
 use crate::lock::{
     Ailment, Artifact, BlindSpot, Change, Footprint, Kind, Mode, Owner, Permit, Policy,
-    PrunePermit, Refusal, Trouble, Upload, UploadId,
+    PrunePermit, Refusal, Timestamp, Trouble, Upload, UploadId,
 };
 
 /// The answer to a request that others may contend for. The outer error is the store failing;
@@ -219,6 +219,17 @@ pub trait LockStore: LockView {
     /// moment. Finding out may take a write.
     async fn guards_removal(&self, _artifact: &Artifact) -> Result<bool> {
         Ok(true)
+    }
+
+    /// Whether taking a lock is guarded against a server that takes it at the same moment.
+    async fn guards_takeover(&self) -> Result<bool> {
+        Ok(true)
+    }
+
+    /// Fails with [`ErrorKind::Unsupported`], saying why, if the store itself would delete the lock
+    /// of one of these uploads before `until`.
+    async fn check_locks_last(&self, _ids: &[UploadId], _until: Timestamp) -> Result<()> {
+        Ok(())
     }
 
     /// The mechanism's own checks for `doctor --probe`, on scratch names that it removes.

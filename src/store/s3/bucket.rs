@@ -1,6 +1,7 @@
 //! The few requests that locking needs of a bucket. The protocol above them runs unchanged on a
 //! real service and in a simulation.
 
+use std::fmt;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -28,6 +29,8 @@ pub(crate) struct Object {
     pub listed: Listed,
     /// `None` if it is over the size that was asked for.
     pub body: Option<Vec<u8>>,
+    /// When a lifecycle rule will delete it, if the store says so.
+    pub expiry: Option<Expiry>,
 }
 
 /// One version of an object, in a bucket that keeps versions.
@@ -98,8 +101,41 @@ pub(crate) enum Write<'a> {
 pub(crate) struct ExpiryRule {
     pub id: String,
     pub prefix: String,
-    /// As in "after 1 day".
-    pub when: String,
+    pub when: Schedule,
+}
+
+/// When a lifecycle rule deletes an object.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Schedule {
+    AfterDays(u32),
+    From(Timestamp),
+}
+
+impl Schedule {
+    /// The earliest time at which the rule deletes an object that was written `at` that time.
+    pub fn for_one_written(self, at: Timestamp) -> Timestamp {
+        match self {
+            Self::AfterDays(days) => at + Duration::from_hours(24) * days,
+            Self::From(date) => date,
+        }
+    }
+}
+
+impl fmt::Display for Schedule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::AfterDays(1) => f.write_str("after 1 day"),
+            Self::AfterDays(days) => write!(f, "after {days} days"),
+            Self::From(date) => write!(f, "from {date} on"),
+        }
+    }
+}
+
+/// When one object will be deleted, and by which lifecycle rule.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Expiry {
+    pub rule: String,
+    pub at: Timestamp,
 }
 
 /// How long a store that has answered 429 gets. R2 takes one write a second to a key.

@@ -6,6 +6,7 @@ mod checks;
 mod condition_checks;
 mod conditions;
 mod delete_guard;
+mod expiry;
 mod lease;
 mod mutex;
 mod probe;
@@ -30,8 +31,8 @@ use super::{
     Removal, Result, Scan, StoreClock, Tenure, objects,
 };
 use crate::lock::{
-    Artifact, BlindSpot, Change, InfoDamage, Kind, Mode, Owner, Permit, Upload, UploadId,
-    UploadInfo, name,
+    Artifact, BlindSpot, Change, InfoDamage, Kind, Mode, Owner, Permit, Timestamp, Upload,
+    UploadId, UploadInfo, name,
 };
 
 const CONCURRENCY: usize = 32;
@@ -190,6 +191,14 @@ impl LockStore for S3Store {
 
     async fn guards_removal(&self, _artifact: &Artifact) -> Result<bool> {
         Ok(self.freshly_honoured().await?.delete.is_some() || self.delete_guard().await?.is_some())
+    }
+
+    async fn guards_takeover(&self) -> Result<bool> {
+        Ok(self.honoured().await?.guards_every_put())
+    }
+
+    async fn check_locks_last(&self, ids: &[UploadId], until: Timestamp) -> Result<()> {
+        self.check_expiry(ids, until).await
     }
 
     async fn probe(&self) -> Result<Vec<Check>> {

@@ -7,8 +7,8 @@ use async_trait::async_trait;
 use futures::stream::BoxStream;
 
 use crate::lock::{
-    Ailment, Artifact, BlindSpot, Change, Footprint, Mode, Owner, Permit, PrunePermit, Trouble,
-    Upload, UploadId,
+    Ailment, Artifact, BlindSpot, Change, Footprint, Mode, Owner, Permit, PrunePermit, Timestamp,
+    Trouble, Upload, UploadId,
 };
 use crate::store::{
     Batches, Check, Depth, ListedUpload, LockStore, LockView, Outcome, Profile, Removal, Result,
@@ -133,6 +133,14 @@ impl<G: Gate> LockStore for GatedStore<G> {
 
     async fn guards_removal(&self, artifact: &Artifact) -> Result<bool> {
         self.gate.pass(self.inner.guards_removal(artifact)).await
+    }
+
+    async fn guards_takeover(&self) -> Result<bool> {
+        self.gate.pass(self.inner.guards_takeover()).await
+    }
+
+    async fn check_locks_last(&self, ids: &[UploadId], until: Timestamp) -> Result<()> {
+        self.gate.pass(self.inner.check_locks_last(ids, until)).await
     }
 
     async fn probe(&self) -> Result<Vec<Check>> {

@@ -1,17 +1,17 @@
-//! Reading a bucket's lifecycle rules.
+//! Reading a bucket's lifecycle rules, and what it says of one object's expiry.
 
 use aws_sdk_s3::types::{ExpirationStatus, LifecycleRule};
 
+use super::timestamp;
 use crate::lock::Lease;
-use crate::store::s3::bucket::ExpiryRule;
+use crate::store::s3::bucket::{Expiry, ExpiryRule, Schedule};
 
 /// `rule`, if it deletes current objects and could match a lease, which is small and has no tags.
 pub(super) fn expiry_rule(rule: &LifecycleRule) -> Option<ExpiryRule> {
     let expiration = rule.expiration().filter(|_| rule.status == ExpirationStatus::Enabled)?;
     let when = match (expiration.days(), expiration.date()) {
-        (Some(1), _) => "after 1 day".into(),
-        (Some(days @ 2..), _) => format!("after {days} days"),
-        (_, Some(date)) => format!("from {date} on"),
+        (Some(days @ 1..), _) => Schedule::AfterDays(days.unsigned_abs()),
+        (_, Some(date)) => Schedule::From(timestamp(*date)?),
         _ => return None,
     };
 
@@ -34,4 +34,27 @@ pub(super) fn expiry_rule(rule: &LifecycleRule) -> Option<ExpiryRule> {
         prefix: prefix.unwrap_or_default().into(),
         when,
     })
+}
+
+/// Parses `x-amz-expiration`, as in `expiry-date="Sat, 02 Jan 2027 00:00:00 GMT", rule-id="old"`.
+pub(super) fn parse_expiration(header: &str) -> Option<Expiry> {
+    let field = |name: &str| Some(header.split_once(&format!("{name}=\""))?.1.split_once('"')?.0);
+    let at = httpdate::parse_http_date(field("expiry-date")?).ok()?.into();
+    Some(Expiry { rule: field("rule-id").unwrap_or_default().into(), at })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::lock::Timestamp;
+
+    #[test]
+    fn an_expiration_header_needs_a_date() {
+        let header = r#"expiry-date="Fri, 02 Jan 1970 00:00:00 GMT", rule-id="old locks""#;
+        let expected = Expiry { rule: "old locks".into(), at: Timestamp::from_millis(86_400_000) };
+        assert_eq!(parse_expiration(header), Some(expected));
+        for header in ["", "NotImplemented", r#"expiry-date="soon""#, r#"expiry-date=""#] {
+            assert_eq!(parse_expiration(header), None, "{header}");
+        }
+    }
 }

@@ -170,8 +170,9 @@ impl Bucket for AwsBucket {
             reply => reply.map_err(|error| self.failure("read", key, &error))?,
         };
         let listed = listed(key.into(), reply.content_length, reply.last_modified, reply.e_tag);
+        let expiry = reply.expiration.as_deref().and_then(lifecycle::parse_expiration);
         let cause = match timeout(self.timeout, read_body(reply.body, limit)).await {
-            Ok(Ok(body)) => return Ok(Some(Object { listed, body })),
+            Ok(Ok(body)) => return Ok(Some(Object { listed, body, expiry })),
             Ok(Err(error)) => Cause::innermost(&error),
             Err(_) => Cause::timeout(self.timeout),
         };
