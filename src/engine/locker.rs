@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::guard::{Grant, Guard, Role};
 use super::moment::Moment;
-use super::wait::{Contender, Wait};
+use super::wait::{Asks, Contender, Wait};
 use crate::lock::UploadId;
 use crate::store::{LockStore, Outcome, Result, granted};
 
@@ -43,7 +43,7 @@ impl Locker {
     /// wait has run out or `cancel` fires.
     pub async fn lock(&self, id: &UploadId, cancel: &CancellationToken) -> Outcome<Guard> {
         let deadline = Instant::now() + self.store.profile().timing.wait;
-        let wait = Wait { store: &*self.store, id, deadline, asks: true, cancel };
+        let wait = Wait { store: &*self.store, id, deadline, asks: Asks::Always, cancel };
         wait.until_granted(&mut ServersLock(self)).await
     }
 

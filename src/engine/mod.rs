@@ -37,7 +37,7 @@ pub(crate) use self::doctor::check;
 pub use self::doctor::probe;
 pub use self::finding::Finding;
 pub use self::guard::{Guard, Loss};
-pub use self::hold::{Denied, Hold, HoldOutcome, HoldRequest, StoredHold};
+pub use self::hold::{Consent, Denied, Hold, HoldOutcome, HoldRequest, StoredHold};
 pub use self::journal::Journal;
 pub use self::locker::Locker;
 pub(crate) use self::missing::{Absence, absence_among, near_matches};

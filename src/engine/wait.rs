@@ -3,8 +3,9 @@
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
+use super::hold::{Holder, HolderWatch};
 use crate::lock::{Refusal, Timing, UploadId};
-use crate::store::{LockStore, Outcome};
+use crate::store::{LockStore, Outcome, Result};
 
 /// A waiter writes its stop signal again after this many tries, as the servers do.
 const ASK_EVERY: u32 = 12;
@@ -21,22 +22,42 @@ pub(super) trait Contender: Send {
     }
 }
 
+/// When a waiter writes the stop signal, which asks the holder to let go.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Asks {
+    Never,
+    /// Only while the holder shows no sign of work.
+    IfIdle,
+    Always,
+}
+
 pub(super) struct Wait<'a> {
     pub store: &'a dyn LockStore,
     pub id: &'a UploadId,
     pub deadline: Instant,
-    /// Whether to write the stop signal.
-    pub asks: bool,
+    pub asks: Asks,
     pub cancel: &'a CancellationToken,
+}
+
+/// The stop signal of one wait.
+#[derive(Default)]
+struct Signal {
+    /// Whether the store may have a signal that we wrote.
+    may_stand: bool,
+    /// The tries that have failed since we began to ask.
+    refusals: u32,
+    watch: HolderWatch,
+    /// Whether our last look showed a healthy holder, whom we did not ask.
+    spares_the_holder: bool,
 }
 
 impl Wait<'_> {
     /// Tries until `claim` is granted. If it never is, our stop signal is withdrawn.
     pub async fn until_granted<C: Contender>(&self, claim: &mut C) -> Outcome<C::Granted> {
-        let mut has_asked = false;
-        let outcome = self.repeat(claim, &mut has_asked).await;
+        let mut signal = Signal::default();
+        let outcome = self.repeat(claim, &mut signal).await;
         let is_granted = matches!(outcome, Ok(Ok(_)));
-        if is_granted || !has_asked {
+        if is_granted || !signal.may_stand {
             return outcome;
         }
         let withdrawn = self.store.clear_stop(self.id).await;
@@ -49,12 +70,11 @@ impl Wait<'_> {
     async fn repeat<C: Contender>(
         &self,
         claim: &mut C,
-        has_asked: &mut bool,
+        signal: &mut Signal,
     ) -> Outcome<C::Granted> {
         let Timing { retry, grace, .. } = self.store.profile().timing;
         // A busy mutex is no answer, so even a wait of zero outlasts a moment's contention.
         let busy_deadline = self.deadline.max(Instant::now() + grace);
-        let mut refusals = 0;
         loop {
             let refusal = match claim.attempt(self).await? {
                 Err(refusal @ (Refusal::Held | Refusal::Busy)) => refusal,
@@ -62,16 +82,15 @@ impl Wait<'_> {
             };
             let deadline = if refusal == Refusal::Busy { busy_deadline } else { self.deadline };
             if Instant::now() >= deadline || self.cancel.is_cancelled() {
-                return Ok(Err(refusal));
+                return Ok(Err(if signal.spares_the_holder {
+                    Refusal::NotConfirmed
+                } else {
+                    refusal
+                }));
             }
             if refusal == Refusal::Held {
                 claim.stand_in_line(self).await;
-                let can_ask = self.store.profile().server.has_stop_signal();
-                if self.asks && can_ask && refusals % ASK_EVERY == 0 {
-                    *has_asked = true;
-                    self.store.request_stop(self.id).await?;
-                }
-                refusals += 1;
+                self.ask_or_withdraw(signal).await?;
             }
             // Waiters who met at a mutex must not meet again at every try.
             let pause = match refusal {
@@ -83,5 +102,31 @@ impl Wait<'_> {
                 return Ok(Err(refusal));
             }
         }
+    }
+
+    /// Keeps the stop signal in the store for as long as we may ask the holder, and no longer.
+    async fn ask_or_withdraw(&self, signal: &mut Signal) -> Result<()> {
+        let may_ask = match self.asks {
+            _ if !self.store.profile().server.has_stop_signal() => false,
+            Asks::Never => false,
+            Asks::Always => true,
+            Asks::IfIdle => {
+                let holder = signal.watch.look(self.store, self.id).await?;
+                signal.spares_the_holder = holder == Holder::Healthy;
+                holder == Holder::Idle
+            }
+        };
+        if may_ask {
+            if signal.refusals.is_multiple_of(ASK_EVERY) {
+                signal.may_stand = true;
+                self.store.request_stop(self.id).await?;
+            }
+            signal.refusals += 1;
+        } else if signal.may_stand {
+            // The wait goes on: a server that obeys the signal also writes its last bytes first.
+            self.store.clear_stop(self.id).await?;
+            (signal.may_stand, signal.refusals) = (false, 0);
+        }
+        Ok(())
     }
 }

@@ -75,4 +75,7 @@ pub enum Refusal {
     /// We were told to stop before we had it.
     #[error("the request was cancelled")]
     Cancelled,
+    /// Getting it would interrupt a healthy request, and the operator has not agreed to that.
+    #[error("a healthy request has the lock, and interrupting it was not confirmed")]
+    NotConfirmed,
 }

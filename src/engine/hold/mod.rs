@@ -2,6 +2,7 @@
 //! mode; modes arbitrate among the operators who share it.
 
 mod claims;
+mod preempt;
 mod request;
 mod stored;
 
@@ -12,6 +13,8 @@ use std::time::Duration;
 use futures::future::{join_all, select_all};
 use futures::{FutureExt, Stream, stream::FuturesUnordered};
 
+pub use self::preempt::Consent;
+pub(super) use self::preempt::{Holder, HolderWatch};
 pub use self::request::HoldRequest;
 pub use self::stored::StoredHold;
 use super::guard::{Guard, Loss};

@@ -6,11 +6,13 @@ use std::time::Duration;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::{Denied, Hold, HoldOutcome, StoredHold, amend_all, claims, denied_on};
+use super::preempt::plan_release;
+use super::{Consent, Denied, Hold, HoldOutcome, StoredHold, amend_all, claims, denied_on};
+use crate::engine::ReleasePlan;
 use crate::engine::guard::{Guard, Role};
-use crate::engine::wait::Wait;
+use crate::engine::wait::{Asks, Wait};
 use crate::lock::{Change, Mode, Owner, Refusal, Switch, Timestamp, UploadId};
-use crate::store::{Error, ErrorKind, LockStore, Result, granted};
+use crate::store::{Error, ErrorKind, LockStore, LockView, Result, granted};
 
 /// What an operator asks for.
 #[derive(Clone, Debug)]
@@ -28,6 +30,11 @@ pub struct HoldRequest {
     pub wait: Duration,
     /// Whether to ask holders to let go. Otherwise nobody is interrupted.
     pub preempt: bool,
+    /// Whose healthy requests `preempt` may interrupt. Any other healthy request makes the hold
+    /// fail with [`Refusal::NotConfirmed`].
+    pub consent: Consent,
+    /// Take a new hold even where that could overwrite a lock that a server takes at that moment.
+    pub best_effort: bool,
     /// Ends the wait, and gives back what was taken.
     pub cancel: CancellationToken,
     /// The [token](Hold::token) of the hold that the asker runs under. Only that may lower it.
@@ -50,6 +57,8 @@ impl HoldRequest {
             mode: None,
             wait: Duration::from_secs(60),
             preempt: false,
+            consent: Consent::Withheld,
+            best_effort: false,
             cancel: CancellationToken::new(),
             runs_under: None,
         }
@@ -59,6 +68,7 @@ impl HoldRequest {
     pub async fn take(&self, store: &Arc<dyn LockStore>, ids: &[UploadId]) -> HoldOutcome<Hold> {
         let mode = self.mode.unwrap_or(Mode::Write);
         store.check_hold(mode, false).await?;
+        self.check_takeover(&**store).await?;
         store.learn_clock().await?;
         // Everybody takes uploads in the same order, so no two holds wait for each other.
         let mut ids = ids.to_vec();
@@ -85,6 +95,37 @@ impl HoldRequest {
         keep_if_granted(hold, entered).await
     }
 
+    async fn check_takeover(&self, store: &dyn LockStore) -> Result<()> {
+        if self.best_effort || store.guards_takeover().await? {
+            return Ok(());
+        }
+        let why = "this store ignores conditional writes, or some of them, so a hold could overwrite a lock that a server takes at the same moment";
+        Err(Error::new(ErrorKind::Unsupported, why)
+            .with_hint("to accept that risk, add --best-effort"))
+    }
+
+    /// The healthy requests that this hold would have to interrupt, and has no consent for.
+    pub async fn unconfirmed_interruptions(
+        &self,
+        view: &dyn LockView,
+        ids: &[UploadId],
+    ) -> Result<Vec<ReleasePlan>> {
+        let mut plans = Vec::new();
+        for id in ids.iter().filter(|id| self.asks_for(id) == Asks::IfIdle) {
+            plans.push(plan_release(view, id).await?);
+        }
+        plans.retain(|plan| plan.asks() && plan.activity.is_some());
+        Ok(plans)
+    }
+
+    fn asks_for(&self, id: &UploadId) -> Asks {
+        match (self.preempt, self.consent.covers(id)) {
+            (false, _) => Asks::Never,
+            (true, false) => Asks::IfIdle,
+            (true, true) => Asks::Always,
+        }
+    }
+
     /// Holds all of `ids` for `ttl` with no process behind the hold, and returns its id.
     pub async fn take_durable(
         &self,
@@ -93,6 +134,7 @@ impl HoldRequest {
         ttl: Duration,
     ) -> HoldOutcome<String> {
         store.check_hold(self.mode.unwrap_or(Mode::Write), true).await?;
+        check_lasts(&**store, ids, ttl).await?;
         // Nothing is made durable until every lock is ours, so a crash while we wait costs one lease.
         let hold = granted!(self.take(store, ids).await?);
         let id = hold.id.clone();
@@ -139,6 +181,9 @@ impl HoldRequest {
         }
         let switch = self.switch_for(&**store, stored).await?;
         let ids = &stored.uploads;
+        if let Some(ttl) = ttl {
+            check_lasts(&**store, ids, ttl).await?;
+        }
         let mut hold =
             Hold { id: switch.hold.clone(), token: switch.request.clone(), guards: Vec::new() };
         let mut resumed = self.enter_all(store, &mut hold, ids, Entry::Attach(&switch)).await;
@@ -164,7 +209,7 @@ impl HoldRequest {
             for id in &stored.uploads {
                 granted!(self.unless_cancelled(id));
                 reached += 1;
-                let wait = Wait { store, id, deadline, asks: false, cancel: &self.cancel };
+                let wait = Wait { store, id, deadline, asks: Asks::Never, cancel: &self.cancel };
                 granted!(denied_on(id, claims::switch(&wait, &switch).await)?);
             }
             Ok(Ok(()))
@@ -196,12 +241,21 @@ impl HoldRequest {
         ids: &[UploadId],
         entry: Entry<'_>,
     ) -> HoldOutcome<()> {
+        // All uploads are checked first, so that a hold that must fail interrupts none of them.
+        if let Some(plan) = self.unconfirmed_interruptions(&**store, ids).await?.first() {
+            return Ok(Err(Denied { id: plan.id.clone(), refusal: Refusal::NotConfirmed }));
+        }
         let deadline = Instant::now() + self.wait;
         let role = Role::Operator { uploads: ids.len().try_into().unwrap_or(u32::MAX) };
         for id in ids {
             granted!(self.unless_cancelled(id));
-            let wait =
-                Wait { store: &**store, id, deadline, asks: self.preempt, cancel: &self.cancel };
+            let wait = Wait {
+                store: &**store,
+                id,
+                deadline,
+                asks: self.asks_for(id),
+                cancel: &self.cancel,
+            };
             let outcome = match entry {
                 Entry::Join(owner) => claims::join(&wait, owner, &hold.token).await,
                 Entry::Attach(switch) => claims::attach(&wait, store, switch).await,
@@ -240,12 +294,19 @@ async fn end_or_advise(store: &dyn LockStore, ids: &[UploadId], hold: &str) -> R
     Err(error.with_hint(format!("part of the hold may stand; unhold {hold} ends it")))
 }
 
+/// Refuses a `ttl` that is known to be too long before we wait for any lock or interrupt anybody.
+async fn check_lasts(store: &dyn LockStore, ids: &[UploadId], ttl: Duration) -> Result<()> {
+    store.check_locks_last(ids, store.clock().latest() + ttl).await
+}
+
 async fn extend(
     store: &dyn LockStore,
     hold: &str,
     ids: &[UploadId],
     until: Timestamp,
 ) -> HoldOutcome<()> {
+    // Some stores tell when they will delete a lock only once it has been written.
+    store.check_locks_last(ids, until).await?;
     let change =
         Change::Resume { hold: hold.into(), mode: None, durable_until: Some(until), session: None };
     amend_all(store, ids, &change).await

@@ -10,7 +10,7 @@ use super::Act;
 use super::history::LockKind;
 use super::process::Process;
 use super::stage::{Stage, upload_id};
-use crate::engine::{Hold, HoldOutcome, HoldRequest};
+use crate::engine::{Consent, Hold, HoldOutcome, HoldRequest};
 use crate::lock::{Mode, Refusal, UploadId};
 use crate::store::gate::gated;
 use crate::store::{LockStore, Result};
@@ -114,6 +114,8 @@ impl<'a> Operator<'a> {
             wait: self.stage.timing.wait,
             preempt: self.stage.pick(2) == 0,
             cancel: self.stage.end.clone(),
+            consent: Consent::ForAll,
+            best_effort: true,
             ..HoldRequest::new(self.user(), "simulation".into())
         }
     }

@@ -118,7 +118,8 @@ async fn create_if_absent_is_used_where_if_match_is_missing(backend: Backend) {
         };
         let proxy = site.proxy(refuse).await;
         let run = async |args: &str| site.tuslock_at(proxy.url(), args).run().await;
-        run("hold a -- true").await.exits(0);
+        run("hold a -- true").await.exits(4);
+        run("hold a --best-effort -- true").await.exits(0);
         let puts = proxy.requests().into_iter().filter(|request| request.is("PUT", "/a.lock"));
         assert_eq!(puts.map(|put| put.header("if-none-match").to_owned()).next().unwrap(), "*");
 

@@ -2,6 +2,8 @@
 
 mod kernel_lock;
 mod owners;
+mod preempt;
+mod safety;
 mod supervisor;
 mod tusd;
 
@@ -161,7 +163,7 @@ async fn nobody_is_interrupted_without_preempt(backend: Backend) {
     let site = Site::new(backend).await;
     let server = site.lock(&id(2)).await;
     let before = site.names().await;
-    let both = format!("hold {} {}", id(1), id(2));
+    let both = format!("hold {} {} --best-effort", id(1), id(2));
     site.run(&format!("{both} --wait 500ms -- echo ran")).await.fails(124, id(2).as_str());
     assert_eq!(site.names().await, before, "the first upload is given back");
     assert!(futures::poll!(Box::pin(server.stop_requested())).is_pending());

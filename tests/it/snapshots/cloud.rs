@@ -30,10 +30,14 @@ async fn commands(backend: Backend) {
     // A store's clock has whole seconds, so a new object can seem to be from the future.
     tokio::time::sleep(secs(2)).await;
     log.both(&site, "sweep --lock-age 0s --dry-run").await;
-    log.text(&site, "sweep --lock-age 0s").await;
+    log.text(&site, &format!("sweep --lock-age 0s --metadata-prefix {uploads}")).await;
     log.text(&site, "sweep --lock-age 0s --best-effort").await;
 
-    let ran = log.text(&site, "hold kept --detach --ttl 2h --reason repair").await;
+    let hold = "hold kept --detach --ttl 2h --reason repair";
+    let mut ran = log.text(&site, hold).await;
+    if backend == Backend::Garage {
+        ran = log.text(&site, &format!("{hold} --best-effort")).await;
+    }
     log.both(&site, "show kept").await;
     log.text(&site, &format!("unhold {}", ran.stdout.trim())).await;
     log.check(&named("commands", backend));

@@ -11,9 +11,14 @@ use crate::cli::audit::HoldsAudit;
 use crate::cli::commands::unhold;
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::present::{Suggestions, count, json, rows};
-use crate::engine::{self, Denied, Hold, HoldOutcome, HoldRequest, StoredHold};
+use crate::engine::{
+    self, Activity, Consent, Denied, Hold, HoldOutcome, HoldRequest, ReleasePlan, StoredHold,
+};
 use crate::lock::{Mode, Refusal, Span, UploadId};
 use crate::store::{Hint, LockStore};
+
+/// The outcome in the audit log of a hold that would have interrupted a healthy request.
+const NOT_CONFIRMED: &str = "not-confirmed";
 
 #[derive(Serialize)]
 #[serde(tag = "type", rename = "hold")]
@@ -36,6 +41,28 @@ pub struct Holding<'a> {
 }
 
 impl Holding<'_> {
+    /// On a terminal, asks whether `--preempt` may interrupt the healthy requests that are there now.
+    pub async fn ask_before_interrupting(&mut self) -> Result<(), Failure> {
+        let Context { ui, interrupt, .. } = self.context;
+        if !ui.can_ask() {
+            return Ok(());
+        }
+        let plans = self.request.unconfirmed_interruptions(&**self.store, self.ids).await?;
+        if plans.is_empty() {
+            return Ok(());
+        }
+        ui.warn_all(plans.iter().filter_map(what_would_be_interrupted).collect());
+        let question = format!("Interrupt {}?", count(plans.len(), "upload"));
+        if ui.confirm(question, interrupt).await? != Some(true) {
+            self.audit.before("hold", None).await?;
+            self.warn_if_not_logged(self.audit.after("hold", None, Ok(NOT_CONFIRMED)).await);
+            let message = "not confirmed, so nothing was changed";
+            return Err(Failure::without_hint(Exit::Refused, message));
+        }
+        self.request.consent = Consent::For(plans.into_iter().map(|plan| plan.id).collect());
+        Ok(())
+    }
+
     pub async fn take(&self) -> Result<Hold, Failure> {
         self.logged(None, self.request.take(self.store, self.ids), |hold| Some(hold.id())).await
     }
@@ -107,8 +134,8 @@ impl Holding<'_> {
         self.suggestions.command(name, Some(subject), &[])
     }
 
-    /// [`Holding::wait_for_grant`] between its audit lines. A lock that was granted is used, even if
-    /// the second line fails: the operator must learn the id of a hold that stands.
+    /// Waits for the locks between two audit lines. A lock that was granted is used, even if the
+    /// second line fails: the operator must learn the id of a hold that stands.
     async fn logged<T>(
         &self,
         resumed: Option<&str>,
@@ -117,10 +144,14 @@ impl Holding<'_> {
     ) -> Result<T, Failure> {
         let action = if resumed.is_some() { "resume" } else { "hold" };
         self.audit.before(action, resumed).await?;
-        let granted = self.wait_for_grant(asked).await;
+        let outcome = self.with_progress(asked).await;
+        let is_unconfirmed =
+            matches!(outcome, Ok(Err(Denied { refusal: Refusal::NotConfirmed, .. })));
+        let granted = self.explain_failure(outcome).await;
         let hold = resumed.or(granted.as_ref().ok().and_then(new_id));
-        let logged = self.audit.after(action, hold, granted.as_ref().map(|_| "held")).await;
-        self.warn_if_not_logged(logged);
+        let ending =
+            if is_unconfirmed { Ok(NOT_CONFIRMED) } else { granted.as_ref().map(|_| "held") };
+        self.warn_if_not_logged(self.audit.after(action, hold, ending).await);
         granted
     }
 
@@ -131,14 +162,15 @@ impl Holding<'_> {
     }
 
     /// Waits for the locks. A signal cancels the wait, which then gives back what it has taken.
-    async fn wait_for_grant<T>(
-        &self,
-        asked: impl Future<Output = HoldOutcome<T>>,
-    ) -> Result<T, Failure> {
+    async fn with_progress<T>(&self, asked: impl Future<Output = T>) -> T {
         let progress = self.context.ui.progress(None);
         let locks = count(self.ids.len(), "lock");
         progress.set_message(&format!("waiting up to {} for {locks}", Span(self.args.wait)));
-        match asked.await {
+        asked.await
+    }
+
+    async fn explain_failure<T>(&self, outcome: HoldOutcome<T>) -> Result<T, Failure> {
+        match outcome {
             Ok(Ok(granted)) => Ok(granted),
             Ok(Err(_)) if self.request.cancel.is_cancelled() => Err(self.interruption()),
             Ok(Err(denied)) => Err(self.denial(denied).await),
@@ -158,6 +190,11 @@ impl Holding<'_> {
                 let exit = if has_command { Exit::NotInTime } else { Exit::StillHeld };
                 self.not_in_time(exit, &id, refusal).await
             }
+            (Refusal::NotConfirmed, _) => Failure::new(
+                Exit::Refused,
+                format!("{id}: {refusal}; no lock was kept"),
+                "add --yes to interrupt it, or leave --preempt out to wait until it ends",
+            ),
             (Refusal::Attached, Some(hold)) => unhold::attached(&self.suggestions, &id, hold),
             _ => Failure::new(
                 if has_command { Exit::Lost } else { Exit::StillHeld },
@@ -188,4 +225,15 @@ impl Holding<'_> {
         let message = format!("{id}: {cause} after {}; nothing was changed", Span(self.args.wait));
         Failure::new(exit, message, Hint::command(advice, &self.command("show", id.as_str())))
     }
+}
+
+fn what_would_be_interrupted(plan: &ReleasePlan) -> Option<String> {
+    let harm = match plan.activity? {
+        Activity::Moving(idle) => {
+            format!("received bytes {} ago, and its client may give up", Span(idle))
+        }
+        Activity::Complete => "is complete, and the server's work on it may be cancelled".into(),
+        Activity::Download => "is being downloaded, and the download may be cut".into(),
+    };
+    Some(format!("{} {harm}", plan.id))
 }

@@ -16,7 +16,7 @@ use crate::cli::failure::{Exit, Failure};
 use crate::cli::present::{Suggestions, count, missing};
 use crate::cli::supervise::{PASSED_ON, SUSPENDING, Supervisor};
 use crate::cli::{Context, interrupt, operator};
-use crate::engine::{self, Absence, HoldRequest};
+use crate::engine::{self, Absence, Consent, HoldRequest};
 use crate::lock::{Mode, Span, UploadId};
 use crate::store::{LockView, Profile, Server, descriptors};
 
@@ -43,6 +43,15 @@ pub struct Args {
     /// Ask a server that holds a lock to let go
     #[arg(long)]
     preempt: bool,
+
+    /// Let --preempt interrupt an upload that is moving, complete or being downloaded
+    #[arg(short, long)]
+    yes: bool,
+
+    /// Hold even on a store without conditional writes, where the hold could overwrite a lock that
+    /// a server takes at that instant
+    #[arg(long)]
+    best_effort: bool,
 
     /// Why, for whoever finds the hold
     #[arg(long, value_name = "TEXT", value_parser = args::reason)]
@@ -124,7 +133,7 @@ async fn hold(
     context.interrupt.listen_for(&PASSED_ON)?;
     // Once they are caught they do nothing, whether or not anybody reads them.
     drop(interrupt::catch(&SUSPENDING)?);
-    let holding = Holding {
+    let mut holding = Holding {
         audit: HoldsAudit { audit, view: &*store, ids: &ids },
         request: args.request(context),
         suggestions,
@@ -133,6 +142,9 @@ async fn hold(
         store: &store,
         ids: &ids,
     };
+    if stored.is_none() {
+        holding.ask_before_interrupting().await?;
+    }
     let hold = match (&stored, args.ttl) {
         (Some(stored), _) if supervisor.is_none() => return holding.alter(stored).await,
         (Some(stored), _) => holding.resume(stored).await?,
@@ -212,6 +224,8 @@ impl Args {
             mode: self.mode,
             wait: self.wait,
             preempt: self.preempt,
+            consent: if self.yes { Consent::ForAll } else { Consent::Withheld },
+            best_effort: self.best_effort,
             cancel: context.interrupt.token(),
             runs_under: std::env::var(SESSION_VARIABLE).ok(),
         }
