@@ -26,6 +26,11 @@ pub(crate) fn scratch(unique: Uuid) -> String {
     stop(&scratch_id(unique))
 }
 
+/// A name for an empty scratch folder of ours. It reads as a leftover, which any sweeper removes.
+pub(crate) fn scratch_folder(unique: Uuid) -> String {
+    format!("{}.lock.evicting.{unique}", scratch_id(unique))
+}
+
 /// An upload that does not exist.
 pub(crate) fn scratch_id(unique: Uuid) -> UploadId {
     UploadId::new(&format!("{SCRATCH_PREFIX}{unique}"))

@@ -4,6 +4,7 @@
 use std::time::Duration;
 
 use fastrand::Rng;
+use futures::future::join_all;
 use reqwest::Method;
 use tokio::time::sleep;
 
@@ -11,8 +12,12 @@ use crate::prune::head;
 use crate::support::guest::report;
 use crate::support::peer::Peer;
 use crate::support::{DAY, Site, millis};
+use crate::takeovers::{SWEEP, plant_stale_lock};
 
-with_each_peer!(and_tuspy: a_prune_loses_no_acknowledged_byte);
+with_each_peer!(and_tuspy: a_prune_loses_no_acknowledged_byte, a_sweep_lets_no_second_writer_in);
+
+/// So many stale locks go into one sweep.
+const LOCKS: usize = 16;
 
 fn count() -> usize {
     std::env::var("TUSLOCK_AIMED").map_or(40, |text| text.parse().unwrap())
@@ -74,4 +79,32 @@ async fn a_prune_loses_no_acknowledged_byte(peer: Peer, site: &Site) {
     }
     let server = site.backend;
     report(&format!("{server:?}: {tries} prunes, {removed} removed, {put_back} changed meanwhile"));
+}
+
+async fn a_sweep_lets_no_second_writer_in(peer: Peer, site: &Site) {
+    let mut aim = Aim::new();
+    let (mut removed, mut taken_first, mut refused) = (0, 0, 0);
+    while removed < count() {
+        let ids = join_all((0..LOCKS).map(|_| peer.create())).await;
+        for id in &ids {
+            plant_stale_lock(site, id).await;
+        }
+        let sweep = site.tuslock(SWEEP).start();
+        aim.wait().await;
+        let requests = join_all(ids.iter().map(|id| peer.begin_writing(id))).await;
+        let outcomes = sweep.finish().await.exits(0).column("outcome");
+
+        for request in requests {
+            let is_writing = request.is_writing(site).await;
+            let has_its_lock = site.path(site.lock_name(&request.id)).exists();
+            assert!(has_its_lock || !is_writing, "{} is written without a lock", request.id);
+            refused += usize::from(!is_writing);
+        }
+        let removed_now = outcomes.iter().filter(|outcome| *outcome == "removed").count();
+        removed += removed_now;
+        taken_first += LOCKS - removed_now;
+        aim.correct(removed_now < LOCKS * 3 / 4);
+    }
+    let server = site.backend;
+    report(&format!("{server:?}: {removed} removed, {taken_first} taken first, {refused} refused"));
 }

@@ -35,6 +35,7 @@ mod simulate;
 mod snapshots;
 mod soak;
 mod sweep;
+mod takeovers;
 mod terminal;
 mod tusdotnet;
 mod tuspy;

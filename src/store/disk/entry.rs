@@ -9,7 +9,7 @@ use super::layout::Locks;
 use super::{kernel, lease, mutex};
 use crate::lock::{Artifact, Evidence, Kind, Mechanism, Permit, UploadId, name};
 use crate::store::Removal;
-use crate::store::fs::{self, FileType, Stat, found};
+use crate::store::fs::{self, Eviction, FileType, Stat, found};
 
 impl Locks {
     pub(super) fn artifact(&self, name: &str, evidence: Evidence, stat: &Stat) -> Artifact {
@@ -52,11 +52,16 @@ pub(super) fn on_signal(locks: &Locks, id: &UploadId, act: fs::Action) -> io::Re
     }
 }
 
-pub(super) fn evict(locks: &Locks, permit: &Permit) -> io::Result<Removal> {
+pub(super) fn evict(locks: &Locks, permit: &Permit) -> io::Result<Eviction> {
     let artifact = permit.artifact();
-    if let (Evidence::Kernel(_), Some(id)) = (&artifact.evidence, &artifact.id) {
-        return kernel::evict(locks, id, permit);
+    match (&artifact.evidence, &artifact.id) {
+        (Evidence::Kernel(_), Some(id)) => kernel::evict(locks, id, permit),
+        _ => evict_by_name(locks, permit).map(Eviction::from),
     }
+}
+
+fn evict_by_name(locks: &Locks, permit: &Permit) -> io::Result<Removal> {
+    let artifact = permit.artifact();
     let Some(entry) = Entry::named(&artifact.name) else { return Ok(Removal::Changed) };
     let name = entry.name;
     let if_unchanged = |remove: &dyn Fn() -> io::Result<Removal>| match entry.read(locks)? {
@@ -75,7 +80,7 @@ pub(super) fn evict(locks: &Locks, permit: &Permit) -> io::Result<Removal> {
         (_, Role::Kernel) => Ok(Removal::Changed),
         (_, Role::Stop) => if_unchanged(&|| fs::removal(locks.folder.unlink(name))),
         (_, Role::Leftover) => if_unchanged(&|| lease::remove_folder(locks, name)),
-        (_, Role::Mutex) => mutex::remove_abandoned(locks, name, &artifact.version),
+        (_, Role::Mutex) => mutex::remove_abandoned(locks, &entry.id, &artifact.version),
     }
 }
 

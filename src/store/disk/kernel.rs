@@ -14,7 +14,7 @@ use nix::errno::Errno;
 use super::layout::{Layout, Locks};
 use super::{DiskStore, lease};
 use crate::lock::{Artifact, Evidence, KernelLock, Owner, Permit, Refusal, UploadId, name};
-use crate::store::fs::{self, FileType, Locker, Region, Sharing, found};
+use crate::store::fs::{self, Eviction, FileType, Locker, Region, Sharing, found};
 use crate::store::{Outcome, Removal, Tenure};
 
 /// Far beyond the end of any file, so that a lock here hinders no read or write even where locks
@@ -115,6 +115,7 @@ fn read_open(
     let mut artifact = locks.artifact(id.as_str(), Evidence::Kernel(lock), &stat);
     artifact.is_unnamed_hold = holder.is_some_and(|holder| holder.region == HELD);
     artifact.is_inherited = stat.is_marked();
+    artifact.is_removal_unguarded = !locks.folder.can_lease(&stat);
     artifact.doubt = locks.layout.kernel_lock_doubt.clone();
     Ok(locks.with_last_bytes(id, artifact))
 }
@@ -211,15 +212,18 @@ fn release(locks: &Locks, id: &UploadId, locked: &Locked) -> io::Result<Result<(
     Ok(if is_ours { Ok(()) } else { Err(Refusal::NotOurs) })
 }
 
-pub(super) fn evict(locks: &Locks, id: &UploadId, permit: &Permit) -> io::Result<Removal> {
+pub(super) fn evict(locks: &Locks, id: &UploadId, permit: &Permit) -> io::Result<Eviction> {
     let Some(file) = found(locks.folder.open_to_lock(id.as_str()))? else {
-        return Ok(Removal::Gone);
+        return Ok(Removal::Gone.into());
     };
     // Our own lock shows that there is no other. To test for one would find ours, on SMB.
     let is_covered = Region::WHOLE.try_lock(&file, Sharing::Exclusive)?
         && permit.covers(&read_open(locks, id, &file, None)?)
         && locks.folder.still_names(id.as_str(), &file)?;
-    if is_covered { fs::removal(locks.folder.unlink(id.as_str())) } else { Ok(Removal::Changed) }
+    if !is_covered {
+        return Ok(Removal::Changed.into());
+    }
+    locks.folder.unlink_lock_file(id.as_str(), file, permit)
 }
 
 pub(super) struct KernelTenure {

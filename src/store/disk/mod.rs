@@ -276,7 +276,7 @@ impl LockStore for DiskStore {
     async fn evict_all(&self, permits: &[Permit]) -> Vec<Result<Removal>> {
         let layout = self.layout.clone();
         let evict = |locks: &Option<Locks>, permit: &Permit| {
-            let Some(locks) = locks else { return Ok(Removal::Gone) };
+            let Some(locks) = locks else { return Ok(Removal::Gone.into()) };
             tracing::debug!("remove {:?}", permit.artifact().name);
             entry::evict(locks, permit)
         };

@@ -38,7 +38,7 @@ impl<'a> Mutex<'a> {
             if !policy.is_abandoned(stat.modified, locks.layout.clock.earliest()) {
                 return Ok(None);
             }
-            remove_abandoned(locks, &name, &stat.version())?;
+            remove_abandoned(locks, id, &stat.version())?;
         }
         Self::try_take(locks, id)
     }
@@ -64,12 +64,26 @@ impl Drop for Mutex<'_> {
 }
 
 /// Removes a mutex if it is still the `version` that was found abandoned.
-pub(super) fn remove_abandoned(locks: &Locks, name: &str, version: &str) -> io::Result<Removal> {
-    let Some(claim) = found(locks.folder.claim(name))? else { return Ok(Removal::Gone) };
+///
+/// A server may break the mutex and take a new one just after our check. So the folder is renamed
+/// first, and is put back if it turns out to be the new one.
+pub(super) fn remove_abandoned(locks: &Locks, id: &UploadId, version: &str) -> io::Result<Removal> {
+    let folder = &locks.folder;
+    let name = name::mutex(id);
+    let Some(claim) = found(folder.claim(&name))? else { return Ok(Removal::Gone) };
     let Some(_claim) = claim else { return Ok(Removal::Busy) };
-    match found(locks.folder.stat(name))? {
-        None => Ok(Removal::Gone),
-        Some(stat) if stat.version() == version => fs::removal(locks.folder.rmdir(name)),
-        Some(_) => Ok(Removal::Changed),
+    let Some(current) = found(folder.stat(&name))? else { return Ok(Removal::Gone) };
+    if current.version() != version {
+        return Ok(Removal::Changed);
     }
+    let aside = name::scratch_folder(locks.layout.clock.node().uuid());
+    if found(folder.rename(&name, &aside))?.is_none() {
+        return Ok(Removal::Gone);
+    }
+    let is_new = found(folder.stat(&aside))?.is_some_and(|moved| moved.version() != version);
+    if is_new && fs::unless_taken(folder.rename_unless_taken(&aside, &name))?.is_some() {
+        return Ok(Removal::Changed);
+    }
+    found(folder.rmdir(&aside))?;
+    Ok(Removal::Removed)
 }

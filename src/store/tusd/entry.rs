@@ -9,7 +9,6 @@ use uuid::Uuid;
 use super::Root;
 use super::holder::HostView;
 use crate::lock::{Artifact, Evidence, Kind, Liveness, Mechanism, UploadId, name};
-use crate::store::Removal;
 use crate::store::fs::{self, Folder, ServerUser, Stat, found};
 
 /// Ten digits and a newline.
@@ -127,6 +126,7 @@ impl UploadFolder {
                 let mut artifact = artifact.written(stat.modified, stat.version());
                 if let Evidence::Pid(pid, _) = artifact.evidence {
                     artifact.is_unnamed_hold = stat.is_marked();
+                    artifact.is_removal_unguarded = !self.folder.can_lease(&stat);
                     self.find_holder(&mut artifact, base, pid);
                 }
                 artifact
@@ -158,20 +158,6 @@ impl UploadFolder {
             _ => foreign("named like a lock, with other content"),
         };
         Ok((evidence, stat))
-    }
-
-    /// Reads the file again, and removes it if it is `still` what was judged.
-    pub fn remove_if(&self, file: &str, still: impl Fn(&Artifact) -> bool) -> io::Result<Removal> {
-        let Some(claim) = found(self.folder.claim(file))? else { return Ok(Removal::Gone) };
-        let Some(claim) = claim else { return Ok(Removal::Busy) };
-        let claimed = claim.stat.version();
-        match self.read(file) {
-            None => Ok(Removal::Gone),
-            Some(fresh) if fresh.version == claimed && still(&fresh) => {
-                fs::removal(self.folder.unlink(file))
-            }
-            Some(_) => Ok(Removal::Changed),
-        }
     }
 
     /// Does nothing where the signal's name is that of another upload's data.

@@ -3,6 +3,7 @@
 //! The lock is made by hard-linking a temporary file, has no expiry, and is taken over once its
 //! pid is dead. A pid means something only on the server's own host and in its pid namespace.
 
+mod attempts;
 mod checks;
 mod entry;
 mod holder;
@@ -23,6 +24,7 @@ use futures::stream::BoxStream;
 use nix::unistd::Uid;
 use tokio::sync::Mutex;
 
+use self::attempts::Attempts;
 use self::entry::UploadFolder;
 use self::other_infos::OtherInfos;
 use self::pairs::Pairs;
@@ -55,6 +57,7 @@ struct Root {
     is_same_host: bool,
     holder_pid: u32,
     user_finder: UserFinder,
+    attempts: parking_lot::Mutex<Attempts>,
     other_infos: Mutex<Option<Arc<OtherInfos>>>,
 }
 
@@ -89,6 +92,7 @@ impl TusdStore {
             is_same_host: options.same_host,
             holder_pid: options.holder_pid,
             user_finder: UserFinder::new(options)?,
+            attempts: parking_lot::Mutex::default(),
             other_infos: Mutex::default(),
         });
         Ok(Self { root, worker })
@@ -285,11 +289,9 @@ impl LockStore for TusdStore {
         let root = self.root.clone();
         let open = move || UploadFolder::top(root);
         let evict = |top: &UploadFolder, permit: &Permit| {
-            let Some((parent, name)) = found(top.holding(&permit.artifact().name))? else {
-                return Ok(Removal::Gone);
-            };
-            let removal = found(parent.remove_if(name, |fresh| permit.covers(fresh)))?;
-            Ok(removal.unwrap_or(Removal::Gone))
+            let name = &permit.artifact().name;
+            let removal = top.holding(name).and_then(|(parent, file)| parent.evict(file, permit));
+            Ok(found(removal)?.unwrap_or(Removal::Gone).into())
         };
         self.worker.evict_all(self.profile().root.clone(), permits, open, evict).await
     }

@@ -12,10 +12,8 @@ use std::path::{Path, PathBuf};
 use async_trait::async_trait;
 
 use super::flat::{FlatServer, FlatStore, Folders};
-use super::fs::{self, Folder, Record, ServerUser, Shape, cannot_open};
-use super::{
-    Check, Error, ErrorKind, Options, Outcome, Profile, Removal, Result, Server, Tenure, tenure,
-};
+use super::fs::{self, Eviction, Folder, Record, ServerUser, Shape, cannot_open};
+use super::{Check, Error, ErrorKind, Options, Outcome, Profile, Result, Server, Tenure, tenure};
 use crate::lock::{Artifact, Change, Mode, Owner, Permit, Trouble, UploadId};
 
 const NO_LOCK_DIR: &str = "tusdotnet locks in memory unless it is given a DiskFileLockProvider";
@@ -60,8 +58,8 @@ impl FlatServer for Tusdotnet {
         marker::read(folders, id)
     }
 
-    fn evict(&self, folders: &Folders, id: &UploadId, permit: &Permit) -> io::Result<Removal> {
-        marker::evict(folders, id, permit)
+    fn evict(&self, folders: &Folders, id: &UploadId, permit: &Permit) -> io::Result<Eviction> {
+        marker::evict(folders, id, permit).map(Eviction::from)
     }
 
     fn trouble_with_locks(

@@ -16,7 +16,7 @@ use crate::lock::{
     Artifact, Evidence, KernelLock, Kind, Mechanism, Permit, Refusal, Timestamp, UploadId, name,
 };
 use crate::store::flat::{FlatStore, Folders};
-use crate::store::fs::{self, Region, Sharing, Stat, found};
+use crate::store::fs::{self, Eviction, Region, Sharing, Stat, found};
 use crate::store::host::{Flocks, Processes, describe};
 use crate::store::{Outcome, Removal, Tenure, granted};
 
@@ -76,6 +76,7 @@ fn free(folders: &Folders, id: &UploadId, stat: &Stat) -> io::Result<Artifact> {
     Ok(Artifact {
         last_bytes_at: folders.data(id)?.map(|data| data.modified),
         doubt: folders.layout.doubt.clone(),
+        is_removal_unguarded: !folders.locks()?.can_lease(stat),
         ..artifact(folders, id, stat, KernelLock::Free)
     })
 }
@@ -92,13 +93,16 @@ fn is_current(folders: &Folders, id: &UploadId, file: &File) -> io::Result<bool>
     found(folders.locks())?.map_or(Ok(false), |locks| locks.still_names(&name::lock(id), file))
 }
 
-pub(super) fn evict(folders: &Folders, id: &UploadId, permit: &Permit) -> io::Result<Removal> {
+pub(super) fn evict(folders: &Folders, id: &UploadId, permit: &Permit) -> io::Result<Eviction> {
     let locks = folders.locks()?;
     let file = locks.open_to_lock(&name::lock(id))?;
     let is_covered = is_granted(file.try_lock())?
         && is_current(folders, id, &file)?
         && permit.covers(&free(folders, id, &locks.stat_of(&file)?)?);
-    if is_covered { fs::removal(locks.unlink(&*name::lock(id))) } else { Ok(Removal::Changed) }
+    if !is_covered {
+        return Ok(Removal::Changed.into());
+    }
+    locks.unlink_lock_file(&name::lock(id), file, permit)
 }
 
 pub(super) async fn take(

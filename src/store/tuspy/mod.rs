@@ -11,8 +11,8 @@ use async_trait::async_trait;
 
 use self::flock::Taker;
 use super::flat::{FlatServer, FlatStore, Folders};
-use super::fs::{Folder, Record, Shape, found};
-use super::{Check, Error, ErrorKind, Options, Outcome, Profile, Removal, Result, Server, Tenure};
+use super::fs::{Eviction, Folder, Record, Shape, found};
+use super::{Check, Error, ErrorKind, Options, Outcome, Profile, Result, Server, Tenure};
 use crate::lock::{Artifact, Mode, Owner, Permit, UploadId};
 
 const LOCKS: &str = ".locks";
@@ -55,7 +55,7 @@ impl FlatServer for Tuspy {
         flock::read(folders, id)
     }
 
-    fn evict(&self, folders: &Folders, id: &UploadId, permit: &Permit) -> io::Result<Removal> {
+    fn evict(&self, folders: &Folders, id: &UploadId, permit: &Permit) -> io::Result<Eviction> {
         flock::evict(folders, id, permit)
     }
 

@@ -1,7 +1,6 @@
 //! What `prune` refuses. Where it needs the server's lock, it refuses if a server might ignore that.
 
 use std::fs::{self, File};
-use std::process::Command;
 
 use super::{PRUNE, prune_all};
 use crate::support::{Backend, Planted, Ran, Site, id};
@@ -29,8 +28,7 @@ async fn it_takes_a_subject_an_hour_and_a_yes() {
 
 /// Only a file's owner can prove that nobody has it open, so this user needs the server's lock.
 async fn prune_as_another_user(site: &Site, flags: &str) -> Ran {
-    let opened = Command::new("chmod").args(["-R", "a+rwX"]).arg(site.path("..")).status();
-    assert!(opened.unwrap().success());
+    site.open_everything_to_all();
     site.tuslock(&format!("{PRUNE} --all --yes {flags}")).under_uid(NOT_THE_OWNER).run().await
 }
 

@@ -14,9 +14,10 @@ use reqwest::{Client, Method, Response};
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use tokio::process::{Child, Command};
+use tokio::time::timeout;
 use tuslock::lock::UploadId;
 
-use super::{Backend, Site, eventually, setting};
+use super::{Backend, Site, eventually, millis, setting};
 
 pub const LENGTH: usize = 400_000;
 /// Starts a program as pid 1 of a pid namespace of its own, as a container does.
@@ -253,6 +254,13 @@ impl Peer {
         request.body(&file()[offset..]).send().await.unwrap().status().as_u16()
     }
 
+    /// Sends the first bytes of the file, in a request that the server may refuse.
+    pub async fn begin_writing(&self, id: &UploadId) -> Attempt {
+        let mut connection = self.begin_patch(id).await;
+        connection.write_all(&file()[..20_000]).await.ok();
+        Attempt { id: id.clone(), connection }
+    }
+
     /// Sends the whole file. `None` if the server refused it by hanging up.
     pub async fn try_patch(&self, id: &UploadId) -> Option<u16> {
         let mut connection = self.begin_patch(id).await;
@@ -298,6 +306,22 @@ impl Peer {
         let stored =
             self.request(Method::GET, id.as_str()).send().await.unwrap().bytes().await.unwrap();
         assert!(stored == file(), "the finished file is not the one that was sent");
+    }
+}
+
+/// A PATCH of an empty upload, which has sent its first bytes.
+pub struct Attempt {
+    pub id: UploadId,
+    connection: TcpStream,
+}
+
+impl Attempt {
+    /// Waits until the server has either stored bytes or refused the request.
+    pub async fn is_writing(&self, site: &Site) -> bool {
+        let has_bytes = || site.data_path(&self.id).metadata().unwrap().len() > 0;
+        let is_answered = async || timeout(millis(5), self.connection.peek(&mut [0])).await.is_ok();
+        eventually("bytes or a refusal", async || has_bytes() || is_answered().await).await;
+        has_bytes()
     }
 }
 

@@ -226,6 +226,18 @@ impl Site {
         }
     }
 
+    /// Lets every user change all that is in the store.
+    pub fn open_everything_to_all(&self) {
+        let mut chmod = std::process::Command::new("chmod");
+        assert!(chmod.args(["-R", "a+rwX"]).arg(self.path("..")).status().unwrap().success());
+    }
+
+    /// The names among the locks on disk, in the order of a listing. It opens none of them.
+    pub fn names_now(&self) -> Vec<String> {
+        let entries = self.path(self.backend.locks()).read_dir().unwrap().flatten();
+        entries.map(|entry| entry.file_name().into_string().unwrap()).collect()
+    }
+
     /// The entry that is the upload's lock.
     pub fn lock_name(&self, id: &UploadId) -> String {
         if self.backend == Backend::Fcntl {
@@ -328,7 +340,8 @@ impl Site {
         is_marked && File::open(path).is_ok_and(|file| self.is_free(&file))
     }
 
-    fn is_free(&self, lock_file: &File) -> bool {
+    /// Whether nobody has a kernel lock on the file.
+    pub fn is_free(&self, lock_file: &File) -> bool {
         match self.backend {
             Backend::Tuspy => {
                 lock_file.try_lock_shared().is_ok_and(|()| lock_file.unlock().is_ok())

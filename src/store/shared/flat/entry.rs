@@ -8,7 +8,7 @@ use super::Folders;
 use super::layout::Entry;
 use crate::lock::{Artifact, Evidence, Kind, Permit, Process, UploadId, name};
 use crate::store::Removal;
-use crate::store::fs::{self, FileType, Stat, found};
+use crate::store::fs::{self, Eviction, FileType, Stat, found};
 use crate::store::host::{stray_writer, with_stray_writer};
 
 impl Folders {
@@ -84,12 +84,17 @@ pub(super) fn strays(folders: &Folders) -> Vec<Artifact> {
     artifacts.filter(Artifact::is_stray_writer).collect()
 }
 
-pub(super) fn evict(folders: &Folders, permit: &Permit) -> io::Result<Removal> {
+pub(super) fn evict(folders: &Folders, permit: &Permit) -> io::Result<Eviction> {
     let judged = permit.artifact();
     if let (Kind::Lock, Some(id)) = (judged.kind, &judged.id) {
-        let removal = found(folders.layout.server.evict(folders, id, permit))?;
-        return Ok(removal.unwrap_or(Removal::Gone));
+        let eviction = found(folders.layout.server.evict(folders, id, permit))?;
+        return Ok(eviction.unwrap_or(Removal::Gone.into()));
     }
+    evict_by_name(folders, permit).map(Eviction::from)
+}
+
+fn evict_by_name(folders: &Folders, permit: &Permit) -> io::Result<Removal> {
+    let judged = permit.artifact();
     let Some(fresh) = folders.read_entry(&judged.name) else { return Ok(Removal::Gone) };
     if !permit.covers(&fresh) {
         return Ok(Removal::Changed);

@@ -9,8 +9,8 @@ use super::{FlatStore, Folders};
 use crate::lock::{
     Artifact, Change, Mode, Owner, Pasted, Permit, SpelledId, Trouble, UploadId, lower_case_uuid,
 };
-use crate::store::fs::{Folder, Record, ServerUser, Shape};
-use crate::store::{Check, Error, Options, Outcome, Profile, Removal, Result, Server, Tenure};
+use crate::store::fs::{Eviction, Folder, Record, ServerUser, Shape};
+use crate::store::{Check, Error, Options, Outcome, Profile, Result, Server, Tenure};
 
 #[async_trait]
 pub(in crate::store) trait FlatServer: Sync {
@@ -38,7 +38,7 @@ pub(in crate::store) trait FlatServer: Sync {
     fn read_lock(&self, folders: &Folders, id: &UploadId) -> io::Result<Artifact>;
 
     /// Removes that file if the permit still covers it.
-    fn evict(&self, folders: &Folders, id: &UploadId, permit: &Permit) -> io::Result<Removal>;
+    fn evict(&self, folders: &Folders, id: &UploadId, permit: &Permit) -> io::Result<Eviction>;
 
     /// What is wrong with the folder of the locks, if that fails requests.
     fn trouble_with_locks(&self, _: &Folders, _: &ServerUser) -> io::Result<Option<Trouble>> {

@@ -55,7 +55,8 @@ pub(in crate::store) type Open = fn(&Folder, &str) -> io::Result<File>;
 /// An entry that no other tuslock on this host will remove meanwhile.
 pub(in crate::store) struct Claim {
     pub stat: Stat,
-    _locked: File,
+    /// On a local disk, this is the entry itself.
+    pub locked: File,
 }
 
 /// What is free of a file system, and the whole.
@@ -441,14 +442,20 @@ impl Folder {
         // On SMB they would see it, and NFS gives it to no reader. A folder's stays on this host.
         if self.family != Family::Local {
             let folder = self.lock_among_tuslocks()?;
-            return Ok(Some(Claim { stat: self.stat(name)?, _locked: folder }));
+            return Ok(Some(Claim { stat: self.stat(name)?, locked: folder }));
         }
         let entry = self.open_to_read(name)?;
         if matches!(entry.try_lock(), Err(std::fs::TryLockError::WouldBlock)) {
             return Ok(None);
         }
-        Ok(Some(Claim { stat: self.stat_of(&entry)?, _locked: entry }))
+        Ok(Some(Claim { stat: self.stat_of(&entry)?, locked: entry }))
     }
+}
+
+/// Adds or removes the mark of [`Folder::create_marked_file`]. Some mounts cannot store it.
+pub(in crate::store) fn set_mark(file: &File, stat: &Stat, is_marked: bool) {
+    let mode = if is_marked { stat.mode | MARK } else { stat.mode & !MARK };
+    stat::fchmod(file, Mode::from_bits_truncate(mode)).ok();
 }
 
 /// Repeats `call` for a short time while it fails with one of the errors in `busy`.

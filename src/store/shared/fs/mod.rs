@@ -4,6 +4,7 @@ mod access;
 mod checks;
 mod clock;
 mod errors;
+mod eviction;
 mod file_lease;
 mod folder;
 mod lock_files;
@@ -27,8 +28,9 @@ pub(crate) use self::errors::cannot_open;
 pub(in crate::store) use self::errors::{
     found, has_errno, removal, unfit_mount, unless_stale, unless_taken, unreadable,
 };
+pub(in crate::store) use self::eviction::Eviction;
 pub(in crate::store) use self::file_lease::{FileLease, TIME_TO_OPEN};
-pub(in crate::store) use self::folder::{Folder, Names, Open};
+pub(in crate::store) use self::folder::{Folder, Names, Open, set_mark};
 pub(crate) use self::lock_files::hand_over_lock_files;
 pub(in crate::store) use self::mount::{Family, FolderPath, Mount, SAME_HOST};
 pub(in crate::store) use self::mount_check::check_mount;

@@ -4,13 +4,16 @@ use std::cell::LazyCell;
 use std::io;
 use std::mem;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex, PoisonError, Weak, mpsc};
 use std::time::{Duration, Instant};
 
 use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
 
+use super::eviction::{Eviction, outlast_waiters};
 use crate::lock::{Artifact, Permit, Span};
-use crate::store::{Batches, Depth, Error, ErrorKind, LockStore, Removal, Result, Scan};
+use crate::store::{
+    Batches, Depth, Error, ErrorKind, LockStore, Removal, Result, Scan, descriptors,
+};
 
 const SCAN_BATCH: usize = 256;
 /// A folder is listed for this long at a time, so that its readers seldom wait for names.
@@ -37,6 +40,18 @@ struct Job {
     is_given_up: AtomicBool,
 }
 
+impl Job {
+    fn report_progress(&self) {
+        self.has_moved.store(true, Ordering::Relaxed);
+    }
+
+    /// Yields the `items` until the job is given up. Each item counts as progress.
+    fn work_through<I>(&self, items: Vec<I>) -> impl Iterator<Item = I> {
+        let wanted = items.into_iter().take_while(|_| !self.is_given_up.load(Ordering::Relaxed));
+        wanted.inspect(|_| self.report_progress())
+    }
+}
+
 impl Worker {
     pub fn new(path: &str, timeout: Duration) -> Self {
         Self { path: path.into(), timeout }
@@ -54,20 +69,9 @@ impl Worker {
     async fn map<I: Send + 'static, T: Send + 'static>(
         &self,
         items: Vec<I>,
-        mut work: impl FnMut(I) -> T + Send + 'static,
+        work: impl FnMut(I) -> T + Send + 'static,
     ) -> Result<Vec<T>> {
-        let work_through = move |job: &Job| {
-            let mut results = Vec::with_capacity(items.len());
-            for item in items {
-                if job.is_given_up.load(Ordering::Relaxed) {
-                    break;
-                }
-                job.has_moved.store(true, Ordering::Relaxed);
-                results.push(work(item));
-            }
-            Ok(results)
-        };
-        self.spawn(work_through).await
+        self.spawn(move |job| Ok(job.work_through(items).map(work).collect())).await
     }
 
     async fn spawn<T: Send + 'static>(
@@ -109,23 +113,46 @@ impl Worker {
             .with_hint("check whether the mount hangs; for a slow one, raise --timeout")
     }
 
-    /// Runs `evict` on each permit, within the folder that `open` returns. `root` is its path.
+    /// Runs `evict` on each permit, within the folder that `open` returns. `root` is its path. If
+    /// one removal hangs, those that came before it keep their results.
     pub(in crate::store) async fn evict_all<F: Send + 'static>(
         &self,
         root: String,
         permits: &[Permit],
         open: impl FnOnce() -> Result<F> + Send + 'static,
-        evict: impl Fn(&F, &Permit) -> io::Result<Removal> + Send + 'static,
+        evict: impl Fn(&F, &Permit) -> io::Result<Eviction> + Send + 'static,
     ) -> Vec<Result<Removal>> {
-        let folder = LazyCell::new(open);
-        let work = move |permit: Permit| {
-            let folder = folder.as_ref().map_err(Error::clone)?;
-            let name = &permit.artifact().name;
-            evict(folder, &permit)
-                .map_err(|cause| Error::io(format_args!("remove {root}{name}"), &cause))
+        let (finished, results) = mpsc::channel();
+        let batch = permits.to_vec();
+        // All batches together leave most descriptors to the rest of the program.
+        let most_open = descriptors::limit() / super::CONCURRENCY / 8;
+        let evict_batch = move |job: &Job| {
+            let folder = LazyCell::new(open);
+            let mut unlinked = Vec::new();
+            for permit in job.work_through(batch) {
+                let name = &permit.artifact().name;
+                let failed = |cause| Error::io(format_args!("remove {root}{name}"), &cause);
+                let folder = folder.as_ref().map_err(Error::clone);
+                let result = folder.and_then(|folder| evict(folder, &permit).map_err(failed));
+                let result = result.map(|eviction| {
+                    unlinked.extend(eviction.unlinked);
+                    eviction.removal
+                });
+                // Nobody listens once the job is given up.
+                finished.send(result).ok();
+                if unlinked.len() > most_open {
+                    outlast_waiters(&mut unlinked, || job.report_progress());
+                }
+            }
+            outlast_waiters(&mut unlinked, || job.report_progress());
+            Ok(())
         };
-        let results = self.map(permits.to_vec(), work).await;
-        results.unwrap_or_else(|error| vec![Err(error); permits.len()])
+        let ending = self.spawn(evict_batch).await;
+        let mut results: Vec<_> = results.try_iter().collect();
+        if let Err(error) = ending {
+            results.resize(permits.len(), Err(error));
+        }
+        results
     }
 
     /// Reads the entries that `list` yields with `read`, on up to `threads` threads. It yields
@@ -220,9 +247,9 @@ pub(in crate::store) async fn evict_one(
 
 #[cfg(test)]
 mod tests {
-    use std::sync::mpsc;
-
     use super::*;
+    use crate::lock::fixtures::{NOW, artifact, lease_until};
+    use crate::lock::{Kind, Policy};
 
     #[tokio::test]
     async fn a_call_that_hangs_is_given_up() {
@@ -230,6 +257,24 @@ mod tests {
         let worker = Worker::new("/mnt/tus", Duration::from_millis(20));
         let error = worker.run(move || Ok(hang.recv())).await.unwrap_err();
         assert_eq!(error.to_string(), "/mnt/tus did not answer within 20ms");
+    }
+
+    #[tokio::test]
+    async fn removals_before_one_that_hangs_keep_their_results() {
+        let stale = || {
+            let lease = artifact(Kind::Lock, lease_until(-900_000), 900_000);
+            Permit::if_stale(lease, NOW, &Policy::default(), |_, _| {}).unwrap()
+        };
+        let (answer, answers) = mpsc::channel();
+        answer.send(Removal::Removed).unwrap();
+        let evict = move |(): &(), _: &Permit| Ok(answers.recv().unwrap_or(Removal::Gone).into());
+        let worker = Worker::new("/mnt/slow", Duration::from_millis(200));
+
+        let permits = [stale(), stale(), stale()];
+        let results = worker.evict_all(String::new(), &permits, || Ok(()), evict).await;
+        let results: Vec<_> = results.into_iter().map(|it| it.map_err(|it| it.kind())).collect();
+        let unanswered = Err(ErrorKind::Unavailable);
+        assert_eq!(results, [Ok(Removal::Removed), unanswered, unanswered]);
     }
 
     #[tokio::test]

@@ -6,7 +6,7 @@ use nix::errno::Errno;
 use uuid::Uuid;
 
 use crate::lock::{Footprint, InfoDamage, ReasonToKeep, Timestamp, Upload, UploadInfo, name};
-use crate::store::fs::{self, FileLease, FileType, Folder, Stat, found};
+use crate::store::fs::{self, FileType, Folder, Stat, found};
 
 /// How a server lays out one upload.
 #[derive(Clone, Copy)]
@@ -247,11 +247,7 @@ impl<R: Fn(&str) -> io::Result<Option<Record>>> UploadEntries<'_, R> {
                 };
             }
         };
-        Ok(match self.folder.take_file_lease(&file)? {
-            FileLease::Granted => Some(false),
-            FileLease::Refused => Some(true),
-            FileLease::Unavailable => None,
-        })
+        self.folder.is_open_elsewhere(&file)
     }
 
     pub(super) fn exists(&self, path: &str) -> io::Result<bool> {
