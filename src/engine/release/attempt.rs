@@ -4,7 +4,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::{Release, ReleaseOutcome, ReleasePlan, ReleaseStep, Released, has_stalled};
 use crate::engine::{Finding, inspect};
-use crate::lock::{Policy, WayOut, name};
+use crate::lock::{Kind, Policy, WayOut};
 use crate::store::{LockStore, Result};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -159,14 +159,17 @@ impl<'a, F: FnMut(ReleaseStep)> Attempt<'a, F> {
     /// Reads the upload again, and notes whether our signal has been consumed.
     pub async fn inspect(&mut self) -> Result<Targets> {
         let findings = inspect(self.store, &self.plan.id, &self.policy).await?;
-        let signal = name::stop(&self.plan.id);
-        let has_signal = findings.iter().any(|finding| finding.artifact.name == signal);
+        let lists_a_signal = findings.iter().any(|finding| finding.artifact.kind == Kind::Stop);
         let (targets, others): (Vec<_>, Vec<_>) =
             findings.into_iter().partition(|finding| self.is_target(finding));
         let (remaining, harmless): (Vec<_>, Vec<_>) =
             targets.into_iter().partition(Finding::is_in_the_way);
 
-        if self.signal == Signal::Standing && !has_signal {
+        // A store need not list its signals, so we ask before we believe that ours has gone.
+        if self.signal == Signal::Standing
+            && !lists_a_signal
+            && !self.store.is_stop_requested(&self.plan.id).await?
+        {
             self.signal = Signal::Consumed;
             if !remaining.is_empty() {
                 (self.on)(ReleaseStep::Consumed);
