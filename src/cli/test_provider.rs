@@ -37,7 +37,7 @@ const SERVER: Server = Server {
         as_written: pasted.stem,
     },
     generation: |_| None,
-    stop_signal: Some(StopSignal { ignored_by: "A peg never reacts" }),
+    stop_signal: Some(StopSignal { ignored_by: "A peg never reacts", cost: None }),
     needs_a_disconnect: false,
     mends_its_offset: true,
     risk_to_a_moving_upload: "the peg falls",

@@ -11,8 +11,12 @@ use crate::lock::{
     self, Diagnosis, FullDiagnosis, Match, Policy, Process, Snapshot, State, Trouble, Upload,
     UploadId,
 };
-use crate::store::host::Request;
 use crate::store::{Error, LockView, Result};
+
+/// A short request of another client can put the connection in doubt. We then look again this
+/// often, with this pause.
+const EXTRA_LOOKS: usize = 2;
+const PAUSE_BETWEEN_LOOKS: Duration = Duration::from_millis(100);
 
 /// The answer to "why is this upload stuck?", with its evidence.
 #[derive(Clone, Debug)]
@@ -93,7 +97,7 @@ pub(crate) async fn diagnose_resolved(
         diagnosis: Diagnosis::from(&full_diagnosis),
         full_diagnosis,
         observed: earlier.map(|earlier| compare(&earlier, &now)),
-        connection: connection(view, &findings, &now).await,
+        connection: connection(view, id, &now).await,
         has_stale_elsewhere: lacks_inodes && has_stale(view, policy).await,
         holder: now.holder,
         may_miss_the_holder,
@@ -127,24 +131,24 @@ async fn look(view: &dyn LockView, id: &UploadId, policy: &Policy) -> Result<Loo
     Ok(Look { snapshot, upload, may_miss_the_holder: may_be_hidden })
 }
 
-/// Nothing is written to learn the store's clock, so on a mount whose clock is off, none may match.
-async fn connection(
-    view: &dyn LockView,
-    findings: &[Finding],
-    now: &Snapshot,
-) -> Option<Result<Match>> {
-    let writer = now.holder.as_ref().filter(|holder| holder.is_writing())?;
-    let lock = findings.iter().find(|finding| finding.verdict.has_holder)?;
+/// The connection of the request that writes the upload, if its process is visible.
+async fn connection(view: &dyn LockView, id: &UploadId, now: &Snapshot) -> Option<Result<Match>> {
+    let pid = now.holder.as_ref().filter(|holder| holder.is_writing())?.pid;
     let host = view.profile().host.as_ref()?;
-    let id = lock.artifact.id.as_ref()?;
-    let Some(mut request) =
-        Request::new(writer, &lock.artifact, now.upload.as_ref()?, view.clock())
-    else {
-        return Some(Ok(Match::None));
-    };
-    let others = holder::silent_requests(view, host, id, &request).await;
-    request.others = others.unwrap_or_default().into();
-    Some(host.connection(&request).await)
+    let data = now.upload.as_ref()?.data_file.as_ref()?;
+    let observer = holder::observer(view, pid);
+    let mut looks_left = EXTRA_LOOKS;
+    loop {
+        let found = match holder::requests(view, host, pid, &[(id, data)]).await {
+            Ok(requests) => host.connection(&observer, requests, data.id).await,
+            Err(error) => Err(error),
+        };
+        if looks_left == 0 || !matches!(found, Ok(Match::Ambiguous(_) | Match::Shared(_))) {
+            return Some(found);
+        }
+        looks_left -= 1;
+        tokio::time::sleep(PAUSE_BETWEEN_LOOKS).await;
+    }
 }
 
 async fn has_stale(view: &dyn LockView, policy: &Policy) -> bool {

@@ -1,11 +1,15 @@
-//! The process behind an upload's lock.
+//! The process behind an upload's lock, and the requests that this process is serving.
 
-use futures::future::join_all;
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+use futures::future::try_join_all;
+use parking_lot::Mutex;
 
 use super::{Finding, inspect};
-use crate::lock::{FileId, Process, STALL, Trace, Upload, UploadId};
-use crate::store::host::{Host, OtherTraces, Request};
-use crate::store::{LockView, Result};
+use crate::lock::{DataFile, Process, Timestamp, Trace, Upload, UploadId};
+use crate::store::host::{Host, Observer, Request, RequestKey, SharedObserver};
+use crate::store::{ErrorKind, LockView, Result};
 
 #[derive(Default)]
 pub(super) struct Seen {
@@ -35,28 +39,66 @@ pub(super) async fn find(
     Ok(Seen { may_be_hidden: users.may_be_more && process.is_none(), process })
 }
 
-/// The traces of the requests that the writer of upload `id` has been waiting for. One that has
-/// sent only its head shows by its lock, which the host knows nothing of.
-pub(super) async fn silent_requests(
-    view: &dyn LockView,
-    host: &Host,
-    id: &UploadId,
-    request: &Request,
-) -> Result<OtherTraces> {
-    let after_the_id = request.data.name.strip_prefix(id.as_str()).unwrap_or_default();
-    let now = view.clock().node().now();
-    let mut files = host.other_files(request).await?;
-    files.retain(|file| now.since(file.written_at) >= STALL / 2);
-    let ids = files.iter().filter_map(|it| UploadId::new(it.name.strip_suffix(after_the_id)?).ok());
-    let traces = join_all(ids.map(|id| trace(view, id))).await;
-    let own = ((request.data.id, request.size), request.trace);
-    Ok(traces.into_iter().flatten().chain([own]).collect())
+pub(super) fn observer(view: &dyn LockView, pid: i32) -> SharedObserver {
+    Arc::new(Mutex::new(Observer::new(pid, view.clock().offset_ms())))
 }
 
-async fn trace(view: &dyn LockView, id: UploadId) -> Option<((FileId, u64), Trace)> {
-    let findings = inspect(view, &id, &view.profile().policy()).await.ok()?;
-    let lock = findings.iter().find(|finding| finding.verdict.has_holder)?;
-    let upload = view.upload(&id).await.ok()??;
-    let trace = Trace::of(&lock.artifact, &upload, view.clock().offset_ms())?;
-    Some(((upload.data_file?.id, upload.data_size?), trace))
+/// The requests of the process `pid` that are writing locked, unfinished uploads of this store.
+/// `known` are some uploads that the process was seen to write, each with its data.
+pub(super) async fn requests(
+    view: &dyn LockView,
+    host: &Host,
+    pid: i32,
+    known: &[(&UploadId, &DataFile)],
+) -> Result<Vec<Request>> {
+    let writes = host.writes_of(pid, known.iter().map(|&(_, data)| data.clone()).collect()).await?;
+    // The name of an upload's data is its id and a suffix, unless a hook has chosen another name.
+    let suffix = known.iter().find_map(|(id, data)| data.name.strip_prefix(id.as_str()));
+    let id_of = |file: &DataFile| UploadId::new(file.name.strip_suffix(suffix?)?).ok();
+    let mut ids: BTreeSet<_> = writes.files.iter().filter_map(id_of).collect();
+    ids.extend(known.iter().map(|&(id, _)| id.clone()));
+
+    let read = ids.iter().map(|id| request_unless_unreadable(view, id, writes.writer_started_at));
+    let requests = try_join_all(read).await?.into_iter().flatten();
+    // Two uploads can name the same data, and one request must not count twice.
+    let by_data: HashMap<_, _> = requests.map(|request| (request.key.data, request)).collect();
+    Ok(by_data.into_values().collect())
+}
+
+/// An upload that cannot be read is left out. That is safe: its connection then counts as a
+/// stranger's, and so we only refuse more often.
+async fn request_unless_unreadable(
+    view: &dyn LockView,
+    id: &UploadId,
+    writer_started_at: Timestamp,
+) -> Result<Option<Request>> {
+    match request(view, id, writer_started_at).await {
+        Err(error) if error.kind() != ErrorKind::Unavailable => Ok(None),
+        read => read,
+    }
+}
+
+async fn request(
+    view: &dyn LockView,
+    id: &UploadId,
+    writer_started_at: Timestamp,
+) -> Result<Option<Request>> {
+    let findings = inspect(view, id, &view.profile().policy()).await?;
+    let lock = findings.iter().find(|finding| finding.could_stall());
+    let upload = view.upload(id).await?.filter(|upload| !upload.is_complete());
+    let Some((Finding { artifact: lock, .. }, upload)) = lock.zip(upload) else { return Ok(None) };
+
+    // A server saves the offset when a request ends, so the present request began there. That is
+    // not so if an earlier process crashed, and this kind of server does not mend the offset.
+    let offset_ms = view.clock().offset_ms();
+    let saved_offset = upload.info.as_ref().ok().and_then(|info| info.offset);
+    let saved_at = upload.info_written_at.map(|at| at.shifted(-offset_ms));
+    let is_reliable = view.profile().server.mends_its_offset || saved_at > Some(writer_started_at);
+    let began_at_offset = saved_offset.filter(|_| is_reliable);
+
+    let trace = Trace::of(lock, &upload, began_at_offset, writer_started_at, offset_ms);
+    Ok(trace.zip(upload.data_file).map(|(trace, data)| {
+        let key = RequestKey { data: data.id, lock_taken_at: lock.taken_at(), saved_offset };
+        Request { key, trace }
+    }))
 }

@@ -44,9 +44,9 @@ pub(crate) use self::missing::{Absence, absence_among, near_matches};
 pub(crate) use self::pass::{Pass, StoreSpec, Visit};
 pub(crate) use self::prune::{Prune, PruneJournal, PruneReport, Pruned, check_can_prune};
 pub(crate) use self::release::{
-    Activity, Hindrance, ReleaseOutcome, ReleaseUpdate, prepare_to_disconnect,
+    Activity, Harm, Hindrance, ReleaseOutcome, ReleaseUpdate, prepare_to_disconnect,
 };
-pub use self::release::{Release, ReleasePlan, ReleaseStep, Released};
+pub use self::release::{Confirmation, Release, ReleasePlan, ReleaseStep, Released};
 pub use self::resolve::resolve;
 pub(crate) use self::resolve::{Resolved, excerpt, ids_of, resolve_all, resolve_one};
 pub(crate) use self::scan::{blind_spot_behind, scan};

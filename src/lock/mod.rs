@@ -32,7 +32,7 @@ pub use artifact::{
 pub(crate) use blind_spot::{BlindSpot, WayRound};
 pub(crate) use change::Switch;
 pub use change::{Change, Refusal};
-pub(crate) use connection::{Connection, Match, Trace, Traffic};
+pub(crate) use connection::{Candidates, Connection, Group, Match, Pairing, Trace, Traffic};
 pub use diagnosis::idle_time;
 pub(crate) use diagnosis::{
     FullDiagnosis, Snapshot, Trouble, Work, diagnose, ends_implausibly_late,

@@ -65,13 +65,6 @@ impl Process {
         self.open.is_some_and(|open| !open.is_writing)
     }
 
-    /// Whether `later` is this process, with the data still open through the same descriptor.
-    pub fn has_same_descriptor(&self, later: &Self) -> bool {
-        let descriptor =
-            |process: &Self| process.open.map(|open| (open.descriptor, open.is_writing));
-        self.pid == later.pid && descriptor(self) == descriptor(later)
-    }
-
     /// Which of the `users` of an upload's data is the one that `lock` is held for. A writer always
     /// matters. A reader may be a backup, so it counts only if the lock does not name another.
     pub fn behind(lock: &Artifact, users: Vec<Self>) -> Option<Self> {

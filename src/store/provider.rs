@@ -115,6 +115,9 @@ pub(crate) struct Server {
 pub(crate) struct StopSignal {
     /// A sentence, without its full stop, on which holders never obey it.
     pub ignored_by: &'static str,
+    /// What a signal costs the client of a stalled upload, if that client does not recover from it.
+    /// Such an upload is better freed by ending its connection, with no signal before that.
+    pub cost: Option<&'static str>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -140,6 +143,10 @@ pub(crate) struct Mixture {
 impl Server {
     pub fn has_stop_signal(&self) -> bool {
         self.stop_signal.is_some()
+    }
+
+    pub fn cost_of_a_signal(&self) -> Option<&'static str> {
+        self.stop_signal.as_ref()?.cost
     }
 
     pub fn ignoring_a_signal(&self) -> &'static str {

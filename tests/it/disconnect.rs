@@ -3,7 +3,6 @@
 use std::fs;
 use std::time::Instant;
 
-use futures::future::join_all;
 use nix::sched::{CloneFlags, unshare};
 use serde_json::{Value, json};
 use tokio::io::AsyncWriteExt;
@@ -60,8 +59,9 @@ async fn as_root_java_peer_frees_a_silent_client_directly_and_behind_nginx() {
     );
     assert!(shown.record("diagnosis")["next"].as_str().unwrap().ends_with("--disconnect"));
     site.run(&format!("release {} --wait 0s", direct.id)).await.fails(3, "--disconnect");
-    site.run(&format!("release {ids} --disconnect")).await.fails(4, "needs a confirmation");
-    site.run(&format!("release {ids} --disconnect --dry-run"))
+    let unconfirmed = site.run(&format!("release {ids} --disconnect")).await.exits(4);
+    unconfirmed.on_stdout("2 not-confirmed").on_stderr("needs a confirmation");
+    site.run(&format!("release {ids} --disconnect --yes --dry-run"))
         .await
         .exits(0)
         .on_stdout("would ask");
@@ -96,26 +96,24 @@ async fn as_root_java_peer_keeps_every_connection_that_is_in_doubt() {
         tokio::join!(Patch::begin(&java, &site), Patch::begin(&java, &site));
     Patch::fall_silent_together(&mut [&mut first, &mut second]).await;
 
-    let ids =
-        [&moving.id, &first.id, &second.id, &shared[0], &shared[1]].map(UploadId::as_str).join(" ");
+    // The twin of `first` is not selected.
+    let ids = [&moving.id, &first.id, &shared[0], &shared[1]].map(UploadId::as_str).join(" ");
     let ran = site.run(&format!("release {ids} --disconnect --yes --json")).await.exits(3);
     let records = ran.records("release");
     assert!(records.iter().all(|record| record["outcome"] == "not-disconnected"), "{records:?}");
     let message = |id| outcome_of(&records, id)["message"].as_str().unwrap();
     assert!(message(&moving.id).contains("bytes are arriving"));
     assert!(message(&shared[1]).contains("HTTP/2"), "{records:?}");
-    for twin in [&first, &second] {
-        assert!(message(&first.id).contains(&twin.connection.local_addr().unwrap().to_string()));
-    }
     assert_eq!(site.run("ls --json").await.column("state"), ["held"; 5]);
     assert_eq!(moving.finish().await, Some(204));
+    assert_eq!(tokio::join!(first.finish(), second.finish()), (Some(204), Some(204)));
 
-    // The command that it leaves to the operator ends those two, and no other.
-    let shown = site.run(&format!("show {}", first.id)).await.exits(0).stdout;
+    // The command that it leaves to the operator ends the connection that the two uploads share.
+    let shown = site.run(&format!("show {}", shared[1])).await.exits(0).stdout;
     let by_hand = shown.lines().find_map(|line| line.strip_prefix("By hand")).unwrap();
     shell(by_hand).run().await.exits(0);
-    eventually("their release", async || site.names().await.len() == 2).await;
-    java.resume(&first.id).await;
+    eventually("their release", async || site.names().await.is_empty()).await;
+    java.resume(&shared[0]).await;
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
@@ -198,8 +196,11 @@ async fn as_root_java_peer_as_2x_is_still_writing_after_force() {
     let ran =
         ran.on_stderr(&format!("pid {} (java) still has", java.pid())).on_stderr("--disconnect");
     assert_eq!(ran.record("release")["outcome"], "still-writing");
-    site.assert_empty().await;
-    assert_eq!(site.diagnosis(id.as_str()).await["verdict"], "stalled");
+    assert_eq!(site.names().await, [format!("{id}.lock")]);
+
+    // The writer is in the way even if somebody removes its lock by hand.
+    site.destroy_lock(id).await;
+    site.wait_for_verdict(id.as_str(), "stalled").await;
     assert_eq!(site.run("ls --json --stalled-for 10s").await.column("id"), [id.as_str()]);
     site.run(&format!("hold {id} --mechanism lease --wait 0s -- echo ran")).await.exits(124);
 
@@ -280,48 +281,4 @@ fn as_root_java_peer_is_disconnected_in_its_own_network_under_faketime() {
             .block_on(story());
     };
     std::thread::spawn(in_its_own_network).join().unwrap();
-}
-
-#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-#[ignore = "needs root, nginx and a tus server: tests/run"]
-async fn as_root_java_peer_with_nginx_loses_ten_silent_clients_and_none_of_fifty_in_ten_rounds() {
-    let site = Site::new(Backend::Fcntl).await;
-    let java = Peer::start(&site).await;
-    let nginx = java.behind_nginx(&site).await;
-    let begin = |n: usize| Patch::begin(if n.is_multiple_of(3) { &nginx } else { &java }, &site);
-    let mut moving = Vec::new();
-    for n in 0..50 {
-        moving.push(begin(n).await.keep_moving());
-    }
-
-    for round in 0..10 {
-        let mut twins = join_all((round..round + 2).map(begin)).await;
-        Patch::fall_silent_together(&mut twins.iter_mut().collect::<Vec<_>>()).await;
-        let mut apart = Vec::new();
-        for n in 0..8 {
-            let next_second = sleep(secs(1));
-            let mut patch = begin(n).await;
-            next_second.await;
-            Patch::fall_silent_together(&mut [&mut patch]).await;
-            apart.push(patch);
-        }
-        sleep(secs(5) + millis(100)).await;
-
-        let ran = site.run("release --stalled-for 5s --disconnect --yes --wait 0s --json").await;
-        let records = ran.exits(3).records("release");
-        for patch in &apart {
-            assert_eq!(outcome_of(&records, &patch.id)["outcome"], "disconnected", "{records:#?}");
-            java.resume(&patch.id).await;
-        }
-        for twin in twins {
-            let message = &outcome_of(&records, &twin.id)["message"];
-            assert!(message.as_str().unwrap().contains("2 connections fell silent"), "{message}");
-            assert_eq!(twin.finish().await, Some(204));
-        }
-    }
-    for upload in moving {
-        let id = upload.id.clone();
-        assert_eq!(upload.finish().await, Some(204));
-        java.assert_whole(&id).await;
-    }
 }

@@ -28,7 +28,7 @@ pub async fn idle_download(peer: &Peer, site: &Site) -> (UploadId, TcpStream) {
 
 #[tokio::test]
 #[ignore = "needs a tus server: tests/run"]
-async fn tusd_peer_a_running_hook_is_processing_and_release_warns() {
+async fn tusd_peer_a_running_hook_is_processing_and_is_not_interrupted() {
     let site = Site::new(Backend::Tusd).await;
     let hooks = [
         (
@@ -48,7 +48,8 @@ async fn tusd_peer_a_running_hook_is_processing_and_release_warns() {
                 (diagnosis["verdict"].as_str(), diagnosis["next"].as_str()),
                 (Some(verdict), None)
             );
-            let planned = site.run(&format!("release {id} --dry-run {flags}")).await;
+            site.run(&format!("release {id} {flags}")).await.fails(4, "post-finish never runs");
+            let planned = site.run(&format!("release {id} --yes --dry-run {flags}")).await;
             planned.exits(0).on_stderr("post-finish never runs");
         }
         site.run("release --stalled-for 1ms --force --yes").await.exits(0).on_stdout("No upload");
@@ -71,9 +72,9 @@ async fn in_tmux_release_asks_before_it_interrupts_a_moving_upload_of_a_tusd_pee
     terminal.press(&["Enter"], "exit=4").await;
     assert_eq!(moving.finish().await, Some(204));
 
-    // A script has nobody to ask, and goes on.
+    // A script must say yes in advance.
     let moving = Patch::begin(&peer, &site).await.keep_moving();
-    site.run(&format!("release {}", moving.id)).await.exits(0).on_stderr("is moving");
+    site.run(&format!("release {} --yes", moving.id)).await.exits(0).on_stderr("is moving");
     assert_ne!(moving.finish().await, Some(204));
 }
 
@@ -89,8 +90,9 @@ async fn tusd_peer_a_download_is_named_with_no_word_of_another_server() {
     assert_eq!(site.diagnosis(id.as_str()).await["verdict"], "processing");
     let shown = site.run(&format!("show {id}")).await.exits(0);
     let shown = shown.on_stdout(&format!("pid {} (tusd) has the data open to read", peer.pid()));
+    site.run(&format!("release {id}")).await.fails(4, "is being downloaded");
     let released =
-        site.run(&format!("release {id} --wait 1s")).await.exits(3).on_stderr("download");
+        site.run(&format!("release {id} --yes --wait 1s")).await.exits(3).on_stderr("download");
     for words in ["1.0.0", "cloud", "drain"] {
         assert!(!shown.stdout.contains(words) && !released.stderr.contains(words), "{words}");
     }

@@ -53,7 +53,7 @@ async fn a_stalled_upload_is_seen_kept_freed_and_resumed(peer: Peer, site: &Site
     site.run("sweep --lock-age 0s --same-host").await.exits(0).on_stdout("Removed 0");
     assert_eq!(locks(site).await, ["held"]);
 
-    let release = format!("release {url} --same-host --json");
+    let release = format!("release {url} --same-host --yes --json");
     let released = if site.backend == Backend::Tusd {
         site.run(&release).await
     } else {
@@ -65,7 +65,8 @@ async fn a_stalled_upload_is_seen_kept_freed_and_resumed(peer: Peer, site: &Site
         waiting.finish().await
     };
     assert_eq!(released.exits(0).record("release")["outcome"], "released");
-    assert_eq!(locks(site).await, [""; 0]);
+    // Java gives up its kernel lock a moment before it removes the file.
+    eventually("no lock file", async || locks(site).await.is_empty()).await;
     assert!(peer.resume(&id).await > LENGTH / 4, "the bytes from before the stall were kept");
 }
 

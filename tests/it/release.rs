@@ -117,7 +117,7 @@ async fn force_removes_a_deaf_holders_lock(backend: Backend) {
         .await;
     let mut holder = store.try_acquire(&id(1)).await.unwrap().unwrap();
     site.run(&release("--force --wait 0s")).await.fails(4, "--yes");
-    site.run(&release("--force --dry-run")).await.exits(0).on_stdout("would ask");
+    site.run(&release("--force --yes --dry-run")).await.exits(0).on_stdout("would ask");
     assert_eq!(holder.renew().await.unwrap(), Ok(()));
 
     site.run(&release("--force --yes --wait 200ms")).await.exits(0).on_stdout("may go on writing");
@@ -218,7 +218,7 @@ async fn a_legacy_holder_that_lost_its_kernel_lock_still_holds_through_its_data(
     assert!(try_posix_lock(&data));
     assert_eq!(site.run("sweep --json --lock-age 0s").await.record("summary")["held"], 1);
 
-    let running = site.tuslock(&release("--json")).start();
+    let running = site.tuslock(&release("--json --yes")).start();
     eventually("the signal", async || has_signal(&site).await).await;
     drop(data);
     assert_eq!(running.finish().await.exits(0).record("release")["outcome"], "released");
@@ -294,6 +294,6 @@ async fn a_renewal_that_moves_the_acquisition_time_is_not_a_new_holder() {
 async fn a_dry_run_tells_of_the_force_that_may_follow_a_disconnect() {
     let site = Site::new(Backend::Lease).await;
     let _holder = deaf_holder(&site).await;
-    let ran = site.run(&release("--disconnect --force --dry-run")).await;
+    let ran = site.run(&release("--disconnect --force --yes --dry-run")).await;
     ran.exits(0).on_stdout("or else force it");
 }

@@ -23,7 +23,7 @@ async fn run_on(site: &Site, command: &str, text: &str) -> Ran {
 async fn assert_found(site: &Site, text: &str, id: &str) {
     let shown = run_on(site, "show --json", text).await.exits(0);
     assert_eq!(shown.record("upload")["id"], id, "{text}");
-    let planned = run_on(site, "release --dry-run --json", text).await.exits(0);
+    let planned = run_on(site, "release --dry-run --yes --json", text).await.exits(0);
     assert_eq!(planned.record("release")["id"], id, "{text}");
 }
 

@@ -1,36 +1,63 @@
 //! What is said of the connections that may carry a stalled upload.
 
-use super::count;
-use crate::lock::{Connection, Match, Process, Span};
+use super::{Suggestions, count};
+use crate::lock::{Candidates, Connection, Match, Process, STALL, Span};
 
 pub fn describe(found: &Match, writer: &Process) -> String {
-    match found {
-        Match::One(only) => {
+    match (found, found.connection()) {
+        (Match::Silent(_), Some(only)) => {
             format!("its client is {}, silent for {}", only.peer, Span(only.silent_for))
         }
-        Match::Busy(only) if only.has_queue => {
+        (_, Some(only)) if only.has_queue => {
             format!("its client is {}, with bytes in flight", only.peer)
         }
-        Match::Busy(only) => {
+        (_, Some(only)) => {
             format!("its client is {}, last heard {} ago", only.peer, Span(only.silent_for))
         }
-        Match::Shared(only) => format!(
-            "only the connection from {} fell silent with it, and that may be another upload's, or carry several as HTTP/2 does",
-            only.peer
+        (Match::Silent(group), None) => format!(
+            "it is one of {} uploads that fell silent together, and their connections can only be ended together: {}",
+            group.count,
+            peers(group)
         ),
-        Match::Several(several) => {
-            let peers: Vec<_> = several.iter().map(|it| it.peer.to_string()).collect();
-            let connections = count(several.len(), "connection");
-            format!("{connections} fell silent with it: {}", peers.join(", "))
+        (Match::Busy(group), None) => format!(
+            "it is one of {} uploads whose connections cannot be told apart, and not all of those are silent: {}",
+            group.count,
+            peers(group)
+        ),
+        (Match::Shared(candidates), None) => format!(
+            "its connection may carry other requests too, as HTTP/2 does. It may be the one from {}",
+            peers(candidates)
+        ),
+        (Match::Ambiguous(candidates), None) => format!(
+            "{writer} has more requests waiting than uploads, so a request that is no upload could be hit. {} may be this upload's: {}",
+            count(candidates.count, "connection"),
+            peers(candidates)
+        ),
+        (Match::None, None) => {
+            format!("no TCP connection that {writer} accepted can be carrying it")
         }
-        Match::None => format!("no connection that {writer} accepted fell silent with it"),
     }
 }
 
-/// The command that ends these connections, for an operator who knows more than we do.
-pub fn reset_command(connections: &[Connection], writer: &Process) -> Option<String> {
+fn peers(candidates: &Candidates) -> String {
+    let named: Vec<_> = candidates.examples.iter().map(|it| it.peer.to_string()).collect();
+    match candidates.count - named.len() {
+        0 => named.join(", "),
+        more => format!("{} and {more} more", named.join(", ")),
+    }
+}
+
+/// The command that selects every upload whose connection may be ended.
+pub fn disconnect_all_command(suggestions: &Suggestions) -> String {
+    let limit = Span(STALL).to_string();
+    suggestions.command("release", None, &["--stalled-for", &limit, "--disconnect"])
+}
+
+/// The command that ends the few connections that are in doubt, for an operator who knows more
+/// than we do.
+pub fn reset_command(found: &Match, writer: &Process) -> Option<String> {
+    let connections = found.candidates().filter(|_| !found.is_counted())?.all()?;
     let filter = |it: &Connection| format!("( src {} and dst {} )", it.local, it.peer);
     let filters: Vec<_> = connections.iter().map(filter).collect();
-    let pid = writer.pid;
-    (!filters.is_empty()).then(|| format!("nsenter -t {pid} -n ss -tK '{}'", filters.join(" or ")))
+    Some(format!("nsenter -t {} -n ss -tK '{}'", writer.pid, filters.join(" or ")))
 }

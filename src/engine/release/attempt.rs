@@ -1,11 +1,16 @@
 //! The release of one upload: the stop signal, the wait, and what follows if the holder stays.
 
+use std::time::Duration;
+
 use tokio::time::{Instant, sleep_until};
 
 use super::{Release, ReleaseOutcome, ReleasePlan, ReleaseStep, Released, has_stalled};
 use crate::engine::{Finding, inspect};
 use crate::lock::{Kind, Policy, WayOut};
 use crate::store::{LockStore, Result};
+
+/// After we have withdrawn a signal, a holder that had already seen it gets this long to leave.
+const TIME_TO_OBEY: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Signal {
@@ -29,19 +34,31 @@ pub(super) struct Attempt<'a, F> {
     pub policy: Policy,
     pub plan: ReleasePlan,
     pub on: F,
-    /// Whether we have ended its connection or removed its lock, which may well stir the upload.
-    pub has_intervened: bool,
+    /// The outcome with which the attempt stops if bytes arrive. `None` if it goes on.
+    if_it_moves: Option<ReleaseOutcome>,
+    watches_progress: bool,
+    has_asked: bool,
     signal: Signal,
 }
 
 impl<'a, F: FnMut(ReleaseStep)> Attempt<'a, F> {
     pub fn new(release: &'a Release, store: &'a dyn LockStore, plan: ReleasePlan, on: F) -> Self {
-        let policy = store.profile().policy();
-        Self { release, store, policy, plan, on, has_intervened: false, signal: Signal::Absent }
+        let if_it_moves = release.outcome_if_it_moves(&plan);
+        Self {
+            release,
+            store,
+            policy: store.profile().policy(),
+            plan,
+            on,
+            watches_progress: if_it_moves.is_some() || release.force || release.disconnect,
+            if_it_moves,
+            has_asked: false,
+            signal: Signal::Absent,
+        }
     }
 
-    pub async fn run(mut self) -> Result<ReleaseOutcome> {
-        let outcome = self.ask_then_insist().await;
+    /// The last step of every attempt: it withdraws our signal, and sees what a force has done.
+    pub async fn finish(&mut self, outcome: Result<ReleaseOutcome>) -> Result<ReleaseOutcome> {
         let is_left_on_purpose = matches!(outcome, Ok(ReleaseOutcome::Common(Released::Signalled)));
         if !is_left_on_purpose && let Err(not_withdrawn) = self.withdraw_signal().await {
             let first_error = outcome.err().unwrap_or(not_withdrawn);
@@ -62,29 +79,22 @@ impl<'a, F: FnMut(ReleaseStep)> Attempt<'a, F> {
         Ok(())
     }
 
-    async fn ask_then_insist(&mut self) -> Result<ReleaseOutcome> {
+    /// Reads the upload again, since the plan may be as old as the operator's confirmation. Then
+    /// it asks the holder, if `asks` says so and we have not asked before.
+    pub async fn begin(&mut self, asks: bool) -> Result<Targets> {
         if self.is_cancelled() {
-            return Ok(Released::Cancelled.into());
+            return Ok(Targets::Settled(Released::Cancelled.into()));
         }
-        // The plan may be as old as the operator's confirmation.
-        let mut targets = self.inspect().await?;
-        if self.is_cancelled() {
-            return Ok(Released::Cancelled.into());
+        match self.inspect().await? {
+            _ if self.is_cancelled() => Ok(Targets::Settled(Released::Cancelled.into())),
+            Targets::Remaining(_) if asks && !self.has_asked => self.ask().await,
+            targets => Ok(targets),
         }
-        if matches!(targets, Targets::Remaining(_)) && self.plan.asks() {
-            targets = self.ask().await?;
-        }
-        let disconnects = self.release.disconnect && self.plan.has_a_servers_lock();
-        if matches!(targets, Targets::Remaining(_)) && disconnects {
-            let outcome = self.disconnect().await?;
-            // What was done to a connection must reach the operator, so nothing is forced after it.
-            let is_untouched = matches!(outcome, ReleaseOutcome::NotDisconnected(_));
-            if !is_untouched || !self.release.may_force(&self.plan) {
-                return Ok(outcome);
-            }
-            targets = self.inspect().await?;
-        }
-        let remaining = match targets {
+    }
+
+    /// Asks the holder, and forces its lock if it stays and the release says so.
+    pub async fn ask_then_force(&mut self) -> Result<ReleaseOutcome> {
+        let remaining = match self.begin(self.plan.asks()).await? {
             Targets::Settled(outcome) => return Ok(outcome),
             Targets::Remaining(remaining) => remaining,
         };
@@ -101,6 +111,7 @@ impl<'a, F: FnMut(ReleaseStep)> Attempt<'a, F> {
     }
 
     async fn ask(&mut self) -> Result<Targets> {
+        self.has_asked = true;
         self.signal = Signal::Standing;
         self.store.request_stop(&self.plan.id).await?;
         let Some(wait) = self.release.wait else {
@@ -110,7 +121,43 @@ impl<'a, F: FnMut(ReleaseStep)> Attempt<'a, F> {
             });
         };
         (self.on)(ReleaseStep::Signalled);
-        self.wait(Instant::now() + wait).await
+        let deadline = Instant::now() + wait;
+        match self.wait(deadline).await? {
+            Targets::Settled(outcome) if outcome.has_begun_to_move() => {
+                self.back_off(outcome, deadline).await.map(Targets::Settled)
+            }
+            targets => Ok(targets),
+        }
+    }
+
+    /// Withdraws the signal from an upload that has begun to move. That is too late if the holder
+    /// has seen the signal, and it is then the holder's last bytes that we saw. So we wait a little,
+    /// and report `outcome` only if the holder stays.
+    async fn back_off(
+        &mut self,
+        outcome: ReleaseOutcome,
+        deadline: Instant,
+    ) -> Result<ReleaseOutcome> {
+        self.withdraw_signal().await?;
+        self.stop_watching_progress();
+        let is_consumed = self.signal == Signal::Consumed;
+        let deadline = if is_consumed { deadline } else { Instant::now() + TIME_TO_OBEY };
+        Ok(match self.wait(deadline).await? {
+            Targets::Settled(settled) => settled,
+            Targets::Remaining(_) if self.has_lost_track() => Released::HolderUnknown.into(),
+            Targets::Remaining(_) if is_consumed => Released::TimedOut { is_consumed }.into(),
+            Targets::Remaining(_) => outcome,
+        })
+    }
+
+    /// For when new bytes no longer matter, as after we have ended the connection.
+    pub fn stop_watching_progress(&mut self) {
+        self.watches_progress = false;
+    }
+
+    /// Whether bytes have arrived since the plan was made.
+    pub fn has_moved(&self) -> bool {
+        self.plan.progress.is_some_and(|progress| progress.has_moved())
     }
 
     pub fn is_cancelled(&self) -> bool {
@@ -176,7 +223,7 @@ impl<'a, F: FnMut(ReleaseStep)> Attempt<'a, F> {
             }
         }
         if !remaining.is_empty() {
-            return self.while_stalled(remaining).await;
+            return self.unless_it_moves(remaining).await;
         }
         let has_expired = harmless.iter().any(|target| target.artifact.expires_at().is_some());
         let released = match others.iter().find(|other| other.verdict.has_holder) {
@@ -187,14 +234,18 @@ impl<'a, F: FnMut(ReleaseStep)> Attempt<'a, F> {
         Ok(Targets::Settled(released.into()))
     }
 
-    /// Every step starts from an inspection, so an upload that stirs is left alone from then on.
-    async fn while_stalled(&self, remaining: Vec<Finding>) -> Result<Targets> {
-        if let Some(limit) = self.release.stalled_for.filter(|_| !self.has_intervened) {
-            let upload = self.store.upload(&self.plan.id).await?;
-            if !has_stalled(&remaining, upload.as_ref(), limit) {
-                return Ok(Targets::Settled(ReleaseOutcome::NotStalled));
-            }
-        }
-        Ok(Targets::Remaining(remaining))
+    /// Every step starts from an inspection, so an upload that moves is noticed before the next one.
+    async fn unless_it_moves(&mut self, remaining: Vec<Finding>) -> Result<Targets> {
+        let Some(progress) = self.plan.progress.as_mut().filter(|_| self.watches_progress) else {
+            return Ok(Targets::Remaining(remaining));
+        };
+        let upload = progress.update(self.store, &self.plan.id).await?;
+        let is_no_longer_stalled = |limit| !has_stalled(&remaining, upload.as_ref(), limit);
+        let is_active =
+            self.has_moved() || self.release.stalled_for.is_some_and(is_no_longer_stalled);
+        Ok(match &self.if_it_moves {
+            Some(outcome) if is_active => Targets::Settled(outcome.clone()),
+            _ => Targets::Remaining(remaining),
+        })
     }
 }

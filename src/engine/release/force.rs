@@ -7,11 +7,18 @@ use tokio::time::Instant;
 use super::attempt::{Attempt, Targets};
 use super::{ReleaseOutcome, ReleaseStep, Released};
 use crate::engine::{Finding, inspect};
-use crate::lock::{Permit, Process, WayOut};
+use crate::lock::{Permit, WayOut};
 use crate::store::{Error, ErrorKind, Removal, Result};
 
 /// No server renews more often.
 const SHORTEST_RENEWAL: Duration = Duration::from_secs(1);
+
+impl Finding {
+    pub(super) fn is_a_servers_removable_lock(&self) -> bool {
+        let can_be_removed = self.ends_by(WayOut::AskOrForce) || self.ends_by(WayOut::ForceOnly);
+        can_be_removed && !self.artifact.is_operators()
+    }
+}
 
 impl<F: FnMut(ReleaseStep)> Attempt<'_, F> {
     pub async fn force(&mut self, mut targets: Vec<Finding>) -> Result<ReleaseOutcome> {
@@ -22,11 +29,17 @@ impl<F: FnMut(ReleaseStep)> Attempt<'_, F> {
             }
             return Ok(Released::Unforceable(lock.pid()).into());
         }
-        (self.on)(ReleaseStep::Forcing);
         let is_only_foreign = targets.iter().all(|target| target.ends_by(WayOut::Remove));
         // The holder may renew, or have the mutex, between our read and our removal.
         let deadline = Instant::now() + self.policy.grace * 4;
-        while !self.remove_all(targets).await? {
+        loop {
+            if let Some(refusal) = self.refusal_beside_a_writer(&targets).await? {
+                return Ok(refusal);
+            }
+            (self.on)(ReleaseStep::Forcing);
+            if self.remove_all(targets).await? {
+                break;
+            }
             self.pause(deadline).await;
             targets = match self.inspect().await? {
                 Targets::Settled(outcome) => return Ok(outcome),
@@ -45,6 +58,19 @@ impl<F: FnMut(ReleaseStep)> Attempt<'_, F> {
             }
         }
         Ok(if is_only_foreign { Released::Cleared } else { Released::Forced }.into())
+    }
+
+    /// Without its lock a writer would go on beside the next request, and the two would corrupt the
+    /// file. So a server's lock stays while we can see that the upload is being written.
+    async fn refusal_beside_a_writer(&self, targets: &[Finding]) -> Result<Option<ReleaseOutcome>> {
+        if !targets.iter().any(Finding::is_a_servers_removable_lock) {
+            return Ok(None);
+        }
+        let writer = match self.store.profile().host.as_ref().zip(self.plan.data.as_ref()) {
+            Some((host, data)) => host.writer(data).await?,
+            None => None,
+        };
+        Ok((writer.is_some() || self.has_moved()).then_some(ReleaseOutcome::NotForced(writer)))
     }
 
     /// Says whether each target that is ours to remove was removed.
@@ -68,7 +94,7 @@ impl<F: FnMut(ReleaseStep)> Attempt<'_, F> {
     /// A live holder learns of a removal at its next renewal. Some then write their lock again,
     /// some go on writing the upload, and an operator's hold only then gives up its other locks.
     pub async fn confirm_force(&mut self) -> Result<ReleaseOutcome> {
-        self.has_intervened = true;
+        self.stop_watching_progress();
         self.watch_the_holder().await.map_err(|error| {
             let message = format!("the lock was removed, but what followed was not seen: {error}");
             Error::new(error.kind(), message).with_hint("show tells whether its holder is back")
@@ -126,21 +152,11 @@ impl<F: FnMut(ReleaseStep)> Attempt<'_, F> {
         }
     }
 
-    /// The old writer may show by itself, or be hidden behind the lock of the resumed upload.
+    /// A request may have opened the data between our last look for a writer and the removal.
     async fn still_writing(&self) -> Result<Option<ReleaseOutcome>> {
         let findings = inspect(self.store, &self.plan.id, &self.policy).await?;
-        if let Some(stray) = findings.into_iter().find(|it| it.artifact.is_stray_writer()) {
-            return Ok(Some(ReleaseOutcome::StillWriting(stray.artifact.process.map(|it| *it))));
-        }
-        let Some((writer, host)) = self.plan.writer().zip(self.store.profile().host.as_ref())
-        else {
-            return Ok(None);
-        };
-        let upload = self.store.upload(&self.plan.id).await?;
-        let Some(data) = upload.and_then(|upload| upload.data_file) else { return Ok(None) };
-        let is_the_old_one = |user: &Process| writer.has_same_descriptor(user);
-        let old_writer = host.users(&data).await?.processes.into_iter().find(is_the_old_one);
-        Ok(old_writer.map(|writer| ReleaseOutcome::StillWriting(Some(writer))))
+        let stray = findings.into_iter().find(|finding| finding.artifact.is_stray_writer());
+        Ok(stray.map(|stray| ReleaseOutcome::StillWriting(stray.artifact.process.map(|it| *it))))
     }
 
     /// Pauses between two looks, and says whether the next is the last.

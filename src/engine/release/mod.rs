@@ -1,25 +1,31 @@
 //! Asking a holder to let go, waiting until it has, and forcing it if the operator says so.
 
 mod attempt;
+mod confirmation;
 mod disconnect;
 mod force;
 mod many;
 mod outcome;
+mod progress;
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 
 use self::attempt::Attempt;
-use self::disconnect::SharedTraces;
+pub use self::confirmation::Confirmation;
+pub(crate) use self::confirmation::{Activity, Harm};
 pub(crate) use self::disconnect::prepare_to_disconnect;
 pub(crate) use self::many::ReleaseUpdate;
 pub use self::outcome::Released;
 pub(crate) use self::outcome::{Hindrance, ReleaseOutcome};
+use self::progress::Progress;
 use super::{Finding, Stall, holder, inspect};
-use crate::lock::{Artifact, BlindSpot, Policy, Process, STALL, State, Upload, UploadId, WayOut};
-use crate::store::{Error, ErrorKind, LockStore, LockView, Result};
+use crate::lock::{
+    Artifact, BlindSpot, DataFile, Policy, Process, STALL, State, Upload, UploadId, WayOut,
+    idle_time,
+};
+use crate::store::{Error, ErrorKind, LockStore, LockView, Profile, Result};
 
 /// So much of a holder id is shown in a table, and is enough to name it.
 const SHORT_HOLDER: usize = 8;
@@ -34,15 +40,17 @@ pub struct Release {
     pub poll: Duration,
     /// Act only on this holder: its id or the first 8 characters of that, a pid, or a hold's id.
     pub holder: Option<String>,
-    /// Remove the lock if the holder has not left by the end of the wait.
+    /// Remove the lock if the holder has not left by the end of the wait. This needs a
+    /// confirmation, and a server's lock stays while its upload is seen to be written.
     pub force: bool,
+    /// How far the operator has agreed to a release that can do harm.
+    pub confirmation: Confirmation,
     /// Ends the wait. The stop signal is withdrawn, and nothing is forced.
     pub cancel: CancellationToken,
-    /// End the holder's connection if it has not left by the end of the wait.
+    /// End the holder's connection once that is silent. Only [`Self::run_all`] does this.
     pub(crate) disconnect: bool,
     /// Act only while the upload has been stalled for this long.
     pub(crate) stalled_for: Option<Duration>,
-    pub(crate) traces: Arc<SharedTraces>,
 }
 
 impl Default for Release {
@@ -52,10 +60,10 @@ impl Default for Release {
             poll: Duration::from_millis(100),
             holder: None,
             force: false,
+            confirmation: Confirmation::None,
             cancel: CancellationToken::new(),
             disconnect: false,
             stalled_for: None,
-            traces: Arc::default(),
         }
     }
 }
@@ -78,16 +86,13 @@ pub struct ReleasePlan {
     pub(crate) may_miss_the_process: bool,
     /// What a release would interrupt.
     pub(crate) activity: Option<Activity>,
+    /// For how long the holder has brought no bytes, where the store can tell.
+    pub(crate) idle: Option<Duration>,
+    /// The upload's data, if it is a file.
+    data: Option<DataFile>,
+    /// `None` if the upload could not be read, or no server's request holds it.
+    progress: Option<Progress>,
     has_stop_signal: bool,
-}
-
-/// What a holder is doing that is no stall.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Activity {
-    /// The last bytes came this long ago.
-    Moving(Duration),
-    Complete,
-    Download,
 }
 
 /// What a release is doing.
@@ -113,6 +118,9 @@ impl ReleasePlan {
             process: None,
             may_miss_the_process: false,
             activity: None,
+            idle: None,
+            data: None,
+            progress: None,
             has_stop_signal: false,
         }
     }
@@ -140,8 +148,22 @@ impl ReleasePlan {
         self.process.as_ref().filter(|process| process.is_writing())
     }
 
-    fn activity(&self, upload: &Upload) -> Option<Activity> {
-        let lock = &self.targets.iter().find(|target| target.could_stall())?.artifact;
+    /// Whether a force would leave the lock, because a process is seen writing the upload.
+    pub(crate) fn is_guarded_by_a_writer(&self) -> bool {
+        self.writer().is_some() && self.targets.iter().any(Finding::is_a_servers_removable_lock)
+    }
+
+    /// Notes what the upload shows of the request that holds it.
+    fn note(&mut self, upload: &Upload) {
+        if let Some(lock) = self.targets.iter().find(|target| target.could_stall()) {
+            self.activity = self.activity(&lock.artifact, upload);
+            self.idle = idle_time(&lock.artifact, upload);
+            self.progress = Some(Progress::of(upload));
+        }
+        self.data.clone_from(&upload.data_file);
+    }
+
+    fn activity(&self, lock: &Artifact, upload: &Upload) -> Option<Activity> {
         if self.process.as_ref().is_some_and(Process::is_reading) {
             return Some(Activity::Download);
         }
@@ -157,7 +179,7 @@ impl ReleasePlan {
         self.has_stop_signal && self.has_a_servers_lock()
     }
 
-    fn has_a_servers_lock(&self) -> bool {
+    pub(crate) fn has_a_servers_lock(&self) -> bool {
         self.has_target(WayOut::AskOrForce) || self.has_target(WayOut::AskOnly)
     }
 
@@ -174,6 +196,12 @@ impl ReleasePlan {
 impl Release {
     pub(crate) fn may_force(&self, plan: &ReleasePlan) -> bool {
         self.force && !plan.has_target(WayOut::AskOnly)
+    }
+
+    /// Whether the first step is a stop signal. A disconnect goes without one where the client
+    /// would not recover from it.
+    pub(crate) fn asks_first(&self, plan: &ReleasePlan, profile: &Profile) -> bool {
+        plan.asks() && !(self.disconnect && profile.server.cost_of_a_signal().is_some())
     }
 
     /// Inspects the upload, and changes nothing.
@@ -245,7 +273,9 @@ impl Release {
         let seen = holder::find(view, &plan.targets, upload.as_ref()).await?;
         plan.process = seen.process;
         plan.may_miss_the_process = seen.may_be_hidden;
-        plan.activity = upload.as_ref().and_then(|upload| plan.activity(upload));
+        if let Some(upload) = &upload {
+            plan.note(upload);
+        }
 
         let Some(limit) = self.stalled_for else { return Ok(plan) };
         if plan.activity == Some(Activity::Download)
@@ -264,10 +294,13 @@ impl Release {
         plan: ReleasePlan,
         on: impl FnMut(ReleaseStep),
     ) -> Result<Released> {
-        match plan.settled {
-            Some(settled) => Ok(settled),
-            None => Ok(Attempt::new(self, store, plan, on).run().await?.released()),
+        let plan = self.vet(plan);
+        if let Some(settled) = plan.settled {
+            return Ok(settled);
         }
+        let mut attempt = Attempt::new(self, store, plan, on);
+        let outcome = attempt.ask_then_force().await;
+        Ok(attempt.finish(outcome).await?.released())
     }
 }
 

@@ -1,21 +1,30 @@
-//! How a release ends, and the library's name for that, whose variants are fixed.
+//! How a release ends, in full and in the shorter form that the library reports.
 
 use std::net::SocketAddr;
 
+use super::Harm;
 use crate::lock::{BlindSpot, Match, Owner, Process};
 use crate::store::Error;
+use crate::store::host::EndedConnection;
 
 /// How a release ended.
 #[derive(Clone, Debug)]
 pub(crate) enum ReleaseOutcome {
     /// In one of the ways that the library has a name for.
     Common(Released),
-    /// The connection from this peer was ended.
-    Disconnected { peer: SocketAddr, has_left: bool },
+    /// This connection was ended.
+    Disconnected { connection: EndedConnection, has_left: bool },
     /// The holder is still there, and no connection was ended.
     NotDisconnected(Hindrance),
     /// No live lock is left, but this process, if it is visible, is writing the upload.
     StillWriting(Option<Process>),
+    /// The lock was left, because this process is writing the upload. `None` if the writer shows
+    /// only by the bytes that it has stored.
+    NotForced(Option<Process>),
+    /// This step needs a yes, and none was given. Nothing was changed.
+    NotConfirmed(Harm),
+    /// The upload showed no movement when the release was planned, and bytes have arrived since.
+    BeganToMove,
     /// Only stalled uploads were to be released, and this is none any more.
     NotStalled,
     /// No lock of this store can be seen. Nothing was changed.
@@ -31,6 +40,8 @@ pub(crate) enum ReleaseOutcome {
 pub(crate) enum Hindrance {
     /// No process that we can see has the data open to write.
     NoWriter,
+    /// The writer has been stopped by a signal.
+    Stopped,
     Moving,
     Unidentified(Match),
     /// By our rights, or by the kernel.
@@ -73,6 +84,9 @@ pub enum Released {
     Returned,
     /// The wait was cancelled.
     Cancelled,
+    /// The holder was left alone, because the release lacks the [`Confirmation`](super::Confirmation)
+    /// for what it would have done.
+    NotConfirmed,
 }
 
 impl Released {
@@ -97,16 +111,23 @@ impl ReleaseOutcome {
             Self::Disconnected { .. } | Self::NotDisconnected(_) | Self::NoStopSignal => {
                 Released::TimedOut { is_consumed: false }
             }
-            Self::StillWriting(writer) => Released::Unforceable(writer.as_ref().map(|it| it.pid)),
+            Self::StillWriting(writer) | Self::NotForced(writer) => {
+                Released::Unforceable(writer.as_ref().map(|it| it.pid))
+            }
+            Self::NotConfirmed(_) | Self::BeganToMove => Released::NotConfirmed,
             Self::NotStalled => Released::NotHeld,
             Self::Unseen(_) | Self::NotUnderstood => Released::HolderUnknown,
         }
     }
 
+    pub(super) fn has_begun_to_move(&self) -> bool {
+        matches!(self, Self::BeganToMove | Self::NotStalled)
+    }
+
     /// The connection that was ended.
     pub fn peer(&self) -> Option<SocketAddr> {
         match self {
-            Self::Disconnected { peer, .. } => Some(*peer),
+            Self::Disconnected { connection, .. } => Some(connection.peer),
             _ => None,
         }
     }

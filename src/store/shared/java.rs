@@ -8,6 +8,7 @@ pub(crate) const SERVER: Server = Server {
     generation: early_generation,
     stop_signal: Some(StopSignal {
         ignored_by: "Servers before 1.0.0-3.2, and requests without a body, never react",
+        cost: None,
     }),
     needs_a_disconnect: true,
     mends_its_offset: true,

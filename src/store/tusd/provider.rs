@@ -20,6 +20,9 @@ pub(super) const SERVER: Server = Server {
     generation,
     stop_signal: Some(StopSignal {
         ignored_by: "tusd looks for one every 5 s, but lets a download run on",
+        cost: Some(
+            "tusd answers a signalled request with 400, and tus-js-client then gives up without a retry",
+        ),
     }),
     needs_a_disconnect: false,
     mends_its_offset: true,

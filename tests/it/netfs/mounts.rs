@@ -115,6 +115,7 @@ async fn the_line_that_doctor_gives_mends_the_mount() {
 async fn a_short_wait_is_raised_before_anything_is_forced() {
     let site = Site::new(Backend::Lease).await;
     let _server = StandIn::holding(&site, &id(1));
-    let ran = site.run(&format!("release {} --force --wait 1s --dry-run", id(1))).await.exits(0);
+    let ran =
+        site.run(&format!("release {} --force --yes --wait 1s --dry-run", id(1))).await.exits(0);
     ran.on_stderr("only after 10s").on_stdout("force it after 10s");
 }

@@ -14,7 +14,7 @@ async fn a_tusd_peer_is_seen_kept_freed_and_held() {
     let _connection = peer.stall(&id).await;
     eventually("its lock", async || site.states("--same-host").await == ["held"]).await;
     site.run("sweep --same-host --lock-age 0s").await.exits(0).on_stdout("Removed 0");
-    site.run(&format!("release {id} --same-host")).await.exits(0).on_stdout("released");
+    site.run(&format!("release {id} --same-host --yes")).await.exits(0).on_stdout("released");
     site.run("doctor --probe").await.exits(0).on_stdout("pass  hard-links");
 
     // It outlasts several renewals, each of which checks that the pid file is still ours.

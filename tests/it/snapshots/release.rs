@@ -12,7 +12,9 @@ use crate::support::{Backend, Running, Site, eventually, now};
 async fn dry_runs() {
     let (site, mut log) = (Site::new(Backend::Lease).await, Transcript::default());
     plant::clutter(&site).await;
-    for args in ["live dead", "live --no-wait", "live kept blocked --force --wait 5s"] {
+    for args in
+        ["live dead", "live --no-wait", "live --force", "live kept blocked --force --yes --wait 5s"]
+    {
         log.both(&site, &format!("release --dry-run {args}")).await;
     }
     log.note("Ids on stdin: two, and then too many");

@@ -14,9 +14,9 @@ use crate::cli::args::{self, Thresholds};
 use crate::cli::audit::{Audit, Change, Ending};
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::ids::{self, IdLimit};
-use crate::cli::present::release::{self as words, Answer, Answers};
+use crate::cli::present::release::{self as words, Answer, Answers, Telling};
 use crate::cli::term::Ui;
-use crate::engine::{self, Release, ReleasePlan, ReleaseUpdate, StoreSpec};
+use crate::engine::{self, Confirmation, Release, ReleasePlan, ReleaseUpdate, StoreSpec};
 use crate::lock::{Span, UploadId};
 use crate::store::{ErrorKind, LockStore, Profile};
 
@@ -36,7 +36,7 @@ pub struct Args {
     #[arg(long, value_name = "T", value_parser = args::positive_duration)]
     stalled_for: Option<Duration>,
 
-    /// How long to wait for the holder to leave [default: 60s, or 5s with --disconnect]
+    /// How long to wait for the holder to leave [default: 60s, or 5s before a disconnect]
     #[arg(long, value_name = "T", value_parser = args::duration)]
     wait: Option<Duration>,
 
@@ -48,11 +48,11 @@ pub struct Args {
     #[arg(long, value_name = "H")]
     holder: Option<String>,
 
-    /// On disk: if the holder outlasts the wait, end its connection once that is silent for 10s
+    /// On disk: end the holder's connection once that has been silent for 10s
     #[arg(long)]
     disconnect: bool,
 
-    /// Remove the lock if the holder has not left after the wait
+    /// Remove the lock if the holder has not left after the wait, unless it is seen writing
     #[arg(long)]
     force: bool,
 
@@ -60,7 +60,7 @@ pub struct Args {
     #[arg(long, value_name = "TEXT", value_parser = args::reason)]
     reason: Option<String>,
 
-    /// Do not ask before forcing, disconnecting or interrupting
+    /// Agree to force, to disconnect, and to interrupt an upload that is moving or complete
     #[arg(short, long)]
     yes: bool,
 
@@ -108,40 +108,51 @@ async fn release(
         learn_clock(&*store).await?;
     }
 
-    let release = args.release(context, store.profile());
+    let profile = store.profile();
+    let mut release = args.release(context, profile);
     let planned = match args.stalled_for {
         Some(limit) => subjects::plan_stalled(context, &*store, &release, limit).await?,
         None => subjects::plan_named(context, &*store, &release, &resolved).await?,
     };
-    let mut answers = Answers {
-        release: &release,
-        holder: args.holder.as_deref(),
-        pasted: texts.first().filter(|_| texts.len() == 1).map(String::as_str),
-        profile: store.profile(),
-        suggestions: &context.suggestions(spec),
-        summary: words::Summary::default(),
-    };
-    let mut exit = Exit::Done;
     let mut plans = Vec::new();
+    let mut unplanned = Vec::new();
     for (id, plan) in planned {
         match plan {
             Ok(plan) => plans.push(plan),
-            Err(error) => exit = exit.max(print(ui, answers.failed(&id, error, Duration::ZERO))),
+            Err(error) => unplanned.push((id, error)),
         }
     }
 
-    confirm::warn_of_interruptions(context, &answers, &plans);
+    let can_get_a_yes = args.yes || ui.can_ask();
+    ui.warn_all(words::warnings(&release, profile, &plans, can_get_a_yes));
+    release.confirmation = args.confirmation(context, &release, profile, &plans).await?;
+    let plans: Vec<_> = plans.into_iter().map(|plan| release.vet(plan)).collect();
+
+    let mut answers = Answers {
+        release: &release,
+        holder: args.holder.as_deref(),
+        flags: args.flags(),
+        pasted: texts.first().filter(|_| texts.len() == 1).map(String::as_str),
+        profile,
+        suggestions: &context.suggestions(spec),
+        is_about_several: plans.len() + unplanned.len() > 1,
+        totals: words::Totals::default(),
+    };
+    let mut exit = Exit::Done;
+    for (id, error) in unplanned {
+        exit = exit.max(print(ui, answers.failed(&id, error, Duration::ZERO)));
+    }
     if args.dry_run {
         for plan in &plans {
             exit = exit.max(print(ui, answers.planned(plan)));
         }
     } else {
-        if !args.yes {
-            confirm::confirm(context, &answers, &plans, args.always_asks).await?;
-        }
         exit = exit.max(release_all(args, context, &store, plans, &mut answers).await?);
     }
-    ui.json(&answers.summary);
+    if answers.is_about_several {
+        print_totals(ui, &answers);
+    }
+    ui.json(&answers.totals.summary);
     Ok(exit.max(context.interrupt.exit()))
 }
 
@@ -156,8 +167,10 @@ async fn learn_clock(store: &dyn LockStore) -> Result<(), Failure> {
 
 impl Args {
     /// A holder that has not seen the signal has not been asked, so nothing is done to it sooner.
-    fn wait(&self, context: &Context, delay: Duration) -> Duration {
-        let usual = if self.disconnect { WAIT_BEFORE_A_DISCONNECT + delay } else { WAIT };
+    fn wait(&self, context: &Context, profile: &Profile) -> Duration {
+        let delay = profile.signal_delay;
+        let precedes_a_disconnect = self.disconnect && profile.server.cost_of_a_signal().is_none();
+        let usual = if precedes_a_disconnect { WAIT_BEFORE_A_DISCONNECT + delay } else { WAIT };
         let given = self.wait.unwrap_or(usual);
         if given >= delay {
             return given;
@@ -174,7 +187,7 @@ impl Args {
 
     fn release(&self, context: &Context, profile: &Profile) -> Release {
         Release {
-            wait: (!self.no_wait).then(|| self.wait(context, profile.signal_delay)),
+            wait: (!self.no_wait).then(|| self.wait(context, profile)),
             holder: self.holder.as_ref().map(|holder| holder.trim_start_matches("pid ").into()),
             force: self.force,
             disconnect: self.disconnect,
@@ -182,6 +195,41 @@ impl Args {
             cancel: context.interrupt.token(),
             ..Release::default()
         }
+    }
+
+    /// A dry run on a terminal asks nothing, and shows what would follow a yes.
+    async fn confirmation(
+        &self,
+        context: &Context,
+        release: &Release,
+        profile: &Profile,
+        plans: &[ReleasePlan],
+    ) -> Result<Confirmation, Failure> {
+        if self.yes {
+            Ok(Confirmation::InAdvance)
+        } else if self.dry_run && context.ui.can_ask() {
+            Ok(Confirmation::OfThePlan)
+        } else {
+            confirm::ask(context, release, profile, plans, self.always_asks).await
+        }
+    }
+
+    /// The flags that say how to release, as the operator would type them again.
+    fn flags(&self) -> Vec<String> {
+        let switches = [
+            (self.disconnect, "--disconnect"),
+            (self.force, "--force"),
+            (self.no_wait, "--no-wait"),
+        ];
+        let switches = switches.into_iter().filter(|(is_given, _)| *is_given);
+        let wait = self.wait.map(|wait| humantime::format_duration(wait).to_string());
+        let options = [
+            ("--wait", wait),
+            ("--holder", self.holder.clone()),
+            ("--reason", self.reason.clone()),
+        ];
+        let options = options.into_iter().filter_map(|(flag, value)| Some([flag.into(), value?]));
+        switches.map(|(_, flag)| flag.into()).chain(options.flatten()).collect()
     }
 
     /// What it may do, for the audit log.
@@ -218,7 +266,8 @@ async fn release_all(
         let (plan, result) = match update {
             ReleaseUpdate::End(plan, result) => (plan, result),
             ReleaseUpdate::Step(id, step) => {
-                progress.set_message(&format!("{}: {id}", words::step(step, release)));
+                progress
+                    .set_message(&format!("{}: {id}", words::step(step, release, store.profile())));
                 continue;
             }
         };
@@ -250,11 +299,17 @@ fn changes<'a>(
 fn print(ui: &Ui, answer: Answer) -> Exit {
     ui.json(&answer.record);
     ui.flush();
-    match answer.failure {
-        Some(failure) => ui.report(&failure),
-        None => {
-            ui.say(&answer.record.line());
-            Exit::Done
-        }
+    match answer.telling {
+        Telling::Line(line) => ui.say(&line),
+        Telling::Failure(failure) => _ = ui.report(&failure),
+    }
+    answer.exit
+}
+
+fn print_totals(ui: &Ui, answers: &Answers) {
+    ui.say(&answers.totals.line());
+    ui.warn_all(Vec::from_iter(answers.warning_after_force()));
+    if let Some(failure) = answers.commonest_failure() {
+        ui.report(&failure);
     }
 }

@@ -1,18 +1,24 @@
 //! How each release ended.
 
+mod dry_run;
 mod hint;
 mod outcome;
+mod totals;
+mod warnings;
 
 use std::net::SocketAddr;
 use std::time::Duration;
 
 use serde::Serialize;
 
-use self::outcome::asked;
+use self::hint::Adviser;
+use self::totals::Setback;
+pub use self::totals::Totals;
+pub use self::warnings::warnings;
 use super::{Suggestions, json};
 use crate::cli::failure::{Exit, Failure};
 use crate::engine::{Release, ReleaseOutcome, ReleasePlan, ReleaseStep, Released};
-use crate::lock::{Span, UploadId, WayOut};
+use crate::lock::{Span, UploadId};
 use crate::store::{Error, Profile};
 
 #[derive(Serialize)]
@@ -28,20 +34,19 @@ pub struct Record<'a> {
     pub peer: Option<SocketAddr>,
 }
 
-#[derive(Default, Serialize)]
-#[serde(tag = "type", rename = "summary")]
-pub struct Summary {
-    released: u64,
-    not_held: u64,
-    still_held: u64,
-    not_stalled: u64,
-    errors: u64,
-}
-
 /// What the operator is told of one upload.
 pub struct Answer<'a> {
     pub record: Record<'a>,
-    pub failure: Option<Failure>,
+    pub telling: Telling,
+    pub exit: Exit,
+}
+
+/// The form that an answer takes for people.
+pub enum Telling {
+    /// A line of the result.
+    Line(String),
+    /// An error with its next step.
+    Failure(Failure),
 }
 
 /// Words the answers of one command, and counts them.
@@ -49,56 +54,53 @@ pub struct Answers<'a> {
     pub release: &'a Release,
     /// `--holder` as it was typed.
     pub holder: Option<&'a str>,
+    /// The flags that repeat this release, without those that select its uploads.
+    pub flags: Vec<String>,
     /// What the operator gave for the upload, if there is just one.
     pub pasted: Option<&'a str>,
     pub profile: &'a Profile,
     pub suggestions: &'a Suggestions,
-    pub summary: Summary,
+    /// With several uploads each gets only a short line, and one next step follows the totals.
+    pub is_about_several: bool,
+    pub totals: Totals,
 }
 
 impl Record<'_> {
-    pub fn line(&self) -> String {
+    fn line(&self) -> String {
         format!("{}: {}", self.id, self.message)
+    }
+
+    fn short_line(&self) -> String {
+        let peer = self.peer.map(|peer| format!(" ({peer})")).unwrap_or_default();
+        format!("{}: {}{peer}", self.id, self.outcome)
     }
 }
 
 impl<'a> Answers<'a> {
     /// What a dry run says.
     pub fn planned(&mut self, plan: &ReleasePlan) -> Answer<'a> {
-        if let Some(outcome) = &plan.outcome {
-            return self.ended(plan, outcome, Duration::ZERO);
+        match self.predict(plan) {
+            dry_run::Prediction::Outcome(outcome) => self.ended(plan, &outcome, Duration::ZERO),
+            dry_run::Prediction::Steps(name, steps) => {
+                let record = self.record(&plan.id, plan.holder(), (name, steps), Duration::ZERO);
+                self.totals.count_line(name);
+                Answer { telling: Telling::Line(record.line()), record, exit: Exit::Done }
+            }
         }
-        let ask = format!("would ask {} to let go", asked(plan));
-        let mut disconnect =
-            "end its client's connection if that is silent and identified".to_owned();
-        if self.release.may_force(plan) {
-            disconnect += ", or else force it";
-        }
-        let words = match (plan.asks(), self.release.wait.map(Span)) {
-            (false, _) if self.release.disconnect && !self.profile.server.has_stop_signal() => {
-                ("would-disconnect", format!("would {disconnect}"))
-            }
-            (false, _) if plan.has_target(WayOut::AskOnly) => {
-                return self.ended(plan, &Released::Unforceable(None).into(), Duration::ZERO);
-            }
-            (false, _) => ("would-force", "would remove the lock at once".into()),
-            (true, None) => ("would-signal", ask),
-            (true, Some(wait)) if self.release.disconnect => {
-                ("would-disconnect", format!("{ask}, and after {wait} {disconnect}"))
-            }
-            (true, Some(wait)) if self.release.force => {
-                ("would-force", format!("{ask}, and force it after {wait}"))
-            }
-            (true, Some(wait)) => ("would-signal", format!("{ask}, and wait up to {wait}")),
-        };
-        let record = self.record(&plan.id, plan.holder(), words, Duration::ZERO);
-        Answer { record, failure: None }
     }
 
     pub fn failed(&mut self, id: &UploadId, error: Error, waited: Duration) -> Answer<'a> {
-        self.summary.errors += 1;
         let record = self.record(id, None, ("failed", error.to_string()), waited);
-        Answer { record, failure: Some(error.into()) }
+        let failure = Failure::from(error);
+        let exit = failure.exit;
+        self.totals.count_error(&record, &failure);
+        // The name of this outcome says nothing, so the line has the cause.
+        let telling = if self.is_about_several {
+            Telling::Line(format!("{}: {}", record.short_line(), record.message))
+        } else {
+            Telling::Failure(failure)
+        };
+        Answer { record, telling, exit }
     }
 
     pub fn ended(
@@ -110,19 +112,36 @@ impl<'a> Answers<'a> {
         let words = self.describe(plan, outcome, Span(waited));
         let record =
             Record { peer: outcome.peer(), ..self.record(&plan.id, plan.holder(), words, waited) };
-        if !outcome.released().is_success() {
-            self.summary.still_held += 1;
-            let hint = self.hint(plan, outcome);
-            let failure = Failure { exit: Exit::StillHeld, message: record.line(), hint };
-            return Answer { record, failure: Some(failure) };
-        }
-        match outcome {
-            ReleaseOutcome::NotStalled => self.summary.not_stalled += 1,
-            ReleaseOutcome::Common(Released::NotHeld) => self.summary.not_held += 1,
-            ReleaseOutcome::Common(Released::Signalled) => self.summary.still_held += 1,
-            _ => self.summary.released += 1,
-        }
-        Answer { record, failure: None }
+        self.totals.count_outcome(&record, plan, outcome);
+        let exit = exit_of(outcome);
+        let telling = match exit {
+            _ if self.is_about_several => Telling::Line(record.short_line()),
+            Exit::Done => Telling::Line(record.line()),
+            _ => {
+                let ids = std::slice::from_ref(&plan.id);
+                let hint = Adviser { answers: self, plan, ids }.hint(outcome);
+                Telling::Failure(Failure { exit, message: record.line(), hint })
+            }
+        };
+        Answer { record, telling, exit }
+    }
+
+    /// The short lines leave out what a force risks, so a run over several uploads says it once.
+    pub fn warning_after_force(&self) -> Option<String> {
+        self.totals.has_forced_a_lock().then(|| self.profile.server.risk_of_force.into())
+    }
+
+    /// The failure that most uploads of the run had, with the next step for all of them.
+    pub fn commonest_failure(&self) -> Option<Failure> {
+        let failures = self.totals.commonest_failure()?;
+        let (exit, hint) = match &failures.first {
+            Setback::Error(failure) => (failure.exit, failure.hint.clone()),
+            Setback::Outcome(plan, outcome) => (
+                exit_of(outcome),
+                Adviser { answers: self, plan, ids: &failures.ids }.hint(outcome),
+            ),
+        };
+        Some(Failure { exit, message: failures.message(), hint })
     }
 
     fn record(
@@ -138,10 +157,20 @@ impl<'a> Answers<'a> {
     }
 }
 
-pub fn step(step: ReleaseStep, release: &Release) -> String {
+fn exit_of(outcome: &ReleaseOutcome) -> Exit {
+    match outcome.released() {
+        released if released.is_success() => Exit::Done,
+        Released::NotConfirmed => Exit::Refused,
+        _ => Exit::StillHeld,
+    }
+}
+
+pub fn step(step: ReleaseStep, release: &Release, profile: &Profile) -> String {
     let wait = release.wait.unwrap_or_default();
     match step {
-        ReleaseStep::Signalled if release.disconnect => {
+        ReleaseStep::Signalled
+            if release.disconnect && profile.server.cost_of_a_signal().is_none() =>
+        {
             format!("asked, and disconnecting after {}", Span(wait))
         }
         ReleaseStep::Signalled => format!("asked, waiting up to {}", Span(wait)),

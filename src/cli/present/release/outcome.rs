@@ -1,10 +1,13 @@
 //! The outcome of a release in words.
 
 use super::Answers;
+use super::warnings::activity_and_risk;
 use crate::cli::present::{connection, rows};
-use crate::engine::{Activity, Finding, Hindrance, ReleaseOutcome, ReleasePlan, Released};
+use crate::engine::{Finding, Harm, Hindrance, ReleaseOutcome, ReleasePlan, Released};
 use crate::lock::{Span, WayOut};
-use crate::store::host::RIGHT_TO_LOOK;
+use crate::store::host::{EndedConnection, RIGHT_TO_LOOK};
+
+const NOT_CONFIRMED: &str = "not confirmed, so nothing was changed";
 
 impl Answers<'_> {
     /// The outcome's name for scripts, and its words for people.
@@ -16,14 +19,14 @@ impl Answers<'_> {
     ) -> (&'static str, String) {
         match outcome {
             ReleaseOutcome::Common(released) => self.describe_common(plan, released, after),
-            ReleaseOutcome::Disconnected { peer, has_left: true } => (
+            ReleaseOutcome::Disconnected { connection, has_left: true } => (
                 "disconnected",
-                format!("released after {after}, by ending the connection from {peer}"),
+                format!("released after {after}, by ending {}", ended(connection)),
             ),
-            ReleaseOutcome::Disconnected { peer, has_left: false } => (
+            ReleaseOutcome::Disconnected { connection, has_left: false } => (
                 "disconnected-but-held",
                 format!(
-                    "the connection from {peer} was ended, but after {after} the holder had not been seen to leave"
+                    "the holder had not been seen to leave after {after}, although tuslock ended {}", ended(connection)
                 ),
             ),
             ReleaseOutcome::NotDisconnected(hindrance) => (
@@ -43,6 +46,21 @@ impl Answers<'_> {
                     ),
                 )
             }
+            ReleaseOutcome::NotForced(writer) => {
+                let evidence = match writer {
+                    Some(writer) => format!("{writer} still has the upload open to write"),
+                    None => "bytes have arrived since this command began".into(),
+                };
+                (
+                    "still-writing",
+                    format!("{evidence}, so its lock was not removed: a second writer would corrupt the file"),
+                )
+            }
+            ReleaseOutcome::NotConfirmed(harm) => ("not-confirmed", self.not_confirmed(*harm)),
+            ReleaseOutcome::BeganToMove => (
+                "not-confirmed",
+                "it has begun to move, so it was left alone. No stop signal of ours is left".into(),
+            ),
             ReleaseOutcome::NotStalled => {
                 ("not-stalled", "it is not stalled any more, and was left alone".into())
             }
@@ -174,30 +192,37 @@ impl Answers<'_> {
                 "returned",
                 format!("the lock was removed, but {asked} is alive and has written it again"),
             ),
+            Released::NotConfirmed => ("not-confirmed", NOT_CONFIRMED.into()),
             Released::Cancelled => {
                 ("interrupted", "interrupted; any stop signal of ours was withdrawn".into())
             }
         }
     }
 
-    /// The warning before a holder is asked that is not stalled.
-    pub fn interruption(&self, plan: &ReleasePlan) -> Option<String> {
-        let server = self.profile.server;
-        let what = match plan.activity? {
-            Activity::Moving(idle) => format!(
-                "is moving: bytes arrived {} ago. If it is interrupted, {}",
-                Span(idle),
-                server.risk_to_a_moving_upload
-            ),
-            Activity::Complete => format!("is complete: {}", server.risk_to_a_complete_upload),
-            Activity::Download => "is being downloaded, and no stop signal ends a download".into(),
+    fn not_confirmed(&self, harm: Harm) -> String {
+        let why = match harm {
+            Harm::Interruption(activity) => {
+                format!("The upload {}", activity_and_risk(activity, self.profile.server))
+            }
+            Harm::Disconnect => "Ending a connection needs a confirmation".into(),
+            Harm::Force => "Forcing a lock needs a confirmation".into(),
         };
-        Some(format!("{} {what}", plan.id))
+        format!("{NOT_CONFIRMED}. {why}")
     }
+}
+
+fn ended(&EndedConnection { peer, group_size }: &EndedConnection) -> String {
+    if group_size == 1 {
+        return format!("the connection from {peer}");
+    }
+    format!(
+        "the connection from {peer}. It is one of {group_size} that were ended together, and may have carried another of their uploads"
+    )
 }
 
 fn hindered(plan: &ReleasePlan, hindrance: &Hindrance) -> String {
     match (hindrance, plan.writer()) {
+        (Hindrance::Stopped, _) => "its process has been stopped".into(),
         (Hindrance::Moving, _) => "bytes are arriving".into(),
         (Hindrance::Forbidden(error), _) => error.to_string(),
         (Hindrance::Unidentified(found), Some(writer)) => connection::describe(found, writer),

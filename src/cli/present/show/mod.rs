@@ -130,15 +130,12 @@ impl Shown<'_> {
         field(page, "Holder", format!("{holder} has the data open to {access}"));
         match &self.examination.connection {
             // The connections of moving uploads cannot be told apart, and need not be.
-            Some(Ok(found)) if self.is_moving() && found.connections().len() != 1 => {}
+            Some(Ok(found)) if self.is_moving() && found.connection().is_none() => {}
             Some(Ok(found)) => field(page, "", connection::describe(found, holder)),
             Some(Err(error)) => field(page, "", error.to_string()),
             None => {}
         }
-        let peer = match self.connection().map(Match::connections) {
-            Some([only]) => Some(only.peer),
-            _ => None,
-        };
+        let peer = self.connection().and_then(Match::connection).map(|connection| connection.peer);
         let Process { pid, command, .. } = holder;
         let store = &self.profile.address;
         page.record(&HolderRecord { store, id: self.id, pid: *pid, command, peer, access });

@@ -75,12 +75,7 @@ impl Shown<'_> {
         let found = self
             .connection()
             .filter(|_| is_stuck && !self.is_moving() && self.profile.needs_a_disconnect())?;
-        match found {
-            Match::Several(_) | Match::Shared(_) => {
-                connection::reset_command(found.connections(), self.holder()?)
-            }
-            Match::One(_) | Match::Busy(_) | Match::None => None,
-        }
+        connection::reset_command(found, self.holder()?)
     }
 
     fn for_a_stall(&self) -> Option<String> {
@@ -88,7 +83,9 @@ impl Shown<'_> {
             return self.disconnect();
         }
         match self.holder() {
-            Some(_) => Some(self.for_upload("release", &[])),
+            Some(_) => self
+                .disconnect_in_place_of_a_signal()
+                .or_else(|| Some(self.for_upload("release", &[]))),
             // Its pid is alive, but may well be another process's.
             None => self.ask_briefly_and_force(),
         }
@@ -101,7 +98,16 @@ impl Shown<'_> {
         if self.holder().is_none() && !self.has_lock_that_ends_by(WayOut::AskOnly) {
             return Some(self.force_this_holder());
         }
-        self.disconnect().filter(|_| self.profile.needs_a_disconnect())
+        if self.profile.needs_a_disconnect() {
+            return self.disconnect();
+        }
+        self.disconnect_in_place_of_a_signal()
+    }
+
+    /// The disconnect that spares the client the cost of a stop signal, if we can see its connection.
+    pub(super) fn disconnect_in_place_of_a_signal(&self) -> Option<String> {
+        self.profile.server.cost_of_a_signal().and(self.examination.connection.as_ref())?;
+        self.disconnect()
     }
 
     fn for_an_unknown_lock(&self) -> Option<String> {
@@ -119,7 +125,10 @@ impl Shown<'_> {
             self.suggestions.as_root(&self.profile.address, "release", self.id, &["--disconnect"])
         };
         match &self.examination.connection {
-            None | Some(Ok(Match::One(_) | Match::Busy(_))) => {
+            Some(Ok(found)) if found.needs_other_uploads() => {
+                Some(connection::disconnect_all_command(self.suggestions))
+            }
+            None | Some(Ok(Match::Silent(_) | Match::Busy(_))) => {
                 Some(self.for_upload("release", &["--disconnect"]))
             }
             Some(Err(error)) if error.kind() == ErrorKind::Denied => Some(as_root()),

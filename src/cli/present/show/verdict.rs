@@ -75,7 +75,7 @@ impl Shown<'_> {
 
     fn about_the_connection(&self) -> Option<String> {
         if !self.profile.needs_a_disconnect() {
-            return None;
+            return self.about_the_signal();
         }
         let rule = "While it waits for a silent client, only the end of that connection frees it";
         Some(match (self.holder(), self.connection()) {
@@ -85,11 +85,24 @@ impl Shown<'_> {
             (None, _) => {
                 format!("{rule}. No writer is visible here, so go on from the server's host.")
             }
-            (_, Some(Match::None | Match::Several(_) | Match::Shared(_))) => format!(
+            (_, Some(Match::None | Match::Ambiguous(_) | Match::Shared(_))) => format!(
                 "{rule}, and which that is cannot be told beyond doubt. End it at the proxy, or wait for the server's read timeout."
             ),
             _ => format!("{rule}."),
         })
+    }
+
+    /// What a stop signal costs, on a server whose clients do not recover from one.
+    fn about_the_signal(&self) -> Option<String> {
+        let cost = self.profile.server.cost_of_a_signal()?;
+        let why_not = match self.holder() {
+            _ if self.disconnect_in_place_of_a_signal().is_some() => {
+                return Some("If its connection is ended, the client can resume by itself.".into());
+            }
+            Some(_) => "Its connection cannot be identified",
+            None => "No writer is visible here",
+        };
+        Some(format!("{why_not}, so tuslock can only send a stop signal. That has a cost: {cost}."))
     }
 
     fn processing(&self, work: Work) -> (&'static str, String) {
@@ -138,7 +151,10 @@ impl Shown<'_> {
         } else if self.holder().is_none() && is_forceable {
             RISK.into()
         } else {
-            self.about_the_connection().unwrap_or("The holder hangs: restart it.".into())
+            let can_disconnect = self.profile.needs_a_disconnect()
+                || self.disconnect_in_place_of_a_signal().is_some();
+            let advice = self.about_the_connection().filter(|_| can_disconnect);
+            advice.unwrap_or("The holder hangs: restart it.".into())
         };
         format!(
             "A stop signal has gone unanswered for {}. {}. {way_out}",
@@ -163,7 +179,13 @@ impl Shown<'_> {
         } else if self.is_moving() {
             "Bytes arrived a moment ago, so the upload may be moving.".into()
         } else {
-            "A live server obeys a stop signal. If none does, the lock is a dead one's, and only force removes it.".into()
+            let cost = self.profile.server.cost_of_a_signal();
+            let cost =
+                cost.map(|cost| format!(" For a live upload the signal has a cost: {cost}."));
+            format!(
+                "A live server obeys a stop signal. If none does, the lock is a dead one's, and only force removes it.{}",
+                cost.unwrap_or_default()
+            )
         };
         format!("{doubt} {advice}")
     }

@@ -1,12 +1,14 @@
 //! What this host's kernel shows of the processes that use a store's files.
 
 mod flocks;
+mod open_files;
 mod processes;
 mod request;
 mod sockets;
 mod stray;
 mod table;
 
+use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
@@ -14,17 +16,22 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
 
 pub(in crate::store) use self::flocks::Flocks;
+use self::open_files::OpenFiles;
+pub(crate) use self::open_files::Writes;
 pub(in crate::store) use self::processes::{Processes, describe};
-pub(crate) use self::request::{OtherFile, OtherTraces, Request};
+pub(crate) use self::request::{Disconnection, EndedConnection, Observer, Request, RequestKey};
 pub(in crate::store) use self::stray::{stray_writer, with_stray_writer};
 use super::fs::Worker;
-use crate::lock::{Connection, DataFile, Match, Process};
+use crate::lock::{DataFile, FileId, Match, Process};
 use crate::store::Result;
 
 /// One reading of the process table serves a whole scan, and the look-ups of this long.
 const TABLE_LIFE: Duration = Duration::from_secs(1);
+/// Before a lock is forced, the table may be only this old. Locks that are forced together share it.
+const FRESH_TABLE_LIFE: Duration = Duration::from_millis(20);
 const CALLS_AT_ONCE: usize = 2;
 
 /// What it takes to see other users' open files.
@@ -38,6 +45,9 @@ pub(crate) struct Host {
     /// These calls pass no throttle, and each takes a thread and some descriptors.
     turns: Arc<Semaphore>,
 }
+
+/// An [`Observer`] that can be lent to the thread on which a call runs.
+pub(crate) type SharedObserver = Arc<Mutex<Observer>>;
 
 /// The processes that have an upload's data open.
 #[derive(Clone, Debug, Default)]
@@ -54,8 +64,12 @@ impl Host {
 
     /// The table is read only if it is used.
     pub(in crate::store) fn processes(&self) -> Arc<Processes> {
+        self.processes_no_older_than(TABLE_LIFE)
+    }
+
+    fn processes_no_older_than(&self, limit: Duration) -> Arc<Processes> {
         let mut latest = self.latest.lock();
-        if latest.age() > TABLE_LIFE {
+        if latest.age() > limit {
             *latest = Arc::default();
         }
         latest.clone()
@@ -69,21 +83,43 @@ impl Host {
         self.run(read).await
     }
 
-    pub async fn other_files(&self, request: &Request) -> Result<Vec<OtherFile>> {
-        let request = request.clone();
-        self.run(move || request.other_files()).await
+    /// A process that has `data` open for writing right now.
+    pub async fn writer(&self, data: &DataFile) -> Result<Option<Process>> {
+        let table = self.processes_no_older_than(FRESH_TABLE_LIFE);
+        let file = data.id;
+        self.run(move || Ok(table.users(file).into_iter().find(Process::is_writing))).await
     }
 
-    pub async fn connection(&self, request: &Request) -> Result<Match> {
-        let request = request.clone();
-        self.run(move || request.connection()).await
+    /// What the process `pid` is writing in the store to which the `known` files belong.
+    pub async fn writes_of(&self, pid: i32, known: Vec<DataFile>) -> Result<Writes> {
+        self.run(move || Ok(OpenFiles::of(pid)?.writes_beside(&known))).await
     }
 
-    /// Ends `connection` if it still is the request's beyond doubt, and says whether it did.
-    pub async fn disconnect(&self, request: &Request, connection: &Connection) -> Result<bool> {
-        let request = request.clone();
-        let connection = connection.clone();
-        self.run(move || request.disconnect(&connection)).await
+    /// Finds the connection of the upload whose data is `file`.
+    pub async fn connection(
+        &self,
+        observer: &SharedObserver,
+        requests: Vec<Request>,
+        file: FileId,
+    ) -> Result<Match> {
+        let observer = observer.clone();
+        self.run(move || observer.lock().find(&requests, file)).await
+    }
+
+    /// Looks at the process and ends the connections of the `selected` uploads, in one call so
+    /// that little time passes between the two.
+    pub async fn disconnect(
+        &self,
+        observer: &SharedObserver,
+        requests: Vec<Request>,
+        selected: HashSet<FileId>,
+        cancel: &CancellationToken,
+    ) -> Result<HashMap<FileId, Disconnection>> {
+        let observer = observer.clone();
+        // If we stop waiting for the call, it must end nothing later, since nobody would report that.
+        let cancel = cancel.child_token();
+        let _cancel_on_return = cancel.clone().drop_guard();
+        self.run(move || observer.lock().disconnect(&requests, &selected, &cancel)).await
     }
 
     async fn run<T: Send + 'static>(

@@ -1,213 +1,254 @@
-//! The connections of the process that writes an upload, and the ending of one.
+//! The requests and connections of a process that writes uploads, and the ending of connections.
 
-use std::collections::HashMap;
-use std::fs;
+use std::collections::{HashMap, HashSet};
 use std::io;
-use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
-use std::sync::Arc;
+use std::net::SocketAddr;
+use std::time::SystemTime;
 
 use nix::unistd::Uid;
-use procfs::ProcError;
-use procfs::process::{FDInfo, FDTarget};
 use rustix::net::{Shutdown, shutdown};
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
+use tokio_util::sync::CancellationToken;
 
-use super::RIGHT_TO_LOOK;
-use super::processes::written_path;
+use super::open_files::OpenFiles;
 use super::sockets::{Socket, SocketTable};
-use crate::lock::{
-    Artifact, Connection, DataFile, FileId, Match, Process, Timestamp, Trace, Traffic, Upload,
-};
+use crate::lock::{Connection, FileId, Group, Match, Pairing, Timestamp, Trace, Traffic};
 use crate::store::error::Cause;
-use crate::store::{Error, ErrorKind, Result, StoreClock};
+use crate::store::{Error, ErrorKind, Result};
 
-/// A process that is blocked on one request, and what that request has left of itself.
-#[derive(Clone, Debug)]
+/// A request that is writing an upload, as the store showed it a moment ago.
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Request {
-    pub writer: Process,
-    pub data: DataFile,
-    /// The data's size at the time of the trace.
-    pub size: u64,
+    pub key: RequestKey,
     pub trace: Trace,
+}
+
+/// What tells a request from an earlier or a later one for the same upload.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct RequestKey {
+    pub data: FileId,
+    pub lock_taken_at: Option<Timestamp>,
+    pub saved_offset: Option<u64>,
+}
+
+/// What one try to end an upload's connection has done.
+#[derive(Clone, Debug)]
+pub(crate) enum Disconnection {
+    Ended(EndedConnection),
+    /// The connection was left. A later try may end it.
+    Left(Match),
+    Failed(Error),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct EndedConnection {
+    pub peer: SocketAddr,
+    /// The number of connections in its group. If there are several, `peer` may have been the
+    /// client of another upload of the group.
+    pub group_size: usize,
+}
+
+/// Looks at one process again and again, and remembers what the earlier looks showed.
+#[derive(Debug)]
+pub(crate) struct Observer {
+    pid: i32,
     /// How far the store's clock is ahead of ours.
     offset_ms: i64,
-    /// The traces of the writer's other requests, by their data and its size. For any that is
-    /// missing, the time of its data stands in.
-    pub others: Arc<OtherTraces>,
+    looks: u32,
+    /// For each socket by its inode, and for each request, the look that showed it first.
+    first_look_at_socket: HashMap<u64, u32>,
+    first_look_at_request: HashMap<RequestKey, u32>,
+    /// The inodes of the connections that the previous look allowed us to end.
+    cleared: HashSet<u64>,
+    /// These requests have lost their connections, so they no longer count.
+    disconnected: HashSet<RequestKey>,
 }
 
-pub(crate) type OtherTraces = HashMap<(FileId, u64), Trace>;
-
-/// Another file that the writer has open in the store.
-pub(crate) struct OtherFile {
-    /// Its path below the folder of all uploads.
-    pub name: String,
-    id: FileId,
-    size: u64,
-    /// By our clock.
-    pub written_at: Timestamp,
-}
-
-/// A writer's descriptors and sockets, read afresh.
-struct WritersSockets {
+/// What one look has shown.
+struct Look {
     table: SocketTable,
-    /// Its own sockets, each with its descriptor.
+    traffic: Traffic,
+    /// The request behind each upload of `traffic`.
+    requests: Vec<RequestKey>,
+    /// The socket and the descriptor of each connection of `traffic`.
     sockets: Vec<(Socket, i32)>,
-    found: Match,
 }
 
-impl Request {
-    /// `None` where the store does not show every byte.
-    pub fn new(
-        writer: &Process,
-        lock: &Artifact,
-        upload: &Upload,
-        clock: &StoreClock,
-    ) -> Option<Self> {
-        Some(Self {
-            writer: writer.clone(),
-            data: upload.data_file.clone()?,
-            size: upload.data_size?,
-            trace: Trace::of(lock, upload, clock.offset_ms())?,
-            offset_ms: clock.offset_ms(),
-            others: Arc::default(),
-        })
+impl Observer {
+    pub fn new(pid: i32, offset_ms: i64) -> Self {
+        Self {
+            pid,
+            offset_ms,
+            looks: 0,
+            first_look_at_socket: HashMap::new(),
+            first_look_at_request: HashMap::new(),
+            cleared: HashSet::new(),
+            disconnected: HashSet::new(),
+        }
     }
 
-    pub(super) fn other_files(&self) -> Result<Vec<OtherFile>> {
-        Ok(self.files_beside_its_own(&self.descriptors()?).unwrap_or_default())
+    /// Finds the connection of the upload whose data is `file`. `requests` are all of the process's.
+    pub(super) fn find(&mut self, requests: &[Request], file: FileId) -> Result<Match> {
+        let look = self.look(requests)?;
+        let upload = look.requests.iter().position(|request| request.data == file);
+        Ok(upload.map_or(Match::None, |upload| Pairing::of(&look.traffic).match_of(upload)))
     }
 
-    fn trace_of(&self, file: &OtherFile) -> Trace {
-        let by_its_time = Trace { at: file.written_at, bytes: 0 };
-        self.others.get(&(file.id, file.size)).copied().unwrap_or(by_its_time)
+    /// Ends the connections of the uploads whose data is `selected`, where both this look and the
+    /// previous one allow it. The kernel's lists are no snapshots, so one look alone can be wrong.
+    pub(super) fn disconnect(
+        &mut self,
+        requests: &[Request],
+        selected: &HashSet<FileId>,
+        cancel: &CancellationToken,
+    ) -> Result<HashMap<FileId, Disconnection>> {
+        let look = self.look(requests)?;
+        let pairing = Pairing::of(&look.traffic);
+        let file_of = |upload: usize| look.requests[upload].data;
+        let is_selected = |upload| selected.contains(&file_of(upload));
+        let inodes_of = |group: &Group| {
+            Vec::from_iter(group.pairs.iter().map(|&(_, it)| look.traffic.connections[it].inode))
+        };
+        let groups = pairing.groups_to_end(is_selected);
+        let cleared = groups.iter().flat_map(|group| inodes_of(group)).collect();
+        let was_cleared = std::mem::replace(&mut self.cleared, cleared);
+
+        let mut results = HashMap::new();
+        for group in groups {
+            if !cancel.is_cancelled() && inodes_of(group).iter().all(|it| was_cleared.contains(it))
+            {
+                self.end_group(&look, group, &mut results);
+            }
+        }
+        for upload in (0..look.requests.len()).filter(|&upload| is_selected(upload)) {
+            let left = || Disconnection::Left(pairing.match_of(upload));
+            results.entry(file_of(upload)).or_insert_with(left);
+        }
+        Ok(results)
     }
 
-    pub(super) fn connection(&self) -> Result<Match> {
-        Ok(self.look()?.found)
+    fn end_group(
+        &mut self,
+        look: &Look,
+        group: &Group,
+        results: &mut HashMap<FileId, Disconnection>,
+    ) {
+        for &(upload, connection) in &group.pairs {
+            let request = look.requests[upload];
+            let (socket, descriptor) = &look.sockets[connection];
+            let peer = look.traffic.connections[connection].peer;
+            let result = match self.end(&look.table, socket, *descriptor, peer) {
+                Ok(true) => {
+                    Disconnection::Ended(EndedConnection { peer, group_size: group.pairs.len() })
+                }
+                Ok(false) => Disconnection::Left(Match::None),
+                Err(error) => Disconnection::Failed(error),
+            };
+            if !matches!(result, Disconnection::Failed(_)) {
+                self.disconnected.insert(request);
+            }
+            results.insert(request.data, result);
+        }
     }
 
-    /// Looks once more, and ends `connection` only if it is still the one. Says whether it did.
-    pub(super) fn disconnect(&self, connection: &Connection) -> Result<bool> {
-        let WritersSockets { table, sockets, found } = self.look()?;
-        let is_the_one = matches!(found, Match::One(it) if it.inode == connection.inode);
-        let socket = sockets.iter().find(|(it, _)| is_the_one && it.inode() == connection.inode);
-        let Some((socket, descriptor)) = socket else { return Ok(false) };
-
-        // Root may do the first. The server's own user may do the second, unless Yama forbids it.
+    /// Ends a connection. Returns `false` if it has just ended by itself.
+    fn end(
+        &self,
+        table: &SocketTable,
+        socket: &Socket,
+        descriptor: i32,
+        peer: SocketAddr,
+    ) -> Result<bool> {
+        // Root may destroy the socket. The server's own user may shut it down, unless Yama forbids it.
         let Err(not_destroyed) = table.destroy(socket) else { return Ok(true) };
         if not_destroyed.kind() == io::ErrorKind::NotFound {
             return Ok(false);
         }
-        self.shut_down(*descriptor, connection).map_err(|not_shut_down| {
+        self.shut_down(descriptor, socket.inode()).map_err(|not_shut_down| {
             let why = format!(
                 "resetting it takes CAP_NET_ADMIN and a kernel with INET_DIAG_DESTROY ({}), and closing it takes the right to trace the process ({})",
                 Cause::from(&not_destroyed),
                 Cause::from(&not_shut_down)
             );
-            forbidden(format!("end the connection from {}", connection.peer), &why)
+            forbidden(format!("end the connection from {peer}"), &why)
         })
     }
 
-    fn shut_down(&self, descriptor: i32, connection: &Connection) -> io::Result<bool> {
-        let pid = Pid::from_raw(self.writer.pid).ok_or(io::ErrorKind::NotFound)?;
+    fn shut_down(&self, descriptor: i32, inode: u64) -> io::Result<bool> {
+        let pid = Pid::from_raw(self.pid).ok_or(io::ErrorKind::NotFound)?;
         let process = pidfd_open(pid, PidfdFlags::empty())?;
         let socket = pidfd_getfd(process, descriptor, PidfdGetfdFlags::empty())?;
-        if rustix::fs::fstat(&socket)?.st_ino != connection.inode {
+        if rustix::fs::fstat(&socket)?.st_ino != inode {
             return Ok(false);
         }
         shutdown(socket, Shutdown::Both)?;
         Ok(true)
     }
 
-    fn look(&self) -> Result<WritersSockets> {
-        let pid = self.writer.pid;
-        let descriptors = self.descriptors()?;
-        let unlisted = |cause: io::Error| {
-            let needs = match cause.kind() {
-                io::ErrorKind::PermissionDenied => "another network namespace takes CAP_SYS_ADMIN",
-                _ => "it takes Linux 5.4 with INET_TCP_DIAG",
-            };
-            let why = format!("{}; {needs}", Cause::from(&cause));
-            forbidden(format!("list the connections of pid {pid}"), &why)
-        };
-        let table = SocketTable::of(pid).map_err(unlisted)?;
-        let socket_descriptors: HashMap<u64, i32> =
-            descriptors.iter().filter_map(as_socket).collect();
-        let with_descriptor = |socket: Socket| {
-            socket_descriptors.get(&socket.inode()).map(|&descriptor| (socket, descriptor))
-        };
-        let all_sockets = table.sockets().map_err(unlisted)?;
-        let sockets: Vec<_> = all_sockets.into_iter().filter_map(with_descriptor).collect();
-
-        // The files come last, so that bytes which came while we looked at the sockets show.
-        let found = match self.files_beside_its_own(&descriptors) {
-            Some(files) => {
-                let other_traces = files.iter().map(|file| self.trace_of(file)).collect();
-                self.trace.find_in(&Traffic { connections: accepted(&sockets), other_traces })
-            }
-            None => Match::None,
-        };
-        Ok(WritersSockets { table, sockets, found })
+    fn look(&mut self, requests: &[Request]) -> Result<Look> {
+        let open_files = OpenFiles::of(self.pid)?;
+        let table = SocketTable::of(self.pid).map_err(|cause| self.cannot_list(&cause))?;
+        let all_sockets = table.sockets().map_err(|cause| self.cannot_list(&cause))?;
+        self.looks += 1;
+        let (connections, sockets) = self.accepted(all_sockets, &open_files.sockets());
+        // The files come last, so that we see bytes that came while we read the sockets.
+        let (requests, uploads) = self.still_writing(requests, &open_files);
+        let traffic = Traffic { now: SystemTime::now().into(), uploads, connections };
+        Ok(Look { table, traffic, requests, sockets })
     }
 
-    fn descriptors(&self) -> Result<Vec<FDInfo>> {
-        let pid = self.writer.pid;
-        let list = || procfs::process::Process::new(pid)?.fd()?.collect();
-        let action = format!("look at pid {pid}");
-        match (list(), self.writer.open.and_then(|open| open.descriptor)) {
-            (Ok(descriptors), Some(_)) => Ok(descriptors),
-            (Ok(_) | Err(ProcError::PermissionDenied(_)), _) => {
-                Err(forbidden(action, RIGHT_TO_LOOK))
-            }
-            (Err(cause), _) => Err(Error::cannot(ErrorKind::Other, action, &*cause.to_string())),
+    /// The connections that came in on a port where the process listens, and not those that it made.
+    /// `descriptors` has the process's own sockets, by inode.
+    fn accepted(
+        &mut self,
+        sockets: Vec<Socket>,
+        descriptors: &HashMap<u64, i32>,
+    ) -> (Vec<Connection>, Vec<(Socket, i32)>) {
+        for &inode in descriptors.keys() {
+            self.first_look_at_socket.entry(inode).or_insert(self.looks);
         }
-    }
-
-    /// `None` if the writer has closed the upload's own data, or has written more.
-    fn files_beside_its_own(&self, descriptors: &[FDInfo]) -> Option<Vec<OtherFile>> {
-        let own_number = self.writer.open?.descriptor?;
-        let own = descriptors.iter().find(|it| it.fd == own_number)?;
-        // The writer may know the store by another path.
-        let depth = self.data.name.split('/').count();
-        let store: PathBuf = written_path(own)?.ancestors().nth(depth)?.into();
-        let read = |descriptor: &FDInfo| {
-            let name =
-                written_path(descriptor)?.strip_prefix(&store).ok()?.to_string_lossy().into();
-            let link = format!("/proc/{}/fd/{}", self.writer.pid, descriptor.fd);
-            let file = fs::metadata(link).ok().filter(fs::Metadata::is_file)?;
-            Some(OtherFile {
-                name,
-                id: FileId { device: file.dev(), inode: file.ino() },
-                size: file.len(),
-                written_at: Timestamp::from(file.modified().ok()?).shifted(-self.offset_ms),
-            })
+        let is_its_listener =
+            |it: &&Socket| it.is_listening() && descriptors.contains_key(&it.inode());
+        let listeners = sockets.iter().filter(is_its_listener);
+        let ports: Vec<_> = listeners.map(|listener| listener.local().port()).collect();
+        let describe = |socket: Socket| {
+            let descriptor = *descriptors.get(&socket.inode())?;
+            let connection = socket.connection(*self.first_look_at_socket.get(&socket.inode())?)?;
+            ports.contains(&connection.local.port()).then_some((connection, (socket, descriptor)))
         };
-        read(own).filter(|data| (data.id, data.size) == (self.data.id, self.size))?;
-        // No upload's name starts with a dot, and a folder of lock files may.
-        let is_anothers_data = |it: &OtherFile| it.id != self.data.id && !it.name.starts_with('.');
-        Some(descriptors.iter().filter_map(read).filter(is_anothers_data).collect())
+        sockets.into_iter().filter_map(describe).unzip()
+    }
+
+    /// The requests whose data is still open, each with its trace brought up to date.
+    fn still_writing(
+        &mut self,
+        requests: &[Request],
+        open_files: &OpenFiles,
+    ) -> (Vec<RequestKey>, Vec<Trace>) {
+        let files: HashMap<_, _> = open_files.written().map(|file| (file.id, file)).collect();
+        let refresh = |&Request { key, mut trace }: &Request| {
+            let file = files.get(&key.data).filter(|_| !self.disconnected.contains(&key))?;
+            if file.size != trace.size {
+                trace = trace.written_again(file.written_at.shifted(-self.offset_ms));
+            }
+            trace.first_look = *self.first_look_at_request.entry(key).or_insert(self.looks);
+            Some((key, trace))
+        };
+        requests.iter().filter_map(refresh).unzip()
+    }
+
+    fn cannot_list(&self, cause: &io::Error) -> Error {
+        let needs = match cause.kind() {
+            io::ErrorKind::PermissionDenied => "another network namespace takes CAP_SYS_ADMIN",
+            _ => "it takes Linux 5.4 with INET_TCP_DIAG",
+        };
+        let why = format!("{}; {needs}", Cause::from(cause));
+        forbidden(format!("list the connections of pid {}", self.pid), &why)
     }
 }
 
-fn as_socket(descriptor: &FDInfo) -> Option<(u64, i32)> {
-    match descriptor.target {
-        FDTarget::Socket(inode) => Some((inode, descriptor.fd)),
-        _ => None,
-    }
-}
-
-/// The connections that came in on a port where the process listens, and not those that it made.
-fn accepted(sockets: &[(Socket, i32)]) -> Vec<Connection> {
-    let sockets = sockets.iter().map(|(socket, _)| socket);
-    let listeners = sockets.clone().filter(|socket| socket.is_listening());
-    let ports: Vec<_> = listeners.map(|listener| listener.local().port()).collect();
-    sockets.filter_map(Socket::connection).filter(|it| ports.contains(&it.local.port())).collect()
-}
-
-/// Denied means that root might do it. If we are root, the container or the kernel is in the way.
-fn forbidden(action: String, why: &str) -> Error {
+/// `Denied` means that root might do it. If we are root, the container or the kernel is in the way.
+pub(super) fn forbidden(action: String, why: &str) -> Error {
     let kind = if Uid::effective().is_root() { ErrorKind::Unsupported } else { ErrorKind::Denied };
     Error::cannot(kind, action, why)
 }

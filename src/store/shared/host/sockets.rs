@@ -10,7 +10,9 @@ use netlink_packet_core::{
     NLM_F_ACK, NLM_F_DUMP, NLM_F_REQUEST, NetlinkHeader, NetlinkMessage, NetlinkPayload,
     NetlinkSerializable,
 };
-use netlink_packet_sock_diag::constants::{AF_INET, AF_INET6, IPPROTO_TCP, TCP_LISTEN};
+use netlink_packet_sock_diag::constants::{
+    AF_INET, AF_INET6, IPPROTO_TCP, TCP_CLOSE_WAIT, TCP_LISTEN,
+};
 use netlink_packet_sock_diag::inet::nlas::Nla;
 use netlink_packet_sock_diag::inet::{
     ExtensionFlags, InetRequest, InetResponse, SocketId, StateFlags,
@@ -110,7 +112,7 @@ fn request(family: u8, socket_id: SocketId) -> SockDiagMessage {
         family,
         protocol: IPPROTO_TCP,
         extensions: ExtensionFlags::INFO,
-        states: StateFlags::ESTABLISHED | StateFlags::LISTEN,
+        states: StateFlags::ESTABLISHED | StateFlags::CLOSE_WAIT | StateFlags::LISTEN,
         socket_id,
     })
 }
@@ -133,8 +135,8 @@ impl Socket {
         SocketAddr::new(id.source_address.to_canonical(), id.source_port)
     }
 
-    /// `None` for one that listens.
-    pub fn connection(&self) -> Option<Connection> {
+    /// `None` for a socket that listens.
+    pub fn connection(&self, first_look: u32) -> Option<Connection> {
         let InetResponse { header, nlas } = &self.report;
         let info = nlas.iter().filter(|_| !self.is_listening()).find_map(|nla| match nla {
             Nla::TcpInfo(info) => Some(info),
@@ -146,11 +148,15 @@ impl Socket {
             local: self.local(),
             peer: SocketAddr::new(id.destination_address.to_canonical(), id.destination_port),
             inode: self.inode(),
-            last_data_at: self.reported_at - silent_for,
+            last_received_at: self.reported_at - silent_for,
             silent_for,
             bytes_received: info.bytes_received,
-            has_queue: header.recv_queue > 0 || header.send_queue > 0,
-            is_answered: info.data_segs_out > 0 && info.last_data_sent < info.last_data_recv,
+            last_sent_at: self.reported_at - Duration::from_millis(info.last_data_sent.into()),
+            bytes_sent: info.bytes_sent.saturating_sub(info.bytes_retrans),
+            has_queue: header.recv_queue > 0
+                || header.send_queue > 0
+                || header.state == TCP_CLOSE_WAIT,
+            first_look,
         })
     }
 }

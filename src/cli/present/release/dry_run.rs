@@ -1,0 +1,59 @@
+//! What a release would do.
+
+use super::Answers;
+use super::outcome::asked;
+use crate::engine::{ReleaseOutcome, ReleasePlan, Released};
+use crate::lock::{Span, WayOut};
+
+pub(super) enum Prediction {
+    /// The release would end like this, and change nothing.
+    Outcome(ReleaseOutcome),
+    /// The name for scripts and the words for people of the steps that it would take.
+    Steps(&'static str, String),
+}
+
+impl Answers<'_> {
+    pub(super) fn predict(&self, plan: &ReleasePlan) -> Prediction {
+        if let Some(outcome) = &plan.outcome {
+            return Prediction::Outcome(outcome.clone());
+        }
+        let release = self.release;
+        let ask = format!("would ask {} to let go", asked(plan));
+        let Some(wait) = release.wait.map(Span) else {
+            return Prediction::Steps("would-signal", ask);
+        };
+        let forces = release.may_force(plan) && !plan.is_guarded_by_a_writer();
+
+        if release.disconnect && plan.has_a_servers_lock() {
+            let end = "end its client's connection if that is silent and identified";
+            let first = if release.asks_first(plan, self.profile) {
+                format!("{ask}, and after {wait} {end}")
+            } else {
+                format!("would {end}")
+            };
+            let otherwise = if forces { ", or else force it" } else { "" };
+            return Prediction::Steps("would-disconnect", first + otherwise);
+        }
+        match (plan.asks(), forces) {
+            (true, true) => {
+                Prediction::Steps("would-force", format!("{ask}, and force it after {wait}"))
+            }
+            (true, false) => {
+                let refusal = match plan.writer().filter(|_| release.force) {
+                    Some(writer) => format!(". Nothing would be forced while {writer} is writing"),
+                    None => String::new(),
+                };
+                Prediction::Steps("would-signal", format!("{ask}, and wait up to {wait}{refusal}"))
+            }
+            (false, _) if plan.has_target(WayOut::AskOnly) => {
+                Prediction::Outcome(Released::Unforceable(None).into())
+            }
+            (false, false) => {
+                Prediction::Outcome(ReleaseOutcome::NotForced(plan.writer().cloned()))
+            }
+            (false, true) => {
+                Prediction::Steps("would-force", "would remove the lock at once".into())
+            }
+        }
+    }
+}

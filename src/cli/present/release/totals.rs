@@ -1,0 +1,144 @@
+//! The counts of a run, and its failures sorted by kind.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::mem::discriminant;
+
+use serde::Serialize;
+
+use super::Record;
+use crate::cli::failure::Failure;
+use crate::cli::present::count;
+use crate::engine::{Hindrance, ReleaseOutcome, ReleasePlan, Released};
+use crate::lock::UploadId;
+
+#[derive(Default, Serialize)]
+#[serde(tag = "type", rename = "summary")]
+pub struct Summary {
+    released: u64,
+    not_held: u64,
+    still_held: u64,
+    not_stalled: u64,
+    not_confirmed: u64,
+    errors: u64,
+}
+
+#[derive(Default)]
+pub struct Totals {
+    pub summary: Summary,
+    /// How many uploads had each outcome, by its name.
+    outcomes: BTreeMap<&'static str, usize>,
+    has_forced_a_lock: bool,
+    failures: Vec<Failures>,
+}
+
+/// The uploads that failed in one way, and so have the same next step.
+pub(super) struct Failures {
+    outcome: &'static str,
+    pub ids: Vec<UploadId>,
+    /// What happened to the first of them, and the full words for that.
+    pub first: Setback,
+    first_line: String,
+}
+
+pub(super) enum Setback {
+    Error(Failure),
+    Outcome(Box<ReleasePlan>, ReleaseOutcome),
+}
+
+impl Totals {
+    pub(super) fn count_line(&mut self, outcome: &'static str) {
+        *self.outcomes.entry(outcome).or_default() += 1;
+    }
+
+    pub(super) fn count_error(&mut self, record: &Record, failure: &Failure) {
+        self.count_line(record.outcome);
+        self.summary.errors += 1;
+        self.add_failure(record, Setback::Error(failure.clone()));
+    }
+
+    pub(super) fn count_outcome(
+        &mut self,
+        record: &Record,
+        plan: &ReleasePlan,
+        outcome: &ReleaseOutcome,
+    ) {
+        self.count_line(record.outcome);
+        let released = outcome.released();
+        let summary = &mut self.summary;
+        let counter = match &released {
+            _ if matches!(outcome, ReleaseOutcome::NotStalled) => &mut summary.not_stalled,
+            Released::NotHeld => &mut summary.not_held,
+            Released::NotConfirmed => &mut summary.not_confirmed,
+            Released::Signalled => &mut summary.still_held,
+            released if released.is_success() => &mut summary.released,
+            _ => &mut summary.still_held,
+        };
+        *counter += 1;
+        self.has_forced_a_lock |= released == Released::Forced;
+        if !released.is_success() {
+            self.add_failure(record, Setback::Outcome(Box::new(plan.clone()), outcome.clone()));
+        }
+    }
+
+    fn add_failure(&mut self, record: &Record, setback: Setback) {
+        let Record { outcome, id, .. } = record;
+        let is_alike = |it: &&mut Failures| it.outcome == *outcome && it.first.is_like(&setback);
+        match self.failures.iter_mut().find(is_alike) {
+            Some(failures) => failures.ids.push(id.clone()),
+            None => self.failures.push(Failures {
+                outcome,
+                ids: vec![id.clone()],
+                first: setback,
+                first_line: record.line(),
+            }),
+        }
+    }
+
+    /// "40 uploads: 38 disconnected, 2 not-stalled"
+    pub fn line(&self) -> String {
+        let mut outcomes = Vec::from_iter(&self.outcomes);
+        outcomes.sort_by_key(|&(_, uploads)| Reverse(uploads));
+        let parts: Vec<_> =
+            outcomes.iter().map(|(name, uploads)| format!("{uploads} {name}")).collect();
+        format!("{}: {}", count(self.outcomes.values().sum::<usize>(), "upload"), parts.join(", "))
+    }
+
+    pub(super) fn has_forced_a_lock(&self) -> bool {
+        self.has_forced_a_lock
+    }
+
+    pub(super) fn commonest_failure(&self) -> Option<&Failures> {
+        self.failures.iter().min_by_key(|failures| Reverse(failures.ids.len()))
+    }
+}
+
+impl Failures {
+    pub fn message(&self) -> String {
+        match self.ids.len() {
+            1 => self.first_line.clone(),
+            uploads => format!("{uploads} uploads ended like {}", self.first_line),
+        }
+    }
+}
+
+impl Setback {
+    /// Whether two setbacks whose outcomes have the same name also have the same cause.
+    fn is_like(&self, other: &Self) -> bool {
+        use ReleaseOutcome::{NotConfirmed, NotDisconnected};
+        let (Self::Outcome(_, ours), Self::Outcome(_, theirs)) = (self, other) else { return true };
+        match (ours, theirs) {
+            (
+                NotDisconnected(Hindrance::Unidentified(ours)),
+                NotDisconnected(Hindrance::Unidentified(theirs)),
+            ) => discriminant(ours) == discriminant(theirs),
+            (NotDisconnected(ours), NotDisconnected(theirs)) => {
+                discriminant(ours) == discriminant(theirs)
+            }
+            (NotConfirmed(ours), NotConfirmed(theirs)) => {
+                discriminant(ours) == discriminant(theirs)
+            }
+            _ => discriminant(ours) == discriminant(theirs),
+        }
+    }
+}

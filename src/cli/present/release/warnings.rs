@@ -1,0 +1,53 @@
+//! What the operator should know before a release begins.
+
+use crate::cli::present::count;
+use crate::engine::{Activity, Release, ReleasePlan};
+use crate::lock::Span;
+use crate::store::{Profile, Server};
+
+/// So many uploads get a warning of their own. The rest are counted.
+const NAMED_UPLOADS: usize = 3;
+
+/// Without `can_get_a_yes` nothing is interrupted, and each upload's answer says why.
+pub fn warnings(
+    release: &Release,
+    profile: &Profile,
+    plans: &[ReleasePlan],
+    can_get_a_yes: bool,
+) -> Vec<String> {
+    let will_run = |plan: &&ReleasePlan| {
+        plan.settled.is_none() && (can_get_a_yes || release.harm_of(plan).is_none())
+    };
+    let plans = plans.iter().filter(will_run);
+
+    let mut active = plans.clone().filter_map(|plan| Some((&plan.id, plan.activity?)));
+    let warn = |(id, activity)| format!("{id} {}", activity_and_risk(activity, profile.server));
+    let mut warnings: Vec<_> = active.by_ref().take(NAMED_UPLOADS).map(warn).collect();
+    if let others @ 1.. = active.count() {
+        warnings.push(format!("the release would also interrupt {}", count(others, "more upload")));
+    }
+
+    let may_signal = !release.disconnect || release.force;
+    let has_a_stalled_client = |plan: &ReleasePlan| plan.activity.is_none() && plan.idle.is_some();
+    if let Some(cost) = profile.server.cost_of_a_signal()
+        && plans.clone().any(|plan| may_signal && plan.asks() && has_a_stalled_client(plan))
+    {
+        warnings.push(format!(
+            "a stop signal has a cost: {cost}. Where --disconnect can end the connection instead, the client resumes by itself"
+        ));
+    }
+    warnings
+}
+
+/// Completes "the upload …".
+pub(super) fn activity_and_risk(activity: Activity, server: &Server) -> String {
+    match activity {
+        Activity::Moving(idle) => format!(
+            "is moving: bytes arrived {} ago. If it is interrupted, {}",
+            Span(idle),
+            server.risk_to_a_moving_upload
+        ),
+        Activity::Complete => format!("is complete: {}", server.risk_to_a_complete_upload),
+        Activity::Download => "is being downloaded, and no stop signal ends a download".into(),
+    }
+}

@@ -1,0 +1,192 @@
+//! Graph algorithms on nodes that are numbered from 0.
+//!
+//! In an outage nearly every upload has an edge to every connection. So the edges are not stored:
+//! a function says whether one exists. Memory is linear in the number of nodes, and nothing recurses.
+
+use std::collections::VecDeque;
+
+/// A largest set of edges of a bipartite graph in which no node appears twice.
+pub(super) struct Matching {
+    /// For each left node, the right node that it is matched with.
+    pub right_of: Vec<Option<usize>>,
+    /// For each right node, the left node that it is matched with.
+    pub left_of: Vec<Option<usize>>,
+}
+
+impl Matching {
+    /// Matches the left nodes one by one. `order` lists each of them once. If those with the fewest
+    /// edges come first, earlier choices seldom have to be changed, and the time is quadratic.
+    pub fn maximum(order: &[usize], rights: usize, edge: impl Fn(usize, usize) -> bool) -> Self {
+        let mut matching = Self { right_of: vec![None; order.len()], left_of: vec![None; rights] };
+        // What a failed search has visited leads to no free node, so the next search skips it.
+        let mut came_from = vec![None; rights];
+        for &left in order {
+            if let Some(free) = matching.search(left, &mut came_from, &edge) {
+                matching.shift_along_path(free, &came_from);
+                came_from.fill(None);
+            }
+        }
+        matching
+    }
+
+    /// Searches for a free right node along edges that are in turn outside and inside the matching.
+    fn search(
+        &self,
+        start: usize,
+        came_from: &mut [Option<usize>],
+        edge: impl Fn(usize, usize) -> bool,
+    ) -> Option<usize> {
+        let mut queue = VecDeque::from([start]);
+        while let Some(left) = queue.pop_front() {
+            for (right, origin) in came_from.iter_mut().enumerate() {
+                if origin.is_none() && edge(left, right) {
+                    *origin = Some(left);
+                    match self.left_of[right] {
+                        Some(next) => queue.push_back(next),
+                        None => return Some(right),
+                    }
+                }
+            }
+        }
+        None
+    }
+
+    fn shift_along_path(&mut self, free: usize, came_from: &[Option<usize>]) {
+        let mut next = Some(free);
+        while let Some(right) = next
+            && let Some(left) = came_from[right]
+        {
+            self.left_of[right] = Some(left);
+            next = self.right_of[left].replace(right);
+        }
+    }
+}
+
+/// For each of `count` nodes, whether it is a start or can be reached from one.
+pub(super) fn reachable(
+    count: usize,
+    is_start: impl Fn(usize) -> bool,
+    edge: impl Fn(usize, usize) -> bool,
+) -> Vec<bool> {
+    let mut is_seen = vec![false; count];
+    for start in (0..count).filter(|&node| is_start(node)) {
+        flood(start, &mut is_seen, &edge);
+    }
+    is_seen
+}
+
+/// The strongly connected components of a directed graph, by Kosaraju's algorithm.
+pub(super) fn components(count: usize, edge: impl Fn(usize, usize) -> bool) -> Vec<Vec<usize>> {
+    let mut is_seen = vec![false; count];
+    let roots = finishing_order(count, &edge).into_iter().rev();
+    let found = roots.map(|root| flood(root, &mut is_seen, |from, to| edge(to, from)));
+    found.filter(|component| !component.is_empty()).collect()
+}
+
+/// Marks and returns the unseen nodes that can be reached from `start`, which is one of them.
+fn flood(start: usize, is_seen: &mut [bool], edge: impl Fn(usize, usize) -> bool) -> Vec<usize> {
+    if std::mem::replace(&mut is_seen[start], true) {
+        return Vec::new();
+    }
+    let mut found = vec![start];
+    let mut done = 0;
+    while let Some(&from) = found.get(done) {
+        for (to, is_seen) in is_seen.iter_mut().enumerate() {
+            if !*is_seen && edge(from, to) {
+                *is_seen = true;
+                found.push(to);
+            }
+        }
+        done += 1;
+    }
+    found
+}
+
+/// The nodes in the order in which a depth-first search is done with them.
+fn finishing_order(count: usize, edge: impl Fn(usize, usize) -> bool) -> Vec<usize> {
+    let mut is_seen = vec![false; count];
+    let mut order = Vec::with_capacity(count);
+    for root in 0..count {
+        if std::mem::replace(&mut is_seen[root], true) {
+            continue;
+        }
+        let mut path = vec![(root, 0..count)];
+        while let Some((from, untried)) = path.last_mut() {
+            if let Some(to) = untried.find(|&to| !is_seen[to] && edge(*from, to)) {
+                is_seen[to] = true;
+                path.push((to, 0..count));
+            } else {
+                order.push(*from);
+                path.pop();
+            }
+        }
+    }
+    order
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use super::*;
+
+    const NODES: usize = 6;
+
+    fn random_edges(seed: u64) -> [[bool; NODES]; NODES] {
+        let mut dice = fastrand::Rng::with_seed(seed);
+        let density = dice.f32();
+        [[(); NODES]; NODES].map(|row| row.map(|()| dice.f32() < density))
+    }
+
+    /// The size of the largest matching, found by trying every one.
+    fn largest(rows: &[[bool; NODES]], taken: u32) -> usize {
+        let Some((row, rest)) = rows.split_first() else { return 0 };
+        let free = (0..NODES).filter(|&right| row[right] && taken & 1 << right == 0);
+        free.map(|right| 1 + largest(rest, taken | 1 << right)).fold(largest(rest, taken), Ord::max)
+    }
+
+    #[test]
+    fn a_matching_is_as_large_as_any() {
+        for seed in 0..500 {
+            let edges = random_edges(seed);
+            let order = Vec::from_iter(0..NODES);
+            let matching = Matching::maximum(&order, NODES, |left, right| edges[left][right]);
+            for (left, right) in matching.right_of.iter().enumerate() {
+                assert!(
+                    right.is_none_or(|it| edges[left][it] && matching.left_of[it] == Some(left))
+                );
+            }
+            assert_eq!(matching.right_of.iter().flatten().count(), largest(&edges, 0), "{seed}");
+        }
+    }
+
+    #[test]
+    fn nodes_share_a_component_exactly_if_each_reaches_the_other() {
+        for seed in 0..500 {
+            let edges = random_edges(seed);
+            let edge = |from: usize, to: usize| edges[from][to];
+            let reaches = |from, to: usize| reachable(NODES, |node| node == from, edge)[to];
+            let components = components(NODES, edge);
+            assert_eq!(components.concat().len(), NODES, "{seed}");
+            for component in &components {
+                for other in 0..NODES {
+                    let is_mutual = reaches(component[0], other) && reaches(other, component[0]);
+                    assert_eq!(component.contains(&other), is_mutual, "{seed}");
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn a_dense_graph_takes_quadratic_time() {
+        const MANY: usize = 1000;
+        let tested = Cell::new(0);
+        let edge = |left, right| {
+            tested.set(tested.get() + 1);
+            right <= left
+        };
+        Matching::maximum(&Vec::from_iter(0..MANY), MANY, edge);
+        assert_eq!(components(MANY, edge).len(), MANY);
+        assert!(tested.get() <= 3 * MANY * MANY, "{}", tested.get());
+    }
+}

@@ -1,0 +1,160 @@
+//! Property tests on random servers, for which we know who owns each connection.
+
+use fastrand::Rng;
+
+use super::tests::{ago, answered, silent, upload};
+use super::{Connection, Pairing, Trace, Traffic};
+use crate::lock::fixtures::NOW;
+
+const SEEDS: u64 = 5000;
+
+struct Server {
+    dice: Rng,
+    uploads: Vec<Trace>,
+    /// Each connection, with the upload that it carries. A stranger's carries none.
+    connections: Vec<(Connection, Option<usize>)>,
+}
+
+impl Server {
+    fn new(seed: u64) -> Self {
+        Self { dice: Rng::with_seed(seed), uploads: Vec::new(), connections: Vec::new() }
+    }
+
+    /// Times and sizes come from a few values, so that they often collide.
+    fn stall_time(&mut self) -> u64 {
+        20_000 + self.dice.u64(0..4) * 1500 + self.dice.u64(0..50)
+    }
+
+    fn size(&mut self) -> u64 {
+        [0, 100, 3000, 100_000][self.dice.usize(0..4)]
+    }
+
+    fn add_upload(&mut self, idle_ms: u64, silent_ms: u64) {
+        let stored = self.size();
+        let earlier = self.size();
+        let is_kept_alive = self.dice.bool();
+        let mut connection = Connection { bytes_received: stored + 200, ..silent(silent_ms) };
+        if is_kept_alive {
+            connection.bytes_received += earlier;
+            connection.bytes_sent = 300;
+            connection.last_sent_at = ago(idle_ms.max(silent_ms) + self.dice.u64(1..5000));
+        } else if self.dice.bool() {
+            connection = Connection { bytes_sent: 25, ..answered(connection) };
+        }
+        self.connections.push((connection, Some(self.uploads.len())));
+        self.uploads.push(Trace {
+            has_written: stored > 0,
+            stored: self.dice.bool().then_some(stored),
+            size: earlier + stored,
+            ..upload(idle_ms)
+        });
+    }
+
+    /// Adds uploads that were written at once, and uploads that still move.
+    fn add_punctual_uploads(&mut self) {
+        for _ in 0..self.dice.usize(1..6) {
+            let idle_ms = self.stall_time();
+            let delay_ms = self.dice.u64(0..100);
+            self.add_upload(idle_ms, idle_ms + delay_ms);
+        }
+        for _ in 0..self.dice.usize(0..4) {
+            let (idle_ms, silent_ms) = (self.dice.u64(0..4000), self.dice.u64(0..4000));
+            self.add_upload(idle_ms, silent_ms);
+        }
+    }
+
+    /// Adds uploads that were written late, or whose clients were heard after the last write.
+    fn add_unpunctual_uploads(&mut self) {
+        for _ in 0..self.dice.usize(0..3) {
+            let (idle_ms, silent_ms) = (self.stall_time(), self.stall_time());
+            self.add_upload(idle_ms, silent_ms);
+        }
+    }
+
+    /// Adds an upload on whose connection the server speaks, as it does on HTTP/2.
+    fn add_http2_upload(&mut self) {
+        let (idle_ms, stored) = (self.stall_time(), self.size());
+        let connection = answered(Connection { bytes_received: stored + 500, ..silent(idle_ms) });
+        self.connections.push((connection, Some(self.uploads.len())));
+        let has_written = stored > 0;
+        self.uploads.push(Trace { has_written, stored: Some(stored), ..upload(idle_ms) });
+    }
+
+    fn add_strangers(&mut self) {
+        for _ in 0..self.dice.usize(0..3) {
+            let silent_ms = if self.dice.u8(0..4) == 0 { 300 } else { self.stall_time() };
+            let stranger = Connection { bytes_received: self.size() + 50, ..silent(silent_ms) };
+            let stranger = if self.dice.bool() { answered(stranger) } else { stranger };
+            self.connections.push((stranger, None));
+        }
+    }
+
+    fn stalled(&self) -> Vec<Option<usize>> {
+        let is_stalled = |&upload: &usize| self.uploads[upload].at < Some(ago(10_000));
+        (0..self.uploads.len()).filter(is_stalled).map(Some).collect()
+    }
+
+    /// The real owners of the connections that a run for the `selected` uploads ends, in order.
+    fn owners_of_ended(&mut self, selected: &[Option<usize>]) -> Vec<Option<usize>> {
+        self.dice.shuffle(&mut self.connections);
+        let connections = self.connections.iter().map(|(it, _)| it.clone()).collect();
+        let traffic = Traffic { now: NOW, uploads: self.uploads.clone(), connections };
+        let pairing = Pairing::of(&traffic);
+        let groups = pairing.groups_to_end(|upload| selected.contains(&Some(upload)));
+        let pairs = groups.iter().flat_map(|group| &group.pairs);
+        let mut owners: Vec<_> = pairs.map(|&(_, it)| self.connections[it].1).collect();
+        owners.sort_unstable();
+        owners
+    }
+}
+
+#[test]
+fn no_strangers_and_no_moving_uploads_connection_is_ever_ended() {
+    let mut ended_beside_strangers = 0;
+    for seed in 0..SEEDS {
+        let mut server = Server::new(seed);
+        server.add_punctual_uploads();
+        server.add_unpunctual_uploads();
+        server.add_strangers();
+        if server.dice.u8(0..4) == 0 {
+            server.add_http2_upload();
+        }
+        let stalled = server.stalled();
+        let everything = Vec::from_iter((0..server.uploads.len()).map(Some));
+        let owners = server.owners_of_ended(&everything);
+        assert!(owners.iter().all(|owner| stalled.contains(owner)), "seed {seed}: {owners:?}");
+        if server.connections.len() > server.uploads.len() {
+            ended_beside_strangers += owners.len();
+        }
+    }
+    assert!(ended_beside_strangers > 1000, "the model must not be in doubt all the time");
+}
+
+#[test]
+fn without_strangers_one_run_ends_every_stalled_upload_whatever_the_times() {
+    for seed in 0..SEEDS {
+        let mut server = Server::new(seed);
+        server.add_punctual_uploads();
+        server.add_unpunctual_uploads();
+        // An earlier answer on a kept-alive connection can look like HTTP/2, which is a doubt.
+        server.connections.iter_mut().for_each(|(connection, _)| connection.bytes_sent %= 300);
+        let stalled = server.stalled();
+        assert_eq!(server.owners_of_ended(&stalled), stalled, "seed {seed}");
+    }
+}
+
+#[test]
+fn if_the_server_writes_at_once_only_selected_uploads_lose_their_connections() {
+    let mut ended = 0;
+    for seed in 0..SEEDS {
+        let mut server = Server::new(seed);
+        server.add_punctual_uploads();
+        server.add_strangers();
+        let mut selected = server.stalled();
+        selected.retain(|_| server.dice.bool());
+        let owners = server.owners_of_ended(&selected);
+        assert!(owners.iter().all(|owner| selected.contains(owner)), "seed {seed}: {owners:?}");
+        ended += owners.len();
+    }
+    assert!(ended > 1000, "the model must not be in doubt all the time");
+}

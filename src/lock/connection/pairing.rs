@@ -1,0 +1,144 @@
+//! The count: which sets of connections belong to which sets of uploads, with no stranger among them.
+
+use std::cmp::Reverse;
+
+use super::graph::{self, Matching};
+use super::rules::Rules;
+use super::{Candidates, Connection, Match, Traffic};
+
+/// What the count says about each upload of a [`Traffic`]. Uploads and connections are given by
+/// their index in it.
+pub(crate) struct Pairing<'a> {
+    traffic: &'a Traffic,
+    rules: Rules<'a>,
+    groups: Vec<Group>,
+    standings: Vec<Standing>,
+}
+
+/// Some uploads, and as many connections that belong to them and to nothing else.
+pub(crate) struct Group {
+    /// Each upload with one of the connections. If there are several pairs, an upload's real
+    /// connection may be that of another pair.
+    pub pairs: Vec<(usize, usize)>,
+}
+
+#[derive(Clone, Copy)]
+enum Standing {
+    /// The upload is in the group with this index.
+    Grouped(usize),
+    /// The uploads that compete with this one have too few connections for one each.
+    TooFewConnections,
+    /// The uploads that compete with this one can have a connection to spare.
+    TooManyConnections,
+}
+
+impl<'a> Pairing<'a> {
+    pub fn of(traffic: &'a Traffic) -> Self {
+        let rules = Rules::new(traffic);
+        let count = traffic.uploads.len();
+        let mut order = Vec::from_iter(0..count);
+        order.sort_by_key(|&it| Reverse((rules.is_moving(it), traffic.uploads[it].stored)));
+        let can_carry = |upload, connection| rules.can_carry(upload, connection);
+        let Matching { right_of: connection_of, left_of: upload_of } =
+            Matching::maximum(&order, traffic.connections.len(), can_carry);
+
+        // An answered connection may carry any number of uploads, so it is never used up.
+        let has_a_spare = |upload| {
+            let is_spare = |it: usize| upload_of[it].is_none() || rules.is_answered(upload, it);
+            (0..upload_of.len()).any(|it| is_spare(it) && can_carry(upload, it))
+        };
+        let can_take_from =
+            |taker, owner: usize| connection_of[owner].is_some_and(|it| can_carry(taker, it));
+        let has_too_few = graph::reachable(count, |it| connection_of[it].is_none(), can_take_from);
+        let has_too_many = graph::reachable(count, has_a_spare, |to, from| can_take_from(from, to));
+
+        let is_counted = |&upload: &usize| !has_too_few[upload] && !has_too_many[upload];
+        let pairs = (0..count).filter(is_counted).filter_map(|it| Some((it, connection_of[it]?)));
+        let groups = Group { pairs: pairs.collect() }.split(can_carry);
+        let groups: Vec<_> = groups.into_iter().flat_map(|it| it.split_by_time(&rules)).collect();
+
+        let doubt = |is_few| {
+            if is_few { Standing::TooFewConnections } else { Standing::TooManyConnections }
+        };
+        let mut standings: Vec<_> = has_too_few.into_iter().map(doubt).collect();
+        for (index, group) in groups.iter().enumerate() {
+            group.pairs.iter().for_each(|&(it, _)| standings[it] = Standing::Grouped(index));
+        }
+        Self { traffic, rules, groups, standings }
+    }
+
+    /// The groups whose connections may be ended by a run that has selected these uploads.
+    pub fn groups_to_end(&self, is_selected: impl Fn(usize) -> bool) -> Vec<&Group> {
+        let is_all_selected = |group: &Group| group.pairs.iter().all(|&(it, _)| is_selected(it));
+        self.groups.iter().filter(|it| is_all_selected(it) && self.is_at_rest(it)).collect()
+    }
+
+    pub fn match_of(&self, upload: usize) -> Match {
+        let standing = self.standings[upload];
+        if let Standing::Grouped(index) = standing {
+            let group = &self.groups[index];
+            let found = Candidates::of(self.connections_of(group));
+            return if self.is_at_rest(group) { Match::Silent(found) } else { Match::Busy(found) };
+        }
+        let connections = &self.traffic.connections;
+        let mut possible = Vec::from_iter(0..connections.len());
+        possible.retain(|&it| self.rules.can_carry(upload, it));
+        // The most likely connections serve as the examples.
+        possible.sort_by_key(|&it| !self.rules.fits_in_time(upload, it));
+        let Some(&most_likely) = possible.first() else { return Match::None };
+        let found = Candidates::of(possible.iter().map(|&it| &connections[it]));
+        let is_shared = matches!(standing, Standing::TooFewConnections)
+            || self.rules.is_answered(upload, most_likely);
+        if is_shared { Match::Shared(found) } else { Match::Ambiguous(found) }
+    }
+
+    fn is_at_rest(&self, group: &Group) -> bool {
+        self.connections_of(group).all(Connection::is_at_rest)
+    }
+
+    fn connections_of(&self, group: &Group) -> impl Iterator<Item = &Connection> {
+        group.pairs.iter().map(|&(_, connection)| &self.traffic.connections[connection])
+    }
+}
+
+impl Group {
+    /// Splits the group into the smallest parts that cannot swap connections with each other.
+    fn split(&self, can_carry: impl Fn(usize, usize) -> bool) -> Vec<Self> {
+        let pairs = &self.pairs;
+        let can_take_from = |taker: usize, owner: usize| can_carry(pairs[taker].0, pairs[owner].1);
+        let part =
+            |members: Vec<usize>| Self { pairs: members.iter().map(|&it| pairs[it]).collect() };
+        graph::components(pairs.len(), can_take_from).into_iter().map(part).collect()
+    }
+
+    /// Splits the group further by when each connection fell silent. No stranger is in the group, so
+    /// a wrong time can only swap two of its uploads. If the times contradict each other, the group
+    /// stays whole.
+    fn split_by_time(self, rules: &Rules) -> Vec<Self> {
+        let (uploads, connections): (Vec<_>, Vec<_>) = self.pairs.iter().copied().unzip();
+        let fits = |upload, it| rules.fits_in_time(upload, it) && rules.can_carry(upload, it);
+        let has_a_time = |&upload: &usize| {
+            !rules.is_moving(upload) && connections.iter().any(|&it| fits(upload, it))
+        };
+        let has_a_time: Vec<_> = uploads.iter().map(has_a_time).collect();
+        // From here on, uploads and connections are given by their place in this group.
+        let is_likely = |upload: usize, connection: usize| {
+            if has_a_time[upload] {
+                fits(uploads[upload], connections[connection])
+            } else {
+                rules.can_carry(uploads[upload], connections[connection])
+            }
+        };
+
+        let mut order = Vec::from_iter(0..uploads.len());
+        order.sort_by_key(|&upload| !has_a_time[upload]);
+        let matched = Matching::maximum(&order, connections.len(), is_likely).right_of;
+        let pairs = matched.into_iter().enumerate().map(|(upload, it)| Some((upload, it?)));
+        let Some(pairs) = pairs.collect() else { return vec![self] };
+        let mut parts = Self { pairs }.split(is_likely);
+        for (upload, connection) in parts.iter_mut().flat_map(|part| &mut part.pairs) {
+            (*upload, *connection) = (uploads[*upload], connections[*connection]);
+        }
+        parts
+    }
+}

@@ -1,0 +1,56 @@
+//! What the store shows of the request that is writing an upload.
+
+use crate::lock::{Artifact, Timestamp, Upload};
+
+/// The marks that a request has left on its upload.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Trace {
+    /// When the request last wrote, or else when it took its lock, by our clock. `None` if it has
+    /// not written and its lock has no time.
+    pub at: Option<Timestamp>,
+    /// Whether we know that this request, and not an earlier one, made the last write.
+    pub has_written: bool,
+    /// How many bytes this request has stored, if that is known.
+    pub stored: Option<u64>,
+    /// How many bytes all requests together have stored.
+    pub size: u64,
+    /// The number of the first of our looks at the process that showed this request.
+    pub first_look: u32,
+}
+
+impl Trace {
+    /// Reads the trace of the request that holds `lock`. `None` if the store does not show every byte.
+    ///
+    /// `began_at_offset` is the offset at which the request began, if that is known. `offset_ms`
+    /// is how far the store's clock is ahead of ours.
+    pub fn of(
+        lock: &Artifact,
+        upload: &Upload,
+        began_at_offset: Option<u64>,
+        writer_started_at: Timestamp,
+        offset_ms: i64,
+    ) -> Option<Self> {
+        let size = upload.data_size?;
+        let last_write = upload.last_bytes_at?.shifted(-offset_ms);
+        // The holder writes the time into a lease, so that time is by this host's clock.
+        let taken_at = lock.acquired_at().or(lock.taken_at().map(|at| at.shifted(-offset_ms)));
+        let stored = began_at_offset.map(|offset| size.saturating_sub(offset));
+        let has_written = match stored {
+            Some(stored) => stored > 0,
+            // After a crash, both the lock file and the last write can be a dead process's.
+            None => taken_at.is_some_and(|at| at.max(writer_started_at) <= last_write),
+        };
+        let at = match stored {
+            Some(1..) => Some(last_write),
+            Some(0) => taken_at.map(|at| at.max(last_write)),
+            None => taken_at.max(Some(last_write)),
+        };
+        Some(Self { at, has_written, stored, size, first_look: 0 })
+    }
+
+    /// This trace after the request has written again. The count of stored bytes stays, because
+    /// it must not include bytes that came after the connections were read.
+    pub fn written_again(self, at: Timestamp) -> Self {
+        Self { at: Some(at), has_written: true, ..self }
+    }
+}
