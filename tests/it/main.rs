@@ -20,6 +20,7 @@ mod faults;
 mod gauges;
 mod harm;
 mod hold;
+mod interruption;
 mod ls;
 mod netfs;
 mod peers;
