@@ -23,6 +23,7 @@ mod hold;
 mod interruption;
 mod ls;
 mod netfs;
+mod outage;
 mod peers;
 mod prune;
 mod races;

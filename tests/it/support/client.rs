@@ -56,7 +56,7 @@ impl Patch {
     }
 
     /// Sends so many bytes, and waits until they are stored.
-    async fn send(&mut self, count: usize) {
+    pub async fn send(&mut self, count: usize) {
         self.connection.write_all(&file()[self.sent..][..count]).await.unwrap();
         self.sent += count;
         let is_stored = async || self.data.metadata().unwrap().len() == self.sent as u64;
@@ -103,4 +103,14 @@ pub async fn status(connection: &mut TcpStream) -> Option<u16> {
     let mut start = [0; "HTTP/1.1 200".len()];
     in_time(connection.read_exact(&mut start)).await.ok()?;
     str::from_utf8(&start[9..]).ok()?.parse().ok()
+}
+
+/// Like [`status`] for a reply without a body. It reads all of the reply, so that another can follow.
+pub async fn whole_reply(connection: &mut TcpStream) -> Option<u16> {
+    let status = status(connection).await?;
+    let mut headers = Vec::new();
+    while !headers.ends_with(b"\r\n\r\n") {
+        headers.push(in_time(connection.read_u8()).await.ok()?);
+    }
+    Some(status)
 }

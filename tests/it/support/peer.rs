@@ -228,12 +228,16 @@ impl Peer {
         self.send_head(id, offset, &format!("Content-Length: {bytes}")).await
     }
 
-    async fn send_head(&self, id: &UploadId, offset: usize, framing: &str) -> TcpStream {
-        let head = format!(
+    pub fn head_of_patch(&self, id: &UploadId, offset: usize, framing: &str) -> String {
+        format!(
             "PATCH {}{id} HTTP/1.1\r\nHost: {}\r\nTus-Resumable: 1.0.0\r\nUpload-Offset: {offset}\r\n\
              Content-Type: application/offset+octet-stream\r\n{framing}\r\n\r\n",
             self.base_path, self.address
-        );
+        )
+    }
+
+    async fn send_head(&self, id: &UploadId, offset: usize, framing: &str) -> TcpStream {
+        let head = self.head_of_patch(id, offset, framing);
         let mut connection = TcpStream::connect(&self.address).await.unwrap();
         connection.set_nodelay(true).unwrap();
         connection.write_all(head.as_bytes()).await.unwrap();
