@@ -275,6 +275,15 @@ install_tuspy() {
     cp "$wanted" "$tools/tuspy/installed"
 }
 
+install_js_client() {
+    local wanted=tests/peers/js/package.json
+    cmp --silent "$wanted" "$tools/js/installed" && return
+    mkdir -p "$tools/js"
+    cp "$wanted" "$tools/js/package.json"
+    npm install --silent --no-audit --no-fund --include=dev --prefix "$tools/js"
+    cp "$wanted" "$tools/js/installed"
+}
+
 # The tests start and kill the peers themselves.
 prepare_peers() {
     local java="$tools/java"
@@ -306,5 +315,11 @@ prepare_peers() {
         export TUSLOCK_TEST_TUSPY="$tools/tuspy/bin/python"
     else
         skip tuspy_peer "python3 with venv"
+    fi
+    if has npm; then
+        install_js_client
+        export TUSLOCK_TEST_JS="$tools/js/node_modules"
+    else
+        skip js_client npm
     fi
 }

@@ -21,6 +21,7 @@ mod gauges;
 mod harm;
 mod hold;
 mod interruption;
+mod js_client;
 mod ls;
 mod netfs;
 mod outage;
