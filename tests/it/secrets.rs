@@ -2,7 +2,9 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
+use tuslock::lock::Timestamp;
 
+use crate::support::terminal::Terminal;
 use crate::support::{Backend, Planted, Site, now, secs};
 
 /// Every secret of these tests has this in it. It is `dummy` in Base64.
@@ -34,7 +36,7 @@ async fn plant_secrets_everywhere(site: &Site) {
     upload.plant(site).await;
 }
 
-async fn plant_lease_with_a_token(site: &Site, expires_at: tuslock::lock::Timestamp) {
+async fn plant_lease_with_a_token(site: &Site, expires_at: Timestamp) {
     let uri = format!("/files/a?access_token={MARK}&part=2");
     let lease = json!({"holderId": "server", "requestUri": uri, "expiresAt": expires_at});
     site.raw.put("locks/a.lock/lease.json", lease.to_string()).await;
@@ -84,6 +86,20 @@ async fn a_file_name_an_owner_key_and_a_request_are_hidden_by_every_command() {
     let commands =
         ["ls --json", "ls --uploads", "ls --uploads --json", "show a", "show a --json", "uploads"];
     assert_shown_only_on_request(&site, &commands).await;
+}
+
+#[tokio::test]
+#[ignore = "needs tmux: tests/run"]
+async fn in_tmux_watch_shows_a_secret_only_on_request() {
+    for (watch, shown) in [("tuslock watch", "[hidden]"), ("tuslock watch --show-secrets", MARK)] {
+        let site = Site::new(Backend::Lease).await;
+        plant_secrets_everywhere(&site).await;
+        plant_lease_with_a_token(&site, now() + secs(600)).await;
+        let terminal = Terminal::open(&site, 200);
+        terminal.press(&[watch, "Enter"], &format!("a.pdf?sig={shown}")).await;
+        let screen = terminal.press(&["Enter"], "Owner key").await;
+        assert_eq!(screen.contains(MARK), shown == MARK, "{screen}");
+    }
 }
 
 #[tokio::test]
