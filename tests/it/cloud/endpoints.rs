@@ -90,5 +90,5 @@ async fn a_store_that_names_its_region_is_followed(backend: Backend) {
         .exits(0)
         .on_stdout("1 free")
         .on_stderr("is in the region us-east-1");
-    site.run("hold a --region eu-west-1 -- true").await.exits(0);
+    site.run("hold a --region eu-west-1 --best-effort -- true").await.exits(0);
 }
