@@ -116,7 +116,7 @@ _tuslock() {
 
     case "${cmd}" in
         tuslock)
-            opts="-q -v -s -h -V --json --quiet --verbose --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --endpoint --region --profile --s3-conditions --metadata-prefix --lock-dir --store --help --version ls list uploads show release sweep prune hold unhold watch serve simulate doctor demo completions help"
+            opts="-q -v -s -h -V --json --quiet --verbose --show-secrets --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --endpoint --region --profile --s3-conditions --metadata-prefix --lock-dir --store --help --version ls list uploads show release sweep prune hold unhold watch serve simulate doctor demo completions help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 1 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -190,7 +190,7 @@ _tuslock() {
             return 0
             ;;
         tuslock__subcmd__completions)
-            opts="-s -q -v -h --store --json --quiet --verbose --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --endpoint --region --profile --s3-conditions --metadata-prefix --lock-dir --help bash elvish fish powershell zsh"
+            opts="-s -q -v -h --store --json --quiet --verbose --show-secrets --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --endpoint --region --profile --s3-conditions --metadata-prefix --lock-dir --help bash elvish fish powershell zsh"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -264,7 +264,7 @@ _tuslock() {
             return 0
             ;;
         tuslock__subcmd__demo)
-            opts="-s -q -v -h --store --json --quiet --verbose --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --endpoint --region --profile --s3-conditions --metadata-prefix --lock-dir --help"
+            opts="-s -q -v -h --store --json --quiet --verbose --show-secrets --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --endpoint --region --profile --s3-conditions --metadata-prefix --lock-dir --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -338,7 +338,7 @@ _tuslock() {
             return 0
             ;;
         tuslock__subcmd__doctor)
-            opts="-s -q -v -h --probe --store --json --quiet --verbose --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --endpoint --region --profile --s3-conditions --metadata-prefix --lock-dir --help"
+            opts="-s -q -v -h --probe --store --json --quiet --verbose --show-secrets --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --endpoint --region --profile --s3-conditions --metadata-prefix --lock-dir --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -636,7 +636,7 @@ _tuslock() {
             return 0
             ;;
         tuslock__subcmd__hold)
-            opts="-s -q -v -h --mode --wait --preempt --reason --detach --ttl --resume --lease --mechanism --store --json --quiet --verbose --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --endpoint --region --profile --s3-conditions --metadata-prefix --lock-dir --help"
+            opts="-y -s -q -v -h --mode --wait --preempt --yes --best-effort --reason --detach --ttl --resume --lease --mechanism --store --json --quiet --verbose --show-secrets --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --endpoint --region --profile --s3-conditions --metadata-prefix --lock-dir --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -738,7 +738,7 @@ _tuslock() {
             return 0
             ;;
         tuslock__subcmd__ls)
-            opts="-a -s -q -v -h --state --kind --older-than --uploads --stalled-for --holds --ids --sort --summary --all --lock-age --stop-age --store --json --quiet --verbose --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --endpoint --region --profile --s3-conditions --metadata-prefix --lock-dir --help"
+            opts="-a -s -q -v -h --state --kind --older-than --uploads --stalled-for --holds --ids --sort --summary --all --lock-age --stop-age --store --json --quiet --verbose --show-secrets --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --endpoint --region --profile --s3-conditions --metadata-prefix --lock-dir --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -840,7 +840,7 @@ _tuslock() {
             return 0
             ;;
         tuslock__subcmd__prune)
-            opts="-n -y -s -q -v -h --all --idle-for --ignore-expiry --dry-run --yes --max-delete --rate --deadline --reason --mechanism --trust-sizes --store --json --quiet --verbose --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --endpoint --region --profile --s3-conditions --metadata-prefix --lock-dir --help"
+            opts="-n -y -s -q -v -h --all --idle-for --ignore-expiry --dry-run --yes --max-delete --rate --deadline --reason --mechanism --trust-sizes --store --json --quiet --verbose --show-secrets --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --endpoint --region --profile --s3-conditions --metadata-prefix --lock-dir --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -938,7 +938,7 @@ _tuslock() {
             return 0
             ;;
         tuslock__subcmd__release)
-            opts="-y -n -s -q -v -h --stalled-for --wait --no-wait --holder --disconnect --force --reason --yes --dry-run --store --json --quiet --verbose --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --endpoint --region --profile --s3-conditions --metadata-prefix --lock-dir --help"
+            opts="-y -n -s -q -v -h --stalled-for --wait --no-wait --holder --disconnect --force --reason --yes --dry-run --store --json --quiet --verbose --show-secrets --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --endpoint --region --profile --s3-conditions --metadata-prefix --lock-dir --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1028,7 +1028,7 @@ _tuslock() {
             return 0
             ;;
         tuslock__subcmd__serve)
-            opts="-s -q -v -h --listen --interval --sweep-every --max-delete --lock-age --stop-age --store --json --quiet --verbose --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --endpoint --region --profile --s3-conditions --metadata-prefix --lock-dir --help"
+            opts="-s -q -v -h --listen --interval --sweep-every --max-delete --lock-age --stop-age --store --json --quiet --verbose --show-secrets --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --endpoint --region --profile --s3-conditions --metadata-prefix --lock-dir --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1126,7 +1126,7 @@ _tuslock() {
             return 0
             ;;
         tuslock__subcmd__show)
-            opts="-s -q -v -h --observe --lock-age --stop-age --store --json --quiet --verbose --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --endpoint --region --profile --s3-conditions --metadata-prefix --lock-dir --help"
+            opts="-s -q -v -h --observe --lock-age --stop-age --store --json --quiet --verbose --show-secrets --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --endpoint --region --profile --s3-conditions --metadata-prefix --lock-dir --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1212,7 +1212,7 @@ _tuslock() {
             return 0
             ;;
         tuslock__subcmd__simulate)
-            opts="-s -q -v -h --scenario --replicas --uploads --duration --seed --scale --history --lease --poll --retry --wait --drain --jitter --skew --latency --faults --find-jitter --mechanism --store --json --quiet --verbose --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --endpoint --region --profile --s3-conditions --metadata-prefix --lock-dir --help"
+            opts="-s -q -v -h --scenario --replicas --uploads --duration --seed --scale --history --lease --poll --retry --wait --drain --jitter --skew --latency --faults --find-jitter --mechanism --store --json --quiet --verbose --show-secrets --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --endpoint --region --profile --s3-conditions --metadata-prefix --lock-dir --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1350,7 +1350,7 @@ _tuslock() {
             return 0
             ;;
         tuslock__subcmd__sweep)
-            opts="-n -y -s -q -v -h --dry-run --lock-age --stop-age --yes --max-delete --rate --deadline --reason --best-effort --store --json --quiet --verbose --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --endpoint --region --profile --s3-conditions --metadata-prefix --lock-dir --help"
+            opts="-n -y -s -q -v -h --dry-run --lock-age --stop-age --yes --max-delete --rate --deadline --reason --best-effort --store --json --quiet --verbose --show-secrets --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --endpoint --region --profile --s3-conditions --metadata-prefix --lock-dir --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1448,7 +1448,7 @@ _tuslock() {
             return 0
             ;;
         tuslock__subcmd__unhold)
-            opts="-s -q -v -h --reason --store --json --quiet --verbose --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --endpoint --region --profile --s3-conditions --metadata-prefix --lock-dir --help"
+            opts="-s -q -v -h --reason --store --json --quiet --verbose --show-secrets --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --endpoint --region --profile --s3-conditions --metadata-prefix --lock-dir --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1526,7 +1526,7 @@ _tuslock() {
             return 0
             ;;
         tuslock__subcmd__uploads)
-            opts="-s -q -v -h --exact --state --idle-for --expired --sort --summary --ids --store --json --quiet --verbose --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --endpoint --region --profile --s3-conditions --metadata-prefix --lock-dir --help"
+            opts="-s -q -v -h --exact --state --idle-for --expired --sort --summary --ids --store --json --quiet --verbose --show-secrets --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --endpoint --region --profile --s3-conditions --metadata-prefix --lock-dir --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1612,7 +1612,7 @@ _tuslock() {
             return 0
             ;;
         tuslock__subcmd__watch)
-            opts="-s -q -v -h --interval --store --json --quiet --verbose --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --endpoint --region --profile --s3-conditions --metadata-prefix --lock-dir --help"
+            opts="-s -q -v -h --interval --store --json --quiet --verbose --show-secrets --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --endpoint --region --profile --s3-conditions --metadata-prefix --lock-dir --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0

@@ -1,6 +1,6 @@
 # Print an optspec for argparse to handle cmd's options that are independent of any subcommand.
 function __fish_tuslock_global_optspecs
-    string join \n json q/quiet v/verbose color= concurrency= timeout= config= metrics-file= audit-log= server-user= same-host endpoint= region= profile= s3-conditions= metadata-prefix= lock-dir= s/store= h/help V/version
+    string join \n json q/quiet v/verbose show-secrets color= concurrency= timeout= config= metrics-file= audit-log= server-user= same-host endpoint= region= profile= s3-conditions= metadata-prefix= lock-dir= s/store= h/help V/version
 end
 
 function __fish_tuslock_needs_command
@@ -35,7 +35,7 @@ complete -c tuslock -n "__fish_tuslock_needs_command" -l audit-log -d 'Append a 
 complete -c tuslock -n "__fish_tuslock_needs_command" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
 complete -c tuslock -n "__fish_tuslock_needs_command" -l endpoint -d 'The URL of an S3 or Azure service' -r
 complete -c tuslock -n "__fish_tuslock_needs_command" -l region -d 'The S3 bucket\'s region, if the store does not name it [env: AWS_REGION]' -r
-complete -c tuslock -n "__fish_tuslock_needs_command" -l profile -d 'The AWS profile; only this flag beats keys in the environment [env: AWS_PROFILE]' -r
+complete -c tuslock -n "__fish_tuslock_needs_command" -l profile -d 'The AWS profile, which is used even if the environment has keys [default: the store\'s, then AWS_PROFILE]' -r
 complete -c tuslock -n "__fish_tuslock_needs_command" -l s3-conditions -d 'The conditional requests that the S3 store honours [default: auto]' -r -f -a "auto\t'Probe a scratch key before the first change'
 delete\t'Conditional PUT and DELETE, as on AWS'
 put\t'Conditional PUT only, as on MinIO and Ceph'
@@ -46,6 +46,7 @@ complete -c tuslock -n "__fish_tuslock_needs_command" -s s -l store -d '/path, f
 complete -c tuslock -n "__fish_tuslock_needs_command" -l json -d 'Print one JSON object a line'
 complete -c tuslock -n "__fish_tuslock_needs_command" -s q -l quiet -d 'Print nothing but errors'
 complete -c tuslock -n "__fish_tuslock_needs_command" -s v -l verbose -d 'Log each request on stderr'
+complete -c tuslock -n "__fish_tuslock_needs_command" -l show-secrets -d 'Show the metadata and URL values that look like credentials; the audit log never has them'
 complete -c tuslock -n "__fish_tuslock_needs_command" -l same-host -d 'Every server runs on this host, in this pid namespace, so its pids and locks can be judged'
 complete -c tuslock -n "__fish_tuslock_needs_command" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c tuslock -n "__fish_tuslock_needs_command" -s V -l version -d 'Print version'
@@ -98,7 +99,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l audit-log -d 'App
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l endpoint -d 'The URL of an S3 or Azure service' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l region -d 'The S3 bucket\'s region, if the store does not name it [env: AWS_REGION]' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l profile -d 'The AWS profile; only this flag beats keys in the environment [env: AWS_PROFILE]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l profile -d 'The AWS profile, which is used even if the environment has keys [default: the store\'s, then AWS_PROFILE]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l s3-conditions -d 'The conditional requests that the S3 store honours [default: auto]' -r -f -a "auto\t'Probe a scratch key before the first change'
 delete\t'Conditional PUT and DELETE, as on AWS'
 put\t'Conditional PUT only, as on MinIO and Ceph'
@@ -113,6 +114,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -s a -l all -d 'List
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l json -d 'Print one JSON object a line'
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -s q -l quiet -d 'Print nothing but errors'
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -s v -l verbose -d 'Log each request on stderr'
+complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l show-secrets -d 'Show the metadata and URL values that look like credentials; the audit log never has them'
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l same-host -d 'Every server runs on this host, in this pid namespace, so its pids and locks can be judged'
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l state -d 'List only these states' -r -f -a "held\t'A server would be refused'
@@ -148,7 +150,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l audit-log -d 'A
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l endpoint -d 'The URL of an S3 or Azure service' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l region -d 'The S3 bucket\'s region, if the store does not name it [env: AWS_REGION]' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l profile -d 'The AWS profile; only this flag beats keys in the environment [env: AWS_PROFILE]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l profile -d 'The AWS profile, which is used even if the environment has keys [default: the store\'s, then AWS_PROFILE]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l s3-conditions -d 'The conditional requests that the S3 store honours [default: auto]' -r -f -a "auto\t'Probe a scratch key before the first change'
 delete\t'Conditional PUT and DELETE, as on AWS'
 put\t'Conditional PUT only, as on MinIO and Ceph'
@@ -163,6 +165,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand list" -s a -l all -d 'Li
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l json -d 'Print one JSON object a line'
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -s q -l quiet -d 'Print nothing but errors'
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -s v -l verbose -d 'Log each request on stderr'
+complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l show-secrets -d 'Show the metadata and URL values that look like credentials; the audit log never has them'
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l same-host -d 'Every server runs on this host, in this pid namespace, so its pids and locks can be judged'
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l state -d 'List only these states' -r -f -a "stalled\t'Locked, and no bytes have come for 10s'
@@ -191,7 +194,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l audit-log -d
 complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l endpoint -d 'The URL of an S3 or Azure service' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l region -d 'The S3 bucket\'s region, if the store does not name it [env: AWS_REGION]' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l profile -d 'The AWS profile; only this flag beats keys in the environment [env: AWS_PROFILE]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l profile -d 'The AWS profile, which is used even if the environment has keys [default: the store\'s, then AWS_PROFILE]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l s3-conditions -d 'The conditional requests that the S3 store honours [default: auto]' -r -f -a "auto\t'Probe a scratch key before the first change'
 delete\t'Conditional PUT and DELETE, as on AWS'
 put\t'Conditional PUT only, as on MinIO and Ceph'
@@ -201,10 +204,11 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l lock-dir -d 
 complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l exact -d 'Match only a whole id or value, so that tenant-7 is not tenant-70'
 complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l expired -d 'List only what is past the expiry that its server gave it'
 complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l summary -d 'Print only the count and the size for each state'
-complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l ids -d 'Print only the ids, one a line, as release and prune read them'
+complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l ids -d 'Print only the ids, one a line, as release and prune read them; TEXT then matches whole words'
 complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l json -d 'Print one JSON object a line'
 complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -s q -l quiet -d 'Print nothing but errors'
 complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -s v -l verbose -d 'Log each request on stderr'
+complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l show-secrets -d 'Show the metadata and URL values that look like credentials; the audit log never has them'
 complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l same-host -d 'Every server runs on this host, in this pid namespace, so its pids and locks can be judged'
 complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l observe -d 'Watch this long for renewals and growth; 12s covers one renewal' -r
@@ -222,7 +226,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l audit-log -d 'A
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l endpoint -d 'The URL of an S3 or Azure service' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l region -d 'The S3 bucket\'s region, if the store does not name it [env: AWS_REGION]' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l profile -d 'The AWS profile; only this flag beats keys in the environment [env: AWS_PROFILE]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l profile -d 'The AWS profile, which is used even if the environment has keys [default: the store\'s, then AWS_PROFILE]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l s3-conditions -d 'The conditional requests that the S3 store honours [default: auto]' -r -f -a "auto\t'Probe a scratch key before the first change'
 delete\t'Conditional PUT and DELETE, as on AWS'
 put\t'Conditional PUT only, as on MinIO and Ceph'
@@ -232,10 +236,11 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l lock-dir -d 'Th
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l json -d 'Print one JSON object a line'
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -s q -l quiet -d 'Print nothing but errors'
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -s v -l verbose -d 'Log each request on stderr'
+complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l show-secrets -d 'Show the metadata and URL values that look like credentials; the audit log never has them'
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l same-host -d 'Every server runs on this host, in this pid namespace, so its pids and locks can be judged'
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l stalled-for -d 'On disk, in place of ids: every unfinished upload whose last bytes and lock are this old' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l wait -d 'How long to wait for the holder to leave [default: 60s, or 5s with --disconnect]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l wait -d 'How long to wait for the holder to leave [default: 60s, or 5s before a disconnect]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l holder -d 'Act only if this is the holder, as ls shows it' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l reason -d 'Why, for the audit log' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, tuspy:/path, tusdotnet:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
@@ -250,7 +255,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l audit-log -d
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l endpoint -d 'The URL of an S3 or Azure service' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l region -d 'The S3 bucket\'s region, if the store does not name it [env: AWS_REGION]' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l profile -d 'The AWS profile; only this flag beats keys in the environment [env: AWS_PROFILE]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l profile -d 'The AWS profile, which is used even if the environment has keys [default: the store\'s, then AWS_PROFILE]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l s3-conditions -d 'The conditional requests that the S3 store honours [default: auto]' -r -f -a "auto\t'Probe a scratch key before the first change'
 delete\t'Conditional PUT and DELETE, as on AWS'
 put\t'Conditional PUT only, as on MinIO and Ceph'
@@ -258,13 +263,14 @@ none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider; hold needs it [default: that of the uploads]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l no-wait -d 'Write the stop signal, leave it there, and return'
-complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l disconnect -d 'On disk: if the holder outlasts the wait, end its connection once that is silent for 10s'
-complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l force -d 'Remove the lock if the holder has not left after the wait'
-complete -c tuslock -n "__fish_tuslock_using_subcommand release" -s y -l yes -d 'Do not ask before forcing, disconnecting or interrupting'
+complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l disconnect -d 'On disk: end the holder\'s connection once that has been silent for 10s'
+complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l force -d 'Remove the lock if the holder has not left after the wait, unless it is seen writing'
+complete -c tuslock -n "__fish_tuslock_using_subcommand release" -s y -l yes -d 'Agree to force, to disconnect, and to interrupt an upload that is moving or complete'
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -s n -l dry-run -d 'Show what would be done, and write nothing'
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l json -d 'Print one JSON object a line'
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -s q -l quiet -d 'Print nothing but errors'
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -s v -l verbose -d 'Log each request on stderr'
+complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l show-secrets -d 'Show the metadata and URL values that look like credentials; the audit log never has them'
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l same-host -d 'Every server runs on this host, in this pid namespace, so its pids and locks can be judged'
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l lock-age -d 'A lock that nobody holds is stale once nothing has written it for this long [default: 120s]' -r
@@ -285,7 +291,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l audit-log -d '
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l endpoint -d 'The URL of an S3 or Azure service' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l region -d 'The S3 bucket\'s region, if the store does not name it [env: AWS_REGION]' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l profile -d 'The AWS profile; only this flag beats keys in the environment [env: AWS_PROFILE]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l profile -d 'The AWS profile, which is used even if the environment has keys [default: the store\'s, then AWS_PROFILE]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l s3-conditions -d 'The conditional requests that the S3 store honours [default: auto]' -r -f -a "auto\t'Probe a scratch key before the first change'
 delete\t'Conditional PUT and DELETE, as on AWS'
 put\t'Conditional PUT only, as on MinIO and Ceph'
@@ -298,6 +304,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l best-effort -d
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l json -d 'Print one JSON object a line'
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -s q -l quiet -d 'Print nothing but errors'
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -s v -l verbose -d 'Log each request on stderr'
+complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l show-secrets -d 'Show the metadata and URL values that look like credentials; the audit log never has them'
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l same-host -d 'Every server runs on this host, in this pid namespace, so its pids and locks can be judged'
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l idle-for -d 'Delete only what nothing has written for this long; at least 1h' -r
@@ -319,7 +326,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l audit-log -d '
 complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l endpoint -d 'The URL of an S3 or Azure service' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l region -d 'The S3 bucket\'s region, if the store does not name it [env: AWS_REGION]' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l profile -d 'The AWS profile; only this flag beats keys in the environment [env: AWS_PROFILE]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l profile -d 'The AWS profile, which is used even if the environment has keys [default: the store\'s, then AWS_PROFILE]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l s3-conditions -d 'The conditional requests that the S3 store honours [default: auto]' -r -f -a "auto\t'Probe a scratch key before the first change'
 delete\t'Conditional PUT and DELETE, as on AWS'
 put\t'Conditional PUT only, as on MinIO and Ceph'
@@ -334,6 +341,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l trust-sizes -d
 complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l json -d 'Print one JSON object a line'
 complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -s q -l quiet -d 'Print nothing but errors'
 complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -s v -l verbose -d 'Log each request on stderr'
+complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l show-secrets -d 'Show the metadata and URL values that look like credentials; the audit log never has them'
 complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l same-host -d 'Every server runs on this host, in this pid namespace, so its pids and locks can be judged'
 complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l mode -d 'What other operators may do meanwhile; servers are always refused [default: write]' -r -f -a "read\t'Share with readers and with one option'
@@ -358,7 +366,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l audit-log -d 'A
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l endpoint -d 'The URL of an S3 or Azure service' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l region -d 'The S3 bucket\'s region, if the store does not name it [env: AWS_REGION]' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l profile -d 'The AWS profile; only this flag beats keys in the environment [env: AWS_PROFILE]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l profile -d 'The AWS profile, which is used even if the environment has keys [default: the store\'s, then AWS_PROFILE]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l s3-conditions -d 'The conditional requests that the S3 store honours [default: auto]' -r -f -a "auto\t'Probe a scratch key before the first change'
 delete\t'Conditional PUT and DELETE, as on AWS'
 put\t'Conditional PUT only, as on MinIO and Ceph'
@@ -366,10 +374,13 @@ none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider; hold needs it [default: that of the uploads]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l preempt -d 'Ask a server that holds a lock to let go'
+complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -s y -l yes -d 'Let --preempt interrupt an upload that is moving, complete or being downloaded'
+complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l best-effort -d 'Hold even on a store without conditional writes, where the hold could overwrite a lock that a server takes at that instant'
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l detach -d 'Make a hold that outlives this process, and print its id; on Java\'s disk it needs --mechanism lease'
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l json -d 'Print one JSON object a line'
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -s q -l quiet -d 'Print nothing but errors'
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -s v -l verbose -d 'Log each request on stderr'
+complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l show-secrets -d 'Show the metadata and URL values that look like credentials; the audit log never has them'
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l same-host -d 'Every server runs on this host, in this pid namespace, so its pids and locks can be judged'
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l reason -d 'Why, for the audit log' -r
@@ -385,7 +396,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l audit-log -d 
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l endpoint -d 'The URL of an S3 or Azure service' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l region -d 'The S3 bucket\'s region, if the store does not name it [env: AWS_REGION]' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l profile -d 'The AWS profile; only this flag beats keys in the environment [env: AWS_PROFILE]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l profile -d 'The AWS profile, which is used even if the environment has keys [default: the store\'s, then AWS_PROFILE]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l s3-conditions -d 'The conditional requests that the S3 store honours [default: auto]' -r -f -a "auto\t'Probe a scratch key before the first change'
 delete\t'Conditional PUT and DELETE, as on AWS'
 put\t'Conditional PUT only, as on MinIO and Ceph'
@@ -395,6 +406,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l lock-dir -d '
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l json -d 'Print one JSON object a line'
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -s q -l quiet -d 'Print nothing but errors'
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -s v -l verbose -d 'Log each request on stderr'
+complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l show-secrets -d 'Show the metadata and URL values that look like credentials; the audit log never has them'
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l same-host -d 'Every server runs on this host, in this pid namespace, so its pids and locks can be judged'
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l interval -d 'The time between polls; a lock that lasts less can be missed' -r
@@ -410,7 +422,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l audit-log -d '
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l endpoint -d 'The URL of an S3 or Azure service' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l region -d 'The S3 bucket\'s region, if the store does not name it [env: AWS_REGION]' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l profile -d 'The AWS profile; only this flag beats keys in the environment [env: AWS_PROFILE]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l profile -d 'The AWS profile, which is used even if the environment has keys [default: the store\'s, then AWS_PROFILE]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l s3-conditions -d 'The conditional requests that the S3 store honours [default: auto]' -r -f -a "auto\t'Probe a scratch key before the first change'
 delete\t'Conditional PUT and DELETE, as on AWS'
 put\t'Conditional PUT only, as on MinIO and Ceph'
@@ -420,6 +432,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l lock-dir -d 'T
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l json -d 'Print one JSON object a line'
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -s q -l quiet -d 'Print nothing but errors'
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -s v -l verbose -d 'Log each request on stderr'
+complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l show-secrets -d 'Show the metadata and URL values that look like credentials; the audit log never has them'
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l same-host -d 'Every server runs on this host, in this pid namespace, so its pids and locks can be judged'
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l listen -d 'Where to listen; :PORT is every interface' -r
@@ -440,7 +453,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l audit-log -d '
 complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l endpoint -d 'The URL of an S3 or Azure service' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l region -d 'The S3 bucket\'s region, if the store does not name it [env: AWS_REGION]' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l profile -d 'The AWS profile; only this flag beats keys in the environment [env: AWS_PROFILE]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l profile -d 'The AWS profile, which is used even if the environment has keys [default: the store\'s, then AWS_PROFILE]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l s3-conditions -d 'The conditional requests that the S3 store honours [default: auto]' -r -f -a "auto\t'Probe a scratch key before the first change'
 delete\t'Conditional PUT and DELETE, as on AWS'
 put\t'Conditional PUT only, as on MinIO and Ceph'
@@ -450,6 +463,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l lock-dir -d 'T
 complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l json -d 'Print one JSON object a line'
 complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -s q -l quiet -d 'Print nothing but errors'
 complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -s v -l verbose -d 'Log each request on stderr'
+complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l show-secrets -d 'Show the metadata and URL values that look like credentials; the audit log never has them'
 complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l same-host -d 'Every server runs on this host, in this pid namespace, so its pids and locks can be judged'
 complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l scenario -d 'What happens' -r -f -a "resume\t'A PATCH stalls; a HEAD on another replica signals, and the holder drains and hands over'
@@ -487,7 +501,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l audit-log -
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l endpoint -d 'The URL of an S3 or Azure service' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l region -d 'The S3 bucket\'s region, if the store does not name it [env: AWS_REGION]' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l profile -d 'The AWS profile; only this flag beats keys in the environment [env: AWS_PROFILE]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l profile -d 'The AWS profile, which is used even if the environment has keys [default: the store\'s, then AWS_PROFILE]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l s3-conditions -d 'The conditional requests that the S3 store honours [default: auto]' -r -f -a "auto\t'Probe a scratch key before the first change'
 delete\t'Conditional PUT and DELETE, as on AWS'
 put\t'Conditional PUT only, as on MinIO and Ceph'
@@ -499,6 +513,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l find-jitter
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l json -d 'Print one JSON object a line'
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -s q -l quiet -d 'Print nothing but errors'
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -s v -l verbose -d 'Log each request on stderr'
+complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l show-secrets -d 'Show the metadata and URL values that look like credentials; the audit log never has them'
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l same-host -d 'Every server runs on this host, in this pid namespace, so its pids and locks can be judged'
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, tuspy:/path, tusdotnet:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
@@ -513,7 +528,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l audit-log -d 
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l endpoint -d 'The URL of an S3 or Azure service' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l region -d 'The S3 bucket\'s region, if the store does not name it [env: AWS_REGION]' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l profile -d 'The AWS profile; only this flag beats keys in the environment [env: AWS_PROFILE]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l profile -d 'The AWS profile, which is used even if the environment has keys [default: the store\'s, then AWS_PROFILE]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l s3-conditions -d 'The conditional requests that the S3 store honours [default: auto]' -r -f -a "auto\t'Probe a scratch key before the first change'
 delete\t'Conditional PUT and DELETE, as on AWS'
 put\t'Conditional PUT only, as on MinIO and Ceph'
@@ -524,6 +539,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l probe -d 'Als
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l json -d 'Print one JSON object a line'
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -s q -l quiet -d 'Print nothing but errors'
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -s v -l verbose -d 'Log each request on stderr'
+complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l show-secrets -d 'Show the metadata and URL values that look like credentials; the audit log never has them'
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l same-host -d 'Every server runs on this host, in this pid namespace, so its pids and locks can be judged'
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, tuspy:/path, tusdotnet:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
@@ -538,7 +554,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l audit-log -d 'A
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l endpoint -d 'The URL of an S3 or Azure service' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l region -d 'The S3 bucket\'s region, if the store does not name it [env: AWS_REGION]' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l profile -d 'The AWS profile; only this flag beats keys in the environment [env: AWS_PROFILE]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l profile -d 'The AWS profile, which is used even if the environment has keys [default: the store\'s, then AWS_PROFILE]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l s3-conditions -d 'The conditional requests that the S3 store honours [default: auto]' -r -f -a "auto\t'Probe a scratch key before the first change'
 delete\t'Conditional PUT and DELETE, as on AWS'
 put\t'Conditional PUT only, as on MinIO and Ceph'
@@ -548,6 +564,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l lock-dir -d 'Th
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l json -d 'Print one JSON object a line'
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -s q -l quiet -d 'Print nothing but errors'
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -s v -l verbose -d 'Log each request on stderr'
+complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l show-secrets -d 'Show the metadata and URL values that look like credentials; the audit log never has them'
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l same-host -d 'Every server runs on this host, in this pid namespace, so its pids and locks can be judged'
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, tuspy:/path, tusdotnet:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
@@ -562,7 +579,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l audit-lo
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l endpoint -d 'The URL of an S3 or Azure service' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l region -d 'The S3 bucket\'s region, if the store does not name it [env: AWS_REGION]' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l profile -d 'The AWS profile; only this flag beats keys in the environment [env: AWS_PROFILE]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l profile -d 'The AWS profile, which is used even if the environment has keys [default: the store\'s, then AWS_PROFILE]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l s3-conditions -d 'The conditional requests that the S3 store honours [default: auto]' -r -f -a "auto\t'Probe a scratch key before the first change'
 delete\t'Conditional PUT and DELETE, as on AWS'
 put\t'Conditional PUT only, as on MinIO and Ceph'
@@ -572,6 +589,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l lock-dir
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l json -d 'Print one JSON object a line'
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -s q -l quiet -d 'Print nothing but errors'
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -s v -l verbose -d 'Log each request on stderr'
+complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l show-secrets -d 'Show the metadata and URL values that look like credentials; the audit log never has them'
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l same-host -d 'Every server runs on this host, in this pid namespace, so its pids and locks can be judged'
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls uploads show release sweep prune hold unhold watch serve simulate doctor demo completions help" -f -a "ls" -d 'List every lock and stop signal, with its state, owner and age'
