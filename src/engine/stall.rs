@@ -38,6 +38,15 @@ impl Finding {
             None => Stall::CannotTell,
         }
     }
+
+    /// Like [`Self::stall`], but an unopened lease counts unless its upload shows otherwise. A
+    /// release opens that lease before it acts.
+    pub(super) fn may_have_stalled(&self, upload: Option<&Upload>, limit: Duration) -> bool {
+        match self.stall(upload, limit) {
+            Stall::CannotTell => self.artifact.is_unopened(),
+            stall => stall == Stall::Yes,
+        }
+    }
 }
 
 /// What a search for stalled uploads has found.
@@ -75,12 +84,14 @@ pub(crate) async fn find_stalls(view: &dyn LockView, limit: Duration) -> Result<
     let mut batches = scan(view, view.profile().policy());
     while let Some(findings) = batches.try_next().await? {
         for (lock, id, upload) in uploads_that_could_stall(view, &findings).await {
-            match upload.map(|upload| lock.stall(upload.as_ref(), limit)) {
-                Ok(Stall::Yes) => _ = stalls.ids.insert(id.clone()),
-                Ok(Stall::No) => {}
-                Ok(Stall::CannotTell) => stalls.undecided += 1,
-                Err(error) if error.kind() == ErrorKind::Unavailable => return Err(error),
-                Err(error) => stalls.unread.push((id.clone(), error)),
+            match upload.as_ref().map(Option::as_ref) {
+                Ok(upload) if lock.may_have_stalled(upload, limit) => {
+                    stalls.ids.insert(id.clone());
+                }
+                Ok(upload) if lock.stall(upload, limit) == Stall::No => {}
+                Ok(_) => stalls.undecided += 1,
+                Err(error) if error.kind() == ErrorKind::Unavailable => return Err(error.clone()),
+                Err(error) => stalls.unread.push((id.clone(), error.clone())),
             }
         }
     }

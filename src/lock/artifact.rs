@@ -92,6 +92,9 @@ pub enum Evidence {
     Pid(i32, Liveness),
     /// A lock that the listing showed to be too young for a sweep, and that was left unread.
     Skipped,
+    /// A lease that was left unread, because an open file would break its next renewal. The time of
+    /// its folder shows that it was renewed too recently to have expired.
+    Unopened,
     /// Reading failed, for this reason. That proves nothing about the lock.
     Unreadable(String),
     /// Not something that servers write.
@@ -325,6 +328,11 @@ impl Artifact {
         self.evidence == Evidence::Skipped
     }
 
+    /// Whether it is a live lease that was not read, so that its holder is not known.
+    pub(crate) fn is_unopened(&self) -> bool {
+        self.evidence == Evidence::Unopened
+    }
+
     /// Whether an operator's hold made it, and no server.
     pub(crate) fn is_operators(&self) -> bool {
         self.is_companion || self.is_unnamed_hold || !self.owners().is_empty()
@@ -362,6 +370,9 @@ impl Artifact {
         }
         if let (Some(before), Some(after)) = (self.roster(), later.roster()) {
             return before.shares_an_owner_with(after);
+        }
+        if self.is_unopened() || later.is_unopened() {
+            return self.roster().is_none() && later.roster().is_none();
         }
         let is_same_version = self.version == later.version;
         match (&self.evidence, &later.evidence) {

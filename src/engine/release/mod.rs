@@ -10,6 +10,7 @@ mod progress;
 
 use std::time::Duration;
 
+use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
 use self::attempt::Attempt;
@@ -20,9 +21,9 @@ pub(crate) use self::many::ReleaseUpdate;
 pub use self::outcome::Released;
 pub(crate) use self::outcome::{Hindrance, ReleaseOutcome};
 use self::progress::Progress;
-use super::{Finding, Stall, holder, inspect};
+use super::{Finding, holder, inspect};
 use crate::lock::{
-    Artifact, BlindSpot, DataFile, Policy, Process, STALL, State, Upload, UploadId, WayOut,
+    Artifact, BlindSpot, DataFile, Policy, Process, STALL, State, Timing, Upload, UploadId, WayOut,
     idle_time,
 };
 use crate::store::{Error, ErrorKind, LockStore, LockView, Profile, Result};
@@ -207,7 +208,7 @@ impl Release {
     /// Inspects the upload, and changes nothing.
     pub async fn plan(&self, view: &dyn LockView, id: &UploadId) -> Result<ReleasePlan> {
         let policy = view.profile().policy();
-        let mut targets = inspect(view, id, &policy).await?;
+        let mut targets = self.inspect_with_holders(view, id, &policy).await?;
         targets.retain(Finding::is_in_the_way);
         if let Some(unread) = targets.iter().find(|target| target.ends_by(WayOut::Unknown)) {
             let path = view.profile().path(&unread.artifact);
@@ -231,6 +232,30 @@ impl Release {
             return Ok(plan.settle(ReleaseOutcome::NoStopSignal));
         }
         Ok(plan)
+    }
+
+    /// A plan must name the holder. So if a lease cannot be opened now, we wait for its next renewal.
+    async fn inspect_with_holders(
+        &self,
+        view: &dyn LockView,
+        id: &UploadId,
+        policy: &Policy,
+    ) -> Result<Vec<Finding>> {
+        let deadline = Instant::now() + Timing::default().lease + policy.margin * 2;
+        loop {
+            let findings = inspect(view, id, policy).await?;
+            if !findings.iter().any(|finding| finding.artifact.is_unopened()) {
+                return Ok(findings);
+            }
+            let is_cancelled = self.cancel.run_until_cancelled(sleep(self.poll)).await.is_none();
+            if is_cancelled || Instant::now() >= deadline {
+                let message = format!(
+                    "the lease of {id} could not be opened safely, so its holder is not known"
+                );
+                return Err(Error::new(ErrorKind::Other, message)
+                    .with_hint("check that this host's clock agrees with the file server's"));
+            }
+        }
     }
 
     /// The outcome, if the locks alone make it clear.
@@ -305,7 +330,7 @@ impl Release {
 }
 
 fn has_stalled(locks: &[Finding], upload: Option<&Upload>, limit: Duration) -> bool {
-    locks.iter().all(|lock| lock.stall(upload, limit) == Stall::Yes)
+    locks.iter().all(|lock| lock.may_have_stalled(upload, limit))
 }
 
 fn is_named(artifact: &Artifact, named: &str) -> bool {

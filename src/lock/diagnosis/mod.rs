@@ -156,7 +156,7 @@ fn diagnose_holder(
         earlier.and_then(|earlier| earlier.artifacts.iter().find(|it| it.has_same_holder(lock)));
     let has_grown = earlier.is_some_and(|earlier| progress(earlier) < progress(now));
     let shows_life = has_grown || holder.is_some_and(Process::is_writing);
-    if let Some(expiry) = lock.expires_at()
+    if let Some(expiry) = expected_expiry(lock)
         && !shows_life
         && has_stopped_renewing(lock, before)
     {
@@ -229,7 +229,7 @@ fn lease_length(lock: &Artifact) -> Duration {
 fn has_stopped_renewing(lock: &Artifact, before: Option<&Artifact>) -> bool {
     let length = lease_length(lock);
     if let Some(before) = before {
-        if before.expires_at() != lock.expires_at() {
+        if expected_expiry(before) != expected_expiry(lock) {
             return false;
         }
         let was_renewal_due = lock.seen_at.since(before.seen_at) >= length / 3 + length / 30;
@@ -237,7 +237,13 @@ fn has_stopped_renewing(lock: &Artifact, before: Option<&Artifact>) -> bool {
             return true;
         }
     }
-    lock.expires_at() < Some(lock.seen_at + length / 2)
+    expected_expiry(lock) < Some(lock.seen_at + length / 2)
+}
+
+/// The lock's expiry. For a lease that was not opened, this follows from its last renewal.
+fn expected_expiry(lock: &Artifact) -> Option<Timestamp> {
+    let renewed_at = lock.written_at.filter(|_| lock.is_unopened());
+    lock.expires_at().or(renewed_at.map(|at| at + lease_length(lock)))
 }
 
 #[cfg(test)]

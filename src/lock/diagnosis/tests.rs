@@ -37,6 +37,11 @@ fn one_look_gives_each_verdict() {
         (Snapshot { upload: in_the_cloud, ..snapshot(&[lock(25_000)], 0, 0) }, Held),
         (snapshot(&[lock(25_000)], 1000, 900), Processing(Work::Unknown)),
         (snapshot(&[lock(9_000)], 300, 900), HolderDead(secs(11))),
+        (snapshot(&[artifact(Kind::Lock, Evidence::Unopened, 9_000)], 300, 1), Uploading),
+        (
+            snapshot(&[artifact(Kind::Lock, Evidence::Unopened, 21_000)], 300, 900),
+            HolderDead(secs(11)),
+        ),
         (snapshot(&[lock(25_000), stop(600_000)], 300, 900), StopIgnored(secs(600))),
         (snapshot(&[lock(25_000), stop(9_999)], 300, 1), Uploading),
         (snapshot(&[lock(91_000)], 300, 1), FarExpiry(Some(secs(91)))),

@@ -158,6 +158,7 @@ impl Case<'_> {
                 State::Unknown.because("a lease of a server that tuslock does not know")
             }
             Evidence::Skipped => State::Unknown.because("too young to sweep, so not read"),
+            Evidence::Unopened => self.unopened(),
             Evidence::Unreadable(cause) => {
                 State::Unknown.because(format!("cannot be read: {cause}"))
             }
@@ -237,6 +238,13 @@ impl Case<'_> {
         } else {
             State::Held.because(format!("{what} runs for another {left}"))
         }
+    }
+
+    fn unopened(&self) -> Ruling {
+        let age = Span(self.now.since(self.artifact.written_at.unwrap_or(self.now)));
+        State::Held.because(format!(
+            "lease was renewed {age} ago; it was not opened, since that could break its next renewal"
+        ))
     }
 
     fn damaged(&self, damage: Damage) -> Ruling {

@@ -13,8 +13,8 @@ pub(super) fn of_the_mount(mount: &Mount) -> Vec<Check> {
     if mount.family == Family::Smb {
         checks.push(Check::warn(
             "looking",
-            "on SMB, a server's renewal fails if tuslock on the same mount has the lease open at that instant. Testing a kernel lock takes it for an instant, which can refuse a 1.x server. And the lock file that a hold leaves passes for a 1.x server's",
-            "run tuslock on a host with no server, use lease folders (2.x), and hold with --mechanism lease",
+            "on SMB, testing a kernel lock takes it for an instant, which can refuse a 1.x server. And the lock file that a hold leaves passes for a 1.x server's",
+            "use lease folders (2.x), and hold with --mechanism lease",
         ));
     }
     checks

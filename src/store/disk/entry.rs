@@ -121,7 +121,7 @@ impl<'a> Entry<'a> {
     fn read(&self, locks: &Locks) -> io::Result<Option<Artifact>> {
         let artifact = match self.role {
             Role::Lease => {
-                lease::read(locks, self.name).map(|lease| locks.with_last_bytes(&self.id, lease))
+                lease::look(locks, &self.id).map(|lease| locks.with_last_bytes(&self.id, lease))
             }
             Role::Kernel => kernel::read(locks, &self.id),
             Role::Stop => self.read_stop(locks),

@@ -82,7 +82,7 @@ pub(super) fn read(locks: &Locks, id: &UploadId) -> io::Result<Artifact> {
         read_open(locks, id, &file, Region::WHOLE.locker(&file)?)
     };
     let mut artifact = fs::unless_stale(read)?;
-    let lease = lease::read(locks, &name::lock(id)).ok();
+    let lease = lease::look(locks, id).ok();
     let owners = lease.as_ref().map_or(&[][..], Artifact::owners);
     // A killed hold leaves its lease, which a 1.x server neither heeds nor removes.
     let policy = locks.layout.profile.policy();

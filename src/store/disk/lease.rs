@@ -8,6 +8,7 @@ use nix::errno::Errno;
 
 use super::layout::Locks;
 use super::mutex::Mutex;
+use super::smb;
 use crate::lock::name::{self, LEASE_FILE, LEASE_TEMP_PREFIX};
 use crate::lock::transition::{Intent, Step, next_step};
 use crate::lock::{Artifact, Damage, Evidence, Lease, Permit, Refusal, UploadId};
@@ -18,6 +19,11 @@ use crate::store::fs::{self, FileType, Folder, Open, Stat, found};
 const FRESH: Duration = Duration::from_secs(1);
 /// What an NFS client calls a lease that was replaced while it had that open.
 const NFS_LEFTOVER_PREFIX: &str = ".nfs";
+
+/// Reads the lease of `id`, unless that could disturb its holder.
+pub(super) fn look(locks: &Locks, id: &UploadId) -> io::Result<Artifact> {
+    smb::unopened_lease(locks, id)?.map_or_else(|| read(locks, &name::lock(id)), Ok)
+}
 
 pub(super) fn read(locks: &Locks, name: &str) -> io::Result<Artifact> {
     if let Some(lease) = read_if_ordinary(locks, name) {
@@ -111,7 +117,7 @@ pub(super) fn transact(
     let plan = |lease: Option<&Artifact>| {
         next_step(id, intent, lease, layout.clock.latest(), &layout.profile.timing)
     };
-    let seen = found(read(locks, &name))?;
+    let seen = found(look(locks, id))?;
     match plan(seen.as_ref()) {
         // On SMB a lease is missing for a moment while it is replaced. Only the mutex can tell.
         Err(Refusal::NotOurs) if seen.as_ref().is_some_and(lacks_its_file) => {}
@@ -166,8 +172,9 @@ fn write(
     rename: fn(&Folder, &str, &str) -> io::Result<()>,
 ) -> io::Result<Result<(), Refusal>> {
     let root = &locks.layout.profile.root;
-    let json =
+    let mut json =
         lease.to_json(&format!("{root}{}", name::lock(id)), &format!("{root}{}", name::stop(id)));
+    smb::mark_as_ours(locks, &mut json);
     let temp = format!("{LEASE_TEMP_PREFIX}{}", locks.layout.clock.node().uuid());
     let written = folder.create_file(&temp).and_then(|file| folder.fill(file, &json));
     let outcome = match written {

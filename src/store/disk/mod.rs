@@ -9,6 +9,7 @@ mod mutex;
 mod probe;
 mod provider;
 mod prune;
+mod smb;
 mod upload;
 mod writer;
 

@@ -7,10 +7,12 @@ use tuslock::engine;
 use tuslock::lock::Policy;
 
 use super::stand_in::{StandIn, plant_stale};
-use crate::support::guest::report;
-use crate::support::{Backend, Site, id, secs};
+use super::with_a_pause_after_opening_the_lease;
+use crate::support::guest::{OUR_CLIENT, SERVERS_CLIENT, report};
+use crate::support::{Backend, Site, eventually, id, secs, tuslock};
 
 on_mounts!([smb3]: a_release_just_after_our_look_succeeds);
+on_mounts!([smb3_nolease]: no_look_breaks_a_renewal, holds_and_releases_need_no_open_lease);
 on_mounts!([nfs41]: a_look_takes_no_delegation, round_trips_stay_few);
 
 async fn a_release_just_after_our_look_succeeds() {
@@ -23,6 +25,45 @@ async fn a_release_just_after_our_look_succeeds() {
     assert_eq!(seen.len(), 1);
     assert!(server.release().unwrap());
     site.assert_empty().await;
+}
+
+/// The command runs on the server's own mount, shortly before the server's next renewal.
+async fn no_look_breaks_a_renewal() {
+    let site = Site::new(Backend::Lease).await;
+    let address = site.address.replace(OUR_CLIENT, SERVERS_CLIENT);
+    let server = StandIn::holding(&site, &id(1));
+    let show = format!("show {}", id(1));
+    let hold = format!("hold {} --mechanism lease --wait 0s -- true", id(1));
+    for (command, code, text) in
+        [("ls", 0, "1 held"), (&show, 0, "held"), ("sweep", 0, "Removed 0"), (&hold, 124, "")]
+    {
+        tokio::time::sleep(secs(5)).await;
+        let command = tuslock(&format!("-s {address} {command}"));
+        let (mut running, has_opened) = with_a_pause_after_opening_the_lease(&site, command);
+        eventually("the look", async || has_opened() || running.0.try_wait().unwrap().is_some())
+            .await;
+        assert!(server.renew().unwrap());
+        running.finish().await.exits(code).on_stdout(text);
+    }
+}
+
+async fn holds_and_releases_need_no_open_lease() {
+    let site = Site::new(Backend::Lease).await;
+    site.run(&format!("hold {} --detach --ttl 1h --reason repair", id(2))).await.exits(0);
+    let server = StandIn::holding(&site, &id(1));
+    tokio::time::sleep(secs(5)).await;
+    site.run("ls").await.exits(0).on_stdout("2 held").on_stdout("repair");
+
+    // `--holder` needs the holder's id, so the release must wait for a renewal.
+    let release = format!("release {} --holder {}", id(1), server.holder);
+    let release = site.tuslock(&release).start();
+    let signal = site.path(format!("locks/{}.stop", id(1)));
+    tokio::time::sleep(secs(5)).await;
+    assert!(server.renew().unwrap());
+    eventually("the stop signal", async || signal.exists()).await;
+    tokio::time::sleep(secs(5)).await;
+    assert!(server.release().unwrap());
+    release.finish().await.exits(0).on_stdout("released");
 }
 
 fn delegations() -> usize {

@@ -51,14 +51,23 @@ fn flavour(mount: &str) -> &'static str {
     }
 }
 
-/// Starts a command, and returns once it has opened `lease.json`. It then stands still for 3 s.
-async fn paused_with_the_lease_open(site: &Site, command: Tuslock) -> Running {
+/// Starts a command that stands still for 3 s if it opens `lease.json`. The closure says whether
+/// it has opened that file.
+fn with_a_pause_after_opening_the_lease(
+    site: &Site,
+    command: Tuslock,
+) -> (Running, impl Fn() -> bool + use<>) {
     let trace: PathBuf = site.scratch("trace");
     fs::write(&trace, "").unwrap();
-    let pause = "-P lease.json -e inject=openat:delay_exit=3s:when=1";
+    let pause = "-P lease.json -e trace=openat -e inject=openat:delay_exit=3s:when=1";
     let running = command.under(&format!("strace -f -qq -o {} {pause}", trace.display())).start();
-    eventually("the open", async || fs::read_to_string(&trace).unwrap().contains("lease.json"))
-        .await;
+    (running, move || fs::read_to_string(&trace).unwrap().contains("lease.json"))
+}
+
+/// Starts a command, and returns once it has opened `lease.json`. It then stands still for 3 s.
+async fn paused_with_the_lease_open(site: &Site, command: Tuslock) -> Running {
+    let (running, has_opened) = with_a_pause_after_opening_the_lease(site, command);
+    eventually("the open", async || has_opened()).await;
     running
 }
 

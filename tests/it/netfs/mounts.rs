@@ -52,7 +52,7 @@ async fn a_kernel_lock_on_another_host_is_held() {
     site.run("doctor --probe").await.exits(0);
     let gaps = check(&site, "looking").await;
     assert_eq!(
-        gaps["finding"].as_str().is_some_and(|it| it.contains("renewal fails")),
+        gaps["finding"].as_str().is_some_and(|it| it.contains("can refuse a 1.x server")),
         flavour() == "smb3"
     );
 }

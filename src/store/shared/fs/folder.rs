@@ -168,6 +168,11 @@ impl Folder {
         self.family == Family::Smb
     }
 
+    /// Whether a rename over a file fails while somebody has that file open.
+    pub fn readers_block_a_rename(&self) -> bool {
+        self.family == Family::Smb
+    }
+
     /// On SMB, a process that opens a file twice alike has one handle, and to close either ends its
     /// locks. So there it may open a lock file only once, and `None` says that it has.
     pub fn turn_to_lock(&self, name: &str) -> io::Result<Option<Turn>> {
