@@ -8,9 +8,8 @@
 //!   each write to narrow that; nothing closes it.
 //! - On an S3 store without conditional writes, exclusion rests on a pause being longer than the
 //!   store's latency.
-//! - Kernel locks and pid files have no guard for their removal that servers respect.
 //!
-//! `docs/safety.md` gives each gap with its size.
+//! `docs/safety.md` has the details.
 //!
 //! # What is
 //!
