@@ -15,13 +15,18 @@ pub(crate) const HIDDEN: &str = "[hidden]";
 
 /// The form in which the `value` of `key` may be shown, or `None` if the value has no secret.
 pub(crate) fn hide_value(key: &str, value: &str) -> Option<String> {
-    if is_url(value) && !keys::names_a_secret(key) {
-        return match hide_in_url(value) {
-            Cow::Owned(hidden) => Some(hidden),
-            Cow::Borrowed(_) => None,
-        };
+    let is_a_url = is_url(value) && !keys::names_a_secret(key);
+    if !is_a_url && is_secret(key, value) {
+        return Some(HIDDEN.into());
     }
-    is_secret(key, value).then(|| HIDDEN.into())
+    // A file name that was taken from a URL may still have that URL's query.
+    if !is_a_url && !value.contains('?') {
+        return None;
+    }
+    match hide_in_url(value) {
+        Cow::Owned(hidden) => Some(hidden),
+        Cow::Borrowed(_) => None,
+    }
 }
 
 /// `url` with its password and each secret query value hidden. The URL may be relative.
@@ -83,7 +88,9 @@ fn push_parameter(shown: &mut String, parameter: &str) {
     };
     let (key, value) = pair.split_at(value_start);
     // Decoding can reveal a secret. After a stray percent sign it can also spoil one.
-    let has_secret = is_secret(&decode(key), &decode(value)) || values::has_definite_secret(value);
+    let has_secret = is_secret(&decode(key), &decode(value))
+        || values::has_definite_secret(value)
+        || key.trim_start_matches(['?', ';']) == "key=" && values::could_be_a_token(value);
     let shown_value = if has_secret { HIDDEN } else { value };
     shown.extend([key, shown_value, &parameter[pair.len()..]]);
 }

@@ -20,7 +20,8 @@ fn assert_shown(key: &str, value: &str) {
 #[test]
 fn a_key_that_names_a_secret_hides_any_value() {
     let keys = "token Authorization x-api-key myAPIKey apikey ACCESS_KEY accesstoken userAuth \
-                credentials db.password2 X-Amz-Signature Cookie sessionId JSESSIONID jwt";
+                credentials db.password2 X-Amz-Signature Cookie sessionId JSESSIONID jwt \
+                pass db_pass pw stripe_key";
     for key in keys.split_whitespace() {
         assert_hidden(key, "dummy");
         assert_hidden(key, "https://example.org/dummy");
@@ -39,6 +40,8 @@ fn a_definite_credential_is_hidden_even_as_a_file_name() {
         &format!("see {JWT}, please"),
         "Bearer dummy-token",
         "Basic ZHVtbXk6ZHVtbXk=",
+        "Token 0123456789abcdef0123",
+        "https://hooks.slack.com/services/T0/B0/dummy",
         "-----BEGIN RSA PRIVATE KEY-----\ndummy",
         "ghp_dummydummydummydummy",
         "copy of postgres://user:dummy@db/uploads",
@@ -55,14 +58,15 @@ fn a_probable_credential_is_hidden_unless_it_is_a_file_name() {
         RANDOM,
         r#"{"user": {"id": 7, "accessToken": "dummy"}}"#,
         r#"{"inner":"{\"password\":\"dummy\"}"}"#,
-        r#"{"url":"https://example.org/a?v=1\u0026sig=dummy"}"#,
         "AccountName=uploads;AccountKey=dummy",
         "password: dummy",
+        "X-Api-Key: dummy",
         "Authorization: Bearer dummy",
     ] {
         assert_hidden("context", value);
         assert_shown("filename", value);
     }
+    assert_hidden("context", r#"{"url":"https://example.org/a?v=1\u0026sig=dummy"}"#);
 }
 
 #[test]
@@ -106,11 +110,25 @@ fn a_url_loses_only_its_secrets() {
         (&format!("/a?{JWT}"), "/a?[hidden]"),
         (&format!("/a#{JWT}="), "/a#[hidden]"),
         (&format!("/a/{JWT}/b"), "[hidden]"),
+        ("/a?key=0123456789abcdef0123", "/a?key=[hidden]"),
+        ("https://0123456789abcdef0123@host/a", "https://[hidden]@host/a"),
         ("https://user:dum@my@host/a?v=1", "https://user:[hidden]@host/a?v=1"),
     ] {
         assert_eq!(hide_in_url(url), shown);
         assert_eq!(hide_value("callback", url).as_deref(), Some(shown));
     }
+}
+
+#[test]
+fn a_file_name_or_path_loses_the_secrets_of_its_query() {
+    for (key, value, shown) in [
+        ("filename", "report.pdf?token=dummy", "report.pdf?token=[hidden]"),
+        ("relativePath", "dl/a.pdf?v=1&access_token=dummy", "dl/a.pdf?v=1&access_token=[hidden]"),
+        ("source_path", "https://a.b/my file?sig=dummy", "https://a.b/my file?sig=[hidden]"),
+    ] {
+        assert_eq!(hide_value(key, value).as_deref(), Some(shown));
+    }
+    assert_shown("filename", "Why me? A=B.pdf");
 }
 
 proptest! {

@@ -29,6 +29,8 @@ const TOKEN_PREFIXES: &[&str] = &[
     "xoxp-",
     "ya29.",
 ];
+/// The paths of these URLs are credentials.
+const WEBHOOKS: [&str; 2] = ["hooks.slack.com/services/", "discord.com/api/webhooks/"];
 /// A token has at least this many characters after its prefix.
 const MIN_TOKEN_LENGTH: usize = 16;
 /// Random text that is shorter than this is more often an id than a key.
@@ -36,7 +38,8 @@ const MIN_RANDOM_LENGTH: usize = 32;
 /// So many hex digits and dashes in a row belong to a UUID or a checksum.
 const MIN_HEX_RUN: usize = 16;
 const MAX_FILE_EXTENSION: usize = 4;
-/// In ordinary text a colon follows many words, so without quotes only these count as keys.
+/// In ordinary text a colon follows many words, so without quotes only these count as keys, and
+/// the names of headers that start with `X-`.
 const UNQUOTED_KEYS: [&str; 4] = ["authorization", "cookie", "password", "token"];
 
 /// Whether `text` has something in it that can hardly be anything but a credential.
@@ -45,6 +48,14 @@ pub(super) fn has_definite_secret(text: &str) -> bool {
         || has_token(text)
         || has_url_password(text)
         || text.contains("PRIVATE KEY-----")
+        || WEBHOOKS.iter().any(|webhook| text.contains(webhook))
+}
+
+/// Whether `word` is long, has a digit, and has none of the dots and slashes of a name or a path.
+pub(super) fn could_be_a_token(word: &str) -> bool {
+    word.len() >= MIN_TOKEN_LENGTH
+        && word.contains(|it: char| it.is_ascii_digit())
+        && word.chars().all(|it| it.is_ascii_alphanumeric() || "-_".contains(it))
 }
 
 /// Whether `text` has something in it that is a credential more often than not.
@@ -57,11 +68,12 @@ pub(super) fn is_blank_or_switch(value: &str) -> bool {
     ["", "true", "false", "null"].contains(&value.trim())
 }
 
-/// Where the password is in the part of a URL that follows `://`.
+/// Where the password is in the part of a URL that follows `://`. A token may stand there alone.
 pub(super) fn find_password(after_scheme: &str) -> Option<Range<usize>> {
     let authority = after_scheme.split(['/', '?', '#', '"', ' ']).next()?;
     let end = authority.rfind('@')?;
-    let start = authority[..end].find(':')? + 1;
+    let login = &authority[..end];
+    let start = login.find(':').map(|colon| colon + 1).or(could_be_a_token(login).then_some(0))?;
     (start < end).then_some(start..end)
 }
 
@@ -87,6 +99,9 @@ fn is_http_credential(text: &str) -> bool {
         let decoded = BASE64_STANDARD_NO_PAD.decode(word).ok();
         let login = decoded.and_then(|bytes| String::from_utf8(bytes).ok());
         return login.is_some_and(|login| login.contains(':'));
+    }
+    if scheme.eq_ignore_ascii_case("token") {
+        return could_be_a_token(word);
     }
     let is_prose = || {
         word.contains(' ') || word.len() < MIN_TOKEN_LENGTH && word.chars().all(char::is_alphabetic)
@@ -115,6 +130,7 @@ fn has_secret_field(text: &str) -> bool {
         let key = &unquoted[unquoted.trim_end_matches(is_in_keys).len()..];
         let is_a_field = separator == "="
             || unquoted.len() < before.len()
+            || key.starts_with(['X', 'x']) && key[1..].starts_with('-')
             || UNQUOTED_KEYS.iter().any(|known| key.eq_ignore_ascii_case(known));
         is_a_field && keys::names_a_secret(key) && starts_with_a_value(&text[at + 1..])
     })
