@@ -41,9 +41,9 @@ impl UploadFilter {
     /// not found in `tenant-70`. A random id has no words, and its first characters are enough.
     pub fn has_whole_words(&self, id: &UploadId, upload: Option<&Upload>) -> bool {
         let text = self.text.as_str();
-        let starts_the_id = fold(id.as_str())
-            .strip_prefix(text)
-            .is_some_and(|rest| !is_inside_a_word(text, rest) || could_start_a_random_id(text));
+        let starts_the_id = fold(id.as_str()).strip_prefix(text).is_some_and(|rest| {
+            !is_inside_a_word(text, rest, joiners_of(text)) || could_start_a_random_id(text)
+        });
         starts_the_id || folded_values(upload).any(|value| contains_words(&value, text))
     }
 
@@ -63,17 +63,24 @@ fn folded_values(upload: Option<&Upload>) -> impl Iterator<Item = String> {
 }
 
 fn contains_words(value: &str, words: &str) -> bool {
+    let joiners = joiners_of(words);
     value.char_indices().any(|(start, _)| {
         let (before, rest) = value.split_at(start);
         rest.strip_prefix(words).is_some_and(|after| {
-            !is_inside_a_word(before, words) && !is_inside_a_word(words, after)
+            !is_inside_a_word(before, words, joiners) && !is_inside_a_word(words, after, joiners)
         })
     })
 }
 
+/// The punctuation that counts as part of a word. A text with a dot inside is an address or a whole
+/// file name, and `bob@x.com` must not be found in `jim.bob@x.com`.
+fn joiners_of(text: &str) -> &'static str {
+    if text.trim_matches('.').contains('.') { "-_.+" } else { "-_" }
+}
+
 /// Whether one word runs from the end of `left` into the start of `right`.
-fn is_inside_a_word(left: &str, right: &str) -> bool {
-    let is_in_words = |character: char| character.is_alphanumeric() || "-_".contains(character);
+fn is_inside_a_word(left: &str, right: &str, joiners: &str) -> bool {
+    let is_in_words = |character: char| character.is_alphanumeric() || joiners.contains(character);
     left.ends_with(is_in_words) && right.starts_with(is_in_words)
 }
 
@@ -122,6 +129,15 @@ mod tests {
         for value in ["tenant-70", "tenant-7-eu", "tenant-7_eu", "subtenant-7", "tenant-7é"] {
             assert!(!contains_words(value, "tenant-7"), "{value}");
         }
+    }
+
+    #[test]
+    fn an_address_is_not_found_inside_a_longer_one() {
+        assert!(contains_words("Bob <bob@x.com>", "bob@x.com"));
+        for value in ["jim.bob@x.com", "bob@x.com.au", "jim+bob@x.com"] {
+            assert!(!contains_words(value, "bob@x.com"), "{value}");
+        }
+        assert!(!contains_words("eu.acme.com", "acme.com"));
     }
 
     #[test]
