@@ -126,6 +126,8 @@ async fn as_root_an_outage_on_kept_alive_connections_spares_an_idle_one(peer: Pe
         connection.write_all(&[head.as_bytes(), &file()[CHUNK..][..bytes]].concat()).await.unwrap();
     };
     let mut idle = clients.pop().unwrap();
+    // A connection that was answered just as the others stalled could be one of theirs.
+    sleep(secs(1)).await;
     for client in &mut clients {
         begin_second_chunk(client, 9000).await;
     }

@@ -84,6 +84,12 @@ impl Connection {
         self.has_sent_after(self.last_received_at)
     }
 
+    /// A quick answer falls into the same tick of the kernel's clock as its request. So does a
+    /// request that quickly follows an answer.
+    fn may_be_answered(&self) -> bool {
+        self.has_sent_after(self.last_received_at.shifted(-1))
+    }
+
     fn is_silent(&self) -> bool {
         self.silent_for >= STALL
     }

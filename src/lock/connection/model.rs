@@ -74,7 +74,9 @@ impl Server {
     /// Adds an upload on whose connection the server speaks, as it does on HTTP/2.
     fn add_http2_upload(&mut self) {
         let (idle_ms, stored) = (self.stall_time(), self.size());
-        let connection = answered(Connection { bytes_received: stored + 500, ..silent(idle_ms) });
+        // The client may have sent a ping since.
+        let silent_ms = idle_ms - self.dice.u64(0..2) * 3000;
+        let connection = answered(Connection { bytes_received: stored + 500, ..silent(silent_ms) });
         self.connections.push((connection, Some(self.uploads.len())));
         let has_written = stored > 0;
         self.uploads.push(Trace { has_written, stored: Some(stored), ..upload(idle_ms) });
@@ -127,7 +129,7 @@ fn no_strangers_and_no_moving_uploads_connection_is_ever_ended() {
             ended_beside_strangers += owners.len();
         }
     }
-    assert!(ended_beside_strangers > 1000, "the model must not be in doubt all the time");
+    assert!(ended_beside_strangers > 800, "always in doubt: {ended_beside_strangers}");
 }
 
 #[test]

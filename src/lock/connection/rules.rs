@@ -57,9 +57,11 @@ impl<'a> Rules<'a> {
     /// Whether the server has sent something that it would not send while it reads the upload
     /// over HTTP/1.
     pub fn is_answered(&self, upload: usize, connection: usize) -> bool {
+        let fits_in_time = self.fits_in_time(upload, connection);
         let (trace, connection) = self.pair(upload, connection);
         let last_write = trace.at.filter(|_| trace.has_written);
         connection.is_answered()
+            || connection.may_be_answered() && !fits_in_time
             || last_write.is_some_and(|at| connection.has_sent_after(at + CLOCK_ERROR))
     }
 
@@ -99,8 +101,14 @@ impl<'a> Rules<'a> {
         if self.fits_in_time(upload, connection) {
             fits_in_bytes || is_the_best_left || !self.traffic.uploads[upload].has_written
         } else {
-            fits_in_bytes && is_the_best_left
+            fits_in_bytes && (is_the_best_left || self.was_heard_later(upload, connection))
         }
+    }
+
+    /// On HTTP/2 a client may send pings or other requests after its upload has stalled.
+    fn was_heard_later(&self, upload: usize, connection: usize) -> bool {
+        let (trace, connection) = self.pair(upload, connection);
+        trace.at.is_some_and(|at| connection.last_received_at > at)
     }
 
     /// Whether the connection has brought the upload's bytes and little else.

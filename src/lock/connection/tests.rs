@@ -100,12 +100,30 @@ fn facts_rule_a_stranger_out() {
         Connection { first_look: 1, ..twin.clone() },
         answered(silent(30_000)),
         answered(Connection { bytes_received: 2 * STORED, ..twin.clone() }),
-        Connection { last_sent_at: ago(15_000), bytes_sent: 300, ..silent(12_000) },
+        Connection {
+            last_sent_at: ago(15_000),
+            bytes_sent: 300,
+            bytes_received: 2 * STORED,
+            ..silent(12_000)
+        },
     ] {
         assert_eq!(ended(1, &[upload(20_000)], &[stranger, twin.clone()]), [1]);
     }
     let unused = Connection { bytes_received: 0, ..twin.clone() };
     assert_eq!(ended(1, &[Trace { stored: None, ..upload(20_000) }], &[unused, twin]), [1]);
+}
+
+#[test]
+fn an_answer_within_one_tick_counts_unless_the_upload_stalled_in_that_tick() {
+    let quick = |millis| Connection {
+        last_sent_at: ago(millis),
+        bytes_sent: 300,
+        bytes_received: 2 * STORED,
+        ..silent(millis)
+    };
+    assert_eq!(ended(1, &[upload(20_000)], &[quick(40_000), silent(20_000)]), [1]);
+    assert_eq!(ended(1, &[upload(20_000)], &[quick(20_000)]), [0]);
+    assert_eq!(ended(1, &[upload(20_000)], &[quick(20_000), silent(20_000)]), [0; 0]);
 }
 
 #[test]
@@ -121,6 +139,7 @@ fn an_answered_connection_that_looks_like_the_uploads_protects_a_stranger() {
     for (upload, own, stranger) in [
         (upload(20_000), answered(silent(20_000)), silent(20_000)),
         (upload(20_000), answered(silent(12_000)), silent(40_000)),
+        (upload(20_000), answered(silent(17_000)), silent(20_000)),
         (upload(20_000), reused(20_000), silent(40_000)),
         (only_a_head, reused(20_000), silent(20_000)),
     ] {
@@ -137,8 +156,9 @@ fn an_upload_that_may_share_an_http2_connection_does_not_take_a_strangers() {
 
 #[test]
 fn an_http2_upload_does_not_block_the_others() {
-    let connections = [silent(30_000), answered(silent(20_000))];
-    assert_eq!(ended(2, &[upload(30_000), upload(20_000)], &connections), [0]);
+    let larger = Trace { stored: Some(2 * STORED), ..upload(20_000) };
+    let http2 = answered(Connection { bytes_received: 2 * STORED + 200, ..silent(20_000) });
+    assert_eq!(ended(2, &[upload(30_000), larger], &[silent(30_000), http2]), [0]);
 }
 
 #[test]
