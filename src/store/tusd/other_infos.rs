@@ -59,9 +59,7 @@ impl TusdStore {
         let path = format!("{id}.info");
         let check = move |top: &UploadFolder| {
             let own = paths_in(top, &path)?.and_then(|paths| paths.folder);
-            // Where we see the server's paths, reading the upload has compared the files already.
-            let is_unseen = |own: String| !top.root.is_at(&own) && !top.root.is_at(&newest);
-            Ok(own.filter(|own| *own != newest).is_some_and(is_unseen))
+            Ok(own.is_some_and(|own| own != newest && !top.root.is_at(&own)))
         };
         let may_be_a_copy = self.on_root(&format!("read {id} in"), check).await?;
         Ok(may_be_a_copy.then_some(ReasonToKeep::DataElsewhere))

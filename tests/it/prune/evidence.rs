@@ -126,6 +126,12 @@ async fn a_tusd_peers_upload_is_not_stalled_because_a_copy_of_its_data_is() {
 #[tokio::test]
 async fn a_copy_stays_even_where_the_original_is_out_of_sight() {
     let site = Site::new(Backend::Tusd).await;
+    a_copy_stays_beside_a_new_upload_in("/new-volume", &site).await;
+    let site = Site::new(Backend::Tusd).await;
+    a_copy_stays_beside_a_new_upload_in(site.path("locks").to_str().unwrap(), &site).await;
+}
+
+async fn a_copy_stays_beside_a_new_upload_in(new_folder: &str, site: &Site) {
     let recorded_in = |folder: &str, id: &str| {
         json!({"Storage": {
             "Type": "filestore",
@@ -134,9 +140,9 @@ async fn a_copy_stays_even_where_the_original_is_out_of_sight() {
         }})
     };
     let more = recorded_in("/old-volume", "copy");
-    Planted { more, idle: DAY * 9, ..Planted::abandoned("copy") }.plant(&site).await;
-    let more = recorded_in("/new-volume", "own");
-    Planted { more, ..Planted::abandoned("own") }.plant(&site).await;
+    Planted { more, idle: DAY * 9, ..Planted::abandoned("copy") }.plant(site).await;
+    let more = recorded_in(new_folder, "own");
+    Planted { more, ..Planted::abandoned("own") }.plant(site).await;
 
     let ran = site.run(&format!("{PRUNE} --yes copy own")).await.exits(0);
     assert_eq!(ran.of_uploads("outcome"), ["copy=kept", "own=removed"]);
