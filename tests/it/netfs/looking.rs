@@ -49,7 +49,9 @@ async fn no_look_breaks_a_renewal() {
 
 async fn holds_and_releases_need_no_open_lease() {
     let site = Site::new(Backend::Lease).await;
-    site.run(&format!("hold {} --detach --ttl 1h --reason repair", id(2))).await.exits(0);
+    site.run(&format!("hold {} --detach --ttl 1h --mechanism lease --reason repair", id(2)))
+        .await
+        .exits(0);
     let server = StandIn::holding(&site, &id(1));
     tokio::time::sleep(secs(5)).await;
     site.run("ls").await.exits(0).on_stdout("2 held").on_stdout("repair");
