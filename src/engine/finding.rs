@@ -37,6 +37,11 @@ impl Finding {
         self.artifact.is_operators() && !self.artifact.is_companion
     }
 
+    /// Whether a live holder is seen to do something else than wait for bytes.
+    pub(crate) fn is_at_other_work(&self) -> bool {
+        self.artifact.is_at_other_work && !self.verdict.is_orphaned
+    }
+
     pub(crate) fn is_in_the_way(&self) -> bool {
         self.verdict.way_out.is_some()
     }

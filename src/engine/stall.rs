@@ -29,7 +29,8 @@ impl Finding {
     /// Whether its upload is unfinished, and both the last bytes and the lock are as old as `limit`.
     pub(crate) fn stall(&self, upload: Option<&Upload>, limit: Duration) -> Stall {
         let is_download = self.artifact.process.as_deref().is_some_and(Process::is_reading);
-        if !self.could_stall() || is_download || upload.is_some_and(Upload::is_complete) {
+        let expects_no_bytes = self.is_at_other_work() || upload.is_some_and(Upload::is_complete);
+        if !self.could_stall() || is_download || expects_no_bytes {
             return Stall::No;
         }
         match upload.and_then(|upload| idle_time(&self.artifact, upload)) {

@@ -31,6 +31,8 @@ pub struct Artifact {
     pub(crate) is_unnamed_hold: bool,
     /// Whether the entry was there before its holder took it, so that its time says nothing of that.
     pub(crate) is_inherited: bool,
+    /// Whether its holder is seen not to be waiting for bytes, as while it runs a hook.
+    pub(crate) is_at_other_work: bool,
     /// Whether the store saw, while reading it, that a server could take it during its removal.
     pub(crate) is_removal_unguarded: bool,
     /// On disk, when bytes last reached its upload. It is read only where a verdict needs it.
@@ -207,6 +209,7 @@ impl Artifact {
             is_companion: false,
             is_unnamed_hold: false,
             is_inherited: false,
+            is_at_other_work: false,
             is_removal_unguarded: false,
             last_bytes_at: None,
             process: None,

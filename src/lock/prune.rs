@@ -78,9 +78,7 @@ impl Abandonment {
         if info.is_concatenation {
             return Err(ReasonToKeep::Concatenation);
         }
-        // Its data may have been cut since, but to its server it is complete.
-        let is_recorded_complete = info.length.is_some() && info.offset >= info.length;
-        if upload.is_complete() || is_recorded_complete {
+        if upload.is_complete() {
             return Err(ReasonToKeep::Complete);
         }
         if upload.data_size.is_none() {

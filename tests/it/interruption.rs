@@ -204,6 +204,55 @@ async fn tusd_peer_keeps_its_lock_under_force_while_it_writes() {
     assert_eq!(silent.finish().await, Some(204));
 }
 
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "needs a tus server: tests/run"]
+async fn tusd_peer_keeps_a_hook_that_has_moved_or_shrunk_the_file() {
+    for change in ["mv $data ../moved", "truncate -s 100 $data"] {
+        let site = Site::new(Backend::Tusd).await;
+        let pre_finish = format!(
+            "data={}/$TUS_ID; {change}; touch ../began
+             while [ -d ../hooks ] && [ ! -e ../go ]; do sleep 0.1; done",
+            site.path("locks").display()
+        );
+        let hooks = [("pre-finish", pre_finish.as_str())];
+        let peer = Launch { hooks: &hooks, ..Launch::default() }.tusd(&site).await;
+        let id = peer.create().await;
+        let operator = async {
+            eventually("the hook", async || site.scratch("began").exists()).await;
+            if site.data_path(&id).exists() {
+                site.backdate(site.data_path(&id), secs(600));
+            }
+            site.run(&format!("release {id} --same-host")).await.fails(4, "post-finish never runs");
+            site.run("release --stalled-for 1ms --same-host").await.on_stdout("No upload");
+            assert_eq!(site.diagnosis(&format!("{id} --same-host")).await["next"], json!(null));
+            fs::write(site.scratch("go"), "").unwrap();
+        };
+        assert_eq!(tokio::join!(peer.patch(&id, 0), operator).0, 204, "{change}");
+    }
+}
+
+#[tokio::test]
+async fn an_upload_whose_data_a_hook_has_put_elsewhere_is_seen_to_move() {
+    let site = Site::new(Backend::Tusd).await;
+    let elsewhere = site.scratch("elsewhere.bin");
+    let info_path = site.path(format!("locks/{}.info", id(1)));
+    let more = json!({"Storage": {"Type": "filestore", "Path": elsewhere, "InfoPath": info_path}});
+    let id = Planted { more, ..Planted::abandoned(id(1).as_str()) }.plant(&site).await;
+    fs::write(&elsewhere, "new bytes").unwrap();
+    site.raw.put(&site.lock_name(&id), "4000000\n").await;
+    site.run(&format!("release {id} --wait 0s")).await.fails(4, "is moving");
+}
+
+#[tokio::test]
+async fn a_file_that_is_recorded_as_complete_needs_a_yes_however_small_it_is() {
+    let site = Site::new(Backend::Lease).await;
+    let id = Planted::complete("shrunk").plant(&site).await;
+    File::options().write(true).open(site.data_path(&id)).unwrap().set_len(800).unwrap();
+    site.backdate_upload(&id, secs(600));
+    site.plant_lease(&id, "deaf", now() + secs(85)).await;
+    site.run("release shrunk --wait 0s").await.fails(4, "is complete");
+}
+
 #[tokio::test]
 async fn a_writer_that_comes_during_the_wait_keeps_a_servers_lock_but_no_hold() {
     let site = Site::new(Backend::Lease).await;

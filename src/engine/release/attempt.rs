@@ -138,8 +138,12 @@ impl<'a, F: FnMut(ReleaseStep)> Attempt<'a, F> {
         outcome: ReleaseOutcome,
         deadline: Instant,
     ) -> Result<ReleaseOutcome> {
-        self.withdraw_signal().await?;
         self.stop_watching_progress();
+        // The holder may have taken the signal between our last look for it and its last bytes.
+        if let Targets::Settled(settled) = self.inspect().await? {
+            return Ok(settled);
+        }
+        self.withdraw_signal().await?;
         let is_consumed = self.signal == Signal::Consumed;
         let deadline = if is_consumed { deadline } else { Instant::now() + TIME_TO_OBEY };
         Ok(match self.wait(deadline).await? {

@@ -23,6 +23,8 @@ pub(crate) enum Activity {
     /// The last bytes came this long ago.
     Moving(Duration),
     Complete,
+    /// The holder runs a hook, though the upload does not look complete.
+    Hook,
     Download,
 }
 

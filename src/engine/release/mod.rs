@@ -157,21 +157,24 @@ impl ReleasePlan {
     /// Notes what the upload shows of the request that holds it.
     fn note(&mut self, upload: &Upload) {
         if let Some(lock) = self.targets.iter().find(|target| target.could_stall()) {
-            self.activity = self.activity(&lock.artifact, upload);
+            self.activity = self.activity(lock, upload);
             self.idle = idle_time(&lock.artifact, upload);
             self.progress = Some(Progress::of(upload));
         }
         self.data.clone_from(&upload.data_file);
     }
 
-    fn activity(&self, lock: &Artifact, upload: &Upload) -> Option<Activity> {
+    fn activity(&self, lock: &Finding, upload: &Upload) -> Option<Activity> {
         if self.process.as_ref().is_some_and(Process::is_reading) {
             return Some(Activity::Download);
         }
         if upload.is_complete() {
             return Some(Activity::Complete);
         }
-        let idle = lock.seen_at.since(upload.last_bytes_at?);
+        if lock.is_at_other_work() {
+            return Some(Activity::Hook);
+        }
+        let idle = lock.artifact.seen_at.since(upload.last_bytes_at?);
         (idle < STALL).then_some(Activity::Moving(idle))
     }
 

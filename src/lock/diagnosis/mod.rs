@@ -162,7 +162,7 @@ fn diagnose_holder(
     {
         return FullDiagnosis::HolderDead((expiry + policy.margin).since(lock.seen_at));
     }
-    if let Some(work) = other_work(now, earlier) {
+    if let Some(work) = other_work(lock, now, earlier) {
         return FullDiagnosis::Processing(work);
     }
     let stop = now.artifacts.iter().find(|artifact| artifact.kind == Kind::Stop);
@@ -184,7 +184,7 @@ fn diagnose_holder(
 }
 
 /// What the holder is doing, if that is not taking bytes in. An unfinished upload can be read too.
-fn other_work(now: &Snapshot, earlier: Option<&Snapshot>) -> Option<Work> {
+fn other_work(lock: &Artifact, now: &Snapshot, earlier: Option<&Snapshot>) -> Option<Work> {
     let position = |snapshot: &Snapshot| snapshot.holder.as_ref()?.open?.position;
     let holder = now.holder.as_ref();
     if holder.is_some_and(Process::is_reading) {
@@ -192,7 +192,11 @@ fn other_work(now: &Snapshot, earlier: Option<&Snapshot>) -> Option<Work> {
         return Some(Work::Download { is_idle });
     }
     let is_complete = now.upload.as_ref().is_some_and(Upload::is_complete);
-    is_complete.then_some(if holder.is_some() { Work::Hook } else { Work::Unknown })
+    (is_complete || lock.is_at_other_work).then_some(if holder.is_some() {
+        Work::Hook
+    } else {
+        Work::Unknown
+    })
 }
 
 /// How far the upload has got, in a form that compares.

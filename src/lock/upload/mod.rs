@@ -163,9 +163,11 @@ impl Upload {
         self.info == Err(InfoDamage::Pruned)
     }
 
-    /// Whether every byte has arrived.
+    /// Whether every byte has arrived. The saved offset counts too, because the application may
+    /// have made the finished file smaller.
     pub fn is_complete(&self) -> bool {
-        self.length().is_some_and(|length| self.offset() >= Some(length))
+        let saved_offset = self.info.as_ref().ok().and_then(|info| info.offset);
+        self.length().is_some_and(|length| self.data_size.max(saved_offset) >= Some(length))
     }
 }
 

@@ -6,6 +6,7 @@ use futures::TryStreamExt;
 use tokio::time::sleep;
 
 use super::entry::UploadFolder;
+use super::holder::can_look_at;
 use super::{SAME_HOST_HINT, TusdStore};
 use crate::lock::{Artifact, Evidence, Liveness, STALL, name};
 use crate::store::fs::{self, Folder};
@@ -94,8 +95,4 @@ fn is_suspect(lock: &Artifact) -> bool {
         _ => false,
     };
     is_moving && is_not_the_writer && !lock.is_unnamed_hold
-}
-
-fn can_look_at(pid: i32) -> bool {
-    procfs::process::Process::new(pid).is_ok_and(|process| process.cwd().is_ok())
 }

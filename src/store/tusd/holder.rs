@@ -63,6 +63,7 @@ impl UploadFolder {
             },
             Liveness::Unchecked => lock.doubt = Some(self.why_unchecked()),
         }
+        lock.is_at_other_work = !lock.is_unnamed_hold && is_in_a_hook(lock);
     }
 
     /// tusd takes "permission denied" for dead. It proves that the process exists.
@@ -175,6 +176,18 @@ impl UploadFolder {
         let artifacts = ids.iter().filter_map(inspect).flatten();
         artifacts.filter(Artifact::is_stray_writer).collect()
     }
+}
+
+/// While tusd waits for a client, it has the data open. If it holds the lock without that, it runs
+/// a hook, and that hook may have moved the file or made it smaller.
+fn is_in_a_hook(lock: &Artifact) -> bool {
+    lock.process.as_deref().is_some_and(|holder| {
+        holder.command == "tusd" && holder.open.is_none() && can_look_at(holder.pid)
+    })
+}
+
+pub(super) fn can_look_at(pid: i32) -> bool {
+    procfs::process::Process::new(pid).is_ok_and(|process| process.cwd().is_ok())
 }
 
 /// The folder that a tusd was told to use, as it sees that from its own mounts.

@@ -22,12 +22,9 @@ pub(super) fn read(top: &UploadFolder, id: &UploadId) -> io::Result<Option<Uploa
     let stored = content.ok_or(InfoDamage::Oversized).and_then(|bytes| TusdInfo::parse(&bytes));
     let data_path = stored.as_ref().map_or(Some(id), |stored| stored.data_path(id));
     let data_path = data_path.and_then(|path| UploadId::new(path).ok());
-    let mut data = None;
-    if let Some(path) = &data_path {
-        let ours = top.stat_below(path.as_str())?;
-        let original = |stored| top.root.original_of(stored, path.as_str(), ours);
-        data = stored.as_ref().ok().and_then(original).or(ours);
-    }
+    let name = data_path.as_ref().map_or(id, UploadId::as_str);
+    let ours = data_path.as_ref().map_or(Ok(None), |path| top.stat_below(path.as_str()))?;
+    let data = stored.as_ref().ok().and_then(|it| top.root.original_of(it, name, ours)).or(ours);
     if data.is_none()
         && let Some(upload) = parent.entries(base).left_by_a_prune()?
     {
@@ -37,7 +34,7 @@ pub(super) fn read(top: &UploadFolder, id: &UploadId) -> io::Result<Option<Uploa
         info_written_at: Some(stat.modified),
         ..Upload::new(stored.map(TusdInfo::into_info))
     };
-    Ok(Some(fs::with_data(upload, data_path.as_ref().map_or(id, UploadId::as_str).into(), data)))
+    Ok(Some(fs::with_data(upload, name.into(), data)))
 }
 
 fn read_without_info(parent: &UploadFolder, base: &str, id: &str) -> io::Result<Option<Upload>> {
@@ -50,8 +47,7 @@ fn read_without_info(parent: &UploadFolder, base: &str, id: &str) -> io::Result<
 }
 
 impl Root {
-    /// The file that tusd writes, if `ours` is only a copy of it. `ours` is what this folder has
-    /// under `name`.
+    /// The file that tusd writes, if that is not `ours`, which is what this folder has under `name`.
     ///
     /// tusd opens an upload's data at the path that it recorded when it made the upload. So after
     /// the folder has been copied, it goes on writing the old uploads in the old folder.

@@ -233,6 +233,7 @@ fn what_would_be_interrupted(plan: &ReleasePlan) -> Option<String> {
             format!("received bytes {} ago, and its client may give up", Span(idle))
         }
         Activity::Complete => "is complete, and the server's work on it may be cancelled".into(),
+        Activity::Hook => "is in a hook, and that may be cancelled".into(),
         Activity::Download => "is being downloaded, and the download may be cut".into(),
     };
     Some(format!("{} {harm}", plan.id))

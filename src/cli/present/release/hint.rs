@@ -81,6 +81,9 @@ impl Adviser<'_> {
         if plan.activity == Some(Activity::Complete) {
             return "every byte has arrived, so wait for the download or the hook to end".into();
         }
+        if plan.activity == Some(Activity::Hook) {
+            return "wait for the hook to end".into();
+        }
         if plan.targets.iter().all(|target| target.verdict.is_unattended) {
             return self.release("no request is seen behind the lock. To remove it", &["--force"]);
         }

@@ -48,6 +48,12 @@ pub(super) fn activity_and_risk(activity: Activity, server: &Server) -> String {
             server.risk_to_a_moving_upload
         ),
         Activity::Complete => format!("is complete: {}", server.risk_to_a_complete_upload),
+        Activity::Hook => {
+            format!(
+                "is held by a server that waits for no bytes: {}",
+                server.risk_to_a_complete_upload
+            )
+        }
         Activity::Download => "is being downloaded, and no stop signal ends a download".into(),
     }
 }

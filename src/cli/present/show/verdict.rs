@@ -111,6 +111,9 @@ impl Shown<'_> {
         let message = match work {
             Work::Download { is_idle: Some(true) } => "A download holds it, and has not moved while it was watched. No stop signal ends a download.".into(),
             Work::Download { .. } => "A download holds it, and no other request gets in until that ends.".into(),
+            Work::Hook if !self.upload().is_some_and(Upload::is_complete) => format!(
+                "{process} holds it, and does not have the data open. It may be running a hook that has moved the file or made it smaller. Wait, and do not release it: {risk}."
+            ),
             Work::Hook => format!(
                 "Every byte has arrived, and {process} does not have the data open. If that is the server, a hook is at work: wait, and do not release it: {risk}. If it is not, the lock is a dead server's, and release --force removes it."
             ),
