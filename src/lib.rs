@@ -20,7 +20,7 @@
 //!
 //! # Modules
 //!
-//! Imports run one way: [`sim`] → [`engine`] → [`store`] → [`lock`].
+//! Imports run one way: [`engine`] → [`store`] → [`lock`].
 //!
 //! # Example
 //!
@@ -51,5 +51,5 @@
 pub mod cli;
 pub mod engine;
 pub mod lock;
-pub mod sim;
+mod sim;
 pub mod store;

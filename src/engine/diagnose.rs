@@ -8,8 +8,7 @@ use super::missing::{Absence, absence};
 use super::scan::{judge_all, scan};
 use super::{Finding, Resolved, holder};
 use crate::lock::{
-    self, Diagnosis, FullDiagnosis, Match, Policy, Process, Snapshot, State, Trouble, Upload,
-    UploadId,
+    self, Diagnosis, Match, Policy, Process, Snapshot, State, Trouble, Upload, UploadId,
 };
 use crate::store::{Error, LockView, Result};
 
@@ -30,7 +29,6 @@ pub struct Examination {
     pub observed: Option<Observed>,
     /// The verdict.
     pub diagnosis: Diagnosis,
-    pub(crate) full_diagnosis: FullDiagnosis,
     /// The process behind the lock, if one is visible.
     pub(crate) holder: Option<Process>,
     /// Whether there may be one that we lack the right to see.
@@ -75,27 +73,26 @@ pub(crate) async fn diagnose_resolved(
     }
     let Look { snapshot: now, upload, may_miss_the_holder } = look(view, id, policy).await?;
 
-    let mut full_diagnosis = lock::diagnose(&now, earlier.as_ref(), policy);
+    let mut diagnosis = lock::diagnose(&now, earlier.as_ref(), policy);
     if now.artifacts.is_empty() && matches!(upload, Ok(None)) {
         let readings = resolved.missing.as_deref().unwrap_or(std::slice::from_ref(id));
         match absence(view, readings).await? {
-            Absence::NoSuchUpload => full_diagnosis = FullDiagnosis::NoSuchUpload,
-            Absence::Unseen(blind_spot) => full_diagnosis = FullDiagnosis::Unseen(blind_spot),
+            Absence::NoSuchUpload => diagnosis = Diagnosis::NoSuchUpload,
+            Absence::Unseen(blind_spot) => diagnosis = Diagnosis::Unseen(blind_spot),
             Absence::NotLocked => {}
         }
     }
     // What is foreign to this provider may be another's live lock.
-    if full_diagnosis == FullDiagnosis::Obstructed
+    if diagnosis == Diagnosis::Obstructed
         && matches!(upload, Ok(None) | Err(_))
         && let Some(blind_spot) = view.blind_spot(None).await?
     {
-        full_diagnosis = FullDiagnosis::Unseen(blind_spot);
+        diagnosis = Diagnosis::Unseen(blind_spot);
     }
-    let lacks_inodes = full_diagnosis == FullDiagnosis::Troubled(Trouble::NoInodes);
+    let lacks_inodes = diagnosis == Diagnosis::Troubled(Trouble::NoInodes);
     let findings = judge_all(now.artifacts.clone(), policy);
     Ok(Examination {
-        diagnosis: Diagnosis::from(&full_diagnosis),
-        full_diagnosis,
+        diagnosis,
         observed: earlier.map(|earlier| compare(&earlier, &now)),
         connection: connection(view, id, &now).await,
         has_stale_elsewhere: lacks_inodes && has_stale(view, policy).await,

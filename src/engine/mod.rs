@@ -32,9 +32,8 @@ pub use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::census::census;
 pub(crate) use self::diagnose::diagnose_resolved;
-pub use self::diagnose::{Examination, Observed};
-pub(crate) use self::doctor::check;
-pub use self::doctor::probe;
+pub use self::diagnose::{Examination, Observed, diagnose};
+pub use self::doctor::{check, probe};
 pub use self::finding::Finding;
 pub use self::guard::{Guard, Loss};
 pub use self::hold::{Consent, Denied, Hold, HoldOutcome, HoldRequest, StoredHold};
@@ -43,14 +42,11 @@ pub use self::locker::Locker;
 pub(crate) use self::missing::{Absence, absence_among, near_matches};
 pub(crate) use self::pass::{Pass, StoreSpec, Visit};
 pub(crate) use self::prune::{Prune, PruneJournal, PruneReport, Pruned, check_can_prune};
-pub(crate) use self::release::{
-    Activity, Harm, Hindrance, ReleaseOutcome, ReleaseUpdate, prepare_to_disconnect,
-};
-pub use self::release::{Confirmation, Release, ReleasePlan, ReleaseStep, Released};
-pub use self::resolve::resolve;
+pub(crate) use self::release::{Activity, Harm, Hindrance, ReleaseUpdate, prepare_to_disconnect};
+pub use self::release::{Confirmation, Release, ReleaseOutcome, ReleasePlan, ReleaseStep};
 pub(crate) use self::resolve::{Resolved, excerpt, ids_of, resolve_all, resolve_one};
-pub(crate) use self::scan::{blind_spot_behind, scan};
-pub use self::scan::{inspect, is_locked};
+pub(crate) use self::scan::blind_spot_behind;
+pub use self::scan::{inspect, is_locked, scan};
 pub(crate) use self::stall::{Stall, find_stalls};
 pub use self::sweep::{Halt, Sweep, SweepEvent, SweepReport, Swept, WhyKept};
 pub(crate) use self::symptoms::{Symptoms, SymptomsSoFar};
@@ -58,7 +54,4 @@ pub use self::tally::Tally;
 pub(crate) use self::uploads::{
     Share, Tracked, Tracker, UploadFilter, UploadState, UploadStatus, Usage, list_uploads,
 };
-pub(crate) use self::watch::{Changes, Watcher};
-pub use self::watch::{Event, EventKind, Poll, watch};
-// The names that the library was released with.
-pub use self::{diagnose::diagnose as examine, doctor::check as checkup, scan::scan as survey};
+pub use self::watch::{Event, EventKind, Poll, Watcher};

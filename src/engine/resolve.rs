@@ -34,13 +34,6 @@ enum Presence {
     Unknown,
 }
 
-/// The upload that an operator means by `text`: an id, or a URL, path or log line that holds one.
-/// That is the one reading for which the store has an upload or an artifact, or else the likeliest.
-/// It fails if there are several, unless the text is exactly one of them.
-pub async fn resolve(view: &dyn LockView, text: &str) -> Result<UploadId> {
-    Ok(resolve_one(view, text).await?.id)
-}
-
 /// The uploads that `texts` name, each once. One bad text fails them all, before any is acted on.
 pub(crate) async fn resolve_all(view: &dyn LockView, texts: &[String]) -> Result<Vec<Resolved>> {
     let lookups: Vec<_> = texts.iter().map(|text| resolve_one(view, text)).collect();
@@ -55,6 +48,9 @@ pub(crate) fn ids_of(resolved: &[Resolved]) -> Vec<UploadId> {
     resolved.iter().map(|it| it.id.clone()).collect()
 }
 
+/// The upload that an operator means by `text`: an id, or a URL, path or log line that holds one.
+/// That is the one reading for which the store has an upload or an artifact, or else the likeliest.
+/// It fails if there are several, unless the text is exactly one of them.
 pub(crate) async fn resolve_one(view: &dyn LockView, text: &str) -> Result<Resolved> {
     let profile = view.profile();
     // In a path into the store itself, the id can start only where that ends.

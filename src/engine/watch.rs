@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::{Stream, TryStreamExt, stream};
+use futures::TryStreamExt;
 use tokio::time::{Interval, MissedTickBehavior, interval};
 
 use super::Finding;
@@ -22,8 +22,6 @@ pub struct Poll {
     pub is_initial: bool,
     /// What has changed since the last poll that succeeded. A failure says nothing about any lock.
     pub events: Result<Vec<Event>>,
-    /// The held locks and the stop signals, as last seen.
-    pub standing: Vec<Finding>,
     /// How many locks and signals could not be read.
     pub unreadable: usize,
 }
@@ -69,30 +67,10 @@ impl EventKind {
     }
 }
 
-/// Polls the whole store, or only `ids`, every `period`. The stream outlasts failures, and never ends.
-pub fn watch(
-    view: Arc<dyn LockView>,
-    ids: Option<Vec<UploadId>>,
-    period: Duration,
-) -> impl Stream<Item = Poll> + Send {
-    stream::unfold(Watcher::new(view, ids, period), |mut watcher| async {
-        let Changes { at, is_initial, events, unreadable } = watcher.poll().await;
-        let standing = watcher.standing().cloned().collect();
-        Some((Poll { at, is_initial, events, standing, unreadable }, watcher))
-    })
-}
-
-/// A [`Poll`] without the copy of all that stands.
-pub(crate) struct Changes {
-    pub at: Timestamp,
-    pub is_initial: bool,
-    pub events: Result<Vec<Event>>,
-    pub unreadable: usize,
-}
-
 type ByName = BTreeMap<String, Finding>;
 
-pub(crate) struct Watcher {
+/// Polls a store, and reports what has changed since the last poll.
+pub struct Watcher {
     view: Arc<dyn LockView>,
     ids: Option<Vec<UploadId>>,
     ticks: Interval,
@@ -102,6 +80,7 @@ pub(crate) struct Watcher {
 }
 
 impl Watcher {
+    /// Makes a watcher that reads the whole store, or only `ids`, every `period`.
     pub fn new(view: Arc<dyn LockView>, ids: Option<Vec<UploadId>>, period: Duration) -> Self {
         let mut ticks = interval(period.max(Duration::from_millis(1)));
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -116,12 +95,12 @@ impl Watcher {
     }
 
     /// Waits for the next period, and reads the store.
-    pub async fn poll(&mut self) -> Changes {
+    pub async fn poll(&mut self) -> Poll {
         self.ticks.tick().await;
         let events = self.read().await.map(|now| self.advance(now));
         let is_initial = events.is_ok() && !self.has_succeeded;
         self.has_succeeded |= events.is_ok();
-        Changes {
+        Poll {
             at: self.view.clock().earliest(),
             is_initial,
             events,

@@ -8,17 +8,8 @@ use super::{Mode, Owner, Session, Timestamp};
 pub enum Change {
     /// Add an owner.
     Join(Owner),
-    /// Alter a hold that exists.
-    Resume {
-        /// Its id.
-        hold: String,
-        /// Another mode. Only its attached process can lower that of an attached hold.
-        mode: Option<Mode>,
-        /// A later end. An earlier one changes nothing.
-        durable_until: Option<Timestamp>,
-        /// A process to attach.
-        session: Option<Session>,
-    },
+    /// Make the hold with this id last until this time. An earlier time changes nothing.
+    Extend(String, Timestamp),
     /// Move the expiry of an attached process.
     Renew(Session),
     /// The process with this token leaves, or gives up its place in line. A durable hold stays.

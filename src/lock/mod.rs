@@ -17,7 +17,6 @@ mod policy;
 mod process;
 mod prune;
 mod reading;
-mod released;
 mod roster;
 pub(crate) mod secrets;
 mod time;
@@ -33,10 +32,8 @@ pub(crate) use blind_spot::{BlindSpot, WayRound};
 pub(crate) use change::Switch;
 pub use change::{Change, Refusal};
 pub(crate) use connection::{Candidates, Connection, Group, Match, Pairing, Trace, Traffic};
-pub use diagnosis::idle_time;
-pub(crate) use diagnosis::{
-    FullDiagnosis, Snapshot, Trouble, Work, diagnose, ends_implausibly_late,
-};
+pub use diagnosis::{Diagnosis, Trouble, Work};
+pub(crate) use diagnosis::{Snapshot, diagnose, ends_implausibly_late, idle_time};
 pub use id::{IdStyle, InvalidId, UploadId};
 pub(crate) use id::{Pasted, SpelledId, Spelling, is_uuid, lower_case_uuid};
 pub use lease::Lease;
@@ -46,7 +43,6 @@ pub use policy::{Policy, Timing};
 pub(crate) use process::{DataFile, FileId, OpenData, Process, ProcessState};
 pub(crate) use prune::{Abandonment, Footprint, PrunePermit, ReasonToKeep};
 pub(crate) use reading::Readings;
-pub use released::{Ailment, Diagnosis};
 pub(crate) use roster::Now;
 pub use roster::Roster;
 pub use time::{Span, Timestamp};

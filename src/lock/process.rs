@@ -21,7 +21,7 @@ pub(crate) struct DataFile {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Process {
+pub struct Process {
     /// In our pid namespace.
     pub pid: i32,
     /// The pid that it knows itself by, if it is in a container.
@@ -35,7 +35,7 @@ pub(crate) struct Process {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum ProcessState {
+pub enum ProcessState {
     Running,
     /// By a signal, until it gets SIGCONT.
     Stopped,
@@ -44,7 +44,7 @@ pub(crate) enum ProcessState {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct OpenData {
+pub struct OpenData {
     pub is_writing: bool,
     /// These are not known of a process that shows only by its kernel lock.
     pub descriptor: Option<i32>,

@@ -13,7 +13,6 @@ use crate::lock::Span;
 
 /// What a history shows.
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct Report {
     /// How often a replica got a lock.
     pub acquisitions: u64,
@@ -67,7 +66,6 @@ impl Spread {
 
 /// A moment at which the lock failed.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Violation {
     pub(crate) kind: ViolationKind,
     /// The acquisition or the write that should not have been.

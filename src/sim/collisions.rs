@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
-use super::{MemoryBucket, Model};
+use super::Model;
+use super::memory::MemoryBucket;
 use crate::lock::{Lease, Permit, Policy, Timestamp, UploadId};
 use crate::store::s3::S3Store;
 use crate::store::s3::bucket::{Bucket, Condition, Object, Written};

@@ -10,7 +10,6 @@ use crate::store::Exclusion;
 
 /// One run.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct History {
     /// The times that were in force.
     pub timing: Timing,
@@ -26,7 +25,6 @@ pub struct History {
 
 /// One act of one replica on one upload.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Record {
     /// The time since the start, by the one true clock.
     pub at: Duration,

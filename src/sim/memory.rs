@@ -15,7 +15,6 @@ use crate::store::{Conditions, Error, ErrorKind, Node, Result, StoreClock};
 
 /// How the bucket in memory behaves.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Model {
     /// A request's round trip. Each way takes a uniformly random half of that.
     pub latency: RangeInclusive<Duration>,

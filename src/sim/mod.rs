@@ -23,7 +23,7 @@ use futures::FutureExt;
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::checker::ViolationKind;
-pub use self::checker::{Breach, Report, Spread, Violation, check};
+pub use self::checker::{Report, Spread, Violation, check};
 pub(crate) use self::history::LockKind;
 pub use self::history::{Act, History, Record};
 use self::memory::MemoryBucket;
@@ -34,11 +34,10 @@ use crate::lock::Timing;
 pub use crate::store::provider::Exclusion;
 use crate::store::s3::S3Store;
 use crate::store::throttle::throttled;
-use crate::store::{Address, Conditions, Error, Location, LockStore, Node, Options, Result};
+use crate::store::{Conditions, Error, Location, LockStore, Node, Options, Result};
 
 /// What to simulate.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Simulation {
     /// What the replicas do.
     pub scenario: Scenario,
@@ -86,12 +85,8 @@ impl Simulation {
         }
     }
 
-    /// Runs in real time on a scratch place within the store at `address`, and removes that place.
-    pub async fn run(&self, address: &Address, options: &Options) -> Result<History> {
-        self.run_within(&address.location()?, options).await
-    }
-
-    pub(crate) async fn run_within(&self, store: &Location, options: &Options) -> Result<History> {
+    /// Runs in real time on a scratch place within the store, and removes that place.
+    pub async fn run(&self, store: &Location, options: &Options) -> Result<History> {
         if self.scenario.has_crashes() {
             store.provider.check_simulated_crashes()?;
         }

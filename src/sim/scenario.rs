@@ -28,7 +28,6 @@ pub(super) const HOLDS_WORKLOADS: [Option<Workload>; 7] = [
 
 /// What happens in a simulation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-#[non_exhaustive]
 pub enum Scenario {
     /// A PATCH stalls; a HEAD on another replica signals, and the holder drains and hands over
     Resume,

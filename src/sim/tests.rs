@@ -1,5 +1,6 @@
 //! The engine's S3 protocol on virtual time, and the checker seen to fail where it must.
 
+use super::checker::Breach;
 use super::*;
 
 const SAFE: [Scenario; 4] =

@@ -5,7 +5,7 @@ use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::fs::{FolderPath, Mount};
+use super::shared::fs::{FolderPath, Mount};
 use super::{
     Error, ErrorKind, LockStore, Options, Provider, REGISTRY, Result, Sample, Scheme, Worker,
 };

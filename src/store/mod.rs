@@ -42,7 +42,6 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 
 pub use self::check::{Check, Status};
-use self::error::Refused;
 pub use self::error::{Error, ErrorKind, Result};
 pub(crate) use self::hint::Hint;
 pub(crate) use self::location::Location;
@@ -55,11 +54,11 @@ pub use self::released::Address;
 pub(crate) use self::setting::{Flag, Setting, Value};
 pub use self::shared::clock::{Node, StoreClock};
 pub(crate) use self::shared::fs::{Sample, Worker, cannot_open, hand_over_lock_files};
-use self::shared::{cloud, flat, fs, java, objects, paging, signals};
+use self::shared::java;
 pub(crate) use self::shared::{descriptors, gate, host, tenure, throttle};
 use crate::lock::{
-    Ailment, Artifact, BlindSpot, Change, Footprint, Kind, Mode, Owner, Permit, Policy,
-    PrunePermit, Refusal, Timestamp, Trouble, Upload, UploadId,
+    Artifact, BlindSpot, Change, Footprint, Kind, Mode, Owner, Permit, Policy, PrunePermit,
+    Refusal, Timestamp, Trouble, Upload, UploadId,
 };
 
 /// The answer to a request that others may contend for. The outer error is the store failing;
@@ -170,14 +169,8 @@ pub trait LockView: Send + Sync {
     }
 
     /// What keeps servers from writing the upload's lock, if anything can be seen to.
-    async fn ailment(&self, _id: &UploadId) -> Result<Option<Ailment>> {
+    async fn trouble(&self, _id: &UploadId) -> Result<Option<Trouble>> {
         Ok(None)
-    }
-
-    /// [`ailment`](Self::ailment), with the faults that it has no name for.
-    #[doc(hidden)]
-    async fn trouble(&self, id: &UploadId) -> Result<Option<Trouble>> {
-        Ok(self.ailment(id).await?.map(Trouble::from))
     }
 
     /// The mechanism's own checks for `doctor`.

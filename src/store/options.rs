@@ -9,7 +9,8 @@ use serde::Deserialize;
 use url::Url;
 
 use super::host::Host;
-use super::{Error, ErrorKind, Node, REGISTRY, Result, Server, StoreClock, descriptors, java};
+use super::shared::java;
+use super::{Error, ErrorKind, Node, REGISTRY, Result, Server, StoreClock, descriptors};
 use crate::lock::{Artifact, IdStyle, Mechanism, Policy, Timing, Upload};
 
 /// Settings for opening a store. Each provider takes those that apply to it. Secrets are not

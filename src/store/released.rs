@@ -9,8 +9,9 @@ use std::sync::Arc;
 use super::azure::Azure;
 use super::disk::Disk;
 use super::s3::S3;
+use super::shared::java;
 use super::tusd::{self, Tusd};
-use super::{Error, Location, LockStore, Options, Profile, Provider, REGISTRY, Result, java};
+use super::{Error, Location, LockStore, Options, Profile, Provider, REGISTRY, Result};
 use crate::lock::{IdStyle, InvalidId, Spelling, UploadId};
 
 /// Where a store is.

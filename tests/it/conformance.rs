@@ -211,13 +211,13 @@ async fn reading_writes_nothing(backend: Backend) {
             options.endpoint = proxy.as_ref().map(|it| it.endpoint.parse().unwrap())
         })
         .await;
-    let seen: Vec<_> = engine::survey(&*view, at_once()).try_concat().await.unwrap();
+    let seen: Vec<_> = engine::scan(&*view, at_once()).try_concat().await.unwrap();
     assert_eq!(seen.len(), before.1.len());
     let mut sweep = Sweep::default();
     sweep.policy = at_once();
     assert!(sweep.plan(&*view, |_| {}).await.halt.is_none());
     for upload in [id(1), id(2), id(3), id(4)] {
-        engine::examine(&*view, &upload, &at_once(), None).await.unwrap();
+        engine::diagnose(&*view, &upload, &at_once(), None).await.unwrap();
         Release::default().plan(&*view, &upload).await.unwrap();
     }
 

@@ -5,7 +5,7 @@ use std::io::Write;
 
 use async_trait::async_trait;
 use serde_json::json;
-use tuslock::engine::{Confirmation, Release, Released};
+use tuslock::engine::{Confirmation, Release, ReleaseOutcome};
 use tuslock::lock::{Artifact, Kind, Permit, UploadId};
 use tuslock::store::{
     Depth, LockStore, LockView, Outcome, Profile, Removal, Result, Scan, StoreClock, Tenure,
@@ -100,14 +100,14 @@ async fn the_library_refuses_by_default() {
 
     let mut release = Release::default();
     release.wait = None;
-    assert_eq!(run(&release, &moving).await, Released::NotConfirmed);
+    assert!(run(&release, &moving).await.lacks_confirmation());
     release.force = true;
-    assert_eq!(run(&release, &stalled).await, Released::NotConfirmed);
+    assert!(run(&release, &stalled).await.lacks_confirmation());
     assert_eq!(site.names().await.len(), 2);
 
     release.force = false;
     release.confirmation = Confirmation::OfThePlan;
-    assert_eq!(run(&release, &moving).await, Released::Signalled);
+    assert!(matches!(run(&release, &moving).await, ReleaseOutcome::Signalled));
 }
 
 async fn the_signal_is_withdrawn_when_bytes_arrive(backend: Backend) {
@@ -333,7 +333,7 @@ async fn the_signal_is_withdrawn_whatever_a_store_calls_it() {
         release.wait = Some(secs(0));
         let plan = release.plan(&store, &id(1)).await.unwrap();
         let released = release.run(&store, plan, |_| {}).await.unwrap();
-        assert_eq!(released, Released::TimedOut { is_consumed: false });
+        assert!(matches!(released, ReleaseOutcome::TimedOut { is_consumed: false }));
         assert_eq!(store.inner.names(), [format!("{}.lock", id(1))]);
     }
 }

@@ -77,12 +77,10 @@ enum Order {
     /// By upload id
     Id,
     /// Soonest to expire first
-    #[value(alias = "left")]
     Expires,
     /// Locks first
     Kind,
     /// By holder
-    #[value(alias = "holder")]
     Owner,
 }
 

@@ -9,9 +9,10 @@ use crate::cli::Context;
 use crate::cli::args::{self, Thresholds};
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::present::json::Summary;
-use crate::cli::present::{self, Page, show::Shown};
+use crate::cli::present::show::Shown;
+use crate::cli::present::{self, Page};
 use crate::engine::{self, Examination, Pass, Resolved, StoreSpec, StoredHold, Tally, Visit};
-use crate::lock::{FullDiagnosis, Owner, Span, UploadId};
+use crate::lock::{Diagnosis, Owner, Span, UploadId};
 use crate::store::LockView;
 
 #[derive(clap::Args)]
@@ -91,7 +92,7 @@ async fn ask(args: &Args, store: &StoreSpec) -> Result<Answer, Failure> {
 impl Answer {
     /// A store whose locks cannot be seen may have it all the same.
     fn lacks_the_upload(&self) -> bool {
-        let is_unseen = matches!(self.examination.full_diagnosis, FullDiagnosis::Unseen(_));
+        let is_unseen = matches!(self.examination.diagnosis, Diagnosis::Unseen(_));
         self.resolved.missing.is_some() && !is_unseen
     }
 }
@@ -111,10 +112,8 @@ pub(super) async fn page_of(context: &Context, store: &StoreSpec, id: UploadId) 
 
 async fn page(args: &Args, context: &Context, store: &StoreSpec, answer: &Answer) -> Page {
     let Answer { view, resolved, hold, examination } = answer;
-    let near_matches = match (&examination.full_diagnosis, &resolved.missing) {
-        (FullDiagnosis::NoSuchUpload, Some(readings)) => {
-            engine::near_matches(&**view, readings).await
-        }
+    let near_matches = match (&examination.diagnosis, &resolved.missing) {
+        (Diagnosis::NoSuchUpload, Some(readings)) => engine::near_matches(&**view, readings).await,
         _ => Vec::new(),
     };
     let shown = Shown {

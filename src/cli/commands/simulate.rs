@@ -8,12 +8,11 @@ use tokio::task::block_in_place;
 use crate::cli::Context;
 use crate::cli::args::{self, Thresholds};
 use crate::cli::failure::{Exit, Failure};
-use crate::cli::present::count;
-use crate::cli::present::simulate::{self as words, Run};
+use crate::cli::present::simulate::Run;
+use crate::cli::present::{count, simulate as words};
 use crate::cli::term::Progress;
 use crate::sim::{self, History, Model, Scenario, Simulation};
-use crate::store::Conditions;
-use crate::store::Worker;
+use crate::store::{Conditions, Worker};
 
 /// Of a timeline that goes to no terminal.
 const USUAL_WIDTH: usize = 80;
@@ -49,7 +48,7 @@ pub struct Args {
     seed: Option<u64>,
 
     /// Run the protocol N times as fast as servers do [default: 10; in memory, 1]
-    #[arg(long, alias = "time-scale", value_name = "N", value_parser = clap::value_parser!(u32).range(1..=100))]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=100))]
     scale: Option<u32>,
 
     /// With --json, print every record of the history too
@@ -192,7 +191,7 @@ async fn on_real_store(
     } else {
         context.store(Thresholds::default())?
     };
-    let history = simulation.run_within(&store.location, &store.options).await?;
+    let history = simulation.run(&store.location, &store.options).await?;
     let location = store.location.clone();
     let worker = Worker::new(&store.name, store.options.timeout);
     if worker.run(move || Ok(location.is_network_mount())).await? {

@@ -9,8 +9,8 @@ use crate::cli::Context;
 use crate::cli::args::{self, Thresholds};
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::ids::IdLines;
-use crate::cli::present::uploads::{self as words, Record, Summary};
-use crate::cli::present::{TABLE_PART, count};
+use crate::cli::present::uploads::{Record, Summary};
+use crate::cli::present::{TABLE_PART, count, uploads as words};
 use crate::engine::{self, StoreSpec, UploadFilter, UploadState, UploadStatus, Usage};
 use crate::store::{Error, LockView, Profile};
 
@@ -54,13 +54,10 @@ enum Order {
     /// Stalled first, and the longest idle first within a state
     State,
     /// Longest idle first
-    #[value(alias = "age")]
     Idle,
     /// Largest first
-    #[value(alias = "bytes")]
     Size,
     /// By file name
-    #[value(alias = "file")]
     Name,
     /// By upload id
     Id,

@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::json::{self, OwnerRecord};
-use crate::engine::{Changes, Event, EventKind};
+use crate::engine::{Event, EventKind, Poll};
 use crate::lock::{Mechanism, Timestamp, UploadId};
 
 #[derive(Default, Serialize)]
@@ -37,7 +37,7 @@ impl Summary {
     }
 }
 
-pub fn records<'a>(store: &'a str, changes: &'a Changes) -> Vec<Record<'a>> {
+pub fn records<'a>(store: &'a str, changes: &'a Poll) -> Vec<Record<'a>> {
     let base = || Record {
         store,
         at: json::time(changes.at),

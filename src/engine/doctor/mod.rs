@@ -10,7 +10,7 @@ use futures::TryStreamExt;
 pub use self::probe::probe;
 use self::summary::ScanSummary;
 use super::scan;
-use crate::lock::{Ailment, Policy, Span, UploadId};
+use crate::lock::{Policy, Span, Trouble, UploadId};
 use crate::store::{Check, LockView, Result, Status};
 
 /// The checks that only read.
@@ -49,7 +49,7 @@ async fn summarize(view: &dyn LockView, policy: Policy) -> Result<ScanSummary> {
 
 async fn unwritable_folder(view: &dyn LockView, ids: &[UploadId]) -> Option<Check> {
     for id in ids {
-        if let Ok(Some(Ailment::NotWritable(why))) = view.ailment(id).await {
+        if let Ok(Some(Trouble::NotWritable { why, .. })) = view.trouble(id).await {
             return Some(Check::fail(
                 "lock-folders",
                 why,

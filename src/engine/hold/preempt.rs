@@ -55,7 +55,7 @@ impl HolderWatch {
             !first.iter().any(|earlier| earlier.has_same_holder(lock))
                 && lock.age().is_none_or(|age| age < STALL)
         };
-        Ok(if plan.settled.is_some() || !plan.asks() {
+        Ok(if plan.outcome.is_some() || !plan.asks() {
             Holder::Unseen
         } else if plan.activity.is_some() || locks().any(is_newcomer) {
             Holder::Healthy

@@ -307,9 +307,7 @@ async fn extend(
 ) -> HoldOutcome<()> {
     // Some stores tell when they will delete a lock only once it has been written.
     store.check_locks_last(ids, until).await?;
-    let change =
-        Change::Resume { hold: hold.into(), mode: None, durable_until: Some(until), session: None };
-    amend_all(store, ids, &change).await
+    amend_all(store, ids, &Change::Extend(hold.into(), until)).await
 }
 
 /// Returns `hold` if `outcome` is a grant, and releases it otherwise.

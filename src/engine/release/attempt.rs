@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep_until};
 
-use super::{Release, ReleaseOutcome, ReleasePlan, ReleaseStep, Released, has_stalled};
+use super::{Release, ReleaseOutcome, ReleasePlan, ReleaseStep, has_stalled};
 use crate::engine::{Finding, inspect};
 use crate::lock::{Kind, Policy, WayOut};
 use crate::store::{LockStore, Result};
@@ -59,14 +59,14 @@ impl<'a, F: FnMut(ReleaseStep)> Attempt<'a, F> {
 
     /// The last step of every attempt: it withdraws our signal, and sees what a force has done.
     pub async fn finish(&mut self, outcome: Result<ReleaseOutcome>) -> Result<ReleaseOutcome> {
-        let is_left_on_purpose = matches!(outcome, Ok(ReleaseOutcome::Common(Released::Signalled)));
+        let is_left_on_purpose = matches!(outcome, Ok(ReleaseOutcome::Signalled));
         if !is_left_on_purpose && let Err(not_withdrawn) = self.withdraw_signal().await {
             let first_error = outcome.err().unwrap_or(not_withdrawn);
             let hint = "the stop signal may still be there; sweep ID --stop-age 0s removes it";
             return Err(first_error.with_hint(hint));
         }
         match outcome? {
-            ReleaseOutcome::Common(Released::Forced) => self.confirm_force().await,
+            ReleaseOutcome::Forced => self.confirm_force().await,
             outcome => Ok(outcome),
         }
     }
@@ -83,10 +83,10 @@ impl<'a, F: FnMut(ReleaseStep)> Attempt<'a, F> {
     /// it asks the holder, if `asks` says so and we have not asked before.
     pub async fn begin(&mut self, asks: bool) -> Result<Targets> {
         if self.is_cancelled() {
-            return Ok(Targets::Settled(Released::Cancelled.into()));
+            return Ok(Targets::Settled(ReleaseOutcome::Cancelled));
         }
         match self.inspect().await? {
-            _ if self.is_cancelled() => Ok(Targets::Settled(Released::Cancelled.into())),
+            _ if self.is_cancelled() => Ok(Targets::Settled(ReleaseOutcome::Cancelled)),
             Targets::Remaining(_) if asks && !self.has_asked => self.ask().await,
             targets => Ok(targets),
         }
@@ -99,15 +99,15 @@ impl<'a, F: FnMut(ReleaseStep)> Attempt<'a, F> {
             Targets::Remaining(remaining) => remaining,
         };
         if self.is_cancelled() {
-            return Ok(Released::Cancelled.into());
+            return Ok(ReleaseOutcome::Cancelled);
         }
         if self.has_lost_track() {
-            return Ok(Released::HolderUnknown.into());
+            return Ok(ReleaseOutcome::HolderUnknown);
         }
         if self.release.force {
             return self.force(remaining).await;
         }
-        Ok(Released::TimedOut { is_consumed: self.signal == Signal::Consumed }.into())
+        Ok(ReleaseOutcome::TimedOut { is_consumed: self.signal == Signal::Consumed })
     }
 
     async fn ask(&mut self) -> Result<Targets> {
@@ -116,7 +116,7 @@ impl<'a, F: FnMut(ReleaseStep)> Attempt<'a, F> {
         self.store.request_stop(&self.plan.id).await?;
         let Some(wait) = self.release.wait else {
             return Ok(match self.inspect().await? {
-                Targets::Remaining(_) => Targets::Settled(Released::Signalled.into()),
+                Targets::Remaining(_) => Targets::Settled(ReleaseOutcome::Signalled),
                 settled => settled,
             });
         };
@@ -148,8 +148,8 @@ impl<'a, F: FnMut(ReleaseStep)> Attempt<'a, F> {
         let deadline = if is_consumed { deadline } else { Instant::now() + TIME_TO_OBEY };
         Ok(match self.wait(deadline).await? {
             Targets::Settled(settled) => settled,
-            Targets::Remaining(_) if self.has_lost_track() => Released::HolderUnknown.into(),
-            Targets::Remaining(_) if is_consumed => Released::TimedOut { is_consumed }.into(),
+            Targets::Remaining(_) if self.has_lost_track() => ReleaseOutcome::HolderUnknown,
+            Targets::Remaining(_) if is_consumed => ReleaseOutcome::TimedOut { is_consumed },
             Targets::Remaining(_) => outcome,
         })
     }
@@ -181,7 +181,7 @@ impl<'a, F: FnMut(ReleaseStep)> Attempt<'a, F> {
                 return targets;
             }
             if self.is_cancelled() {
-                return Ok(Targets::Settled(Released::Cancelled.into()));
+                return Ok(Targets::Settled(ReleaseOutcome::Cancelled));
             }
             if Instant::now() >= deadline {
                 return targets;
@@ -231,11 +231,11 @@ impl<'a, F: FnMut(ReleaseStep)> Attempt<'a, F> {
         }
         let has_expired = harmless.iter().any(|target| target.artifact.expires_at().is_some());
         let released = match others.iter().find(|other| other.verdict.has_holder) {
-            Some(successor) => Released::HandedOver(successor.artifact.holder()),
-            None if has_expired => Released::Expired,
-            None => Released::Left,
+            Some(successor) => ReleaseOutcome::HandedOver(successor.artifact.holder()),
+            None if has_expired => ReleaseOutcome::Expired,
+            None => ReleaseOutcome::Left,
         };
-        Ok(Targets::Settled(released.into()))
+        Ok(Targets::Settled(released))
     }
 
     /// Every step starts from an inspection, so an upload that moves is noticed before the next one.

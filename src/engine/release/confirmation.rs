@@ -19,7 +19,7 @@ pub enum Confirmation {
 
 /// What a holder is doing that is no stall.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Activity {
+pub enum Activity {
     /// The last bytes came this long ago.
     Moving(Duration),
     Complete,
@@ -30,7 +30,7 @@ pub(crate) enum Activity {
 
 /// A step that needs the operator's yes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Harm {
+pub enum Harm {
     Interruption(Activity),
     Disconnect,
     Force,
@@ -41,7 +41,7 @@ impl Release {
     pub(crate) fn harm_of(&self, plan: &ReleasePlan) -> Option<Harm> {
         let interruption = plan.activity.map(Harm::Interruption);
         let harm = interruption.or(self.disconnect.then_some(Harm::Disconnect));
-        harm.or(self.force.then_some(Harm::Force)).filter(|_| plan.settled.is_none())
+        harm.or(self.force.then_some(Harm::Force)).filter(|_| plan.outcome.is_none())
     }
 
     /// Settles `plan` as not confirmed if it needs a yes that the operator has not given.

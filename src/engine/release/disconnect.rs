@@ -11,7 +11,7 @@ use futures::future::join_all;
 use tokio::time::{Instant, sleep};
 
 use super::attempt::{Attempt, Targets};
-use super::{Hindrance, Release, ReleaseOutcome, ReleaseStep, Released};
+use super::{Hindrance, Release, ReleaseOutcome, ReleaseStep};
 use crate::engine::holder;
 use crate::lock::{FileId, Match, ProcessState, STALL};
 use crate::store::host::{Disconnection, EndedConnection, Host, SharedObserver};
@@ -90,7 +90,7 @@ impl<F: FnMut(ReleaseStep)> Attempt<'_, F> {
         self.stop_watching_progress();
         let has_left = matches!(
             self.wait(Instant::now() + TIME_TO_LEAVE).await,
-            Ok(Targets::Settled(ReleaseOutcome::Common(released))) if released.is_success()
+            Ok(Targets::Settled(outcome)) if outcome.is_success()
         );
         ReleaseOutcome::Disconnected { connection, has_left }
     }
@@ -99,7 +99,7 @@ impl<F: FnMut(ReleaseStep)> Attempt<'_, F> {
     async fn recheck(&mut self) -> Result<Option<Stage>> {
         Ok(match self.inspect().await? {
             Targets::Settled(outcome) => Some(Stage::Over(outcome)),
-            _ if self.is_cancelled() => Some(Stage::Over(Released::Cancelled.into())),
+            _ if self.is_cancelled() => Some(Stage::Over(ReleaseOutcome::Cancelled)),
             _ if self.has_moved() => Some(Stage::Hindered(Hindrance::Moving)),
             Targets::Remaining(_) => None,
         })

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::attempt::{Attempt, Targets};
-use super::{ReleaseOutcome, ReleaseStep, Released};
+use super::{ReleaseOutcome, ReleaseStep};
 use crate::engine::{Finding, inspect};
 use crate::lock::{Permit, WayOut};
 use crate::store::{Error, ErrorKind, Removal, Result};
@@ -27,7 +27,7 @@ impl<F: FnMut(ReleaseStep)> Attempt<'_, F> {
             if lock.is_stray_writer() {
                 return Ok(ReleaseOutcome::StillWriting(lock.process.as_deref().cloned()));
             }
-            return Ok(Released::Unforceable(lock.pid()).into());
+            return Ok(ReleaseOutcome::Unforceable(lock.pid()));
         }
         let is_only_foreign = targets.iter().all(|target| target.ends_by(WayOut::Remove));
         // The holder may renew, or have the mutex, between our read and our removal.
@@ -46,10 +46,10 @@ impl<F: FnMut(ReleaseStep)> Attempt<'_, F> {
                 Targets::Remaining(targets) => targets,
             };
             if self.is_cancelled() {
-                return Ok(Released::Cancelled.into());
+                return Ok(ReleaseOutcome::Cancelled);
             }
             if self.has_lost_track() {
-                return Ok(Released::HolderUnknown.into());
+                return Ok(ReleaseOutcome::HolderUnknown);
             }
             if Instant::now() >= deadline {
                 let message =
@@ -57,7 +57,7 @@ impl<F: FnMut(ReleaseStep)> Attempt<'_, F> {
                 return Err(Error::new(ErrorKind::Other, message).with_hint("run it again"));
             }
         }
-        Ok(if is_only_foreign { Released::Cleared } else { Released::Forced }.into())
+        Ok(if is_only_foreign { ReleaseOutcome::Cleared } else { ReleaseOutcome::Forced })
     }
 
     /// Without its lock a writer would go on beside the next request, and the two would corrupt the
@@ -104,36 +104,36 @@ impl<F: FnMut(ReleaseStep)> Attempt<'_, F> {
     /// A failed read does not end the watch, but the last one must succeed.
     async fn watch_the_holder(&mut self) -> Result<ReleaseOutcome> {
         if self.plan.has_target(WayOut::WithItsHold) {
-            return Ok(self.wait_for_the_hold_to_end().await?.into());
+            return self.wait_for_the_hold_to_end().await;
         }
         if self.store.profile().holder_can_return {
-            return Ok(self.watch_for_a_return().await?.into());
+            return self.watch_for_a_return().await;
         }
         if self.store.profile().host.is_none() || matches!(self.still_writing().await, Ok(None)) {
-            return Ok(Released::Forced.into());
+            return Ok(ReleaseOutcome::Forced);
         }
         self.wait_for_the_writer_to_end().await
     }
 
-    async fn watch_for_a_return(&mut self) -> Result<Released> {
+    async fn watch_for_a_return(&mut self) -> Result<ReleaseOutcome> {
         let deadline = self.start_watching();
         loop {
             let is_over = self.pause_until_over(deadline).await;
             match self.inspect().await {
-                Ok(Targets::Remaining(_)) => return Ok(Released::Returned),
-                last if is_over => return last.map(|_| Released::Forced),
+                Ok(Targets::Remaining(_)) => return Ok(ReleaseOutcome::Returned),
+                last if is_over => return last.map(|_| ReleaseOutcome::Forced),
                 _ => {}
             }
         }
     }
 
-    async fn wait_for_the_hold_to_end(&mut self) -> Result<Released> {
+    async fn wait_for_the_hold_to_end(&mut self) -> Result<ReleaseOutcome> {
         let deadline = self.start_watching() + self.policy.margin;
         loop {
             let is_over = self.pause_until_over(deadline).await;
             match self.inspect().await {
-                Ok(Targets::Settled(_)) => return Ok(Released::Forced),
-                last if is_over => return last.map(|_| Released::Unforceable(None)),
+                Ok(Targets::Settled(_)) => return Ok(ReleaseOutcome::Forced),
+                last if is_over => return last.map(|_| ReleaseOutcome::Unforceable(None)),
                 _ => {}
             }
         }
@@ -144,7 +144,7 @@ impl<F: FnMut(ReleaseStep)> Attempt<'_, F> {
         loop {
             let is_over = self.pause_until_over(deadline).await;
             match self.still_writing().await {
-                Ok(None) => return Ok(Released::Forced.into()),
+                Ok(None) => return Ok(ReleaseOutcome::Forced),
                 Ok(Some(outcome)) if is_over => return Ok(outcome),
                 Err(error) if is_over => return Err(error),
                 _ => {}

@@ -7,8 +7,9 @@ use futures::future::join_all;
 use futures::{FutureExt, StreamExt};
 use tokio::sync::{Semaphore, mpsc};
 
+use super::attempt::Attempt;
 use super::disconnect::{Staged, disconnect_all};
-use super::{Attempt, Release, ReleaseOutcome, ReleasePlan, ReleaseStep};
+use super::{Release, ReleaseOutcome, ReleasePlan, ReleaseStep};
 use crate::lock::UploadId;
 use crate::store::{LockStore, LockView, Result};
 

@@ -18,8 +18,7 @@ pub use self::confirmation::Confirmation;
 pub(crate) use self::confirmation::{Activity, Harm};
 pub(crate) use self::disconnect::prepare_to_disconnect;
 pub(crate) use self::many::ReleaseUpdate;
-pub use self::outcome::Released;
-pub(crate) use self::outcome::{Hindrance, ReleaseOutcome};
+pub use self::outcome::{Hindrance, ReleaseOutcome};
 use self::progress::Progress;
 use super::{Finding, holder, inspect};
 use crate::lock::{
@@ -78,9 +77,7 @@ pub struct ReleasePlan {
     /// The locks that are held, and any foreign entry that stands in a lock's place.
     pub targets: Vec<Finding>,
     /// The outcome, if there is nothing to do.
-    pub settled: Option<Released>,
-    /// The same in full.
-    pub(crate) outcome: Option<ReleaseOutcome>,
+    pub outcome: Option<ReleaseOutcome>,
     /// The process behind the lock, if one is visible.
     pub(crate) process: Option<Process>,
     /// Whether there may be one that we lack the right to see.
@@ -114,7 +111,6 @@ impl ReleasePlan {
         Self {
             id: id.clone(),
             targets,
-            settled: None,
             outcome: None,
             process: None,
             may_miss_the_process: false,
@@ -132,7 +128,7 @@ impl ReleasePlan {
     }
 
     fn settle(self, outcome: ReleaseOutcome) -> Self {
-        Self { settled: Some(outcome.released()), outcome: Some(outcome), ..self }
+        Self { outcome: Some(outcome), ..self }
     }
 
     /// Why no holder was seen, if all that stands for one is a lock that we cannot test.
@@ -231,7 +227,7 @@ impl Release {
         }
         let plan = self.with_the_upload(view, plan).await?;
         let has_no_means = !plan.has_stop_signal && !self.force && !self.disconnect;
-        if has_no_means && plan.settled.is_none() {
+        if has_no_means && plan.outcome.is_none() {
             return Ok(plan.settle(ReleaseOutcome::NoStopSignal));
         }
         Ok(plan)
@@ -264,12 +260,12 @@ impl Release {
     /// The outcome, if the locks alone make it clear.
     fn settled(&self, plan: &ReleasePlan, policy: &Policy) -> Option<ReleaseOutcome> {
         if plan.targets.is_empty() {
-            return Some(Released::NotHeld.into());
+            return Some(ReleaseOutcome::NotHeld);
         }
         if let Some(holder) = &self.holder
             && !plan.targets.iter().any(|target| is_named(&target.artifact, holder))
         {
-            return Some(Released::OtherHolder(plan.holder()).into());
+            return Some(ReleaseOutcome::OtherHolder(plan.holder()));
         }
         if self.stalled_for.is_some() && !plan.targets.iter().all(Finding::could_stall) {
             return Some(ReleaseOutcome::NotStalled);
@@ -279,10 +275,10 @@ impl Release {
         }
         if plan.has_target(WayOut::EndTheHold) {
             let owners = plan.targets.iter().flat_map(|target| target.blocking_owners(policy));
-            return Some(Released::OperatorHold(owners.cloned().collect()).into());
+            return Some(ReleaseOutcome::OperatorHold(owners.cloned().collect()));
         }
         if plan.has_target(WayOut::Remove) {
-            return Some(Released::Obstructed.into());
+            return Some(ReleaseOutcome::Obstructed);
         }
         plan.has_target(WayOut::ForceOnly).then_some(ReleaseOutcome::NotUnderstood)
     }
@@ -321,14 +317,14 @@ impl Release {
         store: &dyn LockStore,
         plan: ReleasePlan,
         on: impl FnMut(ReleaseStep),
-    ) -> Result<Released> {
+    ) -> Result<ReleaseOutcome> {
         let plan = self.vet(plan);
-        if let Some(settled) = plan.settled {
-            return Ok(settled);
+        if let Some(outcome) = plan.outcome {
+            return Ok(outcome);
         }
         let mut attempt = Attempt::new(self, store, plan, on);
         let outcome = attempt.ask_then_force().await;
-        Ok(attempt.finish(outcome).await?.released())
+        attempt.finish(outcome).await
     }
 }
 

@@ -1,4 +1,4 @@
-//! How a release ends, in full and in the shorter form that the library reports.
+//! How a release ends.
 
 use std::net::SocketAddr;
 
@@ -7,37 +7,76 @@ use crate::lock::{BlindSpot, Match, Owner, Process};
 use crate::store::Error;
 use crate::store::host::EndedConnection;
 
-/// How a release ended.
+/// How the release of one upload ended.
 #[derive(Clone, Debug)]
-pub(crate) enum ReleaseOutcome {
-    /// In one of the ways that the library has a name for.
-    Common(Released),
-    /// This connection was ended.
-    Disconnected { connection: EndedConnection, has_left: bool },
-    /// The holder is still there, and no connection was ended.
-    NotDisconnected(Hindrance),
-    /// No live lock is left, but this process, if it is visible, is writing the upload.
-    StillWriting(Option<Process>),
-    /// The lock was left, because this process is writing the upload. `None` if the writer shows
-    /// only by the bytes that it has stored.
-    NotForced(Option<Process>),
-    /// This step needs a yes, and none was given. Nothing was changed.
-    NotConfirmed(Harm),
-    /// The upload showed no movement when the release was planned, and bytes have arrived since.
-    BeganToMove,
-    /// Only stalled uploads were to be released, and this is none any more.
+#[non_exhaustive]
+pub enum ReleaseOutcome {
+    /// Nobody held the lock. Nothing was changed.
+    NotHeld,
+    /// The holder let go.
+    Left,
+    /// The holder never answered, and its lease ran out.
+    Expired,
+    /// The holder let go, and another holder has the lock now. The value is the new holder's id.
+    HandedOver(Option<String>),
+    /// The stop signal was written and left in the store.
+    Signalled,
+    /// The lock was removed or broken. Its holder may still be writing.
+    Forced,
+    /// The foreign entry that had the lock's name was removed.
+    Cleared,
+    /// The client's connection was ended.
+    Disconnected {
+        /// The connection that was ended.
+        connection: EndedConnection,
+        /// Whether the holder then let go.
+        has_left: bool,
+    },
+    /// Only stalled uploads were to be released, and this upload is no longer stalled.
     NotStalled,
-    /// No lock of this store can be seen. Nothing was changed.
+
+    /// The release needs a [`Confirmation`](super::Confirmation) for this harm. Nothing was changed.
+    NotConfirmed(Harm),
+    /// Bytes began to arrive during the release, so the stop signal was withdrawn.
+    BeganToMove,
+
+    /// The wait ran out, and the holder still has the lock.
+    TimedOut {
+        /// Whether the stop signal has gone: the holder took it, or a sweep removed it.
+        is_consumed: bool,
+    },
+    /// The stop signal has gone and the lock is still taken, perhaps by the resumed upload.
+    HolderUnknown,
+    /// The holder is not the one that was named. The value is its id. Nothing was changed.
+    OtherHolder(Option<String>),
+    /// These operators hold the upload, and a hold obeys no stop signal. Nothing was changed.
+    OperatorHold(Vec<Owner>),
+    /// A foreign entry has the lock's name, and only a forced release removes it.
+    Obstructed,
+    /// The lock is a kernel lock, which only its process can give up. The value is that pid.
+    Unforceable(Option<i32>),
+    /// The lock was removed, and its holder wrote it again.
+    Returned,
+    /// The holder still has the lock, and no connection was ended.
+    NotDisconnected(Hindrance),
+    /// No live lock is left, but a process is writing the upload. `None` if it is on another host.
+    StillWriting(Option<Process>),
+    /// The lock was not removed, because a process is writing the upload. `None` if the writer
+    /// shows only by the bytes that it has stored.
+    NotForced(Option<Process>),
+    /// The locks of this store cannot be seen. Nothing was changed.
     Unseen(BlindSpot),
-    /// The lock is that of a server that we do not know. Nothing was changed.
+    /// The lock belongs to a server that tuslock does not know. Nothing was changed.
     NotUnderstood,
-    /// Its server has no way to be asked. Nothing was changed.
+    /// This server has no stop signal, so its holder cannot be asked. Nothing was changed.
     NoStopSignal,
+    /// The wait was cancelled.
+    Cancelled,
 }
 
 /// Why no connection was ended.
 #[derive(Clone, Debug)]
-pub(crate) enum Hindrance {
+pub enum Hindrance {
     /// No process that we can see has the data open to write.
     NoWriter,
     /// The writer has been stopped by a signal.
@@ -48,87 +87,40 @@ pub(crate) enum Hindrance {
     Forbidden(Error),
 }
 
-/// How a release ended.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Released {
-    /// Nobody held the lock. Nothing was changed.
-    NotHeld,
-    /// The holder left.
-    Left,
-    /// The holder never answered, and its lease ran out.
-    Expired,
-    /// The holder left, and this one has the lock now.
-    HandedOver(Option<String>),
-    /// The stop signal was written and left there.
-    Signalled,
-    /// The lock was removed or broken. Its holder may still be writing.
-    Forced,
-    /// The foreign entry in the lock's place was removed.
-    Cleared,
-    /// The holder is still there.
-    TimedOut {
-        /// Whether the stop signal went meanwhile: the holder took it, or a sweep did.
-        is_consumed: bool,
-    },
-    /// The signal was consumed and the lock is still taken, perhaps by the resumed upload.
-    HolderUnknown,
-    /// The holder is this one, and not the one that was named. Nothing was changed.
-    OtherHolder(Option<String>),
-    /// These operators hold it, and holds obey no stop signal. Nothing was changed.
-    OperatorHold(Vec<Owner>),
-    /// A foreign entry stands in the lock's place, and only force removes that.
-    Obstructed,
-    /// It is a kernel lock, which only its process, this one if known, can give up.
-    Unforceable(Option<i32>),
-    /// The lock was removed, and its holder wrote it again.
-    Returned,
-    /// The wait was cancelled.
-    Cancelled,
-    /// The holder was left alone, because the release lacks the [`Confirmation`](super::Confirmation)
-    /// for what it would have done.
-    NotConfirmed,
-}
-
-impl Released {
-    /// Whether the holder that was asked is out of the way, or we were not to wait for that.
-    pub fn is_success(&self) -> bool {
-        use Released::{Cleared, Expired, Forced, HandedOver, Left, NotHeld, Signalled};
-        matches!(self, NotHeld | Left | Expired | HandedOver(_) | Signalled | Forced | Cleared)
-    }
-}
-
-impl From<Released> for ReleaseOutcome {
-    fn from(released: Released) -> Self {
-        Self::Common(released)
-    }
-}
-
 impl ReleaseOutcome {
-    pub fn released(&self) -> Released {
-        match self {
-            Self::Common(released) => released.clone(),
-            Self::Disconnected { has_left: true, .. } => Released::Left,
-            Self::Disconnected { .. } | Self::NotDisconnected(_) | Self::NoStopSignal => {
-                Released::TimedOut { is_consumed: false }
-            }
-            Self::StillWriting(writer) | Self::NotForced(writer) => {
-                Released::Unforceable(writer.as_ref().map(|it| it.pid))
-            }
-            Self::NotConfirmed(_) | Self::BeganToMove => Released::NotConfirmed,
-            Self::NotStalled => Released::NotHeld,
-            Self::Unseen(_) | Self::NotUnderstood => Released::HolderUnknown,
-        }
+    /// Whether the release did what was asked, or had nothing to do.
+    pub fn is_success(&self) -> bool {
+        self.has_freed_the_upload()
+            || matches!(self, Self::NotHeld | Self::NotStalled | Self::Signalled)
     }
 
-    pub(super) fn has_begun_to_move(&self) -> bool {
-        matches!(self, Self::BeganToMove | Self::NotStalled)
+    /// Whether the holder that was asked no longer has the lock.
+    pub fn has_freed_the_upload(&self) -> bool {
+        matches!(
+            self,
+            Self::Left
+                | Self::Expired
+                | Self::HandedOver(_)
+                | Self::Forced
+                | Self::Cleared
+                | Self::Disconnected { has_left: true, .. }
+        )
     }
 
-    /// The connection that was ended.
+    /// Whether the upload was left alone because the operator has not agreed to interrupt it.
+    pub fn lacks_confirmation(&self) -> bool {
+        matches!(self, Self::NotConfirmed(_) | Self::BeganToMove)
+    }
+
+    /// The address of the client whose connection was ended.
     pub fn peer(&self) -> Option<SocketAddr> {
         match self {
             Self::Disconnected { connection, .. } => Some(connection.peer),
             _ => None,
         }
+    }
+
+    pub(super) fn has_begun_to_move(&self) -> bool {
+        matches!(self, Self::BeganToMove | Self::NotStalled)
     }
 }

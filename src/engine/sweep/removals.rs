@@ -11,7 +11,7 @@ use tokio::time::sleep;
 use super::{Halt, Sweep, SweepEvent, SweepReport, Swept, WhyKept};
 use crate::engine::journal::{Batch, evict_journaled};
 use crate::engine::limits::Pace;
-use crate::lock::{Ailment, Permit, name};
+use crate::lock::{Permit, Trouble, name};
 use crate::store::throttle::Outage;
 use crate::store::{ErrorKind, LockStore, Removal, Result};
 
@@ -65,8 +65,8 @@ impl<'a, F: FnMut(SweepEvent)> Removals<'a, F> {
         }
         let sweep = self.sweep;
         let store = self.store;
-        let ailment = store.ailment(&name::scratch_id(store.clock().node().uuid())).await;
-        self.report.met_shortage = matches!(ailment, Ok(Some(Ailment::NoInodes)));
+        let trouble = store.trouble(&name::scratch_id(store.clock().node().uuid())).await;
+        self.report.met_shortage = matches!(trouble, Ok(Some(Trouble::NoInodes)));
         let mut scan = sweep.scan(&**store);
         while let Some(stale) = sweep.next_stale(&mut scan, &mut self.report, &mut self.on).await {
             let Self { report, on, .. } = self;

@@ -23,7 +23,7 @@ const CONTINUE_BYTES: u64 = 32;
 
 /// A TCP connection that a process has accepted. Its times are by our clock.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Connection {
+pub struct Connection {
     pub local: SocketAddr,
     pub peer: SocketAddr,
     /// The inode of its socket, which no other connection has while this one lasts.
@@ -51,7 +51,7 @@ pub(crate) struct Traffic {
 
 /// What is known about the connection of one upload.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Match {
+pub enum Match {
     /// The connections belong to this upload and, if there are several, to as many other uploads
     /// that cannot be told from it. All are silent, so they may be ended together.
     Silent(Candidates),
@@ -67,7 +67,7 @@ pub(crate) enum Match {
 
 /// The connections that may carry an upload. In an outage there can be thousands.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Candidates {
+pub struct Candidates {
     pub count: usize,
     /// The first few of them.
     pub examples: Vec<Connection>,

@@ -43,7 +43,7 @@ pub enum Trouble {
 
 /// The one answer to "why is this upload stuck?".
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum FullDiagnosis {
+pub enum Diagnosis {
     /// It is held, and bytes are arriving.
     Uploading,
     /// Its holder is alive, but no bytes have arrived for this long.
@@ -94,13 +94,13 @@ pub enum Work {
 }
 
 /// Diagnoses the upload as it is `now`. An `earlier` snapshot shows renewals and growth.
-pub fn diagnose(now: &Snapshot, earlier: Option<&Snapshot>, policy: &Policy) -> FullDiagnosis {
+pub fn diagnose(now: &Snapshot, earlier: Option<&Snapshot>, policy: &Policy) -> Diagnosis {
     let find = |is_wanted: fn(&Verdict) -> bool| {
         let mut locks = now.artifacts.iter().filter(|artifact| artifact.kind == Kind::Lock);
         locks.find(|lock| is_wanted(&judge(lock, lock.seen_at, policy)))
     };
     if find(|verdict| verdict.is_orphaned).is_some() {
-        return FullDiagnosis::Orphaned;
+        return Diagnosis::Orphaned;
     }
     // Its writer may be out of sight, and then shows by its bytes.
     let is_moving = |lock: &Artifact| {
@@ -109,27 +109,27 @@ pub fn diagnose(now: &Snapshot, earlier: Option<&Snapshot>, policy: &Policy) -> 
         may_be_hidden && last_bytes_at.is_some_and(|at| lock.seen_at.since(at) < STALL)
     };
     if find(|verdict| verdict.is_unattended).is_some_and(|lock| !is_moving(lock)) {
-        return FullDiagnosis::Unattended;
+        return Diagnosis::Unattended;
     }
     if let Some(lock) = find(|verdict| verdict.state == State::Held) {
         return diagnose_holder(lock, now, earlier, policy);
     }
     if now.artifacts.iter().any(Artifact::is_obstacle) {
-        return FullDiagnosis::Obstructed;
+        return Diagnosis::Obstructed;
     }
     if let Some(trouble) = &now.trouble {
-        return FullDiagnosis::Troubled(trouble.clone());
+        return Diagnosis::Troubled(trouble.clone());
     }
     if find(|verdict| verdict.state == State::Unknown).is_some() {
-        return FullDiagnosis::Unknown;
+        return Diagnosis::Unknown;
     }
     if let Some(expired_hold) = find(|verdict| verdict.blocks) {
-        return FullDiagnosis::OperatorHold(expired_hold.owners().to_vec());
+        return Diagnosis::OperatorHold(expired_hold.owners().to_vec());
     }
     match &now.upload {
-        Some(Upload { info: Err(damage), .. }) => FullDiagnosis::InfoDamaged(*damage),
-        Some(Upload { mismatch: Some(mismatch), .. }) => FullDiagnosis::OffsetMismatch(*mismatch),
-        _ => FullDiagnosis::NotLocked,
+        Some(Upload { info: Err(damage), .. }) => Diagnosis::InfoDamaged(*damage),
+        Some(Upload { mismatch: Some(mismatch), .. }) => Diagnosis::OffsetMismatch(*mismatch),
+        _ => Diagnosis::NotLocked,
     }
 }
 
@@ -138,19 +138,17 @@ fn diagnose_holder(
     now: &Snapshot,
     earlier: Option<&Snapshot>,
     policy: &Policy,
-) -> FullDiagnosis {
+) -> Diagnosis {
     if lock.is_operators() {
         let live = lock.owners().iter().filter(|owner| owner.is_live(lock.seen_at, policy));
-        return FullDiagnosis::OperatorHold(live.cloned().collect());
+        return Diagnosis::OperatorHold(live.cloned().collect());
     }
     if ends_implausibly_late(lock) {
-        return FullDiagnosis::FarExpiry(
-            lock.expires_at().map(|expiry| expiry.since(lock.seen_at)),
-        );
+        return Diagnosis::FarExpiry(lock.expires_at().map(|expiry| expiry.since(lock.seen_at)));
     }
     let holder = now.holder.as_ref();
     if holder.is_some_and(|holder| holder.state == ProcessState::Stopped) {
-        return FullDiagnosis::Suspended;
+        return Diagnosis::Suspended;
     }
     let before =
         earlier.and_then(|earlier| earlier.artifacts.iter().find(|it| it.has_same_holder(lock)));
@@ -160,26 +158,26 @@ fn diagnose_holder(
         && !shows_life
         && has_stopped_renewing(lock, before)
     {
-        return FullDiagnosis::HolderDead((expiry + policy.margin).since(lock.seen_at));
+        return Diagnosis::HolderDead((expiry + policy.margin).since(lock.seen_at));
     }
     if let Some(work) = other_work(lock, now, earlier) {
-        return FullDiagnosis::Processing(work);
+        return Diagnosis::Processing(work);
     }
     let stop = now.artifacts.iter().find(|artifact| artifact.kind == Kind::Stop);
     if let Some(age) =
         stop.and_then(Artifact::age).filter(|&age| age >= IGNORED_AFTER + now.signal_delay)
     {
-        return FullDiagnosis::StopIgnored(age);
+        return Diagnosis::StopIgnored(age);
     }
     if has_grown {
-        return FullDiagnosis::Uploading;
+        return Diagnosis::Uploading;
     }
     // In the cloud a server gathers up to 50 MiB before the store sees any of it.
     let live = now.upload.as_ref().filter(|upload| upload.data_size.is_some());
     match live.and_then(|upload| idle_time(lock, upload)) {
-        Some(idle) if before.is_some() || idle >= STALL => FullDiagnosis::Stalled(idle),
-        Some(_) => FullDiagnosis::Uploading,
-        None => FullDiagnosis::Held,
+        Some(idle) if before.is_some() || idle >= STALL => Diagnosis::Stalled(idle),
+        Some(_) => Diagnosis::Uploading,
+        None => Diagnosis::Held,
     }
 }
 

@@ -1,4 +1,4 @@
-use super::FullDiagnosis::*;
+use super::Diagnosis::*;
 use super::*;
 use crate::lock::fixtures::{NOW, artifact, blob, lease_until, process};
 use crate::lock::{BlobState, Evidence, Lease, OpenData, UploadInfo};

@@ -83,9 +83,7 @@ impl Roster {
             Change::Join(owner) => edit.join(owner)?,
             Change::Queue(owner) => edit.queue(owner)?,
             Change::Renew(session) => edit.renew(session)?,
-            Change::Resume { hold, mode, durable_until, session } => {
-                edit.resume(hold, *mode, *durable_until, session.as_ref())?;
-            }
+            Change::Extend(hold, until) => edit.extend(hold, *until)?,
             Change::Switch(switch) => edit.switch(switch)?,
             Change::AwaitSwitch(switch, until) => edit.await_switch(switch, *until)?,
             Change::UndoSwitch(switch) => edit.undo_switch(switch)?,
@@ -200,22 +198,9 @@ impl<'a> Edit<'a> {
         self.put(owner)
     }
 
-    fn resume(
-        &mut self,
-        hold: &str,
-        mode: Option<Mode>,
-        durable_until: Option<Timestamp>,
-        session: Option<&Session>,
-    ) -> Result<(), Refusal> {
+    fn extend(&mut self, hold: &str, until: Timestamp) -> Result<(), Refusal> {
         let mut owner = self.live_owner(|owner| owner.hold == hold)?;
-        if let Some(session) = session {
-            self.attach(&mut owner, session.clone())?;
-        }
-        if let Some(mode) = mode {
-            set_mode(&mut owner, mode, session.map(|session| session.token.as_str()))?;
-            owner.switched = None;
-        }
-        owner.durable_until = owner.durable_until.max(durable_until);
+        owner.durable_until = owner.durable_until.max(Some(until));
         self.put(owner)
     }
 

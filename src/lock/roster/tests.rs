@@ -43,9 +43,13 @@ fn join(hold: &str, mode: Mode) -> Change {
     Change::Join(owner(hold, mode, 60_000))
 }
 
+/// What `hold --resume` sends. With a token, a command attaches to the hold.
 fn resume(hold: &str, mode: Option<Mode>, token: Option<&str>) -> Change {
-    let session = token.map(|token| Session { token: token.into(), expires_at: NOW });
-    Change::Resume { hold: hold.into(), mode, durable_until: None, session }
+    Change::Switch(Switch {
+        keeps_higher: mode.is_none(),
+        attaches_until: token.map(|_| NOW),
+        ..switch(hold, mode.unwrap_or(Mode::Read), token.unwrap_or("request"))
+    })
 }
 
 #[test]
@@ -61,7 +65,8 @@ fn an_option_upgrades_once_the_readers_have_left() {
     let upgrade = resume("o", Some(Mode::Write), None);
     assert_eq!(after(&[option.clone(), reader.clone(), upgrade.clone()]), Err(Refusal::Held));
     let roster = after(&[option, reader, Change::End("r".into()), upgrade]).unwrap();
-    assert_eq!(roster.owners(), [owner("o", Mode::Write, 60_000)]);
+    let switched = Some(Switched { by: "request".into(), from: Mode::Option });
+    assert_eq!(roster.owners(), [Owner { switched, ..owner("o", Mode::Write, 60_000) }]);
 }
 
 #[test]

@@ -9,7 +9,7 @@ use super::AzureStore;
 use super::blob::{LOCK, encode_roster};
 use super::sdk::{Declined, Expect};
 use crate::lock::{BlobState, Change, Now, Refusal, Roster, UploadId, name};
-use crate::store::signals::ObjectStore;
+use crate::store::shared::signals::ObjectStore;
 use crate::store::{Check, Error, ErrorKind, Outcome, Removal, Result, Tenure, granted};
 
 /// One renewal period, so that a live holder learns of the break before anybody else gets in.

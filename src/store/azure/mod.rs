@@ -13,12 +13,13 @@ use futures::{StreamExt, TryStreamExt};
 use self::blob::{Blob, LOCK, STOP};
 pub(super) use self::provider::Azure;
 use self::sdk::{Container, Declined, Expect};
-use super::objects::{self, Keys, Objects};
-use super::paging::paged;
-use super::signals::ObjectStore;
+use super::shared::java;
+use super::shared::objects::{self, Keys, Objects};
+use super::shared::paging::paged;
+use super::shared::signals::ObjectStore;
 use super::{
     Batches, Check, Depth, Error, LockStore, LockView, Options, Outcome, Profile, Removal, Result,
-    Scan, StoreClock, Tenure, java, tenure,
+    Scan, StoreClock, Tenure, tenure,
 };
 use crate::lock::{
     Artifact, BlindSpot, BlobLease, BlobState, Change, Evidence, InfoDamage, Kind, Mechanism, Mode,

@@ -6,9 +6,9 @@ use async_trait::async_trait;
 
 use super::AzureStore;
 use crate::lock::{Artifact, Kind};
+use crate::store::shared::{cloud, java};
 use crate::store::{
     Generation, Location, LockStore, Options, Provider, Result, Scheme, Server, Setting, Value,
-    cloud, java,
 };
 
 pub(in crate::store) struct Azure;

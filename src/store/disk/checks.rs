@@ -1,7 +1,7 @@
 //! What `doctor` says of the mount that Java servers lock on.
 
 use crate::store::Check;
-use crate::store::fs::{self, Family, Mount};
+use crate::store::shared::fs::{self, Family, Mount};
 
 pub(super) fn of_the_mount(mount: &Mount) -> Vec<Check> {
     let setting = if mount.is_local() {

@@ -9,7 +9,7 @@ use super::layout::Locks;
 use super::{kernel, lease, mutex};
 use crate::lock::{Artifact, Evidence, Kind, Mechanism, Permit, UploadId, name};
 use crate::store::Removal;
-use crate::store::fs::{self, Eviction, FileType, Stat, found};
+use crate::store::shared::fs::{self, Eviction, FileType, Stat, found};
 
 impl Locks {
     pub(super) fn artifact(&self, name: &str, evidence: Evidence, stat: &Stat) -> Artifact {

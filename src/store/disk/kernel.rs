@@ -14,7 +14,7 @@ use nix::errno::Errno;
 use super::layout::{Layout, Locks};
 use super::{DiskStore, lease};
 use crate::lock::{Artifact, Evidence, KernelLock, Owner, Permit, Refusal, UploadId, name};
-use crate::store::fs::{self, Eviction, FileType, Locker, Region, Sharing, found};
+use crate::store::shared::fs::{self, Eviction, FileType, Locker, Region, Sharing, found};
 use crate::store::{Outcome, Removal, Tenure};
 
 /// Far beyond the end of any file, so that a lock here hinders no read or write even where locks

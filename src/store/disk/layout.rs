@@ -8,9 +8,11 @@ use nix::errno::Errno;
 
 use super::{kernel, provider};
 use crate::lock::{Mechanism, UploadId};
-use crate::store::fs::{self, Folder, FolderPath, UserFinder, cannot_open};
 use crate::store::host::{Host, Processes};
-use crate::store::{DiskMechanism, Error, ErrorKind, Options, Profile, Result, StoreClock};
+use crate::store::shared::fs::{self, Folder, FolderPath, UserFinder};
+use crate::store::{
+    DiskMechanism, Error, ErrorKind, Options, Profile, Result, StoreClock, cannot_open,
+};
 
 /// This file says that a server had stored uploads without making `locks/`, and that we made it.
 pub(super) const LOCKS_ARE_OURS: &str = ".tuslock-made-locks";

@@ -13,7 +13,7 @@ use crate::lock::name::{self, LEASE_FILE, LEASE_TEMP_PREFIX};
 use crate::lock::transition::{Intent, Step, next_step};
 use crate::lock::{Artifact, Damage, Evidence, Lease, Permit, Refusal, UploadId};
 use crate::store::Removal;
-use crate::store::fs::{self, FileType, Folder, Open, Stat, found};
+use crate::store::shared::fs::{self, FileType, Folder, Open, Stat, found};
 
 /// Evidence older than this is checked before the mutex is taken for it.
 const FRESH: Duration = Duration::from_secs(1);

@@ -25,17 +25,17 @@ use futures::stream::BoxStream;
 use self::kernel::{KernelTenure, Taker};
 use self::layout::{Layout, Locks};
 pub(super) use self::provider::Disk;
-use super::fs::{self, Sharing, Worker};
 use super::host::Host;
+use super::shared::fs::{self, Sharing};
 use super::tenure::{self, LeaseStore};
 use super::{
     Batches, Check, Depth, DiskMechanism, Error, ErrorKind, ListedUpload, LockStore, LockView,
-    Options, Outcome, Profile, Removal, Result, Scan, StoreClock, Tenure, granted,
+    Options, Outcome, Profile, Removal, Result, Scan, StoreClock, Tenure, Worker, granted,
 };
 use crate::lock::transition::Intent;
 use crate::lock::{
-    Ailment, Artifact, BlindSpot, Change, Footprint, Mode, Owner, Permit, PrunePermit, Refusal,
-    Trouble, Upload, UploadId, name,
+    Artifact, BlindSpot, Change, Footprint, Mode, Owner, Permit, PrunePermit, Refusal, Trouble,
+    Upload, UploadId, name,
 };
 
 #[derive(Clone)]
@@ -231,10 +231,6 @@ impl LockView for DiskStore {
         }
         let layout = self.layout.clone();
         self.worker.run(move || Ok(upload::blind_spot(&layout))).await
-    }
-
-    async fn ailment(&self, id: &UploadId) -> Result<Option<Ailment>> {
-        Ok(self.trouble(id).await?.and_then(|trouble| trouble.ailment()))
     }
 
     async fn trouble(&self, id: &UploadId) -> Result<Option<Trouble>> {

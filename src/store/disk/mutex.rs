@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use super::layout::Locks;
 use crate::lock::{UploadId, name};
 use crate::store::Removal;
-use crate::store::fs::{self, found};
+use crate::store::shared::fs::{self, found};
 
 pub(super) struct Mutex<'a> {
     locks: &'a Locks,

@@ -7,7 +7,7 @@ use super::layout::Locks;
 use super::mutex::Mutex;
 use crate::lock::{Refusal, UploadId};
 use crate::store::Check;
-use crate::store::fs::{self, found};
+use crate::store::shared::fs::{self, found};
 
 const RACERS: usize = 4;
 const ROUNDS: usize = 25;

@@ -7,10 +7,11 @@ use async_trait::async_trait;
 use super::DiskStore;
 use crate::lock::name::LEASE_FILE;
 use crate::lock::{Artifact, Kind, Mechanism};
-use crate::store::fs::{SAME_HOST, SERVER_USER};
+use crate::store::shared::fs::{SAME_HOST, SERVER_USER};
+use crate::store::shared::java;
 use crate::store::{
     DiskMechanism, Flag, Generation, Location, LockStore, Mixture, Options, Provider, Result,
-    Sample, Scheme, Server, Setting, Value, java,
+    Sample, Scheme, Server, Setting, Value,
 };
 
 pub(in crate::store) struct Disk;

@@ -9,7 +9,7 @@ use super::layout::{LOCKS_ARE_OURS, Layout};
 use crate::lock::{
     Footprint, InfoDamage, PrunePermit, ReasonToKeep, UploadId, UploadInfo, check_javas_info,
 };
-use crate::store::fs::{self, Folder, Record, Shape, UploadEntries, found};
+use crate::store::shared::fs::{self, Folder, Record, Shape, UploadEntries, found};
 use crate::store::{Error, ErrorKind, Removal, Result};
 
 const SHAPE: Shape = Shape::Folder { info: "info", data: "data", is_servers_file };

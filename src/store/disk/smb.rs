@@ -11,7 +11,7 @@ use std::time::Duration;
 use super::layout::Locks;
 use crate::lock::name::{self, LEASE_FILE};
 use crate::lock::{Artifact, Evidence, Timing, UploadId};
-use crate::store::fs::{FileType, found};
+use crate::store::shared::fs::{FileType, found};
 
 /// A server renews every 10 s. This much after a renewal there is still time to read the lease,
 /// even if our clock is 2 s off.

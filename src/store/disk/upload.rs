@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::layout::Layout;
 use super::prune;
 use crate::lock::{BlindSpot, InfoDamage, Trouble, Upload, UploadId, UploadInfo, WayRound, name};
-use crate::store::fs::{self, FileType, Folder, FolderPath, Stat, found};
+use crate::store::shared::fs::{self, FileType, Folder, FolderPath, Stat, found};
 use crate::store::{Error, ListedUpload, REGISTRY, Result, Sample, Scheme};
 
 pub(super) fn read(layout: &Layout, id: &UploadId) -> io::Result<Option<Upload>> {

@@ -7,8 +7,8 @@ use std::path::Path;
 use super::layout::Locks;
 use super::{entry, kernel, upload};
 use crate::lock::{Artifact, Evidence, KernelLock, Process, UploadId};
-use crate::store::fs::Stat;
 use crate::store::host::{describe, stray_writer, with_stray_writer};
+use crate::store::shared::fs::Stat;
 
 impl Locks {
     /// `None` also if we may not look. The lock is then judged by itself.

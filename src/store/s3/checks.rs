@@ -1,7 +1,7 @@
 //! What `doctor` asks of a bucket without writing to it.
 
 use super::S3Store;
-use crate::store::objects::check_server;
+use crate::store::shared::objects::check_server;
 use crate::store::{Check, Status};
 
 impl S3Store {

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use super::S3Store;
 use super::bucket::{Condition, Write, Written};
 use crate::lock::Artifact;
-use crate::store::signals::ObjectStore;
+use crate::store::shared::signals::ObjectStore;
 use crate::store::{Conditions, Error, ErrorKind, Result};
 
 /// A service can be upgraded or replaced under a process that runs for months.

@@ -12,7 +12,7 @@ use super::S3Store;
 use super::bucket::{Condition, GuardedDeletes, History, Version, Written};
 use super::conditions::{PROBE_LIFE, is_same_etag};
 use crate::lock::{Artifact, Permit, Timestamp};
-use crate::store::signals::ObjectStore;
+use crate::store::shared::signals::ObjectStore;
 use crate::store::{Conditions, ErrorKind, Removal, Result, StoreClock};
 
 /// A time before any object of the probe was written.

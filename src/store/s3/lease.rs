@@ -7,7 +7,7 @@ use super::S3Store;
 use super::bucket::{Condition, Write, Written};
 use crate::lock::transition::{Intent, Step, next_step};
 use crate::lock::{Artifact, Lease, Refusal, UploadId, name};
-use crate::store::signals::ObjectStore;
+use crate::store::shared::signals::ObjectStore;
 use crate::store::tenure::LeaseStore;
 use crate::store::{ErrorKind, Outcome, Removal, Result, granted};
 

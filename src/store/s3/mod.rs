@@ -24,11 +24,12 @@ use self::bucket::Bucket;
 use self::conditions::KnownConditions;
 use self::delete_guard::KnownDeleteGuard;
 pub(super) use self::provider::S3;
-use super::signals::ObjectStore;
+use super::shared::objects;
+use super::shared::signals::ObjectStore;
 use super::tenure::{self, LeaseStore};
 use super::{
     Batches, Check, Depth, Error, ErrorKind, LockStore, LockView, Options, Outcome, Profile,
-    Removal, Result, Scan, StoreClock, Tenure, objects,
+    Removal, Result, Scan, StoreClock, Tenure,
 };
 use crate::lock::{
     Artifact, BlindSpot, Change, InfoDamage, Kind, Mode, Owner, Permit, Timestamp, Upload,

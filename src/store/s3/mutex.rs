@@ -6,7 +6,7 @@ use super::S3Store;
 use super::bucket::{THROTTLE_PAUSE, Write, Written};
 use crate::lock::{Artifact, Evidence, Kind, UploadId, name};
 use crate::store::Result;
-use crate::store::signals::ObjectStore;
+use crate::store::shared::signals::ObjectStore;
 
 impl S3Store {
     /// Runs `work` under the upload's mutex, or returns `None` if that is busy. For a store that

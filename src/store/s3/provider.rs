@@ -6,9 +6,10 @@ use async_trait::async_trait;
 
 use super::S3Store;
 use crate::lock::{Artifact, Kind};
+use crate::store::shared::{cloud, java};
 use crate::store::{
     Conditions, Exclusion, Flag, Generation, Location, LockStore, Options, Provider, Result,
-    Scheme, Server, Setting, Value, cloud, java,
+    Scheme, Server, Setting, Value,
 };
 
 pub(in crate::store) struct S3;

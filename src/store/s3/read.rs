@@ -5,11 +5,12 @@ use futures::{Stream, StreamExt, TryStreamExt, future, stream};
 use super::S3Store;
 use super::bucket::{Condition, Listed, Write};
 use crate::lock::{Artifact, Evidence, Kind, Lease, Mechanism, UploadInfo};
-use crate::store::objects::{Keys, Objects};
-use crate::store::paging::paged;
-use crate::store::signals::ObjectStore;
+use crate::store::shared::java;
+use crate::store::shared::objects::{Keys, Objects};
+use crate::store::shared::paging::paged;
+use crate::store::shared::signals::ObjectStore;
 use crate::store::throttle::Outage;
-use crate::store::{Depth, Error, Result, Scan, java};
+use crate::store::{Depth, Error, Result, Scan};
 
 const BATCH: usize = 256;
 

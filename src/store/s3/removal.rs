@@ -7,7 +7,7 @@ use tokio::time::{Instant, sleep};
 use super::S3Store;
 use super::bucket::{THROTTLE_PAUSE, Write, Written};
 use crate::lock::{Artifact, Kind, Lease, Permit, UploadId};
-use crate::store::signals::ObjectStore;
+use crate::store::shared::signals::ObjectStore;
 use crate::store::{Error, ErrorKind, Removal, Result};
 
 /// The life of the lease that stands in for one that is being removed, and the part of it within

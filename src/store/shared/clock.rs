@@ -1,9 +1,10 @@
 //! Time and randomness, which are passed in so that a simulation can own them.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, SystemTime};
 
+use parking_lot::Mutex;
 use tokio::time::Instant;
 use uuid::Uuid;
 
@@ -19,7 +20,6 @@ pub struct Node {
 #[derive(Debug)]
 struct Simulation {
     started: Instant,
-    /// Not `parking_lot`'s, with which the public [`Node`] would cease to be `UnwindSafe`.
     random: Mutex<fastrand::Rng>,
 }
 
@@ -51,7 +51,7 @@ impl Node {
     /// A random UUID.
     pub fn uuid(&self) -> Uuid {
         let Some(simulation) = &self.simulation else { return Uuid::new_v4() };
-        let bits = simulation.random.lock().unwrap_or_else(PoisonError::into_inner).u128(..);
+        let bits = simulation.random.lock().u128(..);
         uuid::Builder::from_random_bytes(bits.to_le_bytes()).into_uuid()
     }
 

@@ -7,8 +7,8 @@ use async_trait::async_trait;
 use futures::stream::BoxStream;
 
 use crate::lock::{
-    Ailment, Artifact, BlindSpot, Change, Footprint, Mode, Owner, Permit, PrunePermit, Timestamp,
-    Trouble, Upload, UploadId,
+    Artifact, BlindSpot, Change, Footprint, Mode, Owner, Permit, PrunePermit, Timestamp, Trouble,
+    Upload, UploadId,
 };
 use crate::store::{
     Batches, Check, Depth, ListedUpload, LockStore, LockView, Outcome, Profile, Removal, Result,
@@ -88,10 +88,6 @@ impl<G: Gate> LockView for GatedStore<G> {
 
     async fn blind_spot(&self, id: Option<&UploadId>) -> Result<Option<BlindSpot>> {
         self.gate.pass(self.inner.blind_spot(id)).await
-    }
-
-    async fn ailment(&self, id: &UploadId) -> Result<Option<Ailment>> {
-        self.gate.pass(self.inner.ailment(id)).await
     }
 
     async fn trouble(&self, id: &UploadId) -> Result<Option<Trouble>> {

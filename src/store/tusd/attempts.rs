@@ -14,7 +14,7 @@ use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify, WatchDescriptor};
 
 use super::entry::{UploadFolder, split};
 use crate::lock::Kind;
-use crate::store::fs::{Stat, found};
+use crate::store::shared::fs::{Stat, found};
 
 /// An attempt takes a few system calls. An older file was left by a crash.
 const LONGEST_ATTEMPT: Duration = Duration::from_secs(30);

@@ -9,7 +9,7 @@ use super::entry::UploadFolder;
 use super::holder::can_look_at;
 use super::{SAME_HOST_HINT, TusdStore};
 use crate::lock::{Artifact, Evidence, Liveness, STALL, name};
-use crate::store::fs::{self, Folder};
+use crate::store::shared::fs::{self, Folder};
 use crate::store::{Check, Depth, LockView, Result};
 
 const NAME: &str = "pids";

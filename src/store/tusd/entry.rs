@@ -9,7 +9,7 @@ use uuid::Uuid;
 use super::Root;
 use super::holder::HostView;
 use crate::lock::{Artifact, Evidence, Kind, Liveness, Mechanism, UploadId, name};
-use crate::store::fs::{self, Folder, ServerUser, Stat, found};
+use crate::store::shared::fs::{self, Folder, ServerUser, Stat, found};
 
 /// Ten digits and a newline.
 const MAX_PID_BYTES: usize = 11;

@@ -15,8 +15,8 @@ use super::upload;
 use crate::lock::{
     Artifact, Evidence, FileId, Liveness, Mechanism, Process, Timestamp, Upload, UploadId,
 };
-use crate::store::fs::{FileType, found};
 use crate::store::host::{Processes, RIGHT_TO_LOOK, describe, stray_writer, with_stray_writer};
+use crate::store::shared::fs::{FileType, found};
 
 /// What the host shows during one scan or one look-up.
 pub(super) struct HostView {

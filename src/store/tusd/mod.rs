@@ -30,15 +30,15 @@ use self::other_infos::OtherInfos;
 use self::pairs::Pairs;
 pub(super) use self::provider::{Tusd, spell};
 use self::walk::Walk;
-use super::fs::{self, FolderPath, Stat, UserFinder, Worker, found};
 use super::host::Host;
+use super::shared::fs::{self, FolderPath, Stat, UserFinder, found};
 use super::{
     Batches, Check, Depth, Error, ErrorKind, ListedUpload, LockStore, LockView, Options, Outcome,
-    Profile, Removal, Result, Scan, StoreClock, Tenure, granted,
+    Profile, Removal, Result, Scan, StoreClock, Tenure, Worker, granted,
 };
 use crate::lock::{
-    Ailment, Artifact, Footprint, IdStyle, Kind, Mode, Owner, Permit, Process, PrunePermit,
-    Refusal, Trouble, Upload, UploadId,
+    Artifact, Footprint, IdStyle, Kind, Mode, Owner, Permit, Process, PrunePermit, Refusal,
+    Trouble, Upload, UploadId,
 };
 
 const SAME_HOST_HINT: &str = "run tuslock beside tusd, and add --same-host";
@@ -234,10 +234,6 @@ impl LockView for TusdStore {
 
     async fn check_prune(&self) -> Result<()> {
         Ok(())
-    }
-
-    async fn ailment(&self, id: &UploadId) -> Result<Option<Ailment>> {
-        Ok(self.trouble(id).await?.and_then(|trouble| trouble.ailment()))
     }
 
     async fn trouble(&self, id: &UploadId) -> Result<Option<Trouble>> {

@@ -16,7 +16,7 @@ use super::TusdStore;
 use super::entry::UploadFolder;
 use super::walk::{Candidate, Walk};
 use crate::lock::{ReasonToKeep, Timestamp, TusdInfo, Upload, UploadId, is_data_beside, read_json};
-use crate::store::fs::{FileType, found};
+use crate::store::shared::fs::{FileType, found};
 use crate::store::{Error, LockView, Result};
 
 /// tusd takes a megabyte of headers, which JSON's escapes can make several times as long.

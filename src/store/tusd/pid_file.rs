@@ -10,7 +10,7 @@ use std::os::unix::fs::FileExt;
 use super::entry::UploadFolder;
 use crate::lock::{Artifact, Evidence, Kind, Permit, Refusal, State, judge};
 use crate::store::Removal;
-use crate::store::fs::{self, FileLease, Folder, Stat, found};
+use crate::store::shared::fs::{self, FileLease, Folder, Stat, found};
 
 /// Returns the lock file's identity, by which we know it as ours. A hold's file gets a mark, since
 /// it has no room for owners.

@@ -7,7 +7,7 @@ use percent_encoding::percent_decode_str;
 
 use super::TusdStore;
 use crate::lock::{Artifact, Kind, Pasted, SpelledId, TusdInfo, lower_case_uuid};
-use crate::store::fs::{SAME_HOST, SERVER_USER, TRUST_SIZES};
+use crate::store::shared::fs::{SAME_HOST, SERVER_USER, TRUST_SIZES};
 use crate::store::{
     Error, ErrorKind, Exclusion, Generation, Location, LockStore, Options, Provider, Result,
     Sample, Scheme, Server, Setting, StopSignal,

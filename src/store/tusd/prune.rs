@@ -8,7 +8,7 @@ use crate::lock::{
     InfoDamage, PrunePermit, ReasonToKeep, TusdInfo, UploadInfo, check_tusds_info, name,
 };
 use crate::store::Removal;
-use crate::store::fs::{Record, Shape, UploadEntries, found};
+use crate::store::shared::fs::{Record, Shape, UploadEntries, found};
 
 const MAX_NAME_BYTES: usize = 255;
 const SHAPE: Shape = Shape::Files { info: Some(".info"), others: &[] };

@@ -6,7 +6,7 @@ use std::path::Path;
 use super::Root;
 use super::entry::{UploadFolder, split};
 use crate::lock::{InfoDamage, TusdInfo, Upload, UploadId, UploadInfo};
-use crate::store::fs::{self, FileType, Stat, found};
+use crate::store::shared::fs::{self, FileType, Stat, found};
 
 /// Whether a file of this name, with no info file beside it, can be an upload's data.
 pub(super) fn can_be_data(name: &str) -> bool {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::entry::{self, UploadFolder};
 use super::{Root, upload};
 use crate::lock::{Artifact, Upload, UploadId, name};
-use crate::store::fs::{self, Names, found};
+use crate::store::shared::fs::{self, Names, found};
 use crate::store::{Error, ListedUpload, Result};
 
 /// An entry whose name is wanted, or a folder that could not be entered. It keeps no

@@ -11,8 +11,8 @@ use async_trait::async_trait;
 use crate::lock::{
     Artifact, Claim, Evidence, Kind, Mechanism, Permit, Refusal, Roster, UploadId, name,
 };
-use crate::store::flat::{FlatStore, Folders};
-use crate::store::fs::{self, Region, Sharing, Stat};
+use crate::store::shared::flat::{FlatStore, Folders};
+use crate::store::shared::fs::{self, Region, Sharing, Stat};
 use crate::store::{Outcome, Removal, Tenure};
 
 const MECHANISM: Mechanism = Mechanism::Other("tusdotnet");

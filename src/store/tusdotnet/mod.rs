@@ -11,9 +11,11 @@ use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
 
-use super::flat::{FlatServer, FlatStore, Folders};
-use super::fs::{self, Eviction, Folder, Record, ServerUser, Shape, cannot_open};
-use super::{Check, Error, ErrorKind, Options, Outcome, Profile, Result, Server, Tenure, tenure};
+use super::shared::flat::{FlatServer, FlatStore, Folders};
+use super::shared::fs::{self, Eviction, Folder, Record, ServerUser, Shape};
+use super::{
+    Check, Error, ErrorKind, Options, Outcome, Profile, Result, Server, Tenure, cannot_open, tenure,
+};
 use crate::lock::{Artifact, Change, Mode, Owner, Permit, Trouble, UploadId};
 
 const NO_LOCK_DIR: &str = "tusdotnet locks in memory unless it is given a DiskFileLockProvider";

@@ -4,9 +4,9 @@ use std::io;
 
 use super::marker;
 use crate::lock::{Change, Now, Refusal, Roster, UploadId, name};
-use crate::store::flat::Folders;
-use crate::store::fs::{self, Folder, found};
 use crate::store::granted;
+use crate::store::shared::flat::Folders;
+use crate::store::shared::fs::{self, Folder, found};
 
 pub(super) fn amend(
     folders: &Folders,

@@ -6,7 +6,7 @@ use time::OffsetDateTime;
 use time::format_description::well_known::Rfc3339;
 
 use crate::lock::{InfoDamage, ReasonToKeep, Timestamp, UploadId, UploadInfo, decode_metadata};
-use crate::store::fs::{Folder, Record, found};
+use crate::store::shared::fs::{Folder, Record, found};
 
 pub(super) const LENGTH: &str = ".uploadlength";
 const METADATA: &str = ".metadata";

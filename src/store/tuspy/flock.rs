@@ -15,9 +15,9 @@ use async_trait::async_trait;
 use crate::lock::{
     Artifact, Evidence, KernelLock, Kind, Mechanism, Permit, Refusal, Timestamp, UploadId, name,
 };
-use crate::store::flat::{FlatStore, Folders};
-use crate::store::fs::{self, Eviction, Region, Sharing, Stat, found};
 use crate::store::host::{Flocks, Processes, describe};
+use crate::store::shared::flat::{FlatStore, Folders};
+use crate::store::shared::fs::{self, Eviction, Region, Sharing, Stat, found};
 use crate::store::{Outcome, Removal, Tenure, granted};
 
 const MECHANISM: Mechanism = Mechanism::Other("tuspy");

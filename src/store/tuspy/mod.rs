@@ -10,8 +10,8 @@ use std::path::{Path, PathBuf};
 use async_trait::async_trait;
 
 use self::flock::Taker;
-use super::flat::{FlatServer, FlatStore, Folders};
-use super::fs::{Eviction, Folder, Record, Shape, found};
+use super::shared::flat::{FlatServer, FlatStore, Folders};
+use super::shared::fs::{Eviction, Folder, Record, Shape, found};
 use super::{Check, Error, ErrorKind, Options, Outcome, Profile, Result, Server, Tenure};
 use crate::lock::{Artifact, Mode, Owner, Permit, UploadId};
 

@@ -6,8 +6,8 @@ use async_trait::async_trait;
 
 use super::{LOCKS, Tuspy, info};
 use crate::lock::{Artifact, Kind};
-use crate::store::flat::{self, FlatStore};
-use crate::store::fs::{SAME_HOST, SERVER_USER};
+use crate::store::shared::flat::{self, FlatStore};
+use crate::store::shared::fs::{SAME_HOST, SERVER_USER};
 use crate::store::{
     Exclusion, Generation, Location, LockStore, Options, Provider, Result, Sample, Scheme, Server,
     Setting, cannot_open,

@@ -27,6 +27,10 @@ async fn every_field_keeps_its_name_and_type() {
     let mut breaks = Vec::new();
     for fixture in fixtures(FIXTURE) {
         for (args, released) in read_toml::<FieldsByArgs>(&fixture) {
+            // The demo only runs other commands, and each of those has its own entry.
+            if args == "demo" {
+                continue;
+            }
             let printed = printed_fields(&args).await;
             for what in printed.breaks_since(&released) {
                 breaks.push(format!("tuslock --json {args}: {what}"));

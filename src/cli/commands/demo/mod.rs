@@ -53,10 +53,8 @@ async fn step(context: &Context, store: &Path, words: &[&str]) -> Result<Exit, F
     let Cli { mut globals, command } = Cli::read(["tuslock"].iter().chain(words), context.registry)
         .map_err(|error| Failure::io("run the demo", error))?;
     globals.store_flags.stores = vec![store.to_string_lossy().into_owned()];
-    // In the demo's JSON a summary's `held` is a number, which it is not in that of `uploads`.
-    let is_muted = context.globals.json && words.starts_with(&["uploads"]);
     globals.json = context.globals.json;
-    globals.quiet = context.globals.quiet || is_muted;
+    globals.quiet = context.globals.quiet;
     let streams = context.ui.streams().clone();
     let step = Context::new(globals, context.registry, streams, context.interrupt.clone());
     Ok(step.execute(command).await)

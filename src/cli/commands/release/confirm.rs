@@ -18,7 +18,7 @@ pub async fn ask(
 ) -> Result<Confirmation, Failure> {
     let ui = &context.ui;
     let is_in_question = |plan: &&ReleasePlan| {
-        release.harm_of(plan).is_some() || always_asks && plan.settled.is_none()
+        release.harm_of(plan).is_some() || always_asks && plan.outcome.is_none()
     };
     let plans: Vec<_> = plans.iter().filter(is_in_question).collect();
     if plans.is_empty() || !ui.can_ask() {

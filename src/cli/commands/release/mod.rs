@@ -14,7 +14,8 @@ use crate::cli::args::{self, Thresholds};
 use crate::cli::audit::{Audit, Change, Ending};
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::ids::{self, IdLimit};
-use crate::cli::present::release::{self as words, Answer, Answers, Telling};
+use crate::cli::present::release as words;
+use crate::cli::present::release::{Answer, Answers, Telling};
 use crate::cli::term::Ui;
 use crate::engine::{self, Confirmation, Release, ReleasePlan, ReleaseUpdate, StoreSpec};
 use crate::lock::{Span, UploadId};
@@ -292,7 +293,7 @@ fn changes<'a>(
     actions: &[&'static str],
     plan: &'a ReleasePlan,
 ) -> impl Iterator<Item = Change<'a>> {
-    let actions = actions.iter().filter(|_| plan.settled.is_none());
+    let actions = actions.iter().filter(|_| plan.outcome.is_none());
     actions.map(|action| Change::on(action, &plan.id, None, &plan.targets))
 }
 

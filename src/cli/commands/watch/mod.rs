@@ -12,8 +12,9 @@ use futures::stream::FuturesUnordered;
 use crate::cli::Context;
 use crate::cli::args::{self, Thresholds};
 use crate::cli::failure::{Exit, Failure};
-use crate::cli::present::watch::{self as words, Summary};
-use crate::engine::{self, Changes, StoreSpec, Watcher};
+use crate::cli::present::watch as words;
+use crate::cli::present::watch::Summary;
+use crate::engine::{self, Poll, StoreSpec, Watcher};
 use crate::lock::Span;
 use crate::store::{ErrorKind, LockView};
 
@@ -48,7 +49,7 @@ impl Watched {
         blind_spot.map(|it| it.why).or(self.view.profile().caveat.clone())
     }
 
-    async fn poll(mut self) -> Result<(Self, Changes), Failure> {
+    async fn poll(mut self) -> Result<(Self, Poll), Failure> {
         let changes = self.watcher.poll().await;
         // A store that was never there is a typing mistake, not an outage.
         if let Err(error) = &changes.events

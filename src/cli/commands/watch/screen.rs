@@ -14,7 +14,7 @@ use crate::cli::failure::Failure;
 use crate::cli::interrupt::ENDING;
 use crate::cli::present::board::{Board, Request, StorePart};
 use crate::cli::term::Screen;
-use crate::engine::{Changes, StoreSpec, Tracked, Tracker};
+use crate::engine::{Poll, StoreSpec, Tracked, Tracker};
 
 /// One store's polls, with the uploads behind its locks.
 struct Feed {
@@ -25,7 +25,7 @@ struct Feed {
 }
 
 impl Feed {
-    async fn poll(mut self) -> Result<(Self, Changes, Vec<Tracked>), Failure> {
+    async fn poll(mut self) -> Result<(Self, Poll, Vec<Tracked>), Failure> {
         let (store, changes) = self.store.poll().await?;
         let mut rows = Vec::new();
         if changes.events.is_ok() {

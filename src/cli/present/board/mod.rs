@@ -9,7 +9,7 @@ use std::collections::VecDeque;
 pub use self::keys::Request;
 use super::watch::{self, time_of_day};
 use super::{Page, count};
-use crate::engine::{Changes, Tracked, UploadFilter, UploadState};
+use crate::engine::{Poll, Tracked, UploadFilter, UploadState};
 use crate::lock::UploadId;
 
 const RECENT_EVENTS: usize = 4;
@@ -91,7 +91,7 @@ impl Board {
     }
 
     /// Takes in a poll. After one that failed, the store's rows stay as they were.
-    pub fn update(&mut self, store: usize, changes: &Changes, rows: Vec<Tracked>) {
+    pub fn update(&mut self, store: usize, changes: &Poll, rows: Vec<Tracked>) {
         let part = &mut self.stores[store];
         part.is_current = changes.events.is_ok();
         if let Err(error) = &changes.events {

@@ -2,7 +2,7 @@
 
 use super::Answers;
 use super::outcome::asked;
-use crate::engine::{ReleaseOutcome, ReleasePlan, Released};
+use crate::engine::{ReleaseOutcome, ReleasePlan};
 use crate::lock::{Span, WayOut};
 
 pub(super) enum Prediction {
@@ -46,7 +46,7 @@ impl Answers<'_> {
                 Prediction::Steps("would-signal", format!("{ask}, and wait up to {wait}{refusal}"))
             }
             (false, _) if plan.has_target(WayOut::AskOnly) => {
-                Prediction::Outcome(Released::Unforceable(None).into())
+                Prediction::Outcome(ReleaseOutcome::Unforceable(None))
             }
             (false, false) => {
                 Prediction::Outcome(ReleaseOutcome::NotForced(plan.writer().cloned()))

@@ -3,7 +3,7 @@
 
 use super::Answers;
 use crate::cli::present::{Suggestions, connection, missing};
-use crate::engine::{Activity, Harm, Hindrance, ReleaseOutcome, ReleasePlan, Released};
+use crate::engine::{Activity, Harm, Hindrance, ReleaseOutcome, ReleasePlan};
 use crate::lock::{Match, ProcessState, UploadId, WayOut};
 use crate::store::{ErrorKind, Hint};
 
@@ -21,35 +21,28 @@ pub(super) struct Adviser<'a> {
 
 impl Adviser<'_> {
     pub fn hint(&self, outcome: &ReleaseOutcome) -> Option<Hint> {
-        let released = match outcome {
-            ReleaseOutcome::Common(released) => released,
-            ReleaseOutcome::NotDisconnected(hindrance) => return Some(self.past(hindrance)),
-            ReleaseOutcome::NotConfirmed(harm) => return Some(self.confirm(*harm)),
-            ReleaseOutcome::NotForced(_) => return Some(self.past_a_writer()),
-            ReleaseOutcome::StillWriting(_) | ReleaseOutcome::NoStopSignal => {
-                return Some(self.for_a_holder_that_stays());
-            }
+        Some(match outcome {
+            ReleaseOutcome::NotDisconnected(hindrance) => self.past(hindrance),
+            ReleaseOutcome::NotConfirmed(harm) => self.confirm(*harm),
+            ReleaseOutcome::NotForced(_) => self.past_a_writer(),
             ReleaseOutcome::Unseen(blind_spot) => {
                 let pasted = self.answers.pasted.unwrap_or(self.plan.id.as_str());
-                return missing::way_round(blind_spot, self.answers.suggestions, "release", pasted);
+                missing::way_round(blind_spot, self.answers.suggestions, "release", pasted)?
             }
             ReleaseOutcome::NotUnderstood => {
-                return Some("use that server's own tools; --force would remove the lock".into());
+                "use that server's own tools; --force would remove the lock".into()
             }
-            ReleaseOutcome::Disconnected { .. }
-            | ReleaseOutcome::NotStalled
-            | ReleaseOutcome::BeganToMove => return Some(self.look_again()),
-        };
-        Some(match released {
-            Released::Obstructed => self.release("to remove it", &["--force"]),
-            Released::OperatorHold(_) => {
+            ReleaseOutcome::Obstructed => self.release("to remove it", &["--force"]),
+            ReleaseOutcome::OperatorHold(_) => {
                 "ask its owner; unhold ends a durable hold, and release --force any hold".into()
             }
-            Released::Returned => END_IT_ELSEWHERE.into(),
-            Released::TimedOut { .. } | Released::HolderUnknown | Released::Unforceable(_) => {
-                self.for_a_holder_that_stays()
-            }
-            Released::Cancelled => return None,
+            ReleaseOutcome::Returned => END_IT_ELSEWHERE.into(),
+            ReleaseOutcome::TimedOut { .. }
+            | ReleaseOutcome::HolderUnknown
+            | ReleaseOutcome::Unforceable(_)
+            | ReleaseOutcome::StillWriting(_)
+            | ReleaseOutcome::NoStopSignal => self.for_a_holder_that_stays(),
+            ReleaseOutcome::Cancelled => return None,
             _ => self.look_again(),
         })
     }

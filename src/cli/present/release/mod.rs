@@ -17,7 +17,7 @@ pub use self::totals::Totals;
 pub use self::warnings::warnings;
 use super::{Suggestions, json};
 use crate::cli::failure::{Exit, Failure};
-use crate::engine::{Release, ReleaseOutcome, ReleasePlan, ReleaseStep, Released};
+use crate::engine::{Release, ReleaseOutcome, ReleasePlan, ReleaseStep};
 use crate::lock::{Span, UploadId};
 use crate::store::{Error, Profile};
 
@@ -158,9 +158,9 @@ impl<'a> Answers<'a> {
 }
 
 fn exit_of(outcome: &ReleaseOutcome) -> Exit {
-    match outcome.released() {
-        released if released.is_success() => Exit::Done,
-        Released::NotConfirmed => Exit::Refused,
+    match outcome {
+        _ if outcome.is_success() => Exit::Done,
+        _ if outcome.lacks_confirmation() => Exit::Refused,
         _ => Exit::StillHeld,
     }
 }

@@ -3,7 +3,7 @@
 use super::Answers;
 use super::warnings::activity_and_risk;
 use crate::cli::present::{connection, rows};
-use crate::engine::{Finding, Harm, Hindrance, ReleaseOutcome, ReleasePlan, Released};
+use crate::engine::{Finding, Harm, Hindrance, ReleaseOutcome, ReleasePlan};
 use crate::lock::{Span, WayOut};
 use crate::store::host::{EndedConnection, RIGHT_TO_LOOK};
 
@@ -17,8 +17,14 @@ impl Answers<'_> {
         outcome: &ReleaseOutcome,
         after: Span,
     ) -> (&'static str, String) {
+        let server = self.profile.server;
+        let unforceable = server.unforceable_lock;
+        let asked = asked(plan);
+        let reason = || plan.targets.first().map_or("", |target| &target.verdict.reason);
+        let unseen = plan
+            .why_holder_is_unseen()
+            .map(|why| format!("whether it is held is not known: {why}"));
         match outcome {
-            ReleaseOutcome::Common(released) => self.describe_common(plan, released, after),
             ReleaseOutcome::Disconnected { connection, has_left: true } => (
                 "disconnected",
                 format!("released after {after}, by ending {}", ended(connection)),
@@ -77,76 +83,59 @@ impl Answers<'_> {
                 "its lock is that of a server that tuslock does not know, so nothing was changed"
                     .into(),
             ),
-        }
-    }
-
-    fn describe_common(
-        &self,
-        plan: &ReleasePlan,
-        released: &Released,
-        after: Span,
-    ) -> (&'static str, String) {
-        let server = self.profile.server;
-        let unforceable = server.unforceable_lock;
-        let asked = asked(plan);
-        let reason = || plan.targets.first().map_or("", |target| &target.verdict.reason);
-        let unseen = plan
-            .why_holder_is_unseen()
-            .map(|why| format!("whether it is held is not known: {why}"));
-        match released {
-            Released::NotHeld => {
+            ReleaseOutcome::NotHeld => {
                 ("not-held", "nobody holds the lock, so nothing was changed".into())
             }
-            Released::Left => ("released", format!("released after {after}")),
-            Released::Expired => (
+            ReleaseOutcome::Left => ("released", format!("released after {after}")),
+            ReleaseOutcome::Expired => (
                 "expired",
                 format!("free after {after}: {asked} never answered, and its lease ran out"),
             ),
-            Released::HandedOver(next) => {
+            ReleaseOutcome::HandedOver(next) => {
                 let next = next.as_deref().map_or("a new holder".into(), name_of);
                 (
                     "handed-over",
                     format!("released after {after}; {next} has the lock now, and was left alone"),
                 )
             }
-            Released::Signalled => (
+            ReleaseOutcome::Signalled => (
                 "signalled",
                 "the stop signal is written, and stays until the holder or a sweep removes it"
                     .into(),
             ),
-            Released::Forced => ("forced", format!("forced. {}", server.risk_of_force)),
-            Released::Cleared => ("forced", format!("removed {}", reason())),
-            Released::TimedOut { .. } if let Some(unseen) = &unseen => {
+            ReleaseOutcome::Forced => ("forced", format!("forced. {}", server.risk_of_force)),
+            ReleaseOutcome::Cleared => ("forced", format!("removed {}", reason())),
+            ReleaseOutcome::TimedOut { .. } if let Some(unseen) = &unseen => {
                 ("timed-out", unseen.clone())
             }
-            Released::Unforceable(_) if let Some(unseen) = &unseen => {
+            ReleaseOutcome::Unforceable(_) if let Some(unseen) = &unseen => {
                 ("unforceable", format!("nothing was forced, and {unseen}"))
             }
-            Released::TimedOut { is_consumed: true } => (
+            ReleaseOutcome::TimedOut { is_consumed: true } => (
                 "timed-out",
                 format!(
                     "still held after {after}: the stop signal is gone, taken by {asked} or by a sweep, but the lock is not"
                 ),
             ),
-            Released::TimedOut { is_consumed: false } => (
+            ReleaseOutcome::TimedOut { is_consumed: false } => (
                 "timed-out",
                 format!(
                     "still held after {after}: {asked} did not let go, and the stop signal was withdrawn. {}",
                     server.ignoring_a_signal()
                 ),
             ),
-            Released::HolderUnknown => (
+            ReleaseOutcome::HolderUnknown => (
                 "holder-unknown",
                 format!(
                     "still leased after {after}, and the stop signal is gone. The holder is unknown: it may be the resumed upload, so this run forces nothing"
                 ),
             ),
-            Released::OtherHolder(None) => (
+            ReleaseOutcome::OtherHolder(None) => (
                 "other-holder",
                 "the lock does not name its holder, so --holder cannot match. Nothing was changed"
                     .into(),
             ),
-            Released::OtherHolder(Some(actual)) => (
+            ReleaseOutcome::OtherHolder(Some(actual)) => (
                 "other-holder",
                 format!(
                     "held by {}, not by {}. Nothing was changed",
@@ -154,21 +143,21 @@ impl Answers<'_> {
                     self.holder.unwrap_or_default()
                 ),
             ),
-            Released::OperatorHold(owners) => (
+            ReleaseOutcome::OperatorHold(owners) => (
                 "operator-hold",
                 format!(
                     "held by {}. A hold obeys no stop signal, so nothing was changed",
                     rows::all_owners(owners)
                 ),
             ),
-            Released::Obstructed => {
+            ReleaseOutcome::Obstructed => {
                 ("obstructed", format!("nobody holds the lock, but there is {}", reason()))
             }
-            Released::Unforceable(Some(pid)) => {
+            ReleaseOutcome::Unforceable(Some(pid)) => {
                 ("unforceable", format!("pid {pid} holds a {unforceable}, which cannot be forced"))
             }
             // Beside a lock that can only be asked for, nothing is removed.
-            Released::Unforceable(None)
+            ReleaseOutcome::Unforceable(None)
                 if plan.has_target(WayOut::WithItsHold) && !plan.has_target(WayOut::AskOnly) =>
             {
                 (
@@ -178,22 +167,21 @@ impl Answers<'_> {
                     ),
                 )
             }
-            Released::Unforceable(None) if plan.targets.iter().any(Finding::is_a_hold) => (
+            ReleaseOutcome::Unforceable(None) if plan.targets.iter().any(Finding::is_a_hold) => (
                 "unforceable",
                 format!("an operator's hold has a {unforceable}, which cannot be forced"),
             ),
-            Released::Unforceable(None) => (
+            ReleaseOutcome::Unforceable(None) => (
                 "unforceable",
                 format!(
                     "a process on another host or in another container holds a {unforceable}, which cannot be forced"
                 ),
             ),
-            Released::Returned => (
+            ReleaseOutcome::Returned => (
                 "returned",
                 format!("the lock was removed, but {asked} is alive and has written it again"),
             ),
-            Released::NotConfirmed => ("not-confirmed", NOT_CONFIRMED.into()),
-            Released::Cancelled => {
+            ReleaseOutcome::Cancelled => {
                 ("interrupted", "interrupted; any stop signal of ours was withdrawn".into())
             }
         }

@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::Record;
 use crate::cli::failure::Failure;
 use crate::cli::present::count;
-use crate::engine::{Hindrance, ReleaseOutcome, ReleasePlan, Released};
+use crate::engine::{Hindrance, ReleaseOutcome, ReleasePlan};
 use crate::lock::UploadId;
 
 #[derive(Default, Serialize)]
@@ -64,19 +64,17 @@ impl Totals {
         outcome: &ReleaseOutcome,
     ) {
         self.count_line(record.outcome);
-        let released = outcome.released();
         let summary = &mut self.summary;
-        let counter = match &released {
-            _ if matches!(outcome, ReleaseOutcome::NotStalled) => &mut summary.not_stalled,
-            Released::NotHeld => &mut summary.not_held,
-            Released::NotConfirmed => &mut summary.not_confirmed,
-            Released::Signalled => &mut summary.still_held,
-            released if released.is_success() => &mut summary.released,
+        let counter = match outcome {
+            ReleaseOutcome::NotStalled => &mut summary.not_stalled,
+            ReleaseOutcome::NotHeld => &mut summary.not_held,
+            _ if outcome.lacks_confirmation() => &mut summary.not_confirmed,
+            _ if outcome.has_freed_the_upload() => &mut summary.released,
             _ => &mut summary.still_held,
         };
         *counter += 1;
-        self.has_forced_a_lock |= released == Released::Forced;
-        if !released.is_success() {
+        self.has_forced_a_lock |= matches!(outcome, ReleaseOutcome::Forced);
+        if !outcome.is_success() {
             self.add_failure(record, Setback::Outcome(Box::new(plan.clone()), outcome.clone()));
         }
     }

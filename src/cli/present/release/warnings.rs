@@ -16,7 +16,7 @@ pub fn warnings(
     can_get_a_yes: bool,
 ) -> Vec<String> {
     let will_run = |plan: &&ReleasePlan| {
-        plan.settled.is_none() && (can_get_a_yes || release.harm_of(plan).is_none())
+        plan.outcome.is_none() && (can_get_a_yes || release.harm_of(plan).is_none())
     };
     let plans = plans.iter().filter(will_run);
 

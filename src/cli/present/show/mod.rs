@@ -13,7 +13,7 @@ use super::json::{ArtifactRecord, UploadFields};
 use super::{Page, Part, Suggestions, connection, count, rows};
 use crate::engine::{Examination, Finding, Observed, StoredHold};
 use crate::lock::{
-    FullDiagnosis, Match, Process, STALL, Span, State, Timestamp, Upload, UploadId, WayOut,
+    Diagnosis, Match, Process, STALL, Span, State, Timestamp, Upload, UploadId, WayOut,
 };
 use crate::store::Profile;
 
@@ -82,7 +82,7 @@ impl Shown<'_> {
         field(&mut page, "Store", store);
         match upload {
             Ok(Some(upload)) => add_upload(&mut page, upload, self.now),
-            Ok(None) if matches!(self.examination.full_diagnosis, FullDiagnosis::Unseen(_)) => {
+            Ok(None) if matches!(self.examination.diagnosis, Diagnosis::Unseen(_)) => {
                 field(&mut page, "Progress", "cannot be seen from here");
             }
             Ok(None) => field(&mut page, "Progress", "no upload of this id was found"),

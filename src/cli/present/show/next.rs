@@ -7,8 +7,7 @@ use std::time::Duration;
 use super::Shown;
 use crate::cli::present::{connection, missing, printable, shell_command};
 use crate::lock::{
-    FullDiagnosis, InfoDamage, Match, OffsetMismatch, Owner, Span, State, Trouble, Upload, WayOut,
-    Work,
+    Diagnosis, InfoDamage, Match, OffsetMismatch, Owner, Span, State, Trouble, Upload, WayOut, Work,
 };
 use crate::store::ErrorKind;
 
@@ -18,60 +17,57 @@ const ONE_ROUND: Duration = Duration::from_secs(12);
 impl Shown<'_> {
     pub(super) fn next_command(&self) -> Option<String> {
         let has_stale = self.first_in(State::Stale).is_some();
-        match &self.examination.full_diagnosis {
-            FullDiagnosis::Uploading
-            | FullDiagnosis::HolderDead(_)
-            | FullDiagnosis::Processing(Work::Download { is_idle: None }) => self.observe(),
-            FullDiagnosis::Processing(Work::Download { is_idle: Some(true) })
-            | FullDiagnosis::Orphaned => self.ask_briefly_and_force(),
-            FullDiagnosis::Processing(_) => None,
-            FullDiagnosis::Suspended => {
+        match &self.examination.diagnosis {
+            Diagnosis::Uploading
+            | Diagnosis::HolderDead(_)
+            | Diagnosis::Processing(Work::Download { is_idle: None }) => self.observe(),
+            Diagnosis::Processing(Work::Download { is_idle: Some(true) }) | Diagnosis::Orphaned => {
+                self.ask_briefly_and_force()
+            }
+            Diagnosis::Processing(_) => None,
+            Diagnosis::Suspended => {
                 Some(format!("kill -CONT {}", self.examination.holder.as_ref()?.pid))
             }
-            FullDiagnosis::Stalled(_) => self.for_a_stall(),
-            FullDiagnosis::Held if self.holder().is_some() => self.observe(),
-            FullDiagnosis::Held => Some(self.for_upload("release", &[])),
-            FullDiagnosis::Unattended if !has_stale => {
+            Diagnosis::Stalled(_) => self.for_a_stall(),
+            Diagnosis::Held if self.holder().is_some() => self.observe(),
+            Diagnosis::Held => Some(self.for_upload("release", &[])),
+            Diagnosis::Unattended if !has_stale => {
                 // Without its upload, this may well be the wrong folder to see a writer from.
                 let is_unfinished = self.upload().is_some_and(|upload| !upload.is_complete());
                 is_unfinished.then(|| self.force_this_holder())
             }
-            FullDiagnosis::OffsetMismatch(mismatch) => self.cut_the_data(mismatch),
-            FullDiagnosis::StopIgnored(_) => self.for_an_ignored_signal(),
-            FullDiagnosis::FarExpiry(_) | FullDiagnosis::Obstructed => {
-                Some(self.force_this_holder())
-            }
-            FullDiagnosis::OperatorHold(owners) if !has_stale => self.unhold(owners),
-            FullDiagnosis::Unknown => self.for_an_unknown_lock(),
-            FullDiagnosis::Unseen(blind_spot) => {
+            Diagnosis::OffsetMismatch(mismatch) => self.cut_the_data(mismatch),
+            Diagnosis::StopIgnored(_) => self.for_an_ignored_signal(),
+            Diagnosis::FarExpiry(_) | Diagnosis::Obstructed => Some(self.force_this_holder()),
+            Diagnosis::OperatorHold(owners) if !has_stale => self.unhold(owners),
+            Diagnosis::Unknown => self.for_an_unknown_lock(),
+            Diagnosis::Unseen(blind_spot) => {
                 let hint = missing::way_round(blind_spot, self.suggestions, "show", self.pasted)?;
                 hint.split().map(|(_, command)| command.into())
             }
-            FullDiagnosis::Troubled(Trouble::NoInodes) if self.examination.has_stale_elsewhere => {
+            Diagnosis::Troubled(Trouble::NoInodes) if self.examination.has_stale_elsewhere => {
                 Some(self.judging_alike("sweep", None, &[]))
             }
-            FullDiagnosis::Troubled(Trouble::NoInodes | Trouble::NoSpace) => {
+            Diagnosis::Troubled(Trouble::NoInodes | Trouble::NoSpace) => {
                 Some(self.suggestions.command("uploads", None, &["--summary"]))
             }
-            FullDiagnosis::NoSuchUpload if self.near_matches.is_empty() => Some(self.search()),
+            Diagnosis::NoSuchUpload if self.near_matches.is_empty() => Some(self.search()),
             // No upload is that old, so this prune can only put it back.
-            FullDiagnosis::InfoDamaged(InfoDamage::SetAside) => {
+            Diagnosis::InfoDamaged(InfoDamage::SetAside) => {
                 Some(self.for_upload("prune", &["--idle-for", "10y"]))
             }
-            FullDiagnosis::InfoDamaged(InfoDamage::Pruned) => {
+            Diagnosis::InfoDamaged(InfoDamage::Pruned) => {
                 Some(self.for_upload("prune", &["--idle-for", "1h"]))
             }
-            FullDiagnosis::Troubled(Trouble::NotWritable { fix, .. }) => fix.clone(),
+            Diagnosis::Troubled(Trouble::NotWritable { fix, .. }) => fix.clone(),
             _ => has_stale.then(|| self.judging_alike("sweep", Some(self.id.as_str()), &[])),
         }
     }
 
     /// What we would not do ourselves, since the connection is not identified beyond doubt.
     pub(super) fn command_by_hand(&self) -> Option<String> {
-        let is_stuck = matches!(
-            self.examination.full_diagnosis,
-            FullDiagnosis::Stalled(_) | FullDiagnosis::StopIgnored(_)
-        );
+        let is_stuck =
+            matches!(self.examination.diagnosis, Diagnosis::Stalled(_) | Diagnosis::StopIgnored(_));
         let found = self
             .connection()
             .filter(|_| is_stuck && !self.is_moving() && self.profile.needs_a_disconnect())?;

@@ -5,8 +5,8 @@ use std::time::Duration;
 use super::{Shown, listed};
 use crate::cli::present::rows;
 use crate::lock::{
-    BlindSpot, FullDiagnosis, InfoDamage, Match, OffsetMismatch, Owner, Span, State, Trouble,
-    Upload, WayOut, WayRound, Work,
+    BlindSpot, Diagnosis, InfoDamage, Match, OffsetMismatch, Owner, Span, State, Trouble, Upload,
+    WayOut, WayRound, Work,
 };
 use crate::store::host::RIGHT_TO_LOOK;
 
@@ -15,46 +15,46 @@ const RISK: &str = "Forcing frees the upload, but a live writer may go on for a 
 impl Shown<'_> {
     /// Its name for scripts, and its words for people.
     pub(super) fn verdict(&self) -> (&'static str, String) {
-        match &self.examination.full_diagnosis {
-            FullDiagnosis::Uploading => ("uploading", "Uploading normally. No other request gets in until this one ends.".into()),
-            FullDiagnosis::Stalled(idle) => ("stalled", self.stalled(*idle)),
-            FullDiagnosis::Suspended => ("stalled", "The holder has been stopped by a signal, and does nothing until it is continued.".into()),
-            FullDiagnosis::Processing(work) => self.processing(*work),
-            FullDiagnosis::Held => ("held", "Held. Whether bytes are arriving cannot be seen from here, so release it only if its client is gone.".into()),
-            FullDiagnosis::HolderDead(left) => (
+        match &self.examination.diagnosis {
+            Diagnosis::Uploading => ("uploading", "Uploading normally. No other request gets in until this one ends.".into()),
+            Diagnosis::Stalled(idle) => ("stalled", self.stalled(*idle)),
+            Diagnosis::Suspended => ("stalled", "The holder has been stopped by a signal, and does nothing until it is continued.".into()),
+            Diagnosis::Processing(work) => self.processing(*work),
+            Diagnosis::Held => ("held", "Held. Whether bytes are arriving cannot be seen from here, so release it only if its client is gone.".into()),
+            Diagnosis::HolderDead(left) => (
                 "holder-dead",
                 format!("The holder has stopped renewing and looks dead. The upload will be free in {} by itself.", Span(*left)),
             ),
-            FullDiagnosis::Orphaned => (
+            Diagnosis::Orphaned => (
                 "orphaned",
                 format!("The holder is gone, and {}. The server honours the lock for as long as that pid lives, so no sweep removes it.", self.reason_of(State::Held)),
             ),
-            FullDiagnosis::Unattended => self.unattended(),
-            FullDiagnosis::StopIgnored(age) => ("stop-ignored", self.stop_ignored(*age)),
-            FullDiagnosis::OperatorHold(owners) => ("operator-hold", operator_hold(owners)),
-            FullDiagnosis::FarExpiry(left) => {
+            Diagnosis::Unattended => self.unattended(),
+            Diagnosis::StopIgnored(age) => ("stop-ignored", self.stop_ignored(*age)),
+            Diagnosis::OperatorHold(owners) => ("operator-hold", operator_hold(owners)),
+            Diagnosis::FarExpiry(left) => {
                 let end = left.map_or("never ends".into(), |left| format!("ends in {}", Span(left)));
                 ("expiry-implausible", format!("The lease {end}, which is implausibly far ahead: a clock is wrong, or no server wrote it. {RISK}"))
             }
-            FullDiagnosis::Obstructed => ("obstructed", format!("Nobody holds it, but servers may be refused: there is {}.", self.reason_of(State::Foreign))),
-            FullDiagnosis::Unknown => ("unknown", self.unknown()),
-            FullDiagnosis::Unseen(blind_spot) => ("unknown", unseen(blind_spot)),
-            FullDiagnosis::Troubled(trouble) => troubled(trouble),
-            FullDiagnosis::InfoDamaged(InfoDamage::SetAside) => (
+            Diagnosis::Obstructed => ("obstructed", format!("Nobody holds it, but servers may be refused: there is {}.", self.reason_of(State::Foreign))),
+            Diagnosis::Unknown => ("unknown", self.unknown()),
+            Diagnosis::Unseen(blind_spot) => ("unknown", unseen(blind_spot)),
+            Diagnosis::Troubled(trouble) => troubled(trouble),
+            Diagnosis::InfoDamaged(InfoDamage::SetAside) => (
                 "info-damaged",
                 "A prune has set it aside and has not finished. Nothing is deleted, but servers answer 404 until a prune puts it back.".into(),
             ),
-            FullDiagnosis::InfoDamaged(InfoDamage::Pruned) => (
+            Diagnosis::InfoDamaged(InfoDamage::Pruned) => (
                 "info-damaged",
                 "A prune has begun to delete it. Servers answer 404, so its client must start anew.".into(),
             ),
-            FullDiagnosis::InfoDamaged(damage) => (
+            Diagnosis::InfoDamaged(damage) => (
                 "info-damaged",
                 format!("Not locked, but the info file {damage}, so the upload cannot be resumed. Restore that file, or have the client start anew."),
             ),
-            FullDiagnosis::OffsetMismatch(mismatch) => ("offset-mismatch", offset_mismatch(mismatch)),
-            FullDiagnosis::NoSuchUpload => ("no-such-upload", self.no_such_upload()),
-            FullDiagnosis::NotLocked => ("not-locked", self.not_locked().into()),
+            Diagnosis::OffsetMismatch(mismatch) => ("offset-mismatch", offset_mismatch(mismatch)),
+            Diagnosis::NoSuchUpload => ("no-such-upload", self.no_such_upload()),
+            Diagnosis::NotLocked => ("not-locked", self.not_locked().into()),
         }
     }
 

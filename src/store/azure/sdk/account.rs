@@ -6,7 +6,7 @@ use std::sync::Arc;
 use azure_storage::{CloudLocation, ConnectionString, EndpointProtocol, StorageCredentials};
 
 use super::identity::Identity;
-use crate::store::cloud::variable;
+use crate::store::shared::cloud::variable;
 use crate::store::{Error, ErrorKind, Options, Result};
 
 pub(super) const CREDENTIALS_HINT: &str = "set AZURE_STORAGE_CONNECTION_STRING, or AZURE_STORAGE_ACCOUNT with AZURE_STORAGE_KEY or AZURE_STORAGE_SAS_TOKEN";

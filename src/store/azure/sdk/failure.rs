@@ -5,8 +5,8 @@ use azure_core::error::ErrorKind as SdkErrorKind;
 use super::account::CREDENTIALS_HINT;
 use super::reply::Reply;
 use super::{Container, Declined};
-use crate::store::error::Cause;
-use crate::store::{Error, ErrorKind, Refused, Result};
+use crate::store::error::{Cause, Refused};
+use crate::store::{Error, ErrorKind, Result};
 
 const TRUST_HINT: &str = "for a private CA, name its PEM file in SSL_CERT_FILE";
 

@@ -25,7 +25,8 @@ use self::account::Account;
 use self::reply::{Reply, ReplyReader, ReplySlot};
 use super::blob::{Blob, ROSTER_KEY};
 use crate::store::error::Cause;
-use crate::store::{Error, ErrorKind, Options, Result, StoreClock, cloud};
+use crate::store::shared::cloud;
+use crate::store::{Error, ErrorKind, Options, Result, StoreClock};
 
 const RETRIES: u32 = 2;
 const PAGE_SIZE: NonZeroU32 = NonZeroU32::new(2000).unwrap();

@@ -16,8 +16,8 @@ use identity_core::http::{ClientMethodOptions, HttpClient};
 
 use super::machine_identity::MachineIdentity;
 use super::token_transport::{self, client_options};
-use crate::store::cloud::variable;
 use crate::store::error::Cause;
+use crate::store::shared::cloud::variable;
 use crate::store::{Error, ErrorKind, Result};
 
 pub(super) type TokenSource = dyn TokenCredential;

@@ -22,7 +22,8 @@ use url::Url;
 use super::credentials::Identity;
 use super::https;
 use crate::store::error::Cause;
-use crate::store::{Error, ErrorKind, Options, Result, StoreClock, cloud};
+use crate::store::shared::cloud;
+use crate::store::{Error, ErrorKind, Options, Result, StoreClock};
 
 const ATTEMPTS: u32 = 3;
 const FIRST_BACKOFF: Duration = Duration::from_millis(200);

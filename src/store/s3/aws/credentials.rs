@@ -15,9 +15,9 @@ use aws_credential_types::provider::{ProvideCredentials, SharedCredentialsProvid
 use aws_sdk_s3::error::ErrorMetadata;
 
 use super::https::TRUST_HINT;
-use crate::store::cloud::variable;
 use crate::store::error::{Cause, chain};
 use crate::store::s3::provider::PROFILE;
+use crate::store::shared::cloud::variable;
 use crate::store::{Check, Error, ErrorKind, Options, Result};
 
 pub(super) struct Identity {

@@ -7,8 +7,8 @@ use aws_sdk_s3::error::{ProvideErrorMetadata, SdkError};
 
 use super::AwsBucket;
 use super::https::TRUST_HINT;
-use crate::store::error::{Cause, chain};
-use crate::store::{Error, ErrorKind, Refused};
+use crate::store::error::{Cause, Refused, chain};
+use crate::store::{Error, ErrorKind};
 
 const KMS_HINT: &str = "the bucket encrypts with a KMS key: check that it is enabled, and allow kms:Decrypt and kms:GenerateDataKey on it";
 

@@ -11,7 +11,8 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 
 use crate::store::error::Cause;
-use crate::store::{Error, ErrorKind, Result, cloud};
+use crate::store::shared::cloud;
+use crate::store::{Error, ErrorKind, Result};
 
 pub(super) const TRUST_HINT: &str = "for a private CA, name its PEM file in AWS_CA_BUNDLE, the profile's ca_bundle or SSL_CERT_FILE";
 

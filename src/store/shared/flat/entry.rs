@@ -8,8 +8,8 @@ use super::Folders;
 use super::layout::Entry;
 use crate::lock::{Artifact, Evidence, Kind, Permit, Process, UploadId, name};
 use crate::store::Removal;
-use crate::store::fs::{self, Eviction, FileType, Stat, found};
 use crate::store::host::{stray_writer, with_stray_writer};
+use crate::store::shared::fs::{self, Eviction, FileType, Stat, found};
 
 impl Folders {
     pub fn artifact(&self, name: &str, evidence: Evidence, stat: &Stat) -> Artifact {

@@ -8,11 +8,11 @@ use nix::errno::Errno;
 
 use super::FlatServer;
 use crate::lock::UploadId;
-use crate::store::fs::{
-    self, FileType, Folder, FolderPath, ServerUser, Stat, UserFinder, Worker, cannot_open, found,
-};
 use crate::store::host::{Flocks, Host, Processes};
-use crate::store::{Error, Location, Options, Profile, Result, StoreClock};
+use crate::store::shared::fs::{
+    self, FileType, Folder, FolderPath, ServerUser, Stat, UserFinder, found,
+};
+use crate::store::{Error, Location, Options, Profile, Result, StoreClock, Worker, cannot_open};
 
 /// So many entries are looked through for the server's user.
 const OWNERS_SAMPLED: usize = 8;

@@ -16,8 +16,8 @@ pub(in crate::store) use self::layout::{Folders, Layout};
 pub(in crate::store) use self::server::{FlatServer, spell};
 use super::fs::{self, Worker};
 use crate::lock::{
-    Ailment, Artifact, Change, Footprint, Mode, Owner, Permit, PrunePermit, Refusal, Trouble,
-    Upload, UploadId, name,
+    Artifact, Change, Footprint, Mode, Owner, Permit, PrunePermit, Refusal, Trouble, Upload,
+    UploadId, name,
 };
 use crate::store::{
     Batches, Check, Depth, Error, ErrorKind, ListedUpload, Location, LockStore, LockView, Options,
@@ -123,10 +123,6 @@ impl LockView for FlatStore {
 
     async fn check_prune(&self) -> Result<()> {
         Ok(())
-    }
-
-    async fn ailment(&self, id: &UploadId) -> Result<Option<Ailment>> {
-        Ok(self.trouble(id).await?.and_then(|trouble| trouble.ailment()))
     }
 
     async fn trouble(&self, id: &UploadId) -> Result<Option<Trouble>> {

@@ -9,7 +9,7 @@ use super::{FlatStore, Folders};
 use crate::lock::{
     Artifact, Change, Mode, Owner, Pasted, Permit, SpelledId, Trouble, UploadId, lower_case_uuid,
 };
-use crate::store::fs::{Eviction, Folder, Record, ServerUser, Shape};
+use crate::store::shared::fs::{Eviction, Folder, Record, ServerUser, Shape};
 use crate::store::{Check, Error, Options, Outcome, Profile, Result, Server, Tenure};
 
 #[async_trait]

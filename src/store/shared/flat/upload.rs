@@ -5,7 +5,7 @@ use std::io;
 use super::layout::Entry;
 use super::{Folders, entry};
 use crate::lock::{InfoDamage, Upload, UploadId, judge, name};
-use crate::store::fs::{self, Record, UploadEntries};
+use crate::store::shared::fs::{self, Record, UploadEntries};
 use crate::store::{Error, ListedUpload};
 
 impl Folders {

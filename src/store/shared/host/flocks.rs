@@ -9,7 +9,7 @@ use rustix::fs::makedev;
 
 use super::table::is_in_the_outermost_namespace;
 use crate::lock::Timestamp;
-use crate::store::fs::{Mount, Stat};
+use crate::store::shared::fs::{Mount, Stat};
 
 /// A request takes its lock within this long of the trace that it leaves.
 const TIME_TO_LOCK: Duration = Duration::from_millis(100);

@@ -10,7 +10,6 @@ mod table;
 
 use std::collections::{HashMap, HashSet};
 use std::fmt;
-use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -130,10 +129,6 @@ impl Host {
         self.worker.run(work).await
     }
 }
-
-// The library's `Profile` has these traits. All that a host shares is a cache, which is replaced whole.
-impl UnwindSafe for Host {}
-impl RefUnwindSafe for Host {}
 
 impl fmt::Debug for Host {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -41,7 +41,7 @@ pub(crate) enum Disconnection {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct EndedConnection {
+pub struct EndedConnection {
     pub peer: SocketAddr,
     /// The number of connections in its group. If there are several, `peer` may have been the
     /// client of another upload of the group.

@@ -6,7 +6,7 @@ use nix::errno::Errno;
 use uuid::Uuid;
 
 use crate::lock::{Footprint, InfoDamage, ReasonToKeep, Timestamp, Upload, UploadInfo, name};
-use crate::store::fs::{self, FileType, Folder, Stat, found};
+use crate::store::shared::fs::{self, FileType, Folder, Stat, found};
 
 /// How a server lays out one upload.
 #[derive(Clone, Copy)]
