@@ -50,6 +50,9 @@
 #[doc(hidden)]
 pub mod cli;
 pub mod engine;
+mod error;
 pub mod lock;
+mod providers;
 mod sim;
 pub mod store;
+mod sys;

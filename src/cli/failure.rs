@@ -1,6 +1,7 @@
 //! Exit codes, and the errors that end a command.
 
-use crate::store::{Error, ErrorKind, Hint};
+use crate::error::Hint;
+use crate::store::{Error, ErrorKind};
 
 /// In rising order of precedence, for a command that meets several.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -36,7 +36,8 @@ use self::failure::Exit;
 use self::interrupt::Interrupt;
 use self::settings::StoreFlags;
 use self::term::{Streams, Ui};
-use crate::store::{REGISTRY, Registry, hand_over_lock_files};
+use crate::store::{REGISTRY, Registry};
+use crate::sys::hand_over_lock_files;
 
 /// As much as a main thread has.
 const COMMAND_STACK_BYTES: usize = 8 << 20;

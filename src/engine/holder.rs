@@ -8,8 +8,8 @@ use parking_lot::Mutex;
 
 use super::{Finding, inspect};
 use crate::lock::{DataFile, Process, Timestamp, Trace, Upload, UploadId};
-use crate::store::host::{Host, Observer, Request, RequestKey, SharedObserver};
 use crate::store::{ErrorKind, LockView, Result};
+use crate::sys::host::{Host, Observer, Request, RequestKey, SharedObserver};
 
 #[derive(Default)]
 pub(super) struct Seen {

@@ -46,9 +46,8 @@ pub(crate) use reading::Readings;
 pub(crate) use roster::Now;
 pub use roster::Roster;
 pub use time::{Span, Timestamp};
-pub(crate) use upload::strict::{check_javas_info, check_tusds_info, is_data_beside};
 pub use upload::{InfoDamage, Upload, UploadInfo};
-pub(crate) use upload::{Metadata, OffsetMismatch, TusdInfo, decode_metadata, read_json};
+pub(crate) use upload::{Metadata, OffsetMismatch, decode_metadata, read_json, strict};
 pub(crate) use verdict::{STALL, WayOut};
 pub use verdict::{State, Verdict, judge};
 

@@ -8,8 +8,8 @@ use tokio::time::sleep;
 use super::Model;
 use super::memory::MemoryBucket;
 use crate::lock::{Lease, Permit, Policy, Timestamp, UploadId};
-use crate::store::s3::S3Store;
-use crate::store::s3::bucket::{Bucket, Condition, Object, Written};
+use crate::providers::java::s3::S3Store;
+use crate::providers::java::s3::client::{Bucket, Condition, Object, Written};
 use crate::store::{Conditions, LockStore, LockView, Node, Options};
 
 const KEY: &str = "locks/a.lock";

@@ -10,7 +10,9 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 use tokio::time::sleep;
 
-use crate::store::s3::bucket::{Bucket, Condition, ExpiryRule, Listed, Object, Page, Written};
+use crate::providers::java::s3::client::{
+    Bucket, Condition, ExpiryRule, Listed, Object, Page, Written,
+};
 use crate::store::{Conditions, Error, ErrorKind, Node, Result, StoreClock};
 
 /// How the bucket in memory behaves.

@@ -31,8 +31,8 @@ pub use self::memory::Model;
 pub use self::scenario::Scenario;
 use self::scratch::Scratch;
 use crate::lock::Timing;
+use crate::providers::java::s3::S3Store;
 pub use crate::store::provider::Exclusion;
-use crate::store::s3::S3Store;
 use crate::store::throttle::throttled;
 use crate::store::{Conditions, Error, Location, LockStore, Node, Options, Result};
 

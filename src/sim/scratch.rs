@@ -8,7 +8,8 @@ use futures::future::join_all;
 
 use crate::engine::{Finding, scan};
 use crate::lock::{Permit, Policy};
-use crate::store::{Conditions, Error, ErrorKind, Location, Options, Result, Worker, cannot_open};
+use crate::store::{Conditions, Error, ErrorKind, Location, Options, Result};
+use crate::sys::{Worker, cannot_open};
 
 /// Servers and `ls` take no name with a leading dot for an upload.
 const PREFIX: &str = ".tuslock-simulate-";

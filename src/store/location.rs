@@ -5,10 +5,8 @@ use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::shared::fs::{FolderPath, Mount};
-use super::{
-    Error, ErrorKind, LockStore, Options, Provider, REGISTRY, Result, Sample, Scheme, Worker,
-};
+use super::{Error, ErrorKind, LockStore, Options, Provider, REGISTRY, Result, Scheme};
+use crate::sys::{FolderPath, Mount, Sample, Worker};
 
 /// An address that has been read.
 #[derive(Clone)]

@@ -17,22 +17,17 @@
 //!
 //! `tests/it/support/provider.rs` is a whole store, and passes the same suite as ours.
 
-mod azure;
 mod check;
-mod disk;
-mod error;
-mod hint;
+mod clock;
+pub(crate) mod gate;
 mod location;
 mod options;
 pub(crate) mod provider;
 mod registry;
 mod released;
-pub(crate) mod s3;
 mod setting;
-mod shared;
-mod tusd;
-mod tusdotnet;
-mod tuspy;
+pub(crate) mod tenure;
+pub(crate) mod throttle;
 
 use std::fs::File;
 use std::sync::Arc;
@@ -42,8 +37,7 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 
 pub use self::check::{Check, Status};
-pub use self::error::{Error, ErrorKind, Result};
-pub(crate) use self::hint::Hint;
+pub use self::clock::{Node, StoreClock};
 pub(crate) use self::location::Location;
 pub use self::options::{Conditions, DiskMechanism, Options, Profile};
 pub(crate) use self::provider::{
@@ -52,10 +46,7 @@ pub(crate) use self::provider::{
 pub(crate) use self::registry::{REGISTRY, Registry};
 pub use self::released::Address;
 pub(crate) use self::setting::{Flag, Setting, Value};
-pub use self::shared::clock::{Node, StoreClock};
-pub(crate) use self::shared::fs::{Sample, Worker, cannot_open, hand_over_lock_files};
-use self::shared::java;
-pub(crate) use self::shared::{descriptors, gate, host, tenure, throttle};
+pub use crate::error::{Error, ErrorKind, Result};
 use crate::lock::{
     Artifact, BlindSpot, Change, Footprint, Kind, Mode, Owner, Permit, Policy, PrunePermit,
     Refusal, Timestamp, Trouble, Upload, UploadId,

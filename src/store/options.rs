@@ -8,10 +8,11 @@ use std::time::Duration;
 use serde::Deserialize;
 use url::Url;
 
-use super::host::Host;
-use super::shared::java;
-use super::{Error, ErrorKind, Node, REGISTRY, Result, Server, StoreClock, descriptors};
+use super::{Error, ErrorKind, Node, REGISTRY, Result, Server, StoreClock};
 use crate::lock::{Artifact, IdStyle, Mechanism, Policy, Timing, Upload};
+use crate::providers::java;
+use crate::sys::descriptors;
+use crate::sys::host::Host;
 
 /// Settings for opening a store. Each provider takes those that apply to it. Secrets are not
 /// among them: they come from the environment.
@@ -111,7 +112,7 @@ impl Options {
     }
 
     /// For a simulation, in which we are the servers.
-    pub(super) fn act_as_the_servers(&mut self) {
+    pub(crate) fn act_as_the_servers(&mut self) {
         self.same_host = true;
         self.server_user = None;
     }
@@ -123,7 +124,7 @@ impl Options {
     }
 
     /// The metadata prefix as the servers normalise it.
-    pub(super) fn metadata_root(&self) -> Arc<str> {
+    pub(crate) fn metadata_root(&self) -> Arc<str> {
         match self.metadata_prefix.trim().trim_matches('/') {
             "" => "".into(),
             prefix => format!("{prefix}/").into(),

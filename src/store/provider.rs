@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use super::{Location, LockStore, Options, Result, Sample, Setting};
+use super::{Location, LockStore, Options, Result, Setting};
 use crate::lock::{Artifact, Spelling};
+use crate::sys::Sample;
 
 #[async_trait]
 pub(crate) trait Provider: Sync {

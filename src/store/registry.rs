@@ -4,15 +4,16 @@ use std::path::Path;
 
 use url::Url;
 
-use super::{Error, ErrorKind, Location, Provider, Result, Sample, Scheme, Setting};
+use super::{Error, ErrorKind, Location, Provider, Result, Scheme, Setting};
+use crate::sys::Sample;
 
 pub(crate) static REGISTRY: Registry = Registry(&[
-    &super::disk::Disk,
-    &super::s3::S3,
-    &super::azure::Azure,
-    &super::tusd::Tusd,
-    &super::tuspy::Tuspy,
-    &super::tusdotnet::Tusdotnet,
+    &crate::providers::java::disk::Disk,
+    &crate::providers::java::s3::S3,
+    &crate::providers::java::azure::Azure,
+    &crate::providers::tusd::Tusd,
+    &crate::providers::tuspy::Tuspy,
+    &crate::providers::tusdotnet::Tusdotnet,
     // A new provider is a line here.
 ]);
 

@@ -6,13 +6,13 @@ use std::path::PathBuf;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use super::azure::Azure;
-use super::disk::Disk;
-use super::s3::S3;
-use super::shared::java;
-use super::tusd::{self, Tusd};
 use super::{Error, Location, LockStore, Options, Profile, Provider, REGISTRY, Result};
 use crate::lock::{IdStyle, InvalidId, Spelling, UploadId};
+use crate::providers::java;
+use crate::providers::java::azure::Azure;
+use crate::providers::java::disk::Disk;
+use crate::providers::java::s3::S3;
+use crate::providers::tusd::{self, Tusd};
 
 /// Where a store is.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -11,8 +11,7 @@ use crate::cli::args::{self, Limits, Thresholds};
 use crate::cli::audit::Audit;
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::ids::{self, IdLimit};
-use crate::cli::present::prune as words;
-use crate::cli::present::{PREVIEW_ROWS, TABLE_PART};
+use crate::cli::present::{PREVIEW_ROWS, TABLE_PART, prune as words};
 use crate::cli::{Context, operator};
 use crate::engine::{
     self, Halt, HoldRequest, Prune, PruneReport, Pruned, StoreSpec, Swept, UploadStatus, Visit,

@@ -12,7 +12,8 @@ use crate::cli::present::simulate::Run;
 use crate::cli::present::{count, simulate as words};
 use crate::cli::term::Progress;
 use crate::sim::{self, History, Model, Scenario, Simulation};
-use crate::store::{Conditions, Worker};
+use crate::store::Conditions;
+use crate::sys::Worker;
 
 /// Of a timeline that goes to no terminal.
 const USUAL_WIDTH: usize = 80;

@@ -8,8 +8,9 @@ use crate::cli::audit::{Audit, HoldsAudit};
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::present::{Suggestions, count};
 use crate::engine::StoredHold;
+use crate::error::Hint;
 use crate::lock::{Refusal, Span, UploadId};
-use crate::store::{Hint, LockStore};
+use crate::store::LockStore;
 
 #[derive(clap::Args)]
 pub struct Args {

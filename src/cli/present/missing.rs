@@ -2,8 +2,8 @@
 
 use super::{Suggestions, count, shell_command};
 use crate::engine::Resolved;
+use crate::error::Hint;
 use crate::lock::{BlindSpot, UploadId, WayRound};
-use crate::store::Hint;
 
 /// So many ids are named in a warning.
 const NAMED: usize = 5;

@@ -7,8 +7,9 @@ use super::json::{ArtifactRecord, Counts};
 use super::{Cell, Suggestions, Table, count, rows};
 use crate::cli::failure::{Exit, Failure};
 use crate::engine::{Halt, SweepReport, Swept};
+use crate::error::Hint;
 use crate::lock::{Permit, Span};
-use crate::store::{Hint, Profile};
+use crate::store::Profile;
 
 pub const SHORTAGE: &str = "the file system had no free inodes or space; locks were removed after what needs no mutex. Check df -i";
 

@@ -14,7 +14,8 @@ use super::failure::Failure;
 use super::present::Suggestions;
 use crate::engine::StoreSpec;
 use crate::lock::Policy;
-use crate::store::{Location, Options, Setting, Value, descriptors};
+use crate::store::{Location, Options, Setting, Value};
+use crate::sys::descriptors;
 
 impl Context {
     /// The stores of a command that takes several.

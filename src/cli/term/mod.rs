@@ -20,7 +20,7 @@ pub use self::streams::Streams;
 use super::args::Globals;
 use super::failure::{Exit, Failure};
 use super::present::{Page, Part, Table, count, json, printable, text};
-use crate::store::Hint;
+use crate::error::Hint;
 
 const BUFFER_BYTES: usize = 64 * 1024;
 

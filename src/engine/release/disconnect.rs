@@ -14,8 +14,8 @@ use super::attempt::{Attempt, Targets};
 use super::{Hindrance, Release, ReleaseOutcome, ReleaseStep};
 use crate::engine::holder;
 use crate::lock::{FileId, Match, ProcessState, STALL};
-use crate::store::host::{Disconnection, EndedConnection, Host, SharedObserver};
 use crate::store::{Error, ErrorKind, LockStore, Result};
+use crate::sys::host::{Disconnection, EndedConnection, Host, SharedObserver};
 
 /// A doubt can pass, as when another client's request ends. We try again for this long.
 const TIME_FOR_DOUBTS: Duration = Duration::from_secs(3);

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use super::Harm;
 use crate::lock::{BlindSpot, Match, Owner, Process};
 use crate::store::Error;
-use crate::store::host::EndedConnection;
+use crate::sys::host::EndedConnection;
 
 /// How the release of one upload ended.
 #[derive(Clone, Debug)]

@@ -33,7 +33,7 @@ impl UploadInfo {
         Self { file_name: file_name(&metadata), metadata, secrets, ..Self::default() }
     }
 
-    pub(super) fn with_owner_key(mut self, owner_key: Option<String>) -> Self {
+    pub(crate) fn with_owner_key(mut self, owner_key: Option<String>) -> Self {
         match owner_key.as_deref().and_then(|key| hide_value("owner", key)) {
             Some(hidden) => (self.owner_key, self.secrets.owner_key) = (Some(hidden), owner_key),
             None => self.owner_key = owner_key,

@@ -1,18 +1,16 @@
 //! What a server records about an upload, and how far the upload has come.
 
 mod hiding;
-mod java;
-pub(super) mod strict;
+pub(crate) mod strict;
 
 use std::collections::BTreeMap;
 
 use base64::Engine;
 use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use self::hiding::Secrets;
-use super::{DataFile, Timestamp, UploadId};
+use super::{DataFile, Timestamp};
 
 /// Clients differ in whether they pad the values of `Upload-Metadata`.
 const METADATA_BASE64: GeneralPurpose = GeneralPurpose::new(
@@ -174,23 +172,6 @@ impl Upload {
 impl UploadInfo {
     /// The most that is read of an info file. One that lists 10,000 parts has less than half.
     pub const MAX_BYTES: usize = 2 << 20;
-
-    /// Reads tus-java-server's info file, in either of its formats.
-    pub(crate) fn parse_java(bytes: &[u8]) -> Result<Self, InfoDamage> {
-        let stored: JavaInfo = if bytes.starts_with(&java::MAGIC[..1]) {
-            java::read(bytes)?
-        } else {
-            read_json(bytes)?
-        };
-        let metadata = decode_metadata(stored.encoded_metadata.as_deref().unwrap_or_default());
-        Ok(Self {
-            offset: stored.offset,
-            length: stored.length,
-            expires_at: stored.expiration_timestamp,
-            is_concatenation: stored.upload_type.as_deref() == Some("CONCATENATED"),
-            ..Self::with_metadata(metadata).with_owner_key(stored.owner_key)
-        })
-    }
 }
 
 /// Reads an `Upload-Metadata` header. A key may have no value, and one that is not Base64 is left out.
@@ -204,17 +185,6 @@ pub(crate) fn decode_metadata(header: &str) -> Metadata {
     pairs.filter_map(decode).collect()
 }
 
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct JavaInfo {
-    offset: Option<u64>,
-    length: Option<u64>,
-    encoded_metadata: Option<String>,
-    owner_key: Option<String>,
-    expiration_timestamp: Option<Timestamp>,
-    upload_type: Option<String>,
-}
-
 /// Reads an info file that is JSON.
 pub(crate) fn read_json<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, InfoDamage> {
     match encoding_rs::UTF_8.decode(bytes).0.trim() {
@@ -223,106 +193,5 @@ pub(crate) fn read_json<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, InfoDama
         text => serde_json::from_str(text).map_err(|error| {
             if error.is_eof() { InfoDamage::Truncated } else { InfoDamage::Malformed }
         }),
-    }
-}
-
-/// tusd's `<id>.info`. Its offset is never brought up to date, and so is not read.
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-pub(crate) struct TusdInfo {
-    #[serde(rename = "ID")]
-    id: Option<String>,
-    size: u64,
-    #[serde(default)]
-    size_is_deferred: bool,
-    meta_data: Option<Metadata>,
-    storage: Option<TusdStorage>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct TusdStorage {
-    path: Option<String>,
-    info_path: Option<String>,
-}
-
-impl TusdInfo {
-    pub(crate) fn parse(bytes: &[u8]) -> Result<Self, InfoDamage> {
-        read_json(bytes)
-    }
-
-    pub(crate) fn id(&self) -> Option<UploadId> {
-        UploadId::new(self.id.as_ref()?).ok()
-    }
-
-    pub(crate) fn into_info(self) -> UploadInfo {
-        UploadInfo {
-            length: (!self.size_is_deferred).then_some(self.size),
-            ..UploadInfo::with_metadata(self.meta_data.unwrap_or_default())
-        }
-    }
-
-    /// The path at which tusd opens the data, as the server sees it.
-    pub(crate) fn recorded_path(&self) -> Option<&str> {
-        self.storage.as_ref()?.path.as_deref()
-    }
-
-    /// The upload folder of the server that made the upload `id`, as that server saw it.
-    pub(crate) fn recorded_folder(&self, id: &str) -> Option<&str> {
-        self.storage.as_ref()?.info_path.as_ref()?.strip_suffix(".info")?.strip_suffix(id)
-    }
-
-    /// Where the data is, relative to the upload folder, unless a hook put it elsewhere. The
-    /// recorded paths are those of the server's mount, so only their difference is used.
-    pub(crate) fn data_path<'a>(&'a self, id: &'a str) -> Option<&'a str> {
-        let recorded = |it: &'a TusdStorage| it.path.as_ref().zip(it.info_path.as_ref());
-        match self.storage.as_ref().and_then(recorded) {
-            Some((data, _)) => data.strip_prefix(self.recorded_folder(id)?),
-            None => Some(id),
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn reads_javas_json() {
-        let json = br#"{"offset":300,"length":1000,"ownerKey":"tenant-7","expirationTimestamp":5,
-            "encodedMetadata":"flag, filename cmVwb3J0LnBkZg,filetype eA==","fileName":"frozen"}"#;
-        let upload = Upload::new(UploadInfo::parse_java(json));
-        assert_eq!(upload.percent(), Some(30.0));
-        let info = upload.info.unwrap();
-        assert_eq!(info.file_name.as_deref(), Some("report.pdf"));
-        assert_eq!(Vec::from_iter(info.metadata.values()), ["report.pdf", "x", ""]);
-        assert_eq!(info.owner_key.as_deref(), Some("tenant-7"));
-        assert_eq!(info.expires_at, Some(Timestamp::from_millis(5)));
-    }
-
-    #[test]
-    fn names_the_damage_to_json() {
-        let deep = format!(r#"{{"x":{}"#, "[".repeat(1_000_000));
-        for (text, damage) in [
-            ("", InfoDamage::Empty),
-            (r#"{"offset":3"#, InfoDamage::Truncated),
-            (&deep, InfoDamage::Truncated),
-            (r#"{"offset":"x"}"#, InfoDamage::Malformed),
-            ("\0\0\0\0", InfoDamage::Malformed),
-        ] {
-            assert_eq!(UploadInfo::parse_java(text.as_bytes()), Err(damage));
-        }
-    }
-
-    #[test]
-    fn tusds_data_is_looked_for_only_below_the_upload_folder() {
-        let data_path = |path: &str| {
-            let json =
-                format!(r#"{{"Size":1,"Storage":{{"Path":"{path}","InfoPath":"/srv/a/7.info"}}}}"#);
-            TusdInfo::parse(json.as_bytes()).unwrap().data_path("a/7").map(str::to_owned)
-        };
-        assert_eq!(data_path("/srv/a/7").as_deref(), Some("a/7"));
-        assert_eq!(data_path("/srv/big/7.bin").as_deref(), Some("big/7.bin"));
-        assert_eq!(data_path("/etc/passwd"), None);
     }
 }

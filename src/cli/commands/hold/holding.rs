@@ -14,8 +14,9 @@ use crate::cli::present::{Suggestions, count, json, rows};
 use crate::engine::{
     self, Activity, Consent, Denied, Hold, HoldOutcome, HoldRequest, ReleasePlan, StoredHold,
 };
+use crate::error::Hint;
 use crate::lock::{Mode, Refusal, Span, UploadId};
-use crate::store::{Hint, LockStore};
+use crate::store::LockStore;
 
 /// The outcome in the audit log of a hold that would have interrupted a healthy request.
 const NOT_CONFIRMED: &str = "not-confirmed";

@@ -18,7 +18,8 @@ use crate::cli::supervise::{PASSED_ON, SUSPENDING, Supervisor};
 use crate::cli::{Context, interrupt, operator};
 use crate::engine::{self, Absence, Consent, HoldRequest};
 use crate::lock::{Mode, Span, UploadId};
-use crate::store::{LockView, Profile, Server, descriptors};
+use crate::store::{LockView, Profile, Server};
+use crate::sys::descriptors;
 
 const MAX_UPLOADS: usize = 256;
 const HOLD_VARIABLE: &str = "TUSLOCK_HOLD";

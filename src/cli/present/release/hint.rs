@@ -4,8 +4,9 @@
 use super::Answers;
 use crate::cli::present::{Suggestions, connection, missing};
 use crate::engine::{Activity, Harm, Hindrance, ReleaseOutcome, ReleasePlan};
+use crate::error::Hint;
 use crate::lock::{Match, ProcessState, UploadId, WayOut};
-use crate::store::{ErrorKind, Hint};
+use crate::store::ErrorKind;
 
 const END_IT_ELSEWHERE: &str = "end the client's connection at the proxy, or restart that server";
 /// A command names up to so many uploads. With more, it reads their ids from stdin.

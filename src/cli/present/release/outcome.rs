@@ -5,7 +5,7 @@ use super::warnings::activity_and_risk;
 use crate::cli::present::{connection, rows};
 use crate::engine::{Finding, Harm, Hindrance, ReleaseOutcome, ReleasePlan};
 use crate::lock::{Span, WayOut};
-use crate::store::host::{EndedConnection, RIGHT_TO_LOOK};
+use crate::sys::host::{EndedConnection, RIGHT_TO_LOOK};
 
 const NOT_CONFIRMED: &str = "not confirmed, so nothing was changed";
 

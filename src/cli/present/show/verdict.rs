@@ -8,7 +8,7 @@ use crate::lock::{
     BlindSpot, Diagnosis, InfoDamage, Match, OffsetMismatch, Owner, Span, State, Trouble, Upload,
     WayOut, WayRound, Work,
 };
-use crate::store::host::RIGHT_TO_LOOK;
+use crate::sys::host::RIGHT_TO_LOOK;
 
 const RISK: &str = "Forcing frees the upload, but a live writer may go on for a while.";
 

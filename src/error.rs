@@ -1,0 +1,206 @@
+//! The error of every operation on a store.
+
+use std::fmt;
+use std::io;
+
+use nix::errno::Errno;
+
+/// The result of asking a store.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+pub(crate) type AnyError = dyn std::error::Error + 'static;
+
+/// What failed, why, and what to do about it. It never holds a secret.
+#[derive(Clone, Debug)]
+pub struct Error {
+    kind: ErrorKind,
+    /// It completes "cannot …".
+    action: Option<String>,
+    cause: Cause,
+    hint: Option<Hint>,
+}
+
+/// The failures that callers tell apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// An address, setting or id is wrong.
+    Invalid,
+    /// The folder, bucket or container is missing, or is no lock store.
+    NotAStore,
+    /// We lack a permission, or the store is read-only.
+    Denied,
+    /// The file system has no inodes or no space left.
+    Full,
+    /// The store did not answer, or answered that it cannot serve.
+    Unavailable,
+    /// The mechanism cannot do what was asked.
+    Unsupported,
+    /// Anything else.
+    Other,
+}
+
+/// An error's source. An SDK's own error is never kept, since it can quote a signed URL.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{0}")]
+pub(crate) struct Cause(pub String);
+
+impl Error {
+    /// An error with the usual hint for its kind.
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        let hint = match kind {
+            ErrorKind::Full => Some("free some inodes or space (df -i, df -h), then run it again"),
+            ErrorKind::Unavailable => {
+                Some("check the address and the network; for a slow store, raise --timeout")
+            }
+            _ => None,
+        };
+        Self { kind, action: None, cause: Cause(message.into()), hint: hint.map(Hint::from) }
+    }
+
+    /// "cannot `action`: `cause`", with the usual hint for its kind.
+    pub(crate) fn cannot(
+        kind: ErrorKind,
+        action: impl fmt::Display,
+        cause: impl Into<Cause>,
+    ) -> Self {
+        Self { action: Some(action.to_string()), cause: cause.into(), ..Self::new(kind, "") }
+    }
+
+    /// A failed file operation.
+    pub(crate) fn io(action: impl fmt::Display, cause: &io::Error) -> Self {
+        let cannot = |kind| Self::cannot(kind, &action, cause);
+        match cause.raw_os_error().map(Errno::from_raw) {
+            Some(Errno::EACCES | Errno::EPERM) => {
+                cannot(ErrorKind::Denied).with_hint("run tuslock as the server's user")
+            }
+            Some(Errno::EROFS) => cannot(ErrorKind::Denied)
+                .with_hint("mount the store read-write; ls, show and --dry-run work as it is"),
+            Some(Errno::ENOSPC | Errno::EDQUOT) => cannot(ErrorKind::Full),
+            _ => cannot(ErrorKind::Other),
+        }
+    }
+
+    /// Sets the next step for the operator.
+    #[must_use]
+    pub fn with_hint(self, hint: impl Into<String>) -> Self {
+        Self { hint: Some(Hint::from(hint)), ..self }
+    }
+
+    /// Sets a next step that ends in a command.
+    #[must_use]
+    pub(crate) fn with_command(self, introduction: &str, command: &str) -> Self {
+        Self { hint: Some(Hint::command(introduction, command)), ..self }
+    }
+
+    #[must_use]
+    pub(crate) fn with_kind(self, kind: ErrorKind) -> Self {
+        Self { kind, ..self }
+    }
+
+    /// The kind of failure.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    /// The next step for the operator.
+    pub fn hint(&self) -> Option<&str> {
+        self.hint.as_ref().map(Hint::as_str)
+    }
+
+    pub(crate) fn typed_hint(&self) -> Option<&Hint> {
+        self.hint.as_ref()
+    }
+
+    /// Why it failed, without what was tried.
+    pub(crate) fn cause(&self) -> &Cause {
+        &self.cause
+    }
+
+    pub(crate) fn shows_no_uploads() -> Self {
+        Self::new(ErrorKind::Unsupported, "this store does not show its uploads").with_hint(
+            "it may have none yet. On disk they are in uploads/, and in the cloud below --metadata-prefix",
+        )
+    }
+
+    pub(crate) fn deletes_no_uploads() -> Self {
+        Self::new(ErrorKind::Unsupported, "prune deletes uploads only on disk")
+            .with_hint("use the server's own cleanup")
+    }
+
+    pub(crate) fn records_no_owners() -> Self {
+        let why =
+            "this lock records no owners and dies with its process, so it cannot give that hold";
+        Self::new(ErrorKind::Unsupported, why)
+            .with_command("run a command under it in write mode", "tuslock hold ID -- CMD")
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.action {
+            Some(action) => write!(f, "cannot {action}: {}", self.cause),
+            None => self.cause.fmt(f),
+        }
+    }
+}
+
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&AnyError> {
+        self.action.is_some().then_some(&self.cause)
+    }
+}
+
+impl From<tokio::task::JoinError> for Error {
+    fn from(error: tokio::task::JoinError) -> Self {
+        Self::new(ErrorKind::Other, format!("a task ended early: {error}"))
+    }
+}
+
+impl From<&io::Error> for Cause {
+    fn from(error: &io::Error) -> Self {
+        match error.raw_os_error().map(Errno::from_raw) {
+            Some(Errno::ENOSPC) => "no inodes or no space left on the device".into(),
+            Some(errno) => Self(errno.desc().to_lowercase()),
+            None => Self(error.to_string()),
+        }
+    }
+}
+
+impl From<&str> for Cause {
+    fn from(text: &str) -> Self {
+        Self(text.into())
+    }
+}
+
+/// A next step for the operator. It may end in a command, which is printed so that it can be pasted.
+#[derive(Clone, Debug)]
+pub(crate) struct Hint {
+    text: String,
+    /// Where in `text` the command starts.
+    command_at: Option<usize>,
+}
+
+impl Hint {
+    /// "`lead`: `command`"
+    pub fn command(lead: &str, command: &str) -> Self {
+        let text = format!("{lead}: {command}");
+        Self { command_at: Some(text.len() - command.len()), text }
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.text
+    }
+
+    /// What leads up to the command, and the command, if it has one.
+    pub fn split(&self) -> Option<(&str, &str)> {
+        let (lead, command) = self.text.split_at(self.command_at?);
+        Some((lead.trim_end(), command))
+    }
+}
+
+impl<T: Into<String>> From<T> for Hint {
+    fn from(text: T) -> Self {
+        Self { text: text.into(), command_at: None }
+    }
+}

@@ -1,0 +1,72 @@
+//! What the stores on S3 and Azure share: their settings, their errors, and paged listings.
+
+mod errors;
+mod paging;
+mod secrets;
+
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use url::Url;
+
+pub use self::errors::{Refused, chain};
+pub use self::paging::paged;
+use crate::error::Cause;
+use crate::store::{Error, ErrorKind, Flag, Result, Setting, Value};
+
+pub const ENDPOINT: Setting = Setting {
+    flags: &[Flag::global("The URL of an S3 or Azure service")],
+    is_repeated: true,
+    apply: Some(|options, url| {
+        options.endpoint = Some(parse_endpoint(url)?);
+        Ok(())
+    }),
+    ..Setting::new("endpoint", Value::Text("URL"))
+};
+
+pub const METADATA_PREFIX: Setting = Setting {
+    flags: &[Flag::global("Where a cloud store keeps the uploads' info [default: metadata/]")],
+    is_repeated: true,
+    apply: Some(|options, prefix| {
+        options.metadata_prefix = prefix.into();
+        Ok(())
+    }),
+    ..Setting::new("metadata_prefix", Value::Text("PREFIX"))
+};
+
+/// An error never quotes the URL, which may hold a secret.
+pub fn parse_endpoint(text: &str) -> Result<Url> {
+    let invalid = |why| {
+        Error::new(ErrorKind::Invalid, format!("bad endpoint: {why}"))
+            .with_hint("write it like http://127.0.0.1:9000")
+    };
+    let not_http = || invalid("it is not an http or https URL");
+    let url = Url::parse(text.trim()).map_err(|_| not_http())?;
+    if url.password().is_some() || url.query().is_some() {
+        return Err(invalid("secrets belong in the environment, not in the URL"));
+    }
+    if url.fragment().is_some() {
+        return Err(invalid("it has a #"));
+    }
+    if !matches!(url.scheme(), "http" | "https") {
+        return Err(not_http());
+    }
+    Ok(url)
+}
+
+/// An environment variable, unless it is empty.
+pub fn variable(name: &str) -> Option<String> {
+    let value = std::env::var(name).ok()?.trim().to_owned();
+    (!value.is_empty()).then_some(value)
+}
+
+/// The TLS library would go on without the file, and trust nobody.
+pub fn check_certificate_file() -> Result<()> {
+    let Some(path) = variable("SSL_CERT_FILE") else { return Ok(()) };
+    let unusable = |cause: Cause| {
+        Error::cannot(ErrorKind::Invalid, format!("use the CA bundle {path}"), cause)
+            .with_hint("SSL_CERT_FILE names a file of PEM certificates")
+    };
+    let pem = std::fs::read(&path).map_err(|error| unusable(Cause::from(&error)))?;
+    let first = CertificateDer::from_pem_slice(&pem);
+    first.map(drop).map_err(|_| unusable("it holds no certificate".into()))
+}

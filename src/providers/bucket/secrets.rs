@@ -1,0 +1,110 @@
+//! Quoting what a service or a credential process has said, less anything that could be a secret.
+
+use crate::lock::secrets::HIDDEN;
+
+const MAX_CHARS: usize = 400;
+/// Words are shorter than the first. Keys and tokens that have a digit are longer than the second.
+const LONGEST_WORD: usize = 39;
+const LONGEST_WORD_WITH_A_DIGIT: usize = 19;
+/// A word that follows one of these and a colon is hidden whatever it looks like.
+const LABELS: [&str; 6] = ["secret", "password", "token", "key", "signature", "authorization"];
+const SECRET_VARIABLES: [&str; 5] = [
+    "AWS_SECRET_ACCESS_KEY",
+    "AWS_SESSION_TOKEN",
+    "AWS_CONTAINER_AUTHORIZATION_TOKEN",
+    "AZURE_STORAGE_KEY",
+    "AZURE_CLIENT_SECRET",
+];
+
+/// `text` on one line, with each word hidden that could be a secret.
+pub fn without_secrets(text: &str) -> String {
+    let known: Vec<_> = SECRET_VARIABLES.into_iter().filter_map(super::variable).collect();
+    let mut words = Vec::new();
+    let mut previous = "";
+    let mut follows_a_label = false;
+    for word in text.split_whitespace() {
+        let is_known = known.iter().any(|secret| word.contains(secret));
+        let is_a_scheme = ["Basic", "Bearer"].contains(&word);
+        let is_secret = is_known || follows_a_label && !is_a_scheme || looks_secret(word);
+        words.push(if is_secret { HIDDEN } else { word });
+        follows_a_label = is_a_scheme || announces_a_secret(previous, word);
+        previous = word;
+    }
+    words.join(" ").chars().take(MAX_CHARS).collect()
+}
+
+/// As in `key:`, `key =` and `--key`.
+fn announces_a_secret(previous: &str, word: &str) -> bool {
+    match word.strip_suffix([':', '=']) {
+        Some("") => is_label(previous),
+        Some(name) => is_label(name),
+        None => word.starts_with("--") && is_label(word),
+    }
+}
+
+fn is_label(text: &str) -> bool {
+    let name = text.trim_end_matches(['"', '\'']).to_lowercase();
+    LABELS.iter().any(|label| name.ends_with(label))
+}
+
+fn looks_secret(word: &str) -> bool {
+    let assigns = word.contains('=') && word.trim_matches('\'') != "=";
+    let has_userinfo = word.contains("://") && word.contains('@');
+    let has_labelled_value =
+        word.match_indices(':').any(|(at, _)| is_label(&word[..at]) && at + 1 < word.len());
+    if assigns || has_userinfo {
+        return true;
+    }
+    // These name who was refused, and on what.
+    if word.trim_start_matches(['"', '\'', '(']).starts_with("arn:") {
+        return false;
+    }
+    has_labelled_value || word.split(|it: char| !is_in_tokens(it)).any(is_token)
+}
+
+fn is_in_tokens(character: char) -> bool {
+    character.is_ascii_alphanumeric() || "+/_-~%".contains(character)
+}
+
+fn is_token(run: &str) -> bool {
+    let has_a_digit = run.contains(|it: char| it.is_ascii_digit());
+    run.len() > if has_a_digit { LONGEST_WORD_WITH_A_DIGIT } else { LONGEST_WORD }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_names_a_right_or_a_cause_stays() {
+        for text in [
+            "User: arn:aws:sts::111122223333:assumed-role/sweep/i-0123456789abcdef0 is not authorized to perform: kms:GenerateDataKey on resource: arn:aws:kms:eu-west-1:111122223333:key/1234abcd-12ab-34cd-56ef-1234567890ab",
+            "The provided token has expired.",
+            "AADSTS700024: Client assertion is not within its valid time range.",
+            "Expected an '=' sign",
+            "Connection refused (os error 111)",
+        ] {
+            assert_eq!(without_secrets(text), text);
+        }
+    }
+
+    #[test]
+    fn what_could_be_a_secret_goes() {
+        for (text, secret) in [
+            ("bad key wJalrXUtnFEMI/K7MDENG/bPxRfiCYEXAMPLEKEY.", "wJalr"),
+            ("at https://a.example/b?sv=1&sig=short", "short"),
+            ("via https://user:hunter2@proxy", "hunter2"),
+            ("{\n\"SecretAccessKey\": \"short\"}", "short"),
+            ("{\"SessionToken\":\"short\"}", "short"),
+            ("sent Bearer short", "short"),
+            ("Authorization: Basic short", "short"),
+            ("aws_secret_access_key = short", "short"),
+            ("ran vault --password short", "short"),
+            ("got eyJhbGciOiJSUzI1NiIsInR5cCI6IkpXVCJ9.e30.c2ln", "eyJ"),
+        ] {
+            let quoted = without_secrets(text);
+            assert!(quoted.contains(HIDDEN) && !quoted.contains(secret), "{quoted}");
+        }
+        assert_eq!(without_secrets(&"é ".repeat(9999)).chars().count(), MAX_CHARS);
+    }
+}

@@ -1,0 +1,150 @@
+//! Taking, sharing and breaking a blob's lease.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use tokio::time::{Instant, sleep};
+
+use super::AzureStore;
+use super::blob::{LOCK, encode_roster};
+use super::sdk::{Declined, Expect};
+use crate::lock::{BlobState, Change, Now, Refusal, Roster, UploadId, name};
+use crate::providers::java::signals::ObjectStore;
+use crate::store::{Check, Error, ErrorKind, Outcome, Removal, Result, Tenure, granted};
+
+/// One renewal period, so that a live holder learns of the break before anybody else gets in.
+const BREAK_PERIOD: Duration = Duration::from_secs(10);
+const BREAK_POLL: Duration = Duration::from_millis(200);
+
+/// The service takes whole seconds, from 15 to 60.
+pub(super) fn lease_length(wanted: Duration) -> Duration {
+    Duration::from_secs(wanted.as_secs().clamp(15, 60))
+}
+
+impl AzureStore {
+    /// Leases the lock blob under the id `lease`, making it if need be. Returns the blob's ETag.
+    async fn lease_anew(&self, blob: &str, lease: &str) -> Outcome<String> {
+        let take = || self.container.lease(blob, lease, Some(self.profile.timing.lease), None);
+        let mut answer = take().await?;
+        if answer == Err(Declined::Missing) {
+            self.container.put(blob, LOCK.text, false).await?.ok();
+            answer = take().await?;
+        }
+        Ok(match answer {
+            Ok(etag) => Ok(etag),
+            Err(Declined::Conflict) => Err(Refusal::Held),
+            Err(Declined::Missing) => Err(Refusal::Busy),
+        })
+    }
+
+    pub(super) async fn acquire_lease(&self, id: &UploadId) -> Outcome<Box<dyn Tenure>> {
+        // Releasing deletes the blob, so one that is not a server's is never taken.
+        if self.read(&name::lock(id)).await?.is_some_and(|found| found.is_obstacle()) {
+            return Ok(Err(Refusal::Held));
+        }
+        let blob = self.blob_name(&name::lock(id));
+        let lease = self.clock.node().uuid().to_string();
+        granted!(self.lease_anew(&blob, &lease).await?);
+        Ok(Ok(Box::new(BlobTenure { store: self.clone(), blob, lease })))
+    }
+
+    /// The owners are recorded first, and only then is the lease given its length: one without
+    /// end and without a record could never be told from a server's, nor ended.
+    pub(super) async fn amend(&self, id: &UploadId, change: &Change) -> Outcome {
+        let blob = self.blob_name(&name::lock(id));
+        let found = self.read(&name::lock(id)).await?;
+        let is_obstacle = found.as_ref().is_some_and(|found| found.is_obstacle());
+        let timing = &self.profile.timing;
+        let now = Now { earliest: self.clock.earliest(), latest: self.clock.latest() };
+        let (next, etag) = match found.as_ref().and_then(|it| Some((it.roster()?, &it.version))) {
+            Some((roster, etag)) => {
+                (granted!(roster.apply(change, now, &timing.policy())), etag.clone())
+            }
+            None if !matches!(change, Change::Join(_)) => return Ok(Err(Refusal::NotOurs)),
+            None if is_obstacle => return Ok(Err(Refusal::Held)),
+            None => {
+                // The owner may be refused, so that is settled before a lease is taken.
+                let roster = Roster::new(self.clock.node().uuid().to_string());
+                let first = granted!(roster.apply(change, now, &timing.policy()));
+                let etag = granted!(self.lease_anew(&blob, first.lease_id()).await?);
+                (first, etag)
+            }
+        };
+        let expect = Expect { lease: Some(next.lease_id()), etag: Some(&etag) };
+
+        if next.owners().is_empty() {
+            return Ok(match self.container.delete(&blob, expect).await? {
+                Ok(()) | Err(Declined::Missing) => Ok(()),
+                Err(Declined::Conflict) => Err(Refusal::Busy),
+            });
+        }
+        let Ok(etag) = self.container.set_roster(&blob, encode_roster(&next), expect).await? else {
+            return Ok(Err(Refusal::Busy));
+        };
+        let is_durable = next.owners().iter().any(|owner| owner.durable_until > Some(now.earliest));
+        // It must cover the owner who counts on it longest, whose lease may be longer than ours.
+        let needed =
+            next.expires_at().map_or(timing.lease, |end| end.since(now.earliest).max(timing.lease));
+        let length = (!is_durable).then(|| lease_length(needed + Duration::from_millis(999)));
+        // The ETag keeps us from shortening a lease that a durable hold has just joined.
+        let leased = self.container.lease(&blob, next.lease_id(), length, Some(&etag)).await?;
+        let has_left = matches!(change, Change::Detach(_) | Change::End(_));
+        Ok(if leased.is_ok() || has_left { Ok(()) } else { Err(Refusal::Busy) })
+    }
+
+    /// A sweep is safe because the service will not delete a leased blob.
+    pub(super) async fn lease_check(&self) -> Result<Check> {
+        const NAME: &str = "blob-lease";
+        let blob = self.blob_name(&name::lock(&name::scratch_id(self.clock.node().uuid())));
+        let fail =
+            |finding| Check::fail(NAME, finding, "use a service with Azure's lease semantics");
+        let lease = self.clock.node().uuid().to_string();
+        if self.lease_anew(&blob, &lease).await?.is_err() {
+            return Ok(fail("a new blob could not be leased"));
+        }
+        let intruder = self.container.delete(&blob, Expect::default()).await;
+        self.container.delete(&blob, Expect { lease: Some(&lease), etag: None }).await?.ok();
+        Ok(match intruder? {
+            Err(Declined::Conflict) => {
+                Check::pass(NAME, "a leased blob cannot be deleted without its lease id")
+            }
+            _ => fail("a leased blob was deleted without its lease id"),
+        })
+    }
+
+    /// Breaks the lease and waits until it is broken. The blob stays: a server notices a break at
+    /// its next renewal, but a deleted blob only after 28 s.
+    pub(super) async fn break_lease(&self, blob: &str) -> Result<Removal> {
+        if self.container.break_lease(blob, BREAK_PERIOD).await?.is_err() {
+            return Ok(Removal::Gone);
+        }
+        let deadline = Instant::now() + BREAK_PERIOD * 2;
+        while Instant::now() < deadline {
+            let found = self.container.properties(blob, None).await?;
+            if !found.is_ok_and(|blob| blob.state == Some(BlobState::Breaking)) {
+                return Ok(Removal::Removed);
+            }
+            sleep(BREAK_POLL).await;
+        }
+        let message = format!("the lease of {blob} is still being broken");
+        Err(Error::new(ErrorKind::Unavailable, message))
+    }
+}
+
+struct BlobTenure {
+    store: AzureStore,
+    blob: String,
+    lease: String,
+}
+
+#[async_trait]
+impl Tenure for BlobTenure {
+    async fn renew(&mut self) -> Outcome {
+        Ok(self.store.container.renew(&self.blob, &self.lease).await?.map_err(|_| Refusal::NotOurs))
+    }
+
+    async fn release(&mut self) -> Outcome {
+        let expect = Expect { lease: Some(&self.lease), etag: None };
+        Ok(self.store.container.delete(&self.blob, expect).await?.map_err(|_| Refusal::NotOurs))
+    }
+}

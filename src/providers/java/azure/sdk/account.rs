@@ -1,0 +1,126 @@
+//! Finding the account, its address and its credentials. The SDK's errors are dropped here, since
+//! they quote the secret.
+
+use std::sync::Arc;
+
+use azure_storage::{CloudLocation, ConnectionString, EndpointProtocol, StorageCredentials};
+
+use super::identity::Identity;
+use crate::providers::bucket::variable;
+use crate::store::{Error, ErrorKind, Options, Result};
+
+pub(super) const CREDENTIALS_HINT: &str = "set AZURE_STORAGE_CONNECTION_STRING, or AZURE_STORAGE_ACCOUNT with AZURE_STORAGE_KEY or AZURE_STORAGE_SAS_TOKEN";
+
+pub(super) struct Account {
+    name: String,
+    uri: String,
+    pub credentials: StorageCredentials,
+    /// Where they come from, as in "the workload identity".
+    pub source: &'static str,
+}
+
+impl Account {
+    pub fn find(options: &Options, http: &reqwest::Client) -> Result<Self> {
+        let text = variable("AZURE_STORAGE_CONNECTION_STRING");
+        let Ok(connection) = text.as_deref().map(ConnectionString::new).transpose() else {
+            return Err(invalid("AZURE_STORAGE_CONNECTION_STRING is not a connection string"));
+        };
+        if let Some(wanted) = &options.account {
+            check_secret_belongs_to(wanted, connection.as_ref())?;
+        }
+        let mut account = match connection {
+            Some(connection) => Self::from_connection(&connection)?,
+            None => Self::from_variables(options, http)?,
+        };
+        if let Some(endpoint) = &options.endpoint {
+            account.uri = endpoint.to_string();
+        }
+        Ok(account)
+    }
+
+    fn from_connection(given: &ConnectionString) -> Result<Self> {
+        let source = "AZURE_STORAGE_CONNECTION_STRING";
+        if given.use_development_storage == Some(true) {
+            let name = azure_storage::EMULATOR_ACCOUNT.to_owned();
+            let uri = format!("http://127.0.0.1:10000/{name}");
+            return Ok(Self { name, uri, credentials: StorageCredentials::emulator(), source });
+        }
+        let name = given.account_name.unwrap_or_default().to_owned();
+        let scheme = given.default_endpoints_protocol.as_ref().unwrap_or(&EndpointProtocol::Https);
+        let suffix = given.endpoint_suffix.unwrap_or("core.windows.net");
+        let uri =
+            given.blob_endpoint.map_or(format!("{scheme}://{name}.blob.{suffix}"), Into::into);
+        Ok(Self { name, uri, credentials: usable(given.storage_credentials())?, source })
+    }
+
+    fn from_variables(options: &Options, http: &reqwest::Client) -> Result<Self> {
+        let name = options.account.clone().or_else(|| variable("AZURE_STORAGE_ACCOUNT"));
+        let name = name.ok_or_else(|| invalid("no Azure storage account is set"))?;
+        let (credentials, source) = if let Some(key) = variable("AZURE_STORAGE_KEY") {
+            (StorageCredentials::access_key(name.clone(), key), "AZURE_STORAGE_KEY")
+        } else if let Some(token) = variable("AZURE_STORAGE_SAS_TOKEN") {
+            (usable(StorageCredentials::sas_token(token))?, "AZURE_STORAGE_SAS_TOKEN")
+        } else {
+            let identity = Arc::new(Identity::from_variables(http, options.timeout)?);
+            let source = identity.source;
+            (StorageCredentials::token_credential(identity), source)
+        };
+        Ok(Self { uri: format!("https://{name}.blob.core.windows.net"), name, credentials, source })
+    }
+
+    /// Whether no path can be added to it, as when `http://` is left out before `host:port`.
+    pub fn has_opaque_uri(&self) -> bool {
+        url::Url::parse(&self.uri).is_ok_and(|uri| uri.cannot_be_a_base())
+    }
+
+    pub fn location(&self) -> CloudLocation {
+        let uri = self.uri.trim_end_matches('/').into();
+        CloudLocation::Custom { account: self.name.clone(), uri }
+    }
+}
+
+/// A key, a SAS or a connection string is for one account. An identity can have rights in many.
+fn check_secret_belongs_to(wanted: &str, connection: Option<&ConnectionString>) -> Result<()> {
+    let key_variable = ["AZURE_STORAGE_KEY", "AZURE_STORAGE_SAS_TOKEN"]
+        .into_iter()
+        .find(|name| variable(name).is_some());
+    let (secret, owner) = match (connection, key_variable, variable("AZURE_STORAGE_ACCOUNT")) {
+        (Some(connection), ..) => ("AZURE_STORAGE_CONNECTION_STRING", account_of(connection)),
+        (None, Some(secret), Some(owner)) => (secret, Some(owner)),
+        _ => return Ok(()),
+    };
+    let (conflict, remedy) = match owner {
+        Some(owner) if owner.eq_ignore_ascii_case(wanted) => return Ok(()),
+        Some(owner) => {
+            (format!("is for the account {owner}"), "set it to that of the store's account")
+        }
+        None => ("does not say which account it is for".into(), "add AccountName to it"),
+    };
+    let why = format!("the store is in the Azure account {wanted}, but {secret} {conflict}");
+    Err(Error::new(ErrorKind::Invalid, why).with_hint(format!("unset {secret}, or {remedy}")))
+}
+
+/// A connection string with a SAS often names its account only in its endpoint.
+fn account_of(connection: &ConnectionString) -> Option<String> {
+    if connection.use_development_storage == Some(true) {
+        return Some(azure_storage::EMULATOR_ACCOUNT.into());
+    }
+    if let Some(name) = connection.account_name {
+        return Some(name.into());
+    }
+    let endpoint = url::Url::parse(connection.blob_endpoint?).ok()?;
+    let name = match endpoint.domain().filter(|domain| domain.contains(".blob.")) {
+        Some(domain) => domain.split('.').next(),
+        // An emulator has the account in the path.
+        None => endpoint.path_segments()?.next(),
+    };
+    name.filter(|name| !name.is_empty()).map(Into::into)
+}
+
+fn usable<T>(credentials: azure_core::Result<T>) -> Result<T> {
+    credentials.map_err(|_| invalid("the Azure credentials hold no usable key or token"))
+}
+
+fn invalid(why: &str) -> Error {
+    Error::new(ErrorKind::Invalid, why).with_hint(CREDENTIALS_HINT)
+}

@@ -1,0 +1,244 @@
+//! The only folder that knows the Azure SDK, which is frozen and will one day be replaced.
+//!
+//! The SDK builds, signs and retries requests. Replies are read here: its own parser fails a
+//! whole listing on an access tier that it does not know, and alters names.
+
+mod account;
+mod failure;
+mod identity;
+mod machine_identity;
+mod reply;
+mod token_source;
+mod token_transport;
+
+use std::num::NonZeroU32;
+use std::sync::Arc;
+use std::time::Duration;
+
+use azure_core::request_options::{IfMatchCondition, LeaseDuration, LeaseId, Metadata};
+use azure_core::{ClientOptions, Context, ExponentialRetryOptions, RetryOptions, TransportOptions};
+use azure_storage_blobs::prelude::{ClientBuilder, ContainerClient};
+use bytes::Bytes;
+use futures::StreamExt;
+
+use self::account::Account;
+use self::reply::{Reply, ReplyReader, ReplySlot};
+use super::blob::{Blob, ROSTER_KEY};
+use crate::error::Cause;
+use crate::providers::bucket;
+use crate::store::{Error, ErrorKind, Options, Result, StoreClock};
+
+const RETRIES: u32 = 2;
+const PAGE_SIZE: NonZeroU32 = NonZeroU32::new(2000).unwrap();
+
+/// The service's answer, unless it failed.
+pub(super) type Answer<T = ()> = Result<Result<T, Declined>>;
+
+/// A request that the blob's state does not allow.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Declined {
+    Missing,
+    /// It exists already, its ETag is another, or its lease is not as the request assumed.
+    Conflict,
+}
+
+/// What a change requires of the blob.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Expect<'a> {
+    pub lease: Option<&'a str>,
+    pub etag: Option<&'a str>,
+}
+
+pub(super) struct Container {
+    client: ContainerClient,
+    /// For a request that must not be sent twice.
+    without_retries: ContainerClient,
+    timeout: Duration,
+    has_opaque_uri: bool,
+    /// Where its credentials come from, as in "the workload identity".
+    pub source: &'static str,
+}
+
+/// Applies an optional argument to one of the SDK's request builders.
+macro_rules! set {
+    ($request:ident . $method:ident ($value:expr)) => {
+        if let Some(value) = $value {
+            $request = $request.$method(value);
+        }
+    };
+}
+
+impl Container {
+    pub fn connect(name: &str, options: &Options, clock: StoreClock) -> Result<Self> {
+        bucket::check_certificate_file()?;
+        // The SDK's own client opens a connection for each request, and has no timeout.
+        let http = reqwest::Client::builder()
+            .timeout(options.timeout)
+            .redirect(reqwest::redirect::Policy::none())
+            .build()
+            .map_err(|error| Error::new(ErrorKind::Other, Cause::innermost(&error).to_string()))?;
+        let account = Account::find(options, &http)?;
+        tracing::debug!("Azure credentials: {}", account.source);
+        let retries = ExponentialRetryOptions::default()
+            .max_retries(RETRIES)
+            .initial_delay(Duration::from_millis(100));
+        let client = |retry| {
+            let mut options =
+                ClientOptions::new(TransportOptions::new(Arc::new(http.clone()))).retry(retry);
+            options.per_retry_policies_mut().push(Arc::new(ReplyReader(clock.clone())));
+            let builder =
+                ClientBuilder::with_location(account.location(), account.credentials.clone());
+            builder.client_options(options).container_client(name)
+        };
+        Ok(Self {
+            client: client(RetryOptions::exponential(retries)),
+            without_retries: client(RetryOptions::none()),
+            timeout: options.timeout,
+            has_opaque_uri: account.has_opaque_uri(),
+            source: account.source,
+        })
+    }
+
+    /// Sends a request, and returns the reply that [`ReplyReader`] kept of it.
+    async fn call<T, F>(
+        &self,
+        action: &str,
+        name: &str,
+        send: impl FnOnce(Context) -> F,
+    ) -> Answer<Reply>
+    where
+        F: IntoFuture<Output = azure_core::Result<T>>,
+    {
+        let action = format!("{action} az://{}/{name}", self.client.container_name());
+        tracing::debug!("{action}");
+
+        let slot = ReplySlot::default();
+        let mut context = Context::new();
+        context.insert(slot.clone());
+        // This also bounds a Retry-After header, and the fetching of a token.
+        let limit = self.timeout * (RETRIES + 2) + Duration::from_secs(2);
+        let sent = tokio::time::timeout(limit, send(context)).await;
+        match (sent, slot.lock().take()) {
+            (Ok(_), Some(reply)) if reply.is_success() => Ok(Ok(reply)),
+            (_, Some(reply)) if !reply.is_success() => self.refusal(&action, &reply).map(Err),
+            (Ok(Err(error)), None) => Err(self.unanswered(&action, &error)),
+            _ => Err(Error::cannot(ErrorKind::Unavailable, action, Cause::timeout(self.timeout))),
+        }
+    }
+
+    /// One page of the listing, as XML.
+    pub async fn list(&self, prefix: &str, marker: Option<String>) -> Result<Bytes> {
+        self.list_up_to(PAGE_SIZE, prefix, marker).await
+    }
+
+    /// The cheapest request that needs no right but to list. Its reply tells the time.
+    pub async fn ping(&self, prefix: &str) -> Result<()> {
+        self.list_up_to(NonZeroU32::MIN, prefix, None).await.map(drop)
+    }
+
+    async fn list_up_to(
+        &self,
+        count: NonZeroU32,
+        prefix: &str,
+        marker: Option<String>,
+    ) -> Result<Bytes> {
+        let listing = self.client.list_blobs().prefix(prefix.to_owned());
+        let mut request = listing.include_metadata(true).max_results(count);
+        set!(request.marker(marker));
+        let send = |context| async move {
+            request.context(context).into_stream().next().await.transpose()
+        };
+        Ok(self.call("list", prefix, send).await?.map(|reply| reply.body).unwrap_or_default())
+    }
+
+    /// With a lease id, it is declined unless that is the blob's current lease.
+    pub async fn properties(&self, name: &str, lease: Option<&str>) -> Answer<Blob> {
+        let mut request = self.client.blob_client(name).get_properties();
+        set!(request.lease_id(lease.map(lease_id).transpose()?));
+        let answer = self.call("read", name, |context| request.context(context)).await?;
+        Ok(answer.map(|reply| Blob::from_headers(name, |header| reply.header(header))))
+    }
+
+    /// The first 16 MiB of a blob that is not empty.
+    pub async fn content(&self, name: &str) -> Answer<Bytes> {
+        let request = self.client.blob_client(name).get().chunk_size(16_u64 << 20);
+        let send = |context| async move {
+            request.context(context).into_stream().next().await.transpose()
+        };
+        Ok(self.call("read", name, send).await?.map(|reply| reply.body))
+    }
+
+    pub async fn put(&self, name: &str, body: &'static str, overwrite: bool) -> Answer {
+        let mut request = self.client.blob_client(name).put_block_blob(body);
+        set!(request.if_match((!overwrite).then(|| IfMatchCondition::NotMatch("*".into()))));
+        let answer = self.call("write", name, |context| request.context(context)).await?;
+        Ok(answer.map(drop))
+    }
+
+    /// Takes the lease `lease`, or changes its length if the blob has it already. Without a
+    /// length it never ends. Returns the blob's ETag.
+    pub async fn lease(
+        &self,
+        name: &str,
+        lease: &str,
+        length: Option<Duration>,
+        etag: Option<&str>,
+    ) -> Answer<String> {
+        let length = length.map_or(LeaseDuration::Infinite, LeaseDuration::from);
+        let mut request =
+            self.client.blob_client(name).acquire_lease(length).proposed_lease_id(lease_id(lease)?);
+        set!(request.if_match(etag.map(matching)));
+        let answer = self.call("lease", name, |context| request.context(context)).await?;
+        Ok(answer.map(Reply::etag))
+    }
+
+    pub async fn renew(&self, name: &str, lease: &str) -> Answer {
+        let request = self.client.blob_client(name).blob_lease_client(lease_id(lease)?).renew();
+        let answer =
+            self.call("renew the lease of", name, |context| request.context(context)).await?;
+        Ok(answer.map(drop))
+    }
+
+    /// A second copy could arrive just after a newcomer got the lease.
+    pub async fn break_lease(&self, name: &str, period: Duration) -> Answer {
+        let request =
+            self.without_retries.blob_client(name).break_lease().lease_break_period(period);
+        let answer =
+            self.call("break the lease of", name, |context| request.context(context)).await?;
+        Ok(answer.map(drop))
+    }
+
+    /// Returns the blob's new ETag.
+    pub async fn set_roster(
+        &self,
+        name: &str,
+        encoded: String,
+        expect: Expect<'_>,
+    ) -> Answer<String> {
+        let mut metadata = Metadata::new();
+        metadata.insert(ROSTER_KEY, encoded);
+        let mut request = self.client.blob_client(name).set_metadata().metadata(metadata);
+        set!(request.lease_id(expect.lease.map(lease_id).transpose()?));
+        set!(request.if_match(expect.etag.map(matching)));
+        let answer =
+            self.call("write the metadata of", name, |context| request.context(context)).await?;
+        Ok(answer.map(Reply::etag))
+    }
+
+    /// Without a lease id, the service declines to delete a blob that is leased.
+    pub async fn delete(&self, name: &str, expect: Expect<'_>) -> Answer {
+        let mut request = self.client.blob_client(name).delete();
+        set!(request.lease_id(expect.lease.map(lease_id).transpose()?));
+        set!(request.if_match(expect.etag.map(matching)));
+        let answer = self.call("delete", name, |context| request.context(context)).await?;
+        Ok(answer.map(drop))
+    }
+}
+
+fn matching(etag: &str) -> IfMatchCondition {
+    IfMatchCondition::Match(format!("\"{etag}\""))
+}
+
+fn lease_id(text: &str) -> Result<LeaseId> {
+    text.parse().map_err(|_| Error::new(ErrorKind::Invalid, "an Azure lease id must be a UUID"))
+}

@@ -1,0 +1,196 @@
+//! Which Entra identity the environment names.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use azure_identity::{
+    AzureCliCredential, ClientAssertion, ClientAssertionCredential,
+    ClientAssertionCredentialOptions, ClientSecretCredential, ClientSecretCredentialOptions,
+    ManagedIdentityCredential, ManagedIdentityCredentialOptions, UserAssignedId,
+};
+use identity_core::credentials::{Secret, TokenCredential};
+use identity_core::error::ErrorKind as SdkErrorKind;
+use identity_core::http::{ClientMethodOptions, HttpClient};
+
+use super::machine_identity::MachineIdentity;
+use super::token_transport::{self, client_options};
+use crate::error::Cause;
+use crate::providers::bucket::variable;
+use crate::store::{Error, ErrorKind, Result};
+
+pub(super) type TokenSource = dyn TokenCredential;
+
+/// A virtual machine's token may take as long as this many requests to the store.
+const REQUESTS_PER_TOKEN: u32 = 3;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Kind {
+    Workload,
+    ClientSecret,
+    Managed,
+    /// The identity that `AZURE_CLIENT_ID` names, on what may be a virtual machine.
+    NamedOnMachine,
+    Cli,
+    MachineOrCli,
+}
+
+/// The identity's name for people, and its tokens.
+pub(super) fn from_variables(
+    http: &reqwest::Client,
+    request_timeout: Duration,
+) -> Result<(&'static str, Arc<TokenSource>)> {
+    let http = token_transport::sender(http);
+    let time_for_a_token = request_timeout * REQUESTS_PER_TOKEN;
+    let (name, source) = match kind(variable)? {
+        Kind::Workload => ("the workload identity", workload(http)),
+        Kind::ClientSecret => ("AZURE_CLIENT_SECRET", client_secret(http)),
+        Kind::Managed => ("the managed identity", managed(variable("AZURE_CLIENT_ID"), http)),
+        Kind::NamedOnMachine => {
+            ("the managed identity in AZURE_CLIENT_ID", machine(http, None, time_for_a_token))
+        }
+        Kind::Cli => ("az login", cli()),
+        Kind::MachineOrCli => (
+            "the managed identity, or else az login",
+            cli().and_then(|cli| machine(http, Some(cli), time_for_a_token)),
+        ),
+    };
+    let unusable = |error| {
+        Error::cannot(ErrorKind::Invalid, format!("use {name}"), Cause::innermost(&error))
+            .with_hint("check AZURE_TENANT_ID, AZURE_CLIENT_ID and AZURE_AUTHORITY_HOST")
+    };
+    Ok((name, source.map_err(unusable)?))
+}
+
+fn kind(variable: impl Fn(&str) -> Option<String>) -> Result<Kind> {
+    let demanded =
+        variable("AZURE_CREDENTIAL_KIND").map(|kind| kind.replace(' ', "").to_lowercase());
+    let is_set = |name| variable(name).is_some();
+    let names_an_application = is_set("AZURE_TENANT_ID") && is_set("AZURE_CLIENT_ID");
+    let has_assertion = is_set("AZURE_FEDERATED_TOKEN_FILE") || is_set("AZURE_FEDERATED_TOKEN");
+    let names_an_identity = is_set("AZURE_CLIENT_ID");
+    // The SDK cannot use the managed identities of Azure Arc and Cloud Shell.
+    let has_unsupported_identity = if is_set("IDENTITY_ENDPOINT") {
+        is_set("IMDS_ENDPOINT") && !is_set("IDENTITY_HEADER")
+    } else {
+        is_set("MSI_ENDPOINT")
+    };
+    Ok(match demanded.as_deref() {
+        Some("workloadidentity") => Kind::Workload,
+        Some("environment") if has_assertion => Kind::Workload,
+        Some("clientsecret" | "environment") => Kind::ClientSecret,
+        Some("virtualmachine" | "appservice") => Kind::Managed,
+        Some("azurecli") => Kind::Cli,
+        Some(_) => {
+            return Err(Error::new(ErrorKind::Invalid, "AZURE_CREDENTIAL_KIND names no identity").with_hint(
+                "unset it, or use workloadidentity, clientsecret, virtualmachine, appservice or azurecli",
+            ));
+        }
+        None if names_an_application && has_assertion => Kind::Workload,
+        None if names_an_application && is_set("AZURE_CLIENT_SECRET") => Kind::ClientSecret,
+        None if has_unsupported_identity && !names_an_identity => Kind::Cli,
+        None if has_unsupported_identity || is_set("IDENTITY_ENDPOINT") => Kind::Managed,
+        None if names_an_identity => Kind::NamedOnMachine,
+        None => Kind::MachineOrCli,
+    })
+}
+
+fn required(name: &str) -> identity_core::Result<String> {
+    variable(name).ok_or_else(|| failure(format!("{name} is not set")))
+}
+
+pub(super) fn failure(message: String) -> identity_core::Error {
+    identity_core::Error::with_message(SdkErrorKind::Credential, message)
+}
+
+fn workload(http: Arc<dyn HttpClient>) -> identity_core::Result<Arc<TokenSource>> {
+    let assertion = match variable("AZURE_FEDERATED_TOKEN") {
+        Some(token) => Assertion::Fixed(token.into()),
+        None => Assertion::File(required("AZURE_FEDERATED_TOKEN_FILE")?.into()),
+    };
+    let tenant = required("AZURE_TENANT_ID")?;
+    let client = required("AZURE_CLIENT_ID")?;
+    let options = ClientAssertionCredentialOptions { client_options: client_options(http) };
+    Ok(ClientAssertionCredential::new(tenant, client, assertion, Some(options))?)
+}
+
+fn client_secret(http: Arc<dyn HttpClient>) -> identity_core::Result<Arc<TokenSource>> {
+    let tenant = required("AZURE_TENANT_ID")?;
+    let client = required("AZURE_CLIENT_ID")?;
+    let secret = required("AZURE_CLIENT_SECRET")?.into();
+    let options = ClientSecretCredentialOptions { client_options: client_options(http) };
+    Ok(ClientSecretCredential::new(&tenant, client, secret, Some(options))?)
+}
+
+/// With a client id it is a user-assigned identity, and without one the system-assigned.
+pub(super) fn managed(
+    client_id: Option<String>,
+    http: Arc<dyn HttpClient>,
+) -> identity_core::Result<Arc<TokenSource>> {
+    let user_assigned_id = client_id.map(UserAssignedId::ClientId);
+    let options =
+        ManagedIdentityCredentialOptions { user_assigned_id, client_options: client_options(http) };
+    Ok(ManagedIdentityCredential::new(Some(options))?)
+}
+
+fn cli() -> identity_core::Result<Arc<TokenSource>> {
+    Ok(AzureCliCredential::new(None)?)
+}
+
+fn machine(
+    http: Arc<dyn HttpClient>,
+    fallback: Option<Arc<TokenSource>>,
+    time_for_a_token: Duration,
+) -> identity_core::Result<Arc<TokenSource>> {
+    let managed = managed(variable("AZURE_CLIENT_ID"), http.clone())?;
+    Ok(Arc::new(MachineIdentity::new(http, managed, fallback, time_for_a_token)))
+}
+
+/// What a workload identity proves itself with.
+#[derive(Debug)]
+enum Assertion {
+    Fixed(Secret),
+    /// Kubernetes replaces it every hour.
+    File(PathBuf),
+}
+
+#[async_trait]
+impl ClientAssertion for Assertion {
+    async fn secret(&self, _: Option<ClientMethodOptions<'_>>) -> identity_core::Result<String> {
+        let path = match self {
+            Self::Fixed(token) => return Ok(token.secret().into()),
+            Self::File(path) => path,
+        };
+        match std::fs::read_to_string(path) {
+            Ok(token) => Ok(token.trim().into()),
+            Err(error) => {
+                Err(failure(format!("AZURE_FEDERATED_TOKEN_FILE is unreadable: {error}")))
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn az_login_never_stands_in_for_an_identity_that_is_named() {
+        let kind_with =
+            |set: &[&str]| kind(|name| set.contains(&name).then(|| "dummy".into())).unwrap();
+        let virtual_machine = [].as_slice();
+        let arc = ["IDENTITY_ENDPOINT", "IMDS_ENDPOINT"].as_slice();
+        let cloud_shell = ["MSI_ENDPOINT"].as_slice();
+        let app_service = ["IDENTITY_ENDPOINT", "IDENTITY_HEADER", "MSI_ENDPOINT"].as_slice();
+        for (place, unnamed, named) in [
+            (virtual_machine, Kind::MachineOrCli, Kind::NamedOnMachine),
+            (arc, Kind::Cli, Kind::Managed),
+            (cloud_shell, Kind::Cli, Kind::Managed),
+            (app_service, Kind::Managed, Kind::Managed),
+        ] {
+            assert_eq!(kind_with(place), unnamed, "{place:?}");
+            assert_eq!(kind_with(&[place, &["AZURE_CLIENT_ID"]].concat()), named, "{place:?}");
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! The `<id>.mutex` folder that guards every change of a lease.
+//!
+//! A server that finds it busy skips a renewal, refuses a PATCH or leaks its lease. So it is taken
+//! only once a read without it has shown that there is something to do, and only inside one
+//! blocking call, where neither a full pipe nor a dropped future can leave it held.
+
+use std::io;
+use std::time::{Duration, Instant};
+
+use super::layout::Locks;
+use crate::lock::{UploadId, name};
+use crate::store::Removal;
+use crate::sys::{self, found};
+
+pub(super) struct Mutex<'a> {
+    locks: &'a Locks,
+    name: String,
+    taken: Instant,
+}
+
+impl<'a> Mutex<'a> {
+    /// `None` if it is busy.
+    pub fn try_take(locks: &'a Locks, id: &UploadId) -> io::Result<Option<Self>> {
+        let name = name::mutex(id);
+        let taken = Instant::now();
+        let created = sys::unless_taken(locks.folder.create_marker_folder(&name))?;
+        Ok(created.map(|()| Self { locks, name, taken }))
+    }
+
+    /// Like [`Mutex::try_take`], but breaks a mutex whose taker must be dead.
+    pub fn take_or_break(locks: &'a Locks, id: &UploadId) -> io::Result<Option<Self>> {
+        if let Some(mutex) = Self::try_take(locks, id)? {
+            return Ok(Some(mutex));
+        }
+        let name = name::mutex(id);
+        if let Some(stat) = found(locks.folder.stat(&name))? {
+            let policy = locks.layout.profile.policy();
+            if !policy.is_abandoned(stat.modified, locks.layout.clock.earliest()) {
+                return Ok(None);
+            }
+            remove_abandoned(locks, id, &stat.version())?;
+        }
+        Self::try_take(locks, id)
+    }
+
+    /// Whether there is still time for a change before a server may break the mutex.
+    pub fn is_safe(&self) -> bool {
+        self.taken.elapsed() < self.life() / 2
+    }
+
+    fn life(&self) -> Duration {
+        self.locks.layout.profile.timing.grace
+    }
+}
+
+impl Drop for Mutex<'_> {
+    fn drop(&mut self) {
+        // After its life the folder may be a server's new mutex. If it is still ours, or cannot
+        // be removed, the next server to come breaks it.
+        if self.taken.elapsed() < self.life().mul_f64(0.9) {
+            self.locks.folder.rmdir(&self.name).ok();
+        }
+    }
+}
+
+/// Removes a mutex if it is still the `version` that was found abandoned.
+///
+/// A server may break the mutex and take a new one just after our check. So the folder is renamed
+/// first, and is put back if it turns out to be the new one.
+pub(super) fn remove_abandoned(locks: &Locks, id: &UploadId, version: &str) -> io::Result<Removal> {
+    let folder = &locks.folder;
+    let name = name::mutex(id);
+    let Some(claim) = found(folder.claim(&name))? else { return Ok(Removal::Gone) };
+    let Some(_claim) = claim else { return Ok(Removal::Busy) };
+    let Some(current) = found(folder.stat(&name))? else { return Ok(Removal::Gone) };
+    if current.version() != version {
+        return Ok(Removal::Changed);
+    }
+    let aside = name::scratch_folder(locks.layout.clock.node().uuid());
+    if found(folder.rename(&name, &aside))?.is_none() {
+        return Ok(Removal::Gone);
+    }
+    let is_new = found(folder.stat(&aside))?.is_some_and(|moved| moved.version() != version);
+    if is_new && sys::unless_taken(folder.rename_unless_taken(&aside, &name))?.is_some() {
+        return Ok(Removal::Changed);
+    }
+    found(folder.rmdir(&aside))?;
+    Ok(Removal::Removed)
+}

@@ -1,0 +1,69 @@
+//! Whether the file system does what the servers' locks rest on.
+
+use std::io;
+
+use super::kernel::{self, Taker};
+use super::layout::Locks;
+use super::mutex::Mutex;
+use crate::lock::{Refusal, UploadId};
+use crate::store::Check;
+use crate::sys::{self, found};
+
+const RACERS: usize = 4;
+const ROUNDS: usize = 25;
+
+pub(super) fn exclusion(locks: &Locks, scratch: &UploadId) -> io::Result<Vec<Check>> {
+    Ok(vec![mkdir(locks, scratch)?, rename(locks, scratch)?, fcntl(locks, scratch)?])
+}
+
+fn mkdir(locks: &Locks, scratch: &UploadId) -> io::Result<Check> {
+    const NAME: &str = "mkdir-exclusion";
+    for _ in 0..ROUNDS {
+        let start = std::sync::Barrier::new(RACERS);
+        let race = || {
+            start.wait();
+            Mutex::try_take(locks, scratch)
+        };
+        let taken: io::Result<Vec<_>> = std::thread::scope(|scope| {
+            let racers: Vec<_> = (0..RACERS).map(|_| scope.spawn(race)).collect();
+            racers.into_iter().filter_map(|racer| racer.join().ok()).collect()
+        });
+        let winners = taken?.iter().flatten().count();
+        if winners != 1 {
+            let finding =
+                format!("{winners} of {RACERS} racing mkdirs won, so lease folders exclude nobody");
+            return Ok(Check::fail(NAME, finding, "move the store to a POSIX file system"));
+        }
+    }
+    let finding =
+        format!("each race of {RACERS} mkdirs on this host had one winner, in {ROUNDS} rounds");
+    Ok(Check::pass(NAME, finding))
+}
+
+fn rename(locks: &Locks, scratch: &UploadId) -> io::Result<Check> {
+    const NAME: &str = "rename";
+    let fix = "move the store to a POSIX file system";
+    Ok(match sys::try_on_scratch(&locks.folder, scratch, sys::replace)? {
+        Ok(()) => Check::pass(NAME, "a rename replaces a file, as a lease's renewal needs"),
+        Err(cause) => Check::fail(
+            NAME,
+            format!("a rename cannot replace a file, so no lease can be renewed: {cause}"),
+            fix,
+        ),
+    })
+}
+
+fn fcntl(locks: &Locks, scratch: &UploadId) -> io::Result<Check> {
+    const NAME: &str = "fcntl-exclusion";
+    let take = || kernel::acquire(locks, scratch, Taker::Server);
+    // The first lock is kept while the second is tried.
+    let is_exclusive =
+        take().and_then(|first| Ok(take()?.err() == Some(Refusal::Held) && first.is_ok()));
+    found(locks.folder.unlink(scratch.as_str()))?;
+    let finding = match is_exclusive {
+        Ok(true) => return Ok(Check::pass(NAME, "a second kernel lock on this host is refused")),
+        Ok(false) => "two kernel locks were granted at once, so 1.x servers exclude nobody".into(),
+        Err(cause) => format!("a kernel lock cannot be taken: {cause}"),
+    };
+    Ok(Check::fail(NAME, finding, "use lease folders (2.x), or a mount with POSIX locks"))
+}

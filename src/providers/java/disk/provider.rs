@@ -1,0 +1,90 @@
+//! The registry's entry for tus-java-server on disk.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use super::DiskStore;
+use crate::lock::name::LEASE_FILE;
+use crate::lock::{Artifact, Kind, Mechanism};
+use crate::providers::java;
+use crate::store::{
+    DiskMechanism, Flag, Generation, Location, LockStore, Mixture, Options, Provider, Result,
+    Scheme, Server, Setting, Value,
+};
+use crate::sys::{SAME_HOST, SERVER_USER, Sample};
+
+pub struct Disk;
+
+pub(super) const SERVER: Server = Server {
+    generation,
+    letting_go_late: "a server that is blocked reading a silent client lets go only when that connection ends or times out",
+    mixture: Some(Mixture {
+        both: "lease folders (2.x) and kernel locks (1.x)",
+        fix: "stop every 1.x server before a 2.x one starts, or set 2.x to the legacy locker; then sweep",
+    }),
+    ..java::SERVER
+};
+
+const MECHANISMS: Value = Value::OneOf(
+    "MECHANISM",
+    &[("lease", "Lease folders, as from 2.0.0"), ("fcntl", "Kernel locks, as in every 1.0.0-x")],
+);
+const MECHANISM: Setting = Setting {
+    flags: &[
+        Flag::of("hold", "On disk, take only this kind of lock [default: both]"),
+        Flag::of("prune", "On disk, take only this kind of lock [default: both]"),
+        Flag {
+            fallback: Some("lease"),
+            ..Flag::of("simulate", "On disk, the kind of lock [default: lease]")
+        },
+    ],
+    apply: Some(|options, word| {
+        options.mechanism =
+            Some(if word == "lease" { DiskMechanism::Lease } else { DiskMechanism::Fcntl });
+        Ok(())
+    }),
+    ..Setting::new("mechanism", MECHANISMS)
+};
+
+#[async_trait]
+impl Provider for Disk {
+    fn scheme(&self) -> Scheme {
+        Scheme::Path
+    }
+
+    fn example(&self) -> &'static str {
+        "/path, file:///path"
+    }
+
+    fn settings(&self) -> &'static [Setting] {
+        &[MECHANISM, SERVER_USER, SAME_HOST]
+    }
+
+    /// The names `locks` and `uploads` alone prove nothing: other servers' folders have them too.
+    fn recognises(&self, folder: &Sample) -> bool {
+        let has_leases = |locks: &Sample| {
+            locks.names_with(".lock").any(|lease| locks.has_file(&format!("{lease}/{LEASE_FILE}")))
+        };
+        let has_uploads = |uploads: Sample| {
+            uploads.names_with("").any(|upload| uploads.has_file(&format!("{upload}/info")))
+        };
+        has_leases(folder)
+            || folder.within("uploads").is_some_and(has_uploads)
+            || folder.within("locks").as_ref().is_some_and(has_leases)
+    }
+
+    async fn open(&self, location: &Location, options: &Options) -> Result<Arc<dyn LockStore>> {
+        Ok(Arc::new(DiskStore::open(&location.path, options).await?))
+    }
+}
+
+fn generation(artifact: &Artifact) -> Option<Generation> {
+    let seen = match (artifact.kind, artifact.mechanism?) {
+        (Kind::Lock, Mechanism::Fcntl) => "kernel lock files (1.x)",
+        (Kind::Lock | Kind::Mutex, _) => "lease folders (2.x)",
+        (Kind::Leftover, _) => "leftovers of an early 2.0.0 build",
+        _ => return None,
+    };
+    java::early_generation(artifact).or(Some(Generation::sound(seen)))
+}

@@ -1,0 +1,132 @@
+//! Setting up the SDK's client: its endpoint, region and limits.
+
+use std::time::Duration;
+
+use aws_config::SdkConfig;
+use aws_config::identity::IdentityCache;
+use aws_config::profile::ProfileSet;
+use aws_config::provider_config::ProviderConfig;
+use aws_config::retry::RetryConfig;
+use aws_config::timeout::TimeoutConfig;
+use aws_sdk_s3::Client;
+use aws_sdk_s3::config::interceptors::BeforeDeserializationInterceptorContextRef;
+use aws_sdk_s3::config::{
+    self, ConfigBag, Intercept, Region, RequestChecksumCalculation, ResponseChecksumValidation,
+    RuntimeComponents,
+};
+use aws_sdk_s3::error::BoxError;
+use aws_types::os_shim_internal::{Env, Fs};
+use aws_types::service_config::ServiceConfigKey;
+use url::Url;
+
+use super::credentials::Identity;
+use super::https;
+use crate::error::Cause;
+use crate::providers::bucket;
+use crate::store::{Error, ErrorKind, Options, Result, StoreClock};
+
+const ATTEMPTS: u32 = 3;
+const FIRST_BACKOFF: Duration = Duration::from_millis(200);
+const DEFAULT_REGION: &str = "us-east-1";
+
+pub(super) async fn client(options: &Options, clock: StoreClock) -> Result<(Client, Identity)> {
+    let profiles = read_profiles(options).await;
+    let identity = Identity::choose(options, profiles.as_ref())?;
+    let profiles = profiles.unwrap_or_default();
+    let http = https::client(&profiles)?;
+    // The SDK has no read timeout of its own, and would wait for a silent server for ever.
+    let timeouts = TimeoutConfig::builder()
+        .connect_timeout(options.timeout)
+        .operation_attempt_timeout(options.timeout)
+        .operation_timeout(options.timeout * (ATTEMPTS + 1))
+        .build();
+    let retries =
+        RetryConfig::standard().with_max_attempts(ATTEMPTS).with_initial_backoff(FIRST_BACKOFF);
+
+    let mut loader = aws_config::from_env()
+        .no_credentials()
+        .http_client(http.clone())
+        .timeout_config(timeouts.clone())
+        .retry_config(retries.clone())
+        .identity_cache(IdentityCache::lazy().load_timeout(options.timeout * ATTEMPTS).build());
+    if let Some(region) = &options.region {
+        loader = loader.region(Region::new(region.clone()));
+    }
+    let shared = loader.profile_name(profile_name(options)).load().await;
+    let named = shared.region().map(|region| region.as_ref().trim()).filter(|it| !it.is_empty());
+    let region = Region::new(named.or(profiles.get("region")).unwrap_or(DEFAULT_REGION).to_owned());
+    tracing::debug!("AWS credentials: {}; region {region}", identity.finding());
+
+    let for_providers = ProviderConfig::without_region()
+        .with_region(Some(region.clone()))
+        .with_http_client(http)
+        .with_timeout_config(timeouts)
+        .with_retry_config(retries)
+        .with_use_fips(shared.use_fips())
+        .with_use_dual_stack(shared.use_dual_stack());
+    let mut config = config::Builder::from(&shared)
+        .region(region)
+        .credentials_provider(identity.provider(for_providers, options.timeout))
+        .interceptor(DateReader(clock));
+    if let Some(endpoint) = endpoint(options, &shared)? {
+        // Other stores seldom have a host name for each bucket, and some refuse the CRC32 header.
+        config = config
+            // The SDK puts the bucket's name right after the path.
+            .endpoint_url(format!("{}/", endpoint.as_str().trim_end_matches('/')))
+            .force_path_style(true)
+            .request_checksum_calculation(RequestChecksumCalculation::WhenRequired)
+            .response_checksum_validation(ResponseChecksumValidation::WhenRequired);
+    }
+    Ok((Client::from_conf(config.build()), identity))
+}
+
+/// The SDK would take an empty variable for a name.
+fn profile_name(options: &Options) -> String {
+    let named = options.profile.clone().or(bucket::variable("AWS_PROFILE"));
+    named.unwrap_or("default".into())
+}
+
+/// The AWS config and credentials files, with the profile that applies selected.
+async fn read_profiles(options: &Options) -> Result<ProfileSet> {
+    let selected = Some(profile_name(options).into());
+    let read =
+        aws_config::profile::load(&Fs::real(), &Env::real(), &Default::default(), selected).await;
+    read.map_err(|error| {
+        Error::cannot(ErrorKind::Denied, "read the AWS profiles", Cause::innermost(&error))
+            .with_hint("mend that file, or name no profile and set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
+    })
+}
+
+/// `None` for AWS's own.
+fn endpoint(options: &Options, shared: &SdkConfig) -> Result<Option<Url>> {
+    if options.endpoint.is_some() {
+        return Ok(options.endpoint.clone());
+    }
+    let key = ServiceConfigKey::builder()
+        .service_id("S3")
+        .env("AWS_ENDPOINT_URL")
+        .profile("endpoint_url");
+    let for_s3 = key.build().ok().and_then(|key| shared.service_config()?.load_config(key));
+    let configured = for_s3.as_deref().or(shared.endpoint_url());
+    configured.filter(|url| !url.trim().is_empty()).map(bucket::parse_endpoint).transpose()
+}
+
+/// Learns the store's time from every reply.
+#[derive(Debug)]
+struct DateReader(StoreClock);
+
+impl Intercept for DateReader {
+    fn name(&self) -> &'static str {
+        "DateReader"
+    }
+
+    fn read_after_transmit(
+        &self,
+        context: &BeforeDeserializationInterceptorContextRef<'_>,
+        _: &RuntimeComponents,
+        _: &mut ConfigBag,
+    ) -> Result<(), BoxError> {
+        self.0.observe_http_date(context.response().headers().get("date"));
+        Ok(())
+    }
+}

@@ -1,0 +1,278 @@
+//! Whose credentials are used. One source is chosen and no other is tried, so a failure never makes
+//! tuslock act as somebody else. The order is the SDK's, except that a store's profile comes first.
+
+use std::fmt;
+use std::time::Duration;
+
+use aws_config::ecs::EcsCredentialsProvider;
+use aws_config::imds::credentials::ImdsCredentialsProvider;
+use aws_config::profile::{Profile, ProfileFileCredentialsProvider, ProfileSet};
+use aws_config::provider_config::ProviderConfig;
+use aws_config::web_identity_token::WebIdentityTokenCredentialsProvider;
+use aws_credential_types::Credentials;
+use aws_credential_types::provider::error::CredentialsError;
+use aws_credential_types::provider::{ProvideCredentials, SharedCredentialsProvider, future};
+use aws_sdk_s3::error::ErrorMetadata;
+
+use super::https::TRUST_HINT;
+use crate::error::Cause;
+use crate::providers::bucket::{chain, variable};
+use crate::providers::java::s3::provider::PROFILE;
+use crate::store::{Check, Error, ErrorKind, Options, Result};
+
+pub(super) struct Identity {
+    pub source: Source,
+    /// The profile in `AWS_PROFILE`, if keys in the environment are used instead.
+    passed_over: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Source {
+    Environment,
+    Profile(String, Method),
+    WebIdentity,
+    Container,
+    Instance,
+}
+
+/// How a profile comes by its credentials, or by those with which it assumes its role.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Method {
+    Keys,
+    Role,
+    Sso,
+    Login,
+    Process,
+}
+
+/// The keys by which a profile shows its method, in the SDK's order.
+const METHODS: [(&str, Method); 9] = [
+    ("credential_source", Method::Role),
+    ("web_identity_token_file", Method::Role),
+    ("sso_session", Method::Sso),
+    ("sso_start_url", Method::Sso),
+    ("login_session", Method::Login),
+    ("credential_process", Method::Process),
+    ("role_arn", Method::Role),
+    ("aws_access_key_id", Method::Keys),
+    ("aws_secret_access_key", Method::Keys),
+];
+
+impl Identity {
+    /// Profiles that cannot be read matter only if keys in the environment are not used.
+    pub fn choose(options: &Options, profiles: Result<&ProfileSet, &Error>) -> Result<Self> {
+        let from_variable = variable("AWS_PROFILE");
+        check_profiles_agree(options, from_variable.as_deref())?;
+        // As in every AWS tool, keys in the environment beat `AWS_PROFILE`.
+        if options.profile.is_none() && keys_in_the_environment().is_some() {
+            let has_credentials = profiles.is_ok_and(|profiles| method(profiles).is_some());
+            let passed_over = from_variable.filter(|_| has_credentials);
+            return Ok(Self { source: Source::Environment, passed_over });
+        }
+
+        let profiles = profiles.map_err(Clone::clone)?;
+        let is_named = options.profile.is_some() || from_variable.is_some();
+        let is_in_a_container = ["RELATIVE", "FULL"]
+            .iter()
+            .any(|form| variable(&format!("AWS_CONTAINER_CREDENTIALS_{form}_URI")).is_some());
+        let source = match method(profiles) {
+            Some(method) => Source::Profile(profiles.selected_profile().into(), method),
+            None if is_named => return Err(unusable_profile(profiles)),
+            None if variable("AWS_WEB_IDENTITY_TOKEN_FILE").is_some() => Source::WebIdentity,
+            None if is_in_a_container => Source::Container,
+            None => Source::Instance,
+        };
+        Ok(Self { source, passed_over: None })
+    }
+
+    pub fn provider(&self, config: ProviderConfig, timeout: Duration) -> SharedCredentialsProvider {
+        // Just under a request's own limit, so that a slow source is not taken for a slow store.
+        let timeout = timeout * 9 / 10;
+        SharedCredentialsProvider::new(Reloading { source: self.source.clone(), config, timeout })
+    }
+
+    pub fn finding(&self) -> String {
+        match &self.passed_over {
+            Some(profile) => format!("{}, and not the profile {profile}", self.source),
+            None => self.source.to_string(),
+        }
+    }
+
+    pub fn check(&self) -> Check {
+        const NAME: &str = "credentials";
+        let finding = format!("requests are signed with {}", self.finding());
+        match &self.passed_over {
+            Some(profile) => {
+                let fix =
+                    format!("if that is another account, unset them or pass --profile {profile}");
+                Check::warn(NAME, finding, fix)
+            }
+            None => Check::pass(NAME, finding),
+        }
+    }
+
+    pub fn failure(&self, action: &str, error: &CredentialsError) -> Error {
+        if let Some(untrusted) = Error::untrusted(action, error, TRUST_HINT) {
+            return untrusted;
+        }
+        let source = &self.source;
+        let failed = |why: String| Error::cannot(ErrorKind::Denied, action, why.as_str());
+        if let Source::Instance = source {
+            let cause = cause(error);
+            let why = format!(
+                "no AWS credentials could be loaded: none are set, and as to {source}, {cause}"
+            );
+            return failed(why)
+                .with_hint("set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or pass --profile");
+        }
+        let failed = failed(format!("no AWS credentials came from {source}: {}", cause(error)));
+        let aws = |command: &str, profile: &str| {
+            format!("aws {command} --profile {}", shlex::try_quote(profile).unwrap_or_default())
+        };
+        match source {
+            Source::Profile(name, Method::Sso) => {
+                failed.with_command("sign in again", &aws("sso login", name))
+            }
+            Source::Profile(name, Method::Login) => {
+                failed.with_command("sign in again", &aws("login", name))
+            }
+            Source::Profile(name, Method::Process) => failed.with_command(
+                "mend that process; to try it",
+                &aws("sts get-caller-identity", name),
+            ),
+            Source::WebIdentity => failed.with_hint(
+                "check AWS_WEB_IDENTITY_TOKEN_FILE, AWS_ROLE_ARN and the role's trust policy",
+            ),
+            Source::Container => failed.with_hint("check the role of the task or the pod"),
+            _ => {
+                failed.with_hint("check its keys, and the trust policy of any role that it assumes")
+            }
+        }
+    }
+}
+
+/// Trimmed, since a Kubernetes secret often ends with a newline.
+fn keys_in_the_environment() -> Option<Credentials> {
+    let key_id = variable("AWS_ACCESS_KEY_ID")?;
+    let secret = variable("AWS_SECRET_ACCESS_KEY").or(variable("SECRET_ACCESS_KEY"))?;
+    Some(Credentials::new(key_id, secret, variable("AWS_SESSION_TOKEN"), None, "environment"))
+}
+
+/// `None` if the selected profile has no credentials.
+fn method(profiles: &ProfileSet) -> Option<Method> {
+    let own = |profile: &Profile| METHODS.iter().find(|(key, _)| profile.get(key).is_some());
+    let selected = profiles.get_profile(profiles.selected_profile())?;
+    let base = selected.get("source_profile").and_then(|name| profiles.get_profile(name));
+    match base.and_then(own) {
+        Some(&(_, Method::Keys)) | None => own(selected).map(|&(_, method)| method),
+        Some(&(_, method)) => Some(method),
+    }
+}
+
+/// The operator may have set `AWS_PROFILE` for this store or for other work, and we cannot tell.
+fn check_profiles_agree(options: &Options, from_variable: Option<&str>) -> Result<()> {
+    let of_the_store = options.profile.as_deref().filter(|_| !options.flags.contains(PROFILE.key));
+    match of_the_store.zip(from_variable) {
+        Some((ours, other)) if ours != other => {
+            let why =
+                format!("the store uses the AWS profile {ours}, but AWS_PROFILE names {other}");
+            Err(Error::new(ErrorKind::Invalid, why)
+                .with_hint("unset AWS_PROFILE, or choose one of the two with --profile"))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// The error for a selected profile that is missing or has no credentials.
+fn unusable_profile(profiles: &ProfileSet) -> Error {
+    let name = profiles.selected_profile();
+    if profiles.get_profile(name).is_some() {
+        let why = format!("the AWS profile {name} has no credentials");
+        return Error::new(ErrorKind::Invalid, why).with_hint(
+            "add credentials to it. To use the role of this machine or pod, name no profile in the store, --profile or AWS_PROFILE",
+        );
+    }
+    let mut known: Vec<_> = profiles.profiles().collect();
+    known.sort_unstable();
+    let hint = match known.as_slice() {
+        [] => "there is none in ~/.aws/config, or in the file that AWS_CONFIG_FILE names".into(),
+        known => format!("there are: {}", known.join(", ")),
+    };
+    let why = format!("there is no AWS profile called {name}");
+    Error::new(ErrorKind::Invalid, why).with_hint(hint)
+}
+
+fn cause(error: &CredentialsError) -> Cause {
+    match chain(error).find_map(|cause| cause.downcast_ref::<ErrorMetadata>()) {
+        Some(reply) => {
+            let said: Vec<_> = [reply.code(), reply.message()].into_iter().flatten().collect();
+            Cause::quoting(&said.join(": "))
+        }
+        None => Cause::innermost(error),
+    }
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Environment => f.write_str("the keys in the environment"),
+            Self::Profile(name, method) => {
+                let what = match method {
+                    Method::Keys => "keys",
+                    Method::Role => "role",
+                    Method::Sso => "SSO session",
+                    Method::Login => "login session",
+                    Method::Process => "credential_process",
+                };
+                write!(f, "the {what} of the profile {name}")
+            }
+            Self::WebIdentity => f.write_str("the web identity in the environment"),
+            Self::Container => f.write_str("the container's role"),
+            Self::Instance => f.write_str("the instance's role"),
+        }
+    }
+}
+
+/// The client asks it when its credentials are about to expire, or are 15 minutes old if they
+/// never do. The SDK's providers read a profile only once, so each time gets a new one.
+#[derive(Debug)]
+struct Reloading {
+    source: Source,
+    config: ProviderConfig,
+    timeout: Duration,
+}
+
+impl ProvideCredentials for Reloading {
+    fn provide_credentials<'a>(&'a self) -> future::ProvideCredentials<'a>
+    where
+        Self: 'a,
+    {
+        let config = &self.config;
+        let provider: Box<dyn ProvideCredentials> = match &self.source {
+            Source::Environment => {
+                let keys = keys_in_the_environment();
+                let keys = keys.ok_or_else(CredentialsError::not_loaded_no_source);
+                return future::ProvideCredentials::ready(keys);
+            }
+            Source::Profile(name, _) => Box::new(
+                ProfileFileCredentialsProvider::builder()
+                    .configure(config)
+                    .profile_name(name)
+                    .build(),
+            ),
+            Source::WebIdentity => {
+                Box::new(WebIdentityTokenCredentialsProvider::builder().configure(config).build())
+            }
+            Source::Container => {
+                Box::new(EcsCredentialsProvider::builder().configure(config).build())
+            }
+            Source::Instance => {
+                Box::new(ImdsCredentialsProvider::builder().configure(config).build())
+            }
+        };
+        future::ProvideCredentials::new(async move {
+            let in_time = tokio::time::timeout(self.timeout, provider.provide_credentials()).await;
+            in_time.unwrap_or(Err(CredentialsError::provider_timed_out(self.timeout)))
+        })
+    }
+}

@@ -1,0 +1,97 @@
+//! What a failed request means.
+
+use aws_credential_types::provider::error::CredentialsError;
+use aws_sdk_s3::config::Region;
+use aws_sdk_s3::config::http::HttpResponse;
+use aws_sdk_s3::error::{ProvideErrorMetadata, SdkError};
+
+use super::AwsBucket;
+use super::https::TRUST_HINT;
+use crate::error::Cause;
+use crate::providers::bucket::{Refused, chain};
+use crate::store::{Error, ErrorKind};
+
+const KMS_HINT: &str = "the bucket encrypts with a KMS key: check that it is enabled, and allow kms:Decrypt and kms:GenerateDataKey on it";
+
+impl AwsBucket {
+    /// `verb` completes "cannot … `<key>`".
+    pub(super) fn failure<E>(
+        &self,
+        verb: &str,
+        key: &str,
+        error: &SdkError<E, HttpResponse>,
+    ) -> Error
+    where
+        E: ProvideErrorMetadata + std::error::Error + 'static,
+    {
+        let action = format!("{verb} s3://{}/{key}", self.name);
+        if let Some(failure) = chain(error).find_map(|it| it.downcast_ref::<CredentialsError>()) {
+            return self.identity.failure(&action, failure);
+        }
+        if let SdkError::TimeoutError(_) = error {
+            return Error::cannot(ErrorKind::Unavailable, action, Cause::timeout(self.timeout));
+        }
+        let Some(status) = status(error).filter(|status| !(200..300).contains(status)) else {
+            return Error::unanswered(&action, error, TRUST_HINT);
+        };
+        let refused = Refused { status, code: error.code(), message: error.message() };
+        let source = &self.identity.source;
+        let access_hint = format!(
+            "check {source}, and what that may do here; even to read one key, AWS wants s3:ListBucket"
+        );
+        let general = Error::http(&action, refused, &access_hint);
+        let refined = |kind, hint: &str| general.clone().with_kind(kind).with_hint(hint);
+        match refused.code.unwrap_or_default() {
+            "NoSuchBucket" | "InvalidBucketName" => {
+                Error::cannot(ErrorKind::NotAStore, action, "no such bucket")
+                    .with_hint("check the bucket's name, and --endpoint or AWS_ENDPOINT_URL")
+            }
+            "RequestTimeTooSkewed" => refined(ErrorKind::Denied, "set this machine's clock right"),
+            "ExpiredToken" | "TokenRefreshRequired" => refined(
+                ErrorKind::Denied,
+                &format!("the session token has expired: renew {source}"),
+            ),
+            "InvalidToken" => refined(ErrorKind::Denied, &access_hint),
+            _ if is_about_kms(refused) => refined(ErrorKind::Denied, KMS_HINT),
+            _ if is_misdirected(error) => refined(
+                ErrorKind::Invalid,
+                "give the bucket's region with --region, and check the endpoint",
+            ),
+            _ => general,
+        }
+    }
+}
+
+pub(super) fn status<E>(error: &SdkError<E, HttpResponse>) -> Option<u16> {
+    error.raw_response().map(|reply| reply.status().as_u16())
+}
+
+/// The region in which the store wants to be asked. Other errors name a region too, in passing.
+pub(super) fn named_region<E: ProvideErrorMetadata>(
+    error: &SdkError<E, HttpResponse>,
+) -> Option<Region> {
+    let reply = error.raw_response().filter(|_| is_misdirected(error))?;
+    let in_header = reply.headers().get("x-amz-bucket-region").map(String::from);
+    let region = in_header.or_else(|| region_in_body(reply.body().bytes()?))?;
+    // It becomes part of a host name.
+    let is_a_label = region.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
+    (is_a_label && !region.is_empty()).then(|| Region::new(region))
+}
+
+fn region_in_body(body: &[u8]) -> Option<String> {
+    let document = roxmltree::Document::parse(str::from_utf8(body).ok()?).ok()?;
+    let element = document.descendants().find(|node| node.has_tag_name("Region"))?;
+    element.text().map(Into::into)
+}
+
+fn is_misdirected<E: ProvideErrorMetadata>(error: &SdkError<E, HttpResponse>) -> bool {
+    let codes = ["AuthorizationHeaderMalformed", "IllegalLocationConstraintException"];
+    matches!(status(error), Some(301 | 302 | 307))
+        || error.code().is_some_and(|code| codes.contains(&code))
+}
+
+/// A missing KMS right has no code of its own: it is an `AccessDenied` that names the right.
+fn is_about_kms(refused: Refused) -> bool {
+    refused.code.is_some_and(|code| code.starts_with("KMS."))
+        || refused.message.is_some_and(|message| message.contains("kms:"))
+}

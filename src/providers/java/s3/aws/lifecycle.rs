@@ -1,0 +1,60 @@
+//! Reading a bucket's lifecycle rules, and what it says of one object's expiry.
+
+use aws_sdk_s3::types::{ExpirationStatus, LifecycleRule};
+
+use super::timestamp;
+use crate::lock::Lease;
+use crate::providers::java::s3::client::{Expiry, ExpiryRule, Schedule};
+
+/// `rule`, if it deletes current objects and could match a lease, which is small and has no tags.
+pub(super) fn expiry_rule(rule: &LifecycleRule) -> Option<ExpiryRule> {
+    let expiration = rule.expiration().filter(|_| rule.status == ExpirationStatus::Enabled)?;
+    let when = match (expiration.days(), expiration.date()) {
+        (Some(days @ 1..), _) => Schedule::AfterDays(days.unsigned_abs()),
+        (_, Some(date)) => Schedule::From(timestamp(*date)?),
+        _ => return None,
+    };
+
+    // A filter has either one condition, or several below `and`.
+    let filter = rule.filter();
+    let several = filter.and_then(|filter| filter.and());
+    let wants_a_tag = filter.is_some_and(|filter| filter.tag().is_some())
+        || several.is_some_and(|several| !several.tags().is_empty());
+    let least_size = filter.and_then(|filter| filter.object_size_greater_than());
+    let least_size = least_size.or(several.and_then(|several| several.object_size_greater_than()));
+    if wants_a_tag || least_size.is_some_and(|size| size >= Lease::MAX_BYTES as i64) {
+        return None;
+    }
+    #[expect(deprecated, reason = "stores still return rules in the first form")]
+    let prefixes =
+        [filter.and_then(|it| it.prefix()), several.and_then(|it| it.prefix()), rule.prefix()];
+    let prefix = prefixes.into_iter().flatten().find(|prefix| !prefix.is_empty());
+    Some(ExpiryRule {
+        id: rule.id().unwrap_or_default().into(),
+        prefix: prefix.unwrap_or_default().into(),
+        when,
+    })
+}
+
+/// Parses `x-amz-expiration`, as in `expiry-date="Sat, 02 Jan 2027 00:00:00 GMT", rule-id="old"`.
+pub(super) fn parse_expiration(header: &str) -> Option<Expiry> {
+    let field = |name: &str| Some(header.split_once(&format!("{name}=\""))?.1.split_once('"')?.0);
+    let at = httpdate::parse_http_date(field("expiry-date")?).ok()?.into();
+    Some(Expiry { rule: field("rule-id").unwrap_or_default().into(), at })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::lock::Timestamp;
+
+    #[test]
+    fn an_expiration_header_needs_a_date() {
+        let header = r#"expiry-date="Fri, 02 Jan 1970 00:00:00 GMT", rule-id="old locks""#;
+        let expected = Expiry { rule: "old locks".into(), at: Timestamp::from_millis(86_400_000) };
+        assert_eq!(parse_expiration(header), Some(expected));
+        for header in ["", "NotImplemented", r#"expiry-date="soon""#, r#"expiry-date=""#] {
+            assert_eq!(parse_expiration(header), None, "{header}");
+        }
+    }
+}

@@ -1,0 +1,282 @@
+//! A bucket behind the AWS SDK.
+
+mod connect;
+mod credentials;
+mod failure;
+mod guarded_deletes;
+mod https;
+mod lifecycle;
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, SystemTime};
+
+use async_trait::async_trait;
+use aws_config::retry::RetryConfig;
+use aws_config::timeout::TimeoutConfig;
+use aws_sdk_s3::Client;
+use aws_sdk_s3::config::http::HttpResponse;
+use aws_sdk_s3::config::{self, Region};
+use aws_sdk_s3::error::{ProvideErrorMetadata, SdkError};
+use aws_sdk_s3::primitives::{ByteStream, ByteStreamError, DateTime};
+use parking_lot::Mutex;
+use tokio::time::{sleep, timeout};
+
+use self::credentials::Identity;
+use self::failure::{named_region, status};
+use super::client::{
+    Bucket, Condition, ExpiryRule, GuardedDeletes, Listed, Object, Page, THROTTLE_PAUSE, Written,
+};
+use crate::error::Cause;
+use crate::lock::Timestamp;
+use crate::store::{Check, Error, ErrorKind, Options, Result, StoreClock};
+
+/// How often a request is sent again after a 429 or a redirect. The SDK does neither.
+const MAX_RESENDS: u32 = 4;
+const TOO_MANY_REQUESTS: u16 = 429;
+
+type Reply<T, E> = Result<T, SdkError<E, HttpResponse>>;
+
+pub(super) struct AwsBucket {
+    /// It is replaced if the bucket turns out to be in another region.
+    client: Mutex<Client>,
+    name: String,
+    timeout: Duration,
+    identity: Identity,
+    limits_writes: AtomicBool,
+}
+
+impl AwsBucket {
+    pub async fn connect(name: &str, options: &Options, clock: StoreClock) -> Result<Self> {
+        let (client, identity) = connect::client(options, clock).await?;
+        Ok(Self {
+            client: Mutex::new(client),
+            name: name.into(),
+            timeout: options.timeout,
+            identity,
+            limits_writes: AtomicBool::new(false),
+        })
+    }
+
+    pub fn check_credentials(&self) -> Check {
+        self.identity.check()
+    }
+
+    fn client(&self) -> Client {
+        self.client.lock().clone()
+    }
+
+    /// Sends a request, and again while the store says to wait or to ask elsewhere.
+    async fn send<T, E, F>(&self, request: impl Fn(Client) -> F) -> Reply<T, E>
+    where
+        E: ProvideErrorMetadata,
+        F: Future<Output = Reply<T, E>>,
+    {
+        for _ in 0..MAX_RESENDS {
+            let client = self.client();
+            let error = match request(client.clone()).await {
+                Ok(output) => return Ok(output),
+                Err(error) => error,
+            };
+            match named_region(&error) {
+                Some(region) if client.config().region() != Some(&region) => self.move_to(region),
+                _ if status(&error) == Some(TOO_MANY_REQUESTS) => {
+                    self.limits_writes.store(true, Ordering::Relaxed);
+                    sleep(THROTTLE_PAUSE).await;
+                }
+                _ => return Err(error),
+            }
+        }
+        request(self.client()).await
+    }
+
+    fn move_to(&self, region: Region) {
+        let mut client = self.client.lock();
+        if client.config().region() != Some(&region) {
+            tracing::debug!("s3://{} is in the region {region}", self.name);
+            *client = Client::from_conf(client.config().to_builder().region(region).build());
+        }
+    }
+
+    fn written<E>(
+        &self,
+        verb: &str,
+        key: &str,
+        condition: Condition,
+        reply: Reply<Option<String>, E>,
+    ) -> Result<Written>
+    where
+        E: ProvideErrorMetadata + std::error::Error + 'static,
+    {
+        let error = match reply {
+            Ok(etag) => return Ok(Written::Done(etag.unwrap_or_default())),
+            Err(error) => error,
+        };
+        match (condition, status(&error), error.code()) {
+            (Condition::Once, Some(TOO_MANY_REQUESTS), _) => Ok(Written::Throttled),
+            (Condition::Always | Condition::Once, _, Some("NoSuchKey")) => Ok(Written::Conflict),
+            (Condition::Always | Condition::Once, ..) | (_, _, Some("NoSuchBucket")) => {
+                Err(self.failure(verb, key, &error))
+            }
+            (_, Some(412), _) => Ok(Written::Mismatch),
+            (_, Some(404 | 409), _) => Ok(Written::Conflict),
+            (_, Some(501), _) | (_, _, Some("NotImplemented")) => Ok(Written::NotImplemented),
+            _ => Err(self.failure(verb, key, &error)),
+        }
+    }
+}
+
+#[async_trait]
+impl Bucket for AwsBucket {
+    async fn list(&self, prefix: &str, token: Option<&str>) -> Result<Page> {
+        tracing::debug!("list s3://{}/{prefix}", self.name);
+        let reply = self.send(|client| {
+            let request = client.list_objects_v2().bucket(&self.name).prefix(prefix);
+            request.set_continuation_token(token.map(Into::into)).send()
+        });
+        let page = reply.await.map_err(|error| self.failure("list", prefix, &error))?;
+
+        // Any web server's 200 would otherwise read as an empty bucket.
+        let next = page.next_continuation_token.filter(|next| !next.is_empty());
+        let is_whole = match page.is_truncated {
+            Some(true) => next.is_some() && next.as_deref() != token,
+            Some(false) => true,
+            None => page.name.is_some(),
+        };
+        if !is_whole {
+            return Err(Error::broken_listing(&format!("s3://{}/{prefix}", self.name)));
+        }
+        let objects = page.contents.unwrap_or_default().into_iter().map(|object| {
+            listed(object.key.unwrap_or_default(), object.size, object.last_modified, object.e_tag)
+        });
+        Ok(Page {
+            objects: objects.collect(),
+            next: next.filter(|_| page.is_truncated != Some(false)),
+        })
+    }
+
+    async fn ping(&self, prefix: &str) -> Result<()> {
+        tracing::debug!("list one of s3://{}/{prefix}", self.name);
+        let reply = self.send(|client| {
+            client.list_objects_v2().bucket(&self.name).prefix(prefix).max_keys(1).send()
+        });
+        reply.await.map(drop).map_err(|error| self.failure("list", prefix, &error))
+    }
+
+    async fn get(&self, key: &str, limit: usize) -> Result<Option<Object>> {
+        tracing::debug!("get s3://{}/{key}", self.name);
+        let reply = self.send(|client| client.get_object().bucket(&self.name).key(key).send());
+        let reply = match reply.await {
+            Err(error) if error.code() == Some("NoSuchKey") => return Ok(None),
+            reply => reply.map_err(|error| self.failure("read", key, &error))?,
+        };
+        let listed = listed(key.into(), reply.content_length, reply.last_modified, reply.e_tag);
+        let expiry = reply.expiration.as_deref().and_then(lifecycle::parse_expiration);
+        let cause = match timeout(self.timeout, read_body(reply.body, limit)).await {
+            Ok(Ok(body)) => return Ok(Some(Object { listed, body, expiry })),
+            Ok(Err(error)) => Cause::innermost(&error),
+            Err(_) => Cause::timeout(self.timeout),
+        };
+        Err(Error::cannot(ErrorKind::Unavailable, format!("read s3://{}/{key}", self.name), cause))
+    }
+
+    async fn put(&self, key: &str, body: Vec<u8>, condition: Condition<'_>) -> Result<Written> {
+        tracing::debug!("put s3://{}/{key} {condition:?}", self.name);
+        let put = |client: Client| {
+            client.put_object().bucket(&self.name).key(key).body(body.clone().into())
+        };
+        let reply = match condition {
+            Condition::Always => self.send(|client| put(client).send()).await,
+            Condition::IfAbsent => self.send(|client| put(client).if_none_match("*").send()).await,
+            Condition::IfMatch(etag) => self.send(|client| put(client).if_match(etag).send()).await,
+            Condition::Once => {
+                put(self.client()).customize().config_override(once(self.timeout)).send().await
+            }
+        };
+        self.written("write", key, condition, reply.map(|reply| reply.e_tag))
+    }
+
+    async fn delete(&self, key: &str, condition: Condition<'_>) -> Result<Written> {
+        tracing::debug!("delete s3://{}/{key} {condition:?}", self.name);
+        let reply = self.send(|client| {
+            let request = client.delete_object().bucket(&self.name).key(key);
+            match condition {
+                Condition::IfMatch(etag) => request.if_match(etag).send(),
+                _ => request.send(),
+            }
+        });
+        self.written("delete", key, condition, reply.await.map(|_| None))
+    }
+
+    async fn delete_once(&self, key: &str, within: Duration) -> Result<Written> {
+        tracing::debug!("delete s3://{}/{key} once", self.name);
+        let request = self.client().delete_object().bucket(&self.name).key(key);
+        let reply =
+            request.customize().config_override(once(within.min(self.timeout))).send().await;
+        self.written("delete", key, Condition::Once, reply.map(|_| None))
+    }
+
+    fn limits_writes(&self) -> bool {
+        self.limits_writes.load(Ordering::Relaxed)
+    }
+
+    fn guarded_deletes(&self) -> Option<&dyn GuardedDeletes> {
+        Some(self)
+    }
+
+    /// A bucket whose versioning is suspended still writes delete markers.
+    async fn is_versioned(&self) -> Result<bool> {
+        match self.send(|client| client.get_bucket_versioning().bucket(&self.name).send()).await {
+            Ok(reply) => Ok(reply.status.is_some()),
+            Err(error) if error.code() == Some("NotImplemented") => Ok(false),
+            Err(error) => Err(self.failure("read the versioning of", "", &error)),
+        }
+    }
+
+    async fn expiry_rules(&self) -> Result<Vec<ExpiryRule>> {
+        let reply = self
+            .send(|client| client.get_bucket_lifecycle_configuration().bucket(&self.name).send());
+        match reply.await {
+            Ok(reply) => Ok(reply.rules().iter().filter_map(lifecycle::expiry_rule).collect()),
+            Err(error) => match error.code() {
+                // Garage's 404 has no code of its own.
+                Some("NoSuchLifecycleConfiguration" | "NotFound" | "NotImplemented") => {
+                    Ok(Vec::new())
+                }
+                _ => Err(self.failure("read the lifecycle rules of", "", &error)),
+            },
+        }
+    }
+}
+
+/// `None` if it is over `limit` bytes.
+async fn read_body(
+    mut stream: ByteStream,
+    limit: usize,
+) -> Result<Option<Vec<u8>>, ByteStreamError> {
+    let mut body = Vec::new();
+    while let Some(chunk) = stream.try_next().await? {
+        body.extend_from_slice(&chunk);
+        if body.len() > limit {
+            return Ok(None);
+        }
+    }
+    Ok(Some(body))
+}
+
+fn once(within: Duration) -> config::Builder {
+    let timeouts = TimeoutConfig::builder().operation_timeout(within);
+    config::Builder::new().retry_config(RetryConfig::disabled()).timeout_config(timeouts.build())
+}
+
+fn listed(key: String, size: Option<i64>, time: Option<DateTime>, etag: Option<String>) -> Listed {
+    Listed {
+        key,
+        size: size.and_then(|size| size.try_into().ok()).unwrap_or(0),
+        modified: time.and_then(timestamp),
+        etag: etag.unwrap_or_default(),
+    }
+}
+
+fn timestamp(time: DateTime) -> Option<Timestamp> {
+    SystemTime::try_from(time).ok().map(Timestamp::from)
+}

@@ -1,0 +1,62 @@
+//! What `doctor` asks of a bucket without writing to it.
+
+use super::S3Store;
+use crate::providers::java::objects::check_server;
+use crate::store::{Check, Status};
+
+impl S3Store {
+    pub(super) async fn read_only_checks(&self) -> Vec<Check> {
+        let mut checks = Vec::from_iter(self.credentials.as_deref().cloned());
+        checks.extend([check_server(self).await, self.versioning().await, self.lifecycle().await]);
+        checks
+    }
+
+    async fn versioning(&self) -> Check {
+        const NAME: &str = "versioning";
+        let rule = serde_json::json!({
+            "ID": "expire-lock-versions",
+            "Status": "Enabled",
+            "Filter": { "Prefix": self.profile.root },
+            "NoncurrentVersionExpiration": { "NoncurrentDays": 1 },
+            "Expiration": { "ExpiredObjectDeleteMarker": true },
+        });
+        match self.bucket.is_versioned().await {
+            Ok(false) => Check::pass(NAME, "the bucket keeps no versions"),
+            Ok(true) => Check::warn(
+                NAME,
+                "the bucket keeps versions, so every heartbeat adds one and every release a delete marker",
+                format!("add this lifecycle rule: {rule}"),
+            ),
+            Err(error) => {
+                let error = error.with_hint("allow s3:GetBucketVersioning, or look in the console");
+                Check::from_error(NAME, Status::Warn, &error)
+            }
+        }
+    }
+
+    /// A durable hold is written once, so it ages like a lease that was left behind.
+    async fn lifecycle(&self) -> Check {
+        const NAME: &str = "lifecycle";
+        let rules = match self.bucket.expiry_rules().await {
+            Ok(rules) => rules,
+            Err(error) => {
+                let hint = "allow s3:GetLifecycleConfiguration, or look in the console for a rule that expires locks";
+                return Check::from_error(NAME, Status::Warn, &error.with_hint(hint));
+            }
+        };
+        let root = &self.profile.root;
+        let harms: Vec<_> = rules
+            .iter()
+            .filter(|rule| root.starts_with(&rule.prefix) || rule.prefix.starts_with(root))
+            .map(|rule| format!("the rule {:?} deletes locks {}", rule.id, rule.when))
+            .collect();
+        if harms.is_empty() {
+            return Check::pass(NAME, "no rule expires locks");
+        }
+        Check::warn(
+            NAME,
+            format!("{}, and so would end a durable hold unseen", harms.join(" and ")),
+            format!("keep {root} out of it and run sweep instead, or keep every --ttl shorter"),
+        )
+    }
+}

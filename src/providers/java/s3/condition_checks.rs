@@ -1,0 +1,185 @@
+//! What `doctor --probe` says of a bucket's conditions.
+
+use std::time::Duration;
+
+use futures::future::try_join_all;
+use tokio::time::Instant;
+
+use super::S3Store;
+use super::client::{Condition, Write, Written};
+use super::conditions::{Honoured, Spelling};
+use super::delete_guard::DeleteGuard;
+use crate::lock::{Span, name};
+use crate::store::{Check, Conditions, Result};
+
+const RACERS: usize = 4;
+const ROUNDS: usize = 3;
+
+/// A race of conditional requests for one key. Each needs the ETag of the winner before it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Lap {
+    Create,
+    Replace(Spelling),
+    /// One racer deletes, with the second spelling, and the others replace.
+    Delete(Spelling, Spelling),
+}
+
+impl S3Store {
+    pub(super) async fn condition_checks(&self) -> Result<Vec<Check>> {
+        let started = Instant::now();
+        self.bucket.get(&self.scratch_key(), 0).await?;
+        let jitter = (started.elapsed() * 4).max(Duration::from_millis(20));
+        let found = self.probe_conditions().await?;
+        let guard = match found.delete {
+            Some(_) => None,
+            None => self.probe_delete_guard(found.create).await?,
+        };
+
+        let mut checks = vec![
+            create_check(found),
+            replace_check(found),
+            delete_check(found, guard).with_setting(setting(found, guard, jitter)),
+        ];
+        if found.create {
+            checks.push(self.race_check(found).await?);
+        }
+        Ok(checks)
+    }
+
+    /// A store can read a condition and still not apply it atomically.
+    async fn race_check(&self, found: Honoured) -> Result<Check> {
+        const NAME: &str = "conditions-race";
+        if self.bucket.limits_writes() {
+            let finding = "the store limits the writes to one key (429), so no race was run";
+            return Ok(Check::warn(NAME, finding, "none is needed: tuslock waits and asks again"));
+        }
+        // Named and filled like a mutex, it is swept if we die.
+        let key = self.key(&name::mutex(&name::scratch_id(self.clock.node().uuid())));
+        for _ in 0..ROUNDS {
+            let flaw = self.race(&key, found).await;
+            self.bucket.delete(&key, Condition::Always).await?;
+            let Some((lap, winners)) = flaw? else { continue };
+            let (condition, fix) = match lap {
+                Lap::Create => {
+                    ("PUT If-None-Match", "--s3-conditions none, and the servers likewise")
+                }
+                Lap::Replace(_) => {
+                    ("PUT If-Match", "--s3-conditions none; the servers do not use it")
+                }
+                Lap::Delete(..) => {
+                    ("DELETE If-Match", "--s3-conditions put; the servers do not use it")
+                }
+            };
+            let finding = format!("{winners} of {RACERS} racers won, so {condition} is not atomic");
+            return Ok(Check::fail(NAME, finding, format!("treat the store as lacking it: {fix}")));
+        }
+        let race = format!("race of {RACERS} conditional requests");
+        Ok(Check::pass(NAME, format!("no {race} had two winners, in {ROUNDS} rounds")))
+    }
+
+    /// The first lap that had several winners, and how many.
+    async fn race(&self, key: &str, found: Honoured) -> Result<Option<(Lap, usize)>> {
+        let delete = found.replace.zip(found.delete).map(|(put, delete)| Lap::Delete(put, delete));
+        let laps = [Some(Lap::Create), found.replace.map(Lap::Replace), delete];
+        let mut etag = String::new();
+        for (number, lap) in laps.into_iter().flatten().enumerate() {
+            let bodies: Vec<_> = (0..RACERS).map(|racer| format!("{number}{racer}")).collect();
+            let requests = bodies
+                .iter()
+                .enumerate()
+                .map(|(racer, body)| self.run_lap(key, lap, racer == 0, body.as_bytes(), &etag));
+            let mut winners = try_join_all(requests).await?;
+            winners.retain(|written| matches!(written, Written::Done(_)));
+            if winners.len() > 1 {
+                return Ok(Some((lap, winners.len())));
+            }
+            let Some(Written::Done(won)) = winners.pop() else { break };
+            etag = won;
+        }
+        Ok(None)
+    }
+
+    async fn run_lap(
+        &self,
+        key: &str,
+        lap: Lap,
+        is_first_racer: bool,
+        body: &[u8],
+        etag: &str,
+    ) -> Result<Written> {
+        let (write, spelling) = match lap {
+            Lap::Create => return self.bucket.put(key, body.into(), Condition::IfAbsent).await,
+            Lap::Delete(_, spelling) if is_first_racer => (Write::Delete, spelling),
+            Lap::Replace(spelling) | Lap::Delete(spelling, _) => (Write::Put(body), spelling),
+        };
+        self.bucket.write(key, write, Condition::IfMatch(&spelling.spell(etag))).await
+    }
+}
+
+fn setting(found: Honoured, guard: Option<DeleteGuard>, jitter: Duration) -> String {
+    let for_servers = if found.create {
+        "Leave the servers' conditional writes on.".into()
+    } else {
+        format!(
+            "Switch the servers' conditional writes off, with a jitter of {} to {} or more (simulate --find-jitter tries ranges).",
+            Span(jitter),
+            Span(jitter * 3)
+        )
+    };
+    let word = match found.as_setting() {
+        Conditions::Delete => "delete",
+        Conditions::Put => "put",
+        // No other word would keep the conditions that it does have.
+        Conditions::None if found.create || found.has_any_if_match() || guard.is_some() => "auto",
+        Conditions::None => "none",
+    };
+    format!("{for_servers} For tuslock: --s3-conditions {word}.")
+}
+
+fn create_check(found: Honoured) -> Check {
+    const NAME: &str = "put-if-none-match";
+    if found.create {
+        return Check::pass(NAME, "PUT If-None-Match is honoured");
+    }
+    Check::fail(
+        NAME,
+        "PUT If-None-Match is ignored or refused, so servers that rely on it exclude nobody",
+        "set the servers as below, or move the locks to a store with conditional writes",
+    )
+}
+
+fn replace_check(found: Honoured) -> Check {
+    const NAME: &str = "put-if-match";
+    let lack = "PUT If-Match is ignored or refused, so tuslock cannot change a lease atomically";
+    let fix = "hold only in write mode, with --best-effort; the servers do not use it";
+    match found.replace {
+        Some(Spelling::Bare) => {
+            Check::pass(NAME, "PUT If-Match is honoured, for an ETag without quotes")
+        }
+        Some(_) => Check::pass(NAME, "PUT If-Match is honoured"),
+        None if found.create => Check::warn(NAME, lack, fix),
+        None => Check::fail(NAME, lack, fix),
+    }
+}
+
+fn delete_check(found: Honoured, guard: Option<DeleteGuard>) -> Check {
+    const NAME: &str = "delete-if-match";
+    if found.delete.is_some() {
+        return Check::pass(NAME, "DELETE If-Match refuses a wrong ETag and takes the right one");
+    }
+    let lack = "DELETE If-Match is ignored or refused";
+    match guard {
+        Some(DeleteGuard::UnmodifiedSince) => Check::pass(
+            NAME,
+            format!("{lack}, but sweep can use x-amz-delete-if-unmodified-since instead"),
+        ),
+        Some(DeleteGuard::VersionId) => {
+            Check::pass(NAME, format!("{lack}, but sweep can delete by version id instead"))
+        }
+        None => Check::warn(
+            NAME,
+            format!("{lack}, so sweep keeps a stale lease until its upload is complete or gone"),
+            "none is needed, since a stale lease blocks nobody. If the bucket keeps versions, allow s3:ListBucketVersions and s3:DeleteObjectVersion",
+        ),
+    }
+}

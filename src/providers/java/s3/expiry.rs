@@ -1,0 +1,62 @@
+//! Checks whether a lifecycle rule would delete a lock too early.
+//!
+//! A durable hold is written once and then left alone, so a rule that clears away old leases would
+//! also delete the hold, and nobody would be told.
+
+use std::time::Duration;
+
+use futures::future::try_join_all;
+
+use super::S3Store;
+use super::client::Expiry;
+use crate::lock::{Span, Timestamp, UploadId, name};
+use crate::store::{Error, ErrorKind, Result};
+
+/// Writing a lock again moves its expiry. So the expiry of an older object is not that of our hold.
+const RECENTLY: Duration = Duration::from_secs(60 * 60);
+
+impl S3Store {
+    /// Fails if a lock that is written now for any of `ids` would be deleted before `until`.
+    pub(super) async fn check_expiry(&self, ids: &[UploadId], until: Timestamp) -> Result<()> {
+        let keys: Vec<_> = ids.iter().map(|id| self.key(&name::lock(id))).collect();
+        let mut expiries = self.expiries_by_the_rules(&keys).await?;
+        for keys in keys.chunks(self.profile.concurrency.max(1)) {
+            let announced = try_join_all(keys.iter().map(|key| self.announced_expiry(key))).await?;
+            expiries.extend(announced.into_iter().flatten());
+        }
+        let first = expiries.into_iter().min_by_key(|expiry| expiry.at);
+        let Some(Expiry { rule, at }) = first.filter(|expiry| expiry.at < until) else {
+            return Ok(());
+        };
+        let left = Span(at.since(self.clock.latest()));
+        let why = format!(
+            "the bucket's lifecycle rule {rule:?} may delete the lock in {left}, before the hold would end"
+        );
+        let hint = format!(
+            "give a shorter --ttl and extend the hold in time with --resume, or keep {} out of the rule",
+            self.profile.root
+        );
+        Err(Error::new(ErrorKind::Unsupported, why).with_hint(hint))
+    }
+
+    /// Reading the rules needs a right that a hold does not otherwise need, so a refusal is ignored.
+    async fn expiries_by_the_rules(&self, keys: &[String]) -> Result<Vec<Expiry>> {
+        let mut rules = match self.bucket.expiry_rules().await {
+            Err(error) if error.kind() == ErrorKind::Unavailable => return Err(error),
+            rules => rules.unwrap_or_default(),
+        };
+        rules.retain(|rule| keys.iter().any(|key| key.starts_with(&rule.prefix)));
+        let now = self.clock.latest();
+        Ok(rules
+            .into_iter()
+            .map(|rule| Expiry { at: rule.when.for_one_written(now), rule: rule.id })
+            .collect())
+    }
+
+    /// What the store says in `x-amz-expiration` of the object that has this key now.
+    async fn announced_expiry(&self, key: &str) -> Result<Option<Expiry>> {
+        let Some(object) = self.bucket.get(key, 0).await? else { return Ok(None) };
+        let is_recent = |written_at| self.clock.earliest().since(written_at) < RECENTLY;
+        Ok(object.expiry.filter(|_| object.listed.modified.is_none_or(is_recent)))
+    }
+}

@@ -1,0 +1,233 @@
+//! Lease objects on S3: `<prefix><id>.lock`, `.stop` and `.mutex`.
+
+mod aws;
+mod checks;
+pub mod client;
+mod condition_checks;
+mod conditions;
+mod delete_guard;
+mod expiry;
+mod lease;
+mod mutex;
+mod probe;
+mod provider;
+mod read;
+mod removal;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures::TryStreamExt;
+
+use self::aws::AwsBucket;
+use self::client::Bucket;
+use self::conditions::KnownConditions;
+use self::delete_guard::KnownDeleteGuard;
+pub use self::provider::S3;
+use super::signals::ObjectStore;
+use super::{info, objects};
+use crate::lock::{
+    Artifact, BlindSpot, Change, InfoDamage, Kind, Mode, Owner, Permit, Timestamp, Upload,
+    UploadId, UploadInfo, name,
+};
+use crate::store::tenure::{self, LeaseStore};
+use crate::store::{
+    Batches, Check, Depth, Error, ErrorKind, LockStore, LockView, Options, Outcome, Profile,
+    Removal, Result, Scan, StoreClock, Tenure,
+};
+
+const CONCURRENCY: usize = 32;
+
+#[derive(Clone)]
+pub struct S3Store {
+    bucket: Arc<dyn Bucket>,
+    profile: Arc<Profile>,
+    clock: StoreClock,
+    metadata_root: Arc<str>,
+    conditions: Arc<KnownConditions>,
+    delete_guard: Arc<KnownDeleteGuard>,
+    /// What `doctor` says of the credentials. A simulated bucket has none.
+    credentials: Option<Arc<Check>>,
+}
+
+impl S3Store {
+    pub async fn connect(name: &str, prefix: &str, options: &Options) -> Result<Self> {
+        let clock = options.clock();
+        let bucket = Arc::new(AwsBucket::connect(name, options, clock.clone()).await?);
+        let credentials = Some(Arc::new(bucket.check_credentials()));
+        let address = format!("s3://{name}/{prefix}");
+        Ok(Self { credentials, ..Self::new(bucket, address, prefix, options, clock) })
+    }
+
+    pub fn new(
+        bucket: Arc<dyn Bucket>,
+        address: String,
+        prefix: &str,
+        options: &Options,
+        clock: StoreClock,
+    ) -> Self {
+        let mut profile = options.profile(&provider::SERVER, address, prefix.into(), CONCURRENCY);
+        profile.holder_can_return = true;
+        profile.renews_under_a_mutex = true;
+        let conditions = Arc::new(KnownConditions::new(options.conditions));
+        let metadata_root = options.metadata_root();
+        Self {
+            bucket,
+            profile: Arc::new(profile),
+            clock,
+            metadata_root,
+            conditions,
+            delete_guard: Arc::new(KnownDeleteGuard::new(options.conditions)),
+            credentials: None,
+        }
+    }
+
+    fn key(&self, name: &str) -> String {
+        [&self.profile.root, name].concat()
+    }
+
+    /// Every signal has the same ETag, so no condition can tell a rewritten one from the old. One
+    /// that is rewritten between these two requests is lost, until its waiter writes it again.
+    async fn evict_stop(&self, permit: &Permit) -> Result<Removal> {
+        let judged = permit.artifact();
+        let second = |artifact: &Artifact| artifact.written_at.map(|time| time.millis() / 1000);
+        Ok(match self.read(&judged.name).await? {
+            None => Removal::Gone,
+            Some(fresh) if permit.covers(&fresh) && second(&fresh) <= second(judged) => {
+                self.delete_signal(&fresh).await?;
+                Removal::Removed
+            }
+            Some(_) => Removal::Changed,
+        })
+    }
+}
+
+#[async_trait]
+impl LockView for S3Store {
+    fn profile(&self) -> &Profile {
+        &self.profile
+    }
+
+    fn clock(&self) -> &StoreClock {
+        &self.clock
+    }
+
+    fn scan(&self, depth: Depth) -> Scan {
+        self.clone().scan_prefix(depth)
+    }
+
+    async fn inspect(&self, id: &UploadId) -> Result<Vec<Artifact>> {
+        let names = [name::lock(id), name::stop(id), name::mutex(id)];
+        let found = futures::future::try_join_all(names.iter().map(|name| self.read(name))).await?;
+        Ok(found.into_iter().flatten().collect())
+    }
+
+    async fn is_stop_requested(&self, id: &UploadId) -> Result<bool> {
+        self.has_signal(id).await
+    }
+
+    fn upload_ids(&self) -> Batches<UploadId> {
+        objects::upload_ids(self, &self.metadata_root)
+    }
+
+    async fn check_prune(&self) -> Result<()> {
+        Err(super::no_prune_in_the_cloud())
+    }
+
+    async fn blind_spot(&self, id: Option<&UploadId>) -> Result<Option<BlindSpot>> {
+        objects::blind_spot(self, id).await
+    }
+
+    async fn checkup(&self) -> Result<Vec<Check>> {
+        Ok(self.read_only_checks().await)
+    }
+
+    /// A server gathers bytes into parts of some megabytes, so they reach the store in steps.
+    async fn upload(&self, id: &UploadId) -> Result<Option<Upload>> {
+        let key = |suffix| format!("{}{id}.{suffix}", self.metadata_root);
+        let Some(info) = self.bucket.get(&key("info"), UploadInfo::MAX_BYTES).await? else {
+            return Ok(None);
+        };
+        let parts =
+            self.pages(key("part")).try_fold(info.listed.modified, |latest, page| async move {
+                Ok(page.iter().fold(latest, |latest, part| latest.max(part.modified)))
+            });
+        let parsed = info.body.ok_or(InfoDamage::Oversized).and_then(|body| info::parse(&body));
+        Ok(Some(Upload {
+            last_bytes_at: parts.await.ok().flatten(),
+            info_written_at: info.listed.modified,
+            ..Upload::new(parsed)
+        }))
+    }
+}
+
+#[async_trait]
+impl LockStore for S3Store {
+    async fn try_acquire(&self, id: &UploadId) -> Outcome<Box<dyn Tenure>> {
+        self.acquire_lease(id).await
+    }
+
+    async fn request_stop(&self, id: &UploadId) -> Result<()> {
+        self.write_signal(id).await
+    }
+
+    async fn clear_stop(&self, id: &UploadId) -> Result<()> {
+        self.remove_signal(id).await
+    }
+
+    async fn evict(&self, permit: &Permit) -> Result<Removal> {
+        match permit.artifact().kind {
+            Kind::Stop => self.evict_stop(permit).await,
+            _ => self.evict_lock_or_mutex(permit).await,
+        }
+    }
+
+    async fn learn_clock(&self) -> Result<()> {
+        if self.clock.is_yet_to_learn() {
+            self.bucket.ping(&self.profile.root).await?;
+        }
+        Ok(())
+    }
+
+    async fn guards_removal(&self, _artifact: &Artifact) -> Result<bool> {
+        Ok(self.freshly_honoured().await?.delete.is_some() || self.delete_guard().await?.is_some())
+    }
+
+    async fn guards_takeover(&self) -> Result<bool> {
+        Ok(self.honoured().await?.guards_every_put())
+    }
+
+    async fn check_locks_last(&self, ids: &[UploadId], until: Timestamp) -> Result<()> {
+        self.check_expiry(ids, until).await
+    }
+
+    async fn probe(&self) -> Result<Vec<Check>> {
+        self.condition_checks().await
+    }
+
+    async fn check_hold(&self, mode: Mode, _durable: bool) -> Result<()> {
+        // Asked in any mode: the probe takes many requests, which must not eat into a lease.
+        if self.freshly_honoured().await?.guards_every_put() || mode == Mode::Write {
+            return Ok(());
+        }
+        let why = "this S3 store ignores conditional writes, or some of them, so owners could not share a lease safely";
+        Err(Error::new(ErrorKind::Unsupported, why)
+            .with_hint("use --mode write, with --best-effort"))
+    }
+
+    async fn try_hold(&self, id: &UploadId, owner: &Owner) -> Outcome<Box<dyn Tenure>> {
+        tenure::join(self, id, owner).await
+    }
+
+    async fn try_queue(&self, id: &UploadId, owner: &Owner) -> Result<Option<Box<dyn Tenure>>> {
+        // Without conditions, a waiter's write could undo the holder's.
+        if !self.honoured().await?.guards_every_put() {
+            return Ok(None);
+        }
+        tenure::queue(self, id, owner).await
+    }
+
+    async fn amend_hold(&self, id: &UploadId, change: &Change) -> Outcome {
+        self.amend_lease(id, change).await
+    }
+}

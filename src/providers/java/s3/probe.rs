@@ -1,0 +1,145 @@
+//! Finding out which conditions a store honours. Those that lack one ignore it without a word.
+//!
+//! A condition counts as missing only if the store has shown that. Believed wrongly, it would have
+//! us write plainly beside servers that rely on it.
+
+use tokio::time::sleep;
+
+use super::S3Store;
+use super::client::{Bucket, Condition, THROTTLE_PAUSE, Write, Written};
+use super::conditions::{Honoured, Spelling, is_same_etag};
+use crate::lock::name;
+use crate::store::{Error, ErrorKind, Result};
+
+const MAX_PROBES: usize = 3;
+const WRONG_ETAG: &str = "00000000000000000000000000000000";
+const PUT: Write = Write::Put(&[]);
+
+impl S3Store {
+    pub(super) fn scratch_key(&self) -> String {
+        self.key(&name::scratch(self.clock.node().uuid()))
+    }
+
+    /// That a PUT lacks a condition is believed only if two probes in a row say so.
+    pub(super) async fn probe_conditions(&self) -> Result<Honoured> {
+        let mut previous = None;
+        for _ in 0..MAX_PROBES {
+            let found = self.probe_once().await?;
+            tracing::debug!("probe: {found:?}");
+            if let Some(found) = found.filter(|it| it.guards_every_put() || previous == found) {
+                return Ok(found);
+            }
+            previous = found;
+        }
+        let why = format!(
+            "{MAX_PROBES} probes left in doubt which conditions {} honours, so no lock was changed",
+            self.profile.address
+        );
+        Err(Error::new(ErrorKind::Unavailable, why)
+            .with_hint("try again; if you know what it honours, say so with --s3-conditions"))
+    }
+
+    /// `None` if the answers leave a doubt.
+    async fn probe_once(&self) -> Result<Option<Honoured>> {
+        let key = self.scratch_key();
+        let mut probe = Probe { bucket: &*self.bucket, key: &key, etag: String::new() };
+        let found = match probe.run().await {
+            // Its last step has removed the key.
+            Ok(found) if found.delete.is_some() => return Ok(Some(found)),
+            Ok(found) => Ok(Some(found)),
+            Err(Inconclusive::Doubt) => Ok(None),
+            Err(Inconclusive::Failure(error)) => Err(error),
+        };
+        let removed = probe.send_once(Write::Delete, Condition::Always).await;
+        found.and_then(|found| removed.map(|_| found))
+    }
+}
+
+/// Asks one request at a time, on a key that nobody else uses.
+struct Probe<'a> {
+    bucket: &'a dyn Bucket,
+    key: &'a str,
+    /// Under SSE-KMS the same body gets a new one each time.
+    etag: String,
+}
+
+enum Inconclusive {
+    /// An answer fits no store, as when a request was resent after its reply was lost.
+    Doubt,
+    Failure(Error),
+}
+
+impl From<Error> for Inconclusive {
+    fn from(error: Error) -> Self {
+        Self::Failure(error)
+    }
+}
+
+impl Probe<'_> {
+    async fn run(&mut self) -> Result<Honoured, Inconclusive> {
+        // A bucket's policy may forbid plain writes, so the first is conditional where it can be.
+        let first = match self.send(PUT, Condition::IfAbsent).await? {
+            Written::NotImplemented => self.send(PUT, Condition::Always).await?,
+            first => first,
+        };
+        if !matches!(first, Written::Done(_)) {
+            return Err(Inconclusive::Doubt);
+        }
+        let create = self.is_refused(PUT, Condition::IfAbsent).await?;
+        let replace = self.spelling_for(PUT).await?;
+        let delete = self.spelling_for(Write::Delete).await?;
+        if delete.is_some() && self.bucket.get(self.key, 0).await?.is_some() {
+            return Err(Inconclusive::Doubt);
+        }
+        Ok(Honoured { create, replace, delete })
+    }
+
+    /// The spelling in which the store refuses a wrong ETag and takes the right one, if it has one.
+    async fn spelling_for(&mut self, write: Write<'_>) -> Result<Option<Spelling>, Inconclusive> {
+        for spelling in Spelling::TO_TRY {
+            if !self.is_refused(write, Condition::IfMatch(&spelling.spell(WRONG_ETAG))).await? {
+                return Ok(None);
+            }
+            if matches!(write, Write::Delete) {
+                self.expect_unchanged().await?;
+            }
+            let right = spelling.spell(&self.etag);
+            match self.send(write, Condition::IfMatch(&right)).await? {
+                Written::Done(_) => return Ok(Some(spelling)),
+                Written::Mismatch => self.expect_unchanged().await?,
+                _ => return Err(Inconclusive::Doubt),
+            }
+        }
+        Ok(None)
+    }
+
+    async fn expect_unchanged(&self) -> Result<(), Inconclusive> {
+        match self.bucket.get(self.key, 0).await? {
+            Some(object) if is_same_etag(&object.listed.etag, &self.etag) => Ok(()),
+            _ => Err(Inconclusive::Doubt),
+        }
+    }
+
+    async fn is_refused(&mut self, write: Write<'_>, condition: Condition<'_>) -> Result<bool> {
+        Ok(matches!(self.send(write, condition).await?, Written::Mismatch | Written::Conflict))
+    }
+
+    /// One 409 may be a stray, so it stands only if it is said twice.
+    async fn send(&mut self, write: Write<'_>, condition: Condition<'_>) -> Result<Written> {
+        match self.send_once(write, condition).await? {
+            Written::Conflict => self.send_once(write, condition).await,
+            written => Ok(written),
+        }
+    }
+
+    async fn send_once(&mut self, write: Write<'_>, condition: Condition<'_>) -> Result<Written> {
+        if self.bucket.limits_writes() {
+            sleep(THROTTLE_PAUSE).await;
+        }
+        let written = self.bucket.write(self.key, write, condition).await?;
+        if let (Write::Put(_), Written::Done(etag)) = (write, &written) {
+            self.etag.clone_from(etag);
+        }
+        Ok(written)
+    }
+}

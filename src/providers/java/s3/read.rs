@@ -1,0 +1,176 @@
+//! From objects to artifacts, and the objects that are signals.
+
+use futures::{Stream, StreamExt, TryStreamExt, future, stream};
+
+use super::S3Store;
+use super::client::{Condition, Listed, Write};
+use crate::lock::{Artifact, Evidence, Kind, Lease, Mechanism, UploadInfo};
+use crate::providers::bucket::paged;
+use crate::providers::java;
+use crate::providers::java::objects::{Keys, Objects};
+use crate::providers::java::signals::ObjectStore;
+use crate::store::throttle::Outage;
+use crate::store::{Depth, Error, Result, Scan};
+
+const BATCH: usize = 256;
+
+impl S3Store {
+    fn name_of<'a>(&self, listed: &'a Listed) -> &'a str {
+        listed.key.strip_prefix(&self.profile.root).unwrap_or(&listed.key)
+    }
+
+    fn artifact(&self, listed: Listed, evidence: Evidence) -> Artifact {
+        let name = self.name_of(&listed);
+        let mut artifact = Artifact::new(name, evidence, self.clock.earliest());
+        if let Some((id, kind)) = java::parse_key(name) {
+            artifact = artifact.of(id, kind, Mechanism::S3);
+        }
+        artifact.written_at = listed.modified;
+        artifact.version = listed.etag;
+        artifact
+    }
+
+    /// What the listing alone proves, which spares a request.
+    fn listed_evidence(&self, listed: &Listed, depth: Depth) -> Option<Evidence> {
+        let name = self.name_of(listed);
+        let kind = java::parse_key(name).map(|(_, kind)| kind);
+        if matches!(kind, None | Some(Kind::Stop)) {
+            return Some(evidence(name, (listed.size == 0).then_some(&[])));
+        }
+        if listed.size > Lease::MAX_BYTES as u64 {
+            return Some(evidence(name, None));
+        }
+        let (Some(Kind::Lock), Depth::Sweepable(policy)) = (kind, depth) else { return None };
+        let may_be_stale = policy.may_be_stale(listed.modified?, self.clock.earliest());
+        (!may_be_stale).then_some(Evidence::Skipped)
+    }
+
+    /// The artifact, unless it has vanished, and the failure if it could not be read.
+    async fn resolve(self, listed: Listed, depth: Depth) -> Result<(Option<Artifact>, Result<()>)> {
+        if let Some(evidence) = self.listed_evidence(&listed, depth) {
+            return Ok((Some(self.artifact(listed, evidence)), Ok(())));
+        }
+        // As a task, the request does not time out while the scan's reader is blocked.
+        let read = async move {
+            match self.read(self.name_of(&listed)).await {
+                Ok(mut found) => {
+                    if let Some(artifact) = &mut found {
+                        // A reply's time is cut to the second, and a listing's may not be.
+                        artifact.written_at = artifact.written_at.max(listed.modified);
+                    }
+                    (found, Ok(()))
+                }
+                Err(error) => {
+                    let evidence = Evidence::Unreadable(error.cause().to_string());
+                    (Some(self.artifact(listed, evidence)), Err(error))
+                }
+            }
+        };
+        Ok(tokio::spawn(read).await?)
+    }
+
+    pub(super) fn pages(&self, prefix: String) -> impl Stream<Item = Result<Vec<Listed>>> + use<> {
+        let bucket = self.bucket.clone();
+        paged(move |token| {
+            let bucket = bucket.clone();
+            let prefix = prefix.clone();
+            async move {
+                bucket.list(&prefix, token.as_deref()).await.map(|page| (page.objects, page.next))
+            }
+        })
+    }
+
+    pub(super) fn scan_prefix(self, depth: Depth) -> Scan {
+        let concurrency = self.profile.concurrency;
+        let mut outage = Outage::default();
+        let root = self.profile.root.clone();
+        self.pages(root.clone())
+            .map_ok(|objects| stream::iter(objects).map(Ok::<_, Error>))
+            .try_flatten()
+            // Consoles make an empty object to stand for the "folder".
+            .try_filter(move |listed| future::ready(listed.key != root))
+            .map(move |listed| {
+                let store = self.clone();
+                async move { store.resolve(listed?, depth).await }
+            })
+            .buffered(concurrency)
+            .map(move |resolved| {
+                let (artifact, read) = resolved?;
+                outage.record(read.as_ref().err());
+                outage.cause().cloned().map_or(Ok(artifact), Err)
+            })
+            .ready_chunks(BATCH)
+            .flat_map(|chunk| {
+                let failure = chunk.iter().find_map(|item| item.as_ref().err().cloned());
+                let artifacts = chunk.into_iter().flatten().flatten().collect();
+                stream::iter([Ok(artifacts)].into_iter().chain(failure.map(Err)))
+            })
+            .boxed()
+    }
+}
+
+impl Objects for S3Store {
+    async fn keys(&self, prefix: &str, token: Option<String>) -> Result<Keys> {
+        let page = self.bucket.list(prefix, token.as_deref()).await?;
+        Ok((page.objects.into_iter().map(|object| object.key).collect(), page.next))
+    }
+
+    async fn info_file(&self, key: &str) -> Result<Option<Vec<u8>>> {
+        Ok(self.bucket.get(key, UploadInfo::MAX_BYTES).await?.and_then(|object| object.body))
+    }
+}
+
+impl ObjectStore for S3Store {
+    async fn read(&self, name: &str) -> Result<Option<Artifact>> {
+        let object = self.bucket.get(&self.key(name), Lease::MAX_BYTES).await?;
+        Ok(object.map(|object| {
+            let evidence = evidence(name, object.body.as_deref());
+            self.artifact(object.listed, evidence)
+        }))
+    }
+
+    async fn put_signal(&self, name: &str) -> Result<()> {
+        self.bucket.put(&self.key(name), Vec::new(), Condition::Always).await.map(drop)
+    }
+
+    /// A bucket's policy may forbid plain deletes.
+    async fn delete_signal(&self, signal: &Artifact) -> Result<()> {
+        let written = match self.conditions.last().and_then(|honoured| honoured.delete) {
+            Some(_) => self.if_unchanged(signal, Write::Delete).await,
+            None => self.bucket.delete(&self.key(&signal.name), Condition::Always).await,
+        };
+        written.map(drop)
+    }
+}
+
+/// `body` is `None` if the object is too large to be a server's.
+fn evidence(name: &str, body: Option<&[u8]>) -> Evidence {
+    let foreign = |what, blocks| Evidence::Foreign { what, blocks };
+    match (java::parse_key(name).map(|(_, kind)| kind), body) {
+        (Some(Kind::Lock), _) => match body.map(Lease::evidence) {
+            Some(Evidence::Lease(lease))
+                if lease.holder.is_some() && lease.expires_at.is_some() =>
+            {
+                Evidence::Lease(lease)
+            }
+            Some(Evidence::Lease(_) | Evidence::NotUnderstood)
+                if body.is_some_and(speaks_of_a_lease) =>
+            {
+                Evidence::NotUnderstood
+            }
+            _ => foreign("an object that is not a lease", true),
+        },
+        (Some(Kind::Stop), Some([])) => Evidence::Marker,
+        (Some(Kind::Mutex), Some(time @ [_, ..])) if time.iter().all(u8::is_ascii_digit) => {
+            Evidence::Marker
+        }
+        (Some(_), _) => foreign("an object whose content is not what servers write", false),
+        (None, _) => foreign("not a name that servers use", false),
+    }
+}
+
+/// Other programs keep JSON in objects called `.lock` too. A lease says who has it, or until when.
+fn speaks_of_a_lease(json: &[u8]) -> bool {
+    let text = String::from_utf8_lossy(json).to_lowercase();
+    ["exp", "ttl", "until", "lease", "owner", "holder"].iter().any(|word| text.contains(word))
+}

@@ -1,0 +1,151 @@
+//! Removing an object, as safely as the store's conditions allow.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+
+use super::S3Store;
+use super::client::{THROTTLE_PAUSE, Write, Written};
+use crate::lock::{Artifact, Kind, Lease, Permit, UploadId};
+use crate::providers::java::signals::ObjectStore;
+use crate::store::{Error, ErrorKind, Removal, Result};
+
+/// The life of the lease that stands in for one that is being removed, and the part of it within
+/// which the DELETE must be over.
+const STAND_IN_LIFE: Duration = Duration::from_secs(10);
+const DELETE_WITHIN: Duration = Duration::from_secs(5);
+/// With no stand-in to outlive, this only ends the asking of a store that keeps answering 429.
+const PLAIN_DELETE_WITHIN: Duration = Duration::from_secs(60);
+/// An eviction that is under way when we swap gets so many times as long as the swap took.
+const SETTLING_TRIPS: u32 = 2;
+const MAX_SETTLING: Duration = Duration::from_secs(1);
+
+impl S3Store {
+    /// Removes a lease or a mutex under the best guard that the store has.
+    pub(super) async fn evict_lock_or_mutex(&self, permit: &Permit) -> Result<Removal> {
+        let judged = permit.artifact();
+        if self.honoured().await?.delete.is_some() {
+            return self.delete_if_match(judged).await;
+        }
+        // The other guards are made for a lock that nobody renews. A forced lock may be live.
+        if !permit.is_forced() {
+            match self.evict_under_guard(permit).await? {
+                Removal::Unguarded if permit.needs_no_guard() => {}
+                Removal::Unguarded => return self.leave_in_place(permit).await,
+                removal => return Ok(removal),
+            }
+        }
+        match judged.kind {
+            Kind::Mutex => self.delete_if_covered(permit).await,
+            _ => self.evict_lock_without_guard(permit).await,
+        }
+    }
+
+    /// Says that a removal has no guard, unless the artifact has changed or gone in the meantime.
+    async fn leave_in_place(&self, permit: &Permit) -> Result<Removal> {
+        Ok(match self.read(&permit.artifact().name).await? {
+            None => Removal::Gone,
+            Some(fresh) if permit.covers(&fresh) => Removal::Unguarded,
+            Some(_) => Removal::Changed,
+        })
+    }
+
+    /// Keeps the gap before the plain DELETE as short as the store's conditions on PUT allow.
+    async fn evict_lock_without_guard(&self, permit: &Permit) -> Result<Removal> {
+        let judged = permit.artifact();
+        let Some(id) = &judged.id else { return Ok(Removal::Changed) };
+        let honoured = self.honoured().await?;
+        let remove = async {
+            if honoured.replace.is_none() {
+                return self.delete_if_covered(permit).await;
+            }
+            match self.read(&judged.name).await? {
+                None => Ok(Removal::Gone),
+                Some(fresh) if permit.covers(&fresh) => self.swap_and_delete(id, judged).await,
+                Some(_) => Ok(Removal::Changed),
+            }
+        };
+        if !honoured.create {
+            return remove.await;
+        }
+        Ok(self.with_mutex(id, remove).await?.unwrap_or(Removal::Busy))
+    }
+
+    /// Removes a lease that was read a moment ago.
+    pub(super) async fn remove_lease(&self, id: &UploadId, found: &Artifact) -> Result<Removal> {
+        let honoured = self.honoured().await?;
+        match (honoured.delete, honoured.replace) {
+            (Some(_), _) => self.delete_if_match(found).await,
+            (None, Some(_)) => self.swap_and_delete(id, found).await,
+            (None, None) => self.delete_if_same(found).await,
+        }
+    }
+
+    async fn delete_if_match(&self, judged: &Artifact) -> Result<Removal> {
+        if let Written::Done(_) = self.if_unchanged(judged, Write::Delete).await? {
+            return Ok(Removal::Removed);
+        }
+        self.after_a_refused_delete(judged).await
+    }
+
+    /// Finds out why the store has refused a conditional DELETE.
+    pub(super) async fn after_a_refused_delete(&self, judged: &Artifact) -> Result<Removal> {
+        Ok(match self.read(&judged.name).await? {
+            None => Removal::Gone,
+            Some(fresh) if fresh.version == judged.version => Removal::Busy,
+            Some(_) => Removal::Changed,
+        })
+    }
+
+    /// Takes the key over with a short lease that nobody can join, so that the unconditional
+    /// DELETE hits nothing but that.
+    async fn swap_and_delete(&self, id: &UploadId, judged: &Artifact) -> Result<Removal> {
+        let holder = self.clock.node().uuid().to_string();
+        let started = Instant::now();
+        let stand_in = Lease::stand_in(holder, self.clock.latest(), STAND_IN_LIFE);
+        if !self.swap(id, &stand_in, Some(judged)).await? {
+            return Ok(Removal::Changed);
+        }
+        // A server that read the old lease just before the swap will delete the stand-in and
+        // write its own. No later one does, so we let those land and then look again.
+        sleep((started.elapsed() * SETTLING_TRIPS).min(MAX_SETTLING)).await;
+        let is_ours = |fresh: &Artifact| fresh.lease() == Some(&stand_in);
+        self.delete_if(&judged.name, started + DELETE_WITHIN, is_ours).await
+    }
+
+    async fn delete_if_covered(&self, permit: &Permit) -> Result<Removal> {
+        let deadline = Instant::now() + PLAIN_DELETE_WITHIN;
+        self.delete_if(&permit.artifact().name, deadline, |fresh| permit.covers(fresh)).await
+    }
+
+    pub(super) async fn delete_if_same(&self, seen: &Artifact) -> Result<Removal> {
+        let deadline = Instant::now() + PLAIN_DELETE_WITHIN;
+        self.delete_if(&seen.name, deadline, |fresh| fresh.version == seen.version).await
+    }
+
+    /// Reads the object, and at once deletes it without a condition. Whatever is written between
+    /// the two is lost.
+    async fn delete_if(
+        &self,
+        name: &str,
+        deadline: Instant,
+        is_meant: impl Fn(&Artifact) -> bool,
+    ) -> Result<Removal> {
+        let key = self.key(name);
+        loop {
+            match self.read(name).await? {
+                None => return Ok(Removal::Gone),
+                Some(fresh) if !is_meant(&fresh) => return Ok(Removal::Changed),
+                Some(_) => {}
+            }
+            let Some(left) = deadline.checked_duration_since(Instant::now()) else {
+                let message = format!("the store was too slow to delete {key} safely");
+                return Err(Error::new(ErrorKind::Unavailable, message));
+            };
+            if self.bucket.delete_once(&key, left.min(DELETE_WITHIN)).await? != Written::Throttled {
+                return Ok(Removal::Removed);
+            }
+            sleep(THROTTLE_PAUSE).await;
+        }
+    }
+}

@@ -1,0 +1,122 @@
+//! Whether a tusd is in the middle of an attempt to take a lock.
+//!
+//! For the whole attempt, tusd keeps a temporary file `<id>.lock.<digits>`. Only a listing can find
+//! such a name, and a large folder takes long to list. So a folder is listed once, and from then on
+//! the kernel tells us of each new name in it.
+
+use std::collections::{BTreeSet, HashMap};
+use std::ffi::OsStr;
+use std::io;
+use std::time::Duration;
+
+use nix::errno::Errno;
+use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify, WatchDescriptor};
+
+use super::entry::{UploadFolder, split};
+use crate::lock::Kind;
+use crate::sys::{Stat, found};
+
+/// An attempt takes a few system calls. An older file was left by a crash.
+const LONGEST_ATTEMPT: Duration = Duration::from_secs(30);
+/// A folder with fewer names is listed again each time, which spares the user's few watches.
+const LARGE_FOLDER: usize = 1000;
+
+/// The temporary files of one store, by their paths below the upload folder.
+#[derive(Default)]
+pub(super) struct Attempts {
+    files: BTreeSet<String>,
+    inotify: Option<Inotify>,
+    /// The prefix of each folder whose temporary files are all in `files`.
+    watched: HashMap<WatchDescriptor, String>,
+}
+
+impl Attempts {
+    /// Whether a tusd is trying to take `lock`, which is the entry `name` in `parent`.
+    pub fn has_one_for(
+        &mut self,
+        parent: &UploadFolder,
+        name: &str,
+        lock: &Stat,
+    ) -> io::Result<bool> {
+        self.update(parent)?;
+        let start = format!("{}{name}.", parent.prefix);
+        let paths = self.files.range(start.clone()..).take_while(|path| path.starts_with(&start));
+        for path in paths {
+            let Some(file) = found(parent.folder.stat(&path[parent.prefix.len()..]))? else {
+                continue;
+            };
+            // The lock is a second name of the file from the attempt that made it.
+            let age = parent.root.clock.earliest().since(file.modified);
+            if !file.is_same_inode(lock) && age < LONGEST_ATTEMPT {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    fn update(&mut self, parent: &UploadFolder) -> io::Result<()> {
+        self.read_events()?;
+        let is_watched = self.watched.values().any(|prefix| *prefix == parent.prefix);
+        if is_watched || self.list(parent)? < LARGE_FOLDER {
+            return Ok(());
+        }
+        // If the folder cannot be watched, it is listed each time like a small one.
+        if let Ok(watch) = self.watch(parent) {
+            self.list(parent)?;
+            self.watched.insert(watch, parent.prefix.clone());
+        }
+        Ok(())
+    }
+
+    /// Returns how many names the folder has.
+    fn list(&mut self, parent: &UploadFolder) -> io::Result<usize> {
+        let mut count = 0;
+        for name in parent.folder.names()? {
+            self.files.extend(path_if_temporary(&parent.prefix, &name?));
+            count += 1;
+        }
+        Ok(count)
+    }
+
+    fn watch(&mut self, parent: &UploadFolder) -> nix::Result<WatchDescriptor> {
+        let inotify = match &self.inotify {
+            Some(inotify) => inotify,
+            None => {
+                self.inotify.insert(Inotify::init(InitFlags::IN_NONBLOCK | InitFlags::IN_CLOEXEC)?)
+            }
+        };
+        let path = parent.root.top.path.join(&parent.prefix);
+        inotify.add_watch(&path, AddWatchFlags::IN_CREATE | AddWatchFlags::IN_DELETE)
+    }
+
+    fn read_events(&mut self) -> io::Result<()> {
+        while let Some(inotify) = &self.inotify {
+            let events = match inotify.read_events() {
+                Err(Errno::EAGAIN) => break,
+                events => events?,
+            };
+            for event in events {
+                // The kernel has dropped events, or a watched folder has gone.
+                if event.mask.intersects(AddWatchFlags::IN_Q_OVERFLOW | AddWatchFlags::IN_IGNORED) {
+                    *self = Self::default();
+                }
+                let place = self.watched.get(&event.wd).zip(event.name);
+                let Some(path) = place.and_then(|(prefix, name)| path_if_temporary(prefix, &name))
+                else {
+                    continue;
+                };
+                if event.mask.contains(AddWatchFlags::IN_CREATE) {
+                    self.files.insert(path);
+                } else {
+                    self.files.remove(&path);
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn path_if_temporary(prefix: &str, name: &OsStr) -> Option<String> {
+    let name = name.to_str()?;
+    matches!(split(name), Some((_, Kind::Leftover))).then(|| format!("{prefix}{name}"))
+}

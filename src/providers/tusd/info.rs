@@ -1,0 +1,120 @@
+//! tusd's info file, `<id>.info`.
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::lock::strict::{Fields, is_set, understood_if};
+use crate::lock::{InfoDamage, Metadata, ReasonToKeep, UploadId, UploadInfo, read_json};
+
+const TUSDS_FIELDS: [&str; 9] = [
+    "ID",
+    "IsFinal",
+    "IsPartial",
+    "MetaData",
+    "Offset",
+    "PartialUploads",
+    "Size",
+    "SizeIsDeferred",
+    "Storage",
+];
+
+/// tusd's `<id>.info`. Its offset is never brought up to date, and so is not read.
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct TusdInfo {
+    #[serde(rename = "ID")]
+    id: Option<String>,
+    size: u64,
+    #[serde(default)]
+    size_is_deferred: bool,
+    meta_data: Option<Metadata>,
+    storage: Option<TusdStorage>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct TusdStorage {
+    path: Option<String>,
+    info_path: Option<String>,
+}
+
+impl TusdInfo {
+    pub fn parse(bytes: &[u8]) -> Result<Self, InfoDamage> {
+        read_json(bytes)
+    }
+
+    pub fn id(&self) -> Option<UploadId> {
+        UploadId::new(self.id.as_ref()?).ok()
+    }
+
+    pub fn into_info(self) -> UploadInfo {
+        UploadInfo {
+            length: (!self.size_is_deferred).then_some(self.size),
+            ..UploadInfo::with_metadata(self.meta_data.unwrap_or_default())
+        }
+    }
+
+    /// The path at which tusd opens the data, as the server sees it.
+    pub fn recorded_path(&self) -> Option<&str> {
+        self.storage.as_ref()?.path.as_deref()
+    }
+
+    /// The upload folder of the server that made the upload `id`, as that server saw it.
+    pub fn recorded_folder(&self, id: &str) -> Option<&str> {
+        self.storage.as_ref()?.info_path.as_ref()?.strip_suffix(".info")?.strip_suffix(id)
+    }
+
+    /// Where the data is, relative to the upload folder, unless a hook put it elsewhere. The
+    /// recorded paths are those of the server's mount, so only their difference is used.
+    pub fn data_path<'a>(&'a self, id: &'a str) -> Option<&'a str> {
+        let recorded = |it: &'a TusdStorage| it.path.as_ref().zip(it.info_path.as_ref());
+        match self.storage.as_ref().and_then(recorded) {
+            Some((data, _)) => data.strip_prefix(self.recorded_folder(id)?),
+            None => Some(id),
+        }
+    }
+}
+
+/// Passes only tusd's info of the upload `id`, with its data beside it.
+pub fn check_known(bytes: &[u8], id: &str) -> Result<(), ReasonToKeep> {
+    let fields: Fields = read_json(bytes).map_err(|_| ReasonToKeep::Damaged)?;
+    understood_if(fields.keys().all(|name| TUSDS_FIELDS.contains(&name.as_str())))?;
+    understood_if(fields.get("ID").is_some_and(|recorded| recorded == id))?;
+    let is_final = fields.get("IsFinal").is_some_and(|value| value != false);
+    if is_final || is_set(&fields, "PartialUploads") {
+        return Err(ReasonToKeep::Concatenation);
+    }
+    let Some(storage) = fields.get("Storage").filter(|it| !it.is_null()) else { return Ok(()) };
+    let text = |key| storage.get(key).and_then(Value::as_str);
+    let is_beside = text("Path").is_some_and(|data| is_data_beside(data, text("InfoPath"), id));
+    if is_beside && text("Type") == Some("filestore") {
+        Ok(())
+    } else {
+        Err(ReasonToKeep::DataElsewhere)
+    }
+}
+
+/// Whether the paths that tusd has recorded for the upload `id` put its data beside its info.
+pub fn is_data_beside(data: &str, info: Option<&str>, id: &str) -> bool {
+    match info {
+        Some(info) => info.strip_suffix(".info") == Some(data),
+        None => data == id || data.ends_with(&format!("/{id}")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tusds_data_is_looked_for_only_below_the_upload_folder() {
+        let data_path = |path: &str| {
+            let json =
+                format!(r#"{{"Size":1,"Storage":{{"Path":"{path}","InfoPath":"/srv/a/7.info"}}}}"#);
+            TusdInfo::parse(json.as_bytes()).unwrap().data_path("a/7").map(str::to_owned)
+        };
+        assert_eq!(data_path("/srv/a/7").as_deref(), Some("a/7"));
+        assert_eq!(data_path("/srv/big/7.bin").as_deref(), Some("big/7.bin"));
+        assert_eq!(data_path("/etc/passwd"), None);
+    }
+}

@@ -1,0 +1,89 @@
+//! tusdotnet's entry in the registry.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use super::{Tusdotnet, sidecars};
+use crate::lock::{Artifact, Kind};
+use crate::providers::flat::{self, FlatStore};
+use crate::store::{
+    Error, ErrorKind, Exclusion, Flag, Generation, Location, LockStore, Options, Provider, Result,
+    Scheme, Server, Setting, Value,
+};
+use crate::sys::{SAME_HOST, SERVER_USER, Sample, TRUST_SIZES};
+
+pub(super) const SERVER: Server = Server {
+    spelling: flat::spell,
+    generation,
+    stop_signal: None,
+    needs_a_disconnect: true,
+    // Its offset is the size of the data.
+    mends_its_offset: true,
+    risk_to_a_moving_upload: "its client must resume it",
+    risk_to_a_complete_upload: "the application's completion callback may be at work on it",
+    letting_go_late: "tusdotnet waits for a silent client until its read timeout, which is 60 s by default",
+    risk_of_force: "Forcing does not stop a live request, which removes the next one's lock when it ends.",
+    unforceable_lock: "data file open",
+    seeing_only_parts: "its data file is missing",
+    hold_warning: None,
+    durable_hold_warning: Some(
+        "tusdotnet knows no expiry, so an expired hold keeps the servers out until unhold or a sweep removes it",
+    ),
+    mixture: None,
+};
+
+const LOCK_DIR: Setting = Setting {
+    flags: &[Flag::global(
+        "The folder of tusdotnet's DiskFileLockProvider; hold needs it [default: that of the uploads]",
+    )],
+    is_repeated: true,
+    ..Setting::new("lock_dir", Value::Folder)
+};
+
+pub(super) fn lock_dir(options: &Options) -> Option<&str> {
+    options.settings.get(LOCK_DIR.key).map(String::as_str)
+}
+
+#[async_trait]
+impl Provider for Tusdotnet {
+    fn scheme(&self) -> Scheme {
+        Scheme::Folder("tusdotnet")
+    }
+
+    fn example(&self) -> &'static str {
+        "tusdotnet:/path"
+    }
+
+    fn settings(&self) -> &'static [Setting] {
+        &[LOCK_DIR, SERVER_USER, SAME_HOST, TRUST_SIZES]
+    }
+
+    fn recognises(&self, folder: &Sample) -> bool {
+        let mut names = folder.names_with(sidecars::LENGTH);
+        names.any(|name| name.strip_suffix(sidecars::LENGTH).is_some_and(|id| folder.has_file(id)))
+    }
+
+    async fn open(&self, location: &Location, options: &Options) -> Result<Arc<dyn LockStore>> {
+        FlatStore::open(&Self, location, options).await
+    }
+
+    fn check_simulated_crashes(&self) -> Result<()> {
+        let why = "a crashed tusdotnet's marker stays for ever, so nobody would take over";
+        Err(Error::new(ErrorKind::Unsupported, why).with_hint("use --scenario stampede"))
+    }
+
+    async fn prepare_scratch(
+        &self,
+        scratch: &Location,
+        options: &mut Options,
+    ) -> Result<Exclusion> {
+        options.act_as_the_servers();
+        LOCK_DIR.set(options, &scratch.prefix())?;
+        Ok(Exclusion::Atomic)
+    }
+}
+
+fn generation(artifact: &Artifact) -> Option<Generation> {
+    (artifact.kind == Kind::Lock).then_some(Generation::sound("tusdotnet's markers"))
+}

@@ -1,0 +1,65 @@
+//! The text files beside an upload's data, each with one fact.
+
+use std::io;
+
+use time::OffsetDateTime;
+use time::format_description::well_known::Rfc3339;
+
+use crate::lock::{InfoDamage, ReasonToKeep, Timestamp, UploadId, UploadInfo, decode_metadata};
+use crate::sys::{Folder, Record, found};
+
+pub(super) const LENGTH: &str = ".uploadlength";
+const METADATA: &str = ".metadata";
+const EXPIRY: &str = ".expiration";
+const CONCATENATION: &str = ".uploadconcat";
+pub(super) const SUFFIXES: [&str; 6] =
+    [LENGTH, METADATA, EXPIRY, CONCATENATION, ".chunkstart", ".chunkcomplete"];
+
+/// A file's text, and when that was written.
+type Sidecar = Option<(Result<String, InfoDamage>, Timestamp)>;
+
+pub(super) fn read(uploads: &Folder, id: &UploadId) -> io::Result<Option<Record>> {
+    let read = |suffix| read_one(uploads, &format!("{id}{suffix}"));
+    let files = [read(LENGTH)?, read(METADATA)?, read(EXPIRY)?, read(CONCATENATION)?];
+    let Some(written_at) = files.iter().flatten().map(|(_, at)| *at).max() else { return Ok(None) };
+    let [length, metadata, expiry, concatenation] =
+        files.map(|file| file.map(|(text, _)| text).transpose());
+
+    let objection = match concatenation.as_ref().map(Option::as_deref) {
+        // An upload with a deferred length has no such file. Nor does a finished upload whose
+        // files an application has tidied up.
+        Ok(None | Some("partial")) => matches!(length, Ok(None)).then_some(ReasonToKeep::NoLength),
+        Ok(Some(text)) if text.starts_with("final") => Some(ReasonToKeep::Concatenation),
+        _ => Some(ReasonToKeep::NotUnderstood),
+    };
+    let parse = || {
+        Ok(UploadInfo {
+            length: length?.as_deref().map(parse_length).transpose()?,
+            expires_at: expiry?.as_deref().map(parse_time).transpose()?,
+            // The server writes it for every upload, even if it is empty.
+            ..UploadInfo::with_metadata(decode_metadata(&metadata?.ok_or(InfoDamage::Missing)?))
+        })
+    };
+    Ok(Some(Record { info: parse(), written_at, objection }))
+}
+
+fn read_one(uploads: &Folder, name: &str) -> io::Result<Sidecar> {
+    let Some((stat, content)) = found(uploads.read(name, UploadInfo::MAX_BYTES))? else {
+        return Ok(None);
+    };
+    let text = content.map(|bytes| encoding_rs::UTF_8.decode(&bytes).0.trim().to_owned());
+    Ok(Some((text.ok_or(InfoDamage::Oversized), stat.modified)))
+}
+
+fn parse_length(text: &str) -> Result<u64, InfoDamage> {
+    text.parse().map_err(|_| damage_to(text))
+}
+
+fn parse_time(text: &str) -> Result<Timestamp, InfoDamage> {
+    let time = OffsetDateTime::parse(text, &Rfc3339).map_err(|_| damage_to(text))?;
+    Ok(Timestamp::from_millis(time.unix_timestamp() * 1000 + i64::from(time.millisecond())))
+}
+
+fn damage_to(text: &str) -> InfoDamage {
+    if text.is_empty() { InfoDamage::Empty } else { InfoDamage::Malformed }
+}

@@ -1,0 +1,69 @@
+//! `<id>.info`. Its offset is saved only when a PATCH ends.
+
+use std::collections::BTreeMap;
+use std::io;
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::Value;
+
+use crate::lock::{InfoDamage, Metadata, ReasonToKeep, Timestamp, UploadInfo, read_json};
+use crate::sys::{Folder, Record, found};
+
+/// The fields that mean nothing to us. Any other that is not in [`Info`] keeps an upload from `prune`.
+const OTHER_FIELDS: [&str; 6] =
+    ["created_at", "error", "is_partial", "partial_uploads", "upload_chunk_size", "upload_part"];
+
+#[derive(Deserialize)]
+struct Info {
+    metadata: Metadata,
+    size: Option<u64>,
+    offset: u64,
+    #[serde(default)]
+    expires: Value,
+    #[serde(default)]
+    is_final: bool,
+    #[serde(default)]
+    defer_length: bool,
+    #[serde(flatten)]
+    others: BTreeMap<String, IgnoredAny>,
+}
+
+pub(super) fn is_info(bytes: &[u8]) -> bool {
+    read_json(bytes).is_ok_and(|info: Info| info.others.contains_key("created_at"))
+}
+
+pub(super) fn read(uploads: &Folder, name: &str) -> io::Result<Option<Record>> {
+    let file = found(uploads.read(name, UploadInfo::MAX_BYTES))?;
+    let Some((stat, content)) = file else { return Ok(None) };
+    let stored = content.ok_or(InfoDamage::Oversized).and_then(|bytes| read_json::<Info>(&bytes));
+    let objection = stored.as_ref().ok().and_then(Info::objection);
+    Ok(Some(Record { info: stored.map(Info::into_ours), written_at: stat.modified, objection }))
+}
+
+impl Info {
+    fn expires_at(&self) -> Option<Timestamp> {
+        httpdate::parse_http_date(self.expires.as_str()?).ok().map(Timestamp::from)
+    }
+
+    fn objection(&self) -> Option<ReasonToKeep> {
+        let has_unknown_field = self.others.keys().any(|it| !OTHER_FIELDS.contains(&it.as_str()));
+        let has_unknown_expiry = !self.expires.is_null() && self.expires_at().is_none();
+        if self.is_final {
+            Some(ReasonToKeep::Concatenation)
+        } else if self.size.is_none() && !self.defer_length {
+            Some(ReasonToKeep::NoLength)
+        } else {
+            (has_unknown_field || has_unknown_expiry).then_some(ReasonToKeep::NotUnderstood)
+        }
+    }
+
+    fn into_ours(self) -> UploadInfo {
+        UploadInfo {
+            offset: Some(self.offset),
+            length: self.size,
+            expires_at: self.expires_at(),
+            ..UploadInfo::with_metadata(self.metadata)
+        }
+    }
+}

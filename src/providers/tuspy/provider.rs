@@ -1,0 +1,78 @@
+//! tuspyserver's entry in the registry.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use super::{LOCKS, Tuspy, info};
+use crate::lock::{Artifact, Kind};
+use crate::providers::flat::{self, FlatStore};
+use crate::store::{
+    Exclusion, Generation, Location, LockStore, Options, Provider, Result, Scheme, Server, Setting,
+};
+use crate::sys::{SAME_HOST, SERVER_USER, Sample, cannot_open};
+
+pub(super) const SERVER: Server = Server {
+    spelling: flat::spell,
+    generation,
+    stop_signal: None,
+    needs_a_disconnect: true,
+    mends_its_offset: false,
+    risk_to_a_moving_upload: "its client must resume it",
+    risk_to_a_complete_upload: "its request may be about to save the offset",
+    letting_go_late: "tuspyserver waits for a silent client until that connection ends",
+    risk_of_force: "Its lock is never forced: a second writer would corrupt the upload.",
+    unforceable_lock: "kernel lock",
+    seeing_only_parts: "its data file is missing",
+    hold_warning: Some(
+        "a PATCH for a held upload freezes its whole tuspyserver worker for up to 30 s, and then gets 503. DELETE takes no lock, and goes through",
+    ),
+    durable_hold_warning: None,
+    mixture: None,
+};
+
+#[async_trait]
+impl Provider for Tuspy {
+    fn scheme(&self) -> Scheme {
+        Scheme::Folder("tuspy")
+    }
+
+    fn server_name(&self) -> &'static str {
+        "tuspyserver"
+    }
+
+    fn example(&self) -> &'static str {
+        "tuspy:/path"
+    }
+
+    fn settings(&self) -> &'static [Setting] {
+        &[SERVER_USER, SAME_HOST]
+    }
+
+    fn recognises(&self, folder: &Sample) -> bool {
+        folder.has_folder(LOCKS) || folder.infos().any(|bytes| info::is_info(&bytes))
+    }
+
+    fn lock_folder(&self) -> Option<&'static str> {
+        Some(LOCKS)
+    }
+
+    async fn open(&self, location: &Location, options: &Options) -> Result<Arc<dyn LockStore>> {
+        FlatStore::open(&Self, location, options).await
+    }
+
+    async fn prepare_scratch(
+        &self,
+        scratch: &Location,
+        options: &mut Options,
+    ) -> Result<Exclusion> {
+        options.act_as_the_servers();
+        let locks = scratch.path.join(LOCKS);
+        std::fs::create_dir(&locks).map_err(|cause| cannot_open(&locks, &cause))?;
+        Ok(Exclusion::Atomic)
+    }
+}
+
+fn generation(artifact: &Artifact) -> Option<Generation> {
+    (artifact.kind == Kind::Lock).then_some(Generation::sound("tuspyserver's lock files"))
+}

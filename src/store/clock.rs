@@ -1,0 +1,153 @@
+//! Time and randomness, which are passed in so that a simulation can own them.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
+use std::time::{Duration, SystemTime};
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+use uuid::Uuid;
+
+use crate::lock::{Span, Timestamp};
+
+/// One participant's clock and randomness. The default is the system's.
+#[derive(Clone, Debug, Default)]
+pub struct Node {
+    simulation: Option<Arc<Simulation>>,
+    skew_ms: i64,
+}
+
+#[derive(Debug)]
+struct Simulation {
+    started: Instant,
+    random: Mutex<fastrand::Rng>,
+}
+
+impl Node {
+    const SIMULATED_EPOCH: Timestamp = Timestamp::from_millis(1_800_000_000_000);
+
+    /// A node whose time is tokio's, which can be virtual, and whose randomness repeats.
+    pub(crate) fn simulated(seed: u64) -> Self {
+        let random = Mutex::new(fastrand::Rng::with_seed(seed));
+        let simulation = Simulation { started: Instant::now(), random };
+        Self { simulation: Some(Arc::new(simulation)), skew_ms: 0 }
+    }
+
+    /// This node with its clock set ahead by `millis`, or back if that is negative.
+    #[must_use]
+    pub fn skewed(&self, millis: i64) -> Self {
+        Self { skew_ms: millis, ..self.clone() }
+    }
+
+    /// The time by this node's clock.
+    pub fn now(&self) -> Timestamp {
+        let now = match &self.simulation {
+            Some(simulation) => Self::SIMULATED_EPOCH + simulation.started.elapsed(),
+            None => SystemTime::now().into(),
+        };
+        now.shifted(self.skew_ms)
+    }
+
+    /// A random UUID.
+    pub fn uuid(&self) -> Uuid {
+        let Some(simulation) = &self.simulation else { return Uuid::new_v4() };
+        let bits = simulation.random.lock().u128(..);
+        uuid::Builder::from_random_bytes(bits.to_le_bytes()).into_uuid()
+    }
+
+    /// A random number from 0 to 1.
+    pub(crate) fn fraction(&self) -> f64 {
+        f64::from(self.uuid().as_fields().0) / f64::from(u32::MAX)
+    }
+
+    /// A random duration from `min` to `max`.
+    pub(crate) fn between(&self, min: Duration, max: Duration) -> Duration {
+        min + max.saturating_sub(min).mul_f64(self.fraction())
+    }
+}
+
+/// Our clock together with the store's. Clones share what they learn.
+#[derive(Clone, Debug, Default)]
+pub struct StoreClock {
+    node: Node,
+    offset_ms: Arc<AtomicI64>,
+    has_observed: Arc<AtomicBool>,
+    ignores_store: bool,
+}
+
+impl StoreClock {
+    /// An HTTP date is cut to the second, and takes a moment to arrive.
+    pub(crate) const HTTP_DATE_RESOLUTION: Duration = Duration::from_millis(1250);
+
+    /// A clock that assumes that the store agrees with `node`, until it observes otherwise.
+    pub fn new(node: Node) -> Self {
+        Self { node, ..Self::default() }
+    }
+
+    /// A clock that never learns, like a server's.
+    pub fn ignoring_the_store(node: Node) -> Self {
+        Self { ignores_store: true, ..Self::new(node) }
+    }
+
+    /// Our own clock and randomness.
+    pub fn node(&self) -> &Node {
+        &self.node
+    }
+
+    /// Records that the store's time was just `reported`, rounded down by up to `resolution`.
+    pub fn observe(&self, reported: Timestamp, resolution: Duration) {
+        let offset = reported.millis().saturating_sub(self.node.now().millis());
+        let agrees = (-Span(resolution).millis()..=0).contains(&offset);
+        let offset = if agrees || self.ignores_store { 0 } else { offset };
+        self.offset_ms.store(offset, Ordering::Relaxed);
+        self.has_observed.store(true, Ordering::Relaxed);
+    }
+
+    /// Whether the store has told its time yet.
+    pub(crate) fn has_observed(&self) -> bool {
+        self.has_observed.load(Ordering::Relaxed)
+    }
+
+    /// Whether a request should be made to learn the store's time.
+    pub(crate) fn is_yet_to_learn(&self) -> bool {
+        !self.ignores_store && !self.has_observed()
+    }
+
+    pub(crate) fn observe_http_date(&self, header: Option<&str>) {
+        if let Some(date) = header.and_then(|date| httpdate::parse_http_date(date).ok()) {
+            self.observe(date.into(), Self::HTTP_DATE_RESOLUTION);
+        }
+    }
+
+    /// How far the store's clock is ahead of ours, in milliseconds.
+    pub fn offset_ms(&self) -> i64 {
+        self.offset_ms.load(Ordering::Relaxed)
+    }
+
+    /// The earlier of the two clocks. Judging by it, a fast clock expires nobody's lease.
+    pub fn earliest(&self) -> Timestamp {
+        self.node.now().shifted(self.offset_ms().min(0))
+    }
+
+    /// The later of the two clocks. Counting from it, a slow clock shortens no lease of ours.
+    pub fn latest(&self) -> Timestamp {
+        self.node.now().shifted(self.offset_ms().max(0))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn judging_takes_the_earlier_clock_and_writing_the_later() {
+        let clock = StoreClock::new(Node::simulated(1));
+        let ours = clock.node().now();
+        for (offset, earliest, latest) in [(-600_000, -600_000, 0), (9_000, 0, 9_000), (-900, 0, 0)]
+        {
+            clock.observe(ours.shifted(offset), StoreClock::HTTP_DATE_RESOLUTION);
+            assert_eq!(clock.earliest(), ours.shifted(earliest));
+            assert_eq!(clock.latest(), ours.shifted(latest));
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! Whether a server can write its locks. Java reports every I/O error there as 423.
+
+use std::ffi::CString;
+use std::path::Path;
+
+use nix::unistd::{Gid, Uid, User, getgrouplist};
+
+use super::Stat;
+use crate::error::{Error, ErrorKind, Result};
+use crate::lock::Trouble;
+use crate::store::{Flag, Options, Setting, Value};
+
+const WRITE: u32 = 0o2;
+const ENTER: u32 = 0o1;
+
+pub const SERVER_USER: Setting = Setting {
+    flags: &[Flag::global(
+        "The servers' user on disk: a name, uid or uid:gid [default: the owner of uploads/]",
+    )],
+    is_repeated: true,
+    apply: Some(|options, user| {
+        options.server_user = Some(user.into());
+        Ok(())
+    }),
+    ..Setting::new("server_user", Value::Text("USER"))
+};
+
+/// The user that the servers run as.
+#[derive(Clone, Debug)]
+pub struct ServerUser {
+    uid: u32,
+    groups: Vec<u32>,
+}
+
+/// Works out the servers' user, unless the operator has named it.
+pub struct UserFinder {
+    named: Option<ServerUser>,
+}
+
+impl UserFinder {
+    pub fn new(options: &Options) -> Result<Self> {
+        Ok(Self { named: options.server_user.as_deref().map(ServerUser::named).transpose()? })
+    }
+
+    /// Goes by the files that the server has `made`. Root's count only if all are root's, since an
+    /// operator may have restored one by hand.
+    pub fn find(&self, made: &[Stat]) -> Option<ServerUser> {
+        let owned = made.iter().find(|stat| stat.uid != 0).or(made.first());
+        self.named.clone().or_else(|| owned.map(ServerUser::owning))
+    }
+
+    /// Falls back on the folder's owner, who is often root whoever the server runs as.
+    pub fn guess(&self, made: &[Stat], folder: &Stat) -> ServerUser {
+        self.find(made).unwrap_or_else(|| ServerUser::owning(folder))
+    }
+}
+
+impl ServerUser {
+    /// From a name, a uid, or `uid:gid` for a container's user whom this machine does not know.
+    fn named(text: &str) -> Result<Self> {
+        let (user, group) = text.trim().split_once(':').unzip();
+        let user = user.unwrap_or(text.trim());
+        let uid = user.parse().ok().or_else(|| Some(User::from_name(user).ok()??.uid.as_raw()));
+        match (uid, group.map(str::parse).transpose()) {
+            (Some(uid), Ok(gid)) => Ok(Self::new(uid, gid)),
+            _ => Err(Error::new(ErrorKind::Invalid, format!("this machine has no user {text}"))
+                .with_hint("give --server-user as a number, like 1000 or 1000:1000")),
+        }
+    }
+
+    fn owning(stat: &Stat) -> Self {
+        Self::new(stat.uid, Some(stat.gid))
+    }
+
+    fn new(uid: u32, gid: Option<u32>) -> Self {
+        let known = User::from_uid(Uid::from_raw(uid)).ok().flatten();
+        let groups =
+            known.and_then(|user| getgrouplist(&CString::new(user.name).ok()?, user.gid).ok());
+        Self { uid, groups: groups.into_iter().flatten().map(Gid::as_raw).chain(gid).collect() }
+    }
+
+    pub fn uid(&self) -> u32 {
+        self.uid
+    }
+
+    /// Why this user cannot write in the folder at `path`, going by its owner and mode.
+    pub fn obstacle(&self, path: &Path, folder: &Stat) -> Option<String> {
+        self.lacks(WRITE | ENTER, "write", path, folder)
+    }
+
+    /// The command that lets this user write in the folder at `path`.
+    pub fn fix_for(&self, path: &Path) -> String {
+        let path = path.to_string_lossy();
+        let path = shlex::try_quote(&path).unwrap_or_default();
+        format!("chown {} {path} && chmod u+rwx {path}", self.uid)
+    }
+
+    pub fn trouble_with(&self, path: &Path, folder: &Stat) -> Option<Trouble> {
+        let why = self.obstacle(path, folder)?;
+        Some(Trouble::NotWritable { why, fix: Some(self.fix_for(path)) })
+    }
+
+    /// Why this user cannot get to `path` through the folders above it.
+    pub fn obstacle_above(&self, path: &Path) -> Option<String> {
+        path.ancestors()
+            .skip(1)
+            .find_map(|above| self.lacks(ENTER, "enter", above, &Stat::of_path(above).ok()?))
+    }
+
+    fn lacks(&self, needed: u32, verb: &str, path: &Path, folder: &Stat) -> Option<String> {
+        let bits = if self.uid == folder.uid {
+            folder.mode >> 6
+        } else if self.groups.contains(&folder.gid) {
+            folder.mode >> 3
+        } else {
+            folder.mode
+        };
+        if self.uid == 0 || bits & needed == needed {
+            return None;
+        }
+        let path = path.display();
+        let owner = user_name(folder.uid);
+        let server = user_name(self.uid);
+        let mode = folder.mode;
+        Some(format!("{path} is owned by {owner} with mode {mode:o}, so {server} cannot {verb} it"))
+    }
+}
+
+fn user_name(uid: u32) -> String {
+    match User::from_uid(Uid::from_raw(uid)) {
+        Ok(Some(user)) => format!("{} (uid {uid})", user.name),
+        _ => format!("uid {uid}"),
+    }
+}

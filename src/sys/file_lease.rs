@@ -1,0 +1,98 @@
+//! Linux's file leases, which show whether any other process has a file open.
+//!
+//! The kernel grants a write lease only if no other descriptor of the file is open, in any
+//! container of this host. While we have the lease, a process that opens the file has to wait.
+//! A file lease has nothing to do with the lease that a tus server writes, and it does not see
+//! other hosts.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::AsRawFd;
+use std::time::Duration;
+
+use nix::errno::Errno;
+use nix::libc::{self, c_int};
+use nix::sys::stat::fstat;
+use nix::unistd::{Uid, setfsuid};
+
+use super::{Folder, Stat};
+
+/// A process may have looked a name up just before we renamed or unlinked the file. After this time, its
+/// `open` has finished, and a file lease shows it.
+pub const TIME_TO_OPEN: Duration = Duration::from_millis(5);
+/// The `libc` crate lacks this command. It has the same number on x86 and Arm.
+const F_SETSIG: c_int = 10;
+
+/// The kernel's answer to a request for a file lease.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FileLease {
+    /// Nobody else has the file open. The lease lasts until we close the file.
+    Granted,
+    /// Another descriptor of the file is open.
+    Refused,
+    /// No lease can be had here, so we do not know who has the file open.
+    Unavailable,
+}
+
+impl Folder {
+    /// Whether [`Folder::take_file_lease`] is expected to work on a file in this folder.
+    pub fn can_lease(&self, file: &Stat) -> bool {
+        let our_uid = Uid::effective();
+        self.is_local() && (our_uid.is_root() || our_uid.as_raw() == file.uid)
+    }
+
+    /// Asks for a write lease on a file in this folder.
+    pub fn take_file_lease(&self, file: &File) -> io::Result<FileLease> {
+        if self.is_local() { take(file) } else { Ok(FileLease::Unavailable) }
+    }
+
+    /// Whether another descriptor of a file in this folder is open. `None` if we cannot tell.
+    pub fn is_open_elsewhere(&self, file: &File) -> io::Result<Option<bool>> {
+        if self.is_local() { is_open_elsewhere(file) } else { Ok(None) }
+    }
+}
+
+/// [`Folder::is_open_elsewhere`] for a file that is known to be on a local disk.
+pub(super) fn is_open_elsewhere(file: &File) -> io::Result<Option<bool>> {
+    Ok(match take(file)? {
+        FileLease::Granted => {
+            as_its_owner(file, || fcntl(file, libc::F_SETLEASE, libc::F_UNLCK))?;
+            Some(false)
+        }
+        FileLease::Refused => Some(true),
+        FileLease::Unavailable => None,
+    })
+}
+
+fn take(file: &File) -> io::Result<FileLease> {
+    // The kernel sends a signal when somebody opens the file. Its default, SIGIO, would end this
+    // process. SIGURG is ignored.
+    let answer = fcntl(file, F_SETSIG, libc::SIGURG)
+        .and_then(|_| as_its_owner(file, || fcntl(file, libc::F_SETLEASE, libc::F_WRLCK)));
+    match answer {
+        Ok(_) => Ok(FileLease::Granted),
+        Err(Errno::EAGAIN) => Ok(FileLease::Refused),
+        Err(Errno::EACCES | Errno::EPERM | Errno::EINVAL) => Ok(FileLease::Unavailable),
+        Err(errno) => Err(errno.into()),
+    }
+}
+
+/// Root in a container usually lacks `CAP_LEASE`, but one of its threads may act as the file's owner.
+fn as_its_owner(file: &File, call: impl Fn() -> nix::Result<c_int>) -> nix::Result<c_int> {
+    match call() {
+        Err(Errno::EACCES) if Uid::effective().is_root() => {
+            let ours = setfsuid(Uid::from_raw(fstat(file)?.st_uid));
+            let answer = call();
+            setfsuid(ours);
+            answer
+        }
+        answer => answer,
+    }
+}
+
+#[expect(unsafe_code, reason = "neither nix nor rustix has the commands for file leases")]
+fn fcntl(file: &File, command: c_int, argument: c_int) -> nix::Result<c_int> {
+    // SAFETY: `file` keeps the descriptor open, and the commands of this module take a plain
+    // number, so the kernel reads and writes no memory of ours.
+    Errno::result(unsafe { libc::fcntl(file.as_raw_fd(), command, argument) })
+}

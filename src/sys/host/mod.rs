@@ -1,0 +1,137 @@
+//! What this host's kernel shows of the processes that use a store's files.
+
+mod flocks;
+mod open_files;
+mod processes;
+mod request;
+mod sockets;
+mod stray;
+mod table;
+
+use std::collections::{HashMap, HashSet};
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
+
+pub use self::flocks::Flocks;
+use self::open_files::OpenFiles;
+pub use self::open_files::Writes;
+pub use self::processes::{Processes, describe};
+pub use self::request::{Disconnection, EndedConnection, Observer, Request, RequestKey};
+pub use self::stray::{stray_writer, with_stray_writer};
+use super::Worker;
+use crate::error::Result;
+use crate::lock::{DataFile, FileId, Match, Process};
+
+/// One reading of the process table serves a whole scan, and the look-ups of this long.
+const TABLE_LIFE: Duration = Duration::from_secs(1);
+/// Before a lock is forced, the table may be only this old. Locks that are forced together share it.
+const FRESH_TABLE_LIFE: Duration = Duration::from_millis(20);
+const CALLS_AT_ONCE: usize = 2;
+
+/// What it takes to see other users' open files.
+pub const RIGHT_TO_LOOK: &str = "seeing other users' open files takes root or CAP_SYS_PTRACE, or run tuslock as the server's user";
+
+/// This host, for a store on a file system.
+#[derive(Clone)]
+pub struct Host {
+    worker: Worker,
+    latest: Arc<Mutex<Arc<Processes>>>,
+    /// These calls pass no throttle, and each takes a thread and some descriptors.
+    turns: Arc<Semaphore>,
+}
+
+/// An [`Observer`] that can be lent to the thread on which a call runs.
+pub type SharedObserver = Arc<Mutex<Observer>>;
+
+/// The processes that have an upload's data open.
+#[derive(Clone, Debug, Default)]
+pub struct Users {
+    pub processes: Vec<Process>,
+    /// Whether we lack the right to look at some processes.
+    pub may_be_more: bool,
+}
+
+impl Host {
+    pub fn new(worker: Worker) -> Self {
+        Self { worker, latest: Arc::default(), turns: Arc::new(Semaphore::new(CALLS_AT_ONCE)) }
+    }
+
+    /// The table is read only if it is used.
+    pub fn processes(&self) -> Arc<Processes> {
+        self.processes_no_older_than(TABLE_LIFE)
+    }
+
+    fn processes_no_older_than(&self, limit: Duration) -> Arc<Processes> {
+        let mut latest = self.latest.lock();
+        if latest.age() > limit {
+            *latest = Arc::default();
+        }
+        latest.clone()
+    }
+
+    pub async fn users(&self, data: &DataFile) -> Result<Users> {
+        let table = self.processes();
+        let file = data.id;
+        let read =
+            move || Ok(Users { processes: table.users(file), may_be_more: table.is_partial() });
+        self.run(read).await
+    }
+
+    /// A process that has `data` open for writing right now.
+    pub async fn writer(&self, data: &DataFile) -> Result<Option<Process>> {
+        let table = self.processes_no_older_than(FRESH_TABLE_LIFE);
+        let file = data.id;
+        self.run(move || Ok(table.users(file).into_iter().find(Process::is_writing))).await
+    }
+
+    /// What the process `pid` is writing in the store to which the `known` files belong.
+    pub async fn writes_of(&self, pid: i32, known: Vec<DataFile>) -> Result<Writes> {
+        self.run(move || Ok(OpenFiles::of(pid)?.writes_beside(&known))).await
+    }
+
+    /// Finds the connection of the upload whose data is `file`.
+    pub async fn connection(
+        &self,
+        observer: &SharedObserver,
+        requests: Vec<Request>,
+        file: FileId,
+    ) -> Result<Match> {
+        let observer = observer.clone();
+        self.run(move || observer.lock().find(&requests, file)).await
+    }
+
+    /// Looks at the process and ends the connections of the `selected` uploads, in one call so
+    /// that little time passes between the two.
+    pub async fn disconnect(
+        &self,
+        observer: &SharedObserver,
+        requests: Vec<Request>,
+        selected: HashSet<FileId>,
+        cancel: &CancellationToken,
+    ) -> Result<HashMap<FileId, Disconnection>> {
+        let observer = observer.clone();
+        // If we stop waiting for the call, it must end nothing later, since nobody would report that.
+        let cancel = cancel.child_token();
+        let _cancel_on_return = cancel.clone().drop_guard();
+        self.run(move || observer.lock().disconnect(&requests, &selected, &cancel)).await
+    }
+
+    async fn run<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let _turn = self.turns.acquire().await;
+        self.worker.run(work).await
+    }
+}
+
+impl fmt::Debug for Host {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Host").finish_non_exhaustive()
+    }
+}

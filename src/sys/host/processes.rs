@@ -1,0 +1,142 @@
+//! Who has which file open, in whatever container.
+
+use std::fs;
+use std::path::PathBuf;
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use nix::time::{ClockId, clock_gettime};
+use procfs::process::{FDInfo, FDPermissions, FDTarget};
+use procfs::{Lock, LockKind};
+use rustix::fs::{CWD, makedev};
+
+use super::table::{Descriptor, Table, is_in_the_outermost_namespace, regular_file_at};
+use crate::lock::{FileId, OpenData, Process, ProcessState, Timestamp};
+
+/// One reading of `/proc`, which is made when it is first needed. It can miss a file that was
+/// opened since, but each that it reports is checked again.
+#[derive(Default)]
+pub struct Processes {
+    table: OnceLock<Table>,
+    /// Reading these stalls every lock on the machine for a moment, so it is a last resort.
+    write_locks: OnceLock<Vec<Lock>>,
+    contained: OnceLock<Vec<Process>>,
+}
+
+impl Processes {
+    pub(super) fn age(&self) -> Duration {
+        self.table.get().map(|table| table.finished.elapsed()).unwrap_or_default()
+    }
+
+    fn table(&self) -> &Table {
+        self.table.get_or_init(Table::read)
+    }
+
+    /// Whether some processes' files are hidden from us.
+    pub fn is_partial(&self) -> bool {
+        self.table().is_partial
+    }
+
+    /// Whether any process on this machine that was writing at that time, and still is, would show.
+    pub fn shows_every_writer_of(&self, time: Timestamp) -> bool {
+        let table = self.table();
+        is_in_the_outermost_namespace() && !table.is_partial && time <= table.started_at
+    }
+
+    /// The processes that have `file` open.
+    pub fn users(&self, file: FileId) -> Vec<Process> {
+        let descriptors = self.table().open_files.get(&file).into_iter().flatten();
+        let mut users: Vec<_> = descriptors.filter_map(|it| it.user_of(file)).collect();
+        if self.is_partial() && !users.iter().any(Process::is_writing) {
+            users.extend(self.locker(file));
+        }
+        users
+    }
+
+    /// Anybody may see who has a kernel lock.
+    fn locker(&self, file: FileId) -> Option<Process> {
+        let locks = self.write_locks.get_or_init(|| {
+            let locks = procfs::locks().unwrap_or_default().into_iter();
+            locks.filter(|lock| matches!(lock.kind, LockKind::Write)).collect()
+        });
+        let is_on_file = |lock: &&Lock| {
+            file == FileId { device: makedev(lock.devmaj, lock.devmin), inode: lock.inode }
+        };
+        let pid = locks.iter().filter(is_on_file).find_map(|lock| lock.pid)?;
+        let open = OpenData { is_writing: true, descriptor: None, position: None };
+        Some(Process { open: Some(open), ..describe(pid)? })
+    }
+
+    /// The files on `device` that are open for writing, each by the path that its writer knows.
+    pub fn written_on(&self, device: u64) -> Vec<(FileId, PathBuf)> {
+        let on_device = self.table().open_files.iter().filter(|(file, _)| file.device == device);
+        let written = on_device.filter_map(|(file, descriptors)| {
+            let path = descriptors.iter().find_map(|it| written_path(&it.info()?))?;
+            Some((*file, path))
+        });
+        written.collect()
+    }
+
+    /// The processes in containers.
+    pub fn contained(&self) -> &[Process] {
+        self.contained.get_or_init(|| self.table().contained().filter_map(describe).collect())
+    }
+}
+
+impl Descriptor {
+    fn regular_file(self) -> Option<FileId> {
+        regular_file_at(CWD, format!("/proc/{}/fd/{}", self.pid, self.number)).ok()?
+    }
+
+    fn info(self) -> Option<FDInfo> {
+        FDInfo::from_raw_fd(self.pid, self.number).ok()
+    }
+
+    fn position(self) -> Option<u64> {
+        let info = fs::read_to_string(format!("/proc/{}/fdinfo/{}", self.pid, self.number)).ok()?;
+        info.lines().find_map(|line| line.strip_prefix("pos:"))?.trim().parse().ok()
+    }
+
+    /// `None` if it no longer leads to `file`.
+    fn user_of(self, file: FileId) -> Option<Process> {
+        let open = OpenData {
+            is_writing: written_path(&self.info()?).is_some(),
+            descriptor: Some(self.number),
+            position: self.position(),
+        };
+        let process = Process { open: Some(open), ..describe(self.pid)? };
+        (self.regular_file() == Some(file)).then_some(process)
+    }
+}
+
+/// The path of a file that is open for writing.
+pub(super) fn written_path(descriptor: &FDInfo) -> Option<PathBuf> {
+    match &descriptor.target {
+        FDTarget::Path(path) if descriptor.mode().contains(FDPermissions::WRITE) => {
+            Some(path.clone())
+        }
+        _ => None,
+    }
+}
+
+/// What anybody may know of a process.
+pub fn describe(pid: i32) -> Option<Process> {
+    let process = procfs::process::Process::new(pid).ok()?;
+    let stat = process.stat().ok()?;
+    let pids = process.status().ok()?.nspid.unwrap_or_default();
+    let uptime = Duration::from(clock_gettime(ClockId::CLOCK_BOOTTIME).ok()?);
+    let started = Duration::from_millis(stat.starttime * 1000 / procfs::ticks_per_second());
+    let state = match stat.state {
+        'T' => ProcessState::Stopped,
+        'Z' => ProcessState::Zombie,
+        _ => ProcessState::Running,
+    };
+    Some(Process {
+        pid,
+        inner_pid: pids.into_iter().skip(1).last(),
+        command: stat.comm,
+        age: uptime.saturating_sub(started),
+        state,
+        open: None,
+    })
+}

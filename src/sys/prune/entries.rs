@@ -1,0 +1,263 @@
+//! The entries that make up one upload in a folder, wherever a prune has moved them.
+
+use std::io;
+
+use nix::errno::Errno;
+use uuid::Uuid;
+
+use crate::lock::{Footprint, InfoDamage, ReasonToKeep, Timestamp, Upload, UploadInfo, name};
+use crate::sys::{self, FileType, Folder, Stat, found};
+
+/// How a server lays out one upload.
+#[derive(Clone, Copy)]
+pub enum Shape {
+    /// A folder that is named after the upload, with its files inside.
+    Folder { info: &'static str, data: &'static str, is_servers_file: fn(&str) -> bool },
+    /// A data file that is named after the upload. The names of the other files add a suffix.
+    /// `info` is the suffix of the file without which the server answers 404, unless that file is
+    /// the data.
+    Files { info: Option<&'static str>, others: &'static [&'static str] },
+}
+
+impl Shape {
+    /// The name of the entry by which the server finds the upload `name`.
+    pub fn key_of(self, name: &str) -> String {
+        match self {
+            Self::Files { info: Some(suffix), .. } => format!("{name}{suffix}"),
+            _ => name.into(),
+        }
+    }
+
+    /// The suffixes of the files that lie beside the data.
+    pub fn suffixes(self) -> impl Iterator<Item = &'static str> {
+        let (info, others) = match self {
+            Self::Files { info, others } => (info, others),
+            Self::Folder { .. } => (None, &[][..]),
+        };
+        info.into_iter().chain(others.iter().copied())
+    }
+}
+
+/// What the server has written about an upload.
+pub struct Record {
+    pub info: Result<UploadInfo, InfoDamage>,
+    pub written_at: Timestamp,
+    /// A reason in the record not to delete the upload.
+    pub objection: Option<ReasonToKeep>,
+}
+
+/// One upload in a folder. Its *key* is the entry by which the server finds it: its folder, its
+/// info file, or else its data.
+pub struct UploadEntries<'a, R> {
+    pub folder: &'a Folder,
+    /// The last part of the upload's id.
+    pub name: &'a str,
+    pub shape: Shape,
+    /// Reads the record, given the name that the key has now. `None` if there is no record.
+    pub read_record: R,
+}
+
+/// How far a prune has come with an upload.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Stage {
+    InPlace,
+    /// Servers do not find the upload, and it can still be put back.
+    SetAside,
+    /// The upload was checked, and its deletion has begun.
+    Condemned,
+}
+
+/// The names that an upload's entries have at one moment.
+pub(super) struct Place {
+    pub stage: Stage,
+    pub key: String,
+    /// The path of the data, below the folder.
+    pub data: String,
+}
+
+impl<R: Fn(&str) -> io::Result<Option<Record>>> UploadEntries<'_, R> {
+    /// The upload as a listing shows it, if a prune that has not finished has moved it.
+    pub fn left_by_a_prune(&self) -> io::Result<Option<Upload>> {
+        let place = self.find()?;
+        let damage = match place.stage {
+            Stage::InPlace => return Ok(None),
+            Stage::SetAside => InfoDamage::SetAside,
+            Stage::Condemned => InfoDamage::Pruned,
+        };
+        let data = self.stat(&place.data)?;
+        Ok(Some(sys::with_data(Upload::new(Err(damage)), place.data, data)))
+    }
+
+    /// Reads the upload in order to judge it. An upload that is set aside is read as if it were
+    /// in its place. `None` if there is no such upload.
+    pub fn footprint(&self) -> io::Result<Option<Footprint>> {
+        self.footprint_at(&self.find()?)
+    }
+
+    pub(super) fn footprint_at(&self, place: &Place) -> io::Result<Option<Footprint>> {
+        // A writer is either still there, or its last bytes show in the version that follows.
+        let is_open = self.is_open(&place.data)?;
+        let data = self.stat(&place.data)?;
+        let mut files = vec![data];
+        for file in self.files_beside_the_data(place) {
+            files.push(self.stat(&file)?);
+        }
+        let (upload, mut objection) = match (place.stage, (self.read_record)(&place.key)?) {
+            (Stage::Condemned, _) => (Upload::new(Err(InfoDamage::Pruned)), None),
+            (_, Some(Record { info, written_at, objection })) => {
+                (Upload { info_written_at: Some(written_at), ..Upload::new(info) }, objection)
+            }
+            (_, None) if data.is_some() => (Upload::new(Err(InfoDamage::Missing)), None),
+            (_, None) => return Ok(None),
+        };
+        let has_another_type = files.iter().flatten().any(|file| file.file_type != FileType::File);
+        if has_another_type || place.stage == Stage::InPlace && self.is_a_prunes_name_taken()? {
+            objection.get_or_insert(ReasonToKeep::NotUnderstood);
+        }
+        Ok(Some(Footprint {
+            upload: sys::with_data(upload, place.data.clone(), data),
+            objection,
+            version: sys::version_of(files),
+            is_open,
+        }))
+    }
+
+    pub(super) fn find(&self) -> io::Result<Place> {
+        let in_place = self.in_place();
+        let set_aside = self.set_aside();
+        let is_data_aside = self.has_separate_data() && self.exists(&set_aside.data)?;
+        if self.exists(&in_place.key)? {
+            // The server may have written its info file again while the upload was set aside.
+            let is_split = is_data_aside
+                && !self.exists(&in_place.data)?
+                && self.is_moved_key(&set_aside.key)?;
+            return Ok(if is_split { Place { key: in_place.key, ..set_aside } } else { in_place });
+        }
+        let is_data_in_place = self.has_separate_data() && !is_data_aside;
+        if self.is_moved_key(&set_aside.key)? {
+            return Ok(if is_data_in_place {
+                Place { data: in_place.data, ..set_aside }
+            } else {
+                set_aside
+            });
+        }
+        let condemned = self.condemned();
+        if !self.is_moved_key(&condemned.key)? {
+            return Ok(in_place);
+        }
+        // Version 1 of the tombstones left the data under its own name.
+        match self.stat(&in_place.data)?.filter(|_| is_data_in_place) {
+            None => Ok(condemned),
+            Some(data) if self.belongs_to_tombstone(&data)? => {
+                Ok(Place { data: in_place.data, ..condemned })
+            }
+            Some(_) => Ok(in_place),
+        }
+    }
+
+    pub(super) fn in_place(&self) -> Place {
+        self.place(Stage::InPlace, self.shape.key_of(self.name))
+    }
+
+    pub(super) fn set_aside(&self) -> Place {
+        self.place(Stage::SetAside, name::set_aside(self.name))
+    }
+
+    pub(super) fn condemned(&self) -> Place {
+        self.place(Stage::Condemned, name::tombstone(self.name))
+    }
+
+    fn place(&self, stage: Stage, key: String) -> Place {
+        let data = match self.shape {
+            Shape::Folder { data, .. } => format!("{key}/{data}"),
+            Shape::Files { info: None, .. } => key.clone(),
+            Shape::Files { .. } if stage == Stage::InPlace => self.name.into(),
+            Shape::Files { .. } => name::set_aside_data(self.name),
+        };
+        Place { stage, key, data }
+    }
+
+    /// Whether the data stays where it is when the key is renamed.
+    pub(super) fn has_separate_data(&self) -> bool {
+        matches!(self.shape, Shape::Files { info: Some(_), .. })
+    }
+
+    fn files_beside_the_data(&self, place: &Place) -> Vec<String> {
+        match self.shape {
+            Shape::Folder { info, .. } => vec![format!("{}/{info}", place.key)],
+            Shape::Files { info, others } => {
+                let others = others.iter().map(|suffix| format!("{}{suffix}", self.name));
+                others.chain(info.map(|_| place.key.clone())).collect()
+            }
+        }
+    }
+
+    /// Whether `entry` is this upload's key under another name. Other programs use such names too.
+    pub(super) fn is_moved_key(&self, entry: &str) -> io::Result<bool> {
+        let Some(stat) = self.stat(entry)? else { return Ok(false) };
+        let is_understood = |record: Record| {
+            record.info.is_ok() && record.objection != Some(ReasonToKeep::NotUnderstood)
+        };
+        Ok(match self.shape {
+            Shape::Folder { .. } => stat.file_type == FileType::Folder,
+            _ if stat.file_type != FileType::File => false,
+            Shape::Files { info: Some(_), .. } => {
+                (self.read_record)(entry)?.is_some_and(is_understood)
+            }
+            // The entry is the data, which may hold anything. Its record may be deleted already.
+            Shape::Files { info: None, .. } => {
+                Uuid::try_parse(self.name).is_ok() || (self.read_record)(entry)?.is_some()
+            }
+        })
+    }
+
+    /// Data that is complete, or newer than the tombstone, belongs to a later upload with this id.
+    fn belongs_to_tombstone(&self, data: &Stat) -> io::Result<bool> {
+        let tombstone = self.condemned().key;
+        let is_older = self.stat(&tombstone)?.is_some_and(|stat| data.modified < stat.changed);
+        let length = (self.read_record)(&tombstone)?.and_then(|record| record.info.ok()?.length);
+        let is_unfinished = length.is_none_or(|length| data.size < length);
+        Ok(data.file_type == FileType::File && is_older && is_unfinished)
+    }
+
+    /// Whether something that a prune may not replace has a name that the prune needs.
+    fn is_a_prunes_name_taken(&self) -> io::Result<bool> {
+        let Place { key: tombstone, data, .. } = self.condemned();
+        if self.exists(&self.set_aside().key)? {
+            return Ok(true);
+        }
+        let has_leftovers =
+            self.exists(&tombstone)? || self.has_separate_data() && self.exists(&data)?;
+        Ok(has_leftovers && !self.is_moved_key(&tombstone)?)
+    }
+
+    fn is_open(&self, data: &str) -> io::Result<Option<bool>> {
+        if !self.folder.is_local() {
+            return Ok(None);
+        }
+        let file = match self.folder.open_to_read(data) {
+            Ok(file) => file,
+            Err(error) => {
+                return match Errno::from_raw(error.raw_os_error().unwrap_or_default()) {
+                    Errno::ENOENT | Errno::ENOTDIR => Ok(Some(false)),
+                    // Samba or an NFS server has a file lease on it, for one of its clients.
+                    Errno::EAGAIN => Ok(Some(true)),
+                    Errno::EACCES | Errno::ELOOP | Errno::ENXIO => Ok(None),
+                    _ => Err(error),
+                };
+            }
+        };
+        self.folder.is_open_elsewhere(&file)
+    }
+
+    pub(super) fn exists(&self, path: &str) -> io::Result<bool> {
+        Ok(self.stat(path)?.is_some())
+    }
+
+    fn stat(&self, path: &str) -> io::Result<Option<Stat>> {
+        found(match path.split_once('/') {
+            Some((folder, file)) => self.folder.descend(folder).and_then(|it| it.stat(file)),
+            None => self.folder.stat(path),
+        })
+    }
+}

@@ -1,0 +1,109 @@
+//! What a file system says of one entry.
+
+use std::io;
+use std::os::fd::AsFd;
+use std::path::Path;
+
+use rustix::fs::{AtFlags, CWD, StatxFlags, StatxTimestamp, makedev, statx};
+use rustix::path::Arg;
+
+use crate::lock::{FileId, Timestamp};
+
+/// The sticky bit, which means nothing on a regular file.
+pub(super) const MARK: u32 = 0o1000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FileType {
+    File,
+    Folder,
+    Link,
+    Special,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Stat {
+    pub file_type: FileType,
+    pub size: u64,
+    pub modified: Timestamp,
+    /// When it was last written, renamed or given away.
+    pub changed: Timestamp,
+    /// When it was made, where the file system says.
+    pub born: Option<Timestamp>,
+    pub uid: u32,
+    pub gid: u32,
+    pub mode: u32,
+    /// It was removed after it was opened.
+    pub is_unlinked: bool,
+    pub id: FileId,
+    /// In seconds and nanoseconds. Inode numbers are reused at once on ext4, so this tells versions apart.
+    exact_time: (i64, i64),
+}
+
+impl Stat {
+    /// Follows links, and may answer from a cache.
+    pub fn of_path(path: &Path) -> io::Result<Self> {
+        Self::at(CWD, path, AtFlags::empty())
+    }
+
+    pub(super) fn at(folder: impl AsFd, name: impl Arg, flags: AtFlags) -> io::Result<Self> {
+        let stat = statx(folder, name, flags, StatxFlags::BASIC_STATS | StatxFlags::BTIME)?;
+        let mode = u32::from(stat.stx_mode);
+        let file_type = match rustix::fs::FileType::from_raw_mode(mode) {
+            rustix::fs::FileType::RegularFile => FileType::File,
+            rustix::fs::FileType::Directory => FileType::Folder,
+            rustix::fs::FileType::Symlink => FileType::Link,
+            _ => FileType::Special,
+        };
+        let seconds = stat.stx_mtime.tv_sec;
+        let nanos = i64::from(stat.stx_mtime.tv_nsec);
+        let device = makedev(stat.stx_dev_major, stat.stx_dev_minor);
+        let has_birth = StatxFlags::from_bits_retain(stat.stx_mask).contains(StatxFlags::BTIME);
+        Ok(Self {
+            file_type,
+            size: stat.stx_size,
+            modified: timestamp(stat.stx_mtime),
+            changed: timestamp(stat.stx_ctime),
+            born: has_birth.then(|| timestamp(stat.stx_btime)),
+            uid: stat.stx_uid,
+            gid: stat.stx_gid,
+            mode: mode & 0o7777,
+            is_unlinked: stat.stx_nlink == 0,
+            id: FileId { device, inode: stat.stx_ino },
+            exact_time: (seconds, nanos),
+        })
+    }
+
+    pub fn is_empty_file(&self) -> bool {
+        self.file_type == FileType::File && self.size == 0
+    }
+
+    /// Whether `Folder::create_marked_file` made it.
+    pub fn is_marked(&self) -> bool {
+        self.mode & MARK != 0
+    }
+
+    pub fn is_same_inode(&self, other: &Self) -> bool {
+        self.id == other.id
+    }
+
+    pub fn version(&self) -> String {
+        let (seconds, nanos) = self.exact_time;
+        format!("{}@{seconds}.{nanos}", self.id.inode)
+    }
+
+    /// What the entry is, for when it is not what its name says.
+    pub fn describe(&self) -> &'static str {
+        match self.file_type {
+            FileType::File if self.size == 0 => "an empty file",
+            FileType::File => "a file with content",
+            FileType::Folder => "a folder",
+            FileType::Link => "a symbolic link",
+            FileType::Special => "a special file",
+        }
+    }
+}
+
+fn timestamp(time: StatxTimestamp) -> Timestamp {
+    let millis = i64::from(time.tv_nsec) / 1_000_000;
+    Timestamp::from_millis(time.tv_sec.saturating_mul(1000)).shifted(millis)
+}
