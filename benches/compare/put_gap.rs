@@ -79,7 +79,7 @@ async fn collide(raw: &Raw, ours: Option<&Arc<dyn LockStore>>, id: &str) -> Opti
 async fn count(is_ours: bool) -> (usize, usize) {
     let (endpoint, prefix) = (setting("TUSLOCK_TEST_MINIO"), format!("{}/", uuid::Uuid::new_v4()));
     let mut options = Options::default();
-    options.endpoint = endpoint.parse().ok();
+    options.settings.set("endpoint", &endpoint);
     let address: Address = format!("s3://{BUCKET}/{prefix}").parse().unwrap();
     let store = address.open(&options).await.unwrap();
     let raw = Raw::s3(&endpoint, prefix);

@@ -91,15 +91,16 @@ fn line(command: &str, args: &str) -> String {
 #[cfg(test)]
 mod tests {
     use crate::cli::Cli;
-    use crate::store::REGISTRY;
+    use crate::store::Registry;
 
     #[test]
     fn every_command_has_examples_and_each_is_accepted() {
-        for command in Cli::definition(REGISTRY).get_subcommands() {
+        for command in Cli::definition(&Registry::builtin()).get_subcommands() {
             let help = command.get_after_help().expect("a command without examples").to_string();
             for example in help.lines().skip(1) {
                 let before_redirection = example.split(" > ").next().unwrap();
-                let read = Cli::read(shlex::split(before_redirection).unwrap(), REGISTRY);
+                let read =
+                    Cli::read(shlex::split(before_redirection).unwrap(), &Registry::builtin());
                 assert_eq!(read.err().map(|error| error.to_string()), None, "{example}");
             }
         }

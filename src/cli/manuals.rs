@@ -8,7 +8,7 @@ use std::path::Path;
 use clap_complete::Shell;
 
 use super::Cli;
-use crate::store::REGISTRY;
+use crate::store::Registry;
 
 fn files(folder: &Path) -> BTreeMap<String, Vec<u8>> {
     let read = |entry: fs::DirEntry| {
@@ -35,7 +35,7 @@ fn assert_current(name: &str, generate: impl Fn(&Path)) {
 #[test]
 fn the_man_pages_are_current() {
     assert_current("man", |folder| {
-        clap_mangen::generate_to(Cli::definition(REGISTRY), folder).unwrap()
+        clap_mangen::generate_to(Cli::definition(&Registry::builtin()), folder).unwrap()
     });
 }
 
@@ -43,8 +43,13 @@ fn the_man_pages_are_current() {
 fn the_completions_are_current() {
     assert_current("completions", |folder| {
         for shell in [Shell::Bash, Shell::Zsh, Shell::Fish] {
-            clap_complete::generate_to(shell, &mut Cli::definition(REGISTRY), "tuslock", folder)
-                .unwrap();
+            clap_complete::generate_to(
+                shell,
+                &mut Cli::definition(&Registry::builtin()),
+                "tuslock",
+                folder,
+            )
+            .unwrap();
         }
     });
 }

@@ -36,7 +36,7 @@ use self::failure::Exit;
 use self::interrupt::Interrupt;
 use self::settings::StoreFlags;
 use self::term::{Streams, Ui};
-use crate::store::{REGISTRY, Registry};
+use crate::store::Registry;
 use crate::sys::hand_over_lock_files;
 
 /// As much as a main thread has.
@@ -85,13 +85,13 @@ impl Context {
 }
 
 impl Cli {
-    fn definition(registry: Registry) -> clap::Command {
+    fn definition(registry: &Registry) -> clap::Command {
         examples::add_to(StoreFlags::add_to(Self::command(), registry))
     }
 
     fn read(
         args: impl IntoIterator<Item: Into<OsString> + Clone>,
-        registry: Registry,
+        registry: &Registry,
     ) -> Result<Self, clap::Error> {
         let matches = Self::definition(registry).try_get_matches_from(args)?;
         let mut cli = Self::from_arg_matches(&matches)?;
@@ -101,26 +101,27 @@ impl Cli {
     }
 }
 
-/// Runs the command that the process's arguments name, and returns its exit code.
-pub fn main() -> i32 {
+/// Runs the command that the process's arguments name, and returns its exit code. The command can
+/// use the stores of every provider in `registry`.
+pub fn main(registry: Registry) -> i32 {
     if supervise::is_supervisor() {
         return supervise::main().code();
     }
-    let cli = match Cli::read(std::env::args_os(), REGISTRY) {
+    let cli = match Cli::read(std::env::args_os(), &registry) {
         Ok(cli) => cli,
         Err(usage) => {
             usage.print().ok();
             return usage.exit_code();
         }
     };
-    let exit = run(cli).unwrap_or_else(|cause| {
+    let exit = run(cli, registry).unwrap_or_else(|cause| {
         writeln!(io::stderr(), "error: cannot start: {cause}\nhint: check ulimit -n and -u").ok();
         Exit::Incomplete
     });
     exit.code()
 }
 
-fn run(cli: Cli) -> io::Result<Exit> {
+fn run(cli: Cli, registry: Registry) -> io::Result<Exit> {
     // Before any thread starts: a write to the terminal from the background must not stop a
     // process that has a mutex, or a lease to renew.
     SigSet::from(Signal::SIGTTOU).thread_block()?;
@@ -130,7 +131,7 @@ fn run(cli: Cli) -> io::Result<Exit> {
     if cli.globals.verbose > 0 {
         streams.log_requests();
     }
-    let context = Arc::new(Context::new(cli.globals, REGISTRY, streams, interrupt));
+    let context = Arc::new(Context::new(cli.globals, registry, streams, interrupt));
 
     // The command may block, so it gets a thread, and this one stays free to end the process.
     let (sender, ended) = oneshot::channel();

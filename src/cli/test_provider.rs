@@ -20,15 +20,15 @@ use crate::lock::{
 };
 use crate::store::tenure::OwnerTenure;
 use crate::store::{
-    Depth, Flag, Location, LockStore, LockView, Options, Outcome, Profile, Provider, Registry,
-    Removal, Result, Scan, Scheme, Server, Setting, StopSignal, StoreClock, Tenure, Value, granted,
+    Address, Depth, Flag, LockStore, LockView, Options, Outcome, Profile, Provider, Registry,
+    Removal, Result, Scan, Scheme, Server, Setting, SettingKind, StopSignal, StoreClock, Tenure,
+    granted,
 };
 
-const WITH_PEGS: Registry = Registry(&[&Pegs]);
 const COLOUR: Setting = Setting {
     flags: &[Flag::global("The colour of the pegs")],
     is_repeated: true,
-    ..Setting::new("peg_colour", Value::Text("COLOUR"))
+    ..Setting::new("peg_colour", SettingKind::Text("COLOUR"))
 };
 
 const SERVER: Server = Server {
@@ -58,20 +58,29 @@ struct Pegs;
 #[async_trait]
 impl Provider for Pegs {
     fn scheme(&self) -> Scheme {
-        Scheme::Bucket("pegs")
+        Scheme::Bucket { name: "pegs", default_prefix: "locks/" }
     }
 
     fn example(&self) -> &'static str {
         "pegs://board"
     }
 
+    fn server_name(&self) -> &'static str {
+        "pegs"
+    }
+
     fn settings(&self) -> &'static [Setting] {
         &[COLOUR]
     }
 
-    async fn open(&self, location: &Location, options: &Options) -> Result<Arc<dyn LockStore>> {
-        let address = format!("{location} ({})", options.settings[COLOUR.key]);
-        let profile = options.profile(&SERVER, address, String::new(), 1);
+    async fn open(
+        &self,
+        address: &Address,
+        options: &Options,
+        _: &Registry,
+    ) -> Result<Arc<dyn LockStore>> {
+        let address = format!("{address} ({})", options.settings.get(&COLOUR).unwrap());
+        let profile = Profile::new(&SERVER, address, 1, options);
         Ok(Arc::new(PegStore { profile, clock: options.clock() }))
     }
 }
@@ -181,12 +190,13 @@ fn pegs() -> Vec<String> {
 /// Runs a command on the board, checks its exit code, and returns its stdout.
 async fn tuslock(words: &str, code: i32) -> String {
     let line = format!("tuslock -s pegs://board --peg-colour red {words}");
-    let cli = Cli::read(line.split(' '), WITH_PEGS).unwrap();
+    let registry = Registry::default().with(Pegs);
+    let cli = Cli::read(line.split(' '), &registry).unwrap();
     let stdout = tempfile::NamedTempFile::new().unwrap();
     let stderr = File::create("/dev/null").unwrap();
     let interrupt = Interrupt::default();
     let streams = Streams::open(&stdout, stderr, interrupt.clone()).unwrap();
-    let exit = Context::new(cli.globals, WITH_PEGS, streams, interrupt).execute(cli.command).await;
+    let exit = Context::new(cli.globals, registry, streams, interrupt).execute(cli.command).await;
     assert_eq!(exit.code(), code, "{words}");
     fs::read_to_string(stdout.path()).unwrap()
 }

@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 use super::{Symptoms, Tally};
 use crate::lock::Policy;
 use crate::store::throttle::throttled;
-use crate::store::{Error, ErrorKind, Location, LockStore, LockView, Options, Result};
+use crate::store::{Address, Error, ErrorKind, LockStore, LockView, Options, Registry, Result};
 
 /// A deadline leaves each later store this much, or else an even share.
 const RESERVE_PER_STORE: Duration = Duration::from_secs(30);
@@ -20,7 +20,8 @@ pub(crate) struct StoreSpec {
     pub name: String,
     /// What the operator called it.
     pub as_typed: String,
-    pub location: Location,
+    pub registry: Registry,
+    pub address: Address,
     pub options: Options,
     pub policy: Policy,
     /// Once this fires, the store is waited for only while it answers.
@@ -29,7 +30,7 @@ pub(crate) struct StoreSpec {
 
 impl StoreSpec {
     pub async fn open(&self) -> Result<Arc<dyn LockStore>> {
-        let store = self.location.open(&self.options).await?;
+        let store = self.registry.open(&self.address, &self.options).await?;
         Ok(throttled(store, self.interrupt.clone()))
     }
 

@@ -55,7 +55,7 @@ pub(crate) async fn resolve_one(view: &dyn LockView, text: &str) -> Result<Resol
     let profile = view.profile();
     // In a path into the store itself, the id can start only where that ends.
     let below_the_root = text.trim().strip_prefix(&profile.root).filter(|_| profile.host.is_some());
-    let readings = Readings::of(below_the_root.unwrap_or(text), profile.spelling());
+    let readings = Readings::of(below_the_root.unwrap_or(text), profile.server.spelling);
     if readings.within.len() > MAX_READINGS {
         return Err(bad_text(text, format!("it can be read in over {MAX_READINGS} ways")));
     }

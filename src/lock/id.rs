@@ -16,16 +16,6 @@ pub(super) const MAX_INPUT_BYTES: usize = 4096;
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 pub struct UploadId(String);
 
-/// How a server turns an id into a name on storage.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum IdStyle {
-    /// tus-java-server: form-encoded, unless it looks encoded already.
-    Java,
-    /// tusd: as it is, with `/` making folders.
-    Tusd,
-}
-
 /// Why a text names no upload.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
@@ -91,10 +81,10 @@ impl fmt::Display for UploadId {
 }
 
 /// How a server turns what an operator has pasted into an id.
-pub(crate) type Spelling = for<'a> fn(&Pasted<'a>) -> SpelledId<'a>;
+pub type Spelling = for<'a> fn(&Pasted<'a>) -> SpelledId<'a>;
 
 /// What an operator has pasted, trimmed to the parts that may hold an id.
-pub(crate) struct Pasted<'a> {
+pub struct Pasted<'a> {
     /// The text without quotes, or a URL's path.
     pub path: &'a str,
     /// The path without the suffix of a lock, a stop signal or the like.
@@ -105,7 +95,7 @@ pub(crate) struct Pasted<'a> {
 }
 
 /// An id as one server spells it.
-pub(crate) struct SpelledId<'a> {
+pub struct SpelledId<'a> {
     pub on_storage: String,
     /// The part of the text that it was made from.
     pub as_written: &'a str,

@@ -34,7 +34,7 @@ pub use change::{Change, Refusal};
 pub(crate) use connection::{Candidates, Connection, Group, Match, Pairing, Trace, Traffic};
 pub use diagnosis::{Diagnosis, Trouble, Work};
 pub(crate) use diagnosis::{Snapshot, diagnose, ends_implausibly_late, idle_time};
-pub use id::{IdStyle, InvalidId, UploadId};
+pub use id::{InvalidId, UploadId};
 pub(crate) use id::{Pasted, SpelledId, Spelling, is_uuid, lower_case_uuid};
 pub use lease::Lease;
 pub use owner::{Mode, Owner, Session};

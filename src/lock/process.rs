@@ -7,7 +7,7 @@ use super::Artifact;
 
 /// What tells a file from every other, whatever it is called in a container.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct FileId {
+pub struct FileId {
     pub device: u64,
     pub inode: u64,
 }

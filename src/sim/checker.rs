@@ -8,8 +8,9 @@ use serde::Serialize;
 
 use super::fairness::Fairness;
 use super::history::LockKind;
-use super::{Act, Exclusion, History, Record};
+use super::{Act, History, Record};
 use crate::lock::Span;
+use crate::store::Exclusion;
 
 /// What a history shows.
 #[derive(Clone, Debug, Default)]

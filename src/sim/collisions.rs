@@ -8,9 +8,9 @@ use tokio::time::sleep;
 use super::Model;
 use super::memory::MemoryBucket;
 use crate::lock::{Lease, Permit, Policy, Timestamp, UploadId};
-use crate::providers::java::s3::S3Store;
 use crate::providers::java::s3::client::{Bucket, Condition, Object, Written};
-use crate::store::{Conditions, LockStore, LockView, Node, Options};
+use crate::providers::java::s3::{Conditions, S3Store};
+use crate::store::{LockStore, LockView, Node, Options};
 
 const KEY: &str = "locks/a.lock";
 const COLLISIONS: u64 = 5_000;
@@ -63,8 +63,8 @@ async fn remove(removal: Removal, bucket: &MemoryBucket, node: &Node) {
 }
 
 async fn evict(bucket: &MemoryBucket, node: &Node) {
-    let options =
-        Options { conditions: Some(Conditions::Put), node: node.clone(), ..Options::default() };
+    let mut options = Options { node: node.clone(), ..Options::default() };
+    Conditions::Put.store_in(&mut options.settings);
     let clock = options.clock();
     let client = Arc::new(bucket.client(clock.clone()));
     let store = S3Store::new(client, "memory:".into(), "locks/", &options, clock);

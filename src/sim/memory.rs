@@ -10,10 +10,11 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 use tokio::time::sleep;
 
+use crate::providers::java::s3::Conditions;
 use crate::providers::java::s3::client::{
     Bucket, Condition, ExpiryRule, Listed, Object, Page, Written,
 };
-use crate::store::{Conditions, Error, ErrorKind, Node, Result, StoreClock};
+use crate::store::{Error, ErrorKind, Node, Result, StoreClock};
 
 /// How the bucket in memory behaves.
 #[derive(Clone, Debug)]

@@ -31,10 +31,9 @@ pub use self::memory::Model;
 pub use self::scenario::Scenario;
 use self::scratch::Scratch;
 use crate::lock::Timing;
-use crate::providers::java::s3::S3Store;
-pub use crate::store::provider::Exclusion;
+use crate::providers::java::s3::{Conditions, S3Store};
 use crate::store::throttle::throttled;
-use crate::store::{Conditions, Error, Location, LockStore, Node, Options, Result};
+use crate::store::{Address, Error, LockStore, Node, Options, Registry, Result};
 
 /// What to simulate.
 #[derive(Clone, Debug)]
@@ -86,12 +85,17 @@ impl Simulation {
     }
 
     /// Runs in real time on a scratch place within the store, and removes that place.
-    pub async fn run(&self, store: &Location, options: &Options) -> Result<History> {
+    pub async fn run(
+        &self,
+        registry: &Registry,
+        address: &Address,
+        options: &Options,
+    ) -> Result<History> {
         if self.scenario.has_crashes() {
-            store.provider.check_simulated_crashes()?;
+            registry.provider_of(address)?.check_simulated_crashes()?;
         }
-        let scratch = Scratch::create(store, options).await?;
-        let history = self.run_on(&scratch.location, options.clone()).await;
+        let scratch = Scratch::create(registry, address, options).await?;
+        let history = self.run_on(registry, &scratch.address, options.clone()).await;
         let removed = scratch.remove().await;
         // The run's own error comes first.
         let history = history?;
@@ -99,13 +103,19 @@ impl Simulation {
         Ok(history)
     }
 
-    async fn run_on(&self, scratch: &Location, mut base: Options) -> Result<History> {
-        let exclusion = scratch.provider.prepare_scratch(scratch, &mut base).await?;
+    async fn run_on(
+        &self,
+        registry: &Registry,
+        scratch: &Address,
+        mut base: Options,
+    ) -> Result<History> {
+        let provider = registry.provider_of(scratch)?;
+        let exclusion = provider.prepare_simulation(scratch, &mut base).await?;
         let open = |participant| {
             let options = self.options_of(participant, &base);
-            let scratch = scratch.clone();
+            let (registry, scratch) = (registry.clone(), scratch.clone());
             let cancel = self.cancel.clone();
-            async move { Ok(throttled(scratch.open(&options).await?, cancel)) }.boxed()
+            async move { Ok(throttled(registry.open(&scratch, &options).await?, cancel)) }.boxed()
         };
         self.play(&open, exclusion).await
     }
@@ -119,7 +129,8 @@ impl Simulation {
         runtime.block_on(async {
             let node = Node::simulated(self.seed);
             let bucket = MemoryBucket::new(model.clone(), node.clone());
-            let base = Options { conditions: Some(model.assumed), node, ..Options::default() };
+            let mut base = Options { node, ..Options::default() };
+            model.assumed.store_in(&mut base.settings);
             let open = |participant| {
                 let options = self.options_of(participant, &base);
                 let clock = options.clock();

@@ -9,10 +9,10 @@ use super::history::LockKind;
 use super::operator::{Operator, Workload};
 use super::replica::{Replica, resume};
 use super::stage::{Open, Stage};
-use super::{Act, Exclusion, History, Simulation};
+use super::{Act, History, Simulation};
 use crate::engine::{Sweep, SweepEvent, Swept};
 use crate::lock::{Mode, Span};
-use crate::store::{Error, ErrorKind, LockStore, Result};
+use crate::store::{Error, ErrorKind, Exclusion, LockStore, Result};
 
 const SWEEPERS: usize = 2;
 /// Who the replicas are in [`Scenario::Holds`], over and over. `None` is a server.

@@ -8,7 +8,8 @@ use futures::future::join_all;
 
 use crate::engine::{Finding, scan};
 use crate::lock::{Permit, Policy};
-use crate::store::{Conditions, Error, ErrorKind, Location, Options, Result};
+use crate::providers::java::s3::Conditions;
+use crate::store::{Address, Error, ErrorKind, Options, Registry, Result};
 use crate::sys::{Worker, cannot_open};
 
 /// Servers and `ls` take no name with a leading dot for an upload.
@@ -16,45 +17,52 @@ const PREFIX: &str = ".tuslock-simulate-";
 /// A crashed replica's Azure lease is broken in one round, and its blob deleted in the next.
 const CLEANING_ROUNDS: usize = 4;
 
-pub(super) struct Scratch {
-    pub location: Location,
+pub(super) struct Scratch<'a> {
+    pub address: Address,
+    registry: &'a Registry,
     options: Options,
     folder: Option<PathBuf>,
 }
 
-impl Scratch {
-    pub async fn create(within: &Location, options: &Options) -> Result<Self> {
-        let mut scratch = Self { location: within.clone(), options: options.clone(), folder: None };
-        if within.is_folder() {
-            let path = within.path.clone();
-            let made = scratch.worker().run(move || make_folder(&path)).await?;
-            scratch.location.path = made.join("locks");
-            scratch.folder = Some(made);
-        } else {
-            scratch.location.path =
-                format!("{}{PREFIX}{}/", within.prefix(), options.node.uuid()).into();
+impl<'a> Scratch<'a> {
+    pub async fn create(
+        registry: &'a Registry,
+        within: &Address,
+        options: &Options,
+    ) -> Result<Self> {
+        let mut scratch =
+            Self { address: within.clone(), registry, options: options.clone(), folder: None };
+        if let Address::Bucket { prefix, .. } = &mut scratch.address {
+            *prefix += &format!("{PREFIX}{}/", options.node.uuid());
             // A store that cannot be listed is better found now than by every replica.
-            scan(&*scratch.location.open(options).await?, Policy::default()).try_next().await?;
+            let store = registry.open(&scratch.address, options).await?;
+            scan(&*store, Policy::default()).try_next().await?;
+        } else {
+            let path = within.require_folder()?.to_owned();
+            let made = scratch.worker(&path).run(move || make_folder(&path)).await?;
+            scratch.address = scratch.address.map_folder(|_| made.join("locks"));
+            scratch.folder = Some(made);
         }
         Ok(scratch)
     }
 
-    fn worker(&self) -> Worker {
-        Worker::new(&self.location.prefix(), self.options.timeout)
+    fn worker(&self, folder: &Path) -> Worker {
+        Worker::new(&folder.to_string_lossy(), self.options.timeout)
     }
 
     pub async fn remove(self) -> Result<()> {
         let failed = |cause: &dyn std::fmt::Display| {
-            Error::new(ErrorKind::Other, format!("cannot remove {}: {cause}", self.location))
+            Error::new(ErrorKind::Other, format!("cannot remove {}: {cause}", self.address))
                 .with_hint("delete it by hand; nothing uses it")
         };
         if let Some(folder) = self.folder.clone() {
-            let removed = self.worker().run(move || Ok(fs::remove_dir_all(folder))).await;
+            let removed = self.worker(&folder).run(move || Ok(fs::remove_dir_all(folder))).await;
             return removed.map_err(|cause| failed(&cause))?.map_err(|cause| failed(&cause));
         }
         // Nobody is left to race with, so plain deletes will do.
-        let plain = Options { conditions: Some(Conditions::None), ..self.options.clone() };
-        let store = self.location.open(&plain).await?;
+        let mut plain = self.options.clone();
+        Conditions::None.store_in(&mut plain.settings);
+        let store = self.registry.open(&self.address, &plain).await?;
         for _ in 0..CLEANING_ROUNDS {
             let left: Vec<Finding> = scan(&*store, Policy::default())
                 .try_concat()

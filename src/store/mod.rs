@@ -17,15 +17,16 @@
 //!
 //! `tests/it/support/provider.rs` is a whole store, and passes the same suite as ours.
 
+mod address;
 mod check;
 mod clock;
 pub(crate) mod gate;
-mod location;
 mod options;
-pub(crate) mod provider;
+mod profile;
+mod provider;
 mod registry;
-mod released;
-mod setting;
+mod server;
+mod settings;
 pub(crate) mod tenure;
 pub(crate) mod throttle;
 
@@ -36,16 +37,15 @@ use async_trait::async_trait;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 
+pub use self::address::Address;
 pub use self::check::{Check, Status};
 pub use self::clock::{Node, StoreClock};
-pub(crate) use self::location::Location;
-pub use self::options::{Conditions, DiskMechanism, Options, Profile};
-pub(crate) use self::provider::{
-    Exclusion, Flaw, Generation, Mixture, Provider, Scheme, Server, StopSignal,
-};
-pub(crate) use self::registry::{REGISTRY, Registry};
-pub use self::released::Address;
-pub(crate) use self::setting::{Flag, Setting, Value};
+pub use self::options::Options;
+pub use self::profile::Profile;
+pub use self::provider::{Exclusion, Provider, Scheme};
+pub use self::registry::Registry;
+pub use self::server::{Flaw, Generation, Mixture, Server, StopSignal};
+pub use self::settings::{Flag, Setting, SettingKind, Settings};
 pub use crate::error::{Error, ErrorKind, Result};
 use crate::lock::{
     Artifact, BlindSpot, Change, Footprint, Kind, Mode, Owner, Permit, Policy, PrunePermit,

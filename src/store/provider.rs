@@ -1,72 +1,79 @@
-//! What a kind of server brings to tuslock. A provider is one folder beside this file, and one
-//! line in the [registry](super::registry).
+//! What a kind of server and storage must bring in order to be used by tuslock.
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use super::{Location, LockStore, Options, Result, Setting};
-use crate::lock::{Artifact, Spelling};
+use super::{Address, LockStore, Options, Registry, Setting};
+use crate::error::Result;
 use crate::sys::Sample;
 
+/// Opens the stores of one kind of server. Add one to a [`Registry`] to make its addresses work.
 #[async_trait]
-pub(crate) trait Provider: Sync {
+pub trait Provider: Send + Sync {
+    /// How the addresses of its stores begin.
     fn scheme(&self) -> Scheme;
 
-    /// How to write an address, as in `s3://bucket/prefix`.
+    /// An example of an address for the help, such as `s3://bucket/prefix`.
     fn example(&self) -> &'static str;
 
-    /// What its server is called, if not by its scheme.
-    fn server_name(&self) -> &'static str {
-        match self.scheme() {
-            Scheme::Folder(name) => name,
-            Scheme::Path | Scheme::Bucket(_) => "tus-java-server",
-        }
-    }
+    /// The name of its server in messages.
+    fn server_name(&self) -> &'static str;
 
-    /// Each becomes a key of the config file, and may become a flag.
+    /// The settings that it reads. Each becomes a key of the config file, and may become a flag.
     fn settings(&self) -> &'static [Setting] {
         &[]
     }
 
-    /// Whether a folder shows signs of being its server's. Another provider then refuses it.
+    /// Opens a store, and writes nothing. `registry` knows the other servers that a store could
+    /// belong to.
+    async fn open(
+        &self,
+        address: &Address,
+        options: &Options,
+        registry: &Registry,
+    ) -> Result<Arc<dyn LockStore>>;
+
+    /// Whether a folder shows signs of this server. Other providers then refuse to open it.
     fn recognises(&self, _folder: &Sample) -> bool {
         false
     }
 
-    /// The name of the folder within a store where its server keeps the locks, and nothing else.
+    /// The name of the subfolder in which the server keeps its locks and nothing else, if it has one.
     fn lock_folder(&self) -> Option<&'static str> {
         None
     }
 
-    /// Opens a store, and writes nothing. The store's profile carries the [`Server`].
-    async fn open(&self, location: &Location, options: &Options) -> Result<Arc<dyn LockStore>>;
-
-    /// Fails, saying why, if a simulated replica's lock would outlive its crash.
+    /// Fails if `simulate` cannot make a replica crash on this kind of store.
     fn check_simulated_crashes(&self) -> Result<()> {
         Ok(())
     }
 
-    /// Fits `options` to replicas that share this process and the `scratch` place, and says what
-    /// keeps them apart there.
-    async fn prepare_scratch(
+    /// Prepares the `scratch` place and the `options` for replicas that all run in this process.
+    /// Returns what keeps those replicas from holding one lock together.
+    async fn prepare_simulation(
         &self,
-        _scratch: &Location,
+        _scratch: &Address,
         _options: &mut Options,
     ) -> Result<Exclusion> {
         Ok(Exclusion::Atomic)
     }
 }
 
-/// How a provider's addresses start, and what follows.
+/// How the addresses of a [`Provider`] begin.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Scheme {
-    /// A bare path, or a `file:` URL.
+pub enum Scheme {
+    /// A plain path, or a `file:` URL.
     Path,
     /// `name:/path`
     Folder(&'static str),
     /// `name://bucket/prefix`
-    Bucket(&'static str),
+    Bucket {
+        /// The word before `://`.
+        name: &'static str,
+        /// The prefix of an address that gives none.
+        default_prefix: &'static str,
+    },
 }
 
 /// What keeps two replicas from holding one lock.
@@ -78,85 +85,4 @@ pub enum Exclusion {
     Jitter,
     /// A condition that the replicas assume, and the store ignores.
     IgnoredCondition,
-}
-
-/// How a provider's server spells ids, and the words in which commands speak of it.
-#[derive(Debug)]
-pub(crate) struct Server {
-    pub spelling: Spelling,
-    /// Which generation of the server left an artifact, for `doctor`.
-    pub generation: fn(&Artifact) -> Option<Generation>,
-    /// `None` if its holders cannot be asked to let go. No stop signal is then written.
-    pub stop_signal: Option<StopSignal>,
-    /// Whether a holder that waits for a silent client lets go only when that connection ends.
-    pub needs_a_disconnect: bool,
-    /// Whether it copes with data that is longer than the offset that it saved, as after a crash.
-    pub mends_its_offset: bool,
-    /// What happens to a client whose upload is interrupted while it moves.
-    pub risk_to_a_moving_upload: &'static str,
-    /// What happens if the holder of a complete upload is interrupted.
-    pub risk_to_a_complete_upload: &'static str,
-    /// Why a holder may be slow to let go.
-    pub letting_go_late: &'static str,
-    /// A sentence on what a live holder does after its lock was forced.
-    pub risk_of_force: &'static str,
-    /// What a lock that cannot be forced is called.
-    pub unforceable_lock: &'static str,
-    /// Why an upload may look stalled where the store does not show every byte.
-    pub seeing_only_parts: &'static str,
-    /// A warning for whoever makes a hold.
-    pub hold_warning: Option<&'static str>,
-    /// A warning for whoever makes a durable hold.
-    pub durable_hold_warning: Option<&'static str>,
-    /// For a store on which servers can lock in two ways that do not exclude each other.
-    pub mixture: Option<Mixture>,
-}
-
-#[derive(Debug)]
-pub(crate) struct StopSignal {
-    /// A sentence, without its full stop, on which holders never obey it.
-    pub ignored_by: &'static str,
-    /// What a signal costs the client of a stalled upload, if that client does not recover from it.
-    /// Such an upload is better freed by ending its connection, with no signal before that.
-    pub cost: Option<&'static str>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Generation {
-    /// What was seen, as in "lease folders (2.x)".
-    pub seen: &'static str,
-    pub flaw: Option<Flaw>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Flaw {
-    pub what: &'static str,
-    pub fix: &'static str,
-}
-
-#[derive(Debug)]
-pub(crate) struct Mixture {
-    /// The two ways, as in "lease folders and kernel locks".
-    pub both: &'static str,
-    pub fix: &'static str,
-}
-
-impl Server {
-    pub fn has_stop_signal(&self) -> bool {
-        self.stop_signal.is_some()
-    }
-
-    pub fn cost_of_a_signal(&self) -> Option<&'static str> {
-        self.stop_signal.as_ref()?.cost
-    }
-
-    pub fn ignoring_a_signal(&self) -> &'static str {
-        self.stop_signal.as_ref().map_or("This server has no stop signal", |it| it.ignored_by)
-    }
-}
-
-impl Generation {
-    pub const fn sound(seen: &'static str) -> Self {
-        Self { seen, flaw: None }
-    }
 }

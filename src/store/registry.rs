@@ -1,33 +1,103 @@
-//! The providers, and which of them an address names.
+//! The providers that a program knows, and which of them an address names.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use url::Url;
 
-use super::{Error, ErrorKind, Location, Provider, Result, Scheme, Setting};
-use crate::sys::Sample;
+use super::{Address, LockStore, Options, Provider, Scheme, Setting, Settings};
+use crate::error::{Error, ErrorKind, Result};
+use crate::sys::{FolderPath, Sample, Worker};
 
-pub(crate) static REGISTRY: Registry = Registry(&[
-    &crate::providers::java::disk::Disk,
-    &crate::providers::java::s3::S3,
-    &crate::providers::java::azure::Azure,
-    &crate::providers::tusd::Tusd,
-    &crate::providers::tuspy::Tuspy,
-    &crate::providers::tusdotnet::Tusdotnet,
-    // A new provider is a line here.
-]);
-
-/// Where a bucket has its locks unless the address says otherwise.
-const DEFAULT_PREFIX: &str = "locks/";
-
-#[derive(Clone, Copy)]
-pub(crate) struct Registry(pub &'static [&'static dyn Provider]);
+/// A set of providers. It reads addresses and opens stores.
+///
+/// [`Registry::builtin`] has the providers that come with tuslock, and the default has none.
+#[derive(Clone, Default)]
+pub struct Registry {
+    providers: Vec<Arc<dyn Provider>>,
+}
 
 impl Registry {
+    /// Adds a provider. If two providers have the same scheme, the one that was added first is used.
+    #[must_use]
+    pub fn with(mut self, provider: impl Provider + 'static) -> Self {
+        self.providers.push(Arc::new(provider));
+        self
+    }
+
+    /// Opens a store. This writes nothing, so a missing bucket shows only at the first request.
+    pub async fn open(&self, address: &Address, options: &Options) -> Result<Arc<dyn LockStore>> {
+        self.check_settings(&options.settings)?;
+        let provider = self.provider_of(address)?;
+        if let Some(folder) = address.folder() {
+            let worker = Worker::new(&folder.to_string_lossy(), options.timeout);
+            let (registry, address) = (self.clone(), address.clone());
+            worker.run(move || registry.check_is_the_right_server(&address)).await?;
+        }
+        provider.open(address, options, self).await
+    }
+
+    pub(crate) fn provider_of(&self, address: &Address) -> Result<&dyn Provider> {
+        let is_named = |provider: &&dyn Provider| match (provider.scheme(), address) {
+            (Scheme::Path, Address::Disk(_)) => true,
+            (Scheme::Folder(name), Address::Folder { scheme, .. })
+            | (Scheme::Bucket { name, .. }, Address::Bucket { scheme, .. }) => name == scheme,
+            _ => false,
+        };
+        self.providers().find(is_named).ok_or_else(|| self.invalid("its scheme is not known"))
+    }
+
+    fn providers(&self) -> impl Iterator<Item = &dyn Provider> {
+        self.providers.iter().map(|provider| &**provider)
+    }
+
+    /// Checks the values of all providers, so that a bad one is refused with any store.
+    pub(crate) fn check_settings(&self, settings: &Settings) -> Result<()> {
+        let known = self.settings();
+        for (key, value) in settings.iter() {
+            let Some(setting) = known.iter().find(|setting| setting.key == key) else {
+                let message = format!("no provider has a setting {key}");
+                return Err(Error::new(ErrorKind::Invalid, message));
+            };
+            setting.check_value(value)?;
+        }
+        Ok(())
+    }
+
+    /// Under the scheme of another server, a folder would seem to have no locks, and our own locks
+    /// would keep nobody out.
+    fn check_is_the_right_server(&self, address: &Address) -> Result<()> {
+        let named = self.provider_of(address)?;
+        // If the folder cannot be read, the provider gives a better error than we could.
+        let Ok(folder) = Sample::take(&FolderPath::find(address.require_folder()?.into())) else {
+            return Ok(());
+        };
+        if named.recognises(&folder) {
+            return Ok(());
+        }
+        let refuse = |message, right: Address| {
+            Err(Error::new(ErrorKind::NotAStore, message)
+                .with_hint(format!("name the store as {right}")))
+        };
+        if let Some((server, right)) = self.store_around(folder.path()) {
+            return refuse(format!("{address} holds {server}'s locks, and no uploads"), right);
+        }
+        match self.recognise(&folder) {
+            // The named server may have written its first files since we looked.
+            Some((server, right)) if self.provider_of(&right)?.scheme() != named.scheme() => {
+                refuse(
+                    format!("{address} names the wrong server: that folder is {server}'s"),
+                    right,
+                )
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// Every provider's settings. One that several have comes once.
-    pub fn settings(self) -> Vec<&'static Setting> {
+    pub(crate) fn settings(&self) -> Vec<&'static Setting> {
         let mut settings: Vec<&Setting> = Vec::new();
-        for setting in self.0.iter().flat_map(|provider| provider.settings()) {
+        for setting in self.providers().flat_map(|provider| provider.settings()) {
             if settings.iter().all(|known| known.key != setting.key) {
                 settings.push(setting);
             }
@@ -36,55 +106,49 @@ impl Registry {
     }
 
     /// How to write each provider's addresses.
-    pub fn examples(self) -> Vec<&'static str> {
-        self.0.iter().map(|provider| provider.example()).collect()
+    pub(crate) fn examples(&self) -> Vec<&'static str> {
+        self.providers().map(|provider| provider.example()).collect()
     }
 
-    /// The address of a folder under the scheme of the server that it shows to be its own.
-    pub fn recognise(self, folder: &Sample) -> Option<Location> {
-        let provider = self.0.iter().find(|provider| provider.recognises(folder))?;
-        Some(Location::folder(*provider, folder.path()))
+    /// The name of the server whose signs `folder` shows, and the address for that server.
+    pub(crate) fn recognise(&self, folder: &Sample) -> Option<(&'static str, Address)> {
+        let provider = self.providers().find(|provider| provider.recognises(folder))?;
+        Some((provider.server_name(), folder_address(provider, folder.path())))
     }
 
-    /// The store of which `folder` is only the lock folder, if it is.
-    pub fn store_around(self, folder: &Path) -> Option<Location> {
+    /// If `folder` is only the lock folder of a store, that store's server and address.
+    fn store_around(&self, folder: &Path) -> Option<(&'static str, Address)> {
         let is_named = |name| folder.ends_with(name);
         let provider =
-            self.0.iter().find(|provider| provider.lock_folder().is_some_and(is_named))?;
-        Some(Location::folder(*provider, folder.parent()?))
+            self.providers().find(|provider| provider.lock_folder().is_some_and(is_named))?;
+        Some((provider.server_name(), folder_address(provider, folder.parent()?)))
     }
 
-    /// Reads an address. An error never quotes it: a mistaken one may hold a key or a token.
-    pub fn locate(self, address: &str) -> Result<Location> {
-        let address = address.trim();
-        let mut bare_path = None;
-        for &provider in self.0 {
+    /// Reads an address. An error never quotes the text, because it may hold a key or a token.
+    pub fn parse(&self, text: &str) -> Result<Address> {
+        let text = text.trim();
+        for provider in self.providers() {
             match provider.scheme() {
-                Scheme::Path => bare_path = Some(provider),
+                Scheme::Path => {}
                 Scheme::Folder(name) => {
-                    if let Some(path) = address.strip_prefix(&format!("{name}:")) {
-                        return self.folder(provider, path.strip_prefix("//").unwrap_or(path));
-                    }
+                    let Some(path) = text.strip_prefix(&format!("{name}:")) else { continue };
+                    return match path.strip_prefix("//").unwrap_or(path) {
+                        "" => Err(self.invalid("it names no folder")),
+                        path => Ok(folder_address(provider, Path::new(path))),
+                    };
                 }
-                Scheme::Bucket(name) => {
-                    let url = address.split_once("://");
+                Scheme::Bucket { name, default_prefix } => {
+                    let url = text.split_once("://");
                     if let Some((_, rest)) = url.filter(|(it, _)| it.eq_ignore_ascii_case(name)) {
-                        return self.bucket(provider, rest);
+                        return self.parse_bucket(name, rest, default_prefix);
                     }
                 }
             }
         }
-        self.path(bare_path.ok_or_else(|| self.invalid("its scheme is not known"))?, address)
+        self.parse_path(text)
     }
 
-    fn folder(self, provider: &'static dyn Provider, path: &str) -> Result<Location> {
-        if path.is_empty() {
-            return Err(self.invalid("it names no folder"));
-        }
-        Ok(Location::folder(provider, path))
-    }
-
-    fn path(self, provider: &'static dyn Provider, address: &str) -> Result<Location> {
+    fn parse_path(&self, address: &str) -> Result<Address> {
         let scheme = address.split_once("://").map(|(scheme, _)| scheme.to_ascii_lowercase());
         match scheme.as_deref() {
             None if address.is_empty() => Err(self.invalid("it is empty")),
@@ -93,12 +157,12 @@ impl Registry {
             {
                 Err(self.invalid("a connection string belongs in AZURE_STORAGE_CONNECTION_STRING"))
             }
-            None => Ok(Location::folder(provider, address)),
+            None => Ok(Address::Disk(address.into())),
             Some("file") => {
                 let path = Url::parse(address).ok().and_then(|url| url.to_file_path().ok());
                 let path =
                     path.ok_or_else(|| self.invalid("a file URL needs three slashes and no host"))?;
-                Ok(Location::folder(provider, path))
+                Ok(Address::Disk(path))
             }
             Some("http" | "https") => {
                 let hint = "name the store as s3://bucket or az://container, and pass the service's URL as --endpoint";
@@ -108,7 +172,7 @@ impl Registry {
         }
     }
 
-    fn bucket(self, provider: &'static dyn Provider, rest: &str) -> Result<Location> {
+    fn parse_bucket(&self, scheme: &str, rest: &str, default_prefix: &str) -> Result<Address> {
         let (bucket, prefix) = rest.split_once('/').unwrap_or((rest, ""));
         let prefix = prefix.trim_matches('/');
         if bucket.contains('@') || rest.contains('?') {
@@ -121,8 +185,10 @@ impl Registry {
         if !bucket.chars().all(is_allowed) || bucket.starts_with('.') {
             return Err(self.invalid("that is not the name of a bucket or container"));
         }
+        let address =
+            |prefix| Address::Bucket { scheme: scheme.into(), bucket: bucket.into(), prefix };
         if prefix.is_empty() {
-            return Ok(Location::bucket(provider, bucket, DEFAULT_PREFIX));
+            return Ok(address(default_prefix.into()));
         }
         let has_bad_part = prefix.split('/').any(|part| ["", ".", ".."].contains(&part));
         if has_bad_part || prefix.contains(|c: char| c.is_control() || c == '\\') {
@@ -130,10 +196,10 @@ impl Registry {
                 "its prefix has an empty part, a dot for a part, or a control character",
             ));
         }
-        Ok(Location::bucket(provider, bucket, &format!("{prefix}/")))
+        Ok(address(format!("{prefix}/")))
     }
 
-    fn invalid(self, why: &str) -> Error {
+    fn invalid(&self, why: &str) -> Error {
         let mut examples = self.examples();
         let last = examples.pop().unwrap_or_default();
         Error::new(ErrorKind::Invalid, format!("bad store address: {why}"))
@@ -141,54 +207,9 @@ impl Registry {
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use proptest::prelude::*;
-
-    use super::*;
-    use crate::lock::fixtures::seeded;
-
-    #[test]
-    fn addresses_are_normalised() {
-        for (text, shown) in [
-            ("/mnt/tus", "/mnt/tus"),
-            (" file:///mnt/my%20tus\r\n", "/mnt/my tus"),
-            ("tusd:/srv/data", "tusd:/srv/data"),
-            ("s3://tus", "s3://tus/locks/"),
-            ("S3://tus/", "s3://tus/locks/"),
-            ("s3://tus//a/b//", "s3://tus/a/b/"),
-            ("az://tus/app/locks", "az://tus/app/locks/"),
-        ] {
-            assert_eq!(REGISTRY.locate(text).unwrap().to_string(), shown);
-        }
-    }
-
-    #[test]
-    fn a_bad_address_is_refused_without_being_quoted() {
-        for text in [
-            "",
-            "s3://",
-            "gs://b",
-            "s3://b/../x",
-            "s3://k:SECRET@b",
-            "az://c?sig=SECRET",
-            "file://x",
-            "AccountName=a;AccountKey=SECRET",
-        ] {
-            let error = REGISTRY.locate(text).unwrap_err();
-            assert_eq!(error.kind(), ErrorKind::Invalid, "{text}");
-            assert!(!error.to_string().contains("SECRET"));
-        }
-    }
-
-    proptest! {
-        #![proptest_config(seeded())]
-
-        #[test]
-        fn a_cloud_address_reads_back_as_shown(text in r"(s3|az)://[a-z./ é]{0,12}") {
-            if let Ok(address) = REGISTRY.locate(&text) {
-                prop_assert_eq!(REGISTRY.locate(&address.to_string()).unwrap(), address);
-            }
-        }
+fn folder_address(provider: &dyn Provider, path: &Path) -> Address {
+    match provider.scheme() {
+        Scheme::Folder(name) => Address::Folder { scheme: name.into(), path: path.into() },
+        Scheme::Path | Scheme::Bucket { .. } => Address::Disk(path.into()),
     }
 }

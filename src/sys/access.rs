@@ -5,10 +5,10 @@ use std::path::Path;
 
 use nix::unistd::{Gid, Uid, User, getgrouplist};
 
-use super::Stat;
+use super::{FolderSettings, Stat};
 use crate::error::{Error, ErrorKind, Result};
 use crate::lock::Trouble;
-use crate::store::{Flag, Options, Setting, Value};
+use crate::store::{Flag, Options, Setting, SettingKind};
 
 const WRITE: u32 = 0o2;
 const ENTER: u32 = 0o1;
@@ -18,11 +18,7 @@ pub const SERVER_USER: Setting = Setting {
         "The servers' user on disk: a name, uid or uid:gid [default: the owner of uploads/]",
     )],
     is_repeated: true,
-    apply: Some(|options, user| {
-        options.server_user = Some(user.into());
-        Ok(())
-    }),
-    ..Setting::new("server_user", Value::Text("USER"))
+    ..Setting::new("server_user", SettingKind::Text("USER"))
 };
 
 /// The user that the servers run as.
@@ -39,7 +35,13 @@ pub struct UserFinder {
 
 impl UserFinder {
     pub fn new(options: &Options) -> Result<Self> {
-        Ok(Self { named: options.server_user.as_deref().map(ServerUser::named).transpose()? })
+        Ok(Self {
+            named: FolderSettings::parse(&options.settings)
+                .server_user
+                .as_deref()
+                .map(ServerUser::named)
+                .transpose()?,
+        })
     }
 
     /// Goes by the files that the server has `made`. Root's count only if all are root's, since an

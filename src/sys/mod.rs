@@ -46,6 +46,7 @@ pub use self::worker::Worker;
 pub use self::worker::evict_one;
 use crate::error::Result;
 use crate::lock::{DataFile, Refusal, Trouble, Upload};
+use crate::store::Settings;
 
 /// Removals take turns at the folder's lock in the kernel, so more threads only spin there.
 pub const CONCURRENCY: usize = 4;
@@ -111,4 +112,29 @@ pub fn caveat_if_empty(at: &FolderPath) -> Result<Option<String>> {
 pub fn absolute(given: &Path) -> Result<PathBuf> {
     let path = std::path::absolute(given).map_err(|cause| cannot_open(given, &cause))?;
     Ok(path.components().collect())
+}
+
+/// The settings that every store in a folder reads.
+#[derive(Clone)]
+pub struct FolderSettings {
+    /// Whether every server runs on this host and in our pid namespace.
+    pub is_same_host: bool,
+    pub trusts_sizes: bool,
+    pub server_user: Option<String>,
+}
+
+impl FolderSettings {
+    pub fn parse(settings: &Settings) -> Self {
+        Self {
+            is_same_host: settings.is_on(&SAME_HOST),
+            trusts_sizes: settings.is_on(&TRUST_SIZES),
+            server_user: settings.get(&SERVER_USER).map(Into::into),
+        }
+    }
+
+    /// Changes the settings for a simulation, in which this process is every server.
+    pub fn act_as_the_servers(settings: &mut Settings) {
+        settings.set(SAME_HOST.key, "true");
+        settings.remove(&SERVER_USER);
+    }
 }

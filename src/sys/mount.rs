@@ -10,7 +10,7 @@ use nix::fcntl::{self, OFlag};
 use nix::sys::stat::{Mode, makedev};
 
 use super::Folder;
-use crate::store::{Flag, Setting, Value};
+use crate::store::{Flag, Setting, SettingKind};
 
 const BY_NAME_ONLY: OFlag = OFlag::O_PATH.union(OFlag::O_CLOEXEC);
 /// Only these count as local. Any other type may be shared with a host that we cannot see.
@@ -30,11 +30,7 @@ pub const SAME_HOST: Setting = Setting {
         "Every server runs on this host, in this pid namespace, so its pids and locks can be judged",
     )],
     is_repeated: true,
-    apply: Some(|options, value| {
-        options.same_host = value != "false";
-        Ok(())
-    }),
-    ..Setting::new("same_host", Value::Switch)
+    ..Setting::new("same_host", SettingKind::Switch)
 };
 
 /// The kinds of file system that need different care.

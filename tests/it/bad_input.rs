@@ -101,14 +101,16 @@ async fn an_empty_tusd_folder_gets_a_warning() {
     site.run("ls").await.exits(0).on_stderr("is the volume mounted?");
 }
 
-#[test]
-fn the_library_refuses_a_value_that_a_setting_does_not_have() {
-    let mut options = tuslock::store::Options::default();
-    for (key, value) in [("same_host", "no"), ("mechanism", "leases")] {
-        assert!(options.set(key, value).unwrap_err().to_string().contains(value));
+#[tokio::test]
+async fn the_library_refuses_a_setting_or_a_value_that_no_provider_has() {
+    let site = Site::new(Backend::Lease).await;
+    let address: tuslock::store::Address = site.address.parse().unwrap();
+    for (key, value, named) in
+        [("same_host", "no", "no"), ("mechanism", "leases", "leases"), ("lock", "x", "lock")]
+    {
+        let mut options = site.options();
+        options.settings.set(key, value);
+        let error = address.open(&options).await.err().unwrap();
+        assert!(error.to_string().contains(named), "{error}");
     }
-    options.set("same_host", "true").unwrap();
-    assert!(options.same_host);
-    options.set("same_host", "false").unwrap();
-    assert!(!options.same_host);
 }

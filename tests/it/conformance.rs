@@ -208,7 +208,9 @@ async fn reading_writes_nothing(backend: Backend) {
     };
     let view = site
         .open_with(|options| {
-            options.endpoint = proxy.as_ref().map(|it| it.endpoint.parse().unwrap())
+            if let Some(proxy) = &proxy {
+                options.settings.set("endpoint", &proxy.endpoint);
+            }
         })
         .await;
     let seen: Vec<_> = engine::scan(&*view, at_once()).try_concat().await.unwrap();

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use futures::future::{BoxFuture, join_all};
 use tuslock::engine::{CancellationToken, Sweep};
 use tuslock::lock::Refusal;
-use tuslock::store::{Conditions, LockStore, Node, Outcome, Tenure};
+use tuslock::store::{LockStore, Node, Outcome, Tenure};
 
 use crate::conformance::at_once;
 use crate::support::{Backend, Site, eventually, id, millis};
@@ -72,7 +72,7 @@ async fn contend(site: Arc<Site>, seed: u64, score: Arc<Score>, end: Cancellatio
     let doomed = site
         .open_with(|options| {
             (options.node, options.use_store_clock) = (Node::default().skewed(-600_000), false);
-            options.conditions = Some(Conditions::Put);
+            options.settings.set("s3_conditions", "put");
         })
         .await;
     while !end.is_cancelled() {

@@ -181,7 +181,7 @@ async fn tusds_pids_are_judged_only_on_the_same_host() {
     assert_eq!(site.run("sweep --json --same-host").await.exits(0).column("id"), [id(2).as_str()]);
     assert_eq!(site.run("ls --json --same-host").await.column("state"), ["held"]);
 
-    let far = site.open_with(|options| options.same_host = false).await;
+    let far = site.open_with(|options| options.settings.set("same_host", "false")).await;
     assert!(
         far.try_acquire(&id(3))
             .await

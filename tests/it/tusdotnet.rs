@@ -106,7 +106,7 @@ async fn a_lock_folder_among_the_uploads_that_has_gone_is_not_an_empty_one() {
     let site = Site::new(Backend::Tusdotnet).await;
     let markers = site.path("uploads/markers");
     fs::create_dir(&markers).unwrap();
-    let store = site.open_with(|it| it.set("lock_dir", markers.to_str().unwrap()).unwrap()).await;
+    let store = site.open_with(|it| it.settings.set("lock_dir", markers.to_str().unwrap())).await;
     fs::remove_dir(&markers).unwrap();
     let error = store.inspect(&UploadId::new("a").unwrap()).await.unwrap_err();
     assert!(error.to_string().contains("markers"), "{error}");

@@ -13,7 +13,7 @@ pub struct Args {
 
 pub fn run(args: &Args, context: &Context) -> Exit {
     let mut script = Vec::new();
-    let mut definition = Cli::definition(context.registry);
+    let mut definition = Cli::definition(&context.registry);
     clap_complete::generate(args.shell, &mut definition, "tuslock", &mut script);
     context.ui.raw(&String::from_utf8_lossy(&script));
     Exit::Done

@@ -16,7 +16,7 @@ pub struct Args {
 pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     let store = context.store(Thresholds::default())?;
     let checks = check(&args, context, &store).await?;
-    context.ui.print(present::doctor::page(&store.location.to_string(), &checks, args.probe));
+    context.ui.print(present::doctor::page(&store.address.to_string(), &checks, args.probe));
 
     let exit = context.interrupt.exit();
     match checks.into_iter().find(|check| check.status == Status::Fail) {

@@ -117,7 +117,7 @@ async fn prune_store(
 
     let mut prune = Prune {
         abandonment: Abandonment { idle_for: args.idle_for, ignores_expiry: args.ignore_expiry },
-        trusts_sizes: spec.options.trusts_sizes,
+        trusts_sizes: false,
         ids: (!args.all).then_some(ids),
         max_delete: args.limits.max_delete,
         rate: args.limits.rate,

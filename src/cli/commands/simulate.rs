@@ -1,6 +1,7 @@
 //! `tuslock simulate`
 
 use std::ops::RangeInclusive;
+use std::path::Path;
 use std::time::Duration;
 
 use tokio::task::block_in_place;
@@ -11,9 +12,9 @@ use crate::cli::failure::{Exit, Failure};
 use crate::cli::present::simulate::Run;
 use crate::cli::present::{count, simulate as words};
 use crate::cli::term::Progress;
+use crate::providers::java::s3::Conditions;
 use crate::sim::{self, History, Model, Scenario, Simulation};
-use crate::store::Conditions;
-use crate::sys::Worker;
+use crate::sys::{Mount, Worker};
 
 /// Of a timeline that goes to no terminal.
 const USUAL_WIDTH: usize = 80;
@@ -192,14 +193,14 @@ async fn on_real_store(
     } else {
         context.store(Thresholds::default())?
     };
-    let history = simulation.run(&store.location, &store.options).await?;
-    let location = store.location.clone();
+    let history = simulation.run(&store.registry, &store.address, &store.options).await?;
+    let folder = store.address.folder().map(Path::to_owned);
     let worker = Worker::new(&store.name, store.options.timeout);
-    if worker.run(move || Ok(location.is_network_mount())).await? {
+    if worker.run(move || Ok(folder.is_some_and(|folder| !Mount::of(&folder).is_local()))).await? {
         context.ui.warn("this is a network mount, and every replica ran on this one host. That cannot show how several clients' caches and locks behave");
     }
-    let scratch = if store.location.is_folder() { "folder" } else { "prefix" };
-    Ok((history, format!("a scratch {scratch} in {}", store.location)))
+    let scratch = if store.address.folder().is_some() { "folder" } else { "prefix" };
+    Ok((history, format!("a scratch {scratch} in {}", store.address)))
 }
 
 impl Args {
@@ -241,7 +242,8 @@ impl Args {
     fn model(&self, context: &Context) -> Result<Model, Failure> {
         let latency = self.latency.clone().unwrap_or(USUAL_LATENCY);
         let options = context.folder(&std::env::temp_dir())?.options;
-        let mut model = Model::new(latency, options.conditions.unwrap_or(Conditions::Delete));
+        let mut model =
+            Model::new(latency, Conditions::parse(&options.settings).unwrap_or(Conditions::Delete));
         model.fault_rate = f64::from(self.faults.unwrap_or(0)) / 100.0;
         Ok(model)
     }

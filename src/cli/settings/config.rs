@@ -13,7 +13,7 @@ use serde::{Deserialize, Deserializer};
 use super::flags::Values;
 use crate::cli::args;
 use crate::cli::failure::Failure;
-use crate::store::{Registry, Setting, Value};
+use crate::store::{Registry, Setting, SettingKind};
 
 const FORMAT_VERSION: u32 = 1;
 const MAX_BYTES: usize = 1 << 20;
@@ -72,7 +72,7 @@ fn timeout<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Duration>, D::Er
 
 impl Config {
     /// Reads the file that was `named`, which must exist, or else the first in a usual place.
-    pub fn load(named: Option<&Path>, registry: Registry) -> Result<Self, Failure> {
+    pub fn load(named: Option<&Path>, registry: &Registry) -> Result<Self, Failure> {
         for path in named.map_or_else(usual_places, |path| vec![path.to_owned()]) {
             let config = match read(&path) {
                 Err(cause) if cause.kind() == ErrorKind::NotFound && named.is_none() => continue,
@@ -91,7 +91,7 @@ impl Config {
     }
 
     /// Errors name a line or a key, and quote no line: it could hold a misplaced secret.
-    fn parse(bytes: &[u8], registry: Registry) -> Result<Self, String> {
+    fn parse(bytes: &[u8], registry: &Registry) -> Result<Self, String> {
         let (text, ..) = encoding_rs::UTF_8.decode(bytes);
         let table: toml::Table = text.parse().map_err(|error: toml::de::Error| {
             let before = text.bytes().take(error.span().map_or(0, |span| span.start));
@@ -139,16 +139,18 @@ impl StoreConfig {
 
 /// A setting's value as its flag would give it. `None` for a switch that is off.
 fn as_text(setting: &Setting, value: toml::Value) -> Result<Option<String>, String> {
-    match (setting.value, value) {
-        (Value::Switch, value) => {
+    match (setting.kind, value) {
+        (SettingKind::Switch, value) => {
             let is_on = bool::deserialize(value).map_err(on_one_line)?;
-            Ok(is_on.then(String::new))
+            Ok(is_on.then(|| "true".into()))
         }
-        (Value::Text(_), toml::Value::Integer(number)) => Ok(Some(number.to_string())),
-        (Value::Text(_) | Value::Folder, value) => {
+        (SettingKind::Text(_) | SettingKind::Name(_), toml::Value::Integer(number)) => {
+            Ok(Some(number.to_string()))
+        }
+        (SettingKind::Text(_) | SettingKind::Name(_) | SettingKind::Folder, value) => {
             String::deserialize(value).map(Some).map_err(on_one_line)
         }
-        (Value::OneOf(_, words), value) => {
+        (SettingKind::OneOf(_, words), value) => {
             let word = String::deserialize(value).map_err(on_one_line)?;
             let words = words.iter().map(|(word, _)| *word);
             if !words.clone().any(|known| known == word) {
@@ -211,7 +213,6 @@ fn tidy(value: toml::Value, depth: usize) -> toml::Value {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::store::REGISTRY;
 
     const VERSION_1: &str = r#"version = 1
 default = "prod-eu"
@@ -233,7 +234,7 @@ same_host = true
 "#;
 
     fn parse(bytes: &[u8]) -> Result<Config, String> {
-        Config::parse(bytes, REGISTRY)
+        Config::parse(bytes, &Registry::builtin())
     }
 
     #[test]
@@ -247,7 +248,7 @@ same_host = true
             ("s3_conditions", "put"),
             ("metadata_prefix", "meta/"),
             ("server_user", "1000"),
-            ("same_host", ""),
+            ("same_host", "true"),
         ];
         let store = StoreConfig {
             address: Some("s3://tus".into()),

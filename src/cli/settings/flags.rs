@@ -6,7 +6,7 @@ use clap::builder::PossibleValue;
 use clap::{Arg, ArgAction, ArgMatches, Command};
 
 use crate::cli::args::HEADING;
-use crate::store::{Flag, Registry, Setting, Value};
+use crate::store::{Flag, Registry, Setting, SettingKind};
 
 const STORE: &str = "store";
 
@@ -19,11 +19,11 @@ pub struct StoreFlags {
     pub stores: Vec<String>,
     pub given: Values,
     /// What this command takes if neither a flag nor the config file says.
-    pub fallbacks: Values,
+    pub defaults: Values,
 }
 
 impl StoreFlags {
-    pub fn add_to(mut definition: Command, registry: Registry) -> Command {
+    pub fn add_to(mut definition: Command, registry: &Registry) -> Command {
         for setting in registry.settings() {
             for flag in setting.flags {
                 let arg = arg(setting, flag);
@@ -49,7 +49,7 @@ impl StoreFlags {
         definition.arg(&store).mut_subcommands(|command| command.arg(&store))
     }
 
-    pub fn read(matches: &ArgMatches, registry: Registry) -> Self {
+    pub fn read(matches: &ArgMatches, registry: &Registry) -> Self {
         let mut flags = Self::default();
         let Some((command, after_command)) = matches.subcommand() else { return flags };
         for level in [matches, after_command] {
@@ -61,8 +61,8 @@ impl StoreFlags {
             if let Some(value) = value(setting, after_command) {
                 flags.given.insert(setting.key, value);
             }
-            if let Some(fallback) = flag.fallback {
-                flags.fallbacks.insert(setting.key, fallback.into());
+            if let Some(default) = flag.default {
+                flags.defaults.insert(setting.key, default.into());
             }
         }
         flags
@@ -71,11 +71,11 @@ impl StoreFlags {
 
 fn arg(setting: &Setting, flag: &Flag) -> Arg {
     let arg = Arg::new(setting.key).long(setting.flag_name()).help(flag.help);
-    match setting.value {
-        Value::Switch => arg.action(ArgAction::SetTrue),
-        Value::Text(name) => arg.value_name(name),
-        Value::Folder => arg.value_name("DIR"),
-        Value::OneOf(name, words) => {
+    match setting.kind {
+        SettingKind::Switch => arg.action(ArgAction::SetTrue),
+        SettingKind::Text(name) | SettingKind::Name(name) => arg.value_name(name),
+        SettingKind::Folder => arg.value_name("DIR"),
+        SettingKind::OneOf(name, words) => {
             let words = words.iter().map(|&(word, help)| PossibleValue::new(word).help(help));
             arg.value_name(name).value_parser(words.collect::<Vec<_>>()).ignore_case(true)
         }
@@ -84,9 +84,10 @@ fn arg(setting: &Setting, flag: &Flag) -> Arg {
 
 fn value(setting: &Setting, matches: &ArgMatches) -> Option<String> {
     let text = || matches.get_one::<String>(setting.key);
-    match setting.value {
-        Value::Switch => matches.get_flag(setting.key).then(String::new),
-        Value::Text(_) | Value::Folder => text().cloned(),
-        Value::OneOf(..) => text().map(|word| word.to_ascii_lowercase()),
+    match setting.kind {
+        SettingKind::Switch => matches.get_flag(setting.key).then(|| "true".into()),
+        SettingKind::Text(_) | SettingKind::Folder => text().cloned(),
+        SettingKind::Name(_) => text().filter(|name| !name.trim().is_empty()).cloned(),
+        SettingKind::OneOf(..) => text().map(|word| word.to_ascii_lowercase()),
     }
 }

@@ -14,7 +14,7 @@ use super::failure::Failure;
 use super::present::Suggestions;
 use crate::engine::StoreSpec;
 use crate::lock::Policy;
-use crate::store::{Location, Options, Setting, Value};
+use crate::store::{Address, Options, Provider, Setting, SettingKind};
 use crate::sys::descriptors;
 
 impl Context {
@@ -38,7 +38,7 @@ impl Context {
         // `watch` has them all open at once.
         let share = descriptors::spare() / stores.len();
         for store in &mut stores {
-            store.options.descriptors = share;
+            store.options.max_open_files = share;
         }
         Ok(stores)
     }
@@ -75,7 +75,7 @@ impl Context {
         for setting in self.registry.settings() {
             if let Some(value) = given.get(setting.key).filter(|_| setting.is_repeated) {
                 flags.push(format!("--{}", setting.flag_name()));
-                if !matches!(setting.value, Value::Switch) {
+                if !matches!(setting.kind, SettingKind::Switch) {
                     flags.push(value.clone());
                 }
             }
@@ -88,7 +88,7 @@ impl Context {
         let from_variable = variable("TUSLOCK_CONFIG").map(PathBuf::from);
         let named = self.globals.config.clone().or(from_variable);
         if named.is_some() || names.is_empty() || names.iter().any(|name| is_bare(name)) {
-            Config::load(named.as_deref(), self.registry)
+            Config::load(named.as_deref(), &self.registry)
         } else {
             Ok(Config::default())
         }
@@ -100,7 +100,7 @@ impl Context {
         config: &Config,
         thresholds: Thresholds,
     ) -> Result<StoreSpec, Failure> {
-        let location = self.locate(name, config)?;
+        let address = self.locate(name, config)?;
         let configured = config.stores.get(name);
         let file = configured.cloned().unwrap_or_default();
 
@@ -108,23 +108,21 @@ impl Context {
         policy.lock_age = thresholds.lock_age.or(file.lock_age).unwrap_or(policy.lock_age);
         policy.stop_age = thresholds.stop_age.or(file.stop_age).unwrap_or(policy.stop_age);
         Ok(StoreSpec {
-            name: if configured.is_some() { name.into() } else { location.to_string() },
+            name: if configured.is_some() { name.into() } else { address.to_string() },
             as_typed: name.into(),
-            options: self.options(&location, &file, &config.path)?,
-            location,
+            options: self.options(&address, &file, &config.path)?,
+            registry: self.registry.clone(),
+            address,
             policy,
             interrupt: self.interrupt.token(),
         })
     }
 
-    fn locate(&self, name: &str, config: &Config) -> Result<Location, Failure> {
+    fn locate(&self, name: &str, config: &Config) -> Result<Address, Failure> {
         if let Some(StoreConfig { address: Some(address), .. }) = config.stores.get(name) {
-            let mut location = self.registry.locate(address)?;
             // Cron starts in a folder of its own choosing.
-            if let Some(folder) = config.path.parent().filter(|_| location.is_folder()) {
-                location.path = folder.join(&location.path);
-            }
-            return Ok(location);
+            let start = config.path.parent().unwrap_or(Path::new(""));
+            return Ok(self.registry.parse(address)?.map_folder(|folder| start.join(folder)));
         }
         if is_bare(name) && !config.stores.is_empty() && !Path::new(name).exists() {
             let file = config.path.display();
@@ -134,37 +132,37 @@ impl Context {
                 format!("it has: {}", known.join(", ")),
             ));
         }
-        Ok(self.registry.locate(name)?)
+        Ok(self.registry.parse(name)?)
     }
 
     fn options(
         &self,
-        location: &Location,
+        address: &Address,
         file: &StoreConfig,
         config_path: &Path,
     ) -> Result<Options, Failure> {
-        let StoreFlags { given, fallbacks, .. } = &self.globals.store_flags;
+        let StoreFlags { given, defaults, .. } = &self.globals.store_flags;
         let mut options = Options::default();
         options.concurrency = self.globals.concurrency.or(file.concurrency.map(Into::into));
         options.timeout = self.globals.timeout.or(file.timeout).unwrap_or(options.timeout);
         options.shows_secrets = self.globals.show_secrets;
-        options.flags = given.keys().copied().collect();
-        // Every provider's, so that a bad value is refused whichever store it comes with.
+        let provider = self.registry.provider_of(address)?;
         for setting in self.registry.settings() {
             let key = setting.key;
-            let configured = file.settings.get(key).filter(|_| !has_variable(location, setting));
-            let configured = configured.map(|value| match (setting.value, config_path.parent()) {
-                (Value::Folder, Some(folder)) => folder.join(value).to_string_lossy().into_owned(),
+            let configured = file.settings.get(key).filter(|_| !has_variable(provider, setting));
+            let configured = configured.map(|value| match (setting.kind, config_path.parent()) {
+                (SettingKind::Folder, Some(folder)) => {
+                    folder.join(value).to_string_lossy().into_owned()
+                }
                 _ => value.clone(),
             });
-            // A script may pass an empty flag. The setting then decides whether the file's value stays.
-            let flag = given.get(key);
-            let is_overridden = flag.is_some_and(|value| !value.trim().is_empty());
-            let default = configured.as_ref().or(fallbacks.get(key)).filter(|_| !is_overridden);
-            for value in default.into_iter().chain(flag) {
-                setting.set(&mut options, value)?;
+            if let Some(flag) = given.get(key) {
+                options.settings.set_from_a_flag(key, flag);
+            } else if let Some(value) = configured.or(defaults.get(key).cloned()) {
+                options.settings.set(key, value);
             }
         }
+        self.registry.check_settings(&options.settings)?;
         Ok(options)
     }
 }
@@ -174,8 +172,8 @@ fn variable(name: &str) -> Option<String> {
 }
 
 /// Whether the environment gives that setting. Providers that share one have variables of their own.
-fn has_variable(location: &Location, setting: &Setting) -> bool {
-    let own = location.provider.settings().iter().find(|own| own.key == setting.key);
+fn has_variable(provider: &dyn Provider, setting: &Setting) -> bool {
+    let own = provider.settings().iter().find(|own| own.key == setting.key);
     own.unwrap_or(setting).variables.iter().any(|name| variable(name).is_some())
 }
 
@@ -185,5 +183,12 @@ fn is_bare(name: &str) -> bool {
 }
 
 fn is_one_store(first: &StoreSpec, second: &StoreSpec) -> bool {
-    first.location == second.location && first.options.is_same_service(&second.options)
+    let is_same_value = |setting: &&Setting| {
+        let values = [first, second].map(|store| store.options.settings.get(setting));
+        let [first, second] = values.map(|value| value.map(|it| it.trim_end_matches('/')));
+        first == second
+    };
+    let settings = first.registry.settings();
+    first.address == second.address
+        && settings.iter().filter(|setting| setting.selects_the_store).all(is_same_value)
 }

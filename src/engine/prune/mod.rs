@@ -89,7 +89,7 @@ impl Prune {
     /// Whether only the size of a file shows that its upload is unfinished, and the operator has
     /// yet to confirm that the sizes are right.
     pub fn lacks_trust_in_sizes(&self, profile: &Profile) -> bool {
-        !profile.records_completion && !self.trusts_sizes
+        !profile.can_tell_finished && !self.trusts_sizes
     }
 
     /// Fails if the prune [lacks trust in the sizes](Self::lacks_trust_in_sizes).

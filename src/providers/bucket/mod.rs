@@ -11,27 +11,19 @@ use url::Url;
 pub use self::errors::{Refused, chain};
 pub use self::paging::paged;
 use crate::error::Cause;
-use crate::store::{Error, ErrorKind, Flag, Result, Setting, Value};
+use crate::store::{Error, ErrorKind, Flag, Result, Setting, SettingKind, Settings};
 
 pub const ENDPOINT: Setting = Setting {
     flags: &[Flag::global("The URL of an S3 or Azure service")],
     is_repeated: true,
-    apply: Some(|options, url| {
-        options.endpoint = Some(parse_endpoint(url)?);
-        Ok(())
-    }),
-    ..Setting::new("endpoint", Value::Text("URL"))
+    selects_the_store: true,
+    check: |url| parse_endpoint(url).map(drop),
+    ..Setting::new("endpoint", SettingKind::Text("URL"))
 };
 
-pub const METADATA_PREFIX: Setting = Setting {
-    flags: &[Flag::global("Where a cloud store keeps the uploads' info [default: metadata/]")],
-    is_repeated: true,
-    apply: Some(|options, prefix| {
-        options.metadata_prefix = prefix.into();
-        Ok(())
-    }),
-    ..Setting::new("metadata_prefix", Value::Text("PREFIX"))
-};
+pub fn endpoint(settings: &Settings) -> Result<Option<Url>> {
+    settings.get(&ENDPOINT).map(parse_endpoint).transpose()
+}
 
 /// An error never quotes the URL, which may hold a secret.
 pub fn parse_endpoint(text: &str) -> Result<Url> {

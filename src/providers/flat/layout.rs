@@ -8,10 +8,11 @@ use nix::errno::Errno;
 
 use super::FlatServer;
 use crate::lock::UploadId;
-use crate::store::{Error, Location, Options, Profile, Result, StoreClock};
+use crate::store::{Address, Error, Options, Profile, Result, StoreClock};
 use crate::sys::host::{Flocks, Host, Processes};
 use crate::sys::{
-    self, FileType, Folder, FolderPath, ServerUser, Stat, UserFinder, Worker, cannot_open, found,
+    self, FileType, Folder, FolderPath, FolderSettings, ServerUser, Stat, UserFinder, Worker,
+    cannot_open, found,
 };
 
 /// So many entries are looked through for the server's user.
@@ -48,25 +49,28 @@ pub(super) struct Entry {
 impl Layout {
     pub(super) fn find(
         server: &'static dyn FlatServer,
-        location: &Location,
+        location: &Address,
         options: &Options,
         worker: Worker,
     ) -> Result<Self> {
-        let uploads = FolderPath::find(location.path.clone());
+        let uploads = FolderPath::find(location.require_folder()?.into());
         let caveat = sys::caveat_if_empty(&uploads)?;
         let locks = FolderPath::find(server.find_locks(&uploads.path, options)?);
         let shared = [&locks.mount, &uploads.mount].into_iter().find(|mount| !mount.is_local());
-        let doubt = shared.filter(|_| !options.same_host).map(|mount| {
-            format!(
-                "{} may be shared, and this server's locks are judged on one host only",
-                mount.kind
-            )
-        });
+        let doubt = shared.filter(|_| !FolderSettings::parse(&options.settings).is_same_host).map(
+            |mount| {
+                format!(
+                    "{} may be shared, and this server's locks are judged on one host only",
+                    mount.kind
+                )
+            },
+        );
 
         let host = Host::new(worker);
         let root = format!("{}/", locks.path.display());
         let mut profile =
-            options.profile(server.words(), location.to_string(), root, sys::CONCURRENCY);
+            Profile::new(server.words(), location.to_string(), sys::CONCURRENCY, options);
+        profile.root = root;
         profile.batch = sys::BATCH;
         profile.caveat = caveat;
         profile.data_root = format!("{}/", uploads.path.display());

@@ -13,13 +13,13 @@ use async_trait::async_trait;
 use futures::stream::BoxStream;
 
 pub use self::layout::{Folders, Layout};
-pub use self::server::{FlatServer, spell};
+pub use self::server::FlatServer;
 use crate::lock::{
     Artifact, Change, Footprint, Mode, Owner, Permit, PrunePermit, Refusal, Trouble, Upload,
     UploadId, name,
 };
 use crate::store::{
-    Batches, Check, Depth, Error, ErrorKind, ListedUpload, Location, LockStore, LockView, Options,
+    Address, Batches, Check, Depth, Error, ErrorKind, ListedUpload, LockStore, LockView, Options,
     Outcome, Profile, Removal, Result, Scan, StoreClock, Tenure,
 };
 use crate::sys::{self, Worker};
@@ -33,11 +33,12 @@ pub struct FlatStore {
 impl FlatStore {
     pub async fn open(
         server: &'static dyn FlatServer,
-        location: &Location,
+        address: &Address,
         options: &Options,
     ) -> Result<Arc<dyn LockStore>> {
-        let location = Location { path: sys::absolute(&location.path)?, ..location.clone() };
-        let worker = Worker::new(&location.prefix(), options.timeout);
+        let path = sys::absolute(address.require_folder()?)?;
+        let worker = Worker::new(&path.to_string_lossy(), options.timeout);
+        let location = address.clone().map_folder(|_| path);
         let options = options.clone();
         let its_worker = worker.clone();
         let find = move || Layout::find(server, &location, &options, its_worker);

@@ -6,9 +6,7 @@ use std::path::{Path, PathBuf};
 use async_trait::async_trait;
 
 use super::{FlatStore, Folders};
-use crate::lock::{
-    Artifact, Change, Mode, Owner, Pasted, Permit, SpelledId, Trouble, UploadId, lower_case_uuid,
-};
+use crate::lock::{Artifact, Change, Mode, Owner, Permit, Trouble, UploadId};
 use crate::store::{Check, Error, Options, Outcome, Profile, Result, Server, Tenure};
 use crate::sys::{Eviction, Folder, Record, ServerUser, Shape};
 
@@ -71,9 +69,4 @@ pub trait FlatServer: Sync {
     async fn amend_hold(&self, _: &FlatStore, _: &UploadId, _: &Change) -> Outcome {
         Err(Error::records_no_owners())
     }
-}
-
-/// An id is the name of a file, as it stands.
-pub fn spell<'a>(pasted: &Pasted<'a>) -> SpelledId<'a> {
-    SpelledId { on_storage: lower_case_uuid(pasted.last), as_written: pasted.last }
 }

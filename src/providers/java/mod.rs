@@ -11,6 +11,10 @@ mod signals;
 use crate::lock::{Artifact, Kind, Pasted, SpelledId, UploadId, is_uuid, lower_case_uuid, name};
 use crate::store::{Error, Flaw, Generation, Server, StopSignal};
 
+const NAME: &str = "tus-java-server";
+/// Where a bucket has its locks, unless the address says otherwise.
+const DEFAULT_PREFIX: &str = "locks/";
+
 pub const SERVER: Server = Server {
     spelling: spell,
     generation: early_generation,
@@ -77,12 +81,94 @@ pub fn early_generation(artifact: &Artifact) -> Option<Generation> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
+    use crate::lock::InvalidId;
+    use crate::lock::fixtures::seeded;
 
     #[test]
     fn a_nested_key_is_a_lock_only_if_java_would_leave_its_slash() {
         assert!(parse_key("backup/a.stop").is_none());
         assert!(parse_key("é/a.stop").is_some());
         assert!(parse_key("é/../a.stop").is_none());
+    }
+
+    const UUID: &str = "85d3c383-91e2-4b68-af73-fd056aad3155";
+
+    fn read(text: &str) -> String {
+        UploadId::read(text, spell).unwrap()[0].to_string()
+    }
+
+    #[test]
+    fn whatever_an_operator_has_at_hand_names_the_same_upload() {
+        for text in [
+            UUID.to_uppercase(),
+            format!("  {UUID}\r\n"),
+            format!("\"{UUID}\""),
+            format!("https://tus.example/files/upload/{UUID}?token=a/b#top"),
+            format!("http://tus.example:8080/{}/", UUID.to_uppercase()),
+            format!("files/upload/{UUID}"),
+            format!("{UUID}.stop"),
+            format!("locks/{UUID}.lock"),
+            format!("/mnt/tus/locks/{UUID}.lock/lease.json"),
+            format!("{UUID}.lock.evicting.{UUID}"),
+        ] {
+            assert_eq!(read(&text), UUID, "{text}");
+        }
+    }
+
+    #[test]
+    fn names_are_encoded_as_java_encodes_them() {
+        for (id, name) in [
+            ("a b", "a+b"),
+            ("a/b", "a%2Fb"),
+            ("~", "%7E"),
+            ("a%2Fb", "a%2Fb"),
+            ("x+y", "x+y"),
+            ("50%", "50%"),
+            ("é a", "é a"),
+            ("v1.2*", "v1.2*"),
+        ] {
+            assert_eq!(read(id), name);
+        }
+    }
+
+    #[test]
+    fn a_listed_name_that_is_too_long_to_encode_is_read_as_it_stands() {
+        let name = "}".repeat(100);
+        assert_eq!(read(&format!("{name}.stop")), name);
+    }
+
+    #[test]
+    fn an_id_that_ends_like_a_lock_is_a_later_reading() {
+        let readings = UploadId::read("a.lock", spell).unwrap();
+        assert_eq!(readings, ["a", "a.lock"].map(|id| UploadId::new(id).unwrap()));
+    }
+
+    #[test]
+    fn bad_ids_are_refused_with_their_cause() {
+        for (text, cause) in [
+            (" ", InvalidId::Empty),
+            ("https://tus.example", InvalidId::Empty),
+            ("../etc/passwd", InvalidId::Segment),
+            (".hidden", InvalidId::Segment),
+            ("a\u{1b}[31m", InvalidId::Character),
+            ("a\nb", InvalidId::Character),
+            (&"x".repeat(250), InvalidId::TooLong),
+        ] {
+            assert_eq!(UploadId::read(text, spell), Err(cause), "{text:?}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn no_reading_leaves_the_store(text in r"([./\\%:é ]|\.\.|lock|://|\PC){0,12}") {
+            for id in UploadId::read(&text, spell).unwrap_or_default() {
+                prop_assert!(id.as_str().split('/').all(|part| !["", ".", ".."].contains(&part)));
+            }
+        }
     }
 }

@@ -1,15 +1,33 @@
 //! What the objects around a bucket's locks show: its uploads, and which server uses it. tusd
 //! keeps its cloud locks in memory, so its bucket would otherwise look perfectly idle.
 
+use std::sync::Arc;
+
 use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::lock::{BlindSpot, UploadId, WayRound};
 use crate::providers::bucket::paged;
 use crate::providers::tusd::TusdInfo;
-use crate::store::{Batches, Check, Error, ErrorKind, LockView, Result};
+use crate::store::{
+    Batches, Check, Error, ErrorKind, Flag, LockView, Result, Setting, SettingKind, Settings,
+};
 
 /// So many objects that are named like an info file are read, to see whose they are.
 const INFO_SAMPLE: usize = 3;
+
+pub const METADATA_PREFIX: Setting = Setting {
+    flags: &[Flag::global("Where a cloud store keeps the uploads' info [default: metadata/]")],
+    is_repeated: true,
+    ..Setting::new("metadata_prefix", SettingKind::Text("PREFIX"))
+};
+
+/// The prefix of the info objects, in the form that the servers give it.
+pub fn metadata_root(settings: &Settings) -> Arc<str> {
+    match settings.get(&METADATA_PREFIX).unwrap_or("metadata").trim().trim_matches('/') {
+        "" => "".into(),
+        prefix => format!("{prefix}/").into(),
+    }
+}
 
 /// A page of keys, and the token of the next.
 pub type Keys = (Vec<String>, Option<String>);

@@ -30,18 +30,18 @@ use self::entry::UploadFolder;
 pub use self::info::TusdInfo;
 use self::other_infos::OtherInfos;
 use self::pairs::Pairs;
-pub use self::provider::{Tusd, spell};
+pub use self::provider::Tusd;
 use self::walk::Walk;
 use crate::lock::{
-    Artifact, Footprint, IdStyle, Kind, Mode, Owner, Permit, Process, PrunePermit, Refusal,
-    Trouble, Upload, UploadId,
+    Artifact, Footprint, Kind, Mode, Owner, Permit, Process, PrunePermit, Refusal, Trouble, Upload,
+    UploadId,
 };
 use crate::store::{
     Batches, Check, Depth, Error, ErrorKind, ListedUpload, LockStore, LockView, Options, Outcome,
     Profile, Removal, Result, Scan, StoreClock, Tenure, granted,
 };
 use crate::sys::host::Host;
-use crate::sys::{self, FolderPath, Stat, UserFinder, Worker, found};
+use crate::sys::{self, FolderPath, FolderSettings, Stat, UserFinder, Worker, found};
 
 const SAME_HOST_HINT: &str = "run tuslock beside tusd, and add --same-host";
 
@@ -67,15 +67,11 @@ impl TusdStore {
     pub(super) async fn open(given: &Path, options: &Options) -> Result<Self> {
         let path = sys::absolute(given)?;
         let shown = path.to_string_lossy();
-        let mut profile = options.profile(
-            &provider::SERVER,
-            format!("tusd:{shown}"),
-            format!("{shown}/"),
-            sys::CONCURRENCY,
-        );
-        profile.id_style = IdStyle::Tusd;
+        let mut profile =
+            Profile::new(&provider::SERVER, format!("tusd:{shown}"), sys::CONCURRENCY, options);
+        profile.root = format!("{shown}/");
         profile.batch = sys::BATCH;
-        profile.records_completion = false;
+        profile.can_tell_finished = FolderSettings::parse(&options.settings).trusts_sizes;
         let worker = Worker::new(&shown, options.timeout);
         let read = move || {
             let top = FolderPath::find(path);
@@ -91,7 +87,7 @@ impl TusdStore {
             profile,
             clock: options.clock(),
             host,
-            is_same_host: options.same_host,
+            is_same_host: FolderSettings::parse(&options.settings).is_same_host,
             holder_pid: options.holder_pid,
             user_finder: UserFinder::new(options)?,
             attempts: parking_lot::Mutex::default(),

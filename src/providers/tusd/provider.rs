@@ -8,10 +8,10 @@ use percent_encoding::percent_decode_str;
 use super::{TusdInfo, TusdStore};
 use crate::lock::{Artifact, Kind, Pasted, SpelledId, lower_case_uuid};
 use crate::store::{
-    Error, ErrorKind, Exclusion, Generation, Location, LockStore, Options, Provider, Result,
-    Scheme, Server, Setting, StopSignal,
+    Address, Error, ErrorKind, Exclusion, Generation, LockStore, Options, Provider, Registry,
+    Result, Scheme, Server, Setting, StopSignal,
 };
-use crate::sys::{SAME_HOST, SERVER_USER, Sample, TRUST_SIZES};
+use crate::sys::{FolderSettings, SAME_HOST, SERVER_USER, Sample, TRUST_SIZES};
 
 pub struct Tusd;
 
@@ -48,6 +48,10 @@ impl Provider for Tusd {
         "tusd:/path"
     }
 
+    fn server_name(&self) -> &'static str {
+        "tusd"
+    }
+
     fn settings(&self) -> &'static [Setting] {
         &[SERVER_USER, SAME_HOST, TRUST_SIZES]
     }
@@ -56,8 +60,13 @@ impl Provider for Tusd {
         folder.infos().any(|info| TusdInfo::parse(&info).is_ok())
     }
 
-    async fn open(&self, location: &Location, options: &Options) -> Result<Arc<dyn LockStore>> {
-        Ok(Arc::new(TusdStore::open(&location.path, options).await?))
+    async fn open(
+        &self,
+        address: &Address,
+        options: &Options,
+        _: &Registry,
+    ) -> Result<Arc<dyn LockStore>> {
+        Ok(Arc::new(TusdStore::open(address.require_folder()?, options).await?))
     }
 
     fn check_simulated_crashes(&self) -> Result<()> {
@@ -65,8 +74,8 @@ impl Provider for Tusd {
         Err(Error::new(ErrorKind::Unsupported, why).with_hint("use --scenario resume or stampede"))
     }
 
-    async fn prepare_scratch(&self, _: &Location, options: &mut Options) -> Result<Exclusion> {
-        options.act_as_the_servers();
+    async fn prepare_simulation(&self, _: &Address, options: &mut Options) -> Result<Exclusion> {
+        FolderSettings::act_as_the_servers(&mut options.settings);
         Ok(Exclusion::Atomic)
     }
 }
@@ -84,4 +93,34 @@ pub fn spell<'a>(pasted: &Pasted<'a>) -> SpelledId<'a> {
 
 fn generation(artifact: &Artifact) -> Option<Generation> {
     (artifact.kind == Kind::Lock).then_some(Generation::sound("tusd's pid files"))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::lock::UploadId;
+    use crate::lock::fixtures::seeded;
+
+    fn read(text: &str) -> String {
+        UploadId::read(text, spell).unwrap()[0].to_string()
+    }
+
+    #[test]
+    fn tusd_ids_nest() {
+        assert_eq!(read("http://h/files/acme/a%40b"), "acme/a@b");
+        assert_eq!(read("acme/7.lock"), "acme/7");
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn no_reading_leaves_the_store(text in r"([./\\%:é ]|\.\.|lock|://|\PC){0,12}") {
+            for id in UploadId::read(&text, spell).unwrap_or_default() {
+                prop_assert!(id.as_str().split('/').all(|part| !["", ".", ".."].contains(&part)));
+            }
+        }
+    }
 }

@@ -13,7 +13,7 @@ use crate::lock::{
 };
 use crate::providers::flat::{FlatStore, Folders};
 use crate::store::{Outcome, Removal, Tenure};
-use crate::sys::{self, Region, Sharing, Stat};
+use crate::sys::{self, FolderSettings, Region, Sharing, Stat};
 
 const MECHANISM: Mechanism = Mechanism::Other("tusdotnet");
 /// Well over the largest roster.
@@ -64,7 +64,7 @@ fn unattended(is_held: Option<bool>, why: &str) -> Claim {
 }
 
 fn without_a_writer(folders: &Folders, id: &UploadId, data: &Stat) -> io::Result<Claim> {
-    if !folders.layout.options.same_host {
+    if !FolderSettings::parse(&folders.layout.options.settings).is_same_host {
         return Ok(unattended(None, "without --same-host, one may be elsewhere"));
     }
     let info = folders.record(id)?.and_then(|it| it.info.ok());

@@ -16,7 +16,7 @@ use crate::lock::{Artifact, Change, Mode, Owner, Permit, Trouble, UploadId};
 use crate::store::{
     Check, Error, ErrorKind, Options, Outcome, Profile, Result, Server, Tenure, tenure,
 };
-use crate::sys::{self, Eviction, Folder, Record, ServerUser, Shape, cannot_open};
+use crate::sys::{self, Eviction, Folder, FolderSettings, Record, ServerUser, Shape, cannot_open};
 
 const NO_LOCK_DIR: &str = "tusdotnet locks in memory unless it is given a DiskFileLockProvider";
 const GIVE_LOCK_DIR: &str = "if it has one, name that provider's folder with --lock-dir";
@@ -49,7 +49,7 @@ impl FlatServer for Tusdotnet {
             ));
         }
         profile.holds_outlive_expiry = true;
-        profile.records_completion = false;
+        profile.can_tell_finished = FolderSettings::parse(&options.settings).trusts_sizes;
     }
 
     fn read_record(&self, uploads: &Folder, id: &UploadId, _: &str) -> io::Result<Option<Record>> {
@@ -81,7 +81,7 @@ impl FlatServer for Tusdotnet {
             Check::fail(NAME, format!("{why}, and will answer 423"), user.fix_for(path))
         } else if provider::lock_dir(&layout.options).is_none() {
             Check::warn(NAME, NO_LOCK_DIR, GIVE_LOCK_DIR)
-        } else if !layout.options.same_host {
+        } else if !FolderSettings::parse(&layout.options.settings).is_same_host {
             let finding = "a marker that a crash leaves blocks its upload, and none is ever swept";
             Check::warn(NAME, finding, "run tuslock beside the server, and add --same-host")
         } else {

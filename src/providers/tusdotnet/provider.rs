@@ -6,15 +6,15 @@ use async_trait::async_trait;
 
 use super::{Tusdotnet, sidecars};
 use crate::lock::{Artifact, Kind};
-use crate::providers::flat::{self, FlatStore};
+use crate::providers::flat::FlatStore;
 use crate::store::{
-    Error, ErrorKind, Exclusion, Flag, Generation, Location, LockStore, Options, Provider, Result,
-    Scheme, Server, Setting, Value,
+    Address, Error, ErrorKind, Exclusion, Flag, Generation, LockStore, Options, Provider, Registry,
+    Result, Scheme, Server, Setting, SettingKind,
 };
-use crate::sys::{SAME_HOST, SERVER_USER, Sample, TRUST_SIZES};
+use crate::sys::{FolderSettings, SAME_HOST, SERVER_USER, Sample, TRUST_SIZES};
 
 pub(super) const SERVER: Server = Server {
-    spelling: flat::spell,
+    spelling: Server::PLAIN.spelling,
     generation,
     stop_signal: None,
     needs_a_disconnect: true,
@@ -38,11 +38,12 @@ const LOCK_DIR: Setting = Setting {
         "The folder of tusdotnet's DiskFileLockProvider; hold needs it [default: that of the uploads]",
     )],
     is_repeated: true,
-    ..Setting::new("lock_dir", Value::Folder)
+    selects_the_store: true,
+    ..Setting::new("lock_dir", SettingKind::Folder)
 };
 
 pub(super) fn lock_dir(options: &Options) -> Option<&str> {
-    options.settings.get(LOCK_DIR.key).map(String::as_str)
+    options.settings.get(&LOCK_DIR)
 }
 
 #[async_trait]
@@ -55,6 +56,10 @@ impl Provider for Tusdotnet {
         "tusdotnet:/path"
     }
 
+    fn server_name(&self) -> &'static str {
+        "tusdotnet"
+    }
+
     fn settings(&self) -> &'static [Setting] {
         &[LOCK_DIR, SERVER_USER, SAME_HOST, TRUST_SIZES]
     }
@@ -64,8 +69,13 @@ impl Provider for Tusdotnet {
         names.any(|name| name.strip_suffix(sidecars::LENGTH).is_some_and(|id| folder.has_file(id)))
     }
 
-    async fn open(&self, location: &Location, options: &Options) -> Result<Arc<dyn LockStore>> {
-        FlatStore::open(&Self, location, options).await
+    async fn open(
+        &self,
+        address: &Address,
+        options: &Options,
+        _: &Registry,
+    ) -> Result<Arc<dyn LockStore>> {
+        FlatStore::open(&Self, address, options).await
     }
 
     fn check_simulated_crashes(&self) -> Result<()> {
@@ -73,13 +83,13 @@ impl Provider for Tusdotnet {
         Err(Error::new(ErrorKind::Unsupported, why).with_hint("use --scenario stampede"))
     }
 
-    async fn prepare_scratch(
+    async fn prepare_simulation(
         &self,
-        scratch: &Location,
+        scratch: &Address,
         options: &mut Options,
     ) -> Result<Exclusion> {
-        options.act_as_the_servers();
-        LOCK_DIR.set(options, &scratch.prefix())?;
+        FolderSettings::act_as_the_servers(&mut options.settings);
+        options.settings.set(LOCK_DIR.key, scratch.require_folder()?.to_string_lossy());
         Ok(Exclusion::Atomic)
     }
 }

@@ -6,14 +6,15 @@ use async_trait::async_trait;
 
 use super::{LOCKS, Tuspy, info};
 use crate::lock::{Artifact, Kind};
-use crate::providers::flat::{self, FlatStore};
+use crate::providers::flat::FlatStore;
 use crate::store::{
-    Exclusion, Generation, Location, LockStore, Options, Provider, Result, Scheme, Server, Setting,
+    Address, Exclusion, Generation, LockStore, Options, Provider, Registry, Result, Scheme, Server,
+    Setting,
 };
-use crate::sys::{SAME_HOST, SERVER_USER, Sample, cannot_open};
+use crate::sys::{FolderSettings, SAME_HOST, SERVER_USER, Sample, cannot_open};
 
 pub(super) const SERVER: Server = Server {
-    spelling: flat::spell,
+    spelling: Server::PLAIN.spelling,
     generation,
     stop_signal: None,
     needs_a_disconnect: true,
@@ -57,17 +58,22 @@ impl Provider for Tuspy {
         Some(LOCKS)
     }
 
-    async fn open(&self, location: &Location, options: &Options) -> Result<Arc<dyn LockStore>> {
-        FlatStore::open(&Self, location, options).await
+    async fn open(
+        &self,
+        address: &Address,
+        options: &Options,
+        _: &Registry,
+    ) -> Result<Arc<dyn LockStore>> {
+        FlatStore::open(&Self, address, options).await
     }
 
-    async fn prepare_scratch(
+    async fn prepare_simulation(
         &self,
-        scratch: &Location,
+        scratch: &Address,
         options: &mut Options,
     ) -> Result<Exclusion> {
-        options.act_as_the_servers();
-        let locks = scratch.path.join(LOCKS);
+        FolderSettings::act_as_the_servers(&mut options.settings);
+        let locks = scratch.require_folder()?.join(LOCKS);
         std::fs::create_dir(&locks).map_err(|cause| cannot_open(&locks, &cause))?;
         Ok(Exclusion::Atomic)
     }

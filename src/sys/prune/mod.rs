@@ -16,7 +16,7 @@ use self::entries::{Place, Stage};
 pub use self::entries::{Record, Shape, UploadEntries};
 use super::{Folder, TIME_TO_OPEN, found, unless_taken};
 use crate::lock::{Artifact, Policy, PrunePermit, judge};
-use crate::store::{Flag, Removal, Setting, Value};
+use crate::store::{Flag, Removal, Setting, SettingKind};
 
 /// An upload's folder has two files, and one more for each crash while its info was replaced.
 const MAX_FILES: usize = 100;
@@ -26,11 +26,7 @@ pub const TRUST_SIZES: Setting = Setting {
         "prune",
         "Confirm that nothing makes finished files smaller; tusd and tusdotnet need this with --yes",
     )],
-    apply: Some(|options, value| {
-        options.trusts_sizes = value != "false";
-        Ok(())
-    }),
-    ..Setting::new("trust_sizes", Value::Switch)
+    ..Setting::new("trust_sizes", SettingKind::Switch)
 };
 
 impl<R: Fn(&str) -> io::Result<Option<Record>>> UploadEntries<'_, R> {

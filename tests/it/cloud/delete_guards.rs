@@ -159,7 +159,7 @@ async fn a_takeover_in_the_second_of_the_stale_lease_stands(backend: Backend) {
     let site = Site::in_own_bucket(backend).await;
     let name = site.lock_name(&id(1));
     let proxy = replacing_before_the_delete(&site, &name, servers_lease()).await;
-    let store = site.open_with(|it| it.endpoint = proxy.endpoint.parse().ok()).await;
+    let store = site.open_with(|it| it.settings.set("endpoint", &proxy.endpoint)).await;
     site.plant_dead_lock(&id(1)).await;
     assert!(store.guards_removal(judge(&store, &id(1)).await.artifact()).await.unwrap());
 
@@ -289,7 +289,7 @@ async fn no_takeover_that_races_a_removal_is_lost(backend: Backend) {
         }))
     };
     let proxy = site.proxy(race).await;
-    let store = site.open_with(|it| it.endpoint = proxy.endpoint.parse().ok()).await;
+    let store = site.open_with(|it| it.settings.set("endpoint", &proxy.endpoint)).await;
 
     let (mut taken, mut lost) = (0, 0);
     for round in 0..rounds {

@@ -36,7 +36,7 @@ async fn a_slow_clock_shortens_no_hold(backend: Backend) {
         let store = site.open_with(|options| {
             options.node = Node::default().skewed(-slow_ms);
             // Without a probe, the hold's own request is the first.
-            options.conditions = Some(tuslock::store::Conditions::Put);
+            options.settings.set("s3_conditions", "put");
         });
         let store = store.await;
         let asked_at = now();

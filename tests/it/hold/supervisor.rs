@@ -47,7 +47,9 @@ async fn scene(backend: Backend) -> (Site, Witness, Holder) {
 async fn assert_next_holder_is_alone(site: &Site, witness: &Witness) {
     let store = site.open_with(|options| {
         options.timing.margin = secs(0);
-        options.mechanism = options.mechanism.or(Some(tuslock::store::DiskMechanism::Fcntl));
+        if site.backend != Backend::Lease {
+            options.settings.set("mechanism", "fcntl");
+        }
     });
     let locker = Locker::new(store.await);
     let pause = if site.endpoint.is_some() { millis(50) } else { millis(0) };

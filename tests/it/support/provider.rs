@@ -28,7 +28,12 @@ impl Default for MapStore {
     fn default() -> Self {
         Self {
             entries: Arc::default(),
-            profile: Profile::new("map:".into()),
+            profile: Profile::new(
+                &tuslock::store::Server::PLAIN,
+                "map:".into(),
+                16,
+                &Options::default(),
+            ),
             clock: StoreClock::default(),
             clock_readings: Arc::default(),
         }

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 use tuslock::engine::{Guard, Locker, is_locked};
 use tuslock::lock::{Timestamp, UploadId};
-use tuslock::store::{Address, DiskMechanism, LockStore, Options};
+use tuslock::store::{Address, LockStore, Options};
 
 use super::guest::{FILE_SERVER, OUR_CLIENT, SERVERS_CLIENT, flavour, is_in_a_guest};
 use super::provider::MapStore;
@@ -126,19 +126,21 @@ impl Site {
 
     pub fn options(&self) -> Options {
         let mut options = Options::default();
-        options.endpoint = self.endpoint.as_ref().map(|url| url.parse().unwrap());
+        if let Some(endpoint) = &self.endpoint {
+            options.settings.set("endpoint", endpoint);
+        }
         // SeaweedFS makes writers of one key queue for seconds.
         options.timeout = secs(40);
         options.timing.poll = millis(50);
         options.timing.jitter = millis(400)..=millis(600);
-        options.same_host = true;
-        options.mechanism = match self.backend {
-            Backend::Lease => Some(DiskMechanism::Lease),
-            Backend::Fcntl => Some(DiskMechanism::Fcntl),
-            _ => None,
-        };
-        if self.backend == Backend::Tusdotnet {
-            options.set("lock_dir", self.path("locks").to_str().unwrap()).unwrap();
+        options.settings.set("same_host", "true");
+        match self.backend {
+            Backend::Lease => options.settings.set("mechanism", "lease"),
+            Backend::Fcntl => options.settings.set("mechanism", "fcntl"),
+            Backend::Tusdotnet => {
+                options.settings.set("lock_dir", self.path("locks").to_str().unwrap())
+            }
+            _ => {}
         }
         options
     }

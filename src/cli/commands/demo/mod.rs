@@ -50,12 +50,13 @@ pub async fn run(context: &Context) -> Result<Exit, Failure> {
 
 /// Runs one command as if it had been typed.
 async fn step(context: &Context, store: &Path, words: &[&str]) -> Result<Exit, Failure> {
-    let Cli { mut globals, command } = Cli::read(["tuslock"].iter().chain(words), context.registry)
-        .map_err(|error| Failure::io("run the demo", error))?;
+    let Cli { mut globals, command } =
+        Cli::read(["tuslock"].iter().chain(words), &context.registry)
+            .map_err(|error| Failure::io("run the demo", error))?;
     globals.store_flags.stores = vec![store.to_string_lossy().into_owned()];
     globals.json = context.globals.json;
     globals.quiet = context.globals.quiet;
     let streams = context.ui.streams().clone();
-    let step = Context::new(globals, context.registry, streams, context.interrupt.clone());
+    let step = Context::new(globals, context.registry.clone(), streams, context.interrupt.clone());
     Ok(step.execute(command).await)
 }

@@ -13,7 +13,7 @@ use tempfile::TempDir;
 use crate::cli::failure::Failure;
 use crate::engine::{Guard, Locker};
 use crate::lock::{Span, UploadId};
-use crate::store::{Address, DiskMechanism, LockStore, Node, Options};
+use crate::store::{Address, LockStore, Node, Options};
 
 pub const STALLED: &str = "85d3c383-91e2-4b68-af73-fd056aad3155";
 const LIVE: &str = "1b9d6bcd-bbfd-4b2d-9b5d-ab8dfbbd4bed";
@@ -112,12 +112,12 @@ fn backdate(path: &Path, age: Duration) -> io::Result<()> {
 /// The store as a server sees it whose clock is `behind`.
 async fn open(path: &Path, behind: Duration) -> Result<Arc<dyn LockStore>, Failure> {
     let mut options = Options {
-        mechanism: Some(DiskMechanism::Lease),
         node: Node::default().skewed(-Span(behind).millis()),
         use_store_clock: false,
         ..Options::default()
     };
     options.timing.lease = LEASE;
+    options.settings.set("mechanism", "lease");
     Ok(Address::Disk(path.into()).open(&options).await?)
 }
 

@@ -123,7 +123,7 @@ async fn hold(
         None => find_uploads(args, context, &*store, &suggestions).await?,
     };
     if stored.is_none() {
-        check_descriptors(store.profile(), ids.len(), chosen.options.descriptors)?;
+        check_descriptors(store.profile(), ids.len(), chosen.options.max_open_files)?;
     }
     if supervisor.is_some() {
         warn_of_a_short_lease(context, store.profile());

@@ -13,11 +13,11 @@ use serde_json::json;
 use super::{Page, Part, count, json};
 use crate::cli::failure::{Exit, Failure};
 use crate::lock::Span;
+use crate::providers::java::s3::Conditions;
 use crate::sim::{
     Act, History, LockKind, Model, Record, Report, Scenario, Simulation, Spread, Violation,
     ViolationKind,
 };
-use crate::store::Conditions;
 
 const VIOLATIONS_SHOWN: usize = 3;
 const BAR_WIDTH: usize = 40;

@@ -4,6 +4,7 @@ mod blob;
 mod lease;
 mod provider;
 mod sdk;
+mod settings;
 
 use std::sync::Arc;
 
@@ -13,6 +14,7 @@ use futures::{StreamExt, TryStreamExt};
 use self::blob::{Blob, LOCK, STOP};
 pub use self::provider::Azure;
 use self::sdk::{Container, Declined, Expect};
+use self::settings::AzureSettings;
 use super::info;
 use super::objects::{self, Keys, Objects};
 use super::signals::ObjectStore;
@@ -22,8 +24,8 @@ use crate::lock::{
 };
 use crate::providers::bucket::paged;
 use crate::store::{
-    Batches, Check, Depth, Error, LockStore, LockView, Options, Outcome, Profile, Removal, Result,
-    Scan, StoreClock, Tenure, tenure,
+    Address, Batches, Check, Depth, Error, LockStore, LockView, Options, Outcome, Profile, Removal,
+    Result, Scan, StoreClock, Tenure, tenure,
 };
 
 const CONCURRENCY: usize = 32;
@@ -37,19 +39,18 @@ pub(super) struct AzureStore {
 }
 
 impl AzureStore {
-    pub(super) fn connect(container: &str, prefix: &str, options: &Options) -> Result<Self> {
-        let mut profile = options.profile(
-            &provider::SERVER,
-            format!("az://{container}/{prefix}"),
-            prefix.into(),
-            CONCURRENCY,
-        );
+    pub(super) fn connect(address: &Address, options: &Options) -> Result<Self> {
+        let (container, prefix) = address.require_bucket()?;
+        let settings = AzureSettings::parse(options)?;
+        let mut profile =
+            Profile::new(&provider::SERVER, address.to_string(), CONCURRENCY, options);
+        profile.root = prefix.into();
         profile.has_silent_handover = true;
         profile.holds_outlive_expiry = true;
         profile.timing.lease = lease::lease_length(profile.timing.lease);
         let clock = options.clock();
-        let container = Arc::new(Container::connect(container, options, clock.clone())?);
-        let metadata_root = options.metadata_root();
+        let container = Arc::new(Container::connect(container, &settings, clock.clone())?);
+        let metadata_root = objects::metadata_root(&options.settings);
         Ok(Self { container, profile: Arc::new(profile), clock, metadata_root })
     }
 

@@ -6,9 +6,9 @@ use async_trait::async_trait;
 
 use super::AzureStore;
 use crate::lock::{Artifact, Kind};
-use crate::providers::{bucket, java};
+use crate::providers::java;
 use crate::store::{
-    Generation, Location, LockStore, Options, Provider, Result, Scheme, Server, Setting, Value,
+    Address, Generation, LockStore, Options, Provider, Registry, Result, Scheme, Server, Setting,
 };
 
 pub struct Azure;
@@ -21,34 +21,31 @@ pub(super) const SERVER: Server = Server {
     ..java::SERVER
 };
 
-const ENDPOINT: Setting =
-    Setting { variables: &["AZURE_STORAGE_CONNECTION_STRING"], ..bucket::ENDPOINT };
-
-/// It has no variables, because the environment must not replace a store's account.
-const ACCOUNT: Setting = Setting {
-    apply: Some(|options, account| {
-        options.account = Some(account.into());
-        Ok(())
-    }),
-    ..Setting::new("account", Value::Text("ACCOUNT"))
-};
-
 #[async_trait]
 impl Provider for Azure {
     fn scheme(&self) -> Scheme {
-        Scheme::Bucket("az")
+        Scheme::Bucket { name: "az", default_prefix: java::DEFAULT_PREFIX }
     }
 
     fn example(&self) -> &'static str {
         "az://container/prefix"
     }
 
-    fn settings(&self) -> &'static [Setting] {
-        &[ENDPOINT, ACCOUNT, bucket::METADATA_PREFIX]
+    fn server_name(&self) -> &'static str {
+        java::NAME
     }
 
-    async fn open(&self, location: &Location, options: &Options) -> Result<Arc<dyn LockStore>> {
-        Ok(Arc::new(AzureStore::connect(&location.bucket, &location.prefix(), options)?))
+    fn settings(&self) -> &'static [Setting] {
+        super::settings::ALL
+    }
+
+    async fn open(
+        &self,
+        address: &Address,
+        options: &Options,
+        _: &Registry,
+    ) -> Result<Arc<dyn LockStore>> {
+        Ok(Arc::new(AzureStore::connect(address, options)?))
     }
 }
 

@@ -6,11 +6,12 @@ use std::sync::{Arc, OnceLock};
 
 use nix::errno::Errno;
 
-use super::{kernel, provider};
+use super::kernel;
+use super::provider::{self, DiskMechanism};
 use crate::lock::{Mechanism, UploadId};
-use crate::store::{DiskMechanism, Error, ErrorKind, Options, Profile, Result, StoreClock};
+use crate::store::{Error, ErrorKind, Options, Profile, Registry, Result, StoreClock};
 use crate::sys::host::{Host, Processes};
-use crate::sys::{self, Folder, FolderPath, UserFinder, cannot_open};
+use crate::sys::{self, Folder, FolderPath, FolderSettings, UserFinder, cannot_open};
 
 /// This file says that a server had stored uploads without making `locks/`, and that we made it.
 pub(super) const LOCKS_ARE_OURS: &str = ".tuslock-made-locks";
@@ -28,6 +29,7 @@ pub(super) struct Layout {
     pub profile: Profile,
     pub clock: StoreClock,
     pub user_finder: UserFinder,
+    pub registry: Registry,
     host: Host,
 }
 
@@ -48,7 +50,7 @@ impl Locks {
 }
 
 impl Layout {
-    pub fn find(given: &Path, options: &Options, host: Host) -> Result<Self> {
+    pub fn find(given: &Path, options: &Options, host: Host, registry: Registry) -> Result<Self> {
         let path = sys::absolute(given)?;
         path.read_dir().map_err(|cause| cannot_open(&path, &cause))?;
 
@@ -62,20 +64,24 @@ impl Layout {
         };
         let address = locks.to_string_lossy().into_owned();
         let mut profile =
-            options.profile(&provider::SERVER, address.clone(), address + "/", sys::CONCURRENCY);
+            Profile::new(&provider::SERVER, address.clone(), sys::CONCURRENCY, options);
+        profile.root = address + "/";
         profile.batch = sys::BATCH;
         profile.host = Some(host.clone());
-        profile.renews_under_a_mutex = options.mechanism != Some(DiskMechanism::Fcntl);
-        if options.mechanism != Some(DiskMechanism::Lease) {
+        profile.renews_under_a_mutex =
+            DiskMechanism::parse(&options.settings) != Some(DiskMechanism::Fcntl);
+        if DiskMechanism::parse(&options.settings) != Some(DiskMechanism::Lease) {
             profile.descriptors_per_lock = kernel::FILES_PER_LOCK;
         }
-        profile.lock_left_out = options.mechanism.map(|taken| match taken {
+        profile.lock_left_out = DiskMechanism::parse(&options.settings).map(|taken| match taken {
             DiskMechanism::Lease => Mechanism::Fcntl,
             DiskMechanism::Fcntl => Mechanism::Lease,
         });
         let locks = FolderPath::find(locks);
         profile.signal_delay = locks.mount.signal_delay();
-        let unless_same_host = |doubt: Option<String>| doubt.filter(|_| !options.same_host);
+        let unless_same_host = |doubt: Option<String>| {
+            doubt.filter(|_| !FolderSettings::parse(&options.settings).is_same_host)
+        };
         Ok(Self {
             kernel_lock_doubt: unless_same_host(locks.mount.why_locks_stay_local()),
             lease_doubt: unless_same_host(locks.mount.why_files_exclude_nobody()),
@@ -86,6 +92,7 @@ impl Layout {
             profile,
             clock: options.clock(),
             user_finder: UserFinder::new(options)?,
+            registry,
             host,
         })
     }

@@ -25,6 +25,7 @@ use futures::stream::BoxStream;
 use self::kernel::{KernelTenure, Taker};
 use self::layout::{Layout, Locks};
 pub use self::provider::Disk;
+use self::provider::DiskMechanism;
 use crate::lock::transition::Intent;
 use crate::lock::{
     Artifact, BlindSpot, Change, Footprint, Mode, Owner, Permit, PrunePermit, Refusal, Trouble,
@@ -32,8 +33,8 @@ use crate::lock::{
 };
 use crate::store::tenure::{self, LeaseStore};
 use crate::store::{
-    Batches, Check, Depth, DiskMechanism, Error, ErrorKind, ListedUpload, LockStore, LockView,
-    Options, Outcome, Profile, Removal, Result, Scan, StoreClock, Tenure, granted,
+    Batches, Check, Depth, Error, ErrorKind, ListedUpload, LockStore, LockView, Options, Outcome,
+    Profile, Registry, Removal, Result, Scan, StoreClock, Tenure, granted,
 };
 use crate::sys::host::Host;
 use crate::sys::{self, Sharing, Worker};
@@ -46,13 +47,13 @@ pub(super) struct DiskStore {
 }
 
 impl DiskStore {
-    pub(super) async fn open(path: &Path, options: &Options) -> Result<Self> {
+    pub(super) async fn open(path: &Path, options: &Options, registry: Registry) -> Result<Self> {
         let worker = Worker::new(&path.to_string_lossy(), options.timeout);
-        let mechanism = options.mechanism;
+        let mechanism = DiskMechanism::parse(&options.settings);
         let path = path.to_owned();
         let options = options.clone();
         let host = Host::new(worker.clone());
-        let layout = worker.run(move || Layout::find(&path, &options, host)).await?;
+        let layout = worker.run(move || Layout::find(&path, &options, host, registry)).await?;
         Ok(Self { layout: Arc::new(layout), mechanism, worker })
     }
 

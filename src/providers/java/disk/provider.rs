@@ -9,8 +9,8 @@ use crate::lock::name::LEASE_FILE;
 use crate::lock::{Artifact, Kind, Mechanism};
 use crate::providers::java;
 use crate::store::{
-    DiskMechanism, Flag, Generation, Location, LockStore, Mixture, Options, Provider, Result,
-    Scheme, Server, Setting, Value,
+    Address, Flag, Generation, LockStore, Mixture, Options, Provider, Registry, Result, Scheme,
+    Server, Setting, SettingKind, Settings,
 };
 use crate::sys::{SAME_HOST, SERVER_USER, Sample};
 
@@ -26,7 +26,7 @@ pub(super) const SERVER: Server = Server {
     ..java::SERVER
 };
 
-const MECHANISMS: Value = Value::OneOf(
+const MECHANISMS: SettingKind = SettingKind::OneOf(
     "MECHANISM",
     &[("lease", "Lease folders, as from 2.0.0"), ("fcntl", "Kernel locks, as in every 1.0.0-x")],
 );
@@ -35,17 +35,28 @@ const MECHANISM: Setting = Setting {
         Flag::of("hold", "On disk, take only this kind of lock [default: both]"),
         Flag::of("prune", "On disk, take only this kind of lock [default: both]"),
         Flag {
-            fallback: Some("lease"),
+            default: Some("lease"),
             ..Flag::of("simulate", "On disk, the kind of lock [default: lease]")
         },
     ],
-    apply: Some(|options, word| {
-        options.mechanism =
-            Some(if word == "lease" { DiskMechanism::Lease } else { DiskMechanism::Fcntl });
-        Ok(())
-    }),
     ..Setting::new("mechanism", MECHANISMS)
 };
+
+/// The two ways in which Java servers lock on disk.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DiskMechanism {
+    /// Lease folders, as from 2.0.0
+    Lease,
+    /// Kernel locks, as in every 1.0.0-x
+    Fcntl,
+}
+
+impl DiskMechanism {
+    /// The one mechanism that the operator has chosen. `None` if we are to take both kinds of lock.
+    pub fn parse(settings: &Settings) -> Option<Self> {
+        settings.get(&MECHANISM).map(|word| if word == "lease" { Self::Lease } else { Self::Fcntl })
+    }
+}
 
 #[async_trait]
 impl Provider for Disk {
@@ -55,6 +66,10 @@ impl Provider for Disk {
 
     fn example(&self) -> &'static str {
         "/path, file:///path"
+    }
+
+    fn server_name(&self) -> &'static str {
+        java::NAME
     }
 
     fn settings(&self) -> &'static [Setting] {
@@ -74,8 +89,13 @@ impl Provider for Disk {
             || folder.within("locks").as_ref().is_some_and(has_leases)
     }
 
-    async fn open(&self, location: &Location, options: &Options) -> Result<Arc<dyn LockStore>> {
-        Ok(Arc::new(DiskStore::open(&location.path, options).await?))
+    async fn open(
+        &self,
+        address: &Address,
+        options: &Options,
+        registry: &Registry,
+    ) -> Result<Arc<dyn LockStore>> {
+        Ok(Arc::new(DiskStore::open(address.require_folder()?, options, registry.clone()).await?))
     }
 }
 

@@ -8,7 +8,7 @@ use super::layout::Layout;
 use super::prune;
 use crate::lock::{BlindSpot, InfoDamage, Trouble, Upload, UploadId, UploadInfo, WayRound, name};
 use crate::providers::java::info;
-use crate::store::{Error, ListedUpload, REGISTRY, Result, Scheme};
+use crate::store::{Address, Error, ListedUpload, Result};
 use crate::sys::{self, FileType, Folder, FolderPath, Sample, Stat, found};
 
 pub(super) fn read(layout: &Layout, id: &UploadId) -> io::Result<Option<Upload>> {
@@ -68,14 +68,15 @@ impl Entry {
 
 /// Another server's folder is often called `uploads`, and its parent then passes for a storage path.
 pub(super) fn blind_spot(layout: &Layout) -> Option<BlindSpot> {
-    let anothers = |at: &FolderPath| {
-        let location = REGISTRY.recognise(&Sample::take(at).ok()?)?;
-        (location.provider.scheme() != Scheme::Path).then_some(location)
+    let of_another_server = |at: &FolderPath| {
+        let (server, address) = layout.registry.recognise(&Sample::take(at).ok()?)?;
+        let why = format!(
+            "{} is {server}'s folder, whose locks show only as {address}",
+            at.path.display()
+        );
+        (!matches!(address, Address::Disk(_))).then_some((why, address))
     };
-    let right = [&layout.uploads, &layout.locks].into_iter().find_map(anothers)?;
-    let server = right.provider.server_name();
-    let why =
-        format!("{} is {server}'s folder, whose locks show only as {right}", right.path.display());
+    let (why, right) = [&layout.uploads, &layout.locks].into_iter().find_map(of_another_server)?;
     Some(BlindSpot { why, way_round: WayRound::OpenAs(right.to_string()) })
 }
 

@@ -5,12 +5,12 @@ use std::time::Duration;
 use futures::future::try_join_all;
 use tokio::time::Instant;
 
-use super::S3Store;
 use super::client::{Condition, Write, Written};
 use super::conditions::{Honoured, Spelling};
 use super::delete_guard::DeleteGuard;
+use super::{Conditions, S3Store};
 use crate::lock::{Span, name};
-use crate::store::{Check, Conditions, Result};
+use crate::store::{Check, Result};
 
 const RACERS: usize = 4;
 const ROUNDS: usize = 3;

@@ -5,11 +5,11 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::S3Store;
 use super::client::{Condition, Write, Written};
+use super::{Conditions, S3Store};
 use crate::lock::Artifact;
 use crate::providers::java::signals::ObjectStore;
-use crate::store::{Conditions, Error, ErrorKind, Result};
+use crate::store::{Error, ErrorKind, Result};
 
 /// A service can be upgraded or replaced under a process that runs for months.
 pub(super) const PROBE_LIFE: Duration = Duration::from_secs(60 * 60);

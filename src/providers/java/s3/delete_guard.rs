@@ -8,12 +8,12 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use super::S3Store;
 use super::client::{Condition, GuardedDeletes, History, Version, Written};
 use super::conditions::{PROBE_LIFE, is_same_etag};
+use super::{Conditions, S3Store};
 use crate::lock::{Artifact, Permit, Timestamp};
 use crate::providers::java::signals::ObjectStore;
-use crate::store::{Conditions, ErrorKind, Removal, Result, StoreClock};
+use crate::store::{ErrorKind, Removal, Result, StoreClock};
 
 /// A time before any object of the probe was written.
 const LONG_AGO: Timestamp = Timestamp::from_millis(1_000_000_000_000);

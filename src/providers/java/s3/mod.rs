@@ -13,6 +13,7 @@ mod probe;
 mod provider;
 mod read;
 mod removal;
+mod settings;
 
 use std::sync::Arc;
 
@@ -24,6 +25,8 @@ use self::client::Bucket;
 use self::conditions::KnownConditions;
 use self::delete_guard::KnownDeleteGuard;
 pub use self::provider::S3;
+pub use self::settings::Conditions;
+use self::settings::S3Settings;
 use super::signals::ObjectStore;
 use super::{info, objects};
 use crate::lock::{
@@ -32,8 +35,8 @@ use crate::lock::{
 };
 use crate::store::tenure::{self, LeaseStore};
 use crate::store::{
-    Batches, Check, Depth, Error, ErrorKind, LockStore, LockView, Options, Outcome, Profile,
-    Removal, Result, Scan, StoreClock, Tenure,
+    Address, Batches, Check, Depth, Error, ErrorKind, LockStore, LockView, Options, Outcome,
+    Profile, Removal, Result, Scan, StoreClock, Tenure,
 };
 
 const CONCURRENCY: usize = 32;
@@ -51,12 +54,13 @@ pub struct S3Store {
 }
 
 impl S3Store {
-    pub async fn connect(name: &str, prefix: &str, options: &Options) -> Result<Self> {
+    pub async fn connect(address: &Address, options: &Options) -> Result<Self> {
+        let (name, prefix) = address.require_bucket()?;
+        let settings = S3Settings::parse(options)?;
         let clock = options.clock();
-        let bucket = Arc::new(AwsBucket::connect(name, options, clock.clone()).await?);
+        let bucket = Arc::new(AwsBucket::connect(name, &settings, clock.clone()).await?);
         let credentials = Some(Arc::new(bucket.check_credentials()));
-        let address = format!("s3://{name}/{prefix}");
-        Ok(Self { credentials, ..Self::new(bucket, address, prefix, options, clock) })
+        Ok(Self { credentials, ..Self::new(bucket, address.to_string(), prefix, options, clock) })
     }
 
     pub fn new(
@@ -66,18 +70,20 @@ impl S3Store {
         options: &Options,
         clock: StoreClock,
     ) -> Self {
-        let mut profile = options.profile(&provider::SERVER, address, prefix.into(), CONCURRENCY);
+        let mut profile = Profile::new(&provider::SERVER, address, CONCURRENCY, options);
+        profile.root = prefix.into();
         profile.holder_can_return = true;
         profile.renews_under_a_mutex = true;
-        let conditions = Arc::new(KnownConditions::new(options.conditions));
-        let metadata_root = options.metadata_root();
+        let stated = Conditions::parse(&options.settings);
+        let conditions = Arc::new(KnownConditions::new(stated));
+        let metadata_root = objects::metadata_root(&options.settings);
         Self {
             bucket,
             profile: Arc::new(profile),
             clock,
             metadata_root,
             conditions,
-            delete_guard: Arc::new(KnownDeleteGuard::new(options.conditions)),
+            delete_guard: Arc::new(KnownDeleteGuard::new(stated)),
             credentials: None,
         }
     }

@@ -7,7 +7,8 @@ use azure_storage::{CloudLocation, ConnectionString, EndpointProtocol, StorageCr
 
 use super::identity::Identity;
 use crate::providers::bucket::variable;
-use crate::store::{Error, ErrorKind, Options, Result};
+use crate::providers::java::azure::settings::AzureSettings;
+use crate::store::{Error, ErrorKind, Result};
 
 pub(super) const CREDENTIALS_HINT: &str = "set AZURE_STORAGE_CONNECTION_STRING, or AZURE_STORAGE_ACCOUNT with AZURE_STORAGE_KEY or AZURE_STORAGE_SAS_TOKEN";
 
@@ -20,19 +21,19 @@ pub(super) struct Account {
 }
 
 impl Account {
-    pub fn find(options: &Options, http: &reqwest::Client) -> Result<Self> {
+    pub fn find(settings: &AzureSettings, http: &reqwest::Client) -> Result<Self> {
         let text = variable("AZURE_STORAGE_CONNECTION_STRING");
         let Ok(connection) = text.as_deref().map(ConnectionString::new).transpose() else {
             return Err(invalid("AZURE_STORAGE_CONNECTION_STRING is not a connection string"));
         };
-        if let Some(wanted) = &options.account {
+        if let Some(wanted) = &settings.account {
             check_secret_belongs_to(wanted, connection.as_ref())?;
         }
         let mut account = match connection {
             Some(connection) => Self::from_connection(&connection)?,
-            None => Self::from_variables(options, http)?,
+            None => Self::from_variables(settings, http)?,
         };
-        if let Some(endpoint) = &options.endpoint {
+        if let Some(endpoint) = &settings.endpoint {
             account.uri = endpoint.to_string();
         }
         Ok(account)
@@ -53,15 +54,15 @@ impl Account {
         Ok(Self { name, uri, credentials: usable(given.storage_credentials())?, source })
     }
 
-    fn from_variables(options: &Options, http: &reqwest::Client) -> Result<Self> {
-        let name = options.account.clone().or_else(|| variable("AZURE_STORAGE_ACCOUNT"));
+    fn from_variables(settings: &AzureSettings, http: &reqwest::Client) -> Result<Self> {
+        let name = settings.account.clone().or_else(|| variable("AZURE_STORAGE_ACCOUNT"));
         let name = name.ok_or_else(|| invalid("no Azure storage account is set"))?;
         let (credentials, source) = if let Some(key) = variable("AZURE_STORAGE_KEY") {
             (StorageCredentials::access_key(name.clone(), key), "AZURE_STORAGE_KEY")
         } else if let Some(token) = variable("AZURE_STORAGE_SAS_TOKEN") {
             (usable(StorageCredentials::sas_token(token))?, "AZURE_STORAGE_SAS_TOKEN")
         } else {
-            let identity = Arc::new(Identity::from_variables(http, options.timeout)?);
+            let identity = Arc::new(Identity::from_variables(http, settings.timeout)?);
             let source = identity.source;
             (StorageCredentials::token_credential(identity), source)
         };

@@ -24,9 +24,10 @@ use futures::StreamExt;
 use self::account::Account;
 use self::reply::{Reply, ReplyReader, ReplySlot};
 use super::blob::{Blob, ROSTER_KEY};
+use super::settings::AzureSettings;
 use crate::error::Cause;
 use crate::providers::bucket;
-use crate::store::{Error, ErrorKind, Options, Result, StoreClock};
+use crate::store::{Error, ErrorKind, Result, StoreClock};
 
 const RETRIES: u32 = 2;
 const PAGE_SIZE: NonZeroU32 = NonZeroU32::new(2000).unwrap();
@@ -69,15 +70,15 @@ macro_rules! set {
 }
 
 impl Container {
-    pub fn connect(name: &str, options: &Options, clock: StoreClock) -> Result<Self> {
+    pub fn connect(name: &str, settings: &AzureSettings, clock: StoreClock) -> Result<Self> {
         bucket::check_certificate_file()?;
         // The SDK's own client opens a connection for each request, and has no timeout.
         let http = reqwest::Client::builder()
-            .timeout(options.timeout)
+            .timeout(settings.timeout)
             .redirect(reqwest::redirect::Policy::none())
             .build()
             .map_err(|error| Error::new(ErrorKind::Other, Cause::innermost(&error).to_string()))?;
-        let account = Account::find(options, &http)?;
+        let account = Account::find(settings, &http)?;
         tracing::debug!("Azure credentials: {}", account.source);
         let retries = ExponentialRetryOptions::default()
             .max_retries(RETRIES)
@@ -93,7 +94,7 @@ impl Container {
         Ok(Self {
             client: client(RetryOptions::exponential(retries)),
             without_retries: client(RetryOptions::none()),
-            timeout: options.timeout,
+            timeout: settings.timeout,
             has_opaque_uri: account.has_opaque_uri(),
             source: account.source,
         })

@@ -23,22 +23,23 @@ use super::credentials::Identity;
 use super::https;
 use crate::error::Cause;
 use crate::providers::bucket;
-use crate::store::{Error, ErrorKind, Options, Result, StoreClock};
+use crate::providers::java::s3::settings::S3Settings;
+use crate::store::{Error, ErrorKind, Result, StoreClock};
 
 const ATTEMPTS: u32 = 3;
 const FIRST_BACKOFF: Duration = Duration::from_millis(200);
 const DEFAULT_REGION: &str = "us-east-1";
 
-pub(super) async fn client(options: &Options, clock: StoreClock) -> Result<(Client, Identity)> {
-    let profiles = read_profiles(options).await;
-    let identity = Identity::choose(options, profiles.as_ref())?;
+pub(super) async fn client(settings: &S3Settings, clock: StoreClock) -> Result<(Client, Identity)> {
+    let profiles = read_profiles(settings).await;
+    let identity = Identity::choose(settings, profiles.as_ref())?;
     let profiles = profiles.unwrap_or_default();
     let http = https::client(&profiles)?;
     // The SDK has no read timeout of its own, and would wait for a silent server for ever.
     let timeouts = TimeoutConfig::builder()
-        .connect_timeout(options.timeout)
-        .operation_attempt_timeout(options.timeout)
-        .operation_timeout(options.timeout * (ATTEMPTS + 1))
+        .connect_timeout(settings.timeout)
+        .operation_attempt_timeout(settings.timeout)
+        .operation_timeout(settings.timeout * (ATTEMPTS + 1))
         .build();
     let retries =
         RetryConfig::standard().with_max_attempts(ATTEMPTS).with_initial_backoff(FIRST_BACKOFF);
@@ -48,11 +49,11 @@ pub(super) async fn client(options: &Options, clock: StoreClock) -> Result<(Clie
         .http_client(http.clone())
         .timeout_config(timeouts.clone())
         .retry_config(retries.clone())
-        .identity_cache(IdentityCache::lazy().load_timeout(options.timeout * ATTEMPTS).build());
-    if let Some(region) = &options.region {
+        .identity_cache(IdentityCache::lazy().load_timeout(settings.timeout * ATTEMPTS).build());
+    if let Some(region) = &settings.region {
         loader = loader.region(Region::new(region.clone()));
     }
-    let shared = loader.profile_name(profile_name(options)).load().await;
+    let shared = loader.profile_name(profile_name(settings)).load().await;
     let named = shared.region().map(|region| region.as_ref().trim()).filter(|it| !it.is_empty());
     let region = Region::new(named.or(profiles.get("region")).unwrap_or(DEFAULT_REGION).to_owned());
     tracing::debug!("AWS credentials: {}; region {region}", identity.finding());
@@ -66,9 +67,9 @@ pub(super) async fn client(options: &Options, clock: StoreClock) -> Result<(Clie
         .with_use_dual_stack(shared.use_dual_stack());
     let mut config = config::Builder::from(&shared)
         .region(region)
-        .credentials_provider(identity.provider(for_providers, options.timeout))
+        .credentials_provider(identity.provider(for_providers, settings.timeout))
         .interceptor(DateReader(clock));
-    if let Some(endpoint) = endpoint(options, &shared)? {
+    if let Some(endpoint) = endpoint(settings, &shared)? {
         // Other stores seldom have a host name for each bucket, and some refuse the CRC32 header.
         config = config
             // The SDK puts the bucket's name right after the path.
@@ -81,14 +82,14 @@ pub(super) async fn client(options: &Options, clock: StoreClock) -> Result<(Clie
 }
 
 /// The SDK would take an empty variable for a name.
-fn profile_name(options: &Options) -> String {
-    let named = options.profile.clone().or(bucket::variable("AWS_PROFILE"));
+fn profile_name(settings: &S3Settings) -> String {
+    let named = settings.profile.clone().or(bucket::variable("AWS_PROFILE"));
     named.unwrap_or("default".into())
 }
 
 /// The AWS config and credentials files, with the profile that applies selected.
-async fn read_profiles(options: &Options) -> Result<ProfileSet> {
-    let selected = Some(profile_name(options).into());
+async fn read_profiles(settings: &S3Settings) -> Result<ProfileSet> {
+    let selected = Some(profile_name(settings).into());
     let read =
         aws_config::profile::load(&Fs::real(), &Env::real(), &Default::default(), selected).await;
     read.map_err(|error| {
@@ -98,9 +99,9 @@ async fn read_profiles(options: &Options) -> Result<ProfileSet> {
 }
 
 /// `None` for AWS's own.
-fn endpoint(options: &Options, shared: &SdkConfig) -> Result<Option<Url>> {
-    if options.endpoint.is_some() {
-        return Ok(options.endpoint.clone());
+fn endpoint(settings: &S3Settings, shared: &SdkConfig) -> Result<Option<Url>> {
+    if settings.endpoint.is_some() {
+        return Ok(settings.endpoint.clone());
     }
     let key = ServiceConfigKey::builder()
         .service_id("S3")

@@ -17,8 +17,8 @@ use aws_sdk_s3::error::ErrorMetadata;
 use super::https::TRUST_HINT;
 use crate::error::Cause;
 use crate::providers::bucket::{chain, variable};
-use crate::providers::java::s3::provider::PROFILE;
-use crate::store::{Check, Error, ErrorKind, Options, Result};
+use crate::providers::java::s3::settings::S3Settings;
+use crate::store::{Check, Error, ErrorKind, Result};
 
 pub(super) struct Identity {
     pub source: Source,
@@ -60,18 +60,18 @@ const METHODS: [(&str, Method); 9] = [
 
 impl Identity {
     /// Profiles that cannot be read matter only if keys in the environment are not used.
-    pub fn choose(options: &Options, profiles: Result<&ProfileSet, &Error>) -> Result<Self> {
+    pub fn choose(settings: &S3Settings, profiles: Result<&ProfileSet, &Error>) -> Result<Self> {
         let from_variable = variable("AWS_PROFILE");
-        check_profiles_agree(options, from_variable.as_deref())?;
+        check_profiles_agree(settings, from_variable.as_deref())?;
         // As in every AWS tool, keys in the environment beat `AWS_PROFILE`.
-        if options.profile.is_none() && keys_in_the_environment().is_some() {
+        if settings.profile.is_none() && keys_in_the_environment().is_some() {
             let has_credentials = profiles.is_ok_and(|profiles| method(profiles).is_some());
             let passed_over = from_variable.filter(|_| has_credentials);
             return Ok(Self { source: Source::Environment, passed_over });
         }
 
         let profiles = profiles.map_err(Clone::clone)?;
-        let is_named = options.profile.is_some() || from_variable.is_some();
+        let is_named = settings.profile.is_some() || from_variable.is_some();
         let is_in_a_container = ["RELATIVE", "FULL"]
             .iter()
             .any(|form| variable(&format!("AWS_CONTAINER_CREDENTIALS_{form}_URI")).is_some());
@@ -170,8 +170,8 @@ fn method(profiles: &ProfileSet) -> Option<Method> {
 }
 
 /// The operator may have set `AWS_PROFILE` for this store or for other work, and we cannot tell.
-fn check_profiles_agree(options: &Options, from_variable: Option<&str>) -> Result<()> {
-    let of_the_store = options.profile.as_deref().filter(|_| !options.flags.contains(PROFILE.key));
+fn check_profiles_agree(settings: &S3Settings, from_variable: Option<&str>) -> Result<()> {
+    let of_the_store = settings.profile.as_deref().filter(|_| !settings.is_profile_from_a_flag);
     match of_the_store.zip(from_variable) {
         Some((ours, other)) if ours != other => {
             let why =

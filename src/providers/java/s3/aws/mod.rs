@@ -26,9 +26,10 @@ use self::failure::{named_region, status};
 use super::client::{
     Bucket, Condition, ExpiryRule, GuardedDeletes, Listed, Object, Page, THROTTLE_PAUSE, Written,
 };
+use super::settings::S3Settings;
 use crate::error::Cause;
 use crate::lock::Timestamp;
-use crate::store::{Check, Error, ErrorKind, Options, Result, StoreClock};
+use crate::store::{Check, Error, ErrorKind, Result, StoreClock};
 
 /// How often a request is sent again after a 429 or a redirect. The SDK does neither.
 const MAX_RESENDS: u32 = 4;
@@ -46,12 +47,12 @@ pub(super) struct AwsBucket {
 }
 
 impl AwsBucket {
-    pub async fn connect(name: &str, options: &Options, clock: StoreClock) -> Result<Self> {
-        let (client, identity) = connect::client(options, clock).await?;
+    pub async fn connect(name: &str, settings: &S3Settings, clock: StoreClock) -> Result<Self> {
+        let (client, identity) = connect::client(settings, clock).await?;
         Ok(Self {
             client: Mutex::new(client),
             name: name.into(),
-            timeout: options.timeout,
+            timeout: settings.timeout,
             identity,
             limits_writes: AtomicBool::new(false),
         })

@@ -1,0 +1,113 @@
+//! The settings of a store on S3.
+
+use std::time::Duration;
+
+use url::Url;
+
+use crate::error::Result;
+use crate::providers::bucket;
+use crate::providers::java::objects::METADATA_PREFIX;
+use crate::store::{Exclusion, Flag, Options, Setting, SettingKind, Settings};
+
+pub const ALL: &[Setting] = &[ENDPOINT, REGION, PROFILE, CONDITIONS, METADATA_PREFIX];
+
+const ENDPOINT: Setting =
+    Setting { variables: &["AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3"], ..bucket::ENDPOINT };
+
+const REGION: Setting = Setting {
+    flags: &[Flag::global(
+        "The S3 bucket's region, if the store does not name it [env: AWS_REGION]",
+    )],
+    variables: &["AWS_REGION", "AWS_DEFAULT_REGION"],
+    is_repeated: true,
+    ..Setting::new("region", SettingKind::Name("REGION"))
+};
+
+/// `AWS_PROFILE` is not among its variables, because it must not replace a store's profile.
+const PROFILE: Setting = Setting {
+    flags: &[Flag::global(
+        "The AWS profile, which is used even if the environment has keys [default: the store's, then AWS_PROFILE]",
+    )],
+    is_repeated: true,
+    selects_the_store: true,
+    ..Setting::new("profile", SettingKind::Name("PROFILE"))
+};
+
+const WHICH_CONDITIONS: SettingKind = SettingKind::OneOf(
+    "WHICH",
+    &[
+        ("auto", "Probe a scratch key before the first change"),
+        ("delete", "Conditional PUT and DELETE, as on AWS"),
+        ("put", "Conditional PUT only, as on MinIO and Ceph"),
+        ("none", "Neither, as on Garage"),
+    ],
+);
+pub const CONDITIONS: Setting = Setting {
+    alias: Some("conditions"),
+    flags: &[Flag::global("The conditional requests that the S3 store honours [default: auto]")],
+    ..Setting::new("s3_conditions", WHICH_CONDITIONS)
+};
+
+/// How to reach the S3 service. The environment fills in what is missing here.
+pub struct S3Settings {
+    pub endpoint: Option<Url>,
+    pub region: Option<String>,
+    pub profile: Option<String>,
+    pub is_profile_from_a_flag: bool,
+    pub timeout: Duration,
+}
+
+impl S3Settings {
+    pub fn parse(options: &Options) -> Result<Self> {
+        let settings = &options.settings;
+        Ok(Self {
+            endpoint: bucket::endpoint(settings)?,
+            region: settings.get(&REGION).map(Into::into),
+            profile: settings.get(&PROFILE).map(Into::into),
+            is_profile_from_a_flag: settings.is_from_a_flag(&PROFILE),
+            timeout: options.timeout,
+        })
+    }
+}
+
+/// The conditions that an S3 store honours, and so how a lease is removed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Conditions {
+    /// None: read again, then delete. A holder who comes between the two loses its lock.
+    None,
+    /// On PUT only: swap in a short lease of our own, then delete that.
+    Put,
+    /// On PUT and DELETE: delete the version that was judged.
+    Delete,
+}
+
+impl Conditions {
+    /// The conditions that the operator has stated. `None` if a probe is to find them.
+    pub fn parse(settings: &Settings) -> Option<Self> {
+        let word = settings.get(&CONDITIONS)?;
+        [Self::None, Self::Put, Self::Delete].into_iter().find(|it| it.as_str() == word)
+    }
+
+    pub fn store_in(self, settings: &mut Settings) {
+        settings.set(CONDITIONS.key, self.as_str());
+    }
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::None => "none",
+            Self::Put => "put",
+            Self::Delete => "delete",
+        }
+    }
+
+    /// What keeps replicas apart that assume these conditions of a store that has `honoured`.
+    pub fn exclusion(self, honoured: Self) -> Exclusion {
+        if self == Self::None {
+            Exclusion::Jitter
+        } else if self > honoured {
+            Exclusion::IgnoredCondition
+        } else {
+            Exclusion::Atomic
+        }
+    }
+}

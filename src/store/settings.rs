@@ -1,0 +1,147 @@
+//! The settings of providers: how a provider declares one, and the values that a user has given.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::error::{Error, ErrorKind, Result};
+
+/// The declaration of one setting. The command line makes a config key and flags from it.
+#[derive(Clone, Copy, Debug)]
+pub struct Setting {
+    /// The key in the config file. The flag has the same name, with dashes for underscores.
+    pub key: &'static str,
+    /// Another key that config files may have for this setting.
+    pub alias: Option<&'static str>,
+    /// The kind of value that the setting takes.
+    pub kind: SettingKind,
+    /// The flags for the setting. Without any, only the config file can give it.
+    pub flags: &'static [Flag],
+    /// Environment variables that replace the config file's value. The provider reads them itself.
+    pub variables: &'static [&'static str],
+    /// Whether a command that tuslock suggests must repeat the flag in order to find the store.
+    pub is_repeated: bool,
+    /// Whether two stores with one address are different stores if this setting differs.
+    pub selects_the_store: bool,
+    /// Refuses a bad value. It is called for every store, so that a mistake never goes unnoticed.
+    pub check: fn(&str) -> Result<()>,
+}
+
+/// The kind of value that a [`Setting`] takes. A `&str` in a variant names the value in the help.
+#[derive(Clone, Copy, Debug)]
+pub enum SettingKind {
+    /// `true` or `false`. The flag takes no value, and means `true`.
+    Switch,
+    /// Any text, even an empty one.
+    Text(&'static str),
+    /// A name. An empty flag counts as not given, since a script may pass `--region "$REGION"`.
+    Name(&'static str),
+    /// A folder. In the config file, a relative path starts at the folder of that file.
+    Folder,
+    /// One of these words. Each comes with its help.
+    OneOf(&'static str, &'static [(&'static str, &'static str)]),
+}
+
+/// A command-line flag for a [`Setting`].
+#[derive(Clone, Copy, Debug)]
+pub struct Flag {
+    /// The command that has the flag. `None` if every command has it.
+    pub command: Option<&'static str>,
+    /// The flag's help.
+    pub help: &'static str,
+    /// The value that this command uses if neither the flag nor the config file gives one.
+    pub default: Option<&'static str>,
+}
+
+/// The values that a user has given for settings. Each provider parses those that it declares.
+#[derive(Clone, Debug, Default)]
+pub struct Settings {
+    values: BTreeMap<String, String>,
+    given_as_flags: BTreeSet<String>,
+}
+
+impl Setting {
+    /// Declares a key of the config file, with no flag.
+    pub const fn new(key: &'static str, kind: SettingKind) -> Self {
+        Self {
+            key,
+            alias: None,
+            kind,
+            flags: &[],
+            variables: &[],
+            is_repeated: false,
+            selects_the_store: false,
+            check: |_| Ok(()),
+        }
+    }
+
+    pub(crate) fn flag_name(&self) -> String {
+        self.key.replace('_', "-")
+    }
+
+    /// Fails unless the setting can have `value`.
+    pub(crate) fn check_value(&self, value: &str) -> Result<()> {
+        let words = match self.kind {
+            SettingKind::Switch => vec!["true", "false"],
+            SettingKind::OneOf(_, words) => words.iter().map(|(word, _)| *word).collect(),
+            SettingKind::Text(_) | SettingKind::Name(_) | SettingKind::Folder => {
+                return (self.check)(value);
+            }
+        };
+        if words.contains(&value) {
+            return Ok(());
+        }
+        Err(Error::new(ErrorKind::Invalid, format!("{} cannot be {value:?}", self.key))
+            .with_hint(format!("give one of: {}", words.join(", "))))
+    }
+}
+
+impl Flag {
+    /// A flag that every command has.
+    pub const fn global(help: &'static str) -> Self {
+        Self { command: None, help, default: None }
+    }
+
+    /// A flag that only `command` has.
+    pub const fn of(command: &'static str, help: &'static str) -> Self {
+        Self { command: Some(command), help, default: None }
+    }
+}
+
+impl Settings {
+    /// Gives a value to the setting that has this key in the config file, such as `lock_dir`.
+    /// Opening a store fails if no provider has the key, or if the value is bad.
+    pub fn set(&mut self, key: &str, value: impl Into<String>) {
+        self.values.insert(key.into(), value.into());
+    }
+
+    /// The value of `setting`, if it has one.
+    pub fn get(&self, setting: &Setting) -> Option<&str> {
+        let value = self.values.get(setting.key)?;
+        match setting.kind {
+            SettingKind::Name(_) => Some(value.trim()).filter(|name| !name.is_empty()),
+            _ => Some(value),
+        }
+    }
+
+    /// Whether a [switch](SettingKind::Switch) is on.
+    pub fn is_on(&self, setting: &Setting) -> bool {
+        self.get(setting) == Some("true")
+    }
+
+    /// Whether the value of `setting` was typed as a flag. Such a value beats the environment.
+    pub fn is_from_a_flag(&self, setting: &Setting) -> bool {
+        self.given_as_flags.contains(setting.key)
+    }
+
+    pub(crate) fn set_from_a_flag(&mut self, key: &str, value: &str) {
+        self.set(key, value);
+        self.given_as_flags.insert(key.into());
+    }
+
+    pub(crate) fn remove(&mut self, setting: &Setting) {
+        self.values.remove(setting.key);
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.values.iter().map(|(key, value)| (key.as_str(), value.as_str()))
+    }
+}
