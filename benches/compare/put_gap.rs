@@ -66,7 +66,7 @@ async fn collide(raw: &Raw, ours: Option<&Arc<dyn LockStore>>, id: &str) -> Opti
     let removal = async {
         some_time().await;
         match &permit {
-            Some((store, permit)) => _ = store.evict(permit).await.unwrap(),
+            Some((store, permit)) => _ = store.remove(permit).await.unwrap(),
             None => _ = get_and_delete(raw, &name, &dead).await,
         }
     };

@@ -1,7 +1,7 @@
 //! A provider that the rest of the crate has never heard of, and the commands at work on it.
 //!
 //! Its server hangs a peg on a board for each upload that it locks. The provider reports a peg as
-//! a [`Claim`], and keeps operators' holds as leases.
+//! a [`LockReport`], and keeps operators' holds as leases.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -13,15 +13,15 @@ use futures::{StreamExt, stream};
 use super::interrupt::Interrupt;
 use super::term::Streams;
 use super::{Cli, Context};
-use crate::lock::transition::{Intent, Step, next_step};
+use crate::lock::transition::{LeaseIntent, LeaseStep, next_lease_step};
 use crate::lock::{
-    Artifact, Change, Claim, Evidence, Kind, Mechanism, Mode, Owner, Permit, Refusal, SpelledId,
-    Timestamp, UploadId,
+    Artifact, Evidence, Kind, LockReport, Mechanism, Mode, Owner, OwnerChange, Permit, Refusal,
+    SpelledId, Timestamp, UploadId,
 };
-use crate::store::tenure::OwnerTenure;
+use crate::store::held_lock::JoinedHold;
 use crate::store::{
-    Address, Depth, Flag, LockStore, LockView, Options, Outcome, Profile, Provider, Registry,
-    Removal, Result, Scan, Scheme, Server, Setting, SettingKind, StopSignal, StoreClock, Tenure,
+    Address, Depth, Flag, HeldLock, LockStore, LockView, Options, Outcome, Profile, Provider,
+    Registry, Removal, Result, Scan, Scheme, Server, Setting, SettingKind, StopSignal, StoreClock,
     granted,
 };
 
@@ -126,7 +126,7 @@ impl LockView for PegStore {
 
 #[async_trait]
 impl LockStore for PegStore {
-    async fn try_acquire(&self, _: &UploadId) -> Outcome<Box<dyn Tenure>> {
+    async fn try_acquire(&self, _: &UploadId) -> Outcome<Box<dyn HeldLock>> {
         Ok(Err(Refusal::Held))
     }
 
@@ -140,7 +140,7 @@ impl LockStore for PegStore {
         Ok(())
     }
 
-    async fn evict(&self, permit: &Permit) -> Result<Removal> {
+    async fn remove(&self, permit: &Permit) -> Result<Removal> {
         let id = permit.artifact().id.as_ref().unwrap();
         if !self.read(id).is_some_and(|fresh| permit.covers(&fresh)) {
             return Ok(Removal::Changed);
@@ -153,34 +153,36 @@ impl LockStore for PegStore {
         Ok(())
     }
 
-    async fn try_hold(&self, id: &UploadId, owner: &Owner) -> Outcome<Box<dyn Tenure>> {
-        granted!(self.amend_hold(id, &Change::Join(owner.clone())).await?);
+    async fn try_hold(&self, id: &UploadId, owner: &Owner) -> Outcome<Box<dyn HeldLock>> {
+        granted!(self.change_owners(id, &OwnerChange::Join(owner.clone())).await?);
         let token = owner.session.clone().unwrap().token;
-        Ok(Ok(Box::new(OwnerTenure { store: Arc::new(self.clone()), id: id.clone(), token })))
+        Ok(Ok(Box::new(JoinedHold { store: Arc::new(self.clone()), id: id.clone(), token })))
     }
 
-    async fn amend_hold(&self, id: &UploadId, change: &Change) -> Outcome {
-        let intent = Intent::Amend("operator".into(), Box::new(change.clone()));
+    async fn change_owners(&self, id: &UploadId, change: &OwnerChange) -> Outcome {
+        let intent = LeaseIntent::ChangeOwners("operator".into(), Box::new(change.clone()));
         let found = self.read(id);
         let step =
-            next_step(id, &intent, found.as_ref(), self.clock.latest(), &self.profile.timing);
+            next_lease_step(id, &intent, found.as_ref(), self.clock.latest(), &self.profile.timing);
         match granted!(step) {
-            Step::Write(lease) => BOARD.lock().unwrap().insert(id.clone(), Evidence::Lease(lease)),
-            Step::Remove => BOARD.lock().unwrap().remove(id),
+            LeaseStep::Write(lease) => {
+                BOARD.lock().unwrap().insert(id.clone(), Evidence::Lease(lease))
+            }
+            LeaseStep::Remove => BOARD.lock().unwrap().remove(id),
         };
         Ok(Ok(()))
     }
 }
 
 fn hang_peg(id: &str, is_held: bool) {
-    let claim = Claim {
+    let report = LockReport {
         is_held: Some(is_held),
         holder: Some("server-7".into()),
         can_be_forced: true,
         reason: "a peg hangs there".into(),
-        ..Claim::default()
+        ..LockReport::default()
     };
-    BOARD.lock().unwrap().insert(UploadId::new(id).unwrap(), Evidence::Claim(claim));
+    BOARD.lock().unwrap().insert(UploadId::new(id).unwrap(), Evidence::Reported(report));
 }
 
 fn pegs() -> Vec<String> {

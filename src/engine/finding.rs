@@ -34,7 +34,7 @@ impl Finding {
 
     /// Whether it is an operator's hold, live or not. A lock that only goes with one is not.
     pub(crate) fn is_a_hold(&self) -> bool {
-        self.artifact.is_operators() && !self.artifact.is_companion
+        self.artifact.is_operators() && !self.artifact.is_part_of_a_hold
     }
 
     /// Whether a live holder is seen to do something else than wait for bytes.

@@ -11,8 +11,8 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::moment::Moment;
 use crate::lock::{Refusal, Timing, UploadId};
-use crate::store::tenure::release_with_retries;
-use crate::store::{LockStore, Outcome, StoreClock, Tenure};
+use crate::store::held_lock::release_with_retries;
+use crate::store::{HeldLock, LockStore, Outcome, StoreClock};
 
 /// A timer stands still while the machine sleeps, so a loss is looked for at least this often.
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
@@ -61,7 +61,7 @@ impl Role {
 
 /// A lock that has just been granted.
 pub(super) struct Grant {
-    pub tenure: Box<dyn Tenure>,
+    pub held_lock: Box<dyn HeldLock>,
     /// When the request was sent: the lease began no earlier.
     pub asked_at: Moment,
 }
@@ -144,13 +144,13 @@ impl Guard {
         let (sender, health) = watch::channel(Health {
             clock: store.clock().clone(),
             valid_until: grant.asked_at + store.profile().timing.validity(),
-            expires: grant.tenure.expires(),
+            expires: grant.held_lock.expires(),
             drain_until: None,
             is_stop_requested: false,
             last_failure: None,
             refusal: None,
         });
-        let files = grant.tenure.files();
+        let files = grant.held_lock.files();
         let end = CancellationToken::new();
         let heartbeat = Heartbeat { store, id: id.clone(), role, health: sender, end: end.clone() };
         let heartbeat = tokio::spawn(heartbeat.run(grant));
@@ -231,10 +231,10 @@ struct Heartbeat {
 }
 
 impl Heartbeat {
-    async fn run(self, Grant { mut tenure, asked_at }: Grant) -> Outcome {
+    async fn run(self, Grant { mut held_lock, asked_at }: Grant) -> Outcome {
         tokio::select! {
             biased;
-            () = self.renew_until_the_end(tenure.as_mut(), asked_at.steady) => {}
+            () = self.renew_until_the_end(held_lock.as_mut(), asked_at.steady) => {}
             () = self.poll_for_stop() => {}
         }
         // A signal that is left would interrupt the next holder. Once the lock is lost, it is
@@ -242,21 +242,21 @@ impl Heartbeat {
         if self.is_healthy() {
             self.store.clear_stop(&self.id).await.ok();
         }
-        release_with_retries(tenure.as_mut(), &self.store.profile().timing).await
+        release_with_retries(held_lock.as_mut(), &self.store.profile().timing).await
     }
 
     fn is_healthy(&self) -> bool {
         self.health.borrow().check().is_ok()
     }
 
-    async fn renew_until_the_end(&self, tenure: &mut dyn Tenure, asked_at: Instant) {
+    async fn renew_until_the_end(&self, held_lock: &mut dyn HeldLock, asked_at: Instant) {
         let timing = &self.store.profile().timing;
         let clock = self.store.clock();
         let period = self.role.renewal(timing);
         let mut next = asked_at + period;
         while self.end.run_until_cancelled(sleep_until(next)).await.is_some() && self.is_healthy() {
             let asked_at = Moment::now(clock);
-            let outcome = tenure.renew().await;
+            let outcome = held_lock.renew().await;
             next = match &outcome {
                 Ok(Ok(())) => asked_at.steady + period,
                 Ok(Err(_)) => Instant::now() + clock.node().between(timing.retry / 4, timing.retry),

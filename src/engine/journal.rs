@@ -24,18 +24,18 @@ pub(super) struct Batch {
     pub journal_failure: Option<Error>,
 }
 
-pub(super) async fn evict_journaled(
+pub(super) async fn remove_journaled(
     store: Arc<dyn LockStore>,
     journal: Option<Arc<dyn Journal>>,
     permits: Vec<Permit>,
 ) -> Batch {
     let Some(journal) = journal else {
-        return Batch { results: store.evict_all(&permits).await, permits, journal_failure: None };
+        return Batch { results: store.remove_all(&permits).await, permits, journal_failure: None };
     };
     if let Err(error) = log_before(journal.clone(), permits.clone()).await {
         return Batch { permits, results: Vec::new(), journal_failure: Some(error) };
     }
-    let results = store.evict_all(&permits).await;
+    let results = store.remove_all(&permits).await;
     let logged = log_after(journal, permits.clone(), results.clone()).await;
     Batch { permits, results, journal_failure: logged.err() }
 }

@@ -10,12 +10,12 @@ use tokio_util::sync::CancellationToken;
 const SLOT_SLACK: Duration = Duration::from_millis(2);
 
 #[derive(Clone, Copy)]
-pub(super) struct Stop<'a> {
+pub(super) struct StopCondition<'a> {
     pub cancel: &'a CancellationToken,
     pub deadline: Option<Instant>,
 }
 
-impl Stop<'_> {
+impl StopCondition<'_> {
     pub fn is_due(self) -> bool {
         self.cancel.is_cancelled()
             || self.deadline.is_some_and(|deadline| deadline <= Instant::now())
@@ -51,7 +51,7 @@ impl Pace {
     }
 
     /// Waits until the next removal may start, or until the stop.
-    pub async fn wait(&mut self, stop: Stop<'_>) {
+    pub async fn wait(&mut self, stop: StopCondition<'_>) {
         let Some(rate) = self.rate else { return };
         stop.unless_due(sleep_until(self.next_slot)).await;
         let interval = Duration::from_secs(1) / rate.get();

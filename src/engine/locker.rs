@@ -32,10 +32,10 @@ impl Locker {
     pub async fn try_lock(&self, id: &UploadId) -> Outcome<Guard> {
         self.refresh_clock().await?;
         let asked_at = Moment::now(self.store.clock());
-        let tenure = granted!(self.store.try_acquire(id).await?);
+        let held_lock = granted!(self.store.try_acquire(id).await?);
         // A signal from before our time would interrupt us. If it stays, that is all it does.
         self.store.clear_stop(id).await.ok();
-        let grant = Grant { tenure, asked_at };
+        let grant = Grant { held_lock, asked_at };
         Ok(Ok(Guard::start(self.store.clone(), id.clone(), grant, Role::Server)))
     }
 

@@ -7,7 +7,7 @@ use futures::{StreamExt, stream};
 use tokio::time::{Instant, timeout_at};
 
 use super::Resolved;
-use crate::lock::{BlindSpot, Evidence, UploadId, WayRound};
+use crate::lock::{BlindSpot, Evidence, UploadId, Workaround};
 use crate::store::{Depth, LockView, Result};
 
 /// So many readings are looked for among the uploads of a server whose locks cannot be seen.
@@ -65,7 +65,7 @@ async fn another_servers_locks(view: &dyn LockView) -> Option<BlindSpot> {
     }
     let lock = sample.iter().find(|artifact| artifact.evidence == Evidence::NotUnderstood)?;
     let why = format!("{} is a lock of a server that tuslock does not know", lock.name);
-    Some(BlindSpot { why, way_round: WayRound::None })
+    Some(BlindSpot { why, workaround: Workaround::None })
 }
 
 /// Uploads whose id is like one of `readings`, or else whose file has that name. They are for the

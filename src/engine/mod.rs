@@ -3,7 +3,7 @@
 //! Long operations take a [`CancellationToken`]. Cancel that instead of dropping their future:
 //! they then finish the request under way, and withdraw any stop signal that they wrote.
 
-mod census;
+mod counts;
 mod diagnose;
 mod doctor;
 mod finding;
@@ -21,16 +21,16 @@ mod release;
 mod resolve;
 mod scan;
 mod stall;
+mod summarize_store;
 mod sweep;
 mod symptoms;
-mod tally;
 mod uploads;
 mod wait;
 mod watch;
 
 pub use tokio_util::sync::CancellationToken;
 
-pub(crate) use self::census::census;
+pub use self::counts::ScanCounts;
 pub(crate) use self::diagnose::diagnose_resolved;
 pub use self::diagnose::{Examination, Observed, diagnose};
 pub use self::doctor::{check, probe};
@@ -41,17 +41,19 @@ pub use self::journal::Journal;
 pub use self::locker::Locker;
 pub(crate) use self::missing::{Absence, absence_among, near_matches};
 pub(crate) use self::pass::{Pass, StoreSpec, Visit};
-pub(crate) use self::prune::{Prune, PruneJournal, PruneReport, Pruned, check_can_prune};
-pub(crate) use self::release::{Activity, Harm, Hindrance, ReleaseUpdate, prepare_to_disconnect};
+pub(crate) use self::prune::{Prune, PruneJournal, PruneOutcome, PruneReport, check_can_prune};
+pub(crate) use self::release::{
+    Activity, Harm, ReleaseUpdate, WhyNotDisconnected, prepare_to_disconnect,
+};
 pub use self::release::{Confirmation, Release, ReleaseOutcome, ReleasePlan, ReleaseStep};
 pub(crate) use self::resolve::{Resolved, excerpt, ids_of, resolve_all, resolve_one};
 pub(crate) use self::scan::blind_spot_behind;
 pub use self::scan::{inspect, is_locked, scan};
 pub(crate) use self::stall::{Stall, find_stalls};
-pub use self::sweep::{Halt, Sweep, SweepEvent, SweepReport, Swept, WhyKept};
+pub(crate) use self::summarize_store::summarize_store;
+pub use self::sweep::{Halt, RemovalOutcome, Sweep, SweepEvent, SweepReport, WhyKept};
 pub(crate) use self::symptoms::{Symptoms, SymptomsSoFar};
-pub use self::tally::Tally;
 pub(crate) use self::uploads::{
-    Share, Tracked, Tracker, UploadFilter, UploadState, UploadStatus, Usage, list_uploads,
+    Tracked, Tracker, UploadFilter, UploadState, UploadStatus, UploadTotal, Usage, list_uploads,
 };
 pub use self::watch::{Event, EventKind, Poll, Watcher};

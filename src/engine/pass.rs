@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
 
-use super::{Symptoms, Tally};
+use super::{ScanCounts, Symptoms};
 use crate::lock::Policy;
 use crate::store::throttle::throttled;
 use crate::store::{Address, Error, ErrorKind, LockStore, LockView, Options, Registry, Result};
@@ -60,7 +60,7 @@ pub(crate) struct Visit {
     /// The pass fills in this, and the duration.
     pub store: String,
     pub duration: Duration,
-    pub tally: Tally,
+    pub counts: ScanCounts,
     /// Whether the tally is of the whole store. Zeroes from a blind run would read as "no locks".
     pub is_whole: bool,
     /// Locks that were too young to need reading.
@@ -100,7 +100,7 @@ impl Pass {
 
     /// If not, a summary would be all zeroes, and would say "no locks".
     pub fn has_seen_anything(&self) -> bool {
-        self.visits.iter().any(|visit| visit.is_success || visit.tally.total() + visit.skipped > 0)
+        self.visits.iter().any(|visit| visit.is_success || visit.counts.total() + visit.skipped > 0)
     }
 }
 

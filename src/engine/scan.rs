@@ -3,7 +3,7 @@
 use futures::stream::{self, BoxStream};
 use futures::{Stream, StreamExt, TryStreamExt};
 
-use super::{Finding, Tally};
+use super::{Finding, ScanCounts};
 use crate::lock::{Artifact, BlindSpot, Policy, UploadId};
 use crate::store::{Depth, LockView, Result};
 
@@ -15,12 +15,12 @@ pub fn scan(
     view.scan(Depth::Full).map_ok(move |artifacts| judge_all(artifacts, &policy))
 }
 
-/// Why a scan that came to `tally` has seen no server's locks, if that is no mere lull.
+/// Why a scan that came to `counts` has seen no server's locks, if that is no mere lull.
 pub(crate) async fn blind_spot_behind(
     view: &dyn LockView,
-    tally: &Tally,
+    counts: &ScanCounts,
 ) -> Result<Option<BlindSpot>> {
-    if tally.has_seen_locking() { Ok(None) } else { view.blind_spot(None).await }
+    if counts.has_seen_locking() { Ok(None) } else { view.blind_spot(None).await }
 }
 
 /// The whole store's artifacts, or by point look-ups those of `ids`.

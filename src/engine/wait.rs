@@ -17,7 +17,7 @@ pub(super) trait Contender: Send {
     fn attempt(&mut self, wait: &Wait) -> impl Future<Output = Outcome<Self::Granted>> + Send;
 
     /// Takes or keeps a place in line, between two attempts. Failing to is no failure of the wait.
-    fn stand_in_line(&mut self, _wait: &Wait) -> impl Future<Output = ()> + Send {
+    fn wait_in_queue(&mut self, _wait: &Wait) -> impl Future<Output = ()> + Send {
         async {}
     }
 }
@@ -52,10 +52,10 @@ struct Signal {
 }
 
 impl Wait<'_> {
-    /// Tries until `claim` is granted. If it never is, our stop signal is withdrawn.
-    pub async fn until_granted<C: Contender>(&self, claim: &mut C) -> Outcome<C::Granted> {
+    /// Tries until `contender` is granted. If it never is, our stop signal is withdrawn.
+    pub async fn until_granted<C: Contender>(&self, contender: &mut C) -> Outcome<C::Granted> {
         let mut signal = Signal::default();
-        let outcome = self.repeat(claim, &mut signal).await;
+        let outcome = self.repeat(contender, &mut signal).await;
         let is_granted = matches!(outcome, Ok(Ok(_)));
         if is_granted || !signal.may_stand {
             return outcome;
@@ -69,14 +69,14 @@ impl Wait<'_> {
 
     async fn repeat<C: Contender>(
         &self,
-        claim: &mut C,
+        contender: &mut C,
         signal: &mut Signal,
     ) -> Outcome<C::Granted> {
         let Timing { retry, grace, .. } = self.store.profile().timing;
         // A busy mutex is no answer, so even a wait of zero outlasts a moment's contention.
         let busy_deadline = self.deadline.max(Instant::now() + grace);
         loop {
-            let refusal = match claim.attempt(self).await? {
+            let refusal = match contender.attempt(self).await? {
                 Err(refusal @ (Refusal::Held | Refusal::Busy)) => refusal,
                 settled => return Ok(settled),
             };
@@ -89,7 +89,7 @@ impl Wait<'_> {
                 }));
             }
             if refusal == Refusal::Held {
-                claim.stand_in_line(self).await;
+                contender.wait_in_queue(self).await;
                 self.ask_or_withdraw(signal).await?;
             }
             // Waiters who met at a mutex must not meet again at every try.

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use super::{Lease, Owner, Process, Roster, Timestamp, UploadId};
+use super::{Lease, Owner, OwnerList, Process, Timestamp, UploadId};
 
 /// One entry of a store, as it was at one moment.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -26,7 +26,7 @@ pub struct Artifact {
     /// Changes whenever the entry is rewritten or replaced, like an ETag.
     pub version: String,
     /// Whether it is the kernel lock that an operator's hold takes beside its lease.
-    pub is_companion: bool,
+    pub is_part_of_a_hold: bool,
     /// Whether it shows itself to be an operator's hold, though it has no room for owners.
     pub(crate) is_unnamed_hold: bool,
     /// Whether the entry was there before its holder took it, so that its time says nothing of that.
@@ -111,13 +111,12 @@ pub enum Evidence {
     /// A lease in a form that no server we know writes. Another's may be holding it.
     NotUnderstood,
     /// A lock of a mechanism that has no evidence of its own here.
-    #[doc(hidden)]
-    Claim(Claim),
+    Reported(LockReport),
 }
 
 /// What a provider has found of a lock, in its own words.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Claim {
+pub struct LockReport {
     /// `None` if that cannot be told from here.
     pub is_held: Option<bool>,
     pub holder: Option<String>,
@@ -127,7 +126,7 @@ pub struct Claim {
     /// Whether servers honour the entry for as long as it is there, whoever made it.
     pub outlives_its_holder: bool,
     /// The operators who hold it.
-    pub roster: Option<Roster>,
+    pub owner_list: Option<OwnerList>,
     pub reason: String,
 }
 
@@ -164,7 +163,7 @@ pub struct BlobLease {
     pub infinite: bool,
     /// The operators who hold it. Metadata outlives a lease, so this is set only once the
     /// service has confirmed that the recorded lease id is the current one.
-    pub roster: Option<Roster>,
+    pub owner_list: Option<OwnerList>,
 }
 
 /// The state of an Azure lease.
@@ -206,7 +205,7 @@ impl Artifact {
             written_at: None,
             seen_at,
             version: String::new(),
-            is_companion: false,
+            is_part_of_a_hold: false,
             is_unnamed_hold: false,
             is_inherited: false,
             is_at_other_work: false,
@@ -246,14 +245,14 @@ impl Artifact {
 
     /// The operators that it records, expired ones included. A server's lock has none.
     pub fn owners(&self) -> &[Owner] {
-        self.roster().map_or(&[], Roster::owners)
+        self.owner_list().map_or(&[], OwnerList::owners)
     }
 
-    pub(crate) fn roster(&self) -> Option<&Roster> {
+    pub(crate) fn owner_list(&self) -> Option<&OwnerList> {
         match &self.evidence {
-            Evidence::Lease(Lease { roster, .. })
-            | Evidence::Blob(BlobLease { roster, .. })
-            | Evidence::Claim(Claim { roster, .. }) => roster.as_ref(),
+            Evidence::Lease(Lease { owner_list, .. })
+            | Evidence::Blob(BlobLease { owner_list, .. })
+            | Evidence::Reported(LockReport { owner_list, .. }) => owner_list.as_ref(),
             _ => None,
         }
     }
@@ -276,7 +275,7 @@ impl Artifact {
     pub fn holder(&self) -> Option<String> {
         match &self.evidence {
             Evidence::Lease(Lease { holder, .. })
-            | Evidence::Claim(Claim { holder: holder @ Some(_), .. }) => holder.clone(),
+            | Evidence::Reported(LockReport { holder: holder @ Some(_), .. }) => holder.clone(),
             _ => self.pid().map(|pid| pid.to_string()),
         }
     }
@@ -291,10 +290,10 @@ impl Artifact {
     pub fn expires_at(&self) -> Option<Timestamp> {
         let recorded = match &self.evidence {
             Evidence::Lease(lease) => lease.expires_at,
-            Evidence::Claim(claim) => claim.until,
+            Evidence::Reported(report) => report.until,
             _ => None,
         };
-        recorded.or_else(|| self.roster()?.expires_at())
+        recorded.or_else(|| self.owner_list()?.expires_at())
     }
 
     /// When it was taken. A lock that is never renewed was written only then.
@@ -314,7 +313,7 @@ impl Artifact {
     }
 
     /// Whether it is no entry, but a writer that no live lock stands for.
-    pub(crate) fn is_stray_writer(&self) -> bool {
+    pub(crate) fn is_writer_without_lock(&self) -> bool {
         matches!(self.evidence, Evidence::Writer(_))
     }
 
@@ -338,7 +337,7 @@ impl Artifact {
 
     /// Whether an operator's hold made it, and no server.
     pub(crate) fn is_operators(&self) -> bool {
-        self.is_companion || self.is_unnamed_hold || !self.owners().is_empty()
+        self.is_part_of_a_hold || self.is_unnamed_hold || !self.owners().is_empty()
     }
 
     /// How far each renewal moves its expiry, where that is recorded.
@@ -356,7 +355,7 @@ impl Artifact {
     }
 
     pub(super) fn outlives_its_holder(&self) -> bool {
-        matches!(self.evidence, Evidence::Claim(Claim { outlives_its_holder: true, .. }))
+        matches!(self.evidence, Evidence::Reported(LockReport { outlives_its_holder: true, .. }))
     }
 
     /// Whether it is a lock only in passing, between two steps of its making or its removal.
@@ -371,21 +370,21 @@ impl Artifact {
         if self.name != later.name {
             return false;
         }
-        if let (Some(before), Some(after)) = (self.roster(), later.roster()) {
+        if let (Some(before), Some(after)) = (self.owner_list(), later.owner_list()) {
             return before.shares_an_owner_with(after);
         }
         if self.is_unopened() || later.is_unopened() {
-            return self.roster().is_none() && later.roster().is_none();
+            return self.owner_list().is_none() && later.owner_list().is_none();
         }
         let is_same_version = self.version == later.version;
         match (&self.evidence, &later.evidence) {
-            (Evidence::Lease(before), Evidence::Lease(after)) if before.roster.is_none() => {
+            (Evidence::Lease(before), Evidence::Lease(after)) if before.owner_list.is_none() => {
                 // Some servers move `acquiredAt` at their first renewal.
                 let is_named = before.holder.is_some();
                 before.holder == after.holder
                     && (is_named || before.acquired_at == after.acquired_at)
             }
-            (Evidence::Claim(before), Evidence::Claim(after)) if before.holder.is_some() => {
+            (Evidence::Reported(before), Evidence::Reported(after)) if before.holder.is_some() => {
                 before.holder == after.holder
             }
             (Evidence::Kernel(_), Evidence::Kernel(_))
@@ -399,7 +398,7 @@ impl Artifact {
             {
                 false
             }
-            _ => is_same_version && self.roster().is_none() && later.roster().is_none(),
+            _ => is_same_version && self.owner_list().is_none() && later.owner_list().is_none(),
         }
     }
 }

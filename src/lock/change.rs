@@ -5,7 +5,7 @@ use super::{Mode, Owner, Session, Timestamp};
 /// A change to one owner. Applying it twice is harmless, so it may be sent again after a lost reply.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
-pub enum Change {
+pub enum OwnerChange {
     /// Add an owner.
     Join(Owner),
     /// Make the hold with this id last until this time. An earlier time changes nothing.

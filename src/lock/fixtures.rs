@@ -29,12 +29,13 @@ pub fn lease_until(left_ms: i64) -> Evidence {
 pub fn hold_until(left_ms: i64, owner: Owner) -> Evidence {
     let Evidence::Lease(lease) = lease_until(left_ms) else { unreachable!() };
     let now = Now { earliest: owner.expires_at(), latest: owner.expires_at() };
-    let roster = Roster::new("h".into()).apply(&Change::Join(owner), now, &Policy::default());
-    Evidence::Lease(Lease { roster: Some(roster.unwrap()), ..lease })
+    let owner_list =
+        OwnerList::new("h".into()).apply(&OwnerChange::Join(owner), now, &Policy::default());
+    Evidence::Lease(Lease { owner_list: Some(owner_list.unwrap()), ..lease })
 }
 
 pub fn blob(state: BlobState) -> Evidence {
-    Evidence::Blob(BlobLease { state, infinite: false, roster: None })
+    Evidence::Blob(BlobLease { state, infinite: false, owner_list: None })
 }
 
 /// A durable hold that ends `left_ms` after [`NOW`].

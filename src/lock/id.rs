@@ -51,7 +51,7 @@ impl UploadId {
     }
 
     /// The ids that an operator may mean by `text`, the likeliest first. Never empty.
-    pub(crate) fn read(text: &str, spelling: Spelling) -> Result<Vec<Self>, InvalidId> {
+    pub(crate) fn read(text: &str, spelling: IdSpelling) -> Result<Vec<Self>, InvalidId> {
         let pasted = Pasted::new(text)?;
         let SpelledId { on_storage, as_written } = spelling(&pasted);
         // Encoding makes a name longer, so one from a listing may fit only as it stands.
@@ -81,7 +81,7 @@ impl fmt::Display for UploadId {
 }
 
 /// How a server turns what an operator has pasted into an id.
-pub type Spelling = for<'a> fn(&Pasted<'a>) -> SpelledId<'a>;
+pub type IdSpelling = for<'a> fn(&Pasted<'a>) -> SpelledId<'a>;
 
 /// What an operator has pasted, trimmed to the parts that may hold an id.
 pub struct Pasted<'a> {

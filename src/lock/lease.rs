@@ -7,7 +7,7 @@ use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 
-use super::{Damage, Evidence, Roster, Span, Timestamp};
+use super::{Damage, Evidence, OwnerList, Span, Timestamp};
 
 const STAND_IN_URI: &str = "tuslock:removing";
 
@@ -27,7 +27,7 @@ pub struct Lease {
     /// By the holder's clock. Servers take a lease without one as expired.
     pub expires_at: Option<Timestamp>,
     /// The operators who share this lease, if it is a hold.
-    pub roster: Option<Roster>,
+    pub owner_list: Option<OwnerList>,
     /// Whether it has the field names of the builds that took no mutex and checked no owner.
     pub is_early_format: bool,
 }
@@ -44,7 +44,7 @@ struct Stored<'a> {
     lock_path: &'a str,
     stop_path: &'a str,
     #[serde(skip_serializing_if = "Option::is_none")]
-    tuslock: Option<&'a Roster>,
+    tuslock: Option<&'a OwnerList>,
 }
 
 #[derive(Clone, Copy, Deserialize)]
@@ -126,7 +126,7 @@ impl Lease {
             duration: Some(duration),
             acquired_at: Some(now),
             expires_at: Some(now + duration),
-            roster: None,
+            owner_list: None,
             is_early_format: false,
         }
     }
@@ -158,7 +158,7 @@ impl Lease {
                 .map(Duration::from_millis),
             acquired_at: time(Key::AcquiredAt),
             expires_at: time(Key::ExpiresAt),
-            roster: field(Key::Tuslock).and_then(Roster::parse),
+            owner_list: field(Key::Tuslock).and_then(OwnerList::parse),
             is_early_format: early_keys.into_iter().any(|key| field(key).is_some()),
         })
     }
@@ -185,7 +185,7 @@ impl Lease {
             expires_at: self.expires_at,
             lock_path,
             stop_path,
-            tuslock: self.roster.as_ref(),
+            tuslock: self.owner_list.as_ref(),
         };
         serde_json::to_vec(&stored).expect("strings and numbers always serialize")
     }

@@ -138,7 +138,7 @@ impl Timing {
 
     /// How long a place in line lasts unless it is renewed. It is short, since a waiter that has
     /// died keeps others out until then.
-    pub(crate) fn life_of_a_place_in_line(&self) -> Duration {
+    pub(crate) fn life_of_a_place_in_queue(&self) -> Duration {
         self.lease.min(self.retry * 30)
     }
 

@@ -42,7 +42,7 @@ impl ReasonToKeep {
 
 /// All that an upload has on disk, read with more care than for a listing.
 #[derive(Clone, Debug)]
-pub struct Footprint {
+pub struct PruneEvidence {
     pub upload: Upload,
     /// What the store sees against deleting it, however old it is.
     pub objection: Option<ReasonToKeep>,
@@ -54,7 +54,7 @@ pub struct Footprint {
 
 /// What counts as abandoned.
 #[derive(Clone, Copy, Debug)]
-pub struct Abandonment {
+pub struct PruneRule {
     pub idle_for: Duration,
     pub ignores_expiry: bool,
 }
@@ -68,7 +68,7 @@ pub struct PrunePermit {
     has_the_lock: bool,
 }
 
-impl Abandonment {
+impl PruneRule {
     /// Judges by what a listing shows, which settles most uploads.
     pub fn check(self, upload: &Upload, now: Timestamp) -> Result<(), ReasonToKeep> {
         if upload.is_half_pruned() {
@@ -96,20 +96,20 @@ impl Abandonment {
     pub fn permit(
         self,
         id: &UploadId,
-        footprint: Footprint,
+        evidence: PruneEvidence,
         now: Timestamp,
     ) -> Result<PrunePermit, ReasonToKeep> {
-        self.check(&footprint.upload, now)?;
-        if let Some(objection) = footprint.objection {
+        self.check(&evidence.upload, now)?;
+        if let Some(objection) = evidence.objection {
             return Err(objection);
         }
-        if footprint.is_open == Some(true) {
+        if evidence.is_open == Some(true) {
             return Err(ReasonToKeep::Open);
         }
         Ok(PrunePermit {
             id: id.clone(),
-            version: footprint.version,
-            needs_the_lock: footprint.is_open.is_none(),
+            version: evidence.version,
+            needs_the_lock: evidence.is_open.is_none(),
             has_the_lock: false,
         })
     }
@@ -135,7 +135,7 @@ impl PrunePermit {
     }
 
     /// Whether the upload, as it was read again, is still what was judged and is not in use.
-    pub fn covers(&self, fresh: &Footprint) -> bool {
+    pub fn covers(&self, fresh: &PruneEvidence) -> bool {
         let is_unused = match fresh.is_open {
             Some(is_open) => !is_open,
             None => self.needs_the_lock && self.has_the_lock,

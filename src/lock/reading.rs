@@ -3,7 +3,7 @@
 use percent_encoding::percent_decode_str;
 
 use super::id::{MAX_INPUT_BYTES, url_path};
-use super::{InvalidId, Pasted, Spelling, UploadId, lower_case_uuid, name};
+use super::{IdSpelling, InvalidId, Pasted, UploadId, lower_case_uuid, name};
 
 /// What sets an id off from the rest of a log line or a message. An id may hold some of these too.
 const SEPARATORS: &[char] =
@@ -28,7 +28,7 @@ pub(crate) struct Readings {
 }
 
 impl Readings {
-    pub fn of(text: &str, spelling: Spelling) -> Self {
+    pub fn of(text: &str, spelling: IdSpelling) -> Self {
         let likeliest = likeliest(text, spelling);
         let mut readings = Self { exact: Vec::new(), within: Vec::new(), likeliest };
         if text.len() > MAX_INPUT_BYTES {
@@ -57,7 +57,7 @@ impl Readings {
     }
 }
 
-fn likeliest(text: &str, spelling: Spelling) -> Result<UploadId, InvalidId> {
+fn likeliest(text: &str, spelling: IdSpelling) -> Result<UploadId, InvalidId> {
     let read = |text| Ok(UploadId::read(text, spelling)?.swap_remove(0));
     let longest_word = text.split_whitespace().max_by_key(|word| word.len());
     match (read(text), longest_word) {
@@ -126,7 +126,7 @@ fn tails(path: &str) -> impl Iterator<Item = &str> {
 }
 
 /// The names under which a server may have stored `name`.
-fn spellings(name: &str, spelling: Spelling) -> impl Iterator<Item = UploadId> {
+fn spellings(name: &str, spelling: IdSpelling) -> impl Iterator<Item = UploadId> {
     let as_the_server_does = spelling(&Pasted::bare(name)).on_storage;
     let decoded = percent_decode_str(name).decode_utf8_lossy().into_owned();
     let names = [name.to_owned(), lower_case_uuid(name), as_the_server_does, decoded];

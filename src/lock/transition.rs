@@ -1,35 +1,36 @@
 //! How a lease changes, on disk and on S3 alike. The stores add only their guard.
 
 use super::{
-    Artifact, Change, Lease, Now, Refusal, Roster, State, Timestamp, Timing, UploadId, judge,
+    Artifact, Lease, Now, OwnerChange, OwnerList, Refusal, State, Timestamp, Timing, UploadId,
+    judge,
 };
 
 /// What a holder wants of an upload's lease.
 #[derive(Clone, Debug)]
-pub(crate) enum Intent {
+pub(crate) enum LeaseIntent {
     /// Take it under this holder id.
     Acquire(String),
     Renew(String),
     Release(String),
     /// Change its owners. The holder id is used if the lease has to be made first.
-    Amend(String, Box<Change>),
+    ChangeOwners(String, Box<OwnerChange>),
 }
 
-impl Intent {
+impl LeaseIntent {
     /// Whether it makes a new claim.
-    pub(crate) fn is_claim(&self) -> bool {
-        matches!(self, Self::Acquire(_)) || matches!(self.change(), Some(Change::Join(_)))
+    pub(crate) fn takes_the_lock(&self) -> bool {
+        matches!(self, Self::Acquire(_)) || matches!(self.change(), Some(OwnerChange::Join(_)))
     }
 
     /// Whether it gives a claim up.
     pub(crate) fn is_leaving(&self) -> bool {
         matches!(self, Self::Release(_))
-            || matches!(self.change(), Some(Change::Detach(_) | Change::End(_)))
+            || matches!(self.change(), Some(OwnerChange::Detach(_) | OwnerChange::End(_)))
     }
 
-    fn change(&self) -> Option<&Change> {
+    fn change(&self) -> Option<&OwnerChange> {
         match self {
-            Self::Amend(_, change) => Some(change),
+            Self::ChangeOwners(_, change) => Some(change),
             _ => None,
         }
     }
@@ -37,20 +38,20 @@ impl Intent {
 
 /// What to do to the store.
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) enum Step {
+pub(crate) enum LeaseStep {
     Write(Lease),
     Remove,
 }
 
 /// The step that carries out `intent` on the lease that was `found`. Expiries are judged by the
 /// time at which it was seen, and new ones counted from `stamp`.
-pub(crate) fn next_step(
+pub(crate) fn next_lease_step(
     id: &UploadId,
-    intent: &Intent,
+    intent: &LeaseIntent,
     found: Option<&Artifact>,
     stamp: Timestamp,
     timing: &Timing,
-) -> Result<Step, Refusal> {
+) -> Result<LeaseStep, Refusal> {
     let policy = timing.policy();
     let now = found.map_or(stamp, |found| found.seen_at);
     let is_vacant = found
@@ -61,35 +62,39 @@ pub(crate) fn next_step(
 
     match intent {
         // Our own id is there already if the reply to our write was lost.
-        Intent::Acquire(holder) if is_vacant || held_by(holder).is_some() => {
-            Ok(Step::Write(fresh(holder)))
+        LeaseIntent::Acquire(holder) if is_vacant || held_by(holder).is_some() => {
+            Ok(LeaseStep::Write(fresh(holder)))
         }
-        Intent::Acquire(_) => Err(Refusal::Held),
-        Intent::Renew(holder) => {
+        LeaseIntent::Acquire(_) => Err(Refusal::Held),
+        LeaseIntent::Renew(holder) => {
             let lease = held_by(holder).ok_or(Refusal::NotOurs)?;
             if is_vacant {
                 return Err(Refusal::Expired);
             }
-            Ok(Step::Write(Lease { expires_at: Some(stamp + timing.lease), ..lease.clone() }))
+            Ok(LeaseStep::Write(Lease { expires_at: Some(stamp + timing.lease), ..lease.clone() }))
         }
-        Intent::Release(holder) if held_by(holder).is_some() => Ok(Step::Remove),
-        Intent::Release(_) => Err(Refusal::NotOurs),
-        Intent::Amend(holder, change) => {
+        LeaseIntent::Release(holder) if held_by(holder).is_some() => Ok(LeaseStep::Remove),
+        LeaseIntent::Release(_) => Err(Refusal::NotOurs),
+        LeaseIntent::ChangeOwners(holder, change) => {
             let is_free_to_take = is_vacant && !found.is_some_and(may_still_be_renewed);
-            let (lease, roster) = if is_free_to_take && intent.is_claim() {
-                (fresh(holder), Roster::new(holder.clone()))
+            let (lease, owner_list) = if is_free_to_take && intent.takes_the_lock() {
+                (fresh(holder), OwnerList::new(holder.clone()))
             } else {
                 // A server's lease has no roster, and cannot be shared.
-                let refusal = if intent.is_claim() { Refusal::Held } else { Refusal::NotOurs };
-                let Some(lease @ Lease { roster: Some(roster), .. }) = current else {
+                let refusal =
+                    if intent.takes_the_lock() { Refusal::Held } else { Refusal::NotOurs };
+                let Some(lease @ Lease { owner_list: Some(owner_list), .. }) = current else {
                     return Err(refusal);
                 };
-                (lease.clone(), roster.clone())
+                (lease.clone(), owner_list.clone())
             };
-            let roster = roster.apply(change, Now { earliest: now, latest: stamp }, &policy)?;
-            Ok(match roster.expires_at() {
-                None => Step::Remove,
-                expires_at => Step::Write(Lease { expires_at, roster: Some(roster), ..lease }),
+            let owner_list =
+                owner_list.apply(change, Now { earliest: now, latest: stamp }, &policy)?;
+            Ok(match owner_list.expires_at() {
+                None => LeaseStep::Remove,
+                expires_at => {
+                    LeaseStep::Write(Lease { expires_at, owner_list: Some(owner_list), ..lease })
+                }
             })
         }
     }
@@ -98,7 +103,7 @@ pub(crate) fn next_step(
 /// Whether `found` is a server's lease that the store saw written less than one lease length ago.
 /// A server with a slow clock writes leases that look expired at once, while it is still at work.
 fn may_still_be_renewed(found: &Artifact) -> bool {
-    let Some(Lease { roster: None, duration, .. }) = found.lease() else { return false };
+    let Some(Lease { owner_list: None, duration, .. }) = found.lease() else { return false };
     let length = duration.unwrap_or_else(|| Timing::default().lease);
     found.written_at.is_none_or(|written_at| found.seen_at.since(written_at) < length)
 }
@@ -109,16 +114,22 @@ mod tests {
     use crate::lock::fixtures::{NOW, artifact, lease_until, owner};
     use crate::lock::{Evidence, Kind, Mode};
 
-    fn step(intent: Intent, found: Option<Evidence>) -> Result<Step, Refusal> {
+    fn step(intent: LeaseIntent, found: Option<Evidence>) -> Result<LeaseStep, Refusal> {
         let found = found.map(|evidence| artifact(Kind::Lock, evidence, 40_000));
-        next_step(&UploadId::new("a").unwrap(), &intent, found.as_ref(), NOW, &Timing::default())
+        next_lease_step(
+            &UploadId::new("a").unwrap(),
+            &intent,
+            found.as_ref(),
+            NOW,
+            &Timing::default(),
+        )
     }
 
     #[test]
     fn only_a_lock_that_is_seen_to_be_nobodys_is_taken() {
-        let acquire = |found| step(Intent::Acquire("us".into()), found);
-        assert!(matches!(acquire(None), Ok(Step::Write(_))));
-        assert!(matches!(acquire(Some(lease_until(-2_001))), Ok(Step::Write(_))));
+        let acquire = |found| step(LeaseIntent::Acquire("us".into()), found);
+        assert!(matches!(acquire(None), Ok(LeaseStep::Write(_))));
+        assert!(matches!(acquire(Some(lease_until(-2_001))), Ok(LeaseStep::Write(_))));
         for found in [
             lease_until(-2_000),
             Evidence::Unreadable("denied".into()),
@@ -130,36 +141,44 @@ mod tests {
 
     #[test]
     fn only_a_server_takes_an_expired_lease_that_was_written_a_moment_ago() {
-        let take = |intent: Intent, age_ms| {
+        let take = |intent: LeaseIntent, age_ms| {
             let found = artifact(Kind::Lock, lease_until(-600_000), age_ms);
-            next_step(&UploadId::new("a").unwrap(), &intent, Some(&found), NOW, &Timing::default())
+            next_lease_step(
+                &UploadId::new("a").unwrap(),
+                &intent,
+                Some(&found),
+                NOW,
+                &Timing::default(),
+            )
         };
-        let join = Box::new(Change::Join(owner("h-1", Mode::Write, 20_000)));
-        let hold = Intent::Amend("us".into(), join);
+        let join = Box::new(OwnerChange::Join(owner("h-1", Mode::Write, 20_000)));
+        let hold = LeaseIntent::ChangeOwners("us".into(), join);
         assert_eq!(take(hold.clone(), 29_999), Err(Refusal::Held));
         assert!(take(hold, 30_000).is_ok());
-        assert!(take(Intent::Acquire("us".into()), 0).is_ok());
+        assert!(take(LeaseIntent::Acquire("us".into()), 0).is_ok());
     }
 
     #[test]
     fn a_lease_is_neither_revived_nor_made_again_by_a_renewal() {
-        let renew = |found| step(Intent::Renew("h".into()), found);
+        let renew = |found| step(LeaseIntent::Renew("h".into()), found);
         assert_eq!(renew(None), Err(Refusal::NotOurs));
         assert_eq!(renew(Some(lease_until(-9_000))), Err(Refusal::Expired));
     }
 
     #[test]
     fn a_shared_lease_lasts_as_long_as_its_last_owner() {
-        let amend = |change, found| match step(Intent::Amend("us".into(), Box::new(change)), found)
-        {
-            Ok(Step::Write(lease)) => Some(lease),
+        let amend = |change, found| match step(
+            LeaseIntent::ChangeOwners("us".into(), Box::new(change)),
+            found,
+        ) {
+            Ok(LeaseStep::Write(lease)) => Some(lease),
             _ => None,
         };
-        let long = amend(Change::Join(owner("long", Mode::Read, 90_000)), None);
+        let long = amend(OwnerChange::Join(owner("long", Mode::Read, 90_000)), None);
         let both =
-            amend(Change::Join(owner("short", Mode::Read, 5_000)), long.map(Evidence::Lease));
+            amend(OwnerChange::Join(owner("short", Mode::Read, 5_000)), long.map(Evidence::Lease));
         assert_eq!(both.as_ref().unwrap().expires_at, Some(NOW.shifted(90_000)));
-        let short = amend(Change::End("long".into()), both.map(Evidence::Lease));
+        let short = amend(OwnerChange::End("long".into()), both.map(Evidence::Lease));
         assert_eq!(short.unwrap().expires_at, Some(NOW.shifted(5_000)));
     }
 }

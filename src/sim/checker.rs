@@ -157,8 +157,8 @@ struct Step<'a> {
 
 impl Step<'_> {
     fn apply(mut self) {
-        let Record { at, replica, claim, .. } = *self.record;
-        if claim != LockKind::ServersLock {
+        let Record { at, replica, lock_kind, .. } = *self.record;
+        if lock_kind != LockKind::ServersLock {
             self.state.operators.insert(replica);
         }
         for starved in self.state.fairness.observe(self.record, self.history) {
@@ -196,19 +196,19 @@ impl Step<'_> {
     }
 
     fn acquired(&mut self) {
-        let Record { at, replica, claim, .. } = *self.record;
+        let Record { at, replica, lock_kind, .. } = *self.record;
         self.report.acquisitions += 1;
         self.state.pauses.remove(&replica);
         // An operator who holds already has changed its mode. A server's second lock is an overlap.
         self.state
             .holders
             .retain(|&(holder, held)| holder != replica || held == LockKind::ServersLock);
-        let conflicts = |(_, held): &&(usize, LockKind)| !held.mode().shares_with(claim.mode());
+        let conflicts = |(_, held): &&(usize, LockKind)| !held.mode().shares_with(lock_kind.mode());
         if let Some(&(other, _)) = self.state.holders.iter().find(conflicts) {
             self.report.overlaps += 1;
             self.violation(ViolationKind::Overlap, other);
         }
-        self.state.holders.push((replica, claim));
+        self.state.holders.push((replica, lock_kind));
 
         let asked_at = self.state.waiting_since.remove(&replica).unwrap_or(at);
         self.report.waits.0.push(at - asked_at);
@@ -218,9 +218,10 @@ impl Step<'_> {
     }
 
     fn wrote(&mut self, value: u64) {
-        let Record { replica, claim, .. } = *self.record;
+        let Record { replica, lock_kind, .. } = *self.record;
         let is_beside_a_hold = |&&(holder, held): &&(usize, LockKind)| {
-            holder != replica && (held != LockKind::ServersLock || claim != LockKind::ServersLock)
+            holder != replica
+                && (held != LockKind::ServersLock || lock_kind != LockKind::ServersLock)
         };
         if let Some(&(other, _)) = self.state.holders.iter().find(is_beside_a_hold) {
             self.report.writes_beside_holds += 1;
@@ -286,12 +287,12 @@ mod tests {
     }
 
     fn report_of(acts: impl IntoIterator<Item = (usize, LockKind, Act)>) -> Report {
-        let record = |(second, (replica, claim, act))| Record {
+        let record = |(second, (replica, lock_kind, act))| Record {
             at: Duration::from_secs(second),
             replica,
             upload: 0,
             act,
-            claim,
+            lock_kind,
         };
         let records = (0..).zip(acts).map(record).collect();
         check(&History {

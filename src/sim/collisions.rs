@@ -48,7 +48,7 @@ async fn take_over(bucket: &MemoryBucket, node: &Node) -> bool {
 
 async fn remove(removal: Removal, bucket: &MemoryBucket, node: &Node) {
     if let Removal::Ours = removal {
-        return evict(bucket, node).await;
+        return remove_as_tuslock(bucket, node).await;
     }
     sleep(SLOWEST_TRIP).await;
     let Some(dead) = read_if_held_by(bucket, "dead").await else { return };
@@ -62,7 +62,7 @@ async fn remove(removal: Removal, bucket: &MemoryBucket, node: &Node) {
     bucket.delete(KEY, Condition::Always).await.unwrap();
 }
 
-async fn evict(bucket: &MemoryBucket, node: &Node) {
+async fn remove_as_tuslock(bucket: &MemoryBucket, node: &Node) {
     let mut options = Options { node: node.clone(), ..Options::default() };
     Conditions::Put.store_in(&mut options.settings);
     let clock = options.clock();
@@ -72,7 +72,7 @@ async fn evict(bucket: &MemoryBucket, node: &Node) {
     for found in store.inspect(&UploadId::new("a").unwrap()).await.unwrap() {
         let seen_at = found.seen_at;
         if let Some(permit) = Permit::if_stale(found, seen_at, &policy, |_, _| {}) {
-            store.evict(&permit).await.unwrap();
+            store.remove(&permit).await.unwrap();
         }
     }
 }

@@ -25,11 +25,11 @@ impl Fairness {
         let replica = record.replica;
         match record.act {
             Act::Asked => self.asked(record),
-            Act::Acquired if record.claim == LockKind::ServersLock => self.reset_counts(),
+            Act::Acquired if record.lock_kind == LockKind::ServersLock => self.reset_counts(),
             Act::Acquired => return self.granted(record, history),
             Act::TimedOut | Act::GaveUp => {
                 self.overtaken.remove(&replica);
-                if record.claim.mode() == Mode::Option {
+                if record.lock_kind.mode() == Mode::Option {
                     self.option_until.remove(&replica);
                 }
             }
@@ -52,7 +52,7 @@ impl Fairness {
 
     fn asked(&mut self, record: &Record) {
         self.asked_at.insert(record.replica, record.at);
-        match record.claim {
+        match record.lock_kind {
             // One that asks for several uploads may be waiting for another.
             LockKind::Hold { mode: Mode::Write, uploads: 1 } => {
                 self.overtaken.insert(record.replica, 0);
@@ -79,7 +79,7 @@ impl Fairness {
             let asked_later = self.asked_at.get(&record.replica) > self.asked_at.get(&writer);
             let mut options = self.option_until.iter();
             let has_option = options.any(|(&owner, &until)| owner != writer && until > record.at);
-            let may_pass = has_option && record.claim.mode() == Mode::Read;
+            let may_pass = has_option && record.lock_kind.mode() == Mode::Read;
             if asked_later && !may_pass {
                 *count += 1;
             }

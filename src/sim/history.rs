@@ -34,7 +34,7 @@ pub struct Record {
     pub upload: usize,
     /// What.
     pub act: Act,
-    pub(crate) claim: LockKind,
+    pub(crate) lock_kind: LockKind,
 }
 
 /// What a replica holds or asks for.
@@ -129,12 +129,12 @@ impl Recorder {
         Self { started: Instant::now(), state: Mutex::new(state) }
     }
 
-    pub fn record(&self, replica: usize, upload: usize, claim: LockKind, act: Act) {
+    pub fn record(&self, replica: usize, upload: usize, lock_kind: LockKind, act: Act) {
         let mut state = self.state.lock();
         if let Act::Wrote(value) = act {
             state.values[upload] = value;
         }
-        state.records.push(Record { at: self.elapsed(), replica, upload, act, claim });
+        state.records.push(Record { at: self.elapsed(), replica, upload, act, lock_kind });
     }
 
     pub fn elapsed(&self) -> Duration {

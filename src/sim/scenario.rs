@@ -10,7 +10,7 @@ use super::operator::{Operator, Workload};
 use super::replica::{Replica, resume};
 use super::stage::{Open, Stage};
 use super::{Act, History, Simulation};
-use crate::engine::{Sweep, SweepEvent, Swept};
+use crate::engine::{RemovalOutcome, Sweep, SweepEvent};
 use crate::lock::{Mode, Span};
 use crate::store::{Error, ErrorKind, Exclusion, LockStore, Result};
 
@@ -153,7 +153,7 @@ async fn sweep(stage: &Stage<'_>, number: usize, store: &Arc<dyn LockStore>) {
     sweep.policy.stop_age = stage.timing.lease;
     while !stage.end.is_cancelled() {
         let on = |event: SweepEvent| {
-            if let SweepEvent::Stale(permit, Swept::Removed) = event {
+            if let SweepEvent::Stale(permit, RemovalOutcome::Removed) = event {
                 let id = permit.artifact().id.as_ref();
                 let upload = id.and_then(|id| usize::from_str_radix(id.as_str(), 16).ok());
                 stage.recorder.record(

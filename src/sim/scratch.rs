@@ -73,7 +73,7 @@ impl<'a> Scratch<'a> {
             }
             let permits: Vec<_> =
                 left.into_iter().map(|it| Permit::forced(it.artifact, it.verdict)).collect();
-            join_all(permits.iter().map(|permit| store.evict(permit))).await;
+            join_all(permits.iter().map(|permit| store.remove(permit))).await;
         }
         Err(failed(&"the store keeps some of it"))
     }

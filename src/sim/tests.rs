@@ -84,7 +84,7 @@ fn skew_beyond_the_lease_is_caught() {
 
 /// A store that ignores DELETE If-Match turns an evict into one that skips its re-check.
 #[test]
-fn an_evict_that_skips_its_recheck_is_caught() {
+fn a_removal_that_skips_its_recheck_is_caught() {
     let overlaps = |assumed| {
         let model = Model { assumed, ..model(200, Conditions::Put) };
         let simulation = Simulation {

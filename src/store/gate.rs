@@ -7,12 +7,12 @@ use async_trait::async_trait;
 use futures::stream::BoxStream;
 
 use super::{
-    Batches, Check, Depth, ListedUpload, LockStore, LockView, Outcome, Profile, Removal, Result,
-    Scan, StoreClock, Tenure,
+    Batches, Check, Depth, HeldLock, ListedUpload, LockStore, LockView, Outcome, Profile, Removal,
+    Result, Scan, StoreClock,
 };
 use crate::lock::{
-    Artifact, BlindSpot, Change, Footprint, Mode, Owner, Permit, PrunePermit, Timestamp, Trouble,
-    Upload, UploadId,
+    Artifact, BlindSpot, Mode, Owner, OwnerChange, Permit, PruneEvidence, PrunePermit, Timestamp,
+    Trouble, Upload, UploadId,
 };
 
 pub(crate) trait Gate: Send + Sync + 'static {
@@ -35,8 +35,8 @@ pub(crate) fn gated(store: Arc<dyn LockStore>, gate: Arc<impl Gate>) -> Arc<dyn 
 }
 
 impl<G: Gate> GatedStore<G> {
-    fn gated_tenure(&self, tenure: Box<dyn Tenure>) -> Box<dyn Tenure> {
-        Box::new(Gated { inner: tenure, gate: self.gate.clone() })
+    fn gated_tenure(&self, held_lock: Box<dyn HeldLock>) -> Box<dyn HeldLock> {
+        Box::new(Gated { inner: held_lock, gate: self.gate.clone() })
     }
 }
 
@@ -74,8 +74,8 @@ impl<G: Gate> LockView for GatedStore<G> {
         self.inner.uploads()
     }
 
-    async fn footprint(&self, id: &UploadId) -> Result<Option<Footprint>> {
-        self.gate.pass(self.inner.footprint(id)).await
+    async fn read_for_prune(&self, id: &UploadId) -> Result<Option<PruneEvidence>> {
+        self.gate.pass(self.inner.read_for_prune(id)).await
     }
 
     async fn check_prune(&self) -> Result<()> {
@@ -94,16 +94,16 @@ impl<G: Gate> LockView for GatedStore<G> {
         self.gate.pass(self.inner.trouble(id)).await
     }
 
-    async fn checkup(&self) -> Result<Vec<Check>> {
-        self.gate.pass(self.inner.checkup()).await
+    async fn checks(&self) -> Result<Vec<Check>> {
+        self.gate.pass(self.inner.checks()).await
     }
 }
 
 #[async_trait]
 impl<G: Gate> LockStore for GatedStore<G> {
-    async fn try_acquire(&self, id: &UploadId) -> Outcome<Box<dyn Tenure>> {
+    async fn try_acquire(&self, id: &UploadId) -> Outcome<Box<dyn HeldLock>> {
         let taken = self.gate.pass(self.inner.try_acquire(id)).await?;
-        Ok(taken.map(|tenure| self.gated_tenure(tenure)))
+        Ok(taken.map(|held_lock| self.gated_tenure(held_lock)))
     }
 
     async fn request_stop(&self, id: &UploadId) -> Result<()> {
@@ -114,12 +114,12 @@ impl<G: Gate> LockStore for GatedStore<G> {
         self.gate.pass(self.inner.clear_stop(id)).await
     }
 
-    async fn evict(&self, permit: &Permit) -> Result<Removal> {
-        self.gate.pass(self.inner.evict(permit)).await
+    async fn remove(&self, permit: &Permit) -> Result<Removal> {
+        self.gate.pass(self.inner.remove(permit)).await
     }
 
-    async fn evict_all(&self, permits: &[Permit]) -> Vec<Result<Removal>> {
-        let evicted = self.gate.pass(async { Ok(self.inner.evict_all(permits).await) }).await;
+    async fn remove_all(&self, permits: &[Permit]) -> Vec<Result<Removal>> {
+        let evicted = self.gate.pass(async { Ok(self.inner.remove_all(permits).await) }).await;
         evicted.unwrap_or_else(|error| vec![Err(error); permits.len()])
     }
 
@@ -147,18 +147,18 @@ impl<G: Gate> LockStore for GatedStore<G> {
         self.gate.pass(self.inner.check_hold(mode, durable)).await
     }
 
-    async fn try_hold(&self, id: &UploadId, owner: &Owner) -> Outcome<Box<dyn Tenure>> {
+    async fn try_hold(&self, id: &UploadId, owner: &Owner) -> Outcome<Box<dyn HeldLock>> {
         let taken = self.gate.pass(self.inner.try_hold(id, owner)).await?;
-        Ok(taken.map(|tenure| self.gated_tenure(tenure)))
+        Ok(taken.map(|held_lock| self.gated_tenure(held_lock)))
     }
 
-    async fn try_queue(&self, id: &UploadId, owner: &Owner) -> Result<Option<Box<dyn Tenure>>> {
+    async fn try_queue(&self, id: &UploadId, owner: &Owner) -> Result<Option<Box<dyn HeldLock>>> {
         let place = self.gate.pass(self.inner.try_queue(id, owner)).await?;
-        Ok(place.map(|tenure| self.gated_tenure(tenure)))
+        Ok(place.map(|held_lock| self.gated_tenure(held_lock)))
     }
 
-    async fn amend_hold(&self, id: &UploadId, change: &Change) -> Outcome {
-        self.gate.pass(self.inner.amend_hold(id, change)).await
+    async fn change_owners(&self, id: &UploadId, change: &OwnerChange) -> Outcome {
+        self.gate.pass(self.inner.change_owners(id, change)).await
     }
 
     async fn prune(&self, permit: &PrunePermit) -> Result<Removal> {
@@ -171,7 +171,7 @@ impl<G: Gate> LockStore for GatedStore<G> {
 }
 
 #[async_trait]
-impl<G: Gate> Tenure for Gated<Box<dyn Tenure>, G> {
+impl<G: Gate> HeldLock for Gated<Box<dyn HeldLock>, G> {
     fn expires(&self) -> bool {
         self.inner.expires()
     }

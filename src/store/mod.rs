@@ -2,7 +2,7 @@
 //!
 //! # Adding a store
 //!
-//! Implement [`LockView`], [`LockStore`] and a [`Tenure`]. The [`engine`](crate::engine) then
+//! Implement [`LockView`], [`LockStore`] and a [`HeldLock`]. The [`engine`](crate::engine) then
 //! gives you the wait loop, the heartbeat with its watchdog, release requests, the sweep and
 //! exclusive holds. `docs/development.md` says how the command line learns of it. A store has
 //! three duties:
@@ -21,13 +21,13 @@ mod address;
 mod check;
 mod clock;
 pub(crate) mod gate;
+pub(crate) mod held_lock;
 mod options;
 mod profile;
 mod provider;
 mod registry;
 mod server;
 mod settings;
-pub(crate) mod tenure;
 pub(crate) mod throttle;
 
 use std::fs::File;
@@ -48,8 +48,8 @@ pub use self::server::{Flaw, Generation, Mixture, Server, StopSignal};
 pub use self::settings::{Flag, Setting, SettingKind, Settings};
 pub use crate::error::{Error, ErrorKind, Result};
 use crate::lock::{
-    Artifact, BlindSpot, Change, Footprint, Kind, Mode, Owner, Permit, Policy, PrunePermit,
-    Refusal, Timestamp, Trouble, Upload, UploadId,
+    Artifact, BlindSpot, Kind, Mode, Owner, OwnerChange, Permit, Policy, PruneEvidence,
+    PrunePermit, Refusal, Timestamp, Trouble, Upload, UploadId,
 };
 
 /// The answer to a request that others may contend for. The outer error is the store failing;
@@ -136,7 +136,7 @@ pub trait LockView: Send + Sync {
 
     /// Reads an upload in order to delete it. `None` if there is no such upload.
     #[doc(hidden)]
-    async fn footprint(&self, _id: &UploadId) -> Result<Option<Footprint>> {
+    async fn read_for_prune(&self, _id: &UploadId) -> Result<Option<PruneEvidence>> {
         Err(Error::deletes_no_uploads())
     }
 
@@ -165,7 +165,7 @@ pub trait LockView: Send + Sync {
     }
 
     /// The mechanism's own checks for `doctor`.
-    async fn checkup(&self) -> Result<Vec<Check>> {
+    async fn checks(&self) -> Result<Vec<Check>> {
         Ok(Vec::new())
     }
 }
@@ -174,7 +174,7 @@ pub trait LockView: Send + Sync {
 #[async_trait]
 pub trait LockStore: LockView {
     /// Tries once to lock an upload as a server would, taking over an expired lock.
-    async fn try_acquire(&self, id: &UploadId) -> Outcome<Box<dyn Tenure>>;
+    async fn try_acquire(&self, id: &UploadId) -> Outcome<Box<dyn HeldLock>>;
 
     /// Writes the upload's stop signal.
     async fn request_stop(&self, id: &UploadId) -> Result<()>;
@@ -183,13 +183,13 @@ pub trait LockStore: LockView {
     async fn clear_stop(&self, id: &UploadId) -> Result<()>;
 
     /// Removes an artifact if the permit still covers it.
-    async fn evict(&self, permit: &Permit) -> Result<Removal>;
+    async fn remove(&self, permit: &Permit) -> Result<Removal>;
 
-    /// [`evict`](Self::evict) for up to [`Profile::batch`] permits, with a result for each.
-    async fn evict_all(&self, permits: &[Permit]) -> Vec<Result<Removal>> {
+    /// [`remove`](Self::remove) for up to [`Profile::batch`] permits, with a result for each.
+    async fn remove_all(&self, permits: &[Permit]) -> Vec<Result<Removal>> {
         let mut results = Vec::with_capacity(permits.len());
         for permit in permits {
-            results.push(self.evict(permit).await);
+            results.push(self.remove(permit).await);
         }
         results
     }
@@ -230,19 +230,19 @@ pub trait LockStore: LockView {
     }
 
     /// Tries once to add `owner`, who has a session, to the upload's holders.
-    async fn try_hold(&self, id: &UploadId, _owner: &Owner) -> Outcome<Box<dyn Tenure>> {
+    async fn try_hold(&self, id: &UploadId, _owner: &Owner) -> Outcome<Box<dyn HeldLock>> {
         self.try_acquire(id).await
     }
 
     /// Tries once to put `owner`, who was refused, in line for the upload, so that operators who
     /// ask later do not get in first. The place lasts until the owner's session ends, unless it is
     /// renewed. `None` if there is no line to stand in, as behind a server.
-    async fn try_queue(&self, _id: &UploadId, _owner: &Owner) -> Result<Option<Box<dyn Tenure>>> {
+    async fn try_queue(&self, _id: &UploadId, _owner: &Owner) -> Result<Option<Box<dyn HeldLock>>> {
         Ok(None)
     }
 
     /// Changes the owners that the upload's lock records.
-    async fn amend_hold(&self, _id: &UploadId, _change: &Change) -> Outcome {
+    async fn change_owners(&self, _id: &UploadId, _change: &OwnerChange) -> Outcome {
         Err(Error::records_no_owners())
     }
 
@@ -262,7 +262,7 @@ pub trait LockStore: LockView {
 
 /// A lock that we have. Dropping it is a crash: nothing is released that the kernel does not.
 #[async_trait]
-pub trait Tenure: Send {
+pub trait HeldLock: Send {
     /// Whether it runs out after [`Timing::lease`](crate::lock::Timing::lease) unless it is
     /// renewed. Otherwise it lasts as long as this process.
     fn expires(&self) -> bool {

@@ -17,12 +17,12 @@ pub struct Profile {
     /// What goes before an artifact's name to make its path or key.
     pub root: String,
     /// A doubt about whether this is the store that was meant.
-    pub caveat: Option<String>,
+    pub warning: Option<String>,
     /// How our own locks behave on it.
     pub timing: Timing,
     /// How many calls may be under way at once.
     pub concurrency: usize,
-    /// How many permits one call to `evict_all` should get.
+    /// How many permits one call to `remove_all` should get.
     pub batch: usize,
     /// Whether a lock can change hands with no trace but a consumed stop signal.
     pub has_silent_handover: bool,
@@ -64,7 +64,7 @@ impl Profile {
         Self {
             address,
             root: String::new(),
-            caveat: None,
+            warning: None,
             timing: options.timing.clone(),
             concurrency: wanted.min(affordable),
             batch: 1,

@@ -1,11 +1,11 @@
 //! How a kind of server behaves, and the words in which messages speak of it.
 
-use crate::lock::{Artifact, SpelledId, Spelling, lower_case_uuid};
+use crate::lock::{Artifact, IdSpelling, SpelledId, lower_case_uuid};
 
 /// How a provider's server spells ids, and the words in which commands speak of it.
 #[derive(Debug)]
 pub struct Server {
-    pub spelling: Spelling,
+    pub spelling: IdSpelling,
     /// Which generation of the server left an artifact, for `doctor`.
     pub generation: fn(&Artifact) -> Option<Generation>,
     /// `None` if its holders cannot be asked to let go. No stop signal is then written.

@@ -53,7 +53,7 @@ pub struct Folder {
 pub type Open = fn(&Folder, &str) -> io::Result<File>;
 
 /// An entry that no other tuslock on this host will remove meanwhile.
-pub struct Claim {
+pub struct EntryLock {
     pub stat: Stat,
     /// On a local disk, this is the entry itself.
     pub locked: File,
@@ -443,17 +443,17 @@ impl Folder {
 
     /// Keeps other tuslocks on this host off an entry that has no guard of its own. Servers do not
     /// see this kind of lock. `None` if another has it.
-    pub fn claim(&self, name: &str) -> io::Result<Option<Claim>> {
+    pub fn lock_entry(&self, name: &str) -> io::Result<Option<EntryLock>> {
         // On SMB they would see it, and NFS gives it to no reader. A folder's stays on this host.
         if self.family != Family::Local {
             let folder = self.lock_among_tuslocks()?;
-            return Ok(Some(Claim { stat: self.stat(name)?, locked: folder }));
+            return Ok(Some(EntryLock { stat: self.stat(name)?, locked: folder }));
         }
         let entry = self.open_to_read(name)?;
         if matches!(entry.try_lock(), Err(std::fs::TryLockError::WouldBlock)) {
             return Ok(None);
         }
-        Ok(Some(Claim { stat: self.stat_of(&entry)?, locked: entry }))
+        Ok(Some(EntryLock { stat: self.stat_of(&entry)?, locked: entry }))
     }
 }
 

@@ -5,8 +5,8 @@ mod checks;
 mod clock;
 pub mod descriptors;
 mod errors;
-mod eviction;
 mod file_lease;
+mod file_removal;
 mod folder;
 pub mod host;
 mod lock_files;
@@ -30,15 +30,15 @@ pub use self::errors::cannot_open;
 pub use self::errors::{
     found, has_errno, removal, unfit_mount, unless_stale, unless_taken, unreadable,
 };
-pub use self::eviction::Eviction;
 pub use self::file_lease::{FileLease, TIME_TO_OPEN};
+pub use self::file_removal::FileRemoval;
 pub use self::folder::{Folder, Names, Open, set_mark};
 pub use self::lock_files::hand_over_lock_files;
 pub use self::mount::{Family, FolderPath, Mount, SAME_HOST};
 pub use self::mount_check::check_mount;
 pub use self::probe::{replace, try_on_scratch};
 pub use self::prune::{Record, Shape, TRUST_SIZES, UploadEntries, files_in};
-pub use self::record_lock::{Locker, Region, Sharing};
+pub use self::record_lock::{RecordLock, Region, Sharing};
 pub use self::sample::Sample;
 pub use self::signal::{remove_signal, write_signal};
 pub use self::stat::{FileType, Stat};
@@ -103,7 +103,7 @@ pub fn trouble(path: &Path, folder: &Folder, user: &ServerUser) -> io::Result<Op
 }
 
 /// A new upload folder is empty, and so is the mount point of a volume that is not there.
-pub fn caveat_if_empty(at: &FolderPath) -> Result<Option<String>> {
+pub fn warning_if_empty(at: &FolderPath) -> Result<Option<String>> {
     let sample = Sample::take(at).map_err(|cause| cannot_open(&at.path, &cause))?;
     Ok(sample.is_empty().then(|| format!("{} is empty: is the volume mounted?", at.path.display())))
 }

@@ -26,7 +26,7 @@ pub struct Region {
 
 /// Somebody who has a lock.
 #[derive(Clone, Copy)]
-pub struct Locker {
+pub struct RecordLock {
     /// Known for a POSIX lock of a process in our pid namespace.
     pub pid: Option<i32>,
     pub region: Region,
@@ -57,13 +57,13 @@ impl Region {
     }
 
     /// Looks without touching. A lock that was taken through `file` itself does not show.
-    pub fn locker(self, file: &File) -> io::Result<Option<Locker>> {
+    pub fn find_lock(self, file: &File) -> io::Result<Option<RecordLock>> {
         let mut lock = self.request(libc::F_WRLCK);
         fcntl(file, FcntlArg::F_OFD_GETLK(&mut lock))?;
         let is_locked = i32::from(lock.l_type) != libc::F_UNLCK;
         let pid = Some(lock.l_pid).filter(|&pid| pid > 0);
         let region = Self { start: lock.l_start, length: lock.l_len };
-        Ok(is_locked.then_some(Locker { pid, region }))
+        Ok(is_locked.then_some(RecordLock { pid, region }))
     }
 
     fn request(self, lock_type: i32) -> libc::flock {

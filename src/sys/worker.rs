@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
 
 use super::descriptors;
-use super::eviction::{Eviction, outlast_waiters};
+use super::file_removal::{FileRemoval, outlast_waiters};
 use crate::error::{Error, ErrorKind, Result};
 use crate::lock::{Artifact, Permit, Span};
 use crate::store::{Batches, Depth, LockStore, Removal, Scan};
@@ -113,30 +113,30 @@ impl Worker {
             .with_hint("check whether the mount hangs; for a slow one, raise --timeout")
     }
 
-    /// Runs `evict` on each permit, within the folder that `open` returns. `root` is its path. If
+    /// Runs `remove` on each permit, within the folder that `open` returns. `root` is its path. If
     /// one removal hangs, those that came before it keep their results.
-    pub async fn evict_all<F: Send + 'static>(
+    pub async fn remove_all<F: Send + 'static>(
         &self,
         root: String,
         permits: &[Permit],
         open: impl FnOnce() -> Result<F> + Send + 'static,
-        evict: impl Fn(&F, &Permit) -> io::Result<Eviction> + Send + 'static,
+        remove: impl Fn(&F, &Permit) -> io::Result<FileRemoval> + Send + 'static,
     ) -> Vec<Result<Removal>> {
         let (finished, results) = mpsc::channel();
         let batch = permits.to_vec();
         // All batches together leave most descriptors to the rest of the program.
         let most_open = descriptors::limit() / super::CONCURRENCY / 8;
-        let evict_batch = move |job: &Job| {
+        let remove_batch = move |job: &Job| {
             let folder = LazyCell::new(open);
             let mut unlinked = Vec::new();
             for permit in job.work_through(batch) {
                 let name = &permit.artifact().name;
                 let failed = |cause| Error::io(format_args!("remove {root}{name}"), &cause);
                 let folder = folder.as_ref().map_err(Error::clone);
-                let result = folder.and_then(|folder| evict(folder, &permit).map_err(failed));
-                let result = result.map(|eviction| {
-                    unlinked.extend(eviction.unlinked);
-                    eviction.removal
+                let result = folder.and_then(|folder| remove(folder, &permit).map_err(failed));
+                let result = result.map(|file_removal| {
+                    unlinked.extend(file_removal.unlinked);
+                    file_removal.removal
                 });
                 // Nobody listens once the job is given up.
                 finished.send(result).ok();
@@ -147,7 +147,7 @@ impl Worker {
             outlast_waiters(&mut unlinked, || job.report_progress());
             Ok(())
         };
-        let ending = self.spawn(evict_batch).await;
+        let ending = self.spawn(remove_batch).await;
         let mut results: Vec<_> = results.try_iter().collect();
         if let Err(error) = ending {
             results.resize(permits.len(), Err(error));
@@ -236,9 +236,9 @@ fn list_for_a_while<E>(
     Ok((listed > 0).then_some(batches))
 }
 
-/// [`LockStore::evict`] for a store that works in batches.
+/// [`LockStore::remove`] for a store that works in batches.
 pub async fn evict_one(store: &impl LockStore, permit: &Permit) -> Result<Removal> {
-    let mut results = store.evict_all(std::slice::from_ref(permit)).await;
+    let mut results = store.remove_all(std::slice::from_ref(permit)).await;
     results.pop().unwrap_or(Ok(Removal::Busy))
 }
 
@@ -264,11 +264,11 @@ mod tests {
         };
         let (answer, answers) = mpsc::channel();
         answer.send(Removal::Removed).unwrap();
-        let evict = move |(): &(), _: &Permit| Ok(answers.recv().unwrap_or(Removal::Gone).into());
+        let remove = move |(): &(), _: &Permit| Ok(answers.recv().unwrap_or(Removal::Gone).into());
         let worker = Worker::new("/mnt/slow", Duration::from_millis(200));
 
         let permits = [stale(), stale(), stale()];
-        let results = worker.evict_all(String::new(), &permits, || Ok(()), evict).await;
+        let results = worker.remove_all(String::new(), &permits, || Ok(()), remove).await;
         let results: Vec<_> = results.into_iter().map(|it| it.map_err(|it| it.kind())).collect();
         let unanswered = Err(ErrorKind::Unavailable);
         assert_eq!(results, [Ok(Removal::Removed), unanswered, unanswered]);

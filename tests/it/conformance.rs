@@ -21,7 +21,7 @@ use crate::support::{Backend, Site, eventually, id, in_time, millis, now, secs};
 on_backends!([lease, fcntl, disk, tusd, tuspy, tusdotnet, custom, minio, seaweedfs, garage, ceph, azurite]:
     racers_have_one_winner,
     a_superseded_holder_can_neither_renew_nor_release,
-    evict_refuses_changed_evidence,
+    a_removal_refuses_changed_evidence,
     reading_writes_nothing,
     a_dead_holders_lock_is_taken_over,
     a_sweep_leaves_only_what_is_held,
@@ -53,7 +53,7 @@ async fn sweep_if_it_blocks(site: &Site, id: &UploadId) {
     if site.backend == Backend::Tusdotnet {
         let store = site.open().await;
         assert_eq!(store.try_acquire(id).await.unwrap().err(), Some(Refusal::Held));
-        assert_eq!(store.evict(&stale_lock(&store, id).await).await.unwrap(), Removal::Removed);
+        assert_eq!(store.remove(&stale_lock(&store, id).await).await.unwrap(), Removal::Removed);
     }
 }
 
@@ -176,7 +176,7 @@ async fn stale_lock(store: &Arc<dyn LockStore>, id: &UploadId) -> Permit {
     permit.unwrap()
 }
 
-async fn evict_refuses_changed_evidence(backend: Backend) {
+async fn a_removal_refuses_changed_evidence(backend: Backend) {
     let site = Site::new(backend).await;
     let store = site.open().await;
     site.plant_dead_lock(&id(1)).await;
@@ -184,12 +184,12 @@ async fn evict_refuses_changed_evidence(backend: Backend) {
     sweep_if_it_blocks(&site, &id(1)).await;
     let mut successor = site.open_as_a_server().await.try_acquire(&id(1)).await.unwrap().unwrap();
 
-    assert_eq!(store.evict(&permit).await.unwrap(), Removal::Changed);
+    assert_eq!(store.remove(&permit).await.unwrap(), Removal::Changed);
     assert_eq!(successor.renew().await.unwrap(), Ok(()));
     assert_eq!(successor.release().await.unwrap(), Ok(()));
     let file_stays = matches!(backend, Backend::Fcntl | Backend::Tuspy);
     let expected = if file_stays { Removal::Changed } else { Removal::Gone };
-    assert_eq!(store.evict(&permit).await.unwrap(), expected);
+    assert_eq!(store.remove(&permit).await.unwrap(), expected);
     site.assert_empty_after_a_takeover().await;
 }
 

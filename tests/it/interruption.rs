@@ -8,7 +8,7 @@ use serde_json::json;
 use tuslock::engine::{Confirmation, Release, ReleaseOutcome};
 use tuslock::lock::{Artifact, Kind, Permit, UploadId};
 use tuslock::store::{
-    Depth, LockStore, LockView, Outcome, Profile, Removal, Result, Scan, StoreClock, Tenure,
+    Depth, HeldLock, LockStore, LockView, Outcome, Profile, Removal, Result, Scan, StoreClock,
 };
 
 use crate::support::client::Patch;
@@ -302,7 +302,7 @@ impl LockView for Disguised {
 
 #[async_trait]
 impl LockStore for Disguised {
-    async fn try_acquire(&self, id: &UploadId) -> Outcome<Box<dyn Tenure>> {
+    async fn try_acquire(&self, id: &UploadId) -> Outcome<Box<dyn HeldLock>> {
         self.inner.try_acquire(id).await
     }
 
@@ -314,8 +314,8 @@ impl LockStore for Disguised {
         self.inner.clear_stop(id).await
     }
 
-    async fn evict(&self, permit: &Permit) -> Result<Removal> {
-        self.inner.evict(permit).await
+    async fn remove(&self, permit: &Permit) -> Result<Removal> {
+        self.inner.remove(permit).await
     }
 }
 

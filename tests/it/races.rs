@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use futures::future::{BoxFuture, join_all};
 use tuslock::engine::{CancellationToken, Sweep};
 use tuslock::lock::Refusal;
-use tuslock::store::{LockStore, Node, Outcome, Tenure};
+use tuslock::store::{HeldLock, LockStore, Node, Outcome};
 
 use crate::conformance::at_once;
 use crate::support::{Backend, Site, eventually, id, millis};
@@ -79,12 +79,12 @@ async fn contend(site: Arc<Site>, seed: u64, score: Arc<Score>, end: Cancellatio
         let upload = dice.usize(..UPLOADS);
         if dice.bool() {
             crash(&site, &doomed, upload).await;
-        } else if let Ok(mut tenure) = store.try_acquire(&id(upload)).await.unwrap() {
+        } else if let Ok(mut held_lock) = store.try_acquire(&id(upload)).await.unwrap() {
             let overlaps = score.is_held[upload].swap(true, SeqCst);
             tokio::time::sleep(millis(dice.u64(..4))).await;
-            let renewed = patiently(&mut *tenure, |tenure| tenure.renew()).await;
+            let renewed = patiently(&mut *held_lock, |held_lock| held_lock.renew()).await;
             score.is_held[upload].store(false, SeqCst);
-            let released = patiently(&mut *tenure, |tenure| tenure.release()).await;
+            let released = patiently(&mut *held_lock, |held_lock| held_lock.release()).await;
             if overlaps || renewed.is_err() || released.is_err() {
                 let violation =
                     format!("overlap {overlaps}, renewal {renewed:?}, release {released:?}");
@@ -108,11 +108,11 @@ async fn crash(site: &Site, doomed: &Arc<dyn LockStore>, upload: usize) {
 }
 
 async fn patiently(
-    tenure: &mut dyn Tenure,
-    step: fn(&mut dyn Tenure) -> BoxFuture<Outcome>,
+    held_lock: &mut dyn HeldLock,
+    step: fn(&mut dyn HeldLock) -> BoxFuture<Outcome>,
 ) -> Result<(), Refusal> {
     loop {
-        match step(tenure).await.unwrap() {
+        match step(held_lock).await.unwrap() {
             Err(Refusal::Busy) => tokio::time::sleep(millis(1)).await,
             outcome => return outcome,
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use nix::sys::signal::Signal;
 use tokio::sync::Mutex;
-use tuslock::store::Tenure;
+use tuslock::store::HeldLock;
 
 use crate::support::proxy::{Fault, Request};
 use crate::support::record_lock::try_posix_lock;
@@ -24,7 +24,7 @@ on_backends!([minio]: a_holder_that_comes_back_is_reported, a_failed_read_does_n
 on_backends!([azurite]: nothing_is_forced_once_the_signal_is_consumed, a_break_spares_a_successor);
 
 /// A holder that never looks for a stop signal.
-async fn deaf_holder(site: &Site) -> Box<dyn Tenure> {
+async fn deaf_holder(site: &Site) -> Box<dyn HeldLock> {
     site.open().await.try_acquire(&id(1)).await.unwrap().unwrap()
 }
 

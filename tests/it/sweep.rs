@@ -74,7 +74,7 @@ async fn a_fast_clock_removes_nothing(backend: Backend) {
     let store = site.open_with(|options| options.node = Node::default().skewed(600_000)).await;
 
     let report = Sweep::default().run(&store, |_| {}).await;
-    assert!(report.halt.is_none() && report.tally.total() + report.skipped == 2, "{report:?}");
+    assert!(report.halt.is_none() && report.counts.total() + report.skipped == 2, "{report:?}");
     assert_eq!((report.removed, site.names().await.len()), (0, 2));
     assert!((-630_000..-590_000).contains(&store.clock().offset_ms()));
 }

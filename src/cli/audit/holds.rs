@@ -1,6 +1,6 @@
 //! The audit lines of `hold` and `unhold`: one for each upload, with its locks as they stand.
 
-use super::{Audit, Change, Ending};
+use super::{Audit, AuditedChange, Ending};
 use crate::cli::failure::Failure;
 use crate::engine::{self, Finding};
 use crate::lock::UploadId;
@@ -49,7 +49,10 @@ impl HoldsAudit<'_> {
         action: &'static str,
         hold: Option<&'a str>,
         found: &'a [Vec<Finding>],
-    ) -> impl Iterator<Item = Change<'a>> {
-        self.ids.iter().zip(found).map(move |(id, findings)| Change::on(action, id, hold, findings))
+    ) -> impl Iterator<Item = AuditedChange<'a>> {
+        self.ids
+            .iter()
+            .zip(found)
+            .map(move |(id, findings)| AuditedChange::on(action, id, hold, findings))
     }
 }

@@ -47,7 +47,7 @@ struct Who {
 }
 
 /// One change, to one upload.
-pub struct Change<'a> {
+pub struct AuditedChange<'a> {
     action: &'static str,
     id: Option<&'a UploadId>,
     hold: Option<&'a str>,
@@ -56,7 +56,7 @@ pub struct Change<'a> {
     upload: Option<&'a UploadStatus>,
 }
 
-impl<'a> Change<'a> {
+impl<'a> AuditedChange<'a> {
     pub fn on(
         action: &'static str,
         id: &'a UploadId,
@@ -149,20 +149,20 @@ impl Audit {
     }
 
     /// Once this has returned, the lines are on disk. If it fails, the changes must not be made.
-    pub fn before<'a>(&self, changes: impl IntoIterator<Item = Change<'a>>) -> Result<()> {
+    pub fn before<'a>(&self, changes: impl IntoIterator<Item = AuditedChange<'a>>) -> Result<()> {
         self.append(changes.into_iter().map(|change| (change, None)), true)
     }
 
     pub fn after<'a>(
         &self,
-        changes: impl IntoIterator<Item = (Change<'a>, Ending<'a>)>,
+        changes: impl IntoIterator<Item = (AuditedChange<'a>, Ending<'a>)>,
     ) -> Result<()> {
         self.append(changes.into_iter().map(|(change, ending)| (change, Some(ending))), false)
     }
 
     fn append<'a>(
         &self,
-        changes: impl Iterator<Item = (Change<'a>, Option<Ending<'a>>)>,
+        changes: impl Iterator<Item = (AuditedChange<'a>, Option<Ending<'a>>)>,
         sync: bool,
     ) -> Result<()> {
         let Some(log) = &self.log else { return Ok(()) };
@@ -170,7 +170,7 @@ impl Audit {
             let mut lines = Vec::new();
             for (change, ending) in changes {
                 let upload = change.upload.map(with_only_the_file_name);
-                let change = Change { upload: upload.as_ref(), ..change };
+                let change = AuditedChange { upload: upload.as_ref(), ..change };
                 json::write_line(&mut lines, &log.line(change, ending))?;
             }
             if lines.is_empty() { Ok(()) } else { log.file.append(lines, sync) }
@@ -180,7 +180,7 @@ impl Audit {
 }
 
 impl Log {
-    fn line<'a>(&'a self, change: Change<'a>, ending: Option<Ending<'a>>) -> Line<'a> {
+    fn line<'a>(&'a self, change: AuditedChange<'a>, ending: Option<Ending<'a>>) -> Line<'a> {
         let record = |(artifact, verdict): (&'a Artifact, &'a Verdict)| {
             let lease = artifact.lease().map(|lease| {
                 serde_json::json!({
@@ -189,7 +189,7 @@ impl Log {
                     "leaseDurationMs": json::millis(lease.duration),
                     "acquiredAt": lease.acquired_at,
                     "expiresAt": lease.expires_at,
-                    "tuslock": lease.roster,
+                    "tuslock": lease.owner_list,
                 })
             });
             ArtifactRecord::new(&self.profile, artifact, verdict, StoredLease { lease })
@@ -225,9 +225,9 @@ fn unwritable(path: &std::path::Path, cause: &io::Error) -> Error {
         .with_hint("nothing is changed that cannot be logged first; mend the log or put it on another volume, or leave out --audit-log")
 }
 
-fn removal(permit: &Permit) -> Change<'_> {
+fn removal(permit: &Permit) -> AuditedChange<'_> {
     let artifact = permit.artifact();
-    Change {
+    AuditedChange {
         action: "remove",
         id: artifact.id.as_ref(),
         hold: None,

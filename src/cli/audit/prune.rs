@@ -1,11 +1,11 @@
 //! The audit lines around the deletion of an upload.
 
-use super::{Audit, Change, Ending};
+use super::{Audit, AuditedChange, Ending};
 use crate::engine::{PruneJournal, UploadStatus};
 use crate::store::{Removal, Result};
 
-fn deletion(status: &UploadStatus) -> Change<'_> {
-    Change { upload: Some(status), ..Change::on("prune", &status.id, None, &[]) }
+fn deletion(status: &UploadStatus) -> AuditedChange<'_> {
+    AuditedChange { upload: Some(status), ..AuditedChange::on("prune", &status.id, None, &[]) }
 }
 
 impl PruneJournal for Audit {

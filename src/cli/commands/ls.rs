@@ -95,12 +95,12 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
         exits.push(result.as_ref().map_or_else(|it| context.ui.report(it), |()| Exit::Done));
         rows += listing.listed.rows;
         let unread_uploads = listing.symptoms.map_or(0, |symptoms| symptoms.unread_uploads);
-        let unread = listing.listed.tally.unreadable() + unread_uploads;
+        let unread = listing.listed.counts.unreadable() + unread_uploads;
         Visit {
             errors: unread.max(result.is_err().into()),
             is_success: result.is_ok() && unread_uploads == 0,
             is_whole: listing.is_whole,
-            tally: listing.listed.tally,
+            counts: listing.listed.counts,
             symptoms: listing.symptoms,
             ..Visit::default()
         }
@@ -182,7 +182,7 @@ impl<'a> Listing<'a> {
         } else if let Some(line) = self.listed.line_after_a_failure(profile) {
             ui.say(&line);
         }
-        ui.warn_all(present::warnings(&*view, &self.listed.tally));
+        ui.warn_all(present::warnings(&*view, &self.listed.counts));
         ui.warn_all(self.listed.warnings(profile));
         result?;
         self.listed.check_all_was_read(profile)
@@ -197,10 +197,10 @@ impl<'a> Listing<'a> {
         {
             self.take_in(view, findings?).await?;
             if let Some(progress) = &progress {
-                progress.set_message(&format!("{} read", self.listed.tally.total()));
+                progress.set_message(&format!("{} read", self.listed.counts.total()));
             }
         }
-        if let Some(blind_spot) = engine::blind_spot_behind(view, &self.listed.tally).await? {
+        if let Some(blind_spot) = engine::blind_spot_behind(view, &self.listed.counts).await? {
             let unseen = blind_spot.artifact(view.clock().earliest());
             self.take_in(view, vec![Finding::new(unseen, &store.policy)]).await?;
             self.listed.blind_spot = Some(blind_spot);
@@ -213,7 +213,7 @@ impl<'a> Listing<'a> {
         view: &dyn LockView,
         findings: Vec<Finding>,
     ) -> Result<(), Failure> {
-        self.listed.tally.add_all(&findings);
+        self.listed.counts.add_all(&findings);
         if let Some(symptoms) = &mut self.symptoms_so_far {
             symptoms.add(view, &findings).await;
         }

@@ -14,9 +14,10 @@ use crate::cli::ids::{self, IdLimit};
 use crate::cli::present::{PREVIEW_ROWS, TABLE_PART, prune as words};
 use crate::cli::{Context, operator};
 use crate::engine::{
-    self, Halt, HoldRequest, Prune, PruneReport, Pruned, StoreSpec, Swept, UploadStatus, Visit,
+    self, Halt, HoldRequest, Prune, PruneOutcome, PruneReport, RemovalOutcome, StoreSpec,
+    UploadStatus, Visit,
 };
-use crate::lock::{Abandonment, UploadId};
+use crate::lock::{PruneRule, UploadId};
 use crate::store::{LockStore, LockView};
 
 const ID_LIMIT: IdLimit = IdLimit { ids: 1_000_000, stdin_mib: 64 };
@@ -112,11 +113,11 @@ async fn prune_store(
     let profile = store.profile();
     let ids = exact_ids(&*store, &texts).await?;
     spec.before_deadline(deadline, engine::check_can_prune(&*store)).await?;
-    ui.warn_all(Vec::from_iter(profile.caveat.clone()));
+    ui.warn_all(Vec::from_iter(profile.warning.clone()));
     context.interrupt.listen()?;
 
     let mut prune = Prune {
-        abandonment: Abandonment { idle_for: args.idle_for, ignores_expiry: args.ignore_expiry },
+        rule: PruneRule { idle_for: args.idle_for, ignores_expiry: args.ignore_expiry },
         trusts_sizes: false,
         ids: (!args.all).then_some(ids),
         max_delete: args.limits.max_delete,
@@ -133,17 +134,18 @@ async fn prune_store(
 
     let progress = ui.progress(None);
     let mut table = words::table();
-    let print = |status: &UploadStatus, pruned: &Pruned| {
+    let print = |status: &UploadStatus, pruned: &PruneOutcome| {
         progress.set_message(status.id.as_str());
         ui.json(&words::record(profile, status, pruned));
-        let was_previewed = plan.is_some() && matches!(pruned, Pruned::Swept(Swept::Removed));
+        let was_previewed =
+            plan.is_some() && matches!(pruned, PruneOutcome::Deletion(RemovalOutcome::Removed));
         if ui.is_text() && args.is_worth_a_row(pruned) && !was_previewed {
             words::add_row(&mut table, status, pruned);
         }
         if table.len() >= TABLE_PART {
             ui.table(std::mem::replace(&mut table, words::table()));
         }
-        if !matches!(pruned, Pruned::Kept(_)) {
+        if !matches!(pruned, PruneOutcome::Kept(_)) {
             ui.flush();
         }
         // Nobody would learn what is deleted from here on.
@@ -176,8 +178,8 @@ async fn prune_store(
 
 impl Args {
     /// Of a whole store, what is kept is only counted.
-    fn is_worth_a_row(&self, pruned: &Pruned) -> bool {
-        !self.all || !matches!(pruned, Pruned::Kept(_))
+    fn is_worth_a_row(&self, pruned: &PruneOutcome) -> bool {
+        !self.all || !matches!(pruned, PruneOutcome::Kept(_))
     }
 }
 
@@ -229,9 +231,9 @@ async fn confirm(
     let mut planned = Vec::new();
     let mut preview = words::table();
     let progress = ui.spinner("looking for abandoned uploads");
-    let note = |status: &UploadStatus, pruned: &Pruned| {
-        let is_a_deletion = matches!(pruned, Pruned::Swept(Swept::WouldRemove));
-        if is_a_deletion || matches!(pruned, Pruned::PutBack(_)) {
+    let note = |status: &UploadStatus, pruned: &PruneOutcome| {
+        let is_a_deletion = matches!(pruned, PruneOutcome::Deletion(RemovalOutcome::WouldRemove));
+        if is_a_deletion || matches!(pruned, PruneOutcome::PutBack(_)) {
             planned.push(status.id.clone());
         }
         if is_a_deletion && preview.len() < PREVIEW_ROWS {

@@ -11,7 +11,7 @@ use crate::cli::failure::{Exit, Failure};
 use crate::cli::present::json::Summary;
 use crate::cli::present::show::Shown;
 use crate::cli::present::{self, Page};
-use crate::engine::{self, Examination, Pass, Resolved, StoreSpec, StoredHold, Tally, Visit};
+use crate::engine::{self, Examination, Pass, Resolved, ScanCounts, StoreSpec, StoredHold, Visit};
 use crate::lock::{Diagnosis, Owner, Span, UploadId};
 use crate::store::LockView;
 
@@ -67,7 +67,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     if pass.has_seen_anything() {
         ui.json(&Summary::of(&pass, ()));
     }
-    if pass.visits.iter().any(|visit| visit.tally.unreadable() > 0) {
+    if pass.visits.iter().any(|visit| visit.counts.unreadable() > 0) {
         let hint = "run tuslock as the server's user";
         return Err(Failure::new(Exit::Incomplete, "not everything could be read", hint));
     }
@@ -135,8 +135,8 @@ async fn print(args: &Args, context: &Context, store: &StoreSpec, answer: &Answe
     let Answer { view, examination, .. } = answer;
     context.ui.print(page(args, context, store, answer).await);
 
-    let mut tally = Tally::default();
-    tally.add_all(&examination.findings);
-    context.ui.warn_all(present::warnings(&**view, &tally));
-    Visit { errors: tally.unreadable(), is_success: true, tally, ..Visit::default() }
+    let mut counts = ScanCounts::default();
+    counts.add_all(&examination.findings);
+    context.ui.warn_all(present::warnings(&**view, &counts));
+    Visit { errors: counts.unreadable(), is_success: true, counts, ..Visit::default() }
 }

@@ -10,7 +10,9 @@ use crate::cli::present::json::Summary;
 use crate::cli::present::sweep::Totals;
 use crate::cli::present::{self, PREVIEW_ROWS, TABLE_PART, count, sweep as words};
 use crate::cli::term::Ui;
-use crate::engine::{self, Halt, Pass, StoreSpec, Sweep, SweepEvent, SweepReport, Swept, Visit};
+use crate::engine::{
+    self, Halt, Pass, RemovalOutcome, StoreSpec, Sweep, SweepEvent, SweepReport, Visit,
+};
 use crate::store::LockStore;
 
 #[derive(clap::Args)]
@@ -100,9 +102,9 @@ pub(super) fn visit_of(report: Option<SweepReport>, failures: &[Failure]) -> Vis
         is_whole: has_finished,
         skipped: report.skipped,
         removed: report.removed,
-        errors: (report.failed + report.tally.unreadable()).max(has_failed.into()),
+        errors: (report.failed + report.counts.unreadable()).max(has_failed.into()),
         is_success: failures.is_empty(),
-        tally: report.tally,
+        counts: report.counts,
         ..Visit::default()
     }
 }
@@ -134,10 +136,10 @@ async fn sweep_store(
     }
 
     let report = sweep_and_print(ui, &store, &sweep, args.dry_run, confirmed).await;
-    if report.halt.is_none() || report.tally.total() > 0 {
+    if report.halt.is_none() || report.counts.total() > 0 {
         ui.say(&words::summary_line(&report, profile, args.dry_run));
     }
-    ui.warn_all(present::warnings(&*store, &report.tally));
+    ui.warn_all(present::warnings(&*store, &report.counts));
     if let Some(blind_spot) = &report.blind_spot {
         ui.warn(&blind_spot.why);
     }
@@ -173,13 +175,13 @@ async fn sweep_and_print(
             let cause = artifact.read_failure().unwrap_or_default();
             ui.warn(&format!("cannot read {}: {cause}", profile.path(artifact)));
         }
-        SweepEvent::Stale(permit, swept) => {
+        SweepEvent::Stale(permit, outcome) => {
             progress.advance();
-            let was_previewed = confirmed.is_some() && matches!(swept, Swept::Removed);
+            let was_previewed = confirmed.is_some() && matches!(outcome, RemovalOutcome::Removed);
             if ui.is_json() {
-                ui.json(&words::record(profile, permit, swept));
+                ui.json(&words::record(profile, permit, outcome));
             } else if ui.is_text() && !was_previewed {
-                words::add_row(&mut table, permit, swept);
+                words::add_row(&mut table, permit, outcome);
             }
             if table.len() >= TABLE_PART {
                 ui.table(std::mem::replace(&mut table, words::table()));
@@ -207,8 +209,10 @@ async fn confirm(
     let progress = ui.progress(None);
     let on = |event: SweepEvent| match event {
         SweepEvent::Examined(seen) => progress.set_message(&format!("{seen} examined")),
-        SweepEvent::Stale(permit, swept @ Swept::WouldRemove) if preview.len() < PREVIEW_ROWS => {
-            words::add_row(&mut preview, permit, swept);
+        SweepEvent::Stale(permit, outcome @ RemovalOutcome::WouldRemove)
+            if preview.len() < PREVIEW_ROWS =>
+        {
+            words::add_row(&mut preview, permit, outcome);
         }
         _ => {}
     };

@@ -134,7 +134,7 @@ impl Listing<'_> {
         if listed.partial_matches > 0 {
             ui.note(words::partial_matches_note(listed.partial_matches));
         }
-        ui.warn_all(Vec::from_iter(profile.caveat.clone()));
+        ui.warn_all(Vec::from_iter(profile.warning.clone()));
         let Some(error) = listed.first_unread else { return Ok(()) };
         let uploads = count(listed.unread, "upload");
         let message = format!("{uploads} could not be read, the first with: {error}");

@@ -24,7 +24,7 @@ const GAUGES: &[Gauge] = &[
     Gauge {
         name: "tuslock_oldest_stop_signal_seconds",
         help: "Age of the oldest unanswered stop signal.",
-        value: |it| it.is_whole.then(|| it.tally.oldest_stop().unwrap_or_default().as_secs_f64()),
+        value: |it| it.is_whole.then(|| it.counts.oldest_stop().unwrap_or_default().as_secs_f64()),
     },
     Gauge {
         name: "tuslock_oldest_ignored_stop_signal_seconds",
@@ -124,7 +124,7 @@ impl Metrics {
         for ([command, store], visit) in self.visits.iter().filter(|(_, visit)| visit.is_whole) {
             for state in State::ALL {
                 let labels = [command.as_str(), store, state.as_str()];
-                gauge.get_metric_with_label_values(&labels)?.set(visit.tally.count(state) as f64);
+                gauge.get_metric_with_label_values(&labels)?.set(visit.counts.count(state) as f64);
             }
         }
 

@@ -8,7 +8,7 @@ use serde::{Serialize, Serializer};
 use serde_json::ser::Formatter;
 
 use super::text::is_unsafe;
-use crate::engine::{Pass, Tally};
+use crate::engine::{Pass, ScanCounts};
 use crate::lock::secrets::hide_in_url;
 use crate::lock::{
     Artifact, Lease, Mechanism, Metadata, Mode, Owner, Span, State, Timestamp, Upload, UploadId,
@@ -197,9 +197,9 @@ impl Counts {
     }
 }
 
-impl From<&Tally> for Counts {
-    fn from(tally: &Tally) -> Self {
-        Self(State::ALL.map(|state| tally.count(state)))
+impl From<&ScanCounts> for Counts {
+    fn from(counts: &ScanCounts) -> Self {
+        Self(State::ALL.map(|state| counts.count(state)))
     }
 }
 
@@ -225,7 +225,7 @@ pub struct Summary<More = ()> {
 
 impl<More> Summary<More> {
     pub fn of(pass: &Pass, more: More) -> Self {
-        let sum = |state| pass.visits.iter().map(|visit| visit.tally.count(state)).sum();
+        let sum = |state| pass.visits.iter().map(|visit| visit.counts.count(state)).sum();
         let errors = pass.visits.iter().map(|visit| visit.errors).sum();
         Self { counts: Counts(State::ALL.map(sum)), errors, more }
     }

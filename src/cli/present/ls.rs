@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::json::{ArtifactRecord, Counts, Summary, UploadFields};
 use super::{Line, Table, count, rows};
 use crate::cli::failure::{Exit, Failure};
-use crate::engine::{Finding, Pass, Tally};
+use crate::engine::{Finding, Pass, ScanCounts};
 use crate::lock::{BlindSpot, Span, State, Upload};
 use crate::store::{Error, Profile};
 
@@ -21,7 +21,7 @@ pub struct Row {
 /// What the listing of one store has come to.
 #[derive(Default)]
 pub struct Listed {
-    pub tally: Tally,
+    pub counts: ScanCounts,
     pub rows: u64,
     pub stalled_for: Option<Duration>,
     /// The first failure to read an upload that may have stalled.
@@ -68,19 +68,19 @@ impl Row {
 
 impl Listed {
     fn counts(&self, profile: &Profile) -> Option<String> {
-        Some(format!("{} in {}", Counts::from(&self.tally).in_words()?, profile.address))
+        Some(format!("{} in {}", Counts::from(&self.counts).in_words()?, profile.address))
     }
 
     pub fn summary_line(&self, profile: &Profile, is_alone: bool, lists_foreign: bool) -> String {
         let Some(counts) = self.counts(profile) else {
             return format!("No locks or stop signals in {}", profile.address);
         };
-        let hidden = self.tally.total() - self.rows;
+        let hidden = self.counts.total() - self.rows;
         if let Some(limit) = self.stalled_for {
             format!("{counts} ({} stalled for {})", self.rows, Span(limit))
         } else if hidden == 0 || is_alone {
             counts
-        } else if hidden == self.tally.count(State::Foreign) && !lists_foreign {
+        } else if hidden == self.counts.count(State::Foreign) && !lists_foreign {
             format!("{counts} (--all lists the foreign)")
         } else {
             format!("{counts} ({} listed)", self.rows)
@@ -94,7 +94,7 @@ impl Listed {
     pub fn warnings(&self, profile: &Profile) -> Vec<String> {
         let mut warnings = Vec::new();
         if let Some(BlindSpot { why, .. }) = &self.blind_spot
-            && profile.caveat.as_ref() != Some(why)
+            && profile.warning.as_ref() != Some(why)
         {
             warnings.push(why.clone());
         }
@@ -117,7 +117,7 @@ impl Listed {
                 hint: error.typed_hint().cloned(),
             });
         }
-        match self.tally.unreadable() {
+        match self.counts.unreadable() {
             0 => Ok(()),
             unread => Err(Failure::new(
                 Exit::Incomplete,

@@ -3,7 +3,7 @@
 use super::{Suggestions, count, shell_command};
 use crate::engine::Resolved;
 use crate::error::Hint;
-use crate::lock::{BlindSpot, UploadId, WayRound};
+use crate::lock::{BlindSpot, UploadId, Workaround};
 
 /// So many ids are named in a warning.
 const NAMED: usize = 5;
@@ -20,19 +20,19 @@ pub fn warning(resolved: &[Resolved], address: &str) -> String {
 }
 
 /// `pasted` is what the operator gave for the upload, and `name` the command to run again.
-pub fn way_round(
+pub fn workaround(
     blind_spot: &BlindSpot,
     suggestions: &Suggestions,
     name: &str,
     pasted: &str,
 ) -> Option<Hint> {
-    match &blind_spot.way_round {
-        WayRound::None => None,
-        WayRound::SendHead(id) => Some(Hint::command(
+    match &blind_spot.workaround {
+        Workaround::None => None,
+        Workaround::SendHead(id) => Some(Hint::command(
             "a HEAD request frees an upload, if it is sent to the replica that holds it. With that replica's address",
             &head_request(id.as_ref(), pasted),
         )),
-        WayRound::OpenAs(address) => {
+        Workaround::OpenAs(address) => {
             let there = suggestions.for_store(address);
             let subject = Some(without_query(pasted)).filter(|it| !it.is_empty());
             Some(Hint::command(

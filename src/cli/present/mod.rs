@@ -24,7 +24,7 @@ use serde::Serialize;
 
 pub use self::table::{Cell, Line, Table};
 pub use self::text::{count, printable};
-use crate::engine::Tally;
+use crate::engine::ScanCounts;
 use crate::lock::{Span, UploadId};
 use crate::store::LockView;
 
@@ -124,11 +124,11 @@ pub fn shell_command<'a>(words: impl IntoIterator<Item = &'a str>) -> String {
 }
 
 /// What reading a store has shown to be amiss with it.
-pub fn warnings(view: &dyn LockView, tally: &Tally) -> Vec<String> {
+pub fn warnings(view: &dyn LockView, counts: &ScanCounts) -> Vec<String> {
     let profile = view.profile();
     let address = &profile.address;
-    let mut warnings = Vec::from_iter(profile.caveat.clone());
-    if let Some(mixture) = profile.server.mixture.as_ref().filter(|_| tally.is_mixed()) {
+    let mut warnings = Vec::from_iter(profile.warning.clone());
+    if let Some(mixture) = profile.server.mixture.as_ref().filter(|_| counts.is_mixed()) {
         warnings.push(format!(
             "{address} has both {}. The two do not exclude each other, so servers of both kinds can write one upload at once",
             mixture.both

@@ -6,7 +6,7 @@ use serde::Serialize;
 use super::uploads::{self, Record, amount};
 use super::{Cell, Table, count, sweep};
 use crate::cli::failure::{Exit, Failure};
-use crate::engine::{Halt, PruneReport, Pruned, UploadStatus};
+use crate::engine::{Halt, PruneOutcome, PruneReport, UploadStatus};
 use crate::lock::ReasonToKeep;
 use crate::store::Profile;
 
@@ -39,13 +39,15 @@ struct Summary {
 pub fn record<'a>(
     profile: &'a Profile,
     status: &'a UploadStatus,
-    pruned: &Pruned,
+    pruned: &PruneOutcome,
 ) -> impl Serialize {
     let fields = match pruned {
-        Pruned::Kept(why) | Pruned::PutBack(why) => {
+        PruneOutcome::Kept(why) | PruneOutcome::PutBack(why) => {
             OutcomeFields { outcome: "kept", reason: Some(why.reason()) }
         }
-        Pruned::Swept(swept) => OutcomeFields { outcome: sweep::outcome(swept).0, reason: None },
+        PruneOutcome::Deletion(outcome) => {
+            OutcomeFields { outcome: sweep::outcome(outcome).0, reason: None }
+        }
     };
     Record::new(profile, status, fields).with_error(pruned.failure())
 }
@@ -74,19 +76,19 @@ pub fn table() -> Table {
     Table::new(&["ID", "DONE", "SIZE", "IDLE", "OUTCOME"], "FILE")
 }
 
-pub fn add_row(table: &mut Table, status: &UploadStatus, pruned: &Pruned) {
+pub fn add_row(table: &mut Table, status: &UploadStatus, pruned: &PruneOutcome) {
     let mut notes = vec![uploads::title(status)];
     let outcome = match pruned {
-        Pruned::Kept(why) => {
+        PruneOutcome::Kept(why) => {
             notes.push(why.reason().into());
             "kept".into()
         }
-        Pruned::PutBack(why) => {
+        PruneOutcome::PutBack(why) => {
             notes.push(format!("{}; a killed prune had set it aside", why.reason()));
             "kept".into()
         }
-        Pruned::Swept(swept) => {
-            let (word, color) = sweep::outcome(swept);
+        PruneOutcome::Deletion(outcome) => {
+            let (word, color) = sweep::outcome(outcome);
             Cell::colored(word, color)
         }
     };

@@ -6,7 +6,7 @@ use serde::Serialize;
 use super::json::{ArtifactRecord, Counts};
 use super::{Cell, Suggestions, Table, count, rows};
 use crate::cli::failure::{Exit, Failure};
-use crate::engine::{Halt, SweepReport, Swept};
+use crate::engine::{Halt, RemovalOutcome, SweepReport};
 use crate::error::Hint;
 use crate::lock::{Permit, Span};
 use crate::store::Profile;
@@ -53,7 +53,11 @@ impl Totals {
     }
 }
 
-pub fn record<'a>(profile: &'a Profile, permit: &'a Permit, swept: &Swept) -> impl Serialize {
+pub fn record<'a>(
+    profile: &'a Profile,
+    permit: &'a Permit,
+    swept: &RemovalOutcome,
+) -> impl Serialize {
     let (outcome, _) = outcome(swept);
     let fields = OutcomeFields { outcome, error: error_of(swept), kept_because: why_kept(swept) };
     ArtifactRecord::new(profile, permit.artifact(), permit.verdict(), fields)
@@ -63,7 +67,7 @@ pub fn table() -> Table {
     Table::new(&["ID", "KIND", "AGE", "OUTCOME"], "REASON")
 }
 
-pub fn add_row(table: &mut Table, permit: &Permit, swept: &Swept) {
+pub fn add_row(table: &mut Table, permit: &Permit, swept: &RemovalOutcome) {
     let artifact = permit.artifact();
     let (outcome, color) = outcome(swept);
     let cells = vec![
@@ -76,28 +80,28 @@ pub fn add_row(table: &mut Table, permit: &Permit, swept: &Swept) {
     table.add(cells, vec![why_it_stays.unwrap_or_else(|| permit.verdict().reason.clone())]);
 }
 
-pub(super) fn outcome(swept: &Swept) -> (&'static str, Color) {
+pub(super) fn outcome(swept: &RemovalOutcome) -> (&'static str, Color) {
     match swept {
-        Swept::Removed => ("removed", Color::Green),
-        Swept::WouldRemove => ("would-remove", Color::Yellow),
-        Swept::Changed => ("changed", Color::Cyan),
-        Swept::Busy => ("busy", Color::Cyan),
-        Swept::Kept(_) => ("kept", Color::Cyan),
-        Swept::Gone => ("gone", Color::Cyan),
-        Swept::Failed(_) => ("failed", Color::Red),
+        RemovalOutcome::Removed => ("removed", Color::Green),
+        RemovalOutcome::WouldRemove => ("would-remove", Color::Yellow),
+        RemovalOutcome::Changed => ("changed", Color::Cyan),
+        RemovalOutcome::Busy => ("busy", Color::Cyan),
+        RemovalOutcome::Kept(_) => ("kept", Color::Cyan),
+        RemovalOutcome::Gone => ("gone", Color::Cyan),
+        RemovalOutcome::Failed(_) => ("failed", Color::Red),
     }
 }
 
-fn error_of(swept: &Swept) -> Option<String> {
+fn error_of(swept: &RemovalOutcome) -> Option<String> {
     match swept {
-        Swept::Failed(error) => Some(error.to_string()),
+        RemovalOutcome::Failed(error) => Some(error.to_string()),
         _ => None,
     }
 }
 
-fn why_kept(swept: &Swept) -> Option<String> {
+fn why_kept(swept: &RemovalOutcome) -> Option<String> {
     match swept {
-        Swept::Kept(why) => Some(why.to_string()),
+        RemovalOutcome::Kept(why) => Some(why.to_string()),
         _ => None,
     }
 }
@@ -115,7 +119,7 @@ pub fn summary_line(report: &SweepReport, profile: &Profile, is_dry_run: bool) -
     } else {
         format!("Removed {} from {}.", report.removed, profile.address)
     };
-    let mut seen = Vec::from_iter(Counts::from(&report.tally).in_words());
+    let mut seen = Vec::from_iter(Counts::from(&report.counts).in_words());
     if report.skipped > 0 {
         seen.push(format!("{} too young to read", report.skipped));
     }
@@ -150,8 +154,8 @@ pub fn failures(
         let message = format!("{removals} failed, the first with: {error}");
         failures.push(Failure { exit: Exit::Incomplete, message, ..error.clone().into() });
     }
-    if report.tally.unreadable() > 0 {
-        let artifacts = count(report.tally.unreadable(), "artifact");
+    if report.counts.unreadable() > 0 {
+        let artifacts = count(report.counts.unreadable(), "artifact");
         failures.push(Failure::new(
             Exit::Incomplete,
             format!("{artifacts} could not be read, and stayed"),

@@ -8,7 +8,7 @@ use serde::{Serialize, Serializer};
 
 use super::json::{self, UploadFields};
 use super::{Cell, Table, count, printable};
-use crate::engine::{Share, UploadState, UploadStatus, Usage};
+use crate::engine::{UploadState, UploadStatus, UploadTotal, Usage};
 use crate::lock::secrets::HIDDEN;
 use crate::lock::{Span, Upload, UploadId, UploadInfo};
 use crate::store::{Error, Profile};
@@ -145,7 +145,7 @@ fn shortened(text: &str) -> String {
 }
 
 /// `3 uploads, 1.50 MiB`
-pub fn amount(share: Share) -> String {
+pub fn amount(share: UploadTotal) -> String {
     format!("{}, {}", count(share.count, "upload"), HumanBytes(share.bytes))
 }
 
@@ -154,7 +154,9 @@ pub fn usage_table(usage: &Usage) -> Table {
     let pauses = usage.paused_for().filter(|(_, share)| share.count > 0);
     let pauses: Vec<_> =
         pauses.map(|(idle, share)| format!("idle for {}: {}", Span(idle), amount(share))).collect();
-    for (state, Share { count, bytes }) in usage.by_state().filter(|(_, share)| share.count > 0) {
+    for (state, UploadTotal { count, bytes }) in
+        usage.by_state().filter(|(_, share)| share.count > 0)
+    {
         let cells =
             vec![state.into(), count.to_string().into(), HumanBytes(bytes).to_string().into()];
         let has_pauses = state == UploadState::Paused && !pauses.is_empty();

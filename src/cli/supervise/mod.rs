@@ -27,7 +27,7 @@ use tokio::process::{Child, Command};
 use self::descendants::Descendants;
 pub use self::link::{Job, Survivors};
 use self::link::{Link, Order, Report};
-pub use self::run::{CommandEnd, Outcome};
+pub use self::run::{CommandEnd, CommandOutcome};
 pub use self::supervisor::main;
 
 /// Not `tuslock`, so that killing every process of that name does not take it along.

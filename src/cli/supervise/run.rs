@@ -26,7 +26,7 @@ const KILL_INTERVAL: Duration = Duration::from_millis(5);
 
 /// What became of a command and of all that it started.
 pub struct CommandEnd {
-    pub outcome: Outcome,
+    pub outcome: CommandOutcome,
     /// How many processes were still running at its end, and were ended.
     pub ended: usize,
     /// Those that could not be ended. While they run, no lock may be given back.
@@ -35,7 +35,7 @@ pub struct CommandEnd {
     pub signal: Option<Signal>,
 }
 
-pub enum Outcome {
+pub enum CommandOutcome {
     /// It ended by itself, with this status.
     Finished(i32),
     NotStarted {
@@ -133,7 +133,7 @@ impl Run<'_> {
                     self.lend_terminal_if_wanted();
                 }
                 report = self.link.receive() => {
-                    let Some(report) = report else { return self.take_over(Outcome::SupervisorLost).await };
+                    let Some(report) = report else { return self.take_over(CommandOutcome::SupervisorLost).await };
                     if let Some(ran) = self.on_report(report) {
                         return ran;
                     }
@@ -180,7 +180,7 @@ impl Run<'_> {
             Report::Started { pid } => self.command = Some(Pid::from_raw(pid)),
             Report::Stopped { signal } => self.wake(Signal::try_from(signal).ok()?),
             Report::NotStarted { is_missing, cause } => {
-                let outcome = Outcome::NotStarted { is_missing, cause };
+                let outcome = CommandOutcome::NotStarted { is_missing, cause };
                 return Some(CommandEnd { outcome, ..self.result(Ending::default()) });
             }
             Report::Ended(ending) => {
@@ -201,9 +201,9 @@ impl Run<'_> {
     fn result(&self, Ending { status, ended, survivors }: Ending) -> CommandEnd {
         let is_lost = self.hold.lost().now_or_never().is_some();
         let outcome = match status {
-            Some(status) => Outcome::Finished(status),
-            None if self.was_absent && !is_lost => Outcome::Unwatched,
-            None => Outcome::LockLost { has_started: self.command.is_some() },
+            Some(status) => CommandOutcome::Finished(status),
+            None if self.was_absent && !is_lost => CommandOutcome::Unwatched,
+            None => CommandOutcome::LockLost { has_started: self.command.is_some() },
         };
         CommandEnd { outcome, ended, survivors, signal: self.signal }
     }
@@ -229,7 +229,7 @@ impl Run<'_> {
     }
 
     /// Kills what the supervisor has not.
-    async fn take_over(&self, outcome: Outcome) -> CommandEnd {
+    async fn take_over(&self, outcome: CommandOutcome) -> CommandEnd {
         let give_up_at = Instant::now() + TIME_TO_DIE;
         let mut was_quiet = false;
         loop {

@@ -25,7 +25,7 @@ pub async fn check(view: &dyn LockView, policy: Policy) -> Vec<Check> {
         summary.layout(),
         summary.mixture(profile.server),
     ];
-    match view.checkup().await {
+    match view.checks().await {
         Ok(more) => checks.extend(more),
         Err(error) => checks.push(Check::from_error("store", Status::Fail, &error)),
     }

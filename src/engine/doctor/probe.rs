@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use crate::lock::{UploadId, name};
-use crate::store::tenure::release_with_retries;
+use crate::store::held_lock::release_with_retries;
 use crate::store::{Check, ErrorKind, LockStore, LockView, Result, Status};
 
 const LATENCY_SAMPLES: usize = 9;
@@ -91,13 +91,13 @@ async fn may_lock(store: &dyn LockStore, id: &UploadId) -> Check {
 
 /// Takes a lock, tries to take it again, renews it and releases it.
 async fn find_locking_flaw(store: &dyn LockStore, id: &UploadId) -> Result<Option<String>> {
-    let Ok(mut tenure) = store.try_acquire(id).await? else {
+    let Ok(mut held_lock) = store.try_acquire(id).await? else {
         return Ok(Some("a lock that nobody holds was refused".into()));
     };
     // Errors are raised only after the release, so that no lock is left behind.
     let taken_again = store.try_acquire(id).await.map(|second| second.is_ok());
-    let renewed = tenure.renew().await;
-    let released = release_with_retries(tenure.as_mut(), &store.profile().timing).await;
+    let renewed = held_lock.renew().await;
+    let released = release_with_retries(held_lock.as_mut(), &store.profile().timing).await;
 
     let was_taken_twice = taken_again?;
     let kept = renewed?.and(released?);

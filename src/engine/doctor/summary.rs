@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use crate::engine::{Finding, Tally};
+use crate::engine::{Finding, ScanCounts};
 use crate::lock::{Kind, Policy, Span, State, UploadId, ends_implausibly_late};
 use crate::store::{Check, Generation, Server};
 
@@ -12,7 +12,7 @@ const FOLDERS_SAMPLED: usize = 50;
 
 #[derive(Default)]
 pub(super) struct ScanSummary {
-    tally: Tally,
+    counts: ScanCounts,
     generations: BTreeSet<Generation>,
     /// A sample of the uploads whose lock nobody holds.
     pub unheld: Vec<UploadId>,
@@ -20,7 +20,7 @@ pub(super) struct ScanSummary {
     pub furthest_ahead: Duration,
     late_leases: Examples,
     obstacles: Examples,
-    stray_writers: Examples,
+    writers_without_lock: Examples,
 }
 
 #[derive(Default)]
@@ -38,7 +38,7 @@ impl Examples {
 
 impl ScanSummary {
     pub fn add(&mut self, Finding { artifact, verdict }: &Finding, server: &Server) {
-        self.tally.add(artifact, verdict.state);
+        self.counts.add(artifact, verdict.state);
         let ahead = artifact.written_at.map(|written| written.since(artifact.seen_at));
         self.furthest_ahead = self.furthest_ahead.max(ahead.unwrap_or_default());
         if ends_implausibly_late(artifact) {
@@ -53,8 +53,8 @@ impl ScanSummary {
         {
             self.unheld.extend(artifact.id.clone());
         }
-        if artifact.is_stray_writer() {
-            self.stray_writers.add(&artifact.name);
+        if artifact.is_writer_without_lock() {
+            self.writers_without_lock.add(&artifact.name);
         } else if artifact.is_operators() {
             self.generations.insert(Generation::sound("operators' holds"));
         } else {
@@ -64,8 +64,8 @@ impl ScanSummary {
 
     pub fn reachable(&self, address: &str) -> Check {
         const NAME: &str = "reachable";
-        match self.tally.unreadable() {
-            0 => Check::pass(NAME, format!("listed {address}, entries: {}", self.tally.total())),
+        match self.counts.unreadable() {
+            0 => Check::pass(NAME, format!("listed {address}, entries: {}", self.counts.total())),
             unread => Check::fail(
                 NAME,
                 format!("entries of {address} that could not be read: {unread}"),
@@ -81,7 +81,7 @@ impl ScanSummary {
                 format!("foreign entries where a lock would go: {count}, such as {first}");
             return Check::warn(NAME, finding, "release ID --force removes one");
         }
-        if let Examples { count, first: Some(first) } = &self.stray_writers {
+        if let Examples { count, first: Some(first) } = &self.writers_without_lock {
             let finding =
                 format!("uploads that are written with no lock: {count}, such as {first}");
             return Check::warn(NAME, finding, "show ID names the writer");
@@ -103,7 +103,7 @@ impl ScanSummary {
     pub fn mixture(&self, server: &Server) -> Check {
         const NAME: &str = "mixed-mechanisms";
         match &server.mixture {
-            Some(mixture) if self.tally.is_mixed() => {
+            Some(mixture) if self.counts.is_mixed() => {
                 let finding =
                     format!("there are {}, and the two do not exclude each other", mixture.both);
                 Check::warn(NAME, finding, mixture.fix)
@@ -113,7 +113,7 @@ impl ScanSummary {
     }
 
     pub fn signals(&self, policy: &Policy) -> Check {
-        match self.tally.oldest_stop().filter(|&age| age >= policy.stop_age) {
+        match self.counts.oldest_stop().filter(|&age| age >= policy.stop_age) {
             None => Check::pass("stop-signals", "none has gone unanswered"),
             Some(age) => Check::warn(
                 "stop-signals",

@@ -1,7 +1,7 @@
 //! Operators' own locks. A hold takes the servers' native lock, so servers are refused in every
 //! mode; modes arbitrate among the operators who share it.
 
-mod claims;
+mod contenders;
 mod preempt;
 mod request;
 mod stored;
@@ -18,8 +18,8 @@ pub(super) use self::preempt::{Holder, HolderWatch};
 pub use self::request::HoldRequest;
 pub use self::stored::StoredHold;
 use super::guard::{Guard, Loss};
-use crate::lock::{Change, Refusal, UploadId};
-use crate::store::tenure::amend_with_retries;
+use crate::lock::{OwnerChange, Refusal, UploadId};
+use crate::store::held_lock::change_owners_with_retries;
 use crate::store::{LockStore, Outcome, Result};
 
 /// The answer to a request on several uploads. If one is refused, none is kept.
@@ -118,11 +118,15 @@ fn first_failure(outcomes: Vec<HoldOutcome<()>>) -> HoldOutcome<()> {
 }
 
 /// Tries every upload, even after one has failed.
-async fn amend_all(store: &dyn LockStore, ids: &[UploadId], change: &Change) -> HoldOutcome<()> {
+async fn change_owners_of_all(
+    store: &dyn LockStore,
+    ids: &[UploadId],
+    change: &OwnerChange,
+) -> HoldOutcome<()> {
     let amend = |id| async move {
-        match (change, amend_with_retries(store, id, change).await) {
+        match (change, change_owners_with_retries(store, id, change).await) {
             // What is gone already needs no ending, and must not hide an upload that does.
-            (Change::End(_), Ok(Err(Refusal::NotOurs))) => Ok(Ok(())),
+            (OwnerChange::End(_), Ok(Err(Refusal::NotOurs))) => Ok(Ok(())),
             (_, outcome) => denied_on(id, outcome),
         }
     };

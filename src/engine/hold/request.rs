@@ -7,11 +7,13 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::preempt::plan_release;
-use super::{Consent, Denied, Hold, HoldOutcome, StoredHold, amend_all, claims, denied_on};
+use super::{
+    Consent, Denied, Hold, HoldOutcome, StoredHold, change_owners_of_all, contenders, denied_on,
+};
 use crate::engine::ReleasePlan;
 use crate::engine::guard::{Guard, Role};
 use crate::engine::wait::{Asks, Wait};
-use crate::lock::{Change, Mode, Owner, Refusal, Switch, Timestamp, UploadId};
+use crate::lock::{Mode, Owner, OwnerChange, Refusal, Switch, Timestamp, UploadId};
 use crate::store::{Error, ErrorKind, LockStore, LockView, Result, granted};
 
 /// What an operator asks for.
@@ -210,7 +212,7 @@ impl HoldRequest {
                 granted!(self.unless_cancelled(id));
                 reached += 1;
                 let wait = Wait { store, id, deadline, asks: Asks::Never, cancel: &self.cancel };
-                granted!(denied_on(id, claims::switch(&wait, &switch).await)?);
+                granted!(denied_on(id, contenders::switch(&wait, &switch).await)?);
             }
             Ok(Ok(()))
         };
@@ -257,8 +259,8 @@ impl HoldRequest {
                 cancel: &self.cancel,
             };
             let outcome = match entry {
-                Entry::Join(owner) => claims::join(&wait, owner, &hold.token).await,
-                Entry::Attach(switch) => claims::attach(&wait, store, switch).await,
+                Entry::Join(owner) => contenders::join(&wait, owner, &hold.token).await,
+                Entry::Attach(switch) => contenders::attach(&wait, store, switch).await,
             };
             let grant = granted!(denied_on(id, outcome)?);
             hold.guards.push(Guard::start(store.clone(), id.clone(), grant, role));
@@ -284,7 +286,7 @@ impl HoldRequest {
 
 /// Takes back a durable hold that could not be made whole.
 async fn end_or_advise(store: &dyn LockStore, ids: &[UploadId], hold: &str) -> Result<()> {
-    let error = match amend_all(store, ids, &Change::End(hold.into())).await {
+    let error = match change_owners_of_all(store, ids, &OwnerChange::End(hold.into())).await {
         Ok(Ok(())) => return Ok(()),
         Ok(Err(denied)) => {
             Error::new(ErrorKind::Other, format!("the hold could not be taken back from {denied}"))
@@ -307,7 +309,7 @@ async fn extend(
 ) -> HoldOutcome<()> {
     // Some stores tell when they will delete a lock only once it has been written.
     store.check_locks_last(ids, until).await?;
-    amend_all(store, ids, &Change::Extend(hold.into(), until)).await
+    change_owners_of_all(store, ids, &OwnerChange::Extend(hold.into(), until)).await
 }
 
 /// Returns `hold` if `outcome` is a grant, and releases it otherwise.
@@ -336,7 +338,7 @@ async fn undo_unless_granted(
         return outcome;
     }
     // A refusal means that the hold is gone there, or that others share its lower mode by now.
-    let undone = amend_all(store, ids, &Change::UndoSwitch(switch)).await;
+    let undone = change_owners_of_all(store, ids, &OwnerChange::UndoSwitch(switch)).await;
     let denied = outcome?;
     undone.map(|_| denied)
 }

@@ -2,8 +2,8 @@
 
 use futures::StreamExt;
 
-use super::{HoldOutcome, amend_all};
-use crate::lock::{Change, Owner, Timestamp, UploadId};
+use super::{HoldOutcome, change_owners_of_all};
+use crate::lock::{Owner, OwnerChange, Timestamp, UploadId};
 use crate::store::{Depth, Error, ErrorKind, LockStore, LockView, Result};
 
 /// A hold as a store records it.
@@ -72,6 +72,6 @@ impl StoredHold {
 
     /// Ends the hold on each upload. It is refused while a process is attached.
     pub async fn end(&self, store: &dyn LockStore) -> HoldOutcome<()> {
-        amend_all(store, &self.uploads, &Change::End(self.owner.hold.clone())).await
+        change_owners_of_all(store, &self.uploads, &OwnerChange::End(self.owner.hold.clone())).await
     }
 }

@@ -119,7 +119,7 @@ async fn check_heeds_our_lock(view: &dyn LockView, finding: &Finding) -> Result<
             "take both kinds: leave out --mechanism, and mechanism in the config file",
         );
     }
-    if artifact.is_stray_writer() && is_still_stray(view, finding).await? {
+    if artifact.is_writer_without_lock() && still_has_no_lock(view, finding).await? {
         return refusal(
             "is being written with no lock, as by a server that locks in memory",
             "if it does, use the server's own cleanup. If its lock was forced, wait until ls no longer lists the writer",
@@ -128,9 +128,9 @@ async fn check_heeds_our_lock(view: &dyn LockView, finding: &Finding) -> Result<
     Ok(())
 }
 
-async fn is_still_stray(view: &dyn LockView, writer: &Finding) -> Result<bool> {
+async fn still_has_no_lock(view: &dyn LockView, writer: &Finding) -> Result<bool> {
     let Some(id) = &writer.artifact.id else { return Ok(true) };
     sleep(HANDOVER).await;
     let findings = inspect(view, id, &view.profile().policy()).await?;
-    Ok(findings.iter().any(|finding| finding.artifact.is_stray_writer()))
+    Ok(findings.iter().any(|finding| finding.artifact.is_writer_without_lock()))
 }

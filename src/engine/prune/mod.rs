@@ -12,11 +12,11 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use self::locking::{Locked, Locking};
-pub(crate) use self::report::{PruneReport, Pruned};
-use super::limits::{Pace, Stop};
+pub(crate) use self::report::{PruneOutcome, PruneReport};
+use super::limits::{Pace, StopCondition};
 use super::uploads::{check_can_be_seen, status_of};
-use super::{Halt, Hold, HoldRequest, Swept, UploadFilter, UploadStatus, list_uploads};
-use crate::lock::{Abandonment, PrunePermit, ReasonToKeep, UploadId};
+use super::{Halt, Hold, HoldRequest, RemovalOutcome, UploadFilter, UploadStatus, list_uploads};
+use crate::lock::{PrunePermit, PruneRule, ReasonToKeep, UploadId};
 use crate::store::throttle::Outage;
 use crate::store::{Error, ErrorKind, LockStore, LockView, Profile, Removal, Result};
 
@@ -29,7 +29,7 @@ pub(crate) trait PruneJournal {
 
 /// A prune of one store, which has passed [`check_can_prune`].
 pub(crate) struct Prune {
-    pub abandonment: Abandonment,
+    pub rule: PruneRule,
     /// Whether the operator has confirmed that nothing makes a finished upload's file smaller.
     pub trusts_sizes: bool,
     /// `None` for every upload.
@@ -46,19 +46,19 @@ enum Decision {
     Delete(PrunePermit),
     /// A killed prune has set the upload aside, and it must be kept for this reason.
     PutBack(ReasonToKeep),
-    Nothing(Pruned),
+    Nothing(PruneOutcome),
 }
 
 /// What came of one upload's turn.
 struct Turn {
     /// `None` if the upload was left untried.
-    pruned: Option<Pruned>,
+    pruned: Option<PruneOutcome>,
     /// Why there must be no more turns.
     halt: Option<Halt>,
 }
 
-impl From<Pruned> for Turn {
-    fn from(pruned: Pruned) -> Self {
+impl From<PruneOutcome> for Turn {
+    fn from(pruned: PruneOutcome) -> Self {
         Self { pruned: Some(pruned), halt: None }
     }
 }
@@ -74,7 +74,7 @@ impl From<Error> for Turn {
     fn from(error: Error) -> Self {
         match error.kind() {
             ErrorKind::Full | ErrorKind::Unsupported => Halt::Failed(error).into(),
-            _ => Pruned::Swept(Swept::Failed(error)).into(),
+            _ => PruneOutcome::Deletion(RemovalOutcome::Failed(error)).into(),
         }
     }
 }
@@ -107,15 +107,15 @@ impl Prune {
     pub async fn plan(
         &self,
         store: &Arc<dyn LockStore>,
-        on: impl FnMut(&UploadStatus, &Pruned),
+        on: impl FnMut(&UploadStatus, &PruneOutcome),
     ) -> PruneReport {
         let locking = Locking::new(store);
         let predict = async |_: &UploadStatus, decision| match decision {
             Decision::Delete(permit) => match locking.check(&permit).await {
-                Ok(()) => Pruned::Swept(Swept::WouldRemove).into(),
+                Ok(()) => PruneOutcome::Deletion(RemovalOutcome::WouldRemove).into(),
                 Err(error) => Halt::Failed(error).into(),
             },
-            Decision::PutBack(reason) => Pruned::PutBack(reason).into(),
+            Decision::PutBack(reason) => PruneOutcome::PutBack(reason).into(),
             Decision::Nothing(pruned) => pruned.into(),
         };
         self.go_through(&**store, on, predict).await
@@ -127,7 +127,7 @@ impl Prune {
         store: &Arc<dyn LockStore>,
         operator: HoldRequest,
         journal: &dyn PruneJournal,
-        on: impl FnMut(&UploadStatus, &Pruned),
+        on: impl FnMut(&UploadStatus, &PruneOutcome),
     ) -> PruneReport {
         if let Err(error) = store.learn_clock().await {
             return PruneReport { halt: Some(Halt::Failed(error)), ..PruneReport::default() };
@@ -145,13 +145,15 @@ impl Prune {
                 let hold = match locking.lock(&operator, &permit).await? {
                     Locked::ByUs(hold) => Some(hold),
                     Locked::NotNeeded => None,
-                    Locked::BySomebodyElse => return Ok(Pruned::Kept(ReasonToKeep::Locked).into()),
+                    Locked::BySomebodyElse => {
+                        return Ok(PruneOutcome::Kept(ReasonToKeep::Locked).into());
+                    }
                 };
                 Ok(delete(&**store, hold, journal, status, permit).await)
             }
             Decision::PutBack(reason) => {
                 store.put_back(&status.id).await?;
-                Ok(Pruned::PutBack(reason).into())
+                Ok(PruneOutcome::PutBack(reason).into())
             }
             Decision::Nothing(pruned) => Ok::<Turn, Error>(pruned.into()),
         };
@@ -161,15 +163,15 @@ impl Prune {
         self.go_through(&**store, on, take_turn).await
     }
 
-    fn stop(&self) -> Stop<'_> {
-        Stop { cancel: &self.cancel, deadline: self.deadline }
+    fn stop(&self) -> StopCondition<'_> {
+        StopCondition { cancel: &self.cancel, deadline: self.deadline }
     }
 
     /// Decides about each upload, and passes the decision to `act`.
     async fn go_through(
         &self,
         view: &dyn LockView,
-        mut on: impl FnMut(&UploadStatus, &Pruned),
+        mut on: impl FnMut(&UploadStatus, &PruneOutcome),
         mut act: impl AsyncFnMut(&UploadStatus, Decision) -> Turn,
     ) -> PruneReport {
         let mut report = PruneReport::default();
@@ -187,7 +189,7 @@ impl Prune {
             let turn = match self.decide(view, &status).await {
                 Ok(Decision::Delete(_)) if is_capped => Halt::Capped.into(),
                 Ok(decision) => act(&status, decision).await,
-                Err(error) => Pruned::Swept(Swept::Failed(error)).into(),
+                Err(error) => PruneOutcome::Deletion(RemovalOutcome::Failed(error)).into(),
             };
             if let Some(pruned) = &turn.pruned {
                 report.add(&status, pruned);
@@ -215,8 +217,8 @@ impl Prune {
     }
 
     async fn decide(&self, view: &dyn LockView, status: &UploadStatus) -> Result<Decision> {
-        let keep = |reason| Ok(Decision::Nothing(Pruned::Kept(reason)));
-        let gone = Ok(Decision::Nothing(Pruned::Swept(Swept::Gone)));
+        let keep = |reason| Ok(Decision::Nothing(PruneOutcome::Kept(reason)));
+        let gone = Ok(Decision::Nothing(PruneOutcome::Deletion(RemovalOutcome::Gone)));
         if let Some(error) = &status.failure {
             return Err(error.clone());
         }
@@ -224,15 +226,15 @@ impl Prune {
         let unless_locked = if status.lock.is_some() { Err(ReasonToKeep::Locked) } else { Ok(()) };
         // The listing settles most uploads, but it shows nothing of one that is set aside.
         if !upload.is_set_aside()
-            && let Err(reason) = self.abandonment.check(upload, status.seen_at).and(unless_locked)
+            && let Err(reason) = self.rule.check(upload, status.seen_at).and(unless_locked)
         {
             return keep(reason);
         }
 
-        let Some(footprint) = view.footprint(&status.id).await? else { return gone };
+        let Some(evidence) = view.read_for_prune(&status.id).await? else { return gone };
         // On a shared mount, the lock may be that of a prune on another host that is still at work.
-        let may_put_back = status.lock.is_none() || footprint.is_open.is_some();
-        let permit = self.abandonment.permit(&status.id, footprint, view.clock().earliest());
+        let may_put_back = status.lock.is_none() || evidence.is_open.is_some();
+        let permit = self.rule.permit(&status.id, evidence, view.clock().earliest());
         match unless_locked.and(permit) {
             Ok(permit) => Ok(Decision::Delete(permit)),
             Err(reason) if upload.is_set_aside() && may_put_back => Ok(Decision::PutBack(reason)),
@@ -260,11 +262,11 @@ async fn delete(
             Some(Err(_)) => Ok(Removal::Changed),
         };
         let logged = journal.after_pruning(status, &result);
-        let pruned = Pruned::Swept(match result {
-            Ok(Removal::Removed) => Swept::Removed,
-            Ok(Removal::Gone) => Swept::Gone,
-            Ok(Removal::Changed | Removal::Busy | Removal::Unguarded) => Swept::Changed,
-            Err(error) => Swept::Failed(error),
+        let pruned = PruneOutcome::Deletion(match result {
+            Ok(Removal::Removed) => RemovalOutcome::Removed,
+            Ok(Removal::Gone) => RemovalOutcome::Gone,
+            Ok(Removal::Changed | Removal::Busy | Removal::Unguarded) => RemovalOutcome::Changed,
+            Err(error) => RemovalOutcome::Failed(error),
         });
         Turn { pruned: Some(pruned), halt: logged.err().map(Halt::Failed) }
     };

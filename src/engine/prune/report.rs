@@ -2,24 +2,24 @@
 
 use std::collections::BTreeMap;
 
-use crate::engine::{Halt, Share, Swept, UploadStatus};
+use crate::engine::{Halt, RemovalOutcome, UploadStatus, UploadTotal};
 use crate::lock::ReasonToKeep;
 use crate::store::{Error, ErrorKind};
 
 /// What became of an upload.
 #[derive(Clone, Debug)]
-pub(crate) enum Pruned {
+pub(crate) enum PruneOutcome {
     Kept(ReasonToKeep),
     /// A killed prune had set it aside. It is kept, and in its place again.
     PutBack(ReasonToKeep),
     /// As for a stale artifact.
-    Swept(Swept),
+    Deletion(RemovalOutcome),
 }
 
-impl Pruned {
+impl PruneOutcome {
     pub fn failure(&self) -> Option<&Error> {
         match self {
-            Self::Swept(Swept::Failed(error)) => Some(error),
+            Self::Deletion(RemovalOutcome::Failed(error)) => Some(error),
             _ => None,
         }
     }
@@ -28,9 +28,9 @@ impl Pruned {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct PruneReport {
     pub examined: u64,
-    pub removed: Share,
+    pub removed: UploadTotal,
     /// What a plan would remove.
-    pub planned: Share,
+    pub planned: UploadTotal,
     pub kept: BTreeMap<ReasonToKeep, u64>,
     pub put_back: u64,
     pub changed: u64,
@@ -61,16 +61,22 @@ impl PruneReport {
         self.halt = self.halt.take().or(plan.halt);
     }
 
-    pub(super) fn add(&mut self, status: &UploadStatus, pruned: &Pruned) {
+    pub(super) fn add(&mut self, status: &UploadStatus, pruned: &PruneOutcome) {
         self.examined += 1;
         match pruned {
-            Pruned::Kept(why) => *self.kept.entry(*why).or_default() += 1,
-            Pruned::PutBack(_) => self.put_back += 1,
-            Pruned::Swept(Swept::Removed) => self.removed += Share::of(status),
-            Pruned::Swept(Swept::WouldRemove) => self.planned += Share::of(status),
-            Pruned::Swept(Swept::Changed | Swept::Busy | Swept::Kept(_)) => self.changed += 1,
-            Pruned::Swept(Swept::Gone) => self.gone += 1,
-            Pruned::Swept(Swept::Failed(error)) => {
+            PruneOutcome::Kept(why) => *self.kept.entry(*why).or_default() += 1,
+            PruneOutcome::PutBack(_) => self.put_back += 1,
+            PruneOutcome::Deletion(RemovalOutcome::Removed) => {
+                self.removed += UploadTotal::of(status)
+            }
+            PruneOutcome::Deletion(RemovalOutcome::WouldRemove) => {
+                self.planned += UploadTotal::of(status)
+            }
+            PruneOutcome::Deletion(
+                RemovalOutcome::Changed | RemovalOutcome::Busy | RemovalOutcome::Kept(_),
+            ) => self.changed += 1,
+            PruneOutcome::Deletion(RemovalOutcome::Gone) => self.gone += 1,
+            PruneOutcome::Deletion(RemovalOutcome::Failed(error)) => {
                 self.failed += 1;
                 self.unanswered += u64::from(error.kind() == ErrorKind::Unavailable);
                 self.first_failure.get_or_insert_with(|| error.clone());

@@ -204,7 +204,7 @@ impl<'a, F: FnMut(ReleaseStep)> Attempt<'a, F> {
             is_unclear && target.artifact.name == fresh.artifact.name
                 || target.artifact.has_same_holder(&fresh.artifact)
         };
-        fresh.artifact.is_stray_writer() || self.plan.targets.iter().any(is_the_same)
+        fresh.artifact.is_writer_without_lock() || self.plan.targets.iter().any(is_the_same)
     }
 
     /// Reads the upload again, and notes whether our signal has been consumed.

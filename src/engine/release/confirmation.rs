@@ -45,7 +45,7 @@ impl Release {
     }
 
     /// Settles `plan` as not confirmed if it needs a yes that the operator has not given.
-    pub(crate) fn vet(&self, plan: ReleasePlan) -> ReleasePlan {
+    pub(crate) fn refuse_if_unconfirmed(&self, plan: ReleasePlan) -> ReleasePlan {
         match self.harm_of(&plan) {
             Some(harm) if self.confirmation == Confirmation::None => {
                 plan.settle(ReleaseOutcome::NotConfirmed(harm))

@@ -11,7 +11,7 @@ use futures::future::join_all;
 use tokio::time::{Instant, sleep};
 
 use super::attempt::{Attempt, Targets};
-use super::{Hindrance, Release, ReleaseOutcome, ReleaseStep};
+use super::{Release, ReleaseOutcome, ReleaseStep, WhyNotDisconnected};
 use crate::engine::holder;
 use crate::lock::{FileId, Match, ProcessState, STALL};
 use crate::store::{Error, ErrorKind, LockStore, Result};
@@ -39,7 +39,7 @@ pub(crate) async fn prepare_to_disconnect(store: &dyn LockStore, is_dry_run: boo
 pub(super) enum Stage {
     Ended(EndedConnection),
     /// The holder is still there, and its connection was left.
-    Hindered(Hindrance),
+    Hindered(WhyNotDisconnected),
     /// The upload has no connection to end, and what is in its way can only be forced.
     NoRequest,
     Over(ReleaseOutcome),
@@ -59,10 +59,10 @@ impl<F: FnMut(ReleaseStep)> Attempt<'_, F> {
         self.withdraw_signal().await?;
         Ok(match self.plan.writer() {
             _ if !self.plan.has_a_servers_lock() => Some(Stage::NoRequest),
-            None => Some(Stage::Hindered(Hindrance::NoWriter)),
+            None => Some(Stage::Hindered(WhyNotDisconnected::NoWriter)),
             // A stopped process keeps an upload open even after its connection has gone.
             Some(writer) if writer.state == ProcessState::Stopped => {
-                Some(Stage::Hindered(Hindrance::Stopped))
+                Some(Stage::Hindered(WhyNotDisconnected::Stopped))
             }
             Some(_) => None,
         })
@@ -100,7 +100,7 @@ impl<F: FnMut(ReleaseStep)> Attempt<'_, F> {
         Ok(match self.inspect().await? {
             Targets::Settled(outcome) => Some(Stage::Over(outcome)),
             _ if self.is_cancelled() => Some(Stage::Over(ReleaseOutcome::Cancelled)),
-            _ if self.has_moved() => Some(Stage::Hindered(Hindrance::Moving)),
+            _ if self.has_moved() => Some(Stage::Hindered(WhyNotDisconnected::Moving)),
             Targets::Remaining(_) => None,
         })
     }
@@ -117,7 +117,7 @@ pub(super) async fn disconnect_all<'a, F: FnMut(ReleaseStep)>(
     let mut servers = HashMap::new();
     for attempt in attempts {
         let Some((writer, host)) = attempt.plan.writer().zip(store.profile().host.as_ref()) else {
-            done.unbounded_send((attempt, Ok(Stage::Hindered(Hindrance::NoWriter)))).ok();
+            done.unbounded_send((attempt, Ok(Stage::Hindered(WhyNotDisconnected::NoWriter)))).ok();
             continue;
         };
         let pid = writer.pid;
@@ -199,11 +199,11 @@ fn stage_after(result: Disconnection, is_last_try: bool) -> Result<Option<Stage>
     match result {
         Disconnection::Ended(connection) => Ok(Some(Stage::Ended(connection))),
         Disconnection::Left(found) => {
-            Ok(is_last_try.then_some(Stage::Hindered(Hindrance::Unidentified(found))))
+            Ok(is_last_try.then_some(Stage::Hindered(WhyNotDisconnected::Unidentified(found))))
         }
         Disconnection::Failed(error) => match error.kind() {
             ErrorKind::Denied | ErrorKind::Unsupported => {
-                Ok(Some(Stage::Hindered(Hindrance::Forbidden(error))))
+                Ok(Some(Stage::Hindered(WhyNotDisconnected::Forbidden(error))))
             }
             _ => Err(error),
         },

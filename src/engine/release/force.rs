@@ -24,7 +24,7 @@ impl<F: FnMut(ReleaseStep)> Attempt<'_, F> {
     pub async fn force(&mut self, mut targets: Vec<Finding>) -> Result<ReleaseOutcome> {
         if let Some(lock) = targets.iter().find(|target| target.ends_by(WayOut::AskOnly)) {
             let lock = &lock.artifact;
-            if lock.is_stray_writer() {
+            if lock.is_writer_without_lock() {
                 return Ok(ReleaseOutcome::StillWriting(lock.process.as_deref().cloned()));
             }
             return Ok(ReleaseOutcome::Unforceable(lock.pid()));
@@ -82,7 +82,7 @@ impl<F: FnMut(ReleaseStep)> Attempt<'_, F> {
                     WayOut::AskOrForce | WayOut::EndTheHold | WayOut::Remove | WayOut::ForceOnly,
                 ) => {
                     let permit = Permit::forced(target.artifact, target.verdict);
-                    is_clear &= self.store.evict(&permit).await? == Removal::Removed;
+                    is_clear &= self.store.remove(&permit).await? == Removal::Removed;
                 }
                 Some(WayOut::Unknown) => is_clear = false,
                 Some(WayOut::AskOnly | WayOut::WithItsHold) | None => {}
@@ -155,7 +155,7 @@ impl<F: FnMut(ReleaseStep)> Attempt<'_, F> {
     /// A request may have opened the data between our last look for a writer and the removal.
     async fn still_writing(&self) -> Result<Option<ReleaseOutcome>> {
         let findings = inspect(self.store, &self.plan.id, &self.policy).await?;
-        let stray = findings.into_iter().find(|finding| finding.artifact.is_stray_writer());
+        let stray = findings.into_iter().find(|finding| finding.artifact.is_writer_without_lock());
         Ok(stray.map(|stray| ReleaseOutcome::StillWriting(stray.artifact.process.map(|it| *it))))
     }
 

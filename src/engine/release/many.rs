@@ -46,7 +46,7 @@ impl Release {
     ) -> mpsc::UnboundedReceiver<ReleaseUpdate> {
         let (sender, updates) = mpsc::unbounded_channel();
         let mut active = Vec::new();
-        for plan in plans.into_iter().map(|plan| self.vet(plan)) {
+        for plan in plans.into_iter().map(|plan| self.refuse_if_unconfirmed(plan)) {
             match plan.outcome.clone() {
                 Some(outcome) => _ = sender.send(ReleaseUpdate::End(Box::new(plan), Ok(outcome))),
                 None => active.push(plan),

@@ -18,7 +18,7 @@ pub use self::confirmation::Confirmation;
 pub(crate) use self::confirmation::{Activity, Harm};
 pub(crate) use self::disconnect::prepare_to_disconnect;
 pub(crate) use self::many::ReleaseUpdate;
-pub use self::outcome::{Hindrance, ReleaseOutcome};
+pub use self::outcome::{ReleaseOutcome, WhyNotDisconnected};
 use self::progress::Progress;
 use super::{Finding, holder, inspect};
 use crate::lock::{
@@ -318,7 +318,7 @@ impl Release {
         plan: ReleasePlan,
         on: impl FnMut(ReleaseStep),
     ) -> Result<ReleaseOutcome> {
-        let plan = self.vet(plan);
+        let plan = self.refuse_if_unconfirmed(plan);
         if let Some(outcome) = plan.outcome {
             return Ok(outcome);
         }

@@ -58,7 +58,7 @@ pub enum ReleaseOutcome {
     /// The lock was removed, and its holder wrote it again.
     Returned,
     /// The holder still has the lock, and no connection was ended.
-    NotDisconnected(Hindrance),
+    NotDisconnected(WhyNotDisconnected),
     /// No live lock is left, but a process is writing the upload. `None` if it is on another host.
     StillWriting(Option<Process>),
     /// The lock was not removed, because a process is writing the upload. `None` if the writer
@@ -76,7 +76,7 @@ pub enum ReleaseOutcome {
 
 /// Why no connection was ended.
 #[derive(Clone, Debug)]
-pub enum Hindrance {
+pub enum WhyNotDisconnected {
     /// No process that we can see has the data open to write.
     NoWriter,
     /// The writer has been stopped by a signal.

@@ -17,9 +17,9 @@ use self::removals::Removals;
 use self::unguarded::Decision;
 pub use self::unguarded::WhyKept;
 use super::journal::Journal;
-use super::limits::Stop;
+use super::limits::StopCondition;
 use super::scan::{artifacts, blind_spot_behind};
-use super::{Finding, Tally};
+use super::{Finding, ScanCounts};
 use crate::lock::{Artifact, BlindSpot, Permit, Policy, Timestamp, UploadId};
 use crate::store::{Depth, Error, ErrorKind, LockStore, LockView, Result};
 
@@ -59,12 +59,12 @@ pub enum SweepEvent<'a> {
     /// An artifact could not be read, and stays.
     Unreadable(&'a Artifact),
     /// A stale artifact was dealt with.
-    Stale(&'a Permit, &'a Swept),
+    Stale(&'a Permit, &'a RemovalOutcome),
 }
 
 /// What became of a stale artifact.
 #[derive(Clone, Debug)]
-pub enum Swept {
+pub enum RemovalOutcome {
     /// We removed it.
     Removed,
     /// This is only a plan.
@@ -97,7 +97,7 @@ pub enum Halt {
 #[non_exhaustive]
 pub struct SweepReport {
     /// The artifacts that were judged.
-    pub tally: Tally,
+    pub counts: ScanCounts,
     /// Locks too young to need reading, which the tally leaves out.
     pub skipped: u64,
     /// Stale artifacts that we removed.
@@ -168,7 +168,7 @@ impl Sweep {
                     return report;
                 }
                 report.planned += 1;
-                on(SweepEvent::Stale(&permit, &Swept::WouldRemove));
+                on(SweepEvent::Stale(&permit, &RemovalOutcome::WouldRemove));
             }
         }
         self.look_for_a_blind_spot(view, &mut report).await;
@@ -192,8 +192,8 @@ impl Sweep {
         removals.report
     }
 
-    fn stop(&self) -> Stop<'_> {
-        Stop { cancel: &self.cancel, deadline: self.deadline }
+    fn stop(&self) -> StopCondition<'_> {
+        StopCondition { cancel: &self.cancel, deadline: self.deadline }
     }
 
     fn scan<'a>(&'a self, view: &'a dyn LockView) -> BoxStream<'a, Result<Vec<Artifact>>> {
@@ -205,13 +205,13 @@ impl Sweep {
         if report.halt.is_some() || report.skipped > 0 {
             return;
         }
-        match self.stop().unless_due(blind_spot_behind(view, &report.tally)).await {
+        match self.stop().unless_due(blind_spot_behind(view, &report.counts)).await {
             None => report.halt = Some(Halt::Cancelled),
             Some(Err(error)) => report.halt = Some(Halt::Failed(error)),
             Some(Ok(None)) => {}
             Some(Ok(Some(blind_spot))) => {
                 let unseen = blind_spot.artifact(view.clock().earliest());
-                report.tally.add_all(&[Finding::new(unseen, &self.policy)]);
+                report.counts.add_all(&[Finding::new(unseen, &self.policy)]);
                 report.blind_spot = Some(blind_spot);
             }
         }
@@ -257,7 +257,7 @@ impl Sweep {
                 Decision::Remove(permit) => permits.push(permit),
                 Decision::Keep(permit, why) => {
                     report.kept += 1;
-                    on(SweepEvent::Stale(&permit, &Swept::Kept(why)));
+                    on(SweepEvent::Stale(&permit, &RemovalOutcome::Kept(why)));
                 }
             }
         }
@@ -282,13 +282,13 @@ impl Sweep {
             }
             let now = self.as_of.unwrap_or(artifact.seen_at);
             let is_newer_than_plan = self.as_of.is_some() && artifact.written_at > self.as_of;
-            let count = |artifact: &Artifact, state| report.tally.add(artifact, state);
+            let count = |artifact: &Artifact, state| report.counts.add(artifact, state);
             let permit = Permit::if_stale(artifact, now, &self.policy, count);
             if !is_newer_than_plan {
                 permits.extend(permit);
             }
         }
-        on(SweepEvent::Examined(report.tally.total() + report.skipped));
+        on(SweepEvent::Examined(report.counts.total() + report.skipped));
         permits
     }
 }

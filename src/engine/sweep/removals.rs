@@ -8,8 +8,8 @@ use std::sync::Arc;
 use tokio::task::{JoinError, JoinSet};
 use tokio::time::sleep;
 
-use super::{Halt, Sweep, SweepEvent, SweepReport, Swept, WhyKept};
-use crate::engine::journal::{Batch, evict_journaled};
+use super::{Halt, RemovalOutcome, Sweep, SweepEvent, SweepReport, WhyKept};
+use crate::engine::journal::{Batch, remove_journaled};
 use crate::engine::limits::Pace;
 use crate::lock::{Permit, Trouble, name};
 use crate::store::throttle::Outage;
@@ -105,7 +105,7 @@ impl<'a, F: FnMut(SweepEvent)> Removals<'a, F> {
             let allowed = self.wait_for_a_slot(concurrency).await?;
             let batch: Vec<Permit> = permits.by_ref().take(size.min(allowed)).collect();
             self.in_flight += batch.len() as u64;
-            self.tasks.spawn(evict_journaled(
+            self.tasks.spawn(remove_journaled(
                 self.store.clone(),
                 self.sweep.journal.clone(),
                 batch,
@@ -175,33 +175,33 @@ impl<'a, F: FnMut(SweepEvent)> Removals<'a, F> {
     }
 
     fn settle(&mut self, permit: &Permit, result: Result<Removal>) {
-        let swept = self.count(result);
-        (self.on)(SweepEvent::Stale(permit, &swept));
+        let outcome = self.count(result);
+        (self.on)(SweepEvent::Stale(permit, &outcome));
     }
 
-    fn count(&mut self, result: Result<Removal>) -> Swept {
+    fn count(&mut self, result: Result<Removal>) -> RemovalOutcome {
         let report = &mut self.report;
         self.outage.record(result.as_ref().err());
         match result {
             Ok(Removal::Removed) => {
                 report.removed += 1;
-                Swept::Removed
+                RemovalOutcome::Removed
             }
             Ok(Removal::Gone) => {
                 report.gone += 1;
-                Swept::Gone
+                RemovalOutcome::Gone
             }
             Ok(Removal::Changed) => {
                 report.changed += 1;
-                Swept::Changed
+                RemovalOutcome::Changed
             }
             Ok(Removal::Busy) => {
                 report.busy += 1;
-                Swept::Busy
+                RemovalOutcome::Busy
             }
             Ok(Removal::Unguarded) => {
                 report.kept += 1;
-                Swept::Kept(WhyKept::GuardUnavailable)
+                RemovalOutcome::Kept(WhyKept::GuardUnavailable)
             }
             Err(error) => {
                 if self.outage.cause().is_some() {
@@ -210,7 +210,7 @@ impl<'a, F: FnMut(SweepEvent)> Removals<'a, F> {
                 report.first_failure.get_or_insert_with(|| error.clone());
                 report.failed += 1;
                 report.unanswered += u64::from(error.kind() == ErrorKind::Unavailable);
-                Swept::Failed(error)
+                RemovalOutcome::Failed(error)
             }
         }
     }

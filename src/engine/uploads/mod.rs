@@ -13,9 +13,9 @@ use futures::{Stream, TryStreamExt};
 pub(crate) use self::filter::UploadFilter;
 pub(crate) use self::status::{UploadState, UploadStatus};
 pub(crate) use self::tracker::{Tracked, Tracker};
-pub(crate) use self::usage::{Share, Usage};
+pub(crate) use self::usage::{UploadTotal, Usage};
 use super::{inspect, scan};
-use crate::lock::{STALL, Timestamp, Upload, UploadId, WayRound};
+use crate::lock::{STALL, Timestamp, Upload, UploadId, Workaround};
 use crate::store::{Error, ErrorKind, ListedUpload, LockView, Result};
 
 /// The uploads that pass `filter`, in batches and in no order. After an error the list is incomplete.
@@ -36,8 +36,8 @@ pub(crate) async fn list_uploads<'a>(
 
 pub(super) async fn check_can_be_seen(view: &dyn LockView) -> Result<()> {
     let Some(blind_spot) = view.blind_spot(None).await? else { return Ok(()) };
-    let hint = match blind_spot.way_round {
-        WayRound::OpenAs(address) => format!("name the store as {address}"),
+    let hint = match blind_spot.workaround {
+        Workaround::OpenAs(address) => format!("name the store as {address}"),
         _ => "in the cloud only tus-java-server's uploads can be listed; use the store's own tools"
             .into(),
     };

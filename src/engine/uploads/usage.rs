@@ -12,18 +12,18 @@ const DAY: Duration = Duration::from_secs(86_400);
 
 /// Some uploads, and the size of their data.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
-pub(crate) struct Share {
+pub(crate) struct UploadTotal {
     pub count: u64,
     pub bytes: u64,
 }
 
-impl Share {
+impl UploadTotal {
     pub fn of(status: &UploadStatus) -> Self {
         Self { count: 1, bytes: status.bytes.unwrap_or(0) }
     }
 }
 
-impl AddAssign for Share {
+impl AddAssign for UploadTotal {
     /// An info file may record any offset.
     fn add_assign(&mut self, other: Self) {
         self.count += other.count;
@@ -31,7 +31,7 @@ impl AddAssign for Share {
     }
 }
 
-impl Sum for Share {
+impl Sum for UploadTotal {
     fn sum<I: Iterator<Item = Self>>(shares: I) -> Self {
         let mut sum = Self::default();
         shares.for_each(|share| sum += share);
@@ -41,8 +41,8 @@ impl Sum for Share {
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Usage {
-    by_state: [Share; UploadState::ALL.len()],
-    paused_for: [Share; Self::PAUSES.len()],
+    by_state: [UploadTotal; UploadState::ALL.len()],
+    paused_for: [UploadTotal; Self::PAUSES.len()],
 }
 
 impl Usage {
@@ -50,24 +50,24 @@ impl Usage {
     const PAUSES: [Duration; 3] = [DAY, DAY.saturating_mul(7), DAY.saturating_mul(30)];
 
     pub fn add(&mut self, status: &UploadStatus) {
-        self.by_state[status.state as usize] += Share::of(status);
+        self.by_state[status.state as usize] += UploadTotal::of(status);
         for (pause, share) in Self::PAUSES.iter().zip(&mut self.paused_for) {
             if status.state == UploadState::Paused && status.idle() >= Some(*pause) {
-                *share += Share::of(status);
+                *share += UploadTotal::of(status);
             }
         }
     }
 
-    pub fn by_state(&self) -> impl Iterator<Item = (UploadState, Share)> {
+    pub fn by_state(&self) -> impl Iterator<Item = (UploadState, UploadTotal)> {
         UploadState::ALL.into_iter().zip(self.by_state)
     }
 
     /// The paused uploads that have been idle for at least each of some times.
-    pub fn paused_for(&self) -> impl Iterator<Item = (Duration, Share)> {
+    pub fn paused_for(&self) -> impl Iterator<Item = (Duration, UploadTotal)> {
         Self::PAUSES.into_iter().zip(self.paused_for)
     }
 
-    pub fn total(&self) -> Share {
+    pub fn total(&self) -> UploadTotal {
         self.by_state.into_iter().sum()
     }
 }

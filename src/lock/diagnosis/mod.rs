@@ -4,8 +4,8 @@
 use std::time::Duration;
 
 use super::{
-    Artifact, BlindSpot, Claim, Evidence, InfoDamage, Kind, OffsetMismatch, Owner, Policy, Process,
-    ProcessState, STALL, State, Timestamp, Timing, Upload, Verdict, judge,
+    Artifact, BlindSpot, Evidence, InfoDamage, Kind, LockReport, OffsetMismatch, Owner, Policy,
+    Process, ProcessState, STALL, State, Timestamp, Timing, Upload, Verdict, judge,
 };
 
 /// By then tusd, which polls for a stop signal least often, has polled twice.
@@ -105,7 +105,8 @@ pub fn diagnose(now: &Snapshot, earlier: Option<&Snapshot>, policy: &Policy) -> 
     // Its writer may be out of sight, and then shows by its bytes.
     let is_moving = |lock: &Artifact| {
         let last_bytes_at = now.upload.as_ref().and_then(|upload| upload.last_bytes_at);
-        let may_be_hidden = matches!(lock.evidence, Evidence::Claim(Claim { is_held: None, .. }));
+        let may_be_hidden =
+            matches!(lock.evidence, Evidence::Reported(LockReport { is_held: None, .. }));
         may_be_hidden && last_bytes_at.is_some_and(|at| lock.seen_at.since(at) < STALL)
     };
     if find(|verdict| verdict.is_unattended).is_some_and(|lock| !is_moving(lock)) {

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::{
-    Artifact, BlobLease, BlobState, Claim, Damage, Evidence, KernelLock, Kind, Lease, Liveness,
-    Policy, Process, ProcessState, Roster, Span, Timestamp, name,
+    Artifact, BlobLease, BlobState, Damage, Evidence, KernelLock, Kind, Lease, Liveness,
+    LockReport, OwnerList, Policy, Process, ProcessState, Span, Timestamp, name,
 };
 
 /// No bytes for this long is a stall.
@@ -99,18 +99,22 @@ pub fn judge(artifact: &Artifact, now: Timestamp, policy: &Policy) -> Verdict {
         state,
         reason,
         blocks,
-        has_holder: may_be_held && !artifact.is_companion && !artifact.is_in_transit(),
+        has_holder: may_be_held && !artifact.is_part_of_a_hold && !artifact.is_in_transit(),
         is_orphaned: case.why_orphaned().is_some(),
         is_unattended: matches!(
             artifact.evidence,
-            Evidence::Claim(Claim { outlives_its_holder: true, is_held: None | Some(false), .. })
+            Evidence::Reported(LockReport {
+                outlives_its_holder: true,
+                is_held: None | Some(false),
+                ..
+            })
         ),
         way_out: is_in_the_way.then(|| way_out(artifact)),
     }
 }
 
 fn way_out(artifact: &Artifact) -> WayOut {
-    if artifact.is_companion {
+    if artifact.is_part_of_a_hold {
         return WayOut::WithItsHold;
     }
     if !artifact.owners().is_empty() {
@@ -122,7 +126,7 @@ fn way_out(artifact: &Artifact) -> WayOut {
         Evidence::NotUnderstood => WayOut::ForceOnly,
         Evidence::Kernel(_)
         | Evidence::Writer(_)
-        | Evidence::Claim(Claim { can_be_forced: false, .. }) => WayOut::AskOnly,
+        | Evidence::Reported(LockReport { can_be_forced: false, .. }) => WayOut::AskOnly,
         _ => WayOut::AskOrForce,
     }
 }
@@ -153,7 +157,7 @@ impl Case<'_> {
             Evidence::Blob(lease) => self.blob(lease),
             Evidence::Pid(pid, liveness) => self.pid(*pid, *liveness),
             Evidence::Writer(pid) => self.writer(*pid),
-            Evidence::Claim(claim) => self.claim(claim),
+            Evidence::Reported(report) => self.report(report),
             Evidence::NotUnderstood => {
                 State::Unknown.because("a lease of a server that tuslock does not know")
             }
@@ -221,7 +225,7 @@ impl Case<'_> {
 
     fn lease(&self, lease: &Lease) -> Ruling {
         match lease.expires_at {
-            Some(expiry) if lease.roster.is_some() => self.expiring("operator's hold", expiry),
+            Some(expiry) if lease.owner_list.is_some() => self.expiring("operator's hold", expiry),
             Some(expiry) => self.expiring("lease", expiry),
             None => self.unheld("lease has no expiry"),
         }
@@ -304,17 +308,17 @@ impl Case<'_> {
             .because(format!("it has no live lock, but {writer} has the upload open to write"))
     }
 
-    fn claim(&self, claim: &Claim) -> Ruling {
-        if let Some(expiry) = claim.roster.as_ref().and_then(Roster::expires_at) {
+    fn report(&self, report: &LockReport) -> Ruling {
+        if let Some(expiry) = report.owner_list.as_ref().and_then(OwnerList::expires_at) {
             return self.hold_that_outlives(expiry, "still locked");
         }
-        let ruling = match claim.is_held {
-            Some(true) => State::Held.because(&claim.reason),
-            Some(false) => self.unheld(&claim.reason),
-            None => State::Unknown.because(&claim.reason),
+        let ruling = match report.is_held {
+            Some(true) => State::Held.because(&report.reason),
+            Some(false) => self.unheld(&report.reason),
+            None => State::Unknown.because(&report.reason),
         };
         match ruling {
-            (State::Free | State::Unknown, why) if claim.outlives_its_holder => (State::Held, why),
+            (State::Free | State::Unknown, why) if report.outlives_its_holder => (State::Held, why),
             ruling => ruling,
         }
     }

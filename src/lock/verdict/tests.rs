@@ -68,8 +68,13 @@ fn a_probes_scratch_entry_is_not_swept_from_under_it() {
 
 #[test]
 fn a_verdict_says_whether_it_blocks_and_how_it_ends() {
-    let claim = |is_held, can_be_forced| {
-        Evidence::Claim(Claim { is_held, can_be_forced, reason: String::new(), ..Claim::default() })
+    let report = |is_held, can_be_forced| {
+        Evidence::Reported(LockReport {
+            is_held,
+            can_be_forced,
+            reason: String::new(),
+            ..LockReport::default()
+        })
     };
     let table = [
         (lease_until(1), true, Some(WayOut::AskOrForce)),
@@ -78,8 +83,8 @@ fn a_verdict_says_whether_it_blocks_and_how_it_ends() {
         (Evidence::Pid(7, Liveness::Unchecked), false, Some(WayOut::AskOrForce)),
         (Evidence::Unreadable("denied".into()), false, Some(WayOut::Unknown)),
         (Evidence::Foreign { what: "a link", blocks: true }, false, Some(WayOut::Remove)),
-        (claim(Some(true), false), true, Some(WayOut::AskOnly)),
-        (claim(Some(false), true), false, None),
+        (report(Some(true), false), true, Some(WayOut::AskOnly)),
+        (report(Some(false), true), false, None),
     ];
     for (evidence, blocks, way_out) in table {
         let lock = artifact(Kind::Lock, evidence, 0);

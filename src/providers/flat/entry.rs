@@ -9,7 +9,7 @@ use super::layout::Entry;
 use crate::lock::{Artifact, Evidence, Kind, Permit, Process, UploadId, name};
 use crate::store::Removal;
 use crate::sys::host::{stray_writer, with_stray_writer};
-use crate::sys::{self, Eviction, FileType, Stat, found};
+use crate::sys::{self, FileRemoval, FileType, Stat, found};
 
 impl Folders {
     pub fn artifact(&self, name: &str, evidence: Evidence, stat: &Stat) -> Artifact {
@@ -81,19 +81,19 @@ pub(super) fn strays(folders: &Folders) -> Vec<Artifact> {
     let names = written.iter().filter_map(|(_, path)| path.file_name()?.to_str());
     let ids: BTreeSet<_> = names.filter_map(|name| folders.upload_called(name)).collect();
     let artifacts = ids.iter().filter_map(|id| inspect(folders, id).ok()).flatten();
-    artifacts.filter(Artifact::is_stray_writer).collect()
+    artifacts.filter(Artifact::is_writer_without_lock).collect()
 }
 
-pub(super) fn evict(folders: &Folders, permit: &Permit) -> io::Result<Eviction> {
+pub(super) fn remove(folders: &Folders, permit: &Permit) -> io::Result<FileRemoval> {
     let judged = permit.artifact();
     if let (Kind::Lock, Some(id)) = (judged.kind, &judged.id) {
-        let eviction = found(folders.layout.server.evict(folders, id, permit))?;
-        return Ok(eviction.unwrap_or(Removal::Gone.into()));
+        let file_removal = found(folders.layout.server.remove(folders, id, permit))?;
+        return Ok(file_removal.unwrap_or(Removal::Gone.into()));
     }
-    evict_by_name(folders, permit).map(Eviction::from)
+    remove_by_name(folders, permit).map(FileRemoval::from)
 }
 
-fn evict_by_name(folders: &Folders, permit: &Permit) -> io::Result<Removal> {
+fn remove_by_name(folders: &Folders, permit: &Permit) -> io::Result<Removal> {
     let judged = permit.artifact();
     let Some(fresh) = folders.read_entry(&judged.name) else { return Ok(Removal::Gone) };
     if !permit.covers(&fresh) {

@@ -54,7 +54,7 @@ impl Layout {
         worker: Worker,
     ) -> Result<Self> {
         let uploads = FolderPath::find(location.require_folder()?.into());
-        let caveat = sys::caveat_if_empty(&uploads)?;
+        let warning = sys::warning_if_empty(&uploads)?;
         let locks = FolderPath::find(server.find_locks(&uploads.path, options)?);
         let shared = [&locks.mount, &uploads.mount].into_iter().find(|mount| !mount.is_local());
         let doubt = shared.filter(|_| !FolderSettings::parse(&options.settings).is_same_host).map(
@@ -72,7 +72,7 @@ impl Layout {
             Profile::new(server.words(), location.to_string(), sys::CONCURRENCY, options);
         profile.root = root;
         profile.batch = sys::BATCH;
-        profile.caveat = caveat;
+        profile.warning = warning;
         profile.data_root = format!("{}/", uploads.path.display());
         profile.host = Some(host.clone());
         server.fit(&mut profile, options);

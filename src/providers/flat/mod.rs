@@ -15,12 +15,12 @@ use futures::stream::BoxStream;
 pub use self::layout::{Folders, Layout};
 pub use self::server::FlatServer;
 use crate::lock::{
-    Artifact, Change, Footprint, Mode, Owner, Permit, PrunePermit, Refusal, Trouble, Upload,
-    UploadId, name,
+    Artifact, Mode, Owner, OwnerChange, Permit, PruneEvidence, PrunePermit, Refusal, Trouble,
+    Upload, UploadId, name,
 };
 use crate::store::{
-    Address, Batches, Check, Depth, Error, ErrorKind, ListedUpload, LockStore, LockView, Options,
-    Outcome, Profile, Removal, Result, Scan, StoreClock, Tenure,
+    Address, Batches, Check, Depth, Error, ErrorKind, HeldLock, ListedUpload, LockStore, LockView,
+    Options, Outcome, Profile, Removal, Result, Scan, StoreClock,
 };
 use crate::sys::{self, Worker};
 
@@ -118,8 +118,8 @@ impl LockView for FlatStore {
         self.worker.scan(self.profile().concurrency, list, upload::read_listed)
     }
 
-    async fn footprint(&self, id: &UploadId) -> Result<Option<Footprint>> {
-        self.on_upload(id, "read", |folders, id| folders.entries(id).footprint()).await
+    async fn read_for_prune(&self, id: &UploadId) -> Result<Option<PruneEvidence>> {
+        self.on_upload(id, "read", |folders, id| folders.entries(id).read_for_prune()).await
     }
 
     async fn check_prune(&self) -> Result<()> {
@@ -136,7 +136,7 @@ impl LockView for FlatStore {
         self.on_upload(id, "read", read).await
     }
 
-    async fn checkup(&self) -> Result<Vec<Check>> {
+    async fn checks(&self) -> Result<Vec<Check>> {
         let check = |folders: &Folders| {
             let layout = &folders.layout;
             let user = layout.user_finder.find(&folders.made_by_server()?);
@@ -151,7 +151,7 @@ impl LockView for FlatStore {
 
 #[async_trait]
 impl LockStore for FlatStore {
-    async fn try_acquire(&self, id: &UploadId) -> Outcome<Box<dyn Tenure>> {
+    async fn try_acquire(&self, id: &UploadId) -> Outcome<Box<dyn HeldLock>> {
         self.server().try_acquire(self, id).await
     }
 
@@ -163,14 +163,14 @@ impl LockStore for FlatStore {
         Ok(())
     }
 
-    async fn evict(&self, permit: &Permit) -> Result<Removal> {
+    async fn remove(&self, permit: &Permit) -> Result<Removal> {
         sys::evict_one(self, permit).await
     }
 
-    async fn evict_all(&self, permits: &[Permit]) -> Vec<Result<Removal>> {
+    async fn remove_all(&self, permits: &[Permit]) -> Vec<Result<Removal>> {
         let layout = self.layout.clone();
         let root = self.profile().root.clone();
-        self.worker.evict_all(root, permits, move || layout.open(), entry::evict).await
+        self.worker.remove_all(root, permits, move || layout.open(), entry::remove).await
     }
 
     async fn learn_clock(&self) -> Result<()> {
@@ -193,19 +193,19 @@ impl LockStore for FlatStore {
         }
     }
 
-    async fn try_hold(&self, id: &UploadId, owner: &Owner) -> Outcome<Box<dyn Tenure>> {
-        if self.inspect(id).await?.iter().any(Artifact::is_stray_writer) {
+    async fn try_hold(&self, id: &UploadId, owner: &Owner) -> Outcome<Box<dyn HeldLock>> {
+        if self.inspect(id).await?.iter().any(Artifact::is_writer_without_lock) {
             return Ok(Err(Refusal::Held));
         }
         self.server().try_hold(self, id, owner).await
     }
 
-    async fn try_queue(&self, id: &UploadId, owner: &Owner) -> Result<Option<Box<dyn Tenure>>> {
+    async fn try_queue(&self, id: &UploadId, owner: &Owner) -> Result<Option<Box<dyn HeldLock>>> {
         self.server().try_queue(self, id, owner).await
     }
 
-    async fn amend_hold(&self, id: &UploadId, change: &Change) -> Outcome {
-        self.server().amend_hold(self, id, change).await
+    async fn change_owners(&self, id: &UploadId, change: &OwnerChange) -> Outcome {
+        self.server().change_owners(self, id, change).await
     }
 
     async fn prune(&self, permit: &PrunePermit) -> Result<Removal> {

@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use async_trait::async_trait;
 
 use super::{FlatStore, Folders};
-use crate::lock::{Artifact, Change, Mode, Owner, Permit, Trouble, UploadId};
-use crate::store::{Check, Error, Options, Outcome, Profile, Result, Server, Tenure};
-use crate::sys::{Eviction, Folder, Record, ServerUser, Shape};
+use crate::lock::{Artifact, Mode, Owner, OwnerChange, Permit, Trouble, UploadId};
+use crate::store::{Check, Error, HeldLock, Options, Outcome, Profile, Result, Server};
+use crate::sys::{FileRemoval, Folder, Record, ServerUser, Shape};
 
 #[async_trait]
 pub trait FlatServer: Sync {
@@ -36,7 +36,7 @@ pub trait FlatServer: Sync {
     fn read_lock(&self, folders: &Folders, id: &UploadId) -> io::Result<Artifact>;
 
     /// Removes that file if the permit still covers it.
-    fn evict(&self, folders: &Folders, id: &UploadId, permit: &Permit) -> io::Result<Eviction>;
+    fn remove(&self, folders: &Folders, id: &UploadId, permit: &Permit) -> io::Result<FileRemoval>;
 
     /// What is wrong with the folder of the locks, if that fails requests.
     fn trouble_with_locks(&self, _: &Folders, _: &ServerUser) -> io::Result<Option<Trouble>> {
@@ -46,7 +46,7 @@ pub trait FlatServer: Sync {
     /// For `doctor`: whether the server locks here, and whether its locks can be judged.
     fn check_locking(&self, folders: &Folders) -> io::Result<Check>;
 
-    async fn try_acquire(&self, store: &FlatStore, id: &UploadId) -> Outcome<Box<dyn Tenure>>;
+    async fn try_acquire(&self, store: &FlatStore, id: &UploadId) -> Outcome<Box<dyn HeldLock>>;
 
     async fn check_hold(&self, store: &FlatStore, mode: Mode, durable: bool) -> Result<()>;
 
@@ -55,18 +55,18 @@ pub trait FlatServer: Sync {
         store: &FlatStore,
         id: &UploadId,
         owner: &Owner,
-    ) -> Outcome<Box<dyn Tenure>>;
+    ) -> Outcome<Box<dyn HeldLock>>;
 
     async fn try_queue(
         &self,
         _: &FlatStore,
         _: &UploadId,
         _: &Owner,
-    ) -> Result<Option<Box<dyn Tenure>>> {
+    ) -> Result<Option<Box<dyn HeldLock>>> {
         Ok(None)
     }
 
-    async fn amend_hold(&self, _: &FlatStore, _: &UploadId, _: &Change) -> Outcome {
+    async fn change_owners(&self, _: &FlatStore, _: &UploadId, _: &OwnerChange) -> Outcome {
         Err(Error::records_no_owners())
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
 
-use crate::lock::{BlindSpot, UploadId, WayRound};
+use crate::lock::{BlindSpot, UploadId, Workaround};
 use crate::providers::bucket::paged;
 use crate::providers::tusd::TusdInfo;
 use crate::store::{
@@ -110,7 +110,7 @@ fn in_memory(key: &str, id: Option<UploadId>) -> BlindSpot {
     let why = format!(
         "{key} is tusd's. In the cloud tusd keeps its locks in memory, so these locks cannot be seen, released or held from outside"
     );
-    BlindSpot { why, way_round: WayRound::SendHead(id) }
+    BlindSpot { why, workaround: Workaround::SendHead(id) }
 }
 
 async fn user(store: &impl Objects) -> Result<User> {

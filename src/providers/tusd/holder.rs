@@ -174,7 +174,7 @@ impl UploadFolder {
             parent.inspect(base).ok()
         };
         let artifacts = ids.iter().filter_map(inspect).flatten();
-        artifacts.filter(Artifact::is_stray_writer).collect()
+        artifacts.filter(Artifact::is_writer_without_lock).collect()
     }
 }
 

@@ -33,12 +33,12 @@ use self::pairs::Pairs;
 pub use self::provider::Tusd;
 use self::walk::Walk;
 use crate::lock::{
-    Artifact, Footprint, Kind, Mode, Owner, Permit, Process, PrunePermit, Refusal, Trouble, Upload,
-    UploadId,
+    Artifact, Kind, Mode, Owner, Permit, Process, PruneEvidence, PrunePermit, Refusal, Trouble,
+    Upload, UploadId,
 };
 use crate::store::{
-    Batches, Check, Depth, Error, ErrorKind, ListedUpload, LockStore, LockView, Options, Outcome,
-    Profile, Removal, Result, Scan, StoreClock, Tenure, granted,
+    Batches, Check, Depth, Error, ErrorKind, HeldLock, ListedUpload, LockStore, LockView, Options,
+    Outcome, Profile, Removal, Result, Scan, StoreClock, granted,
 };
 use crate::sys::host::Host;
 use crate::sys::{self, FolderPath, FolderSettings, Stat, UserFinder, Worker, found};
@@ -75,10 +75,10 @@ impl TusdStore {
         let worker = Worker::new(&shown, options.timeout);
         let read = move || {
             let top = FolderPath::find(path);
-            Ok((sys::caveat_if_empty(&top)?, top))
+            Ok((sys::warning_if_empty(&top)?, top))
         };
-        let (caveat, top) = worker.run(read).await?;
-        profile.caveat = caveat;
+        let (warning, top) = worker.run(read).await?;
+        profile.warning = warning;
         profile.signal_delay = top.mount.signal_delay();
         let host = Host::new(worker.clone());
         profile.host = Some(host.clone());
@@ -147,7 +147,7 @@ impl TusdStore {
         Ok(())
     }
 
-    async fn lock(&self, id: &UploadId, is_hold: bool) -> Outcome<Box<dyn Tenure>> {
+    async fn lock(&self, id: &UploadId, is_hold: bool) -> Outcome<Box<dyn HeldLock>> {
         self.check_same_host().await?;
         self.check_same_user(id).await?;
         let acquire =
@@ -219,15 +219,15 @@ impl LockView for TusdStore {
         self.worker.scan(self.profile().concurrency, list, walk::read_upload)
     }
 
-    async fn footprint(&self, id: &UploadId) -> Result<Option<Footprint>> {
-        let read = |parent: &UploadFolder, base: &str| parent.entries(base).footprint();
-        let Some(mut footprint) = self.on_upload(id, "read", read).await?.flatten() else {
+    async fn read_for_prune(&self, id: &UploadId) -> Result<Option<PruneEvidence>> {
+        let read = |parent: &UploadFolder, base: &str| parent.entries(base).read_for_prune();
+        let Some(mut evidence) = self.on_upload(id, "read", read).await?.flatten() else {
             return Ok(None);
         };
-        if footprint.objection.is_none() {
-            footprint.objection = self.objection_of_other_infos(id, &footprint.upload).await?;
+        if evidence.objection.is_none() {
+            evidence.objection = self.objection_of_other_infos(id, &evidence.upload).await?;
         }
-        Ok(Some(footprint))
+        Ok(Some(evidence))
     }
 
     async fn check_prune(&self) -> Result<()> {
@@ -242,7 +242,7 @@ impl LockView for TusdStore {
         Ok(self.on_upload(id, "read", read).await?.flatten())
     }
 
-    async fn checkup(&self) -> Result<Vec<Check>> {
+    async fn checks(&self) -> Result<Vec<Check>> {
         let check = |top: &UploadFolder| {
             let user = top.root.user_finder.find(&top.made_by_server(None)?);
             let mut checks = sys::check_folder(&top.root.top, user)?;
@@ -257,11 +257,11 @@ impl LockView for TusdStore {
 
 #[async_trait]
 impl LockStore for TusdStore {
-    async fn try_acquire(&self, id: &UploadId) -> Outcome<Box<dyn Tenure>> {
+    async fn try_acquire(&self, id: &UploadId) -> Outcome<Box<dyn HeldLock>> {
         self.lock(id, false).await
     }
 
-    async fn try_hold(&self, id: &UploadId, _owner: &Owner) -> Outcome<Box<dyn Tenure>> {
+    async fn try_hold(&self, id: &UploadId, _owner: &Owner) -> Outcome<Box<dyn HeldLock>> {
         self.lock(id, true).await
     }
 
@@ -275,19 +275,19 @@ impl LockStore for TusdStore {
         self.on_upload(id, "remove the stop signal of", remove).await.map(drop)
     }
 
-    async fn evict(&self, permit: &Permit) -> Result<Removal> {
+    async fn remove(&self, permit: &Permit) -> Result<Removal> {
         sys::evict_one(self, permit).await
     }
 
-    async fn evict_all(&self, permits: &[Permit]) -> Vec<Result<Removal>> {
+    async fn remove_all(&self, permits: &[Permit]) -> Vec<Result<Removal>> {
         let root = self.root.clone();
         let open = move || UploadFolder::top(root);
-        let evict = |top: &UploadFolder, permit: &Permit| {
+        let remove = |top: &UploadFolder, permit: &Permit| {
             let name = &permit.artifact().name;
-            let removal = top.holding(name).and_then(|(parent, file)| parent.evict(file, permit));
+            let removal = top.holding(name).and_then(|(parent, file)| parent.remove(file, permit));
             Ok(found(removal)?.unwrap_or(Removal::Gone).into())
         };
-        self.worker.evict_all(self.profile().root.clone(), permits, open, evict).await
+        self.worker.remove_all(self.profile().root.clone(), permits, open, remove).await
     }
 
     async fn learn_clock(&self) -> Result<()> {
@@ -334,7 +334,7 @@ impl PidTenure {
 }
 
 #[async_trait]
-impl Tenure for PidTenure {
+impl HeldLock for PidTenure {
     fn expires(&self) -> bool {
         false
     }

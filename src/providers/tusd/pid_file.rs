@@ -64,7 +64,7 @@ fn take_over(
 ) -> io::Result<Option<Stat>> {
     let folder = &parent.folder;
     let Evidence::Pid(dead_pid, _) = dead.evidence else { return Ok(None) };
-    let Some(_claim) = folder.claim(name)? else { return Ok(None) };
+    let Some(_claim) = folder.lock_entry(name)? else { return Ok(None) };
     let file = folder.open_to_lock(name)?;
     let judged = folder.stat_of_opened(&file)?;
     if judged.version() != dead.version {
@@ -87,8 +87,8 @@ fn take_over(
 
 impl UploadFolder {
     /// Removes the entry `name` if the permit still covers it.
-    pub fn evict(&self, name: &str, permit: &Permit) -> io::Result<Removal> {
-        let Some(claim) = self.folder.claim(name)? else { return Ok(Removal::Busy) };
+    pub fn remove(&self, name: &str, permit: &Permit) -> io::Result<Removal> {
+        let Some(claim) = self.folder.lock_entry(name)? else { return Ok(Removal::Busy) };
         let Some(fresh) = self.read(name) else { return Ok(Removal::Gone) };
         if fresh.version != claim.stat.version() || !permit.covers(&fresh) {
             return Ok(Removal::Changed);

@@ -9,10 +9,10 @@ use std::io;
 use async_trait::async_trait;
 
 use crate::lock::{
-    Artifact, Claim, Evidence, Kind, Mechanism, Permit, Refusal, Roster, UploadId, name,
+    Artifact, Evidence, Kind, LockReport, Mechanism, OwnerList, Permit, Refusal, UploadId, name,
 };
 use crate::providers::flat::{FlatStore, Folders};
-use crate::store::{Outcome, Removal, Tenure};
+use crate::store::{HeldLock, Outcome, Removal};
 use crate::sys::{self, FolderSettings, Region, Sharing, Stat};
 
 const MECHANISM: Mechanism = Mechanism::Other("tusdotnet");
@@ -21,17 +21,20 @@ const MAX_FILE_BYTES: usize = 64 << 10;
 
 pub(super) fn read(folders: &Folders, id: &UploadId) -> io::Result<Artifact> {
     let (stat, content) = folders.locks()?.read(&name::lock(id), MAX_FILE_BYTES)?;
-    let lock = |claim| {
-        let evidence = Evidence::Claim(Claim { outlives_its_holder: true, ..claim });
+    let lock = |report| {
+        let evidence = Evidence::Reported(LockReport { outlives_its_holder: true, ..report });
         folders.artifact(&name::lock(id), evidence, &stat).of(id.clone(), Kind::Lock, MECHANISM)
     };
     let data = folders.data(id)?;
     if !stat.is_empty_file() {
-        let roster = content.and_then(|bytes| Roster::parse(&String::from_utf8_lossy(&bytes)));
-        return Ok(match roster.filter(|roster| !roster.owners().is_empty()) {
-            Some(roster) => {
-                lock(Claim { is_held: Some(true), roster: Some(roster), ..Claim::default() })
-            }
+        let owner_list =
+            content.and_then(|bytes| OwnerList::parse(&String::from_utf8_lossy(&bytes)));
+        return Ok(match owner_list.filter(|owner_list| !owner_list.owners().is_empty()) {
+            Some(owner_list) => lock(LockReport {
+                is_held: Some(true),
+                owner_list: Some(owner_list),
+                ..LockReport::default()
+            }),
             None => folders.foreign(id, &stat, data.is_some()),
         });
     }
@@ -41,7 +44,7 @@ pub(super) fn read(folders: &Folders, id: &UploadId) -> io::Result<Artifact> {
 
     let writer = folders.writer(&data);
     let flock = folders.flocks.on(&data, &folders.layout.uploads.mount, stat.modified)?;
-    let claim = match (&writer, flock) {
+    let report = match (&writer, flock) {
         (Some(writer), _) => written(format!("{writer} has the upload open to write")),
         (None, Some(_)) => written("the upload's data is locked".into()),
         (None, None) => without_a_writer(folders, id, &data)?,
@@ -49,21 +52,21 @@ pub(super) fn read(folders: &Folders, id: &UploadId) -> io::Result<Artifact> {
     Ok(Artifact {
         last_bytes_at: Some(data.modified),
         process: writer.map(Box::new),
-        ..lock(claim)
+        ..lock(report)
     })
 }
 
 /// Removing the marker would let no second writer in: the data is locked too.
-fn written(reason: String) -> Claim {
-    Claim { is_held: Some(true), can_be_forced: false, reason, ..Claim::default() }
+fn written(reason: String) -> LockReport {
+    LockReport { is_held: Some(true), can_be_forced: false, reason, ..LockReport::default() }
 }
 
-fn unattended(is_held: Option<bool>, why: &str) -> Claim {
+fn unattended(is_held: Option<bool>, why: &str) -> LockReport {
     let reason = format!("marker with no writer in sight; {why}");
-    Claim { is_held, can_be_forced: true, reason, ..Claim::default() }
+    LockReport { is_held, can_be_forced: true, reason, ..LockReport::default() }
 }
 
-fn without_a_writer(folders: &Folders, id: &UploadId, data: &Stat) -> io::Result<Claim> {
+fn without_a_writer(folders: &Folders, id: &UploadId, data: &Stat) -> io::Result<LockReport> {
     if !FolderSettings::parse(&folders.layout.options.settings).is_same_host {
         return Ok(unattended(None, "without --same-host, one may be elsewhere"));
     }
@@ -94,7 +97,7 @@ pub(super) fn guard(folders: &Folders, id: &UploadId) -> io::Result<Option<Guard
     Ok(is_current.then_some(Guarded { marker, _locked: file }))
 }
 
-pub(super) fn evict(folders: &Folders, id: &UploadId, permit: &Permit) -> io::Result<Removal> {
+pub(super) fn remove(folders: &Folders, id: &UploadId, permit: &Permit) -> io::Result<Removal> {
     match guard(folders, id)? {
         None => Ok(Removal::Busy),
         Some(guarded) if !permit.covers(&guarded.marker) => Ok(Removal::Changed),
@@ -103,7 +106,7 @@ pub(super) fn evict(folders: &Folders, id: &UploadId, permit: &Permit) -> io::Re
 }
 
 /// Takes the lock as the server does, which takes no marker over.
-pub(super) async fn take(store: &FlatStore, id: &UploadId) -> Outcome<Box<dyn Tenure>> {
+pub(super) async fn take(store: &FlatStore, id: &UploadId) -> Outcome<Box<dyn HeldLock>> {
     let create = |folders: &Folders, id: &UploadId| {
         let locks = folders.locks()?;
         let created = sys::unless_taken(locks.create_file(&name::lock(id)))?;
@@ -132,7 +135,7 @@ impl MarkerTenure {
 }
 
 #[async_trait]
-impl Tenure for MarkerTenure {
+impl HeldLock for MarkerTenure {
     fn expires(&self) -> bool {
         false
     }

@@ -12,11 +12,13 @@ use std::path::{Path, PathBuf};
 use async_trait::async_trait;
 
 use super::flat::{FlatServer, FlatStore, Folders};
-use crate::lock::{Artifact, Change, Mode, Owner, Permit, Trouble, UploadId};
+use crate::lock::{Artifact, Mode, Owner, OwnerChange, Permit, Trouble, UploadId};
 use crate::store::{
-    Check, Error, ErrorKind, Options, Outcome, Profile, Result, Server, Tenure, tenure,
+    Check, Error, ErrorKind, HeldLock, Options, Outcome, Profile, Result, Server, held_lock,
 };
-use crate::sys::{self, Eviction, Folder, FolderSettings, Record, ServerUser, Shape, cannot_open};
+use crate::sys::{
+    self, FileRemoval, Folder, FolderSettings, Record, ServerUser, Shape, cannot_open,
+};
 
 const NO_LOCK_DIR: &str = "tusdotnet locks in memory unless it is given a DiskFileLockProvider";
 const GIVE_LOCK_DIR: &str = "if it has one, name that provider's folder with --lock-dir";
@@ -44,7 +46,7 @@ impl FlatServer for Tusdotnet {
 
     fn fit(&self, profile: &mut Profile, options: &Options) {
         if provider::lock_dir(options).is_none() {
-            profile.caveat.get_or_insert(format!(
+            profile.warning.get_or_insert(format!(
                 "markers were looked for only beside the uploads. {NO_LOCK_DIR}; {GIVE_LOCK_DIR}"
             ));
         }
@@ -60,8 +62,8 @@ impl FlatServer for Tusdotnet {
         marker::read(folders, id)
     }
 
-    fn evict(&self, folders: &Folders, id: &UploadId, permit: &Permit) -> io::Result<Eviction> {
-        marker::evict(folders, id, permit).map(Eviction::from)
+    fn remove(&self, folders: &Folders, id: &UploadId, permit: &Permit) -> io::Result<FileRemoval> {
+        marker::remove(folders, id, permit).map(FileRemoval::from)
     }
 
     fn trouble_with_locks(
@@ -92,7 +94,7 @@ impl FlatServer for Tusdotnet {
         })
     }
 
-    async fn try_acquire(&self, store: &FlatStore, id: &UploadId) -> Outcome<Box<dyn Tenure>> {
+    async fn try_acquire(&self, store: &FlatStore, id: &UploadId) -> Outcome<Box<dyn HeldLock>> {
         marker::take(store, id).await
     }
 
@@ -109,8 +111,8 @@ impl FlatServer for Tusdotnet {
         store: &FlatStore,
         id: &UploadId,
         owner: &Owner,
-    ) -> Outcome<Box<dyn Tenure>> {
-        tenure::join(store, id, owner).await
+    ) -> Outcome<Box<dyn HeldLock>> {
+        held_lock::join(store, id, owner).await
     }
 
     async fn try_queue(
@@ -118,11 +120,16 @@ impl FlatServer for Tusdotnet {
         store: &FlatStore,
         id: &UploadId,
         owner: &Owner,
-    ) -> Result<Option<Box<dyn Tenure>>> {
-        tenure::queue(store, id, owner).await
+    ) -> Result<Option<Box<dyn HeldLock>>> {
+        held_lock::queue(store, id, owner).await
     }
 
-    async fn amend_hold(&self, store: &FlatStore, id: &UploadId, change: &Change) -> Outcome {
+    async fn change_owners(
+        &self,
+        store: &FlatStore,
+        id: &UploadId,
+        change: &OwnerChange,
+    ) -> Outcome {
         let change = change.clone();
         store.on_upload(id, "lock", move |folders, id| owners::amend(folders, id, &change)).await
     }

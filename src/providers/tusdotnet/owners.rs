@@ -3,7 +3,7 @@
 use std::io;
 
 use super::marker;
-use crate::lock::{Change, Now, Refusal, Roster, UploadId, name};
+use crate::lock::{Now, OwnerChange, OwnerList, Refusal, UploadId, name};
 use crate::providers::flat::Folders;
 use crate::store::granted;
 use crate::sys::{self, Folder, found};
@@ -11,20 +11,20 @@ use crate::sys::{self, Folder, found};
 pub(super) fn amend(
     folders: &Folders,
     id: &UploadId,
-    change: &Change,
+    change: &OwnerChange,
 ) -> io::Result<Result<(), Refusal>> {
     let layout = &folders.layout;
-    let apply = |roster: &Roster| {
+    let apply = |owner_list: &OwnerList| {
         let now = Now { earliest: layout.clock.earliest(), latest: layout.clock.latest() };
-        roster.apply(change, now, &layout.profile.policy())
+        owner_list.apply(change, now, &layout.profile.policy())
     };
-    let is_a_join = matches!(change, Change::Join(_));
+    let is_a_join = matches!(change, OwnerChange::Join(_));
     let name = name::lock(id);
 
     let locks = folders.locks()?;
     match found(locks.stat(&name))? {
         None if is_a_join => {
-            let first = granted!(apply(&Roster::new(layout.clock.node().uuid().to_string())));
+            let first = granted!(apply(&OwnerList::new(layout.clock.node().uuid().to_string())));
             return publish(folders, &name, &first, Folder::link);
         }
         Some(stat) if stat.file_type == sys::FileType::File && stat.size > 0 => {}
@@ -35,10 +35,10 @@ pub(super) fn amend(
     let Some(guarded) = found(marker::guard(folders, id))?.flatten() else {
         return Ok(Err(Refusal::Busy));
     };
-    let Some(roster) = guarded.marker.roster() else {
+    let Some(owner_list) = guarded.marker.owner_list() else {
         return Ok(Err(if is_a_join { Refusal::Held } else { Refusal::NotOurs }));
     };
-    let next = granted!(apply(roster));
+    let next = granted!(apply(owner_list));
     if next.owners().is_empty() {
         return locks.unlink(&*name).map(Ok);
     }
@@ -49,14 +49,14 @@ pub(super) fn amend(
 fn publish(
     folders: &Folders,
     name: &str,
-    roster: &Roster,
+    owner_list: &OwnerList,
     give_name: fn(&Folder, &str, &str) -> io::Result<()>,
 ) -> io::Result<Result<(), Refusal>> {
     let locks = folders.locks()?;
     let scratch = name::scratch(folders.layout.clock.node().uuid());
     let file = locks.create_file(&scratch)?;
     let published = locks
-        .fill(file, roster.to_json().as_bytes())
+        .fill(file, owner_list.to_json().as_bytes())
         .and_then(|()| give_name(locks, &scratch, name));
     // After a rename it is gone. If it stays otherwise, a sweep removes it.
     locks.unlink(&*scratch).ok();

@@ -16,9 +16,9 @@ use crate::lock::{
     Artifact, Evidence, KernelLock, Kind, Mechanism, Permit, Refusal, Timestamp, UploadId, name,
 };
 use crate::providers::flat::{FlatStore, Folders};
-use crate::store::{Outcome, Removal, Tenure, granted};
+use crate::store::{HeldLock, Outcome, Removal, granted};
 use crate::sys::host::{Flocks, Processes, describe};
-use crate::sys::{self, Eviction, Region, Sharing, Stat, found};
+use crate::sys::{self, FileRemoval, Region, Sharing, Stat, found};
 
 const MECHANISM: Mechanism = Mechanism::Other("tuspy");
 /// No pid has more digits.
@@ -39,7 +39,7 @@ pub(super) fn read(folders: &Folders, id: &UploadId) -> io::Result<Artifact> {
     let locks = folders.locks()?;
     let file = locks.open_to_read(&name::lock(id))?;
     let stat = locks.stat_of_opened(&file)?;
-    if HOLDS_SIGN.locker(&file)?.is_some_and(|locker| locker.region == HOLDS_SIGN) {
+    if HOLDS_SIGN.find_lock(&file)?.is_some_and(|lock| lock.region == HOLDS_SIGN) {
         return Ok(Artifact { is_unnamed_hold: true, ..taken(folders, id, &stat, None) });
     }
     let mount = &folders.layout.locks.mount;
@@ -93,7 +93,7 @@ fn is_current(folders: &Folders, id: &UploadId, file: &File) -> io::Result<bool>
     found(folders.locks())?.map_or(Ok(false), |locks| locks.still_names(&name::lock(id), file))
 }
 
-pub(super) fn evict(folders: &Folders, id: &UploadId, permit: &Permit) -> io::Result<Eviction> {
+pub(super) fn remove(folders: &Folders, id: &UploadId, permit: &Permit) -> io::Result<FileRemoval> {
     let locks = folders.locks()?;
     let file = locks.open_to_lock(&name::lock(id))?;
     let is_covered = is_granted(file.try_lock())?
@@ -109,7 +109,7 @@ pub(super) async fn take(
     store: &FlatStore,
     id: &UploadId,
     taker: Taker,
-) -> Outcome<Box<dyn Tenure>> {
+) -> Outcome<Box<dyn HeldLock>> {
     let acquire = move |folders: &Folders, id: &UploadId| acquire(folders, id, taker);
     let file = granted!(store.on_upload(id, "lock", acquire).await?);
     Ok(Ok(Box::new(FlockTenure { store: store.clone(), id: id.clone(), file: Some(file) })))
@@ -132,7 +132,7 @@ fn acquire(
         }
     };
     if taker == Taker::Hold {
-        if has_a_stray_request(folders, id)? {
+        if has_a_request_on_an_unlinked_file(folders, id)? {
             return Ok(Err(Refusal::Held));
         }
         HOLDS_SIGN.try_lock(&file, Sharing::Exclusive)?;
@@ -155,7 +155,7 @@ fn create_locked(folders: &Folders, id: &UploadId) -> io::Result<Result<File, Re
 }
 
 /// A request that waited behind another gets the lock of a file that has been unlinked by then.
-fn has_a_stray_request(folders: &Folders, id: &UploadId) -> io::Result<bool> {
+fn has_a_request_on_an_unlinked_file(folders: &Folders, id: &UploadId) -> io::Result<bool> {
     // A prune reads the upload again, and so sees any request that a recent table has missed.
     let is_pruning = folders.layout.options.is_pruning;
     let processes: Arc<Processes> =
@@ -186,7 +186,7 @@ struct FlockTenure {
 }
 
 #[async_trait]
-impl Tenure for FlockTenure {
+impl HeldLock for FlockTenure {
     fn expires(&self) -> bool {
         false
     }

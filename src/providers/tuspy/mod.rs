@@ -12,8 +12,8 @@ use async_trait::async_trait;
 use self::flock::Taker;
 use super::flat::{FlatServer, FlatStore, Folders};
 use crate::lock::{Artifact, Mode, Owner, Permit, UploadId};
-use crate::store::{Check, Error, ErrorKind, Options, Outcome, Profile, Result, Server, Tenure};
-use crate::sys::{Eviction, Folder, Record, Shape, found};
+use crate::store::{Check, Error, ErrorKind, HeldLock, Options, Outcome, Profile, Result, Server};
+use crate::sys::{FileRemoval, Folder, Record, Shape, found};
 
 const LOCKS: &str = ".locks";
 
@@ -55,8 +55,8 @@ impl FlatServer for Tuspy {
         flock::read(folders, id)
     }
 
-    fn evict(&self, folders: &Folders, id: &UploadId, permit: &Permit) -> io::Result<Eviction> {
-        flock::evict(folders, id, permit)
+    fn remove(&self, folders: &Folders, id: &UploadId, permit: &Permit) -> io::Result<FileRemoval> {
+        flock::remove(folders, id, permit)
     }
 
     fn check_locking(&self, folders: &Folders) -> io::Result<Check> {
@@ -73,7 +73,7 @@ impl FlatServer for Tuspy {
         })
     }
 
-    async fn try_acquire(&self, store: &FlatStore, id: &UploadId) -> Outcome<Box<dyn Tenure>> {
+    async fn try_acquire(&self, store: &FlatStore, id: &UploadId) -> Outcome<Box<dyn HeldLock>> {
         check_it_locks(store).await?;
         flock::take(store, id, Taker::Server).await
     }
@@ -90,7 +90,7 @@ impl FlatServer for Tuspy {
         store: &FlatStore,
         id: &UploadId,
         _: &Owner,
-    ) -> Outcome<Box<dyn Tenure>> {
+    ) -> Outcome<Box<dyn HeldLock>> {
         flock::take(store, id, Taker::Hold).await
     }
 }

@@ -121,9 +121,9 @@ impl<'a> Operator<'a> {
     }
 
     fn record(&self, uploads: &[usize], mode: Mode, act: Act) {
-        let claim = LockKind::Hold { mode, uploads: uploads.len() };
+        let lock_kind = LockKind::Hold { mode, uploads: uploads.len() };
         for &upload in uploads {
-            self.stage.recorder.record(self.number, upload, claim, act.clone());
+            self.stage.recorder.record(self.number, upload, lock_kind, act.clone());
         }
     }
 }

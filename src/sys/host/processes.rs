@@ -48,13 +48,13 @@ impl Processes {
         let descriptors = self.table().open_files.get(&file).into_iter().flatten();
         let mut users: Vec<_> = descriptors.filter_map(|it| it.user_of(file)).collect();
         if self.is_partial() && !users.iter().any(Process::is_writing) {
-            users.extend(self.locker(file));
+            users.extend(self.lock_holder(file));
         }
         users
     }
 
     /// Anybody may see who has a kernel lock.
-    fn locker(&self, file: FileId) -> Option<Process> {
+    fn lock_holder(&self, file: FileId) -> Option<Process> {
         let locks = self.write_locks.get_or_init(|| {
             let locks = procfs::locks().unwrap_or_default().into_iter();
             locks.filter(|lock| matches!(lock.kind, LockKind::Write)).collect()

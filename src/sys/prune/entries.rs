@@ -5,7 +5,7 @@ use std::io;
 use nix::errno::Errno;
 use uuid::Uuid;
 
-use crate::lock::{Footprint, InfoDamage, ReasonToKeep, Timestamp, Upload, UploadInfo, name};
+use crate::lock::{InfoDamage, PruneEvidence, ReasonToKeep, Timestamp, Upload, UploadInfo, name};
 use crate::sys::{self, FileType, Folder, Stat, found};
 
 /// How a server lays out one upload.
@@ -90,11 +90,11 @@ impl<R: Fn(&str) -> io::Result<Option<Record>>> UploadEntries<'_, R> {
 
     /// Reads the upload in order to judge it. An upload that is set aside is read as if it were
     /// in its place. `None` if there is no such upload.
-    pub fn footprint(&self) -> io::Result<Option<Footprint>> {
-        self.footprint_at(&self.find()?)
+    pub fn read_for_prune(&self) -> io::Result<Option<PruneEvidence>> {
+        self.evidence_at(&self.find()?)
     }
 
-    pub(super) fn footprint_at(&self, place: &Place) -> io::Result<Option<Footprint>> {
+    pub(super) fn evidence_at(&self, place: &Place) -> io::Result<Option<PruneEvidence>> {
         // A writer is either still there, or its last bytes show in the version that follows.
         let is_open = self.is_open(&place.data)?;
         let data = self.stat(&place.data)?;
@@ -114,7 +114,7 @@ impl<R: Fn(&str) -> io::Result<Option<Record>>> UploadEntries<'_, R> {
         if has_another_type || place.stage == Stage::InPlace && self.is_a_prunes_name_taken()? {
             objection.get_or_insert(ReasonToKeep::NotUnderstood);
         }
-        Ok(Some(Footprint {
+        Ok(Some(PruneEvidence {
             upload: sys::with_data(upload, place.data.clone(), data),
             objection,
             version: sys::version_of(files),

@@ -40,7 +40,7 @@ impl<R: Fn(&str) -> io::Result<Option<Record>>> UploadEntries<'_, R> {
     ) -> io::Result<Removal> {
         let _only_prune = self.folder.lock_among_tuslocks()?;
         let place = self.find()?;
-        let Some(fresh) = self.footprint_at(&place)? else { return Ok(Removal::Gone) };
+        let Some(fresh) = self.evidence_at(&place)? else { return Ok(Removal::Gone) };
         if !permit.covers(&fresh) {
             self.put_back_from(&place)?;
             return Ok(Removal::Changed);
@@ -94,7 +94,7 @@ impl<R: Fn(&str) -> io::Result<Option<Record>>> UploadEntries<'_, R> {
         if self.exists(&own.key)? && !self.exists(&own.data)? {
             return Ok(false);
         }
-        Ok(self.footprint_at(&self.set_aside())?.is_some_and(|fresh| permit.covers(&fresh)))
+        Ok(self.evidence_at(&self.set_aside())?.is_some_and(|fresh| permit.covers(&fresh)))
     }
 
     fn condemn_if(&self, is_unused: bool) -> io::Result<bool> {

@@ -162,15 +162,15 @@ async fn a_server_that_evicts_our_stand_in_keeps_its_lease(backend: Backend) {
     site.plant_dead_lock(&id(1)).await;
     let name = site.lock_name(&id(1));
     let (raw, lock) = (site.raw.clone(), name.clone());
-    let (mut has_swapped, mut has_evicted) = (false, false);
+    let (mut has_swapped, mut has_removed) = (false, false);
     let proxy = site
         .proxy(move |request| {
-            let is_next = has_swapped && !has_evicted && request.target.contains(".lock");
+            let is_next = has_swapped && !has_removed && request.target.contains(".lock");
             has_swapped |= request.is("PUT", ".lock");
             if !is_next {
                 return Fault::None;
             }
-            has_evicted = true;
+            has_removed = true;
             let (raw, lock) = (raw.clone(), lock.clone());
             Fault::After(Box::pin(async move {
                 raw.destroy(&lock).await;

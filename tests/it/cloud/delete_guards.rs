@@ -165,7 +165,7 @@ async fn a_takeover_in_the_second_of_the_stale_lease_stands(backend: Backend) {
 
     sleep(millis(1000 - now().millis().unsigned_abs() % 1000)).await;
     site.plant_dead_lock(&id(1)).await;
-    assert_eq!(store.evict(&judge(&store, &id(1)).await).await.unwrap(), Removal::Changed);
+    assert_eq!(store.remove(&judge(&store, &id(1)).await).await.unwrap(), Removal::Changed);
     assert!(is_the_servers(&site.raw, &name).await);
 }
 
@@ -293,7 +293,7 @@ async fn no_takeover_that_races_a_removal_is_lost(backend: Backend) {
 
     let (mut taken, mut lost) = (0, 0);
     for round in 0..rounds {
-        let removal = store.evict(&judge(&store, &id(round)).await).await.unwrap();
+        let removal = store.remove(&judge(&store, &id(round)).await).await.unwrap();
         assert_ne!(removal, Removal::Unguarded);
         if takeovers.try_recv().unwrap().await.unwrap() {
             taken += 1;

@@ -65,7 +65,7 @@ async fn a_takeover_is_not_swept(site: &Site, store: &Arc<dyn LockStore>, id: &U
     plant_stale(site, id).await;
     let permit = permit(store, id).await;
     let server = StandIn::holding(site, id);
-    assert_eq!(store.evict(&permit).await.unwrap(), Removal::Changed);
+    assert_eq!(store.remove(&permit).await.unwrap(), Removal::Changed);
     assert_eq!(Sweep::default().run(store, |_| {}).await.removed, 0);
     assert_eq!(holder_of(site, id), server.holder);
 }
@@ -95,7 +95,7 @@ async fn a_signal_that_is_written_again_is_not_swept(
     site.backdate(&signal, secs(600));
     let permit = permit(store, id).await;
     File::create(site.servers_path(&signal)).unwrap();
-    assert_eq!(store.evict(&permit).await.unwrap(), Removal::Changed);
+    assert_eq!(store.remove(&permit).await.unwrap(), Removal::Changed);
 }
 
 async fn a_mutex_that_is_taken_again_is_not_swept(
@@ -111,7 +111,7 @@ async fn a_mutex_that_is_taken_again_is_not_swept(
     let permit = permit(store, id).await;
     fs::remove_dir(site.servers_path(&mutex)).unwrap();
     fs::create_dir(site.servers_path(&mutex)).unwrap();
-    assert_ne!(store.evict(&permit).await.unwrap(), Removal::Removed);
+    assert_ne!(store.remove(&permit).await.unwrap(), Removal::Removed);
     assert!(site.path(&mutex).exists());
 }
 

@@ -6,7 +6,7 @@ use super::transcript::{Transcript, command_line};
 use crate::support::proxy::Fault;
 use crate::support::{Backend, Site, now, secs};
 
-on_backends!([minio, garage, azurite]: commands, checkup);
+on_backends!([minio, garage, azurite]: commands, checks);
 on_backends!([minio, azurite]: failures);
 
 fn named(what: &str, backend: Backend) -> String {
@@ -43,7 +43,7 @@ async fn commands(backend: Backend) {
     log.check(&named("commands", backend));
 }
 
-async fn checkup(backend: Backend) {
+async fn checks(backend: Backend) {
     let (site, mut log) = (Site::new(backend).await, Transcript::default());
     doctor(&mut log, &site, "").await;
     doctor(&mut log, &site, "--probe").await;

@@ -10,8 +10,8 @@ use tuslock::lock::{
     Artifact, Evidence, Kind, Lease, Mechanism, Permit, Refusal, State, Timestamp, UploadId, judge,
 };
 use tuslock::store::{
-    Depth, LockStore, LockView, Options, Outcome, Profile, Removal, Result, Scan, StoreClock,
-    Tenure,
+    Depth, HeldLock, LockStore, LockView, Options, Outcome, Profile, Removal, Result, Scan,
+    StoreClock,
 };
 
 type Entries = BTreeMap<(UploadId, Kind), (Evidence, Timestamp)>;
@@ -113,7 +113,7 @@ impl LockView for MapStore {
 
 #[async_trait]
 impl LockStore for MapStore {
-    async fn try_acquire(&self, id: &UploadId) -> Outcome<Box<dyn Tenure>> {
+    async fn try_acquire(&self, id: &UploadId) -> Outcome<Box<dyn HeldLock>> {
         let (mut entries, timing) = (self.entries.lock().unwrap(), &self.profile.timing);
         let found = self.read(&entries, id, Kind::Lock);
         if found
@@ -146,7 +146,7 @@ impl LockStore for MapStore {
         Ok(())
     }
 
-    async fn evict(&self, permit: &Permit) -> Result<Removal> {
+    async fn remove(&self, permit: &Permit) -> Result<Removal> {
         let (id, kind) = (permit.artifact().id.clone().unwrap(), permit.artifact().kind);
         let mut entries = self.entries.lock().unwrap();
         Ok(match self.read(&entries, &id, kind) {
@@ -176,7 +176,7 @@ impl MapTenure {
 }
 
 #[async_trait]
-impl Tenure for MapTenure {
+impl HeldLock for MapTenure {
     async fn renew(&mut self) -> Outcome {
         self.lease.expires_at = Some(self.store.clock.latest() + self.store.profile.timing.lease);
         self.if_ours(|entries| {

@@ -7,7 +7,7 @@ use super::holding::Holding;
 use super::{HOLD_VARIABLE, SESSION_VARIABLE};
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::present::count;
-use crate::cli::supervise::{CommandEnd, Job, Outcome, Supervisor, Survivors};
+use crate::cli::supervise::{CommandEnd, CommandOutcome, Job, Supervisor, Survivors};
 use crate::engine::{Denied, Hold};
 use crate::lock::Refusal;
 
@@ -66,29 +66,29 @@ impl Holding<'_> {
 
     fn status(&self, ran: CommandEnd, hold: &Hold) -> Result<i32, Failure> {
         match ran.outcome {
-            Outcome::Finished(status) => {
+            CommandOutcome::Finished(status) => {
                 if ran.ended > 0 {
                     let leftovers = count(ran.ended, "leftover");
                     self.context.ui.note_aside(&format!("Ended {leftovers} of the command."));
                 }
                 Ok(status)
             }
-            Outcome::NotStarted { is_missing, cause } => Err(Failure::new(
+            CommandOutcome::NotStarted { is_missing, cause } => Err(Failure::new(
                 Exit::Command(if is_missing { 127 } else { 126 }),
                 cause,
                 "check the command after --",
             )),
-            Outcome::LockLost { has_started } => {
+            CommandOutcome::LockLost { has_started } => {
                 let cause = hold.impending_loss().map(|(id, loss)| format!("{id}: {loss}"));
                 let fate = if has_started { "ended" } else { "not run" };
                 Err(lost(format!("{}, so the command was {fate}", cause.unwrap_or_default())))
             }
-            Outcome::Unwatched => Err(Failure::new(
+            CommandOutcome::Unwatched => Err(Failure::new(
                 Exit::Lost,
                 "tuslock was stopped or asleep and could not watch the locks, so the command was ended",
                 "check what it had done before you run it again",
             )),
-            Outcome::SupervisorLost => Err(Failure::new(
+            CommandOutcome::SupervisorLost => Err(Failure::new(
                 Exit::Signalled(Signal::SIGKILL as i32),
                 "the command's supervisor was killed, so the command was killed too",
                 "check what it had done before you run it again",

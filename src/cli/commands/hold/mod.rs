@@ -170,7 +170,7 @@ async fn find_uploads(
     }
     let Some(Absence::Unseen(blind_spot)) = absence else { return Ok(ids) };
     let pasted = args.ids.first().map_or("", String::as_str);
-    let hint = missing::way_round(&blind_spot, suggestions, "show", pasted);
+    let hint = missing::workaround(&blind_spot, suggestions, "show", pasted);
     let message = format!("a hold would keep no server out: {}", blind_spot.why);
     Err(Failure::new(Exit::Refused, message, hint.unwrap_or("stop the servers instead".into())))
 }

@@ -11,7 +11,7 @@ use tokio::time::Instant;
 
 use crate::cli::Context;
 use crate::cli::args::{self, Thresholds};
-use crate::cli::audit::{Audit, Change, Ending};
+use crate::cli::audit::{Audit, AuditedChange, Ending};
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::ids::{self, IdLimit};
 use crate::cli::present::release as words;
@@ -101,7 +101,7 @@ async fn release(
 ) -> Result<Exit, Failure> {
     let ui = &context.ui;
     let store = spec.open().await?;
-    ui.warn_all(Vec::from_iter(store.profile().caveat.clone()));
+    ui.warn_all(Vec::from_iter(store.profile().warning.clone()));
     let resolved = engine::resolve_all(&*store, texts).await?;
     if args.disconnect {
         engine::prepare_to_disconnect(&*store, args.dry_run).await?;
@@ -127,7 +127,7 @@ async fn release(
     let can_get_a_yes = args.yes || ui.can_ask();
     ui.warn_all(words::warnings(&release, profile, &plans, can_get_a_yes));
     release.confirmation = args.confirmation(context, &release, profile, &plans).await?;
-    let plans: Vec<_> = plans.into_iter().map(|plan| release.vet(plan)).collect();
+    let plans: Vec<_> = plans.into_iter().map(|plan| release.refuse_if_unconfirmed(plan)).collect();
 
     let mut answers = Answers {
         release: &release,
@@ -292,9 +292,9 @@ async fn release_all(
 fn changes<'a>(
     actions: &[&'static str],
     plan: &'a ReleasePlan,
-) -> impl Iterator<Item = Change<'a>> {
+) -> impl Iterator<Item = AuditedChange<'a>> {
     let actions = actions.iter().filter(|_| plan.outcome.is_none());
-    actions.map(|action| Change::on(action, &plan.id, None, &plan.targets))
+    actions.map(|action| AuditedChange::on(action, &plan.id, None, &plan.targets))
 }
 
 fn print(ui: &Ui, answer: Answer) -> Exit {

@@ -72,14 +72,14 @@ impl<'a> Job<'a> {
 
     async fn store(&mut self) -> Result<Arc<dyn LockStore>, Failure> {
         // A caveat is of the moment of opening, as of a volume that was not yet mounted.
-        if let Some(store) = self.store.as_ref().filter(|it| it.profile().caveat.is_none()) {
+        if let Some(store) = self.store.as_ref().filter(|it| it.profile().warning.is_none()) {
             return Ok(store.clone());
         }
         Ok(self.store.insert(self.spec.open().await?).clone())
     }
 
     async fn scan(&mut self) -> Result<(Visit, Vec<Failure>), Failure> {
-        let visit = engine::census(&*self.store().await?, self.spec.policy).await?;
+        let visit = engine::summarize_store(&*self.store().await?, self.spec.policy).await?;
         let unread = (!visit.is_success).then(|| {
             let message = format!(
                 "{} of the artifacts and locked uploads in {} could not be read",

@@ -46,7 +46,7 @@ impl Watched {
     /// Why seeing no lock there may say nothing. If the store fails, the first poll tells.
     async fn doubt(&self) -> Option<String> {
         let blind_spot = self.view.blind_spot(None).await.ok().flatten();
-        blind_spot.map(|it| it.why).or(self.view.profile().caveat.clone())
+        blind_spot.map(|it| it.why).or(self.view.profile().warning.clone())
     }
 
     async fn poll(mut self) -> Result<(Self, Poll), Failure> {

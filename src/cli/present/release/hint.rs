@@ -3,7 +3,7 @@
 
 use super::Answers;
 use crate::cli::present::{Suggestions, connection, missing};
-use crate::engine::{Activity, Harm, Hindrance, ReleaseOutcome, ReleasePlan};
+use crate::engine::{Activity, Harm, ReleaseOutcome, ReleasePlan, WhyNotDisconnected};
 use crate::error::Hint;
 use crate::lock::{Match, ProcessState, UploadId, WayOut};
 use crate::store::ErrorKind;
@@ -28,7 +28,7 @@ impl Adviser<'_> {
             ReleaseOutcome::NotForced(_) => self.past_a_writer(),
             ReleaseOutcome::Unseen(blind_spot) => {
                 let pasted = self.answers.pasted.unwrap_or(self.plan.id.as_str());
-                missing::way_round(blind_spot, self.answers.suggestions, "release", pasted)?
+                missing::workaround(blind_spot, self.answers.suggestions, "release", pasted)?
             }
             ReleaseOutcome::NotUnderstood => {
                 "use that server's own tools; --force would remove the lock".into()
@@ -105,20 +105,24 @@ impl Adviser<'_> {
         self.continue_it().unwrap_or_else(|| self.release(lead, &["--disconnect"]))
     }
 
-    fn past(&self, hindrance: &Hindrance) -> Hint {
+    fn past(&self, hindrance: &WhyNotDisconnected) -> Hint {
         if let Some(hint) = self.continue_it() {
             return hint;
         }
         match hindrance {
-            Hindrance::Moving => "leave it: its client is not silent".into(),
-            Hindrance::Stopped => self.look_again(),
-            Hindrance::NoWriter if self.plan.process.is_some() => self.for_a_holder_that_stays(),
-            Hindrance::Forbidden(error) if error.kind() == ErrorKind::Denied => self.as_root(),
-            Hindrance::NoWriter if self.plan.may_miss_the_process => self.as_root(),
-            Hindrance::NoWriter | Hindrance::Forbidden(_) => {
+            WhyNotDisconnected::Moving => "leave it: its client is not silent".into(),
+            WhyNotDisconnected::Stopped => self.look_again(),
+            WhyNotDisconnected::NoWriter if self.plan.process.is_some() => {
+                self.for_a_holder_that_stays()
+            }
+            WhyNotDisconnected::Forbidden(error) if error.kind() == ErrorKind::Denied => {
+                self.as_root()
+            }
+            WhyNotDisconnected::NoWriter if self.plan.may_miss_the_process => self.as_root(),
+            WhyNotDisconnected::NoWriter | WhyNotDisconnected::Forbidden(_) => {
                 self.signal_instead().unwrap_or_else(|| self.as_root())
             }
-            Hindrance::Unidentified(found) => self.past_a_doubt(found),
+            WhyNotDisconnected::Unidentified(found) => self.past_a_doubt(found),
         }
     }
 

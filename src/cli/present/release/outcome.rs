@@ -3,7 +3,7 @@
 use super::Answers;
 use super::warnings::activity_and_risk;
 use crate::cli::present::{connection, rows};
-use crate::engine::{Finding, Harm, Hindrance, ReleaseOutcome, ReleasePlan};
+use crate::engine::{Finding, Harm, ReleaseOutcome, ReleasePlan, WhyNotDisconnected};
 use crate::lock::{Span, WayOut};
 use crate::sys::host::{EndedConnection, RIGHT_TO_LOOK};
 
@@ -208,12 +208,14 @@ fn ended(&EndedConnection { peer, group_size }: &EndedConnection) -> String {
     )
 }
 
-fn hindered(plan: &ReleasePlan, hindrance: &Hindrance) -> String {
+fn hindered(plan: &ReleasePlan, hindrance: &WhyNotDisconnected) -> String {
     match (hindrance, plan.writer()) {
-        (Hindrance::Stopped, _) => "its process has been stopped".into(),
-        (Hindrance::Moving, _) => "bytes are arriving".into(),
-        (Hindrance::Forbidden(error), _) => error.to_string(),
-        (Hindrance::Unidentified(found), Some(writer)) => connection::describe(found, writer),
+        (WhyNotDisconnected::Stopped, _) => "its process has been stopped".into(),
+        (WhyNotDisconnected::Moving, _) => "bytes are arriving".into(),
+        (WhyNotDisconnected::Forbidden(error), _) => error.to_string(),
+        (WhyNotDisconnected::Unidentified(found), Some(writer)) => {
+            connection::describe(found, writer)
+        }
         _ if plan.may_miss_the_process => format!("no writer is visible, but {RIGHT_TO_LOOK}"),
         _ => "no process here has the upload open to write".into(),
     }

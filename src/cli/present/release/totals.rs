@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::Record;
 use crate::cli::failure::Failure;
 use crate::cli::present::count;
-use crate::engine::{Hindrance, ReleaseOutcome, ReleasePlan};
+use crate::engine::{ReleaseOutcome, ReleasePlan, WhyNotDisconnected};
 use crate::lock::UploadId;
 
 #[derive(Default, Serialize)]
@@ -127,8 +127,8 @@ impl Setback {
         let (Self::Outcome(_, ours), Self::Outcome(_, theirs)) = (self, other) else { return true };
         match (ours, theirs) {
             (
-                NotDisconnected(Hindrance::Unidentified(ours)),
-                NotDisconnected(Hindrance::Unidentified(theirs)),
+                NotDisconnected(WhyNotDisconnected::Unidentified(ours)),
+                NotDisconnected(WhyNotDisconnected::Unidentified(theirs)),
             ) => discriminant(ours) == discriminant(theirs),
             (NotDisconnected(ours), NotDisconnected(theirs)) => {
                 discriminant(ours) == discriminant(theirs)

@@ -217,7 +217,7 @@ fn add_finding(page: &mut Page, profile: &Profile, finding: &Finding) {
     for owner in rows::owner_notes(artifact) {
         field(page, "", owner);
     }
-    if let Some(lease) = artifact.lease().filter(|lease| lease.roster.is_none()) {
+    if let Some(lease) = artifact.lease().filter(|lease| lease.owner_list.is_none()) {
         let mut text = format!("holder {}", lease.holder.as_deref().unwrap_or("not named"));
         if let Some(age) = lease.acquired_at.and(artifact.age()) {
             text += &format!(", since {} ago", Span(age));

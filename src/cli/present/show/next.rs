@@ -42,7 +42,7 @@ impl Shown<'_> {
             Diagnosis::OperatorHold(owners) if !has_stale => self.unhold(owners),
             Diagnosis::Unknown => self.for_an_unknown_lock(),
             Diagnosis::Unseen(blind_spot) => {
-                let hint = missing::way_round(blind_spot, self.suggestions, "show", self.pasted)?;
+                let hint = missing::workaround(blind_spot, self.suggestions, "show", self.pasted)?;
                 hint.split().map(|(_, command)| command.into())
             }
             Diagnosis::Troubled(Trouble::NoInodes) if self.examination.has_stale_elsewhere => {

@@ -6,7 +6,7 @@ use super::{Shown, listed};
 use crate::cli::present::rows;
 use crate::lock::{
     BlindSpot, Diagnosis, InfoDamage, Match, OffsetMismatch, Owner, Span, State, Trouble, Upload,
-    WayOut, WayRound, Work,
+    WayOut, Work, Workaround,
 };
 use crate::sys::host::RIGHT_TO_LOOK;
 
@@ -238,12 +238,12 @@ fn operator_hold(owners: &[Owner]) -> String {
     format!("An operator's hold keeps the servers out: {}.", rows::all_owners(owners))
 }
 
-fn unseen(BlindSpot { why, way_round }: &BlindSpot) -> String {
-    let advice = match way_round {
-        WayRound::SendHead(_) => {
+fn unseen(BlindSpot { why, workaround }: &BlindSpot) -> String {
+    let advice = match workaround {
+        Workaround::SendHead(_) => {
             " If it is stuck, a HEAD request frees it: send that to the replica that holds it, or to each, and not through a load balancer."
         }
-        WayRound::OpenAs(_) | WayRound::None => "",
+        Workaround::OpenAs(_) | Workaround::None => "",
     };
     format!("Whether it is locked is not known: {why}.{advice}")
 }

@@ -169,7 +169,7 @@ pub fn describe_model(model: &Model, is_unconditional: bool) -> String {
     )
 }
 
-pub fn history_record(Record { at, replica, upload, act, claim }: &Record) -> impl Serialize {
+pub fn history_record(Record { at, replica, upload, act, lock_kind }: &Record) -> impl Serialize {
     let value = match act {
         Act::Wrote(value) | Act::Reported(value) => Some(value),
         _ => None,
@@ -181,7 +181,7 @@ pub fn history_record(Record { at, replica, upload, act, claim }: &Record) -> im
         "upload": upload + 1,
         "act": act.as_str(),
         "value": value,
-        "mode": (*claim != LockKind::ServersLock).then(|| claim.mode()),
+        "mode": (*lock_kind != LockKind::ServersLock).then(|| lock_kind.mode()),
     })
 }
 

@@ -3,10 +3,10 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use roxmltree::{Document, Node};
 
-use crate::lock::{BlobState, Roster, Timestamp};
+use crate::lock::{BlobState, OwnerList, Timestamp};
 
 /// The metadata key under which a hold's owners are recorded.
-pub(super) const ROSTER_KEY: &str = "tuslock";
+pub(super) const OWNER_LIST_KEY: &str = "tuslock";
 
 /// The content of a blob that servers write, and its MD5, by which a listing shows it.
 #[derive(Clone, Copy)]
@@ -30,7 +30,7 @@ pub(super) struct Blob {
     pub state: Option<BlobState>,
     pub is_infinite: bool,
     /// As recorded. It may be that of an earlier lease.
-    pub roster: Option<Roster>,
+    pub owner_list: Option<OwnerList>,
     md5: Option<String>,
 }
 
@@ -55,7 +55,7 @@ impl Blob {
             etag: property("Etag", "etag").unwrap_or_default().trim_matches('"').into(),
             state,
             is_infinite: property("LeaseDuration", "x-ms-lease-duration") == Some("infinite"),
-            roster: property(ROSTER_KEY, "x-ms-meta-tuslock").and_then(decode_roster),
+            owner_list: property(OWNER_LIST_KEY, "x-ms-meta-tuslock").and_then(decode_owner_list),
             md5: property("Content-MD5", "content-md5").map(Into::into),
         }
     }
@@ -72,13 +72,14 @@ impl Blob {
 }
 
 /// Metadata travels in a header, which holds only ASCII.
-pub(super) fn encode_roster(roster: &Roster) -> String {
-    BASE64_STANDARD.encode(roster.to_json())
+pub(super) fn encode_owner_list(owner_list: &OwnerList) -> String {
+    BASE64_STANDARD.encode(owner_list.to_json())
 }
 
-fn decode_roster(encoded: &str) -> Option<Roster> {
-    let roster = Roster::parse(str::from_utf8(&BASE64_STANDARD.decode(encoded).ok()?).ok()?)?;
-    uuid::Uuid::try_parse(roster.lease_id()).is_ok().then_some(roster)
+fn decode_owner_list(encoded: &str) -> Option<OwnerList> {
+    let owner_list =
+        OwnerList::parse(str::from_utf8(&BASE64_STANDARD.decode(encoded).ok()?).ok()?)?;
+    uuid::Uuid::try_parse(owner_list.lease_id()).is_ok().then_some(owner_list)
 }
 
 /// A page's blobs and the marker of the next, or `None` if `xml` is not a whole listing.
@@ -91,7 +92,7 @@ pub(super) fn parse_page(xml: &[u8]) -> Option<(Vec<Blob>, Option<String>)> {
         child(root, "Blobs")?.children().filter(|node| node.has_tag_name("Blob")).map(|blob| {
             let name = child(blob, "Name")?;
             let property = |element: &str, _: &str| {
-                let group = if element == ROSTER_KEY { "Metadata" } else { "Properties" };
+                let group = if element == OWNER_LIST_KEY { "Metadata" } else { "Properties" };
                 child(child(blob, group)?, element)?.text()
             };
             let is_encoded = name.attribute("Encoded") == Some("true");

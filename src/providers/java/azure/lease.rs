@@ -6,11 +6,11 @@ use async_trait::async_trait;
 use tokio::time::{Instant, sleep};
 
 use super::AzureStore;
-use super::blob::{LOCK, encode_roster};
+use super::blob::{LOCK, encode_owner_list};
 use super::sdk::{Declined, Expect};
-use crate::lock::{BlobState, Change, Now, Refusal, Roster, UploadId, name};
+use crate::lock::{BlobState, Now, OwnerChange, OwnerList, Refusal, UploadId, name};
 use crate::providers::java::signals::ObjectStore;
-use crate::store::{Check, Error, ErrorKind, Outcome, Removal, Result, Tenure, granted};
+use crate::store::{Check, Error, ErrorKind, HeldLock, Outcome, Removal, Result, granted};
 
 /// One renewal period, so that a live holder learns of the break before anybody else gets in.
 const BREAK_PERIOD: Duration = Duration::from_secs(10);
@@ -37,7 +37,7 @@ impl AzureStore {
         })
     }
 
-    pub(super) async fn acquire_lease(&self, id: &UploadId) -> Outcome<Box<dyn Tenure>> {
+    pub(super) async fn acquire_lease(&self, id: &UploadId) -> Outcome<Box<dyn HeldLock>> {
         // Releasing deletes the blob, so one that is not a server's is never taken.
         if self.read(&name::lock(id)).await?.is_some_and(|found| found.is_obstacle()) {
             return Ok(Err(Refusal::Held));
@@ -45,27 +45,28 @@ impl AzureStore {
         let blob = self.blob_name(&name::lock(id));
         let lease = self.clock.node().uuid().to_string();
         granted!(self.lease_anew(&blob, &lease).await?);
-        Ok(Ok(Box::new(BlobTenure { store: self.clone(), blob, lease })))
+        Ok(Ok(Box::new(HeldBlobLease { store: self.clone(), blob, lease })))
     }
 
     /// The owners are recorded first, and only then is the lease given its length: one without
     /// end and without a record could never be told from a server's, nor ended.
-    pub(super) async fn amend(&self, id: &UploadId, change: &Change) -> Outcome {
+    pub(super) async fn amend(&self, id: &UploadId, change: &OwnerChange) -> Outcome {
         let blob = self.blob_name(&name::lock(id));
         let found = self.read(&name::lock(id)).await?;
         let is_obstacle = found.as_ref().is_some_and(|found| found.is_obstacle());
         let timing = &self.profile.timing;
         let now = Now { earliest: self.clock.earliest(), latest: self.clock.latest() };
-        let (next, etag) = match found.as_ref().and_then(|it| Some((it.roster()?, &it.version))) {
-            Some((roster, etag)) => {
-                (granted!(roster.apply(change, now, &timing.policy())), etag.clone())
+        let (next, etag) = match found.as_ref().and_then(|it| Some((it.owner_list()?, &it.version)))
+        {
+            Some((owner_list, etag)) => {
+                (granted!(owner_list.apply(change, now, &timing.policy())), etag.clone())
             }
-            None if !matches!(change, Change::Join(_)) => return Ok(Err(Refusal::NotOurs)),
+            None if !matches!(change, OwnerChange::Join(_)) => return Ok(Err(Refusal::NotOurs)),
             None if is_obstacle => return Ok(Err(Refusal::Held)),
             None => {
                 // The owner may be refused, so that is settled before a lease is taken.
-                let roster = Roster::new(self.clock.node().uuid().to_string());
-                let first = granted!(roster.apply(change, now, &timing.policy()));
+                let owner_list = OwnerList::new(self.clock.node().uuid().to_string());
+                let first = granted!(owner_list.apply(change, now, &timing.policy()));
                 let etag = granted!(self.lease_anew(&blob, first.lease_id()).await?);
                 (first, etag)
             }
@@ -78,7 +79,9 @@ impl AzureStore {
                 Err(Declined::Conflict) => Err(Refusal::Busy),
             });
         }
-        let Ok(etag) = self.container.set_roster(&blob, encode_roster(&next), expect).await? else {
+        let Ok(etag) =
+            self.container.set_owner_list(&blob, encode_owner_list(&next), expect).await?
+        else {
             return Ok(Err(Refusal::Busy));
         };
         let is_durable = next.owners().iter().any(|owner| owner.durable_until > Some(now.earliest));
@@ -88,7 +91,7 @@ impl AzureStore {
         let length = (!is_durable).then(|| lease_length(needed + Duration::from_millis(999)));
         // The ETag keeps us from shortening a lease that a durable hold has just joined.
         let leased = self.container.lease(&blob, next.lease_id(), length, Some(&etag)).await?;
-        let has_left = matches!(change, Change::Detach(_) | Change::End(_));
+        let has_left = matches!(change, OwnerChange::Detach(_) | OwnerChange::End(_));
         Ok(if leased.is_ok() || has_left { Ok(()) } else { Err(Refusal::Busy) })
     }
 
@@ -131,14 +134,14 @@ impl AzureStore {
     }
 }
 
-struct BlobTenure {
+struct HeldBlobLease {
     store: AzureStore,
     blob: String,
     lease: String,
 }
 
 #[async_trait]
-impl Tenure for BlobTenure {
+impl HeldLock for HeldBlobLease {
     async fn renew(&mut self) -> Outcome {
         Ok(self.store.container.renew(&self.blob, &self.lease).await?.map_err(|_| Refusal::NotOurs))
     }

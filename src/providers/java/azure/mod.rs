@@ -19,13 +19,13 @@ use super::info;
 use super::objects::{self, Keys, Objects};
 use super::signals::ObjectStore;
 use crate::lock::{
-    Artifact, BlindSpot, BlobLease, BlobState, Change, Evidence, InfoDamage, Kind, Mechanism, Mode,
-    Owner, Permit, Roster, Upload, UploadId, UploadInfo, name,
+    Artifact, BlindSpot, BlobLease, BlobState, Evidence, InfoDamage, Kind, Mechanism, Mode, Owner,
+    OwnerChange, OwnerList, Permit, Upload, UploadId, UploadInfo, name,
 };
 use crate::providers::bucket::paged;
 use crate::store::{
-    Address, Batches, Check, Depth, Error, LockStore, LockView, Options, Outcome, Profile, Removal,
-    Result, Scan, StoreClock, Tenure, tenure,
+    Address, Batches, Check, Depth, Error, HeldLock, LockStore, LockView, Options, Outcome,
+    Profile, Removal, Result, Scan, StoreClock, held_lock,
 };
 
 const CONCURRENCY: usize = 32;
@@ -72,17 +72,17 @@ impl AzureStore {
             (Some(Kind::Stop), _) if blob.has(STOP) => Evidence::Marker,
             // A server leases whatever blob has the name, so a leased one is a lock.
             (Some(Kind::Lock), Some(state)) if is_taken || blob.has(LOCK) => {
-                let mut roster = blob.roster.take().filter(|_| state == BlobState::Leased);
+                let mut owner_list = blob.owner_list.take().filter(|_| state == BlobState::Leased);
                 // A blob keeps its metadata when its lease ends, so the owners may be an earlier
                 // lease's.
-                if let Some(lease) = roster.as_ref().map(Roster::lease_id) {
+                if let Some(lease) = owner_list.as_ref().map(OwnerList::lease_id) {
                     match self.container.properties(&blob.name, Some(lease)).await? {
                         Ok(_) => {}
-                        Err(Declined::Conflict) => roster = None,
+                        Err(Declined::Conflict) => owner_list = None,
                         Err(Declined::Missing) => return Ok(None),
                     }
                 }
-                Evidence::Blob(BlobLease { state, infinite: blob.is_infinite, roster })
+                Evidence::Blob(BlobLease { state, infinite: blob.is_infinite, owner_list })
             }
             (Some(Kind::Lock), None) => Evidence::Unreadable("its lease state is not known".into()),
             (Some(kind), _) => {
@@ -187,7 +187,7 @@ impl LockView for AzureStore {
         objects::blind_spot(self, id).await
     }
 
-    async fn checkup(&self) -> Result<Vec<Check>> {
+    async fn checks(&self) -> Result<Vec<Check>> {
         let setting = "Azure's leases need no setting. Sweep regularly: older servers leave a blob for each upload.";
         let credentials = format!("requests are authorised by {}", self.container.source);
         let server = objects::check_server(self).await.with_setting(setting);
@@ -212,7 +212,7 @@ impl LockView for AzureStore {
 
 #[async_trait]
 impl LockStore for AzureStore {
-    async fn try_acquire(&self, id: &UploadId) -> Outcome<Box<dyn Tenure>> {
+    async fn try_acquire(&self, id: &UploadId) -> Outcome<Box<dyn HeldLock>> {
         self.acquire_lease(id).await
     }
 
@@ -224,11 +224,11 @@ impl LockStore for AzureStore {
         self.remove_signal(id).await
     }
 
-    async fn evict(&self, permit: &Permit) -> Result<Removal> {
+    async fn remove(&self, permit: &Permit) -> Result<Removal> {
         let judged = permit.artifact();
         let name = self.blob_name(&judged.name);
         // An operator's hold is ended by its lease id, which cannot hit a newcomer as a break can.
-        let lease = judged.roster().map(|roster| roster.lease_id());
+        let lease = judged.owner_list().map(|owner_list| owner_list.lease_id());
         let is_taken = matches!(
             judged.evidence,
             Evidence::Blob(BlobLease { state: BlobState::Leased | BlobState::Breaking, .. })
@@ -265,15 +265,15 @@ impl LockStore for AzureStore {
         Ok(())
     }
 
-    async fn try_hold(&self, id: &UploadId, owner: &Owner) -> Outcome<Box<dyn Tenure>> {
-        tenure::join(self, id, owner).await
+    async fn try_hold(&self, id: &UploadId, owner: &Owner) -> Outcome<Box<dyn HeldLock>> {
+        held_lock::join(self, id, owner).await
     }
 
-    async fn try_queue(&self, id: &UploadId, owner: &Owner) -> Result<Option<Box<dyn Tenure>>> {
-        tenure::queue(self, id, owner).await
+    async fn try_queue(&self, id: &UploadId, owner: &Owner) -> Result<Option<Box<dyn HeldLock>>> {
+        held_lock::queue(self, id, owner).await
     }
 
-    async fn amend_hold(&self, id: &UploadId, change: &Change) -> Outcome {
+    async fn change_owners(&self, id: &UploadId, change: &OwnerChange) -> Outcome {
         self.amend(id, change).await
     }
 }

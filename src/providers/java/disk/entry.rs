@@ -9,7 +9,7 @@ use super::layout::Locks;
 use super::{kernel, lease, mutex};
 use crate::lock::{Artifact, Evidence, Kind, Mechanism, Permit, UploadId, name};
 use crate::store::Removal;
-use crate::sys::{self, Eviction, FileType, Stat, found};
+use crate::sys::{self, FileRemoval, FileType, Stat, found};
 
 impl Locks {
     pub(super) fn artifact(&self, name: &str, evidence: Evidence, stat: &Stat) -> Artifact {
@@ -52,15 +52,15 @@ pub(super) fn on_signal(locks: &Locks, id: &UploadId, act: sys::Action) -> io::R
     }
 }
 
-pub(super) fn evict(locks: &Locks, permit: &Permit) -> io::Result<Eviction> {
+pub(super) fn remove(locks: &Locks, permit: &Permit) -> io::Result<FileRemoval> {
     let artifact = permit.artifact();
     match (&artifact.evidence, &artifact.id) {
-        (Evidence::Kernel(_), Some(id)) => kernel::evict(locks, id, permit),
-        _ => evict_by_name(locks, permit).map(Eviction::from),
+        (Evidence::Kernel(_), Some(id)) => kernel::remove(locks, id, permit),
+        _ => remove_by_name(locks, permit).map(FileRemoval::from),
     }
 }
 
-fn evict_by_name(locks: &Locks, permit: &Permit) -> io::Result<Removal> {
+fn remove_by_name(locks: &Locks, permit: &Permit) -> io::Result<Removal> {
     let artifact = permit.artifact();
     let Some(entry) = Entry::named(&artifact.name) else { return Ok(Removal::Changed) };
     let name = entry.name;
@@ -76,7 +76,7 @@ fn evict_by_name(locks: &Locks, permit: &Permit) -> io::Result<Removal> {
             }
             unlinked => sys::removal(unlinked),
         }),
-        (_, Role::Lease) => lease::evict(locks, &entry.id, permit),
+        (_, Role::Lease) => lease::remove(locks, &entry.id, permit),
         (_, Role::Kernel) => Ok(Removal::Changed),
         (_, Role::Stop) => if_unchanged(&|| sys::removal(locks.folder.unlink(name))),
         (_, Role::Leftover) => if_unchanged(&|| lease::remove_folder(locks, name)),

@@ -14,8 +14,8 @@ use nix::errno::Errno;
 use super::layout::{Layout, Locks};
 use super::{DiskStore, lease};
 use crate::lock::{Artifact, Evidence, KernelLock, Owner, Permit, Refusal, UploadId, name};
-use crate::store::{Outcome, Removal, Tenure};
-use crate::sys::{self, Eviction, FileType, Locker, Region, Sharing, found};
+use crate::store::{HeldLock, Outcome, Removal};
+use crate::sys::{self, FileRemoval, FileType, RecordLock, Region, Sharing, found};
 
 /// Far beyond the end of any file, so that a lock here hinders no read or write even where locks
 /// are mandatory, as on SMB. Servers lock whole files, and so meet it.
@@ -51,9 +51,9 @@ pub(super) struct Locked {
 
 /// A server drops its lock by accident when a second request of its own tries the same file. Its
 /// lock on the data, which it takes while it streams, then shows that it is still there.
-pub(super) fn data_locker(locks: &Locks, id: &UploadId) -> io::Result<Option<Locker>> {
+pub(super) fn lock_on_the_data(locks: &Locks, id: &UploadId) -> io::Result<Option<RecordLock>> {
     let data = found(locks.layout.open_upload(id).and_then(|upload| upload.open_to_read("data")))?;
-    data.map_or(Ok(None), |data| DATA_PROBE.locker(&data))
+    data.map_or(Ok(None), |data| DATA_PROBE.find_lock(&data))
 }
 
 /// Whether a file that is named like another artifact is the lock file of an upload that has that
@@ -67,7 +67,7 @@ pub(super) fn is_lock_file(locks: &Locks, id: &UploadId) -> io::Result<bool> {
         return Ok(true);
     }
     match found(locks.folder.open_to_read(id.as_str()))? {
-        Some(file) => Ok(Region::WHOLE.locker(&file)?.is_some()),
+        Some(file) => Ok(Region::WHOLE.find_lock(&file)?.is_some()),
         None => Ok(false),
     }
 }
@@ -79,7 +79,7 @@ pub(super) fn read(locks: &Locks, id: &UploadId) -> io::Result<Artifact> {
     }
     let read = || {
         let file = locks.folder.open_to_read(id.as_str())?;
-        read_open(locks, id, &file, Region::WHOLE.locker(&file)?)
+        read_open(locks, id, &file, Region::WHOLE.find_lock(&file)?)
     };
     let mut artifact = sys::unless_stale(read)?;
     let lease = lease::look(locks, id).ok();
@@ -88,7 +88,7 @@ pub(super) fn read(locks: &Locks, id: &UploadId) -> io::Result<Artifact> {
     let policy = locks.layout.profile.policy();
     let is_running =
         |owner: &Owner| owner.durable_until.is_none() && owner.is_live(artifact.seen_at, &policy);
-    artifact.is_companion = match artifact.evidence {
+    artifact.is_part_of_a_hold = match artifact.evidence {
         // A server whose lock we cannot see may have taken the file that a hold left.
         Evidence::Kernel(KernelLock::Free) if artifact.doubt.is_some() => {
             owners.iter().any(is_running)
@@ -104,13 +104,15 @@ fn read_open(
     locks: &Locks,
     id: &UploadId,
     file: &File,
-    holder: Option<Locker>,
+    holder: Option<RecordLock>,
 ) -> io::Result<Artifact> {
     let stat = locks.folder.stat_of_opened(file)?;
     let lock = match holder {
         Some(holder) => KernelLock::Taken(holder.pid),
         None if !stat.is_empty_file() => return Ok(locks.foreign(id.as_str(), &stat, false)),
-        None => data_locker(locks, id)?.map_or(KernelLock::Free, |it| KernelLock::DataOnly(it.pid)),
+        None => {
+            lock_on_the_data(locks, id)?.map_or(KernelLock::Free, |it| KernelLock::DataOnly(it.pid))
+        }
     };
     let mut artifact = locks.artifact(id.as_str(), Evidence::Kernel(lock), &stat);
     artifact.is_unnamed_hold = holder.is_some_and(|holder| holder.region == HELD);
@@ -134,12 +136,12 @@ pub(super) fn acquire(
     };
     let data = found(locks.layout.open_upload(id).and_then(|upload| upload.open_apart("data")))?;
     if let Some(data) = &data
-        && DATA_PROBE.locker(data)?.is_some()
+        && DATA_PROBE.find_lock(data)?.is_some()
     {
         return Ok(Err(Refusal::Held));
     }
     let Some(lock_file) = open_or_create(locks, id)? else { return Ok(Err(Refusal::Busy)) };
-    if sharing == Sharing::Shared && WRITER_WAITS.locker(&lock_file)?.is_some() {
+    if sharing == Sharing::Shared && WRITER_WAITS.find_lock(&lock_file)?.is_some() {
         return Ok(Err(Refusal::Held));
     }
     if !region.try_lock(&lock_file, sharing)? {
@@ -176,7 +178,7 @@ fn open_or_create(locks: &Locks, id: &UploadId) -> io::Result<Option<File>> {
 fn touch_unless_shared(locks: &Locks, id: &UploadId, lock_file: &File) -> io::Result<()> {
     // On SMB the test would find our own lock, and none is shared there.
     let can_be_shared = locks.layout.locks.mount.can_share_kernel_locks();
-    if !can_be_shared || HELD.locker(lock_file)?.is_none() {
+    if !can_be_shared || HELD.find_lock(lock_file)?.is_none() {
         found(locks.folder.touch_entry(id.as_str()))?;
     }
     Ok(())
@@ -189,7 +191,7 @@ pub(super) fn queue(locks: &Locks, id: &UploadId) -> io::Result<Option<Locked>> 
         return Ok(None);
     }
     let Some(file) = found(locks.folder.open_to_lock(id.as_str()))? else { return Ok(None) };
-    if HELD.locker(&file)?.is_none() || !WRITER_WAITS.try_lock(&file, Sharing::Exclusive)? {
+    if HELD.find_lock(&file)?.is_none() || !WRITER_WAITS.try_lock(&file, Sharing::Exclusive)? {
         return Ok(None);
     }
     Ok(Some(Locked { lock_file: locks.folder.keep_open(file)?, region: WRITER_WAITS, data: None }))
@@ -212,7 +214,7 @@ fn release(locks: &Locks, id: &UploadId, locked: &Locked) -> io::Result<Result<(
     Ok(if is_ours { Ok(()) } else { Err(Refusal::NotOurs) })
 }
 
-pub(super) fn evict(locks: &Locks, id: &UploadId, permit: &Permit) -> io::Result<Eviction> {
+pub(super) fn remove(locks: &Locks, id: &UploadId, permit: &Permit) -> io::Result<FileRemoval> {
     let Some(file) = found(locks.folder.open_to_lock(id.as_str()))? else {
         return Ok(Removal::Gone.into());
     };
@@ -233,13 +235,13 @@ pub(super) struct KernelTenure {
 }
 
 impl KernelTenure {
-    pub fn boxed(store: &DiskStore, id: &UploadId, locked: Locked) -> Box<dyn Tenure> {
+    pub fn boxed(store: &DiskStore, id: &UploadId, locked: Locked) -> Box<dyn HeldLock> {
         Box::new(Self { store: store.clone(), id: id.clone(), locked: Some(locked) })
     }
 }
 
 #[async_trait]
-impl Tenure for KernelTenure {
+impl HeldLock for KernelTenure {
     fn expires(&self) -> bool {
         false
     }

@@ -10,7 +10,7 @@ use super::layout::Locks;
 use super::mutex::Mutex;
 use super::smb;
 use crate::lock::name::{self, LEASE_FILE, LEASE_TEMP_PREFIX};
-use crate::lock::transition::{Intent, Step, next_step};
+use crate::lock::transition::{LeaseIntent, LeaseStep, next_lease_step};
 use crate::lock::{Artifact, Damage, Evidence, Lease, Permit, Refusal, UploadId};
 use crate::store::Removal;
 use crate::sys::{self, FileType, Folder, Open, Stat, found};
@@ -110,12 +110,12 @@ fn has_other_files(folder: &Folder) -> io::Result<bool> {
 pub(super) fn transact(
     locks: &Locks,
     id: &UploadId,
-    intent: &Intent,
+    intent: &LeaseIntent,
 ) -> io::Result<Result<(), Refusal>> {
     let name = name::lock(id);
     let layout = &locks.layout;
     let plan = |lease: Option<&Artifact>| {
-        next_step(id, intent, lease, layout.clock.latest(), &layout.profile.timing)
+        next_lease_step(id, intent, lease, layout.clock.latest(), &layout.profile.timing)
     };
     let seen = found(look(locks, id))?;
     match plan(seen.as_ref()) {
@@ -130,19 +130,19 @@ pub(super) fn transact(
     match plan(fresh.as_ref()).map(|step| (step, folder.flatten())) {
         Err(refusal) => Ok(Err(refusal)),
         Ok(_) if !mutex.is_safe() => Ok(Err(Refusal::Busy)),
-        Ok((Step::Remove, None)) => Ok(Ok(())),
-        Ok((Step::Remove, Some(folder))) => {
+        Ok((LeaseStep::Remove, None)) => Ok(Ok(())),
+        Ok((LeaseStep::Remove, Some(folder))) => {
             match remove_then_unlock(locks, &name, &folder, mutex) {
                 // The lease is gone, and so the lock. What is left is not ours to remove.
                 Err(error) if sys::has_errno(&error, &[Errno::ENOTEMPTY]) => Ok(Ok(())),
                 removed => removed.map(|_| Ok(())),
             }
         }
-        Ok((Step::Write(lease), Some(folder))) => {
+        Ok((LeaseStep::Write(lease), Some(folder))) => {
             let rename = if is_missing { Folder::rename_to_vacant } else { Folder::rename };
             busy_if_taken(write(locks, id, &folder, &lease, &mutex, rename))
         }
-        Ok((Step::Write(lease), None)) => {
+        Ok((LeaseStep::Write(lease), None)) => {
             busy_if_taken(locks.folder.create_folder(&name).and_then(|folder| {
                 let written = write(locks, id, &folder, &lease, &mutex, Folder::rename);
                 if written.is_err() && mutex.is_safe() {
@@ -187,7 +187,7 @@ fn write(
     outcome
 }
 
-pub(super) fn evict(locks: &Locks, id: &UploadId, permit: &Permit) -> io::Result<Removal> {
+pub(super) fn remove(locks: &Locks, id: &UploadId, permit: &Permit) -> io::Result<Removal> {
     let name = &permit.artifact().name;
     if locks.layout.clock.earliest().since(permit.artifact().seen_at) > FRESH {
         // Whoever writes a lease renames it into its folder, so one look at that tells.

@@ -26,15 +26,15 @@ use self::kernel::{KernelTenure, Taker};
 use self::layout::{Layout, Locks};
 pub use self::provider::Disk;
 use self::provider::DiskMechanism;
-use crate::lock::transition::Intent;
+use crate::lock::transition::LeaseIntent;
 use crate::lock::{
-    Artifact, BlindSpot, Change, Footprint, Mode, Owner, Permit, PrunePermit, Refusal, Trouble,
-    Upload, UploadId, name,
+    Artifact, BlindSpot, Mode, Owner, OwnerChange, Permit, PruneEvidence, PrunePermit, Refusal,
+    Trouble, Upload, UploadId, name,
 };
-use crate::store::tenure::{self, LeaseStore};
+use crate::store::held_lock::{self, LeaseStore};
 use crate::store::{
-    Batches, Check, Depth, Error, ErrorKind, ListedUpload, LockStore, LockView, Options, Outcome,
-    Profile, Registry, Removal, Result, Scan, StoreClock, Tenure, granted,
+    Batches, Check, Depth, Error, ErrorKind, HeldLock, ListedUpload, LockStore, LockView, Options,
+    Outcome, Profile, Registry, Removal, Result, Scan, StoreClock, granted,
 };
 use crate::sys::host::Host;
 use crate::sys::{self, Sharing, Worker};
@@ -115,7 +115,7 @@ impl DiskStore {
         Ok(())
     }
 
-    async fn lock_kernel(&self, id: &UploadId, taker: Taker) -> Outcome<Box<dyn Tenure>> {
+    async fn lock_kernel(&self, id: &UploadId, taker: Taker) -> Outcome<Box<dyn HeldLock>> {
         let take = move |locks: &Locks, id: &UploadId| kernel::acquire(locks, id, taker);
         let taken = self.on_upload(id, "lock", Layout::create, take).await?;
         let locked = granted!(taken.unwrap_or(Err(Refusal::Busy)));
@@ -127,8 +127,8 @@ impl DiskStore {
         &self,
         id: &UploadId,
         taker: Taker,
-        lease: impl Future<Output = Outcome<Box<dyn Tenure>>>,
-    ) -> Outcome<Box<dyn Tenure>> {
+        lease: impl Future<Output = Outcome<Box<dyn HeldLock>>>,
+    ) -> Outcome<Box<dyn HeldLock>> {
         match self.mechanism {
             Some(DiskMechanism::Lease) => lease.await,
             Some(DiskMechanism::Fcntl) => self.lock_kernel(id, taker).await,
@@ -141,7 +141,7 @@ impl DiskStore {
                     failed => {
                         // If this fails too, the lease runs out by itself.
                         let timing = &self.profile().timing;
-                        tenure::release_with_retries(lease.as_mut(), timing).await.ok();
+                        held_lock::release_with_retries(lease.as_mut(), timing).await.ok();
                         failed
                     }
                 }
@@ -212,8 +212,8 @@ impl LockView for DiskStore {
         self.worker.scan(self.profile().concurrency, list, upload::Entry::read)
     }
 
-    async fn footprint(&self, id: &UploadId) -> Result<Option<Footprint>> {
-        self.outside_locks(id, "read", prune::footprint).await
+    async fn read_for_prune(&self, id: &UploadId) -> Result<Option<PruneEvidence>> {
+        self.outside_locks(id, "read", prune::read_for_prune).await
     }
 
     async fn check_prune(&self) -> Result<()> {
@@ -238,7 +238,7 @@ impl LockView for DiskStore {
         self.outside_locks(id, "read", upload::trouble).await
     }
 
-    async fn checkup(&self) -> Result<Vec<Check>> {
+    async fn checks(&self) -> Result<Vec<Check>> {
         let layout = self.layout.clone();
         let check = move || {
             let user = layout.user_finder.find(upload::made_by_server(&layout, None).as_slice());
@@ -253,7 +253,7 @@ impl LockView for DiskStore {
 
 #[async_trait]
 impl LockStore for DiskStore {
-    async fn try_acquire(&self, id: &UploadId) -> Outcome<Box<dyn Tenure>> {
+    async fn try_acquire(&self, id: &UploadId) -> Outcome<Box<dyn HeldLock>> {
         self.lock(id, Taker::Server, self.acquire_lease(id)).await
     }
 
@@ -267,19 +267,19 @@ impl LockStore for DiskStore {
         self.on_upload(id, "remove the stop signal of", Layout::open, remove).await.map(drop)
     }
 
-    async fn evict(&self, permit: &Permit) -> Result<Removal> {
+    async fn remove(&self, permit: &Permit) -> Result<Removal> {
         sys::evict_one(self, permit).await
     }
 
-    async fn evict_all(&self, permits: &[Permit]) -> Vec<Result<Removal>> {
+    async fn remove_all(&self, permits: &[Permit]) -> Vec<Result<Removal>> {
         let layout = self.layout.clone();
-        let evict = |locks: &Option<Locks>, permit: &Permit| {
+        let remove = |locks: &Option<Locks>, permit: &Permit| {
             let Some(locks) = locks else { return Ok(Removal::Gone.into()) };
             tracing::debug!("remove {:?}", permit.artifact().name);
-            entry::evict(locks, permit)
+            entry::remove(locks, permit)
         };
         self.worker
-            .evict_all(self.profile().root.clone(), permits, move || layout.open(), evict)
+            .remove_all(self.profile().root.clone(), permits, move || layout.open(), remove)
             .await
     }
 
@@ -339,17 +339,17 @@ impl LockStore for DiskStore {
         }
     }
 
-    async fn try_hold(&self, id: &UploadId, owner: &Owner) -> Outcome<Box<dyn Tenure>> {
+    async fn try_hold(&self, id: &UploadId, owner: &Owner) -> Outcome<Box<dyn HeldLock>> {
         let sharing = if owner.mode == Mode::Write { Sharing::Exclusive } else { Sharing::Shared };
         if self.on_upload(id, "read", Layout::open, writer::stray).await?.flatten().is_some() {
             return Ok(Err(Refusal::Held));
         }
-        self.lock(id, Taker::Hold(sharing), tenure::join(self, id, owner)).await
+        self.lock(id, Taker::Hold(sharing), held_lock::join(self, id, owner)).await
     }
 
-    async fn try_queue(&self, id: &UploadId, owner: &Owner) -> Result<Option<Box<dyn Tenure>>> {
+    async fn try_queue(&self, id: &UploadId, owner: &Owner) -> Result<Option<Box<dyn HeldLock>>> {
         if self.mechanism != Some(DiskMechanism::Fcntl) {
-            return tenure::queue(self, id, owner).await;
+            return held_lock::queue(self, id, owner).await;
         }
         if owner.mode != Mode::Write {
             return Ok(None);
@@ -358,8 +358,8 @@ impl LockStore for DiskStore {
         Ok(queued.flatten().map(|locked| KernelTenure::boxed(self, id, locked)))
     }
 
-    async fn amend_hold(&self, id: &UploadId, change: &Change) -> Outcome {
-        self.amend_lease(id, change).await
+    async fn change_owners(&self, id: &UploadId, change: &OwnerChange) -> Outcome {
+        self.change_lease_owners(id, change).await
     }
 
     async fn prune(&self, permit: &PrunePermit) -> Result<Removal> {
@@ -376,8 +376,8 @@ impl LockStore for DiskStore {
 
 #[async_trait]
 impl LeaseStore for DiskStore {
-    async fn transact(&self, id: &UploadId, intent: Intent) -> Outcome {
-        let open = if intent.is_claim() { Layout::create } else { Layout::open };
+    async fn transact(&self, id: &UploadId, intent: LeaseIntent) -> Outcome {
+        let open = if intent.takes_the_lock() { Layout::create } else { Layout::open };
         let change = move |locks: &Locks, id: &UploadId| lease::transact(locks, id, &intent);
         let outcome = self.on_upload(id, "write the lease of", open, change).await?;
         Ok(outcome.unwrap_or(Err(Refusal::NotOurs)))
@@ -386,12 +386,12 @@ impl LeaseStore for DiskStore {
 
 /// A lease and a kernel lock, held as one.
 struct LeaseAndKernelLock {
-    lease: Box<dyn Tenure>,
-    kernel: Option<Box<dyn Tenure>>,
+    lease: Box<dyn HeldLock>,
+    kernel: Option<Box<dyn HeldLock>>,
 }
 
 #[async_trait]
-impl Tenure for LeaseAndKernelLock {
+impl HeldLock for LeaseAndKernelLock {
     fn files(&self) -> Vec<Arc<File>> {
         self.kernel.as_ref().map(|kernel| kernel.files()).unwrap_or_default()
     }

@@ -70,7 +70,7 @@ impl Drop for Mutex<'_> {
 pub(super) fn remove_abandoned(locks: &Locks, id: &UploadId, version: &str) -> io::Result<Removal> {
     let folder = &locks.folder;
     let name = name::mutex(id);
-    let Some(claim) = found(folder.claim(&name))? else { return Ok(Removal::Gone) };
+    let Some(claim) = found(folder.lock_entry(&name))? else { return Ok(Removal::Gone) };
     let Some(_claim) = claim else { return Ok(Removal::Busy) };
     let Some(current) = found(folder.stat(&name))? else { return Ok(Removal::Gone) };
     if current.version() != version {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::entry;
 use super::layout::{LOCKS_ARE_OURS, Layout};
-use crate::lock::{Footprint, InfoDamage, PrunePermit, ReasonToKeep, UploadId, UploadInfo};
+use crate::lock::{InfoDamage, PruneEvidence, PrunePermit, ReasonToKeep, UploadId, UploadInfo};
 use crate::providers::java::info;
 use crate::store::{Error, ErrorKind, Removal, Result};
 use crate::sys::{self, Folder, Record, Shape, UploadEntries, found};
@@ -57,8 +57,8 @@ fn is_servers_file(name: &str) -> bool {
     matches!(name, "info" | "data") || name.starts_with("info.tmp.")
 }
 
-pub(super) fn footprint(layout: &Layout, id: &UploadId) -> io::Result<Option<Footprint>> {
-    found(layout.uploads.open())?.map_or(Ok(None), |uploads| entries(&uploads, id).footprint())
+pub(super) fn read_for_prune(layout: &Layout, id: &UploadId) -> io::Result<Option<PruneEvidence>> {
+    found(layout.uploads.open())?.map_or(Ok(None), |uploads| entries(&uploads, id).read_for_prune())
 }
 
 pub(super) fn prune(layout: &Arc<Layout>, permit: &PrunePermit) -> io::Result<Removal> {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::layout::Layout;
 use super::prune;
-use crate::lock::{BlindSpot, InfoDamage, Trouble, Upload, UploadId, UploadInfo, WayRound, name};
+use crate::lock::{BlindSpot, InfoDamage, Trouble, Upload, UploadId, UploadInfo, Workaround, name};
 use crate::providers::java::info;
 use crate::store::{Address, Error, ListedUpload, Result};
 use crate::sys::{self, FileType, Folder, FolderPath, Sample, Stat, found};
@@ -77,7 +77,7 @@ pub(super) fn blind_spot(layout: &Layout) -> Option<BlindSpot> {
         (!matches!(address, Address::Disk(_))).then_some((why, address))
     };
     let (why, right) = [&layout.uploads, &layout.locks].into_iter().find_map(of_another_server)?;
-    Some(BlindSpot { why, way_round: WayRound::OpenAs(right.to_string()) })
+    Some(BlindSpot { why, workaround: Workaround::OpenAs(right.to_string()) })
 }
 
 /// Servers make `uploads/`, and a folder in it for each upload.

@@ -34,7 +34,7 @@ impl Locks {
         let users = self.processes.users(self.data(id)?.id);
         let process = match users.into_iter().find(Process::is_writing) {
             Some(process) => Some(process),
-            None => kernel::data_locker(self, id).ok()??.pid.and_then(describe),
+            None => kernel::lock_on_the_data(self, id).ok()??.pid.and_then(describe),
         };
         let name = format!("../uploads/{}", upload::data_name(id));
         Some(stray_writer(id, name, process, self.layout.clock.earliest()))
@@ -49,7 +49,7 @@ pub(super) fn inspect(locks: &Locks, id: &UploadId) -> io::Result<Vec<Artifact>>
 
 pub(super) fn stray(locks: &Locks, id: &UploadId) -> io::Result<Option<Artifact>> {
     let artifacts = inspect(locks, id)?;
-    Ok(artifacts.into_iter().find(Artifact::is_stray_writer))
+    Ok(artifacts.into_iter().find(Artifact::is_writer_without_lock))
 }
 
 /// The writers on this host that no entry stands for.

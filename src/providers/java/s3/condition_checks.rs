@@ -6,7 +6,7 @@ use futures::future::try_join_all;
 use tokio::time::Instant;
 
 use super::client::{Condition, Write, Written};
-use super::conditions::{Honoured, Spelling};
+use super::conditions::{EtagForm, Honoured};
 use super::delete_guard::DeleteGuard;
 use super::{Conditions, S3Store};
 use crate::lock::{Span, name};
@@ -19,9 +19,9 @@ const ROUNDS: usize = 3;
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Lap {
     Create,
-    Replace(Spelling),
+    Replace(EtagForm),
     /// One racer deletes, with the second spelling, and the others replace.
-    Delete(Spelling, Spelling),
+    Delete(EtagForm, EtagForm),
 }
 
 impl S3Store {
@@ -107,12 +107,12 @@ impl S3Store {
         body: &[u8],
         etag: &str,
     ) -> Result<Written> {
-        let (write, spelling) = match lap {
+        let (write, etag_form) = match lap {
             Lap::Create => return self.bucket.put(key, body.into(), Condition::IfAbsent).await,
-            Lap::Delete(_, spelling) if is_first_racer => (Write::Delete, spelling),
-            Lap::Replace(spelling) | Lap::Delete(spelling, _) => (Write::Put(body), spelling),
+            Lap::Delete(_, etag_form) if is_first_racer => (Write::Delete, etag_form),
+            Lap::Replace(etag_form) | Lap::Delete(etag_form, _) => (Write::Put(body), etag_form),
         };
-        self.bucket.write(key, write, Condition::IfMatch(&spelling.spell(etag))).await
+        self.bucket.write(key, write, Condition::IfMatch(&etag_form.spell(etag))).await
     }
 }
 
@@ -153,7 +153,7 @@ fn replace_check(found: Honoured) -> Check {
     let lack = "PUT If-Match is ignored or refused, so tuslock cannot change a lease atomically";
     let fix = "hold only in write mode, with --best-effort; the servers do not use it";
     match found.replace {
-        Some(Spelling::Bare) => {
+        Some(EtagForm::Bare) => {
             Check::pass(NAME, "PUT If-Match is honoured, for an ETag without quotes")
         }
         Some(_) => Check::pass(NAME, "PUT If-Match is honoured"),

@@ -20,14 +20,14 @@ pub(super) struct Honoured {
     /// PUT If-None-Match, which is all that the servers use.
     pub create: bool,
     /// PUT If-Match.
-    pub replace: Option<Spelling>,
+    pub replace: Option<EtagForm>,
     /// DELETE If-Match.
-    pub delete: Option<Spelling>,
+    pub delete: Option<EtagForm>,
 }
 
 /// How a store wants the ETag in If-Match.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Spelling {
+pub(super) enum EtagForm {
     Quoted,
     /// Ceph refuses the quotes that it sends itself.
     Bare,
@@ -35,7 +35,7 @@ pub(super) enum Spelling {
     Untried,
 }
 
-impl Spelling {
+impl EtagForm {
     pub const TO_TRY: [Self; 2] = [Self::Quoted, Self::Bare];
 
     pub fn spell(self, etag: &str) -> String {
@@ -49,8 +49,8 @@ impl Honoured {
     fn configured(conditions: Conditions) -> Self {
         Self {
             create: conditions >= Conditions::Put,
-            replace: (conditions >= Conditions::Put).then_some(Spelling::Untried),
-            delete: (conditions >= Conditions::Delete).then_some(Spelling::Untried),
+            replace: (conditions >= Conditions::Put).then_some(EtagForm::Untried),
+            delete: (conditions >= Conditions::Delete).then_some(EtagForm::Untried),
         }
     }
 
@@ -72,7 +72,7 @@ impl Honoured {
         }
     }
 
-    fn if_match(&mut self, write: Write) -> &mut Option<Spelling> {
+    fn if_match(&mut self, write: Write) -> &mut Option<EtagForm> {
         match write {
             Write::Put(_) => &mut self.replace,
             Write::Delete => &mut self.delete,
@@ -118,9 +118,9 @@ impl KnownConditions {
         Ok(honoured)
     }
 
-    fn learn(&self, write: Write, spelling: Spelling) {
+    fn learn(&self, write: Write, etag_form: EtagForm) {
         if let Some(known) = &mut *self.known.lock() {
-            *known.honoured.if_match(write) = Some(spelling);
+            *known.honoured.if_match(write) = Some(etag_form);
         }
     }
 }
@@ -150,15 +150,15 @@ impl S3Store {
 
     /// Writes if the object still is as it was `seen`. For a store that honours that condition.
     pub(super) async fn if_unchanged(&self, seen: &Artifact, write: Write<'_>) -> Result<Written> {
-        if let Some(known @ (Spelling::Quoted | Spelling::Bare)) =
+        if let Some(known @ (EtagForm::Quoted | EtagForm::Bare)) =
             *self.honoured().await?.if_match(write)
         {
             return self.write_if_match(seen, write, known).await;
         }
-        for spelling in Spelling::TO_TRY {
-            let written = self.write_if_match(seen, write, spelling).await?;
+        for etag_form in EtagForm::TO_TRY {
+            let written = self.write_if_match(seen, write, etag_form).await?;
             if matches!(written, Written::Done(_)) {
-                self.conditions.learn(write, spelling);
+                self.conditions.learn(write, etag_form);
             }
             if written != Written::Mismatch || !self.is_unchanged(seen).await? {
                 return Ok(written);
@@ -171,12 +171,12 @@ impl S3Store {
         &self,
         seen: &Artifact,
         write: Write<'_>,
-        spelling: Spelling,
+        etag_form: EtagForm,
     ) -> Result<Written> {
         if seen.version.is_empty() {
             return Err(refusal("gives no ETag"));
         }
-        let etag = spelling.spell(&seen.version);
+        let etag = etag_form.spell(&seen.version);
         match self.bucket.write(&self.key(&seen.name), write, Condition::IfMatch(&etag)).await? {
             Written::NotImplemented => Err(refusal("does not implement If-Match")),
             written => Ok(written),
@@ -190,7 +190,7 @@ impl S3Store {
 }
 
 pub(super) fn is_same_etag(first: &str, second: &str) -> bool {
-    Spelling::Bare.spell(first) == Spelling::Bare.spell(second)
+    EtagForm::Bare.spell(first) == EtagForm::Bare.spell(second)
 }
 
 fn refusal(what_it_does: &str) -> Error {

@@ -114,7 +114,7 @@ impl S3Store {
 
     /// Removes a stale lease or mutex under the store's [`DeleteGuard`]. If the store has none, or
     /// we may not use it, nothing is done and the answer is [`Removal::Unguarded`].
-    pub(super) async fn evict_under_guard(&self, permit: &Permit) -> Result<Removal> {
+    pub(super) async fn remove_under_guard(&self, permit: &Permit) -> Result<Removal> {
         match self.delete_guard().await?.zip(self.bucket.guarded_deletes()) {
             Some((DeleteGuard::UnmodifiedSince, deletes)) => {
                 self.delete_by_time(deletes, permit).await

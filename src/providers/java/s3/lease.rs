@@ -5,28 +5,29 @@ use tokio::time::sleep;
 
 use super::S3Store;
 use super::client::{Condition, Write, Written};
-use crate::lock::transition::{Intent, Step, next_step};
+use crate::lock::transition::{LeaseIntent, LeaseStep, next_lease_step};
 use crate::lock::{Artifact, Lease, Refusal, UploadId, name};
 use crate::providers::java::signals::ObjectStore;
-use crate::store::tenure::LeaseStore;
+use crate::store::held_lock::LeaseStore;
 use crate::store::{ErrorKind, Outcome, Removal, Result, granted};
 
 #[async_trait]
 impl LeaseStore for S3Store {
-    async fn transact(&self, id: &UploadId, intent: Intent) -> Outcome {
+    async fn transact(&self, id: &UploadId, intent: LeaseIntent) -> Outcome {
         let honoured = self.honoured().await?;
         let found = self.read(&name::lock(id)).await?;
         let step = granted!(self.plan(id, &intent, found.as_ref()));
 
         // A server may be evicting the lease that we take over.
         let is_takeover = found.as_ref().is_some_and(|found| match &step {
-            Step::Write(lease) => found.holder() != lease.holder,
-            Step::Remove => false,
+            LeaseStep::Write(lease) => found.holder() != lease.holder,
+            LeaseStep::Remove => false,
         });
         // Where a PUT If-Match makes a missing key, as on MinIO, an owner's write could bring back
         // a lease that just ended.
-        let may_revive =
-            honoured.delete.is_none() && found.is_some() && matches!(intent, Intent::Amend(..));
+        let may_revive = honoured.delete.is_none()
+            && found.is_some()
+            && matches!(intent, LeaseIntent::ChangeOwners(..));
         let needs_mutex = honoured.create && (is_takeover || may_revive);
         if !needs_mutex {
             return self.take_step(id, &intent, found.as_ref(), step).await;
@@ -44,26 +45,26 @@ impl S3Store {
     fn plan(
         &self,
         id: &UploadId,
-        intent: &Intent,
+        intent: &LeaseIntent,
         found: Option<&Artifact>,
-    ) -> Result<Step, Refusal> {
-        next_step(id, intent, found, self.clock.latest(), &self.profile.timing)
+    ) -> Result<LeaseStep, Refusal> {
+        next_lease_step(id, intent, found, self.clock.latest(), &self.profile.timing)
     }
 
     async fn take_step(
         &self,
         id: &UploadId,
-        intent: &Intent,
+        intent: &LeaseIntent,
         found: Option<&Artifact>,
-        step: Step,
+        step: LeaseStep,
     ) -> Outcome {
         let honoured = self.honoured().await?;
         let can_swap = if found.is_some() { honoured.replace.is_some() } else { honoured.create };
         let is_done = match (step, found) {
-            (Step::Write(lease), _) if can_swap => self.swap(id, &lease, found).await?,
-            (Step::Write(lease), _) => return self.put_plainly(id, &lease, intent).await,
-            (Step::Remove, None) => true,
-            (Step::Remove, Some(found)) => {
+            (LeaseStep::Write(lease), _) if can_swap => self.swap(id, &lease, found).await?,
+            (LeaseStep::Write(lease), _) => return self.put_plainly(id, &lease, intent).await,
+            (LeaseStep::Remove, None) => true,
+            (LeaseStep::Remove, Some(found)) => {
                 matches!(self.remove_lease(id, found).await?, Removal::Removed | Removal::Gone)
             }
         };
@@ -80,13 +81,13 @@ impl S3Store {
     }
 
     /// As the servers do without conditions: a claim stands if it is still there after the jitter.
-    async fn put_plainly(&self, id: &UploadId, lease: &Lease, intent: &Intent) -> Outcome {
+    async fn put_plainly(&self, id: &UploadId, lease: &Lease, intent: &LeaseIntent) -> Outcome {
         let key = self.key(&name::lock(id));
         if self.bucket.put(&key, self.json(id, lease), Condition::Once).await? == Written::Throttled
         {
             return Ok(Err(Refusal::Busy));
         }
-        if !intent.is_claim() {
+        if !intent.takes_the_lock() {
             return Ok(Ok(()));
         }
         let jitter = &self.profile.timing.jitter;

@@ -30,13 +30,13 @@ use self::settings::S3Settings;
 use super::signals::ObjectStore;
 use super::{info, objects};
 use crate::lock::{
-    Artifact, BlindSpot, Change, InfoDamage, Kind, Mode, Owner, Permit, Timestamp, Upload,
+    Artifact, BlindSpot, InfoDamage, Kind, Mode, Owner, OwnerChange, Permit, Timestamp, Upload,
     UploadId, UploadInfo, name,
 };
-use crate::store::tenure::{self, LeaseStore};
+use crate::store::held_lock::{self, LeaseStore};
 use crate::store::{
-    Address, Batches, Check, Depth, Error, ErrorKind, LockStore, LockView, Options, Outcome,
-    Profile, Removal, Result, Scan, StoreClock, Tenure,
+    Address, Batches, Check, Depth, Error, ErrorKind, HeldLock, LockStore, LockView, Options,
+    Outcome, Profile, Removal, Result, Scan, StoreClock,
 };
 
 const CONCURRENCY: usize = 32;
@@ -94,7 +94,7 @@ impl S3Store {
 
     /// Every signal has the same ETag, so no condition can tell a rewritten one from the old. One
     /// that is rewritten between these two requests is lost, until its waiter writes it again.
-    async fn evict_stop(&self, permit: &Permit) -> Result<Removal> {
+    async fn remove_stop_signal(&self, permit: &Permit) -> Result<Removal> {
         let judged = permit.artifact();
         let second = |artifact: &Artifact| artifact.written_at.map(|time| time.millis() / 1000);
         Ok(match self.read(&judged.name).await? {
@@ -144,7 +144,7 @@ impl LockView for S3Store {
         objects::blind_spot(self, id).await
     }
 
-    async fn checkup(&self) -> Result<Vec<Check>> {
+    async fn checks(&self) -> Result<Vec<Check>> {
         Ok(self.read_only_checks().await)
     }
 
@@ -169,7 +169,7 @@ impl LockView for S3Store {
 
 #[async_trait]
 impl LockStore for S3Store {
-    async fn try_acquire(&self, id: &UploadId) -> Outcome<Box<dyn Tenure>> {
+    async fn try_acquire(&self, id: &UploadId) -> Outcome<Box<dyn HeldLock>> {
         self.acquire_lease(id).await
     }
 
@@ -181,10 +181,10 @@ impl LockStore for S3Store {
         self.remove_signal(id).await
     }
 
-    async fn evict(&self, permit: &Permit) -> Result<Removal> {
+    async fn remove(&self, permit: &Permit) -> Result<Removal> {
         match permit.artifact().kind {
-            Kind::Stop => self.evict_stop(permit).await,
-            _ => self.evict_lock_or_mutex(permit).await,
+            Kind::Stop => self.remove_stop_signal(permit).await,
+            _ => self.remove_lock_or_mutex(permit).await,
         }
     }
 
@@ -221,19 +221,19 @@ impl LockStore for S3Store {
             .with_hint("use --mode write, with --best-effort"))
     }
 
-    async fn try_hold(&self, id: &UploadId, owner: &Owner) -> Outcome<Box<dyn Tenure>> {
-        tenure::join(self, id, owner).await
+    async fn try_hold(&self, id: &UploadId, owner: &Owner) -> Outcome<Box<dyn HeldLock>> {
+        held_lock::join(self, id, owner).await
     }
 
-    async fn try_queue(&self, id: &UploadId, owner: &Owner) -> Result<Option<Box<dyn Tenure>>> {
+    async fn try_queue(&self, id: &UploadId, owner: &Owner) -> Result<Option<Box<dyn HeldLock>>> {
         // Without conditions, a waiter's write could undo the holder's.
         if !self.honoured().await?.guards_every_put() {
             return Ok(None);
         }
-        tenure::queue(self, id, owner).await
+        held_lock::queue(self, id, owner).await
     }
 
-    async fn amend_hold(&self, id: &UploadId, change: &Change) -> Outcome {
-        self.amend_lease(id, change).await
+    async fn change_owners(&self, id: &UploadId, change: &OwnerChange) -> Outcome {
+        self.change_lease_owners(id, change).await
     }
 }

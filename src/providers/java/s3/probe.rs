@@ -7,7 +7,7 @@ use tokio::time::sleep;
 
 use super::S3Store;
 use super::client::{Bucket, Condition, THROTTLE_PAUSE, Write, Written};
-use super::conditions::{Honoured, Spelling, is_same_etag};
+use super::conditions::{EtagForm, Honoured, is_same_etag};
 use crate::lock::name;
 use crate::store::{Error, ErrorKind, Result};
 
@@ -95,17 +95,17 @@ impl Probe<'_> {
     }
 
     /// The spelling in which the store refuses a wrong ETag and takes the right one, if it has one.
-    async fn spelling_for(&mut self, write: Write<'_>) -> Result<Option<Spelling>, Inconclusive> {
-        for spelling in Spelling::TO_TRY {
-            if !self.is_refused(write, Condition::IfMatch(&spelling.spell(WRONG_ETAG))).await? {
+    async fn spelling_for(&mut self, write: Write<'_>) -> Result<Option<EtagForm>, Inconclusive> {
+        for etag_form in EtagForm::TO_TRY {
+            if !self.is_refused(write, Condition::IfMatch(&etag_form.spell(WRONG_ETAG))).await? {
                 return Ok(None);
             }
             if matches!(write, Write::Delete) {
                 self.expect_unchanged().await?;
             }
-            let right = spelling.spell(&self.etag);
+            let right = etag_form.spell(&self.etag);
             match self.send(write, Condition::IfMatch(&right)).await? {
-                Written::Done(_) => return Ok(Some(spelling)),
+                Written::Done(_) => return Ok(Some(etag_form)),
                 Written::Mismatch => self.expect_unchanged().await?,
                 _ => return Err(Inconclusive::Doubt),
             }

@@ -22,14 +22,14 @@ const MAX_SETTLING: Duration = Duration::from_secs(1);
 
 impl S3Store {
     /// Removes a lease or a mutex under the best guard that the store has.
-    pub(super) async fn evict_lock_or_mutex(&self, permit: &Permit) -> Result<Removal> {
+    pub(super) async fn remove_lock_or_mutex(&self, permit: &Permit) -> Result<Removal> {
         let judged = permit.artifact();
         if self.honoured().await?.delete.is_some() {
             return self.delete_if_match(judged).await;
         }
         // The other guards are made for a lock that nobody renews. A forced lock may be live.
         if !permit.is_forced() {
-            match self.evict_under_guard(permit).await? {
+            match self.remove_under_guard(permit).await? {
                 Removal::Unguarded if permit.needs_no_guard() => {}
                 Removal::Unguarded => return self.leave_in_place(permit).await,
                 removal => return Ok(removal),
@@ -37,7 +37,7 @@ impl S3Store {
         }
         match judged.kind {
             Kind::Mutex => self.delete_if_covered(permit).await,
-            _ => self.evict_lock_without_guard(permit).await,
+            _ => self.remove_lock_without_guard(permit).await,
         }
     }
 
@@ -51,7 +51,7 @@ impl S3Store {
     }
 
     /// Keeps the gap before the plain DELETE as short as the store's conditions on PUT allow.
-    async fn evict_lock_without_guard(&self, permit: &Permit) -> Result<Removal> {
+    async fn remove_lock_without_guard(&self, permit: &Permit) -> Result<Removal> {
         let judged = permit.artifact();
         let Some(id) = &judged.id else { return Ok(Removal::Changed) };
         let honoured = self.honoured().await?;

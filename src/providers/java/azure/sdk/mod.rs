@@ -23,7 +23,7 @@ use futures::StreamExt;
 
 use self::account::Account;
 use self::reply::{Reply, ReplyReader, ReplySlot};
-use super::blob::{Blob, ROSTER_KEY};
+use super::blob::{Blob, OWNER_LIST_KEY};
 use super::settings::AzureSettings;
 use crate::error::Cause;
 use crate::providers::bucket;
@@ -210,14 +210,14 @@ impl Container {
     }
 
     /// Returns the blob's new ETag.
-    pub async fn set_roster(
+    pub async fn set_owner_list(
         &self,
         name: &str,
         encoded: String,
         expect: Expect<'_>,
     ) -> Answer<String> {
         let mut metadata = Metadata::new();
-        metadata.insert(ROSTER_KEY, encoded);
+        metadata.insert(OWNER_LIST_KEY, encoded);
         let mut request = self.client.blob_client(name).set_metadata().metadata(metadata);
         set!(request.lease_id(expect.lease.map(lease_id).transpose()?));
         set!(request.if_match(expect.etag.map(matching)));

@@ -3,23 +3,23 @@
 use serde::{Deserialize, Serialize};
 
 use super::owner::{AwaitedMode, Switched};
-use super::{Change, Mode, Owner, Policy, Refusal, Session, Switch, Timestamp};
+use super::{Mode, Owner, OwnerChange, Policy, Refusal, Session, Switch, Timestamp};
 
 /// Fields that older releases may ignore and drop are added within a version.
 const FORMAT_VERSION: u32 = 1;
 /// Azure allows 8 KiB of metadata, and the roster goes there in base64.
-const MAX_ROSTER_BYTES: usize = 6000;
+const MAX_OWNER_LIST_BYTES: usize = 6000;
 
 /// The owners of one lock. This is the stored format of a hold.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Roster {
+pub struct OwnerList {
     version: u32,
     lease_id: String,
     owners: Vec<Owner>,
     /// Those who wait to join, first come first.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    line: Vec<Owner>,
+    #[serde(rename = "line", default, skip_serializing_if = "Vec::is_empty")]
+    queue: Vec<Owner>,
 }
 
 /// The time by our clock and by the store's, which may disagree.
@@ -31,14 +31,16 @@ pub(crate) struct Now {
     pub latest: Timestamp,
 }
 
-impl Roster {
+impl OwnerList {
     pub(crate) fn new(lease_id: String) -> Self {
-        Self { version: FORMAT_VERSION, lease_id, owners: Vec::new(), line: Vec::new() }
+        Self { version: FORMAT_VERSION, lease_id, owners: Vec::new(), queue: Vec::new() }
     }
 
     /// A roster of a later version reads as none, which makes its lock as closed as a server's.
     pub(crate) fn parse(json: &str) -> Option<Self> {
-        serde_json::from_str(json).ok().filter(|roster: &Self| roster.version == FORMAT_VERSION)
+        serde_json::from_str(json)
+            .ok()
+            .filter(|owner_list: &Self| owner_list.version == FORMAT_VERSION)
     }
 
     pub(crate) fn to_json(&self) -> String {
@@ -74,27 +76,27 @@ impl Roster {
     /// lock is to be released.
     pub(crate) fn apply(
         &self,
-        change: &Change,
+        change: &OwnerChange,
         now: Now,
         policy: &Policy,
     ) -> Result<Self, Refusal> {
         let mut edit = Edit::new(self, now, policy);
         match change {
-            Change::Join(owner) => edit.join(owner)?,
-            Change::Queue(owner) => edit.queue(owner)?,
-            Change::Renew(session) => edit.renew(session)?,
-            Change::Extend(hold, until) => edit.extend(hold, *until)?,
-            Change::Switch(switch) => edit.switch(switch)?,
-            Change::AwaitSwitch(switch, until) => edit.await_switch(switch, *until)?,
-            Change::UndoSwitch(switch) => edit.undo_switch(switch)?,
-            Change::Detach(token) => edit.detach(token)?,
-            Change::End(hold) => edit.end(hold)?,
+            OwnerChange::Join(owner) => edit.join(owner)?,
+            OwnerChange::Queue(owner) => edit.queue(owner)?,
+            OwnerChange::Renew(session) => edit.renew(session)?,
+            OwnerChange::Extend(hold, until) => edit.extend(hold, *until)?,
+            OwnerChange::Switch(switch) => edit.switch(switch)?,
+            OwnerChange::AwaitSwitch(switch, until) => edit.await_switch(switch, *until)?,
+            OwnerChange::UndoSwitch(switch) => edit.undo_switch(switch)?,
+            OwnerChange::Detach(token) => edit.detach(token)?,
+            OwnerChange::End(hold) => edit.end(hold)?,
         }
         let mut next = edit.finish();
-        if !matches!(change, Change::Queue(_)) {
+        if !matches!(change, OwnerChange::Queue(_)) {
             next.shorten_line_to_fit();
         }
-        let is_renewal = matches!(change, Change::Renew(_));
+        let is_renewal = matches!(change, OwnerChange::Renew(_));
         if !is_renewal && next.is_too_large() && next.to_json().len() > self.to_json().len() {
             return Err(Refusal::Held);
         }
@@ -103,45 +105,45 @@ impl Roster {
 
     /// Those last in line make room, or they could keep out the very owner that they wait for.
     fn shorten_line_to_fit(&mut self) {
-        while self.is_too_large() && !self.line.is_empty() {
-            self.line.pop();
+        while self.is_too_large() && !self.queue.is_empty() {
+            self.queue.pop();
         }
     }
 
     fn is_too_large(&self) -> bool {
-        self.to_json().len() > MAX_ROSTER_BYTES
+        self.to_json().len() > MAX_OWNER_LIST_BYTES
     }
 }
 
 /// One change in the making.
 struct Edit<'a> {
-    before: &'a Roster,
-    next: Roster,
+    before: &'a OwnerList,
+    next: OwnerList,
     now: Now,
     policy: &'a Policy,
 }
 
 impl<'a> Edit<'a> {
-    fn new(before: &'a Roster, now: Now, policy: &'a Policy) -> Self {
+    fn new(before: &'a OwnerList, now: Now, policy: &'a Policy) -> Self {
         let is_live = |owner: &Owner| owner.is_live(now.earliest, policy);
         let mut next = before.clone();
         next.owners.retain(is_live);
-        next.line.retain(is_live);
+        next.queue.retain(is_live);
         for owner in &mut next.owners {
             owner.awaited.take_if(|it| policy.has_expired(it.request.expires_at, now.earliest));
         }
         // A server may be taking an expired lock over, so nobody inherits it.
         if next.owners.is_empty() {
-            next.line.clear();
+            next.queue.clear();
         }
         Self { before, next, now, policy }
     }
 
     /// The last owner hands the lock to the first in line. If it let go instead, the line would
     /// go with the lock.
-    fn finish(mut self) -> Roster {
-        if self.next.owners.is_empty() && !self.next.line.is_empty() {
-            self.next.owners.push(self.next.line.remove(0));
+    fn finish(mut self) -> OwnerList {
+        if self.next.owners.is_empty() && !self.next.queue.is_empty() {
+            self.next.owners.push(self.next.queue.remove(0));
         }
         self.next
     }
@@ -154,13 +156,13 @@ impl<'a> Edit<'a> {
         if !self.next.has(&owner.hold) && self.must_wait(owner) {
             return Err(Refusal::Held);
         }
-        self.next.line.retain(|waiter| waiter.hold != owner.hold);
+        self.next.queue.retain(|waiter| waiter.hold != owner.hold);
         self.put(owner.clone())
     }
 
     /// Whether somebody who asked earlier would find the newcomer in their way.
     fn must_wait(&self, newcomer: &Owner) -> bool {
-        let Roster { owners, line, .. } = &self.next;
+        let OwnerList { owners, queue, .. } = &self.next;
         let mut upgrades = owners.iter().filter_map(|owner| owner.awaited.as_ref());
         if upgrades.any(|upgrade| !upgrade.mode.shares_with(newcomer.mode)) {
             return true;
@@ -171,7 +173,7 @@ impl<'a> Edit<'a> {
         if has_option && newcomer.mode == Mode::Read {
             return false;
         }
-        let mut ahead = line.iter().take_while(|waiter| waiter.hold != newcomer.hold);
+        let mut ahead = queue.iter().take_while(|waiter| waiter.hold != newcomer.hold);
         ahead.any(|waiter| !waiter.mode.shares_with(newcomer.mode))
     }
 
@@ -182,9 +184,9 @@ impl<'a> Edit<'a> {
         if self.next.has(&waiter.hold) {
             return Ok(());
         }
-        match self.next.line.iter_mut().find(|queued| queued.hold == waiter.hold) {
+        match self.next.queue.iter_mut().find(|queued| queued.hold == waiter.hold) {
             Some(queued) => *queued = waiter.clone(),
-            None => self.next.line.push(waiter.clone()),
+            None => self.next.queue.push(waiter.clone()),
         }
         Ok(())
     }
@@ -243,8 +245,8 @@ impl<'a> Edit<'a> {
     }
 
     fn detach(&mut self, token: &str) -> Result<(), Refusal> {
-        if self.before.line.iter().any(|waiter| waiter.is_attached_to(token)) {
-            self.next.line.retain(|waiter| !waiter.is_attached_to(token));
+        if self.before.queue.iter().any(|waiter| waiter.is_attached_to(token)) {
+            self.next.queue.retain(|waiter| !waiter.is_attached_to(token));
             return Ok(());
         }
         let mut owner = self.owner(|owner| owner.is_attached_to(token))?;

@@ -8,7 +8,7 @@ use crate::lock::{Artifact, Kind, Mechanism, State};
 
 /// What a pass over a store has seen.
 #[derive(Clone, Debug, Default)]
-pub struct Tally {
+pub struct ScanCounts {
     states: [u64; State::ALL.len()],
     unreadable: u64,
     oldest_stop: Option<Duration>,
@@ -17,7 +17,7 @@ pub struct Tally {
     mechanisms: BTreeSet<Mechanism>,
 }
 
-impl Tally {
+impl ScanCounts {
     /// Counts an artifact in `state`.
     pub fn add(&mut self, artifact: &Artifact, state: State) {
         self.states[state as usize] += 1;

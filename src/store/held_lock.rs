@@ -5,9 +5,9 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use tokio::time::{Instant, sleep};
 
-use super::{LockStore, Outcome, Result, Tenure, granted};
-use crate::lock::transition::Intent;
-use crate::lock::{Change, Owner, Refusal, Session, Timing, UploadId};
+use super::{HeldLock, LockStore, Outcome, Result, granted};
+use crate::lock::transition::LeaseIntent;
+use crate::lock::{Owner, OwnerChange, Refusal, Session, Timing, UploadId};
 
 /// Pauses and returns true if `outcome` is worth another try. A busy mutex is, until an abandoned
 /// one may be broken: a server gives up at once here, and leaves the upload blocked.
@@ -20,24 +20,24 @@ async fn pause_if_busy(outcome: &Outcome, started: Instant, timing: &Timing) -> 
     is_due
 }
 
-pub(crate) async fn release_with_retries(tenure: &mut dyn Tenure, timing: &Timing) -> Outcome {
+pub(crate) async fn release_with_retries(held_lock: &mut dyn HeldLock, timing: &Timing) -> Outcome {
     let started = Instant::now();
     loop {
-        let outcome = tenure.release().await;
+        let outcome = held_lock.release().await;
         if !pause_if_busy(&outcome, started, timing).await {
             return outcome;
         }
     }
 }
 
-pub(crate) async fn amend_with_retries(
+pub(crate) async fn change_owners_with_retries(
     store: &dyn LockStore,
     id: &UploadId,
-    change: &Change,
+    change: &OwnerChange,
 ) -> Outcome {
     let started = Instant::now();
     loop {
-        let outcome = store.amend_hold(id, change).await;
+        let outcome = store.change_owners(id, change).await;
         if !pause_if_busy(&outcome, started, &store.profile().timing).await {
             return outcome;
         }
@@ -47,64 +47,64 @@ pub(crate) async fn amend_with_retries(
 /// A store whose locks are lease documents, changed under some guard.
 #[async_trait]
 pub(crate) trait LeaseStore: LockStore + Clone + 'static {
-    async fn transact(&self, id: &UploadId, intent: Intent) -> Outcome;
+    async fn transact(&self, id: &UploadId, intent: LeaseIntent) -> Outcome;
 
-    async fn acquire_lease(&self, id: &UploadId) -> Outcome<Box<dyn Tenure>> {
+    async fn acquire_lease(&self, id: &UploadId) -> Outcome<Box<dyn HeldLock>> {
         let holder = self.clock().node().uuid().to_string();
-        granted!(self.transact(id, Intent::Acquire(holder.clone())).await?);
-        Ok(Ok(Box::new(LeaseTenure { store: self.clone(), id: id.clone(), holder })))
+        granted!(self.transact(id, LeaseIntent::Acquire(holder.clone())).await?);
+        Ok(Ok(Box::new(HeldLease { store: self.clone(), id: id.clone(), holder })))
     }
 
-    async fn amend_lease(&self, id: &UploadId, change: &Change) -> Outcome {
+    async fn change_lease_owners(&self, id: &UploadId, change: &OwnerChange) -> Outcome {
         let holder = self.clock().node().uuid().to_string();
-        self.transact(id, Intent::Amend(holder, Box::new(change.clone()))).await
+        self.transact(id, LeaseIntent::ChangeOwners(holder, Box::new(change.clone()))).await
     }
 }
 
-struct LeaseTenure<S> {
+struct HeldLease<S> {
     store: S,
     id: UploadId,
     holder: String,
 }
 
 #[async_trait]
-impl<S: LeaseStore> Tenure for LeaseTenure<S> {
+impl<S: LeaseStore> HeldLock for HeldLease<S> {
     async fn renew(&mut self) -> Outcome {
-        self.store.transact(&self.id, Intent::Renew(self.holder.clone())).await
+        self.store.transact(&self.id, LeaseIntent::Renew(self.holder.clone())).await
     }
 
     async fn release(&mut self) -> Outcome {
-        self.store.transact(&self.id, Intent::Release(self.holder.clone())).await
+        self.store.transact(&self.id, LeaseIntent::Release(self.holder.clone())).await
     }
 }
 
 /// A process's place among the owners of a lock.
-pub(crate) struct OwnerTenure {
+pub(crate) struct JoinedHold {
     pub(crate) store: Arc<dyn LockStore>,
     pub(crate) id: UploadId,
     pub(crate) token: String,
 }
 
 /// [`LockStore::try_hold`] for a store that records owners.
-pub(crate) async fn join<S>(store: &S, id: &UploadId, owner: &Owner) -> Outcome<Box<dyn Tenure>>
+pub(crate) async fn join<S>(store: &S, id: &UploadId, owner: &Owner) -> Outcome<Box<dyn HeldLock>>
 where
     S: LockStore + Clone + 'static,
 {
-    granted!(store.amend_hold(id, &Change::Join(owner.clone())).await?);
+    granted!(store.change_owners(id, &OwnerChange::Join(owner.clone())).await?);
     let token = owner.session.as_ref().map(|session| session.token.clone()).unwrap_or_default();
-    Ok(Ok(Box::new(OwnerTenure { store: Arc::new(store.clone()), id: id.clone(), token })))
+    Ok(Ok(Box::new(JoinedHold { store: Arc::new(store.clone()), id: id.clone(), token })))
 }
 
 #[async_trait]
-impl Tenure for OwnerTenure {
+impl HeldLock for JoinedHold {
     async fn renew(&mut self) -> Outcome {
         let expires_at = self.store.clock().latest() + self.store.profile().timing.lease;
         let session = Session { token: self.token.clone(), expires_at };
-        self.store.amend_hold(&self.id, &Change::Renew(session)).await
+        self.store.change_owners(&self.id, &OwnerChange::Renew(session)).await
     }
 
     async fn release(&mut self) -> Outcome {
-        self.store.amend_hold(&self.id, &Change::Detach(self.token.clone())).await
+        self.store.change_owners(&self.id, &OwnerChange::Detach(self.token.clone())).await
     }
 }
 
@@ -113,34 +113,34 @@ pub(crate) async fn queue<S>(
     store: &S,
     id: &UploadId,
     owner: &Owner,
-) -> Result<Option<Box<dyn Tenure>>>
+) -> Result<Option<Box<dyn HeldLock>>>
 where
     S: LockStore + Clone + 'static,
 {
-    let place = PlaceInLine { store: store.clone(), id: id.clone(), owner: owner.clone() };
-    let queued = store.amend_hold(id, &Change::Queue(owner.clone())).await?;
-    Ok(queued.ok().map(|()| Box::new(place) as Box<dyn Tenure>))
+    let place = PlaceInQueue { store: store.clone(), id: id.clone(), owner: owner.clone() };
+    let queued = store.change_owners(id, &OwnerChange::Queue(owner.clone())).await?;
+    Ok(queued.ok().map(|()| Box::new(place) as Box<dyn HeldLock>))
 }
 
 /// A process's place among those who wait to become owners.
-struct PlaceInLine<S> {
+struct PlaceInQueue<S> {
     store: S,
     id: UploadId,
     owner: Owner,
 }
 
 #[async_trait]
-impl<S: LockStore> Tenure for PlaceInLine<S> {
+impl<S: LockStore> HeldLock for PlaceInQueue<S> {
     async fn renew(&mut self) -> Outcome {
         if let Some(session) = &mut self.owner.session {
-            session.expires_at =
-                self.store.clock().latest() + self.store.profile().timing.life_of_a_place_in_line();
+            session.expires_at = self.store.clock().latest()
+                + self.store.profile().timing.life_of_a_place_in_queue();
         }
-        self.store.amend_hold(&self.id, &Change::Queue(self.owner.clone())).await
+        self.store.change_owners(&self.id, &OwnerChange::Queue(self.owner.clone())).await
     }
 
     async fn release(&mut self) -> Outcome {
         let Some(session) = &self.owner.session else { return Ok(Ok(())) };
-        self.store.amend_hold(&self.id, &Change::Detach(session.token.clone())).await
+        self.store.change_owners(&self.id, &OwnerChange::Detach(session.token.clone())).await
     }
 }

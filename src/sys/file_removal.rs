@@ -18,13 +18,13 @@ use crate::store::Removal;
 const LONGEST_WAIT: Duration = Duration::from_secs(45);
 
 /// What came of the removal of one entry.
-pub struct Eviction {
+pub struct FileRemoval {
     pub(super) removal: Removal,
     /// A lock file that has lost its name. It goes to [`outlast_waiters`].
     pub(super) unlinked: Option<File>,
 }
 
-impl From<Removal> for Eviction {
+impl From<Removal> for FileRemoval {
     fn from(removal: Removal) -> Self {
         Self { removal, unlinked: None }
     }
@@ -37,11 +37,11 @@ impl Folder {
         name: &str,
         locked: File,
         permit: &Permit,
-    ) -> io::Result<Eviction> {
+    ) -> io::Result<FileRemoval> {
         match self.is_open_elsewhere(&locked)? {
             Some(true) => Ok(Removal::Busy.into()),
             Some(false) => {
-                Ok(Eviction { removal: removal(self.unlink(name))?, unlinked: Some(locked) })
+                Ok(FileRemoval { removal: removal(self.unlink(name))?, unlinked: Some(locked) })
             }
             None if permit.needs_no_guard() => Ok(removal(self.unlink(name))?.into()),
             None => Ok(Removal::Unguarded.into()),

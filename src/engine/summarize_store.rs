@@ -2,31 +2,31 @@
 
 use futures::TryStreamExt;
 
-use super::{Finding, SymptomsSoFar, Tally, Visit, blind_spot_behind, scan};
+use super::{Finding, ScanCounts, SymptomsSoFar, Visit, blind_spot_behind, scan};
 use crate::lock::Policy;
 use crate::store::{LockView, Result};
 
-pub(crate) async fn census(view: &dyn LockView, policy: Policy) -> Result<Visit> {
-    let mut tally = Tally::default();
+pub(crate) async fn summarize_store(view: &dyn LockView, policy: Policy) -> Result<Visit> {
+    let mut counts = ScanCounts::default();
     let mut symptoms = SymptomsSoFar::default();
     let mut batches = scan(view, policy);
     while let Some(findings) = batches.try_next().await? {
-        tally.add_all(&findings);
+        counts.add_all(&findings);
         symptoms.add(view, &findings).await;
     }
-    if let Some(blind_spot) = blind_spot_behind(view, &tally).await? {
+    if let Some(blind_spot) = blind_spot_behind(view, &counts).await? {
         let unseen = [Finding::new(blind_spot.artifact(view.clock().earliest()), &policy)];
-        tally.add_all(&unseen);
+        counts.add_all(&unseen);
         symptoms.add(view, &unseen).await;
     }
     let symptoms = symptoms.finish(view);
-    let errors = tally.unreadable() + symptoms.unread_uploads;
+    let errors = counts.unreadable() + symptoms.unread_uploads;
     Ok(Visit {
         is_whole: true,
         symptoms: Some(symptoms),
         errors,
         is_success: errors == 0,
-        tally,
+        counts,
         ..Visit::default()
     })
 }

@@ -9,27 +9,27 @@ use crate::engine::guard::Grant;
 use crate::engine::moment::Moment;
 use crate::engine::wait::{Contender, Wait};
 use crate::engine::{Finding, inspect};
-use crate::lock::{Change, Owner, Refusal, Session, Switch, UploadId, WayOut};
-use crate::store::tenure::{OwnerTenure, amend_with_retries, release_with_retries};
-use crate::store::{Error, ErrorKind, LockStore, Outcome, Result, StoreClock, Tenure, granted};
+use crate::lock::{Owner, OwnerChange, Refusal, Session, Switch, UploadId, WayOut};
+use crate::store::held_lock::{JoinedHold, change_owners_with_retries, release_with_retries};
+use crate::store::{Error, ErrorKind, HeldLock, LockStore, Outcome, Result, StoreClock, granted};
 
 /// Waits to join `owner` to an upload's owners. Unless that is granted, it leaves no trace.
 pub(super) async fn join(wait: &Wait<'_>, owner: &Owner, token: &str) -> Outcome<Grant> {
     let Wait { store, id, .. } = *wait;
-    let mut claim = Join {
+    let mut contender = Join {
         owner,
         token,
         was_refused: false,
-        place_in_line: None,
+        place_in_queue: None,
         renew_place_at: Instant::now(),
     };
-    let outcome = wait.until_granted(&mut claim).await;
+    let outcome = wait.until_granted(&mut contender).await;
     if matches!(outcome, Ok(Ok(_))) {
         return outcome;
     }
     // Whatever we fail to take back here runs out by itself.
     let is_clearly_refused = matches!(outcome, Ok(Err(Refusal::Held | Refusal::Expired)));
-    if let Some(place) = &mut claim.place_in_line {
+    if let Some(place) = &mut contender.place_in_queue {
         release_with_retries(place.as_mut(), &store.profile().timing).await.ok();
     } else if !is_clearly_refused {
         detach_just_in_case(store, id, token).await;
@@ -43,21 +43,21 @@ pub(super) async fn attach(
     store: &Arc<dyn LockStore>,
     switch: &Switch,
 ) -> Outcome<Grant> {
-    let mut claim = Switching { switch, attaches: true, renew_place_at: Instant::now() };
-    let outcome = wait.until_granted(&mut claim).await;
+    let mut contender = Switching { switch, attaches: true, renew_place_at: Instant::now() };
+    let outcome = wait.until_granted(&mut contender).await;
     if matches!(outcome, Err(_) | Ok(Err(Refusal::Busy))) {
         detach_just_in_case(wait.store, wait.id, &switch.request).await;
     }
     let asked_at = granted!(outcome?);
-    let tenure =
-        OwnerTenure { store: store.clone(), id: wait.id.clone(), token: switch.request.clone() };
-    Ok(Ok(Grant { tenure: Box::new(tenure), asked_at }))
+    let held_lock =
+        JoinedHold { store: store.clone(), id: wait.id.clone(), token: switch.request.clone() };
+    Ok(Ok(Grant { held_lock: Box::new(held_lock), asked_at }))
 }
 
 /// Waits to switch a hold's mode on an upload, without attaching to it.
 pub(super) async fn switch(wait: &Wait<'_>, switch: &Switch) -> Outcome {
-    let mut claim = Switching { switch, attaches: false, renew_place_at: Instant::now() };
-    granted!(wait.until_granted(&mut claim).await?);
+    let mut contender = Switching { switch, attaches: false, renew_place_at: Instant::now() };
+    granted!(wait.until_granted(&mut contender).await?);
     Ok(Ok(()))
 }
 
@@ -75,19 +75,19 @@ async fn check_understood(wait: &Wait<'_>) -> Result<()> {
 
 /// A request that failed may have been carried out all the same.
 async fn detach_just_in_case(store: &dyn LockStore, id: &UploadId, token: &str) {
-    amend_with_retries(store, id, &Change::Detach(token.into())).await.ok();
+    change_owners_with_retries(store, id, &OwnerChange::Detach(token.into())).await.ok();
 }
 
 /// When a place in line that is taken now must be renewed.
 fn next_renewal(store: &dyn LockStore) -> Instant {
-    Instant::now() + store.profile().timing.life_of_a_place_in_line() / 3
+    Instant::now() + store.profile().timing.life_of_a_place_in_queue() / 3
 }
 
 struct Join<'a> {
     owner: &'a Owner,
     token: &'a str,
     was_refused: bool,
-    place_in_line: Option<Box<dyn Tenure>>,
+    place_in_queue: Option<Box<dyn HeldLock>>,
     renew_place_at: Instant,
 }
 
@@ -110,18 +110,18 @@ impl Contender for Join<'_> {
             self.was_refused = true;
             check_understood(wait).await?;
         }
-        let tenure = granted!(taken);
-        Ok(Ok(Grant { tenure, asked_at }))
+        let held_lock = granted!(taken);
+        Ok(Ok(Grant { held_lock, asked_at }))
     }
 
-    async fn stand_in_line(&mut self, wait: &Wait<'_>) {
-        let Some(place) = &mut self.place_in_line else {
+    async fn wait_in_queue(&mut self, wait: &Wait<'_>) {
+        let Some(place) = &mut self.place_in_queue else {
             let owner = self.owner_for(
-                wait.store.profile().timing.life_of_a_place_in_line(),
+                wait.store.profile().timing.life_of_a_place_in_queue(),
                 wait.store.clock(),
             );
             self.renew_place_at = next_renewal(wait.store);
-            self.place_in_line = wait.store.try_queue(wait.id, &owner).await.ok().flatten();
+            self.place_in_queue = wait.store.try_queue(wait.id, &owner).await.ok().flatten();
             return;
         };
         if Instant::now() < self.renew_place_at {
@@ -130,7 +130,7 @@ impl Contender for Join<'_> {
         match place.renew().await {
             Ok(Ok(())) => self.renew_place_at = next_renewal(wait.store),
             Ok(Err(Refusal::Busy)) | Err(_) => {}
-            Ok(Err(_)) => self.place_in_line = None,
+            Ok(Err(_)) => self.place_in_queue = None,
         }
     }
 }
@@ -150,18 +150,18 @@ impl Contender for Switching<'_> {
         let session_end = wait.store.clock().latest() + wait.store.profile().timing.lease;
         let switch =
             Switch { attaches_until: self.attaches.then_some(session_end), ..self.switch.clone() };
-        granted!(wait.store.amend_hold(wait.id, &Change::Switch(switch)).await?);
+        granted!(wait.store.change_owners(wait.id, &OwnerChange::Switch(switch)).await?);
         Ok(Ok(asked_at))
     }
 
-    async fn stand_in_line(&mut self, wait: &Wait<'_>) {
+    async fn wait_in_queue(&mut self, wait: &Wait<'_>) {
         if Instant::now() < self.renew_place_at {
             return;
         }
         let until =
-            wait.store.clock().latest() + wait.store.profile().timing.life_of_a_place_in_line();
-        let waiting = Change::AwaitSwitch(self.switch.clone(), until);
-        if let Ok(Ok(())) = wait.store.amend_hold(wait.id, &waiting).await {
+            wait.store.clock().latest() + wait.store.profile().timing.life_of_a_place_in_queue();
+        let waiting = OwnerChange::AwaitSwitch(self.switch.clone(), until);
+        if let Ok(Ok(())) = wait.store.change_owners(wait.id, &waiting).await {
             self.renew_place_at = next_renewal(wait.store);
         }
     }
