@@ -3,10 +3,31 @@
 use std::fmt;
 use std::io;
 
+use futures::stream::BoxStream;
 use nix::errno::Errno;
 
 /// The result of asking a store.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// The answer to a request that competes with others. The outer error means that the store failed.
+/// The inner error means that the store works, and has refused the request.
+pub type Outcome<T = ()> = Result<Result<T, Refusal>>;
+
+/// The items of a listing, in batches and in no order. After an error the listing is incomplete.
+pub type Batches<T> = BoxStream<'static, Result<Vec<T>>>;
+
+/// Like `?` for the inner result of an [`Outcome`]: returns a refusal, or goes on with the value.
+macro_rules! granted {
+    ($result:expr) => {
+        match $result {
+            Ok(value) => value,
+            Err(refusal) => return Ok(Err(refusal)),
+        }
+    };
+}
+pub(crate) use granted;
+
+use crate::lock::Refusal;
 
 pub(crate) type AnyError = dyn std::error::Error + 'static;
 
@@ -67,8 +88,8 @@ impl Error {
         Self { action: Some(action.to_string()), cause: cause.into(), ..Self::new(kind, "") }
     }
 
-    /// A failed file operation.
-    pub(crate) fn io(action: impl fmt::Display, cause: &io::Error) -> Self {
+    /// A failed file operation, shown as "cannot `action`: `cause`".
+    pub fn io(action: impl fmt::Display, cause: &io::Error) -> Self {
         let cannot = |kind| Self::cannot(kind, &action, cause);
         match cause.raw_os_error().map(Errno::from_raw) {
             Some(Errno::EACCES | Errno::EPERM) => {
@@ -121,18 +142,6 @@ impl Error {
         Self::new(ErrorKind::Unsupported, "this store does not show its uploads").with_hint(
             "it may have none yet. On disk they are in uploads/, and in the cloud below --metadata-prefix",
         )
-    }
-
-    pub(crate) fn deletes_no_uploads() -> Self {
-        Self::new(ErrorKind::Unsupported, "prune deletes uploads only on disk")
-            .with_hint("use the server's own cleanup")
-    }
-
-    pub(crate) fn records_no_owners() -> Self {
-        let why =
-            "this lock records no owners and dies with its process, so it cannot give that hold";
-        Self::new(ErrorKind::Unsupported, why)
-            .with_command("run a command under it in write mode", "tuslock hold ID -- CMD")
     }
 }
 

@@ -8,7 +8,7 @@ use futures::{StreamExt, stream};
 use tokio::time::sleep;
 use tuslock::engine::{Sweep, SweepEvent};
 use tuslock::lock::{Permit, Policy, Timestamp, UploadId};
-use tuslock::store::{Address, LockStore, Options};
+use tuslock::store::{Address, Options, Store};
 
 use crate::measure::{LONG_AGO, ids, lease, report};
 use crate::raw::{BUCKET, Raw};
@@ -34,7 +34,7 @@ async fn get_and_delete(raw: &Raw, name: &str, dead: &str) -> bool {
 }
 
 /// The permit of `sweep --best-effort`. MinIO has no guard, and so removes nothing with any other.
-async fn judge(store: &Arc<dyn LockStore>, id: &str) -> Permit {
+async fn judge(store: &Arc<Store>, id: &str) -> Permit {
     let mut sweep = Sweep::default();
     sweep.policy = Policy::with_ages(Duration::ZERO, Duration::ZERO);
     sweep.ids = Some(vec![UploadId::new(id).unwrap()]);
@@ -45,12 +45,12 @@ async fn judge(store: &Arc<dyn LockStore>, id: &str) -> Permit {
             found = Some(permit.clone());
         }
     };
-    sweep.plan(&**store, keep_the_permit).await;
+    sweep.plan(&store, keep_the_permit).await;
     found.unwrap()
 }
 
 /// Whether the server's lease was lost, if it got one.
-async fn collide(raw: &Raw, ours: Option<&Arc<dyn LockStore>>, id: &str) -> Option<bool> {
+async fn collide(raw: &Raw, ours: Option<&Arc<Store>>, id: &str) -> Option<bool> {
     let (name, dead) = (format!("{id}.lock"), lease(id, LONG_AGO));
     let live =
         lease(id, (Timestamp::from(SystemTime::now()) + Duration::from_secs(600)).millis() as _);

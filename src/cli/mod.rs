@@ -17,8 +17,6 @@ mod present;
 mod settings;
 mod supervise;
 mod term;
-#[cfg(test)]
-mod test_provider;
 
 use std::ffi::OsString;
 use std::io::{self, Write};

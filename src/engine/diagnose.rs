@@ -10,7 +10,7 @@ use super::{Finding, Resolved, holder};
 use crate::lock::{
     self, Diagnosis, Match, Policy, Process, Snapshot, State, Trouble, Upload, UploadId,
 };
-use crate::store::{Error, LockView, Result};
+use crate::store::{Error, Result, View};
 
 /// A short request of another client can put the connection in doubt. We then look again this
 /// often, with this pause.
@@ -51,7 +51,7 @@ pub struct Observed {
 
 /// Reads an upload and its locks, twice with `observe` between if that is given. It writes nothing.
 pub async fn diagnose(
-    view: &dyn LockView,
+    view: &View,
     id: &UploadId,
     policy: &Policy,
     observe: Option<Duration>,
@@ -60,7 +60,7 @@ pub async fn diagnose(
 }
 
 pub(crate) async fn diagnose_resolved(
-    view: &dyn LockView,
+    view: &View,
     resolved: &Resolved,
     policy: &Policy,
     observe: Option<Duration>,
@@ -109,7 +109,7 @@ struct Look {
     may_miss_the_holder: bool,
 }
 
-async fn look(view: &dyn LockView, id: &UploadId, policy: &Policy) -> Result<Look> {
+async fn look(view: &View, id: &UploadId, policy: &Policy) -> Result<Look> {
     let (artifacts, upload, trouble) =
         futures::join!(view.inspect(id), view.upload(id), view.trouble(id));
     let artifacts = artifacts?;
@@ -129,7 +129,7 @@ async fn look(view: &dyn LockView, id: &UploadId, policy: &Policy) -> Result<Loo
 }
 
 /// The connection of the request that writes the upload, if its process is visible.
-async fn connection(view: &dyn LockView, id: &UploadId, now: &Snapshot) -> Option<Result<Match>> {
+async fn connection(view: &View, id: &UploadId, now: &Snapshot) -> Option<Result<Match>> {
     let pid = now.holder.as_ref().filter(|holder| holder.is_writing())?.pid;
     let host = view.profile().host.as_ref()?;
     let data = now.upload.as_ref()?.data_file.as_ref()?;
@@ -148,7 +148,7 @@ async fn connection(view: &dyn LockView, id: &UploadId, now: &Snapshot) -> Optio
     }
 }
 
-async fn has_stale(view: &dyn LockView, policy: &Policy) -> bool {
+async fn has_stale(view: &View, policy: &Policy) -> bool {
     let is_stale = |finding: &Finding| finding.verdict.state == State::Stale;
     scan(view, *policy).any(|batch| future::ready(batch.iter().flatten().any(is_stale))).await
 }

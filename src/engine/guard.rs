@@ -11,8 +11,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::moment::Moment;
 use crate::lock::{Refusal, Timing, UploadId};
-use crate::store::held_lock::release_with_retries;
-use crate::store::{HeldLock, LockStore, Outcome, StoreClock};
+use crate::store::{HeldLock, Outcome, Store, StoreClock, release_with_retries};
 
 /// A timer stands still while the machine sleeps, so a loss is looked for at least this often.
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
@@ -140,7 +139,7 @@ impl Health {
 }
 
 impl Guard {
-    pub(super) fn start(store: Arc<dyn LockStore>, id: UploadId, grant: Grant, role: Role) -> Self {
+    pub(super) fn start(store: Arc<Store>, id: UploadId, grant: Grant, role: Role) -> Self {
         let (sender, health) = watch::channel(Health {
             clock: store.clock().clone(),
             valid_until: grant.asked_at + store.profile().timing.validity(),
@@ -223,7 +222,7 @@ impl Guard {
 }
 
 struct Heartbeat {
-    store: Arc<dyn LockStore>,
+    store: Arc<Store>,
     id: UploadId,
     role: Role,
     health: watch::Sender<Health>,

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use super::{Finding, inspect};
 use crate::lock::{DataFile, Process, Timestamp, Trace, Upload, UploadId};
-use crate::store::{ErrorKind, LockView, Result};
+use crate::store::{ErrorKind, Result, View};
 use crate::sys::host::{Host, Observer, Request, RequestKey, SharedObserver};
 
 #[derive(Default)]
@@ -20,7 +20,7 @@ pub(super) struct Seen {
 
 /// `findings` are those of the upload.
 pub(super) async fn find(
-    view: &dyn LockView,
+    view: &View,
     findings: &[Finding],
     upload: Option<&Upload>,
 ) -> Result<Seen> {
@@ -39,14 +39,14 @@ pub(super) async fn find(
     Ok(Seen { may_be_hidden: users.may_be_more && process.is_none(), process })
 }
 
-pub(super) fn observer(view: &dyn LockView, pid: i32) -> SharedObserver {
+pub(super) fn observer(view: &View, pid: i32) -> SharedObserver {
     Arc::new(Mutex::new(Observer::new(pid, view.clock().offset_ms())))
 }
 
 /// The requests of the process `pid` that are writing locked, unfinished uploads of this store.
 /// `known` are some uploads that the process was seen to write, each with its data.
 pub(super) async fn requests(
-    view: &dyn LockView,
+    view: &View,
     host: &Host,
     pid: i32,
     known: &[(&UploadId, &DataFile)],
@@ -68,7 +68,7 @@ pub(super) async fn requests(
 /// An upload that cannot be read is left out. That is safe: its connection then counts as a
 /// stranger's, and so we only refuse more often.
 async fn request_unless_unreadable(
-    view: &dyn LockView,
+    view: &View,
     id: &UploadId,
     writer_started_at: Timestamp,
 ) -> Result<Option<Request>> {
@@ -79,7 +79,7 @@ async fn request_unless_unreadable(
 }
 
 async fn request(
-    view: &dyn LockView,
+    view: &View,
     id: &UploadId,
     writer_started_at: Timestamp,
 ) -> Result<Option<Request>> {

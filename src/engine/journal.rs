@@ -6,7 +6,7 @@ use std::sync::Arc;
 use tokio::task::spawn_blocking;
 
 use crate::lock::Permit;
-use crate::store::{Error, LockStore, Removal, Result};
+use crate::store::{Error, Removal, Result, Store};
 
 /// Told of every removal. Its methods may block. If one fails, the sweep ends.
 pub trait Journal: Debug + Send + Sync {
@@ -25,7 +25,7 @@ pub(super) struct Batch {
 }
 
 pub(super) async fn remove_journaled(
-    store: Arc<dyn LockStore>,
+    store: Arc<Store>,
     journal: Option<Arc<dyn Journal>>,
     permits: Vec<Permit>,
 ) -> Batch {

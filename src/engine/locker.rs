@@ -11,20 +11,20 @@ use super::guard::{Grant, Guard, Role};
 use super::moment::Moment;
 use super::wait::{Asks, Contender, Wait};
 use crate::lock::UploadId;
-use crate::store::{LockStore, Outcome, Result, granted};
+use crate::store::{Outcome, Result, Store, granted};
 
 /// Clocks drift and are stepped, so what was learnt of a store's is good only for so long.
 const CLOCK_LIFE: Duration = Duration::from_secs(600);
 
 /// Takes locks on one store, with that store's [`Timing`](crate::lock::Timing).
 pub struct Locker {
-    store: Arc<dyn LockStore>,
+    store: Arc<Store>,
     learnt_clock_at: Mutex<Option<Instant>>,
 }
 
 impl Locker {
     /// A locker for `store`.
-    pub fn new(store: Arc<dyn LockStore>) -> Self {
+    pub fn new(store: Arc<Store>) -> Self {
         Self { store, learnt_clock_at: Mutex::default() }
     }
 
@@ -43,7 +43,7 @@ impl Locker {
     /// wait has run out or `cancel` fires.
     pub async fn lock(&self, id: &UploadId, cancel: &CancellationToken) -> Outcome<Guard> {
         let deadline = Instant::now() + self.store.profile().timing.wait;
-        let wait = Wait { store: &*self.store, id, deadline, asks: Asks::Always, cancel };
+        let wait = Wait { store: &self.store, id, deadline, asks: Asks::Always, cancel };
         wait.until_granted(&mut ServersLock(self)).await
     }
 

@@ -8,7 +8,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::Resolved;
 use crate::lock::{BlindSpot, Evidence, UploadId, Workaround};
-use crate::store::{Depth, LockView, Result};
+use crate::store::{Depth, Result, View};
 
 /// So many readings are looked for among the uploads of a server whose locks cannot be seen.
 const READINGS_TRIED: usize = 32;
@@ -30,7 +30,7 @@ pub(crate) enum Absence {
     Unseen(BlindSpot),
 }
 
-pub(crate) async fn absence(view: &dyn LockView, readings: &[UploadId]) -> Result<Absence> {
+pub(crate) async fn absence(view: &View, readings: &[UploadId]) -> Result<Absence> {
     let of_each = readings.iter().take(READINGS_TRIED).map(|id| view.blind_spot(Some(id)));
     let of_the_upload = try_join_all(of_each).await?.into_iter().flatten().next();
     if let Some(blind_spot) = of_the_upload {
@@ -47,10 +47,7 @@ pub(crate) async fn absence(view: &dyn LockView, readings: &[UploadId]) -> Resul
 }
 
 /// The same for all the missing uploads of a command, since it is a matter of the store.
-pub(crate) async fn absence_among(
-    view: &dyn LockView,
-    resolved: &[Resolved],
-) -> Result<Option<Absence>> {
+pub(crate) async fn absence_among(view: &View, resolved: &[Resolved]) -> Result<Option<Absence>> {
     match resolved.iter().find_map(|it| it.missing.as_ref()) {
         Some(readings) => absence(view, readings).await.map(Some),
         None => Ok(None),
@@ -58,7 +55,7 @@ pub(crate) async fn absence_among(
 }
 
 /// Goes by the first locks that a scan meets.
-async fn another_servers_locks(view: &dyn LockView) -> Option<BlindSpot> {
+async fn another_servers_locks(view: &View) -> Option<BlindSpot> {
     let sample = view.scan(Depth::Full).next().await?.ok()?;
     if sample.iter().any(|artifact| artifact.lease().is_some()) {
         return None;
@@ -70,7 +67,7 @@ async fn another_servers_locks(view: &dyn LockView) -> Option<BlindSpot> {
 
 /// Uploads whose id is like one of `readings`, or else whose file has that name. They are for the
 /// operator to read, and are never acted on.
-pub(crate) async fn near_matches(view: &dyn LockView, readings: &[UploadId]) -> Vec<UploadId> {
+pub(crate) async fn near_matches(view: &View, readings: &[UploadId]) -> Vec<UploadId> {
     let last_parts = readings.iter().filter_map(|id| id.as_str().rsplit('/').next());
     let mut wanted: Vec<_> = last_parts.map(str::to_lowercase).collect();
     wanted.retain(|text| text.len() >= SHORTEST_PART);
@@ -108,11 +105,7 @@ fn is_near(id: &UploadId, wanted: &[String]) -> bool {
     wanted.iter().any(|text| is_an_end(text) || id.starts_with(text) || has_typos(text))
 }
 
-async fn with_file_name(
-    view: &dyn LockView,
-    ids: Vec<UploadId>,
-    wanted: &[String],
-) -> Vec<UploadId> {
+async fn with_file_name(view: &View, ids: Vec<UploadId>, wanted: &[String]) -> Vec<UploadId> {
     let if_named = async |id| {
         let name = view.upload(&id).await.ok()??.info.ok()?.file_name?;
         wanted.contains(&name.to_lowercase()).then_some(id)

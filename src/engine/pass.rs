@@ -4,12 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::{Instant, timeout_at};
-use tokio_util::sync::CancellationToken;
 
 use super::{ScanCounts, Symptoms};
 use crate::lock::Policy;
-use crate::store::throttle::throttled;
-use crate::store::{Address, Error, ErrorKind, LockStore, LockView, Options, Registry, Result};
+use crate::store::{Address, Error, ErrorKind, Options, Registry, Result, Store, View};
 
 /// A deadline leaves each later store this much, or else an even share.
 const RESERVE_PER_STORE: Duration = Duration::from_secs(30);
@@ -24,19 +22,16 @@ pub(crate) struct StoreSpec {
     pub address: Address,
     pub options: Options,
     pub policy: Policy,
-    /// Once this fires, the store is waited for only while it answers.
-    pub interrupt: CancellationToken,
 }
 
 impl StoreSpec {
-    pub async fn open(&self) -> Result<Arc<dyn LockStore>> {
-        let store = self.registry.open(&self.address, &self.options).await?;
-        Ok(throttled(store, self.interrupt.clone()))
+    pub async fn open(&self) -> Result<Arc<Store>> {
+        self.registry.open(&self.address, &self.options).await
     }
 
     /// For the commands that only read.
-    pub async fn view(&self) -> Result<Arc<dyn LockView>> {
-        Ok(self.open().await?)
+    pub async fn view(&self) -> Result<View> {
+        Ok(self.open().await?.view())
     }
 
     /// Awaits what prepares the work on it, and is safe to drop, unless `deadline` comes first.

@@ -6,7 +6,7 @@ use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::lock::{Artifact, Kind, Readings, UploadId};
-use crate::store::{Error, ErrorKind, LockView, Result};
+use crate::store::{Error, ErrorKind, Result, View};
 
 const MAX_READINGS: usize = 1000;
 
@@ -35,7 +35,7 @@ enum Presence {
 }
 
 /// The uploads that `texts` name, each once. One bad text fails them all, before any is acted on.
-pub(crate) async fn resolve_all(view: &dyn LockView, texts: &[String]) -> Result<Vec<Resolved>> {
+pub(crate) async fn resolve_all(view: &View, texts: &[String]) -> Result<Vec<Resolved>> {
     let lookups: Vec<_> = texts.iter().map(|text| resolve_one(view, text)).collect();
     let at_once = view.profile().concurrency.max(1);
     let mut resolved: Vec<_> = stream::iter(lookups).buffered(at_once).try_collect().await?;
@@ -51,7 +51,7 @@ pub(crate) fn ids_of(resolved: &[Resolved]) -> Vec<UploadId> {
 /// The upload that an operator means by `text`: an id, or a URL, path or log line that holds one.
 /// That is the one reading for which the store has an upload or an artifact, or else the likeliest.
 /// It fails if there are several, unless the text is exactly one of them.
-pub(crate) async fn resolve_one(view: &dyn LockView, text: &str) -> Result<Resolved> {
+pub(crate) async fn resolve_one(view: &View, text: &str) -> Result<Resolved> {
     let profile = view.profile();
     // In a path into the store itself, the id can start only where that ends.
     let below_the_root = text.trim().strip_prefix(&profile.root).filter(|_| profile.host.is_some());
@@ -83,7 +83,7 @@ pub(crate) async fn resolve_one(view: &dyn LockView, text: &str) -> Result<Resol
     }
 }
 
-async fn presence(view: &dyn LockView, id: &UploadId) -> Result<Presence> {
+async fn presence(view: &View, id: &UploadId) -> Result<Presence> {
     let of_the_upload = match view.upload(id).await {
         Ok(Some(_)) => return Ok(Presence::Found),
         Ok(None) => Presence::Missing,

@@ -5,11 +5,11 @@ use futures::{Stream, StreamExt, TryStreamExt};
 
 use super::{Finding, ScanCounts};
 use crate::lock::{Artifact, BlindSpot, Policy, UploadId};
-use crate::store::{Depth, LockView, Result};
+use crate::store::{Depth, Result, View};
 
 /// Every artifact of a store with its verdict, in batches. After an error the scan is incomplete.
 pub fn scan(
-    view: &dyn LockView,
+    view: &View,
     policy: Policy,
 ) -> impl Stream<Item = Result<Vec<Finding>>> + Send + Unpin + use<> {
     view.scan(Depth::Full).map_ok(move |artifacts| judge_all(artifacts, &policy))
@@ -17,7 +17,7 @@ pub fn scan(
 
 /// Why a scan that came to `counts` has seen no server's locks, if that is no mere lull.
 pub(crate) async fn blind_spot_behind(
-    view: &dyn LockView,
+    view: &View,
     counts: &ScanCounts,
 ) -> Result<Option<BlindSpot>> {
     if counts.has_seen_locking() { Ok(None) } else { view.blind_spot(None).await }
@@ -25,7 +25,7 @@ pub(crate) async fn blind_spot_behind(
 
 /// The whole store's artifacts, or by point look-ups those of `ids`.
 pub(super) fn artifacts<'a>(
-    view: &'a dyn LockView,
+    view: &'a View,
     ids: Option<&'a [UploadId]>,
     depth: Depth,
 ) -> BoxStream<'a, Result<Vec<Artifact>>> {
@@ -36,7 +36,7 @@ pub(super) fn artifacts<'a>(
 }
 
 /// One upload's artifacts with their verdicts.
-pub async fn inspect(view: &dyn LockView, id: &UploadId, policy: &Policy) -> Result<Vec<Finding>> {
+pub async fn inspect(view: &View, id: &UploadId, policy: &Policy) -> Result<Vec<Finding>> {
     Ok(judge_all(view.inspect(id).await?, policy))
 }
 
@@ -45,7 +45,7 @@ pub(super) fn judge_all(artifacts: Vec<Artifact>, policy: &Policy) -> Vec<Findin
 }
 
 /// Whether somebody holds the upload's lock, or `None` if that cannot be told from here.
-pub async fn is_locked(view: &dyn LockView, id: &UploadId) -> Result<Option<bool>> {
+pub async fn is_locked(view: &View, id: &UploadId) -> Result<Option<bool>> {
     let findings = inspect(view, id, &view.profile().policy()).await?;
     if findings.iter().any(|finding| finding.verdict.blocks) {
         return Ok(Some(true));

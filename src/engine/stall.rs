@@ -9,7 +9,7 @@ use futures::future::join_all;
 use super::uploads::check_can_be_seen;
 use super::{Finding, scan};
 use crate::lock::{Process, Upload, UploadId, idle_time};
-use crate::store::{Error, ErrorKind, LockView, Result};
+use crate::store::{Error, ErrorKind, Result, View};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Stall {
@@ -62,7 +62,7 @@ pub(crate) struct Stalls {
 
 /// Each lock that could stall, with its upload.
 pub(super) async fn uploads_that_could_stall<'a>(
-    view: &dyn LockView,
+    view: &View,
     findings: &'a [Finding],
 ) -> Vec<(&'a Finding, &'a UploadId, Result<Option<Upload>>)> {
     let locks = findings.iter().filter(|finding| finding.could_stall());
@@ -72,7 +72,7 @@ pub(super) async fn uploads_that_could_stall<'a>(
     locks.into_iter().zip(uploads).map(|((lock, id), upload)| (lock, id, upload)).collect()
 }
 
-pub(crate) async fn find_stalls(view: &dyn LockView, limit: Duration) -> Result<Stalls> {
+pub(crate) async fn find_stalls(view: &View, limit: Duration) -> Result<Stalls> {
     if !view.profile().shows_every_byte() {
         let why =
             "this store does not show every byte, so a slow upload would pass for a stalled one";

@@ -4,9 +4,9 @@ use futures::TryStreamExt;
 
 use super::{Finding, ScanCounts, SymptomsSoFar, Visit, blind_spot_behind, scan};
 use crate::lock::Policy;
-use crate::store::{LockView, Result};
+use crate::store::{Result, View};
 
-pub(crate) async fn summarize_store(view: &dyn LockView, policy: Policy) -> Result<Visit> {
+pub(crate) async fn summarize_store(view: &View, policy: Policy) -> Result<Visit> {
     let mut counts = ScanCounts::default();
     let mut symptoms = SymptomsSoFar::default();
     let mut batches = scan(view, policy);

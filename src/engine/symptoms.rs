@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::stall::uploads_that_could_stall;
 use super::{Finding, Stall};
 use crate::lock::{Kind, STALL, UploadId, idle_time};
-use crate::store::LockView;
+use crate::store::View;
 
 /// A client on a bad network is often silent for seconds, and seldom for this long.
 const LONG_STALL: Duration = Duration::from_secs(60);
@@ -41,7 +41,7 @@ pub(crate) struct SymptomsSoFar {
 }
 
 impl SymptomsSoFar {
-    pub async fn add(&mut self, view: &dyn LockView, findings: &[Finding]) {
+    pub async fn add(&mut self, view: &View, findings: &[Finding]) {
         for finding in findings {
             self.add_lock_or_signal(view, finding);
         }
@@ -50,11 +50,11 @@ impl SymptomsSoFar {
         }
     }
 
-    fn can_tell_stalls(&self, view: &dyn LockView) -> bool {
+    fn can_tell_stalls(&self, view: &View) -> bool {
         view.profile().shows_every_byte() && !self.may_miss_a_stall
     }
 
-    fn add_lock_or_signal(&mut self, view: &dyn LockView, finding: &Finding) {
+    fn add_lock_or_signal(&mut self, view: &View, finding: &Finding) {
         let artifact = &finding.artifact;
         let Some(id) = &artifact.id else {
             // It stands for all the locks of a store that hides them.
@@ -76,7 +76,7 @@ impl SymptomsSoFar {
         }
     }
 
-    async fn add_stalls(&mut self, view: &dyn LockView, findings: &[Finding]) {
+    async fn add_stalls(&mut self, view: &View, findings: &[Finding]) {
         for (lock, id, upload) in uploads_that_could_stall(view, findings).await {
             match upload {
                 Ok(Some(upload)) if lock.stall(Some(&upload), STALL) == Stall::Yes => {
@@ -89,7 +89,7 @@ impl SymptomsSoFar {
         }
     }
 
-    pub fn finish(&self, view: &dyn LockView) -> Symptoms {
+    pub fn finish(&self, view: &View) -> Symptoms {
         let stalls = LongStalls {
             count: self.stalls.values().filter(|idle| **idle >= LONG_STALL).count() as u64,
             longest: self.stalls.values().copied().max().unwrap_or_default(),

@@ -5,7 +5,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::hold::{Holder, HolderWatch};
 use crate::lock::{Refusal, Timing, UploadId};
-use crate::store::{LockStore, Outcome, Result};
+use crate::store::{Outcome, Result, Store};
 
 /// A waiter writes its stop signal again after this many tries, as the servers do.
 const ASK_EVERY: u32 = 12;
@@ -32,7 +32,7 @@ pub(super) enum Asks {
 }
 
 pub(super) struct Wait<'a> {
-    pub store: &'a dyn LockStore,
+    pub store: &'a Store,
     pub id: &'a UploadId,
     pub deadline: Instant,
     pub asks: Asks,
@@ -107,7 +107,7 @@ impl Wait<'_> {
     /// Keeps the stop signal in the store for as long as we may ask the holder, and no longer.
     async fn ask_or_withdraw(&self, signal: &mut Signal) -> Result<()> {
         let may_ask = match self.asks {
-            _ if !self.store.profile().server.has_stop_signal() => false,
+            _ if !self.store.has_stop_signals() => false,
             Asks::Never => false,
             Asks::Always => true,
             Asks::IfIdle => {

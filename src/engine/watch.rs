@@ -1,7 +1,6 @@
 //! Changes of locks, found by polling. A lock that comes and goes between two polls is missed.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 use std::time::Duration;
 
 use futures::TryStreamExt;
@@ -10,7 +9,7 @@ use tokio::time::{Interval, MissedTickBehavior, interval};
 use super::Finding;
 use super::scan::artifacts;
 use crate::lock::{Kind, Mode, Timestamp, UploadId};
-use crate::store::{Depth, LockView, Result};
+use crate::store::{Depth, Result, View};
 
 /// One poll of a store.
 #[derive(Clone, Debug)]
@@ -71,7 +70,7 @@ type ByName = BTreeMap<String, Finding>;
 
 /// Polls a store, and reports what has changed since the last poll.
 pub struct Watcher {
-    view: Arc<dyn LockView>,
+    view: View,
     ids: Option<Vec<UploadId>>,
     ticks: Interval,
     standing: ByName,
@@ -81,7 +80,7 @@ pub struct Watcher {
 
 impl Watcher {
     /// Makes a watcher that reads the whole store, or only `ids`, every `period`.
-    pub fn new(view: Arc<dyn LockView>, ids: Option<Vec<UploadId>>, period: Duration) -> Self {
+    pub fn new(view: View, ids: Option<Vec<UploadId>>, period: Duration) -> Self {
         let mut ticks = interval(period.max(Duration::from_millis(1)));
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         Self {
@@ -117,7 +116,7 @@ impl Watcher {
     async fn read(&self) -> Result<ByName> {
         let policy = self.view.profile().policy();
         let mut found = ByName::new();
-        let mut batches = artifacts(&*self.view, self.ids.as_deref(), Depth::Full);
+        let mut batches = artifacts(&self.view, self.ids.as_deref(), Depth::Full);
         while let Some(batch) = batches.try_next().await? {
             for artifact in batch {
                 let finding = Finding::new(artifact, &policy);

@@ -165,7 +165,7 @@ impl Lease {
 
     /// [`Lease::parse`], for a store. Java always writes an expiry that is a number, so an object
     /// with other fields and no such expiry is some other server's.
-    pub(crate) fn evidence(bytes: &[u8]) -> Evidence {
+    pub fn evidence(bytes: &[u8]) -> Evidence {
         match Self::parse(bytes) {
             Ok(lease) if lease.expires_at.is_none() && has_unknown_fields(bytes) => {
                 Evidence::NotUnderstood

@@ -20,7 +20,7 @@ mod prune;
 mod reading;
 pub(crate) mod secrets;
 mod time;
-pub(crate) mod transition;
+mod transition;
 mod upload;
 mod verdict;
 
@@ -28,7 +28,7 @@ pub(crate) use artifact::LockReport;
 pub use artifact::{
     Artifact, BlobLease, BlobState, Damage, Evidence, KernelLock, Kind, Liveness, Mechanism,
 };
-pub(crate) use blind_spot::{BlindSpot, Workaround};
+pub use blind_spot::{BlindSpot, Workaround};
 pub(crate) use change::Switch;
 pub use change::{OwnerChange, Refusal};
 pub(crate) use connection::{Candidates, Connection, Group, Match, Pairing, Trace, Traffic};
@@ -43,9 +43,10 @@ pub use owner_list::OwnerList;
 pub use permit::Permit;
 pub use policy::{Policy, Timing};
 pub(crate) use process::{DataFile, FileId, OpenData, Process, ProcessState};
-pub(crate) use prune::{PruneEvidence, PrunePermit, PruneRule, ReasonToKeep};
+pub use prune::{PruneEvidence, PrunePermit, PruneRule, ReasonToKeep};
 pub(crate) use reading::Readings;
 pub use time::{Span, Timestamp};
+pub use transition::{LeaseIntent, LeaseStep, next_lease_step};
 pub use upload::{InfoDamage, Upload, UploadInfo};
 pub(crate) use upload::{Metadata, OffsetMismatch, decode_metadata, read_json, strict};
 pub(crate) use verdict::{STALL, WayOut};

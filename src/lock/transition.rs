@@ -7,7 +7,7 @@ use super::{
 
 /// What a holder wants of an upload's lease.
 #[derive(Clone, Debug)]
-pub(crate) enum LeaseIntent {
+pub enum LeaseIntent {
     /// Take it under this holder id.
     Acquire(String),
     Renew(String),
@@ -38,14 +38,14 @@ impl LeaseIntent {
 
 /// What to do to the store.
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) enum LeaseStep {
+pub enum LeaseStep {
     Write(Lease),
     Remove,
 }
 
 /// The step that carries out `intent` on the lease that was `found`. Expiries are judged by the
 /// time at which it was seen, and new ones counted from `stamp`.
-pub(crate) fn next_lease_step(
+pub fn next_lease_step(
     id: &UploadId,
     intent: &LeaseIntent,
     found: Option<&Artifact>,

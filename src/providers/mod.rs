@@ -1,7 +1,7 @@
 //! The providers that come with tuslock: one module for each kind of server.
 
 pub mod bucket;
-pub mod flat;
+pub mod folder;
 pub mod java;
 pub mod tusd;
 pub mod tusdotnet;
@@ -11,7 +11,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use crate::error::{Error, Result};
-use crate::store::{Address, LockStore, Options, Registry};
+use crate::store::{Address, Options, Registry, Store};
 
 impl Registry {
     /// The providers that come with tuslock.
@@ -28,7 +28,7 @@ impl Registry {
 
 impl Address {
     /// Opens the store with the [built-in providers](Registry::builtin). This writes nothing.
-    pub async fn open(&self, options: &Options) -> Result<Arc<dyn LockStore>> {
+    pub async fn open(&self, options: &Options) -> Result<Arc<Store>> {
         Registry::builtin().open(self, options).await
     }
 }

@@ -10,7 +10,7 @@ use super::memory::MemoryBucket;
 use crate::lock::{Lease, Permit, Policy, Timestamp, UploadId};
 use crate::providers::java::s3::client::{Bucket, Condition, Object, Written};
 use crate::providers::java::s3::{Conditions, S3Store};
-use crate::store::{LockStore, LockView, Node, Options};
+use crate::store::{Node, Options};
 
 const KEY: &str = "locks/a.lock";
 const COLLISIONS: u64 = 5_000;
@@ -67,7 +67,7 @@ async fn remove_as_tuslock(bucket: &MemoryBucket, node: &Node) {
     Conditions::Put.store_in(&mut options.settings);
     let clock = options.clock();
     let client = Arc::new(bucket.client(clock.clone()));
-    let store = S3Store::new(client, "memory:".into(), "locks/", &options, clock);
+    let store = S3Store::new(client, "memory:".into(), "locks/", &options, clock).into_store();
     let policy = Policy::with_ages(Duration::ZERO, Duration::ZERO);
     for found in store.inspect(&UploadId::new("a").unwrap()).await.unwrap() {
         let seen_at = found.seen_at;

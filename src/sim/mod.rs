@@ -32,8 +32,7 @@ pub use self::scenario::Scenario;
 use self::scratch::Scratch;
 use crate::lock::Timing;
 use crate::providers::java::s3::{Conditions, S3Store};
-use crate::store::throttle::throttled;
-use crate::store::{Address, Error, LockStore, Node, Options, Registry, Result};
+use crate::store::{Address, Error, Node, Options, Registry, Result};
 
 /// What to simulate.
 #[derive(Clone, Debug)]
@@ -114,8 +113,7 @@ impl Simulation {
         let open = |participant| {
             let options = self.options_of(participant, &base);
             let (registry, scratch) = (registry.clone(), scratch.clone());
-            let cancel = self.cancel.clone();
-            async move { Ok(throttled(registry.open(&scratch, &options).await?, cancel)) }.boxed()
+            async move { registry.open(&scratch, &options).await }.boxed()
         };
         self.play(&open, exclusion).await
     }
@@ -136,7 +134,7 @@ impl Simulation {
                 let clock = options.clock();
                 let client = Arc::new(bucket.client(clock.clone()));
                 let store = S3Store::new(client, "memory:".into(), "locks/", &options, clock);
-                std::future::ready(Ok(Arc::new(store) as Arc<dyn LockStore>)).boxed()
+                std::future::ready(Ok(Arc::new(store.into_store()))).boxed()
             };
             self.play(&open, model.assumed.exclusion(model.honoured)).await
         })
@@ -169,6 +167,7 @@ impl Simulation {
             node: base.node.skewed(self.skew_ms(participant)),
             timing: self.timing.faster(self.scale),
             use_store_clock: self.workload(participant).is_some(),
+            interrupt: self.cancel.clone(),
             ..base.clone()
         }
     }

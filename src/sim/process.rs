@@ -2,10 +2,10 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use async_trait::async_trait;
 use tokio::sync::{RwLock, RwLockWriteGuard};
 
-use crate::store::gate::Gate;
-use crate::store::{Error, ErrorKind, Result};
+use crate::store::{Checkpoint, Error, ErrorKind, Result};
 
 /// The gate in front of a participant's store.
 #[derive(Default)]
@@ -27,12 +27,13 @@ impl Process {
     }
 }
 
-impl Gate for Process {
-    async fn pass<T: Send>(&self, call: impl Future<Output = Result<T>> + Send) -> Result<T> {
+#[async_trait]
+impl Checkpoint for Process {
+    async fn pass(&self) -> Result<()> {
         drop(self.frozen.read().await);
         if self.is_killed.load(Ordering::Relaxed) {
             return Err(Error::new(ErrorKind::Other, "the process was killed"));
         }
-        call.await
+        Ok(())
     }
 }

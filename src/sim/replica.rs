@@ -10,8 +10,7 @@ use super::process::Process;
 use super::stage::{Stage, upload_id};
 use super::{Act, Scenario};
 use crate::engine::{Guard, Locker};
-use crate::store::LockStore;
-use crate::store::gate::gated;
+use crate::store::Store;
 
 /// Of so many holds, one goes wrong in the scenario's way.
 const FAULT_EVERY: u64 = 6;
@@ -56,9 +55,9 @@ pub(super) struct Replica<'a> {
 }
 
 impl<'a> Replica<'a> {
-    pub fn new(number: usize, store: Arc<dyn LockStore>, stage: &'a Stage<'a>) -> Self {
+    pub fn new(number: usize, store: Arc<Store>, stage: &'a Stage<'a>) -> Self {
         let process = Arc::new(Process::default());
-        let locker = Locker::new(gated(store, process.clone()));
+        let locker = Locker::new(store.behind(process.clone()));
         Self { number, stage, process, locker }
     }
 

@@ -12,7 +12,7 @@ use super::stage::{Open, Stage};
 use super::{Act, History, Simulation};
 use crate::engine::{RemovalOutcome, Sweep, SweepEvent};
 use crate::lock::{Mode, Span};
-use crate::store::{Error, ErrorKind, Exclusion, LockStore, Result};
+use crate::store::{Error, ErrorKind, Exclusion, Result, Store};
 
 const SWEEPERS: usize = 2;
 /// Who the replicas are in [`Scenario::Holds`], over and over. `None` is a server.
@@ -86,7 +86,7 @@ impl Simulation {
     }
 
     /// Opens the store for each participant, and checks that it suits the scenario.
-    async fn open_all(&self, open: &Open<'_>) -> Result<Vec<Arc<dyn LockStore>>> {
+    async fn open_all(&self, open: &Open<'_>) -> Result<Vec<Arc<Store>>> {
         let mut stores = Vec::new();
         for participant in 0..self.participants() {
             stores.push(open(participant).await?);
@@ -97,7 +97,7 @@ impl Simulation {
             let hint = "the holds scenario needs a store that shares holds and makes them durable";
             store.check_hold(Mode::Option, true).await.map_err(|error| error.with_hint(hint))?;
         }
-        let has_stop_signal = stores.iter().all(|store| store.profile().server.has_stop_signal());
+        let has_stop_signal = stores.iter().all(|store| store.has_stop_signals());
         if self.scenario == Scenario::Resume && !has_stop_signal {
             let why = "this server has no stop signal, so a stalled holder would never hand over";
             return Err(
@@ -142,7 +142,7 @@ impl Simulation {
     }
 }
 
-async fn sweep(stage: &Stage<'_>, number: usize, store: &Arc<dyn LockStore>) {
+async fn sweep(stage: &Stage<'_>, number: usize, store: &Arc<Store>) {
     let mut sweep = Sweep {
         policy: stage.timing.policy(),
         best_effort: true,

@@ -36,7 +36,7 @@ impl<'a> Scratch<'a> {
             *prefix += &format!("{PREFIX}{}/", options.node.uuid());
             // A store that cannot be listed is better found now than by every replica.
             let store = registry.open(&scratch.address, options).await?;
-            scan(&*store, Policy::default()).try_next().await?;
+            scan(&store, Policy::default()).try_next().await?;
         } else {
             let path = within.require_folder()?.to_owned();
             let made = scratch.worker(&path).run(move || make_folder(&path)).await?;
@@ -64,7 +64,7 @@ impl<'a> Scratch<'a> {
         Conditions::None.store_in(&mut plain.settings);
         let store = self.registry.open(&self.address, &plain).await?;
         for _ in 0..CLEANING_ROUNDS {
-            let left: Vec<Finding> = scan(&*store, Policy::default())
+            let left: Vec<Finding> = scan(&store, Policy::default())
                 .try_concat()
                 .await
                 .map_err(|cause| failed(&cause))?;

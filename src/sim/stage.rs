@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 use super::history::Recorder;
 use super::{Scenario, Simulation};
 use crate::lock::{Timing, UploadId};
-use crate::store::{LockStore, Node, Result};
+use crate::store::{Node, Result, Store};
 
 /// At the servers' own speed a default run is this long. Scaled, it is 8 s.
 const DEFAULT_DURATION: Duration = Duration::from_secs(80);
@@ -20,8 +20,7 @@ const DEFAULT_DURATION: Duration = Duration::from_secs(80);
 const LEASES_PER_FAULT: u32 = 3;
 
 /// Opens the store as a new process of a participant does, knowing nothing of it yet.
-pub(super) type Open<'a> =
-    dyn Fn(usize) -> BoxFuture<'static, Result<Arc<dyn LockStore>>> + Sync + 'a;
+pub(super) type Open<'a> = dyn Fn(usize) -> BoxFuture<'static, Result<Arc<Store>>> + Sync + 'a;
 
 pub(super) struct Stage<'a> {
     pub simulation: &'a Simulation,

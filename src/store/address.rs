@@ -54,12 +54,12 @@ impl Address {
     }
 
     /// The folder of an address that the registry has given to a provider of folders.
-    pub(crate) fn require_folder(&self) -> Result<&Path> {
+    pub fn require_folder(&self) -> Result<&Path> {
         self.folder().ok_or_else(|| self.is_not("a folder"))
     }
 
     /// The bucket and prefix of an address that the registry has given to a provider of buckets.
-    pub(crate) fn require_bucket(&self) -> Result<(&str, &str)> {
+    pub fn require_bucket(&self) -> Result<(&str, &str)> {
         self.bucket().ok_or_else(|| self.is_not("a bucket"))
     }
 

@@ -1,62 +1,87 @@
-//! The tenures that several stores share.
+//! A lock that this process has taken, and the form that such a lock has on a store of leases.
 
+use std::fs::File;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use tokio::time::{Instant, sleep};
 
-use super::{HeldLock, LockStore, Outcome, Result, granted};
-use crate::lock::transition::LeaseIntent;
-use crate::lock::{Owner, OwnerChange, Refusal, Session, Timing, UploadId};
+use super::Node;
+use crate::error::{Outcome, granted};
+use crate::lock::{LeaseIntent, OwnerChange, Refusal, Timing, UploadId};
 
-/// Pauses and returns true if `outcome` is worth another try. A busy mutex is, until an abandoned
-/// one may be broken: a server gives up at once here, and leaves the upload blocked.
-async fn pause_if_busy(outcome: &Outcome, started: Instant, timing: &Timing) -> bool {
-    let waited = started.elapsed();
-    let is_due = matches!(outcome, Ok(Err(Refusal::Busy))) && waited < timing.grace * 4;
-    if is_due {
-        sleep((waited / 2).clamp(timing.retry / 40, timing.retry)).await;
+/// A lock that we have taken. Dropping this value is like a crash: it releases only what the kernel
+/// releases when a file is closed.
+#[async_trait]
+pub trait HeldLock: Send {
+    /// Whether the lock runs out after [`Timing::lease`] unless it is renewed. Otherwise it lasts as
+    /// long as this process.
+    fn expires(&self) -> bool {
+        true
     }
-    is_due
+
+    /// The open files that carry the lock, if any. If another process has them open, the lock
+    /// stays when this process dies.
+    fn files(&self) -> Vec<Arc<File>> {
+        Vec::new()
+    }
+
+    /// Checks that the lock is still ours, and extends it. The engine tries again after
+    /// [`Refusal::Busy`]. Any other refusal means that the lock is lost.
+    async fn renew(&mut self) -> Outcome;
+
+    /// Checks that the lock is still ours, and gives it up. The engine tries again after
+    /// [`Refusal::Busy`].
+    async fn release(&mut self) -> Outcome;
 }
 
-pub(crate) async fn release_with_retries(held_lock: &mut dyn HeldLock, timing: &Timing) -> Outcome {
+/// Pauses and returns true if `outcome` is worth another try.
+///
+/// We keep trying a busy mutex until it is old enough to be broken. Giving up at once would leave
+/// the upload blocked until the lease ends.
+pub(super) async fn pause_if_busy(outcome: &Outcome, started: Instant, timing: &Timing) -> bool {
+    let waited = started.elapsed();
+    let tries_again = matches!(outcome, Ok(Err(Refusal::Busy))) && waited < timing.grace * 4;
+    if tries_again {
+        sleep((waited / 2).clamp(timing.retry / 40, timing.retry)).await;
+    }
+    tries_again
+}
+
+pub async fn release_with_retries(lock: &mut dyn HeldLock, timing: &Timing) -> Outcome {
     let started = Instant::now();
     loop {
-        let outcome = held_lock.release().await;
+        let outcome = lock.release().await;
         if !pause_if_busy(&outcome, started, timing).await {
             return outcome;
         }
     }
 }
 
-pub(crate) async fn change_owners_with_retries(
-    store: &dyn LockStore,
-    id: &UploadId,
-    change: &OwnerChange,
-) -> Outcome {
-    let started = Instant::now();
-    loop {
-        let outcome = store.change_owners(id, change).await;
-        if !pause_if_busy(&outcome, started, &store.profile().timing).await {
-            return outcome;
-        }
-    }
-}
-
-/// A store whose locks are lease documents, changed under some guard.
+/// A helper for a store whose locks are [`Lease`](crate::lock::Lease) documents. Implement one
+/// method, and the others give you [`LockStore::try_acquire`](super::LockStore::try_acquire) and
+/// [`SharedHolds::change_owners`](super::SharedHolds::change_owners).
 #[async_trait]
-pub(crate) trait LeaseStore: LockStore + Clone + 'static {
+pub trait LeaseStore: Clone + Send + Sync + 'static {
+    /// Reads the upload's lease, asks [`next_lease_step`](crate::lock::next_lease_step) what to do,
+    /// and does that. Nobody else may change the lease between the read and the write.
     async fn transact(&self, id: &UploadId, intent: LeaseIntent) -> Outcome;
 
-    async fn acquire_lease(&self, id: &UploadId) -> Outcome<Box<dyn HeldLock>> {
-        let holder = self.clock().node().uuid().to_string();
+    /// Tries once to take the upload's lease. `node` makes the random id of the new holder.
+    async fn acquire_lease(&self, id: &UploadId, node: &Node) -> Outcome<Box<dyn HeldLock>> {
+        let holder = node.uuid().to_string();
         granted!(self.transact(id, LeaseIntent::Acquire(holder.clone())).await?);
         Ok(Ok(Box::new(HeldLease { store: self.clone(), id: id.clone(), holder })))
     }
 
-    async fn change_lease_owners(&self, id: &UploadId, change: &OwnerChange) -> Outcome {
-        let holder = self.clock().node().uuid().to_string();
+    /// Changes the owners in the upload's lease. `node` makes the holder id if there is no lease yet.
+    async fn change_lease_owners(
+        &self,
+        id: &UploadId,
+        change: &OwnerChange,
+        node: &Node,
+    ) -> Outcome {
+        let holder = node.uuid().to_string();
         self.transact(id, LeaseIntent::ChangeOwners(holder, Box::new(change.clone()))).await
     }
 }
@@ -75,72 +100,5 @@ impl<S: LeaseStore> HeldLock for HeldLease<S> {
 
     async fn release(&mut self) -> Outcome {
         self.store.transact(&self.id, LeaseIntent::Release(self.holder.clone())).await
-    }
-}
-
-/// A process's place among the owners of a lock.
-pub(crate) struct JoinedHold {
-    pub(crate) store: Arc<dyn LockStore>,
-    pub(crate) id: UploadId,
-    pub(crate) token: String,
-}
-
-/// [`LockStore::try_hold`] for a store that records owners.
-pub(crate) async fn join<S>(store: &S, id: &UploadId, owner: &Owner) -> Outcome<Box<dyn HeldLock>>
-where
-    S: LockStore + Clone + 'static,
-{
-    granted!(store.change_owners(id, &OwnerChange::Join(owner.clone())).await?);
-    let token = owner.session.as_ref().map(|session| session.token.clone()).unwrap_or_default();
-    Ok(Ok(Box::new(JoinedHold { store: Arc::new(store.clone()), id: id.clone(), token })))
-}
-
-#[async_trait]
-impl HeldLock for JoinedHold {
-    async fn renew(&mut self) -> Outcome {
-        let expires_at = self.store.clock().latest() + self.store.profile().timing.lease;
-        let session = Session { token: self.token.clone(), expires_at };
-        self.store.change_owners(&self.id, &OwnerChange::Renew(session)).await
-    }
-
-    async fn release(&mut self) -> Outcome {
-        self.store.change_owners(&self.id, &OwnerChange::Detach(self.token.clone())).await
-    }
-}
-
-/// [`LockStore::try_queue`] for a store that records owners.
-pub(crate) async fn queue<S>(
-    store: &S,
-    id: &UploadId,
-    owner: &Owner,
-) -> Result<Option<Box<dyn HeldLock>>>
-where
-    S: LockStore + Clone + 'static,
-{
-    let place = PlaceInQueue { store: store.clone(), id: id.clone(), owner: owner.clone() };
-    let queued = store.change_owners(id, &OwnerChange::Queue(owner.clone())).await?;
-    Ok(queued.ok().map(|()| Box::new(place) as Box<dyn HeldLock>))
-}
-
-/// A process's place among those who wait to become owners.
-struct PlaceInQueue<S> {
-    store: S,
-    id: UploadId,
-    owner: Owner,
-}
-
-#[async_trait]
-impl<S: LockStore> HeldLock for PlaceInQueue<S> {
-    async fn renew(&mut self) -> Outcome {
-        if let Some(session) = &mut self.owner.session {
-            session.expires_at = self.store.clock().latest()
-                + self.store.profile().timing.life_of_a_place_in_queue();
-        }
-        self.store.change_owners(&self.id, &OwnerChange::Queue(self.owner.clone())).await
-    }
-
-    async fn release(&mut self) -> Outcome {
-        let Some(session) = &self.owner.session else { return Ok(Ok(())) };
-        self.store.change_owners(&self.id, &OwnerChange::Detach(session.token.clone())).await
     }
 }

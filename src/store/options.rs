@@ -3,6 +3,8 @@
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
+use tokio_util::sync::CancellationToken;
+
 use super::{Node, Settings, StoreClock};
 use crate::lock::Timing;
 
@@ -29,8 +31,9 @@ pub struct Options {
     pub shows_secrets: bool,
     /// The settings of the store's provider, such as `endpoint` or `same_host`.
     pub settings: Settings,
-    /// Whether locks are taken in order to delete their uploads.
-    pub(crate) is_pruning: bool,
+    /// Cancel this when the program is asked to end. From then on, all calls fail once the store
+    /// has answered nothing for 5 s, so that a dead store cannot keep the program running.
+    pub interrupt: CancellationToken,
 }
 
 impl Default for Options {
@@ -45,7 +48,7 @@ impl Default for Options {
             holder_pid: std::process::id(),
             shows_secrets: false,
             settings: Settings::default(),
-            is_pruning: false,
+            interrupt: CancellationToken::new(),
         }
     }
 }

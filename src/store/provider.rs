@@ -1,12 +1,10 @@
 //! What a kind of server and storage must bring in order to be used by tuslock.
 
-use std::sync::Arc;
-
 use async_trait::async_trait;
 
-use super::{Address, LockStore, Options, Registry, Setting};
+use super::{Address, Options, Registry, Setting, Store};
 use crate::error::Result;
-use crate::sys::Sample;
+use crate::sys::FolderSample;
 
 /// Opens the stores of one kind of server. Add one to a [`Registry`] to make its addresses work.
 #[async_trait]
@@ -32,10 +30,10 @@ pub trait Provider: Send + Sync {
         address: &Address,
         options: &Options,
         registry: &Registry,
-    ) -> Result<Arc<dyn LockStore>>;
+    ) -> Result<Store>;
 
     /// Whether a folder shows signs of this server. Other providers then refuse to open it.
-    fn recognises(&self, _folder: &Sample) -> bool {
+    fn recognises(&self, _folder: &FolderSample) -> bool {
         false
     }
 

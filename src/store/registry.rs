@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use url::Url;
 
-use super::{Address, LockStore, Options, Provider, Scheme, Setting, Settings};
+use super::{Address, Options, Provider, Scheme, Setting, Settings, Store};
 use crate::error::{Error, ErrorKind, Result};
-use crate::sys::{FolderPath, Sample, Worker};
+use crate::sys::{FolderPath, FolderSample, Worker};
 
 /// A set of providers. It reads addresses and opens stores.
 ///
@@ -26,7 +26,7 @@ impl Registry {
     }
 
     /// Opens a store. This writes nothing, so a missing bucket shows only at the first request.
-    pub async fn open(&self, address: &Address, options: &Options) -> Result<Arc<dyn LockStore>> {
+    pub async fn open(&self, address: &Address, options: &Options) -> Result<Arc<Store>> {
         self.check_settings(&options.settings)?;
         let provider = self.provider_of(address)?;
         if let Some(folder) = address.folder() {
@@ -34,7 +34,8 @@ impl Registry {
             let (registry, address) = (self.clone(), address.clone());
             worker.run(move || registry.check_is_the_right_server(&address)).await?;
         }
-        provider.open(address, options, self).await
+        let store = provider.open(address, options, self).await?;
+        Ok(Arc::new(store.throttled(options.interrupt.clone())))
     }
 
     pub(crate) fn provider_of(&self, address: &Address) -> Result<&dyn Provider> {
@@ -69,7 +70,8 @@ impl Registry {
     fn check_is_the_right_server(&self, address: &Address) -> Result<()> {
         let named = self.provider_of(address)?;
         // If the folder cannot be read, the provider gives a better error than we could.
-        let Ok(folder) = Sample::take(&FolderPath::find(address.require_folder()?.into())) else {
+        let Ok(folder) = FolderSample::take(&FolderPath::find(address.require_folder()?.into()))
+        else {
             return Ok(());
         };
         if named.recognises(&folder) {
@@ -111,7 +113,7 @@ impl Registry {
     }
 
     /// The name of the server whose signs `folder` shows, and the address for that server.
-    pub(crate) fn recognise(&self, folder: &Sample) -> Option<(&'static str, Address)> {
+    pub(crate) fn recognise(&self, folder: &FolderSample) -> Option<(&'static str, Address)> {
         let provider = self.providers().find(|provider| provider.recognises(folder))?;
         Some((provider.server_name(), folder_address(provider, folder.path())))
     }

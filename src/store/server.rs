@@ -8,8 +8,11 @@ pub struct Server {
     pub spelling: IdSpelling,
     /// Which generation of the server left an artifact, for `doctor`.
     pub generation: fn(&Artifact) -> Option<Generation>,
-    /// `None` if its holders cannot be asked to let go. No stop signal is then written.
-    pub stop_signal: Option<StopSignal>,
+    /// A sentence, without its full stop, that says which holders never obey a stop signal.
+    pub signal_ignored_by: &'static str,
+    /// What a stop signal does to the client of a stalled upload, if that client does not recover
+    /// from it. Such an upload is better freed by ending its connection, without a signal.
+    pub signal_cost: Option<&'static str>,
     /// Whether a holder that waits for a silent client lets go only when that connection ends.
     pub needs_a_disconnect: bool,
     /// Whether it copes with data that is longer than the offset that it saved, as after a crash.
@@ -30,17 +33,10 @@ pub struct Server {
     pub hold_warning: Option<&'static str>,
     /// A warning for whoever makes a durable hold.
     pub durable_hold_warning: Option<&'static str>,
+    /// How to delete abandoned uploads, for a store on which `prune` does not work.
+    pub cleanup_advice: &'static str,
     /// For a store on which servers can lock in two ways that do not exclude each other.
     pub mixture: Option<Mixture>,
-}
-
-#[derive(Debug)]
-pub struct StopSignal {
-    /// A sentence, without its full stop, on which holders never obey it.
-    pub ignored_by: &'static str,
-    /// What a signal costs the client of a stalled upload, if that client does not recover from it.
-    /// Such an upload is better freed by ending its connection, with no signal before that.
-    pub cost: Option<&'static str>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -71,7 +67,8 @@ impl Server {
             as_written: pasted.last,
         },
         generation: |_| None,
-        stop_signal: Some(StopSignal { ignored_by: "The holder may not look for one", cost: None }),
+        signal_ignored_by: "The holder may not look for one",
+        signal_cost: None,
         needs_a_disconnect: false,
         mends_its_offset: true,
         risk_to_a_moving_upload: "its client must resume it",
@@ -82,20 +79,9 @@ impl Server {
         seeing_only_parts: "this store does not show every byte, so a slow client can look stalled",
         hold_warning: None,
         durable_hold_warning: None,
+        cleanup_advice: "use the server's own cleanup",
         mixture: None,
     };
-
-    pub fn has_stop_signal(&self) -> bool {
-        self.stop_signal.is_some()
-    }
-
-    pub fn cost_of_a_signal(&self) -> Option<&'static str> {
-        self.stop_signal.as_ref()?.cost
-    }
-
-    pub fn ignoring_a_signal(&self) -> &'static str {
-        self.stop_signal.as_ref().map_or("This server has no stop signal", |it| it.ignored_by)
-    }
 }
 
 impl Generation {

@@ -5,15 +5,17 @@
 //!   command that makes all its calls together ends after a round or two of timeouts.
 //! - After an interruption, the command tidies up only for as long as the store answers.
 
+use std::fs::File;
 use std::sync::Arc;
 use std::time::Duration;
 
+use async_trait::async_trait;
 use tokio::sync::{Semaphore, SemaphorePermit, watch};
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
-use super::gate::{Gate, gated};
-use super::{Error, ErrorKind, LockStore, Result};
+use super::{Error, ErrorKind, HeldLock, Profile, Result};
+use crate::error::Outcome;
 use crate::lock::Span;
 
 /// So many unanswered calls in a row mean that the store is down.
@@ -43,22 +45,58 @@ impl Outage {
     }
 }
 
-pub(crate) fn throttled(
-    store: Arc<dyn LockStore>,
-    interrupt: CancellationToken,
-) -> Arc<dyn LockStore> {
-    let throttle = Throttle {
-        address: store.profile().address.clone(),
-        slots: Semaphore::new(store.profile().concurrency.max(1)),
-        outage: watch::Sender::default(),
-        last_answer: watch::Sender::new(Instant::now()),
-        interrupt,
-        given_up: CancellationToken::new(),
-    };
-    gated(store, Arc::new(throttle))
+/// Something that can delay or fail each call before it reaches the store. A simulation uses this to
+/// freeze or kill a participant.
+#[async_trait]
+pub(crate) trait Checkpoint: Send + Sync {
+    async fn pass(&self) -> Result<()>;
 }
 
-struct Throttle {
+/// What every call to a store goes through.
+#[derive(Clone, Default)]
+pub(super) struct Gate {
+    pub checkpoint: Option<Arc<dyn Checkpoint>>,
+    pub throttle: Option<Arc<Throttle>>,
+}
+
+impl Gate {
+    pub async fn pass<T>(&self, call: impl Future<Output = Result<T>>) -> Result<T> {
+        if let Some(checkpoint) = &self.checkpoint {
+            checkpoint.pass().await?;
+        }
+        match &self.throttle {
+            Some(throttle) => throttle.run(call).await,
+            None => call.await,
+        }
+    }
+}
+
+/// A lock whose renewals and release go through its store's gate.
+pub(super) struct Gated {
+    pub lock: Box<dyn HeldLock>,
+    pub gate: Gate,
+}
+
+#[async_trait]
+impl HeldLock for Gated {
+    fn expires(&self) -> bool {
+        self.lock.expires()
+    }
+
+    fn files(&self) -> Vec<Arc<File>> {
+        self.lock.files()
+    }
+
+    async fn renew(&mut self) -> Outcome {
+        self.gate.pass(self.lock.renew()).await
+    }
+
+    async fn release(&mut self) -> Outcome {
+        self.gate.pass(self.lock.release()).await
+    }
+}
+
+pub(super) struct Throttle {
     address: String,
     slots: Semaphore,
     outage: watch::Sender<Outage>,
@@ -67,8 +105,19 @@ struct Throttle {
     given_up: CancellationToken,
 }
 
-impl Gate for Throttle {
-    async fn pass<T: Send>(&self, call: impl Future<Output = Result<T>> + Send) -> Result<T> {
+impl Throttle {
+    pub fn new(profile: &Profile, interrupt: CancellationToken) -> Self {
+        Self {
+            address: profile.address.clone(),
+            slots: Semaphore::new(profile.concurrency.max(1)),
+            outage: watch::Sender::default(),
+            last_answer: watch::Sender::new(Instant::now()),
+            interrupt,
+            given_up: CancellationToken::new(),
+        }
+    }
+
+    async fn run<T>(&self, call: impl Future<Output = Result<T>>) -> Result<T> {
         let in_turn = async {
             let _slot = self.wait_for_a_slot().await?;
             let result = call.await;
@@ -85,9 +134,7 @@ impl Gate for Throttle {
             }
         }
     }
-}
 
-impl Throttle {
     /// A call that finds a free slot is always made, so a store that comes back is noticed.
     async fn wait_for_a_slot(&self) -> Result<SemaphorePermit<'_>> {
         if let Ok(slot) = self.slots.try_acquire() {

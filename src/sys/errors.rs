@@ -5,9 +5,7 @@ use std::path::Path;
 
 use nix::errno::Errno;
 
-use crate::error::{Cause, Error, ErrorKind};
-use crate::lock::{Artifact, Evidence};
-use crate::store::{Removal, StoreClock};
+use crate::error::{Error, ErrorKind};
 
 /// So often an entry is opened by its name, if it is replaced under us each time.
 const TRIES_WHILE_STALE: usize = 3;
@@ -40,20 +38,8 @@ pub fn unless_stale<T>(read: impl Fn() -> io::Result<T>) -> io::Result<T> {
     read()
 }
 
-/// The outcome of an unlink that nothing guards.
-pub fn removal(unlinked: io::Result<()>) -> io::Result<Removal> {
-    match found(unlinked) {
-        Err(error) if has_errno(&error, &[Errno::ESTALE]) => Ok(Removal::Changed),
-        unlinked => Ok(unlinked?.map_or(Removal::Gone, |()| Removal::Removed)),
-    }
-}
-
 pub fn has_errno(error: &io::Error, errnos: &[Errno]) -> bool {
     error.raw_os_error().is_some_and(|code| errnos.contains(&Errno::from_raw(code)))
-}
-
-pub fn unreadable(name: &str, cause: &io::Error, clock: &StoreClock) -> Artifact {
-    Artifact::new(name, Evidence::Unreadable(Cause::from(cause).to_string()), clock.earliest())
 }
 
 /// The error for a store's own folder. A missing one is never "no locks".
@@ -66,11 +52,4 @@ pub fn cannot_open(path: &Path, cause: &io::Error) -> Error {
     } else {
         error
     }
-}
-
-/// Why a hold is refused. `other_way` leads the hint.
-pub fn unfit_mount(doubt: &str, other_way: &str) -> Error {
-    Error::new(ErrorKind::Unsupported, format!("a hold might keep no server out: {doubt}")).with_hint(
-        format!("{other_way}doctor says how to mount it, and --same-host says that every server runs here"),
-    )
 }

@@ -53,7 +53,7 @@ impl Folder {
 }
 
 /// [`Folder::is_open_elsewhere`] for a file that is known to be on a local disk.
-pub(super) fn is_open_elsewhere(file: &File) -> io::Result<Option<bool>> {
+pub fn is_open_elsewhere(file: &File) -> io::Result<Option<bool>> {
     Ok(match take(file)? {
         FileLease::Granted => {
             as_its_owner(file, || fcntl(file, libc::F_SETLEASE, libc::F_UNLCK))?;

@@ -9,8 +9,8 @@ use std::time::Duration;
 use nix::fcntl::{self, OFlag};
 use nix::sys::stat::{Mode, makedev};
 
-use super::Folder;
-use crate::store::{Flag, Setting, SettingKind};
+use super::{Folder, cannot_open};
+use crate::error::Result;
 
 const BY_NAME_ONLY: OFlag = OFlag::O_PATH.union(OFlag::O_CLOEXEC);
 /// Only these count as local. Any other type may be shared with a host that we cannot see.
@@ -22,16 +22,8 @@ const LOCAL_TYPES: [&str; 20] = [
 const CLUSTER_TYPES: [&str; 8] =
     ["ceph", "fuse.ceph-fuse", "fuse.glusterfs", "gfs2", "glusterfs", "gpfs", "lustre", "ocfs2"];
 /// With one of these, a kernel lock stays on the host that took it.
-pub(super) const LOCAL_LOCK_OPTIONS: [&str; 6] =
+pub const LOCAL_LOCK_OPTIONS: [&str; 6] =
     ["nolock", "local_lock=all", "local_lock=posix", "nobrl", "localflock", "noflock"];
-
-pub const SAME_HOST: Setting = Setting {
-    flags: &[Flag::global(
-        "Every server runs on this host, in this pid namespace, so its pids and locks can be judged",
-    )],
-    is_repeated: true,
-    ..Setting::new("same_host", SettingKind::Switch)
-};
 
 /// The kinds of file system that need different care.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -91,7 +83,7 @@ impl Mount {
         Self::find(&String::from_utf8_lossy(&table), id.trim())
     }
 
-    pub(super) fn find(mountinfo: &str, id: &str) -> Option<Self> {
+    pub fn find(mountinfo: &str, id: &str) -> Option<Self> {
         let line = mountinfo.lines().find(|line| line.split(' ').next() == Some(id))?;
         let (of_mount, of_file_system) = line.split_once(" - ")?;
         let [_, _, device, _, point, flags, ..] = of_mount.split(' ').collect::<Vec<_>>()[..]
@@ -125,7 +117,7 @@ impl Mount {
         self.family == Family::Local
     }
 
-    pub(super) fn has_any(&self, wanted: &[&str]) -> bool {
+    pub fn has_any(&self, wanted: &[&str]) -> bool {
         self.options.iter().any(|option| wanted.contains(&option.as_str()))
     }
 
@@ -163,7 +155,7 @@ impl Mount {
     }
 
     /// We make the SMB client close a file at once by unlocking it, which `nobrl` rules out.
-    pub(super) fn keeps_closed_files_open(&self) -> bool {
+    pub fn keeps_closed_files_open(&self) -> bool {
         self.family == Family::Smb && self.has_any(&["nobrl"]) && !self.has_any(&["closetimeo=0"])
     }
 
@@ -181,4 +173,10 @@ impl Mount {
 fn unescape(field: &str) -> String {
     let escapes = [(r"\040", " "), (r"\011", "\t"), (r"\012", "\n"), (r"\134", r"\")];
     escapes.iter().fold(field.into(), |text, (escape, plain)| text.replace(escape, plain))
+}
+
+/// The path as it is shown: absolute, and with no slash at its end.
+pub fn absolute(given: &Path) -> Result<PathBuf> {
+    let path = std::path::absolute(given).map_err(|cause| cannot_open(given, &cause))?;
+    Ok(path.components().collect())
 }

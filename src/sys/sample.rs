@@ -10,13 +10,13 @@ const ENTRIES: usize = 100;
 /// Opening a file costs more than listing it, most of all on a shared mount.
 const FILES_READ: usize = 5;
 
-pub struct Sample {
+pub struct FolderSample {
     at: FolderPath,
     folder: Folder,
     names: Vec<String>,
 }
 
-impl Sample {
+impl FolderSample {
     pub fn take(at: &FolderPath) -> io::Result<Self> {
         let folder = at.open()?;
         let names: Vec<_> = folder.names()?.take(ENTRIES).collect::<io::Result<_>>()?;

@@ -1,19 +1,14 @@
 //! Blocking file work off the async threads, in batches, with a limit for a mount that hangs.
 
-use std::cell::LazyCell;
-use std::io;
 use std::mem;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, PoisonError, Weak, mpsc};
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
 use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
 
-use super::descriptors;
-use super::file_removal::{FileRemoval, outlast_waiters};
-use crate::error::{Error, ErrorKind, Result};
-use crate::lock::{Artifact, Permit, Span};
-use crate::store::{Batches, Depth, LockStore, Removal, Scan};
+use crate::error::{Batches, Error, ErrorKind, Result};
+use crate::lock::Span;
 
 const SCAN_BATCH: usize = 256;
 /// A folder is listed for this long at a time, so that its readers seldom wait for names.
@@ -35,18 +30,18 @@ pub struct Worker {
 
 /// What a thread and the task that waits for it tell each other.
 #[derive(Default)]
-struct Job {
+pub struct Job {
     has_moved: AtomicBool,
     is_given_up: AtomicBool,
 }
 
 impl Job {
-    fn report_progress(&self) {
+    pub fn report_progress(&self) {
         self.has_moved.store(true, Ordering::Relaxed);
     }
 
     /// Yields the `items` until the job is given up. Each item counts as progress.
-    fn work_through<I>(&self, items: Vec<I>) -> impl Iterator<Item = I> {
+    pub fn work_through<I>(&self, items: Vec<I>) -> impl Iterator<Item = I> {
         let wanted = items.into_iter().take_while(|_| !self.is_given_up.load(Ordering::Relaxed));
         wanted.inspect(|_| self.report_progress())
     }
@@ -62,7 +57,7 @@ impl Worker {
         &self,
         work: impl FnOnce() -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.spawn(|_| work()).await
+        self.run_job(|_| work()).await
     }
 
     /// Runs `work` on each item. The time limit is for one item, not for the batch.
@@ -71,10 +66,11 @@ impl Worker {
         items: Vec<I>,
         work: impl FnMut(I) -> T + Send + 'static,
     ) -> Result<Vec<T>> {
-        self.spawn(move |job| Ok(job.work_through(items).map(work).collect())).await
+        self.run_job(move |job| Ok(job.work_through(items).map(work).collect())).await
     }
 
-    async fn spawn<T: Send + 'static>(
+    /// Like [`Worker::run`], for long work. The time limit starts again whenever `work` reports progress.
+    pub async fn run_job<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Job) -> Result<T> + Send + 'static,
     ) -> Result<T> {
@@ -113,48 +109,6 @@ impl Worker {
             .with_hint("check whether the mount hangs; for a slow one, raise --timeout")
     }
 
-    /// Runs `remove` on each permit, within the folder that `open` returns. `root` is its path. If
-    /// one removal hangs, those that came before it keep their results.
-    pub async fn remove_all<F: Send + 'static>(
-        &self,
-        root: String,
-        permits: &[Permit],
-        open: impl FnOnce() -> Result<F> + Send + 'static,
-        remove: impl Fn(&F, &Permit) -> io::Result<FileRemoval> + Send + 'static,
-    ) -> Vec<Result<Removal>> {
-        let (finished, results) = mpsc::channel();
-        let batch = permits.to_vec();
-        // All batches together leave most descriptors to the rest of the program.
-        let most_open = descriptors::limit() / super::CONCURRENCY / 8;
-        let remove_batch = move |job: &Job| {
-            let folder = LazyCell::new(open);
-            let mut unlinked = Vec::new();
-            for permit in job.work_through(batch) {
-                let name = &permit.artifact().name;
-                let failed = |cause| Error::io(format_args!("remove {root}{name}"), &cause);
-                let folder = folder.as_ref().map_err(Error::clone);
-                let result = folder.and_then(|folder| remove(folder, &permit).map_err(failed));
-                let result = result.map(|file_removal| {
-                    unlinked.extend(file_removal.unlinked);
-                    file_removal.removal
-                });
-                // Nobody listens once the job is given up.
-                finished.send(result).ok();
-                if unlinked.len() > most_open {
-                    outlast_waiters(&mut unlinked, || job.report_progress());
-                }
-            }
-            outlast_waiters(&mut unlinked, || job.report_progress());
-            Ok(())
-        };
-        let ending = self.spawn(remove_batch).await;
-        let mut results: Vec<_> = results.try_iter().collect();
-        if let Err(error) = ending {
-            results.resize(permits.len(), Err(error));
-        }
-        results
-    }
-
     /// Reads the entries that `list` yields with `read`, on up to `threads` threads. It yields
     /// `None` for an entry of no interest, so that each step takes bounded time.
     pub fn scan<E, L, T>(
@@ -180,22 +134,6 @@ impl Worker {
             }
         };
         batches.try_flatten_stream().map(read_batch).buffer_unordered(threads).boxed()
-    }
-
-    /// Adds the writers that have no entry to a scan of the entries. A sweep has no use for them.
-    pub fn with_strays(
-        &self,
-        entries: Scan,
-        depth: Depth,
-        strays: impl FnOnce() -> Result<Vec<Artifact>> + Send + 'static,
-    ) -> Scan {
-        let worker = self.clone();
-        match depth {
-            Depth::Full => {
-                entries.chain(stream::once(async move { worker.run(strays).await })).boxed()
-            }
-            Depth::Sweepable(_) => entries,
-        }
     }
 
     fn batches<E, L>(&self, entries: L) -> Batches<E>
@@ -236,17 +174,12 @@ fn list_for_a_while<E>(
     Ok((listed > 0).then_some(batches))
 }
 
-/// [`LockStore::remove`] for a store that works in batches.
-pub async fn evict_one(store: &impl LockStore, permit: &Permit) -> Result<Removal> {
-    let mut results = store.remove_all(std::slice::from_ref(permit)).await;
-    results.pop().unwrap_or(Ok(Removal::Busy))
-}
-
 #[cfg(test)]
 mod tests {
+
+    use std::sync::mpsc;
+
     use super::*;
-    use crate::lock::fixtures::{NOW, artifact, lease_until};
-    use crate::lock::{Kind, Policy};
 
     #[tokio::test]
     async fn a_call_that_hangs_is_given_up() {
@@ -254,24 +187,6 @@ mod tests {
         let worker = Worker::new("/mnt/tus", Duration::from_millis(20));
         let error = worker.run(move || Ok(hang.recv())).await.unwrap_err();
         assert_eq!(error.to_string(), "/mnt/tus did not answer within 20ms");
-    }
-
-    #[tokio::test]
-    async fn removals_before_one_that_hangs_keep_their_results() {
-        let stale = || {
-            let lease = artifact(Kind::Lock, lease_until(-900_000), 900_000);
-            Permit::if_stale(lease, NOW, &Policy::default(), |_, _| {}).unwrap()
-        };
-        let (answer, answers) = mpsc::channel();
-        answer.send(Removal::Removed).unwrap();
-        let remove = move |(): &(), _: &Permit| Ok(answers.recv().unwrap_or(Removal::Gone).into());
-        let worker = Worker::new("/mnt/slow", Duration::from_millis(200));
-
-        let permits = [stale(), stale(), stale()];
-        let results = worker.remove_all(String::new(), &permits, || Ok(()), remove).await;
-        let results: Vec<_> = results.into_iter().map(|it| it.map_err(|it| it.kind())).collect();
-        let unanswered = Err(ErrorKind::Unavailable);
-        assert_eq!(results, [Ok(Removal::Removed), unanswered, unanswered]);
     }
 
     #[tokio::test]

@@ -8,7 +8,7 @@ use nix::sys::signal::Signal;
 use tuslock::engine::Locker;
 
 use crate::support::proxy::{Fault, Proxy, Request};
-use crate::support::{Backend, MapStore, Site, Tuslock, eventually, id, millis, now, secs};
+use crate::support::{Backend, Site, Tuslock, Wrapped, eventually, id, millis, now, secs};
 
 on_backends!([minio, azurite]:
     a_signal_ends_a_slow_hold_and_nothing_is_kept,
@@ -166,12 +166,14 @@ async fn a_scan_of_nested_folders_keeps_within_the_descriptors() {
 
 #[tokio::test(start_paused = true)]
 async fn a_locker_that_lives_long_learns_the_clock_again() {
-    let store = Arc::new(MapStore::default());
-    let locker = Locker::new(store.clone());
+    let site = Site::new(Backend::Custom).await;
+    let store = Wrapped::new(&site);
+    let clock_readings = store.clock_readings.clone();
+    let locker = Locker::new(store.into_store());
     for (pause, readings) in [(0, 1), (1, 1), (3600, 2)] {
         tokio::time::sleep(secs(pause)).await;
         let guard = locker.try_lock(&id(1)).await.unwrap().unwrap();
         guard.release().await.unwrap().unwrap();
-        assert_eq!(store.clock_readings.load(SeqCst), readings);
+        assert_eq!(clock_readings.load(SeqCst), readings);
     }
 }

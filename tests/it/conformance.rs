@@ -13,10 +13,10 @@ use std::time::Duration;
 use futures::TryStreamExt;
 use futures::future::join_all;
 use tuslock::engine::{self, CancellationToken, Locker, Loss, Release, Sweep};
-use tuslock::lock::{Artifact, Evidence, Kind, Permit, Policy, Refusal, UploadId};
-use tuslock::store::{LockStore, Removal};
+use tuslock::lock::{Kind, Permit, Policy, Refusal, UploadId};
+use tuslock::store::{Removal, Store};
 
-use crate::support::{Backend, Site, eventually, id, in_time, millis, now, secs};
+use crate::support::{Backend, Site, eventually, id, in_time, millis, secs};
 
 on_backends!([lease, fcntl, disk, tusd, tuspy, tusdotnet, custom, minio, seaweedfs, garage, ceph, azurite]:
     racers_have_one_winner,
@@ -39,8 +39,8 @@ pub fn at_once() -> Policy {
     Policy::with_ages(Duration::ZERO, Duration::ZERO)
 }
 
-async fn is_locked(store: &Arc<dyn LockStore>, id: &UploadId) -> bool {
-    engine::is_locked(&**store, id).await.unwrap().unwrap()
+async fn is_locked(store: &Arc<Store>, id: &UploadId) -> bool {
+    engine::is_locked(&store, id).await.unwrap().unwrap()
 }
 
 async fn signal_if_it_can(site: &Site, id: &UploadId) {
@@ -57,18 +57,14 @@ async fn sweep_if_it_blocks(site: &Site, id: &UploadId) {
     }
 }
 
-fn any_lock() -> Artifact {
-    Artifact::new("any.lock", Evidence::Marker, now()).of(id(0), Kind::Lock, None)
-}
-
 async fn racers_have_one_winner(backend: Backend) {
     let site = Site::new(backend).await;
     let store = site.open().await;
     // Pid files exclude only on one host.
     let servers =
         if backend == Backend::Tusd { store.clone() } else { site.open_as_a_server().await };
-    store.guards_removal(&any_lock()).await.unwrap();
-    servers.guards_removal(&any_lock()).await.unwrap();
+    store.guards_removal().await.unwrap();
+    servers.guards_removal().await.unwrap();
     for round in 0..4 {
         if round % 2 == 1 {
             site.plant_dead_lock(&id(round)).await;
@@ -164,7 +160,7 @@ async fn a_waiter_writes_no_signal_and_gets_its_turn(backend: Backend) {
     site.assert_empty().await;
 }
 
-async fn stale_lock(store: &Arc<dyn LockStore>, id: &UploadId) -> Permit {
+async fn stale_lock(store: &Arc<Store>, id: &UploadId) -> Permit {
     let mut permit = None;
     eventually("a stale lock", async || {
         let lock =
@@ -213,14 +209,14 @@ async fn reading_writes_nothing(backend: Backend) {
             }
         })
         .await;
-    let seen: Vec<_> = engine::scan(&*view, at_once()).try_concat().await.unwrap();
+    let seen: Vec<_> = engine::scan(&view, at_once()).try_concat().await.unwrap();
     assert_eq!(seen.len(), before.1.len());
     let mut sweep = Sweep::default();
     sweep.policy = at_once();
-    assert!(sweep.plan(&*view, |_| {}).await.halt.is_none());
+    assert!(sweep.plan(&view, |_| {}).await.halt.is_none());
     for upload in [id(1), id(2), id(3), id(4)] {
-        engine::diagnose(&*view, &upload, &at_once(), None).await.unwrap();
-        Release::default().plan(&*view, &upload).await.unwrap();
+        engine::diagnose(&view, &upload, &at_once(), None).await.unwrap();
+        Release::default().plan(&view, &upload).await.unwrap();
     }
 
     assert_eq!((site.raw.snapshot().await, site.names().await), before);
@@ -290,7 +286,7 @@ async fn a_holder_is_told_of_its_loss(backend: Backend) {
 
 async fn says_whether_it_guards_removal(backend: Backend) {
     let site = Site::new(backend).await;
-    let is_guarded = site.open().await.guards_removal(&any_lock()).await.unwrap();
+    let is_guarded = site.open().await.guards_removal().await.unwrap();
     assert_eq!(is_guarded, !matches!(backend, Backend::Garage | Backend::Minio));
     site.assert_empty().await;
 }

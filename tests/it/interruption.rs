@@ -3,19 +3,15 @@
 use std::fs::{self, File};
 use std::io::Write;
 
-use async_trait::async_trait;
 use serde_json::json;
 use tuslock::engine::{Confirmation, Release, ReleaseOutcome};
-use tuslock::lock::{Artifact, Kind, Permit, UploadId};
-use tuslock::store::{
-    Depth, HeldLock, LockStore, LockView, Outcome, Profile, Removal, Result, Scan, StoreClock,
-};
+use tuslock::lock::{Artifact, Kind, UploadId};
 
 use crate::support::client::Patch;
 use crate::support::peer::{Launch, Peer};
 use crate::support::proxy::{Fault, Request};
 use crate::support::{
-    Backend, MapStore, Planted, Ran, Running, Site, eventually, id, now, secs, shell,
+    Backend, Planted, Ran, Running, Site, Wrapped, eventually, id, now, secs, shell,
 };
 
 with_each_peer!(a_moving_upload_is_left_without_a_yes);
@@ -94,8 +90,8 @@ async fn the_library_refuses_by_default() {
     let moving = plant_held(&site, 1, 0).await;
     let stalled = plant_held(&site, 2, 600).await;
     let run = async |release: &Release, id| {
-        let plan = release.plan(&*store, id).await.unwrap();
-        release.run(&*store, plan, |_| {}).await.unwrap()
+        let plan = release.plan(&store, id).await.unwrap();
+        release.run(&store, plan, |_| {}).await.unwrap()
     };
 
     let mut release = Release::default();
@@ -271,54 +267,6 @@ async fn a_writer_that_comes_during_the_wait_keeps_a_servers_lock_but_no_hold() 
     assert_eq!(outcome(&release.finish().await.exits(0)), "forced");
 }
 
-/// A store that shows its artifacts in its own way.
-struct Disguised {
-    inner: MapStore,
-    disguise: fn(Artifact) -> Option<Artifact>,
-}
-
-#[async_trait]
-impl LockView for Disguised {
-    fn profile(&self) -> &Profile {
-        self.inner.profile()
-    }
-
-    fn clock(&self) -> &StoreClock {
-        self.inner.clock()
-    }
-
-    fn scan(&self, depth: Depth) -> Scan {
-        self.inner.scan(depth)
-    }
-
-    async fn inspect(&self, id: &UploadId) -> Result<Vec<Artifact>> {
-        Ok(self.inner.inspect(id).await?.into_iter().filter_map(self.disguise).collect())
-    }
-
-    async fn is_stop_requested(&self, id: &UploadId) -> Result<bool> {
-        self.inner.is_stop_requested(id).await
-    }
-}
-
-#[async_trait]
-impl LockStore for Disguised {
-    async fn try_acquire(&self, id: &UploadId) -> Outcome<Box<dyn HeldLock>> {
-        self.inner.try_acquire(id).await
-    }
-
-    async fn request_stop(&self, id: &UploadId) -> Result<()> {
-        self.inner.request_stop(id).await
-    }
-
-    async fn clear_stop(&self, id: &UploadId) -> Result<()> {
-        self.inner.clear_stop(id).await
-    }
-
-    async fn remove(&self, permit: &Permit) -> Result<Removal> {
-        self.inner.remove(permit).await
-    }
-}
-
 #[tokio::test]
 async fn the_signal_is_withdrawn_whatever_a_store_calls_it() {
     let renamed: fn(Artifact) -> _ = |mut artifact| {
@@ -327,13 +275,16 @@ async fn the_signal_is_withdrawn_whatever_a_store_calls_it() {
     };
     let unlisted: fn(Artifact) -> _ = |artifact| (artifact.kind != Kind::Stop).then_some(artifact);
     for disguise in [renamed, unlisted] {
-        let store = Disguised { inner: MapStore::default(), disguise };
+        let site = Site::new(Backend::Custom).await;
+        let mut store = Wrapped::new(&site);
+        store.disguise = disguise;
+        let store = store.into_store();
         let _holder = store.try_acquire(&id(1)).await.unwrap().unwrap();
         let mut release = Release::default();
         release.wait = Some(secs(0));
         let plan = release.plan(&store, &id(1)).await.unwrap();
         let released = release.run(&store, plan, |_| {}).await.unwrap();
         assert!(matches!(released, ReleaseOutcome::TimedOut { is_consumed: false }));
-        assert_eq!(store.inner.names(), [format!("{}.lock", id(1))]);
+        assert_eq!(site.names().await, [format!("{}.lock", id(1))]);
     }
 }

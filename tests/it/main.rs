@@ -13,6 +13,7 @@ mod cloud;
 mod conformance;
 mod crashes;
 mod cron;
+mod custom_provider;
 mod deploy;
 mod disconnect;
 mod doctor;

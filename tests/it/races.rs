@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use futures::future::{BoxFuture, join_all};
 use tuslock::engine::{CancellationToken, Sweep};
 use tuslock::lock::Refusal;
-use tuslock::store::{HeldLock, LockStore, Node, Outcome};
+use tuslock::store::{HeldLock, Node, Outcome, Store};
 
 use crate::conformance::at_once;
 use crate::support::{Backend, Site, eventually, id, millis};
@@ -96,7 +96,7 @@ async fn contend(site: Arc<Site>, seed: u64, score: Arc<Score>, end: Cancellatio
     }
 }
 
-async fn crash(site: &Site, doomed: &Arc<dyn LockStore>, upload: usize) {
+async fn crash(site: &Site, doomed: &Arc<Store>, upload: usize) {
     match &site.raw {
         // A crashed holder's blob is unleased, and the service refuses to overwrite a leased one.
         crate::support::Raw::Azure(container, prefix) => {

@@ -4,11 +4,11 @@ use super::{Audit, AuditedChange, Ending};
 use crate::cli::failure::Failure;
 use crate::engine::{self, Finding};
 use crate::lock::UploadId;
-use crate::store::LockView;
+use crate::store::View;
 
 pub struct HoldsAudit<'a> {
     pub audit: Audit,
-    pub view: &'a dyn LockView,
+    pub view: &'a View,
     pub ids: &'a [UploadId],
 }
 

@@ -14,8 +14,7 @@ use crate::cli::present::ls::{self, Listed, Row};
 use crate::cli::present::{self, Line, json, rows};
 use crate::engine::{self, Finding, Pass, Stall, StoreSpec, Symptoms, SymptomsSoFar, Visit};
 use crate::lock::{Kind, State, Timestamp, UploadId};
-use crate::store::throttle::Outage;
-use crate::store::{LockView, Profile};
+use crate::store::{Outage, Profile, View};
 
 /// From this many rows on, the operator is told what sorting costs.
 const MANY_ROWS: usize = 50_000;
@@ -169,10 +168,10 @@ impl<'a> Listing<'a> {
         let ui = &self.context.ui;
         let view = store.view().await?;
         let profile = view.profile();
-        let result = self.scan(store, &*view).await;
+        let result = self.scan(store, &view).await;
         self.is_whole = result.is_ok() && !ui.is_closed();
         let of_the_whole = self.symptoms_so_far.take().filter(|_| self.is_whole);
-        self.symptoms = of_the_whole.map(|symptoms| symptoms.finish(&*view));
+        self.symptoms = of_the_whole.map(|symptoms| symptoms.finish(&view));
 
         let mut rows = std::mem::take(&mut self.unsorted);
         rows.sort_unstable_by(|(a, _), (b, _)| a.cmp(b));
@@ -182,13 +181,13 @@ impl<'a> Listing<'a> {
         } else if let Some(line) = self.listed.line_after_a_failure(profile) {
             ui.say(&line);
         }
-        ui.warn_all(present::warnings(&*view, &self.listed.counts));
+        ui.warn_all(present::warnings(&view, &self.listed.counts));
         ui.warn_all(self.listed.warnings(profile));
         result?;
         self.listed.check_all_was_read(profile)
     }
 
-    async fn scan(&mut self, store: &StoreSpec, view: &dyn LockView) -> Result<(), Failure> {
+    async fn scan(&mut self, store: &StoreSpec, view: &View) -> Result<(), Failure> {
         let ui = &self.context.ui;
         let progress = self.order.map(|_| ui.progress(None));
         let mut batches = engine::scan(view, store.policy);
@@ -208,11 +207,7 @@ impl<'a> Listing<'a> {
         Ok(())
     }
 
-    async fn take_in(
-        &mut self,
-        view: &dyn LockView,
-        findings: Vec<Finding>,
-    ) -> Result<(), Failure> {
+    async fn take_in(&mut self, view: &View, findings: Vec<Finding>) -> Result<(), Failure> {
         self.listed.counts.add_all(&findings);
         if let Some(symptoms) = &mut self.symptoms_so_far {
             symptoms.add(view, &findings).await;
@@ -230,7 +225,7 @@ impl<'a> Listing<'a> {
     }
 
     /// An upload that cannot be read is a missing column, unless it may be one that has stalled.
-    async fn read_uploads(&mut self, view: &dyn LockView, rows: &mut [Row]) -> Result<(), Failure> {
+    async fn read_uploads(&mut self, view: &View, rows: &mut [Row]) -> Result<(), Failure> {
         let locks = rows.iter_mut().filter(|row| row.finding.artifact.kind == Kind::Lock);
         let reads = locks.map(async |row| {
             if let Some(id) = &row.finding.artifact.id {

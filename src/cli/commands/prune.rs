@@ -18,7 +18,7 @@ use crate::engine::{
     UploadStatus, Visit,
 };
 use crate::lock::{PruneRule, UploadId};
-use crate::store::{LockStore, LockView};
+use crate::store::{Store, View};
 
 const ID_LIMIT: IdLimit = IdLimit { ids: 1_000_000, stdin_mib: 64 };
 /// A client that is merely slow, or between two tries, must never look abandoned.
@@ -74,9 +74,8 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     let deadline = args.limits.start(&context.interrupt);
     // A dry run must not reset the alert on the last real prune.
     let command = if args.dry_run { "prune-dry-run" } else { "prune" };
-    let mut spec =
+    let spec =
         context.store(Thresholds::default()).inspect_err(|_| context.fail_metrics(command))?;
-    spec.options.is_pruning = true;
 
     let result = prune_store(&args, context, &spec, deadline).await;
     let failures = match &result {
@@ -111,8 +110,8 @@ async fn prune_store(
     }
     let store = spec.before_deadline(deadline, spec.open()).await?;
     let profile = store.profile();
-    let ids = exact_ids(&*store, &texts).await?;
-    spec.before_deadline(deadline, engine::check_can_prune(&*store)).await?;
+    let ids = exact_ids(&store, &texts).await?;
+    spec.before_deadline(deadline, engine::check_can_prune(&store)).await?;
     ui.warn_all(Vec::from_iter(profile.warning.clone()));
     context.interrupt.listen()?;
 
@@ -184,7 +183,7 @@ impl Args {
 }
 
 /// Nothing is read into a text, as other commands do, but for the spaces around it.
-async fn exact_ids(view: &dyn LockView, texts: &[String]) -> Result<Vec<UploadId>, Failure> {
+async fn exact_ids(view: &View, texts: &[String]) -> Result<Vec<UploadId>, Failure> {
     let mut ids = Vec::new();
     let mut seen = HashSet::new();
     for text in texts {
@@ -196,7 +195,7 @@ async fn exact_ids(view: &dyn LockView, texts: &[String]) -> Result<Vec<UploadId
     Ok(ids)
 }
 
-async fn exact_id(view: &dyn LockView, text: &str) -> Result<UploadId, Failure> {
+async fn exact_id(view: &View, text: &str) -> Result<UploadId, Failure> {
     let trimmed = text.trim();
     if trimmed != text
         && let Ok(with_spaces) = UploadId::new(text)
@@ -215,7 +214,7 @@ async fn exact_id(view: &dyn LockView, text: &str) -> Result<UploadId, Failure> 
 /// Shows the plan and asks. The prune then takes only the uploads of that plan, which it returns.
 async fn confirm(
     context: &Context,
-    store: &Arc<dyn LockStore>,
+    store: &Arc<Store>,
     prune: &mut Prune,
 ) -> Result<PruneReport, Failure> {
     let ui = &context.ui;

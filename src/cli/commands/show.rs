@@ -1,6 +1,5 @@
 //! `tuslock show`
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::join_all;
@@ -13,7 +12,7 @@ use crate::cli::present::show::Shown;
 use crate::cli::present::{self, Page};
 use crate::engine::{self, Examination, Pass, Resolved, ScanCounts, StoreSpec, StoredHold, Visit};
 use crate::lock::{Diagnosis, Owner, Span, UploadId};
-use crate::store::LockView;
+use crate::store::View;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -30,7 +29,7 @@ pub struct Args {
 
 /// What one store has to say.
 struct Answer {
-    view: Arc<dyn LockView>,
+    view: View,
     resolved: Resolved,
     hold: Option<StoredHold>,
     examination: Examination,
@@ -76,16 +75,16 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
 
 async fn ask(args: &Args, store: &StoreSpec) -> Result<Answer, Failure> {
     let view = store.view().await?;
-    let mut resolved = engine::resolve_one(&*view, &args.id).await?;
+    let mut resolved = engine::resolve_one(&view, &args.id).await?;
     let mut hold = None;
     if !resolved.is_found && Owner::could_be_a_hold(&args.id) {
-        hold = StoredHold::find(&*view, &args.id).await?;
+        hold = StoredHold::find(&view, &args.id).await?;
     }
     if let Some(first) = hold.as_ref().and_then(|hold| hold.uploads.first()) {
         resolved = Resolved::found(first);
     }
     let examination =
-        engine::diagnose_resolved(&*view, &resolved, &store.policy, args.observe).await?;
+        engine::diagnose_resolved(&view, &resolved, &store.policy, args.observe).await?;
     Ok(Answer { view, resolved, hold, examination })
 }
 
@@ -113,7 +112,7 @@ pub(super) async fn page_of(context: &Context, store: &StoreSpec, id: UploadId) 
 async fn page(args: &Args, context: &Context, store: &StoreSpec, answer: &Answer) -> Page {
     let Answer { view, resolved, hold, examination } = answer;
     let near_matches = match (&examination.diagnosis, &resolved.missing) {
-        (Diagnosis::NoSuchUpload, Some(readings)) => engine::near_matches(&**view, readings).await,
+        (Diagnosis::NoSuchUpload, Some(readings)) => engine::near_matches(view, readings).await,
         _ => Vec::new(),
     };
     let shown = Shown {
@@ -137,6 +136,6 @@ async fn print(args: &Args, context: &Context, store: &StoreSpec, answer: &Answe
 
     let mut counts = ScanCounts::default();
     counts.add_all(&examination.findings);
-    context.ui.warn_all(present::warnings(&**view, &counts));
+    context.ui.warn_all(present::warnings(view, &counts));
     Visit { errors: counts.unreadable(), is_success: true, counts, ..Visit::default() }
 }

@@ -13,7 +13,7 @@ use crate::cli::term::Ui;
 use crate::engine::{
     self, Halt, Pass, RemovalOutcome, StoreSpec, Sweep, SweepEvent, SweepReport, Visit,
 };
-use crate::store::LockStore;
+use crate::store::Store;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -119,7 +119,7 @@ async fn sweep_store(
     let store = spec.before_deadline(sweep.deadline, spec.open()).await?;
     let profile = store.profile();
     if !args.ids.is_empty() {
-        let resolving = engine::resolve_all(&*store, &args.ids);
+        let resolving = engine::resolve_all(&store, &args.ids);
         let resolved = spec.before_deadline(sweep.deadline, resolving).await?;
         sweep.ids = Some(engine::ids_of(&resolved));
     }
@@ -132,14 +132,14 @@ async fn sweep_store(
     }
     let mut confirmed = None;
     if ui.can_ask() && !args.yes && !args.dry_run {
-        confirmed = Some(confirm(context, &*store, &mut sweep).await?);
+        confirmed = Some(confirm(context, &store, &mut sweep).await?);
     }
 
     let report = sweep_and_print(ui, &store, &sweep, args.dry_run, confirmed).await;
     if report.halt.is_none() || report.counts.total() > 0 {
         ui.say(&words::summary_line(&report, profile, args.dry_run));
     }
-    ui.warn_all(present::warnings(&*store, &report.counts));
+    ui.warn_all(present::warnings(&store, &report.counts));
     if let Some(blind_spot) = &report.blind_spot {
         ui.warn(&blind_spot.why);
     }
@@ -152,7 +152,7 @@ async fn sweep_store(
 /// `confirmed` is the number of removals that the operator has seen and agreed to.
 async fn sweep_and_print(
     ui: &Ui,
-    store: &Arc<dyn LockStore>,
+    store: &Arc<Store>,
     sweep: &Sweep,
     is_dry_run: bool,
     confirmed: Option<u64>,
@@ -190,18 +190,14 @@ async fn sweep_and_print(
         _ => {}
     };
     let report =
-        if is_dry_run { sweep.plan(&**store, print).await } else { sweep.run(store, print).await };
+        if is_dry_run { sweep.plan(store, print).await } else { sweep.run(store, print).await };
     drop(progress);
     ui.table(table);
     report
 }
 
 /// Shows the plan and asks. The sweep then leaves whatever became stale after this began.
-async fn confirm(
-    context: &Context,
-    store: &dyn LockStore,
-    sweep: &mut Sweep,
-) -> Result<u64, Failure> {
+async fn confirm(context: &Context, store: &Store, sweep: &mut Sweep) -> Result<u64, Failure> {
     let ui = &context.ui;
     store.learn_clock().await?;
     sweep.as_of = Some(store.clock().earliest());

@@ -10,7 +10,7 @@ use crate::cli::present::{Suggestions, count};
 use crate::engine::StoredHold;
 use crate::error::Hint;
 use crate::lock::{Refusal, Span, UploadId};
-use crate::store::LockStore;
+use crate::store::Store;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -33,18 +33,18 @@ struct Record<'a> {
 pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     let spec = context.store(Thresholds::default())?;
     let store = spec.open().await?;
-    let stored = find(&*store, &args.hold).await?;
+    let stored = find(&store, &args.hold).await?;
     context.interrupt.listen()?;
     let hold = &*stored.owner.hold;
     let audit = Audit::open(context, "unhold", store.profile(), args.reason.as_deref())?;
-    let audit = HoldsAudit { audit, view: &*store, ids: &stored.uploads };
+    let audit = HoldsAudit { audit, view: &store, ids: &stored.uploads };
     audit.before("unhold", Some(hold)).await?;
-    let ended = end(&*store, &stored, &context.suggestions(&spec)).await;
+    let ended = end(&store, &stored, &context.suggestions(&spec)).await;
     audit.after("unhold", Some(hold), ended.as_ref().map(|()| "ended")).await?;
     ended.map_err(|failure| context.interrupt.explain(failure))?;
 
     let kept_servers_out = stored.is_whole() && store.profile().holds_outlive_expiry;
-    if !kept_servers_out && let Some(lapse) = lapse(&stored, &*store) {
+    if !kept_servers_out && let Some(lapse) = lapse(&stored, &store) {
         let hint =
             "what was left of it is removed; check whether a server wrote the uploads meanwhile";
         return Err(Failure::usage(lapse, hint));
@@ -54,18 +54,14 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     Ok(Exit::Done)
 }
 
-async fn end(
-    store: &dyn LockStore,
-    stored: &StoredHold,
-    suggestions: &Suggestions,
-) -> Result<(), Failure> {
+async fn end(store: &Store, stored: &StoredHold, suggestions: &Suggestions) -> Result<(), Failure> {
     stored.end(store).await?.map_err(|denied| match denied.refusal {
         Refusal::Attached => attached(suggestions, &denied.id, &stored.owner.hold),
         _ => Failure::new(Exit::StillHeld, denied.to_string(), "run it again"),
     })
 }
 
-async fn find(store: &dyn LockStore, hold: &str) -> Result<StoredHold, Failure> {
+async fn find(store: &Store, hold: &str) -> Result<StoredHold, Failure> {
     store.learn_clock().await?;
     StoredHold::find(store, hold).await?.ok_or_else(|| {
         Failure::usage(
@@ -79,7 +75,7 @@ async fn find(store: &dyn LockStore, hold: &str) -> Result<StoredHold, Failure> 
 }
 
 /// The hold, if it has stood without a gap on all its uploads.
-pub async fn find_whole(store: &dyn LockStore, hold: &str) -> Result<StoredHold, Failure> {
+pub async fn find_whole(store: &Store, hold: &str) -> Result<StoredHold, Failure> {
     let stored = find(store, hold).await?;
     match lapse(&stored, store) {
         Some(lapse) => Err(Failure::usage(lapse, "end it with unhold, and take a new one")),
@@ -87,7 +83,7 @@ pub async fn find_whole(store: &dyn LockStore, hold: &str) -> Result<StoredHold,
     }
 }
 
-fn lapse(stored: &StoredHold, store: &dyn LockStore) -> Option<String> {
+fn lapse(stored: &StoredHold, store: &Store) -> Option<String> {
     let owner = &stored.owner;
     if !owner.is_live(stored.seen_at, &store.profile().policy()) {
         return Some(format!(

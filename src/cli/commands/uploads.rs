@@ -12,7 +12,7 @@ use crate::cli::ids::IdLines;
 use crate::cli::present::uploads::{Record, Summary};
 use crate::cli::present::{TABLE_PART, count, uploads as words};
 use crate::engine::{self, StoreSpec, UploadFilter, UploadState, UploadStatus, Usage};
-use crate::store::{Error, LockView, Profile};
+use crate::store::{Error, Profile, View};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -122,7 +122,7 @@ impl Listing<'_> {
         let view = store.view().await.inspect_err(|_| self.errors += 1)?;
         let profile = view.profile();
         let mut listed = Listed::default();
-        let result = self.read(&*view, &mut listed).await;
+        let result = self.read(&view, &mut listed).await;
         self.print_waiting(profile);
         self.errors += listed.unread + u64::from(result.is_err());
         result?;
@@ -141,7 +141,7 @@ impl Listing<'_> {
         Err(Failure { exit: Exit::Incomplete, message, ..error.into() })
     }
 
-    async fn read(&mut self, view: &dyn LockView, listed: &mut Listed) -> Result<(), Failure> {
+    async fn read(&mut self, view: &View, listed: &mut Listed) -> Result<(), Failure> {
         let ui = &self.context.ui;
         let progress = ui.is_text().then(|| ui.progress(None));
         let filter = self.filter.clone();

@@ -26,7 +26,7 @@ pub use self::table::{Cell, Line, Table};
 pub use self::text::{count, printable};
 use crate::engine::ScanCounts;
 use crate::lock::{Span, UploadId};
-use crate::store::LockView;
+use crate::store::View;
 
 /// A long table is printed in parts of this many rows, so that memory stays bounded.
 pub const TABLE_PART: usize = 1000;
@@ -124,7 +124,7 @@ pub fn shell_command<'a>(words: impl IntoIterator<Item = &'a str>) -> String {
 }
 
 /// What reading a store has shown to be amiss with it.
-pub fn warnings(view: &dyn LockView, counts: &ScanCounts) -> Vec<String> {
+pub fn warnings(view: &View, counts: &ScanCounts) -> Vec<String> {
     let profile = view.profile();
     let address = &profile.address;
     let mut warnings = Vec::from_iter(profile.warning.clone());

@@ -114,7 +114,6 @@ impl Context {
             registry: self.registry.clone(),
             address,
             policy,
-            interrupt: self.interrupt.token(),
         })
     }
 
@@ -145,6 +144,7 @@ impl Context {
         let mut options = Options::default();
         options.concurrency = self.globals.concurrency.or(file.concurrency.map(Into::into));
         options.timeout = self.globals.timeout.or(file.timeout).unwrap_or(options.timeout);
+        options.interrupt = self.interrupt.token();
         options.shows_secrets = self.globals.show_secrets;
         let provider = self.registry.provider_of(address)?;
         for setting in self.registry.settings() {

@@ -11,10 +11,10 @@ pub use self::probe::probe;
 use self::summary::ScanSummary;
 use super::scan;
 use crate::lock::{Policy, Span, Trouble, UploadId};
-use crate::store::{Check, LockView, Result, Status};
+use crate::store::{Check, Result, Status, View};
 
 /// The checks that only read.
-pub async fn check(view: &dyn LockView, policy: Policy) -> Vec<Check> {
+pub async fn check(view: &View, policy: Policy) -> Vec<Check> {
     let summary = match summarize(view, policy).await {
         Ok(summary) => summary,
         Err(error) => return vec![Check::from_error("reachable", Status::Fail, &error)],
@@ -31,12 +31,12 @@ pub async fn check(view: &dyn LockView, policy: Policy) -> Vec<Check> {
     }
     checks.extend(unwritable_folder(view, &summary.unheld).await);
     checks.push(clock(view, &policy, summary.furthest_ahead));
-    checks.extend(profile.server.has_stop_signal().then(|| summary.signals(&policy)));
+    checks.extend(view.has_stop_signals().then(|| summary.signals(&policy)));
     checks.push(summary.expiries());
     checks
 }
 
-async fn summarize(view: &dyn LockView, policy: Policy) -> Result<ScanSummary> {
+async fn summarize(view: &View, policy: Policy) -> Result<ScanSummary> {
     let mut summary = ScanSummary::default();
     let mut batches = scan(view, policy);
     while let Some(batch) = batches.try_next().await? {
@@ -47,7 +47,7 @@ async fn summarize(view: &dyn LockView, policy: Policy) -> Result<ScanSummary> {
     Ok(summary)
 }
 
-async fn unwritable_folder(view: &dyn LockView, ids: &[UploadId]) -> Option<Check> {
+async fn unwritable_folder(view: &View, ids: &[UploadId]) -> Option<Check> {
     for id in ids {
         if let Ok(Some(Trouble::NotWritable { why, .. })) = view.trouble(id).await {
             return Some(Check::fail(
@@ -60,7 +60,7 @@ async fn unwritable_folder(view: &dyn LockView, ids: &[UploadId]) -> Option<Chec
     None
 }
 
-fn clock(view: &dyn LockView, policy: &Policy, furthest_ahead: Duration) -> Check {
+fn clock(view: &View, policy: &Policy, furthest_ahead: Duration) -> Check {
     const NAME: &str = "clock";
     let offset = view.clock().offset_ms();
     let apart = Duration::from_millis(offset.unsigned_abs()).max(furthest_ahead);

@@ -5,13 +5,12 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use crate::lock::{UploadId, name};
-use crate::store::held_lock::release_with_retries;
-use crate::store::{Check, ErrorKind, LockStore, LockView, Result, Status};
+use crate::store::{Check, ErrorKind, Result, Status, Store, View, release_with_retries};
 
 const LATENCY_SAMPLES: usize = 9;
 
 /// Stops at the first right that is missing, since the later checks need it.
-pub async fn probe(store: &dyn LockStore) -> Vec<Check> {
+pub async fn probe(store: &Store) -> Vec<Check> {
     let id = name::scratch_id(store.clock().node().uuid());
     let mut checks = vec![
         permission(
@@ -36,7 +35,7 @@ pub async fn probe(store: &dyn LockStore) -> Vec<Check> {
     if has_failed(&checks) {
         return checks;
     }
-    if store.profile().server.has_stop_signal() {
+    if store.has_stop_signals() {
         checks.push(permission(
             "may-delete",
             store.clear_stop(&id).await,
@@ -61,10 +60,10 @@ fn permission<T>(name: &'static str, reply: Result<T>, finding: &str, otherwise:
     }
 }
 
-async fn may_write(store: &dyn LockStore, id: &UploadId) -> Check {
+async fn may_write(store: &Store, id: &UploadId) -> Check {
     const NAME: &str = "may-write";
     let learnt = store.learn_clock().await;
-    if learnt.is_err() || !store.profile().server.has_stop_signal() {
+    if learnt.is_err() || !store.has_stop_signals() {
         let finding = "a file can be made and removed, as sweep needs";
         return permission(NAME, learnt, finding, Status::Fail);
     }
@@ -72,7 +71,7 @@ async fn may_write(store: &dyn LockStore, id: &UploadId) -> Check {
     permission(NAME, store.request_stop(id).await, finding, Status::Fail)
 }
 
-async fn may_lock(store: &dyn LockStore, id: &UploadId) -> Check {
+async fn may_lock(store: &Store, id: &UploadId) -> Check {
     const NAME: &str = "may-lock";
     match find_locking_flaw(store, id).await {
         Ok(None) => Check::pass(
@@ -90,7 +89,7 @@ async fn may_lock(store: &dyn LockStore, id: &UploadId) -> Check {
 }
 
 /// Takes a lock, tries to take it again, renews it and releases it.
-async fn find_locking_flaw(store: &dyn LockStore, id: &UploadId) -> Result<Option<String>> {
+async fn find_locking_flaw(store: &Store, id: &UploadId) -> Result<Option<String>> {
     let Ok(mut held_lock) = store.try_acquire(id).await? else {
         return Ok(Some("a lock that nobody holds was refused".into()));
     };
@@ -107,12 +106,12 @@ async fn find_locking_flaw(store: &dyn LockStore, id: &UploadId) -> Result<Optio
     Ok(kept.err().map(|refusal| format!("a lock could not be kept: {refusal}")))
 }
 
-async fn latency(view: &dyn LockView, id: &UploadId) -> Check {
+async fn latency(view: &View, id: &UploadId) -> Check {
     const NAME: &str = "latency";
     let mut samples = [Duration::ZERO; LATENCY_SAMPLES];
     for sample in &mut samples {
         let started = Instant::now();
-        let read = if view.profile().server.has_stop_signal() {
+        let read = if view.has_stop_signals() {
             view.is_stop_requested(id).await.map(drop)
         } else {
             view.inspect(id).await.map(drop)

@@ -1,6 +1,5 @@
 //! What an operator waits for on one upload: to join its owners, or to switch a hold's mode.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -10,15 +9,23 @@ use crate::engine::moment::Moment;
 use crate::engine::wait::{Contender, Wait};
 use crate::engine::{Finding, inspect};
 use crate::lock::{Owner, OwnerChange, Refusal, Session, Switch, UploadId, WayOut};
-use crate::store::held_lock::{JoinedHold, change_owners_with_retries, release_with_retries};
-use crate::store::{Error, ErrorKind, HeldLock, LockStore, Outcome, Result, StoreClock, granted};
+use crate::store::{
+    Error, ErrorKind, HeldLock, Outcome, Result, Store, StoreClock, Taker, granted,
+    release_with_retries,
+};
 
 /// Waits to join `owner` to an upload's owners. Unless that is granted, it leaves no trace.
-pub(super) async fn join(wait: &Wait<'_>, owner: &Owner, token: &str) -> Outcome<Grant> {
+pub(super) async fn join(
+    wait: &Wait<'_>,
+    owner: &Owner,
+    token: &str,
+    taker: Taker,
+) -> Outcome<Grant> {
     let Wait { store, id, .. } = *wait;
     let mut contender = Join {
         owner,
         token,
+        taker,
         was_refused: false,
         place_in_queue: None,
         renew_place_at: Instant::now(),
@@ -38,20 +45,15 @@ pub(super) async fn join(wait: &Wait<'_>, owner: &Owner, token: &str) -> Outcome
 }
 
 /// Waits to attach to a hold on an upload, in the switch's mode.
-pub(super) async fn attach(
-    wait: &Wait<'_>,
-    store: &Arc<dyn LockStore>,
-    switch: &Switch,
-) -> Outcome<Grant> {
+pub(super) async fn attach(wait: &Wait<'_>, switch: &Switch) -> Outcome<Grant> {
     let mut contender = Switching { switch, attaches: true, renew_place_at: Instant::now() };
     let outcome = wait.until_granted(&mut contender).await;
     if matches!(outcome, Err(_) | Ok(Err(Refusal::Busy))) {
         detach_just_in_case(wait.store, wait.id, &switch.request).await;
     }
     let asked_at = granted!(outcome?);
-    let held_lock =
-        JoinedHold { store: store.clone(), id: wait.id.clone(), token: switch.request.clone() };
-    Ok(Ok(Grant { held_lock: Box::new(held_lock), asked_at }))
+    let held_lock = wait.store.attached_hold(wait.id, &switch.request)?;
+    Ok(Ok(Grant { held_lock, asked_at }))
 }
 
 /// Waits to switch a hold's mode on an upload, without attaching to it.
@@ -74,18 +76,19 @@ async fn check_understood(wait: &Wait<'_>) -> Result<()> {
 }
 
 /// A request that failed may have been carried out all the same.
-async fn detach_just_in_case(store: &dyn LockStore, id: &UploadId, token: &str) {
-    change_owners_with_retries(store, id, &OwnerChange::Detach(token.into())).await.ok();
+async fn detach_just_in_case(store: &Store, id: &UploadId, token: &str) {
+    store.change_owners_with_retries(id, &OwnerChange::Detach(token.into())).await.ok();
 }
 
 /// When a place in line that is taken now must be renewed.
-fn next_renewal(store: &dyn LockStore) -> Instant {
+fn next_renewal(store: &Store) -> Instant {
     Instant::now() + store.profile().timing.life_of_a_place_in_queue() / 3
 }
 
 struct Join<'a> {
     owner: &'a Owner,
     token: &'a str,
+    taker: Taker,
     was_refused: bool,
     place_in_queue: Option<Box<dyn HeldLock>>,
     renew_place_at: Instant,
@@ -105,7 +108,7 @@ impl Contender for Join<'_> {
     async fn attempt(&mut self, wait: &Wait<'_>) -> Outcome<Grant> {
         let asked_at = Moment::now(wait.store.clock());
         let owner = self.owner_for(wait.store.profile().timing.lease, wait.store.clock());
-        let taken = wait.store.try_hold(wait.id, &owner).await?;
+        let taken = wait.store.try_hold(wait.id, owner, self.taker).await?;
         if matches!(taken, Err(Refusal::Held)) && !self.was_refused {
             self.was_refused = true;
             check_understood(wait).await?;
@@ -121,7 +124,7 @@ impl Contender for Join<'_> {
                 wait.store.clock(),
             );
             self.renew_place_at = next_renewal(wait.store);
-            self.place_in_queue = wait.store.try_queue(wait.id, &owner).await.ok().flatten();
+            self.place_in_queue = wait.store.try_queue(wait.id, owner).await.ok().flatten();
             return;
         };
         if Instant::now() < self.renew_place_at {

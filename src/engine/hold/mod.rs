@@ -19,8 +19,7 @@ pub use self::request::HoldRequest;
 pub use self::stored::StoredHold;
 use super::guard::{Guard, Loss};
 use crate::lock::{OwnerChange, Refusal, UploadId};
-use crate::store::held_lock::change_owners_with_retries;
-use crate::store::{LockStore, Outcome, Result};
+use crate::store::{Outcome, Result, Store};
 
 /// The answer to a request on several uploads. If one is refused, none is kept.
 pub type HoldOutcome<T> = Result<Result<T, Denied>>;
@@ -119,12 +118,12 @@ fn first_failure(outcomes: Vec<HoldOutcome<()>>) -> HoldOutcome<()> {
 
 /// Tries every upload, even after one has failed.
 async fn change_owners_of_all(
-    store: &dyn LockStore,
+    store: &Store,
     ids: &[UploadId],
     change: &OwnerChange,
 ) -> HoldOutcome<()> {
     let amend = |id| async move {
-        match (change, change_owners_with_retries(store, id, change).await) {
+        match (change, store.change_owners_with_retries(id, change).await) {
             // What is gone already needs no ending, and must not hide an upload that does.
             (OwnerChange::End(_), Ok(Err(Refusal::NotOurs))) => Ok(Ok(())),
             (_, outcome) => denied_on(id, outcome),

@@ -2,7 +2,7 @@
 
 use crate::engine::{Release, ReleasePlan};
 use crate::lock::{Artifact, STALL, UploadId};
-use crate::store::{LockView, Result};
+use crate::store::{Result, View};
 
 /// The uploads whose healthy requests the operator has agreed to interrupt. A request is healthy if
 /// its upload is moving, complete or being downloaded.
@@ -46,7 +46,7 @@ pub(in crate::engine) struct HolderWatch {
 }
 
 impl HolderWatch {
-    pub async fn look(&mut self, view: &dyn LockView, id: &UploadId) -> Result<Holder> {
+    pub async fn look(&mut self, view: &View, id: &UploadId) -> Result<Holder> {
         let plan = plan_release(view, id).await?;
         let locks = || plan.targets.iter().map(|target| &target.artifact);
         let first = self.first.get_or_insert_with(|| locks().cloned().collect());
@@ -66,6 +66,6 @@ impl HolderWatch {
 }
 
 /// Returns what `release` would find, so that both commands agree on what is healthy.
-pub(super) async fn plan_release(view: &dyn LockView, id: &UploadId) -> Result<ReleasePlan> {
+pub(super) async fn plan_release(view: &View, id: &UploadId) -> Result<ReleasePlan> {
     Release::default().plan(view, id).await
 }

@@ -14,7 +14,7 @@ use crate::engine::ReleasePlan;
 use crate::engine::guard::{Guard, Role};
 use crate::engine::wait::{Asks, Wait};
 use crate::lock::{Mode, Owner, OwnerChange, Refusal, Switch, Timestamp, UploadId};
-use crate::store::{Error, ErrorKind, LockStore, LockView, Result, granted};
+use crate::store::{Error, ErrorKind, Result, Store, Taker, View, granted};
 
 /// What an operator asks for.
 #[derive(Clone, Debug)]
@@ -41,6 +41,8 @@ pub struct HoldRequest {
     pub cancel: CancellationToken,
     /// The [token](Hold::token) of the hold that the asker runs under. Only that may lower it.
     pub(crate) runs_under: Option<String>,
+    /// Whether the hold is an operator's own, or the short one of a prune.
+    pub(crate) taker: Taker,
 }
 
 /// How this process gets onto each upload: as a new owner, or by attaching to a stored hold.
@@ -63,14 +65,15 @@ impl HoldRequest {
             best_effort: false,
             cancel: CancellationToken::new(),
             runs_under: None,
+            taker: Taker::Hold,
         }
     }
 
     /// Holds all of `ids` for as long as this process renews them, or holds none.
-    pub async fn take(&self, store: &Arc<dyn LockStore>, ids: &[UploadId]) -> HoldOutcome<Hold> {
+    pub async fn take(&self, store: &Arc<Store>, ids: &[UploadId]) -> HoldOutcome<Hold> {
         let mode = self.mode.unwrap_or(Mode::Write);
         store.check_hold(mode, false).await?;
-        self.check_takeover(&**store).await?;
+        self.check_takeover(store).await?;
         store.learn_clock().await?;
         // Everybody takes uploads in the same order, so no two holds wait for each other.
         let mut ids = ids.to_vec();
@@ -97,7 +100,7 @@ impl HoldRequest {
         keep_if_granted(hold, entered).await
     }
 
-    async fn check_takeover(&self, store: &dyn LockStore) -> Result<()> {
+    async fn check_takeover(&self, store: &Store) -> Result<()> {
         if self.best_effort || store.guards_takeover().await? {
             return Ok(());
         }
@@ -109,7 +112,7 @@ impl HoldRequest {
     /// The healthy requests that this hold would have to interrupt, and has no consent for.
     pub async fn unconfirmed_interruptions(
         &self,
-        view: &dyn LockView,
+        view: &View,
         ids: &[UploadId],
     ) -> Result<Vec<ReleasePlan>> {
         let mut plans = Vec::new();
@@ -131,28 +134,23 @@ impl HoldRequest {
     /// Holds all of `ids` for `ttl` with no process behind the hold, and returns its id.
     pub async fn take_durable(
         &self,
-        store: &Arc<dyn LockStore>,
+        store: &Arc<Store>,
         ids: &[UploadId],
         ttl: Duration,
     ) -> HoldOutcome<String> {
         store.check_hold(self.mode.unwrap_or(Mode::Write), true).await?;
-        check_lasts(&**store, ids, ttl).await?;
+        check_lasts(store, ids, ttl).await?;
         // Nothing is made durable until every lock is ours, so a crash while we wait costs one lease.
         let hold = granted!(self.take(store, ids).await?);
         let id = hold.id.clone();
-        let made = self.make_durable(&**store, hold, ttl).await;
+        let made = self.make_durable(store, hold, ttl).await;
         if !matches!(made, Ok(Ok(()))) {
-            end_or_advise(&**store, ids, &id).await?;
+            end_or_advise(store, ids, &id).await?;
         }
         Ok(made?.map(|()| id))
     }
 
-    async fn make_durable(
-        &self,
-        store: &dyn LockStore,
-        hold: Hold,
-        ttl: Duration,
-    ) -> HoldOutcome<()> {
+    async fn make_durable(&self, store: &Store, hold: Hold, ttl: Duration) -> HoldOutcome<()> {
         let ids: Vec<UploadId> = hold.guards.iter().map(|guard| guard.id().clone()).collect();
         let until = store.clock().latest() + ttl;
         let extended = extend(store, &hold.id, &ids, until).await;
@@ -171,7 +169,7 @@ impl HoldRequest {
     /// least `ttl` from now. Releasing the result leaves the hold standing.
     pub async fn resume(
         &self,
-        store: &Arc<dyn LockStore>,
+        store: &Arc<Store>,
         stored: &StoredHold,
         ttl: Option<Duration>,
     ) -> HoldOutcome<Hold> {
@@ -181,10 +179,10 @@ impl HoldRequest {
             // It belongs to its process, and may rest on a lock that dies with that.
             return Ok(Err(Denied { id: id.clone(), refusal: Refusal::Attached }));
         }
-        let switch = self.switch_for(&**store, stored).await?;
+        let switch = self.switch_for(store, stored).await?;
         let ids = &stored.uploads;
         if let Some(ttl) = ttl {
-            check_lasts(&**store, ids, ttl).await?;
+            check_lasts(store, ids, ttl).await?;
         }
         let mut hold =
             Hold { id: switch.hold.clone(), token: switch.request.clone(), guards: Vec::new() };
@@ -193,17 +191,17 @@ impl HoldRequest {
         if matches!(resumed, Ok(Ok(())))
             && let Some(ttl) = ttl
         {
-            resumed = extend(&**store, &hold.id, ids, store.clock().latest() + ttl).await;
+            resumed = extend(store, &hold.id, ids, store.clock().latest() + ttl).await;
         }
         // The upload that failed may have been switched too.
         let reached = &ids[..ids.len().min(hold.guards.len() + 1)];
-        let resumed = undo_unless_granted(&**store, reached, switch, resumed).await;
+        let resumed = undo_unless_granted(store, reached, switch, resumed).await;
         keep_if_granted(hold, resumed).await
     }
 
     /// Gives a hold this request's mode without attaching to it, so that a command can upgrade the
     /// option that it runs under. It is refused if that would lower an attached hold.
-    pub async fn change_mode(&self, store: &dyn LockStore, stored: &StoredHold) -> HoldOutcome<()> {
+    pub async fn change_mode(&self, store: &Store, stored: &StoredHold) -> HoldOutcome<()> {
         let switch = self.switch_for(store, stored).await?;
         let deadline = Instant::now() + self.wait;
         let mut reached = 0;
@@ -220,7 +218,7 @@ impl HoldRequest {
         undo_unless_granted(store, &stored.uploads[..reached], switch, switched).await
     }
 
-    async fn switch_for(&self, store: &dyn LockStore, stored: &StoredHold) -> Result<Switch> {
+    async fn switch_for(&self, store: &Store, stored: &StoredHold) -> Result<Switch> {
         let mode = self.mode.unwrap_or(stored.owner.mode);
         store.check_hold(mode, false).await?;
         store.learn_clock().await?;
@@ -238,29 +236,24 @@ impl HoldRequest {
     /// Adds a guard to `hold` for each upload, until one is refused.
     async fn enter_all(
         &self,
-        store: &Arc<dyn LockStore>,
+        store: &Arc<Store>,
         hold: &mut Hold,
         ids: &[UploadId],
         entry: Entry<'_>,
     ) -> HoldOutcome<()> {
         // All uploads are checked first, so that a hold that must fail interrupts none of them.
-        if let Some(plan) = self.unconfirmed_interruptions(&**store, ids).await?.first() {
+        if let Some(plan) = self.unconfirmed_interruptions(store, ids).await?.first() {
             return Ok(Err(Denied { id: plan.id.clone(), refusal: Refusal::NotConfirmed }));
         }
         let deadline = Instant::now() + self.wait;
         let role = Role::Operator { uploads: ids.len().try_into().unwrap_or(u32::MAX) };
         for id in ids {
             granted!(self.unless_cancelled(id));
-            let wait = Wait {
-                store: &**store,
-                id,
-                deadline,
-                asks: self.asks_for(id),
-                cancel: &self.cancel,
-            };
+            let wait =
+                Wait { store: store, id, deadline, asks: self.asks_for(id), cancel: &self.cancel };
             let outcome = match entry {
-                Entry::Join(owner) => contenders::join(&wait, owner, &hold.token).await,
-                Entry::Attach(switch) => contenders::attach(&wait, store, switch).await,
+                Entry::Join(owner) => contenders::join(&wait, owner, &hold.token, self.taker).await,
+                Entry::Attach(switch) => contenders::attach(&wait, switch).await,
             };
             let grant = granted!(denied_on(id, outcome)?);
             hold.guards.push(Guard::start(store.clone(), id.clone(), grant, role));
@@ -285,7 +278,7 @@ impl HoldRequest {
 }
 
 /// Takes back a durable hold that could not be made whole.
-async fn end_or_advise(store: &dyn LockStore, ids: &[UploadId], hold: &str) -> Result<()> {
+async fn end_or_advise(store: &Store, ids: &[UploadId], hold: &str) -> Result<()> {
     let error = match change_owners_of_all(store, ids, &OwnerChange::End(hold.into())).await {
         Ok(Ok(())) => return Ok(()),
         Ok(Err(denied)) => {
@@ -297,16 +290,11 @@ async fn end_or_advise(store: &dyn LockStore, ids: &[UploadId], hold: &str) -> R
 }
 
 /// Refuses a `ttl` that is known to be too long before we wait for any lock or interrupt anybody.
-async fn check_lasts(store: &dyn LockStore, ids: &[UploadId], ttl: Duration) -> Result<()> {
+async fn check_lasts(store: &Store, ids: &[UploadId], ttl: Duration) -> Result<()> {
     store.check_locks_last(ids, store.clock().latest() + ttl).await
 }
 
-async fn extend(
-    store: &dyn LockStore,
-    hold: &str,
-    ids: &[UploadId],
-    until: Timestamp,
-) -> HoldOutcome<()> {
+async fn extend(store: &Store, hold: &str, ids: &[UploadId], until: Timestamp) -> HoldOutcome<()> {
     // Some stores tell when they will delete a lock only once it has been written.
     store.check_locks_last(ids, until).await?;
     change_owners_of_all(store, ids, &OwnerChange::Extend(hold.into(), until)).await
@@ -329,7 +317,7 @@ async fn keep_if_granted(hold: Hold, outcome: HoldOutcome<()>) -> HoldOutcome<Ho
 }
 
 async fn undo_unless_granted(
-    store: &dyn LockStore,
+    store: &Store,
     ids: &[UploadId],
     switch: Switch,
     outcome: HoldOutcome<()>,

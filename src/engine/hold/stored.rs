@@ -4,7 +4,7 @@ use futures::StreamExt;
 
 use super::{HoldOutcome, change_owners_of_all};
 use crate::lock::{Owner, OwnerChange, Timestamp, UploadId};
-use crate::store::{Depth, Error, ErrorKind, LockStore, LockView, Result};
+use crate::store::{Depth, Error, ErrorKind, Result, Store, View};
 
 /// A hold as a store records it.
 #[derive(Clone, Debug)]
@@ -20,7 +20,7 @@ pub struct StoredHold {
 
 impl StoredHold {
     /// Scans the store for the hold with this id.
-    pub async fn find(view: &dyn LockView, hold: &str) -> Result<Option<Self>> {
+    pub async fn find(view: &View, hold: &str) -> Result<Option<Self>> {
         let mut found: Option<Self> = None;
         let mut read_failure = None;
         let mut scan = view.scan(Depth::Full);
@@ -71,7 +71,7 @@ impl StoredHold {
     }
 
     /// Ends the hold on each upload. It is refused while a process is attached.
-    pub async fn end(&self, store: &dyn LockStore) -> HoldOutcome<()> {
+    pub async fn end(&self, store: &Store) -> HoldOutcome<()> {
         change_owners_of_all(store, &self.uploads, &OwnerChange::End(self.owner.hold.clone())).await
     }
 }

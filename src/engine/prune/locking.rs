@@ -14,7 +14,7 @@ use tokio::time::sleep;
 
 use crate::engine::{Finding, Hold, HoldRequest, inspect, scan};
 use crate::lock::{Kind, Mode, PrunePermit, WayOut};
-use crate::store::{Error, ErrorKind, LockStore, LockView, Result};
+use crate::store::{Error, ErrorKind, Result, Store, Taker, View};
 
 /// A server that heeds locks can be without its own for a moment, as one request follows another.
 const HANDOVER: Duration = Duration::from_millis(500);
@@ -29,13 +29,13 @@ pub(super) enum Locked {
 
 /// Takes the locks for one prune. It checks the store once, when that is first needed.
 pub(super) struct Locking<'a> {
-    store: &'a Arc<dyn LockStore>,
+    store: &'a Arc<Store>,
     is_possible: OnceCell<Result<()>>,
     is_heeded: OnceCell<Result<()>>,
 }
 
 impl<'a> Locking<'a> {
-    pub fn new(store: &'a Arc<dyn LockStore>) -> Self {
+    pub fn new(store: &'a Arc<Store>) -> Self {
         Self { store, is_possible: OnceCell::new(), is_heeded: OnceCell::new() }
     }
 
@@ -47,14 +47,19 @@ impl<'a> Locking<'a> {
         }
         let check = async || {
             self.check_is_possible().await?;
-            check_servers_heed_our_lock(&**self.store).await
+            check_servers_heed_our_lock(self.store).await
         };
         self.is_heeded.get_or_init(check).await.clone().map_err(explain_the_need)
     }
 
     /// Takes the lock without waiting, and without a stop signal.
     pub async fn lock(&self, operator: &HoldRequest, permit: &PrunePermit) -> Result<Locked> {
-        let request = HoldRequest { wait: Duration::ZERO, preempt: false, ..operator.clone() };
+        let request = HoldRequest {
+            wait: Duration::ZERO,
+            preempt: false,
+            taker: Taker::Prune,
+            ..operator.clone()
+        };
         let take = async {
             self.check_is_possible().await?;
             request.take(self.store, slice::from_ref(permit.id())).await
@@ -91,7 +96,7 @@ fn explain_the_need(error: Error) -> Error {
     error.with_hint(hint)
 }
 
-async fn check_servers_heed_our_lock(view: &dyn LockView) -> Result<()> {
+async fn check_servers_heed_our_lock(view: &View) -> Result<()> {
     let mut batches = scan(view, view.profile().policy());
     while let Some(findings) = batches.try_next().await? {
         for finding in &findings {
@@ -101,7 +106,7 @@ async fn check_servers_heed_our_lock(view: &dyn LockView) -> Result<()> {
     Ok(())
 }
 
-async fn check_heeds_our_lock(view: &dyn LockView, finding: &Finding) -> Result<()> {
+async fn check_heeds_our_lock(view: &View, finding: &Finding) -> Result<()> {
     let Finding { artifact, verdict } = finding;
     let profile = view.profile();
     let refusal = |why: &str, hint| {
@@ -128,7 +133,7 @@ async fn check_heeds_our_lock(view: &dyn LockView, finding: &Finding) -> Result<
     Ok(())
 }
 
-async fn still_has_no_lock(view: &dyn LockView, writer: &Finding) -> Result<bool> {
+async fn still_has_no_lock(view: &View, writer: &Finding) -> Result<bool> {
     let Some(id) = &writer.artifact.id else { return Ok(true) };
     sleep(HANDOVER).await;
     let findings = inspect(view, id, &view.profile().policy()).await?;

@@ -17,8 +17,7 @@ use super::limits::{Pace, StopCondition};
 use super::uploads::{check_can_be_seen, status_of};
 use super::{Halt, Hold, HoldRequest, RemovalOutcome, UploadFilter, UploadStatus, list_uploads};
 use crate::lock::{PrunePermit, PruneRule, ReasonToKeep, UploadId};
-use crate::store::throttle::Outage;
-use crate::store::{Error, ErrorKind, LockStore, LockView, Profile, Removal, Result};
+use crate::store::{Error, ErrorKind, Outage, Profile, Removal, Result, Store, View};
 
 /// Is told of every deletion. If it fails, the prune ends.
 pub(crate) trait PruneJournal {
@@ -80,8 +79,8 @@ impl From<Error> for Turn {
 }
 
 /// Fails, saying why, if no upload can be deleted from this store. It writes nothing.
-pub(crate) async fn check_can_prune(view: &dyn LockView) -> Result<()> {
-    view.check_prune().await?;
+pub(crate) async fn check_can_prune(view: &View) -> Result<()> {
+    view.check_has_pruning()?;
     check_can_be_seen(view).await
 }
 
@@ -106,7 +105,7 @@ impl Prune {
     /// Tells what [`Prune::run`] would do, and writes nothing.
     pub async fn plan(
         &self,
-        store: &Arc<dyn LockStore>,
+        store: &Arc<Store>,
         on: impl FnMut(&UploadStatus, &PruneOutcome),
     ) -> PruneReport {
         let locking = Locking::new(store);
@@ -118,13 +117,13 @@ impl Prune {
             Decision::PutBack(reason) => PruneOutcome::PutBack(reason).into(),
             Decision::Nothing(pruned) => pruned.into(),
         };
-        self.go_through(&**store, on, predict).await
+        self.go_through(store, on, predict).await
     }
 
     /// `operator` says who takes the locks.
     pub async fn run(
         &self,
-        store: &Arc<dyn LockStore>,
+        store: &Arc<Store>,
         operator: HoldRequest,
         journal: &dyn PruneJournal,
         on: impl FnMut(&UploadStatus, &PruneOutcome),
@@ -149,7 +148,7 @@ impl Prune {
                         return Ok(PruneOutcome::Kept(ReasonToKeep::Locked).into());
                     }
                 };
-                Ok(delete(&**store, hold, journal, status, permit).await)
+                Ok(delete(store, hold, journal, status, permit).await)
             }
             Decision::PutBack(reason) => {
                 store.put_back(&status.id).await?;
@@ -160,7 +159,7 @@ impl Prune {
         let take_turn = async |status: &UploadStatus, decision| {
             act(status, decision).await.unwrap_or_else(Turn::from)
         };
-        self.go_through(&**store, on, take_turn).await
+        self.go_through(store, on, take_turn).await
     }
 
     fn stop(&self) -> StopCondition<'_> {
@@ -170,7 +169,7 @@ impl Prune {
     /// Decides about each upload, and passes the decision to `act`.
     async fn go_through(
         &self,
-        view: &dyn LockView,
+        view: &View,
         mut on: impl FnMut(&UploadStatus, &PruneOutcome),
         mut act: impl AsyncFnMut(&UploadStatus, Decision) -> Turn,
     ) -> PruneReport {
@@ -206,7 +205,7 @@ impl Prune {
 
     fn candidates<'a>(
         &'a self,
-        view: &'a dyn LockView,
+        view: &'a View,
         every_upload: &'a UploadFilter,
     ) -> LocalBoxStream<'a, Result<UploadStatus>> {
         if let Some(ids) = &self.ids {
@@ -216,7 +215,7 @@ impl Prune {
         batches.map_ok(|batch| stream::iter(batch).map(Ok)).try_flatten().boxed_local()
     }
 
-    async fn decide(&self, view: &dyn LockView, status: &UploadStatus) -> Result<Decision> {
+    async fn decide(&self, view: &View, status: &UploadStatus) -> Result<Decision> {
         let keep = |reason| Ok(Decision::Nothing(PruneOutcome::Kept(reason)));
         let gone = Ok(Decision::Nothing(PruneOutcome::Deletion(RemovalOutcome::Gone)));
         if let Some(error) = &status.failure {
@@ -245,7 +244,7 @@ impl Prune {
 
 /// Deletes one upload between its two journal entries, and gives `hold` back.
 async fn delete(
-    store: &dyn LockStore,
+    store: &Store,
     hold: Option<Hold>,
     journal: &dyn PruneJournal,
     status: &UploadStatus,
@@ -257,8 +256,8 @@ async fn delete(
         }
         // The journal may have taken so long that the lock is lost.
         let result = match hold.as_ref().map(Hold::check) {
-            None => store.prune(&permit).await,
-            Some(Ok(())) => store.prune(&permit.with_the_lock()).await,
+            None => store.delete_upload(&permit).await,
+            Some(Ok(())) => store.delete_upload(&permit.with_the_lock()).await,
             Some(Err(_)) => Ok(Removal::Changed),
         };
         let logged = journal.after_pruning(status, &result);

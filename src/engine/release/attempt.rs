@@ -7,7 +7,7 @@ use tokio::time::{Instant, sleep_until};
 use super::{Release, ReleaseOutcome, ReleasePlan, ReleaseStep, has_stalled};
 use crate::engine::{Finding, inspect};
 use crate::lock::{Kind, Policy, WayOut};
-use crate::store::{LockStore, Result};
+use crate::store::{Result, Store};
 
 /// After we have withdrawn a signal, a holder that had already seen it gets this long to leave.
 const TIME_TO_OBEY: Duration = Duration::from_secs(1);
@@ -30,7 +30,7 @@ pub(super) enum Targets {
 
 pub(super) struct Attempt<'a, F> {
     pub release: &'a Release,
-    pub store: &'a dyn LockStore,
+    pub store: &'a Store,
     pub policy: Policy,
     pub plan: ReleasePlan,
     pub on: F,
@@ -42,7 +42,7 @@ pub(super) struct Attempt<'a, F> {
 }
 
 impl<'a, F: FnMut(ReleaseStep)> Attempt<'a, F> {
-    pub fn new(release: &'a Release, store: &'a dyn LockStore, plan: ReleasePlan, on: F) -> Self {
+    pub fn new(release: &'a Release, store: &'a Store, plan: ReleasePlan, on: F) -> Self {
         let if_it_moves = release.outcome_if_it_moves(&plan);
         Self {
             release,

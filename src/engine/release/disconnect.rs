@@ -14,7 +14,7 @@ use super::attempt::{Attempt, Targets};
 use super::{Release, ReleaseOutcome, ReleaseStep, WhyNotDisconnected};
 use crate::engine::holder;
 use crate::lock::{FileId, Match, ProcessState, STALL};
-use crate::store::{Error, ErrorKind, LockStore, Result};
+use crate::store::{Error, ErrorKind, Result, Store};
 use crate::sys::host::{Disconnection, EndedConnection, Host, SharedObserver};
 
 /// A doubt can pass, as when another client's request ends. We try again for this long.
@@ -26,7 +26,7 @@ const FEWEST_LOOKS: u32 = 3;
 const TIME_TO_LEAVE: Duration = Duration::from_secs(30);
 
 /// Fails unless the store's connections can be told apart at all, and measures its clock for that.
-pub(crate) async fn prepare_to_disconnect(store: &dyn LockStore, is_dry_run: bool) -> Result<()> {
+pub(crate) async fn prepare_to_disconnect(store: &Store, is_dry_run: bool) -> Result<()> {
     if store.profile().host.is_none() {
         let why = "on this store nothing ties a server's connection to an upload, so none is ended";
         return Err(Error::new(ErrorKind::Unsupported, why)
@@ -110,7 +110,7 @@ impl<F: FnMut(ReleaseStep)> Attempt<'_, F> {
 /// stage is known.
 pub(super) async fn disconnect_all<'a, F: FnMut(ReleaseStep)>(
     release: &Release,
-    store: &dyn LockStore,
+    store: &Store,
     attempts: Vec<Attempt<'a, F>>,
     done: UnboundedSender<Staged<'a, F>>,
 ) {
@@ -138,7 +138,7 @@ pub(super) async fn disconnect_all<'a, F: FnMut(ReleaseStep)>(
 /// One process of a server, with those of its uploads whose connections are still to be ended.
 struct ServerProcess<'a, 'b, F> {
     release: &'b Release,
-    store: &'b dyn LockStore,
+    store: &'b Store,
     host: &'b Host,
     pid: i32,
     observer: SharedObserver,

@@ -11,7 +11,7 @@ use super::attempt::Attempt;
 use super::disconnect::{Staged, disconnect_all};
 use super::{Release, ReleaseOutcome, ReleasePlan, ReleaseStep};
 use crate::lock::UploadId;
-use crate::store::{LockStore, LockView, Result};
+use crate::store::{Result, Store, View};
 
 /// So many uploads are signalled at once. Each must be read more often than its next holder looks
 /// for a signal, and the store should get no more than 500 reads a second.
@@ -27,7 +27,7 @@ impl Release {
     /// A plan for each id. If none can be made, the store is at fault, and that is one error.
     pub(crate) async fn plan_all(
         &self,
-        view: &dyn LockView,
+        view: &View,
         ids: &[UploadId],
     ) -> Result<Vec<Result<ReleasePlan>>> {
         let plans = join_all(ids.iter().map(|id| self.plan(view, id))).await;
@@ -41,7 +41,7 @@ impl Release {
     /// updates. The updates end when all plans have.
     pub(crate) fn run_all(
         &self,
-        store: &Arc<dyn LockStore>,
+        store: &Arc<Store>,
         plans: Vec<ReleasePlan>,
     ) -> mpsc::UnboundedReceiver<ReleaseUpdate> {
         let (sender, updates) = mpsc::unbounded_channel();
@@ -74,7 +74,7 @@ impl Release {
 /// What the attempts of one run share.
 struct Run {
     release: Release,
-    store: Arc<dyn LockStore>,
+    store: Arc<Store>,
     /// An attempt takes a slot while it polls its upload.
     slots: Semaphore,
     updates: mpsc::UnboundedSender<ReleaseUpdate>,
@@ -84,7 +84,7 @@ impl Run {
     fn attempt(&self, plan: ReleasePlan) -> Attempt<'_, impl FnMut(ReleaseStep) + use<>> {
         let (id, updates) = (plan.id.clone(), self.updates.clone());
         let tell = move |step| _ = updates.send(ReleaseUpdate::Step(id.clone(), step));
-        Attempt::new(&self.release, &*self.store, plan, tell)
+        Attempt::new(&self.release, &self.store, plan, tell)
     }
 
     async fn ask_then_force(&self, plan: ReleasePlan) {
@@ -103,7 +103,7 @@ impl Run {
                 plans.into_iter().map(|plan| self.before_disconnect(self.attempt(plan), &done)),
             );
             let waiting = asked.await.into_iter().flatten().collect();
-            disconnect_all(&self.release, &*self.store, waiting, done).await;
+            disconnect_all(&self.release, &self.store, waiting, done).await;
         };
         let conclude = staged.for_each_concurrent(None, |staged| self.after_disconnect(staged));
         // Without the box the compiler cannot prove that this future is `Send`.

@@ -25,7 +25,7 @@ use crate::lock::{
     Artifact, BlindSpot, DataFile, Policy, Process, STALL, State, Timing, Upload, UploadId, WayOut,
     idle_time,
 };
-use crate::store::{Error, ErrorKind, LockStore, LockView, Profile, Result};
+use crate::store::{Error, ErrorKind, Profile, Result, Store, View};
 
 /// So much of a holder id is shown in a table, and is enough to name it.
 const SHORT_HOLDER: usize = 8;
@@ -201,11 +201,11 @@ impl Release {
     /// Whether the first step is a stop signal. A disconnect goes without one where the client
     /// would not recover from it.
     pub(crate) fn asks_first(&self, plan: &ReleasePlan, profile: &Profile) -> bool {
-        plan.asks() && !(self.disconnect && profile.server.cost_of_a_signal().is_some())
+        plan.asks() && !(self.disconnect && profile.server.signal_cost.is_some())
     }
 
     /// Inspects the upload, and changes nothing.
-    pub async fn plan(&self, view: &dyn LockView, id: &UploadId) -> Result<ReleasePlan> {
+    pub async fn plan(&self, view: &View, id: &UploadId) -> Result<ReleasePlan> {
         let policy = view.profile().policy();
         let mut targets = self.inspect_with_holders(view, id, &policy).await?;
         targets.retain(Finding::is_in_the_way);
@@ -216,7 +216,7 @@ impl Release {
                 .with_hint(hint));
         }
         let mut plan = ReleasePlan::new(id, targets);
-        plan.has_stop_signal = view.profile().server.has_stop_signal();
+        plan.has_stop_signal = view.has_stop_signals();
         if let Some(outcome) = self.settled(&plan, &policy) {
             return Ok(plan.settle(outcome));
         }
@@ -236,7 +236,7 @@ impl Release {
     /// A plan must name the holder. So if a lease cannot be opened now, we wait for its next renewal.
     async fn inspect_with_holders(
         &self,
-        view: &dyn LockView,
+        view: &View,
         id: &UploadId,
         policy: &Policy,
     ) -> Result<Vec<Finding>> {
@@ -284,11 +284,7 @@ impl Release {
     }
 
     /// Adds what the upload and its writer show.
-    async fn with_the_upload(
-        &self,
-        view: &dyn LockView,
-        mut plan: ReleasePlan,
-    ) -> Result<ReleasePlan> {
+    async fn with_the_upload(&self, view: &View, mut plan: ReleasePlan) -> Result<ReleasePlan> {
         let upload = match view.upload(&plan.id).await {
             Err(error) if self.stalled_for.is_some() => return Err(error),
             // The right to release does not need the right to read uploads.
@@ -314,7 +310,7 @@ impl Release {
     /// Carries a plan out. However it ends, no stop signal of ours is left, unless `wait` is `None`.
     pub async fn run(
         &self,
-        store: &dyn LockStore,
+        store: &Store,
         plan: ReleasePlan,
         on: impl FnMut(ReleaseStep),
     ) -> Result<ReleaseOutcome> {

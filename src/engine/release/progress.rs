@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use crate::lock::{Timestamp, Upload, UploadId};
-use crate::store::{LockView, Result};
+use crate::store::{Result, View};
 
 /// In the cloud each read is a paid request, and a server stores bytes only seldom.
 const PAUSE_BETWEEN_CLOUD_READS: Duration = Duration::from_secs(1);
@@ -34,7 +34,7 @@ impl Progress {
     }
 
     /// Reads the upload again, unless that would be too soon for this store. Returns what it read.
-    pub async fn update(&mut self, view: &dyn LockView, id: &UploadId) -> Result<Option<Upload>> {
+    pub async fn update(&mut self, view: &View, id: &UploadId) -> Result<Option<Upload>> {
         let is_too_soon = self.read_at.elapsed() < PAUSE_BETWEEN_CLOUD_READS;
         if is_too_soon && !view.profile().shows_every_byte() {
             return Ok(None);

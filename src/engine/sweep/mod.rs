@@ -21,7 +21,7 @@ use super::limits::StopCondition;
 use super::scan::{artifacts, blind_spot_behind};
 use super::{Finding, ScanCounts};
 use crate::lock::{Artifact, BlindSpot, Permit, Policy, Timestamp, UploadId};
-use crate::store::{Depth, Error, ErrorKind, LockStore, LockView, Result};
+use crate::store::{Depth, Error, ErrorKind, Result, Store, View};
 
 /// How long after its deadline a sweep waits for the store.
 const LAST_CHANCE: Duration = Duration::from_secs(2);
@@ -136,23 +136,19 @@ impl SweepReport {
 impl Sweep {
     /// Tells what [`Sweep::run`] would remove. The plan writes nothing, so it cannot probe the
     /// store for its guards, and may list a lock that the real run would keep.
-    pub async fn plan(&self, view: &dyn LockView, on: impl FnMut(SweepEvent)) -> SweepReport {
+    pub async fn plan(&self, view: &View, on: impl FnMut(SweepEvent)) -> SweepReport {
         self.plan_with(view, None, on).await
     }
 
     /// Like [`Sweep::plan`], but asks the store about its guards, which may write a scratch entry.
-    pub async fn plan_exactly(
-        &self,
-        store: &dyn LockStore,
-        on: impl FnMut(SweepEvent),
-    ) -> SweepReport {
+    pub async fn plan_exactly(&self, store: &Store, on: impl FnMut(SweepEvent)) -> SweepReport {
         self.plan_with(store, Some(store), on).await
     }
 
     async fn plan_with(
         &self,
-        view: &dyn LockView,
-        store: Option<&dyn LockStore>,
+        view: &View,
+        store: Option<&Store>,
         mut on: impl FnMut(SweepEvent),
     ) -> SweepReport {
         let mut report = SweepReport::default();
@@ -176,11 +172,11 @@ impl Sweep {
     }
 
     /// Removes what is stale. Each removal checks again under the mechanism's own guard.
-    pub async fn run(&self, store: &Arc<dyn LockStore>, on: impl FnMut(SweepEvent)) -> SweepReport {
+    pub async fn run(&self, store: &Arc<Store>, on: impl FnMut(SweepEvent)) -> SweepReport {
         let mut removals = Removals::new(self, store, on);
         let work = async {
             removals.run().await;
-            self.look_for_a_blind_spot(&**store, &mut removals.report).await;
+            self.look_for_a_blind_spot(store, &mut removals.report).await;
         };
         tokio::select! {
             biased;
@@ -196,12 +192,12 @@ impl Sweep {
         StopCondition { cancel: &self.cancel, deadline: self.deadline }
     }
 
-    fn scan<'a>(&'a self, view: &'a dyn LockView) -> BoxStream<'a, Result<Vec<Artifact>>> {
+    fn scan<'a>(&'a self, view: &'a View) -> BoxStream<'a, Result<Vec<Artifact>>> {
         artifacts(view, self.ids.as_deref(), Depth::Sweepable(self.policy))
     }
 
     /// Finding nothing says nothing where the locks cannot be seen. They count as one unknown.
-    async fn look_for_a_blind_spot(&self, view: &dyn LockView, report: &mut SweepReport) {
+    async fn look_for_a_blind_spot(&self, view: &View, report: &mut SweepReport) {
         if report.halt.is_some() || report.skipped > 0 {
             return;
         }
@@ -240,8 +236,8 @@ impl Sweep {
     /// Reports those of the `stale` artifacts that are kept, and returns the permits for the rest.
     async fn removable(
         &self,
-        view: &dyn LockView,
-        store: Option<&dyn LockStore>,
+        view: &View,
+        store: Option<&Store>,
         stale: Vec<Permit>,
         report: &mut SweepReport,
         on: &mut impl FnMut(SweepEvent),

@@ -12,15 +12,14 @@ use super::{Halt, RemovalOutcome, Sweep, SweepEvent, SweepReport, WhyKept};
 use crate::engine::journal::{Batch, remove_journaled};
 use crate::engine::limits::Pace;
 use crate::lock::{Permit, Trouble, name};
-use crate::store::throttle::Outage;
-use crate::store::{ErrorKind, LockStore, Removal, Result};
+use crate::store::{ErrorKind, Outage, Removal, Result, Store};
 
 /// How many removals may be put off to the end. The next sweep gets the rest.
 const MAX_DEFERRED: usize = 10_000;
 
 pub(super) struct Removals<'a, F> {
     sweep: &'a Sweep,
-    store: &'a Arc<dyn LockStore>,
+    store: &'a Arc<Store>,
     on: F,
     pub report: SweepReport,
     tasks: JoinSet<Batch>,
@@ -33,7 +32,7 @@ pub(super) struct Removals<'a, F> {
 }
 
 impl<'a, F: FnMut(SweepEvent)> Removals<'a, F> {
-    pub fn new(sweep: &'a Sweep, store: &'a Arc<dyn LockStore>, on: F) -> Self {
+    pub fn new(sweep: &'a Sweep, store: &'a Arc<Store>, on: F) -> Self {
         Self {
             sweep,
             store,
@@ -67,10 +66,10 @@ impl<'a, F: FnMut(SweepEvent)> Removals<'a, F> {
         let store = self.store;
         let trouble = store.trouble(&name::scratch_id(store.clock().node().uuid())).await;
         self.report.met_shortage = matches!(trouble, Ok(Some(Trouble::NoInodes)));
-        let mut scan = sweep.scan(&**store);
+        let mut scan = sweep.scan(store);
         while let Some(stale) = sweep.next_stale(&mut scan, &mut self.report, &mut self.on).await {
             let Self { report, on, .. } = self;
-            let permits = sweep.removable(&**store, Some(&**store), stale, report, on).await?;
+            let permits = sweep.removable(store, Some(store), stale, report, on).await?;
             self.submit(permits, store.profile().concurrency).await?;
         }
         self.finish_in_flight().await;

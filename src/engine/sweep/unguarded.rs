@@ -10,7 +10,7 @@ use futures::{StreamExt, stream};
 
 use super::Sweep;
 use crate::lock::{Kind, Permit};
-use crate::store::{Error, LockStore, LockView, Result};
+use crate::store::{Error, Result, Store, View};
 
 /// Why a sweep left a stale artifact in place.
 #[derive(Clone, Debug)]
@@ -46,8 +46,8 @@ impl Sweep {
     /// given, which may take a write. Returns `None` if the sweep is stopped meanwhile.
     pub(super) async fn decide(
         &self,
-        view: &dyn LockView,
-        store: Option<&dyn LockStore>,
+        view: &View,
+        store: Option<&Store>,
         permits: Vec<Permit>,
     ) -> Result<Option<Vec<Decision>>> {
         let mut pending = Vec::with_capacity(permits.len());
@@ -69,20 +69,18 @@ impl Sweep {
     }
 }
 
-async fn is_unguarded(store: Option<&dyn LockStore>, permit: &Permit) -> Result<bool> {
+async fn is_unguarded(store: Option<&Store>, permit: &Permit) -> Result<bool> {
     let artifact = permit.artifact();
     if !matches!(artifact.kind, Kind::Lock | Kind::Mutex) {
         return Ok(false);
     }
     match store {
-        Some(store) if !artifact.is_removal_unguarded => {
-            Ok(!store.guards_removal(artifact).await?)
-        }
+        Some(store) if !artifact.is_removal_unguarded => Ok(!store.guards_removal().await?),
         _ => Ok(artifact.is_removal_unguarded),
     }
 }
 
-async fn decide_by_upload(view: &dyn LockView, permit: Permit) -> Decision {
+async fn decide_by_upload(view: &View, permit: Permit) -> Decision {
     let Some(id) = &permit.artifact().id else {
         return Decision::Keep(permit, WhyKept::GuardUnavailable);
     };

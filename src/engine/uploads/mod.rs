@@ -16,11 +16,11 @@ pub(crate) use self::tracker::{Tracked, Tracker};
 pub(crate) use self::usage::{UploadTotal, Usage};
 use super::{inspect, scan};
 use crate::lock::{STALL, Timestamp, Upload, UploadId, Workaround};
-use crate::store::{Error, ErrorKind, ListedUpload, LockView, Result};
+use crate::store::{Error, ErrorKind, ListedUpload, Result, View};
 
 /// The uploads that pass `filter`, in batches and in no order. After an error the list is incomplete.
 pub(crate) async fn list_uploads<'a>(
-    view: &'a dyn LockView,
+    view: &'a View,
     filter: &'a UploadFilter,
 ) -> Result<impl Stream<Item = Result<Vec<UploadStatus>>> + Unpin + 'a> {
     check_can_be_seen(view).await?;
@@ -34,7 +34,7 @@ pub(crate) async fn list_uploads<'a>(
     Ok(Box::pin(batches))
 }
 
-pub(super) async fn check_can_be_seen(view: &dyn LockView) -> Result<()> {
+pub(super) async fn check_can_be_seen(view: &View) -> Result<()> {
     let Some(blind_spot) = view.blind_spot(None).await? else { return Ok(()) };
     let hint = match blind_spot.workaround {
         Workaround::OpenAs(address) => format!("name the store as {address}"),
@@ -45,7 +45,7 @@ pub(super) async fn check_can_be_seen(view: &dyn LockView) -> Result<()> {
 }
 
 /// One upload, which may not be there.
-pub(super) async fn status_of(view: &dyn LockView, id: &UploadId) -> Result<UploadStatus> {
+pub(super) async fn status_of(view: &View, id: &UploadId) -> Result<UploadStatus> {
     let findings = inspect(view, id, &view.profile().policy()).await?;
     Ok(UploadStatus::new(view, id.clone(), view.upload(id).await, &findings))
 }
@@ -57,7 +57,7 @@ struct Locks {
 }
 
 impl Locks {
-    async fn read(view: &dyn LockView) -> Result<Self> {
+    async fn read(view: &View) -> Result<Self> {
         let read_at = view.clock().earliest();
         let mut ids = HashSet::new();
         let mut batches = scan(view, view.profile().policy());
@@ -70,7 +70,7 @@ impl Locks {
 
     async fn statuses(
         &self,
-        view: &dyn LockView,
+        view: &View,
         filter: &UploadFilter,
         mut batch: Vec<ListedUpload>,
     ) -> Result<Vec<UploadStatus>> {

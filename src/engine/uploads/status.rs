@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::engine::{Finding, Stall};
 use crate::lock::{Process, STALL, Timestamp, Upload, UploadId, UploadInfo};
-use crate::store::{Error, LockView, Result};
+use crate::store::{Error, Result, View};
 
 /// The most urgent first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
@@ -98,7 +98,7 @@ pub(crate) struct UploadStatus {
 impl UploadStatus {
     /// `findings` are those of the upload.
     pub fn new(
-        view: &dyn LockView,
+        view: &View,
         id: UploadId,
         upload: Result<Option<Upload>>,
         findings: &[Finding],

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use super::UploadStatus;
 use crate::engine::Finding;
 use crate::lock::{Kind, Upload, UploadId};
-use crate::store::{LockView, Result};
+use crate::store::{Result, View};
 
 /// In the cloud each reading costs requests, and shows no bytes in flight anyway.
 const CLOUD_READING_LIFE: Duration = Duration::from_secs(10);
@@ -37,7 +37,7 @@ impl Tracker {
     /// The uploads that have a lock among the findings that are `standing`.
     pub async fn update(
         &mut self,
-        view: &dyn LockView,
+        view: &View,
         standing: impl Iterator<Item = &Finding>,
     ) -> Vec<Tracked> {
         let mut by_upload = BTreeMap::<UploadId, Vec<Finding>>::new();
@@ -62,7 +62,7 @@ impl Tracker {
         tracked
     }
 
-    async fn read(&self, view: &dyn LockView, id: &UploadId) -> Reading {
+    async fn read(&self, view: &View, id: &UploadId) -> Reading {
         let last = self.readings.get(id);
         let is_in_the_cloud = view.profile().host.is_none();
         if let Some(last) =

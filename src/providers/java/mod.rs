@@ -9,7 +9,7 @@ mod serialized;
 mod signals;
 
 use crate::lock::{Artifact, Kind, Pasted, SpelledId, UploadId, is_uuid, lower_case_uuid, name};
-use crate::store::{Error, Flaw, Generation, Server, StopSignal};
+use crate::store::{Flaw, Generation, Server};
 
 const NAME: &str = "tus-java-server";
 /// Where a bucket has its locks, unless the address says otherwise.
@@ -18,10 +18,8 @@ const DEFAULT_PREFIX: &str = "locks/";
 pub const SERVER: Server = Server {
     spelling: spell,
     generation: early_generation,
-    stop_signal: Some(StopSignal {
-        ignored_by: "Servers before 1.0.0-3.2, and requests without a body, never react",
-        cost: None,
-    }),
+    signal_ignored_by: "Servers before 1.0.0-3.2, and requests without a body, never react",
+    signal_cost: None,
     needs_a_disconnect: true,
     mends_its_offset: true,
     risk_to_a_moving_upload: "its client must resume it",
@@ -32,6 +30,7 @@ pub const SERVER: Server = Server {
     seeing_only_parts: "this store sees bytes only as parts of up to 50 MiB arrive, so a slow client can look stalled",
     hold_warning: None,
     durable_hold_warning: None,
+    cleanup_advice: "here tus-java-server does this job: set withUploadExpirationPeriod, and call cleanup() regularly. Do not expire objects by a lifecycle rule, since finished uploads lie under the same prefixes",
     mixture: None,
 };
 
@@ -61,12 +60,6 @@ pub fn parse_key(key: &str) -> Option<(UploadId, Kind)> {
     let is_a_servers = !stem.contains('/') || encode(stem) == stem;
     let id = UploadId::new(stem).ok().filter(|_| is_a_servers)?;
     Some((id, kind))
-}
-
-pub fn no_prune_in_the_cloud() -> Error {
-    Error::deletes_no_uploads().with_hint(
-        "here tus-java-server does this job: set withUploadExpirationPeriod, and call cleanup() regularly. Do not expire objects by a lifecycle rule, since finished uploads lie under the same prefixes",
-    )
 }
 
 /// The first builds of 2.0.0 show by the names in their leases.

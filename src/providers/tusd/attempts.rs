@@ -12,8 +12,9 @@ use std::time::Duration;
 use nix::errno::Errno;
 use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify, WatchDescriptor};
 
-use super::entry::{UploadFolder, split};
+use super::layout::split;
 use crate::lock::Kind;
+use crate::providers::folder::OpenFolder;
 use crate::sys::{Stat, found};
 
 /// An attempt takes a few system calls. An older file was left by a crash.
@@ -34,7 +35,7 @@ impl Attempts {
     /// Whether a tusd is trying to take `lock`, which is the entry `name` in `parent`.
     pub fn has_one_for(
         &mut self,
-        parent: &UploadFolder,
+        parent: &OpenFolder,
         name: &str,
         lock: &Stat,
     ) -> io::Result<bool> {
@@ -46,7 +47,7 @@ impl Attempts {
                 continue;
             };
             // The lock is a second name of the file from the attempt that made it.
-            let age = parent.root.clock.earliest().since(file.modified);
+            let age = parent.root().clock.earliest().since(file.modified);
             if !file.is_same_inode(lock) && age < LONGEST_ATTEMPT {
                 return Ok(true);
             }
@@ -54,7 +55,7 @@ impl Attempts {
         Ok(false)
     }
 
-    fn update(&mut self, parent: &UploadFolder) -> io::Result<()> {
+    fn update(&mut self, parent: &OpenFolder) -> io::Result<()> {
         self.read_events()?;
         let is_watched = self.watched.values().any(|prefix| *prefix == parent.prefix);
         if is_watched || self.list(parent)? < LARGE_FOLDER {
@@ -69,7 +70,7 @@ impl Attempts {
     }
 
     /// Returns how many names the folder has.
-    fn list(&mut self, parent: &UploadFolder) -> io::Result<usize> {
+    fn list(&mut self, parent: &OpenFolder) -> io::Result<usize> {
         let mut count = 0;
         for name in parent.folder.names()? {
             self.files.extend(path_if_temporary(&parent.prefix, &name?));
@@ -78,14 +79,14 @@ impl Attempts {
         Ok(count)
     }
 
-    fn watch(&mut self, parent: &UploadFolder) -> nix::Result<WatchDescriptor> {
+    fn watch(&mut self, parent: &OpenFolder) -> nix::Result<WatchDescriptor> {
         let inotify = match &self.inotify {
             Some(inotify) => inotify,
             None => {
                 self.inotify.insert(Inotify::init(InitFlags::IN_NONBLOCK | InitFlags::IN_CLOEXEC)?)
             }
         };
-        let path = parent.root.top.path.join(&parent.prefix);
+        let path = parent.root().locks.path.join(&parent.prefix);
         inotify.add_watch(&path, AddWatchFlags::IN_CREATE | AddWatchFlags::IN_DELETE)
     }
 

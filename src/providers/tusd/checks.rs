@@ -1,16 +1,18 @@
 //! Whether tusd can lock in this folder, and whether its pids can be judged from here.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::TryStreamExt;
+use nix::unistd::Uid;
 use tokio::time::sleep;
 
-use super::entry::UploadFolder;
-use super::holder::can_look_at;
-use super::{SAME_HOST_HINT, TusdStore};
-use crate::lock::{Artifact, Evidence, Liveness, STALL, name};
+use super::holder::{self, can_look_at};
+use crate::error::{Error, ErrorKind};
+use crate::lock::{Artifact, Evidence, Liveness, Process, STALL, UploadId, name};
+use crate::providers::folder::{self, FolderStore, Folders, OpenFolder};
 use crate::store::{Check, Depth, LockView, Result};
-use crate::sys::{self, Folder};
+use crate::sys::Folder;
 
 const NAME: &str = "pids";
 const SETTING: &str =
@@ -19,71 +21,108 @@ const SETTING: &str =
 const WATCHED: usize = 20;
 const WATCH_TIME: Duration = Duration::from_secs(3);
 
-impl TusdStore {
-    pub(super) async fn check_hard_links(&self) -> Result<Check> {
-        const NAME: &str = "hard-links";
-        let scratch = name::scratch_id(self.clock().node().uuid());
-        let link =
-            move |top: &UploadFolder| sys::try_on_scratch(&top.folder, &scratch, Folder::link);
-        Ok(match self.on_root("write in", link).await? {
-            Ok(()) => Check::pass(NAME, "a file can be linked, as tusd's lock needs"),
-            Err(cause) => Check::fail(
-                NAME,
-                format!(
-                    "a hard link cannot be made ({cause}), so tusd cannot lock, and answers every PATCH with 500"
-                ),
-                "use a file system with hard links, which Azure Files over SMB lacks, or tusd's own store for that cloud",
-            ),
-        })
-    }
+const SAME_HOST_HINT: &str = "run tuslock beside tusd, and add --same-host";
 
-    pub(super) async fn check_pids(&self) -> Result<Check> {
-        if !self.root.is_same_host {
-            let finding =
-                "a lock is judged only while its writer is visible, so none is ever swept";
-            return Ok(Check::warn(NAME, finding, SAME_HOST_HINT).with_setting(SETTING));
-        }
-        let evidence = match self.server_in_a_container().await? {
-            Some(server) => Some(format!("{server} uses this folder")),
-            None => self.unseen_writer().await?,
-        };
-        let check = match evidence {
-            Some(evidence) => Check::fail(
-                NAME,
-                format!("--same-host is wrong: {evidence}"),
-                "leave out --same-host, or run tuslock in tusd's pid namespace",
-            ),
-            None => Check::pass(NAME, "they are judged as this host's, as --same-host says"),
-        };
-        Ok(check.with_setting(SETTING))
-    }
+async fn server_in_a_container(store: &FolderStore) -> Result<Option<Process>> {
+    store.on_folders("read", |folders| Ok(holder::server_in_a_container(folders).cloned())).await
+}
 
-    /// Bytes of a moment ago can be a dead server's last. Bytes that keep coming cannot.
-    async fn unseen_writer(&self) -> Result<Option<String>> {
-        let mut suspects = Vec::new();
-        let mut batches = self.scan(Depth::Full);
-        while suspects.len() < WATCHED
-            && let Some(artifacts) = batches.try_next().await?
-        {
-            suspects.extend(artifacts.into_iter().filter(is_suspect));
-        }
-        if suspects.is_empty() {
-            return Ok(None);
-        }
-        sleep(WATCH_TIME).await;
-        for before in suspects {
-            let Some((id, pid)) = before.id.as_ref().zip(before.pid()) else { continue };
-            let has_moved = |now: &Artifact| {
-                now.has_same_holder(&before) && now.last_bytes_at > before.last_bytes_at
-            };
-            if self.inspect(id).await?.iter().any(|now| has_moved(now) && is_suspect(now)) {
-                return Ok(Some(format!(
-                    "bytes reach {id}, and not from its holder, pid {pid} here"
-                )));
-            }
-        }
-        Ok(None)
+/// Fails unless our pid means to tusd what it means to us.
+pub(super) async fn check_same_host(store: &FolderStore) -> Result<()> {
+    let why = "a tusd lock is a pid, which means nothing to a server on another host or in another container";
+    if let Some(server) = server_in_a_container(store).await? {
+        let hint = format!(
+            "run tuslock with --same-host in that container, or under nsenter --target {} --pid --mount",
+            server.pid
+        );
+        let why = format!("{why}, and {server} uses this folder");
+        return Err(Error::new(ErrorKind::Unsupported, why).with_hint(hint));
     }
+    if !store.root.settings.is_same_host {
+        return Err(Error::new(ErrorKind::Unsupported, why).with_hint(SAME_HOST_HINT));
+    }
+    Ok(())
+}
+
+/// Fails unless tusd may send us a signal. tusd tests a pid with a signal, and if it gets "permission
+/// denied", it treats that process as dead.
+pub(super) async fn check_same_user(store: &FolderStore, id: &UploadId) -> Result<()> {
+    let find = |parent: &OpenFolder, id: &UploadId| {
+        parent.folders.likely_server_user(Some(id), &parent.folder)
+    };
+    let server = store.on_lock(id, "read", find).await?;
+    let ours = Uid::effective().as_raw();
+    let Some(uid) = server.map(|user| user.uid()).filter(|&uid| uid != 0 && uid != ours) else {
+        return Ok(());
+    };
+    let why = format!(
+        "tusd runs as uid {uid} and takes another user's process for dead, so it would take the lock from us"
+    );
+    let hint = "run tuslock as tusd's user, or name that user with --server-user";
+    Err(Error::new(ErrorKind::Unsupported, why).with_hint(hint))
+}
+
+pub(super) async fn check_hard_links(store: &FolderStore) -> Result<Check> {
+    const NAME: &str = "hard-links";
+    let scratch = name::scratch_id(store.clock().node().uuid());
+    let link = move |folders: &Arc<Folders>| {
+        folder::try_on_scratch(&folders.locks()?.folder, &scratch, Folder::link)
+    };
+    Ok(match store.on_folders("write in", link).await? {
+        Ok(()) => Check::pass(NAME, "a file can be linked, as tusd's lock needs"),
+        Err(cause) => Check::fail(
+            NAME,
+            format!(
+                "a hard link cannot be made ({cause}), so tusd cannot lock, and answers every PATCH with 500"
+            ),
+            "use a file system with hard links, which Azure Files over SMB lacks, or tusd's own store for that cloud",
+        ),
+    })
+}
+
+pub(super) async fn check_pids(store: &FolderStore) -> Result<Check> {
+    if !store.root.settings.is_same_host {
+        let finding = "a lock is judged only while its writer is visible, so none is ever swept";
+        return Ok(Check::warn(NAME, finding, SAME_HOST_HINT).with_setting(SETTING));
+    }
+    let evidence = match server_in_a_container(store).await? {
+        Some(server) => Some(format!("{server} uses this folder")),
+        None => unseen_writer(store).await?,
+    };
+    let check = match evidence {
+        Some(evidence) => Check::fail(
+            NAME,
+            format!("--same-host is wrong: {evidence}"),
+            "leave out --same-host, or run tuslock in tusd's pid namespace",
+        ),
+        None => Check::pass(NAME, "they are judged as this host's, as --same-host says"),
+    };
+    Ok(check.with_setting(SETTING))
+}
+
+/// Bytes of a moment ago can be a dead server's last. Bytes that keep coming cannot.
+async fn unseen_writer(store: &FolderStore) -> Result<Option<String>> {
+    let mut suspects = Vec::new();
+    let mut batches = store.scan(Depth::Full);
+    while suspects.len() < WATCHED
+        && let Some(artifacts) = batches.try_next().await?
+    {
+        suspects.extend(artifacts.into_iter().filter(is_suspect));
+    }
+    if suspects.is_empty() {
+        return Ok(None);
+    }
+    sleep(WATCH_TIME).await;
+    for before in suspects {
+        let Some((id, pid)) = before.id.as_ref().zip(before.pid()) else { continue };
+        let has_moved = |now: &Artifact| {
+            now.has_same_holder(&before) && now.last_bytes_at > before.last_bytes_at
+        };
+        if store.inspect(id).await?.iter().any(|now| has_moved(now) && is_suspect(now)) {
+            return Ok(Some(format!("bytes reach {id}, and not from its holder, pid {pid} here")));
+        }
+    }
+    Ok(None)
 }
 
 /// Whether a lock's upload is moving, though its pid cannot be the writer.

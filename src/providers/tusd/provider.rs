@@ -1,29 +1,26 @@
 //! tusd's entry in the registry: its scheme, its settings and its ids.
 
-use std::sync::Arc;
-
 use async_trait::async_trait;
 use percent_encoding::percent_decode_str;
 
-use super::{TusdInfo, TusdStore};
+use super::TusdInfo;
 use crate::lock::{Artifact, Kind, Pasted, SpelledId, lower_case_uuid};
+use crate::providers::folder::{FolderSettings, SAME_HOST, SERVER_USER, TRUST_SIZES};
 use crate::store::{
-    Address, Error, ErrorKind, Exclusion, Generation, LockStore, Options, Provider, Registry,
-    Result, Scheme, Server, Setting, StopSignal,
+    Address, Error, ErrorKind, Exclusion, Generation, Options, Provider, Registry, Result, Scheme,
+    Server, Setting, Store,
 };
-use crate::sys::{FolderSettings, SAME_HOST, SERVER_USER, Sample, TRUST_SIZES};
+use crate::sys::FolderSample;
 
 pub struct Tusd;
 
 pub(super) const SERVER: Server = Server {
     spelling: spell,
     generation,
-    stop_signal: Some(StopSignal {
-        ignored_by: "tusd looks for one every 5 s, but lets a download run on",
-        cost: Some(
-            "tusd answers a signalled request with 400, and tus-js-client then gives up without a retry",
-        ),
-    }),
+    signal_ignored_by: "tusd looks for one every 5 s, but lets a download run on",
+    signal_cost: Some(
+        "tusd answers a signalled request with 400, and tus-js-client then gives up without a retry",
+    ),
     needs_a_disconnect: false,
     mends_its_offset: true,
     risk_to_a_moving_upload: "tusd answers 400, and tus-js-client then gives up without a retry",
@@ -32,9 +29,7 @@ pub(super) const SERVER: Server = Server {
     risk_of_force: "Forcing does not stop a live request: it may go on writing or reading beside the next one, and removes that one's lock when it ends.",
     unforceable_lock: "data file open",
     seeing_only_parts: "a hook has put the data where it cannot be seen",
-    hold_warning: None,
-    durable_hold_warning: None,
-    mixture: None,
+    ..Server::PLAIN
 };
 
 #[async_trait]
@@ -56,17 +51,12 @@ impl Provider for Tusd {
         &[SERVER_USER, SAME_HOST, TRUST_SIZES]
     }
 
-    fn recognises(&self, folder: &Sample) -> bool {
+    fn recognises(&self, folder: &FolderSample) -> bool {
         folder.infos().any(|info| TusdInfo::parse(&info).is_ok())
     }
 
-    async fn open(
-        &self,
-        address: &Address,
-        options: &Options,
-        _: &Registry,
-    ) -> Result<Arc<dyn LockStore>> {
-        Ok(Arc::new(TusdStore::open(address.require_folder()?, options).await?))
+    async fn open(&self, address: &Address, options: &Options, _: &Registry) -> Result<Store> {
+        super::open(address, options).await
     }
 
     fn check_simulated_crashes(&self) -> Result<()> {

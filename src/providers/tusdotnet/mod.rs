@@ -6,131 +6,131 @@ mod owners;
 mod provider;
 mod sidecars;
 
+use self::owners::MarkerHolds;
+pub use self::provider::Tusdotnet;
+use super::folder::{
+    self, FileRemoval, FlatLayout, FolderSettings, FolderStore, Folders, LockFiles, LockFolder,
+    OpenFolder, Parts, ServerUser, Shape, single_lock_file,
+};
+use crate::lock::{Artifact, Permit, Refusal, Trouble, UploadId, name};
+use crate::store::{
+    Address, Check, Error, ErrorKind, HeldLock, Options, Outcome, Result, Store, Taker,
+};
+use crate::sys::{self, FolderPath, cannot_open};
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use async_trait::async_trait;
-
-use super::flat::{FlatServer, FlatStore, Folders};
-use crate::lock::{Artifact, Mode, Owner, OwnerChange, Permit, Trouble, UploadId};
-use crate::store::{
-    Check, Error, ErrorKind, HeldLock, Options, Outcome, Profile, Result, Server, held_lock,
-};
-use crate::sys::{
-    self, FileRemoval, Folder, FolderSettings, Record, ServerUser, Shape, cannot_open,
-};
 
 const NO_LOCK_DIR: &str = "tusdotnet locks in memory unless it is given a DiskFileLockProvider";
 const GIVE_LOCK_DIR: &str = "if it has one, name that provider's folder with --lock-dir";
 
-pub struct Tusdotnet;
+async fn open(address: &Address, options: &Options) -> Result<Store> {
+    let store = FolderStore::open(address, options, find_parts).await?;
+    Ok(store.to_store().with_shared_holds(MarkerHolds(store)))
+}
+
+fn find_parts(path: PathBuf, options: &Options) -> Result<Parts> {
+    let lock_dir = provider::lock_dir(options).map(find_lock_dir).transpose()?;
+    let mut profile =
+        folder::profile(&provider::SERVER, format!("tusdotnet:{}", path.display()), options);
+    profile.holds_outlive_expiry = true;
+    profile.can_tell_finished = FolderSettings::parse(&options.settings).trusts_sizes;
+    profile.warning = lock_dir.is_none().then(|| {
+        format!("markers were looked for only beside the uploads. {NO_LOCK_DIR}; {GIVE_LOCK_DIR}")
+    });
+    Ok(Parts {
+        lock_files: Box::new(Markers { has_lock_dir: lock_dir.is_some() }),
+        locks: FolderPath::find(lock_dir.unwrap_or_else(|| path.clone())),
+        uploads: FolderPath::find(path),
+        lock_folder: LockFolder::Required,
+        profile,
+        layout: Box::new(FlatLayout {
+            shape: Shape::Files { info: None, others: &sidecars::SUFFIXES },
+            read_record: |uploads, id, _| sidecars::read(uploads, id),
+        }),
+    })
+}
+
+fn find_lock_dir(given: &str) -> Result<PathBuf> {
+    let locks = sys::absolute(Path::new(given))?;
+    let hint =
+        "check --lock-dir. If it is the server's, make it: without it every request gets 423";
+    locks.read_dir().map_err(|cause| cannot_open(&locks, &cause).with_hint(hint))?;
+    Ok(locks)
+}
+
+struct Markers {
+    /// Whether the operator has named the folder of the markers, and so has said that there are any.
+    has_lock_dir: bool,
+}
 
 #[async_trait]
-impl FlatServer for Tusdotnet {
-    fn words(&self) -> &'static Server {
-        &provider::SERVER
+impl LockFiles for Markers {
+    fn is_wanted(&self, name: &str) -> bool {
+        single_lock_file::parse(name).is_some()
     }
 
-    fn shape(&self) -> Shape {
-        Shape::Files { info: None, others: &sidecars::SUFFIXES }
+    fn read(&self, locks: &OpenFolder, name: &str) -> Option<Artifact> {
+        single_lock_file::read(locks, name, marker::read)
     }
 
-    fn find_locks(&self, uploads: &Path, options: &Options) -> Result<PathBuf> {
-        let Some(given) = provider::lock_dir(options) else { return Ok(uploads.into()) };
-        let locks = sys::absolute(Path::new(given))?;
-        let hint =
-            "check --lock-dir. If it is the server's, make it: without it every request gets 423";
-        locks.read_dir().map_err(|cause| cannot_open(&locks, &cause).with_hint(hint))?;
-        Ok(locks)
+    fn read_all_of(&self, locks: &OpenFolder, id: &UploadId) -> io::Result<Vec<Artifact>> {
+        Ok(Vec::from_iter(self.read(locks, &name::lock(id))))
     }
 
-    fn fit(&self, profile: &mut Profile, options: &Options) {
-        if provider::lock_dir(options).is_none() {
-            profile.warning.get_or_insert(format!(
-                "markers were looked for only beside the uploads. {NO_LOCK_DIR}; {GIVE_LOCK_DIR}"
-            ));
-        }
-        profile.holds_outlive_expiry = true;
-        profile.can_tell_finished = FolderSettings::parse(&options.settings).trusts_sizes;
+    fn remove(&self, locks: &OpenFolder, _name: &str, permit: &Permit) -> io::Result<FileRemoval> {
+        single_lock_file::remove(locks, permit, marker::remove)
     }
 
-    fn read_record(&self, uploads: &Folder, id: &UploadId, _: &str) -> io::Result<Option<Record>> {
-        sidecars::read(uploads, id)
-    }
-
-    fn read_lock(&self, folders: &Folders, id: &UploadId) -> io::Result<Artifact> {
-        marker::read(folders, id)
-    }
-
-    fn remove(&self, folders: &Folders, id: &UploadId, permit: &Permit) -> io::Result<FileRemoval> {
-        marker::remove(folders, id, permit).map(FileRemoval::from)
-    }
-
-    fn trouble_with_locks(
+    async fn try_acquire(
         &self,
-        folders: &Folders,
+        store: &FolderStore,
+        id: &UploadId,
+        _taker: Taker,
+    ) -> Outcome<Box<dyn HeldLock>> {
+        let created = store.on_lock(id, "lock", marker::create).await?.flatten();
+        Ok(created.map(|file| store.held_lock(id, file)).ok_or(Refusal::Held))
+    }
+
+    async fn check_can_hold(&self, store: &FolderStore) -> Result<()> {
+        if !self.has_lock_dir {
+            let message = format!("our lock might keep no server out: {NO_LOCK_DIR}");
+            return Err(Error::new(ErrorKind::Unsupported, message).with_hint(GIVE_LOCK_DIR));
+        }
+        single_lock_file::check_is_one_host(&store.root)
+    }
+
+    async fn checks(&self, store: &FolderStore) -> Result<Vec<Check>> {
+        let has_lock_dir = self.has_lock_dir;
+        let locking = store.on_folders("read", move |folders| check_locking(folders, has_lock_dir));
+        Ok(vec![folder::check_mount(&store.root.locks.mount), locking.await?])
+    }
+
+    fn trouble(
+        &self,
+        folders: &Arc<Folders>,
+        _id: &UploadId,
         user: &ServerUser,
     ) -> io::Result<Option<Trouble>> {
-        sys::trouble(&folders.layout.locks.path, folders.locks()?, user)
+        folder::trouble_in(&folders.root.locks.path, &folders.locks()?.folder, user)
     }
+}
 
-    fn check_locking(&self, folders: &Folders) -> io::Result<Check> {
-        const NAME: &str = "locking";
-        let layout = &folders.layout;
-        let path = &layout.locks.path;
-        let user = folders.likely_server_user()?;
-        Ok(if let Some(why) = user.obstacle(path, &folders.locks()?.own_stat()?) {
-            Check::fail(NAME, format!("{why}, and will answer 423"), user.fix_for(path))
-        } else if provider::lock_dir(&layout.options).is_none() {
-            Check::warn(NAME, NO_LOCK_DIR, GIVE_LOCK_DIR)
-        } else if !FolderSettings::parse(&layout.options.settings).is_same_host {
-            let finding = "a marker that a crash leaves blocks its upload, and none is ever swept";
-            Check::warn(NAME, finding, "run tuslock beside the server, and add --same-host")
-        } else {
-            Check::pass(
-                NAME,
-                format!("the markers in {} are judged as this host's", path.display()),
-            )
-        })
-    }
-
-    async fn try_acquire(&self, store: &FlatStore, id: &UploadId) -> Outcome<Box<dyn HeldLock>> {
-        marker::take(store, id).await
-    }
-
-    async fn check_hold(&self, store: &FlatStore, _: Mode, _: bool) -> Result<()> {
-        if provider::lock_dir(&store.layout.options).is_some() {
-            return Ok(());
-        }
-        let message = format!("our lock might keep no server out: {NO_LOCK_DIR}");
-        Err(Error::new(ErrorKind::Unsupported, message).with_hint(GIVE_LOCK_DIR))
-    }
-
-    async fn try_hold(
-        &self,
-        store: &FlatStore,
-        id: &UploadId,
-        owner: &Owner,
-    ) -> Outcome<Box<dyn HeldLock>> {
-        held_lock::join(store, id, owner).await
-    }
-
-    async fn try_queue(
-        &self,
-        store: &FlatStore,
-        id: &UploadId,
-        owner: &Owner,
-    ) -> Result<Option<Box<dyn HeldLock>>> {
-        held_lock::queue(store, id, owner).await
-    }
-
-    async fn change_owners(
-        &self,
-        store: &FlatStore,
-        id: &UploadId,
-        change: &OwnerChange,
-    ) -> Outcome {
-        let change = change.clone();
-        store.on_upload(id, "lock", move |folders, id| owners::amend(folders, id, &change)).await
-    }
+/// Whether the server can make its markers, and whether we can judge them.
+fn check_locking(folders: &Arc<Folders>, has_lock_dir: bool) -> io::Result<Check> {
+    const NAME: &str = "locking";
+    let path = &folders.root.locks.path;
+    let user = folders.likely_server_user(None, &folders.uploads()?.folder)?;
+    Ok(if let Some(why) = user.obstacle(path, &folders.locks()?.folder.own_stat()?) {
+        Check::fail(NAME, format!("{why}, and will answer 423"), user.fix_for(path))
+    } else if !has_lock_dir {
+        Check::warn(NAME, NO_LOCK_DIR, GIVE_LOCK_DIR)
+    } else if !folders.root.settings.is_same_host {
+        let finding = "a marker that a crash leaves blocks its upload, and none is ever swept";
+        Check::warn(NAME, finding, "run tuslock beside the server, and add --same-host")
+    } else {
+        Check::pass(NAME, format!("the markers in {} are judged as this host's", path.display()))
+    })
 }

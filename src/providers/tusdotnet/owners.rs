@@ -2,37 +2,58 @@
 
 use std::io;
 
+use async_trait::async_trait;
+
 use super::marker;
+use crate::error::Outcome;
 use crate::lock::{Now, OwnerChange, OwnerList, Refusal, UploadId, name};
-use crate::providers::flat::Folders;
-use crate::store::granted;
+use crate::providers::folder::{FolderStore, OpenFolder};
+use crate::store::{Applicant, HeldLock, SharedHolds, Taker, granted};
 use crate::sys::{self, Folder, found};
 
-pub(super) fn amend(
-    folders: &Folders,
+pub(super) struct MarkerHolds(pub FolderStore);
+
+#[async_trait]
+impl SharedHolds for MarkerHolds {
+    async fn change_owners(&self, id: &UploadId, change: &OwnerChange) -> Outcome {
+        let change = change.clone();
+        let changed =
+            self.0.on_lock(id, "lock", move |locks, id| change_owners(locks, id, &change));
+        Ok(changed.await?.unwrap_or(Err(Refusal::NotOurs)))
+    }
+
+    async fn try_join(&self, applicant: Applicant, _taker: Taker) -> Outcome<Box<dyn HeldLock>> {
+        if self.0.has_writer_without_lock(applicant.id()).await? {
+            return Ok(Err(Refusal::Held));
+        }
+        applicant.join().await
+    }
+}
+
+fn change_owners(
+    locks: &OpenFolder,
     id: &UploadId,
     change: &OwnerChange,
 ) -> io::Result<Result<(), Refusal>> {
-    let layout = &folders.layout;
+    let root = locks.root();
     let apply = |owner_list: &OwnerList| {
-        let now = Now { earliest: layout.clock.earliest(), latest: layout.clock.latest() };
-        owner_list.apply(change, now, &layout.profile.policy())
+        let now = Now { earliest: root.clock.earliest(), latest: root.clock.latest() };
+        owner_list.apply(change, now, &root.profile.policy())
     };
     let is_a_join = matches!(change, OwnerChange::Join(_));
     let name = name::lock(id);
 
-    let locks = folders.locks()?;
-    match found(locks.stat(&name))? {
+    match found(locks.folder.stat(&name))? {
         None if is_a_join => {
-            let first = granted!(apply(&OwnerList::new(layout.clock.node().uuid().to_string())));
-            return publish(folders, &name, &first, Folder::link);
+            let first = granted!(apply(&OwnerList::new(root.clock.node().uuid().to_string())));
+            return publish(locks, &name, &first, Folder::link);
         }
         Some(stat) if stat.file_type == sys::FileType::File && stat.size > 0 => {}
         Some(_) if is_a_join => return Ok(Err(Refusal::Held)),
         _ => return Ok(Err(Refusal::NotOurs)),
     }
 
-    let Some(guarded) = found(marker::guard(folders, id))?.flatten() else {
+    let Some(guarded) = found(marker::guard(locks, id))?.flatten() else {
         return Ok(Err(Refusal::Busy));
     };
     let Some(owner_list) = guarded.marker.owner_list() else {
@@ -40,25 +61,25 @@ pub(super) fn amend(
     };
     let next = granted!(apply(owner_list));
     if next.owners().is_empty() {
-        return locks.unlink(&*name).map(Ok);
+        return locks.folder.unlink(&*name).map(Ok);
     }
-    publish(folders, &name, &next, Folder::rename)
+    publish(locks, &name, &next, Folder::rename)
 }
 
 /// Writes the roster under a scratch name, and has `give_name` put it in place in one step.
 fn publish(
-    folders: &Folders,
+    locks: &OpenFolder,
     name: &str,
     owner_list: &OwnerList,
     give_name: fn(&Folder, &str, &str) -> io::Result<()>,
 ) -> io::Result<Result<(), Refusal>> {
-    let locks = folders.locks()?;
-    let scratch = name::scratch(folders.layout.clock.node().uuid());
-    let file = locks.create_file(&scratch)?;
+    let scratch = name::scratch(locks.root().clock.node().uuid());
+    let file = locks.folder.create_file(&scratch)?;
     let published = locks
+        .folder
         .fill(file, owner_list.to_json().as_bytes())
-        .and_then(|()| give_name(locks, &scratch, name));
+        .and_then(|()| give_name(&locks.folder, &scratch, name));
     // After a rename it is gone. If it stays otherwise, a sweep removes it.
-    locks.unlink(&*scratch).ok();
+    locks.folder.unlink(&*scratch).ok();
     Ok(sys::unless_taken(published)?.ok_or(Refusal::Busy))
 }

@@ -1,22 +1,21 @@
 //! tusdotnet's entry in the registry.
 
-use std::sync::Arc;
-
 use async_trait::async_trait;
 
-use super::{Tusdotnet, sidecars};
+use super::sidecars;
 use crate::lock::{Artifact, Kind};
-use crate::providers::flat::FlatStore;
+use crate::providers::folder::{FolderSettings, SAME_HOST, SERVER_USER, TRUST_SIZES};
 use crate::store::{
-    Address, Error, ErrorKind, Exclusion, Flag, Generation, LockStore, Options, Provider, Registry,
-    Result, Scheme, Server, Setting, SettingKind,
+    Address, Error, ErrorKind, Exclusion, Flag, Generation, Options, Provider, Registry, Result,
+    Scheme, Server, Setting, SettingKind, Store,
 };
-use crate::sys::{FolderSettings, SAME_HOST, SERVER_USER, Sample, TRUST_SIZES};
+use crate::sys::FolderSample;
+
+pub struct Tusdotnet;
 
 pub(super) const SERVER: Server = Server {
-    spelling: Server::PLAIN.spelling,
     generation,
-    stop_signal: None,
+    signal_ignored_by: "This server has no stop signal",
     needs_a_disconnect: true,
     // Its offset is the size of the data.
     mends_its_offset: true,
@@ -26,11 +25,10 @@ pub(super) const SERVER: Server = Server {
     risk_of_force: "Forcing does not stop a live request, which removes the next one's lock when it ends.",
     unforceable_lock: "data file open",
     seeing_only_parts: "its data file is missing",
-    hold_warning: None,
     durable_hold_warning: Some(
         "tusdotnet knows no expiry, so an expired hold keeps the servers out until unhold or a sweep removes it",
     ),
-    mixture: None,
+    ..Server::PLAIN
 };
 
 const LOCK_DIR: Setting = Setting {
@@ -64,18 +62,13 @@ impl Provider for Tusdotnet {
         &[LOCK_DIR, SERVER_USER, SAME_HOST, TRUST_SIZES]
     }
 
-    fn recognises(&self, folder: &Sample) -> bool {
+    fn recognises(&self, folder: &FolderSample) -> bool {
         let mut names = folder.names_with(sidecars::LENGTH);
         names.any(|name| name.strip_suffix(sidecars::LENGTH).is_some_and(|id| folder.has_file(id)))
     }
 
-    async fn open(
-        &self,
-        address: &Address,
-        options: &Options,
-        _: &Registry,
-    ) -> Result<Arc<dyn LockStore>> {
-        FlatStore::open(&Self, address, options).await
+    async fn open(&self, address: &Address, options: &Options, _: &Registry) -> Result<Store> {
+        super::open(address, options).await
     }
 
     fn check_simulated_crashes(&self) -> Result<()> {

@@ -6,7 +6,8 @@ use time::OffsetDateTime;
 use time::format_description::well_known::Rfc3339;
 
 use crate::lock::{InfoDamage, ReasonToKeep, Timestamp, UploadId, UploadInfo, decode_metadata};
-use crate::sys::{Folder, Record, found};
+use crate::providers::folder::Record;
+use crate::sys::{Folder, found};
 
 pub(super) const LENGTH: &str = ".uploadlength";
 const METADATA: &str = ".metadata";

@@ -8,7 +8,8 @@ use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use crate::lock::{InfoDamage, Metadata, ReasonToKeep, Timestamp, UploadInfo, read_json};
-use crate::sys::{Folder, Record, found};
+use crate::providers::folder::Record;
+use crate::sys::{Folder, found};
 
 /// The fields that mean nothing to us. Any other that is not in [`Info`] keeps an upload from `prune`.
 const OTHER_FIELDS: [&str; 6] =

@@ -4,20 +4,46 @@ mod flock;
 mod info;
 mod provider;
 
+pub use self::provider::Tuspy;
+use super::folder::{
+    self, FileRemoval, FlatLayout, FolderStore, Folders, LockFiles, LockFolder, OpenFolder, Parts,
+    Shape, single_lock_file,
+};
+use crate::lock::{Artifact, Permit, UploadId, name};
+use crate::store::{
+    Address, Check, Error, ErrorKind, HeldLock, Options, Outcome, Result, Store, Taker,
+};
+use crate::sys::{FolderPath, found};
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
+use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use self::flock::Taker;
-use super::flat::{FlatServer, FlatStore, Folders};
-use crate::lock::{Artifact, Mode, Owner, Permit, UploadId};
-use crate::store::{Check, Error, ErrorKind, HeldLock, Options, Outcome, Profile, Result, Server};
-use crate::sys::{FileRemoval, Folder, Record, Shape, found};
-
 const LOCKS: &str = ".locks";
 
-pub struct Tuspy;
+async fn open(address: &Address, options: &Options) -> Result<Store> {
+    Ok(FolderStore::open(address, options, find_parts).await?.to_store())
+}
+
+fn find_parts(path: PathBuf, options: &Options) -> Result<Parts> {
+    let mut profile =
+        folder::profile(&provider::SERVER, format!("tuspy:{}", path.display()), options);
+    profile.descriptors_per_lock = 1;
+    Ok(Parts {
+        locks: FolderPath::find(path.join(LOCKS)),
+        uploads: FolderPath::find(path),
+        lock_folder: LockFolder::MadeByTheServer,
+        profile,
+        layout: Box::new(FlatLayout {
+            shape: Shape::Files { info: Some(".info"), others: &[".info.tmp"] },
+            read_record: |uploads, _, key| info::read(uploads, key),
+        }),
+        lock_files: Box::new(FlockFiles),
+    })
+}
+
+struct FlockFiles;
 
 /// Why the server may be writing with no lock. It does so without complaint if it cannot make one.
 enum Unlocked {
@@ -26,42 +52,47 @@ enum Unlocked {
 }
 
 #[async_trait]
-impl FlatServer for Tuspy {
-    fn words(&self) -> &'static Server {
-        &provider::SERVER
+impl LockFiles for FlockFiles {
+    fn is_wanted(&self, name: &str) -> bool {
+        single_lock_file::parse(name).is_some()
     }
 
-    fn shape(&self) -> Shape {
-        Shape::Files { info: Some(".info"), others: &[".info.tmp"] }
+    fn read(&self, locks: &OpenFolder, name: &str) -> Option<Artifact> {
+        single_lock_file::read(locks, name, flock::read)
     }
 
-    fn find_locks(&self, uploads: &Path, _: &Options) -> Result<PathBuf> {
-        Ok(uploads.join(LOCKS))
+    fn read_all_of(&self, locks: &OpenFolder, id: &UploadId) -> io::Result<Vec<Artifact>> {
+        Ok(Vec::from_iter(self.read(locks, &name::lock(id))))
     }
 
-    fn makes_its_lock_folder(&self) -> bool {
-        true
+    fn remove(&self, locks: &OpenFolder, _name: &str, permit: &Permit) -> io::Result<FileRemoval> {
+        single_lock_file::remove(locks, permit, flock::remove)
     }
 
-    fn fit(&self, profile: &mut Profile, _: &Options) {
-        profile.descriptors_per_lock = 1;
+    async fn try_acquire(
+        &self,
+        store: &FolderStore,
+        id: &UploadId,
+        taker: Taker,
+    ) -> Outcome<Box<dyn HeldLock>> {
+        // A hold has made this check before, in `check_can_hold`.
+        if taker == Taker::Server {
+            check_it_locks(store).await?;
+        }
+        let taken =
+            store.on_lock(id, "lock", move |locks, id| flock::acquire(locks, id, taker)).await?;
+        Ok(taken.ok_or_else(|| Unlocked::NoFolder.error())?.map(|flock| store.held_lock(id, flock)))
     }
 
-    fn read_record(&self, uploads: &Folder, _: &UploadId, key: &str) -> io::Result<Option<Record>> {
-        info::read(uploads, key)
+    async fn check_can_hold(&self, store: &FolderStore) -> Result<()> {
+        check_it_locks(store).await?;
+        single_lock_file::check_is_one_host(&store.root)
     }
 
-    fn read_lock(&self, folders: &Folders, id: &UploadId) -> io::Result<Artifact> {
-        flock::read(folders, id)
-    }
-
-    fn remove(&self, folders: &Folders, id: &UploadId, permit: &Permit) -> io::Result<FileRemoval> {
-        flock::remove(folders, id, permit)
-    }
-
-    fn check_locking(&self, folders: &Folders) -> io::Result<Check> {
+    async fn checks(&self, store: &FolderStore) -> Result<Vec<Check>> {
         const NAME: &str = "locking";
-        Ok(match (why_unlocked(folders)?, &folders.layout.doubt) {
+        let unlocked = store.on_folders("read", why_unlocked).await?;
+        let locking = match (unlocked, single_lock_file::doubt_about_other_hosts(&store.root)) {
             (Some(it @ Unlocked::NoFolder), _) => Check::warn(NAME, it.why(), it.fix()),
             (Some(it), _) => Check::fail(NAME, it.why(), it.fix()),
             (None, Some(doubt)) => {
@@ -70,47 +101,30 @@ impl FlatServer for Tuspy {
             (None, None) => {
                 Check::pass(NAME, "the server can write .locks, and so takes its locks")
             }
-        })
-    }
-
-    async fn try_acquire(&self, store: &FlatStore, id: &UploadId) -> Outcome<Box<dyn HeldLock>> {
-        check_it_locks(store).await?;
-        flock::take(store, id, Taker::Server).await
-    }
-
-    async fn check_hold(&self, store: &FlatStore, mode: Mode, durable: bool) -> Result<()> {
-        if mode != Mode::Write || durable {
-            return Err(Error::records_no_owners());
-        }
-        check_it_locks(store).await
-    }
-
-    async fn try_hold(
-        &self,
-        store: &FlatStore,
-        id: &UploadId,
-        _: &Owner,
-    ) -> Outcome<Box<dyn HeldLock>> {
-        flock::take(store, id, Taker::Hold).await
+        };
+        Ok(vec![folder::check_mount(&store.root.locks.mount), locking])
     }
 }
 
-fn why_unlocked(folders: &Folders) -> io::Result<Option<Unlocked>> {
+fn why_unlocked(folders: &Arc<Folders>) -> io::Result<Option<Unlocked>> {
     let Some(locks) = found(folders.locks())? else { return Ok(Some(Unlocked::NoFolder)) };
-    let path = &folders.layout.locks.path;
-    let user = folders.likely_server_user()?;
-    let obstacle = user.obstacle(path, &locks.own_stat()?);
+    let path = &folders.root.locks.path;
+    let user = folders.likely_server_user(None, &folders.uploads()?.folder)?;
+    let obstacle = user.obstacle(path, &locks.folder.own_stat()?);
     Ok(obstacle.map(|why| Unlocked::NotWritable { why, fix: user.fix_for(path) }))
 }
 
 /// We never make the folder: with the wrong owner, it would turn the server's locking off.
-async fn check_it_locks(store: &FlatStore) -> Result<()> {
-    let Some(unlocked) = store.on_folders("read", why_unlocked).await? else { return Ok(()) };
-    let message = format!("our lock might keep no server out: {}", unlocked.why());
-    Err(Error::new(ErrorKind::Unsupported, message).with_hint(unlocked.fix()))
+async fn check_it_locks(store: &FolderStore) -> Result<()> {
+    store.on_folders("read", why_unlocked).await?.map_or(Ok(()), |unlocked| Err(unlocked.error()))
 }
 
 impl Unlocked {
+    fn error(&self) -> Error {
+        let message = format!("our lock might keep no server out: {}", self.why());
+        Error::new(ErrorKind::Unsupported, message).with_hint(self.fix())
+    }
+
     fn why(&self) -> String {
         match self {
             Self::NoFolder => "there is no .locks, so no server has taken a lock here yet".into(),

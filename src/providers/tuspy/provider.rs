@@ -1,22 +1,21 @@
 //! tuspyserver's entry in the registry.
 
-use std::sync::Arc;
-
 use async_trait::async_trait;
 
-use super::{LOCKS, Tuspy, info};
+use super::{LOCKS, info};
 use crate::lock::{Artifact, Kind};
-use crate::providers::flat::FlatStore;
+use crate::providers::folder::{FolderSettings, SAME_HOST, SERVER_USER};
 use crate::store::{
-    Address, Exclusion, Generation, LockStore, Options, Provider, Registry, Result, Scheme, Server,
-    Setting,
+    Address, Exclusion, Generation, Options, Provider, Registry, Result, Scheme, Server, Setting,
+    Store,
 };
-use crate::sys::{FolderSettings, SAME_HOST, SERVER_USER, Sample, cannot_open};
+use crate::sys::{FolderSample, cannot_open};
+
+pub struct Tuspy;
 
 pub(super) const SERVER: Server = Server {
-    spelling: Server::PLAIN.spelling,
     generation,
-    stop_signal: None,
+    signal_ignored_by: "This server has no stop signal",
     needs_a_disconnect: true,
     mends_its_offset: false,
     risk_to_a_moving_upload: "its client must resume it",
@@ -28,8 +27,7 @@ pub(super) const SERVER: Server = Server {
     hold_warning: Some(
         "a PATCH for a held upload freezes its whole tuspyserver worker for up to 30 s, and then gets 503. DELETE takes no lock, and goes through",
     ),
-    durable_hold_warning: None,
-    mixture: None,
+    ..Server::PLAIN
 };
 
 #[async_trait]
@@ -50,7 +48,7 @@ impl Provider for Tuspy {
         &[SERVER_USER, SAME_HOST]
     }
 
-    fn recognises(&self, folder: &Sample) -> bool {
+    fn recognises(&self, folder: &FolderSample) -> bool {
         folder.has_folder(LOCKS) || folder.infos().any(|bytes| info::is_info(&bytes))
     }
 
@@ -58,13 +56,8 @@ impl Provider for Tuspy {
         Some(LOCKS)
     }
 
-    async fn open(
-        &self,
-        address: &Address,
-        options: &Options,
-        _: &Registry,
-    ) -> Result<Arc<dyn LockStore>> {
-        FlatStore::open(&Self, address, options).await
+    async fn open(&self, address: &Address, options: &Options, _: &Registry) -> Result<Store> {
+        super::open(address, options).await
     }
 
     async fn prepare_simulation(

@@ -12,8 +12,7 @@ use super::process::Process;
 use super::stage::{Stage, upload_id};
 use crate::engine::{Consent, Hold, HoldOutcome, HoldRequest};
 use crate::lock::{Mode, Refusal, UploadId};
-use crate::store::gate::gated;
-use crate::store::{LockStore, Result};
+use crate::store::{Result, Store};
 
 #[derive(Clone, Copy)]
 pub(super) enum Workload {
@@ -35,7 +34,7 @@ struct Run<'a> {
     operator: &'a Operator<'a>,
     uploads: &'a [usize],
     process: Arc<Process>,
-    store: Arc<dyn LockStore>,
+    store: Arc<Store>,
 }
 
 impl<'a> Operator<'a> {
@@ -100,7 +99,7 @@ impl<'a> Operator<'a> {
 
     async fn start<'r>(&'r self, uploads: &'r [usize]) -> Result<Run<'r>> {
         let process = Arc::new(Process::default());
-        let store = gated((self.stage.open)(self.number).await?, process.clone());
+        let store = (self.stage.open)(self.number).await?.behind(process.clone());
         Ok(Run { operator: self, uploads, process, store })
     }
 

@@ -100,7 +100,7 @@ impl Operator<'_> {
 
 impl Run<'_> {
     async fn find(&self, id: &str) -> Result<StoredHold> {
-        let stored = StoredHold::find(&*self.store, id).await?;
+        let stored = StoredHold::find(&self.store, id).await?;
         stored.filter(StoredHold::is_whole).ok_or_else(|| failure("the hold has lost an upload"))
     }
 
@@ -112,8 +112,8 @@ impl Run<'_> {
             let mut owners = artifacts.iter().flat_map(Artifact::owners);
             let ours = owners.find(|owner| owner.user == user && owner.durable_until.is_some());
             let Some(owner) = ours else { continue };
-            let Some(stored) = StoredHold::find(&*self.store, &owner.hold).await? else { continue };
-            stored.end(&*self.store).await?.map_err(|denied| failure(&denied.to_string()))?;
+            let Some(stored) = StoredHold::find(&self.store, &owner.hold).await? else { continue };
+            stored.end(&self.store).await?.map_err(|denied| failure(&denied.to_string()))?;
         }
         Ok(())
     }

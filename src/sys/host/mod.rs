@@ -5,7 +5,6 @@ mod open_files;
 mod processes;
 mod request;
 mod sockets;
-mod stray;
 mod table;
 
 use std::collections::{HashMap, HashSet};
@@ -22,7 +21,6 @@ use self::open_files::OpenFiles;
 pub use self::open_files::Writes;
 pub use self::processes::{Processes, describe};
 pub use self::request::{Disconnection, EndedConnection, Observer, Request, RequestKey};
-pub use self::stray::{stray_writer, with_stray_writer};
 use super::Worker;
 use crate::error::Result;
 use crate::lock::{DataFile, FileId, Match, Process};

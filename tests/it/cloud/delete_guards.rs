@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use futures::{StreamExt, stream};
 use tokio::time::sleep;
 use tuslock::lock::{Permit, Policy, UploadId};
-use tuslock::store::{LockStore, Removal};
+use tuslock::store::{Removal, Store};
 
 use super::conditions::{is_the_servers, servers_lease};
 use crate::support::guest::report;
@@ -161,7 +161,7 @@ async fn a_takeover_in_the_second_of_the_stale_lease_stands(backend: Backend) {
     let proxy = replacing_before_the_delete(&site, &name, servers_lease()).await;
     let store = site.open_with(|it| it.settings.set("endpoint", &proxy.endpoint)).await;
     site.plant_dead_lock(&id(1)).await;
-    assert!(store.guards_removal(judge(&store, &id(1)).await.artifact()).await.unwrap());
+    assert!(store.guards_removal().await.unwrap());
 
     sleep(millis(1000 - now().millis().unsigned_abs() % 1000)).await;
     site.plant_dead_lock(&id(1)).await;
@@ -251,7 +251,7 @@ async fn an_unanswered_removal_counts_against_the_cap(backend: Backend) {
     assert_eq!(sites[0].names().await.len() + sites[1].names().await.len(), 3);
 }
 
-async fn judge(store: &Arc<dyn LockStore>, id: &UploadId) -> Permit {
+async fn judge(store: &Arc<Store>, id: &UploadId) -> Permit {
     let found = store.inspect(id).await.unwrap().remove(0);
     let (seen_at, policy) = (found.seen_at, Policy::with_ages(secs(0), secs(0)));
     Permit::if_stale(found, seen_at, &policy, |_, _| {}).unwrap()

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use nix::fcntl::posix_fallocate;
 use tuslock::engine::{self, HoldRequest, Sweep};
 use tuslock::lock::{Permit, Policy, UploadId};
-use tuslock::store::{LockStore, Removal};
+use tuslock::store::{Removal, Store};
 
 use super::paused_with_the_lease_open;
 use super::stand_in::{StandIn, holder_of, plant_stale};
@@ -31,29 +31,25 @@ async fn no_cache_decides_anything() {
     a_new_lock_is_not_held_beside(&site, &store, &id(6)).await;
 }
 
-async fn is_locked(store: &Arc<dyn LockStore>, id: &UploadId) -> Option<bool> {
-    let is_locked = engine::is_locked(&**store, id).await.unwrap();
+async fn is_locked(store: &Arc<Store>, id: &UploadId) -> Option<bool> {
+    let is_locked = engine::is_locked(&store, id).await.unwrap();
     // The file server's times are coarse, and NFS 3 has nothing else to tell a change by.
     tokio::time::sleep(millis(120)).await;
     is_locked
 }
 
-async fn permit(store: &Arc<dyn LockStore>, id: &UploadId) -> Permit {
+async fn permit(store: &Arc<Store>, id: &UploadId) -> Permit {
     let [stale] = store.inspect(id).await.unwrap().try_into().unwrap();
     Permit::if_stale(stale.clone(), stale.seen_at, &Policy::default(), |_, _| {}).unwrap()
 }
 
-async fn is_granted(store: &Arc<dyn LockStore>, id: &UploadId) -> bool {
+async fn is_granted(store: &Arc<Store>, id: &UploadId) -> bool {
     let mut request = HoldRequest::new("ops".into(), "b".into());
     request.wait = secs(0);
     request.take(store, std::slice::from_ref(id)).await.unwrap().is_ok()
 }
 
-async fn a_new_lock_and_its_release_are_seen(
-    site: &Site,
-    store: &Arc<dyn LockStore>,
-    id: &UploadId,
-) {
+async fn a_new_lock_and_its_release_are_seen(site: &Site, store: &Arc<Store>, id: &UploadId) {
     assert_eq!(is_locked(store, id).await, Some(false));
     let server = StandIn::holding(site, id);
     assert_eq!(is_locked(store, id).await, Some(true));
@@ -61,7 +57,7 @@ async fn a_new_lock_and_its_release_are_seen(
     assert_eq!(is_locked(store, id).await, Some(false));
 }
 
-async fn a_takeover_is_not_swept(site: &Site, store: &Arc<dyn LockStore>, id: &UploadId) {
+async fn a_takeover_is_not_swept(site: &Site, store: &Arc<Store>, id: &UploadId) {
     plant_stale(site, id).await;
     let permit = permit(store, id).await;
     let server = StandIn::holding(site, id);
@@ -70,7 +66,7 @@ async fn a_takeover_is_not_swept(site: &Site, store: &Arc<dyn LockStore>, id: &U
     assert_eq!(holder_of(site, id), server.holder);
 }
 
-async fn a_takeover_is_not_held_beside(site: &Site, store: &Arc<dyn LockStore>, id: &UploadId) {
+async fn a_takeover_is_not_held_beside(site: &Site, store: &Arc<Store>, id: &UploadId) {
     plant_stale(site, id).await;
     assert_eq!(is_locked(store, id).await, Some(false));
     let server = StandIn::holding(site, id);
@@ -78,7 +74,7 @@ async fn a_takeover_is_not_held_beside(site: &Site, store: &Arc<dyn LockStore>, 
     assert_eq!(holder_of(site, id), server.holder);
 }
 
-async fn a_new_lock_is_not_held_beside(site: &Site, store: &Arc<dyn LockStore>, id: &UploadId) {
+async fn a_new_lock_is_not_held_beside(site: &Site, store: &Arc<Store>, id: &UploadId) {
     assert_eq!(is_locked(store, id).await, Some(false));
     let server = StandIn::holding(site, id);
     assert!(!is_granted(store, id).await);
@@ -87,7 +83,7 @@ async fn a_new_lock_is_not_held_beside(site: &Site, store: &Arc<dyn LockStore>, 
 
 async fn a_signal_that_is_written_again_is_not_swept(
     site: &Site,
-    store: &Arc<dyn LockStore>,
+    store: &Arc<Store>,
     id: &UploadId,
 ) {
     let signal = format!("locks/{id}.stop");
@@ -98,11 +94,7 @@ async fn a_signal_that_is_written_again_is_not_swept(
     assert_eq!(store.remove(&permit).await.unwrap(), Removal::Changed);
 }
 
-async fn a_mutex_that_is_taken_again_is_not_swept(
-    site: &Site,
-    store: &Arc<dyn LockStore>,
-    id: &UploadId,
-) {
+async fn a_mutex_that_is_taken_again_is_not_swept(site: &Site, store: &Arc<Store>, id: &UploadId) {
     let mutex = format!("locks/{id}.mutex");
     fs::create_dir(site.path(&mutex)).unwrap();
     site.backdate(&mutex, secs(600));

@@ -21,7 +21,7 @@ async fn a_release_just_after_our_look_succeeds() {
     let server = StandIn::holding(&site, &id(1));
     // By then the server's client has really closed its own file.
     tokio::time::sleep(secs(2)).await;
-    let seen: Vec<_> = engine::scan(&*store, Policy::default()).try_concat().await.unwrap();
+    let seen: Vec<_> = engine::scan(&store, Policy::default()).try_concat().await.unwrap();
     assert_eq!(seen.len(), 1);
     assert!(server.release().unwrap());
     site.assert_empty().await;

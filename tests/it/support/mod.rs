@@ -20,7 +20,7 @@ use std::time::{Duration, Instant, SystemTime};
 use tuslock::lock::{Timestamp, UploadId};
 
 pub use self::command::{Ran, Running, Tuslock, shell, tuslock};
-pub use self::provider::MapStore;
+pub use self::provider::Wrapped;
 pub use self::raw::{BUCKET, Raw};
 pub use self::shim::Paused;
 pub use self::site::{Backend, Site};

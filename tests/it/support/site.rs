@@ -10,10 +10,10 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 use tuslock::engine::{Guard, Locker, is_locked};
 use tuslock::lock::{Timestamp, UploadId};
-use tuslock::store::{Address, LockStore, Options};
+use tuslock::store::{Address, Options, Store};
 
 use super::guest::{FILE_SERVER, OUR_CLIENT, SERVERS_CLIENT, flavour, is_in_a_guest};
-use super::provider::MapStore;
+use super::provider::registry;
 use super::proxy::{Fault, Proxy, Request};
 use super::raw::{BUCKET, Raw};
 use super::record_lock::is_record_locked;
@@ -28,7 +28,7 @@ pub enum Backend {
     Tusd,
     Tuspy,
     Tusdotnet,
-    /// A provider written against the public interface.
+    /// The provider in `examples/`.
     Custom,
     Minio,
     Seaweedfs,
@@ -58,7 +58,6 @@ pub struct Site {
     /// The storage path: on a shared mount, as the file server has it.
     storage: PathBuf,
     scratch: TempDir,
-    custom: MapStore,
 }
 
 impl Site {
@@ -88,6 +87,10 @@ impl Site {
             (Backend::Tusd, _) => {
                 (format!("tusd:{}/locks", storage.display()), Raw::Folder(storage.clone()))
             }
+            (Backend::Custom, _) => {
+                fs::create_dir_all(storage.join("kv")).unwrap();
+                (format!("kv:{}/kv", storage.display()), Raw::Folder(storage.clone()))
+            }
             _ if backend.is_flat() => {
                 let scheme = format!("{backend:?}").to_lowercase();
                 fs::create_dir_all(storage.join("uploads")).unwrap();
@@ -97,7 +100,7 @@ impl Site {
         };
         fs::create_dir_all(storage.join(backend.locks())).unwrap();
         let address = address.replace(FILE_SERVER, OUR_CLIENT);
-        Self { backend, address, endpoint, raw, storage, scratch, custom: MapStore::default() }
+        Self { backend, address, endpoint, raw, storage, scratch }
     }
 
     /// A store on S3 with a bucket of its own, whose settings a test may change. Its uploads are
@@ -145,21 +148,18 @@ impl Site {
         options
     }
 
-    pub async fn open(&self) -> Arc<dyn LockStore> {
+    pub async fn open(&self) -> Arc<Store> {
         self.open_with(|_| {}).await
     }
 
-    pub async fn open_with(&self, adjust: impl FnOnce(&mut Options)) -> Arc<dyn LockStore> {
+    pub async fn open_with(&self, adjust: impl FnOnce(&mut Options)) -> Arc<Store> {
         let mut options = self.options();
         adjust(&mut options);
-        match self.backend {
-            Backend::Custom => Arc::new(self.custom.client(&options)),
-            _ => self.address.parse::<Address>().unwrap().open(&options).await.unwrap(),
-        }
+        registry().open(&registry().parse(&self.address).unwrap(), &options).await.unwrap()
     }
 
     /// The store as the tus servers have it.
-    pub async fn open_as_a_server(&self) -> Arc<dyn LockStore> {
+    pub async fn open_as_a_server(&self) -> Arc<Store> {
         if !is_in_a_guest() || self.backend == Backend::Custom {
             return self.open().await;
         }
@@ -289,7 +289,12 @@ impl Site {
                 Planted::abandoned(id.as_str()).plant(self).await;
                 self.plant_old(&self.lock_name(id), "").await;
             }
-            Backend::Custom => self.custom.plant_expired(id),
+            Backend::Custom => {
+                let lease =
+                    serde_json::json!({"holderId": "dead", "leaseDurationMs": 1, "expiresAt": 1});
+                let entry = serde_json::json!({"value": lease.to_string(), "written_at": 1});
+                self.change_kv(|entries| entries.insert(format!("{id}.lock"), entry));
+            }
             // A hold waits for the lease's length after it was written, which is now.
             _ => self.plant_lease_of(id, "dead-holder", now() - secs(600), millis(1)).await,
         }
@@ -309,9 +314,27 @@ impl Site {
     /// Takes the upload's lock away from its holder.
     pub async fn destroy_lock(&self, id: &UploadId) {
         match self.backend {
-            Backend::Custom => self.custom.destroy(id),
+            Backend::Custom => self.change_kv(|entries| entries.remove(&format!("{id}.lock"))),
             _ => self.raw.destroy(&self.lock_name(id)).await,
         }
+    }
+
+    /// The entries of the example provider's file.
+    fn kv_entries(&self) -> serde_json::Map<String, serde_json::Value> {
+        let file = fs::read(self.path("kv/locks.json"));
+        file.map(|bytes| serde_json::from_slice(&bytes).unwrap()).unwrap_or_default()
+    }
+
+    fn change_kv<T>(
+        &self,
+        change: impl FnOnce(&mut serde_json::Map<String, serde_json::Value>) -> T,
+    ) {
+        let folder = File::open(self.path("kv")).unwrap();
+        folder.lock().unwrap();
+        let mut entries = self.kv_entries();
+        change(&mut entries);
+        fs::write(self.path("kv/planted"), serde_json::to_vec(&entries).unwrap()).unwrap();
+        fs::rename(self.path("kv/planted"), self.path("kv/locks.json")).unwrap();
     }
 
     /// Dates an entry on disk back, with all that is in it.
@@ -331,7 +354,9 @@ impl Site {
         let names =
             entries.filter_map(|path| Some(path.strip_prefix(self.backend.locks())?.to_owned()));
         let names = names.filter(|name| !name.contains('/') && !self.is_spent_lock_file(name));
-        names.chain(self.custom.names()).collect()
+        let keys: std::collections::BTreeSet<_> =
+            self.kv_entries().into_iter().map(|(key, _)| key).collect();
+        names.chain(keys).collect()
     }
 
     fn is_spent_lock_file(&self, name: &str) -> bool {

@@ -13,7 +13,7 @@ use tempfile::TempDir;
 use crate::cli::failure::Failure;
 use crate::engine::{Guard, Locker};
 use crate::lock::{Span, UploadId};
-use crate::store::{Address, LockStore, Node, Options};
+use crate::store::{Address, Node, Options, Store};
 
 pub const STALLED: &str = "85d3c383-91e2-4b68-af73-fd056aad3155";
 const LIVE: &str = "1b9d6bcd-bbfd-4b2d-9b5d-ab8dfbbd4bed";
@@ -110,7 +110,7 @@ fn backdate(path: &Path, age: Duration) -> io::Result<()> {
 }
 
 /// The store as a server sees it whose clock is `behind`.
-async fn open(path: &Path, behind: Duration) -> Result<Arc<dyn LockStore>, Failure> {
+async fn open(path: &Path, behind: Duration) -> Result<Arc<Store>, Failure> {
     let mut options = Options {
         node: Node::default().skewed(-Span(behind).millis()),
         use_store_clock: false,
@@ -125,7 +125,7 @@ fn id(text: &str) -> Result<UploadId, Failure> {
     UploadId::new(text).map_err(|cause| Failure::io("name an upload", cause))
 }
 
-async fn hold(store: &Arc<dyn LockStore>, upload: &str) -> Result<Guard, Failure> {
+async fn hold(store: &Arc<Store>, upload: &str) -> Result<Guard, Failure> {
     let taken = Locker::new(store.clone()).try_lock(&id(upload)?).await?;
     taken.map_err(|refusal| Failure::io("lock an upload", refusal))
 }

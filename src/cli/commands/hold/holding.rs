@@ -16,7 +16,7 @@ use crate::engine::{
 };
 use crate::error::Hint;
 use crate::lock::{Mode, Refusal, Span, UploadId};
-use crate::store::LockStore;
+use crate::store::Store;
 
 /// The outcome in the audit log of a hold that would have interrupted a healthy request.
 const NOT_CONFIRMED: &str = "not-confirmed";
@@ -37,7 +37,7 @@ pub struct Holding<'a> {
     pub context: &'a Context,
     pub suggestions: Suggestions,
     pub args: &'a Args,
-    pub store: &'a Arc<dyn LockStore>,
+    pub store: &'a Arc<Store>,
     pub ids: &'a [UploadId],
 }
 
@@ -48,7 +48,7 @@ impl Holding<'_> {
         if !ui.can_ask() {
             return Ok(());
         }
-        let plans = self.request.unconfirmed_interruptions(&**self.store, self.ids).await?;
+        let plans = self.request.unconfirmed_interruptions(self.store, self.ids).await?;
         if plans.is_empty() {
             return Ok(());
         }
@@ -104,7 +104,7 @@ impl Holding<'_> {
                 return Err(self.denial(denied).await);
             }
         } else {
-            let asked = self.request.change_mode(&**self.store, stored);
+            let asked = self.request.change_mode(self.store, stored);
             self.logged(Some(&owner.hold), asked, |()| None).await?;
         }
         let before = owner.expires_at().since(self.store.clock().earliest());
@@ -208,14 +208,13 @@ impl Holding<'_> {
     /// Names the colleagues who have the upload, if it is they.
     async fn not_in_time(&self, exit: Exit, id: &UploadId, refusal: Refusal) -> Failure {
         let policy = self.store.profile().policy();
-        let findings = engine::inspect(&**self.store, id, &policy).await.unwrap_or_default();
+        let findings = engine::inspect(self.store, id, &policy).await.unwrap_or_default();
         let blocking = findings.iter().filter(|finding| finding.verdict.blocks);
         let mut owners: Vec<_> =
             blocking.flat_map(|finding| finding.blocking_owners(&policy)).cloned().collect();
         owners.retain(|owner| Some(&owner.hold) != self.args.resume.as_ref());
 
-        let (cause, advice) = if owners.is_empty() && !self.store.profile().server.has_stop_signal()
-        {
+        let (cause, advice) = if owners.is_empty() && !self.store.has_stop_signals() {
             (refusal.to_string(), "see who it is, and what frees it")
         } else if owners.is_empty() {
             (refusal.to_string(), "--preempt asks a server to let go; see who it is")

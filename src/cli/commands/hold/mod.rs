@@ -18,7 +18,7 @@ use crate::cli::supervise::{PASSED_ON, SUSPENDING, Supervisor};
 use crate::cli::{Context, interrupt, operator};
 use crate::engine::{self, Absence, Consent, HoldRequest};
 use crate::lock::{Mode, Span, UploadId};
-use crate::store::{LockView, Profile, Server};
+use crate::store::{Profile, Taker, View};
 use crate::sys::descriptors;
 
 const MAX_UPLOADS: usize = 256;
@@ -115,12 +115,12 @@ async fn hold(
     let store = chosen.open().await?;
     let suggestions = context.suggestions(&chosen);
     let stored = match &args.resume {
-        Some(hold) => Some(unhold::find_whole(&*store, hold).await?),
+        Some(hold) => Some(unhold::find_whole(&store, hold).await?),
         None => None,
     };
     let ids = match &stored {
         Some(stored) => stored.uploads.clone(),
-        None => find_uploads(args, context, &*store, &suggestions).await?,
+        None => find_uploads(args, context, &store, &suggestions).await?,
     };
     if stored.is_none() {
         check_descriptors(store.profile(), ids.len(), chosen.options.max_open_files)?;
@@ -128,14 +128,14 @@ async fn hold(
     if supervisor.is_some() {
         warn_of_a_short_lease(context, store.profile());
     }
-    warn_of_the_server(args, context, store.profile().server);
+    warn_of_the_server(args, context, &store);
 
     let audit = Audit::open(context, "hold", store.profile(), args.reason.as_deref())?;
     context.interrupt.listen_for(&PASSED_ON)?;
     // Once they are caught they do nothing, whether or not anybody reads them.
     drop(interrupt::catch(&SUSPENDING)?);
     let mut holding = Holding {
-        audit: HoldsAudit { audit, view: &*store, ids: &ids },
+        audit: HoldsAudit { audit, view: &store, ids: &ids },
         request: args.request(context),
         suggestions,
         context,
@@ -159,7 +159,7 @@ async fn hold(
 async fn find_uploads(
     args: &Args,
     context: &Context,
-    view: &dyn LockView,
+    view: &View,
     suggestions: &Suggestions,
 ) -> Result<Vec<UploadId>, Failure> {
     let resolved = engine::resolve_all(view, &args.ids).await?;
@@ -197,11 +197,11 @@ fn check_descriptors(profile: &Profile, uploads: usize, spare: usize) -> Result<
     ))
 }
 
-fn warn_of_the_server(args: &Args, context: &Context, server: &Server) {
-    if let Some(warning) = server.hold_warning {
+fn warn_of_the_server(args: &Args, context: &Context, view: &View) {
+    if let Some(warning) = view.profile().server.hold_warning {
         context.ui.warn(warning);
     }
-    if args.preempt && !server.has_stop_signal() {
+    if args.preempt && !view.has_stop_signals() {
         context.ui.warn("this server has no stop signal, so --preempt only waits for it");
     }
 }
@@ -229,6 +229,7 @@ impl Args {
             best_effort: self.best_effort,
             cancel: context.interrupt.token(),
             runs_under: std::env::var(SESSION_VARIABLE).ok(),
+            taker: Taker::Hold,
         }
     }
 

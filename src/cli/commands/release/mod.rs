@@ -19,7 +19,7 @@ use crate::cli::present::release::{Answer, Answers, Telling};
 use crate::cli::term::Ui;
 use crate::engine::{self, Confirmation, Release, ReleasePlan, ReleaseUpdate, StoreSpec};
 use crate::lock::{Span, UploadId};
-use crate::store::{ErrorKind, LockStore, Profile};
+use crate::store::{ErrorKind, Profile, Store};
 
 const ID_LIMIT: IdLimit = IdLimit { ids: 10_000, stdin_mib: 4 };
 const WAIT: Duration = Duration::from_secs(60);
@@ -102,18 +102,18 @@ async fn release(
     let ui = &context.ui;
     let store = spec.open().await?;
     ui.warn_all(Vec::from_iter(store.profile().warning.clone()));
-    let resolved = engine::resolve_all(&*store, texts).await?;
+    let resolved = engine::resolve_all(&store, texts).await?;
     if args.disconnect {
-        engine::prepare_to_disconnect(&*store, args.dry_run).await?;
+        engine::prepare_to_disconnect(&store, args.dry_run).await?;
     } else if !args.dry_run {
-        learn_clock(&*store).await?;
+        learn_clock(&store).await?;
     }
 
     let profile = store.profile();
     let mut release = args.release(context, profile);
     let planned = match args.stalled_for {
-        Some(limit) => subjects::plan_stalled(context, &*store, &release, limit).await?,
-        None => subjects::plan_named(context, &*store, &release, &resolved).await?,
+        Some(limit) => subjects::plan_stalled(context, &store, &release, limit).await?,
+        None => subjects::plan_named(context, &store, &release, &resolved).await?,
     };
     let mut plans = Vec::new();
     let mut unplanned = Vec::new();
@@ -159,7 +159,7 @@ async fn release(
 
 /// With a fast clock, a live lease would look like one that nobody holds. If we cannot write, the
 /// stop signal will say so.
-async fn learn_clock(store: &dyn LockStore) -> Result<(), Failure> {
+async fn learn_clock(store: &Store) -> Result<(), Failure> {
     match store.learn_clock().await {
         Err(error) if error.kind() == ErrorKind::Unavailable => Err(error.into()),
         _ => Ok(()),
@@ -170,7 +170,7 @@ impl Args {
     /// A holder that has not seen the signal has not been asked, so nothing is done to it sooner.
     fn wait(&self, context: &Context, profile: &Profile) -> Duration {
         let delay = profile.signal_delay;
-        let precedes_a_disconnect = self.disconnect && profile.server.cost_of_a_signal().is_none();
+        let precedes_a_disconnect = self.disconnect && profile.server.signal_cost.is_none();
         let usual = if precedes_a_disconnect { WAIT_BEFORE_A_DISCONNECT + delay } else { WAIT };
         let given = self.wait.unwrap_or(usual);
         if given >= delay {
@@ -248,7 +248,7 @@ impl Args {
 async fn release_all(
     args: &Args,
     context: &Context,
-    store: &Arc<dyn LockStore>,
+    store: &Arc<Store>,
     plans: Vec<ReleasePlan>,
     answers: &mut Answers<'_>,
 ) -> Result<Exit, Failure> {

@@ -6,14 +6,14 @@ use crate::cli::Context;
 use crate::cli::present::{count, missing};
 use crate::engine::{self, Absence, Release, ReleasePlan, Resolved};
 use crate::lock::{Span, UploadId};
-use crate::store::{LockView, Result};
+use crate::store::{Result, View};
 
 /// Each upload with its plan, or with the reason why none could be made.
 pub type Plans = Vec<(UploadId, Result<ReleasePlan>)>;
 
 pub async fn plan_named(
     context: &Context,
-    view: &dyn LockView,
+    view: &View,
     release: &Release,
     resolved: &[Resolved],
 ) -> Result<Plans> {
@@ -35,7 +35,7 @@ pub async fn plan_named(
 
 pub async fn plan_stalled(
     context: &Context,
-    view: &dyn LockView,
+    view: &View,
     release: &Release,
     limit: Duration,
 ) -> Result<Plans> {
@@ -55,7 +55,7 @@ pub async fn plan_stalled(
     Ok(plans)
 }
 
-async fn plan_all(view: &dyn LockView, release: &Release, ids: Vec<UploadId>) -> Result<Plans> {
+async fn plan_all(view: &View, release: &Release, ids: Vec<UploadId>) -> Result<Plans> {
     let plans = release.plan_all(view, &ids).await?;
     Ok(ids.into_iter().zip(plans).collect())
 }

@@ -13,7 +13,7 @@ use crate::cli::failure::{Exit, Failure};
 use crate::cli::metrics::Metrics;
 use crate::cli::present::sweep as words;
 use crate::engine::{self, StoreSpec, Sweep, Visit};
-use crate::store::LockStore;
+use crate::store::Store;
 
 #[derive(Clone, Copy)]
 pub enum Task {
@@ -36,7 +36,7 @@ pub struct Job<'a> {
     spec: &'a StoreSpec,
     task: Task,
     /// It is opened anew after a failure, since it may come back as another mount.
-    store: Option<Arc<dyn LockStore>>,
+    store: Option<Arc<Store>>,
     is_failing: bool,
 }
 
@@ -70,7 +70,7 @@ impl<'a> Job<'a> {
         }
     }
 
-    async fn store(&mut self) -> Result<Arc<dyn LockStore>, Failure> {
+    async fn store(&mut self) -> Result<Arc<Store>, Failure> {
         // A caveat is of the moment of opening, as of a volume that was not yet mounted.
         if let Some(store) = self.store.as_ref().filter(|it| it.profile().warning.is_none()) {
             return Ok(store.clone());
@@ -79,7 +79,8 @@ impl<'a> Job<'a> {
     }
 
     async fn scan(&mut self) -> Result<(Visit, Vec<Failure>), Failure> {
-        let visit = engine::summarize_store(&*self.store().await?, self.spec.policy).await?;
+        let store = self.store().await?;
+        let visit = engine::summarize_store(&store, self.spec.policy).await?;
         let unread = (!visit.is_success).then(|| {
             let message = format!(
                 "{} of the artifacts and locked uploads in {} could not be read",

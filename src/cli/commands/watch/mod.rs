@@ -2,7 +2,6 @@
 
 mod screen;
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
@@ -16,7 +15,7 @@ use crate::cli::present::watch as words;
 use crate::cli::present::watch::Summary;
 use crate::engine::{self, Poll, StoreSpec, Watcher};
 use crate::lock::Span;
-use crate::store::{ErrorKind, LockView};
+use crate::store::{ErrorKind, View};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -30,7 +29,7 @@ pub struct Args {
 }
 
 struct Watched {
-    view: Arc<dyn LockView>,
+    view: View,
     watcher: Watcher,
     is_new: bool,
 }
@@ -38,7 +37,7 @@ struct Watched {
 impl Watched {
     async fn open(args: &Args, store: &StoreSpec) -> Result<Self, Failure> {
         let view = store.view().await?;
-        let ids = engine::ids_of(&engine::resolve_all(&*view, &args.ids).await?);
+        let ids = engine::ids_of(&engine::resolve_all(&view, &args.ids).await?);
         let ids = Some(ids).filter(|ids| !ids.is_empty());
         Ok(Self { watcher: Watcher::new(view.clone(), ids, args.interval), view, is_new: true })
     }

@@ -29,7 +29,7 @@ impl Feed {
         let (store, changes) = self.store.poll().await?;
         let mut rows = Vec::new();
         if changes.events.is_ok() {
-            rows = self.tracker.update(&*store.view, store.watcher.standing()).await;
+            rows = self.tracker.update(&store.view, store.watcher.standing()).await;
         }
         Ok((Self { store, ..self }, changes, rows))
     }

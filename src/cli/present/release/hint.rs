@@ -146,7 +146,7 @@ impl Adviser<'_> {
     /// The stop signal that a disconnect has left out because of its cost.
     fn signal_instead(&self) -> Option<Hint> {
         let Answers { profile, release, .. } = self.answers;
-        let cost = profile.server.cost_of_a_signal().filter(|_| !release.force)?;
+        let cost = profile.server.signal_cost.filter(|_| !release.force)?;
         let lead = format!("from here only a stop signal can free it, but {cost}. To send one");
         Some(self.release(&lead, &[]))
     }

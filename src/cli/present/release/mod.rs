@@ -168,9 +168,7 @@ fn exit_of(outcome: &ReleaseOutcome) -> Exit {
 pub fn step(step: ReleaseStep, release: &Release, profile: &Profile) -> String {
     let wait = release.wait.unwrap_or_default();
     match step {
-        ReleaseStep::Signalled
-            if release.disconnect && profile.server.cost_of_a_signal().is_none() =>
-        {
+        ReleaseStep::Signalled if release.disconnect && profile.server.signal_cost.is_none() => {
             format!("asked, and disconnecting after {}", Span(wait))
         }
         ReleaseStep::Signalled => format!("asked, waiting up to {}", Span(wait)),

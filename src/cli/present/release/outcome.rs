@@ -121,7 +121,7 @@ impl Answers<'_> {
                 "timed-out",
                 format!(
                     "still held after {after}: {asked} did not let go, and the stop signal was withdrawn. {}",
-                    server.ignoring_a_signal()
+                    server.signal_ignored_by
                 ),
             ),
             ReleaseOutcome::HolderUnknown => (

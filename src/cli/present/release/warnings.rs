@@ -29,7 +29,7 @@ pub fn warnings(
 
     let may_signal = !release.disconnect || release.force;
     let has_a_stalled_client = |plan: &ReleasePlan| plan.activity.is_none() && plan.idle.is_some();
-    if let Some(cost) = profile.server.cost_of_a_signal()
+    if let Some(cost) = profile.server.signal_cost
         && plans.clone().any(|plan| may_signal && plan.asks() && has_a_stalled_client(plan))
     {
         warnings.push(format!(

@@ -102,7 +102,7 @@ impl Shown<'_> {
 
     /// The disconnect that spares the client the cost of a stop signal, if we can see its connection.
     pub(super) fn disconnect_in_place_of_a_signal(&self) -> Option<String> {
-        self.profile.server.cost_of_a_signal().and(self.examination.connection.as_ref())?;
+        self.profile.server.signal_cost.and(self.examination.connection.as_ref())?;
         self.disconnect()
     }
 

@@ -94,7 +94,7 @@ impl Shown<'_> {
 
     /// What a stop signal costs, on a server whose clients do not recover from one.
     fn about_the_signal(&self) -> Option<String> {
-        let cost = self.profile.server.cost_of_a_signal()?;
+        let cost = self.profile.server.signal_cost?;
         let why_not = match self.holder() {
             _ if self.disconnect_in_place_of_a_signal().is_some() => {
                 return Some("If its connection is ended, the client can resume by itself.".into());
@@ -162,7 +162,7 @@ impl Shown<'_> {
         format!(
             "A stop signal has gone unanswered for {}. {}. {way_out}",
             Span(age),
-            server.ignoring_a_signal()
+            server.signal_ignored_by
         )
     }
 
@@ -182,7 +182,7 @@ impl Shown<'_> {
         } else if self.is_moving() {
             "Bytes arrived a moment ago, so the upload may be moving.".into()
         } else {
-            let cost = self.profile.server.cost_of_a_signal();
+            let cost = self.profile.server.signal_cost;
             let cost =
                 cost.map(|cost| format!(" For a live upload the signal has a cost: {cost}."));
             format!(

@@ -17,15 +17,15 @@ use self::sdk::{Container, Declined, Expect};
 use self::settings::AzureSettings;
 use super::info;
 use super::objects::{self, Keys, Objects};
-use super::signals::ObjectStore;
+use super::signals::{ObjectStore, SignalObjects};
 use crate::lock::{
-    Artifact, BlindSpot, BlobLease, BlobState, Evidence, InfoDamage, Kind, Mechanism, Mode, Owner,
-    OwnerChange, OwnerList, Permit, Upload, UploadId, UploadInfo, name,
+    Artifact, BlindSpot, BlobLease, BlobState, Evidence, InfoDamage, Kind, Mechanism, OwnerChange,
+    OwnerList, Permit, Upload, UploadId, UploadInfo, name,
 };
 use crate::providers::bucket::paged;
 use crate::store::{
-    Address, Batches, Check, Depth, Error, HeldLock, LockStore, LockView, Options, Outcome,
-    Profile, Removal, Result, Scan, StoreClock, held_lock,
+    Address, Batches, Check, Depth, Diagnostics, Error, HeldLock, LockStore, LockView, Options,
+    Outcome, Profile, Removal, Result, Scan, SharedHolds, Store, StoreClock, Taker, Uploads,
 };
 
 const CONCURRENCY: usize = 32;
@@ -52,6 +52,14 @@ impl AzureStore {
         let container = Arc::new(Container::connect(container, &settings, clock.clone())?);
         let metadata_root = objects::metadata_root(&options.settings);
         Ok(Self { container, profile: Arc::new(profile), clock, metadata_root })
+    }
+
+    pub fn into_store(self) -> Store {
+        Store::new(self.clone())
+            .with_stop_signals(SignalObjects(self.clone()))
+            .with_shared_holds(self.clone())
+            .with_uploads(self.clone())
+            .with_diagnostics(self)
     }
 
     fn blob_name(&self, name: &str) -> String {
@@ -170,58 +178,12 @@ impl LockView for AzureStore {
         }
         Ok(lock.into_iter().chain(stop).collect())
     }
-
-    async fn is_stop_requested(&self, id: &UploadId) -> Result<bool> {
-        self.has_signal(id).await
-    }
-
-    fn upload_ids(&self) -> Batches<UploadId> {
-        objects::upload_ids(self, &self.metadata_root)
-    }
-
-    async fn check_prune(&self) -> Result<()> {
-        Err(super::no_prune_in_the_cloud())
-    }
-
-    async fn blind_spot(&self, id: Option<&UploadId>) -> Result<Option<BlindSpot>> {
-        objects::blind_spot(self, id).await
-    }
-
-    async fn checks(&self) -> Result<Vec<Check>> {
-        let setting = "Azure's leases need no setting. Sweep regularly: older servers leave a blob for each upload.";
-        let credentials = format!("requests are authorised by {}", self.container.source);
-        let server = objects::check_server(self).await.with_setting(setting);
-        Ok(vec![Check::pass("credentials", credentials), server])
-    }
-
-    /// Bytes in flight are uncommitted blocks, which carry no time.
-    async fn upload(&self, id: &UploadId) -> Result<Option<Upload>> {
-        let name = format!("{}{id}.info", self.metadata_root);
-        let Ok(blob) = self.container.properties(&name, None).await? else { return Ok(None) };
-        let info = match blob.size {
-            Some(0) => Err(InfoDamage::Empty),
-            Some(size) if size <= UploadInfo::MAX_BYTES as u64 => {
-                let Ok(content) = self.container.content(&name).await? else { return Ok(None) };
-                info::parse(&content)
-            }
-            _ => Err(InfoDamage::Oversized),
-        };
-        Ok(Some(Upload { info_written_at: blob.modified, ..Upload::new(info) }))
-    }
 }
 
 #[async_trait]
 impl LockStore for AzureStore {
-    async fn try_acquire(&self, id: &UploadId) -> Outcome<Box<dyn HeldLock>> {
+    async fn try_acquire(&self, id: &UploadId, _taker: Taker) -> Outcome<Box<dyn HeldLock>> {
         self.acquire_lease(id).await
-    }
-
-    async fn request_stop(&self, id: &UploadId) -> Result<()> {
-        self.write_signal(id).await
-    }
-
-    async fn clear_stop(&self, id: &UploadId) -> Result<()> {
-        self.remove_signal(id).await
     }
 
     async fn remove(&self, permit: &Permit) -> Result<Removal> {
@@ -256,24 +218,51 @@ impl LockStore for AzureStore {
         }
         Ok(())
     }
+}
+
+#[async_trait]
+impl SharedHolds for AzureStore {
+    async fn change_owners(&self, id: &UploadId, change: &OwnerChange) -> Outcome {
+        self.amend(id, change).await
+    }
+}
+
+#[async_trait]
+impl Uploads for AzureStore {
+    /// Bytes in flight are uncommitted blocks, which carry no time.
+    async fn upload(&self, id: &UploadId) -> Result<Option<Upload>> {
+        let name = format!("{}{id}.info", self.metadata_root);
+        let Ok(blob) = self.container.properties(&name, None).await? else { return Ok(None) };
+        let info = match blob.size {
+            Some(0) => Err(InfoDamage::Empty),
+            Some(size) if size <= UploadInfo::MAX_BYTES as u64 => {
+                let Ok(content) = self.container.content(&name).await? else { return Ok(None) };
+                info::parse(&content)
+            }
+            _ => Err(InfoDamage::Oversized),
+        };
+        Ok(Some(Upload { info_written_at: blob.modified, ..Upload::new(info) }))
+    }
+
+    fn upload_ids(&self) -> Batches<UploadId> {
+        objects::upload_ids(self, &self.metadata_root)
+    }
+}
+
+#[async_trait]
+impl Diagnostics for AzureStore {
+    async fn checks(&self) -> Result<Vec<Check>> {
+        let setting = "Azure's leases need no setting. Sweep regularly: older servers leave a blob for each upload.";
+        let credentials = format!("requests are authorised by {}", self.container.source);
+        let server = objects::check_server(self).await.with_setting(setting);
+        Ok(vec![Check::pass("credentials", credentials), server])
+    }
 
     async fn probe(&self) -> Result<Vec<Check>> {
         Ok(vec![self.lease_check().await?])
     }
 
-    async fn check_hold(&self, _mode: Mode, _durable: bool) -> Result<()> {
-        Ok(())
-    }
-
-    async fn try_hold(&self, id: &UploadId, owner: &Owner) -> Outcome<Box<dyn HeldLock>> {
-        held_lock::join(self, id, owner).await
-    }
-
-    async fn try_queue(&self, id: &UploadId, owner: &Owner) -> Result<Option<Box<dyn HeldLock>>> {
-        held_lock::queue(self, id, owner).await
-    }
-
-    async fn change_owners(&self, id: &UploadId, change: &OwnerChange) -> Outcome {
-        self.amend(id, change).await
+    async fn blind_spot(&self, id: Option<&UploadId>) -> Result<Option<BlindSpot>> {
+        objects::blind_spot(self, id).await
     }
 }

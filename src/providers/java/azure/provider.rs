@@ -1,14 +1,12 @@
 //! The registry's entry for tus-java-server on Azure.
 
-use std::sync::Arc;
-
 use async_trait::async_trait;
 
 use super::AzureStore;
 use crate::lock::{Artifact, Kind};
 use crate::providers::java;
 use crate::store::{
-    Address, Generation, LockStore, Options, Provider, Registry, Result, Scheme, Server, Setting,
+    Address, Generation, Options, Provider, Registry, Result, Scheme, Server, Setting, Store,
 };
 
 pub struct Azure;
@@ -39,13 +37,8 @@ impl Provider for Azure {
         super::settings::ALL
     }
 
-    async fn open(
-        &self,
-        address: &Address,
-        options: &Options,
-        _: &Registry,
-    ) -> Result<Arc<dyn LockStore>> {
-        Ok(Arc::new(AzureStore::connect(address, options)?))
+    async fn open(&self, address: &Address, options: &Options, _: &Registry) -> Result<Store> {
+        Ok(AzureStore::connect(address, options)?.into_store())
     }
 }
 

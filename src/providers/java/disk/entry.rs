@@ -1,58 +1,36 @@
 //! One entry of `locks/`: telling what it is by name and file type, and removing it.
 
-use std::ffi::OsStr;
 use std::io;
 
 use nix::errno::Errno;
 
-use super::layout::Locks;
+use super::layout::with_last_bytes;
 use super::{kernel, lease, mutex};
 use crate::lock::{Artifact, Evidence, Kind, Mechanism, Permit, UploadId, name};
+use crate::providers::folder::{self, FileRemoval, OpenFolder};
 use crate::store::Removal;
-use crate::sys::{self, FileRemoval, FileType, Stat, found};
-
-impl Locks {
-    pub(super) fn artifact(&self, name: &str, evidence: Evidence, stat: &Stat) -> Artifact {
-        Artifact::new(name, evidence, self.layout.clock.earliest())
-            .written(stat.modified, stat.version())
-    }
-
-    pub(super) fn foreign(&self, name: &str, stat: &Stat, blocks: bool) -> Artifact {
-        self.artifact(name, Evidence::Foreign { what: stat.describe(), blocks }, stat)
-    }
-}
+use crate::sys::{self, FileType, found};
 
 /// `None` if the entry has vanished since it was listed.
-pub(super) fn read_listed(locks: &Locks, listed: &OsStr) -> Option<Artifact> {
-    match listed.to_str().and_then(Entry::named) {
-        Some(entry) => {
-            entry.read(locks).unwrap_or_else(|cause| Some(entry.unreadable(locks, &cause)))
-        }
-        None => {
-            let evidence = Evidence::Foreign { what: "not a name that servers use", blocks: false };
-            Some(Artifact::new(listed.to_string_lossy(), evidence, locks.layout.clock.earliest()))
-        }
-    }
+pub(super) fn read(locks: &OpenFolder, name: &str) -> Option<Artifact> {
+    let Some(entry) = LockEntry::named(name) else { return Some(locks.root().foreign_name(name)) };
+    entry.read(locks).unwrap_or_else(|cause| Some(entry.unreadable(locks, &cause)))
 }
 
-pub(super) fn inspect_upload(locks: &Locks, id: &UploadId) -> io::Result<Vec<Artifact>> {
+/// Whether an entry that is named like a stop signal is really the lock file of another upload.
+pub(super) fn is_lock_file(locks: &OpenFolder, name: &str) -> io::Result<bool> {
+    Ok(LockEntry::lock_file(locks, name)?.is_some())
+}
+
+pub(super) fn inspect_upload(locks: &OpenFolder, id: &UploadId) -> io::Result<Vec<Artifact>> {
     // If we may not look into the folder at all, that is one error and not four unknown entries.
     locks.folder.stat(".")?;
     let names = [name::lock(id), id.to_string(), name::stop(id), name::mutex(id)];
-    let artifacts = names.iter().filter_map(|name| read_listed(locks, name.as_ref()));
+    let artifacts = names.iter().filter_map(|name| read(locks, name));
     Ok(artifacts.filter(|artifact| artifact.id.as_ref() == Some(id)).collect())
 }
 
-/// Does nothing where the signal's name is that of another upload's lock file.
-pub(super) fn on_signal(locks: &Locks, id: &UploadId, act: sys::Action) -> io::Result<()> {
-    let signal = name::stop(id);
-    match Entry::lock_file(locks, &signal)? {
-        Some(_) => Ok(()),
-        None => act(&locks.folder, &signal),
-    }
-}
-
-pub(super) fn remove(locks: &Locks, permit: &Permit) -> io::Result<FileRemoval> {
+pub(super) fn remove(locks: &OpenFolder, permit: &Permit) -> io::Result<FileRemoval> {
     let artifact = permit.artifact();
     match (&artifact.evidence, &artifact.id) {
         (Evidence::Kernel(_), Some(id)) => kernel::remove(locks, id, permit),
@@ -60,9 +38,9 @@ pub(super) fn remove(locks: &Locks, permit: &Permit) -> io::Result<FileRemoval> 
     }
 }
 
-fn remove_by_name(locks: &Locks, permit: &Permit) -> io::Result<Removal> {
+fn remove_by_name(locks: &OpenFolder, permit: &Permit) -> io::Result<Removal> {
     let artifact = permit.artifact();
-    let Some(entry) = Entry::named(&artifact.name) else { return Ok(Removal::Changed) };
+    let Some(entry) = LockEntry::named(&artifact.name) else { return Ok(Removal::Changed) };
     let name = entry.name;
     let if_unchanged = |remove: &dyn Fn() -> io::Result<Removal>| match entry.read(locks)? {
         None => Ok(Removal::Gone),
@@ -74,11 +52,11 @@ fn remove_by_name(locks: &Locks, permit: &Permit) -> io::Result<Removal> {
             Err(error) if sys::has_errno(&error, &[Errno::EISDIR]) => {
                 lease::remove_folder(locks, name)
             }
-            unlinked => sys::removal(unlinked),
+            unlinked => folder::removal_of(unlinked),
         }),
         (_, Role::Lease) => lease::remove(locks, &entry.id, permit),
         (_, Role::Kernel) => Ok(Removal::Changed),
-        (_, Role::Stop) => if_unchanged(&|| sys::removal(locks.folder.unlink(name))),
+        (_, Role::Stop) => if_unchanged(&|| folder::removal_of(locks.folder.unlink(name))),
         (_, Role::Leftover) => if_unchanged(&|| lease::remove_folder(locks, name)),
         (_, Role::Mutex) => mutex::remove_abandoned(locks, &entry.id, &artifact.version),
     }
@@ -93,13 +71,13 @@ enum Role {
     Leftover,
 }
 
-struct Entry<'a> {
+struct LockEntry<'a> {
     name: &'a str,
     id: UploadId,
     role: Role,
 }
 
-impl<'a> Entry<'a> {
+impl<'a> LockEntry<'a> {
     fn named(name: &'a str) -> Option<Self> {
         let (stem, role) = match name::split(name) {
             Some((stem, Kind::Lock)) => (stem, Role::Lease),
@@ -112,16 +90,16 @@ impl<'a> Entry<'a> {
     }
 
     /// The entry as a lock file, if it is one though its name has a suffix: an id may end in one.
-    fn lock_file(locks: &Locks, name: &'a str) -> io::Result<Option<Self>> {
+    fn lock_file(locks: &OpenFolder, name: &'a str) -> io::Result<Option<Self>> {
         let Ok(id) = UploadId::new(name) else { return Ok(None) };
         let is_lock_file = kernel::is_lock_file(locks, &id)?;
         Ok(is_lock_file.then_some(Self { name, id, role: Role::Kernel }))
     }
 
-    fn read(&self, locks: &Locks) -> io::Result<Option<Artifact>> {
+    fn read(&self, locks: &OpenFolder) -> io::Result<Option<Artifact>> {
         let artifact = match self.role {
             Role::Lease => {
-                lease::look(locks, &self.id).map(|lease| locks.with_last_bytes(&self.id, lease))
+                lease::look(locks, &self.id).map(|lease| with_last_bytes(locks, &self.id, lease))
             }
             Role::Kernel => kernel::read(locks, &self.id),
             Role::Stop => self.read_stop(locks),
@@ -140,11 +118,11 @@ impl<'a> Entry<'a> {
         Ok(Some(self.attribute(artifact, locks)))
     }
 
-    fn unreadable(&self, locks: &Locks, cause: &io::Error) -> Artifact {
-        self.attribute(sys::unreadable(self.name, cause, &locks.layout.clock), locks)
+    fn unreadable(&self, locks: &OpenFolder, cause: &io::Error) -> Artifact {
+        self.attribute(locks.root().unreadable(self.name, cause), locks)
     }
 
-    fn attribute(&self, artifact: Artifact, locks: &Locks) -> Artifact {
+    fn attribute(&self, artifact: Artifact, locks: &OpenFolder) -> Artifact {
         let exists = |name: &str| locks.folder.stat(name).is_ok();
         let (kind, mechanism) = match self.role {
             Role::Lease => (Kind::Lock, Some(Mechanism::Lease)),
@@ -158,28 +136,28 @@ impl<'a> Entry<'a> {
         artifact.of(self.id.clone(), kind, mechanism)
     }
 
-    fn read_stop(&self, locks: &Locks) -> io::Result<Artifact> {
+    fn read_stop(&self, locks: &OpenFolder) -> io::Result<Artifact> {
         let stat = locks.folder.stat(self.name)?;
         Ok(if stat.is_empty_file() {
-            locks.artifact(self.name, Evidence::Marker, &stat)
+            locks.root().artifact(self.name, Evidence::Marker, &stat)
         } else {
-            locks.foreign(self.name, &stat, false)
+            locks.root().foreign(self.name, &stat, false)
         })
     }
 
-    fn read_mutex(&self, locks: &Locks) -> io::Result<Artifact> {
+    fn read_mutex(&self, locks: &OpenFolder) -> io::Result<Artifact> {
         let stat = locks.folder.stat(self.name)?;
         let is_mutex = stat.file_type == FileType::Folder
             && locks.folder.open_folder(self.name)?.names()?.next().is_none();
         Ok(if is_mutex {
-            locks.artifact(self.name, Evidence::Marker, &stat)
+            locks.root().artifact(self.name, Evidence::Marker, &stat)
         } else {
-            locks.foreign(self.name, &stat, false)
+            locks.root().foreign(self.name, &stat, false)
         })
     }
 
     /// A leftover is a lease folder under another name, whose lease no longer counts.
-    fn read_leftover(&self, locks: &Locks) -> io::Result<Artifact> {
+    fn read_leftover(&self, locks: &OpenFolder) -> io::Result<Artifact> {
         let mut artifact = lease::read(locks, self.name)?;
         match &mut artifact.evidence {
             Evidence::Foreign { blocks, .. } => *blocks = false,

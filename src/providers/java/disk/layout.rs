@@ -1,167 +1,110 @@
-//! Finding `locks/` and `uploads/`, and refusing a folder that is neither.
+//! How tus-java-server lays out its uploads: `uploads/<id>/` has the files `info` and `data`.
 
 use std::io;
-use std::path::Path;
-use std::sync::{Arc, OnceLock};
 
-use nix::errno::Errno;
+use crate::lock::{
+    Artifact, BlindSpot, Evidence, InfoDamage, KernelLock, ReasonToKeep, Upload, UploadId,
+    UploadInfo, Workaround,
+};
+use crate::providers::folder::{self, OpenFolder, Record, Root, Shape, UploadLayout};
+use crate::providers::java::info;
+use crate::store::{Address, Registry};
+use crate::sys::{Folder, FolderPath, FolderSample, Stat, found};
 
-use super::kernel;
-use super::provider::{self, DiskMechanism};
-use crate::lock::{Mechanism, UploadId};
-use crate::store::{Error, ErrorKind, Options, Profile, Registry, Result, StoreClock};
-use crate::sys::host::{Host, Processes};
-use crate::sys::{self, Folder, FolderPath, FolderSettings, UserFinder, cannot_open};
-
-/// This file says that a server had stored uploads without making `locks/`, and that we made it.
-pub(super) const LOCKS_ARE_OURS: &str = ".tuslock-made-locks";
-
-pub(super) struct Layout {
-    pub storage: FolderPath,
-    pub locks: FolderPath,
-    pub uploads: FolderPath,
-    /// Why a server's kernel lock may not show here, or ours there.
-    pub kernel_lock_doubt: Option<String>,
-    /// Why a lease may not exclude a server.
-    pub lease_doubt: Option<String>,
-    /// Whether locks are taken in order to delete their uploads.
-    pub is_pruning: bool,
-    pub profile: Profile,
-    pub clock: StoreClock,
-    pub user_finder: UserFinder,
+pub(super) struct UploadFolders {
+    /// The other servers, whose folders can be mistaken for this server's.
     pub registry: Registry,
-    host: Host,
 }
 
-/// The open `locks` folder. It is opened anew for each operation, so that a volume that was
-/// unmounted or replaced is noticed.
-pub(super) struct Locks {
-    pub folder: Folder,
-    pub layout: Arc<Layout>,
-    pub processes: Arc<Processes>,
-    uploads: OnceLock<Option<Folder>>,
-}
-
-impl Locks {
-    /// The `uploads` folder beside it, if that can be opened.
-    pub fn uploads(&self) -> Option<&Folder> {
-        self.uploads.get_or_init(|| self.layout.uploads.open().ok()).as_ref()
+impl UploadLayout for UploadFolders {
+    /// A prune sets the whole folder aside. If only the info file were missing, the server would
+    /// answer 500, and a client does not start again after that.
+    fn shape(&self) -> Shape {
+        Shape::Folder { info: "info", data: "data", is_servers_file }
     }
-}
 
-impl Layout {
-    pub fn find(given: &Path, options: &Options, host: Host, registry: Registry) -> Result<Self> {
-        let path = sys::absolute(given)?;
-        path.read_dir().map_err(|cause| cannot_open(&path, &cause))?;
+    fn is_upload(&self, _: &OpenFolder, id: &UploadId) -> bool {
+        id.as_str() != "lost+found"
+    }
 
-        let is_locks = path.ends_with("locks") && !has_folder(&path, "uploads")?;
-        let (storage, locks) = if is_locks && let Some(parent) = path.parent() {
-            (parent.to_owned(), path.clone())
-        } else if has_folder(&path, "locks")? || has_folder(&path, "uploads")? {
-            (path.clone(), path.join("locks"))
-        } else {
-            return Err(not_a_store(&path));
+    fn read(&self, uploads: &OpenFolder, id: &UploadId) -> io::Result<Option<Upload>> {
+        let Some(folder) = found(uploads.folder.descend(id.as_str()))? else {
+            return uploads.entries_of(id).left_by_a_prune();
         };
-        let address = locks.to_string_lossy().into_owned();
-        let mut profile =
-            Profile::new(&provider::SERVER, address.clone(), sys::CONCURRENCY, options);
-        profile.root = address + "/";
-        profile.batch = sys::BATCH;
-        profile.host = Some(host.clone());
-        profile.renews_under_a_mutex =
-            DiskMechanism::parse(&options.settings) != Some(DiskMechanism::Fcntl);
-        if DiskMechanism::parse(&options.settings) != Some(DiskMechanism::Lease) {
-            profile.descriptors_per_lock = kernel::FILES_PER_LOCK;
-        }
-        profile.lock_left_out = DiskMechanism::parse(&options.settings).map(|taken| match taken {
-            DiskMechanism::Lease => Mechanism::Fcntl,
-            DiskMechanism::Fcntl => Mechanism::Lease,
-        });
-        let locks = FolderPath::find(locks);
-        profile.signal_delay = locks.mount.signal_delay();
-        let unless_same_host = |doubt: Option<String>| {
-            doubt.filter(|_| !FolderSettings::parse(&options.settings).is_same_host)
+        let (stat, content) = found(folder.read("info", UploadInfo::MAX_BYTES))?.unzip();
+        let info = match content {
+            Some(Some(bytes)) => info::parse(&bytes),
+            Some(None) => Err(InfoDamage::Oversized),
+            None => Err(InfoDamage::Missing),
         };
-        Ok(Self {
-            kernel_lock_doubt: unless_same_host(locks.mount.why_locks_stay_local()),
-            lease_doubt: unless_same_host(locks.mount.why_files_exclude_nobody()),
-            uploads: FolderPath::find(storage.join("uploads")),
-            storage: FolderPath::find(storage),
-            locks,
-            is_pruning: options.is_pruning,
-            profile,
-            clock: options.clock(),
-            user_finder: UserFinder::new(options)?,
-            registry,
-            host,
-        })
+        let upload =
+            Upload { info_written_at: stat.map(|stat| stat.modified), ..Upload::new(info) };
+        Ok(Some(folder::with_data(
+            upload,
+            self.shape().data_of(id.as_str()),
+            found(folder.stat("data"))?,
+        )))
     }
 
-    /// `None` if no server has made the folder yet.
-    pub fn open(self: &Arc<Self>) -> Result<Option<Locks>> {
-        match sys::found(self.locks.open()) {
-            Ok(Some(folder)) => Ok(Some(Locks {
-                folder,
-                layout: self.clone(),
-                processes: self.host.processes(),
-                uploads: OnceLock::new(),
-            })),
-            // A link that leads nowhere is a volume that is not mounted.
-            Ok(None)
-                if !self.locks.path.is_symlink() && has_folder(&self.storage.path, "uploads")? =>
-            {
-                Ok(None)
-            }
-            Ok(None) => Err(cannot_open(&self.locks.path, &Errno::ENOENT.into())),
-            Err(cause) => Err(cannot_open(&self.locks.path, &cause)),
+    fn read_record(
+        &self,
+        parent: &OpenFolder,
+        _: &UploadId,
+        key: &str,
+    ) -> io::Result<Option<Record>> {
+        let Some(folder) = found(parent.folder.descend(key))? else { return Ok(None) };
+        let Some((stat, content)) = found(folder.read("info", UploadInfo::MAX_BYTES))? else {
+            return Ok(None);
+        };
+        let info = content.as_deref().ok_or(InfoDamage::Oversized).and_then(info::parse);
+        let mut objection = info::check_known(&content.unwrap_or_default()).err();
+        if !folder::files_in(&folder)?.iter().all(|file| file.to_str().is_some_and(is_servers_file))
+        {
+            objection.get_or_insert(ReasonToKeep::NotUnderstood);
         }
+        Ok(Some(Record { info, written_at: stat.modified, objection }))
     }
 
-    /// [`Layout::open`], making the folder first as a server would.
-    pub fn create(self: &Arc<Self>) -> Result<Option<Locks>> {
-        if let Some(locks) = self.open()? {
-            return Ok(Some(locks));
-        }
-        let failed =
-            |cause| Error::io(format_args!("create {}", self.locks.path.display()), &cause);
-        self.make_locks_folder().map_err(failed)?;
-        self.open()
+    /// The server makes `uploads/` itself, and a folder in it for each upload.
+    fn made_by_server(&self, uploads: &OpenFolder, id: Option<&UploadId>) -> io::Result<Vec<Stat>> {
+        let upload = id.and_then(|id| uploads.folder.descend(id.as_str()).ok());
+        Ok(Vec::from_iter(upload.as_ref().unwrap_or(&uploads.folder).own_stat().ok()))
     }
 
-    fn make_locks_folder(&self) -> io::Result<()> {
-        let storage = self.storage.open()?;
-        let has_uploads =
-            self.uploads.open().is_ok_and(|it| it.names().is_ok_and(|mut it| it.next().is_some()));
-        if has_uploads {
-            sys::unless_taken(storage.create_file(LOCKS_ARE_OURS))?;
-        }
-        sys::unless_taken(storage.create_folder("locks")).map(drop)
-    }
-
-    /// `locks`, or the storage path in which a server would make it.
-    pub fn nearest_folder(&self) -> io::Result<(&FolderPath, Folder)> {
-        Ok(match sys::found(self.locks.open())? {
-            Some(folder) => (&self.locks, folder),
-            None => (&self.storage, self.storage.open()?),
-        })
-    }
-
-    /// The folder with an upload's `info` and `data`.
-    pub fn open_upload(&self, id: &UploadId) -> io::Result<Folder> {
-        self.uploads.open()?.descend(id.as_str())
+    /// Another server's folder is often called `uploads`. Its parent then looks like a storage path.
+    fn blind_spot(&self, root: &Root) -> Option<BlindSpot> {
+        let of_another_server = |at: &FolderPath| {
+            let (server, address) = self.registry.recognise(&FolderSample::take(at).ok()?)?;
+            let why = format!(
+                "{} is {server}'s folder, whose locks show only as {address}",
+                at.path.display()
+            );
+            (!matches!(address, Address::Disk(_))).then_some((why, address))
+        };
+        let (why, right) = [&root.uploads, &root.locks].into_iter().find_map(of_another_server)?;
+        Some(BlindSpot { why, workaround: Workaround::OpenAs(right.to_string()) })
     }
 }
 
-fn has_folder(parent: &Path, name: &str) -> Result<bool> {
-    let path = parent.join(name);
-    let metadata = sys::found(path.metadata()).map_err(|cause| cannot_open(&path, &cause))?;
-    Ok(metadata.is_some_and(|metadata| metadata.is_dir()))
+fn is_servers_file(name: &str) -> bool {
+    matches!(name, "info" | "data") || name.starts_with("info.tmp.")
 }
 
-fn not_a_store(path: &Path) -> Error {
-    let path = path.display();
-    let message = format!("{path} is not a lock store: it holds neither locks/ nor uploads/");
-    Error::new(ErrorKind::NotAStore, message).with_hint(
-        "the store may be new: a server makes both at its first request, or you can mkdir locks/ as its user. Otherwise check that the volume is mounted, and pass the server's storage path as --store; for tusd, write tusd:PATH",
-    )
+/// Opens the folder with an upload's `info` and `data`.
+pub(super) fn open_upload(root: &Root, id: &UploadId) -> io::Result<Folder> {
+    root.uploads.open()?.descend(id.as_str())
+}
+
+/// Adds the time of the upload's last bytes to a lock that nobody seems to hold. Recent bytes keep
+/// such a lock from being judged stale. If we may not read the data, the lock is judged without it.
+pub(super) fn with_last_bytes(locks: &OpenFolder, id: &UploadId, mut lock: Artifact) -> Artifact {
+    let is_unheld = match &lock.evidence {
+        Evidence::Lease(lease) => lease.expires_at < Some(lock.seen_at),
+        Evidence::Damaged(_) | Evidence::Kernel(KernelLock::Free) => true,
+        _ => false,
+    };
+    if is_unheld {
+        lock.last_bytes_at = locks.folders.data(id).ok().flatten().map(|data| data.modified);
+    }
+    lock
 }

@@ -6,12 +6,15 @@ use std::time::Duration;
 
 use nix::errno::Errno;
 
-use super::layout::Locks;
+use super::layout::with_last_bytes;
 use super::mutex::Mutex;
 use super::smb;
 use crate::lock::name::{self, LEASE_FILE, LEASE_TEMP_PREFIX};
-use crate::lock::transition::{LeaseIntent, LeaseStep, next_lease_step};
-use crate::lock::{Artifact, Damage, Evidence, Lease, Permit, Refusal, UploadId};
+use crate::lock::{
+    Artifact, Damage, Evidence, Lease, LeaseIntent, LeaseStep, Permit, Refusal, UploadId,
+    next_lease_step,
+};
+use crate::providers::folder::{self, OpenFolder};
 use crate::store::Removal;
 use crate::sys::{self, FileType, Folder, Open, Stat, found};
 
@@ -21,11 +24,11 @@ const FRESH: Duration = Duration::from_secs(1);
 const NFS_LEFTOVER_PREFIX: &str = ".nfs";
 
 /// Reads the lease of `id`, unless that could disturb its holder.
-pub(super) fn look(locks: &Locks, id: &UploadId) -> io::Result<Artifact> {
+pub(super) fn look(locks: &OpenFolder, id: &UploadId) -> io::Result<Artifact> {
     smb::unopened_lease(locks, id)?.map_or_else(|| read(locks, &name::lock(id)), Ok)
 }
 
-pub(super) fn read(locks: &Locks, name: &str) -> io::Result<Artifact> {
+pub(super) fn read(locks: &OpenFolder, name: &str) -> io::Result<Artifact> {
     if let Some(lease) = read_if_ordinary(locks, name) {
         return Ok(lease);
     }
@@ -34,11 +37,11 @@ pub(super) fn read(locks: &Locks, name: &str) -> io::Result<Artifact> {
 }
 
 /// A folder with a readable lease on a local disk takes five calls, and not seven.
-fn read_if_ordinary(locks: &Locks, name: &str) -> Option<Artifact> {
+fn read_if_ordinary(locks: &OpenFolder, name: &str) -> Option<Artifact> {
     let path = [name, "/", LEASE_FILE].concat();
     let (file, content) = locks.folder.read_below(&path, Lease::MAX_BYTES)?;
     let folder = locks.folder.stat(name).ok().filter(|it| it.file_type == FileType::Folder)?;
-    Some(with_file(locks.artifact(name, Lease::evidence(&content), &folder), &file))
+    Some(with_file(locks.root().artifact(name, Lease::evidence(&content), &folder), &file))
 }
 
 /// Adds the time and the version of its lease file to a folder's artifact.
@@ -50,14 +53,18 @@ fn with_file(mut folder: Artifact, file: &Stat) -> Artifact {
 
 /// Also returns the entry open, if it is a folder. Only one reader at a time has the mutex, so it
 /// shares its handle with nobody.
-fn read_under(_mutex: &Mutex, locks: &Locks, name: &str) -> io::Result<(Artifact, Option<Folder>)> {
+fn read_under(
+    _mutex: &Mutex,
+    locks: &OpenFolder,
+    name: &str,
+) -> io::Result<(Artifact, Option<Folder>)> {
     sys::unless_stale(|| read_once(locks, name, Folder::open_apart))
 }
 
-fn read_once(locks: &Locks, name: &str, open: Open) -> io::Result<(Artifact, Option<Folder>)> {
+fn read_once(locks: &OpenFolder, name: &str, open: Open) -> io::Result<(Artifact, Option<Folder>)> {
     let folder = match locks.folder.open_folder(name) {
         Err(error) if sys::has_errno(&error, &[Errno::ENOTDIR, Errno::ELOOP]) => {
-            return Ok((locks.foreign(name, &locks.folder.stat(name)?, true), None));
+            return Ok((locks.root().foreign(name, &locks.folder.stat(name)?, true), None));
         }
         folder => folder?,
     };
@@ -79,7 +86,7 @@ fn read_once(locks: &Locks, name: &str, open: Open) -> io::Result<(Artifact, Opt
     if file.is_none() && stat.is_unlinked {
         return Err(Errno::ENOENT.into());
     }
-    let mut artifact = locks.artifact(name, evidence, &stat);
+    let mut artifact = locks.root().artifact(name, evidence, &stat);
     if let Some((stat, _)) = file {
         if folder.may_show_a_replaced_file() && is_outdated(locks, &artifact, &stat) {
             artifact.evidence = Evidence::Damaged(Damage::Torn);
@@ -90,11 +97,11 @@ fn read_once(locks: &Locks, name: &str, open: Open) -> io::Result<(Artifact, Opt
 }
 
 /// Whether an expired lease is far older than a change of its folder that was made just now.
-fn is_outdated(locks: &Locks, lease: &Artifact, file: &Stat) -> bool {
+fn is_outdated(locks: &OpenFolder, lease: &Artifact, file: &Stat) -> bool {
     let Some(changed_at) = lease.written_at else { return false };
     lease.expires_at().is_some_and(|expiry| expiry < lease.seen_at)
         && changed_at.since(file.modified) > FRESH
-        && lease.seen_at.since(changed_at) < locks.layout.profile.timing.grace
+        && lease.seen_at.since(changed_at) < locks.root().profile.timing.grace
 }
 
 fn is_lease_file(name: &OsStr) -> bool {
@@ -108,14 +115,14 @@ fn has_other_files(folder: &Folder) -> io::Result<bool> {
 }
 
 pub(super) fn transact(
-    locks: &Locks,
+    locks: &OpenFolder,
     id: &UploadId,
     intent: &LeaseIntent,
 ) -> io::Result<Result<(), Refusal>> {
     let name = name::lock(id);
-    let layout = &locks.layout;
+    let root = locks.root();
     let plan = |lease: Option<&Artifact>| {
-        next_lease_step(id, intent, lease, layout.clock.latest(), &layout.profile.timing)
+        next_lease_step(id, intent, lease, root.clock.latest(), &root.profile.timing)
     };
     let seen = found(look(locks, id))?;
     match plan(seen.as_ref()) {
@@ -164,18 +171,18 @@ fn busy_if_taken(outcome: io::Result<Result<(), Refusal>>) -> io::Result<Result<
 }
 
 fn write(
-    locks: &Locks,
+    locks: &OpenFolder,
     id: &UploadId,
     folder: &Folder,
     lease: &Lease,
     mutex: &Mutex,
     rename: fn(&Folder, &str, &str) -> io::Result<()>,
 ) -> io::Result<Result<(), Refusal>> {
-    let root = &locks.layout.profile.root;
+    let root = &locks.root().profile.root;
     let mut json =
         lease.to_json(&format!("{root}{}", name::lock(id)), &format!("{root}{}", name::stop(id)));
     smb::mark_as_ours(locks, &mut json);
-    let temp = format!("{LEASE_TEMP_PREFIX}{}", locks.layout.clock.node().uuid());
+    let temp = format!("{LEASE_TEMP_PREFIX}{}", locks.root().clock.node().uuid());
     let written = folder.create_file(&temp).and_then(|file| folder.fill(file, &json));
     let outcome = match written {
         Ok(()) if mutex.is_safe() => rename(folder, &temp, LEASE_FILE).map(Ok),
@@ -187,9 +194,9 @@ fn write(
     outcome
 }
 
-pub(super) fn remove(locks: &Locks, id: &UploadId, permit: &Permit) -> io::Result<Removal> {
+pub(super) fn remove(locks: &OpenFolder, id: &UploadId, permit: &Permit) -> io::Result<Removal> {
     let name = &permit.artifact().name;
-    if locks.layout.clock.earliest().since(permit.artifact().seen_at) > FRESH {
+    if locks.root().clock.earliest().since(permit.artifact().seen_at) > FRESH {
         // Whoever writes a lease renames it into its folder, so one look at that tells.
         let Some(folder) = found(locks.folder.stat(name))? else { return Ok(Removal::Gone) };
         if permit.artifact().version.split('/').next() != Some(&folder.version()) {
@@ -201,7 +208,7 @@ pub(super) fn remove(locks: &Locks, id: &UploadId, permit: &Permit) -> io::Resul
     let Some((fresh, folder)) = found(read_under(&mutex, locks, name))? else {
         return Ok(Removal::Gone);
     };
-    let fresh = locks.with_last_bytes(id, fresh);
+    let fresh = with_last_bytes(locks, id, fresh);
     match folder {
         _ if !permit.covers(&fresh) => Ok(Removal::Changed),
         Some(folder) if mutex.is_safe() => remove_then_unlock(locks, name, &folder, mutex),
@@ -212,7 +219,7 @@ pub(super) fn remove(locks: &Locks, id: &UploadId, permit: &Permit) -> io::Resul
 /// Freeing a folder's blocks is the slow part, and happens when it is closed. The caller does that
 /// after the mutex has been given back.
 fn remove_then_unlock(
-    locks: &Locks,
+    locks: &OpenFolder,
     name: &str,
     folder: &Folder,
     _mutex: Mutex,
@@ -222,16 +229,16 @@ fn remove_then_unlock(
 
 /// Removes a lease folder and the files that servers put there. Anything else in it stays, and
 /// makes this fail.
-pub(super) fn remove_folder(locks: &Locks, name: &str) -> io::Result<Removal> {
+pub(super) fn remove_folder(locks: &OpenFolder, name: &str) -> io::Result<Removal> {
     found(locks.folder.open_folder(name))?
         .map_or(Ok(Removal::Gone), |folder| remove_open(locks, name, &folder))
 }
 
-fn remove_open(locks: &Locks, name: &str, folder: &Folder) -> io::Result<Removal> {
+fn remove_open(locks: &OpenFolder, name: &str, folder: &Folder) -> io::Result<Removal> {
     found(folder.unlink(LEASE_FILE))?;
     match locks.folder.rmdir(name) {
         Err(error) if sys::has_errno(&error, &[Errno::ENOTEMPTY, Errno::EEXIST]) => {}
-        removed => return sys::removal(removed),
+        removed => return folder::removal_of(removed),
     }
     for entry in folder.names()? {
         let entry = entry?;
@@ -243,5 +250,5 @@ fn remove_open(locks: &Locks, name: &str, folder: &Folder) -> io::Result<Removal
             }
         }
     }
-    sys::removal(locks.folder.rmdir_emptied(name))
+    folder::removal_of(locks.folder.rmdir_emptied(name))
 }

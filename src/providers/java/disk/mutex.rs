@@ -7,20 +7,20 @@
 use std::io;
 use std::time::{Duration, Instant};
 
-use super::layout::Locks;
 use crate::lock::{UploadId, name};
+use crate::providers::folder::OpenFolder;
 use crate::store::Removal;
 use crate::sys::{self, found};
 
 pub(super) struct Mutex<'a> {
-    locks: &'a Locks,
+    locks: &'a OpenFolder,
     name: String,
     taken: Instant,
 }
 
 impl<'a> Mutex<'a> {
     /// `None` if it is busy.
-    pub fn try_take(locks: &'a Locks, id: &UploadId) -> io::Result<Option<Self>> {
+    pub fn try_take(locks: &'a OpenFolder, id: &UploadId) -> io::Result<Option<Self>> {
         let name = name::mutex(id);
         let taken = Instant::now();
         let created = sys::unless_taken(locks.folder.create_marker_folder(&name))?;
@@ -28,14 +28,14 @@ impl<'a> Mutex<'a> {
     }
 
     /// Like [`Mutex::try_take`], but breaks a mutex whose taker must be dead.
-    pub fn take_or_break(locks: &'a Locks, id: &UploadId) -> io::Result<Option<Self>> {
+    pub fn take_or_break(locks: &'a OpenFolder, id: &UploadId) -> io::Result<Option<Self>> {
         if let Some(mutex) = Self::try_take(locks, id)? {
             return Ok(Some(mutex));
         }
         let name = name::mutex(id);
         if let Some(stat) = found(locks.folder.stat(&name))? {
-            let policy = locks.layout.profile.policy();
-            if !policy.is_abandoned(stat.modified, locks.layout.clock.earliest()) {
+            let policy = locks.root().profile.policy();
+            if !policy.is_abandoned(stat.modified, locks.root().clock.earliest()) {
                 return Ok(None);
             }
             remove_abandoned(locks, id, &stat.version())?;
@@ -49,7 +49,7 @@ impl<'a> Mutex<'a> {
     }
 
     fn life(&self) -> Duration {
-        self.locks.layout.profile.timing.grace
+        self.locks.root().profile.timing.grace
     }
 }
 
@@ -67,7 +67,11 @@ impl Drop for Mutex<'_> {
 ///
 /// A server may break the mutex and take a new one just after our check. So the folder is renamed
 /// first, and is put back if it turns out to be the new one.
-pub(super) fn remove_abandoned(locks: &Locks, id: &UploadId, version: &str) -> io::Result<Removal> {
+pub(super) fn remove_abandoned(
+    locks: &OpenFolder,
+    id: &UploadId,
+    version: &str,
+) -> io::Result<Removal> {
     let folder = &locks.folder;
     let name = name::mutex(id);
     let Some(claim) = found(folder.lock_entry(&name))? else { return Ok(Removal::Gone) };
@@ -76,7 +80,7 @@ pub(super) fn remove_abandoned(locks: &Locks, id: &UploadId, version: &str) -> i
     if current.version() != version {
         return Ok(Removal::Changed);
     }
-    let aside = name::scratch_folder(locks.layout.clock.node().uuid());
+    let aside = name::scratch_folder(locks.root().clock.node().uuid());
     if found(folder.rename(&name, &aside))?.is_none() {
         return Ok(Removal::Gone);
     }

@@ -2,21 +2,21 @@
 
 use std::io;
 
-use super::kernel::{self, Taker};
-use super::layout::Locks;
+use super::kernel;
 use super::mutex::Mutex;
 use crate::lock::{Refusal, UploadId};
-use crate::store::Check;
-use crate::sys::{self, found};
+use crate::providers::folder::{self, OpenFolder};
+use crate::store::{Check, Taker};
+use crate::sys::{Folder, Sharing, found};
 
 const RACERS: usize = 4;
 const ROUNDS: usize = 25;
 
-pub(super) fn exclusion(locks: &Locks, scratch: &UploadId) -> io::Result<Vec<Check>> {
+pub(super) fn exclusion(locks: &OpenFolder, scratch: &UploadId) -> io::Result<Vec<Check>> {
     Ok(vec![mkdir(locks, scratch)?, rename(locks, scratch)?, fcntl(locks, scratch)?])
 }
 
-fn mkdir(locks: &Locks, scratch: &UploadId) -> io::Result<Check> {
+fn mkdir(locks: &OpenFolder, scratch: &UploadId) -> io::Result<Check> {
     const NAME: &str = "mkdir-exclusion";
     for _ in 0..ROUNDS {
         let start = std::sync::Barrier::new(RACERS);
@@ -40,10 +40,10 @@ fn mkdir(locks: &Locks, scratch: &UploadId) -> io::Result<Check> {
     Ok(Check::pass(NAME, finding))
 }
 
-fn rename(locks: &Locks, scratch: &UploadId) -> io::Result<Check> {
+fn rename(locks: &OpenFolder, scratch: &UploadId) -> io::Result<Check> {
     const NAME: &str = "rename";
     let fix = "move the store to a POSIX file system";
-    Ok(match sys::try_on_scratch(&locks.folder, scratch, sys::replace)? {
+    Ok(match folder::try_on_scratch(&locks.folder, scratch, replace)? {
         Ok(()) => Check::pass(NAME, "a rename replaces a file, as a lease's renewal needs"),
         Err(cause) => Check::fail(
             NAME,
@@ -53,9 +53,15 @@ fn rename(locks: &Locks, scratch: &UploadId) -> io::Result<Check> {
     })
 }
 
-fn fcntl(locks: &Locks, scratch: &UploadId) -> io::Result<Check> {
+/// Renames a file over another.
+fn replace(folder: &Folder, from: &str, to: &str) -> io::Result<()> {
+    folder.create_file(to)?;
+    folder.rename(from, to)
+}
+
+fn fcntl(locks: &OpenFolder, scratch: &UploadId) -> io::Result<Check> {
     const NAME: &str = "fcntl-exclusion";
-    let take = || kernel::acquire(locks, scratch, Taker::Server);
+    let take = || kernel::acquire(locks, scratch, Taker::Server, Sharing::Exclusive);
     // The first lock is kept while the second is tried.
     let is_exclusive =
         take().and_then(|first| Ok(take()?.err() == Some(Refusal::Held) && first.is_ok()));

@@ -1,18 +1,16 @@
 //! The registry's entry for tus-java-server on disk.
 
-use std::sync::Arc;
-
 use async_trait::async_trait;
 
-use super::DiskStore;
 use crate::lock::name::LEASE_FILE;
 use crate::lock::{Artifact, Kind, Mechanism};
+use crate::providers::folder::{SAME_HOST, SERVER_USER};
 use crate::providers::java;
 use crate::store::{
-    Address, Flag, Generation, LockStore, Mixture, Options, Provider, Registry, Result, Scheme,
-    Server, Setting, SettingKind, Settings,
+    Address, Flag, Generation, Mixture, Options, Provider, Registry, Result, Scheme, Server,
+    Setting, SettingKind, Settings, Store,
 };
-use crate::sys::{SAME_HOST, SERVER_USER, Sample};
+use crate::sys::FolderSample;
 
 pub struct Disk;
 
@@ -77,11 +75,11 @@ impl Provider for Disk {
     }
 
     /// The names `locks` and `uploads` alone prove nothing: other servers' folders have them too.
-    fn recognises(&self, folder: &Sample) -> bool {
-        let has_leases = |locks: &Sample| {
+    fn recognises(&self, folder: &FolderSample) -> bool {
+        let has_leases = |locks: &FolderSample| {
             locks.names_with(".lock").any(|lease| locks.has_file(&format!("{lease}/{LEASE_FILE}")))
         };
-        let has_uploads = |uploads: Sample| {
+        let has_uploads = |uploads: FolderSample| {
             uploads.names_with("").any(|upload| uploads.has_file(&format!("{upload}/info")))
         };
         has_leases(folder)
@@ -94,8 +92,8 @@ impl Provider for Disk {
         address: &Address,
         options: &Options,
         registry: &Registry,
-    ) -> Result<Arc<dyn LockStore>> {
-        Ok(Arc::new(DiskStore::open(address.require_folder()?, options, registry.clone()).await?))
+    ) -> Result<Store> {
+        super::open(address, options, registry.clone()).await
     }
 }
 

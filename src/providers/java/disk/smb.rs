@@ -8,9 +8,9 @@
 use std::io;
 use std::time::Duration;
 
-use super::layout::Locks;
 use crate::lock::name::{self, LEASE_FILE};
 use crate::lock::{Artifact, Evidence, Timing, UploadId};
+use crate::providers::folder::OpenFolder;
 use crate::sys::{FileType, found};
 
 /// A server renews every 10 s. This much after a renewal there is still time to read the lease,
@@ -21,13 +21,13 @@ const JUST_RENEWED: Duration = Duration::from_secs(4);
 const PADDED_SIZE: usize = 1024;
 
 /// The artifact for the lease of `id`, if that must not be opened now.
-pub(super) fn unopened_lease(locks: &Locks, id: &UploadId) -> io::Result<Option<Artifact>> {
+pub(super) fn unopened_lease(locks: &OpenFolder, id: &UploadId) -> io::Result<Option<Artifact>> {
     if !locks.folder.readers_block_a_rename() {
         return Ok(None);
     }
     let name = name::lock(id);
     let folder = locks.folder.stat(&name)?;
-    let mut lease = locks.artifact(&name, Evidence::Unopened, &folder);
+    let mut lease = locks.root().artifact(&name, Evidence::Unopened, &folder);
     // The folder's time is that of the last renewal, and not that of the holder's arrival.
     lease.is_inherited = true;
 
@@ -47,7 +47,7 @@ pub(super) fn unopened_lease(locks: &Locks, id: &UploadId) -> io::Result<Option<
 }
 
 /// Pads a lease of ours with spaces on SMB, so that its size tells it from a server's.
-pub(super) fn mark_as_ours(locks: &Locks, json: &mut Vec<u8>) {
+pub(super) fn mark_as_ours(locks: &OpenFolder, json: &mut Vec<u8>) {
     if locks.folder.readers_block_a_rename() {
         json.resize(json.len().next_multiple_of(PADDED_SIZE), b' ');
     }

@@ -5,11 +5,11 @@ use tokio::time::sleep;
 
 use super::S3Store;
 use super::client::{Condition, Write, Written};
-use crate::lock::transition::{LeaseIntent, LeaseStep, next_lease_step};
-use crate::lock::{Artifact, Lease, Refusal, UploadId, name};
+use crate::lock::{
+    Artifact, Lease, LeaseIntent, LeaseStep, Refusal, UploadId, name, next_lease_step,
+};
 use crate::providers::java::signals::ObjectStore;
-use crate::store::held_lock::LeaseStore;
-use crate::store::{ErrorKind, Outcome, Removal, Result, granted};
+use crate::store::{ErrorKind, LeaseStore, Outcome, Removal, Result, granted};
 
 #[async_trait]
 impl LeaseStore for S3Store {

@@ -27,16 +27,16 @@ use self::delete_guard::KnownDeleteGuard;
 pub use self::provider::S3;
 pub use self::settings::Conditions;
 use self::settings::S3Settings;
-use super::signals::ObjectStore;
+use super::signals::{ObjectStore, SignalObjects};
 use super::{info, objects};
 use crate::lock::{
-    Artifact, BlindSpot, InfoDamage, Kind, Mode, Owner, OwnerChange, Permit, Timestamp, Upload,
-    UploadId, UploadInfo, name,
+    Artifact, BlindSpot, InfoDamage, Kind, Mode, OwnerChange, Permit, Timestamp, Upload, UploadId,
+    UploadInfo, name,
 };
-use crate::store::held_lock::{self, LeaseStore};
 use crate::store::{
-    Address, Batches, Check, Depth, Error, ErrorKind, HeldLock, LockStore, LockView, Options,
-    Outcome, Profile, Removal, Result, Scan, StoreClock,
+    Address, Applicant, Batches, Check, Depth, Diagnostics, Error, ErrorKind, HeldLock, LeaseStore,
+    LockStore, LockView, Options, Outcome, Profile, Removal, Result, Scan, SharedHolds, Store,
+    StoreClock, Taker, Uploads,
 };
 
 const CONCURRENCY: usize = 32;
@@ -88,6 +88,14 @@ impl S3Store {
         }
     }
 
+    pub fn into_store(self) -> Store {
+        Store::new(self.clone())
+            .with_stop_signals(SignalObjects(self.clone()))
+            .with_shared_holds(self.clone())
+            .with_uploads(self.clone())
+            .with_diagnostics(self)
+    }
+
     fn key(&self, name: &str) -> String {
         [&self.profile.root, name].concat()
     }
@@ -127,27 +135,68 @@ impl LockView for S3Store {
         let found = futures::future::try_join_all(names.iter().map(|name| self.read(name))).await?;
         Ok(found.into_iter().flatten().collect())
     }
+}
 
-    async fn is_stop_requested(&self, id: &UploadId) -> Result<bool> {
-        self.has_signal(id).await
+#[async_trait]
+impl LockStore for S3Store {
+    async fn try_acquire(&self, id: &UploadId, _taker: Taker) -> Outcome<Box<dyn HeldLock>> {
+        self.acquire_lease(id, self.clock.node()).await
     }
 
-    fn upload_ids(&self) -> Batches<UploadId> {
-        objects::upload_ids(self, &self.metadata_root)
+    async fn remove(&self, permit: &Permit) -> Result<Removal> {
+        match permit.artifact().kind {
+            Kind::Stop => self.remove_stop_signal(permit).await,
+            _ => self.remove_lock_or_mutex(permit).await,
+        }
     }
 
-    async fn check_prune(&self) -> Result<()> {
-        Err(super::no_prune_in_the_cloud())
+    async fn learn_clock(&self) -> Result<()> {
+        if self.clock.is_yet_to_learn() {
+            self.bucket.ping(&self.profile.root).await?;
+        }
+        Ok(())
     }
 
-    async fn blind_spot(&self, id: Option<&UploadId>) -> Result<Option<BlindSpot>> {
-        objects::blind_spot(self, id).await
+    async fn guards_removal(&self) -> Result<bool> {
+        Ok(self.freshly_honoured().await?.delete.is_some() || self.delete_guard().await?.is_some())
     }
 
-    async fn checks(&self) -> Result<Vec<Check>> {
-        Ok(self.read_only_checks().await)
+    async fn guards_takeover(&self) -> Result<bool> {
+        Ok(self.honoured().await?.guards_every_put())
+    }
+}
+
+#[async_trait]
+impl SharedHolds for S3Store {
+    async fn change_owners(&self, id: &UploadId, change: &OwnerChange) -> Outcome {
+        self.change_lease_owners(id, change, self.clock.node()).await
     }
 
+    async fn check_mode(&self, mode: Mode, _is_durable: bool) -> Result<()> {
+        // Asked in any mode: the probe takes many requests, which must not eat into a lease.
+        if self.freshly_honoured().await?.guards_every_put() || mode == Mode::Write {
+            return Ok(());
+        }
+        let why = "this S3 store ignores conditional writes, or some of them, so owners could not share a lease safely";
+        Err(Error::new(ErrorKind::Unsupported, why)
+            .with_hint("use --mode write, with --best-effort"))
+    }
+
+    async fn check_locks_last(&self, ids: &[UploadId], until: Timestamp) -> Result<()> {
+        self.check_expiry(ids, until).await
+    }
+
+    async fn try_queue(&self, applicant: Applicant) -> Result<Option<Box<dyn HeldLock>>> {
+        // Without conditions, a waiter's write could undo the holder's.
+        if !self.honoured().await?.guards_every_put() {
+            return Ok(None);
+        }
+        applicant.queue().await
+    }
+}
+
+#[async_trait]
+impl Uploads for S3Store {
     /// A server gathers bytes into parts of some megabytes, so they reach the store in steps.
     async fn upload(&self, id: &UploadId) -> Result<Option<Upload>> {
         let key = |suffix| format!("{}{id}.{suffix}", self.metadata_root);
@@ -165,75 +214,23 @@ impl LockView for S3Store {
             ..Upload::new(parsed)
         }))
     }
+
+    fn upload_ids(&self) -> Batches<UploadId> {
+        objects::upload_ids(self, &self.metadata_root)
+    }
 }
 
 #[async_trait]
-impl LockStore for S3Store {
-    async fn try_acquire(&self, id: &UploadId) -> Outcome<Box<dyn HeldLock>> {
-        self.acquire_lease(id).await
-    }
-
-    async fn request_stop(&self, id: &UploadId) -> Result<()> {
-        self.write_signal(id).await
-    }
-
-    async fn clear_stop(&self, id: &UploadId) -> Result<()> {
-        self.remove_signal(id).await
-    }
-
-    async fn remove(&self, permit: &Permit) -> Result<Removal> {
-        match permit.artifact().kind {
-            Kind::Stop => self.remove_stop_signal(permit).await,
-            _ => self.remove_lock_or_mutex(permit).await,
-        }
-    }
-
-    async fn learn_clock(&self) -> Result<()> {
-        if self.clock.is_yet_to_learn() {
-            self.bucket.ping(&self.profile.root).await?;
-        }
-        Ok(())
-    }
-
-    async fn guards_removal(&self, _artifact: &Artifact) -> Result<bool> {
-        Ok(self.freshly_honoured().await?.delete.is_some() || self.delete_guard().await?.is_some())
-    }
-
-    async fn guards_takeover(&self) -> Result<bool> {
-        Ok(self.honoured().await?.guards_every_put())
-    }
-
-    async fn check_locks_last(&self, ids: &[UploadId], until: Timestamp) -> Result<()> {
-        self.check_expiry(ids, until).await
+impl Diagnostics for S3Store {
+    async fn checks(&self) -> Result<Vec<Check>> {
+        Ok(self.read_only_checks().await)
     }
 
     async fn probe(&self) -> Result<Vec<Check>> {
         self.condition_checks().await
     }
 
-    async fn check_hold(&self, mode: Mode, _durable: bool) -> Result<()> {
-        // Asked in any mode: the probe takes many requests, which must not eat into a lease.
-        if self.freshly_honoured().await?.guards_every_put() || mode == Mode::Write {
-            return Ok(());
-        }
-        let why = "this S3 store ignores conditional writes, or some of them, so owners could not share a lease safely";
-        Err(Error::new(ErrorKind::Unsupported, why)
-            .with_hint("use --mode write, with --best-effort"))
-    }
-
-    async fn try_hold(&self, id: &UploadId, owner: &Owner) -> Outcome<Box<dyn HeldLock>> {
-        held_lock::join(self, id, owner).await
-    }
-
-    async fn try_queue(&self, id: &UploadId, owner: &Owner) -> Result<Option<Box<dyn HeldLock>>> {
-        // Without conditions, a waiter's write could undo the holder's.
-        if !self.honoured().await?.guards_every_put() {
-            return Ok(None);
-        }
-        held_lock::queue(self, id, owner).await
-    }
-
-    async fn change_owners(&self, id: &UploadId, change: &OwnerChange) -> Outcome {
-        self.change_lease_owners(id, change).await
+    async fn blind_spot(&self, id: Option<&UploadId>) -> Result<Option<BlindSpot>> {
+        objects::blind_spot(self, id).await
     }
 }

@@ -1,7 +1,5 @@
 //! The registry's entry for tus-java-server on S3.
 
-use std::sync::Arc;
-
 use async_trait::async_trait;
 
 use super::settings::CONDITIONS;
@@ -9,8 +7,8 @@ use super::{Conditions, S3Store};
 use crate::lock::{Artifact, Kind};
 use crate::providers::java;
 use crate::store::{
-    Address, Exclusion, Generation, LockStore, Options, Provider, Registry, Result, Scheme, Server,
-    Setting,
+    Address, Exclusion, Generation, Options, Provider, Registry, Result, Scheme, Server, Setting,
+    Store,
 };
 
 pub struct S3;
@@ -35,13 +33,8 @@ impl Provider for S3 {
         super::settings::ALL
     }
 
-    async fn open(
-        &self,
-        address: &Address,
-        options: &Options,
-        _: &Registry,
-    ) -> Result<Arc<dyn LockStore>> {
-        Ok(Arc::new(S3Store::connect(address, options).await?))
+    async fn open(&self, address: &Address, options: &Options, _: &Registry) -> Result<Store> {
+        Ok(S3Store::connect(address, options).await?.into_store())
     }
 
     /// Conditions that were configured are assumed, even where the probe finds them ignored.

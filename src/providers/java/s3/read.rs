@@ -9,8 +9,7 @@ use crate::providers::bucket::paged;
 use crate::providers::java;
 use crate::providers::java::objects::{Keys, Objects};
 use crate::providers::java::signals::ObjectStore;
-use crate::store::throttle::Outage;
-use crate::store::{Depth, Error, Result, Scan};
+use crate::store::{Depth, Error, Outage, Result, Scan};
 
 const BATCH: usize = 256;
 

@@ -5,21 +5,13 @@ use std::path::Path;
 
 use nix::unistd::{Gid, Uid, User, getgrouplist};
 
-use super::{FolderSettings, Stat};
+use super::FolderSettings;
 use crate::error::{Error, ErrorKind, Result};
 use crate::lock::Trouble;
-use crate::store::{Flag, Options, Setting, SettingKind};
+use crate::sys::Stat;
 
 const WRITE: u32 = 0o2;
 const ENTER: u32 = 0o1;
-
-pub const SERVER_USER: Setting = Setting {
-    flags: &[Flag::global(
-        "The servers' user on disk: a name, uid or uid:gid [default: the owner of uploads/]",
-    )],
-    is_repeated: true,
-    ..Setting::new("server_user", SettingKind::Text("USER"))
-};
 
 /// The user that the servers run as.
 #[derive(Clone, Debug)]
@@ -34,14 +26,8 @@ pub struct UserFinder {
 }
 
 impl UserFinder {
-    pub fn new(options: &Options) -> Result<Self> {
-        Ok(Self {
-            named: FolderSettings::parse(&options.settings)
-                .server_user
-                .as_deref()
-                .map(ServerUser::named)
-                .transpose()?,
-        })
+    pub fn new(settings: &FolderSettings) -> Result<Self> {
+        Ok(Self { named: settings.server_user.as_deref().map(ServerUser::named).transpose()? })
     }
 
     /// Goes by the files that the server has `made`. Root's count only if all are root's, since an

@@ -1,7 +1,7 @@
 //! What `doctor` says of a mount: each option that matters, and the line to mount it by.
 
-use super::mount::{Family, LOCAL_LOCK_OPTIONS, Mount};
 use crate::store::Check;
+use crate::sys::{Family, LOCAL_LOCK_OPTIONS, Mount};
 
 const NAME: &str = "file-system";
 const CACHE_OPTIONS: [&str; 5] = ["acregmin=", "acregmax=", "acdirmin=", "acdirmax=", "actimeo="];

@@ -7,29 +7,19 @@
 //! No step creates a file, so the guard works on a full volume. After a crash before step 3, the
 //! next prune judges the upload again. After a crash in step 3, it finishes the deletion.
 
-mod entries;
-
 use std::ffi::OsString;
 use std::{io, thread};
 
-use self::entries::{Place, Stage};
-pub use self::entries::{Record, Shape, UploadEntries};
-use super::{Folder, TIME_TO_OPEN, found, unless_taken};
+use super::entries::{Place, Stage, UploadEntries};
 use crate::lock::{Artifact, Policy, PrunePermit, judge};
-use crate::store::{Flag, Removal, Setting, SettingKind};
+use crate::providers::folder::Shape;
+use crate::store::Removal;
+use crate::sys::{Folder, TIME_TO_OPEN, found, unless_taken};
 
 /// An upload's folder has two files, and one more for each crash while its info was replaced.
 const MAX_FILES: usize = 100;
 
-pub const TRUST_SIZES: Setting = Setting {
-    flags: &[Flag::of(
-        "prune",
-        "Confirm that nothing makes finished files smaller; tusd and tusdotnet need this with --yes",
-    )],
-    ..Setting::new("trust_sizes", SettingKind::Switch)
-};
-
-impl<R: Fn(&str) -> io::Result<Option<Record>>> UploadEntries<'_, R> {
+impl UploadEntries<'_> {
     /// Deletes the upload if the permit still covers it, and otherwise leaves it in its place.
     /// `read_locks` is called if the caller could not take the upload's lock.
     pub fn delete(

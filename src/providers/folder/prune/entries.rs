@@ -5,8 +5,11 @@ use std::io;
 use nix::errno::Errno;
 use uuid::Uuid;
 
-use crate::lock::{InfoDamage, PruneEvidence, ReasonToKeep, Timestamp, Upload, UploadInfo, name};
-use crate::sys::{self, FileType, Folder, Stat, found};
+use crate::lock::{
+    InfoDamage, PruneEvidence, ReasonToKeep, Timestamp, Upload, UploadId, UploadInfo, name,
+};
+use crate::providers::folder::{self, OpenFolder};
+use crate::sys::{FileType, Folder, Stat, found};
 
 /// How a server lays out one upload.
 #[derive(Clone, Copy)]
@@ -25,6 +28,22 @@ impl Shape {
         match self {
             Self::Files { info: Some(suffix), .. } => format!("{name}{suffix}"),
             _ => name.into(),
+        }
+    }
+
+    /// The path of the data of the upload `name`.
+    pub fn data_of(self, name: &str) -> String {
+        match self {
+            Self::Folder { data, .. } => format!("{name}/{data}"),
+            Self::Files { .. } => name.into(),
+        }
+    }
+
+    /// The reverse of [`Shape::data_of`]. `None` if `path` cannot be the path of an upload's data.
+    pub fn upload_of(self, path: &str) -> Option<&str> {
+        match self {
+            Self::Folder { data, .. } => path.strip_suffix(data)?.strip_suffix('/'),
+            Self::Files { .. } => Some(path),
         }
     }
 
@@ -48,13 +67,21 @@ pub struct Record {
 
 /// One upload in a folder. Its *key* is the entry by which the server finds it: its folder, its
 /// info file, or else its data.
-pub struct UploadEntries<'a, R> {
-    pub folder: &'a Folder,
+pub struct UploadEntries<'a> {
+    parent: &'a OpenFolder,
+    id: &'a UploadId,
+    pub(super) folder: &'a Folder,
     /// The last part of the upload's id.
-    pub name: &'a str,
-    pub shape: Shape,
-    /// Reads the record, given the name that the key has now. `None` if there is no record.
-    pub read_record: R,
+    pub(super) name: &'a str,
+    pub(super) shape: Shape,
+}
+
+impl OpenFolder {
+    /// The entries of the upload `id`, which lies directly in this folder.
+    pub fn entries_of<'a>(&'a self, id: &'a UploadId) -> UploadEntries<'a> {
+        let (name, shape) = (self.name_of(id.as_str()), self.root().layout.shape());
+        UploadEntries { parent: self, id, folder: &self.folder, name, shape }
+    }
 }
 
 /// How far a prune has come with an upload.
@@ -75,7 +102,7 @@ pub(super) struct Place {
     pub data: String,
 }
 
-impl<R: Fn(&str) -> io::Result<Option<Record>>> UploadEntries<'_, R> {
+impl UploadEntries<'_> {
     /// The upload as a listing shows it, if a prune that has not finished has moved it.
     pub fn left_by_a_prune(&self) -> io::Result<Option<Upload>> {
         let place = self.find()?;
@@ -85,7 +112,7 @@ impl<R: Fn(&str) -> io::Result<Option<Record>>> UploadEntries<'_, R> {
             Stage::Condemned => InfoDamage::Pruned,
         };
         let data = self.stat(&place.data)?;
-        Ok(Some(sys::with_data(Upload::new(Err(damage)), place.data, data)))
+        Ok(Some(folder::with_data(Upload::new(Err(damage)), place.data, data)))
     }
 
     /// Reads the upload in order to judge it. An upload that is set aside is read as if it were
@@ -102,7 +129,7 @@ impl<R: Fn(&str) -> io::Result<Option<Record>>> UploadEntries<'_, R> {
         for file in self.files_beside_the_data(place) {
             files.push(self.stat(&file)?);
         }
-        let (upload, mut objection) = match (place.stage, (self.read_record)(&place.key)?) {
+        let (upload, mut objection) = match (place.stage, self.read_record(&place.key)?) {
             (Stage::Condemned, _) => (Upload::new(Err(InfoDamage::Pruned)), None),
             (_, Some(Record { info, written_at, objection })) => {
                 (Upload { info_written_at: Some(written_at), ..Upload::new(info) }, objection)
@@ -115,9 +142,9 @@ impl<R: Fn(&str) -> io::Result<Option<Record>>> UploadEntries<'_, R> {
             objection.get_or_insert(ReasonToKeep::NotUnderstood);
         }
         Ok(Some(PruneEvidence {
-            upload: sys::with_data(upload, place.data.clone(), data),
+            upload: folder::with_data(upload, place.data.clone(), data),
             objection,
-            version: sys::version_of(files),
+            version: version_of(files),
             is_open,
         }))
     }
@@ -202,11 +229,11 @@ impl<R: Fn(&str) -> io::Result<Option<Record>>> UploadEntries<'_, R> {
             Shape::Folder { .. } => stat.file_type == FileType::Folder,
             _ if stat.file_type != FileType::File => false,
             Shape::Files { info: Some(_), .. } => {
-                (self.read_record)(entry)?.is_some_and(is_understood)
+                self.read_record(entry)?.is_some_and(is_understood)
             }
             // The entry is the data, which may hold anything. Its record may be deleted already.
             Shape::Files { info: None, .. } => {
-                Uuid::try_parse(self.name).is_ok() || (self.read_record)(entry)?.is_some()
+                Uuid::try_parse(self.name).is_ok() || self.read_record(entry)?.is_some()
             }
         })
     }
@@ -215,7 +242,7 @@ impl<R: Fn(&str) -> io::Result<Option<Record>>> UploadEntries<'_, R> {
     fn belongs_to_tombstone(&self, data: &Stat) -> io::Result<bool> {
         let tombstone = self.condemned().key;
         let is_older = self.stat(&tombstone)?.is_some_and(|stat| data.modified < stat.changed);
-        let length = (self.read_record)(&tombstone)?.and_then(|record| record.info.ok()?.length);
+        let length = self.read_record(&tombstone)?.and_then(|record| record.info.ok()?.length);
         let is_unfinished = length.is_none_or(|length| data.size < length);
         Ok(data.file_type == FileType::File && is_older && is_unfinished)
     }
@@ -250,6 +277,10 @@ impl<R: Fn(&str) -> io::Result<Option<Record>>> UploadEntries<'_, R> {
         self.folder.is_open_elsewhere(&file)
     }
 
+    fn read_record(&self, key: &str) -> io::Result<Option<Record>> {
+        self.parent.root().layout.read_record(self.parent, self.id, key)
+    }
+
     pub(super) fn exists(&self, path: &str) -> io::Result<bool> {
         Ok(self.stat(path)?.is_some())
     }
@@ -260,4 +291,11 @@ impl<R: Fn(&str) -> io::Result<Option<Record>>> UploadEntries<'_, R> {
             None => self.folder.stat(path),
         })
     }
+}
+
+/// A text that changes with any write to these files.
+fn version_of(files: impl IntoIterator<Item = Option<Stat>>) -> String {
+    let version = |stat: Stat| format!("{}+{}", stat.version(), stat.size);
+    let versions = files.into_iter().map(|stat| stat.map(version).unwrap_or_default());
+    versions.collect::<Vec<_>>().join("/")
 }

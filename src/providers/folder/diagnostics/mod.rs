@@ -1,0 +1,157 @@
+//! Whether a server can make its locks in a folder: the folder's owner, its free space and its mount.
+
+mod mount;
+
+use async_trait::async_trait;
+
+pub use self::mount::check_mount;
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::{FolderStore, Folders, LockFolder, OpenFolder, ServerUser};
+use crate::error::{Cause, Result};
+use crate::lock::{BlindSpot, Trouble, UploadId, name};
+use crate::store::{Check, Diagnostics};
+use crate::sys::{Folder, Stat, found};
+
+/// With less than one part in so many free, there is a warning.
+const LOW_SHARE: u64 = 20;
+const MIB: u64 = 1 << 20;
+
+#[async_trait]
+impl Diagnostics for FolderStore {
+    async fn checks(&self) -> Result<Vec<Check>> {
+        let check = |folders: &Arc<Folders>| {
+            let (path, main) = main_folder(folders)?;
+            check_folder(
+                path,
+                &main.folder,
+                folders.root.user_finder.find(&folders.made_by_server(None)?),
+            )
+        };
+        let mut checks = self.on_folders("read", check).await?;
+        checks.extend(self.root.lock_files.checks(self).await?);
+        Ok(checks)
+    }
+
+    async fn probe(&self) -> Result<Vec<Check>> {
+        self.root.lock_files.probe(self).await
+    }
+
+    async fn trouble(&self, id: &UploadId) -> Result<Option<Trouble>> {
+        self.on_upload(id, "read", trouble_of_upload).await
+    }
+
+    async fn blind_spot(&self, id: Option<&UploadId>) -> Result<Option<BlindSpot>> {
+        // Only a whole folder can belong to another server, and never a single upload in it.
+        if id.is_some() {
+            return Ok(None);
+        }
+        let root = self.root.clone();
+        self.worker.run(move || Ok(root.layout.blind_spot(&root))).await
+    }
+}
+
+/// The folder that a server must be able to write first, with its path.
+fn main_folder(folders: &Arc<Folders>) -> io::Result<(&Path, OpenFolder)> {
+    let root = &folders.root;
+    let LockFolder::MadeOnDemand { parent } = &root.lock_folder else {
+        return Ok((&root.uploads.path, folders.uploads()?));
+    };
+    if let Some(locks) = found(folders.locks())? {
+        return Ok((&root.locks.path, locks));
+    }
+    let folder = parent.open()?.into();
+    Ok((&parent.path, OpenFolder { folders: folders.clone(), folder, prefix: String::new() }))
+}
+
+fn trouble_of_upload(folders: &Arc<Folders>, id: &UploadId) -> io::Result<Option<Trouble>> {
+    let (top_path, top) = main_folder(folders)?;
+    let Some(parent) = found(top.parent_of(id.as_str()))? else { return Ok(None) };
+    let path: PathBuf = top_path.join(&parent.prefix).components().collect();
+    let user = folders.likely_server_user(Some(id), &parent.folder)?;
+    match trouble_in(&path, &parent.folder, &user)? {
+        None => folders.root.lock_files.trouble(folders, id, &user),
+        trouble => Ok(trouble),
+    }
+}
+
+/// What keeps the server's `user` from making a lock in the folder at `path`.
+pub fn trouble_in(path: &Path, folder: &Folder, user: &ServerUser) -> io::Result<Option<Trouble>> {
+    let capacity = folder.capacity()?;
+    if capacity.inodes.is_some_and(|(free, _)| free == 0) {
+        return Ok(Some(Trouble::NoInodes));
+    }
+    let (free, all) = capacity.bytes;
+    let reserve = if user.uid() == 0 { capacity.bytes_for_root } else { 0 };
+    if all > 0 && free + reserve == 0 {
+        return Ok(Some(Trouble::NoSpace));
+    }
+    Ok(user.trouble_with(path, &folder.own_stat()?))
+}
+
+fn check_folder(path: &Path, folder: &Folder, user: Option<ServerUser>) -> io::Result<Vec<Check>> {
+    let stat = folder.own_stat()?;
+    let capacity = folder.capacity()?;
+    let (free, all) = capacity.bytes;
+    let mebibytes = (all >= MIB).then(|| (free.div_ceil(MIB), all / MIB));
+    Ok(vec![
+        permissions(path, &stat, user),
+        room("inodes", "inodes", capacity.inodes, "sweep, and remove expired uploads"),
+        room("space", "MiB", mebibytes, "remove expired uploads, or grow the volume"),
+    ])
+}
+
+fn permissions(path: &Path, folder: &Stat, user: Option<ServerUser>) -> Check {
+    const NAME: &str = "permissions";
+    let Stat { uid: owner, mode, .. } = folder;
+    let shown = path.display();
+    let Some(user) = user else {
+        let finding = format!(
+            "{shown} has owner {owner} and mode {mode:o}, but the servers' user is not known"
+        );
+        return Check::warn(NAME, finding, "pass --server-user");
+    };
+    let uid = user.uid();
+    if let Some(why) = user.obstacle(path, folder) {
+        return Check::fail(NAME, format!("{why}, and its requests will fail"), user.fix_for(path));
+    }
+    // A container's mount does not pass through our folders, so this is no proof.
+    if let Some(why) = user.obstacle_above(path) {
+        let fix = "unless the servers mount the store from below that folder, let them enter it";
+        return Check::warn(NAME, why, fix);
+    }
+    Check::pass(NAME, format!("uid {uid} can write {shown} (owner {owner}, mode {mode:o})"))
+}
+
+fn room(name: &'static str, unit: &str, counts: Option<(u64, u64)>, fix: &str) -> Check {
+    let Some((free, all)) = counts else {
+        return Check::pass(name, "this file system gives no count");
+    };
+    let finding = format!("{free} of {all} {unit} free");
+    if free == 0 {
+        Check::fail(name, format!("{finding}, so servers cannot make a lock"), fix)
+    } else if free < all / LOW_SHARE {
+        Check::warn(name, finding, fix)
+    } else {
+        Check::pass(name, finding)
+    }
+}
+
+/// Runs `operation` from a scratch file to a second name, and removes both. The inner error is the
+/// operation's own.
+pub fn try_on_scratch(
+    folder: &Folder,
+    scratch: &UploadId,
+    operation: fn(&Folder, &str, &str) -> io::Result<()>,
+) -> io::Result<Result<(), Cause>> {
+    let first = name::stop(scratch);
+    let second = format!("{scratch}-2.stop");
+    folder.create_file(&first)?;
+    let outcome = operation(folder, &first, &second);
+    found(folder.unlink(&*first))?;
+    found(folder.unlink(&*second))?;
+    Ok(outcome.map_err(|error| Cause::from(&error)))
+}

@@ -1,0 +1,87 @@
+//! The layout of a server that keeps each upload as a few files in one folder: the data file `<id>`,
+//! and other files whose names add a suffix to that.
+
+use std::io;
+
+use super::{OpenFolder, Record, Shape, UploadLayout};
+use crate::lock::{InfoDamage, Upload, UploadId, judge, name};
+use crate::sys::{FileType, Folder, Stat};
+
+/// To find the server's user, we look at this many entries.
+const OWNERS_SAMPLED: usize = 8;
+
+pub struct FlatLayout {
+    pub shape: Shape,
+    /// See [`UploadLayout::read_record`].
+    pub read_record: fn(&Folder, &UploadId, &str) -> io::Result<Option<Record>>,
+}
+
+impl UploadLayout for FlatLayout {
+    fn shape(&self) -> Shape {
+        self.shape
+    }
+
+    fn is_upload(&self, _: &OpenFolder, id: &UploadId) -> bool {
+        let mut suffixes = self.shape.suffixes().chain([".lock"]);
+        !suffixes.any(|suffix| id.as_str().ends_with(suffix)) && !name::is_scratch(id.as_str())
+    }
+
+    fn read(&self, uploads: &OpenFolder, id: &UploadId) -> io::Result<Option<Upload>> {
+        let Some(upload) = self.read_files(uploads, id)? else { return Ok(None) };
+        let mends_its_offset = uploads.root().profile.server.mends_its_offset;
+        let mismatch = upload.apparent_mismatch().filter(|_| !mends_its_offset);
+        if mismatch.is_some() && self.is_at_rest(uploads, id, &upload)? {
+            return Ok(Some(Upload { mismatch, ..upload }));
+        }
+        Ok(Some(upload))
+    }
+
+    fn read_record(
+        &self,
+        parent: &OpenFolder,
+        id: &UploadId,
+        key: &str,
+    ) -> io::Result<Option<Record>> {
+        (self.read_record)(&parent.folder, id, key)
+    }
+
+    fn made_by_server(&self, uploads: &OpenFolder, _: Option<&UploadId>) -> io::Result<Vec<Stat>> {
+        let names = uploads.folder.names()?.take(OWNERS_SAMPLED).flatten();
+        let stats = names.filter_map(|name| uploads.folder.stat(name.to_str()?).ok());
+        Ok(stats.filter(|stat| stat.file_type == FileType::File).collect())
+    }
+}
+
+impl FlatLayout {
+    /// Whether no request holds the upload, and the upload is still as we have `seen` it. During a
+    /// request, the data is always ahead of the saved offset.
+    fn is_at_rest(&self, uploads: &OpenFolder, id: &UploadId, seen: &Upload) -> io::Result<bool> {
+        let policy = uploads.root().profile.policy();
+        let locks = uploads.folders.inspect(id)?;
+        if locks.iter().any(|lock| judge(lock, lock.seen_at, &policy).has_holder) {
+            return Ok(false);
+        }
+        Ok(self.read_files(uploads, id)?.is_some_and(|again| again == *seen))
+    }
+
+    fn read_files(&self, uploads: &OpenFolder, id: &UploadId) -> io::Result<Option<Upload>> {
+        if !self.is_upload(uploads, id) {
+            return Ok(None);
+        }
+        let record = (self.read_record)(&uploads.folder, id, &self.shape.key_of(id.as_str()))?;
+        let data = uploads.folders.data(id)?;
+        if (record.is_none() || data.is_none())
+            && let Some(upload) = uploads.entries_of(id).left_by_a_prune()?
+        {
+            return Ok(Some(upload));
+        }
+        let upload = match record {
+            Some(Record { info, written_at, .. }) => {
+                Upload { info_written_at: Some(written_at), ..Upload::new(info) }
+            }
+            None if data.is_some() => Upload::new(Err(InfoDamage::Missing)),
+            None => return Ok(None),
+        };
+        Ok(Some(super::with_data(upload, id.to_string(), data)))
+    }
+}

@@ -1,0 +1,89 @@
+//! A lock of ours that consists of files, and so lasts until we release it or die.
+
+use std::fs::File;
+use std::io;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use super::{FolderStore, OpenFolder};
+use crate::error::Outcome;
+use crate::lock::{Refusal, UploadId, name};
+use crate::store::HeldLock;
+use crate::sys::{Stat, found};
+
+/// The files of a lock that we have taken. `locks` is the folder that contains the lock.
+pub trait HeldFile: Send + Sync + 'static {
+    /// The open files that carry a kernel lock.
+    fn open_files(&self) -> Vec<Arc<File>> {
+        Vec::new()
+    }
+
+    /// Whether the lock's name still leads to our file.
+    fn is_ours(&self, locks: &OpenFolder, id: &UploadId) -> io::Result<bool>;
+
+    /// Gives the lock up. Returns whether it was still ours.
+    fn release(&self, locks: &OpenFolder, id: &UploadId) -> io::Result<bool>;
+}
+
+/// The file `<id>.lock` that we have created, for a server to which that file itself is the lock.
+pub struct CreatedFile(pub Stat);
+
+impl HeldFile for CreatedFile {
+    fn is_ours(&self, locks: &OpenFolder, id: &UploadId) -> io::Result<bool> {
+        let named = found(locks.folder.stat(locks.name_of(&name::lock(id))))?;
+        Ok(named.is_some_and(|named| named.version() == self.0.version()))
+    }
+
+    fn release(&self, locks: &OpenFolder, id: &UploadId) -> io::Result<bool> {
+        let is_ours = self.is_ours(locks, id)?;
+        if is_ours {
+            locks.folder.unlink(locks.name_of(&name::lock(id)))?;
+        }
+        Ok(is_ours)
+    }
+}
+
+impl FolderStore {
+    /// Wraps the files of a lock that was just taken, so that the engine can renew and release it.
+    pub fn held_lock(&self, id: &UploadId, file: impl HeldFile) -> Box<dyn HeldLock> {
+        Box::new(FileLock { store: self.clone(), id: id.clone(), file: Some(Arc::new(file)) })
+    }
+}
+
+struct FileLock {
+    store: FolderStore,
+    id: UploadId,
+    /// `None` once the lock has been released.
+    file: Option<Arc<dyn HeldFile>>,
+}
+
+#[async_trait]
+impl HeldLock for FileLock {
+    fn expires(&self) -> bool {
+        false
+    }
+
+    fn files(&self) -> Vec<Arc<File>> {
+        self.file.as_ref().map(|file| file.open_files()).unwrap_or_default()
+    }
+
+    async fn renew(&mut self) -> Outcome {
+        let Some(file) = self.file.clone() else { return Ok(Err(Refusal::NotOurs)) };
+        let is_ours =
+            self.store.on_lock(&self.id, "read", move |locks, id| file.is_ours(locks, id));
+        Ok(refuse_unless_ours(is_ours.await?))
+    }
+
+    async fn release(&mut self) -> Outcome {
+        let Some(file) = self.file.take() else { return Ok(Err(Refusal::NotOurs)) };
+        let was_ours =
+            self.store.on_lock(&self.id, "unlock", move |locks, id| file.release(locks, id));
+        Ok(refuse_unless_ours(was_ours.await?))
+    }
+}
+
+/// `is_ours` is `None` if the lock's folder has gone.
+fn refuse_unless_ours(is_ours: Option<bool>) -> Result<(), Refusal> {
+    if is_ours == Some(true) { Ok(()) } else { Err(Refusal::NotOurs) }
+}

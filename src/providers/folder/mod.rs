@@ -1,0 +1,38 @@
+//! The one store in a folder, which tus-java-server, tusd, tuspyserver and tusdotnet share.
+//!
+//! A provider describes its server in two [`Parts`]: an [`UploadLayout`], which says how the uploads
+//! lie in their folder, and [`LockFiles`], which says how the locks work. [`FolderStore`] does the
+//! rest: it runs the file operations on threads, scans, finds writers, prunes and checks the folder.
+
+mod clock;
+mod diagnostics;
+mod flat_layout;
+mod held_file;
+mod open_folder;
+mod parts;
+mod prune;
+mod removal;
+mod root;
+mod server_user;
+mod settings;
+mod signals;
+pub mod single_lock_file;
+mod store;
+mod uploads;
+mod walk;
+mod writers;
+
+pub use self::diagnostics::{check_mount, trouble_in, try_on_scratch};
+pub use self::flat_layout::FlatLayout;
+pub use self::held_file::{CreatedFile, HeldFile};
+pub use self::open_folder::OpenFolder;
+pub use self::parts::{Entries, LockFiles, LockFolder, Parts, UploadLayout};
+pub use self::prune::{Record, Shape, files_in};
+pub use self::removal::{FileRemoval, removal_of, unlink_lock_file};
+pub use self::root::{Folders, Root, profile};
+pub use self::server_user::ServerUser;
+pub use self::settings::{FolderSettings, SAME_HOST, SERVER_USER, TRUST_SIZES};
+pub use self::signals::SignalFiles;
+pub use self::store::FolderStore;
+pub use self::uploads::with_data;
+pub use self::walk::{Entry, Walk};

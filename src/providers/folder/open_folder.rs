@@ -1,0 +1,50 @@
+//! One open folder of a store, which may be a subfolder that a nested id has made.
+
+use std::io;
+use std::sync::Arc;
+
+use super::{Folders, Root};
+use crate::sys::{Folder, Stat, found};
+
+#[derive(Clone)]
+pub struct OpenFolder {
+    pub folders: Arc<Folders>,
+    pub folder: Arc<Folder>,
+    /// The path of this folder below the top folder. It is empty, or it ends with a slash.
+    pub prefix: String,
+}
+
+impl OpenFolder {
+    pub fn root(&self) -> &Root {
+        &self.folders.root
+    }
+
+    /// Opens the folder that contains `path`. `self` must be a top folder, and `path` must come from
+    /// a valid id or from a listing.
+    pub fn parent_of(&self, path: &str) -> io::Result<Self> {
+        if !self.root().layout.has_nested_ids() {
+            return Ok(self.clone());
+        }
+        let prefix = &path[..path.rfind('/').map_or(0, |slash| slash + 1)];
+        // On a shared mount we open the folder again, because that refreshes the client's cache.
+        let mut folder = if self.folder.is_local() {
+            self.folder.clone()
+        } else {
+            self.folder.open_folder(".")?.into()
+        };
+        for part in prefix.split_terminator('/') {
+            folder = folder.descend(part)?.into();
+        }
+        Ok(Self { folders: self.folders.clone(), folder, prefix: prefix.into() })
+    }
+
+    /// The name that `path` has in this folder, which must be [its parent](Self::parent_of).
+    pub fn name_of<'p>(&self, path: &'p str) -> &'p str {
+        path.strip_prefix(&self.prefix).unwrap_or(path)
+    }
+
+    /// Looks up `path` from this top folder. `None` if there is no such entry.
+    pub fn stat_below(&self, path: &str) -> io::Result<Option<Stat>> {
+        found(self.parent_of(path).and_then(|parent| parent.folder.stat(parent.name_of(path))))
+    }
+}

@@ -1,0 +1,53 @@
+//! Deleting uploads from a folder.
+
+mod entries;
+mod guard;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+pub use self::entries::{Record, Shape};
+pub use self::guard::files_in;
+use super::{FolderStore, Folders};
+use crate::error::Result;
+use crate::lock::{PruneEvidence, PrunePermit, UploadId};
+use crate::store::{Pruning, Removal};
+
+#[async_trait]
+impl Pruning for FolderStore {
+    async fn read_for_prune(&self, id: &UploadId) -> Result<Option<PruneEvidence>> {
+        let read = |folders: &Arc<Folders>, id: &UploadId| {
+            let Some(parent) = folders.parent_of_upload(id)? else { return Ok(None) };
+            parent.entries_of(id).read_for_prune()
+        };
+        let Some(mut evidence) = self.on_upload(id, "read", read).await? else { return Ok(None) };
+        if evidence.objection.is_none() {
+            evidence.objection =
+                self.root.layout.objection_of_other_uploads(self, id, &evidence.upload).await?;
+        }
+        Ok(Some(evidence))
+    }
+
+    async fn delete_upload(&self, permit: &PrunePermit) -> Result<Removal> {
+        let owned_permit = permit.clone();
+        let delete = move |folders: &Arc<Folders>, id: &UploadId| {
+            let Some(parent) = folders.parent_of_upload(id)? else { return Ok(Removal::Gone) };
+            let policy = folders.root.profile.policy();
+            parent.entries_of(id).delete(&owned_permit, &policy, || folders.lock_entries(id))
+        };
+        self.on_upload(permit.id(), "delete", delete).await
+    }
+
+    async fn put_back(&self, id: &UploadId) -> Result<()> {
+        let put_back = |folders: &Arc<Folders>, id: &UploadId| {
+            folders.parent_of_upload(id)?.map_or(Ok(()), |parent| parent.entries_of(id).put_back())
+        };
+        self.on_upload(id, "put back", put_back).await
+    }
+
+    async fn check_servers_lock_here(&self) -> Result<()> {
+        let root = self.root.clone();
+        self.worker.run(move || root.check_servers_lock_here()).await
+    }
+}

@@ -1,0 +1,52 @@
+//! The settings of every store in a folder.
+
+use crate::store::{Flag, Setting, SettingKind, Settings};
+
+pub const SERVER_USER: Setting = Setting {
+    flags: &[Flag::global(
+        "The servers' user on disk: a name, uid or uid:gid [default: the owner of uploads/]",
+    )],
+    is_repeated: true,
+    ..Setting::new("server_user", SettingKind::Text("USER"))
+};
+
+pub const SAME_HOST: Setting = Setting {
+    flags: &[Flag::global(
+        "Every server runs on this host, in this pid namespace, so its pids and locks can be judged",
+    )],
+    is_repeated: true,
+    ..Setting::new("same_host", SettingKind::Switch)
+};
+
+pub const TRUST_SIZES: Setting = Setting {
+    flags: &[Flag::of(
+        "prune",
+        "Confirm that nothing makes finished files smaller; tusd and tusdotnet need this with --yes",
+    )],
+    ..Setting::new("trust_sizes", SettingKind::Switch)
+};
+
+/// The settings that every store in a folder reads.
+#[derive(Clone)]
+pub struct FolderSettings {
+    /// Whether every server runs on this host and in our pid namespace.
+    pub is_same_host: bool,
+    pub trusts_sizes: bool,
+    pub server_user: Option<String>,
+}
+
+impl FolderSettings {
+    pub fn parse(settings: &Settings) -> Self {
+        Self {
+            is_same_host: settings.is_on(&SAME_HOST),
+            trusts_sizes: settings.is_on(&TRUST_SIZES),
+            server_user: settings.get(&SERVER_USER).map(Into::into),
+        }
+    }
+
+    /// Changes the settings for a simulation, in which this process is every server.
+    pub fn act_as_the_servers(settings: &mut Settings) {
+        settings.set(SAME_HOST.key, "true");
+        settings.remove(&SERVER_USER);
+    }
+}

@@ -1,0 +1,85 @@
+//! Helpers for a server whose only entry for a lock is the regular file `<id>.lock`. The lock folder
+//! may also contain uploads, so only such a name, or a scratch file of ours, counts as an artifact.
+
+use std::io;
+
+use super::{FileRemoval, OpenFolder, Root};
+use crate::error::{Error, ErrorKind, Result};
+use crate::lock::{Artifact, Evidence, Kind, Permit, UploadId, name};
+use crate::store::Removal;
+use crate::sys::{FileType, Stat, found};
+
+/// A provider's way to read the regular file `<id>.lock`.
+type ReadLock = fn(&OpenFolder, &UploadId) -> io::Result<Artifact>;
+
+/// Reads one entry. `None` if it is missing or is no artifact.
+pub fn read(locks: &OpenFolder, name: &str, read_lock: ReadLock) -> Option<Artifact> {
+    let (id, kind) = parse(name)?;
+    let root = locks.root();
+    let read = || {
+        let stat = locks.folder.stat(name)?;
+        match kind {
+            Kind::Leftover => {
+                Ok(root.artifact(name, Evidence::Marker, &stat).of(id.clone(), kind, None))
+            }
+            _ if stat.file_type == FileType::File => read_lock(locks, &id),
+            _ => Ok(foreign(locks, &id, &stat, true)),
+        }
+    };
+    found(read())
+        .unwrap_or_else(|cause| Some(root.unreadable(name, &cause).of(id.clone(), kind, None)))
+}
+
+/// The upload that an artifact with this name belongs to, and the artifact's kind.
+pub fn parse(name: &str) -> Option<(UploadId, Kind)> {
+    let (stem, kind) = match name::split(name)? {
+        (stem, Kind::Lock) => (stem, Kind::Lock),
+        (stem, Kind::Stop) if name::is_scratch(stem) => (stem, Kind::Leftover),
+        _ => return None,
+    };
+    Some((UploadId::new(stem).ok()?, kind))
+}
+
+/// The artifact for something else that has the name of the upload's lock.
+pub fn foreign(locks: &OpenFolder, id: &UploadId, stat: &Stat, blocks: bool) -> Artifact {
+    locks.root().foreign(&name::lock(id), stat, blocks).of(id.clone(), Kind::Foreign, None)
+}
+
+/// Removes an entry if the permit still covers it. `remove_lock` does that for a real lock file.
+pub fn remove(
+    locks: &OpenFolder,
+    permit: &Permit,
+    remove_lock: fn(&OpenFolder, &UploadId, &Permit) -> io::Result<FileRemoval>,
+) -> io::Result<FileRemoval> {
+    let judged = permit.artifact();
+    if let (Kind::Lock, Some(id)) = (judged.kind, &judged.id) {
+        return remove_lock(locks, id, permit);
+    }
+    let name = judged.name.as_str();
+    let Some(fresh) = locks.root().lock_files.read(locks, name) else {
+        return Ok(Removal::Gone.into());
+    };
+    if !permit.covers(&fresh) {
+        return Ok(Removal::Changed.into());
+    }
+    let folder = &locks.folder;
+    let is_folder = folder.stat(name).is_ok_and(|stat| stat.file_type == FileType::Folder);
+    Ok(super::removal_of(if is_folder { folder.rmdir(name) } else { folder.unlink(name) })?.into())
+}
+
+/// Why a lock on this host may mean nothing to a server on another host.
+pub fn doubt_about_other_hosts(root: &Root) -> Option<String> {
+    let mut mounts = [&root.locks.mount, &root.uploads.mount].into_iter();
+    let shared = mounts.find(|mount| !mount.is_local()).filter(|_| !root.settings.is_same_host)?;
+    Some(format!(
+        "{} may be shared, and this server's locks are judged on one host only",
+        shared.kind
+    ))
+}
+
+/// Fails if there is a [doubt about other hosts](doubt_about_other_hosts).
+pub fn check_is_one_host(root: &Root) -> Result<()> {
+    let Some(doubt) = doubt_about_other_hosts(root) else { return Ok(()) };
+    Err(Error::new(ErrorKind::Unsupported, format!("a hold might keep no server out: {doubt}"))
+        .with_hint("if every server and every tuslock runs on this host, add --same-host"))
+}

@@ -1,0 +1,230 @@
+//! Runs a store's file operations on threads, and implements the two traits that every store has.
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures::{StreamExt, stream};
+
+use super::{Entry, Folders, OpenFolder, Parts, Root, Walk, clock, removal};
+use crate::error::{Error, ErrorKind, Outcome, Result};
+use crate::lock::{Artifact, Permit, Refusal, UploadId};
+use crate::store::{
+    Address, Depth, HeldLock, LockStore, LockView, Options, Profile, Removal, Scan, Store,
+    StoreClock, Taker,
+};
+use crate::sys::host::Host;
+use crate::sys::{self, FolderPath, Worker, found};
+
+#[derive(Clone)]
+pub struct FolderStore {
+    pub root: Arc<Root>,
+    pub worker: Worker,
+}
+
+/// A way to begin an operation, such as [`Root::open`].
+type Begin = fn(&Arc<Root>) -> Result<Arc<Folders>>;
+
+impl FolderStore {
+    /// `find_parts` gets the address's folder as an absolute path. It runs on a thread, since the
+    /// mount may hang.
+    pub async fn open(
+        address: &Address,
+        options: &Options,
+        find_parts: impl FnOnce(PathBuf, &Options) -> Result<Parts> + Send + 'static,
+    ) -> Result<Self> {
+        let path = sys::absolute(address.require_folder()?)?;
+        let worker = Worker::new(&path.to_string_lossy(), options.timeout);
+        let (options, host) = (options.clone(), Host::new(worker.clone()));
+        let root = worker.run(move || Root::new(find_parts(path, &options)?, &options, host));
+        Ok(Self { root: Arc::new(root.await?), worker })
+    }
+
+    /// The store with the abilities that every folder has. A provider may add more.
+    pub fn to_store(&self) -> Store {
+        Store::new(self.clone())
+            .with_uploads(self.clone())
+            .with_pruning(self.clone())
+            .with_diagnostics(self.clone())
+    }
+
+    /// Runs `work` on a thread. An error of `work` is reported as "cannot `action`".
+    async fn run<T: Send + 'static>(
+        &self,
+        begin: Begin,
+        action: String,
+        work: impl FnOnce(&Arc<Folders>) -> io::Result<T> + Send + 'static,
+    ) -> Result<T> {
+        tracing::debug!("{action}");
+        let root = self.root.clone();
+        self.worker
+            .run(move || work(&begin(&root)?).map_err(|cause| Error::io(action, &cause)))
+            .await
+    }
+
+    /// Runs `work` that concerns the whole store. An error is reported as "cannot `verb` FOLDER".
+    pub async fn on_folders<T: Send + 'static>(
+        &self,
+        verb: &str,
+        work: impl FnOnce(&Arc<Folders>) -> io::Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.run(Root::open_for_locks, format!("{verb} {}", self.root.locks.path.display()), work)
+            .await
+    }
+
+    /// Runs `work` that concerns the upload itself. An error is reported as "cannot `verb` ID in FOLDER".
+    pub async fn on_upload<T: Send + 'static>(
+        &self,
+        id: &UploadId,
+        verb: &str,
+        work: impl FnOnce(&Arc<Folders>, &UploadId) -> io::Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (id, action) = (id.clone(), self.action_on(id, verb, &self.root.uploads)?);
+        self.run(Root::open, action, move |folders| work(folders, &id)).await
+    }
+
+    /// Runs `work` in the folder that contains the upload's lock. `None` if that folder does not exist.
+    pub async fn on_lock<T: Send + 'static>(
+        &self,
+        id: &UploadId,
+        verb: &str,
+        work: impl FnOnce(&OpenFolder, &UploadId) -> io::Result<T> + Send + 'static,
+    ) -> Result<Option<T>> {
+        self.in_lock_folder(Root::open_for_locks, id, verb, work).await
+    }
+
+    /// Like [`FolderStore::on_lock`], but first makes a missing lock folder if we may do that.
+    pub async fn on_new_lock<T: Send + 'static>(
+        &self,
+        id: &UploadId,
+        verb: &str,
+        work: impl FnOnce(&OpenFolder, &UploadId) -> io::Result<T> + Send + 'static,
+    ) -> Result<Option<T>> {
+        self.in_lock_folder(Root::open_for_a_new_lock, id, verb, work).await
+    }
+
+    async fn in_lock_folder<T: Send + 'static>(
+        &self,
+        begin: Begin,
+        id: &UploadId,
+        verb: &str,
+        work: impl FnOnce(&OpenFolder, &UploadId) -> io::Result<T> + Send + 'static,
+    ) -> Result<Option<T>> {
+        let (id, action) = (id.clone(), self.action_on(id, verb, &self.root.locks)?);
+        let run = move |folders: &Arc<Folders>| {
+            folders.parent_of_lock(&id)?.map(|locks| work(&locks, &id)).transpose()
+        };
+        self.run(begin, action, run).await
+    }
+
+    /// Describes an operation for an error message. Fails if `id` cannot exist on this server.
+    fn action_on(&self, id: &UploadId, verb: &str, folder: &FolderPath) -> Result<String> {
+        if id.as_str().contains('/') && !self.root.layout.has_nested_ids() {
+            let message = format!("there is no upload {id}: this server's ids have no slash");
+            return Err(Error::new(ErrorKind::Invalid, message).with_hint("copy the id from ls"));
+        }
+        Ok(format!("{verb} {id} in {}", folder.path.display()))
+    }
+
+    /// Whether a process is writing the upload although no lock is held. A hold must wait for it.
+    pub async fn has_writer_without_lock(&self, id: &UploadId) -> Result<bool> {
+        Ok(self.inspect(id).await?.iter().any(Artifact::is_writer_without_lock))
+    }
+}
+
+#[async_trait]
+impl LockView for FolderStore {
+    fn profile(&self) -> &Profile {
+        &self.root.profile
+    }
+
+    fn clock(&self) -> &StoreClock {
+        &self.root.clock
+    }
+
+    fn scan(&self, depth: Depth) -> Scan {
+        tracing::debug!("list {}", self.profile().root);
+        let root = self.root.clone();
+        let list = move || {
+            let locks = root.open_for_locks()?.locks().ok();
+            let walk = locks.map(|top| Walk::new(top, move |name| root.lock_files.is_wanted(name)));
+            Ok(walk.transpose()?.into_iter().flatten())
+        };
+        let entries = self.worker.scan(self.profile().concurrency, list, read_lock_entry);
+        // A sweep cannot remove a writer, so it need not look for any.
+        if matches!(depth, Depth::Sweepable(_)) {
+            return entries;
+        }
+        let store = self.clone();
+        let find = |folders: &Arc<Folders>| Ok(folders.writers_without_lock());
+        entries.chain(stream::once(async move { store.on_folders("read", find).await })).boxed()
+    }
+
+    async fn inspect(&self, id: &UploadId) -> Result<Vec<Artifact>> {
+        let (id, action) = (id.clone(), self.action_on(id, "read", &self.root.locks)?);
+        self.run(Root::open_for_locks, action, move |folders| folders.inspect(&id)).await
+    }
+}
+
+fn read_lock_entry(Entry { top, path, is_text, failure }: Entry) -> Option<Artifact> {
+    let root = top.root();
+    if let Some(cause) = failure {
+        return Some(root.unreadable(&format!("{path}/"), &cause));
+    }
+    if !is_text {
+        return Some(root.foreign_name(&path));
+    }
+    if !path.contains('/') {
+        return root.lock_files.read(&top, &path);
+    }
+    match found(top.parent_of(&path)) {
+        Ok(parent) => {
+            parent.and_then(|parent| root.lock_files.read(&parent, parent.name_of(&path)))
+        }
+        Err(cause) => Some(root.unreadable(&path, &cause)),
+    }
+}
+
+#[async_trait]
+impl LockStore for FolderStore {
+    async fn try_acquire(&self, id: &UploadId, taker: Taker) -> Outcome<Box<dyn HeldLock>> {
+        if taker != Taker::Server && self.has_writer_without_lock(id).await? {
+            return Ok(Err(Refusal::Held));
+        }
+        self.root.lock_files.try_acquire(self, id, taker).await
+    }
+
+    async fn remove(&self, permit: &Permit) -> Result<Removal> {
+        let mut results = self.remove_all(std::slice::from_ref(permit)).await;
+        results.pop().unwrap_or(Ok(Removal::Busy))
+    }
+
+    async fn remove_all(&self, permits: &[Permit]) -> Vec<Result<Removal>> {
+        let root = self.root.clone();
+        let open = move || root.open_for_locks();
+        let remove = |folders: &Arc<Folders>, permit: &Permit| {
+            let path = &permit.artifact().name;
+            tracing::debug!("remove {path:?}");
+            let removal = folders.locks().and_then(|top| {
+                let parent = top.parent_of(path)?;
+                folders.root.lock_files.remove(&parent, parent.name_of(path), permit)
+            });
+            Ok(found(removal)?.unwrap_or(Removal::Gone.into()))
+        };
+        removal::remove_batch(&self.worker, self.profile().root.clone(), permits, open, remove)
+            .await
+    }
+
+    async fn learn_clock(&self) -> Result<()> {
+        self.on_folders("write in", clock::learn).await
+    }
+
+    async fn check_can_hold(&self) -> Result<()> {
+        self.root.lock_files.check_can_hold(self).await
+    }
+
+    async fn guards_removal(&self) -> Result<bool> {
+        Ok(self.root.lock_files.guards_removal(&self.root))
+    }
+}

@@ -1,0 +1,59 @@
+//! Reading and listing the uploads of a folder, without taking any lock.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures::stream::BoxStream;
+
+use super::{Entry, FolderStore, Folders};
+use crate::error::{Batches, Error, Result};
+use crate::lock::{DataFile, Upload, UploadId};
+use crate::store::{ListedUpload, Uploads};
+use crate::sys::{FileType, Stat, found};
+
+#[async_trait]
+impl Uploads for FolderStore {
+    async fn upload(&self, id: &UploadId) -> Result<Option<Upload>> {
+        let read = |folders: &Arc<Folders>, id: &UploadId| {
+            let Some(uploads) = found(folders.uploads())? else { return Ok(None) };
+            folders.root.layout.read(&uploads, id)
+        };
+        self.on_upload(id, "read", read).await
+    }
+
+    fn upload_ids(&self) -> Batches<UploadId> {
+        let root = self.root.clone();
+        let id_of = |entry: Entry| entry.top.root().layout.id_of(&entry).filter(|_| entry.is_text);
+        self.worker.scan(1, move || root.layout.list(root.open_uploads()?), id_of)
+    }
+
+    fn uploads(&self, concurrency: usize) -> BoxStream<'_, Result<Vec<ListedUpload>>> {
+        let root = self.root.clone();
+        self.worker.scan(concurrency, move || root.layout.list(root.open_uploads()?), read_listed)
+    }
+}
+
+fn read_listed(mut entry: Entry) -> Option<ListedUpload> {
+    let (id, upload) = match entry.failure.take() {
+        // No server makes a name that is not text.
+        _ if !entry.is_text => return None,
+        // A subfolder that cannot be opened is reported in place of the uploads in it.
+        Some(cause) => (UploadId::new(&entry.path).ok()?, Err(cause)),
+        None => entry.top.root().layout.read_listed(&entry)?,
+    };
+    let folder = entry.top.root().uploads.path.display();
+    let upload = upload.map_err(|cause| Error::io(format_args!("read {id} in {folder}"), &cause));
+    Some((id, upload))
+}
+
+/// Adds what the data file shows. It grows as bytes arrive, while the info file waits for the end.
+pub fn with_data(upload: Upload, name: String, data: Option<Stat>) -> Upload {
+    let is_elsewhere = upload.info.as_ref().is_ok_and(|info| info.is_concatenation);
+    let data = data.filter(|data| data.file_type == FileType::File && !is_elsewhere);
+    Upload {
+        data_size: data.map(|data| data.size),
+        last_bytes_at: data.map(|data| data.modified),
+        data_file: data.map(|data| DataFile { id: data.id, name }),
+        ..upload
+    }
+}

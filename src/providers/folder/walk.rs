@@ -1,0 +1,95 @@
+//! Lists a folder. If the server's ids can have slashes, the subfolders are listed too.
+
+use std::io;
+use std::sync::Arc;
+
+use super::OpenFolder;
+use crate::error::{Error, Result};
+use crate::lock::UploadId;
+use crate::sys::{FileType, Names, found};
+
+/// A listed entry, or a subfolder that could not be opened. It keeps only the top folder open,
+/// because hundreds of entries wait to be read at once.
+pub struct Entry {
+    pub top: Arc<OpenFolder>,
+    /// The entry's path below `top`.
+    pub path: String,
+    /// If false, the name is not valid UTF-8, and `path` has replacement characters.
+    pub is_text: bool,
+    /// Why this subfolder could not be opened.
+    pub failure: Option<io::Error>,
+}
+
+/// Goes depth first. The limit on the length of an id also limits the depth.
+pub struct Walk<F> {
+    /// The top folder first, and the folder that is being listed last.
+    open: Vec<(Arc<OpenFolder>, Names)>,
+    enters_subfolders: bool,
+    is_wanted: F,
+}
+
+impl<F: Fn(&str) -> bool> Walk<F> {
+    /// Lists the entries below `top` whose own name `is_wanted`.
+    pub fn new(top: OpenFolder, is_wanted: F) -> Result<Self> {
+        let names = top.folder.names().map_err(|cause| cannot_list(&top, &cause))?;
+        let enters_subfolders = top.root().layout.has_nested_ids();
+        Ok(Self { open: vec![(Arc::new(top), names)], enters_subfolders, is_wanted })
+    }
+
+    fn enter(&mut self, parent: &OpenFolder, name: &str) -> io::Result<()> {
+        let path = format!("{}{name}", parent.prefix);
+        if name == "lost+found" || UploadId::new(&path).is_err() {
+            return Ok(());
+        }
+        let Some(folder) = found(parent.folder.open_folder(name))? else { return Ok(()) };
+        let names = folder.names()?;
+        let child = OpenFolder {
+            folders: parent.folders.clone(),
+            folder: folder.into(),
+            prefix: path + "/",
+        };
+        self.open.push((Arc::new(child), names));
+        Ok(())
+    }
+}
+
+impl<F: Fn(&str) -> bool> Iterator for Walk<F> {
+    /// A step that passes a name of no interest yields `None`, so that every step is short.
+    type Item = Result<Option<Entry>>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let (parent, names) = self.open.last_mut()?;
+        let (listed, is_folder) = match names.next_typed() {
+            Some(Ok(listed)) => listed,
+            Some(Err(cause)) => return Some(Err(cannot_list(parent, &cause))),
+            None => {
+                self.open.pop();
+                return Some(Ok(None));
+            }
+        };
+        let (name, is_text) = (listed.to_string_lossy(), listed.to_str().is_some());
+        let stat_says_folder =
+            || parent.folder.stat(&name).is_ok_and(|stat| stat.file_type == FileType::Folder);
+        let enters =
+            self.enters_subfolders && is_text && is_folder.unwrap_or_else(stat_says_folder);
+        if !enters && !(self.is_wanted)(&name) {
+            return Some(Ok(None));
+        }
+        let path = [&parent.prefix, &*name].concat();
+        let mut failure = None;
+        if enters {
+            let parent = parent.clone();
+            let Err(cause) = self.enter(&parent, &name) else { return Some(Ok(None)) };
+            failure = Some(cause);
+        }
+        Some(Ok(Some(Entry { top: self.open.first()?.0.clone(), path, is_text, failure })))
+    }
+}
+
+fn cannot_list(folder: &OpenFolder, cause: &io::Error) -> Error {
+    let profile = &folder.root().profile;
+    let is_uploads =
+        folder.folders.uploads().is_ok_and(|top| Arc::ptr_eq(&top.folder, &folder.folder));
+    let top = if is_uploads { &profile.data_root } else { &profile.root };
+    Error::io(format_args!("list {top}{}", folder.prefix), cause)
+}

@@ -1,0 +1,112 @@
+//! Finds `locks/` and `uploads/`, and says whether locks on their mount keep servers out.
+
+use std::path::Path;
+
+use super::layout::UploadFolders;
+use super::provider::{self, DiskMechanism};
+use super::{LockEntries, kernel};
+use crate::error::{Error, ErrorKind, Result};
+use crate::lock::Mechanism;
+use crate::providers::folder::{self, LockFolder, Parts, Root};
+use crate::store::{Check, Options, Registry};
+use crate::sys::{self, Family, FolderPath, Mount, cannot_open};
+
+/// `path` is the server's storage path, or the `locks` folder in it.
+pub(super) fn find_parts(path: &Path, options: &Options, registry: Registry) -> Result<Parts> {
+    let storage = find_storage(path)?;
+    let locks = FolderPath::find(storage.join("locks"));
+    let mechanism = DiskMechanism::parse(&options.settings);
+
+    let mut profile =
+        folder::profile(&provider::SERVER, locks.path.to_string_lossy().into(), options);
+    profile.signal_delay = locks.mount.signal_delay();
+    profile.renews_under_a_mutex = mechanism != Some(DiskMechanism::Fcntl);
+    if mechanism != Some(DiskMechanism::Lease) {
+        profile.descriptors_per_lock = kernel::FILES_PER_LOCK;
+    }
+    profile.lock_left_out = mechanism.map(|taken| match taken {
+        DiskMechanism::Lease => Mechanism::Fcntl,
+        DiskMechanism::Fcntl => Mechanism::Lease,
+    });
+    Ok(Parts {
+        uploads: FolderPath::find(storage.join("uploads")),
+        locks,
+        lock_folder: LockFolder::MadeOnDemand { parent: FolderPath::find(storage.into()) },
+        profile,
+        layout: Box::new(UploadFolders { registry }),
+        lock_files: Box::new(LockEntries { mechanism }),
+    })
+}
+
+fn find_storage(path: &Path) -> Result<&Path> {
+    path.read_dir().map_err(|cause| sys::cannot_open(path, &cause))?;
+    let is_locks = path.ends_with("locks") && !has_folder(path, "uploads")?;
+    if is_locks && let Some(parent) = path.parent() {
+        Ok(parent)
+    } else if has_folder(path, "locks")? || has_folder(path, "uploads")? {
+        Ok(path)
+    } else {
+        Err(not_a_store(path))
+    }
+}
+
+fn has_folder(parent: &Path, name: &str) -> Result<bool> {
+    let path = parent.join(name);
+    let metadata = sys::found(path.metadata()).map_err(|cause| cannot_open(&path, &cause))?;
+    Ok(metadata.is_some_and(|metadata| metadata.is_dir()))
+}
+
+fn not_a_store(path: &Path) -> Error {
+    let path = path.display();
+    let message = format!("{path} is not a lock store: it holds neither locks/ nor uploads/");
+    Error::new(ErrorKind::NotAStore, message).with_hint(
+        "the store may be new: a server makes both at its first request, or you can mkdir locks/ as its user. Otherwise check that the volume is mounted, and pass the server's storage path as --store; for tusd, write tusd:PATH",
+    )
+}
+
+/// Why a server's kernel lock may not show on this host, or ours on the server's host.
+pub(super) fn kernel_lock_doubt(root: &Root) -> Option<String> {
+    root.locks.mount.why_locks_stay_local().filter(|_| !root.settings.is_same_host)
+}
+
+/// Why a lease may not keep a server out.
+pub(super) fn lease_doubt(root: &Root) -> Option<String> {
+    root.locks.mount.why_files_exclude_nobody().filter(|_| !root.settings.is_same_host)
+}
+
+/// Fails if the locks that we take might not keep a server out on this mount.
+pub(super) fn check_can_hold(root: &Root, mechanism: Option<DiskMechanism>) -> Result<()> {
+    let refuse = |doubt: String, other_way: &str| {
+        let hint = format!(
+            "{other_way}doctor says how to mount it, and --same-host says that every server runs here"
+        );
+        Err(Error::new(ErrorKind::Unsupported, format!("a hold might keep no server out: {doubt}"))
+            .with_hint(hint))
+    };
+    if let Some(doubt) = lease_doubt(root).filter(|_| mechanism != Some(DiskMechanism::Fcntl)) {
+        return refuse(doubt, "");
+    }
+    if let Some(doubt) = kernel_lock_doubt(root).filter(|_| mechanism != Some(DiskMechanism::Lease))
+    {
+        return refuse(doubt, "if every server uses lease folders (2.x), add --mechanism lease; ");
+    }
+    Ok(())
+}
+
+/// What `doctor` says about the mount of the locks.
+pub(super) fn mount_checks(mount: &Mount) -> Vec<Check> {
+    let setting = if mount.is_local() {
+        "Servers on this one host may use kernel locks (1.x) or lease folders (2.x), as long as all use the same."
+    } else {
+        "On a shared mount use lease folders (2.x) on every server, and keep their clocks within 2 s."
+    };
+    let mut checks = vec![folder::check_mount(mount).with_setting(setting)];
+    if mount.family == Family::Smb {
+        checks.push(Check::warn(
+            "looking",
+            "on SMB, testing a kernel lock takes it for an instant, which can refuse a 1.x server. And the lock file that a hold leaves passes for a 1.x server's",
+            "use lease folders (2.x), and hold with --mechanism lease",
+        ));
+    }
+    checks
+}

@@ -1,0 +1,165 @@
+//! Takes our own locks. Unless the operator has chosen one mechanism, we take both a lease and a
+//! kernel lock, so that servers of every version stay out.
+
+use std::fs::File;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use super::provider::DiskMechanism;
+use super::{kernel, lease};
+use crate::error::{Error, ErrorKind, Outcome, Result, granted};
+use crate::lock::{LeaseIntent, Mode, OwnerChange, Refusal, UploadId};
+use crate::providers::folder::{FolderStore, OpenFolder};
+use crate::store::{Applicant, HeldLock, LeaseStore, SharedHolds, Taker, release_with_retries};
+use crate::sys::Sharing;
+
+#[derive(Clone)]
+pub(super) struct OwnLocks {
+    pub store: FolderStore,
+    /// `None` means both mechanisms.
+    pub mechanism: Option<DiskMechanism>,
+}
+
+impl OwnLocks {
+    /// Tries once to take the upload exclusively, without recording an owner.
+    pub async fn try_acquire(&self, id: &UploadId, taker: Taker) -> Outcome<Box<dyn HeldLock>> {
+        let lease = self.acquire_lease(id, self.store.root.clock.node());
+        self.take(lease, self.take_kernel_lock(id, taker, Sharing::Exclusive)).await
+    }
+
+    /// Awaits one of the two attempts, or both, depending on the mechanism.
+    async fn take(
+        &self,
+        lease: impl Future<Output = Outcome<Box<dyn HeldLock>>>,
+        kernel: impl Future<Output = Outcome<Box<dyn HeldLock>>>,
+    ) -> Outcome<Box<dyn HeldLock>> {
+        let mut lease = match self.mechanism {
+            Some(DiskMechanism::Lease) => return lease.await,
+            Some(DiskMechanism::Fcntl) => return kernel.await,
+            None => granted!(lease.await?),
+        };
+        match kernel.await {
+            Ok(Ok(kernel)) => Ok(Ok(Box::new(LeaseAndKernelLock { lease, kernel: Some(kernel) }))),
+            failed => {
+                // If the release fails too, the lease runs out by itself.
+                release_with_retries(lease.as_mut(), &self.store.root.profile.timing).await.ok();
+                failed
+            }
+        }
+    }
+
+    async fn take_kernel_lock(
+        &self,
+        id: &UploadId,
+        taker: Taker,
+        sharing: Sharing,
+    ) -> Outcome<Box<dyn HeldLock>> {
+        let take =
+            move |locks: &OpenFolder, id: &UploadId| kernel::acquire(locks, id, taker, sharing);
+        let taken = self.store.on_new_lock(id, "lock", take).await?;
+        Ok(taken.unwrap_or(Err(Refusal::Busy)).map(|locked| self.store.held_lock(id, locked)))
+    }
+}
+
+#[async_trait]
+impl LeaseStore for OwnLocks {
+    async fn transact(&self, id: &UploadId, intent: LeaseIntent) -> Outcome {
+        const VERB: &str = "write the lease of";
+        let takes_the_lock = intent.takes_the_lock();
+        let change = move |locks: &OpenFolder, id: &UploadId| lease::transact(locks, id, &intent);
+        let outcome = if takes_the_lock {
+            self.store.on_new_lock(id, VERB, change).await?
+        } else {
+            self.store.on_lock(id, VERB, change).await?
+        };
+        Ok(outcome.unwrap_or(Err(Refusal::NotOurs)))
+    }
+}
+
+#[async_trait]
+impl SharedHolds for OwnLocks {
+    async fn change_owners(&self, id: &UploadId, change: &OwnerChange) -> Outcome {
+        self.change_lease_owners(id, change, self.store.root.clock.node()).await
+    }
+
+    async fn check_mode(&self, mode: Mode, is_durable: bool) -> Result<()> {
+        let refusal = |why| Error::new(ErrorKind::Unsupported, why);
+        match self.mechanism {
+            None if is_durable => {
+                let why = "a durable hold cannot keep a 1.x server out: its kernel lock would die with this process";
+                Err(refusal(why).with_hint(
+                    "if every server here uses lease folders (2.x), add --mechanism lease",
+                ))
+            }
+            Some(DiskMechanism::Fcntl) if is_durable => {
+                let why = "a kernel lock dies with its process, so it cannot be durable";
+                Err(refusal(why)
+                    .with_command("run a command under it instead", "tuslock hold ID -- CMD"))
+            }
+            Some(DiskMechanism::Fcntl) if mode == Mode::Option => {
+                let why = "a kernel lock records no owners, so it cannot reserve the next write";
+                Err(refusal(why).with_hint(
+                    "leave out --mechanism, and the hold takes a lease beside the kernel lock",
+                ))
+            }
+            None | Some(DiskMechanism::Fcntl) if mode != Mode::Write && !self.store.root.locks.mount.can_share_kernel_locks() => {
+                Err(refusal("on SMB, operators cannot share a kernel lock safely").with_hint(
+                    "use --mode write, or if every server uses lease folders (2.x), add --mechanism lease",
+                ))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    async fn try_join(&self, applicant: Applicant, taker: Taker) -> Outcome<Box<dyn HeldLock>> {
+        let id = applicant.id().clone();
+        if self.store.has_writer_without_lock(&id).await? {
+            return Ok(Err(Refusal::Held));
+        }
+        let sharing =
+            if applicant.mode() == Mode::Write { Sharing::Exclusive } else { Sharing::Shared };
+        self.take(applicant.join(), self.take_kernel_lock(&id, taker, sharing)).await
+    }
+
+    async fn try_queue(&self, applicant: Applicant) -> Result<Option<Box<dyn HeldLock>>> {
+        if self.mechanism != Some(DiskMechanism::Fcntl) {
+            return applicant.queue().await;
+        }
+        if applicant.mode() != Mode::Write {
+            return Ok(None);
+        }
+        let queued = self.store.on_lock(applicant.id(), "wait for", kernel::queue).await?;
+        Ok(queued.flatten().map(|locked| self.store.held_lock(applicant.id(), locked)))
+    }
+}
+
+/// A lease and a kernel lock, held as one.
+struct LeaseAndKernelLock {
+    lease: Box<dyn HeldLock>,
+    kernel: Option<Box<dyn HeldLock>>,
+}
+
+#[async_trait]
+impl HeldLock for LeaseAndKernelLock {
+    fn files(&self) -> Vec<Arc<File>> {
+        self.kernel.as_ref().map(|kernel| kernel.files()).unwrap_or_default()
+    }
+
+    async fn renew(&mut self) -> Outcome {
+        if let Some(kernel) = &mut self.kernel {
+            granted!(kernel.renew().await?);
+        }
+        self.lease.renew().await
+    }
+
+    /// The kernel lock goes first, so that whoever gets the lease next finds it free.
+    async fn release(&mut self) -> Outcome {
+        let kernel = match self.kernel.take() {
+            Some(mut kernel) => kernel.release().await,
+            None => Ok(Ok(())),
+        };
+        granted!(self.lease.release().await?);
+        kernel
+    }
+}

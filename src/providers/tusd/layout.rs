@@ -1,0 +1,244 @@
+//! How tusd lays out its uploads: the data file `<id>`, and `<id>.info` beside it. A slash in an id
+//! makes a subfolder.
+
+use std::io;
+use std::path::Path;
+
+use async_trait::async_trait;
+use uuid::Uuid;
+
+use super::info::{TusdInfo, check_known};
+use super::other_infos::{self, LatestReading};
+use super::pairs::Pairs;
+use crate::error::Result;
+use crate::lock::{InfoDamage, Kind, ReasonToKeep, Upload, UploadId, UploadInfo, name};
+use crate::providers::folder::{
+    self, Entries, Entry, FolderStore, OpenFolder, Record, Root, Shape, UploadLayout, Walk,
+};
+use crate::sys::{FileType, Stat, found};
+
+const MAX_NAME_BYTES: usize = 255;
+/// To find the server's user, we look for an info file among this many entries.
+const OWNERS_SAMPLED: usize = 100;
+
+#[derive(Default)]
+pub(super) struct TusdLayout {
+    other_infos: LatestReading,
+}
+
+#[async_trait]
+impl UploadLayout for TusdLayout {
+    fn shape(&self) -> Shape {
+        Shape::Files { info: Some(".info"), others: &[] }
+    }
+
+    fn has_nested_ids(&self) -> bool {
+        true
+    }
+
+    fn is_upload(&self, uploads: &OpenFolder, id: &UploadId) -> bool {
+        matches!(uploads.stat_below(&format!("{id}.info")), Ok(Some(_)))
+    }
+
+    fn read(&self, uploads: &OpenFolder, id: &UploadId) -> io::Result<Option<Upload>> {
+        let Some(parent) = found(uploads.parent_of(id.as_str()))? else { return Ok(None) };
+        let info_name = format!("{}.info", parent.name_of(id.as_str()));
+        let info_file = found(parent.folder.read(&info_name, UploadInfo::MAX_BYTES))?;
+        let Some((stat, content)) = info_file else { return read_without_info(&parent, id) };
+        let stored = content.ok_or(InfoDamage::Oversized).and_then(|bytes| TusdInfo::parse(&bytes));
+
+        let data_path = stored.as_ref().map_or(Some(id.as_str()), |it| it.data_path(id.as_str()));
+        let data_path = data_path.and_then(|path| UploadId::new(path).ok());
+        let name = data_path.as_ref().unwrap_or(id).as_str();
+        let ours = data_path.as_ref().map_or(Ok(None), |path| uploads.stat_below(path.as_str()))?;
+        let original =
+            stored.as_ref().ok().and_then(|it| original_of(uploads.root(), it, name, ours));
+        let data = original.or(ours);
+        if data.is_none()
+            && let Some(upload) = parent.entries_of(id).left_by_a_prune()?
+        {
+            return Ok(Some(upload));
+        }
+        let upload = Upload {
+            info_written_at: Some(stat.modified),
+            ..Upload::new(stored.map(TusdInfo::into_info))
+        };
+        Ok(Some(folder::with_data(upload, name.into(), data)))
+    }
+
+    fn read_record(
+        &self,
+        parent: &OpenFolder,
+        id: &UploadId,
+        key: &str,
+    ) -> io::Result<Option<Record>> {
+        let Some((stat, content)) = found(parent.folder.read(key, UploadInfo::MAX_BYTES))? else {
+            return Ok(None);
+        };
+        let stored = content.as_deref().ok_or(InfoDamage::Oversized).and_then(TusdInfo::parse);
+        let (id, base) = (id.as_str(), parent.name_of(id.as_str()));
+        let objection = if has_a_name_of_another_upload(parent, base)? {
+            Some(ReasonToKeep::NotUnderstood)
+        } else if let Err(objection) = check_known(&content.unwrap_or_default(), id) {
+            Some(objection)
+        } else {
+            let ours = found(parent.folder.stat(base))?;
+            let original =
+                stored.as_ref().ok().and_then(|it| original_of(parent.root(), it, id, ours));
+            original.map(|_| ReasonToKeep::DataElsewhere)
+        };
+        let info = stored.map(TusdInfo::into_info);
+        Ok(Some(Record { info, written_at: stat.modified, objection }))
+    }
+
+    /// Returns the upload's own files, or else the info files of other uploads in the same folder.
+    fn made_by_server(&self, uploads: &OpenFolder, id: Option<&UploadId>) -> io::Result<Vec<Stat>> {
+        let parent = uploads.parent_of(id.map_or("", UploadId::as_str))?;
+        let stat = |name: &str| parent.folder.stat(name).ok();
+        let mut made = Vec::new();
+        if let Some(base) = id.map(|id| parent.name_of(id.as_str())) {
+            made.extend(stat(&format!("{base}.info")));
+            made.extend(stat(base));
+        }
+        if made.is_empty() {
+            for name in parent.folder.names()?.take(OWNERS_SAMPLED).flatten() {
+                made.extend(name.to_str().filter(|name| name.ends_with(".info")).and_then(stat));
+            }
+        }
+        Ok(made)
+    }
+
+    fn list(&self, uploads: OpenFolder) -> Result<Entries> {
+        let is_wanted = |file: &str| {
+            file.ends_with(".info")
+                || name::before_the_prune(file).is_some()
+                || default_id(file).is_some()
+        };
+        Ok(Box::new(Pairs::new(Box::new(Walk::new(uploads, is_wanted)?))))
+    }
+
+    /// An upload is listed by its info file, even if a prune has renamed that file. It is listed by
+    /// its data only if it has no info file.
+    fn id_of(&self, Entry { top, path, .. }: &Entry) -> Option<UploadId> {
+        if let Some(id) = path.strip_suffix(".info") {
+            return UploadId::new(id).ok();
+        }
+        let (folders, file) = path.split_at(path.rfind('/').map_or(0, |slash| slash + 1));
+        let base = name::before_the_prune(file).unwrap_or(file);
+        let id = UploadId::new(&format!("{folders}{base}")).ok()?;
+        let is_missing = |path: String| matches!(top.stat_below(&path), Ok(None));
+        let moved_infos = [name::set_aside(base), name::tombstone(base)];
+        let is_listed_by_this = is_missing(format!("{id}.info"))
+            && (base != file
+                || moved_infos.iter().all(|info| is_missing(format!("{folders}{info}"))));
+        is_listed_by_this.then_some(id)
+    }
+
+    fn read_listed(&self, entry: &Entry) -> Option<(UploadId, io::Result<Upload>)> {
+        let id = self.id_of(entry)?;
+        let upload = self.read(&entry.top, &id).transpose()?;
+        // An id may end in `.info`, and then this entry is that upload's data and no info file. We
+        // check for that only if the upload looks broken, which saves a call for all the others.
+        let has_its_data =
+            |it: &Upload| it.data_file.as_ref().is_some_and(|it| it.name == id.as_str());
+        let is_whole =
+            upload.as_ref().is_ok_and(|upload| upload.info.is_ok() && has_its_data(upload));
+        if !is_whole && matches!(entry.top.stat_below(&format!("{}.info", entry.path)), Ok(Some(_)))
+        {
+            return None;
+        }
+        Some((id, upload))
+    }
+
+    async fn objection_of_other_uploads(
+        &self,
+        store: &FolderStore,
+        id: &UploadId,
+        upload: &Upload,
+    ) -> Result<Option<ReasonToKeep>> {
+        other_infos::objection(store, &self.other_infos, id, upload).await
+    }
+}
+
+/// The id's last part and the kind that a file's name stands for.
+pub(super) fn split(file: &str) -> Option<(&str, Kind)> {
+    match file.rsplit_once('.')? {
+        (base, "lock") => Some((base, Kind::Lock)),
+        (base, "stop") => Some((base, Kind::Stop)),
+        (lock, digits) if is_number(digits) => Some((lock.strip_suffix(".lock")?, Kind::Leftover)),
+        _ => None,
+    }
+}
+
+pub(super) fn is_number(text: &str) -> bool {
+    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
+}
+
+/// The number in an id that tusd makes itself. Its lock can outlive the upload's info file.
+pub(super) fn default_id(base: &str) -> Option<u128> {
+    let uuid = Uuid::try_parse(base).ok().filter(|_| base.len() == 32)?;
+    (!base.bytes().any(|byte| byte.is_ascii_uppercase())).then(|| uuid.as_u128())
+}
+
+/// Whether `parent` has an info file for the name `base`. The file `base` is then an upload's data.
+pub(super) fn has_info(parent: &OpenFolder, base: &str) -> io::Result<bool> {
+    Ok(found(parent.folder.stat(&format!("{base}.info")))?.is_some())
+}
+
+/// Whether a file of this name, with no info file beside it, can be an upload's data.
+fn can_be_data(name: &str) -> bool {
+    split(name).is_none() && !name.ends_with(".info")
+}
+
+fn read_without_info(parent: &OpenFolder, id: &UploadId) -> io::Result<Option<Upload>> {
+    if let Some(upload) = parent.entries_of(id).left_by_a_prune()? {
+        return Ok(Some(upload));
+    }
+    let base = parent.name_of(id.as_str());
+    let data = found(parent.folder.stat(base))?;
+    let data = data.filter(|data| data.file_type == FileType::File && can_be_data(base));
+    let upload = Upload::new(Err(InfoDamage::Missing));
+    Ok(data.map(|data| folder::with_data(upload, id.to_string(), Some(data))))
+}
+
+/// A hook chooses ids, so a file of this upload can have the name of another upload's file.
+fn has_a_name_of_another_upload(parent: &OpenFolder, base: &str) -> io::Result<bool> {
+    let names = [
+        format!("{base}.info"),
+        name::set_aside(base),
+        name::set_aside_data(base),
+        name::tombstone(base),
+    ];
+    for name in names {
+        let can_have_an_info = name.len() + ".info".len() <= MAX_NAME_BYTES;
+        if can_have_an_info && has_info(parent, &name)? {
+            return Ok(true);
+        }
+    }
+    Ok(!can_be_data(base))
+}
+
+/// The file that tusd writes, if that is not `ours`, which is what this folder has under `name`.
+///
+/// tusd opens an upload's data at the path that it recorded when it made the upload. So after
+/// the folder has been copied, it goes on writing the old uploads in the old folder.
+fn original_of(root: &Root, info: &TusdInfo, name: &str, ours: Option<Stat>) -> Option<Stat> {
+    let recorded = Path::new(info.recorded_path()?);
+    if recorded.is_relative() || recorded == root.uploads.path.join(name) {
+        return None;
+    }
+    let original = Stat::of_path(recorded).ok().filter(|it| it.file_type == FileType::File)?;
+    let is_ours = ours.is_some_and(|ours| is_same_entry(root, &ours, &original));
+    (!is_ours).then_some(original)
+}
+
+/// Whether a path that a server has recorded leads to this upload folder here too.
+pub(super) fn is_at(root: &Root, recorded: &str) -> bool {
+    let both = Stat::of_path(&root.uploads.path).ok().zip(Stat::of_path(recorded.as_ref()).ok());
+    both.is_some_and(|(ours, theirs)| is_same_entry(root, &ours, &theirs))
+}
+
+/// Two mounts of one shared folder have different device numbers.
+fn is_same_entry(root: &Root, ours: &Stat, other: &Stat) -> bool {
+    ours.is_same_inode(other) || !root.uploads.mount.is_local() && ours.id.inode == other.id.inode
+}

@@ -1,0 +1,93 @@
+//! The abilities that only some stores have. Each is a trait of its own.
+
+use async_trait::async_trait;
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt, stream};
+
+use super::{Check, Removal};
+use crate::error::{Batches, ErrorKind, Result};
+use crate::lock::{BlindSpot, PruneEvidence, PrunePermit, Trouble, Upload, UploadId};
+
+/// An upload that a listing has found, or the reason why it could not be read.
+pub type ListedUpload = (UploadId, Result<Upload>);
+
+/// Stop signals, which ask the holder of an upload to let go.
+#[async_trait]
+pub trait StopSignals: Send + Sync {
+    /// Whether the upload has a stop signal.
+    async fn has_signal(&self, id: &UploadId) -> Result<bool>;
+
+    /// Writes the upload's stop signal.
+    async fn write_signal(&self, id: &UploadId) -> Result<()>;
+
+    /// Removes the upload's stop signal, if it has one.
+    async fn remove_signal(&self, id: &UploadId) -> Result<()>;
+}
+
+/// Reads the uploads themselves, without locking them.
+#[async_trait]
+pub trait Uploads: Send + Sync {
+    /// Reads one upload. `None` if there is no such upload.
+    async fn upload(&self, id: &UploadId) -> Result<Option<Upload>>;
+
+    /// Lists the ids of all uploads.
+    fn upload_ids(&self) -> Batches<UploadId>;
+
+    /// Reads every upload, with up to `concurrency` reads at once. Override this if the store has a
+    /// faster way than reading one upload after another.
+    fn uploads(&self, concurrency: usize) -> BoxStream<'_, Result<Vec<ListedUpload>>> {
+        let read = move |id: UploadId| async move {
+            match self.upload(&id).await {
+                Err(error) if error.kind() == ErrorKind::Unavailable => Err(error),
+                read => Ok(Vec::from_iter(read.transpose().map(|upload| (id, upload)))),
+            }
+        };
+        let ids = self.upload_ids().map_ok(|ids| stream::iter(ids).map(Ok)).try_flatten();
+        ids.map_ok(read).try_buffer_unordered(concurrency).boxed()
+    }
+}
+
+/// Deletes uploads.
+#[async_trait]
+pub trait Pruning: Send + Sync {
+    /// Reads everything that decides whether the upload may be deleted. `None` if there is no such
+    /// upload.
+    async fn read_for_prune(&self, id: &UploadId) -> Result<Option<PruneEvidence>>;
+
+    /// Deletes an upload if the permit still covers it and no request uses it. If the process is
+    /// killed at any step, a later prune must be able to finish the deletion or put the upload back.
+    async fn delete_upload(&self, permit: &PrunePermit) -> Result<Removal>;
+
+    /// Puts back an upload that a killed prune has set aside.
+    async fn put_back(&self, id: &UploadId) -> Result<()>;
+
+    /// Fails if the store shows signs that its servers keep their locks somewhere else.
+    async fn check_servers_lock_here(&self) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// What a store can tell about its own health. By default each method finds nothing.
+#[async_trait]
+pub trait Diagnostics: Send + Sync {
+    /// The store's own checks for `doctor`. They must not write.
+    async fn checks(&self) -> Result<Vec<Check>> {
+        Ok(Vec::new())
+    }
+
+    /// The store's own checks for `doctor --probe`. They may write scratch entries, and remove them.
+    async fn probe(&self) -> Result<Vec<Check>> {
+        Ok(Vec::new())
+    }
+
+    /// What keeps the servers from writing the upload's lock, such as a full disk.
+    async fn trouble(&self, _id: &UploadId) -> Result<Option<Trouble>> {
+        Ok(None)
+    }
+
+    /// Whether the upload belongs to a server whose locks this store does not show. Without an id,
+    /// the question is about the whole store.
+    async fn blind_spot(&self, _id: Option<&UploadId>) -> Result<Option<BlindSpot>> {
+        Ok(None)
+    }
+}

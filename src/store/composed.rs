@@ -1,0 +1,350 @@
+//! A store as the engine sees it: its locks, together with the abilities that it has.
+
+use std::ops::Deref;
+use std::sync::Arc;
+
+use futures::stream::BoxStream;
+use futures::{StreamExt, stream};
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use super::held_lock::pause_if_busy;
+use super::holds::{JoinedHold, StoredOwners};
+use super::throttle::{Gate, Gated, Throttle};
+use super::{
+    Applicant, Check, Checkpoint, Depth, Diagnostics, HeldLock, ListedUpload, LockStore, Profile,
+    Pruning, Removal, Scan, SharedHolds, StopSignals, StoreClock, Taker, Uploads,
+};
+use crate::error::{Batches, Error, ErrorKind, Outcome, Result};
+use crate::lock::{
+    Artifact, BlindSpot, Mode, Owner, OwnerChange, Permit, PruneEvidence, PrunePermit, Timestamp,
+    Trouble, Upload, UploadId,
+};
+
+/// The part of a [`Store`] that only reads. A clone reads the same store.
+#[derive(Clone)]
+pub struct View {
+    locks: Arc<dyn LockStore>,
+    stop_signals: Option<Arc<dyn StopSignals>>,
+    uploads: Option<Arc<dyn Uploads>>,
+    shared_holds: Option<Arc<dyn SharedHolds>>,
+    pruning: Option<Arc<dyn Pruning>>,
+    diagnostics: Arc<dyn Diagnostics>,
+    /// Every call passes this gate. A listing does not: it limits its own pace, and is safe to drop.
+    gate: Gate,
+}
+
+/// An open store. It dereferences to its [`View`], so it can be passed wherever a view is wanted.
+#[derive(Clone)]
+pub struct Store(View);
+
+struct NoDiagnostics;
+
+impl Diagnostics for NoDiagnostics {}
+
+impl View {
+    /// What the store is, and how it behaves.
+    pub fn profile(&self) -> &Profile {
+        self.locks.profile()
+    }
+
+    /// Our clock, together with what we have learnt about the store's clock.
+    pub fn clock(&self) -> &StoreClock {
+        self.locks.clock()
+    }
+
+    /// Reads every artifact.
+    pub fn scan(&self, depth: Depth) -> Scan {
+        self.locks.scan(depth)
+    }
+
+    /// Reads the artifacts of one upload.
+    pub async fn inspect(&self, id: &UploadId) -> Result<Vec<Artifact>> {
+        self.gate.pass(self.locks.inspect(id)).await
+    }
+
+    /// Whether a holder can be asked to let go.
+    pub fn has_stop_signals(&self) -> bool {
+        self.stop_signals.is_some()
+    }
+
+    /// Whether the upload has a stop signal.
+    pub async fn is_stop_requested(&self, id: &UploadId) -> Result<bool> {
+        let Some(signals) = &self.stop_signals else { return Ok(false) };
+        self.gate.pass(signals.has_signal(id)).await
+    }
+
+    /// Reads one upload, with its secrets hidden. `None` if there is no such upload.
+    pub async fn upload(&self, id: &UploadId) -> Result<Option<Upload>> {
+        let uploads = self.uploads.as_ref().ok_or_else(Error::shows_no_uploads)?;
+        self.gate.pass(uploads.upload(id)).await
+    }
+
+    pub(crate) fn upload_ids(&self) -> Batches<UploadId> {
+        self.uploads.as_ref().map_or_else(no_uploads, |uploads| uploads.upload_ids())
+    }
+
+    pub(crate) fn uploads(&self) -> BoxStream<'_, Result<Vec<ListedUpload>>> {
+        match &self.uploads {
+            Some(uploads) => uploads.uploads(self.profile().concurrency.max(1)),
+            None => no_uploads(),
+        }
+    }
+
+    pub(crate) async fn checks(&self) -> Result<Vec<Check>> {
+        self.gate.pass(self.diagnostics.checks()).await
+    }
+
+    pub(crate) async fn trouble(&self, id: &UploadId) -> Result<Option<Trouble>> {
+        self.gate.pass(self.diagnostics.trouble(id)).await
+    }
+
+    pub(crate) async fn blind_spot(&self, id: Option<&UploadId>) -> Result<Option<BlindSpot>> {
+        self.gate.pass(self.diagnostics.blind_spot(id)).await
+    }
+
+    /// Fails unless uploads can be deleted from this store.
+    pub(crate) fn check_has_pruning(&self) -> Result<()> {
+        self.pruning().map(drop)
+    }
+
+    pub(crate) async fn read_for_prune(&self, id: &UploadId) -> Result<Option<PruneEvidence>> {
+        self.gate.pass(self.pruning()?.read_for_prune(id)).await
+    }
+
+    pub(crate) async fn check_servers_lock_here(&self) -> Result<()> {
+        self.gate.pass(self.pruning()?.check_servers_lock_here()).await
+    }
+
+    fn pruning(&self) -> Result<&dyn Pruning> {
+        self.pruning.as_deref().ok_or_else(|| {
+            Error::new(ErrorKind::Unsupported, "prune deletes uploads only on disk")
+                .with_hint(self.profile().server.cleanup_advice)
+        })
+    }
+}
+
+/// An empty listing would say that there are no uploads, so this listing fails.
+fn no_uploads<T: Send + 'static>() -> Batches<T> {
+    stream::iter([Err(Error::shows_no_uploads())]).boxed()
+}
+
+impl Store {
+    /// A store that has only locks. Add its other abilities with the `with_` methods.
+    pub fn new(locks: impl LockStore + 'static) -> Self {
+        Self(View {
+            locks: Arc::new(locks),
+            stop_signals: None,
+            uploads: None,
+            shared_holds: None,
+            pruning: None,
+            diagnostics: Arc::new(NoDiagnostics),
+            gate: Gate::default(),
+        })
+    }
+
+    /// Adds the ability to ask a holder to let go.
+    #[must_use]
+    pub fn with_stop_signals(self, signals: impl StopSignals + 'static) -> Self {
+        Self(View { stop_signals: Some(Arc::new(signals)), ..self.0 })
+    }
+
+    /// Adds the ability to read uploads.
+    #[must_use]
+    pub fn with_uploads(self, uploads: impl Uploads + 'static) -> Self {
+        Self(View { uploads: Some(Arc::new(uploads)), ..self.0 })
+    }
+
+    /// Adds shared and durable holds.
+    #[must_use]
+    pub fn with_shared_holds(self, holds: impl SharedHolds + 'static) -> Self {
+        Self(View { shared_holds: Some(Arc::new(holds)), ..self.0 })
+    }
+
+    /// Adds the ability to delete uploads. A prune also needs [`Store::with_uploads`].
+    #[must_use]
+    pub fn with_pruning(self, pruning: impl Pruning + 'static) -> Self {
+        Self(View { pruning: Some(Arc::new(pruning)), ..self.0 })
+    }
+
+    /// Adds the store's own checks.
+    #[must_use]
+    pub fn with_diagnostics(self, diagnostics: impl Diagnostics + 'static) -> Self {
+        Self(View { diagnostics: Arc::new(diagnostics), ..self.0 })
+    }
+
+    /// Limits how many calls run at once, and how long we wait for a store that is down.
+    pub(super) fn throttled(mut self, interrupt: CancellationToken) -> Self {
+        self.0.gate.throttle = Some(Arc::new(Throttle::new(self.profile(), interrupt)));
+        self
+    }
+
+    /// The same store, where every call first has to pass `checkpoint`.
+    pub(crate) fn behind(&self, checkpoint: Arc<dyn Checkpoint>) -> Arc<Self> {
+        let mut store = self.clone();
+        store.0.gate.checkpoint = Some(checkpoint);
+        Arc::new(store)
+    }
+
+    /// A handle that can only read this store.
+    pub fn view(&self) -> View {
+        self.0.clone()
+    }
+
+    /// Tries once to lock an upload as a server would. Nothing renews the lock for you: use a
+    /// [`Locker`](crate::engine::Locker) for that.
+    pub async fn try_acquire(&self, id: &UploadId) -> Outcome<Box<dyn HeldLock>> {
+        let taken = self.gate.pass(self.locks.try_acquire(id, Taker::Server)).await?;
+        Ok(taken.map(|lock| self.gated(lock)))
+    }
+
+    /// Removes an artifact if the permit still covers it.
+    pub async fn remove(&self, permit: &Permit) -> Result<Removal> {
+        self.gate.pass(self.locks.remove(permit)).await
+    }
+
+    pub(crate) async fn remove_all(&self, permits: &[Permit]) -> Vec<Result<Removal>> {
+        let results = self.gate.pass(async { Ok(self.locks.remove_all(permits).await) }).await;
+        results.unwrap_or_else(|error| vec![Err(error); permits.len()])
+    }
+
+    /// Reads the store's time into [`View::clock`]. This may write a scratch entry.
+    pub async fn learn_clock(&self) -> Result<()> {
+        self.gate.pass(self.locks.learn_clock()).await
+    }
+
+    /// See [`LockStore::guards_removal`].
+    pub async fn guards_removal(&self) -> Result<bool> {
+        self.gate.pass(self.locks.guards_removal()).await
+    }
+
+    pub(crate) async fn guards_takeover(&self) -> Result<bool> {
+        self.gate.pass(self.locks.guards_takeover()).await
+    }
+
+    /// Writes the upload's stop signal, as a server does when a client resumes. This interrupts
+    /// even a healthy request. An operator's tool should use a [`Release`](crate::engine::Release).
+    pub async fn request_stop(&self, id: &UploadId) -> Result<()> {
+        let Some(signals) = &self.stop_signals else {
+            return Err(Error::new(ErrorKind::Unsupported, "this server has no stop signal"));
+        };
+        self.gate.pass(signals.write_signal(id)).await
+    }
+
+    /// Removes the upload's stop signal, if it has one.
+    pub async fn clear_stop(&self, id: &UploadId) -> Result<()> {
+        let Some(signals) = &self.stop_signals else { return Ok(()) };
+        self.gate.pass(signals.remove_signal(id)).await
+    }
+
+    /// Fails unless the store can give this kind of hold, and the hold would keep the servers out.
+    pub(crate) async fn check_hold(&self, mode: Mode, is_durable: bool) -> Result<()> {
+        let needs_owners = mode != Mode::Write || is_durable;
+        if needs_owners {
+            self.shared_holds()?;
+        }
+        self.gate.pass(self.locks.check_can_hold()).await?;
+        let Some(holds) = &self.shared_holds else { return Ok(()) };
+        self.gate.pass(holds.check_mode(mode, is_durable)).await
+    }
+
+    pub(crate) async fn check_locks_last(&self, ids: &[UploadId], until: Timestamp) -> Result<()> {
+        self.gate.pass(self.shared_holds()?.check_locks_last(ids, until)).await
+    }
+
+    /// Tries once to take the upload's lock for `owner`, who must have a session.
+    pub(crate) async fn try_hold(
+        &self,
+        id: &UploadId,
+        owner: Owner,
+        taker: Taker,
+    ) -> Outcome<Box<dyn HeldLock>> {
+        let attempt = match &self.shared_holds {
+            Some(holds) => holds.try_join(self.applicant(holds, id, owner), taker),
+            None => self.locks.try_acquire(id, taker),
+        };
+        Ok(self.gate.pass(attempt).await?.map(|lock| self.gated(lock)))
+    }
+
+    /// See [`SharedHolds::try_queue`].
+    pub(crate) async fn try_queue(
+        &self,
+        id: &UploadId,
+        owner: Owner,
+    ) -> Result<Option<Box<dyn HeldLock>>> {
+        let Some(holds) = &self.shared_holds else { return Ok(None) };
+        let place = self.gate.pass(holds.try_queue(self.applicant(holds, id, owner))).await?;
+        Ok(place.map(|place| self.gated(place)))
+    }
+
+    /// The lock of a process that has attached itself to a stored hold with this session `token`.
+    pub(crate) fn attached_hold(&self, id: &UploadId, token: &str) -> Result<Box<dyn HeldLock>> {
+        let owners = self.owners_of(self.shared_holds()?, id);
+        Ok(self.gated(Box::new(JoinedHold { owners, token: token.into() })))
+    }
+
+    pub(crate) async fn change_owners(&self, id: &UploadId, change: &OwnerChange) -> Outcome {
+        self.gate.pass(self.shared_holds()?.change_owners(id, change)).await
+    }
+
+    /// Like [`Store::change_owners`], but tries again while the lock's mutex is busy.
+    pub(crate) async fn change_owners_with_retries(
+        &self,
+        id: &UploadId,
+        change: &OwnerChange,
+    ) -> Outcome {
+        let started = Instant::now();
+        loop {
+            let outcome = self.change_owners(id, change).await;
+            if !pause_if_busy(&outcome, started, &self.profile().timing).await {
+                return outcome;
+            }
+        }
+    }
+
+    pub(crate) async fn delete_upload(&self, permit: &PrunePermit) -> Result<Removal> {
+        self.gate.pass(self.pruning()?.delete_upload(permit)).await
+    }
+
+    pub(crate) async fn put_back(&self, id: &UploadId) -> Result<()> {
+        self.gate.pass(self.pruning()?.put_back(id)).await
+    }
+
+    pub(crate) async fn probe(&self) -> Result<Vec<Check>> {
+        self.gate.pass(self.diagnostics.probe()).await
+    }
+
+    fn shared_holds(&self) -> Result<&Arc<dyn SharedHolds>> {
+        self.shared_holds.as_ref().ok_or_else(|| {
+            let why =
+                "this lock records no owners and dies with its process, so it cannot give that hold";
+            Error::new(ErrorKind::Unsupported, why)
+                .with_command("run a command under it in write mode", "tuslock hold ID -- CMD")
+        })
+    }
+
+    fn applicant(&self, holds: &Arc<dyn SharedHolds>, id: &UploadId, owner: Owner) -> Applicant {
+        Applicant { owners: self.owners_of(holds, id), owner }
+    }
+
+    fn owners_of(&self, holds: &Arc<dyn SharedHolds>, id: &UploadId) -> StoredOwners {
+        StoredOwners {
+            holds: holds.clone(),
+            id: id.clone(),
+            clock: self.clock().clone(),
+            timing: self.profile().timing.clone(),
+        }
+    }
+
+    fn gated(&self, lock: Box<dyn HeldLock>) -> Box<dyn HeldLock> {
+        Box::new(Gated { lock, gate: self.gate.clone() })
+    }
+}
+
+impl Deref for Store {
+    type Target = View;
+
+    fn deref(&self) -> &View {
+        &self.0
+    }
+}

@@ -1,0 +1,125 @@
+//! Shared holds: the trait, and the owners' side of it, which is the same on every store.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use super::{HeldLock, StoreClock, Taker};
+use crate::error::{Outcome, Result, granted};
+use crate::lock::{Mode, Owner, OwnerChange, Session, Timestamp, Timing, UploadId};
+
+/// Locks that record their owners. Operators can share such a lock, and it can outlive their
+/// processes. Without this ability, a hold is exclusive and ends with its process.
+#[async_trait]
+pub trait SharedHolds: Send + Sync {
+    /// Changes the owners that the upload's lock records, in one atomic step.
+    async fn change_owners(&self, id: &UploadId, change: &OwnerChange) -> Outcome;
+
+    /// Fails with [`Unsupported`](super::ErrorKind::Unsupported) if the store cannot give this kind of hold.
+    async fn check_mode(&self, _mode: Mode, _is_durable: bool) -> Result<()> {
+        Ok(())
+    }
+
+    /// Fails with [`Unsupported`](super::ErrorKind::Unsupported) if the store itself would delete the lock of one of
+    /// these uploads before `until`, as a bucket's lifecycle rule does.
+    async fn check_locks_last(&self, _ids: &[UploadId], _until: Timestamp) -> Result<()> {
+        Ok(())
+    }
+
+    /// Tries once to make `applicant` an owner. Override this if a hold needs a second lock.
+    async fn try_join(&self, applicant: Applicant, _taker: Taker) -> Outcome<Box<dyn HeldLock>> {
+        applicant.join().await
+    }
+
+    /// Tries once to put `applicant`, who was refused, in the upload's queue. Operators who ask
+    /// later then have to wait behind it. `None` if there is no queue, as when a server has the lock.
+    async fn try_queue(&self, applicant: Applicant) -> Result<Option<Box<dyn HeldLock>>> {
+        applicant.queue().await
+    }
+}
+
+/// An operator's process that wants to become an owner of one upload's lock.
+pub struct Applicant {
+    pub(super) owners: StoredOwners,
+    pub(super) owner: Owner,
+}
+
+/// The owners that one upload's lock records.
+pub(super) struct StoredOwners {
+    pub holds: Arc<dyn SharedHolds>,
+    pub id: UploadId,
+    pub clock: StoreClock,
+    pub timing: Timing,
+}
+
+impl StoredOwners {
+    async fn change(&self, change: OwnerChange) -> Outcome {
+        self.holds.change_owners(&self.id, &change).await
+    }
+}
+
+impl Applicant {
+    /// The upload that the applicant wants.
+    pub fn id(&self) -> &UploadId {
+        &self.owners.id
+    }
+
+    /// The mode of the hold that the applicant wants.
+    pub fn mode(&self) -> Mode {
+        self.owner.mode
+    }
+
+    /// Tries once to add the applicant to the lock's owners.
+    pub async fn join(self) -> Outcome<Box<dyn HeldLock>> {
+        let token = self.token();
+        granted!(self.owners.change(OwnerChange::Join(self.owner)).await?);
+        Ok(Ok(Box::new(JoinedHold { owners: self.owners, token })))
+    }
+
+    /// Tries once to add the applicant to the lock's queue. The place expires unless it is renewed.
+    pub async fn queue(self) -> Result<Option<Box<dyn HeldLock>>> {
+        let queued = self.owners.change(OwnerChange::Queue(self.owner.clone())).await?;
+        Ok(queued.ok().map(|()| Box::new(PlaceInQueue(self)) as Box<dyn HeldLock>))
+    }
+
+    fn token(&self) -> String {
+        self.owner.session.as_ref().map(|session| session.token.clone()).unwrap_or_default()
+    }
+}
+
+/// A process's place among the owners of a lock.
+pub(super) struct JoinedHold {
+    pub owners: StoredOwners,
+    pub token: String,
+}
+
+#[async_trait]
+impl HeldLock for JoinedHold {
+    async fn renew(&mut self) -> Outcome {
+        let expires_at = self.owners.clock.latest() + self.owners.timing.lease;
+        let session = Session { token: self.token.clone(), expires_at };
+        self.owners.change(OwnerChange::Renew(session)).await
+    }
+
+    async fn release(&mut self) -> Outcome {
+        self.owners.change(OwnerChange::Detach(self.token.clone())).await
+    }
+}
+
+/// A process's place among those who wait to become owners.
+struct PlaceInQueue(Applicant);
+
+#[async_trait]
+impl HeldLock for PlaceInQueue {
+    async fn renew(&mut self) -> Outcome {
+        let Applicant { owners, owner } = &mut self.0;
+        if let Some(session) = &mut owner.session {
+            session.expires_at = owners.clock.latest() + owners.timing.life_of_a_place_in_queue();
+        }
+        owners.change(OwnerChange::Queue(owner.clone())).await
+    }
+
+    async fn release(&mut self) -> Outcome {
+        self.0.owners.change(OwnerChange::Detach(self.0.token())).await
+    }
+}
