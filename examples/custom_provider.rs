@@ -20,8 +20,8 @@ use async_trait::async_trait;
 use futures::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
 use tuslock::lock::{
-    Artifact, Evidence, Kind, Lease, LeaseIntent, LeaseStep, Mechanism, OwnerChange, Permit,
-    Timestamp, UploadId, next_lease_step,
+    Artifact, Evidence, Kind, LeaseIntent, LeaseStep, Mechanism, OwnerChange, Permit, Timestamp,
+    UploadId, next_lease_step,
 };
 use tuslock::store::{
     Address, Depth, Error, ErrorKind, Flag, HeldLock, LeaseStore, LockStore, LockView, Options,
@@ -149,7 +149,7 @@ impl KvStore {
     fn artifact(&self, entries: &Entries, key: &str) -> Option<Artifact> {
         let Entry { value, written_at } = entries.get(key)?;
         let (id, kind, evidence) = match key.rsplit_once('.')? {
-            (id, "lock") => (id, Kind::Lock, Lease::evidence(value.as_bytes())),
+            (id, "lock") => (id, Kind::Lock, Evidence::of_lease(value.as_bytes())),
             (id, "stop") => (id, Kind::Stop, Evidence::Marker),
             _ => return None,
         };

@@ -46,8 +46,6 @@
 //! # }
 //! ```
 
-// Public only for the binary. It lives here so that it can use what is private to the crate.
-#[doc(hidden)]
 pub mod cli;
 pub mod engine;
 mod error;

@@ -17,6 +17,7 @@ mod present;
 mod settings;
 mod supervise;
 mod term;
+mod values;
 
 use std::ffi::OsString;
 use std::io::{self, Write};

@@ -12,7 +12,6 @@ pub struct ScanCounts {
     states: [u64; State::ALL.len()],
     unreadable: u64,
     oldest_stop: Option<Duration>,
-    has_seen_locking: bool,
     /// Those of the servers' own locks.
     mechanisms: BTreeSet<Mechanism>,
 }
@@ -22,7 +21,6 @@ impl ScanCounts {
     pub fn add(&mut self, artifact: &Artifact, state: State) {
         self.states[state as usize] += 1;
         self.unreadable += u64::from(artifact.read_failure().is_some());
-        self.has_seen_locking |= state != State::Foreign && artifact.kind != Kind::Stop;
         if artifact.kind == Kind::Stop {
             self.oldest_stop = self.oldest_stop.max(artifact.age());
         }
@@ -55,11 +53,6 @@ impl ScanCounts {
     /// The age of the oldest stop signal. A holder that answers one removes it.
     pub fn oldest_stop(&self) -> Option<Duration> {
         self.oldest_stop
-    }
-
-    /// Whether anything showed that locks are taken here. A stop signal does not: anybody writes one.
-    pub(crate) fn has_seen_locking(&self) -> bool {
-        self.has_seen_locking
     }
 
     /// Whether servers left locks of two mechanisms, which do not exclude each other.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures::{StreamExt, future};
 
 use super::missing::{Absence, absence};
-use super::scan::{judge_all, scan};
+use super::scan::{judge_all, scan_entries};
 use super::{Finding, Resolved, holder};
 use crate::lock::{
     self, Diagnosis, Match, Policy, Process, Snapshot, State, Trouble, Upload, UploadId,
@@ -30,13 +30,13 @@ pub struct Examination {
     /// The verdict.
     pub diagnosis: Diagnosis,
     /// The process behind the lock, if one is visible.
-    pub(crate) holder: Option<Process>,
+    pub holder: Option<Process>,
     /// Whether there may be one that we lack the right to see.
-    pub(crate) may_miss_the_holder: bool,
+    pub may_miss_the_holder: bool,
     /// The connections that may be the request's, if a writer is visible.
-    pub(crate) connection: Option<Result<Match>>,
+    pub connection: Option<Result<Match>>,
     /// Whether a sweep would free inodes. It is asked only if there are none.
-    pub(crate) has_stale_elsewhere: bool,
+    pub has_stale_elsewhere: bool,
 }
 
 /// What changed between two snapshots.
@@ -52,19 +52,11 @@ pub struct Observed {
 /// Reads an upload and its locks, twice with `observe` between if that is given. It writes nothing.
 pub async fn diagnose(
     view: &View,
-    id: &UploadId,
+    upload: impl Into<Resolved>,
     policy: &Policy,
     observe: Option<Duration>,
 ) -> Result<Examination> {
-    diagnose_resolved(view, &Resolved::found(id), policy, observe).await
-}
-
-pub(crate) async fn diagnose_resolved(
-    view: &View,
-    resolved: &Resolved,
-    policy: &Policy,
-    observe: Option<Duration>,
-) -> Result<Examination> {
+    let resolved = upload.into();
     let id = &resolved.id;
     let mut earlier = None;
     if let Some(period) = observe {
@@ -150,7 +142,9 @@ async fn connection(view: &View, id: &UploadId, now: &Snapshot) -> Option<Result
 
 async fn has_stale(view: &View, policy: &Policy) -> bool {
     let is_stale = |finding: &Finding| finding.verdict.state == State::Stale;
-    scan(view, *policy).any(|batch| future::ready(batch.iter().flatten().any(is_stale))).await
+    scan_entries(view, *policy)
+        .any(|batch| future::ready(batch.iter().flatten().any(is_stale)))
+        .await
 }
 
 fn compare(earlier: &Snapshot, now: &Snapshot) -> Observed {

@@ -26,6 +26,11 @@ impl Finding {
             && matches!(self.verdict.state, State::Held | State::Unknown)
     }
 
+    /// If this finding stands for all the locks of a store whose locks cannot be seen, why that is so.
+    pub fn why_locks_are_unseen(&self) -> Option<&str> {
+        self.artifact.why_locks_are_unseen()
+    }
+
     /// How long it is held for unless it is renewed, where that is recorded.
     pub fn time_left(&self) -> Option<Duration> {
         let expiry = self.artifact.expires_at().filter(|_| self.verdict.state == State::Held)?;

@@ -7,7 +7,7 @@ use futures::future::try_join_all;
 use parking_lot::Mutex;
 
 use super::{Finding, inspect};
-use crate::lock::{DataFile, Process, Timestamp, Trace, Upload, UploadId};
+use crate::lock::{Artifact, DataFile, Process, Timestamp, Trace, Upload, UploadId};
 use crate::store::{ErrorKind, Result, View};
 use crate::sys::host::{Host, Observer, Request, RequestKey, SharedObserver};
 
@@ -35,7 +35,7 @@ pub(super) async fn find(
         return Ok(Seen::default());
     };
     let users = host.users(data).await?;
-    let process = Process::behind(lock, users.processes);
+    let process = process_behind(lock, users.processes);
     Ok(Seen { may_be_hidden: users.may_be_more && process.is_none(), process })
 }
 
@@ -101,4 +101,12 @@ async fn request(
         let key = RequestKey { data: data.id, lock_taken_at: lock.taken_at(), saved_offset };
         Request { key, trace }
     }))
+}
+
+/// Which of the `users` of an upload's data is the one that `lock` is held for. A writer always
+/// matters. A reader may be a backup, so it counts only if the lock does not name another.
+fn process_behind(lock: &Artifact, users: Vec<Process>) -> Option<Process> {
+    let is_named = |user: &Process| lock.pid() == Some(user.pid);
+    let matters = |user: &Process| user.is_writing() || is_named(user) || lock.pid().is_none();
+    users.into_iter().filter(matters).max_by_key(|user| (user.is_writing(), is_named(user)))
 }

@@ -1,53 +1,50 @@
-//! A record of what a sweep removes.
+//! The record of what a sweep or a prune removes.
 
 use std::fmt::Debug;
 use std::sync::Arc;
 
 use tokio::task::spawn_blocking;
 
-use crate::lock::Permit;
-use crate::store::{Error, Removal, Result, Store};
+use crate::store::{Error, Removal, Result};
 
-/// Told of every removal. Its methods may block. If one fails, the sweep ends.
-pub trait Journal: Debug + Send + Sync {
-    /// If this fails, none of these is removed.
-    fn before_removing(&self, permits: &[Permit]) -> Result<()>;
+/// A record of removals, such as an audit log. `T` is a [`Permit`](crate::lock::Permit) for a sweep, and an
+/// [`UploadStatus`](super::UploadStatus) for a prune. The methods may block. If one of them fails,
+/// the run ends.
+pub trait Journal<T>: Debug + Send + Sync {
+    /// Records what is about to be removed. If this fails, none of it is removed.
+    fn before_removing(&self, subjects: &[T]) -> Result<()>;
 
-    /// What became of each.
-    fn after_removing(&self, permits: &[Permit], results: &[Result<Removal>]) -> Result<()>;
+    /// Records the result of each removal.
+    fn after_removing(&self, subjects: &[T], results: &[Result<Removal>]) -> Result<()>;
 }
 
-/// The permits of one call to the store, and what became of those that were tried.
-pub(super) struct Batch {
-    pub permits: Vec<Permit>,
+/// The subjects of one call to the store, and the results of those that were tried.
+pub(super) struct Batch<T> {
+    pub subjects: Vec<T>,
     pub results: Vec<Result<Removal>>,
     pub journal_failure: Option<Error>,
 }
 
-pub(super) async fn remove_journaled(
-    store: Arc<Store>,
-    journal: Option<Arc<dyn Journal>>,
-    permits: Vec<Permit>,
-) -> Batch {
+/// Awaits `removal` between the journal's two records of `subjects`. If the first record fails,
+/// `removal` is never started.
+pub(super) async fn journaled<T: Clone + Send + 'static>(
+    journal: Option<Arc<dyn Journal<T>>>,
+    subjects: Vec<T>,
+    removal: impl Future<Output = Vec<Result<Removal>>>,
+) -> Batch<T> {
     let Some(journal) = journal else {
-        return Batch { results: store.remove_all(&permits).await, permits, journal_failure: None };
+        return Batch { subjects, results: removal.await, journal_failure: None };
     };
-    if let Err(error) = log_before(journal.clone(), permits.clone()).await {
-        return Batch { permits, results: Vec::new(), journal_failure: Some(error) };
+    let (writer, records) = (journal.clone(), subjects.clone());
+    if let Err(error) = on_a_thread(move || writer.before_removing(&records)).await {
+        return Batch { subjects, results: Vec::new(), journal_failure: Some(error) };
     }
-    let results = store.remove_all(&permits).await;
-    let logged = log_after(journal, permits.clone(), results.clone()).await;
-    Batch { permits, results, journal_failure: logged.err() }
+    let results = removal.await;
+    let (records, endings) = (subjects.clone(), results.clone());
+    let logged = on_a_thread(move || journal.after_removing(&records, &endings)).await;
+    Batch { subjects, results, journal_failure: logged.err() }
 }
 
-async fn log_before(journal: Arc<dyn Journal>, permits: Vec<Permit>) -> Result<()> {
-    spawn_blocking(move || journal.before_removing(&permits)).await?
-}
-
-async fn log_after(
-    journal: Arc<dyn Journal>,
-    permits: Vec<Permit>,
-    results: Vec<Result<Removal>>,
-) -> Result<()> {
-    spawn_blocking(move || journal.after_removing(&permits, &results)).await?
+async fn on_a_thread(write: impl FnOnce() -> Result<()> + Send + 'static) -> Result<()> {
+    spawn_blocking(write).await?
 }

@@ -6,7 +6,8 @@ use futures::future::try_join_all;
 use futures::{StreamExt, stream};
 use tokio::time::{Instant, timeout_at};
 
-use super::Resolved;
+use super::resolve::look_up;
+use super::{Finding, Resolved, inspect};
 use crate::lock::{BlindSpot, Evidence, UploadId, Workaround};
 use crate::store::{Depth, Result, View};
 
@@ -23,14 +24,14 @@ const MAX_TYPOS: usize = 2;
 
 /// What it means that none of an upload's readings was found.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Absence {
+pub enum Absence {
     NoSuchUpload,
     /// The store shows only locks, and the upload has none.
     NotLocked,
     Unseen(BlindSpot),
 }
 
-pub(crate) async fn absence(view: &View, readings: &[UploadId]) -> Result<Absence> {
+pub async fn absence(view: &View, readings: &[UploadId]) -> Result<Absence> {
     let of_each = readings.iter().take(READINGS_TRIED).map(|id| view.blind_spot(Some(id)));
     let of_the_upload = try_join_all(of_each).await?.into_iter().flatten().next();
     if let Some(blind_spot) = of_the_upload {
@@ -47,11 +48,32 @@ pub(crate) async fn absence(view: &View, readings: &[UploadId]) -> Result<Absenc
 }
 
 /// The same for all the missing uploads of a command, since it is a matter of the store.
-pub(crate) async fn absence_among(view: &View, resolved: &[Resolved]) -> Result<Option<Absence>> {
+pub async fn absence_among(view: &View, resolved: &[Resolved]) -> Result<Option<Absence>> {
     match resolved.iter().find_map(|it| it.missing.as_ref()) {
         Some(readings) => absence(view, readings).await.map(Some),
         None => Ok(None),
     }
+}
+
+/// Why the locks of `ids` cannot be seen, if the store has no trace of one of those uploads and its
+/// locks are invisible to us.
+pub(super) async fn blind_spot_of(view: &View, ids: &[UploadId]) -> Result<Option<BlindSpot>> {
+    let resolved = try_join_all(ids.iter().map(|id| look_up(view, id))).await?;
+    Ok(match absence_among(view, &resolved).await? {
+        Some(Absence::Unseen(blind_spot)) => Some(blind_spot),
+        _ => None,
+    })
+}
+
+/// Whether somebody holds the upload's lock, or `None` if that cannot be told from here.
+pub async fn is_locked(view: &View, id: &UploadId) -> Result<Option<bool>> {
+    let findings = inspect(view, id, &view.profile().policy()).await?;
+    if findings.iter().any(|finding| finding.verdict.blocks) {
+        return Ok(Some(true));
+    }
+    let is_in_doubt = findings.iter().any(Finding::may_be_held)
+        || findings.is_empty() && blind_spot_of(view, std::slice::from_ref(id)).await?.is_some();
+    Ok(if is_in_doubt { None } else { Some(false) })
 }
 
 /// Goes by the first locks that a scan meets.
@@ -67,7 +89,7 @@ async fn another_servers_locks(view: &View) -> Option<BlindSpot> {
 
 /// Uploads whose id is like one of `readings`, or else whose file has that name. They are for the
 /// operator to read, and are never acted on.
-pub(crate) async fn near_matches(view: &View, readings: &[UploadId]) -> Vec<UploadId> {
+pub async fn near_matches(view: &View, readings: &[UploadId]) -> Vec<UploadId> {
     let last_parts = readings.iter().filter_map(|id| id.as_str().rsplit('/').next());
     let mut wanted: Vec<_> = last_parts.map(str::to_lowercase).collect();
     wanted.retain(|text| text.len() >= SHORTEST_PART);

@@ -12,7 +12,8 @@ const MAX_READINGS: usize = 1000;
 
 /// What a text has come to.
 #[derive(Clone, Debug)]
-pub(crate) struct Resolved {
+#[non_exhaustive]
+pub struct Resolved {
     /// The reading that exists, or else the likeliest.
     pub id: UploadId,
     pub is_found: bool,
@@ -20,8 +21,9 @@ pub(crate) struct Resolved {
     pub missing: Option<Vec<UploadId>>,
 }
 
-impl Resolved {
-    pub fn found(id: &UploadId) -> Self {
+impl From<&UploadId> for Resolved {
+    /// Takes `id` as it is, without asking a store.
+    fn from(id: &UploadId) -> Self {
         Self { id: id.clone(), is_found: true, missing: None }
     }
 }
@@ -35,7 +37,7 @@ enum Presence {
 }
 
 /// The uploads that `texts` name, each once. One bad text fails them all, before any is acted on.
-pub(crate) async fn resolve_all(view: &View, texts: &[String]) -> Result<Vec<Resolved>> {
+pub async fn resolve_all(view: &View, texts: &[String]) -> Result<Vec<Resolved>> {
     let lookups: Vec<_> = texts.iter().map(|text| resolve_one(view, text)).collect();
     let at_once = view.profile().concurrency.max(1);
     let mut resolved: Vec<_> = stream::iter(lookups).buffered(at_once).try_collect().await?;
@@ -51,7 +53,7 @@ pub(crate) fn ids_of(resolved: &[Resolved]) -> Vec<UploadId> {
 /// The upload that an operator means by `text`: an id, or a URL, path or log line that holds one.
 /// That is the one reading for which the store has an upload or an artifact, or else the likeliest.
 /// It fails if there are several, unless the text is exactly one of them.
-pub(crate) async fn resolve_one(view: &View, text: &str) -> Result<Resolved> {
+pub async fn resolve_one(view: &View, text: &str) -> Result<Resolved> {
     let profile = view.profile();
     // In a path into the store itself, the id can start only where that ends.
     let below_the_root = text.trim().strip_prefix(&profile.root).filter(|_| profile.host.is_some());
@@ -62,7 +64,7 @@ pub(crate) async fn resolve_one(view: &View, text: &str) -> Result<Resolved> {
     let mut presences = Vec::new();
     for id in &readings.exact {
         match presence(view, id).await? {
-            Presence::Found => return Ok(Resolved::found(id)),
+            Presence::Found => return Ok(Resolved::from(id)),
             other => presences.push(other),
         }
     }
@@ -72,7 +74,7 @@ pub(crate) async fn resolve_one(view: &View, text: &str) -> Result<Resolved> {
     presences.extend(within);
 
     match found[..] {
-        [id] => Ok(Resolved::found(id)),
+        [id] => Ok(Resolved::from(id)),
         [] => {
             let is_missing = !presences.contains(&Presence::Unknown);
             let missing = is_missing.then(|| readings.all().cloned().collect());
@@ -81,6 +83,13 @@ pub(crate) async fn resolve_one(view: &View, text: &str) -> Result<Resolved> {
         }
         _ => Err(ambiguous(text, &found)),
     }
+}
+
+/// Like [`resolve_one`], for an exact id.
+pub(super) async fn look_up(view: &View, id: &UploadId) -> Result<Resolved> {
+    let presence = presence(view, id).await?;
+    let missing = (presence == Presence::Missing).then(|| vec![id.clone()]);
+    Ok(Resolved { id: id.clone(), is_found: presence == Presence::Found, missing })
 }
 
 async fn presence(view: &View, id: &UploadId) -> Result<Presence> {

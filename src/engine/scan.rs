@@ -3,24 +3,53 @@
 use futures::stream::{self, BoxStream};
 use futures::{Stream, StreamExt, TryStreamExt};
 
-use super::{Finding, ScanCounts};
-use crate::lock::{Artifact, BlindSpot, Policy, UploadId};
+use super::Finding;
+use crate::lock::{Artifact, Evidence, Kind, Policy, UploadId};
 use crate::store::{Depth, Result, View};
 
 /// Every artifact of a store with its verdict, in batches. After an error the scan is incomplete.
+///
+/// If the store's locks cannot be seen from here, the scan ends with one finding of unknown state
+/// that [says why](Finding::why_locks_are_unseen). So an empty scan really means "no locks".
 pub fn scan(
+    view: &View,
+    policy: Policy,
+) -> impl Stream<Item = Result<Vec<Finding>>> + Send + Unpin + use<> {
+    with_blind_spot(view.clone(), view.scan(Depth::Full))
+        .map_ok(move |artifacts| judge_all(artifacts, &policy))
+}
+
+/// Like [`scan`], but only the entries that the store really has.
+pub(super) fn scan_entries(
     view: &View,
     policy: Policy,
 ) -> impl Stream<Item = Result<Vec<Finding>>> + Send + Unpin + use<> {
     view.scan(Depth::Full).map_ok(move |artifacts| judge_all(artifacts, &policy))
 }
 
-/// Why a scan that came to `counts` has seen no server's locks, if that is no mere lull.
-pub(crate) async fn blind_spot_behind(
-    view: &View,
-    counts: &ScanCounts,
-) -> Result<Option<BlindSpot>> {
-    if counts.has_seen_locking() { Ok(None) } else { view.blind_spot(None).await }
+/// Passes `batches` on. If they show no sign of locking, this then checks whether the store's locks
+/// are invisible to us, and if so adds an artifact that stands for them.
+pub(super) fn with_blind_spot<'a>(
+    view: View,
+    batches: BoxStream<'a, Result<Vec<Artifact>>>,
+) -> BoxStream<'a, Result<Vec<Artifact>>> {
+    // Anybody can write a stop signal, so that is no sign of a server.
+    let shows_locking = |artifact: &Artifact| {
+        artifact.kind != Kind::Stop && !matches!(artifact.evidence, Evidence::Foreign { .. })
+    };
+    let next = move |state: Option<(BoxStream<'a, Result<Vec<Artifact>>>, bool)>| {
+        let view = view.clone();
+        async move {
+            let Some((mut batches, has_seen_locking)) = state else { return Ok(None) };
+            if let Some(batch) = batches.try_next().await? {
+                let has_seen_locking = has_seen_locking || batch.iter().any(shows_locking);
+                return Ok(Some((batch, Some((batches, has_seen_locking)))));
+            }
+            let blind_spot = if has_seen_locking { None } else { view.blind_spot(None).await? };
+            Ok(blind_spot.map(|it| (vec![it.artifact(view.clock().earliest())], None)))
+        }
+    };
+    stream::try_unfold(Some((batches, false)), next).fuse().boxed()
 }
 
 /// The whole store's artifacts, or by point look-ups those of `ids`.
@@ -42,14 +71,4 @@ pub async fn inspect(view: &View, id: &UploadId, policy: &Policy) -> Result<Vec<
 
 pub(super) fn judge_all(artifacts: Vec<Artifact>, policy: &Policy) -> Vec<Finding> {
     artifacts.into_iter().map(|artifact| Finding::new(artifact, policy)).collect()
-}
-
-/// Whether somebody holds the upload's lock, or `None` if that cannot be told from here.
-pub async fn is_locked(view: &View, id: &UploadId) -> Result<Option<bool>> {
-    let findings = inspect(view, id, &view.profile().policy()).await?;
-    if findings.iter().any(|finding| finding.verdict.blocks) {
-        return Ok(Some(true));
-    }
-    let is_in_doubt = findings.iter().any(Finding::may_be_held);
-    Ok(if is_in_doubt { None } else { Some(false) })
 }

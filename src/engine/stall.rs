@@ -6,8 +6,9 @@ use std::time::Duration;
 use futures::TryStreamExt;
 use futures::future::join_all;
 
+use super::Finding;
+use super::scan::scan_entries;
 use super::uploads::check_can_be_seen;
-use super::{Finding, scan};
 use crate::lock::{Process, Upload, UploadId, idle_time};
 use crate::store::{Error, ErrorKind, Result, View};
 
@@ -82,7 +83,7 @@ pub(crate) async fn find_stalls(view: &View, limit: Duration) -> Result<Stalls> 
     }
     check_can_be_seen(view).await?;
     let mut stalls = Stalls::default();
-    let mut batches = scan(view, view.profile().policy());
+    let mut batches = scan_entries(view, view.profile().policy());
     while let Some(findings) = batches.try_next().await? {
         for (lock, id, upload) in uploads_that_could_stall(view, &findings).await {
             match upload.as_ref().map(Option::as_ref) {

@@ -2,7 +2,7 @@
 
 use futures::TryStreamExt;
 
-use super::{Finding, ScanCounts, SymptomsSoFar, Visit, blind_spot_behind, scan};
+use super::{ScanCounts, SymptomsSoFar, Visit, scan};
 use crate::lock::Policy;
 use crate::store::{Result, View};
 
@@ -13,11 +13,6 @@ pub(crate) async fn summarize_store(view: &View, policy: Policy) -> Result<Visit
     while let Some(findings) = batches.try_next().await? {
         counts.add_all(&findings);
         symptoms.add(view, &findings).await;
-    }
-    if let Some(blind_spot) = blind_spot_behind(view, &counts).await? {
-        let unseen = [Finding::new(blind_spot.artifact(view.clock().earliest()), &policy)];
-        counts.add_all(&unseen);
-        symptoms.add(view, &unseen).await;
     }
     let symptoms = symptoms.finish(view);
     let errors = counts.unreadable() + symptoms.unread_uploads;

@@ -1,9 +1,9 @@
 //! What a store saw: one lock, stop signal, mutex or leftover, with its evidence.
 
-use std::fmt;
 use std::time::Duration;
 
-use super::{Lease, Owner, OwnerList, Process, Timestamp, UploadId};
+use super::lease::has_unknown_fields;
+use super::{Damage, Lease, Owner, OwnerList, Process, Timestamp, UploadId};
 
 /// One entry of a store, as it was at one moment.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -44,17 +44,17 @@ pub struct Artifact {
 }
 
 /// What an artifact is for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Kind {
-    /// A lock on an upload
+    /// A lock on an upload.
     Lock,
-    /// A request that the holder let go
+    /// A request that the holder let go.
     Stop,
-    /// The servers' brief guard around a change of a lock
+    /// The servers' brief guard around a change of a lock.
     Mutex,
-    /// A staging, evicting or temporary entry
+    /// A staging, evicting or temporary entry.
     Leftover,
-    /// Something that servers do not write
+    /// Something that servers do not write.
     Foreign,
 }
 
@@ -130,17 +130,6 @@ pub struct LockReport {
     pub reason: String,
 }
 
-/// How a lease fails to be one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Damage {
-    /// There is no `lease.json`.
-    Missing,
-    /// It holds nothing, as after a power loss.
-    Empty,
-    /// It is not JSON.
-    Torn,
-}
-
 /// The kernel's answer about a lock file. The pid is unknown where the holder is on another host,
 /// in another pid namespace, or tuslock itself.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -190,6 +179,20 @@ pub enum Liveness {
     Dead,
     /// The pid may belong to another host or container, so it was not looked up.
     Unchecked,
+}
+
+impl Evidence {
+    /// The evidence for a stored lease. Java always writes an expiry that is a number, so a JSON
+    /// object with other fields and without such an expiry belongs to some other server.
+    pub fn of_lease(bytes: &[u8]) -> Self {
+        match Lease::parse(bytes) {
+            Ok(lease) if lease.expires_at.is_none() && has_unknown_fields(bytes) => {
+                Self::NotUnderstood
+            }
+            Ok(lease) => Self::Lease(lease),
+            Err(damage) => Self::Damaged(damage),
+        }
+    }
 }
 
 impl Artifact {
@@ -317,6 +320,12 @@ impl Artifact {
         matches!(self.evidence, Evidence::Writer(_))
     }
 
+    /// The reason, if this artifact stands for a [`BlindSpot`](super::BlindSpot).
+    pub(crate) fn why_locks_are_unseen(&self) -> Option<&str> {
+        let Evidence::Reported(report) = &self.evidence else { return None };
+        self.id.is_none().then_some(&report.reason)
+    }
+
     /// Why it could not be read, if so.
     pub(crate) fn read_failure(&self) -> Option<&str> {
         match &self.evidence {
@@ -427,16 +436,6 @@ impl Mechanism {
             Self::Tusd => "tusd",
             Self::Other(name) => name,
         }
-    }
-}
-
-impl fmt::Display for Damage {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Missing => "missing",
-            Self::Empty => "empty",
-            Self::Torn => "torn",
-        })
     }
 }
 

@@ -17,15 +17,11 @@ pub enum OwnerChange {
     /// End the hold with this id.
     End(String),
     /// Put somebody in line, or keep them there, until their session ends.
-    #[doc(hidden)]
     Queue(Owner),
-    #[doc(hidden)]
     Switch(Switch),
     /// Keep newcomers out of a switch's way until then.
-    #[doc(hidden)]
     AwaitSwitch(Switch, Timestamp),
     /// Take back what this switch has done or waits for, and nothing else.
-    #[doc(hidden)]
     UndoSwitch(Switch),
 }
 

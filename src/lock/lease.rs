@@ -7,7 +7,7 @@ use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 
-use super::{Damage, Evidence, OwnerList, Span, Timestamp};
+use super::{OwnerList, Span, Timestamp};
 
 const STAND_IN_URI: &str = "tuslock:removing";
 
@@ -80,7 +80,7 @@ impl<'a> Fields<'a> {
     }
 }
 
-fn has_unknown_fields(bytes: &[u8]) -> bool {
+pub(super) fn has_unknown_fields(bytes: &[u8]) -> bool {
     let (text, ..) = encoding_rs::UTF_8.decode(bytes);
     let is_unknown = |Fields(values): Fields| {
         values[Key::Other as usize].is_some()
@@ -163,18 +163,6 @@ impl Lease {
         })
     }
 
-    /// [`Lease::parse`], for a store. Java always writes an expiry that is a number, so an object
-    /// with other fields and no such expiry is some other server's.
-    pub fn evidence(bytes: &[u8]) -> Evidence {
-        match Self::parse(bytes) {
-            Ok(lease) if lease.expires_at.is_none() && has_unknown_fields(bytes) => {
-                Evidence::NotUnderstood
-            }
-            Ok(lease) => Evidence::Lease(lease),
-            Err(damage) => Evidence::Damaged(damage),
-        }
-    }
-
     /// The bytes that a Java server reads as its own.
     pub fn to_json(&self, lock_path: &str, stop_path: &str) -> Vec<u8> {
         let stored = Stored {
@@ -207,6 +195,27 @@ fn number(json: &str) -> Option<i64> {
     }
     let float: f64 = digits.parse().ok()?;
     Some(float as i64)
+}
+
+/// How a lease fails to be one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Damage {
+    /// There is no `lease.json`.
+    Missing,
+    /// It holds nothing, as after a power loss.
+    Empty,
+    /// It is not JSON.
+    Torn,
+}
+
+impl fmt::Display for Damage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Missing => "missing",
+            Self::Empty => "empty",
+            Self::Torn => "torn",
+        })
+    }
 }
 
 #[cfg(test)]

@@ -24,31 +24,31 @@ mod transition;
 mod upload;
 mod verdict;
 
-pub(crate) use artifact::LockReport;
 pub use artifact::{
-    Artifact, BlobLease, BlobState, Damage, Evidence, KernelLock, Kind, Liveness, Mechanism,
+    Artifact, BlobLease, BlobState, Evidence, KernelLock, Kind, Liveness, LockReport, Mechanism,
 };
 pub use blind_spot::{BlindSpot, Workaround};
-pub(crate) use change::Switch;
-pub use change::{OwnerChange, Refusal};
-pub(crate) use connection::{Candidates, Connection, Group, Match, Pairing, Trace, Traffic};
+pub use change::{OwnerChange, Refusal, Switch};
+pub use connection::{Candidates, Connection, Match};
+pub(crate) use connection::{Group, Pairing, Trace, Traffic};
 pub use diagnosis::{Diagnosis, Trouble, Work};
 pub(crate) use diagnosis::{Snapshot, diagnose, ends_implausibly_late, idle_time};
-pub(crate) use id::{IdSpelling, Pasted, SpelledId, is_uuid, lower_case_uuid};
-pub use id::{InvalidId, UploadId};
-pub use lease::Lease;
+pub use id::{IdSpelling, InvalidId, Pasted, SpelledId, UploadId};
+pub(crate) use id::{is_uuid, lower_case_uuid};
+pub use lease::{Damage, Lease};
 pub use owner::{Mode, Owner, Session};
 pub(crate) use owner_list::Now;
 pub use owner_list::OwnerList;
 pub use permit::Permit;
 pub use policy::{Policy, Timing};
-pub(crate) use process::{DataFile, FileId, OpenData, Process, ProcessState};
-pub use prune::{PruneEvidence, PrunePermit, PruneRule, ReasonToKeep};
+pub(crate) use process::{DataFile, FileId, OpenData};
+pub use process::{Process, ProcessState};
+pub use prune::{IdleTimeTooShort, PruneEvidence, PrunePermit, PruneRule, ReasonToKeep};
 pub(crate) use reading::Readings;
 pub use time::{Span, Timestamp};
 pub use transition::{LeaseIntent, LeaseStep, next_lease_step};
-pub use upload::{InfoDamage, Upload, UploadInfo};
-pub(crate) use upload::{Metadata, OffsetMismatch, decode_metadata, read_json, strict};
+pub use upload::{InfoDamage, OffsetMismatch, Upload, UploadInfo};
+pub(crate) use upload::{Metadata, decode_metadata, read_json, strict};
 pub(crate) use verdict::{STALL, WayOut};
 pub use verdict::{State, Verdict, judge};
 

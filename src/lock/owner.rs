@@ -7,18 +7,27 @@ use serde::{Deserialize, Serialize};
 use super::{Policy, Timestamp};
 
 /// What a hold leaves to other operators. Servers are refused in every mode.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Mode {
-    /// Share with readers and with one option
+    /// Share with readers and with one option.
     Read,
-    /// Share with readers, and reserve the next write
+    /// Share with readers, and reserve the next write.
     Option,
-    /// Share with nobody
+    /// Share with nobody.
     Write,
 }
 
 impl Mode {
+    /// The mode's name in output and on the command line.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Read => "read",
+            Self::Option => "option",
+            Self::Write => "write",
+        }
+    }
+
     /// Whether two operators may hold one upload in these modes at once.
     pub fn shares_with(self, other: Self) -> bool {
         matches!(
@@ -36,11 +45,7 @@ impl Mode {
 
 impl fmt::Display for Mode {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Read => "read",
-            Self::Option => "option",
-            Self::Write => "write",
-        })
+        f.write_str(self.as_str())
     }
 }
 

@@ -3,8 +3,6 @@
 use std::fmt;
 use std::time::Duration;
 
-use super::Artifact;
-
 /// What tells a file from every other, whatever it is called in a container.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct FileId {
@@ -63,14 +61,6 @@ impl Process {
 
     pub fn is_reading(&self) -> bool {
         self.open.is_some_and(|open| !open.is_writing)
-    }
-
-    /// Which of the `users` of an upload's data is the one that `lock` is held for. A writer always
-    /// matters. A reader may be a backup, so it counts only if the lock does not name another.
-    pub fn behind(lock: &Artifact, users: Vec<Self>) -> Option<Self> {
-        let is_named = |user: &Self| lock.pid() == Some(user.pid);
-        let matters = |user: &Self| user.is_writing() || is_named(user) || lock.pid().is_none();
-        users.into_iter().filter(matters).max_by_key(|user| (user.is_writing(), is_named(user)))
     }
 }
 

@@ -52,12 +52,18 @@ pub struct PruneEvidence {
     pub is_open: Option<bool>,
 }
 
-/// What counts as abandoned.
+/// What counts as an abandoned upload.
 #[derive(Clone, Copy, Debug)]
 pub struct PruneRule {
-    pub idle_for: Duration,
+    idle_for: Duration,
+    /// Whether to delete even an upload that the server has promised to keep until later.
     pub ignores_expiry: bool,
 }
+
+/// The error for an idle time under one hour.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("it must be at least 1h, since clients pause and come back")]
+pub struct IdleTimeTooShort;
 
 /// The right to delete one upload, as long as it stays in the state in which it was judged.
 #[derive(Clone, Debug)]
@@ -69,8 +75,17 @@ pub struct PrunePermit {
 }
 
 impl PruneRule {
+    /// A rule for the uploads that nothing has written for `idle_for`. That time must be at least one
+    /// hour, so that a client that is only slow, or is waiting to try again, never looks gone.
+    pub fn idle_for(idle_for: Duration) -> Result<Self, IdleTimeTooShort> {
+        if idle_for < Duration::from_hours(1) {
+            return Err(IdleTimeTooShort);
+        }
+        Ok(Self { idle_for, ignores_expiry: false })
+    }
+
     /// Judges by what a listing shows, which settles most uploads.
-    pub fn check(self, upload: &Upload, now: Timestamp) -> Result<(), ReasonToKeep> {
+    pub(crate) fn check(self, upload: &Upload, now: Timestamp) -> Result<(), ReasonToKeep> {
         if upload.is_half_pruned() {
             return Ok(());
         }
@@ -93,7 +108,7 @@ impl PruneRule {
         Ok(())
     }
 
-    pub fn permit(
+    pub(crate) fn permit(
         self,
         id: &UploadId,
         evidence: PruneEvidence,
@@ -130,7 +145,7 @@ impl PrunePermit {
     }
 
     /// The same permit, for a caller that holds the upload's lock.
-    pub fn with_the_lock(self) -> Self {
+    pub(crate) fn with_the_lock(self) -> Self {
         Self { has_the_lock: true, ..self }
     }
 

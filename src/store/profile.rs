@@ -41,6 +41,8 @@ pub struct Profile {
     pub(crate) renews_under_a_mutex: bool,
     /// How much later than we write it a server may see a stop signal.
     pub(crate) signal_delay: Duration,
+    /// See [`Options::max_open_files`].
+    pub(crate) max_open_files: usize,
     /// How many descriptors a lock of ours keeps open.
     pub(crate) descriptors_per_lock: usize,
     /// Whether a finished upload can be told from an unfinished one. That is so if the server
@@ -77,6 +79,7 @@ impl Profile {
             host: None,
             renews_under_a_mutex: false,
             signal_delay: Duration::ZERO,
+            max_open_files: options.max_open_files,
             descriptors_per_lock: 0,
             can_tell_finished: true,
             lock_left_out: None,

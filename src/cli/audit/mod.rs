@@ -2,7 +2,6 @@
 
 mod file;
 mod holds;
-mod prune;
 
 use std::io;
 use std::net::SocketAddr;
@@ -138,6 +137,20 @@ impl Audit {
         Ok(Self { log: Some(Arc::new(Log { file, profile, who })) })
     }
 
+    /// The log as the journal of a sweep or a prune. `None` without `--audit-log`.
+    pub fn journal<T>(
+        context: &Context,
+        command: &'static str,
+        profile: &Profile,
+        reason: Option<&str>,
+    ) -> Result<Option<Arc<dyn Journal<T>>>>
+    where
+        Self: Journal<T>,
+    {
+        let audit = Self::open(context, command, profile, reason)?;
+        Ok(audit.is_on().then(|| Arc::new(audit) as Arc<dyn Journal<T>>))
+    }
+
     /// For a command that would first open the log long after it was started.
     pub fn check(context: &Context) -> Result<()> {
         let Some(path) = &context.globals.audit_log else { return Ok(()) };
@@ -236,12 +249,26 @@ fn removal(permit: &Permit) -> AuditedChange<'_> {
     }
 }
 
-impl Journal for Audit {
+impl Journal<Permit> for Audit {
     fn before_removing(&self, permits: &[Permit]) -> Result<()> {
         self.before(permits.iter().map(removal))
     }
 
     fn after_removing(&self, permits: &[Permit], results: &[Result<Removal>]) -> Result<()> {
         self.after(permits.iter().map(removal).zip(results.iter().map(Ending::of_removal)))
+    }
+}
+
+fn deletion(status: &UploadStatus) -> AuditedChange<'_> {
+    AuditedChange { upload: Some(status), ..AuditedChange::on("prune", &status.id, None, &[]) }
+}
+
+impl Journal<UploadStatus> for Audit {
+    fn before_removing(&self, uploads: &[UploadStatus]) -> Result<()> {
+        self.before(uploads.iter().map(deletion))
+    }
+
+    fn after_removing(&self, uploads: &[UploadStatus], results: &[Result<Removal>]) -> Result<()> {
+        self.after(uploads.iter().map(deletion).zip(results.iter().map(Ending::of_removal)))
     }
 }

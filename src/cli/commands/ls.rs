@@ -199,16 +199,14 @@ impl<'a> Listing<'a> {
                 progress.set_message(&format!("{} read", self.listed.counts.total()));
             }
         }
-        if let Some(blind_spot) = engine::blind_spot_behind(view, &self.listed.counts).await? {
-            let unseen = blind_spot.artifact(view.clock().earliest());
-            self.take_in(view, vec![Finding::new(unseen, &store.policy)]).await?;
-            self.listed.blind_spot = Some(blind_spot);
-        }
         Ok(())
     }
 
     async fn take_in(&mut self, view: &View, findings: Vec<Finding>) -> Result<(), Failure> {
         self.listed.counts.add_all(&findings);
+        if let Some(why) = findings.iter().find_map(Finding::why_locks_are_unseen) {
+            self.listed.why_locks_are_unseen = Some(why.into());
+        }
         if let Some(symptoms) = &mut self.symptoms_so_far {
             symptoms.add(view, &findings).await;
         }

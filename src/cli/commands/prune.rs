@@ -2,7 +2,6 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
-use std::time::Duration;
 
 use clap::ArgGroup;
 use tokio::time::Instant;
@@ -21,9 +20,6 @@ use crate::lock::{PruneRule, UploadId};
 use crate::store::{Store, View};
 
 const ID_LIMIT: IdLimit = IdLimit { ids: 1_000_000, stdin_mib: 64 };
-/// A client that is merely slow, or between two tries, must never look abandoned.
-const SHORTEST_IDLE: Duration = Duration::from_secs(3600);
-
 #[derive(clap::Args)]
 #[command(group = ArgGroup::new("subject").required(true).args(["ids", "all"]))]
 pub struct Args {
@@ -37,7 +33,7 @@ pub struct Args {
 
     /// Delete only what nothing has written for this long; at least 1h
     #[arg(long, value_name = "T", value_parser = idle_time)]
-    idle_for: Duration,
+    idle_for: PruneRule,
 
     /// Also delete what the server has promised to keep until later
     #[arg(long)]
@@ -59,13 +55,8 @@ pub struct Args {
     reason: Option<String>,
 }
 
-fn idle_time(text: &str) -> Result<Duration, String> {
-    match args::duration(text)? {
-        idle if idle < SHORTEST_IDLE => {
-            Err("it must be at least 1h, since clients pause and come back".into())
-        }
-        idle => Ok(idle),
-    }
+fn idle_time(text: &str) -> Result<PruneRule, String> {
+    PruneRule::idle_for(args::duration(text)?).map_err(|error| error.to_string())
 }
 
 pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
@@ -111,18 +102,19 @@ async fn prune_store(
     let store = spec.before_deadline(deadline, spec.open()).await?;
     let profile = store.profile();
     let ids = exact_ids(&store, &texts).await?;
-    spec.before_deadline(deadline, engine::check_can_prune(&store)).await?;
+    spec.before_deadline(deadline, Prune::check(&store)).await?;
     ui.warn_all(Vec::from_iter(profile.warning.clone()));
     context.interrupt.listen()?;
 
+    let mut rule = args.idle_for;
+    rule.ignores_expiry = args.ignore_expiry;
     let mut prune = Prune {
-        rule: PruneRule { idle_for: args.idle_for, ignores_expiry: args.ignore_expiry },
-        trusts_sizes: false,
         ids: (!args.all).then_some(ids),
         max_delete: args.limits.max_delete,
         rate: args.limits.rate,
         deadline,
         cancel: context.interrupt.token(),
+        ..Prune::new(rule)
     };
     let mut plan = None;
     if args.yes {
@@ -131,6 +123,9 @@ async fn prune_store(
         plan = Some(confirm(context, &store, &mut prune).await?);
     }
 
+    if !args.dry_run {
+        prune.journal = Audit::journal(context, "prune", profile, args.reason.as_deref())?;
+    }
     let progress = ui.progress(None);
     let mut table = words::table();
     let print = |status: &UploadStatus, pruned: &PruneOutcome| {
@@ -155,10 +150,9 @@ async fn prune_store(
     let mut report = if args.dry_run {
         prune.plan(&store, print).await
     } else {
-        let audit = Audit::open(context, "prune", profile, args.reason.as_deref())?;
         let mut operator = HoldRequest::new(operator::user(), operator::host());
         operator.reason = Some("prune".into());
-        prune.run(&store, operator, &audit, print).await
+        prune.run(&store, operator, print).await
     };
     drop(progress);
     if let Some(plan) = plan {

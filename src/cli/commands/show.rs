@@ -81,10 +81,10 @@ async fn ask(args: &Args, store: &StoreSpec) -> Result<Answer, Failure> {
         hold = StoredHold::find(&view, &args.id).await?;
     }
     if let Some(first) = hold.as_ref().and_then(|hold| hold.uploads.first()) {
-        resolved = Resolved::found(first);
+        resolved = Resolved::from(first);
     }
     let examination =
-        engine::diagnose_resolved(&view, &resolved, &store.policy, args.observe).await?;
+        engine::diagnose(&view, resolved.clone(), &store.policy, args.observe).await?;
     Ok(Answer { view, resolved, hold, examination })
 }
 

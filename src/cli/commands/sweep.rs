@@ -123,9 +123,8 @@ async fn sweep_store(
         let resolved = spec.before_deadline(sweep.deadline, resolving).await?;
         sweep.ids = Some(engine::ids_of(&resolved));
     }
-    if !args.dry_run && context.globals.audit_log.is_some() {
-        let audit = Audit::open(context, "sweep", profile, args.reason.as_deref())?;
-        sweep.journal = Some(Arc::new(audit));
+    if !args.dry_run {
+        sweep.journal = Audit::journal(context, "sweep", profile, args.reason.as_deref())?;
     }
     if sweep.policy.lock_age < profile.timing.lease {
         ui.warn(&words::low_lock_age(profile));
@@ -140,8 +139,8 @@ async fn sweep_store(
         ui.say(&words::summary_line(&report, profile, args.dry_run));
     }
     ui.warn_all(present::warnings(&store, &report.counts));
-    if let Some(blind_spot) = &report.blind_spot {
-        ui.warn(&blind_spot.why);
+    if let Some(why) = &report.why_locks_are_unseen {
+        ui.warn(why);
     }
     if report.met_shortage && report.failed == 0 {
         ui.warn(words::SHORTAGE);

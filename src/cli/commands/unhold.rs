@@ -9,7 +9,7 @@ use crate::cli::failure::{Exit, Failure};
 use crate::cli::present::{Suggestions, count};
 use crate::engine::StoredHold;
 use crate::error::Hint;
-use crate::lock::{Refusal, Span, UploadId};
+use crate::lock::{Refusal, UploadId};
 use crate::store::Store;
 
 #[derive(clap::Args)]
@@ -44,7 +44,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     ended.map_err(|failure| context.interrupt.explain(failure))?;
 
     let kept_servers_out = stored.is_whole() && store.profile().holds_outlive_expiry;
-    if !kept_servers_out && let Some(lapse) = lapse(&stored, &store) {
+    if !kept_servers_out && let Some(lapse) = stored.why_broken(&store) {
         let hint =
             "what was left of it is removed; check whether a server wrote the uploads meanwhile";
         return Err(Failure::usage(lapse, hint));
@@ -74,28 +74,11 @@ async fn find(store: &Store, hold: &str) -> Result<StoredHold, Failure> {
     })
 }
 
-/// The hold, if it has stood without a gap on all its uploads.
-pub async fn find_whole(store: &Store, hold: &str) -> Result<StoredHold, Failure> {
+/// The hold, if it has kept the servers out of all its uploads without a gap.
+pub async fn find_unbroken(store: &Store, hold: &str) -> Result<StoredHold, Failure> {
     let stored = find(store, hold).await?;
-    match lapse(&stored, store) {
-        Some(lapse) => Err(Failure::usage(lapse, "end it with unhold, and take a new one")),
-        None => Ok(stored),
-    }
-}
-
-fn lapse(stored: &StoredHold, store: &Store) -> Option<String> {
-    let owner = &stored.owner;
-    if !owner.is_live(stored.seen_at, &store.profile().policy()) {
-        return Some(format!(
-            "hold {} expired {} ago",
-            owner.hold,
-            Span(stored.seen_at.since(owner.expires_at()))
-        ));
-    }
-    let lost = owner.uploads.saturating_sub(stored.uploads.len());
-    (lost > 0).then(|| {
-        format!("hold {} has lost {lost} of its {}", owner.hold, count(owner.uploads, "upload"))
-    })
+    stored.check_is_unbroken(store)?;
+    Ok(stored)
 }
 
 pub fn attached(suggestions: &Suggestions, upload: &UploadId, hold: &str) -> Failure {

@@ -8,7 +8,7 @@ use super::json::{ArtifactRecord, Counts, Summary, UploadFields};
 use super::{Line, Table, count, rows};
 use crate::cli::failure::{Exit, Failure};
 use crate::engine::{Finding, Pass, ScanCounts};
-use crate::lock::{BlindSpot, Span, State, Upload};
+use crate::lock::{Span, State, Upload};
 use crate::store::{Error, Profile};
 
 pub const COST_OF_SORTING: &str = "Sorting keeps every row in memory, about 500 bytes each. --json without --sort streams, and --summary only counts.";
@@ -29,7 +29,7 @@ pub struct Listed {
     /// Held uploads of which `--stalled-for` cannot tell.
     pub undecided: u64,
     pub sees_only_parts: bool,
-    pub blind_spot: Option<BlindSpot>,
+    pub why_locks_are_unseen: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -93,7 +93,7 @@ impl Listed {
 
     pub fn warnings(&self, profile: &Profile) -> Vec<String> {
         let mut warnings = Vec::new();
-        if let Some(BlindSpot { why, .. }) = &self.blind_spot
+        if let Some(why) = &self.why_locks_are_unseen
             && profile.warning.as_ref() != Some(why)
         {
             warnings.push(why.clone());

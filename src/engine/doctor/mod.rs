@@ -9,7 +9,7 @@ use futures::TryStreamExt;
 
 pub use self::probe::probe;
 use self::summary::ScanSummary;
-use super::scan;
+use super::scan::scan_entries;
 use crate::lock::{Policy, Span, Trouble, UploadId};
 use crate::store::{Check, Result, Status, View};
 
@@ -38,7 +38,7 @@ pub async fn check(view: &View, policy: Policy) -> Vec<Check> {
 
 async fn summarize(view: &View, policy: Policy) -> Result<ScanSummary> {
     let mut summary = ScanSummary::default();
-    let mut batches = scan(view, policy);
+    let mut batches = scan_entries(view, policy);
     while let Some(batch) = batches.try_next().await? {
         for finding in &batch {
             summary.add(finding, view.profile().server);

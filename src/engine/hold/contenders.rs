@@ -10,8 +10,7 @@ use crate::engine::wait::{Contender, Wait};
 use crate::engine::{Finding, inspect};
 use crate::lock::{Owner, OwnerChange, Refusal, Session, Switch, UploadId, WayOut};
 use crate::store::{
-    Error, ErrorKind, HeldLock, Outcome, Result, Store, StoreClock, Taker, granted,
-    release_with_retries,
+    HeldLock, Outcome, Result, Store, StoreClock, Taker, granted, release_with_retries,
 };
 
 /// Waits to join `owner` to an upload's owners. Unless that is granted, it leaves no trace.
@@ -71,8 +70,7 @@ async fn check_understood(wait: &Wait<'_>) -> Result<()> {
         return Ok(());
     };
     let Finding { artifact, verdict } = lock;
-    let why = format!("a hold would keep no server out: {} is {}", artifact.name, verdict.reason);
-    Err(Error::new(ErrorKind::Unsupported, why).with_hint("stop the servers instead"))
+    Err(super::useless_hold(&format!("{} is {}", artifact.name, verdict.reason)))
 }
 
 /// A request that failed may have been carried out all the same.

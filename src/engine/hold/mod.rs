@@ -3,6 +3,7 @@
 
 mod contenders;
 mod preempt;
+mod refusals;
 mod request;
 mod stored;
 
@@ -15,6 +16,7 @@ use futures::{FutureExt, Stream, stream::FuturesUnordered};
 
 pub use self::preempt::Consent;
 pub(super) use self::preempt::{Holder, HolderWatch};
+pub(crate) use self::refusals::{check_upload_count, useless_hold};
 pub use self::request::HoldRequest;
 pub use self::stored::StoredHold;
 use super::guard::{Guard, Loss};
@@ -75,7 +77,7 @@ impl Hold {
     }
 
     /// The session's token. A request that carries it comes from the command under this hold.
-    pub(crate) fn token(&self) -> &str {
+    pub fn token(&self) -> &str {
         &self.token
     }
 
@@ -85,7 +87,7 @@ impl Hold {
     }
 
     /// Whether every lock is still ours, as far as can be known without a request.
-    pub(crate) fn check(&self) -> Result<(), Loss> {
+    pub fn check(&self) -> Result<(), Loss> {
         self.guards.iter().try_for_each(Guard::check)
     }
 

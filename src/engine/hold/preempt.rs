@@ -67,5 +67,5 @@ impl HolderWatch {
 
 /// Returns what `release` would find, so that both commands agree on what is healthy.
 pub(super) async fn plan_release(view: &View, id: &UploadId) -> Result<ReleasePlan> {
-    Release::default().plan(view, id).await
+    Release::default().plan_visible(view, id).await
 }

@@ -7,6 +7,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::preempt::plan_release;
+use super::refusals::{check_is_seen, check_size};
 use super::{
     Consent, Denied, Hold, HoldOutcome, StoredHold, change_owners_of_all, contenders, denied_on,
 };
@@ -40,7 +41,7 @@ pub struct HoldRequest {
     /// Ends the wait, and gives back what was taken.
     pub cancel: CancellationToken,
     /// The [token](Hold::token) of the hold that the asker runs under. Only that may lower it.
-    pub(crate) runs_under: Option<String>,
+    pub runs_under: Option<String>,
     /// Whether the hold is an operator's own, or the short one of a prune.
     pub(crate) taker: Taker,
 }
@@ -70,7 +71,20 @@ impl HoldRequest {
     }
 
     /// Holds all of `ids` for as long as this process renews them, or holds none.
+    ///
+    /// It fails with [`ErrorKind::Unsupported`] if the hold might not keep the servers out.
     pub async fn take(&self, store: &Arc<Store>, ids: &[UploadId]) -> HoldOutcome<Hold> {
+        check_size(store.profile(), ids.len())?;
+        check_is_seen(store, ids).await?;
+        self.take_known(store, ids).await
+    }
+
+    /// Like [`HoldRequest::take`], for a few uploads that the caller knows to be this store's.
+    pub(crate) async fn take_known(
+        &self,
+        store: &Arc<Store>,
+        ids: &[UploadId],
+    ) -> HoldOutcome<Hold> {
         let mode = self.mode.unwrap_or(Mode::Write);
         store.check_hold(mode, false).await?;
         self.check_takeover(store).await?;
@@ -138,10 +152,22 @@ impl HoldRequest {
         ids: &[UploadId],
         ttl: Duration,
     ) -> HoldOutcome<String> {
+        check_size(store.profile(), ids.len())?;
+        check_is_seen(store, ids).await?;
+        self.take_known_durable(store, ids, ttl).await
+    }
+
+    /// Like [`HoldRequest::take_durable`], for a few uploads that the caller knows to be this store's.
+    pub(crate) async fn take_known_durable(
+        &self,
+        store: &Arc<Store>,
+        ids: &[UploadId],
+        ttl: Duration,
+    ) -> HoldOutcome<String> {
         store.check_hold(self.mode.unwrap_or(Mode::Write), true).await?;
         check_lasts(store, ids, ttl).await?;
         // Nothing is made durable until every lock is ours, so a crash while we wait costs one lease.
-        let hold = granted!(self.take(store, ids).await?);
+        let hold = granted!(self.take_known(store, ids).await?);
         let id = hold.id.clone();
         let made = self.make_durable(store, hold, ttl).await;
         if !matches!(made, Ok(Ok(()))) {
@@ -219,6 +245,7 @@ impl HoldRequest {
     }
 
     async fn switch_for(&self, store: &Store, stored: &StoredHold) -> Result<Switch> {
+        stored.check_is_unbroken(store)?;
         let mode = self.mode.unwrap_or(stored.owner.mode);
         store.check_hold(mode, false).await?;
         store.learn_clock().await?;

@@ -3,7 +3,7 @@
 use futures::StreamExt;
 
 use super::{HoldOutcome, change_owners_of_all};
-use crate::lock::{Owner, OwnerChange, Timestamp, UploadId};
+use crate::lock::{Owner, OwnerChange, Span, Timestamp, UploadId};
 use crate::store::{Depth, Error, ErrorKind, Result, Store, View};
 
 /// A hold as a store records it.
@@ -68,6 +68,26 @@ impl StoredHold {
     /// Whether every upload that it took still records it.
     pub fn is_whole(&self) -> bool {
         self.uploads.len() >= self.owner.uploads
+    }
+
+    /// If the hold has not kept the servers out of all its uploads all the time, a sentence that says
+    /// why: the hold has expired, or has lost an upload.
+    pub fn why_broken(&self, view: &View) -> Option<String> {
+        let Owner { hold, uploads, .. } = &self.owner;
+        if !self.owner.is_live(self.seen_at, &view.profile().policy()) {
+            return Some(format!(
+                "hold {hold} expired {} ago",
+                Span(self.seen_at.since(self.owner.expires_at()))
+            ));
+        }
+        let lost = uploads.saturating_sub(self.uploads.len());
+        (lost > 0).then(|| format!("hold {hold} has lost {lost} of its {uploads} uploads"))
+    }
+
+    /// Fails if the hold is [broken](Self::why_broken). Such a hold cannot be resumed or changed.
+    pub(crate) fn check_is_unbroken(&self, view: &View) -> Result<()> {
+        let Some(why) = self.why_broken(view) else { return Ok(()) };
+        Err(Error::new(ErrorKind::Invalid, why).with_hint("end it with unhold, and take a new one"))
     }
 
     /// Ends the hold on each upload. It is refused while a process is attached.

@@ -12,7 +12,8 @@ use futures::TryStreamExt;
 use tokio::sync::OnceCell;
 use tokio::time::sleep;
 
-use crate::engine::{Finding, Hold, HoldRequest, inspect, scan};
+use crate::engine::scan::scan_entries;
+use crate::engine::{Finding, Hold, HoldRequest, inspect};
 use crate::lock::{Kind, Mode, PrunePermit, WayOut};
 use crate::store::{Error, ErrorKind, Result, Store, Taker, View};
 
@@ -62,7 +63,7 @@ impl<'a> Locking<'a> {
         };
         let take = async {
             self.check_is_possible().await?;
-            request.take(self.store, slice::from_ref(permit.id())).await
+            request.take_known(self.store, slice::from_ref(permit.id())).await
         };
         match take.await {
             Ok(Ok(hold)) => Ok(Locked::ByUs(hold)),
@@ -97,7 +98,7 @@ fn explain_the_need(error: Error) -> Error {
 }
 
 async fn check_servers_heed_our_lock(view: &View) -> Result<()> {
-    let mut batches = scan(view, view.profile().policy());
+    let mut batches = scan_entries(view, view.profile().policy());
     while let Some(findings) = batches.try_next().await? {
         for finding in &findings {
             check_heeds_our_lock(view, finding).await?;

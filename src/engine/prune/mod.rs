@@ -7,36 +7,40 @@ use std::num::NonZeroU32;
 use std::sync::Arc;
 
 use futures::stream::{self, LocalBoxStream};
-use futures::{StreamExt, TryStreamExt};
+use futures::{StreamExt, TryFutureExt, TryStreamExt};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use self::locking::{Locked, Locking};
-pub(crate) use self::report::{PruneOutcome, PruneReport};
+pub use self::report::{PruneOutcome, PruneReport};
+use super::journal::{Batch, journaled};
 use super::limits::{Pace, StopCondition};
 use super::uploads::{check_can_be_seen, status_of};
-use super::{Halt, Hold, HoldRequest, RemovalOutcome, UploadFilter, UploadStatus, list_uploads};
+use super::{
+    Halt, Hold, HoldRequest, Journal, RemovalOutcome, UploadFilter, UploadStatus, list_uploads,
+};
 use crate::lock::{PrunePermit, PruneRule, ReasonToKeep, UploadId};
 use crate::store::{Error, ErrorKind, Outage, Profile, Removal, Result, Store, View};
 
-/// Is told of every deletion. If it fails, the prune ends.
-pub(crate) trait PruneJournal {
-    /// If this fails, the upload stays.
-    fn before_pruning(&self, status: &UploadStatus) -> Result<()>;
-    fn after_pruning(&self, status: &UploadStatus, result: &Result<Removal>) -> Result<()>;
-}
-
-/// A prune of one store, which has passed [`check_can_prune`].
-pub(crate) struct Prune {
+/// A prune of one store. It deletes unfinished uploads that have been abandoned.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Prune {
+    /// What counts as abandoned.
     pub rule: PruneRule,
     /// Whether the operator has confirmed that nothing makes a finished upload's file smaller.
     pub trusts_sizes: bool,
-    /// `None` for every upload.
+    /// The uploads to consider. `None` means every upload.
     pub ids: Option<Vec<UploadId>>,
+    /// Stop rather than delete more uploads than this.
     pub max_delete: Option<u64>,
-    /// Deletions a second.
+    /// The most deletions in a second.
     pub rate: Option<NonZeroU32>,
+    /// Records each deletion, before and after it happens.
+    pub journal: Option<Arc<dyn Journal<UploadStatus>>>,
+    /// No deletion starts after this time.
     pub deadline: Option<Instant>,
+    /// Ends the prune once the present deletion is done.
     pub cancel: CancellationToken,
 }
 
@@ -78,13 +82,28 @@ impl From<Error> for Turn {
     }
 }
 
-/// Fails, saying why, if no upload can be deleted from this store. It writes nothing.
-pub(crate) async fn check_can_prune(view: &View) -> Result<()> {
-    view.check_has_pruning()?;
-    check_can_be_seen(view).await
-}
-
 impl Prune {
+    /// A prune of every upload that `rule` calls abandoned.
+    pub fn new(rule: PruneRule) -> Self {
+        Self {
+            rule,
+            trusts_sizes: false,
+            ids: None,
+            max_delete: None,
+            rate: None,
+            journal: None,
+            deadline: None,
+            cancel: CancellationToken::new(),
+        }
+    }
+
+    /// Fails if no upload can be deleted from this store. [`Prune::plan`] and [`Prune::run`] begin
+    /// with this check. It writes nothing.
+    pub async fn check(view: &View) -> Result<()> {
+        view.check_has_pruning()?;
+        check_can_be_seen(view).await
+    }
+
     /// Whether only the size of a file shows that its upload is unfinished, and the operator has
     /// yet to confirm that the sizes are right.
     pub fn lacks_trust_in_sizes(&self, profile: &Profile) -> bool {
@@ -108,6 +127,9 @@ impl Prune {
         store: &Arc<Store>,
         on: impl FnMut(&UploadStatus, &PruneOutcome),
     ) -> PruneReport {
+        if let Err(error) = Self::check(store).await {
+            return PruneReport::failed(error);
+        }
         let locking = Locking::new(store);
         let predict = async |_: &UploadStatus, decision| match decision {
             Decision::Delete(permit) => match locking.check(&permit).await {
@@ -120,16 +142,16 @@ impl Prune {
         self.go_through(store, on, predict).await
     }
 
-    /// `operator` says who takes the locks.
+    /// Deletes the abandoned uploads, and calls `on` for each upload. The locks that this takes name
+    /// the user, host and reason of `operator`.
     pub async fn run(
         &self,
         store: &Arc<Store>,
         operator: HoldRequest,
-        journal: &dyn PruneJournal,
         on: impl FnMut(&UploadStatus, &PruneOutcome),
     ) -> PruneReport {
-        if let Err(error) = store.learn_clock().await {
-            return PruneReport { halt: Some(Halt::Failed(error)), ..PruneReport::default() };
+        if let Err(error) = Self::check(store).and_then(|()| store.learn_clock()).await {
+            return PruneReport::failed(error);
         }
         let locking = Locking::new(store);
         let mut pace = Pace::new(self.rate);
@@ -148,7 +170,7 @@ impl Prune {
                         return Ok(PruneOutcome::Kept(ReasonToKeep::Locked).into());
                     }
                 };
-                Ok(delete(store, hold, journal, status, permit).await)
+                Ok(delete(store, hold, self.journal.clone(), status, permit).await)
             }
             Decision::PutBack(reason) => {
                 store.put_back(&status.id).await?;
@@ -246,33 +268,29 @@ impl Prune {
 async fn delete(
     store: &Store,
     hold: Option<Hold>,
-    journal: &dyn PruneJournal,
+    journal: Option<Arc<dyn Journal<UploadStatus>>>,
     status: &UploadStatus,
     permit: PrunePermit,
 ) -> Turn {
-    let logged_deletion = async {
-        if let Err(error) = journal.before_pruning(status) {
-            return Halt::Failed(error).into();
-        }
+    let deletion = async {
         // The journal may have taken so long that the lock is lost.
-        let result = match hold.as_ref().map(Hold::check) {
+        vec![match hold.as_ref().map(Hold::check) {
             None => store.delete_upload(&permit).await,
             Some(Ok(())) => store.delete_upload(&permit.with_the_lock()).await,
             Some(Err(_)) => Ok(Removal::Changed),
-        };
-        let logged = journal.after_pruning(status, &result);
-        let pruned = PruneOutcome::Deletion(match result {
-            Ok(Removal::Removed) => RemovalOutcome::Removed,
-            Ok(Removal::Gone) => RemovalOutcome::Gone,
-            Ok(Removal::Changed | Removal::Busy | Removal::Unguarded) => RemovalOutcome::Changed,
-            Err(error) => RemovalOutcome::Failed(error),
-        });
-        Turn { pruned: Some(pruned), halt: logged.err().map(Halt::Failed) }
+        }]
     };
-    let turn = logged_deletion.await;
+    let Batch { mut results, journal_failure, .. } =
+        journaled(journal, vec![status.clone()], deletion).await;
     if let Some(hold) = hold {
         // A lock that is left behind is taken over or swept like any other.
         hold.release().await.ok();
     }
-    turn
+    let outcome = results.pop().map(|result| match result {
+        Ok(Removal::Removed) => RemovalOutcome::Removed,
+        Ok(Removal::Gone) => RemovalOutcome::Gone,
+        Ok(Removal::Changed | Removal::Busy | Removal::Unguarded) => RemovalOutcome::Changed,
+        Err(error) => RemovalOutcome::Failed(error),
+    });
+    Turn { pruned: outcome.map(PruneOutcome::Deletion), halt: journal_failure.map(Halt::Failed) }
 }

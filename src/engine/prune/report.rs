@@ -8,7 +8,7 @@ use crate::store::{Error, ErrorKind};
 
 /// What became of an upload.
 #[derive(Clone, Debug)]
-pub(crate) enum PruneOutcome {
+pub enum PruneOutcome {
     Kept(ReasonToKeep),
     /// A killed prune had set it aside. It is kept, and in its place again.
     PutBack(ReasonToKeep),
@@ -26,7 +26,8 @@ impl PruneOutcome {
 }
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct PruneReport {
+#[non_exhaustive]
+pub struct PruneReport {
     pub examined: u64,
     pub removed: UploadTotal,
     /// What a plan would remove.
@@ -44,13 +45,17 @@ pub(crate) struct PruneReport {
 }
 
 impl PruneReport {
+    pub(super) fn failed(error: Error) -> Self {
+        Self { halt: Some(Halt::Failed(error)), ..Self::default() }
+    }
+
     /// How much of the cap on deletions has been used.
     pub(super) fn counted_against_cap(&self) -> u64 {
         self.removed.count + self.planned.count + self.unanswered
     }
 
     /// For a run of just the uploads that `plan` would change, adds what that said of the others.
-    pub fn add_what_was_left_by(&mut self, plan: Self) {
+    pub(crate) fn add_what_was_left_by(&mut self, plan: Self) {
         self.examined += plan.examined - plan.planned.count - plan.put_back;
         for (why, count) in plan.kept {
             *self.kept.entry(why).or_default() += count;

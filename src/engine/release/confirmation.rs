@@ -1,51 +1,18 @@
 //! What a release may do only after the operator has said yes.
 
-use std::time::Duration;
-
 use super::{Release, ReleaseOutcome, ReleasePlan};
-
-/// How far the operator has agreed to a release that can do harm.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Confirmation {
-    /// Nothing is forced, and no upload that is moving, complete or being downloaded is interrupted.
-    #[default]
-    None,
-    /// The operator has seen the plan and agreed to it. An upload that was stalled in the plan is
-    /// left alone if it starts to move.
-    OfThePlan,
-    /// The operator has agreed in advance, whatever the uploads are doing.
-    InAdvance,
-}
-
-/// What a holder is doing that is no stall.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Activity {
-    /// The last bytes came this long ago.
-    Moving(Duration),
-    Complete,
-    /// The holder runs a hook, though the upload does not look complete.
-    Hook,
-    Download,
-}
-
-/// A step that needs the operator's yes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Harm {
-    Interruption(Activity),
-    Disconnect,
-    Force,
-}
+use crate::engine::{Confirmation, Harm};
 
 impl Release {
     /// What the operator must agree to before `plan` is carried out.
-    pub(crate) fn harm_of(&self, plan: &ReleasePlan) -> Option<Harm> {
+    pub fn harm_of(&self, plan: &ReleasePlan) -> Option<Harm> {
         let interruption = plan.activity.map(Harm::Interruption);
         let harm = interruption.or(self.disconnect.then_some(Harm::Disconnect));
         harm.or(self.force.then_some(Harm::Force)).filter(|_| plan.outcome.is_none())
     }
 
     /// Settles `plan` as not confirmed if it needs a yes that the operator has not given.
-    pub(crate) fn refuse_if_unconfirmed(&self, plan: ReleasePlan) -> ReleasePlan {
+    pub fn refuse_if_unconfirmed(&self, plan: ReleasePlan) -> ReleasePlan {
         match self.harm_of(&plan) {
             Some(harm) if self.confirmation == Confirmation::None => {
                 plan.settle(ReleaseOutcome::NotConfirmed(harm))

@@ -14,7 +14,7 @@ use super::attempt::{Attempt, Targets};
 use super::{Release, ReleaseOutcome, ReleaseStep, WhyNotDisconnected};
 use crate::engine::holder;
 use crate::lock::{FileId, Match, ProcessState, STALL};
-use crate::store::{Error, ErrorKind, Result, Store};
+use crate::store::{ErrorKind, Result, Store};
 use crate::sys::host::{Disconnection, EndedConnection, Host, SharedObserver};
 
 /// A doubt can pass, as when another client's request ends. We try again for this long.
@@ -24,16 +24,6 @@ const PAUSE_BETWEEN_LOOKS: Duration = Duration::from_millis(250);
 const FEWEST_LOOKS: u32 = 3;
 /// A server saves the upload's offset before it lets go.
 const TIME_TO_LEAVE: Duration = Duration::from_secs(30);
-
-/// Fails unless the store's connections can be told apart at all, and measures its clock for that.
-pub(crate) async fn prepare_to_disconnect(store: &Store, is_dry_run: bool) -> Result<()> {
-    if store.profile().host.is_none() {
-        let why = "on this store nothing ties a server's connection to an upload, so none is ended";
-        return Err(Error::new(ErrorKind::Unsupported, why)
-            .with_hint("leave out --disconnect, and end the client's connection at the proxy"));
-    }
-    if is_dry_run { Ok(()) } else { store.learn_clock().await }
-}
 
 /// Where an attempt stands after its connection has been dealt with.
 pub(super) enum Stage {

@@ -10,36 +10,46 @@ use tokio::sync::{Semaphore, mpsc};
 use super::attempt::Attempt;
 use super::disconnect::{Staged, disconnect_all};
 use super::{Release, ReleaseOutcome, ReleasePlan, ReleaseStep};
+use crate::error::{Error, ErrorKind};
 use crate::lock::UploadId;
-use crate::store::{Result, Store, View};
+use crate::store::{Result, Store};
 
 /// So many uploads are signalled at once. Each must be read more often than its next holder looks
 /// for a signal, and the store should get no more than 500 reads a second.
 const AT_ONCE: usize = 250;
 const POLL_PER_UPLOAD: Duration = Duration::from_millis(2);
 
-pub(crate) enum ReleaseUpdate {
+/// News about one of the uploads of [`Release::run_all`].
+#[derive(Debug)]
+pub enum ReleaseUpdate {
+    /// The release of this upload has reached a new step.
     Step(UploadId, ReleaseStep),
+    /// The release with this plan has ended.
     End(Box<ReleasePlan>, Result<ReleaseOutcome>),
 }
 
 impl Release {
-    /// A plan for each id. If none can be made, the store is at fault, and that is one error.
-    pub(crate) async fn plan_all(
+    /// Carries out one plan, and calls `on` at each step. However the release ends, it leaves no stop
+    /// signal of ours behind, unless [`Release::wait`] is `None`.
+    pub async fn run(
         &self,
-        view: &View,
-        ids: &[UploadId],
-    ) -> Result<Vec<Result<ReleasePlan>>> {
-        let plans = join_all(ids.iter().map(|id| self.plan(view, id))).await;
-        match plans.first() {
-            Some(Err(error)) if plans.iter().all(Result::is_err) => Err(error.clone()),
-            _ => Ok(plans),
+        store: &Arc<Store>,
+        plan: ReleasePlan,
+        mut on: impl FnMut(ReleaseStep),
+    ) -> Result<ReleaseOutcome> {
+        let mut updates = self.run_all(store, vec![plan]);
+        while let Some(update) = updates.recv().await {
+            match update {
+                ReleaseUpdate::Step(_, step) => on(step),
+                ReleaseUpdate::End(_, outcome) => return outcome,
+            }
         }
+        Err(Error::new(ErrorKind::Other, "the task of the release ended early"))
     }
 
     /// Runs the plans in tasks, so that each withdraws its signal even while nobody reads the
     /// updates. The updates end when all plans have.
-    pub(crate) fn run_all(
+    pub fn run_all(
         &self,
         store: &Arc<Store>,
         plans: Vec<ReleasePlan>,
@@ -54,7 +64,7 @@ impl Release {
         }
         let poll = self.poll.max(POLL_PER_UPLOAD * active.len().min(AT_ONCE) as u32);
         let run = Arc::new(Run {
-            release: Self { poll, ..self.clone() },
+            release: Self { poll, wait: self.wait_on(store.profile()), ..self.clone() },
             store: store.clone(),
             slots: Semaphore::new(AT_ONCE),
             updates: sender,

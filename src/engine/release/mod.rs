@@ -6,6 +6,7 @@ mod disconnect;
 mod force;
 mod many;
 mod outcome;
+mod plans;
 mod progress;
 
 use std::time::Duration;
@@ -13,19 +14,16 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
-use self::attempt::Attempt;
-pub use self::confirmation::Confirmation;
-pub(crate) use self::confirmation::{Activity, Harm};
-pub(crate) use self::disconnect::prepare_to_disconnect;
-pub(crate) use self::many::ReleaseUpdate;
-pub use self::outcome::{ReleaseOutcome, WhyNotDisconnected};
+pub use self::many::ReleaseUpdate;
+pub use self::outcome::{Activity, Harm, ReleaseOutcome, WhyNotDisconnected};
+pub use self::plans::Plans;
 use self::progress::Progress;
 use super::{Finding, holder, inspect};
 use crate::lock::{
     Artifact, BlindSpot, DataFile, Policy, Process, STALL, State, Timing, Upload, UploadId, WayOut,
     idle_time,
 };
-use crate::store::{Error, ErrorKind, Profile, Result, Store, View};
+use crate::store::{Error, ErrorKind, Profile, Result, View};
 
 /// So much of a holder id is shown in a table, and is enough to name it.
 const SHORT_HOLDER: usize = 8;
@@ -47,10 +45,11 @@ pub struct Release {
     pub confirmation: Confirmation,
     /// Ends the wait. The stop signal is withdrawn, and nothing is forced.
     pub cancel: CancellationToken,
-    /// End the holder's connection once that is silent. Only [`Self::run_all`] does this.
-    pub(crate) disconnect: bool,
+    /// End the holder's connection once that is silent. This works only for a store on disk, on
+    /// the server's host, and it needs a confirmation.
+    pub disconnect: bool,
     /// Act only while the upload has been stalled for this long.
-    pub(crate) stalled_for: Option<Duration>,
+    pub stalled_for: Option<Duration>,
 }
 
 impl Default for Release {
@@ -66,6 +65,19 @@ impl Default for Release {
             stalled_for: None,
         }
     }
+}
+
+/// How far the operator has agreed to a release that can do harm.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Confirmation {
+    /// Nothing is forced, and no upload that is moving, complete or being downloaded is interrupted.
+    #[default]
+    None,
+    /// The operator has seen the plan and agreed to it. An upload that was stalled in the plan is
+    /// left alone if it starts to move.
+    OfThePlan,
+    /// The operator has agreed in advance, whatever the uploads are doing.
+    InAdvance,
 }
 
 /// What a release found, and so will do. It pins the holder: a later one is left alone.
@@ -123,7 +135,7 @@ impl ReleasePlan {
     }
 
     /// For an upload in a store whose locks cannot be seen.
-    pub(crate) fn unseen(id: &UploadId, blind_spot: BlindSpot) -> Self {
+    fn unseen(id: &UploadId, blind_spot: BlindSpot) -> Self {
         Self::new(id, Vec::new()).settle(ReleaseOutcome::Unseen(blind_spot))
     }
 
@@ -194,6 +206,14 @@ impl ReleasePlan {
 }
 
 impl Release {
+    /// How long the release really waits on this store. A holder must have had the time to see our
+    /// stop signal before we force its lock or end its connection, unless the wait is zero.
+    pub fn wait_on(&self, profile: &Profile) -> Option<Duration> {
+        let wait = self.wait?;
+        let must_be_seen = (self.force || self.disconnect) && !wait.is_zero();
+        Some(if must_be_seen { wait.max(profile.signal_delay) } else { wait })
+    }
+
     pub(crate) fn may_force(&self, plan: &ReleasePlan) -> bool {
         self.force && !plan.has_target(WayOut::AskOnly)
     }
@@ -204,8 +224,8 @@ impl Release {
         plan.asks() && !(self.disconnect && profile.server.signal_cost.is_some())
     }
 
-    /// Inspects the upload, and changes nothing.
-    pub async fn plan(&self, view: &View, id: &UploadId) -> Result<ReleasePlan> {
+    /// The plan for an upload in a store whose locks are known to be visible.
+    pub(super) async fn plan_visible(&self, view: &View, id: &UploadId) -> Result<ReleasePlan> {
         let policy = view.profile().policy();
         let mut targets = self.inspect_with_holders(view, id, &policy).await?;
         targets.retain(Finding::is_in_the_way);
@@ -305,22 +325,6 @@ impl Release {
         }
         // The operator has said what counts as a stall.
         Ok(ReleasePlan { activity: None, ..plan })
-    }
-
-    /// Carries a plan out. However it ends, no stop signal of ours is left, unless `wait` is `None`.
-    pub async fn run(
-        &self,
-        store: &Store,
-        plan: ReleasePlan,
-        on: impl FnMut(ReleaseStep),
-    ) -> Result<ReleaseOutcome> {
-        let plan = self.refuse_if_unconfirmed(plan);
-        if let Some(outcome) = plan.outcome {
-            return Ok(outcome);
-        }
-        let mut attempt = Attempt::new(self, store, plan, on);
-        let outcome = attempt.ask_then_force().await;
-        attempt.finish(outcome).await
     }
 }
 

@@ -1,8 +1,8 @@
 //! How a release ends.
 
 use std::net::SocketAddr;
+use std::time::Duration;
 
-use super::Harm;
 use crate::lock::{BlindSpot, Match, Owner, Process};
 use crate::store::Error;
 use crate::sys::host::EndedConnection;
@@ -123,4 +123,23 @@ impl ReleaseOutcome {
     pub(super) fn has_begun_to_move(&self) -> bool {
         matches!(self, Self::BeganToMove | Self::NotStalled)
     }
+}
+
+/// What a holder is doing that is no stall.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Activity {
+    /// The last bytes came this long ago.
+    Moving(Duration),
+    Complete,
+    /// The holder runs a hook, though the upload does not look complete.
+    Hook,
+    Download,
+}
+
+/// A step that needs the operator's yes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Harm {
+    Interruption(Activity),
+    Disconnect,
+    Force,
 }

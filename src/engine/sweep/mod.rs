@@ -16,11 +16,11 @@ use tokio_util::sync::CancellationToken;
 use self::removals::Removals;
 use self::unguarded::Decision;
 pub use self::unguarded::WhyKept;
+use super::ScanCounts;
 use super::journal::Journal;
 use super::limits::StopCondition;
-use super::scan::{artifacts, blind_spot_behind};
-use super::{Finding, ScanCounts};
-use crate::lock::{Artifact, BlindSpot, Permit, Policy, Timestamp, UploadId};
+use super::scan::{artifacts, with_blind_spot};
+use crate::lock::{Artifact, Permit, Policy, Timestamp, UploadId};
 use crate::store::{Depth, Error, ErrorKind, Result, Store, View};
 
 /// How long after its deadline a sweep waits for the store.
@@ -43,7 +43,7 @@ pub struct Sweep {
     /// Remove the locks and mutexes that would otherwise be [kept](Swept::Kept).
     pub best_effort: bool,
     /// Told of each removal, before and after.
-    pub journal: Option<Arc<dyn Journal>>,
+    pub journal: Option<Arc<dyn Journal<Permit>>>,
     /// Cancels the sweep at this time. What is in flight gets 2 s more, even on a store that hangs.
     pub deadline: Option<Instant>,
     /// Ends the sweep once the removals in flight are done.
@@ -122,8 +122,8 @@ pub struct SweepReport {
     pub met_shortage: bool,
     /// Why it ended early, if it did.
     pub halt: Option<Halt>,
-    /// Why there may be locks that it could not see.
-    pub(crate) blind_spot: Option<BlindSpot>,
+    /// Why the store's locks cannot be seen from here, if that is so.
+    pub why_locks_are_unseen: Option<String>,
 }
 
 impl SweepReport {
@@ -167,20 +167,15 @@ impl Sweep {
                 on(SweepEvent::Stale(&permit, &RemovalOutcome::WouldRemove));
             }
         }
-        self.look_for_a_blind_spot(view, &mut report).await;
         report
     }
 
     /// Removes what is stale. Each removal checks again under the mechanism's own guard.
     pub async fn run(&self, store: &Arc<Store>, on: impl FnMut(SweepEvent)) -> SweepReport {
         let mut removals = Removals::new(self, store, on);
-        let work = async {
-            removals.run().await;
-            self.look_for_a_blind_spot(store, &mut removals.report).await;
-        };
         tokio::select! {
             biased;
-            () = work => {}
+            () = removals.run() => {}
             () = self.stop().past_deadline(LAST_CHANCE) => {
                 removals.report.halt = Some(Halt::Failed(no_answer_from(&store.profile().address)));
             }
@@ -193,24 +188,10 @@ impl Sweep {
     }
 
     fn scan<'a>(&'a self, view: &'a View) -> BoxStream<'a, Result<Vec<Artifact>>> {
-        artifacts(view, self.ids.as_deref(), Depth::Sweepable(self.policy))
-    }
-
-    /// Finding nothing says nothing where the locks cannot be seen. They count as one unknown.
-    async fn look_for_a_blind_spot(&self, view: &View, report: &mut SweepReport) {
-        if report.halt.is_some() || report.skipped > 0 {
-            return;
-        }
-        match self.stop().unless_due(blind_spot_behind(view, &report.counts)).await {
-            None => report.halt = Some(Halt::Cancelled),
-            Some(Err(error)) => report.halt = Some(Halt::Failed(error)),
-            Some(Ok(None)) => {}
-            Some(Ok(Some(blind_spot))) => {
-                let unseen = blind_spot.artifact(view.clock().earliest());
-                report.counts.add_all(&[Finding::new(unseen, &self.policy)]);
-                report.blind_spot = Some(blind_spot);
-            }
-        }
+        with_blind_spot(
+            view.clone(),
+            artifacts(view, self.ids.as_deref(), Depth::Sweepable(self.policy)),
+        )
     }
 
     /// The stale artifacts of the next batch, or `None` at the end of the scan or on a halt.
@@ -272,6 +253,9 @@ impl Sweep {
             if artifact.was_skipped() {
                 report.skipped += 1;
                 continue;
+            }
+            if let Some(why) = artifact.why_locks_are_unseen() {
+                report.why_locks_are_unseen = Some(why.into());
             }
             if artifact.read_failure().is_some() {
                 on(SweepEvent::Unreadable(&artifact));

@@ -9,7 +9,7 @@ use tokio::task::{JoinError, JoinSet};
 use tokio::time::sleep;
 
 use super::{Halt, RemovalOutcome, Sweep, SweepEvent, SweepReport, WhyKept};
-use crate::engine::journal::{Batch, remove_journaled};
+use crate::engine::journal::{Batch, journaled};
 use crate::engine::limits::Pace;
 use crate::lock::{Permit, Trouble, name};
 use crate::store::{ErrorKind, Outage, Removal, Result, Store};
@@ -22,7 +22,7 @@ pub(super) struct Removals<'a, F> {
     store: &'a Arc<Store>,
     on: F,
     pub report: SweepReport,
-    tasks: JoinSet<Batch>,
+    tasks: JoinSet<Batch<Permit>>,
     in_flight: u64,
     /// Removals that met a busy mutex or a full disk, which the others may cure.
     deferred: VecDeque<(Permit, Result<Removal>)>,
@@ -104,11 +104,9 @@ impl<'a, F: FnMut(SweepEvent)> Removals<'a, F> {
             let allowed = self.wait_for_a_slot(concurrency).await?;
             let batch: Vec<Permit> = permits.by_ref().take(size.min(allowed)).collect();
             self.in_flight += batch.len() as u64;
-            self.tasks.spawn(remove_journaled(
-                self.store.clone(),
-                self.sweep.journal.clone(),
-                batch,
-            ));
+            let (store, permits) = (self.store.clone(), batch.clone());
+            let removal = async move { store.remove_all(&permits).await };
+            self.tasks.spawn(journaled(self.sweep.journal.clone(), batch, removal));
         }
         Continue(())
     }
@@ -149,8 +147,8 @@ impl<'a, F: FnMut(SweepEvent)> Removals<'a, F> {
         }
     }
 
-    fn record(&mut self, done: Result<Batch, JoinError>) {
-        let Batch { permits, results, journal_failure } = match done {
+    fn record(&mut self, done: Result<Batch<Permit>, JoinError>) {
+        let Batch { subjects: permits, results, journal_failure } = match done {
             Ok(batch) => batch,
             Err(error) => {
                 self.report.halt = Some(Halt::Failed(error.into()));

@@ -11,7 +11,7 @@ use crate::lock::{Upload, UploadId, UploadInfo};
 const MIN_DIGITS_OF_AN_ID: usize = 8;
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct UploadFilter {
+pub struct UploadFilter {
     /// Already folded.
     text: String,
     /// Whether the text must be the whole of an id or a value.

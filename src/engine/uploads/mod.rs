@@ -10,16 +10,17 @@ use std::collections::HashSet;
 use futures::future::try_join_all;
 use futures::{Stream, TryStreamExt};
 
-pub(crate) use self::filter::UploadFilter;
-pub(crate) use self::status::{UploadState, UploadStatus};
+pub use self::filter::UploadFilter;
+pub use self::status::{UploadState, UploadStatus};
 pub(crate) use self::tracker::{Tracked, Tracker};
-pub(crate) use self::usage::{UploadTotal, Usage};
-use super::{inspect, scan};
+pub use self::usage::{UploadTotal, Usage};
+use super::inspect;
+use super::scan::scan_entries;
 use crate::lock::{STALL, Timestamp, Upload, UploadId, Workaround};
 use crate::store::{Error, ErrorKind, ListedUpload, Result, View};
 
 /// The uploads that pass `filter`, in batches and in no order. After an error the list is incomplete.
-pub(crate) async fn list_uploads<'a>(
+pub async fn list_uploads<'a>(
     view: &'a View,
     filter: &'a UploadFilter,
 ) -> Result<impl Stream<Item = Result<Vec<UploadStatus>>> + Unpin + 'a> {
@@ -60,7 +61,7 @@ impl Locks {
     async fn read(view: &View) -> Result<Self> {
         let read_at = view.clock().earliest();
         let mut ids = HashSet::new();
-        let mut batches = scan(view, view.profile().policy());
+        let mut batches = scan_entries(view, view.profile().policy());
         while let Some(findings) = batches.try_next().await? {
             let locks = findings.into_iter().filter(|finding| finding.is_in_the_way());
             ids.extend(locks.filter_map(|lock| lock.artifact.id));

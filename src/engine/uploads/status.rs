@@ -7,23 +7,23 @@ use crate::lock::{Process, STALL, Timestamp, Upload, UploadId, UploadInfo};
 use crate::store::{Error, Result, View};
 
 /// The most urgent first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
-pub(crate) enum UploadState {
-    /// Locked, and no bytes have come for 10s
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum UploadState {
+    /// Locked, and no bytes have come for 10s.
     Stalled,
-    /// Could not be read, or its lock cannot be judged from here
+    /// Could not be read, or its lock cannot be judged from here.
     Unknown,
-    /// Locked, and progress cannot be seen or is not due
+    /// Locked, and progress cannot be seen or is not due.
     Held,
-    /// Locked, and bytes are arriving
+    /// Locked, and bytes are arriving.
     Uploading,
-    /// Its data is longer than the saved offset, and the server will not mend that
+    /// Its data is longer than the saved offset, and the server will not mend that.
     OffsetMismatch,
-    /// Its info file is unusable
+    /// Its info file is unusable.
     Damaged,
-    /// Unfinished, and not locked
+    /// Unfinished, and not locked.
     Paused,
-    /// Every byte has arrived
+    /// Every byte has arrived.
     Complete,
 }
 
@@ -81,7 +81,8 @@ impl UploadState {
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct UploadStatus {
+#[non_exhaustive]
+pub struct UploadStatus {
     pub id: UploadId,
     pub state: UploadState,
     /// `None` if there is only a lock, or if there is a `failure`.
@@ -97,7 +98,7 @@ pub(crate) struct UploadStatus {
 
 impl UploadStatus {
     /// `findings` are those of the upload.
-    pub fn new(
+    pub(super) fn new(
         view: &View,
         id: UploadId,
         upload: Result<Option<Upload>>,

@@ -12,13 +12,13 @@ const DAY: Duration = Duration::from_secs(86_400);
 
 /// Some uploads, and the size of their data.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
-pub(crate) struct UploadTotal {
+pub struct UploadTotal {
     pub count: u64,
     pub bytes: u64,
 }
 
 impl UploadTotal {
-    pub fn of(status: &UploadStatus) -> Self {
+    pub(crate) fn of(status: &UploadStatus) -> Self {
         Self { count: 1, bytes: status.bytes.unwrap_or(0) }
     }
 }
@@ -40,7 +40,7 @@ impl Sum for UploadTotal {
 }
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Usage {
+pub struct Usage {
     by_state: [UploadTotal; UploadState::ALL.len()],
     paused_for: [UploadTotal; Self::PAUSES.len()],
 }

@@ -13,19 +13,19 @@ pub(crate) const STALL: Duration = Duration::from_secs(10);
 const MIN_MARKER_AGE: Duration = Duration::from_secs(30);
 
 /// What an artifact means for a server, and for a sweep.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum State {
-    /// A server would be refused
+    /// A server would be refused.
     Held,
-    /// A lock that nobody holds, written recently
+    /// A lock that nobody holds, written recently.
     Free,
-    /// A recent stop signal, mutex or leftover
+    /// A recent stop signal, mutex or leftover.
     Pending,
-    /// Old and nobody's: the only state that is swept
+    /// Old and nobody's: the only state that is swept.
     Stale,
-    /// Could not be read, or cannot be judged from here
+    /// Could not be read, or cannot be judged from here.
     Unknown,
-    /// Something that servers do not write
+    /// Something that servers do not write.
     Foreign,
 }
 

@@ -138,7 +138,7 @@ impl Run<'_> {
 
     async fn take(&self, mode: Mode) -> Option<Hold> {
         let request = self.operator.request(mode);
-        self.wait_for(mode, request.take(&self.store, &self.ids())).await
+        self.wait_for(mode, request.take_known(&self.store, &self.ids())).await
     }
 
     /// Records the wait, and how it ended unless that was with a grant.

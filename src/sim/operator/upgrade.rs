@@ -46,7 +46,8 @@ impl Operator<'_> {
         let request = self.request(Mode::Option);
         let ttl = self.stage.timing.lease * LEASES_PER_TTL;
         let ids = run.ids();
-        let taken = run.wait_for(Mode::Option, request.take_durable(&run.store, &ids, ttl)).await;
+        let taken =
+            run.wait_for(Mode::Option, request.take_known_durable(&run.store, &ids, ttl)).await;
         let mut resumed = Ok(());
         if let Some(id) = taken {
             // The colleague may lower it while nothing is attached, so only that much is promised.

@@ -13,15 +13,13 @@ use super::unhold;
 use crate::cli::args::{self, Thresholds};
 use crate::cli::audit::{Audit, HoldsAudit};
 use crate::cli::failure::{Exit, Failure};
-use crate::cli::present::{Suggestions, count, missing};
+use crate::cli::present::{Suggestions, missing};
 use crate::cli::supervise::{PASSED_ON, SUSPENDING, Supervisor};
 use crate::cli::{Context, interrupt, operator};
 use crate::engine::{self, Absence, Consent, HoldRequest};
 use crate::lock::{Mode, Span, UploadId};
 use crate::store::{Profile, Taker, View};
-use crate::sys::descriptors;
 
-const MAX_UPLOADS: usize = 256;
 const HOLD_VARIABLE: &str = "TUSLOCK_HOLD";
 /// Shows that a `hold --resume` comes from the command under that hold.
 const SESSION_VARIABLE: &str = "TUSLOCK_SESSION";
@@ -115,16 +113,13 @@ async fn hold(
     let store = chosen.open().await?;
     let suggestions = context.suggestions(&chosen);
     let stored = match &args.resume {
-        Some(hold) => Some(unhold::find_whole(&store, hold).await?),
+        Some(hold) => Some(unhold::find_unbroken(&store, hold).await?),
         None => None,
     };
     let ids = match &stored {
         Some(stored) => stored.uploads.clone(),
         None => find_uploads(args, context, &store, &suggestions).await?,
     };
-    if stored.is_none() {
-        check_descriptors(store.profile(), ids.len(), chosen.options.max_open_files)?;
-    }
     if supervisor.is_some() {
         warn_of_a_short_lease(context, store.profile());
     }
@@ -155,7 +150,7 @@ async fn hold(
     holding.run_command(hold, supervisor).await
 }
 
-/// Refuses where the servers would not notice our lock.
+/// If the servers would not notice our lock, the hint says how to reach their locks instead.
 async fn find_uploads(
     args: &Args,
     context: &Context,
@@ -170,31 +165,9 @@ async fn find_uploads(
     }
     let Some(Absence::Unseen(blind_spot)) = absence else { return Ok(ids) };
     let pasted = args.ids.first().map_or("", String::as_str);
-    let hint = missing::workaround(&blind_spot, suggestions, "show", pasted);
-    let message = format!("a hold would keep no server out: {}", blind_spot.why);
-    Err(Failure::new(Exit::Refused, message, hint.unwrap_or("stop the servers instead".into())))
-}
-
-/// A hold that ran out of descriptors half way could not even give back what it had taken.
-fn check_descriptors(profile: &Profile, uploads: usize, spare: usize) -> Result<(), Failure> {
-    let for_locks = uploads * profile.descriptors_per_lock;
-    let needed = for_locks + profile.concurrency * descriptors::PER_CALL;
-    // The concurrency has been lowered to fit, and the reserve covers one lock.
-    if needed <= spare || for_locks <= profile.descriptors_per_lock {
-        return Ok(());
-    }
-    let limit = descriptors::limit();
-    Err(Failure::new(
-        Exit::Refused,
-        format!(
-            "a hold on {} needs more than the limit of {limit} open files",
-            count(uploads, "upload")
-        ),
-        format!(
-            "raise it with ulimit -n {}, or hold fewer uploads",
-            (limit + needed - spare).next_power_of_two()
-        ),
-    ))
+    let refusal = Failure::from(engine::useless_hold(&blind_spot.why));
+    let hint = missing::workaround(&blind_spot, suggestions, "show", pasted).or(refusal.hint);
+    Err(Failure { hint, ..refusal })
 }
 
 fn warn_of_the_server(args: &Args, context: &Context, view: &View) {
@@ -249,9 +222,6 @@ impl Args {
             let hint = "add --detach, or leave --ttl out";
             return Err(Failure::usage("--ttl is for a durable hold", hint));
         }
-        if self.ids.len() > MAX_UPLOADS {
-            return Err(Failure::usage("a hold covers at most 256 uploads", "hold them in parts"));
-        }
-        Ok(())
+        Ok(engine::check_upload_count(self.ids.len())?)
     }
 }

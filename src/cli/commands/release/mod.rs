@@ -1,7 +1,6 @@
 //! `tuslock release`
 
 mod confirm;
-mod subjects;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,12 +13,14 @@ use crate::cli::args::{self, Thresholds};
 use crate::cli::audit::{Audit, AuditedChange, Ending};
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::ids::{self, IdLimit};
-use crate::cli::present::release as words;
 use crate::cli::present::release::{Answer, Answers, Telling};
+use crate::cli::present::{count, missing, release as words};
 use crate::cli::term::Ui;
-use crate::engine::{self, Confirmation, Release, ReleasePlan, ReleaseUpdate, StoreSpec};
+use crate::engine::{
+    self, Confirmation, Plans, Release, ReleasePlan, ReleaseUpdate, Resolved, StoreSpec,
+};
 use crate::lock::{Span, UploadId};
-use crate::store::{ErrorKind, Profile, Store};
+use crate::store::{Profile, Store, View};
 
 const ID_LIMIT: IdLimit = IdLimit { ids: 10_000, stdin_mib: 4 };
 const WAIT: Duration = Duration::from_secs(60);
@@ -103,21 +104,15 @@ async fn release(
     let store = spec.open().await?;
     ui.warn_all(Vec::from_iter(store.profile().warning.clone()));
     let resolved = engine::resolve_all(&store, texts).await?;
-    if args.disconnect {
-        engine::prepare_to_disconnect(&store, args.dry_run).await?;
-    } else if !args.dry_run {
-        learn_clock(&store).await?;
-    }
-
     let profile = store.profile();
     let mut release = args.release(context, profile);
-    let planned = match args.stalled_for {
-        Some(limit) => subjects::plan_stalled(context, &store, &release, limit).await?,
-        None => subjects::plan_named(context, &store, &release, &resolved).await?,
-    };
+    if !args.dry_run {
+        release.prepare(&store).await?;
+    }
+    let planned = plan(ui, &store, &release, &resolved).await?;
     let mut plans = Vec::new();
     let mut unplanned = Vec::new();
-    for (id, plan) in planned {
+    for (id, plan) in planned.plans {
         match plan {
             Ok(plan) => plans.push(plan),
             Err(error) => unplanned.push((id, error)),
@@ -157,45 +152,66 @@ async fn release(
     Ok(exit.max(context.interrupt.exit()))
 }
 
-/// With a fast clock, a live lease would look like one that nobody holds. If we cannot write, the
-/// stop signal will say so.
-async fn learn_clock(store: &Store) -> Result<(), Failure> {
-    match store.learn_clock().await {
-        Err(error) if error.kind() == ErrorKind::Unavailable => Err(error.into()),
-        _ => Ok(()),
+/// Plans the release of the named uploads or of all stalled ones, and says what was not found.
+async fn plan(
+    ui: &Ui,
+    view: &View,
+    release: &Release,
+    named: &[Resolved],
+) -> Result<Plans, Failure> {
+    let address = &view.profile().address;
+    let Some(limit) = release.stalled_for else {
+        let planned = release.plan_all(view, named).await?;
+        if planned.names_no_such_upload {
+            ui.warn(&missing::warning(named, address));
+        }
+        return Ok(planned);
+    };
+    let planned = release.plan_stalled(view).await?;
+    if planned.undecided > 0 {
+        let uploads = count(planned.undecided, "locked upload");
+        ui.warn(&format!("the data of {uploads} cannot be seen, so --stalled-for leaves them out"));
     }
+    if planned.plans.is_empty() {
+        ui.say(&format!("No upload in {address} has been stalled for {}", Span(limit)));
+    }
+    Ok(planned)
 }
 
 impl Args {
-    /// A holder that has not seen the signal has not been asked, so nothing is done to it sooner.
-    fn wait(&self, context: &Context, profile: &Profile) -> Duration {
-        let delay = profile.signal_delay;
+    fn wait(&self, profile: &Profile) -> Duration {
         let precedes_a_disconnect = self.disconnect && profile.server.signal_cost.is_none();
-        let usual = if precedes_a_disconnect { WAIT_BEFORE_A_DISCONNECT + delay } else { WAIT };
-        let given = self.wait.unwrap_or(usual);
-        if given >= delay {
-            return given;
-        }
-        let is_raised = (self.force || self.disconnect) && !given.is_zero();
-        let effect =
-            if is_raised { "so the wait is that long" } else { "which is longer than --wait" };
-        context.ui.warn(&format!(
-            "on this mount a server may see a stop signal only after {}, {effect}",
-            Span(delay)
-        ));
-        if is_raised { delay } else { given }
+        let usual = if precedes_a_disconnect {
+            WAIT_BEFORE_A_DISCONNECT + profile.signal_delay
+        } else {
+            WAIT
+        };
+        self.wait.unwrap_or(usual)
     }
 
     fn release(&self, context: &Context, profile: &Profile) -> Release {
-        Release {
-            wait: (!self.no_wait).then(|| self.wait(context, profile)),
+        let release = Release {
+            wait: (!self.no_wait).then(|| self.wait(profile)),
             holder: self.holder.as_ref().map(|holder| holder.trim_start_matches("pid ").into()),
             force: self.force,
             disconnect: self.disconnect,
             stalled_for: self.stalled_for,
             cancel: context.interrupt.token(),
             ..Release::default()
+        };
+        let wait = release.wait_on(profile);
+        if release.wait.is_some_and(|given| given < profile.signal_delay) {
+            let effect = if wait > release.wait {
+                "so the wait is that long"
+            } else {
+                "which is longer than --wait"
+            };
+            let delay = Span(profile.signal_delay);
+            context.ui.warn(&format!(
+                "on this mount a server may see a stop signal only after {delay}, {effect}"
+            ));
         }
+        Release { wait, ..release }
     }
 
     /// A dry run on a terminal asks nothing, and shows what would follow a yes.

@@ -93,18 +93,15 @@ impl<'a> Job<'a> {
     }
 
     async fn sweep(&mut self, max_delete: Option<u64>) -> Result<(Visit, Vec<Failure>), Failure> {
-        let Context { ui, globals, interrupt, .. } = self.context;
+        let Context { ui, interrupt, .. } = self.context;
         let store = self.store().await?;
-        let mut sweep = Sweep {
+        let sweep = Sweep {
+            journal: Audit::journal(self.context, "serve", store.profile(), None)?,
             policy: self.spec.policy,
             max_delete,
             cancel: interrupt.token(),
             ..Sweep::default()
         };
-        if globals.audit_log.is_some() {
-            sweep.journal =
-                Some(Arc::new(Audit::open(self.context, "serve", store.profile(), None)?));
-        }
         let report = sweep.run(&store, |_| {}).await;
         if report.removed > 0 {
             ui.note(words::summary_line(&report, store.profile(), false));

@@ -41,7 +41,7 @@ fn read_if_ordinary(locks: &OpenFolder, name: &str) -> Option<Artifact> {
     let path = [name, "/", LEASE_FILE].concat();
     let (file, content) = locks.folder.read_below(&path, Lease::MAX_BYTES)?;
     let folder = locks.folder.stat(name).ok().filter(|it| it.file_type == FileType::Folder)?;
-    Some(with_file(locks.root().artifact(name, Lease::evidence(&content), &folder), &file))
+    Some(with_file(locks.root().artifact(name, Evidence::of_lease(&content), &folder), &file))
 }
 
 /// Adds the time and the version of its lease file to a folder's artifact.
@@ -71,7 +71,7 @@ fn read_once(locks: &OpenFolder, name: &str, open: Open) -> io::Result<(Artifact
     let file = found(folder.read_by(open, LEASE_FILE, Lease::MAX_BYTES))?;
     let foreign = |what, blocks| Evidence::Foreign { what, blocks };
     let evidence = match &file {
-        Some((_, Some(content))) => Lease::evidence(content),
+        Some((_, Some(content))) => Evidence::of_lease(content),
         Some((stat, None)) if stat.file_type == FileType::File => {
             Evidence::Unreadable(format!("lease.json is over {} bytes", Lease::MAX_BYTES))
         }

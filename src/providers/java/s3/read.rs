@@ -146,7 +146,7 @@ impl ObjectStore for S3Store {
 fn evidence(name: &str, body: Option<&[u8]>) -> Evidence {
     let foreign = |what, blocks| Evidence::Foreign { what, blocks };
     match (java::parse_key(name).map(|(_, kind)| kind), body) {
-        (Some(Kind::Lock), _) => match body.map(Lease::evidence) {
+        (Some(Kind::Lock), _) => match body.map(Evidence::of_lease) {
             Some(Evidence::Lease(lease))
                 if lease.holder.is_some() && lease.expires_at.is_some() =>
             {

@@ -1,0 +1,58 @@
+//! The words that flags accept for the library's enums, each with its line of help.
+
+use clap::ValueEnum;
+use clap::builder::PossibleValue;
+
+use crate::engine::UploadState;
+use crate::lock::{Kind, Mode, State};
+
+macro_rules! value_enum {
+    ($type:ty { $($variant:ident: $help:literal,)* }) => {
+        impl ValueEnum for $type {
+            fn value_variants<'a>() -> &'a [Self] {
+                &[$(Self::$variant),*]
+            }
+
+            fn to_possible_value(&self) -> Option<PossibleValue> {
+                let help = match self {
+                    $(Self::$variant => $help,)*
+                };
+                Some(PossibleValue::new(self.as_str()).help(help))
+            }
+        }
+    };
+}
+
+value_enum!(State {
+    Held: "A server would be refused",
+    Free: "A lock that nobody holds, written recently",
+    Pending: "A recent stop signal, mutex or leftover",
+    Stale: "Old and nobody's: the only state that is swept",
+    Unknown: "Could not be read, or cannot be judged from here",
+    Foreign: "Something that servers do not write",
+});
+
+value_enum!(Kind {
+    Lock: "A lock on an upload",
+    Stop: "A request that the holder let go",
+    Mutex: "The servers' brief guard around a change of a lock",
+    Leftover: "A staging, evicting or temporary entry",
+    Foreign: "Something that servers do not write",
+});
+
+value_enum!(Mode {
+    Read: "Share with readers and with one option",
+    Option: "Share with readers, and reserve the next write",
+    Write: "Share with nobody",
+});
+
+value_enum!(UploadState {
+    Stalled: "Locked, and no bytes have come for 10s",
+    Unknown: "Could not be read, or its lock cannot be judged from here",
+    Held: "Locked, and progress cannot be seen or is not due",
+    Uploading: "Locked, and bytes are arriving",
+    OffsetMismatch: "Its data is longer than the saved offset, and the server will not mend that",
+    Damaged: "Its info file is unusable",
+    Paused: "Unfinished, and not locked",
+    Complete: "Every byte has arrived",
+});

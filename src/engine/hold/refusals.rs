@@ -1,0 +1,47 @@
+//! The reasons to refuse a new hold before any lock is tried.
+
+use crate::engine::missing::blind_spot_of;
+use crate::error::{Error, ErrorKind, Result};
+use crate::lock::UploadId;
+use crate::store::{Profile, View};
+use crate::sys::descriptors;
+
+const MAX_UPLOADS: usize = 256;
+
+/// Fails if no hold can cover this many uploads.
+pub(crate) fn check_upload_count(uploads: usize) -> Result<()> {
+    if uploads > MAX_UPLOADS {
+        let message = format!("a hold covers at most {MAX_UPLOADS} uploads");
+        return Err(Error::new(ErrorKind::Invalid, message).with_hint("hold them in parts"));
+    }
+    Ok(())
+}
+
+/// Fails if a hold on this many uploads is too large. A hold that ran out of file descriptors half
+/// way could not even release the locks that it had taken.
+pub(super) fn check_size(profile: &Profile, uploads: usize) -> Result<()> {
+    check_upload_count(uploads)?;
+    let for_locks = uploads * profile.descriptors_per_lock;
+    let needed = for_locks + profile.concurrency * descriptors::PER_CALL;
+    // One lock always fits: the concurrency was lowered to fit the limit, and there is a reserve.
+    if needed <= profile.max_open_files || for_locks <= profile.descriptors_per_lock {
+        return Ok(());
+    }
+    let limit = descriptors::limit();
+    let message =
+        format!("a hold on {uploads} uploads needs more than the limit of {limit} open files");
+    let enough = (limit + needed - profile.max_open_files).next_power_of_two();
+    Err(Error::new(ErrorKind::Unsupported, message)
+        .with_hint(format!("raise it with ulimit -n {enough}, or hold fewer uploads")))
+}
+
+/// Fails if the uploads belong to a server that would not notice our locks.
+pub(super) async fn check_is_seen(view: &View, ids: &[UploadId]) -> Result<()> {
+    blind_spot_of(view, ids).await?.map_or(Ok(()), |blind_spot| Err(useless_hold(&blind_spot.why)))
+}
+
+/// The error for a hold that the servers would ignore.
+pub(crate) fn useless_hold(why: &str) -> Error {
+    Error::new(ErrorKind::Unsupported, format!("a hold would keep no server out: {why}"))
+        .with_hint("stop the servers instead")
+}

@@ -1,0 +1,93 @@
+//! Chooses the uploads of a release, and makes a plan for each. Planning changes nothing.
+
+use futures::future::join_all;
+
+use crate::engine::resolve::look_up;
+use crate::engine::stall::find_stalls;
+use crate::engine::{Absence, Release, ReleasePlan, Resolved, absence_among, ids_of};
+use crate::error::{Error, ErrorKind, Result};
+use crate::lock::{STALL, UploadId};
+use crate::store::{Store, View};
+
+/// The plans for several uploads.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct Plans {
+    /// Each upload with its plan, or with the reason why no plan could be made.
+    pub plans: Vec<(UploadId, Result<ReleasePlan>)>,
+    /// Whether one of the named uploads is known not to exist.
+    pub names_no_such_upload: bool,
+    /// How many locked uploads were left out because we cannot see whether they have stalled.
+    pub undecided: u64,
+}
+
+impl Release {
+    /// Reads the store's clock, which may write a scratch entry. Call this before you plan, except
+    /// for a dry run: if our own clock is fast, a live lease looks as if nobody held it.
+    pub async fn prepare(&self, store: &Store) -> Result<()> {
+        self.check_is_supported(store)?;
+        match store.learn_clock().await {
+            // If we may not write, the stop signal will fail too, and with a better message. But a
+            // disconnect needs the exact time.
+            Err(error) if !self.disconnect && error.kind() != ErrorKind::Unavailable => Ok(()),
+            learnt => learnt,
+        }
+    }
+
+    /// Makes the plan for one upload.
+    pub async fn plan(&self, view: &View, id: &UploadId) -> Result<ReleasePlan> {
+        let mut planned = self.plan_all(view, &[look_up(view, id).await?]).await?;
+        planned.plans.remove(0).1
+    }
+
+    /// Makes a plan for each upload. If no plan at all can be made, that is one error for the store.
+    pub async fn plan_all(&self, view: &View, uploads: &[Resolved]) -> Result<Plans> {
+        self.check_is_supported(view)?;
+        let mut plans = self.plan_each(view, ids_of(uploads)).await?;
+        let absence = absence_among(view, uploads).await?;
+        if let Some(Absence::Unseen(blind_spot)) = &absence {
+            let unseen = plans.iter_mut().zip(uploads).filter(|(_, it)| it.missing.is_some());
+            for ((id, plan), _) in unseen {
+                *plan = Ok(ReleasePlan::unseen(id, blind_spot.clone()));
+            }
+        }
+        Ok(Plans {
+            plans,
+            names_no_such_upload: absence == Some(Absence::NoSuchUpload),
+            undecided: 0,
+        })
+    }
+
+    /// Makes a plan for each upload that has been stalled for [`Release::stalled_for`], or without
+    /// that for 10 s.
+    pub async fn plan_stalled(&self, view: &View) -> Result<Plans> {
+        self.check_is_supported(view)?;
+        let stalls = find_stalls(view, self.stalled_for.unwrap_or(STALL)).await?;
+        let mut plans = self.plan_each(view, Vec::from_iter(stalls.ids)).await?;
+        plans.extend(stalls.unread.into_iter().map(|(id, error)| (id, Err(error))));
+        Ok(Plans { plans, names_no_such_upload: false, undecided: stalls.undecided })
+    }
+
+    async fn plan_each(
+        &self,
+        view: &View,
+        ids: Vec<UploadId>,
+    ) -> Result<Vec<(UploadId, Result<ReleasePlan>)>> {
+        let plans = join_all(ids.iter().map(|id| self.plan_visible(view, id))).await;
+        match plans.first() {
+            Some(Err(error)) if plans.iter().all(Result::is_err) => Err(error.clone()),
+            _ => Ok(ids.into_iter().zip(plans).collect()),
+        }
+    }
+
+    fn check_is_supported(&self, view: &View) -> Result<()> {
+        if self.disconnect && view.profile().host.is_none() {
+            let why =
+                "on this store nothing ties a server's connection to an upload, so none is ended";
+            return Err(Error::new(ErrorKind::Unsupported, why).with_hint(
+                "leave out --disconnect, and end the client's connection at the proxy",
+            ));
+        }
+        Ok(())
+    }
+}
