@@ -292,7 +292,7 @@ impl Site {
             Backend::Custom => {
                 let lease =
                     serde_json::json!({"holderId": "dead", "leaseDurationMs": 1, "expiresAt": 1});
-                let entry = serde_json::json!({"value": lease.to_string(), "written_at": 1});
+                let entry = serde_json::json!({"value": lease.to_string(), "written_at": now()});
                 self.change_kv(|entries| entries.insert(format!("{id}.lock"), entry));
             }
             // A hold waits for the lease's length after it was written, which is now.
