@@ -201,6 +201,11 @@ impl Hint {
         &self.text
     }
 
+    /// The command alone, if the hint has one.
+    pub fn into_command(self) -> Option<String> {
+        self.split().map(|(_, command)| command.into())
+    }
+
     /// What leads up to the command, and the command, if it has one.
     pub fn split(&self) -> Option<(&str, &str)> {
         let (lead, command) = self.text.split_at(self.command_at?);

@@ -9,9 +9,8 @@ use clap::{ArgAction, Args, ColorChoice};
 use tokio::time::Instant;
 
 use super::interrupt::Interrupt;
-use super::settings::StoreFlags;
+use super::settings::{HEADING, StoreFlags};
 
-pub const HEADING: &str = "Global options";
 const MAX_DURATION: Duration = Duration::from_secs(10 * 366 * 86_400);
 const MAX_REASON_BYTES: usize = 200;
 const MAX_CONCURRENCY: u64 = 256;

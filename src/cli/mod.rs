@@ -4,6 +4,8 @@
 mod args;
 mod audit;
 mod commands;
+mod context;
+mod each_store;
 mod examples;
 mod failure;
 mod ids;
@@ -12,7 +14,7 @@ mod interrupt;
 #[cfg(test)]
 mod manuals;
 mod metrics;
-mod operator;
+mod next_step;
 mod present;
 mod settings;
 mod supervise;
@@ -31,10 +33,11 @@ use tokio::sync::oneshot;
 
 use self::args::Globals;
 use self::commands::Command;
+use self::context::Context;
 use self::failure::Exit;
 use self::interrupt::Interrupt;
 use self::settings::StoreFlags;
-use self::term::{Streams, Ui};
+use self::term::Streams;
 use crate::store::Registry;
 use crate::sys::hand_over_lock_files;
 
@@ -60,27 +63,6 @@ struct Cli {
     globals: Globals,
     #[command(subcommand)]
     command: Command,
-}
-
-/// What every command works with.
-struct Context {
-    globals: Globals,
-    registry: Registry,
-    ui: Ui,
-    interrupt: Interrupt,
-}
-
-impl Context {
-    fn new(globals: Globals, registry: Registry, streams: Streams, interrupt: Interrupt) -> Self {
-        Self { ui: Ui::new(&globals, streams), globals, registry, interrupt }
-    }
-
-    /// Runs a command, and writes out its result and its failure.
-    async fn execute(&self, command: Command) -> Exit {
-        let result = command.run(self).await;
-        let exit = result.unwrap_or_else(|failure| self.ui.report(&failure));
-        self.ui.finish().map_or_else(|failure| self.ui.report(&failure), |()| exit)
-    }
 }
 
 impl Cli {
@@ -138,7 +120,7 @@ fn run(cli: Cli, registry: Registry) -> io::Result<Exit> {
     let shared = context.clone();
     thread::Builder::new()
         .stack_size(COMMAND_STACK_BYTES)
-        .spawn(move || sender.send(handle.block_on(shared.execute(cli.command))))?;
+        .spawn(move || sender.send(handle.block_on(cli.command.execute(&shared))))?;
     let exit = runtime.block_on(async {
         tokio::select! {
             exit = ended => exit.unwrap_or(Exit::Incomplete),

@@ -12,9 +12,9 @@ use serde::Serialize;
 
 use self::file::LogFile;
 pub use self::holds::HoldsAudit;
+use super::context::{Context, host_name, operator_name};
 use super::present::json::{self, ArtifactRecord};
 use super::present::uploads;
-use super::{Context, operator};
 use crate::engine::{Finding, Journal, UploadStatus};
 use crate::lock::{Artifact, Permit, Timestamp, Upload, UploadId, Verdict};
 use crate::store::{Error, ErrorKind, Profile, Removal, Result};
@@ -125,8 +125,8 @@ impl Audit {
         let who = Who {
             run: uuid::Uuid::new_v4().to_string(),
             command,
-            user: operator::user(),
-            host: operator::host(),
+            user: operator_name(),
+            host: host_name(),
             pid: std::process::id(),
             store: profile.address.clone(),
             reason: reason.map(Into::into),

@@ -2,8 +2,9 @@
 
 use clap_complete::Shell;
 
+use crate::cli::Cli;
+use crate::cli::context::Context;
 use crate::cli::failure::Exit;
-use crate::cli::{Cli, Context};
 
 #[derive(clap::Args)]
 pub struct Args {

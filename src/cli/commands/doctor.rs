@@ -1,10 +1,14 @@
 //! `tuslock doctor`
 
 use crate::cli::args::Thresholds;
+use crate::cli::context::Context;
 use crate::cli::failure::{Exit, Failure};
-use crate::cli::{Context, present};
-use crate::engine::{self, StoreSpec};
+use crate::cli::present::{Cell, Page, Part, Table};
+use crate::cli::settings::StoreSpec;
+use crate::engine;
 use crate::store::{Check, ErrorKind, Status};
+use comfy_table::Color;
+use serde_json::json;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -16,7 +20,7 @@ pub struct Args {
 pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     let store = context.store(Thresholds::default())?;
     let checks = check(&args, context, &store).await?;
-    context.ui.print(present::doctor::page(&store.address.to_string(), &checks, args.probe));
+    context.ui.print(page(&store.address.to_string(), &checks, args.probe));
 
     let exit = context.interrupt.exit();
     match checks.into_iter().find(|check| check.status == Status::Fail) {
@@ -47,4 +51,51 @@ async fn check(args: &Args, context: &Context, store: &StoreSpec) -> Result<Vec<
         checks.extend(engine::probe(&*open).await);
     }
     Ok(checks)
+}
+
+fn page(store: &str, checks: &[Check], has_probed: bool) -> Page {
+    let mut page = Page::default();
+    let mut table = Table::new(&["", "CHECK"], "FINDING");
+    for Check { name, status, finding, fix, .. } in checks {
+        let (status, color) = match status {
+            Status::Pass => ("pass", Color::Green),
+            Status::Warn => ("warn", Color::Yellow),
+            Status::Fail => ("fail", Color::Red),
+        };
+        page.record(&json!({
+            "type": "check",
+            "store": store,
+            "name": name,
+            "status": status,
+            "finding": finding,
+            "fix": fix,
+        }));
+        let mut notes = vec![finding.clone()];
+        notes.extend(fix.iter().map(|fix| format!("Fix: {fix}")));
+        table.add(vec![Cell::colored(status, color), (*name).into()], notes);
+    }
+    page.0.push(Part::Table(table));
+
+    let count = |status| checks.iter().filter(|check| check.status == status).count();
+    let pass = count(Status::Pass);
+    let warn = count(Status::Warn);
+    let fail = count(Status::Fail);
+    let mut line = format!("{pass} passed, {warn} with a warning, {fail} failed.");
+    if !has_probed {
+        line += " Nothing was written; --probe also tests that locking works.";
+    }
+    page.say("");
+    page.say(line);
+    let settings: Vec<_> = checks.iter().filter_map(|check| check.setting.as_deref()).collect();
+    for &setting in &settings {
+        page.say_labelled("Settings: ", setting);
+    }
+    page.record(&json!({
+        "type": "summary",
+        "pass": pass,
+        "warn": warn,
+        "fail": fail,
+        "settings": settings,
+    }));
+    page
 }

@@ -7,6 +7,7 @@ mod hold;
 mod ls;
 mod prune;
 mod release;
+mod removals;
 mod serve;
 mod show;
 mod simulate;
@@ -17,7 +18,7 @@ mod watch;
 
 use clap::Subcommand;
 
-use super::Context;
+use super::context::Context;
 use super::failure::{Exit, Failure};
 
 #[derive(Subcommand)]
@@ -91,7 +92,14 @@ impl Command {
         )
     }
 
-    pub async fn run(self, context: &Context) -> Result<Exit, Failure> {
+    /// Runs the command, and writes out its result and its failure.
+    pub async fn execute(self, context: &Context) -> Exit {
+        let ui = &context.ui;
+        let exit = self.run(context).await.unwrap_or_else(|failure| ui.report(&failure));
+        ui.finish().map_or_else(|failure| ui.report(&failure), |()| exit)
+    }
+
+    async fn run(self, context: &Context) -> Result<Exit, Failure> {
         let writes_metrics = matches!(self, Self::Ls(_) | Self::Sweep(_) | Self::Prune(_));
         if context.globals.metrics_file.is_some() && !writes_metrics {
             return Err(Failure::usage(

@@ -2,9 +2,9 @@
 
 use serde::Serialize;
 
-use crate::cli::Context;
 use crate::cli::args::{self, Thresholds};
 use crate::cli::audit::{Audit, HoldsAudit};
+use crate::cli::context::Context;
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::present::{Suggestions, count};
 use crate::engine::StoredHold;

@@ -5,13 +5,15 @@ use std::time::Duration;
 
 use futures::TryStreamExt;
 
-use crate::cli::Context;
 use crate::cli::args::{self, Thresholds};
+use crate::cli::context::Context;
+use crate::cli::each_store::{StoreRun, on_each_store};
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::ids::IdLines;
 use crate::cli::present::uploads::{Record, Summary};
 use crate::cli::present::{TABLE_PART, count, uploads as words};
-use crate::engine::{self, StoreSpec, UploadFilter, UploadState, UploadStatus, Usage};
+use crate::cli::settings::StoreSpec;
+use crate::engine::{self, UploadFilter, UploadState, UploadStatus, Usage};
 use crate::store::{Error, Profile, View};
 
 #[derive(clap::Args)]
@@ -82,16 +84,17 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
         usage: Usage::default(),
         errors: 0,
     };
-    let mut exits = Vec::new();
-    for store in context.stores(Thresholds::default())? {
-        let result = listing.list(&store).await;
-        exits.push(result.map_or_else(|failure| context.ui.report(&failure), |()| Exit::Done));
-    }
+    let stores = context.stores(Thresholds::default())?;
+    let list = async |store: &StoreSpec, _| match listing.list(store).await {
+        Ok(()) => StoreRun { is_success: true, ..StoreRun::default() },
+        Err(failure) => failure.into(),
+    };
+    let runs = on_each_store(stores.iter(), None, |failure| context.ui.report(failure), list).await;
     // Zeroes from a run that could read nothing would say "no uploads".
-    if exits.contains(&Exit::Done) || listing.usage.total().count > 0 {
+    if runs.has_seen_anything() || listing.usage.total().count > 0 {
         context.ui.json(&Summary { usage: &listing.usage, errors: listing.errors });
     }
-    Ok(Exit::combined(&exits))
+    Ok(runs.exit)
 }
 
 struct Listing<'a> {

@@ -6,20 +6,20 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use super::{Job, LAST_SUCCESS, Metrics};
-use crate::cli::Context;
+use crate::cli::context::Context;
+use crate::cli::each_store::StoreRun;
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::in_time::in_time;
-use crate::engine::Visit;
 
 const MAX_PREVIOUS_BYTES: u64 = 1 << 20;
 
 impl Context {
     /// Writes `--metrics-file`, if it was given, and returns the exit that its failure calls for.
-    pub fn write_metrics(&self, command: &'static str, visits: Vec<Visit>) -> Exit {
+    pub fn write_metrics(&self, command: &'static str, runs: Vec<StoreRun>) -> Exit {
         let Some(path) = &self.globals.metrics_file else { return Exit::Done };
         let mut metrics = Metrics::default();
-        for visit in visits {
-            metrics.record(command, visit);
+        for run in runs {
+            metrics.record(command, run);
         }
         let file = path.clone();
         let Err(cause) = in_time(move || replace(&file, metrics)) else { return Exit::Done };
@@ -30,7 +30,7 @@ impl Context {
 
     /// Records a run that failed before it came to any store.
     pub fn fail_metrics(&self, command: &'static str) {
-        self.write_metrics(command, vec![Visit { errors: 1, ..Visit::default() }]);
+        self.write_metrics(command, vec![StoreRun { errors: 1, ..StoreRun::default() }]);
     }
 }
 
@@ -57,13 +57,11 @@ impl Metrics {
     /// The file is the only memory between runs, so a store that failed keeps its earlier time,
     /// and so does the real run through a dry one.
     fn carry_over(&mut self, previous: &str) {
-        let came_to_no_store = self.visits.values().any(|visit| visit.store.is_empty());
+        let came_to_no_store = self.runs.values().any(|run| run.store.is_empty());
         for (job, time) in previous.lines().filter_map(parse_last_success) {
             let [command, store] = &job;
             let dry_run = [format!("{command}-dry-run"), store.clone()];
-            if came_to_no_store
-                || self.visits.contains_key(&dry_run)
-                || self.visits.contains_key(&job)
+            if came_to_no_store || self.runs.contains_key(&dry_run) || self.runs.contains_key(&job)
             {
                 self.last_success.entry(job).or_insert(time);
             }

@@ -7,8 +7,8 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use prometheus::{GaugeVec, Opts, Registry, TextEncoder};
 
+use super::each_store::StoreRun;
 use super::present::printable;
-use crate::engine::Visit;
 use crate::lock::State;
 
 const LAST_SUCCESS: &str = "tuslock_last_success_timestamp_seconds";
@@ -17,7 +17,7 @@ const LAST_SUCCESS: &str = "tuslock_last_success_timestamp_seconds";
 struct Gauge {
     name: &'static str,
     help: &'static str,
-    value: fn(&Visit) -> Option<f64>,
+    value: fn(&StoreRun) -> Option<f64>,
 }
 
 const GAUGES: &[Gauge] = &[
@@ -84,25 +84,25 @@ type Job = [String; 2];
 /// The last run of each job.
 #[derive(Default)]
 pub struct Metrics {
-    visits: BTreeMap<Job, Visit>,
+    runs: BTreeMap<Job, StoreRun>,
     /// In seconds since 1970.
     last_success: BTreeMap<Job, f64>,
 }
 
 impl Metrics {
     /// Takes in a run that has just ended.
-    pub fn record(&mut self, command: &str, visit: Visit) {
-        let job = [command.into(), printable(&visit.store).into_owned()];
-        if visit.is_success {
+    pub fn record(&mut self, command: &str, run: StoreRun) {
+        let job = [command.into(), printable(&run.store).into_owned()];
+        if run.is_success {
             let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
             self.last_success.insert(job.clone(), now.as_secs() as f64);
         }
-        self.visits.insert(job, visit);
+        self.runs.insert(job, run);
     }
 
     /// How many stores the last run of `command` succeeded on.
     pub fn successes(&self, command: &str) -> usize {
-        self.visits.iter().filter(|([ran, _], visit)| ran == command && visit.is_success).count()
+        self.runs.iter().filter(|([ran, _], run)| ran == command && run.is_success).count()
     }
 
     /// In Prometheus's text format.
@@ -114,17 +114,17 @@ impl Metrics {
         };
         for Gauge { name, help, value } in GAUGES {
             let gauge = register(name, help, &["command", "store"])?;
-            for (job, value) in self.visits.iter().filter_map(|(job, it)| Some((job, value(it)?))) {
+            for (job, value) in self.runs.iter().filter_map(|(job, it)| Some((job, value(it)?))) {
                 gauge.get_metric_with_label_values(job)?.set(value);
             }
         }
 
         let help = "Artifacts seen by the last run, before any removal.";
         let gauge = register("tuslock_artifacts", help, &["command", "store", "state"])?;
-        for ([command, store], visit) in self.visits.iter().filter(|(_, visit)| visit.is_whole) {
+        for ([command, store], run) in self.runs.iter().filter(|(_, run)| run.is_whole) {
             for state in State::ALL {
                 let labels = [command.as_str(), store, state.as_str()];
-                gauge.get_metric_with_label_values(&labels)?.set(visit.counts.count(state) as f64);
+                gauge.get_metric_with_label_values(&labels)?.set(run.counts.count(state) as f64);
             }
         }
 

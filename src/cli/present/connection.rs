@@ -1,7 +1,7 @@
 //! What is said of the connections that may carry a stalled upload.
 
-use super::{Suggestions, count};
-use crate::lock::{Candidates, Connection, Match, Process, STALL, Span};
+use super::count;
+use crate::lock::{Candidates, Match, Process, Span};
 
 pub fn describe(found: &Match, writer: &Process) -> String {
     match (found, found.connection()) {
@@ -45,19 +45,4 @@ fn peers(candidates: &Candidates) -> String {
         0 => named.join(", "),
         more => format!("{} and {more} more", named.join(", ")),
     }
-}
-
-/// The command that selects every upload whose connection may be ended.
-pub fn disconnect_all_command(suggestions: &Suggestions) -> String {
-    let limit = Span(STALL).to_string();
-    suggestions.command("release", None, &["--stalled-for", &limit, "--disconnect"])
-}
-
-/// The command that ends the few connections that are in doubt, for an operator who knows more
-/// than we do.
-pub fn reset_command(found: &Match, writer: &Process) -> Option<String> {
-    let connections = found.candidates().filter(|_| !found.is_counted())?.all()?;
-    let filter = |it: &Connection| format!("( src {} and dst {} )", it.local, it.peer);
-    let filters: Vec<_> = connections.iter().map(filter).collect();
-    Some(format!("nsenter -t {} -n ss -tK '{}'", writer.pid, filters.join(" or ")))
 }

@@ -8,7 +8,8 @@ use serde::{Serialize, Serializer};
 use serde_json::ser::Formatter;
 
 use super::text::is_unsafe;
-use crate::engine::{Pass, ScanCounts};
+use crate::cli::each_store::Runs;
+use crate::engine::ScanCounts;
 use crate::lock::secrets::hide_in_url;
 use crate::lock::{
     Artifact, Lease, Mechanism, Metadata, Mode, Owner, Span, State, Timestamp, Upload, UploadId,
@@ -224,9 +225,9 @@ pub struct Summary<More = ()> {
 }
 
 impl<More> Summary<More> {
-    pub fn of(pass: &Pass, more: More) -> Self {
-        let sum = |state| pass.visits.iter().map(|visit| visit.counts.count(state)).sum();
-        let errors = pass.visits.iter().map(|visit| visit.errors).sum();
+    pub fn of(runs: &Runs, more: More) -> Self {
+        let sum = |state| runs.runs.iter().map(|run| run.counts.count(state)).sum();
+        let errors = runs.runs.iter().map(|run| run.errors).sum();
         Self { counts: Counts(State::ALL.map(sum)), errors, more }
     }
 }

@@ -1,21 +1,12 @@
 //! Results as words and records. Nothing here reads or writes anything.
 
-pub mod board;
 pub mod connection;
-pub mod doctor;
 pub mod json;
-pub mod ls;
 pub mod missing;
-pub mod prune;
-pub mod release;
 pub mod rows;
-pub mod show;
-pub mod simulate;
-pub mod sweep;
 mod table;
 pub mod text;
 pub mod uploads;
-pub mod watch;
 
 use std::time::Duration;
 
@@ -30,8 +21,6 @@ use crate::store::View;
 
 /// A long table is printed in parts of this many rows, so that memory stays bounded.
 pub const TABLE_PART: usize = 1000;
-/// So many rows come before a question.
-pub const PREVIEW_ROWS: usize = 20;
 /// Less than this can be a slow reply.
 const NOTABLE_SKEW: Duration = Duration::from_secs(5);
 
@@ -106,11 +95,6 @@ impl Suggestions {
     /// The same for the store at `address`.
     pub fn for_store(&self, address: &str) -> Self {
         Self { store: address.into(), is_store_implied: false, flags: self.flags.clone() }
-    }
-
-    /// A command for root, who has neither our environment nor our config file.
-    pub fn as_root(&self, address: &str, name: &str, id: &UploadId, more: &[&str]) -> String {
-        format!("sudo {}", self.for_store(address).command(name, Some(id.as_str()), more))
     }
 
     /// The command that removes a hold even while a process is attached, and so ends that process.

@@ -6,7 +6,7 @@ use console::{Style, measure_text_width};
 use textwrap::{Options, WordSplitter};
 
 /// Whether a character could drive a terminal, or reorder the text around it.
-pub(super) fn is_unsafe(c: char) -> bool {
+pub fn is_unsafe(c: char) -> bool {
     c.is_control()
         || matches!(c, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
@@ -21,7 +21,7 @@ pub fn printable(text: &str) -> Cow<'_, str> {
 }
 
 /// Breaks at spaces only, so that no id is cut.
-pub(super) fn wrap(text: &str, width: Option<usize>) -> Vec<String> {
+pub fn wrap(text: &str, width: Option<usize>) -> Vec<String> {
     let text = printable(text);
     let Some(width) = width else { return vec![text.into_owned()] };
     let options = Options::new(width).break_words(false).word_splitter(WordSplitter::NoHyphenation);

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use clap::builder::PossibleValue;
 use clap::{Arg, ArgAction, ArgMatches, Command};
 
-use crate::cli::args::HEADING;
 use crate::store::{Flag, Registry, Setting, SettingKind};
 
+pub const HEADING: &str = "Global options";
 const STORE: &str = "store";
 
 /// The providers' settings by their keys. A switch is there only if it is on.

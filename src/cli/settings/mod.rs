@@ -3,16 +3,17 @@
 
 mod config;
 mod flags;
+mod spec;
 
 use std::path::{Path, PathBuf};
 
 use self::config::{Config, StoreConfig};
-pub use self::flags::StoreFlags;
-use super::Context;
+pub use self::flags::{HEADING, StoreFlags};
+pub use self::spec::StoreSpec;
 use super::args::Thresholds;
+use super::context::Context;
 use super::failure::Failure;
 use super::present::Suggestions;
-use crate::engine::StoreSpec;
 use crate::lock::Policy;
 use crate::store::{Address, Options, Provider, Setting, SettingKind};
 use crate::sys::descriptors;

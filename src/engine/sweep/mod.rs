@@ -1,30 +1,25 @@
 //! Removing what is stale. Scan, judge and remove form one bounded pipeline.
 
 mod removals;
+mod report;
 mod unguarded;
 
 use std::num::NonZeroU32;
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures::StreamExt;
 use futures::stream::BoxStream;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use self::removals::Removals;
+pub use self::report::{Halt, RemovalOutcome, SweepEvent, SweepReport, WhyKept};
 use self::unguarded::Decision;
-pub use self::unguarded::WhyKept;
-use super::ScanCounts;
 use super::journal::Journal;
 use super::limits::StopCondition;
 use super::scan::{artifacts, with_blind_spot};
 use crate::lock::{Artifact, Permit, Policy, Timestamp, UploadId};
-use crate::store::{Depth, Error, ErrorKind, Result, Store, View};
-
-/// How long after its deadline a sweep waits for the store.
-const LAST_CHANCE: Duration = Duration::from_secs(2);
+use crate::store::{Depth, Result, Store, View};
 
 /// A sweep of one store. The default sweeps all of it, with the default thresholds.
 #[derive(Clone, Debug, Default)]
@@ -48,89 +43,6 @@ pub struct Sweep {
     pub deadline: Option<Instant>,
     /// Ends the sweep once the removals in flight are done.
     pub cancel: CancellationToken,
-}
-
-/// What a sweep tells while it runs.
-#[derive(Debug)]
-#[non_exhaustive]
-pub enum SweepEvent<'a> {
-    /// A batch was judged, and this many artifacts have been so far.
-    Examined(u64),
-    /// An artifact could not be read, and stays.
-    Unreadable(&'a Artifact),
-    /// A stale artifact was dealt with.
-    Stale(&'a Permit, &'a RemovalOutcome),
-}
-
-/// What became of a stale artifact.
-#[derive(Clone, Debug)]
-pub enum RemovalOutcome {
-    /// We removed it.
-    Removed,
-    /// This is only a plan.
-    WouldRemove,
-    /// Somebody wrote it after it was judged. It stays.
-    Changed,
-    /// Somebody else had its guard, such as its mutex, at every try. It stays.
-    Busy,
-    /// It blocks nobody and cannot be removed safely, so it stays.
-    Kept(WhyKept),
-    /// Somebody else removed it.
-    Gone,
-    /// The store failed.
-    Failed(Error),
-}
-
-/// Why a sweep ended before it had seen the whole store.
-#[derive(Clone, Debug)]
-pub enum Halt {
-    /// There was more to remove than [`Sweep::max_delete`].
-    Capped,
-    /// [`Sweep::cancel`] fired, or the deadline came.
-    Cancelled,
-    /// The store failed.
-    Failed(Error),
-}
-
-/// What a sweep saw and did.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct SweepReport {
-    /// The artifacts that were judged.
-    pub counts: ScanCounts,
-    /// Locks too young to need reading, which the tally leaves out.
-    pub skipped: u64,
-    /// Stale artifacts that we removed.
-    pub removed: u64,
-    /// Those that a plan would remove.
-    pub planned: u64,
-    /// Those that stay because they block nobody and cannot be removed safely.
-    pub kept: u64,
-    /// Those that stay because somebody else had their guard.
-    pub busy: u64,
-    /// Those that changed after they were judged.
-    pub changed: u64,
-    /// Those that somebody else removed.
-    pub gone: u64,
-    /// Those whose removal failed.
-    pub failed: u64,
-    /// The failed removals that the store never answered. Each may have happened all the same.
-    pub unanswered: u64,
-    /// The first failure of a removal.
-    pub first_failure: Option<Error>,
-    /// Whether the file system had no free inode or space, so that locks had to wait for the rest.
-    pub met_shortage: bool,
-    /// Why it ended early, if it did.
-    pub halt: Option<Halt>,
-    /// Why the store's locks cannot be seen from here, if that is so.
-    pub why_locks_are_unseen: Option<String>,
-}
-
-impl SweepReport {
-    /// How much of [`Sweep::max_delete`] has been used.
-    pub fn counted_against_cap(&self) -> u64 {
-        self.removed + self.planned + self.unanswered
-    }
 }
 
 impl Sweep {
@@ -168,19 +80,6 @@ impl Sweep {
             }
         }
         report
-    }
-
-    /// Removes what is stale. Each removal checks again under the mechanism's own guard.
-    pub async fn run(&self, store: &Arc<Store>, on: impl FnMut(SweepEvent)) -> SweepReport {
-        let mut removals = Removals::new(self, store, on);
-        tokio::select! {
-            biased;
-            () = removals.run() => {}
-            () = self.stop().past_deadline(LAST_CHANCE) => {
-                removals.report.halt = Some(Halt::Failed(no_answer_from(&store.profile().address)));
-            }
-        }
-        removals.report
     }
 
     fn stop(&self) -> StopCondition<'_> {
@@ -223,11 +122,12 @@ impl Sweep {
         report: &mut SweepReport,
         on: &mut impl FnMut(SweepEvent),
     ) -> ControlFlow<Halt, Vec<Permit>> {
-        let decisions = match self.decide(view, store, stale).await {
-            Ok(Some(decisions)) => decisions,
-            Ok(None) => return Break(Halt::Cancelled),
-            Err(error) => return Break(Halt::Failed(error)),
-        };
+        let decisions =
+            match unguarded::decide(view, store, stale, self.best_effort, self.stop()).await {
+                Ok(Some(decisions)) => decisions,
+                Ok(None) => return Break(Halt::Cancelled),
+                Err(error) => return Break(Halt::Failed(error)),
+            };
         let mut permits = Vec::with_capacity(decisions.len());
         for decision in decisions {
             match decision {
@@ -271,12 +171,4 @@ impl Sweep {
         on(SweepEvent::Examined(report.counts.total() + report.skipped));
         permits
     }
-}
-
-fn no_answer_from(address: &str) -> Error {
-    let message = format!(
-        "{address} had not answered by the deadline; removals in flight may or may not have happened"
-    );
-    Error::new(ErrorKind::Unavailable, message)
-        .with_hint("check whether the store hangs, then run it again")
 }

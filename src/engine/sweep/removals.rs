@@ -4,6 +4,7 @@
 use std::collections::VecDeque;
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::task::{JoinError, JoinSet};
 use tokio::time::sleep;
@@ -11,13 +12,40 @@ use tokio::time::sleep;
 use super::{Halt, RemovalOutcome, Sweep, SweepEvent, SweepReport, WhyKept};
 use crate::engine::journal::{Batch, journaled};
 use crate::engine::limits::Pace;
+use crate::error::Error;
 use crate::lock::{Permit, Trouble, name};
 use crate::store::{ErrorKind, Outage, Removal, Result, Store};
 
 /// How many removals may be put off to the end. The next sweep gets the rest.
 const MAX_DEFERRED: usize = 10_000;
 
-pub(super) struct Removals<'a, F> {
+/// How long after its deadline a sweep waits for the store.
+const LAST_CHANCE: Duration = Duration::from_secs(2);
+
+impl Sweep {
+    /// Removes what is stale. Each removal checks again under the mechanism's own guard.
+    pub async fn run(&self, store: &Arc<Store>, on: impl FnMut(SweepEvent)) -> SweepReport {
+        let mut removals = Removals::new(self, store, on);
+        tokio::select! {
+            biased;
+            () = removals.run() => {}
+            () = self.stop().past_deadline(LAST_CHANCE) => {
+                removals.report.halt = Some(Halt::Failed(no_answer_from(&store.profile().address)));
+            }
+        }
+        removals.report
+    }
+}
+
+fn no_answer_from(address: &str) -> Error {
+    let message = format!(
+        "{address} had not answered by the deadline; removals in flight may or may not have happened"
+    );
+    Error::new(ErrorKind::Unavailable, message)
+        .with_hint("check whether the store hangs, then run it again")
+}
+
+struct Removals<'a, F> {
     sweep: &'a Sweep,
     store: &'a Arc<Store>,
     on: F,

@@ -4,36 +4,12 @@
 //! lose it. Most stale locks block nobody, because the next request takes them over. So such a
 //! lock stays until its upload is complete or gone, when no request can append to it any more.
 
-use std::fmt;
-
 use futures::{StreamExt, stream};
 
-use super::Sweep;
+use crate::engine::WhyKept;
+use crate::engine::limits::StopCondition;
 use crate::lock::{Kind, Permit};
-use crate::store::{Error, Result, Store, View};
-
-/// Why a sweep left a stale artifact in place.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub enum WhyKept {
-    /// The removal has no guard, and a client may still resume the upload.
-    UploadUnfinished,
-    /// The removal has no guard, and reading the upload failed with this error.
-    UploadUnreadable(Error),
-    /// The store found that it had no guard only when it tried the removal.
-    GuardUnavailable,
-}
-
-impl fmt::Display for WhyKept {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a server could take it while it is being removed")?;
-        match self {
-            Self::UploadUnfinished => f.write_str(", and its upload is unfinished"),
-            Self::UploadUnreadable(error) => write!(f, ", and its upload cannot be read: {error}"),
-            Self::GuardUnavailable => Ok(()),
-        }
-    }
-}
+use crate::store::{Result, Store, View};
 
 /// What a sweep does with one stale artifact.
 pub(super) enum Decision {
@@ -41,32 +17,31 @@ pub(super) enum Decision {
     Keep(Permit, WhyKept),
 }
 
-impl Sweep {
-    /// Decides on each permit, and keeps their order. `store` is asked about its guards if it is
-    /// given, which may take a write. Returns `None` if the sweep is stopped meanwhile.
-    pub(super) async fn decide(
-        &self,
-        view: &View,
-        store: Option<&Store>,
-        permits: Vec<Permit>,
-    ) -> Result<Option<Vec<Decision>>> {
-        let mut pending = Vec::with_capacity(permits.len());
-        for permit in permits {
-            let is_wanted_anyway = self.best_effort || permit.verdict().blocks;
-            let is_unguarded = !is_wanted_anyway && is_unguarded(store, &permit).await?;
-            pending.push(async move {
-                if is_wanted_anyway {
-                    Decision::Remove(permit.needing_no_guard())
-                } else if is_unguarded {
-                    decide_by_upload(view, permit).await
-                } else {
-                    Decision::Remove(permit)
-                }
-            });
-        }
-        let decisions = stream::iter(pending).buffered(view.profile().concurrency.max(1));
-        Ok(self.stop().unless_due(decisions.collect()).await)
+/// Decides on each permit, and keeps their order. `store` is asked about its guards if it is
+/// given, which may take a write. Returns `None` if the sweep is stopped meanwhile.
+pub(super) async fn decide(
+    view: &View,
+    store: Option<&Store>,
+    permits: Vec<Permit>,
+    is_best_effort: bool,
+    stop: StopCondition<'_>,
+) -> Result<Option<Vec<Decision>>> {
+    let mut pending = Vec::with_capacity(permits.len());
+    for permit in permits {
+        let is_wanted_anyway = is_best_effort || permit.verdict().blocks;
+        let is_unguarded = !is_wanted_anyway && is_unguarded(store, &permit).await?;
+        pending.push(async move {
+            if is_wanted_anyway {
+                Decision::Remove(permit.needing_no_guard())
+            } else if is_unguarded {
+                decide_by_upload(view, permit).await
+            } else {
+                Decision::Remove(permit)
+            }
+        });
     }
+    let decisions = stream::iter(pending).buffered(view.profile().concurrency.max(1));
+    Ok(stop.unless_due(decisions.collect()).await)
 }
 
 async fn is_unguarded(store: Option<&Store>, permit: &Permit) -> Result<bool> {

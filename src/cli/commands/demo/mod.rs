@@ -8,8 +8,9 @@ use std::time::Duration;
 use console::Style;
 
 use self::stage::{STALLED, Stage};
+use crate::cli::Cli;
+use crate::cli::context::Context;
 use crate::cli::failure::{Exit, Failure};
-use crate::cli::{Cli, Context};
 
 const READING_TIME: Duration = Duration::from_millis(400);
 const STORY: [(&str, &[&str]); 7] = [
@@ -58,5 +59,5 @@ async fn step(context: &Context, store: &Path, words: &[&str]) -> Result<Exit, F
     globals.quiet = context.globals.quiet;
     let streams = context.ui.streams().clone();
     let step = Context::new(globals, context.registry.clone(), streams, context.interrupt.clone());
-    Ok(step.execute(command).await)
+    Ok(command.execute(&step).await)
 }

@@ -3,8 +3,9 @@
 use futures::FutureExt;
 use nix::sys::signal::Signal;
 
+use super::HOLD_VARIABLE;
+use super::args::SESSION_VARIABLE;
 use super::holding::Holding;
-use super::{HOLD_VARIABLE, SESSION_VARIABLE};
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::present::count;
 use crate::cli::supervise::{CommandEnd, CommandOutcome, Job, Supervisor, Survivors};

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::Args;
-use crate::cli::Context;
+use super::args::Args;
 use crate::cli::audit::HoldsAudit;
 use crate::cli::commands::unhold;
+use crate::cli::context::Context;
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::present::{Suggestions, count, json, rows};
 use crate::engine::{

@@ -1,6 +1,6 @@
 //! The question before a release that can do harm.
 
-use crate::cli::Context;
+use crate::cli::context::Context;
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::present::{count, rows};
 use crate::engine::{Confirmation, Release, ReleasePlan};

@@ -1,6 +1,7 @@
 //! `tuslock release`
 
 mod confirm;
+mod words;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,17 +9,16 @@ use std::time::Duration;
 use clap::ArgGroup;
 use tokio::time::Instant;
 
-use crate::cli::Context;
+use self::words::{Answer, Answers, Telling};
 use crate::cli::args::{self, Thresholds};
 use crate::cli::audit::{Audit, AuditedChange, Ending};
+use crate::cli::context::Context;
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::ids::{self, IdLimit};
-use crate::cli::present::release::{Answer, Answers, Telling};
-use crate::cli::present::{count, missing, release as words};
+use crate::cli::present::{count, missing};
+use crate::cli::settings::StoreSpec;
 use crate::cli::term::Ui;
-use crate::engine::{
-    self, Confirmation, Plans, Release, ReleasePlan, ReleaseUpdate, Resolved, StoreSpec,
-};
+use crate::engine::{self, Confirmation, Plans, Release, ReleasePlan, ReleaseUpdate, Resolved};
 use crate::lock::{Span, UploadId};
 use crate::store::{Profile, Store, View};
 

@@ -3,16 +3,18 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::TryStreamExt;
 use parking_lot::Mutex;
 use tokio::time::{Instant, MissedTickBehavior, interval};
 
-use crate::cli::Context;
 use crate::cli::audit::Audit;
-use crate::cli::commands::sweep::visit_of;
+use crate::cli::commands::sweep::{run_of, words};
+use crate::cli::context::Context;
+use crate::cli::each_store::StoreRun;
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::metrics::Metrics;
-use crate::cli::present::sweep as words;
-use crate::engine::{self, StoreSpec, Sweep, Visit};
+use crate::cli::settings::StoreSpec;
+use crate::engine::{self, ScanCounts, Sweep, SymptomsSoFar};
 use crate::store::Store;
 
 #[derive(Clone, Copy)]
@@ -58,15 +60,14 @@ impl<'a> Job<'a> {
                 Task::Sweep { max_delete } => Some(self.sweep(max_delete).await),
             };
             let Some(result) = result.filter(|_| !stop.is_cancelled()) else { return };
-            let failed = Visit { errors: 1, ..Visit::default() };
-            let (visit, failures) = result.unwrap_or_else(|failure| (failed, vec![failure]));
-            self.tell_of_changes(&failures);
-            if !failures.is_empty() {
+            let run = result.unwrap_or_else(StoreRun::from);
+            self.tell_of_changes(&run.failures);
+            if !run.failures.is_empty() {
                 self.store = None;
             }
-            let visit =
-                Visit { store: self.spec.name.clone(), duration: started.elapsed(), ..visit };
-            metrics.lock().record(self.task.command(), visit);
+            let run =
+                StoreRun { store: self.spec.name.clone(), duration: started.elapsed(), ..run };
+            metrics.lock().record(self.task.command(), run);
         }
     }
 
@@ -78,21 +79,38 @@ impl<'a> Job<'a> {
         Ok(self.store.insert(self.spec.open().await?).clone())
     }
 
-    async fn scan(&mut self) -> Result<(Visit, Vec<Failure>), Failure> {
+    /// Scans the store, and keeps only what the gauges need.
+    async fn scan(&mut self) -> Result<StoreRun, Failure> {
         let store = self.store().await?;
-        let visit = engine::summarize_store(&store, self.spec.policy).await?;
-        let unread = (!visit.is_success).then(|| {
+        let mut counts = ScanCounts::default();
+        let mut symptoms = SymptomsSoFar::default();
+        let mut batches = engine::scan(&store, self.spec.policy);
+        while let Some(findings) = batches.try_next().await? {
+            counts.add_all(&findings);
+            symptoms.add(&store, &findings).await;
+        }
+        let symptoms = symptoms.finish(&store);
+        let errors = counts.unreadable() + symptoms.unread_uploads;
+        let unread = (errors > 0).then(|| {
             let message = format!(
-                "{} of the artifacts and locked uploads in {} could not be read",
-                visit.errors, self.spec.name
+                "{errors} of the artifacts and locked uploads in {} could not be read",
+                self.spec.name
             );
             let hint = words::see_the_unread(&self.context.suggestions(self.spec));
             Failure::new(Exit::Incomplete, message, hint)
         });
-        Ok((visit, Vec::from_iter(unread)))
+        Ok(StoreRun {
+            counts,
+            is_whole: true,
+            symptoms: Some(symptoms),
+            errors,
+            is_success: errors == 0,
+            failures: Vec::from_iter(unread),
+            ..StoreRun::default()
+        })
     }
 
-    async fn sweep(&mut self, max_delete: Option<u64>) -> Result<(Visit, Vec<Failure>), Failure> {
+    async fn sweep(&mut self, max_delete: Option<u64>) -> Result<StoreRun, Failure> {
         let Context { ui, interrupt, .. } = self.context;
         let store = self.store().await?;
         let sweep = Sweep {
@@ -108,7 +126,7 @@ impl<'a> Job<'a> {
         }
         let suggestions = self.context.suggestions(self.spec);
         let failures = words::failures(&report, max_delete, &self.spec.name, &suggestions);
-        Ok((visit_of(Some(report), &failures), failures))
+        Ok(run_of(Some(report), failures))
     }
 
     /// An outage is logged at its start and at its end, and not at each try.

@@ -14,9 +14,9 @@ use tokio::net::TcpListener;
 
 use self::http::Site;
 use self::job::{Job, Task};
-use crate::cli::Context;
 use crate::cli::args::{self, Thresholds};
 use crate::cli::audit::Audit;
+use crate::cli::context::Context;
 use crate::cli::failure::{Exit, Failure};
 
 #[derive(clap::Args)]

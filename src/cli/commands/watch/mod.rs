@@ -1,6 +1,8 @@
 //! `tuslock watch`
 
+mod board;
 mod screen;
+mod words;
 
 use std::time::Duration;
 
@@ -8,12 +10,12 @@ use futures::StreamExt;
 use futures::future::join_all;
 use futures::stream::FuturesUnordered;
 
-use crate::cli::Context;
+use self::words::Summary;
 use crate::cli::args::{self, Thresholds};
+use crate::cli::context::Context;
 use crate::cli::failure::{Exit, Failure};
-use crate::cli::present::watch as words;
-use crate::cli::present::watch::Summary;
-use crate::engine::{self, Poll, StoreSpec, Watcher};
+use crate::cli::settings::StoreSpec;
+use crate::engine::{self, Poll, Watcher};
 use crate::lock::Span;
 use crate::store::{ErrorKind, View};
 

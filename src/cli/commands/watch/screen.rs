@@ -8,13 +8,14 @@ use nix::sys::signal::{Signal, killpg};
 use nix::unistd::getpgrp;
 
 use super::Watched;
-use crate::cli::Context;
+use super::board::{Board, Request, StorePart};
 use crate::cli::commands::{release, show};
+use crate::cli::context::Context;
 use crate::cli::failure::Failure;
 use crate::cli::interrupt::ENDING;
-use crate::cli::present::board::{Board, Request, StorePart};
+use crate::cli::settings::StoreSpec;
 use crate::cli::term::Screen;
-use crate::engine::{Poll, StoreSpec, Tracked, Tracker};
+use crate::engine::{Poll, Tracked, Tracker};
 
 /// One store's polls, with the uploads behind its locks.
 struct Feed {

@@ -3,9 +3,10 @@
 use indicatif::HumanBytes;
 use serde::Serialize;
 
-use super::uploads::{self, Record, amount};
-use super::{Cell, Table, count, sweep};
+use crate::cli::commands::removals::{halted, outcome_name};
 use crate::cli::failure::{Exit, Failure};
+use crate::cli::present::uploads::{self, Record, amount};
+use crate::cli::present::{Cell, Line, Table, count};
 use crate::engine::{Halt, PruneOutcome, PruneReport, UploadStatus};
 use crate::lock::ReasonToKeep;
 use crate::store::Profile;
@@ -46,7 +47,7 @@ pub fn record<'a>(
             OutcomeFields { outcome: "kept", reason: Some(why.reason()) }
         }
         PruneOutcome::Deletion(outcome) => {
-            OutcomeFields { outcome: sweep::outcome(outcome).0, reason: None }
+            OutcomeFields { outcome: outcome_name(outcome).0, reason: None }
         }
     };
     Record::new(profile, status, fields).with_error(pruned.failure())
@@ -76,7 +77,7 @@ pub fn table() -> Table {
     Table::new(&["ID", "DONE", "SIZE", "IDLE", "OUTCOME"], "FILE")
 }
 
-pub fn add_row(table: &mut Table, status: &UploadStatus, pruned: &PruneOutcome) {
+pub fn row(status: &UploadStatus, pruned: &PruneOutcome) -> Line {
     let mut notes = vec![uploads::title(status)];
     let outcome = match pruned {
         PruneOutcome::Kept(why) => {
@@ -88,7 +89,7 @@ pub fn add_row(table: &mut Table, status: &UploadStatus, pruned: &PruneOutcome) 
             "kept".into()
         }
         PruneOutcome::Deletion(outcome) => {
-            let (word, color) = sweep::outcome(outcome);
+            let (word, color) = outcome_name(outcome);
             Cell::colored(word, color)
         }
     };
@@ -100,7 +101,7 @@ pub fn add_row(table: &mut Table, status: &UploadStatus, pruned: &PruneOutcome) 
         status.idle().into(),
         outcome,
     ];
-    table.add(cells, notes);
+    Line::new(cells, notes)
 }
 
 pub fn question(plan: &PruneReport, lacks_trust_in_sizes: bool) -> String {
@@ -142,6 +143,6 @@ pub fn failures(report: &PruneReport, max_delete: Option<u64>) -> Vec<Failure> {
         Failure { exit: Exit::Incomplete, message, ..error.clone().into() }
     });
     let halted =
-        report.halt.as_ref().map(|halt| sweep::halted(halt, max_delete, "the prune", "abandoned"));
+        report.halt.as_ref().map(|halt| halted(halt, max_delete, "the prune", "abandoned"));
     failed.into_iter().chain(halted).collect()
 }

@@ -5,11 +5,11 @@
 use std::time::Duration;
 
 use super::Shown;
-use crate::cli::present::{connection, missing, printable, shell_command};
+use crate::cli::next_step::{self, Adviser};
+use crate::cli::present::{printable, shell_command};
 use crate::lock::{
-    Diagnosis, InfoDamage, Match, OffsetMismatch, Owner, Span, State, Trouble, Upload, WayOut, Work,
+    Diagnosis, InfoDamage, OffsetMismatch, Owner, Span, State, Trouble, Upload, WayOut, Work,
 };
-use crate::store::ErrorKind;
 
 /// Long enough for one renewal of a lease, and for any live server to see a stop signal twice.
 const ONE_ROUND: Duration = Duration::from_secs(12);
@@ -25,12 +25,10 @@ impl Shown<'_> {
                 self.ask_briefly_and_force()
             }
             Diagnosis::Processing(_) => None,
-            Diagnosis::Suspended => {
-                Some(format!("kill -CONT {}", self.examination.holder.as_ref()?.pid))
-            }
+            Diagnosis::Suspended => self.adviser().continue_the_holder()?.into_command(),
             Diagnosis::Stalled(_) => self.for_a_stall(),
             Diagnosis::Held if self.holder().is_some() => self.observe(),
-            Diagnosis::Held => Some(self.for_upload("release", &[])),
+            Diagnosis::Held => self.adviser().signal().into_command(),
             Diagnosis::Unattended if !has_stale => {
                 // Without its upload, this may well be the wrong folder to see a writer from.
                 let is_unfinished = self.upload().is_some_and(|upload| !upload.is_complete());
@@ -42,8 +40,9 @@ impl Shown<'_> {
             Diagnosis::OperatorHold(owners) if !has_stale => self.unhold(owners),
             Diagnosis::Unknown => self.for_an_unknown_lock(),
             Diagnosis::Unseen(blind_spot) => {
-                let hint = missing::workaround(blind_spot, self.suggestions, "show", self.pasted)?;
-                hint.split().map(|(_, command)| command.into())
+                let hint =
+                    next_step::workaround(blind_spot, self.suggestions, "show", self.pasted)?;
+                hint.into_command()
             }
             Diagnosis::Troubled(Trouble::NoInodes) if self.examination.has_stale_elsewhere => {
                 Some(self.judging_alike("sweep", None, &[]))
@@ -71,18 +70,28 @@ impl Shown<'_> {
         let found = self
             .connection()
             .filter(|_| is_stuck && !self.is_moving() && self.profile.needs_a_disconnect())?;
-        connection::reset_command(found, self.holder()?)
+        self.adviser().disconnect_by_hand(found)?.into_command()
+    }
+
+    fn adviser(&self) -> Adviser<'_> {
+        Adviser {
+            profile: self.profile,
+            suggestions: self.suggestions,
+            ids: std::slice::from_ref(self.id),
+            stalled_for: None,
+            holder: self.examination.holder.as_ref(),
+        }
     }
 
     fn for_a_stall(&self) -> Option<String> {
         if self.profile.needs_a_disconnect() {
-            return self.disconnect();
+            return self.disconnect_if_preferred();
         }
         match self.holder() {
-            Some(_) => self
-                .disconnect_in_place_of_a_signal()
-                .or_else(|| Some(self.for_upload("release", &[]))),
-            // Its pid is alive, but may well be another process's.
+            Some(_) => {
+                self.disconnect_if_preferred().or_else(|| self.adviser().signal().into_command())
+            }
+            // The lock's pid is alive, but it may well belong to another process by now.
             None => self.ask_briefly_and_force(),
         }
     }
@@ -94,16 +103,12 @@ impl Shown<'_> {
         if self.holder().is_none() && !self.has_lock_that_ends_by(WayOut::AskOnly) {
             return Some(self.force_this_holder());
         }
-        if self.profile.needs_a_disconnect() {
-            return self.disconnect();
-        }
-        self.disconnect_in_place_of_a_signal()
+        self.disconnect_if_preferred()
     }
 
-    /// The disconnect that spares the client the cost of a stop signal, if we can see its connection.
-    pub(super) fn disconnect_in_place_of_a_signal(&self) -> Option<String> {
-        self.profile.server.signal_cost.and(self.examination.connection.as_ref())?;
-        self.disconnect()
+    pub(super) fn disconnect_if_preferred(&self) -> Option<String> {
+        let connection = self.examination.connection.as_ref().map(Result::as_ref);
+        self.adviser().disconnect_if_preferred(connection)?.into_command()
     }
 
     fn for_an_unknown_lock(&self) -> Option<String> {
@@ -116,22 +121,6 @@ impl Shown<'_> {
         if self.is_moving() { self.observe() } else { self.ask_briefly_and_force() }
     }
 
-    fn disconnect(&self) -> Option<String> {
-        let as_root = || {
-            self.suggestions.as_root(&self.profile.address, "release", self.id, &["--disconnect"])
-        };
-        match &self.examination.connection {
-            Some(Ok(found)) if found.needs_other_uploads() => {
-                Some(connection::disconnect_all_command(self.suggestions))
-            }
-            None | Some(Ok(Match::Silent(_) | Match::Busy(_))) => {
-                Some(self.for_upload("release", &["--disconnect"]))
-            }
-            Some(Err(error)) if error.kind() == ErrorKind::Denied => Some(as_root()),
-            Some(_) => None,
-        }
-    }
-
     /// Once it has been watched, there is nothing to do but wait.
     fn observe(&self) -> Option<String> {
         let flags = ["--observe", &Span(ONE_ROUND).to_string()];
@@ -142,7 +131,7 @@ impl Shown<'_> {
     fn ask_briefly_and_force(&self) -> Option<String> {
         let is_forceable = self.has_lock_that_ends_by(WayOut::AskOrForce);
         let wait = Span(ONE_ROUND + self.profile.signal_delay).to_string();
-        is_forceable.then(|| self.for_upload("release", &["--force", "--wait", &wait]))
+        is_forceable.then(|| self.adviser().force(&["--wait", &wait]))?.into_command()
     }
 
     fn force_this_holder(&self) -> String {

@@ -6,33 +6,16 @@ mod outcome;
 mod totals;
 mod warnings;
 
-use std::net::SocketAddr;
 use std::time::Duration;
 
-use serde::Serialize;
-
-use self::hint::Adviser;
 use self::totals::Setback;
-pub use self::totals::Totals;
+pub use self::totals::{Record, Totals};
 pub use self::warnings::warnings;
-use super::{Suggestions, json};
 use crate::cli::failure::{Exit, Failure};
+use crate::cli::present::{Suggestions, json};
 use crate::engine::{Release, ReleaseOutcome, ReleasePlan, ReleaseStep};
 use crate::lock::{Span, UploadId};
 use crate::store::{Error, Profile};
-
-#[derive(Serialize)]
-#[serde(tag = "type", rename = "release")]
-pub struct Record<'a> {
-    store: &'a str,
-    id: UploadId,
-    pub outcome: &'static str,
-    holder: Option<String>,
-    message: String,
-    waited_ms: Option<i64>,
-    /// The client whose connection was ended.
-    pub peer: Option<SocketAddr>,
-}
 
 /// What the operator is told of one upload.
 pub struct Answer<'a> {
@@ -63,17 +46,6 @@ pub struct Answers<'a> {
     /// With several uploads each gets only a short line, and one next step follows the totals.
     pub is_about_several: bool,
     pub totals: Totals,
-}
-
-impl Record<'_> {
-    fn line(&self) -> String {
-        format!("{}: {}", self.id, self.message)
-    }
-
-    fn short_line(&self) -> String {
-        let peer = self.peer.map(|peer| format!(" ({peer})")).unwrap_or_default();
-        format!("{}: {}{peer}", self.id, self.outcome)
-    }
 }
 
 impl<'a> Answers<'a> {
@@ -119,7 +91,7 @@ impl<'a> Answers<'a> {
             Exit::Done => Telling::Line(record.line()),
             _ => {
                 let ids = std::slice::from_ref(&plan.id);
-                let hint = Adviser { answers: self, plan, ids }.hint(outcome);
+                let hint = self.hint(plan, ids, outcome);
                 Telling::Failure(Failure { exit, message: record.line(), hint })
             }
         };
@@ -136,10 +108,9 @@ impl<'a> Answers<'a> {
         let failures = self.totals.commonest_failure()?;
         let (exit, hint) = match &failures.first {
             Setback::Error(failure) => (failure.exit, failure.hint.clone()),
-            Setback::Outcome(plan, outcome) => (
-                exit_of(outcome),
-                Adviser { answers: self, plan, ids: &failures.ids }.hint(outcome),
-            ),
+            Setback::Outcome(plan, outcome) => {
+                (exit_of(outcome), self.hint(plan, &failures.ids, outcome))
+            }
         };
         Some(Failure { exit, message: failures.message(), hint })
     }

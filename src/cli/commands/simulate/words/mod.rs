@@ -10,8 +10,8 @@ use console::Style;
 use serde::Serialize;
 use serde_json::json;
 
-use super::{Page, Part, count, json};
 use crate::cli::failure::{Exit, Failure};
+use crate::cli::present::{Page, Part, count, json};
 use crate::lock::Span;
 use crate::providers::java::s3::Conditions;
 use crate::sim::{

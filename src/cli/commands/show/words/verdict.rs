@@ -96,7 +96,7 @@ impl Shown<'_> {
     fn about_the_signal(&self) -> Option<String> {
         let cost = self.profile.server.signal_cost?;
         let why_not = match self.holder() {
-            _ if self.disconnect_in_place_of_a_signal().is_some() => {
+            _ if self.disconnect_if_preferred().is_some() => {
                 return Some("If its connection is ended, the client can resume by itself.".into());
             }
             Some(_) => "Its connection cannot be identified",
@@ -154,8 +154,8 @@ impl Shown<'_> {
         } else if self.holder().is_none() && is_forceable {
             RISK.into()
         } else {
-            let can_disconnect = self.profile.needs_a_disconnect()
-                || self.disconnect_in_place_of_a_signal().is_some();
+            let can_disconnect =
+                self.profile.needs_a_disconnect() || self.disconnect_if_preferred().is_some();
             let advice = self.about_the_connection().filter(|_| can_disconnect);
             advice.unwrap_or("The holder hangs: restart it.".into())
         };

@@ -3,14 +3,38 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::mem::discriminant;
+use std::net::SocketAddr;
 
 use serde::Serialize;
 
-use super::Record;
 use crate::cli::failure::Failure;
 use crate::cli::present::count;
 use crate::engine::{ReleaseOutcome, ReleasePlan, WhyNotDisconnected};
 use crate::lock::UploadId;
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename = "release")]
+pub struct Record<'a> {
+    pub(super) store: &'a str,
+    pub(super) id: UploadId,
+    pub outcome: &'static str,
+    pub(super) holder: Option<String>,
+    pub(super) message: String,
+    pub(super) waited_ms: Option<i64>,
+    /// The client whose connection was ended.
+    pub peer: Option<SocketAddr>,
+}
+
+impl Record<'_> {
+    pub(super) fn line(&self) -> String {
+        format!("{}: {}", self.id, self.message)
+    }
+
+    pub(super) fn short_line(&self) -> String {
+        let peer = self.peer.map(|peer| format!(" ({peer})")).unwrap_or_default();
+        format!("{}: {}{peer}", self.id, self.outcome)
+    }
+}
 
 #[derive(Default, Serialize)]
 #[serde(tag = "type", rename = "summary")]

@@ -9,8 +9,8 @@ use std::time::Duration;
 use indicatif::HumanBytes;
 use serde::Serialize;
 
-use super::json::{ArtifactRecord, UploadFields};
-use super::{Page, Part, Suggestions, connection, count, rows};
+use crate::cli::present::json::{ArtifactRecord, UploadFields};
+use crate::cli::present::{Page, Part, Suggestions, connection, count, rows};
 use crate::engine::{Examination, Finding, Observed, StoredHold};
 use crate::lock::{
     Diagnosis, Match, Process, STALL, Span, State, Timestamp, Upload, UploadId, WayOut,

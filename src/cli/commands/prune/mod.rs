@@ -1,20 +1,23 @@
 //! `tuslock prune`
 
+mod words;
+
 use std::collections::HashSet;
 use std::sync::Arc;
 
 use clap::ArgGroup;
 use tokio::time::Instant;
 
+use super::removals::{Preview, Printer, Question};
 use crate::cli::args::{self, Limits, Thresholds};
 use crate::cli::audit::Audit;
+use crate::cli::context::{Context, host_name, operator_name};
+use crate::cli::each_store::{StoreRun, on_each_store};
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::ids::{self, IdLimit};
-use crate::cli::present::{PREVIEW_ROWS, TABLE_PART, prune as words};
-use crate::cli::{Context, operator};
+use crate::cli::settings::StoreSpec;
 use crate::engine::{
-    self, Halt, HoldRequest, Prune, PruneOutcome, PruneReport, RemovalOutcome, StoreSpec,
-    UploadStatus, Visit,
+    self, Halt, HoldRequest, Prune, PruneOutcome, PruneReport, RemovalOutcome, UploadStatus,
 };
 use crate::lock::{PruneRule, UploadId};
 use crate::store::{Store, View};
@@ -60,30 +63,32 @@ fn idle_time(text: &str) -> Result<PruneRule, String> {
 }
 
 pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
-    let ui = &context.ui;
-    let started = Instant::now();
     let deadline = args.limits.start(&context.interrupt);
     // A dry run must not reset the alert on the last real prune.
     let command = if args.dry_run { "prune-dry-run" } else { "prune" };
     let spec =
         context.store(Thresholds::default()).inspect_err(|_| context.fail_metrics(command))?;
 
-    let result = prune_store(&args, context, &spec, deadline).await;
-    let failures = match &result {
-        Ok(report) => words::failures(report, args.limits.max_delete),
-        Err(failure) => vec![failure.clone()],
+    let prune = async |spec: &StoreSpec, deadline| match prune_store(&args, context, spec, deadline)
+        .await
+    {
+        Ok(report) => {
+            let failures = words::failures(&report, args.limits.max_delete);
+            StoreRun {
+                removed: report.removed.count,
+                removed_bytes: Some(report.removed.bytes),
+                errors: words::errors(&report),
+                is_success: failures.is_empty(),
+                failures,
+                ..StoreRun::default()
+            }
+        }
+        Err(failure) => StoreRun { removed_bytes: Some(0), ..failure.into() },
     };
-    let exit = failures.iter().map(|failure| ui.report(failure)).max().unwrap_or(Exit::Done);
-    let visit = Visit {
-        store: spec.name,
-        duration: started.elapsed(),
-        removed: result.as_ref().map_or(0, |report| report.removed.count),
-        removed_bytes: Some(result.as_ref().map_or(0, |report| report.removed.bytes)),
-        errors: result.as_ref().map_or(1, words::errors),
-        is_success: failures.is_empty(),
-        ..Visit::default()
-    };
-    Ok(exit.max(context.write_metrics(command, vec![visit])).max(context.interrupt.exit()))
+    let runs =
+        on_each_store([&spec].into_iter(), deadline, |failure| context.ui.report(failure), prune)
+            .await;
+    Ok(runs.exit.max(context.write_metrics(command, runs.runs)).max(context.interrupt.exit()))
 }
 
 async fn prune_store(
@@ -127,30 +132,21 @@ async fn prune_store(
         prune.journal = Audit::journal(context, "prune", profile, args.reason.as_deref())?;
     }
     let progress = ui.progress(None);
-    let mut table = words::table();
+    let mut printer = Printer::new(ui, words::table, plan.is_some(), &prune.cancel);
     let print = |status: &UploadStatus, pruned: &PruneOutcome| {
         progress.set_message(status.id.as_str());
-        ui.json(&words::record(profile, status, pruned));
-        let was_previewed =
-            plan.is_some() && matches!(pruned, PruneOutcome::Deletion(RemovalOutcome::Removed));
-        if ui.is_text() && args.is_worth_a_row(pruned) && !was_previewed {
-            words::add_row(&mut table, status, pruned);
-        }
-        if table.len() >= TABLE_PART {
-            ui.table(std::mem::replace(&mut table, words::table()));
-        }
+        let is_removed = matches!(pruned, PruneOutcome::Deletion(RemovalOutcome::Removed));
+        let row = || args.is_worth_a_row(pruned).then(|| words::row(status, pruned));
+        printer.print(is_removed, || words::record(profile, status, pruned), row);
         if !matches!(pruned, PruneOutcome::Kept(_)) {
             ui.flush();
         }
-        // Nobody would learn what is deleted from here on.
-        if ui.is_closed() {
-            prune.cancel.cancel();
-        }
+        printer.cancel_if_nobody_reads();
     };
     let mut report = if args.dry_run {
         prune.plan(&store, print).await
     } else {
-        let mut operator = HoldRequest::new(operator::user(), operator::host());
+        let mut operator = HoldRequest::new(operator_name(), host_name());
         operator.reason = Some("prune".into());
         prune.run(&store, operator, print).await
     };
@@ -158,7 +154,7 @@ async fn prune_store(
     if let Some(plan) = plan {
         report.add_what_was_left_by(plan);
     }
-    ui.table(table);
+    printer.finish();
     if report.halt.is_none() || report.examined > 0 {
         ui.say(&words::summary_line(&report, profile, args.dry_run));
         ui.json(&words::summary(&report));
@@ -222,15 +218,15 @@ async fn confirm(
         ));
     }
     let mut planned = Vec::new();
-    let mut preview = words::table();
+    let mut preview = Preview(words::table());
     let progress = ui.spinner("looking for abandoned uploads");
     let note = |status: &UploadStatus, pruned: &PruneOutcome| {
         let is_a_deletion = matches!(pruned, PruneOutcome::Deletion(RemovalOutcome::WouldRemove));
         if is_a_deletion || matches!(pruned, PruneOutcome::PutBack(_)) {
             planned.push(status.id.clone());
         }
-        if is_a_deletion && preview.len() < PREVIEW_ROWS {
-            words::add_row(&mut preview, status, pruned);
+        if is_a_deletion {
+            preview.add(|| words::row(status, pruned));
         }
     };
     let plan = prune.plan(store, note).await;
@@ -246,18 +242,13 @@ async fn confirm(
     if !has_a_question {
         return Ok(plan);
     }
-    let more = plan.planned.count - preview.len() as u64;
-    ui.table(preview);
-    if more > 0 {
-        ui.say(&format!("and {more} more, which --dry-run lists"));
-    }
-    if lacks_trust_in_sizes {
-        ui.say(words::ONLY_SIZES);
-    }
-    let question = words::question(&plan, lacks_trust_in_sizes);
-    if ui.confirm(question, &context.interrupt).await? != Some(true) {
-        return Err(Failure::without_hint(Exit::Refused, "not confirmed, so nothing was deleted"));
-    }
+    let question = Question {
+        planned: plan.planned.count,
+        note: lacks_trust_in_sizes.then_some(words::ONLY_SIZES),
+        text: words::question(&plan, lacks_trust_in_sizes),
+        refusal: "not confirmed, so nothing was deleted",
+    };
+    preview.confirm(context, question).await?;
     prune.trusts_sizes = true;
     Ok(plan)
 }

@@ -1,12 +1,12 @@
 //! What a sweep has removed, and what it has not.
 
-use comfy_table::Color;
 use serde::Serialize;
 
-use super::json::{ArtifactRecord, Counts};
-use super::{Cell, Suggestions, Table, count, rows};
+use crate::cli::commands::removals::{halted, outcome_name};
 use crate::cli::failure::{Exit, Failure};
-use crate::engine::{Halt, RemovalOutcome, SweepReport};
+use crate::cli::present::json::{ArtifactRecord, Counts};
+use crate::cli::present::{Cell, Line, Suggestions, Table, count, rows};
+use crate::engine::{RemovalOutcome, SweepReport};
 use crate::error::Hint;
 use crate::lock::{Permit, Span};
 use crate::store::Profile;
@@ -56,10 +56,11 @@ impl Totals {
 pub fn record<'a>(
     profile: &'a Profile,
     permit: &'a Permit,
-    swept: &RemovalOutcome,
+    removal: &RemovalOutcome,
 ) -> impl Serialize {
-    let (outcome, _) = outcome(swept);
-    let fields = OutcomeFields { outcome, error: error_of(swept), kept_because: why_kept(swept) };
+    let (outcome, _) = outcome_name(removal);
+    let fields =
+        OutcomeFields { outcome, error: error_of(removal), kept_because: why_kept(removal) };
     ArtifactRecord::new(profile, permit.artifact(), permit.verdict(), fields)
 }
 
@@ -67,40 +68,28 @@ pub fn table() -> Table {
     Table::new(&["ID", "KIND", "AGE", "OUTCOME"], "REASON")
 }
 
-pub fn add_row(table: &mut Table, permit: &Permit, swept: &RemovalOutcome) {
+pub fn row(permit: &Permit, removal: &RemovalOutcome) -> Line {
     let artifact = permit.artifact();
-    let (outcome, color) = outcome(swept);
+    let (outcome, color) = outcome_name(removal);
     let cells = vec![
         rows::subject(artifact).into(),
         artifact.kind.as_str().into(),
         artifact.age().into(),
         Cell::colored(outcome, color),
     ];
-    let why_it_stays = error_of(swept).or_else(|| why_kept(swept));
-    table.add(cells, vec![why_it_stays.unwrap_or_else(|| permit.verdict().reason.clone())]);
+    let why_it_stays = error_of(removal).or_else(|| why_kept(removal));
+    Line::new(cells, vec![why_it_stays.unwrap_or_else(|| permit.verdict().reason.clone())])
 }
 
-pub(super) fn outcome(swept: &RemovalOutcome) -> (&'static str, Color) {
-    match swept {
-        RemovalOutcome::Removed => ("removed", Color::Green),
-        RemovalOutcome::WouldRemove => ("would-remove", Color::Yellow),
-        RemovalOutcome::Changed => ("changed", Color::Cyan),
-        RemovalOutcome::Busy => ("busy", Color::Cyan),
-        RemovalOutcome::Kept(_) => ("kept", Color::Cyan),
-        RemovalOutcome::Gone => ("gone", Color::Cyan),
-        RemovalOutcome::Failed(_) => ("failed", Color::Red),
-    }
-}
-
-fn error_of(swept: &RemovalOutcome) -> Option<String> {
-    match swept {
+fn error_of(removal: &RemovalOutcome) -> Option<String> {
+    match removal {
         RemovalOutcome::Failed(error) => Some(error.to_string()),
         _ => None,
     }
 }
 
-fn why_kept(swept: &RemovalOutcome) -> Option<String> {
-    match swept {
+fn why_kept(removal: &RemovalOutcome) -> Option<String> {
+    match removal {
         RemovalOutcome::Kept(why) => Some(why.to_string()),
         _ => None,
     }
@@ -169,22 +158,4 @@ pub fn failures(
 
 pub fn see_the_unread(suggestions: &Suggestions) -> Hint {
     Hint::command("see which and why", &suggestions.command("ls", None, &["--state", "unknown"]))
-}
-
-/// `removable` is the word for what the `run` removes.
-pub(super) fn halted(halt: &Halt, max_delete: Option<u64>, run: &str, removable: &str) -> Failure {
-    let cap = max_delete.unwrap_or_default();
-    match halt {
-        Halt::Failed(error) => error.clone().into(),
-        Halt::Capped => Failure::new(
-            Exit::Refused,
-            format!("stopped at --max-delete {cap}, with more that is {removable}"),
-            "see what is left with --dry-run, then run again or raise the cap",
-        ),
-        Halt::Cancelled => Failure::new(
-            Exit::Refused,
-            format!("{run} was stopped before its end, by --deadline, a signal or a closed pipe"),
-            "run it again to finish",
-        ),
-    }
 }

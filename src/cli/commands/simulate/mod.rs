@@ -1,16 +1,18 @@
 //! `tuslock simulate`
 
+mod words;
+
 use std::ops::RangeInclusive;
 use std::path::Path;
 use std::time::Duration;
 
 use tokio::task::block_in_place;
 
-use crate::cli::Context;
+use self::words::Run;
 use crate::cli::args::{self, Thresholds};
+use crate::cli::context::Context;
 use crate::cli::failure::{Exit, Failure};
-use crate::cli::present::simulate::Run;
-use crate::cli::present::{count, simulate as words};
+use crate::cli::present::count;
 use crate::cli::term::Progress;
 use crate::providers::java::s3::Conditions;
 use crate::sim::{self, History, Model, Scenario, Simulation};

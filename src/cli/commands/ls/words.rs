@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::json::{ArtifactRecord, Counts, Summary, UploadFields};
-use super::{Line, Table, count, rows};
+use crate::cli::each_store::Runs;
 use crate::cli::failure::{Exit, Failure};
-use crate::engine::{Finding, Pass, ScanCounts};
+use crate::cli::present::json::{ArtifactRecord, Counts, Summary, UploadFields};
+use crate::cli::present::{Line, Table, count, rows};
+use crate::engine::{Finding, ScanCounts};
 use crate::lock::{Span, State, Upload};
 use crate::store::{Error, Profile};
 
@@ -42,8 +43,8 @@ struct Totals {
     listed: u64,
 }
 
-pub fn summary(pass: &Pass, listed: u64) -> impl Serialize {
-    Summary::of(pass, Totals { listed })
+pub fn summary(runs: &Runs, listed: u64) -> impl Serialize {
+    Summary::of(runs, Totals { listed })
 }
 
 pub fn table(with_uploads: bool) -> Table {

@@ -7,8 +7,8 @@ use std::cmp::Reverse;
 use std::collections::VecDeque;
 
 pub use self::keys::Request;
-use super::watch::{self, time_of_day};
-use super::{Page, count};
+use super::words::{self, time_of_day};
+use crate::cli::present::{Page, count};
 use crate::engine::{Poll, Tracked, UploadFilter, UploadState};
 use crate::lock::UploadId;
 
@@ -104,7 +104,7 @@ impl Board {
             counts += &format!(", {} UNREADABLE", changes.unreadable);
         }
         part.headline = format!("{} UTC  {counts} in {}", time_of_day(changes.at), part.address);
-        for record in watch::records(&part.address, changes).iter().filter(|it| !it.initial) {
+        for record in words::records(&part.address, changes).iter().filter(|it| !it.initial) {
             self.recent.push_front(record.line(changes.at));
         }
         self.recent.truncate(RECENT_EVENTS);

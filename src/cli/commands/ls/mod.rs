@@ -1,18 +1,22 @@
 //! `tuslock ls`
 
+mod words;
+
 use std::cmp::Reverse;
 use std::time::Duration;
 
 use futures::StreamExt;
 use futures::future::join_all;
 
-use crate::cli::Context;
+use self::words::{Listed, Row};
 use crate::cli::args::{self, Thresholds};
+use crate::cli::context::Context;
+use crate::cli::each_store::{StoreRun, on_each_store};
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::ids::IdLines;
-use crate::cli::present::ls::{self, Listed, Row};
 use crate::cli::present::{self, Line, json, rows};
-use crate::engine::{self, Finding, Pass, Stall, StoreSpec, Symptoms, SymptomsSoFar, Visit};
+use crate::cli::settings::StoreSpec;
+use crate::engine::{self, Finding, Stall, Symptoms, SymptomsSoFar};
 use crate::lock::{Kind, State, Timestamp, UploadId};
 use crate::store::{Outage, Profile, View};
 
@@ -85,30 +89,34 @@ enum Order {
 
 pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     let stores = context.stores(args.thresholds).inspect_err(|_| context.fail_metrics("ls"))?;
-    let mut exits = Vec::new();
     let mut rows = 0;
     let mut id_lines = IdLines::default();
-    let pass = Pass::over(&stores, None, async |store, _| {
-        let mut listing = Listing::new(&args, context, &mut id_lines);
-        let result = listing.list(store).await;
-        exits.push(result.as_ref().map_or_else(|it| context.ui.report(it), |()| Exit::Done));
-        rows += listing.listed.rows;
-        let unread_uploads = listing.symptoms.map_or(0, |symptoms| symptoms.unread_uploads);
-        let unread = listing.listed.counts.unreadable() + unread_uploads;
-        Visit {
-            errors: unread.max(result.is_err().into()),
-            is_success: result.is_ok() && unread_uploads == 0,
-            is_whole: listing.is_whole,
-            counts: listing.listed.counts,
-            symptoms: listing.symptoms,
-            ..Visit::default()
-        }
-    })
+    let runs = on_each_store(
+        stores.iter(),
+        None,
+        |failure| context.ui.report(failure),
+        async |store, _| {
+            let mut listing = Listing::new(&args, context, &mut id_lines);
+            let result = listing.list(store).await;
+            rows += listing.listed.rows;
+            let unread_uploads = listing.symptoms.map_or(0, |symptoms| symptoms.unread_uploads);
+            let unread = listing.listed.counts.unreadable() + unread_uploads;
+            StoreRun {
+                errors: unread.max(result.is_err().into()),
+                is_success: result.is_ok() && unread_uploads == 0,
+                is_whole: listing.is_whole,
+                counts: listing.listed.counts,
+                symptoms: listing.symptoms,
+                failures: Vec::from_iter(result.err()),
+                ..StoreRun::default()
+            }
+        },
+    )
     .await;
-    if pass.has_seen_anything() {
-        context.ui.json(&ls::summary(&pass, rows));
+    if runs.has_seen_anything() {
+        context.ui.json(&words::summary(&runs, rows));
     }
-    Ok(Exit::combined(&exits).max(context.write_metrics("ls", pass.visits)))
+    Ok(runs.exit.max(context.write_metrics("ls", runs.runs)))
 }
 
 /// A row as it will be printed, which takes far less memory than its finding.
@@ -267,7 +275,7 @@ impl<'a> Listing<'a> {
         for row in &rows {
             self.unsorted.push((order.rank(&row.finding), self.printable(profile, row)));
             if self.unsorted.len() == MANY_ROWS {
-                self.context.ui.note(ls::COST_OF_SORTING);
+                self.context.ui.note(words::COST_OF_SORTING);
             }
         }
     }
@@ -298,7 +306,7 @@ impl<'a> Listing<'a> {
 
     fn print(&mut self, rows: impl IntoIterator<Item = Printable>) {
         let ui = &self.context.ui;
-        let mut table = ls::table(self.args.reads_uploads());
+        let mut table = words::table(self.args.reads_uploads());
         let mut ids = Vec::new();
         for row in rows {
             match row {

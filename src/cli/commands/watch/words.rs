@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::json::{self, OwnerRecord};
+use crate::cli::present::json::{self, OwnerRecord};
 use crate::engine::{Event, EventKind, Poll};
 use crate::lock::{Mechanism, Timestamp, UploadId};
 

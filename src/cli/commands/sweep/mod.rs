@@ -1,18 +1,21 @@
 //! `tuslock sweep`
 
+pub(super) mod words;
+
 use std::sync::Arc;
 
-use crate::cli::Context;
+use self::words::Totals;
+use super::removals::{Preview, Printer, Question};
 use crate::cli::args::{self, Limits, Thresholds};
 use crate::cli::audit::Audit;
+use crate::cli::context::Context;
+use crate::cli::each_store::{StoreRun, on_each_store};
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::present::json::Summary;
-use crate::cli::present::sweep::Totals;
-use crate::cli::present::{self, PREVIEW_ROWS, TABLE_PART, count, sweep as words};
+use crate::cli::present::{self, count};
+use crate::cli::settings::StoreSpec;
 use crate::cli::term::Ui;
-use crate::engine::{
-    self, Halt, Pass, RemovalOutcome, StoreSpec, Sweep, SweepEvent, SweepReport, Visit,
-};
+use crate::engine::{self, Halt, RemovalOutcome, Sweep, SweepEvent, SweepReport};
 use crate::store::Store;
 
 #[derive(clap::Args)]
@@ -53,59 +56,61 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
 
     let cancel = context.interrupt.token();
     let mut totals = Totals { complete: true, ..Totals::default() };
-    let mut exits = Vec::new();
     let mut spent = 0;
-    let pass = Pass::over(&stores, deadline, async |store, deadline| {
-        let sweep = Sweep {
-            policy: store.policy,
-            rate: args.limits.rate,
-            deadline,
-            best_effort: args.best_effort,
-            cancel: cancel.clone(),
-            max_delete: args.limits.max_delete.map(|cap| cap.saturating_sub(spent)),
-            ..Sweep::default()
-        };
-        let result = sweep_store(&args, context, store, sweep).await;
-        let suggestions = context.suggestions(store);
-        let failures = match &result {
-            Ok(report) => {
-                words::failures(report, args.limits.max_delete, &store.name, &suggestions)
+    let runs = on_each_store(
+        stores.iter(),
+        deadline,
+        |failure| context.ui.report(failure),
+        async |store, deadline| {
+            let sweep = Sweep {
+                policy: store.policy,
+                rate: args.limits.rate,
+                deadline,
+                best_effort: args.best_effort,
+                cancel: cancel.clone(),
+                max_delete: args.limits.max_delete.map(|cap| cap.saturating_sub(spent)),
+                ..Sweep::default()
+            };
+            let result = sweep_store(&args, context, store, sweep).await;
+            let suggestions = context.suggestions(store);
+            let failures = match &result {
+                Ok(report) => {
+                    words::failures(report, args.limits.max_delete, &store.name, &suggestions)
+                }
+                Err(failure) => vec![failure.clone()],
+            };
+            if let Ok(report) = &result {
+                totals.add(report);
+                spent += report.counted_against_cap();
             }
-            Err(failure) => vec![failure.clone()],
-        };
-        let worst = failures.iter().map(|failure| context.ui.report(failure)).max();
-        exits.push(worst.unwrap_or(Exit::Done));
-
-        if let Ok(report) = &result {
-            totals.add(report);
-            spent += report.counted_against_cap();
-        }
-        totals.complete &= failures.is_empty();
-        let visit = visit_of(result.ok(), &failures);
-        Visit { is_whole: visit.is_whole && args.ids.is_empty(), ..visit }
-    })
+            totals.complete &= failures.is_empty();
+            let run = run_of(result.ok(), failures);
+            StoreRun { is_whole: run.is_whole && args.ids.is_empty(), ..run }
+        },
+    )
     .await;
 
-    if pass.has_seen_anything() {
-        context.ui.json(&Summary::of(&pass, totals));
+    if runs.has_seen_anything() {
+        context.ui.json(&Summary::of(&runs, totals));
     }
-    let metrics = context.write_metrics(command, pass.visits);
-    Ok(Exit::combined(&exits).max(metrics).max(context.interrupt.exit()))
+    let metrics = context.write_metrics(command, runs.runs);
+    Ok(runs.exit.max(metrics).max(context.interrupt.exit()))
 }
 
 /// `report` is `None` if the sweep did not begin.
-pub(super) fn visit_of(report: Option<SweepReport>, failures: &[Failure]) -> Visit {
+pub(super) fn run_of(report: Option<SweepReport>, failures: Vec<Failure>) -> StoreRun {
     let has_finished = report.as_ref().is_some_and(|report| report.halt.is_none());
     let has_failed = failures.iter().any(|failure| failure.exit != Exit::Refused);
     let report = report.unwrap_or_default();
-    Visit {
+    StoreRun {
         is_whole: has_finished,
         skipped: report.skipped,
         removed: report.removed,
         errors: (report.failed + report.counts.unreadable()).max(has_failed.into()),
         is_success: failures.is_empty(),
         counts: report.counts,
-        ..Visit::default()
+        failures,
+        ..StoreRun::default()
     }
 }
 
@@ -158,16 +163,13 @@ async fn sweep_and_print(
 ) -> SweepReport {
     let profile = store.profile();
     let progress = ui.progress(confirmed.filter(|&expected| expected > 0));
-    let mut table = words::table();
+    let mut printer = Printer::new(ui, words::table, confirmed.is_some(), &sweep.cancel);
     let mut has_warned = false;
     let print = |event: SweepEvent| match event {
         SweepEvent::Examined(seen) => {
             progress.set_message(&format!("{seen} examined"));
             ui.flush();
-            // Nobody would learn what is removed from here on.
-            if ui.is_closed() {
-                sweep.cancel.cancel();
-            }
+            printer.cancel_if_nobody_reads();
         }
         SweepEvent::Unreadable(artifact) if !has_warned => {
             has_warned = true;
@@ -176,22 +178,19 @@ async fn sweep_and_print(
         }
         SweepEvent::Stale(permit, outcome) => {
             progress.advance();
-            let was_previewed = confirmed.is_some() && matches!(outcome, RemovalOutcome::Removed);
-            if ui.is_json() {
-                ui.json(&words::record(profile, permit, outcome));
-            } else if ui.is_text() && !was_previewed {
-                words::add_row(&mut table, permit, outcome);
-            }
-            if table.len() >= TABLE_PART {
-                ui.table(std::mem::replace(&mut table, words::table()));
-            }
+            let is_removed = matches!(outcome, RemovalOutcome::Removed);
+            printer.print(
+                is_removed,
+                || words::record(profile, permit, outcome),
+                || Some(words::row(permit, outcome)),
+            );
         }
         _ => {}
     };
     let report =
         if is_dry_run { sweep.plan(store, print).await } else { sweep.run(store, print).await };
     drop(progress);
-    ui.table(table);
+    printer.finish();
     report
 }
 
@@ -200,14 +199,12 @@ async fn confirm(context: &Context, store: &Store, sweep: &mut Sweep) -> Result<
     let ui = &context.ui;
     store.learn_clock().await?;
     sweep.as_of = Some(store.clock().earliest());
-    let mut preview = words::table();
+    let mut preview = Preview(words::table());
     let progress = ui.progress(None);
     let on = |event: SweepEvent| match event {
         SweepEvent::Examined(seen) => progress.set_message(&format!("{seen} examined")),
-        SweepEvent::Stale(permit, outcome @ RemovalOutcome::WouldRemove)
-            if preview.len() < PREVIEW_ROWS =>
-        {
-            words::add_row(&mut preview, permit, outcome);
+        SweepEvent::Stale(permit, outcome @ RemovalOutcome::WouldRemove) => {
+            preview.add(|| words::row(permit, outcome))
         }
         _ => {}
     };
@@ -219,14 +216,12 @@ async fn confirm(context: &Context, store: &Store, sweep: &mut Sweep) -> Result<
     if plan.planned == 0 || matches!(plan.halt, Some(Halt::Cancelled)) {
         return Ok(0);
     }
-    let more = plan.planned - preview.len() as u64;
-    ui.table(preview);
-    if more > 0 {
-        ui.say(&format!("and {more} more, which --dry-run lists"));
-    }
-    let question = format!("Remove {}?", count(plan.planned, "stale artifact"));
-    match ui.confirm(question, &context.interrupt).await? {
-        Some(true) => Ok(plan.planned),
-        _ => Err(Failure::without_hint(Exit::Refused, "not confirmed, so nothing was removed")),
-    }
+    let question = Question {
+        planned: plan.planned,
+        note: None,
+        text: format!("Remove {}?", count(plan.planned, "stale artifact")),
+        refusal: "not confirmed, so nothing was removed",
+    };
+    preview.confirm(context, question).await?;
+    Ok(plan.planned)
 }

@@ -1,16 +1,20 @@
 //! `tuslock show`
 
+mod words;
+
 use std::time::Duration;
 
 use futures::future::join_all;
 
-use crate::cli::Context;
+use self::words::Shown;
 use crate::cli::args::{self, Thresholds};
+use crate::cli::context::Context;
+use crate::cli::each_store::{StoreRun, on_each_store};
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::present::json::Summary;
-use crate::cli::present::show::Shown;
 use crate::cli::present::{self, Page};
-use crate::engine::{self, Examination, Pass, Resolved, ScanCounts, StoreSpec, StoredHold, Visit};
+use crate::cli::settings::StoreSpec;
+use crate::engine::{self, Examination, Resolved, ScanCounts, StoredHold};
 use crate::lock::{Diagnosis, Owner, Span, UploadId};
 use crate::store::View;
 
@@ -44,33 +48,33 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
 
     // Once the upload is found, the stores that lack it are of no interest.
     let is_found = answers.iter().flatten().any(|answer| answer.resolved.is_found);
-    let mut pass = Pass::default();
-    let mut exits = Vec::new();
-    for (store, answer) in stores.iter().zip(answers) {
-        let visit = match answer {
-            Ok(answer) if is_found && answer.lacks_the_upload() => continue,
-            Ok(answer) => {
-                if pass.has_seen_anything() {
-                    ui.say("");
-                }
-                print(&args, context, store, &answer).await
+    let is_of_interest = |answer: &Result<Answer, _>| {
+        !(is_found && answer.as_ref().is_ok_and(Answer::lacks_the_upload))
+    };
+    let (stores, answers): (Vec<_>, Vec<_>) =
+        stores.iter().zip(answers).filter(|(_, answer)| is_of_interest(answer)).unzip();
+    let mut answers = answers.into_iter();
+    let mut has_printed = false;
+    let print_next = async |store: &StoreSpec, _| match answers.next() {
+        Some(Ok(answer)) => {
+            if std::mem::replace(&mut has_printed, true) {
+                ui.say("");
             }
-            Err(failure) => {
-                exits.push(ui.report(&failure));
-                Visit { errors: 1, ..Visit::default() }
-            }
-        };
-        exits.extend(visit.is_success.then_some(Exit::Done));
-        pass.visits.push(visit);
+            print(&args, context, store, &answer).await
+        }
+        Some(Err(failure)) => StoreRun::from(failure),
+        None => StoreRun::default(),
+    };
+    let runs =
+        on_each_store(stores.into_iter(), None, |failure| ui.report(failure), print_next).await;
+    if runs.has_seen_anything() {
+        ui.json(&Summary::of(&runs, ()));
     }
-    if pass.has_seen_anything() {
-        ui.json(&Summary::of(&pass, ()));
-    }
-    if pass.visits.iter().any(|visit| visit.counts.unreadable() > 0) {
+    if runs.runs.iter().any(|run| run.counts.unreadable() > 0) {
         let hint = "run tuslock as the server's user";
         return Err(Failure::new(Exit::Incomplete, "not everything could be read", hint));
     }
-    Ok(Exit::combined(&exits))
+    Ok(runs.exit)
 }
 
 async fn ask(args: &Args, store: &StoreSpec) -> Result<Answer, Failure> {
@@ -130,12 +134,12 @@ async fn page(args: &Args, context: &Context, store: &StoreSpec, answer: &Answer
     shown.page()
 }
 
-async fn print(args: &Args, context: &Context, store: &StoreSpec, answer: &Answer) -> Visit {
+async fn print(args: &Args, context: &Context, store: &StoreSpec, answer: &Answer) -> StoreRun {
     let Answer { view, examination, .. } = answer;
     context.ui.print(page(args, context, store, answer).await);
 
     let mut counts = ScanCounts::default();
     counts.add_all(&examination.findings);
     context.ui.warn_all(present::warnings(view, &counts));
-    Visit { errors: counts.unreadable(), is_success: true, counts, ..Visit::default() }
+    StoreRun { errors: counts.unreadable(), is_success: true, counts, ..StoreRun::default() }
 }

@@ -1,0 +1,115 @@
+//! The arguments of `tuslock hold`.
+
+use std::ffi::OsString;
+use std::time::Duration;
+
+use clap::ArgGroup;
+
+use crate::cli::args;
+use crate::cli::context::{Context, host_name, operator_name};
+use crate::cli::failure::Failure;
+use crate::engine::{self, Consent, HoldRequest};
+use crate::lock::Mode;
+use crate::store::Taker;
+
+/// Shows that a `hold --resume` comes from the command under that hold.
+pub const SESSION_VARIABLE: &str = "TUSLOCK_SESSION";
+
+#[derive(clap::Args)]
+#[command(group = ArgGroup::new("subject").required(true).args(["ids", "resume"]))]
+pub struct Args {
+    /// The uploads to hold: all of them or none
+    #[arg(value_name = "ID")]
+    pub ids: Vec<String>,
+
+    /// What other operators may do meanwhile; servers are always refused [default: write]
+    #[arg(long, ignore_case = true)]
+    pub mode: Option<Mode>,
+
+    /// How long to wait for all the locks
+    #[arg(long, value_name = "T", default_value = "60s", value_parser = args::duration)]
+    pub wait: Duration,
+
+    /// Ask a server that holds a lock to let go
+    #[arg(long)]
+    pub preempt: bool,
+
+    /// Let --preempt interrupt an upload that is moving, complete or being downloaded
+    #[arg(short, long)]
+    pub yes: bool,
+
+    /// Hold even on a store without conditional writes, where the hold could overwrite a lock that
+    /// a server takes at that instant
+    #[arg(long)]
+    pub best_effort: bool,
+
+    /// Why, for whoever finds the hold
+    #[arg(long, value_name = "TEXT", value_parser = args::reason)]
+    pub reason: Option<String>,
+
+    /// Make a hold that outlives this process, and print its id; on Java's disk it needs
+    /// --mechanism lease
+    #[arg(long, requires = "ttl", conflicts_with = "command")]
+    pub detach: bool,
+
+    /// How long a durable hold lasts, from now
+    #[arg(long, value_name = "T", value_parser = args::positive_duration)]
+    pub ttl: Option<Duration>,
+
+    /// Extend a durable hold, change its mode, or run a command under it
+    #[arg(long, value_name = "HOLD", conflicts_with = "reason")]
+    pub resume: Option<String>,
+
+    /// How long the locks would outlast a crash of tuslock; Azure allows 15s to 60s
+    #[arg(long, value_name = "T", default_value = "30s", value_parser = lease)]
+    pub lease: Duration,
+
+    /// The command to run. It finds the hold's id in TUSLOCK_HOLD
+    #[arg(last = true, value_name = "CMD")]
+    pub command: Vec<OsString>,
+}
+
+fn lease(text: &str) -> Result<Duration, String> {
+    let lease = args::duration(text)?;
+    if !(1..=3600).contains(&lease.as_secs()) {
+        return Err("it must be from 1s to 1h".into());
+    }
+    Ok(lease)
+}
+
+impl Args {
+    pub fn request(&self, context: &Context) -> HoldRequest {
+        HoldRequest {
+            user: operator_name(),
+            host: host_name(),
+            reason: self.reason.clone(),
+            mode: self.mode,
+            wait: self.wait,
+            preempt: self.preempt,
+            consent: if self.yes { Consent::ForAll } else { Consent::Withheld },
+            best_effort: self.best_effort,
+            cancel: context.interrupt.token(),
+            runs_under: std::env::var(SESSION_VARIABLE).ok(),
+            taker: Taker::Hold,
+        }
+    }
+
+    pub fn check(&self) -> Result<(), Failure> {
+        let has_command = !self.command.is_empty();
+        let has_ttl = self.ttl.is_some();
+        let is_new = self.resume.is_none();
+        if !is_new && !has_command && !has_ttl && self.mode.is_none() {
+            let hint = "add --ttl to extend the hold, --mode to change it, or -- CMD";
+            return Err(Failure::usage("--resume has nothing to do", hint));
+        }
+        if is_new && !has_command && !self.detach {
+            let hint = "add -- CMD, or --detach --ttl 2h";
+            return Err(Failure::usage("there is nothing to hold the upload for", hint));
+        }
+        if is_new && has_ttl && !self.detach {
+            let hint = "add --detach, or leave --ttl out";
+            return Err(Failure::usage("--ttl is for a durable hold", hint));
+        }
+        Ok(engine::check_upload_count(self.ids.len())?)
+    }
+}

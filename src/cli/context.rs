@@ -1,0 +1,41 @@
+//! What every command works with, and who is running it.
+
+use nix::unistd::{Uid, User, gethostname};
+
+use super::args::Globals;
+use super::interrupt::Interrupt;
+use super::term::{Streams, Ui};
+use crate::store::Registry;
+
+pub struct Context {
+    pub globals: Globals,
+    pub registry: Registry,
+    pub ui: Ui,
+    pub interrupt: Interrupt,
+}
+
+impl Context {
+    pub fn new(
+        globals: Globals,
+        registry: Registry,
+        streams: Streams,
+        interrupt: Interrupt,
+    ) -> Self {
+        Self { ui: Ui::new(&globals, streams), globals, registry, interrupt }
+    }
+}
+
+/// Behind sudo, the person is of more use than the account.
+pub fn operator_name() -> String {
+    let uid = Uid::effective();
+    let account =
+        || User::from_uid(uid).ok().flatten().map_or(format!("uid {uid}"), |user| user.name);
+    std::env::var("SUDO_USER")
+        .ok()
+        .filter(|name| (1..=64).contains(&name.len()))
+        .unwrap_or_else(account)
+}
+
+pub fn host_name() -> String {
+    gethostname().unwrap_or_default().to_string_lossy().into_owned()
+}
