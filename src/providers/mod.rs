@@ -1,7 +1,11 @@
 //! The providers that come with tuslock: one module for each kind of server.
 
+// A build without a cloud feature still knows that cloud's addresses and settings, so that it can read
+// every config file and explain what it lacks. The rest of that cloud's code is then unused.
+#[cfg_attr(not(all(feature = "s3", feature = "azure")), allow(dead_code))]
 pub mod bucket;
 pub mod folder;
+#[cfg_attr(not(all(feature = "s3", feature = "azure")), allow(dead_code))]
 pub mod java;
 pub mod tusd;
 pub mod tusdotnet;

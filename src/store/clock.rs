@@ -113,6 +113,7 @@ impl StoreClock {
         !self.ignores_store && !self.has_observed()
     }
 
+    #[cfg(any(feature = "s3", feature = "azure"))]
     pub(crate) fn observe_http_date(&self, header: Option<&str>) {
         if let Some(date) = header.and_then(|date| httpdate::parse_http_date(date).ok()) {
             self.observe(date.into(), Self::HTTP_DATE_RESOLUTION);

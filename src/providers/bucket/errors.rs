@@ -4,9 +4,11 @@ use std::io;
 use std::time::Duration;
 
 use rustls::CertificateError;
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
 
 use super::secrets::without_secrets;
-use crate::error::{AnyError, Cause, Error, ErrorKind};
+use crate::error::{AnyError, Cause, Error, ErrorKind, Result};
 use crate::lock::Span;
 
 /// What a service said when it refused a request.
@@ -15,6 +17,18 @@ pub struct Refused<'a> {
     pub status: u16,
     pub code: Option<&'a str>,
     pub message: Option<&'a str>,
+}
+
+/// The TLS library would go on without the file, and trust nobody.
+pub fn check_certificate_file() -> Result<()> {
+    let Some(path) = super::variable("SSL_CERT_FILE") else { return Ok(()) };
+    let unusable = |cause: Cause| {
+        Error::cannot(ErrorKind::Invalid, format!("use the CA bundle {path}"), cause)
+            .with_hint("SSL_CERT_FILE names a file of PEM certificates")
+    };
+    let pem = std::fs::read(&path).map_err(|error| unusable(Cause::from(&error)))?;
+    let first = CertificateDer::from_pem_slice(&pem);
+    first.map(drop).map_err(|_| unusable("it holds no certificate".into()))
 }
 
 impl Error {
@@ -57,14 +71,6 @@ impl Error {
         };
         let cause = Cause(format!("the service's certificate is not trusted: {flaw}"));
         Some(Self::cannot(ErrorKind::Unavailable, action, cause).with_hint(hint))
-    }
-
-    pub(crate) fn broken_listing(address: &str) -> Self {
-        Self::cannot(
-            ErrorKind::Unavailable,
-            format_args!("list {address}"),
-            "the listing breaks off",
-        )
     }
 }
 

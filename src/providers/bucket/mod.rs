@@ -1,16 +1,16 @@
 //! What the stores on S3 and Azure share: their settings, their errors, and paged listings.
 
+#[cfg(any(feature = "s3", feature = "azure"))]
 mod errors;
 mod paging;
+#[cfg(any(feature = "s3", feature = "azure"))]
 mod secrets;
 
-use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
 use url::Url;
 
-pub use self::errors::{Refused, chain};
+#[cfg(any(feature = "s3", feature = "azure"))]
+pub use self::errors::{Refused, chain, check_certificate_file};
 pub use self::paging::paged;
-use crate::error::Cause;
 use crate::store::{Error, ErrorKind, Flag, Result, Setting, SettingKind, Settings};
 
 pub const ENDPOINT: Setting = Setting {
@@ -51,14 +51,12 @@ pub fn variable(name: &str) -> Option<String> {
     (!value.is_empty()).then_some(value)
 }
 
-/// The TLS library would go on without the file, and trust nobody.
-pub fn check_certificate_file() -> Result<()> {
-    let Some(path) = variable("SSL_CERT_FILE") else { return Ok(()) };
-    let unusable = |cause: Cause| {
-        Error::cannot(ErrorKind::Invalid, format!("use the CA bundle {path}"), cause)
-            .with_hint("SSL_CERT_FILE names a file of PEM certificates")
-    };
-    let pem = std::fs::read(&path).map_err(|error| unusable(Cause::from(&error)))?;
-    let first = CertificateDer::from_pem_slice(&pem);
-    first.map(drop).map_err(|_| unusable("it holds no certificate".into()))
+/// The error for a cloud that this build was made without.
+#[cfg(not(all(feature = "s3", feature = "azure")))]
+pub fn missing_feature(feature: &str) -> Error {
+    Error::new(
+        ErrorKind::Unsupported,
+        format!("this tuslock was built without the feature {feature}"),
+    )
+    .with_hint("build it with its default features")
 }

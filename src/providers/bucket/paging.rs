@@ -2,6 +2,7 @@
 
 use futures::{Stream, stream};
 
+use crate::error::{Error, ErrorKind};
 use crate::store::Result;
 
 /// Follows `fetch`'s continuation tokens to the end, through empty pages too. Each page is fetched
@@ -21,4 +22,14 @@ where
             Ok(Some((items, next.map(|token| tokio::spawn(fetch(Some(token)))))))
         }
     })
+}
+
+impl Error {
+    pub(crate) fn broken_listing(address: &str) -> Self {
+        Self::cannot(
+            ErrorKind::Unavailable,
+            format_args!("list {address}"),
+            "the listing breaks off",
+        )
+    }
 }

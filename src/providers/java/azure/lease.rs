@@ -5,9 +5,9 @@ use std::time::Duration;
 use async_trait::async_trait;
 use tokio::time::{Instant, sleep};
 
-use super::AzureStore;
 use super::blob::{LOCK, encode_owner_list};
 use super::sdk::{Declined, Expect};
+use super::store::AzureStore;
 use crate::lock::{BlobState, Now, OwnerChange, OwnerList, Refusal, UploadId, name};
 use crate::providers::java::signals::ObjectStore;
 use crate::store::{Check, Error, ErrorKind, HeldLock, Outcome, Removal, Result, granted};

@@ -2,7 +2,6 @@
 
 use async_trait::async_trait;
 
-use super::AzureStore;
 use crate::lock::{Artifact, Kind};
 use crate::providers::java;
 use crate::store::{
@@ -38,8 +37,18 @@ impl Provider for Azure {
     }
 
     async fn open(&self, address: &Address, options: &Options, _: &Registry) -> Result<Store> {
-        Ok(AzureStore::connect(address, options)?.into_store())
+        connect(address, options)
     }
+}
+
+#[cfg(feature = "azure")]
+fn connect(address: &Address, options: &Options) -> Result<Store> {
+    Ok(super::store::AzureStore::connect(address, options)?.into_store())
+}
+
+#[cfg(not(feature = "azure"))]
+fn connect(_: &Address, _: &Options) -> Result<Store> {
+    Err(crate::providers::bucket::missing_feature("azure"))
 }
 
 fn generation(artifact: &Artifact) -> Option<Generation> {

@@ -1,5 +1,6 @@
 //! Lease objects on S3: `<prefix><id>.lock`, `.stop` and `.mutex`.
 
+#[cfg(feature = "s3")]
 mod aws;
 mod checks;
 pub mod client;
@@ -20,13 +21,11 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use futures::TryStreamExt;
 
-use self::aws::AwsBucket;
 use self::client::Bucket;
 use self::conditions::KnownConditions;
 use self::delete_guard::KnownDeleteGuard;
 pub use self::provider::S3;
 pub use self::settings::Conditions;
-use self::settings::S3Settings;
 use super::signals::{ObjectStore, SignalObjects};
 use super::{info, objects};
 use crate::lock::{
@@ -54,11 +53,17 @@ pub struct S3Store {
 }
 
 impl S3Store {
+    #[cfg(not(feature = "s3"))]
+    pub async fn connect(_: &Address, _: &Options) -> Result<Self> {
+        Err(crate::providers::bucket::missing_feature("s3"))
+    }
+
+    #[cfg(feature = "s3")]
     pub async fn connect(address: &Address, options: &Options) -> Result<Self> {
         let (name, prefix) = address.require_bucket()?;
-        let settings = S3Settings::parse(options)?;
+        let settings = settings::S3Settings::parse(options)?;
         let clock = options.clock();
-        let bucket = Arc::new(AwsBucket::connect(name, &settings, clock.clone()).await?);
+        let bucket = Arc::new(aws::AwsBucket::connect(name, &settings, clock.clone()).await?);
         let credentials = Some(Arc::new(bucket.check_credentials()));
         Ok(Self { credentials, ..Self::new(bucket, address.to_string(), prefix, options, clock) })
     }

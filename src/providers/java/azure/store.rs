@@ -1,0 +1,262 @@
+//! The store on Azure: reading its blobs, and the traits that the engine calls.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures::{StreamExt, TryStreamExt};
+
+use super::blob::{self, Blob, LOCK, STOP};
+use super::sdk::{Container, Declined, Expect};
+use super::settings::AzureSettings;
+use super::{lease, provider};
+use crate::lock::{
+    Artifact, BlindSpot, BlobLease, BlobState, Evidence, InfoDamage, Kind, Mechanism, OwnerChange,
+    OwnerList, Permit, Upload, UploadId, UploadInfo, name,
+};
+use crate::providers::bucket::paged;
+use crate::providers::java::objects::{self, Keys, Objects};
+use crate::providers::java::signals::{ObjectStore, SignalObjects};
+use crate::providers::java::{self, info};
+use crate::store::{
+    Address, Batches, Check, Depth, Diagnostics, Error, HeldLock, LockStore, LockView, Options,
+    Outcome, Profile, Removal, Result, Scan, SharedHolds, Store, StoreClock, Taker, Uploads,
+};
+
+const CONCURRENCY: usize = 32;
+
+#[derive(Clone)]
+pub(super) struct AzureStore {
+    pub container: Arc<Container>,
+    pub profile: Arc<Profile>,
+    pub clock: StoreClock,
+    pub metadata_root: Arc<str>,
+}
+
+impl AzureStore {
+    pub(super) fn connect(address: &Address, options: &Options) -> Result<Self> {
+        let (container, prefix) = address.require_bucket()?;
+        let settings = AzureSettings::parse(options)?;
+        let mut profile =
+            Profile::new(&provider::SERVER, address.to_string(), CONCURRENCY, options);
+        profile.root = prefix.into();
+        profile.has_silent_handover = true;
+        profile.holds_outlive_expiry = true;
+        profile.timing.lease = lease::lease_length(profile.timing.lease);
+        let clock = options.clock();
+        let container = Arc::new(Container::connect(container, &settings, clock.clone())?);
+        let metadata_root = objects::metadata_root(&options.settings);
+        Ok(Self { container, profile: Arc::new(profile), clock, metadata_root })
+    }
+
+    pub fn into_store(self) -> Store {
+        Store::new(self.clone())
+            .with_stop_signals(SignalObjects(self.clone()))
+            .with_shared_holds(self.clone())
+            .with_uploads(self.clone())
+            .with_diagnostics(self)
+    }
+
+    pub fn blob_name(&self, name: &str) -> String {
+        [&self.profile.root, name].concat()
+    }
+
+    /// Makes no request, except for a leased blob that records a hold. `None` if that request
+    /// finds the blob gone.
+    pub async fn artifact(&self, mut blob: Blob) -> Result<Option<Artifact>> {
+        let name = blob.name.strip_prefix(&self.profile.root).unwrap_or(&blob.name);
+        let parsed =
+            java::parse_key(name).filter(|(_, kind)| *kind != Kind::Mutex && !blob.is_encoded);
+        let is_taken = matches!(blob.state, Some(BlobState::Leased | BlobState::Breaking));
+        let foreign = |what, blocks| Evidence::Foreign { what, blocks };
+
+        let evidence = match (parsed.as_ref().map(|(_, kind)| kind), blob.state) {
+            (None, _) => foreign("not a name that servers use", false),
+            (Some(Kind::Stop), _) if blob.has(STOP) => Evidence::Marker,
+            // A server leases whatever blob has the name, so a leased one is a lock.
+            (Some(Kind::Lock), Some(state)) if is_taken || blob.has(LOCK) => {
+                let mut owner_list = blob.owner_list.take().filter(|_| state == BlobState::Leased);
+                // A blob keeps its metadata when its lease ends, so the owners may be an earlier
+                // lease's.
+                if let Some(lease) = owner_list.as_ref().map(OwnerList::lease_id) {
+                    match self.container.properties(&blob.name, Some(lease)).await? {
+                        Ok(_) => {}
+                        Err(Declined::Conflict) => owner_list = None,
+                        Err(Declined::Missing) => return Ok(None),
+                    }
+                }
+                Evidence::Blob(BlobLease { state, infinite: blob.is_infinite, owner_list })
+            }
+            (Some(Kind::Lock), None) => Evidence::Unreadable("its lease state is not known".into()),
+            (Some(kind), _) => {
+                foreign("a blob whose content is not what servers write", *kind == Kind::Lock)
+            }
+        };
+        let mut artifact = Artifact::new(name, evidence, self.clock.earliest());
+        if let Some((id, kind)) = parsed {
+            artifact = artifact.of(id, kind, Mechanism::Azure);
+        }
+        artifact.written_at = blob.modified;
+        artifact.version = blob.etag;
+        Ok(Some(artifact))
+    }
+
+    /// The blobs of one page, and the marker of the next.
+    async fn page(
+        &self,
+        prefix: &str,
+        marker: Option<String>,
+    ) -> Result<(Vec<Blob>, Option<String>)> {
+        let xml = self.container.list(prefix, marker.clone()).await?;
+        let page = blob::parse_page(&xml).filter(|(_, next)| next.is_none() || *next != marker);
+        page.ok_or_else(|| Error::broken_listing(&self.profile.address))
+    }
+
+    async fn list(self, marker: Option<String>) -> Result<(Vec<Artifact>, Option<String>)> {
+        let (blobs, next) = self.page(&self.profile.root, marker).await?;
+        let artifacts = futures::stream::iter(blobs).map(|blob| self.artifact(blob));
+        let found: Vec<_> = artifacts.buffered(self.profile.concurrency).try_collect().await?;
+        Ok((found.into_iter().flatten().collect(), next))
+    }
+}
+
+impl Objects for AzureStore {
+    async fn keys(&self, prefix: &str, marker: Option<String>) -> Result<Keys> {
+        let (blobs, next) = self.page(prefix, marker).await?;
+        Ok((blobs.into_iter().filter(|it| !it.is_encoded).map(|it| it.name).collect(), next))
+    }
+
+    async fn info_file(&self, name: &str) -> Result<Option<Vec<u8>>> {
+        Ok(self.container.content(name).await?.ok().map(Into::into))
+    }
+}
+
+impl ObjectStore for AzureStore {
+    async fn read(&self, name: &str) -> Result<Option<Artifact>> {
+        match self.container.properties(&self.blob_name(name), None).await? {
+            Ok(blob) => self.artifact(blob).await,
+            Err(_) => Ok(None),
+        }
+    }
+
+    async fn put_signal(&self, name: &str) -> Result<()> {
+        self.container.put(&self.blob_name(name), STOP.text, true).await.map(drop)
+    }
+
+    async fn delete_signal(&self, signal: &Artifact) -> Result<()> {
+        self.container.delete(&self.blob_name(&signal.name), Expect::default()).await.map(drop)
+    }
+}
+
+#[async_trait]
+impl LockView for AzureStore {
+    fn profile(&self) -> &Profile {
+        &self.profile
+    }
+
+    fn clock(&self) -> &StoreClock {
+        &self.clock
+    }
+
+    fn scan(&self, _depth: Depth) -> Scan {
+        let store = self.clone();
+        paged(move |marker| store.clone().list(marker)).boxed()
+    }
+
+    async fn inspect(&self, id: &UploadId) -> Result<Vec<Artifact>> {
+        let lock_name = name::lock(id);
+        let stop_name = name::stop(id);
+        let (lock, stop) = futures::try_join!(self.read(&lock_name), self.read(&stop_name))?;
+        if lock.is_none() && stop.is_none() {
+            // Not every service tells a missing container from a missing blob in a HEAD's reply.
+            self.container.list(&self.blob_name(&lock_name), None).await?;
+        }
+        Ok(lock.into_iter().chain(stop).collect())
+    }
+}
+
+#[async_trait]
+impl LockStore for AzureStore {
+    async fn try_acquire(&self, id: &UploadId, _taker: Taker) -> Outcome<Box<dyn HeldLock>> {
+        self.acquire_lease(id).await
+    }
+
+    async fn remove(&self, permit: &Permit) -> Result<Removal> {
+        let judged = permit.artifact();
+        let name = self.blob_name(&judged.name);
+        // An operator's hold is ended by its lease id, which cannot hit a newcomer as a break can.
+        let lease = judged.owner_list().map(|owner_list| owner_list.lease_id());
+        let is_taken = matches!(
+            judged.evidence,
+            Evidence::Blob(BlobLease { state: BlobState::Leased | BlobState::Breaking, .. })
+        );
+        if is_taken && lease.is_none() && permit.is_forced() {
+            // A break hits whoever has the lease by then, so the last look comes just before it.
+            return match self.read(&judged.name).await? {
+                None => Ok(Removal::Gone),
+                Some(fresh) if !permit.covers(&fresh) => Ok(Removal::Changed),
+                Some(_) => self.break_lease(&name).await,
+            };
+        }
+        let expect = Expect { lease, etag: Some(&judged.version) };
+        Ok(match self.container.delete(&name, expect).await? {
+            Ok(()) => Removal::Removed,
+            Err(Declined::Missing) => Removal::Gone,
+            Err(Declined::Conflict) if self.read(&judged.name).await?.is_none() => Removal::Gone,
+            Err(Declined::Conflict) => Removal::Changed,
+        })
+    }
+
+    async fn learn_clock(&self) -> Result<()> {
+        if self.clock.is_yet_to_learn() {
+            self.container.ping(&self.profile.root).await?;
+        }
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl SharedHolds for AzureStore {
+    async fn change_owners(&self, id: &UploadId, change: &OwnerChange) -> Outcome {
+        self.amend(id, change).await
+    }
+}
+
+#[async_trait]
+impl Uploads for AzureStore {
+    /// Bytes in flight are uncommitted blocks, which carry no time.
+    async fn upload(&self, id: &UploadId) -> Result<Option<Upload>> {
+        let name = format!("{}{id}.info", self.metadata_root);
+        let Ok(blob) = self.container.properties(&name, None).await? else { return Ok(None) };
+        let info = match blob.size {
+            Some(0) => Err(InfoDamage::Empty),
+            Some(size) if size <= UploadInfo::MAX_BYTES as u64 => {
+                let Ok(content) = self.container.content(&name).await? else { return Ok(None) };
+                info::parse(&content)
+            }
+            _ => Err(InfoDamage::Oversized),
+        };
+        Ok(Some(Upload { info_written_at: blob.modified, ..Upload::new(info) }))
+    }
+
+    fn upload_ids(&self) -> Batches<UploadId> {
+        objects::upload_ids(self, &self.metadata_root)
+    }
+}
+
+#[async_trait]
+impl Diagnostics for AzureStore {
+    async fn checks(&self) -> Result<Vec<Check>> {
+        let setting = "Azure's leases need no setting. Sweep regularly: older servers leave a blob for each upload.";
+        let credentials = format!("requests are authorised by {}", self.container.source);
+        let server = objects::check_server(self).await.with_setting(setting);
+        Ok(vec![Check::pass("credentials", credentials), server])
+    }
+
+    async fn probe(&self) -> Result<Vec<Check>> {
+        Ok(vec![self.lease_check().await?])
+    }
+
+    async fn blind_spot(&self, id: Option<&UploadId>) -> Result<Option<BlindSpot>> {
+        objects::blind_spot(self, id).await
+    }
+}
