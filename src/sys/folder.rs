@@ -11,6 +11,7 @@ use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
 use std::path::Path;
+use std::path::PathBuf;
 use std::sync::{Arc, LazyLock, OnceLock};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -49,6 +50,24 @@ pub struct Folder {
     template: OnceLock<Stat>,
 }
 
+/// A folder's path, with the mount that it is on, or would be made on.
+#[derive(Clone, Debug)]
+pub struct FolderPath {
+    pub path: PathBuf,
+    pub mount: Mount,
+}
+
+impl FolderPath {
+    /// This asks the file server, and so may hang.
+    pub fn find(path: PathBuf) -> Self {
+        Self { mount: Mount::of(&path), path }
+    }
+
+    pub fn open(&self) -> io::Result<Folder> {
+        Folder::open(&self.path, &self.mount)
+    }
+}
+
 /// A way to open a file for reading.
 pub type Open = fn(&Folder, &str) -> io::Result<File>;
 
@@ -70,7 +89,7 @@ pub struct Capacity {
 
 impl Folder {
     /// Opens a path that the operator gave. Links in it are theirs, and are followed.
-    pub(super) fn open(path: &Path, mount: &Mount) -> io::Result<Self> {
+    fn open(path: &Path, mount: &Mount) -> io::Result<Self> {
         let family = mount.family;
         let folder = Self {
             fd: fcntl::open(path, OFlag::O_DIRECTORY | OFlag::O_CLOEXEC, Mode::empty())?,

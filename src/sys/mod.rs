@@ -14,9 +14,9 @@ mod worker;
 
 pub use self::errors::{cannot_open, found, has_errno, unless_stale, unless_taken};
 pub use self::file_lease::{FileLease, TIME_TO_OPEN, is_open_elsewhere};
-pub use self::folder::{Folder, Names, Open, set_mark};
+pub use self::folder::{Folder, FolderPath, Names, Open, set_mark};
 pub use self::lock_files::hand_over_lock_files;
-pub use self::mount::{Family, FolderPath, LOCAL_LOCK_OPTIONS, Mount, absolute};
+pub use self::mount::{Family, LOCAL_LOCK_OPTIONS, Mount, absolute};
 pub use self::record_lock::{RecordLock, Region, Sharing};
 pub use self::sample::FolderSample;
 pub use self::stat::{FileType, Stat};

@@ -1,7 +1,6 @@
 //! What a folder is mounted from, and what can be relied on there.
 
 use std::fs;
-use std::io;
 use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -9,7 +8,7 @@ use std::time::Duration;
 use nix::fcntl::{self, OFlag};
 use nix::sys::stat::{Mode, makedev};
 
-use super::{Folder, cannot_open};
+use super::cannot_open;
 use crate::error::Result;
 
 const BY_NAME_ONLY: OFlag = OFlag::O_PATH.union(OFlag::O_CLOEXEC);
@@ -47,24 +46,6 @@ pub struct Mount {
     pub family: Family,
     /// As `/proc/locks` names it. On btrfs and overlayfs a file reports another.
     pub device: Option<u64>,
-}
-
-/// A folder's path, with the mount that it is on, or would be made on.
-#[derive(Clone, Debug)]
-pub struct FolderPath {
-    pub path: PathBuf,
-    pub mount: Mount,
-}
-
-impl FolderPath {
-    /// This asks the file server, and so may hang.
-    pub fn find(path: PathBuf) -> Self {
-        Self { mount: Mount::of(&path), path }
-    }
-
-    pub fn open(&self) -> io::Result<Folder> {
-        Folder::open(&self.path, &self.mount)
-    }
 }
 
 impl Mount {

@@ -12,7 +12,7 @@ use std::time::Duration;
 use nix::errno::Errno;
 use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify, WatchDescriptor};
 
-use super::layout::split;
+use super::names::split;
 use crate::lock::Kind;
 use crate::providers::folder::OpenFolder;
 use crate::sys::{Stat, found};

@@ -4,7 +4,7 @@
 use std::io;
 
 use super::holder;
-use super::layout::{default_id, has_info, is_number, split};
+use super::names::{default_id, has_info, is_number, split};
 use crate::lock::{Artifact, Evidence, Kind, Liveness, Mechanism, UploadId, name};
 use crate::providers::folder::OpenFolder;
 use crate::sys::{Stat, found};

@@ -9,6 +9,7 @@ mod entry;
 mod holder;
 mod info;
 mod layout;
+mod names;
 mod other_infos;
 mod pairs;
 mod pid_file;
@@ -40,7 +41,7 @@ async fn open(address: &Address, options: &Options) -> Result<Store> {
         is_signal: |parent, name| {
             Ok(entry::read(parent, name).is_some_and(|it| it.kind == Kind::Stop))
         },
-        belongs_to_another_upload: layout::has_info,
+        belongs_to_another_upload: names::has_info,
     };
     Ok(store.to_store().with_stop_signals(signals))
 }
@@ -64,7 +65,7 @@ fn find_parts(path: PathBuf, options: &Options) -> Result<Parts> {
 #[async_trait]
 impl LockFiles for PidFiles {
     fn is_wanted(&self, name: &str) -> bool {
-        layout::split(name).is_some()
+        names::split(name).is_some()
     }
 
     fn read(&self, locks: &OpenFolder, name: &str) -> Option<Artifact> {

@@ -14,7 +14,7 @@ use serde_json::Value;
 
 use super::TusdInfo;
 use super::info::is_data_beside;
-use super::layout::{has_info, is_at};
+use super::names::{has_info, is_at};
 use crate::lock::{ReasonToKeep, Timestamp, Upload, UploadId, read_json};
 use crate::providers::folder::{Entry, FolderStore, Folders, OpenFolder, Walk};
 use crate::store::{Error, Result};

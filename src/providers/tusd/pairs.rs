@@ -4,7 +4,7 @@
 use std::collections::{HashMap, HashSet};
 use std::vec;
 
-use super::layout::default_id;
+use super::names::default_id;
 use crate::providers::folder::{Entries, Entry};
 use crate::store::Result;
 

@@ -18,7 +18,7 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::flocks::Flocks;
 use self::open_files::OpenFiles;
-pub use self::open_files::Writes;
+pub use self::open_files::{RIGHT_TO_LOOK, Writes};
 pub use self::processes::{Processes, describe};
 pub use self::request::{Disconnection, EndedConnection, Observer, Request, RequestKey};
 use super::Worker;
@@ -30,9 +30,6 @@ const TABLE_LIFE: Duration = Duration::from_secs(1);
 /// Before a lock is forced, the table may be only this old. Locks that are forced together share it.
 const FRESH_TABLE_LIFE: Duration = Duration::from_millis(20);
 const CALLS_AT_ONCE: usize = 2;
-
-/// What it takes to see other users' open files.
-pub const RIGHT_TO_LOOK: &str = "seeing other users' open files takes root or CAP_SYS_PTRACE, or run tuslock as the server's user";
 
 /// This host, for a store on a file system.
 #[derive(Clone)]

@@ -4,15 +4,17 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
+use nix::unistd::Uid;
 use procfs::ProcError;
 use procfs::process::{FDInfo, FDTarget};
 use rustix::fs::{AtFlags, CWD, FileType, StatxFlags, makedev, statx};
 
-use super::RIGHT_TO_LOOK;
 use super::processes::{describe, written_path};
-use super::request::forbidden;
 use crate::error::{Error, ErrorKind, Result};
 use crate::lock::{DataFile, FileId, Timestamp};
+
+/// What it takes to see other users' open files.
+pub const RIGHT_TO_LOOK: &str = "seeing other users' open files takes root or CAP_SYS_PTRACE, or run tuslock as the server's user";
 
 pub(super) struct OpenFiles {
     pid: i32,
@@ -99,4 +101,10 @@ impl OpenFiles {
             writer_started_at: Timestamp::from(SystemTime::now()) - age,
         }
     }
+}
+
+/// `Denied` means that root might do it. If we are root, the container or the kernel is in the way.
+pub(super) fn forbidden(action: String, why: &str) -> Error {
+    let kind = if Uid::effective().is_root() { ErrorKind::Unsupported } else { ErrorKind::Denied };
+    Error::cannot(kind, action, why)
 }

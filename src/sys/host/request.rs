@@ -5,14 +5,13 @@ use std::io;
 use std::net::SocketAddr;
 use std::time::SystemTime;
 
-use nix::unistd::Uid;
 use rustix::net::{Shutdown, shutdown};
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 use tokio_util::sync::CancellationToken;
 
-use super::open_files::OpenFiles;
+use super::open_files::{OpenFiles, forbidden};
 use super::sockets::{Socket, SocketTable};
-use crate::error::{Cause, Error, ErrorKind, Result};
+use crate::error::{Cause, Error, Result};
 use crate::lock::{Connection, FileId, Group, Match, Pairing, Timestamp, Trace, Traffic};
 
 /// A request that is writing an upload, as the store showed it a moment ago.
@@ -244,10 +243,4 @@ impl Observer {
         let why = format!("{}; {needs}", Cause::from(cause));
         forbidden(format!("list the connections of pid {}", self.pid), &why)
     }
-}
-
-/// `Denied` means that root might do it. If we are root, the container or the kernel is in the way.
-pub(super) fn forbidden(action: String, why: &str) -> Error {
-    let kind = if Uid::effective().is_root() { ErrorKind::Unsupported } else { ErrorKind::Denied };
-    Error::cannot(kind, action, why)
 }

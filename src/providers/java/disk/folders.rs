@@ -64,11 +64,6 @@ fn not_a_store(path: &Path) -> Error {
     )
 }
 
-/// Why a server's kernel lock may not show on this host, or ours on the server's host.
-pub(super) fn kernel_lock_doubt(root: &Root) -> Option<String> {
-    root.locks.mount.why_locks_stay_local().filter(|_| !root.settings.is_same_host)
-}
-
 /// Why a lease may not keep a server out.
 pub(super) fn lease_doubt(root: &Root) -> Option<String> {
     root.locks.mount.why_files_exclude_nobody().filter(|_| !root.settings.is_same_host)
@@ -86,7 +81,8 @@ pub(super) fn check_can_hold(root: &Root, mechanism: Option<DiskMechanism>) -> R
     if let Some(doubt) = lease_doubt(root).filter(|_| mechanism != Some(DiskMechanism::Fcntl)) {
         return refuse(doubt, "");
     }
-    if let Some(doubt) = kernel_lock_doubt(root).filter(|_| mechanism != Some(DiskMechanism::Lease))
+    if let Some(doubt) =
+        kernel::kernel_lock_doubt(root).filter(|_| mechanism != Some(DiskMechanism::Lease))
     {
         return refuse(doubt, "if every server uses lease folders (2.x), add --mechanism lease; ");
     }

@@ -10,7 +10,6 @@ use std::sync::Arc;
 
 use nix::errno::Errno;
 
-use super::folders::kernel_lock_doubt;
 use super::layout::{open_upload, with_last_bytes};
 use super::lease;
 use crate::lock::{Artifact, Evidence, KernelLock, Owner, Permit, Refusal, UploadId, name};
@@ -41,6 +40,11 @@ pub(super) struct Locked {
     region: Region,
     data: Option<Arc<File>>,
     taker: Taker,
+}
+
+/// Why a server's kernel lock may not show on this host, or ours on the server's host.
+pub(super) fn kernel_lock_doubt(root: &Root) -> Option<String> {
+    root.locks.mount.why_locks_stay_local().filter(|_| !root.settings.is_same_host)
 }
 
 /// A server drops its lock by accident when a second request of its own tries the same file. Its
