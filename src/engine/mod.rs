@@ -22,6 +22,8 @@ mod scan;
 mod stall;
 mod sweep;
 mod symptoms;
+#[cfg(test)]
+mod tests;
 mod uploads;
 mod wait;
 mod watch;
