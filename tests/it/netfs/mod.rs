@@ -1,7 +1,8 @@
 //! Real NFS and SMB: a kernel's server and two clients in a guest, with the tus server on one and
 //! tuslock on the other.
 
-/// Runs each `async fn()` in a guest of its own, for each kind of mount.
+/// Makes a test of each `async fn()` for each kind of mount. If you run such a test by its name, it
+/// starts a guest of its own. A whole run shares the guests instead: see [`guests`].
 macro_rules! on_mounts {
     ([$($mount:ident),+]: $($test:ident),+ $(,)?) => {
         on_mounts!(@each [$($mount),+] [$($test),+]);
@@ -16,13 +17,14 @@ macro_rules! on_mounts {
             }
             let path = concat!(module_path!(), "::", stringify!([<$test _on_ $mount>]));
             let name = path.split_once("::").unwrap().1;
-            let flavour = $crate::netfs::flavour(stringify!($mount));
-            $crate::support::guest::run_tests(flavour, &[name, "--exact", "--ignored", "--nocapture"]);
+            let flavour = $crate::netfs::guests::$mount::FLAVOUR;
+            $crate::support::guest::run_tests(flavour, &[vec![name, "--exact", "--ignored", "--nocapture"]]);
         }
     })+ };
 }
 
 mod caches;
+mod guests;
 mod hang;
 mod looking;
 mod mounts;
@@ -34,22 +36,7 @@ mod stand_in;
 use std::fs;
 use std::path::PathBuf;
 
-use crate::support::{Running, Site, Tuslock, eventually, guest};
-
-fn flavour(mount: &str) -> &'static str {
-    match mount {
-        "nfs3" => "nfs3",
-        "nfs3_nolock" => "nfs3,nolock",
-        "nfs40" => "nfs4.0",
-        "nfs41" => "nfs4.1",
-        "nfs41_nocto" => "nfs4.1,nocto,soft",
-        "smb3" => "smb3",
-        // As doctor advises. With leases, contention can hold a client up for longer than a test's locks last.
-        "smb3_nolease" => "smb3,nolease",
-        "smb3_nobrl" => "smb3,actimeo=30,nobrl",
-        _ => panic!("there is no mount {mount}"),
-    }
-}
+use crate::support::{Running, Site, Tuslock, eventually};
 
 /// Starts a command that stands still for 3 s if it opens `lease.json`. The closure says whether
 /// it has opened that file.
@@ -71,30 +58,3 @@ async fn paused_with_the_lease_open(site: &Site, command: Tuslock) -> Running {
     running
 }
 
-fn run_the_conformance_suite(mount: &str, but_for: &[&str]) {
-    // The first is in memory, and the others' locks are judged on one host only.
-    let not_shared = ["custom", "tuspy", "tusdotnet"];
-    let mut args = vec!["conformance::", "--test-threads", "3"];
-    args.extend(not_shared.iter().chain(but_for).flat_map(|test| ["--skip", test]));
-    guest::run_tests(flavour(mount), &args);
-}
-
-#[test]
-#[ignore = "needs the rig: tests/run"]
-fn the_conformance_suite_passes_on_nfs3() {
-    run_the_conformance_suite("nfs3", &[]);
-}
-
-#[test]
-#[ignore = "needs the rig: tests/run"]
-fn the_conformance_suite_passes_on_nfs41() {
-    run_the_conformance_suite("nfs41", &[]);
-}
-
-#[test]
-#[ignore = "needs the rig: tests/run"]
-fn the_conformance_suite_passes_on_smb3_nolease() {
-    // These replace a lock file that is open, which no SMB client can do.
-    let impossible = ["nor_release_on_fcntl", "nor_release_on_disk", "its_loss_on_fcntl"];
-    run_the_conformance_suite("smb3_nolease", &impossible);
-}

@@ -19,15 +19,19 @@ pub fn flavour() -> String {
     super::setting(FLAVOUR)
 }
 
-/// Runs the tests that `args` select, and fails unless there are some and they all pass.
-pub fn run_tests(flavour: &str, args: &[&str]) {
+/// Starts one guest, and runs this binary there once with each list of arguments. Fails unless every
+/// run has some tests and they all pass.
+pub fn run_tests(flavour: &str, runs: &[Vec<&str>]) {
+    assert!(!runs.is_empty(), "there is no test for {flavour}");
     let settings =
         std::env::vars().filter(|(name, _)| name.starts_with("TUSLOCK_") || name == "PATH");
     let mut rig = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/rig"));
-    rig.env("LIMIT", if std::env::var("TUSLOCK_SOAK_LEASES").is_ok() { "3600" } else { "240" });
+    rig.env("LIMIT", if std::env::var("TUSLOCK_SOAK_LEASES").is_ok() { "3600" } else { "400" });
     rig.args([flavour, "env", &format!("{FLAVOUR}={flavour}")]);
     rig.args(settings.map(|(name, value)| format!("{name}={value}")));
-    let output = rig.arg(std::env::current_exe().unwrap()).args(args).output().unwrap();
+    let run = |args: &Vec<&str>| format!("\"$0\" {}", args.join(" "));
+    let script = runs.iter().map(run).collect::<Vec<_>>().join(" && ");
+    let output = rig.args(["sh", "-c", &script]).arg(std::env::current_exe().unwrap()).output().unwrap();
     let printed = [output.stdout, output.stderr].concat();
     let printed = String::from_utf8_lossy(&printed);
     assert!(output.status.success() && !printed.contains(" 0 passed"), "on {flavour}:\n{printed}");
