@@ -67,7 +67,7 @@ async fn follow_next(site: &Site, id: &UploadId, flags: &str) -> Value {
 }
 
 async fn silent_after_its_head(peer: &Peer, site: &Site) -> Stuck {
-    loop {
+    for _ in 0..20 {
         let id = peer.create().await;
         sleep(secs(1)).await;
         let started = Instant::now();
@@ -77,6 +77,7 @@ async fn silent_after_its_head(peer: &Peer, site: &Site) -> Stuck {
             return Stuck { id, _connection: Some(connection) };
         }
     }
+    panic!("the server never took a lock within {PROMPTLY:?} of a request's head");
 }
 
 /// Brings about a mishap that the server lives through.

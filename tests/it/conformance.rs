@@ -32,7 +32,6 @@ on_backends!([lease, fcntl, disk, tusd, custom, minio, seaweedfs, garage, ceph, 
     a_stop_signal_hands_over,
     a_waiter_that_gives_up_withdraws_its_signal,
 );
-on_backends!([tuspy, tusdotnet]: a_waiter_writes_no_signal_and_gets_its_turn);
 on_backends!([lease, custom, minio, seaweedfs, garage, ceph, azurite]: a_lease_lasts_while_it_is_renewed_and_no_longer);
 
 pub fn at_once() -> Policy {
@@ -145,12 +144,19 @@ async fn a_waiter_that_gives_up_withdraws_its_signal(backend: Backend) {
     site.assert_empty().await;
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_waiter_writes_no_signal_and_gets_its_turn_on_tuspy_and_tusdotnet() {
+    a_waiter_writes_no_signal_and_gets_its_turn(Backend::Tuspy).await;
+    a_waiter_writes_no_signal_and_gets_its_turn(Backend::Tusdotnet).await;
+}
+
 async fn a_waiter_writes_no_signal_and_gets_its_turn(backend: Backend) {
     let site = Site::new(backend).await;
     let first = site.lock(&id(1)).await;
     let waiter = Locker::new(site.open().await);
     let leave = async {
-        tokio::time::sleep(millis(500)).await;
+        // Virtual time moves on only between the tries of the waiter, so it has made many by then.
+        tokio::time::sleep(secs(10)).await;
         assert_eq!(site.names().await, [format!("{}.lock", id(1))]);
         first.release().await.unwrap()
     };

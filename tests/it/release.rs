@@ -254,14 +254,15 @@ async fn ids_come_from_stdin_however_the_list_was_saved() {
     }
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn our_own_release_waits_out_a_busy_mutex() {
     let site = Site::new(Backend::Lease).await;
     let guard = site.lock(&id(1)).await;
     let mutex = site.path(format!("locks/{}.mutex", id(1)));
     std::fs::create_dir(&mutex).unwrap();
     let releasing = tokio::spawn(guard.release());
-    tokio::time::sleep(millis(300)).await;
+    // Virtual time moves on only while the release is waiting for its next try.
+    tokio::time::sleep(secs(3)).await;
     assert!(!releasing.is_finished());
     std::fs::remove_dir(&mutex).unwrap();
     assert_eq!(releasing.await.unwrap().unwrap(), Ok(()));

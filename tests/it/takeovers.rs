@@ -1,11 +1,14 @@
 //! A server takes a stale lock over just as tuslock removes it, or takes it over too.
 
 use std::fs::{self, File};
+use std::path::PathBuf;
 
 use tuslock::lock::UploadId;
 
 use crate::support::peer::{Peer, has_open};
-use crate::support::{Backend, Planted, Site, eventually, id, millis, secs};
+use crate::support::{
+    Backend, Planted, Site, after_ten_pauses, eventually, has_open, id, millis, secs,
+};
 
 with_each_peer!(and_tuspy: a_request_during_a_removal_never_writes_without_its_lock);
 on_backends!([fcntl, tuspy]: an_unlinked_lock_file_stays_locked_while_somebody_has_it_open);
@@ -57,7 +60,12 @@ async fn an_unlinked_lock_file_stays_locked_while_somebody_has_it_open(backend: 
 
     let wait_and_give_up = async {
         eventually("the unlink", async || !lock.exists()).await;
-        tokio::time::sleep(millis(500)).await;
+        let unlinked = PathBuf::from(format!("{} (deleted)", lock.display()));
+        let pids =
+            procfs::process::all_processes().unwrap().flatten().map(|it| it.pid.cast_unsigned());
+        let mut sweepers =
+            pids.filter(|&pid| pid != std::process::id() && has_open(pid, &unlinked));
+        after_ten_pauses(sweepers.next().expect("the sweep has closed the file")).await;
         assert!(!site.is_free(&waiter), "the waiter could lock a file with no name");
         drop(waiter);
     };

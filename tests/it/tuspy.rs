@@ -136,7 +136,7 @@ async fn a_hold_keeps_a_tuspy_peer_waiting_until_it_ends() {
     let while_held = async {
         let lock_file = site.path(site.lock_name(&id));
         eventually("a waiting request", async || has_open(peer.pid(), &lock_file)).await;
-        sleep(millis(500)).await;
+        after_ten_pauses(peer.pid()).await;
         assert_eq!(site.diagnosis(id.as_str()).await["verdict"], "operator-hold");
         assert_eq!(site.data_path(&id).metadata().unwrap().len(), 0);
         holder.end().await;

@@ -110,7 +110,13 @@ async fn java_peer_that_gets_past_the_lock_file_stops_at_the_data() {
         has_open(peer.pid(), &site.path(format!("uploads/{id}/data")))
     })
     .await;
-    tokio::time::sleep(millis(500)).await;
+    let is_the_waiting_server =
+        |lock: &str| lock.contains("->") && lock.contains(&format!(" {} ", peer.pid()));
+    let kernels_locks = || std::fs::read_to_string("/proc/locks").unwrap();
+    eventually("its wait for the data", async || {
+        kernels_locks().lines().any(is_the_waiting_server)
+    })
+    .await;
     assert_eq!(data_size(&site, &id), 0);
     holder.end().await.exits(125);
     eventually("the bytes", async || data_size(&site, &id) > LENGTH as u64 / 4).await;

@@ -46,7 +46,8 @@ mounts! {
 fn run_the_tests_of(mount: &str, flavour: &str) {
     let names = tests_of(mount);
     let names = || names.iter().map(String::as_str);
-    let together: Vec<_> = names().filter(|name| !ALONE.iter().any(|it| name.contains(it))).collect();
+    let together: Vec<_> =
+        names().filter(|name| !ALONE.iter().any(|it| name.contains(it))).collect();
     let alone = ALONE.iter().filter_map(|it| names().find(|name| name.contains(it)));
     let mut runs: Vec<_> = [together].into_iter().chain(alone.map(|name| vec![name])).collect();
     runs.retain(|run| !run.is_empty());
@@ -64,7 +65,8 @@ fn tests_of(mount: &str) -> Vec<String> {
     let listed = list.args(["--list", "netfs::"]).args(skips).output().unwrap().stdout;
     let listed = String::from_utf8(listed).unwrap();
     let names = listed.lines().filter_map(|line| line.strip_suffix(": test"));
-    let is_on_the_mount = |name: &&str| name.ends_with(&format!("_on_{mount}")) && !name.contains("guests::");
+    let is_on_the_mount =
+        |name: &&str| name.ends_with(&format!("_on_{mount}")) && !name.contains("guests::");
     names.filter(is_on_the_mount).map(Into::into).collect()
 }
 

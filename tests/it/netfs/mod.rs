@@ -57,4 +57,3 @@ async fn paused_with_the_lease_open(site: &Site, command: Tuslock) -> Running {
     eventually("the open", async || has_opened()).await;
     running
 }
-

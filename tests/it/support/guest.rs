@@ -31,7 +31,8 @@ pub fn run_tests(flavour: &str, runs: &[Vec<&str>]) {
     rig.args(settings.map(|(name, value)| format!("{name}={value}")));
     let run = |args: &Vec<&str>| format!("\"$0\" {}", args.join(" "));
     let script = runs.iter().map(run).collect::<Vec<_>>().join(" && ");
-    let output = rig.args(["sh", "-c", &script]).arg(std::env::current_exe().unwrap()).output().unwrap();
+    let output =
+        rig.args(["sh", "-c", &script]).arg(std::env::current_exe().unwrap()).output().unwrap();
     let printed = [output.stdout, output.stderr].concat();
     let printed = String::from_utf8_lossy(&printed);
     assert!(output.status.success() && !printed.contains(" 0 passed"), "on {flavour}:\n{printed}");

@@ -350,3 +350,14 @@ fn header<'a>(reply: &'a Response, name: &str) -> &'a str {
     let value = reply.headers().get(name).unwrap_or_else(|| panic!("no {name} in {reply:?}"));
     value.to_str().unwrap()
 }
+
+/// Returns once the threads of a process have gone to sleep ten more times. A process that is
+/// polling for something has then tried again and again, however slow the machine is.
+pub async fn after_ten_pauses(pid: u32) {
+    let pauses = || -> u64 {
+        let threads = procfs::process::Process::new(pid.cast_signed()).unwrap().tasks().unwrap();
+        threads.flatten().filter_map(|thread| thread.status().ok()?.voluntary_ctxt_switches).sum()
+    };
+    let before = pauses();
+    super::eventually("ten pauses", async || pauses() >= before + 10).await;
+}

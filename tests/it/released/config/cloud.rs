@@ -123,11 +123,15 @@ async fn the_concurrency_limits_the_requests_under_way(release: &Release) {
         Proxy::mock(|request| if request.is_listing() { listing(20) } else { Fault::Silence })
             .await;
     let args = format!("ls --timeout 1h --endpoint {}", bucket.endpoint);
-    let _running = isolated(&stored, &bucket, &args).await.start();
+    let running = isolated(&stored, &bucket, &args).await.start();
 
     let reads = || bucket.count(|request| request.is("GET", ".lock"));
     eventually("8 reads", async || reads() >= 8).await;
-    // A ninth would have been sent with the others.
-    tokio::time::sleep(millis(300)).await;
+    // Once every thread sleeps, the command has sent all that it is going to send.
+    let process = procfs::process::Process::new(running.0.id().unwrap().cast_signed()).unwrap();
+    let is_asleep = |thread: procfs::process::Task| thread.stat().is_ok_and(|it| it.state == 'S');
+    eventually("its wait", async || process.tasks().unwrap().flatten().all(is_asleep)).await;
+    // The mock answers this later request only after it has taken in the earlier ones.
+    reqwest::get(format!("{}/tus?list-type=2", bucket.endpoint)).await.unwrap();
     assert_eq!(reads(), 8);
 }
