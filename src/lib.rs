@@ -1,26 +1,34 @@
-//! The locking engine of tuslock: it reads, takes and removes the upload locks of tus servers,
-//! beside those servers while they run.
+//! The library behind the `tuslock` command. It reads, takes and removes the upload locks of tus
+//! servers, and it is safe to use while those servers run.
+//!
+//! # Where to start
+//!
+//! - [`store`] opens a store from its [`Address`](store::Address), and lets you add a provider for
+//!   another kind of server.
+//! - [`engine`] has the operations: scan, diagnose, release, sweep, hold and prune. The command line
+//!   calls the same functions, so you get the same answers and the same refusals.
+//! - [`lock`] has the data that those operations work with. It does no I/O.
+//! - [`cli`] runs the command line, with the providers that you give it.
+//!
+//! # What is guaranteed
+//!
+//! - A [`View`](store::View) creates, changes and removes nothing in the store. In two cases the only
+//!   way to see a kernel lock is to take it for an instant: on SMB, and for tuspyserver when we run in
+//!   a container or on a shared mount.
+//! - A lock that could not be read is never treated as expired.
+//! - A removal needs a [`Permit`](lock::Permit), which only a stale verdict or a forced release can
+//!   make. The store removes the entry only if it is still as it was judged.
 //!
 //! # What is not guaranteed
 //!
-//! - A lock fences the lease, not the upload's bytes. A holder that is paused past its lease, or
-//!   whose lock is forced, can still write. Call [`Guard::check`](engine::Guard::check) before
-//!   each write to narrow that; nothing closes it.
-//! - On an S3 store without conditional writes, exclusion rests on a pause being longer than the
-//!   store's latency.
+//! - A lock protects the lease, and not the upload's bytes. A holder can still write after it was
+//!   paused for longer than its lease, or after its lock was forced. Call
+//!   [`Guard::check`](engine::Guard::check) before each write. That makes the gap smaller, but nothing
+//!   can close it.
+//! - On an S3 store without conditional writes, two holders are kept apart only if their random pause
+//!   is longer than the store's latency.
 //!
 //! `docs/safety.md` has the details.
-//!
-//! # What is
-//!
-//! - A [`LockView`](store::LockView) cannot write, and takes no lock or mutex.
-//! - A read that failed is never "expired".
-//! - A removal needs a [`Permit`](lock::Permit), which only a stale verdict or a forced release
-//!   makes, and happens only if the evidence in it still stands.
-//!
-//! # Modules
-//!
-//! Imports run one way: [`engine`] → [`store`] → [`lock`].
 //!
 //! # Example
 //!
