@@ -1,4 +1,4 @@
-//! Judges a history. It knows nothing of scenarios, engines or stores.
+//! Finds the violations in a history. The checker knows nothing about scenarios, engines or stores.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -12,28 +12,29 @@ use super::{Act, History, Record};
 use crate::lock::Span;
 use crate::store::Exclusion;
 
-/// What a history shows.
+/// The counts, wait times and violations that the checker found in a history.
 #[derive(Clone, Debug, Default)]
 pub struct Report {
     /// How often a replica got a lock.
     pub acquisitions: u64,
-    /// How often a wait ran out.
+    /// How often a wait for a lock timed out.
     pub timeouts: u64,
-    /// How often a replica got a lock that another still had, in a mode that is not shared.
+    /// How often a replica got a lock that another replica still had in a conflicting mode.
     pub overlaps: u64,
     /// How many writes were made.
     pub writes: u64,
-    /// How many of them the final values lack.
+    /// How many writes are missing from the final values.
     pub lost_writes: u64,
-    /// How many were made beside another owner, where one of the two was an operator.
+    /// How many writes were made while another replica had the lock, where at least one of the two
+    /// replicas was an operator.
     pub writes_beside_holds: u64,
-    /// How often an operator waited to write while those who asked later kept getting in.
+    /// How often an operator waited to write while operators who asked later kept getting the lock.
     pub starved_writers: u64,
-    /// How many writes an ownership check stopped.
+    /// How many writes were prevented by a failed ownership check.
     pub stopped_writes: u64,
-    /// How many offsets were told to clients.
+    /// How many offsets were reported to clients.
     pub offsets: u64,
-    /// How many of those left out bytes that had been received.
+    /// How many of the reported offsets left out bytes that had already been received.
     pub wrong_offsets: u64,
     /// How many holders died.
     pub crashes: u64,
@@ -41,25 +42,26 @@ pub struct Report {
     pub swept: u64,
     /// How many requests failed.
     pub errors: u64,
-    /// From asking for a lock to having it.
+    /// The times from asking for a lock to getting it.
     pub waits: Spread,
-    /// From one holder's end to the start of one who was waiting.
+    /// The times from the end of one held lock until a replica that was already waiting got it.
     pub handovers: Spread,
-    /// Each overlap, starved writer, and write that overwrote another or was made beside a hold.
+    /// Every overlap, starved writer, lost write, and write that conflicted with a hold.
     pub violations: Vec<Violation>,
 }
 
-/// Durations, in rising order.
+/// Measured durations, in ascending order.
 #[derive(Clone, Debug, Default)]
 pub struct Spread(Vec<Duration>);
 
 impl Spread {
-    /// The duration that `percent` of them do not exceed.
+    /// Returns the duration that `percent` percent of the samples do not exceed, or `None` if there
+    /// are no samples.
     pub fn percentile(&self, percent: usize) -> Option<Duration> {
         self.0.get((self.0.len() * percent).div_ceil(100).saturating_sub(1)).copied()
     }
 
-    /// All of them.
+    /// Returns all samples, in ascending order.
     pub fn samples(&self) -> &[Duration] {
         &self.0
     }
@@ -69,12 +71,12 @@ impl Spread {
 #[derive(Clone, Debug)]
 pub struct Violation {
     pub(crate) kind: ViolationKind,
-    /// The acquisition or the write that should not have been.
+    /// The acquisition or the write that should not have happened.
     pub record: Record,
-    /// The replica that held the lock too, whose write was lost, or that was starved.
+    /// The other replica involved: the one that also held the lock, lost its write, or was starved.
     pub other: usize,
-    /// The assumption of the protocol that was broken at that moment. With none, the store or the
-    /// engine is at fault.
+    /// The assumption of the protocol that was broken at that moment. `None` means that the store
+    /// or the engine is at fault.
     pub breach: Option<Breach>,
 }
 
@@ -87,16 +89,16 @@ pub(crate) enum ViolationKind {
     Starvation,
 }
 
-/// An assumption of the protocol that did not hold.
+/// An assumption of the protocol that was broken.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Breach {
     /// A holder had been frozen for this long.
     Pause(Duration),
-    /// The two clocks were this far apart.
+    /// The clocks of the two replicas were this far apart.
     Skew(Duration),
     /// The store ignores a condition that the replicas rely on.
     IgnoredCondition,
-    /// The store has no conditions, and a request took longer than the jitter.
+    /// The store has no conditional writes, and a request took longer than the jitter.
     Latency,
 }
 
@@ -117,16 +119,19 @@ impl fmt::Display for Breach {
     }
 }
 
+/// What the checker knows about one upload, from the records that it has read so far.
 #[derive(Default)]
 struct UploadState {
     holders: Vec<(usize, LockKind)>,
     waiting_since: BTreeMap<usize, Duration>,
+    /// When a replica last stopped holding the lock. Cleared by the next acquisition.
     vacated_at: Option<Duration>,
     writes: u64,
     value: u64,
     last_writer: usize,
-    /// For each server, when it paused during its latest hold, and when it resumed.
+    /// For each server, when it froze during its latest held lock, and when it continued.
     pauses: BTreeMap<usize, (Duration, Option<Duration>)>,
+    /// The replicas that are operators and not servers.
     operators: BTreeSet<usize>,
     fairness: Fairness,
 }
@@ -147,7 +152,7 @@ pub fn check(history: &History) -> Report {
     report
 }
 
-/// One record, applied to its upload.
+/// Applies one record to the state of its upload and to the report.
 struct Step<'a> {
     history: &'a History,
     record: &'a Record,
@@ -199,7 +204,8 @@ impl Step<'_> {
         let Record { at, replica, lock_kind, .. } = *self.record;
         self.report.acquisitions += 1;
         self.state.pauses.remove(&replica);
-        // An operator who holds already has changed its mode. A server's second lock is an overlap.
+        // If an operator acquires a hold that it already has, it only changed the mode, so drop the
+        // old entry. If a server acquires a lock that it already has, that is an overlap.
         self.state
             .holders
             .retain(|&(holder, held)| holder != replica || held == LockKind::ServersLock);
@@ -246,8 +252,10 @@ impl Step<'_> {
         self.report.violations.push(Violation { kind, record: self.record.clone(), other, breach });
     }
 
-    /// A pause or a skew that explains a violation between two servers. Neither excuses an
-    /// operator, who has a supervisor and goes by the store's clock.
+    /// Returns the pause or clock skew that explains a violation between two servers.
+    ///
+    /// Returns `None` if an operator is involved. An operator has a supervisor and uses the store's
+    /// clock, so neither a pause nor skew may cause a violation.
     fn breach_by_servers(&self, other: usize) -> Option<Breach> {
         let pair = [self.record.replica, other];
         if pair.iter().any(|replica| self.state.operators.contains(replica)) {
@@ -256,7 +264,8 @@ impl Step<'_> {
         let timing = &self.history.timing;
         let pauses = pair.iter().filter_map(|replica| self.state.pauses.get(replica));
         let longest = pauses.map(|&(from, to)| to.unwrap_or(self.record.at) - from).max();
-        // A lease has at least two thirds left when its holder freezes.
+        // When a holder freezes, at least two thirds of its lease are left. A shorter pause cannot
+        // make the lease expire.
         if let Some(pause) = longest.filter(|&pause| pause >= timing.lease * 2 / 3) {
             return Some(Breach::Pause(pause));
         }
@@ -273,7 +282,7 @@ mod tests {
     use crate::lock::Mode::{Option as Opt, Read, Write};
     use crate::lock::{Mode, Timing};
 
-    /// What servers did, one act a second.
+    /// Checks a history in which servers perform `acts`, one per second.
     fn report(acts: &[(usize, Act)]) -> Report {
         report_of(acts.iter().map(|(replica, act)| (*replica, LockKind::ServersLock, act.clone())))
     }

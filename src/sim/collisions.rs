@@ -1,4 +1,5 @@
-//! Removals aimed at the takeover of a server that takes no mutex, where DELETE has no condition.
+//! Tests the race between removing an expired lease and a server that takes the same lease over.
+//! The server takes no mutex, and the store has no conditional DELETE.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,12 +17,14 @@ const KEY: &str = "locks/a.lock";
 const COLLISIONS: u64 = 5_000;
 const SLOWEST_TRIP: Duration = Duration::from_millis(100);
 
+/// The ways to remove an expired lease that the test compares.
 #[derive(Clone, Copy)]
 enum Removal {
-    /// GET, DELETE.
+    /// GET and then DELETE, as the servers' own sweep does.
     AsTheServersSweep,
-    /// GET, PUT If-Match, DELETE.
+    /// GET, replace the lease with PUT If-Match, and then DELETE immediately.
     RightAfterTheSwap,
+    /// tuslock's method: replace the lease, wait, read it again, and then DELETE.
     Ours,
 }
 
@@ -35,7 +38,7 @@ async fn read_if_held_by(bucket: &MemoryBucket, holder: &str) -> Option<Object> 
     (found == holder).then_some(object)
 }
 
-/// Whether the server got the lease.
+/// Simulates a server that takes over the expired lease. Returns whether the server got the lease.
 async fn take_over(bucket: &MemoryBucket, node: &Node) -> bool {
     sleep(node.between(Duration::ZERO, SLOWEST_TRIP * 4)).await;
     if read_if_held_by(bucket, "dead").await.is_none() {
@@ -77,6 +80,7 @@ async fn remove_as_tuslock(bucket: &MemoryBucket, node: &Node) {
     }
 }
 
+/// Runs the race `COLLISIONS` times. Returns how often the server got the lease and then lost it.
 async fn live_leases_lost(removal: Removal) -> u64 {
     let mut lost = 0;
     for seed in 0..COLLISIONS {

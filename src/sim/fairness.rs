@@ -1,4 +1,4 @@
-//! Whether an operator who waits to write one upload gets its turn.
+//! Detects starvation: an operator waits to write one upload, but others keep getting it first.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -7,20 +7,22 @@ use super::history::LockKind;
 use super::{Act, History, Record};
 use crate::lock::Mode;
 
-/// Each replica may overtake so often while the writer is getting into line.
+/// How many times per replica a waiting writer may be overtaken before it counts as starved. Some
+/// overtaking is normal, because the writer needs time to join the queue.
 const OVERTAKES_PER_REPLICA: usize = 3;
 
 #[derive(Default)]
 pub(super) struct Fairness {
     asked_at: BTreeMap<usize, Duration>,
-    /// For each waiting writer, how many who asked later have got in.
+    /// For each waiting writer, how many times an operator who asked later got the lock first.
     overtaken: BTreeMap<usize, usize>,
-    /// For each operator, until when an option of its may stand. Readers pass a writer meanwhile.
+    /// For each operator, until when it may have a hold in option mode. While such a hold exists,
+    /// readers are allowed to overtake a waiting writer.
     option_until: BTreeMap<usize, Duration>,
 }
 
 impl Fairness {
-    /// Returns the writers whom this record starves.
+    /// Updates the state with `record`. Returns the writers that now count as starved.
     pub fn observe(&mut self, record: &Record, history: &History) -> Vec<usize> {
         let replica = record.replica;
         match record.act {
@@ -40,10 +42,13 @@ impl Fairness {
                 self.overtaken.remove(&replica);
                 self.reset_counts();
                 let skew = history.skews_ms.iter().map(|skew| skew.unsigned_abs()).max();
-                // A fast clock dates a lease late, and a slow one sees it expire late.
+                // Count the skew twice: a fast clock writes a later expiry time, and a slow clock
+                // notices the expiry later.
                 let skews = Duration::from_millis(skew.unwrap_or(0)) * 2;
-                let lingers = history.timing.lease + history.timing.margin + skews;
-                self.option_until.entry(replica).and_modify(|until| *until = record.at + lingers);
+                let time_to_expire = history.timing.lease + history.timing.margin + skews;
+                self.option_until
+                    .entry(replica)
+                    .and_modify(|until| *until = record.at + time_to_expire);
             }
             _ => {}
         }
@@ -53,7 +58,8 @@ impl Fairness {
     fn asked(&mut self, record: &Record) {
         self.asked_at.insert(record.replica, record.at);
         match record.lock_kind {
-            // One that asks for several uploads may be waiting for another.
+            // Track only writers that ask for one upload. A writer that asks for several may be
+            // waiting for one of the other uploads.
             LockKind::Hold { mode: Mode::Write, uploads: 1 } => {
                 self.overtaken.insert(record.replica, 0);
             }
@@ -64,13 +70,16 @@ impl Fairness {
         }
     }
 
-    /// There is no line behind a server, and a crash or a failure may lose the line.
+    /// Resets the overtake counts when the order of waiters is not guaranteed. There is no queue
+    /// while a server has the lock, and a crash or a failure may lose the queue.
     fn reset_counts(&mut self) {
         for count in self.overtaken.values_mut() {
             *count = 0;
         }
     }
 
+    /// Counts a granted hold against each writer that it overtook. Returns the writers that are now
+    /// over the limit, and stops tracking them so that each is reported once.
     fn granted(&mut self, record: &Record, history: &History) -> Vec<usize> {
         self.overtaken.remove(&record.replica);
         let limit = OVERTAKES_PER_REPLICA * history.skews_ms.len();

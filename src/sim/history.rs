@@ -8,45 +8,46 @@ use tokio::time::Instant;
 use crate::lock::{Mode, Timing};
 use crate::store::Exclusion;
 
-/// One run.
+/// Everything that was recorded during one run.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct History {
-    /// The times that were in force.
+    /// The timing settings that the run used.
     pub timing: Timing,
-    /// What exclusion rested on.
+    /// What the store relied on to keep two replicas from holding the same lock.
     pub exclusion: Exclusion,
     /// How far each replica's clock was ahead, in milliseconds.
     pub skews_ms: Vec<i64>,
-    /// How long it went on.
+    /// How long the run lasted.
     pub length: Duration,
-    /// What happened.
+    /// All actions, in the order in which they happened.
     pub records: Vec<Record>,
 }
 
-/// One act of one replica on one upload.
+/// One action of one replica on one upload.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Record {
-    /// The time since the start, by the one true clock.
+    /// The time since the start of the run, by the simulator's clock, which has no skew.
     pub at: Duration,
-    /// Who. Sweepers are numbered after the replicas.
+    /// The number of the replica that acted. Sweepers are numbered after the replicas.
     pub replica: usize,
-    /// On which upload.
+    /// The number of the upload.
     pub upload: usize,
-    /// What.
+    /// What the replica did.
     pub act: Act,
     pub(crate) lock_kind: LockKind,
 }
 
-/// What a replica holds or asks for.
+/// The kind of lock that a replica has or asks for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum LockKind {
     /// A server's lock.
     ServersLock,
-    /// An operator's hold on so many uploads.
+    /// An operator's hold. `uploads` is the number of uploads that the hold covers.
     Hold { mode: Mode, uploads: usize },
 }
 
 impl LockKind {
+    /// Returns the lock's mode. A server's lock is exclusive, so it counts as write mode.
     pub fn mode(self) -> Mode {
         match self {
             Self::ServersLock => Mode::Write,
@@ -55,41 +56,42 @@ impl LockKind {
     }
 }
 
-/// What a replica can do. It holds from `Acquired` to `Released`, `Lost` or `Crashed`.
+/// An action of a replica. The replica has the lock from `Acquired` until `Released`, `Lost` or
+/// `Crashed`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Act {
-    /// It began to wait for the lock.
+    /// The replica began to wait for the lock.
     Asked,
-    /// It has the lock, or has it in another mode now.
+    /// The replica got the lock, or changed the mode of a hold that it already had.
     Acquired,
-    /// Its wait ran out.
+    /// The replica's wait for the lock timed out.
     TimedOut,
-    /// The run ended while it waited.
+    /// The run ended while the replica was waiting.
     GaveUp,
-    /// It noticed a stop signal, and drains.
+    /// The replica noticed a stop signal, and is finishing its current write.
     Interrupted,
-    /// It froze, with its heartbeat.
+    /// The replica froze. Its heartbeat froze too, so its lease is not renewed.
     Paused,
-    /// It thawed.
+    /// The replica continued after being frozen.
     Resumed,
-    /// It stored this value, one more than it had read.
+    /// The replica wrote this value, which is one more than the value that it had read.
     Wrote(u64),
-    /// It told a client that this is the offset.
+    /// The replica reported this offset to a client.
     Reported(u64),
-    /// It stopped using the lock, and is about to release it.
+    /// The replica stopped using the lock, and is about to release it.
     Released,
-    /// Its ownership check failed, so it did not write.
+    /// The replica's ownership check failed, so it did not write.
     Lost,
-    /// It died.
+    /// The replica died without releasing the lock.
     Crashed,
-    /// It removed a stale artifact.
+    /// A sweeper removed a stale artifact.
     Swept,
-    /// The store failed it.
+    /// An operation on the store failed with this message.
     Failed(String),
 }
 
 impl Act {
-    /// Its name in output.
+    /// Returns the name that the output uses for this action.
     pub fn as_str(&self) -> &'static str {
         match self {
             Self::Asked => "asked",
@@ -110,8 +112,10 @@ impl Act {
     }
 }
 
-/// The records and the guarded values. One mutex over both keeps the order of the records true;
-/// it is never held between a read and its write.
+/// Stores the records, and the values that the locks protect.
+///
+/// One mutex covers both, so the records are in the same order as the writes. The mutex is never
+/// held between a read and the following write: only the lock under test prevents lost writes.
 pub(super) struct Recorder {
     started: Instant,
     state: Mutex<Recorded>,
@@ -119,7 +123,7 @@ pub(super) struct Recorder {
 
 struct Recorded {
     records: Vec<Record>,
-    /// The guarded value of each upload.
+    /// For each upload, the value that its lock protects.
     values: Vec<u64>,
 }
 
@@ -129,6 +133,7 @@ impl Recorder {
         Self { started: Instant::now(), state: Mutex::new(state) }
     }
 
+    /// Appends a record. For [`Act::Wrote`], also stores the written value.
     pub fn record(&self, replica: usize, upload: usize, lock_kind: LockKind, act: Act) {
         let mut state = self.state.lock();
         if let Act::Wrote(value) = act {

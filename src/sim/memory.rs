@@ -1,4 +1,5 @@
-//! A model of an S3 bucket: latency, conditions that it may ignore, and requests that may fail.
+//! An in-memory model of an S3 bucket. The model has latency, can ignore the conditions of
+//! requests, and can make requests fail.
 
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -16,21 +17,24 @@ use crate::providers::java::s3::client::{
 };
 use crate::store::{Error, ErrorKind, Node, Result, StoreClock};
 
-/// How the bucket in memory behaves.
+/// How the in-memory bucket behaves.
 #[derive(Clone, Debug)]
 pub struct Model {
-    /// A request's round trip. Each way takes a uniformly random half of that.
+    /// The range of a request's round-trip time. Each direction takes half of a value that is
+    /// picked uniformly from this range.
     pub latency: RangeInclusive<Duration>,
-    /// The conditions that the bucket honours. It ignores the others silently.
+    /// The conditions that the bucket enforces. It silently ignores all other conditions.
     pub honoured: Conditions,
     /// The conditions that the replicas rely on.
     pub assumed: Conditions,
-    /// The share of requests that go wrong: refused, unanswered once done, or done twice.
+    /// The fraction of requests that go wrong. Such a request is refused, or is applied but gets no
+    /// reply, or is applied twice.
     pub fault_rate: f64,
 }
 
 impl Model {
-    /// A bucket without faults, whose `conditions` the replicas know.
+    /// Creates a model without faults. The bucket enforces `conditions`, and the replicas rely on
+    /// exactly those conditions.
     pub fn new(latency: RangeInclusive<Duration>, conditions: Conditions) -> Self {
         Self { latency, honoured: conditions, assumed: conditions, fault_rate: 0.0 }
     }
@@ -44,13 +48,15 @@ pub(super) struct MemoryBucket {
     model: Model,
     node: Node,
     objects: Arc<Mutex<Objects>>,
-    /// The client's clock. It learns the bucket's time from each reply.
+    /// The client's estimate of the bucket's time, which each reply updates.
     clock: StoreClock,
 }
 
 #[derive(PartialEq)]
 enum Fault {
+    /// The request was not applied.
     Refused,
+    /// The request was applied, but the client got no reply.
     ReplyLost,
     /// The reply was lost, and the SDK sent the request again.
     Resent,
@@ -61,10 +67,12 @@ impl MemoryBucket {
         Self { model, node, objects: Arc::default(), clock: StoreClock::default() }
     }
 
+    /// Returns another connection to the same objects, for a client that has its own `clock`.
     pub fn client(&self, clock: StoreClock) -> Self {
         Self { clock, ..self.clone() }
     }
 
+    /// Picks the fault for the next request, if any. The three kinds are equally likely.
     fn fault(&self) -> Option<Fault> {
         if self.model.fault_rate == 0.0 {
             return None;
@@ -77,6 +85,8 @@ impl MemoryBucket {
         }
     }
 
+    /// Simulates one request, with latency and possibly a fault. `apply` is the request's effect on
+    /// the bucket. `may_resend` says whether the SDK may send the request again after a lost reply.
     async fn request<T>(&self, may_resend: bool, apply: impl Fn(&mut Objects) -> T) -> Result<T> {
         let travel =
             || sleep(self.node.between(*self.model.latency.start(), *self.model.latency.end()) / 2);
@@ -96,12 +106,14 @@ impl MemoryBucket {
             None => {}
         }
         let reply = reply.ok_or_else(|| Error::new(ErrorKind::Unavailable, "an injected fault"))?;
-        // An HTTP date is cut to the second.
+        // An HTTP date is rounded down to a whole second.
         let date = answered_at.shifted(-(answered_at.millis() % 1000));
         self.clock.observe(date, StoreClock::HTTP_DATE_RESOLUTION);
         Ok(reply)
     }
 
+    /// Returns whether a request with `condition` may change the object `current`. If the bucket
+    /// does not support the `needed` level of conditions, it ignores the condition.
     fn allows(&self, needed: Conditions, condition: Condition, current: Option<&Object>) -> bool {
         if self.model.honoured < needed {
             return true;
@@ -137,7 +149,8 @@ impl Bucket for MemoryBucket {
         let etag = format!("\"{}\"", hasher.finish());
         let size = body.len() as u64;
         self.request(!matches!(condition, Condition::Once), |objects| {
-            // As on MinIO, a missing key then passes If-Match.
+            // If the bucket supports conditions only on PUT, it behaves like MinIO: If-Match
+            // succeeds when the key does not exist.
             let is_made_anyway =
                 self.model.honoured == Conditions::Put && !objects.contains_key(key);
             if !is_made_anyway && !self.allows(Conditions::Put, condition, objects.get(key)) {

@@ -1,7 +1,8 @@
-//! Replicas of the real engine, run against each other.
+//! A simulator in which several replicas of the real engine compete for the same locks.
 //!
-//! Each holder does a slow read-modify-write on a value that only the lock guards. A run records
-//! one [`History`], and [`check`] finds overlaps and lost writes in it without knowing the scenario.
+//! Each holder does a slow read-modify-write on a value that only the lock protects. A run records
+//! one [`History`]. [`check`] then finds overlaps and lost writes in that history, without knowing
+//! the scenario.
 
 mod checker;
 #[cfg(test)]
@@ -39,29 +40,29 @@ use crate::store::{Address, Error, Node, Options, Registry, Result};
 pub struct Simulation {
     /// What the replicas do.
     pub scenario: Scenario,
-    /// How many there are.
+    /// The number of replicas.
     pub replicas: usize,
-    /// How many uploads they contend for.
+    /// The number of uploads that the replicas compete for.
     pub uploads: usize,
-    /// How long they go on. Without it, long enough for the scenario to show.
+    /// How long the run lasts. With `None`, it lasts long enough to show the scenario's effect.
     pub duration: Option<Duration>,
-    /// Decides every random choice. In memory, the same seed gives the same history.
+    /// The seed for all random choices. In memory, the same seed gives the same history.
     pub seed: u64,
-    /// The protocol's times, before `scale`.
+    /// The protocol's timing settings, before `scale` is applied.
     pub timing: Timing,
-    /// The longest that one read-modify-write takes, before `scale`.
+    /// The longest time that one read-modify-write takes, before `scale` is applied.
     pub work: Duration,
-    /// How far apart the clocks are in [`Scenario::Skew`], before `scale`. In
-    /// [`Scenario::Holds`] at a scale of 1, how far an operator's may be from the store's.
+    /// In [`Scenario::Skew`], how far apart the clocks are, before `scale` is applied. In
+    /// [`Scenario::Holds`] at a scale of 1, how far an operator's clock may be from the store's.
     pub skew: Duration,
     /// How many times faster than real servers the protocol runs.
     pub scale: u32,
-    /// Ends the run early.
+    /// Cancel this token to end the run early.
     pub cancel: CancellationToken,
 }
 
 impl Simulation {
-    /// A scenario with the servers' own times.
+    /// Creates a simulation of `scenario` with the servers' default timing.
     pub fn new(scenario: Scenario) -> Self {
         let (replicas, uploads) = match scenario {
             Scenario::Resume => (3, 1),
@@ -83,7 +84,8 @@ impl Simulation {
         }
     }
 
-    /// Runs in real time on a scratch place within the store, and removes that place.
+    /// Runs the simulation in real time, in a temporary folder or prefix inside the store. Removes
+    /// that folder or prefix afterwards.
     pub async fn run(
         &self,
         registry: &Registry,
@@ -96,7 +98,7 @@ impl Simulation {
         let scratch = Scratch::create(registry, address, options).await?;
         let history = self.run_on(registry, &scratch.address, options.clone()).await;
         let removed = scratch.remove().await;
-        // The run's own error comes first.
+        // If both the run and the cleanup failed, report the run's error.
         let history = history?;
         removed?;
         Ok(history)
@@ -118,8 +120,8 @@ impl Simulation {
         self.play(&open, exclusion).await
     }
 
-    /// Runs the S3 protocol over a bucket in memory, on virtual time. It blocks, and must not be
-    /// called on an async thread.
+    /// Runs the S3 protocol on an in-memory bucket, in virtual time. This function blocks, so do
+    /// not call it on an async thread.
     pub fn run_in_memory(&self, model: &Model) -> Result<History> {
         let runtime =
             tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
@@ -140,8 +142,9 @@ impl Simulation {
         })
     }
 
-    /// Runs a stampede on a store without conditions for each of a series of jitter ranges, from
-    /// none to well above the latency. It blocks, as [`Simulation::run_in_memory`] does.
+    /// Runs the stampede scenario once for each of several jitter ranges, on a store without
+    /// conditional writes. The ranges go from zero to well above the latency. This function blocks,
+    /// like [`Simulation::run_in_memory`].
     pub fn try_jitters(&self, model: &Model) -> Result<Vec<(Timing, Report)>> {
         let model =
             Model { honoured: Conditions::None, assumed: Conditions::None, ..model.clone() };
@@ -153,7 +156,7 @@ impl Simulation {
             }
             let share_of_latency = *model.latency.end() * twelfths / 12;
             let shortest = Duration::from_millis(share_of_latency.as_millis() as u64);
-            // The servers' own range, 20 to 60 ms, has this shape.
+            // The maximum is three times the minimum, as in the servers' range of 20 to 60 ms.
             simulation.timing.jitter = shortest..=shortest * 3;
             let history = simulation.run_in_memory(&model)?;
             trials.push((simulation.timing.clone(), check(&history)));
@@ -161,7 +164,8 @@ impl Simulation {
         Ok(trials)
     }
 
-    /// Servers go by their own clocks, and operators learn the store's.
+    /// Returns the store options for one participant. A server uses its own clock, and an operator
+    /// uses the store's clock.
     fn options_of(&self, participant: usize, base: &Options) -> Options {
         Options {
             node: base.node.skewed(self.skew_ms(participant)),

@@ -1,4 +1,4 @@
-//! The process that a participant stands for, which can be frozen or killed.
+//! The simulated process of a participant, which can be frozen or killed.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -7,21 +7,22 @@ use tokio::sync::{RwLock, RwLockWriteGuard};
 
 use crate::store::{Checkpoint, Error, ErrorKind, Result};
 
-/// The gate in front of a participant's store.
+/// A checkpoint that each of the participant's store calls must pass.
 #[derive(Default)]
 pub(super) struct Process {
-    /// Calls wait while this is locked for writing.
+    /// Store calls wait while this lock is held for writing.
     frozen: RwLock<()>,
     is_killed: AtomicBool,
 }
 
 impl Process {
-    /// It makes no call until the result is dropped, as in a long garbage collection.
+    /// Blocks the process's store calls until the returned guard is dropped. This simulates a long
+    /// pause, such as a garbage collection.
     pub async fn freeze(&self) -> RwLockWriteGuard<'_, ()> {
         self.frozen.write().await
     }
 
-    /// None of its later calls reaches the store.
+    /// Makes all later store calls of the process fail before they reach the store.
     pub fn kill(&self) {
         self.is_killed.store(true, Ordering::Relaxed);
     }

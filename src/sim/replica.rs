@@ -1,4 +1,4 @@
-//! What a server's replica does.
+//! Simulates one replica of a tus server.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,38 +12,42 @@ use super::{Act, Scenario};
 use crate::engine::{Guard, Locker};
 use crate::store::Store;
 
-/// Of so many holds, one goes wrong in the scenario's way.
+/// The scenario's faults repeat in a cycle of this many locks.
 const FAULT_EVERY: u64 = 6;
 
-/// How one hold goes.
+/// What a replica does while it holds one lock.
 #[derive(Clone, Copy)]
 enum Behaviour {
     Normal,
-    /// Bytes stop coming, until a stop signal ends the request.
+    /// The client stops sending bytes, and the request stays open until a stop signal ends it.
     Stall,
     Crash,
-    /// The replica freezes for so long, where its ownership check will notice.
+    /// The replica freezes for this long before its ownership check, so the check can notice that
+    /// the lock was lost.
     PauseBeforeCheck(Duration),
-    /// It freezes between that check and its write, where nothing can.
+    /// The replica freezes between its ownership check and its write, so nothing can notice that
+    /// the lock was lost.
     PauseAfterCheck(Duration),
 }
 
-/// A client whose PATCH stalls on one replica asks the next for the offset, and goes on there.
+/// Simulates a client that resumes an upload. Its PATCH stalls on one replica, so it sends a HEAD
+/// to the next replica to get the offset, and then continues on that replica.
 pub(super) async fn resume(replicas: &[Replica<'_>], upload: usize) {
     let pairs = replicas.iter().zip(replicas.iter().cycle().skip(1));
-    for (patching, heading) in pairs.cycle().skip(upload) {
-        if patching.stage.end.is_cancelled() {
+    for (patch_replica, head_replica) in pairs.cycle().skip(upload) {
+        if patch_replica.stage.end.is_cancelled() {
             return;
         }
-        let Some(guard) = patching.lock(upload).await else { continue };
+        let Some(guard) = patch_replica.lock(upload).await else { continue };
         let head = async {
-            heading.stage.rest(heading.stage.timing.poll * 2).await;
-            if let Some(guard) = heading.lock(upload).await {
-                heading.record(upload, Act::Reported(heading.stage.recorder.read(upload)));
-                heading.leave(upload, guard, Act::Released).await;
+            head_replica.stage.rest(head_replica.stage.timing.poll * 2).await;
+            if let Some(guard) = head_replica.lock(upload).await {
+                head_replica
+                    .record(upload, Act::Reported(head_replica.stage.recorder.read(upload)));
+                head_replica.leave(upload, guard, Act::Released).await;
             }
         };
-        futures::join!(patching.hold(upload, guard, Behaviour::Stall), head);
+        futures::join!(patch_replica.hold(upload, guard, Behaviour::Stall), head);
     }
 }
 
@@ -66,10 +70,10 @@ impl<'a> Replica<'a> {
     }
 
     fn next_behaviour(&self) -> Behaviour {
-        let hold = self.stage.count_lock();
+        let lock_number = self.stage.count_lock();
         let longer_than_a_lease = self.stage.longer_than_a_lease();
-        let turn = hold % FAULT_EVERY;
-        let is_even_round = (hold / FAULT_EVERY).is_multiple_of(2);
+        let turn = lock_number % FAULT_EVERY;
+        let is_even_round = (lock_number / FAULT_EVERY).is_multiple_of(2);
         match (self.stage.simulation.scenario, turn) {
             (Scenario::Crash | Scenario::Sweep, 3) => Behaviour::Crash,
             (Scenario::Pause, 1) if is_even_round => {
@@ -82,6 +86,7 @@ impl<'a> Replica<'a> {
         }
     }
 
+    /// Locks random uploads and writes to them until the run ends.
     pub async fn contend(&self) {
         let stage = self.stage;
         while !stage.end.is_cancelled() {
@@ -93,6 +98,7 @@ impl<'a> Replica<'a> {
         }
     }
 
+    /// Waits for the lock, and records the result. Returns `None` if the replica did not get it.
     async fn lock(&self, upload: usize) -> Option<Guard> {
         let end = &self.stage.end;
         if end.is_cancelled() {
@@ -117,6 +123,7 @@ impl<'a> Replica<'a> {
         None
     }
 
+    /// Does one read-modify-write under the lock, with the fault that `behaviour` specifies.
     async fn hold(&self, upload: usize, guard: Guard, behaviour: Behaviour) {
         let stage = self.stage;
         let value = stage.recorder.read(upload);
@@ -159,6 +166,7 @@ impl<'a> Replica<'a> {
         self.record(upload, Act::Resumed);
     }
 
+    /// Records `act` and releases the lock.
     async fn leave(&self, upload: usize, guard: Guard, act: Act) {
         self.record(upload, act);
         if let Err(error) = guard.release().await {

@@ -1,4 +1,4 @@
-//! Who takes part in each scenario.
+//! The scenarios, and the participants that each scenario runs.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,7 +15,8 @@ use crate::lock::{Mode, Span};
 use crate::store::{Error, ErrorKind, Exclusion, Result, Store};
 
 const SWEEPERS: usize = 2;
-/// Who the replicas are in [`Scenario::Holds`], over and over. `None` is a server.
+/// The role of each replica in [`Scenario::Holds`]. `None` is a server. The list repeats if there
+/// are more replicas than entries.
 pub(super) const HOLDS_WORKLOADS: [Option<Workload>; 7] = [
     Some(Workload::Writes),
     Some(Workload::Reads),
@@ -56,7 +57,7 @@ impl Simulation {
         self.replicas + if self.scenario == Scenario::Sweep { SWEEPERS } else { 0 }
     }
 
-    /// What the participant does, if it is an operator.
+    /// Returns the participant's workload, or `None` if the participant is not an operator.
     pub(super) fn workload(&self, participant: usize) -> Option<Workload> {
         if self.scenario != Scenario::Holds {
             return None;
@@ -64,9 +65,11 @@ impl Simulation {
         HOLDS_WORKLOADS[participant % HOLDS_WORKLOADS.len()]
     }
 
-    /// Servers' clocks are spread evenly over the skew, the first slowest.
+    /// Returns how far the participant's clock is ahead, in milliseconds. The servers' clocks are
+    /// spread evenly over the scenario's skew, and the first server's clock is furthest behind.
     pub(super) fn skew_ms(&self, participant: usize) -> i64 {
-        // A store tells its time only to the second, which a scaled margin does not cover.
+        // Operators get a random skew only at scale 1. A store reports its time in whole seconds,
+        // and a scaled-down margin is too small to cover that error.
         if self.workload(participant).is_some() && self.scale <= 1 {
             let skew = Span(self.skew).millis();
             let seed = self.seed.wrapping_mul(1_000).wrapping_add(participant as u64);
@@ -142,6 +145,7 @@ impl Simulation {
     }
 }
 
+/// Sweeps the store repeatedly until the run ends, and records each removal.
 async fn sweep(stage: &Stage<'_>, number: usize, store: &Arc<Store>) {
     let mut sweep = Sweep {
         policy: stage.timing.policy(),

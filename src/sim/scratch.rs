@@ -1,4 +1,5 @@
-//! A place within a real store that no server looks at, and that is removed afterwards.
+//! A temporary folder or prefix inside a real store. No server uses it, and it is removed after the
+//! run.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -12,15 +13,17 @@ use crate::providers::java::s3::Conditions;
 use crate::store::{Address, Error, ErrorKind, Options, Registry, Result};
 use crate::sys::{Worker, cannot_open};
 
-/// Servers and `ls` take no name with a leading dot for an upload.
+/// The prefix starts with a dot, because servers and `ls` never treat such a name as an upload.
 const PREFIX: &str = ".tuslock-simulate-";
-/// A crashed replica's Azure lease is broken in one round, and its blob deleted in the next.
+/// Cleanup can need several rounds. On Azure, one round breaks the lease of a crashed replica, and
+/// the next round deletes its blob.
 const CLEANING_ROUNDS: usize = 4;
 
 pub(super) struct Scratch<'a> {
     pub address: Address,
     registry: &'a Registry,
     options: Options,
+    /// The temporary folder, or `None` if the store is a bucket.
     folder: Option<PathBuf>,
 }
 
@@ -34,7 +37,7 @@ impl<'a> Scratch<'a> {
             Self { address: within.clone(), registry, options: options.clone(), folder: None };
         if let Address::Bucket { prefix, .. } = &mut scratch.address {
             *prefix += &format!("{PREFIX}{}/", options.node.uuid());
-            // A store that cannot be listed is better found now than by every replica.
+            // If the store cannot be listed, fail once here instead of later in every replica.
             let store = registry.open(&scratch.address, options).await?;
             scan(&store, Policy::default()).try_next().await?;
         } else {
@@ -59,7 +62,7 @@ impl<'a> Scratch<'a> {
             let removed = self.worker(&folder).run(move || Ok(fs::remove_dir_all(folder))).await;
             return removed.map_err(|cause| failed(&cause))?.map_err(|cause| failed(&cause));
         }
-        // Nobody is left to race with, so plain deletes will do.
+        // All replicas have stopped, so unconditional deletes are safe.
         let mut plain = self.options.clone();
         Conditions::None.store_in(&mut plain.settings);
         let store = self.registry.open(&self.address, &plain).await?;
@@ -79,10 +82,12 @@ impl<'a> Scratch<'a> {
     }
 }
 
-/// A new folder with `locks` in it.
+/// Creates a folder with a random name in `within`, with a subfolder `locks`. Returns the path of
+/// the outer folder.
 fn make_folder(within: &Path) -> Result<PathBuf> {
     let made = tempfile::Builder::new().prefix(PREFIX).tempdir_in(within).map_err(|cause| {
-        // If the store is missing, that is the cause to name, and not our own random name.
+        // If the store's folder is missing, report that error. The original error would name our
+        // random folder instead.
         cannot_open(within, &within.metadata().err().unwrap_or(cause))
     })?;
     let locks = made.path().join("locks");

@@ -1,4 +1,4 @@
-//! What the participants of one run share.
+//! The state that all participants of one run share.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -14,12 +14,14 @@ use super::{Scenario, Simulation};
 use crate::lock::{Timing, UploadId};
 use crate::store::{Node, Result, Store};
 
-/// At the servers' own speed a default run is this long. Scaled, it is 8 s.
+/// The default length of a run at scale 1. At scale 10, the run takes 8 s.
 const DEFAULT_DURATION: Duration = Duration::from_secs(80);
-/// An operator crashes or freezes about once in this many leases, since that blocks for one.
+/// An operator crashes or freezes about once in this many lease periods. Faults must be rare,
+/// because each one blocks the upload for a whole lease period.
 const LEASES_PER_FAULT: u32 = 3;
 
-/// Opens the store as a new process of a participant does, knowing nothing of it yet.
+/// A function that opens the store for the participant with the given number. Each call acts like a
+/// new process, which knows nothing about the store yet.
 pub(super) type Open<'a> = dyn Fn(usize) -> BoxFuture<'static, Result<Arc<Store>>> + Sync + 'a;
 
 pub(super) struct Stage<'a> {
@@ -28,8 +30,10 @@ pub(super) struct Stage<'a> {
     pub timing: Timing,
     pub recorder: Recorder,
     pub random: Node,
+    /// Cancelled when the run is over.
     pub end: CancellationToken,
     locks_taken: AtomicU64,
+    /// When the next operator should crash or freeze, as a time since the start of the run.
     next_fault: Mutex<Duration>,
 }
 
@@ -60,7 +64,9 @@ impl<'a> Stage<'a> {
         self.end.cancel();
     }
 
-    /// Azure's leases cannot be scaled below 15 s, and a takeover must fit in.
+    /// Returns the length of a run when none was given. A scenario with crashes or pauses must last
+    /// longer than a lease, so that another replica can take the lock over. This matters on Azure,
+    /// where a lease cannot be scaled below 15 s.
     fn default_duration(&self) -> Duration {
         let usual = DEFAULT_DURATION / self.simulation.scale.max(1);
         let awaits_expiry =
@@ -68,33 +74,35 @@ impl<'a> Stage<'a> {
         if awaits_expiry { usual.max(self.timing.lease * 4 / 3) } else { usual }
     }
 
-    /// Sleeps, unless the run ends first.
+    /// Sleeps for `time`, or until the run ends if that is sooner.
     pub async fn rest(&self, time: Duration) {
         self.end.run_until_cancelled(sleep(time)).await;
     }
 
+    /// Returns a random duration for one read-modify-write.
     pub fn work_time(&self) -> Duration {
         let longest =
             (self.simulation.work / self.simulation.scale.max(1)).max(Duration::from_millis(5));
         self.random.between(longest / 5, longest)
     }
 
-    /// A random number below `count`.
+    /// Returns a random number below `count`.
     pub fn pick(&self, count: usize) -> usize {
         ((self.random.fraction() * count as f64) as usize).min(count.saturating_sub(1))
     }
 
-    /// A pause that outlasts a lease and its margin.
+    /// Returns a duration that is longer than a lease plus its safety margin.
     pub fn longer_than_a_lease(&self) -> Duration {
         self.timing.lease + self.timing.margin + self.timing.lease / 6
     }
 
-    /// Counts a server's lock, and returns how many came before it.
+    /// Counts one more lock taken by a server. Returns the number of locks taken before it.
     pub fn count_lock(&self) -> u64 {
         self.locks_taken.fetch_add(1, Ordering::Relaxed)
     }
 
-    /// Whether the operator who asks is to crash or freeze now.
+    /// Returns whether the calling operator should crash or freeze now. If so, also schedules the
+    /// next fault.
     pub fn is_fault_due(&self) -> bool {
         let mut next_fault = self.next_fault.lock();
         let now = self.recorder.elapsed();

@@ -1,8 +1,10 @@
-//! The engine's S3 protocol on virtual time, and the checker seen to fail where it must.
+//! Tests the engine's S3 protocol in virtual time. Also tests that the checker finds violations in
+//! runs that must have them.
 
 use super::checker::Breach;
 use super::*;
 
+/// Scenarios that break no assumption of the protocol, and so must show no violation.
 const SAFE: [Scenario; 4] =
     [Scenario::Resume, Scenario::Stampede, Scenario::Crash, Scenario::Sweep];
 
@@ -20,6 +22,8 @@ fn history(scenario: Scenario, seed: u64, seconds: u64, model: &Model) -> Histor
         .unwrap()
 }
 
+/// Asserts that the run had overlaps and lost writes. Returns the broken assumption behind each
+/// violation.
 fn breaches(report: &Report) -> Vec<Option<Breach>> {
     assert!(report.overlaps > 0 && report.lost_writes > 0, "{report:?}");
     report.violations.iter().map(|violation| violation.breach).collect()
@@ -82,7 +86,7 @@ fn skew_beyond_the_lease_is_caught() {
     assert!(breaches(&report).iter().any(|breach| matches!(breach, Some(Breach::Skew(_)))));
 }
 
-/// A store that ignores DELETE If-Match turns an evict into one that skips its re-check.
+/// If the store ignores If-Match on DELETE, a removal no longer checks that the lease is unchanged.
 #[test]
 fn a_removal_that_skips_its_recheck_is_caught() {
     let overlaps = |assumed| {
@@ -100,7 +104,8 @@ fn a_removal_that_skips_its_recheck_is_caught() {
     assert_eq!(overlaps(Conditions::Put), 0);
 }
 
-/// Half of the seeds meet faults, and one in four a store that lacks conditional deletes.
+/// Half of the seeds run with injected faults. One seed in four runs on a store without conditional
+/// deletes.
 fn assert_holds_are_kept(seeds: std::ops::Range<u64>) {
     let mut total = Report::default();
     for seed in seeds {

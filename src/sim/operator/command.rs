@@ -1,4 +1,4 @@
-//! The command under a hold, with a model of its supervisor.
+//! Simulates the command that runs under a hold, and the supervisor that ends the command.
 
 use tokio::time::sleep;
 
@@ -8,11 +8,12 @@ use crate::lock::Mode;
 use crate::sim::Act;
 use crate::store::Result;
 
-/// How often a command goes through its uploads.
+/// How many times a command processes all of its uploads.
 const ROUNDS: usize = 3;
 
 impl Run<'_> {
-    /// Runs a command in `mode` under `hold`, and gives that back.
+    /// Runs a command in `mode` under `hold`, and then releases the hold. If a fault is due, the
+    /// operator crashes or freezes instead of finishing normally.
     pub(super) async fn command(&self, hold: Hold, mode: Mode) -> Result<()> {
         let stage = self.operator.stage;
         if self.has_run_out(&hold) {
@@ -36,28 +37,29 @@ impl Run<'_> {
             hold.abandon().await;
             return Ok(());
         }
-        self.write_on_while_frozen(&hold, mode).await;
+        self.keep_writing_while_frozen(&hold, mode).await;
         hold.release().await.map(drop)
     }
 
-    /// As after SIGSTOP: nothing is renewed, and the command goes on until the supervisor ends it.
-    async fn write_on_while_frozen(&self, hold: &Hold, mode: Mode) {
+    /// Simulates a SIGSTOP of tuslock: the hold is no longer renewed, but the command keeps running
+    /// until the supervisor ends it.
+    async fn keep_writing_while_frozen(&self, hold: &Hold, mode: Mode) {
         let stage = self.operator.stage;
         let _frozen = self.process.freeze().await;
         self.record(mode, Act::Paused);
-        let write_on = async {
+        let keep_writing = async {
             while !stage.end.is_cancelled() {
                 self.read_and_write(mode).await;
             }
         };
         let command = async {
-            self.supervised(hold, write_on).await;
+            self.supervised(hold, keep_writing).await;
             self.record(mode, Act::Lost);
         };
         futures::join!(command, stage.rest(stage.longer_than_a_lease()));
     }
 
-    /// A slow read of each upload, and in write mode a write of that value plus one.
+    /// Reads the value of each upload and waits. In write mode, then writes each value plus one.
     async fn read_and_write(&self, mode: Mode) {
         let stage = self.operator.stage;
         let read = |&upload: &usize| (upload, stage.recorder.read(upload));
@@ -71,7 +73,7 @@ impl Run<'_> {
         }
     }
 
-    /// Does `work`, unless the hold is lost or about to run out first.
+    /// Runs `work`. Stops it and returns `None` if the hold is lost or is about to expire.
     pub(super) async fn supervised<T>(
         &self,
         hold: &Hold,
@@ -91,10 +93,12 @@ impl Run<'_> {
         }
     }
 
+    /// Returns whether the hold is so close to expiry that the supervisor must end the command now.
     pub(super) fn has_run_out(&self, hold: &Hold) -> bool {
         hold.time_left() <= self.store.profile().timing.time_to_end()
     }
 
+    /// Records `act` and releases the hold.
     pub(super) async fn leave(&self, hold: Hold, mode: Mode, act: Act) -> Result<()> {
         self.record(mode, act);
         hold.release().await.map(drop)

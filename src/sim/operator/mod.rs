@@ -1,5 +1,5 @@
-//! What an operator does in the holds scenario. Each thing that it runs is a new process, which
-//! has yet to learn the store's clock.
+//! What an operator does in the holds scenario. Each command that the operator runs is a new
+//! process, which does not know the store's time yet.
 
 mod command;
 mod upgrade;
@@ -14,12 +14,15 @@ use crate::engine::{Consent, Hold, HoldOutcome, HoldRequest};
 use crate::lock::{Mode, Refusal, UploadId};
 use crate::store::{Result, Store};
 
+/// The kind of holds that an operator takes.
 #[derive(Clone, Copy)]
 pub(super) enum Workload {
-    /// Reads the first upload again and again, so that the readers overlap.
+    /// Takes read holds on the first upload again and again, so that several readers overlap.
     Reads,
+    /// Takes write holds.
     Writes,
-    /// Takes an option and upgrades it, by turns under a command and as a durable hold.
+    /// Takes a hold in option mode and upgrades it to write mode. Each time, the operator picks at
+    /// random between a hold with a command and a durable hold.
     Upgrades,
 }
 
@@ -42,6 +45,7 @@ impl<'a> Operator<'a> {
         Self { number, workload, stage }
     }
 
+    /// Repeats the operator's workload until the run ends.
     pub async fn work(&self) {
         let stage = self.stage;
         while !stage.end.is_cancelled() {
@@ -61,7 +65,7 @@ impl<'a> Operator<'a> {
         }
     }
 
-    /// One upload, and one time in three a second one.
+    /// Picks the uploads for the next hold: one upload, and one time in three a second one.
     fn choose_uploads(&self) -> Vec<usize> {
         let any = || self.stage.pick(self.stage.simulation.uploads);
         let mut uploads = vec![if matches!(self.workload, Workload::Reads) { 0 } else { any() }];
@@ -73,7 +77,10 @@ impl<'a> Operator<'a> {
         uploads
     }
 
-    /// Readers keep the servers out, so they all work for one lease and then rest for half of one.
+    /// Sleeps between two holds.
+    ///
+    /// Overlapping readers would block the servers for the whole run. So all readers work for one
+    /// lease period, and then all of them pause for half a lease period.
     async fn rest(&self) {
         let stage = self.stage;
         if !matches!(self.workload, Workload::Reads) {
@@ -97,6 +104,7 @@ impl<'a> Operator<'a> {
         Ok(())
     }
 
+    /// Simulates the start of a new tuslock process, which opens the store again.
     async fn start<'r>(&'r self, uploads: &'r [usize]) -> Result<Run<'r>> {
         let process = Arc::new(Process::default());
         let store = (self.stage.open)(self.number).await?.behind(process.clone());
@@ -141,7 +149,8 @@ impl Run<'_> {
         self.wait_for(mode, request.take_known(&self.store, &self.ids())).await
     }
 
-    /// Records the wait, and how it ended unless that was with a grant.
+    /// Records the start of a wait, and awaits `asked`. If the request is not granted, records why
+    /// and returns `None`. If it is granted, the caller must record that.
     async fn wait_for<T>(
         &self,
         mode: Mode,

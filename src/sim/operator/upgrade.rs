@@ -1,4 +1,5 @@
-//! Options that are upgraded and durable holds that are resumed, while a colleague interferes.
+//! Simulates upgrading a hold from option mode and resuming a durable hold, while a colleague tries
+//! to change the mode of the same hold.
 
 use std::time::Duration;
 
@@ -8,11 +9,11 @@ use crate::lock::{Artifact, Mode};
 use crate::sim::Act;
 use crate::store::{Error, ErrorKind, Result};
 
-/// A durable hold lasts so many leases, which is longer than all that is done under it.
+/// The lifetime of a durable hold, in lease periods. All work under the hold fits in this time.
 const LEASES_PER_TTL: u32 = 20;
 
 impl Operator<'_> {
-    /// `hold --mode option -- CMD`, where the command runs `hold --resume --mode write`.
+    /// Simulates `hold --mode option -- CMD`, where CMD runs `hold --resume --mode write`.
     pub(super) async fn upgrade_under_a_command(&self, uploads: &[usize]) -> Result<()> {
         let outer = self.start(uploads).await?;
         let inner = self.start(uploads).await?;
@@ -40,7 +41,8 @@ impl Operator<'_> {
         result
     }
 
-    /// `hold --detach --mode option`, then `hold --resume --mode write -- CMD`, then `unhold`.
+    /// Simulates `hold --detach --mode option`, then `hold --resume --mode write -- CMD`, and then
+    /// `unhold`.
     pub(super) async fn resume_a_durable_hold(&self, uploads: &[usize]) -> Result<()> {
         let run = self.start(uploads).await?;
         let request = self.request(Mode::Option);
@@ -50,7 +52,8 @@ impl Operator<'_> {
             run.wait_for(Mode::Option, request.take_known_durable(&run.store, &ids, ttl)).await;
         let mut resumed = Ok(());
         if let Some(id) = taken {
-            // The colleague may lower it while nothing is attached, so only that much is promised.
+            // Record only read mode, because the colleague may downgrade the hold while no command
+            // is attached to it.
             run.record(Mode::Read, Act::Acquired);
             self.stage.rest(self.stage.work_time()).await;
             (resumed, ()) = futures::join!(self.resume(uploads, &id), self.interfere(uploads, &id));
@@ -85,8 +88,9 @@ impl Operator<'_> {
         HoldRequest { wait: request.wait.min(self.stage.timing.lease), ..request }
     }
 
-    /// A colleague who has the hold's id lowers it, or tries an upgrade that may time out. It acts
-    /// on what it found a moment ago. Whatever comes of that, the command must keep its mode.
+    /// Simulates a colleague who knows the hold's id. The colleague downgrades the hold, or tries
+    /// an upgrade that may time out. It acts on a copy of the hold that it read a moment earlier.
+    /// Whatever the result is, the running command must keep its mode.
     async fn interfere(&self, uploads: &[usize], id: &str) {
         let stage = self.stage;
         let Ok(run) = self.start(uploads).await else { return };
@@ -100,12 +104,14 @@ impl Operator<'_> {
 }
 
 impl Run<'_> {
+    /// Reads the hold `id` from the store. Fails if the hold is missing from any of its uploads.
     async fn find(&self, id: &str) -> Result<StoredHold> {
         let stored = StoredHold::find(&self.store, id).await?;
         stored.filter(StoredHold::is_whole).ok_or_else(|| failure("the hold has lost an upload"))
     }
 
-    /// Ends what stands of this operator's durable holds, even of one whose id it never learnt.
+    /// Ends this operator's remaining durable holds on the uploads. The search is by user name, so
+    /// it also finds a hold whose id the operator never received.
     async fn unhold(&self) -> Result<()> {
         let user = self.operator.user();
         for id in self.ids() {

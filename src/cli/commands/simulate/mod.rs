@@ -18,14 +18,18 @@ use crate::providers::java::s3::Conditions;
 use crate::sim::{self, History, Model, Scenario, Simulation};
 use crate::sys::{Mount, Worker};
 
-/// Of a timeline that goes to no terminal.
-const USUAL_WIDTH: usize = 80;
+/// The width of the timeline when the output is not a terminal.
+const DEFAULT_WIDTH: usize = 80;
+/// The default `--scale` on a real store.
 const REAL_TIME_SCALE: u32 = 10;
+/// The default `--duration` in memory.
 const VIRTUAL_DURATION: Duration = Duration::from_secs(600);
-const USUAL_LATENCY: RangeInclusive<Duration> =
+const DEFAULT_LATENCY: RangeInclusive<Duration> =
     Duration::from_millis(10)..=Duration::from_millis(30);
-/// The history is kept in memory.
+/// The limit on protocol time, summed over all replicas. A limit is needed because the whole
+/// history is kept in memory.
 const MAX_REPLICA_TIME: Duration = Duration::from_secs(200 * 3600);
+/// This constant and the next are headings in `--help`.
 const TIMES: &str = "Protocol times, before --scale";
 const MEMORY: &str = "With --store memory:";
 
@@ -100,6 +104,8 @@ pub struct Args {
     find_jitter: bool,
 }
 
+/// Parses `LOW..HIGH` or `LOW-HIGH`. If `text` is a single duration, `around` turns it into a
+/// range.
 fn range(
     text: &str,
     around: fn(Duration) -> RangeInclusive<Duration>,
@@ -124,7 +130,8 @@ fn latency(text: &str) -> Result<RangeInclusive<Duration>, String> {
 }
 
 pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
-    // Only the flag names a store here: this command writes, and must never stray into production.
+    // Only `--store` selects the store here, never the environment or the config file's default.
+    // This command writes, so it must never run on a production store by accident.
     let is_in_memory = match context.globals.store_flags.stores.as_slice() {
         [] => args.find_jitter,
         [store] => store.trim() == "memory:",
@@ -150,7 +157,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
 
     let run = Run { place, is_model: is_in_memory, simulation: &simulation, history: &history };
     let report = sim::check(&history);
-    let page = run.page(&report, ui.width().unwrap_or(USUAL_WIDTH))?;
+    let page = run.page(&report, ui.width().unwrap_or(DEFAULT_WIDTH))?;
     if args.history {
         for record in &history.records {
             ui.json(&words::history_record(record));
@@ -186,6 +193,8 @@ fn find_jitter(
     Ok(exit)
 }
 
+/// Runs the simulation on the store from `--store`, or else in the system's temporary folder.
+/// Returns the history and a description of where the simulation ran.
 async fn on_real_store(
     context: &Context,
     simulation: &Simulation,
@@ -221,8 +230,8 @@ impl Args {
         timing.retry = self.retry;
         timing.wait = self.wait;
         timing.jitter = self.jitter.clone();
-        let usual_drain = self.wait.saturating_sub(Duration::from_secs(5)).max(self.wait / 2);
-        timing.drain = self.drain.unwrap_or(usual_drain);
+        let default_drain = self.wait.saturating_sub(Duration::from_secs(5)).max(self.wait / 2);
+        timing.drain = self.drain.unwrap_or(default_drain);
 
         if !is_in_memory && (self.latency.is_some() || self.faults.is_some() || self.find_jitter) {
             let message = "--latency, --faults and --find-jitter are for the model";
@@ -242,7 +251,7 @@ impl Args {
     }
 
     fn model(&self, context: &Context) -> Result<Model, Failure> {
-        let latency = self.latency.clone().unwrap_or(USUAL_LATENCY);
+        let latency = self.latency.clone().unwrap_or(DEFAULT_LATENCY);
         let options = context.folder(&std::env::temp_dir())?.options;
         let mut model =
             Model::new(latency, Conditions::parse(&options.settings).unwrap_or(Conditions::Delete));

@@ -30,9 +30,11 @@ pub struct Args {
     interval: Duration,
 }
 
+/// A store that is being watched.
 struct Watched {
     view: View,
     watcher: Watcher,
+    /// True until the first poll has finished.
     is_new: bool,
 }
 
@@ -44,7 +46,8 @@ impl Watched {
         Ok(Self { watcher: Watcher::new(view.clone(), ids, args.interval), view, is_new: true })
     }
 
-    /// Why seeing no lock there may say nothing. If the store fails, the first poll tells.
+    /// Returns a warning if the store may have locks that we cannot see, or else the store's
+    /// general warning. Errors are ignored here, because the first poll reports a failing store.
     async fn doubt(&self) -> Option<String> {
         let blind_spot = self.view.blind_spot(None).await.ok().flatten();
         blind_spot.map(|it| it.why).or(self.view.profile().warning.clone())
@@ -52,7 +55,8 @@ impl Watched {
 
     async fn poll(mut self) -> Result<(Self, Poll), Failure> {
         let changes = self.watcher.poll().await;
-        // A store that was never there is a typing mistake, not an outage.
+        // If the store is missing on the first poll, the address is probably mistyped, so fail.
+        // Later errors count as an outage, and watching continues.
         if let Err(error) = &changes.events
             && self.is_new
             && matches!(error.kind(), ErrorKind::NotAStore | ErrorKind::Invalid)
@@ -69,7 +73,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     for spec in &specs {
         stores.push(Watched::open(&args, spec).await?);
     }
-    // A log of requests would be written all over the screen.
+    // With `--verbose`, print plain lines: the request log would overwrite a full-screen display.
     if context.ui.can_take_the_screen() && context.globals.verbose == 0 {
         screen::run(context, &specs, stores).await?;
     } else {
@@ -78,6 +82,8 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     Ok(Exit::Done)
 }
 
+/// Prints one line or JSON record for each event, until the user interrupts or the output is
+/// closed.
 async fn print_events(args: &Args, context: &Context, stores: Vec<Watched>) -> Result<(), Failure> {
     let ui = &context.ui;
     let doubts = join_all(stores.iter().map(Watched::doubt)).await;

@@ -1,4 +1,4 @@
-//! `watch` on a terminal: polls and keys come in, and frames go out.
+//! The full-screen mode of `watch`: an event loop that handles polls and keys, and redraws.
 
 use std::io;
 
@@ -17,9 +17,9 @@ use crate::cli::settings::StoreSpec;
 use crate::cli::term::Screen;
 use crate::engine::{Poll, Tracked, Tracker};
 
-/// One store's polls, with the uploads behind its locks.
+/// Polls one store, and tracks the uploads that are locked in it.
 struct Feed {
-    /// Its place among the stores.
+    /// The store's index in the list of watched stores.
     index: usize,
     store: Watched,
     tracker: Tracker,
@@ -53,13 +53,13 @@ pub async fn run(
 
     context.interrupt.listen_for(&[&ENDING[..], &[Signal::SIGQUIT]].concat())?;
     let stop = context.interrupt.token();
-    let mut screen = Screen::take(&context.ui).map_err(unusable)?;
+    let mut screen = Screen::take(&context.ui).map_err(terminal_failure)?;
     loop {
-        screen.draw(|frame| board.draw(frame)).map_err(unusable)?;
+        screen.draw(|frame| board.draw(frame)).map_err(terminal_failure)?;
         let event = tokio::select! {
             biased;
             () = stop.cancelled() => return Ok(()),
-            event = screen.next_event() => event.map_err(unusable)?,
+            event = screen.next_event() => event.map_err(terminal_failure)?,
             Some(page) = diagnosis.next() => {
                 board.show(page);
                 continue;
@@ -81,9 +81,10 @@ pub async fn run(
             Some(Request::Suspend) => {
                 drop(screen);
                 killpg(getpgrp(), Signal::SIGTSTP).ok();
-                screen = Screen::take(&context.ui).map_err(unusable)?;
+                screen = Screen::take(&context.ui).map_err(terminal_failure)?;
             }
-            // It runs off the screen, so that its question and its answer are the command's own.
+            // Leave the full-screen display first, so that `release` can ask for confirmation and
+            // print its result in the usual way.
             Some(Request::Release { subject, holder, disconnects }) => {
                 drop(screen);
                 let spec = &specs[subject.store];
@@ -96,13 +97,13 @@ pub async fn run(
                 let Some(pressed) = stop.run_until_cancelled(context.ui.any_key()).await else {
                     return Ok(());
                 };
-                pressed.map_err(unusable)?;
-                screen = Screen::take(&context.ui).map_err(unusable)?;
+                pressed.map_err(terminal_failure)?;
+                screen = Screen::take(&context.ui).map_err(terminal_failure)?;
             }
         }
     }
 }
 
-fn unusable(cause: io::Error) -> Failure {
+fn terminal_failure(cause: io::Error) -> Failure {
     Failure::io("use the terminal", cause)
 }

@@ -1,4 +1,4 @@
-//! Changes of locks as lines and records.
+//! Formats lock events as text lines and as JSON records.
 
 use serde::Serialize;
 
@@ -17,6 +17,7 @@ pub struct Record<'a> {
     holder: Option<String>,
     owners: Vec<OwnerRecord<'a>>,
     reason: String,
+    /// Whether the record comes from the initial poll, which lists what already existed.
     pub initial: bool,
 }
 
@@ -37,6 +38,7 @@ impl Summary {
     }
 }
 
+/// Returns one record for each event of a poll, or a single error record if the poll failed.
 pub fn records<'a>(store: &'a str, changes: &'a Poll) -> Vec<Record<'a>> {
     let base = || Record {
         store,
@@ -76,6 +78,7 @@ impl Record<'_> {
     }
 }
 
+/// Formats `at` as `HH:MM:SS`, in UTC.
 pub(super) fn time_of_day(at: Timestamp) -> String {
     at.to_string().chars().skip("1970-01-01T".len()).take("00:00:00".len()).collect()
 }

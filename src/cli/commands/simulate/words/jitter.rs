@@ -1,4 +1,4 @@
-//! Which jitter a store without conditional writes needs.
+//! The output of `--find-jitter`: how much jitter a store without conditional writes needs.
 
 use serde_json::json;
 
@@ -8,6 +8,8 @@ use crate::cli::present::{Page, Part, Table, json};
 use crate::lock::Timing;
 use crate::sim::Report;
 
+/// Builds the output from `trials`, which are ordered from the smallest jitter to the largest.
+/// Fails if no trial had an overlap, because then the trials do not show how much jitter is needed.
 pub fn page(place: &str, seed: u64, trials: &[(Timing, Report)]) -> Result<(Page, Exit), Failure> {
     if trials.iter().all(|(_, report)| report.overlaps == 0) {
         let why = "not even a jitter of zero showed an overlap, so these runs prove nothing";
@@ -18,7 +20,8 @@ pub fn page(place: &str, seed: u64, trials: &[(Timing, Report)]) -> Result<(Page
     page.say("");
     add_trials(&mut page, trials);
 
-    // One clean run below a failing one is luck.
+    // A range counts as safe only if all larger ranges were clean too. If a larger range failed,
+    // the clean run was just luck.
     let clean = trials
         .iter()
         .rev()

@@ -1,4 +1,4 @@
-//! What a simulation showed, for people and in JSON.
+//! Formats the results of a simulation as text and as JSON.
 
 pub mod jitter;
 mod timeline;
@@ -24,8 +24,11 @@ const BAR_WIDTH: usize = 40;
 const MODEL_CAVEAT: &str =
     "This is a model: its latency is uniform, and a real store's has a long tail.";
 
+/// A finished simulation.
 pub struct Run<'a> {
+    /// A description of where the simulation ran.
     pub place: String,
+    /// Whether the simulation ran on the in-memory model instead of a real store.
     pub is_model: bool,
     pub simulation: &'a Simulation,
     pub history: &'a History,
@@ -49,7 +52,8 @@ impl Run<'_> {
         })
     }
 
-    /// It fails if the run has shown nothing.
+    /// Builds the output for the run. Fails if no replica ever got a lock, because then nothing was
+    /// tested.
     pub fn page(&self, report: &Report, width: usize) -> Result<Page, Failure> {
         if report.acquisitions == 0 {
             let why = self.first_failure().unwrap_or("the run was too short");
@@ -85,7 +89,8 @@ impl Run<'_> {
         warnings
     }
 
-    /// Whether no lock changed hands, or the lease of a dead or frozen holder could not run out.
+    /// Returns true if no lock passed to a waiting replica, or if the run ended before the lease of
+    /// a dead or frozen holder could expire.
     fn was_too_short(&self, report: &Report) -> bool {
         let History { records, length, timing, .. } = self.history;
         let awaits_expiry = records.iter().any(|it| matches!(it.act, Act::Paused | Act::Crashed));
@@ -155,6 +160,8 @@ impl Run<'_> {
     }
 }
 
+/// Describes the model for the output. With `is_unconditional`, describes a bucket without
+/// conditions whatever `model` says, because `--find-jitter` always runs without them.
 pub fn describe_model(model: &Model, is_unconditional: bool) -> String {
     let honoured = if is_unconditional { Conditions::None } else { model.honoured };
     let conditions = match honoured {
@@ -232,7 +239,7 @@ fn add_verdict(page: &mut Page, report: &Report, scenario: Scenario) {
         page.say_styled("PASS  ", Style::new().green().bold(), verdict);
         return;
     }
-    // The overlaps leave room for another kind, so that many of them do not hide a lost write.
+    // Keep one slot for another kind of violation, so that many overlaps do not hide a lost write.
     let (overlaps, others): (Vec<_>, Vec<_>) =
         report.violations.iter().partition(|it| it.kind == ViolationKind::Overlap);
     let overlaps = overlaps.into_iter().take(VIOLATIONS_SHOWN - 1);
@@ -269,7 +276,7 @@ fn describe(Violation { kind, record, other, breach }: &Violation) -> String {
     format!("At {:.2?} {what}. {why}.", record.at)
 }
 
-/// Each bucket is four times as wide as the one before.
+/// Draws a histogram of the waits. Each bucket's upper limit is four times the previous one.
 fn histogram(waits: &Spread) -> String {
     let bucket = |wait: &Duration| wait.as_millis().checked_ilog(4).map_or(0, |log| log + 1);
     let samples = waits.samples();

@@ -1,4 +1,5 @@
-//! A lane for each replica, over a stretch of one upload's history that is short enough to read.
+//! Draws a timeline with one lane (row) for each replica. To stay readable, the timeline shows only
+//! a short period of one upload's history.
 
 use std::time::Duration;
 
@@ -8,10 +9,11 @@ use crate::sim::{Act, History, Record, Report, Violation};
 
 const LABEL_WIDTH: usize = 11;
 const MAX_COLUMNS: usize = 140;
-/// The stretch covers about so many acquisitions.
-const HOLDS_SHOWN: usize = 8;
+/// The timeline covers about this many acquisitions.
+const ACQUISITIONS_SHOWN: usize = 8;
 
-/// Where two fall in one column, the later in this list shows.
+/// What one cell of the timeline shows. If two marks fall in the same cell, the variant that is
+/// declared later wins.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Mark {
     Idle,
@@ -45,7 +47,7 @@ impl Mark {
         }
     }
 
-    /// What a replica is doing after `act`, if that changes it.
+    /// Returns the replica's mark after `act`, or `None` if `act` does not change the mark.
     fn after(act: &Act) -> Option<Self> {
         match act {
             Act::Asked => Some(Self::Waiting),
@@ -63,6 +65,8 @@ impl Mark {
     }
 }
 
+/// Draws the period around the first violation. If there is none, uses the first crash, or else the
+/// first acquisition.
 pub fn draw(history: &History, report: &Report, width: usize) -> String {
     let focus = report.violations.first().map(|violation| &violation.record);
     let first = |act| history.records.iter().find(|record| record.act == act);
@@ -71,7 +75,7 @@ pub fn draw(history: &History, report: &Report, width: usize) -> String {
     };
     let records: Vec<&Record> =
         history.records.iter().filter(|record| record.upload == focus.upload).collect();
-    let (from, to) = stretch(&records, focus.at, history.length);
+    let (from, to) = period_around(&records, focus.at, history.length);
 
     let columns = width.saturating_sub(LABEL_WIDTH + 2).clamp(10, MAX_COLUMNS);
     let lanes = vec![vec![Mark::Idle; columns]; history.skews_ms.len()];
@@ -120,7 +124,7 @@ impl Chart {
     }
 
     fn paint_records(&mut self, records: &[&Record]) {
-        // Since when each replica has been doing what.
+        // For each replica, the time at which its current activity began, and that activity's mark.
         let mut doing = vec![(Duration::ZERO, Mark::Idle); self.lanes.len()];
         for record in records {
             if let Some(current) = doing.get_mut(record.replica)
@@ -145,7 +149,7 @@ impl Chart {
         text
     }
 
-    /// Explains only the marks that show.
+    /// Returns a legend for only those marks that appear in the chart.
     fn legend(&self) -> String {
         let mut entries = Vec::new();
         for (mark, meaning) in Mark::LEGEND {
@@ -157,12 +161,14 @@ impl Chart {
     }
 }
 
-/// From a few acquisitions before `focus` to a few after it.
-fn stretch(records: &[&Record], focus: Duration, length: Duration) -> (Duration, Duration) {
+/// Returns the start and end of the period to draw: from a few acquisitions before `focus` to a few
+/// after it.
+fn period_around(records: &[&Record], focus: Duration, length: Duration) -> (Duration, Duration) {
     let acquisitions: Vec<_> =
         records.iter().filter(|it| it.act == Act::Acquired).map(|it| it.at).collect();
-    let first = acquisitions.partition_point(|&at| at < focus).saturating_sub(HOLDS_SHOWN / 2);
+    let first =
+        acquisitions.partition_point(|&at| at < focus).saturating_sub(ACQUISITIONS_SHOWN / 2);
     let from = if first == 0 { Duration::ZERO } else { acquisitions[first] };
-    let to = acquisitions.get(first + HOLDS_SHOWN).copied().unwrap_or(length);
+    let to = acquisitions.get(first + ACQUISITIONS_SHOWN).copied().unwrap_or(length);
     (from, to.max(from + Duration::from_millis(1)))
 }

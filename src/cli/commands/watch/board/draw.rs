@@ -1,4 +1,4 @@
-//! The board as a frame. Every text from a store passes through `printable` on its way there.
+//! Draws the board. All text that comes from a store passes through `printable` before it is drawn.
 
 use indicatif::HumanBytes;
 use ratatui::Frame;
@@ -15,7 +15,7 @@ use crate::engine::{Tracked, UploadState};
 use crate::lock::Span;
 
 const HEADINGS: [&str; 7] = ["STATE", "ID", "FILE", "DONE", "RATE", "IDLE", "HOLDER"];
-/// From this width on, a row has room for a whole UUID.
+/// A terminal with at least this many columns has room for a whole UUID in each row.
 const WIDE: u16 = 120;
 const MAX_HEAD_LINES: usize = 6;
 const DETAIL_LINES: u16 = 2;
@@ -41,6 +41,7 @@ impl Board {
         frame.render_widget(diagnosis.block(block), middle);
     }
 
+    /// Returns the lines at the top of the screen: each store's headline and warning.
     fn head(&self, width: u16) -> Vec<Line<'static>> {
         let mut lines = Vec::new();
         let mut add = |words: &str, style: Style| {
@@ -58,6 +59,7 @@ impl Board {
         lines
     }
 
+    /// Returns the line at the bottom of the screen: the filter and the help for the keys.
     fn foot(&self) -> String {
         if self.panel.is_some() {
             ON_THE_PANEL.into()
@@ -99,9 +101,10 @@ fn colored(color: Color) -> Style {
 }
 
 fn draw_table(frame: &mut Frame, area: Rect, rows: &[Row], position: usize) {
-    let room = usize::from(area.height.saturating_sub(1)).max(1);
-    let first = position / room * room;
-    let visible = rows.iter().skip(first).take(room).map(|(_, row)| cells(row));
+    // The table scrolls by whole pages. Show the page that contains the selected row.
+    let rows_per_page = usize::from(area.height.saturating_sub(1)).max(1);
+    let first = position / rows_per_page * rows_per_page;
+    let visible = rows.iter().skip(first).take(rows_per_page).map(|(_, row)| cells(row));
     let id_width = if area.width >= WIDE { 36 } else { 8 };
     let widths =
         [Length(9), Length(id_width), Fill(1), Length(4), Length(12), Length(7), Length(11)];
@@ -146,6 +149,7 @@ fn details(Tracked { status, is_stop_requested, .. }: &Tracked) -> Vec<Line<'sta
     ]
 }
 
+/// Converts the text and the commands of `page` to screen lines. Commands are not wrapped here.
 fn lines_of(page: &Page, width: u16) -> Vec<Line<'static>> {
     let plain = console::Style::new();
     let mut lines = Vec::new();

@@ -5,23 +5,28 @@ use crossterm::event::{Event, KeyCode, KeyEvent, KeyModifiers};
 use super::{Board, Panel, Subject};
 use crate::engine::Tracked;
 
+/// How many rows PageUp and PageDown move.
 const PAGE: isize = 10;
 const MAX_FILTER_CHARACTERS: usize = 250;
 
+/// The key help while the table is shown.
 pub(super) const ON_THE_TABLE: &str =
     "↑↓ move  Enter diagnose  / filter  r release  d disconnect  q quit";
+/// The key help while the diagnosis panel is open.
 pub(super) const ON_THE_PANEL: &str =
     "↑↓ scroll  Enter read again  r release  d disconnect  Esc back";
 
-/// What the operator wants that the board cannot do.
+/// An action that the operator asked for, and that the event loop must perform for the board.
 pub enum Request {
     Quit,
     Suspend,
     Diagnose(Subject),
     Release {
         subject: Subject,
-        /// The one on the screen. A later one is left alone.
+        /// The holder that the screen shows. If another holder has taken the lock since then, its
+        /// lock is not released.
         holder: Option<String>,
+        /// Whether to run `release` with `--disconnect`.
         disconnects: bool,
     },
 }
@@ -30,7 +35,7 @@ impl Board {
     pub fn handle(&mut self, event: Event) -> Option<Request> {
         match event {
             Event::Key(key) if key.is_press() => self.press(key),
-            // The letters of a pasted id must not act as keys.
+            // Pasted text goes into the filter, so that the letters of an id do not act as keys.
             Event::Paste(text) => {
                 if !self.is_typing {
                     self.filter.clear();
@@ -93,6 +98,8 @@ impl Board {
         }
     }
 
+    /// Moves the selection by `by` rows. If the panel is open, scrolls it instead, by at most
+    /// `PAGE` lines.
     fn step(&mut self, by: isize) {
         if let Some(panel) = &mut self.panel {
             panel.scroll = panel.scroll.saturating_add_signed(by.clamp(-PAGE, PAGE) as i16);
@@ -103,7 +110,7 @@ impl Board {
         self.selected = rows.get(position).or(rows.last()).map(|(subject, _)| subject.clone());
     }
 
-    /// The panel's upload, or else the selected one.
+    /// Returns the upload in the open panel, or else the upload that is selected in the table.
     fn subject(&self) -> Option<Subject> {
         if let Some(panel) = &self.panel {
             return Some(panel.subject.clone());
@@ -118,6 +125,8 @@ impl Board {
         Some(Request::Diagnose(subject))
     }
 
+    /// Closes the panel and returns a request to release the current upload. With `disconnects`,
+    /// the request is for `release --disconnect`.
     fn release(&mut self, disconnects: bool) -> Option<Request> {
         let subject = self.subject()?;
         self.panel = None;

@@ -1,4 +1,4 @@
-//! What the screen of `watch` shows, and where on it the operator is.
+//! The state of the `watch` screen: the data to show, and the operator's selection and filter.
 
 mod draw;
 mod keys;
@@ -14,7 +14,7 @@ use crate::lock::UploadId;
 
 const RECENT_EVENTS: usize = 4;
 
-/// An upload, and the place of its store among those watched.
+/// Identifies an upload by its id and by the index of its store among the watched stores.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Subject {
     pub store: usize,
@@ -23,28 +23,31 @@ pub struct Subject {
 
 pub struct Board {
     stores: Vec<StorePart>,
-    /// The latest first.
+    /// The most recent events as text lines, newest first.
     recent: VecDeque<String>,
     filter: String,
+    /// Whether the operator is typing into the filter.
     is_typing: bool,
-    /// By its id and not its row, since the rows move.
+    /// The selected upload. We store its id and not its row number, because rows move.
     selected: Option<Subject>,
     panel: Option<Panel>,
 }
 
+/// What the board shows for one store.
 pub struct StorePart {
     address: String,
-    /// Why its locks may not be what they seem.
+    /// A warning that the locks shown for this store may be incomplete or misleading.
     doubt: Option<String>,
     headline: String,
+    /// False if the latest poll failed, so that `rows` may be out of date.
     is_current: bool,
     rows: Vec<Tracked>,
 }
 
-/// `show`'s diagnosis, over the table.
+/// A panel that covers the table and displays the output of `show` for one upload.
 struct Panel {
     subject: Subject,
-    /// `None` until it has been read.
+    /// `None` while the diagnosis is still loading.
     page: Option<Page>,
     scroll: u16,
 }
@@ -90,7 +93,8 @@ impl Board {
         }
     }
 
-    /// Takes in a poll. After one that failed, the store's rows stay as they were.
+    /// Updates the board with the result of a poll. If the poll failed, the store keeps its
+    /// previous rows.
     pub fn update(&mut self, store: usize, changes: &Poll, rows: Vec<Tracked>) {
         let part = &mut self.stores[store];
         part.is_current = changes.events.is_ok();
@@ -110,15 +114,16 @@ impl Board {
         self.recent.truncate(RECENT_EVENTS);
     }
 
-    /// Fills the panel, if that is still open.
+    /// Puts `page` in the panel, if the panel is still open.
     pub fn show(&mut self, page: Page) {
         if let Some(panel) = &mut self.panel {
             panel.page = Some(page);
         }
     }
 
-    /// Those that pass the filter, stalled first and the longest stalled at the top. Moving ones
-    /// stay in the order of their ids, so that they do not jump about.
+    /// Returns the rows that match the filter. Stalled uploads come first, with the longest stalled
+    /// at the top. Uploads that are making progress stay in id order, so that their rows do not
+    /// jump around.
     fn rows(&self) -> Vec<Row<'_>> {
         let filter = UploadFilter::for_text(&self.filter);
         let mut rows = Vec::new();
@@ -139,7 +144,7 @@ impl Board {
         rows
     }
 
-    /// The selected one's place among `rows`, or else the first.
+    /// Returns the index of the selected upload in `rows`, or 0 if it is not there.
     fn position(&self, rows: &[Row]) -> usize {
         rows.iter().position(|(subject, _)| Some(subject) == self.selected.as_ref()).unwrap_or(0)
     }
