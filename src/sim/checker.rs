@@ -113,7 +113,7 @@ impl fmt::Display for Breach {
             }
             Self::IgnoredCondition => f.write_str("the store ignores a condition that was assumed"),
             Self::Latency => {
-                f.write_str("with no conditional writes, a request outlasted the jitter")
+                f.write_str("without conditional writes, a request took longer than the jitter")
             }
         }
     }

@@ -112,7 +112,7 @@ impl<'a> Replica<'a> {
             }
             Ok(Ok(guard)) => {
                 guard.release().await.ok();
-                Act::Failed("taking the lock took longer than its lease lasts".into())
+                Act::Failed("the lease expired while the lock was being taken".into())
             }
             Ok(Err(_)) if end.is_cancelled() => Act::GaveUp,
             Ok(Err(_)) => Act::TimedOut,

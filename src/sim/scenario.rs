@@ -30,19 +30,19 @@ pub(super) const HOLDS_WORKLOADS: [Option<Workload>; 7] = [
 /// What happens in a simulation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Scenario {
-    /// A PATCH stalls; a HEAD on another replica signals, and the holder drains and hands over
+    /// A PATCH stalls, and a HEAD on another replica asks the holder to release the lock
     Resume,
-    /// Many replicas race for few uploads
+    /// Many replicas compete for a few uploads
     Stampede,
-    /// Holders die, and others take over after expiry
+    /// Holders die, and other replicas take over when the leases expire
     Crash,
-    /// A holder freezes past its lease
+    /// A holder freezes for longer than its lease
     Pause,
     /// The replicas' clocks disagree
     Skew,
-    /// Sweepers run beside races, stalls, crashes, and pauses and skew that the protocol allows
+    /// Sweepers run during races, stalls and crashes, with pauses and skew within safe limits
     Sweep,
-    /// Operators hold, upgrade and resume beside servers, with wrong clocks, pauses and crashes
+    /// Operators take, upgrade and resume holds while servers run, with skew, pauses and crashes
     Holds,
 }
 
@@ -97,12 +97,13 @@ impl Simulation {
         if self.scenario == Scenario::Holds
             && let Some(store) = stores.first()
         {
-            let hint = "the holds scenario needs a store that shares holds and makes them durable";
+            let hint = "the holds scenario needs a store that supports shared and durable holds";
             store.check_hold(Mode::Option, true).await.map_err(|error| error.with_hint(hint))?;
         }
         let has_stop_signal = stores.iter().all(|store| store.has_stop_signals());
         if self.scenario == Scenario::Resume && !has_stop_signal {
-            let why = "this server has no stop signal, so a stalled holder would never hand over";
+            let why =
+                "this server has no stop signal, so a stalled holder would never release its lock";
             return Err(
                 Error::new(ErrorKind::Unsupported, why).with_hint("use --scenario stampede")
             );

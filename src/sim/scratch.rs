@@ -78,7 +78,7 @@ impl<'a> Scratch<'a> {
                 left.into_iter().map(|it| Permit::forced(it.artifact, it.verdict)).collect();
             join_all(permits.iter().map(|permit| store.remove(permit))).await;
         }
-        Err(failed(&"the store keeps some of it"))
+        Err(failed(&"some objects remain after several attempts"))
     }
 }
 

@@ -107,7 +107,9 @@ impl Run<'_> {
     /// Reads the hold `id` from the store. Fails if the hold is missing from any of its uploads.
     async fn find(&self, id: &str) -> Result<StoredHold> {
         let stored = StoredHold::find(&self.store, id).await?;
-        stored.filter(StoredHold::is_whole).ok_or_else(|| failure("the hold has lost an upload"))
+        stored
+            .filter(StoredHold::is_whole)
+            .ok_or_else(|| failure("the hold no longer covers all its uploads"))
     }
 
     /// Ends this operator's remaining durable holds on the uploads. The search is by user name, so

@@ -35,15 +35,15 @@ const MEMORY: &str = "With --store memory:";
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// What happens
+    /// The scenario to simulate
     #[arg(long, value_name = "NAME", default_value = "resume", ignore_case = true)]
     scenario: Scenario,
 
-    /// How many replicas contend [default: 3 for resume, 8 for stampede, 7 for holds, else 4]
+    /// How many replicas compete [default: 3 for resume, 8 for stampede, 7 for holds, else 4]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(2..=64))]
     replicas: Option<u8>,
 
-    /// How many uploads they contend for [default: 1 for resume, else 2]
+    /// How many uploads the replicas compete for [default: 1 for resume, else 2]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..=64))]
     uploads: Option<u8>,
 
@@ -51,7 +51,7 @@ pub struct Args {
     #[arg(long, value_name = "T", value_parser = args::positive_duration)]
     duration: Option<Duration>,
 
-    /// Decides the random choices; in memory, the whole history [default: random]
+    /// Seed for random choices; in memory, the same seed repeats a run [default: random]
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
 
@@ -67,19 +67,19 @@ pub struct Args {
     #[arg(long, value_name = "T", default_value = "30s", value_parser = args::positive_duration, help_heading = TIMES)]
     lease: Duration,
 
-    /// How often a holder looks for a stop signal
+    /// How often a holder checks for a stop signal
     #[arg(long, value_name = "T", default_value = "1500ms", value_parser = args::positive_duration, help_heading = TIMES)]
     poll: Duration,
 
-    /// The pause between a waiter's tries
+    /// The pause between attempts to get a lock
     #[arg(long, value_name = "T", default_value = "200ms", value_parser = args::positive_duration, help_heading = TIMES)]
     retry: Duration,
 
-    /// How long a waiter keeps trying
+    /// How long a replica keeps trying to get a lock
     #[arg(long, value_name = "T", default_value = "60s", value_parser = args::duration, help_heading = TIMES)]
     wait: Duration,
 
-    /// How long an interrupted holder may go on [default: the wait less 5s]
+    /// How long a holder may continue after a stop signal [default: --wait minus 5s]
     #[arg(long, value_name = "T", value_parser = args::duration, help_heading = TIMES)]
     drain: Option<Duration>,
 
@@ -87,11 +87,11 @@ pub struct Args {
     #[arg(long, value_name = "T..T", default_value = "20ms..60ms", value_parser = jitter, help_heading = TIMES)]
     jitter: RangeInclusive<Duration>,
 
-    /// How far apart the clocks are in the skew scenario, and at most from the store's in holds
+    /// Clock difference: between replicas (skew scenario), or at most from the store (holds)
     #[arg(long, value_name = "T", default_value = "45s", value_parser = args::duration, help_heading = TIMES)]
     skew: Duration,
 
-    /// A request's round trip: a range, or T for half to one and a half times T [default: 20ms]
+    /// Round-trip time of a request: a range, or T for 0.5 to 1.5 times T [default: 20ms]
     #[arg(long, value_name = "T", value_parser = latency, help_heading = MEMORY)]
     latency: Option<RangeInclusive<Duration>>,
 
@@ -208,7 +208,7 @@ async fn on_real_store(
     let folder = store.address.folder().map(Path::to_owned);
     let worker = Worker::new(&store.name, store.options.timeout);
     if worker.run(move || Ok(folder.is_some_and(|folder| !Mount::of(&folder).is_local()))).await? {
-        context.ui.warn("this is a network mount, and every replica ran on this one host. That cannot show how several clients' caches and locks behave");
+        context.ui.warn("this is a network mount, and every replica ran on this one host. The run cannot show how caches and locks behave with several clients");
     }
     let scratch = if store.address.folder().is_some() { "folder" } else { "prefix" };
     Ok((history, format!("a scratch {scratch} in {}", store.address)))
@@ -234,17 +234,18 @@ impl Args {
         timing.drain = self.drain.unwrap_or(default_drain);
 
         if !is_in_memory && (self.latency.is_some() || self.faults.is_some() || self.find_jitter) {
-            let message = "--latency, --faults and --find-jitter are for the model";
+            let message =
+                "--latency, --faults and --find-jitter work only with the in-memory model";
             return Err(Failure::usage(message, "use --store memory:"));
         }
         let shortest = self.lease.min(self.poll).min(self.retry);
         if shortest / simulation.scale < Duration::from_millis(1) {
-            let message = "scaled, --lease, --poll or --retry is under 1ms";
-            return Err(Failure::usage(message, "raise it, or pass --scale 1"));
+            let message = "--lease, --poll or --retry is under 1ms after scaling";
+            return Err(Failure::usage(message, "raise that time, or pass --scale 1"));
         }
         let span = simulation.duration.unwrap_or_default() * simulation.scale;
         if span * simulation.replicas.max(simulation.uploads) as u32 > MAX_REPLICA_TIME {
-            let message = "the limit is 200 hours of protocol time over all replicas";
+            let message = "the run exceeds 200 hours of protocol time, summed over all replicas";
             return Err(Failure::usage(message, "shorten --duration, and try several seeds"));
         }
         Ok(simulation)

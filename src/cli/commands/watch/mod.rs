@@ -25,7 +25,7 @@ pub struct Args {
     #[arg(value_name = "ID")]
     ids: Vec<String>,
 
-    /// The time between polls; a lock that lasts less can be missed
+    /// The time between polls; a lock that is held for less time can be missed
     #[arg(long, value_name = "T", default_value = "1s", value_parser = args::positive_duration)]
     interval: Duration,
 }
@@ -90,7 +90,9 @@ async fn print_events(args: &Args, context: &Context, stores: Vec<Watched>) -> R
     ui.warn_all(doubts.into_iter().flatten().collect());
     context.interrupt.listen()?;
     let period = Span(args.interval);
-    ui.note(format!("Polling every {period}, so shorter locks can be missed. Ctrl-C ends it."));
+    ui.note(format!(
+        "Polling every {period}, so shorter locks can be missed. Press Ctrl-C to stop."
+    ));
 
     let mut summary = Summary::default();
     let end = Box::pin(context.interrupt.token().run_until_cancelled_owned(ui.closed()));

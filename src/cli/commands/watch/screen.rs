@@ -93,7 +93,7 @@ pub async fn run(
                 if let Err(failure) = released.await {
                     context.ui.report(&failure);
                 }
-                context.ui.say("Press any key to go on.");
+                context.ui.say("Press any key to continue.");
                 let Some(pressed) = stop.run_until_cancelled(context.ui.any_key()).await else {
                     return Ok(());
                 };

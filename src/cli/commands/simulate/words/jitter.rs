@@ -12,11 +12,11 @@ use crate::sim::Report;
 /// Fails if no trial had an overlap, because then the trials do not show how much jitter is needed.
 pub fn page(place: &str, seed: u64, trials: &[(Timing, Report)]) -> Result<(Page, Exit), Failure> {
     if trials.iter().all(|(_, report)| report.overlaps == 0) {
-        let why = "not even a jitter of zero showed an overlap, so these runs prove nothing";
+        let why = "there was no overlap even with a jitter of zero, so these runs prove nothing";
         return Err(Failure::usage(why, "raise --duration, --replicas or --latency"));
     }
     let mut page = Page::default();
-    page.say(format!("A stampede for each jitter, on {place}. Seed {seed}."));
+    page.say(format!("One stampede run for each jitter range, on {place}. Seed {seed}."));
     page.say("");
     add_trials(&mut page, trials);
 
@@ -45,7 +45,7 @@ pub fn page(place: &str, seed: u64, trials: &[(Timing, Report)]) -> Result<(Page
     };
     let range = jitter_in_words(smallest);
     page.say(format!(
-        "The smallest range that showed no overlap, nor did any above it, is {range}. {MODEL_CAVEAT} Give --latency your worst case."
+        "No overlap occurred with a jitter of {range} or any larger range. {MODEL_CAVEAT} Set --latency to your worst case."
     ));
     Ok((page, Exit::Done))
 }

@@ -22,7 +22,7 @@ use crate::sim::{
 const VIOLATIONS_SHOWN: usize = 3;
 const BAR_WIDTH: usize = 40;
 const MODEL_CAVEAT: &str =
-    "This is a model: its latency is uniform, and a real store's has a long tail.";
+    "This is a model: its latency is uniform, but a real store has some much slower requests.";
 
 /// A finished simulation.
 pub struct Run<'a> {
@@ -199,7 +199,7 @@ fn add_counts(page: &mut Page, report: &Report) {
     field("Overlaps", report.overlaps.to_string());
     field("Lost writes", format!("{} of {}", report.lost_writes, report.writes));
     if report.writes_beside_holds > 0 {
-        field("Beside holds", count(report.writes_beside_holds, "write"));
+        field("During holds", count(report.writes_beside_holds, "write"));
     }
     if report.starved_writers > 0 {
         field("Starved", count(report.starved_writers, "writer"));
@@ -210,7 +210,7 @@ fn add_counts(page: &mut Page, report: &Report) {
     }
     if report.offsets > 0 {
         let right = report.offsets - report.wrong_offsets;
-        field("Offsets", format!("{right} of {} right", report.offsets));
+        field("Offsets", format!("{right} of {} correct", report.offsets));
     }
     for (name, number) in
         [("Crashes", report.crashes), ("Swept", report.swept), ("Errors", report.errors)]
@@ -232,7 +232,7 @@ fn add_verdict(page: &mut Page, report: &Report, scenario: Scenario) {
     if report.violations.is_empty() {
         let verdict = match scenario {
             Scenario::Holds => {
-                "No overlap, no write beside a hold and no starved writer in this run."
+                "No overlap, no write during another's hold and no starved writer in this run."
             }
             _ => "No overlap and no lost write in this run.",
         };
@@ -264,7 +264,9 @@ fn describe(Violation { kind, record, other, breach }: &Violation) -> String {
             format!("{replica} wrote {upload} while {other} held it")
         }
         ViolationKind::Starvation => {
-            format!("{replica} was one too many to get {upload} before {other}, who asked first")
+            format!(
+                "{other} asked first for {upload} but was overtaken too often, last by {replica}"
+            )
         }
     };
     let why = match breach {

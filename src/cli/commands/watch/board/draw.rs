@@ -141,7 +141,7 @@ fn cells(Tracked { status, rate, .. }: &Tracked) -> widgets::Row<'static> {
 fn details(Tracked { status, is_stop_requested, .. }: &Tracked) -> Vec<Line<'static>> {
     let mut about_the_lock = status.lock.as_deref().map(rows::notes).unwrap_or_default();
     if *is_stop_requested {
-        about_the_lock.insert(0, "asked to let go".into());
+        about_the_lock.insert(0, "stop signal sent".into());
     }
     vec![
         line(&format!("{}  {}", status.id, uploads::title(status))),
