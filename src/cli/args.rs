@@ -78,7 +78,8 @@ pub struct Thresholds {
 }
 
 impl Thresholds {
-    /// The flags that were given, for a command that must judge alike.
+    /// Returns the given thresholds as command-line flags, so that a command that we suggest judges
+    /// the locks in the same way.
     pub fn flags(self) -> Vec<String> {
         let mut flags = Vec::new();
         for (flag, age) in [("--lock-age", self.lock_age), ("--stop-age", self.stop_age)] {
@@ -90,7 +91,7 @@ impl Thresholds {
     }
 }
 
-/// What bounds a run of removals.
+/// The limits for a command that removes things.
 #[derive(Args, Clone, Copy)]
 pub struct Limits {
     /// Stop with exit 4 rather than remove more than N in all
@@ -107,7 +108,7 @@ pub struct Limits {
 }
 
 impl Limits {
-    /// Starts the time that `--deadline` allows, and returns its end.
+    /// Starts the `--deadline` timer, and returns the time at which it ends.
     pub fn start(self, interrupt: &Interrupt) -> Option<Instant> {
         let deadline = Instant::now() + self.deadline?;
         interrupt.set_deadline(deadline);
@@ -115,11 +116,13 @@ impl Limits {
     }
 }
 
+/// Parses a duration such as `90s` or `1h 30m`.
 pub fn duration(text: &str) -> Result<Duration, String> {
     const FORM: &str = "write it like 90s, 2m or \"1h 30m\"";
     const TOO_LONG: &str = "the limit is 10 years";
     let text = text.trim();
-    // humantime panics on a sum that just overflows, so no term that is too long may reach it.
+    // humantime panics if the sum of the terms overflows by a small amount. So check each term
+    // separately before parsing the whole text.
     let is_too_long = |term| humantime::parse_duration(term).is_ok_and(|it| it > MAX_DURATION);
     if terms(text).any(is_too_long) {
         return Err(TOO_LONG.into());
@@ -134,7 +137,7 @@ pub fn duration(text: &str) -> Result<Duration, String> {
     }
 }
 
-/// `1h` and ` 30m` of `1h 30m`: each term ends with its unit.
+/// Splits a duration after each unit. For example, `1h 30m` becomes `1h` and ` 30m`.
 fn terms(mut text: &str) -> impl Iterator<Item = &str> {
     std::iter::from_fn(move || {
         let unit = text.find(char::is_alphabetic)?;
@@ -153,6 +156,7 @@ pub fn positive_duration(text: &str) -> Result<Duration, String> {
     }
 }
 
+/// Parses the value of `--reason`.
 pub fn reason(text: &str) -> Result<String, String> {
     let text = text.trim();
     if text.len() > MAX_REASON_BYTES {

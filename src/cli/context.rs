@@ -1,4 +1,4 @@
-//! What every command works with, and who is running it.
+//! The state that all commands share, and the names of the current operator and host.
 
 use nix::unistd::{Uid, User, gethostname};
 
@@ -25,7 +25,8 @@ impl Context {
     }
 }
 
-/// Behind sudo, the person is of more use than the account.
+/// Returns the name of the user who runs tuslock. Under sudo, returns the user who ran sudo,
+/// because that name is more useful than "root".
 pub fn operator_name() -> String {
     let uid = Uid::effective();
     let account =

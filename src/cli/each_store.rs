@@ -1,5 +1,5 @@
-//! Runs a command on several stores, one after another. A store that fails or hangs does not keep
-//! the command from the others.
+//! Runs a command on several stores, one after another. If one store fails or hangs, the command
+//! still runs on the others.
 
 use std::time::Duration;
 
@@ -9,19 +9,20 @@ use super::failure::{Exit, Failure};
 use super::settings::StoreSpec;
 use crate::engine::{ScanCounts, Symptoms};
 
-/// Under a deadline, each later store keeps this much time, or an even share if that is less.
+/// With a deadline, this much time is reserved for each store that has not had its turn yet. If an
+/// equal share of the remaining time is less, that share is reserved instead.
 const RESERVE_PER_STORE: Duration = Duration::from_secs(30);
 
 /// What a command has seen and done on one store.
 #[derive(Clone, Default)]
 pub struct StoreRun {
-    /// [`on_each_store`] fills in this field and the duration.
+    /// The store's name. [`on_each_store`] fills in this field and `duration`.
     pub store: String,
     pub duration: Duration,
     pub counts: ScanCounts,
     /// Whether the counts cover the whole store. If not, a count of zero does not mean "no locks".
     pub is_whole: bool,
-    /// The locks that were too young to need reading.
+    /// How many locks were not read because they are too young to be stale.
     pub skipped: u64,
     pub removed: u64,
     /// The size of the uploads that were removed, if the command removes uploads.
@@ -31,25 +32,26 @@ pub struct StoreRun {
     /// How many reads and removals have failed.
     pub errors: u64,
     pub is_success: bool,
-    /// What the operator must be told. These decide the exit code.
+    /// The failures to report to the operator. They decide the exit code.
     pub failures: Vec<Failure>,
 }
 
 impl From<Failure> for StoreRun {
-    /// The run on a store that could not be worked on at all.
+    /// Creates the result for a store on which the command could not run at all.
     fn from(failure: Failure) -> Self {
         Self { errors: 1, failures: vec![failure], ..Self::default() }
     }
 }
 
-/// The runs of one command, and the exit that they add up to.
+/// The results of one command on all its stores, and the combined exit.
 pub struct Runs {
     pub runs: Vec<StoreRun>,
     pub exit: Exit,
 }
 
 impl Runs {
-    /// If this is false, a summary would have only zeroes, and so would wrongly say "no locks".
+    /// Whether any run succeeded or found an artifact. If not, a summary would contain only zeroes,
+    /// which would wrongly suggest that there are no locks.
     pub fn has_seen_anything(&self) -> bool {
         self.runs.iter().any(|run| run.is_success || run.counts.total() + run.skipped > 0)
     }
@@ -73,7 +75,8 @@ pub async fn on_each_store<'a>(
     Runs { runs, exit: Exit::combined(&exits) }
 }
 
-/// A store that hangs must not starve the later ones on every run.
+/// Returns the deadline for the current store. It is earlier than `end`, so that a store that
+/// always hangs cannot use up the time of the stores after it.
 fn leaving_time_for(later_stores: usize, end: Instant) -> Instant {
     let later_stores = later_stores as u32;
     let time_left = end.saturating_duration_since(Instant::now());

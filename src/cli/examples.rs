@@ -1,4 +1,4 @@
-//! The examples with which each command's help ends.
+//! The examples at the end of each command's help.
 
 const EXAMPLES: [(&str, &[&str]); 14] = [
     (

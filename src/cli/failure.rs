@@ -3,7 +3,8 @@
 use crate::error::Hint;
 use crate::store::{Error, ErrorKind};
 
-/// In rising order of precedence, for a command that meets several.
+/// How a command ended. The variants are in increasing order of precedence: if several apply, the
+/// last one decides the exit code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Exit {
     Done,
@@ -11,20 +12,22 @@ pub enum Exit {
     Refused,
     Incomplete,
     Usage,
-    /// `doctor` or `simulate` found one.
+    /// `doctor` or `simulate` found a problem.
     Problem,
     /// `hold` did not get its locks in time.
     NotInTime,
     /// `hold` lost a lock.
     Lost,
-    /// The status of the command under a hold.
+    /// The exit status of the command that `hold` ran.
     Command(i32),
+    /// The signal with this number interrupted the command.
     Signalled(i32),
 }
 
 impl Exit {
-    /// The exit of a command that went through several stores. A missing store among others is
-    /// not wrong usage: the others were served.
+    /// Combines the exits of a command that ran on several stores. If only some stores report wrong
+    /// usage (for example, a store does not exist), the result is `Incomplete`, because the command
+    /// did run on the others.
     pub fn combined(exits: &[Self]) -> Self {
         match exits.iter().copied().max().unwrap_or(Self::Done) {
             Self::Usage if exits.iter().any(|&exit| exit != Self::Usage) => Self::Incomplete,
@@ -48,7 +51,7 @@ impl Exit {
     }
 }
 
-/// A cause and a next step.
+/// An error to show to the operator: what went wrong, what to do next, and the exit code.
 #[derive(Clone, Debug)]
 pub struct Failure {
     pub exit: Exit,
@@ -61,7 +64,7 @@ impl Failure {
         Self { exit, message: message.into(), hint: Some(hint.into()) }
     }
 
-    /// For what needs no next step, such as the operator's own "no".
+    /// Creates a failure that needs no next step, such as the operator answering "no" to a prompt.
     pub fn without_hint(exit: Exit, message: impl Into<String>) -> Self {
         Self { exit, message: message.into(), hint: None }
     }
@@ -70,7 +73,7 @@ impl Failure {
         Self::new(Exit::Usage, message, hint)
     }
 
-    /// A failed file operation of our own. `action` completes "cannot …".
+    /// Creates a failure for tuslock's own I/O. The message is "cannot `action`: `cause`".
     pub fn io(action: &str, cause: impl std::fmt::Display) -> Self {
         Self::without_hint(Exit::Incomplete, format!("cannot {action}: {cause}"))
     }

@@ -1,4 +1,5 @@
-//! Ids in pipes: what `--ids` prints, and what `-` reads.
+//! Passes upload ids through pipes: `--ids` prints them, and the argument `-` reads them from
+//! stdin.
 
 use std::collections::HashSet;
 use std::io::Read;
@@ -7,13 +8,13 @@ use super::failure::Failure;
 use super::term::Ui;
 use crate::lock::UploadId;
 
-/// How much one command takes.
+/// The maximum number of ids, and the maximum size of stdin, that a command accepts.
 pub struct IdLimit {
     pub ids: usize,
     pub stdin_mib: u64,
 }
 
-/// `arguments`, with the lines of stdin in place of a `-`.
+/// Returns `arguments`. If one of them is `-`, removes it and appends the lines of stdin.
 pub fn with_stdin(arguments: &[String], limit: IdLimit) -> Result<Vec<String>, Failure> {
     let max_bytes = limit.stdin_mib << 20;
     let mut texts: Vec<String> = arguments.iter().filter(|id| *id != "-").cloned().collect();
@@ -34,7 +35,7 @@ pub fn with_stdin(arguments: &[String], limit: IdLimit) -> Result<Vec<String>, F
     Ok(texts)
 }
 
-/// Prints one id a line, each once.
+/// Prints one id per line, and skips ids that were already printed.
 #[derive(Default)]
 pub struct IdLines {
     printed: HashSet<UploadId>,

@@ -1,4 +1,5 @@
-//! A time limit for work on a file of our own, which may be a full pipe or on a mount that hangs.
+//! A time limit for I/O on tuslock's own files, such as the audit log. Such a file may be a full
+//! pipe, or may be on a mount that hangs.
 
 use std::io;
 use std::sync::mpsc;
@@ -9,7 +10,7 @@ use crate::lock::Span;
 
 const LIMIT: Duration = Duration::from_secs(10);
 
-/// Runs `work` on a thread of its own, and fails with `TimedOut` if that takes too long.
+/// Runs `work` on a new thread, and fails with `TimedOut` if it takes longer than [`LIMIT`].
 pub fn in_time<T: Send + 'static>(
     work: impl FnOnce() -> io::Result<T> + Send + 'static,
 ) -> io::Result<T> {

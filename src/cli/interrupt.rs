@@ -1,4 +1,4 @@
-//! What ends a command early: Ctrl-C, SIGTERM, SIGHUP and `--deadline`.
+//! Handles the events that end a command early: Ctrl-C, SIGTERM, SIGHUP and `--deadline`.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
@@ -15,11 +15,14 @@ use tokio::time::{Instant, sleep_until};
 use super::failure::{Exit, Failure};
 use crate::engine::CancellationToken;
 
-/// This long after its deadline a command is left, even if it hangs on a file of its own.
+/// How long we wait for a command after its deadline. Then the process exits, even if the command
+/// is still blocked on one of tuslock's own files.
 const OVERTIME: Duration = Duration::from_secs(5);
+/// The signals that ask a command to end.
 pub const ENDING: [Signal; 3] = [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP];
 
-/// From now on, `signals` arrive in this stream and no longer end the process.
+/// Installs handlers for `signals`, so that they no longer end the process. Returns a stream of the
+/// signals that arrive.
 pub fn catch(signals: &[Signal]) -> Result<BoxStream<'static, Signal>, Failure> {
     let listen = |&kind: &Signal| {
         let mut listener = signal(SignalKind::from_raw(kind as i32))?;
@@ -33,23 +36,26 @@ pub fn catch(signals: &[Signal]) -> Result<BoxStream<'static, Signal>, Failure> 
     Ok(stream::select_all(listeners.map_err(|cause| Failure::io("catch signals", cause))?).boxed())
 }
 
-/// Catching a hangup that we were started to ignore would undo `nohup`.
+/// Whether this process ignores SIGHUP, as it does under `nohup`. In that case we must not catch
+/// SIGHUP, because that would cancel the effect of `nohup`.
 fn is_under_nohup() -> bool {
     let hangup = 1 << (Signal::SIGHUP as i32 - 1);
     let status = Process::myself().and_then(|us| us.status());
     status.is_ok_and(|status| status.sigign & hangup != 0)
 }
 
-/// The first signal cancels the command, which then tidies up. A second Ctrl-C leaves it where it
-/// stands. Clones are the same interrupt.
+/// Tracks whether the command was interrupted. The first signal cancels the command, which then
+/// cleans up. A second Ctrl-C ends the process without finishing the cleanup. Clones share the same
+/// state.
 #[derive(Clone, Default)]
 pub struct Interrupt(Arc<State>);
 
 #[derive(Default)]
 struct State {
     is_listening: AtomicBool,
+    /// The first signal that arrived.
     signal: OnceLock<Signal>,
-    /// Takes the signals instead, for as long as somebody receives from it.
+    /// While this channel has a receiver, signals are sent to it and do not cancel the command.
     diversion: Mutex<Option<mpsc::UnboundedSender<Signal>>>,
     deadline: SetOnce<Instant>,
     first_signal: CancellationToken,
@@ -57,11 +63,13 @@ struct State {
 }
 
 impl Interrupt {
-    /// Until this is called, a signal ends the process at once. Call it before the first change.
+    /// Starts catching the [`ENDING`] signals. Until then, they end the process immediately, so
+    /// call this before the command changes anything.
     pub fn listen(&self) -> Result<(), Failure> {
         self.listen_for(&ENDING)
     }
 
+    /// Starts catching `signals`. Only the first call has an effect.
     pub fn listen_for(&self, signals: &[Signal]) -> Result<(), Failure> {
         if self.0.is_listening.swap(true, Ordering::Relaxed) {
             return Ok(());
@@ -76,7 +84,8 @@ impl Interrupt {
         Ok(())
     }
 
-    /// Sends the signals to the result until that is dropped, unless one has come already.
+    /// Redirects signals to the returned receiver until it is dropped. Returns `None` if a signal
+    /// has already interrupted the command.
     pub fn divert(&self) -> Option<mpsc::UnboundedReceiver<Signal>> {
         let mut diversion = self.0.diversion.lock();
         let (sender, receiver) = mpsc::unbounded_channel();
@@ -84,14 +93,15 @@ impl Interrupt {
         self.0.signal.get().is_none().then_some(receiver)
     }
 
-    /// Acts as if `signal` had just come.
+    /// Handles `signal` as if the process had just received it.
     pub fn raise(&self, signal: Signal) {
         let diversion = self.0.diversion.lock();
         if diversion.as_ref().is_some_and(|diversion| diversion.send(signal).is_ok()) {
             return;
         }
         let is_repeated = self.0.signal.set(signal).is_err();
-        // Only Ctrl-C counts twice: `timeout` and a closing terminal each repeat their signal.
+        // Only Ctrl-C skips the cleanup when it is the second signal. `timeout` and a closing
+        // terminal each send their signal more than once.
         if is_repeated && signal == Signal::SIGINT {
             self.0.second_ctrl_c.cancel();
         }
@@ -102,28 +112,29 @@ impl Interrupt {
         self.0.deadline.set(deadline).ok();
     }
 
-    /// A token that the first signal cancels.
+    /// Returns a token that is cancelled when the first signal arrives.
     pub fn token(&self) -> CancellationToken {
         self.0.first_signal.child_token()
     }
 
-    /// Whether the command should have ended, by a signal or by its deadline.
+    /// Whether the command should stop now, because a signal arrived or its deadline has passed.
     pub fn is_due(&self) -> bool {
         let is_late = self.0.deadline.get().is_some_and(|&deadline| deadline <= Instant::now());
         is_late || self.0.first_signal.is_cancelled()
     }
 
-    /// `Done` unless a signal has come.
+    /// Returns the exit for the signal that interrupted the command, or `Done` if there was none.
     pub fn exit(&self) -> Exit {
         self.0.signal.get().map_or(Exit::Done, |&signal| Exit::Signalled(signal as i32))
     }
 
-    /// A failure that comes after a signal has that signal's exit.
+    /// If a signal has interrupted the command, gives `failure` the exit code of that signal.
     pub fn explain(&self, failure: Failure) -> Failure {
         Failure { exit: failure.exit.max(self.exit()), ..failure }
     }
 
-    /// Waits until the command is not to be waited for any longer, and says why.
+    /// Completes when the process must exit without waiting for the command: after a second Ctrl-C,
+    /// or [`OVERTIME`] after the deadline. Returns the failure to report.
     pub async fn last_resort(&self) -> Failure {
         let overtime = async { sleep_until(*self.0.deadline.wait().await + OVERTIME).await };
         tokio::select! {

@@ -1,5 +1,5 @@
-//! Keeps `man/` and `completions/` equal to what the flags generate.
-//! `TUSLOCK_BLESS=1 cargo test manuals` rewrites them.
+//! Checks that `man/` and `completions/` match what the flag definitions generate. To regenerate
+//! them, run `TUSLOCK_BLESS=1 cargo test manuals`.
 
 use std::collections::BTreeMap;
 use std::fs;

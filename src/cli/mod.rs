@@ -1,5 +1,5 @@
-//! The command line. A command takes its stores from `settings`, calls the engine, has `present`
-//! put the result into words and records, and hands those to `term`.
+//! The command line. Each command gets its stores from `settings` and calls the engine. Then
+//! `present` formats the result as text and JSON records, and `term` prints them.
 
 mod args;
 mod audit;
@@ -41,7 +41,7 @@ use self::term::Streams;
 use crate::store::Registry;
 use crate::sys::hand_over_lock_files;
 
-/// As much as a main thread has.
+/// The stack size of the command's thread. It equals the usual stack size of a main thread.
 const COMMAND_STACK_BYTES: usize = 8 << 20;
 const AFTER_HELP: &str = "Start with `tuslock demo`, then `tuslock ls -s /your/storage`.";
 const AFTER_LONG_HELP: &str = "\
@@ -66,6 +66,7 @@ struct Cli {
 }
 
 impl Cli {
+    /// Builds the full clap definition, including the providers' flags and the help examples.
     fn definition(registry: &Registry) -> clap::Command {
         examples::add_to(StoreFlags::add_to(Self::command(), registry))
     }
@@ -82,8 +83,8 @@ impl Cli {
     }
 }
 
-/// Runs the command that the process's arguments name, and returns its exit code. The command can
-/// use the stores of every provider in `registry`.
+/// Parses the process's arguments, runs the command, and returns its exit code. The command can use
+/// the stores of every provider in `registry`.
 pub fn main(registry: Registry) -> i32 {
     if supervise::is_supervisor() {
         return supervise::main().code();
@@ -103,8 +104,9 @@ pub fn main(registry: Registry) -> i32 {
 }
 
 fn run(cli: Cli, registry: Registry) -> io::Result<Exit> {
-    // Before any thread starts: a write to the terminal from the background must not stop a
-    // process that has a mutex, or a lease to renew.
+    // A background process that writes to the terminal can be stopped by SIGTTOU. That must not
+    // happen while we hold a mutex or have a lease to renew. Block the signal before any thread
+    // starts, so that every thread inherits the mask.
     SigSet::from(Signal::SIGTTOU).thread_block()?;
     let runtime = Runtime::new()?;
     let interrupt = Interrupt::default();
@@ -114,7 +116,8 @@ fn run(cli: Cli, registry: Registry) -> io::Result<Exit> {
     }
     let context = Arc::new(Context::new(cli.globals, registry, streams, interrupt));
 
-    // The command may block, so it gets a thread, and this one stays free to end the process.
+    // The command may block, so it runs on its own thread. The main thread stays free to end the
+    // process after a second Ctrl-C or a missed deadline.
     let (sender, ended) = oneshot::channel();
     let handle = runtime.handle().clone();
     let shared = context.clone();

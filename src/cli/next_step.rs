@@ -1,13 +1,13 @@
-//! How to free an upload whose holder does not let go. `show` takes its "Next" line from here, and
-//! `release` its hint after a failure, so that both advise the same steps.
+//! Advice on how to free an upload whose holder does not release the lock. Both the "Next" line of
+//! `show` and the hint after a failed `release` come from here, so they advise the same steps.
 //!
-//! We always prefer the step from which the client recovers by itself:
+//! We always prefer a step after which the client recovers by itself:
 //!
-//! 1. If the holder was stopped by a signal, continue it.
-//! 2. End the client's connection, if the server waits for that or if a stop signal would make the
-//!    client give up.
+//! 1. If a signal has stopped the holder's process, continue the process.
+//! 2. End the client's connection, if the server releases the lock only then, or if a stop signal
+//!    would make the client give up.
 //! 3. Otherwise send a stop signal.
-//! 4. Force the lock only if no process is seen writing the upload.
+//! 4. Remove the lock by force only if we see no process that is writing the upload.
 
 use std::time::Duration;
 
@@ -18,15 +18,16 @@ use crate::lock::{
 };
 use crate::store::Profile;
 
-/// A command names up to this many uploads. With more, it reads their ids from stdin.
+/// A suggested command lists at most this many ids. If there are more, it reads them from stdin.
 const IDS_IN_A_COMMAND: usize = 10;
 
-/// Advises on one upload, or on several that are stuck in the same way.
+/// Builds the advice for one upload, or for several uploads that are stuck in the same way.
 pub struct Adviser<'a> {
     pub profile: &'a Profile,
     pub suggestions: &'a Suggestions,
     pub ids: &'a [UploadId],
-    /// If the operator chose the uploads by their stall time, our commands do the same.
+    /// The operator's `--stalled-for` value. If set, the suggested commands also select the uploads
+    /// with that flag, and do not list ids.
     pub stalled_for: Option<Duration>,
     /// The process that holds the first upload, if we can see it.
     pub holder: Option<&'a Process>,
@@ -36,14 +37,15 @@ pub struct Adviser<'a> {
 pub type FoundConnection<'a> = Option<Result<&'a Match, &'a Error>>;
 
 impl Adviser<'_> {
-    /// Step 1. `None` unless the holder has been stopped.
+    /// Step 1: suggests `kill -CONT`. Returns `None` unless the holder's process is stopped.
     pub fn continue_the_holder(&self) -> Option<Hint> {
         let holder = self.holder.filter(|it| it.state == ProcessState::Stopped)?;
         let lead = format!("{holder} has been stopped by a signal. To continue it");
         Some(Hint::command(&lead, &format!("kill -CONT {}", holder.pid)))
     }
 
-    /// Step 2. `None` if a stop signal is the better step, or if the connection cannot be ended safely.
+    /// Step 2: suggests ending the connection. Returns `None` if a stop signal is the better step,
+    /// or if the connection cannot be ended safely.
     pub fn disconnect_if_preferred(&self, connection: FoundConnection) -> Option<Hint> {
         let spares_the_client = self.profile.server.signal_cost.is_some() && connection.is_some();
         if self.profile.needs_a_disconnect() || spares_the_client {
@@ -53,8 +55,8 @@ impl Adviser<'_> {
         }
     }
 
-    /// The release that ends the connection. `None` if that could end a stranger's connection, or if
-    /// not even root could do it.
+    /// Suggests a `release --disconnect` command. Returns `None` if that could end an unrelated
+    /// connection, or if even root could not end the connection.
     pub fn disconnect(&self, connection: FoundConnection) -> Option<Hint> {
         match connection {
             Some(Ok(found)) if found.needs_other_uploads() => {
@@ -76,7 +78,8 @@ impl Adviser<'_> {
         }
     }
 
-    /// Root has neither our environment nor our config file, so this command spells the store out.
+    /// Suggests `release --disconnect` under sudo. The command gives the store's full address,
+    /// because root has neither our environment nor our config file.
     pub fn disconnect_as_root(&self) -> Hint {
         let suggestions = self.suggestions.for_store(&self.profile.address);
         let (note, command) = self.release_command(&suggestions, &["--disconnect"]);
@@ -84,8 +87,9 @@ impl Adviser<'_> {
         Hint::command(&lead, &format!("sudo {command}"))
     }
 
-    /// A command that ends all the connections that may be the upload's. We would not run it
-    /// ourselves. It is for an operator who knows more than we do.
+    /// Suggests a shell command that ends every connection that may belong to the upload. tuslock
+    /// never does this itself, because some of the connections may be unrelated. The command is for
+    /// an operator who knows more than we do.
     pub fn disconnect_by_hand(&self, found: &Match) -> Option<Hint> {
         let holder = self.holder.filter(|_| self.ids.len() == 1)?;
         let connections = found.candidates().filter(|_| !found.is_counted())?.all()?;
@@ -97,7 +101,7 @@ impl Adviser<'_> {
         Some(Hint::command(lead, &command))
     }
 
-    /// Step 3.
+    /// Step 3: suggests a plain `release`, which sends a stop signal.
     pub fn signal(&self) -> Hint {
         let lead = match self.profile.server.signal_cost {
             Some(cost) => {
@@ -108,20 +112,21 @@ impl Adviser<'_> {
         self.release(&lead, &[])
     }
 
-    /// Step 4. `more` are further flags for the release.
+    /// Step 4: suggests `release --force`. `more` contains extra flags for that command.
     pub fn force(&self, more: &[&str]) -> Hint {
         let why = self.profile.server.letting_go_late;
         let lead = format!("{why}. To remove the lock, though a live holder would go on");
         self.release(&lead, &[&["--force"], more].concat())
     }
 
-    /// A release of all the uploads with these flags, after the words in `lead`.
+    /// Builds a hint from the text in `lead` and a `release` command for all the uploads.
     pub fn release(&self, lead: &str, flags: &[&str]) -> Hint {
         let (note, command) = self.release_command(self.suggestions, flags);
         Hint::command(&format!("{lead}{note}"), &command)
     }
 
-    /// A release of all these uploads, and what the words before it must add.
+    /// Returns a note to append to the hint's text, and the `release` command for all the uploads.
+    /// The note is empty unless the command reads the ids from stdin.
     fn release_command(&self, suggestions: &Suggestions, flags: &[&str]) -> (&'static str, String) {
         let release = |subject, more: &[&str]| suggestions.command("release", subject, more);
         match (self.ids, self.stalled_for) {
@@ -142,7 +147,8 @@ impl Adviser<'_> {
     }
 }
 
-/// `pasted` is what the operator gave for the upload, and `name` the command to run again.
+/// Suggests a way around a blind spot, if there is one. `name` is the tuslock command to run again.
+/// `pasted` is the text that the operator gave to identify the upload.
 pub fn workaround(
     blind_spot: &BlindSpot,
     suggestions: &Suggestions,
@@ -166,6 +172,8 @@ pub fn workaround(
     }
 }
 
+/// Builds a curl command that sends a HEAD request for the upload. Uses the upload's URL if
+/// `pasted` contains it, and a placeholder URL otherwise.
 fn head_request(id: Option<&UploadId>, pasted: &str) -> String {
     let id = id.map_or("ID", UploadId::as_str);
     let url_in = |word: &str| {
@@ -178,7 +186,7 @@ fn head_request(id: Option<&UploadId>, pasted: &str) -> String {
     shell_command(["curl", "--head", "--header", "Tus-Resumable: 1.0.0", &url])
 }
 
-/// A URL's query can hold a token.
+/// Removes the query from a URL, because the query may contain a secret token.
 fn without_query(pasted: &str) -> &str {
     pasted.split('?').next().unwrap_or_default().trim()
 }

@@ -1,4 +1,4 @@
-//! The words that flags accept for the library's enums, each with its line of help.
+//! The flag values for the library's enums, and the help text of each value.
 
 use clap::ValueEnum;
 use clap::builder::PossibleValue;

@@ -13,7 +13,8 @@ use crate::cli::in_time::in_time;
 #[derive(Debug)]
 pub struct LogFile {
     path: PathBuf,
-    /// `None` once a write has blocked: the later ones would only wait behind it.
+    /// `None` after a write has timed out. Later writes then fail immediately, because they would
+    /// only wait behind the blocked write.
     file: Mutex<Option<Arc<File>>>,
 }
 
@@ -28,7 +29,8 @@ impl LogFile {
         &self.path
     }
 
-    /// Appends in one write, so that the lines of two runs do not mix.
+    /// Appends `lines` in a single write, so that the lines of two concurrent runs do not mix. If
+    /// `sync` is true, also waits until the lines are on disk.
     pub fn append(&self, lines: Vec<u8>, sync: bool) -> io::Result<()> {
         let file =
             self.file.lock().clone().ok_or_else(|| io::Error::other("an earlier write blocked"))?;
@@ -52,7 +54,8 @@ impl LogFile {
 
 fn open(path: &Path) -> io::Result<Arc<File>> {
     let mut file = File::options().append(true).create(true).mode(0o640).open(path)?;
-    // A crash or a full disk may have left half a line, which must not swallow ours.
+    // A crash or a full disk may have left an incomplete last line. End that line, so that our
+    // first record starts on a new line.
     let mut last_byte = [b'\n'];
     if let Some(offset) = file.metadata()?.len().checked_sub(1) {
         File::open(path).and_then(|log| log.read_exact_at(&mut last_byte, offset)).ok();
@@ -63,6 +66,7 @@ fn open(path: &Path) -> io::Result<Arc<File>> {
     Ok(Arc::new(file))
 }
 
+/// Whether the open `file` is no longer the file at `path`.
 fn is_rotated(file: &File, path: &Path) -> io::Result<bool> {
     let ours = file.metadata()?;
     let Ok(named) = fs::metadata(path) else { return Ok(ours.is_file()) };

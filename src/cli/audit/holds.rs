@@ -1,4 +1,5 @@
-//! The audit lines of `hold` and `unhold`: one for each upload, with its locks as they stand.
+//! The audit log lines of `hold` and `unhold`. There is one line for each upload, with the current
+//! state of its locks.
 
 use super::{Audit, AuditedChange, Ending};
 use crate::cli::failure::Failure;
@@ -34,7 +35,8 @@ impl HoldsAudit<'_> {
         Ok(self.audit.after(lines)?)
     }
 
-    /// A line without evidence is better than none, and the change itself will meet the same error.
+    /// Reads the locks of each upload, as evidence for the log. Read errors are ignored: a line
+    /// without evidence is better than no line, and the change itself will hit the same error.
     async fn inspect_all(&self) -> Vec<Vec<Finding>> {
         if !self.audit.is_on() {
             return Vec::new();

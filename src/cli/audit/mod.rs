@@ -1,4 +1,5 @@
-//! The audit log: one JSON line before each change, and one after. `docs/output.md` gives its format.
+//! The audit log, which gets one JSON line before each change and one after it. `docs/output.md`
+//! describes the format.
 
 mod file;
 mod holds;
@@ -31,11 +32,12 @@ pub struct Audit {
 struct Log {
     file: LogFile,
     profile: Profile,
-    who: Who,
+    run_info: RunInfo,
 }
 
+/// The fields that identify a run. They are the same in all its lines.
 #[derive(Debug, Serialize)]
-struct Who {
+struct RunInfo {
     run: String,
     command: &'static str,
     user: String,
@@ -51,7 +53,7 @@ pub struct AuditedChange<'a> {
     id: Option<&'a UploadId>,
     hold: Option<&'a str>,
     evidence: Vec<(&'a Artifact, &'a Verdict)>,
-    /// The upload, if that itself is what goes.
+    /// Set if the change deletes the upload itself, and not only a lock.
     upload: Option<&'a UploadStatus>,
 }
 
@@ -96,7 +98,7 @@ struct Line<'a> {
     at: Option<String>,
     phase: &'static str,
     #[serde(flatten)]
-    who: &'a Who,
+    run_info: &'a RunInfo,
     action: &'static str,
     id: Option<&'a UploadId>,
     hold: Option<&'a str>,
@@ -109,6 +111,7 @@ struct Line<'a> {
     error: Option<String>,
 }
 
+/// The fields of a lease, under the names that they have in the store.
 #[derive(Serialize)]
 struct StoredLease {
     lease: Option<serde_json::Value>,
@@ -122,7 +125,7 @@ impl Audit {
         reason: Option<&str>,
     ) -> Result<Self> {
         let Some(path) = &context.globals.audit_log else { return Ok(Self { log: None }) };
-        let who = Who {
+        let run_info = RunInfo {
             run: uuid::Uuid::new_v4().to_string(),
             command,
             user: operator_name(),
@@ -132,12 +135,13 @@ impl Audit {
             reason: reason.map(Into::into),
         };
         let file = LogFile::open(path).map_err(|cause| unwritable(path, &cause))?;
-        // The log is kept for long and read by many, so `--show-secrets` does not apply to it.
+        // `--show-secrets` does not apply to the log, because the log is kept for a long time and
+        // many people can read it.
         let profile = Profile { shows_secrets: false, ..profile.clone() };
-        Ok(Self { log: Some(Arc::new(Log { file, profile, who })) })
+        Ok(Self { log: Some(Arc::new(Log { file, profile, run_info })) })
     }
 
-    /// The log as the journal of a sweep or a prune. `None` without `--audit-log`.
+    /// Opens the log as the journal of a sweep or a prune. Returns `None` without `--audit-log`.
     pub fn journal<T>(
         context: &Context,
         command: &'static str,
@@ -151,7 +155,8 @@ impl Audit {
         Ok(audit.is_on().then(|| Arc::new(audit) as Arc<dyn Journal<T>>))
     }
 
-    /// For a command that would first open the log long after it was started.
+    /// Fails if the log cannot be opened. Lets a command such as `serve` report the problem at
+    /// startup, and not much later at its first change.
     pub fn check(context: &Context) -> Result<()> {
         let Some(path) = &context.globals.audit_log else { return Ok(()) };
         LogFile::open(path).map(drop).map_err(|cause| unwritable(path, &cause))
@@ -161,11 +166,13 @@ impl Audit {
         self.log.is_some()
     }
 
-    /// Once this has returned, the lines are on disk. If it fails, the changes must not be made.
+    /// Logs changes that are about to be made, and waits until the lines are on disk. If this
+    /// fails, the caller must not make the changes.
     pub fn before<'a>(&self, changes: impl IntoIterator<Item = AuditedChange<'a>>) -> Result<()> {
         self.append(changes.into_iter().map(|change| (change, None)), true)
     }
 
+    /// Logs how the changes ended. Does not wait until the lines are on disk.
     pub fn after<'a>(
         &self,
         changes: impl IntoIterator<Item = (AuditedChange<'a>, Ending<'a>)>,
@@ -173,6 +180,7 @@ impl Audit {
         self.append(changes.into_iter().map(|(change, ending)| (change, Some(ending))), false)
     }
 
+    /// Writes one line for each change. If `sync` is true, waits until the lines are on disk.
     fn append<'a>(
         &self,
         changes: impl Iterator<Item = (AuditedChange<'a>, Option<Ending<'a>>)>,
@@ -211,7 +219,7 @@ impl Log {
             version: FORMAT_VERSION,
             at: json::time(Timestamp::from(SystemTime::now())),
             phase: if ending.is_some() { "after" } else { "before" },
-            who: &self.who,
+            run_info: &self.run_info,
             action: change.action,
             id: change.id,
             hold: change.hold,
@@ -224,7 +232,8 @@ impl Log {
     }
 }
 
-/// The log keeps no other metadata of an upload, since any of it may be private.
+/// Returns a copy of `status` whose only metadata is the file name. Other metadata may be private,
+/// so it is not logged.
 fn with_only_the_file_name(status: &UploadStatus) -> UploadStatus {
     let mut status = status.clone();
     if let Some(Upload { info: Ok(info), .. }) = &mut status.upload {

@@ -1,4 +1,4 @@
-//! A textfile, for node_exporter's textfile collector.
+//! Writes the metrics to a file for node_exporter's textfile collector.
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, Read, Write};
@@ -14,7 +14,8 @@ use crate::cli::in_time::in_time;
 const MAX_PREVIOUS_BYTES: u64 = 1 << 20;
 
 impl Context {
-    /// Writes `--metrics-file`, if it was given, and returns the exit that its failure calls for.
+    /// Writes the file that `--metrics-file` names, if the flag was given. If the write fails,
+    /// reports the error and returns `Incomplete`.
     pub fn write_metrics(&self, command: &'static str, runs: Vec<StoreRun>) -> Exit {
         let Some(path) = &self.globals.metrics_file else { return Exit::Done };
         let mut metrics = Metrics::default();
@@ -28,12 +29,13 @@ impl Context {
         self.ui.report(&Failure::new(Exit::Incomplete, message, hint))
     }
 
-    /// Records a run that failed before it came to any store.
+    /// Writes the metrics of a command that failed before it reached any store.
     pub fn fail_metrics(&self, command: &'static str) {
         self.write_metrics(command, vec![StoreRun { errors: 1, ..StoreRun::default() }]);
     }
 }
 
+/// Atomically replaces the metrics file, and keeps the last-success times from the old file.
 fn replace(path: &Path, mut metrics: Metrics) -> io::Result<()> {
     let mut previous = Vec::new();
     if let Ok(metadata) = fs::metadata(path) {
@@ -54,14 +56,15 @@ fn replace(path: &Path, mut metrics: Metrics) -> io::Result<()> {
 }
 
 impl Metrics {
-    /// The file is the only memory between runs, so a store that failed keeps its earlier time,
-    /// and so does the real run through a dry one.
+    /// Copies last-success times from the previous file, which is the only state kept between runs.
+    /// So a store that failed keeps its earlier time, and a dry run keeps the time of the real run.
+    /// If the command failed before it reached any store, all times are kept.
     fn carry_over(&mut self, previous: &str) {
-        let came_to_no_store = self.runs.values().any(|run| run.store.is_empty());
+        let reached_no_store = self.runs.values().any(|run| run.store.is_empty());
         for (job, time) in previous.lines().filter_map(parse_last_success) {
             let [command, store] = &job;
             let dry_run = [format!("{command}-dry-run"), store.clone()];
-            if came_to_no_store || self.runs.contains_key(&dry_run) || self.runs.contains_key(&job)
+            if reached_no_store || self.runs.contains_key(&dry_run) || self.runs.contains_key(&job)
             {
                 self.last_success.entry(job).or_insert(time);
             }
@@ -69,12 +72,12 @@ impl Metrics {
     }
 }
 
-/// The job and the value of a line, if it is a sample of [`LAST_SUCCESS`].
+/// Parses a line that is a sample of [`LAST_SUCCESS`]. Returns `None` for any other line.
 fn parse_last_success(line: &str) -> Option<(Job, f64)> {
     let sample = line.strip_prefix(LAST_SUCCESS)?.strip_prefix("{command=")?;
     let (labels, value) = sample.rsplit_once("} ")?;
     let (command, store) = labels.split_once(",store=")?;
-    // A label's value is quoted as a JSON string is.
+    // Label values are quoted in the same way as JSON strings.
     let unquoted = |label| serde_json::from_str(label).ok();
     Some(([unquoted(command)?, unquoted(store)?], value.parse().ok()?))
 }

@@ -1,4 +1,4 @@
-//! The gauges, for a textfile and for `serve` alike.
+//! The Prometheus gauges. Both `--metrics-file` and `serve` use them.
 
 mod file;
 
@@ -13,7 +13,8 @@ use crate::lock::State;
 
 const LAST_SUCCESS: &str = "tuslock_last_success_timestamp_seconds";
 
-/// A gauge with a sample for each job that has a value. What was not seen has none.
+/// A gauge with one sample for each job. If the run did not measure the value, `value` returns
+/// `None` and the job has no sample.
 struct Gauge {
     name: &'static str,
     help: &'static str,
@@ -78,19 +79,19 @@ const GAUGES: &[Gauge] = &[
     },
 ];
 
-/// A command and a store, which are the labels of every sample.
+/// A command name and a store name. Every sample has these two labels.
 type Job = [String; 2];
 
 /// The last run of each job.
 #[derive(Default)]
 pub struct Metrics {
     runs: BTreeMap<Job, StoreRun>,
-    /// In seconds since 1970.
+    /// When each job last succeeded, in seconds since the Unix epoch.
     last_success: BTreeMap<Job, f64>,
 }
 
 impl Metrics {
-    /// Takes in a run that has just ended.
+    /// Records a run that has just ended. It replaces the previous run of the same job.
     pub fn record(&mut self, command: &str, run: StoreRun) {
         let job = [command.into(), printable(&run.store).into_owned()];
         if run.is_success {
@@ -105,7 +106,7 @@ impl Metrics {
         self.runs.iter().filter(|([ran, _], run)| ran == command && run.is_success).count()
     }
 
-    /// In Prometheus's text format.
+    /// Renders the metrics in Prometheus's text format.
     pub fn render(&self) -> prometheus::Result<String> {
         let registry = Registry::new();
         let register = |name: &str, help: &str, labels: &[&str]| {

@@ -1,8 +1,10 @@
-//! What is said of the connections that may carry a stalled upload.
+//! Describes the connections that may carry a stalled upload.
 
 use super::count;
 use crate::lock::{Candidates, Match, Process, Span};
 
+/// Describes the result of the search for an upload's connection. `writer` is the server process
+/// that is writing the upload.
 pub fn describe(found: &Match, writer: &Process) -> String {
     match (found, found.connection()) {
         (Match::Silent(_), Some(only)) => {

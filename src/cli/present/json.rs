@@ -18,19 +18,21 @@ use crate::lock::{
 use crate::store::Profile;
 
 pub fn write_line(out: &mut impl Write, record: &impl Serialize) -> io::Result<()> {
-    record.serialize(&mut serde_json::Serializer::with_formatter(&mut *out, Harmless))?;
+    record.serialize(&mut serde_json::Serializer::with_formatter(&mut *out, TerminalSafe))?;
     out.write_all(b"\n")
 }
 
-/// Writing our own records into memory cannot fail.
+/// Appends `record` to `buffer` as one line. The result is ignored, because serializing our own
+/// records into memory cannot fail.
 pub fn append_line(buffer: &mut Vec<u8>, record: &impl Serialize) {
     write_line(buffer, record).unwrap_or_default();
 }
 
-/// JSON lets DEL, the C1 controls and the direction marks through; a terminal should not get them.
-struct Harmless;
+/// A JSON formatter that also escapes DEL, the C1 control characters and the text direction marks.
+/// JSON allows them unescaped, but they are not safe to send to a terminal.
+struct TerminalSafe;
 
-impl Formatter for Harmless {
+impl Formatter for TerminalSafe {
     fn write_string_fragment<W: Write + ?Sized>(
         &mut self,
         out: &mut W,
@@ -46,7 +48,7 @@ impl Formatter for Harmless {
     }
 }
 
-/// An instant in RFC 3339, or null.
+/// Formats a time in RFC 3339. `None` becomes null in the JSON output.
 pub fn time(at: impl Into<Option<Timestamp>>) -> Option<String> {
     at.into()?.to_rfc3339()
 }
@@ -78,7 +80,7 @@ pub struct ArtifactRecord<'a, More = ()> {
 }
 
 impl<'a, More> ArtifactRecord<'a, More> {
-    /// `more` adds a command's own fields.
+    /// Creates the record. `more` contains extra fields that are specific to the command.
     pub fn new(
         store: &'a Profile,
         artifact: &'a Artifact,
@@ -107,7 +109,8 @@ impl<'a, More> ArtifactRecord<'a, More> {
     }
 }
 
-/// A lease keeps its request's true URL, because it may be written back. So secrets are hidden here.
+/// Returns the lease's request URL with its secrets hidden, unless `--show-secrets` was given. The
+/// `Lease` itself keeps the real URL, because it may be written back to the store.
 pub fn request_uri<'a>(store: &Profile, lease: &'a Lease) -> Option<Cow<'a, str>> {
     let uri = lease.request_uri.as_deref()?;
     Some(if store.shows_secrets { uri.into() } else { hide_in_url(uri) })
@@ -147,6 +150,7 @@ pub fn owners(owners: &[Owner]) -> Vec<OwnerRecord<'_>> {
     records.collect()
 }
 
+/// The fields that describe an upload. Several kinds of record include them.
 #[derive(Serialize)]
 pub struct UploadFields<'a> {
     offset: Option<u64>,
@@ -185,11 +189,11 @@ impl<'a> From<Option<&'a Upload>> for UploadFields<'a> {
     }
 }
 
-/// The counts of every state over several stores, zeroes included.
+/// The number of artifacts in each state, including states with a count of zero.
 pub struct Counts([u64; State::ALL.len()]);
 
 impl Counts {
-    /// `2 held, 1 stale`, or nothing if there is nothing.
+    /// Formats the counts, such as `2 held, 1 stale`. Returns `None` if all counts are zero.
     pub fn in_words(&self) -> Option<String> {
         let present = self.0.iter().zip(State::ALL).filter(|(count, _)| **count > 0);
         let words: Vec<_> =

@@ -1,18 +1,18 @@
-//! What is said of an upload that is not there, or cannot be seen.
+//! The warning about ids that match no upload.
 
 use super::count;
 use crate::engine::Resolved;
 
-/// So many ids are named in a warning.
-const NAMED: usize = 5;
+/// The warning lists at most this many ids.
+const MAX_LISTED_IDS: usize = 5;
 
-/// For a command that goes on with ids that name nothing.
+/// Builds the warning for a command that continues although some ids match no upload.
 pub fn warning(resolved: &[Resolved], address: &str) -> String {
     let missing: Vec<_> = resolved.iter().filter(|it| it.missing.is_some()).collect();
-    let named: Vec<_> = missing.iter().take(NAMED).map(|it| it.id.as_str()).collect();
+    let named: Vec<_> = missing.iter().take(MAX_LISTED_IDS).map(|it| it.id.as_str()).collect();
     let mut ids = named.join(", ");
-    if missing.len() > NAMED {
-        ids += &format!(", or {}", count(missing.len() - NAMED, "other"));
+    if missing.len() > MAX_LISTED_IDS {
+        ids += &format!(", or {}", count(missing.len() - MAX_LISTED_IDS, "other"));
     }
     format!("there is no such upload in {address}: {ids}. show ID lists near matches")
 }

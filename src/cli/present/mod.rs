@@ -1,4 +1,4 @@
-//! Results as words and records. Nothing here reads or writes anything.
+//! Formats results as text and JSON records. This module does no I/O.
 
 pub mod connection;
 pub mod json;
@@ -19,29 +19,30 @@ use crate::engine::ScanCounts;
 use crate::lock::{Span, UploadId};
 use crate::store::View;
 
-/// A long table is printed in parts of this many rows, so that memory stays bounded.
+/// A long table is printed in parts of this many rows, to limit memory use.
 pub const TABLE_PART: usize = 1000;
-/// Less than this can be a slow reply.
+/// The smallest clock skew that we warn about. A slow reply can look like a smaller skew.
 const NOTABLE_SKEW: Duration = Duration::from_secs(5);
 
-/// A result both for people and for scripts. The terminal prints the parts that were asked for.
+/// A result as both text and JSON records. `Ui::print` prints only the parts that belong to the
+/// selected output mode.
 #[derive(Default)]
 pub struct Page(pub Vec<Part>);
 
 pub enum Part {
-    /// A paragraph that hangs from its label.
+    /// A label followed by a paragraph. Wrapped lines are indented by the width of the label.
     Text {
         label: String,
         style: Style,
         text: String,
     },
-    /// It is never wrapped, so that it can be pasted.
+    /// A shell command. It is never wrapped, so that the operator can copy and paste it.
     Command {
         label: String,
         command: String,
     },
     Table(Table),
-    /// Text of our own making, whose lines stay as they are.
+    /// Preformatted text that tuslock generated. It is printed without wrapping or escaping.
     Drawing(String),
     /// A line of JSON.
     Record(Vec<u8>),
@@ -67,17 +68,19 @@ impl Page {
     }
 }
 
-/// Writes commands for the store that the operator is working on.
+/// Builds the tuslock commands that we suggest to the operator, for the current store.
 pub struct Suggestions {
     pub store: String,
-    /// Whether the environment or the config file names it, so that no flag has to.
+    /// Whether the store was chosen without `--store`, for example by the environment or the config
+    /// file. If so, the suggested commands leave out that flag too.
     pub is_store_implied: bool,
-    /// The other flags that it needs.
+    /// The other flags that a command needs to find the store.
     pub flags: Vec<String>,
 }
 
 impl Suggestions {
-    /// A command that is fit to paste into a shell.
+    /// Builds the command `name`, quoted for a shell. `subject` is its positional argument, and
+    /// `more` contains extra arguments.
     pub fn command(&self, name: &str, subject: Option<&str>, more: &[&str]) -> String {
         let mut flags = if self.is_store_implied { Vec::new() } else { vec!["-s", &self.store] };
         flags.extend(self.flags.iter().map(String::as_str));
@@ -92,22 +95,25 @@ impl Suggestions {
         shell_command(words)
     }
 
-    /// The same for the store at `address`.
+    /// Returns a copy that builds commands for the store at `address`.
     pub fn for_store(&self, address: &str) -> Self {
         Self { store: address.into(), is_store_implied: false, flags: self.flags.clone() }
     }
 
-    /// The command that removes a hold even while a process is attached, and so ends that process.
+    /// Builds the command that removes a hold even while a process is attached to it. Removing the
+    /// hold also ends that process.
     pub fn force_hold(&self, upload: &UploadId, hold: &str) -> String {
         self.command("release", Some(upload.as_str()), &["--force", "--holder", hold])
     }
 }
 
+/// Joins `words` into a command line, with shell quoting where needed.
 pub fn shell_command<'a>(words: impl IntoIterator<Item = &'a str>) -> String {
     shlex::try_join(words).unwrap_or_default()
 }
 
-/// What reading a store has shown to be amiss with it.
+/// Returns the warnings about a store after a scan: the provider's own warning, locks of two
+/// mechanisms, and clock skew.
 pub fn warnings(view: &View, counts: &ScanCounts) -> Vec<String> {
     let profile = view.profile();
     let address = &profile.address;

@@ -1,4 +1,4 @@
-//! How findings read in a table.
+//! Formats findings as table rows.
 
 use indicatif::HumanBytes;
 
@@ -7,6 +7,7 @@ use crate::engine::Finding;
 use crate::lock::{Artifact, Kind, Owner, Span, Timestamp, Upload};
 
 pub const HEADINGS: [&str; 6] = ["ID", "KIND", "STATE", "OWNER", "AGE", "LEFT"];
+/// The OWNER column shows at most this many characters of a name.
 const SHORT_OWNER: usize = 8;
 
 pub fn table<'a>(findings: impl IntoIterator<Item = &'a Finding>) -> Table {
@@ -37,7 +38,8 @@ pub fn subject(artifact: &Artifact) -> &str {
     }
 }
 
-/// Short enough for a column, and for a server's holder enough for `release --holder`.
+/// Returns the short text for the OWNER column. A shortened holder id is still long enough to pass
+/// to `release --holder`.
 pub fn owner(artifact: &Artifact) -> Option<String> {
     let owner = match (artifact.owners(), artifact.pid()) {
         ([], Some(pid)) => return Some(format!("pid {pid}")),
@@ -48,7 +50,8 @@ pub fn owner(artifact: &Artifact) -> Option<String> {
     Some(owner.chars().take(SHORT_OWNER).collect())
 }
 
-/// The reason, and then each operator who holds the lock.
+/// Returns the paragraphs for the last column: the verdict's reason, and then one for each operator
+/// who has a hold on the lock.
 pub fn notes(finding: &Finding) -> Vec<String> {
     let mut notes = vec![finding.verdict.reason.clone()];
     notes.extend(owner_notes(&finding.artifact));
@@ -68,6 +71,7 @@ pub fn all_owners(owners: &[Owner]) -> String {
     owners.join(" and ")
 }
 
+/// Describes how much of the upload has arrived, and when it was last written.
 pub fn progress(upload: &Upload, now: Timestamp) -> String {
     let size = |bytes: Option<u64>, unknown: &str| {
         bytes.map_or(unknown.into(), |bytes| HumanBytes(bytes).to_string())

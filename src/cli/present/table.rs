@@ -1,4 +1,5 @@
-//! A table that fits the terminal by moving and wrapping its last column, and cuts no other.
+//! A table that adapts to the terminal's width. The last column (the "notes") is wrapped, or moved
+//! below its row. The other columns are never cut.
 
 use comfy_table::{Attribute, Color, ColumnConstraint, Width, presets};
 use console::{measure_text_width, style};
@@ -7,10 +8,11 @@ use super::TABLE_PART;
 use super::text::{printable, wrap};
 use crate::lock::{Span, State};
 
-/// With less room than this beside the other columns, the last one goes below its row.
+/// If the last column would be narrower than this, and its text does not fit, it goes below its
+/// row.
 const MIN_NOTE_WIDTH: usize = 36;
 const GAP: u16 = 2;
-/// It cannot be in printable text.
+/// Separates the texts in a [`Line`]. It cannot occur in them, because `printable` escapes it.
 const SEPARATOR: &str = "\0";
 
 pub struct Cell {
@@ -61,11 +63,11 @@ impl From<State> for Cell {
     }
 }
 
-/// A row in little memory, since a sorted table keeps them all.
+/// A table row. It is stored compactly, because a sorted table keeps all its rows in memory.
 pub struct Line {
-    /// The cells, and then the paragraphs of the last column.
+    /// The cells and then the paragraphs of the last column, joined by [`SEPARATOR`].
     texts: Box<str>,
-    /// One for each cell.
+    /// The colour of each cell. The length of this list is also the number of cells.
     colors: Box<[Option<Color>]>,
 }
 
@@ -91,7 +93,7 @@ impl Line {
 pub struct Table {
     /// The heading, and then the rows.
     lines: Vec<Line>,
-    /// Of each column but the last.
+    /// The width of each column except the last.
     widths: Vec<usize>,
     longest_note: usize,
 }
@@ -99,15 +101,13 @@ pub struct Table {
 /// Where the last column goes.
 #[derive(Clone, Copy)]
 enum Notes {
-    /// For a pipe, which wants one line for each row.
+    /// On the same line, without wrapping. Used for a pipe, where each row must be one line.
     InLine,
-    Beside {
-        indent: usize,
-        room: usize,
-    },
-    Below {
-        room: usize,
-    },
+    /// To the right of the other columns. It starts at `indent`, and is wrapped to the width
+    /// `room`.
+    Beside { indent: usize, room: usize },
+    /// On separate lines below the row, wrapped to the width `room`.
+    Below { room: usize },
 }
 
 impl Table {
@@ -131,11 +131,13 @@ impl Table {
         self.lines.push(line);
     }
 
+    /// The number of rows, not counting the heading.
     pub fn len(&self) -> usize {
         self.lines.len() - 1
     }
 
-    /// Its text, a part at a time. With no rows there is none.
+    /// Renders the table in parts of [`TABLE_PART`] lines. A table without rows produces no output,
+    /// not even a heading.
     pub fn render(&self, width: Option<usize>) -> impl Iterator<Item = String> {
         let indent = self.widths.iter().map(|column| column + usize::from(GAP)).sum::<usize>();
         let is_cramped = width.is_some_and(|width| indent > width + usize::from(GAP));
@@ -157,7 +159,8 @@ impl Table {
         })
     }
 
-    /// The columns but the last, as wide as in the whole table.
+    /// Lays out all columns except the last for one part of the table. The column widths come from
+    /// the whole table, so that the parts line up.
     fn grid(&self, lines: &[Line], has_heading: bool, gap: u16) -> comfy_table::Table {
         let mut grid = comfy_table::Table::new();
         grid.load_preset(presets::NOTHING).force_no_tty();
@@ -185,6 +188,7 @@ impl Table {
 }
 
 impl Notes {
+    /// Adds the last column of `line` to `row`, which contains the other columns already rendered.
     fn add_to(self, row: &str, line: &Line, is_heading: bool) -> String {
         let wrapped = |room| line.notes().flat_map(move |note| wrap(note, Some(room)));
         match self {

@@ -1,26 +1,26 @@
-//! Text for a terminal.
+//! Escapes and wraps text for a terminal.
 
 use std::borrow::Cow;
 
 use console::{Style, measure_text_width};
 use textwrap::{Options, WordSplitter};
 
-/// Whether a character could drive a terminal, or reorder the text around it.
+/// Whether a character could control a terminal, or reorder the text around it.
 pub fn is_unsafe(c: char) -> bool {
     c.is_control()
         || matches!(c, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
-/// `text` with each such character spelt out.
+/// Returns `text` with every unsafe character (see [`is_unsafe`]) replaced by its escape sequence.
 pub fn printable(text: &str) -> Cow<'_, str> {
     if !text.contains(is_unsafe) {
         return text.into();
     }
-    let spell = |c: char| if is_unsafe(c) { c.escape_default().collect() } else { c.to_string() };
-    text.chars().map(spell).collect()
+    let escape = |c: char| if is_unsafe(c) { c.escape_default().collect() } else { c.to_string() };
+    text.chars().map(escape).collect()
 }
 
-/// Breaks at spaces only, so that no id is cut.
+/// Escapes `text` and wraps it to `width`. Never breaks a word, so that ids stay whole.
 pub fn wrap(text: &str, width: Option<usize>) -> Vec<String> {
     let text = printable(text);
     let Some(width) = width else { return vec![text.into_owned()] };
@@ -28,6 +28,7 @@ pub fn wrap(text: &str, width: Option<usize>) -> Vec<String> {
     textwrap::wrap(&text, options).into_iter().map(Cow::into_owned).collect()
 }
 
+/// Formats `label` followed by `text`. Wrapped lines are indented by the width of the label.
 pub fn paragraph(label: &str, style: &Style, text: &str, width: Option<usize>) -> String {
     let label = printable(label);
     let indent = measure_text_width(&label);
@@ -35,7 +36,7 @@ pub fn paragraph(label: &str, style: &Style, text: &str, width: Option<usize>) -
     format!("{}{}\n", style.apply_to(label), lines.join(&format!("\n{:indent$}", "")))
 }
 
-/// `1 lock`, `2 locks`.
+/// Formats a number with a singular or plural noun: `1 lock`, `2 locks`.
 pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
     match number.try_into().unwrap_or(u64::MAX) {
         1 => format!("1 {noun}"),

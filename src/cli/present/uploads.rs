@@ -1,4 +1,4 @@
-//! A listing of uploads, and where the space has gone.
+//! Formats the list of uploads, and the summary of how much space they use.
 
 use comfy_table::Color;
 use console::truncate_str;
@@ -13,9 +13,11 @@ use crate::lock::secrets::HIDDEN;
 use crate::lock::{Span, Upload, UploadId, UploadInfo};
 use crate::store::{Error, Profile};
 
-/// A client may send megabytes of metadata. A table shows this much of each part; JSON has it all.
+/// The maximum width of a file name or of the metadata in a table. A client may send megabytes of
+/// metadata. The JSON output is not shortened.
 const NOTE_WIDTH: usize = 120;
 
+/// The JSON record of an upload.
 #[derive(Serialize)]
 pub struct Record<'a, More = ()> {
     r#type: &'static str,
@@ -33,7 +35,7 @@ pub struct Record<'a, More = ()> {
 }
 
 impl<'a, More> Record<'a, More> {
-    /// `more` adds a command's own fields.
+    /// Creates the record. `more` contains extra fields that are specific to the command.
     pub fn new(profile: &'a Profile, status: &'a UploadStatus, more: More) -> Self {
         Self {
             r#type: "upload",
@@ -53,6 +55,7 @@ impl<'a, More> Record<'a, More> {
     }
 }
 
+/// The JSON record with the number and size of the uploads in each state.
 pub struct Summary<'a> {
     pub usage: &'a Usage,
     pub errors: u64,
@@ -110,7 +113,7 @@ pub fn size(status: &UploadStatus) -> Option<String> {
     status.bytes.map(|bytes| HumanBytes(bytes).to_string())
 }
 
-/// The file's name, or what is wrong in its place.
+/// Returns the upload's file name, or a description of the problem if the upload cannot be read.
 pub fn title(status: &UploadStatus) -> String {
     if let Some(error) = &status.failure {
         return error.to_string();
@@ -122,6 +125,7 @@ pub fn title(status: &UploadStatus) -> String {
     }
 }
 
+/// Returns the paragraphs for the last column of an upload's row.
 fn notes(status: &UploadStatus) -> Vec<String> {
     let mut notes = vec![title(status)];
     notes.extend(status.info().and_then(other_metadata));
@@ -130,6 +134,7 @@ fn notes(status: &UploadStatus) -> Vec<String> {
     notes
 }
 
+/// Formats the owner key and the metadata. Leaves out the file name, which is already shown.
 fn other_metadata(info: &UploadInfo) -> Option<String> {
     let mut parts = Vec::from_iter(info.owner_key.as_ref().map(|key| format!("owner {key}")));
     let is_the_file_name =
@@ -139,12 +144,13 @@ fn other_metadata(info: &UploadInfo) -> Option<String> {
     (!parts.is_empty()).then(|| shortened(&parts.join(", ")))
 }
 
-/// Escaped first, since a width cannot be measured of text that may hold a terminal's codes.
+/// Escapes `text`, and then cuts it to [`NOTE_WIDTH`]. Escaping must come first, because the width
+/// of text with terminal control codes cannot be measured.
 fn shortened(text: &str) -> String {
     truncate_str(&printable(text), NOTE_WIDTH, "…").into_owned()
 }
 
-/// `3 uploads, 1.50 MiB`
+/// Formats a total, such as `3 uploads, 1.50 MiB`.
 pub fn amount(share: UploadTotal) -> String {
     format!("{}, {}", count(share.count, "upload"), HumanBytes(share.bytes))
 }

@@ -18,6 +18,7 @@ use crate::store::{Registry, Setting, SettingKind};
 const FORMAT_VERSION: u32 = 1;
 const MAX_BYTES: usize = 1 << 20;
 const SYSTEM_WIDE: &str = "/etc/tuslock/config.toml";
+/// The keys that every store has. The providers define the other keys.
 const OWN_KEYS: [&str; 5] = ["address", "lock_age", "stop_age", "timeout", "concurrency"];
 
 #[derive(Debug, Default, Deserialize, PartialEq)]
@@ -33,7 +34,8 @@ pub struct Config {
 
 #[derive(Clone, Debug, Default, Deserialize, PartialEq)]
 pub struct StoreConfig {
-    /// Its absence is refused only after a misspelt key, which is the likelier cause.
+    /// Required, but checked only after the other keys. If the address is missing, a misspelt key
+    /// is the likely cause, so that error is reported first.
     #[serde(alias = "url")]
     pub address: Option<String>,
     #[serde(default, deserialize_with = "duration")]
@@ -43,13 +45,16 @@ pub struct StoreConfig {
     #[serde(default, deserialize_with = "timeout")]
     pub timeout: Option<Duration>,
     pub concurrency: Option<NonZeroU8>,
-    /// The other keys as they were written, until they have become `settings`.
+    /// All other keys, as written in the file. `check_settings` validates them and moves them to
+    /// `settings`.
     #[serde(flatten)]
     unchecked: toml::Table,
     #[serde(skip)]
     pub settings: Values,
 }
 
+/// Deserializes a duration with the same parser as the flags use. A value of the wrong type also
+/// goes through `parse`, so that the error explains how to write a duration.
 fn parsed<'de, D: Deserializer<'de>>(
     from: D,
     parse: fn(&str) -> Result<Duration, String>,
@@ -71,9 +76,10 @@ fn timeout<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Duration>, D::Er
 }
 
 impl Config {
-    /// Reads the file that was `named`, which must exist, or else the first in a usual place.
+    /// Reads the file `named`, which must exist. If `named` is `None`, reads the first file that
+    /// exists in the default locations, or returns an empty config.
     pub fn load(named: Option<&Path>, registry: &Registry) -> Result<Self, Failure> {
-        for path in named.map_or_else(usual_places, |path| vec![path.to_owned()]) {
+        for path in named.map_or_else(default_paths, |path| vec![path.to_owned()]) {
             let config = match read(&path) {
                 Err(cause) if cause.kind() == ErrorKind::NotFound && named.is_none() => continue,
                 Err(cause) => Err(cause.to_string()),
@@ -90,7 +96,8 @@ impl Config {
         Ok(Self::default())
     }
 
-    /// Errors name a line or a key, and quote no line: it could hold a misplaced secret.
+    /// Parses the config file. An error gives a line number or a key, but never quotes the line,
+    /// because the line could contain a secret that was put there by mistake.
     fn parse(bytes: &[u8], registry: &Registry) -> Result<Self, String> {
         let (text, ..) = encoding_rs::UTF_8.decode(bytes);
         let table: toml::Table = text.parse().map_err(|error: toml::de::Error| {
@@ -105,7 +112,7 @@ impl Config {
                 "it has version {version}, and this tuslock reads version {FORMAT_VERSION}"
             ));
         }
-        let mut config = Self::deserialize(tidy(table.into(), 0)).map_err(on_one_line)?;
+        let mut config = Self::deserialize(normalize(table.into(), 0)).map_err(on_one_line)?;
         for (name, store) in &mut config.stores {
             store.check_settings(name, &registry.settings())?;
         }
@@ -114,6 +121,7 @@ impl Config {
 }
 
 impl StoreConfig {
+    /// Validates the provider settings of the store `name`, and moves them to `self.settings`.
     fn check_settings(&mut self, name: &str, known: &[&Setting]) -> Result<(), String> {
         let table = std::mem::take(&mut self.unchecked);
         for (key, value) in &table {
@@ -137,7 +145,8 @@ impl StoreConfig {
     }
 }
 
-/// A setting's value as its flag would give it. `None` for a switch that is off.
+/// Converts a setting's TOML value to the text that its flag would give. Returns `None` for a
+/// switch that is off.
 fn as_text(setting: &Setting, value: toml::Value) -> Result<Option<String>, String> {
     match (setting.kind, value) {
         (SettingKind::Switch, value) => {
@@ -173,7 +182,7 @@ fn on_one_line(error: toml::de::Error) -> String {
     error.to_string().trim().replace('\n', " ")
 }
 
-fn usual_places() -> Vec<PathBuf> {
+fn default_paths() -> Vec<PathBuf> {
     let folder = match std::env::var_os("XDG_CONFIG_HOME") {
         Some(folder) if !folder.is_empty() => Some(PathBuf::from(folder)),
         _ => std::env::home_dir().map(|home| home.join(".config")),
@@ -191,19 +200,21 @@ fn read(path: &Path) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// Trims every text, and lets a store's keys be spelt as its flags are.
-fn tidy(value: toml::Value, depth: usize) -> toml::Value {
+/// Trims all strings and keys. In a store's keys, also replaces `-` with `_`, so that a key may be
+/// spelt like its flag. `depth` is the nesting level of `value`, and is 0 for the whole file.
+fn normalize(value: toml::Value, depth: usize) -> toml::Value {
     match value {
         toml::Value::String(text) => text.trim().into(),
         toml::Value::Table(table) => {
             let is_a_store = depth == 2;
             let names: Vec<String> = table.keys().cloned().collect();
-            // A key that is there in both spellings keeps its dashes, and is then refused.
+            // If a key is present in both spellings, the one with dashes stays unchanged. It is
+            // later rejected as an unknown key.
             let key = |name: String| match name.trim().replace('-', "_") {
                 plain if is_a_store && !names.contains(&plain) => plain,
                 _ => name.trim().into(),
             };
-            let entry = |(name, value)| (key(name), tidy(value, depth + 1));
+            let entry = |(name, value)| (key(name), normalize(value, depth + 1));
             toml::Value::Table(table.into_iter().map(entry).collect())
         }
         other => other,

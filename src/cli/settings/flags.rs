@@ -10,19 +10,21 @@ use crate::store::{Flag, Registry, Setting, SettingKind};
 pub const HEADING: &str = "Global options";
 const STORE: &str = "store";
 
-/// The providers' settings by their keys. A switch is there only if it is on.
+/// The values of the providers' settings, by key. A switch has an entry only if it is on.
 pub type Values = BTreeMap<&'static str, String>;
 
-/// What the command line says of stores.
+/// The stores and store settings from the command line.
 #[derive(Clone, Default)]
 pub struct StoreFlags {
     pub stores: Vec<String>,
+    /// The settings that were given as flags.
     pub given: Values,
-    /// What this command takes if neither a flag nor the config file says.
+    /// The current command's defaults, for settings that neither a flag nor the config file sets.
     pub defaults: Values,
 }
 
 impl StoreFlags {
+    /// Adds `--store` and the flags of all providers to the clap definition.
     pub fn add_to(mut definition: Command, registry: &Registry) -> Command {
         for setting in registry.settings() {
             for flag in setting.flags {
@@ -35,8 +37,8 @@ impl StoreFlags {
                 };
             }
         }
-        // Not one of clap's global flags: of those, the values before the command's name are
-        // dropped if there are any after it.
+        // `--store` is not a clap global flag. For a global flag, clap drops the values before the
+        // subcommand if there are also values after it.
         let examples = registry.examples().join(", ");
         let store = Arg::new(STORE)
             .short('s')

@@ -1,5 +1,5 @@
-//! From flags, the environment and the config file, in that order of precedence, to stores that
-//! are ready to be opened.
+//! Resolves which stores a command uses, and their settings. Flags override the environment, and
+//! the environment overrides the config file.
 
 mod config;
 mod flags;
@@ -19,7 +19,7 @@ use crate::store::{Address, Options, Provider, Setting, SettingKind};
 use crate::sys::descriptors;
 
 impl Context {
-    /// The stores of a command that takes several.
+    /// Returns the stores for a command that accepts several. Duplicates are removed.
     pub fn stores(&self, thresholds: Thresholds) -> Result<Vec<StoreSpec>, Failure> {
         let mut names = self.globals.store_flags.stores.clone();
         if names.is_empty() {
@@ -32,11 +32,11 @@ impl Context {
         let mut stores: Vec<StoreSpec> = Vec::new();
         for name in &names {
             let store = self.resolve(name.trim(), &config, thresholds)?;
-            if !stores.iter().any(|other| is_one_store(other, &store)) {
+            if !stores.iter().any(|other| is_same_store(other, &store)) {
                 stores.push(store);
             }
         }
-        // `watch` has them all open at once.
+        // `watch` has all stores open at once, so divide the free file descriptors among them.
         let share = descriptors::spare() / stores.len();
         for store in &mut stores {
             store.options.max_open_files = share;
@@ -44,7 +44,8 @@ impl Context {
         Ok(stores)
     }
 
-    /// A server makes its default folder even if it is then told to use another.
+    /// Returns the default folder of tus-java-server, and warns that this is a guess. The folder
+    /// may exist and still be wrong: a server creates it even if it is configured to use another.
     fn guess_store(&self) -> String {
         let servers_default = std::env::temp_dir().join("tus").display().to_string();
         self.ui.warn(&format!(
@@ -53,7 +54,7 @@ impl Context {
         servers_default
     }
 
-    /// The store of a command that takes one.
+    /// Returns the store for a command that accepts only one. Fails if several were given.
     pub fn store(&self, thresholds: Thresholds) -> Result<StoreSpec, Failure> {
         match <[StoreSpec; 1]>::try_from(self.stores(thresholds)?) {
             Ok([store]) => Ok(store),
@@ -61,12 +62,12 @@ impl Context {
         }
     }
 
-    /// A folder as a store, whatever the environment and the config file name.
+    /// Returns the folder `path` as a store, and ignores `TUSLOCK_STORE` and the config file.
     pub fn folder(&self, path: &Path) -> Result<StoreSpec, Failure> {
         self.resolve(&path.to_string_lossy(), &Config::default(), Thresholds::default())
     }
 
-    /// For the commands that we suggest to find `store` again.
+    /// Returns the builder for suggested commands, with the flags that they need to find `store`.
     pub fn suggestions(&self, store: &StoreSpec) -> Suggestions {
         let StoreFlags { stores, given, .. } = &self.globals.store_flags;
         let mut flags = Vec::new();
@@ -84,11 +85,12 @@ impl Context {
         Suggestions { store: store.as_typed.clone(), is_store_implied: stores.is_empty(), flags }
     }
 
-    /// A store that is spelt out works at 3 a.m. even if somebody has broken the usual file.
+    /// Loads the config file only if it is needed or was named explicitly. So a store that is given
+    /// by its full address still works in an emergency, even if the default config file is broken.
     fn config_for(&self, names: &[String]) -> Result<Config, Failure> {
         let from_variable = variable("TUSLOCK_CONFIG").map(PathBuf::from);
         let named = self.globals.config.clone().or(from_variable);
-        if named.is_some() || names.is_empty() || names.iter().any(|name| is_bare(name)) {
+        if named.is_some() || names.is_empty() || names.iter().any(|name| is_plain_name(name)) {
             Config::load(named.as_deref(), &self.registry)
         } else {
             Ok(Config::default())
@@ -118,13 +120,16 @@ impl Context {
         })
     }
 
+    /// Returns the address for `name`, which is either a store's name in the config file or an
+    /// address.
     fn locate(&self, name: &str, config: &Config) -> Result<Address, Failure> {
         if let Some(StoreConfig { address: Some(address), .. }) = config.stores.get(name) {
-            // Cron starts in a folder of its own choosing.
+            // A relative path is relative to the config file, not to the working directory, because
+            // cron chooses its own working directory.
             let start = config.path.parent().unwrap_or(Path::new(""));
             return Ok(self.registry.parse(address)?.map_folder(|folder| start.join(folder)));
         }
-        if is_bare(name) && !config.stores.is_empty() && !Path::new(name).exists() {
+        if is_plain_name(name) && !config.stores.is_empty() && !Path::new(name).exists() {
             let file = config.path.display();
             let known: Vec<_> = config.stores.keys().map(String::as_str).collect();
             return Err(Failure::usage(
@@ -172,18 +177,19 @@ fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.trim().is_empty())
 }
 
-/// Whether the environment gives that setting. Providers that share one have variables of their own.
+/// Whether an environment variable sets `setting`. Providers that share a setting each have their
+/// own variables for it, so `provider`'s definition is used if it has one.
 fn has_variable(provider: &dyn Provider, setting: &Setting) -> bool {
     let own = provider.settings().iter().find(|own| own.key == setting.key);
     own.unwrap_or(setting).variables.iter().any(|name| variable(name).is_some())
 }
 
-/// Whether it could be a store's name in the config file.
-fn is_bare(name: &str) -> bool {
+/// Whether `name` could be a store's name in the config file, because it has no path or URL syntax.
+fn is_plain_name(name: &str) -> bool {
     !name.contains(['/', ':', '='])
 }
 
-fn is_one_store(first: &StoreSpec, second: &StoreSpec) -> bool {
+fn is_same_store(first: &StoreSpec, second: &StoreSpec) -> bool {
     let is_same_value = |setting: &&Setting| {
         let values = [first, second].map(|store| store.options.settings.get(setting));
         let [first, second] = values.map(|value| value.map(|it| it.trim_end_matches('/')));

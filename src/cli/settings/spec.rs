@@ -1,4 +1,4 @@
-//! A store that the operator has named, with all its settings, and not yet opened.
+//! The description of a store before it is opened.
 
 use std::sync::Arc;
 
@@ -8,11 +8,11 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::lock::Policy;
 use crate::store::{Address, Options, Registry, Store, View};
 
-/// A store that was asked for, with all its settings resolved.
+/// A store that the operator selected, with all its settings resolved.
 pub struct StoreSpec {
-    /// Its name in the config file, or else its address.
+    /// The store's name in the config file, or its address if it has no name there.
     pub name: String,
-    /// What the operator called it.
+    /// The name or address as the operator typed it.
     pub as_typed: String,
     pub registry: Registry,
     pub address: Address,
@@ -25,12 +25,13 @@ impl StoreSpec {
         self.registry.open(&self.address, &self.options).await
     }
 
-    /// For the commands that only read.
+    /// Opens a read-only view of the store.
     pub async fn view(&self) -> Result<View> {
         Ok(self.open().await?.view())
     }
 
-    /// Awaits what prepares the work on it, and is safe to drop, unless `deadline` comes first.
+    /// Awaits `preparation`, such as opening the store, and fails if `deadline` passes first. The
+    /// future is dropped in that case, so it must be safe to cancel.
     pub async fn before_deadline<T>(
         &self,
         deadline: Option<Instant>,

@@ -1,20 +1,22 @@
-//! The last line of defence, for when tuslock and its supervisor are killed together.
+//! A small shell process that kills the command if tuslock and its supervisor are both killed.
 //!
-//! They share one executable, so `killall /usr/bin/tuslock` finds both. That misses a shell,
-//! which can still kill the command's process groups.
+//! tuslock and the supervisor share one executable, so `killall /usr/bin/tuslock` kills both. It
+//! does not kill the shell, which then kills the command's process groups.
 
 use std::io::{self, Write};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 
-/// Its input is the command's group, and ends when the supervisor does.
+/// The script reads the command's process group from stdin, and waits until stdin is closed, which
+/// happens when the supervisor exits. Then it kills that group and the supervisor's group (`$1`).
 const SCRIPT: &str = r#"read -r group; read -r _; kill -s KILL -- "$1" $group"#;
 
 pub struct Backstop(Child);
 
 impl Backstop {
-    /// Call this before the command runs. One that reads the terminal gets our whole group
-    /// stopped, and we would wait for ever for a shell that was stopped before its `exec`.
+    /// Starts the shell. Call this before starting the command. If the command reads from the
+    /// terminal, our whole process group may be stopped. If that stopped the new shell before its
+    /// `exec`, we would wait for it forever.
     pub fn start() -> io::Result<Self> {
         let our_group = format!("-{}", std::process::id());
         let mut shell = Command::new("/bin/sh");
@@ -22,7 +24,8 @@ impl Backstop {
         shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().map(Self)
     }
 
-    /// The command is in our own group, or has made one with its own pid.
+    /// Tells the shell to also kill the process group whose id is the command's pid. The command is
+    /// either in our own group, or has created that group.
     pub fn cover(&mut self, command: i32) {
         if let Some(input) = &mut self.0.stdin {
             writeln!(input, "-{command}").ok();
@@ -33,6 +36,7 @@ impl Backstop {
         self.0.id().cast_signed()
     }
 
+    /// Kills the shell, so that it does not kill anything else.
     pub fn dismiss(mut self) {
         if self.0.kill().is_ok() {
             self.0.wait().ok();

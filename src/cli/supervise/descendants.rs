@@ -1,4 +1,4 @@
-//! Finding and signalling every process below this one.
+//! Finds and signals all descendants of this process.
 
 use std::collections::HashMap;
 use std::io;
@@ -9,15 +9,16 @@ use nix::unistd::Pid;
 use procfs::process::{Process, Stat, all_processes};
 
 pub struct Descendants {
-    /// Our pid as /proc gives it, which may be that of an outer pid namespace.
+    /// Our pid as shown in /proc, which may belong to an outer pid namespace.
     our_pid: i32,
-    /// How many pid namespaces we are below that of /proc.
+    /// How many levels our pid namespace is nested below the namespace of /proc.
     depth: usize,
 }
 
 impl Descendants {
-    /// From now on, a process below us whose parent dies becomes our child and not init's. So
-    /// none gets away, whatever process group or session it makes.
+    /// Makes this process a subreaper: when a descendant's parent dies, the descendant becomes our
+    /// child and not a child of init. So we can find every descendant, even if it creates a new
+    /// process group or session.
     pub fn adopt_orphans() -> io::Result<Self> {
         set_child_subreaper(true)?;
         let status = Process::myself().and_then(|us| us.status()).map_err(io::Error::other)?;
@@ -25,13 +26,16 @@ impl Descendants {
         Ok(Self { our_pid: status.tgid, depth })
     }
 
-    /// All that are running, parents first.
+    /// Returns all running descendants, with parents before their children.
     pub fn all(&self) -> Vec<Pid> {
         self.below(|children| children)
     }
 
-    /// Those that came from our child `ancestor`, which has not been reaped. Older children are
-    /// not ours to end: a shell can leave us its jobs with `exec`.
+    /// Returns the processes that our child `ancestor` started, including orphans that we adopted.
+    /// `ancestor` must not have been reaped yet.
+    ///
+    /// Children that are older than `ancestor` are left out, because we must not kill them: a shell
+    /// that starts tuslock with `exec` makes its background jobs our children.
     pub fn started_by(&self, ancestor: Pid) -> Vec<Pid> {
         let mut found = self.below(|mut children| {
             children.sort_by_key(|child| (child.starttime, child.pid));
@@ -42,11 +46,11 @@ impl Descendants {
         found
     }
 
-    /// Those of our children that `choose_children` keeps, and every process below them, less the
-    /// zombies.
+    /// Returns the children that `choose_children` selects, and all their descendants. Zombies are
+    /// left out.
     fn below(&self, choose_children: impl FnOnce(Vec<Stat>) -> Vec<Stat>) -> Vec<Pid> {
         let mut by_parent: HashMap<i32, Vec<Stat>> = HashMap::new();
-        // A process that cannot be read has ended meanwhile.
+        // If a process cannot be read, it has exited since the listing, so skip it.
         let processes = all_processes().into_iter().flatten().flatten();
         for stat in processes.filter_map(|process| process.stat().ok()) {
             by_parent.entry(stat.ppid).or_default().push(stat);
@@ -57,12 +61,13 @@ impl Descendants {
             found.extend(by_parent.remove(&parent.pid).unwrap_or_default());
             next += 1;
         }
-        // A process whose first thread has ended looks like a zombie while the others run on.
+        // A process whose main thread has exited looks like a zombie, although its other threads
+        // are still running.
         found.retain(|stat| stat.state != 'Z' || stat.num_threads > 1);
         found.iter().filter_map(|stat| self.pid_of(stat)).collect()
     }
 
-    /// Its pid in our own namespace.
+    /// Translates the pid of a process in /proc to its pid in our own namespace.
     fn pid_of(&self, stat: &Stat) -> Option<Pid> {
         if self.depth == 0 {
             return Some(Pid::from_raw(stat.pid));
@@ -72,10 +77,12 @@ impl Descendants {
     }
 }
 
-/// Signals them, and returns their pids. One that is stopped is woken, so that it acts on the signal.
+/// Sends `signal` to each process, and returns all the pids. Also sends SIGCONT, so that a stopped
+/// process handles the signal.
 pub fn signal_all(descendants: &[Pid], signal: Signal) -> Vec<i32> {
     for &pid in descendants {
-        // One that we may not signal, as under sudo, is found again next time.
+        // We may lack permission to signal a process, for example one that runs under sudo. The
+        // error is ignored, because the next scan finds that process again.
         if kill(pid, signal).is_ok() {
             kill(pid, Signal::SIGCONT).ok();
         }

@@ -1,6 +1,8 @@
-//! What tuslock and its supervisor say to each other, over a socket that closes when either dies.
+//! The protocol between tuslock and its supervisor. They use a Unix socket, which closes when
+//! either process dies.
 //!
-//! First tuslock passes open files, a byte for each. After that both send lines of JSON.
+//! First tuslock passes open file descriptors, each with a one-byte label. After that, both sides
+//! send lines of JSON.
 
 use std::ffi::OsString;
 use std::fmt;
@@ -23,26 +25,33 @@ use tokio::sync::mpsc;
 
 use super::deadline::Deadline;
 
+/// The label of a lock file's descriptor.
 const LOCK_FILE: u8 = b'L';
-/// The command's stdin, which comes last. The supervisor's own is this socket.
+/// The label of the command's stdin, which is the last descriptor sent. The command cannot inherit
+/// stdin from the supervisor, because the supervisor's stdin is this socket.
 const STDIN: u8 = b'I';
 
+/// A message from tuslock to the supervisor.
 #[derive(Serialize, Deserialize)]
 pub enum Order {
+    /// Start the job. All its processes must have ended by the deadline.
     Run(Job, Deadline),
-    /// Everything must have ended by this time instead.
+    /// Replaces the deadline.
     EndBy(Deadline),
 }
 
+/// The command that the supervisor runs.
 #[derive(Serialize, Deserialize)]
 pub struct Job {
     /// The program and its arguments.
     pub command: Vec<OsString>,
+    /// Extra environment variables for the command.
     pub variables: Vec<(String, String)>,
-    /// How long it gets between TERM and KILL.
+    /// How long the command has between SIGTERM and SIGKILL.
     pub time_to_end: Duration,
 }
 
+/// A message from the supervisor to tuslock.
 #[derive(Serialize, Deserialize)]
 pub enum Report {
     Started {
@@ -56,20 +65,23 @@ pub enum Report {
     Stopped {
         signal: i32,
     },
-    /// It comes a second time, without survivors, if the first had any.
+    /// The command has ended. If this report lists survivors, a second report without survivors
+    /// follows when they have ended too.
     Ended(Ending),
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Ending {
-    /// The command's status as a shell gives it, unless it had to be ended.
+    /// The command's exit status, as a shell would report it. `None` if the command did not end by
+    /// itself.
     pub status: Option<i32>,
     /// How many processes were still running, and were told to end.
     pub ended: usize,
     pub survivors: Option<Survivors>,
 }
 
-/// The processes that outlasted KILL: another user's, or those that hang in the kernel.
+/// The pids of the processes that survived SIGKILL. They belong to another user, or hang in the
+/// kernel.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Survivors(pub Vec<i32>);
 
@@ -107,19 +119,21 @@ impl<Out: Serialize + Send + 'static, In: DeserializeOwned> Link<Out, In> {
         Ok(Self { outbox, inbox: BufReader::new(reader).lines(), receives: PhantomData })
     }
 
-    /// Never waits, since the other side may be stopped. If it is dead, `receive` says so.
+    /// Queues a message. Never waits, because the other process may be stopped. If the other
+    /// process is dead, the caller finds out from `receive`.
     pub fn send(&self, message: Out) {
         self.outbox.send(message).ok();
     }
 
-    /// `None` once the other side has gone. It is safe to cancel.
+    /// Waits for the next message. Returns `None` when the other process has exited. This future is
+    /// safe to cancel.
     pub async fn receive(&mut self) -> Option<In> {
         let line = self.inbox.next_line().await.ok()??;
         serde_json::from_str(&line).ok()
     }
 }
 
-/// Passes on the files on which the locks rest, and our stdin.
+/// Sends the descriptors of the lock files, and then our stdin, to the supervisor.
 pub fn send_files(socket: &UnixStream, locks: impl Iterator<Item: AsFd>) -> io::Result<()> {
     for lock in locks {
         send_file(socket, LOCK_FILE, lock.as_fd())?;
@@ -144,7 +158,7 @@ pub struct Files {
     pub stdin: OwnedFd,
 }
 
-/// Blocks until they have all come.
+/// Receives the descriptors from [`send_files`]. Blocks until all of them have arrived.
 pub fn receive_files(socket: &UnixStream) -> io::Result<Files> {
     let mut locks = Vec::new();
     loop {

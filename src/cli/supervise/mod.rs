@@ -1,11 +1,14 @@
-//! The command under a hold, and the supervisor that keeps it from outliving the hold.
+//! Runs the command of `tuslock hold`, and makes sure that it does not outlive the hold.
 //!
-//! The supervisor is a second process, since tuslock itself may be killed or stopped. It is the
-//! parent of the command and adopts all its orphans. It has one rule: everything has ended by a
-//! deadline, which tuslock moves on after each renewal. A lock that would die with tuslock rests
-//! on the supervisor too: it has the kernel lock's files open, and a pid file names it.
+//! The supervisor is a second process, because tuslock itself may be killed or stopped. The
+//! supervisor is the parent of the command, and adopts all orphans of the command. Its one rule is
+//! that all these processes must have ended by a deadline. tuslock extends the deadline after each
+//! renewal.
 //!
-//! If the supervisor dies instead, tuslock adopts what is left and kills it.
+//! Some locks would be released as soon as tuslock dies, so the supervisor keeps them too: it has
+//! the files of kernel locks open, and pid files contain the supervisor's pid.
+//!
+//! If the supervisor dies instead, tuslock adopts the remaining processes and kills them.
 
 mod backstop;
 mod deadline;
@@ -30,12 +33,13 @@ use self::link::{Link, Order, Report};
 pub use self::run::{CommandEnd, CommandOutcome};
 pub use self::supervisor::main;
 
-/// Not `tuslock`, so that killing every process of that name does not take it along.
+/// The supervisor's process name. It is not `tuslock`, so that killing all processes with that name
+/// does not kill the supervisor.
 const NAME: &str = "hold-supervisor";
-/// What KILL has not ended within this time is reported.
+/// How long a process has to exit after SIGKILL. If it is still running then, it is reported.
 const TIME_TO_DIE: Duration = Duration::from_secs(1);
 
-/// The signals that the command gets when tuslock does.
+/// The signals that tuslock forwards to the command.
 pub const PASSED_ON: [Signal; 6] = [
     Signal::SIGINT,
     Signal::SIGTERM,
@@ -44,7 +48,7 @@ pub const PASSED_ON: [Signal; 6] = [
     Signal::SIGUSR1,
     Signal::SIGUSR2,
 ];
-/// These would stop us, and with us the renewals.
+/// The signals that would suspend tuslock, and so stop it from renewing the locks.
 pub const SUSPENDING: [Signal; 2] = [Signal::SIGTSTP, Signal::SIGTTIN];
 
 /// Whether this process was started as a supervisor.
@@ -54,17 +58,18 @@ pub fn is_supervisor() -> bool {
 
 /// A supervisor that we have started.
 pub struct Supervisor {
-    /// It is reaped only at the end, so that its pid counts as alive until then.
+    /// The process is reaped only at the end, so that its pid counts as alive until then.
     process: Child,
     pid: Pid,
     socket: UnixStream,
-    /// Made from the socket once the files have been passed.
+    /// Created from `socket` after the file descriptors have been sent.
     link: Option<Link<Order, Report>>,
     descendants: Descendants,
 }
 
 impl Supervisor {
-    /// Call this before the locks are taken, since they may name its pid.
+    /// Starts the supervisor process. Call this before taking the locks, because a lock may contain
+    /// the supervisor's pid.
     pub fn start() -> io::Result<Self> {
         let descendants = Descendants::adopt_orphans()?;
         let (socket, its_end) = UnixStream::pair()?;
@@ -79,7 +84,8 @@ impl Supervisor {
         self.pid.as_raw().cast_unsigned()
     }
 
-    /// Ends it, once the locks have been given back. On a hung mount it cannot close their files.
+    /// Kills the supervisor. Call this after releasing the locks. The wait has a time limit,
+    /// because on a hung mount the supervisor cannot close the lock files, and so cannot exit.
     pub async fn dismiss(mut self) {
         tokio::time::timeout(TIME_TO_DIE, self.process.kill()).await.ok();
     }

@@ -1,4 +1,5 @@
-//! tuslock's part while the command runs: the deadline, signals and the terminal.
+//! What tuslock does while the command runs: it extends the supervisor's deadline, forwards
+//! signals, and lets the command use the terminal.
 
 use std::io::{self, IsTerminal};
 use std::pin::pin;
@@ -20,39 +21,42 @@ use crate::cli::term::Ui;
 use crate::engine::Hold;
 use crate::lock::Timing;
 
-/// However short the lease, a busy machine may keep us from running for this long.
+/// The lower limit for `longest_absence`. Even if the lease is very short, we must allow for a busy
+/// machine that does not schedule us for this long.
 const SHORTEST_ABSENCE: Duration = Duration::from_secs(2);
 const KILL_INTERVAL: Duration = Duration::from_millis(5);
 
-/// What became of a command and of all that it started.
+/// How a command, and all the processes that it started, ended.
 pub struct CommandEnd {
     pub outcome: CommandOutcome,
-    /// How many processes were still running at its end, and were ended.
+    /// How many processes were still running when the command ended, and had to be terminated.
     pub ended: usize,
-    /// Those that could not be ended. While they run, no lock may be given back.
+    /// The processes that could not be killed. No lock may be released while they are running.
     pub survivors: Option<Survivors>,
-    /// The first signal that asked it to end.
+    /// The first signal that asked the command to end.
     pub signal: Option<Signal>,
 }
 
 pub enum CommandOutcome {
-    /// It ended by itself, with this status.
+    /// The command ended by itself, with this exit status.
     Finished(i32),
     NotStarted {
         is_missing: bool,
         cause: String,
     },
-    /// It was ended or never started, since a lock was lost or about to run out.
+    /// The command was terminated or never started, because a lock was lost or about to expire.
     LockLost {
         has_started: bool,
     },
-    /// It was ended since tuslock was stopped or asleep, and so could not watch the locks.
+    /// The command was terminated because tuslock could not watch the locks: tuslock was stopped,
+    /// or the machine was suspended.
     Unwatched,
+    /// The supervisor died, so tuslock killed the command.
     SupervisorLost,
 }
 
 impl Supervisor {
-    /// Runs `job` under `hold`, and passes `signals` on to it.
+    /// Runs `job` under `hold`, and forwards `signals` to it.
     pub async fn run(
         &mut self,
         job: Job,
@@ -63,7 +67,9 @@ impl Supervisor {
     ) -> io::Result<CommandEnd> {
         link::send_files(&self.socket, hold.files())?;
         let child_signals = signal(SignalKind::child())?;
-        // While we are away nobody sees a forced release, which allows for one renewal period.
+        // While tuslock is not running, it cannot notice a forced release. A forced release expects
+        // the holder to notice within one renewal period, so the command may run unwatched for that
+        // long.
         let longest_absence = timing.renewal().max(SHORTEST_ABSENCE);
         let mut run = Run {
             link: self.link.insert(Link::new(self.socket.try_clone()?)?),
@@ -93,21 +99,23 @@ impl Supervisor {
 struct Run<'a> {
     link: &'a mut Link<Order, Report>,
     descendants: &'a Descendants,
-    /// Its pid is also the command's process group.
+    /// The supervisor's pid, which is also the id of the command's process group.
     supervisor: Pid,
     hold: &'a Hold,
     ui: &'a Ui,
     time_to_end: Duration,
+    /// How long the command may keep running while tuslock sends nothing to the supervisor.
     longest_absence: Duration,
-    /// When we will have been silent towards the supervisor for `longest_absence`.
+    /// The time of the last deadline that we sent to the supervisor, plus `longest_absence`.
     absence_deadline: Deadline,
+    /// Whether tuslock was ever paused for so long that the supervisor began to end the command.
     was_absent: bool,
     terminal: Terminal,
-    /// Whether the command is stopped until it gets the terminal.
+    /// Whether the command is stopped because it is waiting for the terminal.
     wants_terminal: bool,
     command: Option<Pid>,
     signal: Option<Signal>,
-    /// The command's ending, while we wait for its survivors.
+    /// The command's result, kept while we wait for the processes that survived SIGKILL.
     ending_with_survivors: Option<Ending>,
 }
 
@@ -129,22 +137,24 @@ impl Run<'_> {
                 _ = tick.tick() => {
                     let deadline = self.next_deadline();
                     self.link.send(Order::EndBy(deadline));
-                    // A shell's `fg` gives us the terminal without a signal.
+                    // A shell's `fg` gives us the terminal without sending a signal, so check on
+                    // every tick.
                     self.lend_terminal_if_wanted();
                 }
                 report = self.link.receive() => {
                     let Some(report) = report else { return self.take_over(CommandOutcome::SupervisorLost).await };
-                    if let Some(ran) = self.on_report(report) {
-                        return ran;
+                    if let Some(end) = self.on_report(report) {
+                        return end;
                     }
                 }
-                // A signal that came before the command did waits for it.
+                // Signals stay in the queue until the command has started.
                 Some(signal) = signals.recv(), if self.command.is_some() => {
-                    if let Some(ran) = self.on_signal(signal) {
-                        return ran;
+                    if let Some(end) = self.on_signal(signal) {
+                        return end;
                     }
                 }
-                // Stopping the command's group stops the supervisor too, which must not last.
+                // A signal that stops the command's process group also stops the supervisor. The
+                // supervisor must keep running, so continue it.
                 _ = child_signals.recv() => {
                     kill(self.supervisor, Signal::SIGCONT).ok();
                 }
@@ -155,13 +165,16 @@ impl Run<'_> {
         }
     }
 
+    /// Returns the next deadline for the supervisor: when the locks may expire, or
+    /// `longest_absence` from now if that is earlier.
     fn next_deadline(&mut self) -> Deadline {
         self.was_absent |= self.absence_deadline.time_left() <= self.time_to_end;
         self.absence_deadline = Deadline::after_steady(self.longest_absence);
         Deadline::after(|| self.hold.time_left()).earlier_of(self.absence_deadline)
     }
 
-    /// Passes a signal on. Returns the result instead, if it ends our wait for survivors.
+    /// Forwards a signal to the command. If we are only waiting for survivors and the signal asks
+    /// us to end, returns the final result instead.
     fn on_signal(&mut self, signal: Signal) -> Option<CommandEnd> {
         let asks_to_end = !matches!(signal, Signal::SIGUSR1 | Signal::SIGUSR2);
         if asks_to_end {
@@ -174,7 +187,7 @@ impl Run<'_> {
         None
     }
 
-    /// Returns the result, if the report is the last.
+    /// Handles a report from the supervisor. Returns the final result if this is the last report.
     fn on_report(&mut self, report: Report) -> Option<CommandEnd> {
         match report {
             Report::Started { pid } => self.command = Some(Pid::from_raw(pid)),
@@ -208,7 +221,8 @@ impl Run<'_> {
         CommandEnd { outcome, ended, survivors, signal: self.signal }
     }
 
-    /// Brings the deadline forward, after a loss.
+    /// Ends the command after a lock was lost, by sending the supervisor an earlier deadline. If
+    /// the supervisor does not finish in time, kills the processes directly.
     async fn end_the_command(&mut self) -> CommandEnd {
         let time_left = || self.hold.time_left().min(self.time_to_end);
         self.link.send(Order::EndBy(Deadline::after(time_left)));
@@ -224,29 +238,33 @@ impl Run<'_> {
             false
         };
         let has_ended = timeout(time_allowed, ending).await.unwrap_or(false);
-        let ran = self.result(Ending::default());
-        if has_ended { ran } else { self.take_over(ran.outcome).await }
+        let end = self.result(Ending::default());
+        if has_ended { end } else { self.take_over(end.outcome).await }
     }
 
-    /// Kills what the supervisor has not.
+    /// Kills the command's remaining processes, when the supervisor has died or failed to kill
+    /// them.
     async fn take_over(&self, outcome: CommandOutcome) -> CommandEnd {
         let give_up_at = Instant::now() + TIME_TO_DIE;
-        let mut was_quiet = false;
+        let mut was_empty = false;
         loop {
             let running =
                 signal_all(&self.descendants.started_by(self.supervisor), Signal::SIGKILL);
-            // One reading of /proc can miss the child of a process that forks and ends while we read.
-            let is_quiet = running.is_empty();
-            if (is_quiet && was_quiet) || Instant::now() >= give_up_at {
-                let survivors = (!is_quiet).then_some(Survivors(running));
+            // One scan of /proc can miss the child of a process that forks and exits during the
+            // scan. So we need two empty scans in a row.
+            let is_empty = running.is_empty();
+            if (is_empty && was_empty) || Instant::now() >= give_up_at {
+                let survivors = (!is_empty).then_some(Survivors(running));
                 return CommandEnd { outcome, ended: 0, survivors, signal: self.signal };
             }
-            was_quiet = is_quiet;
+            was_empty = is_empty;
             sleep(KILL_INTERVAL).await;
         }
     }
 
-    /// A shell or `timeout` makes a group of its own. What is stopped is woken to act on it.
+    /// Sends `signal` to the supervisor's process group, and to the command's own group if it has
+    /// created one, as a shell or `timeout` does. Also sends SIGCONT, so that stopped processes
+    /// handle the signal.
     fn pass_on(&self, signal: Signal) {
         for group in [self.supervisor].into_iter().chain(self.command) {
             if killpg(group, signal).is_ok() {
@@ -255,14 +273,16 @@ impl Run<'_> {
         }
     }
 
-    /// Wakes a command that the terminal has stopped, which would otherwise keep the lock for ever.
+    /// Continues a command that the terminal has stopped. A stopped command would keep the lock
+    /// forever.
     fn wake(&mut self, cause: Signal) {
         match cause {
             Signal::SIGTSTP if self.terminal.is_lent() => {
                 self.ui.note_aside("A command under a hold cannot be suspended.");
                 self.pass_on(Signal::SIGCONT);
             }
-            // With its input redirected it can still want the terminal, as sudo does for a password.
+            // A command may need the terminal even if its stdin is redirected. For example, sudo
+            // asks for a password there.
             Signal::SIGTTIN | Signal::SIGTTOU => {
                 self.wants_terminal = true;
                 self.lend_terminal_if_wanted();

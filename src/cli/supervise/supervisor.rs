@@ -1,6 +1,8 @@
-//! The supervisor's own process: it starts the command, and ends everything by the deadline.
+//! The code of the supervisor process. It starts the command, and ends the command and all its
+//! descendants by the deadline.
 //!
-//! It asks no store and writes no output, so nothing that holds tuslock up can hold it up.
+//! The supervisor never accesses a store and writes no output, so a store or a pipe that blocks
+//! tuslock cannot block the supervisor.
 
 use std::ffi::CString;
 use std::fs::File;
@@ -27,11 +29,12 @@ use super::{NAME, PASSED_ON, SUSPENDING, TIME_TO_DIE};
 use crate::cli::failure::Exit;
 use crate::cli::interrupt;
 
-/// A timer stands still while the machine sleeps, so the deadline is read this often.
+/// How often the deadline is checked. One long timer would not work, because timers do not advance
+/// while the machine is suspended.
 const TICK: Duration = Duration::from_millis(20);
 
 pub fn main() -> Exit {
-    // An error means that tuslock has gone, or will see that we have.
+    // The error is not printed: either tuslock has already exited, or it will notice that we have.
     run().map_or(Exit::Incomplete, |()| Exit::Done)
 }
 
@@ -40,8 +43,8 @@ fn run() -> io::Result<()> {
     let descendants = Descendants::adopt_orphans()?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let _context = runtime.enter();
-    // We lead the command's process group, and must outlast the signals that it gets. They are
-    // caught, since the command would inherit their being ignored or blocked.
+    // The command runs in our process group, so we must survive the signals sent to that group. We
+    // catch them, because the command would inherit ignored or blocked signals.
     let caught = [&PASSED_ON[..], &SUSPENDING, &[Signal::SIGTTOU, Signal::SIGCHLD]].concat();
     let signals = interrupt::catch(&caught).map_err(|failure| io::Error::other(failure.message))?;
     SigSet::from(Signal::SIGTTOU).thread_unblock()?;
@@ -63,13 +66,14 @@ fn run() -> io::Result<()> {
         has_children: false,
     };
     runtime.block_on(supervisor.serve(files.stdin));
-    // Only now may a kernel lock end, if tuslock has died.
+    // Close the lock files last. If tuslock has died, closing them releases the kernel locks.
     drop(files.locks);
     Ok(())
 }
 
-/// Whoever reads the command's output must not wait for us, since a hung mount can keep us.
-fn let_go_of_the_output() -> io::Result<()> {
+/// Redirects our stdout and stderr to /dev/null. Otherwise the reader of the command's output would
+/// wait for us to exit too, and a hung mount can delay our exit.
+fn detach_from_output() -> io::Result<()> {
     let nowhere = File::options().write(true).open("/dev/null")?;
     dup2_stdout(&nowhere)?;
     Ok(dup2_stderr(&nowhere)?)
@@ -82,9 +86,10 @@ struct Supervisor {
     descendants: Descendants,
     deadline: Deadline,
     is_tuslock_gone: bool,
-    /// The command's pid.
+    /// The command's pid, while it is running.
     command: Option<i32>,
     backstop: Option<Backstop>,
+    /// The command's exit status, after it has ended.
     status: Option<i32>,
     has_children: bool,
 }
@@ -101,11 +106,12 @@ impl Supervisor {
                 self.link.send(Report::NotStarted { is_missing, cause: cause.to_string() });
             }
         }
-        // A lock may name our pid, so we stay until tuslock has given it back.
+        // A lock may contain our pid, so keep running until tuslock has released the lock.
         while self.link.receive().await.is_some() {}
     }
 
-    /// Starts the command, unless the deadline is too near to end it in time.
+    /// Starts the command, unless the deadline is so close that the command could not be ended in
+    /// time.
     fn start(&mut self, job: &Job, stdin: OwnedFd) -> io::Result<()> {
         if self.deadline.time_left() <= job.time_to_end {
             return Ok(());
@@ -113,7 +119,7 @@ impl Supervisor {
         let (program, args) = job.command.split_first().ok_or(io::ErrorKind::InvalidInput)?;
         let mut command = Command::new(program);
         command.args(args).envs(job.variables.iter().cloned()).stdin(stdin);
-        // Where there is no shell, the hold goes without.
+        // On a system without a shell, the command runs without a backstop.
         self.backstop = Backstop::start().ok();
         let child = command.spawn().map_err(|cause| {
             io::Error::new(cause.kind(), format!("cannot run {}: {cause}", program.display()))
@@ -124,15 +130,17 @@ impl Supervisor {
             backstop.cover(pid);
         }
         self.has_children = true;
-        let_go_of_the_output().ok();
+        detach_from_output().ok();
         self.link.send(Report::Started { pid });
         Ok(())
     }
 
+    /// Waits until the command ends or the deadline is only `time_to_end` away. Then ends all
+    /// remaining processes, and reports the result to tuslock.
     async fn supervise(&mut self, time_to_end: Duration) {
         while self.has_children && self.status.is_none() && self.deadline.time_left() > time_to_end
         {
-            self.wait_a_moment().await;
+            self.wait_and_reap().await;
         }
         self.dismiss_the_backstop();
         let mut ending = Ending { status: self.status, ..Ending::default() };
@@ -150,17 +158,19 @@ impl Supervisor {
         }
     }
 
-    /// Sends TERM, waits for up to `time_to_end`, and returns how many processes got it.
+    /// Sends SIGTERM to all descendants, and waits at most `time_to_end` for them to exit. Returns
+    /// how many processes were signalled.
     async fn terminate_all(&mut self, time_to_end: Duration) -> usize {
         let signalled = signal_all(&self.descendants.all(), Signal::SIGTERM);
         let asked_at = Instant::now();
         while self.has_children && self.has_time_left() && asked_at.elapsed() < time_to_end {
-            self.wait_a_moment().await;
+            self.wait_and_reap().await;
         }
         signalled.len()
     }
 
-    /// Goes on until the kernel says that we have no child, which no fork can slip past.
+    /// Sends SIGKILL to all descendants until the kernel reports that we have no children. Unlike a
+    /// scan of /proc, that check cannot miss a newly forked process.
     async fn kill_all(&mut self, ending: &Ending) {
         let mut report_at = Some(Instant::now() + TIME_TO_DIE);
         while self.has_children {
@@ -169,7 +179,7 @@ impl Supervisor {
                 let survivors = Some(Survivors(running));
                 self.link.send(Report::Ended(Ending { survivors, ..ending.clone() }));
             }
-            self.wait_a_moment().await;
+            self.wait_and_reap().await;
         }
     }
 
@@ -177,8 +187,9 @@ impl Supervisor {
         !self.deadline.time_left().is_zero()
     }
 
-    /// Orders come first: after a pause of our own, the latest deadline is the one that counts.
-    async fn wait_a_moment(&mut self) {
+    /// Waits for the next tick or signal, and then reaps children. Messages from tuslock are read
+    /// first: if this process was paused, it must act on the newest deadline and not on an old one.
+    async fn wait_and_reap(&mut self) {
         loop {
             tokio::select! {
                 biased;
@@ -197,6 +208,7 @@ impl Supervisor {
         self.reap();
     }
 
+    /// Collects the status of every child that has exited or stopped. Does not block.
     fn reap(&mut self) {
         loop {
             match wait(WaitOptions::NOHANG | WaitOptions::UNTRACED) {
@@ -204,7 +216,8 @@ impl Supervisor {
                     self.record_status(status)
                 }
                 Ok(Some((pid, status))) => {
-                    // Once it is reaped, its pid may become somebody else's.
+                    // If this was the backstop, forget it. After it is reaped, another process may
+                    // get its pid.
                     self.backstop.take_if(|it| it.pid() == pid.as_raw_pid() && !status.stopped());
                 }
                 Err(Errno::CHILD) => {
@@ -216,7 +229,7 @@ impl Supervisor {
         }
     }
 
-    /// Takes note of what has become of the command.
+    /// Records the command's exit status, or tells tuslock that the command was stopped.
     fn record_status(&mut self, status: WaitStatus) {
         if let Some(signal) = status.stopping_signal() {
             self.link.send(Report::Stopped { signal });

@@ -1,14 +1,17 @@
-//! Our controlling terminal, while it is lent to the command.
+//! Lets the command use our controlling terminal, by making it the foreground process group.
 
 use std::fs::File;
 
 use nix::unistd::{Pid, getpgrp, tcgetpgrp, tcsetpgrp};
 
+/// Holds the terminal while the command is in the foreground. Dropping this value puts our own
+/// process group back in the foreground.
 #[derive(Default)]
 pub struct Terminal(Option<File>);
 
 impl Terminal {
-    /// Lends it to `group`, and says whether it was ours to lend.
+    /// Makes `group` the foreground process group, and returns whether that worked. Does nothing
+    /// unless we are in the foreground ourselves.
     pub fn lend(&mut self, group: Pid) -> bool {
         let Ok(tty) = File::open("/dev/tty") else { return false };
         let is_lent = tcgetpgrp(&tty) == Ok(getpgrp()) && tcsetpgrp(&tty, group).is_ok();

@@ -1,4 +1,5 @@
-//! Everything that reaches stdout or stderr passes through here, and is made harmless here.
+//! Terminal output. Everything for stdout or stderr passes through this module, which escapes the
+//! characters that could control a terminal.
 
 mod outlet;
 mod progress;
@@ -24,13 +25,14 @@ use crate::error::Hint;
 
 const BUFFER_BYTES: usize = 64 * 1024;
 
+/// Prints a command's result on stdout and its messages on stderr, in the selected output mode.
 pub struct Ui {
     is_json: bool,
     is_quiet: bool,
-    /// Whether the result is ids alone, which leaves no room for text or records.
+    /// Whether stdout gets only ids (`--ids`), and so no text or JSON records.
     is_ids_only: bool,
     streams: Streams,
-    /// The part of the result that is not yet sent.
+    /// The part of the result that has not been sent to stdout yet.
     buffer: Mutex<Vec<u8>>,
     progress: Mutex<Option<ProgressBar>>,
 }
@@ -64,7 +66,8 @@ impl Ui {
             self.flush();
         }
         if is_full {
-            // As much again is likely to come, and a line more.
+            // More output is likely to follow. Reserve a full buffer, plus room for the line that
+            // exceeds the limit.
             self.buffer.lock().reserve(BUFFER_BYTES + BUFFER_BYTES / 16);
         }
     }
@@ -73,7 +76,8 @@ impl Ui {
         self.progress.lock().clone().filter(|bar| !bar.is_finished())
     }
 
-    /// A progress display that the result would be written over.
+    /// Returns the running progress bar if stdout is a terminal, where the result would overwrite
+    /// the bar.
     fn progress_on_stdout(&self) -> Option<ProgressBar> {
         self.running_progress().filter(|_| io::stdout().is_terminal())
     }
@@ -93,27 +97,28 @@ impl Ui {
         self.is_json
     }
 
-    /// Whether the result is wanted as text for people.
+    /// Whether the result is printed as human-readable text.
     pub fn is_text(&self) -> bool {
         !self.is_json && !self.is_quiet && !self.is_ids_only
     }
 
-    /// The terminal's width, if stdout is one.
+    /// The terminal's width, or `None` if stdout is not a terminal.
     pub fn width(&self) -> Option<usize> {
         width_of(&Term::stdout())
     }
 
-    /// Writes text of our own making as it is, whatever the mode.
+    /// Writes `text` to stdout in every output mode. Nothing is escaped, so `text` must be safe for
+    /// a terminal.
     pub fn raw(&self, text: &str) {
         self.write(|buffer| buffer.extend_from_slice(text.as_bytes()));
     }
 
-    /// A paragraph of the result.
+    /// Prints a paragraph of the result. Does nothing unless the output mode is text.
     pub fn say(&self, text: &str) {
         self.say_labelled("", &Style::new(), text);
     }
 
-    /// A paragraph of the result, hanging from a label.
+    /// Like [`Ui::say`], but starts with a label, and indents wrapped lines by the label's width.
     pub fn say_labelled(&self, label: &str, style: &Style, text: &str) {
         if self.is_text() {
             self.raw(&text::paragraph(label, style, text, self.width()));
@@ -147,40 +152,41 @@ impl Ui {
         }
     }
 
-    /// [`Ui::json`] for a record that is written out already.
+    /// Like [`Ui::json`], for a record that is already serialized.
     pub fn json_line(&self, line: &[u8]) {
         if self.is_json && !self.is_quiet {
             self.write(|buffer| buffer.extend_from_slice(line));
         }
     }
 
-    /// Writes a record, whatever the mode.
+    /// Writes a JSON record to stdout in every output mode.
     pub fn raw_json(&self, record: &impl Serialize) {
         self.write(|buffer| json::append_line(buffer, record));
     }
 
-    /// Sends the result so far, and waits if its reader is far behind.
+    /// Sends the buffered result to stdout, and waits if the reader is far behind.
     pub fn flush(&self) {
         self.send_buffer();
         self.streams.wait_for_room();
     }
 
-    /// Waits until the result so far is written, and fails if it could not be.
+    /// Waits until all of the result so far has been written. Fails if it could not be written.
     pub fn deliver(&self) -> io::Result<()> {
         self.send_buffer();
         self.streams.deliver()
     }
 
-    /// Whether stdout takes no more, as when `head` has seen enough.
+    /// Whether writing to stdout has failed, for example because `head` closed the pipe.
     pub fn is_closed(&self) -> bool {
         self.streams.has_failed()
     }
 
-    /// Waits until the reader of stdout has left, though nothing may be written to it.
+    /// Waits until the reader has closed stdout. This works even if nothing is written.
     pub async fn closed(&self) {
         self.streams.reader_left().await;
     }
 
+    /// Writes the rest of the result at the end of a command, and warns if log lines were dropped.
     pub fn finish(&self) -> Result<(), Failure> {
         self.send_buffer();
         let dropped = self.streams.dropped_log_lines();
@@ -193,14 +199,15 @@ impl Ui {
         self.streams.finish()
     }
 
-    /// Tells on stderr what is going on.
+    /// Prints a status message on stderr, unless `--quiet` was given.
     pub fn note(&self, text: impl Into<Hint>) {
         if !self.is_quiet {
-            self.tell("", Style::new(), &text.into());
+            self.print_message("", Style::new(), &text.into());
         }
     }
 
-    /// A note among the output of another program, which says whose it is.
+    /// Prints a note that starts with "tuslock:", for use while another program also writes to
+    /// stderr.
     pub fn note_aside(&self, text: &str) {
         if !self.is_quiet {
             self.streams.send_message(format!("tuslock: {}\n", printable(text)));
@@ -209,7 +216,7 @@ impl Ui {
 
     pub fn warn(&self, text: &str) {
         if !self.is_quiet {
-            self.tell("warning: ", Style::new().yellow(), &text.into());
+            self.print_message("warning: ", Style::new().yellow(), &text.into());
         }
     }
 
@@ -219,19 +226,20 @@ impl Ui {
         }
     }
 
-    /// Prints a failure, and returns the exit that it calls for.
+    /// Prints a failure and its hint on stderr, and returns the failure's exit.
     pub fn report(&self, failure: &Failure) -> Exit {
-        self.tell("error: ", Style::new().red(), &Hint::from(&failure.message));
+        self.print_message("error: ", Style::new().red(), &Hint::from(&failure.message));
         if let Some(hint) = &failure.hint {
-            self.tell("hint: ", Style::new().cyan(), hint);
+            self.print_message("hint: ", Style::new().cyan(), hint);
         }
         failure.exit
     }
 
-    fn tell(&self, label: &str, style: Style, words: &Hint) {
+    fn print_message(&self, label: &str, style: Style, words: &Hint) {
         let style = style.bold().for_stderr();
         let width = width_of(&Term::stderr());
-        // On a terminal a command gets a line of its own, unbroken, so that it can be pasted.
+        // On a terminal, print a suggested command on its own line and without wrapping, so that
+        // the operator can copy and paste it.
         let text = match words.split().filter(|_| width.is_some()) {
             Some((prose, command)) => {
                 text::paragraph(label, &style, prose, width)
@@ -252,7 +260,8 @@ impl Ui {
         progress
     }
 
-    /// A bar of `length` steps, or a spinner without one, on stderr if that is a terminal.
+    /// Shows a progress bar with `length` steps on stderr, or a spinner if `length` is `None`.
+    /// Shows nothing with `--quiet`, or if stderr is not a capable terminal.
     pub fn progress(&self, length: Option<u64>) -> Progress {
         if self.is_quiet || !io::stderr().is_terminal() || console::is_dumb() {
             return Progress::hidden();

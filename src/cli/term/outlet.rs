@@ -1,7 +1,8 @@
-//! An output stream behind a queue and a thread of its own.
+//! An output stream with a queue and its own writer thread.
 //!
-//! This is where the rule is kept that output never blocks locking. Only this thread ever waits
-//! in a write. Anybody else waits for the queue, and only for as long as it chooses to.
+//! This module makes sure that output never blocks the work on locks. Only the writer thread can
+//! block in a write. Other threads wait for the queue instead, and decide themselves when to give
+//! up.
 
 use std::collections::VecDeque;
 use std::fs::File;
@@ -13,21 +14,21 @@ use std::time::Duration;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use parking_lot::{Condvar, Mutex};
 
-/// Beyond this, logs and progress frames are dropped.
+/// If more than this many bytes are queued, new log lines and progress frames are dropped.
 const MAX_OPTIONAL_BYTES: usize = 1 << 20;
-/// Small enough that a slow reader still shows progress.
+/// The size of one write. It is small, so that we can see that a slow reader is still reading.
 const CHUNK_BYTES: usize = 16 << 10;
-/// A reader always gets this long before it is given up.
+/// We always wait at least this long for a reader before we give up.
 const GRACE: Duration = Duration::from_secs(2);
 
-/// What becomes of output that nobody reads.
+/// What happens to queued output if nobody reads it.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Priority {
-    /// It is kept, and the command does not end before it is read.
+    /// The output is kept, and the command does not end until the output has been read.
     UntilRead,
-    /// It is kept until the command has ended.
+    /// The output is kept, but is lost if it is still unread when the command ends.
     UntilExit,
-    /// It is dropped once too much is waiting.
+    /// The output is dropped if the queue is too full.
     Optional,
 }
 
@@ -41,10 +42,11 @@ struct Shared {
 
 #[derive(Default)]
 struct Queue {
-    /// What is not yet being written.
+    /// The entries that the writer thread has not started yet.
     entries: VecDeque<(Vec<u8>, Priority)>,
-    /// These two count the entry that is being written too.
+    /// The number of unwritten bytes, including the rest of the entry that is being written.
     bytes: usize,
+    /// The part of `bytes` that has the priority `UntilRead`.
     owed_bytes: usize,
     chunks_written: u64,
     dropped: u64,
@@ -82,7 +84,8 @@ impl Outlet {
         self.0.has_changed.notify_all();
     }
 
-    /// Waits until no more than `bytes_left` are owed. If it gives up, the stream fails.
+    /// Waits until at most `bytes_left` bytes with the priority `UntilRead` are unwritten. Gives up
+    /// when `is_due` returns true, and then marks the stream as failed.
     pub fn wait_for_owed(&self, bytes_left: usize, is_due: impl Fn() -> bool) {
         if !self.wait_until(|queue| queue.owed_bytes <= bytes_left, |_| is_due()) {
             let unread = io::Error::new(io::ErrorKind::TimedOut, "nobody reads it");
@@ -90,13 +93,15 @@ impl Outlet {
         }
     }
 
-    /// Waits until everything has been written, for as long as the reader keeps reading.
+    /// Waits until everything has been written. Gives up if the reader stops reading, or if
+    /// `is_due` returns true.
     pub fn wait_while_read(&self, is_due: impl Fn() -> bool) {
         self.wait_until(|queue| queue.bytes == 0, |has_read| !has_read || is_due());
     }
 
-    /// Returns false if it gave up. After each [`GRACE`], `gives_up` is asked, and is told whether
-    /// anything was read in that time.
+    /// Waits until `is_done` returns true or the stream fails. After each [`GRACE`] period, calls
+    /// `gives_up` with whether the reader read anything in that period. Returns false if `gives_up`
+    /// ended the wait.
     fn wait_until(
         &self,
         is_done: impl Fn(&Queue) -> bool,
@@ -116,7 +121,7 @@ impl Outlet {
         }
     }
 
-    /// Why the stream takes no more, if so.
+    /// The error that made the stream stop accepting output, if any.
     pub fn failure(&self) -> Option<Arc<io::Error>> {
         self.0.queue.lock().failure.clone()
     }
@@ -126,7 +131,8 @@ impl Outlet {
         self.0.queue.lock().dropped
     }
 
-    /// Whether the reader has closed its end. Unlike a failure, this shows without a write.
+    /// Whether the reader has closed its end. Unlike [`Outlet::failure`], this check needs no
+    /// write.
     pub fn has_lost_its_reader(&self) -> bool {
         let mut stream = [PollFd::new(self.0.file.as_fd(), PollFlags::empty())];
         poll(&mut stream, PollTimeout::ZERO).is_ok_and(|ready| ready > 0)
@@ -141,6 +147,7 @@ impl Drop for Outlet {
 }
 
 impl Shared {
+    /// The writer thread's loop. It ends when a write fails, or when the queue is closed and empty.
     fn write_queue(&self) {
         while let Some((bytes, priority)) = self.next_entry() {
             for chunk in bytes.chunks(CHUNK_BYTES) {
@@ -160,7 +167,7 @@ impl Shared {
         }
     }
 
-    /// Waits for an entry. `None` once no more can come.
+    /// Waits for the next entry. Returns `None` when the queue is closed and empty.
     fn next_entry(&self) -> Option<(Vec<u8>, Priority)> {
         let is_idle = |queue: &mut Queue| queue.entries.is_empty() && !queue.is_closed;
         let mut queue = self.queue.lock();

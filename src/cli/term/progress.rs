@@ -13,7 +13,7 @@ use crate::cli::present::printable;
 const FRAMES_A_SECOND: u8 = 20;
 const TICK: Duration = Duration::from_millis(120);
 
-/// A progress display, which goes when this is dropped.
+/// A progress bar or spinner. It is cleared from the terminal when this value is dropped.
 pub struct Progress(pub(super) ProgressBar);
 
 impl Progress {
@@ -21,7 +21,7 @@ impl Progress {
         Self(ProgressBar::hidden())
     }
 
-    /// A bar of `length` steps, or a spinner without one.
+    /// Starts a bar with `length` steps, or a spinner if `length` is `None`.
     pub(super) fn start(streams: Streams, length: Option<u64>) -> Self {
         let template = match length {
             Some(_) => "{bar:30} {pos}/{len} {wide_msg}",
@@ -53,12 +53,13 @@ impl Drop for Progress {
     }
 }
 
-/// The terminal on stderr, drawn on through the queue. After Ctrl-S it blocks as a full pipe does.
+/// Draws on stderr through the output queue. A direct write could block: after Ctrl-S, a terminal
+/// blocks like a full pipe.
 struct QueuedTerminal(Streams);
 
 impl QueuedTerminal {
     fn move_cursor(&self, steps: usize, direction: char) -> io::Result<()> {
-        // A terminal takes zero steps for one.
+        // A terminal treats a move of zero steps as one step, so send nothing.
         if steps == 0 { Ok(()) } else { self.write_str(&format!("\x1b[{steps}{direction}")) }
     }
 }

@@ -1,4 +1,4 @@
-//! A question on the terminal, which a signal can end.
+//! A yes/no prompt on the terminal, which a signal can interrupt.
 
 use std::io::{self, IsTerminal};
 
@@ -16,7 +16,8 @@ impl Ui {
         io::stdin().is_terminal() && io::stderr().is_terminal()
     }
 
-    /// Asks on the terminal. `None` if there is nobody to ask; an interruption is a no.
+    /// Asks a yes/no question. Returns `None` if there is no terminal. An interruption counts as
+    /// "no".
     pub async fn confirm(
         &self,
         question: String,
@@ -25,7 +26,8 @@ impl Ui {
         if !self.can_ask() {
             return Ok(None);
         }
-        // A signal that ended us at the question would leave the terminal raw.
+        // Catch signals first. If a signal killed us during the prompt, the terminal would stay in
+        // raw mode.
         interrupt.listen()?;
         self.deliver().ok();
         self.streams.deliver_messages();
@@ -35,7 +37,8 @@ impl Ui {
             prompt.wait_for_newline(true).interact_opt()
         });
         let answer = interrupt.token().run_until_cancelled(prompt).await;
-        // A prompt that was cut short leaves the terminal raw, and its cursor hidden.
+        // An interrupted prompt leaves the terminal in raw mode with a hidden cursor, so restore
+        // both.
         if let Ok(settings) = settings {
             tcsetattr(io::stdin(), SetArg::TCSANOW, &settings).ok();
         }

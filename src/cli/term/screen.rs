@@ -1,4 +1,4 @@
-//! The whole terminal as a screen, which is given back however the command ends.
+//! Full-screen mode. The terminal is restored no matter how the command ends.
 
 use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
@@ -19,7 +19,7 @@ pub struct Screen<'a> {
     events: EventStream,
 }
 
-/// Stdout by way of the queue, as all output goes.
+/// Writes to stdout through the output queue, like all other output.
 struct Queued<'a>(&'a Ui);
 
 impl Write for Queued<'_> {
@@ -35,13 +35,15 @@ impl Write for Queued<'_> {
 }
 
 impl Ui {
-    /// Whether there is a terminal that is ours to draw on and to read keys from.
+    /// Whether full-screen mode is possible: the output is text on a terminal, and this process is
+    /// in the foreground, so that it can draw and read keys.
     pub fn can_take_the_screen(&self) -> bool {
         let is_in_the_foreground = tcgetpgrp(io::stdin()) == Ok(getpgrp());
         self.is_text() && io::stdout().is_terminal() && is_in_the_foreground && !console::is_dumb()
     }
 
-    /// Does nothing unless the screen is taken.
+    /// Leaves full-screen mode and restores the terminal. Does nothing unless the terminal is in
+    /// raw mode.
     pub fn give_the_screen_back(&self) {
         if terminal::is_raw_mode_enabled().unwrap_or(false) {
             execute!(Queued(self), DisableBracketedPaste, LeaveAlternateScreen, cursor::Show).ok();
@@ -50,7 +52,8 @@ impl Ui {
         }
     }
 
-    /// Waits for a key, but not for one that was typed before.
+    /// Waits for a key press, and ignores keys that were typed before this call. Leaves the
+    /// terminal in raw mode.
     pub async fn any_key(&self) -> io::Result<()> {
         self.deliver()?;
         self.streams.deliver_messages();
@@ -65,6 +68,7 @@ impl Ui {
 }
 
 impl<'a> Screen<'a> {
+    /// Enters full-screen mode, which lasts until the returned value is dropped.
     pub fn take(ui: &'a Ui) -> io::Result<Self> {
         ui.streams.deliver_messages();
         let terminal = Terminal::new(CrosstermBackend::new(Queued(ui)))?;
@@ -74,12 +78,12 @@ impl<'a> Screen<'a> {
         Ok(screen)
     }
 
-    /// The frame has the terminal's size of this moment.
+    /// Draws one frame, at the terminal's current size.
     pub fn draw(&mut self, draw: impl FnOnce(&mut Frame)) -> io::Result<()> {
         self.terminal.draw(draw).map(drop)
     }
 
-    /// A key, a paste or a resize.
+    /// Waits for the next key press, paste or resize.
     pub async fn next_event(&mut self) -> io::Result<Event> {
         next(&mut self.events).await
     }

@@ -1,8 +1,8 @@
-//! Stdout and stderr, and which output may keep a command waiting.
+//! Stdout and stderr, and the rules for which output may block a command.
 //!
-//! - A result waits for its reader, until the command is interrupted or past its deadline.
-//! - A message never waits.
-//! - A log line or a progress frame never waits, and is dropped if too many do.
+//! - Writing a result waits for the reader, until the command is interrupted or past its deadline.
+//! - Writing a message never waits.
+//! - Writing a log line or a progress frame never waits. It is dropped if the queue is too full.
 
 use std::io::{self, Write};
 use std::os::fd::AsFd;
@@ -17,21 +17,23 @@ use super::outlet::{Outlet, Priority};
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::interrupt::Interrupt;
 
-/// More than this of a result makes its command wait, which bounds the memory.
+/// A command waits while more than this many bytes of its result are queued. This limits memory
+/// use.
 const MAX_RESULT_BYTES: usize = 128 << 10;
 const READER_POLL: Duration = Duration::from_millis(100);
 
 #[derive(Clone)]
 pub struct Streams {
     stdout: Arc<Outlet>,
-    /// The same outlet if both lead to one place, so that their order is kept.
+    /// The same outlet as `stdout` if both streams go to the same file, so that the output stays in
+    /// order.
     stderr: Arc<Outlet>,
     interrupt: Interrupt,
 }
 
 impl Streams {
     pub fn open(stdout: impl AsFd, stderr: impl AsFd, interrupt: Interrupt) -> io::Result<Self> {
-        let is_shared = lead_to_one_place(&stdout, &stderr)?;
+        let is_shared = is_same_file(&stdout, &stderr)?;
         let stdout = Arc::new(Outlet::new(stdout)?);
         let stderr = if is_shared { stdout.clone() } else { Arc::new(Outlet::new(stderr)?) };
         Ok(Self { stdout, stderr, interrupt })
@@ -41,12 +43,14 @@ impl Streams {
         self.stdout.send(bytes, Priority::UntilRead);
     }
 
+    /// Waits until at most [`MAX_RESULT_BYTES`] of the result are queued.
     pub(super) fn wait_for_room(&self) {
         self.stdout.wait_for_owed(MAX_RESULT_BYTES, || self.interrupt.is_due());
     }
 
     pub(super) fn send_message(&self, text: String) {
-        // Behind `2>&1 | less`, messages are part of what is being read.
+        // With `2>&1 | less`, the messages are part of the output that the user is reading, so they
+        // must be kept until they are read.
         let is_shared = Arc::ptr_eq(&self.stdout, &self.stderr);
         self.stderr
             .send(text.into(), if is_shared { Priority::UntilRead } else { Priority::UntilExit });
@@ -56,19 +60,19 @@ impl Streams {
         self.stderr.send(bytes, Priority::Optional);
     }
 
-    /// Whether stdout takes no more, as when `head` has seen enough.
+    /// Whether writing to stdout has failed, for example because `head` closed the pipe.
     pub(super) fn has_failed(&self) -> bool {
         self.stdout.failure().is_some()
     }
 
-    /// Waits until the reader of stdout has left.
+    /// Waits until the reader has closed stdout.
     pub(super) async fn reader_left(&self) {
         while !self.has_failed() && !self.stdout.has_lost_its_reader() {
             tokio::time::sleep(READER_POLL).await;
         }
     }
 
-    /// Waits until the result so far is written, and fails if it could not be.
+    /// Waits until all of the result so far has been written. Fails if it could not be written.
     pub(super) fn deliver(&self) -> io::Result<()> {
         self.stdout.wait_for_owed(0, || self.interrupt.is_due());
         match self.stdout.failure() {
@@ -77,8 +81,8 @@ impl Streams {
         }
     }
 
-    /// [`Streams::deliver`] at the end of a command. A reader that has seen enough is no failure,
-    /// nor is one that a signal kept us from waiting for.
+    /// Calls [`Streams::deliver`] at the end of a command. Two errors are ignored: the reader
+    /// closed the pipe early, or we stopped waiting for the reader because of a signal.
     pub(super) fn finish(&self) -> Result<(), Failure> {
         let Err(cause) = self.deliver() else { return Ok(()) };
         match cause.kind() {
@@ -88,17 +92,20 @@ impl Streams {
         }
     }
 
-    /// Waits for the messages so far, unless nobody reads them or the command is to end.
+    /// Waits until the queued messages have been written. Gives up if nobody reads them, or if the
+    /// command is interrupted or past its deadline.
     pub fn deliver_messages(&self) {
         self.stderr.wait_while_read(|| self.interrupt.is_due());
     }
 
-    /// Gives the messages so far a moment to be written, before somebody else writes to stderr.
+    /// Waits briefly for the queued messages to be written. Call this before another program starts
+    /// to write to stderr.
     pub fn settle_messages(&self) {
         self.stderr.wait_while_read(|| true);
     }
 
-    /// Logs each request on stderr. The SDKs' own logs are left out: they hold signed URLs.
+    /// Turns on the logging of each request to stderr. The SDKs' own logs are left out, because
+    /// they contain signed URLs.
     pub fn log_requests(&self) {
         let streams = self.clone();
         let ours = Targets::new().with_target("tuslock", LevelFilter::DEBUG);
@@ -113,12 +120,13 @@ impl Streams {
     }
 }
 
-fn lead_to_one_place(stdout: impl AsFd, stderr: impl AsFd) -> io::Result<bool> {
+fn is_same_file(stdout: impl AsFd, stderr: impl AsFd) -> io::Result<bool> {
     let stdout = fstat(stdout)?;
     let stderr = fstat(stderr)?;
     Ok(stdout.st_dev == stderr.st_dev && stdout.st_ino == stderr.st_ino)
 }
 
+/// Sends log lines to the stderr queue.
 struct Log(Streams);
 
 impl Write for Log {
