@@ -25,11 +25,11 @@ pub struct Globals {
     #[arg(skip)]
     pub is_ids_only: bool,
 
-    /// Print one JSON object a line
+    /// Print one JSON object per line
     #[arg(long, global = true)]
     pub json: bool,
 
-    /// Print nothing but errors
+    /// Print only errors
     #[arg(short, long, global = true)]
     pub quiet: bool,
 
@@ -37,7 +37,7 @@ pub struct Globals {
     #[arg(short, long, global = true, action = ArgAction::Count)]
     pub verbose: u8,
 
-    /// Show the metadata and URL values that look like credentials; the audit log never has them
+    /// Show metadata and URL values that look like credentials (never in the audit log)
     #[arg(long, global = true)]
     pub show_secrets: bool,
 
@@ -49,7 +49,7 @@ pub struct Globals {
     #[arg(long, global = true, value_name = "N", value_parser = concurrency())]
     pub concurrency: Option<NonZeroUsize>,
 
-    /// The limit for one request [default: 10s]
+    /// The time limit for one request [default: 10s]
     #[arg(long, global = true, value_name = "T", value_parser = positive_duration)]
     pub timeout: Option<Duration>,
 
@@ -68,7 +68,7 @@ pub struct Globals {
 
 #[derive(Args, Clone, Copy, Default)]
 pub struct Thresholds {
-    /// A lock that nobody holds is stale once nothing has written it for this long [default: 120s]
+    /// A lock that nobody holds is stale this long after its last write [default: 120s]
     #[arg(long, value_name = "T", value_parser = duration)]
     pub lock_age: Option<Duration>,
 
@@ -94,11 +94,11 @@ impl Thresholds {
 /// The limits for a command that removes things.
 #[derive(Args, Clone, Copy)]
 pub struct Limits {
-    /// Stop with exit 4 rather than remove more than N in all
+    /// Stop with exit 4 rather than remove more than N in total
     #[arg(long, value_name = "N")]
     pub max_delete: Option<u64>,
 
-    /// Remove at most N a second
+    /// Remove at most N per second
     #[arg(long, value_name = "N")]
     pub rate: Option<NonZeroU32>,
 

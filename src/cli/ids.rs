@@ -29,7 +29,7 @@ pub fn with_stdin(arguments: &[String], limit: IdLimit) -> Result<Vec<String>, F
     if texts.len() > limit.ids || input.len() as u64 == max_bytes {
         return Err(Failure::usage(
             format!("the limit is {} ids, and {} MiB on stdin", limit.ids, limit.stdin_mib),
-            "give them in parts",
+            "split the ids over several commands",
         ));
     }
     Ok(texts)

@@ -140,12 +140,12 @@ impl Interrupt {
         tokio::select! {
             () = self.0.second_ctrl_c.cancelled() => Failure::new(
                 Exit::Signalled(Signal::SIGINT as i32),
-                "interrupted twice, so nothing more was tidied up",
-                "ls shows what is left",
+                "interrupted twice, so the cleanup was not finished",
+                "run tuslock ls to see what is left",
             ),
             () = overtime => Failure::new(
                 Exit::Incomplete,
-                "past --deadline, and still blocked on a file or on the output",
+                "--deadline has passed, and the command is still blocked on a file or on the output",
                 "check whether a mount hangs",
             ),
         }

@@ -46,13 +46,13 @@ const COMMAND_STACK_BYTES: usize = 8 << 20;
 const AFTER_HELP: &str = "Start with `tuslock demo`, then `tuslock ls -s /your/storage`.";
 const AFTER_LONG_HELP: &str = "\
 Exit codes:
-  0  done, which includes nothing to do and a race lost to a server
-  1  the store failed or denied us; the result is incomplete
+  0  done; also if there was nothing to do, or a server won a race for the lock
+  1  the store failed or denied access; the result is incomplete
   2  wrong usage, or not a lock store
-  3  still held: the wait ran out, or the holder is not the one named
-  4  refused: a safety limit, or a confirmation that could not be asked for
+  3  still held: the wait timed out, or the holder is not the one you named
+  4  refused: a safety limit applies, or there is no terminal to ask for confirmation
   5  doctor or simulate found a problem
-  128 + N  interrupted by signal N, after tidying up; watch and serve then exit 0";
+  128 + N  interrupted by signal N, after cleaning up; watch and serve then exit 0";
 
 /// List, release, sweep and hold the upload locks of tus servers
 #[derive(Parser)]

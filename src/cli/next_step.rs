@@ -62,11 +62,14 @@ impl Adviser<'_> {
             Some(Ok(found)) if found.needs_other_uploads() => {
                 let flags = ["--stalled-for", &Span(STALL).to_string(), "--disconnect"];
                 let command = self.suggestions.command("release", None, &flags);
-                Some(Hint::command("to free all of them once they are silent", &command))
+                Some(Hint::command(
+                    "to free all of these uploads once their connections are silent",
+                    &command,
+                ))
             }
             None | Some(Ok(Match::Silent(_) | Match::Busy(_))) => {
                 let lead = format!(
-                    "{}. To end it, on the server's host",
+                    "{}. To end the connection, run this on the server's host",
                     self.profile.server.letting_go_late
                 );
                 Some(self.release(&lead, &["--disconnect"]))
@@ -97,7 +100,7 @@ impl Adviser<'_> {
         let filters: Vec<_> = connections.iter().map(filter).collect();
         let command = format!("nsenter -t {} -n ss -tK '{}'", holder.pid, filters.join(" or "));
         let lead =
-            "wait for the server's read timeout, or if you accept that each is ended, as root";
+            "wait for the server's read timeout, or run this as root to end all these connections";
         Some(Hint::command(lead, &command))
     }
 
@@ -115,7 +118,7 @@ impl Adviser<'_> {
     /// Step 4: suggests `release --force`. `more` contains extra flags for that command.
     pub fn force(&self, more: &[&str]) -> Hint {
         let why = self.profile.server.letting_go_late;
-        let lead = format!("{why}. To remove the lock, though a live holder would go on");
+        let lead = format!("{why}. To remove the lock, although this does not stop a live holder");
         self.release(&lead, &[&["--force"], more].concat())
     }
 
@@ -158,14 +161,14 @@ pub fn workaround(
     match &blind_spot.workaround {
         Workaround::None => None,
         Workaround::SendHead(id) => Some(Hint::command(
-            "a HEAD request frees an upload, if it is sent to the replica that holds it. With that replica's address",
+            "a HEAD request frees an upload if it is sent to the replica that holds it. Run this with that replica's address",
             &head_request(id.as_ref(), pasted),
         )),
         Workaround::OpenAs(address) => {
             let there = suggestions.for_store(address);
             let subject = Some(without_query(pasted)).filter(|it| !it.is_empty());
             Some(Hint::command(
-                "name the store as its server's",
+                "add the server type to the store's address",
                 &there.command(name, subject, &[]),
             ))
         }

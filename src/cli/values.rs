@@ -24,34 +24,34 @@ macro_rules! value_enum {
 }
 
 value_enum!(State {
-    Held: "A server would be refused",
+    Held: "Locked: a server could not take this lock now",
     Free: "A lock that nobody holds, written recently",
     Pending: "A recent stop signal, mutex or leftover",
-    Stale: "Old and nobody's: the only state that is swept",
+    Stale: "Old and unused; sweep removes only this state",
     Unknown: "Could not be read, or cannot be judged from here",
     Foreign: "Something that servers do not write",
 });
 
 value_enum!(Kind {
     Lock: "A lock on an upload",
-    Stop: "A request that the holder let go",
-    Mutex: "The servers' brief guard around a change of a lock",
+    Stop: "A request to the holder to release its lock",
+    Mutex: "A short-lived guard that a server takes while it changes a lock",
     Leftover: "A staging, evicting or temporary entry",
     Foreign: "Something that servers do not write",
 });
 
 value_enum!(Mode {
-    Read: "Share with readers and with one option",
+    Read: "Share with readers and with one hold in option mode",
     Option: "Share with readers, and reserve the next write",
     Write: "Share with nobody",
 });
 
 value_enum!(UploadState {
-    Stalled: "Locked, and no bytes have come for 10s",
+    Stalled: "Locked, and no bytes have arrived for 10s",
     Unknown: "Could not be read, or its lock cannot be judged from here",
-    Held: "Locked, and progress cannot be seen or is not due",
+    Held: "Locked, and progress cannot be seen or is not expected",
     Uploading: "Locked, and bytes are arriving",
-    OffsetMismatch: "Its data is longer than the saved offset, and the server will not mend that",
+    OffsetMismatch: "Its data is longer than the saved offset, and the server will not fix that",
     Damaged: "Its info file is unusable",
     Paused: "Unfinished, and not locked",
     Complete: "Every byte has arrived",

@@ -244,7 +244,7 @@ fn with_only_the_file_name(status: &UploadStatus) -> UploadStatus {
 
 fn unwritable(path: &std::path::Path, cause: &io::Error) -> Error {
     Error::new(ErrorKind::Other, format!("cannot write the audit log {}: {cause}", path.display()))
-        .with_hint("nothing is changed that cannot be logged first; mend the log or put it on another volume, or leave out --audit-log")
+        .with_hint("tuslock makes no change that it cannot log first; fix the log file, put it on another volume, or leave out --audit-log")
 }
 
 fn removal(permit: &Permit) -> AuditedChange<'_> {

@@ -39,7 +39,7 @@ const GAUGES: &[Gauge] = &[
     },
     Gauge {
         name: "tuslock_oldest_stall_seconds",
-        help: "For how long the longest stalled upload has had no bytes.",
+        help: "Longest time that a stalled upload has received no bytes.",
         value: |it| Some(it.symptoms?.stalls?.longest.as_secs_f64()),
     },
     Gauge {
@@ -69,7 +69,7 @@ const GAUGES: &[Gauge] = &[
     },
     Gauge {
         name: "tuslock_run_success",
-        help: "Whether the last run did its whole job.",
+        help: "Whether the last run succeeded completely.",
         value: |it| Some(it.is_success.into()),
     },
     Gauge {
@@ -129,7 +129,7 @@ impl Metrics {
             }
         }
 
-        let help = "When a run last did its whole job.";
+        let help = "When a run last succeeded completely.";
         let gauge = register(LAST_SUCCESS, help, &["command", "store"])?;
         for (job, time) in &self.last_success {
             gauge.get_metric_with_label_values(job)?.set(*time);

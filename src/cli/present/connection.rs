@@ -14,7 +14,7 @@ pub fn describe(found: &Match, writer: &Process) -> String {
             format!("its client is {}, with bytes in flight", only.peer)
         }
         (_, Some(only)) => {
-            format!("its client is {}, last heard {} ago", only.peer, Span(only.silent_for))
+            format!("its client is {}, last active {} ago", only.peer, Span(only.silent_for))
         }
         (Match::Silent(group), None) => format!(
             "it is one of {} uploads that fell silent together, and their connections can only be ended together: {}",
@@ -31,7 +31,7 @@ pub fn describe(found: &Match, writer: &Process) -> String {
             peers(candidates)
         ),
         (Match::Ambiguous(candidates), None) => format!(
-            "{writer} has more requests waiting than uploads, so a request that is no upload could be hit. {} may be this upload's: {}",
+            "{writer} has more requests waiting than uploads, so a disconnect could end a request that is no upload. {} may belong to this upload: {}",
             count(candidates.count, "connection"),
             peers(candidates)
         ),

@@ -14,5 +14,5 @@ pub fn warning(resolved: &[Resolved], address: &str) -> String {
     if missing.len() > MAX_LISTED_IDS {
         ids += &format!(", or {}", count(missing.len() - MAX_LISTED_IDS, "other"));
     }
-    format!("there is no such upload in {address}: {ids}. show ID lists near matches")
+    format!("there is no such upload in {address}: {ids}. Run tuslock show ID to list similar ids")
 }

@@ -78,8 +78,8 @@ pub fn progress(upload: &Upload, now: Timestamp) -> String {
     };
     let mut text = format!(
         "{} of {}",
-        size(upload.offset(), "an unknown part"),
-        size(upload.length(), "a length not yet known")
+        size(upload.offset(), "an unknown amount"),
+        size(upload.length(), "an unknown length")
     );
     text.extend(upload.percent().map(|percent| format!(" ({percent}%)")));
     let has_bytes = upload.data_size.is_some_and(|size| size > 0);

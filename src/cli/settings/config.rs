@@ -89,7 +89,7 @@ impl Config {
                 Ok(config) => Ok(Self { path, ..config }),
                 Err(why) => Err(Failure::usage(
                     format!("config file {}: {why}", path.display()),
-                    "mend it, or name another with --config; docs/configuration.md lists every key",
+                    "fix the file, or choose another with --config; docs/configuration.md lists every key",
                 )),
             };
         }

@@ -49,7 +49,7 @@ impl Context {
     fn guess_store(&self) -> String {
         let servers_default = std::env::temp_dir().join("tus").display().to_string();
         self.ui.warn(&format!(
-            "no store was named, so {servers_default}, the default of tus-java-server, was guessed. If the servers use another, give --store or set TUSLOCK_STORE"
+            "no store was named, so the store was guessed: {servers_default}, the default of tus-java-server. If the servers use another store, give --store or set TUSLOCK_STORE"
         ));
         servers_default
     }

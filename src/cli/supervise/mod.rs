@@ -76,7 +76,7 @@ impl Supervisor {
         socket.set_write_timeout(Some(TIME_TO_DIE * 5))?;
         let mut command = Command::new("/proc/self/exe");
         let process = command.arg0(NAME).stdin(OwnedFd::from(its_end)).process_group(0).spawn()?;
-        let pid = process.id().ok_or_else(|| io::Error::other("it ended at once"))?;
+        let pid = process.id().ok_or_else(|| io::Error::other("it exited immediately"))?;
         Ok(Self { process, pid: Pid::from_raw(pid.cast_signed()), socket, link: None, descendants })
     }
 

@@ -201,7 +201,7 @@ impl Run<'_> {
                     return Some(self.result(ending));
                 };
                 self.ui.warn(&format!(
-                    "the command has left {survivors} running, which cannot be ended from here. The hold stays until that ends"
+                    "the command has left {survivors} running, which cannot be ended from here. The hold stays until nothing is left running"
                 ));
                 // Dropping the old value takes the terminal back.
                 self.terminal = Terminal::default();

@@ -192,7 +192,7 @@ impl Ui {
         let dropped = self.streams.dropped_log_lines();
         if dropped > 0 {
             self.warn(&format!(
-                "stderr was not read in time, so the log lacks {}",
+                "stderr was not read in time, so the log is missing {}",
                 count(dropped, "line")
             ));
         }
