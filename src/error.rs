@@ -1,4 +1,4 @@
-//! The error of every operation on a store.
+//! The error type that every operation on a store returns.
 
 use std::fmt;
 use std::io;
@@ -6,17 +6,20 @@ use std::io;
 use futures::stream::BoxStream;
 use nix::errno::Errno;
 
-/// The result of asking a store.
+/// The result of an operation on a store.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// The answer to a request that competes with others. The outer error means that the store failed.
-/// The inner error means that the store works, and has refused the request.
+/// The result of an operation that competes with other processes, such as taking a lock. The outer
+/// error means that the store failed. The inner error means that the store works, but refused the
+/// operation.
 pub type Outcome<T = ()> = Result<Result<T, Refusal>>;
 
-/// The items of a listing, in batches and in no order. After an error the listing is incomplete.
+/// The items of a listing, in batches and in no particular order. If the stream yields an error,
+/// the listing is incomplete.
 pub type Batches<T> = BoxStream<'static, Result<Vec<T>>>;
 
-/// Like `?` for the inner result of an [`Outcome`]: returns a refusal, or goes on with the value.
+/// Like `?` for the inner result of an [`Outcome`]: returns early with a refusal, and otherwise
+/// evaluates to the value.
 macro_rules! granted {
     ($result:expr) => {
         match $result {
@@ -31,43 +34,44 @@ use crate::lock::Refusal;
 
 pub(crate) type AnyError = dyn std::error::Error + 'static;
 
-/// What failed, why, and what to do about it. It never holds a secret.
+/// Describes what failed, why, and what to do about it. An error never contains a secret.
 #[derive(Clone, Debug)]
 pub struct Error {
     kind: ErrorKind,
-    /// It completes "cannot …".
+    /// The operation that failed, worded to follow "cannot" in the message.
     action: Option<String>,
     cause: Cause,
     hint: Option<Hint>,
 }
 
-/// The failures that callers tell apart.
+/// The kinds of failure that callers need to distinguish.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ErrorKind {
     /// An address, setting or id is wrong.
     Invalid,
-    /// The folder, bucket or container is missing, or is no lock store.
+    /// The folder, bucket or container is missing, or is not a lock store.
     NotAStore,
     /// We lack a permission, or the store is read-only.
     Denied,
     /// The file system has no inodes or no space left.
     Full,
-    /// The store did not answer, or answered that it cannot serve.
+    /// The store did not answer, or answered that it cannot handle requests now.
     Unavailable,
-    /// The mechanism cannot do what was asked.
+    /// The locking mechanism does not support the operation.
     Unsupported,
     /// Anything else.
     Other,
 }
 
-/// An error's source. An SDK's own error is never kept, since it can quote a signed URL.
+/// The text of an error's source. We never keep an SDK's own error value, because it can contain a
+/// signed URL.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{0}")]
 pub(crate) struct Cause(pub String);
 
 impl Error {
-    /// An error with the usual hint for its kind.
+    /// Creates an error with the default hint for its kind.
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         let hint = match kind {
             ErrorKind::Full => Some("free some inodes or space (df -i, df -h), then run it again"),
@@ -79,7 +83,8 @@ impl Error {
         Self { kind, action: None, cause: Cause(message.into()), hint: hint.map(Hint::from) }
     }
 
-    /// "cannot `action`: `cause`", with the usual hint for its kind.
+    /// Creates an error that is shown as "cannot `action`: `cause`", with the default hint for its
+    /// kind.
     pub(crate) fn cannot(
         kind: ErrorKind,
         action: impl fmt::Display,
@@ -88,7 +93,7 @@ impl Error {
         Self { action: Some(action.to_string()), cause: cause.into(), ..Self::new(kind, "") }
     }
 
-    /// A failed file operation, shown as "cannot `action`: `cause`".
+    /// Creates the error for a failed file operation. It is shown as "cannot `action`: `cause`".
     pub fn io(action: impl fmt::Display, cause: &io::Error) -> Self {
         let cannot = |kind| Self::cannot(kind, &action, cause);
         match cause.raw_os_error().map(Errno::from_raw) {
@@ -102,13 +107,13 @@ impl Error {
         }
     }
 
-    /// Sets the next step for the operator.
+    /// Sets the hint, which tells the operator what to do next.
     #[must_use]
     pub fn with_hint(self, hint: impl Into<String>) -> Self {
         Self { hint: Some(Hint::from(hint)), ..self }
     }
 
-    /// Sets a next step that ends in a command.
+    /// Sets a hint that ends with a command for the operator to run.
     #[must_use]
     pub(crate) fn with_command(self, introduction: &str, command: &str) -> Self {
         Self { hint: Some(Hint::command(introduction, command)), ..self }
@@ -124,20 +129,22 @@ impl Error {
         self.kind
     }
 
-    /// The next step for the operator.
+    /// The hint, which tells the operator what to do next.
     pub fn hint(&self) -> Option<&str> {
         self.hint.as_ref().map(Hint::as_str)
     }
 
+    /// Like [`Error::hint`], but lets the caller separate the hint's command from its text.
     pub(crate) fn typed_hint(&self) -> Option<&Hint> {
         self.hint.as_ref()
     }
 
-    /// Why it failed, without what was tried.
+    /// The reason for the failure, without the "cannot …" part of the message.
     pub(crate) fn cause(&self) -> &Cause {
         &self.cause
     }
 
+    /// The error for a store whose uploads we cannot list or read.
     pub(crate) fn shows_no_uploads() -> Self {
         Self::new(ErrorKind::Unsupported, "this store does not show its uploads").with_hint(
             "it may have none yet. On disk they are in uploads/, and in the cloud below --metadata-prefix",
@@ -182,16 +189,17 @@ impl From<&str> for Cause {
     }
 }
 
-/// A next step for the operator. It may end in a command, which is printed so that it can be pasted.
+/// Tells the operator what to do next. A hint may end with a command, which is printed in a form
+/// that can be pasted into a shell.
 #[derive(Clone, Debug)]
 pub(crate) struct Hint {
     text: String,
-    /// Where in `text` the command starts.
+    /// The byte offset in `text` at which the command starts.
     command_at: Option<usize>,
 }
 
 impl Hint {
-    /// "`lead`: `command`"
+    /// Creates the hint "`lead`: `command`".
     pub fn command(lead: &str, command: &str) -> Self {
         let text = format!("{lead}: {command}");
         Self { command_at: Some(text.len() - command.len()), text }
@@ -206,7 +214,7 @@ impl Hint {
         self.split().map(|(_, command)| command.into())
     }
 
-    /// What leads up to the command, and the command, if it has one.
+    /// Returns the text before the command, and the command. `None` if the hint has no command.
     pub fn split(&self) -> Option<(&str, &str)> {
         let (lead, command) = self.text.split_at(self.command_at?);
         Some((lead.trim_end(), command))

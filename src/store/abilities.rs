@@ -1,4 +1,4 @@
-//! The abilities that only some stores have. Each is a trait of its own.
+//! The optional abilities of a store. Each ability is a separate trait.
 
 use async_trait::async_trait;
 use futures::stream::BoxStream;
@@ -8,10 +8,10 @@ use super::{Check, Removal};
 use crate::error::{Batches, ErrorKind, Result};
 use crate::lock::{BlindSpot, PruneEvidence, PrunePermit, Trouble, Upload, UploadId};
 
-/// An upload that a listing has found, or the reason why it could not be read.
+/// An id that a listing has found, with the upload or the error from reading it.
 pub type ListedUpload = (UploadId, Result<Upload>);
 
-/// Stop signals, which ask the holder of an upload to let go.
+/// Stop signals, which ask the holder of an upload to release its lock.
 #[async_trait]
 pub trait StopSignals: Send + Sync {
     /// Whether the upload has a stop signal.
@@ -54,11 +54,12 @@ pub trait Pruning: Send + Sync {
     /// upload.
     async fn read_for_prune(&self, id: &UploadId) -> Result<Option<PruneEvidence>>;
 
-    /// Deletes an upload if the permit still covers it and no request uses it. If the process is
-    /// killed at any step, a later prune must be able to finish the deletion or put the upload back.
+    /// Deletes an upload if the permit still covers it and no request is using it. If the process
+    /// is killed at any step, a later prune must be able to finish the deletion or restore the
+    /// upload.
     async fn delete_upload(&self, permit: &PrunePermit) -> Result<Removal>;
 
-    /// Puts back an upload that a killed prune has set aside.
+    /// Restores an upload that a prune had moved aside before that prune was killed.
     async fn put_back(&self, id: &UploadId) -> Result<()>;
 
     /// Fails if the store shows signs that its servers keep their locks somewhere else.
@@ -67,26 +68,28 @@ pub trait Pruning: Send + Sync {
     }
 }
 
-/// What a store can tell about its own health. By default each method finds nothing.
+/// Checks of a store's own health. By default, each method reports no problem.
 #[async_trait]
 pub trait Diagnostics: Send + Sync {
-    /// The store's own checks for `doctor`. They must not write.
+    /// Runs this store's checks for `doctor`. The checks must not write to the store.
     async fn checks(&self) -> Result<Vec<Check>> {
         Ok(Vec::new())
     }
 
-    /// The store's own checks for `doctor --probe`. They may write scratch entries, and remove them.
+    /// Runs this store's checks for `doctor --probe`. The checks may write temporary entries, which
+    /// they remove afterwards.
     async fn probe(&self) -> Result<Vec<Check>> {
         Ok(Vec::new())
     }
 
-    /// What keeps the servers from writing the upload's lock, such as a full disk.
+    /// Finds a problem that prevents the servers from writing the upload's lock, such as a full
+    /// disk.
     async fn trouble(&self, _id: &UploadId) -> Result<Option<Trouble>> {
         Ok(None)
     }
 
-    /// Whether the upload belongs to a server whose locks this store does not show. Without an id,
-    /// the question is about the whole store.
+    /// Checks whether the upload belongs to a server whose locks are not visible in this store.
+    /// Without an id, checks the whole store.
     async fn blind_spot(&self, _id: Option<&UploadId>) -> Result<Option<BlindSpot>> {
         Ok(None)
     }

@@ -1,4 +1,4 @@
-//! Where a store is.
+//! The address of a store, as the user gives it with `--store`.
 
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -10,7 +10,7 @@ use crate::error::{Error, ErrorKind, Result};
 pub enum Address {
     /// A plain path: the storage path of tus-java-server, or its `locks` folder.
     Disk(PathBuf),
-    /// A folder of another server, written as `tusd:/srv/data`.
+    /// The folder of a server other than tus-java-server, written as `tusd:/srv/data`.
     Folder {
         /// The word before the colon.
         scheme: String,
@@ -23,7 +23,7 @@ pub enum Address {
         scheme: String,
         /// The name of the bucket or container.
         bucket: String,
-        /// The start of every key. Unless it is empty, it ends with a slash.
+        /// The prefix of every key. The prefix is empty or ends with a slash.
         prefix: String,
     },
 }
@@ -53,12 +53,14 @@ impl Address {
         self
     }
 
-    /// The folder of an address that the registry has given to a provider of folders.
+    /// Returns the folder, or fails if this is a bucket address. A provider that uses folders calls
+    /// this on the address that it gets from the registry.
     pub fn require_folder(&self) -> Result<&Path> {
         self.folder().ok_or_else(|| self.is_not("a folder"))
     }
 
-    /// The bucket and prefix of an address that the registry has given to a provider of buckets.
+    /// Returns the bucket and the prefix, or fails if this is a folder address. A provider that
+    /// uses buckets calls this on the address that it gets from the registry.
     pub fn require_bucket(&self) -> Result<(&str, &str)> {
         self.bucket().ok_or_else(|| self.is_not("a bucket"))
     }

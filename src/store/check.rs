@@ -2,30 +2,30 @@
 
 use super::Error;
 
-/// One finding about a store's fitness for locking.
+/// One finding about whether locking works on a store.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Check {
     /// A short, stable name.
     pub name: &'static str,
-    /// How it went.
+    /// Whether the check passed.
     pub status: Status,
-    /// What was seen.
+    /// What the check found.
     pub finding: String,
-    /// What to do about it.
+    /// What the operator should do to fix the problem.
     pub fix: Option<String>,
-    /// The setting that fits what was seen.
+    /// The configuration that we recommend, based on the finding.
     pub setting: Option<String>,
 }
 
-/// How a check went.
+/// The result of a check.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Status {
-    /// Nothing is amiss.
+    /// The check found no problem.
     Pass,
-    /// Locking works, with a cost or a risk, or the check could not be made.
+    /// Locking works but has a cost or a risk, or the check could not be run.
     Warn,
-    /// Locking does not work, or cannot be seen.
+    /// Locking does not work, or tuslock cannot see the locks.
     Fail,
 }
 
@@ -45,13 +45,13 @@ impl Check {
         Self { status: Status::Fail, ..Self::warn(name, finding, fix) }
     }
 
-    /// A check that the store's error cut short.
+    /// A check that could not finish because the store returned `error`.
     pub fn from_error(name: &'static str, status: Status, error: &Error) -> Self {
         let fix = error.hint().unwrap_or("mend that, and run doctor again");
         Self { status, ..Self::warn(name, error.to_string(), fix) }
     }
 
-    /// Adds the setting that fits.
+    /// Adds the recommended configuration.
     #[must_use]
     pub fn with_setting(self, setting: impl Into<String>) -> Self {
         Self { setting: Some(setting.into()), ..self }

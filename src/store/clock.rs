@@ -1,4 +1,4 @@
-//! Time and randomness, which are passed in so that a simulation can own them.
+//! Sources of time and random numbers. They are passed in so that a simulation can control them.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
@@ -10,7 +10,8 @@ use uuid::Uuid;
 
 use crate::lock::{Span, Timestamp};
 
-/// One participant's clock and randomness. The default is the system's.
+/// The clock and the random number source of one process, real or simulated. The default uses the
+/// system's clock and random numbers.
 #[derive(Clone, Debug, Default)]
 pub struct Node {
     simulation: Option<Arc<Simulation>>,
@@ -26,14 +27,15 @@ struct Simulation {
 impl Node {
     const SIMULATED_EPOCH: Timestamp = Timestamp::from_millis(1_800_000_000_000);
 
-    /// A node whose time is tokio's, which can be virtual, and whose randomness repeats.
+    /// Creates a node for a simulation. The node uses tokio's clock, which can be virtual, and the
+    /// same `seed` always gives the same random numbers.
     pub(crate) fn simulated(seed: u64) -> Self {
         let random = Mutex::new(fastrand::Rng::with_seed(seed));
         let simulation = Simulation { started: Instant::now(), random };
         Self { simulation: Some(Arc::new(simulation)), skew_ms: 0 }
     }
 
-    /// This node with its clock set ahead by `millis`, or back if that is negative.
+    /// Returns a copy of this node whose clock is ahead by `millis`, or behind if that is negative.
     #[must_use]
     pub fn skewed(&self, millis: i64) -> Self {
         Self { skew_ms: millis, ..self.clone() }
@@ -66,7 +68,8 @@ impl Node {
     }
 }
 
-/// Our clock together with the store's. Clones share what they learn.
+/// Our clock, and the measured difference between it and the store's clock. All clones share that
+/// measurement.
 #[derive(Clone, Debug, Default)]
 pub struct StoreClock {
     node: Node,
@@ -76,25 +79,28 @@ pub struct StoreClock {
 }
 
 impl StoreClock {
-    /// An HTTP date is cut to the second, and takes a moment to arrive.
+    /// How far an HTTP `Date` header can be behind the real time. The header is rounded down to a
+    /// whole second, and the response needs some time to arrive.
     pub(crate) const HTTP_DATE_RESOLUTION: Duration = Duration::from_millis(1250);
 
-    /// A clock that assumes that the store agrees with `node`, until it observes otherwise.
+    /// Creates a clock that assumes the store has the same time as `node`, until
+    /// [`observe`](Self::observe) shows a difference.
     pub fn new(node: Node) -> Self {
         Self { node, ..Self::default() }
     }
 
-    /// A clock that never learns, like a server's.
+    /// Creates a clock that ignores the store's time, as a tus server does.
     pub fn ignoring_the_store(node: Node) -> Self {
         Self { ignores_store: true, ..Self::new(node) }
     }
 
-    /// Our own clock and randomness.
+    /// Our own clock and random number source.
     pub fn node(&self) -> &Node {
         &self.node
     }
 
-    /// Records that the store's time was just `reported`, rounded down by up to `resolution`.
+    /// Records the time that the store has just `reported`. That time may be rounded down by up to
+    /// `resolution`, so a difference that rounding can explain counts as zero.
     pub fn observe(&self, reported: Timestamp, resolution: Duration) {
         let offset = reported.millis().saturating_sub(self.node.now().millis());
         let agrees = (-Span(resolution).millis()..=0).contains(&offset);
@@ -103,12 +109,12 @@ impl StoreClock {
         self.has_observed.store(true, Ordering::Relaxed);
     }
 
-    /// Whether the store has told its time yet.
+    /// Whether the store has reported its time at least once.
     pub(crate) fn has_observed(&self) -> bool {
         self.has_observed.load(Ordering::Relaxed)
     }
 
-    /// Whether a request should be made to learn the store's time.
+    /// Whether we still need to send a request to find out the store's time.
     pub(crate) fn is_yet_to_learn(&self) -> bool {
         !self.ignores_store && !self.has_observed()
     }
@@ -125,12 +131,14 @@ impl StoreClock {
         self.offset_ms.load(Ordering::Relaxed)
     }
 
-    /// The earlier of the two clocks. Judging by it, a fast clock expires nobody's lease.
+    /// The earlier of our time and the store's time. Use this to decide whether a lease has
+    /// expired, so that a fast clock cannot make a valid lease look expired.
     pub fn earliest(&self) -> Timestamp {
         self.node.now().shifted(self.offset_ms().min(0))
     }
 
-    /// The later of the two clocks. Counting from it, a slow clock shortens no lease of ours.
+    /// The later of our time and the store's time. Use this to compute when our own lease expires,
+    /// so that a slow clock cannot shorten the lease.
     pub fn latest(&self) -> Timestamp {
         self.node.now().shifted(self.offset_ms().max(0))
     }

@@ -1,4 +1,4 @@
-//! A store as the engine sees it: its locks, together with the abilities that it has.
+//! [`Store`] and [`View`], which combine a store's locks with its optional abilities.
 
 use std::ops::Deref;
 use std::sync::Arc;
@@ -21,7 +21,7 @@ use crate::lock::{
     Trouble, Upload, UploadId,
 };
 
-/// The part of a [`Store`] that only reads. A clone reads the same store.
+/// The read-only part of a [`Store`]. A clone reads the same store.
 #[derive(Clone)]
 pub struct View {
     locks: Arc<dyn LockStore>,
@@ -30,7 +30,8 @@ pub struct View {
     shared_holds: Option<Arc<dyn SharedHolds>>,
     pruning: Option<Arc<dyn Pruning>>,
     diagnostics: Arc<dyn Diagnostics>,
-    /// Every call passes this gate. A listing does not: it limits its own pace, and is safe to drop.
+    /// Every call goes through this gate, except listings. A listing limits its own concurrency,
+    /// and is safe to drop at any time.
     gate: Gate,
 }
 
@@ -43,12 +44,12 @@ struct NoDiagnostics;
 impl Diagnostics for NoDiagnostics {}
 
 impl View {
-    /// What the store is, and how it behaves.
+    /// Describes the store and its behaviour.
     pub fn profile(&self) -> &Profile {
         self.locks.profile()
     }
 
-    /// Our clock, together with what we have learnt about the store's clock.
+    /// Our clock, and the measured difference between it and the store's clock.
     pub fn clock(&self) -> &StoreClock {
         self.locks.clock()
     }
@@ -63,7 +64,7 @@ impl View {
         self.gate.pass(self.locks.inspect(id)).await
     }
 
-    /// Whether a holder can be asked to let go.
+    /// Whether a holder can be asked to release its lock.
     pub fn has_stop_signals(&self) -> bool {
         self.stop_signals.is_some()
     }
@@ -124,13 +125,14 @@ impl View {
     }
 }
 
-/// An empty listing would say that there are no uploads, so this listing fails.
+/// Returns a listing that fails, for a store that cannot list its uploads. An empty listing would
+/// wrongly say that there are no uploads.
 fn no_uploads<T: Send + 'static>() -> Batches<T> {
     stream::iter([Err(Error::shows_no_uploads())]).boxed()
 }
 
 impl Store {
-    /// A store that has only locks. Add its other abilities with the `with_` methods.
+    /// Creates a store that has only locks. Add its other abilities with the `with_` methods.
     pub fn new(locks: impl LockStore + 'static) -> Self {
         Self(View {
             locks: Arc::new(locks),
@@ -143,7 +145,7 @@ impl Store {
         })
     }
 
-    /// Adds the ability to ask a holder to let go.
+    /// Adds the ability to ask a holder to release its lock.
     #[must_use]
     pub fn with_stop_signals(self, signals: impl StopSignals + 'static) -> Self {
         Self(View { stop_signals: Some(Arc::new(signals)), ..self.0 })
@@ -179,20 +181,20 @@ impl Store {
         self
     }
 
-    /// The same store, where every call first has to pass `checkpoint`.
+    /// Returns a handle to the same store, on which every call must first pass `checkpoint`.
     pub(crate) fn behind(&self, checkpoint: Arc<dyn Checkpoint>) -> Arc<Self> {
         let mut store = self.clone();
         store.0.gate.checkpoint = Some(checkpoint);
         Arc::new(store)
     }
 
-    /// A handle that can only read this store.
+    /// Returns a read-only handle to this store.
     pub fn view(&self) -> View {
         self.0.clone()
     }
 
-    /// Tries once to lock an upload as a server would. Nothing renews the lock for you: use a
-    /// [`Locker`](crate::engine::Locker) for that.
+    /// Tries once to lock an upload in the same way as a server. The lock is not renewed
+    /// automatically: use a [`Locker`](crate::engine::Locker) for that.
     pub async fn try_acquire(&self, id: &UploadId) -> Outcome<Box<dyn HeldLock>> {
         let taken = self.gate.pass(self.locks.try_acquire(id, Taker::Server)).await?;
         Ok(taken.map(|lock| self.gated(lock)))
@@ -208,7 +210,7 @@ impl Store {
         results.unwrap_or_else(|error| vec![Err(error); permits.len()])
     }
 
-    /// Reads the store's time into [`View::clock`]. This may write a scratch entry.
+    /// Reads the store's time and updates [`View::clock`]. This may write a temporary entry.
     pub async fn learn_clock(&self) -> Result<()> {
         self.gate.pass(self.locks.learn_clock()).await
     }
@@ -237,7 +239,7 @@ impl Store {
         self.gate.pass(signals.remove_signal(id)).await
     }
 
-    /// Fails unless the store can give this kind of hold, and the hold would keep the servers out.
+    /// Fails unless the store supports this kind of hold, and the hold would block the servers.
     pub(crate) async fn check_hold(&self, mode: Mode, is_durable: bool) -> Result<()> {
         let needs_owners = mode != Mode::Write || is_durable;
         if needs_owners {
@@ -277,7 +279,8 @@ impl Store {
         Ok(place.map(|place| self.gated(place)))
     }
 
-    /// The lock of a process that has attached itself to a stored hold with this session `token`.
+    /// Returns the held lock for a process that has already attached itself to a stored hold.
+    /// `token` identifies that process's session.
     pub(crate) fn attached_hold(&self, id: &UploadId, token: &str) -> Result<Box<dyn HeldLock>> {
         let owners = self.owners_of(self.shared_holds()?, id);
         Ok(self.gated(Box::new(JoinedHold { owners, token: token.into() })))
@@ -336,6 +339,7 @@ impl Store {
         }
     }
 
+    /// Wraps `lock` so that its renewals and its release go through this store's gate.
     fn gated(&self, lock: Box<dyn HeldLock>) -> Box<dyn HeldLock> {
         Box::new(Gated { lock, gate: self.gate.clone() })
     }

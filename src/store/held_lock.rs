@@ -1,4 +1,4 @@
-//! A lock that this process has taken, and the form that such a lock has on a store of leases.
+//! The trait for a lock that this process holds, and its implementation for stores that use leases.
 
 use std::fs::File;
 use std::sync::Arc;
@@ -10,18 +10,18 @@ use super::Node;
 use crate::error::{Outcome, granted};
 use crate::lock::{LeaseIntent, OwnerChange, Refusal, Timing, UploadId};
 
-/// A lock that we have taken. Dropping this value is like a crash: it releases only what the kernel
-/// releases when a file is closed.
+/// A lock that we hold. Dropping this value has the same effect as a crash: the only locks that are
+/// released are those that the kernel releases when a file is closed.
 #[async_trait]
 pub trait HeldLock: Send {
-    /// Whether the lock runs out after [`Timing::lease`] unless it is renewed. Otherwise it lasts as
-    /// long as this process.
+    /// Whether the lock expires after [`Timing::lease`] unless it is renewed. A lock that does not
+    /// expire lasts as long as this process.
     fn expires(&self) -> bool {
         true
     }
 
-    /// The open files that carry the lock, if any. If another process has them open, the lock
-    /// stays when this process dies.
+    /// The open files that the lock depends on, if any. If another process inherits these files,
+    /// the lock remains after this process dies.
     fn files(&self) -> Vec<Arc<File>> {
         Vec::new()
     }
@@ -30,15 +30,16 @@ pub trait HeldLock: Send {
     /// [`Refusal::Busy`]. Any other refusal means that the lock is lost.
     async fn renew(&mut self) -> Outcome;
 
-    /// Checks that the lock is still ours, and gives it up. The engine tries again after
+    /// Checks that the lock is still ours, and releases it. The engine tries again after
     /// [`Refusal::Busy`].
     async fn release(&mut self) -> Outcome;
 }
 
-/// Pauses and returns true if `outcome` is worth another try.
+/// If `outcome` says that the lock's mutex is busy and there is time left, sleeps and returns
+/// `true`. The caller should then try again.
 ///
-/// We keep trying a busy mutex until it is old enough to be broken. Giving up at once would leave
-/// the upload blocked until the lease ends.
+/// We keep trying until the mutex is old enough to be removed as stale. Giving up at once would
+/// leave the upload blocked until the lease expires.
 pub(super) async fn pause_if_busy(outcome: &Outcome, started: Instant, timing: &Timing) -> bool {
     let waited = started.elapsed();
     let tries_again = matches!(outcome, Ok(Err(Refusal::Busy))) && waited < timing.grace * 4;
@@ -48,6 +49,7 @@ pub(super) async fn pause_if_busy(outcome: &Outcome, started: Instant, timing: &
     tries_again
 }
 
+/// Releases `lock`, and tries again while the lock's mutex is busy.
 pub async fn release_with_retries(lock: &mut dyn HeldLock, timing: &Timing) -> Outcome {
     let started = Instant::now();
     loop {
@@ -58,8 +60,9 @@ pub async fn release_with_retries(lock: &mut dyn HeldLock, timing: &Timing) -> O
     }
 }
 
-/// A helper for a store whose locks are [`Lease`](crate::lock::Lease) documents. Implement one
-/// method, and the others give you [`LockStore::try_acquire`](super::LockStore::try_acquire) and
+/// A helper for a store whose locks are [`Lease`](crate::lock::Lease) documents. Implement
+/// [`transact`](Self::transact). You can then use the other two methods to implement
+/// [`LockStore::try_acquire`](super::LockStore::try_acquire) and
 /// [`SharedHolds::change_owners`](super::SharedHolds::change_owners).
 #[async_trait]
 pub trait LeaseStore: Clone + Send + Sync + 'static {
@@ -74,7 +77,8 @@ pub trait LeaseStore: Clone + Send + Sync + 'static {
         Ok(Ok(Box::new(HeldLease { store: self.clone(), id: id.clone(), holder })))
     }
 
-    /// Changes the owners in the upload's lease. `node` makes the holder id if there is no lease yet.
+    /// Changes the owner list in the upload's lease. If there is no lease yet, `node` generates the
+    /// holder id for a new one.
     async fn change_lease_owners(
         &self,
         id: &UploadId,

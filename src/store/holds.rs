@@ -1,4 +1,5 @@
-//! Shared holds: the trait, and the owners' side of it, which is the same on every store.
+//! Shared holds: the trait that a store implements, and the code that joins, renews and leaves a
+//! hold. That code is the same for every store.
 
 use std::sync::Arc;
 
@@ -12,16 +13,17 @@ use crate::lock::{Mode, Owner, OwnerChange, Session, Timestamp, Timing, UploadId
 /// processes. Without this ability, a hold is exclusive and ends with its process.
 #[async_trait]
 pub trait SharedHolds: Send + Sync {
-    /// Changes the owners that the upload's lock records, in one atomic step.
+    /// Changes the owner list of the upload's lock, in one atomic step.
     async fn change_owners(&self, id: &UploadId, change: &OwnerChange) -> Outcome;
 
-    /// Fails with [`Unsupported`](super::ErrorKind::Unsupported) if the store cannot give this kind of hold.
+    /// Fails with [`Unsupported`](super::ErrorKind::Unsupported) if the store does not support this
+    /// kind of hold.
     async fn check_mode(&self, _mode: Mode, _is_durable: bool) -> Result<()> {
         Ok(())
     }
 
-    /// Fails with [`Unsupported`](super::ErrorKind::Unsupported) if the store itself would delete the lock of one of
-    /// these uploads before `until`, as a bucket's lifecycle rule does.
+    /// Fails with [`Unsupported`](super::ErrorKind::Unsupported) if the store itself would delete
+    /// the lock of one of these uploads before `until`. A bucket's lifecycle rule can do that.
     async fn check_locks_last(&self, _ids: &[UploadId], _until: Timestamp) -> Result<()> {
         Ok(())
     }
@@ -31,8 +33,9 @@ pub trait SharedHolds: Send + Sync {
         applicant.join().await
     }
 
-    /// Tries once to put `applicant`, who was refused, in the upload's queue. Operators who ask
-    /// later then have to wait behind it. `None` if there is no queue, as when a server has the lock.
+    /// Tries once to add `applicant`, whose attempt to join was refused, to the upload's queue.
+    /// Operators who ask later must then wait behind the applicant. Returns `None` if there is no
+    /// queue, for example when a server has the lock.
     async fn try_queue(&self, applicant: Applicant) -> Result<Option<Box<dyn HeldLock>>> {
         applicant.queue().await
     }
@@ -44,7 +47,7 @@ pub struct Applicant {
     pub(super) owner: Owner,
 }
 
-/// The owners that one upload's lock records.
+/// A handle for changing the owner list of one upload's lock.
 pub(super) struct StoredOwners {
     pub holds: Arc<dyn SharedHolds>,
     pub id: UploadId,
@@ -76,7 +79,8 @@ impl Applicant {
         Ok(Ok(Box::new(JoinedHold { owners: self.owners, token })))
     }
 
-    /// Tries once to add the applicant to the lock's queue. The place expires unless it is renewed.
+    /// Tries once to add the applicant to the lock's queue. The queue entry expires unless it is
+    /// renewed.
     pub async fn queue(self) -> Result<Option<Box<dyn HeldLock>>> {
         let queued = self.owners.change(OwnerChange::Queue(self.owner.clone())).await?;
         Ok(queued.ok().map(|()| Box::new(PlaceInQueue(self)) as Box<dyn HeldLock>))
@@ -87,7 +91,7 @@ impl Applicant {
     }
 }
 
-/// A process's place among the owners of a lock.
+/// A hold that this process has joined. `token` identifies its session in the owner list.
 pub(super) struct JoinedHold {
     pub owners: StoredOwners,
     pub token: String,
@@ -106,7 +110,7 @@ impl HeldLock for JoinedHold {
     }
 }
 
-/// A process's place among those who wait to become owners.
+/// This process's entry in the queue of operators who are waiting to become owners.
 struct PlaceInQueue(Applicant);
 
 #[async_trait]

@@ -6,7 +6,8 @@ use super::{HeldLock, Profile, StoreClock};
 use crate::error::{Batches, Outcome, Result};
 use crate::lock::{Artifact, Permit, Policy, UploadId};
 
-/// A store's artifacts, in batches and in no order. After an error the scan is incomplete.
+/// A store's artifacts, in batches and in no particular order. If the stream yields an error, the
+/// scan is incomplete.
 pub type Scan = Batches<Artifact>;
 
 /// How much a scan must read.
@@ -14,17 +15,18 @@ pub type Scan = Batches<Artifact>;
 pub enum Depth {
     /// Every artifact.
     Full,
-    /// Only what a sweep with this policy could remove. Where each read costs a request, the store
-    /// may skip the locks that are too young to be stale.
+    /// Only the artifacts that a sweep with this policy could remove. If each read costs a request,
+    /// the store may skip locks that are too new to be stale.
     Sweepable(Policy),
 }
 
-/// Who takes a lock.
+/// The kind of caller that takes a lock.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Taker {
     /// Code that acts as a tus server.
     Server,
-    /// An operator's hold. A store marks such a lock if it can, so that others see who has it.
+    /// An operator's hold. If possible, the store marks the lock so that others can see that it is
+    /// a hold.
     Hold,
     /// A prune, which is a short hold. The upload may be deleted while the lock is held.
     Prune,
@@ -34,26 +36,26 @@ pub enum Taker {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Removal {
-    /// We removed it.
+    /// We removed the entry.
     Removed,
-    /// It has changed since it was judged, so it stays.
+    /// The entry has changed since we decided to remove it, so we kept it.
     Changed,
-    /// Somebody else has removed it.
+    /// Another process has already removed the entry.
     Gone,
-    /// Somebody else is working on it. Nothing was done, and a later try may succeed.
+    /// Another process is working on the entry. We changed nothing, and a later try may succeed.
     Busy,
-    /// The store cannot keep servers out during this removal, and the permit requires that. Nothing
-    /// was done.
+    /// The permit requires that servers are blocked during the removal, and the store cannot block
+    /// them. We changed nothing.
     Unguarded,
 }
 
 /// Reads the locks of a store. These methods must not write.
 #[async_trait]
 pub trait LockView: Send + Sync {
-    /// What the store is, and how it behaves.
+    /// Describes the store and its behaviour.
     fn profile(&self) -> &Profile;
 
-    /// Our clock, together with what we have learnt about the store's clock.
+    /// Our clock, and the measured difference between it and the store's clock.
     fn clock(&self) -> &StoreClock;
 
     /// Reads every artifact.
@@ -81,25 +83,25 @@ pub trait LockStore: LockView {
         results
     }
 
-    /// Reads the store's time into [`LockView::clock`]. This may write a scratch entry.
+    /// Reads the store's time and updates [`LockView::clock`]. This may write a temporary entry.
     async fn learn_clock(&self) -> Result<()> {
         Ok(())
     }
 
-    /// Fails with [`ErrorKind::Unsupported`](super::ErrorKind::Unsupported) if a lock of ours might
-    /// not keep the servers out.
+    /// Fails with [`ErrorKind::Unsupported`](super::ErrorKind::Unsupported) if a lock that we take
+    /// might not block the servers.
     async fn check_can_hold(&self) -> Result<()> {
         Ok(())
     }
 
-    /// Whether the removal of a lock is safe against a server that takes the lock over at the same
-    /// moment. Finding out may write a scratch entry.
+    /// Whether removing a lock is safe even if a server takes over that lock at the same moment.
+    /// This check may write a temporary entry.
     async fn guards_removal(&self) -> Result<bool> {
         Ok(true)
     }
 
-    /// Whether taking a lock is safe against a server that takes it at the same moment. Finding out
-    /// may write a scratch entry.
+    /// Whether taking a lock is safe even if a server tries to take it at the same moment. This
+    /// check may write a temporary entry.
     async fn guards_takeover(&self) -> Result<bool> {
         Ok(true)
     }

@@ -1,4 +1,4 @@
-//! How tuslock reaches the place where locks are kept.
+//! The interface to stores, which are the places where servers keep their locks.
 //!
 //! The [`engine`](crate::engine) works on a [`Store`], or on its read-only [`View`]. A [`Provider`]
 //! builds stores for one kind of server, and a [`Registry`] finds the provider of an [`Address`].
@@ -11,13 +11,13 @@
 //!
 //! | Trait | What it adds |
 //! |---|---|
-//! | [`StopSignals`] | Asking a holder to let go |
+//! | [`StopSignals`] | Asking a holder to release its lock |
 //! | [`Uploads`] | Progress, file names and stalls |
 //! | [`SharedHolds`] | Holds that operators share, and holds that outlive their process |
 //! | [`Pruning`] | Deleting abandoned uploads |
 //! | [`Diagnostics`] | Checks for `doctor` and `show` |
 //!
-//! A store has four duties:
+//! A store must follow four rules:
 //!
 //! - Report what it has read, and let [`judge`](crate::lock::judge) decide what that means. Report a
 //!   failed read as [`Evidence::Unreadable`](crate::lock::Evidence::Unreadable) or as an [`Error`],
@@ -26,11 +26,11 @@
 //!   [covers](crate::lock::Permit::covers) it, and keep servers out between that check and the
 //!   removal.
 //! - Put a time limit on every request.
-//! - Leave nothing behind that a crash would not leave, if a call is dropped half way. The engine
-//!   drops a call when a deadline has passed, or when the store stays silent after
+//! - If a call's future is dropped, leave behind only what a crash could also leave. The engine
+//!   drops a call when a deadline has passed, or when the store does not answer after
 //!   [`Options::interrupt`].
 //!
-//! `examples/custom_provider.rs` is a whole provider, and passes the same tests as the built-in ones.
+//! `examples/custom_provider.rs` is a complete provider that passes the built-in providers' tests.
 
 mod abilities;
 mod address;

@@ -1,4 +1,4 @@
-//! What a store is opened with.
+//! The options for opening a store.
 
 use std::num::NonZeroUsize;
 use std::time::Duration;
@@ -8,7 +8,7 @@ use tokio_util::sync::CancellationToken;
 use super::{Node, Settings, StoreClock};
 use crate::lock::Timing;
 
-/// Options for opening a store. Secrets are not among them: those come from the environment.
+/// Options for opening a store. Secrets are not options: they are read from the environment.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Options {
@@ -18,11 +18,12 @@ pub struct Options {
     pub concurrency: Option<NonZeroUsize>,
     /// How many files and connections the store may have open. A low limit lowers the concurrency.
     pub max_open_files: usize,
-    /// The times that our own locks keep to.
+    /// The lease length and the other durations that our own locks use.
     pub timing: Timing,
     /// Our clock, and our source of random numbers.
     pub node: Node,
-    /// Whether to correct our clock by the store's clock. Servers do not do that.
+    /// Whether to take the store's clock into account as well as ours. Tus servers use only their
+    /// own clock.
     pub use_store_clock: bool,
     /// The pid that we write into tusd's lock files. That process must outlive every writer that
     /// relies on the lock.
@@ -31,8 +32,8 @@ pub struct Options {
     pub shows_secrets: bool,
     /// The settings of the store's provider, such as `endpoint` or `same_host`.
     pub settings: Settings,
-    /// Cancel this when the program is asked to end. From then on, all calls fail once the store
-    /// has answered nothing for 5 s, so that a dead store cannot keep the program running.
+    /// Cancel this token when the program is asked to exit. After that, all calls fail as soon as
+    /// the store has not answered for 5 s, so that a dead store cannot keep the program running.
     pub interrupt: CancellationToken,
 }
 
@@ -54,7 +55,7 @@ impl Default for Options {
 }
 
 impl Options {
-    /// A new clock for a store that is opened with these options.
+    /// Creates the clock for a store that is opened with these options.
     pub fn clock(&self) -> StoreClock {
         let new =
             if self.use_store_clock { StoreClock::new } else { StoreClock::ignoring_the_store };

@@ -1,4 +1,4 @@
-//! What a store says about itself.
+//! The description that a store gives of itself.
 
 use std::num::NonZeroUsize;
 use std::time::Duration;
@@ -8,53 +8,58 @@ use crate::lock::{Artifact, Mechanism, Policy, Timing, Upload};
 use crate::sys::descriptors;
 use crate::sys::host::Host;
 
-/// What a store is, and how the engine must treat it.
+/// Describes a store, and tells the engine how to treat it.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Profile {
-    /// The place that is read, for people: `s3://tus/locks/`.
+    /// The location of the locks, as shown to users. For example, `s3://tus/locks/`.
     pub address: String,
-    /// What goes before an artifact's name to make its path or key.
+    /// The prefix that turns an artifact's name into its full path or key.
     pub root: String,
-    /// A doubt about whether this is the store that was meant.
+    /// A warning for the user, if there are signs that this is not the store that they meant.
     pub warning: Option<String>,
-    /// How our own locks behave on it.
+    /// The lease length and the other durations that our own locks use on this store.
     pub timing: Timing,
-    /// How many calls may be under way at once.
+    /// The maximum number of calls that may run at once.
     pub concurrency: usize,
     /// How many permits one call to `remove_all` should get.
     pub batch: usize,
-    /// Whether a lock can change hands with no trace but a consumed stop signal.
+    /// Whether a lock can pass to a new holder without any visible change, except that the old
+    /// holder has removed the stop signal.
     pub has_silent_handover: bool,
     /// Whether a live holder may write its lock again after a forced removal.
     pub holder_can_return: bool,
-    /// Whether a durable hold keeps servers out after its expiry, until it is removed.
+    /// Whether an expired durable hold still blocks the servers until somebody removes it.
     pub holds_outlive_expiry: bool,
     pub(crate) server: &'static Server,
     /// Whether the operator asked to see the credentials that clients sent with their uploads.
     pub(crate) shows_secrets: bool,
-    /// What goes before the name of an upload's data to make its path, where a repair may need it.
+    /// The prefix that turns the name of an upload's data file into its full path. Used in
+    /// messages, such as a suggested repair command.
     pub(crate) data_root: String,
-    /// For a store on a file system, whose writers may run here.
+    /// Access to this host's processes, which may be the ones that write the uploads. `None` unless
+    /// the store is on a file system.
     pub(crate) host: Option<Host>,
-    /// Whether a renewal may have to wait for a mutex that a crash has left.
+    /// Whether a renewal may have to wait for a mutex that a crashed process has left behind.
     pub(crate) renews_under_a_mutex: bool,
-    /// How much later than we write it a server may see a stop signal.
+    /// The longest delay before a server sees a stop signal that we wrote.
     pub(crate) signal_delay: Duration,
     /// See [`Options::max_open_files`].
     pub(crate) max_open_files: usize,
-    /// How many descriptors a lock of ours keeps open.
+    /// The number of descriptors that stay open for each lock that we hold.
     pub(crate) descriptors_per_lock: usize,
-    /// Whether a finished upload can be told from an unfinished one. That is so if the server
-    /// records it, or if the operator has confirmed that the sizes of the files are right.
+    /// Whether we can distinguish finished uploads from unfinished ones. We can if the server
+    /// records that an upload has finished, or if the operator has confirmed that the file sizes
+    /// are reliable.
     pub(crate) can_tell_finished: bool,
-    /// A kind of lock that servers can use here, and that we were told not to take.
+    /// A locking mechanism that servers can use on this store, but that our settings tell us not to
+    /// use.
     pub(crate) lock_left_out: Option<Mechanism>,
 }
 
 impl Profile {
-    /// The profile of a store with no special behaviour. `concurrency` is the store's default,
-    /// which `options` may change.
+    /// Creates the profile of a store with no special behaviour. `concurrency` is the store's
+    /// default, which `options` may override.
     pub fn new(
         server: &'static Server,
         address: String,
@@ -86,7 +91,8 @@ impl Profile {
         }
     }
 
-    /// `upload` as the operator may see it: its secrets stay hidden unless they were asked for.
+    /// Prepares `upload` for display. Its secrets stay hidden unless the operator asked to see
+    /// them.
     pub(crate) fn for_display(&self, mut upload: Upload) -> Upload {
         if self.shows_secrets {
             upload.reveal_secrets();
@@ -94,17 +100,19 @@ impl Profile {
         upload
     }
 
-    /// The thresholds that go with its timing.
+    /// Returns the policy whose thresholds match this store's timing.
     pub(crate) fn policy(&self) -> Policy {
         self.timing.policy()
     }
 
-    /// A disk does. The cloud shows an upload's bytes only once they make a whole part.
+    /// Whether we can see each byte of an upload as soon as the server writes it. That is true on
+    /// disk. A cloud store shows new bytes only when a whole part is complete.
     pub(crate) fn shows_every_byte(&self) -> bool {
         self.host.is_some()
     }
 
-    /// Whether only the end of its client's connection frees a stalled upload, and we could end it.
+    /// Whether a stalled upload can be freed only by ending its client's connection, and the server
+    /// may be on this host, where we can do that.
     pub(crate) fn needs_a_disconnect(&self) -> bool {
         self.host.is_some() && self.server.needs_a_disconnect
     }

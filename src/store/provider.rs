@@ -1,4 +1,4 @@
-//! What a kind of server and storage must bring in order to be used by tuslock.
+//! The trait that adds support for one kind of server and storage to tuslock.
 
 use async_trait::async_trait;
 
@@ -9,22 +9,23 @@ use crate::sys::FolderSample;
 /// Opens the stores of one kind of server. Add one to a [`Registry`] to make its addresses work.
 #[async_trait]
 pub trait Provider: Send + Sync {
-    /// How the addresses of its stores begin.
+    /// The scheme with which this provider's addresses begin.
     fn scheme(&self) -> Scheme;
 
-    /// An example of an address for the help, such as `s3://bucket/prefix`.
+    /// An example address for the help text, such as `s3://bucket/prefix`.
     fn example(&self) -> &'static str;
 
-    /// The name of its server in messages.
+    /// The server's name, as shown in messages.
     fn server_name(&self) -> &'static str;
 
-    /// The settings that it reads. Each becomes a key of the config file, and may become a flag.
+    /// The settings that this provider reads. Each one becomes a key in the config file, and may
+    /// also become a flag.
     fn settings(&self) -> &'static [Setting] {
         &[]
     }
 
-    /// Opens a store, and writes nothing. `registry` knows the other servers that a store could
-    /// belong to.
+    /// Opens a store without writing to it. Use `registry` to check whether the store belongs to
+    /// another kind of server.
     async fn open(
         &self,
         address: &Address,
@@ -32,7 +33,8 @@ pub trait Provider: Send + Sync {
         registry: &Registry,
     ) -> Result<Store>;
 
-    /// Whether a folder shows signs of this server. Other providers then refuse to open it.
+    /// Whether the folder looks like one of this server's. If so, the registry refuses to open it
+    /// with a provider that does not recognise it.
     fn recognises(&self, _folder: &FolderSample) -> bool {
         false
     }
@@ -47,8 +49,9 @@ pub trait Provider: Send + Sync {
         Ok(())
     }
 
-    /// Prepares the `scratch` place and the `options` for replicas that all run in this process.
-    /// Returns what keeps those replicas from holding one lock together.
+    /// Prepares the temporary store at `scratch`, and the `options`, for simulated replicas that
+    /// all run in this process. Returns the method that prevents two replicas from holding the same
+    /// lock.
     async fn prepare_simulation(
         &self,
         _scratch: &Address,
@@ -74,13 +77,14 @@ pub enum Scheme {
     },
 }
 
-/// What keeps two replicas from holding one lock.
+/// The method that prevents two replicas from holding the same lock at once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exclusion {
     /// An atomic operation of the store.
     Atomic,
-    /// A pause before the lease is read back, which must be longer than the store's latency.
+    /// A replica writes its lease, pauses, and reads the lease back. This works only if the pause
+    /// is longer than the store's latency.
     Jitter,
-    /// A condition that the replicas assume, and the store ignores.
+    /// The replicas rely on conditional requests, but the store ignores the condition.
     IgnoredCondition,
 }

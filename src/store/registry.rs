@@ -1,4 +1,4 @@
-//! The providers that a program knows, and which of them an address names.
+//! The list of available providers, and the choice of a provider for an address.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -9,9 +9,9 @@ use super::{Address, Options, Provider, Scheme, Setting, Settings, Store};
 use crate::error::{Error, ErrorKind, Result};
 use crate::sys::{FolderPath, FolderSample, Worker};
 
-/// A set of providers. It reads addresses and opens stores.
+/// A set of providers, which parses addresses and opens stores.
 ///
-/// [`Registry::builtin`] has the providers that come with tuslock, and the default has none.
+/// [`Registry::builtin`] contains the providers that come with tuslock. The default is empty.
 #[derive(Clone, Default)]
 pub struct Registry {
     providers: Vec<Arc<dyn Provider>>,
@@ -25,7 +25,8 @@ impl Registry {
         self
     }
 
-    /// Opens a store. This writes nothing, so a missing bucket shows only at the first request.
+    /// Opens a store without writing to it. A missing bucket is not detected until the first
+    /// request.
     pub async fn open(&self, address: &Address, options: &Options) -> Result<Arc<Store>> {
         self.check_settings(&options.settings)?;
         let provider = self.provider_of(address)?;
@@ -52,7 +53,8 @@ impl Registry {
         self.providers.iter().map(|provider| &**provider)
     }
 
-    /// Checks the values of all providers, so that a bad one is refused with any store.
+    /// Validates `settings` against all providers, so that a bad value is rejected whichever store
+    /// is opened.
     pub(crate) fn check_settings(&self, settings: &Settings) -> Result<()> {
         let known = self.settings();
         for (key, value) in settings.iter() {
@@ -65,8 +67,9 @@ impl Registry {
         Ok(())
     }
 
-    /// Under the scheme of another server, a folder would seem to have no locks, and our own locks
-    /// would keep nobody out.
+    /// Fails if the folder at `address` belongs to a different kind of server than the scheme says.
+    /// With the wrong scheme, the folder would seem to have no locks, and our own locks would not
+    /// block any server.
     fn check_is_the_right_server(&self, address: &Address) -> Result<()> {
         let named = self.provider_of(address)?;
         // If the folder cannot be read, the provider gives a better error than we could.
@@ -85,7 +88,8 @@ impl Registry {
             return refuse(format!("{address} holds {server}'s locks, and no uploads"), right);
         }
         match self.recognise(&folder) {
-            // The named server may have written its first files since we looked.
+            // Compare the schemes, because `recognise` can return the named server after all: that
+            // server may have written its first files since the check above.
             Some((server, right)) if self.provider_of(&right)?.scheme() != named.scheme() => {
                 refuse(
                     format!("{address} names the wrong server: that folder is {server}'s"),
@@ -96,7 +100,8 @@ impl Registry {
         }
     }
 
-    /// Every provider's settings. One that several have comes once.
+    /// Returns the settings of all providers. A setting that several providers share is listed
+    /// once.
     pub(crate) fn settings(&self) -> Vec<&'static Setting> {
         let mut settings: Vec<&Setting> = Vec::new();
         for setting in self.providers().flat_map(|provider| provider.settings()) {
@@ -107,18 +112,20 @@ impl Registry {
         settings
     }
 
-    /// How to write each provider's addresses.
+    /// Returns an example address for each provider.
     pub(crate) fn examples(&self) -> Vec<&'static str> {
         self.providers().map(|provider| provider.example()).collect()
     }
 
-    /// The name of the server whose signs `folder` shows, and the address for that server.
+    /// Finds the kind of server that `folder` belongs to. Returns the server's name, and the
+    /// folder's address with that server's scheme.
     pub(crate) fn recognise(&self, folder: &FolderSample) -> Option<(&'static str, Address)> {
         let provider = self.providers().find(|provider| provider.recognises(folder))?;
         Some((provider.server_name(), folder_address(provider, folder.path())))
     }
 
-    /// If `folder` is only the lock folder of a store, that store's server and address.
+    /// If `folder` has the name of a provider's lock subfolder, returns that provider's server name
+    /// and the address of the parent folder, which is the real store.
     fn store_around(&self, folder: &Path) -> Option<(&'static str, Address)> {
         let is_named = |name| folder.ends_with(name);
         let provider =
@@ -126,7 +133,7 @@ impl Registry {
         Some((provider.server_name(), folder_address(provider, folder.parent()?)))
     }
 
-    /// Reads an address. An error never quotes the text, because it may hold a key or a token.
+    /// Parses an address. An error never quotes `text`, because it may contain a key or a token.
     pub fn parse(&self, text: &str) -> Result<Address> {
         let text = text.trim();
         for provider in self.providers() {
@@ -201,6 +208,7 @@ impl Registry {
         Ok(address(format!("{prefix}/")))
     }
 
+    /// Builds the error for a bad address. Its hint lists the valid forms.
     fn invalid(&self, why: &str) -> Error {
         let mut examples = self.examples();
         let last = examples.pop().unwrap_or_default();

@@ -1,66 +1,79 @@
-//! How a kind of server behaves, and the words in which messages speak of it.
+//! Describes how a kind of server behaves, and provides the server-specific parts of messages.
 
 use crate::lock::{Artifact, IdSpelling, SpelledId, lower_case_uuid};
 
-/// How a provider's server spells ids, and the words in which commands speak of it.
+/// Describes how a provider's server behaves and formats its ids. Also has the server-specific text
+/// that commands insert into their messages.
 #[derive(Debug)]
 pub struct Server {
+    /// Converts text that an operator has pasted into the id that this server uses.
     pub spelling: IdSpelling,
-    /// Which generation of the server left an artifact, for `doctor`.
+    /// Tells which generation of the server created an artifact. Used by `doctor`.
     pub generation: fn(&Artifact) -> Option<Generation>,
-    /// A sentence, without its full stop, that says which holders never obey a stop signal.
+    /// A sentence that says which holders ignore a stop signal. Leave out the final full stop.
     pub signal_ignored_by: &'static str,
-    /// What a stop signal does to the client of a stalled upload, if that client does not recover
-    /// from it. Such an upload is better freed by ending its connection, without a signal.
+    /// Text that says how a stop signal harms the client of a stalled upload, if the client does
+    /// not recover from it. In that case it is better to end the connection and send no signal.
     pub signal_cost: Option<&'static str>,
-    /// Whether a holder that waits for a silent client lets go only when that connection ends.
+    /// Whether a holder that is waiting for a silent client releases its lock only when the
+    /// connection ends.
     pub needs_a_disconnect: bool,
-    /// Whether it copes with data that is longer than the offset that it saved, as after a crash.
+    /// Whether the server recovers when an upload's data is longer than the saved offset. A crash
+    /// can cause that.
     pub mends_its_offset: bool,
-    /// What happens to a client whose upload is interrupted while it moves.
+    /// Text that says what happens to a client if its upload is interrupted while data is arriving.
     pub risk_to_a_moving_upload: &'static str,
-    /// What happens if the holder of a complete upload is interrupted.
+    /// Text that says what can go wrong if the holder of a complete upload is interrupted.
     pub risk_to_a_complete_upload: &'static str,
-    /// Why a holder may be slow to let go.
+    /// Text that says why a holder may be slow to release its lock.
     pub letting_go_late: &'static str,
-    /// A sentence on what a live holder does after its lock was forced.
+    /// A sentence that says what a holder that is still running does after its lock was forced.
     pub risk_of_force: &'static str,
-    /// What a lock that cannot be forced is called.
+    /// The name that messages use for a lock that cannot be forced, such as "kernel lock".
     pub unforceable_lock: &'static str,
-    /// Why an upload may look stalled where the store does not show every byte.
+    /// Text that says why an active upload may look stalled, when we cannot see each byte arrive.
     pub seeing_only_parts: &'static str,
-    /// A warning for whoever makes a hold.
+    /// A warning to show to an operator who creates a hold.
     pub hold_warning: Option<&'static str>,
-    /// A warning for whoever makes a durable hold.
+    /// A warning to show to an operator who creates a durable hold.
     pub durable_hold_warning: Option<&'static str>,
-    /// How to delete abandoned uploads, for a store on which `prune` does not work.
+    /// Advice on how to delete abandoned uploads, for a store that does not support `prune`.
     pub cleanup_advice: &'static str,
-    /// For a store on which servers can lock in two ways that do not exclude each other.
+    /// Set if servers can lock this store with two mechanisms that do not block each other.
     pub mixture: Option<Mixture>,
 }
 
+/// A range of server versions that `doctor` can recognise from the artifacts that they create.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Generation {
-    /// What was seen, as in "lease folders (2.x)".
+    /// A description of those artifacts and versions, such as "lease folders (2.x)".
     pub seen: &'static str,
+    /// A known problem of these versions, if they have one.
     pub flaw: Option<Flaw>,
 }
 
+/// A known problem of a [`Generation`] of servers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Flaw {
+    /// A description of the problem.
     pub what: &'static str,
+    /// What the operator should do to fix the problem.
     pub fix: &'static str,
 }
 
+/// The text that `doctor` shows when servers use two locking mechanisms that do not block each
+/// other.
 #[derive(Debug)]
 pub struct Mixture {
-    /// The two ways, as in "lease folders and kernel locks".
+    /// The names of the two mechanisms, such as "lease folders and kernel locks".
     pub both: &'static str,
+    /// What the operator should do to fix the problem.
     pub fix: &'static str,
 }
 
 impl Server {
-    /// A server with a stop signal and no special behaviour. Start from this to describe another.
+    /// A server that has a stop signal and no special behaviour. Use these values as defaults when
+    /// you describe a new server.
     pub const PLAIN: Self = Self {
         spelling: |pasted| SpelledId {
             on_storage: lower_case_uuid(pasted.last),
@@ -85,6 +98,7 @@ impl Server {
 }
 
 impl Generation {
+    /// Creates a generation that has no known problem.
     pub const fn sound(seen: &'static str) -> Self {
         Self { seen, flaw: None }
     }

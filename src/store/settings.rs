@@ -9,34 +9,40 @@ use crate::error::{Error, ErrorKind, Result};
 pub struct Setting {
     /// The key in the config file. The flag has the same name, with dashes for underscores.
     pub key: &'static str,
-    /// Another key that config files may have for this setting.
+    /// An alternative key for this setting in config files.
     pub alias: Option<&'static str>,
     /// The kind of value that the setting takes.
     pub kind: SettingKind,
-    /// The flags for the setting. Without any, only the config file can give it.
+    /// The flags for the setting. If there are none, the setting can be given only in the config
+    /// file.
     pub flags: &'static [Flag],
-    /// Environment variables that replace the config file's value. The provider reads them itself.
+    /// Environment variables that override the config file's value. The provider reads them itself.
     pub variables: &'static [&'static str],
-    /// Whether a command that tuslock suggests must repeat the flag in order to find the store.
+    /// Whether the flag is needed to find the store. If so, tuslock includes the flag in the
+    /// commands that it suggests.
     pub is_repeated: bool,
-    /// Whether two stores with one address are different stores if this setting differs.
+    /// Whether this setting is part of a store's identity, so that the same address with a
+    /// different value is a different store.
     pub selects_the_store: bool,
-    /// Refuses a bad value. It is called for every store, so that a mistake never goes unnoticed.
+    /// Fails if the value is invalid. The check runs even for another provider's store, so that a
+    /// mistake is always reported.
     pub check: fn(&str) -> Result<()>,
 }
 
-/// The kind of value that a [`Setting`] takes. A `&str` in a variant names the value in the help.
+/// The kind of value that a [`Setting`] takes. The first `&str` in a variant is the placeholder for
+/// the value in the help text.
 #[derive(Clone, Copy, Debug)]
 pub enum SettingKind {
     /// `true` or `false`. The flag takes no value, and means `true`.
     Switch,
-    /// Any text, even an empty one.
+    /// Any text, including the empty string.
     Text(&'static str),
-    /// A name. An empty flag counts as not given, since a script may pass `--region "$REGION"`.
+    /// A name. An empty value counts as not given, because a script may pass `--region "$REGION"`
+    /// with the variable unset.
     Name(&'static str),
     /// A folder. In the config file, a relative path starts at the folder of that file.
     Folder,
-    /// One of these words. Each comes with its help.
+    /// One word from a list. Each list item is a word and its help text.
     OneOf(&'static str, &'static [(&'static str, &'static str)]),
 }
 
@@ -45,7 +51,7 @@ pub enum SettingKind {
 pub struct Flag {
     /// The command that has the flag. `None` if every command has it.
     pub command: Option<&'static str>,
-    /// The flag's help.
+    /// The flag's help text.
     pub help: &'static str,
     /// The value that this command uses if neither the flag nor the config file gives one.
     pub default: Option<&'static str>,
@@ -107,8 +113,8 @@ impl Flag {
 }
 
 impl Settings {
-    /// Gives a value to the setting that has this key in the config file, such as `lock_dir`.
-    /// Opening a store fails if no provider has the key, or if the value is bad.
+    /// Sets a value. `key` is the setting's key in the config file, such as `lock_dir`. Opening a
+    /// store fails if no provider has that key, or if the value is invalid.
     pub fn set(&mut self, key: &str, value: impl Into<String>) {
         self.values.insert(key.into(), value.into());
     }
@@ -127,7 +133,8 @@ impl Settings {
         self.get(setting) == Some("true")
     }
 
-    /// Whether the value of `setting` was typed as a flag. Such a value beats the environment.
+    /// Whether the value of `setting` came from a flag. Such a value overrides environment
+    /// variables.
     pub fn is_from_a_flag(&self, setting: &Setting) -> bool {
         self.given_as_flags.contains(setting.key)
     }

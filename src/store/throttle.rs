@@ -1,9 +1,10 @@
-//! What keeps a command bounded, whatever the number of uploads and however dead the store.
+//! Limits the resources and the time that a command uses, even with many uploads or a dead store.
 //!
-//! - No more calls run at once than the store's concurrency, which bounds the descriptors.
-//! - Once the store is down, a call that would have to wait for its turn fails at once. So a
-//!   command that makes all its calls together ends after a round or two of timeouts.
-//! - After an interruption, the command tidies up only for as long as the store answers.
+//! - The number of calls that run at once is at most the store's concurrency. This limits the
+//!   number of open descriptors.
+//! - When the store is down, a call that would have to wait for a free slot fails immediately. So a
+//!   command that starts all its calls together ends after one or two timeouts.
+//! - After an interrupt, the command continues its cleanup only while the store keeps answering.
 
 use std::fs::File;
 use std::sync::Arc;
@@ -18,12 +19,12 @@ use super::{Error, ErrorKind, HeldLock, Profile, Result};
 use crate::error::Outcome;
 use crate::lock::Span;
 
-/// So many unanswered calls in a row mean that the store is down.
+/// The store counts as down after this number of unanswered calls in a row.
 const GIVE_UP_AFTER: u32 = 16;
-/// After an interruption, a store that answers nothing for this long is given up.
-const SILENCE: Duration = Duration::from_secs(5);
+/// After an interrupt, we stop waiting for a store that has not answered for this long.
+const MAX_SILENCE: Duration = Duration::from_secs(5);
 
-/// Counts the calls that a store has left unanswered in a row.
+/// Detects that a store is down, by counting consecutive calls that it did not answer.
 #[derive(Default)]
 pub(crate) struct Outage {
     unanswered: u32,
@@ -31,7 +32,8 @@ pub(crate) struct Outage {
 }
 
 impl Outage {
-    /// Records a call's failure, or with `None` its success. Says whether that was an answer.
+    /// Records the result of a call: its error, or `None` for a success. Returns whether the store
+    /// answered. Any error except `Unavailable` counts as an answer.
     pub fn record(&mut self, failure: Option<&Error>) -> bool {
         self.last_failure = failure.filter(|it| it.kind() == ErrorKind::Unavailable).cloned();
         let is_answer = self.last_failure.is_none();
@@ -45,14 +47,14 @@ impl Outage {
     }
 }
 
-/// Something that can delay or fail each call before it reaches the store. A simulation uses this to
+/// A hook that can delay or fail each call before it reaches the store. A simulation uses this to
 /// freeze or kill a participant.
 #[async_trait]
 pub(crate) trait Checkpoint: Send + Sync {
     async fn pass(&self) -> Result<()>;
 }
 
-/// What every call to a store goes through.
+/// The optional checkpoint and throttle that every call to a store goes through.
 #[derive(Clone, Default)]
 pub(super) struct Gate {
     pub checkpoint: Option<Arc<dyn Checkpoint>>,
@@ -96,12 +98,14 @@ impl HeldLock for Gated {
     }
 }
 
+/// Limits the concurrent calls to one store, and fails calls early when the store is down.
 pub(super) struct Throttle {
     address: String,
     slots: Semaphore,
     outage: watch::Sender<Outage>,
     last_answer: watch::Sender<Instant>,
     interrupt: CancellationToken,
+    /// Cancelled when the store has stayed silent after an interrupt. All calls then fail at once.
     given_up: CancellationToken,
 }
 
@@ -135,7 +139,8 @@ impl Throttle {
         }
     }
 
-    /// A call that finds a free slot is always made, so a store that comes back is noticed.
+    /// Waits for a free slot, and fails if the store is down or goes down during the wait. If a
+    /// slot is free right now, the call always gets it, so that we notice when the store recovers.
     async fn wait_for_a_slot(&self) -> Result<SemaphorePermit<'_>> {
         if let Ok(slot) = self.slots.try_acquire() {
             return Ok(slot);
@@ -153,7 +158,7 @@ impl Throttle {
     }
 
     fn record(&self, failure: Option<&Error>) {
-        // Those who wait for a slot are woken only by an outage.
+        // Notify the calls that are waiting for a slot only if the store is down.
         self.outage.send_if_modified(|outage| {
             if outage.record(failure) {
                 self.last_answer.send_replace(Instant::now());
@@ -162,11 +167,13 @@ impl Throttle {
         });
     }
 
+    /// Completes when there has been an interrupt, and the store has then given no answer for
+    /// [`MAX_SILENCE`].
     async fn silence_after_the_interrupt(&self) {
         self.interrupt.cancelled().await;
         let mut silent_since = Instant::now();
         loop {
-            sleep_until(silent_since + SILENCE).await;
+            sleep_until(silent_since + MAX_SILENCE).await;
             let last_answer = *self.last_answer.borrow();
             if last_answer <= silent_since {
                 return;
@@ -175,15 +182,17 @@ impl Throttle {
         }
     }
 
+    /// The error for a call that was not sent because the store is down.
     fn untried(&self, cause: &Error) -> Error {
         let message =
             format!("not tried after {GIVE_UP_AFTER} failures in a row; the last: {cause}");
         Error::new(ErrorKind::Unavailable, message)
     }
 
+    /// The error for a call that was abandoned because the store stayed silent after an interrupt.
     fn silent(&self) -> Error {
         let message =
-            format!("interrupted, and {} did not answer for {}", self.address, Span(SILENCE));
+            format!("interrupted, and {} did not answer for {}", self.address, Span(MAX_SILENCE));
         Error::new(ErrorKind::Unavailable, message)
             .with_hint("once it answers, ls shows what is left")
     }

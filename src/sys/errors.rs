@@ -1,4 +1,4 @@
-//! What a failed file operation means.
+//! Helpers that interpret the errors of file operations.
 
 use std::io;
 use std::path::Path;
@@ -7,10 +7,10 @@ use nix::errno::Errno;
 
 use crate::error::{Error, ErrorKind};
 
-/// So often an entry is opened by its name, if it is replaced under us each time.
+/// The maximum number of attempts to read an entry that another client keeps replacing.
 const TRIES_WHILE_STALE: usize = 3;
 
-/// Turns "no such entry" into `None`.
+/// Turns the error `ENOENT` (no such entry) into `None`.
 pub fn found<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Err(error) if has_errno(&error, &[Errno::ENOENT]) => Ok(None),
@@ -18,7 +18,7 @@ pub fn found<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
-/// Turns "that name is taken" into `None`.
+/// Turns the error `EEXIST` (the name is already in use) into `None`.
 pub fn unless_taken<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Err(error) if has_errno(&error, &[Errno::EEXIST]) => Ok(None),
@@ -26,8 +26,11 @@ pub fn unless_taken<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
-/// On a shared mount, what we have open goes stale when another client replaces or removes it.
-/// That does not say which, so `read` starts again from the name.
+/// Calls `read`, and tries again a few times if it fails with `ESTALE`.
+///
+/// On a shared mount, an open file gives that error after another client has replaced or removed
+/// it. The error does not say which of the two happened, so `read` must open the file by its name
+/// again.
 pub fn unless_stale<T>(read: impl Fn() -> io::Result<T>) -> io::Result<T> {
     for _ in 1..TRIES_WHILE_STALE {
         match read() {
@@ -42,7 +45,8 @@ pub fn has_errno(error: &io::Error, errnos: &[Errno]) -> bool {
     error.raw_os_error().is_some_and(|code| errnos.contains(&Errno::from_raw(code)))
 }
 
-/// The error for a store's own folder. A missing one is never "no locks".
+/// Builds the error for a store whose own folder cannot be opened. A missing folder is always an
+/// error, and is never reported as a store with no locks.
 pub fn cannot_open(path: &Path, cause: &io::Error) -> Error {
     let error = Error::io(format_args!("open {}", path.display()), cause);
     if has_errno(cause, &[Errno::ENOENT, Errno::ENOTDIR]) {

@@ -17,8 +17,9 @@ use nix::unistd::{Uid, setfsuid};
 
 use super::{Folder, Stat};
 
-/// A process may have looked a name up just before we renamed or unlinked the file. After this time, its
-/// `open` has finished, and a file lease shows it.
+/// How long to wait, after we rename or unlink a file, before a file lease can be trusted. Another
+/// process may have looked up the old name just before our change. After this time its `open` has
+/// finished, so a request for a file lease detects that process.
 pub const TIME_TO_OPEN: Duration = Duration::from_millis(5);
 /// The `libc` crate lacks this command. It has the same number on x86 and Arm.
 const F_SETSIG: c_int = 10;
@@ -30,7 +31,7 @@ pub enum FileLease {
     Granted,
     /// Another descriptor of the file is open.
     Refused,
-    /// No lease can be had here, so we do not know who has the file open.
+    /// File leases do not work for this file, so we do not know whether anybody has it open.
     Unavailable,
 }
 
@@ -64,9 +65,10 @@ pub fn is_open_elsewhere(file: &File) -> io::Result<Option<bool>> {
     })
 }
 
+/// Asks the kernel for a write lease on `file`.
 fn take(file: &File) -> io::Result<FileLease> {
-    // The kernel sends a signal when somebody opens the file. Its default, SIGIO, would end this
-    // process. SIGURG is ignored.
+    // The kernel sends us a signal when somebody opens the leased file. The default signal, SIGIO,
+    // would end this process, so we choose SIGURG, which is ignored.
     let answer = fcntl(file, F_SETSIG, libc::SIGURG)
         .and_then(|_| as_its_owner(file, || fcntl(file, libc::F_SETLEASE, libc::F_WRLCK)));
     match answer {
@@ -77,7 +79,10 @@ fn take(file: &File) -> io::Result<FileLease> {
     }
 }
 
-/// Root in a container usually lacks `CAP_LEASE`, but one of its threads may act as the file's owner.
+/// Runs `call`. If we are root and `call` is denied, runs it again as the owner of `file`.
+///
+/// Root in a container usually lacks `CAP_LEASE`, but it may switch one thread to the owner's uid,
+/// and the owner does not need that capability.
 fn as_its_owner(file: &File, call: impl Fn() -> nix::Result<c_int>) -> nix::Result<c_int> {
     match call() {
         Err(Errno::EACCES) if Uid::effective().is_root() => {
@@ -92,7 +97,7 @@ fn as_its_owner(file: &File, call: impl Fn() -> nix::Result<c_int>) -> nix::Resu
 
 #[expect(unsafe_code, reason = "neither nix nor rustix has the commands for file leases")]
 fn fcntl(file: &File, command: c_int, argument: c_int) -> nix::Result<c_int> {
-    // SAFETY: `file` keeps the descriptor open, and the commands of this module take a plain
-    // number, so the kernel reads and writes no memory of ours.
+    // SAFETY: `file` keeps the descriptor open. The commands that this module uses take a plain
+    // integer, so the kernel does not read or write any of our memory.
     Errno::result(unsafe { libc::fcntl(file.as_raw_fd(), command, argument) })
 }

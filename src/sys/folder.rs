@@ -1,9 +1,13 @@
-//! An open folder. Everything is done relative to it: no link below it is followed, nothing is
-//! removed recursively, and no open blocks on a FIFO.
+//! File operations relative to an open folder. They never follow a symbolic link below the folder,
+//! never remove anything recursively, and never block when they open a FIFO.
 //!
-//! On a shared mount it keeps one rule for all who use it. What it reports is what the file server
-//! has, whatever the client has cached, and what it has written is on that server. It also leaves
-//! no handle or delegation behind that could hold up another host. Local disks pay for none of this.
+//! On a shared mount, [`Folder`] gives all its callers these guarantees:
+//!
+//! - A read returns what the file server has, whatever the NFS or SMB client has cached.
+//! - A finished write has reached the file server.
+//! - No handle or NFS delegation is left behind that could delay another host.
+//!
+//! On a local disk, the extra work for these guarantees is skipped.
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -31,26 +35,32 @@ use super::mount::{Family, Mount};
 use super::stat::MARK;
 use super::{FileType, Region, Stat, found, has_errno, unless_stale};
 
-const SAFELY: OFlag =
+/// The flags for every open below a folder: do not follow a link, and do not block on a FIFO.
+const SAFE_OPEN_FLAGS: OFlag =
     OFlag::O_NOFOLLOW.union(OFlag::O_NONBLOCK).union(OFlag::O_NOCTTY).union(OFlag::O_CLOEXEC);
 
-const AS_CACHED: AtFlags = AtFlags::EMPTY_PATH.union(AtFlags::STATX_DONT_SYNC);
-/// Well within the life of the servers' mutex.
-const TIME_FOR_READERS: Duration = Duration::from_secs(1);
+/// The `statx` flags that read an open file's cached attributes without asking the file server.
+const FROM_CACHE: AtFlags = AtFlags::EMPTY_PATH.union(AtFlags::STATX_DONT_SYNC);
+/// How long we retry an operation that fails because another process is using the file. This is
+/// much shorter than the time after which the servers' mutex expires.
+const BUSY_RETRY_TIME: Duration = Duration::from_secs(1);
 
 static OUR_UID: LazyLock<Uid> = LazyLock::new(Uid::effective);
 
+/// An open folder. Its methods take the names of entries in that folder.
 #[derive(Debug)]
 pub struct Folder {
     fd: OwnedFd,
     family: Family,
-    /// Whether opening an entry fetches its attributes, as NFS does unless it has `nocto`.
+    /// Whether an entry's attributes are up to date right after it is opened. That is true on a
+    /// local disk, and on NFS unless it is mounted with `nocto`.
     is_fresh_once_open: bool,
-    /// Read once, for the owner and mode that new entries get.
+    /// The folder's own attributes, read once. New entries get their owner and mode from these.
     template: OnceLock<Stat>,
 }
 
-/// A folder's path, with the mount that it is on, or would be made on.
+/// A folder's path and the mount that contains it. If the folder does not exist yet, this is the
+/// mount on which it would be created.
 #[derive(Clone, Debug)]
 pub struct FolderPath {
     pub path: PathBuf,
@@ -58,7 +68,7 @@ pub struct FolderPath {
 }
 
 impl FolderPath {
-    /// This asks the file server, and so may hang.
+    /// Finds the mount of `path`. This contacts the file server, so it can hang.
     pub fn find(path: PathBuf) -> Self {
         Self { mount: Mount::of(&path), path }
     }
@@ -68,27 +78,29 @@ impl FolderPath {
     }
 }
 
-/// A way to open a file for reading.
+/// A function that opens a file for reading, such as [`Folder::open_to_read`].
 pub type Open = fn(&Folder, &str) -> io::Result<File>;
 
-/// An entry that no other tuslock on this host will remove meanwhile.
+/// A lock on an entry. While the lock exists, no other tuslock on this host removes the entry.
 pub struct EntryLock {
     pub stat: Stat,
-    /// On a local disk, this is the entry itself.
+    /// The file that carries the lock: the entry itself on a local disk, and its folder otherwise.
     pub locked: File,
 }
 
-/// What is free of a file system, and the whole.
+/// The free and total space of a file system.
 pub struct Capacity {
-    /// `None` where inodes are not counted.
+    /// The free and total number of inodes. `None` if the file system does not count inodes.
     pub inodes: Option<(u64, u64)>,
+    /// The free and total number of bytes.
     pub bytes: (u64, u64),
-    /// What is free beyond that for root alone.
+    /// Additional free bytes that only root may use.
     pub bytes_for_root: u64,
 }
 
 impl Folder {
-    /// Opens a path that the operator gave. Links in it are theirs, and are followed.
+    /// Opens a path that the operator gave. Links in that path are followed, because the operator
+    /// chose them.
     fn open(path: &Path, mount: &Mount) -> io::Result<Self> {
         let family = mount.family;
         let folder = Self {
@@ -101,7 +113,9 @@ impl Folder {
         folder.refreshed()
     }
 
-    /// A client believes the names that it has cached for as long as their folder seems unchanged.
+    /// Fetches the folder's attributes from the file server, unless opening the folder already did.
+    /// An NFS or SMB client keeps using the names in its cache until it sees that their folder has
+    /// changed.
     fn refreshed(self) -> io::Result<Self> {
         if !self.is_fresh_once_open {
             self.own_stat()?;
@@ -113,12 +127,14 @@ impl Folder {
         self.family == Family::Local
     }
 
-    /// Runs `find`, which looks for `name`, so that "missing" is the file server's word.
+    /// Runs `find`, which looks for `name`. Makes sure that a "not found" result comes from the
+    /// file server and not from the client's cache.
     fn look_up<T>(&self, name: &str, find: impl Fn() -> io::Result<T>) -> io::Result<T> {
         match find() {
             Err(error) if self.family == Family::Smb && has_errno(&error, &[Errno::ENOENT]) => {
-                // SMB remembers a missing name for a second, unless that is about to be made. No
-                // folder can be linked, so this asks for the name afresh and makes nothing.
+                // The SMB client caches "not found" for a second, but skips that cache for a name
+                // that is about to be created. So we try to create `name` as a hard link to this
+                // folder. That always fails and creates nothing, but it refreshes the name.
                 unistd::linkat(&self.fd, ".", &self.fd, name, fcntl::AtFlags::empty()).ok();
                 find()
             }
@@ -129,21 +145,22 @@ impl Folder {
     fn open_at(&self, name: &str, flags: OFlag) -> io::Result<OwnedFd> {
         let mode = Mode::from_bits_truncate(0o666);
         // The open fails with EAGAIN while another tuslock has a file lease on the file.
-        let open = || fcntl::openat(&self.fd, name, flags | SAFELY, mode);
+        let open = || fcntl::openat(&self.fd, name, flags | SAFE_OPEN_FLAGS, mode);
         self.look_up(name, || retrying(&[Errno::EAGAIN], open))
     }
 
     fn open_file(&self, name: &str, flags: OFlag) -> io::Result<File> {
-        // NFS then reads past its cache, and from 4.1 on asks for no delegation.
+        // With `O_DIRECT`, NFS bypasses its cache, and NFS 4.1 or later asks for no delegation.
         let direct = if self.family == Family::Nfs { OFlag::O_DIRECT } else { OFlag::empty() };
         let file = match self.open_at(name, flags | direct) {
-            // Only a regular file can be opened so.
+            // `O_DIRECT` works only for regular files.
             Err(error) if has_errno(&error, &[Errno::EINVAL]) => self.open_at(name, flags)?,
             opened => opened?,
         };
         let file = File::from(file);
         if self.family == Family::Smb {
-            // SMB keeps a closed file open for a second and reuses it, unless a lock was used on it.
+            // The SMB client keeps a closed file open for a second and reuses the handle, unless a
+            // lock operation was used on it. This unlock has no effect except to prevent that.
             Region::NEVER_LOCKED.unlock(&file).ok();
         }
         Ok(file)
@@ -154,7 +171,8 @@ impl Folder {
         Self { fd, template: OnceLock::new(), ..*self }.refreshed()
     }
 
-    /// Opens a folder that an id names. Where something else has that name, there is no such folder.
+    /// Opens a subfolder whose name comes from an upload id. If that entry is neither a folder nor
+    /// a link, fails with `ENOENT`, as if the entry did not exist.
     pub fn descend(&self, name: &str) -> io::Result<Self> {
         match self.open_folder(name) {
             Err(error) if has_errno(&error, &[Errno::ENOTDIR]) && !self.has_link(name) => {
@@ -176,13 +194,17 @@ impl Folder {
         self.open_file(name, OFlag::O_RDWR)
     }
 
-    /// SMB gives all who open a file alike one handle, even after the file has been replaced. This
-    /// gets another than [`Folder::open_to_read`] does, by a flag that means nothing to a reader.
+    /// Opens a file for reading, with a different SMB handle than [`Folder::open_to_read`] gets.
+    ///
+    /// The SMB client shares one handle among all processes that open a file with the same flags,
+    /// even after the file has been replaced. `O_APPEND` has no effect on reading, but it makes the
+    /// flags differ.
     pub fn open_apart(&self, name: &str) -> io::Result<File> {
         self.open_file(name, OFlag::O_RDONLY | OFlag::O_APPEND)
     }
 
-    /// Whether a reader on this host can keep the old version of a file in front of us.
+    /// Whether we may still read the old version of a replaced file, because another process on
+    /// this host has that version open.
     pub fn may_show_a_replaced_file(&self) -> bool {
         self.family == Family::Smb
     }
@@ -192,8 +214,11 @@ impl Folder {
         self.family == Family::Smb
     }
 
-    /// On SMB, a process that opens a file twice alike has one handle, and to close either ends its
-    /// locks. So there it may open a lock file only once, and `None` says that it has.
+    /// Asks for permission to open and lock the file `name`. Returns `None` on SMB if this process
+    /// already has that lock file open.
+    ///
+    /// On SMB, a process that opens a file twice with the same flags gets one shared handle, and
+    /// closing either descriptor releases the locks. So a lock file may be open only once.
     pub fn turn_to_lock(&self, name: &str) -> io::Result<Option<Turn>> {
         if self.family != Family::Smb {
             return Ok(Some(Turn::ANY_TIME));
@@ -203,20 +228,23 @@ impl Folder {
         Ok((!is_open).then_some(turn))
     }
 
-    /// For a file on this mount that has a kernel lock of ours, and stays open for that.
+    /// Wraps a file that stays open because we have a kernel lock on it. On a shared mount, also
+    /// records the file in the list of open lock files.
     pub fn keep_open(&self, file: File) -> io::Result<Arc<File>> {
         let file = Arc::new(file);
         if self.family != Family::Local {
-            lock_files::register(Stat::at(&file, "", AS_CACHED)?.id, &file);
+            lock_files::register(Stat::at(&file, "", FROM_CACHE)?.id, &file);
         }
         Ok(file)
     }
 
-    /// A regular file's content, or `None` for another type of entry or one over `limit` bytes.
+    /// Reads the entry's attributes and content. The content is `None` if the entry is not a
+    /// regular file, or is larger than `limit` bytes.
     pub fn read(&self, name: &str, limit: usize) -> io::Result<(Stat, Option<Vec<u8>>)> {
         self.read_by(Self::open_to_read, name, limit)
     }
 
+    /// Like [`Folder::read`], but opens the file with `open`.
     pub fn read_by(
         &self,
         open: Open,
@@ -234,13 +262,15 @@ impl Folder {
         })
     }
 
-    /// [`Folder::read`] of a file in a folder below this one, without opening that. `None` on any
-    /// failure, and on a shared mount, where it is the opening that gets past the cache.
+    /// Like [`Folder::read`] for a file in a subfolder, but does not open the subfolder first.
+    ///
+    /// Returns `None` on any failure. Always returns `None` on a shared mount, where the subfolder
+    /// must be opened in order to bypass the cache.
     pub fn read_below(&self, path: &str, limit: usize) -> Option<(Stat, Vec<u8>)> {
         if self.family != Family::Local {
             return None;
         }
-        let how = OpenHow::new().flags(SAFELY).resolve(ResolveFlag::RESOLVE_NO_SYMLINKS);
+        let how = OpenHow::new().flags(SAFE_OPEN_FLAGS).resolve(ResolveFlag::RESOLVE_NO_SYMLINKS);
         let file = fcntl::openat2(&self.fd, path, how).ok()?;
         let (stat, content) = self.read_opened(file.into(), limit).ok()?;
         Some((stat, content?))
@@ -256,35 +286,39 @@ impl Folder {
         Ok((stat, Some(content)))
     }
 
-    fn past_the_cache(&self) -> AtFlags {
+    fn cache_bypass_flags(&self) -> AtFlags {
         if self.family == Family::Local { AtFlags::empty() } else { AtFlags::STATX_FORCE_SYNC }
     }
 
     pub fn stat(&self, name: &str) -> io::Result<Stat> {
-        let flags = AtFlags::SYMLINK_NOFOLLOW | self.past_the_cache();
+        let flags = AtFlags::SYMLINK_NOFOLLOW | self.cache_bypass_flags();
         self.look_up(name, || unless_stale(|| Stat::at(&self.fd, name, flags)))
     }
 
+    /// Returns the current attributes of this folder itself.
     pub fn own_stat(&self) -> io::Result<Stat> {
         self.stat_of(&self.fd)
     }
 
-    /// As it was when it was opened, or later. That spares a shared mount a request.
+    /// Returns this folder's cached attributes, which are no older than the moment it was opened.
+    /// On a shared mount, this saves a request to the file server.
     pub fn stat_as_opened(&self) -> io::Result<Stat> {
-        Stat::at(&self.fd, "", AS_CACHED)
+        Stat::at(&self.fd, "", FROM_CACHE)
     }
 
-    /// Of a file in this folder.
+    /// Returns the current attributes of an open file that is in this folder.
     pub fn stat_of(&self, file: &impl AsFd) -> io::Result<Stat> {
-        Stat::at(file, "", AtFlags::EMPTY_PATH | self.past_the_cache())
+        Stat::at(file, "", AtFlags::EMPTY_PATH | self.cache_bypass_flags())
     }
 
-    /// [`Folder::stat_of`] for a file that has just been opened.
+    /// Like [`Folder::stat_of`] for a file that was just opened. Saves a request if opening the
+    /// file already fetched its attributes.
     pub fn stat_of_opened(&self, file: &File) -> io::Result<Stat> {
-        if self.is_fresh_once_open { Stat::at(file, "", AS_CACHED) } else { self.stat_of(file) }
+        if self.is_fresh_once_open { Stat::at(file, "", FROM_CACHE) } else { self.stat_of(file) }
     }
 
-    /// Whether `name` still leads to `file`. A lock on an unlinked file keeps nobody out.
+    /// Whether `name` still refers to `file`. Callers check this because a lock on an unlinked file
+    /// does not block anybody.
     pub fn still_names(&self, name: &str, file: &File) -> io::Result<bool> {
         let opened = self.stat_of_opened(file)?;
         Ok(found(self.stat(name))?.is_some_and(|named| named.is_same_inode(&opened)))
@@ -304,15 +338,15 @@ impl Folder {
         Ok(Names(Dir::from_fd(self.open_at(".", OFlag::O_DIRECTORY)?)?.into_iter()))
     }
 
-    /// Makes a new file that the server can use.
+    /// Creates a file with this folder's owner and mode, so that the tus server can use it.
     pub fn create_file(&self, name: &str) -> io::Result<File> {
         let file = self.open_file(name, OFlag::O_RDWR | OFlag::O_CREAT | OFlag::O_EXCL)?;
-        self.hand_over(&file, 0o666)?;
+        self.copy_owner_and_mode(&file, 0o666)?;
         Ok(file)
     }
 
-    /// Writes a file that was just made, and closes it. A file server may report a full disk only
-    /// when the bytes reach it, so they have done that before this returns.
+    /// Writes `content` to a newly created file, and closes the file. On a shared mount, also
+    /// flushes the file, because a file server may report a full disk only when the bytes reach it.
     pub fn fill(&self, mut file: File, content: &[u8]) -> io::Result<()> {
         file.write_all(content)?;
         if self.family != Family::Local {
@@ -321,26 +355,28 @@ impl Folder {
         Ok(unistd::close(file)?)
     }
 
-    /// [`Folder::create_file`] for a file that stays, with a mark that shows it to be ours.
+    /// Like [`Folder::create_file`] for a long-lived file. Sets the sticky bit as a mark that
+    /// tuslock created the file.
     pub fn create_marked_file(&self, name: &str) -> io::Result<File> {
         let file = self.create_file(name)?;
         let stat = self.stat_of_opened(&file)?;
-        // If the file could not be given away, only its mode lets the server in.
-        let is_handed_over = stat.uid == self.template()?.uid;
-        let mode = if is_handed_over { stat.mode } else { 0o666 };
+        // If we could not change the file's owner, the server needs a mode that allows everybody.
+        let has_folders_owner = stat.uid == self.template()?.uid;
+        let mode = if has_folders_owner { stat.mode } else { 0o666 };
         stat::fchmod(&file, Mode::from_bits_truncate(mode | MARK)).ok();
         Ok(file)
     }
 
-    /// Makes a new folder that the server can use.
+    /// Creates a folder with this folder's owner and mode, so that the tus server can use it.
     pub fn create_folder(&self, name: &str) -> io::Result<Self> {
         self.mkdir(name)?;
         let folder = self.open_folder(name)?;
-        self.hand_over(&folder.fd, 0o2777)?;
+        self.copy_owner_and_mode(&folder.fd, 0o2777)?;
         Ok(folder)
     }
 
-    /// Makes a folder that stays empty. As the server's own user, that is one system call.
+    /// Creates a folder that will stay empty. If we own this folder, as the server's user does, the
+    /// new folder needs no change of owner, so one system call is enough.
     pub fn create_marker_folder(&self, name: &str) -> io::Result<()> {
         if self.is_ours()? { self.mkdir(name) } else { self.create_folder(name).map(drop) }
     }
@@ -349,6 +385,7 @@ impl Folder {
         Ok(stat::mkdirat(&self.fd, name, Mode::from_bits_truncate(0o777))?)
     }
 
+    /// Returns this folder's attributes, from which new entries get their owner and mode.
     fn template(&self) -> io::Result<Stat> {
         if let Some(stat) = self.template.get() {
             return Ok(*stat);
@@ -357,14 +394,16 @@ impl Folder {
         Ok(*self.template.get_or_init(|| stat))
     }
 
+    /// Whether the user that we run as owns this folder.
     pub fn is_ours(&self) -> io::Result<bool> {
         Ok(self.template()?.uid == OUR_UID.as_raw())
     }
 
-    /// Gives a new entry this folder's owner and mode, so that a root cron job with a strict umask
-    /// does not shut the server out. Only root may give a file away, and some mounts have no
-    /// owners at all, so a refusal is no failure.
-    fn hand_over(&self, entry: &impl AsFd, mode_mask: u32) -> io::Result<()> {
+    /// Gives a new entry this folder's owner and mode. Otherwise a cron job that runs as root with
+    /// a strict umask would create entries that the server cannot use.
+    ///
+    /// Errors are ignored: only root may change a file's owner, and some mounts have no owners.
+    fn copy_owner_and_mode(&self, entry: &impl AsFd, mode_mask: u32) -> io::Result<()> {
         let template = self.template()?;
         let owner = OUR_UID.is_root().then_some(Uid::from_raw(template.uid));
         unistd::fchown(entry, owner, Some(Gid::from_raw(template.gid))).ok();
@@ -372,7 +411,8 @@ impl Folder {
         Ok(())
     }
 
-    /// Sets this folder's time to the file server's now.
+    /// Sets this folder's modification time to the file server's current time, and returns the new
+    /// attributes.
     pub fn touch(&self) -> io::Result<Stat> {
         self.touch_entry(".")?;
         self.own_stat()
@@ -385,10 +425,11 @@ impl Folder {
 
     pub fn rename(&self, from: &str, to: &str) -> io::Result<()> {
         let busy = [Errno::EACCES, Errno::EBUSY, Errno::ENOENT];
-        self.outlasting_readers(&busy, || fcntl::renameat(&self.fd, from, &self.fd, to))
+        self.retry_while_readers_block(&busy, || fcntl::renameat(&self.fd, from, &self.fd, to))
     }
 
-    /// [`Folder::rename`] that outlasts a loss of power. A file server has seen to that by its reply.
+    /// Like [`Folder::rename`], but the rename survives a power failure. Only a local disk needs an
+    /// `fsync`, because a file server makes a rename durable before it replies.
     pub fn rename_for_good(&self, from: &str, to: &str) -> io::Result<()> {
         self.rename(from, to)?;
         if self.family == Family::Local {
@@ -397,9 +438,12 @@ impl Folder {
         Ok(())
     }
 
-    /// SMB removes a file only once every reader has closed it. A rename over it has by then
-    /// marked it for removal, so to give up at once would leave neither file under the name.
-    fn outlasting_readers(
+    /// Runs `change`. On SMB, retries for a short time while it fails with an error in `busy`.
+    ///
+    /// SMB removes a file only after every reader has closed it. A rename over such a file fails,
+    /// but has already marked the old file for removal. If we gave up at once, neither the old nor
+    /// the new file would have the name.
+    fn retry_while_readers_block(
         &self,
         busy: &[Errno],
         change: impl Fn() -> nix::Result<()>,
@@ -407,11 +451,11 @@ impl Folder {
         retrying(if self.family == Family::Smb { busy } else { &[] }, change)
     }
 
-    /// [`Folder::rename`] that fails with `EEXIST` if an entry has the name `to`.
+    /// Like [`Folder::rename`], but fails with `EEXIST` if an entry already has the name `to`.
     pub fn rename_unless_taken(&self, from: &str, to: &str) -> io::Result<()> {
         if self.is_local() {
             match renameat_with(&self.fd, from, &self.fd, to, RenameFlags::NOREPLACE) {
-                // This file system does not know the flag.
+                // This file system does not support `NOREPLACE`, so use the check below.
                 Err(rustix::io::Errno::INVAL) => {}
                 renamed => return Ok(renamed?),
             }
@@ -423,8 +467,10 @@ impl Folder {
         }
     }
 
-    /// [`Folder::rename`] to a name that was seen to be free. NFS misses a change that comes within
-    /// one tick of the last, so there it fails with `EEXIST` if the name is taken after all.
+    /// Like [`Folder::rename`], for a name `to` that the caller has just seen to be unused.
+    ///
+    /// On NFS the caller can be wrong, because the client misses a change that happens in the same
+    /// clock tick as the previous one. So on NFS this fails with `EEXIST` if `to` exists.
     pub fn rename_to_vacant(&self, from: &str, to: &str) -> io::Result<()> {
         if self.family != Family::Nfs {
             return self.rename(from, to);
@@ -445,14 +491,15 @@ impl Folder {
         Ok(unistd::unlinkat(&self.fd, name, UnlinkatFlags::RemoveDir)?)
     }
 
-    /// [`Folder::rmdir`] after its files were unlinked. On SMB they stay while a reader has them open.
+    /// Like [`Folder::rmdir`], for a folder whose files were just unlinked. Retries on SMB, where
+    /// an unlinked file stays in its folder while a reader has it open.
     pub fn rmdir_emptied(&self, name: &str) -> io::Result<()> {
         let remove = || unistd::unlinkat(&self.fd, name, UnlinkatFlags::RemoveDir);
-        self.outlasting_readers(&[Errno::ENOTEMPTY], remove)
+        self.retry_while_readers_block(&[Errno::ENOTEMPTY], remove)
     }
 
-    /// Waits until no other tuslock on this host has this folder locked, and locks it until the
-    /// result is dropped. Servers do not see this lock.
+    /// Locks this folder against other tuslock processes on this host, and waits if one of them has
+    /// the lock. Dropping the result releases the lock. Servers do not see this lock.
     pub fn lock_among_tuslocks(&self) -> io::Result<File> {
         let folder = File::from(self.open_at(".", OFlag::O_DIRECTORY)?);
         // Some shared mounts cannot lock a folder.
@@ -460,10 +507,13 @@ impl Folder {
         Ok(folder)
     }
 
-    /// Keeps other tuslocks on this host off an entry that has no guard of its own. Servers do not
-    /// see this kind of lock. `None` if another has it.
+    /// Locks an entry against other tuslock processes on this host. Use this for an entry that has
+    /// no mutex or other protection of its own. Servers do not see this lock (an `flock`). Returns
+    /// `None` if another process has the lock.
     pub fn lock_entry(&self, name: &str) -> io::Result<Option<EntryLock>> {
-        // On SMB they would see it, and NFS gives it to no reader. A folder's stays on this host.
+        // On a shared mount we lock the folder instead, because a folder's `flock` stays on this
+        // host. On SMB, servers would see an `flock` on a file. NFS refuses an exclusive `flock` on
+        // a file that is open only for reading.
         if self.family != Family::Local {
             let folder = self.lock_among_tuslocks()?;
             return Ok(Some(EntryLock { stat: self.stat(name)?, locked: folder }));
@@ -490,9 +540,9 @@ fn retrying<T>(busy: &[Errno], call: impl Fn() -> nix::Result<T>) -> io::Result<
             Err(errno)
                 if busy.contains(&errno)
                     && first_failure.get_or_insert_with(Instant::now).elapsed()
-                        < TIME_FOR_READERS =>
+                        < BUSY_RETRY_TIME =>
             {
-                thread::sleep(TIME_FOR_READERS / 100);
+                thread::sleep(BUSY_RETRY_TIME / 100);
             }
             result => return Ok(result?),
         }
@@ -503,7 +553,8 @@ fn retrying<T>(busy: &[Errno], call: impl Fn() -> nix::Result<T>) -> io::Result<
 pub struct Names(OwningIter);
 
 impl Names {
-    /// The next name, and whether it is a folder's if the listing says.
+    /// Returns the next name, and whether that entry is a folder. The second value is `None` if the
+    /// file system does not report types in its listings.
     pub fn next_typed(&mut self) -> Option<io::Result<(OsString, Option<bool>)>> {
         self.0.find_map(|entry| match entry {
             Ok(entry) => match entry.file_name().to_bytes() {

@@ -1,7 +1,8 @@
-//! The files on which our kernel locks on a shared mount rest.
+//! Tracks the open files on shared mounts on which we have kernel locks.
 //!
-//! The last process to close one waits until the file server has dropped its lock. A process that
-//! is exiting cannot even be killed in that wait, so on a hung mount it must not be us.
+//! The last process that closes such a file waits until the file server has released the lock. A
+//! process that waits like this while it exits cannot even be killed. So that a hung mount cannot
+//! block our exit, we let another process be the last one to close these files.
 
 use std::fs::File;
 use std::process::{Command, Stdio};
@@ -11,40 +12,45 @@ use parking_lot::{Mutex, MutexGuard};
 
 use crate::lock::FileId;
 
-static OPEN: Mutex<Vec<(FileId, Weak<File>)>> = Mutex::new(Vec::new());
+static OPEN_LOCK_FILES: Mutex<Vec<(FileId, Weak<File>)>> = Mutex::new(Vec::new());
+/// Makes threads take turns, so that two of them cannot open the same lock file at once.
 static TURN: Mutex<()> = Mutex::new(());
 
-/// The right to open a lock file and lock it.
+/// Permission to open a lock file and lock it. The permission ends when this value is dropped.
 pub struct Turn {
     _alone: Option<MutexGuard<'static, ()>>,
 }
 
 impl Turn {
+    /// A turn that does not block other threads, for mounts where a file may be opened twice.
     pub(super) const ANY_TIME: Self = Self { _alone: None };
 
+    /// Waits for an exclusive turn, which blocks other threads that ask for one.
     pub(super) fn alone() -> Self {
         Self { _alone: Some(TURN.lock()) }
     }
 }
 
 pub(super) fn register(id: FileId, file: &Arc<File>) {
-    let mut open = OPEN.lock();
+    let mut open = OPEN_LOCK_FILES.lock();
     open.retain(|(_, file)| file.strong_count() > 0);
     open.push((id, Arc::downgrade(file)));
 }
 
 pub(super) fn is_open(id: FileId) -> bool {
-    OPEN.lock().iter().any(|(open, file)| *open == id && file.strong_count() > 0)
+    OPEN_LOCK_FILES.lock().iter().any(|(open, file)| *open == id && file.strong_count() > 0)
 }
 
-/// Just before the exit, gives those that are still open to a process that outlives ours.
+/// Passes the lock files that are still open to a child process that outlives this one. Call this
+/// just before the process exits.
 pub fn hand_over_lock_files() {
-    let files: Vec<_> = OPEN.lock().iter().filter_map(|(_, file)| file.upgrade()).collect();
-    // Unlike the originals, these are inherited.
+    let files: Vec<_> =
+        OPEN_LOCK_FILES.lock().iter().filter_map(|(_, file)| file.upgrade()).collect();
+    // The original descriptors close on `exec`, but the child inherits these duplicates.
     let copies: Vec<_> = files.iter().flat_map(nix::unistd::dup).collect();
     if !copies.is_empty() {
-        let mut heir = Command::new("sleep");
-        heir.arg("2").stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
-        heir.spawn().ok();
+        let mut child = Command::new("sleep");
+        child.arg("2").stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+        child.spawn().ok();
     }
 }

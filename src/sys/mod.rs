@@ -1,4 +1,4 @@
-//! What tuslock needs from Linux: folders, mounts, processes and sockets.
+//! Access to Linux: folders, mounts, processes and sockets.
 
 pub mod descriptors;
 mod errors;

@@ -1,4 +1,4 @@
-//! What a folder is mounted from, and what can be relied on there.
+//! Finds the mount that contains a folder, and tells which guarantees that mount gives.
 
 use std::fs;
 use std::os::fd::AsRawFd;
@@ -12,50 +12,56 @@ use super::cannot_open;
 use crate::error::Result;
 
 const BY_NAME_ONLY: OFlag = OFlag::O_PATH.union(OFlag::O_CLOEXEC);
-/// Only these count as local. Any other type may be shared with a host that we cannot see.
+/// The file system types that count as local. Any other type may be shared with a host that we
+/// cannot see.
 const LOCAL_TYPES: [&str; 20] = [
     "bcachefs", "btrfs", "erofs", "exfat", "ext2", "ext3", "ext4", "f2fs", "jfs", "nilfs2",
     "ntfs3", "overlay", "ramfs", "reiserfs", "rootfs", "squashfs", "tmpfs", "vfat", "xfs", "zfs",
 ];
-/// These promise POSIX between hosts, kernel locks included.
+/// The file system types that promise POSIX behaviour across hosts, including kernel locks.
 const CLUSTER_TYPES: [&str; 8] =
     ["ceph", "fuse.ceph-fuse", "fuse.glusterfs", "gfs2", "glusterfs", "gpfs", "lustre", "ocfs2"];
-/// With one of these, a kernel lock stays on the host that took it.
+/// The mount options that make a kernel lock visible only on the host that took it.
 pub const LOCAL_LOCK_OPTIONS: [&str; 6] =
     ["nolock", "local_lock=all", "local_lock=posix", "nobrl", "localflock", "noflock"];
 
-/// The kinds of file system that need different care.
+/// The groups of file systems that we must handle differently.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Family {
     Local,
     Nfs,
     Smb,
     Cluster,
-    /// It may front a bucket, and then has no atomic `mkdir` or `rename`.
+    /// A FUSE file system. It may be backed by a bucket, and then has no atomic `mkdir` or
+    /// `rename`.
     Fuse,
     Unknown,
 }
 
+/// One mount, as listed in `/proc/self/mountinfo`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Mount {
     pub source: String,
     pub point: PathBuf,
-    /// Its type, as in `nfs4`.
+    /// The file system type, such as `nfs4`.
     pub kind: String,
     pub options: Vec<String>,
     pub family: Family,
-    /// As `/proc/locks` names it. On btrfs and overlayfs a file reports another.
+    /// The device number that `/proc/locks` uses for this mount. On btrfs and overlayfs, `stat`
+    /// reports a different number for the files.
     pub device: Option<u64>,
 }
 
 impl Mount {
+    /// Returns the mount that contains `path`, or a mount of type `unknown` if the look-up fails.
     pub fn of(path: &Path) -> Self {
         Self::look_up(path).unwrap_or_else(|| Self::new("", path.into(), "unknown", Vec::new()))
     }
 
-    /// The kernel is asked, since paths mislead: a mount can hide a deeper one.
+    /// Asks the kernel for the mount of `path`, or of its nearest ancestor that can be opened.
+    /// Comparing paths with mount points could be wrong, because a mount can hide a deeper one.
     fn look_up(path: &Path) -> Option<Self> {
-        // This comes first, since it may set off an automount.
+        // Open the path before reading the mount table, because opening may trigger an automount.
         let open = |path: &Path| fcntl::open(&path.join("."), BY_NAME_ONLY, Mode::empty()).ok();
         let nearest = path.ancestors().find_map(open)?;
         let info = fs::read_to_string(format!("/proc/self/fdinfo/{}", nearest.as_raw_fd())).ok()?;
@@ -64,6 +70,7 @@ impl Mount {
         Self::find(&String::from_utf8_lossy(&table), id.trim())
     }
 
+    /// Parses the line for the mount with this `id` from the text of a `mountinfo` file.
     pub fn find(mountinfo: &str, id: &str) -> Option<Self> {
         let line = mountinfo.lines().find(|line| line.split(' ').next() == Some(id))?;
         let (of_mount, of_file_system) = line.split_once(" - ")?;
@@ -74,7 +81,7 @@ impl Mount {
         let [kind, source, settings, ..] = of_file_system.split(' ').collect::<Vec<_>>()[..] else {
             return None;
         };
-        // The file system repeats the mount's `rw` or `ro`.
+        // Skip `rw` and `ro` in the file system's options: the mount's flags already have one.
         let settings = settings.split(',').filter(|setting| !matches!(*setting, "rw" | "ro"));
         let options = flags.split(',').chain(settings).map(Into::into).collect();
         let (major, minor) = device.split_once(':')?;
@@ -98,11 +105,13 @@ impl Mount {
         self.family == Family::Local
     }
 
+    /// Whether the mount has any of the `wanted` options.
     pub fn has_any(&self, wanted: &[&str]) -> bool {
         self.options.iter().any(|option| wanted.contains(&option.as_str()))
     }
 
-    /// Why a kernel lock that is taken on another host may not show here, if so.
+    /// Returns the reason why a kernel lock taken on another host may be invisible here. `None` if
+    /// such locks are visible.
     pub fn why_locks_stay_local(&self) -> Option<String> {
         let kind = &self.kind;
         let option = self.options.iter().find(|it| LOCAL_LOCK_OPTIONS.contains(&it.as_str()));
@@ -115,7 +124,8 @@ impl Mount {
         }
     }
 
-    /// Why a lock that is made of files may not exclude a server on another host, if so.
+    /// Returns the reason why a lock made of files may fail to block a server on another host.
+    /// `None` if we know of no such reason.
     pub fn why_files_exclude_nobody(&self) -> Option<String> {
         let kind = &self.kind;
         match self.family {
@@ -129,19 +139,22 @@ impl Mount {
         }
     }
 
-    /// An SMB client gives one handle to processes that open a file alike, so that the first of two
-    /// readers to let go would end the other's lock too.
+    /// Whether two processes on this host can safely have shared kernel locks on one file.
+    ///
+    /// On SMB they cannot. Processes that open a file with the same flags share one handle, so the
+    /// first one to unlock would also release the other one's lock.
     pub fn can_share_kernel_locks(&self) -> bool {
         self.family != Family::Smb
     }
 
-    /// We make the SMB client close a file at once by unlocking it, which `nobrl` rules out.
+    /// Whether the SMB client keeps a file open for a while after we close it. Normally we prevent
+    /// that with an unlock call, but the option `nobrl` disables such calls.
     pub fn keeps_closed_files_open(&self) -> bool {
         self.family == Family::Smb && self.has_any(&["nobrl"]) && !self.has_any(&["closetimeo=0"])
     }
 
-    /// How much later than we write it a server on another client may see a stop signal. That
-    /// depends on the server's own mount, so this is for the default options.
+    /// The longest delay before a server on another host sees a stop signal that we wrote. The real
+    /// delay depends on that server's mount options, so these values assume the defaults.
     pub fn signal_delay(&self) -> Duration {
         match self.family {
             Family::Local | Family::Cluster => Duration::ZERO,
@@ -151,12 +164,13 @@ impl Mount {
     }
 }
 
+/// Decodes the octal escapes that `mountinfo` uses for white space and backslashes.
 fn unescape(field: &str) -> String {
     let escapes = [(r"\040", " "), (r"\011", "\t"), (r"\012", "\n"), (r"\134", r"\")];
     escapes.iter().fold(field.into(), |text, (escape, plain)| text.replace(escape, plain))
 }
 
-/// The path as it is shown: absolute, and with no slash at its end.
+/// Returns the path in the form that we show to users: absolute, and without a trailing slash.
 pub fn absolute(given: &Path) -> Result<PathBuf> {
     let path = std::path::absolute(given).map_err(|cause| cannot_open(given, &cause))?;
     Ok(path.components().collect())

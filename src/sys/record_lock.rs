@@ -1,7 +1,7 @@
-//! The kernel's record locks.
+//! The kernel's record locks (`fcntl` locks).
 //!
-//! Ours belong to an open file description. They conflict with Java's, unlike `flock`, and closing
-//! another descriptor of the file does not drop them.
+//! We use open file description (OFD) locks. Unlike `flock`, they conflict with the locks that Java
+//! takes. Unlike POSIX locks, they are not released when another descriptor of the file is closed.
 
 use std::fs::File;
 use std::io;
@@ -16,27 +16,29 @@ pub enum Sharing {
     Exclusive,
 }
 
-/// A part of a file, which may lie beyond its end.
+/// A byte range of a file. The range may lie beyond the end of the file.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Region {
     pub start: i64,
-    /// Zero reaches to any end.
+    /// The number of bytes. Zero means everything from `start` on, however large the file grows.
     pub length: i64,
 }
 
-/// Somebody who has a lock.
+/// An existing lock that [`Region::find_lock`] has found.
 #[derive(Clone, Copy)]
 pub struct RecordLock {
-    /// Known for a POSIX lock of a process in our pid namespace.
+    /// The process that has the lock. Known only for a POSIX lock of a process in our pid
+    /// namespace.
     pub pid: Option<i32>,
     pub region: Region,
 }
 
 impl Region {
     pub const WHOLE: Self = Self { start: 0, length: 0 };
-    /// No lock lies within it, so unlocking it ends none.
+    /// A region that is never locked on its own, so an unlock call for it releases no real lock.
     pub const NEVER_LOCKED: Self = Self { start: i64::MAX - 1, length: 1 };
 
+    /// Tries to lock this region without waiting. Returns `false` if another lock conflicts.
     pub fn try_lock(self, file: &File, sharing: Sharing) -> io::Result<bool> {
         let lock_type = match sharing {
             Sharing::Shared => libc::F_RDLCK,
@@ -49,14 +51,17 @@ impl Region {
         }
     }
 
-    /// Ends the lock for every process that shares `file`, which closing it would not. On SMB,
-    /// processes that open a file alike share one handle, and this ends their locks in the region too.
+    /// Releases the lock for every process that shares `file`. Closing `file` would not do that.
+    ///
+    /// On SMB, processes that open a file with the same flags share one handle, so this also
+    /// releases their locks in the region.
     pub fn unlock(self, file: &File) -> io::Result<()> {
         fcntl(file, FcntlArg::F_OFD_SETLK(&self.request(libc::F_UNLCK)))?;
         Ok(())
     }
 
-    /// Looks without touching. A lock that was taken through `file` itself does not show.
+    /// Finds a lock that overlaps this region, without taking any lock. A lock that was taken
+    /// through `file` itself is not reported.
     pub fn find_lock(self, file: &File) -> io::Result<Option<RecordLock>> {
         let mut lock = self.request(libc::F_WRLCK);
         fcntl(file, FcntlArg::F_OFD_GETLK(&mut lock))?;

@@ -1,4 +1,4 @@
-//! The first entries of a folder, by which a provider knows its server's.
+//! A sample of a folder's entries, which a provider uses to recognise its server's files.
 
 use std::io;
 use std::path::Path;
@@ -6,10 +6,13 @@ use std::path::Path;
 use super::{FileType, Folder, FolderPath};
 use crate::lock::UploadInfo;
 
-const ENTRIES: usize = 100;
-/// Opening a file costs more than listing it, most of all on a shared mount.
-const FILES_READ: usize = 5;
+const MAX_ENTRIES: usize = 100;
+/// We read only a few files, because opening a file costs more than listing it, especially on a
+/// shared mount.
+const MAX_FILES_READ: usize = 5;
 
+/// An open folder and the names of its first 100 entries. A provider looks at the sample to decide
+/// whether the folder belongs to its kind of server.
 pub struct FolderSample {
     at: FolderPath,
     folder: Folder,
@@ -17,41 +20,46 @@ pub struct FolderSample {
 }
 
 impl FolderSample {
+    /// Opens the folder and lists its first entries. Names that are not UTF-8 are skipped.
     pub fn take(at: &FolderPath) -> io::Result<Self> {
         let folder = at.open()?;
-        let names: Vec<_> = folder.names()?.take(ENTRIES).collect::<io::Result<_>>()?;
+        let names: Vec<_> = folder.names()?.take(MAX_ENTRIES).collect::<io::Result<_>>()?;
         let names = names.into_iter().filter_map(|name| name.into_string().ok()).collect();
         Ok(Self { at: at.clone(), folder, names })
     }
 
-    /// Of the folder in it that has this name.
+    /// Takes a sample of the subfolder `name`. Returns `None` if that folder cannot be read.
     pub fn within(&self, name: &str) -> Option<Self> {
         Self::take(&FolderPath { path: self.at.path.join(name), ..self.at.clone() }).ok()
     }
 
+    /// The path of the folder.
     pub fn path(&self) -> &Path {
         &self.at.path
     }
 
+    /// Whether the sample contains no names.
     pub fn is_empty(&self) -> bool {
         self.names.is_empty()
     }
 
+    /// Whether `path`, relative to the folder, is a regular file. It need not be in the sample.
     pub fn has_file(&self, path: &str) -> bool {
         self.folder.stat(path).is_ok_and(|stat| stat.file_type == FileType::File)
     }
 
+    /// Whether `path`, relative to the folder, is a folder. It need not be in the sample.
     pub fn has_folder(&self, path: &str) -> bool {
         self.folder.stat(path).is_ok_and(|stat| stat.file_type == FileType::Folder)
     }
 
-    /// A few of the names that end with `suffix`.
+    /// Returns the first few names in the sample that end with `suffix`.
     pub fn names_with(&self, suffix: &str) -> impl Iterator<Item = &str> {
         let names = self.names.iter().map(String::as_str);
-        names.filter(move |name| name.ends_with(suffix)).take(FILES_READ)
+        names.filter(move |name| name.ends_with(suffix)).take(MAX_FILES_READ)
     }
 
-    /// The contents of a few of its `.info` files.
+    /// Reads the first few `.info` files in the sample. Files that cannot be read are skipped.
     pub fn infos(&self) -> impl Iterator<Item = Vec<u8>> {
         let read = |name| self.folder.read(name, UploadInfo::MAX_BYTES).ok()?.1;
         self.names_with(".info").filter_map(read)

@@ -1,4 +1,4 @@
-//! What a file system says of one entry.
+//! The attributes of a file system entry, as `statx` reports them.
 
 use std::io;
 use std::os::fd::AsFd;
@@ -9,7 +9,8 @@ use rustix::path::Arg;
 
 use crate::lock::{FileId, Timestamp};
 
-/// The sticky bit, which means nothing on a regular file.
+/// The mode bit with which tuslock marks its own files. This is the sticky bit, which has no effect
+/// on a regular file.
 pub(super) const MARK: u32 = 0o1000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,22 +26,23 @@ pub struct Stat {
     pub file_type: FileType,
     pub size: u64,
     pub modified: Timestamp,
-    /// When it was last written, renamed or given away.
+    /// When the entry was last written, was renamed, or got a new owner (its `ctime`).
     pub changed: Timestamp,
-    /// When it was made, where the file system says.
+    /// When the entry was created, if the file system records that.
     pub born: Option<Timestamp>,
     pub uid: u32,
     pub gid: u32,
     pub mode: u32,
-    /// It was removed after it was opened.
+    /// Whether the entry was removed after we opened it.
     pub is_unlinked: bool,
     pub id: FileId,
-    /// In seconds and nanoseconds. Inode numbers are reused at once on ext4, so this tells versions apart.
+    /// The modification time in seconds and nanoseconds. ext4 reuses inode numbers immediately, so
+    /// we also need this time to distinguish two versions of a file.
     exact_time: (i64, i64),
 }
 
 impl Stat {
-    /// Follows links, and may answer from a cache.
+    /// Reads the attributes of `path`. Follows links, and may return cached values.
     pub fn of_path(path: &Path) -> io::Result<Self> {
         Self::at(CWD, path, AtFlags::empty())
     }
@@ -77,7 +79,7 @@ impl Stat {
         self.file_type == FileType::File && self.size == 0
     }
 
-    /// Whether `Folder::create_marked_file` made it.
+    /// Whether the file has tuslock's mark, which `Folder::create_marked_file` and `set_mark` set.
     pub fn is_marked(&self) -> bool {
         self.mode & MARK != 0
     }
@@ -86,12 +88,13 @@ impl Stat {
         self.id == other.id
     }
 
+    /// Returns text that changes whenever the entry is modified or replaced.
     pub fn version(&self) -> String {
         let (seconds, nanos) = self.exact_time;
         format!("{}@{seconds}.{nanos}", self.id.inode)
     }
 
-    /// What the entry is, for when it is not what its name says.
+    /// Describes the type of the entry, for a message about an entry of an unexpected type.
     pub fn describe(&self) -> &'static str {
         match self.file_type {
             FileType::File if self.size == 0 => "an empty file",

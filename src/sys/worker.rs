@@ -1,4 +1,4 @@
-//! Blocking file work off the async threads, in batches, with a limit for a mount that hangs.
+//! Runs blocking file operations outside the async threads, with a timeout in case a mount hangs.
 
 use std::mem;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -11,38 +11,42 @@ use crate::error::{Batches, Error, ErrorKind, Result};
 use crate::lock::Span;
 
 const SCAN_BATCH: usize = 256;
-/// A folder is listed for this long at a time, so that its readers seldom wait for names.
+/// How long one step of a folder listing runs. A step lists several batches, so that the threads
+/// that read the entries seldom have to wait for names.
 const LISTING_TIME: Duration = Duration::from_millis(3);
 
-/// A thread that hangs in the kernel cannot be ended, so a mount gets no more work while it has
-/// this many. Otherwise each try would add one, until no store had a thread left.
+/// The maximum number of hung threads for one store. At this limit, new work for that store fails
+/// at once. A thread that hangs in the kernel cannot be stopped, so without a limit each retry
+/// would add one, until no thread was left for any store.
 const MAX_STUCK_THREADS: usize = 32;
 
-/// The jobs that were given up and may still be running, by the path of their store. It is global
-/// because a store may be opened again and again.
-static GIVEN_UP: Mutex<Vec<(Arc<str>, Weak<Job>)>> = Mutex::new(Vec::new());
+/// The jobs that timed out and may still be running, each with the path of its store. The list is
+/// global because the same store may be opened many times.
+static TIMED_OUT_JOBS: Mutex<Vec<(Arc<str>, Weak<Job>)>> = Mutex::new(Vec::new());
 
+/// Runs the blocking work of one store on other threads, and stops waiting after a timeout.
 #[derive(Clone, Debug)]
 pub struct Worker {
     path: Arc<str>,
     timeout: Duration,
 }
 
-/// What a thread and the task that waits for it tell each other.
+/// The state that is shared between a worker thread and the async task that waits for it.
 #[derive(Default)]
 pub struct Job {
-    has_moved: AtomicBool,
-    is_given_up: AtomicBool,
+    has_progressed: AtomicBool,
+    has_timed_out: AtomicBool,
 }
 
 impl Job {
+    /// Tells the waiting task that the work is not stuck, which extends the timeout.
     pub fn report_progress(&self) {
-        self.has_moved.store(true, Ordering::Relaxed);
+        self.has_progressed.store(true, Ordering::Relaxed);
     }
 
-    /// Yields the `items` until the job is given up. Each item counts as progress.
+    /// Yields the `items`, and stops early if the job has timed out. Each item counts as progress.
     pub fn work_through<I>(&self, items: Vec<I>) -> impl Iterator<Item = I> {
-        let wanted = items.into_iter().take_while(|_| !self.is_given_up.load(Ordering::Relaxed));
+        let wanted = items.into_iter().take_while(|_| !self.has_timed_out.load(Ordering::Relaxed));
         wanted.inspect(|_| self.report_progress())
     }
 }
@@ -69,7 +73,8 @@ impl Worker {
         self.run_job(move |job| Ok(job.work_through(items).map(work).collect())).await
     }
 
-    /// Like [`Worker::run`], for long work. The time limit starts again whenever `work` reports progress.
+    /// Like [`Worker::run`], for work that takes long. The call times out only after a whole
+    /// timeout period in which `work` reports no progress.
     pub async fn run_job<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Job) -> Result<T> + Send + 'static,
@@ -87,20 +92,21 @@ impl Worker {
             if let Ok(joined) = tokio::time::timeout(self.timeout, &mut thread).await {
                 return joined?;
             }
-            if !job.has_moved.swap(false, Ordering::Relaxed) {
+            if !job.has_progressed.swap(false, Ordering::Relaxed) {
                 break;
             }
         }
-        job.is_given_up.store(true, Ordering::Relaxed);
-        let mut given_up = GIVEN_UP.lock().unwrap_or_else(PoisonError::into_inner);
-        given_up.push((self.path.clone(), Arc::downgrade(&job)));
+        job.has_timed_out.store(true, Ordering::Relaxed);
+        let mut timed_out = TIMED_OUT_JOBS.lock().unwrap_or_else(PoisonError::into_inner);
+        timed_out.push((self.path.clone(), Arc::downgrade(&job)));
         Err(self.no_answer())
     }
 
+    /// Counts this store's jobs that timed out and are still running.
     fn stuck_threads(&self) -> usize {
-        let mut given_up = GIVEN_UP.lock().unwrap_or_else(PoisonError::into_inner);
-        given_up.retain(|(_, job)| job.strong_count() > 0);
-        given_up.iter().filter(|(path, _)| *path == self.path).count()
+        let mut timed_out = TIMED_OUT_JOBS.lock().unwrap_or_else(PoisonError::into_inner);
+        timed_out.retain(|(_, job)| job.strong_count() > 0);
+        timed_out.iter().filter(|(path, _)| *path == self.path).count()
     }
 
     fn no_answer(&self) -> Error {
@@ -109,8 +115,10 @@ impl Worker {
             .with_hint("check whether the mount hangs; for a slow one, raise --timeout")
     }
 
-    /// Reads the entries that `list` yields with `read`, on up to `threads` threads. It yields
-    /// `None` for an entry of no interest, so that each step takes bounded time.
+    /// Lists entries with `list`, and calls `read` for each of them on up to `threads` threads.
+    ///
+    /// The iterator from `list` must yield `None` for an entry that it wants to skip. If it skipped
+    /// entries silently, one step of the iterator could take an unlimited time.
     pub fn scan<E, L, T>(
         &self,
         threads: usize,
@@ -136,6 +144,7 @@ impl Worker {
         batches.try_flatten_stream().map(read_batch).buffer_unordered(threads).boxed()
     }
 
+    /// Runs the blocking iterator `entries` on worker threads, and yields its entries in batches.
     fn batches<E, L>(&self, entries: L) -> Batches<E>
     where
         E: Send + 'static,
@@ -152,7 +161,8 @@ impl Worker {
     }
 }
 
-/// At least one batch, which may be empty. `None` once the listing has ended.
+/// Takes entries from the listing for about [`LISTING_TIME`]. Returns at least one batch, which may
+/// be empty, or `None` if the listing has ended.
 fn list_for_a_while<E>(
     entries: &mut impl Iterator<Item = Result<Option<E>>>,
 ) -> Result<Option<Vec<Vec<E>>>> {

@@ -1,4 +1,5 @@
-//! Who has a BSD `flock` on a file. No system call tells that, short of taking the lock.
+//! Finds the process that has a BSD `flock` on a file, by reading `/proc/locks`. No system call can
+//! test for such a lock without taking it.
 
 use std::io;
 use std::time::{Duration, SystemTime};
@@ -11,13 +12,14 @@ use super::table::is_in_the_outermost_namespace;
 use crate::lock::Timestamp;
 use crate::sys::{Mount, Stat};
 
-/// A request takes its lock within this long of the trace that it leaves.
+/// The longest time that we expect between a request creating or changing its lock file and that
+/// request taking the `flock`.
 const TIME_TO_LOCK: Duration = Duration::from_millis(100);
-/// A long scan must not report a lock that has long gone.
+/// The maximum age of a snapshot, so that a long scan does not report locks released long ago.
 const TABLE_LIFE: Duration = Duration::from_secs(1);
 
-/// A reading of `/proc/locks`. That stalls every lock on the machine for a moment, so one serves
-/// for as long as it can.
+/// A cached snapshot of `/proc/locks`. Reading that file briefly blocks all file locking on the
+/// machine, so we reuse a snapshot for as long as possible.
 #[derive(Default)]
 pub struct Flocks(Mutex<Option<Table>>);
 
@@ -32,12 +34,17 @@ pub struct Flock {
 }
 
 impl Flocks {
-    /// `/proc/locks` leaves out the locks of other hosts, and of processes outside our pid namespace.
+    /// Whether `/proc/locks` lists every `flock` on `mount`. It omits the locks of other hosts, and
+    /// of processes outside our pid namespace.
     pub fn shows_all_on(mount: &Mount) -> bool {
         mount.is_local() && is_in_the_outermost_namespace()
     }
 
-    /// `traced_at` is when a request that may have the lock last showed itself.
+    /// Finds the exclusive `flock` on `file`, if there is one.
+    ///
+    /// `traced_at` is the time of the last sign of a request that may have the lock, such as the
+    /// modification time of its lock file. A snapshot is reused only if it was taken late enough to
+    /// include that request's lock.
     pub fn on(
         &self,
         file: &Stat,

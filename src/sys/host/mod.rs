@@ -1,4 +1,4 @@
-//! What this host's kernel shows of the processes that use a store's files.
+//! Finds the processes on this host that use a store's files, and their network connections.
 
 mod flocks;
 mod open_files;
@@ -25,29 +25,33 @@ use super::Worker;
 use crate::error::Result;
 use crate::lock::{DataFile, FileId, Match, Process};
 
-/// One reading of the process table serves a whole scan, and the look-ups of this long.
+/// How long a snapshot of the process table is reused for look-ups. A scan keeps one snapshot for
+/// its whole duration.
 const TABLE_LIFE: Duration = Duration::from_secs(1);
-/// Before a lock is forced, the table may be only this old. Locks that are forced together share it.
+/// The maximum age of the snapshot that we check before forcing a lock. It is not zero, so that
+/// locks that are forced together can share one snapshot.
 const FRESH_TABLE_LIFE: Duration = Duration::from_millis(20);
 const CALLS_AT_ONCE: usize = 2;
 
-/// This host, for a store on a file system.
+/// Inspects the processes of this host, for a store that is on a file system.
 #[derive(Clone)]
 pub struct Host {
     worker: Worker,
+    /// The most recent snapshot of the process table.
     latest: Arc<Mutex<Arc<Processes>>>,
-    /// These calls pass no throttle, and each takes a thread and some descriptors.
+    /// Limits how many calls run at once. The store's throttle does not cover these calls, and each
+    /// one uses a thread and some descriptors.
     turns: Arc<Semaphore>,
 }
 
-/// An [`Observer`] that can be lent to the thread on which a call runs.
+/// An [`Observer`] that can be shared with the worker thread that runs a call.
 pub type SharedObserver = Arc<Mutex<Observer>>;
 
 /// The processes that have an upload's data open.
 #[derive(Clone, Debug, Default)]
 pub struct Users {
     pub processes: Vec<Process>,
-    /// Whether we lack the right to look at some processes.
+    /// Whether the list may be incomplete, because we have no permission to inspect some processes.
     pub may_be_more: bool,
 }
 
@@ -56,7 +60,8 @@ impl Host {
         Self { worker, latest: Arc::default(), turns: Arc::new(Semaphore::new(CALLS_AT_ONCE)) }
     }
 
-    /// The table is read only if it is used.
+    /// Returns a recent snapshot of the process table. `/proc` is not read until the snapshot is
+    /// first used.
     pub fn processes(&self) -> Arc<Processes> {
         self.processes_no_older_than(TABLE_LIFE)
     }
@@ -69,6 +74,7 @@ impl Host {
         latest.clone()
     }
 
+    /// Finds the processes that have `data` open.
     pub async fn users(&self, data: &DataFile) -> Result<Users> {
         let table = self.processes();
         let file = data.id;
@@ -77,14 +83,15 @@ impl Host {
         self.run(read).await
     }
 
-    /// A process that has `data` open for writing right now.
+    /// Finds a process that has `data` open for writing right now.
     pub async fn writer(&self, data: &DataFile) -> Result<Option<Process>> {
         let table = self.processes_no_older_than(FRESH_TABLE_LIFE);
         let file = data.id;
         self.run(move || Ok(table.users(file).into_iter().find(Process::is_writing))).await
     }
 
-    /// What the process `pid` is writing in the store to which the `known` files belong.
+    /// Lists the files that the process `pid` is writing in the store that contains the `known`
+    /// files.
     pub async fn writes_of(&self, pid: i32, known: Vec<DataFile>) -> Result<Writes> {
         self.run(move || Ok(OpenFiles::of(pid)?.writes_beside(&known))).await
     }
@@ -100,8 +107,8 @@ impl Host {
         self.run(move || observer.lock().find(&requests, file)).await
     }
 
-    /// Looks at the process and ends the connections of the `selected` uploads, in one call so
-    /// that little time passes between the two.
+    /// Inspects the process and ends the connections of the `selected` uploads. Both steps are in
+    /// one call so that little time passes between them.
     pub async fn disconnect(
         &self,
         observer: &SharedObserver,
@@ -110,7 +117,8 @@ impl Host {
         cancel: &CancellationToken,
     ) -> Result<HashMap<FileId, Disconnection>> {
         let observer = observer.clone();
-        // If we stop waiting for the call, it must end nothing later, since nobody would report that.
+        // If we stop waiting, the worker thread may keep running. Cancel it in that case, because
+        // nobody would report a connection that it ended later.
         let cancel = cancel.child_token();
         let _cancel_on_return = cancel.clone().drop_guard();
         self.run(move || observer.lock().disconnect(&requests, &selected, &cancel)).await

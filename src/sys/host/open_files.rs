@@ -1,4 +1,4 @@
-//! The files and sockets that one process has open, read afresh.
+//! The files and sockets that one process has open. They are read from `/proc` without a cache.
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -13,7 +13,7 @@ use super::processes::{describe, written_path};
 use crate::error::{Error, ErrorKind, Result};
 use crate::lock::{DataFile, FileId, Timestamp};
 
-/// What it takes to see other users' open files.
+/// The message that names the permission needed to see other users' open files.
 pub const RIGHT_TO_LOOK: &str = "seeing other users' open files takes root or CAP_SYS_PTRACE, or run tuslock as the server's user";
 
 pub(super) struct OpenFiles {
@@ -27,11 +27,11 @@ pub(super) struct WrittenFile {
     /// The path by which the process knows the file.
     path: PathBuf,
     pub size: u64,
-    /// By the clock of its file system.
+    /// When the file was last written, by the clock of its file system.
     pub written_at: Timestamp,
 }
 
-/// What a process is writing in one store.
+/// The files that a process is writing in one store.
 pub struct Writes {
     pub files: Vec<DataFile>,
     pub writer_started_at: Timestamp,
@@ -47,14 +47,14 @@ impl OpenFiles {
             Err(ProcError::PermissionDenied(_)) => Vec::new(),
             Err(cause) => return Err(Error::cannot(ErrorKind::Other, action, &*cause.to_string())),
         };
-        // A server always has descriptors, so if we see none, we lack the right to read them.
+        // A server always has open descriptors. If we see none, we have no permission to read them.
         if descriptors.is_empty() {
             return Err(forbidden(action, RIGHT_TO_LOOK));
         }
         Ok(Self { pid, descriptors })
     }
 
-    /// The descriptor of each socket, by the socket's inode.
+    /// Maps the inode of each open socket to its descriptor.
     pub fn sockets(&self) -> HashMap<u64, i32> {
         let as_socket = |descriptor: &FDInfo| match descriptor.target {
             FDTarget::Socket(inode) => Some((inode, descriptor.fd)),
@@ -63,12 +63,13 @@ impl OpenFiles {
         self.descriptors.iter().filter_map(as_socket).collect()
     }
 
-    /// The files that are still open for writing, with their present sizes.
+    /// The regular files that are still open for writing, with their current sizes.
     pub fn written(&self) -> impl Iterator<Item = WrittenFile> {
         self.descriptors.iter().filter_map(|descriptor| {
             let path = written_path(descriptor)?;
             let link = format!("/proc/{}/fd/{}", self.pid, descriptor.fd);
-            // The writer runs here, so this kernel knows the size and need not ask a file server.
+            // The writer runs on this host, so the kernel knows the size without asking a file
+            // server.
             let stat = statx(CWD, link, AtFlags::STATX_DONT_SYNC, StatxFlags::BASIC_STATS).ok()?;
             let is_regular = FileType::from_raw_mode(stat.stx_mode.into()) == FileType::RegularFile;
             let device = makedev(stat.stx_dev_major, stat.stx_dev_minor);
@@ -82,8 +83,10 @@ impl OpenFiles {
         })
     }
 
-    /// The files that the process writes in the store to which the `known` files belong. The
-    /// process may know that store by another path than we do.
+    /// Lists the files that the process is writing in the store that contains the `known` files.
+    ///
+    /// The process may see the store under a different path than we do, as in a container. So we
+    /// work out the store's path from one of the `known` files that the process has open.
     pub fn writes_beside(&self, known: &[DataFile]) -> Writes {
         let written: Vec<_> = self.written().collect();
         let root_by = |data: &DataFile| -> Option<&Path> {
@@ -103,7 +106,9 @@ impl OpenFiles {
     }
 }
 
-/// `Denied` means that root might do it. If we are root, the container or the kernel is in the way.
+/// Builds the error for an action that we were not allowed to do. The kind is `Denied` if running
+/// as root might help. If we are already root, the container or the kernel prevents the action, so
+/// the kind is `Unsupported`.
 pub(super) fn forbidden(action: String, why: &str) -> Error {
     let kind = if Uid::effective().is_root() { ErrorKind::Unsupported } else { ErrorKind::Denied };
     Error::cannot(kind, action, why)

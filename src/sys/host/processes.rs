@@ -1,4 +1,4 @@
-//! Who has which file open, in whatever container.
+//! Finds which processes have a file open, including processes in containers.
 
 use std::fs;
 use std::path::PathBuf;
@@ -13,17 +13,19 @@ use rustix::fs::{CWD, makedev};
 use super::table::{Descriptor, Table, is_in_the_outermost_namespace, regular_file_at};
 use crate::lock::{FileId, OpenData, Process, ProcessState, Timestamp};
 
-/// One reading of `/proc`, which is made when it is first needed. It can miss a file that was
-/// opened since, but each that it reports is checked again.
+/// A snapshot of `/proc`, taken when it is first needed. The snapshot misses files that are opened
+/// later. Before a file is reported as open, we check that it is still open.
 #[derive(Default)]
 pub struct Processes {
     table: OnceLock<Table>,
-    /// Reading these stalls every lock on the machine for a moment, so it is a last resort.
+    /// The write locks in `/proc/locks`. Reading that file briefly blocks all file locking on the
+    /// machine, so we use it only as a last resort.
     write_locks: OnceLock<Vec<Lock>>,
     contained: OnceLock<Vec<Process>>,
 }
 
 impl Processes {
+    /// The time since the snapshot was taken, or zero if it has not been taken yet.
     pub(super) fn age(&self) -> Duration {
         self.table.get().map(|table| table.finished.elapsed()).unwrap_or_default()
     }
@@ -37,7 +39,8 @@ impl Processes {
         self.table().is_partial
     }
 
-    /// Whether any process on this machine that was writing at that time, and still is, would show.
+    /// Whether the snapshot is sure to include every process on this machine that was writing at
+    /// `time` and still has its file open.
     pub fn shows_every_writer_of(&self, time: Timestamp) -> bool {
         let table = self.table();
         is_in_the_outermost_namespace() && !table.is_partial && time <= table.started_at
@@ -53,7 +56,8 @@ impl Processes {
         users
     }
 
-    /// Anybody may see who has a kernel lock.
+    /// Finds the process that has a kernel write lock on `file`. This works even if the process's
+    /// open files are hidden from us, because every user may read `/proc/locks`.
     fn lock_holder(&self, file: FileId) -> Option<Process> {
         let locks = self.write_locks.get_or_init(|| {
             let locks = procfs::locks().unwrap_or_default().into_iter();
@@ -67,7 +71,8 @@ impl Processes {
         Some(Process { open: Some(open), ..describe(pid)? })
     }
 
-    /// The files on `device` that are open for writing, each by the path that its writer knows.
+    /// Lists the files on `device` that are open for writing. Each path is the one that the writing
+    /// process sees.
     pub fn written_on(&self, device: u64) -> Vec<(FileId, PathBuf)> {
         let on_device = self.table().open_files.iter().filter(|(file, _)| file.device == device);
         let written = on_device.filter_map(|(file, descriptors)| {
@@ -77,7 +82,7 @@ impl Processes {
         written.collect()
     }
 
-    /// The processes in containers.
+    /// The processes that run in containers, that is, in a pid namespace below ours.
     pub fn contained(&self) -> &[Process] {
         self.contained.get_or_init(|| self.table().contained().filter_map(describe).collect())
     }
@@ -97,7 +102,8 @@ impl Descriptor {
         info.lines().find_map(|line| line.strip_prefix("pos:"))?.trim().parse().ok()
     }
 
-    /// `None` if it no longer leads to `file`.
+    /// Describes the process that has this descriptor. `None` if the descriptor no longer refers to
+    /// `file`.
     fn user_of(self, file: FileId) -> Option<Process> {
         let open = OpenData {
             is_writing: written_path(&self.info()?).is_some(),
@@ -109,7 +115,7 @@ impl Descriptor {
     }
 }
 
-/// The path of a file that is open for writing.
+/// Returns the path of the descriptor's file, if that file is open for writing.
 pub(super) fn written_path(descriptor: &FDInfo) -> Option<PathBuf> {
     match &descriptor.target {
         FDTarget::Path(path) if descriptor.mode().contains(FDPermissions::WRITE) => {
@@ -119,7 +125,7 @@ pub(super) fn written_path(descriptor: &FDInfo) -> Option<PathBuf> {
     }
 }
 
-/// What anybody may know of a process.
+/// Describes a process, using only information that every user may read.
 pub fn describe(pid: i32) -> Option<Process> {
     let process = procfs::process::Process::new(pid).ok()?;
     let stat = process.stat().ok()?;

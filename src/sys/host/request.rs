@@ -1,4 +1,5 @@
-//! The requests and connections of a process that writes uploads, and the ending of connections.
+//! Matches the uploads that a server process is writing to its TCP connections, and ends those
+//! connections.
 
 use std::collections::{HashMap, HashSet};
 use std::io;
@@ -14,14 +15,14 @@ use super::sockets::{Socket, SocketTable};
 use crate::error::{Cause, Error, Result};
 use crate::lock::{Connection, FileId, Group, Match, Pairing, Timestamp, Trace, Traffic};
 
-/// A request that is writing an upload, as the store showed it a moment ago.
+/// A request that is writing an upload, based on what we read from the store a moment ago.
 #[derive(Clone, Copy, Debug)]
 pub struct Request {
     pub key: RequestKey,
     pub trace: Trace,
 }
 
-/// What tells a request from an earlier or a later one for the same upload.
+/// Identifies a request, and distinguishes it from earlier and later requests for the same upload.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct RequestKey {
     pub data: FileId,
@@ -29,46 +30,51 @@ pub struct RequestKey {
     pub saved_offset: Option<u64>,
 }
 
-/// What one try to end an upload's connection has done.
+/// The result of one attempt to end an upload's connection.
 #[derive(Clone, Debug)]
 pub enum Disconnection {
     Ended(EndedConnection),
-    /// The connection was left. A later try may end it.
+    /// We did not end the connection. A later attempt may end it.
     Left(Match),
     Failed(Error),
 }
 
+/// A client connection that tuslock has ended.
 #[derive(Clone, Copy, Debug)]
 pub struct EndedConnection {
+    /// The address and port of the client.
     pub peer: SocketAddr,
-    /// The number of connections in its group. If there are several, `peer` may have been the
-    /// client of another upload of the group.
+    /// The number of connections in the group that this connection was matched and ended with. If
+    /// there are several, `peer` may have been the client of another upload in that group.
     pub group_size: usize,
 }
 
-/// Looks at one process again and again, and remembers what the earlier looks showed.
+/// Inspects one process repeatedly, and remembers the earlier results. Each inspection is called a
+/// look, and the looks are numbered from 1.
 #[derive(Debug)]
 pub struct Observer {
     pid: i32,
     /// How far the store's clock is ahead of ours.
     offset_ms: i64,
+    /// The number of looks so far.
     looks: u32,
-    /// For each socket by its inode, and for each request, the look that showed it first.
+    /// For each socket inode, the number of the first look that found the socket.
     first_look_at_socket: HashMap<u64, u32>,
+    /// For each request, the number of the first look that found it.
     first_look_at_request: HashMap<RequestKey, u32>,
-    /// The inodes of the connections that the previous look allowed us to end.
-    cleared: HashSet<u64>,
-    /// These requests have lost their connections, so they no longer count.
+    /// The inodes of the connections that were safe to end according to the previous look.
+    safe_to_end: HashSet<u64>,
+    /// The requests whose connections have already ended. Later looks ignore these requests.
     disconnected: HashSet<RequestKey>,
 }
 
-/// What one look has shown.
+/// The result of one inspection of the process.
 struct Look {
     table: SocketTable,
     traffic: Traffic,
-    /// The request behind each upload of `traffic`.
+    /// The request for each upload in `traffic`, in the same order.
     requests: Vec<RequestKey>,
-    /// The socket and the descriptor of each connection of `traffic`.
+    /// The socket and the descriptor for each connection in `traffic`, in the same order.
     sockets: Vec<(Socket, i32)>,
 }
 
@@ -80,20 +86,23 @@ impl Observer {
             looks: 0,
             first_look_at_socket: HashMap::new(),
             first_look_at_request: HashMap::new(),
-            cleared: HashSet::new(),
+            safe_to_end: HashSet::new(),
             disconnected: HashSet::new(),
         }
     }
 
-    /// Finds the connection of the upload whose data is `file`. `requests` are all of the process's.
+    /// Finds the connection of the upload whose data is `file`. `requests` must list all the
+    /// requests that the process is handling.
     pub(super) fn find(&mut self, requests: &[Request], file: FileId) -> Result<Match> {
         let look = self.look(requests)?;
         let upload = look.requests.iter().position(|request| request.data == file);
         Ok(upload.map_or(Match::None, |upload| Pairing::of(&look.traffic).match_of(upload)))
     }
 
-    /// Ends the connections of the uploads whose data is `selected`, where both this look and the
-    /// previous one allow it. The kernel's lists are no snapshots, so one look alone can be wrong.
+    /// Ends the connections of the uploads whose data files are in `selected`.
+    ///
+    /// A connection is ended only if both this look and the previous look found that safe. The
+    /// kernel's lists can change while we read them, so a single look can be wrong.
     pub(super) fn disconnect(
         &mut self,
         requests: &[Request],
@@ -108,12 +117,13 @@ impl Observer {
             Vec::from_iter(group.pairs.iter().map(|&(_, it)| look.traffic.connections[it].inode))
         };
         let groups = pairing.groups_to_end(is_selected);
-        let cleared = groups.iter().flat_map(|group| inodes_of(group)).collect();
-        let was_cleared = std::mem::replace(&mut self.cleared, cleared);
+        let safe_to_end = groups.iter().flat_map(|group| inodes_of(group)).collect();
+        let was_safe_to_end = std::mem::replace(&mut self.safe_to_end, safe_to_end);
 
         let mut results = HashMap::new();
         for group in groups {
-            if !cancel.is_cancelled() && inodes_of(group).iter().all(|it| was_cleared.contains(it))
+            if !cancel.is_cancelled()
+                && inodes_of(group).iter().all(|it| was_safe_to_end.contains(it))
             {
                 self.end_group(&look, group, &mut results);
             }
@@ -125,6 +135,7 @@ impl Observer {
         Ok(results)
     }
 
+    /// Ends every connection in `group`, and adds the result for each upload to `results`.
     fn end_group(
         &mut self,
         look: &Look,
@@ -157,7 +168,8 @@ impl Observer {
         descriptor: i32,
         peer: SocketAddr,
     ) -> Result<bool> {
-        // Root may destroy the socket. The server's own user may shut it down, unless Yama forbids it.
+        // First try to destroy the socket, which root may do. Then try to shut it down, which the
+        // server's own user may do unless the Yama security module forbids it.
         let Err(not_destroyed) = table.destroy(socket) else { return Ok(true) };
         if not_destroyed.kind() == io::ErrorKind::NotFound {
             return Ok(false);
@@ -172,6 +184,8 @@ impl Observer {
         })
     }
 
+    /// Copies the socket's descriptor from the process, and shuts the socket down. Returns `false`
+    /// if the descriptor no longer refers to the socket with this `inode`.
     fn shut_down(&self, descriptor: i32, inode: u64) -> io::Result<bool> {
         let pid = Pid::from_raw(self.pid).ok_or(io::ErrorKind::NotFound)?;
         let process = pidfd_open(pid, PidfdFlags::empty())?;
@@ -183,20 +197,22 @@ impl Observer {
         Ok(true)
     }
 
+    /// Reads the current connections of the process, and the uploads that it is writing.
     fn look(&mut self, requests: &[Request]) -> Result<Look> {
         let open_files = OpenFiles::of(self.pid)?;
         let table = SocketTable::of(self.pid).map_err(|cause| self.cannot_list(&cause))?;
         let all_sockets = table.sockets().map_err(|cause| self.cannot_list(&cause))?;
         self.looks += 1;
         let (connections, sockets) = self.accepted(all_sockets, &open_files.sockets());
-        // The files come last, so that we see bytes that came while we read the sockets.
+        // Read the file sizes last, so that they include bytes that arrived while we read the
+        // sockets.
         let (requests, uploads) = self.still_writing(requests, &open_files);
         let traffic = Traffic { now: SystemTime::now().into(), uploads, connections };
         Ok(Look { table, traffic, requests, sockets })
     }
 
-    /// The connections that came in on a port where the process listens, and not those that it made.
-    /// `descriptors` has the process's own sockets, by inode.
+    /// Returns the incoming connections of the process: those on a port where it listens.
+    /// `descriptors` maps the inode of each of the process's sockets to its descriptor.
     fn accepted(
         &mut self,
         sockets: Vec<Socket>,
@@ -217,7 +233,7 @@ impl Observer {
         sockets.into_iter().filter_map(describe).unzip()
     }
 
-    /// The requests whose data is still open, each with its trace brought up to date.
+    /// Returns the requests whose data file is still open for writing, each with an updated trace.
     fn still_writing(
         &mut self,
         requests: &[Request],

@@ -1,4 +1,4 @@
-//! The kernel's account of TCP sockets, as `ss` reads it, in any network namespace.
+//! Lists and destroys TCP sockets in any network namespace, through netlink as `ss` does.
 
 use std::fs::{self, File};
 use std::io;
@@ -23,20 +23,21 @@ use nix::sched::{CloneFlags, setns};
 
 use crate::lock::{Connection, Timestamp};
 
-/// Messages start at multiples of this.
+/// Each netlink message starts at a multiple of this number of bytes.
 const ALIGNMENT: usize = 4;
 
+/// A netlink connection to the kernel's table of sockets in one network namespace.
 pub(super) struct SocketTable(netlink_sys::Socket);
 
 /// A socket that listens or is connected.
 pub(super) struct Socket {
     report: InetResponse,
-    /// The kernel counts a socket's times back from this.
+    /// When the kernel wrote `report`. The times in the report are durations before this moment.
     reported_at: Timestamp,
 }
 
 impl SocketTable {
-    /// The table that the process `pid` sees.
+    /// Opens the socket table of the network namespace of the process `pid`.
     pub fn of(pid: i32) -> io::Result<Self> {
         let open = || netlink_sys::Socket::new(NETLINK_SOCK_DIAG).map(Self);
         let theirs = format!("/proc/{pid}/ns/net");
@@ -44,7 +45,8 @@ impl SocketTable {
             return open();
         }
         let namespace = File::open(theirs)?;
-        // A socket stays in the namespace that it was made in, and the thread that went there ends.
+        // Enter the namespace on a temporary thread, so that our other threads are not affected.
+        // The netlink socket stays in the namespace in which it was created.
         thread::scope(|scope| {
             let enter_and_open = || {
                 setns(&namespace, CloneFlags::CLONE_NEWNET)?;
@@ -64,13 +66,15 @@ impl SocketTable {
         Ok(sockets)
     }
 
-    /// Resets the connection at both ends. The id holds a cookie, so no later socket can be hit.
+    /// Resets the connection at both ends. The socket's id includes a unique cookie, so this cannot
+    /// affect a newer socket with the same addresses.
     pub fn destroy(&self, socket: &Socket) -> io::Result<()> {
         let header = &socket.report.header;
         let destroy = SockDiagDestroy::new(request(header.family, header.socket_id.clone()));
         self.ask(NLM_F_ACK, destroy).map(drop)
     }
 
+    /// Sends a netlink request, and collects the sockets in the kernel's reply.
     fn ask(&self, flags: u16, request: impl NetlinkSerializable) -> io::Result<Vec<Socket>> {
         let mut header = NetlinkHeader::default();
         header.flags = NLM_F_REQUEST | flags;
@@ -80,7 +84,8 @@ impl SocketTable {
         message.serialize(&mut bytes);
 
         let mut sockets = Vec::new();
-        // The kernel writes each batch during the call before the one that receives it.
+        // The kernel prepares each batch one system call before we receive it. So the time of a
+        // batch is the time just before that earlier call.
         let mut reported_at = SystemTime::now().into();
         self.0.send(&bytes, 0)?;
         loop {
@@ -135,7 +140,8 @@ impl Socket {
         SocketAddr::new(id.source_address.to_canonical(), id.source_port)
     }
 
-    /// `None` for a socket that listens.
+    /// Describes the socket's connection. `None` for a listening socket. `first_look` is the number
+    /// of the first inspection of the process that found this socket.
     pub fn connection(&self, first_look: u32) -> Option<Connection> {
         let InetResponse { header, nlas } = &self.report;
         let info = nlas.iter().filter(|_| !self.is_listening()).find_map(|nla| match nla {

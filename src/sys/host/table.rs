@@ -1,4 +1,4 @@
-//! Reading every process's open files from `/proc`.
+//! Reads the open files of every process from `/proc`.
 
 use std::collections::HashMap;
 use std::mem::MaybeUninit;
@@ -15,9 +15,10 @@ use rustix::path::Arg;
 
 use crate::lock::{FileId, Timestamp};
 
-/// The pid namespace that holds every process of the machine has this fixed name.
+/// The fixed name of the host's initial pid namespace, which contains every process on the machine.
 const OUTERMOST_NAMESPACE: &str = "pid:[4026531836]";
-/// The time goes in the kernel, a few calls for each process, and divides well among threads.
+/// Reading `/proc` needs a few system calls for each process. Most of the time is spent in the
+/// kernel, so several threads make it faster.
 const MAX_THREADS: usize = 4;
 const PROCESSES_PER_THREAD: usize = 100;
 
@@ -27,6 +28,7 @@ pub(super) struct Descriptor {
     pub number: i32,
 }
 
+/// A snapshot of the regular files that other processes have open.
 pub(super) struct Table {
     pub open_files: HashMap<FileId, Vec<Descriptor>>,
     /// Whether some processes' files are hidden from us.
@@ -42,7 +44,7 @@ impl Table {
         let pids = other_pids();
         let table = Mutex::new(Self {
             open_files: HashMap::new(),
-            // Mounted with `hidepid`, it leaves out other users' processes, such as the first.
+            // A `/proc` that is mounted with `hidepid` omits other users' processes, such as pid 1.
             is_partial: pids.is_none() || !Path::new("/proc/1").exists(),
             started_at,
             finished: Instant::now(),
@@ -56,6 +58,7 @@ impl Table {
         Self { finished: Instant::now(), pids, ..table.into_inner() }
     }
 
+    /// Records the open files of the process `pid`, or the failure to read them.
     fn add(&mut self, pid: i32, files: Result<Vec<(FileId, Descriptor)>, Errno>) {
         match files {
             Ok(files) => {
@@ -63,9 +66,9 @@ impl Table {
                     self.open_files.entry(file).or_default().push(descriptor);
                 }
             }
-            // It has just ended.
+            // The process has just exited.
             Err(Errno::NOENT | Errno::SRCH) => {}
-            // The machine's own init is no server.
+            // The host's init process is not a tus server, so its files do not matter.
             Err(_) if pid == 1 && is_in_the_outermost_namespace() => {}
             Err(_) => self.is_partial = true,
         }
@@ -87,7 +90,8 @@ fn namespace_of(process: impl std::fmt::Display) -> io::Result<PathBuf> {
     fs::read_link(format!("/proc/{process}/ns/pid"))
 }
 
-/// `None` also for the `/proc` of another pid namespace, whose pids mean something else here.
+/// Lists all pids except our own. Returns `None` if `/proc` cannot be read, or if it belongs to
+/// another pid namespace, where the same pids mean different processes.
 fn other_pids() -> Option<Vec<i32>> {
     let our_pid = std::process::id().cast_signed();
     procfs::process::Process::myself().ok().filter(|us| us.pid == our_pid)?;
@@ -107,7 +111,7 @@ fn for_each_on_threads(pids: &[i32], work: impl Fn(i32) + Sync) {
     let work_through = || std::iter::from_fn(next).for_each(&work);
     thread::scope(|scope| {
         for _ in 1..threads {
-            // If it cannot be started, the others do its share.
+            // If a thread cannot be started, the other threads do its share of the work.
             thread::Builder::new().spawn_scoped(scope, work_through).ok();
         }
         work_through();
@@ -126,7 +130,8 @@ fn regular_files_of(pid: i32) -> Result<Vec<(FileId, Descriptor)>, Errno> {
         let Some(number) = name.to_str().ok().and_then(|name| name.parse().ok()) else { continue };
         match regular_file_at(&folder, name) {
             Ok(file) => files.extend(file.map(|file| (file, Descriptor { pid, number }))),
-            // Otherwise it is that one file that we may not see, as on another user's FUSE mount.
+            // Fail only if the whole process is hidden from us. Otherwise we lack access to just
+            // this file, for example on another user's FUSE mount, and we skip it.
             Err(Errno::ACCESS) if is_hidden(pid) => return Err(Errno::ACCESS),
             Err(_) => {}
         }
@@ -134,11 +139,13 @@ fn regular_files_of(pid: i32) -> Result<Vec<(FileId, Descriptor)>, Errno> {
     Ok(files)
 }
 
+/// Whether we have no permission to inspect the process.
 fn is_hidden(pid: i32) -> bool {
     namespace_of(pid).is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied)
 }
 
-/// Follows a descriptor's link. It asks no file server, so another's hung mount does not hold us up.
+/// Returns the id of the file behind a link in `/proc/PID/fd`, or `None` if it is not a regular
+/// file. This never contacts a file server, so another process's hung mount cannot block us.
 pub(super) fn regular_file_at(folder: impl AsFd, link: impl Arg) -> Result<Option<FileId>, Errno> {
     let stat = statx(folder, link, AtFlags::STATX_DONT_SYNC, StatxFlags::TYPE | StatxFlags::INO)?;
     let device = makedev(stat.stx_dev_major, stat.stx_dev_minor);
