@@ -100,8 +100,9 @@ impl Error {
             Some(Errno::EACCES | Errno::EPERM) => {
                 cannot(ErrorKind::Denied).with_hint("run tuslock as the server's user")
             }
-            Some(Errno::EROFS) => cannot(ErrorKind::Denied)
-                .with_hint("mount the store read-write; ls, show and --dry-run work as it is"),
+            Some(Errno::EROFS) => cannot(ErrorKind::Denied).with_hint(
+                "mount the store read-write; ls, show and --dry-run also work on a read-only mount",
+            ),
             Some(Errno::ENOSPC | Errno::EDQUOT) => cannot(ErrorKind::Full),
             _ => cannot(ErrorKind::Other),
         }
@@ -147,7 +148,7 @@ impl Error {
     /// The error for a store whose uploads we cannot list or read.
     pub(crate) fn shows_no_uploads() -> Self {
         Self::new(ErrorKind::Unsupported, "this store does not show its uploads").with_hint(
-            "it may have none yet. On disk they are in uploads/, and in the cloud below --metadata-prefix",
+            "the store may have no uploads yet. tuslock looks for them in uploads/ on disk, and below --metadata-prefix in the cloud",
         )
     }
 }

@@ -47,7 +47,7 @@ impl Check {
 
     /// A check that could not finish because the store returned `error`.
     pub fn from_error(name: &'static str, status: Status, error: &Error) -> Self {
-        let fix = error.hint().unwrap_or("mend that, and run doctor again");
+        let fix = error.hint().unwrap_or("fix that error, then run doctor again");
         Self { status, ..Self::warn(name, error.to_string(), fix) }
     }
 

@@ -320,9 +320,9 @@ impl Store {
     fn shared_holds(&self) -> Result<&Arc<dyn SharedHolds>> {
         self.shared_holds.as_ref().ok_or_else(|| {
             let why =
-                "this lock records no owners and dies with its process, so it cannot give that hold";
+                "this lock records no owners and dies with its process, so it does not support that kind of hold";
             Error::new(ErrorKind::Unsupported, why)
-                .with_command("run a command under it in write mode", "tuslock hold ID -- CMD")
+                .with_command("hold the upload in write mode while a command runs", "tuslock hold ID -- CMD")
         })
     }
 

@@ -19,9 +19,9 @@
 //!
 //! A store must follow four rules:
 //!
-//! - Report what it has read, and let [`judge`](crate::lock::judge) decide what that means. Report a
-//!   failed read as [`Evidence::Unreadable`](crate::lock::Evidence::Unreadable) or as an [`Error`],
-//!   and never as a missing or expired lock.
+//! - Report what it has read, and let [`judge`](crate::lock::judge) decide what that means.
+//!   Report a failed read as [`Evidence::Unreadable`](crate::lock::Evidence::Unreadable) or as an
+//!   [`Error`], and never as a missing or expired lock.
 //! - Remove an entry only if its [`Permit`](crate::lock::Permit) still
 //!   [covers](crate::lock::Permit::covers) it, and keep servers out between that check and the
 //!   removal.

@@ -39,7 +39,7 @@ pub trait Provider: Send + Sync {
         false
     }
 
-    /// The name of the subfolder in which the server keeps its locks and nothing else, if it has one.
+    /// The name of the subfolder that contains only the locks, if the server has such a folder.
     fn lock_folder(&self) -> Option<&'static str> {
         None
     }

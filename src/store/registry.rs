@@ -18,7 +18,7 @@ pub struct Registry {
 }
 
 impl Registry {
-    /// Adds a provider. If two providers have the same scheme, the one that was added first is used.
+    /// Adds a provider. If two providers have the same scheme, the first one added is used.
     #[must_use]
     pub fn with(mut self, provider: impl Provider + 'static) -> Self {
         self.providers.push(Arc::new(provider));
@@ -85,14 +85,17 @@ impl Registry {
                 .with_hint(format!("name the store as {right}")))
         };
         if let Some((server, right)) = self.store_around(folder.path()) {
-            return refuse(format!("{address} holds {server}'s locks, and no uploads"), right);
+            return refuse(
+                format!("{address} is {server}'s lock folder, not its upload folder"),
+                right,
+            );
         }
         match self.recognise(&folder) {
             // Compare the schemes, because `recognise` can return the named server after all: that
             // server may have written its first files since the check above.
             Some((server, right)) if self.provider_of(&right)?.scheme() != named.scheme() => {
                 refuse(
-                    format!("{address} names the wrong server: that folder is {server}'s"),
+                    format!("{address} names the wrong server: that folder belongs to {server}"),
                     right,
                 )
             }
@@ -202,7 +205,7 @@ impl Registry {
         let has_bad_part = prefix.split('/').any(|part| ["", ".", ".."].contains(&part));
         if has_bad_part || prefix.contains(|c: char| c.is_control() || c == '\\') {
             return Err(self.invalid(
-                "its prefix has an empty part, a dot for a part, or a control character",
+                "its prefix contains an empty, '.' or '..' segment, a backslash or a control character",
             ));
         }
         Ok(address(format!("{prefix}/")))

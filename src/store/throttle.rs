@@ -184,8 +184,9 @@ impl Throttle {
 
     /// The error for a call that was not sent because the store is down.
     fn untried(&self, cause: &Error) -> Error {
-        let message =
-            format!("not tried after {GIVE_UP_AFTER} failures in a row; the last: {cause}");
+        let message = format!(
+            "not tried after {GIVE_UP_AFTER} failures in a row; the last error was: {cause}"
+        );
         Error::new(ErrorKind::Unavailable, message)
     }
 
@@ -194,6 +195,6 @@ impl Throttle {
         let message =
             format!("interrupted, and {} did not answer for {}", self.address, Span(MAX_SILENCE));
         Error::new(ErrorKind::Unavailable, message)
-            .with_hint("once it answers, ls shows what is left")
+            .with_hint("when the store answers again, run ls to see what is left")
     }
 }

@@ -51,7 +51,7 @@ pub fn cannot_open(path: &Path, cause: &io::Error) -> Error {
     let error = Error::io(format_args!("open {}", path.display()), cause);
     if has_errno(cause, &[Errno::ENOENT, Errno::ENOTDIR]) {
         error.with_kind(ErrorKind::NotAStore).with_hint(
-            "check that the volume is mounted, and name the server's storage with --store or TUSLOCK_STORE. The store may also be new, and made at the server's first request",
+            "check that the volume is mounted, and name the server's storage with --store or TUSLOCK_STORE. If the store is new, the server may not create it until its first request",
         )
     } else {
         error

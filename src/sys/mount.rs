@@ -118,7 +118,7 @@ impl Mount {
         match (self.family, option) {
             (Family::Local, _) | (Family::Nfs | Family::Smb | Family::Cluster, None) => None,
             (_, Some(option)) => {
-                Some(format!("{kind} with {option} keeps kernel locks on each host"))
+                Some(format!("{kind} with {option} does not share kernel locks between hosts"))
             }
             (_, None) => Some(format!("{kind} is not known to carry kernel locks between hosts")),
         }
@@ -129,11 +129,11 @@ impl Mount {
     pub fn why_files_exclude_nobody(&self) -> Option<String> {
         let kind = &self.kind;
         match self.family {
-            Family::Fuse => {
-                Some(format!("{kind} may front a bucket, and then has no atomic mkdir or rename"))
-            }
+            Family::Fuse => Some(format!(
+                "{kind} may be backed by a bucket, in which case it has no atomic mkdir or rename"
+            )),
             Family::Smb if self.keeps_closed_files_open() => Some(format!(
-                "{kind} with nobrl and without closetimeo=0 keeps closed files open, and may read an old lease from one"
+                "{kind} with nobrl and without closetimeo=0 keeps closed files open, so a read may return an outdated lease"
             )),
             _ => None,
         }

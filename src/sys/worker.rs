@@ -81,7 +81,7 @@ impl Worker {
     ) -> Result<T> {
         if self.stuck_threads() >= MAX_STUCK_THREADS {
             let message =
-                format!("{} has yet to answer {MAX_STUCK_THREADS} earlier calls", self.path);
+                format!("{} has still not answered {MAX_STUCK_THREADS} earlier calls", self.path);
             let error = Error::new(ErrorKind::Unavailable, message);
             return Err(error.with_hint("check whether the mount hangs"));
         }
@@ -209,7 +209,7 @@ mod tests {
             open().run(move || Ok(hang.recv())).await.unwrap_err();
         }
         let error = open().run(|| Ok(())).await.unwrap_err();
-        assert_eq!(error.to_string(), "/mnt/hung has yet to answer 32 earlier calls");
+        assert_eq!(error.to_string(), "/mnt/hung has still not answered 32 earlier calls");
         let other_mount = Worker::new("/mnt/sound", Duration::from_secs(10));
         other_mount.run(|| Ok(())).await.unwrap();
 

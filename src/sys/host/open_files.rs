@@ -14,7 +14,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::lock::{DataFile, FileId, Timestamp};
 
 /// The message that names the permission needed to see other users' open files.
-pub const RIGHT_TO_LOOK: &str = "seeing other users' open files takes root or CAP_SYS_PTRACE, or run tuslock as the server's user";
+pub const RIGHT_TO_LOOK: &str = "seeing other users' open files requires root or CAP_SYS_PTRACE (or run tuslock as the server's user)";
 
 pub(super) struct OpenFiles {
     pid: i32,
@@ -39,7 +39,7 @@ pub struct Writes {
 
 impl OpenFiles {
     pub fn of(pid: i32) -> Result<Self> {
-        let action = format!("look at pid {pid}");
+        let action = format!("inspect pid {pid}");
         let listing = procfs::process::Process::new(pid).and_then(|process| process.fd());
         let descriptors: Vec<_> = match listing {
             // A descriptor that was closed while we listed them is left out.

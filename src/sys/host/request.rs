@@ -176,7 +176,7 @@ impl Observer {
         }
         self.shut_down(descriptor, socket.inode()).map_err(|not_shut_down| {
             let why = format!(
-                "resetting it takes CAP_NET_ADMIN and a kernel with INET_DIAG_DESTROY ({}), and closing it takes the right to trace the process ({})",
+                "resetting it requires CAP_NET_ADMIN and a kernel with INET_DIAG_DESTROY ({}), and closing it requires the right to trace the process ({})",
                 Cause::from(&not_destroyed),
                 Cause::from(&not_shut_down)
             );
@@ -253,8 +253,10 @@ impl Observer {
 
     fn cannot_list(&self, cause: &io::Error) -> Error {
         let needs = match cause.kind() {
-            io::ErrorKind::PermissionDenied => "another network namespace takes CAP_SYS_ADMIN",
-            _ => "it takes Linux 5.4 with INET_TCP_DIAG",
+            io::ErrorKind::PermissionDenied => {
+                "entering another network namespace requires CAP_SYS_ADMIN"
+            }
+            _ => "this requires Linux 5.4 or later with INET_TCP_DIAG",
         };
         let why = format!("{}; {needs}", Cause::from(cause));
         forbidden(format!("list the connections of pid {}", self.pid), &why)
