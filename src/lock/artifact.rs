@@ -1,4 +1,4 @@
-//! What a store saw: one lock, stop signal, mutex or leftover, with its evidence.
+//! An artifact: one lock, stop signal, mutex or leftover, with the evidence that the store read.
 
 use std::time::Duration;
 
@@ -11,60 +11,66 @@ use super::{Damage, Lease, Owner, OwnerList, Process, Timestamp, UploadId};
 pub struct Artifact {
     /// The entry's name below the store's lock folder or prefix.
     pub name: String,
-    /// The upload that it is named after. Only a foreign entry can lack one.
+    /// The id of the upload that the entry is named after. `None` for a foreign entry with no id in
+    /// its name, and for the artifact that represents a [`BlindSpot`](super::BlindSpot).
     pub id: Option<UploadId>,
-    /// What it is for.
+    /// The purpose of the entry.
     pub kind: Kind,
-    /// Unknown for a foreign entry, and on disk for a stop signal without a lock beside it.
+    /// The locking method. `None` for a foreign entry, and for a stop signal on disk that has no
+    /// lock next to it.
     pub mechanism: Option<Mechanism>,
-    /// What was read of it.
+    /// What the store found when it read the entry.
     pub evidence: Evidence,
-    /// Its modification time, by the store's clock.
+    /// The entry's modification time, by the store's clock.
     pub written_at: Option<Timestamp>,
-    /// When it was read: the earlier of our clock and the store's.
+    /// When the entry was read, by our clock or the store's clock, whichever is earlier.
     pub seen_at: Timestamp,
-    /// Changes whenever the entry is rewritten or replaced, like an ETag.
+    /// A text that changes whenever the entry is rewritten or replaced, like an ETag.
     pub version: String,
-    /// Whether it is the kernel lock that an operator's hold takes beside its lease.
+    /// Whether the entry is the kernel lock that an operator's hold takes in addition to its lease.
     pub is_part_of_a_hold: bool,
-    /// Whether it shows itself to be an operator's hold, though it has no room for owners.
+    /// Whether the entry is marked as an operator's hold, in a format that cannot record the
+    /// owners.
     pub(crate) is_unnamed_hold: bool,
-    /// Whether the entry was there before its holder took it, so that its time says nothing of that.
+    /// Whether the entry existed before its holder took the lock. If so, `written_at` does not show
+    /// when the lock was taken.
     pub(crate) is_inherited: bool,
-    /// Whether its holder is seen not to be waiting for bytes, as while it runs a hook.
+    /// Whether we can see that the holder is not waiting for bytes, for example during a hook.
     pub(crate) is_at_other_work: bool,
-    /// Whether the store saw, while reading it, that a server could take it during its removal.
+    /// Whether the store found that it cannot stop a server from taking this lock while the entry
+    /// is being removed.
     pub(crate) is_removal_unguarded: bool,
-    /// On disk, when bytes last reached its upload. It is read only where a verdict needs it.
+    /// When bytes were last written to the upload. Only a store on disk sets this, and only if the
+    /// verdict depends on it.
     pub(crate) last_bytes_at: Option<Timestamp>,
-    /// The process on this host that its pid stands for, or that writes its upload.
+    /// The process on this host that has the lock's pid, or that is writing the upload.
     pub(crate) process: Option<Box<Process>>,
-    /// Why what this host shows may not be the whole truth, in the provider's words.
+    /// The provider's explanation of why the evidence from this host may be incomplete.
     pub(crate) doubt: Option<String>,
 }
 
-/// What an artifact is for.
+/// The purpose of an artifact.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Kind {
     /// A lock on an upload.
     Lock,
-    /// A request that the holder let go.
+    /// A stop signal, which asks the holder to release the lock.
     Stop,
-    /// The servers' brief guard around a change of a lock.
+    /// A mutex that servers hold for a short time while they change a lock.
     Mutex,
-    /// A staging, evicting or temporary entry.
+    /// A temporary entry from creating, rewriting or removing a lock.
     Leftover,
     /// Something that servers do not write.
     Foreign,
 }
 
-/// A way of locking.
+/// The method by which an upload is locked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum Mechanism {
     /// A lease folder on disk.
     Lease,
-    /// A kernel lock on an empty file, as every 1.0.0-x server takes.
+    /// A kernel lock on an empty file. Every Java server of version 1.0.0-x uses this method.
     Fcntl,
     /// A lease object on S3.
     S3,
@@ -72,73 +78,78 @@ pub enum Mechanism {
     Azure,
     /// tusd's pid file.
     Tusd,
-    /// That of a provider outside this crate.
+    /// A method that another provider defines, with the method's name.
     Other(&'static str),
 }
 
-/// What was read of an artifact.
+/// What the store found when it read an artifact.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Evidence {
-    /// Only its existence matters: a stop signal, a mutex or a leftover.
+    /// A stop signal, a mutex or a leftover. The content of such an entry does not matter.
     Marker,
     /// A lease that could be read.
     Lease(Lease),
-    /// A lease folder without a lease that any server could read.
+    /// A lease folder whose lease is missing, or so damaged that no server could read it.
     Damaged(Damage),
-    /// A lock file, and who has the kernel's lock.
+    /// A lock file, with the state of its kernel lock.
     Kernel(KernelLock),
-    /// A lock blob.
+    /// A lock blob on Azure, with the state of its lease.
     Blob(BlobLease),
-    /// A pid file.
+    /// A pid file, with the pid and whether that process is alive.
     Pid(i32, Liveness),
-    /// A lock that the listing showed to be too young for a sweep, and that was left unread.
+    /// A lock that was not read, because the listing showed that it is too new to be swept.
     Skipped,
-    /// A lease that was left unread, because an open file would break its next renewal. The time of
-    /// its folder shows that it was renewed too recently to have expired.
+    /// A lease that was not read, because opening the file could make its next renewal fail. The
+    /// folder's modification time shows that the lease was renewed recently and has not expired.
     Unopened,
-    /// Reading failed, for this reason. That proves nothing about the lock.
+    /// Reading failed with this error. The failure does not show whether the lock is held.
     Unreadable(String),
-    /// Not something that servers write.
+    /// An entry that servers do not write.
     Foreign {
-        /// What it is instead.
+        /// A description of the entry, such as "a link".
         what: &'static str,
-        /// Whether it stands where the upload's lock would go.
+        /// Whether the entry has the name that the upload's lock needs.
         blocks: bool,
     },
-    /// No entry stands for the upload, but a process is writing it: this one, if it is visible.
+    /// The upload has no live lock, but a process is writing it. The value is the pid of that
+    /// process, if the pid is visible.
     Writer(Option<i32>),
-    /// A lease in a form that no server we know writes. Another's may be holding it.
+    /// A lease in a format that no known server writes. An unknown kind of server may hold it.
     NotUnderstood,
-    /// A lock of a mechanism that has no evidence of its own here.
+    /// A lock that the provider describes in a lock report, because no other variant fits it.
     Reported(LockReport),
 }
 
-/// What a provider has found of a lock, in its own words.
+/// A provider's own description of a lock.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct LockReport {
-    /// `None` if that cannot be told from here.
+    /// Whether the lock is held. `None` if this host cannot find out.
     pub is_held: Option<bool>,
+    /// The holder's id or name, if it is known.
     pub holder: Option<String>,
+    /// When the lock expires, if it has an expiry.
     pub until: Option<Timestamp>,
-    /// Whether removing the entry ends it.
+    /// Whether removing the entry releases the lock.
     pub can_be_forced: bool,
-    /// Whether servers honour the entry for as long as it is there, whoever made it.
+    /// Whether servers respect the entry for as long as it exists, even after its holder is gone.
     pub outlives_its_holder: bool,
-    /// The operators who hold it.
+    /// The operators who hold the lock, if it is a hold.
     pub owner_list: Option<OwnerList>,
+    /// The explanation that the verdict shows to the operator.
     pub reason: String,
 }
 
-/// The kernel's answer about a lock file. The pid is unknown where the holder is on another host,
-/// in another pid namespace, or tuslock itself.
+/// The state of the kernel lock on a lock file. The value of a variant is the holder's pid. The pid
+/// is `None` if the holder is on another host, is in another pid namespace, or is tuslock.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum KernelLock {
     /// Neither the lock file nor the upload's data is locked.
     Free,
     /// The lock file is locked.
     Taken(Option<i32>),
-    /// Only the upload's data is locked: a server can lose its lock while it still writes.
+    /// Only the upload's data is locked. A server can lose the lock on the lock file while it is
+    /// still writing the data.
     DataOnly(Option<i32>),
 }
 
@@ -148,42 +159,45 @@ pub enum KernelLock {
 pub struct BlobLease {
     /// The lease's state.
     pub state: BlobState,
-    /// Whether it never runs out. Servers take no such lease.
+    /// Whether the lease never expires. Servers do not take such leases.
     pub infinite: bool,
-    /// The operators who hold it. Metadata outlives a lease, so this is set only once the
-    /// service has confirmed that the recorded lease id is the current one.
+    /// The operators who hold the lease. The blob's metadata stays after a lease has ended, so this
+    /// field is set only after Azure has confirmed that the recorded lease id is the current one.
     pub owner_list: Option<OwnerList>,
 }
 
 /// The state of an Azure lease.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum BlobState {
-    /// Never leased, or released.
+    /// The blob was never leased, or its lease was released.
     Available,
-    /// Held.
+    /// Somebody holds the lease.
     Leased,
-    /// Its holder stopped renewing.
+    /// The holder stopped renewing the lease.
     Expired,
-    /// Broken, and within its break period: nobody else can take it yet.
+    /// The lease was broken, but nobody else can take it until the break period is over.
     Breaking,
-    /// Broken.
+    /// The lease was broken, and the break period is over.
     Broken,
 }
 
-/// Whether a pid names a process.
+/// Whether a process with a given pid exists.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Liveness {
-    /// It does, though perhaps another user's.
+    /// The process exists. It may belong to another user.
     Alive,
-    /// It does not.
+    /// No process has this pid.
     Dead,
     /// The pid may belong to another host or container, so it was not looked up.
     Unchecked,
 }
 
 impl Evidence {
-    /// The evidence for a stored lease. Java always writes an expiry that is a number, so a JSON
-    /// object with other fields and without such an expiry belongs to some other server.
+    /// Returns the evidence for the bytes of a stored lease.
+    ///
+    /// The Java server always writes the expiry as a number. If a JSON object has unknown fields
+    /// and no such expiry, another kind of server wrote it, and the result is
+    /// [`Evidence::NotUnderstood`].
     pub fn of_lease(bytes: &[u8]) -> Self {
         match Lease::parse(bytes) {
             Ok(lease) if lease.expires_at.is_none() && has_unknown_fields(bytes) => {
@@ -196,8 +210,8 @@ impl Evidence {
 }
 
 impl Artifact {
-    /// An entry that is known by nothing but its name and evidence, and so counts as foreign
-    /// until [`Artifact::of`] says whose it is.
+    /// Creates an artifact that has only a name and evidence. The artifact counts as foreign until
+    /// [`Artifact::of`] assigns it to an upload.
     pub fn new(name: impl Into<String>, evidence: Evidence, seen_at: Timestamp) -> Self {
         Self {
             name: name.into(),
@@ -219,7 +233,8 @@ impl Artifact {
         }
     }
 
-    /// Says which upload's artifact this is. Foreign evidence keeps it foreign.
+    /// Sets the upload id, the kind and the mechanism. If the evidence is foreign, only the id is
+    /// set, and the artifact stays foreign.
     #[must_use]
     pub fn of(mut self, id: UploadId, kind: Kind, mechanism: impl Into<Option<Mechanism>>) -> Self {
         self.id = Some(id);
@@ -230,7 +245,7 @@ impl Artifact {
         self
     }
 
-    /// Says when the store last saw it written, and which version that made.
+    /// Sets the entry's modification time and version.
     #[must_use]
     pub fn written(mut self, at: Timestamp, version: impl Into<String>) -> Self {
         self.written_at = Some(at);
@@ -238,7 +253,7 @@ impl Artifact {
         self
     }
 
-    /// Its lease, if it has a readable one.
+    /// Returns the artifact's lease, if it has a readable one.
     pub fn lease(&self) -> Option<&Lease> {
         match &self.evidence {
             Evidence::Lease(lease) => Some(lease),
@@ -246,7 +261,7 @@ impl Artifact {
         }
     }
 
-    /// The operators that it records, expired ones included. A server's lock has none.
+    /// Returns the recorded owners, including expired ones. A server's lock has no owners.
     pub fn owners(&self) -> &[Owner] {
         self.owner_list().map_or(&[], OwnerList::owners)
     }
@@ -260,11 +275,13 @@ impl Artifact {
         }
     }
 
-    /// The local process that it names. For one that was seen in a container, that is its pid here.
+    /// Returns the pid of the local process that has the lock. If the process was found in a
+    /// container, this is its pid in our own pid namespace.
     pub fn pid(&self) -> Option<i32> {
         self.process.as_ref().map(|process| process.pid).or(self.recorded_pid())
     }
 
+    /// Returns the pid as it appears in the evidence, without translating it from a container.
     pub(crate) fn recorded_pid(&self) -> Option<i32> {
         match self.evidence {
             Evidence::Kernel(KernelLock::Taken(pid) | KernelLock::DataOnly(pid))
@@ -274,7 +291,7 @@ impl Artifact {
         }
     }
 
-    /// Its holder id, or the pid where that is all there is.
+    /// Returns the holder id, or the pid for a kind of lock that has no holder id.
     pub fn holder(&self) -> Option<String> {
         match &self.evidence {
             Evidence::Lease(Lease { holder, .. })
@@ -283,13 +300,13 @@ impl Artifact {
         }
     }
 
-    /// When it was taken, where that is recorded.
+    /// Returns when the lock was taken, if the lock records that time.
     pub fn acquired_at(&self) -> Option<Timestamp> {
         let recorded = self.lease().and_then(|lease| lease.acquired_at);
         recorded.or_else(|| self.owners().iter().map(|owner| owner.since).min())
     }
 
-    /// When it runs out unless it is renewed, where that is recorded.
+    /// Returns when the lock expires unless it is renewed, if the lock records that time.
     pub fn expires_at(&self) -> Option<Timestamp> {
         let recorded = match &self.evidence {
             Evidence::Lease(lease) => lease.expires_at,
@@ -299,34 +316,37 @@ impl Artifact {
         recorded.or_else(|| self.owner_list()?.expires_at())
     }
 
-    /// When it was taken. A lock that is never renewed was written only then.
+    /// Returns when the lock was taken. If the lock does not record that time and is never renewed,
+    /// its modification time is used, because such a lock is written only once.
     pub(crate) fn taken_at(&self) -> Option<Timestamp> {
         let is_written_once = self.expires_at().is_none() && !self.is_inherited;
         self.acquired_at().or(self.written_at.filter(|_| is_written_once))
     }
 
-    /// The time since it was taken, or else since it was written.
+    /// Returns the time since the lock was taken or, if that is not recorded, since it was written.
     pub fn age(&self) -> Option<Duration> {
         Some(self.seen_at.since(self.acquired_at().or(self.written_at)?))
     }
 
-    /// Whether it is a foreign entry that stands where its upload's lock would go.
+    /// Whether the artifact is a foreign entry with the name that the upload's lock needs.
     pub fn is_obstacle(&self) -> bool {
         matches!(self.evidence, Evidence::Foreign { blocks: true, .. })
     }
 
-    /// Whether it is no entry, but a writer that no live lock stands for.
+    /// Whether the artifact represents a process that writes the upload without a live lock. Such
+    /// an artifact has no entry in the store.
     pub(crate) fn is_writer_without_lock(&self) -> bool {
         matches!(self.evidence, Evidence::Writer(_))
     }
 
-    /// The reason, if this artifact stands for a [`BlindSpot`](super::BlindSpot).
+    /// Returns why locks are invisible, if this artifact represents a
+    /// [`BlindSpot`](super::BlindSpot).
     pub(crate) fn why_locks_are_unseen(&self) -> Option<&str> {
         let Evidence::Reported(report) = &self.evidence else { return None };
         self.id.is_none().then_some(&report.reason)
     }
 
-    /// Why it could not be read, if so.
+    /// Returns the error message, if the entry could not be read.
     pub(crate) fn read_failure(&self) -> Option<&str> {
         match &self.evidence {
             Evidence::Unreadable(cause) => Some(cause),
@@ -334,28 +354,29 @@ impl Artifact {
         }
     }
 
-    /// Whether a sweep's scan left it unread, as too young to be stale.
+    /// Whether a sweep skipped reading the entry, because it is too new to be stale.
     pub(crate) fn was_skipped(&self) -> bool {
         self.evidence == Evidence::Skipped
     }
 
-    /// Whether it is a live lease that was not read, so that its holder is not known.
+    /// Whether the artifact is a live lease that was not read. The holder of such a lease is
+    /// unknown.
     pub(crate) fn is_unopened(&self) -> bool {
         self.evidence == Evidence::Unopened
     }
 
-    /// Whether an operator's hold made it, and no server.
+    /// Whether the entry was created by an operator's hold and not by a server.
     pub(crate) fn is_operators(&self) -> bool {
         self.is_part_of_a_hold || self.is_unnamed_hold || !self.owners().is_empty()
     }
 
-    /// How far each renewal moves its expiry, where that is recorded.
+    /// Returns how long the lease lasts after each renewal, if the lease records that.
     pub(crate) fn lease_length(&self) -> Option<Duration> {
         self.lease()?.duration
     }
 
-    /// Whether it keeps servers out until somebody ends it, as an operator's hold on Azure does
-    /// even once it has expired.
+    /// Whether the lock is an Azure lease that never expires. An operator's hold on Azure uses such
+    /// a lease, so it blocks servers even after the hold has expired.
     pub(super) fn is_leased_for_ever(&self) -> bool {
         matches!(
             self.evidence,
@@ -363,18 +384,19 @@ impl Artifact {
         )
     }
 
+    /// Whether servers respect the entry for as long as it exists, even after its holder is gone.
     pub(super) fn outlives_its_holder(&self) -> bool {
         matches!(self.evidence, Evidence::Reported(LockReport { outlives_its_holder: true, .. }))
     }
 
-    /// Whether it is a lock only in passing, between two steps of its making or its removal.
+    /// Whether the entry looks like a lock that is only half created or half removed.
     pub(super) fn is_in_transit(&self) -> bool {
         matches!(self.evidence, Evidence::Damaged(_))
             || self.lease().is_some_and(Lease::is_stand_in)
     }
 
-    /// Whether nothing shows that `later` has another holder. On Azure that is no proof of the
-    /// same one: a lease changes hands without a trace.
+    /// Returns true unless the evidence shows that `later` has a different holder. On Azure, true
+    /// does not prove that the holder is the same, because a change of holder is not recorded.
     pub(crate) fn has_same_holder(&self, later: &Self) -> bool {
         if self.name != later.name {
             return false;
@@ -388,7 +410,8 @@ impl Artifact {
         let is_same_version = self.version == later.version;
         match (&self.evidence, &later.evidence) {
             (Evidence::Lease(before), Evidence::Lease(after)) if before.owner_list.is_none() => {
-                // Some servers move `acquiredAt` at their first renewal.
+                // Compare `acquiredAt` only if there is no holder id, because some servers change
+                // that time at their first renewal.
                 let is_named = before.holder.is_some();
                 before.holder == after.holder
                     && (is_named || before.acquired_at == after.acquired_at)
@@ -401,7 +424,7 @@ impl Artifact {
                 let pids = self.pid().zip(later.pid());
                 is_same_version && pids.is_none_or(|(before, after)| before == after)
             }
-            // A blob's version stays when its holder lets go.
+            // Releasing a lease does not change the blob's version, so the state must be checked.
             (_, Evidence::Blob(after))
                 if matches!(after.state, BlobState::Available | BlobState::Broken) =>
             {
@@ -413,7 +436,7 @@ impl Artifact {
 }
 
 impl Kind {
-    /// Its name in output and on the command line.
+    /// Returns the kind's name, as used in output and on the command line.
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Lock => "lock",
@@ -426,7 +449,7 @@ impl Kind {
 }
 
 impl Mechanism {
-    /// Its name in output.
+    /// Returns the mechanism's name, as used in output.
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Lease => "lease",

@@ -1,26 +1,31 @@
-//! A store whose locks cannot be seen, where finding none says nothing.
+//! A blind spot: the store's locks are invisible to us, so an empty scan does not prove that there
+//! are no locks.
 
 use super::{Artifact, Evidence, Kind, LockReport, Timestamp, UploadId};
 
 /// Why a store's locks cannot be seen.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct BlindSpot {
+    /// The explanation for the operator.
     pub why: String,
+    /// What the operator can do instead.
     pub workaround: Workaround,
 }
 
 /// What the operator can do about a [`BlindSpot`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Workaround {
+    /// There is no workaround.
     None,
-    /// A HEAD request makes the server that has the lock let go. This is the id, if it was found.
+    /// Send a HEAD request for the upload, which makes the holder release the lock. The value is
+    /// the upload's id, if it was found.
     SendHead(Option<UploadId>),
-    /// The locks show under this address.
+    /// Open the store with this address, under which the locks are visible.
     OpenAs(String),
 }
 
 impl BlindSpot {
-    /// One lock of unknown state, which stands for all that may be there.
+    /// Returns one lock in the unknown state, which represents all the locks that we cannot see.
     pub fn artifact(&self, now: Timestamp) -> Artifact {
         let report = LockReport { reason: self.why.clone(), ..LockReport::default() };
         Artifact { kind: Kind::Lock, ..Artifact::new("*", Evidence::Reported(report), now) }

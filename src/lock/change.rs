@@ -1,68 +1,75 @@
-//! What can be asked of a lock's owners, and why it may be refused.
+//! The changes that can be made to a lock's owner list, and the reasons to refuse a change.
 
 use super::{Mode, Owner, Session, Timestamp};
 
-/// A change to one owner. Applying it twice is harmless, so it may be sent again after a lost reply.
+/// A change to one owner. Applying a change twice is harmless, so it can be sent again if the reply
+/// was lost.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum OwnerChange {
     /// Add an owner.
     Join(Owner),
-    /// Make the hold with this id last until this time. An earlier time changes nothing.
+    /// Extend the hold with this id until this time. If the hold already lasts longer, nothing
+    /// changes.
     Extend(String, Timestamp),
-    /// Move the expiry of an attached process.
+    /// Extend the session of a process that is attached to a hold.
     Renew(Session),
-    /// The process with this token leaves, or gives up its place in line. A durable hold stays.
+    /// Detach the process with this session token from its hold, or remove it from the queue. A
+    /// durable hold stays after its process has detached.
     Detach(String),
     /// End the hold with this id.
     End(String),
-    /// Put somebody in line, or keep them there, until their session ends.
+    /// Add a waiter to the queue, or renew its place. The place lasts until its session expires.
     Queue(Owner),
+    /// Change the mode of a hold.
     Switch(Switch),
-    /// Keep newcomers out of a switch's way until then.
+    /// Record that a mode change is waiting. Until this time, new owners may not join in a mode
+    /// that would block the change.
     AwaitSwitch(Switch, Timestamp),
-    /// Take back what this switch has done or waits for, and nothing else.
+    /// Undo this mode change, or cancel its wait. Changes by other requests are not affected.
     UndoSwitch(Switch),
 }
 
-/// One request's change of a hold's mode.
+/// A request to change the mode of a hold.
 #[derive(Clone, Debug)]
 pub struct Switch {
+    /// The hold's id.
     pub hold: String,
-    /// The request's token.
+    /// The token that identifies this request.
     pub request: String,
+    /// The mode to change to.
     pub mode: Mode,
-    /// Whether a hold in a higher mode stays in that.
+    /// Whether the hold keeps its current mode if that is higher than `mode`.
     pub keeps_higher: bool,
-    /// If given, the request also attaches, with a session that ends then.
+    /// If set, the request also attaches to the hold, with a session that expires at this time.
     pub attaches_until: Option<Timestamp>,
-    /// The token of the session that the request runs under, if any.
+    /// If the request comes from a command that runs under the hold, that command's session token.
     pub runs_under: Option<String>,
 }
 
-/// Why a lock was not taken, kept or changed. These are outcomes, not errors.
+/// Why a lock was not taken, renewed or changed. A refusal is a normal outcome and not an error.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Refusal {
-    /// Somebody else holds it, in a way that cannot be shared.
+    /// Somebody else holds the lock, in a mode that cannot be shared.
     #[error("somebody else holds the lock")]
     Held,
-    /// Somebody is changing it at this moment.
+    /// Somebody else is changing the lock at this moment.
     #[error("the lock's mutex is busy")]
     Busy,
-    /// We are not, or no longer, among its holders.
+    /// We do not hold the lock, or we no longer hold it.
     #[error("the lock was removed or taken over")]
     NotOurs,
-    /// Our claim ran out.
+    /// Our lease or hold has expired.
     #[error("the lease ran out")]
     Expired,
     /// A process is running under the hold.
     #[error("a command is running under the hold")]
     Attached,
-    /// We were told to stop before we had it.
+    /// The request was cancelled before we got the lock.
     #[error("the request was cancelled")]
     Cancelled,
-    /// Getting it would interrupt a healthy request, and the operator has not agreed to that.
+    /// Taking the lock would interrupt a healthy request, and the operator has not agreed to that.
     #[error("a healthy request has the lock, and interrupting it was not confirmed")]
     NotConfirmed,
 }

@@ -12,20 +12,20 @@ pub fn seeded() -> Config {
     Config { rng_seed: RngSeed::Fixed(423), failure_persistence: None, ..Config::default() }
 }
 
-/// An artifact of the upload `a` that was written `age_ms` before [`NOW`].
+/// Returns an artifact of the upload `a` that was written `age_ms` before [`NOW`].
 pub fn artifact(kind: Kind, evidence: Evidence, age_ms: i64) -> Artifact {
     Artifact::new(format!("a.{}", kind.as_str()), evidence, NOW)
         .of(UploadId::new("a").unwrap(), kind, Mechanism::Lease)
         .written(NOW.shifted(-age_ms), "v1")
 }
 
-/// A 30 s lease that ends `left_ms` after [`NOW`].
+/// Returns a 30 s lease that expires `left_ms` after [`NOW`].
 pub fn lease_until(left_ms: i64) -> Evidence {
     let duration = Duration::from_secs(30);
     Evidence::Lease(Lease::new("h".into(), "/a".into(), NOW.shifted(left_ms) - duration, duration))
 }
 
-/// [`lease_until`], with `owner` on its roster.
+/// Like [`lease_until`], but with `owner` in the lease's owner list.
 pub fn hold_until(left_ms: i64, owner: Owner) -> Evidence {
     let Evidence::Lease(lease) = lease_until(left_ms) else { unreachable!() };
     let now = Now { earliest: owner.expires_at(), latest: owner.expires_at() };
@@ -38,7 +38,7 @@ pub fn blob(state: BlobState) -> Evidence {
     Evidence::Blob(BlobLease { state, infinite: false, owner_list: None })
 }
 
-/// A durable hold that ends `left_ms` after [`NOW`].
+/// Returns a durable hold that expires `left_ms` after [`NOW`].
 pub fn owner(hold: &str, mode: Mode, left_ms: i64) -> Owner {
     Owner {
         hold: hold.into(),
@@ -55,7 +55,7 @@ pub fn owner(hold: &str, mode: Mode, left_ms: i64) -> Owner {
     }
 }
 
-/// A server of an hour's age that is writing the upload.
+/// Returns a server process that started an hour ago and is writing the upload.
 pub fn process(pid: i32) -> Process {
     Process {
         pid,

@@ -1,4 +1,4 @@
-//! Upload ids: from what an operator has at hand to the name that the servers use on storage.
+//! Upload ids, and how an operator's input is converted to the id that servers use on storage.
 
 use std::fmt;
 
@@ -7,35 +7,36 @@ use uuid::Uuid;
 
 use super::name;
 
-/// A file name holds 255 bytes, and `.mutex` is the longest suffix that we add.
+/// A file name can have at most 255 bytes, and `.mutex` is the longest suffix that we add.
 const MAX_ID_BYTES: usize = 249;
+/// The longest pasted text in which we look for an id.
 pub(super) const MAX_INPUT_BYTES: usize = 4096;
 
-/// An upload's id as it is spelt on storage. It is safe to put in a path or a key: no part of it
-/// is empty, `.` or `..`.
+/// An upload's id, as it is written on storage. The id is safe to use in a path or an object key,
+/// because none of its segments is empty, `.` or `..`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 pub struct UploadId(String);
 
-/// Why a text names no upload.
+/// Why a text is not a valid upload id.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum InvalidId {
-    /// Nothing is left once white space is trimmed.
+    /// The text is empty after white space is trimmed.
     #[error("it is empty")]
     Empty,
-    /// No file can have such a name.
+    /// The id is too long for a file name.
     #[error("it is longer than {MAX_ID_BYTES} bytes")]
     TooLong,
-    /// It holds a character that a path or a URL would change.
+    /// The id contains a character that would be changed in a path or a URL.
     #[error("it holds a control character or a backslash")]
     Character,
-    /// It could lead out of the store.
+    /// A segment of the id is empty or starts with a dot, so a path could lead outside the store.
     #[error("a part of it is empty or starts with a dot")]
     Segment,
 }
 
 impl UploadId {
-    /// The id whose name on storage is exactly `name`.
+    /// Creates the id whose name on storage is exactly `name`. Fails if that name is not safe.
     pub fn new(name: &str) -> Result<Self, InvalidId> {
         if name.is_empty() {
             Err(InvalidId::Empty)
@@ -50,11 +51,13 @@ impl UploadId {
         }
     }
 
-    /// The ids that an operator may mean by `text`, the likeliest first. Never empty.
+    /// Returns the ids that an operator may mean by `text`, with the most likely id first. The list
+    /// is never empty.
     pub(crate) fn read(text: &str, spelling: IdSpelling) -> Result<Vec<Self>, InvalidId> {
         let pasted = Pasted::new(text)?;
         let SpelledId { on_storage, as_written } = spelling(&pasted);
-        // Encoding makes a name longer, so one from a listing may fit only as it stands.
+        // Encoding makes a name longer. A name that was copied from a listing is already encoded,
+        // and may be too long after a second encoding, so in that case use it as it was written.
         let likeliest = match Self::new(&on_storage) {
             Err(InvalidId::TooLong) => Self::new(as_written)?,
             likeliest => likeliest?,
@@ -68,7 +71,7 @@ impl UploadId {
         Ok(readings)
     }
 
-    /// The name on storage.
+    /// Returns the id as it is written on storage.
     pub fn as_str(&self) -> &str {
         &self.0
     }
@@ -80,29 +83,31 @@ impl fmt::Display for UploadId {
     }
 }
 
-/// How a server turns what an operator has pasted into an id.
+/// A function that converts pasted text to an id, by the naming rules of one kind of server.
 pub type IdSpelling = for<'a> fn(&Pasted<'a>) -> SpelledId<'a>;
 
-/// What an operator has pasted, trimmed to the parts that may hold an id.
+/// The parts of an operator's pasted text that may contain an id.
 pub struct Pasted<'a> {
-    /// The text without quotes, or a URL's path.
+    /// The text without its surrounding quotes. For a URL, only the path.
     pub path: &'a str,
-    /// The path without the suffix of a lock, a stop signal or the like.
+    /// `path` without a suffix such as `.lock` or `.stop`.
     pub stem: &'a str,
-    /// The stem's last part.
+    /// The part of `stem` after its last slash.
     pub last: &'a str,
+    /// Whether the pasted text was a URL.
     pub is_url: bool,
 }
 
-/// An id as one server spells it.
+/// An id, as one kind of server writes it.
 pub struct SpelledId<'a> {
+    /// The name that the server uses on storage.
     pub on_storage: String,
-    /// The part of the text that it was made from.
+    /// The part of the pasted text from which `on_storage` was made.
     pub as_written: &'a str,
 }
 
 impl<'a> Pasted<'a> {
-    /// A text that is all id.
+    /// Treats the whole text as the id, without trimming anything.
     pub(super) fn bare(id: &'a str) -> Self {
         Self { path: id, stem: id, last: id, is_url: false }
     }
@@ -128,7 +133,8 @@ impl<'a> Pasted<'a> {
     }
 }
 
-/// The path of `host/path?query#fragment`. A URL parser would decode and resolve it.
+/// Returns the path of `host/path?query#fragment`, unchanged. A URL parser is not used, because it
+/// would decode the path and resolve `..`.
 pub(super) fn url_path(after_scheme: &str) -> &str {
     let end = after_scheme.find(['?', '#']).unwrap_or(after_scheme.len());
     let address = &after_scheme[..end];
@@ -139,6 +145,7 @@ pub(crate) fn is_uuid(text: &str) -> bool {
     matches!(text.len(), 32 | 36) && Uuid::try_parse(text).is_ok()
 }
 
+/// Converts `text` to lower case if it is a UUID. Any other text is returned unchanged.
 pub(crate) fn lower_case_uuid(text: &str) -> String {
     if is_uuid(text) { text.to_ascii_lowercase() } else { text.to_owned() }
 }

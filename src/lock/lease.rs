@@ -1,4 +1,4 @@
-//! The lease JSON that disk and S3 lockers share.
+//! The JSON format of a lease, which is the same on disk and on S3.
 
 use std::fmt;
 use std::time::Duration;
@@ -9,30 +9,35 @@ use serde_json::value::RawValue;
 
 use super::{OwnerList, Span, Timestamp};
 
+/// The request URI that marks a lease from [`Lease::stand_in`].
 const STAND_IN_URI: &str = "tuslock:removing";
 
-/// A lease, as its holder wrote it. The paths inside it are never read: they belong to another
-/// machine's mounts.
+/// A lease, as its holder wrote it. We never use the paths in a stored lease, because they refer to
+/// the mounts of another machine.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Lease {
-    /// Random for each acquisition. Servers record no host and no pid.
+    /// The holder id, a new random value each time the lock is taken. Servers record no host or
+    /// pid.
     pub holder: Option<String>,
-    /// The request that took the lock.
+    /// The URI of the request that took the lock.
     pub request_uri: Option<String>,
-    /// How far each renewal moves the expiry.
+    /// How long the lease lasts after each renewal.
     pub duration: Option<Duration>,
-    /// By the holder's clock.
+    /// When the lock was taken, by the holder's clock.
     pub acquired_at: Option<Timestamp>,
-    /// By the holder's clock. Servers take a lease without one as expired.
+    /// When the lease expires, by the holder's clock. Servers treat a lease without this as
+    /// expired.
     pub expires_at: Option<Timestamp>,
     /// The operators who share this lease, if it is a hold.
     pub owner_list: Option<OwnerList>,
-    /// Whether it has the field names of the builds that took no mutex and checked no owner.
+    /// Whether the lease has the field names of early server builds. Those builds changed a lease
+    /// without taking the mutex and without checking who held it.
     pub is_early_format: bool,
 }
 
-/// The fields in the order in which Java writes them, then ours, which Java ignores.
+/// A lease as it is written. The Java server's fields come first, in the same order as in Java. The
+/// last field is our own, and Java ignores it.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Stored<'a> {
@@ -47,6 +52,7 @@ struct Stored<'a> {
     tuslock: Option<&'a OwnerList>,
 }
 
+/// The JSON keys of a lease, from all known server versions.
 #[derive(Clone, Copy, Deserialize)]
 #[serde(field_identifier, rename_all = "camelCase")]
 enum Key {
@@ -66,7 +72,8 @@ enum Key {
     Other,
 }
 
-/// The JSON text of each key's last value. A derived struct would refuse a repeated key.
+/// The raw JSON value of each [`Key`]. If a key is repeated, its last value is kept. A derived
+/// `Deserialize` is not used, because it would reject a repeated key.
 #[derive(Default)]
 struct Fields<'a>([Option<&'a str>; Key::Other as usize + 1]);
 
@@ -80,6 +87,7 @@ impl<'a> Fields<'a> {
     }
 }
 
+/// Whether the JSON object has a key that we do not know, or an expiry that is a string.
 pub(super) fn has_unknown_fields(bytes: &[u8]) -> bool {
     let (text, ..) = encoding_rs::UTF_8.decode(bytes);
     let is_unknown = |Fields(values): Fields| {
@@ -115,10 +123,10 @@ impl<'de> Visitor<'de> for Fields<'de> {
 }
 
 impl Lease {
-    /// The most that is read of a lease. A server's is about 400 bytes.
+    /// The maximum number of bytes that are read from a lease. A server's lease is about 400 bytes.
     pub const MAX_BYTES: usize = 64 * 1024;
 
-    /// A lease that `holder` takes at `now`.
+    /// Creates the lease that `holder` takes at `now`.
     pub fn new(holder: String, request_uri: String, now: Timestamp, duration: Duration) -> Self {
         Self {
             holder: Some(holder),
@@ -131,7 +139,7 @@ impl Lease {
         }
     }
 
-    /// A lease that only keeps others off a key while that is being deleted.
+    /// Creates a placeholder lease, which stops others from taking a lock while we delete it.
     pub(crate) fn stand_in(holder: String, now: Timestamp, duration: Duration) -> Self {
         Self::new(holder, STAND_IN_URI.into(), now, duration)
     }
@@ -140,9 +148,11 @@ impl Lease {
         self.request_uri.as_deref() == Some(STAND_IN_URI)
     }
 
-    /// Reads a lease of any generation, at least as leniently as Java does: what a server takes
-    /// as live must never look torn to us. So a number may be quoted or a float, the last of two
-    /// keys wins, and text after the object is ignored.
+    /// Parses a lease from any server version.
+    ///
+    /// The parser is at least as lenient as Java's, because a lease that a server treats as live
+    /// must never look damaged to us. So a number may be quoted or be a float, the last value of a
+    /// repeated key is used, and text after the object is ignored.
     pub fn parse(bytes: &[u8]) -> Result<Self, Damage> {
         let (text, ..) = encoding_rs::UTF_8.decode(bytes);
         let fields = Fields::parse(&text)?;
@@ -163,7 +173,7 @@ impl Lease {
         })
     }
 
-    /// The bytes that a Java server reads as its own.
+    /// Serializes the lease in the format that a Java server writes and reads.
     pub fn to_json(&self, lock_path: &str, stop_path: &str) -> Vec<u8> {
         let stored = Stored {
             holder_id: self.holder.as_deref(),
@@ -179,14 +189,16 @@ impl Lease {
     }
 }
 
+/// Converts a raw JSON value to a string. Returns `None` for `null`.
 fn string(json: &str) -> Option<String> {
     match serde_json::from_str(json) {
         Ok(text) => text,
-        // Java takes a number or a boolean for its spelling.
+        // Java accepts a number or a boolean here and uses its text, so we do the same.
         Err(_) => Some(json.to_owned()),
     }
 }
 
+/// Converts a raw JSON value to an integer. The number may be quoted, and a fraction is dropped.
 fn number(json: &str) -> Option<i64> {
     let unquoted = if json.starts_with('"') { string(json) } else { None };
     let digits = unquoted.as_deref().map_or(json, str::trim);
@@ -197,14 +209,14 @@ fn number(json: &str) -> Option<i64> {
     Some(float as i64)
 }
 
-/// How a lease fails to be one.
+/// Why a lease cannot be parsed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Damage {
     /// There is no `lease.json`.
     Missing,
-    /// It holds nothing, as after a power loss.
+    /// The file is empty, for example after a power loss.
     Empty,
-    /// It is not JSON.
+    /// The content is not a valid JSON object, for example after an incomplete write.
     Torn,
 }
 

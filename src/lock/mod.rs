@@ -1,7 +1,8 @@
-//! What locks are, and what they mean. Pure: no I/O and no clock.
+//! The model of locks, and the rules that judge them. This module does no I/O and reads no clock.
 //!
-//! A store turns what it reads into an [`Artifact`]. [`judge`] gives that a [`Verdict`], and only
-//! a stale verdict or a forced release yields the [`Permit`] that a removal needs.
+//! A store turns each entry that it reads into an [`Artifact`]. [`judge`] gives the artifact a
+//! [`Verdict`]. Removing an artifact needs a [`Permit`], which only a stale verdict or a forced
+//! release creates.
 
 mod artifact;
 mod blind_spot;

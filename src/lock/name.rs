@@ -20,18 +20,19 @@ pub(crate) fn mutex(id: &UploadId) -> String {
     format!("{id}.mutex")
 }
 
-/// A name for an empty scratch entry of ours. It reads as a stop signal for an upload that does
-/// not exist, so if we die before removing it, any sweeper will.
+/// Returns a name for an empty temporary entry that tuslock creates. The name looks like a stop
+/// signal for an upload that does not exist, so any sweep removes the entry if we crash first.
 pub(crate) fn scratch(unique: Uuid) -> String {
     stop(&scratch_id(unique))
 }
 
-/// A name for an empty scratch folder of ours. It reads as a leftover, which any sweeper removes.
+/// Returns a name for an empty temporary folder that tuslock creates. The name looks like a
+/// leftover, so any sweep removes the folder if we crash first.
 pub(crate) fn scratch_folder(unique: Uuid) -> String {
     format!("{}.lock.evicting.{unique}", scratch_id(unique))
 }
 
-/// An upload that does not exist.
+/// Returns an id that no real upload has, for use in temporary entries.
 pub(crate) fn scratch_id(unique: Uuid) -> UploadId {
     UploadId::new(&format!("{SCRATCH_PREFIX}{unique}"))
         .expect("letters, digits and dashes make an id")
@@ -41,32 +42,34 @@ pub(crate) fn is_scratch(name: &str) -> bool {
     name.starts_with(SCRATCH_PREFIX)
 }
 
-/// The name under which a prune sets an upload aside, while it checks that nobody uses it. From
-/// there the upload is either put back or deleted.
+/// Returns the temporary name that a prune gives to an upload while it checks that nobody uses the
+/// upload. After the check, the upload is either renamed back or deleted.
 ///
-/// Only a tusd hook can make an id that starts with a dot, so no server finds this name or the
-/// next two. Their suffixes are short enough for the longest id.
+/// This name and those from [`set_aside_data`] and [`tombstone`] start with a dot. Servers do not
+/// find them, because only a tusd hook can create such an id. The suffixes are short enough that
+/// the longest id still fits in a file name.
 pub(crate) fn set_aside(name: &str) -> String {
     format!(".{name}.away")
 }
 
-/// The name under which a prune sets an upload's data aside, if the data is a separate entry.
+/// Returns the temporary name that a prune gives to an upload's data, if that is a separate entry.
 pub(crate) fn set_aside_data(name: &str) -> String {
     format!(".{name}.data")
 }
 
-/// The name of an upload that a prune has checked, and has begun to delete.
+/// Returns the name of an upload that a prune has checked and has started to delete.
 pub(crate) fn tombstone(name: &str) -> String {
     format!(".{name}.gone")
 }
 
-/// The upload's own name, if `entry` is a name made by [`set_aside`] or [`tombstone`].
+/// Returns the upload's original name, if `entry` was made by [`set_aside`] or [`tombstone`].
 pub(crate) fn before_the_prune(entry: &str) -> Option<&str> {
     let entry = entry.strip_prefix('.')?;
     entry.strip_suffix(".away").or_else(|| entry.strip_suffix(".gone"))
 }
 
-/// Splits off the last suffix that Java servers use. Ids may hold dots, so only that one goes.
+/// Splits an entry's name into the upload id and the kind, by the suffixes that Java servers use.
+/// Only the last suffix is removed, because an id may contain dots.
 pub(crate) fn split(name: &str) -> Option<(&str, Kind)> {
     let (stem, suffix) = name.rsplit_once('.')?;
     match suffix {

@@ -6,20 +6,21 @@ use serde::{Deserialize, Serialize};
 
 use super::{Policy, Timestamp};
 
-/// What a hold leaves to other operators. Servers are refused in every mode.
+/// The mode of a hold, which decides whether other operators can hold the same upload. Servers are
+/// blocked in every mode.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Mode {
-    /// Share with readers and with one option.
+    /// Shares the lock with other readers, and with at most one hold in option mode.
     Read,
-    /// Share with readers, and reserve the next write.
+    /// Shares the lock with readers, and reserves the right to be the next writer.
     Option,
-    /// Share with nobody.
+    /// Shares the lock with nobody.
     Write,
 }
 
 impl Mode {
-    /// The mode's name in output and on the command line.
+    /// Returns the mode's name, as used in output and on the command line.
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Read => "read",
@@ -36,8 +37,8 @@ impl Mode {
         )
     }
 
-    /// Whether it leaves more to other operators than `other` does. The modes are declared in
-    /// rising order.
+    /// Whether this mode is less exclusive than `other`. The comparison relies on the variants
+    /// being declared from least to most exclusive.
     pub(crate) fn is_lower_than(self, other: Self) -> bool {
         (self as u8) < (other as u8)
     }
@@ -54,23 +55,23 @@ impl fmt::Display for Mode {
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Owner {
-    /// The hold's id, the same on each of its uploads.
+    /// The hold's id, which is the same on all uploads that the hold covers.
     pub hold: String,
-    /// Who took it.
+    /// The name of the user who took the hold.
     pub user: String,
-    /// Where.
+    /// The host on which the hold was taken.
     pub host: String,
-    /// What it leaves to others.
+    /// The mode, which decides whether other operators can share the lock.
     pub mode: Mode,
-    /// Why, in the operator's words.
+    /// The reason that the operator gave for the hold.
     pub reason: Option<String>,
-    /// When it was taken.
+    /// When the hold was taken.
     pub since: Timestamp,
-    /// How many uploads the hold covers, so that the loss of one is noticed.
+    /// How many uploads the hold covers. The number lets us notice when one of its locks is lost.
     pub uploads: usize,
-    /// Until when it lasts with no process behind it.
+    /// The time until which the hold lasts even if no process renews it.
     pub durable_until: Option<Timestamp>,
-    /// The process that is attached to it.
+    /// The process that is attached to the hold, if any.
     pub session: Option<Session>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) awaited: Option<AwaitedMode>,
@@ -78,19 +79,21 @@ pub struct Owner {
     pub(crate) switched: Option<Switched>,
 }
 
-/// A higher mode that a hold waits for. Newcomers who would be in its way wait behind it.
+/// A higher mode that a hold is waiting to get. New owners that would conflict with it must wait.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct AwaitedMode {
     pub mode: Mode,
-    /// The request that waits.
+    /// The token of the waiting request, and the time at which its wait expires.
     pub request: Session,
 }
 
-/// The last change of a hold's mode, for as long as no other request has relied on it.
+/// The last change of a hold's mode, recorded so that it can be undone. The record is dropped when
+/// another request relies on the new mode.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Switched {
-    /// The token of the request that made it.
+    /// The token of the request that changed the mode.
     pub by: String,
+    /// The mode before the change.
     pub from: Mode,
 }
 
@@ -99,27 +102,29 @@ pub(crate) struct Switched {
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Session {
-    /// Random for each process.
+    /// A random token that identifies the process.
     pub token: String,
-    /// When the process counts as dead, unless it renews.
+    /// The time after which the process counts as dead, unless it renews the session.
     pub expires_at: Timestamp,
 }
 
 impl Owner {
-    /// What the id of every hold starts with.
+    /// The prefix of every hold id.
     pub(crate) const HOLD_PREFIX: &str = "h-";
 
+    /// Whether `text` starts like a hold id.
     pub(crate) fn could_be_a_hold(text: &str) -> bool {
         text.trim().to_lowercase().starts_with(Self::HOLD_PREFIX)
     }
 
-    /// When this owner's claim ends.
+    /// Returns when the hold expires: at the end of its session or at `durable_until`, whichever is
+    /// later.
     pub fn expires_at(&self) -> Timestamp {
         let session = self.session.as_ref().map(|session| session.expires_at);
         self.durable_until.max(session).unwrap_or(self.since)
     }
 
-    /// Whether the claim still counts at `now`.
+    /// Whether the hold is still valid at `now`, allowing for the policy's margin.
     pub fn is_live(&self, now: Timestamp, policy: &Policy) -> bool {
         !policy.has_expired(self.expires_at(), now)
     }

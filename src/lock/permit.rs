@@ -1,16 +1,17 @@
-//! The right to remove one artifact, in the very state in which it was judged.
+//! Permission to remove one artifact, valid only while the artifact stays exactly as it was judged.
 
 use std::sync::Arc;
 
 use super::{Artifact, Policy, State, Timestamp, Verdict, judge};
 
-/// What a removal needs. Only a stale verdict or a forced release makes one.
+/// Permission to remove one artifact. Only a stale verdict or a forced release creates a permit.
 #[derive(Clone, Debug)]
 pub struct Permit {
     grounds: Arc<Grounds>,
     needs_no_guard: bool,
 }
 
+/// The artifact and the verdict on which a permit is based.
 #[derive(Debug)]
 struct Grounds {
     artifact: Artifact,
@@ -20,8 +21,11 @@ struct Grounds {
 }
 
 impl Permit {
-    /// A permit if `artifact` is stale at `now`, or when it was seen if that is earlier: its
-    /// holder may have renewed since. Either way `seen` is told its state.
+    /// Returns a permit if `artifact` is stale. Calls `seen` with the artifact's state in either
+    /// case.
+    ///
+    /// The artifact is judged at `now` or at the time when it was read, whichever is earlier,
+    /// because its holder may have renewed it since it was read.
     pub fn if_stale(
         artifact: Artifact,
         now: Timestamp,
@@ -37,6 +41,7 @@ impl Permit {
         Some(Self { grounds, needs_no_guard: false })
     }
 
+    /// Creates a permit for a forced release, whatever the verdict is.
     pub(crate) fn forced(artifact: Artifact, verdict: Verdict) -> Self {
         let grounds = Arc::new(Grounds { artifact, verdict, policy: None });
         Self { grounds, needs_no_guard: true }
@@ -47,30 +52,32 @@ impl Permit {
         Self { needs_no_guard: true, ..self }
     }
 
-    /// The artifact as it was judged.
+    /// Returns the artifact as it was when it was judged.
     pub fn artifact(&self) -> &Artifact {
         &self.grounds.artifact
     }
 
-    /// The verdict on it.
+    /// Returns the verdict on the artifact.
     pub fn verdict(&self) -> &Verdict {
         &self.grounds.verdict
     }
 
-    /// Whether the operator forced this removal, so that the lock may be held.
+    /// Whether the operator forced this removal. If so, the lock may still be held.
     pub fn is_forced(&self) -> bool {
         self.grounds.policy.is_none()
     }
 
-    /// Whether a store that has no guard for this removal may go ahead without one. That is so if
-    /// the operator asked for it, if the artifact blocks servers, or if its upload is complete or
-    /// gone. A store that does have a guard still uses it.
+    /// Whether the store may remove the artifact even if it has no guard, that is, no way to stop a
+    /// server from taking the lock during the removal.
+    ///
+    /// True if the operator asked for that, if the artifact blocks servers, or if its upload is
+    /// complete or gone. A store that does have a guard still uses it.
     pub fn needs_no_guard(&self) -> bool {
         self.needs_no_guard
     }
 
-    /// Whether the permit still stands for `fresh`, the same entry read again. A store asks this
-    /// under its guard, just before it removes.
+    /// Whether the permit is still valid for `fresh`, a new reading of the same entry. A store
+    /// calls this just before the removal, while it keeps servers from changing the entry.
     pub fn covers(&self, fresh: &Artifact) -> bool {
         let is_stale = |policy| judge(fresh, fresh.seen_at, &policy).state == State::Stale;
         fresh.version == self.grounds.artifact.version
@@ -86,7 +93,7 @@ mod tests {
     use crate::lock::fixtures::{NOW, artifact, lease_until};
 
     #[test]
-    fn old_evidence_of_a_live_lock_never_ripens() {
+    fn old_evidence_of_a_live_lock_never_becomes_stale() {
         let held = artifact(Kind::Lock, lease_until(20_000), 10_000);
         let an_hour_later = NOW.shifted(3_600_000);
         assert!(Permit::if_stale(held, an_hour_later, &Policy::default(), |_, _| {}).is_none());

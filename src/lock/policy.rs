@@ -1,47 +1,52 @@
-//! The thresholds that judge artifacts, and the times that holders keep to.
+//! The age limits for judging artifacts, and the timing that holders and waiters follow.
 
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use super::Timestamp;
 
-/// When an artifact counts as stale. No value makes a held lock stale.
+/// The limits that decide when an artifact is stale. A held lock is never stale, whatever they are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Policy {
-    /// How long nothing must have written a lock that nobody holds.
+    /// A lock that nobody holds is stale after it has not been written for this long.
     pub lock_age: Duration,
-    /// How old a stop signal must be.
+    /// A stop signal is stale at this age.
     pub stop_age: Duration,
-    /// How long a lease still counts after its expiry, for clocks that disagree.
+    /// How long a lease still counts as held after its expiry, to allow for clock differences.
     pub margin: Duration,
-    /// How long a lease folder without a readable lease may be a server at work.
+    /// How long a lease folder without a readable lease counts as held, because a server may still
+    /// be writing the lease.
     pub grace: Duration,
 }
 
 impl Policy {
-    /// The default policy with other thresholds.
+    /// Returns the default policy with the given `lock_age` and `stop_age`.
     pub fn with_ages(lock_age: Duration, stop_age: Duration) -> Self {
         Self { lock_age, stop_age, ..Self::default() }
     }
 
-    /// Whether a lock that was written at `written_at` is old enough to be stale, if nobody
-    /// holds it. A sweep need not read the others.
+    /// Whether a lock that was written at `written_at` is old enough to be stale, if nobody holds
+    /// it. A sweep does not need to read newer locks.
     pub fn may_be_stale(&self, written_at: Timestamp, now: Timestamp) -> bool {
         now.since(written_at) >= self.lock_age
     }
 
-    /// The age at which a holder may break a mutex. Servers do after one grace period; two
-    /// breakers can both win, so we leave them two more.
+    /// Returns the age at which we may remove somebody else's mutex.
+    ///
+    /// Servers remove a mutex after one grace period. If two processes do that at the same time,
+    /// both can believe that they got the mutex. So we wait two more periods, to let a server go
+    /// first.
     pub(crate) fn mutex_break_age(&self) -> Duration {
         self.grace * 3
     }
 
+    /// Whether a mutex is old enough that we may remove it.
     pub(crate) fn is_abandoned(&self, mutex_written_at: Timestamp, now: Timestamp) -> bool {
         mutex_written_at + self.mutex_break_age() <= now
     }
 
-    /// The servers' own test of a lease's expiry.
+    /// Whether a lease has expired, by the same rule that the servers use.
     pub(crate) fn has_expired(&self, expires_at: Timestamp, now: Timestamp) -> bool {
         expires_at + self.margin < now
     }
@@ -53,25 +58,27 @@ impl Default for Policy {
     }
 }
 
-/// How holders and waiters behave. The defaults are the servers'.
+/// The time limits and intervals of holders and waiters. The defaults are those of the servers.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Timing {
     /// How long a lease lasts. See [`Timing::renewal`].
     pub lease: Duration,
-    /// See [`Policy::margin`]. A holder gives up this long before its lease ends.
+    /// See [`Policy::margin`]. A holder also stops relying on its lease this long before it
+    /// expires.
     pub margin: Duration,
-    /// See [`Policy::grace`]. It is also how long servers respect a mutex.
+    /// See [`Policy::grace`]. Servers also respect a mutex for this long.
     pub grace: Duration,
     /// How often a holder looks for a stop signal.
     pub poll: Duration,
-    /// The pause between a waiter's tries.
+    /// The pause between a waiter's attempts to take the lock.
     pub retry: Duration,
     /// How long a waiter keeps trying.
     pub wait: Duration,
-    /// How long an interrupted holder may go on: by default the wait less 5 s.
+    /// How long a holder may continue after it sees a stop signal. The default is `wait` minus 5 s.
     pub drain: Duration,
-    /// The pause before a lease is read back, on an S3 store without conditional writes.
+    /// The range of the random pause between writing a lease and reading it back. Used on an S3
+    /// store that has no conditional writes.
     pub jitter: RangeInclusive<Duration>,
 }
 
@@ -91,8 +98,8 @@ impl Default for Timing {
 }
 
 impl Timing {
-    /// The same protocol, `factor` times as fast. The jitter stays: it answers to the store's
-    /// latency, which no scale changes.
+    /// Returns this timing with every duration divided by `factor`. The jitter is not changed,
+    /// because it depends on the store's latency, which stays the same.
     #[must_use]
     pub fn faster(&self, factor: u32) -> Self {
         let factor = factor.max(1);
@@ -108,41 +115,46 @@ impl Timing {
         }
     }
 
-    /// The time between renewals: a third of the lease, and at most 10 s, since a holder learns of
-    /// a lost lock only when it renews.
+    /// Returns the time between renewals, which is a third of the lease. The time is at most 10 s,
+    /// because a holder notices that it has lost the lock only when it renews.
     pub fn renewal(&self) -> Duration {
         (self.lease / 3).min(Duration::from_secs(10))
     }
 
-    /// How long after asking for a lease we may count on it.
+    /// Returns how long we may rely on a lease, counted from when we asked for it.
     pub(crate) fn validity(&self) -> Duration {
         self.lease - self.margin.min(self.lease / 3)
     }
 
-    /// How long a command under a hold gets between TERM and KILL.
+    /// Returns how long a command under a hold has to exit after SIGTERM, before it gets SIGKILL.
     pub(crate) fn time_to_end(&self) -> Duration {
         self.renewal() / 5
     }
 
-    /// The time between a hold's renewals. It leaves time to notice a loss and to end the command
-    /// within one [`Timing::renewal`], which is how long a forced release allows for.
+    /// Returns the time between the renewals of a hold.
+    ///
+    /// A forced release allows one [`Timing::renewal`] for the old holder to stop. A hold renews
+    /// more often than that, so that it has time both to notice the loss and to end its command.
     pub(crate) fn hold_renewal(&self) -> Duration {
         self.renewal() - self.time_to_end() * 3 / 2
     }
 
-    /// Whether a hold outlasts a mutex that a crash leaves just before a renewal.
+    /// Whether the lease is long enough for a hold to survive an abandoned mutex. In the worst
+    /// case, a process crashes with the mutex just before the hold's renewal, and the renewal must
+    /// wait until the mutex may be removed.
     pub(crate) fn outlasts_an_abandoned_mutex(&self) -> bool {
         let renewed_after = self.hold_renewal() + self.policy().mutex_break_age() + self.retry;
         renewed_after + self.time_to_end() < self.validity()
     }
 
-    /// How long a place in line lasts unless it is renewed. It is short, since a waiter that has
-    /// died keeps others out until then.
+    /// Returns how long a place in the queue lasts unless it is renewed. The time is short, because
+    /// a waiter that has died blocks others until its place expires.
     pub(crate) fn life_of_a_place_in_queue(&self) -> Duration {
         self.lease.min(self.retry * 30)
     }
 
-    /// The default thresholds, with this timing's margin and grace.
+    /// Returns a policy with the default age limits, and with this timing's margin and grace
+    /// period.
     pub fn policy(&self) -> Policy {
         Policy {
             lock_age: Duration::from_secs(120),

@@ -1,64 +1,73 @@
-//! A process of this host that is behind a lock, or has an upload's data open.
+//! A process on this host that holds a lock, or that has an upload's data open.
 
 use std::fmt;
 use std::time::Duration;
 
-/// What tells a file from every other, whatever it is called in a container.
+/// Identifies a file, even if the file has a different path inside a container.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct FileId {
     pub device: u64,
     pub inode: u64,
 }
 
-/// The file with an upload's bytes.
+/// The file that contains an upload's data.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct DataFile {
     pub id: FileId,
-    /// Its path below the folder of all uploads.
+    /// The file's path, relative to the uploads folder.
     pub name: String,
 }
 
+/// A process on this host, as it was at one moment.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Process {
-    /// In our pid namespace.
+    /// The pid in our own pid namespace.
     pub pid: i32,
-    /// The pid that it knows itself by, if it is in a container.
+    /// The pid inside the container, if the process runs in one.
     pub inner_pid: Option<i32>,
-    /// Its name. Its arguments could hold a secret.
+    /// The program's name. The arguments are left out, because they could contain a secret.
     pub command: String,
+    /// The time since the process started.
     pub age: Duration,
+    /// Whether the process is running, is stopped or has exited.
     pub state: ProcessState,
-    /// How it has the upload's data open, if that can be seen.
+    /// How the process has opened the upload's data. `None` if the data is not seen to be open.
     pub open: Option<OpenData>,
 }
 
+/// Whether a process is running, is stopped or has exited.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ProcessState {
+    /// The process is running or sleeping normally.
     Running,
-    /// By a signal, until it gets SIGCONT.
+    /// The process was stopped by a signal, and continues when it receives SIGCONT.
     Stopped,
-    /// It has ended, and its parent has yet to notice.
+    /// The process has exited, but its parent has not yet collected its exit status.
     Zombie,
 }
 
+/// How a process has opened an upload's data file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct OpenData {
     pub is_writing: bool,
-    /// These are not known of a process that shows only by its kernel lock.
+    /// The file descriptor. `None` if the process was found only through its kernel lock.
     pub descriptor: Option<i32>,
+    /// The position in the file. `None` if the process was found only through its kernel lock.
     pub position: Option<u64>,
 }
 
 impl Process {
-    /// The pid that it would write into a lock.
+    /// Returns the pid that the process sees for itself, which is the pid it would write in a lock.
     pub fn own_pid(&self) -> i32 {
         self.inner_pid.unwrap_or(self.pid)
     }
 
+    /// Whether the process has the upload's data open for writing.
     pub fn is_writing(&self) -> bool {
         self.open.is_some_and(|open| open.is_writing)
     }
 
+    /// Whether the process has the upload's data open for reading only.
     pub fn is_reading(&self) -> bool {
         self.open.is_some_and(|open| !open.is_writing)
     }

@@ -1,27 +1,40 @@
-//! Which uploads are abandoned, and the right to delete one.
+//! Decides which uploads are abandoned, and creates the permit that is needed to delete one.
 
 use std::time::Duration;
 
 use super::{Timestamp, Upload, UploadId};
 
-/// Why an upload stays.
+/// Why a prune keeps an upload.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum ReasonToKeep {
+    /// All of the upload's bytes have arrived.
     Complete,
+    /// The upload has not been idle for long enough, or the time of its last write is unknown.
     Recent,
+    /// The server promised to keep the upload until an expiry time that is still in the future.
     Promised,
+    /// The upload is locked.
     Locked,
+    /// A process has the upload's data open.
     Open,
+    /// The upload is a concatenation of other uploads.
     Concatenation,
+    /// No length is recorded, so the upload may be complete.
     NoLength,
+    /// The upload has no data file.
     NoData,
+    /// The info file points to data in another place, so the data here may be only a copy.
     DataElsewhere,
+    /// Another upload's info file points to this upload's data.
     DataShared,
+    /// The info file is missing or cannot be parsed.
     Damaged,
+    /// The upload has a field or a value that tuslock does not know.
     NotUnderstood,
 }
 
 impl ReasonToKeep {
+    /// Returns the reason as it appears in output. The text completes "the upload is …".
     pub fn reason(self) -> &'static str {
         match self {
             Self::Complete => "complete",
@@ -40,19 +53,20 @@ impl ReasonToKeep {
     }
 }
 
-/// All that an upload has on disk, read with more care than for a listing.
+/// What the store found on disk for one upload, with stricter checks than for a listing.
 #[derive(Clone, Debug)]
 pub struct PruneEvidence {
+    /// The upload's info and progress.
     pub upload: Upload,
-    /// What the store sees against deleting it, however old it is.
+    /// The store's reason to keep the upload regardless of its age, if there is one.
     pub objection: Option<ReasonToKeep>,
     /// A text that changes with every write to the upload's files.
     pub version: String,
-    /// Whether a process has the data open. `None` where that cannot be proved, as on a shared mount.
+    /// Whether a process has the data open. `None` if we cannot be sure, as on a shared mount.
     pub is_open: Option<bool>,
 }
 
-/// What counts as an abandoned upload.
+/// The rule that decides whether an upload is abandoned.
 #[derive(Clone, Copy, Debug)]
 pub struct PruneRule {
     idle_for: Duration,
@@ -65,7 +79,7 @@ pub struct PruneRule {
 #[error("it must be at least 1h, since clients pause and come back")]
 pub struct IdleTimeTooShort;
 
-/// The right to delete one upload, as long as it stays in the state in which it was judged.
+/// Permission to delete one upload. The permit is valid only while the upload stays unchanged.
 #[derive(Clone, Debug)]
 pub struct PrunePermit {
     id: UploadId,
@@ -75,8 +89,10 @@ pub struct PrunePermit {
 }
 
 impl PruneRule {
-    /// A rule for the uploads that nothing has written for `idle_for`. That time must be at least one
-    /// hour, so that a client that is only slow, or is waiting to try again, never looks gone.
+    /// Creates a rule that selects the uploads that have not been written for `idle_for`.
+    ///
+    /// Fails if that time is under one hour. The minimum protects clients that are only slow, or
+    /// that are waiting to retry.
     pub fn idle_for(idle_for: Duration) -> Result<Self, IdleTimeTooShort> {
         if idle_for < Duration::from_hours(1) {
             return Err(IdleTimeTooShort);
@@ -84,7 +100,8 @@ impl PruneRule {
         Ok(Self { idle_for, ignores_expiry: false })
     }
 
-    /// Judges by what a listing shows, which settles most uploads.
+    /// Fails with the reason to keep the upload, using only what a listing shows. For most uploads
+    /// no further check is needed.
     pub(crate) fn check(self, upload: &Upload, now: Timestamp) -> Result<(), ReasonToKeep> {
         if upload.is_half_pruned() {
             return Ok(());
@@ -108,6 +125,7 @@ impl PruneRule {
         Ok(())
     }
 
+    /// Runs all checks on the evidence. Returns a permit, or the reason to keep the upload.
     pub(crate) fn permit(
         self,
         id: &UploadId,
@@ -131,25 +149,29 @@ impl PruneRule {
 }
 
 impl PrunePermit {
+    /// Returns the id of the upload that may be deleted.
     pub fn id(&self) -> &UploadId {
         &self.id
     }
 
-    /// Whether only the server's own lock can show that no request uses the upload.
+    /// Whether the caller must take the upload's lock before deleting. This is needed if there is
+    /// no other way to be sure that no request is using the upload.
     pub fn needs_the_lock(&self) -> bool {
         self.needs_the_lock
     }
 
+    /// Whether the caller holds the upload's lock.
     pub fn has_the_lock(&self) -> bool {
         self.has_the_lock
     }
 
-    /// The same permit, for a caller that holds the upload's lock.
+    /// Returns the same permit, with a note that the caller holds the upload's lock.
     pub(crate) fn with_the_lock(self) -> Self {
         Self { has_the_lock: true, ..self }
     }
 
-    /// Whether the upload, as it was read again, is still what was judged and is not in use.
+    /// Whether the permit is still valid for `fresh`, a new reading of the upload. The upload must
+    /// be unchanged and not in use.
     pub fn covers(&self, fresh: &PruneEvidence) -> bool {
         let is_unused = match fresh.is_open {
             Some(is_open) => !is_open,

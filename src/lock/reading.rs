@@ -1,29 +1,33 @@
-//! The ids that a pasted text may hold. Nothing here guesses which: the store is asked about each.
+//! Finds all possible upload ids in a text that the operator pasted. This module does not choose
+//! between them: the caller looks up each id in the store.
 
 use percent_encoding::percent_decode_str;
 
 use super::id::{MAX_INPUT_BYTES, url_path};
 use super::{IdSpelling, InvalidId, Pasted, UploadId, lower_case_uuid, name};
 
-/// What sets an id off from the rest of a log line or a message. An id may hold some of these too.
+/// Characters that separate an id from the rest of a log line. Some of them can also be in an id.
 const SEPARATORS: &[char] =
     &['"', '\'', '`', '=', ',', ';', ':', '|', '(', ')', '[', ']', '{', '}', '<', '>', '\\'];
-/// So many marks after a word are taken off one by one, in case the id ends in the first few.
-const MAX_CLOSING_MARKS: usize = 4;
-/// What follows the id in the path of one of its files.
+/// Limits how many forms of a word are tried by removing its trailing punctuation one character at
+/// a time. The forms in between are tried because the id itself may end in punctuation.
+const MAX_TRIMMED_FORMS: usize = 4;
+/// The endings that follow the id in the paths of an upload's files.
 const FILE_ENDINGS: [&str; 3] = ["/data", "/info", ".info"];
-/// What a path starts with, unless that is a host's name or dots.
+/// First segments that mark a text as a path. A segment with a dot or a colon, such as a host name
+/// or `..`, also does. The empty segment is the start of an absolute path.
 const USUAL_FOLDERS: [&str; 5] = ["", "data", "files", "locks", "uploads"];
 
-/// The ways to read one text.
+/// The upload ids that one text could mean.
 #[derive(Debug)]
 pub(crate) struct Readings {
-    /// The text as it stands, and then without the white space and the quotes around it. The first
-    /// of these that exists is meant, or else some uploads could not be named at all.
+    /// The whole text as an id: first unchanged, then without the white space and quotes around it.
+    /// The first of these ids that exists is used. Without this rule, an upload with an unusual id
+    /// could not be named at all.
     pub exact: Vec<UploadId>,
-    /// The ids within it. None comes before another.
+    /// The ids that are found inside the text. Their order has no meaning.
     pub within: Vec<UploadId>,
-    /// What it stands for if the store has none of them.
+    /// The id to use if the store has none of the ids above.
     pub likeliest: Result<UploadId, InvalidId>,
 }
 
@@ -42,8 +46,11 @@ impl Readings {
             }
         }
 
-        let names =
-            fragments(text).into_iter().flat_map(without_marks).flat_map(stems).flat_map(tails);
+        let names = fragments(text)
+            .into_iter()
+            .flat_map(without_punctuation)
+            .flat_map(stems)
+            .flat_map(path_suffixes);
         readings.within = names.flat_map(|name| spellings(name, spelling)).collect();
         readings.within.extend(readings.likeliest.clone());
         readings.within.sort();
@@ -57,20 +64,22 @@ impl Readings {
     }
 }
 
+/// Returns the id that `text` most likely means, without asking the store.
 fn likeliest(text: &str, spelling: IdSpelling) -> Result<UploadId, InvalidId> {
     let read = |text| Ok(UploadId::read(text, spelling)?.swap_remove(0));
     let longest_word = text.split_whitespace().max_by_key(|word| word.len());
     match (read(text), longest_word) {
-        // A log line is too long for an id, and is no mistake.
+        // A log line is valid input although it is too long for an id, so use its longest word.
         (Err(InvalidId::TooLong), Some(word)) if text.len() <= MAX_INPUT_BYTES => read(word),
         (likeliest, _) => likeliest,
     }
 }
 
-/// The whole text, the first column of a table's row, each word, each value of `key=value`, and
-/// whatever stands between two separators. A line that says `id=` has said it all.
+/// Returns the parts of `text` that may contain an id: the whole text, the first column of a table
+/// row, each word, each value of `key=value`, and each piece between two separators. If the text
+/// has `id=` fields, only their values are returned.
 fn fragments(text: &str) -> Vec<&str> {
-    // A URL's query is not about the upload.
+    // Drop the query of a URL, because the query does not identify the upload.
     let words = text.split_whitespace().flat_map(|word| word.split('?').take(1));
     let named: Vec<_> = words.clone().filter_map(|word| word.strip_prefix("id=")).collect();
     if !named.is_empty() {
@@ -79,29 +88,35 @@ fn fragments(text: &str) -> Vec<&str> {
     let values = words.clone().filter_map(|word| Some(word.split_once('=')?.1));
     let pieces = words.clone().flat_map(|word| word.split(SEPARATORS));
     let inner = words.chain(values).chain(pieces).chain(text.split('"'));
-    let is_a_count = |fragment: &&str| fragment.trim_matches(is_mark).parse::<u16>().is_ok();
+    let is_a_small_number =
+        |fragment: &&str| fragment.trim_matches(is_punctuation).parse::<u16>().is_ok();
     let whole = text.trim();
     let first_column = whole.split("  ").take(1);
-    [whole].into_iter().chain(first_column).chain(inner.filter(|it| !is_a_count(it))).collect()
+    [whole]
+        .into_iter()
+        .chain(first_column)
+        .chain(inner.filter(|it| !is_a_small_number(it)))
+        .collect()
 }
 
-fn is_mark(c: char) -> bool {
+fn is_punctuation(c: char) -> bool {
     SEPARATORS.contains(&c) || ".!?".contains(c)
 }
 
-/// The fragment, and what is left of it as the punctuation around it is taken off.
-fn without_marks(fragment: &str) -> Vec<&str> {
+/// Returns the fragment, and the forms that result from removing the punctuation around it.
+fn without_punctuation(fragment: &str) -> Vec<&str> {
     let mut forms = Vec::new();
     for opened in [fragment, fragment.trim_start_matches(SEPARATORS)] {
-        let peeled = std::iter::successors(Some(opened), |form| form.strip_suffix(is_mark));
-        forms.extend(peeled.take(MAX_CLOSING_MARKS));
-        forms.push(opened.trim_end_matches(is_mark));
+        let peeled = std::iter::successors(Some(opened), |form| form.strip_suffix(is_punctuation));
+        forms.extend(peeled.take(MAX_TRIMMED_FORMS));
+        forms.push(opened.trim_end_matches(is_punctuation));
     }
     forms.dedup();
     forms
 }
 
-/// The path of a URL or a file, and that path without what names one of an upload's files.
+/// Returns the path in a URL or file name. If the path ends like one of an upload's files, such as
+/// `.lock` or `/data`, the path without that ending is returned too.
 fn stems(fragment: &str) -> Vec<&str> {
     let path = match fragment.split_once("://") {
         Some((_, after_scheme)) => url_path(after_scheme),
@@ -115,9 +130,10 @@ fn stems(fragment: &str) -> Vec<&str> {
     stems
 }
 
-/// The path, and what follows each of its slashes: the base path may end at any of them. A text
-/// like `bob/report.pdf` is an id, though, and says nothing of `report.pdf`.
-fn tails(path: &str) -> impl Iterator<Item = &str> {
+/// Returns the path and the part after each of its slashes, because the id may start at any of
+/// them. A text like `bob/report.pdf` does not look like a path, so it is not split: it must not
+/// match the upload `report.pdf`.
+fn path_suffixes(path: &str) -> impl Iterator<Item = &str> {
     let first = path.split('/').next().unwrap_or_default();
     let is_a_path = USUAL_FOLDERS.contains(&first) || first.contains(['.', ':']);
     std::iter::successors(Some(path), move |tail| {
@@ -125,7 +141,7 @@ fn tails(path: &str) -> impl Iterator<Item = &str> {
     })
 }
 
-/// The names under which a server may have stored `name`.
+/// Returns the ids under which a server may have stored an upload called `name`.
 fn spellings(name: &str, spelling: IdSpelling) -> impl Iterator<Item = UploadId> {
     let as_the_server_does = spelling(&Pasted::bare(name)).on_storage;
     let decoded = percent_decode_str(name).decode_utf8_lossy().into_owned();

@@ -1,4 +1,4 @@
-//! Instants and spans, in the milliseconds that the servers count in.
+//! Timestamps and durations in milliseconds, the unit that the servers use.
 
 use std::fmt;
 use std::ops::{Add, Sub};
@@ -6,32 +6,32 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 
-/// Milliseconds since the Unix epoch. Arithmetic saturates, since a lease may hold any number.
+/// Milliseconds since the Unix epoch. Arithmetic saturates, because a lease may contain any number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Timestamp(i64);
 
 impl Timestamp {
-    /// The instant `millis` after the epoch.
+    /// Creates the timestamp that is `millis` milliseconds after the epoch.
     pub const fn from_millis(millis: i64) -> Self {
         Self(millis)
     }
 
-    /// Milliseconds since the epoch.
+    /// Returns the milliseconds since the epoch.
     pub const fn millis(self) -> i64 {
         self.0
     }
 
-    /// This instant moved by `millis`, in either direction.
+    /// Returns this timestamp plus `millis`, which may be negative.
     pub const fn shifted(self, millis: i64) -> Self {
         Self(self.0.saturating_add(millis))
     }
 
-    /// The time since `earlier`, or zero if that is later.
+    /// Returns the time since `earlier`, or zero if `earlier` is after this timestamp.
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_millis(self.0.saturating_sub(earlier.0).try_into().unwrap_or(0))
     }
 
-    /// RFC 3339 in UTC, for the years 1970 to 9999.
+    /// Formats the timestamp as RFC 3339 in UTC. Returns `None` outside the years 1970 to 9999.
     pub fn to_rfc3339(self) -> Option<String> {
         const YEAR_10000: u64 = 253_402_300_800_000;
         let millis = u64::try_from(self.0).ok().filter(|&ms| ms < YEAR_10000)?;
@@ -79,7 +79,7 @@ impl fmt::Display for Timestamp {
 pub struct Span(pub Duration);
 
 impl Span {
-    /// Whole milliseconds, saturating.
+    /// Returns the duration in whole milliseconds, at most `i64::MAX`.
     pub fn millis(self) -> i64 {
         self.0.as_millis().try_into().unwrap_or(i64::MAX)
     }

@@ -1,28 +1,31 @@
-//! How a lease changes, on disk and on S3 alike. The stores add only their guard.
+//! The rules for changing a lease, shared by the disk and S3 stores. Each store adds only its own
+//! protection against concurrent changes.
 
 use super::{
     Artifact, Lease, Now, OwnerChange, OwnerList, Refusal, State, Timestamp, Timing, UploadId,
     judge,
 };
 
-/// What a holder wants of an upload's lease.
+/// The change that a holder wants to make to an upload's lease.
 #[derive(Clone, Debug)]
 pub enum LeaseIntent {
-    /// Take it under this holder id.
+    /// Take the lease with this holder id.
     Acquire(String),
+    /// Extend the lease that has this holder id.
     Renew(String),
+    /// Remove the lease that has this holder id.
     Release(String),
-    /// Change its owners. The holder id is used if the lease has to be made first.
+    /// Change the lease's owners. The holder id is used only if a new lease must be created.
     ChangeOwners(String, Box<OwnerChange>),
 }
 
 impl LeaseIntent {
-    /// Whether it makes a new claim.
+    /// Whether the intent takes the lock, either alone or as a new owner.
     pub(crate) fn takes_the_lock(&self) -> bool {
         matches!(self, Self::Acquire(_)) || matches!(self.change(), Some(OwnerChange::Join(_)))
     }
 
-    /// Whether it gives a claim up.
+    /// Whether the intent releases the lock, or removes an owner or its session.
     pub(crate) fn is_leaving(&self) -> bool {
         matches!(self, Self::Release(_))
             || matches!(self.change(), Some(OwnerChange::Detach(_) | OwnerChange::End(_)))
@@ -36,15 +39,19 @@ impl LeaseIntent {
     }
 }
 
-/// What to do to the store.
+/// The operation that the store must perform.
 #[derive(Debug, PartialEq, Eq)]
 pub enum LeaseStep {
+    /// Write this lease, replacing any existing one.
     Write(Lease),
+    /// Remove the lease.
     Remove,
 }
 
-/// The step that carries out `intent` on the lease that was `found`. Expiries are judged by the
-/// time at which it was seen, and new ones counted from `stamp`.
+/// Returns the operation that applies `intent` to `found`, the lock that the store has now.
+///
+/// Existing expiries are compared with the time at which `found` was read. New expiries are counted
+/// from `stamp`.
 pub fn next_lease_step(
     id: &UploadId,
     intent: &LeaseIntent,
@@ -61,7 +68,7 @@ pub fn next_lease_step(
     let fresh = |holder: &String| Lease::new(holder.clone(), id.to_string(), stamp, timing.lease);
 
     match intent {
-        // Our own id is there already if the reply to our write was lost.
+        // The lease may already have our holder id, if we wrote it earlier and the reply was lost.
         LeaseIntent::Acquire(holder) if is_vacant || held_by(holder).is_some() => {
             Ok(LeaseStep::Write(fresh(holder)))
         }
@@ -80,7 +87,7 @@ pub fn next_lease_step(
             let (lease, owner_list) = if is_free_to_take && intent.takes_the_lock() {
                 (fresh(holder), OwnerList::new(holder.clone()))
             } else {
-                // A server's lease has no roster, and cannot be shared.
+                // A server's lease has no owner list, and cannot be shared.
                 let refusal =
                     if intent.takes_the_lock() { Refusal::Held } else { Refusal::NotOurs };
                 let Some(lease @ Lease { owner_list: Some(owner_list), .. }) = current else {
@@ -100,8 +107,9 @@ pub fn next_lease_step(
     }
 }
 
-/// Whether `found` is a server's lease that the store saw written less than one lease length ago.
-/// A server with a slow clock writes leases that look expired at once, while it is still at work.
+/// Whether `found` is a server's lease that was written less than one lease length ago, by the
+/// store's clock. If a server's clock is behind, its leases look expired as soon as they are
+/// written, although the server is still using them.
 fn may_still_be_renewed(found: &Artifact) -> bool {
     let Some(Lease { owner_list: None, duration, .. }) = found.lease() else { return false };
     let length = duration.unwrap_or_else(|| Timing::default().lease);

@@ -1,11 +1,12 @@
 //! Graph algorithms on nodes that are numbered from 0.
 //!
-//! In an outage nearly every upload has an edge to every connection. So the edges are not stored:
-//! a function says whether one exists. Memory is linear in the number of nodes, and nothing recurses.
+//! In an outage, nearly every upload has an edge to every connection. So the edges are not stored,
+//! and the caller passes a function that says whether an edge exists. Memory use is linear in the
+//! number of nodes, and no algorithm uses recursion.
 
 use std::collections::VecDeque;
 
-/// A largest set of edges of a bipartite graph in which no node appears twice.
+/// A maximum matching of a bipartite graph: a largest set of edges in which no node appears twice.
 pub(super) struct Matching {
     /// For each left node, the right node that it is matched with.
     pub right_of: Vec<Option<usize>>,
@@ -14,11 +15,15 @@ pub(super) struct Matching {
 }
 
 impl Matching {
-    /// Matches the left nodes one by one. `order` lists each of them once. If those with the fewest
-    /// edges come first, earlier choices seldom have to be changed, and the time is quadratic.
+    /// Finds a maximum matching by adding the left nodes one by one. `order` lists each left node
+    /// once, and `rights` is the number of right nodes.
+    ///
+    /// Put the nodes with the fewest edges first. Then earlier choices rarely have to be changed,
+    /// and the running time is quadratic.
     pub fn maximum(order: &[usize], rights: usize, edge: impl Fn(usize, usize) -> bool) -> Self {
         let mut matching = Self { right_of: vec![None; order.len()], left_of: vec![None; rights] };
-        // What a failed search has visited leads to no free node, so the next search skips it.
+        // The nodes that a failed search visited cannot lead to an unmatched node. So `came_from`
+        // is reset only after a success, and the next search skips those nodes.
         let mut came_from = vec![None; rights];
         for &left in order {
             if let Some(free) = matching.search(left, &mut came_from, &edge) {
@@ -29,7 +34,8 @@ impl Matching {
         matching
     }
 
-    /// Searches for a free right node along edges that are in turn outside and inside the matching.
+    /// Searches for an augmenting path: a path from `start` to an unmatched right node, whose edges
+    /// are alternately outside and inside the matching. Returns the node at the end of the path.
     fn search(
         &self,
         start: usize,
@@ -51,6 +57,7 @@ impl Matching {
         None
     }
 
+    /// Swaps the matched and unmatched edges on the path that ends at `free`, which adds one pair.
     fn shift_along_path(&mut self, free: usize, came_from: &[Option<usize>]) {
         let mut next = Some(free);
         while let Some(right) = next
@@ -62,7 +69,7 @@ impl Matching {
     }
 }
 
-/// For each of `count` nodes, whether it is a start or can be reached from one.
+/// Returns, for each of the `count` nodes, whether it is a start node or can be reached from one.
 pub(super) fn reachable(
     count: usize,
     is_start: impl Fn(usize) -> bool,
@@ -75,7 +82,7 @@ pub(super) fn reachable(
     is_seen
 }
 
-/// The strongly connected components of a directed graph, by Kosaraju's algorithm.
+/// Returns the strongly connected components of a directed graph, using Kosaraju's algorithm.
 pub(super) fn components(count: usize, edge: impl Fn(usize, usize) -> bool) -> Vec<Vec<usize>> {
     let mut is_seen = vec![false; count];
     let roots = finishing_order(count, &edge).into_iter().rev();
@@ -83,7 +90,8 @@ pub(super) fn components(count: usize, edge: impl Fn(usize, usize) -> bool) -> V
     found.filter(|component| !component.is_empty()).collect()
 }
 
-/// Marks and returns the unseen nodes that can be reached from `start`, which is one of them.
+/// Marks and returns `start` and all unseen nodes that can be reached from it. Returns nothing if
+/// `start` was already seen.
 fn flood(start: usize, is_seen: &mut [bool], edge: impl Fn(usize, usize) -> bool) -> Vec<usize> {
     if std::mem::replace(&mut is_seen[start], true) {
         return Vec::new();
@@ -102,7 +110,7 @@ fn flood(start: usize, is_seen: &mut [bool], edge: impl Fn(usize, usize) -> bool
     found
 }
 
-/// The nodes in the order in which a depth-first search is done with them.
+/// Returns the nodes in the order in which a depth-first search finishes them (post-order).
 fn finishing_order(count: usize, edge: impl Fn(usize, usize) -> bool) -> Vec<usize> {
     let mut is_seen = vec![false; count];
     let mut order = Vec::with_capacity(count);

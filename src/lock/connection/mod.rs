@@ -1,10 +1,12 @@
-//! Which of a server's connections carries which upload.
+//! Finds out which of a server's TCP connections carries which upload.
 //!
-//! Nothing in the kernel ties a connection to a file, and times cannot prove such a tie, because a
-//! busy server writes late. So we count. On HTTP/1 each upload has exactly one connection that
-//! waits for its answer. If some uploads can only be on as many connections as there are uploads,
-//! then those connections are theirs. One connection more means that one of them belongs to a
-//! *stranger*: a request that is none of these uploads. Then none of them may be ended.
+//! The kernel does not link a connection to a file. Timestamps cannot prove such a link either,
+//! because a busy server writes late. So we compare the numbers of uploads and connections.
+//!
+//! On HTTP/1, each upload has exactly one connection that is waiting for a response. If only N
+//! connections can carry a set of N uploads, those connections belong to those uploads. If there
+//! are more than N, at least one connection is *unrelated*: it carries some other request. We do
+//! not know which one that is, so none of the connections may be closed.
 
 mod graph;
 mod pairing;
@@ -18,29 +20,37 @@ pub(crate) use self::pairing::{Group, Pairing};
 pub(crate) use self::trace::Trace;
 use super::{STALL, Timestamp};
 
-/// `HTTP/1.1 100 Continue` with its line ends fits into this, and no final response does.
+/// A size that is enough for `HTTP/1.1 100 Continue` with its line ends, but too small for any
+/// final response.
 const CONTINUE_BYTES: u64 = 32;
 
 /// A TCP connection that a process has accepted. Its times are by our clock.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Connection {
+    /// The server's address and port.
     pub local: SocketAddr,
+    /// The address and port of the client, or of a proxy in front of the server.
     pub peer: SocketAddr,
-    /// The inode of its socket, which no other connection has while this one lasts.
+    /// The socket's inode number, which identifies the connection for as long as it is open.
     pub inode: u64,
+    /// When the server last received data.
     pub last_received_at: Timestamp,
+    /// The time since the server last received data.
     pub silent_for: Duration,
+    /// The total number of bytes that the server has received on this connection.
     pub bytes_received: u64,
-    /// This has no meaning if no bytes were sent.
+    /// When the server last sent data. The value has no meaning if `bytes_sent` is zero.
     pub last_sent_at: Timestamp,
+    /// The total number of bytes that the server has sent on this connection.
     pub bytes_sent: u64,
-    /// Whether bytes wait to be read or sent, or the peer has closed and the server has not.
+    /// Whether bytes are waiting to be read or sent, or only the peer has closed the connection.
     pub has_queue: bool,
-    /// The number of the first of our looks at the process that showed this connection.
+    /// The number of the inspection in which this connection first appeared. We inspect the process
+    /// repeatedly, and number the inspections in order.
     pub first_look: u32,
 }
 
-/// All that one process has under way at one moment.
+/// The uploads and connections of one server process at one moment.
 #[derive(Clone, Debug)]
 pub(crate) struct Traffic {
     pub now: Timestamp,
@@ -52,14 +62,15 @@ pub(crate) struct Traffic {
 /// What is known about the connection of one upload.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Match {
-    /// The connections belong to this upload and, if there are several, to as many other uploads
-    /// that cannot be told from it. All are silent, so they may be ended together.
+    /// The connections belong to this upload. If there are several, they belong to a group of
+    /// equally many uploads that we cannot tell apart. All the connections are silent, so they may
+    /// be closed together.
     Silent(Candidates),
-    /// Like `Silent`, but a connection has a queue or has not been silent for long enough.
+    /// Like `Silent`, but a connection has queued bytes or has not been silent for long enough.
     Busy(Candidates),
     /// One connection may carry several uploads, as with HTTP/2.
     Shared(Candidates),
-    /// One of the connections may be a stranger's.
+    /// One of the connections may belong to an unrelated request.
     Ambiguous(Candidates),
     /// No connection of the process can carry the upload.
     None,
@@ -68,8 +79,9 @@ pub enum Match {
 /// The connections that may carry an upload. In an outage there can be thousands.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Candidates {
+    /// The total number of possible connections.
     pub count: usize,
-    /// The first few of them.
+    /// The first few of the possible connections.
     pub examples: Vec<Connection>,
 }
 
@@ -79,13 +91,15 @@ impl Connection {
         self.bytes_sent > CONTINUE_BYTES && self.last_sent_at > time
     }
 
-    /// Whether the server spoke last. On HTTP/1 it does so only once the request's body has ended.
+    /// Whether the server sent data after it last received data. On HTTP/1, a server does that only
+    /// after the request body has ended.
     fn is_answered(&self) -> bool {
         self.has_sent_after(self.last_received_at)
     }
 
-    /// A quick answer falls into the same tick of the kernel's clock as its request. So does a
-    /// request that quickly follows an answer.
+    /// Like [`Self::is_answered`], but also true if sending and receiving have the same time. The
+    /// kernel's clock is coarse, so the order is then unknown: it may be a fast response to a
+    /// request, or a new request just after a response.
     fn may_be_answered(&self) -> bool {
         self.has_sent_after(self.last_received_at.shifted(-1))
     }
@@ -94,12 +108,14 @@ impl Connection {
         self.silent_for >= STALL
     }
 
+    /// Whether the connection is silent and has no queued bytes.
     fn is_at_rest(&self) -> bool {
         self.is_silent() && !self.has_queue
     }
 }
 
 impl Match {
+    /// Returns the connections that may carry the upload, if there are any.
     pub fn candidates(&self) -> Option<&Candidates> {
         match self {
             Self::Silent(candidates)
@@ -110,12 +126,12 @@ impl Match {
         }
     }
 
-    /// The upload's connection, if we know exactly which one it is.
+    /// Returns the upload's connection, if we know exactly which one it is.
     pub fn connection(&self) -> Option<&Connection> {
         self.candidates().filter(|_| self.is_counted())?.only()
     }
 
-    /// Whether the count has shown that no stranger is among the candidates.
+    /// Whether counting has proved that none of the candidates belongs to an unrelated request.
     pub fn is_counted(&self) -> bool {
         matches!(self, Self::Silent(_) | Self::Busy(_))
     }
@@ -134,11 +150,12 @@ impl Candidates {
         Self { count: examples.len() + connections.count(), examples }
     }
 
-    /// All of the connections, if they are few.
+    /// Returns all the connections, or `None` if there are more than `examples` holds.
     pub fn all(&self) -> Option<&[Connection]> {
         (self.examples.len() == self.count).then_some(&self.examples)
     }
 
+    /// Returns the connection, if there is exactly one.
     pub fn only(&self) -> Option<&Connection> {
         self.examples.first().filter(|_| self.count == 1)
     }

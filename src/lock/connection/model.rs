@@ -1,4 +1,5 @@
-//! Property tests on random servers, for which we know who owns each connection.
+//! Property tests with randomly generated servers, where the true upload of each connection is
+//! known.
 
 use fastrand::Rng;
 
@@ -9,85 +10,86 @@ use crate::lock::fixtures::NOW;
 const SEEDS: u64 = 5000;
 
 struct Server {
-    dice: Rng,
+    rng: Rng,
     uploads: Vec<Trace>,
-    /// Each connection, with the upload that it carries. A stranger's carries none.
+    /// Each connection, with the index of its upload. An unrelated connection has `None`.
     connections: Vec<(Connection, Option<usize>)>,
 }
 
 impl Server {
     fn new(seed: u64) -> Self {
-        Self { dice: Rng::with_seed(seed), uploads: Vec::new(), connections: Vec::new() }
+        Self { rng: Rng::with_seed(seed), uploads: Vec::new(), connections: Vec::new() }
     }
 
     /// Times and sizes come from a few values, so that they often collide.
     fn stall_time(&mut self) -> u64 {
-        20_000 + self.dice.u64(0..4) * 1500 + self.dice.u64(0..50)
+        20_000 + self.rng.u64(0..4) * 1500 + self.rng.u64(0..50)
     }
 
     fn size(&mut self) -> u64 {
-        [0, 100, 3000, 100_000][self.dice.usize(0..4)]
+        [0, 100, 3000, 100_000][self.rng.usize(0..4)]
     }
 
     fn add_upload(&mut self, idle_ms: u64, silent_ms: u64) {
         let stored = self.size();
         let earlier = self.size();
-        let is_kept_alive = self.dice.bool();
+        let is_kept_alive = self.rng.bool();
         let mut connection = Connection { bytes_received: stored + 200, ..silent(silent_ms) };
         if is_kept_alive {
             connection.bytes_received += earlier;
             connection.bytes_sent = 300;
-            connection.last_sent_at = ago(idle_ms.max(silent_ms) + self.dice.u64(1..5000));
-        } else if self.dice.bool() {
+            connection.last_sent_at = ago(idle_ms.max(silent_ms) + self.rng.u64(1..5000));
+        } else if self.rng.bool() {
             connection = Connection { bytes_sent: 25, ..answered(connection) };
         }
         self.connections.push((connection, Some(self.uploads.len())));
         self.uploads.push(Trace {
             has_written: stored > 0,
-            stored: self.dice.bool().then_some(stored),
+            stored: self.rng.bool().then_some(stored),
             size: earlier + stored,
             ..upload(idle_ms)
         });
     }
 
-    /// Adds uploads that were written at once, and uploads that still move.
+    /// Adds stalled uploads whose last bytes were written without delay, and active uploads.
     fn add_punctual_uploads(&mut self) {
-        for _ in 0..self.dice.usize(1..6) {
+        for _ in 0..self.rng.usize(1..6) {
             let idle_ms = self.stall_time();
-            let delay_ms = self.dice.u64(0..100);
+            let delay_ms = self.rng.u64(0..100);
             self.add_upload(idle_ms, idle_ms + delay_ms);
         }
-        for _ in 0..self.dice.usize(0..4) {
-            let (idle_ms, silent_ms) = (self.dice.u64(0..4000), self.dice.u64(0..4000));
+        for _ in 0..self.rng.usize(0..4) {
+            let (idle_ms, silent_ms) = (self.rng.u64(0..4000), self.rng.u64(0..4000));
             self.add_upload(idle_ms, silent_ms);
         }
     }
 
-    /// Adds uploads that were written late, or whose clients were heard after the last write.
+    /// Adds stalled uploads that were written late, or whose clients sent data after the last
+    /// write.
     fn add_unpunctual_uploads(&mut self) {
-        for _ in 0..self.dice.usize(0..3) {
+        for _ in 0..self.rng.usize(0..3) {
             let (idle_ms, silent_ms) = (self.stall_time(), self.stall_time());
             self.add_upload(idle_ms, silent_ms);
         }
     }
 
-    /// Adds an upload on whose connection the server speaks, as it does on HTTP/2.
+    /// Adds an upload during which the server also sends data, as it does on HTTP/2.
     fn add_http2_upload(&mut self) {
         let (idle_ms, stored) = (self.stall_time(), self.size());
         // The client may have sent a ping since.
-        let silent_ms = idle_ms - self.dice.u64(0..2) * 3000;
+        let silent_ms = idle_ms - self.rng.u64(0..2) * 3000;
         let connection = answered(Connection { bytes_received: stored + 500, ..silent(silent_ms) });
         self.connections.push((connection, Some(self.uploads.len())));
         let has_written = stored > 0;
         self.uploads.push(Trace { has_written, stored: Some(stored), ..upload(idle_ms) });
     }
 
-    fn add_strangers(&mut self) {
-        for _ in 0..self.dice.usize(0..3) {
-            let silent_ms = if self.dice.u8(0..4) == 0 { 300 } else { self.stall_time() };
-            let stranger = Connection { bytes_received: self.size() + 50, ..silent(silent_ms) };
-            let stranger = if self.dice.bool() { answered(stranger) } else { stranger };
-            self.connections.push((stranger, None));
+    fn add_unrelated_connections(&mut self) {
+        for _ in 0..self.rng.usize(0..3) {
+            let silent_ms = if self.rng.u8(0..4) == 0 { 300 } else { self.stall_time() };
+            let unrelated = Connection { bytes_received: self.size() + 50, ..silent(silent_ms) };
+            let unrelated = if self.rng.bool() { answered(unrelated) } else { unrelated };
+            self.connections.push((unrelated, None));
         }
     }
 
@@ -96,9 +98,10 @@ impl Server {
         (0..self.uploads.len()).filter(is_stalled).map(Some).collect()
     }
 
-    /// The real owners of the connections that a run for the `selected` uploads ends, in order.
+    /// Returns the true upload of each connection that is closed when the `selected` uploads are
+    /// disconnected. The result is sorted.
     fn owners_of_ended(&mut self, selected: &[Option<usize>]) -> Vec<Option<usize>> {
-        self.dice.shuffle(&mut self.connections);
+        self.rng.shuffle(&mut self.connections);
         let connections = self.connections.iter().map(|(it, _)| it.clone()).collect();
         let traffic = Traffic { now: NOW, uploads: self.uploads.clone(), connections };
         let pairing = Pairing::of(&traffic);
@@ -111,14 +114,14 @@ impl Server {
 }
 
 #[test]
-fn no_strangers_and_no_moving_uploads_connection_is_ever_ended() {
-    let mut ended_beside_strangers = 0;
+fn only_the_connections_of_stalled_uploads_are_ever_ended() {
+    let mut ended_despite_unrelated = 0;
     for seed in 0..SEEDS {
         let mut server = Server::new(seed);
         server.add_punctual_uploads();
         server.add_unpunctual_uploads();
-        server.add_strangers();
-        if server.dice.u8(0..4) == 0 {
+        server.add_unrelated_connections();
+        if server.rng.u8(0..4) == 0 {
             server.add_http2_upload();
         }
         let stalled = server.stalled();
@@ -126,19 +129,20 @@ fn no_strangers_and_no_moving_uploads_connection_is_ever_ended() {
         let owners = server.owners_of_ended(&everything);
         assert!(owners.iter().all(|owner| stalled.contains(owner)), "seed {seed}: {owners:?}");
         if server.connections.len() > server.uploads.len() {
-            ended_beside_strangers += owners.len();
+            ended_despite_unrelated += owners.len();
         }
     }
-    assert!(ended_beside_strangers > 800, "always in doubt: {ended_beside_strangers}");
+    assert!(ended_despite_unrelated > 800, "always in doubt: {ended_despite_unrelated}");
 }
 
 #[test]
-fn without_strangers_one_run_ends_every_stalled_upload_whatever_the_times() {
+fn without_unrelated_connections_one_run_ends_every_stalled_upload_whatever_the_times() {
     for seed in 0..SEEDS {
         let mut server = Server::new(seed);
         server.add_punctual_uploads();
         server.add_unpunctual_uploads();
-        // An earlier answer on a kept-alive connection can look like HTTP/2, which is a doubt.
+        // Remove earlier responses on kept-alive connections. They can look like HTTP/2, and such a
+        // connection is never closed.
         server.connections.iter_mut().for_each(|(connection, _)| connection.bytes_sent %= 300);
         let stalled = server.stalled();
         assert_eq!(server.owners_of_ended(&stalled), stalled, "seed {seed}");
@@ -151,9 +155,9 @@ fn if_the_server_writes_at_once_only_selected_uploads_lose_their_connections() {
     for seed in 0..SEEDS {
         let mut server = Server::new(seed);
         server.add_punctual_uploads();
-        server.add_strangers();
+        server.add_unrelated_connections();
         let mut selected = server.stalled();
-        selected.retain(|_| server.dice.bool());
+        selected.retain(|_| server.rng.bool());
         let owners = server.owners_of_ended(&selected);
         assert!(owners.iter().all(|owner| selected.contains(owner)), "seed {seed}: {owners:?}");
         ended += owners.len();

@@ -1,4 +1,5 @@
-//! The count: which sets of connections belong to which sets of uploads, with no stranger among them.
+//! Finds the groups of connections that belong to groups of uploads, with no unrelated connection
+//! among them.
 
 use std::cmp::Reverse;
 
@@ -6,49 +7,57 @@ use super::graph::{self, Matching};
 use super::rules::Rules;
 use super::{Candidates, Connection, Match, Traffic};
 
-/// What the count says about each upload of a [`Traffic`]. Uploads and connections are given by
-/// their index in it.
+/// The result of matching the uploads of a [`Traffic`] with its connections. Uploads and
+/// connections are given by their index in the [`Traffic`].
 pub(crate) struct Pairing<'a> {
     traffic: &'a Traffic,
     rules: Rules<'a>,
     groups: Vec<Group>,
-    standings: Vec<Standing>,
+    results: Vec<UploadResult>,
 }
 
-/// Some uploads, and as many connections that belong to them and to nothing else.
+/// A set of uploads, and the same number of connections that belong only to those uploads.
 pub(crate) struct Group {
-    /// Each upload with one of the connections. If there are several pairs, an upload's real
-    /// connection may be that of another pair.
+    /// Pairs of an upload and a connection. If there are several pairs, the true connection of an
+    /// upload may be in another pair of the group.
     pub pairs: Vec<(usize, usize)>,
 }
 
+/// The result of the matching for one upload.
 #[derive(Clone, Copy)]
-enum Standing {
+enum UploadResult {
     /// The upload is in the group with this index.
     Grouped(usize),
-    /// The uploads that compete with this one have too few connections for one each.
+    /// This upload and those that share its candidates have fewer connections than uploads.
     TooFewConnections,
-    /// The uploads that compete with this one can have a connection to spare.
+    /// This upload and those that share its candidates have an extra connection, which may belong
+    /// to an unrelated request.
     TooManyConnections,
 }
 
 impl<'a> Pairing<'a> {
+    /// Finds a maximum matching, and then groups the uploads that have neither too few nor too many
+    /// possible connections.
     pub fn of(traffic: &'a Traffic) -> Self {
         let rules = Rules::new(traffic);
         let count = traffic.uploads.len();
+        // Active and large uploads have the fewest candidates, so matching them first is fastest.
         let mut order = Vec::from_iter(0..count);
         order.sort_by_key(|&it| Reverse((rules.is_moving(it), traffic.uploads[it].stored)));
         let can_carry = |upload, connection| rules.can_carry(upload, connection);
         let Matching { right_of: connection_of, left_of: upload_of } =
             Matching::maximum(&order, traffic.connections.len(), can_carry);
 
-        // An answered connection may carry any number of uploads, so it is never used up.
+        // An answered connection may carry any number of uploads, so it counts as spare even if it
+        // is already matched.
         let has_a_spare = |upload| {
             let is_spare = |it: usize| upload_of[it].is_none() || rules.is_answered(upload, it);
             (0..upload_of.len()).any(|it| is_spare(it) && can_carry(upload, it))
         };
         let can_take_from =
             |taker, owner: usize| connection_of[owner].is_some_and(|it| can_carry(taker, it));
+        // A missing or spare connection also affects every upload that could swap connections with
+        // the upload in question, directly or through other uploads.
         let has_too_few = graph::reachable(count, |it| connection_of[it].is_none(), can_take_from);
         let has_too_many = graph::reachable(count, has_a_spare, |to, from| can_take_from(from, to));
 
@@ -58,24 +67,26 @@ impl<'a> Pairing<'a> {
         let groups: Vec<_> = groups.into_iter().flat_map(|it| it.split_by_time(&rules)).collect();
 
         let doubt = |is_few| {
-            if is_few { Standing::TooFewConnections } else { Standing::TooManyConnections }
+            if is_few { UploadResult::TooFewConnections } else { UploadResult::TooManyConnections }
         };
-        let mut standings: Vec<_> = has_too_few.into_iter().map(doubt).collect();
+        let mut results: Vec<_> = has_too_few.into_iter().map(doubt).collect();
         for (index, group) in groups.iter().enumerate() {
-            group.pairs.iter().for_each(|&(it, _)| standings[it] = Standing::Grouped(index));
+            group.pairs.iter().for_each(|&(it, _)| results[it] = UploadResult::Grouped(index));
         }
-        Self { traffic, rules, groups, standings }
+        Self { traffic, rules, groups, results }
     }
 
-    /// The groups whose connections may be ended by a run that has selected these uploads.
+    /// Returns the groups whose connections may be closed. All uploads in such a group are
+    /// selected, and all of its connections are silent and have no queued bytes.
     pub fn groups_to_end(&self, is_selected: impl Fn(usize) -> bool) -> Vec<&Group> {
         let is_all_selected = |group: &Group| group.pairs.iter().all(|&(it, _)| is_selected(it));
         self.groups.iter().filter(|it| is_all_selected(it) && self.is_at_rest(it)).collect()
     }
 
+    /// Returns what is known about the connection of one upload.
     pub fn match_of(&self, upload: usize) -> Match {
-        let standing = self.standings[upload];
-        if let Standing::Grouped(index) = standing {
+        let result = self.results[upload];
+        if let UploadResult::Grouped(index) = result {
             let group = &self.groups[index];
             let found = Candidates::of(self.connections_of(group));
             return if self.is_at_rest(group) { Match::Silent(found) } else { Match::Busy(found) };
@@ -83,11 +94,11 @@ impl<'a> Pairing<'a> {
         let connections = &self.traffic.connections;
         let mut possible = Vec::from_iter(0..connections.len());
         possible.retain(|&it| self.rules.can_carry(upload, it));
-        // The most likely connections serve as the examples.
+        // Sort the most likely connections first, so that they become the examples.
         possible.sort_by_key(|&it| !self.rules.fits_in_time(upload, it));
         let Some(&most_likely) = possible.first() else { return Match::None };
         let found = Candidates::of(possible.iter().map(|&it| &connections[it]));
-        let is_shared = matches!(standing, Standing::TooFewConnections)
+        let is_shared = matches!(result, UploadResult::TooFewConnections)
             || self.rules.is_answered(upload, most_likely);
         if is_shared { Match::Shared(found) } else { Match::Ambiguous(found) }
     }
@@ -111,9 +122,10 @@ impl Group {
         graph::components(pairs.len(), can_take_from).into_iter().map(part).collect()
     }
 
-    /// Splits the group further by when each connection fell silent. No stranger is in the group, so
-    /// a wrong time can only swap two of its uploads. If the times contradict each other, the group
-    /// stays whole.
+    /// Splits the group further by the time at which each connection became silent.
+    ///
+    /// Using times is safe here: the group has no unrelated connection, so a wrong time can only
+    /// confuse two of its own uploads. If the times contradict each other, the group is not split.
     fn split_by_time(self, rules: &Rules) -> Vec<Self> {
         let (uploads, connections): (Vec<_>, Vec<_>) = self.pairs.iter().copied().unzip();
         let fits = |upload, it| rules.fits_in_time(upload, it) && rules.can_carry(upload, it);
@@ -121,7 +133,7 @@ impl Group {
             !rules.is_moving(upload) && connections.iter().any(|&it| fits(upload, it))
         };
         let has_a_time: Vec<_> = uploads.iter().map(has_a_time).collect();
-        // From here on, uploads and connections are given by their place in this group.
+        // From here on, uploads and connections are given by their index in this group.
         let is_likely = |upload: usize, connection: usize| {
             if has_a_time[upload] {
                 fits(uploads[upload], connections[connection])

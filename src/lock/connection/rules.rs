@@ -1,4 +1,5 @@
-//! Which connection can carry which upload. Only facts rule a connection out, and never time alone.
+//! The rules for which connection can carry which upload. A connection is excluded only by facts
+//! such as byte counts or a response, and never only because its times do not fit.
 
 use std::time::Duration;
 
@@ -6,19 +7,19 @@ use super::{Connection, Trace, Traffic};
 
 /// A server that is not overloaded writes what it has received within this time.
 const WRITE_DELAY: Duration = Duration::from_millis(700);
-/// The times of files and of sockets come from coarse clocks.
+/// The tolerance for comparing file times with socket times. Both come from coarse clocks.
 const CLOCK_ERROR: Duration = Duration::from_millis(200);
-/// An upload counts as moving if its request has left a mark within this time.
-const MOVING: Duration = Duration::from_secs(5);
-/// Besides its body, a request brings up to this many bytes of headers and TLS handshake.
+/// An upload counts as active if its request wrote data or took the lock within this time.
+const ACTIVE_WITHIN: Duration = Duration::from_secs(5);
+/// The most bytes that we expect a request to send for its headers and the TLS handshake.
 const HEAD_BYTES: u64 = 4096;
-/// Framing adds up to one byte for this many bytes of the body.
+/// Protocol framing adds at most one byte for this many bytes of the body.
 const BODY_BYTES_PER_FRAMING_BYTE: u64 = 50;
 
-/// The rules, for uploads and connections that are given by their index in a [`Traffic`].
+/// Applies the rules to one [`Traffic`]. Uploads and connections are given by their index in it.
 pub(super) struct Rules<'a> {
     traffic: &'a Traffic,
-    /// For each upload, whether an unanswered connection fell silent at the time of its trace.
+    /// For each upload, whether an unanswered connection became silent when the upload did.
     has_likely_connection: Vec<bool>,
     /// For each connection, whether it seems to carry an upload although the server has answered.
     may_be_multiplexed: Vec<bool>,
@@ -39,19 +40,22 @@ impl<'a> Rules<'a> {
         let has_likely = |upload| connections.clone().any(|it| is_likely(upload, it));
         rules.has_likely_connection = uploads.clone().map(has_likely).collect();
 
-        let is_rival = |upload, connection| {
+        let is_answered_candidate = |upload, connection| {
             rules.is_answered(upload, connection)
                 && rules.is_possible(upload, connection)
                 && rules.resembles(upload, connection)
         };
-        let is_any_rival = |connection| uploads.clone().any(|it| is_rival(it, connection));
-        rules.may_be_multiplexed = connections.map(is_any_rival).collect();
+        let is_candidate_for_any =
+            |connection| uploads.clone().any(|it| is_answered_candidate(it, connection));
+        rules.may_be_multiplexed = connections.map(is_candidate_for_any).collect();
         rules
     }
 
+    /// Whether the connection is a candidate for the upload.
     pub fn can_carry(&self, upload: usize, connection: usize) -> bool {
         self.is_possible(upload, connection)
-            && (!self.is_answered(upload, connection) || self.stays_a_rival(upload, connection))
+            && (!self.is_answered(upload, connection)
+                || self.counts_despite_answer(upload, connection))
     }
 
     /// Whether the server has sent something that it would not send while it reads the upload
@@ -65,53 +69,61 @@ impl<'a> Rules<'a> {
             || last_write.is_some_and(|at| connection.has_sent_after(at + CLOCK_ERROR))
     }
 
-    /// Whether the connection fell silent at the time of the upload's trace.
+    /// Whether the connection last received data at about the time of the upload's last activity.
     pub fn fits_in_time(&self, upload: usize, connection: usize) -> bool {
         let (trace, connection) = self.pair(upload, connection);
         let window = trace.at.map(|at| at - WRITE_DELAY..=at + CLOCK_ERROR);
         window.is_some_and(|window| window.contains(&connection.last_received_at))
     }
 
+    /// Whether the upload's request wrote data or took the lock within [`ACTIVE_WITHIN`].
     pub fn is_moving(&self, upload: usize) -> bool {
-        self.traffic.uploads[upload].at.is_some_and(|at| self.traffic.now.since(at) < MOVING)
+        self.traffic.uploads[upload].at.is_some_and(|at| self.traffic.now.since(at) < ACTIVE_WITHIN)
     }
 
-    /// Checks the facts that hold for every protocol.
+    /// Checks the conditions that apply to every protocol. The connection must have received at
+    /// least the stored bytes, must not have appeared after the request, and must not be silent
+    /// while the upload is active.
     fn is_possible(&self, upload: usize, connection: usize) -> bool {
         let (trace, connection) = self.pair(upload, connection);
-        let has_brought_enough = connection.bytes_received >= trace.stored.unwrap_or(0).max(1);
+        let has_received_enough = connection.bytes_received >= trace.stored.unwrap_or(0).max(1);
         let was_there_in_time = connection.first_look <= trace.first_look;
-        has_brought_enough
+        has_received_enough
             && was_there_in_time
             && !(connection.is_silent() && self.is_moving(upload))
     }
 
-    /// Most answered connections are idle ones that are kept alive, and those must not block every
-    /// count. But a server also speaks during an upload: on HTTP/2, with TLS session tickets, or
-    /// with `100 Continue` on a connection that was used before. So an answered connection still
-    /// counts if it looks like the upload's. We never end such a connection.
-    fn stays_a_rival(&self, upload: usize, connection: usize) -> bool {
+    /// Whether a connection stays a candidate although the server has sent data on it.
+    ///
+    /// Most such connections are idle keep-alive connections. If they all counted, there would
+    /// always be too many candidates. But a server can also send data during an upload: on HTTP/2,
+    /// as TLS session tickets, or as `100 Continue` on a reused connection. So the connection still
+    /// counts if it looks like the upload's connection. We never close such a connection.
+    fn counts_despite_answer(&self, upload: usize, connection: usize) -> bool {
         self.resembles(upload, connection)
             || self.may_be_multiplexed[connection] && !self.has_likely_connection[upload]
     }
 
+    /// Whether the connection's times or byte count suggest that it carries the upload.
     fn resembles(&self, upload: usize, connection: usize) -> bool {
-        let is_the_best_left = !self.has_likely_connection[upload];
+        let has_no_better_candidate = !self.has_likely_connection[upload];
         let fits_in_bytes = self.fits_in_bytes(upload, connection);
         if self.fits_in_time(upload, connection) {
-            fits_in_bytes || is_the_best_left || !self.traffic.uploads[upload].has_written
+            fits_in_bytes || has_no_better_candidate || !self.traffic.uploads[upload].has_written
         } else {
-            fits_in_bytes && (is_the_best_left || self.was_heard_later(upload, connection))
+            fits_in_bytes
+                && (has_no_better_candidate || self.received_after_upload(upload, connection))
         }
     }
 
-    /// On HTTP/2 a client may send pings or other requests after its upload has stalled.
-    fn was_heard_later(&self, upload: usize, connection: usize) -> bool {
+    /// Whether the connection received data after the upload's last activity. On HTTP/2, a client
+    /// may send pings or other requests after its upload has stalled.
+    fn received_after_upload(&self, upload: usize, connection: usize) -> bool {
         let (trace, connection) = self.pair(upload, connection);
         trace.at.is_some_and(|at| connection.last_received_at > at)
     }
 
-    /// Whether the connection has brought the upload's bytes and little else.
+    /// Whether the connection has received the upload's bytes and only a little more.
     fn fits_in_bytes(&self, upload: usize, connection: usize) -> bool {
         let (trace, connection) = self.pair(upload, connection);
         let body = trace.stored.unwrap_or(trace.size);

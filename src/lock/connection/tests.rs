@@ -39,7 +39,8 @@ fn traffic(uploads: &[Trace], connections: &[Connection]) -> Traffic {
     Traffic { now: NOW, uploads: uploads.into(), connections: connections.into() }
 }
 
-/// The indexes of the connections that a run for the first `selected` uploads ends.
+/// Returns the indexes of the connections that are closed when the first `selected` uploads are
+/// disconnected.
 fn ended(selected: usize, uploads: &[Trace], connections: &[Connection]) -> Vec<usize> {
     let traffic = traffic(uploads, connections);
     let pairing = Pairing::of(&traffic);
@@ -63,7 +64,7 @@ fn uploads_that_fell_silent_together_are_ended_only_together() {
 }
 
 #[test]
-fn times_split_a_group_that_has_no_stranger() {
+fn times_split_a_group_that_has_no_unrelated_connection() {
     let uploads = [upload(20_000), upload(22_000), upload(18_000)];
     assert_eq!(ended(1, &uploads, &[silent(22_010), silent(20_010), silent(18_010)]), [1]);
 }
@@ -84,7 +85,7 @@ fn the_only_connection_is_the_uploads_whatever_its_time() {
 }
 
 #[test]
-fn time_never_rules_a_stranger_out() {
+fn time_never_excludes_an_unrelated_connection() {
     for millis in [50, 12_000, 20_000, 90_000] {
         let connections = [silent(20_010), silent(millis)];
         assert_eq!(ended(1, &[upload(20_000)], &connections), [0; 0]);
@@ -93,9 +94,9 @@ fn time_never_rules_a_stranger_out() {
 }
 
 #[test]
-fn facts_rule_a_stranger_out() {
+fn facts_exclude_an_unrelated_connection() {
     let twin = silent(20_000);
-    for stranger in [
+    for unrelated in [
         Connection { bytes_received: STORED - 1, ..twin.clone() },
         Connection { first_look: 1, ..twin.clone() },
         answered(silent(30_000)),
@@ -107,7 +108,7 @@ fn facts_rule_a_stranger_out() {
             ..silent(12_000)
         },
     ] {
-        assert_eq!(ended(1, &[upload(20_000)], &[stranger, twin.clone()]), [1]);
+        assert_eq!(ended(1, &[upload(20_000)], &[unrelated, twin.clone()]), [1]);
     }
     let unused = Connection { bytes_received: 0, ..twin.clone() };
     assert_eq!(ended(1, &[Trace { stored: None, ..upload(20_000) }], &[unused, twin]), [1]);
@@ -133,23 +134,23 @@ fn a_100_continue_is_no_answer() {
 }
 
 #[test]
-fn an_answered_connection_that_looks_like_the_uploads_protects_a_stranger() {
+fn an_answered_connection_that_looks_like_the_uploads_protects_an_unrelated_one() {
     let reused = |millis| answered(Connection { bytes_received: 9 * STORED, ..silent(millis) });
     let only_a_head = Trace { has_written: false, stored: Some(0), ..upload(20_000) };
-    for (upload, own, stranger) in [
+    for (upload, own, unrelated) in [
         (upload(20_000), answered(silent(20_000)), silent(20_000)),
         (upload(20_000), answered(silent(12_000)), silent(40_000)),
         (upload(20_000), answered(silent(17_000)), silent(20_000)),
         (upload(20_000), reused(20_000), silent(40_000)),
         (only_a_head, reused(20_000), silent(20_000)),
     ] {
-        assert_eq!(ended(1, &[upload], &[own.clone(), stranger]), [0; 0]);
+        assert_eq!(ended(1, &[upload], &[own.clone(), unrelated]), [0; 0]);
         assert!(matches!(first_match(&[upload], &[own]), Match::Shared(_)));
     }
 }
 
 #[test]
-fn an_upload_that_may_share_an_http2_connection_does_not_take_a_strangers() {
+fn an_upload_that_may_share_an_http2_connection_does_not_take_an_unrelated_one() {
     let http2 = answered(Connection { bytes_received: 2 * STORED, ..silent(20_000) });
     assert_eq!(ended(2, &[upload(30_000), upload(20_000)], &[http2, silent(50_000)]), [0; 0]);
 }

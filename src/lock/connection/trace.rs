@@ -1,12 +1,12 @@
-//! What the store shows of the request that is writing an upload.
+//! What the store shows about the request that is writing an upload.
 
 use crate::lock::{Artifact, Timestamp, Upload};
 
-/// The marks that a request has left on its upload.
+/// The visible activity of one request on its upload: when it last wrote, and how much.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Trace {
-    /// When the request last wrote, or else when it took its lock, by our clock. `None` if it has
-    /// not written and its lock has no time.
+    /// When the request last wrote or, if it has not written, when it took the lock. The time is by
+    /// our clock. `None` if the request has not written and the time of the lock is unknown.
     pub at: Option<Timestamp>,
     /// Whether we know that this request, and not an earlier one, made the last write.
     pub has_written: bool,
@@ -14,15 +14,17 @@ pub(crate) struct Trace {
     pub stored: Option<u64>,
     /// How many bytes all requests together have stored.
     pub size: u64,
-    /// The number of the first of our looks at the process that showed this request.
+    /// The number of the inspection in which this request first appeared. We inspect the process
+    /// repeatedly, and number the inspections in order.
     pub first_look: u32,
 }
 
 impl Trace {
-    /// Reads the trace of the request that holds `lock`. `None` if the store does not show every byte.
+    /// Returns the trace of the request that holds `lock`. Returns `None` if the store does not
+    /// show bytes as they arrive.
     ///
-    /// `began_at_offset` is the offset at which the request began, if that is known. `offset_ms`
-    /// is how far the store's clock is ahead of ours.
+    /// `began_at_offset` is the offset at which the request began, if that is known. `offset_ms` is
+    /// how far the store's clock is ahead of ours.
     pub fn of(
         lock: &Artifact,
         upload: &Upload,
@@ -32,12 +34,14 @@ impl Trace {
     ) -> Option<Self> {
         let size = upload.data_size?;
         let last_write = upload.last_bytes_at?.shifted(-offset_ms);
-        // The holder writes the time into a lease, so that time is by this host's clock.
+        // The holder runs on this host and writes `acquired_at` itself, so that time needs no
+        // correction. A file's time comes from the store's clock, and must be shifted.
         let taken_at = lock.acquired_at().or(lock.taken_at().map(|at| at.shifted(-offset_ms)));
         let stored = began_at_offset.map(|offset| size.saturating_sub(offset));
         let has_written = match stored {
             Some(stored) => stored > 0,
-            // After a crash, both the lock file and the last write can be a dead process's.
+            // After a crash, both the lock file and the last write can come from the dead process.
+            // So the write must also be later than the start of the current process.
             None => taken_at.is_some_and(|at| at.max(writer_started_at) <= last_write),
         };
         let at = match stored {
@@ -48,8 +52,8 @@ impl Trace {
         Some(Self { at, has_written, stored, size, first_look: 0 })
     }
 
-    /// This trace after the request has written again. The count of stored bytes stays, because
-    /// it must not include bytes that came after the connections were read.
+    /// Returns this trace, updated for a new write at `at`. The count of stored bytes is not
+    /// changed, because it must not include bytes that arrived after the connections were read.
     pub fn written_again(self, at: Timestamp) -> Self {
         Self { at: Some(at), has_written: true, ..self }
     }

@@ -1,5 +1,5 @@
-//! Why an upload is stuck, or that it is not. An expired lock never causes a 423: stalled holders
-//! and broken folders do.
+//! Finds out whether an upload is stuck, and why. An expired lock never causes HTTP status 423
+//! (Locked). The real causes are stalled holders and broken folders.
 
 use std::time::Duration;
 
@@ -8,92 +8,105 @@ use super::{
     Process, ProcessState, STALL, State, Timestamp, Timing, Upload, Verdict, judge,
 };
 
-/// By then tusd, which polls for a stop signal least often, has polled twice.
+/// A stop signal counts as ignored after this time. tusd checks for stop signals least often of all
+/// servers, and even tusd has checked twice by then.
 const IGNORED_AFTER: Duration = Duration::from_secs(10);
-/// How far beyond its own length a lease may end, for clocks that disagree.
+/// Extra time that is allowed for clock differences before an expiry counts as too far away.
 const EXPIRY_SLACK: Duration = Duration::from_secs(60);
 const LONGEST_PLAUSIBLE_LEASE: Duration = Duration::from_secs(3600);
 
 /// An upload and its locks at one moment.
 #[derive(Clone, Debug, Default)]
 pub struct Snapshot {
-    /// Its locks and signals.
+    /// The upload's locks and stop signals.
     pub artifacts: Vec<Artifact>,
     /// The upload, if there is one and it could be read.
     pub upload: Option<Upload>,
-    /// What keeps servers from writing a lock for it.
+    /// A problem that prevents servers from writing a lock for the upload.
     pub trouble: Option<Trouble>,
-    /// The process behind its lock, if one is visible.
+    /// The process that holds the lock, if that process is visible.
     pub holder: Option<Process>,
-    /// How late its holder may see a stop signal.
+    /// How long it can take until a new stop signal becomes visible to the holder.
     pub signal_delay: Duration,
 }
 
-/// A fault of the store that fails requests, with no lock present.
+/// A problem with the store that makes requests fail although the upload is not locked.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Trouble {
+    /// The file system has no free inodes.
     NoInodes,
+    /// The file system is full.
     NoSpace,
-    /// The server's user cannot write a folder. `fix` is the command that lets it.
+    /// The user that the server runs as cannot write to a folder.
     NotWritable {
+        /// The explanation for the operator.
         why: String,
+        /// The command that gives the user write access, if one is known.
         fix: Option<String>,
     },
 }
 
-/// The one answer to "why is this upload stuck?".
+/// The result of diagnosing an upload: the main reason why it is stuck, or that it is not stuck.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Diagnosis {
-    /// It is held, and bytes are arriving.
+    /// The lock is held, and bytes are arriving.
     Uploading,
-    /// Its holder is alive, but no bytes have arrived for this long.
+    /// The holder is alive, but no bytes have arrived for this long.
     Stalled(Duration),
-    /// Its holder has been stopped by a signal.
+    /// The holder's process was suspended by a signal such as SIGSTOP.
     Suspended,
-    /// It is held, and not for a request that brings bytes.
+    /// The lock is held for other work than receiving bytes.
     Processing(Work),
-    /// It is held, and there is no telling whether bytes are arriving.
+    /// The lock is held, and we cannot see whether bytes are arriving.
     Held,
-    /// Its holder has stopped renewing, and it will be free in this time.
+    /// The holder has stopped renewing the lease. The lock will be free after this time.
     HolderDead(Duration),
-    /// Its lock's pid is alive, and cannot be the holder.
+    /// The lock's pid is alive, but belongs to a process that cannot be the holder.
     Orphaned,
-    /// Servers honour its lock, and no request is seen behind that.
+    /// Servers respect the lock, but we see no request that uses it.
     Unattended,
-    /// Its holder has ignored a stop signal for this long.
+    /// The holder has ignored a stop signal for this long.
     StopIgnored(Duration),
-    /// These operators hold it. Some locks have no room to say who.
+    /// These operators hold the lock. The list is empty if the lock's format cannot record owners.
     OperatorHold(Vec<Owner>),
-    /// Its lease ends implausibly late: in this time, or never.
+    /// The lease expires much later than a normal lease. The value is the time that is left, or
+    /// `None` if the lease never expires.
     FarExpiry(Option<Duration>),
-    /// A foreign entry stands where its lock would go.
+    /// A foreign entry has the name that the upload's lock needs.
     Obstructed,
-    /// Its lock cannot be read, or cannot be judged from here.
+    /// The lock cannot be read, or cannot be judged from this host.
     Unknown,
-    /// No lock of this store can be seen.
+    /// The locks of this store are invisible to us.
     Unseen(BlindSpot),
+    /// A problem with the store prevents servers from writing a lock.
     Troubled(Trouble),
-    /// It is not locked, but servers cannot read its info file.
+    /// The upload is not locked, but servers cannot read its info file.
     InfoDamaged(InfoDamage),
-    /// It is not locked, and a resume would corrupt it.
+    /// The upload is not locked, but resuming it would corrupt its data.
     OffsetMismatch(OffsetMismatch),
-    /// The store shows its uploads, and has neither this one nor a lock for it.
+    /// The store's uploads are visible, but there is no upload and no lock with this id.
     NoSuchUpload,
+    /// The upload is not locked, and no other problem was found.
     NotLocked,
 }
 
-/// What a holder does that brings no bytes.
+/// What a holder is doing when it is not receiving bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Work {
-    /// It has the data open to read. Two snapshots show whether it gets on.
-    Download { is_idle: Option<bool> },
-    /// It is visible, and does not have the data open.
+    /// The holder has the data open for reading.
+    Download {
+        /// Whether the read position is the same in two snapshots. `None` with only one snapshot.
+        is_idle: Option<bool>,
+    },
+    /// The holder's process is visible and does not have the data open, so it is probably in a
+    /// hook.
     Hook,
-    /// It is not visible.
+    /// The holder's process is not visible, so we cannot see what it is doing.
     Unknown,
 }
 
-/// Diagnoses the upload as it is `now`. An `earlier` snapshot shows renewals and growth.
+/// Diagnoses the upload from the snapshot `now`. If an `earlier` snapshot is given, it is used to
+/// see whether the lease was renewed and whether the upload has grown.
 pub fn diagnose(now: &Snapshot, earlier: Option<&Snapshot>, policy: &Policy) -> Diagnosis {
     let find = |is_wanted: fn(&Verdict) -> bool| {
         let mut locks = now.artifacts.iter().filter(|artifact| artifact.kind == Kind::Lock);
@@ -102,14 +115,14 @@ pub fn diagnose(now: &Snapshot, earlier: Option<&Snapshot>, policy: &Policy) -> 
     if find(|verdict| verdict.is_orphaned).is_some() {
         return Diagnosis::Orphaned;
     }
-    // Its writer may be out of sight, and then shows by its bytes.
-    let is_moving = |lock: &Artifact| {
+    // The writing process may be invisible to us. Recent bytes then show that the lock is in use.
+    let has_hidden_writer = |lock: &Artifact| {
         let last_bytes_at = now.upload.as_ref().and_then(|upload| upload.last_bytes_at);
         let may_be_hidden =
             matches!(lock.evidence, Evidence::Reported(LockReport { is_held: None, .. }));
         may_be_hidden && last_bytes_at.is_some_and(|at| lock.seen_at.since(at) < STALL)
     };
-    if find(|verdict| verdict.is_unattended).is_some_and(|lock| !is_moving(lock)) {
+    if find(|verdict| verdict.is_unattended).is_some_and(|lock| !has_hidden_writer(lock)) {
         return Diagnosis::Unattended;
     }
     if let Some(lock) = find(|verdict| verdict.state == State::Held) {
@@ -134,6 +147,7 @@ pub fn diagnose(now: &Snapshot, earlier: Option<&Snapshot>, policy: &Policy) -> 
     }
 }
 
+/// Diagnoses an upload whose `lock` is held.
 fn diagnose_holder(
     lock: &Artifact,
     now: &Snapshot,
@@ -154,9 +168,9 @@ fn diagnose_holder(
     let before =
         earlier.and_then(|earlier| earlier.artifacts.iter().find(|it| it.has_same_holder(lock)));
     let has_grown = earlier.is_some_and(|earlier| progress(earlier) < progress(now));
-    let shows_life = has_grown || holder.is_some_and(Process::is_writing);
+    let is_holder_active = has_grown || holder.is_some_and(Process::is_writing);
     if let Some(expiry) = expected_expiry(lock)
-        && !shows_life
+        && !is_holder_active
         && has_stopped_renewing(lock, before)
     {
         return Diagnosis::HolderDead((expiry + policy.margin).since(lock.seen_at));
@@ -173,7 +187,8 @@ fn diagnose_holder(
     if has_grown {
         return Diagnosis::Uploading;
     }
-    // In the cloud a server gathers up to 50 MiB before the store sees any of it.
+    // Without `data_size` we cannot detect a stall: with cloud storage, a server buffers up to 50
+    // MiB before it writes anything to the store.
     let live = now.upload.as_ref().filter(|upload| upload.data_size.is_some());
     match live.and_then(|upload| idle_time(lock, upload)) {
         Some(idle) if before.is_some() || idle >= STALL => Diagnosis::Stalled(idle),
@@ -182,7 +197,8 @@ fn diagnose_holder(
     }
 }
 
-/// What the holder is doing, if that is not taking bytes in. An unfinished upload can be read too.
+/// Returns what the holder is doing, if it is not receiving bytes. The check for a download comes
+/// first, because an unfinished upload can be downloaded too.
 fn other_work(lock: &Artifact, now: &Snapshot, earlier: Option<&Snapshot>) -> Option<Work> {
     let position = |snapshot: &Snapshot| snapshot.holder.as_ref()?.open?.position;
     let holder = now.holder.as_ref();
@@ -198,16 +214,17 @@ fn other_work(lock: &Artifact, now: &Snapshot, earlier: Option<&Snapshot>) -> Op
     })
 }
 
-/// How far the upload has got, in a form that compares.
+/// Returns the upload's progress, as a value that is greater after more bytes have arrived.
 fn progress(snapshot: &Snapshot) -> Option<(Option<u64>, Option<Timestamp>)> {
     let upload = snapshot.upload.as_ref()?;
     Some((upload.offset(), upload.last_bytes_at))
 }
 
-/// For how long the holder of `lock` has brought no bytes to the store, where the store can tell
-/// and some are due.
+/// Returns how long the holder of `lock` has written no bytes to the store. Returns `None` if the
+/// upload is complete, or if the time cannot be determined.
 pub fn idle_time(lock: &Artifact, upload: &Upload) -> Option<Duration> {
-    // With no bytes of its own yet, the request may have come just now.
+    // An inherited lock does not show when it was taken. If the request has written no bytes yet,
+    // it may have started only a moment ago.
     let is_of_unknown_age = lock.is_inherited && !upload.is_offset_behind();
     if upload.is_complete() || is_of_unknown_age {
         return None;
@@ -217,7 +234,8 @@ pub fn idle_time(lock: &Artifact, upload: &Upload) -> Option<Duration> {
     Some(lock.seen_at.since(last_bytes_at.max(taken_at)))
 }
 
-/// Whether a lock that is no operator's hold would outlast its holder by far.
+/// Whether the lock expires much later than a normal lease, or never. Such a lock would stay long
+/// after its holder has died. Always false for a lock that has owners.
 pub fn ends_implausibly_late(lock: &Artifact) -> bool {
     let plausible = lease_length(lock).min(LONGEST_PLAUSIBLE_LEASE) + EXPIRY_SLACK;
     lock.owners().is_empty()
@@ -228,7 +246,10 @@ fn lease_length(lock: &Artifact) -> Duration {
     lock.lease_length().unwrap_or(Timing::default().lease)
 }
 
-/// A holder renews every third of its lease, so a healthy lease always has two thirds left.
+/// Whether the holder has missed a renewal. `before` is the same lock in an earlier snapshot.
+///
+/// A holder renews after each third of the lease length, so a healthy lease always has two thirds
+/// of its length left. A lease with less than half left has missed a renewal.
 fn has_stopped_renewing(lock: &Artifact, before: Option<&Artifact>) -> bool {
     let length = lease_length(lock);
     if let Some(before) = before {
@@ -243,7 +264,8 @@ fn has_stopped_renewing(lock: &Artifact, before: Option<&Artifact>) -> bool {
     expected_expiry(lock) < Some(lock.seen_at + length / 2)
 }
 
-/// The lock's expiry. For a lease that was not opened, this follows from its last renewal.
+/// Returns the lock's expiry. For a lease that was not opened, the expiry is calculated from the
+/// time of the last renewal.
 fn expected_expiry(lock: &Artifact) -> Option<Timestamp> {
     let renewed_at = lock.written_at.filter(|_| lock.is_unopened());
     lock.expires_at().or(renewed_at.map(|at| at + lease_length(lock)))

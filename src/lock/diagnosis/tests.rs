@@ -7,7 +7,7 @@ const fn secs(seconds: u64) -> Duration {
     Duration::from_secs(seconds)
 }
 
-/// A lease that was taken an hour ago, with `left_ms` to go.
+/// Returns a lease that was taken an hour ago and expires in `left_ms`.
 fn lock(left_ms: i64) -> Artifact {
     let Evidence::Lease(lease) = lease_until(left_ms) else { unreachable!() };
     let lease = Lease { acquired_at: Some(NOW - secs(3600)), ..lease };
@@ -25,7 +25,7 @@ fn snapshot(artifacts: &[Artifact], size: u64, idle_secs: u64) -> Snapshot {
 }
 
 #[test]
-fn one_look_gives_each_verdict() {
+fn one_snapshot_gives_each_diagnosis() {
     let stop = |age| artifact(Kind::Stop, Evidence::Marker, age);
     let azure = artifact(Kind::Lock, blob(BlobState::Leased), 0);
     let unread = artifact(Kind::Lock, Evidence::Unreadable("denied".into()), 0);
@@ -77,7 +77,7 @@ fn the_holder_tells_an_upload_from_a_download_and_a_hook() {
 }
 
 #[test]
-fn a_second_look_shows_renewals_and_growth() {
+fn a_second_snapshot_shows_renewals_and_growth() {
     let earlier = snapshot(&[Artifact { seen_at: NOW - secs(12), ..lock(17_000) }], 300, 13);
     let verdict = |now| diagnose(&now, Some(&earlier), &Policy::default());
     assert_eq!(verdict(snapshot(&[lock(27_000)], 400, 1)), Uploading);

@@ -1,13 +1,15 @@
-//! Who shares one native lock and who waits for it, and how that may change.
+//! The owner list: the operators who share one of the store's locks, the queue of those who wait
+//! for it, and the rules for changing both.
 
 use serde::{Deserialize, Serialize};
 
 use super::owner::{AwaitedMode, Switched};
 use super::{Mode, Owner, OwnerChange, Policy, Refusal, Session, Switch, Timestamp};
 
-/// Fields that older releases may ignore and drop are added within a version.
+/// The version of the stored format. A new field needs no new version if older releases can safely
+/// ignore and drop it.
 const FORMAT_VERSION: u32 = 1;
-/// Azure allows 8 KiB of metadata, and the roster goes there in base64.
+/// On Azure the owner list is stored as Base64 in the blob's metadata, which is limited to 8 KiB.
 const MAX_OWNER_LIST_BYTES: usize = 6000;
 
 /// The owners of one lock. This is the stored format of a hold.
@@ -17,17 +19,17 @@ pub struct OwnerList {
     version: u32,
     lease_id: String,
     owners: Vec<Owner>,
-    /// Those who wait to join, first come first.
+    /// The operators who wait to become owners, in order of arrival.
     #[serde(rename = "line", default, skip_serializing_if = "Vec::is_empty")]
     queue: Vec<Owner>,
 }
 
-/// The time by our clock and by the store's, which may disagree.
+/// The current time by our clock and by the store's clock. The two clocks may disagree.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Now {
-    /// Others' claims are judged by this, so that none is ended early.
+    /// The earlier time. Existing holds are checked against it, so that no hold is ended too early.
     pub earliest: Timestamp,
-    /// A new claim of ours must be live by this, so that everybody honours it.
+    /// The later time. Our new hold must still be live at this time, so that everybody respects it.
     pub latest: Timestamp,
 }
 
@@ -36,7 +38,8 @@ impl OwnerList {
         Self { version: FORMAT_VERSION, lease_id, owners: Vec::new(), queue: Vec::new() }
     }
 
-    /// A roster of a later version reads as none, which makes its lock as closed as a server's.
+    /// Parses a stored owner list. Returns `None` if it is invalid or has an unknown version. The
+    /// lock is then treated like a server's lock, which cannot be shared.
     pub(crate) fn parse(json: &str) -> Option<Self> {
         serde_json::from_str(json)
             .ok()
@@ -47,23 +50,24 @@ impl OwnerList {
         serde_json::to_string(self).expect("strings and numbers always serialize")
     }
 
-    /// The native lock that the owners share: its holder id, or its Azure lease id.
+    /// Returns the id of the store's lock that the owners share: a holder id, or an Azure lease id.
     pub fn lease_id(&self) -> &str {
         &self.lease_id
     }
 
-    /// The owners, in the order in which they joined.
+    /// Returns the owners, in the order in which they joined.
     pub fn owners(&self) -> &[Owner] {
         &self.owners
     }
 
-    /// When the last owner's claim ends, so that no owner's renewal shortens another's.
+    /// Returns the latest expiry of all owners. The lock uses this expiry, so that a renewal by one
+    /// owner never shortens the hold of another.
     pub fn expires_at(&self) -> Option<Timestamp> {
         self.owners.iter().map(Owner::expires_at).max()
     }
 
-    /// Whether one of these owners is still among those of `later`. The native lock alone does not
-    /// tell, since it is handed down the line.
+    /// Whether at least one of these owners is still an owner in `later`. Comparing the lease id is
+    /// not enough, because the same lease is passed on to the next waiter in the queue.
     pub(super) fn shares_an_owner_with(&self, later: &Self) -> bool {
         self.lease_id == later.lease_id && self.owners.iter().any(|owner| later.has(&owner.hold))
     }
@@ -72,8 +76,8 @@ impl OwnerList {
         self.owners.iter().any(|owner| owner.hold == hold)
     }
 
-    /// The roster after `change`, without those who have expired. If it has no owners, the native
-    /// lock is to be released.
+    /// Returns the owner list after `change`, with expired owners and waiters removed. If the
+    /// result has no owners, the caller must release the store's lock.
     pub(crate) fn apply(
         &self,
         change: &OwnerChange,
@@ -94,17 +98,19 @@ impl OwnerList {
         }
         let mut next = edit.finish();
         if !matches!(change, OwnerChange::Queue(_)) {
-            next.shorten_line_to_fit();
+            next.shorten_queue_to_fit();
         }
         let is_renewal = matches!(change, OwnerChange::Renew(_));
+        // Refuse a change that makes the list grow beyond its size limit, unless it is a renewal.
         if !is_renewal && next.is_too_large() && next.to_json().len() > self.to_json().len() {
             return Err(Refusal::Held);
         }
         Ok(next)
     }
 
-    /// Those last in line make room, or they could keep out the very owner that they wait for.
-    fn shorten_line_to_fit(&mut self) {
+    /// Drops waiters from the end of the queue until the list fits its size limit. Otherwise a full
+    /// queue could block a change by the owner that the waiters are waiting for.
+    fn shorten_queue_to_fit(&mut self) {
         while self.is_too_large() && !self.queue.is_empty() {
             self.queue.pop();
         }
@@ -115,7 +121,7 @@ impl OwnerList {
     }
 }
 
-/// One change in the making.
+/// The working state while one change is applied to an owner list.
 struct Edit<'a> {
     before: &'a OwnerList,
     next: OwnerList,
@@ -124,6 +130,7 @@ struct Edit<'a> {
 }
 
 impl<'a> Edit<'a> {
+    /// Starts from a copy of `before` without the owners, waiters and mode requests that expired.
     fn new(before: &'a OwnerList, now: Now, policy: &'a Policy) -> Self {
         let is_live = |owner: &Owner| owner.is_live(now.earliest, policy);
         let mut next = before.clone();
@@ -132,15 +139,16 @@ impl<'a> Edit<'a> {
         for owner in &mut next.owners {
             owner.awaited.take_if(|it| policy.has_expired(it.request.expires_at, now.earliest));
         }
-        // A server may be taking an expired lock over, so nobody inherits it.
+        // If all owners have expired, a server may be taking the lock at this moment. So the lock
+        // must not be passed on to a waiter.
         if next.owners.is_empty() {
             next.queue.clear();
         }
         Self { before, next, now, policy }
     }
 
-    /// The last owner hands the lock to the first in line. If it let go instead, the line would
-    /// go with the lock.
+    /// Returns the new list. If the last owner has left, the first waiter becomes the owner.
+    /// Releasing the lock instead would lose the queue, because the queue is stored in the lock.
     fn finish(mut self) -> OwnerList {
         if self.next.owners.is_empty() && !self.next.queue.is_empty() {
             self.next.owners.push(self.next.queue.remove(0));
@@ -152,7 +160,8 @@ impl<'a> Edit<'a> {
         if owner.expires_at() < self.now.latest {
             return Err(Refusal::Expired);
         }
-        // It is an owner already if it was handed the lock, or if a reply was lost.
+        // The hold is already an owner if the lock was passed on to it, or if this request is a
+        // retry after a lost reply. In both cases it does not have to wait.
         if !self.next.has(&owner.hold) && self.must_wait(owner) {
             return Err(Refusal::Held);
         }
@@ -160,15 +169,16 @@ impl<'a> Edit<'a> {
         self.put(owner.clone())
     }
 
-    /// Whether somebody who asked earlier would find the newcomer in their way.
+    /// Whether the newcomer must wait, because its mode conflicts with an earlier waiting request.
     fn must_wait(&self, newcomer: &Owner) -> bool {
         let OwnerList { owners, queue, .. } = &self.next;
         let mut upgrades = owners.iter().filter_map(|owner| owner.awaited.as_ref());
         if upgrades.any(|upgrade| !upgrade.mode.shares_with(newcomer.mode)) {
             return true;
         }
-        // While an option stands, no writer is next. And its upgrade may be waiting, on another
-        // upload, for this very reader to finish.
+        // While an owner has the option mode, a reader may skip the queue. No queued writer can be
+        // next anyway. Also, the option's owner may be waiting on another upload for this same
+        // reader to finish, so making the reader wait could cause a deadlock.
         let has_option = owners.iter().any(|owner| owner.mode == Mode::Option);
         if has_option && newcomer.mode == Mode::Read {
             return false;
@@ -177,6 +187,7 @@ impl<'a> Edit<'a> {
         ahead.any(|waiter| !waiter.mode.shares_with(newcomer.mode))
     }
 
+    /// Adds the waiter to the end of the queue, or updates its entry if it is already queued.
     fn queue(&mut self, waiter: &Owner) -> Result<(), Refusal> {
         if self.next.owners.is_empty() {
             return Err(Refusal::NotOurs);
@@ -193,7 +204,8 @@ impl<'a> Edit<'a> {
 
     fn renew(&mut self, session: &Session) -> Result<(), Refusal> {
         let mut owner = self.live_owner(|owner| owner.is_attached_to(&session.token))?;
-        // Its process may still count on an earlier renewal, if its clock has been set back.
+        // Never shorten the session. If the process's clock was set back, the new expiry is
+        // earlier, but the process may still rely on the old one.
         let promised = owner.session.as_ref().map(|session| session.expires_at);
         let expires_at = promised.map_or(session.expires_at, |at| at.max(session.expires_at));
         owner.session = Some(Session { expires_at, ..session.clone() });
@@ -213,7 +225,8 @@ impl<'a> Edit<'a> {
             self.attach(&mut owner, Session { token: switch.request.clone(), expires_at })?;
             asker_token = Some(&switch.request);
         }
-        // We rely on this mode from now on, so no other request may take it back.
+        // This request now relies on the mode, so another request must not undo its own earlier
+        // change. The undo stays possible only if it would leave a mode that is high enough for us.
         owner.switched.take_if(|other| {
             let leaves_enough = switch.keeps_higher && !other.from.is_lower_than(switch.mode);
             other.by != switch.request && !leaves_enough
@@ -244,6 +257,7 @@ impl<'a> Edit<'a> {
         self.put(owner)
     }
 
+    /// Removes the session with this token. Its hold stays only if it is durable and still live.
     fn detach(&mut self, token: &str) -> Result<(), Refusal> {
         if self.before.queue.iter().any(|waiter| waiter.is_attached_to(token)) {
             self.next.queue.retain(|waiter| !waiter.is_attached_to(token));
@@ -277,7 +291,8 @@ impl<'a> Edit<'a> {
         Ok(())
     }
 
-    /// The owner to change, without its session if that has expired.
+    /// Returns a copy of the wanted owner, even if that owner has expired. An expired session is
+    /// removed from the copy.
     fn owner(&self, is_wanted: impl Fn(&Owner) -> bool) -> Result<Owner, Refusal> {
         let mut live_first = self.next.owners.iter().chain(&self.before.owners);
         let mut owner = live_first.find(|owner| is_wanted(owner)).ok_or(Refusal::NotOurs)?.clone();
@@ -285,12 +300,13 @@ impl<'a> Edit<'a> {
         Ok(owner)
     }
 
+    /// Like [`Self::owner`], but fails if the owner has expired.
     fn live_owner(&self, is_wanted: impl Fn(&Owner) -> bool) -> Result<Owner, Refusal> {
         let owner = self.owner(is_wanted)?;
         if self.next.has(&owner.hold) { Ok(owner) } else { Err(Refusal::Expired) }
     }
 
-    /// Adds or replaces an owner, unless another is in its way.
+    /// Adds or replaces an owner. Fails if its mode conflicts with the mode of another owner.
     fn put(&mut self, owner: Owner) -> Result<(), Refusal> {
         self.remove(&owner.hold);
         let others = &mut self.next.owners;
@@ -307,7 +323,8 @@ impl<'a> Edit<'a> {
     }
 }
 
-/// A running command counts on its hold's mode, so only its own session may lower that.
+/// Sets the owner's mode. A running command relies on the mode of its hold, so only a request from
+/// that command's session may lower the mode.
 fn set_mode(owner: &mut Owner, mode: Mode, asker_token: Option<&str>) -> Result<(), Refusal> {
     let is_attached_to_another =
         owner.session.is_some() && !asker_token.is_some_and(|token| owner.is_attached_to(token));

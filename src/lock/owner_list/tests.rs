@@ -9,7 +9,7 @@ fn at(time: Timestamp) -> Now {
     Now { earliest: time, latest: time }
 }
 
-/// A process that asks for a hold. Its token is the hold's id.
+/// Returns an owner whose hold lasts only as long as its session. The token is the hold's id.
 fn process(hold: &str, mode: Mode, left_ms: i64) -> Owner {
     let session = Session { token: hold.into(), expires_at: NOW.shifted(left_ms) };
     Owner { durable_until: None, session: Some(session), ..owner(hold, mode, 0) }
@@ -44,7 +44,7 @@ fn join(hold: &str, mode: Mode) -> OwnerChange {
     OwnerChange::Join(owner(hold, mode, 60_000))
 }
 
-/// What `hold --resume` sends. With a token, a command attaches to the hold.
+/// Returns the change that `hold --resume` sends. With a token, a command attaches to the hold.
 fn resume(hold: &str, mode: Option<Mode>, token: Option<&str>) -> OwnerChange {
     OwnerChange::Switch(Switch {
         keeps_higher: mode.is_none(),
@@ -96,7 +96,7 @@ fn version_1_opens_whole() {
 }
 
 #[test]
-fn a_claim_that_is_not_live_by_the_later_clock_is_refused() {
+fn a_hold_that_is_not_live_by_the_later_clock_is_refused() {
     let now = Now { earliest: NOW, latest: NOW.shifted(60_000) };
     let owner_list = after(&[OwnerChange::Join(owner("a", Mode::Read, 600_000))]).unwrap();
     for change in
@@ -167,7 +167,7 @@ fn a_waiter_that_died_keeps_nobody_out_for_long() {
 }
 
 #[test]
-fn a_full_line_makes_room_for_an_owners_change() {
+fn a_full_queue_makes_room_for_an_owners_change() {
     let apply =
         |owner_list: &OwnerList, change| owner_list.apply(&change, at(NOW), &Policy::default());
     let mut owner_list = after(&[join("o", Mode::Option)]).unwrap();
@@ -189,7 +189,7 @@ fn a_writer_behind_an_option_keeps_out_no_reader() {
 }
 
 #[test]
-fn the_line_is_an_addition_that_version_1_can_ignore() {
+fn the_queue_is_an_addition_that_version_1_can_ignore() {
     let owner_list = after(&[join("r", Mode::Read), queue("w", Mode::Write)]).unwrap();
     let mut json: serde_json::Value = serde_json::from_str(&owner_list.to_json()).unwrap();
     json.as_object_mut().unwrap().remove("line").unwrap();

@@ -1,6 +1,7 @@
-//! What the name of a key says about its value.
+//! Decides from the name of a key whether its value is a secret.
 
-/// A word that ends like this names a secret. Keys such as `accesstoken` have no word breaks.
+/// A word with one of these endings names a secret. Endings are compared because keys such as
+/// `accesstoken` cannot be split into words.
 const SECRET_ENDINGS: &[&str] = &[
     "accesskey",
     "apikey",
@@ -20,7 +21,7 @@ const SECRET_ENDINGS: &[&str] = &[
     "signature",
     "token",
 ];
-/// These name a secret only as a whole word: `auth` does, and `author` does not.
+/// Words that name a secret only as a whole word: `auth` does, but `author` does not.
 const SECRET_WORDS: &[&str] = &[
     "auth",
     "authentication",
@@ -38,7 +39,8 @@ const SECRET_WORDS: &[&str] = &[
     "sig",
     "xsrf",
 ];
-/// `key` alone often names an object in a bucket. After one of these words it names a secret.
+/// The word `key` names a secret only after one of these words. Alone, it often means the key of an
+/// object in a bucket.
 const KINDS_OF_SECRET_KEY: &[&str] = &[
     "access",
     "account",
@@ -58,8 +60,8 @@ const KINDS_OF_SECRET_KEY: &[&str] = &[
 ];
 /// A key that ends with one of these words only describes a secret, as `token_type` does.
 const DESCRIPTIONS: &[&str] = &["count", "date", "method", "name", "title", "type"];
-/// A key that ends with one of these words has a value that identifies something. Digits are not
-/// part of a word, so `md` stands for `md5`.
+/// If a key ends with one of these words, its value is an identifier. Digits are not part of a
+/// word, so `md` matches `md5`.
 const IDENTIFIERS: &[&str] = &[
     "checksum",
     "digest",
@@ -75,6 +77,7 @@ const IDENTIFIERS: &[&str] = &[
     "uid",
 ];
 
+/// Whether the name of `key` suggests that its value is a secret.
 pub(super) fn names_a_secret(key: &str) -> bool {
     let mut has_secret_word = false;
     let mut previous = "";
@@ -87,8 +90,8 @@ pub(super) fn names_a_secret(key: &str) -> bool {
     has_secret_word && !is_one_of(previous, DESCRIPTIONS)
 }
 
-/// Whether the value is a file name, an id or a checksum. These often look random, and an operator
-/// needs them to recognise an upload.
+/// Whether `key` names a file name, an id or a checksum. Such values often look random, but an
+/// operator needs them to recognise an upload.
 pub(super) fn names_an_identifier(key: &str) -> bool {
     words(key).last().is_some_and(|word| is_one_of(word, IDENTIFIERS))
 }
@@ -106,8 +109,8 @@ fn is_one_of(word: &str, list: &[&str]) -> bool {
     list.iter().any(|listed| word.eq_ignore_ascii_case(listed))
 }
 
-/// The runs of ASCII letters in `key`, split at camel case: `x-myAPIKey2` has `x`, `my`, `API`
-/// and `Key`.
+/// Splits `key` into words of ASCII letters, also at camel case boundaries. For example,
+/// `x-myAPIKey2` gives `x`, `my`, `API` and `Key`.
 fn words(key: &str) -> impl Iterator<Item = &str> {
     key.split(|character: char| !character.is_ascii_alphabetic()).flat_map(|mut letters| {
         std::iter::from_fn(move || {

@@ -1,7 +1,7 @@
-//! Finds credentials in what clients send with an upload, and hides them.
+//! Finds and hides credentials in the text that clients send with an upload.
 //!
-//! Applications often pass a token in an upload's metadata or in its URL. Nothing marks such a
-//! value, so it is judged by its key and by its form.
+//! Applications often pass a token in an upload's metadata or URL. Such a value is not marked as
+//! secret, so we decide by the name of its key and by what the value looks like.
 
 mod keys;
 mod values;
@@ -10,10 +10,10 @@ use std::borrow::Cow;
 
 use percent_encoding::percent_decode_str;
 
-/// What is shown in place of a secret.
+/// The text that is shown in place of a secret.
 pub(crate) const HIDDEN: &str = "[hidden]";
 
-/// The form in which the `value` of `key` may be shown, or `None` if the value has no secret.
+/// Returns `value` with its secrets hidden, or `None` if the value contains no secret.
 pub(crate) fn hide_value(key: &str, value: &str) -> Option<String> {
     let is_a_url = is_url(value) && !keys::names_a_secret(key);
     if !is_a_url && is_secret(key, value) {
@@ -29,7 +29,7 @@ pub(crate) fn hide_value(key: &str, value: &str) -> Option<String> {
     }
 }
 
-/// `url` with its password and each secret query value hidden. The URL may be relative.
+/// Returns `url` with its password and each secret query value hidden. The URL may be relative.
 pub(crate) fn hide_in_url(url: &str) -> Cow<'_, str> {
     let mut shown = String::new();
     let mut rest = url;
@@ -37,7 +37,7 @@ pub(crate) fn hide_in_url(url: &str) -> Cow<'_, str> {
         shown.extend([before, HIDDEN]);
         rest = after;
     }
-    // Java puts a session's id after a semicolon.
+    // Parameters can also start at a semicolon: Java servers write `;jsessionid=…`.
     let (path, parameters) = rest.split_at(rest.find(['?', '#', ';']).unwrap_or(rest.len()));
     if values::has_definite_secret(&shown) || values::has_definite_secret(path) {
         return HIDDEN.to_owned().into();
@@ -66,7 +66,7 @@ fn is_url(text: &str) -> bool {
     (has_scheme || text.starts_with('/')) && !text.contains(char::is_whitespace)
 }
 
-/// The parts of `url` before and after its password, if it has one.
+/// Returns the parts of `url` before and after its password, if it has a password.
 fn split_around_password(url: &str) -> Option<(&str, &str)> {
     let (scheme, after_scheme) = url.split_once("://")?;
     if scheme.contains(['/', '?']) {
@@ -77,7 +77,7 @@ fn split_around_password(url: &str) -> Option<(&str, &str)> {
     Some((&url[..offset + password.start], &url[offset + password.end..]))
 }
 
-/// Appends one `key=value` of a query, with the punctuation around it.
+/// Appends one `key=value` of a query to `shown`, with its separators. A secret value is hidden.
 fn push_parameter(shown: &mut String, parameter: &str) {
     let decode = |text| percent_decode_str(text).decode_utf8_lossy();
     let pair = parameter.trim_end_matches(['&', '#']);
@@ -87,7 +87,8 @@ fn push_parameter(shown: &mut String, parameter: &str) {
         _ => pair.len() - pair.trim_start_matches(['?', ';']).len(),
     };
     let (key, value) = pair.split_at(value_start);
-    // Decoding can reveal a secret. After a stray percent sign it can also spoil one.
+    // Check both the decoded and the raw value. Decoding can reveal a secret, but a percent sign
+    // just before a secret makes decoding change its first characters.
     let has_secret = is_secret(&decode(key), &decode(value))
         || values::has_definite_secret(value)
         || key.trim_start_matches(['?', ';']) == "key=" && values::could_be_a_token(value);

@@ -1,4 +1,4 @@
-//! The forms that credentials have. Every check takes time in proportion to the text's length.
+//! Recognises credentials by what they look like. Every check takes linear time.
 
 use std::ops::Range;
 
@@ -6,7 +6,7 @@ use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
 
 use super::keys;
 
-/// How the tokens of well-known services begin.
+/// The prefixes of the tokens of well-known services.
 const TOKEN_PREFIXES: &[&str] = &[
     "AIza",
     "AKIA",
@@ -29,20 +29,20 @@ const TOKEN_PREFIXES: &[&str] = &[
     "xoxp-",
     "ya29.",
 ];
-/// The paths of these URLs are credentials.
+/// Webhook URLs whose path is itself a credential.
 const WEBHOOKS: [&str; 2] = ["hooks.slack.com/services/", "discord.com/api/webhooks/"];
 /// A token has at least this many characters after its prefix.
 const MIN_TOKEN_LENGTH: usize = 16;
 /// Random text that is shorter than this is more often an id than a key.
 const MIN_RANDOM_LENGTH: usize = 32;
-/// So many hex digits and dashes in a row belong to a UUID or a checksum.
+/// A sequence of at least this many hex digits and dashes is treated as a UUID or a checksum.
 const MIN_HEX_RUN: usize = 16;
 const MAX_FILE_EXTENSION: usize = 4;
-/// In ordinary text a colon follows many words, so without quotes only these count as keys, and
-/// the names of headers that start with `X-`.
+/// The only words that count as a key in `key: value` without quotes, apart from header names that
+/// start with `X-`. The list is short because ordinary text also has colons after words.
 const UNQUOTED_KEYS: [&str; 4] = ["authorization", "cookie", "password", "token"];
 
-/// Whether `text` has something in it that can hardly be anything but a credential.
+/// Whether `text` contains something that is almost certainly a credential.
 pub(super) fn has_definite_secret(text: &str) -> bool {
     is_http_credential(text)
         || has_token(text)
@@ -51,24 +51,27 @@ pub(super) fn has_definite_secret(text: &str) -> bool {
         || WEBHOOKS.iter().any(|webhook| text.contains(webhook))
 }
 
-/// Whether `word` is long, has a digit, and has none of the dots and slashes of a name or a path.
+/// Whether `word` is long, contains a digit, and has only letters, digits, `-` and `_`. File names
+/// and paths do not match, because they contain dots or slashes.
 pub(super) fn could_be_a_token(word: &str) -> bool {
     word.len() >= MIN_TOKEN_LENGTH
         && word.contains(|it: char| it.is_ascii_digit())
         && word.chars().all(|it| it.is_ascii_alphanumeric() || "-_".contains(it))
 }
 
-/// Whether `text` has something in it that is a credential more often than not.
+/// Whether `text` contains something that is probably a credential.
 pub(super) fn has_probable_secret(text: &str) -> bool {
     looks_random(text.trim()) || has_secret_field(text)
 }
 
-/// Whether `value` tells no secret, whatever its key is.
+/// Whether `value` is empty, a boolean or `null`. Such a value is never secret, whatever its key
+/// is.
 pub(super) fn is_blank_or_switch(value: &str) -> bool {
     ["", "true", "false", "null"].contains(&value.trim())
 }
 
-/// Where the password is in the part of a URL that follows `://`. A token may stand there alone.
+/// Returns the position of the password in the part of a URL after `://`. In `token@host`, where
+/// there is no user name, the token counts as the password.
 pub(super) fn find_password(after_scheme: &str) -> Option<Range<usize>> {
     let authority = after_scheme.split(['/', '?', '#', '"', ' ']).next()?;
     let end = authority.rfind('@')?;
@@ -83,6 +86,7 @@ fn has_url_password(text: &str) -> bool {
     text.contains('@') && (has_one_after("://") || has_one_after(r":\/\/"))
 }
 
+/// Whether `text` contains a JSON Web Token, or a token with a well-known prefix.
 fn has_token(text: &str) -> bool {
     let is_token = |word: &str| {
         word.len() > MIN_TOKEN_LENGTH && (has_jwt(word) || word.split('/').any(has_known_prefix))
@@ -111,7 +115,8 @@ fn is_http_credential(text: &str) -> bool {
     scheme.eq_ignore_ascii_case("bearer") && !is_prose() && !is_file_name()
 }
 
-/// A JSON Web Token has three parts with dots between them. The first is JSON in Base64.
+/// Whether `word` contains a JSON Web Token. Such a token has three parts, separated by dots. The
+/// first part is a JSON object in Base64, so it starts with `eyJ`.
 fn has_jwt(word: &str) -> bool {
     word.split_once("eyJ").is_some_and(|(_, rest)| rest.matches('.').count() >= 2)
 }
@@ -121,7 +126,8 @@ fn has_known_prefix(word: &str) -> bool {
     rests.any(|rest| rest.len() >= MIN_TOKEN_LENGTH)
 }
 
-/// Whether `text` has a secret key with a value, as JSON, a query or a connection string would.
+/// Whether `text` contains a key that names a secret, followed by a value. Such pairs appear in
+/// JSON, in URL queries and in connection strings.
 fn has_secret_field(text: &str) -> bool {
     text.match_indices(['=', ':']).any(|(at, separator)| {
         let before = text[..at].trim_end();
@@ -136,6 +142,7 @@ fn has_secret_field(text: &str) -> bool {
     })
 }
 
+/// Whether `text`, which follows a `=` or `:`, starts with a value that could be a secret.
 fn starts_with_a_value(text: &str) -> bool {
     let text = text.trim_start().trim_start_matches('\\');
     let unquoted = text.strip_prefix(['"', '\'']).unwrap_or(text);
@@ -143,8 +150,8 @@ fn starts_with_a_value(text: &str) -> bool {
     !is_blank_or_switch(value.trim_end_matches('\\'))
 }
 
-/// Whether `text` is long, in Base64's letters, and changes between capitals, small letters and
-/// digits more often than words do.
+/// Whether `text` looks like a random key: it is long, uses only Base64 characters, and changes
+/// between upper case, lower case and digits more often than normal words do.
 fn looks_random(text: &str) -> bool {
     let bytes = text.as_bytes();
     let is_in_base64 = |byte: &u8| byte.is_ascii_alphanumeric() || b"+/-_=".contains(byte);
@@ -159,12 +166,14 @@ fn looks_random(text: &str) -> bool {
     if !has_both_cases || is_a_checksum || hex_runs.any(|run| run.len() >= MIN_HEX_RUN) {
         return false;
     }
-    // In random text almost every second character makes such a change, and in words every sixth.
+    // Random text has such a change at almost every second character, and words at about every
+    // sixth. The threshold of one in four lies between the two.
     let changes = bytes.windows(2).filter(|pair| is_change_of_kind(pair[0], pair[1])).count();
     changes * 4 >= bytes.len()
 }
 
-/// A small letter after a capital does not count, because that is how words begin.
+/// Whether two adjacent characters change from lower to upper case, or between a letter and a
+/// digit. Upper to lower case does not count, because normal words start that way.
 fn is_change_of_kind(first: u8, second: u8) -> bool {
     first.is_ascii_lowercase() && second.is_ascii_uppercase()
         || first.is_ascii_alphabetic() && second.is_ascii_digit()

@@ -9,7 +9,7 @@ use crate::lock::secrets::hide_value;
 
 const FILE_NAME_KEYS: [&str; 2] = ["filename", "name"];
 
-/// The true form of each value that is hidden. Most uploads have none.
+/// The original values of the fields that are hidden. Most uploads have none.
 #[derive(Clone, Default, PartialEq, Eq)]
 pub(crate) struct Secrets {
     metadata: Metadata,
@@ -23,6 +23,7 @@ impl fmt::Debug for Secrets {
 }
 
 impl UploadInfo {
+    /// Creates an info with this metadata, and hides the secrets in it.
     pub(crate) fn with_metadata(mut metadata: Metadata) -> Self {
         let mut secrets = Secrets::default();
         for (key, value) in &mut metadata {
@@ -33,6 +34,7 @@ impl UploadInfo {
         Self { file_name: file_name(&metadata), metadata, secrets, ..Self::default() }
     }
 
+    /// Sets the owner key, and hides any secret in it.
     pub(crate) fn with_owner_key(mut self, owner_key: Option<String>) -> Self {
         match owner_key.as_deref().and_then(|key| hide_value("owner", key)) {
             Some(hidden) => (self.owner_key, self.secrets.owner_key) = (Some(hidden), owner_key),
@@ -41,7 +43,7 @@ impl UploadInfo {
         self
     }
 
-    /// The owner key and the metadata values in their true form. Never print these.
+    /// Returns the original owner key and metadata values, including secrets. Never print them.
     pub(crate) fn values_for_search(&self) -> impl Iterator<Item = &str> {
         let owner_key = self.secrets.owner_key.as_ref().or(self.owner_key.as_ref());
         let values = self
@@ -51,8 +53,8 @@ impl UploadInfo {
         values.chain(owner_key).map(String::as_str)
     }
 
-    /// A copy that may be kept for good. Its only metadata is the file name, and its secrets are
-    /// hidden even if they were revealed here.
+    /// Returns a copy that is safe to store permanently. The only metadata in the copy is the file
+    /// name. Secrets are hidden in the copy, even if they were revealed in `self`.
     pub(crate) fn for_audit_log(&self) -> Self {
         let entry = file_name_entry(&self.metadata).map(|(key, name)| (key.clone(), name.clone()));
         let Self { file_name, owner_key, metadata, .. } =
@@ -62,7 +64,7 @@ impl UploadInfo {
 }
 
 impl Upload {
-    /// Puts the true values in place of the hidden ones, for an operator who asked to see them.
+    /// Replaces the hidden values with the original ones, for an operator who asked to see them.
     pub(crate) fn reveal_secrets(&mut self) {
         let Ok(info) = &mut self.info else { return };
         let Secrets { metadata, owner_key } = std::mem::take(&mut info.secrets);

@@ -1,4 +1,4 @@
-//! What a server records about an upload, and how far the upload has come.
+//! What a server records about an upload, and the upload's progress.
 
 mod hiding;
 pub(crate) mod strict;
@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use self::hiding::Secrets;
 use super::{DataFile, Timestamp};
 
-/// Clients differ in whether they pad the values of `Upload-Metadata`.
+/// Decodes Base64 with or without padding, because only some clients pad `Upload-Metadata` values.
 const METADATA_BASE64: GeneralPurpose = GeneralPurpose::new(
     &base64::alphabet::STANDARD,
     GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent),
@@ -22,79 +22,86 @@ const METADATA_BASE64: GeneralPurpose = GeneralPurpose::new(
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Upload {
-    /// Its info file.
+    /// The content of the upload's info file, or why that file cannot be used.
     pub info: Result<UploadInfo, InfoDamage>,
-    /// The size of its data, where that grows with every byte that a server receives.
+    /// The size of the data. Set only if the data grows with every byte that a server receives.
     pub data_size: Option<u64>,
-    /// When bytes last reached the store, where the store can tell.
+    /// When bytes last reached the store, if the store records that.
     pub last_bytes_at: Option<Timestamp>,
-    /// When its info file was last written, where the store can tell.
+    /// When the info file was last written, if the store records that.
     pub(crate) info_written_at: Option<Timestamp>,
-    /// On a file system, by which the processes that have it open are found.
+    /// The data file, if the store is a file system. Used to find the processes that have it open.
     pub(crate) data_file: Option<DataFile>,
-    /// Set only where no request is writing, and the server would not mend it.
+    /// The difference between the data size and the saved offset. Set only if no request is writing
+    /// and the server would not repair the difference itself.
     pub(crate) mismatch: Option<OffsetMismatch>,
 }
 
-/// Data whose size is not the offset at which its server will have the client resume.
+/// A difference between the size of an upload's data and the offset at which the server will tell
+/// the client to resume.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct OffsetMismatch {
+    /// The offset that the info file records.
     pub saved_offset: u64,
+    /// The real size of the data, in bytes.
     pub data_size: u64,
-    /// Whether the data up to the saved offset is still right: no request has ended since the crash.
+    /// Whether truncating the data to the saved offset repairs the upload. The data before that
+    /// offset is still correct only if no request has ended since the crash.
     pub can_be_cut: bool,
 }
 
-/// The part of an info file that tells an operator which upload this is.
+/// The fields of an info file that help an operator to recognise the upload.
 ///
-/// Where a text in it looks like a credential, it has `[hidden]` instead.
+/// Any text that looks like a credential is replaced with `[hidden]`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct UploadInfo {
-    /// As recorded, which moves only when a request ends.
+    /// The saved offset. The server updates it only when a request ends.
     pub offset: Option<u64>,
-    /// Unknown while the client defers it.
+    /// The upload's total length. `None` while the client defers the length.
     pub length: Option<u64>,
-    /// As the client gave it.
+    /// The file name that the client sent.
     pub file_name: Option<String>,
-    /// The application's key for whose upload it is.
+    /// The key by which the application identifies the user who owns the upload.
     pub owner_key: Option<String>,
-    /// When the server may delete it.
+    /// The time after which the server may delete the upload.
     pub expires_at: Option<Timestamp>,
-    /// All that the client said of it.
+    /// All metadata that the client sent.
     pub(crate) metadata: Metadata,
-    /// What is hidden in the fields above.
+    /// The original values of the secrets that are hidden in the fields above.
     pub(crate) secrets: Secrets,
-    /// Whether its bytes stay in the uploads that it joins, so that its own data is empty.
+    /// Whether the upload is a concatenation whose bytes stay in its parts. Its own data is then
+    /// empty.
     pub(crate) is_concatenation: bool,
 }
 
 pub(crate) type Metadata = BTreeMap<String, String>;
 
-/// How an info file fails to be one. It completes "the info file …".
+/// Why an info file cannot be used. Each message completes the sentence "the info file …".
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum InfoDamage {
-    /// The upload's data is there without it.
+    /// The upload has data but no info file.
     #[error("is missing")]
     Missing,
-    /// As after a hard shutdown, or for an instant while a 1.x server rewrites it.
+    /// The file is empty. This happens after a hard shutdown, and for a moment while a 1.x server
+    /// rewrites the file.
     #[error("is empty")]
     Empty,
-    /// It ends too soon.
+    /// The file ends before its content is complete.
     #[error("is cut short")]
     Truncated,
-    /// It is over [`UploadInfo::MAX_BYTES`], or is not a file.
+    /// The entry is larger than [`UploadInfo::MAX_BYTES`], or is not a file.
     #[error("is over 2 MiB, or is not a file")]
     Oversized,
-    /// It nests deeper than any that a server writes.
+    /// The content is nested more deeply than in any file that a server writes.
     #[error("is nested too deeply")]
     TooDeep,
-    /// It is something else.
+    /// The content is not in a format that the server writes.
     #[error("is not in a form that its server writes")]
     Malformed,
-    /// A prune was checking the upload when it was killed. Servers do not see the upload until
-    /// the next prune puts it back.
+    /// A prune was killed while it was checking the upload. Servers do not see the upload until the
+    /// next prune puts it back.
     #[error("was set aside by a prune that has not finished")]
     SetAside,
     /// A prune has begun to delete the upload, and some of its files are left.
@@ -103,7 +110,7 @@ pub enum InfoDamage {
 }
 
 impl Upload {
-    /// An upload that is known by its info file alone.
+    /// Creates an upload for which only the info file is known.
     pub fn new(info: Result<UploadInfo, InfoDamage>) -> Self {
         Self {
             info,
@@ -115,30 +122,31 @@ impl Upload {
         }
     }
 
-    /// How many bytes have arrived.
+    /// Returns how many bytes have arrived.
     pub fn offset(&self) -> Option<u64> {
         self.data_size.or(self.info.as_ref().ok().and_then(|info| info.offset))
     }
 
-    /// How many bytes there are to be.
+    /// Returns the total size that the upload will have, in bytes.
     pub fn length(&self) -> Option<u64> {
         self.info.as_ref().ok()?.length
     }
 
-    /// The offset as a percentage of the length, rounded down to a tenth.
+    /// Returns the offset as a percentage of the length, rounded down to one decimal place.
     pub fn percent(&self) -> Option<f64> {
         let offset = u128::from(self.offset()?);
         let length = u128::from(self.length()?);
         Some((offset * 1000).checked_div(length).unwrap_or(1000) as f64 / 10.0)
     }
 
-    /// Whether the data has bytes that the info file does not record.
+    /// Whether the upload is unfinished and has more data than its saved offset says.
     pub fn is_offset_behind(&self) -> bool {
         let is_behind = |info: &UploadInfo| info.offset.is_some() && info.offset < self.data_size;
         self.info.as_ref().is_ok_and(is_behind) && !self.is_complete()
     }
 
-    /// How its data and its saved offset disagree. While a request writes, they always do.
+    /// Returns the difference between the data size and the saved offset, if any. A difference is
+    /// normal while a request is writing, so the caller must check for that.
     pub(crate) fn apparent_mismatch(&self) -> Option<OffsetMismatch> {
         let saved_offset = self.info.as_ref().ok()?.offset?;
         let data_size = self.data_size.filter(|&size| size != saved_offset)?;
@@ -148,15 +156,17 @@ impl Upload {
         Some(OffsetMismatch { saved_offset, data_size, can_be_cut })
     }
 
-    /// When a server last wrote its data or its info.
+    /// Returns when a server last wrote the upload's data or info file.
     pub(crate) fn written_at(&self) -> Option<Timestamp> {
         self.last_bytes_at.max(self.info_written_at)
     }
 
+    /// Whether a prune has renamed the upload to check it, and has not put it back.
     pub(crate) fn is_set_aside(&self) -> bool {
         self.info == Err(InfoDamage::SetAside)
     }
 
+    /// Whether a prune has started to delete the upload, and has not finished.
     pub(crate) fn is_half_pruned(&self) -> bool {
         self.info == Err(InfoDamage::Pruned)
     }
@@ -170,11 +180,13 @@ impl Upload {
 }
 
 impl UploadInfo {
-    /// The most that is read of an info file. One that lists 10,000 parts has less than half.
+    /// The maximum number of bytes that are read from an info file. A file that lists 10,000 parts
+    /// is less than half of this size.
     pub const MAX_BYTES: usize = 2 << 20;
 }
 
-/// Reads an `Upload-Metadata` header. A key may have no value, and one that is not Base64 is left out.
+/// Parses an `Upload-Metadata` header. A key may have no value. If a value is not valid Base64, the
+/// pair is left out.
 pub(crate) fn decode_metadata(header: &str) -> Metadata {
     let pairs = header.split(',').map(str::trim).filter(|pair| !pair.is_empty());
     let decode = |pair: &str| {
@@ -185,7 +197,7 @@ pub(crate) fn decode_metadata(header: &str) -> Metadata {
     pairs.filter_map(decode).collect()
 }
 
-/// Reads an info file that is JSON.
+/// Parses an info file in JSON format.
 pub(crate) fn read_json<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, InfoDamage> {
     match encoding_rs::UTF_8.decode(bytes).0.trim() {
         "" => Err(InfoDamage::Empty),

@@ -1,5 +1,5 @@
-//! Reading an info file before its upload is deleted. Any field that we do not know could mean that
-//! the upload is not what it seems, so here each must be known.
+//! Helpers for the strict check of an info file before its upload is deleted. Every field must be
+//! known, because an unknown field could mean that the upload is not really abandoned.
 
 use serde_json::{Map, Value};
 
@@ -7,6 +7,7 @@ use crate::lock::ReasonToKeep;
 
 pub(crate) type Fields = Map<String, Value>;
 
+/// Whether the field exists and is neither `null` nor an empty array.
 pub(crate) fn is_set(fields: &Fields, name: &str) -> bool {
     fields.get(name).is_some_and(|value| !value.is_null() && *value != Value::Array(Vec::new()))
 }

@@ -1,4 +1,4 @@
-//! The one function that decides what an artifact means.
+//! Decides the state of an artifact. Every verdict comes from [`judge`].
 
 use std::time::Duration;
 
@@ -7,34 +7,35 @@ use super::{
     LockReport, OwnerList, Policy, Process, ProcessState, Span, Timestamp, name,
 };
 
-/// No bytes for this long is a stall.
+/// An upload counts as stalled if no bytes have arrived for this long.
 pub(crate) const STALL: Duration = Duration::from_secs(10);
-/// Whatever [`Policy::lock_age`] is, a mutex or leftover this young may belong to a server at work.
+/// A server may still be using a mutex or leftover that is newer than this. Such an entry is never
+/// stale, even if [`Policy::lock_age`] is shorter.
 const MIN_MARKER_AGE: Duration = Duration::from_secs(30);
 
-/// What an artifact means for a server, and for a sweep.
+/// The state of an artifact, which shows whether it blocks servers and whether a sweep removes it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum State {
-    /// A server would be refused.
+    /// A lock that is held. A server that tries to take it is refused.
     Held,
-    /// A lock that nobody holds, written recently.
+    /// A lock that nobody holds, but that is too recent to be stale.
     Free,
     /// A recent stop signal, mutex or leftover.
     Pending,
-    /// Old and nobody's: the only state that is swept.
+    /// An old artifact that nobody holds. A sweep removes only artifacts in this state.
     Stale,
-    /// Could not be read, or cannot be judged from here.
+    /// An artifact that could not be read, or that cannot be judged from this host.
     Unknown,
     /// Something that servers do not write.
     Foreign,
 }
 
 impl State {
-    /// Every state, in the order of a summary.
+    /// All states, in the order in which a summary lists them.
     pub const ALL: [Self; 6] =
         [Self::Held, Self::Free, Self::Pending, Self::Stale, Self::Unknown, Self::Foreign];
 
-    /// Its name in output and on the command line.
+    /// Returns the state's name, as used in output and on the command line.
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Held => "held",
@@ -47,47 +48,50 @@ impl State {
     }
 }
 
-/// A state, and the reason for it with its numbers.
+/// The result of judging an artifact: its state, and the reason for that state.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Verdict {
-    /// What the artifact is.
+    /// The artifact's state.
     pub state: State,
-    /// Why, for people. The wording is not stable.
+    /// An explanation for people, with the ages and limits that apply. The wording is not stable.
     pub reason: String,
-    /// Whether a server is known to be refused. An expired hold can be stale and still do that.
+    /// Whether we know that the artifact blocks servers. An expired hold can be stale and still
+    /// block them.
     pub(crate) blocks: bool,
-    /// Whether it stands for a holder. A hold's companion lock and a lock in transit do not.
+    /// Whether the artifact represents a holder. False for the extra kernel lock of a hold, and for
+    /// a lock that is only half created or half removed.
     pub(crate) has_holder: bool,
-    /// Whether its pid is alive, so that servers honour it, and yet cannot be its holder.
+    /// Whether the lock's pid belongs to a process that cannot be the holder. Servers respect the
+    /// lock anyway, because the pid is alive.
     pub(crate) is_orphaned: bool,
-    /// Whether servers honour it, and no request is seen behind it.
+    /// Whether servers respect the lock although we see no request that uses it.
     pub(crate) is_unattended: bool,
-    /// `None` if it is in no server's way.
+    /// How the artifact can be ended. `None` if it blocks no server.
     pub(crate) way_out: Option<WayOut>,
 }
 
-/// How an artifact that may be in a server's way can be ended.
+/// How to end an artifact that may be blocking servers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum WayOut {
-    /// Ask its holder, and if need be remove it.
+    /// Ask the holder to release the lock, and remove the lock if that fails.
     AskOrForce,
-    /// Ask its holder. Nobody else can end it.
+    /// Ask the holder to release the lock. Nobody else can end it.
     AskOnly,
-    /// It is an operator's hold, which obeys no stop signal but can be removed.
+    /// The lock is an operator's hold. A hold ignores stop signals, but it can be removed.
     EndTheHold,
-    /// It ends by itself once the hold that it belongs to has been ended.
+    /// The lock is part of a hold, and is released automatically when that hold ends.
     WithItsHold,
-    /// It is a foreign entry, which has no holder to ask.
+    /// The artifact is a foreign entry. There is no holder to ask, so it must be removed.
     Remove,
-    /// It is another server's, and we do not know how to ask that. It can only be removed.
+    /// The lock belongs to an unknown kind of server, which we cannot ask. It can only be removed.
     ForceOnly,
-    /// It could not be read, so nothing may be done to it.
+    /// The artifact could not be read, so we must not change it.
     Unknown,
 }
 
-/// Judges `artifact` as of `now`, which should be no later than [`Artifact::seen_at`]: evidence
-/// says nothing about the renewals that came after it.
+/// Judges `artifact` at the time `now`. That time should be no later than [`Artifact::seen_at`],
+/// because the holder may have renewed the lock after it was read.
 pub fn judge(artifact: &Artifact, now: Timestamp, policy: &Policy) -> Verdict {
     let case = Case { artifact, now, policy };
     let (state, reason) = case.state();
@@ -131,16 +135,16 @@ fn way_out(artifact: &Artifact) -> WayOut {
     }
 }
 
-/// A state and its reason.
-type Ruling = (State, String);
+/// The part of a [`Verdict`] that depends on the kind of evidence.
+type StateAndReason = (State, String);
 
 impl State {
-    fn because(self, reason: impl Into<String>) -> Ruling {
+    fn because(self, reason: impl Into<String>) -> StateAndReason {
         (self, reason.into())
     }
 }
 
-/// One artifact being judged. Each kind of evidence has a method.
+/// The inputs for judging one artifact. There is one method for each kind of evidence.
 struct Case<'a> {
     artifact: &'a Artifact,
     now: Timestamp,
@@ -148,7 +152,7 @@ struct Case<'a> {
 }
 
 impl Case<'_> {
-    fn state(&self) -> Ruling {
+    fn state(&self) -> StateAndReason {
         match &self.artifact.evidence {
             Evidence::Marker => self.marker(),
             Evidence::Lease(lease) => self.lease(lease),
@@ -177,9 +181,10 @@ impl Case<'_> {
         self.artifact.written_at.is_some_and(|written| self.now.since(written) >= age)
     }
 
-    fn marker(&self) -> Ruling {
+    fn marker(&self) -> StateAndReason {
         let threshold = match self.artifact.kind {
-            // Another tuslock may be probing with it, and would misjudge the store if it went.
+            // Another tuslock process may be using this scratch entry to test the store. If the
+            // entry were removed, that test would give a wrong result.
             Kind::Stop if name::is_scratch(&self.artifact.name) => {
                 self.policy.stop_age.max(MIN_MARKER_AGE)
             }
@@ -193,24 +198,27 @@ impl Case<'_> {
         self.by_age(what, threshold, State::Pending)
     }
 
-    /// For how long no bytes have reached the upload, if that is less than `limit`.
+    /// Returns the time since bytes last reached the upload, if that time is less than `limit`.
     fn idle_under(&self, limit: Duration) -> Option<Span> {
         let idle = self.now.since(self.artifact.last_bytes_at?);
         (idle < limit).then_some(Span(idle))
     }
 
-    fn unheld(&self, why: impl AsRef<str>) -> Ruling {
+    /// Judges a lock that nobody holds. The lock is stale only if both the lock and its upload have
+    /// not been written for [`Policy::lock_age`].
+    fn unheld(&self, why: impl AsRef<str>) -> StateAndReason {
         let why = why.as_ref();
         let lock_age = self.policy.lock_age;
         match self.idle_under(lock_age) {
-            // Somebody whom we cannot see may be writing under it.
+            // The lock is old, but a process that we cannot see may still be writing the upload.
             Some(idle) if self.is_as_old_as(lock_age) => State::Free
                 .because(format!("{why}; bytes arrived {idle} ago, stale at {}", Span(lock_age))),
             _ => self.by_age(why, lock_age, State::Free),
         }
     }
 
-    fn by_age(&self, what: &str, threshold: Duration, young: State) -> Ruling {
+    /// Judges by the modification time. The artifact is stale once it is as old as `threshold`.
+    fn by_age(&self, what: &str, threshold: Duration, state_if_recent: State) -> StateAndReason {
         let Some(written) = self.artifact.written_at else {
             return State::Unknown.because(format!("{what}, and the store gives no time for it"));
         };
@@ -219,11 +227,11 @@ impl Case<'_> {
         if self.is_as_old_as(threshold) {
             State::Stale.because(format!("{what}; written {age} ago, limit {limit}"))
         } else {
-            young.because(format!("{what}; written {age} ago, stale at {limit}"))
+            state_if_recent.because(format!("{what}; written {age} ago, stale at {limit}"))
         }
     }
 
-    fn lease(&self, lease: &Lease) -> Ruling {
+    fn lease(&self, lease: &Lease) -> StateAndReason {
         match lease.expires_at {
             Some(expiry) if lease.owner_list.is_some() => self.expiring("operator's hold", expiry),
             Some(expiry) => self.expiring("lease", expiry),
@@ -231,7 +239,8 @@ impl Case<'_> {
         }
     }
 
-    fn expiring(&self, what: &str, expiry: Timestamp) -> Ruling {
+    /// Judges a lease or hold by its expiry. `what` is the lock's description in the reason.
+    fn expiring(&self, what: &str, expiry: Timestamp) -> StateAndReason {
         let left = Span(expiry.since(self.now));
         let over = Span(self.now.since(expiry));
         if self.policy.has_expired(expiry, self.now) {
@@ -244,14 +253,14 @@ impl Case<'_> {
         }
     }
 
-    fn unopened(&self) -> Ruling {
+    fn unopened(&self) -> StateAndReason {
         let age = Span(self.now.since(self.artifact.written_at.unwrap_or(self.now)));
         State::Held.because(format!(
             "lease was renewed {age} ago; it was not opened, since that could break its next renewal"
         ))
     }
 
-    fn damaged(&self, damage: Damage) -> Ruling {
+    fn damaged(&self, damage: Damage) -> StateAndReason {
         if self.is_as_old_as(self.policy.grace) {
             return self.unheld(format!("lease.json is {damage}"));
         }
@@ -261,7 +270,9 @@ impl Case<'_> {
         ))
     }
 
-    fn pid(&self, pid: i32, liveness: Liveness) -> Ruling {
+    /// Judges a pid file. A process that has the upload open counts as the holder, whatever
+    /// `liveness` says.
+    fn pid(&self, pid: i32, liveness: Liveness) -> StateAndReason {
         let Artifact { process, doubt, .. } = self.artifact;
         if let Some(process) = process.as_deref().filter(|process| process.open.is_some()) {
             let purpose = if process.is_writing() { "write" } else { "read" };
@@ -285,8 +296,12 @@ impl Case<'_> {
         }
     }
 
-    /// A file server's clock can make a lock look older than it is. So an open data file beats the
-    /// comparison of times, and so do bytes that are recent or that this process may have written.
+    /// Returns why the process with the lock's pid cannot be the holder: either it is a zombie, or
+    /// it started after the lock was written.
+    ///
+    /// A file server's clock can make a lock look older than it is. So the start time is ignored if
+    /// the process has the data open, if bytes arrived recently, or if bytes arrived after the
+    /// process started.
     fn why_orphaned(&self) -> Option<String> {
         let Process { command, age, state, open, .. } = self.artifact.process.as_deref()?;
         if *state == ProcessState::Zombie {
@@ -301,14 +316,14 @@ impl Case<'_> {
         })
     }
 
-    fn writer(&self, pid: Option<i32>) -> Ruling {
+    fn writer(&self, pid: Option<i32>) -> StateAndReason {
         let writer =
             self.artifact.process.as_ref().map_or_else(|| name_of(pid), ToString::to_string);
         State::Held
             .because(format!("it has no live lock, but {writer} has the upload open to write"))
     }
 
-    fn report(&self, report: &LockReport) -> Ruling {
+    fn report(&self, report: &LockReport) -> StateAndReason {
         if let Some(expiry) = report.owner_list.as_ref().and_then(OwnerList::expires_at) {
             return self.hold_that_outlives(expiry, "still locked");
         }
@@ -323,8 +338,9 @@ impl Case<'_> {
         }
     }
 
-    /// An operator's hold that keeps servers out even after its `expiry`.
-    fn hold_that_outlives(&self, expiry: Timestamp, afterwards: &str) -> Ruling {
+    /// Judges an operator's hold that blocks servers even after its `expiry`. `afterwards` is added
+    /// to the reason once the hold has expired.
+    fn hold_that_outlives(&self, expiry: Timestamp, afterwards: &str) -> StateAndReason {
         if !self.policy.has_expired(expiry, self.now) {
             return self.expiring("operator's hold", expiry);
         }
@@ -332,7 +348,7 @@ impl Case<'_> {
         State::Stale.because(format!("operator's hold expired {over} ago; {afterwards}"))
     }
 
-    fn kernel(&self, lock: KernelLock) -> Ruling {
+    fn kernel(&self, lock: KernelLock) -> StateAndReason {
         match lock {
             KernelLock::Free => match &self.artifact.doubt {
                 Some(doubt) => {
@@ -350,7 +366,7 @@ impl Case<'_> {
         }
     }
 
-    fn blob(&self, lease: &BlobLease) -> Ruling {
+    fn blob(&self, lease: &BlobLease) -> StateAndReason {
         match (lease.state, self.artifact.expires_at()) {
             (BlobState::Leased, Some(expiry)) => self.hold_that_outlives(expiry, "still leased"),
             (BlobState::Leased, None) if lease.infinite => {

@@ -6,7 +6,7 @@ use crate::lock::fixtures::{NOW, artifact, blob, lease_until, process, seeded};
 use crate::lock::{OpenData, Permit};
 
 #[test]
-fn each_threshold_turns_at_its_millisecond() {
+fn each_threshold_is_exact_to_the_millisecond() {
     let expired = || lease_until(-60_000);
     let torn = || Evidence::Damaged(Damage::Torn);
     let table = [
@@ -44,7 +44,8 @@ fn each_threshold_turns_at_its_millisecond() {
     }
 }
 
-/// A reply's date is cut to the second, so what was just written can seem to be from the future.
+/// The date in a store's reply is rounded down to a second, so an entry that was just written can
+/// appear to have a time in the future.
 #[test]
 fn a_threshold_of_zero_asks_for_no_age_at_all() {
     let policy = Policy::with_ages(Duration::ZERO, Duration::ZERO);
@@ -59,7 +60,7 @@ fn a_mutex_gets_thirty_seconds_whatever_the_lock_age() {
 }
 
 #[test]
-fn a_probes_scratch_entry_is_not_swept_from_under_it() {
+fn a_scratch_entry_is_not_swept_while_a_probe_may_use_it() {
     let policy = Policy::with_ages(Duration::ZERO, Duration::ZERO);
     let name = name::scratch(uuid::Uuid::nil());
     let scratch = Artifact { name, ..artifact(Kind::Stop, Evidence::Marker, 29_999) };
@@ -93,7 +94,7 @@ fn a_verdict_says_whether_it_blocks_and_how_it_ends() {
     }
 }
 
-/// A pid file of two days ago, whose pid is that of a process of `age_secs`.
+/// Returns a pid file that is two days old. Its pid belongs to a process that is `age_secs` old.
 fn reused_pid(age_secs: u64, idle_ms: i64, open: Option<OpenData>) -> Artifact {
     let process = Process { age: Duration::from_secs(age_secs), open, ..process(7) };
     Artifact {
