@@ -61,7 +61,7 @@ pub enum Refusal {
     #[error("the lock was removed or taken over")]
     NotOurs,
     /// Our lease or hold has expired.
-    #[error("the lease ran out")]
+    #[error("the lease has expired")]
     Expired,
     /// A process is running under the hold.
     #[error("a command is running under the hold")]

@@ -28,10 +28,10 @@ pub enum InvalidId {
     #[error("it is longer than {MAX_ID_BYTES} bytes")]
     TooLong,
     /// The id contains a character that would be changed in a path or a URL.
-    #[error("it holds a control character or a backslash")]
+    #[error("it contains a control character or a backslash")]
     Character,
     /// A segment of the id is empty or starts with a dot, so a path could lead outside the store.
-    #[error("a part of it is empty or starts with a dot")]
+    #[error("one of its path segments is empty or starts with a dot")]
     Segment,
 }
 

@@ -225,7 +225,7 @@ impl fmt::Display for Damage {
         f.write_str(match self {
             Self::Missing => "missing",
             Self::Empty => "empty",
-            Self::Torn => "torn",
+            Self::Torn => "corrupt",
         })
     }
 }

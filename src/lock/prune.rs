@@ -76,7 +76,7 @@ pub struct PruneRule {
 
 /// The error for an idle time under one hour.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("it must be at least 1h, since clients pause and come back")]
+#[error("it must be at least 1h, because clients can pause an upload and resume it later")]
 pub struct IdleTimeTooShort;
 
 /// Permission to delete one upload. The permit is valid only while the upload stays unchanged.

@@ -165,7 +165,9 @@ impl Case<'_> {
             Evidence::NotUnderstood => {
                 State::Unknown.because("a lease of a server that tuslock does not know")
             }
-            Evidence::Skipped => State::Unknown.because("too young to sweep, so not read"),
+            Evidence::Skipped => {
+                State::Unknown.because("not read, because it is too new to be swept")
+            }
             Evidence::Unopened => self.unopened(),
             Evidence::Unreadable(cause) => {
                 State::Unknown.because(format!("cannot be read: {cause}"))
@@ -220,7 +222,8 @@ impl Case<'_> {
     /// Judges by the modification time. The artifact is stale once it is as old as `threshold`.
     fn by_age(&self, what: &str, threshold: Duration, state_if_recent: State) -> StateAndReason {
         let Some(written) = self.artifact.written_at else {
-            return State::Unknown.because(format!("{what}, and the store gives no time for it"));
+            return State::Unknown
+                .because(format!("{what}, and the store does not report when it was written"));
         };
         let age = Span(self.now.since(written));
         let limit = Span(threshold);
@@ -256,7 +259,7 @@ impl Case<'_> {
     fn unopened(&self) -> StateAndReason {
         let age = Span(self.now.since(self.artifact.written_at.unwrap_or(self.now)));
         State::Held.because(format!(
-            "lease was renewed {age} ago; it was not opened, since that could break its next renewal"
+            "lease was renewed {age} ago; it was not read, because that could make its next renewal fail"
         ))
     }
 
@@ -305,7 +308,7 @@ impl Case<'_> {
     fn why_orphaned(&self) -> Option<String> {
         let Process { command, age, state, open, .. } = self.artifact.process.as_deref()?;
         if *state == ProcessState::Zombie {
-            return Some(format!("{command} has ended, and its parent has yet to notice"));
+            return Some(format!("{command} has exited and is a zombie process"));
         }
         if open.is_some() || self.idle_under(STALL.max(*age)).is_some() {
             return None;
@@ -320,7 +323,7 @@ impl Case<'_> {
         let writer =
             self.artifact.process.as_ref().map_or_else(|| name_of(pid), ToString::to_string);
         State::Held
-            .because(format!("it has no live lock, but {writer} has the upload open to write"))
+            .because(format!("there is no live lock, but {writer} has the upload open to write"))
     }
 
     fn report(&self, report: &LockReport) -> StateAndReason {
@@ -352,7 +355,7 @@ impl Case<'_> {
         match lock {
             KernelLock::Free => match &self.artifact.doubt {
                 Some(doubt) => {
-                    State::Unknown.because(format!("no kernel lock shows here, but {doubt}"))
+                    State::Unknown.because(format!("no kernel lock is visible here, but {doubt}"))
                 }
                 None => self.unheld("no kernel lock"),
             },
@@ -370,7 +373,7 @@ impl Case<'_> {
         match (lease.state, self.artifact.expires_at()) {
             (BlobState::Leased, Some(expiry)) => self.hold_that_outlives(expiry, "still leased"),
             (BlobState::Leased, None) if lease.infinite => {
-                State::Held.because("blob is leased without end, which no server does")
+                State::Held.because("blob has an infinite lease, which servers never take")
             }
             (BlobState::Leased, None) => State::Held.because("blob is leased"),
             (BlobState::Breaking, _) => State::Held.because("blob lease is being broken"),
