@@ -1,7 +1,8 @@
 //! The providers that come with tuslock: one module for each kind of server.
 
-// A build without a cloud feature still knows that cloud's addresses and settings, so that it can read
-// every config file and explain what it lacks. The rest of that cloud's code is then unused.
+// A build without a cloud feature still parses that cloud's addresses and settings, so that it can
+// read every config file and say which feature is missing. The rest of that cloud's code is then
+// unused.
 #[cfg_attr(not(all(feature = "s3", feature = "azure")), allow(dead_code))]
 pub mod bucket;
 pub mod folder;
@@ -18,7 +19,7 @@ use crate::error::{Error, Result};
 use crate::store::{Address, Options, Registry, Store};
 
 impl Registry {
-    /// The providers that come with tuslock.
+    /// Returns a registry of the providers that come with tuslock.
     pub fn builtin() -> Self {
         Self::default()
             .with(java::disk::Disk)
@@ -31,7 +32,7 @@ impl Registry {
 }
 
 impl Address {
-    /// Opens the store with the [built-in providers](Registry::builtin). This writes nothing.
+    /// Opens the store with the [built-in providers](Registry::builtin). Opening writes nothing.
     pub async fn open(&self, options: &Options) -> Result<Arc<Store>> {
         Registry::builtin().open(self, options).await
     }

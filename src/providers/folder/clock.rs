@@ -1,4 +1,4 @@
-//! Learning a file server's time.
+//! Finds out the current time on the file server.
 
 use std::io;
 use std::sync::Arc;
@@ -11,7 +11,7 @@ use crate::lock::name;
 use crate::store::StoreClock;
 use crate::sys::{Folder, found, has_errno};
 
-/// File times come from the kernel's coarse clock.
+/// The precision that we assume for file times, which come from the kernel's coarse clock.
 const MTIME_RESOLUTION: Duration = Duration::from_millis(50);
 
 /// Reads the file server's time into the store's clock.
@@ -20,7 +20,8 @@ pub(super) fn learn(folders: &Arc<Folders>) -> io::Result<()> {
     match (found(folders.locks())?, lock_folder) {
         (Some(locks), _) => learn_from_a_scratch_file(&locks.folder, clock),
         (None, LockFolder::MadeOnDemand { parent }) => {
-            // Errors are ignored: a sweep has nothing to do here, so it needs no right to write.
+            // Errors are ignored: without a lock folder there is nothing to sweep, so a sweep
+            // should not need write permission here.
             parent.open().and_then(|parent| learn_clock_by_touch(&parent, clock)).ok();
             Ok(())
         }
@@ -28,6 +29,7 @@ pub(super) fn learn(folders: &Arc<Folders>) -> io::Result<()> {
     }
 }
 
+/// Creates a scratch file, reads its modification time, and removes it again.
 fn learn_from_a_scratch_file(folder: &Folder, clock: &StoreClock) -> io::Result<()> {
     let scratch = name::scratch(clock.node().uuid());
     let file = match folder.create_file(&scratch) {
@@ -36,7 +38,8 @@ fn learn_from_a_scratch_file(folder: &Folder, clock: &StoreClock) -> io::Result<
         }
         created => created?,
     };
-    // NFS would keep a file that is unlinked while it is open, under another name.
+    // Close the file first. If a file is unlinked while it is open, NFS keeps it under another
+    // name.
     drop(file);
     let stat = folder.stat(&scratch);
     found(folder.unlink(&*scratch))?;
@@ -44,7 +47,8 @@ fn learn_from_a_scratch_file(folder: &Folder, clock: &StoreClock) -> io::Result<
     Ok(())
 }
 
-/// Learns it from the folder's own time, where no entry can be made.
+/// Touches the folder and reads its new modification time. We use this method where we cannot
+/// create a scratch file.
 fn learn_clock_by_touch(folder: &Folder, clock: &StoreClock) -> io::Result<()> {
     clock.observe(folder.touch()?.modified, MTIME_RESOLUTION);
     Ok(())

@@ -1,5 +1,5 @@
-//! The layout of a server that keeps each upload as a few files in one folder: the data file `<id>`,
-//! and other files whose names add a suffix to that.
+//! The layout of a server that keeps each upload as a few files in one folder: the data file
+//! `<id>`, and other files that are named `<id>` plus a suffix.
 
 use std::io;
 
@@ -7,9 +7,10 @@ use super::{OpenFolder, Record, Shape, UploadLayout};
 use crate::lock::{InfoDamage, Upload, UploadId, judge, name};
 use crate::sys::{FileType, Folder, Stat};
 
-/// To find the server's user, we look at this many entries.
+/// How many entries we look at to find out which user the server runs as.
 const OWNERS_SAMPLED: usize = 8;
 
+/// An [`UploadLayout`] without subfolders, as tuspyserver and tusdotnet use.
 pub struct FlatLayout {
     pub shape: Shape,
     /// See [`UploadLayout::read_record`].
@@ -30,7 +31,7 @@ impl UploadLayout for FlatLayout {
         let Some(upload) = self.read_files(uploads, id)? else { return Ok(None) };
         let mends_its_offset = uploads.root().profile.server.mends_its_offset;
         let mismatch = upload.apparent_mismatch().filter(|_| !mends_its_offset);
-        if mismatch.is_some() && self.is_at_rest(uploads, id, &upload)? {
+        if mismatch.is_some() && self.is_idle(uploads, id, &upload)? {
             return Ok(Some(Upload { mismatch, ..upload }));
         }
         Ok(Some(upload))
@@ -53,9 +54,11 @@ impl UploadLayout for FlatLayout {
 }
 
 impl FlatLayout {
-    /// Whether no request holds the upload, and the upload is still as we have `seen` it. During a
+    /// Returns true if no request holds the upload's lock, and the upload still equals `seen`.
+    ///
+    /// Only then is a mismatch between the data size and the saved offset a real problem. During a
     /// request, the data is always ahead of the saved offset.
-    fn is_at_rest(&self, uploads: &OpenFolder, id: &UploadId, seen: &Upload) -> io::Result<bool> {
+    fn is_idle(&self, uploads: &OpenFolder, id: &UploadId, seen: &Upload) -> io::Result<bool> {
         let policy = uploads.root().profile.policy();
         let locks = uploads.folders.inspect(id)?;
         if locks.iter().any(|lock| judge(lock, lock.seen_at, &policy).has_holder) {
@@ -64,6 +67,7 @@ impl FlatLayout {
         Ok(self.read_files(uploads, id)?.is_some_and(|again| again == *seen))
     }
 
+    /// Reads the upload's record and data file, without checking for an offset mismatch.
     fn read_files(&self, uploads: &OpenFolder, id: &UploadId) -> io::Result<Option<Upload>> {
         if !self.is_upload(uploads, id) {
             return Ok(None);

@@ -1,4 +1,5 @@
-//! A lock of ours that consists of files, and so lasts until we release it or die.
+//! A held lock that consists of files. Such a lock has no expiry: it lasts until we release it or
+//! our process dies.
 
 use std::fs::File;
 use std::io;
@@ -14,19 +15,20 @@ use crate::sys::{Stat, found};
 
 /// The files of a lock that we have taken. `locks` is the folder that contains the lock.
 pub trait HeldFile: Send + Sync + 'static {
-    /// The open files that carry a kernel lock.
+    /// Returns the open files on which we hold a kernel lock.
     fn open_files(&self) -> Vec<Arc<File>> {
         Vec::new()
     }
 
-    /// Whether the lock's name still leads to our file.
+    /// Whether the lock's name still refers to our file.
     fn is_ours(&self, locks: &OpenFolder, id: &UploadId) -> io::Result<bool>;
 
-    /// Gives the lock up. Returns whether it was still ours.
+    /// Releases the lock. Returns whether the lock was still ours.
     fn release(&self, locks: &OpenFolder, id: &UploadId) -> io::Result<bool>;
 }
 
-/// The file `<id>.lock` that we have created, for a server to which that file itself is the lock.
+/// A file `<id>.lock` that we have created. This type is for servers that treat the existence of
+/// that file as the lock.
 pub struct CreatedFile(pub Stat);
 
 impl HeldFile for CreatedFile {
@@ -83,7 +85,7 @@ impl HeldLock for FileLock {
     }
 }
 
-/// `is_ours` is `None` if the lock's folder has gone.
+/// `is_ours` is `None` if the lock's folder no longer exists.
 fn refuse_unless_ours(is_ours: Option<bool>) -> Result<(), Refusal> {
     if is_ours == Some(true) { Ok(()) } else { Err(Refusal::NotOurs) }
 }

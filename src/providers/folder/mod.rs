@@ -1,8 +1,10 @@
-//! The one store in a folder, which tus-java-server, tusd, tuspyserver and tusdotnet share.
+//! The store for servers that keep their uploads in a folder. The providers for tus-java-server,
+//! tusd, tuspyserver and tusdotnet all use it.
 //!
-//! A provider describes its server in two [`Parts`]: an [`UploadLayout`], which says how the uploads
-//! lie in their folder, and [`LockFiles`], which says how the locks work. [`FolderStore`] does the
-//! rest: it runs the file operations on threads, scans, finds writers, prunes and checks the folder.
+//! A provider describes its server with [`Parts`]. The two main parts are an [`UploadLayout`],
+//! which says how uploads are stored, and [`LockFiles`], which says how the locks work.
+//! [`FolderStore`] does the rest: it runs the file operations on threads, scans, finds writers,
+//! prunes and checks the folder.
 
 mod clock;
 mod diagnostics;

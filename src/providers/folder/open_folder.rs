@@ -1,4 +1,4 @@
-//! One open folder of a store, which may be a subfolder that a nested id has made.
+//! One open folder of a store.
 
 use std::io;
 use std::sync::Arc;
@@ -6,11 +6,13 @@ use std::sync::Arc;
 use super::{Folders, Root};
 use crate::sys::{Folder, Stat, found};
 
+/// A top folder (the upload folder or the lock folder), or one of its subfolders. Subfolders are
+/// used by ids that contain slashes.
 #[derive(Clone)]
 pub struct OpenFolder {
     pub folders: Arc<Folders>,
     pub folder: Arc<Folder>,
-    /// The path of this folder below the top folder. It is empty, or it ends with a slash.
+    /// The path of this folder relative to the top folder. The path is empty, or ends with a slash.
     pub prefix: String,
 }
 
@@ -38,12 +40,13 @@ impl OpenFolder {
         Ok(Self { folders: self.folders.clone(), folder, prefix: prefix.into() })
     }
 
-    /// The name that `path` has in this folder, which must be [its parent](Self::parent_of).
+    /// Returns the name of `path` inside this folder. `self` must be the [parent](Self::parent_of)
+    /// of `path`.
     pub fn name_of<'p>(&self, path: &'p str) -> &'p str {
         path.strip_prefix(&self.prefix).unwrap_or(path)
     }
 
-    /// Looks up `path` from this top folder. `None` if there is no such entry.
+    /// Looks up `path` relative to this top folder. Returns `None` if there is no such entry.
     pub fn stat_below(&self, path: &str) -> io::Result<Option<Stat>> {
         found(self.parent_of(path).and_then(|parent| parent.folder.stat(parent.name_of(path))))
     }

@@ -1,4 +1,4 @@
-//! What a provider must say about its server to get a [`FolderStore`].
+//! The description of a server that a provider must supply to get a [`FolderStore`].
 
 use std::io;
 use std::sync::Arc;
@@ -13,30 +13,30 @@ use crate::lock::{Artifact, BlindSpot, Permit, ReasonToKeep, Trouble, Upload, Up
 use crate::store::{Check, HeldLock, Profile, Taker};
 use crate::sys::{FolderPath, Stat};
 
-/// A server's folders, and the rules for what is in them.
+/// A server's upload folder and lock folder, and the code that understands their contents.
 pub struct Parts {
     pub uploads: FolderPath,
-    /// This may be the same folder as `uploads`.
+    /// The lock folder, which may be the same folder as `uploads`.
     pub locks: FolderPath,
     pub lock_folder: LockFolder,
-    /// Start from [`profile`](super::profile).
+    /// Build this value with [`profile`](super::profile), and then adjust it.
     pub profile: Profile,
     pub layout: Box<dyn UploadLayout>,
     pub lock_files: Box<dyn LockFiles>,
 }
 
-/// Who makes the folder of the locks.
+/// Says who creates the lock folder.
 pub enum LockFolder {
     /// The folder must exist.
     Required,
-    /// The server makes the folder at its first request. We never make it.
+    /// The server creates the lock folder at its first request. We never create it.
     MadeByTheServer,
-    /// The server makes both the lock folder and the upload folder in `parent`, when it first needs
-    /// them. We make the lock folder in the same way.
+    /// The server creates both the lock folder and the upload folder in `parent`, when it first
+    /// needs them. We also create the lock folder when we first need it.
     MadeOnDemand { parent: FolderPath },
 }
 
-/// The steps of a listing. A step is `None` if it has passed a name of no interest.
+/// An iterator over a folder listing. An item is `None` if the listing skipped a name.
 pub type Entries = Box<dyn Iterator<Item = Result<Option<Entry>>> + Send>;
 
 /// How a server lays out its uploads. `uploads` is always the top of the upload folder.
@@ -45,19 +45,21 @@ pub trait UploadLayout: Send + Sync {
     /// Which files make up one upload.
     fn shape(&self) -> Shape;
 
-    /// Whether an id may contain slashes, each of which makes a subfolder.
+    /// Whether an id may contain slashes. Each slash in an id means one level of subfolders.
     fn has_nested_ids(&self) -> bool {
         false
     }
 
-    /// Whether a data file that has this id as its name belongs to an upload.
+    /// Whether the data file for `id` belongs to a real upload, and is not some other file.
     fn is_upload(&self, uploads: &OpenFolder, id: &UploadId) -> bool;
 
-    /// Reads one upload. `None` if there is no such upload.
+    /// Reads one upload. Returns `None` if there is no such upload.
     fn read(&self, uploads: &OpenFolder, id: &UploadId) -> io::Result<Option<Upload>>;
 
-    /// Reads what the server has recorded about an upload, with the care that a prune needs. `key` is
-    /// the present name, in `parent`, of the entry by which the server finds the upload.
+    /// Reads what the server has recorded about an upload, including any reason not to prune it.
+    ///
+    /// `key` is the current name, in `parent`, of the entry by which the server finds the upload. A
+    /// prune may have renamed that entry.
     fn read_record(
         &self,
         parent: &OpenFolder,
@@ -65,16 +67,17 @@ pub trait UploadLayout: Send + Sync {
         key: &str,
     ) -> io::Result<Option<Record>>;
 
-    /// Some entries that the server has made, if possible those of the upload `id`. Their owner is
-    /// the server's user.
+    /// Returns some entries that the server has created, if possible those of the upload `id`. The
+    /// owner of these entries tells us which user the server runs as.
     fn made_by_server(&self, uploads: &OpenFolder, id: Option<&UploadId>) -> io::Result<Vec<Stat>>;
 
-    /// Lists the entries that may stand for an upload.
+    /// Lists the entries that may represent an upload.
     fn list(&self, uploads: OpenFolder) -> Result<Entries> {
         Ok(Box::new(Walk::new(uploads, |_| true)?))
     }
 
-    /// The upload that a listed entry stands for. Each upload must have exactly one such entry.
+    /// Returns the id of the upload that a listed entry represents. Each upload must be represented
+    /// by exactly one entry.
     fn id_of(&self, entry: &Entry) -> Option<UploadId> {
         // If a new upload has the id of one that a prune has moved, we list only the new upload.
         let moved =
@@ -83,14 +86,14 @@ pub trait UploadLayout: Send + Sync {
         self.is_upload(&entry.top, &id).then_some(id)
     }
 
-    /// Reads the upload that a listed entry stands for.
+    /// Reads the upload that a listed entry represents.
     fn read_listed(&self, entry: &Entry) -> Option<(UploadId, io::Result<Upload>)> {
         let id = self.id_of(entry)?;
         let upload = self.read(&entry.top, &id).transpose()?;
         Some((id, upload))
     }
 
-    /// A reason to keep `upload` that shows only in the files of other uploads.
+    /// Looks in the files of other uploads for a reason not to prune `upload`.
     async fn objection_of_other_uploads(
         &self,
         _store: &FolderStore,
@@ -100,7 +103,8 @@ pub trait UploadLayout: Send + Sync {
         Ok(None)
     }
 
-    /// Whether the folders really belong to another server, whose locks this store does not show.
+    /// Returns a blind spot if the folders really belong to another kind of server, whose locks
+    /// this store does not show.
     fn blind_spot(&self, _root: &Root) -> Option<BlindSpot> {
         None
     }
@@ -112,13 +116,14 @@ pub trait LockFiles: Send + Sync {
     /// Whether a scan must read an entry with this name. The folder may also contain uploads.
     fn is_wanted(&self, name: &str) -> bool;
 
-    /// Reads one entry. `None` if it is missing, or is nothing that a scan should report.
+    /// Reads one entry. Returns `None` if the entry is missing, or if a scan should not report it.
     fn read(&self, locks: &OpenFolder, name: &str) -> Option<Artifact>;
 
     /// Reads all the entries of one upload.
     fn read_all_of(&self, locks: &OpenFolder, id: &UploadId) -> io::Result<Vec<Artifact>>;
 
-    /// Finds a process that is writing the upload. The artifact is reported if the upload has no lock.
+    /// Finds a process that is writing the upload, and returns an artifact for that process. The
+    /// caller reports the artifact only if the upload has no lock.
     fn find_writer(&self, folders: &Arc<Folders>, id: &UploadId) -> Option<Artifact> {
         let writer = folders.writer_of(folders.data(id).ok()??.id)?;
         Some(folders.writer_artifact(id, Some(writer)))
@@ -140,18 +145,19 @@ pub trait LockFiles: Send + Sync {
         taker: Taker,
     ) -> Outcome<Box<dyn HeldLock>>;
 
-    /// Fails if a lock of ours might not keep the servers out.
+    /// Fails if a lock that we take might not keep the servers out.
     async fn check_can_hold(&self, store: &FolderStore) -> Result<()>;
 
-    /// The checks for `doctor` that concern the mount and this kind of lock.
+    /// Runs the `doctor` checks for the mount and for this kind of lock.
     async fn checks(&self, store: &FolderStore) -> Result<Vec<Check>>;
 
-    /// The checks for `doctor --probe`, which may write scratch entries.
+    /// Runs the checks for `doctor --probe`, which may write scratch entries.
     async fn probe(&self, _store: &FolderStore) -> Result<Vec<Check>> {
         Ok(Vec::new())
     }
 
-    /// What keeps the server's `user` from locking the upload, although the store's main folder is fine.
+    /// Looks for a problem that prevents the server's `user` from locking the upload. The caller
+    /// has already checked the store's main folder and found no problem there.
     fn trouble(
         &self,
         _folders: &Arc<Folders>,

@@ -1,8 +1,9 @@
-//! Removing entries in batches, and the care that a file needs if servers take a kernel lock on it.
+//! Removes entries in batches, with extra care for files on which servers take a kernel lock.
 //!
-//! A server opens such a file, and then tries to lock it for a while. It never checks that the name
-//! still leads there. If it locked a file that we had unlinked, the next request would lock a new
-//! file, and both would write. So we keep our own lock until nobody else has the old file open.
+//! A server opens such a lock file, and then keeps trying to lock it for a while. The server never
+//! checks that the name still refers to the file that it opened. If it locked a file that we had
+//! unlinked, the next request would create and lock a new file, and both requests would write. So
+//! after we unlink a lock file, we keep our own lock on it until no other process has it open.
 
 use std::cell::LazyCell;
 use std::fs::File;
@@ -21,13 +22,13 @@ use crate::sys::{
     Folder, Job, TIME_TO_OPEN, Worker, descriptors, found, has_errno, is_open_elsewhere,
 };
 
-/// No server waits so long for a lock. tuspyserver waits longest, for 30 s.
+/// Longer than any server waits for a lock. tuspyserver waits longest, for 30 s.
 const LONGEST_WAIT: Duration = Duration::from_secs(45);
 
-/// What came of the removal of one entry.
+/// The result of removing one entry.
 pub struct FileRemoval {
     removal: Removal,
-    /// A lock file that has lost its name. It goes to [`outlast_waiters`].
+    /// A lock file that we have unlinked and still have locked. [`close_when_unused`] closes it.
     unlinked: Option<File>,
 }
 
@@ -37,7 +38,7 @@ impl From<Removal> for FileRemoval {
     }
 }
 
-/// The outcome of an unlink that nothing guards.
+/// Converts the result of a plain `unlink` or `rmdir` to a [`Removal`].
 pub fn removal_of(unlinked: io::Result<()>) -> io::Result<Removal> {
     match found(unlinked) {
         Err(error) if has_errno(&error, &[Errno::ESTALE]) => Ok(Removal::Changed),
@@ -45,7 +46,10 @@ pub fn removal_of(unlinked: io::Result<()>) -> io::Result<Removal> {
     }
 }
 
-/// Unlinks the lock file `name`, which the caller has open as `locked` and has locked.
+/// Unlinks the lock file `name`, unless another process has it open. The caller must already have
+/// opened and locked the file, and passes it as `locked`.
+///
+/// If we cannot tell whether another process has the file open, the permit decides.
 pub fn unlink_lock_file(
     folder: &Folder,
     name: &str,
@@ -62,8 +66,9 @@ pub fn unlink_lock_file(
     }
 }
 
-/// Runs `remove` on each permit, with the folders that `open` returns. `root` is the path of the lock
-/// folder, for error messages. If one removal hangs, the earlier ones keep their results.
+/// Calls `remove` for each permit, with the folders that `open` returns. `root` is the path of the
+/// lock folder, for error messages. If one removal hangs, the results of the earlier removals are
+/// still returned.
 pub(super) async fn remove_batch<F: Send + 'static>(
     worker: &Worker,
     root: String,
@@ -73,8 +78,9 @@ pub(super) async fn remove_batch<F: Send + 'static>(
 ) -> Vec<Result<Removal>> {
     let (finished, results) = mpsc::channel();
     let batch = permits.to_vec();
-    // All batches together must leave most descriptors to the rest of the program.
-    let most_open = descriptors::limit() / CONCURRENCY / 8;
+    // Limit the files that a batch keeps open, so that all batches together leave most file
+    // descriptors free for the rest of the program.
+    let max_open_files = descriptors::limit() / CONCURRENCY / 8;
     let remove_each = move |job: &Job| {
         let folders = LazyCell::new(open);
         let mut unlinked = Vec::new();
@@ -89,11 +95,11 @@ pub(super) async fn remove_batch<F: Send + 'static>(
             });
             // Sending fails only if the job has timed out, and then nobody needs the result.
             finished.send(result).ok();
-            if unlinked.len() > most_open {
-                outlast_waiters(&mut unlinked, || job.report_progress());
+            if unlinked.len() > max_open_files {
+                close_when_unused(&mut unlinked, || job.report_progress());
             }
         }
-        outlast_waiters(&mut unlinked, || job.report_progress());
+        close_when_unused(&mut unlinked, || job.report_progress());
         Ok(())
     };
     let ending = worker.run_job(remove_each).await;
@@ -104,9 +110,11 @@ pub(super) async fn remove_batch<F: Send + 'static>(
     results
 }
 
-/// Closes each of the `unlinked` files, and so unlocks it, once nobody else has it open.
-/// `on_progress` is called throughout, to show that the wait is no hung mount.
-fn outlast_waiters(unlinked: &mut Vec<File>, on_progress: impl Fn()) {
+/// Closes each of the `unlinked` files as soon as no other process has it open, or at the latest
+/// after [`LONGEST_WAIT`]. Closing a file also unlocks it.
+///
+/// `on_progress` is called regularly, so that this wait is not mistaken for a hung mount.
+fn close_when_unused(unlinked: &mut Vec<File>, on_progress: impl Fn()) {
     let started = Instant::now();
     while !unlinked.is_empty() && started.elapsed() < LONGEST_WAIT {
         on_progress();

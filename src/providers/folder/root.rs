@@ -1,4 +1,4 @@
-//! Where a store's folders are, and opening them for one operation.
+//! Holds the paths of a store's folders, and opens the folders for one operation.
 
 use std::io;
 use std::sync::Arc;
@@ -12,12 +12,13 @@ use crate::store::{Options, Profile, Server, StoreClock};
 use crate::sys::host::{Flocks, Host, Processes};
 use crate::sys::{self, FileType, Folder, FolderPath, FolderSample, Stat, cannot_open, found};
 
-/// Removals take turns at the folder's lock in the kernel, so more threads would only wait there.
+/// The kernel locks a folder for each removal in it, so more threads would only wait for that lock.
 pub(super) const CONCURRENCY: usize = 4;
-/// A batch of this size hides the cost of moving to a thread, and still ends soon after Ctrl-C.
+/// A batch of this size is large enough to hide the cost of switching to a thread, and small enough
+/// to finish soon after Ctrl-C.
 const BATCH: usize = 64;
-/// This file records that a server had stored uploads without making its lock folder, and that we
-/// then made that folder.
+/// The name of a marker file. We create the marker when we create the lock folder in a store that
+/// already has uploads, because the servers of such a store may not lock on disk.
 const LOCKS_ARE_OURS: &str = ".tuslock-made-locks";
 
 /// Everything about a store that is fixed when the store is opened.
@@ -40,16 +41,17 @@ pub struct Folders {
     pub root: Arc<Root>,
     pub processes: Arc<Processes>,
     pub flocks: Flocks,
-    /// A server that uses this store from another pid namespace. A provider looks for it only once.
+    /// A server that uses this store from another pid namespace. The result is cached here, so that
+    /// a provider searches only once in each operation.
     pub server_in_a_container: OnceLock<Option<Process>>,
     uploads: LazyFolder,
     locks: LazyFolder,
 }
 
-/// A folder that is opened when it is first needed. A failure is kept as its error number.
+/// A folder that is opened when it is first needed. If opening fails, the `errno` is cached.
 type LazyFolder = OnceLock<Result<Arc<Folder>, i32>>;
 
-/// The profile of a store in a folder, for a provider to adjust.
+/// Returns the default profile of a store in a folder, which a provider then adjusts.
 pub fn profile(server: &'static Server, address: String, options: &Options) -> Profile {
     Profile { batch: BATCH, ..Profile::new(server, address, CONCURRENCY, options) }
 }
@@ -104,10 +106,11 @@ impl Root {
         found(self.open()?.uploads()).map_err(failed)?.ok_or_else(Error::shows_no_uploads)
     }
 
-    /// Begins an operation on locks. The lock folder may be missing only if no server has made it yet.
+    /// Begins an operation on locks. A missing lock folder is an error, unless it looks as if no
+    /// server has created that folder yet.
     pub(super) fn open_for_locks(self: &Arc<Self>) -> Result<Arc<Folders>> {
         let folders = self.open()?;
-        // A link that leads nowhere means that a volume is not mounted.
+        // A broken symlink means that a volume is not mounted, and not that the store is new.
         let is_new = || !self.locks.path.is_symlink() && self.uploads.path.is_dir();
         match folders.locks() {
             Err(cause) if cause.kind() != io::ErrorKind::NotFound || !is_new() => {
@@ -117,7 +120,8 @@ impl Root {
         }
     }
 
-    /// Like [`Root::open_for_locks`], but first makes a missing lock folder if we may do that.
+    /// Like [`Root::open_for_locks`], but first creates a missing lock folder if the layout is
+    /// [`LockFolder::MadeOnDemand`].
     pub(super) fn open_for_a_new_lock(self: &Arc<Self>) -> Result<Arc<Folders>> {
         let folders = self.open_for_locks()?;
         let LockFolder::MadeOnDemand { parent } = &self.lock_folder else { return Ok(folders) };
@@ -140,8 +144,11 @@ impl Root {
         sys::unless_taken(parent.create_folder(&name)).map(drop)
     }
 
-    /// Fails if no server has made the lock folder, although a server that locks on disk does that at
-    /// its first request.
+    /// Fails if the lock folder is missing, or was created by us. A server that locks on disk
+    /// creates that folder at its first request, so in both cases the servers may lock somewhere
+    /// else.
+    ///
+    /// This check applies only to [`LockFolder::MadeOnDemand`].
     pub(super) fn check_servers_lock_here(self: &Arc<Self>) -> Result<()> {
         let LockFolder::MadeOnDemand { parent } = &self.lock_folder else { return Ok(()) };
         let locks = self.locks.path.display();
@@ -162,43 +169,44 @@ impl Root {
         Err(Error::new(ErrorKind::Unsupported, why).with_hint(hint))
     }
 
-    /// The artifact for an entry that was just read.
+    /// Builds the artifact for an entry that was just read.
     pub fn artifact(&self, name: &str, evidence: Evidence, stat: &Stat) -> Artifact {
         Artifact::new(name, evidence, self.clock.earliest()).written(stat.modified, stat.version())
     }
 
-    /// The artifact for an entry that no server has written. `blocks` says whether it makes servers
-    /// fail to take a lock.
+    /// Builds the artifact for an entry that no server has written. `blocks` says whether the entry
+    /// prevents servers from taking the lock.
     pub fn foreign(&self, name: &str, stat: &Stat, blocks: bool) -> Artifact {
         self.artifact(name, Evidence::Foreign { what: stat.describe(), blocks }, stat)
     }
 
-    /// The artifact for an entry whose name no server would choose.
+    /// Builds the artifact for an entry whose name no server would use.
     pub fn foreign_name(&self, name: &str) -> Artifact {
         let evidence = Evidence::Foreign { what: "not a name that servers use", blocks: false };
         Artifact::new(name, evidence, self.clock.earliest())
     }
 
-    /// The artifact for an entry that could not be read.
+    /// Builds the artifact for an entry that could not be read.
     pub fn unreadable(&self, name: &str, cause: &io::Error) -> Artifact {
         let evidence = Evidence::Unreadable(Cause::from(cause).to_string());
         Artifact::new(name, evidence, self.clock.earliest())
     }
 }
 
-/// A new upload folder is empty, but so is the mount point of a volume that is not mounted.
+/// Returns a warning if the folder is empty. The folder may just be new, but it may also be the
+/// mount point of a volume that is not mounted.
 fn warning_if_empty(at: &FolderPath) -> Result<Option<String>> {
     let sample = FolderSample::take(at).map_err(|cause| cannot_open(&at.path, &cause))?;
     Ok(sample.is_empty().then(|| format!("{} is empty: is the volume mounted?", at.path.display())))
 }
 
 impl Folders {
-    /// The top of the upload folder. Fails with `ENOENT` if the server has not made it yet.
+    /// Opens the upload folder. Fails with `ENOENT` if the server has not created it yet.
     pub fn uploads(self: &Arc<Self>) -> io::Result<OpenFolder> {
         self.open_once(&self.uploads, &self.root.uploads)
     }
 
-    /// The top of the lock folder. Fails with `ENOENT` if the server has not made it yet.
+    /// Opens the lock folder. Fails with `ENOENT` if the server has not created it yet.
     pub fn locks(self: &Arc<Self>) -> io::Result<OpenFolder> {
         if self.root.locks.path.as_os_str() == self.root.uploads.path.as_os_str() {
             return self.uploads();
@@ -213,30 +221,34 @@ impl Folders {
         Ok(OpenFolder { folders: self.clone(), folder, prefix: String::new() })
     }
 
-    /// The folder that contains the lock of `id`. `None` if that folder does not exist.
+    /// Opens the folder that contains the lock of `id`. Returns `None` if that folder does not
+    /// exist.
     pub fn parent_of_lock(self: &Arc<Self>, id: &UploadId) -> io::Result<Option<OpenFolder>> {
         found(self.locks().and_then(|top| top.parent_of(id.as_str())))
     }
 
-    /// The folder that contains the upload `id`. `None` if that folder does not exist.
+    /// Opens the folder that contains the upload `id`. Returns `None` if that folder does not
+    /// exist.
     pub fn parent_of_upload(self: &Arc<Self>, id: &UploadId) -> io::Result<Option<OpenFolder>> {
         found(self.uploads().and_then(|top| top.parent_of(id.as_str())))
     }
 
-    /// The entries of the upload `id` in the lock folder.
+    /// Reads the entries of the upload `id` in the lock folder.
     pub(super) fn lock_entries(self: &Arc<Self>, id: &UploadId) -> io::Result<Vec<Artifact>> {
         let Some(locks) = self.parent_of_lock(id)? else { return Ok(Vec::new()) };
         self.root.lock_files.read_all_of(&locks, id)
     }
 
-    /// The upload's data file, if it is in its usual place.
+    /// Looks up the upload's data file at its usual path. Returns `None` if no regular file is
+    /// there.
     pub fn data(self: &Arc<Self>, id: &UploadId) -> io::Result<Option<Stat>> {
         let stat = self.uploads()?.stat_below(&self.root.layout.shape().data_of(id.as_str()))?;
         Ok(stat.filter(|stat| stat.file_type == FileType::File))
     }
 
-    /// The user that the server runs as, as far as the operator or the files of the upload `id` tell.
-    /// Without such files, we take the owner of the `fallback` folder.
+    /// Returns the user that the server most likely runs as. In order of preference, that is the
+    /// user that the operator has named, the owner of the server's files (if possible those of the
+    /// upload `id`), or the owner of the `fallback` folder.
     pub fn likely_server_user(
         self: &Arc<Self>,
         id: Option<&UploadId>,

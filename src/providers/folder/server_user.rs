@@ -1,4 +1,5 @@
-//! Whether a server can write its locks. Java reports every I/O error there as 423.
+//! Finds out which user the server runs as, and whether that user can write the locks. This check
+//! matters because tus-java-server answers 423 (Locked) for every I/O error on a lock.
 
 use std::ffi::CString;
 use std::path::Path;
@@ -30,21 +31,26 @@ impl UserFinder {
         Ok(Self { named: settings.server_user.as_deref().map(ServerUser::named).transpose()? })
     }
 
-    /// Goes by the files that the server has `made`. Root's count only if all are root's, since an
-    /// operator may have restored one by hand.
+    /// Returns the user that the operator has named, or else the owner of the files that the server
+    /// has `made`.
+    ///
+    /// We choose root only if root owns all of the files, because an operator may have restored one
+    /// of them by hand.
     pub fn find(&self, made: &[Stat]) -> Option<ServerUser> {
         let owned = made.iter().find(|stat| stat.uid != 0).or(made.first());
         self.named.clone().or_else(|| owned.map(ServerUser::owning))
     }
 
-    /// Falls back on the folder's owner, who is often root whoever the server runs as.
+    /// Like [`UserFinder::find`], but falls back to the owner of `folder`. That is only a guess:
+    /// root often owns the folder even if the server runs as another user.
     pub fn guess(&self, made: &[Stat], folder: &Stat) -> ServerUser {
         self.find(made).unwrap_or_else(|| ServerUser::owning(folder))
     }
 }
 
 impl ServerUser {
-    /// From a name, a uid, or `uid:gid` for a container's user whom this machine does not know.
+    /// Parses a user name, a uid, or `uid:gid`. The last form is for a user that exists only in a
+    /// container, whose groups we cannot look up on this machine.
     fn named(text: &str) -> Result<Self> {
         let (user, group) = text.trim().split_once(':').unzip();
         let user = user.unwrap_or(text.trim());
@@ -56,6 +62,7 @@ impl ServerUser {
         }
     }
 
+    /// Returns the user that owns the file.
     fn owning(stat: &Stat) -> Self {
         Self::new(stat.uid, Some(stat.gid))
     }
@@ -71,31 +78,36 @@ impl ServerUser {
         self.uid
     }
 
-    /// Why this user cannot write in the folder at `path`, going by its owner and mode.
+    /// Explains why this user cannot write in the folder at `path`, based on the folder's owner and
+    /// mode. Returns `None` if the user can write there.
     pub fn obstacle(&self, path: &Path, folder: &Stat) -> Option<String> {
-        self.lacks(WRITE | ENTER, "write", path, folder)
+        self.why_denied(WRITE | ENTER, "write", path, folder)
     }
 
-    /// The command that lets this user write in the folder at `path`.
+    /// Returns a shell command that lets this user write in the folder at `path`.
     pub fn fix_for(&self, path: &Path) -> String {
         let path = path.to_string_lossy();
         let path = shlex::try_quote(&path).unwrap_or_default();
         format!("chown {} {path} && chmod u+rwx {path}", self.uid)
     }
 
+    /// Returns the problem and its fix if this user cannot write in the folder at `path`.
     pub fn trouble_with(&self, path: &Path, folder: &Stat) -> Option<Trouble> {
         let why = self.obstacle(path, folder)?;
         Some(Trouble::NotWritable { why, fix: Some(self.fix_for(path)) })
     }
 
-    /// Why this user cannot get to `path` through the folders above it.
+    /// Explains why this user cannot enter one of the folders above `path`. Returns `None` if the
+    /// user can enter all of them.
     pub fn obstacle_above(&self, path: &Path) -> Option<String> {
         path.ancestors()
             .skip(1)
-            .find_map(|above| self.lacks(ENTER, "enter", above, &Stat::of_path(above).ok()?))
+            .find_map(|above| self.why_denied(ENTER, "enter", above, &Stat::of_path(above).ok()?))
     }
 
-    fn lacks(&self, needed: u32, verb: &str, path: &Path, folder: &Stat) -> Option<String> {
+    /// Returns an explanation if this user does not have the `needed` permission bits on the
+    /// folder. `verb` names the permission in that explanation.
+    fn why_denied(&self, needed: u32, verb: &str, path: &Path, folder: &Stat) -> Option<String> {
         let bits = if self.uid == folder.uid {
             folder.mode >> 6
         } else if self.groups.contains(&folder.gid) {

@@ -44,7 +44,7 @@ impl FolderSettings {
         }
     }
 
-    /// Changes the settings for a simulation, in which this process is every server.
+    /// Changes the settings for a simulation, in which this process plays the role of all servers.
     pub fn act_as_the_servers(settings: &mut Settings) {
         settings.set(SAME_HOST.key, "true");
         settings.remove(&SERVER_USER);

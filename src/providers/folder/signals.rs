@@ -14,7 +14,7 @@ use crate::sys::{Folder, found, has_errno};
 /// The stop signals of a server that looks for the file `<id>.stop` beside the lock.
 pub struct SignalFiles {
     pub store: FolderStore,
-    /// Whether the server takes the entry with this name for a stop signal.
+    /// Whether the server treats the entry with this name as a stop signal.
     pub is_signal: fn(&OpenFolder, &str) -> io::Result<bool>,
     /// Whether the entry with this name belongs to another upload, whose id ends in `.stop`. We
     /// leave such an entry alone.
@@ -22,7 +22,8 @@ pub struct SignalFiles {
 }
 
 impl SignalFiles {
-    /// Returns work that applies `change` to an upload's signal, unless that name is another upload's.
+    /// Returns a closure that applies `change` to an upload's stop signal. The closure does nothing
+    /// if the file with the signal's name belongs to another upload.
     fn change(
         &self,
         change: fn(&Folder, &str) -> io::Result<()>,
@@ -65,7 +66,7 @@ impl StopSignals for SignalFiles {
     }
 }
 
-/// Writes a stop signal, or refreshes the one that is there.
+/// Creates a stop signal, or updates the modification time of an existing one.
 fn write_file(folder: &Folder, name: &str) -> io::Result<()> {
     match folder.create_file(name) {
         Err(error) if has_errno(&error, &[Errno::EEXIST]) => match found(folder.touch_entry(name))?
@@ -77,7 +78,7 @@ fn write_file(folder: &Folder, name: &str) -> io::Result<()> {
     }
 }
 
-/// Removes a stop signal, but nothing else of that name.
+/// Removes a stop signal. An entry with that name is kept if it is not an empty file.
 fn remove_file(folder: &Folder, name: &str) -> io::Result<()> {
     if found(folder.stat(name))?.is_some_and(|stat| stat.is_empty_file()) {
         found(folder.unlink(name))?;

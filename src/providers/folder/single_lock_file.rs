@@ -1,5 +1,5 @@
-//! Helpers for a server whose only entry for a lock is the regular file `<id>.lock`. The lock folder
-//! may also contain uploads, so only such a name, or a scratch file of ours, counts as an artifact.
+//! Helpers for servers whose lock is a single regular file, `<id>.lock`. The lock folder may also
+//! contain uploads, so only those lock names and our own scratch files count as artifacts.
 
 use std::io;
 
@@ -9,10 +9,10 @@ use crate::lock::{Artifact, Evidence, Kind, Permit, UploadId, name};
 use crate::store::Removal;
 use crate::sys::{FileType, Stat, found};
 
-/// A provider's way to read the regular file `<id>.lock`.
+/// A provider's function that reads the regular file `<id>.lock`.
 type ReadLock = fn(&OpenFolder, &UploadId) -> io::Result<Artifact>;
 
-/// Reads one entry. `None` if it is missing or is no artifact.
+/// Reads one entry. Returns `None` if the entry is missing or is not an artifact.
 pub fn read(locks: &OpenFolder, name: &str, read_lock: ReadLock) -> Option<Artifact> {
     let (id, kind) = parse(name)?;
     let root = locks.root();
@@ -30,7 +30,7 @@ pub fn read(locks: &OpenFolder, name: &str, read_lock: ReadLock) -> Option<Artif
         .unwrap_or_else(|cause| Some(root.unreadable(name, &cause).of(id.clone(), kind, None)))
 }
 
-/// The upload that an artifact with this name belongs to, and the artifact's kind.
+/// Parses an artifact's name into the upload id and the kind. Returns `None` for any other name.
 pub fn parse(name: &str) -> Option<(UploadId, Kind)> {
     let (stem, kind) = match name::split(name)? {
         (stem, Kind::Lock) => (stem, Kind::Lock),
@@ -40,12 +40,14 @@ pub fn parse(name: &str) -> Option<(UploadId, Kind)> {
     Some((UploadId::new(stem).ok()?, kind))
 }
 
-/// The artifact for something else that has the name of the upload's lock.
+/// Builds the artifact for an entry that has the name of the upload's lock, but is not a lock.
+/// `blocks` says whether the entry prevents servers from taking the lock.
 pub fn foreign(locks: &OpenFolder, id: &UploadId, stat: &Stat, blocks: bool) -> Artifact {
     locks.root().foreign(&name::lock(id), stat, blocks).of(id.clone(), Kind::Foreign, None)
 }
 
-/// Removes an entry if the permit still covers it. `remove_lock` does that for a real lock file.
+/// Removes an entry if the permit still covers it. A real lock file is passed to `remove_lock`,
+/// which must then check the permit itself.
 pub fn remove(
     locks: &OpenFolder,
     permit: &Permit,
@@ -67,7 +69,8 @@ pub fn remove(
     Ok(super::removal_of(if is_folder { folder.rmdir(name) } else { folder.unlink(name) })?.into())
 }
 
-/// Why a lock on this host may mean nothing to a server on another host.
+/// Explains why a server on another host may not see a lock on this host. Returns `None` if both
+/// folders are local, or if `--same-host` is set.
 pub fn doubt_about_other_hosts(root: &Root) -> Option<String> {
     let mut mounts = [&root.locks.mount, &root.uploads.mount].into_iter();
     let shared = mounts.find(|mount| !mount.is_local()).filter(|_| !root.settings.is_same_host)?;

@@ -23,12 +23,12 @@ pub struct FolderStore {
     pub worker: Worker,
 }
 
-/// A way to begin an operation, such as [`Root::open`].
+/// A function that begins an operation by opening the folders, such as [`Root::open`].
 type Begin = fn(&Arc<Root>) -> Result<Arc<Folders>>;
 
 impl FolderStore {
-    /// `find_parts` gets the address's folder as an absolute path. It runs on a thread, since the
-    /// mount may hang.
+    /// Opens the store at `address`. `find_parts` gets the address's folder as an absolute path. It
+    /// runs on a worker thread, because the mount may hang.
     pub async fn open(
         address: &Address,
         options: &Options,
@@ -41,7 +41,8 @@ impl FolderStore {
         Ok(Self { root: Arc::new(root.await?), worker })
     }
 
-    /// The store with the abilities that every folder has. A provider may add more.
+    /// Returns a [`Store`] with the capabilities that every folder store has. A provider may add
+    /// more.
     pub fn to_store(&self) -> Store {
         Store::new(self.clone())
             .with_uploads(self.clone())
@@ -73,7 +74,8 @@ impl FolderStore {
             .await
     }
 
-    /// Runs `work` that concerns the upload itself. An error is reported as "cannot `verb` ID in FOLDER".
+    /// Runs `work` that concerns the upload itself. An error is reported as "cannot `verb` ID in
+    /// FOLDER".
     pub async fn on_upload<T: Send + 'static>(
         &self,
         id: &UploadId,
@@ -84,7 +86,8 @@ impl FolderStore {
         self.run(Root::open, action, move |folders| work(folders, &id)).await
     }
 
-    /// Runs `work` in the folder that contains the upload's lock. `None` if that folder does not exist.
+    /// Runs `work` in the folder that contains the upload's lock. Returns `None` if that folder
+    /// does not exist.
     pub async fn on_lock<T: Send + 'static>(
         &self,
         id: &UploadId,
@@ -94,7 +97,8 @@ impl FolderStore {
         self.in_lock_folder(Root::open_for_locks, id, verb, work).await
     }
 
-    /// Like [`FolderStore::on_lock`], but first makes a missing lock folder if we may do that.
+    /// Like [`FolderStore::on_lock`], but first creates a missing lock folder if this store allows
+    /// that.
     pub async fn on_new_lock<T: Send + 'static>(
         &self,
         id: &UploadId,
@@ -127,7 +131,8 @@ impl FolderStore {
         Ok(format!("{verb} {id} in {}", folder.path.display()))
     }
 
-    /// Whether a process is writing the upload although no lock is held. A hold must wait for it.
+    /// Whether a process is writing the upload although no lock is held. A hold must wait until
+    /// such a writer has finished.
     pub async fn has_writer_without_lock(&self, id: &UploadId) -> Result<bool> {
         Ok(self.inspect(id).await?.iter().any(Artifact::is_writer_without_lock))
     }

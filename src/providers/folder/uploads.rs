@@ -1,4 +1,4 @@
-//! Reading and listing the uploads of a folder, without taking any lock.
+//! Reads and lists the uploads of a folder, without taking any lock.
 
 use std::sync::Arc;
 
@@ -35,7 +35,7 @@ impl Uploads for FolderStore {
 
 fn read_listed(mut entry: Entry) -> Option<ListedUpload> {
     let (id, upload) = match entry.failure.take() {
-        // No server makes a name that is not text.
+        // No server creates a name that is not valid UTF-8.
         _ if !entry.is_text => return None,
         // A subfolder that cannot be opened is reported in place of the uploads in it.
         Some(cause) => (UploadId::new(&entry.path).ok()?, Err(cause)),
@@ -46,7 +46,9 @@ fn read_listed(mut entry: Entry) -> Option<ListedUpload> {
     Some((id, upload))
 }
 
-/// Adds what the data file shows. It grows as bytes arrive, while the info file waits for the end.
+/// Adds the size, modification time and identity of the data file to `upload`. The data file shows
+/// the real progress: it grows as bytes arrive, but the info file is not updated before the request
+/// ends.
 pub fn with_data(upload: Upload, name: String, data: Option<Stat>) -> Upload {
     let is_elsewhere = upload.info.as_ref().is_ok_and(|info| info.is_concatenation);
     let data = data.filter(|data| data.file_type == FileType::File && !is_elsewhere);

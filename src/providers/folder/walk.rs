@@ -8,8 +8,10 @@ use crate::error::{Error, Result};
 use crate::lock::UploadId;
 use crate::sys::{FileType, Names, found};
 
-/// A listed entry, or a subfolder that could not be opened. It keeps only the top folder open,
-/// because hundreds of entries wait to be read at once.
+/// A listed entry, or a subfolder that could not be opened.
+///
+/// An `Entry` keeps only the top folder open, and not its own parent, because hundreds of entries
+/// can be waiting to be read at the same time.
 pub struct Entry {
     pub top: Arc<OpenFolder>,
     /// The entry's path below `top`.
@@ -20,16 +22,17 @@ pub struct Entry {
     pub failure: Option<io::Error>,
 }
 
-/// Goes depth first. The limit on the length of an id also limits the depth.
+/// A depth-first listing of a folder. The depth is limited, because we enter only subfolders whose
+/// path is a valid id, and ids have a maximum length.
 pub struct Walk<F> {
-    /// The top folder first, and the folder that is being listed last.
+    /// The stack of open folders. The first is the top folder, and the last is being listed now.
     open: Vec<(Arc<OpenFolder>, Names)>,
     enters_subfolders: bool,
     is_wanted: F,
 }
 
 impl<F: Fn(&str) -> bool> Walk<F> {
-    /// Lists the entries below `top` whose own name `is_wanted`.
+    /// Lists the entries below `top`. `is_wanted` gets each file name, and selects the entries.
     pub fn new(top: OpenFolder, is_wanted: F) -> Result<Self> {
         let names = top.folder.names().map_err(|cause| cannot_list(&top, &cause))?;
         let enters_subfolders = top.root().layout.has_nested_ids();
@@ -54,7 +57,7 @@ impl<F: Fn(&str) -> bool> Walk<F> {
 }
 
 impl<F: Fn(&str) -> bool> Iterator for Walk<F> {
-    /// A step that passes a name of no interest yields `None`, so that every step is short.
+    /// A skipped name yields `Ok(None)`, so that every call to `next` returns quickly.
     type Item = Result<Option<Entry>>;
 
     fn next(&mut self) -> Option<Self::Item> {

@@ -1,5 +1,5 @@
-//! Processes that write an upload without a lock, as after a forced release. Such a writer is in the
-//! way of the next request just as a lock is, so we report it as an artifact.
+//! Finds processes that write an upload without a lock, for example after a forced release. Such a
+//! writer gets in the way of the next request just as a lock does, so we report it as an artifact.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -10,8 +10,8 @@ use super::Folders;
 use crate::lock::{Artifact, Evidence, FileId, Kind, Process, UploadId, judge};
 
 impl Folders {
-    /// The upload's entries in the lock folder. If none of them may be a held lock, and a process is
-    /// writing the upload, that writer is added.
+    /// Returns the upload's entries in the lock folder. If none of the entries can be a held lock,
+    /// but a process is writing the upload, the result also has an artifact for that writer.
     pub fn inspect(self: &Arc<Self>, id: &UploadId) -> io::Result<Vec<Artifact>> {
         let policy = self.root.profile.policy();
         let is_taken = |entry: &Artifact| {
@@ -23,9 +23,10 @@ impl Folders {
         if entries.iter().any(is_taken) || find_writer().is_none() {
             return Ok(entries);
         }
-        // A request takes the lock before it opens the data, and closes the data before it unlocks.
-        // So if the request has just begun, a second look shows its lock. If it has just ended, a
-        // second look shows no writer.
+        // We saw a writer but no lock, so check again to rule out a normal request. A request takes
+        // the lock before it opens the data, and closes the data before it unlocks. If the request
+        // has just begun, the second check finds its lock. If the request has just ended, the
+        // second check finds no writer.
         let mut entries = self.lock_entries(id)?;
         if !entries.iter().any(is_taken) {
             entries.extend(find_writer());
@@ -33,24 +34,26 @@ impl Folders {
         Ok(entries)
     }
 
-    /// Every process of this host that writes an upload of this store without a lock.
+    /// Returns an artifact for each upload that a process on this host is writing without a lock.
     pub(super) fn writers_without_lock(self: &Arc<Self>) -> Vec<Artifact> {
         let ids: BTreeSet<_> = self.written_uploads().into_iter().map(|(id, _)| id).collect();
         let artifacts = ids.iter().filter_map(|id| self.inspect(id).ok()).flatten();
         artifacts.filter(Artifact::is_writer_without_lock).collect()
     }
 
-    /// The uploads that a process of this host has open for writing, each with its data file.
+    /// Returns the uploads that a process on this host has open for writing, each with its data
+    /// file.
     pub fn written_uploads(self: &Arc<Self>) -> Vec<(UploadId, FileId)> {
         let Ok(uploads) = self.uploads() else { return Vec::new() };
         let Ok(top) = uploads.folder.own_stat() else { return Vec::new() };
         let layout = &self.root.layout;
-        let most_parts = if layout.has_nested_ids() { usize::MAX } else { 1 };
+        let max_id_parts = if layout.has_nested_ids() { usize::MAX } else { 1 };
         let upload_at = |(file, path): (FileId, PathBuf)| {
             let path = path.to_string_lossy();
             let path = layout.shape().upload_of(&path)?;
-            // The writer may know the folder by another path, so the id can start after any slash.
-            let starts = path.rmatch_indices('/').take(most_parts);
+            // The writer may see the upload folder under a different path than we do. So we try the
+            // text after each slash as the id.
+            let starts = path.rmatch_indices('/').take(max_id_parts);
             let mut ids = starts.flat_map(|(slash, _)| UploadId::new(&path[slash + 1..]));
             let id = ids.find(|id| matches!(self.data(id), Ok(Some(data)) if data.id == file))?;
             layout.is_upload(&uploads, &id).then_some((id, file))
@@ -58,15 +61,16 @@ impl Folders {
         self.processes.written_on(top.id.device).into_iter().filter_map(upload_at).collect()
     }
 
-    /// The process of this host that has the file `data` open for writing.
+    /// Returns a process on this host that has the file `data` open for writing.
     pub fn writer_of(&self, data: FileId) -> Option<Process> {
         self.processes.users(data).into_iter().find(Process::is_writing)
     }
 
-    /// The artifact for a writer of the upload. `process` is `None` if we cannot see that writer.
+    /// Builds the artifact for a writer of the upload. `process` is `None` if we cannot see the
+    /// writer's process.
     pub fn writer_artifact(&self, id: &UploadId, process: Option<Process>) -> Artifact {
         let root = &self.root;
-        // Like the name of every artifact, this name is a path from the lock folder.
+        // Every artifact is named by its path relative to the lock folder.
         let data = root.uploads.path.join(root.layout.shape().data_of(id.as_str()));
         let name = pathdiff::diff_paths(&data, &root.locks.path).unwrap_or(data);
         let evidence = Evidence::Writer(process.as_ref().map(|process| process.pid));

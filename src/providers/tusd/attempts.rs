@@ -1,8 +1,8 @@
-//! Whether a tusd is in the middle of an attempt to take a lock.
+//! Detects whether a tusd is in the middle of an attempt to take a lock.
 //!
-//! For the whole attempt, tusd keeps a temporary file `<id>.lock.<digits>`. Only a listing can find
-//! such a name, and a large folder takes long to list. So a folder is listed once, and from then on
-//! the kernel tells us of each new name in it.
+//! During the whole attempt, tusd keeps a temporary file `<id>.lock.<digits>`. We can find such a
+//! name only by listing the folder, which is slow for a large folder. So we list a large folder
+//! once, and then use inotify to learn about each new name in it.
 
 use std::collections::{BTreeSet, HashMap};
 use std::ffi::OsStr;
@@ -17,9 +17,10 @@ use crate::lock::Kind;
 use crate::providers::folder::OpenFolder;
 use crate::sys::{Stat, found};
 
-/// An attempt takes a few system calls. An older file was left by a crash.
+/// An attempt takes only a few system calls, so a temporary file of this age was left by a crash.
 const LONGEST_ATTEMPT: Duration = Duration::from_secs(30);
-/// A folder with fewer names is listed again each time, which spares the user's few watches.
+/// We watch only folders with at least this many names, because each user has a limited number of
+/// inotify watches. A smaller folder is listed again each time.
 const LARGE_FOLDER: usize = 1000;
 
 /// The temporary files of one store, by their paths below the upload folder.
@@ -27,7 +28,8 @@ const LARGE_FOLDER: usize = 1000;
 pub(super) struct Attempts {
     files: BTreeSet<String>,
     inotify: Option<Inotify>,
-    /// The prefix of each folder whose temporary files are all in `files`.
+    /// The path prefix of each watched folder. `files` has all the temporary files of these
+    /// folders.
     watched: HashMap<WatchDescriptor, String>,
 }
 
@@ -46,7 +48,8 @@ impl Attempts {
             let Some(file) = found(parent.folder.stat(&path[parent.prefix.len()..]))? else {
                 continue;
             };
-            // The lock is a second name of the file from the attempt that made it.
+            // If the temporary file is a hard link to the lock itself, it belongs to the attempt
+            // that created the lock, and does not count.
             let age = parent.root().clock.earliest().since(file.modified);
             if !file.is_same_inode(lock) && age < LONGEST_ATTEMPT {
                 return Ok(true);
@@ -55,6 +58,7 @@ impl Attempts {
         Ok(false)
     }
 
+    /// Brings `files` up to date for the folder `parent`.
     fn update(&mut self, parent: &OpenFolder) -> io::Result<()> {
         self.read_events()?;
         let is_watched = self.watched.values().any(|prefix| *prefix == parent.prefix);
@@ -69,7 +73,8 @@ impl Attempts {
         Ok(())
     }
 
-    /// Returns how many names the folder has.
+    /// Adds the folder's temporary files to `files`. Returns the total number of names in the
+    /// folder.
     fn list(&mut self, parent: &OpenFolder) -> io::Result<usize> {
         let mut count = 0;
         for name in parent.folder.names()? {
@@ -97,7 +102,8 @@ impl Attempts {
                 events => events?,
             };
             for event in events {
-                // The kernel has dropped events, or a watched folder has gone.
+                // The kernel has dropped events, or a watched folder was removed. Forget
+                // everything, so that the folders are listed again.
                 if event.mask.intersects(AddWatchFlags::IN_Q_OVERFLOW | AddWatchFlags::IN_IGNORED) {
                     *self = Self::default();
                 }

@@ -1,4 +1,5 @@
-//! Whether tusd can lock in this folder, and whether its pids can be judged from here.
+//! Checks whether tusd can lock in this folder, and whether we can tell from here if the pids in
+//! its locks are alive.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,8 +18,9 @@ use crate::sys::Folder;
 const NAME: &str = "pids";
 const SETTING: &str =
     "Run every tusd that shares this folder on one host, in one pid namespace, as one user.";
-/// So many moving uploads without a visible writer are watched, for so long.
+/// We stop looking for suspect locks (see [`is_suspect`]) once we have found this many.
 const WATCHED: usize = 20;
+/// How long we wait to see whether the uploads of the suspect locks receive more bytes.
 const WATCH_TIME: Duration = Duration::from_secs(3);
 
 const SAME_HOST_HINT: &str = "run tuslock beside tusd, and add --same-host";
@@ -27,7 +29,7 @@ async fn server_in_a_container(store: &FolderStore) -> Result<Option<Process>> {
     store.on_folders("read", |folders| Ok(holder::server_in_a_container(folders).cloned())).await
 }
 
-/// Fails unless our pid means to tusd what it means to us.
+/// Fails unless tusd runs on our host and in our pid namespace, so that it can check our pid.
 pub(super) async fn check_same_host(store: &FolderStore) -> Result<()> {
     let why = "a tusd lock is a pid, which means nothing to a server on another host or in another container";
     if let Some(server) = server_in_a_container(store).await? {
@@ -44,8 +46,8 @@ pub(super) async fn check_same_host(store: &FolderStore) -> Result<()> {
     Ok(())
 }
 
-/// Fails unless tusd may send us a signal. tusd tests a pid with a signal, and if it gets "permission
-/// denied", it treats that process as dead.
+/// Fails unless tusd has permission to send a signal to our process. tusd tests a pid by sending a
+/// signal, and treats the process as dead if it gets "permission denied".
 pub(super) async fn check_same_user(store: &FolderStore, id: &UploadId) -> Result<()> {
     let find = |parent: &OpenFolder, id: &UploadId| {
         parent.folders.likely_server_user(Some(id), &parent.folder)
@@ -62,6 +64,7 @@ pub(super) async fn check_same_user(store: &FolderStore, id: &UploadId) -> Resul
     Err(Error::new(ErrorKind::Unsupported, why).with_hint(hint))
 }
 
+/// Checks that the file system supports hard links, which tusd needs to take a lock.
 pub(super) async fn check_hard_links(store: &FolderStore) -> Result<Check> {
     const NAME: &str = "hard-links";
     let scratch = name::scratch_id(store.clock().node().uuid());
@@ -80,6 +83,7 @@ pub(super) async fn check_hard_links(store: &FolderStore) -> Result<Check> {
     })
 }
 
+/// Checks that `--same-host` is set, and looks for evidence that the flag is wrong.
 pub(super) async fn check_pids(store: &FolderStore) -> Result<Check> {
     if !store.root.settings.is_same_host {
         let finding = "a lock is judged only while its writer is visible, so none is ever swept";
@@ -100,7 +104,10 @@ pub(super) async fn check_pids(store: &FolderStore) -> Result<Check> {
     Ok(check.with_setting(SETTING))
 }
 
-/// Bytes of a moment ago can be a dead server's last. Bytes that keep coming cannot.
+/// Looks for an upload that is written by a process that we cannot see, and describes that upload.
+///
+/// One recent write proves nothing, because it may be the last write of a server that has just
+/// died. So we wait, and check whether more bytes arrive.
 async fn unseen_writer(store: &FolderStore) -> Result<Option<String>> {
     let mut suspects = Vec::new();
     let mut batches = store.scan(Depth::Full);
@@ -125,7 +132,8 @@ async fn unseen_writer(store: &FolderStore) -> Result<Option<String>> {
     Ok(None)
 }
 
-/// Whether a lock's upload is moving, though its pid cannot be the writer.
+/// Whether the lock's upload has received bytes recently, although the process with the lock's pid
+/// cannot be the writer.
 fn is_suspect(lock: &Artifact) -> bool {
     let is_moving = lock.last_bytes_at.is_some_and(|at| lock.seen_at.since(at) < STALL);
     let is_not_the_writer = match (&lock.evidence, &lock.process) {

@@ -1,5 +1,6 @@
-//! Telling tusd's locks from its customers' files. An upload may be called `a.lock` and hold a
-//! number, so a file is a lock only when its name, its content and its neighbours all say so.
+//! Distinguishes tusd's locks from uploaded files. An upload may be named `a.lock` and contain a
+//! number. So a file counts as a lock only if its name, its content and the files next to it all
+//! fit a lock.
 
 use std::io;
 
@@ -9,11 +10,11 @@ use crate::lock::{Artifact, Evidence, Kind, Liveness, Mechanism, UploadId, name}
 use crate::providers::folder::OpenFolder;
 use crate::sys::{Stat, found};
 
-/// Ten digits and a newline.
+/// The maximum size of a pid file: ten digits and a newline.
 const MAX_PID_BYTES: usize = 11;
 
-/// Whether we would recognise a lock of the upload `id` as a lock. The id must look like tusd's own,
-/// or the upload must exist.
+/// Whether we would recognise the file `<id>.lock` as a lock. For that, the id must look like one
+/// that tusd generates, or the upload must exist.
 pub(super) fn can_have_a_lock(parent: &OpenFolder, id: &UploadId) -> io::Result<bool> {
     let base = parent.name_of(id.as_str());
     let is_known_by_name = default_id(base).is_some() || name::is_scratch(base);
@@ -22,7 +23,8 @@ pub(super) fn can_have_a_lock(parent: &OpenFolder, id: &UploadId) -> io::Result<
         || parent.entries_of(id).left_by_a_prune()?.is_some())
 }
 
-/// Reads the entry `file` in `parent`. `None` unless it exists and is named like an artifact.
+/// Reads the entry `file` in `parent`. Returns `None` if the entry is missing, or is not named like
+/// an artifact.
 pub(super) fn read(parent: &OpenFolder, file: &str) -> Option<Artifact> {
     let (base, kind) = split(file)?;
     let path = format!("{}{file}", parent.prefix);
@@ -42,13 +44,15 @@ pub(super) fn read(parent: &OpenFolder, file: &str) -> Option<Artifact> {
     Some(artifact.of(id, kind, Mechanism::Tusd))
 }
 
+/// Decides whether `file` really is the `kind` of artifact that its name suggests.
 fn evidence(
     parent: &OpenFolder,
     file: &str,
     id: &UploadId,
     kind: Kind,
 ) -> io::Result<(Evidence, Stat)> {
-    // Never marked as blocking: not even a forced release may remove what could be data.
+    // A foreign entry is never marked as blocking here. It could be an upload's data, so not even a
+    // forced release may remove it.
     let foreign = |what| Evidence::Foreign { what, blocks: false };
     if has_info(parent, file)? {
         return Ok((foreign("an upload's data, named like a lock"), parent.folder.stat(file)?));

@@ -1,4 +1,5 @@
-//! Which process a pid file stands for. The pid is that of tusd's own namespace, on its own host.
+//! Finds the process that a pid file refers to. The pid in the file is valid only on tusd's host
+//! and in tusd's pid namespace.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -19,7 +20,8 @@ pub(super) struct Data {
     modified: Timestamp,
 }
 
-/// Judges the pid of `lock`, which is the lock of the upload `id`.
+/// Checks whether `pid` is alive, and records the result and the holder's process in `lock`. `lock`
+/// is the lock of the upload `id`, and `pid` was read from that lock.
 pub(super) fn find(folders: &Arc<Folders>, lock: &mut Artifact, id: &UploadId, pid: i32) {
     let processes = &folders.processes;
     let data = data(folders, id);
@@ -27,7 +29,8 @@ pub(super) fn find(folders: &Arc<Folders>, lock: &mut Artifact, id: &UploadId, p
 
     let mut users = data.map(|data| processes.users(data.id)).unwrap_or_default();
     users.retain(|user| user.own_pid() == pid || user.is_writing());
-    // A hold's pid is that of its supervisor, and not of the command that writes.
+    // The lock of a hold contains the pid of the supervising process. The command that runs under
+    // the hold may write the upload, but it is not the holder.
     users.retain(|user| user.own_pid() == pid || !lock.is_unnamed_hold);
     let user = users.into_iter().max_by_key(|user| user.own_pid() == pid);
 
@@ -35,19 +38,20 @@ pub(super) fn find(folders: &Arc<Folders>, lock: &mut Artifact, id: &UploadId, p
     lock.evidence = Evidence::Pid(pid, liveness);
     match liveness {
         Liveness::Alive => lock.process = user.or_else(|| describe(pid)).map(Box::new),
-        Liveness::Dead => match namesake_in_a_container(folders, lock, pid) {
-            Some(namesake) => {
+        Liveness::Dead => match same_pid_in_a_container(folders, lock, pid) {
+            Some(candidate) => {
                 lock.evidence = Evidence::Pid(pid, Liveness::Unchecked);
-                lock.doubt = Some(format!("it is dead here, but may be {namesake}"));
+                lock.doubt = Some(format!("it is dead here, but may be {candidate}"));
             }
-            None => lock.doubt = doubt_about_the_dead(folders, data),
+            None => lock.doubt = doubt_about_dead_pid(folders, data),
         },
         Liveness::Unchecked => lock.doubt = Some(why_unchecked(folders)),
     }
     lock.is_at_other_work = !lock.is_unnamed_hold && is_in_a_hook(lock);
 }
 
-/// tusd takes "permission denied" for dead. It proves that the process exists.
+/// Tests whether `pid` is alive, if we are in the servers' pid namespace. Unlike tusd, we treat
+/// "permission denied" as alive, because that error proves that the process exists.
 fn liveness(folders: &Arc<Folders>, pid: i32) -> Liveness {
     if !folders.root.settings.is_same_host || server_in_a_container(folders).is_some() {
         return Liveness::Unchecked;
@@ -56,8 +60,12 @@ fn liveness(folders: &Arc<Folders>, pid: i32) -> Liveness {
     if is_dead { Liveness::Dead } else { Liveness::Alive }
 }
 
-/// A server that embeds tusd can have any name, and shows by nothing else while a hook runs.
-fn namesake_in_a_container<'a>(
+/// Finds a process that has this `pid` inside a container, and is old enough to have written the
+/// lock.
+///
+/// Such a process may be the holder. A server that embeds tusd can have any command name, and while
+/// a hook runs, its pid is the only thing by which we can recognise it.
+fn same_pid_in_a_container<'a>(
     folders: &'a Folders,
     lock: &Artifact,
     pid: i32,
@@ -68,6 +76,7 @@ fn namesake_in_a_container<'a>(
     folders.processes.contained().iter().find(could_have_written_it)
 }
 
+/// Explains why we could not check whether a pid is alive.
 fn why_unchecked(folders: &Arc<Folders>) -> String {
     if let Some(server) = server_in_a_container(folders) {
         return format!("no process here has the upload open, and {server} uses this folder");
@@ -78,15 +87,18 @@ fn why_unchecked(folders: &Arc<Folders>) -> String {
     "no process here has the upload open, and only --same-host lets a pid be judged".into()
 }
 
-/// Bytes of a moment ago are the dead server's last, or else those of one that we cannot see.
-fn doubt_about_the_dead(folders: &Arc<Folders>, data: Option<Data>) -> Option<String> {
+/// Returns a doubt about a dead pid, unless we are sure that we would see any writer of the data.
+/// Recent bytes were either the last write of the dead server, or come from a server that we cannot
+/// see.
+fn doubt_about_dead_pid(folders: &Arc<Folders>, data: Option<Data>) -> Option<String> {
     let processes = &folders.processes;
     let is_sure =
         folders.root.uploads.mount.is_local() && processes.shows_every_writer_of(data?.modified);
     (!is_sure).then(|| "tusd has just died, or else --same-host is wrong".into())
 }
 
-/// The data of the upload `id`. Its info file may say that the data is not beside the lock.
+/// Finds the data file of the upload `id`. The file is usually next to the lock, but the info file
+/// may name another path.
 pub(super) fn data(folders: &Arc<Folders>, id: &UploadId) -> Option<Data> {
     let recorded = || {
         let upload = folders.root.layout.read(&folders.uploads().ok()?, id).ok()??;
@@ -98,7 +110,8 @@ pub(super) fn data(folders: &Arc<Folders>, id: &UploadId) -> Option<Data> {
     })
 }
 
-/// A tusd that uses this folder from another pid namespace, whatever `--same-host` says.
+/// Finds a tusd that uses this folder from another pid namespace. This function ignores
+/// `--same-host`, so it can show that the flag is wrong.
 pub(super) fn server_in_a_container(folders: &Arc<Folders>) -> Option<&Process> {
     let processes = &folders.processes;
     let find = || {
@@ -113,19 +126,23 @@ pub(super) fn server_in_a_container(folders: &Arc<Folders>) -> Option<&Process> 
     folders.server_in_a_container.get_or_init(find).as_ref()
 }
 
-/// While tusd waits for a client, it has the data open. If it holds the lock without that, it runs
-/// a hook, and that hook may have moved the file or made it smaller.
+/// Whether the holder is a tusd that is running a hook.
+///
+/// While tusd waits for a client, it has the data file open. So a tusd that holds the lock without
+/// having the file open is running a hook. The hook may have moved the file or made it smaller.
 fn is_in_a_hook(lock: &Artifact) -> bool {
     lock.process.as_deref().is_some_and(|holder| {
         holder.command == "tusd" && holder.open.is_none() && can_look_at(holder.pid)
     })
 }
 
+/// Whether we have permission to inspect the process in `/proc`.
 pub(super) fn can_look_at(pid: i32) -> bool {
     procfs::process::Process::new(pid).is_ok_and(|process| process.cwd().is_ok())
 }
 
-/// The folder that a tusd was told to use, as it sees that from its own mounts.
+/// Returns the upload folder from a tusd's command line. The path is resolved through `/proc`,
+/// because the process may have different mounts than we do.
 fn upload_folder(process: &Process) -> Option<FileId> {
     if process.command != "tusd" {
         return None;

@@ -18,7 +18,7 @@ const TUSDS_FIELDS: [&str; 9] = [
     "Storage",
 ];
 
-/// tusd's `<id>.info`. Its offset is never brought up to date, and so is not read.
+/// The contents of `<id>.info`. We do not read the offset, because tusd never updates it.
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct TusdInfo {
@@ -59,13 +59,16 @@ impl TusdInfo {
         self.storage.as_ref()?.path.as_deref()
     }
 
-    /// The upload folder of the server that made the upload `id`, as that server saw it.
+    /// The path of the upload folder, as seen by the server that created the upload `id`.
     pub fn recorded_folder(&self, id: &str) -> Option<&str> {
         self.storage.as_ref()?.info_path.as_ref()?.strip_suffix(".info")?.strip_suffix(id)
     }
 
-    /// Where the data is, relative to the upload folder, unless a hook put it elsewhere. The
-    /// recorded paths are those of the server's mount, so only their difference is used.
+    /// Returns the path of the data, relative to the upload folder. Returns `None` if a hook has
+    /// put the data outside that folder.
+    ///
+    /// The recorded paths are valid on the server, whose mounts may differ from ours. So we use
+    /// only the part of the data path that follows the recorded upload folder.
     pub fn data_path<'a>(&'a self, id: &'a str) -> Option<&'a str> {
         let recorded = |it: &'a TusdStorage| it.path.as_ref().zip(it.info_path.as_ref());
         match self.storage.as_ref().and_then(recorded) {
@@ -75,7 +78,9 @@ impl TusdInfo {
     }
 }
 
-/// Passes only tusd's info of the upload `id`, with its data beside it.
+/// Returns a reason to keep the upload, unless `bytes` is an info file that we fully understand: it
+/// has only tusd's fields, belongs to the upload `id`, is not a concatenation, and says that the
+/// data is next to it.
 pub fn check_known(bytes: &[u8], id: &str) -> Result<(), ReasonToKeep> {
     let fields: Fields = read_json(bytes).map_err(|_| ReasonToKeep::Damaged)?;
     understood_if(fields.keys().all(|name| TUSDS_FIELDS.contains(&name.as_str())))?;
@@ -94,7 +99,8 @@ pub fn check_known(bytes: &[u8], id: &str) -> Result<(), ReasonToKeep> {
     }
 }
 
-/// Whether the paths that tusd has recorded for the upload `id` put its data beside its info.
+/// Whether the paths that tusd has recorded for the upload `id` show that the data file is next to
+/// the info file.
 pub fn is_data_beside(data: &str, info: Option<&str>, id: &str) -> bool {
     match info {
         Some(info) => info.strip_suffix(".info") == Some(data),

@@ -17,7 +17,7 @@ use crate::providers::folder::{
 use crate::sys::{FileType, Stat, found};
 
 const MAX_NAME_BYTES: usize = 255;
-/// To find the server's user, we look for an info file among this many entries.
+/// How many entries we search for info files, to find out which user the server runs as.
 const OWNERS_SAMPLED: usize = 100;
 
 #[derive(Default)]
@@ -136,8 +136,9 @@ impl UploadLayout for TusdLayout {
     fn read_listed(&self, entry: &Entry) -> Option<(UploadId, io::Result<Upload>)> {
         let id = self.id_of(entry)?;
         let upload = self.read(&entry.top, &id).transpose()?;
-        // An id may end in `.info`, and then this entry is that upload's data and no info file. We
-        // check for that only if the upload looks broken, which saves a call for all the others.
+        // An id may end in `.info`. In that case this entry is that upload's data, and not an info
+        // file. We check for that case only if the upload looks broken, which saves a `stat` call
+        // for every other upload.
         let has_its_data =
             |it: &Upload| it.data_file.as_ref().is_some_and(|it| it.name == id.as_str());
         let is_whole =
@@ -164,6 +165,7 @@ fn can_be_data(name: &str) -> bool {
     split(name).is_none() && !name.ends_with(".info")
 }
 
+/// Reads an upload that has no `<id>.info`: either a prune has renamed it, or only its data exists.
 fn read_without_info(parent: &OpenFolder, id: &UploadId) -> io::Result<Option<Upload>> {
     if let Some(upload) = parent.entries_of(id).left_by_a_prune()? {
         return Ok(Some(upload));
@@ -175,7 +177,8 @@ fn read_without_info(parent: &OpenFolder, id: &UploadId) -> io::Result<Option<Up
     Ok(data.map(|data| folder::with_data(upload, id.to_string(), Some(data))))
 }
 
-/// A hook chooses ids, so a file of this upload can have the name of another upload's file.
+/// Whether a name that this upload uses, or would use during a prune, may belong to another upload.
+/// Such a conflict is possible because a hook can choose any id.
 fn has_a_name_of_another_upload(parent: &OpenFolder, base: &str) -> io::Result<bool> {
     let names = [
         format!("{base}.info"),

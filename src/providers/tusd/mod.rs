@@ -1,7 +1,9 @@
-//! tusd's file locker: `<id>.lock` holds a pid, beside the upload's data and `<id>.info`.
+//! tusd's file locker. The lock is the file `<id>.lock`, which contains a pid. It is in the same
+//! folder as the upload's data and `<id>.info`.
 //!
-//! The lock is made by hard-linking a temporary file, has no expiry, and is taken over once its
-//! pid is dead. A pid means something only on the server's own host and in its pid namespace.
+//! tusd creates the lock by hard-linking a temporary file. The lock never expires, but tusd takes
+//! it over once its pid is dead. A pid is valid only on the server's own host and in its pid
+//! namespace.
 
 mod attempts;
 mod checks;

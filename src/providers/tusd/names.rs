@@ -1,4 +1,4 @@
-//! What the name of a file says in tusd's folder, and which file a recorded path leads to.
+//! Interprets the file names in tusd's folder, and the paths that tusd records in its info files.
 
 use std::io;
 use std::path::Path;
@@ -10,7 +10,8 @@ use crate::lock::Kind;
 use crate::providers::folder::{OpenFolder, Root};
 use crate::sys::{FileType, Stat, found};
 
-/// The id's last part and the kind that a file's name stands for.
+/// Splits the name of an artifact into the last part of the upload id and the artifact's kind.
+/// Returns `None` for any other name.
 pub(super) fn split(file: &str) -> Option<(&str, Kind)> {
     match file.rsplit_once('.')? {
         (base, "lock") => Some((base, Kind::Lock)),
@@ -24,7 +25,8 @@ pub(super) fn is_number(text: &str) -> bool {
     !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
 }
 
-/// The number in an id that tusd makes itself. Its lock can outlive the upload's info file.
+/// Parses an id in the format that tusd generates, which is 32 lower-case hex digits. We can
+/// recognise the lock of such an id by its name, even after the upload's info file is gone.
 pub(super) fn default_id(base: &str) -> Option<u128> {
     let uuid = Uuid::try_parse(base).ok().filter(|_| base.len() == 32)?;
     (!base.bytes().any(|byte| byte.is_ascii_uppercase())).then(|| uuid.as_u128())
@@ -35,10 +37,11 @@ pub(super) fn has_info(parent: &OpenFolder, base: &str) -> io::Result<bool> {
     Ok(found(parent.folder.stat(&format!("{base}.info")))?.is_some())
 }
 
-/// The file that tusd writes, if that is not `ours`, which is what this folder has under `name`.
+/// Returns the data file that tusd really writes, if that file is not the one in our folder. `ours`
+/// is the file that our folder has under `name`.
 ///
-/// tusd opens an upload's data at the path that it recorded when it made the upload. So after
-/// the folder has been copied, it goes on writing the old uploads in the old folder.
+/// tusd opens an upload's data at the path that it recorded when it created the upload. So after
+/// the folder has been copied, tusd continues to write the old uploads in the old folder.
 pub(super) fn original_of(
     root: &Root,
     info: &TusdInfo,
@@ -54,13 +57,14 @@ pub(super) fn original_of(
     (!is_ours).then_some(original)
 }
 
-/// Whether a path that a server has recorded leads to this upload folder here too.
+/// Whether the folder path that a server has `recorded` refers to our upload folder on this host.
 pub(super) fn is_at(root: &Root, recorded: &str) -> bool {
     let both = Stat::of_path(&root.uploads.path).ok().zip(Stat::of_path(recorded.as_ref()).ok());
     both.is_some_and(|(ours, theirs)| is_same_entry(root, &ours, &theirs))
 }
 
-/// Two mounts of one shared folder have different device numbers.
+/// Whether both `Stat`s describe the same file or folder. On a shared mount we compare only the
+/// inode numbers, because two mounts of one shared folder have different device numbers.
 fn is_same_entry(root: &Root, ours: &Stat, other: &Stat) -> bool {
     ours.is_same_inode(other) || !root.uploads.mount.is_local() && ours.id.inode == other.id.inode
 }

@@ -1,7 +1,7 @@
-//! Reasons to keep an upload that show only in the info files of the other uploads.
+//! Looks in the info files of all other uploads for a reason not to prune an upload:
 //!
-//! - A hook can give an upload any path, even that of another upload's data.
-//! - The server may write this upload in another folder, of which ours is a copy.
+//! - A hook can give an upload any data path, even the path of another upload's data.
+//! - Our folder may be a copy, and the server may still write this upload in the original folder.
 
 use std::collections::HashSet;
 use std::io;
@@ -20,24 +20,25 @@ use crate::providers::folder::{Entry, FolderStore, Folders, OpenFolder, Walk};
 use crate::store::{Error, Result};
 use crate::sys::{FileType, found};
 
-/// tusd takes a megabyte of headers, which JSON's escapes can make several times as long.
+/// tusd accepts a megabyte of headers, and JSON escapes can make them several times as long.
 const MAX_INFO_BYTES: usize = 8 << 20;
 
-/// The latest reading of the info files, which serves for many uploads.
+/// The cached result of reading all info files. The result is reused for many uploads.
 pub(super) type LatestReading = tokio::sync::Mutex<Option<Arc<OtherInfos>>>;
 
-/// One reading of all the info files.
+/// The result of reading all the info files once.
 pub(super) struct OtherInfos {
     paths: Result<RecordedPaths>,
     read_at: Timestamp,
 }
 
-/// The paths in the info files. They are those of the server's mounts, which may not be ours.
+/// The paths that are recorded in the info files. These paths are valid on the server, whose mounts
+/// may differ from ours.
 #[derive(Default)]
 struct RecordedPaths {
-    /// The file names of the data that uploads use in place of their own.
+    /// The file names of all data files that are not at the default path for their upload.
     borrowed_data: HashSet<String>,
-    /// The upload folder in the newest info file, with that file's time.
+    /// The modification time of the newest info file, and the upload folder that is recorded in it.
     newest_folder: Option<(Timestamp, String)>,
 }
 
@@ -48,6 +49,8 @@ struct InfoPaths {
     written_at: Timestamp,
 }
 
+/// Returns a reason to keep the upload `id` if another upload may use its data file, or if our
+/// files may be only a copy.
 pub(super) async fn objection(
     store: &FolderStore,
     latest: &LatestReading,
@@ -69,8 +72,11 @@ pub(super) async fn objection(
     Ok(may_be_a_copy.then_some(ReasonToKeep::DataElsewhere))
 }
 
-/// tusd truncates the data of a new upload. So if the data is older than our last reading, no
-/// upload that was made since then uses it.
+/// Returns the recorded paths of all info files. The files are read again unless the cached result
+/// is newer than the last write to `upload`.
+///
+/// The cache is safe to use because tusd truncates the data file when it creates an upload. So if
+/// the data file has not changed since we read the info files, no newer upload uses that file.
 async fn infos_newer_than(
     store: &FolderStore,
     latest: &LatestReading,
@@ -112,7 +118,8 @@ fn read(entry: Entry) -> Option<Result<InfoPaths>> {
     paths.map_err(failed).transpose()
 }
 
-/// `None` if the info file at `path` is missing or damaged. tusd does not use a damaged one.
+/// Reads the paths in the info file at `path`. Returns `None` if the file is missing or damaged. A
+/// damaged file can be ignored, because tusd does not use it.
 fn paths_in(top: &OpenFolder, path: &str) -> io::Result<Option<InfoPaths>> {
     let Some(parent) = found(top.parent_of(path))? else { return Ok(None) };
     let file = parent.name_of(path);

@@ -1,5 +1,7 @@
-//! Matching data with its info by name, as a folder is listed. Only data without an info is an
-//! upload of its own, and this spares a call for each of the others.
+//! Matches data files with their info files by name while a folder is listed.
+//!
+//! An upload is normally listed by its info file, and by its data file only if it has no info file.
+//! Matching the names in memory saves a `stat` call for each data file that has an info file.
 
 use std::collections::{HashMap, HashSet};
 use std::vec;
@@ -8,15 +10,18 @@ use super::names::default_id;
 use crate::providers::folder::{Entries, Entry};
 use crate::store::Result;
 
-/// So many names of each kind wait for their partner. The rest are looked up one by one.
+/// At most this many data files, and this many info files, are remembered while we wait for the
+/// matching file. Any further data files are looked up on disk one by one.
 const MAX_WAITING: usize = 50_000;
 
-/// A listing that leaves out most of the data whose info it has met.
+/// A listing that leaves out most of the data files whose info file is in the same listing.
 pub(super) struct Pairs {
     walk: Entries,
+    /// The ids of the info files whose data file has not been listed yet.
     infos: HashSet<u128>,
+    /// The data files whose info file has not been listed yet, by id.
     data: HashMap<u128, Entry>,
-    /// What had no partner when the walk ended.
+    /// The data files that still had no info file when the walk ended.
     left: Option<vec::IntoIter<Entry>>,
 }
 
@@ -25,8 +30,9 @@ impl Pairs {
         Self { walk, infos: HashSet::new(), data: HashMap::new(), left: None }
     }
 
-    /// Returns the candidate, unless it is data that has an info or may yet meet one.
-    fn meet(&mut self, entry: Entry) -> Option<Entry> {
+    /// Returns `entry` if it should be listed now. Returns `None` for a data file whose info file
+    /// was already listed, or may still be listed later.
+    fn match_entry(&mut self, entry: Entry) -> Option<Entry> {
         if entry.failure.is_some() {
             return Some(entry);
         }
@@ -49,7 +55,7 @@ impl Iterator for Pairs {
 
     fn next(&mut self) -> Option<Self::Item> {
         if let Some(step) = self.walk.next() {
-            return Some(step.map(|entry| self.meet(entry?)));
+            return Some(step.map(|entry| self.match_entry(entry?)));
         }
         let drain = || Vec::from_iter(self.data.drain().map(|(_, data)| data)).into_iter();
         self.left.get_or_insert_with(drain).next().map(|data| Ok(Some(data)))

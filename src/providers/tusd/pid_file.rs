@@ -1,8 +1,9 @@
-//! Taking a lock as tusd does, and removing one.
+//! Takes a lock in the same way as tusd, and removes locks safely.
 //!
-//! tusd takes over a lock whose pid is dead: it reads the file, unlinks it, and links its own. An
-//! unlink of ours at that moment would remove its live lock, and its unlink would remove ours. So we
-//! first keep every tusd from reading the dead pid, and then check that none has read it already.
+//! tusd takes over a lock whose pid is dead: it reads the lock file, unlinks it, and links its own
+//! file in its place. If we replaced or removed the same lock at that moment, our unlink could
+//! remove tusd's new lock, or tusd's unlink could remove ours. So we first prevent every tusd from
+//! reading the dead pid, and then check that no tusd has already read it.
 
 use std::io;
 use std::os::unix::fs::FileExt;
@@ -15,6 +16,7 @@ use crate::providers::folder::{self, OpenFolder};
 use crate::store::{Removal, Taker};
 use crate::sys::{self, FileLease, Folder, Stat, found};
 
+/// tusd's lock files, each of which contains the pid of its holder.
 #[derive(Clone)]
 pub(super) struct PidFiles {
     /// The pid that we write into our own locks.
@@ -23,8 +25,11 @@ pub(super) struct PidFiles {
 }
 
 impl PidFiles {
-    /// Returns the lock file's identity, by which we know it as ours. A hold's file gets a mark, since
-    /// it has no room for owners.
+    /// Tries once to take the lock. Returns the lock file's `Stat`, by which we later recognise the
+    /// file as ours.
+    ///
+    /// A pid file cannot store an owner list, so we mark the file of a hold to distinguish it from
+    /// a server's lock.
     pub fn acquire(
         &self,
         parent: &OpenFolder,
@@ -56,15 +61,18 @@ impl PidFiles {
         let linked = folder
             .fill(file, content(self.our_pid).as_bytes())
             .and_then(|()| folder.link(&temp, &lock))
-            // Only now, since SMB dates a file when it is closed.
+            // Read the file's time only now, because SMB sets that time when the file is closed.
             .and_then(|()| folder.stat(&temp));
-        // If this fails the lock stands all the same, and a sweep removes the leftover.
+        // Errors are ignored: the lock is valid anyway, and a sweep removes the temporary file.
         folder.unlink(&*temp).ok();
         Ok(sys::unless_taken(linked)?.ok_or(Refusal::Held))
     }
 
-    /// Writes our pid into the lock `name`, which was judged as `dead`. A tusd that reads it from then
-    /// on waits. `None` if somebody else is taking the lock over.
+    /// Takes over the lock `name` by writing our pid into it. `dead` is the artifact that was
+    /// judged to have a dead pid. A tusd that reads the file after our write sees a live pid, and
+    /// waits.
+    ///
+    /// Returns `None` if another process is taking over the same lock.
     fn take_over(
         &self,
         parent: &OpenFolder,
@@ -90,7 +98,8 @@ impl PidFiles {
             return Ok(None);
         }
         sys::set_mark(&file, &judged, is_hold);
-        // SMB dates a file when it is closed.
+        // Close the file before reading its time, because SMB sets that time when the file is
+        // closed.
         drop(file);
         folder.stat(name).map(Some)
     }
@@ -127,6 +136,7 @@ impl PidFiles {
         folder::removal_of(parent.folder.unlink(name))
     }
 
+    /// Whether a tusd is in the middle of an attempt to take this lock.
     fn is_being_taken(&self, parent: &OpenFolder, name: &str, lock: &Stat) -> io::Result<bool> {
         self.attempts.lock().has_one_for(parent, name, lock)
     }

@@ -34,7 +34,8 @@ pub(super) const SERVER: Server = Server {
 
 #[async_trait]
 impl Provider for Tusd {
-    /// It is never guessed from a bare path: a file without a suffix there is a customer's data.
+    /// tusd is never guessed from a path without a scheme, because in tusd's folder a file without
+    /// a suffix is a customer's data.
     fn scheme(&self) -> Scheme {
         Scheme::Folder("tusd")
     }
@@ -70,7 +71,8 @@ impl Provider for Tusd {
     }
 }
 
-/// tusd stores an id as it is, and a slash makes a folder.
+/// Converts pasted text to the id that tusd uses on disk. tusd stores an id unchanged, and a slash
+/// in an id means a subfolder.
 pub fn spell<'a>(pasted: &Pasted<'a>) -> SpelledId<'a> {
     let Pasted { stem, last, is_url, .. } = *pasted;
     if !is_url && !stem.starts_with('/') {

@@ -1,7 +1,9 @@
-//! The lock: an empty file, which is made exclusively and unlinked at the end of the request.
+//! tusdotnet's lock, which is an empty file that we call the marker. The server creates the marker
+//! exclusively, and unlinks it at the end of the request.
 //!
-//! It names no holder and never expires, so a crash leaves its upload blocked for ever. Only the
-//! `flock` that a PATCH has on the data shows a request. Testing that lock could fail the PATCH.
+//! The marker does not name its holder and never expires, so after a crash the upload stays blocked
+//! forever. The only sign of a running request is the `flock` that a PATCH has on the data file. We
+//! do not test that lock by trying to take it, because that could make the PATCH fail.
 
 use std::fs::File;
 use std::io;
@@ -15,9 +17,11 @@ use crate::store::Removal;
 use crate::sys::{self, Region, Sharing, Stat};
 
 const MECHANISM: Mechanism = Mechanism::Other("tusdotnet");
-/// Well over the largest roster.
+/// Much larger than the largest owner list that a hold writes into a marker.
 const MAX_FILE_BYTES: usize = 64 << 10;
 
+/// Reads the upload's marker. An empty marker is a server's lock, and a marker that contains an
+/// owner list is an operator's hold.
 pub(super) fn read(locks: &OpenFolder, id: &UploadId) -> io::Result<Artifact> {
     let (stat, content) = locks.folder.read(&name::lock(id), MAX_FILE_BYTES)?;
     let lock = |report| {
@@ -48,8 +52,8 @@ pub(super) fn read(locks: &OpenFolder, id: &UploadId) -> io::Result<Artifact> {
     let writer = locks.folders.writer_of(data.id);
     let flock = locks.folders.flocks.on(&data, &locks.root().uploads.mount, stat.modified)?;
     let report = match (&writer, flock) {
-        (Some(writer), _) => written(format!("{writer} has the upload open to write")),
-        (None, Some(_)) => written("the upload's data is locked".into()),
+        (Some(writer), _) => report_with_writer(format!("{writer} has the upload open to write")),
+        (None, Some(_)) => report_with_writer("the upload's data is locked".into()),
         (None, None) => without_a_writer(locks, id, &data)?,
     };
     Ok(Artifact {
@@ -59,16 +63,21 @@ pub(super) fn read(locks: &OpenFolder, id: &UploadId) -> io::Result<Artifact> {
     })
 }
 
-/// Removing the marker would let no second writer in: the data is locked too.
-fn written(reason: String) -> LockReport {
+/// Builds the lock report for a marker whose upload is being written. Such a lock cannot be forced:
+/// the data file is locked too, so removing the marker would not let a second writer in.
+fn report_with_writer(reason: String) -> LockReport {
     LockReport { is_held: Some(true), can_be_forced: false, reason, ..LockReport::default() }
 }
 
+/// Builds the lock report for a marker with no visible writer. `is_held` is `None` if we cannot
+/// tell whether a request still holds the lock.
 fn unattended(is_held: Option<bool>, why: &str) -> LockReport {
     let reason = format!("marker with no writer in sight; {why}");
     LockReport { is_held, can_be_forced: true, reason, ..LockReport::default() }
 }
 
+/// Judges a marker with no visible writer. We are sure that no request holds the lock only if every
+/// server runs on this host and the upload is unfinished.
 fn without_a_writer(locks: &OpenFolder, id: &UploadId, data: &Stat) -> io::Result<LockReport> {
     if !locks.root().settings.is_same_host {
         return Ok(unattended(None, "without --same-host, one may be elsewhere"));
@@ -81,14 +90,16 @@ fn without_a_writer(locks: &OpenFolder, id: &UploadId, data: &Stat) -> io::Resul
     })
 }
 
-/// The marker, read while no other tuslock can change it.
+/// A marker that no other tuslock process can change until this value is dropped.
 pub(super) struct Guarded {
     pub marker: Artifact,
     _locked: File,
 }
 
-/// The guard is a record lock, which the server's own `flock` on a new marker does not meet.
-/// `None` if another tuslock has it, or has just replaced the marker.
+/// Locks the marker against other tuslock processes, and reads it. We use a record lock, because
+/// that does not conflict with the `flock` that the server takes on a new marker.
+///
+/// Returns `None` if another tuslock process has the marker locked, or has just replaced it.
 pub(super) fn guard(locks: &OpenFolder, id: &UploadId) -> io::Result<Option<Guarded>> {
     let file = locks.folder.open_to_lock(&name::lock(id))?;
     if !Region::WHOLE.try_lock(&file, Sharing::Exclusive)? {
@@ -99,6 +110,7 @@ pub(super) fn guard(locks: &OpenFolder, id: &UploadId) -> io::Result<Option<Guar
     Ok(is_current.then_some(Guarded { marker, _locked: file }))
 }
 
+/// Removes the marker if the permit still covers it.
 pub(super) fn remove(
     locks: &OpenFolder,
     id: &UploadId,
@@ -112,8 +124,8 @@ pub(super) fn remove(
     Ok(removal.into())
 }
 
-/// Takes the lock as the server does, and so never takes over an existing marker. `None` if the
-/// marker exists.
+/// Takes the lock by creating the marker. Like the server, we never take over an existing marker.
+/// Returns `None` if the marker already exists.
 pub(super) fn create(locks: &OpenFolder, id: &UploadId) -> io::Result<Option<CreatedFile>> {
     let created = sys::unless_taken(locks.folder.create_file(&name::lock(id)))?;
     created.map(|file| locks.folder.stat_of(&file).map(CreatedFile)).transpose()

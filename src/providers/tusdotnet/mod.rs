@@ -1,5 +1,6 @@
-//! tusdotnet with its `DiskFileLockProvider`: an upload is `<id>` and some text files, and its lock
-//! the marker `<id>.lock`, in a folder that the application chooses.
+//! The provider for tusdotnet with its `DiskFileLockProvider`. An upload consists of the data file
+//! `<id>` and some text files. Its lock is the marker file `<id>.lock`, in a folder that the
+//! application chooses.
 
 mod marker;
 mod owners;
@@ -62,7 +63,8 @@ fn find_lock_dir(given: &str) -> Result<PathBuf> {
 }
 
 struct Markers {
-    /// Whether the operator has named the folder of the markers, and so has said that there are any.
+    /// Whether the operator has passed `--lock-dir`, and so has confirmed that the server locks on
+    /// disk.
     has_lock_dir: bool,
 }
 
@@ -118,7 +120,7 @@ impl LockFiles for Markers {
     }
 }
 
-/// Whether the server can make its markers, and whether we can judge them.
+/// Checks whether the server can create its markers, and whether we can tell if they are stale.
 fn check_locking(folders: &Arc<Folders>, has_lock_dir: bool) -> io::Result<Check> {
     const NAME: &str = "locking";
     let path = &folders.root.locks.path;

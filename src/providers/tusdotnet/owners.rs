@@ -1,4 +1,5 @@
-//! An operator's hold: a marker with its owners inside, which the server does not read.
+//! Operators' holds on tusdotnet. A hold is a marker file that contains the owner list. The server
+//! does not read the marker's content.
 
 use std::io;
 
@@ -66,7 +67,8 @@ fn change_owners(
     publish(locks, &name, &next, Folder::rename)
 }
 
-/// Writes the roster under a scratch name, and has `give_name` put it in place in one step.
+/// Writes the owner list to a scratch file, and then calls `give_name` (a link or a rename) to give
+/// that file the marker's name atomically.
 fn publish(
     locks: &OpenFolder,
     name: &str,
@@ -79,7 +81,8 @@ fn publish(
         .folder
         .fill(file, owner_list.to_json().as_bytes())
         .and_then(|()| give_name(&locks.folder, &scratch, name));
-    // After a rename it is gone. If it stays otherwise, a sweep removes it.
+    // Errors are ignored: after a rename the scratch file is already gone, and otherwise a sweep
+    // removes it.
     locks.folder.unlink(&*scratch).ok();
     Ok(sys::unless_taken(published)?.ok_or(Refusal::Busy))
 }

@@ -17,7 +17,7 @@ pub(super) const SERVER: Server = Server {
     generation,
     signal_ignored_by: "This server has no stop signal",
     needs_a_disconnect: true,
-    // Its offset is the size of the data.
+    // tusdotnet uses the size of the data file as the offset, so the two always agree.
     mends_its_offset: true,
     risk_to_a_moving_upload: "its client must resume it",
     risk_to_a_complete_upload: "the application's completion callback may be at work on it",

@@ -1,4 +1,4 @@
-//! The text files beside an upload's data, each with one fact.
+//! Reads the text files next to an upload's data. Each file stores one value, such as the length.
 
 use std::io;
 
@@ -16,9 +16,10 @@ const CONCATENATION: &str = ".uploadconcat";
 pub(super) const SUFFIXES: [&str; 6] =
     [LENGTH, METADATA, EXPIRY, CONCATENATION, ".chunkstart", ".chunkcomplete"];
 
-/// A file's text, and when that was written.
+/// A file's text and modification time. `None` if the file does not exist.
 type Sidecar = Option<(Result<String, InfoDamage>, Timestamp)>;
 
+/// Combines the upload's text files into one record. Returns `None` if none of them exists.
 pub(super) fn read(uploads: &Folder, id: &UploadId) -> io::Result<Option<Record>> {
     let read = |suffix| read_one(uploads, &format!("{id}{suffix}"));
     let files = [read(LENGTH)?, read(METADATA)?, read(EXPIRY)?, read(CONCATENATION)?];
@@ -27,8 +28,8 @@ pub(super) fn read(uploads: &Folder, id: &UploadId) -> io::Result<Option<Record>
         files.map(|file| file.map(|(text, _)| text).transpose());
 
     let objection = match concatenation.as_ref().map(Option::as_deref) {
-        // An upload with a deferred length has no such file. Nor does a finished upload whose
-        // files an application has tidied up.
+        // The length file is missing if the length is deferred. It is also missing if the upload is
+        // finished and the application has cleaned up its files.
         Ok(None | Some("partial")) => matches!(length, Ok(None)).then_some(ReasonToKeep::NoLength),
         Ok(Some(text)) if text.starts_with("final") => Some(ReasonToKeep::Concatenation),
         _ => Some(ReasonToKeep::NotUnderstood),
@@ -37,7 +38,8 @@ pub(super) fn read(uploads: &Folder, id: &UploadId) -> io::Result<Option<Record>
         Ok(UploadInfo {
             length: length?.as_deref().map(parse_length).transpose()?,
             expires_at: expiry?.as_deref().map(parse_time).transpose()?,
-            // The server writes it for every upload, even if it is empty.
+            // The server writes a metadata file for every upload, even if there is no metadata. So
+            // a missing file counts as damage.
             ..UploadInfo::with_metadata(decode_metadata(&metadata?.ok_or(InfoDamage::Missing)?))
         })
     };

@@ -1,8 +1,9 @@
-//! The lock: a BSD `flock` on `.locks/<id>.lock`.
+//! tuspyserver's lock, which is a BSD `flock` on `.locks/<id>.lock`.
 //!
-//! A request opens the file, writes its pid, and only then tries the lock, every 100 ms. So the
-//! file's content and time may be a waiter's. A waiter never checks that the name still leads to
-//! its file, so we leave the file when we let go.
+//! A request opens the file, writes its pid, and only then tries to lock the file, every 100 ms. So
+//! the file's content and time may come from a waiting request, and not from the holder. A waiting
+//! request never checks that the name still refers to the file that it opened, so we do not unlink
+//! the file when we release the lock.
 
 use std::fs::{File, TryLockError};
 use std::io;
@@ -19,24 +20,28 @@ use crate::sys::host::{Flocks, Processes, describe};
 use crate::sys::{self, Region, Sharing, Stat, found};
 
 const MECHANISM: Mechanism = Mechanism::Other("tuspy");
-/// No pid has more digits.
+/// The lock file contains only a pid, and a pid has at most this many digits.
 const MAX_FILE_BYTES: u64 = 10;
-/// A record lock here, beside the `flock`, shows an operator's hold. The server takes none.
-const HOLDS_SIGN: Region = Region { start: 1 << 62, length: 1 };
-/// A holder unlinks the name only after it has unlocked, and would take our lock's name with it.
+/// An operator's hold takes a record lock on this region in addition to the `flock`. The server
+/// never takes record locks, so this lock identifies a hold.
+const HOLD_REGION: Region = Region { start: 1 << 62, length: 1 };
+/// How long we wait for the previous holder to unlink the lock file. A server unlinks the file only
+/// after it has unlocked it, so it may unlink a file that we have just locked.
 const TIME_TO_UNLINK: Duration = Duration::from_millis(200);
 
+/// Reads the upload's lock file, and finds out whether a process has it locked.
 pub(super) fn read(locks: &OpenFolder, id: &UploadId) -> io::Result<Artifact> {
     let file = locks.folder.open_to_read(&name::lock(id))?;
     let stat = locks.folder.stat_of_opened(&file)?;
-    if HOLDS_SIGN.find_lock(&file)?.is_some_and(|lock| lock.region == HOLDS_SIGN) {
+    if HOLD_REGION.find_lock(&file)?.is_some_and(|lock| lock.region == HOLD_REGION) {
         return Ok(Artifact { is_unnamed_hold: true, ..taken(locks, id, &stat, None) });
     }
     let mount = &locks.root().locks.mount;
     if let Some(flock) = locks.folders.flocks.on(&stat, mount, stat.modified)? {
         return Ok(taken(locks, id, &stat, flock.pid));
     }
-    // The only other way to tell. A request that comes in that instant tries again.
+    // If `/proc/locks` does not show every lock, the only way to tell is to try the lock ourselves.
+    // A request that arrives at that moment simply tries again.
     if !Flocks::shows_all_on(mount) && !is_granted(file.try_lock_shared())? {
         return Ok(taken(locks, id, &stat, None));
     }
@@ -48,19 +53,26 @@ fn artifact(locks: &OpenFolder, id: &UploadId, stat: &Stat, lock: KernelLock) ->
     artifact.of(id.clone(), Kind::Lock, MECHANISM)
 }
 
-/// It is dated by the file's birth, which no waiter moves, unless a crash left the file to its holder.
+/// Builds the artifact for a lock that is held.
+///
+/// The lock's time is the file's creation time, which waiting requests do not change. But if the
+/// file is older than the holder's process, the file was left by a crash, and we use its
+/// modification time.
 fn taken(locks: &OpenFolder, id: &UploadId, stat: &Stat, pid: Option<i32>) -> Artifact {
     let now = locks.root().clock.earliest();
     let holder = pid.and_then(describe);
-    let is_its_own = |born: &Timestamp| holder.is_none_or(|holder| now.since(*born) <= holder.age);
-    let made_at = stat.born.filter(is_its_own).unwrap_or(stat.modified);
+    let is_made_by_holder =
+        |born: &Timestamp| holder.is_none_or(|holder| now.since(*born) <= holder.age);
+    let made_at = stat.born.filter(is_made_by_holder).unwrap_or(stat.modified);
     let lock = artifact(locks, id, stat, KernelLock::Taken(pid));
     let lock = lock.written(made_at, format!("{}@{:?}", stat.id.inode, stat.born));
     Artifact { is_inherited: stat.is_marked(), ..lock }
 }
 
+/// Builds the artifact for a lock file that no process has locked.
 fn free(locks: &OpenFolder, id: &UploadId, stat: &Stat) -> io::Result<Artifact> {
     if stat.size > MAX_FILE_BYTES {
+        // The file is too large to be a lock file. It does not block servers (`false`).
         return Ok(single_lock_file::foreign(locks, id, stat, false));
     }
     Ok(Artifact {
@@ -79,10 +91,12 @@ fn is_granted(attempt: Result<(), TryLockError>) -> io::Result<bool> {
     }
 }
 
+/// Whether the name of the upload's lock still refers to `file`.
 fn is_current(locks: &OpenFolder, id: &UploadId, file: &File) -> io::Result<bool> {
     locks.folder.still_names(&name::lock(id), file)
 }
 
+/// Removes the lock file if we can lock it and the permit still covers it.
 pub(super) fn remove(
     locks: &OpenFolder,
     id: &UploadId,
@@ -98,6 +112,7 @@ pub(super) fn remove(
     folder::unlink_lock_file(&locks.folder, &name::lock(id), file, permit)
 }
 
+/// Tries once to take the upload's lock, and creates the lock file if it is missing.
 pub(super) fn acquire(
     locks: &OpenFolder,
     id: &UploadId,
@@ -117,7 +132,7 @@ pub(super) fn acquire(
         if has_a_request_on_an_unlinked_file(locks, id, taker)? {
             return Ok(Err(Refusal::Held));
         }
-        HOLDS_SIGN.try_lock(&file, Sharing::Exclusive)?;
+        HOLD_REGION.try_lock(&file, Sharing::Exclusive)?;
     }
     if !is_current(locks, id, &file)? {
         return Ok(Err(Refusal::Busy));
@@ -125,23 +140,27 @@ pub(super) fn acquire(
     Ok(Ok(HeldFlock { file: locks.folder.keep_open(file)?, taker }))
 }
 
-/// The file gets its name last: a server that may not yet open it would go on with no lock.
+/// Creates the lock file, already locked. The file is prepared under a scratch name, and gets its
+/// real name last. Otherwise a server could find the file before it has permission to open it, and
+/// would then continue without a lock.
 fn create_locked(locks: &OpenFolder, id: &UploadId) -> io::Result<Result<File, Refusal>> {
     let scratch = name::scratch(locks.root().clock.node().uuid());
     let file = locks.folder.create_marked_file(&scratch)?;
     let linked = file.lock().and_then(|()| locks.folder.link(&scratch, &name::lock(id)));
-    // If this fails the lock stands all the same, and a sweep removes the leftover.
+    // Errors are ignored: the lock is valid anyway, and a sweep removes the scratch file.
     locks.folder.unlink(&*scratch).ok();
     Ok(sys::unless_taken(linked)?.map(|()| file).ok_or(Refusal::Busy))
 }
 
-/// A request that waited behind another gets the lock of a file that has been unlinked by then.
+/// Whether a request still has an unlinked lock file of this upload open. A request that waited for
+/// another request gets its lock on the old file, which the other request unlinks.
 fn has_a_request_on_an_unlinked_file(
     locks: &OpenFolder,
     id: &UploadId,
     taker: Taker,
 ) -> io::Result<bool> {
-    // A prune reads the upload again, and so sees any request that a recent table has missed.
+    // A prune can use the cached process table: it reads the upload again later, and then sees any
+    // request that the table has missed. Other callers need a fresh table.
     let processes: Arc<Processes> =
         if taker == Taker::Prune { locks.folders.processes.clone() } else { Arc::default() };
     let device = locks.folder.own_stat()?.id.device;
@@ -170,10 +189,11 @@ impl HeldFile for HeldFlock {
         if is_ours && (is_pruned || name::is_scratch(id.as_str())) {
             found(locks.folder.unlink(&*name::lock(id)))?;
         } else if is_ours {
-            // A request may be waiting for the file. The new time keeps a sweep from unlinking it now.
+            // A request may be waiting for this file. Update the file's time, so that a sweep does
+            // not unlink it right now.
             found(locks.folder.touch_entry(&name::lock(id)))?;
         }
-        HOLDS_SIGN.unlock(&self.file)?;
+        HOLD_REGION.unlock(&self.file)?;
         self.file.unlock()?;
         Ok(is_ours)
     }

@@ -1,4 +1,4 @@
-//! `<id>.info`. Its offset is saved only when a PATCH ends.
+//! tuspyserver's info file, `<id>.info`. The server saves the offset in it only when a PATCH ends.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -11,7 +11,8 @@ use crate::lock::{InfoDamage, Metadata, ReasonToKeep, Timestamp, UploadInfo, rea
 use crate::providers::folder::Record;
 use crate::sys::{Folder, found};
 
-/// The fields that mean nothing to us. Any other that is not in [`Info`] keeps an upload from `prune`.
+/// The fields that we know about but do not use. `prune` keeps an upload whose info file has a
+/// field that is neither in this list nor in [`Info`].
 const OTHER_FIELDS: [&str; 6] =
     ["created_at", "error", "is_partial", "partial_uploads", "upload_chunk_size", "upload_part"];
 
@@ -30,6 +31,7 @@ struct Info {
     others: BTreeMap<String, IgnoredAny>,
 }
 
+/// Whether `bytes` looks like an info file of tuspyserver.
 pub(super) fn is_info(bytes: &[u8]) -> bool {
     read_json(bytes).is_ok_and(|info: Info| info.others.contains_key("created_at"))
 }
@@ -47,6 +49,7 @@ impl Info {
         httpdate::parse_http_date(self.expires.as_str()?).ok().map(Timestamp::from)
     }
 
+    /// Returns a reason not to prune the upload, if the info file contains one.
     fn objection(&self) -> Option<ReasonToKeep> {
         let has_unknown_field = self.others.keys().any(|it| !OTHER_FIELDS.contains(&it.as_str()));
         let has_unknown_expiry = !self.expires.is_null() && self.expires_at().is_none();

@@ -1,4 +1,5 @@
-//! tuspyserver: an upload is `<id>` and `<id>.info`, and its lock a `flock` on `.locks/<id>.lock`.
+//! The provider for tuspyserver. An upload consists of the files `<id>` and `<id>.info`. Its lock
+//! is a `flock` on `.locks/<id>.lock`.
 
 mod flock;
 mod info;
@@ -45,7 +46,8 @@ fn find_parts(path: PathBuf, options: &Options) -> Result<Parts> {
 
 struct FlockFiles;
 
-/// Why the server may be writing with no lock. It does so without complaint if it cannot make one.
+/// A reason why the server may be writing without a lock. If tuspyserver cannot create a lock file,
+/// it continues without one and reports no error.
 enum Unlocked {
     NoFolder,
     NotWritable { why: String, fix: String },
@@ -75,9 +77,9 @@ impl LockFiles for FlockFiles {
         id: &UploadId,
         taker: Taker,
     ) -> Outcome<Box<dyn HeldLock>> {
-        // A hold has made this check before, in `check_can_hold`.
+        // For a hold, `check_can_hold` has already done this check.
         if taker == Taker::Server {
-            check_it_locks(store).await?;
+            check_server_locks(store).await?;
         }
         let taken =
             store.on_lock(id, "lock", move |locks, id| flock::acquire(locks, id, taker)).await?;
@@ -85,7 +87,7 @@ impl LockFiles for FlockFiles {
     }
 
     async fn check_can_hold(&self, store: &FolderStore) -> Result<()> {
-        check_it_locks(store).await?;
+        check_server_locks(store).await?;
         single_lock_file::check_is_one_host(&store.root)
     }
 
@@ -106,6 +108,7 @@ impl LockFiles for FlockFiles {
     }
 }
 
+/// Returns a reason if the lock folder is missing, or if the server cannot write in it.
 fn why_unlocked(folders: &Arc<Folders>) -> io::Result<Option<Unlocked>> {
     let Some(locks) = found(folders.locks())? else { return Ok(Some(Unlocked::NoFolder)) };
     let path = &folders.root.locks.path;
@@ -114,8 +117,9 @@ fn why_unlocked(folders: &Arc<Folders>) -> io::Result<Option<Unlocked>> {
     Ok(obstacle.map(|why| Unlocked::NotWritable { why, fix: user.fix_for(path) }))
 }
 
-/// We never make the folder: with the wrong owner, it would turn the server's locking off.
-async fn check_it_locks(store: &FolderStore) -> Result<()> {
+/// Fails if the server may be writing without locks. We never create a missing lock folder: if the
+/// folder had the wrong owner, the server would stop locking.
+async fn check_server_locks(store: &FolderStore) -> Result<()> {
     store.on_folders("read", why_unlocked).await?.map_or(Ok(()), |unlocked| Err(unlocked.error()))
 }
 

@@ -1,4 +1,5 @@
-//! Whether a server can make its locks in a folder: the folder's owner, its free space and its mount.
+//! Checks whether a server can create its locks in a folder. The checks cover the folder's
+//! permissions, its free space and its mount.
 
 mod mount;
 
@@ -16,8 +17,8 @@ use crate::lock::{BlindSpot, Trouble, UploadId, name};
 use crate::store::{Check, Diagnostics};
 use crate::sys::{Folder, Stat, found};
 
-/// With less than one part in so many free, there is a warning.
-const LOW_SHARE: u64 = 20;
+/// We warn if less than 1/20 of the space or of the inodes is free.
+const LOW_SPACE_DIVISOR: u64 = 20;
 const MIB: u64 = 1 << 20;
 
 #[async_trait]
@@ -54,7 +55,10 @@ impl Diagnostics for FolderStore {
     }
 }
 
-/// The folder that a server must be able to write first, with its path.
+/// Returns the path and the handle of the first folder that a server must be able to write.
+///
+/// Usually that is the upload folder. If the lock folder is created on demand, it is the lock
+/// folder, or its parent while the lock folder does not exist.
 fn main_folder(folders: &Arc<Folders>) -> io::Result<(&Path, OpenFolder)> {
     let root = &folders.root;
     let LockFolder::MadeOnDemand { parent } = &root.lock_folder else {
@@ -78,7 +82,8 @@ fn trouble_of_upload(folders: &Arc<Folders>, id: &UploadId) -> io::Result<Option
     }
 }
 
-/// What keeps the server's `user` from making a lock in the folder at `path`.
+/// Looks for a problem that prevents the server's `user` from creating a lock in the folder at
+/// `path`.
 pub fn trouble_in(path: &Path, folder: &Folder, user: &ServerUser) -> io::Result<Option<Trouble>> {
     let capacity = folder.capacity()?;
     if capacity.inodes.is_some_and(|(free, _)| free == 0) {
@@ -99,8 +104,8 @@ fn check_folder(path: &Path, folder: &Folder, user: Option<ServerUser>) -> io::R
     let mebibytes = (all >= MIB).then(|| (free.div_ceil(MIB), all / MIB));
     Ok(vec![
         permissions(path, &stat, user),
-        room("inodes", "inodes", capacity.inodes, "sweep, and remove expired uploads"),
-        room("space", "MiB", mebibytes, "remove expired uploads, or grow the volume"),
+        check_free("inodes", "inodes", capacity.inodes, "sweep, and remove expired uploads"),
+        check_free("space", "MiB", mebibytes, "remove expired uploads, or grow the volume"),
     ])
 }
 
@@ -118,7 +123,8 @@ fn permissions(path: &Path, folder: &Stat, user: Option<ServerUser>) -> Check {
     if let Some(why) = user.obstacle(path, folder) {
         return Check::fail(NAME, format!("{why}, and its requests will fail"), user.fix_for(path));
     }
-    // A container's mount does not pass through our folders, so this is no proof.
+    // Only a warning: a server in a container may mount the store directly, and then does not need
+    // to enter the folders above it.
     if let Some(why) = user.obstacle_above(path) {
         let fix = "unless the servers mount the store from below that folder, let them enter it";
         return Check::warn(NAME, why, fix);
@@ -126,22 +132,24 @@ fn permissions(path: &Path, folder: &Stat, user: Option<ServerUser>) -> Check {
     Check::pass(NAME, format!("uid {uid} can write {shown} (owner {owner}, mode {mode:o})"))
 }
 
-fn room(name: &'static str, unit: &str, counts: Option<(u64, u64)>, fix: &str) -> Check {
+/// Checks how much of a resource is free. `counts` is the free amount and the total amount.
+fn check_free(name: &'static str, unit: &str, counts: Option<(u64, u64)>, fix: &str) -> Check {
     let Some((free, all)) = counts else {
         return Check::pass(name, "this file system gives no count");
     };
     let finding = format!("{free} of {all} {unit} free");
     if free == 0 {
         Check::fail(name, format!("{finding}, so servers cannot make a lock"), fix)
-    } else if free < all / LOW_SHARE {
+    } else if free < all / LOW_SPACE_DIVISOR {
         Check::warn(name, finding, fix)
     } else {
         Check::pass(name, finding)
     }
 }
 
-/// Runs `operation` from a scratch file to a second name, and removes both. The inner error is the
-/// operation's own.
+/// Tests a file operation such as a link or a rename. Creates a scratch file, calls `operation`
+/// with the name of that file and a second name, and then removes both names. The inner result is
+/// the result of `operation`.
 pub fn try_on_scratch(
     folder: &Folder,
     scratch: &UploadId,

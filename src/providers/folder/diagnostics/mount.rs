@@ -1,4 +1,5 @@
-//! What `doctor` says of a mount: each option that matters, and the line to mount it by.
+//! The `doctor` check for a mount. It reports each mount option that causes problems, and suggests
+//! a `mount` command with better options.
 
 use crate::store::Check;
 use crate::sys::{Family, LOCAL_LOCK_OPTIONS, Mount};
@@ -6,23 +7,25 @@ use crate::sys::{Family, LOCAL_LOCK_OPTIONS, Mount};
 const NAME: &str = "file-system";
 const CACHE_OPTIONS: [&str; 5] = ["acregmin=", "acregmax=", "acdirmin=", "acdirmax=", "actimeo="];
 
-/// A harm that other options would end.
+/// A problem that different mount options would fix.
 struct Flaw {
     harm: String,
-    /// The starts of the options to leave out.
+    /// The prefixes of the options to remove.
     without: &'static [&'static str],
+    /// The options to add.
     with: &'static [&'static str],
 }
 
+/// Checks whether the mount's type and options are suitable for locks.
 pub fn check_mount(mount: &Mount) -> Check {
     if !mount.is_local() {
-        return of_a_shared_mount(mount);
+        return check_shared_mount(mount);
     }
     let read_only = if mount.has_any(&["ro"]) { ", mounted read-only here" } else { "" };
     Check::pass(NAME, format!("{}, local{read_only}", mount.kind))
 }
 
-fn of_a_shared_mount(mount: &Mount) -> Check {
+fn check_shared_mount(mount: &Mount) -> Check {
     let kind = &mount.kind;
     if matches!(mount.family, Family::Fuse | Family::Unknown) {
         let doubts = [mount.why_locks_stay_local(), mount.why_files_exclude_nobody()];
@@ -39,7 +42,7 @@ fn of_a_shared_mount(mount: &Mount) -> Check {
     }
     let harms: Vec<_> = flaws.iter().map(|flaw| flaw.harm.as_str()).collect();
     let fix =
-        format!("here and on every server, unmount it and run: {}", mount_line(mount, &flaws));
+        format!("here and on every server, unmount it and run: {}", mount_command(mount, &flaws));
     Check::warn(NAME, harms.join(". "), fix)
 }
 
@@ -93,7 +96,8 @@ fn flaws(mount: &Mount) -> Vec<Flaw> {
     flaws
 }
 
-fn mount_line(mount: &Mount, flaws: &[Flaw]) -> String {
+/// Builds a `mount` command with the current options, changed so that all `flaws` are fixed.
+fn mount_command(mount: &Mount, flaws: &[Flaw]) -> String {
     let is_flawed = |option: &str| {
         flaws.iter().flat_map(|flaw| flaw.without).any(|start| option.starts_with(start))
     };

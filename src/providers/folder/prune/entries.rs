@@ -1,4 +1,4 @@
-//! The entries that make up one upload in a folder, wherever a prune has moved them.
+//! Finds and reads the entries of one upload in a folder, even after a prune has renamed them.
 
 use std::io;
 
@@ -16,9 +16,11 @@ use crate::sys::{FileType, Folder, Stat, found};
 pub enum Shape {
     /// A folder that is named after the upload, with its files inside.
     Folder { info: &'static str, data: &'static str, is_servers_file: fn(&str) -> bool },
-    /// A data file that is named after the upload. The names of the other files add a suffix.
-    /// `info` is the suffix of the file without which the server answers 404, unless that file is
-    /// the data.
+    /// A data file that is named after the upload, and other files that have this name plus a
+    /// suffix.
+    ///
+    /// `info` is the suffix of the file by which the server finds the upload: without that file,
+    /// the server answers 404. `info` is `None` if the server finds the upload by its data file.
     Files { info: Option<&'static str>, others: &'static [&'static str] },
 }
 
@@ -47,7 +49,7 @@ impl Shape {
         }
     }
 
-    /// The suffixes of the files that lie beside the data.
+    /// The suffixes of the upload's other files, which are in the same folder as the data file.
     pub fn suffixes(self) -> impl Iterator<Item = &'static str> {
         let (info, others) = match self {
             Self::Files { info, others } => (info, others),
@@ -61,12 +63,14 @@ impl Shape {
 pub struct Record {
     pub info: Result<UploadInfo, InfoDamage>,
     pub written_at: Timestamp,
-    /// A reason in the record not to delete the upload.
+    /// A reason not to delete the upload, if the record contains one.
     pub objection: Option<ReasonToKeep>,
 }
 
-/// One upload in a folder. Its *key* is the entry by which the server finds it: its folder, its
-/// info file, or else its data.
+/// The entries of one upload in a folder.
+///
+/// The upload's *key* is the entry by which the server finds the upload. Depending on the
+/// [`Shape`], the key is the upload's folder, its info file, or its data file.
 pub struct UploadEntries<'a> {
     parent: &'a OpenFolder,
     id: &'a UploadId,
@@ -77,20 +81,22 @@ pub struct UploadEntries<'a> {
 }
 
 impl OpenFolder {
-    /// The entries of the upload `id`, which lies directly in this folder.
+    /// Returns the entries of the upload `id`, which must be directly in this folder.
     pub fn entries_of<'a>(&'a self, id: &'a UploadId) -> UploadEntries<'a> {
         let (name, shape) = (self.name_of(id.as_str()), self.root().layout.shape());
         UploadEntries { parent: self, id, folder: &self.folder, name, shape }
     }
 }
 
-/// How far a prune has come with an upload.
+/// How far a prune has progressed with an upload.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Stage {
+    /// The upload's entries have their normal names.
     InPlace,
-    /// Servers do not find the upload, and it can still be put back.
+    /// The upload was renamed, so servers cannot find it. It can still be put back.
     SetAside,
-    /// The upload was checked, and its deletion has begun.
+    /// The upload passed the last check, and its deletion has begun. Its key now has the tombstone
+    /// name.
     Condemned,
 }
 
@@ -98,12 +104,13 @@ pub(super) enum Stage {
 pub(super) struct Place {
     pub stage: Stage,
     pub key: String,
-    /// The path of the data, below the folder.
+    /// The path of the data file, relative to the folder that contains the upload.
     pub data: String,
 }
 
 impl UploadEntries<'_> {
-    /// The upload as a listing shows it, if a prune that has not finished has moved it.
+    /// If an unfinished prune has renamed the upload, returns the upload as a listing should show
+    /// it. Otherwise returns `None`.
     pub fn left_by_a_prune(&self) -> io::Result<Option<Upload>> {
         let place = self.find()?;
         let damage = match place.stage {
@@ -115,14 +122,16 @@ impl UploadEntries<'_> {
         Ok(Some(folder::with_data(Upload::new(Err(damage)), place.data, data)))
     }
 
-    /// Reads the upload in order to judge it. An upload that is set aside is read as if it were
-    /// in its place. `None` if there is no such upload.
+    /// Reads the evidence that a prune needs to judge the upload. An upload that is set aside is
+    /// read as if it had its normal names. Returns `None` if there is no such upload.
     pub fn read_for_prune(&self) -> io::Result<Option<PruneEvidence>> {
         self.evidence_at(&self.find()?)
     }
 
+    /// Reads the evidence for a prune from the entries that `place` names.
     pub(super) fn evidence_at(&self, place: &Place) -> io::Result<Option<PruneEvidence>> {
-        // A writer is either still there, or its last bytes show in the version that follows.
+        // Check for a writer before reading the file versions. In this order we cannot miss one:
+        // either the writer still has the file open, or its last write is included in the versions.
         let is_open = self.is_open(&place.data)?;
         let data = self.stat(&place.data)?;
         let mut files = vec![data];
@@ -138,7 +147,7 @@ impl UploadEntries<'_> {
             (_, None) => return Ok(None),
         };
         let has_another_type = files.iter().flatten().any(|file| file.file_type != FileType::File);
-        if has_another_type || place.stage == Stage::InPlace && self.is_a_prunes_name_taken()? {
+        if has_another_type || place.stage == Stage::InPlace && self.has_name_conflict()? {
             objection.get_or_insert(ReasonToKeep::NotUnderstood);
         }
         Ok(Some(PruneEvidence {
@@ -149,6 +158,8 @@ impl UploadEntries<'_> {
         }))
     }
 
+    /// Works out which names the upload's entries have now. A prune that was killed may have
+    /// renamed only some of them.
     pub(super) fn find(&self) -> io::Result<Place> {
         let in_place = self.in_place();
         let set_aside = self.set_aside();
@@ -172,7 +183,8 @@ impl UploadEntries<'_> {
         if !self.is_moved_key(&condemned.key)? {
             return Ok(in_place);
         }
-        // Version 1 of the tombstones left the data under its own name.
+        // The first tombstone format did not rename the data file, so the data may still have its
+        // normal name.
         match self.stat(&in_place.data)?.filter(|_| is_data_in_place) {
             None => Ok(condemned),
             Some(data) if self.belongs_to_tombstone(&data)? => {
@@ -194,6 +206,7 @@ impl UploadEntries<'_> {
         self.place(Stage::Condemned, name::tombstone(self.name))
     }
 
+    /// Returns the names of the upload's entries at `stage`, given the name of its key.
     fn place(&self, stage: Stage, key: String) -> Place {
         let data = match self.shape {
             Shape::Folder { data, .. } => format!("{key}/{data}"),
@@ -204,7 +217,7 @@ impl UploadEntries<'_> {
         Place { stage, key, data }
     }
 
-    /// Whether the data stays where it is when the key is renamed.
+    /// Whether the data file must be renamed separately, because renaming the key does not move it.
     pub(super) fn has_separate_data(&self) -> bool {
         matches!(self.shape, Shape::Files { info: Some(_), .. })
     }
@@ -219,7 +232,8 @@ impl UploadEntries<'_> {
         }
     }
 
-    /// Whether `entry` is this upload's key under another name. Other programs use such names too.
+    /// Whether `entry` really is this upload's key, renamed by a prune. The name alone does not
+    /// prove that, because other programs use such names too.
     pub(super) fn is_moved_key(&self, entry: &str) -> io::Result<bool> {
         let Some(stat) = self.stat(entry)? else { return Ok(false) };
         let is_understood = |record: Record| {
@@ -231,14 +245,16 @@ impl UploadEntries<'_> {
             Shape::Files { info: Some(_), .. } => {
                 self.read_record(entry)?.is_some_and(is_understood)
             }
-            // The entry is the data, which may hold anything. Its record may be deleted already.
+            // The key is the data file, whose content proves nothing. The record may already be
+            // deleted, so we also accept an id that is a UUID.
             Shape::Files { info: None, .. } => {
                 Uuid::try_parse(self.name).is_ok() || self.read_record(entry)?.is_some()
             }
         })
     }
 
-    /// Data that is complete, or newer than the tombstone, belongs to a later upload with this id.
+    /// Whether `data` belongs to the upload that the tombstone describes. Data that is complete, or
+    /// newer than the tombstone, belongs to a later upload with the same id.
     fn belongs_to_tombstone(&self, data: &Stat) -> io::Result<bool> {
         let tombstone = self.condemned().key;
         let is_older = self.stat(&tombstone)?.is_some_and(|stat| data.modified < stat.changed);
@@ -247,8 +263,9 @@ impl UploadEntries<'_> {
         Ok(data.file_type == FileType::File && is_older && is_unfinished)
     }
 
-    /// Whether something that a prune may not replace has a name that the prune needs.
-    fn is_a_prunes_name_taken(&self) -> io::Result<bool> {
+    /// Whether a name that the prune needs is already used by an entry that the prune must not
+    /// replace.
+    fn has_name_conflict(&self) -> io::Result<bool> {
         let Place { key: tombstone, data, .. } = self.condemned();
         if self.exists(&self.set_aside().key)? {
             return Ok(true);
@@ -258,6 +275,7 @@ impl UploadEntries<'_> {
         Ok(has_leftovers && !self.is_moved_key(&tombstone)?)
     }
 
+    /// Whether another process has the file `data` open. Returns `None` if we cannot tell.
     fn is_open(&self, data: &str) -> io::Result<Option<bool>> {
         if !self.folder.is_local() {
             return Ok(None);
@@ -267,7 +285,7 @@ impl UploadEntries<'_> {
             Err(error) => {
                 return match Errno::from_raw(error.raw_os_error().unwrap_or_default()) {
                     Errno::ENOENT | Errno::ENOTDIR => Ok(Some(false)),
-                    // Samba or an NFS server has a file lease on it, for one of its clients.
+                    // Samba or an NFS server has a file lease on the file, for one of its clients.
                     Errno::EAGAIN => Ok(Some(true)),
                     Errno::EACCES | Errno::ELOOP | Errno::ENXIO => Ok(None),
                     _ => Err(error),
@@ -293,7 +311,7 @@ impl UploadEntries<'_> {
     }
 }
 
-/// A text that changes with any write to these files.
+/// Returns a version string that changes whenever one of the files is written.
 fn version_of(files: impl IntoIterator<Item = Option<Stat>>) -> String {
     let version = |stat: Stat| format!("{}+{}", stat.version(), stat.size);
     let versions = files.into_iter().map(|stat| stat.map(version).unwrap_or_default());

@@ -1,11 +1,14 @@
-//! Deleting an upload beside a live server. Every store in a folder uses this one guard.
+//! Deletes an upload safely while a server is running. Every store in a folder uses these steps:
 //!
-//! 1. Rename the upload's key, and then its data. From now on no request can find them.
+//! 1. Rename the upload's key (the entry by which the server finds it), and then its data. From now
+//!    on no request can find the upload.
 //! 2. Check that no process has the data open, and that no file has changed since it was judged.
-//! 3. If so, rename the key to the tombstone and delete the files. If not, put the upload back.
+//! 3. If the check passes, rename the key to the tombstone name and delete the files. Otherwise put
+//!    the upload back.
 //!
-//! No step creates a file, so the guard works on a full volume. After a crash before step 3, the
-//! next prune judges the upload again. After a crash in step 3, it finishes the deletion.
+//! No step creates a file, so deleting works on a full volume. After a crash before step 3, the
+//! next prune judges the upload again. After a crash in step 3, the next prune finishes the
+//! deletion.
 
 use std::ffi::OsString;
 use std::{io, thread};
@@ -16,7 +19,8 @@ use crate::providers::folder::Shape;
 use crate::store::Removal;
 use crate::sys::{Folder, TIME_TO_OPEN, found, unless_taken};
 
-/// An upload's folder has two files, and one more for each crash while its info was replaced.
+/// The maximum number of names that we read from an upload's folder. Such a folder has two files,
+/// plus one for each time that the server crashed while it replaced the info file.
 const MAX_FILES: usize = 100;
 
 impl UploadEntries<'_> {
@@ -28,7 +32,7 @@ impl UploadEntries<'_> {
         policy: &Policy,
         read_locks: impl FnOnce() -> io::Result<Vec<Artifact>>,
     ) -> io::Result<Removal> {
-        let _only_prune = self.folder.lock_among_tuslocks()?;
+        let _folder_lock = self.folder.lock_among_tuslocks()?;
         let place = self.find()?;
         let Some(fresh) = self.evidence_at(&place)? else { return Ok(Removal::Gone) };
         if !permit.covers(&fresh) {
@@ -56,12 +60,13 @@ impl UploadEntries<'_> {
         }
     }
 
-    /// Puts back an upload that a killed prune has left set aside.
+    /// Puts back an upload that was set aside by a prune that was then killed.
     pub fn put_back(&self) -> io::Result<()> {
-        let _only_prune = self.folder.lock_among_tuslocks()?;
+        let _folder_lock = self.folder.lock_among_tuslocks()?;
         self.put_back_from(&self.find()?)
     }
 
+    /// Step 1: renames the upload's key and data, so that servers cannot find them.
     fn move_aside(&self, from: &Place) -> io::Result<()> {
         // An earlier upload with this id may have left a tombstone.
         if from.stage == Stage::InPlace && self.is_moved_key(&self.condemned().key)? {
@@ -77,16 +82,18 @@ impl UploadEntries<'_> {
         Ok(())
     }
 
-    /// The second look, at an upload that is set aside.
+    /// Step 2: checks that the upload, which is now set aside, is still unchanged and unused.
     fn is_unused(&self, permit: &PrunePermit) -> io::Result<bool> {
         let own = self.in_place();
-        // A new upload with this id has both entries. An info file alone is a request for this one.
+        // If only the info file has reappeared, a request for this upload wrote it, so the upload
+        // is in use. A new upload with the same id would have a data file too.
         if self.exists(&own.key)? && !self.exists(&own.data)? {
             return Ok(false);
         }
         Ok(self.evidence_at(&self.set_aside())?.is_some_and(|fresh| permit.covers(&fresh)))
     }
 
+    /// Step 3: renames the key to the tombstone name if `is_unused` is true. Returns `is_unused`.
     fn condemn_if(&self, is_unused: bool) -> io::Result<bool> {
         if is_unused {
             self.folder.rename_for_good(&self.set_aside().key, &self.condemned().key)?;
@@ -94,7 +101,8 @@ impl UploadEntries<'_> {
         Ok(is_unused)
     }
 
-    /// The data goes back first, so that a server never finds the upload without it.
+    /// Gives an upload that is set aside its normal names again. The data is renamed first, so that
+    /// a server never finds the upload without its data.
     fn put_back_from(&self, place: &Place) -> io::Result<()> {
         let aside = self.set_aside();
         let own = self.in_place();
@@ -107,7 +115,8 @@ impl UploadEntries<'_> {
         found(self.rename_back(&aside.data, &own.data))?;
         match unless_taken(self.folder.rename_unless_taken(&aside.key, &own.key))? {
             Some(()) => Ok(()),
-            // The server has written a newer info file, which would have replaced this one.
+            // The server has written a newer info file. Without the prune, that file would have
+            // replaced the old one, so delete the old one.
             None => self.folder.unlink(&*aside.key),
         }
     }
@@ -120,7 +129,8 @@ impl UploadEntries<'_> {
         })
     }
 
-    /// The tombstone goes last, so that the next prune finds whatever a crash leaves.
+    /// Deletes the upload's files. The tombstone is deleted last, so that after a crash the next
+    /// prune can still find the remaining files.
     fn delete_condemned(&self) -> io::Result<()> {
         let Place { key: tombstone, data, .. } = self.condemned();
         match self.shape {
@@ -131,7 +141,7 @@ impl UploadEntries<'_> {
                 if self.has_separate_data() {
                     found(self.folder.unlink(&*data))?;
                 }
-                // If a new upload has this id, the other files are that upload's.
+                // If a new upload has the same id, the other files belong to the new upload.
                 if !self.exists(&self.in_place().key)? {
                     for suffix in others {
                         found(self.folder.unlink(&*format!("{}{suffix}", self.name)))?;
@@ -143,12 +153,13 @@ impl UploadEntries<'_> {
     }
 }
 
-/// The names in an upload's own folder.
+/// Lists the names in an upload's own folder, up to a limit.
 pub fn files_in(upload: &Folder) -> io::Result<Vec<OsString>> {
     upload.names()?.take(MAX_FILES).collect()
 }
 
-/// A file that no server wrote stays, and makes this fail.
+/// Removes an upload's folder and the server's files in it. Any other file is kept, and the
+/// function then fails because the folder is not empty.
 fn remove_folder(parent: &Folder, name: &str, is_servers_file: fn(&str) -> bool) -> io::Result<()> {
     let folder = parent.open_folder(name)?;
     for file in files_in(&folder)? {

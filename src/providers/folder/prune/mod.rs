@@ -1,4 +1,4 @@
-//! Deleting uploads from a folder.
+//! Deletes uploads from a folder.
 
 mod entries;
 mod guard;

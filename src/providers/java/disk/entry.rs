@@ -1,4 +1,4 @@
-//! One entry of `locks/`: telling what it is by name and file type, and removing it.
+//! Reads and removes single entries of `locks/`. An entry's name and file type tell us what it is.
 
 use std::io;
 
@@ -11,7 +11,7 @@ use crate::providers::folder::{self, FileRemoval, OpenFolder};
 use crate::store::Removal;
 use crate::sys::{self, FileType, found};
 
-/// `None` if the entry has vanished since it was listed.
+/// Reads the entry `name`. Returns `None` if the entry was removed after it was listed.
 pub(super) fn read(locks: &OpenFolder, name: &str) -> Option<Artifact> {
     let Some(entry) = LockEntry::named(name) else { return Some(locks.root().foreign_name(name)) };
     entry.read(locks).unwrap_or_else(|cause| Some(entry.unreadable(locks, &cause)))
@@ -22,8 +22,9 @@ pub(super) fn is_lock_file(locks: &OpenFolder, name: &str) -> io::Result<bool> {
     Ok(LockEntry::lock_file(locks, name)?.is_some())
 }
 
+/// Reads all the entries that belong to the upload `id`.
 pub(super) fn inspect_upload(locks: &OpenFolder, id: &UploadId) -> io::Result<Vec<Artifact>> {
-    // If we may not look into the folder at all, that is one error and not four unknown entries.
+    // If we cannot access the folder at all, report one error instead of four unreadable entries.
     locks.folder.stat(".")?;
     let names = [name::lock(id), id.to_string(), name::stop(id), name::mutex(id)];
     let artifacts = names.iter().filter_map(|name| read(locks, name));
@@ -38,6 +39,7 @@ pub(super) fn remove(locks: &OpenFolder, permit: &Permit) -> io::Result<FileRemo
     }
 }
 
+/// Removes any entry other than a 1.x lock file. The entry's name decides how it is removed.
 fn remove_by_name(locks: &OpenFolder, permit: &Permit) -> io::Result<Removal> {
     let artifact = permit.artifact();
     let Some(entry) = LockEntry::named(&artifact.name) else { return Ok(Removal::Changed) };
@@ -62,6 +64,7 @@ fn remove_by_name(locks: &OpenFolder, permit: &Permit) -> io::Result<Removal> {
     }
 }
 
+/// What an entry is, according to its name.
 #[derive(Clone, Copy)]
 enum Role {
     Lease,
@@ -78,6 +81,7 @@ struct LockEntry<'a> {
 }
 
 impl<'a> LockEntry<'a> {
+    /// Parses an entry's name. A name without a known suffix is a 1.x lock file.
     fn named(name: &'a str) -> Option<Self> {
         let (stem, role) = match name::split(name) {
             Some((stem, Kind::Lock)) => (stem, Role::Lease),
@@ -89,7 +93,8 @@ impl<'a> LockEntry<'a> {
         Some(Self { name, id: UploadId::new(stem).ok()?, role })
     }
 
-    /// The entry as a lock file, if it is one though its name has a suffix: an id may end in one.
+    /// Returns the entry as a 1.x lock file, if it is one although its name has a suffix. That can
+    /// happen because an upload id may itself end in a suffix such as `.stop`.
     fn lock_file(locks: &OpenFolder, name: &'a str) -> io::Result<Option<Self>> {
         let Ok(id) = UploadId::new(name) else { return Ok(None) };
         let is_lock_file = kernel::is_lock_file(locks, &id)?;
@@ -122,6 +127,7 @@ impl<'a> LockEntry<'a> {
         self.attribute(locks.root().unreadable(self.name, cause), locks)
     }
 
+    /// Sets the artifact's upload id, kind and mechanism.
     fn attribute(&self, artifact: Artifact, locks: &OpenFolder) -> Artifact {
         let exists = |name: &str| locks.folder.stat(name).is_ok();
         let (kind, mechanism) = match self.role {
@@ -129,7 +135,8 @@ impl<'a> LockEntry<'a> {
             Role::Kernel => (Kind::Lock, Some(Mechanism::Fcntl)),
             Role::Mutex => (Kind::Mutex, Some(Mechanism::Lease)),
             Role::Leftover => (Kind::Leftover, Some(Mechanism::Lease)),
-            // Both mechanisms write the same signal, so only a lock beside it can tell.
+            // Both mechanisms write the same stop signal, so only the lock next to the signal shows
+            // which mechanism is in use.
             Role::Stop if exists(&name::lock(&self.id)) => (Kind::Stop, Some(Mechanism::Lease)),
             Role::Stop => (Kind::Stop, exists(self.id.as_str()).then_some(Mechanism::Fcntl)),
         };
@@ -156,7 +163,8 @@ impl<'a> LockEntry<'a> {
         })
     }
 
-    /// A leftover is a lease folder under another name, whose lease no longer counts.
+    /// Reads a leftover, which is a lease folder that was renamed. The lease in it no longer locks
+    /// anything.
     fn read_leftover(&self, locks: &OpenFolder) -> io::Result<Artifact> {
         let mut artifact = lease::read(locks, self.name)?;
         match &mut artifact.evidence {

@@ -1,4 +1,4 @@
-//! Finds `locks/` and `uploads/`, and says whether locks on their mount keep servers out.
+//! Finds `locks/` and `uploads/`, and checks whether locks on their mount keep servers out.
 
 use std::path::Path;
 
@@ -38,6 +38,7 @@ pub(super) fn find_parts(path: &Path, options: &Options, registry: Registry) -> 
     })
 }
 
+/// Returns the server's storage path, which is the folder that contains `locks/` and `uploads/`.
 fn find_storage(path: &Path) -> Result<&Path> {
     path.read_dir().map_err(|cause| sys::cannot_open(path, &cause))?;
     let is_locks = path.ends_with("locks") && !has_folder(path, "uploads")?;
@@ -64,7 +65,8 @@ fn not_a_store(path: &Path) -> Error {
     )
 }
 
-/// Why a lease may not keep a server out.
+/// Explains why a lease might not keep a server out on this mount. Returns `None` if leases work
+/// here.
 pub(super) fn lease_doubt(root: &Root) -> Option<String> {
     root.locks.mount.why_files_exclude_nobody().filter(|_| !root.settings.is_same_host)
 }
@@ -89,7 +91,7 @@ pub(super) fn check_can_hold(root: &Root, mechanism: Option<DiskMechanism>) -> R
     Ok(())
 }
 
-/// What `doctor` says about the mount of the locks.
+/// Returns the `doctor` checks for the mount of the lock folder.
 pub(super) fn mount_checks(mount: &Mount) -> Vec<Check> {
     let setting = if mount.is_local() {
         "Servers on this one host may use kernel locks (1.x) or lease folders (2.x), as long as all use the same."

@@ -1,8 +1,9 @@
 //! The lock of every 1.0.0-x server: a POSIX record lock on the empty file `locks/<id>`.
 //!
-//! A server that is refused tries again on the descriptor that it opened, and never checks that
-//! the name still leads there. So we leave the file when we let go: had we unlinked it, that server
-//! would lock the old file while the next holder locked a new one.
+//! A server that does not get the lock tries again on the file that it has already opened. It never
+//! checks that the name still refers to that file. So we do not unlink the file when we release the
+//! lock. If we did, the waiting server would lock the old file while the next holder locked a new
+//! one.
 
 use std::fs::File;
 use std::io;
@@ -17,45 +18,55 @@ use crate::providers::folder::{self, FileRemoval, HeldFile, OpenFolder, Root};
 use crate::store::{Removal, Taker};
 use crate::sys::{self, FileType, RecordLock, Region, Sharing, found};
 
-/// Far beyond the end of any file, so that a lock here hinders no read or write even where locks
-/// are mandatory, as on SMB. Servers lock whole files, and so meet it.
+/// One byte far beyond the end of any real file. A lock on this byte blocks no read or write, even
+/// where locks are mandatory, as on SMB. It still conflicts with a server's lock, because servers
+/// lock whole files.
 const FAR_BYTE: Region = Region { start: 1 << 62, length: 1 };
 
-/// In the lock file, what an operator's hold locks. No server locks just that.
+/// The region of the lock file that an operator's hold locks. No server locks exactly this region,
+/// so it identifies a hold.
 const HELD: Region = Region { start: 0, length: FAR_BYTE.start };
-/// In the lock file, what a writer locks while it waits. New readers wait behind it.
+/// The region of the lock file that a hold in write mode locks while it waits. New shared holds
+/// then wait until that hold has had its turn.
 const WRITER_WAITS: Region = FAR_BYTE;
-/// In the data, what a holder of ours locks. It stops a server that got past the lock file.
+/// The region of the data file that we lock while we have the upload's lock. This lock stops a
+/// server that the lock file did not stop.
 const DATA_GUARD: Region = FAR_BYTE;
-/// In the data, where we test for a server's lock. SMB tests by locking, which must fail no write.
+/// The region of the data file on which we test for a server's lock. On SMB a test briefly takes
+/// the lock, so the region must be one that no write touches.
 const DATA_PROBE: Region = Region { start: FAR_BYTE.start - 1, length: 1 };
 
-/// The lock file and the data.
+/// One lock keeps two files open: the lock file and the data file.
 pub(super) const FILES_PER_LOCK: usize = 2;
 
-/// The open files that make up a lock of ours.
+/// The open files of a kernel lock that we hold.
 pub(super) struct Locked {
     lock_file: Arc<File>,
-    /// What is locked of the lock file.
+    /// The region of the lock file that we have locked.
     region: Region,
     data: Option<Arc<File>>,
     taker: Taker,
 }
 
-/// Why a server's kernel lock may not show on this host, or ours on the server's host.
+/// Explains why kernel locks might not be visible between this host and a server's host. Returns
+/// `None` if they are visible.
 pub(super) fn kernel_lock_doubt(root: &Root) -> Option<String> {
     root.locks.mount.why_locks_stay_local().filter(|_| !root.settings.is_same_host)
 }
 
-/// A server drops its lock by accident when a second request of its own tries the same file. Its
-/// lock on the data, which it takes while it streams, then shows that it is still there.
+/// Finds a server's lock on the upload's data file.
+///
+/// A server loses its lock on the lock file by accident when a second request in the same process
+/// tries that file. But the server also locks the data file while it streams, and that lock shows
+/// that the first request is still running.
 pub(super) fn lock_on_the_data(root: &Root, id: &UploadId) -> io::Result<Option<RecordLock>> {
     let data = found(open_upload(root, id).and_then(|upload| upload.open_to_read("data")))?;
     data.map_or(Ok(None), |data| DATA_PROBE.find_lock(&data))
 }
 
-/// Whether a file that is named like another artifact is the lock file of an upload that has that
-/// very name, such as `x.stop`.
+/// Whether the file `locks/<id>` is the lock file of the upload `id`, although it is named like
+/// another kind of artifact. For example, `x.stop` may be the lock file of an upload with the id
+/// `x.stop`.
 pub(super) fn is_lock_file(locks: &OpenFolder, id: &UploadId) -> io::Result<bool> {
     let Some(stat) = found(locks.folder.stat(id.as_str()))? else { return Ok(false) };
     if stat.file_type != FileType::File {
@@ -70,6 +81,7 @@ pub(super) fn is_lock_file(locks: &OpenFolder, id: &UploadId) -> io::Result<bool
     }
 }
 
+/// Reads the upload's lock file, and works out whether it belongs to an operator's hold.
 pub(super) fn read(locks: &OpenFolder, id: &UploadId) -> io::Result<Artifact> {
     let stat = locks.folder.stat(id.as_str())?;
     if stat.file_type != FileType::File {
@@ -82,12 +94,14 @@ pub(super) fn read(locks: &OpenFolder, id: &UploadId) -> io::Result<Artifact> {
     let mut artifact = sys::unless_stale(read)?;
     let lease = lease::look(locks, id).ok();
     let owners = lease.as_ref().map_or(&[][..], Artifact::owners);
-    // A killed hold leaves its lease, which a 1.x server neither heeds nor removes.
+    // Only a hold that is still running counts. A hold that was killed leaves its lease behind, and
+    // a 1.x server ignores that lease and does not remove it.
     let policy = locks.root().profile.policy();
     let is_running =
         |owner: &Owner| owner.durable_until.is_none() && owner.is_live(artifact.seen_at, &policy);
     artifact.is_part_of_a_hold = match artifact.evidence {
-        // A server whose lock we cannot see may have taken the file that a hold left.
+        // Locks of other hosts may be invisible here, so a server may have locked the file that an
+        // earlier hold left behind.
         Evidence::Kernel(KernelLock::Free) if artifact.doubt.is_some() => {
             owners.iter().any(is_running)
         }
@@ -98,6 +112,8 @@ pub(super) fn read(locks: &OpenFolder, id: &UploadId) -> io::Result<Artifact> {
     Ok(artifact)
 }
 
+/// Builds the artifact for a lock file that is already open. `holder` is the lock that was found on
+/// the file.
 fn read_open(
     locks: &OpenFolder,
     id: &UploadId,
@@ -121,6 +137,7 @@ fn read_open(
     Ok(with_last_bytes(locks, id, artifact))
 }
 
+/// Tries once to take the upload's kernel lock, and creates the lock file if it is missing.
 pub(super) fn acquire(
     locks: &OpenFolder,
     id: &UploadId,
@@ -147,7 +164,8 @@ pub(super) fn acquire(
     if !locks.folder.still_names(id.as_str(), &lock_file)? {
         return Ok(Err(Refusal::Busy));
     }
-    // A prune must not keep the data open: it checks that nobody does, and then deletes the file.
+    // A prune must not keep the data open: it checks that no process has the file open before it
+    // deletes the file.
     let data = data.filter(|_| taker != Taker::Prune);
     if let Some(data) = &data
         && !DATA_GUARD.try_lock(data, Sharing::Shared)?
@@ -159,9 +177,11 @@ pub(super) fn acquire(
     Ok(Ok(Locked { lock_file: locks.folder.keep_open(lock_file)?, region, data, taker }))
 }
 
-/// `None` if the file went between the two tries.
+/// Creates the lock file, or opens it if it exists. Returns `None` if the file was removed between
+/// these two attempts.
 fn open_or_create(locks: &OpenFolder, id: &UploadId) -> io::Result<Option<File>> {
-    // The mark tells the file that we leave from the sign of a 1.x server.
+    // We leave this file behind after the release. The mark shows that we created it, so that it is
+    // not mistaken for evidence of a 1.x server.
     match locks.folder.create_marked_file(id.as_str()) {
         Err(error) if sys::has_errno(&error, &[Errno::EEXIST]) => {
             found(locks.folder.open_to_lock(id.as_str()))
@@ -170,10 +190,12 @@ fn open_or_create(locks: &OpenFolder, id: &UploadId) -> io::Result<Option<File>>
     }
 }
 
-/// The file's time tells one holder from the next. It also keeps a sweep from unlinking the file
-/// just after we let go, when a server may be waiting on it.
+/// Updates the lock file's modification time, unless another hold shares the lock.
+///
+/// The new time distinguishes one holder from the next. It also prevents a sweep from unlinking the
+/// file just after we release it, when a server may be waiting for it.
 fn touch_unless_shared(locks: &OpenFolder, id: &UploadId, lock_file: &File) -> io::Result<()> {
-    // On SMB the test would find our own lock, and none is shared there.
+    // On SMB we skip the test: it would find our own lock, and locks are never shared there.
     let can_be_shared = locks.root().locks.mount.can_share_kernel_locks();
     if !can_be_shared || HELD.find_lock(lock_file)?.is_none() {
         found(locks.folder.touch_entry(id.as_str()))?;
@@ -181,9 +203,10 @@ fn touch_unless_shared(locks: &OpenFolder, id: &UploadId, lock_file: &File) -> i
     Ok(())
 }
 
-/// Takes a writer's place in line behind the operators who hold the lock.
+/// Queues a hold in write mode behind the operators who hold the lock. Returns `None` if no
+/// operator holds the lock, if another writer is already queued, or if this mount needs no queue.
 pub(super) fn queue(locks: &OpenFolder, id: &UploadId) -> io::Result<Option<Locked>> {
-    // Where no readers can share the lock, none can starve a writer.
+    // If readers cannot share the lock, they cannot starve a writer, so no queue is needed.
     if !locks.root().locks.mount.can_share_kernel_locks() {
         return Ok(None);
     }
@@ -227,6 +250,7 @@ impl HeldFile for Locked {
     }
 }
 
+/// Removes the lock file if we can lock it and the permit still covers it.
 pub(super) fn remove(
     locks: &OpenFolder,
     id: &UploadId,
@@ -235,7 +259,8 @@ pub(super) fn remove(
     let Some(file) = found(locks.folder.open_to_lock(id.as_str()))? else {
         return Ok(Removal::Gone.into());
     };
-    // Our own lock shows that there is no other. To test for one would find ours, on SMB.
+    // If we get the lock, no other process has it, so we pass `None` as the holder. We do not test
+    // for a holder, because on SMB the test would find our own lock.
     let is_covered = Region::WHOLE.try_lock(&file, Sharing::Exclusive)?
         && permit.covers(&read_open(locks, id, &file, None)?)
         && locks.folder.still_names(id.as_str(), &file)?;

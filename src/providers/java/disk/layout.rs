@@ -12,13 +12,13 @@ use crate::store::{Address, Registry};
 use crate::sys::{Folder, FolderPath, FolderSample, Stat, found};
 
 pub(super) struct UploadFolders {
-    /// The other servers, whose folders can be mistaken for this server's.
+    /// The providers of the other servers, whose folders can be mistaken for this server's.
     pub registry: Registry,
 }
 
 impl UploadLayout for UploadFolders {
     /// A prune sets the whole folder aside. If only the info file were missing, the server would
-    /// answer 500, and a client does not start again after that.
+    /// answer 500, and a client does not restart its upload after that status.
     fn shape(&self) -> Shape {
         Shape::Folder { info: "info", data: "data", is_servers_file }
     }
@@ -71,7 +71,9 @@ impl UploadLayout for UploadFolders {
         Ok(Vec::from_iter(upload.as_ref().unwrap_or(&uploads.folder).own_stat().ok()))
     }
 
-    /// Another server's folder is often called `uploads`. Its parent then looks like a storage path.
+    /// Checks whether `uploads/` or `locks/` belongs to another kind of server. Other servers often
+    /// use a folder named `uploads`, and its parent then looks like a storage path of
+    /// tus-java-server.
     fn blind_spot(&self, root: &Root) -> Option<BlindSpot> {
         let of_another_server = |at: &FolderPath| {
             let (server, address) = self.registry.recognise(&FolderSample::take(at).ok()?)?;
@@ -86,6 +88,7 @@ impl UploadLayout for UploadFolders {
     }
 }
 
+/// Whether the server creates files with this name in an upload's folder.
 fn is_servers_file(name: &str) -> bool {
     matches!(name, "info" | "data") || name.starts_with("info.tmp.")
 }
@@ -95,8 +98,9 @@ pub(super) fn open_upload(root: &Root, id: &UploadId) -> io::Result<Folder> {
     root.uploads.open()?.descend(id.as_str())
 }
 
-/// Adds the time of the upload's last bytes to a lock that nobody seems to hold. Recent bytes keep
-/// such a lock from being judged stale. If we may not read the data, the lock is judged without it.
+/// If the lock appears to have no holder, adds the time of the last write to the upload's data. A
+/// recent write prevents the lock from being judged stale. If we cannot access the data, the lock
+/// is judged without that time.
 pub(super) fn with_last_bytes(locks: &OpenFolder, id: &UploadId, mut lock: Artifact) -> Artifact {
     let is_unheld = match &lock.evidence {
         Evidence::Lease(lease) => lease.expires_at < Some(lock.seen_at),

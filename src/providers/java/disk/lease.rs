@@ -1,4 +1,5 @@
-//! Lease folders: `<id>.lock/lease.json`, replaced by a rename under the mutex.
+//! Reads, writes and removes lease folders. The lease is the file `<id>.lock/lease.json`. To change
+//! a lease, a process takes the upload's mutex and renames a new file over the old one.
 
 use std::ffi::OsStr;
 use std::io;
@@ -18,16 +19,19 @@ use crate::providers::folder::{self, OpenFolder};
 use crate::store::Removal;
 use crate::sys::{self, FileType, Folder, Open, Stat, found};
 
-/// Evidence older than this is checked before the mutex is taken for it.
+/// If the evidence in a permit is older than this, we check that the lease is unchanged before we
+/// take the mutex to remove it. [`is_outdated`] also uses this value as its tolerance.
 const FRESH: Duration = Duration::from_secs(1);
-/// What an NFS client calls a lease that was replaced while it had that open.
+/// An NFS client gives this prefix to a lease file that was replaced while the client had it open.
 const NFS_LEFTOVER_PREFIX: &str = ".nfs";
 
-/// Reads the lease of `id`, unless that could disturb its holder.
+/// Reads the lease of `id`. If opening the lease file could make its renewal fail, as on SMB, only
+/// the lease's folder is read.
 pub(super) fn look(locks: &OpenFolder, id: &UploadId) -> io::Result<Artifact> {
     smb::unopened_lease(locks, id)?.map_or_else(|| read(locks, &name::lock(id)), Ok)
 }
 
+/// Reads the lease folder `name`, including its lease file.
 pub(super) fn read(locks: &OpenFolder, name: &str) -> io::Result<Artifact> {
     if let Some(lease) = read_if_ordinary(locks, name) {
         return Ok(lease);
@@ -36,7 +40,8 @@ pub(super) fn read(locks: &OpenFolder, name: &str) -> io::Result<Artifact> {
     Ok(artifact)
 }
 
-/// A folder with a readable lease on a local disk takes five calls, and not seven.
+/// The fast path for the usual case, which is a readable lease on a local disk. It takes five
+/// system calls instead of seven. Returns `None` in every other case.
 fn read_if_ordinary(locks: &OpenFolder, name: &str) -> Option<Artifact> {
     let path = [name, "/", LEASE_FILE].concat();
     let (file, content) = locks.folder.read_below(&path, Lease::MAX_BYTES)?;
@@ -51,9 +56,11 @@ fn with_file(mut folder: Artifact, file: &Stat) -> Artifact {
     folder
 }
 
-/// Also returns the entry open, if it is a folder. Only one reader at a time has the mutex, so it
-/// shares its handle with nobody.
-fn read_under(
+/// Reads the lease while we hold the mutex. Also returns the open folder, if the entry is a folder.
+///
+/// On SMB, readers that open a file in the same way share one handle, which may show a replaced
+/// file. Only the holder of the mutex uses `open_apart`, so it gets a handle of its own.
+fn read_under_mutex(
     _mutex: &Mutex,
     locks: &OpenFolder,
     name: &str,
@@ -61,6 +68,7 @@ fn read_under(
     sys::unless_stale(|| read_once(locks, name, Folder::open_apart))
 }
 
+/// Makes one attempt to read the lease folder `name`. `open` is used to open the lease file.
 fn read_once(locks: &OpenFolder, name: &str, open: Open) -> io::Result<(Artifact, Option<Folder>)> {
     let folder = match locks.folder.open_folder(name) {
         Err(error) if sys::has_errno(&error, &[Errno::ENOTDIR, Errno::ELOOP]) => {
@@ -81,7 +89,8 @@ fn read_once(locks: &OpenFolder, name: &str, open: Open) -> io::Result<(Artifact
         }
         None => Evidence::Damaged(Damage::Missing),
     };
-    // Taken last, the folder's time is at least that of whatever made the lease go missing.
+    // If the lease file is missing, read the folder's time again now. That time then includes the
+    // change that removed the file.
     let stat = if file.is_none() { folder.own_stat()? } else { folder.stat_as_opened()? };
     if file.is_none() && stat.is_unlinked {
         return Err(Errno::ENOENT.into());
@@ -96,7 +105,9 @@ fn read_once(locks: &OpenFolder, name: &str, open: Open) -> io::Result<(Artifact
     Ok((artifact, Some(folder)))
 }
 
-/// Whether an expired lease is far older than a change of its folder that was made just now.
+/// Whether we may have read an old version of the lease file, which can happen on SMB. We suspect
+/// that if the lease has expired, and its folder has changed recently and clearly later than the
+/// file.
 fn is_outdated(locks: &OpenFolder, lease: &Artifact, file: &Stat) -> bool {
     let Some(changed_at) = lease.written_at else { return false };
     lease.expires_at().is_some_and(|expiry| expiry < lease.seen_at)
@@ -104,6 +115,7 @@ fn is_outdated(locks: &OpenFolder, lease: &Artifact, file: &Stat) -> bool {
         && lease.seen_at.since(changed_at) < locks.root().profile.timing.grace
 }
 
+/// Whether `name` is the lease file, or a temporary file that replacing a lease can leave behind.
 fn is_lease_file(name: &OsStr) -> bool {
     let is_leftover =
         |name: &str| name.starts_with(LEASE_TEMP_PREFIX) || name.starts_with(NFS_LEFTOVER_PREFIX);
@@ -114,6 +126,9 @@ fn has_other_files(folder: &Folder) -> io::Result<bool> {
     folder.names()?.try_fold(false, |seen, name| Ok(seen || !is_lease_file(&name?)))
 }
 
+/// Applies `intent` to the upload's lease. We first plan the change without the mutex, so that a
+/// change that is refused never takes the mutex. Then we take the mutex, read the lease again, and
+/// plan and make the change.
 pub(super) fn transact(
     locks: &OpenFolder,
     id: &UploadId,
@@ -126,13 +141,14 @@ pub(super) fn transact(
     };
     let seen = found(look(locks, id))?;
     match plan(seen.as_ref()) {
-        // On SMB a lease is missing for a moment while it is replaced. Only the mutex can tell.
+        // On SMB the lease file is missing for a moment while it is replaced. Only a read under the
+        // mutex shows whether it is really gone.
         Err(Refusal::NotOurs) if seen.as_ref().is_some_and(lacks_its_file) => {}
         Err(refusal) => return Ok(Err(refusal)),
         Ok(_) => {}
     }
     let Some(mutex) = Mutex::take_or_break(locks, id)? else { return Ok(Err(Refusal::Busy)) };
-    let (fresh, folder) = found(read_under(&mutex, locks, &name))?.unzip();
+    let (fresh, folder) = found(read_under_mutex(&mutex, locks, &name))?.unzip();
     let is_missing = fresh.as_ref().is_some_and(lacks_its_file);
     match plan(fresh.as_ref()).map(|step| (step, folder.flatten())) {
         Err(refusal) => Ok(Err(refusal)),
@@ -140,7 +156,8 @@ pub(super) fn transact(
         Ok((LeaseStep::Remove, None)) => Ok(Ok(())),
         Ok((LeaseStep::Remove, Some(folder))) => {
             match remove_then_unlock(locks, &name, &folder, mutex) {
-                // The lease is gone, and so the lock. What is left is not ours to remove.
+                // The lease file is gone, so the lock is released. The other files in the folder
+                // are not ours, so we leave them.
                 Err(error) if sys::has_errno(&error, &[Errno::ENOTEMPTY]) => Ok(Ok(())),
                 removed => removed.map(|_| Ok(())),
             }
@@ -165,11 +182,14 @@ fn lacks_its_file(lease: &Artifact) -> bool {
     lease.evidence == Evidence::Damaged(Damage::Missing)
 }
 
-/// A name that seemed free is taken, so the lease must be read again.
+/// Converts an "already exists" error to `Refusal::Busy`. Another process has taken a name that
+/// seemed free, so the lease must be read again.
 fn busy_if_taken(outcome: io::Result<Result<(), Refusal>>) -> io::Result<Result<(), Refusal>> {
     Ok(sys::unless_taken(outcome)?.unwrap_or(Err(Refusal::Busy)))
 }
 
+/// Writes `lease` to a temporary file, and renames that file to the lease file. Refuses with `Busy`
+/// if we have held the mutex for too long to make the change safely.
 fn write(
     locks: &OpenFolder,
     id: &UploadId,
@@ -194,10 +214,12 @@ fn write(
     outcome
 }
 
+/// Removes the upload's lease folder under the mutex, if the permit still covers it.
 pub(super) fn remove(locks: &OpenFolder, id: &UploadId, permit: &Permit) -> io::Result<Removal> {
     let name = &permit.artifact().name;
     if locks.root().clock.earliest().since(permit.artifact().seen_at) > FRESH {
-        // Whoever writes a lease renames it into its folder, so one look at that tells.
+        // Every new lease file is renamed into the folder, which changes the folder's version. So
+        // one `stat` of the folder shows whether the lease has changed.
         let Some(folder) = found(locks.folder.stat(name))? else { return Ok(Removal::Gone) };
         if permit.artifact().version.split('/').next() != Some(&folder.version()) {
             return Ok(Removal::Changed);
@@ -205,7 +227,7 @@ pub(super) fn remove(locks: &OpenFolder, id: &UploadId, permit: &Permit) -> io::
     }
     let take = if permit.is_forced() { Mutex::take_or_break } else { Mutex::try_take };
     let Some(mutex) = take(locks, id)? else { return Ok(Removal::Busy) };
-    let Some((fresh, folder)) = found(read_under(&mutex, locks, name))? else {
+    let Some((fresh, folder)) = found(read_under_mutex(&mutex, locks, name))? else {
         return Ok(Removal::Gone);
     };
     let fresh = with_last_bytes(locks, id, fresh);
@@ -216,8 +238,10 @@ pub(super) fn remove(locks: &OpenFolder, id: &UploadId, permit: &Permit) -> io::
     }
 }
 
-/// Freeing a folder's blocks is the slow part, and happens when it is closed. The caller does that
-/// after the mutex has been given back.
+/// Removes the lease folder, and then releases the mutex by dropping it.
+///
+/// The slow part is freeing the folder's disk blocks, which happens when `folder` is closed. The
+/// caller closes it later, so we do not hold the mutex during that time.
 fn remove_then_unlock(
     locks: &OpenFolder,
     name: &str,
@@ -227,8 +251,8 @@ fn remove_then_unlock(
     remove_open(locks, name, folder)
 }
 
-/// Removes a lease folder and the files that servers put there. Anything else in it stays, and
-/// makes this fail.
+/// Removes a lease folder and the files that servers put there. Any other file is kept, and the
+/// function then fails because the folder is not empty.
 pub(super) fn remove_folder(locks: &OpenFolder, name: &str) -> io::Result<Removal> {
     found(locks.folder.open_folder(name))?
         .map_or(Ok(Removal::Gone), |folder| remove_open(locks, name, &folder))
@@ -244,7 +268,8 @@ fn remove_open(locks: &OpenFolder, name: &str, folder: &Folder) -> io::Result<Re
         let entry = entry?;
         if is_lease_file(&entry) && entry != LEASE_FILE {
             match found(folder.unlink(entry.as_os_str())) {
-                // A process on this host has it open, and NFS removes it once that has closed it.
+                // A process on this host has the file open. NFS removes the file when that process
+                // closes it.
                 Err(error) if sys::has_errno(&error, &[Errno::EBUSY]) => return Ok(Removal::Busy),
                 unlinked => _ = unlinked?,
             }

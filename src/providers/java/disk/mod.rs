@@ -63,7 +63,7 @@ impl LockFiles for LockEntries {
         entry::inspect_upload(locks, id)
     }
 
-    /// We see a writer on this host by its open file, and a writer on another host by its kernel
+    /// Finds a writer on this host by its open file, and a writer on another host by its kernel
     /// lock on the data.
     fn find_writer(&self, folders: &Arc<Folders>, id: &UploadId) -> Option<Artifact> {
         let process = match folders.writer_of(folders.data(id).ok()??.id) {
@@ -105,7 +105,8 @@ impl LockFiles for LockEntries {
         Ok(store.on_new_lock(&scratch, "probe", probe::exclusion).await?.unwrap_or_default())
     }
 
-    /// A lease folder that belongs to another user keeps the server from taking the lease over.
+    /// Checks that the server can write in the upload's lease folder. If that folder belongs to
+    /// another user, the server cannot take over the lease.
     fn trouble(
         &self,
         folders: &Arc<Folders>,

@@ -1,8 +1,9 @@
-//! The `<id>.mutex` folder that guards every change of a lease.
+//! The mutex that guards every change of a lease. The mutex is the folder `<id>.mutex`.
 //!
-//! A server that finds it busy skips a renewal, refuses a PATCH or leaks its lease. So it is taken
-//! only once a read without it has shown that there is something to do, and only inside one
-//! blocking call, where neither a full pipe nor a dropped future can leave it held.
+//! A server that finds the mutex busy skips a renewal, refuses a PATCH or fails to release its
+//! lease. So we take the mutex only after a read without it has shown that there is something to
+//! change. We also hold it only inside one blocking call, so that neither a full pipe nor a dropped
+//! future can leave it held.
 
 use std::io;
 use std::time::{Duration, Instant};
@@ -19,7 +20,7 @@ pub(super) struct Mutex<'a> {
 }
 
 impl<'a> Mutex<'a> {
-    /// `None` if it is busy.
+    /// Tries once to take the mutex. Returns `None` if the mutex is busy.
     pub fn try_take(locks: &'a OpenFolder, id: &UploadId) -> io::Result<Option<Self>> {
         let name = name::mutex(id);
         let taken = Instant::now();
@@ -27,7 +28,7 @@ impl<'a> Mutex<'a> {
         Ok(created.map(|()| Self { locks, name, taken }))
     }
 
-    /// Like [`Mutex::try_take`], but breaks a mutex whose taker must be dead.
+    /// Like [`Mutex::try_take`], but breaks a mutex that is so old that its holder must be dead.
     pub fn take_or_break(locks: &'a OpenFolder, id: &UploadId) -> io::Result<Option<Self>> {
         if let Some(mutex) = Self::try_take(locks, id)? {
             return Ok(Some(mutex));
@@ -45,28 +46,29 @@ impl<'a> Mutex<'a> {
 
     /// Whether there is still time for a change before a server may break the mutex.
     pub fn is_safe(&self) -> bool {
-        self.taken.elapsed() < self.life() / 2
+        self.taken.elapsed() < self.max_age() / 2
     }
 
-    fn life(&self) -> Duration {
+    /// The age at which a server may break the mutex.
+    fn max_age(&self) -> Duration {
         self.locks.root().profile.timing.grace
     }
 }
 
 impl Drop for Mutex<'_> {
     fn drop(&mut self) {
-        // After its life the folder may be a server's new mutex. If it is still ours, or cannot
-        // be removed, the next server to come breaks it.
-        if self.taken.elapsed() < self.life().mul_f64(0.9) {
+        // Near or after the maximum age, a server may have broken our mutex and created its own, so
+        // we must not remove the folder. If our folder stays behind, the next server breaks it.
+        if self.taken.elapsed() < self.max_age().mul_f64(0.9) {
             self.locks.folder.rmdir(&self.name).ok();
         }
     }
 }
 
-/// Removes a mutex if it is still the `version` that was found abandoned.
+/// Removes an abandoned mutex, if the mutex still has the `version` that was judged.
 ///
-/// A server may break the mutex and take a new one just after our check. So the folder is renamed
-/// first, and is put back if it turns out to be the new one.
+/// A server may break the mutex and take a new one just after our check. So we rename the folder
+/// first, and rename it back if it turns out to be the server's new mutex.
 pub(super) fn remove_abandoned(
     locks: &OpenFolder,
     id: &UploadId,
@@ -74,8 +76,8 @@ pub(super) fn remove_abandoned(
 ) -> io::Result<Removal> {
     let folder = &locks.folder;
     let name = name::mutex(id);
-    let Some(claim) = found(folder.lock_entry(&name))? else { return Ok(Removal::Gone) };
-    let Some(_claim) = claim else { return Ok(Removal::Busy) };
+    let Some(entry_lock) = found(folder.lock_entry(&name))? else { return Ok(Removal::Gone) };
+    let Some(_entry_lock) = entry_lock else { return Ok(Removal::Busy) };
     let Some(current) = found(folder.stat(&name))? else { return Ok(Removal::Gone) };
     if current.version() != version {
         return Ok(Removal::Changed);

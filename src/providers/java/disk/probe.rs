@@ -1,4 +1,4 @@
-//! Whether the file system does what the servers' locks rest on.
+//! Tests whether the file system supports the operations that the servers' locks depend on.
 
 use std::io;
 
@@ -12,10 +12,12 @@ use crate::sys::{Folder, Sharing, found};
 const RACERS: usize = 4;
 const ROUNDS: usize = 25;
 
+/// Runs all the tests, with entries that are named after the id `scratch`.
 pub(super) fn exclusion(locks: &OpenFolder, scratch: &UploadId) -> io::Result<Vec<Check>> {
     Ok(vec![mkdir(locks, scratch)?, rename(locks, scratch)?, fcntl(locks, scratch)?])
 }
 
+/// Checks that exactly one thread succeeds when several create the same folder at the same time.
 fn mkdir(locks: &OpenFolder, scratch: &UploadId) -> io::Result<Check> {
     const NAME: &str = "mkdir-exclusion";
     for _ in 0..ROUNDS {
@@ -40,6 +42,7 @@ fn mkdir(locks: &OpenFolder, scratch: &UploadId) -> io::Result<Check> {
     Ok(Check::pass(NAME, finding))
 }
 
+/// Checks that a rename can replace an existing file.
 fn rename(locks: &OpenFolder, scratch: &UploadId) -> io::Result<Check> {
     const NAME: &str = "rename";
     let fix = "move the store to a POSIX file system";
@@ -59,6 +62,7 @@ fn replace(folder: &Folder, from: &str, to: &str) -> io::Result<()> {
     folder.rename(from, to)
 }
 
+/// Checks that a second kernel lock on the same file is refused.
 fn fcntl(locks: &OpenFolder, scratch: &UploadId) -> io::Result<Check> {
     const NAME: &str = "fcntl-exclusion";
     let take = || kernel::acquire(locks, scratch, Taker::Server, Sharing::Exclusive);

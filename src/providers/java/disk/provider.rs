@@ -43,14 +43,15 @@ const MECHANISM: Setting = Setting {
 /// The two ways in which Java servers lock on disk.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DiskMechanism {
-    /// Lease folders, as from 2.0.0
+    /// Lease folders, used since version 2.0.0.
     Lease,
-    /// Kernel locks, as in every 1.0.0-x
+    /// Kernel locks, used by every version 1.0.0-x.
     Fcntl,
 }
 
 impl DiskMechanism {
-    /// The one mechanism that the operator has chosen. `None` if we are to take both kinds of lock.
+    /// Returns the mechanism that the operator has chosen. `None` means that we take both kinds of
+    /// lock.
     pub fn parse(settings: &Settings) -> Option<Self> {
         settings.get(&MECHANISM).map(|word| if word == "lease" { Self::Lease } else { Self::Fcntl })
     }
@@ -74,7 +75,8 @@ impl Provider for Disk {
         &[MECHANISM, SERVER_USER, SAME_HOST]
     }
 
-    /// The names `locks` and `uploads` alone prove nothing: other servers' folders have them too.
+    /// Looks for a lease or an info file. Folders named `locks` and `uploads` are not enough,
+    /// because other servers use these names too.
     fn recognises(&self, folder: &FolderSample) -> bool {
         let has_leases = |locks: &FolderSample| {
             locks.names_with(".lock").any(|lease| locks.has_file(&format!("{lease}/{LEASE_FILE}")))

@@ -28,7 +28,8 @@ impl OwnLocks {
         self.take(lease, self.take_kernel_lock(id, taker, Sharing::Exclusive)).await
     }
 
-    /// Awaits one of the two attempts, or both, depending on the mechanism.
+    /// Takes the lease, the kernel lock or both, depending on the mechanism. If we get the lease
+    /// but not the kernel lock, we release the lease again.
     async fn take(
         &self,
         lease: impl Future<Output = Outcome<Box<dyn HeldLock>>>,
@@ -42,7 +43,7 @@ impl OwnLocks {
         match kernel.await {
             Ok(Ok(kernel)) => Ok(Ok(Box::new(LeaseAndKernelLock { lease, kernel: Some(kernel) }))),
             failed => {
-                // If the release fails too, the lease runs out by itself.
+                // Errors are ignored: if the release fails too, the lease expires by itself.
                 release_with_retries(lease.as_mut(), &self.store.root.profile.timing).await.ok();
                 failed
             }
@@ -153,7 +154,8 @@ impl HeldLock for LeaseAndKernelLock {
         self.lease.renew().await
     }
 
-    /// The kernel lock goes first, so that whoever gets the lease next finds it free.
+    /// Releases the kernel lock first, so that the next holder of the lease finds the kernel lock
+    /// free.
     async fn release(&mut self) -> Outcome {
         let kernel = match self.kernel.take() {
             Some(mut kernel) => kernel.release().await,
