@@ -21,8 +21,8 @@ impl OpenFolder {
         &self.folders.root
     }
 
-    /// Opens the folder that contains `path`. `self` must be a top folder, and `path` must come from
-    /// a valid id or from a listing.
+    /// Opens the folder that contains `path`. `self` must be a top folder, and `path` must come
+    /// from a valid id or from a listing.
     pub fn parent_of(&self, path: &str) -> io::Result<Self> {
         if !self.root().layout.has_nested_ids() {
             return Ok(self.clone());

@@ -35,8 +35,8 @@ pub struct Root {
     host: Host,
 }
 
-/// A store's folders and this host's processes, as one operation sees them. Each operation opens the
-/// folders again, so that we notice a volume that was unmounted or replaced.
+/// A store's folders and this host's processes, as one operation sees them. Each operation opens
+/// the folders again, so that we notice a volume that was unmounted or replaced.
 pub struct Folders {
     pub root: Arc<Root>,
     pub processes: Arc<Processes>,
@@ -154,14 +154,17 @@ impl Root {
         let locks = self.locks.path.display();
         let mark = parent.path.join(LOCKS_ARE_OURS);
         let (sign, remedy) = if self.open_for_locks()?.locks().is_err() {
-            (format!("there is no {locks}"), "make that folder".into())
+            (format!("there is no {locks}"), "create that folder".into())
         } else if mark.exists() {
-            (format!("tuslock made {locks}, and no server"), format!("remove {}", mark.display()))
+            (
+                format!("{locks} was created by tuslock and not by a server"),
+                format!("remove {}", mark.display()),
+            )
         } else {
             return Ok(());
         };
         let why = format!(
-            "{sign}, so the servers may lock in memory or elsewhere, and would not heed our lock"
+            "{sign}, so the servers may lock in memory or elsewhere, and would ignore our lock"
         );
         let hint = format!(
             "use the server's own cleanup, or stop every server, {remedy} and run prune again"

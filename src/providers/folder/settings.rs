@@ -12,7 +12,7 @@ pub const SERVER_USER: Setting = Setting {
 
 pub const SAME_HOST: Setting = Setting {
     flags: &[Flag::global(
-        "Every server runs on this host, in this pid namespace, so its pids and locks can be judged",
+        "Every server runs on this host, in this pid namespace, so its pids and locks can be checked",
     )],
     is_repeated: true,
     ..Setting::new("same_host", SettingKind::Switch)

@@ -75,7 +75,7 @@ pub fn doubt_about_other_hosts(root: &Root) -> Option<String> {
     let mut mounts = [&root.locks.mount, &root.uploads.mount].into_iter();
     let shared = mounts.find(|mount| !mount.is_local()).filter(|_| !root.settings.is_same_host)?;
     Some(format!(
-        "{} may be shared, and this server's locks are judged on one host only",
+        "{} may be shared, but this server's locks can be checked only on one host",
         shared.kind
     ))
 }
@@ -83,6 +83,9 @@ pub fn doubt_about_other_hosts(root: &Root) -> Option<String> {
 /// Fails if there is a [doubt about other hosts](doubt_about_other_hosts).
 pub fn check_is_one_host(root: &Root) -> Result<()> {
     let Some(doubt) = doubt_about_other_hosts(root) else { return Ok(()) };
-    Err(Error::new(ErrorKind::Unsupported, format!("a hold might keep no server out: {doubt}"))
-        .with_hint("if every server and every tuslock runs on this host, add --same-host"))
+    Err(Error::new(
+        ErrorKind::Unsupported,
+        format!("a hold might not keep the servers out: {doubt}"),
+    )
+    .with_hint("if every server and every tuslock runs on this host, add --same-host"))
 }

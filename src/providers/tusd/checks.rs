@@ -23,7 +23,7 @@ const WATCHED: usize = 20;
 /// How long we wait to see whether the uploads of the suspect locks receive more bytes.
 const WATCH_TIME: Duration = Duration::from_secs(3);
 
-const SAME_HOST_HINT: &str = "run tuslock beside tusd, and add --same-host";
+const SAME_HOST_HINT: &str = "run tuslock on tusd's host or in its container, and add --same-host";
 
 async fn server_in_a_container(store: &FolderStore) -> Result<Option<Process>> {
     store.on_folders("read", |folders| Ok(holder::server_in_a_container(folders).cloned())).await
@@ -58,7 +58,7 @@ pub(super) async fn check_same_user(store: &FolderStore, id: &UploadId) -> Resul
         return Ok(());
     };
     let why = format!(
-        "tusd runs as uid {uid} and takes another user's process for dead, so it would take the lock from us"
+        "tusd runs as uid {uid} and treats another user's process as dead, so it would take the lock from us"
     );
     let hint = "run tuslock as tusd's user, or name that user with --server-user";
     Err(Error::new(ErrorKind::Unsupported, why).with_hint(hint))
@@ -72,7 +72,7 @@ pub(super) async fn check_hard_links(store: &FolderStore) -> Result<Check> {
         folder::try_on_scratch(&folders.locks()?.folder, &scratch, Folder::link)
     };
     Ok(match store.on_folders("write in", link).await? {
-        Ok(()) => Check::pass(NAME, "a file can be linked, as tusd's lock needs"),
+        Ok(()) => Check::pass(NAME, "hard links work, which tusd needs for its locks"),
         Err(cause) => Check::fail(
             NAME,
             format!(
@@ -86,7 +86,7 @@ pub(super) async fn check_hard_links(store: &FolderStore) -> Result<Check> {
 /// Checks that `--same-host` is set, and looks for evidence that the flag is wrong.
 pub(super) async fn check_pids(store: &FolderStore) -> Result<Check> {
     if !store.root.settings.is_same_host {
-        let finding = "a lock is judged only while its writer is visible, so none is ever swept";
+        let finding = "without --same-host, a lock can be checked only while its writer is visible, so sweep removes no lock";
         return Ok(Check::warn(NAME, finding, SAME_HOST_HINT).with_setting(SETTING));
     }
     let evidence = match server_in_a_container(store).await? {
@@ -99,7 +99,10 @@ pub(super) async fn check_pids(store: &FolderStore) -> Result<Check> {
             format!("--same-host is wrong: {evidence}"),
             "leave out --same-host, or run tuslock in tusd's pid namespace",
         ),
-        None => Check::pass(NAME, "they are judged as this host's, as --same-host says"),
+        None => Check::pass(
+            NAME,
+            "the pids in locks are checked on this host, because --same-host is set",
+        ),
     };
     Ok(check.with_setting(SETTING))
 }
@@ -126,7 +129,9 @@ async fn unseen_writer(store: &FolderStore) -> Result<Option<String>> {
             now.has_same_holder(&before) && now.last_bytes_at > before.last_bytes_at
         };
         if store.inspect(id).await?.iter().any(|now| has_moved(now) && is_suspect(now)) {
-            return Ok(Some(format!("bytes reach {id}, and not from its holder, pid {pid} here")));
+            return Ok(Some(format!(
+                "{id} is receiving bytes, but not from pid {pid} on this host, which its lock names"
+            )));
         }
     }
     Ok(None)

@@ -58,7 +58,7 @@ fn evidence(
         return Ok((foreign("an upload's data, named like a lock"), parent.folder.stat(file)?));
     }
     if !can_have_a_lock(parent, id)? {
-        let evidence = foreign("named like a lock, with no upload beside it");
+        let evidence = foreign("named like a lock, but there is no such upload");
         return Ok((evidence, parent.folder.stat(file)?));
     }
     let (stat, content) = parent.folder.read(file, MAX_PID_BYTES)?;
@@ -70,7 +70,7 @@ fn evidence(
         (Kind::Lock, Some(pid)) => Evidence::Pid(pid, Liveness::Unchecked),
         (Kind::Leftover, Some(_)) => Evidence::Marker,
         (Kind::Leftover | Kind::Stop, _) if stat.is_empty_file() => Evidence::Marker,
-        _ => foreign("named like a lock, with other content"),
+        _ => foreign("named like a lock, but with unexpected content"),
     };
     Ok((evidence, stat))
 }

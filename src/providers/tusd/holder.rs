@@ -41,7 +41,8 @@ pub(super) fn find(folders: &Arc<Folders>, lock: &mut Artifact, id: &UploadId, p
         Liveness::Dead => match same_pid_in_a_container(folders, lock, pid) {
             Some(candidate) => {
                 lock.evidence = Evidence::Pid(pid, Liveness::Unchecked);
-                lock.doubt = Some(format!("it is dead here, but may be {candidate}"));
+                lock.doubt =
+                    Some(format!("that pid is dead here, but the holder may be {candidate}"));
             }
             None => lock.doubt = doubt_about_dead_pid(folders, data),
         },
@@ -94,7 +95,7 @@ fn doubt_about_dead_pid(folders: &Arc<Folders>, data: Option<Data>) -> Option<St
     let processes = &folders.processes;
     let is_sure =
         folders.root.uploads.mount.is_local() && processes.shows_every_writer_of(data?.modified);
-    (!is_sure).then(|| "tusd has just died, or else --same-host is wrong".into())
+    (!is_sure).then(|| "either tusd has just died, or --same-host is wrong".into())
 }
 
 /// Finds the data file of the upload `id`. The file is usually next to the lock, but the info file

@@ -112,7 +112,7 @@ fn read(entry: Entry) -> Option<Result<InfoPaths>> {
     let failed = |cause| {
         let action = format!("read {path}, to learn whether it names another upload's data");
         Error::io(action, &cause).with_hint(
-            "nothing is deleted until it can be read; mend it, or move it out of the folder",
+            "nothing is deleted until that file can be read; repair it, or move it out of the folder",
         )
     };
     paths.map_err(failed).transpose()

@@ -17,7 +17,7 @@ pub struct Tusd;
 pub(super) const SERVER: Server = Server {
     spelling: spell,
     generation,
-    signal_ignored_by: "tusd looks for one every 5 s, but lets a download run on",
+    signal_ignored_by: "tusd checks for a stop signal every 5 s, but lets a download run on",
     signal_cost: Some(
         "tusd answers a signalled request with 400, and tus-js-client then gives up without a retry",
     ),
@@ -26,9 +26,9 @@ pub(super) const SERVER: Server = Server {
     risk_to_a_moving_upload: "tusd answers 400, and tus-js-client then gives up without a retry",
     risk_to_a_complete_upload: "if a pre-finish hook is running, tusd cancels it and answers 500, and post-finish never runs",
     letting_go_late: "tusd ends a download only when its client does, or after twice -network-timeout",
-    risk_of_force: "Forcing does not stop a live request: it may go on writing or reading beside the next one, and removes that one's lock when it ends.",
+    risk_of_force: "Forcing does not stop a live request: it may go on writing or reading while the next request runs, and removes that request's lock when it ends.",
     unforceable_lock: "data file open",
-    seeing_only_parts: "a hook has put the data where it cannot be seen",
+    seeing_only_parts: "a hook has put the data where tuslock cannot see it",
     ..Server::PLAIN
 };
 
@@ -61,7 +61,8 @@ impl Provider for Tusd {
     }
 
     fn check_simulated_crashes(&self) -> Result<()> {
-        let why = "the replicas share one pid, so on tusd none of them can crash";
+        let why =
+            "crashes cannot be simulated on tusd, because all simulated replicas share one pid";
         Err(Error::new(ErrorKind::Unsupported, why).with_hint("use --scenario resume or stampede"))
     }
 

@@ -80,13 +80,16 @@ fn unattended(is_held: Option<bool>, why: &str) -> LockReport {
 /// server runs on this host and the upload is unfinished.
 fn without_a_writer(locks: &OpenFolder, id: &UploadId, data: &Stat) -> io::Result<LockReport> {
     if !locks.root().settings.is_same_host {
-        return Ok(unattended(None, "without --same-host, one may be elsewhere"));
+        return Ok(unattended(None, "without --same-host, the writer may be on another host"));
     }
     let info = sidecars::read(&locks.folders.uploads()?.folder, id)?.and_then(|it| it.info.ok());
     Ok(match info.map(|info| info.length.is_some_and(|length| data.size >= length)) {
         Some(false) => unattended(Some(false), "the upload is unfinished"),
-        Some(true) => unattended(None, "the upload is complete, so a callback may have it"),
-        None => unattended(None, "whether the upload is complete cannot be read"),
+        Some(true) => unattended(
+            None,
+            "the upload is complete, so a completion callback may still be using it",
+        ),
+        None => unattended(None, "tuslock cannot tell whether the upload is complete"),
     })
 }
 

@@ -25,7 +25,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 const NO_LOCK_DIR: &str = "tusdotnet locks in memory unless it is given a DiskFileLockProvider";
-const GIVE_LOCK_DIR: &str = "if it has one, name that provider's folder with --lock-dir";
+const GIVE_LOCK_DIR: &str = "if the server uses one, pass that provider's folder with --lock-dir";
 
 async fn open(address: &Address, options: &Options) -> Result<Store> {
     let store = FolderStore::open(address, options, find_parts).await?;
@@ -39,7 +39,7 @@ fn find_parts(path: PathBuf, options: &Options) -> Result<Parts> {
     profile.holds_outlive_expiry = true;
     profile.can_tell_finished = FolderSettings::parse(&options.settings).trusts_sizes;
     profile.warning = lock_dir.is_none().then(|| {
-        format!("markers were looked for only beside the uploads. {NO_LOCK_DIR}; {GIVE_LOCK_DIR}")
+        format!("tuslock looked for lock markers only in the upload folder. {NO_LOCK_DIR}; {GIVE_LOCK_DIR}")
     });
     Ok(Parts {
         lock_files: Box::new(Markers { has_lock_dir: lock_dir.is_some() }),
@@ -56,8 +56,7 @@ fn find_parts(path: PathBuf, options: &Options) -> Result<Parts> {
 
 fn find_lock_dir(given: &str) -> Result<PathBuf> {
     let locks = sys::absolute(Path::new(given))?;
-    let hint =
-        "check --lock-dir. If it is the server's, make it: without it every request gets 423";
+    let hint = "check --lock-dir. If the server is configured with this folder, create it: while it is missing, every request gets 423";
     locks.read_dir().map_err(|cause| cannot_open(&locks, &cause).with_hint(hint))?;
     Ok(locks)
 }
@@ -98,7 +97,7 @@ impl LockFiles for Markers {
 
     async fn check_can_hold(&self, store: &FolderStore) -> Result<()> {
         if !self.has_lock_dir {
-            let message = format!("our lock might keep no server out: {NO_LOCK_DIR}");
+            let message = format!("our lock might not keep the servers out: {NO_LOCK_DIR}");
             return Err(Error::new(ErrorKind::Unsupported, message).with_hint(GIVE_LOCK_DIR));
         }
         single_lock_file::check_is_one_host(&store.root)
@@ -130,9 +129,12 @@ fn check_locking(folders: &Arc<Folders>, has_lock_dir: bool) -> io::Result<Check
     } else if !has_lock_dir {
         Check::warn(NAME, NO_LOCK_DIR, GIVE_LOCK_DIR)
     } else if !folders.root.settings.is_same_host {
-        let finding = "a marker that a crash leaves blocks its upload, and none is ever swept";
-        Check::warn(NAME, finding, "run tuslock beside the server, and add --same-host")
+        let finding = "a marker left by a crash blocks its upload, and without --same-host sweep does not remove it";
+        Check::warn(NAME, finding, "run tuslock on the server's host, and add --same-host")
     } else {
-        Check::pass(NAME, format!("the markers in {} are judged as this host's", path.display()))
+        Check::pass(
+            NAME,
+            format!("the markers in {} are checked against this host's processes", path.display()),
+        )
     })
 }

@@ -20,20 +20,20 @@ pub(super) const SERVER: Server = Server {
     // tusdotnet uses the size of the data file as the offset, so the two always agree.
     mends_its_offset: true,
     risk_to_a_moving_upload: "its client must resume it",
-    risk_to_a_complete_upload: "the application's completion callback may be at work on it",
+    risk_to_a_complete_upload: "the application's completion callback may still be working on it",
     letting_go_late: "tusdotnet waits for a silent client until its read timeout, which is 60 s by default",
-    risk_of_force: "Forcing does not stop a live request, which removes the next one's lock when it ends.",
+    risk_of_force: "Forcing does not stop a live request. When that request ends, it removes the next request's lock.",
     unforceable_lock: "data file open",
     seeing_only_parts: "its data file is missing",
     durable_hold_warning: Some(
-        "tusdotnet knows no expiry, so an expired hold keeps the servers out until unhold or a sweep removes it",
+        "tusdotnet's locks never expire, so an expired hold keeps the servers out until unhold or a sweep removes it",
     ),
     ..Server::PLAIN
 };
 
 const LOCK_DIR: Setting = Setting {
     flags: &[Flag::global(
-        "The folder of tusdotnet's DiskFileLockProvider; hold needs it [default: that of the uploads]",
+        "The folder of tusdotnet's DiskFileLockProvider; hold needs it [default: the upload folder]",
     )],
     is_repeated: true,
     selects_the_store: true,
@@ -72,7 +72,8 @@ impl Provider for Tusdotnet {
     }
 
     fn check_simulated_crashes(&self) -> Result<()> {
-        let why = "a crashed tusdotnet's marker stays for ever, so nobody would take over";
+        let why =
+            "the marker of a crashed tusdotnet stays forever, so no other replica could take over";
         Err(Error::new(ErrorKind::Unsupported, why).with_hint("use --scenario stampede"))
     }
 

@@ -101,7 +101,7 @@ impl LockFiles for FlockFiles {
                 Check::warn(NAME, doubt, "if every server runs on this host, add --same-host")
             }
             (None, None) => {
-                Check::pass(NAME, "the server can write .locks, and so takes its locks")
+                Check::pass(NAME, "the server can write .locks, so it can take its locks")
             }
         };
         Ok(vec![folder::check_mount(&store.root.locks.mount), locking])
@@ -125,7 +125,7 @@ async fn check_server_locks(store: &FolderStore) -> Result<()> {
 
 impl Unlocked {
     fn error(&self) -> Error {
-        let message = format!("our lock might keep no server out: {}", self.why());
+        let message = format!("our lock might not keep the servers out: {}", self.why());
         Error::new(ErrorKind::Unsupported, message).with_hint(self.fix())
     }
 
@@ -138,7 +138,9 @@ impl Unlocked {
 
     fn fix(&self) -> &str {
         match self {
-            Self::NoFolder => "the server makes it at its first PATCH, or you can, as its user",
+            Self::NoFolder => {
+                "the server creates .locks at its first PATCH, or you can create it as the server's user"
+            }
             Self::NotWritable { fix, .. } => fix,
         }
     }

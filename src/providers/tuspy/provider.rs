@@ -25,7 +25,7 @@ pub(super) const SERVER: Server = Server {
     unforceable_lock: "kernel lock",
     seeing_only_parts: "its data file is missing",
     hold_warning: Some(
-        "a PATCH for a held upload freezes its whole tuspyserver worker for up to 30 s, and then gets 503. DELETE takes no lock, and goes through",
+        "a PATCH for a held upload freezes its whole tuspyserver worker for up to 30 s, and then gets 503. DELETE takes no lock, so a hold does not stop it",
     ),
     ..Server::PLAIN
 };

@@ -126,7 +126,8 @@ fn permissions(path: &Path, folder: &Stat, user: Option<ServerUser>) -> Check {
     // Only a warning: a server in a container may mount the store directly, and then does not need
     // to enter the folders above it.
     if let Some(why) = user.obstacle_above(path) {
-        let fix = "unless the servers mount the store from below that folder, let them enter it";
+        let fix =
+            "let the servers enter that folder, unless they mount the store from a path below it";
         return Check::warn(NAME, why, fix);
     }
     Check::pass(NAME, format!("uid {uid} can write {shown} (owner {owner}, mode {mode:o})"))

@@ -30,7 +30,7 @@ fn check_shared_mount(mount: &Mount) -> Check {
     if matches!(mount.family, Family::Fuse | Family::Unknown) {
         let doubts = [mount.why_locks_stay_local(), mount.why_files_exclude_nobody()];
         let finding = doubts.into_iter().flatten().collect::<Vec<_>>().join("; ");
-        let fix = "if it fronts a bucket, use the server's own cloud locker; if every server runs on this host, say so with --same-host";
+        let fix = "if the mount is backed by a bucket, use the server's own cloud locker; if every server runs on this host, say so with --same-host";
         return Check::warn(NAME, finding, fix);
     }
     let flaws = flaws(mount);
@@ -51,21 +51,21 @@ fn flaws(mount: &Mount) -> Vec<Flaw> {
     let mut add = |harm: &str, without, with| flaws.push(Flaw { harm: harm.into(), without, with });
     if let Some(why) = mount.why_locks_stay_local() {
         let harm = format!(
-            "{why}, so a server on another host that takes one is neither seen nor kept out"
+            "{why}, so tuslock cannot see the kernel locks of servers on other hosts, or keep those servers out"
         );
         add(&harm, &LOCAL_LOCK_OPTIONS, &[]);
     }
     if mount.keeps_closed_files_open() {
-        let harm = "Without closetimeo=0 it also keeps closed files open, so looking at a lease can fail a server's release, and hold is refused";
+        let harm = "Without closetimeo=0 the mount also keeps closed files open, so reading a lease can make a server's release fail, and hold is refused";
         add(harm, &[], &[]);
     }
     if mount.family == Family::Smb && !mount.has_any(&["nolease"]) {
         let harm =
-            "Without nolease, two hosts that open one lock at once can both be held up for 35 s";
+            "Without nolease, two hosts that open one lock at once can both be blocked for 35 s";
         add(harm, &[], &["nolease"]);
     }
     if mount.family == Family::Smb && mount.has_any(&["cache=loose"]) {
-        add("cache=loose can serve an old lease", &["cache="], &["cache=strict"]);
+        add("With cache=loose a server can read an old lease", &["cache="], &["cache=strict"]);
     }
     if mount.family != Family::Nfs {
         return flaws;

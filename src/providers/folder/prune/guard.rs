@@ -124,7 +124,7 @@ impl UploadEntries<'_> {
     fn rename_back(&self, aside: &str, own: &str) -> io::Result<()> {
         unless_taken(self.folder.rename_unless_taken(aside, own))?.ok_or_else(|| {
             io::Error::other(format!(
-                "the upload is still in use, but a new {own} has appeared, so its data stays as {aside}"
+                "the upload is still in use, but a new {own} has appeared, so the upload's data keeps the name {aside}"
             ))
         })
     }

@@ -59,7 +59,7 @@ fn has_folder(parent: &Path, name: &str) -> Result<bool> {
 
 fn not_a_store(path: &Path) -> Error {
     let path = path.display();
-    let message = format!("{path} is not a lock store: it holds neither locks/ nor uploads/");
+    let message = format!("{path} is not a lock store: it contains neither locks/ nor uploads/");
     Error::new(ErrorKind::NotAStore, message).with_hint(
         "the store may be new: a server makes both at its first request, or you can mkdir locks/ as its user. Otherwise check that the volume is mounted, and pass the server's storage path as --store; for tusd, write tusd:PATH",
     )
@@ -75,10 +75,13 @@ pub(super) fn lease_doubt(root: &Root) -> Option<String> {
 pub(super) fn check_can_hold(root: &Root, mechanism: Option<DiskMechanism>) -> Result<()> {
     let refuse = |doubt: String, other_way: &str| {
         let hint = format!(
-            "{other_way}doctor says how to mount it, and --same-host says that every server runs here"
+            "{other_way}run doctor to see how to mount the store, or add --same-host if every server runs on this host"
         );
-        Err(Error::new(ErrorKind::Unsupported, format!("a hold might keep no server out: {doubt}"))
-            .with_hint(hint))
+        Err(Error::new(
+            ErrorKind::Unsupported,
+            format!("a hold might not keep the servers out: {doubt}"),
+        )
+        .with_hint(hint))
     };
     if let Some(doubt) = lease_doubt(root).filter(|_| mechanism != Some(DiskMechanism::Fcntl)) {
         return refuse(doubt, "");
@@ -94,7 +97,7 @@ pub(super) fn check_can_hold(root: &Root, mechanism: Option<DiskMechanism>) -> R
 /// Returns the `doctor` checks for the mount of the lock folder.
 pub(super) fn mount_checks(mount: &Mount) -> Vec<Check> {
     let setting = if mount.is_local() {
-        "Servers on this one host may use kernel locks (1.x) or lease folders (2.x), as long as all use the same."
+        "Servers on this one host may use kernel locks (1.x) or lease folders (2.x), as long as all use the same kind."
     } else {
         "On a shared mount use lease folders (2.x) on every server, and keep their clocks within 2 s."
     };
@@ -102,7 +105,7 @@ pub(super) fn mount_checks(mount: &Mount) -> Vec<Check> {
     if mount.family == Family::Smb {
         checks.push(Check::warn(
             "looking",
-            "on SMB, testing a kernel lock takes it for an instant, which can refuse a 1.x server. And the lock file that a hold leaves passes for a 1.x server's",
+            "on SMB, testing a kernel lock takes it for an instant, so the file server can refuse a 1.x server the lock. Also, the lock file that a hold leaves looks like a 1.x server's",
             "use lease folders (2.x), and hold with --mechanism lease",
         ));
     }

@@ -78,7 +78,7 @@ impl UploadLayout for UploadFolders {
         let of_another_server = |at: &FolderPath| {
             let (server, address) = self.registry.recognise(&FolderSample::take(at).ok()?)?;
             let why = format!(
-                "{} is {server}'s folder, whose locks show only as {address}",
+                "{} is {server}'s folder, whose locks are visible only if you open it as {address}",
                 at.path.display()
             );
             (!matches!(address, Address::Disk(_))).then_some((why, address))

@@ -32,8 +32,9 @@ fn mkdir(locks: &OpenFolder, scratch: &UploadId) -> io::Result<Check> {
         });
         let winners = taken?.iter().flatten().count();
         if winners != 1 {
-            let finding =
-                format!("{winners} of {RACERS} racing mkdirs won, so lease folders exclude nobody");
+            let finding = format!(
+                "{winners} of {RACERS} racing mkdirs won, so lease folders do not work as locks"
+            );
             return Ok(Check::fail(NAME, finding, "move the store to a POSIX file system"));
         }
     }
@@ -47,7 +48,9 @@ fn rename(locks: &OpenFolder, scratch: &UploadId) -> io::Result<Check> {
     const NAME: &str = "rename";
     let fix = "move the store to a POSIX file system";
     Ok(match folder::try_on_scratch(&locks.folder, scratch, replace)? {
-        Ok(()) => Check::pass(NAME, "a rename replaces a file, as a lease's renewal needs"),
+        Ok(()) => {
+            Check::pass(NAME, "a rename can replace a file, which is needed to renew a lease")
+        }
         Err(cause) => Check::fail(
             NAME,
             format!("a rename cannot replace a file, so no lease can be renewed: {cause}"),
@@ -72,7 +75,10 @@ fn fcntl(locks: &OpenFolder, scratch: &UploadId) -> io::Result<Check> {
     found(locks.folder.unlink(scratch.as_str()))?;
     let finding = match is_exclusive {
         Ok(true) => return Ok(Check::pass(NAME, "a second kernel lock on this host is refused")),
-        Ok(false) => "two kernel locks were granted at once, so 1.x servers exclude nobody".into(),
+        Ok(false) => {
+            "two kernel locks were granted at once, so 1.x servers do not keep each other out"
+                .into()
+        }
         Err(cause) => format!("a kernel lock cannot be taken: {cause}"),
     };
     Ok(Check::fail(NAME, finding, "use lease folders (2.x), or a mount with POSIX locks"))

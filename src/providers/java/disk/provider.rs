@@ -26,7 +26,10 @@ pub(super) const SERVER: Server = Server {
 
 const MECHANISMS: SettingKind = SettingKind::OneOf(
     "MECHANISM",
-    &[("lease", "Lease folders, as from 2.0.0"), ("fcntl", "Kernel locks, as in every 1.0.0-x")],
+    &[
+        ("lease", "Lease folders, used since 2.0.0"),
+        ("fcntl", "Kernel locks, used by every 1.0.0-x"),
+    ],
 );
 const MECHANISM: Setting = Setting {
     flags: &[

@@ -101,7 +101,7 @@ impl SharedHolds for OwnLocks {
             Some(DiskMechanism::Fcntl) if mode == Mode::Option => {
                 let why = "a kernel lock records no owners, so it cannot reserve the next write";
                 Err(refusal(why).with_hint(
-                    "leave out --mechanism, and the hold takes a lease beside the kernel lock",
+                    "leave out --mechanism, and the hold takes a lease as well as the kernel lock",
                 ))
             }
             None | Some(DiskMechanism::Fcntl) if mode != Mode::Write && !self.store.root.locks.mount.can_share_kernel_locks() => {
