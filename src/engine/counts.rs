@@ -1,4 +1,4 @@
-//! Counts of what has been seen.
+//! Counts the artifacts that a scan finds.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -6,13 +6,13 @@ use std::time::Duration;
 use super::Finding;
 use crate::lock::{Artifact, Kind, Mechanism, State};
 
-/// What a pass over a store has seen.
+/// Counts of the artifacts that a scan of a store has found.
 #[derive(Clone, Debug, Default)]
 pub struct ScanCounts {
     states: [u64; State::ALL.len()],
     unreadable: u64,
     oldest_stop: Option<Duration>,
-    /// Those of the servers' own locks.
+    /// The mechanisms that the servers' locks use. Operators' holds are not included.
     mechanisms: BTreeSet<Mechanism>,
 }
 
@@ -45,17 +45,19 @@ impl ScanCounts {
         self.states.iter().sum()
     }
 
-    /// How many of the unknown ones could not be read.
+    /// How many artifacts could not be read. They are also counted as unknown.
     pub fn unreadable(&self) -> u64 {
         self.unreadable
     }
 
-    /// The age of the oldest stop signal. A holder that answers one removes it.
+    /// The age of the oldest stop signal. A holder removes a signal when it obeys it, so an old
+    /// signal has not been obeyed.
     pub fn oldest_stop(&self) -> Option<Duration> {
         self.oldest_stop
     }
 
-    /// Whether servers left locks of two mechanisms, which do not exclude each other.
+    /// Whether the servers' locks use more than one mechanism. Locks of different mechanisms do not
+    /// exclude each other.
     pub fn is_mixed(&self) -> bool {
         self.mechanisms.len() > 1
     }

@@ -1,4 +1,4 @@
-//! Everything that can be seen of one upload, and what it comes to.
+//! Collects everything that can be seen of one upload, and diagnoses why the upload is stuck.
 
 use std::time::Duration;
 
@@ -12,30 +12,33 @@ use crate::lock::{
 };
 use crate::store::{Error, Result, View};
 
-/// A short request of another client can put the connection in doubt. We then look again this
-/// often, with this pause.
-const EXTRA_LOOKS: usize = 2;
-const PAUSE_BETWEEN_LOOKS: Duration = Duration::from_millis(100);
+/// How many times we retry if the upload's connection cannot be identified. The cause may be a
+/// short request of another client, which soon ends.
+const CONNECTION_RETRIES: usize = 2;
+const PAUSE_BETWEEN_RETRIES: Duration = Duration::from_millis(100);
 
 /// The answer to "why is this upload stuck?", with its evidence.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Examination {
-    /// The upload's locks and signals.
+    /// The upload's locks and stop signals.
     pub findings: Vec<Finding>,
-    /// The upload, or `None` if there is none. Not being able to read it is no failure of the whole.
+    /// The upload, or `None` if it does not exist. If the upload cannot be read, the error is kept
+    /// here and the rest of the examination is still valid.
     pub upload: Result<Option<Upload>, Error>,
-    /// What changed while we watched, if we did.
+    /// What changed during the observation period. `None` if no period was given.
     pub observed: Option<Observed>,
-    /// The verdict.
+    /// The conclusion about the upload.
     pub diagnosis: Diagnosis,
-    /// The process behind the lock, if one is visible.
+    /// The process that holds the lock, if we can see one.
     pub holder: Option<Process>,
-    /// Whether there may be one that we lack the right to see.
+    /// Whether a process that we have no permission to see may hold the lock.
     pub may_miss_the_holder: bool,
-    /// The connections that may be the request's, if a writer is visible.
+    /// The connections that may carry the upload's request. `None` if no writing process is
+    /// visible.
     pub connection: Option<Result<Match>>,
-    /// Whether a sweep would free inodes. It is asked only if there are none.
+    /// Whether the store has stale artifacts, so that a sweep would free inodes. This is checked
+    /// only if the file system has no free inodes.
     pub has_stale_elsewhere: bool,
 }
 
@@ -43,13 +46,16 @@ pub struct Examination {
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Observed {
-    /// Whether the lease was renewed, where one holder kept it and renewals leave a trace.
+    /// Whether the lease was renewed. `None` if the holder changed, or if the store does not record
+    /// renewals.
     pub renewed: Option<bool>,
     /// How many bytes arrived.
     pub grown: Option<u64>,
 }
 
-/// Reads an upload and its locks, twice with `observe` between if that is given. It writes nothing.
+/// Reads an upload and its locks, and diagnoses the upload. Writes nothing.
+///
+/// If `observe` is given, reads twice with that pause in between, to see what changes.
 pub async fn diagnose(
     view: &View,
     upload: impl Into<Resolved>,
@@ -74,7 +80,7 @@ pub async fn diagnose(
             Absence::NotLocked => {}
         }
     }
-    // What is foreign to this provider may be another's live lock.
+    // An entry that this provider treats as foreign may be a live lock of another kind of server.
     if diagnosis == Diagnosis::Obstructed
         && matches!(upload, Ok(None) | Err(_))
         && let Some(blind_spot) = view.blind_spot(None).await?
@@ -95,6 +101,7 @@ pub async fn diagnose(
     })
 }
 
+/// The result of reading an upload, its locks and its holder once.
 struct Look {
     snapshot: Snapshot,
     upload: Result<Option<Upload>>,
@@ -120,23 +127,24 @@ async fn look(view: &View, id: &UploadId, policy: &Policy) -> Result<Look> {
     Ok(Look { snapshot, upload, may_miss_the_holder: may_be_hidden })
 }
 
-/// The connection of the request that writes the upload, if its process is visible.
+/// Finds the connection of the request that writes the upload. Returns `None` if no writing process
+/// is visible.
 async fn connection(view: &View, id: &UploadId, now: &Snapshot) -> Option<Result<Match>> {
     let pid = now.holder.as_ref().filter(|holder| holder.is_writing())?.pid;
     let host = view.profile().host.as_ref()?;
     let data = now.upload.as_ref()?.data_file.as_ref()?;
     let observer = holder::observer(view, pid);
-    let mut looks_left = EXTRA_LOOKS;
+    let mut retries_left = CONNECTION_RETRIES;
     loop {
         let found = match holder::requests(view, host, pid, &[(id, data)]).await {
             Ok(requests) => host.connection(&observer, requests, data.id).await,
             Err(error) => Err(error),
         };
-        if looks_left == 0 || !matches!(found, Ok(Match::Ambiguous(_) | Match::Shared(_))) {
+        if retries_left == 0 || !matches!(found, Ok(Match::Ambiguous(_) | Match::Shared(_))) {
             return Some(found);
         }
-        looks_left -= 1;
-        tokio::time::sleep(PAUSE_BETWEEN_LOOKS).await;
+        retries_left -= 1;
+        tokio::time::sleep(PAUSE_BETWEEN_RETRIES).await;
     }
 }
 

@@ -1,62 +1,68 @@
-//! An artifact with the verdict on it, which is all that the engine goes by.
+//! An artifact together with its verdict. The engine bases its decisions on these pairs.
 
 use std::time::Duration;
 
 use crate::lock::{Artifact, Kind, Owner, Policy, State, Verdict, WayOut, judge};
 
-/// An artifact with the verdict on it.
+/// An artifact together with its verdict.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Finding {
-    /// What was seen.
+    /// The entry that was read from the store.
     pub artifact: Artifact,
-    /// What it meant at that moment.
+    /// What the artifact meant at the time when it was read.
     pub verdict: Verdict,
 }
 
 impl Finding {
-    /// Judges an artifact as of the moment at which it was seen.
+    /// Judges an artifact at the time when it was read.
     pub fn new(artifact: Artifact, policy: &Policy) -> Self {
         Self { verdict: judge(&artifact, artifact.seen_at, policy), artifact }
     }
 
-    /// Whether it is a lock that is held, or may be.
+    /// Whether the artifact is a lock that is held, or whose state is unknown.
     pub fn may_be_held(&self) -> bool {
         self.artifact.kind == Kind::Lock
             && matches!(self.verdict.state, State::Held | State::Unknown)
     }
 
-    /// If this finding stands for all the locks of a store whose locks cannot be seen, why that is so.
+    /// Returns why the store's locks cannot be seen, if this finding is the placeholder that
+    /// represents them.
     pub fn why_locks_are_unseen(&self) -> Option<&str> {
         self.artifact.why_locks_are_unseen()
     }
 
-    /// How long it is held for unless it is renewed, where that is recorded.
+    /// The time until a held lock expires, unless it is renewed. `None` if the lock is not held or
+    /// records no expiry.
     pub fn time_left(&self) -> Option<Duration> {
         let expiry = self.artifact.expires_at().filter(|_| self.verdict.state == State::Held)?;
         Some(expiry.since(self.artifact.seen_at))
     }
 
-    /// Whether it is an operator's hold, live or not. A lock that only goes with one is not.
+    /// Whether the artifact is an operator's hold, live or expired. False for the kernel lock that
+    /// a hold takes in addition to its lease.
     pub(crate) fn is_a_hold(&self) -> bool {
         self.artifact.is_operators() && !self.artifact.is_part_of_a_hold
     }
 
-    /// Whether a live holder is seen to do something else than wait for bytes.
+    /// Whether a live holder is known to be doing something other than waiting for bytes, such as
+    /// running a hook.
     pub(crate) fn is_at_other_work(&self) -> bool {
         self.artifact.is_at_other_work && !self.verdict.is_orphaned
     }
 
+    /// Whether the artifact may keep a server from taking the lock.
     pub(crate) fn is_in_the_way(&self) -> bool {
         self.verdict.way_out.is_some()
     }
 
+    /// Whether `way_out` is the way to get rid of the artifact.
     pub(crate) fn ends_by(&self, way_out: WayOut) -> bool {
         self.verdict.way_out == Some(way_out)
     }
 
-    /// The operators who keep the servers out: the live ones, or all of a hold that has expired
-    /// and does so still.
+    /// Returns the owners whose holds keep the servers out. These are the live owners. If no owner
+    /// is live, returns all of them, because an expired hold can still block the servers.
     pub(crate) fn blocking_owners(&self, policy: &Policy) -> Vec<&Owner> {
         let owners = self.artifact.owners().iter();
         let is_live = |owner: &&Owner| owner.is_live(self.artifact.seen_at, policy);

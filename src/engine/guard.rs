@@ -1,4 +1,4 @@
-//! A held lock: its heartbeat, its watchdog, and its poll for stop signals.
+//! Keeps a lock that we hold: renews it, detects when it is lost, and polls for stop signals.
 
 use std::fs::File;
 use std::sync::Arc;
@@ -13,9 +13,10 @@ use super::moment::Moment;
 use crate::lock::{Refusal, Timing, UploadId};
 use crate::store::{HeldLock, Outcome, Store, StoreClock, release_with_retries};
 
-/// A timer stands still while the machine sleeps, so a loss is looked for at least this often.
+/// We check for a lost lock at least this often, because timers stop while the machine sleeps.
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
-/// A hold polls this many uploads for a stop signal in one period, to leave room for renewals.
+/// In each poll period, a hold checks at most this many uploads for a stop signal. The limit leaves
+/// capacity for renewals.
 const UPLOADS_PER_POLL: u32 = 32;
 
 /// Why a holder must stop writing.
@@ -25,20 +26,21 @@ pub enum Loss {
     /// A renewal found that the lock is no longer ours.
     #[error(transparent)]
     Refused(Refusal),
-    /// No renewal got through before the lease was about to end. It holds the last failure.
+    /// No renewal succeeded before the lease was about to expire. The value is the last error.
     #[error("the lease could not be renewed in time{}", .0.as_ref().map_or(String::new(), |why| format!(": {why}")))]
     NotRenewed(Option<String>),
-    /// The time to drain after a stop signal has run out.
+    /// A stop signal arrived, and the time that the holder gets to finish its work has passed.
     #[error("the time to drain ran out")]
     Drained,
 }
 
-/// Whose lock it is.
+/// Who holds the lock. The role decides how we react to a stop signal.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Role {
-    /// It consumes a stop signal and starts to drain.
+    /// A server removes the stop signal, and then has a limited time to finish its work (to drain).
     Server,
-    /// It only reports a stop signal, and polls less often the more uploads it has.
+    /// An operator's hold only reports a stop signal. The more uploads the hold has, the less often
+    /// it polls each of them.
     Operator { uploads: u32 },
 }
 
@@ -61,12 +63,12 @@ impl Role {
 /// A lock that has just been granted.
 pub(super) struct Grant {
     pub held_lock: Box<dyn HeldLock>,
-    /// When the request was sent: the lease began no earlier.
+    /// When the request for the lock was sent. The lease cannot have begun before this time.
     pub asked_at: Moment,
 }
 
-/// A lock that is renewed in the background. Dropping it releases the lock there too, but only
-/// [`Guard::release`] says whether that worked.
+/// A held lock that is renewed in the background. Dropping the guard releases the lock in the
+/// background. Call [`Guard::release`] instead to learn whether the release worked.
 pub struct Guard {
     id: UploadId,
     files: Vec<Arc<File>>,
@@ -75,12 +77,14 @@ pub struct Guard {
     end: DropGuard,
 }
 
+/// What the heartbeat task knows about the lock. The guard reads it through a channel.
 #[derive(Clone)]
 struct Health {
     clock: StoreClock,
-    /// Until when the last renewal vouches for the lock: just before its lease ends.
+    /// The time until which we can rely on the lock: just before the last renewed lease expires.
     valid_until: Moment,
-    /// Whether the lock runs out unless it is renewed. If not, passing `valid_until` is no loss.
+    /// Whether the lock expires unless it is renewed. If not, the lock is still ours after
+    /// `valid_until`.
     expires: bool,
     drain_until: Option<Instant>,
     is_stop_requested: bool,
@@ -119,13 +123,15 @@ impl Health {
     }
 
     fn record_renewal(&mut self, outcome: Outcome, valid_until: Moment) {
-        // A loss is final, even if a late renewal gets through: the holder has been told.
+        // A lost lock stays lost even if a late renewal succeeds, because the holder may already
+        // have been told about the loss.
         if self.check().is_err() {
             return;
         }
         match outcome {
             Ok(Ok(())) => {
-                // If our clock was set back, this renewal is dated earlier than the last.
+                // If our clock was set back, this renewal expires before the previous one. Keep the
+                // later time.
                 if valid_until.time_left(&self.clock) > self.time_left() {
                     self.valid_until = valid_until;
                 }
@@ -139,6 +145,7 @@ impl Health {
 }
 
 impl Guard {
+    /// Starts renewing a lock that has just been granted.
     pub(super) fn start(store: Arc<Store>, id: UploadId, grant: Grant, role: Role) -> Self {
         let (sender, health) = watch::channel(Health {
             clock: store.clock().clone(),
@@ -160,12 +167,13 @@ impl Guard {
         &self.files
     }
 
-    /// For how long the last renewal vouches for the lock.
+    /// How much longer we can rely on the lock without another renewal.
     pub(super) fn time_left(&self) -> Duration {
         self.health.borrow().time_left()
     }
 
-    /// Why the lock is lost, or will be when its time is up.
+    /// Returns why the lock was lost. If it is not lost yet, returns the loss that will happen
+    /// unless a renewal succeeds.
     pub(super) fn impending_loss(&self) -> Loss {
         let health = self.health.borrow();
         health.check().err().unwrap_or_else(|| Loss::NotRenewed(health.last_failure.clone()))
@@ -176,13 +184,14 @@ impl Guard {
         &self.id
     }
 
-    /// Whether the lock is still ours, as far as can be known without a request. It reads the
-    /// clock itself, so it is right even just after the process was paused or the machine slept.
+    /// Fails if the lock is lost, as far as we can know without a request to the store. This method
+    /// reads the clock itself, so it is correct even just after the process was paused or the
+    /// machine slept.
     pub fn check(&self) -> Result<(), Loss> {
         self.health.borrow().check()
     }
 
-    /// Waits until the lock is lost. This does not depend on a renewal coming back.
+    /// Waits until the lock is lost. Returns on time even if a renewal request hangs.
     pub async fn lost(&self) -> Loss {
         let mut health = self.health.clone();
         loop {
@@ -208,7 +217,8 @@ impl Guard {
         }
     }
 
-    /// Gives the lock up, waiting out a busy mutex. It is refused if the lock was no longer ours.
+    /// Releases the lock, and retries while its mutex is busy. Returns a refusal if the lock was no
+    /// longer ours.
     pub async fn release(self) -> Outcome {
         drop(self.end);
         self.heartbeat.await?
@@ -221,6 +231,7 @@ impl Guard {
     }
 }
 
+/// The background task that renews a lock, polls for stop signals, and finally releases the lock.
 struct Heartbeat {
     store: Arc<Store>,
     id: UploadId,
@@ -236,8 +247,8 @@ impl Heartbeat {
             () = self.renew_until_the_end(held_lock.as_mut(), asked_at.steady) => {}
             () = self.poll_for_stop() => {}
         }
-        // A signal that is left would interrupt the next holder. Once the lock is lost, it is
-        // meant for that holder.
+        // Remove any stop signal, because it would interrupt the next holder. But if we have
+        // already lost the lock, the signal is meant for the new holder and must stay.
         if self.is_healthy() {
             self.store.clear_stop(&self.id).await.ok();
         }
@@ -248,6 +259,8 @@ impl Heartbeat {
         self.health.borrow().check().is_ok()
     }
 
+    /// Renews the lock for as long as it is ours. Returns only when the guard is released or
+    /// dropped.
     async fn renew_until_the_end(&self, held_lock: &mut dyn HeldLock, asked_at: Instant) {
         let timing = &self.store.profile().timing;
         let clock = self.store.clock();
@@ -267,7 +280,8 @@ impl Heartbeat {
         self.end.cancelled().await;
     }
 
-    /// Reports the first stop signal. It never returns, so that only the renewals end the heartbeat.
+    /// Reports the first stop signal. Never returns, so that only the renewal loop can end the
+    /// heartbeat.
     async fn poll_for_stop(&self) {
         let timing = &self.store.profile().timing;
         loop {

@@ -1,4 +1,4 @@
-//! The process behind an upload's lock, and the requests that this process is serving.
+//! Finds the process that holds an upload's lock, and the requests that this process is serving.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -11,14 +11,15 @@ use crate::lock::{Artifact, DataFile, Process, Timestamp, Trace, Upload, UploadI
 use crate::store::{ErrorKind, Result, View};
 use crate::sys::host::{Host, Observer, Request, RequestKey, SharedObserver};
 
+/// The result of the search for the process that holds a lock.
 #[derive(Default)]
 pub(super) struct Seen {
     pub process: Option<Process>,
-    /// Whether there may be one that we lack the right to see.
+    /// Whether a process that we have no permission to see may hold the lock.
     pub may_be_hidden: bool,
 }
 
-/// `findings` are those of the upload.
+/// Finds the process that holds the upload's lock. `findings` must all belong to that upload.
 pub(super) async fn find(
     view: &View,
     findings: &[Finding],
@@ -39,12 +40,13 @@ pub(super) async fn find(
     Ok(Seen { may_be_hidden: users.may_be_more && process.is_none(), process })
 }
 
+/// Creates an observer for the connections of the process `pid`.
 pub(super) fn observer(view: &View, pid: i32) -> SharedObserver {
     Arc::new(Mutex::new(Observer::new(pid, view.clock().offset_ms())))
 }
 
-/// The requests of the process `pid` that are writing locked, unfinished uploads of this store.
-/// `known` are some uploads that the process was seen to write, each with its data.
+/// Returns the requests of the process `pid` that are writing locked, unfinished uploads of this
+/// store. `known` lists uploads that we already saw this process write, each with its data file.
 pub(super) async fn requests(
     view: &View,
     host: &Host,
@@ -52,7 +54,7 @@ pub(super) async fn requests(
     known: &[(&UploadId, &DataFile)],
 ) -> Result<Vec<Request>> {
     let writes = host.writes_of(pid, known.iter().map(|&(_, data)| data.clone()).collect()).await?;
-    // The name of an upload's data is its id and a suffix, unless a hook has chosen another name.
+    // A data file is named after the upload's id plus a suffix, unless a hook chose another name.
     let suffix = known.iter().find_map(|(id, data)| data.name.strip_prefix(id.as_str()));
     let id_of = |file: &DataFile| UploadId::new(file.name.strip_suffix(suffix?)?).ok();
     let mut ids: BTreeSet<_> = writes.files.iter().filter_map(id_of).collect();
@@ -60,13 +62,13 @@ pub(super) async fn requests(
 
     let read = ids.iter().map(|id| request_unless_unreadable(view, id, writes.writer_started_at));
     let requests = try_join_all(read).await?.into_iter().flatten();
-    // Two uploads can name the same data, and one request must not count twice.
+    // Two uploads can point to the same data file, and one request must not be counted twice.
     let by_data: HashMap<_, _> = requests.map(|request| (request.key.data, request)).collect();
     Ok(by_data.into_values().collect())
 }
 
-/// An upload that cannot be read is left out. That is safe: its connection then counts as a
-/// stranger's, and so we only refuse more often.
+/// Like [`request`], but returns `None` if the upload cannot be read. That is safe: the upload's
+/// connection then counts as an unrelated one, so we only refuse to disconnect more often.
 async fn request_unless_unreadable(
     view: &View,
     id: &UploadId,
@@ -78,6 +80,8 @@ async fn request_unless_unreadable(
     }
 }
 
+/// Describes the request that is writing the upload. Returns `None` if the upload is complete, or
+/// if no server holds its lock.
 async fn request(
     view: &View,
     id: &UploadId,
@@ -88,8 +92,9 @@ async fn request(
     let upload = view.upload(id).await?.filter(|upload| !upload.is_complete());
     let Some((Finding { artifact: lock, .. }, upload)) = lock.zip(upload) else { return Ok(None) };
 
-    // A server saves the offset when a request ends, so the present request began there. That is
-    // not so if an earlier process crashed, and this kind of server does not mend the offset.
+    // A server saves the offset when a request ends, so the current request began at the saved
+    // offset. The exception: an earlier process crashed before it saved the offset, and this kind
+    // of server does not repair the offset.
     let offset_ms = view.clock().offset_ms();
     let saved_offset = upload.info.as_ref().ok().and_then(|info| info.offset);
     let saved_at = upload.info_written_at.map(|at| at.shifted(-offset_ms));
@@ -103,8 +108,9 @@ async fn request(
     }))
 }
 
-/// Which of the `users` of an upload's data is the one that `lock` is held for. A writer always
-/// matters. A reader may be a backup, so it counts only if the lock does not name another.
+/// Picks the holder of `lock` from `users`, the processes that have the upload's data open. A
+/// writer always qualifies. A reader may be a backup job, so it qualifies only if the lock does not
+/// name a different pid.
 fn process_behind(lock: &Artifact, users: Vec<Process>) -> Option<Process> {
     let is_named = |user: &Process| lock.pid() == Some(user.pid);
     let matters = |user: &Process| user.is_writing() || is_named(user) || lock.pid().is_none();

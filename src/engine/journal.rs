@@ -1,4 +1,4 @@
-//! The record of what a sweep or a prune removes.
+//! Records what a sweep or a prune removes.
 
 use std::fmt::Debug;
 use std::sync::Arc;
@@ -7,26 +7,30 @@ use tokio::task::spawn_blocking;
 
 use crate::store::{Error, Removal, Result};
 
-/// A record of removals, such as an audit log. `T` is a [`Permit`](crate::lock::Permit) for a sweep, and an
-/// [`UploadStatus`](super::UploadStatus) for a prune. The methods may block. If one of them fails,
-/// the run ends.
+/// A record of removals, such as an audit log.
+///
+/// `T` is a [`Permit`](crate::lock::Permit) for a sweep, and an
+/// [`UploadStatus`](super::UploadStatus) for a prune. The methods may block. If a method fails, the
+/// sweep or prune ends.
 pub trait Journal<T>: Debug + Send + Sync {
-    /// Records what is about to be removed. If this fails, none of it is removed.
+    /// Records that `subjects` are about to be removed. If this call fails, none of them is
+    /// removed.
     fn before_removing(&self, subjects: &[T]) -> Result<()>;
 
     /// Records the result of each removal.
     fn after_removing(&self, subjects: &[T], results: &[Result<Removal>]) -> Result<()>;
 }
 
-/// The subjects of one call to the store, and the results of those that were tried.
+/// The items that one call to the store was to remove, and the results. `results` is empty if the
+/// removal never started.
 pub(super) struct Batch<T> {
     pub subjects: Vec<T>,
     pub results: Vec<Result<Removal>>,
     pub journal_failure: Option<Error>,
 }
 
-/// Awaits `removal` between the journal's two records of `subjects`. If the first record fails,
-/// `removal` is never started.
+/// Records `subjects` in the journal, runs `removal`, and then records the results. If the first
+/// record cannot be written, `removal` is never started.
 pub(super) async fn journaled<T: Clone + Send + 'static>(
     journal: Option<Arc<dyn Journal<T>>>,
     subjects: Vec<T>,

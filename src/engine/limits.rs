@@ -1,4 +1,4 @@
-//! When a run of removals must end, and how fast it may go.
+//! The limits of a sweep or a prune: when it must stop, and how fast it may remove.
 
 use std::num::NonZeroU32;
 use std::time::Duration;
@@ -6,9 +6,11 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
-/// Timers wake late by up to this. Catching up that much keeps a high rate reachable.
+/// A timer can fire up to this much too late. The next removal may start earlier by the same
+/// amount, because otherwise a high rate could not be reached.
 const SLOT_SLACK: Duration = Duration::from_millis(2);
 
+/// Says when to stop: on cancellation, or at the deadline.
 #[derive(Clone, Copy)]
 pub(super) struct StopCondition<'a> {
     pub cancel: &'a CancellationToken,
@@ -21,6 +23,7 @@ impl StopCondition<'_> {
             || self.deadline.is_some_and(|deadline| deadline <= Instant::now())
     }
 
+    /// Waits until the deadline is `by` in the past. Never returns if there is no deadline.
     pub async fn past_deadline(self, by: Duration) {
         match self.deadline {
             Some(deadline) => sleep_until(deadline + by).await,
@@ -28,7 +31,8 @@ impl StopCondition<'_> {
         }
     }
 
-    /// Awaits something that is safe to drop, unless the stop comes first.
+    /// Awaits `future`, or returns `None` if it is time to stop first. The future must be safe to
+    /// drop.
     pub async fn unless_due<T>(self, future: impl Future<Output = T>) -> Option<T> {
         tokio::select! {
             biased;
@@ -39,8 +43,9 @@ impl StopCondition<'_> {
     }
 }
 
+/// A rate limiter for removals.
 pub(super) struct Pace {
-    /// Removals a second.
+    /// The maximum number of removals per second. `None` means no limit.
     rate: Option<NonZeroU32>,
     next_slot: Instant,
 }
@@ -50,7 +55,7 @@ impl Pace {
         Self { rate, next_slot: Instant::now() }
     }
 
-    /// Waits until the next removal may start, or until the stop.
+    /// Waits until the next removal may start, or until it is time to stop.
     pub async fn wait(&mut self, stop: StopCondition<'_>) {
         let Some(rate) = self.rate else { return };
         stop.unless_due(sleep_until(self.next_slot)).await;

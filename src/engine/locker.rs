@@ -1,4 +1,5 @@
-//! Taking a lock as a server does: one try, or a wait that asks the holder to let go.
+//! Takes a lock the way a server does: with one attempt, or by waiting and asking the holder to
+//! release it.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,8 +14,8 @@ use super::wait::{Asks, Contender, Wait};
 use crate::lock::UploadId;
 use crate::store::{Outcome, Result, Store, granted};
 
-/// Clocks drift and are stepped, so what was learnt of a store's is good only for so long.
-const CLOCK_LIFE: Duration = Duration::from_secs(600);
+/// How long a measurement of the store's clock stays valid. Clocks drift, and can be reset.
+const CLOCK_MAX_AGE: Duration = Duration::from_secs(600);
 
 /// Takes locks on one store, with that store's [`Timing`](crate::lock::Timing).
 pub struct Locker {
@@ -23,33 +24,36 @@ pub struct Locker {
 }
 
 impl Locker {
-    /// A locker for `store`.
+    /// Creates a locker for `store`.
     pub fn new(store: Arc<Store>) -> Self {
         Self { store, learnt_clock_at: Mutex::default() }
     }
 
-    /// Tries once, as a PATCH does. An expired lock is taken over.
+    /// Tries once to take the lock, as a server does for a PATCH request. Takes over an expired
+    /// lock.
     pub async fn try_lock(&self, id: &UploadId) -> Outcome<Guard> {
         self.refresh_clock().await?;
         let asked_at = Moment::now(self.store.clock());
         let held_lock = granted!(self.store.try_acquire(id).await?);
-        // A signal from before our time would interrupt us. If it stays, that is all it does.
+        // A stop signal that was meant for an earlier holder would interrupt us, so remove it.
+        // Errors are ignored, because that interruption is the worst that can happen.
         self.store.clear_stop(id).await.ok();
         let grant = Grant { held_lock, asked_at };
         Ok(Ok(Guard::start(self.store.clone(), id.clone(), grant, Role::Server)))
     }
 
-    /// Keeps trying while asking the holder to let go, as a HEAD does. It is refused once the
-    /// wait has run out or `cancel` fires.
+    /// Keeps trying to take the lock and asks the holder to release it, as a server does for a HEAD
+    /// request. Returns a refusal if the wait times out or `cancel` fires.
     pub async fn lock(&self, id: &UploadId, cancel: &CancellationToken) -> Outcome<Guard> {
         let deadline = Instant::now() + self.store.profile().timing.wait;
         let wait = Wait { store: &self.store, id, deadline, asks: Asks::Always, cancel };
         wait.until_granted(&mut ServersLock(self)).await
     }
 
+    /// Measures the store's clock, unless we have a recent measurement.
     async fn refresh_clock(&self) -> Result<()> {
         let mut learnt_at = self.learnt_clock_at.lock().await;
-        if learnt_at.is_none_or(|at| at.elapsed() > CLOCK_LIFE) {
+        if learnt_at.is_none_or(|at| at.elapsed() > CLOCK_MAX_AGE) {
             self.store.learn_clock().await?;
             *learnt_at = Some(Instant::now());
         }

@@ -1,4 +1,5 @@
-//! Why a store has nothing by some name: the upload is not there, or the store cannot be seen.
+//! Explains why an id was not found: either the upload does not exist, or we cannot see the store's
+//! locks. Also suggests similar ids.
 
 use std::time::Duration;
 
@@ -11,26 +12,29 @@ use super::{Finding, Resolved, inspect};
 use crate::lock::{BlindSpot, Evidence, UploadId, Workaround};
 use crate::store::{Depth, Result, View};
 
-/// So many readings are looked for among the uploads of a server whose locks cannot be seen.
+/// At most this many candidate ids are checked for belonging to a server whose locks we cannot see.
 const READINGS_TRIED: usize = 32;
-/// How long near matches are looked for. A store may have millions of uploads.
+/// The time limit for each search for near matches. A store may have millions of uploads.
 const SEARCH_TIME: Duration = Duration::from_secs(2);
 const MAX_NEAR_MATCHES: usize = 5;
-/// The file names of so many uploads are compared.
+/// The search by file name reads at most this many uploads.
 const FILE_NAMES_READ: usize = 2000;
-/// Anything shorter is a part of too many ids.
+/// The shortest text that we search for. A shorter text would match too many ids.
 const SHORTEST_PART: usize = 4;
 const MAX_TYPOS: usize = 2;
 
-/// What it means that none of an upload's readings was found.
+/// Why none of the candidate ids for an upload was found.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Absence {
+    /// The upload does not exist.
     NoSuchUpload,
     /// The store shows only locks, and the upload has none.
     NotLocked,
+    /// The store's locks cannot be seen from here, so the upload may still be locked.
     Unseen(BlindSpot),
 }
 
+/// Works out why none of the candidate ids in `readings` was found.
 pub async fn absence(view: &View, readings: &[UploadId]) -> Result<Absence> {
     let of_each = readings.iter().take(READINGS_TRIED).map(|id| view.blind_spot(Some(id)));
     let of_the_upload = try_join_all(of_each).await?.into_iter().flatten().next();
@@ -47,7 +51,11 @@ pub async fn absence(view: &View, readings: &[UploadId]) -> Result<Absence> {
     Ok(if shows_uploads { Absence::NoSuchUpload } else { Absence::NotLocked })
 }
 
-/// The same for all the missing uploads of a command, since it is a matter of the store.
+/// Works out why some of the `resolved` uploads were not found. Returns `None` if none is known to
+/// be missing.
+///
+/// Only the first missing upload is checked, because the reason depends on the store and so applies
+/// to all of them.
 pub async fn absence_among(view: &View, resolved: &[Resolved]) -> Result<Option<Absence>> {
     match resolved.iter().find_map(|it| it.missing.as_ref()) {
         Some(readings) => absence(view, readings).await.map(Some),
@@ -55,8 +63,8 @@ pub async fn absence_among(view: &View, resolved: &[Resolved]) -> Result<Option<
     }
 }
 
-/// Why the locks of `ids` cannot be seen, if the store has no trace of one of those uploads and its
-/// locks are invisible to us.
+/// If one of `ids` is not found, checks whether the store's locks are invisible to us. Returns the
+/// reason if they are.
 pub(super) async fn blind_spot_of(view: &View, ids: &[UploadId]) -> Result<Option<BlindSpot>> {
     let resolved = try_join_all(ids.iter().map(|id| look_up(view, id))).await?;
     Ok(match absence_among(view, &resolved).await? {
@@ -65,7 +73,7 @@ pub(super) async fn blind_spot_of(view: &View, ids: &[UploadId]) -> Result<Optio
     })
 }
 
-/// Whether somebody holds the upload's lock, or `None` if that cannot be told from here.
+/// Returns whether somebody holds the upload's lock, or `None` if we cannot tell from here.
 pub async fn is_locked(view: &View, id: &UploadId) -> Result<Option<bool>> {
     let findings = inspect(view, id, &view.profile().policy()).await?;
     if findings.iter().any(|finding| finding.verdict.blocks) {
@@ -76,7 +84,8 @@ pub async fn is_locked(view: &View, id: &UploadId) -> Result<Option<bool>> {
     Ok(if is_in_doubt { None } else { Some(false) })
 }
 
-/// Goes by the first locks that a scan meets.
+/// Returns a blind spot if the store's locks belong to a server that tuslock does not know. Checks
+/// only the first batch of a scan.
 async fn another_servers_locks(view: &View) -> Option<BlindSpot> {
     let sample = view.scan(Depth::Full).next().await?.ok()?;
     if sample.iter().any(|artifact| artifact.lease().is_some()) {
@@ -87,8 +96,9 @@ async fn another_servers_locks(view: &View) -> Option<BlindSpot> {
     Some(BlindSpot { why, workaround: Workaround::None })
 }
 
-/// Uploads whose id is like one of `readings`, or else whose file has that name. They are for the
-/// operator to read, and are never acted on.
+/// Returns uploads whose id is similar to one of `readings`. If there are none, returns uploads
+/// whose file name is one of `readings`. The results are only suggestions for the operator, and are
+/// never acted on.
 pub async fn near_matches(view: &View, readings: &[UploadId]) -> Vec<UploadId> {
     let last_parts = readings.iter().filter_map(|id| id.as_str().rsplit('/').next());
     let mut wanted: Vec<_> = last_parts.map(str::to_lowercase).collect();
@@ -115,6 +125,7 @@ pub async fn near_matches(view: &View, readings: &[UploadId]) -> Vec<UploadId> {
     near
 }
 
+/// Whether one of `wanted` is the start or the end of `id`, or differs from it only by typos.
 fn is_near(id: &UploadId, wanted: &[String]) -> bool {
     let id = id.as_str().to_lowercase();
     let last_part = id.rsplit('/').next().unwrap_or_default();
@@ -127,6 +138,7 @@ fn is_near(id: &UploadId, wanted: &[String]) -> bool {
     wanted.iter().any(|text| is_an_end(text) || id.starts_with(text) || has_typos(text))
 }
 
+/// Returns the uploads among `ids` whose file name, in lower case, is one of `wanted`.
 async fn with_file_name(view: &View, ids: Vec<UploadId>, wanted: &[String]) -> Vec<UploadId> {
     let if_named = async |id| {
         let name = view.upload(&id).await.ok()??.info.ok()?.file_name?;

@@ -1,7 +1,9 @@
-//! What can be done with any store: read, lock, ask for release, and sweep.
+//! The operations that work on any store: reading locks, taking them, asking a holder to release
+//! one, and removing stale ones.
 //!
-//! Long operations take a [`CancellationToken`]. Cancel that instead of dropping their future:
-//! they then finish the request under way, and withdraw any stop signal that they wrote.
+//! Long operations take a [`CancellationToken`]. To stop an operation, cancel the token instead of
+//! dropping the future. The operation then finishes its current request, and removes any stop
+//! signal that it wrote.
 
 mod counts;
 mod diagnose;

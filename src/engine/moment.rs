@@ -1,4 +1,4 @@
-//! A point in time that neither a sleeping machine nor a clock that is set back can hide.
+//! A deadline that is still noticed if the machine sleeps or its clock is set back.
 
 use std::ops::Add;
 use std::time::Duration;
@@ -8,12 +8,12 @@ use tokio::time::Instant;
 use crate::lock::Timestamp;
 use crate::store::StoreClock;
 
-/// It has come as soon as either of two clocks says so.
+/// A point in time, measured on two clocks. It has passed as soon as either clock says so.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Moment {
-    /// This clock is never set back, but stands still while the machine sleeps.
+    /// The time on the monotonic clock, which is never set back but stops while the machine sleeps.
     pub steady: Instant,
-    /// This is the clock that leases are dated by.
+    /// The time on the wall clock, which is used for the timestamps in leases.
     wall: Timestamp,
 }
 

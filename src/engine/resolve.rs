@@ -1,4 +1,7 @@
-//! Which upload an operator means. Each reading of the text is tried against the store.
+//! Works out which upload an operator means by a text, such as an id, a URL or a log line.
+//!
+//! A text can often be read as several different ids. Each of these candidate ids (a "reading") is
+//! looked up in the store.
 
 use std::collections::HashSet;
 
@@ -8,35 +11,39 @@ use futures::{StreamExt, TryStreamExt, stream};
 use crate::lock::{Artifact, Kind, Readings, UploadId};
 use crate::store::{Error, ErrorKind, Result, View};
 
+/// A text that contains more candidate ids than this is rejected.
 const MAX_READINGS: usize = 1000;
 
-/// What a text has come to.
+/// The upload that an operator's text refers to.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Resolved {
-    /// The reading that exists, or else the likeliest.
+    /// The candidate id that exists in the store. If none exists, the most likely candidate.
     pub id: UploadId,
+    /// Whether the store has an upload or an artifact with this id.
     pub is_found: bool,
-    /// All the readings, if each was seen to be missing.
+    /// All the candidate ids, if we know that none of them exists. Otherwise `None`.
     pub missing: Option<Vec<UploadId>>,
 }
 
 impl From<&UploadId> for Resolved {
-    /// Takes `id` as it is, without asking a store.
+    /// Uses `id` as it is, without looking it up in a store.
     fn from(id: &UploadId) -> Self {
         Self { id: id.clone(), is_found: true, missing: None }
     }
 }
 
+/// Whether the store has an upload or an artifact with some id.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Presence {
     Found,
     Missing,
-    /// We may not look, or the store does not show its uploads.
+    /// We have no permission to look, or the store does not show its uploads.
     Unknown,
 }
 
-/// The uploads that `texts` name, each once. One bad text fails them all, before any is acted on.
+/// Resolves each of `texts`, and drops duplicates. If one text is invalid the whole call fails, so
+/// the caller acts on none of the uploads.
 pub async fn resolve_all(view: &View, texts: &[String]) -> Result<Vec<Resolved>> {
     let lookups: Vec<_> = texts.iter().map(|text| resolve_one(view, text)).collect();
     let at_once = view.profile().concurrency.max(1);
@@ -50,12 +57,15 @@ pub(crate) fn ids_of(resolved: &[Resolved]) -> Vec<UploadId> {
     resolved.iter().map(|it| it.id.clone()).collect()
 }
 
-/// The upload that an operator means by `text`: an id, or a URL, path or log line that holds one.
-/// That is the one reading for which the store has an upload or an artifact, or else the likeliest.
-/// It fails if there are several, unless the text is exactly one of them.
+/// Finds the upload that `text` refers to. The text is an id, or a URL, path or log line that
+/// contains an id.
+///
+/// Returns the candidate id for which the store has an upload or an artifact. If no candidate
+/// exists, returns the most likely one. Fails if several exist, unless the whole text is exactly
+/// one of them.
 pub async fn resolve_one(view: &View, text: &str) -> Result<Resolved> {
     let profile = view.profile();
-    // In a path into the store itself, the id can start only where that ends.
+    // If the text is a path inside the store, the id can only start after the store's root.
     let below_the_root = text.trim().strip_prefix(&profile.root).filter(|_| profile.host.is_some());
     let readings = Readings::of(below_the_root.unwrap_or(text), profile.server.spelling);
     if readings.within.len() > MAX_READINGS {
@@ -104,14 +114,15 @@ async fn presence(view: &View, id: &UploadId) -> Result<Presence> {
     };
     let (unread, read): (Vec<_>, Vec<_>) =
         artifacts.iter().partition(|artifact| artifact.read_failure().is_some());
-    let is_a_sign = |artifact: &Artifact| artifact.kind != Kind::Foreign || artifact.is_obstacle();
-    if read.into_iter().any(is_a_sign) {
+    let shows_it_exists =
+        |artifact: &Artifact| artifact.kind != Kind::Foreign || artifact.is_obstacle();
+    if read.into_iter().any(shows_it_exists) {
         return Ok(Presence::Found);
     }
     Ok(if unread.is_empty() { of_the_upload } else { Presence::Unknown })
 }
 
-/// Only a store that is down or missing ends the search.
+/// Interprets an error from a look-up. The search fails only if the store is down or missing.
 fn presence_after(error: Error) -> Result<Presence> {
     match error.kind() {
         ErrorKind::Unavailable | ErrorKind::NotAStore => Err(error),
@@ -120,7 +131,8 @@ fn presence_after(error: Error) -> Result<Presence> {
     }
 }
 
-/// The start of a text, without a URL's query, which can hold a token.
+/// Returns the start of `text`, for use in messages. A URL's query is cut off, because it can
+/// contain a token.
 pub(crate) fn excerpt(text: &str) -> String {
     text.chars().take_while(|&c| c != '?').take(60).collect()
 }

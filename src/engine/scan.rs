@@ -7,7 +7,8 @@ use super::Finding;
 use crate::lock::{Artifact, Evidence, Kind, Policy, UploadId};
 use crate::store::{Depth, Result, View};
 
-/// Every artifact of a store with its verdict, in batches. After an error the scan is incomplete.
+/// Returns every artifact of a store with its verdict, in batches. After an error the scan is
+/// incomplete.
 ///
 /// If the store's locks cannot be seen from here, the scan ends with one finding of unknown state
 /// that [says why](Finding::why_locks_are_unseen). So an empty scan really means "no locks".
@@ -19,7 +20,7 @@ pub fn scan(
         .map_ok(move |artifacts| judge_all(artifacts, &policy))
 }
 
-/// Like [`scan`], but only the entries that the store really has.
+/// Like [`scan`], but never adds the finding that represents invisible locks.
 pub(super) fn scan_entries(
     view: &View,
     policy: Policy,
@@ -27,13 +28,14 @@ pub(super) fn scan_entries(
     view.scan(Depth::Full).map_ok(move |artifacts| judge_all(artifacts, &policy))
 }
 
-/// Passes `batches` on. If they show no sign of locking, this then checks whether the store's locks
-/// are invisible to us, and if so adds an artifact that stands for them.
+/// Yields `batches` unchanged. If they contain no sign that a server locks here, checks at the end
+/// whether the store's locks are invisible to us. If they are, adds one artifact that represents
+/// them.
 pub(super) fn with_blind_spot<'a>(
     view: View,
     batches: BoxStream<'a, Result<Vec<Artifact>>>,
 ) -> BoxStream<'a, Result<Vec<Artifact>>> {
-    // Anybody can write a stop signal, so that is no sign of a server.
+    // Anybody can write a stop signal, so a stop signal does not prove that a server locks here.
     let shows_locking = |artifact: &Artifact| {
         artifact.kind != Kind::Stop && !matches!(artifact.evidence, Evidence::Foreign { .. })
     };
@@ -52,7 +54,8 @@ pub(super) fn with_blind_spot<'a>(
     stream::try_unfold(Some((batches, false)), next).fuse().boxed()
 }
 
-/// The whole store's artifacts, or by point look-ups those of `ids`.
+/// Returns the artifacts of `ids`, which are looked up one by one. Without `ids`, scans the whole
+/// store.
 pub(super) fn artifacts<'a>(
     view: &'a View,
     ids: Option<&'a [UploadId]>,
@@ -64,7 +67,7 @@ pub(super) fn artifacts<'a>(
     }
 }
 
-/// One upload's artifacts with their verdicts.
+/// Returns one upload's artifacts with their verdicts.
 pub async fn inspect(view: &View, id: &UploadId, policy: &Policy) -> Result<Vec<Finding>> {
     Ok(judge_all(view.inspect(id).await?, policy))
 }

@@ -1,4 +1,4 @@
-//! Which uploads have stalled. `ls` and `release` go by the same rule.
+//! Decides which uploads have stalled. `ls` and `release` both use this rule.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -12,22 +12,24 @@ use super::uploads::check_can_be_seen;
 use crate::lock::{Process, Upload, UploadId, idle_time};
 use crate::store::{Error, ErrorKind, Result, View};
 
+/// Whether an upload has stalled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Stall {
     Yes,
     No,
-    /// The store does not show when bytes last came.
+    /// The store does not show when the last bytes arrived.
     CannotTell,
 }
 
 impl Finding {
-    /// Whether it is a server's lock that is held, or may be.
+    /// Whether the artifact is a server's lock that is held, or may be held.
     pub(crate) fn could_stall(&self) -> bool {
         let is_a_lock_in_use = self.verdict.has_holder || self.verdict.is_unattended;
         is_a_lock_in_use && self.artifact.id.is_some() && !self.artifact.is_operators()
     }
 
-    /// Whether its upload is unfinished, and both the last bytes and the lock are as old as `limit`.
+    /// Decides whether this lock's upload has stalled. It has if it is unfinished, and both its
+    /// last bytes and the lock are at least `limit` old.
     pub(crate) fn stall(&self, upload: Option<&Upload>, limit: Duration) -> Stall {
         let is_download = self.artifact.process.as_deref().is_some_and(Process::is_reading);
         let expects_no_bytes = self.is_at_other_work() || upload.is_some_and(Upload::is_complete);
@@ -41,8 +43,8 @@ impl Finding {
         }
     }
 
-    /// Like [`Self::stall`], but an unopened lease counts unless its upload shows otherwise. A
-    /// release opens that lease before it acts.
+    /// Like [`Self::stall`], but a lease that we have not opened counts as stalled unless its
+    /// upload shows otherwise. A release opens that lease before it acts.
     pub(super) fn may_have_stalled(&self, upload: Option<&Upload>, limit: Duration) -> bool {
         match self.stall(upload, limit) {
             Stall::CannotTell => self.artifact.is_unopened(),
@@ -55,13 +57,13 @@ impl Finding {
 #[derive(Default)]
 pub(crate) struct Stalls {
     pub ids: BTreeSet<UploadId>,
-    /// The locked uploads of which the store cannot tell.
+    /// The number of locked uploads for which the store does not show whether they have stalled.
     pub undecided: u64,
-    /// Those that could not be read, with the cause.
+    /// The locked uploads that could not be read, each with its error.
     pub unread: Vec<(UploadId, Error)>,
 }
 
-/// Each lock that could stall, with its upload.
+/// Returns each lock in `findings` that could stall, with the result of reading its upload.
 pub(super) async fn uploads_that_could_stall<'a>(
     view: &View,
     findings: &'a [Finding],
@@ -73,6 +75,7 @@ pub(super) async fn uploads_that_could_stall<'a>(
     locks.into_iter().zip(uploads).map(|((lock, id), upload)| (lock, id, upload)).collect()
 }
 
+/// Scans the store for uploads that have been stalled for at least `limit`.
 pub(crate) async fn find_stalls(view: &View, limit: Duration) -> Result<Stalls> {
     if !view.profile().shows_every_byte() {
         let why =

@@ -1,4 +1,4 @@
-//! What hurts in a store, and is worth an alert.
+//! Finds the problems in a store that deserve an alert, such as stalled uploads.
 
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
@@ -8,24 +8,25 @@ use super::{Finding, Stall};
 use crate::lock::{Kind, STALL, UploadId, idle_time};
 use crate::store::View;
 
-/// A client on a bad network is often silent for seconds, and seldom for this long.
+/// A stall is counted only once it has lasted this long. A client on a bad network is often silent
+/// for a few seconds, but rarely for this long.
 const LONG_STALL: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Symptoms {
-    /// `None` if the store cannot tell.
+    /// The stalled uploads. `None` if we cannot tell whether uploads have stalled.
     pub stalls: Option<LongStalls>,
     /// How many locked uploads could not be read. Any of them may have stalled.
     pub unread_uploads: u64,
     pub operator_holds: u64,
-    /// The age of the oldest stop signal that has a server to answer it.
+    /// The age of the oldest stop signal on an upload that a server holds.
     pub oldest_ignored_stop: Duration,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct LongStalls {
     pub count: u64,
-    /// The longest stall, though it be too short to count.
+    /// The longest stall, even if it is too short to be included in `count`.
     pub longest: Duration,
 }
 
@@ -57,7 +58,7 @@ impl SymptomsSoFar {
     fn add_lock_or_signal(&mut self, view: &View, finding: &Finding) {
         let artifact = &finding.artifact;
         let Some(id) = &artifact.id else {
-            // It stands for all the locks of a store that hides them.
+            // A lock without an id represents all the locks of a store whose locks we cannot see.
             self.may_miss_a_stall |= artifact.kind == Kind::Lock;
             return;
         };

@@ -1,4 +1,5 @@
-//! The lock wait. Deadline and cancellation are checked between attempts, never during one.
+//! Waits for a lock. The deadline and cancellation are checked only between attempts, so an attempt
+//! is never interrupted.
 
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
@@ -7,22 +8,24 @@ use super::hold::{Holder, HolderWatch};
 use crate::lock::{Refusal, Timing, UploadId};
 use crate::store::{Outcome, Result, Store};
 
-/// A waiter writes its stop signal again after this many tries, as the servers do.
+/// A waiter writes its stop signal again after this many attempts, as the servers do.
 const ASK_EVERY: u32 = 12;
 
-/// What somebody waits for on one upload.
+/// A request on one upload that [`Wait`] repeats until it is granted, such as taking the lock.
 pub(super) trait Contender: Send {
     type Granted: Send;
 
+    /// Makes the request once.
     fn attempt(&mut self, wait: &Wait) -> impl Future<Output = Outcome<Self::Granted>> + Send;
 
-    /// Takes or keeps a place in line, between two attempts. Failing to is no failure of the wait.
+    /// Takes or renews a place in the queue. Called between two attempts. If this fails, the wait
+    /// continues anyway.
     fn wait_in_queue(&mut self, _wait: &Wait) -> impl Future<Output = ()> + Send {
         async {}
     }
 }
 
-/// When a waiter writes the stop signal, which asks the holder to let go.
+/// When a waiter writes a stop signal, which asks the holder to release the lock.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Asks {
     Never,
@@ -31,6 +34,7 @@ pub(super) enum Asks {
     Always,
 }
 
+/// The settings of one wait for one upload.
 pub(super) struct Wait<'a> {
     pub store: &'a Store,
     pub id: &'a UploadId,
@@ -39,29 +43,30 @@ pub(super) struct Wait<'a> {
     pub cancel: &'a CancellationToken,
 }
 
-/// The stop signal of one wait.
+/// The state of the stop signal during one wait.
 #[derive(Default)]
 struct Signal {
     /// Whether the store may have a signal that we wrote.
-    may_stand: bool,
-    /// The tries that have failed since we began to ask.
+    may_exist: bool,
+    /// How many attempts have failed since we first wrote the signal.
     refusals: u32,
     watch: HolderWatch,
-    /// Whether our last look showed a healthy holder, whom we did not ask.
+    /// Whether the holder was healthy at our last check, so that we did not ask it to stop.
     spares_the_holder: bool,
 }
 
 impl Wait<'_> {
-    /// Tries until `contender` is granted. If it never is, our stop signal is withdrawn.
+    /// Repeats the request of `contender` until it is granted. If the wait ends without a grant,
+    /// removes our stop signal.
     pub async fn until_granted<C: Contender>(&self, contender: &mut C) -> Outcome<C::Granted> {
         let mut signal = Signal::default();
         let outcome = self.repeat(contender, &mut signal).await;
         let is_granted = matches!(outcome, Ok(Ok(_)));
-        if is_granted || !signal.may_stand {
+        if is_granted || !signal.may_exist {
             return outcome;
         }
         let withdrawn = self.store.clear_stop(self.id).await;
-        // The wait's own error comes first.
+        // If both the wait and the removal of the signal failed, report the error of the wait.
         let refused = outcome?;
         withdrawn?;
         Ok(refused)
@@ -73,7 +78,8 @@ impl Wait<'_> {
         signal: &mut Signal,
     ) -> Outcome<C::Granted> {
         let Timing { retry, grace, .. } = self.store.profile().timing;
-        // A busy mutex is no answer, so even a wait of zero outlasts a moment's contention.
+        // A busy mutex does not tell us whether the lock is held. So we retry for the grace period,
+        // even if the caller asked for no wait.
         let busy_deadline = self.deadline.max(Instant::now() + grace);
         loop {
             let refusal = match contender.attempt(self).await? {
@@ -92,7 +98,8 @@ impl Wait<'_> {
                 contender.wait_in_queue(self).await;
                 self.ask_or_withdraw(signal).await?;
             }
-            // Waiters who met at a mutex must not meet again at every try.
+            // The pause after a busy mutex is random, so that two waiters do not collide again at
+            // every attempt.
             let pause = match refusal {
                 Refusal::Busy => self.store.clock().node().between(retry / 10, retry),
                 _ => retry,
@@ -104,7 +111,8 @@ impl Wait<'_> {
         }
     }
 
-    /// Keeps the stop signal in the store for as long as we may ask the holder, and no longer.
+    /// Writes the stop signal while we are allowed to interrupt the holder, and removes the signal
+    /// as soon as we are not.
     async fn ask_or_withdraw(&self, signal: &mut Signal) -> Result<()> {
         let may_ask = match self.asks {
             _ if !self.store.has_stop_signals() => false,
@@ -118,14 +126,15 @@ impl Wait<'_> {
         };
         if may_ask {
             if signal.refusals.is_multiple_of(ASK_EVERY) {
-                signal.may_stand = true;
+                signal.may_exist = true;
                 self.store.request_stop(self.id).await?;
             }
             signal.refusals += 1;
-        } else if signal.may_stand {
-            // The wait goes on: a server that obeys the signal also writes its last bytes first.
+        } else if signal.may_exist {
+            // We keep waiting. The holder may look active only because it is obeying the signal: a
+            // server writes its last bytes before it releases the lock.
             self.store.clear_stop(self.id).await?;
-            (signal.may_stand, signal.refusals) = (false, 0);
+            (signal.may_exist, signal.refusals) = (false, 0);
         }
         Ok(())
     }

@@ -1,4 +1,5 @@
-//! Changes of locks, found by polling. A lock that comes and goes between two polls is missed.
+//! Finds changes to locks by polling. A lock that is taken and released between two polls is
+//! missed.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -15,11 +16,13 @@ use crate::store::{Depth, Result, View};
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Poll {
-    /// When it ended.
+    /// When the poll ended.
     pub at: Timestamp,
-    /// Whether it is the first that succeeded, whose events tell of what was there already.
+    /// Whether this is the first successful poll. Its events describe what was already in the
+    /// store.
     pub is_initial: bool,
-    /// What has changed since the last poll that succeeded. A failure says nothing about any lock.
+    /// What has changed since the last successful poll. An error does not mean that any lock has
+    /// changed.
     pub events: Result<Vec<Event>>,
     /// How many locks and signals could not be read.
     pub unreadable: usize,
@@ -31,29 +34,29 @@ pub struct Poll {
 pub struct Event {
     /// What happened.
     pub kind: EventKind,
-    /// The artifact as it is now, or for a released lock as it was last seen.
+    /// The artifact as it is now. For a released lock, the artifact as it was last seen.
     pub finding: Finding,
 }
 
 /// What happened to an upload.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum EventKind {
-    /// Somebody holds it now.
+    /// Somebody has taken the upload's lock.
     Acquired,
-    /// Somebody else holds it, or its operators or their modes have changed.
+    /// The lock has a different holder, or its owners or their modes have changed.
     HolderChanged,
-    /// It has a stop signal now.
+    /// A stop signal has appeared for the upload.
     StopRequested,
-    /// Its lock is still there, but its holder is dead or has stopped renewing.
+    /// The lock still exists, but its holder is dead or has stopped renewing it.
     Expired,
-    /// Its lock is gone or free.
+    /// The lock was removed, or is now free.
     Released,
-    /// Its lock cannot be read, so nothing is known of it until it can.
+    /// The lock cannot be read. Its state is unknown until it can be read again.
     Unreadable,
 }
 
 impl EventKind {
-    /// Its name in output.
+    /// The event's name in output.
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Acquired => "acquired",
@@ -112,7 +115,8 @@ impl Watcher {
         self.standing.values()
     }
 
-    /// Keeps only what stands now or stood before, so a store full of stale locks costs no memory.
+    /// Reads the store. Keeps only the held locks, the stop signals, and the artifacts that we are
+    /// already tracking, so that a store full of stale locks uses no memory.
     async fn read(&self) -> Result<ByName> {
         let policy = self.view.profile().policy();
         let mut found = ByName::new();
@@ -120,7 +124,7 @@ impl Watcher {
         while let Some(batch) = batches.try_next().await? {
             for artifact in batch {
                 let finding = Finding::new(artifact, &policy);
-                if is_standing(&finding) || self.standing.contains_key(&finding.artifact.name) {
+                if is_tracked(&finding) || self.standing.contains_key(&finding.artifact.name) {
                     found.insert(finding.artifact.name.clone(), finding);
                 }
             }
@@ -128,7 +132,7 @@ impl Watcher {
         Ok(found)
     }
 
-    /// Replaces what stood with what was read `now`, and returns the changes.
+    /// Replaces the tracked artifacts with the ones in `now`, and returns the changes.
     fn advance(&mut self, now: ByName) -> Vec<Event> {
         let mut before = std::mem::take(&mut self.standing);
         let was_unreadable = std::mem::take(&mut self.unreadable);
@@ -146,7 +150,7 @@ impl Watcher {
                 continue;
             }
             events.extend(change(previous, &finding));
-            if is_standing(&finding) {
+            if is_tracked(&finding) {
                 self.standing.insert(name, finding);
             }
         }
@@ -156,11 +160,12 @@ impl Watcher {
     }
 }
 
-/// Whether it is a held lock or a stop signal, which are all that a watch follows.
-fn is_standing(finding: &Finding) -> bool {
+/// Whether the finding is a held lock or a stop signal. A watcher tracks only these.
+fn is_tracked(finding: &Finding) -> bool {
     finding.artifact.kind == Kind::Stop || finding.verdict.has_holder
 }
 
+/// Compares an artifact with its state at the previous poll. Returns an event if it has changed.
 fn change(previous: Option<Finding>, now: &Finding) -> Option<Event> {
     let event = |kind| Some(Event { kind, finding: now.clone() });
     let Some(previous) = previous else {
@@ -171,7 +176,7 @@ fn change(previous: Option<Finding>, now: &Finding) -> Option<Event> {
         return None;
     }
     let has_same_holder = previous.artifact.has_same_holder(&now.artifact);
-    if is_standing(now) {
+    if is_tracked(now) {
         let is_unchanged = has_same_holder && holds(&previous).eq(holds(now));
         return if is_unchanged { None } else { event(EventKind::HolderChanged) };
     }

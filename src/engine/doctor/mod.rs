@@ -1,4 +1,4 @@
-//! Whether a store is fit for locking: the checks that only read.
+//! Checks whether locking works on a store. The checks in this file only read.
 
 mod probe;
 mod summary;
@@ -13,7 +13,7 @@ use super::scan::scan_entries;
 use crate::lock::{Policy, Span, Trouble, UploadId};
 use crate::store::{Check, Result, Status, View};
 
-/// The checks that only read.
+/// Runs the checks that do not write to the store.
 pub async fn check(view: &View, policy: Policy) -> Vec<Check> {
     let summary = match summarize(view, policy).await {
         Ok(summary) => summary,
@@ -47,6 +47,7 @@ async fn summarize(view: &View, policy: Policy) -> Result<ScanSummary> {
     Ok(summary)
 }
 
+/// Returns a failed check if the lock folder of one of `ids` is not writable.
 async fn unwritable_folder(view: &View, ids: &[UploadId]) -> Option<Check> {
     for id in ids {
         if let Ok(Some(Trouble::NotWritable { why, .. })) = view.trouble(id).await {
@@ -60,6 +61,8 @@ async fn unwritable_folder(view: &View, ids: &[UploadId]) -> Option<Check> {
     None
 }
 
+/// Warns if our clock and the store's differ by more than the policy's margin. `furthest_ahead` is
+/// how far in the future the newest artifact is dated.
 fn clock(view: &View, policy: &Policy, furthest_ahead: Duration) -> Check {
     const NAME: &str = "clock";
     let offset = view.clock().offset_ms();

@@ -1,4 +1,4 @@
-//! The checks that write, on scratch names that they remove.
+//! The checks that write to the store. They use scratch names, and remove what they write.
 
 use std::time::Duration;
 
@@ -9,7 +9,8 @@ use crate::store::{Check, ErrorKind, Result, Status, Store, View, release_with_r
 
 const LATENCY_SAMPLES: usize = 9;
 
-/// Stops at the first right that is missing, since the later checks need it.
+/// Runs the checks that write to the store. Stops early if the permission to read or write locks is
+/// missing, because the later checks need it.
 pub async fn probe(store: &Store) -> Vec<Check> {
     let id = name::scratch_id(store.clock().node().uuid());
     let mut checks = vec![
@@ -27,7 +28,7 @@ pub async fn probe(store: &Store) -> Vec<Check> {
         ),
     ];
     let has_failed = |checks: &[Check]| checks.iter().any(|check| check.status == Status::Fail);
-    // A stop signal that cannot be read could not be removed, so none is written.
+    // Write no stop signal if we cannot read: we would not be able to remove it again.
     if has_failed(&checks) {
         return checks;
     }
@@ -52,7 +53,8 @@ pub async fn probe(store: &Store) -> Vec<Check> {
     checks
 }
 
-/// A check that passes, with `finding`, if its request did.
+/// Turns a request's `reply` into a check. The check passes with `finding` if the request
+/// succeeded, and has the status `otherwise` if it failed.
 fn permission<T>(name: &'static str, reply: Result<T>, finding: &str, otherwise: Status) -> Check {
     match reply {
         Ok(_) => Check::pass(name, finding),
@@ -88,12 +90,13 @@ async fn may_lock(store: &Store, id: &UploadId) -> Check {
     }
 }
 
-/// Takes a lock, tries to take it again, renews it and releases it.
+/// Takes a lock, tries to take it a second time, renews it and releases it. Returns a description
+/// of what went wrong, or `None` if every step behaved correctly.
 async fn find_locking_flaw(store: &Store, id: &UploadId) -> Result<Option<String>> {
     let Ok(mut held_lock) = store.try_acquire(id).await? else {
         return Ok(Some("a lock that nobody holds was refused".into()));
     };
-    // Errors are raised only after the release, so that no lock is left behind.
+    // Errors are returned only after the release, so that no lock is left behind.
     let taken_again = store.try_acquire(id).await.map(|second| second.is_ok());
     let renewed = held_lock.renew().await;
     let released = release_with_retries(held_lock.as_mut(), &store.profile().timing).await;
@@ -126,7 +129,8 @@ async fn latency(view: &View, id: &UploadId) -> Check {
     let slowest = samples[LATENCY_SAMPLES - 1];
     let finding =
         format!("a read takes {median:.1?}, and at most {slowest:.1?}, of {LATENCY_SAMPLES}");
-    // A change of a lease is a handful of requests, all within the life of one mutex.
+    // Changing a lease takes several requests, and all of them must finish before the mutex
+    // expires.
     if slowest * 10 < view.profile().timing.grace {
         Check::pass(NAME, finding)
     } else {

@@ -7,7 +7,7 @@ use crate::engine::{Finding, ScanCounts};
 use crate::lock::{Kind, Policy, Span, State, UploadId, ends_implausibly_late};
 use crate::store::{Check, Generation, Server};
 
-/// The folders of so many locks that nobody holds are checked.
+/// Of the locks that nobody holds, at most this many have their folder checked.
 const FOLDERS_SAMPLED: usize = 50;
 
 #[derive(Default)]
@@ -16,13 +16,14 @@ pub(super) struct ScanSummary {
     generations: BTreeSet<Generation>,
     /// A sample of the uploads whose lock nobody holds.
     pub unheld: Vec<UploadId>,
-    /// How far in the future an artifact is dated, at most.
+    /// How far in the future the newest artifact is dated.
     pub furthest_ahead: Duration,
     late_leases: Examples,
     obstacles: Examples,
     writers_without_lock: Examples,
 }
 
+/// How often a problem was seen, and the name of the first artifact that had it.
 #[derive(Default)]
 struct Examples {
     count: u64,
@@ -74,6 +75,7 @@ impl ScanSummary {
         }
     }
 
+    /// Reports entries that block a lock, writers without a lock, and the server generations seen.
     pub fn layout(&self) -> Check {
         const NAME: &str = "layout";
         if let Examples { count, first: Some(first) } = &self.obstacles {
@@ -100,6 +102,7 @@ impl ScanSummary {
         }
     }
 
+    /// Warns if servers use two lock mechanisms that do not exclude each other.
     pub fn mixture(&self, server: &Server) -> Check {
         const NAME: &str = "mixed-mechanisms";
         match &server.mixture {

@@ -1,4 +1,5 @@
-//! What an operator waits for on one upload: to join its owners, or to switch a hold's mode.
+//! The requests that a hold can wait for on one upload: to join the owner list, to attach to a
+//! stored hold, or to switch mode.
 
 use std::time::Duration;
 
@@ -13,7 +14,8 @@ use crate::store::{
     HeldLock, Outcome, Result, Store, StoreClock, Taker, granted, release_with_retries,
 };
 
-/// Waits to join `owner` to an upload's owners. Unless that is granted, it leaves no trace.
+/// Waits until `owner` can be added to the upload's owner list. If the wait fails, removes whatever
+/// it has written, such as its place in the queue.
 pub(super) async fn join(
     wait: &Wait<'_>,
     owner: &Owner,
@@ -33,7 +35,7 @@ pub(super) async fn join(
     if matches!(outcome, Ok(Ok(_))) {
         return outcome;
     }
-    // Whatever we fail to take back here runs out by itself.
+    // Errors in this cleanup are ignored: whatever we fail to remove expires by itself.
     let is_clearly_refused = matches!(outcome, Ok(Err(Refusal::Held | Refusal::Expired)));
     if let Some(place) = &mut contender.place_in_queue {
         release_with_retries(place.as_mut(), &store.profile().timing).await.ok();
@@ -43,7 +45,7 @@ pub(super) async fn join(
     outcome
 }
 
-/// Waits to attach to a hold on an upload, in the switch's mode.
+/// Waits until this process can attach to a hold on an upload, in the mode that `switch` asks for.
 pub(super) async fn attach(wait: &Wait<'_>, switch: &Switch) -> Outcome<Grant> {
     let mut contender = Switching { switch, attaches: true, renew_place_at: Instant::now() };
     let outcome = wait.until_granted(&mut contender).await;
@@ -62,7 +64,8 @@ pub(super) async fn switch(wait: &Wait<'_>, switch: &Switch) -> Outcome {
     Ok(Ok(()))
 }
 
-/// A server that we do not know would not heed our lock, even once its own has gone.
+/// Fails if the upload's lock belongs to a server that tuslock does not know. Such a server would
+/// ignore our lock, so waiting for its lock to go away is useless.
 async fn check_understood(wait: &Wait<'_>) -> Result<()> {
     let policy = wait.store.profile().policy();
     let findings = inspect(wait.store, wait.id, &policy).await.unwrap_or_default();
@@ -73,16 +76,18 @@ async fn check_understood(wait: &Wait<'_>) -> Result<()> {
     Err(super::useless_hold(&format!("{} is {}", artifact.name, verdict.reason)))
 }
 
-/// A request that failed may have been carried out all the same.
+/// Detaches our session after a failed request, because the store may have carried out the request
+/// anyway.
 async fn detach_just_in_case(store: &Store, id: &UploadId, token: &str) {
     store.change_owners_with_retries(id, &OwnerChange::Detach(token.into())).await.ok();
 }
 
-/// When a place in line that is taken now must be renewed.
+/// Returns when to renew a place in the queue that is taken now.
 fn next_renewal(store: &Store) -> Instant {
     Instant::now() + store.profile().timing.life_of_a_place_in_queue() / 3
 }
 
+/// A request to add an owner to an upload's owner list.
 struct Join<'a> {
     owner: &'a Owner,
     token: &'a str,
@@ -93,7 +98,7 @@ struct Join<'a> {
 }
 
 impl Join<'_> {
-    /// The owner as of now, with a session that lasts for `length`.
+    /// Returns the owner record with the current time, and with a session that lasts for `length`.
     fn owner_for(&self, length: Duration, clock: &StoreClock) -> Owner {
         let session = Session { token: self.token.into(), expires_at: clock.latest() + length };
         Owner { since: clock.earliest(), session: Some(session), ..self.owner.clone() }
@@ -136,6 +141,7 @@ impl Contender for Join<'_> {
     }
 }
 
+/// A request to switch a hold's mode on one upload, and to attach to the hold if `attaches` is set.
 struct Switching<'a> {
     switch: &'a Switch,
     attaches: bool,
@@ -143,7 +149,7 @@ struct Switching<'a> {
 }
 
 impl Contender for Switching<'_> {
-    /// When the request that was granted was sent.
+    /// The time at which the successful request was sent.
     type Granted = Moment;
 
     async fn attempt(&mut self, wait: &Wait<'_>) -> Outcome<Moment> {

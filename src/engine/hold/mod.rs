@@ -1,5 +1,7 @@
-//! Operators' own locks. A hold takes the servers' native lock, so servers are refused in every
-//! mode; modes arbitrate among the operators who share it.
+//! Holds: the locks that operators take.
+//!
+//! A hold takes the same lock that the servers use, so it keeps the servers out in every mode. The
+//! mode only decides which other operators may share the lock.
 
 mod contenders;
 mod preempt;
@@ -23,7 +25,7 @@ use super::guard::{Guard, Loss};
 use crate::lock::{OwnerChange, Refusal, UploadId};
 use crate::store::{Outcome, Result, Store};
 
-/// The answer to a request on several uploads. If one is refused, none is kept.
+/// The result of a request on several uploads. If one upload is refused, none of them stays held.
 pub type HoldOutcome<T> = Result<Result<T, Denied>>;
 
 /// The upload on which a hold was refused, and why.
@@ -33,11 +35,11 @@ pub type HoldOutcome<T> = Result<Result<T, Denied>>;
 pub struct Denied {
     /// The upload.
     pub id: UploadId,
-    /// Why.
+    /// The reason for the refusal.
     pub refusal: Refusal,
 }
 
-/// A hold with this process attached, renewed in the background.
+/// A hold that this process is attached to, and renews in the background.
 pub struct Hold {
     id: String,
     /// The token of our session.
@@ -61,13 +63,15 @@ impl Hold {
         first_loss
     }
 
-    /// Each upload that a client asks for, once. A hold does not obey.
+    /// Yields each upload that gets a stop signal, once per upload. The hold keeps its locks
+    /// anyway.
     pub fn stop_requests(&self) -> impl Stream<Item = &UploadId> + Unpin {
         let requests = self.guards.iter().map(|guard| guard.stop_requested().map(|()| guard.id()));
         requests.collect::<FuturesUnordered<_>>()
     }
 
-    /// Leaves every upload. It is refused if one of them was no longer ours.
+    /// Releases this process's hold on every upload. Returns a refusal if one of the locks was no
+    /// longer ours.
     pub async fn release(self) -> HoldOutcome<()> {
         let release = |guard: Guard| async {
             let id = guard.id().clone();
@@ -76,27 +80,28 @@ impl Hold {
         first_failure(join_all(self.guards.into_iter().map(release)).await)
     }
 
-    /// The session's token. A request that carries it comes from the command under this hold.
+    /// The token of this session. A request that includes the token is known to come from the
+    /// command that runs under this hold.
     pub fn token(&self) -> &str {
         &self.token
     }
 
-    /// The open files on which its locks rest.
+    /// The open files that the hold's kernel locks depend on.
     pub(crate) fn files(&self) -> impl Iterator<Item = &Arc<File>> {
         self.guards.iter().flat_map(Guard::files)
     }
 
-    /// Whether every lock is still ours, as far as can be known without a request.
+    /// Fails if one of the locks is lost, as far as we can know without a request to the store.
     pub fn check(&self) -> Result<(), Loss> {
         self.guards.iter().try_for_each(Guard::check)
     }
 
-    /// For how long the last renewals vouch for all its locks.
+    /// How much longer we can rely on all the locks without another renewal.
     pub(crate) fn time_left(&self) -> Duration {
         self.guards.iter().map(Guard::time_left).min().unwrap_or_default()
     }
 
-    /// The upload whose time runs out first, and why it was not renewed.
+    /// Returns the upload whose lock expires first, and why that lock was not renewed.
     pub(crate) fn impending_loss(&self) -> Option<(&UploadId, Loss)> {
         let guard = self.guards.iter().min_by_key(|guard| guard.time_left())?;
         Some((guard.id(), guard.impending_loss()))
@@ -108,17 +113,18 @@ impl Hold {
     }
 }
 
+/// Adds the upload's id to a refusal.
 fn denied_on<T>(id: &UploadId, outcome: Outcome<T>) -> HoldOutcome<T> {
     Ok(outcome?.map_err(|refusal| Denied { id: id.clone(), refusal }))
 }
 
-/// The first error, or else the first refusal.
+/// Returns the first error. If there is none, returns the first refusal, if any.
 fn first_failure(outcomes: Vec<HoldOutcome<()>>) -> HoldOutcome<()> {
     let answers: Vec<Result<(), Denied>> = outcomes.into_iter().collect::<Result<_>>()?;
     Ok(answers.into_iter().collect())
 }
 
-/// Tries every upload, even after one has failed.
+/// Applies `change` to the owner list of every upload, and continues even after one has failed.
 async fn change_owners_of_all(
     store: &Store,
     ids: &[UploadId],
@@ -126,7 +132,8 @@ async fn change_owners_of_all(
 ) -> HoldOutcome<()> {
     let amend = |id| async move {
         match (change, store.change_owners_with_retries(id, change).await) {
-            // What is gone already needs no ending, and must not hide an upload that does.
+            // A hold that is already gone from this upload counts as ended. Reporting that refusal
+            // could hide a real failure on another upload.
             (OwnerChange::End(_), Ok(Err(Refusal::NotOurs))) => Ok(Ok(())),
             (_, outcome) => denied_on(id, outcome),
         }

@@ -1,14 +1,14 @@
-//! Decides whether a hold that has no yes from the operator may ask a server to let go.
+//! Decides whether a hold may ask a server to release its lock without the operator's confirmation.
 
 use crate::engine::{Release, ReleasePlan};
 use crate::lock::{Artifact, STALL, UploadId};
 use crate::store::{Result, View};
 
 /// The uploads whose healthy requests the operator has agreed to interrupt. A request is healthy if
-/// its upload is moving, complete or being downloaded.
+/// its upload is receiving bytes, is complete, or is being downloaded.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Consent {
-    /// None. Only a holder that shows no sign of work is asked to let go.
+    /// No upload. A holder is asked to stop only if it shows no sign of work.
     #[default]
     Withheld,
     /// Only these uploads.
@@ -27,30 +27,32 @@ impl Consent {
     }
 }
 
-/// What a stop signal would meet at this moment.
+/// The kind of holder that a stop signal would reach right now.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(in crate::engine) enum Holder {
-    /// No server that would obey the signal is seen to hold the lock.
+    /// We see no holder that would obey a stop signal.
     Unseen,
     /// A server that shows no sign of work.
     Idle,
-    /// A server that is at work, or that took the lock too recently for us to tell.
+    /// A server that is working, or that took the lock so recently that we cannot tell yet.
     Healthy,
 }
 
-/// Follows who holds one upload while a hold waits for it.
+/// Tracks who holds one upload while a hold waits for it.
 #[derive(Default)]
 pub(in crate::engine) struct HolderWatch {
-    /// The locks that we found at our first look.
+    /// The locks that we found at the first check.
     first: Option<Vec<Artifact>>,
 }
 
 impl HolderWatch {
+    /// Reads the upload's locks, and classifies the current holder.
     pub async fn look(&mut self, view: &View, id: &UploadId) -> Result<Holder> {
         let plan = plan_release(view, id).await?;
         let locks = || plan.targets.iter().map(|target| &target.artifact);
         let first = self.first.get_or_insert_with(|| locks().cloned().collect());
-        // A client that has just resumed has had no time to send anything.
+        // A new holder counts as healthy, because a client that has just resumed has had no time to
+        // send anything.
         let is_newcomer = |lock: &Artifact| {
             !first.iter().any(|earlier| earlier.has_same_holder(lock))
                 && lock.age().is_none_or(|age| age < STALL)
@@ -65,7 +67,8 @@ impl HolderWatch {
     }
 }
 
-/// Returns what `release` would find, so that both commands agree on what is healthy.
+/// Returns the plan that `release` would make, so that `hold` and `release` agree on which requests
+/// are healthy.
 pub(super) async fn plan_release(view: &View, id: &UploadId) -> Result<ReleasePlan> {
     Release::default().plan_visible(view, id).await
 }

@@ -17,13 +17,14 @@ pub(crate) fn check_upload_count(uploads: usize) -> Result<()> {
     Ok(())
 }
 
-/// Fails if a hold on this many uploads is too large. A hold that ran out of file descriptors half
-/// way could not even release the locks that it had taken.
+/// Fails if a hold on this many uploads is over the maximum, or needs too many open files. A hold
+/// that ran out of file descriptors halfway could not even release the locks that it had taken.
 pub(super) fn check_size(profile: &Profile, uploads: usize) -> Result<()> {
     check_upload_count(uploads)?;
     let for_locks = uploads * profile.descriptors_per_lock;
     let needed = for_locks + profile.concurrency * descriptors::PER_CALL;
-    // One lock always fits: the concurrency was lowered to fit the limit, and there is a reserve.
+    // One lock always fits: the concurrency was already lowered to fit the limit, and some
+    // descriptors are kept in reserve.
     if needed <= profile.max_open_files || for_locks <= profile.descriptors_per_lock {
         return Ok(());
     }

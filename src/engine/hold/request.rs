@@ -1,4 +1,5 @@
-//! Taking, resuming and changing a hold on several uploads: on all of them, or on none.
+//! Takes, resumes and changes a hold on several uploads. Each operation succeeds on all the uploads
+//! or on none.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,43 +18,46 @@ use crate::engine::wait::{Asks, Wait};
 use crate::lock::{Mode, Owner, OwnerChange, Refusal, Switch, Timestamp, UploadId};
 use crate::store::{Error, ErrorKind, Result, Store, Taker, View, granted};
 
-/// What an operator asks for.
+/// An operator's request for a hold.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct HoldRequest {
-    /// Who asks.
+    /// The operator's user name.
     pub user: String,
-    /// From where.
+    /// The host that the operator works on.
     pub host: String,
-    /// Why.
+    /// The operator's reason for the hold.
     pub reason: Option<String>,
-    /// Without it a new hold is a write hold, and one that is resumed keeps its mode.
+    /// The mode of the hold. With `None`, a new hold is a write hold, and a resumed hold keeps its
+    /// mode.
     pub mode: Option<Mode>,
     /// How long to wait, for all the uploads together.
     pub wait: Duration,
-    /// Whether to ask holders to let go. Otherwise nobody is interrupted.
+    /// Whether to ask holders to release their locks. If false, nobody is interrupted.
     pub preempt: bool,
-    /// Whose healthy requests `preempt` may interrupt. Any other healthy request makes the hold
-    /// fail with [`Refusal::NotConfirmed`].
+    /// The uploads whose healthy requests `preempt` may interrupt. A healthy request on any other
+    /// upload makes the hold fail with [`Refusal::NotConfirmed`].
     pub consent: Consent,
-    /// Take a new hold even where that could overwrite a lock that a server takes at that moment.
+    /// Take a new hold even on a store where that could overwrite a lock that a server takes at the
+    /// same moment.
     pub best_effort: bool,
-    /// Ends the wait, and gives back what was taken.
+    /// Ends the wait, and releases the locks that were already taken.
     pub cancel: CancellationToken,
-    /// The [token](Hold::token) of the hold that the asker runs under. Only that may lower it.
+    /// The [token](Hold::token) of the hold that the calling command runs under. Only a request
+    /// with this token may lower the mode of an attached hold.
     pub runs_under: Option<String>,
-    /// Whether the hold is an operator's own, or the short one of a prune.
+    /// Whether an operator takes the hold, or a prune takes it briefly for one deletion.
     pub(crate) taker: Taker,
 }
 
-/// How this process gets onto each upload: as a new owner, or by attaching to a stored hold.
+/// How this process takes each upload: as a new owner, or by attaching to a stored hold.
 enum Entry<'a> {
     Join(&'a Owner),
     Attach(&'a Switch),
 }
 
 impl HoldRequest {
-    /// A request that waits for up to 60 s, and interrupts nobody.
+    /// Creates a request that waits for up to 60 s, and interrupts nobody.
     pub fn new(user: String, host: String) -> Self {
         Self {
             user,
@@ -70,16 +74,17 @@ impl HoldRequest {
         }
     }
 
-    /// Holds all of `ids` for as long as this process renews them, or holds none.
+    /// Holds all of `ids`, or none of them. The hold lasts for as long as this process renews it.
     ///
-    /// It fails with [`ErrorKind::Unsupported`] if the hold might not keep the servers out.
+    /// Fails with [`ErrorKind::Unsupported`] if the hold might not keep the servers out.
     pub async fn take(&self, store: &Arc<Store>, ids: &[UploadId]) -> HoldOutcome<Hold> {
         check_size(store.profile(), ids.len())?;
         check_is_seen(store, ids).await?;
         self.take_known(store, ids).await
     }
 
-    /// Like [`HoldRequest::take`], for a few uploads that the caller knows to be this store's.
+    /// Like [`HoldRequest::take`], but does not check the number of uploads or whether their locks
+    /// are visible. Use it for a few uploads that are known to belong to this store.
     pub(crate) async fn take_known(
         &self,
         store: &Arc<Store>,
@@ -89,7 +94,7 @@ impl HoldRequest {
         store.check_hold(mode, false).await?;
         self.check_takeover(store).await?;
         store.learn_clock().await?;
-        // Everybody takes uploads in the same order, so no two holds wait for each other.
+        // Every hold locks its uploads in sorted order, so two holds cannot deadlock.
         let mut ids = ids.to_vec();
         ids.sort();
         ids.dedup();
@@ -114,6 +119,8 @@ impl HoldRequest {
         keep_if_granted(hold, entered).await
     }
 
+    /// Fails if taking a lock on this store could overwrite a server's new lock, unless
+    /// `best_effort` is set.
     async fn check_takeover(&self, store: &Store) -> Result<()> {
         if self.best_effort || store.guards_takeover().await? {
             return Ok(());
@@ -123,7 +130,8 @@ impl HoldRequest {
             .with_hint("to accept that risk, add --best-effort"))
     }
 
-    /// The healthy requests that this hold would have to interrupt, and has no consent for.
+    /// Returns a release plan for each healthy request that this hold would have to interrupt
+    /// without the operator's consent.
     pub async fn unconfirmed_interruptions(
         &self,
         view: &View,
@@ -145,7 +153,8 @@ impl HoldRequest {
         }
     }
 
-    /// Holds all of `ids` for `ttl` with no process behind the hold, and returns its id.
+    /// Takes a durable hold, which lasts for `ttl` without a process to renew it, on all of `ids`.
+    /// Returns the hold's id.
     pub async fn take_durable(
         &self,
         store: &Arc<Store>,
@@ -157,7 +166,8 @@ impl HoldRequest {
         self.take_known_durable(store, ids, ttl).await
     }
 
-    /// Like [`HoldRequest::take_durable`], for a few uploads that the caller knows to be this store's.
+    /// Like [`HoldRequest::take_durable`], but does not check the number of uploads or whether
+    /// their locks are visible. Use it for a few uploads that are known to belong to this store.
     pub(crate) async fn take_known_durable(
         &self,
         store: &Arc<Store>,
@@ -166,7 +176,8 @@ impl HoldRequest {
     ) -> HoldOutcome<String> {
         store.check_hold(self.mode.unwrap_or(Mode::Write), true).await?;
         check_lasts(store, ids, ttl).await?;
-        // Nothing is made durable until every lock is ours, so a crash while we wait costs one lease.
+        // The hold becomes durable only after we have every lock. So if we crash while we wait, the
+        // uploads stay locked for only one lease period.
         let hold = granted!(self.take_known(store, ids).await?);
         let id = hold.id.clone();
         let made = self.make_durable(store, hold, ttl).await;
@@ -176,6 +187,7 @@ impl HoldRequest {
         Ok(made?.map(|()| id))
     }
 
+    /// Extends `hold` to last for `ttl` from now, and detaches this process from it.
     async fn make_durable(&self, store: &Store, hold: Hold, ttl: Duration) -> HoldOutcome<()> {
         let ids: Vec<UploadId> = hold.guards.iter().map(|guard| guard.id().clone()).collect();
         let until = store.clock().latest() + ttl;
@@ -191,8 +203,9 @@ impl HoldRequest {
         Ok(self.unless_cancelled(id))
     }
 
-    /// Attaches this process to a durable hold, in this request's mode, and makes it last for at
-    /// least `ttl` from now. Releasing the result leaves the hold standing.
+    /// Attaches this process to a durable hold, in this request's mode. If `ttl` is given, makes
+    /// the hold last for at least that long from now. Releasing the returned [`Hold`] only detaches
+    /// this process, and the durable hold remains.
     pub async fn resume(
         &self,
         store: &Arc<Store>,
@@ -202,7 +215,8 @@ impl HoldRequest {
         if stored.owner.durable_until.is_none()
             && let Some(id) = stored.uploads.first()
         {
-            // It belongs to its process, and may rest on a lock that dies with that.
+            // A hold that is not durable belongs to its process, and may depend on a lock that ends
+            // when that process exits.
             return Ok(Err(Denied { id: id.clone(), refusal: Refusal::Attached }));
         }
         let switch = self.switch_for(store, stored).await?;
@@ -213,20 +227,21 @@ impl HoldRequest {
         let mut hold =
             Hold { id: switch.hold.clone(), token: switch.request.clone(), guards: Vec::new() };
         let mut resumed = self.enter_all(store, &mut hold, ids, Entry::Attach(&switch)).await;
-        // An extension cannot be taken back, so it comes last.
+        // An extension cannot be undone, so it is the last step.
         if matches!(resumed, Ok(Ok(())))
             && let Some(ttl) = ttl
         {
             resumed = extend(store, &hold.id, ids, store.clock().latest() + ttl).await;
         }
-        // The upload that failed may have been switched too.
+        // The upload that failed may have switched its mode too, so the undo includes it.
         let reached = &ids[..ids.len().min(hold.guards.len() + 1)];
         let resumed = undo_unless_granted(store, reached, switch, resumed).await;
         keep_if_granted(hold, resumed).await
     }
 
-    /// Gives a hold this request's mode without attaching to it, so that a command can upgrade the
-    /// option that it runs under. It is refused if that would lower an attached hold.
+    /// Changes a hold to this request's mode without attaching to it. This lets a command upgrade
+    /// the option hold that it runs under. Returns a refusal if the change would lower the mode of
+    /// an attached hold, unless [`HoldRequest::runs_under`] has that hold's token.
     pub async fn change_mode(&self, store: &Store, stored: &StoredHold) -> HoldOutcome<()> {
         let switch = self.switch_for(store, stored).await?;
         let deadline = Instant::now() + self.wait;
@@ -244,6 +259,7 @@ impl HoldRequest {
         undo_unless_granted(store, &stored.uploads[..reached], switch, switched).await
     }
 
+    /// Checks that `stored` can still be changed, and builds the request to switch it to our mode.
     async fn switch_for(&self, store: &Store, stored: &StoredHold) -> Result<Switch> {
         stored.check_is_unbroken(store)?;
         let mode = self.mode.unwrap_or(stored.owner.mode);
@@ -253,7 +269,8 @@ impl HoldRequest {
             hold: stored.owner.hold.clone(),
             request: store.clock().node().uuid().to_string(),
             mode,
-            // Without a mode we ask for the one that we found, in case it has been lowered since.
+            // If no mode was given, we ask for the mode that we read, in case the hold has been
+            // lowered since then. A higher mode is kept.
             keeps_higher: self.mode.is_none(),
             attaches_until: None,
             runs_under: self.runs_under.clone(),
@@ -268,7 +285,7 @@ impl HoldRequest {
         ids: &[UploadId],
         entry: Entry<'_>,
     ) -> HoldOutcome<()> {
-        // All uploads are checked first, so that a hold that must fail interrupts none of them.
+        // Check all uploads first, so that a hold that is going to fail interrupts none of them.
         if let Some(plan) = self.unconfirmed_interruptions(store, ids).await?.first() {
             return Ok(Err(Denied { id: plan.id.clone(), refusal: Refusal::NotConfirmed }));
         }
@@ -286,7 +303,7 @@ impl HoldRequest {
             hold.guards.push(Guard::start(store.clone(), id.clone(), grant, role));
             store.clear_stop(id).await.ok();
         }
-        // One of the first may have been lost while we waited for the last.
+        // We may have lost one of the first locks while we waited for the later ones.
         for guard in &hold.guards {
             if guard.check().is_err() {
                 return Ok(Err(Denied { id: guard.id().clone(), refusal: Refusal::NotOurs }));
@@ -304,7 +321,8 @@ impl HoldRequest {
     }
 }
 
-/// Takes back a durable hold that could not be made whole.
+/// Ends a hold that could not be made durable on all its uploads. If ending it fails too, the error
+/// tells the operator how to end it.
 async fn end_or_advise(store: &Store, ids: &[UploadId], hold: &str) -> Result<()> {
     let error = match change_owners_of_all(store, ids, &OwnerChange::End(hold.into())).await {
         Ok(Ok(())) => return Ok(()),
@@ -316,13 +334,15 @@ async fn end_or_advise(store: &Store, ids: &[UploadId], hold: &str) -> Result<()
     Err(error.with_hint(format!("part of the hold may stand; unhold {hold} ends it")))
 }
 
-/// Refuses a `ttl` that is known to be too long before we wait for any lock or interrupt anybody.
+/// Fails if the store itself would delete the locks before `ttl` has passed. Called before we wait
+/// for any lock or interrupt anybody.
 async fn check_lasts(store: &Store, ids: &[UploadId], ttl: Duration) -> Result<()> {
     store.check_locks_last(ids, store.clock().latest() + ttl).await
 }
 
 async fn extend(store: &Store, hold: &str, ids: &[UploadId], until: Timestamp) -> HoldOutcome<()> {
-    // Some stores tell when they will delete a lock only once it has been written.
+    // Check again, because some stores reveal when they will delete a lock only after the lock has
+    // been written.
     store.check_locks_last(ids, until).await?;
     change_owners_of_all(store, ids, &OwnerChange::Extend(hold.into(), until)).await
 }
@@ -332,7 +352,7 @@ async fn keep_if_granted(hold: Hold, outcome: HoldOutcome<()>) -> HoldOutcome<Ho
     match outcome {
         Ok(Ok(())) => Ok(Ok(hold)),
         Ok(Err(denied)) => {
-            // A lock that is no longer ours needs no releasing.
+            // A refusal is ignored: a lock that is no longer ours does not need to be released.
             hold.release().await?.ok();
             Ok(Err(denied))
         }
@@ -343,6 +363,7 @@ async fn keep_if_granted(hold: Hold, outcome: HoldOutcome<()>) -> HoldOutcome<Ho
     }
 }
 
+/// Returns `outcome`. If it is not a grant, first undoes the mode switch on `ids`.
 async fn undo_unless_granted(
     store: &Store,
     ids: &[UploadId],
@@ -352,7 +373,8 @@ async fn undo_unless_granted(
     if matches!(outcome, Ok(Ok(()))) {
         return outcome;
     }
-    // A refusal means that the hold is gone there, or that others share its lower mode by now.
+    // A refused undo is ignored. It means that the hold is gone from that upload, or that other
+    // owners now share its lower mode.
     let undone = change_owners_of_all(store, ids, &OwnerChange::UndoSwitch(switch)).await;
     let denied = outcome?;
     undone.map(|_| denied)

@@ -10,11 +10,12 @@ use crate::store::{Depth, Error, ErrorKind, Result, Store, View};
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct StoredHold {
-    /// Its record on the upload where it ends first, with the lowest mode that it has on any.
+    /// The hold's owner record, from the upload where the hold expires first. The mode is the
+    /// lowest that the hold has on any upload.
     pub owner: Owner,
-    /// The uploads that still record it, in order.
+    /// The uploads that still record the hold, sorted by id.
     pub uploads: Vec<UploadId>,
-    /// When it was read.
+    /// When the hold was read.
     pub seen_at: Timestamp,
 }
 
@@ -56,7 +57,7 @@ impl StoredHold {
     fn add(&mut self, id: UploadId, owner: &Owner) {
         let index = self.uploads.partition_point(|other| *other < id);
         self.uploads.insert(index, id);
-        // The modes differ while an upgrade is under way.
+        // A hold's mode differs between its uploads while an upgrade is in progress.
         let known = self.owner.mode;
         let lowest = if owner.mode.is_lower_than(known) { owner.mode } else { known };
         if owner.expires_at() < self.owner.expires_at() {
@@ -65,13 +66,13 @@ impl StoredHold {
         self.owner.mode = lowest;
     }
 
-    /// Whether every upload that it took still records it.
+    /// Whether the hold is still recorded on every upload that it took.
     pub fn is_whole(&self) -> bool {
         self.uploads.len() >= self.owner.uploads
     }
 
-    /// If the hold has not kept the servers out of all its uploads all the time, a sentence that says
-    /// why: the hold has expired, or has lost an upload.
+    /// Returns a message if the hold has expired or has lost an upload. In both cases the hold has
+    /// not kept the servers out the whole time.
     pub fn why_broken(&self, view: &View) -> Option<String> {
         let Owner { hold, uploads, .. } = &self.owner;
         if !self.owner.is_live(self.seen_at, &view.profile().policy()) {
@@ -90,7 +91,7 @@ impl StoredHold {
         Err(Error::new(ErrorKind::Invalid, why).with_hint("end it with unhold, and take a new one"))
     }
 
-    /// Ends the hold on each upload. It is refused while a process is attached.
+    /// Ends the hold on each upload. Returns a refusal while a process is attached to the hold.
     pub async fn end(&self, store: &Store) -> HoldOutcome<()> {
         change_owners_of_all(store, &self.uploads, &OwnerChange::End(self.owner.hold.clone())).await
     }

@@ -1,8 +1,8 @@
-//! The server's lock during a prune.
+//! Takes the server's lock on an upload while a prune deletes it.
 //!
-//! On a local disk the store proves by itself that nobody uses an upload, and the lock is taken
-//! only where that is possible. Elsewhere the lock is the only proof. It is then required, and
-//! every server must be known to heed it.
+//! On a local disk, the store can prove without the lock that nobody uses an upload. There we take
+//! the lock if we can, and continue without it if we cannot. Elsewhere the lock is the only proof.
+//! It is then required, and we must know that every server respects it.
 
 use std::slice;
 use std::sync::Arc;
@@ -17,10 +17,11 @@ use crate::engine::{Finding, Hold, HoldRequest, inspect};
 use crate::lock::{Kind, Mode, PrunePermit, WayOut};
 use crate::store::{Error, ErrorKind, Result, Store, Taker, View};
 
-/// A server that heeds locks can be without its own for a moment, as one request follows another.
+/// How long we wait before we check a writer without a lock again. Even a server that respects
+/// locks can be without one for a moment, between two requests.
 const HANDOVER: Duration = Duration::from_millis(500);
 
-/// What came of the attempt to lock one upload.
+/// The result of trying to lock one upload.
 pub(super) enum Locked {
     ByUs(Hold),
     BySomebodyElse,
@@ -28,29 +29,29 @@ pub(super) enum Locked {
     NotNeeded,
 }
 
-/// Takes the locks for one prune. It checks the store once, when that is first needed.
+/// Takes the locks for one prune. Each check of the store runs only once, when it is first needed.
 pub(super) struct Locking<'a> {
     store: &'a Arc<Store>,
     is_possible: OnceCell<Result<()>>,
-    is_heeded: OnceCell<Result<()>>,
+    is_respected: OnceCell<Result<()>>,
 }
 
 impl<'a> Locking<'a> {
     pub fn new(store: &'a Arc<Store>) -> Self {
-        Self { store, is_possible: OnceCell::new(), is_heeded: OnceCell::new() }
+        Self { store, is_possible: OnceCell::new(), is_respected: OnceCell::new() }
     }
 
-    /// Fails if the deletion needs the lock, and a server might not heed it. This writes nothing,
-    /// so a dry run refuses what the real run would.
+    /// Fails if the deletion needs the lock and a server might ignore that lock. This check writes
+    /// nothing, so a dry run can use it and refuses the same uploads as a real run.
     pub async fn check(&self, permit: &PrunePermit) -> Result<()> {
         if !permit.needs_the_lock() {
             return Ok(());
         }
         let check = async || {
             self.check_is_possible().await?;
-            check_servers_heed_our_lock(self.store).await
+            check_servers_respect_our_lock(self.store).await
         };
-        self.is_heeded.get_or_init(check).await.clone().map_err(explain_the_need)
+        self.is_respected.get_or_init(check).await.clone().map_err(explain_the_need)
     }
 
     /// Takes the lock without waiting, and without a stop signal.
@@ -83,6 +84,8 @@ impl<'a> Locking<'a> {
     }
 }
 
+/// If the lock failed because the disk is full or locking is unsupported, adds a hint that says
+/// what to do and why prune needs the lock.
 fn explain_the_need(error: Error) -> Error {
     let way_out = match error.kind() {
         ErrorKind::Full => {
@@ -97,17 +100,18 @@ fn explain_the_need(error: Error) -> Error {
     error.with_hint(hint)
 }
 
-async fn check_servers_heed_our_lock(view: &View) -> Result<()> {
+async fn check_servers_respect_our_lock(view: &View) -> Result<()> {
     let mut batches = scan_entries(view, view.profile().policy());
     while let Some(findings) = batches.try_next().await? {
         for finding in &findings {
-            check_heeds_our_lock(view, finding).await?;
+            check_respects_our_lock(view, finding).await?;
         }
     }
     Ok(())
 }
 
-async fn check_heeds_our_lock(view: &View, finding: &Finding) -> Result<()> {
+/// Fails if `finding` shows a server that would ignore our lock.
+async fn check_respects_our_lock(view: &View, finding: &Finding) -> Result<()> {
     let Finding { artifact, verdict } = finding;
     let profile = view.profile();
     let refusal = |why: &str, hint| {

@@ -32,47 +32,48 @@ pub struct Prune {
     pub trusts_sizes: bool,
     /// The uploads to consider. `None` means every upload.
     pub ids: Option<Vec<UploadId>>,
-    /// Stop rather than delete more uploads than this.
+    /// The maximum number of uploads to delete. The prune stops if there are more.
     pub max_delete: Option<u64>,
-    /// The most deletions in a second.
+    /// The maximum number of deletions per second.
     pub rate: Option<NonZeroU32>,
     /// Records each deletion, before and after it happens.
     pub journal: Option<Arc<dyn Journal<UploadStatus>>>,
     /// No deletion starts after this time.
     pub deadline: Option<Instant>,
-    /// Ends the prune once the present deletion is done.
+    /// Ends the prune as soon as the current deletion is done.
     pub cancel: CancellationToken,
 }
 
 /// What to do with one upload.
 enum Decision {
     Delete(PrunePermit),
-    /// A killed prune has set the upload aside, and it must be kept for this reason.
+    /// An earlier prune moved the upload aside and was killed before it deleted the upload. The
+    /// upload must be kept for this reason, so it is moved back.
     PutBack(ReasonToKeep),
     Nothing(PruneOutcome),
 }
 
-/// What came of one upload's turn.
-struct Turn {
-    /// `None` if the upload was left untried.
+/// The result of handling one upload.
+struct Step {
+    /// What happened to the upload. `None` if the prune halted before it tried the upload.
     pruned: Option<PruneOutcome>,
-    /// Why there must be no more turns.
+    /// Why the prune must stop now, if it must.
     halt: Option<Halt>,
 }
 
-impl From<PruneOutcome> for Turn {
+impl From<PruneOutcome> for Step {
     fn from(pruned: PruneOutcome) -> Self {
         Self { pruned: Some(pruned), halt: None }
     }
 }
 
-impl From<Halt> for Turn {
+impl From<Halt> for Step {
     fn from(halt: Halt) -> Self {
         Self { pruned: None, halt: Some(halt) }
     }
 }
 
-impl From<Error> for Turn {
+impl From<Error> for Step {
     /// An error that would repeat for every upload ends the prune.
     fn from(error: Error) -> Self {
         match error.kind() {
@@ -83,7 +84,7 @@ impl From<Error> for Turn {
 }
 
 impl Prune {
-    /// A prune of every upload that `rule` calls abandoned.
+    /// Creates a prune of every upload that is abandoned according to `rule`.
     pub fn new(rule: PruneRule) -> Self {
         Self {
             rule,
@@ -97,20 +98,22 @@ impl Prune {
         }
     }
 
-    /// Fails if no upload can be deleted from this store. [`Prune::plan`] and [`Prune::run`] begin
-    /// with this check. It writes nothing.
+    /// Fails if no upload can be deleted from this store. Writes nothing. [`Prune::plan`] and
+    /// [`Prune::run`] both begin with this check.
     pub async fn check(view: &View) -> Result<()> {
         view.check_has_pruning()?;
         check_can_be_seen(view).await
     }
 
-    /// Whether only the size of a file shows that its upload is unfinished, and the operator has
-    /// yet to confirm that the sizes are right.
+    /// Whether the operator still has to confirm that file sizes are reliable. That is needed if
+    /// the server does not record that an upload has finished, so that only the file's size shows
+    /// it.
     pub fn lacks_trust_in_sizes(&self, profile: &Profile) -> bool {
         !profile.can_tell_finished && !self.trusts_sizes
     }
 
-    /// Fails if the prune [lacks trust in the sizes](Self::lacks_trust_in_sizes).
+    /// Fails if the operator [has yet to confirm](Self::lacks_trust_in_sizes) that file sizes are
+    /// reliable.
     pub fn check_trusts_sizes(&self, profile: &Profile) -> Result<()> {
         if !self.lacks_trust_in_sizes(profile) {
             return Ok(());
@@ -121,7 +124,7 @@ impl Prune {
         ))
     }
 
-    /// Tells what [`Prune::run`] would do, and writes nothing.
+    /// Reports what [`Prune::run`] would do, and writes nothing.
     pub async fn plan(
         &self,
         store: &Arc<Store>,
@@ -142,8 +145,8 @@ impl Prune {
         self.go_through(store, on, predict).await
     }
 
-    /// Deletes the abandoned uploads, and calls `on` for each upload. The locks that this takes name
-    /// the user, host and reason of `operator`.
+    /// Deletes the abandoned uploads, and calls `on` for each upload. The locks that the prune
+    /// takes record the user, host and reason of `operator`.
     pub async fn run(
         &self,
         store: &Arc<Store>,
@@ -176,24 +179,25 @@ impl Prune {
                 store.put_back(&status.id).await?;
                 Ok(PruneOutcome::PutBack(reason).into())
             }
-            Decision::Nothing(pruned) => Ok::<Turn, Error>(pruned.into()),
+            Decision::Nothing(pruned) => Ok::<Step, Error>(pruned.into()),
         };
-        let take_turn = async |status: &UploadStatus, decision| {
-            act(status, decision).await.unwrap_or_else(Turn::from)
+        let run_step = async |status: &UploadStatus, decision| {
+            act(status, decision).await.unwrap_or_else(Step::from)
         };
-        self.go_through(store, on, take_turn).await
+        self.go_through(store, on, run_step).await
     }
 
     fn stop(&self) -> StopCondition<'_> {
         StopCondition { cancel: &self.cancel, deadline: self.deadline }
     }
 
-    /// Decides about each upload, and passes the decision to `act`.
+    /// Decides what to do with each upload, passes the decision to `act`, and reports the result to
+    /// `on`.
     async fn go_through(
         &self,
         view: &View,
         mut on: impl FnMut(&UploadStatus, &PruneOutcome),
-        mut act: impl AsyncFnMut(&UploadStatus, Decision) -> Turn,
+        mut act: impl AsyncFnMut(&UploadStatus, Decision) -> Step,
     ) -> PruneReport {
         let mut report = PruneReport::default();
         let mut outage = Outage::default();
@@ -207,17 +211,17 @@ impl Prune {
                 None => break Some(Halt::Cancelled),
             };
             let is_capped = self.max_delete == Some(report.counted_against_cap());
-            let turn = match self.decide(view, &status).await {
+            let step = match self.decide(view, &status).await {
                 Ok(Decision::Delete(_)) if is_capped => Halt::Capped.into(),
                 Ok(decision) => act(&status, decision).await,
                 Err(error) => PruneOutcome::Deletion(RemovalOutcome::Failed(error)).into(),
             };
-            if let Some(pruned) = &turn.pruned {
+            if let Some(pruned) = &step.pruned {
                 report.add(&status, pruned);
                 on(&status, pruned);
                 outage.record(pruned.failure());
             }
-            let halt = turn.halt.or(outage.cause().cloned().map(Halt::Failed));
+            let halt = step.halt.or(outage.cause().cloned().map(Halt::Failed));
             if halt.is_some() {
                 break halt;
             }
@@ -245,7 +249,8 @@ impl Prune {
         }
         let Some(upload) = &status.upload else { return gone };
         let unless_locked = if status.lock.is_some() { Err(ReasonToKeep::Locked) } else { Ok(()) };
-        // The listing settles most uploads, but it shows nothing of one that is set aside.
+        // For most uploads, the data from the listing is enough to decide to keep them. But the
+        // listing has no details of an upload that an earlier prune moved aside.
         if !upload.is_set_aside()
             && let Err(reason) = self.rule.check(upload, status.seen_at).and(unless_locked)
         {
@@ -253,7 +258,8 @@ impl Prune {
         }
 
         let Some(evidence) = view.read_for_prune(&status.id).await? else { return gone };
-        // On a shared mount, the lock may be that of a prune on another host that is still at work.
+        // On a shared mount, the lock may belong to a prune that is still running on another host.
+        // We must not move back an upload that the other prune is deleting.
         let may_put_back = status.lock.is_none() || evidence.is_open.is_some();
         let permit = self.rule.permit(&status.id, evidence, view.clock().earliest());
         match unless_locked.and(permit) {
@@ -264,16 +270,16 @@ impl Prune {
     }
 }
 
-/// Deletes one upload between its two journal entries, and gives `hold` back.
+/// Deletes one upload, with a journal entry before and after, and then releases `hold`.
 async fn delete(
     store: &Store,
     hold: Option<Hold>,
     journal: Option<Arc<dyn Journal<UploadStatus>>>,
     status: &UploadStatus,
     permit: PrunePermit,
-) -> Turn {
+) -> Step {
     let deletion = async {
-        // The journal may have taken so long that the lock is lost.
+        // Writing the journal may have taken so long that we have lost the lock.
         vec![match hold.as_ref().map(Hold::check) {
             None => store.delete_upload(&permit).await,
             Some(Ok(())) => store.delete_upload(&permit.with_the_lock()).await,
@@ -283,7 +289,7 @@ async fn delete(
     let Batch { mut results, journal_failure, .. } =
         journaled(journal, vec![status.clone()], deletion).await;
     if let Some(hold) = hold {
-        // A lock that is left behind is taken over or swept like any other.
+        // Errors are ignored: a lock that we leave behind is later taken over or swept.
         hold.release().await.ok();
     }
     let outcome = results.pop().map(|result| match result {
@@ -292,5 +298,5 @@ async fn delete(
         Ok(Removal::Changed | Removal::Busy | Removal::Unguarded) => RemovalOutcome::Changed,
         Err(error) => RemovalOutcome::Failed(error),
     });
-    Turn { pruned: outcome.map(PruneOutcome::Deletion), halt: journal_failure.map(Halt::Failed) }
+    Step { pruned: outcome.map(PruneOutcome::Deletion), halt: journal_failure.map(Halt::Failed) }
 }

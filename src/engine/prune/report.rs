@@ -6,17 +6,20 @@ use crate::engine::{Halt, RemovalOutcome, UploadStatus, UploadTotal};
 use crate::lock::ReasonToKeep;
 use crate::store::{Error, ErrorKind};
 
-/// What became of an upload.
+/// What a prune did with an upload.
 #[derive(Clone, Debug)]
 pub enum PruneOutcome {
+    /// The upload was kept for this reason.
     Kept(ReasonToKeep),
-    /// A killed prune had set it aside. It is kept, and in its place again.
+    /// An earlier prune had moved the upload aside and was then killed. The upload has been moved
+    /// back, and is kept for this reason.
     PutBack(ReasonToKeep),
-    /// As for a stale artifact.
+    /// The outcome of deleting the upload. The values mean the same as in a sweep.
     Deletion(RemovalOutcome),
 }
 
 impl PruneOutcome {
+    /// Returns the error, if the upload could not be read or deleted.
     pub fn failure(&self) -> Option<&Error> {
         match self {
             Self::Deletion(RemovalOutcome::Failed(error)) => Some(error),
@@ -25,22 +28,32 @@ impl PruneOutcome {
     }
 }
 
+/// What a prune saw and did.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct PruneReport {
+    /// How many uploads were examined.
     pub examined: u64,
+    /// The uploads that were deleted.
     pub removed: UploadTotal,
-    /// What a plan would remove.
+    /// The uploads that a real run would delete. Only a plan sets this total.
     pub planned: UploadTotal,
+    /// How many uploads were kept, for each reason.
     pub kept: BTreeMap<ReasonToKeep, u64>,
+    /// How many uploads were moved back after a killed prune had moved them aside.
     pub put_back: u64,
+    /// How many uploads were not deleted because they, or their lock, changed after the decision.
     pub changed: u64,
+    /// How many uploads no longer existed.
     pub gone: u64,
+    /// How many uploads could not be read or deleted.
     pub failed: u64,
-    /// The failed deletions that the store never answered. Each may have happened all the same.
+    /// The failed deletions that the store never answered. The store may have carried them out
+    /// anyway.
     pub unanswered: u64,
+    /// The error of the first upload that failed.
     pub first_failure: Option<Error>,
-    /// Why it ended early, if it did.
+    /// Why the prune ended early, if it did.
     pub halt: Option<Halt>,
 }
 
@@ -54,7 +67,8 @@ impl PruneReport {
         self.removed.count + self.planned.count + self.unanswered
     }
 
-    /// For a run of just the uploads that `plan` would change, adds what that said of the others.
+    /// Completes the report of a run that covered only the uploads that `plan` would change. Adds
+    /// the plan's results for all the other uploads.
     pub(crate) fn add_what_was_left_by(&mut self, plan: Self) {
         self.examined += plan.examined - plan.planned.count - plan.put_back;
         for (why, count) in plan.kept {

@@ -1,4 +1,5 @@
-//! The release of one upload: the stop signal, the wait, and what follows if the holder stays.
+//! Releases one upload: writes the stop signal, waits, and decides what to do if the holder keeps
+//! the lock.
 
 use std::time::Duration;
 
@@ -9,32 +10,38 @@ use crate::engine::{Finding, inspect};
 use crate::lock::{Kind, Policy, WayOut};
 use crate::store::{Result, Store};
 
-/// After we have withdrawn a signal, a holder that had already seen it gets this long to leave.
+/// After we remove our stop signal, a holder that had already seen it gets this long to release the
+/// lock.
 const TIME_TO_OBEY: Duration = Duration::from_secs(1);
 
+/// The state of our own stop signal.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Signal {
-    /// We have written none, or have withdrawn it.
+    /// We have not written a signal, or we have removed it again.
     Absent,
-    Standing,
-    /// Any signal from now on is somebody else's. We write none: it could hit the next holder.
+    /// We wrote the signal, and as far as we know it is still in the store.
+    Written,
+    /// Somebody else removed our signal, usually the holder. Any signal that appears later is not
+    /// ours. We do not write another, because it could interrupt the next holder.
     Consumed,
 }
 
-/// What has become of the plan's targets.
+/// The current state of the plan's targets.
 pub(super) enum Targets {
-    /// These are still there, as they are now.
+    /// The targets that still block the upload, as we have just read them.
     Remaining(Vec<Finding>),
+    /// The release is over, with this outcome.
     Settled(ReleaseOutcome),
 }
 
+/// The running release of one upload. `on` is called at each step.
 pub(super) struct Attempt<'a, F> {
     pub release: &'a Release,
     pub store: &'a Store,
     pub policy: Policy,
     pub plan: ReleasePlan,
     pub on: F,
-    /// The outcome with which the attempt stops if bytes arrive. `None` if it goes on.
+    /// If bytes arrive, the attempt stops with this outcome. `None` if it continues anyway.
     if_it_moves: Option<ReleaseOutcome>,
     watches_progress: bool,
     has_asked: bool,
@@ -57,7 +64,8 @@ impl<'a, F: FnMut(ReleaseStep)> Attempt<'a, F> {
         }
     }
 
-    /// The last step of every attempt: it withdraws our signal, and sees what a force has done.
+    /// The last step of every attempt. Removes our stop signal, unless the caller asked to leave
+    /// it. After a forced removal, also checks whether the holder is really gone.
     pub async fn finish(&mut self, outcome: Result<ReleaseOutcome>) -> Result<ReleaseOutcome> {
         let is_left_on_purpose = matches!(outcome, Ok(ReleaseOutcome::Signalled));
         if !is_left_on_purpose && let Err(not_withdrawn) = self.withdraw_signal().await {
@@ -72,15 +80,15 @@ impl<'a, F: FnMut(ReleaseStep)> Attempt<'a, F> {
     }
 
     pub async fn withdraw_signal(&mut self) -> Result<()> {
-        if self.signal == Signal::Standing {
+        if self.signal == Signal::Written {
             self.store.clear_stop(&self.plan.id).await?;
             self.signal = Signal::Absent;
         }
         Ok(())
     }
 
-    /// Reads the upload again, since the plan may be as old as the operator's confirmation. Then
-    /// it asks the holder, if `asks` says so and we have not asked before.
+    /// Reads the upload again, because the plan may have become outdated while the operator was
+    /// confirming it. Then asks the holder to stop, if `asks` is true and we have not asked before.
     pub async fn begin(&mut self, asks: bool) -> Result<Targets> {
         if self.is_cancelled() {
             return Ok(Targets::Settled(ReleaseOutcome::Cancelled));
@@ -92,7 +100,8 @@ impl<'a, F: FnMut(ReleaseStep)> Attempt<'a, F> {
         }
     }
 
-    /// Asks the holder, and forces its lock if it stays and the release says so.
+    /// Asks the holder to stop. If the holder keeps the lock and [`Release::force`] is set, removes
+    /// the lock.
     pub async fn ask_then_force(&mut self) -> Result<ReleaseOutcome> {
         let remaining = match self.begin(self.plan.asks()).await? {
             Targets::Settled(outcome) => return Ok(outcome),
@@ -110,9 +119,10 @@ impl<'a, F: FnMut(ReleaseStep)> Attempt<'a, F> {
         Ok(ReleaseOutcome::TimedOut { is_consumed: self.signal == Signal::Consumed })
     }
 
+    /// Writes the stop signal, and waits for the holder to release the lock.
     async fn ask(&mut self) -> Result<Targets> {
         self.has_asked = true;
-        self.signal = Signal::Standing;
+        self.signal = Signal::Written;
         self.store.request_stop(&self.plan.id).await?;
         let Some(wait) = self.release.wait else {
             return Ok(match self.inspect().await? {
@@ -130,16 +140,19 @@ impl<'a, F: FnMut(ReleaseStep)> Attempt<'a, F> {
         }
     }
 
-    /// Withdraws the signal from an upload that has begun to move. That is too late if the holder
-    /// has seen the signal, and it is then the holder's last bytes that we saw. So we wait a little,
-    /// and report `outcome` only if the holder stays.
+    /// Removes our stop signal from an upload that has started to receive bytes again.
+    ///
+    /// The holder may already have seen the signal. In that case the bytes were only its last write
+    /// before it stops. So we wait a little, and return `outcome` only if the holder keeps the
+    /// lock.
     async fn back_off(
         &mut self,
         outcome: ReleaseOutcome,
         deadline: Instant,
     ) -> Result<ReleaseOutcome> {
         self.stop_watching_progress();
-        // The holder may have taken the signal between our last look for it and its last bytes.
+        // The holder may have consumed the signal after we last checked it and before the bytes
+        // arrived, so check again.
         if let Targets::Settled(settled) = self.inspect().await? {
             return Ok(settled);
         }
@@ -154,7 +167,7 @@ impl<'a, F: FnMut(ReleaseStep)> Attempt<'a, F> {
         })
     }
 
-    /// For when new bytes no longer matter, as after we have ended the connection.
+    /// Ignores new bytes from now on, for example after we have ended the connection.
     pub fn stop_watching_progress(&mut self) {
         self.watches_progress = false;
     }
@@ -168,12 +181,14 @@ impl<'a, F: FnMut(ReleaseStep)> Attempt<'a, F> {
         self.release.cancel.is_cancelled()
     }
 
-    /// Whether the lock may have changed hands without a trace since our signal was consumed.
+    /// Whether another request may have taken the lock since our signal was consumed. On some
+    /// stores such a change of holder cannot be seen.
     pub fn has_lost_track(&self) -> bool {
         self.signal == Signal::Consumed && self.store.profile().has_silent_handover
     }
 
-    /// A failed read does not end the wait, but the last one must succeed.
+    /// Polls until the release has an outcome, or until `deadline`. A read error is ignored, unless
+    /// it happens on the last read.
     pub async fn wait(&mut self, deadline: Instant) -> Result<Targets> {
         loop {
             let targets = self.inspect().await;
@@ -195,8 +210,9 @@ impl<'a, F: FnMut(ReleaseStep)> Attempt<'a, F> {
         self.release.cancel.run_until_cancelled(pause).await;
     }
 
-    /// Whether `fresh` is one of the targets read again. One that cannot be read, or is
-    /// being replaced, may still be. So is a writer that has outlasted its lock.
+    /// Whether `fresh`, which was just read, is one of the plan's targets. Two uncertain cases also
+    /// count as targets: an entry with a target's name that cannot be read or is being replaced,
+    /// and a process that keeps writing after its lock is gone.
     fn is_target(&self, fresh: &Finding) -> bool {
         let is_the_same = |target: &Finding| {
             let is_in_transit = fresh.verdict.blocks && !fresh.verdict.has_holder;
@@ -216,8 +232,9 @@ impl<'a, F: FnMut(ReleaseStep)> Attempt<'a, F> {
         let (remaining, harmless): (Vec<_>, Vec<_>) =
             targets.into_iter().partition(Finding::is_in_the_way);
 
-        // A store need not list its signals, so we ask before we believe that ours has gone.
-        if self.signal == Signal::Standing
+        // Some stores do not list stop signals. So we look ours up directly before we conclude that
+        // it is gone.
+        if self.signal == Signal::Written
             && !lists_a_signal
             && !self.store.is_stop_requested(&self.plan.id).await?
         {
@@ -238,7 +255,9 @@ impl<'a, F: FnMut(ReleaseStep)> Attempt<'a, F> {
         Ok(Targets::Settled(released))
     }
 
-    /// Every step starts from an inspection, so an upload that moves is noticed before the next one.
+    /// Returns the `remaining` targets, or an outcome if the upload has become active and the
+    /// release must stop. Every step begins with this check, so activity is noticed before we take
+    /// the next step.
     async fn unless_it_moves(&mut self, remaining: Vec<Finding>) -> Result<Targets> {
         let Some(progress) = self.plan.progress.as_mut().filter(|_| self.watches_progress) else {
             return Ok(Targets::Remaining(remaining));

@@ -1,17 +1,19 @@
-//! What a release may do only after the operator has said yes.
+//! Decides which releases need the operator's confirmation.
 
 use super::{Release, ReleaseOutcome, ReleasePlan};
 use crate::engine::{Confirmation, Harm};
 
 impl Release {
-    /// What the operator must agree to before `plan` is carried out.
+    /// Returns the harm that the operator must agree to before `plan` runs. `None` if the plan
+    /// needs no confirmation.
     pub fn harm_of(&self, plan: &ReleasePlan) -> Option<Harm> {
         let interruption = plan.activity.map(Harm::Interruption);
         let harm = interruption.or(self.disconnect.then_some(Harm::Disconnect));
         harm.or(self.force.then_some(Harm::Force)).filter(|_| plan.outcome.is_none())
     }
 
-    /// Settles `plan` as not confirmed if it needs a yes that the operator has not given.
+    /// Sets the outcome of `plan` to "not confirmed" if the plan needs a confirmation that the
+    /// operator has not given.
     pub fn refuse_if_unconfirmed(&self, plan: ReleasePlan) -> ReleasePlan {
         match self.harm_of(&plan) {
             Some(harm) if self.confirmation == Confirmation::None => {
@@ -21,12 +23,14 @@ impl Release {
         }
     }
 
-    /// The outcome with which the release of `plan` stops if bytes arrive. `None` if it goes on.
+    /// Returns the outcome with which the release of `plan` stops if bytes arrive. `None` if the
+    /// release continues anyway.
     pub(super) fn outcome_if_it_moves(&self, plan: &ReleasePlan) -> Option<ReleaseOutcome> {
         if self.stalled_for.is_some() {
             return Some(ReleaseOutcome::NotStalled);
         }
-        // Whoever asks for a disconnect means a silent client, even with a yes in advance.
+        // A disconnect is meant for a silent client. So it stops if bytes arrive, even if the
+        // operator agreed in advance.
         let is_agreed = self.confirmation == Confirmation::InAdvance && !self.disconnect;
         (plan.activity.is_none() && !is_agreed).then_some(ReleaseOutcome::BeganToMove)
     }

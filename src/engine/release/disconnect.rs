@@ -1,7 +1,7 @@
-//! Ending the connections of clients that have gone silent.
+//! Ends the connections of clients that have gone silent.
 //!
-//! The uploads of one server process are handled together, because only the count of all of them
-//! shows whose the connections are.
+//! All uploads of one server process are handled together. Often we can tell that the connections
+//! belong to these uploads only by comparing the number of connections with the number of uploads.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -17,30 +17,37 @@ use crate::lock::{FileId, Match, ProcessState, STALL};
 use crate::store::{ErrorKind, Result, Store};
 use crate::sys::host::{Disconnection, EndedConnection, Host, SharedObserver};
 
-/// A doubt can pass, as when another client's request ends. We try again for this long.
-const TIME_FOR_DOUBTS: Duration = Duration::from_secs(3);
-const PAUSE_BETWEEN_LOOKS: Duration = Duration::from_millis(250);
-/// A connection is ended only after two looks, so slow looks must not use up the time before that.
-const FEWEST_LOOKS: u32 = 3;
-/// A server saves the upload's offset before it lets go.
+/// How long we retry if a connection cannot be identified. The cause can go away, for example when
+/// another client's request ends.
+const TIME_TO_RETRY: Duration = Duration::from_secs(3);
+const PAUSE_BETWEEN_CHECKS: Duration = Duration::from_millis(250);
+/// The minimum number of checks, even after the time limit. A connection is ended only after two
+/// checks, and slow checks could use up the time before that.
+const MIN_CHECKS: u32 = 3;
+/// How long we wait for the server to release the lock after the disconnect. The server first saves
+/// the upload's offset.
 const TIME_TO_LEAVE: Duration = Duration::from_secs(30);
 
-/// Where an attempt stands after its connection has been dealt with.
+/// The state of an attempt after we have tried to end its connection.
 pub(super) enum Stage {
+    /// We ended the connection.
     Ended(EndedConnection),
-    /// The holder is still there, and its connection was left.
+    /// The holder still has the lock, and we did not end its connection.
     Hindered(WhyNotDisconnected),
-    /// The upload has no connection to end, and what is in its way can only be forced.
+    /// The upload has no connection to end. Only a forced removal can free it.
     NoRequest,
+    /// The release already has its outcome.
     Over(ReleaseOutcome),
 }
 
 pub(super) type Staged<'a, F> = (Attempt<'a, F>, Result<Stage>);
 
 impl<F: FnMut(ReleaseStep)> Attempt<'_, F> {
-    /// The first phase, which asks the holder where that does no harm. Returns `None` if the next
-    /// step is to end the connection. No signal of ours stands then: the client may resume at once,
-    /// and some servers would take the signal for that new request's.
+    /// The first phase: asks the holder to stop, if a stop signal does no harm on this server.
+    /// Returns `None` if the next step is to end the connection.
+    ///
+    /// Our stop signal is removed before that step. The client may resume at once, and some servers
+    /// would apply the old signal to the new request.
     pub async fn before_disconnect(&mut self) -> Result<Option<Stage>> {
         let asks = self.release.asks_first(&self.plan, self.store.profile());
         if let Targets::Settled(outcome) = self.begin(asks).await? {
@@ -50,7 +57,7 @@ impl<F: FnMut(ReleaseStep)> Attempt<'_, F> {
         Ok(match self.plan.writer() {
             _ if !self.plan.has_a_servers_lock() => Some(Stage::NoRequest),
             None => Some(Stage::Hindered(WhyNotDisconnected::NoWriter)),
-            // A stopped process keeps an upload open even after its connection has gone.
+            // A suspended process keeps the upload open even after its connection has ended.
             Some(writer) if writer.state == ProcessState::Stopped => {
                 Some(Stage::Hindered(WhyNotDisconnected::Stopped))
             }
@@ -58,7 +65,8 @@ impl<F: FnMut(ReleaseStep)> Attempt<'_, F> {
         })
     }
 
-    /// The last phase, which waits for the holder to leave or goes on to force its lock.
+    /// The last phase: waits for the holder to release the lock. If no connection was ended, forces
+    /// the lock where that was requested.
     pub async fn after_disconnect(&mut self, stage: Stage) -> Result<ReleaseOutcome> {
         match stage {
             Stage::Over(outcome) => Ok(outcome),
@@ -68,14 +76,16 @@ impl<F: FnMut(ReleaseStep)> Attempt<'_, F> {
                 Ok(ReleaseOutcome::NotDisconnected(hindrance))
             }
             Stage::Hindered(hindrance) => Ok(match self.ask_then_force().await? {
-                // The way past a writer is a disconnect, so the operator must hear why that failed.
+                // Only a disconnect can stop a writer, so tell the operator why the disconnect
+                // failed.
                 ReleaseOutcome::NotForced(_) => ReleaseOutcome::NotDisconnected(hindrance),
                 outcome => outcome,
             }),
         }
     }
 
-    /// The connection has been ended whatever happens now, and the outcome must say so.
+    /// Waits for the holder to release the lock. Always returns `Disconnected`, even after an
+    /// error, because the operator must learn that the connection was ended.
     async fn wait_for_the_holder(&mut self, connection: EndedConnection) -> ReleaseOutcome {
         self.stop_watching_progress();
         let has_left = matches!(
@@ -96,8 +106,8 @@ impl<F: FnMut(ReleaseStep)> Attempt<'_, F> {
     }
 }
 
-/// The second phase, which ends the connections. Each attempt is sent to `done` as soon as its
-/// stage is known.
+/// The second phase: ends the connections. Each attempt is sent to `done` as soon as its stage is
+/// known.
 pub(super) async fn disconnect_all<'a, F: FnMut(ReleaseStep)>(
     release: &Release,
     store: &Store,
@@ -125,7 +135,7 @@ pub(super) async fn disconnect_all<'a, F: FnMut(ReleaseStep)>(
     join_all(servers.into_values().map(ServerProcess::disconnect)).await;
 }
 
-/// One process of a server, with those of its uploads whose connections are still to be ended.
+/// One server process, with the uploads whose connections we still have to end.
 struct ServerProcess<'a, 'b, F> {
     release: &'b Release,
     store: &'b Store,
@@ -140,9 +150,9 @@ impl<F: FnMut(ReleaseStep)> ServerProcess<'_, '_, F> {
     async fn disconnect(mut self) {
         let shortest_stall = self.waiting.iter().map(|attempt| attempt.plan.idle).min();
         let until_silent = STALL.saturating_sub(shortest_stall.flatten().unwrap_or_default());
-        let deadline = Instant::now() + until_silent + TIME_FOR_DOUBTS;
+        let deadline = Instant::now() + until_silent + TIME_TO_RETRY;
         for look in 1.. {
-            let is_last_try = look >= FEWEST_LOOKS && Instant::now() >= deadline;
+            let is_last_try = look >= MIN_CHECKS && Instant::now() >= deadline;
             let stages = join_all(self.waiting.iter_mut().map(Attempt::recheck)).await;
             self.advance(stages);
             if self.waiting.is_empty() {
@@ -161,11 +171,12 @@ impl<F: FnMut(ReleaseStep)> ServerProcess<'_, '_, F> {
             if self.waiting.is_empty() {
                 return;
             }
-            self.release.cancel.run_until_cancelled(sleep(PAUSE_BETWEEN_LOOKS)).await;
+            self.release.cancel.run_until_cancelled(sleep(PAUSE_BETWEEN_CHECKS)).await;
         }
     }
 
-    /// Takes one result for each waiting attempt. Those with a stage or an error stop waiting.
+    /// `stages` has one entry for each waiting attempt. An attempt whose entry is a stage or an
+    /// error is sent to `done`. The others keep waiting.
     fn advance(&mut self, stages: Vec<Result<Option<Stage>>>) {
         for (attempt, stage) in std::mem::take(&mut self.waiting).into_iter().zip(stages) {
             match stage.transpose() {
@@ -175,6 +186,8 @@ impl<F: FnMut(ReleaseStep)> ServerProcess<'_, '_, F> {
         }
     }
 
+    /// Matches the process's connections to its uploads, and ends the ones that are safe to end.
+    /// Returns the result for each data file.
     async fn look_and_end(&mut self) -> Result<HashMap<FileId, Disconnection>> {
         let plans = self.waiting.iter().map(|attempt| &attempt.plan);
         let known: Vec<_> = plans.filter_map(|it| Some((&it.id, it.data.as_ref()?))).collect();
@@ -184,7 +197,7 @@ impl<F: FnMut(ReleaseStep)> ServerProcess<'_, '_, F> {
     }
 }
 
-/// `None` if the connection is to be tried again.
+/// Converts the result of a disconnect into a stage. Returns `None` if we should try again.
 fn stage_after(result: Disconnection, is_last_try: bool) -> Result<Option<Stage>> {
     match result {
         Disconnection::Ended(connection) => Ok(Some(Stage::Ended(connection))),

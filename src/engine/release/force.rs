@@ -1,4 +1,5 @@
-//! Removing a lock whose holder has not left, and seeing whether that has got rid of the holder.
+//! Removes a lock that its holder did not release, and then checks whether the holder is really
+//! gone.
 
 use std::time::Duration;
 
@@ -10,7 +11,7 @@ use crate::engine::{Finding, inspect};
 use crate::lock::{Permit, WayOut};
 use crate::store::{Error, ErrorKind, Removal, Result};
 
-/// No server renews more often.
+/// No server renews its lease more often than this.
 const SHORTEST_RENEWAL: Duration = Duration::from_secs(1);
 
 impl Finding {
@@ -21,6 +22,8 @@ impl Finding {
 }
 
 impl<F: FnMut(ReleaseStep)> Attempt<'_, F> {
+    /// Removes `targets` by force. Refuses if a target can only be released by its holder, or if
+    /// the upload is still being written.
     pub async fn force(&mut self, mut targets: Vec<Finding>) -> Result<ReleaseOutcome> {
         if let Some(lock) = targets.iter().find(|target| target.ends_by(WayOut::AskOnly)) {
             let lock = &lock.artifact;
@@ -30,10 +33,11 @@ impl<F: FnMut(ReleaseStep)> Attempt<'_, F> {
             return Ok(ReleaseOutcome::Unforceable(lock.pid()));
         }
         let is_only_foreign = targets.iter().all(|target| target.ends_by(WayOut::Remove));
-        // The holder may renew, or have the mutex, between our read and our removal.
+        // The holder may renew the lock or take the mutex between our read and our removal, so we
+        // retry until this deadline.
         let deadline = Instant::now() + self.policy.grace * 4;
         loop {
-            if let Some(refusal) = self.refusal_beside_a_writer(&targets).await? {
+            if let Some(refusal) = self.refusal_if_being_written(&targets).await? {
                 return Ok(refusal);
             }
             (self.on)(ReleaseStep::Forcing);
@@ -60,9 +64,13 @@ impl<F: FnMut(ReleaseStep)> Attempt<'_, F> {
         Ok(if is_only_foreign { ReleaseOutcome::Cleared } else { ReleaseOutcome::Forced })
     }
 
-    /// Without its lock a writer would go on beside the next request, and the two would corrupt the
-    /// file. So a server's lock stays while we can see that the upload is being written.
-    async fn refusal_beside_a_writer(&self, targets: &[Finding]) -> Result<Option<ReleaseOutcome>> {
+    /// Returns a refusal if we can see that the upload is being written. If we removed the server's
+    /// lock, the writer would continue at the same time as the next request, and the two would
+    /// corrupt the file.
+    async fn refusal_if_being_written(
+        &self,
+        targets: &[Finding],
+    ) -> Result<Option<ReleaseOutcome>> {
         if !targets.iter().any(Finding::is_a_servers_removable_lock) {
             return Ok(None);
         }
@@ -73,7 +81,8 @@ impl<F: FnMut(ReleaseStep)> Attempt<'_, F> {
         Ok((writer.is_some() || self.has_moved()).then_some(ReleaseOutcome::NotForced(writer)))
     }
 
-    /// Says whether each target that is ours to remove was removed.
+    /// Removes the targets that can be forced. Returns false if one of them was not removed, or if
+    /// a target could not be read.
     async fn remove_all(&self, targets: Vec<Finding>) -> Result<bool> {
         let mut is_clear = true;
         for target in targets {
@@ -91,8 +100,11 @@ impl<F: FnMut(ReleaseStep)> Attempt<'_, F> {
         Ok(is_clear)
     }
 
-    /// A live holder learns of a removal at its next renewal. Some then write their lock again,
-    /// some go on writing the upload, and an operator's hold only then gives up its other locks.
+    /// Checks what the holder does after we removed its lock.
+    ///
+    /// A live holder notices the removal only at its next renewal. Some holders then write their
+    /// lock again, and some continue to write the upload. An operator's hold releases its other
+    /// locks only at that point.
     pub async fn confirm_force(&mut self) -> Result<ReleaseOutcome> {
         self.stop_watching_progress();
         self.watch_the_holder().await.map_err(|error| {
@@ -101,7 +113,8 @@ impl<F: FnMut(ReleaseStep)> Attempt<'_, F> {
         })
     }
 
-    /// A failed read does not end the watch, but the last one must succeed.
+    /// Watches the holder in the way that suits this store. A read error is ignored, unless it
+    /// happens on the last read.
     async fn watch_the_holder(&mut self) -> Result<ReleaseOutcome> {
         if self.plan.has_target(WayOut::WithItsHold) {
             return self.wait_for_the_hold_to_end().await;
@@ -152,20 +165,22 @@ impl<F: FnMut(ReleaseStep)> Attempt<'_, F> {
         }
     }
 
-    /// A request may have opened the data between our last look for a writer and the removal.
+    /// Returns an outcome if a process is writing the upload without a lock. A request may have
+    /// opened the data file after our last check for a writer and before the removal.
     async fn still_writing(&self) -> Result<Option<ReleaseOutcome>> {
         let findings = inspect(self.store, &self.plan.id, &self.policy).await?;
-        let stray = findings.into_iter().find(|finding| finding.artifact.is_writer_without_lock());
-        Ok(stray.map(|stray| ReleaseOutcome::StillWriting(stray.artifact.process.map(|it| *it))))
+        let found = findings.into_iter().find(|finding| finding.artifact.is_writer_without_lock());
+        Ok(found.map(|found| ReleaseOutcome::StillWriting(found.artifact.process.map(|it| *it))))
     }
 
-    /// Pauses between two looks, and says whether the next is the last.
+    /// Pauses between two reads. Returns true if the next read is the last one.
     async fn pause_until_over(&self, deadline: Instant) -> bool {
         self.pause(deadline).await;
         Instant::now() >= deadline || self.is_cancelled()
     }
 
-    /// Announces the watch, and returns the time by which a live holder must have renewed.
+    /// Reports the `Watching` step, and returns the time by which a live holder must have renewed
+    /// its lease.
     fn start_watching(&mut self) -> Instant {
         let usual = self.store.profile().timing.lease;
         let recorded = self.plan.targets.iter().find_map(|target| target.artifact.lease_length());

@@ -14,12 +14,13 @@ use crate::error::{Error, ErrorKind};
 use crate::lock::UploadId;
 use crate::store::{Result, Store};
 
-/// So many uploads are signalled at once. Each must be read more often than its next holder looks
-/// for a signal, and the store should get no more than 500 reads a second.
+/// At most this many uploads are signalled at once. We must read each upload more often than its
+/// next holder checks for a stop signal, and the store should get at most 500 reads per second.
 const AT_ONCE: usize = 250;
+/// The poll interval is at least this long per active upload, which gives 500 reads per second.
 const POLL_PER_UPLOAD: Duration = Duration::from_millis(2);
 
-/// News about one of the uploads of [`Release::run_all`].
+/// A progress update about one of the uploads of [`Release::run_all`].
 #[derive(Debug)]
 pub enum ReleaseUpdate {
     /// The release of this upload has reached a new step.
@@ -29,8 +30,8 @@ pub enum ReleaseUpdate {
 }
 
 impl Release {
-    /// Carries out one plan, and calls `on` at each step. However the release ends, it leaves no stop
-    /// signal of ours behind, unless [`Release::wait`] is `None`.
+    /// Runs one plan, and calls `on` at each step. Our stop signal is always removed at the end,
+    /// unless [`Release::wait`] is `None`.
     pub async fn run(
         &self,
         store: &Arc<Store>,
@@ -47,8 +48,8 @@ impl Release {
         Err(Error::new(ErrorKind::Other, "the task of the release ended early"))
     }
 
-    /// Runs the plans in tasks, so that each withdraws its signal even while nobody reads the
-    /// updates. The updates end when all plans have.
+    /// Runs the plans in background tasks, so that each release removes its stop signal even if
+    /// nobody reads the updates. The channel closes when all plans have ended.
     pub fn run_all(
         &self,
         store: &Arc<Store>,
@@ -81,11 +82,11 @@ impl Release {
     }
 }
 
-/// What the attempts of one run share.
+/// The state that all attempts of one run share.
 struct Run {
     release: Release,
     store: Arc<Store>,
-    /// An attempt takes a slot while it polls its upload.
+    /// Limits how many attempts poll the store at once. An attempt holds one slot while it polls.
     slots: Semaphore,
     updates: mpsc::UnboundedSender<ReleaseUpdate>,
 }
@@ -104,8 +105,8 @@ impl Run {
         self.finish(attempt, outcome).await;
     }
 
-    /// No connection is ended before every holder has been asked. An upload that is done earlier
-    /// does not wait for the others.
+    /// Runs the three phases of a disconnect. No connection is ended until every holder has been
+    /// asked to stop. An upload that finishes early does not wait for the others.
     async fn disconnect(&self, plans: Vec<ReleasePlan>) {
         let (done, staged) = futures::channel::mpsc::unbounded();
         let ask_and_disconnect = async {
@@ -120,7 +121,8 @@ impl Run {
         futures::join!(ask_and_disconnect, conclude.boxed());
     }
 
-    /// Returns the attempt if its connection is to be ended.
+    /// Runs the first phase. Returns the attempt if its connection is to be ended, and otherwise
+    /// sends the attempt to `done`.
     async fn before_disconnect<'a, F: FnMut(ReleaseStep)>(
         &self,
         mut attempt: Attempt<'a, F>,
@@ -128,8 +130,8 @@ impl Run {
     ) -> Option<Attempt<'a, F>> {
         let _slot = self.slots.acquire().await;
         let stage = attempt.before_disconnect().await;
-        // The attempt may have to wait for a slot before it ends, and its signal must not.
-        // If this fails, `finish` tries again and reports the error.
+        // Remove the stop signal now, because the attempt may have to wait for a slot before it
+        // finishes. If the removal fails, `finish` tries again and reports the error.
         attempt.withdraw_signal().await.ok();
         let Some(stage) = stage.transpose() else { return Some(attempt) };
         done.unbounded_send((attempt, stage)).ok();

@@ -1,4 +1,5 @@
-//! Asking a holder to let go, waiting until it has, and forcing it if the operator says so.
+//! Releases an upload's lock: asks the holder to stop, waits until it has, and removes the lock by
+//! force if the operator asks for that.
 
 mod attempt;
 mod confirmation;
@@ -25,28 +26,31 @@ use crate::lock::{
 };
 use crate::store::{Error, ErrorKind, Profile, Result, View};
 
-/// So much of a holder id is shown in a table, and is enough to name it.
+/// Tables show this many characters of a holder id, so a prefix of this length is accepted as the
+/// holder's name.
 const SHORT_HOLDER: usize = 8;
 
 /// A request to release uploads.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Release {
-    /// How long to wait. `None` leaves the stop signal and returns.
+    /// How long to wait for the holder. With `None`, the release writes the stop signal, leaves it
+    /// in the store, and returns at once.
     pub wait: Option<Duration>,
     /// The pause between two reads of the upload.
     pub poll: Duration,
-    /// Act only on this holder: its id or the first 8 characters of that, a pid, or a hold's id.
+    /// Act only on this holder. The value is a holder id (or at least its first 8 characters), a
+    /// pid, or a hold's id.
     pub holder: Option<String>,
-    /// Remove the lock if the holder has not left by the end of the wait. This needs a
-    /// confirmation, and a server's lock stays while its upload is seen to be written.
+    /// Remove the lock if the holder still has it at the end of the wait. Needs a confirmation. A
+    /// server's lock is not removed while we can see that its upload is being written.
     pub force: bool,
-    /// How far the operator has agreed to a release that can do harm.
+    /// What the operator has agreed to, for a release that can do harm.
     pub confirmation: Confirmation,
-    /// Ends the wait. The stop signal is withdrawn, and nothing is forced.
+    /// Ends the wait. The stop signal is then removed, and nothing is forced.
     pub cancel: CancellationToken,
-    /// End the holder's connection once that is silent. This works only for a store on disk, on
-    /// the server's host, and it needs a confirmation.
+    /// End the client's connection to the holder, once that connection is silent. Needs a
+    /// confirmation. Works only for a store on disk, and only on the server's host.
     pub disconnect: bool,
     /// Act only while the upload has been stalled for this long.
     pub stalled_for: Option<Duration>,
@@ -67,54 +71,58 @@ impl Default for Release {
     }
 }
 
-/// How far the operator has agreed to a release that can do harm.
+/// What the operator has agreed to, for a release that can do harm.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Confirmation {
-    /// Nothing is forced, and no upload that is moving, complete or being downloaded is interrupted.
+    /// The operator has agreed to nothing. No lock is forced, and an upload is not interrupted if
+    /// it is receiving bytes, is complete, or is being downloaded.
     #[default]
     None,
     /// The operator has seen the plan and agreed to it. An upload that was stalled in the plan is
-    /// left alone if it starts to move.
+    /// left alone if it starts to receive bytes again.
     OfThePlan,
     /// The operator has agreed in advance, whatever the uploads are doing.
     InAdvance,
 }
 
-/// What a release found, and so will do. It pins the holder: a later one is left alone.
+/// What a release found on one upload, and therefore what it will do. The plan applies only to the
+/// holder that it found. A later holder is left alone.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct ReleasePlan {
     /// The upload.
     pub id: UploadId,
-    /// The locks that are held, and any foreign entry that stands in a lock's place.
+    /// The locks that are held, and any foreign entry that has the name of a lock.
     pub targets: Vec<Finding>,
-    /// The outcome, if there is nothing to do.
+    /// The outcome, if planning has already decided it and there is nothing to do.
     pub outcome: Option<ReleaseOutcome>,
-    /// The process behind the lock, if one is visible.
+    /// The process that holds the lock, if we can see one.
     pub(crate) process: Option<Process>,
-    /// Whether there may be one that we lack the right to see.
+    /// Whether a process that we have no permission to see may hold the lock.
     pub(crate) may_miss_the_process: bool,
     /// What a release would interrupt.
     pub(crate) activity: Option<Activity>,
-    /// For how long the holder has brought no bytes, where the store can tell.
+    /// How long the holder has received no bytes. `None` if the store does not show that.
     pub(crate) idle: Option<Duration>,
     /// The upload's data, if it is a file.
     data: Option<DataFile>,
-    /// `None` if the upload could not be read, or no server's request holds it.
+    /// The upload's progress at the time of planning. `None` if the upload could not be read, or if
+    /// no server holds it.
     progress: Option<Progress>,
+    /// Whether this kind of server supports stop signals.
     has_stop_signal: bool,
 }
 
 /// What a release is doing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ReleaseStep {
-    /// The stop signal is written, and we wait.
+    /// The stop signal has been written, and we are waiting for the holder.
     Signalled,
-    /// The signal is gone, but the lock is not: the holder is draining.
+    /// The stop signal is gone, but the lock is still held: the holder is finishing its work.
     Consumed,
     /// The lock is being removed or broken.
     Forcing,
-    /// We watch for so long whether the holder comes back.
+    /// The lock was removed. We now watch for this long to see whether the holder comes back.
     Watching(Duration),
 }
 
@@ -134,16 +142,18 @@ impl ReleasePlan {
         }
     }
 
-    /// For an upload in a store whose locks cannot be seen.
+    /// Returns the plan for an upload in a store whose locks cannot be seen.
     fn unseen(id: &UploadId, blind_spot: BlindSpot) -> Self {
         Self::new(id, Vec::new()).settle(ReleaseOutcome::Unseen(blind_spot))
     }
 
+    /// Sets the plan's outcome, so that running the plan does nothing.
     fn settle(self, outcome: ReleaseOutcome) -> Self {
         Self { outcome: Some(outcome), ..self }
     }
 
-    /// Why no holder was seen, if all that stands for one is a lock that we cannot test.
+    /// If every target is a lock that we cannot test, returns the reason. We then do not know
+    /// whether there is a holder at all.
     pub(crate) fn why_holder_is_unseen(&self) -> Option<&str> {
         let is_untested = |target: &Finding| {
             target.verdict.state == State::Unknown
@@ -157,13 +167,14 @@ impl ReleasePlan {
         self.process.as_ref().filter(|process| process.is_writing())
     }
 
-    /// Whether a force would leave the lock, because a process is seen writing the upload.
+    /// Whether a forced release would keep the lock, because we can see a process writing the
+    /// upload.
     pub(crate) fn is_guarded_by_a_writer(&self) -> bool {
         self.writer().is_some() && self.targets.iter().any(Finding::is_a_servers_removable_lock)
     }
 
-    /// Notes what the upload shows of the request that holds it.
-    fn note(&mut self, upload: &Upload) {
+    /// Adds to the plan what `upload` shows about the request that holds its lock.
+    fn add_upload_details(&mut self, upload: &Upload) {
         if let Some(lock) = self.targets.iter().find(|target| target.could_stall()) {
             self.activity = self.activity(lock, upload);
             self.idle = idle_time(&lock.artifact, upload);
@@ -172,6 +183,7 @@ impl ReleasePlan {
         self.data.clone_from(&upload.data_file);
     }
 
+    /// Returns what the holder is doing, or `None` if it shows no sign of work.
     fn activity(&self, lock: &Finding, upload: &Upload) -> Option<Activity> {
         if self.process.as_ref().is_some_and(Process::is_reading) {
             return Some(Activity::Download);
@@ -186,7 +198,8 @@ impl ReleasePlan {
         (idle < STALL).then_some(Activity::Moving(idle))
     }
 
-    /// Whether a holder is there that may obey a stop signal.
+    /// Whether the release can ask the holder to stop: a server holds the lock, and this kind of
+    /// server supports stop signals.
     pub fn asks(&self) -> bool {
         self.has_stop_signal && self.has_a_servers_lock()
     }
@@ -199,32 +212,35 @@ impl ReleasePlan {
         self.targets.iter().any(|target| target.ends_by(way_out))
     }
 
-    /// The first holder that its targets name.
+    /// Returns the first holder that one of the targets names.
     pub(crate) fn holder(&self) -> Option<String> {
         self.targets.iter().find_map(|target| target.artifact.holder())
     }
 }
 
 impl Release {
-    /// How long the release really waits on this store. A holder must have had the time to see our
-    /// stop signal before we force its lock or end its connection, unless the wait is zero.
+    /// Returns how long the release really waits on this store. Before we force a lock or end a
+    /// connection, the holder must have had time to see our stop signal. So a shorter wait is
+    /// extended, unless it is zero.
     pub fn wait_on(&self, profile: &Profile) -> Option<Duration> {
         let wait = self.wait?;
         let must_be_seen = (self.force || self.disconnect) && !wait.is_zero();
         Some(if must_be_seen { wait.max(profile.signal_delay) } else { wait })
     }
 
+    /// Whether force was requested, and no target is a lock that only its holder can release.
     pub(crate) fn may_force(&self, plan: &ReleasePlan) -> bool {
         self.force && !plan.has_target(WayOut::AskOnly)
     }
 
-    /// Whether the first step is a stop signal. A disconnect goes without one where the client
-    /// would not recover from it.
+    /// Whether the release starts with a stop signal. A disconnect skips the signal on servers
+    /// where the client would not recover from it.
     pub(crate) fn asks_first(&self, plan: &ReleasePlan, profile: &Profile) -> bool {
         plan.asks() && !(self.disconnect && profile.server.signal_cost.is_some())
     }
 
-    /// The plan for an upload in a store whose locks are known to be visible.
+    /// Makes the plan for one upload. The caller must already know that the store's locks are
+    /// visible.
     pub(super) async fn plan_visible(&self, view: &View, id: &UploadId) -> Result<ReleasePlan> {
         let policy = view.profile().policy();
         let mut targets = self.inspect_with_holders(view, id, &policy).await?;
@@ -237,7 +253,7 @@ impl Release {
         }
         let mut plan = ReleasePlan::new(id, targets);
         plan.has_stop_signal = view.has_stop_signals();
-        if let Some(outcome) = self.settled(&plan, &policy) {
+        if let Some(outcome) = self.outcome_from_locks(&plan, &policy) {
             return Ok(plan.settle(outcome));
         }
         if let Some(holder) = &self.holder {
@@ -246,14 +262,15 @@ impl Release {
             });
         }
         let plan = self.with_the_upload(view, plan).await?;
-        let has_no_means = !plan.has_stop_signal && !self.force && !self.disconnect;
-        if has_no_means && plan.outcome.is_none() {
+        let cannot_act = !plan.has_stop_signal && !self.force && !self.disconnect;
+        if cannot_act && plan.outcome.is_none() {
             return Ok(plan.settle(ReleaseOutcome::NoStopSignal));
         }
         Ok(plan)
     }
 
-    /// A plan must name the holder. So if a lease cannot be opened now, we wait for its next renewal.
+    /// Reads the upload's artifacts, including their holders, which a plan must name. If a lease
+    /// cannot be opened safely now, waits for its next renewal and reads it then.
     async fn inspect_with_holders(
         &self,
         view: &View,
@@ -277,8 +294,8 @@ impl Release {
         }
     }
 
-    /// The outcome, if the locks alone make it clear.
-    fn settled(&self, plan: &ReleasePlan, policy: &Policy) -> Option<ReleaseOutcome> {
+    /// Returns the outcome if the locks alone decide it, without reading the upload.
+    fn outcome_from_locks(&self, plan: &ReleasePlan, policy: &Policy) -> Option<ReleaseOutcome> {
         if plan.targets.is_empty() {
             return Some(ReleaseOutcome::NotHeld);
         }
@@ -303,18 +320,18 @@ impl Release {
         plan.has_target(WayOut::ForceOnly).then_some(ReleaseOutcome::NotUnderstood)
     }
 
-    /// Adds what the upload and its writer show.
+    /// Reads the upload and finds the process that holds it, and adds both to the plan.
     async fn with_the_upload(&self, view: &View, mut plan: ReleasePlan) -> Result<ReleasePlan> {
         let upload = match view.upload(&plan.id).await {
             Err(error) if self.stalled_for.is_some() => return Err(error),
-            // The right to release does not need the right to read uploads.
+            // A release must also work without permission to read uploads.
             upload => upload.ok().flatten(),
         };
         let seen = holder::find(view, &plan.targets, upload.as_ref()).await?;
         plan.process = seen.process;
         plan.may_miss_the_process = seen.may_be_hidden;
         if let Some(upload) = &upload {
-            plan.note(upload);
+            plan.add_upload_details(upload);
         }
 
         let Some(limit) = self.stalled_for else { return Ok(plan) };
@@ -323,7 +340,8 @@ impl Release {
         {
             return Ok(plan.settle(ReleaseOutcome::NotStalled));
         }
-        // The operator has said what counts as a stall.
+        // The operator's `stalled_for` replaces our own definition of a stall, so the upload does
+        // not count as active.
         Ok(ReleasePlan { activity: None, ..plan })
     }
 }
@@ -332,6 +350,8 @@ fn has_stalled(locks: &[Finding], upload: Option<&Upload>, limit: Duration) -> b
     locks.iter().all(|lock| lock.may_have_stalled(upload, limit))
 }
 
+/// Whether `named` is the artifact's holder id, its pid, or the id of one of its holds. A prefix of
+/// at least [`SHORT_HOLDER`] characters also matches.
 fn is_named(artifact: &Artifact, named: &str) -> bool {
     let named = named.trim().to_lowercase();
     let holds = artifact.owners().iter().map(|owner| owner.hold.clone());

@@ -13,11 +13,12 @@ use crate::sys::host::EndedConnection;
 pub enum ReleaseOutcome {
     /// Nobody held the lock. Nothing was changed.
     NotHeld,
-    /// The holder let go.
+    /// The holder released the lock.
     Left,
-    /// The holder never answered, and its lease ran out.
+    /// The holder never answered, and its lease expired.
     Expired,
-    /// The holder let go, and another holder has the lock now. The value is the new holder's id.
+    /// The holder released the lock, and another holder has it now. The value is the new holder's
+    /// id.
     HandedOver(Option<String>),
     /// The stop signal was written and left in the store.
     Signalled,
@@ -29,40 +30,45 @@ pub enum ReleaseOutcome {
     Disconnected {
         /// The connection that was ended.
         connection: EndedConnection,
-        /// Whether the holder then let go.
+        /// Whether the holder then released the lock.
         has_left: bool,
     },
     /// Only stalled uploads were to be released, and this upload is no longer stalled.
     NotStalled,
 
-    /// The release needs a [`Confirmation`](super::Confirmation) for this harm. Nothing was changed.
+    /// The release needs a [`Confirmation`](super::Confirmation) for this harm.
+    /// Nothing was changed.
     NotConfirmed(Harm),
     /// Bytes began to arrive during the release, so the stop signal was withdrawn.
     BeganToMove,
 
-    /// The wait ran out, and the holder still has the lock.
+    /// The wait timed out, and the holder still has the lock.
     TimedOut {
-        /// Whether the stop signal has gone: the holder took it, or a sweep removed it.
+        /// Whether the stop signal is gone, because the holder consumed it or a sweep removed it.
         is_consumed: bool,
     },
-    /// The stop signal has gone and the lock is still taken, perhaps by the resumed upload.
+    /// The stop signal is gone and the lock is still held, but we cannot tell by whom. The holder
+    /// may be a new request that resumed the upload.
     HolderUnknown,
-    /// The holder is not the one that was named. The value is its id. Nothing was changed.
+    /// The holder is not the one that the operator named. The value is the actual holder's id.
+    /// Nothing was changed.
     OtherHolder(Option<String>),
-    /// These operators hold the upload, and a hold obeys no stop signal. Nothing was changed.
+    /// These operators hold the upload, and a hold ignores stop signals. Nothing was changed.
     OperatorHold(Vec<Owner>),
     /// A foreign entry has the lock's name, and only a forced release removes it.
     Obstructed,
-    /// The lock is a kernel lock, which only its process can give up. The value is that pid.
+    /// The lock is a kernel lock, which only its process can release. The value is the pid of that
+    /// process.
     Unforceable(Option<i32>),
     /// The lock was removed, and its holder wrote it again.
     Returned,
     /// The holder still has the lock, and no connection was ended.
     NotDisconnected(WhyNotDisconnected),
-    /// No live lock is left, but a process is writing the upload. `None` if it is on another host.
+    /// No live lock is left, but a process is writing the upload. The value is `None` if that
+    /// process is on another host.
     StillWriting(Option<Process>),
-    /// The lock was not removed, because a process is writing the upload. `None` if the writer
-    /// shows only by the bytes that it has stored.
+    /// The lock was not removed, because a process is writing the upload. The value is `None` if we
+    /// cannot see the process, and know of it only because new bytes arrived.
     NotForced(Option<Process>),
     /// The locks of this store cannot be seen. Nothing was changed.
     Unseen(BlindSpot),
@@ -77,13 +83,15 @@ pub enum ReleaseOutcome {
 /// Why no connection was ended.
 #[derive(Clone, Debug)]
 pub enum WhyNotDisconnected {
-    /// No process that we can see has the data open to write.
+    /// No process that we can see has the data file open for writing.
     NoWriter,
-    /// The writer has been stopped by a signal.
+    /// The writing process is suspended, for example by SIGSTOP.
     Stopped,
+    /// The upload has received bytes since the release was planned.
     Moving,
+    /// No connection was both silent and known to belong to the upload. The value is what we found.
     Unidentified(Match),
-    /// By our rights, or by the kernel.
+    /// We have no permission to end the connection, or the kernel does not support it.
     Forbidden(Error),
 }
 
@@ -125,21 +133,26 @@ impl ReleaseOutcome {
     }
 }
 
-/// What a holder is doing that is no stall.
+/// What a holder is doing when it is not stalled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Activity {
-    /// The last bytes came this long ago.
+    /// The upload is receiving bytes. The value is the time since the last bytes arrived.
     Moving(Duration),
+    /// Every byte has arrived, and the request has not ended yet.
     Complete,
-    /// The holder runs a hook, though the upload does not look complete.
+    /// The holder is running a hook, although the upload does not look complete.
     Hook,
+    /// The holder is reading the data file to serve a download.
     Download,
 }
 
-/// A step that needs the operator's yes.
+/// A step that needs the operator's confirmation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Harm {
+    /// Interrupting a holder that is busy with this activity.
     Interruption(Activity),
+    /// Ending the client's connection.
     Disconnect,
+    /// Removing the lock by force.
     Force,
 }

@@ -22,13 +22,13 @@ pub struct Plans {
 }
 
 impl Release {
-    /// Reads the store's clock, which may write a scratch entry. Call this before you plan, except
-    /// for a dry run: if our own clock is fast, a live lease looks as if nobody held it.
+    /// Measures the store's clock, which may write a scratch entry. Call this before planning,
+    /// except in a dry run. Without it, a live lease can look expired if our own clock is fast.
     pub async fn prepare(&self, store: &Store) -> Result<()> {
         self.check_is_supported(store)?;
         match store.learn_clock().await {
-            // If we may not write, the stop signal will fail too, and with a better message. But a
-            // disconnect needs the exact time.
+            // Ignore the error: if we may not write, the stop signal will fail too, with a better
+            // message. A disconnect is the exception, because it needs the exact time.
             Err(error) if !self.disconnect && error.kind() != ErrorKind::Unavailable => Ok(()),
             learnt => learnt,
         }
@@ -40,7 +40,8 @@ impl Release {
         planned.plans.remove(0).1
     }
 
-    /// Makes a plan for each upload. If no plan at all can be made, that is one error for the store.
+    /// Makes a plan for each upload. If planning fails for every upload, returns only the first
+    /// error.
     pub async fn plan_all(&self, view: &View, uploads: &[Resolved]) -> Result<Plans> {
         self.check_is_supported(view)?;
         let mut plans = self.plan_each(view, ids_of(uploads)).await?;
@@ -58,8 +59,8 @@ impl Release {
         })
     }
 
-    /// Makes a plan for each upload that has been stalled for [`Release::stalled_for`], or without
-    /// that for 10 s.
+    /// Makes a plan for each upload that has been stalled for [`Release::stalled_for`], or for 10 s
+    /// if that is not set.
     pub async fn plan_stalled(&self, view: &View) -> Result<Plans> {
         self.check_is_supported(view)?;
         let stalls = find_stalls(view, self.stalled_for.unwrap_or(STALL)).await?;

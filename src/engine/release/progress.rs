@@ -1,4 +1,4 @@
-//! Noticing that bytes arrive while a release is under way.
+//! Detects whether an upload receives bytes during its release.
 
 use std::time::Duration;
 
@@ -7,10 +7,11 @@ use tokio::time::Instant;
 use crate::lock::{Timestamp, Upload, UploadId};
 use crate::store::{Result, View};
 
-/// In the cloud each read is a paid request, and a server stores bytes only seldom.
+/// The minimum time between two reads of an upload in the cloud. Each read there costs money, and a
+/// server only rarely stores new bytes.
 const PAUSE_BETWEEN_CLOUD_READS: Duration = Duration::from_secs(1);
 
-/// How far an upload had come when its release was planned, and whether it has moved since.
+/// An upload's progress when its release was planned, and whether bytes have arrived since then.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Progress {
     offset: Option<u64>,
@@ -33,7 +34,8 @@ impl Progress {
         self.has_moved
     }
 
-    /// Reads the upload again, unless that would be too soon for this store. Returns what it read.
+    /// Reads the upload again and returns it. Returns `None` without reading if the last read was
+    /// too recent for this store.
     pub async fn update(&mut self, view: &View, id: &UploadId) -> Result<Option<Upload>> {
         let is_too_soon = self.read_at.elapsed() < PAUSE_BETWEEN_CLOUD_READS;
         if is_too_soon && !view.profile().shows_every_byte() {

@@ -1,4 +1,5 @@
-//! Removing what is stale. Scan, judge and remove form one bounded pipeline.
+//! Removes stale artifacts. Scanning, judging and removing run as one pipeline, which keeps only a
+//! limited number of artifacts in memory.
 
 mod removals;
 mod report;
@@ -21,38 +22,42 @@ use super::scan::{artifacts, with_blind_spot};
 use crate::lock::{Artifact, Permit, Policy, Timestamp, UploadId};
 use crate::store::{Depth, Result, Store, View};
 
-/// A sweep of one store. The default sweeps all of it, with the default thresholds.
+/// A sweep of one store. By default it covers the whole store and uses the default thresholds.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Sweep {
     /// What counts as stale.
     pub policy: Policy,
-    /// Sweep only these uploads, by point look-ups. Those do not find leftovers.
+    /// Sweep only these uploads. Each is looked up directly, so leftovers are not found.
     pub ids: Option<Vec<UploadId>>,
-    /// Leave whatever was not yet stale at this time, such as that of a plan that was confirmed.
+    /// Keep any artifact that was not yet stale at this time. Set it to the time of a plan that the
+    /// operator confirmed, so that nothing newer is removed.
     pub as_of: Option<Timestamp>,
-    /// Stop rather than remove more than this.
+    /// The maximum number of artifacts to remove. The sweep stops if there are more.
     pub max_delete: Option<u64>,
-    /// Removals a second.
+    /// The maximum number of removals per second.
     pub rate: Option<NonZeroU32>,
-    /// Remove the locks and mutexes that would otherwise be [kept](Swept::Kept).
+    /// Also remove the locks and mutexes that would otherwise be [kept](RemovalOutcome::Kept).
     pub best_effort: bool,
-    /// Told of each removal, before and after.
+    /// Records each removal, before and after it happens.
     pub journal: Option<Arc<dyn Journal<Permit>>>,
-    /// Cancels the sweep at this time. What is in flight gets 2 s more, even on a store that hangs.
+    /// Cancels the sweep at this time. Removals that have already started get 2 s more. After that
+    /// the sweep returns, even if the store hangs.
     pub deadline: Option<Instant>,
-    /// Ends the sweep once the removals in flight are done.
+    /// Ends the sweep as soon as the removals that have already started are done.
     pub cancel: CancellationToken,
 }
 
 impl Sweep {
-    /// Tells what [`Sweep::run`] would remove. The plan writes nothing, so it cannot probe the
-    /// store for its guards, and may list a lock that the real run would keep.
+    /// Reports what [`Sweep::run`] would remove. This method writes nothing, so it cannot test
+    /// whether the store can guard a removal. It may therefore list a lock that the real run would
+    /// keep.
     pub async fn plan(&self, view: &View, on: impl FnMut(SweepEvent)) -> SweepReport {
         self.plan_with(view, None, on).await
     }
 
-    /// Like [`Sweep::plan`], but asks the store about its guards, which may write a scratch entry.
+    /// Like [`Sweep::plan`], but tests whether the store can guard a removal. The test may write a
+    /// scratch entry.
     pub async fn plan_exactly(&self, store: &Store, on: impl FnMut(SweepEvent)) -> SweepReport {
         self.plan_with(store, Some(store), on).await
     }
@@ -93,7 +98,8 @@ impl Sweep {
         )
     }
 
-    /// The stale artifacts of the next batch, or `None` at the end of the scan or on a halt.
+    /// Returns a permit for each stale artifact in the next batch. Returns `None` at the end of the
+    /// scan, or if the sweep must halt. The reason for a halt is stored in `report`.
     async fn next_stale(
         &self,
         scan: &mut BoxStream<'_, Result<Vec<Artifact>>>,
@@ -113,7 +119,7 @@ impl Sweep {
         }
     }
 
-    /// Reports those of the `stale` artifacts that are kept, and returns the permits for the rest.
+    /// Reports the `stale` artifacts that must be kept, and returns the permits for the others.
     async fn removable(
         &self,
         view: &View,

@@ -1,5 +1,5 @@
-//! The removing half of a sweep. Removals run as tasks, so they finish even while the caller's
-//! output is blocked.
+//! The part of a sweep that removes artifacts. Removals run as separate tasks, so they finish even
+//! while the caller is blocked writing its output.
 
 use std::collections::VecDeque;
 use std::ops::ControlFlow::{self, Break, Continue};
@@ -16,20 +16,22 @@ use crate::error::Error;
 use crate::lock::{Permit, Trouble, name};
 use crate::store::{ErrorKind, Outage, Removal, Result, Store};
 
-/// How many removals may be put off to the end. The next sweep gets the rest.
+/// At most this many removals are retried at the end of the sweep. Any others are left for the next
+/// sweep.
 const MAX_DEFERRED: usize = 10_000;
 
-/// How long after its deadline a sweep waits for the store.
-const LAST_CHANCE: Duration = Duration::from_secs(2);
+/// How long a sweep still waits for the store after the deadline.
+const WAIT_AFTER_DEADLINE: Duration = Duration::from_secs(2);
 
 impl Sweep {
-    /// Removes what is stale. Each removal checks again under the mechanism's own guard.
+    /// Removes the stale artifacts, and calls `on` for each event. Each removal checks its artifact
+    /// again, under the guard that the lock mechanism provides, such as a mutex.
     pub async fn run(&self, store: &Arc<Store>, on: impl FnMut(SweepEvent)) -> SweepReport {
         let mut removals = Removals::new(self, store, on);
         tokio::select! {
             biased;
             () = removals.run() => {}
-            () = self.stop().past_deadline(LAST_CHANCE) => {
+            () = self.stop().past_deadline(WAIT_AFTER_DEADLINE) => {
                 removals.report.halt = Some(Halt::Failed(no_answer_from(&store.profile().address)));
             }
         }
@@ -45,6 +47,7 @@ fn no_answer_from(address: &str) -> Error {
         .with_hint("check whether the store hangs, then run it again")
 }
 
+/// The state of a running sweep.
 struct Removals<'a, F> {
     sweep: &'a Sweep,
     store: &'a Arc<Store>,
@@ -52,7 +55,8 @@ struct Removals<'a, F> {
     pub report: SweepReport,
     tasks: JoinSet<Batch<Permit>>,
     in_flight: u64,
-    /// Removals that met a busy mutex or a full disk, which the others may cure.
+    /// Removals to retry at the end, each with its first result. They failed on a busy mutex or a
+    /// full disk, and the other removals may fix that.
     deferred: VecDeque<(Permit, Result<Removal>)>,
     is_second_try: bool,
     outage: Outage,
@@ -75,7 +79,8 @@ impl<'a, F: FnMut(SweepEvent)> Removals<'a, F> {
         }
     }
 
-    /// However it ends, each removal that was started is in the report.
+    /// Runs the sweep. Every removal that was started is in the report, even if the sweep ends
+    /// early.
     pub async fn run(&mut self) {
         if let Break(halt) = self.remove_all().await {
             self.report.halt = Some(halt);
@@ -111,20 +116,22 @@ impl<'a, F: FnMut(SweepEvent)> Removals<'a, F> {
         self.is_second_try = true;
         sleep(self.store.profile().timing.retry).await;
         while let Some((permit, _)) = self.deferred.front() {
-            // One at a time, so that a single freed inode serves them all.
+            // Retry one at a time, so that a single free inode is enough for all of them.
             self.submit(vec![permit.clone()], 1).await?;
             self.deferred.pop_front();
         }
         Continue(())
     }
 
-    /// After a halt, the first try is all that they get.
+    /// Reports the result of the first attempt for each removal that was not retried because the
+    /// sweep halted.
     fn give_up_deferred(&mut self) {
         while let Some((permit, result)) = self.deferred.pop_front() {
             self.settle(&permit, result);
         }
     }
 
+    /// Starts removing `permits` in batches, with at most `concurrency` batches running at a time.
     async fn submit(&mut self, permits: Vec<Permit>, concurrency: usize) -> ControlFlow<Halt> {
         let size = if self.sweep.rate.is_some() { 1 } else { self.store.profile().batch.max(1) };
         let mut permits = permits.into_iter();
@@ -139,7 +146,8 @@ impl<'a, F: FnMut(SweepEvent)> Removals<'a, F> {
         Continue(())
     }
 
-    /// Waits until another batch may start, and returns how many removals the cap leaves it.
+    /// Waits until another batch may start. Returns how many more removals [`Sweep::max_delete`]
+    /// allows.
     async fn wait_for_a_slot(&mut self, concurrency: usize) -> ControlFlow<Halt, usize> {
         while let Some(done) = self.tasks.try_join_next() {
             self.record(done);
@@ -175,6 +183,7 @@ impl<'a, F: FnMut(SweepEvent)> Removals<'a, F> {
         }
     }
 
+    /// Handles a finished batch. Each result is either reported, or deferred for a second attempt.
     fn record(&mut self, done: Result<Batch<Permit>, JoinError>) {
         let Batch { subjects: permits, results, journal_failure } = match done {
             Ok(batch) => batch,
@@ -199,6 +208,7 @@ impl<'a, F: FnMut(SweepEvent)> Removals<'a, F> {
         }
     }
 
+    /// Counts the final result of a removal, and reports it to the caller.
     fn settle(&mut self, permit: &Permit, result: Result<Removal>) {
         let outcome = self.count(result);
         (self.on)(SweepEvent::Stale(permit, &outcome));

@@ -6,32 +6,33 @@ use crate::engine::ScanCounts;
 use crate::error::Error;
 use crate::lock::{Artifact, Permit};
 
-/// What a sweep tells while it runs.
+/// An event that a sweep reports while it runs.
 #[derive(Debug)]
 #[non_exhaustive]
 pub enum SweepEvent<'a> {
-    /// A batch was judged, and this many artifacts have been so far.
+    /// A batch was judged. The value is the number of artifacts examined so far.
     Examined(u64),
-    /// An artifact could not be read, and stays.
+    /// An artifact could not be read, so it is not removed.
     Unreadable(&'a Artifact),
-    /// A stale artifact was dealt with.
+    /// A stale artifact was handled, with this outcome.
     Stale(&'a Permit, &'a RemovalOutcome),
 }
 
-/// What became of a stale artifact.
+/// What happened to a stale artifact.
 #[derive(Clone, Debug)]
 pub enum RemovalOutcome {
-    /// We removed it.
+    /// We removed the artifact.
     Removed,
-    /// This is only a plan.
+    /// A real run would remove the artifact. Only a plan reports this outcome.
     WouldRemove,
-    /// Somebody wrote it after it was judged. It stays.
+    /// The artifact was not removed, because somebody wrote to it after it was judged.
     Changed,
-    /// Somebody else had its guard, such as its mutex, at every try. It stays.
+    /// The artifact was not removed, because somebody else held its guard (such as its mutex) at
+    /// every attempt.
     Busy,
-    /// It blocks nobody and cannot be removed safely, so it stays.
+    /// The artifact was not removed, because it blocks nobody and cannot be removed safely.
     Kept(WhyKept),
-    /// Somebody else removed it.
+    /// Somebody else had already removed the artifact.
     Gone,
     /// The store failed.
     Failed(Error),
@@ -45,7 +46,7 @@ pub enum WhyKept {
     UploadUnfinished,
     /// The removal has no guard, and reading the upload failed with this error.
     UploadUnreadable(Error),
-    /// The store found that it had no guard only when it tried the removal.
+    /// The store discovered only during the removal that it could not guard the removal.
     GuardUnavailable,
 }
 
@@ -77,31 +78,33 @@ pub enum Halt {
 pub struct SweepReport {
     /// The artifacts that were judged.
     pub counts: ScanCounts,
-    /// Locks too young to need reading, which the tally leaves out.
+    /// Locks that were too new to be stale, and so were not read. `counts` does not include them.
     pub skipped: u64,
     /// Stale artifacts that we removed.
     pub removed: u64,
-    /// Those that a plan would remove.
+    /// Stale artifacts that a real run would remove. Only a plan sets this count.
     pub planned: u64,
-    /// Those that stay because they block nobody and cannot be removed safely.
+    /// Stale artifacts that were kept because they block nobody and cannot be removed safely.
     pub kept: u64,
-    /// Those that stay because somebody else had their guard.
+    /// Stale artifacts that were not removed because somebody else held their guard.
     pub busy: u64,
-    /// Those that changed after they were judged.
+    /// Stale artifacts that were not removed because they changed after they were judged.
     pub changed: u64,
-    /// Those that somebody else removed.
+    /// Stale artifacts that somebody else had already removed.
     pub gone: u64,
-    /// Those whose removal failed.
+    /// Stale artifacts whose removal failed.
     pub failed: u64,
-    /// The failed removals that the store never answered. Each may have happened all the same.
+    /// The failed removals that the store never answered. The store may have carried them out
+    /// anyway.
     pub unanswered: u64,
-    /// The first failure of a removal.
+    /// The error of the first removal that failed.
     pub first_failure: Option<Error>,
-    /// Whether the file system had no free inode or space, so that locks had to wait for the rest.
+    /// Whether the file system had no free inodes or space. In that case a lock can be removed only
+    /// after other removals have made room.
     pub met_shortage: bool,
-    /// Why it ended early, if it did.
+    /// Why the sweep ended early, if it did.
     pub halt: Option<Halt>,
-    /// Why the store's locks cannot be seen from here, if that is so.
+    /// Why the store's locks cannot be seen from here. `None` if they can be seen.
     pub why_locks_are_unseen: Option<String>,
 }
 

@@ -1,8 +1,9 @@
 //! Decides what to do with a stale lock or mutex whose removal the store cannot guard.
 //!
-//! Without a guard, a server can take the lock between our check and our removal, and would then
-//! lose it. Most stale locks block nobody, because the next request takes them over. So such a
-//! lock stays until its upload is complete or gone, when no request can append to it any more.
+//! Without a guard, a server can take the lock between our check and our removal, and we would then
+//! remove a live lock. Most stale locks block nobody, because the next request takes them over. So
+//! we keep such a lock until its upload is complete or deleted. After that, no request can append
+//! to the upload.
 
 use futures::{StreamExt, stream};
 
@@ -17,8 +18,8 @@ pub(super) enum Decision {
     Keep(Permit, WhyKept),
 }
 
-/// Decides on each permit, and keeps their order. `store` is asked about its guards if it is
-/// given, which may take a write. Returns `None` if the sweep is stopped meanwhile.
+/// Returns a decision for each permit, in the same order, or `None` if the sweep is stopped first.
+/// If `store` is given, tests whether it can guard a removal. The test may write to the store.
 pub(super) async fn decide(
     view: &View,
     store: Option<&Store>,
@@ -44,6 +45,7 @@ pub(super) async fn decide(
     Ok(stop.unless_due(decisions.collect()).await)
 }
 
+/// Whether the artifact is a lock or mutex whose removal the store cannot guard.
 async fn is_unguarded(store: Option<&Store>, permit: &Permit) -> Result<bool> {
     let artifact = permit.artifact();
     if !matches!(artifact.kind, Kind::Lock | Kind::Mutex) {
@@ -55,6 +57,7 @@ async fn is_unguarded(store: Option<&Store>, permit: &Permit) -> Result<bool> {
     }
 }
 
+/// Allows a removal without a guard only if the upload is complete or no longer exists.
 async fn decide_by_upload(view: &View, permit: Permit) -> Decision {
     let Some(id) = &permit.artifact().id else {
         return Decision::Keep(permit, WhyKept::GuardUnavailable);

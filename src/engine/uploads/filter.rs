@@ -1,4 +1,4 @@
-//! Which uploads an operator is looking for.
+//! Filters uploads by text, state, idle time and expiry.
 
 use std::time::Duration;
 
@@ -10,25 +10,29 @@ use crate::lock::{Upload, UploadId, UploadInfo};
 /// A number with fewer digits is more likely a customer's number than the start of an id.
 const MIN_DIGITS_OF_AN_ID: usize = 8;
 
+/// The conditions that an upload must meet to be listed. The default matches every upload.
 #[derive(Clone, Debug, Default)]
 pub struct UploadFilter {
-    /// Already folded.
+    /// The text to search for, already normalized by [`fold`].
     text: String,
-    /// Whether the text must be the whole of an id or a value.
+    /// Whether the text must equal a whole id or value, instead of only a part of one.
     pub is_exact: bool,
-    /// If it is empty, any state passes.
+    /// Match only uploads in one of these states. An empty list matches every state.
     pub states: Vec<UploadState>,
+    /// Match only uploads that nothing has been written to for at least this long.
     pub idle_for: Option<Duration>,
+    /// Match only uploads whose recorded expiry time has passed.
     pub only_expired: bool,
 }
 
 impl UploadFilter {
+    /// Creates a filter that searches for `text`, ignoring letter case.
     pub fn for_text(text: &str) -> Self {
         Self { text: fold(text.trim()), ..Self::default() }
     }
 
-    /// Whether the text starts the id, or is a part of the owner key or of a metadata value, which
-    /// the file name is too.
+    /// Whether the id starts with the text, or the owner key or a metadata value contains the text.
+    /// The file name is one of the metadata values.
     pub fn has_text(&self, id: &UploadId, upload: Option<&Upload>) -> bool {
         let text = self.text.as_str();
         let is_the_id = |id: String| if self.is_exact { id == text } else { id.starts_with(text) };
@@ -37,8 +41,9 @@ impl UploadFilter {
         text.is_empty() || is_the_id(fold(id.as_str())) || folded_values(upload).any(is_in)
     }
 
-    /// Like [`Self::has_text`], but the text must not begin or end inside a word. So `tenant-7` is
-    /// not found in `tenant-70`. A random id has no words, and its first characters are enough.
+    /// Like [`Self::has_text`], but the match must not begin or end inside a word. So `tenant-7`
+    /// does not match `tenant-70`. A random id has no words, so its first characters are enough to
+    /// match it.
     pub fn has_whole_words(&self, id: &UploadId, upload: Option<&Upload>) -> bool {
         let text = self.text.as_str();
         let starts_the_id = fold(id.as_str()).strip_prefix(text).is_some_and(|rest| {
@@ -47,7 +52,7 @@ impl UploadFilter {
         starts_the_id || folded_values(upload).any(|value| contains_words(&value, text))
     }
 
-    /// Whether it passes all but the text.
+    /// Whether the upload meets every condition other than the text.
     pub(super) fn admits(&self, status: &UploadStatus) -> bool {
         let expiry = status.info().and_then(|info| info.expires_at);
         (self.states.is_empty() || self.states.contains(&status.state))
@@ -62,6 +67,7 @@ fn folded_values(upload: Option<&Upload>) -> impl Iterator<Item = String> {
     info.into_iter().flat_map(UploadInfo::values_for_search).map(fold)
 }
 
+/// Whether `value` contains `words` at a place where neither end is inside a word.
 fn contains_words(value: &str, words: &str) -> bool {
     let joiners = joiners_of(words);
     value.char_indices().any(|(start, _)| {
@@ -72,8 +78,9 @@ fn contains_words(value: &str, words: &str) -> bool {
     })
 }
 
-/// The punctuation that counts as part of a word. A text with a dot inside is an address or a whole
-/// file name, and `bob@x.com` must not be found in `jim.bob@x.com`.
+/// Returns the punctuation that counts as part of a word in a search for `text`. A text with a dot
+/// inside is an address or a whole file name. Dots and plus signs then count too, so that
+/// `bob@x.com` does not match `jim.bob@x.com`.
 fn joiners_of(text: &str) -> &'static str {
     if text.trim_matches('.').contains('.') { "-_.+" } else { "-_" }
 }
@@ -84,19 +91,21 @@ fn is_inside_a_word(left: &str, right: &str, joiners: &str) -> bool {
     left.ends_with(is_in_words) && right.starts_with(is_in_words)
 }
 
-/// Servers make their ids of hex digits and dashes.
+/// Whether `text` could be the start of an id that a server generated. Such ids consist of hex
+/// digits and dashes.
 fn could_start_a_random_id(text: &str) -> bool {
     let is_a_short_number =
         text.len() < MIN_DIGITS_OF_AN_ID && text.bytes().all(|byte| byte.is_ascii_digit());
     !is_a_short_number && text.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-')
 }
 
-/// One spelling for all letter cases and accents' forms. A Mac sends `é` as two characters.
+/// Normalizes `text`, so that letter case and the encoding of accents do not affect a comparison.
+/// For example, a Mac sends `é` as two characters.
 fn fold(text: &str) -> String {
     if text.is_ascii() {
         return text.to_ascii_lowercase();
     }
-    // By way of upper case, so that `ß` meets `SS`, and a sigma's final form its other one.
+    // Convert to upper case first, so that `ß` matches `SS`, and `ς` matches `σ`.
     let lower: String = text.to_uppercase().chars().flat_map(char::to_lowercase).collect();
     ComposingNormalizerBorrowed::new_nfc().normalize(&lower).into_owned()
 }

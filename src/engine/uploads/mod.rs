@@ -19,7 +19,8 @@ use super::scan::scan_entries;
 use crate::lock::{STALL, Timestamp, Upload, UploadId, Workaround};
 use crate::store::{Error, ErrorKind, ListedUpload, Result, View};
 
-/// The uploads that pass `filter`, in batches and in no order. After an error the list is incomplete.
+/// Returns the uploads that match `filter`, in batches and in no particular order. After an error
+/// the list is incomplete.
 pub async fn list_uploads<'a>(
     view: &'a View,
     filter: &'a UploadFilter,
@@ -35,6 +36,7 @@ pub async fn list_uploads<'a>(
     Ok(Box::pin(batches))
 }
 
+/// Fails if the store's locks cannot be seen from here.
 pub(super) async fn check_can_be_seen(view: &View) -> Result<()> {
     let Some(blind_spot) = view.blind_spot(None).await? else { return Ok(()) };
     let hint = match blind_spot.workaround {
@@ -45,13 +47,14 @@ pub(super) async fn check_can_be_seen(view: &View) -> Result<()> {
     Err(Error::new(ErrorKind::Unsupported, blind_spot.why).with_hint(hint))
 }
 
-/// One upload, which may not be there.
+/// Reads the status of one upload. An upload that does not exist is not an error.
 pub(super) async fn status_of(view: &View, id: &UploadId) -> Result<UploadStatus> {
     let findings = inspect(view, id, &view.profile().policy()).await?;
     Ok(UploadStatus::new(view, id.clone(), view.upload(id).await, &findings))
 }
 
-/// Which uploads were locked when the listing began. That spares a look-up for each of the others.
+/// The uploads that were locked when the listing began. With this set we need not look up the lock
+/// of every other upload.
 struct Locks {
     ids: HashSet<UploadId>,
     read_at: Timestamp,
@@ -75,12 +78,12 @@ impl Locks {
         filter: &UploadFilter,
         mut batch: Vec<ListedUpload>,
     ) -> Result<Vec<UploadStatus>> {
-        // What cannot be read may be what is looked for, so it stays.
+        // Keep an upload that cannot be read, because it may be the one that the operator wants.
         batch.retain(|(id, upload)| {
             upload.as_ref().map_or(true, |it| filter.has_text(id, Some(it)))
         });
         let (may_be_locked, unlocked): (Vec<_>, Vec<_>) =
-            batch.into_iter().partition(|listed| self.may_have(listed));
+            batch.into_iter().partition(|listed| self.may_have_a_lock(listed));
         let policy = view.profile().policy();
         let with_locks = async |(id, upload): ListedUpload| {
             let findings = inspect(view, &id, &policy).await?;
@@ -94,8 +97,9 @@ impl Locks {
         Ok(statuses)
     }
 
-    /// A request that came after the locks were read shows by what it has written.
-    fn may_have(&self, (id, upload): &ListedUpload) -> bool {
+    /// Whether the upload may have a lock. A request that began after we read the locks is not in
+    /// `ids`, so a recently written upload counts too.
+    fn may_have_a_lock(&self, (id, upload): &ListedUpload) -> bool {
         let written_at = upload.as_ref().ok().and_then(Upload::written_at);
         self.ids.contains(id) || written_at > Some(self.read_at - STALL)
     }

@@ -1,4 +1,4 @@
-//! An upload with its lock, and the state that the two come to.
+//! Combines an upload and its lock into one state, such as stalled or paused.
 
 use std::time::Duration;
 
@@ -6,20 +6,20 @@ use crate::engine::{Finding, Stall};
 use crate::lock::{Process, STALL, Timestamp, Upload, UploadId, UploadInfo};
 use crate::store::{Error, Result, View};
 
-/// The most urgent first.
+/// The state of an upload. The variants are ordered from most to least urgent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum UploadState {
-    /// Locked, and no bytes have come for 10s.
+    /// Locked, and no bytes have arrived for 10 s.
     Stalled,
-    /// Could not be read, or its lock cannot be judged from here.
+    /// The upload could not be read, or its lock cannot be judged from here.
     Unknown,
-    /// Locked, and progress cannot be seen or is not due.
+    /// Locked, and either we cannot see progress or no bytes are expected, as during a download.
     Held,
     /// Locked, and bytes are arriving.
     Uploading,
-    /// Its data is longer than the saved offset, and the server will not mend that.
+    /// The data is longer than the saved offset, and the server will not repair that.
     OffsetMismatch,
-    /// Its info file is unusable.
+    /// The upload's info file is unusable.
     Damaged,
     /// Unfinished, and not locked.
     Paused,
@@ -28,6 +28,7 @@ pub enum UploadState {
 }
 
 impl UploadState {
+    /// Every state, from most to least urgent.
     pub const ALL: [Self; 8] = [
         Self::Stalled,
         Self::Unknown,
@@ -39,6 +40,7 @@ impl UploadState {
         Self::Complete,
     ];
 
+    /// The state's name in output.
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Stalled => "stalled",
@@ -56,9 +58,13 @@ impl UploadState {
         let is_known = lock.verdict.blocks;
         let shows_each_byte = upload.is_some_and(|it| it.data_size.is_some());
         let is_download = lock.artifact.process.as_deref().is_some_and(Process::is_reading);
-        let is_due = lock.could_stall() && !is_download && !upload.is_some_and(Upload::is_complete);
-        let stall =
-            if shows_each_byte && is_due { lock.stall(upload, STALL) } else { Stall::CannotTell };
+        let expects_bytes =
+            lock.could_stall() && !is_download && !upload.is_some_and(Upload::is_complete);
+        let stall = if shows_each_byte && expects_bytes {
+            lock.stall(upload, STALL)
+        } else {
+            Stall::CannotTell
+        };
         match (stall, is_known) {
             (Stall::No, _) => Self::Uploading,
             (Stall::Yes, true) => Self::Stalled,
@@ -80,24 +86,28 @@ impl UploadState {
     }
 }
 
+/// An upload with its lock and its state.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct UploadStatus {
+    /// The upload's id.
     pub id: UploadId,
+    /// The state that follows from the upload and its lock.
     pub state: UploadState,
-    /// `None` if there is only a lock, or if there is a `failure`.
+    /// The upload. `None` if it does not exist (its lock still may), or if there is a `failure`.
     pub upload: Option<Upload>,
     /// Why the upload could not be read.
     pub failure: Option<Error>,
     /// The lock that is held, or may be.
     pub lock: Option<Box<Finding>>,
-    /// How much of the store its data takes, where that can be seen.
+    /// The size of the upload's stored data, if the store shows it.
     pub bytes: Option<u64>,
+    /// When the upload was read.
     pub seen_at: Timestamp,
 }
 
 impl UploadStatus {
-    /// `findings` are those of the upload.
+    /// Works out the status of an upload. `findings` must all belong to that upload.
     pub(super) fn new(
         view: &View,
         id: UploadId,
@@ -125,17 +135,19 @@ impl UploadStatus {
         }
     }
 
+    /// The contents of the upload's info file, if it could be read and parsed.
     pub fn info(&self) -> Option<&UploadInfo> {
         self.upload.as_ref()?.info.as_ref().ok()
     }
 
-    /// For how long nothing has been written to its data or its info.
+    /// The time since the upload's data or info file was last written.
     pub fn idle(&self) -> Option<Duration> {
         Some(self.seen_at.since(self.upload.as_ref()?.written_at()?))
     }
 }
 
-/// In the cloud the recorded offset is all that there is to go by.
+/// Returns the size of the upload's stored data. In the cloud only the recorded offset is
+/// available. A concatenation has no data of its own.
 fn stored_bytes(upload: &Upload, shows_every_byte: bool) -> Option<u64> {
     if upload.info.as_ref().is_ok_and(|info| info.is_concatenation) {
         return Some(0);

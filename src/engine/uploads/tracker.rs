@@ -1,4 +1,4 @@
-//! Following the locked uploads from one poll to the next.
+//! Tracks the locked uploads from one poll to the next, to measure their transfer rates.
 
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
@@ -11,12 +11,15 @@ use crate::engine::Finding;
 use crate::lock::{Kind, Upload, UploadId};
 use crate::store::{Result, View};
 
-/// In the cloud each reading costs requests, and shows no bytes in flight anyway.
+/// How long we reuse the last read of an upload in the cloud. Each read there costs requests, and
+/// does not show the bytes that are still being transferred.
 const CLOUD_READING_LIFE: Duration = Duration::from_secs(10);
 
+/// A locked upload, as of the latest poll.
 pub(crate) struct Tracked {
     pub status: UploadStatus,
-    /// Bytes a second since the last poll, where the store shows each.
+    /// Bytes per second since the last poll. `None` at the first poll, or if the store does not
+    /// show every byte.
     pub rate: Option<u64>,
     pub is_stop_requested: bool,
 }
@@ -26,6 +29,7 @@ pub(crate) struct Tracker {
     readings: HashMap<UploadId, Reading>,
 }
 
+/// The result of reading an upload once.
 #[derive(Clone)]
 struct Reading {
     upload: Result<Option<Upload>>,
@@ -34,7 +38,8 @@ struct Reading {
 }
 
 impl Tracker {
-    /// The uploads that have a lock among the findings that are `standing`.
+    /// Reads and returns each upload that has a held lock in `standing`, the current locks and stop
+    /// signals.
     pub async fn update(
         &mut self,
         view: &View,

@@ -1,4 +1,4 @@
-//! Where a store's space has gone.
+//! Adds up how much space a store's uploads use, by state.
 
 use std::iter::Sum;
 use std::ops::AddAssign;
@@ -10,10 +10,12 @@ use super::{UploadState, UploadStatus};
 
 const DAY: Duration = Duration::from_secs(86_400);
 
-/// Some uploads, and the size of their data.
+/// A number of uploads, and the total size of their data.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 pub struct UploadTotal {
+    /// The number of uploads.
     pub count: u64,
+    /// The total size of their data, in bytes.
     pub bytes: u64,
 }
 
@@ -24,7 +26,7 @@ impl UploadTotal {
 }
 
 impl AddAssign for UploadTotal {
-    /// An info file may record any offset.
+    /// The sum of bytes saturates, because an info file can record an arbitrarily large offset.
     fn add_assign(&mut self, other: Self) {
         self.count += other.count;
         self.bytes = self.bytes.saturating_add(other.bytes);
@@ -39,6 +41,7 @@ impl Sum for UploadTotal {
     }
 }
 
+/// The number and size of a store's uploads, by state.
 #[derive(Clone, Debug, Default)]
 pub struct Usage {
     by_state: [UploadTotal; UploadState::ALL.len()],
@@ -46,9 +49,11 @@ pub struct Usage {
 }
 
 impl Usage {
-    /// The idle times by which paused uploads are counted, to help in choosing one to prune by.
+    /// Paused uploads are also counted by these idle times, to help the operator choose an age
+    /// limit for a prune.
     const PAUSES: [Duration; 3] = [DAY, DAY.saturating_mul(7), DAY.saturating_mul(30)];
 
+    /// Counts one upload.
     pub fn add(&mut self, status: &UploadStatus) {
         self.by_state[status.state as usize] += UploadTotal::of(status);
         for (pause, share) in Self::PAUSES.iter().zip(&mut self.paused_for) {
@@ -58,15 +63,18 @@ impl Usage {
         }
     }
 
+    /// Returns the total for each state, from most to least urgent.
     pub fn by_state(&self) -> impl Iterator<Item = (UploadState, UploadTotal)> {
         UploadState::ALL.into_iter().zip(self.by_state)
     }
 
-    /// The paused uploads that have been idle for at least each of some times.
+    /// Returns, for 1, 7 and 30 days, the total of the paused uploads that have been idle for at
+    /// least that long.
     pub fn paused_for(&self) -> impl Iterator<Item = (Duration, UploadTotal)> {
         Self::PAUSES.into_iter().zip(self.paused_for)
     }
 
+    /// Returns the total of all uploads.
     pub fn total(&self) -> UploadTotal {
         self.by_state.into_iter().sum()
     }
