@@ -30,7 +30,7 @@ pub enum Loss {
     #[error("the lease could not be renewed in time{}", .0.as_ref().map_or(String::new(), |why| format!(": {why}")))]
     NotRenewed(Option<String>),
     /// A stop signal arrived, and the time that the holder gets to finish its work has passed.
-    #[error("the time to drain ran out")]
+    #[error("the time allowed to finish after a stop signal has passed")]
     Drained,
 }
 

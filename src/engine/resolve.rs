@@ -69,7 +69,7 @@ pub async fn resolve_one(view: &View, text: &str) -> Result<Resolved> {
     let below_the_root = text.trim().strip_prefix(&profile.root).filter(|_| profile.host.is_some());
     let readings = Readings::of(below_the_root.unwrap_or(text), profile.server.spelling);
     if readings.within.len() > MAX_READINGS {
-        return Err(bad_text(text, format!("it can be read in over {MAX_READINGS} ways")));
+        return Err(bad_text(text, format!("it contains more than {MAX_READINGS} possible ids")));
     }
     let mut presences = Vec::new();
     for id in &readings.exact {
@@ -146,5 +146,5 @@ fn ambiguous(text: &str, found: &[&UploadId]) -> Error {
     let ids: Vec<_> = found.iter().map(|id| format!("\"{id}\"")).collect();
     let message = format!("\"{}\" may mean the upload {}", excerpt(text), ids.join(" or "));
     Error::new(ErrorKind::Invalid, message)
-        .with_hint("nothing was changed; give the one that you mean, exactly as it stands here")
+        .with_hint("nothing was changed; give the id that you mean, exactly as it is shown here")
 }

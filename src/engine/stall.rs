@@ -79,9 +79,9 @@ pub(super) async fn uploads_that_could_stall<'a>(
 pub(crate) async fn find_stalls(view: &View, limit: Duration) -> Result<Stalls> {
     if !view.profile().shows_every_byte() {
         let why =
-            "this store does not show every byte, so a slow upload would pass for a stalled one";
+            "this store does not show every byte, so a slow upload would look like a stalled one";
         return Err(Error::new(ErrorKind::Unsupported, why).with_hint(
-            "ls --stalled-for lists candidates; release those whose client is gone, by id",
+            "ls --stalled-for lists the uploads that may be stalled; if a client is gone, release its upload by id",
         ));
     }
     check_can_be_seen(view).await?;

@@ -54,7 +54,7 @@ async fn unwritable_folder(view: &View, ids: &[UploadId]) -> Option<Check> {
             return Some(Check::fail(
                 "lock-folders",
                 why,
-                "give it to the server's user, or sweep as root",
+                "make the server's user the owner of the folder, or run sweep as root",
             ));
         }
     }
@@ -70,12 +70,16 @@ fn clock(view: &View, policy: &Policy, furthest_ahead: Duration) -> Check {
     let side = if offset < 0 { "ahead of" } else { "behind" };
     if apart > policy.margin {
         let finding = format!("this machine is {} {side} the store", Span(apart));
-        return Check::warn(NAME, finding, "run NTP here and on every server: leases allow 2 s");
+        return Check::warn(
+            NAME,
+            finding,
+            "run NTP here and on every server: leases tolerate a clock difference of only 2 s",
+        );
     }
     if !view.clock().has_observed() {
         return Check::pass(
             NAME,
-            "nothing is dated in the future; measuring the offset takes --probe",
+            "nothing is dated in the future; add --probe to measure the clock difference",
         );
     }
     Check::pass(NAME, format!("this machine and the store agree within {}", Span(policy.margin)))

@@ -17,13 +17,13 @@ pub async fn probe(store: &Store) -> Vec<Check> {
         permission(
             "may-read",
             store.inspect(&id).await,
-            "locks can be read, as every command needs",
+            "locks can be read, which every command needs",
             Status::Fail,
         ),
         permission(
             "may-read-uploads",
             store.upload(&id).await,
-            "uploads can be read, for the progress that show and ls --uploads give",
+            "uploads can be read, which show and ls --uploads need to report progress",
             Status::Warn,
         ),
     ];
@@ -40,7 +40,7 @@ pub async fn probe(store: &Store) -> Vec<Check> {
         checks.push(permission(
             "may-delete",
             store.clear_stop(&id).await,
-            "it can be removed, as sweep and release need",
+            "a stop signal can be removed, which sweep and release need",
             Status::Fail,
         ));
     }
@@ -66,10 +66,10 @@ async fn may_write(store: &Store, id: &UploadId) -> Check {
     const NAME: &str = "may-write";
     let learnt = store.learn_clock().await;
     if learnt.is_err() || !store.has_stop_signals() {
-        let finding = "a file can be made and removed, as sweep needs";
+        let finding = "a file can be created and removed, which sweep needs";
         return permission(NAME, learnt, finding, Status::Fail);
     }
-    let finding = "a stop signal can be written, as release needs";
+    let finding = "a stop signal can be written, which release needs";
     permission(NAME, store.request_stop(id).await, finding, Status::Fail)
 }
 
@@ -78,7 +78,7 @@ async fn may_lock(store: &Store, id: &UploadId) -> Check {
     match find_locking_flaw(store, id).await {
         Ok(None) => Check::pass(
             NAME,
-            "a lock is taken, refused to another, renewed and released, as hold needs",
+            "a lock can be taken, renewed and released, and keeps a second holder out, which hold needs",
         ),
         Ok(Some(flaw)) => {
             Check::fail(NAME, flaw, "see the checks above; do not go live on this store")
@@ -106,7 +106,7 @@ async fn find_locking_flaw(store: &Store, id: &UploadId) -> Result<Option<String
     if was_taken_twice {
         return Ok(Some("a second holder got a lock that was held".into()));
     }
-    Ok(kept.err().map(|refusal| format!("a lock could not be kept: {refusal}")))
+    Ok(kept.err().map(|refusal| format!("a lock could not be renewed or released: {refusal}")))
 }
 
 async fn latency(view: &View, id: &UploadId) -> Check {
@@ -128,7 +128,7 @@ async fn latency(view: &View, id: &UploadId) -> Check {
     let median = samples[LATENCY_SAMPLES / 2];
     let slowest = samples[LATENCY_SAMPLES - 1];
     let finding =
-        format!("a read takes {median:.1?}, and at most {slowest:.1?}, of {LATENCY_SAMPLES}");
+        format!("a read takes {median:.1?}, and at most {slowest:.1?}, in {LATENCY_SAMPLES} reads");
     // Changing a lease takes several requests, and all of them must finish before the mutex
     // expires.
     if slowest * 10 < view.profile().timing.grace {

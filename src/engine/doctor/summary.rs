@@ -70,7 +70,7 @@ impl ScanSummary {
             unread => Check::fail(
                 NAME,
                 format!("entries of {address} that could not be read: {unread}"),
-                "ls --state unknown gives the cause",
+                "ls --state unknown shows the cause",
             ),
         }
     }
@@ -80,7 +80,7 @@ impl ScanSummary {
         const NAME: &str = "layout";
         if let Examples { count, first: Some(first) } = &self.obstacles {
             let finding =
-                format!("foreign entries where a lock would go: {count}, such as {first}");
+                format!("foreign entries that have the name of a lock: {count}, such as {first}");
             return Check::warn(NAME, finding, "release ID --force removes one");
         }
         if let Examples { count, first: Some(first) } = &self.writers_without_lock {
@@ -91,7 +91,7 @@ impl ScanSummary {
         if self.generations.is_empty() {
             return Check::pass(
                 NAME,
-                "no lock at this moment, so the servers' generation does not show",
+                "there are no locks right now, so the servers' generation cannot be detected",
             );
         }
         let names: Vec<&str> = self.generations.iter().map(|generation| generation.seen).collect();
@@ -117,11 +117,14 @@ impl ScanSummary {
 
     pub fn signals(&self, policy: &Policy) -> Check {
         match self.counts.oldest_stop().filter(|&age| age >= policy.stop_age) {
-            None => Check::pass("stop-signals", "none has gone unanswered"),
+            None => Check::pass("stop-signals", "no stop signal is overdue"),
             Some(age) => Check::warn(
                 "stop-signals",
-                format!("one has stood for {}: it is unanswered, or was left behind", Span(age)),
-                "ls --kind stop lists them, show ID tells why, and sweep removes them",
+                format!(
+                    "a stop signal is {} old: its holder has not obeyed it, or it was left behind",
+                    Span(age)
+                ),
+                "ls --kind stop lists them, show ID explains why, and sweep removes them",
             ),
         }
     }
@@ -135,7 +138,7 @@ impl ScanSummary {
         Check::warn(
             NAME,
             finding,
-            "set the servers' clocks right; release ID --force frees the upload",
+            "correct the servers' clocks; release ID --force frees the upload",
         )
     }
 }

@@ -12,7 +12,8 @@ const MAX_UPLOADS: usize = 256;
 pub(crate) fn check_upload_count(uploads: usize) -> Result<()> {
     if uploads > MAX_UPLOADS {
         let message = format!("a hold covers at most {MAX_UPLOADS} uploads");
-        return Err(Error::new(ErrorKind::Invalid, message).with_hint("hold them in parts"));
+        return Err(Error::new(ErrorKind::Invalid, message)
+            .with_hint("split the uploads between several holds"));
     }
     Ok(())
 }

@@ -326,12 +326,13 @@ impl HoldRequest {
 async fn end_or_advise(store: &Store, ids: &[UploadId], hold: &str) -> Result<()> {
     let error = match change_owners_of_all(store, ids, &OwnerChange::End(hold.into())).await {
         Ok(Ok(())) => return Ok(()),
-        Ok(Err(denied)) => {
-            Error::new(ErrorKind::Other, format!("the hold could not be taken back from {denied}"))
-        }
+        Ok(Err(denied)) => Error::new(
+            ErrorKind::Other,
+            format!("the incomplete hold could not be removed from {denied}"),
+        ),
         Err(error) => error,
     };
-    Err(error.with_hint(format!("part of the hold may stand; unhold {hold} ends it")))
+    Err(error.with_hint(format!("some uploads may still be held; unhold {hold} ends the hold")))
 }
 
 /// Fails if the store itself would delete the locks before `ttl` has passed. Called before we wait

@@ -88,7 +88,8 @@ impl StoredHold {
     /// Fails if the hold is [broken](Self::why_broken). Such a hold cannot be resumed or changed.
     pub(crate) fn check_is_unbroken(&self, view: &View) -> Result<()> {
         let Some(why) = self.why_broken(view) else { return Ok(()) };
-        Err(Error::new(ErrorKind::Invalid, why).with_hint("end it with unhold, and take a new one"))
+        Err(Error::new(ErrorKind::Invalid, why)
+            .with_hint("end the hold with unhold, and take a new one"))
     }
 
     /// Ends the hold on each upload. Returns a refusal while a process is attached to the hold.

@@ -89,7 +89,7 @@ impl<'a> Locking<'a> {
 fn explain_the_need(error: Error) -> Error {
     let way_out = match error.kind() {
         ErrorKind::Full => {
-            "a lock takes 16 kB and 4 inodes, so move any other file away first. Each deletion then makes room for the next lock"
+            "a lock needs 16 kB and 4 inodes, so first move some other file off this file system. Each deletion then makes room for the next lock"
         }
         ErrorKind::Unsupported => error.hint().unwrap_or("use the server's own cleanup"),
         _ => return error,
@@ -125,14 +125,14 @@ async fn check_respects_our_lock(view: &View, finding: &Finding) -> Result<()> {
     let is_a_servers = artifact.kind == Kind::Lock && !artifact.is_operators();
     if is_a_servers && artifact.mechanism.is_some() && artifact.mechanism == profile.lock_left_out {
         return refusal(
-            "is a server's lock of the kind that the mechanism setting leaves out",
-            "take both kinds: leave out --mechanism, and mechanism in the config file",
+            "is a server's lock of a kind that the mechanism setting leaves out",
+            "to take both kinds of lock, remove --mechanism and the mechanism setting in the config file",
         );
     }
     if artifact.is_writer_without_lock() && still_has_no_lock(view, finding).await? {
         return refusal(
-            "is being written with no lock, as by a server that locks in memory",
-            "if it does, use the server's own cleanup. If its lock was forced, wait until ls no longer lists the writer",
+            "is being written with no lock, perhaps by a server that locks in memory",
+            "if the server locks in memory, use the server's own cleanup. If its lock was removed by force, wait until ls no longer lists the writer",
         );
     }
     Ok(())

@@ -108,8 +108,10 @@ impl<F: FnMut(ReleaseStep)> Attempt<'_, F> {
     pub async fn confirm_force(&mut self) -> Result<ReleaseOutcome> {
         self.stop_watching_progress();
         self.watch_the_holder().await.map_err(|error| {
-            let message = format!("the lock was removed, but what followed was not seen: {error}");
-            Error::new(error.kind(), message).with_hint("show tells whether its holder is back")
+            let message =
+                format!("the lock was removed, but checking its holder afterwards failed: {error}");
+            Error::new(error.kind(), message)
+                .with_hint("run show to see whether the holder has taken the lock again")
         })
     }
 

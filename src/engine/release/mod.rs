@@ -247,7 +247,7 @@ impl Release {
         targets.retain(Finding::is_in_the_way);
         if let Some(unread) = targets.iter().find(|target| target.ends_by(WayOut::Unknown)) {
             let path = view.profile().path(&unread.artifact);
-            let hint = "nothing is done to a lock that cannot be read; if access is denied, run as the server's user";
+            let hint = "tuslock does not change a lock that it cannot read; if access is denied, run as the server's user";
             return Err(Error::new(ErrorKind::Other, format!("{path} {}", unread.verdict.reason))
                 .with_hint(hint));
         }

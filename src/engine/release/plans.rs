@@ -83,8 +83,7 @@ impl Release {
 
     fn check_is_supported(&self, view: &View) -> Result<()> {
         if self.disconnect && view.profile().host.is_none() {
-            let why =
-                "on this store nothing ties a server's connection to an upload, so none is ended";
+            let why = "on this store nothing ties a server's connection to an upload, so no connection can be ended";
             return Err(Error::new(ErrorKind::Unsupported, why).with_hint(
                 "leave out --disconnect, and end the client's connection at the proxy",
             ));
