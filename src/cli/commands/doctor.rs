@@ -25,6 +25,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     let exit = context.interrupt.exit();
     match checks.into_iter().find(|check| check.status == Status::Fail) {
         None => Ok(exit),
+        // `--quiet` hides the table, so report the first failed check as an error.
         Some(Check { finding, fix, .. }) if context.globals.quiet => {
             Err(Failure { exit: Exit::Problem, message: finding, hint: fix.map(Into::into) })
         }
@@ -43,7 +44,7 @@ async fn check(args: &Args, context: &Context, store: &StoreSpec) -> Result<Vec<
         open.learn_clock().await.ok();
     }
     let mut checks = engine::check(&*open, store.policy).await;
-    // A store that cannot be listed gets that one check, and no other.
+    // If the store cannot be listed, the engine returns only that one failed check.
     let is_reachable = checks.len() > 1;
     if args.probe && is_reachable {
         progress.set_message("probing");
@@ -53,6 +54,7 @@ async fn check(args: &Args, context: &Context, store: &StoreSpec) -> Result<Vec<
     Ok(checks)
 }
 
+/// Builds the output: a row for each check, the counts, and the suggested settings.
 fn page(store: &str, checks: &[Check], has_probed: bool) -> Page {
     let mut page = Page::default();
     let mut table = Table::new(&["", "CHECK"], "FINDING");

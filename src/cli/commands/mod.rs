@@ -1,4 +1,4 @@
-//! One file for each command: its arguments, and its calls of the engine.
+//! The subcommands. Each has a module that defines its arguments and calls the engine.
 
 mod completions;
 mod demo;
@@ -85,6 +85,7 @@ pub enum Command {
 }
 
 impl Command {
+    /// Whether `--ids` was given, so that the command prints only upload ids.
     pub fn is_ids_only(&self) -> bool {
         matches!(
             self,
@@ -92,7 +93,7 @@ impl Command {
         )
     }
 
-    /// Runs the command, and writes out its result and its failure.
+    /// Runs the command, prints any failure, finishes the output, and returns the exit status.
     pub async fn execute(self, context: &Context) -> Exit {
         let ui = &context.ui;
         let exit = self.run(context).await.unwrap_or_else(|failure| ui.report(&failure));

@@ -1,5 +1,4 @@
-//! What `sweep` and `prune` share: the question before they remove anything, and the printing of
-//! each removal.
+//! Code that `sweep` and `prune` share: asking for confirmation, and printing each removal.
 
 use comfy_table::Color;
 use serde::Serialize;
@@ -11,24 +10,25 @@ use crate::cli::present::{Line, TABLE_PART, Table};
 use crate::cli::term::Ui;
 use crate::engine::{Halt, RemovalOutcome};
 
-/// The question shows this many rows of the plan.
+/// The confirmation prompt shows at most this many rows of the plan.
 const PREVIEW_ROWS: usize = 20;
 
 /// The first rows of a plan, which the operator sees before agreeing to it.
 pub struct Preview(pub Table);
 
-/// What the operator is asked about a plan.
+/// The confirmation prompt for a plan.
 pub struct Question {
     /// How many removals the plan has.
     pub planned: u64,
     /// A sentence to print between the rows and the question.
     pub note: Option<&'static str>,
     pub text: String,
-    /// The message after a no.
+    /// The error message to show if the operator does not confirm.
     pub refusal: &'static str,
 }
 
 impl Preview {
+    /// Adds a row, unless the preview is full. `row` is called only if the row is needed.
     pub fn add(&mut self, row: impl FnOnce() -> Line) {
         if self.0.len() < PREVIEW_ROWS {
             self.0.push(row());
@@ -53,14 +53,15 @@ impl Preview {
     }
 }
 
-/// Prints the outcomes of a run as they come, as JSON records or as a table in parts.
+/// Prints each outcome as it arrives, either as a JSON record or as a table row. A long table is
+/// printed in several parts.
 pub struct Printer<'a> {
     ui: &'a Ui,
     new_table: fn() -> Table,
     table: Table,
-    /// Whether the operator has seen the plan. A removal that went as planned then needs no row.
+    /// Whether the operator has already seen the plan. If so, successful removals get no row.
     was_previewed: bool,
-    /// Ends the run.
+    /// Cancels the sweep or prune.
     cancel: &'a CancellationToken,
 }
 
@@ -74,7 +75,8 @@ impl<'a> Printer<'a> {
         Self { ui, new_table, table: new_table(), was_previewed, cancel }
     }
 
-    /// Prints either the `record` or the `row`. `row` returns `None` if it is not worth printing.
+    /// Prints `record` in JSON mode, and `row` in text mode. `row` may return `None` to print
+    /// nothing.
     pub fn print<R: Serialize>(
         &mut self,
         is_removed: bool,
@@ -94,19 +96,20 @@ impl<'a> Printer<'a> {
         }
     }
 
-    /// Ends the run if our output has been closed, because nobody would learn of further removals.
+    /// Cancels the run if stdout is closed, because nobody would see the remaining removals.
     pub fn cancel_if_nobody_reads(&self) {
         if self.ui.is_closed() {
             self.cancel.cancel();
         }
     }
 
+    /// Prints the rows that are still buffered.
     pub fn finish(self) {
         self.ui.table(self.table);
     }
 }
 
-/// The name of an outcome in JSON and in tables, and its colour.
+/// Returns the name that an outcome has in JSON and in tables, and its colour in tables.
 pub fn outcome_name(outcome: &RemovalOutcome) -> (&'static str, Color) {
     match outcome {
         RemovalOutcome::Removed => ("removed", Color::Green),
@@ -119,7 +122,8 @@ pub fn outcome_name(outcome: &RemovalOutcome) -> (&'static str, Color) {
     }
 }
 
-/// `removable` is the word for what the `run` removes.
+/// Returns the error for a run that stopped early. `run` names the run, such as "the prune".
+/// `removable` describes what it removes, such as "stale" or "abandoned".
 pub fn halted(halt: &Halt, max_delete: Option<u64>, run: &str, removable: &str) -> Failure {
     let cap = max_delete.unwrap_or_default();
     match halt {

@@ -43,6 +43,8 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     audit.after("unhold", Some(hold), ended.as_ref().map(|()| "ended")).await?;
     ended.map_err(|failure| context.interrupt.explain(failure))?;
 
+    // On some stores even an expired hold blocks the servers until it is removed. On the others,
+    // the operator must learn that the uploads were unprotected for a while.
     let kept_servers_out = stored.is_whole() && store.profile().holds_outlive_expiry;
     if !kept_servers_out && let Some(lapse) = stored.why_broken(&store) {
         let hint =
@@ -74,13 +76,14 @@ async fn find(store: &Store, hold: &str) -> Result<StoredHold, Failure> {
     })
 }
 
-/// The hold, if it has kept the servers out of all its uploads without a gap.
+/// Finds the hold with this id. Fails if the hold has expired or has lost one of its uploads.
 pub async fn find_unbroken(store: &Store, hold: &str) -> Result<StoredHold, Failure> {
     let stored = find(store, hold).await?;
     stored.check_is_unbroken(store)?;
     Ok(stored)
 }
 
+/// Returns the error for a hold that cannot be changed because a command is running under it.
 pub fn attached(suggestions: &Suggestions, upload: &UploadId, hold: &str) -> Failure {
     Failure::new(
         Exit::StillHeld,

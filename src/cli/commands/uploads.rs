@@ -65,7 +65,8 @@ enum Order {
     Id,
 }
 
-/// An unset variable must not send every id down a pipe to `prune`.
+/// Rejects an empty search text, which would match every upload. Otherwise an unset shell variable
+/// could pipe all ids to `prune`.
 fn search_text(text: &str) -> Result<String, &'static str> {
     if text.trim().is_empty() {
         Err("it is empty; leave it out to list every upload")
@@ -90,32 +91,33 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
         Err(failure) => failure.into(),
     };
     let runs = on_each_store(stores.iter(), None, |failure| context.ui.report(failure), list).await;
-    // Zeroes from a run that could read nothing would say "no uploads".
+    // Print no summary if nothing could be read: its zeroes would wrongly mean "no uploads".
     if runs.has_seen_anything() || listing.usage.total().count > 0 {
         context.ui.json(&Summary { usage: &listing.usage, errors: listing.errors });
     }
     Ok(runs.exit)
 }
 
+/// The state of the listing, across all stores.
 struct Listing<'a> {
     args: &'a Args,
     context: &'a Context,
     filter: UploadFilter,
     id_lines: IdLines,
-    /// The rows that wait to be sorted.
+    /// The rows that are buffered for sorting, and not yet printed.
     waiting: Vec<UploadStatus>,
-    /// These two are over all stores.
+    /// `usage` and `errors` are totals over all stores.
     usage: Usage,
     errors: u64,
 }
 
-/// What the listing of one store has come to.
+/// The totals for one store.
 #[derive(Default)]
 struct Listed {
     usage: Usage,
     unread: u64,
     first_unread: Option<Error>,
-    /// The uploads that `--ids` left out because they have the text only inside a word.
+    /// How many uploads `--ids` left out because the search text matches only a part of a word.
     partial_matches: u64,
 }
 
@@ -156,9 +158,10 @@ impl Listing<'_> {
                 listed.unread += 1;
                 listed.first_unread.get_or_insert_with(|| error.clone());
             }
-            // An upload that could not be read is not known to match.
+            // If there is a filter, drop the unreadable uploads: we cannot tell whether they match.
             statuses.retain(|status| status.failure.is_none() || !self.args.is_filtered());
-            // The ids may go straight to `prune`, so nobody would notice another customer's upload.
+            // Match only whole words. The ids may be piped straight to `prune`, and then nobody
+            // would notice that a partial match selected another customer's upload.
             if self.args.ids && self.args.text.is_some() {
                 statuses.retain(|status| {
                     let is_match = filter.has_whole_words(&status.id, status.upload.as_ref());
@@ -178,6 +181,7 @@ impl Listing<'_> {
         Ok(())
     }
 
+    /// Buffers the rows, and prints them as early as possible. `--sort` needs all rows first.
     fn add(&mut self, profile: &Profile, statuses: Vec<UploadStatus>) {
         if self.args.summary {
             return;

@@ -1,4 +1,4 @@
-//! The demo's scratch store, laid out as tus-java-server's.
+//! The temporary store for the demo. It has the same layout as a tus-java-server store.
 
 use std::fs::{self, File};
 use std::io;
@@ -23,10 +23,10 @@ const CRASHED: [&str; 2] =
 
 const SINCE_THE_STALL: Duration = Duration::from_mins(4);
 const SINCE_THE_CRASH: Duration = Duration::from_hours(9 * 24);
-/// It outlasts the stall, so that a lease which is dated back to that still runs.
+/// Longer than `SINCE_THE_STALL`, so that the stalled upload's backdated lease has not expired.
 const LEASE: Duration = Duration::from_mins(30);
 
-struct MadeUp {
+struct SampleUpload {
     id: &'static str,
     file_name: &'static str,
     percent: u64,
@@ -34,26 +34,28 @@ struct MadeUp {
 }
 
 const LENGTH: u64 = 50 << 20;
-const UPLOADS: [MadeUp; 5] = [
-    MadeUp { id: LIVE, file_name: "interview.mp4", percent: 64, idle: Duration::ZERO },
-    MadeUp { id: STALLED, file_name: "report.pdf", percent: 42, idle: SINCE_THE_STALL },
-    MadeUp { id: FINISHED, file_name: "contract.docx", percent: 100, idle: SINCE_THE_CRASH },
-    MadeUp { id: CRASHED[0], file_name: "backup.tar", percent: 80, idle: SINCE_THE_CRASH },
-    MadeUp { id: CRASHED[1], file_name: "scan.tiff", percent: 10, idle: SINCE_THE_CRASH },
+const UPLOADS: [SampleUpload; 5] = [
+    SampleUpload { id: LIVE, file_name: "interview.mp4", percent: 64, idle: Duration::ZERO },
+    SampleUpload { id: STALLED, file_name: "report.pdf", percent: 42, idle: SINCE_THE_STALL },
+    SampleUpload { id: FINISHED, file_name: "contract.docx", percent: 100, idle: SINCE_THE_CRASH },
+    SampleUpload { id: CRASHED[0], file_name: "backup.tar", percent: 80, idle: SINCE_THE_CRASH },
+    SampleUpload { id: CRASHED[1], file_name: "scan.tiff", percent: 10, idle: SINCE_THE_CRASH },
 ];
 
+/// The temporary store, and the lock that the demo holds on the live upload.
 pub struct Stage {
     scratch: TempDir,
     live: Guard,
 }
 
 impl Stage {
+    /// Creates the store with its sample uploads and their locks.
     pub async fn set() -> Result<Self, Failure> {
         let scratch = make_scratch().map_err(cannot_stage)?;
         let path = scratch.path();
         let live = hold(&open(path, Duration::ZERO).await?, LIVE).await?;
         let stalled = hold(&open(path, SINCE_THE_STALL).await?, STALLED).await?;
-        // Like a server whose client has gone, it lets go only when it is asked to.
+        // Act like a server whose client has gone: release the lock only when asked to.
         tokio::spawn(async move {
             stalled.stop_requested().await;
             stalled.release().await
@@ -66,11 +68,13 @@ impl Stage {
         self.scratch.path()
     }
 
+    /// Updates the modification time of the live upload's data, so that bytes seem to arrive.
     pub fn feed_the_live_upload(&self) -> Result<(), Failure> {
         let data = self.path().join("uploads").join(LIVE).join("data");
         backdate(&data, Duration::ZERO).map_err(cannot_stage)
     }
 
+    /// Releases the lock on the live upload, and deletes the store.
     pub async fn clear(self) -> Result<(), Failure> {
         self.live.release().await?.ok();
         Ok(())
@@ -90,7 +94,7 @@ fn make_scratch() -> io::Result<TempDir> {
     Ok(scratch)
 }
 
-impl MadeUp {
+impl SampleUpload {
     fn write(&self, folder: &Path) -> io::Result<()> {
         let offset = LENGTH * self.percent / 100;
         let metadata = format!("filename {}", BASE64_STANDARD.encode(self.file_name));
@@ -98,7 +102,7 @@ impl MadeUp {
             json!({"id": self.id, "offset": offset, "length": LENGTH, "encodedMetadata": metadata});
         fs::create_dir_all(folder)?;
         fs::write(folder.join("info"), info.to_string())?;
-        // It is sparse, and takes no space.
+        // The data file is sparse, so it uses no disk space.
         File::create(folder.join("data"))?.set_len(offset)?;
         backdate(&folder.join("info"), self.idle)?;
         backdate(&folder.join("data"), self.idle)
@@ -109,7 +113,7 @@ fn backdate(path: &Path, age: Duration) -> io::Result<()> {
     File::open(path)?.set_modified(SystemTime::now() - age)
 }
 
-/// The store as a server sees it whose clock is `behind`.
+/// Opens the store with a clock that is slow by `behind`, so that new locks look that old.
 async fn open(path: &Path, behind: Duration) -> Result<Arc<Store>, Failure> {
     let mut options = Options {
         node: Node::default().skewed(-Span(behind).millis()),
@@ -130,7 +134,8 @@ async fn hold(store: &Arc<Store>, upload: &str) -> Result<Guard, Failure> {
     taken.map_err(|refusal| Failure::io("lock an upload", refusal))
 }
 
-/// Holders with their clock set back die, and what they wrote is dated back to match.
+/// Creates what a crash leaves behind: two expired locks and a stop signal. They are written with a
+/// slow clock, and then their files are backdated to the same time.
 async fn stage_a_crash(path: &Path) -> Result<(), Failure> {
     let store = open(path, SINCE_THE_CRASH).await?;
     let mut entries = vec![format!("{}.stop", CRASHED[0])];

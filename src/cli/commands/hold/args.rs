@@ -12,7 +12,8 @@ use crate::engine::{self, Consent, HoldRequest};
 use crate::lock::Mode;
 use crate::store::Taker;
 
-/// Shows that a `hold --resume` comes from the command under that hold.
+/// The environment variable that passes the hold's session token to the command. With it, a `hold
+/// --resume` can prove that it was started by the command that runs under that hold.
 pub const SESSION_VARIABLE: &str = "TUSLOCK_SESSION";
 
 #[derive(clap::Args)]
@@ -94,6 +95,7 @@ impl Args {
         }
     }
 
+    /// Rejects the invalid combinations of arguments that clap does not catch.
     pub fn check(&self) -> Result<(), Failure> {
         let has_command = !self.command.is_empty();
         let has_ttl = self.ttl.is_some();

@@ -1,4 +1,4 @@
-//! Running the command under a hold, and giving the hold back once all of it has ended.
+//! Runs the command under a hold, and releases the hold after all the command's processes end.
 
 use futures::FutureExt;
 use nix::sys::signal::Signal;
@@ -13,7 +13,9 @@ use crate::engine::{Denied, Hold};
 use crate::lock::Refusal;
 
 impl Holding<'_> {
-    /// If a process survives the command, `supervisor` becomes `None`, so that nobody dismisses it.
+    /// Runs the command, and then releases the hold. If one of the command's processes cannot be
+    /// killed, the locks are left to expire instead, and `supervisor` is set to `None` so that the
+    /// caller does not kill the supervisor.
     pub async fn run_command(
         &self,
         hold: Hold,
@@ -21,7 +23,7 @@ impl Holding<'_> {
     ) -> Result<Exit, Failure> {
         let ran = match supervisor {
             Some(supervisor) => self.supervise(&hold, supervisor).await,
-            None => return self.give_back(hold, Ok(0)).await,
+            None => return self.release_hold(hold, Ok(0)).await,
         };
         match ran {
             Ok(CommandEnd { survivors: Some(survivors), .. }) => {
@@ -30,7 +32,7 @@ impl Holding<'_> {
             }
             ran => {
                 let status = ran.and_then(|ran| self.status(ran, &hold));
-                self.give_back(hold, status).await
+                self.release_hold(hold, status).await
             }
         }
     }
@@ -41,7 +43,7 @@ impl Holding<'_> {
         supervisor: &mut Supervisor,
     ) -> Result<CommandEnd, Failure> {
         let context = self.context;
-        // Our own messages so far belong before the command's.
+        // Write out our pending messages, so that they appear before the command's output.
         context.ui.streams().settle_messages();
         if let Some((id, loss)) = hold.lost().now_or_never() {
             return Err(lost(format!("{id}: {loss}, so the command was not run")));
@@ -58,13 +60,15 @@ impl Holding<'_> {
         };
         let ran = supervisor.run(job, hold, timing, signals, &context.ui).await;
         let ran = ran.map_err(|cause| Failure::io("hand the command to its supervisor", cause))?;
-        // Whoever sent that is waiting for us too, so a dead store must not keep us.
+        // The sender of the signal is waiting for tuslock to exit too. Raise the signal for
+        // ourselves, so that a store that does not respond cannot keep us running.
         if let Some(signal) = ran.signal {
             context.interrupt.raise(signal);
         }
         Ok(ran)
     }
 
+    /// Returns the command's exit status, or an error if the command could not run to its end.
     fn status(&self, ran: CommandEnd, hold: &Hold) -> Result<i32, Failure> {
         match ran.outcome {
             CommandOutcome::Finished(status) => {
@@ -97,8 +101,14 @@ impl Holding<'_> {
         }
     }
 
-    async fn give_back(&self, hold: Hold, status: Result<i32, Failure>) -> Result<Exit, Failure> {
-        // Our own locks are given back whether or not that can be logged.
+    /// Releases the hold, and returns the command's `status`. Fails if a lock turns out to have
+    /// been lost while the command ran.
+    async fn release_hold(
+        &self,
+        hold: Hold,
+        status: Result<i32, Failure>,
+    ) -> Result<Exit, Failure> {
+        // Release our locks even if the audit log cannot be written.
         let id = hold.id().to_owned();
         self.warn_if_not_logged(self.audit.before("leave", Some(&id)).await);
         let released = hold.release().await;
@@ -123,7 +133,8 @@ impl Holding<'_> {
         Ok(Exit::Command(status))
     }
 
-    /// Leaves the locks to run out, which is the longest that we can keep the servers away.
+    /// Leaves the locks to expire instead of releasing them, because some of the command's
+    /// processes are still running. This keeps the servers away for as long as we can.
     async fn abandon(&self, hold: Hold, survivors: &Survivors) -> Failure {
         let id = hold.id().to_owned();
         let failure = Failure::new(
@@ -138,6 +149,7 @@ impl Holding<'_> {
     }
 }
 
+/// Returns the error for a hold that has lost a lock.
 fn lost(message: String) -> Failure {
     Failure::new(
         Exit::Lost,

@@ -1,4 +1,4 @@
-//! Getting a hold between its audit lines, and saying what came of that.
+//! Takes, resumes or changes a hold, writes the audit log before and after, and reports the result.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,7 +18,8 @@ use crate::error::Hint;
 use crate::lock::{Mode, Refusal, Span, UploadId};
 use crate::store::Store;
 
-/// The outcome in the audit log of a hold that would have interrupted a healthy request.
+/// The audit log's outcome for a hold that was not taken because it would have interrupted a
+/// healthy request, and the operator did not confirm that.
 const NOT_CONFIRMED: &str = "not-confirmed";
 
 #[derive(Serialize)]
@@ -31,6 +32,7 @@ struct Record<'a> {
     expires_at: Option<String>,
 }
 
+/// Everything that one `hold` command needs to take and release its locks.
 pub struct Holding<'a> {
     pub audit: HoldsAudit<'a>,
     pub request: HoldRequest,
@@ -42,7 +44,8 @@ pub struct Holding<'a> {
 }
 
 impl Holding<'_> {
-    /// On a terminal, asks whether `--preempt` may interrupt the healthy requests that are there now.
+    /// On a terminal, asks whether `--preempt` may interrupt the healthy requests that hold the
+    /// locks now. Fails if the operator declines.
     pub async fn ask_before_interrupting(&mut self) -> Result<(), Failure> {
         let Context { ui, interrupt, .. } = self.context;
         if !ui.can_ask() {
@@ -68,12 +71,13 @@ impl Holding<'_> {
         self.logged(None, self.request.take(self.store, self.ids), |hold| Some(hold.id())).await
     }
 
+    /// Takes a hold that lasts for `ttl` even after this process exits, and prints its id.
     pub async fn take_durable(&self, ttl: Duration) -> Result<Exit, Failure> {
         let asked = self.request.take_durable(self.store, self.ids, ttl);
         let hold = self.logged(None, asked, |hold| Some(hold)).await?;
         let ui = &self.context.ui;
         let mode = self.request.mode.unwrap_or(Mode::Write);
-        // Even `--quiet` prints the id: without it, nobody could end the hold.
+        // Print the id even with `--quiet`, because the operator needs it to end the hold.
         if ui.is_json() {
             ui.raw_json(&self.record(&hold, mode, ttl));
         } else {
@@ -120,6 +124,7 @@ impl Holding<'_> {
         Record { store: &self.store.profile().address, hold, ids: self.ids, mode, expires_at }
     }
 
+    /// Tells the operator how long the hold lasts, and how to end it.
     fn announce(&self, hold: &str, mode: Mode, left: Duration) {
         let ui = &self.context.ui;
         let end = self.store.clock().earliest() + left;
@@ -135,8 +140,10 @@ impl Holding<'_> {
         self.suggestions.command(name, Some(subject), &[])
     }
 
-    /// Waits for the locks between two audit lines. A lock that was granted is used, even if the
-    /// second line fails: the operator must learn the id of a hold that stands.
+    /// Awaits `asked`, the request for the locks, and writes an audit line before and after it.
+    /// `resumed` is the id of an existing hold, and `new_id` gets the id of a new hold from the
+    /// result. If the second audit line cannot be written, the result is returned anyway: the hold
+    /// now exists, so the operator must learn its id.
     async fn logged<T>(
         &self,
         resumed: Option<&str>,
@@ -162,7 +169,8 @@ impl Holding<'_> {
         }
     }
 
-    /// Waits for the locks. A signal cancels the wait, which then gives back what it has taken.
+    /// Shows a progress message while waiting for the locks. A signal cancels the wait, and the
+    /// engine then releases the locks that it has already taken.
     async fn with_progress<T>(&self, asked: impl Future<Output = T>) -> T {
         let progress = self.context.ui.progress(None);
         let locks = count(self.ids.len(), "lock");
@@ -184,6 +192,7 @@ impl Holding<'_> {
         Failure { exit, message: "interrupted; no lock was kept".into(), hint: None }
     }
 
+    /// Converts the engine's refusal to an error with an exit status and a hint.
     async fn denial(&self, Denied { id, refusal, .. }: Denied) -> Failure {
         let has_command = !self.args.command.is_empty();
         match (&refusal, &self.args.resume) {
@@ -205,7 +214,8 @@ impl Holding<'_> {
         }
     }
 
-    /// Names the colleagues who have the upload, if it is they.
+    /// Returns the error for a lock that did not become free within `--wait`. If other operators
+    /// hold the upload, the message names them.
     async fn not_in_time(&self, exit: Exit, id: &UploadId, refusal: Refusal) -> Failure {
         let policy = self.store.profile().policy();
         let findings = engine::inspect(self.store, id, &policy).await.unwrap_or_default();

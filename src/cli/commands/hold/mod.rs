@@ -18,6 +18,7 @@ use crate::engine::{self, Absence};
 use crate::lock::{Span, UploadId};
 use crate::store::{Profile, View};
 
+/// The environment variable that passes the hold's id to the command.
 const HOLD_VARIABLE: &str = "TUSLOCK_HOLD";
 pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     args.check()?;
@@ -60,7 +61,8 @@ async fn hold(
 
     let audit = Audit::open(context, "hold", store.profile(), args.reason.as_deref())?;
     context.interrupt.listen_for(&PASSED_ON)?;
-    // Once they are caught they do nothing, whether or not anybody reads them.
+    // Catch these signals so that they cannot suspend us and stop the lease renewals. They stay
+    // caught after the stream is dropped.
     drop(interrupt::catch(&SUSPENDING)?);
     let mut holding = Holding {
         audit: HoldsAudit { audit, view: &store, ids: &ids },
@@ -83,7 +85,8 @@ async fn hold(
     holding.run_command(hold, supervisor).await
 }
 
-/// If the servers would not notice our lock, the hint says how to reach their locks instead.
+/// Resolves the arguments to upload ids. Fails if the servers would not notice our locks. The
+/// error's hint then says how to reach the locks that the servers really use.
 async fn find_uploads(
     args: &Args,
     context: &Context,
@@ -103,6 +106,7 @@ async fn find_uploads(
     Err(Failure { hint, ..refusal })
 }
 
+/// Warns about the limits of a hold on this kind of server.
 fn warn_of_the_server(args: &Args, context: &Context, view: &View) {
     if let Some(warning) = view.profile().server.hold_warning {
         context.ui.warn(warning);

@@ -20,9 +20,9 @@ use crate::engine::{self, Finding, Stall, Symptoms, SymptomsSoFar};
 use crate::lock::{Kind, State, Timestamp, UploadId};
 use crate::store::{Outage, Profile, View};
 
-/// From this many rows on, the operator is told what sorting costs.
+/// When this many rows are buffered for sorting, a note tells the operator about the memory use.
 const MANY_ROWS: usize = 50_000;
-/// Room for a usual record, so that writing it takes one allocation.
+/// The initial buffer size for a JSON record. A typical record fits, so it needs one allocation.
 const RECORD_BYTES: usize = 640;
 
 #[derive(clap::Args)]
@@ -119,14 +119,14 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     Ok(runs.exit.max(context.write_metrics("ls", runs.runs)))
 }
 
-/// A row as it will be printed, which takes far less memory than its finding.
+/// A row that is already formatted for printing. It needs far less memory than its `Finding`.
 enum Printable {
     Id(Option<UploadId>),
     Line(Line),
     Record(Vec<u8>),
 }
 
-/// A row's place in an [`Order`]. Its name settles a tie.
+/// The sort key of a row for an [`Order`]. The artifact's name breaks ties.
 type Rank = (RankBy, Box<str>);
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -134,7 +134,7 @@ enum RankBy {
     State(State, Reverse<Option<Duration>>),
     Age(Reverse<Option<Duration>>),
     Id(Option<UploadId>),
-    /// What never expires comes last.
+    /// The flag is true for an artifact that never expires, so that it sorts last.
     Expiry(bool, Option<Timestamp>),
     Kind(Kind),
     Owner(Option<String>),
@@ -146,12 +146,14 @@ struct Listing<'a> {
     context: &'a Context,
     id_lines: &'a mut IdLines,
     order: Option<Order>,
-    /// The rows that wait to be sorted.
+    /// The rows that are buffered for sorting, and not yet printed.
     unsorted: Vec<(Rank, Printable)>,
     listed: Listed,
+    /// Whether the scan covered the whole store.
     is_whole: bool,
     outage: Outage,
-    /// Only the metrics need these.
+    /// `symptoms_so_far` and `symptoms` are used only for metrics, and are `None` without
+    /// `--metrics-file`.
     symptoms_so_far: Option<SymptomsSoFar>,
     symptoms: Option<Symptoms>,
 }
@@ -178,8 +180,8 @@ impl<'a> Listing<'a> {
         let profile = view.profile();
         let result = self.scan(store, &view).await;
         self.is_whole = result.is_ok() && !ui.is_closed();
-        let of_the_whole = self.symptoms_so_far.take().filter(|_| self.is_whole);
-        self.symptoms = of_the_whole.map(|symptoms| symptoms.finish(&view));
+        let of_a_full_scan = self.symptoms_so_far.take().filter(|_| self.is_whole);
+        self.symptoms = of_a_full_scan.map(|symptoms| symptoms.finish(&view));
 
         let mut rows = std::mem::take(&mut self.unsorted);
         rows.sort_unstable_by(|(a, _), (b, _)| a.cmp(b));
@@ -202,7 +204,7 @@ impl<'a> Listing<'a> {
         while !ui.is_closed()
             && let Some(findings) = batches.next().await
         {
-            self.take_in(view, findings?).await?;
+            self.add_findings(view, findings?).await?;
             if let Some(progress) = &progress {
                 progress.set_message(&format!("{} read", self.listed.counts.total()));
             }
@@ -210,7 +212,8 @@ impl<'a> Listing<'a> {
         Ok(())
     }
 
-    async fn take_in(&mut self, view: &View, findings: Vec<Finding>) -> Result<(), Failure> {
+    /// Counts one batch of findings, and adds those that pass the filters to the listing.
+    async fn add_findings(&mut self, view: &View, findings: Vec<Finding>) -> Result<(), Failure> {
         self.listed.counts.add_all(&findings);
         if let Some(why) = findings.iter().find_map(Finding::why_locks_are_unseen) {
             self.listed.why_locks_are_unseen = Some(why.into());
@@ -230,7 +233,9 @@ impl<'a> Listing<'a> {
         Ok(())
     }
 
-    /// An upload that cannot be read is a missing column, unless it may be one that has stalled.
+    /// Reads the upload of each lock. If an upload cannot be read, its row just has no upload
+    /// details. With `--stalled-for` the error is also saved for the report, because that upload
+    /// may have stalled. Fails if the read errors add up to an outage of the store.
     async fn read_uploads(&mut self, view: &View, rows: &mut [Row]) -> Result<(), Failure> {
         let locks = rows.iter_mut().filter(|row| row.finding.artifact.kind == Kind::Lock);
         let reads = locks.map(async |row| {
@@ -250,7 +255,8 @@ impl<'a> Listing<'a> {
         self.outage.cause().map_or(Ok(()), |cause| Err(cause.clone().into()))
     }
 
-    /// Also notes what the operator must be told about the answer.
+    /// Whether the row's upload has been stalled for `limit`. Also records when that is unknown or
+    /// uncertain, so that a warning is printed later.
     fn has_stalled(&mut self, row: &Row, limit: Duration) -> bool {
         let upload = row.upload.as_deref();
         let stall = row.finding.stall(upload, limit);
@@ -262,7 +268,7 @@ impl<'a> Listing<'a> {
         has_stalled
     }
 
-    /// Prints rows as they come, unless they are to be sorted.
+    /// Prints the rows at once, or buffers them if they must be sorted.
     fn add(&mut self, profile: &Profile, rows: Vec<Row>) {
         self.listed.rows += rows.len() as u64;
         if self.args.summary {
@@ -280,7 +286,7 @@ impl<'a> Listing<'a> {
         }
     }
 
-    /// A table is always sorted, so these are records or ids.
+    /// Prints the rows as JSON records or as ids. Tables never come here: they are always sorted.
     fn print_unsorted(&mut self, profile: &Profile, rows: &[Row]) {
         let ui = &self.context.ui;
         if self.args.ids {
@@ -325,6 +331,7 @@ impl Args {
         self.uploads || self.stalled_for.is_some()
     }
 
+    /// Whether a finding passes the filters that can be checked without reading the upload.
     fn wants(&self, finding: &Finding) -> bool {
         let Finding { artifact, verdict } = finding;
         let asks_for_foreign =

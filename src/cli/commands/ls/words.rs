@@ -1,4 +1,4 @@
-//! A listing of a store.
+//! The output of `ls`: table rows, JSON records, the summary and the warnings.
 
 use std::time::Duration;
 
@@ -19,16 +19,18 @@ pub struct Row {
     pub upload: Option<Box<Upload>>,
 }
 
-/// What the listing of one store has come to.
+/// The totals for one store, and the facts that its warnings need.
 #[derive(Default)]
 pub struct Listed {
     pub counts: ScanCounts,
     pub rows: u64,
     pub stalled_for: Option<Duration>,
-    /// The first failure to read an upload that may have stalled.
+    /// The first error from reading an upload, which `--stalled-for` therefore could not check.
     pub unread_upload: Option<Error>,
-    /// Held uploads of which `--stalled-for` cannot tell.
+    /// The number of held uploads for which `--stalled-for` cannot tell whether they have stalled.
     pub undecided: u64,
+    /// Whether an upload was listed as stalled although the store does not show each byte as it
+    /// arrives. Such an upload may still be moving.
     pub sees_only_parts: bool,
     pub why_locks_are_unseen: Option<String>,
 }
@@ -72,6 +74,8 @@ impl Listed {
         Some(format!("{} in {}", Counts::from(&self.counts).in_words()?, profile.address))
     }
 
+    /// Returns the line that follows the table. `is_alone` means that no table was printed
+    /// (`--summary`), and `lists_foreign` that `--all` was given.
     pub fn summary_line(&self, profile: &Profile, is_alone: bool, lists_foreign: bool) -> String {
         let Some(counts) = self.counts(profile) else {
             return format!("No locks or stop signals in {}", profile.address);

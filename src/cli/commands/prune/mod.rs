@@ -64,7 +64,8 @@ fn idle_time(text: &str) -> Result<PruneRule, String> {
 
 pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     let deadline = args.limits.start(&context.interrupt);
-    // A dry run must not reset the alert on the last real prune.
+    // A dry run has its own name in the metrics. Otherwise it would reset the alert that watches
+    // the time of the last real prune.
     let command = if args.dry_run { "prune-dry-run" } else { "prune" };
     let spec =
         context.store(Thresholds::default()).inspect_err(|_| context.fail_metrics(command))?;
@@ -166,13 +167,14 @@ async fn prune_store(
 }
 
 impl Args {
-    /// Of a whole store, what is kept is only counted.
+    /// Whether to print a table row for this outcome. With `--all`, kept uploads are only counted.
     fn is_worth_a_row(&self, pruned: &PruneOutcome) -> bool {
         !self.all || !matches!(pruned, PruneOutcome::Kept(_))
     }
 }
 
-/// Nothing is read into a text, as other commands do, but for the spaces around it.
+/// Parses each text as an exact id, and drops duplicates. Unlike other commands, `prune` does not
+/// look for an id inside a URL, a path or a log line.
 async fn exact_ids(view: &View, texts: &[String]) -> Result<Vec<UploadId>, Failure> {
     let mut ids = Vec::new();
     let mut seen = HashSet::new();
@@ -185,6 +187,7 @@ async fn exact_ids(view: &View, texts: &[String]) -> Result<Vec<UploadId>, Failu
     Ok(ids)
 }
 
+/// Parses one id. Spaces around it are trimmed, unless an upload exists whose id has those spaces.
 async fn exact_id(view: &View, text: &str) -> Result<UploadId, Failure> {
     let trimmed = text.trim();
     if trimmed != text
@@ -201,7 +204,8 @@ async fn exact_id(view: &View, text: &str) -> Result<UploadId, Failure> {
     })
 }
 
-/// Shows the plan and asks. The prune then takes only the uploads of that plan, which it returns.
+/// Shows the plan, asks for confirmation, and returns the plan. Also limits `prune` to the uploads
+/// in that plan.
 async fn confirm(
     context: &Context,
     store: &Arc<Store>,
@@ -236,7 +240,8 @@ async fn confirm(
         Some(Halt::Cancelled) => planned.clear(),
         _ => {}
     }
-    // Putting an upload back harms nobody, so that alone needs no question.
+    // Ask only if something will be deleted. It is harmless to put back an upload that an earlier
+    // prune had set aside.
     let has_a_question = plan.planned.count > 0 && !planned.is_empty();
     prune.ids = Some(planned);
     if !has_a_question {
@@ -249,6 +254,7 @@ async fn confirm(
         refusal: "not confirmed, so nothing was deleted",
     };
     preview.confirm(context, question).await?;
+    // If the sizes were in doubt, the question said so, and the operator has accepted that.
     prune.trusts_sizes = true;
     Ok(plan)
 }

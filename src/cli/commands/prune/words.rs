@@ -1,4 +1,4 @@
-//! What a prune has deleted, and what it has kept.
+//! The output of `prune`: table rows, JSON records, the summary and the errors.
 
 use indicatif::HumanBytes;
 use serde::Serialize;
@@ -69,6 +69,7 @@ pub fn summary(report: &PruneReport) -> impl Serialize {
     }
 }
 
+/// Counts the uploads that failed, plus one if an error stopped the prune.
 pub fn errors(report: &PruneReport) -> u64 {
     report.failed + u64::from(matches!(report.halt, Some(Halt::Failed(_))))
 }
@@ -136,7 +137,7 @@ pub fn summary_line(report: &PruneReport, profile: &Profile, is_dry_run: bool) -
     line
 }
 
-/// All that keeps a prune from being a success.
+/// Returns the errors of a prune: uploads that failed, and an early stop.
 pub fn failures(report: &PruneReport, max_delete: Option<u64>) -> Vec<Failure> {
     let failed = report.first_failure.as_ref().map(|error| {
         let message = format!("{} failed, the first with: {error}", count(report.failed, "upload"));

@@ -1,4 +1,4 @@
-//! The question before a release that can do harm.
+//! Asks for confirmation before a release that can do harm.
 
 use crate::cli::context::Context;
 use crate::cli::failure::{Exit, Failure};
@@ -7,8 +7,9 @@ use crate::engine::{Confirmation, Release, ReleasePlan};
 use crate::lock::Span;
 use crate::store::Profile;
 
-/// Asks about the plans that need a yes, or about all of them if `always_asks` says so. Without a
-/// yes the release goes on, and leaves those uploads alone.
+/// Asks the operator to confirm the plans that can do harm. If the operator declines, the release
+/// continues but skips those uploads. With `always_asks`, the question covers every plan that would
+/// change something, and declining is an error.
 pub async fn ask(
     context: &Context,
     release: &Release,

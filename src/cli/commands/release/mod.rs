@@ -24,7 +24,8 @@ use crate::store::{Profile, Store, View};
 
 const ID_LIMIT: IdLimit = IdLimit { ids: 10_000, stdin_mib: 4 };
 const WAIT: Duration = Duration::from_secs(60);
-/// A server that reads the signal at all has done so by then.
+/// The default wait before a disconnect. If a server reads stop signals at all, it has read ours
+/// within this time.
 const WAIT_BEFORE_A_DISCONNECT: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args, Default)]
@@ -70,7 +71,8 @@ pub struct Args {
     #[arg(short = 'n', long)]
     dry_run: bool,
 
-    /// A key is more easily hit than a command is typed.
+    /// Ask for confirmation even if the release is harmless. `watch` sets this, because it is easy
+    /// to press a key by accident.
     #[arg(skip)]
     always_asks: bool,
 }
@@ -82,7 +84,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     released.map_err(|failure| context.interrupt.explain(failure))
 }
 
-/// The command for one upload and its holder, for a key of `watch`.
+/// Releases one upload when the operator presses a key in `watch`. Always asks for confirmation.
 pub(super) async fn run_for_a_key(
     context: &Context,
     spec: &StoreSpec,
@@ -152,7 +154,8 @@ async fn release(
     Ok(exit.max(context.interrupt.exit()))
 }
 
-/// Plans the release of the named uploads or of all stalled ones, and says what was not found.
+/// Plans the release of the named uploads, or of all stalled uploads with `--stalled-for`. Tells
+/// the operator about uploads that were not found or could not be checked.
 async fn plan(
     ui: &Ui,
     view: &View,
@@ -179,6 +182,7 @@ async fn plan(
 }
 
 impl Args {
+    /// Returns `--wait`, or its default for this store.
     fn wait(&self, profile: &Profile) -> Duration {
         let precedes_a_disconnect = self.disconnect && profile.server.signal_cost.is_none();
         let usual = if precedes_a_disconnect {
@@ -189,6 +193,8 @@ impl Args {
         self.wait.unwrap_or(usual)
     }
 
+    /// Builds the engine's `Release` from the arguments. Warns if the wait is shorter than the time
+    /// that a server may need to see a stop signal.
     fn release(&self, context: &Context, profile: &Profile) -> Release {
         let release = Release {
             wait: (!self.no_wait).then(|| self.wait(profile)),
@@ -214,7 +220,8 @@ impl Args {
         Release { wait, ..release }
     }
 
-    /// A dry run on a terminal asks nothing, and shows what would follow a yes.
+    /// Gets the operator's confirmation, from `--yes` or by asking. A dry run on a terminal does
+    /// not ask: it shows what would happen if the operator agreed.
     async fn confirmation(
         &self,
         context: &Context,
@@ -231,7 +238,7 @@ impl Args {
         }
     }
 
-    /// The flags that say how to release, as the operator would type them again.
+    /// Returns the flags that control how to release, for use in a suggested command.
     fn flags(&self) -> Vec<String> {
         let switches = [
             (self.disconnect, "--disconnect"),
@@ -249,7 +256,7 @@ impl Args {
         switches.map(|(_, flag)| flag.into()).chain(options.flatten()).collect()
     }
 
-    /// What it may do, for the audit log.
+    /// Returns the actions that this release may take, as the audit log names them.
     fn actions(&self) -> &'static [&'static str] {
         match (self.disconnect, self.force) {
             (false, false) => &["signal"],
@@ -260,7 +267,8 @@ impl Args {
     }
 }
 
-/// Runs the plans between their audit lines, and prints each answer as it comes.
+/// Runs the plans, and prints the result for each upload as it arrives. Writes to the audit log
+/// before the plans start and after each one ends.
 async fn release_all(
     args: &Args,
     context: &Context,
@@ -304,7 +312,7 @@ async fn release_all(
     Ok(exit)
 }
 
-/// What the audit log is told of a plan, unless it changes nothing.
+/// Returns the audit log entries for a plan. A plan that changes nothing has none.
 fn changes<'a>(
     actions: &[&'static str],
     plan: &'a ReleasePlan,

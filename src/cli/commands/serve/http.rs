@@ -1,4 +1,5 @@
-//! The two pages. They are made from memory, so no request reaches a store.
+//! The HTTP server for `/metrics` and `/healthz`. Both pages are built from data in memory, so an
+//! HTTP request never causes a request to a store.
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
@@ -22,18 +23,20 @@ use tokio::time::{sleep, timeout};
 use super::job::Task;
 use crate::cli::metrics::Metrics;
 
-/// For the request and its answer together.
+/// The time limit for reading a request and sending its response.
 const TIME_LIMIT: Duration = Duration::from_secs(5);
 const MAX_REQUEST_BYTES: usize = 16 << 10;
 const MAX_CONNECTIONS: usize = 32;
 const PAUSE_AFTER_A_FAILURE: Duration = Duration::from_millis(100);
 
+/// The data from which the HTTP pages are built.
 pub struct Site {
     pub metrics: Mutex<Metrics>,
-    /// How many are scanned.
+    /// The number of stores that are scanned.
     pub stores: usize,
 }
 
+/// Accepts connections forever, and answers one request on each.
 pub async fn answer_all(listener: TcpListener, site: Arc<Site>) {
     let mut connections = VecDeque::<JoinHandle<()>>::new();
     loop {
@@ -42,7 +45,7 @@ pub async fn answer_all(listener: TcpListener, site: Arc<Site>) {
             continue;
         };
         connections.retain(|connection| !connection.is_finished());
-        // The oldest makes room, so that idle connections cannot keep a scrape out.
+        // At the limit, close the oldest connection, so that idle ones cannot block a scrape.
         if connections.len() == MAX_CONNECTIONS
             && let Some(oldest) = connections.pop_front()
         {
@@ -90,11 +93,11 @@ impl Site {
     }
 
     fn health(&self) -> Response<Full<Bytes>> {
-        let well = self.metrics.lock().successes(Task::Scan.command());
-        if well == self.stores {
+        let healthy = self.metrics.lock().successes(Task::Scan.command());
+        if healthy == self.stores {
             return text(StatusCode::OK, "ok\n");
         }
-        let why = format!("the last scan succeeded on {well} of {} stores\n", self.stores);
+        let why = format!("the last scan succeeded on {healthy} of {} stores\n", self.stores);
         text(StatusCode::SERVICE_UNAVAILABLE, why)
     }
 }

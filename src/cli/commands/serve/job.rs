@@ -1,4 +1,4 @@
-//! One task on one store, again and again.
+//! A job repeats one task, a scan or a sweep, on one store at a fixed interval.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -24,7 +24,8 @@ pub enum Task {
 }
 
 impl Task {
-    /// The command that does the same, so that one set of alerts fits cron and `serve`.
+    /// Returns the name of the equivalent command. The metrics are labelled with that name, so that
+    /// the same alerts work for cron jobs and for `serve`.
     pub const fn command(self) -> &'static str {
         match self {
             Self::Scan => "ls",
@@ -37,7 +38,7 @@ pub struct Job<'a> {
     context: &'a Context,
     spec: &'a StoreSpec,
     task: Task,
-    /// It is opened anew after a failure, since it may come back as another mount.
+    /// The open store. It is reopened after a failure, because its volume may have been remounted.
     store: Option<Arc<Store>>,
     is_failing: bool,
 }
@@ -47,7 +48,8 @@ impl<'a> Job<'a> {
         Self { context, spec, task, store: None, is_failing: false }
     }
 
-    /// Returns once a signal has come.
+    /// Runs the task every `period`, and records each result in `metrics`. Returns when the process
+    /// is told to stop by a signal.
     pub async fn repeat(mut self, period: Duration, metrics: &Mutex<Metrics>) {
         let stop = self.context.interrupt.token();
         let mut ticks = interval(period);
@@ -56,12 +58,12 @@ impl<'a> Job<'a> {
             let started = Instant::now();
             let result = match self.task {
                 Task::Scan => stop.run_until_cancelled(self.scan()).await,
-                // It ends by itself, once the removals in flight are done.
+                // A sweep handles the signal itself: it first finishes the removals in progress.
                 Task::Sweep { max_delete } => Some(self.sweep(max_delete).await),
             };
             let Some(result) = result.filter(|_| !stop.is_cancelled()) else { return };
             let run = result.unwrap_or_else(StoreRun::from);
-            self.tell_of_changes(&run.failures);
+            self.log_failure_or_recovery(&run.failures);
             if !run.failures.is_empty() {
                 self.store = None;
             }
@@ -71,8 +73,10 @@ impl<'a> Job<'a> {
         }
     }
 
+    /// Returns the open store, and opens it first if necessary.
     async fn store(&mut self) -> Result<Arc<Store>, Failure> {
-        // A caveat is of the moment of opening, as of a volume that was not yet mounted.
+        // Reopen a store that has a warning. The warning describes the moment when the store was
+        // opened, and its cause may be gone by now, such as a volume that was not yet mounted.
         if let Some(store) = self.store.as_ref().filter(|it| it.profile().warning.is_none()) {
             return Ok(store.clone());
         }
@@ -129,8 +133,8 @@ impl<'a> Job<'a> {
         Ok(run_of(Some(report), failures))
     }
 
-    /// An outage is logged at its start and at its end, and not at each try.
-    fn tell_of_changes(&mut self, failures: &[Failure]) {
+    /// Logs when the task starts to fail and when it recovers, but not every failed attempt.
+    fn log_failure_or_recovery(&mut self, failures: &[Failure]) {
         let ui = &self.context.ui;
         if !self.is_failing {
             for failure in failures {

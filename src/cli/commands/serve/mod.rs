@@ -41,6 +41,7 @@ pub struct Args {
     thresholds: Thresholds,
 }
 
+/// Parses `--listen`. A port alone means localhost, and `:PORT` means every interface.
 fn address(text: &str) -> Result<SocketAddr, &'static str> {
     const FORM: &str = "write it like 127.0.0.1:9747, [::1]:9747 or :9747";
     let text = text.trim();
@@ -64,7 +65,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     let mut schedule = vec![(Task::Scan, args.interval)];
     let sweep = Task::Sweep { max_delete: args.max_delete };
     schedule.extend(args.sweep_every.map(|period| (sweep, period)));
-    // Each job keeps its own time, so that a store that hangs delays no other.
+    // Each job has its own timer, so that a store that hangs does not delay the other stores.
     let mut jobs = Vec::new();
     for spec in &stores {
         for &(task, period) in &schedule {

@@ -31,7 +31,7 @@ pub struct Args {
     thresholds: Thresholds,
 }
 
-/// What one store has to say.
+/// What was found out about the upload in one store.
 struct Answer {
     view: View,
     resolved: Resolved,
@@ -43,10 +43,10 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     let ui = &context.ui;
     let stores = context.stores(args.thresholds)?;
     let progress = args.observe.map(|period| ui.spinner(&format!("watching for {}", Span(period))));
-    let answers = join_all(stores.iter().map(|store| ask(&args, store))).await;
+    let answers = join_all(stores.iter().map(|store| examine(&args, store))).await;
     drop(progress);
 
-    // Once the upload is found, the stores that lack it are of no interest.
+    // If any store has the upload, leave out the stores that do not have it.
     let is_found = answers.iter().flatten().any(|answer| answer.resolved.is_found);
     let is_of_interest = |answer: &Result<Answer, _>| {
         !(is_found && answer.as_ref().is_ok_and(Answer::lacks_the_upload))
@@ -77,7 +77,9 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     Ok(runs.exit)
 }
 
-async fn ask(args: &Args, store: &StoreSpec) -> Result<Answer, Failure> {
+/// Looks up the upload in one store, and diagnoses it. If the id names a hold, the hold's first
+/// upload is diagnosed.
+async fn examine(args: &Args, store: &StoreSpec) -> Result<Answer, Failure> {
     let view = store.view().await?;
     let mut resolved = engine::resolve_one(&view, &args.id).await?;
     let mut hold = None;
@@ -93,17 +95,18 @@ async fn ask(args: &Args, store: &StoreSpec) -> Result<Answer, Failure> {
 }
 
 impl Answer {
-    /// A store whose locks cannot be seen may have it all the same.
+    /// Whether the store is known not to have the upload. If we cannot see the store's locks, the
+    /// upload may still be there.
     fn lacks_the_upload(&self) -> bool {
         let is_unseen = matches!(self.examination.diagnosis, Diagnosis::Unseen(_));
         self.resolved.missing.is_some() && !is_unseen
     }
 }
 
-/// What `show` says of one upload, or why it cannot.
+/// Returns the output of `show` for one upload, or a page with the error if that fails.
 pub(super) async fn page_of(context: &Context, store: &StoreSpec, id: UploadId) -> Page {
     let args = Args { id: id.to_string(), observe: None, thresholds: Thresholds::default() };
-    match ask(&args, store).await {
+    match examine(&args, store).await {
         Ok(answer) => page(&args, context, store, &answer).await,
         Err(failure) => {
             let mut page = Page::default();

@@ -48,7 +48,8 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
-    // A dry run must not reset the alert on the last real sweep.
+    // A dry run has its own name in the metrics. Otherwise it would reset the alert that watches
+    // the time of the last real sweep.
     let command = if args.dry_run { "sweep-dry-run" } else { "sweep" };
     let deadline = args.limits.start(&context.interrupt);
     let stores = context.stores(args.thresholds).inspect_err(|_| context.fail_metrics(command))?;
@@ -56,6 +57,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
 
     let cancel = context.interrupt.token();
     let mut totals = Totals { complete: true, ..Totals::default() };
+    // `--max-delete` is one limit for all stores together. This is how much of it has been used.
     let mut spent = 0;
     let runs = on_each_store(
         stores.iter(),
@@ -97,7 +99,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     Ok(runs.exit.max(metrics).max(context.interrupt.exit()))
 }
 
-/// `report` is `None` if the sweep did not begin.
+/// Converts the result of a sweep to a `StoreRun`. `report` is `None` if the sweep did not start.
 pub(super) fn run_of(report: Option<SweepReport>, failures: Vec<Failure>) -> StoreRun {
     let has_finished = report.as_ref().is_some_and(|report| report.halt.is_none());
     let has_failed = failures.iter().any(|failure| failure.exit != Exit::Refused);
@@ -153,7 +155,8 @@ async fn sweep_store(
     Ok(report)
 }
 
-/// `confirmed` is the number of removals that the operator has seen and agreed to.
+/// Runs the sweep or its dry run, and prints each outcome. `confirmed` is the number of removals
+/// that the operator agreed to, or `None` if the operator was not asked.
 async fn sweep_and_print(
     ui: &Ui,
     store: &Arc<Store>,
@@ -194,7 +197,9 @@ async fn sweep_and_print(
     report
 }
 
-/// Shows the plan and asks. The sweep then leaves whatever became stale after this began.
+/// Shows the plan, asks for confirmation, and returns the number of planned removals. Also sets
+/// `sweep.as_of`, so that the sweep does not remove anything that became stale after planning
+/// began.
 async fn confirm(context: &Context, store: &Store, sweep: &mut Sweep) -> Result<u64, Failure> {
     let ui = &context.ui;
     store.learn_clock().await?;

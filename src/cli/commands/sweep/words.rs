@@ -1,4 +1,4 @@
-//! What a sweep has removed, and what it has not.
+//! The output of `sweep`: table rows, JSON records, the summary and the errors.
 
 use serde::Serialize;
 
@@ -15,6 +15,7 @@ pub const SHORTAGE: &str = "the file system had no free inodes or space; locks w
 
 const WHY_KEPT: &str = "a server could take such a lock while it is being removed. It blocks no upload, and a later sweep removes it once its upload is complete or gone";
 
+/// The totals over all stores, for the JSON summary.
 #[derive(Default, Serialize)]
 pub struct Totals {
     pub removed: u64,
@@ -130,7 +131,7 @@ pub fn summary_line(report: &SweepReport, profile: &Profile, is_dry_run: bool) -
     line
 }
 
-/// All that keeps a sweep from being a success.
+/// Returns the errors of a sweep: failed removals, unreadable artifacts, and an early stop.
 pub fn failures(
     report: &SweepReport,
     max_delete: Option<u64>,
@@ -156,6 +157,7 @@ pub fn failures(
     failures
 }
 
+/// Returns a hint with the `ls` command that lists the unreadable artifacts.
 pub fn see_the_unread(suggestions: &Suggestions) -> Hint {
     Hint::command("see which and why", &suggestions.command("ls", None, &["--state", "unknown"]))
 }

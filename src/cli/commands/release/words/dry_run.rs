@@ -1,4 +1,4 @@
-//! What a release would do.
+//! Predicts what a release would do, for `--dry-run`.
 
 use super::Answers;
 use super::outcome::asked;
@@ -6,9 +6,10 @@ use crate::engine::{ReleaseOutcome, ReleasePlan};
 use crate::lock::{Span, WayOut};
 
 pub(super) enum Prediction {
-    /// The release would end like this, and change nothing.
+    /// The release would end with this outcome, and change nothing.
     Outcome(ReleaseOutcome),
-    /// The name for scripts and the words for people of the steps that it would take.
+    /// The release would act. Holds the machine-readable outcome name and a description of the
+    /// steps.
     Steps(&'static str, String),
 }
 

@@ -1,5 +1,6 @@
-//! The next step after a release that failed. It is a stronger release, and is `show` only if the
-//! upload has changed: otherwise `show` would advise the same release again.
+//! Chooses the hint after a failed release. The hint is usually a stronger form of release. It
+//! suggests `show` only if the upload has changed, because otherwise `show` would suggest the
+//! release that has just failed.
 
 use super::Answers;
 use crate::cli::next_step::{self, Adviser};
@@ -9,7 +10,7 @@ use crate::lock::{Match, UploadId, WayOut};
 use crate::store::ErrorKind;
 
 const END_IT_ELSEWHERE: &str = "end the client's connection at the proxy, or restart that server";
-/// Uploads that have failed in the same way, and so have the same next step.
+/// A group of uploads that failed in the same way, and so get the same hint.
 struct Failed<'a> {
     answers: &'a Answers<'a>,
     /// The plan of the first upload.
@@ -18,7 +19,7 @@ struct Failed<'a> {
 }
 
 impl Answers<'_> {
-    /// The next step for the uploads `ids`. The first of them had this `plan` and this `outcome`.
+    /// Returns the hint for the uploads in `ids`. `plan` and `outcome` belong to the first upload.
     pub(super) fn hint(
         &self,
         plan: &ReleasePlan,
@@ -39,9 +40,9 @@ impl Answers<'_> {
 impl Failed<'_> {
     fn hint(&self, outcome: &ReleaseOutcome) -> Option<Hint> {
         Some(match outcome {
-            ReleaseOutcome::NotDisconnected(hindrance) => self.past(hindrance),
+            ReleaseOutcome::NotDisconnected(cause) => self.for_a_failed_disconnect(cause),
             ReleaseOutcome::NotConfirmed(harm) => self.confirm(*harm),
-            ReleaseOutcome::NotForced(_) => self.past_a_writer(),
+            ReleaseOutcome::NotForced(_) => self.for_a_live_writer(),
             ReleaseOutcome::Unseen(blind_spot) => {
                 let pasted = self.answers.pasted.unwrap_or(self.plan.id.as_str());
                 next_step::workaround(blind_spot, self.answers.suggestions, "release", pasted)?
@@ -64,7 +65,7 @@ impl Failed<'_> {
         })
     }
 
-    /// The same release again, with a yes.
+    /// Suggests the same release again, with `--yes` added.
     fn confirm(&self, harm: Harm) -> Hint {
         let flags = self.answers.flags.iter().map(String::as_str);
         let flags: Vec<_> = flags.chain(["--yes"]).collect();
@@ -75,6 +76,7 @@ impl Failed<'_> {
         self.adviser.release(lead, &flags)
     }
 
+    /// Returns the hint for a holder that has not released its lock.
     fn for_a_holder_that_stays(&self) -> Hint {
         let Self { answers: Answers { release, .. }, plan, .. } = self;
         if let Some(hint) = self.adviser.continue_the_holder() {
@@ -103,7 +105,7 @@ impl Failed<'_> {
                 return hint;
             }
             if plan.writer().is_some() {
-                return self.past_a_writer();
+                return self.for_a_live_writer();
             }
         }
         if plan.has_target(WayOut::AskOrForce) && plan.writer().is_none() && !release.force {
@@ -112,7 +114,8 @@ impl Failed<'_> {
         END_IT_ELSEWHERE.into()
     }
 
-    fn past_a_writer(&self) -> Hint {
+    /// Returns the hint for an upload that is still being written, so that forcing is not safe.
+    fn for_a_live_writer(&self) -> Hint {
         if self.answers.profile.host.is_none() {
             return END_IT_ELSEWHERE.into();
         }
@@ -122,11 +125,12 @@ impl Failed<'_> {
             .unwrap_or_else(|| self.adviser.release(lead, &["--disconnect"]))
     }
 
-    fn past(&self, hindrance: &WhyNotDisconnected) -> Hint {
+    /// Returns the hint after `--disconnect` has ended no connection.
+    fn for_a_failed_disconnect(&self, cause: &WhyNotDisconnected) -> Hint {
         if let Some(hint) = self.adviser.continue_the_holder() {
             return hint;
         }
-        match hindrance {
+        match cause {
             WhyNotDisconnected::Moving => "leave it: its client is not silent".into(),
             WhyNotDisconnected::Stopped => self.look_again(),
             WhyNotDisconnected::NoWriter if self.plan.process.is_some() => {
@@ -141,11 +145,12 @@ impl Failed<'_> {
             WhyNotDisconnected::NoWriter | WhyNotDisconnected::Forbidden(_) => {
                 self.signal_instead().unwrap_or_else(|| self.adviser.disconnect_as_root())
             }
-            WhyNotDisconnected::Unidentified(found) => self.past_a_doubt(found),
+            WhyNotDisconnected::Unidentified(found) => self.for_an_unidentified_connection(found),
         }
     }
 
-    fn past_a_doubt(&self, found: &Match) -> Hint {
+    /// Returns the hint after `--disconnect` could not identify a silent connection to end.
+    fn for_an_unidentified_connection(&self, found: &Match) -> Hint {
         // The connection is known, but it was not silent.
         if found.is_counted() && !found.needs_other_uploads() {
             return self.look_again();
@@ -155,13 +160,14 @@ impl Failed<'_> {
         hint.or_else(|| adviser.disconnect_by_hand(found)).unwrap_or(END_IT_ELSEWHERE.into())
     }
 
-    /// The stop signal that a disconnect has left out because of its cost.
+    /// Suggests a stop signal, if `--disconnect` did not send one because a stop signal harms this
+    /// server's clients.
     fn signal_instead(&self) -> Option<Hint> {
         let Answers { profile, release, .. } = self.answers;
         (profile.server.signal_cost.is_some() && !release.force).then(|| self.adviser.signal())
     }
 
-    /// For when the upload is no longer what it was.
+    /// Suggests `show`, or `ls` for several uploads. Used when the upload's state has changed.
     fn look_again(&self) -> Hint {
         let suggestions = self.answers.suggestions;
         if self.adviser.ids.len() > 1 {

@@ -1,4 +1,4 @@
-//! How each release ended.
+//! The output of `release`: the result for each upload, and the totals.
 
 mod dry_run;
 mod hint;
@@ -17,39 +17,40 @@ use crate::engine::{Release, ReleaseOutcome, ReleasePlan, ReleaseStep};
 use crate::lock::{Span, UploadId};
 use crate::store::{Error, Profile};
 
-/// What the operator is told of one upload.
+/// The result for one upload, as a JSON record, as text, and as an exit status.
 pub struct Answer<'a> {
     pub record: Record<'a>,
     pub telling: Telling,
     pub exit: Exit,
 }
 
-/// The form that an answer takes for people.
+/// The text form of an answer.
 pub enum Telling {
-    /// A line of the result.
+    /// A line of normal output.
     Line(String),
-    /// An error with its next step.
+    /// An error message, with a hint on what to do next.
     Failure(Failure),
 }
 
-/// Words the answers of one command, and counts them.
+/// Builds the answer for each upload of one `release` command, and keeps the totals.
 pub struct Answers<'a> {
     pub release: &'a Release,
     /// `--holder` as it was typed.
     pub holder: Option<&'a str>,
-    /// The flags that repeat this release, without those that select its uploads.
+    /// The flags needed to repeat this release, except those that select the uploads.
     pub flags: Vec<String>,
-    /// What the operator gave for the upload, if there is just one.
+    /// The id, URL or other text that the operator typed, if there was exactly one.
     pub pasted: Option<&'a str>,
     pub profile: &'a Profile,
     pub suggestions: &'a Suggestions,
-    /// With several uploads each gets only a short line, and one next step follows the totals.
+    /// Whether the command covers several uploads. If so, each upload gets only a short line, and a
+    /// single hint is printed after the totals.
     pub is_about_several: bool,
     pub totals: Totals,
 }
 
 impl<'a> Answers<'a> {
-    /// What a dry run says.
+    /// Returns the answer for one upload in a dry run.
     pub fn planned(&mut self, plan: &ReleasePlan) -> Answer<'a> {
         match self.predict(plan) {
             dry_run::Prediction::Outcome(outcome) => self.ended(plan, &outcome, Duration::ZERO),
@@ -61,12 +62,13 @@ impl<'a> Answers<'a> {
         }
     }
 
+    /// Returns the answer for an upload whose release failed with an error.
     pub fn failed(&mut self, id: &UploadId, error: Error, waited: Duration) -> Answer<'a> {
         let record = self.record(id, None, ("failed", error.to_string()), waited);
         let failure = Failure::from(error);
         let exit = failure.exit;
         self.totals.count_error(&record, &failure);
-        // The name of this outcome says nothing, so the line has the cause.
+        // The outcome name "failed" explains nothing, so add the cause to the short line.
         let telling = if self.is_about_several {
             Telling::Line(format!("{}: {}", record.short_line(), record.message))
         } else {
@@ -75,6 +77,7 @@ impl<'a> Answers<'a> {
         Answer { record, telling, exit }
     }
 
+    /// Returns the answer for an upload whose release ended with `outcome`.
     pub fn ended(
         &mut self,
         plan: &ReleasePlan,
@@ -98,12 +101,13 @@ impl<'a> Answers<'a> {
         Answer { record, telling, exit }
     }
 
-    /// The short lines leave out what a force risks, so a run over several uploads says it once.
+    /// Returns a warning about the risk of forcing, if any lock was forced. The short lines for
+    /// several uploads do not mention that risk, so it is printed once at the end.
     pub fn warning_after_force(&self) -> Option<String> {
         self.totals.has_forced_a_lock().then(|| self.profile.server.risk_of_force.into())
     }
 
-    /// The failure that most uploads of the run had, with the next step for all of them.
+    /// Returns the most common failure, with one hint for all the uploads that had it.
     pub fn commonest_failure(&self) -> Option<Failure> {
         let failures = self.totals.commonest_failure()?;
         let (exit, hint) = match &failures.first {
@@ -136,6 +140,7 @@ fn exit_of(outcome: &ReleaseOutcome) -> Exit {
     }
 }
 
+/// Returns the progress message for a step of a release.
 pub fn step(step: ReleaseStep, release: &Release, profile: &Profile) -> String {
     let wait = release.wait.unwrap_or_default();
     match step {

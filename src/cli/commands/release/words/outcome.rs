@@ -1,4 +1,4 @@
-//! The outcome of a release in words.
+//! The message for each outcome of a release.
 
 use super::Answers;
 use super::warnings::activity_and_risk;
@@ -10,7 +10,7 @@ use crate::sys::host::{EndedConnection, RIGHT_TO_LOOK};
 const NOT_CONFIRMED: &str = "not confirmed, so nothing was changed";
 
 impl Answers<'_> {
-    /// The outcome's name for scripts, and its words for people.
+    /// Returns the outcome's machine-readable name and its message. `after` is the time waited.
     pub(super) fn describe(
         &self,
         plan: &ReleasePlan,
@@ -35,11 +35,11 @@ impl Answers<'_> {
                     "the holder had not been seen to leave after {after}, although tuslock ended {}", ended(connection)
                 ),
             ),
-            ReleaseOutcome::NotDisconnected(hindrance) => (
+            ReleaseOutcome::NotDisconnected(cause) => (
                 "not-disconnected",
                 format!(
                     "still held after {after}, and no connection was ended: {}",
-                    hindered(plan, hindrance)
+                    why_not_disconnected(plan, cause)
                 ),
             ),
             ReleaseOutcome::StillWriting(writer) => {
@@ -156,7 +156,7 @@ impl Answers<'_> {
             ReleaseOutcome::Unforceable(Some(pid)) => {
                 ("unforceable", format!("pid {pid} holds a {unforceable}, which cannot be forced"))
             }
-            // Beside a lock that can only be asked for, nothing is removed.
+            // Nothing is removed if the upload also has an `AskOnly` lock, so exclude that case.
             ReleaseOutcome::Unforceable(None)
                 if plan.has_target(WayOut::WithItsHold) && !plan.has_target(WayOut::AskOnly) =>
             {
@@ -199,6 +199,7 @@ impl Answers<'_> {
     }
 }
 
+/// Describes the connection that was ended.
 fn ended(&EndedConnection { peer, group_size }: &EndedConnection) -> String {
     if group_size == 1 {
         return format!("the connection from {peer}");
@@ -208,8 +209,9 @@ fn ended(&EndedConnection { peer, group_size }: &EndedConnection) -> String {
     )
 }
 
-fn hindered(plan: &ReleasePlan, hindrance: &WhyNotDisconnected) -> String {
-    match (hindrance, plan.writer()) {
+/// Explains why no connection was ended.
+fn why_not_disconnected(plan: &ReleasePlan, cause: &WhyNotDisconnected) -> String {
+    match (cause, plan.writer()) {
         (WhyNotDisconnected::Stopped, _) => "its process has been stopped".into(),
         (WhyNotDisconnected::Moving, _) => "bytes are arriving".into(),
         (WhyNotDisconnected::Forbidden(error), _) => error.to_string(),
@@ -221,7 +223,7 @@ fn hindered(plan: &ReleasePlan, hindrance: &WhyNotDisconnected) -> String {
     }
 }
 
-/// Whom the plan asks to let go.
+/// Names the holder that the plan asks to release the lock, such as "pid 42" or "the holder".
 pub(super) fn asked(plan: &ReleasePlan) -> String {
     plan.holder().as_deref().map_or("the holder".into(), name_of)
 }

@@ -1,4 +1,4 @@
-//! The counts of a run, and its failures sorted by kind.
+//! The totals of a `release` command, and its failures grouped by cause.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -12,6 +12,7 @@ use crate::cli::present::count;
 use crate::engine::{ReleaseOutcome, ReleasePlan, WhyNotDisconnected};
 use crate::lock::UploadId;
 
+/// The JSON record for one upload.
 #[derive(Serialize)]
 #[serde(tag = "type", rename = "release")]
 pub struct Record<'a> {
@@ -21,7 +22,7 @@ pub struct Record<'a> {
     pub(super) holder: Option<String>,
     pub(super) message: String,
     pub(super) waited_ms: Option<i64>,
-    /// The client whose connection was ended.
+    /// The address of the client whose connection was ended.
     pub peer: Option<SocketAddr>,
 }
 
@@ -56,15 +57,17 @@ pub struct Totals {
     failures: Vec<Failures>,
 }
 
-/// The uploads that failed in one way, and so have the same next step.
+/// A group of uploads that failed in the same way, and so get the same hint.
 pub(super) struct Failures {
     outcome: &'static str,
     pub ids: Vec<UploadId>,
-    /// What happened to the first of them, and the full words for that.
+    /// How the first upload of the group failed.
     pub first: Setback,
+    /// The full message for the first upload.
     first_line: String,
 }
 
+/// How a release failed: with an error, or with an outcome that is not a success.
 pub(super) enum Setback {
     Error(Failure),
     Outcome(Box<ReleasePlan>, ReleaseOutcome),
@@ -117,7 +120,7 @@ impl Totals {
         }
     }
 
-    /// "40 uploads: 38 disconnected, 2 not-stalled"
+    /// Returns the summary line, such as "40 uploads: 38 disconnected, 2 not-stalled".
     pub fn line(&self) -> String {
         let mut outcomes = Vec::from_iter(&self.outcomes);
         outcomes.sort_by_key(|&(_, uploads)| Reverse(uploads));
@@ -145,7 +148,8 @@ impl Failures {
 }
 
 impl Setback {
-    /// Whether two setbacks whose outcomes have the same name also have the same cause.
+    /// Whether two failures have the same cause. The caller has already compared their outcome
+    /// names.
     fn is_like(&self, other: &Self) -> bool {
         use ReleaseOutcome::{NotConfirmed, NotDisconnected};
         let (Self::Outcome(_, ours), Self::Outcome(_, theirs)) = (self, other) else { return true };

@@ -1,14 +1,16 @@
-//! What the operator should know before a release begins.
+//! The warnings that are printed before a release starts.
 
 use crate::cli::present::count;
 use crate::engine::{Activity, Release, ReleasePlan};
 use crate::lock::Span;
 use crate::store::{Profile, Server};
 
-/// So many uploads get a warning of their own. The rest are counted.
+/// At most this many uploads get their own warning. The rest are only counted.
 const NAMED_UPLOADS: usize = 3;
 
-/// Without `can_get_a_yes` nothing is interrupted, and each upload's answer says why.
+/// Returns warnings about the harm that the plans can do. If the operator cannot confirm
+/// (`can_get_a_yes` is false), harmful plans will not run. They then get no warning, because the
+/// answer for each upload explains the risk.
 pub fn warnings(
     release: &Release,
     profile: &Profile,
@@ -39,7 +41,8 @@ pub fn warnings(
     warnings
 }
 
-/// Completes "the upload …".
+/// Describes what an upload is doing, and the risk of interrupting it. The text continues a
+/// sentence that starts with "The upload".
 pub(super) fn activity_and_risk(activity: Activity, server: &Server) -> String {
     match activity {
         Activity::Moving(idle) => format!(

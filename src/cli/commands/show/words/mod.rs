@@ -1,4 +1,4 @@
-//! Why an upload is stuck, and what to run next.
+//! The output of `show`: the state of an upload, why it is stuck, and what to run next.
 
 mod next;
 mod verdict;
@@ -50,19 +50,20 @@ struct DiagnosisRecord<'a> {
     near_matches: &'a [UploadId],
 }
 
+/// Everything needed to build the output for one upload.
 pub struct Shown<'a> {
     pub profile: &'a Profile,
     pub suggestions: &'a Suggestions,
-    /// What the operator gave.
+    /// The id, URL or other text that the operator typed.
     pub pasted: &'a str,
-    /// The hold that this named. The upload is then its first.
+    /// The hold, if `pasted` is the id of a hold. `id` is then the hold's first upload.
     pub hold: Option<&'a StoredHold>,
     pub id: &'a UploadId,
     pub examination: &'a Examination,
     pub near_matches: &'a [UploadId],
-    /// The flags that changed what counts as stale.
+    /// The threshold flags that the operator gave, which change what counts as stale.
     pub thresholds: &'a [String],
-    /// For how long the upload was watched.
+    /// How long the upload was watched (`--observe`).
     pub period: Option<Duration>,
     pub now: Timestamp,
 }
@@ -129,7 +130,8 @@ impl Shown<'_> {
         let access = if holder.is_writing() { "write" } else { "read" };
         field(page, "Holder", format!("{holder} has the data open to {access}"));
         match &self.examination.connection {
-            // The connections of moving uploads cannot be told apart, and need not be.
+            // We cannot tell which connection belongs to a moving upload. Say nothing about that,
+            // because a moving upload needs no disconnect.
             Some(Ok(found)) if self.is_moving() && found.connection().is_none() => {}
             Some(Ok(found)) => field(page, "", connection::describe(found, holder)),
             Some(Err(error)) => field(page, "", error.to_string()),
@@ -145,7 +147,7 @@ impl Shown<'_> {
         self.examination.upload.as_ref().ok()?.as_ref()
     }
 
-    /// The process behind the lock, if it was seen with the data open.
+    /// Returns the process that holds the lock, if it was seen to have the data file open.
     fn holder(&self) -> Option<&Process> {
         self.examination.holder.as_ref().filter(|holder| holder.open.is_some())
     }
@@ -154,7 +156,8 @@ impl Shown<'_> {
         self.examination.connection.as_ref()?.as_ref().ok()
     }
 
-    /// For how long no bytes have come, where the store shows each.
+    /// Returns the time since the last bytes arrived. Returns `None` if that is unknown, or if the
+    /// store does not show each byte as it arrives.
     fn idle(&self) -> Option<Duration> {
         let upload = self.upload().filter(|upload| upload.data_size.is_some())?;
         Some(self.now.since(upload.last_bytes_at?))

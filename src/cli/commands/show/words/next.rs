@@ -1,6 +1,6 @@
-//! The one command that gets the operator further. It must work for this server, and must change
-//! what `show` says, or else following it would go round in a circle. Where there is no such
-//! command, there is none.
+//! Chooses the command for the "Next" line of `show`. The command must work for this kind of
+//! server. It must also change what `show` reports, or the operator would be sent in a circle. If
+//! no such command exists, `show` suggests nothing.
 
 use std::time::Duration;
 
@@ -30,11 +30,12 @@ impl Shown<'_> {
             Diagnosis::Held if self.holder().is_some() => self.observe(),
             Diagnosis::Held => self.adviser().signal().into_command(),
             Diagnosis::Unattended if !has_stale => {
-                // Without its upload, this may well be the wrong folder to see a writer from.
+                // Suggest force only for an unfinished upload. If the upload was not found, we may
+                // be looking in the wrong folder, and so would not see a writer.
                 let is_unfinished = self.upload().is_some_and(|upload| !upload.is_complete());
                 is_unfinished.then(|| self.force_this_holder())
             }
-            Diagnosis::OffsetMismatch(mismatch) => self.cut_the_data(mismatch),
+            Diagnosis::OffsetMismatch(mismatch) => self.truncate_data(mismatch),
             Diagnosis::StopIgnored(_) => self.for_an_ignored_signal(),
             Diagnosis::FarExpiry(_) | Diagnosis::Obstructed => Some(self.force_this_holder()),
             Diagnosis::OperatorHold(owners) if !has_stale => self.unhold(owners),
@@ -45,13 +46,14 @@ impl Shown<'_> {
                 hint.into_command()
             }
             Diagnosis::Troubled(Trouble::NoInodes) if self.examination.has_stale_elsewhere => {
-                Some(self.judging_alike("sweep", None, &[]))
+                Some(self.with_same_thresholds("sweep", None, &[]))
             }
             Diagnosis::Troubled(Trouble::NoInodes | Trouble::NoSpace) => {
                 Some(self.suggestions.command("uploads", None, &["--summary"]))
             }
             Diagnosis::NoSuchUpload if self.near_matches.is_empty() => Some(self.search()),
-            // No upload is that old, so this prune can only put it back.
+            // No upload has been idle for ten years, so this prune deletes nothing. It only puts
+            // back the upload that was set aside.
             Diagnosis::InfoDamaged(InfoDamage::SetAside) => {
                 Some(self.for_upload("prune", &["--idle-for", "10y"]))
             }
@@ -59,11 +61,12 @@ impl Shown<'_> {
                 Some(self.for_upload("prune", &["--idle-for", "1h"]))
             }
             Diagnosis::Troubled(Trouble::NotWritable { fix, .. }) => fix.clone(),
-            _ => has_stale.then(|| self.judging_alike("sweep", Some(self.id.as_str()), &[])),
+            _ => has_stale.then(|| self.with_same_thresholds("sweep", Some(self.id.as_str()), &[])),
         }
     }
 
-    /// What we would not do ourselves, since the connection is not identified beyond doubt.
+    /// Returns a command with which the operator can end the connection by hand. tuslock does not
+    /// run it, because the upload's connection is not identified with certainty.
     pub(super) fn command_by_hand(&self) -> Option<String> {
         let is_stuck =
             matches!(self.examination.diagnosis, Diagnosis::Stalled(_) | Diagnosis::StopIgnored(_));
@@ -91,7 +94,7 @@ impl Shown<'_> {
             Some(_) => {
                 self.disconnect_if_preferred().or_else(|| self.adviser().signal().into_command())
             }
-            // The lock's pid is alive, but it may well belong to another process by now.
+            // The pid in the lock is alive, but another process may have reused it by now.
             None => self.ask_briefly_and_force(),
         }
     }
@@ -121,19 +124,24 @@ impl Shown<'_> {
         if self.is_moving() { self.observe() } else { self.ask_briefly_and_force() }
     }
 
-    /// Once it has been watched, there is nothing to do but wait.
+    /// Suggests `show --observe`. Returns `None` if that was just done: the operator can only wait.
     fn observe(&self) -> Option<String> {
         let flags = ["--observe", &Span(ONE_ROUND).to_string()];
-        self.period.is_none().then(|| self.judging_alike("show", Some(self.id.as_str()), &flags))
+        self.period
+            .is_none()
+            .then(|| self.with_same_thresholds("show", Some(self.id.as_str()), &flags))
     }
 
-    /// A holder that is alive after all is asked first, and so is not forced.
+    /// Suggests `release --force` with a short wait. The release sends a stop signal first, so a
+    /// holder that is still alive can release the lock before it is forced.
     fn ask_briefly_and_force(&self) -> Option<String> {
         let is_forceable = self.has_lock_that_ends_by(WayOut::AskOrForce);
         let wait = Span(ONE_ROUND + self.profile.signal_delay).to_string();
         is_forceable.then(|| self.adviser().force(&["--wait", &wait]))?.into_command()
     }
 
+    /// Suggests `release --force`. If the lock names its holder, `--holder` is added, so that the
+    /// command cannot force a later holder.
     fn force_this_holder(&self) -> String {
         let lock = self.examination.findings.iter().find(|finding| finding.may_be_held());
         match lock.and_then(|lock| lock.artifact.holder()) {
@@ -142,8 +150,9 @@ impl Shown<'_> {
         }
     }
 
-    /// `find` cuts only data that still has the size that we saw: the client may resume meanwhile.
-    fn cut_the_data(&self, mismatch: &OffsetMismatch) -> Option<String> {
+    /// Suggests a command that truncates the data to the saved offset, under a hold. The client may
+    /// resume before the operator runs it, so `find` first checks that the size has not changed.
+    fn truncate_data(&self, mismatch: &OffsetMismatch) -> Option<String> {
         let data = self.upload()?.data_file.as_ref().filter(|_| mismatch.can_be_cut)?;
         let path = format!("{}{}", self.profile.data_root, data.name);
         let size = format!("{}c", mismatch.data_size);
@@ -152,13 +161,15 @@ impl Shown<'_> {
         Some(format!("{} -- {}", self.for_upload("hold", &[]), shell_command(cut)))
     }
 
+    /// Suggests `unhold` for a hold that has no command running under it.
     fn unhold(&self, owners: &[Owner]) -> Option<String> {
         let is_meant = |owner: &&Owner| self.hold.is_none_or(|it| it.owner.hold == owner.hold);
         let idle = owners.iter().filter(is_meant).find(|owner| owner.session.is_none())?;
         Some(self.suggestions.command("unhold", Some(&idle.hold), &[]))
     }
 
-    /// What was pasted may be a file name or a customer's. Of a URL, only the id is worth a search.
+    /// Suggests a search with `uploads`, because the operator may have typed a file name or a
+    /// customer's name. For a URL or a path, the search uses only the id in it.
     fn search(&self) -> String {
         let pasted = self.pasted.trim();
         let is_plain = !pasted.contains(['/', '?']) && printable(pasted) == pasted;
@@ -173,8 +184,9 @@ impl Shown<'_> {
         self.suggestions.command(name, Some(self.id.as_str()), more)
     }
 
-    /// A command that calls stale what we did.
-    fn judging_alike(&self, name: &str, subject: Option<&str>, more: &[&str]) -> String {
+    /// Builds a command with the same threshold flags as this one, so that both agree on what is
+    /// stale.
+    fn with_same_thresholds(&self, name: &str, subject: Option<&str>, more: &[&str]) -> String {
         let mut flags = more.to_vec();
         flags.extend(self.thresholds.iter().map(String::as_str));
         self.suggestions.command(name, subject, &flags)

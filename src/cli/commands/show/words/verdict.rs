@@ -1,4 +1,4 @@
-//! A diagnosis in words.
+//! The message for each diagnosis.
 
 use std::time::Duration;
 
@@ -13,7 +13,7 @@ use crate::sys::host::RIGHT_TO_LOOK;
 const RISK: &str = "Forcing frees the upload, but a live writer may go on for a while.";
 
 impl Shown<'_> {
-    /// Its name for scripts, and its words for people.
+    /// Returns the diagnosis as a machine-readable name and a message.
     pub(super) fn verdict(&self) -> (&'static str, String) {
         match &self.examination.diagnosis {
             Diagnosis::Uploading => ("uploading", "Uploading normally. No other request gets in until this one ends.".into()),
@@ -58,6 +58,7 @@ impl Shown<'_> {
         }
     }
 
+    /// Returns the reason of the first finding in this state, or "" if there is none.
     fn reason_of(&self, state: State) -> &str {
         self.first_in(state).map_or("", |finding| &finding.verdict.reason)
     }
@@ -73,6 +74,7 @@ impl Shown<'_> {
         }
     }
 
+    /// Explains how a stalled upload can be freed, if this server needs such an explanation.
     fn about_the_connection(&self) -> Option<String> {
         if !self.profile.needs_a_disconnect() {
             return self.about_the_signal();
@@ -92,7 +94,8 @@ impl Shown<'_> {
         })
     }
 
-    /// What a stop signal costs, on a server whose clients do not recover from one.
+    /// Explains the choice between a disconnect and a stop signal, for a server whose clients do
+    /// not recover from a stop signal. Returns `None` for other servers.
     fn about_the_signal(&self) -> Option<String> {
         let cost = self.profile.server.signal_cost?;
         let why_not = match self.holder() {
@@ -121,13 +124,15 @@ impl Shown<'_> {
                 "Held, though every byte has arrived: a download or a hook is at work. Wait, and do not release it: {risk}."
             ),
         };
-        // An unfinished upload can be downloaded too.
+        // The name is "processing" only for a complete upload. An unfinished upload can get here
+        // too, for example while it is being downloaded.
         (
             if self.upload().is_some_and(Upload::is_complete) { "processing" } else { "held" },
             message,
         )
     }
 
+    /// Describes a lock for which no writer can be seen.
     fn unattended(&self) -> (&'static str, String) {
         if self.first_in(State::Stale).is_some() {
             let message =
