@@ -8,7 +8,7 @@ use crate::cli::failure::Exit;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The shell to complete for
+    /// The shell to print the script for
     shell: Shell,
 }
 

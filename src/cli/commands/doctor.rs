@@ -12,7 +12,7 @@ use serde_json::json;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Also write, on scratch names: test permissions, exclusion, conditions and latency
+    /// Also write scratch entries, to test permissions, exclusion, conditional writes and latency
     #[arg(long)]
     probe: bool,
 }

@@ -28,55 +28,57 @@ pub enum Command {
     Ls(ls::Args),
     /// List and search uploads, locked or not, with their progress and size
     ///
-    /// It reads each upload's info file, and writes nothing. --summary tells where the space has gone.
+    /// Reads each upload's info file, and writes nothing. --summary shows what uses the space.
     Uploads(uploads::Args),
-    /// Tell why an upload is stuck, and what to run next
+    /// Explain why an upload is stuck, and what to run next
     ///
-    /// Reads the upload's locks, its info file, its data's size and which process has that open,
-    /// and writes nothing.
+    /// Reads the upload's locks, its info file and the size of its data, and looks for a process
+    /// that has the data open. Writes nothing.
     Show(show::Args),
     /// Ask the holder of an upload to let go, and wait until it has
     ///
-    /// Writes the upload's stop signal, waits until that holder has left, and withdraws the signal
-    /// on a timeout or Ctrl-C. A new holder counts as success, and is not disturbed.
+    /// Writes the upload's stop signal, and waits until the current holder releases the lock.
+    /// Removes the signal on a timeout or Ctrl-C. If a new holder takes the lock, that counts as
+    /// success, and the new holder is left alone.
     Release(release::Args),
     /// Remove stale locks, stop signals and leftovers
     ///
-    /// Only what is stale is removed, and no threshold makes a held lock stale. On a terminal it
-    /// shows what it will remove and asks first.
+    /// Removes only what is stale. A held lock is never stale, whatever the thresholds are. On a
+    /// terminal, shows what it will remove and asks first.
     Sweep(sweep::Args),
     /// Delete abandoned, unfinished uploads on disk
     ///
-    /// It is the only command that deletes customers' data. It keeps what is complete, locked, open
-    /// in a process or not fully understood. On a terminal it shows what it would free and asks
-    /// first; elsewhere it needs --yes.
+    /// This is the only command that deletes customers' data. It keeps uploads that are complete,
+    /// locked, open in a process or not fully understood. On a terminal, it shows what it would
+    /// delete and asks first. Without a terminal, it needs --yes.
     Prune(prune::Args),
     /// Keep the servers away from uploads while a command runs, or for a set time
     ///
-    /// With a command, it returns that command's status, 124 if the locks were not had in time,
-    /// and 125 if one was lost. Nothing that the command starts outlives the hold.
+    /// With a command, exits with that command's status. Exits with 124 if the locks could not be
+    /// taken in time, and with 125 if a lock was lost. Every process that the command starts is
+    /// ended before the hold ends.
     Hold(hold::Args),
     /// End a durable hold
     Unhold(unhold::Args),
     /// Follow the locked uploads as they change
     ///
-    /// On a terminal it shows them stalled first, with keys to filter, diagnose and release. Into a
-    /// pipe, or with --json, it prints each change of a lock.
+    /// On a terminal, lists the uploads with the stalled ones first, and has keys to filter,
+    /// diagnose and release. With a pipe or --json, prints each change of a lock.
     Watch(watch::Args),
     /// Serve metrics over HTTP, and sweep if asked
     ///
-    /// It answers GET /metrics and GET /healthz from its last scans, so a request never reaches a
-    /// store. /healthz is 503 unless the last scan of every store succeeded.
+    /// Answers GET /metrics and GET /healthz from the latest scans, so an HTTP request never
+    /// reaches a store. /healthz returns 503 unless the last scan of every store succeeded.
     Serve(serve::Args),
     /// Run replicas of the locking engine against each other, and check what they did
     ///
-    /// It runs in a temporary folder, or in a scratch place within the store that --store names;
+    /// Runs in a temporary folder, or in a scratch area of the store given with --store.
     /// TUSLOCK_STORE and the config file's default are never used. `--store memory:` runs the S3
-    /// protocol over a model of a bucket, on virtual time. It exits 5 if it finds a violation.
+    /// protocol against a simulated bucket, on virtual time. Exits with 5 if it finds a violation.
     Simulate(simulate::Args),
-    /// Check whether a store is fit for locking
+    /// Check whether a store is suitable for locking
     ///
-    /// It writes only with --probe, and exits 5 if a check fails.
+    /// Writes to the store only with --probe. Exits with 5 if a check fails.
     Doctor(doctor::Args),
     /// See the main commands at work on a scratch store
     Demo,

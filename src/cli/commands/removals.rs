@@ -130,12 +130,12 @@ pub fn halted(halt: &Halt, max_delete: Option<u64>, run: &str, removable: &str) 
         Halt::Failed(error) => error.clone().into(),
         Halt::Capped => Failure::new(
             Exit::Refused,
-            format!("stopped at --max-delete {cap}, with more that is {removable}"),
+            format!("stopped at --max-delete {cap}, but more {removable} items remain"),
             "see what is left with --dry-run, then run again or raise the cap",
         ),
         Halt::Cancelled => Failure::new(
             Exit::Refused,
-            format!("{run} was stopped before its end, by --deadline, a signal or a closed pipe"),
+            format!("{run} was stopped early by --deadline, a signal or a closed pipe"),
             "run it again to finish",
         ),
     }

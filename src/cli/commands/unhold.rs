@@ -17,7 +17,7 @@ pub struct Args {
     /// The id that hold --detach printed; ls shows it too
     hold: String,
 
-    /// Why, for the audit log
+    /// The reason to record in the audit log
     #[arg(long, value_name = "TEXT", value_parser = args::reason)]
     reason: Option<String>,
 }
@@ -47,8 +47,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     // the operator must learn that the uploads were unprotected for a while.
     let kept_servers_out = stored.is_whole() && store.profile().holds_outlive_expiry;
     if !kept_servers_out && let Some(lapse) = stored.why_broken(&store) {
-        let hint =
-            "what was left of it is removed; check whether a server wrote the uploads meanwhile";
+        let hint = "the rest of the hold was removed; check whether a server wrote to the uploads meanwhile";
         return Err(Failure::usage(lapse, hint));
     }
     context.ui.json(&Record { store: &store.profile().address, hold, ids: &stored.uploads });
@@ -68,7 +67,7 @@ async fn find(store: &Store, hold: &str) -> Result<StoredHold, Failure> {
     StoredHold::find(store, hold).await?.ok_or_else(|| {
         Failure::usage(
             format!(
-                "there is no hold {hold:.40} in {}: it has ended, or never was",
+                "there is no hold {hold:.40} in {}: it has ended, or never existed",
                 store.profile().address
             ),
             "ls lists each hold with its id",

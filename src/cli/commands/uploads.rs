@@ -30,11 +30,11 @@ pub struct Args {
     #[arg(long, value_delimiter = ',', ignore_case = true)]
     state: Vec<UploadState>,
 
-    /// List only what nothing has written for this long
+    /// List only uploads that have not been written to for this long
     #[arg(long, value_name = "T", value_parser = args::duration)]
     idle_for: Option<Duration>,
 
-    /// List only what is past the expiry that its server gave it
+    /// List only uploads that are past the expiry time set by their server
     #[arg(long)]
     expired: bool,
 
@@ -46,7 +46,7 @@ pub struct Args {
     #[arg(long)]
     summary: bool,
 
-    /// Print only the ids, one a line, as release and prune read them; TEXT then matches whole words
+    /// Print only the ids, one per line, for release or prune; TEXT then matches whole words
     #[arg(long, conflicts_with = "summary")]
     pub(super) ids: bool,
 }
@@ -142,7 +142,7 @@ impl Listing<'_> {
         ui.warn_all(Vec::from_iter(profile.warning.clone()));
         let Some(error) = listed.first_unread else { return Ok(()) };
         let uploads = count(listed.unread, "upload");
-        let message = format!("{uploads} could not be read, the first with: {error}");
+        let message = format!("{uploads} could not be read; the first error was: {error}");
         Err(Failure { exit: Exit::Incomplete, message, ..error.into() })
     }
 

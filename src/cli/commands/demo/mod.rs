@@ -30,7 +30,7 @@ pub async fn run(context: &Context) -> Result<Exit, Failure> {
     context.interrupt.listen()?;
     let stage = Stage::set().await?;
 
-    ui.say("A scratch store with five made-up uploads, locked by tuslock's own engine and dated back: one is live, one has stalled, one is finished, and a crash left two.");
+    ui.say("This scratch store has five sample uploads: one is live, one has stalled, one is finished, and two were left by a crash. Their locks were made by tuslock's own engine and backdated.");
     let prompt = Style::new().bold().cyan();
     ui.say_labelled("$ ", &prompt, &format!("export TUSLOCK_STORE={}", stage.path().display()));
     ui.flush();

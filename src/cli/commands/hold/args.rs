@@ -44,12 +44,12 @@ pub struct Args {
     #[arg(long)]
     pub best_effort: bool,
 
-    /// Why, for whoever finds the hold
+    /// The reason, shown to anyone who finds the hold
     #[arg(long, value_name = "TEXT", value_parser = args::reason)]
     pub reason: Option<String>,
 
-    /// Make a hold that outlives this process, and print its id; on Java's disk it needs
-    /// --mechanism lease
+    /// Make a durable hold, which outlives this process, and print its id; on a tus-java-server
+    /// disk store this needs --mechanism lease
     #[arg(long, requires = "ttl", conflicts_with = "command")]
     pub detach: bool,
 

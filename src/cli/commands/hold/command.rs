@@ -91,12 +91,12 @@ impl Holding<'_> {
             CommandOutcome::Unwatched => Err(Failure::new(
                 Exit::Lost,
                 "tuslock was stopped or asleep and could not watch the locks, so the command was ended",
-                "check what it had done before you run it again",
+                "check what the command had done before you run it again",
             )),
             CommandOutcome::SupervisorLost => Err(Failure::new(
                 Exit::Signalled(Signal::SIGKILL as i32),
                 "the command's supervisor was killed, so the command was killed too",
-                "check what it had done before you run it again",
+                "check what the command had done before you run it again",
             )),
         }
     }
@@ -140,7 +140,7 @@ impl Holding<'_> {
         let failure = Failure::new(
             Exit::Lost,
             format!("the hold is over, but the command has left {survivors} running"),
-            "end that as its user, then check the upload",
+            "end it as the user who runs it, then check the upload",
         );
         self.warn_if_not_logged(self.audit.before("leave", Some(&id)).await);
         hold.abandon().await;

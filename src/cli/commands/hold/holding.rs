@@ -87,7 +87,7 @@ impl Holding<'_> {
         if ui.deliver().is_err() {
             return Err(Failure::new(
                 Exit::Incomplete,
-                format!("the hold {hold} stands, but its id could not be printed"),
+                format!("the hold {hold} was taken, but its id could not be printed"),
                 Hint::command("to end it", &self.command("unhold", &hold)),
             ));
         }
@@ -244,7 +244,7 @@ fn what_would_be_interrupted(plan: &ReleasePlan) -> Option<String> {
         }
         Activity::Complete => "is complete, and the server's work on it may be cancelled".into(),
         Activity::Hook => "is in a hook, and that may be cancelled".into(),
-        Activity::Download => "is being downloaded, and the download may be cut".into(),
+        Activity::Download => "is being downloaded, and the download may be interrupted".into(),
     };
     Some(format!("{} {harm}", plan.id))
 }

@@ -119,7 +119,7 @@ fn warn_of_the_server(args: &Args, context: &Context, view: &View) {
 fn warn_of_a_short_lease(context: &Context, profile: &Profile) {
     if profile.renews_under_a_mutex && !profile.timing.outlasts_an_abandoned_mutex() {
         context.ui.warn(&format!(
-            "a lease of {} may be lost: a mutex that a crashed server leaves holds up renewals for {}. The default lease outlasts that",
+            "a lease of {} may be lost: if a crashed server leaves a mutex behind, renewals are blocked for {}. The default lease is longer than that",
             Span(profile.timing.lease),
             Span(profile.policy().mutex_break_age())
         ));

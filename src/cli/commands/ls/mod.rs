@@ -43,7 +43,7 @@ pub struct Args {
     #[arg(long)]
     uploads: bool,
 
-    /// List only the locked, unfinished uploads whose last bytes and lock are this old
+    /// List only unfinished uploads that have been locked and idle this long
     #[arg(long, value_name = "T", value_parser = args::duration)]
     stalled_for: Option<Duration>,
 
@@ -51,7 +51,7 @@ pub struct Args {
     #[arg(long)]
     holds: bool,
 
-    /// Print only the uploads' ids, one a line
+    /// Print only the uploads' ids, one per line
     #[arg(long, conflicts_with = "summary")]
     pub(super) ids: bool,
 

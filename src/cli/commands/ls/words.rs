@@ -86,7 +86,7 @@ impl Listed {
         } else if hidden == 0 || is_alone {
             counts
         } else if hidden == self.counts.count(State::Foreign) && !lists_foreign {
-            format!("{counts} (--all lists the foreign)")
+            format!("{counts} (--all lists the foreign entries)")
         } else {
             format!("{counts} ({} listed)", self.rows)
         }
@@ -105,7 +105,7 @@ impl Listed {
         }
         if self.undecided > 0 {
             let uploads = count(self.undecided, "held upload");
-            warnings.push(format!("whether {uploads} moved cannot be told from this store, so --stalled-for leaves them out"));
+            warnings.push(format!("this store does not show whether {uploads} received bytes, so --stalled-for leaves them out"));
         }
         if self.sees_only_parts {
             warnings.push(profile.server.seeing_only_parts.into());
@@ -115,7 +115,7 @@ impl Listed {
 
     pub fn check_all_was_read(&self, profile: &Profile) -> Result<(), Failure> {
         if let Some(error) = &self.unread_upload {
-            let message = format!("whether some uploads have stalled cannot be seen: {error}");
+            let message = format!("cannot tell whether some uploads have stalled: {error}");
             return Err(Failure {
                 message,
                 exit: Exit::Incomplete,

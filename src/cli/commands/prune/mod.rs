@@ -26,19 +26,19 @@ const ID_LIMIT: IdLimit = IdLimit { ids: 1_000_000, stdin_mib: 64 };
 #[derive(clap::Args)]
 #[command(group = ArgGroup::new("subject").required(true).args(["ids", "all"]))]
 pub struct Args {
-    /// An exact id; - reads them from stdin, one a line
+    /// An exact id; - reads them from stdin, one per line
     #[arg(value_name = "ID")]
     ids: Vec<String>,
 
-    /// In place of ids: every upload of the store
+    /// Instead of ids: every upload in the store
     #[arg(long)]
     all: bool,
 
-    /// Delete only what nothing has written for this long; at least 1h
+    /// Delete only uploads that have not been written to for this long; at least 1h
     #[arg(long, value_name = "T", value_parser = idle_time)]
     idle_for: PruneRule,
 
-    /// Also delete what the server has promised to keep until later
+    /// Also delete uploads that have not reached the expiry time set by their server
     #[arg(long)]
     ignore_expiry: bool,
 
@@ -46,14 +46,14 @@ pub struct Args {
     #[arg(short = 'n', long)]
     dry_run: bool,
 
-    /// Do not ask
+    /// Do not ask for confirmation
     #[arg(short, long)]
     yes: bool,
 
     #[command(flatten)]
     limits: Limits,
 
-    /// Why, for the audit log
+    /// The reason to record in the audit log
     #[arg(long, value_name = "TEXT", value_parser = args::reason)]
     reason: Option<String>,
 }

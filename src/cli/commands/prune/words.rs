@@ -11,8 +11,8 @@ use crate::engine::{Halt, PruneOutcome, PruneReport, UploadStatus};
 use crate::lock::ReasonToKeep;
 use crate::store::Profile;
 
-pub const ONLY_SIZES: &str = "This server does not record that an upload has finished. A finished file that a hook, an application or a restore has made smaller looks unfinished.";
-pub const NEEDS_TRUST: &str = "If nothing does that here, add --trust-sizes beside --yes.";
+pub const ONLY_SIZES: &str = "This server does not record that an upload has finished. If a hook, an application or a restore makes a finished file smaller, the upload looks unfinished.";
+pub const NEEDS_TRUST: &str = "If that cannot happen here, use --trust-sizes together with --yes.";
 
 #[derive(Serialize)]
 struct OutcomeFields {
@@ -107,7 +107,7 @@ pub fn row(status: &UploadStatus, pruned: &PruneOutcome) -> Line {
 
 pub fn question(plan: &PruneReport, lacks_trust_in_sizes: bool) -> String {
     let uploads = count(plan.planned.count, "unfinished upload");
-    let deletion = format!("{uploads} for good, and free {}?", HumanBytes(plan.planned.bytes));
+    let deletion = format!("{uploads} permanently, and free {}?", HumanBytes(plan.planned.bytes));
     if lacks_trust_in_sizes {
         format!("Are you sure that nothing makes finished files smaller? If so, delete {deletion}")
     } else {
@@ -125,14 +125,14 @@ pub fn summary_line(report: &PruneReport, profile: &Profile, is_dry_run: bool) -
         line += &format!(" Kept {}.", kept.join(", "));
     }
     if report.kept.contains_key(&ReasonToKeep::Promised) {
-        line += " --ignore-expiry takes those that are not yet expired too.";
+        line += " --ignore-expiry also deletes those that are not yet expired.";
     }
     if report.put_back > 0 {
         let verb = if is_dry_run { "Would put" } else { "Put" };
         line += &format!(" {verb} back {} that a killed prune had set aside.", report.put_back);
     }
     if report.changed + report.gone > 0 {
-        line += &format!(" {} changed meanwhile, or not there.", report.changed + report.gone);
+        line += &format!(" {} changed meanwhile or did not exist.", report.changed + report.gone);
     }
     line
 }
@@ -140,7 +140,8 @@ pub fn summary_line(report: &PruneReport, profile: &Profile, is_dry_run: bool) -
 /// Returns the errors of a prune: uploads that failed, and an early stop.
 pub fn failures(report: &PruneReport, max_delete: Option<u64>) -> Vec<Failure> {
     let failed = report.first_failure.as_ref().map(|error| {
-        let message = format!("{} failed, the first with: {error}", count(report.failed, "upload"));
+        let message =
+            format!("{} failed; the first error was: {error}", count(report.failed, "upload"));
         Failure { exit: Exit::Incomplete, message, ..error.clone().into() }
     });
     let halted =

@@ -51,5 +51,8 @@ fn question(release: &Release, profile: &Profile, plans: &[&ReleasePlan]) -> Str
         let (first_letter, rest) = then.split_at(1);
         return format!("{}{rest} now?", first_letter.to_uppercase());
     }
-    format!("Ask, wait up to {}, then {then}?", Span(release.wait.unwrap_or_default()))
+    format!(
+        "Ask the holder to let go, wait up to {}, then {then}?",
+        Span(release.wait.unwrap_or_default())
+    )
 }

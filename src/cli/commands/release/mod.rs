@@ -31,11 +31,11 @@ const WAIT_BEFORE_A_DISCONNECT: Duration = Duration::from_secs(5);
 #[derive(clap::Args, Default)]
 #[command(group = ArgGroup::new("subject").required(true).args(["ids", "stalled_for"]))]
 pub struct Args {
-    /// An id, or a URL, path or log line with one in it; - reads them from stdin, one a line
+    /// An id, or a URL, path or log line that contains one; - reads them from stdin, one per line
     #[arg(value_name = "ID")]
     ids: Vec<String>,
 
-    /// On disk, in place of ids: every unfinished upload whose last bytes and lock are this old
+    /// Instead of ids (disk only): every unfinished upload that has been locked and idle this long
     #[arg(long, value_name = "T", value_parser = args::positive_duration)]
     stalled_for: Option<Duration>,
 
@@ -43,7 +43,7 @@ pub struct Args {
     #[arg(long, value_name = "T", value_parser = args::duration)]
     wait: Option<Duration>,
 
-    /// Write the stop signal, leave it there, and return
+    /// Write the stop signal and exit without waiting; the signal stays in place
     #[arg(long, conflicts_with_all = ["wait", "force", "disconnect"])]
     no_wait: bool,
 
@@ -51,7 +51,7 @@ pub struct Args {
     #[arg(long, value_name = "H")]
     holder: Option<String>,
 
-    /// On disk: end the holder's connection once that has been silent for 10s
+    /// End the client's connection to the holder once it has been silent for 10s (disk only)
     #[arg(long)]
     disconnect: bool,
 
@@ -59,7 +59,7 @@ pub struct Args {
     #[arg(long)]
     force: bool,
 
-    /// Why, for the audit log
+    /// The reason to record in the audit log
     #[arg(long, value_name = "TEXT", value_parser = args::reason)]
     reason: Option<String>,
 
@@ -208,7 +208,7 @@ impl Args {
         let wait = release.wait_on(profile);
         if release.wait.is_some_and(|given| given < profile.signal_delay) {
             let effect = if wait > release.wait {
-                "so the wait is that long"
+                "so the wait is extended to that time"
             } else {
                 "which is longer than --wait"
             };

@@ -75,12 +75,12 @@ impl Site {
             _ => return text(StatusCode::NOT_FOUND, "there are only /metrics and /healthz\n"),
         };
         if request.method() != Method::GET {
-            let mut refusal = text(StatusCode::METHOD_NOT_ALLOWED, "only GET is answered\n");
+            let mut refusal = text(StatusCode::METHOD_NOT_ALLOWED, "only GET is allowed\n");
             refusal.headers_mut().insert(ALLOW, HeaderValue::from_static("GET"));
             return refusal;
         }
         if !request.body().is_end_stream() {
-            return text(StatusCode::PAYLOAD_TOO_LARGE, "a request takes no body\n");
+            return text(StatusCode::PAYLOAD_TOO_LARGE, "a request must not have a body\n");
         }
         page(self)
     }

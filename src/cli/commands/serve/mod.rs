@@ -29,11 +29,11 @@ pub struct Args {
     #[arg(long, value_name = "T", default_value = "15s", value_parser = args::positive_duration)]
     interval: Duration,
 
-    /// Also sweep, this often [default: never]
+    /// Also sweep at this interval [default: never]
     #[arg(long, value_name = "T", value_parser = args::positive_duration)]
     sweep_every: Option<Duration>,
 
-    /// Stop a sweep of one store rather than remove more than N
+    /// Remove at most N artifacts in each sweep of a store
     #[arg(long, value_name = "N", requires = "sweep_every")]
     max_delete: Option<u64>,
 

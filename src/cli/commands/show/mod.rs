@@ -20,7 +20,7 @@ use crate::store::View;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// An id, or a URL, path or log line with one in it; or a hold's id
+    /// An id, or a URL, path or log line that contains one; or a hold's id
     id: String,
 
     /// Watch this long for renewals and growth; 12s covers one renewal

@@ -31,18 +31,19 @@ pub struct Args {
     #[command(flatten)]
     thresholds: Thresholds,
 
-    /// Do not ask
+    /// Do not ask for confirmation
     #[arg(short, long)]
     yes: bool,
 
     #[command(flatten)]
     limits: Limits,
 
-    /// Why, for the audit log
+    /// The reason to record in the audit log
     #[arg(long, value_name = "TEXT", value_parser = args::reason)]
     reason: Option<String>,
 
-    /// Also remove the locks that would be kept; a server that takes one at that instant can lose it
+    /// Also remove stale locks that are unsafe to remove; a server that takes one at that moment
+    /// can lose it
     #[arg(long)]
     best_effort: bool,
 }

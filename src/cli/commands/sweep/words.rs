@@ -11,7 +11,7 @@ use crate::error::Hint;
 use crate::lock::{Permit, Span};
 use crate::store::Profile;
 
-pub const SHORTAGE: &str = "the file system had no free inodes or space; locks were removed after what needs no mutex. Check df -i";
+pub const SHORTAGE: &str = "the file system had no free inodes or space; locks were removed last, because removing a lock needs space for a mutex. Check df -i";
 
 const WHY_KEPT: &str = "a server could take such a lock while it is being removed. It blocks no upload, and a later sweep removes it once its upload is complete or gone";
 
@@ -98,7 +98,7 @@ fn why_kept(removal: &RemovalOutcome) -> Option<String> {
 
 pub fn low_lock_age(profile: &Profile) -> String {
     format!(
-        "--lock-age is below a lease's {}, so a server whose clock is slow could lose a live lock",
+        "--lock-age is below the lease time of {}, so a server whose clock is slow could lose a live lock",
         Span(profile.timing.lease)
     )
 }
@@ -119,10 +119,10 @@ pub fn summary_line(report: &SweepReport, profile: &Profile, is_dry_run: bool) -
         line += &format!(" Saw {}.", seen.join(", "));
     }
     if report.changed + report.gone > 0 {
-        line += &format!(" {} changed or went meanwhile.", report.changed + report.gone);
+        line += &format!(" {} changed or disappeared meanwhile.", report.changed + report.gone);
     }
     if report.busy > 0 {
-        line += &format!(" {} stayed busy, which the next sweep tries again.", report.busy);
+        line += &format!(" {} stayed busy; the next sweep will try again.", report.busy);
     }
     if report.kept > 0 {
         let kept = if is_dry_run { "Would keep" } else { "Kept" };
@@ -141,14 +141,14 @@ pub fn failures(
     let mut failures = Vec::new();
     if let Some(error) = &report.first_failure {
         let removals = count(report.failed, "removal");
-        let message = format!("{removals} failed, the first with: {error}");
+        let message = format!("{removals} failed; the first error was: {error}");
         failures.push(Failure { exit: Exit::Incomplete, message, ..error.clone().into() });
     }
     if report.counts.unreadable() > 0 {
         let artifacts = count(report.counts.unreadable(), "artifact");
         failures.push(Failure::new(
             Exit::Incomplete,
-            format!("{artifacts} could not be read, and stayed"),
+            format!("{artifacts} could not be read, and stayed in place"),
             see_the_unread(suggestions),
         ));
     }

@@ -26,7 +26,7 @@ impl Answers<'_> {
         let forces = release.may_force(plan) && !plan.is_guarded_by_a_writer();
 
         if release.disconnect && plan.has_a_servers_lock() {
-            let end = "end its client's connection if that is silent and identified";
+            let end = "end its client's connection if it is silent and can be identified";
             let first = if release.asks_first(plan, self.profile) {
                 format!("{ask}, and after {wait} {end}")
             } else {

@@ -52,7 +52,8 @@ impl Failed<'_> {
             }
             ReleaseOutcome::Obstructed => self.adviser.release("to remove it", &["--force"]),
             ReleaseOutcome::OperatorHold(_) => {
-                "ask its owner; unhold ends a durable hold, and release --force any hold".into()
+                "ask its owner; unhold ends a durable hold, and release --force ends any hold"
+                    .into()
             }
             ReleaseOutcome::Returned => END_IT_ELSEWHERE.into(),
             ReleaseOutcome::TimedOut { .. }
@@ -70,7 +71,7 @@ impl Failed<'_> {
         let flags = self.answers.flags.iter().map(String::as_str);
         let flags: Vec<_> = flags.chain(["--yes"]).collect();
         let lead = match harm {
-            Harm::Interruption(_) => "leave it, or to interrupt it all the same",
+            Harm::Interruption(_) => "leave it, or to interrupt it anyway",
             Harm::Disconnect | Harm::Force => "to confirm it",
         };
         self.adviser.release(lead, &flags)
@@ -98,7 +99,7 @@ impl Failed<'_> {
         if plan.targets.iter().all(|target| target.verdict.is_unattended) {
             return self
                 .adviser
-                .release("no request is seen behind the lock. To remove it", &["--force"]);
+                .release("no request seems to be using the lock. To remove it", &["--force"]);
         }
         if !release.disconnect && plan.activity != Some(Activity::Download) {
             if let Some(hint) = self.adviser.disconnect_if_preferred(None) {

@@ -48,7 +48,7 @@ impl Answers<'_> {
                 (
                     "still-writing",
                     format!(
-                        "its lock is gone, but {writer} still has the upload open to write, so a resumed request would hang or write beside it"
+                        "its lock is gone, but {writer} still has the upload open to write, so a resumed request would hang or write at the same time"
                     ),
                 )
             }
@@ -65,7 +65,7 @@ impl Answers<'_> {
             ReleaseOutcome::NotConfirmed(harm) => ("not-confirmed", self.not_confirmed(*harm)),
             ReleaseOutcome::BeganToMove => (
                 "not-confirmed",
-                "it has begun to move, so it was left alone. No stop signal of ours is left".into(),
+                "the upload has begun to move, so it was left alone. Any stop signal of ours was withdrawn".into(),
             ),
             ReleaseOutcome::NotStalled => {
                 ("not-stalled", "it is not stalled any more, and was left alone".into())
@@ -80,7 +80,7 @@ impl Answers<'_> {
             ),
             ReleaseOutcome::NotUnderstood => (
                 "unknown",
-                "its lock is that of a server that tuslock does not know, so nothing was changed"
+                "its lock belongs to a kind of server that tuslock does not know, so nothing was changed"
                     .into(),
             ),
             ReleaseOutcome::NotHeld => {
@@ -89,7 +89,7 @@ impl Answers<'_> {
             ReleaseOutcome::Left => ("released", format!("released after {after}")),
             ReleaseOutcome::Expired => (
                 "expired",
-                format!("free after {after}: {asked} never answered, and its lease ran out"),
+                format!("free after {after}: {asked} never answered, and its lease expired"),
             ),
             ReleaseOutcome::HandedOver(next) => {
                 let next = next.as_deref().map_or("a new holder".into(), name_of);
@@ -114,7 +114,7 @@ impl Answers<'_> {
             ReleaseOutcome::TimedOut { is_consumed: true } => (
                 "timed-out",
                 format!(
-                    "still held after {after}: the stop signal is gone, taken by {asked} or by a sweep, but the lock is not"
+                    "still held after {after}: the stop signal is gone, removed by {asked} or by a sweep, but the lock is still there"
                 ),
             ),
             ReleaseOutcome::TimedOut { is_consumed: false } => (
@@ -146,7 +146,7 @@ impl Answers<'_> {
             ReleaseOutcome::OperatorHold(owners) => (
                 "operator-hold",
                 format!(
-                    "held by {}. A hold obeys no stop signal, so nothing was changed",
+                    "held by {}. A hold ignores stop signals, so nothing was changed",
                     rows::all_owners(owners)
                 ),
             ),
@@ -163,7 +163,7 @@ impl Answers<'_> {
                 (
                     "unforceable",
                     format!(
-                        "its lease was removed, so the hold will end, but that still has its {unforceable}"
+                        "its lease was removed, so the hold will end, but the hold still has its {unforceable}"
                     ),
                 )
             }

@@ -142,7 +142,7 @@ impl Failures {
     pub fn message(&self) -> String {
         match self.ids.len() {
             1 => self.first_line.clone(),
-            uploads => format!("{uploads} uploads ended like {}", self.first_line),
+            uploads => format!("{uploads} uploads ended in the same way as {}", self.first_line),
         }
     }
 }

@@ -53,10 +53,10 @@ pub(super) fn activity_and_risk(activity: Activity, server: &Server) -> String {
         Activity::Complete => format!("is complete: {}", server.risk_to_a_complete_upload),
         Activity::Hook => {
             format!(
-                "is held by a server that waits for no bytes: {}",
+                "is held by a server that is not waiting for bytes: {}",
                 server.risk_to_a_complete_upload
             )
         }
-        Activity::Download => "is being downloaded, and no stop signal ends a download".into(),
+        Activity::Download => "is being downloaded, and a stop signal cannot end a download".into(),
     }
 }

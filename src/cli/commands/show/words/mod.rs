@@ -86,7 +86,7 @@ impl Shown<'_> {
             Ok(None) if matches!(self.examination.diagnosis, Diagnosis::Unseen(_)) => {
                 field(&mut page, "Progress", "cannot be seen from here");
             }
-            Ok(None) => field(&mut page, "Progress", "no upload of this id was found"),
+            Ok(None) => field(&mut page, "Progress", "no upload with this id was found"),
             Err(error) => field(&mut page, "Progress", format!("not known: {error}")),
         }
         for finding in findings {

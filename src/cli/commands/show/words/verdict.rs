@@ -16,18 +16,18 @@ impl Shown<'_> {
     /// Returns the diagnosis as a machine-readable name and a message.
     pub(super) fn verdict(&self) -> (&'static str, String) {
         match &self.examination.diagnosis {
-            Diagnosis::Uploading => ("uploading", "Uploading normally. No other request gets in until this one ends.".into()),
+            Diagnosis::Uploading => ("uploading", "Uploading normally. No other request is accepted until this one ends.".into()),
             Diagnosis::Stalled(idle) => ("stalled", self.stalled(*idle)),
             Diagnosis::Suspended => ("stalled", "The holder has been stopped by a signal, and does nothing until it is continued.".into()),
             Diagnosis::Processing(work) => self.processing(*work),
-            Diagnosis::Held => ("held", "Held. Whether bytes are arriving cannot be seen from here, so release it only if its client is gone.".into()),
+            Diagnosis::Held => ("held", "Held. tuslock cannot see from here whether bytes are arriving, so release it only if its client is gone.".into()),
             Diagnosis::HolderDead(left) => (
                 "holder-dead",
                 format!("The holder has stopped renewing and looks dead. The upload will be free in {} by itself.", Span(*left)),
             ),
             Diagnosis::Orphaned => (
                 "orphaned",
-                format!("The holder is gone, and {}. The server honours the lock for as long as that pid lives, so no sweep removes it.", self.reason_of(State::Held)),
+                format!("The holder is gone, and {}. The server respects the lock for as long as that pid lives, so no sweep removes it.", self.reason_of(State::Held)),
             ),
             Diagnosis::Unattended => self.unattended(),
             Diagnosis::StopIgnored(age) => ("stop-ignored", self.stop_ignored(*age)),
@@ -42,15 +42,15 @@ impl Shown<'_> {
             Diagnosis::Troubled(trouble) => troubled(trouble),
             Diagnosis::InfoDamaged(InfoDamage::SetAside) => (
                 "info-damaged",
-                "A prune has set it aside and has not finished. Nothing is deleted, but servers answer 404 until a prune puts it back.".into(),
+                "A prune has set the upload aside and has not finished. Nothing is deleted, but servers answer 404 until a prune puts it back.".into(),
             ),
             Diagnosis::InfoDamaged(InfoDamage::Pruned) => (
                 "info-damaged",
-                "A prune has begun to delete it. Servers answer 404, so its client must start anew.".into(),
+                "A prune has begun to delete the upload. Servers answer 404, so its client must start again.".into(),
             ),
             Diagnosis::InfoDamaged(damage) => (
                 "info-damaged",
-                format!("Not locked, but the info file {damage}, so the upload cannot be resumed. Restore that file, or have the client start anew."),
+                format!("Not locked, but the info file {damage}, so the upload cannot be resumed. Restore that file, or have the client start again."),
             ),
             Diagnosis::OffsetMismatch(mismatch) => ("offset-mismatch", offset_mismatch(mismatch)),
             Diagnosis::NoSuchUpload => ("no-such-upload", self.no_such_upload()),
@@ -65,7 +65,7 @@ impl Shown<'_> {
 
     fn stalled(&self, idle: Duration) -> String {
         let stall = format!(
-            "The holder is alive, but no bytes have reached the store for {}. No other request gets in until it lets go.",
+            "The holder is alive, but no bytes have reached the store for {}. No other request is accepted until the holder lets go.",
             Span(idle)
         );
         match self.about_the_connection() {
@@ -79,16 +79,16 @@ impl Shown<'_> {
         if !self.profile.needs_a_disconnect() {
             return self.about_the_signal();
         }
-        let rule = "While it waits for a silent client, only the end of that connection frees it";
+        let rule = "While the holder waits for a silent client, only ending that connection frees the upload";
         Some(match (self.holder(), self.connection()) {
             (None, _) if self.examination.may_miss_the_holder => {
                 format!("{rule}. No writer is visible, but {RIGHT_TO_LOOK}.")
             }
             (None, _) => {
-                format!("{rule}. No writer is visible here, so go on from the server's host.")
+                format!("{rule}. No writer is visible here, so run tuslock on the server's host.")
             }
             (_, Some(Match::None | Match::Ambiguous(_) | Match::Shared(_))) => format!(
-                "{rule}, and which that is cannot be told beyond doubt. End it at the proxy, or wait for the server's read timeout."
+                "{rule}, but the connection cannot be identified with certainty. End it at the proxy, or wait for the server's read timeout."
             ),
             _ => format!("{rule}."),
         })
@@ -112,16 +112,16 @@ impl Shown<'_> {
         let risk = self.profile.server.risk_to_a_complete_upload;
         let process = self.examination.holder.as_ref().map(ToString::to_string).unwrap_or_default();
         let message = match work {
-            Work::Download { is_idle: Some(true) } => "A download holds it, and has not moved while it was watched. No stop signal ends a download.".into(),
-            Work::Download { .. } => "A download holds it, and no other request gets in until that ends.".into(),
+            Work::Download { is_idle: Some(true) } => "A download holds it, and has not moved while it was watched. A stop signal cannot end a download.".into(),
+            Work::Download { .. } => "A download holds it, and no other request is accepted until the download ends.".into(),
             Work::Hook if !self.upload().is_some_and(Upload::is_complete) => format!(
                 "{process} holds it, and does not have the data open. It may be running a hook that has moved the file or made it smaller. Wait, and do not release it: {risk}."
             ),
             Work::Hook => format!(
-                "Every byte has arrived, and {process} does not have the data open. If that is the server, a hook is at work: wait, and do not release it: {risk}. If it is not, the lock is a dead server's, and release --force removes it."
+                "Every byte has arrived, and {process} does not have the data open. If that process is the server, a hook is running. Wait, and do not release the upload: {risk}. Otherwise the lock belongs to a dead server, and release --force removes it."
             ),
             Work::Unknown => format!(
-                "Held, though every byte has arrived: a download or a hook is at work. Wait, and do not release it: {risk}."
+                "Held, though every byte has arrived: a download or a hook is running. Wait, and do not release it: {risk}."
             ),
         };
         // The name is "processing" only for a complete upload. An unfinished upload can get here
@@ -139,16 +139,16 @@ impl Shown<'_> {
                 "The holder is gone, and its lock refuses every request until it is removed.";
             return ("orphaned", message.into());
         }
-        let refusal = "Its lock refuses every request, and no writer is seen behind it.";
+        let refusal = "Its lock refuses every request, and no writer is visible.";
         if self.upload().is_some_and(Upload::is_complete) {
             let risk = self.profile.server.risk_to_a_complete_upload;
-            let advice = "So use release --force only once that cannot be so.";
+            let advice = "So use release --force only when you have ruled that out.";
             return (
                 "processing",
                 format!("{refusal} Every byte has arrived, and {risk}. {advice}"),
             );
         }
-        ("held", format!("{refusal} If a crash has left it, it stays until it is removed."))
+        ("held", format!("{refusal} If a crash left the lock, it stays until it is removed."))
     }
 
     fn stop_ignored(&self, age: Duration) -> String {
@@ -191,7 +191,7 @@ impl Shown<'_> {
             let cost =
                 cost.map(|cost| format!(" For a live upload the signal has a cost: {cost}."));
             format!(
-                "A live server obeys a stop signal. If none does, the lock is a dead one's, and only force removes it.{}",
+                "A live server obeys a stop signal. If no server responds, the lock belongs to a dead server, and only force removes it.{}",
                 cost.unwrap_or_default()
             )
         };
@@ -203,7 +203,7 @@ impl Shown<'_> {
     }
 
     fn no_such_upload(&self) -> String {
-        let absence = "The store has no upload and no lock by any reading of that.";
+        let absence = "No upload or lock matches that id.";
         if self.near_matches.is_empty() {
             return format!(
                 "{absence} It may have been finished and removed, or be in another store."
@@ -215,11 +215,11 @@ impl Shown<'_> {
     fn not_locked(&self) -> &'static str {
         let is_offset_behind = self.upload().is_some_and(Upload::is_offset_behind);
         if is_offset_behind && self.profile.server.mends_its_offset {
-            "Not locked. The info file's offset is behind the data, as after a crash: the next PATCH fails and mends that, and the one after it works."
+            "Not locked. The info file's offset is behind the data, as after a crash: the next PATCH fails but repairs the offset, and the one after it works."
         } else if self.examination.findings.is_empty() {
             "Not locked."
         } else {
-            "Not locked. What is listed above refuses no request."
+            "Not locked. Nothing listed above blocks a request."
         }
     }
 }
@@ -227,9 +227,9 @@ impl Shown<'_> {
 fn offset_mismatch(mismatch: &OffsetMismatch) -> String {
     let OffsetMismatch { saved_offset, data_size, can_be_cut } = mismatch;
     let consequence = if *can_be_cut {
-        "That is what a crash leaves, and a resume would corrupt the file. Cut the data back to the offset before its client returns."
+        "This happens after a crash, and a resume would corrupt the file. Truncate the data to the offset before its client returns."
     } else {
-        "No cut can mend that, so the file is corrupt: delete the upload, and have its client start anew."
+        "Truncating cannot repair that, so the file is corrupt: delete the upload, and have its client start again."
     };
     format!(
         "Not locked, but the data has {data_size} bytes, and the server has saved an offset of {saved_offset}. {consequence}"
@@ -238,7 +238,7 @@ fn offset_mismatch(mismatch: &OffsetMismatch) -> String {
 
 fn operator_hold(owners: &[Owner]) -> String {
     if owners.is_empty() {
-        return "An operator's hold keeps the servers out until its command ends. This kind of lock does not record whose it is.".into();
+        return "An operator's hold keeps the servers out until its command ends. This kind of lock does not record its owner.".into();
     }
     format!("An operator's hold keeps the servers out: {}.", rows::all_owners(owners))
 }
