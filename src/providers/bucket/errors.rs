@@ -1,4 +1,4 @@
-//! Turning the failures of a cloud service into our errors.
+//! Converts the failures of a cloud service into tuslock's errors.
 
 use std::io;
 use std::time::Duration;
@@ -11,7 +11,7 @@ use super::secrets::without_secrets;
 use crate::error::{AnyError, Cause, Error, ErrorKind, Result};
 use crate::lock::Span;
 
-/// What a service said when it refused a request.
+/// The service's reply to a request that it refused.
 #[derive(Clone, Copy)]
 pub struct Refused<'a> {
     pub status: u16,
@@ -19,7 +19,8 @@ pub struct Refused<'a> {
     pub message: Option<&'a str>,
 }
 
-/// The TLS library would go on without the file, and trust nobody.
+/// Fails if `SSL_CERT_FILE` names a file that is unreadable or has no certificate. The TLS library
+/// would ignore such a file, and then trust no server at all.
 pub fn check_certificate_file() -> Result<()> {
     let Some(path) = super::variable("SSL_CERT_FILE") else { return Ok(()) };
     let unusable = |cause: Cause| {
@@ -32,7 +33,8 @@ pub fn check_certificate_file() -> Result<()> {
 }
 
 impl Error {
-    /// An HTTP error, by what its status means on every service.
+    /// Builds the error for an HTTP status, with the meaning that the status has on every service.
+    /// `access_hint` is the hint to show if access was denied.
     pub(crate) fn http(action: &str, refused: Refused, access_hint: &str) -> Self {
         let Refused { status, code, message } = refused;
         let code = code.unwrap_or("no error code");
@@ -49,14 +51,16 @@ impl Error {
         }
     }
 
-    /// A request that got no reply. `trust_hint` says how to trust a private CA.
+    /// Builds the error for a request that got no reply. `trust_hint` tells the user how to trust a
+    /// private CA, and is shown if the certificate's issuer is unknown.
     pub(crate) fn unanswered(action: &str, error: &AnyError, trust_hint: &str) -> Self {
         Self::untrusted(action, error, trust_hint).unwrap_or_else(|| {
             Self::cannot(ErrorKind::Unavailable, action, Cause::innermost(error))
         })
     }
 
-    /// The error, if `error` comes from a certificate that was not accepted.
+    /// Builds the error for a rejected TLS certificate. Returns `None` if `error` has another
+    /// cause.
     pub(crate) fn untrusted(action: &str, error: &AnyError, trust_hint: &str) -> Option<Self> {
         let tls = chain(error).find_map(|cause| cause.downcast_ref::<rustls::Error>())?;
         let rustls::Error::InvalidCertificate(flaw) = tls else { return None };
@@ -79,12 +83,13 @@ impl Cause {
         Self(format!("no answer within {}", Span(limit)))
     }
 
-    /// Another's words, less anything that could be a secret.
+    /// Quotes text from another program or service, and hides anything that could be a secret.
     pub(crate) fn quoting(text: &str) -> Self {
         Self(without_secrets(text))
     }
 
-    /// The innermost cause of an SDK's error. The outer ones say little, and quote signed URLs.
+    /// Returns the innermost cause of an SDK error. The outer errors say little, and they can
+    /// contain signed URLs, which are secret.
     pub(crate) fn innermost(error: &AnyError) -> Self {
         let innermost = chain(error).last().unwrap_or(error);
         match innermost.downcast_ref::<reqwest::Error>() {
@@ -94,10 +99,10 @@ impl Cause {
     }
 }
 
-/// An error and its sources, from the outside in.
+/// Iterates over an error and its sources, from the outermost to the innermost.
 pub fn chain(error: &AnyError) -> impl Iterator<Item = &AnyError> {
     std::iter::successors(Some(error), |&error| {
-        // An I/O error's `source` skips the error that it wraps.
+        // `io::Error::source` skips the wrapped error, so we get that error with `get_ref`.
         let wrapped = error.downcast_ref::<io::Error>().and_then(io::Error::get_ref);
         wrapped.map(|inner| inner as &AnyError).or_else(|| error.source())
     })

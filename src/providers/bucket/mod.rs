@@ -1,4 +1,4 @@
-//! What the stores on S3 and Azure share: their settings, their errors, and paged listings.
+//! Code that the S3 and Azure stores share: settings, errors and paged listings.
 
 #[cfg(any(feature = "s3", feature = "azure"))]
 mod errors;
@@ -25,7 +25,8 @@ pub fn endpoint(settings: &Settings) -> Result<Option<Url>> {
     settings.get(&ENDPOINT).map(parse_endpoint).transpose()
 }
 
-/// An error never quotes the URL, which may hold a secret.
+/// Parses and checks an endpoint URL. The errors never quote the URL, because it may contain a
+/// secret.
 pub fn parse_endpoint(text: &str) -> Result<Url> {
     let invalid = |why| {
         Error::new(ErrorKind::Invalid, format!("bad endpoint: {why}"))
@@ -45,13 +46,13 @@ pub fn parse_endpoint(text: &str) -> Result<Url> {
     Ok(url)
 }
 
-/// An environment variable, unless it is empty.
+/// Returns the trimmed value of an environment variable, or `None` if it is unset or empty.
 pub fn variable(name: &str) -> Option<String> {
     let value = std::env::var(name).ok()?.trim().to_owned();
     (!value.is_empty()).then_some(value)
 }
 
-/// The error for a cloud that this build was made without.
+/// Builds the error for a cloud store whose Cargo feature is disabled in this build.
 #[cfg(not(all(feature = "s3", feature = "azure")))]
 pub fn missing_feature(feature: &str) -> Error {
     Error::new(

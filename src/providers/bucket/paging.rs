@@ -5,8 +5,11 @@ use futures::{Stream, stream};
 use crate::error::{Error, ErrorKind};
 use crate::store::Result;
 
-/// Follows `fetch`'s continuation tokens to the end, through empty pages too. Each page is fetched
-/// by a task of its own while the one before is in use, so a blocked reader times nothing out.
+/// Returns all pages of a listing. `fetch` takes a continuation token, and returns one page and the
+/// next token. An empty page does not end the listing.
+///
+/// A separate task fetches the next page while the caller works on the current one. So a request
+/// does not time out just because the caller is blocked and does not poll the stream.
 pub fn paged<T, F>(
     fetch: impl Fn(Option<String>) -> F + Clone + Send + 'static,
 ) -> impl Stream<Item = Result<Vec<T>>> + Send + 'static
@@ -25,6 +28,7 @@ where
 }
 
 impl Error {
+    /// Builds the error for a listing that is malformed or cannot be continued.
     pub(crate) fn broken_listing(address: &str) -> Self {
         Self::cannot(
             ErrorKind::Unavailable,

@@ -1,13 +1,16 @@
-//! Quoting what a service or a credential process has said, less anything that could be a secret.
+//! Hides possible secrets in the messages of a cloud service or a credential process.
 
 use crate::lock::secrets::HIDDEN;
 
+/// A quoted message is cut off after this many characters.
 const MAX_CHARS: usize = 400;
-/// Words are shorter than the first. Keys and tokens that have a digit are longer than the second.
+/// Text counts as a secret if it has more characters than this. No ordinary word is that long.
 const LONGEST_WORD: usize = 39;
+/// Text that contains a digit counts as a secret if it has more characters than this.
 const LONGEST_WORD_WITH_A_DIGIT: usize = 19;
-/// A word that follows one of these and a colon is hidden whatever it looks like.
+/// The word after one of these labels, as in `token: abc`, is always hidden.
 const LABELS: [&str; 6] = ["secret", "password", "token", "key", "signature", "authorization"];
+/// A word that contains the value of one of these environment variables is always hidden.
 const SECRET_VARIABLES: [&str; 5] = [
     "AWS_SECRET_ACCESS_KEY",
     "AWS_SESSION_TOKEN",
@@ -16,7 +19,7 @@ const SECRET_VARIABLES: [&str; 5] = [
     "AZURE_CLIENT_SECRET",
 ];
 
-/// `text` on one line, with each word hidden that could be a secret.
+/// Returns `text` on one line, and hides each word that could be a secret.
 pub fn without_secrets(text: &str) -> String {
     let known: Vec<_> = SECRET_VARIABLES.into_iter().filter_map(super::variable).collect();
     let mut words = Vec::new();
@@ -33,7 +36,7 @@ pub fn without_secrets(text: &str) -> String {
     words.join(" ").chars().take(MAX_CHARS).collect()
 }
 
-/// As in `key:`, `key =` and `--key`.
+/// Whether `word` shows that the next word is a secret, as in `key:`, `key =` and `--key`.
 fn announces_a_secret(previous: &str, word: &str) -> bool {
     match word.strip_suffix([':', '=']) {
         Some("") => is_label(previous),
@@ -47,6 +50,8 @@ fn is_label(text: &str) -> bool {
     LABELS.iter().any(|label| name.ends_with(label))
 }
 
+/// Whether the form of `word` suggests a secret: an assignment, a URL with a user name, a labelled
+/// value such as `key:abc`, or a long token.
 fn looks_secret(word: &str) -> bool {
     let assigns = word.contains('=') && word.trim_matches('\'') != "=";
     let has_userinfo = word.contains("://") && word.contains('@');
@@ -55,14 +60,14 @@ fn looks_secret(word: &str) -> bool {
     if assigns || has_userinfo {
         return true;
     }
-    // These name who was refused, and on what.
+    // An ARN stays visible, because it tells the user who was refused and on which resource.
     if word.trim_start_matches(['"', '\'', '(']).starts_with("arn:") {
         return false;
     }
-    has_labelled_value || word.split(|it: char| !is_in_tokens(it)).any(is_token)
+    has_labelled_value || word.split(|it: char| !is_token_character(it)).any(is_token)
 }
 
-fn is_in_tokens(character: char) -> bool {
+fn is_token_character(character: char) -> bool {
     character.is_ascii_alphanumeric() || "+/_-~%".contains(character)
 }
 

@@ -6,8 +6,9 @@ use super::serialized::{self, JavaInfo};
 use crate::lock::strict::{Fields, is_set, understood_if};
 use crate::lock::{InfoDamage, ReasonToKeep, UploadInfo, decode_metadata, read_json};
 
-/// Those of every release, and those that the JSON format derives from them.
-const JAVAS_FIELDS: [&str; 21] = [
+/// The info fields of all tus-java-server releases, and the derived fields that its JSON format
+/// adds.
+const KNOWN_FIELDS: [&str; 21] = [
     "checksum",
     "checksumAlgorithm",
     "concatenationPartIds",
@@ -30,8 +31,8 @@ const JAVAS_FIELDS: [&str; 21] = [
     "uploadInProgress",
     "uploadType",
 ];
-/// If one of these is set, the bytes are another upload's or a cloud store's.
-const JAVAS_POINTERS: [&str; 3] = ["duplicatesUploadId", "storageUploadId", "uploadPartKeys"];
+/// If one of these fields is set, the upload's data is in another upload or in a cloud store.
+const POINTER_FIELDS: [&str; 3] = ["duplicatesUploadId", "storageUploadId", "uploadPartKeys"];
 
 /// Reads tus-java-server's info file, in either of its formats.
 pub fn parse(bytes: &[u8]) -> Result<UploadInfo, InfoDamage> {
@@ -50,7 +51,8 @@ pub fn parse(bytes: &[u8]) -> Result<UploadInfo, InfoDamage> {
     })
 }
 
-/// Passes only tus-java-server's info of an upload whose bytes are its own.
+/// Checks that `bytes` is a tus-java-server info file that we fully understand, and that the upload
+/// has its own data. Otherwise returns the reason why prune must keep the upload.
 pub fn check_known(bytes: &[u8]) -> Result<(), ReasonToKeep> {
     let fields = if bytes.starts_with(&serialized::MAGIC) {
         serialized::read_as_json(bytes)
@@ -58,12 +60,12 @@ pub fn check_known(bytes: &[u8]) -> Result<(), ReasonToKeep> {
         read_json(bytes)
     };
     let fields: Fields = fields.map_err(|_| ReasonToKeep::Damaged)?;
-    let is_known = |name: &str| JAVAS_FIELDS.contains(&name) || JAVAS_POINTERS.contains(&name);
+    let is_known = |name: &str| KNOWN_FIELDS.contains(&name) || POINTER_FIELDS.contains(&name);
     let is_a_count = |name| fields.get(name).is_some_and(Value::is_u64);
     understood_if(fields.keys().all(|name| is_known(name)))?;
     understood_if(is_a_count("offset"))?;
     understood_if(is_a_count("length") || !is_set(&fields, "length"))?;
-    if JAVAS_POINTERS.iter().any(|name| is_set(&fields, name)) {
+    if POINTER_FIELDS.iter().any(|name| is_set(&fields, name)) {
         return Err(ReasonToKeep::DataElsewhere);
     }
     match fields.get("uploadType").and_then(Value::as_str) {

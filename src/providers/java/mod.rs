@@ -1,4 +1,5 @@
-//! tus-java-server: what its stores on disk, S3 and Azure share, and a module for each.
+//! Support for tus-java-server. The disk, S3 and Azure stores each have a submodule, and the other
+//! modules hold the code that they share.
 
 pub mod azure;
 pub mod disk;
@@ -12,9 +13,10 @@ use crate::lock::{Artifact, Kind, Pasted, SpelledId, UploadId, is_uuid, lower_ca
 use crate::store::{Flaw, Generation, Server};
 
 const NAME: &str = "tus-java-server";
-/// Where a bucket has its locks, unless the address says otherwise.
+/// The prefix of the locks in a bucket, if the store's address gives none.
 const DEFAULT_PREFIX: &str = "locks/";
 
+/// How tus-java-server behaves, and the texts that explain this to the user.
 pub const SERVER: Server = Server {
     spelling: spell,
     generation: early_generation,
@@ -34,6 +36,8 @@ pub const SERVER: Server = Server {
     mixture: None,
 };
 
+/// Finds the upload id in text that the user pasted, and encodes it as the server does in its file
+/// and object names.
 pub fn spell<'a>(pasted: &Pasted<'a>) -> SpelledId<'a> {
     let Pasted { stem, last, is_url, .. } = *pasted;
     let is_path = is_url || stem.starts_with('/') || stem.contains("locks/") || is_uuid(last);
@@ -44,7 +48,8 @@ pub fn spell<'a>(pasted: &Pasted<'a>) -> SpelledId<'a> {
     }
 }
 
-/// Java form-decodes an id, and encodes it only if decoding worked and changed nothing.
+/// Encodes an id as tus-java-server does. The server first form-decodes the id, and encodes it only
+/// if the decoding succeeded and changed nothing.
 fn encode(id: &str) -> String {
     if !id.is_ascii() || id.contains(['%', '+']) {
         id.to_owned()
@@ -53,16 +58,17 @@ fn encode(id: &str) -> String {
     }
 }
 
-/// The upload and the kind that a key below a cloud prefix stands for.
+/// Parses an object key, without the lock prefix, into the upload id and the kind of artifact.
+/// Returns `None` if a server would not write such a key.
 pub fn parse_key(key: &str) -> Option<(UploadId, Kind)> {
     let (stem, kind) = name::split(key).filter(|(_, kind)| *kind != Kind::Leftover)?;
     // A server encodes every slash, unless the id already looks encoded.
-    let is_a_servers = !stem.contains('/') || encode(stem) == stem;
-    let id = UploadId::new(stem).ok().filter(|_| is_a_servers)?;
+    let is_server_key = !stem.contains('/') || encode(stem) == stem;
+    let id = UploadId::new(stem).ok().filter(|_| is_server_key)?;
     Some((id, kind))
 }
 
-/// The first builds of 2.0.0 show by the names in their leases.
+/// Detects an early build of 2.0.0, which uses different field names in its leases.
 pub fn early_generation(artifact: &Artifact) -> Option<Generation> {
     let flaw = Flaw {
         what: "That build never notices that it lost a lock, and heeds no mutex",

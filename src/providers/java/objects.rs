@@ -1,5 +1,8 @@
-//! What the objects around a bucket's locks show: its uploads, and which server uses it. tusd
-//! keeps its cloud locks in memory, so its bucket would otherwise look perfectly idle.
+//! Reads the objects outside a bucket's lock prefix, to list the uploads and to find out which
+//! server uses the bucket.
+//!
+//! The server matters because tusd keeps its locks in memory when it uses a cloud store. Without
+//! this check, a busy tusd bucket would look idle.
 
 use std::sync::Arc;
 
@@ -12,7 +15,7 @@ use crate::store::{
     Batches, Check, Error, ErrorKind, Flag, LockView, Result, Setting, SettingKind, Settings,
 };
 
-/// So many objects that are named like an info file are read, to see whose they are.
+/// We read at most this many `.info` objects to find out which server wrote them.
 const INFO_SAMPLE: usize = 3;
 
 pub const METADATA_PREFIX: Setting = Setting {
@@ -21,7 +24,8 @@ pub const METADATA_PREFIX: Setting = Setting {
     ..Setting::new("metadata_prefix", SettingKind::Text("PREFIX"))
 };
 
-/// The prefix of the info objects, in the form that the servers give it.
+/// Returns the prefix of the info objects, normalized as the servers do it: empty, or with no
+/// leading slash and one trailing slash.
 pub fn metadata_root(settings: &Settings) -> Arc<str> {
     match settings.get(&METADATA_PREFIX).unwrap_or("metadata").trim().trim_matches('/') {
         "" => "".into(),
@@ -29,31 +33,32 @@ pub fn metadata_root(settings: &Settings) -> Arc<str> {
     }
 }
 
-/// A page of keys, and the token of the next.
+/// One page of keys, and the continuation token for the next page.
 pub type Keys = (Vec<String>, Option<String>);
 
-/// Reading a bucket or container outside its lock prefix.
+/// Read access to a bucket or container outside its lock prefix.
 pub trait Objects: LockView + Clone + 'static {
+    /// Lists one page of the keys below `prefix`. `token` is `None` for the first page.
     fn keys(
         &self,
         prefix: &str,
         token: Option<String>,
     ) -> impl Future<Output = Result<Keys>> + Send;
 
-    /// `None` if there is no such object, or if it is too large for an info file.
+    /// Reads an info object. Returns `None` if the object is missing or too large for an info file.
     fn info_file(&self, key: &str) -> impl Future<Output = Result<Option<Vec<u8>>>> + Send;
 }
 
-/// Which server has left its objects.
-enum User {
-    /// This is one of its info files.
+/// The server that wrote the objects in a bucket.
+enum DetectedServer {
+    /// tusd, with the key of one of its info files.
     Tusd(String),
     Java,
     Nobody,
 }
 
-/// The uploads that have an info object below `metadata_root`. A store that has none there keeps
-/// its uploads elsewhere, for all that we know.
+/// Lists the uploads that have an info object below `metadata_root`. Fails if there are none,
+/// because the server may keep its uploads in another place.
 pub fn upload_ids(store: &impl Objects, metadata_root: &str) -> Batches<UploadId> {
     let store = store.clone();
     let root = metadata_root.to_owned();
@@ -76,13 +81,16 @@ pub fn upload_ids(store: &impl Objects, metadata_root: &str) -> Batches<UploadId
     stream::once(async { Ok::<_, Error>(paged(read_page)) }).try_flatten().boxed()
 }
 
-/// An operator's rights may end at the lock prefix, and then nothing speaks against the store.
+/// Checks whether the store, or the upload `id`, belongs to tusd, whose locks we cannot see.
+///
+/// Errors are ignored unless the store is unavailable. An operator may have access only to the lock
+/// prefix, and that is no sign of a blind spot.
 pub async fn blind_spot(store: &impl Objects, id: Option<&UploadId>) -> Result<Option<BlindSpot>> {
     let found = match id {
-        Some(id) => tusds_upload(store, id).await,
-        None => user(store).await.map(|user| match user {
-            User::Tusd(key) => Some(in_memory(&key, None)),
-            User::Java | User::Nobody => None,
+        Some(id) => tusd_blind_spot(store, id).await,
+        None => detect_server(store).await.map(|server| match server {
+            DetectedServer::Tusd(key) => Some(in_memory(&key, None)),
+            DetectedServer::Java | DetectedServer::Nobody => None,
         }),
     };
     match found {
@@ -91,8 +99,9 @@ pub async fn blind_spot(store: &impl Objects, id: Option<&UploadId>) -> Result<O
     }
 }
 
-/// On S3 tusd's id is `OBJECT+MULTIPART`, and its info is named after the object.
-async fn tusds_upload(store: &impl Objects, id: &UploadId) -> Result<Option<BlindSpot>> {
+/// Returns a blind spot if tusd has an info object for `id`. On S3, a tusd id has the form
+/// `OBJECT+MULTIPART`, and the info object is named after the `OBJECT` part.
+async fn tusd_blind_spot(store: &impl Objects, id: &UploadId) -> Result<Option<BlindSpot>> {
     let root = &store.profile().root;
     let object = id.as_str().rsplit_once('+').map_or(id.as_str(), |(object, _)| object);
     for prefix in [parent_prefix(root), root] {
@@ -106,6 +115,7 @@ async fn tusds_upload(store: &impl Objects, id: &UploadId) -> Result<Option<Blin
     Ok(None)
 }
 
+/// Builds the blind spot for a store in which `key` is an info file of tusd.
 fn in_memory(key: &str, id: Option<UploadId>) -> BlindSpot {
     let why = format!(
         "{key} is tusd's. In the cloud tusd keeps its locks in memory, so these locks cannot be seen, released or held from outside"
@@ -113,37 +123,40 @@ fn in_memory(key: &str, id: Option<UploadId>) -> BlindSpot {
     BlindSpot { why, workaround: Workaround::SendHead(id) }
 }
 
-async fn user(store: &impl Objects) -> Result<User> {
+/// Guesses which server uses the store, from the first page of objects below the parent of the lock
+/// prefix.
+async fn detect_server(store: &impl Objects) -> Result<DetectedServer> {
     let (keys, _) = store.keys(parent_prefix(&store.profile().root), None).await?;
     let mut has_java_info = false;
     for key in keys.iter().filter(|key| key.ends_with(".info")).take(INFO_SAMPLE) {
         let Ok(Some(content)) = store.info_file(key).await else { continue };
         if TusdInfo::parse(&content).is_ok() {
-            return Ok(User::Tusd(key.clone()));
+            return Ok(DetectedServer::Tusd(key.clone()));
         }
         has_java_info = true;
     }
-    let is_javas = has_java_info || keys.iter().any(|key| key.ends_with(".lock"));
-    Ok(if is_javas { User::Java } else { User::Nobody })
+    let is_java = has_java_info || keys.iter().any(|key| key.ends_with(".lock"));
+    Ok(if is_java { DetectedServer::Java } else { DetectedServer::Nobody })
 }
 
-/// The prefix beside which a lock prefix lies: `app/` for `app/locks/`.
+/// Returns the parent of a prefix, such as `app/` for `app/locks/`.
 fn parent_prefix(prefix: &str) -> &str {
     &prefix[..prefix.trim_end_matches('/').rfind('/').map_or(0, |slash| slash + 1)]
 }
 
+/// Runs the `doctor` check that reports which server uses the store.
 pub async fn check_server(store: &impl Objects) -> Check {
     const NAME: &str = "server";
-    match user(store).await {
-        Ok(User::Java) => Check::pass(
+    match detect_server(store).await {
+        Ok(DetectedServer::Java) => Check::pass(
             NAME,
             "objects in or beside the lock prefix are named like tus-java-server's",
         ),
-        Ok(User::Tusd(key)) => {
+        Ok(DetectedServer::Tusd(key)) => {
             let fix = "route all requests for an upload to one tusd; restarting it frees its locks";
             Check::fail(NAME, in_memory(&key, None).why, fix)
         }
-        Ok(User::Nobody) => {
+        Ok(DetectedServer::Nobody) => {
             let fix = "that is normal before going live; otherwise check the bucket and the prefix";
             Check::warn(NAME, "no sign of a tus server was seen", fix)
         }

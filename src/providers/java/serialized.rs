@@ -1,6 +1,8 @@
-//! Just enough of Java's serialization stream to read an `UploadInfo`, by the stream's own class
-//! descriptions. The file may be anything, so nothing is allocated on the word of a length field,
-//! every step consumes input, and depth is limited.
+//! A minimal parser for Java's serialization format. It reads an `UploadInfo` object, using the
+//! class descriptions in the stream.
+//!
+//! The file is untrusted input. So the parser never allocates memory based on a length field,
+//! consumes input in every step, and limits the nesting depth.
 
 use std::rc::Rc;
 
@@ -12,6 +14,7 @@ use crate::lock::Timestamp;
 
 pub(super) const MAGIC: [u8; 4] = [0xAC, 0xED, 0x00, 0x05];
 const MAX_DEPTH: usize = 32;
+/// Java numbers the values in a stream from here on. A reference contains such a number.
 const FIRST_HANDLE: usize = 0x7E_0000;
 const HAS_WRITE_METHOD: u8 = 0x01;
 const IS_EXTERNALIZABLE: u8 = 0x04;
@@ -39,14 +42,14 @@ enum Value<'a> {
     Text(&'a [u8]),
     Class(Rc<Class<'a>>),
     Null,
-    /// Something that we only step over.
+    /// A value that we skip because we do not need it.
     Other,
 }
 
 struct Class<'a> {
     name: &'a [u8],
     flags: u8,
-    /// Type code and name.
+    /// The type code and the name of each field.
     fields: Vec<(u8, &'a [u8])>,
     parent: Option<Rc<Class<'a>>>,
     ancestors: usize,
@@ -75,7 +78,8 @@ fn read_fields<'a>(bytes: &'a [u8], each: &mut dyn FnMut(&'a [u8], Value<'a>)) -
     stream.fields(&class, each)
 }
 
-/// The fields as the JSON format has them. A value that we only step over is an empty object.
+/// Returns the fields as they would appear in the JSON format. A value that the parser skips
+/// becomes an empty object.
 pub(super) fn read_as_json(bytes: &[u8]) -> Result<Map<String, Json>> {
     let mut fields = Map::new();
     read_fields(bytes, &mut |name, value| {
@@ -112,6 +116,7 @@ fn decode(text: &[u8]) -> Option<String> {
 
 struct Stream<'a> {
     rest: &'a [u8],
+    /// The values read so far. A reference in the stream points to one of them.
     handles: Vec<Value<'a>>,
     depth: usize,
 }
@@ -125,17 +130,18 @@ impl<'a> Stream<'a> {
         self.rest.split_off_first().copied().ok_or(Truncated)
     }
 
-    /// A big-endian number of `width` bytes.
+    /// Reads a big-endian number of `width` bytes.
     fn number(&mut self, width: usize) -> Result<u64> {
         Ok(self.take(width)?.iter().fold(0, |number, &byte| number << 8 | u64::from(byte)))
     }
 
-    /// Bytes that follow their length, which is `width` bytes wide.
+    /// Reads a length of `width` bytes, and then that many bytes.
     fn sized(&mut self, width: usize) -> Result<&'a [u8]> {
         let length = self.number(width)?;
         self.take(length.try_into().map_err(|_| Truncated)?)
     }
 
+    /// Stores a value so that later references can find it. Returns its index in `handles`.
     fn remember(&mut self, value: Value<'a>) -> usize {
         self.handles.push(value);
         self.handles.len() - 1
@@ -151,6 +157,7 @@ impl<'a> Stream<'a> {
         value
     }
 
+    /// Reads a tag byte and the value that follows it.
     fn tagged(&mut self) -> Result<Value<'a>> {
         let handle = match self.byte()? {
             tag::NULL => return Ok(Value::Null),
@@ -171,6 +178,7 @@ impl<'a> Stream<'a> {
         })
     }
 
+    /// Reads a class description, and returns its index in `handles`.
     fn class_description(&mut self) -> Result<usize> {
         let name = self.sized(2)?;
         let _serial_version = self.take(8)?;
@@ -196,6 +204,8 @@ impl<'a> Stream<'a> {
         Ok(handle)
     }
 
+    /// Reads an object, array, enum constant or class, and returns its index in `handles`. `kind`
+    /// is the tag that was just read.
     fn instance(&mut self, kind: u8) -> Result<usize> {
         let class = self.class()?.ok_or(Malformed)?;
         let handle = self.remember(Value::Other);
@@ -213,13 +223,14 @@ impl<'a> Stream<'a> {
                     self.field(code)?;
                 }
             }
-            // A constant stands for its name.
+            // We represent an enum constant by its name.
             tag::ENUM => self.handles[handle] = self.value()?,
             _ => {}
         }
         Ok(handle)
     }
 
+    /// Reads an object's fields, inherited ones first, and calls `each` for every field.
     fn fields(
         &mut self,
         class: &Class<'a>,
@@ -237,6 +248,7 @@ impl<'a> Stream<'a> {
         Ok(())
     }
 
+    /// Reads one value of the type that has the Java type code `code`.
     fn field(&mut self, code: u8) -> Result<Value<'a>> {
         let width = match code {
             b'L' | b'[' => return self.value(),
@@ -250,7 +262,7 @@ impl<'a> Stream<'a> {
         self.take(width).map(|_| Value::Other)
     }
 
-    /// Steps over what a class wrote by its own method.
+    /// Skips the custom data that a class wrote with its own method, such as `writeObject`.
     fn skip_blocks(&mut self) -> Result<()> {
         loop {
             let length_width = match *self.rest.first().ok_or(Truncated)? {

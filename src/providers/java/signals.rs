@@ -1,12 +1,15 @@
-//! Stop signals, as every store of objects keeps them.
+//! Stop signals on the object stores, S3 and Azure.
 
 use async_trait::async_trait;
 
 use crate::lock::{Artifact, Kind, UploadId, name};
 use crate::store::{Result, StopSignals};
 
-/// An object with a signal's name is a signal to servers whatever it holds. It may be somebody's,
-/// so only one with a signal's content is overwritten or removed.
+/// The operations that stop signals need from an object store.
+///
+/// Servers treat any object with the name of a stop signal as a signal, whatever its content. Such
+/// an object may be somebody else's data, so we overwrite or remove it only if it also has the
+/// content of a stop signal.
 pub trait ObjectStore: Send + Sync {
     /// Reads the object `name`, which is below the lock prefix.
     fn read(&self, name: &str) -> impl Future<Output = Result<Option<Artifact>>> + Send;
@@ -31,7 +34,8 @@ impl<S: ObjectStore> StopSignals for SignalObjects<S> {
         }
     }
 
-    /// Reading first also spares a versioned bucket a delete marker.
+    /// Reads the object first to check its content. In a versioned bucket, this also avoids adding
+    /// a delete marker when there is no signal.
     async fn remove_signal(&self, id: &UploadId) -> Result<()> {
         match self.0.read(&name::stop(id)).await? {
             Some(found) if found.kind == Kind::Stop => self.0.delete_signal(&found).await,

@@ -1,4 +1,4 @@
-//! What the service says of a blob, in a listing or in a reply's headers.
+//! Parses a blob's properties from a listing or from the headers of a reply.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use roxmltree::{Document, Node};
@@ -8,7 +8,8 @@ use crate::lock::{BlobState, OwnerList, Timestamp};
 /// The metadata key under which a hold's owners are recorded.
 pub(super) const OWNER_LIST_KEY: &str = "tuslock";
 
-/// The content of a blob that servers write, and its MD5, by which a listing shows it.
+/// The fixed content that servers write to a blob. With its MD5 we can recognize the content in a
+/// listing, without reading the blob.
 #[derive(Clone, Copy)]
 pub(super) struct Content {
     pub text: &'static str,
@@ -21,21 +22,24 @@ pub(super) const STOP: Content = Content { text: "stop", md5: "7zmbLURrs3t8Mq0sw
 #[derive(Debug)]
 pub(super) struct Blob {
     pub name: String,
-    /// The listing gave the name percent-encoded, so it names no blob as it stands.
+    /// Whether the listing gave the name percent-encoded. If so, `name` is not the blob's real name
+    /// and cannot be used in requests.
     pub is_encoded: bool,
     pub size: Option<u64>,
     pub modified: Option<Timestamp>,
     pub etag: String,
-    /// `None` for a state that we do not know.
+    /// The lease state, or `None` if the service reports no state that we know.
     pub state: Option<BlobState>,
+    /// Whether the lease never expires.
     pub is_infinite: bool,
-    /// As recorded. It may be that of an earlier lease.
+    /// The owner list in the blob's metadata. It may be left over from an earlier lease.
     pub owner_list: Option<OwnerList>,
     md5: Option<String>,
 }
 
 impl Blob {
-    /// `property` looks up a listing's element or the header of the same meaning.
+    /// Builds a blob from its properties. `property` gets two names for each property, the XML
+    /// element in a listing and the HTTP header, and returns the value.
     fn new<'a>(name: &str, property: impl Fn(&str, &str) -> Option<&'a str>) -> Self {
         let state = property("LeaseState", "x-ms-lease-state").and_then(|state| match state {
             "available" => Some(BlobState::Available),
@@ -64,14 +68,14 @@ impl Blob {
         Self::new(name, |_, name| header(name))
     }
 
-    /// Whether it holds `content`, as far as its size and any recorded MD5 tell.
+    /// Whether the blob contains `content`, judging by its size and by its MD5 if it has one.
     pub fn has(&self, content: Content) -> bool {
         self.size == Some(content.text.len() as u64)
             && self.md5.as_ref().is_none_or(|md5| md5 == content.md5)
     }
 }
 
-/// Metadata travels in a header, which holds only ASCII.
+/// Encodes the owner list as Base64, because metadata is sent in a header, which allows only ASCII.
 pub(super) fn encode_owner_list(owner_list: &OwnerList) -> String {
     BASE64_STANDARD.encode(owner_list.to_json())
 }
@@ -82,7 +86,8 @@ fn decode_owner_list(encoded: &str) -> Option<OwnerList> {
     uuid::Uuid::try_parse(owner_list.lease_id()).is_ok().then_some(owner_list)
 }
 
-/// A page's blobs and the marker of the next, or `None` if `xml` is not a whole listing.
+/// Parses one page of a listing into its blobs and the marker for the next page. Returns `None` if
+/// `xml` is not a complete listing.
 pub(super) fn parse_page(xml: &[u8]) -> Option<(Vec<Blob>, Option<String>)> {
     let (xml, ..) = encoding_rs::UTF_8.decode(xml);
     let document = Document::parse(&xml).ok()?;

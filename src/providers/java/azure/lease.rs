@@ -1,4 +1,4 @@
-//! Taking, sharing and breaking a blob's lease.
+//! Takes, shares and breaks the lease of a lock blob.
 
 use std::time::Duration;
 
@@ -12,21 +12,24 @@ use crate::lock::{BlobState, Now, OwnerChange, OwnerList, Refusal, UploadId, nam
 use crate::providers::java::signals::ObjectStore;
 use crate::store::{Check, Error, ErrorKind, HeldLock, Outcome, Removal, Result, granted};
 
-/// One renewal period, so that a live holder learns of the break before anybody else gets in.
+/// How long a break takes. This is one renewal period of a server, so a live holder notices the
+/// break before anybody else can take the lock.
 const BREAK_PERIOD: Duration = Duration::from_secs(10);
 const BREAK_POLL: Duration = Duration::from_millis(200);
 
-/// The service takes whole seconds, from 15 to 60.
+/// Adjusts a lease length to what Azure accepts: whole seconds, from 15 to 60.
 pub(super) fn lease_length(wanted: Duration) -> Duration {
     Duration::from_secs(wanted.as_secs().clamp(15, 60))
 }
 
 impl AzureStore {
-    /// Leases the lock blob under the id `lease`, making it if need be. Returns the blob's ETag.
-    async fn lease_anew(&self, blob: &str, lease: &str) -> Outcome<String> {
+    /// Leases the lock blob with the lease id `lease`, and creates the blob if it is missing.
+    /// Returns the blob's ETag.
+    async fn take_new_lease(&self, blob: &str, lease: &str) -> Outcome<String> {
         let take = || self.container.lease(blob, lease, Some(self.profile.timing.lease), None);
         let mut answer = take().await?;
         if answer == Err(Declined::Missing) {
+            // `false` means "do not overwrite": a server may have just created the blob.
             self.container.put(blob, LOCK.text, false).await?.ok();
             answer = take().await?;
         }
@@ -38,18 +41,22 @@ impl AzureStore {
     }
 
     pub(super) async fn acquire_lease(&self, id: &UploadId) -> Outcome<Box<dyn HeldLock>> {
-        // Releasing deletes the blob, so one that is not a server's is never taken.
+        // Never lease a blob that a server did not write, because releasing the lock deletes the
+        // blob.
         if self.read(&name::lock(id)).await?.is_some_and(|found| found.is_obstacle()) {
             return Ok(Err(Refusal::Held));
         }
         let blob = self.blob_name(&name::lock(id));
         let lease = self.clock.node().uuid().to_string();
-        granted!(self.lease_anew(&blob, &lease).await?);
+        granted!(self.take_new_lease(&blob, &lease).await?);
         Ok(Ok(Box::new(HeldBlobLease { store: self.clone(), blob, lease })))
     }
 
-    /// The owners are recorded first, and only then is the lease given its length: one without
-    /// end and without a record could never be told from a server's, nor ended.
+    /// Applies `change` to the owner list of the upload's lock, and takes or ends the lease if
+    /// necessary.
+    ///
+    /// We write the owner list first and set the lease's length afterwards. An infinite lease
+    /// without an owner list would look like a server's lease, and we could never end it.
     pub(super) async fn amend(&self, id: &UploadId, change: &OwnerChange) -> Outcome {
         let blob = self.blob_name(&name::lock(id));
         let found = self.read(&name::lock(id)).await?;
@@ -64,10 +71,10 @@ impl AzureStore {
             None if !matches!(change, OwnerChange::Join(_)) => return Ok(Err(Refusal::NotOurs)),
             None if is_obstacle => return Ok(Err(Refusal::Held)),
             None => {
-                // The owner may be refused, so that is settled before a lease is taken.
+                // Applying the change can fail, so do that before taking a lease.
                 let owner_list = OwnerList::new(self.clock.node().uuid().to_string());
                 let first = granted!(owner_list.apply(change, now, &timing.policy()));
-                let etag = granted!(self.lease_anew(&blob, first.lease_id()).await?);
+                let etag = granted!(self.take_new_lease(&blob, first.lease_id()).await?);
                 (first, etag)
             }
         };
@@ -85,29 +92,30 @@ impl AzureStore {
             return Ok(Err(Refusal::Busy));
         };
         let is_durable = next.owners().iter().any(|owner| owner.durable_until > Some(now.earliest));
-        // It must cover the owner who counts on it longest, whose lease may be longer than ours.
+        // The lease must last until the last owner expires. That owner may use a longer lease than
+        // we do.
         let needed =
             next.expires_at().map_or(timing.lease, |end| end.since(now.earliest).max(timing.lease));
         let length = (!is_durable).then(|| lease_length(needed + Duration::from_millis(999)));
-        // The ETag keeps us from shortening a lease that a durable hold has just joined.
+        // With the ETag condition, we cannot shorten a lease that a durable hold has just joined.
         let leased = self.container.lease(&blob, next.lease_id(), length, Some(&etag)).await?;
         let has_left = matches!(change, OwnerChange::Detach(_) | OwnerChange::End(_));
         Ok(if leased.is_ok() || has_left { Ok(()) } else { Err(Refusal::Busy) })
     }
 
-    /// A sweep is safe because the service will not delete a leased blob.
+    /// Checks that the service refuses to delete a leased blob. A sweep is safe only if it does.
     pub(super) async fn lease_check(&self) -> Result<Check> {
         const NAME: &str = "blob-lease";
         let blob = self.blob_name(&name::lock(&name::scratch_id(self.clock.node().uuid())));
         let fail =
             |finding| Check::fail(NAME, finding, "use a service with Azure's lease semantics");
         let lease = self.clock.node().uuid().to_string();
-        if self.lease_anew(&blob, &lease).await?.is_err() {
+        if self.take_new_lease(&blob, &lease).await?.is_err() {
             return Ok(fail("a new blob could not be leased"));
         }
-        let intruder = self.container.delete(&blob, Expect::default()).await;
+        let delete_without_lease = self.container.delete(&blob, Expect::default()).await;
         self.container.delete(&blob, Expect { lease: Some(&lease), etag: None }).await?.ok();
-        Ok(match intruder? {
+        Ok(match delete_without_lease? {
             Err(Declined::Conflict) => {
                 Check::pass(NAME, "a leased blob cannot be deleted without its lease id")
             }
@@ -115,8 +123,8 @@ impl AzureStore {
         })
     }
 
-    /// Breaks the lease and waits until it is broken. The blob stays: a server notices a break at
-    /// its next renewal, but a deleted blob only after 28 s.
+    /// Breaks the lease and waits until the break is complete. We keep the blob, because a server
+    /// notices a break at its next renewal, but needs 28 s to notice a deleted blob.
     pub(super) async fn break_lease(&self, blob: &str) -> Result<Removal> {
         if self.container.break_lease(blob, BREAK_PERIOD).await?.is_err() {
             return Ok(Removal::Gone);

@@ -1,4 +1,5 @@
-//! Blob leases on Azure: the service's own lease on `<prefix><id>.lock`.
+//! tus-java-server's locks on Azure. A lock is a native Azure lease on the blob
+//! `<prefix><id>.lock`.
 
 #[cfg(feature = "azure")]
 mod blob;

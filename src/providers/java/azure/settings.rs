@@ -14,11 +14,12 @@ pub const ALL: &[Setting] = &[ENDPOINT, ACCOUNT, METADATA_PREFIX];
 const ENDPOINT: Setting =
     Setting { variables: &["AZURE_STORAGE_CONNECTION_STRING"], ..bucket::ENDPOINT };
 
-/// It has no variables, because the environment must not replace a store's account.
+/// This setting has no environment variables, because they must not override the account that is
+/// configured for a store.
 const ACCOUNT: Setting =
     Setting { selects_the_store: true, ..Setting::new("account", SettingKind::Text("ACCOUNT")) };
 
-/// How to reach the blob service. The environment fills in what is missing here.
+/// How to connect to the blob service. Values that are missing here come from the environment.
 pub struct AzureSettings {
     pub endpoint: Option<Url>,
     pub account: Option<String>,

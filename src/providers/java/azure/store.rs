@@ -1,4 +1,4 @@
-//! The store on Azure: reading its blobs, and the traits that the engine calls.
+//! The Azure store. Reads blobs as artifacts, and implements the traits that the engine calls.
 
 use std::sync::Arc;
 
@@ -60,23 +60,25 @@ impl AzureStore {
         [&self.profile.root, name].concat()
     }
 
-    /// Makes no request, except for a leased blob that records a hold. `None` if that request
-    /// finds the blob gone.
+    /// Converts a blob into an artifact. This needs a request only for a leased blob that has an
+    /// owner list. Returns `None` if that request finds that the blob no longer exists.
     pub async fn artifact(&self, mut blob: Blob) -> Result<Option<Artifact>> {
         let name = blob.name.strip_prefix(&self.profile.root).unwrap_or(&blob.name);
         let parsed =
             java::parse_key(name).filter(|(_, kind)| *kind != Kind::Mutex && !blob.is_encoded);
         let is_taken = matches!(blob.state, Some(BlobState::Leased | BlobState::Breaking));
+        // `blocks` is true if the blob has the name of an upload's lock.
         let foreign = |what, blocks| Evidence::Foreign { what, blocks };
 
         let evidence = match (parsed.as_ref().map(|(_, kind)| kind), blob.state) {
             (None, _) => foreign("not a name that servers use", false),
             (Some(Kind::Stop), _) if blob.has(STOP) => Evidence::Marker,
-            // A server leases whatever blob has the name, so a leased one is a lock.
+            // A server leases any blob with this name, so a leased blob is a lock whatever it
+            // contains.
             (Some(Kind::Lock), Some(state)) if is_taken || blob.has(LOCK) => {
                 let mut owner_list = blob.owner_list.take().filter(|_| state == BlobState::Leased);
-                // A blob keeps its metadata when its lease ends, so the owners may be an earlier
-                // lease's.
+                // A blob keeps its metadata when its lease ends, so the owner list may belong to an
+                // earlier lease. Check that its lease id is still the current one.
                 if let Some(lease) = owner_list.as_ref().map(OwnerList::lease_id) {
                     match self.container.properties(&blob.name, Some(lease)).await? {
                         Ok(_) => {}
@@ -100,7 +102,7 @@ impl AzureStore {
         Ok(Some(artifact))
     }
 
-    /// The blobs of one page, and the marker of the next.
+    /// Returns the blobs of one page, and the marker for the next page.
     async fn page(
         &self,
         prefix: &str,
@@ -139,6 +141,7 @@ impl ObjectStore for AzureStore {
     }
 
     async fn put_signal(&self, name: &str) -> Result<()> {
+        // `true` means "overwrite an existing signal".
         self.container.put(&self.blob_name(name), STOP.text, true).await.map(drop)
     }
 
@@ -167,7 +170,8 @@ impl LockView for AzureStore {
         let stop_name = name::stop(id);
         let (lock, stop) = futures::try_join!(self.read(&lock_name), self.read(&stop_name))?;
         if lock.is_none() && stop.is_none() {
-            // Not every service tells a missing container from a missing blob in a HEAD's reply.
+            // Some services answer a HEAD in the same way for a missing container and a missing
+            // blob. A listing fails if the container is missing.
             self.container.list(&self.blob_name(&lock_name), None).await?;
         }
         Ok(lock.into_iter().chain(stop).collect())
@@ -183,14 +187,16 @@ impl LockStore for AzureStore {
     async fn remove(&self, permit: &Permit) -> Result<Removal> {
         let judged = permit.artifact();
         let name = self.blob_name(&judged.name);
-        // An operator's hold is ended by its lease id, which cannot hit a newcomer as a break can.
+        // We end an operator's hold with its lease id. Unlike a break, that cannot affect a new
+        // holder.
         let lease = judged.owner_list().map(|owner_list| owner_list.lease_id());
         let is_taken = matches!(
             judged.evidence,
             Evidence::Blob(BlobLease { state: BlobState::Leased | BlobState::Breaking, .. })
         );
         if is_taken && lease.is_none() && permit.is_forced() {
-            // A break hits whoever has the lease by then, so the last look comes just before it.
+            // A break affects whoever has the lease at that moment, so read the blob again just
+            // before it.
             return match self.read(&judged.name).await? {
                 None => Ok(Removal::Gone),
                 Some(fresh) if !permit.covers(&fresh) => Ok(Removal::Changed),
@@ -223,7 +229,8 @@ impl SharedHolds for AzureStore {
 
 #[async_trait]
 impl Uploads for AzureStore {
-    /// Bytes in flight are uncommitted blocks, which carry no time.
+    /// `last_bytes_at` stays unknown: an unfinished upload's data is in uncommitted blocks, which
+    /// have no timestamps.
     async fn upload(&self, id: &UploadId) -> Result<Option<Upload>> {
         let name = format!("{}{id}.info", self.metadata_root);
         let Ok(blob) = self.container.properties(&name, None).await? else { return Ok(None) };

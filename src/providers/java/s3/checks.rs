@@ -1,4 +1,4 @@
-//! What `doctor` asks of a bucket without writing to it.
+//! The `doctor` checks that do not write to the bucket.
 
 use super::S3Store;
 use crate::providers::java::objects::check_server;
@@ -34,7 +34,8 @@ impl S3Store {
         }
     }
 
-    /// A durable hold is written once, so it ages like a lease that was left behind.
+    /// Warns about lifecycle rules that delete locks. A durable hold is written only once, so such
+    /// a rule would delete it just like an abandoned lease.
     async fn lifecycle(&self) -> Check {
         const NAME: &str = "lifecycle";
         let rules = match self.bucket.expiry_rules().await {
@@ -45,17 +46,17 @@ impl S3Store {
             }
         };
         let root = &self.profile.root;
-        let harms: Vec<_> = rules
+        let problems: Vec<_> = rules
             .iter()
             .filter(|rule| root.starts_with(&rule.prefix) || rule.prefix.starts_with(root))
             .map(|rule| format!("the rule {:?} deletes locks {}", rule.id, rule.when))
             .collect();
-        if harms.is_empty() {
+        if problems.is_empty() {
             return Check::pass(NAME, "no rule expires locks");
         }
         Check::warn(
             NAME,
-            format!("{}, and so would end a durable hold unseen", harms.join(" and ")),
+            format!("{}, and so would end a durable hold unseen", problems.join(" and ")),
             format!("keep {root} out of it and run sweep instead, or keep every --ttl shorter"),
         )
     }

@@ -1,5 +1,5 @@
-//! The few requests that locking needs of a bucket. The protocol above them runs unchanged on a
-//! real service and in a simulation.
+//! The S3 requests that locking needs, as a trait. The same locking code then runs on a real
+//! service and in a simulation.
 
 use std::fmt;
 use std::time::Duration;
@@ -9,7 +9,7 @@ use async_trait::async_trait;
 use crate::lock::Timestamp;
 use crate::store::Result;
 
-/// What a listing says of an object.
+/// An object's entry in a listing.
 #[derive(Clone, Debug)]
 pub struct Listed {
     pub key: String,
@@ -18,18 +18,20 @@ pub struct Listed {
     pub etag: String,
 }
 
+/// One page of a listing.
 #[derive(Debug, Default)]
 pub struct Page {
     pub objects: Vec<Listed>,
+    /// The continuation token for the next page, or `None` on the last page.
     pub next: Option<String>,
 }
 
 #[derive(Clone, Debug)]
 pub struct Object {
     pub listed: Listed,
-    /// `None` if it is over the size that was asked for.
+    /// The content, or `None` if the object is larger than the requested limit.
     pub body: Option<Vec<u8>>,
-    /// When a lifecycle rule will delete it, if the store says so.
+    /// When a lifecycle rule will delete the object, if the store reports that.
     pub expiry: Option<Expiry>,
 }
 
@@ -66,30 +68,37 @@ impl History {
     }
 }
 
+/// The condition under which the store carries out a write.
 #[derive(Clone, Copy, Debug)]
 pub enum Condition<'a> {
+    /// No condition.
     Always,
-    /// Always, but never sent again: a late copy could overwrite somebody's new lease.
+    /// No condition, and the request is never retried. A retry that arrives late could overwrite
+    /// another holder's new lease.
     Once,
+    /// Write only if the key does not exist (`If-None-Match: *`).
     IfAbsent,
+    /// Write only if the object has this ETag.
     IfMatch(&'a str),
 }
 
-/// The answer to a write. A write that is done carries its ETag, if it made one.
+/// The store's answer to a write.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Written {
+    /// The write succeeded. Contains the new ETag, or an empty string if there is none.
     Done(String),
-    /// 412. The write may even have been ours, resent after a lost reply.
+    /// HTTP 412: the condition was false. Our write may have succeeded anyway: if its reply was
+    /// lost, the retry conflicts with the first attempt.
     Mismatch,
-    /// 404 or 409: the key has gone, or another write got in the way.
+    /// HTTP 404 or 409: the key no longer exists, or another write ran at the same time.
     Conflict,
-    /// The store says that it does not know the condition.
+    /// The store reports that it does not support the condition.
     NotImplemented,
-    /// 429, to a request that is never sent again. Nothing was changed.
+    /// HTTP 429, for a request that is never retried. Nothing was changed.
     Throttled,
 }
 
-/// A write, apart from its key and condition.
+/// The operation of a write, without its key and condition.
 #[derive(Clone, Copy, Debug)]
 pub enum Write<'a> {
     Put(&'a [u8]),
@@ -112,7 +121,7 @@ pub enum Schedule {
 }
 
 impl Schedule {
-    /// The earliest time at which the rule deletes an object that was written `at` that time.
+    /// Returns the earliest time at which the rule deletes an object that was written at `at`.
     pub fn for_one_written(self, at: Timestamp) -> Timestamp {
         match self {
             Self::AfterDays(days) => at + Duration::from_hours(24) * days,
@@ -138,25 +147,30 @@ pub struct Expiry {
     pub at: Timestamp,
 }
 
-/// How long a store that has answered 429 gets. R2 takes one write a second to a key.
+/// How long to wait after HTTP 429. Cloudflare R2 accepts one write per second for each key.
 pub const THROTTLE_PAUSE: Duration = Duration::from_millis(1100);
 
+/// A real or simulated S3 bucket.
 #[async_trait]
 pub trait Bucket: Send + Sync {
     async fn list(&self, prefix: &str, token: Option<&str>) -> Result<Page>;
 
-    /// The cheapest request that needs no right but to list `prefix`. Its reply tells the time.
+    /// Sends the cheapest request that needs only the permission to list `prefix`. We learn the
+    /// store's time from the reply.
     async fn ping(&self, prefix: &str) -> Result<()> {
         self.list(prefix, None).await.map(drop)
     }
 
+    /// Reads an object, or returns `None` if it is missing. A body of more than `limit` bytes is
+    /// left out.
     async fn get(&self, key: &str, limit: usize) -> Result<Option<Object>>;
 
     async fn put(&self, key: &str, body: Vec<u8>, condition: Condition<'_>) -> Result<Written>;
 
     async fn delete(&self, key: &str, condition: Condition<'_>) -> Result<Written>;
 
-    /// An unconditional delete that is never sent again: a late copy could remove a successor.
+    /// Deletes without a condition and without retries, and times out after `within`. A retry that
+    /// arrives late could remove a newer object with the same key.
     async fn delete_once(&self, key: &str, within: Duration) -> Result<Written>;
 
     async fn write(
@@ -171,23 +185,26 @@ pub trait Bucket: Send + Sync {
         }
     }
 
-    /// Whether it has answered 429, as a store does that limits the writes to one key.
+    /// Whether the store has ever answered HTTP 429, which suggests that it limits the rate of
+    /// writes to one key.
     fn limits_writes(&self) -> bool {
         false
     }
 
-    /// The further requests that can guard a delete. A simulated bucket has none.
+    /// Returns the extra requests that can guard a delete, or `None` for a simulated bucket.
     fn guarded_deletes(&self) -> Option<&dyn GuardedDeletes> {
         None
     }
 
     async fn is_versioned(&self) -> Result<bool>;
 
-    /// Those that are enabled, and that a small object without tags can match.
+    /// Returns the enabled expiry rules that can match a small object without tags, such as a
+    /// lease.
     async fn expiry_rules(&self) -> Result<Vec<ExpiryRule>>;
 }
 
-/// Requests that only some stores honour. The others refuse them, or ignore the guard silently.
+/// Requests for deleting an object without the risk of deleting a newer one. Only some stores
+/// support them. Other stores refuse them, or silently ignore the guard.
 #[async_trait]
 pub trait GuardedDeletes: Send + Sync {
     /// Deletes the object unless it was written in a later second than `since`.
@@ -195,6 +212,6 @@ pub trait GuardedDeletes: Send + Sync {
 
     async fn history(&self, key: &str) -> Result<History>;
 
-    /// Deletes one version for good. It is no error if that version has gone already.
+    /// Deletes one version permanently. Also succeeds if that version no longer exists.
     async fn delete_version(&self, key: &str, id: &str) -> Result<()>;
 }

@@ -1,4 +1,4 @@
-//! What `doctor --probe` says of a bucket's conditions.
+//! The `doctor --probe` checks of a bucket's conditional requests.
 
 use std::time::Duration;
 
@@ -15,12 +15,14 @@ use crate::store::{Check, Result};
 const RACERS: usize = 4;
 const ROUNDS: usize = 3;
 
-/// A race of conditional requests for one key. Each needs the ETag of the winner before it.
+/// One step of a race, in which several conditional requests for one key run at the same time. Each
+/// step uses the ETag from the winner of the previous step.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Lap {
+enum RaceStep {
     Create,
     Replace(EtagForm),
-    /// One racer deletes, with the second spelling, and the others replace.
+    /// One request deletes the object and the others replace it. The first ETag form is for the
+    /// PUTs, and the second is for the DELETE.
     Delete(EtagForm, EtagForm),
 }
 
@@ -46,27 +48,28 @@ impl S3Store {
         Ok(checks)
     }
 
-    /// A store can read a condition and still not apply it atomically.
+    /// Checks that only one of several concurrent conditional requests succeeds. A store can
+    /// support a condition and still fail to apply it atomically.
     async fn race_check(&self, found: Honoured) -> Result<Check> {
         const NAME: &str = "conditions-race";
         if self.bucket.limits_writes() {
             let finding = "the store limits the writes to one key (429), so no race was run";
             return Ok(Check::warn(NAME, finding, "none is needed: tuslock waits and asks again"));
         }
-        // Named and filled like a mutex, it is swept if we die.
+        // The object has the name and content of a mutex, so a sweep removes it if we crash.
         let key = self.key(&name::mutex(&name::scratch_id(self.clock.node().uuid())));
         for _ in 0..ROUNDS {
             let flaw = self.race(&key, found).await;
             self.bucket.delete(&key, Condition::Always).await?;
-            let Some((lap, winners)) = flaw? else { continue };
-            let (condition, fix) = match lap {
-                Lap::Create => {
+            let Some((step, winners)) = flaw? else { continue };
+            let (condition, fix) = match step {
+                RaceStep::Create => {
                     ("PUT If-None-Match", "--s3-conditions none, and the servers likewise")
                 }
-                Lap::Replace(_) => {
+                RaceStep::Replace(_) => {
                     ("PUT If-Match", "--s3-conditions none; the servers do not use it")
                 }
-                Lap::Delete(..) => {
+                RaceStep::Delete(..) => {
                     ("DELETE If-Match", "--s3-conditions put; the servers do not use it")
                 }
             };
@@ -77,21 +80,22 @@ impl S3Store {
         Ok(Check::pass(NAME, format!("no {race} had two winners, in {ROUNDS} rounds")))
     }
 
-    /// The first lap that had several winners, and how many.
-    async fn race(&self, key: &str, found: Honoured) -> Result<Option<(Lap, usize)>> {
-        let delete = found.replace.zip(found.delete).map(|(put, delete)| Lap::Delete(put, delete));
-        let laps = [Some(Lap::Create), found.replace.map(Lap::Replace), delete];
+    /// Runs one race. Returns the first step that had several winners and their number, or `None`
+    /// if there was no such step.
+    async fn race(&self, key: &str, found: Honoured) -> Result<Option<(RaceStep, usize)>> {
+        let delete =
+            found.replace.zip(found.delete).map(|(put, delete)| RaceStep::Delete(put, delete));
+        let steps = [Some(RaceStep::Create), found.replace.map(RaceStep::Replace), delete];
         let mut etag = String::new();
-        for (number, lap) in laps.into_iter().flatten().enumerate() {
+        for (number, step) in steps.into_iter().flatten().enumerate() {
             let bodies: Vec<_> = (0..RACERS).map(|racer| format!("{number}{racer}")).collect();
-            let requests = bodies
-                .iter()
-                .enumerate()
-                .map(|(racer, body)| self.run_lap(key, lap, racer == 0, body.as_bytes(), &etag));
+            let requests = bodies.iter().enumerate().map(|(racer, body)| {
+                self.send_racer_request(key, step, racer == 0, body.as_bytes(), &etag)
+            });
             let mut winners = try_join_all(requests).await?;
             winners.retain(|written| matches!(written, Written::Done(_)));
             if winners.len() > 1 {
-                return Ok(Some((lap, winners.len())));
+                return Ok(Some((step, winners.len())));
             }
             let Some(Written::Done(won)) = winners.pop() else { break };
             etag = won;
@@ -99,23 +103,29 @@ impl S3Store {
         Ok(None)
     }
 
-    async fn run_lap(
+    /// Sends the request of one racer.
+    async fn send_racer_request(
         &self,
         key: &str,
-        lap: Lap,
+        step: RaceStep,
         is_first_racer: bool,
         body: &[u8],
         etag: &str,
     ) -> Result<Written> {
-        let (write, etag_form) = match lap {
-            Lap::Create => return self.bucket.put(key, body.into(), Condition::IfAbsent).await,
-            Lap::Delete(_, etag_form) if is_first_racer => (Write::Delete, etag_form),
-            Lap::Replace(etag_form) | Lap::Delete(etag_form, _) => (Write::Put(body), etag_form),
+        let (write, etag_form) = match step {
+            RaceStep::Create => {
+                return self.bucket.put(key, body.into(), Condition::IfAbsent).await;
+            }
+            RaceStep::Delete(_, etag_form) if is_first_racer => (Write::Delete, etag_form),
+            RaceStep::Replace(etag_form) | RaceStep::Delete(etag_form, _) => {
+                (Write::Put(body), etag_form)
+            }
         };
         self.bucket.write(key, write, Condition::IfMatch(&etag_form.spell(etag))).await
     }
 }
 
+/// Returns the settings that `doctor` recommends for the servers and for tuslock.
 fn setting(found: Honoured, guard: Option<DeleteGuard>, jitter: Duration) -> String {
     let for_servers = if found.create {
         "Leave the servers' conditional writes on.".into()
@@ -129,7 +139,7 @@ fn setting(found: Honoured, guard: Option<DeleteGuard>, jitter: Duration) -> Str
     let word = match found.as_setting() {
         Conditions::Delete => "delete",
         Conditions::Put => "put",
-        // No other word would keep the conditions that it does have.
+        // The value `none` would turn off the conditions that the store does honour.
         Conditions::None if found.create || found.has_any_if_match() || guard.is_some() => "auto",
         Conditions::None => "none",
     };

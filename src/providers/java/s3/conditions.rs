@@ -1,4 +1,4 @@
-//! Which conditions a store honours, and writing under them.
+//! Tracks which conditional requests a store honours, and sends conditional writes.
 
 use std::time::Duration;
 
@@ -11,33 +11,36 @@ use crate::lock::Artifact;
 use crate::providers::java::signals::ObjectStore;
 use crate::store::{Error, ErrorKind, Result};
 
-/// A service can be upgraded or replaced under a process that runs for months.
+/// How long the result of a probe stays valid. A tuslock process can run for months, and the
+/// service may be upgraded or replaced in that time.
 pub(super) const PROBE_LIFE: Duration = Duration::from_secs(60 * 60);
 
-/// A store may have any of these without the others.
+/// The conditional requests that a store honours. A store may honour any combination of them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Honoured {
-    /// PUT If-None-Match, which is all that the servers use.
+    /// Whether PUT If-None-Match works. This is the only condition that the servers use.
     pub create: bool,
-    /// PUT If-Match.
+    /// The ETag form with which PUT If-Match works, or `None` if it does not work.
     pub replace: Option<EtagForm>,
-    /// DELETE If-Match.
+    /// The ETag form with which DELETE If-Match works, or `None` if it does not work.
     pub delete: Option<EtagForm>,
 }
 
-/// How a store wants the ETag in If-Match.
+/// The form in which a store expects the ETag in If-Match.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum EtagForm {
     Quoted,
-    /// Ceph refuses the quotes that it sends itself.
+    /// Without quotes. Ceph sends ETags with quotes, but refuses them in that form.
     Bare,
-    /// The condition was configured, so the first write has to find out.
+    /// Not known yet, because the condition was configured and not probed. The first write tries
+    /// both forms.
     Untried,
 }
 
 impl EtagForm {
     pub const TO_TRY: [Self; 2] = [Self::Quoted, Self::Bare];
 
+    /// Formats `etag` in this form.
     pub fn spell(self, etag: &str) -> String {
         // A proxy that compresses replies marks their ETags as weak.
         let bare = etag.trim_start_matches("W/").trim_matches('"');
@@ -54,7 +57,8 @@ impl Honoured {
         }
     }
 
-    /// Whether no write of a lease can undo another.
+    /// Whether both creating and replacing a lease can be conditional, so that no write can
+    /// overwrite another by accident.
     pub fn guards_every_put(self) -> bool {
         self.create && self.replace.is_some()
     }
@@ -63,7 +67,7 @@ impl Honoured {
         self.replace.is_some() || self.delete.is_some()
     }
 
-    /// The most that could be configured for such a store.
+    /// Returns the strongest `--s3-conditions` value that is correct for this store.
     pub fn as_setting(self) -> Conditions {
         match (self.guards_every_put(), self.delete) {
             (true, Some(_)) => Conditions::Delete,
@@ -72,6 +76,7 @@ impl Honoured {
         }
     }
 
+    /// Returns the field that applies to this kind of write.
     fn if_match(&mut self, write: Write) -> &mut Option<EtagForm> {
         match write {
             Write::Put(_) => &mut self.replace,
@@ -84,14 +89,14 @@ impl Honoured {
 #[derive(Default)]
 pub(super) struct KnownConditions {
     known: Mutex<Option<Known>>,
-    /// Held during a probe, so that callers share one.
+    /// Locked during a probe, so that concurrent callers wait for it and do not start their own.
     probing: tokio::sync::Mutex<()>,
 }
 
 #[derive(Clone, Copy)]
 struct Known {
     honoured: Honoured,
-    /// `None` if it was configured.
+    /// `None` if the conditions were configured and not probed.
     probed_at: Option<Instant>,
 }
 
@@ -106,6 +111,7 @@ impl KnownConditions {
         self.known.lock().map(|known| known.honoured)
     }
 
+    /// Returns the known conditions. Runs `probe` first if they are unknown or have expired.
     async fn refresh(&self, probe: impl Future<Output = Result<Honoured>>) -> Result<Honoured> {
         let _probing = self.probing.lock().await;
         let is_fresh = |it: &Known| it.probed_at.is_none_or(|at| at.elapsed() < PROBE_LIFE);
@@ -118,6 +124,7 @@ impl KnownConditions {
         Ok(honoured)
     }
 
+    /// Remembers the ETag form that the store accepted for this kind of write.
     fn learn(&self, write: Write, etag_form: EtagForm) {
         if let Some(known) = &mut *self.known.lock() {
             *known.honoured.if_match(write) = Some(etag_form);
@@ -126,8 +133,11 @@ impl KnownConditions {
 }
 
 impl S3Store {
-    /// Probes only if nothing is known, so that no renewal waits for a probe. On a store that
-    /// ignores conditions, an unprobed conditional PUT would overwrite a server's live lease.
+    /// Returns the conditions that the store honours.
+    ///
+    /// Probes only if nothing is known yet, so that a renewal never waits for a probe. The first
+    /// probe is necessary: on a store that ignores conditions, a conditional PUT would overwrite a
+    /// server's live lease.
     pub(super) async fn honoured(&self) -> Result<Honoured> {
         match self.conditions.last() {
             Some(known) => Ok(known),
@@ -135,12 +145,13 @@ impl S3Store {
         }
     }
 
-    /// Probes again if the last finding has expired. For the start of a sweep or a hold.
+    /// Like `honoured`, but probes again if the last result has expired. Call this at the start of
+    /// a sweep or a hold.
     pub(super) async fn freshly_honoured(&self) -> Result<Honoured> {
         self.conditions.refresh(self.probe_conditions()).await
     }
 
-    /// Makes the object `name` if there is none. For a store that honours that condition.
+    /// Creates the object `name` if it does not exist. The store must honour PUT If-None-Match.
     pub(super) async fn create(&self, name: &str, body: &[u8]) -> Result<Written> {
         match self.bucket.put(&self.key(name), body.into(), Condition::IfAbsent).await? {
             Written::NotImplemented => Err(refusal("does not implement If-None-Match")),
@@ -148,7 +159,8 @@ impl S3Store {
         }
     }
 
-    /// Writes if the object still is as it was `seen`. For a store that honours that condition.
+    /// Replaces or deletes the object if it still has the ETag of `seen`. The store must honour
+    /// If-Match for this kind of write.
     pub(super) async fn if_unchanged(&self, seen: &Artifact, write: Write<'_>) -> Result<Written> {
         if let Some(known @ (EtagForm::Quoted | EtagForm::Bare)) =
             *self.honoured().await?.if_match(write)
@@ -193,6 +205,7 @@ pub(super) fn is_same_etag(first: &str, second: &str) -> bool {
     EtagForm::Bare.spell(first) == EtagForm::Bare.spell(second)
 }
 
+/// Builds the error for a store that lacks a condition that we relied on.
 fn refusal(what_it_does: &str) -> Error {
     let why = format!("this S3 store lacks a condition that was assumed: it {what_it_does}");
     Error::new(ErrorKind::Unsupported, why).with_hint("pass --s3-conditions auto")

@@ -17,11 +17,11 @@ use crate::store::{ErrorKind, Removal, Result, StoreClock};
 
 /// A time before any object of the probe was written.
 const LONG_AGO: Timestamp = Timestamp::from_millis(1_000_000_000_000);
-/// How long after the start of a second we can be sure that the store's clock has left it.
+/// The time from the start of a second until the store's clock is surely in a later second.
 const SECOND_IS_OVER: Duration =
     Duration::from_secs(1).saturating_add(StoreClock::HTTP_DATE_RESOLUTION);
 
-/// How a DELETE is kept from removing a newer object than the one that was judged.
+/// A way to stop a DELETE from removing a newer object than the one that was judged.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum DeleteGuard {
     /// Ceph's header `x-amz-delete-if-unmodified-since`.
@@ -30,11 +30,11 @@ pub(super) enum DeleteGuard {
     VersionId,
 }
 
-/// What the last probe for a [`DeleteGuard`] found, and when.
+/// The result and the time of the last probe for a [`DeleteGuard`].
 pub(super) struct KnownDeleteGuard {
-    /// The operator has said that no condition of this store can be trusted.
+    /// Whether the operator configured `--s3-conditions none`, so that we trust no guard.
     is_ruled_out: bool,
-    /// Locked during a probe, so that callers share one.
+    /// Locked during a probe, so that concurrent callers wait for it and do not start their own.
     found: tokio::sync::Mutex<Option<(Option<DeleteGuard>, Instant)>>,
 }
 
@@ -45,11 +45,12 @@ impl KnownDeleteGuard {
 }
 
 impl S3Store {
-    /// The store's guard, if it has one. This probes unless a recent probe has the answer.
+    /// Returns the guard that the store supports, if any. Probes unless a recent result is known.
     pub(super) async fn delete_guard(&self) -> Result<Option<DeleteGuard>> {
         self.delete_guard_within(PROBE_LIFE).await
     }
 
+    /// Like `delete_guard`, but probes again if the last result is older than `max_age`.
     async fn delete_guard_within(&self, max_age: Duration) -> Result<Option<DeleteGuard>> {
         if self.delete_guard.is_ruled_out {
             return Ok(None);
@@ -64,7 +65,7 @@ impl S3Store {
     }
 
     /// Tries both guards on a scratch object. `can_create` says whether the store honours PUT
-    /// If-None-Match, which a bucket's policy may demand.
+    /// If-None-Match. If so we use it, because a bucket's policy may forbid unconditional writes.
     pub(super) async fn probe_delete_guard(&self, can_create: bool) -> Result<Option<DeleteGuard>> {
         let Some(deletes) = self.bucket.guarded_deletes() else { return Ok(None) };
         let key = self.scratch_key();
@@ -72,7 +73,7 @@ impl S3Store {
         if unless_refused(self.bucket.put(&key, Vec::new(), condition).await)?.is_none() {
             return Ok(None);
         }
-        // Ceph ignores its time condition in a bucket that keeps versions, so versions come first.
+        // Try versions first, because Ceph ignores its time condition in a versioned bucket.
         if unless_refused(self.can_delete_a_version(deletes, &key).await)? == Some(true) {
             return Ok(Some(DeleteGuard::VersionId));
         }
@@ -112,8 +113,8 @@ impl S3Store {
         Ok(self.bucket.get(key, 0).await?.is_none())
     }
 
-    /// Removes a stale lease or mutex under the store's [`DeleteGuard`]. If the store has none, or
-    /// we may not use it, nothing is done and the answer is [`Removal::Unguarded`].
+    /// Removes a stale lease or mutex using the store's [`DeleteGuard`]. Does nothing and returns
+    /// [`Removal::Unguarded`] if the store has no guard, or if we lack the permission to use it.
     pub(super) async fn remove_under_guard(&self, permit: &Permit) -> Result<Removal> {
         match self.delete_guard().await?.zip(self.bucket.guarded_deletes()) {
             Some((DeleteGuard::UnmodifiedSince, deletes)) => {
@@ -129,8 +130,10 @@ impl S3Store {
         }
     }
 
-    /// The condition compares whole seconds, so it cannot tell the judged object from another one
-    /// of the same second. So we read the object again after that second has ended.
+    /// Deletes the judged object with Ceph's time condition.
+    ///
+    /// The condition compares whole seconds, so it cannot detect a newer object from the same
+    /// second. We therefore wait until that second has ended, and read the object again.
     async fn delete_by_time(
         &self,
         deletes: &dyn GuardedDeletes,
@@ -153,8 +156,11 @@ impl S3Store {
         })
     }
 
-    /// Deleting the current version makes the one before it current, and that may be a lease or a
-    /// hold that has not expired. So the earlier versions go first, and the judged one goes last.
+    /// Deletes the judged object by its version id.
+    ///
+    /// Deleting the current version makes the previous version current, and that may be a lease or
+    /// a hold that has not expired. So we delete the earlier versions first and the judged one
+    /// last.
     async fn delete_by_version(
         &self,
         deletes: &dyn GuardedDeletes,
@@ -167,22 +173,23 @@ impl S3Store {
             Some(current) if !is_judged(current, judged) => return Ok(Removal::Changed),
             Some(_) => {}
         }
-        let doomed = since_last_delete(&history);
-        // A new object would share the id "null" if versioning has been suspended since the probe.
-        if !doomed.iter().all(|version| version.has_own_id())
+        let to_delete = since_last_delete(&history);
+        // If a version has the id "null", probe again. Versioning may have been suspended since the
+        // last probe, and then a new object would get the same id.
+        if !to_delete.iter().all(|version| version.has_own_id())
             && self.delete_guard_within(Duration::ZERO).await? != Some(DeleteGuard::VersionId)
         {
             return Ok(Removal::Unguarded);
         }
-        for version in doomed {
+        for version in to_delete {
             deletes.delete_version(&key, &version.id).await?;
         }
         Ok(Removal::Removed)
     }
 }
 
-/// Turns a refusal, such as that of a missing right or feature, into `None`. If the store did not
-/// answer, we have learnt nothing, so that stays an error.
+/// Turns a refusal, such as a missing permission or feature, into `None`. An unavailable store
+/// stays an error, because it tells us nothing about what the store supports.
 fn unless_refused<T>(result: Result<T>) -> Result<Option<T>> {
     match result {
         Err(error) if error.kind() == ErrorKind::Unavailable => Err(error),
@@ -194,13 +201,14 @@ fn start_of_second(time: Timestamp) -> Timestamp {
     time.shifted(-time.millis().rem_euclid(1000))
 }
 
+/// Whether `version` is the object that was judged: it has the same ETag and is not newer.
 fn is_judged(version: &Version, judged: &Artifact) -> bool {
     is_same_etag(&version.listed.etag, &judged.version)
         && version.listed.modified.map(start_of_second) <= judged.written_at.map(start_of_second)
 }
 
-/// The versions that no delete marker hides, from the oldest to the current one. A version whose
-/// time does not show on which side of the marker it lies is included.
+/// Returns the versions written since the last delete marker, oldest first and the current one
+/// last. A version is also included if the times do not show whether it is older than the marker.
 fn since_last_delete(history: &History) -> Vec<&Version> {
     let is_hidden = |version: &Version| {
         let times = version.listed.modified.zip(history.last_deleted_at);

@@ -12,7 +12,8 @@ use super::client::Expiry;
 use crate::lock::{Span, Timestamp, UploadId, name};
 use crate::store::{Error, ErrorKind, Result};
 
-/// Writing a lock again moves its expiry. So the expiry of an older object is not that of our hold.
+/// We use the expiry that the store reports for an object only if the object is younger than this.
+/// Writing the hold resets the expiry, so the expiry of an older object does not apply to it.
 const RECENTLY: Duration = Duration::from_secs(60 * 60);
 
 impl S3Store {
@@ -39,7 +40,9 @@ impl S3Store {
         Err(Error::new(ErrorKind::Unsupported, why).with_hint(hint))
     }
 
-    /// Reading the rules needs a right that a hold does not otherwise need, so a refusal is ignored.
+    /// Returns when each matching lifecycle rule would delete one of `keys` that is written now. A
+    /// refusal is ignored, because reading the rules needs a permission that a hold does not
+    /// otherwise need.
     async fn expiries_by_the_rules(&self, keys: &[String]) -> Result<Vec<Expiry>> {
         let mut rules = match self.bucket.expiry_rules().await {
             Err(error) if error.kind() == ErrorKind::Unavailable => return Err(error),
@@ -53,7 +56,8 @@ impl S3Store {
             .collect())
     }
 
-    /// What the store says in `x-amz-expiration` of the object that has this key now.
+    /// Returns the expiry from the `x-amz-expiration` header of the object at `key`, if that object
+    /// was written recently.
     async fn announced_expiry(&self, key: &str) -> Result<Option<Expiry>> {
         let Some(object) = self.bucket.get(key, 0).await? else { return Ok(None) };
         let is_recent = |written_at| self.clock.earliest().since(written_at) < RECENTLY;

@@ -1,4 +1,4 @@
-//! Changing a lease object, as safely as the store's conditions allow.
+//! Changes a lease object as safely as the store's conditional requests allow.
 
 use async_trait::async_trait;
 use tokio::time::sleep;
@@ -18,13 +18,13 @@ impl LeaseStore for S3Store {
         let found = self.read(&name::lock(id)).await?;
         let step = granted!(self.plan(id, &intent, found.as_ref()));
 
-        // A server may be evicting the lease that we take over.
+        // A takeover needs the mutex, because a server may be removing the same lease right now.
         let is_takeover = found.as_ref().is_some_and(|found| match &step {
             LeaseStep::Write(lease) => found.holder() != lease.holder,
             LeaseStep::Remove => false,
         });
-        // Where a PUT If-Match makes a missing key, as on MinIO, an owner's write could bring back
-        // a lease that just ended.
+        // On some stores, such as MinIO, PUT If-Match creates a missing key. Without the mutex, an
+        // owner's write could then recreate a lease that has just ended.
         let may_revive = honoured.delete.is_none()
             && found.is_some()
             && matches!(intent, LeaseIntent::ChangeOwners(..));
@@ -42,6 +42,7 @@ impl LeaseStore for S3Store {
 }
 
 impl S3Store {
+    /// Decides whether `intent` must write or remove the lease, given the object that was `found`.
     fn plan(
         &self,
         id: &UploadId,
@@ -51,6 +52,7 @@ impl S3Store {
         next_lease_step(id, intent, found, self.clock.latest(), &self.profile.timing)
     }
 
+    /// Carries out the step from `plan`, with a conditional request if the store honours it.
     async fn take_step(
         &self,
         id: &UploadId,
@@ -62,7 +64,9 @@ impl S3Store {
         let can_swap = if found.is_some() { honoured.replace.is_some() } else { honoured.create };
         let is_done = match (step, found) {
             (LeaseStep::Write(lease), _) if can_swap => self.swap(id, &lease, found).await?,
-            (LeaseStep::Write(lease), _) => return self.put_plainly(id, &lease, intent).await,
+            (LeaseStep::Write(lease), _) => {
+                return self.put_unconditionally(id, &lease, intent).await;
+            }
             (LeaseStep::Remove, None) => true,
             (LeaseStep::Remove, Some(found)) => {
                 matches!(self.remove_lease(id, found).await?, Removal::Removed | Removal::Gone)
@@ -74,14 +78,21 @@ impl S3Store {
         if !intent.is_leaving() {
             return Ok(Err(Refusal::Busy));
         }
-        // We were there a moment ago. If we are not now, our write landed and its reply was lost.
+        // We were giving up the lease, and it was ours a moment ago. If it is not ours now, our
+        // write succeeded and only its reply was lost.
         let fresh = self.read(&name::lock(id)).await?;
         let has_left = self.plan(id, intent, fresh.as_ref()) == Err(Refusal::NotOurs);
         Ok(if has_left { Ok(()) } else { Err(Refusal::Busy) })
     }
 
-    /// As the servers do without conditions: a claim stands if it is still there after the jitter.
-    async fn put_plainly(&self, id: &UploadId, lease: &Lease, intent: &LeaseIntent) -> Outcome {
+    /// Writes a lease without a condition. To take a lock, we then do what the servers do on such a
+    /// store: wait a random time (the jitter), and check that our lease is still there.
+    async fn put_unconditionally(
+        &self,
+        id: &UploadId,
+        lease: &Lease,
+        intent: &LeaseIntent,
+    ) -> Outcome {
         let key = self.key(&name::lock(id));
         if self.bucket.put(&key, self.json(id, lease), Condition::Once).await? == Written::Throttled
         {
@@ -99,12 +110,13 @@ impl S3Store {
         lease.to_json(&self.key(&name::lock(id)), &self.key(&name::stop(id)))
     }
 
-    /// Whether the store has exactly `lease`.
+    /// Whether the upload's lock object now contains exactly `lease`.
     async fn holds(&self, id: &UploadId, lease: &Lease) -> Result<bool> {
         Ok(self.read(&name::lock(id)).await?.is_some_and(|found| found.lease() == Some(lease)))
     }
 
-    /// Writes `lease` if the key still is as it was `found`.
+    /// Writes `lease` if the object is unchanged since it was `found`, or still missing if `found`
+    /// is `None`. Returns whether the lease was written.
     pub(super) async fn swap(
         &self,
         id: &UploadId,
@@ -118,11 +130,12 @@ impl S3Store {
         };
         match written {
             Ok(Written::Done(_)) => Ok(true),
-            // The SDK resends a write whose reply was lost, and the 412 may answer our own.
+            // The SDK retries a write whose reply was lost, so our own first attempt may have
+            // caused the 412.
             Ok(_) => self.holds(id, lease).await,
             Err(error) if error.kind() == ErrorKind::Unavailable => {
-                let has_landed = self.holds(id, lease).await.unwrap_or(false);
-                if has_landed { Ok(true) } else { Err(error) }
+                let was_written = self.holds(id, lease).await.unwrap_or(false);
+                if was_written { Ok(true) } else { Err(error) }
             }
             Err(error) => Err(error),
         }

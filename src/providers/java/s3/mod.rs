@@ -1,4 +1,5 @@
-//! Lease objects on S3: `<prefix><id>.lock`, `.stop` and `.mutex`.
+//! tus-java-server's locks on S3. An upload can have three objects: `<prefix><id>.lock` (the
+//! lease), `.stop` and `.mutex`.
 
 #[cfg(feature = "s3")]
 mod aws;
@@ -48,7 +49,7 @@ pub struct S3Store {
     metadata_root: Arc<str>,
     conditions: Arc<KnownConditions>,
     delete_guard: Arc<KnownDeleteGuard>,
-    /// What `doctor` says of the credentials. A simulated bucket has none.
+    /// The result of `doctor`'s credentials check. `None` for a simulated bucket.
     credentials: Option<Arc<Check>>,
 }
 
@@ -101,12 +102,16 @@ impl S3Store {
             .with_diagnostics(self)
     }
 
+    /// Returns the full key of the object `name` below the lock prefix.
     fn key(&self, name: &str) -> String {
         [&self.profile.root, name].concat()
     }
 
-    /// Every signal has the same ETag, so no condition can tell a rewritten one from the old. One
-    /// that is rewritten between these two requests is lost, until its waiter writes it again.
+    /// Removes a stop signal, unless it was rewritten after it was judged.
+    ///
+    /// All signals have the same ETag, so If-Match cannot detect a rewrite, and we compare the
+    /// write times instead. A signal that is rewritten between our read and our delete is lost
+    /// until the waiting server writes it again.
     async fn remove_stop_signal(&self, permit: &Permit) -> Result<Removal> {
         let judged = permit.artifact();
         let second = |artifact: &Artifact| artifact.written_at.map(|time| time.millis() / 1000);
@@ -178,7 +183,8 @@ impl SharedHolds for S3Store {
     }
 
     async fn check_mode(&self, mode: Mode, _is_durable: bool) -> Result<()> {
-        // Asked in any mode: the probe takes many requests, which must not eat into a lease.
+        // Probe now, even in write mode. The probe takes many requests, and later it would use up
+        // part of a lease's time.
         if self.freshly_honoured().await?.guards_every_put() || mode == Mode::Write {
             return Ok(());
         }
@@ -202,7 +208,8 @@ impl SharedHolds for S3Store {
 
 #[async_trait]
 impl Uploads for S3Store {
-    /// A server gathers bytes into parts of some megabytes, so they reach the store in steps.
+    /// A server collects bytes into parts of several megabytes before it stores them. So
+    /// `last_bytes_at` changes only when a whole part arrives.
     async fn upload(&self, id: &UploadId) -> Result<Option<Upload>> {
         let key = |suffix| format!("{}{id}.{suffix}", self.metadata_root);
         let Some(info) = self.bucket.get(&key("info"), UploadInfo::MAX_BYTES).await? else {

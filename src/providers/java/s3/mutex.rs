@@ -1,4 +1,4 @@
-//! The `<id>.mutex` object, which the newest servers take before they evict a lease.
+//! The `<id>.mutex` object, which the newest servers take before they remove a stale lease.
 
 use tokio::time::{Instant, sleep};
 
@@ -9,24 +9,26 @@ use crate::providers::java::signals::ObjectStore;
 use crate::store::Result;
 
 impl S3Store {
-    /// Runs `work` under the upload's mutex, or returns `None` if that is busy. For a store that
-    /// can create a key only if it is missing.
+    /// Runs `work` while holding the upload's mutex. Returns `None` if the mutex is busy. The store
+    /// must honour PUT If-None-Match.
     pub(super) async fn with_mutex<T>(
         &self,
         id: &UploadId,
         work: impl Future<Output = Result<T>>,
     ) -> Result<Option<T>> {
         let name = name::mutex(id);
-        let end_of_life = Instant::now() + self.profile.timing.grace;
+        let expires_at = Instant::now() + self.profile.timing.grace;
         let Written::Done(version) = self.take_mutex(&name).await? else { return Ok(None) };
         let result = work.await;
         let mutex =
             Artifact { version, ..Artifact::new(name, Evidence::Marker, self.clock.earliest()) };
-        // One that we leave behind is broken by the next to come.
-        self.drop_mutex(&mutex, end_of_life).await.ok();
+        // Errors are ignored: if the mutex stays, the next process that needs it replaces it as
+        // abandoned.
+        self.drop_mutex(&mutex, expires_at).await.ok();
         result.map(Some)
     }
 
+    /// Creates the mutex, or replaces an abandoned one. `Written::Done` means that we hold it.
     async fn take_mutex(&self, name: &str) -> Result<Written> {
         let time = self.clock.latest().millis().to_string().into_bytes();
         let first = self.create(name, &time).await?;
@@ -46,12 +48,13 @@ impl S3Store {
         self.create(name, &time).await
     }
 
-    async fn drop_mutex(&self, mutex: &Artifact, end_of_life: Instant) -> Result<()> {
+    async fn drop_mutex(&self, mutex: &Artifact, expires_at: Instant) -> Result<()> {
         if self.honoured().await?.delete.is_some() {
             return self.if_unchanged(mutex, Write::Delete).await.map(drop);
         }
-        // After its life the object may be a server's new mutex.
-        while let Some(left) = end_of_life.checked_duration_since(Instant::now())
+        // Never delete after `expires_at`: by then a server may have replaced our mutex with its
+        // own.
+        while let Some(left) = expires_at.checked_duration_since(Instant::now())
             && self.bucket.delete_once(&self.key(&mutex.name), left).await? == Written::Throttled
         {
             sleep(THROTTLE_PAUSE).await;

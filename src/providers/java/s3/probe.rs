@@ -1,7 +1,8 @@
-//! Finding out which conditions a store honours. Those that lack one ignore it without a word.
+//! Finds out which conditional requests a store honours. We have to test this, because a store may
+//! silently ignore a condition that it does not support.
 //!
-//! A condition counts as missing only if the store has shown that. Believed wrongly, it would have
-//! us write plainly beside servers that rely on it.
+//! A condition counts as missing only if the store's answers prove it. Otherwise we might send
+//! unconditional writes to a store on which the servers rely on conditions.
 
 use tokio::time::sleep;
 
@@ -20,7 +21,8 @@ impl S3Store {
         self.key(&name::scratch(self.clock.node().uuid()))
     }
 
-    /// That a PUT lacks a condition is believed only if two probes in a row say so.
+    /// Probes the store. If a probe finds that a PUT condition is missing, we accept the result
+    /// only when two probes in a row agree.
     pub(super) async fn probe_conditions(&self) -> Result<Honoured> {
         let mut previous = None;
         for _ in 0..MAX_PROBES {
@@ -39,12 +41,12 @@ impl S3Store {
             .with_hint("try again; if you know what it honours, say so with --s3-conditions"))
     }
 
-    /// `None` if the answers leave a doubt.
+    /// Runs one probe and removes its scratch object. Returns `None` if the result is unclear.
     async fn probe_once(&self) -> Result<Option<Honoured>> {
         let key = self.scratch_key();
         let mut probe = Probe { bucket: &*self.bucket, key: &key, etag: String::new() };
         let found = match probe.run().await {
-            // Its last step has removed the key.
+            // The probe's conditional DELETE has already removed the key.
             Ok(found) if found.delete.is_some() => return Ok(Some(found)),
             Ok(found) => Ok(Some(found)),
             Err(Inconclusive::Doubt) => Ok(None),
@@ -55,16 +57,18 @@ impl S3Store {
     }
 }
 
-/// Asks one request at a time, on a key that nobody else uses.
+/// One run of the probe. It sends one request at a time, for a key that nobody else uses.
 struct Probe<'a> {
     bucket: &'a dyn Bucket,
     key: &'a str,
-    /// Under SSE-KMS the same body gets a new one each time.
+    /// The ETag from the last successful PUT. With SSE-KMS, each PUT gets a new ETag even if the
+    /// body is the same.
     etag: String,
 }
 
 enum Inconclusive {
-    /// An answer fits no store, as when a request was resent after its reply was lost.
+    /// The answers contradict each other, for example because a request was retried after its reply
+    /// was lost.
     Doubt,
     Failure(Error),
 }
@@ -77,7 +81,7 @@ impl From<Error> for Inconclusive {
 
 impl Probe<'_> {
     async fn run(&mut self) -> Result<Honoured, Inconclusive> {
-        // A bucket's policy may forbid plain writes, so the first is conditional where it can be.
+        // A bucket's policy may forbid unconditional writes, so try a conditional write first.
         let first = match self.send(PUT, Condition::IfAbsent).await? {
             Written::NotImplemented => self.send(PUT, Condition::Always).await?,
             first => first,
@@ -86,16 +90,17 @@ impl Probe<'_> {
             return Err(Inconclusive::Doubt);
         }
         let create = self.is_refused(PUT, Condition::IfAbsent).await?;
-        let replace = self.spelling_for(PUT).await?;
-        let delete = self.spelling_for(Write::Delete).await?;
+        let replace = self.etag_form_for(PUT).await?;
+        let delete = self.etag_form_for(Write::Delete).await?;
         if delete.is_some() && self.bucket.get(self.key, 0).await?.is_some() {
             return Err(Inconclusive::Doubt);
         }
         Ok(Honoured { create, replace, delete })
     }
 
-    /// The spelling in which the store refuses a wrong ETag and takes the right one, if it has one.
-    async fn spelling_for(&mut self, write: Write<'_>) -> Result<Option<EtagForm>, Inconclusive> {
+    /// Returns the ETag form for which the store refuses a wrong ETag and accepts the right one.
+    /// Returns `None` if If-Match does not work for this kind of write.
+    async fn etag_form_for(&mut self, write: Write<'_>) -> Result<Option<EtagForm>, Inconclusive> {
         for etag_form in EtagForm::TO_TRY {
             if !self.is_refused(write, Condition::IfMatch(&etag_form.spell(WRONG_ETAG))).await? {
                 return Ok(None);
@@ -124,7 +129,8 @@ impl Probe<'_> {
         Ok(matches!(self.send(write, condition).await?, Written::Mismatch | Written::Conflict))
     }
 
-    /// One 409 may be a stray, so it stands only if it is said twice.
+    /// Sends a write, and repeats it once after a conflict, because a single HTTP 409 may be a
+    /// temporary failure.
     async fn send(&mut self, write: Write<'_>, condition: Condition<'_>) -> Result<Written> {
         match self.send_once(write, condition).await? {
             Written::Conflict => self.send_once(write, condition).await,

@@ -37,7 +37,8 @@ impl Provider for S3 {
         Ok(S3Store::connect(address, options).await?.into_store())
     }
 
-    /// Conditions that were configured are assumed, even where the probe finds them ignored.
+    /// If the operator configured conditions, the simulation relies on them, even if the probe
+    /// finds that the store ignores them.
     async fn prepare_simulation(
         &self,
         scratch: &Address,

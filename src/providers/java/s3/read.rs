@@ -1,4 +1,4 @@
-//! From objects to artifacts, and the objects that are signals.
+//! Reads S3 objects as artifacts, and writes and deletes stop signals.
 
 use futures::{Stream, StreamExt, TryStreamExt, future, stream};
 
@@ -29,7 +29,8 @@ impl S3Store {
         artifact
     }
 
-    /// What the listing alone proves, which spares a request.
+    /// Returns the evidence for an object if its listing entry is enough, which saves a request.
+    /// Returns `None` if the object must be read.
     fn listed_evidence(&self, listed: &Listed, depth: Depth) -> Option<Evidence> {
         let name = self.name_of(listed);
         let kind = java::parse_key(name).map(|(_, kind)| kind);
@@ -44,17 +45,19 @@ impl S3Store {
         (!may_be_stale).then_some(Evidence::Skipped)
     }
 
-    /// The artifact, unless it has vanished, and the failure if it could not be read.
+    /// Turns a listing entry into an artifact, and reads the object if necessary. Returns the
+    /// artifact (`None` if the object no longer exists) and the result of the read.
     async fn resolve(self, listed: Listed, depth: Depth) -> Result<(Option<Artifact>, Result<()>)> {
         if let Some(evidence) = self.listed_evidence(&listed, depth) {
             return Ok((Some(self.artifact(listed, evidence)), Ok(())));
         }
-        // As a task, the request does not time out while the scan's reader is blocked.
+        // The read runs in its own task, so it does not time out while the scan's consumer is
+        // blocked.
         let read = async move {
             match self.read(self.name_of(&listed)).await {
                 Ok(mut found) => {
                     if let Some(artifact) = &mut found {
-                        // A reply's time is cut to the second, and a listing's may not be.
+                        // A GET reply has the time in whole seconds. A listing may be more precise.
                         artifact.written_at = artifact.written_at.max(listed.modified);
                     }
                     (found, Ok(()))
@@ -79,6 +82,8 @@ impl S3Store {
         })
     }
 
+    /// Scans all objects below the lock prefix. An object that cannot be read is reported as
+    /// unreadable, but the scan fails if the errors show an outage of the store.
     pub(super) fn scan_prefix(self, depth: Depth) -> Scan {
         let concurrency = self.profile.concurrency;
         let mut outage = Outage::default();
@@ -86,7 +91,7 @@ impl S3Store {
         self.pages(root.clone())
             .map_ok(|objects| stream::iter(objects).map(Ok::<_, Error>))
             .try_flatten()
-            // Consoles make an empty object to stand for the "folder".
+            // Skip the empty object that web consoles create to represent a "folder".
             .try_filter(move |listed| future::ready(listed.key != root))
             .map(move |listed| {
                 let store = self.clone();
@@ -132,7 +137,8 @@ impl ObjectStore for S3Store {
         self.bucket.put(&self.key(name), Vec::new(), Condition::Always).await.map(drop)
     }
 
-    /// A bucket's policy may forbid plain deletes.
+    /// Uses If-Match if the store is known to honour it, because a bucket's policy may forbid
+    /// unconditional deletes.
     async fn delete_signal(&self, signal: &Artifact) -> Result<()> {
         let written = match self.conditions.last().and_then(|honoured| honoured.delete) {
             Some(_) => self.if_unchanged(signal, Write::Delete).await,
@@ -142,8 +148,10 @@ impl ObjectStore for S3Store {
     }
 }
 
-/// `body` is `None` if the object is too large to be a server's.
+/// Classifies an object by its name and content. `body` is `None` if the object is too large to
+/// have been written by a server.
 fn evidence(name: &str, body: Option<&[u8]>) -> Evidence {
+    // `blocks` is true if the object has the name of an upload's lock.
     let foreign = |what, blocks| Evidence::Foreign { what, blocks };
     match (java::parse_key(name).map(|(_, kind)| kind), body) {
         (Some(Kind::Lock), _) => match body.map(Evidence::of_lease) {
@@ -153,7 +161,7 @@ fn evidence(name: &str, body: Option<&[u8]>) -> Evidence {
                 Evidence::Lease(lease)
             }
             Some(Evidence::Lease(_) | Evidence::NotUnderstood)
-                if body.is_some_and(speaks_of_a_lease) =>
+                if body.is_some_and(looks_like_a_lease) =>
             {
                 Evidence::NotUnderstood
             }
@@ -168,8 +176,9 @@ fn evidence(name: &str, body: Option<&[u8]>) -> Evidence {
     }
 }
 
-/// Other programs keep JSON in objects called `.lock` too. A lease says who has it, or until when.
-fn speaks_of_a_lease(json: &[u8]) -> bool {
+/// Whether the JSON seems to name a holder or an expiry time, as any lease does. Other programs
+/// also keep JSON in `.lock` objects, and we must not treat those as leases.
+fn looks_like_a_lease(json: &[u8]) -> bool {
     let text = String::from_utf8_lossy(json).to_lowercase();
     ["exp", "ttl", "until", "lease", "owner", "holder"].iter().any(|word| text.contains(word))
 }

@@ -1,4 +1,7 @@
-//! Removing an object, as safely as the store's conditions allow.
+//! Removes leases and mutexes as safely as the store's conditional requests allow.
+//!
+//! A "guard" makes sure that a DELETE cannot remove a newer object than the one we judged. The best
+//! guard is DELETE If-Match, and `delete_guard` has two others.
 
 use std::time::Duration;
 
@@ -10,24 +13,27 @@ use crate::lock::{Artifact, Kind, Lease, Permit, UploadId};
 use crate::providers::java::signals::ObjectStore;
 use crate::store::{Error, ErrorKind, Removal, Result};
 
-/// The life of the lease that stands in for one that is being removed, and the part of it within
-/// which the DELETE must be over.
+/// How long a stand-in lease is valid. A stand-in is our own short lease, which replaces the lease
+/// that we are removing.
 const STAND_IN_LIFE: Duration = Duration::from_secs(10);
+/// The DELETE of a stand-in must finish within this time, well before the stand-in expires.
 const DELETE_WITHIN: Duration = Duration::from_secs(5);
-/// With no stand-in to outlive, this only ends the asking of a store that keeps answering 429.
+/// The deadline for a DELETE without a stand-in. Its only purpose is to stop the retries if the
+/// store keeps answering HTTP 429.
 const PLAIN_DELETE_WITHIN: Duration = Duration::from_secs(60);
-/// An eviction that is under way when we swap gets so many times as long as the swap took.
+/// After a swap, we wait this many times as long as the swap took. This gives a server that was
+/// already removing the old lease the time to finish.
 const SETTLING_TRIPS: u32 = 2;
 const MAX_SETTLING: Duration = Duration::from_secs(1);
 
 impl S3Store {
-    /// Removes a lease or a mutex under the best guard that the store has.
+    /// Removes a lease or a mutex, using the best guard that the store supports.
     pub(super) async fn remove_lock_or_mutex(&self, permit: &Permit) -> Result<Removal> {
         let judged = permit.artifact();
         if self.honoured().await?.delete.is_some() {
             return self.delete_if_match(judged).await;
         }
-        // The other guards are made for a lock that nobody renews. A forced lock may be live.
+        // The other guards assume that nobody renews the lock, but a forced lock may still be held.
         if !permit.is_forced() {
             match self.remove_under_guard(permit).await? {
                 Removal::Unguarded if permit.needs_no_guard() => {}
@@ -41,7 +47,8 @@ impl S3Store {
         }
     }
 
-    /// Says that a removal has no guard, unless the artifact has changed or gone in the meantime.
+    /// Removes nothing. Returns `Unguarded`, unless the artifact has changed or disappeared since
+    /// it was judged.
     async fn leave_in_place(&self, permit: &Permit) -> Result<Removal> {
         Ok(match self.read(&permit.artifact().name).await? {
             None => Removal::Gone,
@@ -50,7 +57,8 @@ impl S3Store {
         })
     }
 
-    /// Keeps the gap before the plain DELETE as short as the store's conditions on PUT allow.
+    /// Removes a lease with an unconditional DELETE. Uses conditional PUTs, if the store supports
+    /// them, to reduce the risk of deleting a lease that a server has just written.
     async fn remove_lock_without_guard(&self, permit: &Permit) -> Result<Removal> {
         let judged = permit.artifact();
         let Some(id) = &judged.id else { return Ok(Removal::Changed) };
@@ -97,8 +105,8 @@ impl S3Store {
         })
     }
 
-    /// Takes the key over with a short lease that nobody can join, so that the unconditional
-    /// DELETE hits nothing but that.
+    /// Replaces the lease with a stand-in, which is a short lease that nobody can join, and then
+    /// deletes the stand-in. The unconditional DELETE then removes only our own lease.
     async fn swap_and_delete(&self, id: &UploadId, judged: &Artifact) -> Result<Removal> {
         let holder = self.clock.node().uuid().to_string();
         let started = Instant::now();
@@ -106,36 +114,39 @@ impl S3Store {
         if !self.swap(id, &stand_in, Some(judged)).await? {
             return Ok(Removal::Changed);
         }
-        // A server that read the old lease just before the swap will delete the stand-in and
-        // write its own. No later one does, so we let those land and then look again.
+        // A server that read the old lease just before the swap will delete the stand-in and write
+        // its own lease. A server that reads later respects the stand-in. So we wait for the
+        // requests in progress to finish, and then read the object again.
         sleep((started.elapsed() * SETTLING_TRIPS).min(MAX_SETTLING)).await;
         let is_ours = |fresh: &Artifact| fresh.lease() == Some(&stand_in);
         self.delete_if(&judged.name, started + DELETE_WITHIN, is_ours).await
     }
 
+    /// Deletes the object if `permit` still applies to it when it is read again.
     async fn delete_if_covered(&self, permit: &Permit) -> Result<Removal> {
         let deadline = Instant::now() + PLAIN_DELETE_WITHIN;
         self.delete_if(&permit.artifact().name, deadline, |fresh| permit.covers(fresh)).await
     }
 
+    /// Deletes the object if it still has the ETag of `seen` when it is read again.
     pub(super) async fn delete_if_same(&self, seen: &Artifact) -> Result<Removal> {
         let deadline = Instant::now() + PLAIN_DELETE_WITHIN;
         self.delete_if(&seen.name, deadline, |fresh| fresh.version == seen.version).await
     }
 
-    /// Reads the object, and at once deletes it without a condition. Whatever is written between
-    /// the two is lost.
+    /// Reads the object and, if `should_delete` accepts it, immediately deletes it without a
+    /// condition. Anything that is written between the read and the delete is lost.
     async fn delete_if(
         &self,
         name: &str,
         deadline: Instant,
-        is_meant: impl Fn(&Artifact) -> bool,
+        should_delete: impl Fn(&Artifact) -> bool,
     ) -> Result<Removal> {
         let key = self.key(name);
         loop {
             match self.read(name).await? {
                 None => return Ok(Removal::Gone),
-                Some(fresh) if !is_meant(&fresh) => return Ok(Removal::Changed),
+                Some(fresh) if !should_delete(&fresh) => return Ok(Removal::Changed),
                 Some(_) => {}
             }
             let Some(left) = deadline.checked_duration_since(Instant::now()) else {

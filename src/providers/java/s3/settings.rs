@@ -23,7 +23,8 @@ const REGION: Setting = Setting {
     ..Setting::new("region", SettingKind::Name("REGION"))
 };
 
-/// `AWS_PROFILE` is not among its variables, because it must not replace a store's profile.
+/// `AWS_PROFILE` is not listed in `variables`, because it must not override the profile that is
+/// configured for a store.
 const PROFILE: Setting = Setting {
     flags: &[Flag::global(
         "The AWS profile, which is used even if the environment has keys [default: the store's, then AWS_PROFILE]",
@@ -48,7 +49,7 @@ pub const CONDITIONS: Setting = Setting {
     ..Setting::new("s3_conditions", WHICH_CONDITIONS)
 };
 
-/// How to reach the S3 service. The environment fills in what is missing here.
+/// How to connect to the S3 service. Values that are missing here come from the environment.
 pub struct S3Settings {
     pub endpoint: Option<Url>,
     pub region: Option<String>,
@@ -70,19 +71,20 @@ impl S3Settings {
     }
 }
 
-/// The conditions that an S3 store honours, and so how a lease is removed.
+/// The conditional requests that an S3 store honours. They decide how we remove a lease.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Conditions {
-    /// None: read again, then delete. A holder who comes between the two loses its lock.
+    /// No conditions. We read the lease again and then delete it. A server that takes the lock
+    /// between the two requests loses it.
     None,
-    /// On PUT only: swap in a short lease of our own, then delete that.
+    /// Conditional PUT only. We replace the lease with a short one of our own, and delete that.
     Put,
-    /// On PUT and DELETE: delete the version that was judged.
+    /// Conditional PUT and DELETE. We delete exactly the version that was judged.
     Delete,
 }
 
 impl Conditions {
-    /// The conditions that the operator has stated. `None` if a probe is to find them.
+    /// Returns the conditions that the operator configured, or `None` if we must probe for them.
     pub fn parse(settings: &Settings) -> Option<Self> {
         let word = settings.get(&CONDITIONS)?;
         [Self::None, Self::Put, Self::Delete].into_iter().find(|it| it.as_str() == word)
@@ -100,7 +102,8 @@ impl Conditions {
         }
     }
 
-    /// What keeps replicas apart that assume these conditions of a store that has `honoured`.
+    /// Returns how simulated servers exclude each other if they rely on the conditions `self`,
+    /// while the store really honours the conditions `honoured`.
     pub fn exclusion(self, honoured: Self) -> Exclusion {
         if self == Self::None {
             Exclusion::Jitter

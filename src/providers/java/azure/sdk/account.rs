@@ -1,5 +1,5 @@
-//! Finding the account, its address and its credentials. The SDK's errors are dropped here, since
-//! they quote the secret.
+//! Finds the storage account, its URL and its credentials. We discard the SDK's errors here,
+//! because they quote the secret.
 
 use std::sync::Arc;
 
@@ -16,7 +16,7 @@ pub(super) struct Account {
     name: String,
     uri: String,
     pub credentials: StorageCredentials,
-    /// Where they come from, as in "the workload identity".
+    /// Where the credentials come from, for messages. An example is "the workload identity".
     pub source: &'static str,
 }
 
@@ -69,7 +69,8 @@ impl Account {
         Ok(Self { uri: format!("https://{name}.blob.core.windows.net"), name, credentials, source })
     }
 
-    /// Whether no path can be added to it, as when `http://` is left out before `host:port`.
+    /// Whether the account's URL is unusable because no path can be appended to it. This happens
+    /// when `http://` is missing before `host:port`.
     pub fn has_opaque_uri(&self) -> bool {
         url::Url::parse(&self.uri).is_ok_and(|uri| uri.cannot_be_a_base())
     }
@@ -80,7 +81,8 @@ impl Account {
     }
 }
 
-/// A key, a SAS or a connection string is for one account. An identity can have rights in many.
+/// Fails if the key, SAS or connection string in the environment is not for the account `wanted`.
+/// An Entra identity needs no such check, because it can have access to many accounts.
 fn check_secret_belongs_to(wanted: &str, connection: Option<&ConnectionString>) -> Result<()> {
     let key_variable = ["AZURE_STORAGE_KEY", "AZURE_STORAGE_SAS_TOKEN"]
         .into_iter()
@@ -101,7 +103,8 @@ fn check_secret_belongs_to(wanted: &str, connection: Option<&ConnectionString>) 
     Err(Error::new(ErrorKind::Invalid, why).with_hint(format!("unset {secret}, or {remedy}")))
 }
 
-/// A connection string with a SAS often names its account only in its endpoint.
+/// Returns the account name of a connection string. A string with a SAS often has the name only in
+/// its endpoint URL.
 fn account_of(connection: &ConnectionString) -> Option<String> {
     if connection.use_development_storage == Some(true) {
         return Some(azure_storage::EMULATOR_ACCOUNT.into());

@@ -1,4 +1,4 @@
-//! What a failed request means.
+//! Converts failed Azure requests into errors with hints.
 
 use azure_core::error::ErrorKind as SdkErrorKind;
 
@@ -12,7 +12,8 @@ use crate::store::{Error, ErrorKind, Result};
 const TRUST_HINT: &str = "for a private CA, name its PEM file in SSL_CERT_FILE";
 
 impl Container {
-    /// Tells a request that the blob's state declined from an error. `action` completes "cannot …".
+    /// Interprets an error reply. Returns [`Declined`] if the blob's state did not allow the
+    /// request, and an error otherwise. The error message starts with "cannot `action`".
     pub(super) fn refusal(&self, action: &str, reply: &Reply) -> Result<Declined> {
         let code =
             reply.header("x-ms-error-code").map(String::from).or(reply.first_line_of("Code"));
@@ -25,7 +26,7 @@ impl Container {
             (409 | 412, Some("BlobAlreadyExists" | "ConditionNotMet")) => Ok(Declined::Conflict),
             (409 | 412, Some(code)) if code.starts_with("Lease") => Ok(Declined::Conflict),
             (status, code) => {
-                // Only the detail says that a token or a SAS has expired.
+                // Prefer the detail, because only it says that a token or a SAS has expired.
                 let detail = reply.first_line_of("AuthenticationErrorDetail");
                 let message = detail.or_else(|| reply.first_line_of("Message"));
                 let hint = format!("check {}, and what that may do in this container", self.source);
@@ -35,6 +36,7 @@ impl Container {
         }
     }
 
+    /// Builds the error for a request that could not be sent or got no valid reply.
     pub(super) fn unanswered(&self, action: &str, error: &azure_core::Error) -> Error {
         let denied = |why: &str| Error::cannot(ErrorKind::Denied, action, why);
         match error.kind() {
@@ -51,7 +53,7 @@ impl Container {
                     ))
                 })
             }
-            // The SDK gives this kind to an address that it cannot use, too.
+            // The SDK also uses this error kind for an unusable URL, which the next arm handles.
             SdkErrorKind::DataConversion if !self.has_opaque_uri => {
                 Error::cannot(ErrorKind::Unavailable, action, "the reply is not the service's")
             }

@@ -1,5 +1,7 @@
-//! Access tokens of an Entra identity. They come from the current `azure_identity`, since the one
-//! that belongs to our storage SDK knows no user-assigned identity and reads a token file once.
+//! Caches and refreshes the access tokens of a Microsoft Entra identity.
+//!
+//! The tokens come from the current `azure_identity` crate. The older version that matches our
+//! storage SDK does not support user-assigned identities, and reads a token file only once.
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -14,22 +16,23 @@ use super::token_source::{self, TokenSource};
 use crate::store::Result;
 
 const REFRESH_BEFORE_EXPIRY: Duration = Duration::from_secs(5 * 60);
-/// While the old token is good, a renewal of a lease waits no longer than this for a new one.
+/// The longest wait for a new token while the old one is still valid. It is short because a lease
+/// renewal may be waiting.
 const TIME_FOR_A_REFRESH: Duration = Duration::from_secs(3);
 
 #[derive(Debug)]
 pub(super) struct Identity {
-    /// As in "the workload identity".
+    /// The identity's name in messages, such as "the workload identity".
     pub source: &'static str,
     tokens: Arc<TokenSource>,
-    /// Held during a fetch, so that requests share one.
+    /// Locked while a token is fetched, so that concurrent requests do not fetch their own.
     current: Mutex<Option<Token>>,
 }
 
 #[derive(Debug)]
 struct Token {
     access: AccessToken,
-    /// By the wall clock, which goes on while the machine sleeps.
+    /// A wall-clock time, because the wall clock keeps running while the machine is suspended.
     expires_at: SystemTime,
     refresh_at: SystemTime,
 }
@@ -41,7 +44,8 @@ impl Token {
     }
 }
 
-/// Shortly before the expiry, and from then on whenever half of the rest has passed.
+/// Returns when to refresh a token: `REFRESH_BEFORE_EXPIRY` before it expires, or after half of its
+/// remaining time if that is later.
 fn next_refresh(expires_at: SystemTime) -> SystemTime {
     let left = expires_at.duration_since(SystemTime::now()).unwrap_or_default();
     expires_at - REFRESH_BEFORE_EXPIRY.min(left / 2)
@@ -72,7 +76,8 @@ impl TokenCredential for Identity {
         if SystemTime::now() >= token.refresh_at {
             match timeout(TIME_FOR_A_REFRESH, self.fetch(scopes)).await {
                 Ok(Ok(new)) => *token = new,
-                // An outage of the identity service must not end a hold before its time.
+                // Keep using the old token: an outage of the identity service must not end a hold
+                // early.
                 _ => token.refresh_at = next_refresh(token.expires_at),
             }
         }

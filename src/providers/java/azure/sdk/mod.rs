@@ -1,7 +1,8 @@
-//! The only folder that knows the Azure SDK, which is frozen and will one day be replaced.
+//! All code that uses the Azure SDK. It is kept in this folder because the SDK is no longer
+//! developed and will have to be replaced.
 //!
-//! The SDK builds, signs and retries requests. Replies are read here: its own parser fails a
-//! whole listing on an access tier that it does not know, and alters names.
+//! The SDK builds, signs and retries requests, but we parse the replies ourselves. The SDK's parser
+//! fails a whole listing if one blob has an unknown access tier, and it alters blob names.
 
 mod account;
 mod failure;
@@ -32,18 +33,19 @@ use crate::store::{Error, ErrorKind, Result, StoreClock};
 const RETRIES: u32 = 2;
 const PAGE_SIZE: NonZeroU32 = NonZeroU32::new(2000).unwrap();
 
-/// The service's answer, unless it failed.
+/// The result of a request. The outer error is a real failure. The inner error means that the
+/// blob's state did not allow the request.
 pub(super) type Answer<T = ()> = Result<Result<T, Declined>>;
 
-/// A request that the blob's state does not allow.
+/// Why the blob's state did not allow a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Declined {
     Missing,
-    /// It exists already, its ETag is another, or its lease is not as the request assumed.
+    /// The blob already exists, has a different ETag, or does not have the expected lease.
     Conflict,
 }
 
-/// What a change requires of the blob.
+/// The lease id and the ETag that a blob must have for a change to succeed.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Expect<'a> {
     pub lease: Option<&'a str>,
@@ -52,11 +54,12 @@ pub(super) struct Expect<'a> {
 
 pub(super) struct Container {
     client: ContainerClient,
-    /// For a request that must not be sent twice.
+    /// The client for requests that must not be sent twice.
     without_retries: ContainerClient,
     timeout: Duration,
+    /// Whether the account's URL is unusable because no path can be appended to it.
     has_opaque_uri: bool,
-    /// Where its credentials come from, as in "the workload identity".
+    /// Where the credentials come from, for messages. An example is "the workload identity".
     pub source: &'static str,
 }
 
@@ -72,7 +75,8 @@ macro_rules! set {
 impl Container {
     pub fn connect(name: &str, settings: &AzureSettings, clock: StoreClock) -> Result<Self> {
         bucket::check_certificate_file()?;
-        // The SDK's own client opens a connection for each request, and has no timeout.
+        // We use our own HTTP client, because the SDK's opens a connection for each request and has
+        // no timeout.
         let http = reqwest::Client::builder()
             .timeout(settings.timeout)
             .redirect(reqwest::redirect::Policy::none())
@@ -100,7 +104,8 @@ impl Container {
         })
     }
 
-    /// Sends a request, and returns the reply that [`ReplyReader`] kept of it.
+    /// Sends a request, and returns the reply that [`ReplyReader`] saved. `action` and `name` are
+    /// used in the log and in errors.
     async fn call<T, F>(
         &self,
         action: &str,
@@ -116,7 +121,7 @@ impl Container {
         let slot = ReplySlot::default();
         let mut context = Context::new();
         context.insert(slot.clone());
-        // This also bounds a Retry-After header, and the fetching of a token.
+        // This overall limit also covers waiting for a Retry-After header and fetching a token.
         let limit = self.timeout * (RETRIES + 2) + Duration::from_secs(2);
         let sent = tokio::time::timeout(limit, send(context)).await;
         match (sent, slot.lock().take()) {
@@ -127,12 +132,13 @@ impl Container {
         }
     }
 
-    /// One page of the listing, as XML.
+    /// Returns one page of the listing, as XML.
     pub async fn list(&self, prefix: &str, marker: Option<String>) -> Result<Bytes> {
         self.list_up_to(PAGE_SIZE, prefix, marker).await
     }
 
-    /// The cheapest request that needs no right but to list. Its reply tells the time.
+    /// Sends the cheapest request that needs only the permission to list. We learn the store's time
+    /// from the reply.
     pub async fn ping(&self, prefix: &str) -> Result<()> {
         self.list_up_to(NonZeroU32::MIN, prefix, None).await.map(drop)
     }
@@ -152,7 +158,8 @@ impl Container {
         Ok(self.call("list", prefix, send).await?.map(|reply| reply.body).unwrap_or_default())
     }
 
-    /// With a lease id, it is declined unless that is the blob's current lease.
+    /// Reads a blob's properties. If `lease` is given and is not the blob's current lease id, the
+    /// request is declined.
     pub async fn properties(&self, name: &str, lease: Option<&str>) -> Answer<Blob> {
         let mut request = self.client.blob_client(name).get_properties();
         set!(request.lease_id(lease.map(lease_id).transpose()?));
@@ -160,7 +167,7 @@ impl Container {
         Ok(answer.map(|reply| Blob::from_headers(name, |header| reply.header(header))))
     }
 
-    /// The first 16 MiB of a blob that is not empty.
+    /// Reads the first 16 MiB of a blob. The blob must not be empty.
     pub async fn content(&self, name: &str) -> Answer<Bytes> {
         let request = self.client.blob_client(name).get().chunk_size(16_u64 << 20);
         let send = |context| async move {
@@ -176,8 +183,8 @@ impl Container {
         Ok(answer.map(drop))
     }
 
-    /// Takes the lease `lease`, or changes its length if the blob has it already. Without a
-    /// length it never ends. Returns the blob's ETag.
+    /// Takes a lease with the id `lease`, or changes its length if the blob already has that lease.
+    /// If `length` is `None`, the lease never expires. Returns the blob's ETag.
     pub async fn lease(
         &self,
         name: &str,
@@ -200,7 +207,8 @@ impl Container {
         Ok(answer.map(drop))
     }
 
-    /// A second copy could arrive just after a newcomer got the lease.
+    /// Starts to break the blob's lease. The request is never retried, because a retry could arrive
+    /// just after a new holder got the lease, and break that lease too.
     pub async fn break_lease(&self, name: &str, period: Duration) -> Answer {
         let request =
             self.without_retries.blob_client(name).break_lease().lease_break_period(period);
@@ -209,7 +217,7 @@ impl Container {
         Ok(answer.map(drop))
     }
 
-    /// Returns the blob's new ETag.
+    /// Replaces the blob's metadata with the encoded owner list. Returns the blob's new ETag.
     pub async fn set_owner_list(
         &self,
         name: &str,
@@ -226,7 +234,8 @@ impl Container {
         Ok(answer.map(Reply::etag))
     }
 
-    /// Without a lease id, the service declines to delete a blob that is leased.
+    /// Deletes a blob. The service declines to delete a leased blob unless `expect` has its lease
+    /// id.
     pub async fn delete(&self, name: &str, expect: Expect<'_>) -> Answer {
         let mut request = self.client.blob_client(name).delete();
         set!(request.lease_id(expect.lease.map(lease_id).transpose()?));

@@ -1,4 +1,4 @@
-//! Taking a reply from the SDK before it parses it.
+//! Captures each reply before the SDK parses it.
 
 use std::sync::Arc;
 
@@ -12,7 +12,8 @@ use parking_lot::Mutex;
 
 use crate::store::StoreClock;
 
-/// A page of blobs that all have the most metadata stays below this.
+/// The largest reply that we accept. A listing page is smaller, even if every blob in it has the
+/// maximum amount of metadata.
 const MAX_REPLY_BYTES: usize = 32 << 20;
 
 pub(super) struct Reply {
@@ -30,7 +31,8 @@ impl Reply {
         (200..300).contains(&self.status)
     }
 
-    /// The first line of an element of a failure's body. Later ones can quote the request.
+    /// Returns the first line of an XML element in an error reply. Later lines can quote the
+    /// request.
     pub fn first_line_of(&self, element: &str) -> Option<String> {
         let text = str::from_utf8(&self.body).ok()?;
         let document = roxmltree::Document::parse(text).ok()?;
@@ -46,7 +48,8 @@ impl Reply {
 /// Where [`ReplyReader`] puts the reply to the last attempt of one call.
 pub(super) type ReplySlot = Arc<Mutex<Option<Reply>>>;
 
-/// Learns the store's time from every reply, and keeps its body from the SDK's parser.
+/// A step in the SDK's request pipeline. It learns the store's time from every reply, saves the
+/// reply in the [`ReplySlot`], and gives the SDK an empty body.
 #[derive(Debug)]
 pub(super) struct ReplyReader(pub StoreClock);
 
@@ -72,7 +75,7 @@ impl Policy for ReplyReader {
                 return Err(azure_core::Error::message(ErrorKind::Io, "the reply is too large"));
             }
         }
-        // The SDK needs those of a failure, to know whether and when to try again.
+        // The SDK needs the headers of an error reply, to decide whether and when to retry.
         let shown = if status.is_success() { Headers::new() } else { headers.clone() };
         *slot.lock() = Some(Reply { status: status.into(), headers, body: body.into() });
         Ok(Response::new(status, shown, Box::pin(futures::stream::empty())))

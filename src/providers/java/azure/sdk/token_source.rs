@@ -1,4 +1,4 @@
-//! Which Entra identity the environment names.
+//! Chooses the Microsoft Entra identity from the environment variables.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -22,7 +22,7 @@ use crate::store::{Error, ErrorKind, Result};
 
 pub(super) type TokenSource = dyn TokenCredential;
 
-/// A virtual machine's token may take as long as this many requests to the store.
+/// The timeout for a virtual machine's token is this many times the timeout for a store request.
 const REQUESTS_PER_TOKEN: u32 = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -30,13 +30,15 @@ enum Kind {
     Workload,
     ClientSecret,
     Managed,
-    /// The identity that `AZURE_CLIENT_ID` names, on what may be a virtual machine.
+    /// The managed identity that `AZURE_CLIENT_ID` names. We do not know yet whether this is an
+    /// Azure virtual machine.
     NamedOnMachine,
     Cli,
+    /// The virtual machine's managed identity if there is one, and otherwise `az login`.
     MachineOrCli,
 }
 
-/// The identity's name for people, and its tokens.
+/// Returns the identity's name for messages, and the source of its tokens.
 pub(super) fn from_variables(
     http: &reqwest::Client,
     request_timeout: Duration,
@@ -63,6 +65,7 @@ pub(super) fn from_variables(
     Ok((name, source.map_err(unusable)?))
 }
 
+/// Chooses the kind of identity. `variable` looks up an environment variable.
 fn kind(variable: impl Fn(&str) -> Option<String>) -> Result<Kind> {
     let demanded =
         variable("AZURE_CREDENTIAL_KIND").map(|kind| kind.replace(' ', "").to_lowercase());
@@ -123,7 +126,8 @@ fn client_secret(http: Arc<dyn HttpClient>) -> identity_core::Result<Arc<TokenSo
     Ok(ClientSecretCredential::new(&tenant, client, secret, Some(options))?)
 }
 
-/// With a client id it is a user-assigned identity, and without one the system-assigned.
+/// Returns the user-assigned managed identity with `client_id`, or the system-assigned one if
+/// `client_id` is `None`.
 pub(super) fn managed(
     client_id: Option<String>,
     http: Arc<dyn HttpClient>,
@@ -147,11 +151,11 @@ fn machine(
     Ok(Arc::new(MachineIdentity::new(http, managed, fallback, time_for_a_token)))
 }
 
-/// What a workload identity proves itself with.
+/// The federated token with which a workload identity authenticates.
 #[derive(Debug)]
 enum Assertion {
     Fixed(Secret),
-    /// Kubernetes replaces it every hour.
+    /// A token file. We read it each time, because Kubernetes replaces it every hour.
     File(PathBuf),
 }
 

@@ -1,4 +1,4 @@
-//! Has `azure_identity` send by our HTTP client, with its timeout and the certificates it trusts.
+//! Makes `azure_identity` use our HTTP client, so that our timeout and trusted certificates apply.
 
 use std::sync::Arc;
 
@@ -16,7 +16,8 @@ pub(super) fn sender(http: &reqwest::Client) -> Arc<dyn HttpClient> {
 }
 
 pub(super) fn client_options(sender: Arc<dyn HttpClient>) -> ClientOptions {
-    // By default it tries for a minute, and the request that waits for it would only time out.
+    // By default the SDK retries for a minute. The storage request that waits for the token would
+    // time out first.
     let retry = RetryOptions::fixed(FixedRetryOptions { max_retries: 2, ..Default::default() });
     let transport = Some(Transport::new(sender));
     ClientOptions { retry, transport, ..ClientOptions::default() }

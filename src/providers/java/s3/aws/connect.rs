@@ -1,4 +1,4 @@
-//! Setting up the SDK's client: its endpoint, region and limits.
+//! Sets up the SDK's client: its endpoint, region, timeouts and retries.
 
 use std::time::Duration;
 
@@ -35,7 +35,7 @@ pub(super) async fn client(settings: &S3Settings, clock: StoreClock) -> Result<(
     let identity = Identity::choose(settings, profiles.as_ref())?;
     let profiles = profiles.unwrap_or_default();
     let http = https::client(&profiles)?;
-    // The SDK has no read timeout of its own, and would wait for a silent server for ever.
+    // By default the SDK has no read timeout, and would wait forever for a silent server.
     let timeouts = TimeoutConfig::builder()
         .connect_timeout(settings.timeout)
         .operation_attempt_timeout(settings.timeout)
@@ -70,9 +70,10 @@ pub(super) async fn client(settings: &S3Settings, clock: StoreClock) -> Result<(
         .credentials_provider(identity.provider(for_providers, settings.timeout))
         .interceptor(DateReader(clock));
     if let Some(endpoint) = endpoint(settings, &shared)? {
-        // Other stores seldom have a host name for each bucket, and some refuse the CRC32 header.
+        // Stores other than AWS rarely have a host name for each bucket, and some of them refuse
+        // the CRC32 header.
         config = config
-            // The SDK puts the bucket's name right after the path.
+            // The SDK appends the bucket's name directly, so the URL must end with a slash.
             .endpoint_url(format!("{}/", endpoint.as_str().trim_end_matches('/')))
             .force_path_style(true)
             .request_checksum_calculation(RequestChecksumCalculation::WhenRequired)
@@ -81,13 +82,14 @@ pub(super) async fn client(settings: &S3Settings, clock: StoreClock) -> Result<(
     Ok((Client::from_conf(config.build()), identity))
 }
 
-/// The SDK would take an empty variable for a name.
+/// Returns the name of the profile to use. We choose it ourselves, because the SDK would treat an
+/// empty `AWS_PROFILE` as a profile name.
 fn profile_name(settings: &S3Settings) -> String {
     let named = settings.profile.clone().or(bucket::variable("AWS_PROFILE"));
     named.unwrap_or("default".into())
 }
 
-/// The AWS config and credentials files, with the profile that applies selected.
+/// Reads the AWS config and credentials files, and selects the profile to use.
 async fn read_profiles(settings: &S3Settings) -> Result<ProfileSet> {
     let selected = Some(profile_name(settings).into());
     let read =
@@ -98,7 +100,7 @@ async fn read_profiles(settings: &S3Settings) -> Result<ProfileSet> {
     })
 }
 
-/// `None` for AWS's own.
+/// Returns the endpoint from our settings or the AWS configuration, or `None` for AWS's default.
 fn endpoint(settings: &S3Settings, shared: &SdkConfig) -> Result<Option<Url>> {
     if settings.endpoint.is_some() {
         return Ok(settings.endpoint.clone());

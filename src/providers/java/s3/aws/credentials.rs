@@ -1,5 +1,8 @@
-//! Whose credentials are used. One source is chosen and no other is tried, so a failure never makes
-//! tuslock act as somebody else. The order is the SDK's, except that a store's profile comes first.
+//! Chooses where the AWS credentials come from.
+//!
+//! We choose one source and never fall back to another, so a failure cannot make tuslock act as a
+//! different user. The order is the same as in the SDK, except that the profile configured for a
+//! store comes first.
 
 use std::fmt;
 use std::time::Duration;
@@ -20,10 +23,11 @@ use crate::providers::bucket::{chain, variable};
 use crate::providers::java::s3::settings::S3Settings;
 use crate::store::{Check, Error, ErrorKind, Result};
 
+/// The chosen source of credentials.
 pub(super) struct Identity {
     pub source: Source,
-    /// The profile in `AWS_PROFILE`, if keys in the environment are used instead.
-    passed_over: Option<String>,
+    /// The profile in `AWS_PROFILE`, if it is ignored because the environment has access keys.
+    ignored_profile: Option<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -35,7 +39,8 @@ pub(super) enum Source {
     Instance,
 }
 
-/// How a profile comes by its credentials, or by those with which it assumes its role.
+/// How a profile gets its credentials. If the profile assumes a role, this can be the method of its
+/// source profile.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Method {
     Keys,
@@ -45,7 +50,7 @@ pub(super) enum Method {
     Process,
 }
 
-/// The keys by which a profile shows its method, in the SDK's order.
+/// The profile settings that select each method, in the order in which the SDK checks them.
 const METHODS: [(&str, Method); 9] = [
     ("credential_source", Method::Role),
     ("web_identity_token_file", Method::Role),
@@ -59,15 +64,16 @@ const METHODS: [(&str, Method); 9] = [
 ];
 
 impl Identity {
-    /// Profiles that cannot be read matter only if keys in the environment are not used.
+    /// Chooses the source of credentials. An error in `profiles` is ignored if the access keys in
+    /// the environment are used.
     pub fn choose(settings: &S3Settings, profiles: Result<&ProfileSet, &Error>) -> Result<Self> {
         let from_variable = variable("AWS_PROFILE");
         check_profiles_agree(settings, from_variable.as_deref())?;
-        // As in every AWS tool, keys in the environment beat `AWS_PROFILE`.
+        // As in every AWS tool, access keys in the environment override `AWS_PROFILE`.
         if settings.profile.is_none() && keys_in_the_environment().is_some() {
             let has_credentials = profiles.is_ok_and(|profiles| method(profiles).is_some());
-            let passed_over = from_variable.filter(|_| has_credentials);
-            return Ok(Self { source: Source::Environment, passed_over });
+            let ignored_profile = from_variable.filter(|_| has_credentials);
+            return Ok(Self { source: Source::Environment, ignored_profile });
         }
 
         let profiles = profiles.map_err(Clone::clone)?;
@@ -82,17 +88,19 @@ impl Identity {
             None if is_in_a_container => Source::Container,
             None => Source::Instance,
         };
-        Ok(Self { source, passed_over: None })
+        Ok(Self { source, ignored_profile: None })
     }
 
     pub fn provider(&self, config: ProviderConfig, timeout: Duration) -> SharedCredentialsProvider {
-        // Just under a request's own limit, so that a slow source is not taken for a slow store.
+        // Time out just before the request does, so that the error blames the slow credential
+        // source and not the store.
         let timeout = timeout * 9 / 10;
         SharedCredentialsProvider::new(Reloading { source: self.source.clone(), config, timeout })
     }
 
+    /// Describes the source of the credentials, for `doctor` and the debug log.
     pub fn finding(&self) -> String {
-        match &self.passed_over {
+        match &self.ignored_profile {
             Some(profile) => format!("{}, and not the profile {profile}", self.source),
             None => self.source.to_string(),
         }
@@ -101,7 +109,7 @@ impl Identity {
     pub fn check(&self) -> Check {
         const NAME: &str = "credentials";
         let finding = format!("requests are signed with {}", self.finding());
-        match &self.passed_over {
+        match &self.ignored_profile {
             Some(profile) => {
                 let fix =
                     format!("if that is another account, unset them or pass --profile {profile}");
@@ -111,6 +119,7 @@ impl Identity {
         }
     }
 
+    /// Builds the error for credentials that could not be loaded, with a hint for their source.
     pub fn failure(&self, action: &str, error: &CredentialsError) -> Error {
         if let Some(untrusted) = Error::untrusted(action, error, TRUST_HINT) {
             return untrusted;
@@ -151,14 +160,15 @@ impl Identity {
     }
 }
 
-/// Trimmed, since a Kubernetes secret often ends with a newline.
+/// Reads the access keys from the environment. The values are trimmed, because a Kubernetes secret
+/// often ends with a newline.
 fn keys_in_the_environment() -> Option<Credentials> {
     let key_id = variable("AWS_ACCESS_KEY_ID")?;
     let secret = variable("AWS_SECRET_ACCESS_KEY").or(variable("SECRET_ACCESS_KEY"))?;
     Some(Credentials::new(key_id, secret, variable("AWS_SESSION_TOKEN"), None, "environment"))
 }
 
-/// `None` if the selected profile has no credentials.
+/// Returns how the selected profile gets its credentials, or `None` if it has none.
 fn method(profiles: &ProfileSet) -> Option<Method> {
     let own = |profile: &Profile| METHODS.iter().find(|(key, _)| profile.get(key).is_some());
     let selected = profiles.get_profile(profiles.selected_profile())?;
@@ -169,7 +179,8 @@ fn method(profiles: &ProfileSet) -> Option<Method> {
     }
 }
 
-/// The operator may have set `AWS_PROFILE` for this store or for other work, and we cannot tell.
+/// Fails if the store's configuration and `AWS_PROFILE` name different profiles. We cannot tell
+/// whether the operator set `AWS_PROFILE` for this store or for other work.
 fn check_profiles_agree(settings: &S3Settings, from_variable: Option<&str>) -> Result<()> {
     let of_the_store = settings.profile.as_deref().filter(|_| !settings.is_profile_from_a_flag);
     match of_the_store.zip(from_variable) {
@@ -183,7 +194,7 @@ fn check_profiles_agree(settings: &S3Settings, from_variable: Option<&str>) -> R
     }
 }
 
-/// The error for a selected profile that is missing or has no credentials.
+/// Builds the error for a selected profile that is missing or has no credentials.
 fn unusable_profile(profiles: &ProfileSet) -> Error {
     let name = profiles.selected_profile();
     if profiles.get_profile(name).is_some() {
@@ -233,8 +244,10 @@ impl fmt::Display for Source {
     }
 }
 
-/// The client asks it when its credentials are about to expire, or are 15 minutes old if they
-/// never do. The SDK's providers read a profile only once, so each time gets a new one.
+/// A credentials provider that reads its source again on every call.
+///
+/// The client calls it when the credentials are about to expire, or after 15 minutes if they have
+/// no expiry. The SDK's providers read a profile only once, so each call creates a new provider.
 #[derive(Debug)]
 struct Reloading {
     source: Source,

@@ -1,4 +1,4 @@
-//! What a failed request means.
+//! Converts failed S3 requests into errors with hints.
 
 use aws_credential_types::provider::error::CredentialsError;
 use aws_sdk_s3::config::Region;
@@ -14,7 +14,7 @@ use crate::store::{Error, ErrorKind};
 const KMS_HINT: &str = "the bucket encrypts with a KMS key: check that it is enabled, and allow kms:Decrypt and kms:GenerateDataKey on it";
 
 impl AwsBucket {
-    /// `verb` completes "cannot … `<key>`".
+    /// Builds the error for a failed request. The message starts with "cannot `verb` `key`".
     pub(super) fn failure<E>(
         &self,
         verb: &str,
@@ -66,14 +66,15 @@ pub(super) fn status<E>(error: &SdkError<E, HttpResponse>) -> Option<u16> {
     error.raw_response().map(|reply| reply.status().as_u16())
 }
 
-/// The region in which the store wants to be asked. Other errors name a region too, in passing.
+/// Returns the bucket's region if `error` says that the request went to the wrong region. Other
+/// errors can mention a region too, and are ignored.
 pub(super) fn named_region<E: ProvideErrorMetadata>(
     error: &SdkError<E, HttpResponse>,
 ) -> Option<Region> {
     let reply = error.raw_response().filter(|_| is_misdirected(error))?;
     let in_header = reply.headers().get("x-amz-bucket-region").map(String::from);
     let region = in_header.or_else(|| region_in_body(reply.body().bytes()?))?;
-    // It becomes part of a host name.
+    // The region becomes part of a host name, so allow only the characters of a DNS label.
     let is_a_label = region.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
     (is_a_label && !region.is_empty()).then(|| Region::new(region))
 }
@@ -84,13 +85,15 @@ fn region_in_body(body: &[u8]) -> Option<String> {
     element.text().map(Into::into)
 }
 
+/// Whether `error` says that the request went to the wrong region or endpoint.
 fn is_misdirected<E: ProvideErrorMetadata>(error: &SdkError<E, HttpResponse>) -> bool {
     let codes = ["AuthorizationHeaderMalformed", "IllegalLocationConstraintException"];
     matches!(status(error), Some(301 | 302 | 307))
         || error.code().is_some_and(|code| codes.contains(&code))
 }
 
-/// A missing KMS right has no code of its own: it is an `AccessDenied` that names the right.
+/// Whether the refusal is about the bucket's KMS key. A missing KMS permission has no error code of
+/// its own: it is an `AccessDenied` whose message names the permission.
 fn is_about_kms(refused: Refused) -> bool {
     refused.code.is_some_and(|code| code.starts_with("KMS."))
         || refused.message.is_some_and(|message| message.contains("kms:"))

@@ -1,4 +1,4 @@
-//! The requests behind the guards for a store that ignores DELETE If-Match.
+//! The requests that guard a delete on a store that ignores DELETE If-Match.
 
 use async_trait::async_trait;
 use aws_sdk_s3::config::http::HttpResponse;
@@ -14,7 +14,8 @@ const UNMODIFIED_SINCE: &str = "x-amz-delete-if-unmodified-since";
 const NOT_IMPLEMENTED: u16 = 501;
 
 impl AwsBucket {
-    /// Like [`AwsBucket::failure`], but a store that lacks the request is not taken for one that is down.
+    /// Like [`AwsBucket::failure`], but treats HTTP 501 as an unsupported request and not as an
+    /// outage.
     fn refusal<E>(&self, verb: &str, key: &str, error: &SdkError<E, HttpResponse>) -> Error
     where
         E: ProvideErrorMetadata + std::error::Error + 'static,
@@ -67,7 +68,7 @@ impl GuardedDeletes for AwsBucket {
                 listed: listed(key.into(), it.size, it.last_modified, it.e_tag.clone()),
             }));
 
-            // Longer keys with the same start are listed after this one.
+            // The listing is by prefix, so it also has longer keys. They come after our key.
             let has_passed_the_key = page.versions().iter().any(|it| it.key() > Some(key));
             let is_truncated = page.is_truncated == Some(true);
             if !is_truncated || has_passed_the_key || history.last_deleted_at.is_some() {

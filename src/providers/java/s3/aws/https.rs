@@ -1,4 +1,4 @@
-//! The HTTP client of every AWS request, with the certificates that it trusts.
+//! The HTTP client for all AWS requests, and the certificates that it trusts.
 
 use aws_config::profile::ProfileSet;
 use aws_sdk_s3::config::SharedHttpClient;
@@ -19,7 +19,7 @@ pub(super) const TRUST_HINT: &str = "for a private CA, name its PEM file in AWS_
 pub(super) fn client(profiles: &ProfileSet) -> Result<SharedHttpClient> {
     let bundle = bucket::variable("AWS_CA_BUNDLE").or(profiles.get("ca_bundle").map(Into::into));
     let trusted = match bundle {
-        // As for the AWS CLI, a bundle takes the place of the system's certificates.
+        // As in the AWS CLI, a CA bundle replaces the system's certificates.
         Some(path) => TrustStore::empty().with_pem_certificate(read_bundle(&path)?),
         None => {
             bucket::check_certificate_file()?;
@@ -40,7 +40,7 @@ pub(super) fn client(profiles: &ProfileSet) -> Result<SharedHttpClient> {
     }))
 }
 
-/// The SDK panics on a bundle that it cannot parse, so it is parsed here first.
+/// Reads and validates a CA bundle. The SDK would panic on a bundle that it cannot parse.
 fn read_bundle(path: &str) -> Result<Vec<u8>> {
     let unusable = |cause: Cause| {
         Error::cannot(ErrorKind::Invalid, format!("use the CA bundle {path}"), cause)

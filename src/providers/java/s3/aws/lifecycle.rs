@@ -1,4 +1,4 @@
-//! Reading a bucket's lifecycle rules, and what it says of one object's expiry.
+//! Parses a bucket's lifecycle rules, and the expiry header of an object.
 
 use aws_sdk_s3::types::{ExpirationStatus, LifecycleRule};
 
@@ -6,7 +6,8 @@ use super::timestamp;
 use crate::lock::Lease;
 use crate::providers::java::s3::client::{Expiry, ExpiryRule, Schedule};
 
-/// `rule`, if it deletes current objects and could match a lease, which is small and has no tags.
+/// Converts `rule` if it is enabled, deletes current objects and could match a lease. A lease is
+/// small and has no tags.
 pub(super) fn expiry_rule(rule: &LifecycleRule) -> Option<ExpiryRule> {
     let expiration = rule.expiration().filter(|_| rule.status == ExpirationStatus::Enabled)?;
     let when = match (expiration.days(), expiration.date()) {

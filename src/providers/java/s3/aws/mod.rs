@@ -1,4 +1,4 @@
-//! A bucket behind the AWS SDK.
+//! Implements the `Bucket` trait with the AWS SDK.
 
 mod connect;
 mod credentials;
@@ -31,14 +31,14 @@ use crate::error::Cause;
 use crate::lock::Timestamp;
 use crate::store::{Check, Error, ErrorKind, Result, StoreClock};
 
-/// How often a request is sent again after a 429 or a redirect. The SDK does neither.
+/// How many times we retry a request after HTTP 429 or a redirect. The SDK retries neither.
 const MAX_RESENDS: u32 = 4;
 const TOO_MANY_REQUESTS: u16 = 429;
 
 type Reply<T, E> = Result<T, SdkError<E, HttpResponse>>;
 
 pub(super) struct AwsBucket {
-    /// It is replaced if the bucket turns out to be in another region.
+    /// The client is replaced if the bucket turns out to be in another region.
     client: Mutex<Client>,
     name: String,
     timeout: Duration,
@@ -66,7 +66,7 @@ impl AwsBucket {
         self.client.lock().clone()
     }
 
-    /// Sends a request, and again while the store says to wait or to ask elsewhere.
+    /// Sends a request. Retries it if the store answers HTTP 429 or names another region.
     async fn send<T, E, F>(&self, request: impl Fn(Client) -> F) -> Reply<T, E>
     where
         E: ProvideErrorMetadata,
@@ -90,6 +90,7 @@ impl AwsBucket {
         request(self.client()).await
     }
 
+    /// Sends all further requests to `region`.
     fn move_to(&self, region: Region) {
         let mut client = self.client.lock();
         if client.config().region() != Some(&region) {
@@ -98,6 +99,8 @@ impl AwsBucket {
         }
     }
 
+    /// Converts the reply to a PUT or DELETE into a [`Written`], or into an error if the failure is
+    /// not an expected answer to `condition`.
     fn written<E>(
         &self,
         verb: &str,
@@ -136,7 +139,8 @@ impl Bucket for AwsBucket {
         });
         let page = reply.await.map_err(|error| self.failure("list", prefix, &error))?;
 
-        // Any web server's 200 would otherwise read as an empty bucket.
+        // Check that the reply is a valid listing. Otherwise an HTTP 200 from any web server would
+        // look like an empty bucket.
         let next = page.next_continuation_token.filter(|next| !next.is_empty());
         let is_whole = match page.is_truncated {
             Some(true) => next.is_some() && next.as_deref() != token,
@@ -224,7 +228,7 @@ impl Bucket for AwsBucket {
         Some(self)
     }
 
-    /// A bucket whose versioning is suspended still writes delete markers.
+    /// Suspended versioning counts too, because such a bucket still writes delete markers.
     async fn is_versioned(&self) -> Result<bool> {
         match self.send(|client| client.get_bucket_versioning().bucket(&self.name).send()).await {
             Ok(reply) => Ok(reply.status.is_some()),
@@ -239,7 +243,7 @@ impl Bucket for AwsBucket {
         match reply.await {
             Ok(reply) => Ok(reply.rules().iter().filter_map(lifecycle::expiry_rule).collect()),
             Err(error) => match error.code() {
-                // Garage's 404 has no code of its own.
+                // Garage sends no specific error code with its 404.
                 Some("NoSuchLifecycleConfiguration" | "NotFound" | "NotImplemented") => {
                     Ok(Vec::new())
                 }
@@ -249,7 +253,7 @@ impl Bucket for AwsBucket {
     }
 }
 
-/// `None` if it is over `limit` bytes.
+/// Reads a reply's body. Returns `None` if the body has more than `limit` bytes.
 async fn read_body(
     mut stream: ByteStream,
     limit: usize,
@@ -264,6 +268,7 @@ async fn read_body(
     Ok(Some(body))
 }
 
+/// Returns the configuration for a request without retries that times out after `within`.
 fn once(within: Duration) -> config::Builder {
     let timeouts = TimeoutConfig::builder().operation_timeout(within);
     config::Builder::new().retry_config(RetryConfig::disabled()).timeout_config(timeouts.build())

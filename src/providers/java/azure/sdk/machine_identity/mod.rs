@@ -1,8 +1,8 @@
-//! The managed identity of a virtual machine, or `az login` where there is no such identity.
+//! Gets tokens from a virtual machine's managed identity, or from `az login` if there is none.
 //!
-//! Nothing in the environment shows that this is an Azure machine, so its metadata service is
-//! probed first. Once the service has answered, its failure is an error. Going on to `az login`
-//! would act as whoever last signed in on this machine.
+//! No environment variable shows that this is an Azure machine, so we first probe the metadata
+//! service. If the service exists but fails, we report an error. Falling back to `az login` would
+//! make tuslock act as the last user who signed in on this machine.
 
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -19,20 +19,21 @@ use crate::error::Cause;
 use crate::providers::bucket::chain;
 
 const METADATA_SERVICE: &str = "http://169.254.169.254/metadata/identity/oauth2/token";
-/// Outside Azure, a request to that address often gets no answer at all.
+/// Outside Azure, a request to the metadata service often gets no answer at all.
 const TIME_FOR_THE_PROBE: Duration = Duration::from_secs(2);
 
 #[derive(Debug)]
 pub(super) struct MachineIdentity {
     http: Arc<dyn HttpClient>,
     managed: Arc<TokenSource>,
-    /// `az login`, unless the operator has named a managed identity.
+    /// The `az login` source, or `None` if the operator has named a managed identity.
     fallback: Option<Arc<TokenSource>>,
-    /// The SDK would try again for over a minute, and the caller could not say what was slow.
+    /// The timeout for getting a token. Without it the SDK would retry for over a minute, and the
+    /// caller's own timeout error could not say what was slow.
     time_for_a_token: Duration,
     /// Set once the metadata service has answered a probe.
     service_found: OnceCell<()>,
-    /// The source that gave the first token. No other is asked after that.
+    /// The source that gave the first token. All later tokens must come from the same source.
     chosen: OnceLock<Arc<TokenSource>>,
 }
 
@@ -53,8 +54,8 @@ impl MachineIdentity {
         }
     }
 
-    /// The request lacks the `Metadata` header, so the service refuses it at once and makes no
-    /// token. Any answer shows that the service is there.
+    /// Checks that the metadata service exists. Any answer proves that. The request has no
+    /// `Metadata` header, so the service refuses it immediately and creates no token.
     async fn probe(&self) -> identity_core::Result<()> {
         let request = Request::new(Url::parse(METADATA_SERVICE)?, Method::Get);
         match timeout(TIME_FOR_THE_PROBE, self.http.execute_request(&request)).await {
@@ -63,6 +64,7 @@ impl MachineIdentity {
         }
     }
 
+    /// Gets a token from `source`, and remembers the first source that succeeds.
     async fn ask(
         &self,
         source: &Arc<TokenSource>,
@@ -107,8 +109,8 @@ impl TokenCredential for MachineIdentity {
     }
 }
 
-/// The status alone does not tell. The service also answers 400 if the machine has several
-/// identities and the request names none.
+/// Whether `error` says that this machine has no such identity. We must check the body, because the
+/// service also answers HTTP 400 if the machine has several identities and the request names none.
 fn means_no_identity(error: &identity_core::Error) -> bool {
     let mut causes = chain(error).filter_map(|cause| cause.downcast_ref::<identity_core::Error>());
     causes.any(|cause| match cause.kind() {

@@ -1,4 +1,4 @@
-//! The SDK's own credential talks to a mock in place of the network, on virtual time.
+//! These tests run the SDK's real credential against a mock HTTP client, with a paused clock.
 
 use std::collections::VecDeque;
 
@@ -19,7 +19,7 @@ const MACHINES: Answer = Token { text: "machine", delay: Duration::ZERO };
 
 #[derive(Clone, Copy, Debug)]
 enum Answer {
-    /// The token has expired, so the SDK asks again the next time.
+    /// A token that has already expired, so that the SDK does not cache it.
     Token {
         text: &'static str,
         delay: Duration,
@@ -28,7 +28,7 @@ enum Answer {
     Silence,
 }
 
-/// Gives its answers in order, and is silent after the last.
+/// A mock service that gives its answers in order, and stops replying after the last one.
 #[derive(Debug)]
 struct Service(Mutex<VecDeque<Answer>>);
 
@@ -95,7 +95,7 @@ async fn a_service_that_fails_never_leads_to_az_login() {
     let ambiguous = Refusal(400, "Multiple user assigned identities exist");
     for answer in [Silence, Refusal(403, "Forbidden"), ambiguous] {
         let identity = machine(&[PROBED, answer]);
-        // By the second time the service is silent, and a new probe would not find it.
+        // On the second attempt the service no longer replies, so a new probe would not find it.
         for _ in 0..2 {
             assert_eq!(token(&identity).await, None, "{answer:?}");
         }
