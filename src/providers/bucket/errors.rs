@@ -25,7 +25,7 @@ pub fn check_certificate_file() -> Result<()> {
     let Some(path) = super::variable("SSL_CERT_FILE") else { return Ok(()) };
     let unusable = |cause: Cause| {
         Error::cannot(ErrorKind::Invalid, format!("use the CA bundle {path}"), cause)
-            .with_hint("SSL_CERT_FILE names a file of PEM certificates")
+            .with_hint("SSL_CERT_FILE must name a file of PEM certificates")
     };
     let pem = std::fs::read(&path).map_err(|error| unusable(Cause::from(&error)))?;
     let first = CertificateDer::from_pem_slice(&pem);
@@ -45,7 +45,7 @@ impl Error {
         match status {
             401 | 403 => Self::cannot(ErrorKind::Denied, action, cause).with_hint(access_hint),
             408 | 429 | 500.. => Self::cannot(ErrorKind::Unavailable, action, cause).with_hint(
-                "try again later, or ask less of the store with --concurrency or --rate",
+                "try again later, or reduce the load on the store with --concurrency or --rate",
             ),
             _ => Self::cannot(ErrorKind::Other, action, cause),
         }
@@ -70,7 +70,7 @@ impl Error {
             }
             flaw => (
                 flaw.to_string(),
-                "check the endpoint's host name and this machine's clock. The service needs a current certificate for that name, and not a CA's own",
+                "check the endpoint's host name and this machine's clock. The service needs a valid certificate for that name, and it must not be a CA certificate",
             ),
         };
         let cause = Cause(format!("the service's certificate is not trusted: {flaw}"));

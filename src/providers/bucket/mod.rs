@@ -38,7 +38,7 @@ pub fn parse_endpoint(text: &str) -> Result<Url> {
         return Err(invalid("secrets belong in the environment, not in the URL"));
     }
     if url.fragment().is_some() {
-        return Err(invalid("it has a #"));
+        return Err(invalid("it must not contain a #"));
     }
     if !matches!(url.scheme(), "http" | "https") {
         return Err(not_http());

@@ -33,7 +33,7 @@ impl Error {
         Self::cannot(
             ErrorKind::Unavailable,
             format_args!("list {address}"),
-            "the listing breaks off",
+            "the listing is incomplete or invalid",
         )
     }
 }

@@ -20,19 +20,19 @@ const DEFAULT_PREFIX: &str = "locks/";
 pub const SERVER: Server = Server {
     spelling: spell,
     generation: early_generation,
-    signal_ignored_by: "Servers before 1.0.0-3.2, and requests without a body, never react",
+    signal_ignored_by: "Servers before 1.0.0-3.2, and requests without a body, never react to a stop signal",
     signal_cost: None,
     needs_a_disconnect: true,
     mends_its_offset: true,
     risk_to_a_moving_upload: "its client must resume it",
-    risk_to_a_complete_upload: "the application may be half way through its work on it",
-    letting_go_late: "a server that is blocked reading a silent client lets go only when that connection ends or times out, and a cloud holder may drain for 55 s",
-    risk_of_force: "Forcing does not stop a live writer: it may go on writing for 10 s, on older servers for longer, beside the next one.",
+    risk_to_a_complete_upload: "the application may still be processing it",
+    letting_go_late: "a server that waits for a silent client releases the lock only when that connection ends or times out, and on a cloud store it may need 55 s to finish writing",
+    risk_of_force: "Forcing does not stop a live writer: it may go on writing at the same time as the next holder for 10 s, or longer on older servers.",
     unforceable_lock: "kernel lock",
-    seeing_only_parts: "this store sees bytes only as parts of up to 50 MiB arrive, so a slow client can look stalled",
+    seeing_only_parts: "this store receives data only in parts of up to 50 MiB, so a slow client can look stalled",
     hold_warning: None,
     durable_hold_warning: None,
-    cleanup_advice: "here tus-java-server does this job: set withUploadExpirationPeriod, and call cleanup() regularly. Do not expire objects by a lifecycle rule, since finished uploads lie under the same prefixes",
+    cleanup_advice: "on this store, let tus-java-server delete abandoned uploads: set withUploadExpirationPeriod, and call cleanup() regularly. Do not expire objects with a lifecycle rule, because finished uploads are stored under the same prefixes",
     mixture: None,
 };
 
@@ -71,7 +71,7 @@ pub fn parse_key(key: &str) -> Option<(UploadId, Kind)> {
 /// Detects an early build of 2.0.0, which uses different field names in its leases.
 pub fn early_generation(artifact: &Artifact) -> Option<Generation> {
     let flaw = Flaw {
-        what: "That build never notices that it lost a lock, and heeds no mutex",
+        what: "That build never notices that it lost a lock, and ignores the mutex",
         fix: "upgrade it; until then keep --lock-age at 120s or more",
     };
     let generation = Generation { seen: "leases of an early 2.0.0 build", flaw: Some(flaw) };

@@ -118,7 +118,7 @@ async fn tusd_blind_spot(store: &impl Objects, id: &UploadId) -> Result<Option<B
 /// Builds the blind spot for a store in which `key` is an info file of tusd.
 fn in_memory(key: &str, id: Option<UploadId>) -> BlindSpot {
     let why = format!(
-        "{key} is tusd's. In the cloud tusd keeps its locks in memory, so these locks cannot be seen, released or held from outside"
+        "{key} is tusd's info file. On a cloud store tusd keeps its locks in memory, so these locks cannot be seen, released or held from outside"
     );
     BlindSpot { why, workaround: Workaround::SendHead(id) }
 }
@@ -161,7 +161,7 @@ pub async fn check_server(store: &impl Objects) -> Check {
             Check::warn(NAME, "no sign of a tus server was seen", fix)
         }
         Err(error) => {
-            let finding = format!("which server uses this store is not known: {error}");
+            let finding = format!("cannot tell which server uses this store: {error}");
             let fix = "if it is tusd, its locks are in its memory and cannot be seen";
             Check::warn(NAME, finding, fix)
         }

@@ -24,7 +24,7 @@ impl S3Store {
             Ok(false) => Check::pass(NAME, "the bucket keeps no versions"),
             Ok(true) => Check::warn(
                 NAME,
-                "the bucket keeps versions, so every heartbeat adds one and every release a delete marker",
+                "the bucket keeps versions, so every heartbeat adds one, and every release adds a delete marker",
                 format!("add this lifecycle rule: {rule}"),
             ),
             Err(error) => {
@@ -56,8 +56,10 @@ impl S3Store {
         }
         Check::warn(
             NAME,
-            format!("{}, and so would end a durable hold unseen", problems.join(" and ")),
-            format!("keep {root} out of it and run sweep instead, or keep every --ttl shorter"),
+            format!("{}, which would end a durable hold without warning", problems.join(" and ")),
+            format!(
+                "exclude {root} from the rule and run sweep instead, or keep every --ttl shorter than the rule allows"
+            ),
         )
     }
 }

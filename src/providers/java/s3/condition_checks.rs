@@ -54,7 +54,7 @@ impl S3Store {
         const NAME: &str = "conditions-race";
         if self.bucket.limits_writes() {
             let finding = "the store limits the writes to one key (429), so no race was run";
-            return Ok(Check::warn(NAME, finding, "none is needed: tuslock waits and asks again"));
+            return Ok(Check::warn(NAME, finding, "none is needed: tuslock waits and retries"));
         }
         // The object has the name and content of a mutex, so a sweep removes it if we crash.
         let key = self.key(&name::mutex(&name::scratch_id(self.clock.node().uuid())));
@@ -63,9 +63,10 @@ impl S3Store {
             self.bucket.delete(&key, Condition::Always).await?;
             let Some((step, winners)) = flaw? else { continue };
             let (condition, fix) = match step {
-                RaceStep::Create => {
-                    ("PUT If-None-Match", "--s3-conditions none, and the servers likewise")
-                }
+                RaceStep::Create => (
+                    "PUT If-None-Match",
+                    "--s3-conditions none, and configure the servers in the same way",
+                ),
                 RaceStep::Replace(_) => {
                     ("PUT If-Match", "--s3-conditions none; the servers do not use it")
                 }
@@ -74,7 +75,7 @@ impl S3Store {
                 }
             };
             let finding = format!("{winners} of {RACERS} racers won, so {condition} is not atomic");
-            return Ok(Check::fail(NAME, finding, format!("treat the store as lacking it: {fix}")));
+            return Ok(Check::fail(NAME, finding, format!("do not rely on this condition: {fix}")));
         }
         let race = format!("race of {RACERS} conditional requests");
         Ok(Check::pass(NAME, format!("no {race} had two winners, in {ROUNDS} rounds")))
@@ -153,15 +154,15 @@ fn create_check(found: Honoured) -> Check {
     }
     Check::fail(
         NAME,
-        "PUT If-None-Match is ignored or refused, so servers that rely on it exclude nobody",
-        "set the servers as below, or move the locks to a store with conditional writes",
+        "PUT If-None-Match is ignored or refused, so servers that rely on it can take the same lock at the same time",
+        "configure the servers as shown below, or move the locks to a store with conditional writes",
     )
 }
 
 fn replace_check(found: Honoured) -> Check {
     const NAME: &str = "put-if-match";
     let lack = "PUT If-Match is ignored or refused, so tuslock cannot change a lease atomically";
-    let fix = "hold only in write mode, with --best-effort; the servers do not use it";
+    let fix = "hold only in write mode, with --best-effort; the servers do not use PUT If-Match";
     match found.replace {
         Some(EtagForm::Bare) => {
             Check::pass(NAME, "PUT If-Match is honoured, for an ETag without quotes")

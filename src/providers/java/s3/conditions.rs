@@ -176,7 +176,7 @@ impl S3Store {
                 return Ok(written);
             }
         }
-        Err(refusal("refuses If-Match with the right ETag, in quotes and without"))
+        Err(refusal("refuses If-Match with the right ETag, both with and without quotes"))
     }
 
     async fn write_if_match(
@@ -207,7 +207,7 @@ pub(super) fn is_same_etag(first: &str, second: &str) -> bool {
 
 /// Builds the error for a store that lacks a condition that we relied on.
 fn refusal(what_it_does: &str) -> Error {
-    let why = format!("this S3 store lacks a condition that was assumed: it {what_it_does}");
+    let why = format!("this S3 store lacks a condition that tuslock relies on: it {what_it_does}");
     Error::new(ErrorKind::Unsupported, why).with_hint("pass --s3-conditions auto")
 }
 

@@ -34,7 +34,7 @@ impl S3Store {
             "the bucket's lifecycle rule {rule:?} may delete the lock in {left}, before the hold would end"
         );
         let hint = format!(
-            "give a shorter --ttl and extend the hold in time with --resume, or keep {} out of the rule",
+            "give a shorter --ttl and extend the hold in time with --resume, or exclude {} from the rule",
             self.profile.root
         );
         Err(Error::new(ErrorKind::Unsupported, why).with_hint(hint))

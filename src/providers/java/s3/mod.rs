@@ -188,7 +188,7 @@ impl SharedHolds for S3Store {
         if self.freshly_honoured().await?.guards_every_put() || mode == Mode::Write {
             return Ok(());
         }
-        let why = "this S3 store ignores conditional writes, or some of them, so owners could not share a lease safely";
+        let why = "this S3 store ignores conditional writes, or some kinds of them, so owners could not share a lease safely";
         Err(Error::new(ErrorKind::Unsupported, why)
             .with_hint("use --mode write, with --best-effort"))
     }

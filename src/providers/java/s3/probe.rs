@@ -34,11 +34,12 @@ impl S3Store {
             previous = found;
         }
         let why = format!(
-            "{MAX_PROBES} probes left in doubt which conditions {} honours, so no lock was changed",
+            "{MAX_PROBES} probes left it in doubt which conditions {} honours, so no lock was changed",
             self.profile.address
         );
-        Err(Error::new(ErrorKind::Unavailable, why)
-            .with_hint("try again; if you know what it honours, say so with --s3-conditions"))
+        Err(Error::new(ErrorKind::Unavailable, why).with_hint(
+            "try again; if you know which conditions it honours, set them with --s3-conditions",
+        ))
     }
 
     /// Runs one probe and removes its scratch object. Returns `None` if the result is unclear.

@@ -16,7 +16,7 @@ const ENDPOINT: Setting =
 
 const REGION: Setting = Setting {
     flags: &[Flag::global(
-        "The S3 bucket's region, if the store does not name it [env: AWS_REGION]",
+        "The S3 bucket's region, if the service does not report it [env: AWS_REGION]",
     )],
     variables: &["AWS_REGION", "AWS_DEFAULT_REGION"],
     is_repeated: true,

@@ -95,7 +95,7 @@ fn check_secret_belongs_to(wanted: &str, connection: Option<&ConnectionString>) 
     let (conflict, remedy) = match owner {
         Some(owner) if owner.eq_ignore_ascii_case(wanted) => return Ok(()),
         Some(owner) => {
-            (format!("is for the account {owner}"), "set it to that of the store's account")
+            (format!("is for the account {owner}"), "set it to the value for the store's account")
         }
         None => ("does not say which account it is for".into(), "add AccountName to it"),
     };
@@ -122,7 +122,7 @@ fn account_of(connection: &ConnectionString) -> Option<String> {
 }
 
 fn usable<T>(credentials: azure_core::Result<T>) -> Result<T> {
-    credentials.map_err(|_| invalid("the Azure credentials hold no usable key or token"))
+    credentials.map_err(|_| invalid("the Azure credentials contain no usable key or token"))
 }
 
 fn invalid(why: &str) -> Error {

@@ -29,7 +29,7 @@ impl Container {
                 // Prefer the detail, because only it says that a token or a SAS has expired.
                 let detail = reply.first_line_of("AuthenticationErrorDetail");
                 let message = detail.or_else(|| reply.first_line_of("Message"));
-                let hint = format!("check {}, and what that may do in this container", self.source);
+                let hint = format!("check {}, and its permissions on this container", self.source);
                 let refused = Refused { status, code, message: message.as_deref() };
                 Err(Error::http(action, refused, &hint))
             }
@@ -54,9 +54,11 @@ impl Container {
                 })
             }
             // The SDK also uses this error kind for an unusable URL, which the next arm handles.
-            SdkErrorKind::DataConversion if !self.has_opaque_uri => {
-                Error::cannot(ErrorKind::Unavailable, action, "the reply is not the service's")
-            }
+            SdkErrorKind::DataConversion if !self.has_opaque_uri => Error::cannot(
+                ErrorKind::Unavailable,
+                action,
+                "the reply does not look like one from Azure Blob Storage",
+            ),
             _ => denied("the request could not be signed").with_hint(CREDENTIALS_HINT),
         }
     }

@@ -86,7 +86,7 @@ fn kind(variable: impl Fn(&str) -> Option<String>) -> Result<Kind> {
         Some("virtualmachine" | "appservice") => Kind::Managed,
         Some("azurecli") => Kind::Cli,
         Some(_) => {
-            return Err(Error::new(ErrorKind::Invalid, "AZURE_CREDENTIAL_KIND names no identity").with_hint(
+            return Err(Error::new(ErrorKind::Invalid, "AZURE_CREDENTIAL_KIND has an unknown value").with_hint(
                 "unset it, or use workloadidentity, clientsecret, virtualmachine, appservice or azurecli",
             ));
         }

@@ -96,7 +96,7 @@ async fn read_profiles(settings: &S3Settings) -> Result<ProfileSet> {
         aws_config::profile::load(&Fs::real(), &Env::real(), &Default::default(), selected).await;
     read.map_err(|error| {
         Error::cannot(ErrorKind::Denied, "read the AWS profiles", Cause::innermost(&error))
-            .with_hint("mend that file, or name no profile and set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
+            .with_hint("fix that file, or use no profile and set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
     })
 }
 

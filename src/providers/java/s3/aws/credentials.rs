@@ -111,8 +111,9 @@ impl Identity {
         let finding = format!("requests are signed with {}", self.finding());
         match &self.ignored_profile {
             Some(profile) => {
-                let fix =
-                    format!("if that is another account, unset them or pass --profile {profile}");
+                let fix = format!(
+                    "if those keys are for the wrong account, unset them or pass --profile {profile}"
+                );
                 Check::warn(NAME, finding, fix)
             }
             None => Check::pass(NAME, finding),
@@ -129,7 +130,7 @@ impl Identity {
         if let Source::Instance = source {
             let cause = cause(error);
             let why = format!(
-                "no AWS credentials could be loaded: none are set, and as to {source}, {cause}"
+                "no AWS credentials could be loaded: none are set, and loading {source} failed: {cause}"
             );
             return failed(why)
                 .with_hint("set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or pass --profile");
@@ -146,7 +147,7 @@ impl Identity {
                 failed.with_command("sign in again", &aws("login", name))
             }
             Source::Profile(name, Method::Process) => failed.with_command(
-                "mend that process; to try it",
+                "fix that process; to test it",
                 &aws("sts get-caller-identity", name),
             ),
             Source::WebIdentity => failed.with_hint(
@@ -200,14 +201,15 @@ fn unusable_profile(profiles: &ProfileSet) -> Error {
     if profiles.get_profile(name).is_some() {
         let why = format!("the AWS profile {name} has no credentials");
         return Error::new(ErrorKind::Invalid, why).with_hint(
-            "add credentials to it. To use the role of this machine or pod, name no profile in the store, --profile or AWS_PROFILE",
+            "add credentials to it. To use the role of this machine or pod, do not set a profile in the store, --profile or AWS_PROFILE",
         );
     }
     let mut known: Vec<_> = profiles.profiles().collect();
     known.sort_unstable();
     let hint = match known.as_slice() {
-        [] => "there is none in ~/.aws/config, or in the file that AWS_CONFIG_FILE names".into(),
-        known => format!("there are: {}", known.join(", ")),
+        [] => "no profiles are defined in ~/.aws/config, or in the file that AWS_CONFIG_FILE names"
+            .into(),
+        known => format!("the known profiles are: {}", known.join(", ")),
     };
     let why = format!("there is no AWS profile called {name}");
     Error::new(ErrorKind::Invalid, why).with_hint(hint)

@@ -37,7 +37,7 @@ impl AwsBucket {
         let refused = Refused { status, code: error.code(), message: error.message() };
         let source = &self.identity.source;
         let access_hint = format!(
-            "check {source}, and what that may do here; even to read one key, AWS wants s3:ListBucket"
+            "check {source}, and the permissions on this bucket; AWS needs s3:ListBucket even to read one key"
         );
         let general = Error::http(&action, refused, &access_hint);
         let refined = |kind, hint: &str| general.clone().with_kind(kind).with_hint(hint);
@@ -46,7 +46,7 @@ impl AwsBucket {
                 Error::cannot(ErrorKind::NotAStore, action, "no such bucket")
                     .with_hint("check the bucket's name, and --endpoint or AWS_ENDPOINT_URL")
             }
-            "RequestTimeTooSkewed" => refined(ErrorKind::Denied, "set this machine's clock right"),
+            "RequestTimeTooSkewed" => refined(ErrorKind::Denied, "correct this machine's clock"),
             "ExpiredToken" | "TokenRefreshRequired" => refined(
                 ErrorKind::Denied,
                 &format!("the session token has expired: renew {source}"),

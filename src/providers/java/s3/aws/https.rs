@@ -43,8 +43,9 @@ pub(super) fn client(profiles: &ProfileSet) -> Result<SharedHttpClient> {
 /// Reads and validates a CA bundle. The SDK would panic on a bundle that it cannot parse.
 fn read_bundle(path: &str) -> Result<Vec<u8>> {
     let unusable = |cause: Cause| {
-        Error::cannot(ErrorKind::Invalid, format!("use the CA bundle {path}"), cause)
-            .with_hint("AWS_CA_BUNDLE and a profile's ca_bundle name a file of PEM certificates")
+        Error::cannot(ErrorKind::Invalid, format!("use the CA bundle {path}"), cause).with_hint(
+            "AWS_CA_BUNDLE and a profile's ca_bundle must name a file of PEM certificates",
+        )
     };
     let pem = std::fs::read(path).map_err(|error| unusable(Cause::from(&error)))?;
     let mut roots = RootCertStore::empty();

@@ -104,7 +104,7 @@ impl TokenCredential for MachineIdentity {
         let Some(fallback) = &self.fallback else { return Err(absence) };
         self.ask(fallback, scopes).await.map_err(|error| {
             let (absence, error) = (Cause::innermost(&absence), Cause::innermost(&error));
-            failure(format!("{absence}; and from az: {error}"))
+            failure(format!("{absence}; az login also failed: {error}"))
         })
     }
 }
