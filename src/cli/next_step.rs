@@ -70,7 +70,7 @@ impl Adviser<'_> {
             None | Some(Ok(Match::Silent(_) | Match::Busy(_))) => {
                 let lead = format!(
                     "{}. To end the connection, run this on the server's host",
-                    self.profile.server.letting_go_late
+                    self.profile.server.why_release_is_slow
                 );
                 Some(self.release(&lead, &["--disconnect"]))
             }
@@ -117,7 +117,7 @@ impl Adviser<'_> {
 
     /// Step 4: suggests `release --force`. `more` contains extra flags for that command.
     pub fn force(&self, more: &[&str]) -> Hint {
-        let why = self.profile.server.letting_go_late;
+        let why = self.profile.server.why_release_is_slow;
         let lead = format!("{why}. To remove the lock, although this does not stop a live holder");
         self.release(&lead, &[&["--force"], more].concat())
     }

@@ -47,8 +47,8 @@ impl Finding {
 
     /// Whether a live holder is known to be doing something other than waiting for bytes, such as
     /// running a hook.
-    pub(crate) fn is_at_other_work(&self) -> bool {
-        self.artifact.is_at_other_work && !self.verdict.is_orphaned
+    pub(crate) fn is_not_waiting_for_bytes(&self) -> bool {
+        self.artifact.is_not_waiting_for_bytes && !self.verdict.is_orphaned
     }
 
     /// Whether the artifact may keep a server from taking the lock.

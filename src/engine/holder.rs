@@ -98,7 +98,8 @@ async fn request(
     let offset_ms = view.clock().offset_ms();
     let saved_offset = upload.info.as_ref().ok().and_then(|info| info.offset);
     let saved_at = upload.info_written_at.map(|at| at.shifted(-offset_ms));
-    let is_reliable = view.profile().server.mends_its_offset || saved_at > Some(writer_started_at);
+    let is_reliable =
+        view.profile().server.repairs_its_offset || saved_at > Some(writer_started_at);
     let began_at_offset = saved_offset.filter(|_| is_reliable);
 
     let trace = Trace::of(lock, &upload, began_at_offset, writer_started_at, offset_ms);

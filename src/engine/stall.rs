@@ -32,7 +32,8 @@ impl Finding {
     /// last bytes and the lock are at least `limit` old.
     pub(crate) fn stall(&self, upload: Option<&Upload>, limit: Duration) -> Stall {
         let is_download = self.artifact.process.as_deref().is_some_and(Process::is_reading);
-        let expects_no_bytes = self.is_at_other_work() || upload.is_some_and(Upload::is_complete);
+        let expects_no_bytes =
+            self.is_not_waiting_for_bytes() || upload.is_some_and(Upload::is_complete);
         if !self.could_stall() || is_download || expects_no_bytes {
             return Stall::No;
         }

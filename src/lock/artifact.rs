@@ -34,9 +34,9 @@ pub struct Artifact {
     pub(crate) is_unnamed_hold: bool,
     /// Whether the entry existed before its holder took the lock. If so, `written_at` does not show
     /// when the lock was taken.
-    pub(crate) is_inherited: bool,
+    pub(crate) is_older_than_its_holder: bool,
     /// Whether we can see that the holder is not waiting for bytes, for example during a hook.
-    pub(crate) is_at_other_work: bool,
+    pub(crate) is_not_waiting_for_bytes: bool,
     /// Whether the store found that it cannot stop a server from taking this lock while the entry
     /// is being removed.
     pub(crate) is_removal_unguarded: bool,
@@ -224,8 +224,8 @@ impl Artifact {
             version: String::new(),
             is_part_of_a_hold: false,
             is_unnamed_hold: false,
-            is_inherited: false,
-            is_at_other_work: false,
+            is_older_than_its_holder: false,
+            is_not_waiting_for_bytes: false,
             is_removal_unguarded: false,
             last_bytes_at: None,
             process: None,
@@ -319,7 +319,7 @@ impl Artifact {
     /// Returns when the lock was taken. If the lock does not record that time and is never renewed,
     /// its modification time is used, because such a lock is written only once.
     pub(crate) fn taken_at(&self) -> Option<Timestamp> {
-        let is_written_once = self.expires_at().is_none() && !self.is_inherited;
+        let is_written_once = self.expires_at().is_none() && !self.is_older_than_its_holder;
         self.acquired_at().or(self.written_at.filter(|_| is_written_once))
     }
 

@@ -115,7 +115,7 @@ impl StoreClock {
     }
 
     /// Whether we still need to send a request to find out the store's time.
-    pub(crate) fn is_yet_to_learn(&self) -> bool {
+    pub(crate) fn needs_the_stores_time(&self) -> bool {
         !self.ignores_store && !self.has_observed()
     }
 

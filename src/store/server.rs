@@ -20,19 +20,19 @@ pub struct Server {
     pub needs_a_disconnect: bool,
     /// Whether the server recovers when an upload's data is longer than the saved offset. A crash
     /// can cause that.
-    pub mends_its_offset: bool,
+    pub repairs_its_offset: bool,
     /// Text that says what happens to a client if its upload is interrupted while data is arriving.
     pub risk_to_a_moving_upload: &'static str,
     /// Text that says what can go wrong if the holder of a complete upload is interrupted.
     pub risk_to_a_complete_upload: &'static str,
     /// Text that says why a holder may be slow to release its lock.
-    pub letting_go_late: &'static str,
+    pub why_release_is_slow: &'static str,
     /// A sentence that says what a holder that is still running does after its lock was forced.
     pub risk_of_force: &'static str,
     /// The name that messages use for a lock that cannot be forced, such as "kernel lock".
     pub unforceable_lock: &'static str,
     /// Text that says why an active upload may look stalled, when we cannot see each byte arrive.
-    pub seeing_only_parts: &'static str,
+    pub why_progress_is_hidden: &'static str,
     /// A warning to show to an operator who creates a hold.
     pub hold_warning: Option<&'static str>,
     /// A warning to show to an operator who creates a durable hold.
@@ -83,13 +83,13 @@ impl Server {
         signal_ignored_by: "The holder may not check for stop signals",
         signal_cost: None,
         needs_a_disconnect: false,
-        mends_its_offset: true,
+        repairs_its_offset: true,
         risk_to_a_moving_upload: "its client must resume it",
         risk_to_a_complete_upload: "the application may be half way through its work on it",
-        letting_go_late: "the server may be waiting for a silent client",
+        why_release_is_slow: "the server may be waiting for a silent client",
         risk_of_force: "Forcing does not stop a live request, which may go on writing at the same time as the next request.",
         unforceable_lock: "lock",
-        seeing_only_parts: "this store does not show every byte, so a slow client can look stalled",
+        why_progress_is_hidden: "this store does not show every byte, so a slow client can look stalled",
         hold_warning: None,
         durable_hold_warning: None,
         cleanup_advice: "use the server's own cleanup",
@@ -99,7 +99,7 @@ impl Server {
 
 impl Generation {
     /// Creates a generation that has no known problem.
-    pub const fn sound(seen: &'static str) -> Self {
+    pub const fn without_flaw(seen: &'static str) -> Self {
         Self { seen, flaw: None }
     }
 }

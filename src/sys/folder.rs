@@ -199,7 +199,7 @@ impl Folder {
     /// The SMB client shares one handle among all processes that open a file with the same flags,
     /// even after the file has been replaced. `O_APPEND` has no effect on reading, but it makes the
     /// flags differ.
-    pub fn open_apart(&self, name: &str) -> io::Result<File> {
+    pub fn open_with_own_handle(&self, name: &str) -> io::Result<File> {
         self.open_file(name, OFlag::O_RDONLY | OFlag::O_APPEND)
     }
 
@@ -430,7 +430,7 @@ impl Folder {
 
     /// Like [`Folder::rename`], but the rename survives a power failure. Only a local disk needs an
     /// `fsync`, because a file server makes a rename durable before it replies.
-    pub fn rename_for_good(&self, from: &str, to: &str) -> io::Result<()> {
+    pub fn rename_durably(&self, from: &str, to: &str) -> io::Result<()> {
         self.rename(from, to)?;
         if self.family == Family::Local {
             unistd::fsync(&self.fd)?;

@@ -57,7 +57,7 @@ impl ScanSummary {
         if artifact.is_writer_without_lock() {
             self.writers_without_lock.add(&artifact.name);
         } else if artifact.is_operators() {
-            self.generations.insert(Generation::sound("operators' holds"));
+            self.generations.insert(Generation::without_flaw("operators' holds"));
         } else {
             self.generations.extend((server.generation)(artifact));
         }

@@ -293,8 +293,7 @@ impl HoldRequest {
         let role = Role::Operator { uploads: ids.len().try_into().unwrap_or(u32::MAX) };
         for id in ids {
             granted!(self.unless_cancelled(id));
-            let wait =
-                Wait { store: store, id, deadline, asks: self.asks_for(id), cancel: &self.cancel };
+            let wait = Wait { store, id, deadline, asks: self.asks_for(id), cancel: &self.cancel };
             let outcome = match entry {
                 Entry::Join(owner) => contenders::join(&wait, owner, &hold.token, self.taker).await,
                 Entry::Attach(switch) => contenders::attach(&wait, switch).await,

@@ -191,7 +191,7 @@ impl ReleasePlan {
         if upload.is_complete() {
             return Some(Activity::Complete);
         }
-        if lock.is_at_other_work() {
+        if lock.is_not_waiting_for_bytes() {
             return Some(Activity::Hook);
         }
         let idle = lock.artifact.seen_at.since(upload.last_bytes_at?);

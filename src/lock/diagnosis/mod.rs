@@ -207,7 +207,7 @@ fn other_work(lock: &Artifact, now: &Snapshot, earlier: Option<&Snapshot>) -> Op
         return Some(Work::Download { is_idle });
     }
     let is_complete = now.upload.as_ref().is_some_and(Upload::is_complete);
-    (is_complete || lock.is_at_other_work).then_some(if holder.is_some() {
+    (is_complete || lock.is_not_waiting_for_bytes).then_some(if holder.is_some() {
         Work::Hook
     } else {
         Work::Unknown
@@ -225,7 +225,7 @@ fn progress(snapshot: &Snapshot) -> Option<(Option<u64>, Option<Timestamp>)> {
 pub fn idle_time(lock: &Artifact, upload: &Upload) -> Option<Duration> {
     // An inherited lock does not show when it was taken. If the request has written no bytes yet,
     // it may have started only a moment ago.
-    let is_of_unknown_age = lock.is_inherited && !upload.is_offset_behind();
+    let is_of_unknown_age = lock.is_older_than_its_holder && !upload.is_offset_behind();
     if upload.is_complete() || is_of_unknown_age {
         return None;
     }

@@ -29,8 +29,8 @@ impl UploadLayout for FlatLayout {
 
     fn read(&self, uploads: &OpenFolder, id: &UploadId) -> io::Result<Option<Upload>> {
         let Some(upload) = self.read_files(uploads, id)? else { return Ok(None) };
-        let mends_its_offset = uploads.root().profile.server.mends_its_offset;
-        let mismatch = upload.apparent_mismatch().filter(|_| !mends_its_offset);
+        let repairs_its_offset = uploads.root().profile.server.repairs_its_offset;
+        let mismatch = upload.apparent_mismatch().filter(|_| !repairs_its_offset);
         if mismatch.is_some() && self.is_idle(uploads, id, &upload)? {
             return Ok(Some(Upload { mismatch, ..upload }));
         }

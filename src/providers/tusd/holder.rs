@@ -11,7 +11,7 @@ use nix::unistd::Pid;
 
 use crate::lock::{Artifact, Evidence, FileId, Liveness, Process, Timestamp, UploadId};
 use crate::providers::folder::Folders;
-use crate::sys::host::{RIGHT_TO_LOOK, describe};
+use crate::sys::host::{RIGHTS_TO_SEE_OPEN_FILES, describe};
 
 /// The file that tusd writes an upload to.
 #[derive(Clone, Copy)]
@@ -48,7 +48,7 @@ pub(super) fn find(folders: &Arc<Folders>, lock: &mut Artifact, id: &UploadId, p
         },
         Liveness::Unchecked => lock.doubt = Some(why_unchecked(folders)),
     }
-    lock.is_at_other_work = !lock.is_unnamed_hold && is_in_a_hook(lock);
+    lock.is_not_waiting_for_bytes = !lock.is_unnamed_hold && is_in_a_hook(lock);
 }
 
 /// Tests whether `pid` is alive, if we are in the servers' pid namespace. Unlike tusd, we treat
@@ -83,7 +83,7 @@ fn why_unchecked(folders: &Arc<Folders>) -> String {
         return format!("no process here has the upload open, and {server} uses this folder");
     }
     if folders.processes.is_partial() {
-        return format!("no writer is visible, but {RIGHT_TO_LOOK}");
+        return format!("no writer is visible, but {RIGHTS_TO_SEE_OPEN_FILES}");
     }
     "no process here has the upload open, and only --same-host lets a pid be judged".into()
 }

@@ -22,13 +22,13 @@ pub(super) const SERVER: Server = Server {
         "tusd answers a signalled request with 400, and tus-js-client then gives up without a retry",
     ),
     needs_a_disconnect: false,
-    mends_its_offset: true,
+    repairs_its_offset: true,
     risk_to_a_moving_upload: "tusd answers 400, and tus-js-client then gives up without a retry",
     risk_to_a_complete_upload: "if a pre-finish hook is running, tusd cancels it and answers 500, and post-finish never runs",
-    letting_go_late: "tusd ends a download only when its client does, or after twice -network-timeout",
+    why_release_is_slow: "tusd ends a download only when its client does, or after twice -network-timeout",
     risk_of_force: "Forcing does not stop a live request: it may go on writing or reading while the next request runs, and removes that request's lock when it ends.",
     unforceable_lock: "data file open",
-    seeing_only_parts: "a hook has put the data where tuslock cannot see it",
+    why_progress_is_hidden: "a hook has put the data where tuslock cannot see it",
     ..Server::PLAIN
 };
 
@@ -85,7 +85,7 @@ pub fn spell<'a>(pasted: &Pasted<'a>) -> SpelledId<'a> {
 }
 
 fn generation(artifact: &Artifact) -> Option<Generation> {
-    (artifact.kind == Kind::Lock).then_some(Generation::sound("tusd's pid files"))
+    (artifact.kind == Kind::Lock).then_some(Generation::without_flaw("tusd's pid files"))
 }
 
 #[cfg(test)]

@@ -18,13 +18,13 @@ pub(super) const SERVER: Server = Server {
     signal_ignored_by: "This server has no stop signal",
     needs_a_disconnect: true,
     // tusdotnet uses the size of the data file as the offset, so the two always agree.
-    mends_its_offset: true,
+    repairs_its_offset: true,
     risk_to_a_moving_upload: "its client must resume it",
     risk_to_a_complete_upload: "the application's completion callback may still be working on it",
-    letting_go_late: "tusdotnet waits for a silent client until its read timeout, which is 60 s by default",
+    why_release_is_slow: "tusdotnet waits for a silent client until its read timeout, which is 60 s by default",
     risk_of_force: "Forcing does not stop a live request. When that request ends, it removes the next request's lock.",
     unforceable_lock: "data file open",
-    seeing_only_parts: "its data file is missing",
+    why_progress_is_hidden: "its data file is missing",
     durable_hold_warning: Some(
         "tusdotnet's locks never expire, so an expired hold keeps the servers out until unhold or a sweep removes it",
     ),
@@ -89,5 +89,5 @@ impl Provider for Tusdotnet {
 }
 
 fn generation(artifact: &Artifact) -> Option<Generation> {
-    (artifact.kind == Kind::Lock).then_some(Generation::sound("tusdotnet's markers"))
+    (artifact.kind == Kind::Lock).then_some(Generation::without_flaw("tusdotnet's markers"))
 }

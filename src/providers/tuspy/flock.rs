@@ -66,7 +66,7 @@ fn taken(locks: &OpenFolder, id: &UploadId, stat: &Stat, pid: Option<i32>) -> Ar
     let made_at = stat.born.filter(is_made_by_holder).unwrap_or(stat.modified);
     let lock = artifact(locks, id, stat, KernelLock::Taken(pid));
     let lock = lock.written(made_at, format!("{}@{:?}", stat.id.inode, stat.born));
-    Artifact { is_inherited: stat.is_marked(), ..lock }
+    Artifact { is_older_than_its_holder: stat.is_marked(), ..lock }
 }
 
 /// Builds the artifact for a lock file that no process has locked.

@@ -17,13 +17,13 @@ pub(super) const SERVER: Server = Server {
     generation,
     signal_ignored_by: "This server has no stop signal",
     needs_a_disconnect: true,
-    mends_its_offset: false,
+    repairs_its_offset: false,
     risk_to_a_moving_upload: "its client must resume it",
     risk_to_a_complete_upload: "its request may be about to save the offset",
-    letting_go_late: "tuspyserver waits for a silent client until that connection ends",
+    why_release_is_slow: "tuspyserver waits for a silent client until that connection ends",
     risk_of_force: "Its lock is never forced: a second writer would corrupt the upload.",
     unforceable_lock: "kernel lock",
-    seeing_only_parts: "its data file is missing",
+    why_progress_is_hidden: "its data file is missing",
     hold_warning: Some(
         "a PATCH for a held upload freezes its whole tuspyserver worker for up to 30 s, and then gets 503. DELETE takes no lock, so a hold does not stop it",
     ),
@@ -73,5 +73,5 @@ impl Provider for Tuspy {
 }
 
 fn generation(artifact: &Artifact) -> Option<Generation> {
-    (artifact.kind == Kind::Lock).then_some(Generation::sound("tuspyserver's lock files"))
+    (artifact.kind == Kind::Lock).then_some(Generation::without_flaw("tuspyserver's lock files"))
 }

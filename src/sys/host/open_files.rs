@@ -14,7 +14,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::lock::{DataFile, FileId, Timestamp};
 
 /// The message that names the permission needed to see other users' open files.
-pub const RIGHT_TO_LOOK: &str = "seeing other users' open files requires root or CAP_SYS_PTRACE (or run tuslock as the server's user)";
+pub const RIGHTS_TO_SEE_OPEN_FILES: &str = "seeing other users' open files requires root or CAP_SYS_PTRACE (or run tuslock as the server's user)";
 
 pub(super) struct OpenFiles {
     pid: i32,
@@ -49,7 +49,7 @@ impl OpenFiles {
         };
         // A server always has open descriptors. If we see none, we have no permission to read them.
         if descriptors.is_empty() {
-            return Err(forbidden(action, RIGHT_TO_LOOK));
+            return Err(forbidden(action, RIGHTS_TO_SEE_OPEN_FILES));
         }
         Ok(Self { pid, descriptors })
     }

@@ -108,7 +108,7 @@ impl Listed {
             warnings.push(format!("this store does not show whether {uploads} received bytes, so --stalled-for leaves them out"));
         }
         if self.sees_only_parts {
-            warnings.push(profile.server.seeing_only_parts.into());
+            warnings.push(profile.server.why_progress_is_hidden.into());
         }
         warnings
     }

@@ -96,7 +96,7 @@ impl UploadEntries<'_> {
     /// Step 3: renames the key to the tombstone name if `is_unused` is true. Returns `is_unused`.
     fn condemn_if(&self, is_unused: bool) -> io::Result<bool> {
         if is_unused {
-            self.folder.rename_for_good(&self.set_aside().key, &self.condemned().key)?;
+            self.folder.rename_durably(&self.set_aside().key, &self.condemned().key)?;
         }
         Ok(is_unused)
     }

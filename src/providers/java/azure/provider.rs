@@ -52,5 +52,5 @@ fn connect(_: &Address, _: &Options) -> Result<Store> {
 }
 
 fn generation(artifact: &Artifact) -> Option<Generation> {
-    (artifact.kind == Kind::Lock).then_some(Generation::sound("lock blobs (2.x)"))
+    (artifact.kind == Kind::Lock).then_some(Generation::without_flaw("lock blobs (2.x)"))
 }

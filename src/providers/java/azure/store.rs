@@ -213,7 +213,7 @@ impl LockStore for AzureStore {
     }
 
     async fn learn_clock(&self) -> Result<()> {
-        if self.clock.is_yet_to_learn() {
+        if self.clock.needs_the_stores_time() {
             self.container.ping(&self.profile.root).await?;
         }
         Ok(())

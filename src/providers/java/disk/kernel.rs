@@ -131,7 +131,7 @@ fn read_open(
     };
     let mut artifact = locks.root().artifact(id.as_str(), Evidence::Kernel(lock), &stat);
     artifact.is_unnamed_hold = holder.is_some_and(|holder| holder.region == HELD);
-    artifact.is_inherited = stat.is_marked();
+    artifact.is_older_than_its_holder = stat.is_marked();
     artifact.is_removal_unguarded = !locks.folder.can_lease(&stat);
     artifact.doubt = kernel_lock_doubt(locks.root());
     Ok(with_last_bytes(locks, id, artifact))
@@ -148,7 +148,9 @@ pub(super) fn acquire(
     let Some(_turn) = locks.folder.turn_to_lock(id.as_str())? else {
         return Ok(Err(Refusal::Held));
     };
-    let data = found(open_upload(locks.root(), id).and_then(|upload| upload.open_apart("data")))?;
+    let data = found(
+        open_upload(locks.root(), id).and_then(|upload| upload.open_with_own_handle("data")),
+    )?;
     if let Some(data) = &data
         && DATA_PROBE.find_lock(data)?.is_some()
     {

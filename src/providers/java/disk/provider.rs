@@ -16,7 +16,7 @@ pub struct Disk;
 
 pub(super) const SERVER: Server = Server {
     generation,
-    letting_go_late: "a server that is blocked reading a silent client lets go only when that connection ends or times out",
+    why_release_is_slow: "a server that is blocked reading a silent client lets go only when that connection ends or times out",
     mixture: Some(Mixture {
         both: "lease folders (2.x) and kernel locks (1.x)",
         fix: "stop every 1.x server before a 2.x one starts, or set 2.x to the legacy locker; then sweep",
@@ -109,5 +109,5 @@ fn generation(artifact: &Artifact) -> Option<Generation> {
         (Kind::Leftover, _) => "leftovers of an early 2.0.0 build",
         _ => return None,
     };
-    java::early_generation(artifact).or(Some(Generation::sound(seen)))
+    java::early_generation(artifact).or(Some(Generation::without_flaw(seen)))
 }

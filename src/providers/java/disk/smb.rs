@@ -30,7 +30,7 @@ pub(super) fn unopened_lease(locks: &OpenFolder, id: &UploadId) -> io::Result<Op
     let folder = locks.folder.stat(&name)?;
     let mut lease = locks.root().artifact(&name, Evidence::Unopened, &folder);
     // The folder's time shows the last renewal, and not when the holder took the lock.
-    lease.is_inherited = true;
+    lease.is_older_than_its_holder = true;
 
     let servers = Timing::default();
     let age = lease.seen_at.since(folder.modified);

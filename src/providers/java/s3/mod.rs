@@ -161,7 +161,7 @@ impl LockStore for S3Store {
     }
 
     async fn learn_clock(&self) -> Result<()> {
-        if self.clock.is_yet_to_learn() {
+        if self.clock.needs_the_stores_time() {
             self.bucket.ping(&self.profile.root).await?;
         }
         Ok(())

@@ -56,6 +56,6 @@ impl Provider for S3 {
 
 fn generation(artifact: &Artifact) -> Option<Generation> {
     let is_of_a_lease = matches!(artifact.kind, Kind::Lock | Kind::Mutex);
-    let current = is_of_a_lease.then_some(Generation::sound("lease objects (2.x)"));
+    let current = is_of_a_lease.then_some(Generation::without_flaw("lease objects (2.x)"));
     java::early_generation(artifact).or(current)
 }

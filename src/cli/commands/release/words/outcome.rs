@@ -5,7 +5,7 @@ use super::warnings::activity_and_risk;
 use crate::cli::present::{connection, rows};
 use crate::engine::{Finding, Harm, ReleaseOutcome, ReleasePlan, WhyNotDisconnected};
 use crate::lock::{Span, WayOut};
-use crate::sys::host::{EndedConnection, RIGHT_TO_LOOK};
+use crate::sys::host::{EndedConnection, RIGHTS_TO_SEE_OPEN_FILES};
 
 const NOT_CONFIRMED: &str = "not confirmed, so nothing was changed";
 
@@ -218,7 +218,9 @@ fn why_not_disconnected(plan: &ReleasePlan, cause: &WhyNotDisconnected) -> Strin
         (WhyNotDisconnected::Unidentified(found), Some(writer)) => {
             connection::describe(found, writer)
         }
-        _ if plan.may_miss_the_process => format!("no writer is visible, but {RIGHT_TO_LOOK}"),
+        _ if plan.may_miss_the_process => {
+            format!("no writer is visible, but {RIGHTS_TO_SEE_OPEN_FILES}")
+        }
         _ => "no process here has the upload open to write".into(),
     }
 }

@@ -8,7 +8,7 @@ use crate::lock::{
     BlindSpot, Diagnosis, InfoDamage, Match, OffsetMismatch, Owner, Span, State, Trouble, Upload,
     WayOut, Work, Workaround,
 };
-use crate::sys::host::RIGHT_TO_LOOK;
+use crate::sys::host::RIGHTS_TO_SEE_OPEN_FILES;
 
 const RISK: &str = "Forcing frees the upload, but a live writer may go on for a while.";
 
@@ -82,7 +82,7 @@ impl Shown<'_> {
         let rule = "While the holder waits for a silent client, only ending that connection frees the upload";
         Some(match (self.holder(), self.connection()) {
             (None, _) if self.examination.may_miss_the_holder => {
-                format!("{rule}. No writer is visible, but {RIGHT_TO_LOOK}.")
+                format!("{rule}. No writer is visible, but {RIGHTS_TO_SEE_OPEN_FILES}.")
             }
             (None, _) => {
                 format!("{rule}. No writer is visible here, so run tuslock on the server's host.")
@@ -214,7 +214,7 @@ impl Shown<'_> {
 
     fn not_locked(&self) -> &'static str {
         let is_offset_behind = self.upload().is_some_and(Upload::is_offset_behind);
-        if is_offset_behind && self.profile.server.mends_its_offset {
+        if is_offset_behind && self.profile.server.repairs_its_offset {
             "Not locked. The info file's offset is behind the data, as after a crash: the next PATCH fails but repairs the offset, and the one after it works."
         } else if self.examination.findings.is_empty() {
             "Not locked."
