@@ -11,7 +11,7 @@ use tuslock::lock::UploadId;
 use crate::hold::Holder;
 use crate::prune::{PRUNE, head, prune_all};
 use crate::support::client::{Patch, status};
-use crate::support::peer::{LENGTH, Peer, has_open};
+use crate::support::peer::{LENGTH, Peer, after_ten_pauses, has_open};
 use crate::support::{Backend, DAY, Planted, Site, eventually, id, millis, now, secs, shell};
 
 const SERVERS_USER: u32 = 54321;
