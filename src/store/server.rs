@@ -85,7 +85,7 @@ impl Server {
         needs_a_disconnect: false,
         repairs_its_offset: true,
         risk_to_a_moving_upload: "its client must resume it",
-        risk_to_a_complete_upload: "the application may be half way through its work on it",
+        risk_to_a_complete_upload: "the application may still be processing it",
         why_release_is_slow: "the server may be waiting for a silent client",
         risk_of_force: "Forcing does not stop a live request, which may go on writing at the same time as the next request.",
         unforceable_lock: "lock",

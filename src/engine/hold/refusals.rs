@@ -44,6 +44,6 @@ pub(super) async fn check_is_seen(view: &View, ids: &[UploadId]) -> Result<()> {
 
 /// The error for a hold that the servers would ignore.
 pub(crate) fn useless_hold(why: &str) -> Error {
-    Error::new(ErrorKind::Unsupported, format!("a hold would keep no server out: {why}"))
+    Error::new(ErrorKind::Unsupported, format!("a hold would not keep the servers out: {why}"))
         .with_hint("stop the servers instead")
 }

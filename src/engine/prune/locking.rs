@@ -116,7 +116,7 @@ async fn check_respects_our_lock(view: &View, finding: &Finding) -> Result<()> {
     let profile = view.profile();
     let refusal = |why: &str, hint| {
         let message =
-            format!("our lock might keep no server out: {} {why}", profile.path(artifact));
+            format!("our lock might not keep the servers out: {} {why}", profile.path(artifact));
         Err(Error::new(ErrorKind::Unsupported, message).with_hint(hint))
     };
     if finding.ends_by(WayOut::ForceOnly) {

@@ -45,7 +45,8 @@ pub trait Objects: LockView + Clone + 'static {
         token: Option<String>,
     ) -> impl Future<Output = Result<Keys>> + Send;
 
-    /// Reads an info object. Returns `None` if the object is missing or too large for an info file.
+    /// Reads an info object. Returns `None` if the object is missing. An object that is too large for
+    /// an info file gives `None` or only its first part.
     fn info_file(&self, key: &str) -> impl Future<Output = Result<Option<Vec<u8>>>> + Send;
 }
 

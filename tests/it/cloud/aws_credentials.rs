@@ -231,7 +231,7 @@ async fn a_source_that_fails_gives_its_cause_and_what_mends_it() {
     scene.home.write("process", "echo 'the vault is sealed; password: hunter2' >&2; exit 3");
     let as_profile = |name| scene.tuslock(&format!("ls -v --profile {name}"));
     for (ls, cause, remedy) in [
-        (as_profile("process"), "the vault is sealed", "mend that process"),
+        (as_profile("process"), "the vault is sealed", "fix that process"),
         (as_profile("sso"), "expired", "aws sso login --profile sso"),
         (as_profile("login"), "the login session", "aws login --profile login"),
         (as_profile("role"), "AccessDenied: Not authorized to assume", "trust policy"),

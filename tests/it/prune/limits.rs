@@ -63,7 +63,7 @@ async fn in_tmux_it_shows_the_bytes_asks_and_judges_again_after_the_answer() {
     let site = three_abandoned().await;
     let terminal = Terminal::open(&site, 100);
     let ask = ["clear; tuslock prune --all --idle-for 1d; echo exit=$?", "Enter"];
-    terminal.press(&ask, "Delete 3 unfinished uploads for good, and free 300 B?").await;
+    terminal.press(&ask, "Delete 3 unfinished uploads permanently, and free 300 B?").await;
     terminal.press(&["n", "Enter"], "exit=4").await;
     assert_eq!(uploads_left(&site), 3);
 

@@ -80,8 +80,10 @@ impl Run<'_> {
     pub fn warnings(&self, report: &Report) -> Vec<String> {
         let mut warnings = Vec::new();
         if let Some(why) = self.first_failure().filter(|_| !self.is_model) {
-            warnings
-                .push(format!("{} failed, the first with: {why}", count(report.errors, "request")));
+            warnings.push(format!(
+                "{} failed; the first error was: {why}",
+                count(report.errors, "request")
+            ));
         }
         if report.violations.is_empty() && self.was_too_short(report) {
             warnings.push("this run was too short to show much; raise --duration".into());
