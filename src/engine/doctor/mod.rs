@@ -66,8 +66,10 @@ async fn unwritable_folder(view: &View, ids: &[UploadId]) -> Option<Check> {
 fn clock(view: &View, policy: &Policy, furthest_ahead: Duration) -> Check {
     const NAME: &str = "clock";
     let offset = view.clock().offset_ms();
-    let apart = Duration::from_millis(offset.unsigned_abs()).max(furthest_ahead);
-    let side = if offset < 0 { "ahead of" } else { "behind" };
+    let measured = Duration::from_millis(offset.unsigned_abs());
+    let apart = measured.max(furthest_ahead);
+    // An artifact that is dated in the future always means that our clock is behind.
+    let side = if offset < 0 && measured >= furthest_ahead { "ahead of" } else { "behind" };
     if apart > policy.margin {
         let finding = format!("this machine is {} {side} the store", Span(apart));
         return Check::warn(
