@@ -79,7 +79,7 @@ pub struct Args {
     #[arg(long, value_name = "T", default_value = "60s", value_parser = args::duration, help_heading = TIMES)]
     wait: Duration,
 
-    /// How long a holder may continue after a stop signal [default: --wait minus 5s]
+    /// How long a holder may continue after a stop signal [default: --wait minus 5s, but at least half of it]
     #[arg(long, value_name = "T", value_parser = args::duration, help_heading = TIMES)]
     drain: Option<Duration>,
 
