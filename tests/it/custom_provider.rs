@@ -2,27 +2,22 @@
 //! runs on that provider too.
 
 use std::fs;
-use std::process::Command;
+use std::path::Path;
 
-use serde_json::Value;
 use tuslock::engine::Locker;
 
 use crate::support::{Backend, Ran, Site, id, shell};
 
-/// Builds the example if a test run has not done so, and returns the path of its binary.
-fn build_the_example() -> String {
-    let mut cargo = Command::new(env!("CARGO"));
-    cargo.args(["test", "--no-run", "--offline", "--message-format", "json"]);
-    let built = cargo.output().unwrap();
-    assert!(built.status.success(), "{}", String::from_utf8_lossy(&built.stderr));
-    let messages = serde_json::Deserializer::from_slice(&built.stdout).into_iter::<Value>();
-    let example = messages.flatten().find(|it| it["target"]["name"] == "custom_provider");
-    example.unwrap()["executable"].as_str().unwrap().into()
+/// The path of the example's binary. `cargo test` builds it, unless `--test` selects one target.
+fn example() -> String {
+    let path = Path::new(env!("CARGO_BIN_EXE_tuslock")).with_file_name("examples/custom_provider");
+    assert!(path.exists(), "build the example first: cargo test --no-run");
+    path.display().to_string()
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_provider_from_outside_gets_the_commands() {
-    let (site, example) = (Site::new(Backend::Custom).await, build_the_example());
+    let (site, example) = (Site::new(Backend::Custom).await, example());
     let run = async |args: &str| -> Ran {
         shell(&format!("exec {example} -s {} --kv-file locks.json {args}", site.address))
             .run()

@@ -9,7 +9,7 @@ use tuslock::store::HeldLock;
 
 use crate::support::proxy::{Fault, Request};
 use crate::support::record_lock::try_posix_lock;
-use crate::support::{Backend, Site, eventually, id, in_time, millis, now, secs};
+use crate::support::{Backend, Site, eventually, id, in_time, now, secs};
 
 on_backends!([lease, fcntl, tusd, minio, azurite]:
     a_holder_that_listens_leaves,

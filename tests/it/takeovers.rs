@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use tuslock::lock::UploadId;
 
 use crate::support::peer::{Peer, after_ten_pauses, has_open};
-use crate::support::{Backend, Planted, Site, eventually, id, millis, secs};
+use crate::support::{Backend, Planted, Site, eventually, id, secs};
 
 with_each_peer!(and_tuspy: a_request_during_a_removal_never_writes_without_its_lock);
 on_backends!([fcntl, tuspy]: an_unlinked_lock_file_stays_locked_while_somebody_has_it_open);

@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use super::Holder;
 use crate::support::peer::{LENGTH, Peer, has_open};
 use crate::support::record_lock::try_posix_lock;
-use crate::support::{Backend, Site, eventually, id, millis, secs};
+use crate::support::{Backend, Site, eventually, id, secs};
 
 fn open_to_lock(site: &Site, name: &str) -> File {
     File::options().write(true).open(site.path(name)).unwrap()

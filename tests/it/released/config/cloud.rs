@@ -4,7 +4,7 @@ use super::replace_value;
 use crate::released::release::Release;
 use crate::released::stored::Stored;
 use crate::support::proxy::{Fault, Proxy, Request};
-use crate::support::{Tuslock, eventually, millis};
+use crate::support::{Tuslock, eventually};
 
 on_each_release!(
     s3_is_asked_at_the_endpoint_for_the_region_as_the_profile,
