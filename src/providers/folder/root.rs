@@ -110,10 +110,16 @@ impl Root {
     /// server has created that folder yet.
     pub(super) fn open_for_locks(self: &Arc<Self>) -> Result<Arc<Folders>> {
         let folders = self.open()?;
-        // A broken symlink means that a volume is not mounted, and not that the store is new.
-        let is_new = || !self.locks.path.is_symlink() && self.uploads.path.is_dir();
         match folders.locks() {
-            Err(cause) if cause.kind() != io::ErrorKind::NotFound || !is_new() => {
+            Err(cause)
+                if cause.kind() == io::ErrorKind::NotFound && self.locks.path.is_symlink() =>
+            {
+                let hint = "it is a symbolic link whose target is missing, so check that the volume is mounted";
+                Err(cannot_open(&self.locks.path, &cause).with_hint(hint))
+            }
+            Err(cause)
+                if cause.kind() != io::ErrorKind::NotFound || !self.uploads.path.is_dir() =>
+            {
                 Err(cannot_open(&self.locks.path, &cause))
             }
             _ => Ok(folders),

@@ -66,6 +66,8 @@ impl LockFiles for LockEntries {
     /// Finds a writer on this host by its open file, and a writer on another host by its kernel
     /// lock on the data.
     fn find_writer(&self, folders: &Arc<Folders>, id: &UploadId) -> Option<Artifact> {
+        // Without a lock folder, the server does not lock on disk, so none of its writers has a lock here.
+        folders.locks().ok()?;
         let process = match folders.writer_of(folders.data(id).ok()??.id) {
             Some(process) => Some(process),
             None => {
