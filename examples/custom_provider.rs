@@ -37,10 +37,22 @@ fn main() {
 const FILE: Setting = Setting {
     flags: &[Flag::global("The name of the key-value file [default: locks.json]")],
     is_repeated: true,
+    // Two stores in one folder are different stores if their files differ.
+    selects_the_store: true,
+    check: check_file_name,
     ..Setting::new("kv_file", SettingKind::Name("NAME"))
 };
 
+fn check_file_name(name: &str) -> Result<()> {
+    if name.contains('/') || !name.ends_with(".json") {
+        let message = format!("{name:?} is not the name of a JSON file in the store's folder");
+        return Err(Error::new(ErrorKind::Invalid, message).with_hint("write it like locks.json"));
+    }
+    Ok(())
+}
+
 const CONCURRENCY: usize = 4;
+const MECHANISM: Mechanism = Mechanism::Other("kv");
 
 /// Opens the addresses that begin with `kv:`.
 pub struct KvProvider;
@@ -148,15 +160,18 @@ impl KvStore {
     /// Reports what is stored under `key`. It is the engine that decides whether a lock is held.
     fn artifact(&self, entries: &Entries, key: &str) -> Option<Artifact> {
         let Entry { value, written_at } = entries.get(key)?;
-        let (id, kind, evidence) = match key.rsplit_once('.')? {
-            (id, "lock") => (id, Kind::Lock, Evidence::of_lease(value.as_bytes())),
-            (id, "stop") => (id, Kind::Stop, Evidence::Marker),
-            _ => return None,
+        let artifact = |evidence| {
+            Artifact::new(key, evidence, self.clock.earliest())
+                .written(*written_at, written_at.to_string())
         };
-        let artifact = Artifact::new(key, evidence, self.clock.earliest())
-            .of(UploadId::new(id).ok()?, kind, Mechanism::Other("kv"))
-            .written(*written_at, written_at.to_string());
-        Some(artifact)
+        let id_before = |suffix| UploadId::new(key.strip_suffix(suffix)?).ok();
+        Some(if let Some(id) = id_before(".lock") {
+            artifact(Evidence::of_lease(value.as_bytes())).of(id, Kind::Lock, MECHANISM)
+        } else if let Some(id) = id_before(".stop") {
+            artifact(Evidence::Marker).of(id, Kind::Stop, MECHANISM)
+        } else {
+            artifact(Evidence::Foreign { what: "not a key that servers use", blocks: false })
+        })
     }
 }
 

@@ -40,7 +40,7 @@ async fn a_provider_from_outside_gets_the_commands() {
     let next = format!("tuslock release {live} -s {} --kv-file locks.json", site.address);
     assert!(shown.contains(&next), "{shown}");
 
-    run("sweep --yes").await.exits(0);
+    run("sweep --yes --lock-age 0s").await.exits(0);
     assert_eq!(site.names().await, [format!("{live}.lock")]);
     run(&format!("hold {live} --detach --ttl 1h --wait 0s")).await.exits(3);
     run(&format!("release {live} --holder another-server")).await.exits(3);
@@ -58,14 +58,14 @@ async fn a_provider_from_outside_gets_the_commands() {
     assert_eq!(site.names().await, [""; 0]);
 
     let config = site.scratch("config.toml");
-    fs::write(
-        &config,
-        format!("[stores.kv]\naddress = '{}'\nkv_file = 'other.json'", site.address),
-    )
-    .unwrap();
-    let hold =
-        format!("exec {example} --config {} -s kv hold {live} --detach --ttl 1h", config.display());
-    shell(&hold).run().await.exits(0);
-    assert!(site.path("kv/other.json").exists());
-    assert_eq!(site.names().await, [""; 0]);
+    let store =
+        |name| format!("[stores.{name}]\naddress = '{}'\nkv_file = '{name}.json'\n", site.address);
+    fs::write(&config, store("a") + &store("b")).unwrap();
+    let configured = async |args: &str| {
+        shell(&format!("exec {example} --config {} {args}", config.display())).run().await
+    };
+    configured(&format!("hold {live} -s b --detach --ttl 1h")).await.exits(0);
+    assert!(site.path("kv/b.json").exists());
+    assert_eq!(configured("ls --json -s a -s b").await.exits(0).column("state"), ["held"]);
+    configured("ls -s a --kv-file ../outside.json").await.exits(2);
 }
