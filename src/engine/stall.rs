@@ -78,7 +78,7 @@ pub(super) async fn uploads_that_could_stall<'a>(
 
 /// Scans the store for uploads that have been stalled for at least `limit`.
 pub(crate) async fn find_stalls(view: &View, limit: Duration) -> Result<Stalls> {
-    if !view.profile().shows_every_byte() {
+    if !view.profile().shows_every_byte {
         let why =
             "this store does not show every byte, so a slow upload would look like a stalled one";
         return Err(Error::new(ErrorKind::Unsupported, why).with_hint(

@@ -52,7 +52,7 @@ impl SymptomsSoFar {
     }
 
     fn can_tell_stalls(&self, view: &View) -> bool {
-        view.profile().shows_every_byte() && !self.may_miss_a_stall
+        view.profile().shows_every_byte && !self.may_miss_a_stall
     }
 
     fn add_lock_or_signal(&mut self, view: &View, finding: &Finding) {

@@ -48,8 +48,8 @@ pub use prune::{IdleTimeTooShort, PruneEvidence, PrunePermit, PruneRule, ReasonT
 pub(crate) use reading::Readings;
 pub use time::{Span, Timestamp};
 pub use transition::{LeaseIntent, LeaseStep, next_lease_step};
-pub use upload::{InfoDamage, OffsetMismatch, Upload, UploadInfo};
-pub(crate) use upload::{Metadata, decode_metadata, read_json, strict};
+pub use upload::{InfoDamage, Metadata, OffsetMismatch, Upload, UploadInfo};
+pub(crate) use upload::{decode_metadata, read_json, strict};
 pub(crate) use verdict::{STALL, WayOut};
 pub use verdict::{State, Verdict, judge};
 

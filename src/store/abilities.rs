@@ -28,6 +28,9 @@ pub trait StopSignals: Send + Sync {
 #[async_trait]
 pub trait Uploads: Send + Sync {
     /// Reads one upload. `None` if there is no such upload.
+    ///
+    /// Build its info with [`UploadInfo::with_metadata`](crate::lock::UploadInfo::with_metadata) and
+    /// [`with_owner_key`](crate::lock::UploadInfo::with_owner_key), which hide the secrets in them.
     async fn upload(&self, id: &UploadId) -> Result<Option<Upload>>;
 
     /// Lists the ids of all uploads.

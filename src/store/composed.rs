@@ -77,7 +77,7 @@ impl View {
 
     /// Reads one upload, with its secrets hidden. `None` if there is no such upload.
     pub async fn upload(&self, id: &UploadId) -> Result<Option<Upload>> {
-        let uploads = self.uploads.as_ref().ok_or_else(Error::shows_no_uploads)?;
+        let uploads = self.uploads.as_ref().ok_or_else(cannot_read_uploads)?;
         self.gate.pass(uploads.upload(id)).await
     }
 
@@ -119,8 +119,11 @@ impl View {
 
     fn pruning(&self) -> Result<&dyn Pruning> {
         self.pruning.as_deref().ok_or_else(|| {
-            Error::new(ErrorKind::Unsupported, "prune deletes uploads only on disk")
-                .with_hint(self.profile().server.cleanup_advice)
+            Error::new(
+                ErrorKind::Unsupported,
+                "prune cannot delete uploads from this kind of store",
+            )
+            .with_hint(self.profile().server.cleanup_advice)
         })
     }
 }
@@ -128,7 +131,12 @@ impl View {
 /// Returns a listing that fails, for a store that cannot list its uploads. An empty listing would
 /// wrongly say that there are no uploads.
 fn no_uploads<T: Send + 'static>() -> Batches<T> {
-    stream::iter([Err(Error::shows_no_uploads())]).boxed()
+    stream::iter([Err(cannot_read_uploads())]).boxed()
+}
+
+fn cannot_read_uploads() -> Error {
+    Error::new(ErrorKind::Unsupported, "this kind of store shows only its locks, and no uploads")
+        .with_hint("use ls to see the locks")
 }
 
 impl Store {

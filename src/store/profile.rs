@@ -31,6 +31,9 @@ pub struct Profile {
     pub holder_can_return: bool,
     /// Whether an expired durable hold still blocks the servers until somebody removes it.
     pub holds_outlive_expiry: bool,
+    /// Whether we can see each byte of an upload as soon as the server writes it, as on disk. Only
+    /// then can a stalled upload be told from a slow one.
+    pub shows_every_byte: bool,
     pub(crate) server: &'static Server,
     /// Whether the operator asked to see the credentials that clients sent with their uploads.
     pub(crate) shows_secrets: bool,
@@ -51,7 +54,7 @@ pub struct Profile {
     /// Whether we can distinguish finished uploads from unfinished ones. We can if the server
     /// records that an upload has finished, or if the operator has confirmed that the file sizes
     /// are reliable.
-    pub(crate) can_tell_finished: bool,
+    pub can_tell_finished: bool,
     /// A locking mechanism that servers can use on this store, but that our settings tell us not to
     /// use.
     pub(crate) lock_left_out: Option<Mechanism>,
@@ -78,6 +81,7 @@ impl Profile {
             has_silent_handover: false,
             holder_can_return: false,
             holds_outlive_expiry: false,
+            shows_every_byte: false,
             server,
             shows_secrets: options.shows_secrets,
             data_root: String::new(),
@@ -103,12 +107,6 @@ impl Profile {
     /// Returns the policy whose thresholds match this store's timing.
     pub(crate) fn policy(&self) -> Policy {
         self.timing.policy()
-    }
-
-    /// Whether we can see each byte of an upload as soon as the server writes it. That is true on
-    /// disk. A cloud store shows new bytes only when a whole part is complete.
-    pub(crate) fn shows_every_byte(&self) -> bool {
-        self.host.is_some()
     }
 
     /// Whether a stalled upload can be freed only by ending its client's connection, and the server

@@ -38,7 +38,7 @@ impl Progress {
     /// too recent for this store.
     pub async fn update(&mut self, view: &View, id: &UploadId) -> Result<Option<Upload>> {
         let is_too_soon = self.read_at.elapsed() < PAUSE_BETWEEN_CLOUD_READS;
-        if is_too_soon && !view.profile().shows_every_byte() {
+        if is_too_soon && !view.profile().shows_every_byte {
             return Ok(None);
         }
         self.read_at = Instant::now();

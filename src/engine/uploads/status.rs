@@ -123,7 +123,7 @@ impl UploadStatus {
             (None, Some(upload)) => UploadState::of_unlocked(upload),
             (None, None) => UploadState::Unknown,
         };
-        let shows_every_byte = view.profile().shows_every_byte();
+        let shows_every_byte = view.profile().shows_every_byte;
         Self {
             bytes: upload.as_ref().and_then(|upload| stored_bytes(upload, shows_every_byte)),
             lock: lock.cloned().map(Box::new),

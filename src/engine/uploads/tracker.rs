@@ -69,7 +69,7 @@ impl Tracker {
 
     async fn read(&self, view: &View, id: &UploadId) -> Reading {
         let last = self.readings.get(id);
-        let is_in_the_cloud = view.profile().host.is_none();
+        let is_in_the_cloud = !view.profile().shows_every_byte;
         if let Some(last) =
             last.filter(|it| is_in_the_cloud && it.at.elapsed() < CLOUD_READING_LIFE)
         {

@@ -24,7 +24,7 @@ impl fmt::Debug for Secrets {
 
 impl UploadInfo {
     /// Creates an info with this metadata, and hides the secrets in it.
-    pub(crate) fn with_metadata(mut metadata: Metadata) -> Self {
+    pub fn with_metadata(mut metadata: Metadata) -> Self {
         let mut secrets = Secrets::default();
         for (key, value) in &mut metadata {
             if let Some(hidden) = hide_value(key, value) {
@@ -35,7 +35,7 @@ impl UploadInfo {
     }
 
     /// Sets the owner key, and hides any secret in it.
-    pub(crate) fn with_owner_key(mut self, owner_key: Option<String>) -> Self {
+    pub fn with_owner_key(mut self, owner_key: Option<String>) -> Self {
         match owner_key.as_deref().and_then(|key| hide_value("owner", key)) {
             Some(hidden) => (self.owner_key, self.secrets.owner_key) = (Some(hidden), owner_key),
             None => self.owner_key = owner_key,

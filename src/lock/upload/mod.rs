@@ -75,7 +75,8 @@ pub struct UploadInfo {
     pub(crate) is_concatenation: bool,
 }
 
-pub(crate) type Metadata = BTreeMap<String, String>;
+/// The metadata that a client has sent with an upload, by key.
+pub type Metadata = BTreeMap<String, String>;
 
 /// Why an info file cannot be used. Each message completes the sentence "the info file …".
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]

@@ -53,7 +53,11 @@ type LazyFolder = OnceLock<Result<Arc<Folder>, i32>>;
 
 /// Returns the default profile of a store in a folder, which a provider then adjusts.
 pub fn profile(server: &'static Server, address: String, options: &Options) -> Profile {
-    Profile { batch: BATCH, ..Profile::new(server, address, CONCURRENCY, options) }
+    Profile {
+        batch: BATCH,
+        shows_every_byte: true,
+        ..Profile::new(server, address, CONCURRENCY, options)
+    }
 }
 
 impl Root {
