@@ -38,7 +38,7 @@ pub use self::doctor::{check, probe};
 pub use self::finding::Finding;
 pub use self::guard::{Guard, Loss};
 pub use self::hold::{Consent, Denied, Hold, HoldOutcome, HoldRequest, StoredHold};
-pub(crate) use self::hold::{check_upload_count, useless_hold};
+pub(crate) use self::hold::{check_lease, check_upload_count, useless_hold};
 pub use self::journal::Journal;
 pub use self::locker::Locker;
 pub use self::missing::{Absence, absence_among, is_locked, near_matches};

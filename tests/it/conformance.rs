@@ -222,7 +222,9 @@ async fn reading_writes_nothing(backend: Backend) {
     assert!(sweep.plan(&view, |_| {}).await.halt.is_none());
     for upload in [id(1), id(2), id(3), id(4)] {
         engine::diagnose(&view, &upload, &at_once(), None).await.unwrap();
-        Release::default().plan(&view, &upload).await.unwrap();
+        let mut dry_run = Release::default();
+        dry_run.plans_without_writing = true;
+        dry_run.plan(&view, &upload).await.unwrap();
     }
 
     assert_eq!((site.raw.snapshot().await, site.names().await), before);

@@ -1,5 +1,7 @@
 //! The reasons to refuse a new hold before any lock is tried.
 
+use std::time::Duration;
+
 use crate::engine::missing::blind_spot_of;
 use crate::error::{Error, ErrorKind, Result};
 use crate::lock::UploadId;
@@ -7,6 +9,15 @@ use crate::store::{Profile, View};
 use crate::sys::descriptors;
 
 const MAX_UPLOADS: usize = 256;
+
+/// Fails unless a hold's lease is long enough to be renewed, and short enough that a crash does not
+/// block the uploads for hours.
+pub(crate) fn check_lease(lease: Duration) -> Result<()> {
+    if (1..=3600).contains(&lease.as_secs()) {
+        return Ok(());
+    }
+    Err(Error::new(ErrorKind::Invalid, "a hold's lease must be from 1s to 1h"))
+}
 
 /// Fails if no hold can cover this many uploads.
 pub(crate) fn check_upload_count(uploads: usize) -> Result<()> {
@@ -22,6 +33,7 @@ pub(crate) fn check_upload_count(uploads: usize) -> Result<()> {
 /// that ran out of file descriptors halfway could not even release the locks that it had taken.
 pub(super) fn check_size(profile: &Profile, uploads: usize) -> Result<()> {
     check_upload_count(uploads)?;
+    check_lease(profile.timing.lease)?;
     let for_locks = uploads * profile.descriptors_per_lock;
     let needed = for_locks + profile.concurrency * descriptors::PER_CALL;
     // One lock always fits: the concurrency was already lowered to fit the limit, and some

@@ -54,6 +54,9 @@ pub struct Release {
     pub disconnect: bool,
     /// Act only while the upload has been stalled for this long.
     pub stalled_for: Option<Duration>,
+    /// Planning measures the store's clock, which may write a scratch entry. Set this for a dry run
+    /// that must write nothing.
+    pub plans_without_writing: bool,
 }
 
 impl Default for Release {
@@ -67,6 +70,7 @@ impl Default for Release {
             cancel: CancellationToken::new(),
             disconnect: false,
             stalled_for: None,
+            plans_without_writing: false,
         }
     }
 }

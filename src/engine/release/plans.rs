@@ -1,4 +1,4 @@
-//! Chooses the uploads of a release, and makes a plan for each. Planning changes nothing.
+//! Chooses the uploads of a release, and makes a plan for each. Planning changes no lock or upload.
 
 use futures::future::join_all;
 
@@ -22,10 +22,12 @@ pub struct Plans {
 }
 
 impl Release {
-    /// Measures the store's clock, which may write a scratch entry. Call this before planning,
-    /// except in a dry run. Without it, a live lease can look expired if our own clock is fast.
-    pub async fn prepare(&self, store: &Store) -> Result<()> {
+    /// Measures the store's clock, because a live lease can look expired if our own clock is fast.
+    async fn prepare(&self, store: &Store) -> Result<()> {
         self.check_is_supported(store)?;
+        if self.plans_without_writing {
+            return Ok(());
+        }
         match store.learn_clock().await {
             // Ignore the error: if we may not write, the stop signal will fail too, with a better
             // message. A disconnect is the exception, because it needs the exact time.
@@ -35,17 +37,17 @@ impl Release {
     }
 
     /// Makes the plan for one upload.
-    pub async fn plan(&self, view: &View, id: &UploadId) -> Result<ReleasePlan> {
-        let mut planned = self.plan_all(view, &[look_up(view, id).await?]).await?;
+    pub async fn plan(&self, store: &Store, id: &UploadId) -> Result<ReleasePlan> {
+        let mut planned = self.plan_all(store, &[look_up(store, id).await?]).await?;
         planned.plans.remove(0).1
     }
 
     /// Makes a plan for each upload. If planning fails for every upload, returns only the first
     /// error.
-    pub async fn plan_all(&self, view: &View, uploads: &[Resolved]) -> Result<Plans> {
-        self.check_is_supported(view)?;
-        let mut plans = self.plan_each(view, ids_of(uploads)).await?;
-        let absence = absence_among(view, uploads).await?;
+    pub async fn plan_all(&self, store: &Store, uploads: &[Resolved]) -> Result<Plans> {
+        self.prepare(store).await?;
+        let mut plans = self.plan_each(store, ids_of(uploads)).await?;
+        let absence = absence_among(store, uploads).await?;
         if let Some(Absence::Unseen(blind_spot)) = &absence {
             let unseen = plans.iter_mut().zip(uploads).filter(|(_, it)| it.missing.is_some());
             for ((id, plan), _) in unseen {
@@ -61,10 +63,10 @@ impl Release {
 
     /// Makes a plan for each upload that has been stalled for [`Release::stalled_for`], or for 10 s
     /// if that is not set.
-    pub async fn plan_stalled(&self, view: &View) -> Result<Plans> {
-        self.check_is_supported(view)?;
-        let stalls = find_stalls(view, self.stalled_for.unwrap_or(STALL)).await?;
-        let mut plans = self.plan_each(view, Vec::from_iter(stalls.ids)).await?;
+    pub async fn plan_stalled(&self, store: &Store) -> Result<Plans> {
+        self.prepare(store).await?;
+        let stalls = find_stalls(store, self.stalled_for.unwrap_or(STALL)).await?;
+        let mut plans = self.plan_each(store, Vec::from_iter(stalls.ids)).await?;
         plans.extend(stalls.unread.into_iter().map(|(id, error)| (id, Err(error))));
         Ok(Plans { plans, names_no_such_upload: false, undecided: stalls.undecided })
     }

@@ -72,9 +72,7 @@ pub struct Args {
 
 fn lease(text: &str) -> Result<Duration, String> {
     let lease = args::duration(text)?;
-    if !(1..=3600).contains(&lease.as_secs()) {
-        return Err("it must be from 1s to 1h".into());
-    }
+    engine::check_lease(lease).map_err(|error| error.to_string())?;
     Ok(lease)
 }
 

@@ -20,7 +20,7 @@ use crate::cli::settings::StoreSpec;
 use crate::cli::term::Ui;
 use crate::engine::{self, Confirmation, Plans, Release, ReleasePlan, ReleaseUpdate, Resolved};
 use crate::lock::{Span, UploadId};
-use crate::store::{Profile, Store, View};
+use crate::store::{Profile, Store};
 
 const ID_LIMIT: IdLimit = IdLimit { ids: 10_000, stdin_mib: 4 };
 const WAIT: Duration = Duration::from_secs(60);
@@ -108,9 +108,6 @@ async fn release(
     let resolved = engine::resolve_all(&store, texts).await?;
     let profile = store.profile();
     let mut release = args.release(context, profile);
-    if !args.dry_run {
-        release.prepare(&store).await?;
-    }
     let planned = plan(ui, &store, &release, &resolved).await?;
     let mut plans = Vec::new();
     let mut unplanned = Vec::new();
@@ -158,19 +155,19 @@ async fn release(
 /// the operator about uploads that were not found or could not be checked.
 async fn plan(
     ui: &Ui,
-    view: &View,
+    store: &Store,
     release: &Release,
     named: &[Resolved],
 ) -> Result<Plans, Failure> {
-    let address = &view.profile().address;
+    let address = &store.profile().address;
     let Some(limit) = release.stalled_for else {
-        let planned = release.plan_all(view, named).await?;
+        let planned = release.plan_all(store, named).await?;
         if planned.names_no_such_upload {
             ui.warn(&missing::warning(named, address));
         }
         return Ok(planned);
     };
-    let planned = release.plan_stalled(view).await?;
+    let planned = release.plan_stalled(store).await?;
     if planned.undecided > 0 {
         let uploads = count(planned.undecided, "locked upload");
         ui.warn(&format!("the data of {uploads} cannot be seen, so --stalled-for leaves them out"));
@@ -202,6 +199,7 @@ impl Args {
             force: self.force,
             disconnect: self.disconnect,
             stalled_for: self.stalled_for,
+            plans_without_writing: self.dry_run,
             cancel: context.interrupt.token(),
             ..Release::default()
         };
