@@ -5,11 +5,11 @@ use std::process::Command;
 
 use crate::support::guest;
 
-/// These tests count or disturb what the whole guest does. So they run after the others, one at a
-/// time and in this order.
-const ALONE: [&str; 7] = [
-    "round_trips_stay_few",
-    "a_look_takes_no_delegation",
+/// These tests count what the whole guest does, so each runs alone and before the others.
+const FIRST: [&str; 2] = ["a_look_takes_no_delegation", "round_trips_stay_few"];
+
+/// These tests disturb the whole guest, so each runs alone and after the others, in this order.
+const LAST: [&str; 5] = [
     "a_lease_that_is_renewed_under_our_read",
     "a_sweep_removes_no_live_lease",
     "a_full_disk",
@@ -46,10 +46,10 @@ mounts! {
 fn run_the_tests_of(mount: &str, flavour: &str) {
     let names = tests_of(mount);
     let names = || names.iter().map(String::as_str);
-    let together: Vec<_> =
-        names().filter(|name| !ALONE.iter().any(|it| name.contains(it))).collect();
-    let alone = ALONE.iter().filter_map(|it| names().find(|name| name.contains(it)));
-    let mut runs: Vec<_> = [together].into_iter().chain(alone.map(|name| vec![name])).collect();
+    let is_alone = |name: &str| FIRST.iter().chain(&LAST).any(|it| name.contains(it));
+    let alone = |test: &str| names().filter(|name| name.contains(test)).collect::<Vec<_>>();
+    let together = names().filter(|name| !is_alone(name)).collect();
+    let mut runs = [&FIRST.map(alone)[..], &[together], &LAST.map(alone)].concat();
     runs.retain(|run| !run.is_empty());
     for run in &mut runs {
         run.extend(["--exact", "--ignored", "--nocapture", "--test-threads", "3"]);
