@@ -108,7 +108,8 @@ pub struct Limits {
 }
 
 impl Limits {
-    /// Starts the `--deadline` timer, and returns the time at which it ends.
+    /// Starts the `--deadline` timer, and returns the time at which it ends. Returns `None` if the
+    /// flag was not given.
     pub fn start(self, interrupt: &Interrupt) -> Option<Instant> {
         let deadline = Instant::now() + self.deadline?;
         interrupt.set_deadline(deadline);
@@ -149,6 +150,7 @@ fn terms(mut text: &str) -> impl Iterator<Item = &str> {
     })
 }
 
+/// Parses a duration like [`duration`], and also rejects a value below one millisecond.
 pub fn positive_duration(text: &str) -> Result<Duration, String> {
     match duration(text)? {
         duration if duration < Duration::from_millis(1) => Err("it must be at least 1ms".into()),
@@ -156,7 +158,7 @@ pub fn positive_duration(text: &str) -> Result<Duration, String> {
     }
 }
 
-/// Parses the value of `--reason`.
+/// Parses the value of `--reason`: trims it, and fails if it is over [`MAX_REASON_BYTES`].
 pub fn reason(text: &str) -> Result<String, String> {
     let text = text.trim();
     if text.len() > MAX_REASON_BYTES {
@@ -165,6 +167,7 @@ pub fn reason(text: &str) -> Result<String, String> {
     Ok(text.into())
 }
 
+/// Returns the parser for `--concurrency`, which accepts 1 to [`MAX_CONCURRENCY`].
 fn concurrency() -> impl TypedValueParser<Value = NonZeroUsize> {
     RangedU64ValueParser::<usize>::new().range(1..=MAX_CONCURRENCY).try_map(NonZeroUsize::try_from)
 }

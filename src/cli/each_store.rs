@@ -9,8 +9,8 @@ use super::failure::{Exit, Failure};
 use super::settings::StoreSpec;
 use crate::engine::{ScanCounts, Symptoms};
 
-/// With a deadline, this much time is reserved for each store that has not had its turn yet. If an
-/// equal share of the remaining time is less, that share is reserved instead.
+/// If the command has a deadline, this much time is reserved for each store that is still to be
+/// processed. If an equal share of the remaining time is less, that share is reserved instead.
 const RESERVE_PER_STORE: Duration = Duration::from_secs(30);
 
 /// What a command has seen and done on one store.
@@ -27,7 +27,8 @@ pub struct StoreRun {
     pub removed: u64,
     /// The size of the uploads that were removed, if the command removes uploads.
     pub removed_bytes: Option<u64>,
-    /// `None` unless the command has looked for symptoms in the whole store.
+    /// The signs of stuck uploads, such as stalls and ignored stop signals. `None` unless the
+    /// command has searched the whole store for them.
     pub symptoms: Option<Symptoms>,
     /// How many reads and removals have failed.
     pub errors: u64,
@@ -43,7 +44,7 @@ impl From<Failure> for StoreRun {
     }
 }
 
-/// The results of one command on all its stores, and the combined exit.
+/// The results of one command on all its stores, and the exit code for the whole command.
 pub struct Runs {
     pub runs: Vec<StoreRun>,
     pub exit: Exit,

@@ -75,6 +75,7 @@ const EXAMPLES: [(&str, &[&str]); 14] = [
     ),
 ];
 
+/// Appends an "Examples" section to the help of each subcommand in `definition`.
 pub fn add_to(mut definition: clap::Command) -> clap::Command {
     for (name, examples) in EXAMPLES {
         let lines: Vec<_> = examples.iter().map(|args| format!("  {}", line(name, args))).collect();
@@ -84,6 +85,7 @@ pub fn add_to(mut definition: clap::Command) -> clap::Command {
     definition
 }
 
+/// Formats one example as a full command line, such as `tuslock ls -s /mnt/tus`.
 fn line(command: &str, args: &str) -> String {
     format!("tuslock {command} {args}").trim_end().into()
 }

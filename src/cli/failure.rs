@@ -35,6 +35,7 @@ impl Exit {
         }
     }
 
+    /// Returns the exit code of the process.
     pub fn code(self) -> i32 {
         match self {
             Self::Done => 0,
@@ -69,6 +70,7 @@ impl Failure {
         Self { exit, message: message.into(), hint: None }
     }
 
+    /// Creates a failure for wrong usage, which has exit code 2.
     pub fn usage(message: impl Into<String>, hint: impl Into<Hint>) -> Self {
         Self::new(Exit::Usage, message, hint)
     }

@@ -14,7 +14,8 @@ pub struct IdLimit {
     pub stdin_mib: u64,
 }
 
-/// Returns `arguments`. If one of them is `-`, removes it and appends the lines of stdin.
+/// Returns `arguments`. If one of them is `-`, removes it and appends the non-empty lines of stdin.
+/// Fails if the input exceeds `limit`.
 pub fn with_stdin(arguments: &[String], limit: IdLimit) -> Result<Vec<String>, Failure> {
     let max_bytes = limit.stdin_mib << 20;
     let mut texts: Vec<String> = arguments.iter().filter(|id| *id != "-").cloned().collect();
@@ -42,6 +43,7 @@ pub struct IdLines {
 }
 
 impl IdLines {
+    /// Prints each of `ids` that has not been printed before, and flushes stdout.
     pub fn print<'a>(&mut self, ui: &Ui, ids: impl IntoIterator<Item = &'a UploadId>) {
         for id in ids {
             if self.printed.insert(id.clone()) {

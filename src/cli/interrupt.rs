@@ -36,8 +36,8 @@ pub fn catch(signals: &[Signal]) -> Result<BoxStream<'static, Signal>, Failure> 
     Ok(stream::select_all(listeners.map_err(|cause| Failure::io("catch signals", cause))?).boxed())
 }
 
-/// Whether this process ignores SIGHUP, as it does under `nohup`. In that case we must not catch
-/// SIGHUP, because that would cancel the effect of `nohup`.
+/// Whether this process ignores SIGHUP, as it does under `nohup`. If it does, we must not catch
+/// SIGHUP, because a handler would cancel the effect of `nohup`.
 fn is_under_nohup() -> bool {
     let hangup = 1 << (Signal::SIGHUP as i32 - 1);
     let status = Process::myself().and_then(|us| us.status());
@@ -100,14 +100,15 @@ impl Interrupt {
             return;
         }
         let is_repeated = self.0.signal.set(signal).is_err();
-        // Only Ctrl-C skips the cleanup when it is the second signal. `timeout` and a closing
-        // terminal each send their signal more than once.
+        // A second signal skips the cleanup only if it is Ctrl-C. Other signals may repeat without
+        // the operator asking: `timeout` and a closing terminal each send theirs more than once.
         if is_repeated && signal == Signal::SIGINT {
             self.0.second_ctrl_c.cancel();
         }
         self.0.first_signal.cancel();
     }
 
+    /// Sets the time at which the command must stop. Only the first call has an effect.
     pub fn set_deadline(&self, deadline: Instant) {
         self.0.deadline.set(deadline).ok();
     }
@@ -123,7 +124,8 @@ impl Interrupt {
         is_late || self.0.first_signal.is_cancelled()
     }
 
-    /// Returns the exit for the signal that interrupted the command, or `Done` if there was none.
+    /// Returns `Exit::Signalled` with the signal that interrupted the command, or `Exit::Done` if
+    /// there was none.
     pub fn exit(&self) -> Exit {
         self.0.signal.get().map_or(Exit::Done, |&signal| Exit::Signalled(signal as i32))
     }

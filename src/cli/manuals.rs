@@ -10,6 +10,7 @@ use clap_complete::Shell;
 use super::Cli;
 use crate::store::Registry;
 
+/// Reads every file in `folder`, and returns the contents by file name.
 fn files(folder: &Path) -> BTreeMap<String, Vec<u8>> {
     let read = |entry: fs::DirEntry| {
         (entry.file_name().into_string().unwrap(), fs::read(entry.path()).unwrap())
@@ -17,6 +18,8 @@ fn files(folder: &Path) -> BTreeMap<String, Vec<u8>> {
     fs::read_dir(folder).unwrap().map(Result::unwrap).map(read).collect()
 }
 
+/// Asserts that the repository's folder `name` contains exactly the files that `generate` writes.
+/// If `TUSLOCK_BLESS` is set, regenerates the folder first.
 fn assert_current(name: &str, generate: impl Fn(&Path)) {
     let committed = Path::new(env!("CARGO_MANIFEST_DIR")).join(name);
     if std::env::var_os("TUSLOCK_BLESS").is_some() {

@@ -71,6 +71,7 @@ impl Cli {
         examples::add_to(StoreFlags::add_to(Self::command(), registry))
     }
 
+    /// Parses the command-line arguments, including the flags of the providers in `registry`.
     fn read(
         args: impl IntoIterator<Item: Into<OsString> + Clone>,
         registry: &Registry,
@@ -103,6 +104,8 @@ pub fn main(registry: Registry) -> i32 {
     exit.code()
 }
 
+/// Runs the parsed command, restores the terminal, and returns how the command ended. Fails only if
+/// the async runtime, a thread or the output streams cannot be set up.
 fn run(cli: Cli, registry: Registry) -> io::Result<Exit> {
     // A background process that writes to the terminal can be stopped by SIGTTOU. That must not
     // happen while we hold a mutex or have a lease to renew. Block the signal before any thread

@@ -33,19 +33,20 @@ pub struct Adviser<'a> {
     pub holder: Option<&'a Process>,
 }
 
-/// The result of looking for an upload's connection. `None` if we have not looked.
+/// The result of the search for an upload's TCP connection. `None` if we have not searched.
 pub type FoundConnection<'a> = Option<Result<&'a Match, &'a Error>>;
 
 impl Adviser<'_> {
-    /// Step 1: suggests `kill -CONT`. Returns `None` unless the holder's process is stopped.
+    /// Suggests `kill -CONT` (step 1 in the module's list). Returns `None` unless the holder's
+    /// process is stopped.
     pub fn continue_the_holder(&self) -> Option<Hint> {
         let holder = self.holder.filter(|it| it.state == ProcessState::Stopped)?;
         let lead = format!("{holder} has been stopped by a signal. To continue it");
         Some(Hint::command(&lead, &format!("kill -CONT {}", holder.pid)))
     }
 
-    /// Step 2: suggests ending the connection. Returns `None` if a stop signal is the better step,
-    /// or if the connection cannot be ended safely.
+    /// Suggests ending the client's connection (step 2 in the module's list). Returns `None` if a
+    /// stop signal is the better step, or if the connection cannot be ended safely.
     pub fn disconnect_if_preferred(&self, connection: FoundConnection) -> Option<Hint> {
         let spares_the_client = self.profile.server.signal_cost.is_some() && connection.is_some();
         if self.profile.needs_a_disconnect() || spares_the_client {
@@ -104,7 +105,7 @@ impl Adviser<'_> {
         Some(Hint::command(lead, &command))
     }
 
-    /// Step 3: suggests a plain `release`, which sends a stop signal.
+    /// Suggests a plain `release`, which sends a stop signal (step 3 in the module's list).
     pub fn signal(&self) -> Hint {
         let lead = match self.profile.server.signal_cost {
             Some(cost) => {
@@ -115,7 +116,8 @@ impl Adviser<'_> {
         self.release(&lead, &[])
     }
 
-    /// Step 4: suggests `release --force`. `more` contains extra flags for that command.
+    /// Suggests `release --force` (step 4 in the module's list). `more` contains extra flags for
+    /// that command.
     pub fn force(&self, more: &[&str]) -> Hint {
         let why = self.profile.server.why_release_is_slow;
         let lead = format!("{why}. To remove the lock, although this does not stop a live holder");
@@ -150,8 +152,9 @@ impl Adviser<'_> {
     }
 }
 
-/// Suggests a way around a blind spot, if there is one. `name` is the tuslock command to run again.
-/// `pasted` is the text that the operator gave to identify the upload.
+/// Suggests a way around a blind spot (a reason why tuslock cannot see a store's locks), if there
+/// is one. `name` is the tuslock command to run again. `pasted` is the text that the operator gave
+/// to identify the upload.
 pub fn workaround(
     blind_spot: &BlindSpot,
     suggestions: &Suggestions,

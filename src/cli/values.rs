@@ -6,6 +6,7 @@ use clap::builder::PossibleValue;
 use crate::engine::UploadState;
 use crate::lock::{Kind, Mode, State};
 
+/// Implements clap's `ValueEnum` for an enum, with the given help text for each variant.
 macro_rules! value_enum {
     ($type:ty { $($variant:ident: $help:literal,)* }) => {
         impl ValueEnum for $type {

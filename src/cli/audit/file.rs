@@ -19,6 +19,7 @@ pub struct LogFile {
 }
 
 impl LogFile {
+    /// Opens or creates the log at `path`. Fails if that blocks for too long.
     pub fn open(path: &Path) -> io::Result<Self> {
         let opened = path.to_owned();
         let file = in_time(move || open(&opened))?;
@@ -52,6 +53,7 @@ impl LogFile {
     }
 }
 
+/// Opens the file at `path` for appending, and creates it if it does not exist.
 fn open(path: &Path) -> io::Result<Arc<File>> {
     let mut file = File::options().append(true).create(true).mode(0o640).open(path)?;
     // A crash or a full disk may have left an incomplete last line. End that line, so that our

@@ -7,6 +7,7 @@ use crate::engine::{self, Finding};
 use crate::lock::UploadId;
 use crate::store::View;
 
+/// Writes the audit log lines for a hold on the uploads `ids`.
 pub struct HoldsAudit<'a> {
     pub audit: Audit,
     pub view: &'a View,
@@ -14,11 +15,15 @@ pub struct HoldsAudit<'a> {
 }
 
 impl HoldsAudit<'_> {
+    /// Logs, for each upload, that `action` is about to happen. `hold` is the hold's id, if known.
+    /// If logging fails, the caller must not do the action.
     pub async fn before(&self, action: &'static str, hold: Option<&str>) -> Result<(), Failure> {
         let found = self.inspect_all().await;
         Ok(self.audit.before(self.changes(action, hold, &found))?)
     }
 
+    /// Logs, for each upload, how `action` ended. `ended` is the name of the outcome, or the
+    /// failure.
     pub async fn after(
         &self,
         action: &'static str,
@@ -46,6 +51,8 @@ impl HoldsAudit<'_> {
         futures::future::join_all(self.ids.iter().map(inspect)).await
     }
 
+    /// Builds one log entry for each upload. `found` contains the findings of each upload, in the
+    /// same order as `self.ids`.
     fn changes<'a>(
         &'a self,
         action: &'static str,

@@ -58,6 +58,8 @@ pub struct AuditedChange<'a> {
 }
 
 impl<'a> AuditedChange<'a> {
+    /// Describes `action` on the upload `id`, with `findings` as the evidence. `hold` is the id of
+    /// the hold that the action concerns, if any.
     pub fn on(
         action: &'static str,
         id: &'a UploadId,
@@ -79,6 +81,7 @@ pub struct Ending<'a> {
 }
 
 impl Ending<'_> {
+    /// Converts the result of a removal to the outcome and the error that are logged.
     fn of_removal(result: &Result<Removal>) -> Self {
         let outcome = match result {
             Ok(Removal::Removed) => "removed",
@@ -92,6 +95,7 @@ impl Ending<'_> {
     }
 }
 
+/// One JSON line of the audit log.
 #[derive(Serialize)]
 struct Line<'a> {
     version: u32,
@@ -118,6 +122,8 @@ struct StoredLease {
 }
 
 impl Audit {
+    /// Opens the file that `--audit-log` names, for a run of `command` on the store in `profile`.
+    /// Without that flag, returns a log that records nothing.
     pub fn open(
         context: &Context,
         command: &'static str,
@@ -141,7 +147,8 @@ impl Audit {
         Ok(Self { log: Some(Arc::new(Log { file, profile, run_info })) })
     }
 
-    /// Opens the log as the journal of a sweep or a prune. Returns `None` without `--audit-log`.
+    /// Opens the log as a [`Journal`], which a sweep or a prune calls before and after it removes
+    /// things. Returns `None` without `--audit-log`.
     pub fn journal<T>(
         context: &Context,
         command: &'static str,
@@ -162,6 +169,7 @@ impl Audit {
         LogFile::open(path).map(drop).map_err(|cause| unwritable(path, &cause))
     }
 
+    /// Whether `--audit-log` was given.
     fn is_on(&self) -> bool {
         self.log.is_some()
     }
@@ -169,7 +177,8 @@ impl Audit {
     /// Logs changes that are about to be made, and waits until the lines are on disk. If this
     /// fails, the caller must not make the changes.
     pub fn before<'a>(&self, changes: impl IntoIterator<Item = AuditedChange<'a>>) -> Result<()> {
-        self.append(changes.into_iter().map(|change| (change, None)), true)
+        let sync = true;
+        self.append(changes.into_iter().map(|change| (change, None)), sync)
     }
 
     /// Logs how the changes ended. Does not wait until the lines are on disk.
@@ -177,7 +186,8 @@ impl Audit {
         &self,
         changes: impl IntoIterator<Item = (AuditedChange<'a>, Ending<'a>)>,
     ) -> Result<()> {
-        self.append(changes.into_iter().map(|(change, ending)| (change, Some(ending))), false)
+        let sync = false;
+        self.append(changes.into_iter().map(|(change, ending)| (change, Some(ending))), sync)
     }
 
     /// Writes one line for each change. If `sync` is true, waits until the lines are on disk.
@@ -201,6 +211,8 @@ impl Audit {
 }
 
 impl Log {
+    /// Builds the log line for `change`. The line's phase is "after" if `ending` is given, and
+    /// "before" otherwise.
     fn line<'a>(&'a self, change: AuditedChange<'a>, ending: Option<Ending<'a>>) -> Line<'a> {
         let record = |(artifact, verdict): (&'a Artifact, &'a Verdict)| {
             let lease = artifact.lease().map(|lease| {
@@ -242,11 +254,13 @@ fn with_only_the_file_name(status: &UploadStatus) -> UploadStatus {
     status
 }
 
+/// Builds the error for an audit log that cannot be opened or written.
 fn unwritable(path: &std::path::Path, cause: &io::Error) -> Error {
     Error::new(ErrorKind::Other, format!("cannot write the audit log {}: {cause}", path.display()))
         .with_hint("tuslock makes no change that it cannot log first; fix the log file, put it on another volume, or leave out --audit-log")
 }
 
+/// Builds the log entry for removing the artifact that `permit` allows us to remove.
 fn removal(permit: &Permit) -> AuditedChange<'_> {
     let artifact = permit.artifact();
     AuditedChange {
@@ -268,6 +282,7 @@ impl Journal<Permit> for Audit {
     }
 }
 
+/// Builds the log entry for an upload that `prune` deletes.
 fn deletion(status: &UploadStatus) -> AuditedChange<'_> {
     AuditedChange { upload: Some(status), ..AuditedChange::on("prune", &status.id, None, &[]) }
 }

@@ -56,9 +56,10 @@ fn replace(path: &Path, mut metrics: Metrics) -> io::Result<()> {
 }
 
 impl Metrics {
-    /// Copies last-success times from the previous file, which is the only state kept between runs.
-    /// So a store that failed keeps its earlier time, and a dry run keeps the time of the real run.
-    /// If the command failed before it reached any store, all times are kept.
+    /// Copies last-success times from `previous`, the text of the old metrics file, because nothing
+    /// else is stored between runs. Copies the time of each command and store that has just run, so
+    /// a store that failed keeps its earlier time. A dry run also keeps the time of the real
+    /// command. If the command failed before it reached any store, all times are kept.
     fn carry_over(&mut self, previous: &str) {
         let reached_no_store = self.runs.values().any(|run| run.store.is_empty());
         for (job, time) in previous.lines().filter_map(parse_last_success) {

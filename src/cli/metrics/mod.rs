@@ -13,8 +13,8 @@ use crate::lock::State;
 
 const LAST_SUCCESS: &str = "tuslock_last_success_timestamp_seconds";
 
-/// A gauge with one sample for each job. If the run did not measure the value, `value` returns
-/// `None` and the job has no sample.
+/// A Prometheus gauge with one sample for each [`Job`] (a command and a store). If the job's last
+/// run did not measure the value, `value` returns `None` and the job has no sample.
 struct Gauge {
     name: &'static str,
     help: &'static str,
@@ -82,16 +82,17 @@ const GAUGES: &[Gauge] = &[
 /// A command name and a store name. Every sample has these two labels.
 type Job = [String; 2];
 
-/// The last run of each job.
+/// The last run of each command on each store, from which the gauges are computed.
 #[derive(Default)]
 pub struct Metrics {
     runs: BTreeMap<Job, StoreRun>,
-    /// When each job last succeeded, in seconds since the Unix epoch.
+    /// When each command last succeeded on each store, in seconds since the Unix epoch.
     last_success: BTreeMap<Job, f64>,
 }
 
 impl Metrics {
-    /// Records a run that has just ended. It replaces the previous run of the same job.
+    /// Records a run that has just ended, in place of the previous run of the same command on the
+    /// same store.
     pub fn record(&mut self, command: &str, run: StoreRun) {
         let job = [command.into(), printable(&run.store).into_owned()];
         if run.is_success {

@@ -41,6 +41,7 @@ pub fn describe(found: &Match, writer: &Process) -> String {
     }
 }
 
+/// Lists the client addresses of the example connections, and says how many more connections exist.
 fn peers(candidates: &Candidates) -> String {
     let named: Vec<_> = candidates.examples.iter().map(|it| it.peer.to_string()).collect();
     match candidates.count - named.len() {

@@ -17,12 +17,13 @@ use crate::lock::{
 };
 use crate::store::Profile;
 
+/// Writes `record` as one line of JSON, and escapes the characters that could control a terminal.
 pub fn write_line(out: &mut impl Write, record: &impl Serialize) -> io::Result<()> {
     record.serialize(&mut serde_json::Serializer::with_formatter(&mut *out, TerminalSafe))?;
     out.write_all(b"\n")
 }
 
-/// Appends `record` to `buffer` as one line. The result is ignored, because serializing our own
+/// Appends `record` to `buffer` as one line of JSON. Returns no error, because serializing our own
 /// records into memory cannot fail.
 pub fn append_line(buffer: &mut Vec<u8>, record: &impl Serialize) {
     write_line(buffer, record).unwrap_or_default();
@@ -53,10 +54,12 @@ pub fn time(at: impl Into<Option<Timestamp>>) -> Option<String> {
     at.into()?.to_rfc3339()
 }
 
+/// Converts a duration to milliseconds. `None` becomes null in the JSON output.
 pub fn millis(duration: impl Into<Option<std::time::Duration>>) -> Option<i64> {
     duration.into().map(|duration| Span(duration).millis())
 }
 
+/// The JSON record of an artifact and its verdict.
 #[derive(Serialize)]
 pub struct ArtifactRecord<'a, More = ()> {
     r#type: &'static str,
@@ -116,6 +119,7 @@ pub fn request_uri<'a>(store: &Profile, lease: &'a Lease) -> Option<Cow<'a, str>
     Some(if store.shows_secrets { uri.into() } else { hide_in_url(uri) })
 }
 
+/// The JSON record of one operator's hold on a lock.
 #[derive(Serialize)]
 pub struct OwnerRecord<'a> {
     hold: &'a str,
@@ -130,11 +134,13 @@ pub struct OwnerRecord<'a> {
 }
 
 impl OwnerRecord<'_> {
+    /// Formats the owner as `user@host (mode)`.
     pub fn in_brief(&self) -> String {
         format!("{}@{} ({})", self.user, self.host, self.mode)
     }
 }
 
+/// Converts the owners of a lock to their JSON records.
 pub fn owners(owners: &[Owner]) -> Vec<OwnerRecord<'_>> {
     let records = owners.iter().map(|owner| OwnerRecord {
         hold: &owner.hold,
@@ -218,6 +224,7 @@ impl Serialize for Counts {
     }
 }
 
+/// The JSON record with the number of artifacts in each state, and the number of errors.
 #[derive(Serialize)]
 #[serde(tag = "type", rename = "summary")]
 pub struct Summary<More = ()> {
@@ -229,6 +236,8 @@ pub struct Summary<More = ()> {
 }
 
 impl<More> Summary<More> {
+    /// Adds up the counts and the errors of all stores. `more` contains extra fields that are
+    /// specific to the command.
     pub fn of(runs: &Runs, more: More) -> Self {
         let sum = |state| runs.runs.iter().map(|run| run.counts.count(state)).sum();
         let errors = runs.runs.iter().map(|run| run.errors).sum();

@@ -21,7 +21,8 @@ use crate::store::View;
 
 /// A long table is printed in parts of this many rows, to limit memory use.
 pub const TABLE_PART: usize = 1000;
-/// The smallest clock skew that we warn about. A slow reply can look like a smaller skew.
+/// The smallest clock skew that we warn about. We ignore a smaller skew, because it may be only the
+/// delay of a slow reply from the store.
 const NOTABLE_SKEW: Duration = Duration::from_secs(5);
 
 /// A result as both text and JSON records. `Ui::print` prints only the parts that belong to the
@@ -49,18 +50,22 @@ pub enum Part {
 }
 
 impl Page {
+    /// Adds a paragraph of text.
     pub fn say(&mut self, text: impl Into<String>) {
         self.say_styled("", Style::new(), text);
     }
 
+    /// Adds a paragraph that starts with a bold label.
     pub fn say_labelled(&mut self, label: impl Into<String>, text: impl Into<String>) {
         self.say_styled(label, Style::new().bold(), text);
     }
 
+    /// Adds a paragraph that starts with a label in the given style.
     pub fn say_styled(&mut self, label: impl Into<String>, style: Style, text: impl Into<String>) {
         self.0.push(Part::Text { label: label.into(), style, text: text.into() });
     }
 
+    /// Adds `record` as one line of JSON.
     pub fn record(&mut self, record: &impl Serialize) {
         let mut line = Vec::new();
         json::append_line(&mut line, record);
@@ -100,8 +105,8 @@ impl Suggestions {
         Self { store: address.into(), is_store_implied: false, flags: self.flags.clone() }
     }
 
-    /// Builds the command that removes a hold even while a process is attached to it. Removing the
-    /// hold also ends that process.
+    /// Builds the command that removes a hold even while a `tuslock hold` process is still running
+    /// for it. Removing the hold also ends that process.
     pub fn force_hold(&self, upload: &UploadId, hold: &str) -> String {
         self.command("release", Some(upload.as_str()), &["--force", "--holder", hold])
     }
@@ -112,8 +117,8 @@ pub fn shell_command<'a>(words: impl IntoIterator<Item = &'a str>) -> String {
     shlex::try_join(words).unwrap_or_default()
 }
 
-/// Returns the warnings about a store after a scan: the provider's own warning, locks of two
-/// mechanisms, and clock skew.
+/// Returns the warnings about a store after a scan. They cover the provider's own warning, a mix of
+/// two lock mechanisms that do not exclude each other, and clock skew.
 pub fn warnings(view: &View, counts: &ScanCounts) -> Vec<String> {
     let profile = view.profile();
     let address = &profile.address;

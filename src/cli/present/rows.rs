@@ -10,6 +10,7 @@ pub const HEADINGS: [&str; 6] = ["ID", "KIND", "STATE", "OWNER", "AGE", "LEFT"];
 /// The OWNER column shows at most this many characters of a name.
 const SHORT_OWNER: usize = 8;
 
+/// Builds the table of findings, with one row for each.
 pub fn table<'a>(findings: impl IntoIterator<Item = &'a Finding>) -> Table {
     let mut table = Table::new(&HEADINGS, "REASON");
     for finding in findings {
@@ -18,6 +19,7 @@ pub fn table<'a>(findings: impl IntoIterator<Item = &'a Finding>) -> Table {
     table
 }
 
+/// Returns the cells of a finding's row, one for each of [`HEADINGS`].
 pub fn cells(finding: &Finding) -> Vec<Cell> {
     let artifact = &finding.artifact;
     vec![
@@ -30,7 +32,8 @@ pub fn cells(finding: &Finding) -> Vec<Cell> {
     ]
 }
 
-/// The upload's id, or the whole name of a foreign entry.
+/// Returns the text for the ID column: the upload's id, or the artifact's whole name if it has no
+/// id or is foreign (something that servers do not write).
 pub fn subject(artifact: &Artifact) -> &str {
     match &artifact.id {
         Some(id) if artifact.kind != Kind::Foreign => id.as_str(),
@@ -38,8 +41,8 @@ pub fn subject(artifact: &Artifact) -> &str {
     }
 }
 
-/// Returns the short text for the OWNER column. A shortened holder id is still long enough to pass
-/// to `release --holder`.
+/// Returns the short text for the OWNER column: an operator's name, the number of holds, a pid, or
+/// a holder id. A holder id is shortened, but is still long enough to pass to `release --holder`.
 pub fn owner(artifact: &Artifact) -> Option<String> {
     let owner = match (artifact.owners(), artifact.pid()) {
         ([], Some(pid)) => return Some(format!("pid {pid}")),
@@ -58,6 +61,7 @@ pub fn notes(finding: &Finding) -> Vec<String> {
     notes
 }
 
+/// Describes each operator's hold on the lock, with the time that the hold has left.
 pub fn owner_notes(artifact: &Artifact) -> impl Iterator<Item = String> {
     let now = artifact.seen_at;
     artifact.owners().iter().map(move |owner| match owner.expires_at() {
@@ -66,6 +70,7 @@ pub fn owner_notes(artifact: &Artifact) -> impl Iterator<Item = String> {
     })
 }
 
+/// Describes all `owners` in one phrase, joined by "and".
 pub fn all_owners(owners: &[Owner]) -> String {
     let owners: Vec<_> = owners.iter().map(ToString::to_string).collect();
     owners.join(" and ")
@@ -88,7 +93,8 @@ pub fn progress(upload: &Upload, now: Timestamp) -> String {
     text
 }
 
-/// The file's name and its progress.
+/// Describes an upload by its file name and its progress. If the info file is damaged, describes
+/// the damage in place of the name.
 pub fn upload_note(upload: &Upload, now: Timestamp) -> String {
     let about = match &upload.info {
         Ok(info) => info.file_name.as_ref().map(|name| format!("{name:.60}: ")),

@@ -72,6 +72,7 @@ pub struct Line {
 }
 
 impl Line {
+    /// Creates a row from its cells and the paragraphs of its last column. Escapes all the texts.
     pub fn new(cells: Vec<Cell>, notes: Vec<String>) -> Self {
         let texts = cells.iter().map(|cell| &cell.text).chain(&notes);
         let texts: Vec<_> = texts.map(|text| printable(text)).collect();
@@ -81,10 +82,12 @@ impl Line {
         }
     }
 
+    /// Returns the text and the colour of each column except the last.
     fn cells(&self) -> impl Iterator<Item = (&str, Option<Color>)> {
         self.texts.split(SEPARATOR).zip(self.colors.iter().copied())
     }
 
+    /// Returns the paragraphs of the last column.
     fn notes(&self) -> impl Iterator<Item = &str> {
         self.texts.split(SEPARATOR).skip(self.colors.len())
     }
@@ -111,6 +114,8 @@ enum Notes {
 }
 
 impl Table {
+    /// Creates a table without rows. `note_heading` is the heading of the last column, and
+    /// `headings` are those of the other columns.
     pub fn new(headings: &[&str], note_heading: &str) -> Self {
         let mut table =
             Self { lines: Vec::new(), widths: vec![1; headings.len()], longest_note: 0 };
@@ -118,10 +123,12 @@ impl Table {
         table
     }
 
+    /// Appends a row. `notes` contains the paragraphs of its last column.
     pub fn add(&mut self, cells: Vec<Cell>, notes: Vec<String>) {
         self.push(Line::new(cells, notes));
     }
 
+    /// Appends a row, and widens the columns so that it fits.
     pub fn push(&mut self, line: Line) {
         for (width, (text, _)) in self.widths.iter_mut().zip(line.cells()) {
             *width = measure_text_width(text).max(*width);
@@ -214,6 +221,7 @@ mod tests {
 
     const ID: &str = "85d3c383-91e2-4b68-af73-fd056aad3155";
 
+    /// Renders a table with one row at `width`, without colours.
     fn render(width: Option<usize>) -> String {
         let mut table = Table::new(&["ID", "STATE"], "REASON");
         table.add(

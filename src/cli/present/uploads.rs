@@ -50,6 +50,7 @@ impl<'a, More> Record<'a, More> {
         }
     }
 
+    /// Replaces the record's `error` field.
     pub fn with_error(self, error: Option<&Error>) -> Self {
         Self { error: error.map(ToString::to_string), ..self }
     }
@@ -89,6 +90,7 @@ impl From<UploadState> for Cell {
     }
 }
 
+/// Builds the table of uploads, with one row for each.
 pub fn table(statuses: &[UploadStatus]) -> Table {
     let mut table = Table::new(&["ID", "STATE", "DONE", "SIZE", "IDLE"], "FILE");
     for status in statuses {
@@ -104,11 +106,14 @@ pub fn table(statuses: &[UploadStatus]) -> Table {
     table
 }
 
+/// Formats how much of the upload has arrived, rounded down, such as `42%`. Returns `None` if that
+/// is unknown.
 pub fn percent(status: &UploadStatus) -> Option<String> {
     let percent = status.upload.as_ref().and_then(Upload::percent)?;
     Some(format!("{}%", percent.floor()))
 }
 
+/// Formats the upload's size, such as `1.50 MiB`. Returns `None` if the size is unknown.
 pub fn size(status: &UploadStatus) -> Option<String> {
     status.bytes.map(|bytes| HumanBytes(bytes).to_string())
 }
@@ -134,7 +139,8 @@ fn notes(status: &UploadStatus) -> Vec<String> {
     notes
 }
 
-/// Formats the owner key and the metadata. Leaves out the file name, which is already shown.
+/// Formats the owner key and the metadata of an upload. Leaves out the file name, which the row
+/// already shows. Returns `None` if nothing is left.
 fn other_metadata(info: &UploadInfo) -> Option<String> {
     let mut parts = Vec::from_iter(info.owner_key.as_ref().map(|key| format!("owner {key}")));
     let is_the_file_name =
@@ -155,6 +161,8 @@ pub fn amount(share: UploadTotal) -> String {
     format!("{}, {}", count(share.count, "upload"), HumanBytes(share.bytes))
 }
 
+/// Builds the table with the number and size of the uploads in each state. The row of the paused
+/// uploads also says how long they have been idle.
 pub fn usage_table(usage: &Usage) -> Table {
     let mut table = Table::new(&["STATE", "UPLOADS", "SIZE"], "OF WHICH");
     let pauses = usage.paused_for().filter(|(_, share)| share.count > 0);
@@ -171,6 +179,8 @@ pub fn usage_table(usage: &Usage) -> Table {
     table
 }
 
+/// Formats one line with the total of the uploads and the number in each state. `is_filtered` says
+/// whether the operator selected only some uploads, which changes the text for an empty result.
 pub fn summary_line(usage: &Usage, profile: &Profile, is_filtered: bool) -> String {
     let address = &profile.address;
     let present = usage.by_state().filter(|(_, share)| share.count > 0);
@@ -183,6 +193,8 @@ pub fn summary_line(usage: &Usage, profile: &Profile, is_filtered: bool) -> Stri
     }
 }
 
+/// Builds the note that `--ids` left out this many uploads, because the search text matched only
+/// part of a word.
 pub fn partial_matches_note(uploads: u64) -> String {
     format!(
         "--ids matches whole words, so it left out {} with that text only inside a word. Search without --ids to see every match",

@@ -67,10 +67,12 @@ fn parsed<'de, D: Deserializer<'de>>(
     parse(&text).map(Some).map_err(D::Error::custom)
 }
 
+/// Deserializes a duration such as `"90s"`.
 fn duration<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Duration>, D::Error> {
     parsed(from, args::duration)
 }
 
+/// Deserializes a duration that must be at least one millisecond.
 fn timeout<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Duration>, D::Error> {
     parsed(from, args::positive_duration)
 }
@@ -112,6 +114,7 @@ impl Config {
                 "it has version {version}, and this tuslock reads version {FORMAT_VERSION}"
             ));
         }
+        // The whole file is at nesting level 0.
         let mut config = Self::deserialize(normalize(table.into(), 0)).map_err(on_one_line)?;
         for (name, store) in &mut config.stores {
             store.check_settings(name, &registry.settings())?;
@@ -146,7 +149,7 @@ impl StoreConfig {
 }
 
 /// Converts a setting's TOML value to the text that its flag would give. Returns `None` for a
-/// switch that is off.
+/// boolean setting that is false.
 fn as_text(setting: &Setting, value: toml::Value) -> Result<Option<String>, String> {
     match (setting.kind, value) {
         (SettingKind::Switch, value) => {
@@ -170,6 +173,7 @@ fn as_text(setting: &Setting, value: toml::Value) -> Result<Option<String>, Stri
     }
 }
 
+/// Lists the allowed `words` for an error message, as "a or b" or as "one of a, b, c".
 fn one_of<'a>(words: impl Iterator<Item = &'a str>) -> String {
     let quoted: Vec<_> = words.map(|word| format!("`{word}`")).collect();
     match quoted.as_slice() {
@@ -178,10 +182,12 @@ fn one_of<'a>(words: impl Iterator<Item = &'a str>) -> String {
     }
 }
 
+/// Formats a TOML error as a single line.
 fn on_one_line(error: toml::de::Error) -> String {
     error.to_string().trim().replace('\n', " ")
 }
 
+/// Returns the paths at which to search for the config file: first the user's, then the system's.
 fn default_paths() -> Vec<PathBuf> {
     let folder = match std::env::var_os("XDG_CONFIG_HOME") {
         Some(folder) if !folder.is_empty() => Some(PathBuf::from(folder)),
@@ -191,6 +197,7 @@ fn default_paths() -> Vec<PathBuf> {
     own.into_iter().chain([SYSTEM_WIDE.into()]).collect()
 }
 
+/// Reads the whole file. Fails if it is larger than [`MAX_BYTES`].
 fn read(path: &Path) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     File::open(path)?.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
@@ -208,8 +215,8 @@ fn normalize(value: toml::Value, depth: usize) -> toml::Value {
         toml::Value::Table(table) => {
             let is_a_store = depth == 2;
             let names: Vec<String> = table.keys().cloned().collect();
-            // If a key is present in both spellings, the one with dashes stays unchanged. It is
-            // later rejected as an unknown key.
+            // If a key is present both with dashes and with underscores, the one with dashes stays
+            // unchanged, so that it is later rejected as an unknown key.
             let key = |name: String| match name.trim().replace('-', "_") {
                 plain if is_a_store && !names.contains(&plain) => plain,
                 _ => name.trim().into(),

@@ -10,7 +10,8 @@ use crate::store::{Flag, Registry, Setting, SettingKind};
 pub const HEADING: &str = "Global options";
 const STORE: &str = "store";
 
-/// The values of the providers' settings, by key. A switch has an entry only if it is on.
+/// The values of the providers' settings, by key. A boolean setting has an entry only if it is
+/// true.
 pub type Values = BTreeMap<&'static str, String>;
 
 /// The stores and store settings from the command line.
@@ -37,8 +38,9 @@ impl StoreFlags {
                 };
             }
         }
-        // `--store` is not a clap global flag. For a global flag, clap drops the values before the
-        // subcommand if there are also values after it.
+        // `--store` is added to every subcommand, and is not a clap global flag. The reason is that
+        // clap drops a global flag's values before the subcommand if there are also values after
+        // it.
         let examples = registry.examples().join(", ");
         let store = Arg::new(STORE)
             .short('s')
@@ -51,6 +53,7 @@ impl StoreFlags {
         definition.arg(&store).mut_subcommands(|command| command.arg(&store))
     }
 
+    /// Collects the `--store` values and the providers' settings from the parsed command line.
     pub fn read(matches: &ArgMatches, registry: &Registry) -> Self {
         let mut flags = Self::default();
         let Some((command, after_command)) = matches.subcommand() else { return flags };
@@ -71,6 +74,7 @@ impl StoreFlags {
     }
 }
 
+/// Builds the clap argument for one flag of a provider's setting.
 fn arg(setting: &Setting, flag: &Flag) -> Arg {
     let arg = Arg::new(setting.key).long(setting.flag_name()).help(flag.help);
     match setting.kind {
@@ -84,6 +88,8 @@ fn arg(setting: &Setting, flag: &Flag) -> Arg {
     }
 }
 
+/// Returns the value that the command line gives for `setting`, as text. Returns `None` if the flag
+/// is absent, or if it takes a name and the name is blank.
 fn value(setting: &Setting, matches: &ArgMatches) -> Option<String> {
     let text = || matches.get_one::<String>(setting.key);
     match setting.kind {

@@ -85,8 +85,9 @@ impl Context {
         Suggestions { store: store.as_typed.clone(), is_store_implied: stores.is_empty(), flags }
     }
 
-    /// Loads the config file only if it is needed or was named explicitly. So a store that is given
-    /// by its full address still works in an emergency, even if the default config file is broken.
+    /// Loads the config file only if it was named explicitly, or is needed to find the stores in
+    /// `names`. Otherwise returns an empty config, so that a store that is given by its full
+    /// address still works when the default config file is broken.
     fn config_for(&self, names: &[String]) -> Result<Config, Failure> {
         let from_variable = variable("TUSLOCK_CONFIG").map(PathBuf::from);
         let named = self.globals.config.clone().or(from_variable);
@@ -97,6 +98,8 @@ impl Context {
         }
     }
 
+    /// Returns the address and all settings of the store `name`, which is either a name in the
+    /// config file or an address. The flags in `thresholds` override the config file.
     fn resolve(
         &self,
         name: &str,
@@ -140,6 +143,9 @@ impl Context {
         Ok(self.registry.parse(name)?)
     }
 
+    /// Builds the options for opening the store at `address`. A flag overrides `file`, the store's
+    /// entry in the config file. A provider's setting in `file` is also skipped if an environment
+    /// variable sets it. Relative folders in `file` start at the folder of `config_path`.
     fn options(
         &self,
         address: &Address,
@@ -173,6 +179,7 @@ impl Context {
     }
 }
 
+/// Returns the environment variable `name`, or `None` if it is unset or blank.
 fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.trim().is_empty())
 }
@@ -189,6 +196,7 @@ fn is_plain_name(name: &str) -> bool {
     !name.contains(['/', ':', '='])
 }
 
+/// Whether both have the same address, and agree on every setting that selects the store.
 fn is_same_store(first: &StoreSpec, second: &StoreSpec) -> bool {
     let is_same_value = |setting: &&Setting| {
         let values = [first, second].map(|store| store.options.settings.get(setting));

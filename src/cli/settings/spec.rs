@@ -21,6 +21,7 @@ pub struct StoreSpec {
 }
 
 impl StoreSpec {
+    /// Opens the store with the provider that handles its address.
     pub async fn open(&self) -> Result<Arc<Store>> {
         self.registry.open(&self.address, &self.options).await
     }

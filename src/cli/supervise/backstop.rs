@@ -1,7 +1,7 @@
 //! A small shell process that kills the command if tuslock and its supervisor are both killed.
 //!
-//! tuslock and the supervisor share one executable, so `killall /usr/bin/tuslock` kills both. It
-//! does not kill the shell, which then kills the command's process groups.
+//! tuslock and the supervisor share one executable, so `killall /usr/bin/tuslock` kills both. The
+//! shell is a different executable, so it survives and kills the command's process groups.
 
 use std::io::{self, Write};
 use std::os::unix::process::CommandExt;
@@ -11,12 +11,13 @@ use std::process::{Child, Command, Stdio};
 /// happens when the supervisor exits. Then it kills that group and the supervisor's group (`$1`).
 const SCRIPT: &str = r#"read -r group; read -r _; kill -s KILL -- "$1" $group"#;
 
+/// A shell process that waits for the supervisor to exit, and then kills the command.
 pub struct Backstop(Child);
 
 impl Backstop {
-    /// Starts the shell. Call this before starting the command. If the command reads from the
-    /// terminal, our whole process group may be stopped. If that stopped the new shell before its
-    /// `exec`, we would wait for it forever.
+    /// Starts the shell. Call this before starting the command, because a command that reads from
+    /// the terminal may get our whole process group stopped. If the new shell were stopped in that
+    /// way before its `exec`, we would wait for it forever.
     pub fn start() -> io::Result<Self> {
         let our_group = format!("-{}", std::process::id());
         let mut shell = Command::new("/bin/sh");
@@ -24,8 +25,9 @@ impl Backstop {
         shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().map(Self)
     }
 
-    /// Tells the shell to also kill the process group whose id is the command's pid. The command is
-    /// either in our own group, or has created that group.
+    /// Tells the shell to also kill the process group whose id is the pid `command`. That group
+    /// exists if the command leaves our process group and creates its own, as an interactive shell
+    /// does.
     pub fn cover(&mut self, command: i32) {
         if let Some(input) = &mut self.0.stdin {
             writeln!(input, "-{command}").ok();
@@ -36,7 +38,7 @@ impl Backstop {
         self.0.id().cast_signed()
     }
 
-    /// Kills the shell, so that it does not kill anything else.
+    /// Kills and reaps the shell, so that the shell kills nothing when the supervisor exits.
     pub fn dismiss(mut self) {
         if self.0.kill().is_ok() {
             self.0.wait().ok();

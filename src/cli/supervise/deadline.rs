@@ -19,6 +19,7 @@ pub struct Deadline {
 }
 
 impl Deadline {
+    /// Returns a deadline at the current time, which has therefore already passed.
     pub fn now() -> Self {
         // If the clock cannot be read, use the maximum value, so that deadlines count as passed.
         // With zero, they would all seem far away.

@@ -8,6 +8,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use procfs::process::{Process, Stat, all_processes};
 
+/// Finds the descendants of this process by scanning /proc.
 pub struct Descendants {
     /// Our pid as shown in /proc, which may belong to an outer pid namespace.
     our_pid: i32,

@@ -34,13 +34,13 @@ const STDIN: u8 = b'I';
 /// A message from tuslock to the supervisor.
 #[derive(Serialize, Deserialize)]
 pub enum Order {
-    /// Start the job. All its processes must have ended by the deadline.
+    /// Start the command. All its processes must have ended by the deadline.
     Run(Job, Deadline),
-    /// Replaces the deadline.
+    /// Replaces the deadline by which all the command's processes must have ended.
     EndBy(Deadline),
 }
 
-/// The command that the supervisor runs.
+/// The command that the supervisor runs for `tuslock hold`.
 #[derive(Serialize, Deserialize)]
 pub struct Job {
     /// The program and its arguments.
@@ -65,11 +65,12 @@ pub enum Report {
     Stopped {
         signal: i32,
     },
-    /// The command has ended. If this report lists survivors, a second report without survivors
+    /// The command has ended. If this report lists processes that survived SIGKILL, a second report
     /// follows when they have ended too.
     Ended(Ending),
 }
 
+/// How the command and its descendants ended.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Ending {
     /// The command's exit status, as a shell would report it. `None` if the command did not end by
@@ -96,7 +97,8 @@ impl fmt::Display for Survivors {
     }
 }
 
-/// One end of the socket.
+/// One end of the socket between tuslock and the supervisor. It sends messages of type `Out`, and
+/// receives messages of type `In`.
 pub struct Link<Out, In> {
     outbox: mpsc::UnboundedSender<Out>,
     inbox: Lines<BufReader<OwnedReadHalf>>,
@@ -104,6 +106,7 @@ pub struct Link<Out, In> {
 }
 
 impl<Out: Serialize + Send + 'static, In: DeserializeOwned> Link<Out, In> {
+    /// Wraps `socket`, and starts a task that writes the queued messages to it.
     pub fn new(socket: UnixStream) -> io::Result<Self> {
         socket.set_nonblocking(true)?;
         let (reader, mut writer) = tokio::net::UnixStream::from_std(socket)?.into_split();
@@ -141,6 +144,7 @@ pub fn send_files(socket: &UnixStream, locks: impl Iterator<Item: AsFd>) -> io::
     send_file(socket, STDIN, io::stdin().as_fd())
 }
 
+/// Sends one file descriptor, with the byte `label` that says what the file is.
 fn send_file(socket: &UnixStream, label: u8, file: BorrowedFd) -> io::Result<()> {
     let files = [file];
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
@@ -153,6 +157,7 @@ fn send_file(socket: &UnixStream, label: u8, file: BorrowedFd) -> io::Result<()>
     Ok(())
 }
 
+/// The file descriptors that the supervisor receives from tuslock.
 pub struct Files {
     pub locks: Vec<OwnedFd>,
     pub stdin: OwnedFd,
@@ -169,6 +174,7 @@ pub fn receive_files(socket: &UnixStream) -> io::Result<Files> {
     }
 }
 
+/// Waits for one file descriptor, and returns it with the byte that says what the file is.
 fn receive_file(socket: &UnixStream) -> io::Result<(u8, OwnedFd)> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let mut attachment = RecvAncillaryBuffer::new(&mut space);

@@ -1,9 +1,9 @@
 //! Runs the command of `tuslock hold`, and makes sure that it does not outlive the hold.
 //!
-//! The supervisor is a second process, because tuslock itself may be killed or stopped. The
-//! supervisor is the parent of the command, and adopts all orphans of the command. Its one rule is
-//! that all these processes must have ended by a deadline. tuslock extends the deadline after each
-//! renewal.
+//! A second process, called the supervisor, does this, because tuslock itself may be killed or
+//! stopped. The supervisor is the parent of the command, and adopts all orphans of the command. It
+//! makes sure that all these processes have ended by a deadline. tuslock extends the deadline after
+//! each renewal of the locks.
 //!
 //! Some locks would be released as soon as tuslock dies, so the supervisor keeps them too: it has
 //! the files of kernel locks open, and pid files contain the supervisor's pid.
@@ -36,7 +36,8 @@ pub use self::supervisor::main;
 /// The supervisor's process name. It is not `tuslock`, so that killing all processes with that name
 /// does not kill the supervisor.
 const NAME: &str = "hold-supervisor";
-/// How long a process has to exit after SIGKILL. If it is still running then, it is reported.
+/// How long a process has to exit after SIGKILL. A process that is still running after this time is
+/// reported to the operator.
 const TIME_TO_DIE: Duration = Duration::from_secs(1);
 
 /// The signals that tuslock forwards to the command.
@@ -51,18 +52,21 @@ pub const PASSED_ON: [Signal; 6] = [
 /// The signals that would suspend tuslock, and so stop it from renewing the locks.
 pub const SUSPENDING: [Signal; 2] = [Signal::SIGTSTP, Signal::SIGTTIN];
 
-/// Whether this process was started as a supervisor.
+/// Whether this process was started by [`Supervisor::start`], and so must act as the supervisor.
 pub fn is_supervisor() -> bool {
     std::env::args_os().next().is_some_and(|name| name == NAME)
 }
 
-/// A supervisor that we have started.
+/// A handle to the supervisor: the child process that runs the command of `tuslock hold`, and kills
+/// it before the hold ends.
 pub struct Supervisor {
-    /// The process is reaped only at the end, so that its pid counts as alive until then.
+    /// The supervisor process. We reap it only at the end, because a lock may contain its pid, and
+    /// that pid must count as alive until then.
     process: Child,
     pid: Pid,
     socket: UnixStream,
-    /// Created from `socket` after the file descriptors have been sent.
+    /// The message channel to the supervisor. It is created from `socket` after the file
+    /// descriptors have been sent.
     link: Option<Link<Order, Report>>,
     descendants: Descendants,
 }

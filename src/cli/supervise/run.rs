@@ -21,8 +21,9 @@ use crate::cli::term::Ui;
 use crate::engine::Hold;
 use crate::lock::Timing;
 
-/// The lower limit for `longest_absence`. Even if the lease is very short, we must allow for a busy
-/// machine that does not schedule us for this long.
+/// The command may keep running for at least this long without a message from tuslock to the
+/// supervisor. Even if the lease is very short, a busy machine may not schedule tuslock for this
+/// long.
 const SHORTEST_ABSENCE: Duration = Duration::from_secs(2);
 const KILL_INTERVAL: Duration = Duration::from_millis(5);
 
@@ -56,7 +57,8 @@ pub enum CommandOutcome {
 }
 
 impl Supervisor {
-    /// Runs `job` under `hold`, and forwards `signals` to it.
+    /// Has the supervisor run the command in `job` while `hold` keeps the locks, and forwards
+    /// `signals` to the command. Returns how the command ended.
     pub async fn run(
         &mut self,
         job: Job,
@@ -67,9 +69,9 @@ impl Supervisor {
     ) -> io::Result<CommandEnd> {
         link::send_files(&self.socket, hold.files())?;
         let child_signals = signal(SignalKind::child())?;
-        // While tuslock is not running, it cannot notice a forced release. A forced release expects
-        // the holder to notice within one renewal period, so the command may run unwatched for that
-        // long.
+        // While tuslock is paused, it cannot notice that `release --force` has removed a lock. That
+        // command expects a holder to notice within one renewal period. So our command may keep
+        // running for one such period while tuslock is paused.
         let longest_absence = timing.renewal().max(SHORTEST_ABSENCE);
         let mut run = Run {
             link: self.link.insert(Link::new(self.socket.try_clone()?)?),
@@ -96,6 +98,7 @@ impl Supervisor {
     }
 }
 
+/// tuslock's state while the supervisor runs the command.
 struct Run<'a> {
     link: &'a mut Link<Order, Report>,
     descendants: &'a Descendants,
@@ -106,7 +109,8 @@ struct Run<'a> {
     time_to_end: Duration,
     /// How long the command may keep running while tuslock sends nothing to the supervisor.
     longest_absence: Duration,
-    /// The time of the last deadline that we sent to the supervisor, plus `longest_absence`.
+    /// When the command must have ended if tuslock sends nothing more to the supervisor:
+    /// `longest_absence` after tuslock last sent a deadline.
     absence_deadline: Deadline,
     /// Whether tuslock was ever paused for so long that the supervisor began to end the command.
     was_absent: bool,
@@ -120,6 +124,9 @@ struct Run<'a> {
 }
 
 impl Run<'_> {
+    /// Runs until the command has ended, and returns how it ended. Meanwhile extends the
+    /// supervisor's deadline, forwards `signals`, and ends the command if a lock is lost.
+    /// `child_signals` is the stream of SIGCHLD.
     async fn until_the_end(
         &mut self,
         mut signals: UnboundedReceiver<Signal>,
@@ -173,8 +180,9 @@ impl Run<'_> {
         Deadline::after(|| self.hold.time_left()).earlier_of(self.absence_deadline)
     }
 
-    /// Forwards a signal to the command. If we are only waiting for survivors and the signal asks
-    /// us to end, returns the final result instead.
+    /// Forwards a signal to the command, and returns `None`. There is one exception: if we are only
+    /// waiting for processes that survived SIGKILL, and the signal asks us to end, returns the
+    /// final result instead.
     fn on_signal(&mut self, signal: Signal) -> Option<CommandEnd> {
         let asks_to_end = !matches!(signal, Signal::SIGUSR1 | Signal::SIGUSR2);
         if asks_to_end {
@@ -203,7 +211,7 @@ impl Run<'_> {
                 self.ui.warn(&format!(
                     "the command has left {survivors} running, which cannot be ended from here. The hold stays until nothing is left running"
                 ));
-                // Dropping the old value takes the terminal back.
+                // Dropping the old `Terminal` puts our process group back in the foreground.
                 self.terminal = Terminal::default();
                 self.ending_with_survivors = Some(ending);
             }
@@ -211,6 +219,8 @@ impl Run<'_> {
         None
     }
 
+    /// Builds the final result from the supervisor's report. If the command did not end by itself,
+    /// the outcome says why it was terminated.
     fn result(&self, Ending { status, ended, survivors }: Ending) -> CommandEnd {
         let is_lost = self.hold.lost().now_or_never().is_some();
         let outcome = match status {
@@ -273,8 +283,8 @@ impl Run<'_> {
         }
     }
 
-    /// Continues a command that the terminal has stopped. A stopped command would keep the lock
-    /// forever.
+    /// Continues the command after the terminal has stopped it with the signal `cause`, because a
+    /// stopped command would keep the lock forever.
     fn wake(&mut self, cause: Signal) {
         match cause {
             Signal::SIGTSTP if self.terminal.is_lent() => {
@@ -291,6 +301,8 @@ impl Run<'_> {
         }
     }
 
+    /// If the command is stopped because it needs the terminal, tries to put it in the foreground.
+    /// Continues the command if that worked.
     fn lend_terminal_if_wanted(&mut self) {
         if !self.wants_terminal {
             return;

@@ -33,18 +33,23 @@ use crate::cli::interrupt;
 /// while the machine is suspended.
 const TICK: Duration = Duration::from_millis(20);
 
+/// The entry point of the supervisor process.
 pub fn main() -> Exit {
-    // The error is not printed: either tuslock has already exited, or it will notice that we have.
+    // The error is not printed: either tuslock has already exited, or tuslock will notice that this
+    // process has exited.
     run().map_or(Exit::Incomplete, |()| Exit::Done)
 }
 
+/// Sets up this process as the supervisor, and receives the lock files from tuslock. Then runs the
+/// command, and returns when the command has ended and tuslock has closed the socket.
 fn run() -> io::Result<()> {
     prctl::set_name(&CString::new(NAME)?)?;
     let descendants = Descendants::adopt_orphans()?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let _context = runtime.enter();
     // The command runs in our process group, so we must survive the signals sent to that group. We
-    // catch them, because the command would inherit ignored or blocked signals.
+    // catch these signals rather than ignore or block them, because the command would inherit
+    // ignored or blocked signals.
     let caught = [&PASSED_ON[..], &SUSPENDING, &[Signal::SIGTTOU, Signal::SIGCHLD]].concat();
     let signals = interrupt::catch(&caught).map_err(|failure| io::Error::other(failure.message))?;
     SigSet::from(Signal::SIGTTOU).thread_unblock()?;
@@ -79,6 +84,7 @@ fn detach_from_output() -> io::Result<()> {
     Ok(dup2_stderr(&nowhere)?)
 }
 
+/// The state of the supervisor process.
 struct Supervisor {
     link: Link<Report, Order>,
     signals: BoxStream<'static, Signal>,
@@ -88,6 +94,7 @@ struct Supervisor {
     is_tuslock_gone: bool,
     /// The command's pid, while it is running.
     command: Option<i32>,
+    /// The shell process that kills the command if this process is killed. See [`Backstop`].
     backstop: Option<Backstop>,
     /// The command's exit status, after it has ended.
     status: Option<i32>,
@@ -95,11 +102,13 @@ struct Supervisor {
 }
 
 impl Supervisor {
+    /// Waits for tuslock to send the command, runs it with `stdin`, and reports how it ended.
+    /// Returns when tuslock has closed the socket.
     async fn serve(mut self, stdin: OwnedFd) {
         let Some(Order::Run(job, deadline)) = self.link.receive().await else { return };
         self.deadline = deadline;
         match self.start(&job, stdin) {
-            Ok(()) => self.supervise(job.time_to_end).await,
+            Ok(()) => self.wait_then_end_all(job.time_to_end).await,
             Err(cause) => {
                 self.dismiss_the_backstop();
                 let is_missing = cause.kind() == io::ErrorKind::NotFound;
@@ -119,7 +128,8 @@ impl Supervisor {
         let (program, args) = job.command.split_first().ok_or(io::ErrorKind::InvalidInput)?;
         let mut command = Command::new(program);
         command.args(args).envs(job.variables.iter().cloned()).stdin(stdin);
-        // On a system without a shell, the command runs without a backstop.
+        // Start the shell that kills the command if this process is killed. The error is ignored,
+        // so that the command also runs on a system without `/bin/sh`.
         self.backstop = Backstop::start().ok();
         let child = command.spawn().map_err(|cause| {
             io::Error::new(cause.kind(), format!("cannot run {}: {cause}", program.display()))
@@ -137,7 +147,7 @@ impl Supervisor {
 
     /// Waits until the command ends or the deadline is only `time_to_end` away. Then ends all
     /// remaining processes, and reports the result to tuslock.
-    async fn supervise(&mut self, time_to_end: Duration) {
+    async fn wait_then_end_all(&mut self, time_to_end: Duration) {
         while self.has_children && self.status.is_none() && self.deadline.time_left() > time_to_end
         {
             self.wait_and_reap().await;
@@ -151,6 +161,8 @@ impl Supervisor {
         self.link.send(Report::Ended(ending));
     }
 
+    /// Kills the [`Backstop`] shell, whose task was to kill the command if this process is killed.
+    /// Then reaps children, so that `has_children` no longer counts the shell.
     fn dismiss_the_backstop(&mut self) {
         if let Some(backstop) = self.backstop.take() {
             backstop.dismiss();
@@ -170,7 +182,8 @@ impl Supervisor {
     }
 
     /// Sends SIGKILL to all descendants until the kernel reports that we have no children. Unlike a
-    /// scan of /proc, that check cannot miss a newly forked process.
+    /// scan of /proc, that check cannot miss a newly forked process. If processes remain after
+    /// [`TIME_TO_DIE`], sends tuslock `ending` with their pids, and keeps trying.
     async fn kill_all(&mut self, ending: &Ending) {
         let mut report_at = Some(Instant::now() + TIME_TO_DIE);
         while self.has_children {
@@ -216,8 +229,9 @@ impl Supervisor {
                     self.record_status(status)
                 }
                 Ok(Some((pid, status))) => {
-                    // If this was the backstop, forget it. After it is reaped, another process may
-                    // get its pid.
+                    // If this child was the shell in `self.backstop`, drop its handle. The shell is
+                    // now reaped, so another process may get its pid, and we must not kill that
+                    // one.
                     self.backstop.take_if(|it| it.pid() == pid.as_raw_pid() && !status.stopped());
                 }
                 Err(Errno::CHILD) => {

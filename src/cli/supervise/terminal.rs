@@ -21,6 +21,7 @@ impl Terminal {
         is_lent
     }
 
+    /// Whether [`Terminal::lend`] has put another process group in the foreground.
     pub fn is_lent(&self) -> bool {
         self.0.is_some()
     }

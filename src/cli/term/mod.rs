@@ -57,6 +57,8 @@ impl Ui {
         &self.streams
     }
 
+    /// Lets `write` append to the stdout buffer. Flushes the buffer if it is then full, or if a
+    /// progress bar is showing and stdout is a terminal.
     fn write(&self, write: impl FnOnce(&mut Vec<u8>)) {
         let mut buffer = self.buffer.lock();
         write(&mut buffer);
@@ -72,6 +74,7 @@ impl Ui {
         }
     }
 
+    /// Returns the current progress bar, or `None` if there is none or it has finished.
     fn running_progress(&self) -> Option<ProgressBar> {
         self.progress.lock().clone().filter(|bar| !bar.is_finished())
     }
@@ -82,6 +85,8 @@ impl Ui {
         self.running_progress().filter(|_| io::stdout().is_terminal())
     }
 
+    /// Moves the buffered result to the stdout queue, and does not wait for the reader. Hides a
+    /// progress bar meanwhile, so that the result does not overwrite it.
     fn send_buffer(&self) {
         let bytes = std::mem::take(&mut *self.buffer.lock());
         if bytes.is_empty() {
@@ -125,6 +130,7 @@ impl Ui {
         }
     }
 
+    /// Prints the parts of `page` that belong to the selected output mode, text or JSON.
     pub fn print(&self, page: Page) {
         for part in page.0 {
             match part {
@@ -140,12 +146,15 @@ impl Ui {
         }
     }
 
+    /// Prints `table` at the terminal's width. Does nothing unless the output mode is text.
     pub fn table(&self, table: Table) {
         if self.is_text() {
             table.render(self.width()).for_each(|part| self.raw(&part));
         }
     }
 
+    /// Prints `record` as one line of JSON. Does nothing unless the output mode is JSON and
+    /// `--quiet` is off.
     pub fn json(&self, record: &impl Serialize) {
         if self.is_json && !self.is_quiet {
             self.raw_json(record);
@@ -214,6 +223,7 @@ impl Ui {
         }
     }
 
+    /// Prints a warning on stderr, unless `--quiet` was given.
     pub fn warn(&self, text: &str) {
         if !self.is_quiet {
             self.print_message("warning: ", Style::new().yellow(), &text.into());
@@ -226,7 +236,7 @@ impl Ui {
         }
     }
 
-    /// Prints a failure and its hint on stderr, and returns the failure's exit.
+    /// Prints a failure and its hint on stderr, and returns the `Exit` of the failure.
     pub fn report(&self, failure: &Failure) -> Exit {
         self.print_message("error: ", Style::new().red(), &Hint::from(&failure.message));
         if let Some(hint) = &failure.hint {
@@ -235,6 +245,8 @@ impl Ui {
         failure.exit
     }
 
+    /// Prints `label` and `words` on stderr. Sends the buffered result to stdout first, so that the
+    /// output stays in order.
     fn print_message(&self, label: &str, style: Style, words: &Hint) {
         let style = style.bold().for_stderr();
         let width = width_of(&Term::stderr());
@@ -254,6 +266,7 @@ impl Ui {
         }
     }
 
+    /// Shows a spinner with `message` on stderr, until the returned value is dropped.
     pub fn spinner(&self, message: &str) -> Progress {
         let progress = self.progress(None);
         progress.set_message(message);
@@ -261,7 +274,7 @@ impl Ui {
     }
 
     /// Shows a progress bar with `length` steps on stderr, or a spinner if `length` is `None`.
-    /// Shows nothing with `--quiet`, or if stderr is not a capable terminal.
+    /// Shows nothing with `--quiet`, or if stderr is not a terminal that can move its cursor.
     pub fn progress(&self, length: Option<u64>) -> Progress {
         if self.is_quiet || !io::stderr().is_terminal() || console::is_dumb() {
             return Progress::hidden();
@@ -272,6 +285,7 @@ impl Ui {
     }
 }
 
+/// Returns the number of columns, or `None` if the stream is not a terminal.
 fn width_of(terminal: &Term) -> Option<usize> {
     terminal.size_checked().map(|(_, columns)| columns.into())
 }

@@ -32,8 +32,10 @@ pub enum Priority {
     Optional,
 }
 
+/// Stdout or stderr, with a queue and a thread that writes the queued output.
 pub struct Outlet(Arc<Shared>);
 
+/// The state that an [`Outlet`] shares with its writer thread.
 struct Shared {
     file: File,
     queue: Mutex<Queue>,
@@ -55,6 +57,7 @@ struct Queue {
 }
 
 impl Outlet {
+    /// Duplicates the descriptor of `stream`, and starts the thread that writes to it.
     pub fn new(stream: impl AsFd) -> io::Result<Self> {
         let shared = Arc::new(Shared {
             file: stream.as_fd().try_clone_to_owned()?.into(),
@@ -66,7 +69,8 @@ impl Outlet {
         Ok(Self(shared))
     }
 
-    /// Queues `bytes`, and never waits.
+    /// Queues `bytes`, and never waits. Drops them if the stream has failed, or if their priority
+    /// is `Optional` and the queue is too full.
     pub fn send(&self, bytes: Vec<u8>, priority: Priority) {
         let mut queue = self.0.queue.lock();
         if queue.failure.is_some() || bytes.is_empty() {
@@ -126,7 +130,7 @@ impl Outlet {
         self.0.queue.lock().failure.clone()
     }
 
-    /// How many optional entries were dropped.
+    /// How many entries with the priority `Optional` were dropped because the queue was too full.
     pub fn dropped(&self) -> u64 {
         self.0.queue.lock().dropped
     }

@@ -17,6 +17,7 @@ const TICK: Duration = Duration::from_millis(120);
 pub struct Progress(pub(super) ProgressBar);
 
 impl Progress {
+    /// Returns a progress bar that draws nothing.
     pub(super) fn hidden() -> Self {
         Self(ProgressBar::hidden())
     }
@@ -40,6 +41,7 @@ impl Progress {
         self.0.set_message(printable(message).into_owned());
     }
 
+    /// Moves the bar forward by one step.
     pub fn advance(&self) {
         if !self.0.is_hidden() {
             self.0.inc(1);
@@ -53,11 +55,13 @@ impl Drop for Progress {
     }
 }
 
-/// Draws on stderr through the output queue. A direct write could block: after Ctrl-S, a terminal
-/// blocks like a full pipe.
+/// Draws on stderr through the queue in [`Streams`], because a direct write could block: after
+/// Ctrl-S, a terminal blocks like a full pipe.
 struct QueuedTerminal(Streams);
 
 impl QueuedTerminal {
+    /// Moves the cursor by `steps`. `direction` is the last letter of the ANSI escape sequence: `A`
+    /// is up, `B` is down, `C` is right and `D` is left.
     fn move_cursor(&self, steps: usize, direction: char) -> io::Result<()> {
         // A terminal treats a move of zero steps as one step, so send nothing.
         if steps == 0 { Ok(()) } else { self.write_str(&format!("\x1b[{steps}{direction}")) }

@@ -12,6 +12,7 @@ use crate::cli::interrupt::Interrupt;
 const SHOW_CURSOR: &str = "\x1b[?25h";
 
 impl Ui {
+    /// Whether we can prompt the operator, which needs a terminal on both stdin and stderr.
     pub fn can_ask(&self) -> bool {
         io::stdin().is_terminal() && io::stderr().is_terminal()
     }

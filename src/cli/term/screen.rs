@@ -13,6 +13,7 @@ use ratatui::{Frame, Terminal};
 
 use super::Ui;
 
+/// The terminal in full-screen mode. Dropping this value restores the terminal.
 pub struct Screen<'a> {
     ui: &'a Ui,
     terminal: Terminal<CrosstermBackend<Queued<'a>>>,
@@ -95,6 +96,7 @@ impl Drop for Screen<'_> {
     }
 }
 
+/// Waits for the next terminal event. Fails if the input has ended.
 async fn next(events: &mut EventStream) -> io::Result<Event> {
     events.next().await.ok_or(io::ErrorKind::UnexpectedEof)?
 }

@@ -22,16 +22,19 @@ use crate::cli::interrupt::Interrupt;
 const MAX_RESULT_BYTES: usize = 128 << 10;
 const READER_POLL: Duration = Duration::from_millis(100);
 
+/// The output queues for stdout and stderr. Clones share the same queues.
 #[derive(Clone)]
 pub struct Streams {
     stdout: Arc<Outlet>,
-    /// The same outlet as `stdout` if both streams go to the same file, so that the output stays in
+    /// The same queue as `stdout` if both streams go to the same file, so that the output stays in
     /// order.
     stderr: Arc<Outlet>,
     interrupt: Interrupt,
 }
 
 impl Streams {
+    /// Creates the queues and their writer threads. `interrupt` says when to stop waiting for a
+    /// slow reader.
     pub fn open(stdout: impl AsFd, stderr: impl AsFd, interrupt: Interrupt) -> io::Result<Self> {
         let is_shared = is_same_file(&stdout, &stderr)?;
         let stdout = Arc::new(Outlet::new(stdout)?);
@@ -39,6 +42,7 @@ impl Streams {
         Ok(Self { stdout, stderr, interrupt })
     }
 
+    /// Queues part of the command's result for stdout, and does not wait.
     pub(super) fn send_result(&self, bytes: Vec<u8>) {
         self.stdout.send(bytes, Priority::UntilRead);
     }
@@ -48,6 +52,7 @@ impl Streams {
         self.stdout.wait_for_owed(MAX_RESULT_BYTES, || self.interrupt.is_due());
     }
 
+    /// Queues a note, a warning or an error for stderr, and does not wait.
     pub(super) fn send_message(&self, text: String) {
         // With `2>&1 | less`, the messages are part of the output that the user is reading, so they
         // must be kept until they are read.
@@ -56,6 +61,7 @@ impl Streams {
             .send(text.into(), if is_shared { Priority::UntilRead } else { Priority::UntilExit });
     }
 
+    /// Queues a log line or a progress frame for stderr. Drops it if the queue is too full.
     pub(super) fn send_optional(&self, bytes: Vec<u8>) {
         self.stderr.send(bytes, Priority::Optional);
     }
@@ -74,7 +80,8 @@ impl Streams {
 
     /// Waits until all of the result so far has been written. Fails if it could not be written.
     pub(super) fn deliver(&self) -> io::Result<()> {
-        self.stdout.wait_for_owed(0, || self.interrupt.is_due());
+        let bytes_left = 0;
+        self.stdout.wait_for_owed(bytes_left, || self.interrupt.is_due());
         match self.stdout.failure() {
             Some(cause) => Err(io::Error::new(cause.kind(), cause)),
             None => Ok(()),
@@ -101,7 +108,8 @@ impl Streams {
     /// Waits briefly for the queued messages to be written. Call this before another program starts
     /// to write to stderr.
     pub fn settle_messages(&self) {
-        self.stderr.wait_while_read(|| true);
+        let give_up_at_first_check = || true;
+        self.stderr.wait_while_read(give_up_at_first_check);
     }
 
     /// Turns on the logging of each request to stderr. The SDKs' own logs are left out, because
