@@ -28,9 +28,10 @@ pub struct Report {
     /// How many writes were made while another replica had the lock, where at least one of the two
     /// replicas was an operator.
     pub writes_beside_holds: u64,
-    /// How often an operator waited to write while operators who asked later kept getting the lock.
+    /// How often an operator who waited for a write hold was overtaken too many times by operators
+    /// who asked later.
     pub starved_writers: u64,
-    /// How many writes were prevented by a failed ownership check.
+    /// How many writes were prevented because the replica found that it had lost its lock.
     pub stopped_writes: u64,
     /// How many offsets were reported to clients.
     pub offsets: u64,
@@ -38,7 +39,7 @@ pub struct Report {
     pub wrong_offsets: u64,
     /// How many holders died.
     pub crashes: u64,
-    /// How many artifacts the sweepers removed.
+    /// How many stale artifacts were removed by sweeps.
     pub swept: u64,
     /// How many requests failed.
     pub errors: u64,
@@ -73,7 +74,8 @@ pub struct Violation {
     pub(crate) kind: ViolationKind,
     /// The acquisition or the write that should not have happened.
     pub record: Record,
-    /// The other replica involved: the one that also held the lock, lost its write, or was starved.
+    /// The other replica involved: the one that also held the lock, lost its write, or was
+    /// overtaken too often.
     pub other: usize,
     /// The assumption of the protocol that was broken at that moment. `None` means that the store
     /// or the engine is at fault.
@@ -98,7 +100,8 @@ pub enum Breach {
     Skew(Duration),
     /// The store ignores a condition that the replicas rely on.
     IgnoredCondition,
-    /// The store has no conditional writes, and a request took longer than the jitter.
+    /// The store has no conditional writes, and a request took longer than the jitter (the random
+    /// pause between writing a lease and reading it back).
     Latency,
 }
 
@@ -129,7 +132,8 @@ struct UploadState {
     writes: u64,
     value: u64,
     last_writer: usize,
-    /// For each server, when it froze during its latest held lock, and when it continued.
+    /// For each replica that froze since it last got the lock: when it froze, and when it
+    /// continued, if it has.
     pauses: BTreeMap<usize, (Duration, Option<Duration>)>,
     /// The replicas that are operators and not servers.
     operators: BTreeSet<usize>,
@@ -161,6 +165,8 @@ struct Step<'a> {
 }
 
 impl Step<'_> {
+    /// Updates the upload's state and the report's counts with this record, and adds any violation
+    /// that the record shows.
     fn apply(mut self) {
         let Record { at, replica, lock_kind, .. } = *self.record;
         if lock_kind != LockKind::ServersLock {
@@ -200,6 +206,8 @@ impl Step<'_> {
         }
     }
 
+    /// Handles a record in which a replica got the lock. Reports an overlap if the lock is still
+    /// held in a conflicting mode, and measures how long the replica waited.
     fn acquired(&mut self) {
         let Record { at, replica, lock_kind, .. } = *self.record;
         self.report.acquisitions += 1;
@@ -223,6 +231,9 @@ impl Step<'_> {
         }
     }
 
+    /// Handles a record in which a replica wrote `value`. Reports a violation if the write
+    /// conflicts with an operator's hold, or if it overwrites a value that the replica had not
+    /// read.
     fn wrote(&mut self, value: u64) {
         let Record { replica, lock_kind, .. } = *self.record;
         let is_beside_a_hold = |&&(holder, held): &&(usize, LockKind)| {
@@ -254,8 +265,8 @@ impl Step<'_> {
 
     /// Returns the pause or clock skew that explains a violation between two servers.
     ///
-    /// Returns `None` if an operator is involved. An operator has a supervisor and uses the store's
-    /// clock, so neither a pause nor skew may cause a violation.
+    /// Returns `None` if an operator is involved, because neither cause excuses an operator:
+    /// tuslock ends the operator's command before the hold expires, and uses the store's clock.
     fn breach_by_servers(&self, other: usize) -> Option<Breach> {
         let pair = [self.record.replica, other];
         if pair.iter().any(|replica| self.state.operators.contains(replica)) {
@@ -264,8 +275,8 @@ impl Step<'_> {
         let timing = &self.history.timing;
         let pauses = pair.iter().filter_map(|replica| self.state.pauses.get(replica));
         let longest = pauses.map(|&(from, to)| to.unwrap_or(self.record.at) - from).max();
-        // When a holder freezes, at least two thirds of its lease are left. A shorter pause cannot
-        // make the lease expire.
+        // A holder renews its lease in time to always have at least two thirds of it left. So only
+        // a pause of at least that length can make the lease expire.
         if let Some(pause) = longest.filter(|&pause| pause >= timing.lease * 2 / 3) {
             return Some(Breach::Pause(pause));
         }
@@ -287,14 +298,17 @@ mod tests {
         report_of(acts.iter().map(|(replica, act)| (*replica, LockKind::ServersLock, act.clone())))
     }
 
+    /// Returns an action of an operator whose hold covers one upload in `mode`.
     fn hold(replica: usize, mode: Mode, act: Act) -> (usize, LockKind, Act) {
         (replica, LockKind::Hold { mode, uploads: 1 }, act)
     }
 
+    /// Checks a history made of `acts`, and returns the kind of each violation.
     fn kinds(acts: impl IntoIterator<Item = (usize, LockKind, Act)>) -> Vec<ViolationKind> {
         report_of(acts).violations.iter().map(|violation| violation.kind).collect()
     }
 
+    /// Checks a history in which `acts` happen on one upload, one per second.
     fn report_of(acts: impl IntoIterator<Item = (usize, LockKind, Act)>) -> Report {
         let record = |(second, (replica, lock_kind, act))| Record {
             at: Duration::from_secs(second),

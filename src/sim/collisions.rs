@@ -1,5 +1,6 @@
 //! Tests the race between removing an expired lease and a server that takes the same lease over.
-//! The server takes no mutex, and the store has no conditional DELETE.
+//! The race is possible because the server does not coordinate with the remover, and the store has
+//! no conditional DELETE.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -28,10 +29,12 @@ enum Removal {
     Ours,
 }
 
+/// Returns the JSON of a 30-second lease for `holder` that starts at `from`.
 fn lease(holder: &str, from: Timestamp) -> Vec<u8> {
     Lease::new(holder.into(), "/a".into(), from, Duration::from_secs(30)).to_json(KEY, "")
 }
 
+/// Returns the lease object if it exists and belongs to `holder`.
 async fn read_if_held_by(bucket: &MemoryBucket, holder: &str) -> Option<Object> {
     let object = bucket.get(KEY, Lease::MAX_BYTES).await.unwrap()?;
     let found = Lease::parse(object.body.as_deref()?).unwrap().holder?;
@@ -49,6 +52,7 @@ async fn take_over(bucket: &MemoryBucket, node: &Node) -> bool {
     matches!(written.unwrap(), Written::Done(_))
 }
 
+/// Tries to remove the expired lease with the method that `removal` names.
 async fn remove(removal: Removal, bucket: &MemoryBucket, node: &Node) {
     if let Removal::Ours = removal {
         return remove_as_tuslock(bucket, node).await;
@@ -65,6 +69,7 @@ async fn remove(removal: Removal, bucket: &MemoryBucket, node: &Node) {
     bucket.delete(KEY, Condition::Always).await.unwrap();
 }
 
+/// Removes the lease with tuslock's real S3 code, if that code judges the lease to be stale.
 async fn remove_as_tuslock(bucket: &MemoryBucket, node: &Node) {
     let mut options = Options { node: node.clone(), ..Options::default() };
     Conditions::Put.store_in(&mut options.settings);

@@ -11,13 +11,15 @@ use crate::lock::Mode;
 /// overtaking is normal, because the writer needs time to join the queue.
 const OVERTAKES_PER_REPLICA: usize = 3;
 
+/// Tracks, for one upload, how often each waiting writer is overtaken.
 #[derive(Default)]
 pub(super) struct Fairness {
     asked_at: BTreeMap<usize, Duration>,
     /// For each waiting writer, how many times an operator who asked later got the lock first.
     overtaken: BTreeMap<usize, usize>,
-    /// For each operator, until when it may have a hold in option mode. While such a hold exists,
-    /// readers are allowed to overtake a waiting writer.
+    /// For each operator, until when it may have a hold in option mode (a read hold with the right
+    /// to upgrade). While one of these holds exists, readers are allowed to overtake a waiting
+    /// writer.
     option_until: BTreeMap<usize, Duration>,
 }
 
@@ -42,8 +44,9 @@ impl Fairness {
                 self.overtaken.remove(&replica);
                 self.reset_counts();
                 let skew = history.skews_ms.iter().map(|skew| skew.unsigned_abs()).max();
-                // Count the skew twice: a fast clock writes a later expiry time, and a slow clock
-                // notices the expiry later.
+                // An option hold that was not released remains until its lease expires. The clock
+                // difference delays that twice: a fast clock writes a later expiry time, and a slow
+                // clock notices the expiry later.
                 let skews = Duration::from_millis(skew.unwrap_or(0)) * 2;
                 let time_to_expire = history.timing.lease + history.timing.margin + skews;
                 self.option_until
@@ -55,6 +58,8 @@ impl Fairness {
         Vec::new()
     }
 
+    /// Notes when a replica began to wait. Also starts tracking the request if it is for write mode
+    /// or option mode.
     fn asked(&mut self, record: &Record) {
         self.asked_at.insert(record.replica, record.at);
         match record.lock_kind {
@@ -78,8 +83,9 @@ impl Fairness {
         }
     }
 
-    /// Counts a granted hold against each writer that it overtook. Returns the writers that are now
-    /// over the limit, and stops tracking them so that each is reported once.
+    /// Handles a granted hold: adds one to the count of each waiting writer that the hold overtook.
+    /// Returns the writers whose count is now over the limit, and stops tracking them so that each
+    /// is reported once.
     fn granted(&mut self, record: &Record, history: &History) -> Vec<usize> {
         self.overtaken.remove(&record.replica);
         let limit = OVERTAKES_PER_REPLICA * history.skews_ms.len();

@@ -28,7 +28,8 @@ pub struct History {
 pub struct Record {
     /// The time since the start of the run, by the simulator's clock, which has no skew.
     pub at: Duration,
-    /// The number of the replica that acted. Sweepers are numbered after the replicas.
+    /// The number of the replica that acted. Participants that only sweep stale locks are numbered
+    /// after the replicas.
     pub replica: usize,
     /// The number of the upload.
     pub upload: usize,
@@ -70,7 +71,7 @@ pub enum Act {
     GaveUp,
     /// The replica noticed a stop signal, and is finishing its current write.
     Interrupted,
-    /// The replica froze. Its heartbeat froze too, so its lease is not renewed.
+    /// The replica froze, so it no longer renews its lease.
     Paused,
     /// The replica continued after being frozen.
     Resumed,
@@ -80,11 +81,11 @@ pub enum Act {
     Reported(u64),
     /// The replica stopped using the lock, and is about to release it.
     Released,
-    /// The replica's ownership check failed, so it did not write.
+    /// The replica found that it could no longer rely on its lock, so it did not write.
     Lost,
     /// The replica died without releasing the lock.
     Crashed,
-    /// A sweeper removed a stale artifact.
+    /// A sweep removed a stale artifact.
     Swept,
     /// An operation on the store failed with this message.
     Failed(String),
@@ -142,14 +143,17 @@ impl Recorder {
         state.records.push(Record { at: self.elapsed(), replica, upload, act, lock_kind });
     }
 
+    /// Returns the time since the start of the run.
     pub fn elapsed(&self) -> Duration {
         self.started.elapsed()
     }
 
+    /// Returns the current value that the upload's lock protects.
     pub fn read(&self, upload: usize) -> u64 {
         self.state.lock().values[upload]
     }
 
+    /// Removes and returns all records, oldest first.
     pub fn take_records(&self) -> Vec<Record> {
         std::mem::take(&mut self.state.lock().records)
     }

@@ -20,8 +20,8 @@ use crate::store::{Error, ErrorKind, Node, Result, StoreClock};
 /// How the in-memory bucket behaves.
 #[derive(Clone, Debug)]
 pub struct Model {
-    /// The range of a request's round-trip time. Each direction takes half of a value that is
-    /// picked uniformly from this range.
+    /// The range of a request's round-trip time. The request and the reply each take half of a
+    /// random value from this range.
     pub latency: RangeInclusive<Duration>,
     /// The conditions that the bucket enforces. It silently ignores all other conditions.
     pub honoured: Conditions,
@@ -39,6 +39,11 @@ impl Model {
         Self { latency, honoured: conditions, assumed: conditions, fault_rate: 0.0 }
     }
 }
+
+/// The value of `may_resend` for a request that the SDK sends again after a lost reply.
+const MAY_RESEND: bool = true;
+/// The value of `may_resend` for a request that is never sent twice.
+const SEND_ONCE: bool = false;
 
 type Objects = BTreeMap<String, Object>;
 
@@ -106,7 +111,7 @@ impl MemoryBucket {
             None => {}
         }
         let reply = reply.ok_or_else(|| Error::new(ErrorKind::Unavailable, "an injected fault"))?;
-        // An HTTP date is rounded down to a whole second.
+        // The client learns the time from the HTTP Date header, which has only whole seconds.
         let date = answered_at.shifted(-(answered_at.millis() % 1000));
         self.clock.observe(date, StoreClock::HTTP_DATE_RESOLUTION);
         Ok(reply)
@@ -129,7 +134,7 @@ impl MemoryBucket {
 #[async_trait]
 impl Bucket for MemoryBucket {
     async fn list(&self, prefix: &str, _token: Option<&str>) -> Result<Page> {
-        self.request(true, |objects| {
+        self.request(MAY_RESEND, |objects| {
             let listed = objects.values().map(|object| object.listed.clone());
             Page {
                 objects: listed.filter(|object| object.key.starts_with(prefix)).collect(),
@@ -140,7 +145,7 @@ impl Bucket for MemoryBucket {
     }
 
     async fn get(&self, key: &str, _limit: usize) -> Result<Option<Object>> {
-        self.request(true, |objects| objects.get(key).cloned()).await
+        self.request(MAY_RESEND, |objects| objects.get(key).cloned()).await
     }
 
     async fn put(&self, key: &str, body: Vec<u8>, condition: Condition<'_>) -> Result<Written> {
@@ -148,7 +153,8 @@ impl Bucket for MemoryBucket {
         body.hash(&mut hasher);
         let etag = format!("\"{}\"", hasher.finish());
         let size = body.len() as u64;
-        self.request(!matches!(condition, Condition::Once), |objects| {
+        let may_resend = !matches!(condition, Condition::Once);
+        self.request(may_resend, |objects| {
             // If the bucket supports conditions only on PUT, it behaves like MinIO: If-Match
             // succeeds when the key does not exist.
             let is_made_anyway =
@@ -169,7 +175,7 @@ impl Bucket for MemoryBucket {
     }
 
     async fn delete(&self, key: &str, condition: Condition<'_>) -> Result<Written> {
-        self.request(true, |objects| {
+        self.request(MAY_RESEND, |objects| {
             if !self.allows(Conditions::Delete, condition, objects.get(key)) {
                 return Written::Mismatch;
             }
@@ -180,7 +186,7 @@ impl Bucket for MemoryBucket {
     }
 
     async fn delete_once(&self, key: &str, _within: Duration) -> Result<Written> {
-        self.request(false, |objects| objects.remove(key)).await?;
+        self.request(SEND_ONCE, |objects| objects.remove(key)).await?;
         Ok(Written::Done(String::new()))
     }
 

@@ -1,4 +1,5 @@
-//! A simulator in which several replicas of the real engine compete for the same locks.
+//! A simulator in which several replicas (simulated servers or operators) compete for the same
+//! locks. The replicas use the real locking code.
 //!
 //! Each holder does a slow read-modify-write on a value that only the lock protects. A run records
 //! one [`History`]. [`check`] then finds overlaps and lost writes in that history, without knowing
@@ -44,7 +45,8 @@ pub struct Simulation {
     pub replicas: usize,
     /// The number of uploads that the replicas compete for.
     pub uploads: usize,
-    /// How long the run lasts. With `None`, it lasts long enough to show the scenario's effect.
+    /// How long the run lasts. With `None`, the run lasts long enough to show the scenario's
+    /// effect.
     pub duration: Option<Duration>,
     /// The seed for all random choices. In memory, the same seed gives the same history.
     pub seed: u64,
@@ -52,8 +54,9 @@ pub struct Simulation {
     pub timing: Timing,
     /// The longest time that one read-modify-write takes, before `scale` is applied.
     pub work: Duration,
-    /// In [`Scenario::Skew`], how far apart the clocks are, before `scale` is applied. In
-    /// [`Scenario::Holds`] at a scale of 1, how far an operator's clock may be from the store's.
+    /// The clock difference. In [`Scenario::Skew`], the difference between the slowest and the
+    /// fastest clock, before `scale` is applied. In [`Scenario::Holds`] at a scale of 1, the
+    /// largest difference between an operator's clock and the store's clock.
     pub skew: Duration,
     /// How many times faster than real servers the protocol runs.
     pub scale: u32,
@@ -104,6 +107,8 @@ impl Simulation {
         Ok(history)
     }
 
+    /// Runs the simulation on the temporary store at `scratch`, and returns the history. Each
+    /// participant opens that store with its own copy of the `base` options.
     async fn run_on(
         &self,
         registry: &Registry,
@@ -142,9 +147,10 @@ impl Simulation {
         })
     }
 
-    /// Runs the stampede scenario once for each of several jitter ranges, on a store without
-    /// conditional writes. The ranges go from zero to well above the latency. This function blocks,
-    /// like [`Simulation::run_in_memory`].
+    /// Runs the stampede scenario once for each of several jitter ranges, on an in-memory store
+    /// without conditional writes. Jitter is the random pause between writing a lease and reading
+    /// it back. Returns the timing and the report of each run, from zero jitter to a jitter well
+    /// above the latency. This function blocks, like [`Simulation::run_in_memory`].
     pub fn try_jitters(&self, model: &Model) -> Result<Vec<(Timing, Report)>> {
         let model =
             Model { honoured: Conditions::None, assumed: Conditions::None, ..model.clone() };
@@ -156,7 +162,8 @@ impl Simulation {
             }
             let share_of_latency = *model.latency.end() * twelfths / 12;
             let shortest = Duration::from_millis(share_of_latency.as_millis() as u64);
-            // The maximum is three times the minimum, as in the servers' range of 20 to 60 ms.
+            // The longest jitter is three times the shortest, as in the servers' own range of 20 to
+            // 60 ms.
             simulation.timing.jitter = shortest..=shortest * 3;
             let history = simulation.run_in_memory(&model)?;
             trials.push((simulation.timing.clone(), check(&history)));

@@ -1,4 +1,4 @@
-//! The simulated process of a participant, which can be frozen or killed.
+//! The simulated process of a server or an operator. The process can be frozen or killed.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -7,7 +7,8 @@ use tokio::sync::{RwLock, RwLockWriteGuard};
 
 use crate::store::{Checkpoint, Error, ErrorKind, Result};
 
-/// A checkpoint that each of the participant's store calls must pass.
+/// A simulated process. Each of its store calls first goes through [`Checkpoint::pass`], which
+/// delays the call while the process is frozen and fails the call after it was killed.
 #[derive(Default)]
 pub(super) struct Process {
     /// Store calls wait while this lock is held for writing.
@@ -30,6 +31,7 @@ impl Process {
 
 #[async_trait]
 impl Checkpoint for Process {
+    /// Waits while the process is frozen. Fails if the process was killed.
     async fn pass(&self) -> Result<()> {
         drop(self.frozen.read().await);
         if self.is_killed.load(Ordering::Relaxed) {

@@ -12,7 +12,7 @@ use super::{Act, Scenario};
 use crate::engine::{Guard, Locker};
 use crate::store::Store;
 
-/// The scenario's faults repeat in a cycle of this many locks.
+/// A scenario's crashes, pauses and stalls repeat in a cycle of this many acquired locks.
 const FAULT_EVERY: u64 = 6;
 
 /// What a replica does while it holds one lock.
@@ -21,12 +21,13 @@ enum Behaviour {
     Normal,
     /// The client stops sending bytes, and the request stays open until a stop signal ends it.
     Stall,
+    /// The replica dies without writing or releasing the lock.
     Crash,
-    /// The replica freezes for this long before its ownership check, so the check can notice that
-    /// the lock was lost.
+    /// The replica freezes for this long, and then checks that it still has the lock. So the
+    /// replica can notice a lost lock before it writes.
     PauseBeforeCheck(Duration),
-    /// The replica freezes between its ownership check and its write, so nothing can notice that
-    /// the lock was lost.
+    /// The replica checks that it still has the lock, and then freezes for this long. So the
+    /// replica writes without noticing a lost lock.
     PauseAfterCheck(Duration),
 }
 
@@ -65,22 +66,25 @@ impl<'a> Replica<'a> {
         Self { number, stage, process, locker }
     }
 
+    /// Adds this replica's `act` on `upload` to the history.
     fn record(&self, upload: usize, act: Act) {
         self.stage.recorder.record(self.number, upload, LockKind::ServersLock, act);
     }
 
+    /// Returns what the replica does with the lock that it just got. The choice depends on the
+    /// scenario, and on the lock's position in the cycle of `FAULT_EVERY` locks.
     fn next_behaviour(&self) -> Behaviour {
         let lock_number = self.stage.count_lock();
         let longer_than_a_lease = self.stage.longer_than_a_lease();
-        let turn = lock_number % FAULT_EVERY;
-        let is_even_round = (lock_number / FAULT_EVERY).is_multiple_of(2);
-        match (self.stage.simulation.scenario, turn) {
+        let position_in_cycle = lock_number % FAULT_EVERY;
+        let is_even_cycle = (lock_number / FAULT_EVERY).is_multiple_of(2);
+        match (self.stage.simulation.scenario, position_in_cycle) {
             (Scenario::Crash | Scenario::Sweep, 3) => Behaviour::Crash,
-            (Scenario::Pause, 1) if is_even_round => {
+            (Scenario::Pause, 1) if is_even_cycle => {
                 Behaviour::PauseAfterCheck(longer_than_a_lease)
             }
             (Scenario::Pause, 1) => Behaviour::PauseBeforeCheck(longer_than_a_lease),
-            (Scenario::Sweep, 1) if is_even_round => Behaviour::Stall,
+            (Scenario::Sweep, 1) if is_even_cycle => Behaviour::Stall,
             (Scenario::Sweep, 1) => Behaviour::PauseBeforeCheck(self.stage.timing.lease / 6),
             _ => Behaviour::Normal,
         }
@@ -159,6 +163,8 @@ impl<'a> Replica<'a> {
         self.leave(upload, guard, Act::Released).await;
     }
 
+    /// Blocks all of this replica's store calls for `time`, and records the start and the end of
+    /// the pause.
     async fn freeze(&self, upload: usize, time: Duration) {
         let _frozen = self.process.freeze().await;
         self.record(upload, Act::Paused);

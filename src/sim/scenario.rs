@@ -14,6 +14,7 @@ use crate::engine::{RemovalOutcome, Sweep, SweepEvent};
 use crate::lock::{Mode, Span};
 use crate::store::{Error, ErrorKind, Exclusion, Result, Store};
 
+/// The number of extra participants in [`Scenario::Sweep`] that only sweep stale locks.
 const SWEEPERS: usize = 2;
 /// The role of each replica in [`Scenario::Holds`]. `None` is a server. The list repeats if there
 /// are more replicas than entries.
@@ -47,17 +48,20 @@ pub enum Scenario {
 }
 
 impl Scenario {
+    /// Returns whether servers die while holding a lock in this scenario.
     pub(super) fn has_crashes(self) -> bool {
         matches!(self, Self::Crash | Self::Sweep)
     }
 }
 
 impl Simulation {
+    /// Returns the number of participants: the replicas, plus the sweepers if the scenario has any.
     fn participants(&self) -> usize {
         self.replicas + if self.scenario == Scenario::Sweep { SWEEPERS } else { 0 }
     }
 
-    /// Returns the participant's workload, or `None` if the participant is not an operator.
+    /// Returns the kind of holds that the participant takes, or `None` if the participant is not an
+    /// operator.
     pub(super) fn workload(&self, participant: usize) -> Option<Workload> {
         if self.scenario != Scenario::Holds {
             return None;
@@ -68,8 +72,9 @@ impl Simulation {
     /// Returns how far the participant's clock is ahead, in milliseconds. The servers' clocks are
     /// spread evenly over the scenario's skew, and the first server's clock is furthest behind.
     pub(super) fn skew_ms(&self, participant: usize) -> i64 {
-        // Operators get a random skew only at scale 1. A store reports its time in whole seconds,
-        // and a scaled-down margin is too small to cover that error.
+        // An operator's clock gets a random error only at scale 1. The operator corrects its clock
+        // with the store's time, which has only whole seconds, and at a higher scale the safety
+        // margin is too small to cover that rounding.
         if self.workload(participant).is_some() && self.scale <= 1 {
             let skew = Span(self.skew).millis();
             let seed = self.seed.wrapping_mul(1_000).wrapping_add(participant as u64);
@@ -98,7 +103,9 @@ impl Simulation {
             && let Some(store) = stores.first()
         {
             let hint = "the holds scenario needs a store that supports shared and durable holds";
-            store.check_hold(Mode::Option, true).await.map_err(|error| error.with_hint(hint))?;
+            let is_durable = true;
+            let supported = store.check_hold(Mode::Option, is_durable).await;
+            supported.map_err(|error| error.with_hint(hint))?;
         }
         let has_stop_signal = stores.iter().all(|store| store.has_stop_signals());
         if self.scenario == Scenario::Resume && !has_stop_signal {
@@ -111,7 +118,8 @@ impl Simulation {
         Ok(stores)
     }
 
-    /// Runs all participants until the time is up.
+    /// Runs all servers, operators and sweepers until the time is up, and returns the history.
+    /// `exclusion` says how the store keeps two holders apart, and is only copied into the history.
     pub(super) async fn play(&self, open: &Open<'_>, exclusion: Exclusion) -> Result<History> {
         let mut stores = self.open_all(open).await?;
         let timing = stores.first().map(|store| store.profile().timing.clone()).unwrap_or_default();

@@ -13,10 +13,12 @@ use crate::providers::java::s3::Conditions;
 use crate::store::{Address, Error, ErrorKind, Options, Registry, Result};
 use crate::sys::{Worker, cannot_open};
 
-/// The prefix starts with a dot, because servers and `ls` never treat such a name as an upload.
+/// The start of the name of the temporary folder or prefix. The name starts with a dot, because
+/// servers and `ls` never treat a name with a leading dot as an upload.
 const PREFIX: &str = ".tuslock-simulate-";
-/// Cleanup can need several rounds. On Azure, one round breaks the lease of a crashed replica, and
-/// the next round deletes its blob.
+/// How many times the cleanup lists the temporary prefix and removes what it finds. Once is not
+/// enough on Azure, where one round breaks the lease of a crashed replica and the next round
+/// deletes its blob.
 const CLEANING_ROUNDS: usize = 4;
 
 pub(super) struct Scratch<'a> {
@@ -28,6 +30,8 @@ pub(super) struct Scratch<'a> {
 }
 
 impl<'a> Scratch<'a> {
+    /// Creates a temporary folder inside the store at `within`. If that store is a bucket, picks a
+    /// random prefix instead, and checks that the prefix can be listed.
     pub async fn create(
         registry: &'a Registry,
         within: &Address,
@@ -49,10 +53,13 @@ impl<'a> Scratch<'a> {
         Ok(scratch)
     }
 
+    /// Returns a worker that runs blocking file operations on `folder`, with the configured
+    /// timeout.
     fn worker(&self, folder: &Path) -> Worker {
         Worker::new(&folder.to_string_lossy(), self.options.timeout)
     }
 
+    /// Deletes the temporary folder, or all locks and stop signals under the temporary prefix.
     pub async fn remove(self) -> Result<()> {
         let failed = |cause: &dyn std::fmt::Display| {
             Error::new(ErrorKind::Other, format!("cannot remove {}: {cause}", self.address))

@@ -1,4 +1,4 @@
-//! The state that all participants of one run share.
+//! The state that all participants (servers, operators and sweepers) of one run share.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -24,6 +24,7 @@ const LEASES_PER_FAULT: u32 = 3;
 /// new process, which knows nothing about the store yet.
 pub(super) type Open<'a> = dyn Fn(usize) -> BoxFuture<'static, Result<Arc<Store>>> + Sync + 'a;
 
+/// The settings, history, random numbers and end signal that all participants of a run share.
 pub(super) struct Stage<'a> {
     pub simulation: &'a Simulation,
     pub open: &'a Open<'a>,
@@ -37,6 +38,7 @@ pub(super) struct Stage<'a> {
     next_fault: Mutex<Duration>,
 }
 
+/// Returns the id of the upload with the number `upload`: that number as 32 hex digits.
 pub(super) fn upload_id(upload: usize) -> UploadId {
     UploadId::new(&format!("{upload:032x}")).expect("hex digits make an id")
 }
@@ -91,7 +93,7 @@ impl<'a> Stage<'a> {
         ((self.random.fraction() * count as f64) as usize).min(count.saturating_sub(1))
     }
 
-    /// Returns a duration that is longer than a lease plus its safety margin.
+    /// Returns a duration that is longer than a lease plus the safety margin for clock differences.
     pub fn longer_than_a_lease(&self) -> Duration {
         self.timing.lease + self.timing.margin + self.timing.lease / 6
     }

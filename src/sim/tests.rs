@@ -8,6 +8,7 @@ use super::*;
 const SAFE: [Scenario; 4] =
     [Scenario::Resume, Scenario::Stampede, Scenario::Crash, Scenario::Sweep];
 
+/// Returns a bucket model without faults, whose latency is 0.5 to 1.5 times `latency_ms`.
 fn model(latency_ms: u64, conditions: Conditions) -> Model {
     Model::new(
         Duration::from_millis(latency_ms / 2)..=Duration::from_millis(latency_ms * 3 / 2),
@@ -15,6 +16,8 @@ fn model(latency_ms: u64, conditions: Conditions) -> Model {
     )
 }
 
+/// Runs `scenario` in memory with four replicas for `seconds` of virtual time, and returns the
+/// history.
 fn history(scenario: Scenario, seed: u64, seconds: u64, model: &Model) -> History {
     let duration = Some(Duration::from_secs(seconds));
     Simulation { seed, duration, replicas: 4, ..Simulation::new(scenario) }
@@ -29,6 +32,8 @@ fn breaches(report: &Report) -> Vec<Option<Breach>> {
     report.violations.iter().map(|violation| violation.breach).collect()
 }
 
+/// Runs the `SAFE` scenarios with 160 seeds on a bucket where 3% of the requests go wrong. Asserts
+/// that no run has a violation, and that the runs did enough work to prove something.
 fn assert_safe_under_faults(conditions: Conditions) {
     let model = Model { fault_rate: 0.03, ..model(40, conditions) };
     let (mut acquisitions, mut errors, mut swept) = (0, 0, 0);
@@ -86,7 +91,8 @@ fn skew_beyond_the_lease_is_caught() {
     assert!(breaches(&report).iter().any(|breach| matches!(breach, Some(Breach::Skew(_)))));
 }
 
-/// If the store ignores If-Match on DELETE, a removal no longer checks that the lease is unchanged.
+/// A removal relies on If-Match to check that the lease is unchanged. So if the store silently
+/// ignores If-Match on DELETE, a sweep can delete a live lease, and the checker must find overlaps.
 #[test]
 fn a_removal_that_skips_its_recheck_is_caught() {
     let overlaps = |assumed| {
@@ -104,8 +110,9 @@ fn a_removal_that_skips_its_recheck_is_caught() {
     assert_eq!(overlaps(Conditions::Put), 0);
 }
 
-/// Half of the seeds run with injected faults. One seed in four runs on a store without conditional
-/// deletes.
+/// Runs the holds scenario once for each seed. Asserts that no run has a violation, and that the
+/// runs did enough work to prove something. Half of the seeds run with injected faults, and one
+/// seed in four runs on a store without conditional deletes.
 fn assert_holds_are_kept(seeds: std::ops::Range<u64>) {
     let mut total = Report::default();
     for seed in seeds {

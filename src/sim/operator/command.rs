@@ -1,4 +1,5 @@
-//! Simulates the command that runs under a hold, and the supervisor that ends the command.
+//! Simulates the command that runs under a hold. Also simulates the supervisor, which is the part
+//! of tuslock that ends the command before the hold expires.
 
 use tokio::time::sleep;
 
@@ -12,8 +13,9 @@ use crate::store::Result;
 const ROUNDS: usize = 3;
 
 impl Run<'_> {
-    /// Runs a command in `mode` under `hold`, and then releases the hold. If a fault is due, the
-    /// operator crashes or freezes instead of finishing normally.
+    /// Simulates a command that works in `mode` under `hold`, and then releases the hold. If it is
+    /// time for the next simulated fault, the tuslock process then crashes or freezes instead of
+    /// finishing normally.
     pub(super) async fn command(&self, hold: Hold, mode: Mode) -> Result<()> {
         let stage = self.operator.stage;
         if self.has_run_out(&hold) {
@@ -31,6 +33,7 @@ impl Run<'_> {
         if !stage.is_fault_due() {
             return self.leave(hold, mode, Act::Released).await;
         }
+        // Half of the faults are crashes, and the other half are freezes.
         if stage.pick(2) == 0 {
             self.record(mode, Act::Crashed);
             self.process.kill();
@@ -41,8 +44,8 @@ impl Run<'_> {
         hold.release().await.map(drop)
     }
 
-    /// Simulates a SIGSTOP of tuslock: the hold is no longer renewed, but the command keeps running
-    /// until the supervisor ends it.
+    /// Simulates a SIGSTOP of tuslock. The hold is no longer renewed, but the command keeps running
+    /// until `supervised` stops it, shortly before the hold expires.
     async fn keep_writing_while_frozen(&self, hold: &Hold, mode: Mode) {
         let stage = self.operator.stage;
         let _frozen = self.process.freeze().await;
@@ -73,7 +76,8 @@ impl Run<'_> {
         }
     }
 
-    /// Runs `work`. Stops it and returns `None` if the hold is lost or is about to expire.
+    /// Runs `work` and returns its result. If the hold is lost or is about to expire, stops `work`
+    /// and returns `None`.
     pub(super) async fn supervised<T>(
         &self,
         hold: &Hold,
@@ -93,7 +97,7 @@ impl Run<'_> {
         }
     }
 
-    /// Returns whether the hold is so close to expiry that the supervisor must end the command now.
+    /// Returns whether the hold is so close to expiry that the command must be ended now.
     pub(super) fn has_run_out(&self, hold: &Hold) -> bool {
         hold.time_left() <= self.store.profile().timing.time_to_end()
     }

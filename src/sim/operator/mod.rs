@@ -21,11 +21,13 @@ pub(super) enum Workload {
     Reads,
     /// Takes write holds.
     Writes,
-    /// Takes a hold in option mode and upgrades it to write mode. Each time, the operator picks at
-    /// random between a hold with a command and a durable hold.
+    /// Takes a hold in option mode (a read hold with the right to upgrade), and upgrades it to
+    /// write mode. Each time, the operator picks at random between a hold that lasts as long as a
+    /// command and a durable hold, which outlives the tuslock process.
     Upgrades,
 }
 
+/// A simulated person who runs `tuslock hold` again and again.
 pub(super) struct Operator<'a> {
     number: usize,
     workload: Workload,
@@ -96,6 +98,8 @@ impl<'a> Operator<'a> {
         }
     }
 
+    /// Simulates `tuslock hold -- CMD`: starts a process, takes a hold on `uploads` in `mode`, and
+    /// runs the command if the hold is granted.
     async fn hold(&self, uploads: &[usize], mode: Mode) -> Result<()> {
         let run = self.start(uploads).await?;
         if let Some(hold) = run.take(mode).await {
@@ -111,10 +115,13 @@ impl<'a> Operator<'a> {
         Ok(Run { operator: self, uploads, process, store })
     }
 
+    /// Returns the user name that this operator stores in its holds, such as `operator-1`.
     fn user(&self) -> String {
         format!("operator-{}", self.number + 1)
     }
 
+    /// Builds a request for a hold in `mode`. Half of the requests, picked at random, ask the
+    /// current holder to release its lock.
     fn request(&self, mode: Mode) -> HoldRequest {
         HoldRequest {
             mode: Some(mode),
@@ -127,6 +134,7 @@ impl<'a> Operator<'a> {
         }
     }
 
+    /// Adds `act` to the history, once for each of the `uploads`.
     fn record(&self, uploads: &[usize], mode: Mode, act: Act) {
         let lock_kind = LockKind::Hold { mode, uploads: uploads.len() };
         for &upload in uploads {
@@ -136,21 +144,25 @@ impl<'a> Operator<'a> {
 }
 
 impl Run<'_> {
+    /// Returns the ids of the uploads that this run of `tuslock hold` covers.
     fn ids(&self) -> Vec<UploadId> {
         self.uploads.iter().copied().map(upload_id).collect()
     }
 
+    /// Adds `act` to the history, once for each upload that this run covers.
     fn record(&self, mode: Mode, act: Act) {
         self.operator.record(self.uploads, mode, act);
     }
 
+    /// Waits for a hold in `mode` on this run's uploads. Returns `None` if the hold is not granted.
     async fn take(&self, mode: Mode) -> Option<Hold> {
         let request = self.operator.request(mode);
         self.wait_for(mode, request.take_known(&self.store, &self.ids())).await
     }
 
-    /// Records the start of a wait, and awaits `asked`. If the request is not granted, records why
-    /// and returns `None`. If it is granted, the caller must record that.
+    /// Records the start of a wait, and awaits the hold request `asked`. If the request is granted,
+    /// returns its result, and the caller must record the acquisition. Otherwise records the reason
+    /// and returns `None`.
     async fn wait_for<T>(
         &self,
         mode: Mode,

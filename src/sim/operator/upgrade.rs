@@ -1,5 +1,6 @@
-//! Simulates upgrading a hold from option mode and resuming a durable hold, while a colleague tries
-//! to change the mode of the same hold.
+//! Simulates upgrading a hold from option mode (a read hold with the right to upgrade) and resuming
+//! a durable hold. Meanwhile, a second operator (the colleague) tries to change the mode of the
+//! same hold.
 
 use std::time::Duration;
 
@@ -52,8 +53,8 @@ impl Operator<'_> {
             run.wait_for(Mode::Option, request.take_known_durable(&run.store, &ids, ttl)).await;
         let mut resumed = Ok(());
         if let Some(id) = taken {
-            // Record only read mode, because the colleague may downgrade the hold while no command
-            // is attached to it.
+            // Record only read mode, because another operator (see `interfere`) may downgrade the
+            // hold while no command is running under it.
             run.record(Mode::Read, Act::Acquired);
             self.stage.rest(self.stage.work_time()).await;
             (resumed, ()) = futures::join!(self.resume(uploads, &id), self.interfere(uploads, &id));
@@ -68,6 +69,8 @@ impl Operator<'_> {
         resumed
     }
 
+    /// Simulates `hold --resume --mode write -- CMD` on the durable hold `id`. If the hold cannot
+    /// be resumed, records that the operator has stopped using it.
     async fn resume(&self, uploads: &[usize], id: &str) -> Result<()> {
         let run = self.start(uploads).await.inspect_err(|_| {
             self.record(uploads, Mode::Read, Act::Released);
@@ -83,14 +86,15 @@ impl Operator<'_> {
         }
     }
 
+    /// Builds a request for write mode that waits for at most one lease period.
     fn upgrade_request(&self) -> HoldRequest {
         let request = self.request(Mode::Write);
         HoldRequest { wait: request.wait.min(self.stage.timing.lease), ..request }
     }
 
-    /// Simulates a colleague who knows the hold's id. The colleague downgrades the hold, or tries
-    /// an upgrade that may time out. It acts on a copy of the hold that it read a moment earlier.
-    /// Whatever the result is, the running command must keep its mode.
+    /// Simulates a colleague who knows the hold's id. The colleague reads the hold, waits a moment,
+    /// and then uses that possibly outdated copy to ask for read or write mode. The result is
+    /// ignored, because the simulation only tests that a running command keeps its mode.
     async fn interfere(&self, uploads: &[usize], id: &str) {
         let stage = self.stage;
         let Ok(run) = self.start(uploads).await else { return };
@@ -128,6 +132,7 @@ impl Run<'_> {
     }
 }
 
+/// Wraps `message` in an error of no specific kind.
 fn failure(message: &str) -> Error {
     Error::new(ErrorKind::Other, message)
 }

@@ -26,11 +26,12 @@ const REAL_TIME_SCALE: u32 = 10;
 const VIRTUAL_DURATION: Duration = Duration::from_secs(600);
 const DEFAULT_LATENCY: RangeInclusive<Duration> =
     Duration::from_millis(10)..=Duration::from_millis(30);
-/// The limit on protocol time, summed over all replicas. A limit is needed because the whole
-/// history is kept in memory.
+/// The limit on a run's duration multiplied by its scale and by the number of replicas or uploads,
+/// whichever is larger. A limit is needed because the whole history is kept in memory.
 const MAX_REPLICA_TIME: Duration = Duration::from_secs(200 * 3600);
-/// This constant and the next are headings in `--help`.
+/// The heading in `--help` for the flags that set times.
 const TIMES: &str = "Protocol times, before --scale";
+/// The heading in `--help` for the flags that apply only to the in-memory store.
 const MEMORY: &str = "With --store memory:";
 
 #[derive(clap::Args)]
@@ -106,7 +107,7 @@ pub struct Args {
 
 /// Parses `LOW..HIGH` or `LOW-HIGH`. If `text` is a single duration, `around` turns it into a
 /// range.
-fn range(
+fn parse_range(
     text: &str,
     around: fn(Duration) -> RangeInclusive<Duration>,
 ) -> Result<RangeInclusive<Duration>, String> {
@@ -121,17 +122,21 @@ fn range(
     }
 }
 
+/// Parses the value of `--jitter`. A single duration means exactly that duration.
 fn jitter(text: &str) -> Result<RangeInclusive<Duration>, String> {
-    range(text, |time| time..=time)
+    parse_range(text, |time| time..=time)
 }
 
+/// Parses the value of `--latency`. A single duration means 0.5 to 1.5 times that duration.
 fn latency(text: &str) -> Result<RangeInclusive<Duration>, String> {
-    range(text, |time| time / 2..=time * 3 / 2)
+    parse_range(text, |time| time / 2..=time * 3 / 2)
 }
 
+/// Runs `tuslock simulate` and prints the results. The exit status reports a problem if the run had
+/// a violation.
 pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
-    // Only `--store` selects the store here, never the environment or the config file's default.
-    // This command writes, so it must never run on a production store by accident.
+    // This command writes, so it must never run on a production store by accident. That is why only
+    // `--store` selects the store, never the environment or the config file's default.
     let is_in_memory = match context.globals.store_flags.stores.as_slice() {
         [] => args.find_jitter,
         [store] => store.trim() == "memory:",
@@ -149,7 +154,8 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     let (history, place) = if is_in_memory {
         let model = args.model(context)?;
         let history = block_in_place(|| simulation.run_in_memory(&model))?;
-        (history, words::describe_model(&model, false))
+        let is_unconditional = false;
+        (history, words::describe_model(&model, is_unconditional))
     } else {
         on_real_store(context, &simulation).await?
     };
@@ -175,6 +181,8 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     Ok(Exit::Problem.max(context.interrupt.exit()))
 }
 
+/// Runs `--find-jitter`: simulates several jitter ranges in memory, and prints the smallest range
+/// that was safe. Fails if the user interrupts it.
 fn find_jitter(
     context: &Context,
     simulation: &Simulation,
@@ -187,7 +195,8 @@ fn find_jitter(
         let message = "interrupted before every range was tried";
         return Err(Failure::without_hint(context.interrupt.exit(), message));
     }
-    let place = words::describe_model(model, true);
+    let is_unconditional = true;
+    let place = words::describe_model(model, is_unconditional);
     let (page, exit) = words::jitter::page(&place, simulation.seed, &trials)?;
     context.ui.print(page);
     Ok(exit)
@@ -215,6 +224,9 @@ async fn on_real_store(
 }
 
 impl Args {
+    /// Builds the simulation from the flags. Fails if a flag needs the in-memory store and
+    /// `is_in_memory` is false, if a time is too short after scaling, or if the run would be too
+    /// long.
     fn simulation(&self, is_in_memory: bool) -> Result<Simulation, Failure> {
         let mut simulation =
             Simulation::new(if self.find_jitter { Scenario::Stampede } else { self.scenario });
@@ -251,6 +263,8 @@ impl Args {
         Ok(simulation)
     }
 
+    /// Builds the in-memory bucket model from `--latency`, `--faults` and the configured S3
+    /// conditions. By default, the model supports conditional PUT and DELETE.
     fn model(&self, context: &Context) -> Result<Model, Failure> {
         let latency = self.latency.clone().unwrap_or(DEFAULT_LATENCY);
         let options = context.folder(&std::env::temp_dir())?.options;

@@ -39,6 +39,8 @@ struct Watched {
 }
 
 impl Watched {
+    /// Opens the store for reading, and resolves the ids to watch. Without ids, all uploads are
+    /// watched.
     async fn open(args: &Args, store: &StoreSpec) -> Result<Self, Failure> {
         let view = store.view().await?;
         let ids = engine::ids_of(&engine::resolve_all(&view, &args.ids).await?);
@@ -53,6 +55,8 @@ impl Watched {
         blind_spot.map(|it| it.why).or(self.view.profile().warning.clone())
     }
 
+    /// Waits for the store's next poll. Returns `self` with the result, so that the caller can
+    /// start the following poll.
     async fn poll(mut self) -> Result<(Self, Poll), Failure> {
         let changes = self.watcher.poll().await;
         // If the store is missing on the first poll, the address is probably mistyped, so fail.
@@ -67,6 +71,8 @@ impl Watched {
     }
 }
 
+/// Runs `tuslock watch` until the user stops it. Uses a full-screen display if the terminal allows
+/// it, and otherwise prints one line for each event.
 pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     let specs = context.stores(Thresholds::default())?;
     let mut stores = Vec::new();

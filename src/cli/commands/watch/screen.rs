@@ -26,6 +26,8 @@ struct Feed {
 }
 
 impl Feed {
+    /// Waits for the store's next poll. Returns `self`, the poll's result, and one table row for
+    /// each locked upload. There are no rows if the poll failed.
     async fn poll(mut self) -> Result<(Self, Poll, Vec<Tracked>), Failure> {
         let (store, changes) = self.store.poll().await?;
         let mut rows = Vec::new();
@@ -36,6 +38,8 @@ impl Feed {
     }
 }
 
+/// Shows the full-screen display, and handles keys and poll results until the user quits. `specs`
+/// and `stores` list the same stores in the same order.
 pub async fn run(
     context: &Context,
     specs: &[StoreSpec],
@@ -80,6 +84,7 @@ pub async fn run(
             }
             Some(Request::Suspend) => {
                 drop(screen);
+                // This call suspends the process, and returns when the shell continues it.
                 killpg(getpgrp(), Signal::SIGTSTP).ok();
                 screen = Screen::take(&context.ui).map_err(terminal_failure)?;
             }
@@ -104,6 +109,7 @@ pub async fn run(
     }
 }
 
+/// Converts an I/O error of the terminal into a failure of the command.
 fn terminal_failure(cause: io::Error) -> Failure {
     Failure::io("use the terminal", cause)
 }

@@ -29,6 +29,7 @@ pub struct Summary {
 }
 
 impl Summary {
+    /// Counts `record` as an error if it reports something unreadable, and otherwise as an event.
     pub fn add(&mut self, record: &Record) {
         if record.event == EventKind::Unreadable.as_str() {
             self.errors += 1;
@@ -65,6 +66,8 @@ pub fn records<'a>(store: &'a str, changes: &'a Poll) -> Vec<Record<'a>> {
 }
 
 impl Record<'_> {
+    /// Formats the record as one line: the time, the event, the upload id (or the reason, if there
+    /// is no id), and the owners or the holder.
     pub fn line(&self, at: Timestamp) -> String {
         let subject = self.id.map_or(self.reason.as_str(), UploadId::as_str);
         let mut line = format!("{} {:<14} {subject}", time_of_day(at), self.event);

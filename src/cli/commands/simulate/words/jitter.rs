@@ -1,4 +1,5 @@
-//! The output of `--find-jitter`: how much jitter a store without conditional writes needs.
+//! The output of `--find-jitter`: how much jitter a store without conditional writes needs. Jitter
+//! is the random pause between writing a lease and reading it back.
 
 use serde_json::json;
 
@@ -20,8 +21,8 @@ pub fn page(place: &str, seed: u64, trials: &[(Timing, Report)]) -> Result<(Page
     page.say("");
     add_trials(&mut page, trials);
 
-    // A range counts as safe only if all larger ranges were clean too. If a larger range failed,
-    // the clean run was just luck.
+    // A range counts as safe only if it and all larger ranges had no violation. If a larger range
+    // had one, the smaller range passed only by luck.
     let clean = trials
         .iter()
         .rev()
@@ -50,6 +51,7 @@ pub fn page(place: &str, seed: u64, trials: &[(Timing, Report)]) -> Result<(Page
     Ok((page, Exit::Done))
 }
 
+/// Adds a table row and a JSON record to `page` for each jitter range that was tried.
 fn add_trials(page: &mut Page, trials: &[(Timing, Report)]) {
     let mut table = Table::new(&["JITTER", "ACQUISITIONS", "OVERLAPS", "RATE"], "");
     for (timing, report) in trials {
@@ -72,10 +74,12 @@ fn add_trials(page: &mut Page, trials: &[(Timing, Report)]) {
     page.0.push(Part::Table(table));
 }
 
+/// Formats the jitter range as text, such as `20ms..60ms`.
 fn jitter_in_words(timing: &Timing) -> String {
     format!("{}ms..{}ms", timing.jitter.start().as_millis(), timing.jitter.end().as_millis())
 }
 
+/// Returns the shortest and the longest jitter in milliseconds, for JSON output.
 fn jitter_in_millis(timing: &Timing) -> [Option<i64>; 2] {
     [*timing.jitter.start(), *timing.jitter.end()].map(json::millis)
 }

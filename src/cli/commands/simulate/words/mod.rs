@@ -34,17 +34,20 @@ pub struct Run<'a> {
     pub history: &'a History,
 }
 
+/// Returns the median, the 99th percentile and the maximum in milliseconds, as a JSON object.
 fn percentiles(spread: &Spread) -> impl Serialize {
     let millis = |percent| json::millis(spread.percentile(percent));
     json!({ "p50": millis(50), "p99": millis(99), "max": millis(100) })
 }
 
 impl Run<'_> {
+    /// Returns the scenario's name as it is written on the command line.
     fn scenario(&self) -> String {
         let value = self.simulation.scenario.to_possible_value();
         value.map(|value| value.get_name().to_owned()).unwrap_or_default()
     }
 
+    /// Returns the error message of the first store operation that failed, if any did.
     fn first_failure(&self) -> Option<&str> {
         self.history.records.iter().find_map(|record| match &record.act {
             Act::Failed(why) => Some(why.as_str()),
@@ -77,6 +80,8 @@ impl Run<'_> {
         Ok(page)
     }
 
+    /// Returns warnings about the run: requests to a real store failed, or the run was too short to
+    /// prove much.
     pub fn warnings(&self, report: &Report) -> Vec<String> {
         let mut warnings = Vec::new();
         if let Some(why) = self.first_failure().filter(|_| !self.is_model) {
@@ -99,6 +104,7 @@ impl Run<'_> {
         report.handovers.samples().is_empty() || (awaits_expiry && *length < timing.lease)
     }
 
+    /// Adds the JSON output to `page`: one record for each violation, and then a summary.
     fn add_records(&self, page: &mut Page, report: &Report) {
         for Violation { kind, record, other, breach } in &report.violations {
             page.record(&json!({
@@ -136,6 +142,7 @@ impl Run<'_> {
         }));
     }
 
+    /// Adds two lines to `page` that say what was simulated, where, and with which timing.
     fn add_setup(&self, page: &mut Page) {
         let simulation = self.simulation;
         let timing = &self.history.timing;
@@ -178,6 +185,8 @@ pub fn describe_model(model: &Model, is_unconditional: bool) -> String {
     )
 }
 
+/// Returns one history record in the JSON form that `--history` prints. Replicas and uploads are
+/// numbered from 1 in the output.
 pub fn history_record(Record { at, replica, upload, act, lock_kind }: &Record) -> impl Serialize {
     let value = match act {
         Act::Wrote(value) | Act::Reported(value) => Some(value),
@@ -194,6 +203,8 @@ pub fn history_record(Record { at, replica, upload, act, lock_kind }: &Record) -
     })
 }
 
+/// Adds the report's counts and wait times to `page`. The less important counts are left out when
+/// they are zero.
 fn add_counts(page: &mut Page, report: &Report) {
     let mut field = |name: &str, text: String| page.say_labelled(format!("{name:<14}"), text);
     field("Acquisitions", report.acquisitions.to_string());
@@ -230,6 +241,7 @@ fn add_counts(page: &mut Page, report: &Report) {
     }
 }
 
+/// Adds a PASS line to `page`, or else FAIL lines for at most `VIOLATIONS_SHOWN` violations.
 fn add_verdict(page: &mut Page, report: &Report, scenario: Scenario) {
     if report.violations.is_empty() {
         let verdict = match scenario {
@@ -255,6 +267,8 @@ fn add_verdict(page: &mut Page, report: &Report, scenario: Scenario) {
     }
 }
 
+/// Describes a violation for the user: what happened, and which assumption of the protocol was
+/// broken, if any.
 fn describe(Violation { kind, record, other, breach }: &Violation) -> String {
     let replica = format!("replica {}", record.replica + 1);
     let upload = format!("upload {}", record.upload + 1);

@@ -12,13 +12,14 @@ const MAX_COLUMNS: usize = 140;
 /// The timeline covers about this many acquisitions.
 const ACQUISITIONS_SHOWN: usize = 8;
 
-/// What one cell of the timeline shows. If two marks fall in the same cell, the variant that is
-/// declared later wins.
+/// The symbol in one cell of the timeline. If two symbols fall in the same cell, the variant that
+/// is declared later is shown.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Mark {
     Idle,
     Waiting,
     Holding,
+    /// The replica got a stop signal, and is finishing its current write.
     Draining,
     Frozen,
     Crashed,
@@ -35,6 +36,7 @@ impl Mark {
         (Self::Violation, "violation"),
     ];
 
+    /// Returns the coloured character that is drawn for this `Mark`.
     fn glyph(self) -> StyledObject<char> {
         match self {
             Self::Idle => style(' '),
@@ -47,7 +49,8 @@ impl Mark {
         }
     }
 
-    /// Returns the replica's mark after `act`, or `None` if `act` does not change the mark.
+    /// Returns the symbol that the replica's row shows after `act`, or `None` if `act` does not
+    /// change the symbol.
     fn after(act: &Act) -> Option<Self> {
         match act {
             Act::Asked => Some(Self::Waiting),
@@ -65,8 +68,9 @@ impl Mark {
     }
 }
 
-/// Draws the period around the first violation. If there is none, uses the first crash, or else the
-/// first acquisition.
+/// Returns the timeline as text that fits in `width` columns. The timeline shows the period around
+/// the first violation, or else the first crash, or else the first acquisition. Returns an empty
+/// string if the history has none of these.
 pub fn draw(history: &History, report: &Report, width: usize) -> String {
     let focus = report.violations.first().map(|violation| &violation.record);
     let first = |act| history.records.iter().find(|record| record.act == act);
@@ -95,36 +99,42 @@ pub fn draw(history: &History, report: &Report, width: usize) -> String {
     title + &chart.lanes_as_text() + &chart.legend()
 }
 
+/// The cells of a timeline that covers the period between `from` and `to`.
 struct Chart {
     from: Duration,
     to: Duration,
     columns: usize,
-    /// For each replica, a mark in each column.
+    /// One row for each replica, with one symbol for each column.
     lanes: Vec<Vec<Mark>>,
 }
 
 impl Chart {
+    /// Returns the index of the column that shows the time `at`.
     fn column(&self, at: Duration) -> usize {
         let share = (at - self.from).as_secs_f64() / (self.to - self.from).as_secs_f64();
         let column = (share * self.columns as f64) as usize;
         column.min(self.columns - 1)
     }
 
+    /// Fills the replica's row with `mark` from `start` to `end`. A cell keeps its old symbol if
+    /// that symbol has a higher priority. Times outside the chart are ignored.
     fn paint(&mut self, replica: usize, start: Duration, end: Duration, mark: Mark) {
         if start > self.to || end < self.from {
             return;
         }
         let first = self.column(start.max(self.from));
         let last = self.column(end.min(self.to));
-        // Sweepers have no lane.
+        // Participants that only sweep have no row in the chart.
         let Some(lane) = self.lanes.get_mut(replica) else { return };
         for cell in &mut lane[first..=last] {
             *cell = mark.max(*cell);
         }
     }
 
+    /// Fills each replica's row with what the replica was doing between its records, and draws the
+    /// crashes.
     fn paint_records(&mut self, records: &[&Record]) {
-        // For each replica, the time at which its current activity began, and that activity's mark.
+        // For each replica, when its current activity began, and the symbol for that activity.
         let mut doing = vec![(Duration::ZERO, Mark::Idle); self.lanes.len()];
         for record in records {
             if let Some(current) = doing.get_mut(record.replica)
@@ -139,6 +149,7 @@ impl Chart {
         }
     }
 
+    /// Returns one line of text for each replica: a label, and then the replica's symbols.
     fn lanes_as_text(&self) -> String {
         let mut text = String::new();
         for (replica, lane) in self.lanes.iter().enumerate() {
@@ -149,7 +160,7 @@ impl Chart {
         text
     }
 
-    /// Returns a legend for only those marks that appear in the chart.
+    /// Returns a line that explains the symbols that appear in the chart.
     fn legend(&self) -> String {
         let mut entries = Vec::new();
         for (mark, meaning) in Mark::LEGEND {

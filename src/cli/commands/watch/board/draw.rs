@@ -1,4 +1,5 @@
-//! Draws the board. All text that comes from a store passes through `printable` before it is drawn.
+//! Draws the `watch` screen. All text that comes from a store first passes through `printable`, so
+//! that the text cannot send control characters to the terminal.
 
 use indicatif::HumanBytes;
 use ratatui::Frame;
@@ -21,6 +22,8 @@ const MAX_HEAD_LINES: usize = 6;
 const DETAIL_LINES: u16 = 2;
 
 impl Board {
+    /// Draws the whole screen: the store headlines, then the table or the diagnosis panel, and then
+    /// the help for the keys.
     pub fn draw(&mut self, frame: &mut Frame) {
         let head = self.head(frame.area().width);
         let heights = [Length(head.len() as u16), Fill(1), Length(1)];
@@ -72,6 +75,8 @@ impl Board {
         }
     }
 
+    /// Draws the middle of the screen: the table of locked uploads, the details of the selected
+    /// upload, and the recent events.
     fn draw_rows(&self, frame: &mut Frame, area: Rect) {
         let heights = [Fill(1), Length(DETAIL_LINES + 1), Length(RECENT_EVENTS as u16 + 1)];
         let [table, detail, events] = Layout::vertical(heights).areas(area);
@@ -92,19 +97,23 @@ impl Board {
     }
 }
 
+/// Converts `text` to a screen line that is safe to print.
 fn line(text: &str) -> Line<'static> {
     Line::raw(printable(text).into_owned())
 }
 
+/// Returns a style with the text colour `color`, or a plain style if colours are turned off.
 fn colored(color: Color) -> Style {
     if console::colors_enabled() { Style::new().fg(color) } else { Style::new() }
 }
 
+/// Draws the table of locked uploads, and highlights the row at index `position`.
 fn draw_table(frame: &mut Frame, area: Rect, rows: &[Row], position: usize) {
     // The table scrolls by whole pages. Show the page that contains the selected row.
     let rows_per_page = usize::from(area.height.saturating_sub(1)).max(1);
     let first = position / rows_per_page * rows_per_page;
     let visible = rows.iter().skip(first).take(rows_per_page).map(|(_, row)| cells(row));
+    // Show a whole UUID (36 characters) if there is room, and otherwise only its start.
     let id_width = if area.width >= WIDE { 36 } else { 8 };
     let widths =
         [Length(9), Length(id_width), Fill(1), Length(4), Length(12), Length(7), Length(11)];
@@ -119,6 +128,7 @@ fn draw_table(frame: &mut Frame, area: Rect, rows: &[Row], position: usize) {
     );
 }
 
+/// Returns the table row for one upload, with one cell for each of the `HEADINGS`.
 fn cells(Tracked { status, rate, .. }: &Tracked) -> widgets::Row<'static> {
     let color = match status.state {
         UploadState::Stalled => Color::Red,
@@ -138,6 +148,8 @@ fn cells(Tracked { status, rate, .. }: &Tracked) -> widgets::Row<'static> {
     ])
 }
 
+/// Returns the two lines below the table: the id and title of the selected upload, and notes about
+/// its lock.
 fn details(Tracked { status, is_stop_requested, .. }: &Tracked) -> Vec<Line<'static>> {
     let mut about_the_lock = status.lock.as_deref().map(rows::notes).unwrap_or_default();
     if *is_stop_requested {

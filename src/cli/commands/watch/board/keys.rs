@@ -8,6 +8,10 @@ use crate::engine::Tracked;
 /// How many rows PageUp and PageDown move.
 const PAGE: isize = 10;
 const MAX_FILTER_CHARACTERS: usize = 250;
+/// The value of `disconnects` that requests `release --disconnect`.
+const WITH_DISCONNECT: bool = true;
+/// The value of `disconnects` that requests a plain `release`.
+const WITHOUT_DISCONNECT: bool = false;
 
 /// The key help while the table is shown.
 pub(super) const ON_THE_TABLE: &str =
@@ -16,7 +20,8 @@ pub(super) const ON_THE_TABLE: &str =
 pub(super) const ON_THE_PANEL: &str =
     "↑↓ scroll  Enter read again  r release  d disconnect  Esc back";
 
-/// An action that the operator asked for, and that the event loop must perform for the board.
+/// An action that the operator asked for with a key. The event loop performs the action, because
+/// [`Board`] only keeps the state of the screen.
 pub enum Request {
     Quit,
     Suspend,
@@ -32,6 +37,7 @@ pub enum Request {
 }
 
 impl Board {
+    /// Handles a key press or pasted text. Returns a request if the event loop must do something.
     pub fn handle(&mut self, event: Event) -> Option<Request> {
         match event {
             Event::Key(key) if key.is_press() => self.press(key),
@@ -48,6 +54,7 @@ impl Board {
         }
     }
 
+    /// Handles one key press. Returns a request if the event loop must do something.
     fn press(&mut self, key: KeyEvent) -> Option<Request> {
         if key.modifiers.intersects(KeyModifiers::CONTROL | KeyModifiers::ALT) {
             return match key.code {
@@ -65,8 +72,8 @@ impl Board {
             KeyCode::Esc => self.filter.clear(),
             KeyCode::Char('q') => return Some(Request::Quit),
             KeyCode::Char('/') if self.panel.is_none() => self.is_typing = true,
-            KeyCode::Char('r') => return self.release(false),
-            KeyCode::Char('d') => return self.release(true),
+            KeyCode::Char('r') => return self.release(WITHOUT_DISCONNECT),
+            KeyCode::Char('d') => return self.release(WITH_DISCONNECT),
             KeyCode::Enter => return self.diagnose(),
             KeyCode::Up | KeyCode::Char('k') => self.step(-1),
             KeyCode::Down | KeyCode::Char('j') => self.step(1),
@@ -79,6 +86,7 @@ impl Board {
         None
     }
 
+    /// Handles a key while the operator is typing into the filter.
     fn type_in(&mut self, code: KeyCode) {
         match code {
             KeyCode::Char(character) => self.add_to_filter(character),
@@ -119,6 +127,8 @@ impl Board {
         rows.get(self.position(&rows)).map(|(subject, _)| subject.clone())
     }
 
+    /// Opens an empty diagnosis panel for the current upload, and returns a request to load its
+    /// content. Returns `None` if there is no upload to diagnose.
     fn diagnose(&mut self) -> Option<Request> {
         let subject = self.subject()?;
         self.panel = Some(Panel { subject: subject.clone(), page: None, scroll: 0 });

@@ -21,6 +21,7 @@ pub struct Subject {
     pub id: UploadId,
 }
 
+/// Everything that the `watch` screen shows, and what the operator has selected or typed.
 pub struct Board {
     stores: Vec<StorePart>,
     /// The most recent events as text lines, newest first.
@@ -33,7 +34,7 @@ pub struct Board {
     panel: Option<Panel>,
 }
 
-/// What the board shows for one store.
+/// What the screen shows for one store.
 pub struct StorePart {
     address: String,
     /// A warning that the locks shown for this store may be incomplete or misleading.
@@ -55,6 +56,8 @@ struct Panel {
 type Row<'a> = (Subject, &'a Tracked);
 
 impl StorePart {
+    /// Creates the state of a store that has not been polled yet. `doubt` is an optional warning to
+    /// show below its headline.
     pub fn new(address: String, doubt: Option<String>) -> Self {
         Self {
             headline: format!("Reading {address}"),
@@ -65,6 +68,7 @@ impl StorePart {
         }
     }
 
+    /// Returns the counts for the headline, such as `3 locked, 1 stalled, 2 uploading`.
     fn counts(&self) -> String {
         let mut counts = vec![format!("{} locked", self.rows.len())];
         for state in UploadState::ALL {
@@ -93,8 +97,8 @@ impl Board {
         }
     }
 
-    /// Updates the board with the result of a poll. If the poll failed, the store keeps its
-    /// previous rows.
+    /// Updates the screen's state with a poll of the store at index `store`. If the poll failed,
+    /// the store keeps its previous rows, and its headline shows the error.
     pub fn update(&mut self, store: usize, changes: &Poll, rows: Vec<Tracked>) {
         let part = &mut self.stores[store];
         part.is_current = changes.events.is_ok();
@@ -114,7 +118,7 @@ impl Board {
         self.recent.truncate(RECENT_EVENTS);
     }
 
-    /// Puts `page` in the panel, if the panel is still open.
+    /// Puts the diagnosis `page` in the diagnosis panel, if that panel is still open.
     pub fn show(&mut self, page: Page) {
         if let Some(panel) = &mut self.panel {
             panel.page = Some(page);
