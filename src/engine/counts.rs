@@ -29,6 +29,7 @@ impl ScanCounts {
         }
     }
 
+    /// Counts the artifact of each finding, in the state that its verdict gives.
     pub(crate) fn add_all(&mut self, findings: &[Finding]) {
         for finding in findings {
             self.add(&finding.artifact, finding.verdict.state);

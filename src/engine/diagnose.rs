@@ -66,10 +66,11 @@ pub async fn diagnose(
     let id = &resolved.id;
     let mut earlier = None;
     if let Some(period) = observe {
-        earlier = Some(look(view, id, policy).await?.snapshot);
+        earlier = Some(read_once(view, id, policy).await?.snapshot);
         tokio::time::sleep(period).await;
     }
-    let Look { snapshot: now, upload, may_miss_the_holder } = look(view, id, policy).await?;
+    let UploadReading { snapshot: now, upload, may_miss_the_holder } =
+        read_once(view, id, policy).await?;
 
     let mut diagnosis = lock::diagnose(&now, earlier.as_ref(), policy);
     if now.artifacts.is_empty() && matches!(upload, Ok(None)) {
@@ -80,7 +81,8 @@ pub async fn diagnose(
             Absence::NotLocked => {}
         }
     }
-    // An entry that this provider treats as foreign may be a live lock of another kind of server.
+    // The entry in the lock's place may be a live lock of another kind of server, whose locks we
+    // cannot read. If so, report that instead of an obstruction.
     if diagnosis == Diagnosis::Obstructed
         && matches!(upload, Ok(None) | Err(_))
         && let Some(blind_spot) = view.blind_spot(None).await?
@@ -102,13 +104,15 @@ pub async fn diagnose(
 }
 
 /// The result of reading an upload, its locks and its holder once.
-struct Look {
+struct UploadReading {
     snapshot: Snapshot,
     upload: Result<Option<Upload>>,
     may_miss_the_holder: bool,
 }
 
-async fn look(view: &View, id: &UploadId, policy: &Policy) -> Result<Look> {
+/// Reads the upload and its locks, and searches for the process that holds the lock. An error from
+/// reading the upload is stored in the result, and does not fail the call.
+async fn read_once(view: &View, id: &UploadId, policy: &Policy) -> Result<UploadReading> {
     let (artifacts, upload, trouble) =
         futures::join!(view.inspect(id), view.upload(id), view.trouble(id));
     let artifacts = artifacts?;
@@ -124,7 +128,7 @@ async fn look(view: &View, id: &UploadId, policy: &Policy) -> Result<Look> {
         holder: process,
         signal_delay: view.profile().signal_delay,
     };
-    Ok(Look { snapshot, upload, may_miss_the_holder: may_be_hidden })
+    Ok(UploadReading { snapshot, upload, may_miss_the_holder: may_be_hidden })
 }
 
 /// Finds the connection of the request that writes the upload. Returns `None` if no writing process
@@ -148,6 +152,7 @@ async fn connection(view: &View, id: &UploadId, now: &Snapshot) -> Option<Result
     }
 }
 
+/// Whether the store has at least one stale artifact. Errors during the scan are ignored.
 async fn has_stale(view: &View, policy: &Policy) -> bool {
     let is_stale = |finding: &Finding| finding.verdict.state == State::Stale;
     scan_entries(view, *policy)
@@ -155,6 +160,7 @@ async fn has_stale(view: &View, policy: &Policy) -> bool {
         .await
 }
 
+/// Returns whether the lease was renewed, and how many bytes arrived, between two snapshots.
 fn compare(earlier: &Snapshot, now: &Snapshot) -> Observed {
     let renewed = now.artifacts.iter().find_map(|lock| {
         let before = earlier.artifacts.iter().find(|before| before.has_same_holder(lock))?;

@@ -10,7 +10,7 @@ use crate::lock::{Artifact, Kind, Owner, Policy, State, Verdict, WayOut, judge};
 pub struct Finding {
     /// The entry that was read from the store.
     pub artifact: Artifact,
-    /// What the artifact meant at the time when it was read.
+    /// The artifact's state, such as held or stale, at the time when it was read.
     pub verdict: Verdict,
 }
 

@@ -45,6 +45,7 @@ pub(super) enum Role {
 }
 
 impl Role {
+    /// Returns the time between two renewals of the lock.
     fn renewal(self, timing: &Timing) -> Duration {
         match self {
             Self::Server => timing.renewal(),
@@ -52,6 +53,7 @@ impl Role {
         }
     }
 
+    /// Returns the time between two checks for a stop signal on one upload.
     fn poll(self, timing: &Timing) -> Duration {
         match self {
             Self::Server => timing.poll,
@@ -77,7 +79,8 @@ pub struct Guard {
     end: DropGuard,
 }
 
-/// What the heartbeat task knows about the lock. The guard reads it through a channel.
+/// What the background task ([`Heartbeat`]) knows about the lock. The guard reads it through a
+/// channel.
 #[derive(Clone)]
 struct Health {
     clock: StoreClock,
@@ -93,6 +96,8 @@ struct Health {
 }
 
 impl Health {
+    /// Fails if the lock is lost: a renewal was refused, the time to finish after a stop signal has
+    /// passed, or the lease was not renewed in time.
     fn check(&self) -> Result<(), Loss> {
         if let Some(refusal) = &self.refusal {
             return Err(Loss::Refused(refusal.clone()));
@@ -106,6 +111,7 @@ impl Health {
         Ok(())
     }
 
+    /// How much longer we can rely on the lock without another renewal.
     fn time_left(&self) -> Duration {
         self.valid_until.time_left(&self.clock)
     }
@@ -122,6 +128,8 @@ impl Health {
         pause
     }
 
+    /// Records the `outcome` of one renewal. A success extends the lock to `valid_until`. A refusal
+    /// means that the lock is lost, but a busy mutex or an error is only noted.
     fn record_renewal(&mut self, outcome: Outcome, valid_until: Moment) {
         // A lost lock stays lost even if a late renewal succeeds, because the holder may already
         // have been told about the loss.
@@ -163,6 +171,7 @@ impl Guard {
         Self { id, files, health, heartbeat, end: end.drop_guard() }
     }
 
+    /// The open files that the kernel locks depend on. Empty if this lock uses no kernel lock.
     pub(super) fn files(&self) -> &[Arc<File>] {
         &self.files
     }
@@ -241,6 +250,8 @@ struct Heartbeat {
 }
 
 impl Heartbeat {
+    /// Renews the lock and polls for stop signals, until the guard is released or dropped. Then
+    /// releases the lock, and returns the outcome of that release.
     async fn run(self, Grant { mut held_lock, asked_at }: Grant) -> Outcome {
         tokio::select! {
             biased;
@@ -255,6 +266,7 @@ impl Heartbeat {
         release_with_retries(held_lock.as_mut(), &self.store.profile().timing).await
     }
 
+    /// Whether the lock is still ours, as far as we know.
     fn is_healthy(&self) -> bool {
         self.health.borrow().check().is_ok()
     }

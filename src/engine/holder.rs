@@ -67,8 +67,9 @@ pub(super) async fn requests(
     Ok(by_data.into_values().collect())
 }
 
-/// Like [`request`], but returns `None` if the upload cannot be read. That is safe: the upload's
-/// connection then counts as an unrelated one, so we only refuse to disconnect more often.
+/// Like [`request`], but returns `None` if the upload cannot be read. Leaving the upload out is
+/// safe: its connection then counts as an unrelated one, so we only refuse to disconnect more
+/// often. Still fails if the store is unavailable.
 async fn request_unless_unreadable(
     view: &View,
     id: &UploadId,

@@ -49,6 +49,7 @@ pub(super) async fn journaled<T: Clone + Send + 'static>(
     Batch { subjects, results, journal_failure: logged.err() }
 }
 
+/// Runs `write` on a thread for blocking work, because a journal's methods may block.
 async fn on_a_thread(write: impl FnOnce() -> Result<()> + Send + 'static) -> Result<()> {
     spawn_blocking(write).await?
 }

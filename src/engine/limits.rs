@@ -18,6 +18,7 @@ pub(super) struct StopCondition<'a> {
 }
 
 impl StopCondition<'_> {
+    /// Whether it is time to stop: the operation was cancelled, or the deadline has passed.
     pub fn is_due(self) -> bool {
         self.cancel.is_cancelled()
             || self.deadline.is_some_and(|deadline| deadline <= Instant::now())

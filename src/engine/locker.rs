@@ -14,7 +14,8 @@ use super::wait::{Asks, Contender, Wait};
 use crate::lock::UploadId;
 use crate::store::{Outcome, Result, Store, granted};
 
-/// How long a measurement of the store's clock stays valid. Clocks drift, and can be reset.
+/// How long a measurement of the store's clock stays valid. We must measure again from time to
+/// time, because clocks drift and can be reset.
 const CLOCK_MAX_AGE: Duration = Duration::from_secs(600);
 
 /// Takes locks on one store, with that store's [`Timing`](crate::lock::Timing).
@@ -61,6 +62,7 @@ impl Locker {
     }
 }
 
+/// The request that [`Locker::lock`] repeats: take the lock in the way that a server does.
 struct ServersLock<'a>(&'a Locker);
 
 impl Contender for ServersLock<'_> {

@@ -14,7 +14,8 @@ use crate::store::{Depth, Result, View};
 
 /// At most this many candidate ids are checked for belonging to a server whose locks we cannot see.
 const READINGS_TRIED: usize = 32;
-/// The time limit for each search for near matches. A store may have millions of uploads.
+/// The time limit for each search for similar ids. The search needs a limit because a store may
+/// have millions of uploads.
 const SEARCH_TIME: Duration = Duration::from_secs(2);
 const MAX_NEAR_MATCHES: usize = 5;
 /// The search by file name reads at most this many uploads.
@@ -28,7 +29,7 @@ const MAX_TYPOS: usize = 2;
 pub enum Absence {
     /// The upload does not exist.
     NoSuchUpload,
-    /// The store shows only locks, and the upload has none.
+    /// The upload has no lock. We cannot list this store's uploads, so it may still exist.
     NotLocked,
     /// The store's locks cannot be seen from here, so the upload may still be locked.
     Unseen(BlindSpot),

@@ -22,6 +22,8 @@ impl Moment {
         Self { steady: Instant::now(), wall: clock.latest() }
     }
 
+    /// Returns the time until this moment, on whichever clock reaches it first. Zero if it has
+    /// passed.
     pub fn time_left(self, clock: &StoreClock) -> Duration {
         let steady = self.steady.saturating_duration_since(Instant::now());
         steady.min(self.wall.since(clock.latest()))

@@ -38,7 +38,7 @@ impl From<&UploadId> for Resolved {
 enum Presence {
     Found,
     Missing,
-    /// We have no permission to look, or the store does not show its uploads.
+    /// We cannot tell, because we may not read the upload, or the store does not show uploads.
     Unknown,
 }
 
@@ -53,6 +53,7 @@ pub async fn resolve_all(view: &View, texts: &[String]) -> Result<Vec<Resolved>>
     Ok(resolved)
 }
 
+/// Returns the id of each resolved upload, in the same order.
 pub(crate) fn ids_of(resolved: &[Resolved]) -> Vec<UploadId> {
     resolved.iter().map(|it| it.id.clone()).collect()
 }
@@ -102,6 +103,8 @@ pub(super) async fn look_up(view: &View, id: &UploadId) -> Result<Resolved> {
     Ok(Resolved { id: id.clone(), is_found: presence == Presence::Found, missing })
 }
 
+/// Looks up whether the store has an upload or an artifact with this id. A foreign entry counts
+/// only if it has the name that the upload's lock needs.
 async fn presence(view: &View, id: &UploadId) -> Result<Presence> {
     let of_the_upload = match view.upload(id).await {
         Ok(Some(_)) => return Ok(Presence::Found),
@@ -122,7 +125,8 @@ async fn presence(view: &View, id: &UploadId) -> Result<Presence> {
     Ok(if unread.is_empty() { of_the_upload } else { Presence::Unknown })
 }
 
-/// Interprets an error from a look-up. The search fails only if the store is down or missing.
+/// Converts the error of a look-up into what we know about the id. Returns the error itself only if
+/// the store is down or missing.
 fn presence_after(error: Error) -> Result<Presence> {
     match error.kind() {
         ErrorKind::Unavailable | ErrorKind::NotAStore => Err(error),
@@ -137,11 +141,13 @@ pub(crate) fn excerpt(text: &str) -> String {
     text.chars().take_while(|&c| c != '?').take(60).collect()
 }
 
+/// Builds the error for a `text` that contains no usable upload id, or too many.
 fn bad_text(text: &str, cause: impl std::fmt::Display) -> Error {
     Error::new(ErrorKind::Invalid, format!("bad upload id \"{}\": {cause}", excerpt(text)))
         .with_hint("give the id, the upload's URL, or a name from tuslock ls")
 }
 
+/// Builds the error for a `text` that matches several uploads, which are listed in `found`.
 fn ambiguous(text: &str, found: &[&UploadId]) -> Error {
     let ids: Vec<_> = found.iter().map(|id| format!("\"{id}\"")).collect();
     let message = format!("\"{}\" may mean the upload {}", excerpt(text), ids.join(" or "));

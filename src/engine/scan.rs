@@ -20,7 +20,7 @@ pub fn scan(
         .map_ok(move |artifacts| judge_all(artifacts, &policy))
 }
 
-/// Like [`scan`], but never adds the finding that represents invisible locks.
+/// Like [`scan`], but adds no placeholder finding when the store's locks cannot be seen from here.
 pub(super) fn scan_entries(
     view: &View,
     policy: Policy,
@@ -51,7 +51,8 @@ pub(super) fn with_blind_spot<'a>(
             Ok(blind_spot.map(|it| (vec![it.artifact(view.clock().earliest())], None)))
         }
     };
-    stream::try_unfold(Some((batches, false)), next).fuse().boxed()
+    let has_seen_locking = false;
+    stream::try_unfold(Some((batches, has_seen_locking)), next).fuse().boxed()
 }
 
 /// Returns the artifacts of `ids`, which are looked up one by one. Without `ids`, scans the whole
@@ -72,6 +73,7 @@ pub async fn inspect(view: &View, id: &UploadId, policy: &Policy) -> Result<Vec<
     Ok(judge_all(view.inspect(id).await?, policy))
 }
 
+/// Pairs each artifact with its verdict under `policy`.
 pub(super) fn judge_all(artifacts: Vec<Artifact>, policy: &Policy) -> Vec<Finding> {
     artifacts.into_iter().map(|artifact| Finding::new(artifact, policy)).collect()
 }

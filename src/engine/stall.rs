@@ -44,8 +44,9 @@ impl Finding {
         }
     }
 
-    /// Like [`Self::stall`], but a lease that we have not opened counts as stalled unless its
-    /// upload shows otherwise. A release opens that lease before it acts.
+    /// Like [`Self::stall`], but a live lease whose contents we have not read counts as stalled,
+    /// unless its upload shows otherwise. Counting it is safe, because a release reads the lease
+    /// before it acts.
     pub(super) fn may_have_stalled(&self, upload: Option<&Upload>, limit: Duration) -> bool {
         match self.stall(upload, limit) {
             Stall::CannotTell => self.artifact.is_unopened(),

@@ -12,6 +12,7 @@ use crate::store::View;
 /// for a few seconds, but rarely for this long.
 const LONG_STALL: Duration = Duration::from_secs(60);
 
+/// The problems that one scan of a store has found.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Symptoms {
     /// The stalled uploads. `None` if we cannot tell whether uploads have stalled.
@@ -23,6 +24,7 @@ pub(crate) struct Symptoms {
     pub oldest_ignored_stop: Duration,
 }
 
+/// How many uploads have been stalled for at least [`LONG_STALL`], and the longest stall.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct LongStalls {
     pub count: u64,
@@ -42,6 +44,7 @@ pub(crate) struct SymptomsSoFar {
 }
 
 impl SymptomsSoFar {
+    /// Records the holds, stop signals and stalled uploads in one batch of a scan.
     pub async fn add(&mut self, view: &View, findings: &[Finding]) {
         for finding in findings {
             self.add_lock_or_signal(view, finding);
@@ -51,14 +54,19 @@ impl SymptomsSoFar {
         }
     }
 
+    /// Whether we can count stalls: the store shows each byte as it arrives, and we can see its
+    /// locks.
     fn can_tell_stalls(&self, view: &View) -> bool {
         view.profile().shows_every_byte && !self.may_miss_a_stall
     }
 
+    /// Records `finding` if it is a stop signal, a server's lock in use, or a hold that blocks
+    /// servers.
     fn add_lock_or_signal(&mut self, view: &View, finding: &Finding) {
         let artifact = &finding.artifact;
         let Some(id) = &artifact.id else {
-            // A lock without an id represents all the locks of a store whose locks we cannot see.
+            // A lock without an id is the placeholder that a scan adds when it cannot see the
+            // store's locks. Any of those locks could belong to a stalled upload.
             self.may_miss_a_stall |= artifact.kind == Kind::Lock;
             return;
         };
@@ -77,6 +85,8 @@ impl SymptomsSoFar {
         }
     }
 
+    /// Reads each upload that a server holds, and records the idle time of those that have stalled.
+    /// Also counts the uploads that cannot be read.
     async fn add_stalls(&mut self, view: &View, findings: &[Finding]) {
         for (lock, id, upload) in uploads_that_could_stall(view, findings).await {
             match upload {
@@ -90,6 +100,7 @@ impl SymptomsSoFar {
         }
     }
 
+    /// Returns the totals for all the batches that were added.
     pub fn finish(&self, view: &View) -> Symptoms {
         let stalls = LongStalls {
             count: self.stalls.values().filter(|idle| **idle >= LONG_STALL).count() as u64,

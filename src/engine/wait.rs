@@ -18,8 +18,8 @@ pub(super) trait Contender: Send {
     /// Makes the request once.
     fn attempt(&mut self, wait: &Wait) -> impl Future<Output = Outcome<Self::Granted>> + Send;
 
-    /// Takes or renews a place in the queue. Called between two attempts. If this fails, the wait
-    /// continues anyway.
+    /// Takes or renews a place in the queue of operators who wait for the lock. Called between two
+    /// attempts. A failure to get a place does not end the wait.
     fn wait_in_queue(&mut self, _wait: &Wait) -> impl Future<Output = ()> + Send {
         async {}
     }
@@ -51,7 +51,8 @@ struct Signal {
     /// How many attempts have failed since we first wrote the signal.
     refusals: u32,
     watch: HolderWatch,
-    /// Whether the holder was healthy at our last check, so that we did not ask it to stop.
+    /// Whether the holder seemed to be working at our last check, so that we did not ask it to
+    /// stop.
     spares_the_holder: bool,
 }
 
@@ -72,6 +73,9 @@ impl Wait<'_> {
         Ok(refused)
     }
 
+    /// The retry loop of [`Self::until_granted`]. Retries while the lock is held or its mutex is
+    /// busy, until the deadline or cancellation. Records in `signal` whether we wrote a stop
+    /// signal.
     async fn repeat<C: Contender>(
         &self,
         contender: &mut C,
@@ -131,8 +135,9 @@ impl Wait<'_> {
             }
             signal.refusals += 1;
         } else if signal.may_exist {
-            // We keep waiting. The holder may look active only because it is obeying the signal: a
-            // server writes its last bytes before it releases the lock.
+            // We remove the signal but keep waiting, because the holder may seem active only as a
+            // result of obeying the signal: a server writes its last bytes before it releases the
+            // lock.
             self.store.clear_stop(self.id).await?;
             (signal.may_exist, signal.refusals) = (false, 0);
         }

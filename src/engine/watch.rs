@@ -69,6 +69,7 @@ impl EventKind {
     }
 }
 
+/// Findings, keyed by the name of their artifact.
 type ByName = BTreeMap<String, Finding>;
 
 /// Polls a store, and reports what has changed since the last poll.
@@ -186,6 +187,7 @@ fn change(previous: Option<Finding>, now: &Finding) -> Option<Event> {
     Some(Event { kind: EventKind::Released, finding: previous })
 }
 
+/// Returns the id and the mode of each operator's hold that the lock records.
 fn holds(finding: &Finding) -> impl Iterator<Item = (&str, Mode)> {
     finding.artifact.owners().iter().map(|owner| (owner.hold.as_str(), owner.mode))
 }

@@ -36,6 +36,7 @@ pub async fn check(view: &View, policy: Policy) -> Vec<Check> {
     checks
 }
 
+/// Scans the whole store, and collects the counts and examples that the checks report.
 async fn summarize(view: &View, policy: Policy) -> Result<ScanSummary> {
     let mut summary = ScanSummary::default();
     let mut batches = scan_entries(view, policy);
@@ -68,7 +69,8 @@ fn clock(view: &View, policy: &Policy, furthest_ahead: Duration) -> Check {
     let offset = view.clock().offset_ms();
     let measured = Duration::from_millis(offset.unsigned_abs());
     let apart = measured.max(furthest_ahead);
-    // An artifact that is dated in the future always means that our clock is behind.
+    // An artifact that is dated in the future always means that our clock is behind the clock that
+    // dated it.
     let side = if offset < 0 && measured >= furthest_ahead { "ahead of" } else { "behind" };
     if apart > policy.margin {
         let finding = format!("this machine is {} {side} the store", Span(apart));

@@ -1,4 +1,5 @@
-//! The checks that write to the store. They use scratch names, and remove what they write.
+//! The checks that write to the store. These checks use a random upload id that no real upload has,
+//! and remove what they write.
 
 use std::time::Duration;
 
@@ -62,6 +63,8 @@ fn permission<T>(name: &'static str, reply: Result<T>, finding: &str, otherwise:
     }
 }
 
+/// Checks that we may write to the store. Measuring the store's clock is the first test. If the
+/// store supports stop signals, also writes one for `id`, which the caller must remove.
 async fn may_write(store: &Store, id: &UploadId) -> Check {
     const NAME: &str = "may-write";
     let learnt = store.learn_clock().await;
@@ -73,6 +76,8 @@ async fn may_write(store: &Store, id: &UploadId) -> Check {
     permission(NAME, store.request_stop(id).await, finding, Status::Fail)
 }
 
+/// Checks that the lock of `id` can be taken, renewed and released, and that it excludes a second
+/// holder. A store that does not support locking gets only a warning.
 async fn may_lock(store: &Store, id: &UploadId) -> Check {
     const NAME: &str = "may-lock";
     match find_locking_flaw(store, id).await {
@@ -109,6 +114,8 @@ async fn find_locking_flaw(store: &Store, id: &UploadId) -> Result<Option<String
     Ok(kept.err().map(|refusal| format!("a lock could not be renewed or released: {refusal}")))
 }
 
+/// Times several reads of the store. Warns if the slowest read takes a tenth or more of the grace
+/// period, which is the time after which a mutex expires.
 async fn latency(view: &View, id: &UploadId) -> Check {
     const NAME: &str = "latency";
     let mut samples = [Duration::ZERO; LATENCY_SAMPLES];

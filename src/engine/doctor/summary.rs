@@ -7,9 +7,10 @@ use crate::engine::{Finding, ScanCounts};
 use crate::lock::{Kind, Policy, Span, State, UploadId, ends_implausibly_late};
 use crate::store::{Check, Generation, Server};
 
-/// Of the locks that nobody holds, at most this many have their folder checked.
+/// We check whether a lock's folder is writable for at most this many locks that nobody holds.
 const FOLDERS_SAMPLED: usize = 50;
 
+/// The counts and examples that one scan has collected. Most methods turn them into one check.
 #[derive(Default)]
 pub(super) struct ScanSummary {
     counts: ScanCounts,
@@ -31,6 +32,7 @@ struct Examples {
 }
 
 impl Examples {
+    /// Counts one more artifact with the problem, and keeps its name if it is the first.
     fn add(&mut self, name: &str) {
         self.first.get_or_insert_with(|| name.into());
         self.count += 1;
@@ -38,6 +40,7 @@ impl Examples {
 }
 
 impl ScanSummary {
+    /// Counts one finding, and records any problem that it shows.
     pub fn add(&mut self, Finding { artifact, verdict }: &Finding, server: &Server) {
         self.counts.add(artifact, verdict.state);
         let ahead = artifact.written_at.map(|written| written.since(artifact.seen_at));
@@ -63,6 +66,7 @@ impl ScanSummary {
         }
     }
 
+    /// Returns a check that passes if every entry of the store at `address` could be read.
     pub fn reachable(&self, address: &str) -> Check {
         const NAME: &str = "reachable";
         match self.counts.unreadable() {
@@ -75,7 +79,8 @@ impl ScanSummary {
         }
     }
 
-    /// Reports entries that block a lock, writers without a lock, and the server generations seen.
+    /// Warns about foreign entries that block a lock, or about uploads that are written without a
+    /// lock. If there are none, reports which server versions (generations) wrote the locks.
     pub fn layout(&self) -> Check {
         const NAME: &str = "layout";
         if let Examples { count, first: Some(first) } = &self.obstacles {
@@ -115,6 +120,7 @@ impl ScanSummary {
         }
     }
 
+    /// Warns if the oldest stop signal has reached the age `policy.stop_age`.
     pub fn signals(&self, policy: &Policy) -> Check {
         match self.counts.oldest_stop().filter(|&age| age >= policy.stop_age) {
             None => Check::pass("stop-signals", "no stop signal is overdue"),
@@ -129,6 +135,7 @@ impl ScanSummary {
         }
     }
 
+    /// Warns if a lease expires implausibly far in the future, which suggests a wrong server clock.
     pub fn expiries(&self) -> Check {
         const NAME: &str = "expiries";
         let Examples { count, first: Some(first) } = &self.late_leases else {

@@ -1,5 +1,5 @@
 //! The requests that a hold can wait for on one upload: to join the owner list, to attach to a
-//! stored hold, or to switch mode.
+//! stored hold (become the process that renews it), or to change the hold's mode.
 
 use std::time::Duration;
 
@@ -45,7 +45,8 @@ pub(super) async fn join(
     outcome
 }
 
-/// Waits until this process can attach to a hold on an upload, in the mode that `switch` asks for.
+/// Waits until this process can attach to a stored hold on an upload, that is, become the process
+/// that renews it. `switch` names the hold and the mode that it must have.
 pub(super) async fn attach(wait: &Wait<'_>, switch: &Switch) -> Outcome<Grant> {
     let mut contender = Switching { switch, attaches: true, renew_place_at: Instant::now() };
     let outcome = wait.until_granted(&mut contender).await;
@@ -57,7 +58,8 @@ pub(super) async fn attach(wait: &Wait<'_>, switch: &Switch) -> Outcome<Grant> {
     Ok(Ok(Grant { held_lock, asked_at }))
 }
 
-/// Waits to switch a hold's mode on an upload, without attaching to it.
+/// Waits until a hold's mode on one upload can be changed as `switch` asks. This process does not
+/// start to renew the hold.
 pub(super) async fn switch(wait: &Wait<'_>, switch: &Switch) -> Outcome {
     let mut contender = Switching { switch, attaches: false, renew_place_at: Instant::now() };
     granted!(wait.until_granted(&mut contender).await?);
@@ -76,13 +78,13 @@ async fn check_understood(wait: &Wait<'_>) -> Result<()> {
     Err(super::useless_hold(&format!("{} is {}", artifact.name, verdict.reason)))
 }
 
-/// Detaches our session after a failed request, because the store may have carried out the request
-/// anyway.
+/// Removes the record that this process, identified by `token`, renews a hold on the upload. Called
+/// after a failed request, because the store may have written that record anyway.
 async fn detach_just_in_case(store: &Store, id: &UploadId, token: &str) {
     store.change_owners_with_retries(id, &OwnerChange::Detach(token.into())).await.ok();
 }
 
-/// Returns when to renew a place in the queue that is taken now.
+/// Returns when to renew a place in the queue of waiting operators, if the place is taken now.
 fn next_renewal(store: &Store) -> Instant {
     Instant::now() + store.profile().timing.life_of_a_place_in_queue() / 3
 }
@@ -98,7 +100,8 @@ struct Join<'a> {
 }
 
 impl Join<'_> {
-    /// Returns the owner record with the current time, and with a session that lasts for `length`.
+    /// Returns the owner record with the current time. Its [`Session`], which names this process as
+    /// the one that renews the record, expires after `length`.
     fn owner_for(&self, length: Duration, clock: &StoreClock) -> Owner {
         let session = Session { token: self.token.into(), expires_at: clock.latest() + length };
         Owner { since: clock.earliest(), session: Some(session), ..self.owner.clone() }
@@ -108,6 +111,8 @@ impl Join<'_> {
 impl Contender for Join<'_> {
     type Granted = Grant;
 
+    /// Tries once to add the owner. The first time that the lock is held, fails if it belongs to a
+    /// server that tuslock does not know.
     async fn attempt(&mut self, wait: &Wait<'_>) -> Outcome<Grant> {
         let asked_at = Moment::now(wait.store.clock());
         let owner = self.owner_for(wait.store.profile().timing.lease, wait.store.clock());
@@ -120,6 +125,8 @@ impl Contender for Join<'_> {
         Ok(Ok(Grant { held_lock, asked_at }))
     }
 
+    /// Takes a place in the queue of waiting operators, or renews our place when that is due. A
+    /// place that was lost is taken again at the next call.
     async fn wait_in_queue(&mut self, wait: &Wait<'_>) {
         let Some(place) = &mut self.place_in_queue else {
             let owner = self.owner_for(
@@ -141,7 +148,8 @@ impl Contender for Join<'_> {
     }
 }
 
-/// A request to switch a hold's mode on one upload, and to attach to the hold if `attaches` is set.
+/// A request to change a hold's mode on one upload. If `attaches` is set, this process also becomes
+/// the one that renews the hold.
 struct Switching<'a> {
     switch: &'a Switch,
     attaches: bool,
@@ -152,6 +160,7 @@ impl Contender for Switching<'_> {
     /// The time at which the successful request was sent.
     type Granted = Moment;
 
+    /// Tries once to change the hold's mode in the upload's owner list.
     async fn attempt(&mut self, wait: &Wait<'_>) -> Outcome<Moment> {
         let asked_at = Moment::now(wait.store.clock());
         let session_end = wait.store.clock().latest() + wait.store.profile().timing.lease;
@@ -161,6 +170,8 @@ impl Contender for Switching<'_> {
         Ok(Ok(asked_at))
     }
 
+    /// Records in the owner list that the hold is waiting for its new mode. The record expires, so
+    /// it is written again whenever a renewal is due.
     async fn wait_in_queue(&mut self, wait: &Wait<'_>) {
         if Instant::now() < self.renew_place_at {
             return;

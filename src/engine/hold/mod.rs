@@ -39,10 +39,11 @@ pub struct Denied {
     pub refusal: Refusal,
 }
 
-/// A hold that this process is attached to, and renews in the background.
+/// A hold that this process is attached to, which means that this process renews it in the
+/// background.
 pub struct Hold {
     id: String,
-    /// The token of our session.
+    /// A random value that identifies this process in the hold's owner records.
     token: String,
     guards: Vec<Guard>,
 }
@@ -80,8 +81,8 @@ impl Hold {
         first_failure(join_all(self.guards.into_iter().map(release)).await)
     }
 
-    /// The token of this session. A request that includes the token is known to come from the
-    /// command that runs under this hold.
+    /// The random value that identifies this process as the one that renews the hold. A request
+    /// that includes the token is known to come from the command that runs under this hold.
     pub fn token(&self) -> &str {
         &self.token
     }

@@ -18,6 +18,7 @@ pub enum Consent {
 }
 
 impl Consent {
+    /// Whether the operator has agreed to interrupt a working request on the upload `id`.
     pub(super) fn covers(&self, id: &UploadId) -> bool {
         match self {
             Self::Withheld => false,

@@ -29,8 +29,9 @@ pub(crate) fn check_upload_count(uploads: usize) -> Result<()> {
     Ok(())
 }
 
-/// Fails if a hold on this many uploads is over the maximum, or needs too many open files. A hold
-/// that ran out of file descriptors halfway could not even release the locks that it had taken.
+/// Fails if a hold on this many uploads is over the maximum, has an invalid lease, or needs too
+/// many open files. Open files are checked in advance, because a hold that ran out of file
+/// descriptors halfway could not even release the locks that it had taken.
 pub(super) fn check_size(profile: &Profile, uploads: usize) -> Result<()> {
     check_upload_count(uploads)?;
     check_lease(profile.timing.lease)?;

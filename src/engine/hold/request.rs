@@ -35,8 +35,8 @@ pub struct HoldRequest {
     pub wait: Duration,
     /// Whether to ask holders to release their locks. If false, nobody is interrupted.
     pub preempt: bool,
-    /// The uploads whose healthy requests `preempt` may interrupt. A healthy request on any other
-    /// upload makes the hold fail with [`Refusal::NotConfirmed`].
+    /// The uploads on which `preempt` may interrupt a request that is still working. Such a request
+    /// on any other upload makes the hold fail with [`Refusal::NotConfirmed`].
     pub consent: Consent,
     /// Take a new hold even on a store where that could overwrite a lock that a server takes at the
     /// same moment.
@@ -44,7 +44,7 @@ pub struct HoldRequest {
     /// Ends the wait, and releases the locks that were already taken.
     pub cancel: CancellationToken,
     /// The [token](Hold::token) of the hold that the calling command runs under. Only a request
-    /// with this token may lower the mode of an attached hold.
+    /// with this token may lower the mode of a hold that a process is renewing.
     pub runs_under: Option<String>,
     /// Whether an operator takes the hold, or a prune takes it briefly for one deletion.
     pub(crate) taker: Taker,
@@ -91,7 +91,8 @@ impl HoldRequest {
         ids: &[UploadId],
     ) -> HoldOutcome<Hold> {
         let mode = self.mode.unwrap_or(Mode::Write);
-        store.check_hold(mode, false).await?;
+        let is_durable = false;
+        store.check_hold(mode, is_durable).await?;
         self.check_takeover(store).await?;
         store.learn_clock().await?;
         // Every hold locks its uploads in sorted order, so two holds cannot deadlock.
@@ -130,8 +131,8 @@ impl HoldRequest {
             .with_hint("to accept that risk, add --best-effort"))
     }
 
-    /// Returns a release plan for each healthy request that this hold would have to interrupt
-    /// without the operator's consent.
+    /// Returns a release plan for each working (not stalled) request that this hold would have to
+    /// interrupt without the operator's consent.
     pub async fn unconfirmed_interruptions(
         &self,
         view: &View,
@@ -145,6 +146,7 @@ impl HoldRequest {
         Ok(plans)
     }
 
+    /// Returns when this request may write a stop signal to the holder of the upload `id`.
     fn asks_for(&self, id: &UploadId) -> Asks {
         match (self.preempt, self.consent.covers(id)) {
             (false, _) => Asks::Never,
@@ -174,7 +176,8 @@ impl HoldRequest {
         ids: &[UploadId],
         ttl: Duration,
     ) -> HoldOutcome<String> {
-        store.check_hold(self.mode.unwrap_or(Mode::Write), true).await?;
+        let is_durable = true;
+        store.check_hold(self.mode.unwrap_or(Mode::Write), is_durable).await?;
         check_lasts(store, ids, ttl).await?;
         // The hold becomes durable only after we have every lock. So if we crash while we wait, the
         // uploads stay locked for only one lease period.
@@ -187,7 +190,7 @@ impl HoldRequest {
         Ok(made?.map(|()| id))
     }
 
-    /// Extends `hold` to last for `ttl` from now, and detaches this process from it.
+    /// Extends `hold` to last for `ttl` from now, and stops renewing it from this process.
     async fn make_durable(&self, store: &Store, hold: Hold, ttl: Duration) -> HoldOutcome<()> {
         let ids: Vec<UploadId> = hold.guards.iter().map(|guard| guard.id().clone()).collect();
         let until = store.clock().latest() + ttl;
@@ -203,9 +206,9 @@ impl HoldRequest {
         Ok(self.unless_cancelled(id))
     }
 
-    /// Attaches this process to a durable hold, in this request's mode. If `ttl` is given, makes
-    /// the hold last for at least that long from now. Releasing the returned [`Hold`] only detaches
-    /// this process, and the durable hold remains.
+    /// Attaches this process to a durable hold, so that this process renews the hold. The hold gets
+    /// this request's mode. If `ttl` is given, makes the hold last for at least that long from now.
+    /// Releasing the returned [`Hold`] only detaches this process, and the durable hold remains.
     pub async fn resume(
         &self,
         store: &Arc<Store>,
@@ -233,15 +236,17 @@ impl HoldRequest {
         {
             resumed = extend(store, &hold.id, ids, store.clock().latest() + ttl).await;
         }
-        // The upload that failed may have switched its mode too, so the undo includes it.
+        // The upload that failed may have changed its mode too, so we undo the change there as
+        // well.
         let reached = &ids[..ids.len().min(hold.guards.len() + 1)];
         let resumed = undo_unless_granted(store, reached, switch, resumed).await;
         keep_if_granted(hold, resumed).await
     }
 
-    /// Changes a hold to this request's mode without attaching to it. This lets a command upgrade
-    /// the option hold that it runs under. Returns a refusal if the change would lower the mode of
-    /// an attached hold, unless [`HoldRequest::runs_under`] has that hold's token.
+    /// Changes a hold to this request's mode without attaching to it. A command that runs under a
+    /// hold in [`Mode::Option`] uses this method to upgrade that hold. Returns a refusal if the
+    /// change would lower the mode of an attached hold, unless [`HoldRequest::runs_under`] has that
+    /// hold's token.
     pub async fn change_mode(&self, store: &Store, stored: &StoredHold) -> HoldOutcome<()> {
         let switch = self.switch_for(store, stored).await?;
         let deadline = Instant::now() + self.wait;
@@ -259,11 +264,13 @@ impl HoldRequest {
         undo_unless_granted(store, &stored.uploads[..reached], switch, switched).await
     }
 
-    /// Checks that `stored` can still be changed, and builds the request to switch it to our mode.
+    /// Checks that `stored` can still be changed, and builds the request that changes its mode to
+    /// ours.
     async fn switch_for(&self, store: &Store, stored: &StoredHold) -> Result<Switch> {
         stored.check_is_unbroken(store)?;
         let mode = self.mode.unwrap_or(stored.owner.mode);
-        store.check_hold(mode, false).await?;
+        let is_durable = false;
+        store.check_hold(mode, is_durable).await?;
         store.learn_clock().await?;
         Ok(Switch {
             hold: stored.owner.hold.clone(),
@@ -277,7 +284,8 @@ impl HoldRequest {
         })
     }
 
-    /// Adds a guard to `hold` for each upload, until one is refused.
+    /// Takes the lock of each upload in order, and adds to `hold` a [`Guard`] that renews it. Stops
+    /// at the first refusal. The caller must then release the locks that were already taken.
     async fn enter_all(
         &self,
         store: &Arc<Store>,
@@ -312,6 +320,7 @@ impl HoldRequest {
         Ok(Ok(()))
     }
 
+    /// Returns a refusal for the upload `id` if this request has been cancelled.
     fn unless_cancelled(&self, id: &UploadId) -> Result<(), Denied> {
         if self.cancel.is_cancelled() {
             return Err(Denied { id: id.clone(), refusal: Refusal::Cancelled });
@@ -340,6 +349,8 @@ async fn check_lasts(store: &Store, ids: &[UploadId], ttl: Duration) -> Result<(
     store.check_locks_last(ids, store.clock().latest() + ttl).await
 }
 
+/// Makes `hold` last until `until` on all of `ids`, even if no process renews it. Fails if the
+/// store itself would delete the locks before then.
 async fn extend(store: &Store, hold: &str, ids: &[UploadId], until: Timestamp) -> HoldOutcome<()> {
     // Check again, because some stores reveal when they will delete a lock only after the lock has
     // been written.
@@ -363,7 +374,8 @@ async fn keep_if_granted(hold: Hold, outcome: HoldOutcome<()>) -> HoldOutcome<Ho
     }
 }
 
-/// Returns `outcome`. If it is not a grant, first undoes the mode switch on `ids`.
+/// Returns `outcome`. If it is not a grant, first undoes on `ids` the change of mode that `switch`
+/// asked for.
 async fn undo_unless_granted(
     store: &Store,
     ids: &[UploadId],

@@ -54,6 +54,8 @@ impl StoredHold {
         Ok(found)
     }
 
+    /// Adds an upload that records this hold as `owner`. Keeps the owner record that expires first,
+    /// and the lowest mode.
     fn add(&mut self, id: UploadId, owner: &Owner) {
         let index = self.uploads.partition_point(|other| *other < id);
         self.uploads.insert(index, id);
@@ -92,7 +94,8 @@ impl StoredHold {
             .with_hint("end the hold with unhold, and take a new one"))
     }
 
-    /// Ends the hold on each upload. Returns a refusal while a process is attached to the hold.
+    /// Ends the hold on each upload. Returns a refusal while a process is attached to the hold,
+    /// that is, still renews it.
     pub async fn end(&self, store: &Store) -> HoldOutcome<()> {
         change_owners_of_all(store, &self.uploads, &OwnerChange::End(self.owner.hold.clone())).await
     }

@@ -75,10 +75,13 @@ impl<'a> Locking<'a> {
         }
     }
 
+    /// Fails if the servers keep their locks somewhere else, or if the store does not support a
+    /// write hold. The store is asked only once, and the answer is reused.
     async fn check_is_possible(&self) -> Result<()> {
         let check = async || {
             self.store.check_servers_lock_here().await?;
-            self.store.check_hold(Mode::Write, false).await
+            let is_durable = false;
+            self.store.check_hold(Mode::Write, is_durable).await
         };
         self.is_possible.get_or_init(check).await.clone()
     }
@@ -100,6 +103,7 @@ fn explain_the_need(error: Error) -> Error {
     error.with_hint(hint)
 }
 
+/// Scans the whole store, and fails at the first sign of a server that would ignore our lock.
 async fn check_servers_respect_our_lock(view: &View) -> Result<()> {
     let mut batches = scan_entries(view, view.profile().policy());
     while let Some(findings) = batches.try_next().await? {
@@ -138,6 +142,8 @@ async fn check_respects_our_lock(view: &View, finding: &Finding) -> Result<()> {
     Ok(())
 }
 
+/// Waits for [`HANDOVER`], and returns whether the upload is still being written without a lock.
+/// Returns true at once if `writer` has no upload id, because we then cannot check again.
 async fn still_has_no_lock(view: &View, writer: &Finding) -> Result<bool> {
     let Some(id) = &writer.artifact.id else { return Ok(true) };
     sleep(HANDOVER).await;

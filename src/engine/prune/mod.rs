@@ -47,8 +47,8 @@ pub struct Prune {
 /// What to do with one upload.
 enum Decision {
     Delete(PrunePermit),
-    /// An earlier prune moved the upload aside and was killed before it deleted the upload. The
-    /// upload must be kept for this reason, so it is moved back.
+    /// An earlier prune gave the upload a temporary name, and was killed before it deleted the
+    /// upload. The upload must now be kept, for the given reason, so its name is restored.
     PutBack(ReasonToKeep),
     Nothing(PruneOutcome),
 }
@@ -142,7 +142,7 @@ impl Prune {
             Decision::PutBack(reason) => PruneOutcome::PutBack(reason).into(),
             Decision::Nothing(pruned) => pruned.into(),
         };
-        self.go_through(store, on, predict).await
+        self.process_uploads(store, on, predict).await
     }
 
     /// Deletes the abandoned uploads, and calls `on` for each upload. The locks that the prune
@@ -184,16 +184,17 @@ impl Prune {
         let run_step = async |status: &UploadStatus, decision| {
             act(status, decision).await.unwrap_or_else(Step::from)
         };
-        self.go_through(store, on, run_step).await
+        self.process_uploads(store, on, run_step).await
     }
 
+    /// Returns the condition that ends the prune early: its cancellation or its deadline.
     fn stop(&self) -> StopCondition<'_> {
         StopCondition { cancel: &self.cancel, deadline: self.deadline }
     }
 
     /// Decides what to do with each upload, passes the decision to `act`, and reports the result to
     /// `on`.
-    async fn go_through(
+    async fn process_uploads(
         &self,
         view: &View,
         mut on: impl FnMut(&UploadStatus, &PruneOutcome),
@@ -229,6 +230,8 @@ impl Prune {
         report
     }
 
+    /// Returns the status of each upload to consider: the uploads in [`Prune::ids`] if that is set,
+    /// and otherwise all the uploads of the store.
     fn candidates<'a>(
         &'a self,
         view: &'a View,
@@ -241,6 +244,8 @@ impl Prune {
         batches.map_ok(|batch| stream::iter(batch).map(Ok)).try_flatten().boxed_local()
     }
 
+    /// Decides whether to delete the upload, keep it, or restore its name after an interrupted
+    /// prune. Changes nothing in the store. Fails if the upload cannot be read.
     async fn decide(&self, view: &View, status: &UploadStatus) -> Result<Decision> {
         let keep = |reason| Ok(Decision::Nothing(PruneOutcome::Kept(reason)));
         let gone = Ok(Decision::Nothing(PruneOutcome::Deletion(RemovalOutcome::Gone)));
@@ -250,7 +255,7 @@ impl Prune {
         let Some(upload) = &status.upload else { return gone };
         let unless_locked = if status.lock.is_some() { Err(ReasonToKeep::Locked) } else { Ok(()) };
         // For most uploads, the data from the listing is enough to decide to keep them. But the
-        // listing has no details of an upload that an earlier prune moved aside.
+        // listing has no details of an upload that an earlier prune left under a temporary name.
         if !upload.is_set_aside()
             && let Err(reason) = self.rule.check(upload, status.seen_at).and(unless_locked)
         {
@@ -259,7 +264,7 @@ impl Prune {
 
         let Some(evidence) = view.read_for_prune(&status.id).await? else { return gone };
         // On a shared mount, the lock may belong to a prune that is still running on another host.
-        // We must not move back an upload that the other prune is deleting.
+        // That prune renames the upload before it deletes it, and we must not undo the rename.
         let may_put_back = status.lock.is_none() || evidence.is_open.is_some();
         let permit = self.rule.permit(&status.id, evidence, view.clock().earliest());
         match unless_locked.and(permit) {

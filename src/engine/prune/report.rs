@@ -11,8 +11,8 @@ use crate::store::{Error, ErrorKind};
 pub enum PruneOutcome {
     /// The upload was kept for this reason.
     Kept(ReasonToKeep),
-    /// An earlier prune had moved the upload aside and was then killed. The upload has been moved
-    /// back, and is kept for this reason.
+    /// An earlier prune gave the upload a temporary name, and was killed before it deleted the
+    /// upload. The name has been restored, and the upload is kept for the given reason.
     PutBack(ReasonToKeep),
     /// The outcome of deleting the upload. The values mean the same as in a sweep.
     Deletion(RemovalOutcome),
@@ -40,7 +40,8 @@ pub struct PruneReport {
     pub planned: UploadTotal,
     /// How many uploads were kept, for each reason.
     pub kept: BTreeMap<ReasonToKeep, u64>,
-    /// How many uploads were moved back after a killed prune had moved them aside.
+    /// How many uploads got their name back after a killed prune had left them under a temporary
+    /// name.
     pub put_back: u64,
     /// How many uploads were not deleted because they, or their lock, changed after the decision.
     pub changed: u64,
@@ -58,6 +59,7 @@ pub struct PruneReport {
 }
 
 impl PruneReport {
+    /// Returns the report of a prune that ended with `error` before it examined any upload.
     pub(super) fn failed(error: Error) -> Self {
         Self { halt: Some(Halt::Failed(error)), ..Self::default() }
     }
@@ -80,6 +82,7 @@ impl PruneReport {
         self.halt = self.halt.take().or(plan.halt);
     }
 
+    /// Counts one examined upload under its outcome, `pruned`.
     pub(super) fn add(&mut self, status: &UploadStatus, pruned: &PruneOutcome) {
         self.examined += 1;
         match pruned {

@@ -79,6 +79,7 @@ impl<'a, F: FnMut(ReleaseStep)> Attempt<'a, F> {
         }
     }
 
+    /// Removes our stop signal from the store, if we wrote one and nobody has removed it yet.
     pub async fn withdraw_signal(&mut self) -> Result<()> {
         if self.signal == Signal::Written {
             self.store.clear_stop(&self.plan.id).await?;
@@ -151,8 +152,8 @@ impl<'a, F: FnMut(ReleaseStep)> Attempt<'a, F> {
         deadline: Instant,
     ) -> Result<ReleaseOutcome> {
         self.stop_watching_progress();
-        // The holder may have consumed the signal after we last checked it and before the bytes
-        // arrived, so check again.
+        // The holder may have seen and removed the signal after we last checked it and before the
+        // bytes arrived, so check again.
         if let Targets::Settled(settled) = self.inspect().await? {
             return Ok(settled);
         }
@@ -181,8 +182,8 @@ impl<'a, F: FnMut(ReleaseStep)> Attempt<'a, F> {
         self.release.cancel.is_cancelled()
     }
 
-    /// Whether another request may have taken the lock since our signal was consumed. On some
-    /// stores such a change of holder cannot be seen.
+    /// Whether another request may have taken the lock since somebody removed our stop signal. On
+    /// some stores such a change of holder cannot be seen.
     pub fn has_lost_track(&self) -> bool {
         self.signal == Signal::Consumed && self.store.profile().has_silent_handover
     }
@@ -205,6 +206,7 @@ impl<'a, F: FnMut(ReleaseStep)> Attempt<'a, F> {
         }
     }
 
+    /// Sleeps for one poll interval. Returns earlier at `deadline`, or if the release is cancelled.
     pub async fn pause(&self, deadline: Instant) {
         let pause = sleep_until(deadline.min(Instant::now() + self.release.poll));
         self.release.cancel.run_until_cancelled(pause).await;
@@ -215,15 +217,16 @@ impl<'a, F: FnMut(ReleaseStep)> Attempt<'a, F> {
     /// and a process that keeps writing after its lock is gone.
     fn is_target(&self, fresh: &Finding) -> bool {
         let is_the_same = |target: &Finding| {
-            let is_in_transit = fresh.verdict.blocks && !fresh.verdict.has_holder;
-            let is_unclear = is_in_transit || fresh.ends_by(WayOut::Unknown);
+            let is_being_replaced = fresh.verdict.blocks && !fresh.verdict.has_holder;
+            let is_unclear = is_being_replaced || fresh.ends_by(WayOut::Unknown);
             is_unclear && target.artifact.name == fresh.artifact.name
                 || target.artifact.has_same_holder(&fresh.artifact)
         };
         fresh.artifact.is_writer_without_lock() || self.plan.targets.iter().any(is_the_same)
     }
 
-    /// Reads the upload again, and notes whether our signal has been consumed.
+    /// Reads the upload again, and notes whether somebody has removed our stop signal. Returns the
+    /// targets that still block the upload, or the outcome if the release is over.
     pub async fn inspect(&mut self) -> Result<Targets> {
         let findings = inspect(self.store, &self.plan.id, &self.policy).await?;
         let lists_a_signal = findings.iter().any(|finding| finding.artifact.kind == Kind::Stop);

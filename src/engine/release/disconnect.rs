@@ -1,7 +1,8 @@
 //! Ends the connections of clients that have gone silent.
 //!
-//! All uploads of one server process are handled together. Often we can tell that the connections
-//! belong to these uploads only by comparing the number of connections with the number of uploads.
+//! All uploads of one server process are handled together. The reason is that often we can tell
+//! that the connections belong to these uploads only by comparing the number of connections with
+//! the number of uploads.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -40,11 +41,12 @@ pub(super) enum Stage {
     Over(ReleaseOutcome),
 }
 
+/// An attempt, with the stage that it has reached or the error that stopped it.
 pub(super) type Staged<'a, F> = (Attempt<'a, F>, Result<Stage>);
 
 impl<F: FnMut(ReleaseStep)> Attempt<'_, F> {
-    /// The first phase: asks the holder to stop, if a stop signal does no harm on this server.
-    /// Returns `None` if the next step is to end the connection.
+    /// The first phase of a disconnect: asks the holder to stop, if a stop signal does no harm on
+    /// this server. Returns `None` if the next step is to end the connection.
     ///
     /// Our stop signal is removed before that step. The client may resume at once, and some servers
     /// would apply the old signal to the new request.
@@ -65,8 +67,8 @@ impl<F: FnMut(ReleaseStep)> Attempt<'_, F> {
         })
     }
 
-    /// The last phase: waits for the holder to release the lock. If no connection was ended, forces
-    /// the lock where that was requested.
+    /// The last phase of a disconnect: waits for the holder to release the lock. If no connection
+    /// was ended, forces the lock where that was requested.
     pub async fn after_disconnect(&mut self, stage: Stage) -> Result<ReleaseOutcome> {
         match stage {
             Stage::Over(outcome) => Ok(outcome),
@@ -106,8 +108,8 @@ impl<F: FnMut(ReleaseStep)> Attempt<'_, F> {
     }
 }
 
-/// The second phase: ends the connections. Each attempt is sent to `done` as soon as its stage is
-/// known.
+/// The second phase of a disconnect: ends the connections. Each attempt is sent to `done` as soon
+/// as its stage is known.
 pub(super) async fn disconnect_all<'a, F: FnMut(ReleaseStep)>(
     release: &Release,
     store: &Store,
@@ -147,18 +149,21 @@ struct ServerProcess<'a, 'b, F> {
 }
 
 impl<F: FnMut(ReleaseStep)> ServerProcess<'_, '_, F> {
+    /// Tries repeatedly to end the connection of each waiting upload, until every attempt has been
+    /// sent to `done`. The time limit allows for the connections to become silent for long enough,
+    /// plus [`TIME_TO_RETRY`].
     async fn disconnect(mut self) {
         let shortest_stall = self.waiting.iter().map(|attempt| attempt.plan.idle).min();
         let until_silent = STALL.saturating_sub(shortest_stall.flatten().unwrap_or_default());
         let deadline = Instant::now() + until_silent + TIME_TO_RETRY;
-        for look in 1.. {
-            let is_last_try = look >= MIN_CHECKS && Instant::now() >= deadline;
+        for check_number in 1.. {
+            let is_last_try = check_number >= MIN_CHECKS && Instant::now() >= deadline;
             let stages = join_all(self.waiting.iter_mut().map(Attempt::recheck)).await;
             self.advance(stages);
             if self.waiting.is_empty() {
                 return;
             }
-            let results = self.look_and_end().await;
+            let results = self.match_and_end_connections().await;
             let stage_of = |attempt: &Attempt<F>| {
                 let file = attempt.plan.data.as_ref().map(|data| data.id);
                 let result = match &results {
@@ -175,8 +180,8 @@ impl<F: FnMut(ReleaseStep)> ServerProcess<'_, '_, F> {
         }
     }
 
-    /// `stages` has one entry for each waiting attempt. An attempt whose entry is a stage or an
-    /// error is sent to `done`. The others keep waiting.
+    /// Sends to `done` each waiting attempt whose entry in `stages` is a stage or an error. The
+    /// other attempts keep waiting. `stages` has one entry for each waiting attempt, in order.
     fn advance(&mut self, stages: Vec<Result<Option<Stage>>>) {
         for (attempt, stage) in std::mem::take(&mut self.waiting).into_iter().zip(stages) {
             match stage.transpose() {
@@ -188,7 +193,7 @@ impl<F: FnMut(ReleaseStep)> ServerProcess<'_, '_, F> {
 
     /// Matches the process's connections to its uploads, and ends the ones that are safe to end.
     /// Returns the result for each data file.
-    async fn look_and_end(&mut self) -> Result<HashMap<FileId, Disconnection>> {
+    async fn match_and_end_connections(&mut self) -> Result<HashMap<FileId, Disconnection>> {
         let plans = self.waiting.iter().map(|attempt| &attempt.plan);
         let known: Vec<_> = plans.filter_map(|it| Some((&it.id, it.data.as_ref()?))).collect();
         let requests = holder::requests(self.store, self.host, self.pid, &known).await?;

@@ -15,6 +15,7 @@ use crate::store::{Error, ErrorKind, Removal, Result};
 const SHORTEST_RENEWAL: Duration = Duration::from_secs(1);
 
 impl Finding {
+    /// Whether the artifact is a lock that a forced release can remove, and not an operator's hold.
     pub(super) fn is_a_servers_removable_lock(&self) -> bool {
         let can_be_removed = self.ends_by(WayOut::AskOrForce) || self.ends_by(WayOut::ForceOnly);
         can_be_removed && !self.artifact.is_operators()
@@ -115,8 +116,9 @@ impl<F: FnMut(ReleaseStep)> Attempt<'_, F> {
         })
     }
 
-    /// Watches the holder in the way that suits this store. A read error is ignored, unless it
-    /// happens on the last read.
+    /// Watches the holder after its lock was removed, and returns `Forced` if the holder is gone.
+    /// What we watch for depends on the store and on the kind of holder. A read error is ignored,
+    /// unless it happens on the last read.
     async fn watch_the_holder(&mut self) -> Result<ReleaseOutcome> {
         if self.plan.has_target(WayOut::WithItsHold) {
             return self.wait_for_the_hold_to_end().await;
@@ -130,6 +132,8 @@ impl<F: FnMut(ReleaseStep)> Attempt<'_, F> {
         self.wait_for_the_writer_to_end().await
     }
 
+    /// Polls for one renewal period, to see whether the holder writes its lock again. Returns
+    /// `Returned` if it does, and `Forced` otherwise.
     async fn watch_for_a_return(&mut self) -> Result<ReleaseOutcome> {
         let deadline = self.start_watching();
         loop {
@@ -142,6 +146,8 @@ impl<F: FnMut(ReleaseStep)> Attempt<'_, F> {
         }
     }
 
+    /// Waits for an operator's process to notice that its lease was removed, and to release its
+    /// kernel lock. Returns `Forced` if it does so in time, and `Unforceable` otherwise.
     async fn wait_for_the_hold_to_end(&mut self) -> Result<ReleaseOutcome> {
         let deadline = self.start_watching() + self.policy.margin;
         loop {
@@ -154,6 +160,8 @@ impl<F: FnMut(ReleaseStep)> Attempt<'_, F> {
         }
     }
 
+    /// Waits for up to one renewal period until no process writes the upload. Returns `Forced` if
+    /// the writer stops, and `StillWriting` otherwise.
     async fn wait_for_the_writer_to_end(&mut self) -> Result<ReleaseOutcome> {
         let deadline = self.start_watching();
         loop {
@@ -167,8 +175,9 @@ impl<F: FnMut(ReleaseStep)> Attempt<'_, F> {
         }
     }
 
-    /// Returns an outcome if a process is writing the upload without a lock. A request may have
-    /// opened the data file after our last check for a writer and before the removal.
+    /// Returns an outcome if a process is writing the upload without a lock. Such a writer can
+    /// exist because a request may have opened the data file after our last check for a writer and
+    /// before the removal.
     async fn still_writing(&self) -> Result<Option<ReleaseOutcome>> {
         let findings = inspect(self.store, &self.plan.id, &self.policy).await?;
         let found = findings.into_iter().find(|finding| finding.artifact.is_writer_without_lock());

@@ -14,8 +14,9 @@ use crate::error::{Error, ErrorKind};
 use crate::lock::UploadId;
 use crate::store::{Result, Store};
 
-/// At most this many uploads are signalled at once. We must read each upload more often than its
-/// next holder checks for a stop signal, and the store should get at most 500 reads per second.
+/// At most this many uploads are signalled at once. The limit follows from two needs: we must read
+/// each upload more often than its next holder checks for a stop signal, and the store should get
+/// at most 500 reads per second.
 const AT_ONCE: usize = 250;
 /// The poll interval is at least this long per active upload, which gives 500 reads per second.
 const POLL_PER_UPLOAD: Duration = Duration::from_millis(2);
@@ -92,12 +93,15 @@ struct Run {
 }
 
 impl Run {
+    /// Creates the attempt that runs `plan`. The attempt sends each of its steps to `updates`.
     fn attempt(&self, plan: ReleasePlan) -> Attempt<'_, impl FnMut(ReleaseStep) + use<>> {
         let (id, updates) = (plan.id.clone(), self.updates.clone());
         let tell = move |step| _ = updates.send(ReleaseUpdate::Step(id.clone(), step));
         Attempt::new(&self.release, &self.store, plan, tell)
     }
 
+    /// Releases one upload without a disconnect, and sends the outcome to `updates`. The holder is
+    /// asked to stop, and its lock is forced only if the operator requested that.
     async fn ask_then_force(&self, plan: ReleasePlan) {
         let _slot = self.slots.acquire().await;
         let mut attempt = self.attempt(plan);
@@ -105,8 +109,9 @@ impl Run {
         self.finish(attempt, outcome).await;
     }
 
-    /// Runs the three phases of a disconnect. No connection is ended until every holder has been
-    /// asked to stop. An upload that finishes early does not wait for the others.
+    /// Runs the three phases of a disconnect: ask the holders to stop, end the connections, and
+    /// wait for the holders to release their locks. No connection is ended until every holder has
+    /// been asked to stop. An upload that finishes early does not wait for the others.
     async fn disconnect(&self, plans: Vec<ReleasePlan>) {
         let (done, staged) = futures::channel::mpsc::unbounded();
         let ask_and_disconnect = async {
@@ -121,8 +126,8 @@ impl Run {
         futures::join!(ask_and_disconnect, conclude.boxed());
     }
 
-    /// Runs the first phase. Returns the attempt if its connection is to be ended, and otherwise
-    /// sends the attempt to `done`.
+    /// Runs the first phase of a disconnect, which may ask the holder to stop. Returns the attempt
+    /// if its connection is to be ended, and otherwise sends the attempt to `done`.
     async fn before_disconnect<'a, F: FnMut(ReleaseStep)>(
         &self,
         mut attempt: Attempt<'a, F>,
@@ -138,6 +143,8 @@ impl Run {
         None
     }
 
+    /// Runs the last phase of a disconnect for one upload, which usually waits for the holder to
+    /// release the lock. Sends the outcome to `updates`.
     async fn after_disconnect<F: FnMut(ReleaseStep)>(&self, (mut attempt, stage): Staged<'_, F>) {
         let _slot = self.slots.acquire().await;
         let outcome = match stage {
@@ -147,6 +154,8 @@ impl Run {
         self.finish(attempt, outcome).await;
     }
 
+    /// Cleans up after `attempt` with [`Attempt::finish`], and sends the final outcome to
+    /// `updates`.
     async fn finish(
         &self,
         mut attempt: Attempt<'_, impl FnMut(ReleaseStep)>,

@@ -54,8 +54,8 @@ pub struct Release {
     pub disconnect: bool,
     /// Act only while the upload has been stalled for this long.
     pub stalled_for: Option<Duration>,
-    /// Planning measures the store's clock, which may write a scratch entry. Set this for a dry run
-    /// that must write nothing.
+    /// Do not measure the store's clock during planning, because the measurement may write a
+    /// temporary entry. Set this for a dry run that must write nothing.
     pub plans_without_writing: bool,
 }
 
@@ -167,6 +167,7 @@ impl ReleasePlan {
         Some(&first.verdict.reason)
     }
 
+    /// Returns the process that holds the lock, if it has the upload's data open for writing.
     pub(crate) fn writer(&self) -> Option<&Process> {
         self.process.as_ref().filter(|process| process.is_writing())
     }
@@ -208,10 +209,12 @@ impl ReleasePlan {
         self.has_stop_signal && self.has_a_servers_lock()
     }
 
+    /// Whether one of the targets is a lock whose holder is a server that could be asked to stop.
     pub(crate) fn has_a_servers_lock(&self) -> bool {
         self.has_target(WayOut::AskOrForce) || self.has_target(WayOut::AskOnly)
     }
 
+    /// Whether `way_out` is the way to get rid of at least one of the plan's targets.
     pub(crate) fn has_target(&self, way_out: WayOut) -> bool {
         self.targets.iter().any(|target| target.ends_by(way_out))
     }
@@ -350,6 +353,8 @@ impl Release {
     }
 }
 
+/// Whether, for every one of `locks`, the upload has received no bytes for at least `limit`.
+/// [`Finding::may_have_stalled`] has the exact rule.
 fn has_stalled(locks: &[Finding], upload: Option<&Upload>, limit: Duration) -> bool {
     locks.iter().all(|lock| lock.may_have_stalled(upload, limit))
 }

@@ -44,7 +44,7 @@ pub enum ReleaseOutcome {
 
     /// The wait timed out, and the holder still has the lock.
     TimedOut {
-        /// Whether the stop signal is gone, because the holder consumed it or a sweep removed it.
+        /// Whether the stop signal is gone, because the holder or a sweep removed it.
         is_consumed: bool,
     },
     /// The stop signal is gone and the lock is still held, but we cannot tell by whom. The holder
@@ -128,6 +128,7 @@ impl ReleaseOutcome {
         }
     }
 
+    /// Whether the release stopped because the upload is active again.
     pub(super) fn has_begun_to_move(&self) -> bool {
         matches!(self, Self::BeganToMove | Self::NotStalled)
     }

@@ -22,7 +22,8 @@ pub struct Plans {
 }
 
 impl Release {
-    /// Measures the store's clock, because a live lease can look expired if our own clock is fast.
+    /// Checks that the store supports this release. Then measures the store's clock, because a live
+    /// lease can look expired if our own clock is fast.
     async fn prepare(&self, store: &Store) -> Result<()> {
         self.check_is_supported(store)?;
         if self.plans_without_writing {
@@ -71,6 +72,8 @@ impl Release {
         Ok(Plans { plans, names_no_such_upload: false, undecided: stalls.undecided })
     }
 
+    /// Makes the plans for all of `ids` concurrently, and returns each id with its plan or its
+    /// error. If planning fails for every upload, returns only the first error.
     async fn plan_each(
         &self,
         view: &View,
@@ -83,6 +86,7 @@ impl Release {
         }
     }
 
+    /// Fails if a disconnect was requested on a store where we cannot see the server's processes.
     fn check_is_supported(&self, view: &View) -> Result<()> {
         if self.disconnect && view.profile().host.is_none() {
             let why = "on this store nothing ties a server's connection to an upload, so no connection can be ended";

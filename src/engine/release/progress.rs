@@ -21,6 +21,7 @@ pub(super) struct Progress {
 }
 
 impl Progress {
+    /// Records the current progress of `upload`, as the starting point for later comparisons.
     pub fn of(upload: &Upload) -> Self {
         Self {
             offset: upload.offset(),
@@ -30,6 +31,7 @@ impl Progress {
         }
     }
 
+    /// Whether any call of [`Self::update`] has found new bytes.
     pub fn has_moved(&self) -> bool {
         self.has_moved
     }

@@ -28,7 +28,8 @@ use crate::store::{Depth, Result, Store, View};
 pub struct Sweep {
     /// What counts as stale.
     pub policy: Policy,
-    /// Sweep only these uploads. Each is looked up directly, so leftovers are not found.
+    /// Sweep only these uploads. Each is looked up by its id, so the sweep does not find leftover
+    /// entries that only a full scan lists.
     pub ids: Option<Vec<UploadId>>,
     /// Keep any artifact that was not yet stale at this time. Set it to the time of a plan that the
     /// operator confirmed, so that nothing newer is removed.
@@ -50,18 +51,20 @@ pub struct Sweep {
 
 impl Sweep {
     /// Reports what [`Sweep::run`] would remove. This method writes nothing, so it cannot test
-    /// whether the store can guard a removal. It may therefore list a lock that the real run would
-    /// keep.
+    /// whether the store can guard a removal, that is, keep a server from taking a lock while we
+    /// remove it. The plan may therefore list a lock that the real run would keep.
     pub async fn plan(&self, view: &View, on: impl FnMut(SweepEvent)) -> SweepReport {
         self.plan_with(view, None, on).await
     }
 
-    /// Like [`Sweep::plan`], but tests whether the store can guard a removal. The test may write a
-    /// scratch entry.
+    /// Like [`Sweep::plan`], but tests whether the store can keep a server from taking a lock while
+    /// we remove it. The test may write a temporary entry.
     pub async fn plan_exactly(&self, store: &Store, on: impl FnMut(SweepEvent)) -> SweepReport {
         self.plan_with(store, Some(store), on).await
     }
 
+    /// Scans the store, and reports each stale artifact without removing it. If `store` is given,
+    /// also tests whether the store can remove a lock safely, which may write a temporary entry.
     async fn plan_with(
         &self,
         view: &View,
@@ -87,10 +90,13 @@ impl Sweep {
         report
     }
 
+    /// Returns the condition that ends the sweep early: its cancellation or its deadline.
     fn stop(&self) -> StopCondition<'_> {
         StopCondition { cancel: &self.cancel, deadline: self.deadline }
     }
 
+    /// Returns the artifacts that the sweep examines, in batches. If the store's locks cannot be
+    /// seen from here, the stream ends with a placeholder artifact that says why.
     fn scan<'a>(&'a self, view: &'a View) -> BoxStream<'a, Result<Vec<Artifact>>> {
         with_blind_spot(
             view.clone(),

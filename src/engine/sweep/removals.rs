@@ -39,6 +39,7 @@ impl Sweep {
     }
 }
 
+/// Builds the error for a store that has not answered by the sweep's deadline.
 fn no_answer_from(address: &str) -> Error {
     let message = format!(
         "{address} had not answered by the deadline; removals in flight may or may not have happened"
@@ -89,6 +90,8 @@ impl<'a, F: FnMut(SweepEvent)> Removals<'a, F> {
         self.give_up_deferred();
     }
 
+    /// Measures the store's clock, scans the store and removes each stale artifact. Then retries
+    /// the removals that met a busy mutex or a full disk. Returns `Break` if the sweep must halt.
     async fn remove_all(&mut self) -> ControlFlow<Halt> {
         match self.sweep.stop().unless_due(self.store.learn_clock()).await {
             Some(Ok(())) => {}
@@ -109,6 +112,7 @@ impl<'a, F: FnMut(SweepEvent)> Removals<'a, F> {
         self.retry_deferred().await
     }
 
+    /// Makes a second and last attempt at each removal that met a busy mutex or a full disk.
     async fn retry_deferred(&mut self) -> ControlFlow<Halt> {
         if self.deferred.is_empty() || self.report.halt.is_some() {
             return Continue(());
@@ -177,6 +181,7 @@ impl<'a, F: FnMut(SweepEvent)> Removals<'a, F> {
         cap.saturating_sub(used).try_into().unwrap_or(usize::MAX)
     }
 
+    /// Waits for every running batch of removals, and records its results.
     async fn finish_in_flight(&mut self) {
         while let Some(done) = self.tasks.join_next().await {
             self.record(done);
@@ -214,6 +219,8 @@ impl<'a, F: FnMut(SweepEvent)> Removals<'a, F> {
         (self.on)(SweepEvent::Stale(permit, &outcome));
     }
 
+    /// Adds the `result` of one removal to the report, and returns it as an outcome. Halts the
+    /// sweep if the failures so far show that the store is down.
     fn count(&mut self, result: Result<Removal>) -> RemovalOutcome {
         let report = &mut self.report;
         self.outage.record(result.as_ref().err());

@@ -42,11 +42,13 @@ pub enum RemovalOutcome {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum WhyKept {
-    /// The removal has no guard, and a client may still resume the upload.
+    /// A server could take the lock while we remove it, and a client may still resume the upload.
     UploadUnfinished,
-    /// The removal has no guard, and reading the upload failed with this error.
+    /// A server could take the lock while we remove it, and reading the upload failed with this
+    /// error.
     UploadUnreadable(Error),
-    /// The store discovered only during the removal that it could not guard the removal.
+    /// The store discovered only during the removal that it could not keep a server from taking the
+    /// lock at the same moment.
     GuardUnavailable,
 }
 
@@ -86,7 +88,8 @@ pub struct SweepReport {
     pub planned: u64,
     /// Stale artifacts that were kept because they block nobody and cannot be removed safely.
     pub kept: u64,
-    /// Stale artifacts that were not removed because somebody else held their guard.
+    /// Stale artifacts that were not removed because somebody else held their guard, such as a
+    /// mutex.
     pub busy: u64,
     /// Stale artifacts that were not removed because they changed after they were judged.
     pub changed: u64,

@@ -1,9 +1,9 @@
 //! Decides what to do with a stale lock or mutex whose removal the store cannot guard.
 //!
-//! Without a guard, a server can take the lock between our check and our removal, and we would then
-//! remove a live lock. Most stale locks block nobody, because the next request takes them over. So
-//! we keep such a lock until its upload is complete or deleted. After that, no request can append
-//! to the upload.
+//! A guard, such as a mutex, makes our last check and the removal one step. Without a guard, a
+//! server can take the lock between our check and our removal, and we would then remove a live
+//! lock. Most stale locks block nobody, because the next request takes them over. So we keep such a
+//! lock until its upload is complete or deleted. After that, no request can append to the upload.
 
 use futures::{StreamExt, stream};
 
@@ -19,7 +19,8 @@ pub(super) enum Decision {
 }
 
 /// Returns a decision for each permit, in the same order, or `None` if the sweep is stopped first.
-/// If `store` is given, tests whether it can guard a removal. The test may write to the store.
+/// If `store` is given, tests whether it can keep a server from taking a lock while we remove it.
+/// The test may write to the store.
 pub(super) async fn decide(
     view: &View,
     store: Option<&Store>,
@@ -45,7 +46,7 @@ pub(super) async fn decide(
     Ok(stop.unless_due(decisions.collect()).await)
 }
 
-/// Whether the artifact is a lock or mutex whose removal the store cannot guard.
+/// Whether the artifact is a lock or mutex that a server could take while we remove it.
 async fn is_unguarded(store: Option<&Store>, permit: &Permit) -> Result<bool> {
     let artifact = permit.artifact();
     if !matches!(artifact.kind, Kind::Lock | Kind::Mutex) {
@@ -57,7 +58,8 @@ async fn is_unguarded(store: Option<&Store>, permit: &Permit) -> Result<bool> {
     }
 }
 
-/// Allows a removal without a guard only if the upload is complete or no longer exists.
+/// Decides about a lock that a server could take while we remove it. Allows the removal only if the
+/// upload is complete or no longer exists, because no request can then append to it.
 async fn decide_by_upload(view: &View, permit: Permit) -> Decision {
     let Some(id) = &permit.artifact().id else {
         return Decision::Keep(permit, WhyKept::GuardUnavailable);

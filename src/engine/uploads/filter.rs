@@ -61,7 +61,8 @@ impl UploadFilter {
     }
 }
 
-/// The upload's owner key and metadata values, including those that are hidden.
+/// The upload's owner key and metadata values, normalized by [`fold`]. Includes the values that are
+/// hidden in output.
 fn folded_values(upload: Option<&Upload>) -> impl Iterator<Item = String> {
     let info = upload.and_then(|upload| upload.info.as_ref().ok());
     info.into_iter().flat_map(UploadInfo::values_for_search).map(fold)

@@ -61,6 +61,7 @@ struct Locks {
 }
 
 impl Locks {
+    /// Scans the store, and records the id of each upload whose lock is held or blocked.
     async fn read(view: &View) -> Result<Self> {
         let read_at = view.clock().earliest();
         let mut ids = HashSet::new();
@@ -72,6 +73,8 @@ impl Locks {
         Ok(Self { ids, read_at })
     }
 
+    /// Returns the status of each upload in `batch` that matches `filter` or cannot be read. Reads
+    /// the locks again only for the uploads that may have one.
     async fn statuses(
         &self,
         view: &View,

@@ -54,6 +54,8 @@ impl UploadState {
         }
     }
 
+    /// Returns the state of an upload whose `lock` is held, or may be held. `upload` is `None` if
+    /// the upload does not exist or could not be read.
     fn of_locked(lock: &Finding, upload: Option<&Upload>) -> Self {
         let is_known = lock.verdict.blocks;
         let shows_each_byte = upload.is_some_and(|it| it.data_size.is_some());
@@ -73,6 +75,7 @@ impl UploadState {
         }
     }
 
+    /// Returns the state of an upload whose lock nobody holds.
     fn of_unlocked(upload: &Upload) -> Self {
         if upload.info.is_err() {
             Self::Damaged
@@ -147,7 +150,8 @@ impl UploadStatus {
 }
 
 /// Returns the size of the upload's stored data. In the cloud only the recorded offset is
-/// available. A concatenation has no data of its own.
+/// available. For an upload that is a concatenation of other uploads, returns 0, because it has no
+/// data of its own.
 fn stored_bytes(upload: &Upload, shows_every_byte: bool) -> Option<u64> {
     if upload.info.as_ref().is_ok_and(|info| info.is_concatenation) {
         return Some(0);

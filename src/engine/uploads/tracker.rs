@@ -24,6 +24,7 @@ pub(crate) struct Tracked {
     pub is_stop_requested: bool,
 }
 
+/// Remembers the last read of each locked upload, so that the next poll can compute a rate.
 #[derive(Default)]
 pub(crate) struct Tracker {
     readings: HashMap<UploadId, Reading>,
@@ -67,6 +68,8 @@ impl Tracker {
         tracked
     }
 
+    /// Reads the upload, and computes its transfer rate since the last read. In the cloud, returns
+    /// the last read instead if it is newer than [`CLOUD_READING_LIFE`].
     async fn read(&self, view: &View, id: &UploadId) -> Reading {
         let last = self.readings.get(id);
         let is_in_the_cloud = !view.profile().shows_every_byte;
@@ -82,10 +85,13 @@ impl Tracker {
 }
 
 impl Reading {
+    /// The size of the upload's data. `None` if the read failed or did not show a size.
     fn data_size(&self) -> Option<u64> {
         self.upload.as_ref().ok()?.as_ref()?.data_size
     }
 
+    /// Returns the bytes per second that arrived since `earlier`. `None` if a size is unknown, or
+    /// if the data has become smaller.
     fn rate_since(&self, earlier: &Self) -> Option<u64> {
         let bytes = self.data_size()?.checked_sub(earlier.data_size()?)?;
         Some((bytes as f64 / (self.at - earlier.at).as_secs_f64()) as u64)

@@ -20,6 +20,7 @@ pub struct UploadTotal {
 }
 
 impl UploadTotal {
+    /// Returns the total for one upload. An unknown size counts as 0 bytes.
     pub(crate) fn of(status: &UploadStatus) -> Self {
         Self { count: 1, bytes: status.bytes.unwrap_or(0) }
     }
