@@ -12,6 +12,7 @@ pub struct Args {
     shell: Shell,
 }
 
+/// Runs `tuslock completions`: prints the completion script for the chosen shell.
 pub fn run(args: &Args, context: &Context) -> Exit {
     let mut script = Vec::new();
     let mut definition = Cli::definition(&context.registry);

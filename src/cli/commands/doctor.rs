@@ -17,6 +17,8 @@ pub struct Args {
     probe: bool,
 }
 
+/// Runs `tuslock doctor`: checks one store and prints the results. The exit status is
+/// `Exit::Problem` if a check fails.
 pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     let store = context.store(Thresholds::default())?;
     let checks = check(&args, context, &store).await?;
@@ -33,6 +35,8 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     }
 }
 
+/// Opens the store and returns the results of the read-only checks, and with `--probe` also of the
+/// checks that write. A store that cannot be reached gives one failed check, not an error.
 async fn check(args: &Args, context: &Context, store: &StoreSpec) -> Result<Vec<Check>, Failure> {
     let progress = context.ui.progress(None);
     let open = match store.open().await {

@@ -102,6 +102,8 @@ impl Command {
         ui.finish().map_or_else(|failure| ui.report(&failure), |()| exit)
     }
 
+    /// Calls the `run` function of the subcommand. Fails first if `--metrics-file` was given to a
+    /// subcommand that writes no metrics.
     async fn run(self, context: &Context) -> Result<Exit, Failure> {
         let writes_metrics = matches!(self, Self::Ls(_) | Self::Sweep(_) | Self::Prune(_));
         if context.globals.metrics_file.is_some() && !writes_metrics {

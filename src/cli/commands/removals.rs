@@ -13,10 +13,10 @@ use crate::engine::{Halt, RemovalOutcome};
 /// The confirmation prompt shows at most this many rows of the plan.
 const PREVIEW_ROWS: usize = 20;
 
-/// The first rows of a plan, which the operator sees before agreeing to it.
+/// The first rows of the list of planned removals, which the operator sees before confirming.
 pub struct Preview(pub Table);
 
-/// The confirmation prompt for a plan.
+/// The texts of the prompt that asks the operator to confirm the planned removals.
 pub struct Question {
     /// How many removals the plan has.
     pub planned: u64,
@@ -35,7 +35,7 @@ impl Preview {
         }
     }
 
-    /// Prints the rows and asks. Fails unless the operator says yes.
+    /// Prints the rows, and asks the operator the question. Fails unless the operator says yes.
     pub async fn confirm(self, context: &Context, question: Question) -> Result<(), Failure> {
         let ui = &context.ui;
         let more = question.planned - self.0.len() as u64;
@@ -59,13 +59,16 @@ pub struct Printer<'a> {
     ui: &'a Ui,
     new_table: fn() -> Table,
     table: Table,
-    /// Whether the operator has already seen the plan. If so, successful removals get no row.
+    /// Whether the operator has already seen the planned removals in the confirmation prompt. If
+    /// so, successful removals get no row.
     was_previewed: bool,
     /// Cancels the sweep or prune.
     cancel: &'a CancellationToken,
 }
 
 impl<'a> Printer<'a> {
+    /// Creates a printer. `new_table` makes an empty table with the command's headings, and
+    /// `was_previewed` says whether the operator has already seen the planned removals.
     pub fn new(
         ui: &'a Ui,
         new_table: fn() -> Table,
@@ -75,8 +78,9 @@ impl<'a> Printer<'a> {
         Self { ui, new_table, table: new_table(), was_previewed, cancel }
     }
 
-    /// Prints `record` in JSON mode, and `row` in text mode. `row` may return `None` to print
-    /// nothing.
+    /// Prints one outcome: `record` in JSON mode, or `row` in text mode. No row is printed if `row`
+    /// returns `None`, or for a successful removal (`is_removed`) that the operator has already
+    /// seen in the confirmation prompt.
     pub fn print<R: Serialize>(
         &mut self,
         is_removed: bool,

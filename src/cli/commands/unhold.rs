@@ -22,6 +22,7 @@ pub struct Args {
     reason: Option<String>,
 }
 
+/// The JSON record for a hold that was ended.
 #[derive(Serialize)]
 #[serde(tag = "type", rename = "unhold")]
 struct Record<'a> {
@@ -30,6 +31,8 @@ struct Record<'a> {
     ids: &'a [UploadId],
 }
 
+/// Runs `tuslock unhold`: ends a durable hold, and records that in the audit log. Fails, after
+/// removing the hold, if the hold had not protected its uploads the whole time.
 pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     let spec = context.store(Thresholds::default())?;
     let store = spec.open().await?;
@@ -43,8 +46,9 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     audit.after("unhold", Some(hold), ended.as_ref().map(|()| "ended")).await?;
     ended.map_err(|failure| context.interrupt.explain(failure))?;
 
-    // On some stores even an expired hold blocks the servers until it is removed. On the others,
-    // the operator must learn that the uploads were unprotected for a while.
+    // If the hold expired or lost an upload, tell the operator that the uploads were unprotected
+    // for a while. The exception is a hold that only expired, on a store where an expired hold
+    // still blocks the servers.
     let kept_servers_out = stored.is_whole() && store.profile().holds_outlive_expiry;
     if !kept_servers_out && let Some(lapse) = stored.why_broken(&store) {
         let hint = "the rest of the hold was removed; check whether a server wrote to the uploads meanwhile";
@@ -55,6 +59,8 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     Ok(Exit::Done)
 }
 
+/// Removes the hold from all its uploads. Fails if the engine refuses, for example because a
+/// command is running under the hold.
 async fn end(store: &Store, stored: &StoredHold, suggestions: &Suggestions) -> Result<(), Failure> {
     stored.end(store).await?.map_err(|denied| match denied.refusal {
         Refusal::Attached => attached(suggestions, &denied.id, &stored.owner.hold),
@@ -62,6 +68,7 @@ async fn end(store: &Store, stored: &StoredHold, suggestions: &Suggestions) -> R
     })
 }
 
+/// Finds the hold with this id in the store. Fails with a usage error if there is none.
 async fn find(store: &Store, hold: &str) -> Result<StoredHold, Failure> {
     store.learn_clock().await?;
     StoredHold::find(store, hold).await?.ok_or_else(|| {

@@ -75,6 +75,7 @@ fn search_text(text: &str) -> Result<String, &'static str> {
     }
 }
 
+/// Runs `tuslock uploads`: lists the matching uploads of each store, and then the JSON summary.
 pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     let mut listing = Listing {
         args: &args,
@@ -106,8 +107,9 @@ struct Listing<'a> {
     id_lines: IdLines,
     /// The rows that are buffered for sorting, and not yet printed.
     waiting: Vec<UploadStatus>,
-    /// `usage` and `errors` are totals over all stores.
+    /// The count and size of the listed uploads, over all stores.
     usage: Usage,
+    /// The number of read errors, over all stores.
     errors: u64,
 }
 
@@ -122,6 +124,8 @@ struct Listed {
 }
 
 impl Listing<'_> {
+    /// Prints the matching uploads of one store, and its summary. Fails at the end if some uploads
+    /// could not be read.
     async fn list(&mut self, store: &StoreSpec) -> Result<(), Failure> {
         let ui = &self.context.ui;
         let view = store.view().await.inspect_err(|_| self.errors += 1)?;
@@ -146,6 +150,8 @@ impl Listing<'_> {
         Err(Failure { exit: Exit::Incomplete, message, ..error.into() })
     }
 
+    /// Reads the store's uploads in batches. Counts the matching ones in `listed`, and prints or
+    /// buffers their rows. Stops early if stdout is closed.
     async fn read(&mut self, view: &View, listed: &mut Listed) -> Result<(), Failure> {
         let ui = &self.context.ui;
         let progress = ui.is_text().then(|| ui.progress(None));
@@ -160,8 +166,9 @@ impl Listing<'_> {
             }
             // If there is a filter, drop the unreadable uploads: we cannot tell whether they match.
             statuses.retain(|status| status.failure.is_none() || !self.args.is_filtered());
-            // Match only whole words. The ids may be piped straight to `prune`, and then nobody
-            // would notice that a partial match selected another customer's upload.
+            // With `--ids`, the search text must match whole words, because the ids may be piped
+            // straight to `prune`. Nobody would then notice that a partial match selected another
+            // customer's upload.
             if self.args.ids && self.args.text.is_some() {
                 statuses.retain(|status| {
                     let is_match = filter.has_whole_words(&status.id, status.upload.as_ref());
@@ -181,7 +188,9 @@ impl Listing<'_> {
         Ok(())
     }
 
-    /// Buffers the rows, and prints them as early as possible. `--sort` needs all rows first.
+    /// Buffers the rows, and prints the buffer when it is due: at once for JSON and ids, and after
+    /// `TABLE_PART` rows for a table. With `--sort` nothing is printed here, because sorting needs
+    /// all rows.
     fn add(&mut self, profile: &Profile, statuses: Vec<UploadStatus>) {
         if self.args.summary {
             return;
@@ -193,6 +202,8 @@ impl Listing<'_> {
         }
     }
 
+    /// Prints the buffered rows as ids, a table or JSON, and empties the buffer. Sorts them first
+    /// by `--sort`, or by state for a table.
     fn print_waiting(&mut self, profile: &Profile) {
         let ui = &self.context.ui;
         let mut statuses = std::mem::take(&mut self.waiting);
@@ -214,6 +225,7 @@ impl Listing<'_> {
 }
 
 impl Args {
+    /// Builds the engine's filter from the search text and the flags.
     fn filter(&self) -> UploadFilter {
         let mut filter = UploadFilter::for_text(self.text.as_deref().unwrap_or_default());
         filter.is_exact = self.exact;
@@ -223,12 +235,14 @@ impl Args {
         filter
     }
 
+    /// Whether a search text or a flag limits which uploads are listed.
     fn is_filtered(&self) -> bool {
         self.text.is_some() || !self.state.is_empty() || self.idle_for.is_some() || self.expired
     }
 }
 
 impl Order {
+    /// Compares two uploads in this sort order. The id breaks ties.
     fn compare(self, a: &UploadStatus, b: &UploadStatus) -> Ordering {
         let order = match self {
             Self::State => a.state.cmp(&b.state).then(b.idle().cmp(&a.idle())),

@@ -25,6 +25,8 @@ const STORY: [(&str, &[&str]); 7] = [
     ("The live upload and the finished one were never touched.", &["uploads"]),
 ];
 
+/// Runs `tuslock demo`: creates a temporary store, and runs the commands in `STORY` on it. Stops at
+/// the first command that fails or is interrupted.
 pub async fn run(context: &Context) -> Result<Exit, Failure> {
     let ui = &context.ui;
     context.interrupt.listen()?;
@@ -51,7 +53,8 @@ pub async fn run(context: &Context) -> Result<Exit, Failure> {
     Ok(exit)
 }
 
-/// Runs one command as if it had been typed.
+/// Runs one step of the demo on `store`, as if the user had typed `tuslock` followed by `words`.
+/// Returns the exit status of that command.
 async fn step(context: &Context, store: &Path, words: &[&str]) -> Result<Exit, Failure> {
     let Cli { mut globals, command } =
         Cli::read(["tuslock"].iter().chain(words), &context.registry)

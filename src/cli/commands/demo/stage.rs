@@ -23,7 +23,8 @@ const CRASHED: [&str; 2] =
 
 const SINCE_THE_STALL: Duration = Duration::from_mins(4);
 const SINCE_THE_CRASH: Duration = Duration::from_hours(9 * 24);
-/// Longer than `SINCE_THE_STALL`, so that the stalled upload's backdated lease has not expired.
+/// The lease time of the demo's locks. It is longer than `SINCE_THE_STALL`, so that the stalled
+/// upload's backdated lease has not expired.
 const LEASE: Duration = Duration::from_mins(30);
 
 struct SampleUpload {
@@ -64,6 +65,7 @@ impl Stage {
         Ok(Self { scratch, live })
     }
 
+    /// Returns the folder of the temporary store.
     pub fn path(&self) -> &Path {
         self.scratch.path()
     }
@@ -81,10 +83,12 @@ impl Stage {
     }
 }
 
+/// Returns the error for a failure to create or update the temporary store.
 fn cannot_stage(cause: io::Error) -> Failure {
     Failure::io("make a scratch store", cause)
 }
 
+/// Creates a temporary folder with the sample uploads and an empty `locks` folder.
 fn make_scratch() -> io::Result<TempDir> {
     let scratch = tempfile::Builder::new().prefix("tuslock-demo-").tempdir()?;
     fs::create_dir(scratch.path().join("locks"))?;
@@ -95,6 +99,7 @@ fn make_scratch() -> io::Result<TempDir> {
 }
 
 impl SampleUpload {
+    /// Writes the upload's `info` and `data` files into `folder`, dated `self.idle` ago.
     fn write(&self, folder: &Path) -> io::Result<()> {
         let offset = LENGTH * self.percent / 100;
         let metadata = format!("filename {}", BASE64_STANDARD.encode(self.file_name));
@@ -109,6 +114,7 @@ impl SampleUpload {
     }
 }
 
+/// Sets the modification time of a file or folder to `age` ago.
 fn backdate(path: &Path, age: Duration) -> io::Result<()> {
     File::open(path)?.set_modified(SystemTime::now() - age)
 }
@@ -125,10 +131,13 @@ async fn open(path: &Path, behind: Duration) -> Result<Arc<Store>, Failure> {
     Ok(Address::Disk(path.into()).open(&options).await?)
 }
 
+/// Parses the id of a sample upload.
 fn id(text: &str) -> Result<UploadId, Failure> {
     UploadId::new(text).map_err(|cause| Failure::io("name an upload", cause))
 }
 
+/// Takes the lock on an upload as a server would, and returns its guard. Fails if the upload is
+/// already locked.
 async fn hold(store: &Arc<Store>, upload: &str) -> Result<Guard, Failure> {
     let taken = Locker::new(store.clone()).try_lock(&id(upload)?).await?;
     taken.map_err(|refusal| Failure::io("lock an upload", refusal))

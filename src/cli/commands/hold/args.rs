@@ -12,8 +12,9 @@ use crate::engine::{self, Consent, HoldRequest};
 use crate::lock::Mode;
 use crate::store::Taker;
 
-/// The environment variable that passes the hold's session token to the command. With it, a `hold
-/// --resume` can prove that it was started by the command that runs under that hold.
+/// The environment variable that passes a token to the command. The token identifies the tuslock
+/// process that runs the command under the hold. A nested `hold --resume` sends the token to prove
+/// that this command started it.
 pub const SESSION_VARIABLE: &str = "TUSLOCK_SESSION";
 
 #[derive(clap::Args)]
@@ -70,6 +71,8 @@ pub struct Args {
     pub command: Vec<OsString>,
 }
 
+/// Parses `--lease`. Fails if the time is too short to be renewed, or so long that a crash would
+/// block the uploads for hours.
 fn lease(text: &str) -> Result<Duration, String> {
     let lease = args::duration(text)?;
     engine::check_lease(lease).map_err(|error| error.to_string())?;
@@ -77,6 +80,7 @@ fn lease(text: &str) -> Result<Duration, String> {
 }
 
 impl Args {
+    /// Builds the engine's request for a hold from the arguments and the operator's identity.
     pub fn request(&self, context: &Context) -> HoldRequest {
         HoldRequest {
             user: operator_name(),

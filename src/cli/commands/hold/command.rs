@@ -13,16 +13,17 @@ use crate::engine::{Denied, Hold};
 use crate::lock::Refusal;
 
 impl Holding<'_> {
-    /// Runs the command, and then releases the hold. If one of the command's processes cannot be
-    /// killed, the locks are left to expire instead, and `supervisor` is set to `None` so that the
-    /// caller does not kill the supervisor.
+    /// Runs the command through the [`Supervisor`] process, and then releases the hold. If one of
+    /// the command's processes cannot be killed, the locks are left to expire instead. In that case
+    /// `supervisor` is set to `None`, so that the caller does not kill that process.
     pub async fn run_command(
         &self,
         hold: Hold,
         supervisor: &mut Option<Supervisor>,
     ) -> Result<Exit, Failure> {
         let ran = match supervisor {
-            Some(supervisor) => self.supervise(&hold, supervisor).await,
+            Some(supervisor) => self.run_under_supervisor(&hold, supervisor).await,
+            // Without a supervisor there is no command to run, so the exit status is 0.
             None => return self.release_hold(hold, Ok(0)).await,
         };
         match ran {
@@ -37,7 +38,10 @@ impl Holding<'_> {
         }
     }
 
-    async fn supervise(
+    /// Has the supervisor run the command, and returns how the command ended. The supervisor is a
+    /// second process, which ends the command if the hold is lost or tuslock dies. Fails without
+    /// running the command if a lock is already lost or a signal has arrived.
+    async fn run_under_supervisor(
         &self,
         hold: &Hold,
         supervisor: &mut Supervisor,
@@ -60,8 +64,8 @@ impl Holding<'_> {
         };
         let ran = supervisor.run(job, hold, timing, signals, &context.ui).await;
         let ran = ran.map_err(|cause| Failure::io("hand the command to its supervisor", cause))?;
-        // The sender of the signal is waiting for tuslock to exit too. Raise the signal for
-        // ourselves, so that a store that does not respond cannot keep us running.
+        // A signal that arrived while the command ran was meant to stop tuslock too. Handle the
+        // signal now, so that tuslock exits even if the store does not respond.
         if let Some(signal) = ran.signal {
             context.interrupt.raise(signal);
         }

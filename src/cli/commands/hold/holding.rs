@@ -18,10 +18,11 @@ use crate::error::Hint;
 use crate::lock::{Mode, Refusal, Span, UploadId};
 use crate::store::Store;
 
-/// The audit log's outcome for a hold that was not taken because it would have interrupted a
-/// healthy request, and the operator did not confirm that.
+/// The audit log's outcome for a hold that was not taken, because the operator did not agree to
+/// interrupt a healthy request.
 const NOT_CONFIRMED: &str = "not-confirmed";
 
+/// The JSON record for a durable hold that was taken or changed.
 #[derive(Serialize)]
 #[serde(tag = "type", rename = "hold")]
 struct Record<'a> {
@@ -67,6 +68,8 @@ impl Holding<'_> {
         Ok(())
     }
 
+    /// Takes a new hold on all the uploads, waiting up to `--wait`, and records it in the audit
+    /// log.
     pub async fn take(&self) -> Result<Hold, Failure> {
         self.logged(None, self.request.take(self.store, self.ids), |hold| Some(hold.id())).await
     }
@@ -94,6 +97,8 @@ impl Holding<'_> {
         Ok(Exit::Done)
     }
 
+    /// Attaches this process to an existing durable hold, and extends the hold if `--ttl` was
+    /// given. Records that in the audit log.
     pub async fn resume(&self, stored: &StoredHold) -> Result<Hold, Failure> {
         let asked = self.request.resume(self.store, stored, self.args.ttl);
         self.logged(Some(&stored.owner.hold), asked, |_| None).await
@@ -104,6 +109,7 @@ impl Holding<'_> {
         let owner = &stored.owner;
         if self.args.ttl.is_some() {
             let hold = self.resume(stored).await?;
+            // Releasing a resumed hold only detaches this process. The durable hold remains.
             if let Err(denied) = hold.release().await? {
                 return Err(self.denial(denied).await);
             }
@@ -119,6 +125,7 @@ impl Holding<'_> {
         Ok(Exit::Done)
     }
 
+    /// Builds the JSON record for a hold that expires after `left`.
     fn record<'a>(&'a self, hold: &'a str, mode: Mode, left: Duration) -> Record<'a> {
         let expires_at = json::time(self.store.clock().earliest() + left);
         Record { store: &self.store.profile().address, hold, ids: self.ids, mode, expires_at }
@@ -136,6 +143,7 @@ impl Holding<'_> {
         }
     }
 
+    /// Returns the command line `tuslock NAME SUBJECT` for this store, for use in a hint.
     fn command(&self, name: &str, subject: &str) -> String {
         self.suggestions.command(name, Some(subject), &[])
     }
@@ -163,14 +171,15 @@ impl Holding<'_> {
         granted
     }
 
+    /// Prints the error if writing to the audit log has failed. The `hold` command continues
+    /// anyway.
     pub fn warn_if_not_logged(&self, logged: Result<(), Failure>) {
         if let Err(failure) = logged {
             self.context.ui.report(&Failure { hint: None, ..failure });
         }
     }
 
-    /// Shows a progress message while waiting for the locks. A signal cancels the wait, and the
-    /// engine then releases the locks that it has already taken.
+    /// Awaits `asked`, the request for the locks, and shows a progress message meanwhile.
     async fn with_progress<T>(&self, asked: impl Future<Output = T>) -> T {
         let progress = self.context.ui.progress(None);
         let locks = count(self.ids.len(), "lock");
@@ -178,6 +187,8 @@ impl Holding<'_> {
         asked.await
     }
 
+    /// Returns the value of a granted request. Converts a refusal, an interruption or a store error
+    /// to an error for the operator.
     async fn explain_failure<T>(&self, outcome: HoldOutcome<T>) -> Result<T, Failure> {
         match outcome {
             Ok(Ok(granted)) => Ok(granted),
@@ -187,6 +198,7 @@ impl Holding<'_> {
         }
     }
 
+    /// Returns the error for a `hold` that a signal, such as Ctrl-C, has interrupted.
     pub fn interruption(&self) -> Failure {
         let exit = self.context.interrupt.exit();
         Failure { exit, message: "interrupted; no lock was kept".into(), hint: None }
@@ -237,6 +249,8 @@ impl Holding<'_> {
     }
 }
 
+/// Returns a warning that says what the upload is doing and what interrupting it may cause. Returns
+/// `None` if no activity was seen.
 fn what_would_be_interrupted(plan: &ReleasePlan) -> Option<String> {
     let harm = match plan.activity? {
         Activity::Moving(idle) => {

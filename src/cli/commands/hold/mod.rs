@@ -20,6 +20,9 @@ use crate::store::{Profile, View};
 
 /// The environment variable that passes the hold's id to the command.
 const HOLD_VARIABLE: &str = "TUSLOCK_HOLD";
+
+/// Runs `tuslock hold`. If there is a command to run, first starts the [`Supervisor`], a second
+/// process that ends the command if the hold is lost or tuslock dies.
 pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     args.check()?;
     let supervisor = (!args.command.is_empty()).then(Supervisor::start).transpose();
@@ -34,6 +37,9 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     exit
 }
 
+/// Opens the store, and does what the arguments ask: takes a durable hold, changes an existing
+/// hold, or runs the command under a new or resumed hold. `supervisor` is the process that will run
+/// the command, and is `None` if there is no command.
 async fn hold(
     args: &Args,
     context: &Context,
@@ -61,8 +67,9 @@ async fn hold(
 
     let audit = Audit::open(context, "hold", store.profile(), args.reason.as_deref())?;
     context.interrupt.listen_for(&PASSED_ON)?;
-    // Catch these signals so that they cannot suspend us and stop the lease renewals. They stay
-    // caught after the stream is dropped.
+    // Catch the signals that suspend a process, such as Ctrl-Z, because a suspended tuslock cannot
+    // renew its leases. The returned stream is not needed: the signals stay caught after it is
+    // dropped.
     drop(interrupt::catch(&SUSPENDING)?);
     let mut holding = Holding {
         audit: HoldsAudit { audit, view: &store, ids: &ids },
@@ -116,6 +123,8 @@ fn warn_of_the_server(args: &Args, context: &Context, view: &View) {
     }
 }
 
+/// Warns if the lease is so short that it could expire while a crashed server's mutex blocks the
+/// renewals.
 fn warn_of_a_short_lease(context: &Context, profile: &Profile) {
     if profile.renews_under_a_mutex && !profile.timing.outlasts_an_abandoned_mutex() {
         context.ui.warn(&format!(

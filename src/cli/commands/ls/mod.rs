@@ -87,6 +87,8 @@ enum Order {
     Owner,
 }
 
+/// Runs `tuslock ls`: lists the artifacts of each store, and then writes the JSON summary and the
+/// metrics.
 pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     let stores = context.stores(args.thresholds).inspect_err(|_| context.fail_metrics("ls"))?;
     let mut rows = 0;
@@ -129,6 +131,7 @@ enum Printable {
 /// The sort key of a row for an [`Order`]. The artifact's name breaks ties.
 type Rank = (RankBy, Box<str>);
 
+/// The main part of a row's sort key, with one variant for each [`Order`].
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum RankBy {
     State(State, Reverse<Option<Duration>>),
@@ -151,10 +154,12 @@ struct Listing<'a> {
     listed: Listed,
     /// Whether the scan covered the whole store.
     is_whole: bool,
+    /// Detects from consecutive read errors that the store is down.
     outage: Outage,
-    /// `symptoms_so_far` and `symptoms` are used only for metrics, and are `None` without
+    /// Collects facts about the locked uploads for the metrics, while the scan runs. `None` without
     /// `--metrics-file`.
     symptoms_so_far: Option<SymptomsSoFar>,
+    /// The result of `symptoms_so_far`, which is set only after a scan of the whole store.
     symptoms: Option<Symptoms>,
 }
 
@@ -174,6 +179,8 @@ impl<'a> Listing<'a> {
         }
     }
 
+    /// Scans one store, and prints its rows, its summary and its warnings. If the scan fails, still
+    /// prints the rows that were read, and then returns the error.
     async fn list(&mut self, store: &StoreSpec) -> Result<(), Failure> {
         let ui = &self.context.ui;
         let view = store.view().await?;
@@ -197,6 +204,8 @@ impl<'a> Listing<'a> {
         self.listed.check_all_was_read(profile)
     }
 
+    /// Reads the store's artifacts in batches, and adds each batch to the listing. Stops early if
+    /// stdout is closed.
     async fn scan(&mut self, store: &StoreSpec, view: &View) -> Result<(), Failure> {
         let ui = &self.context.ui;
         let progress = self.order.map(|_| ui.progress(None));
@@ -286,7 +295,8 @@ impl<'a> Listing<'a> {
         }
     }
 
-    /// Prints the rows as JSON records or as ids. Tables never come here: they are always sorted.
+    /// Prints the rows as JSON records or as ids. Table rows need no handling here, because a table
+    /// is always sorted.
     fn print_unsorted(&mut self, profile: &Profile, rows: &[Row]) {
         let ui = &self.context.ui;
         if self.args.ids {
@@ -298,6 +308,7 @@ impl<'a> Listing<'a> {
         }
     }
 
+    /// Formats a row for the chosen output: an id, a table row or a JSON record.
     fn printable(&self, profile: &Profile, row: &Row) -> Printable {
         if self.args.ids {
             Printable::Id(row.finding.artifact.id.clone())
@@ -310,6 +321,7 @@ impl<'a> Listing<'a> {
         }
     }
 
+    /// Prints rows that are already formatted, in the given order.
     fn print(&mut self, rows: impl IntoIterator<Item = Printable>) {
         let ui = &self.context.ui;
         let mut table = words::table(self.args.reads_uploads());
@@ -327,6 +339,7 @@ impl<'a> Listing<'a> {
 }
 
 impl Args {
+    /// Whether the flags need the upload of each lock to be read too.
     fn reads_uploads(&self) -> bool {
         self.uploads || self.stalled_for.is_some()
     }
@@ -346,6 +359,7 @@ impl Args {
 }
 
 impl Order {
+    /// Returns the key by which a finding is sorted in this order.
     fn rank(self, Finding { artifact, verdict }: &Finding) -> Rank {
         let by = match self {
             Self::State => RankBy::State(verdict.state, Reverse(artifact.age())),

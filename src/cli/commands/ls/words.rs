@@ -14,6 +14,7 @@ use crate::store::{Error, Profile};
 
 pub const COST_OF_SORTING: &str = "Sorting keeps every row in memory, about 500 bytes each. --json without --sort streams, and --summary only counts.";
 
+/// One listed artifact, with its upload if that was read.
 pub struct Row {
     pub finding: Finding,
     pub upload: Option<Box<Upload>>,
@@ -45,16 +46,19 @@ struct Totals {
     listed: u64,
 }
 
+/// Returns the JSON record with the totals over all stores. `listed` is the number of rows.
 pub fn summary(runs: &Runs, listed: u64) -> impl Serialize {
     Summary::of(runs, Totals { listed })
 }
 
+/// Returns an empty table with the headings for `ls`.
 pub fn table(with_uploads: bool) -> Table {
     let heading = if with_uploads { "REASON AND UPLOAD" } else { "REASON" };
     Table::new(&rows::HEADINGS, heading)
 }
 
 impl Row {
+    /// Formats the row for the table.
     pub fn line(&self) -> Line {
         let Self { finding, upload } = self;
         let mut notes = rows::notes(finding);
@@ -62,6 +66,8 @@ impl Row {
         Line::new(rows::cells(finding), notes)
     }
 
+    /// Formats the row as a JSON record. The record has an `upload` field only if `with_upload` is
+    /// true.
     pub fn record<'a>(&'a self, profile: &'a Profile, with_upload: bool) -> impl Serialize {
         let upload = self.upload.as_deref().map(Into::into);
         let more = with_upload.then_some(WithUpload { upload });
@@ -70,6 +76,8 @@ impl Row {
 }
 
 impl Listed {
+    /// Returns the artifact counts and the store's address as text, or `None` if there is nothing
+    /// to count.
     fn counts(&self, profile: &Profile) -> Option<String> {
         Some(format!("{} in {}", Counts::from(&self.counts).in_words()?, profile.address))
     }
@@ -92,10 +100,13 @@ impl Listed {
         }
     }
 
+    /// Returns the summary line for a scan that failed, or `None` if nothing was read before that.
     pub fn line_after_a_failure(&self, profile: &Profile) -> Option<String> {
         Some(format!("{}, before the listing failed", self.counts(profile)?))
     }
 
+    /// Returns warnings about what the listing may have missed or misjudged: locks that cannot be
+    /// seen from here, and uploads whose progress the store does not show.
     pub fn warnings(&self, profile: &Profile) -> Vec<String> {
         let mut warnings = Vec::new();
         if let Some(why) = &self.why_locks_are_unseen
@@ -113,6 +124,7 @@ impl Listed {
         warnings
     }
 
+    /// Fails if an artifact could not be read, or an upload that `--stalled-for` had to check.
     pub fn check_all_was_read(&self, profile: &Profile) -> Result<(), Failure> {
         if let Some(error) = &self.unread_upload {
             let message = format!("cannot tell whether some uploads have stalled: {error}");

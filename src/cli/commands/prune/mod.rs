@@ -23,6 +23,7 @@ use crate::lock::{PruneRule, UploadId};
 use crate::store::{Store, View};
 
 const ID_LIMIT: IdLimit = IdLimit { ids: 1_000_000, stdin_mib: 64 };
+
 #[derive(clap::Args)]
 #[command(group = ArgGroup::new("subject").required(true).args(["ids", "all"]))]
 pub struct Args {
@@ -58,14 +59,17 @@ pub struct Args {
     reason: Option<String>,
 }
 
+/// Parses `--idle-for` into the rule that says which uploads are abandoned. Fails if the time is
+/// too short to be safe.
 fn idle_time(text: &str) -> Result<PruneRule, String> {
     PruneRule::idle_for(args::duration(text)?).map_err(|error| error.to_string())
 }
 
+/// Runs `tuslock prune`: deletes the abandoned uploads of one store, and writes the metrics.
 pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     let deadline = args.limits.start(&context.interrupt);
-    // A dry run has its own name in the metrics. Otherwise it would reset the alert that watches
-    // the time of the last real prune.
+    // A dry run has its own name in the metrics. Otherwise it would update the time of the last
+    // successful prune, and silence an alert on that time.
     let command = if args.dry_run { "prune-dry-run" } else { "prune" };
     let spec =
         context.store(Thresholds::default()).inspect_err(|_| context.fail_metrics(command))?;
@@ -92,6 +96,8 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     Ok(runs.exit.max(context.write_metrics(command, runs.runs)).max(context.interrupt.exit()))
 }
 
+/// Opens the store and deletes its abandoned uploads, or only lists them with `--dry-run`. Asks
+/// first unless `--yes` was given. Prints the outcomes and a summary, and returns the report.
 async fn prune_store(
     args: &Args,
     context: &Context,
@@ -240,8 +246,8 @@ async fn confirm(
         Some(Halt::Cancelled) => planned.clear(),
         _ => {}
     }
-    // Ask only if something will be deleted. It is harmless to put back an upload that an earlier
-    // prune had set aside.
+    // Ask only if something will be deleted. The plan may also restore uploads that an interrupted
+    // prune had renamed before deleting them, but restoring is harmless and needs no confirmation.
     let has_a_question = plan.planned.count > 0 && !planned.is_empty();
     prune.ids = Some(planned);
     if !has_a_question {
@@ -254,7 +260,8 @@ async fn confirm(
         refusal: "not confirmed, so nothing was deleted",
     };
     preview.confirm(context, question).await?;
-    // If the sizes were in doubt, the question said so, and the operator has accepted that.
+    // On some servers only the file size shows that an upload is unfinished. In that case the
+    // question warned about it, so the "yes" also counts as `--trust-sizes`.
     prune.trusts_sizes = true;
     Ok(plan)
 }

@@ -37,6 +37,7 @@ struct Summary {
     complete: bool,
 }
 
+/// Returns the JSON record for one upload and what the prune did with it.
 pub fn record<'a>(
     profile: &'a Profile,
     status: &'a UploadStatus,
@@ -53,6 +54,7 @@ pub fn record<'a>(
     Record::new(profile, status, fields).with_error(pruned.failure())
 }
 
+/// Returns the JSON record with the totals of the prune.
 pub fn summary(report: &PruneReport) -> impl Serialize {
     Summary {
         removed: report.removed.count,
@@ -74,10 +76,12 @@ pub fn errors(report: &PruneReport) -> u64 {
     report.failed + u64::from(matches!(report.halt, Some(Halt::Failed(_))))
 }
 
+/// Returns an empty table with the headings for `prune`.
 pub fn table() -> Table {
     Table::new(&["ID", "DONE", "SIZE", "IDLE", "OUTCOME"], "FILE")
 }
 
+/// Returns the table row for one upload, with the reason if it was kept or could not be deleted.
 pub fn row(status: &UploadStatus, pruned: &PruneOutcome) -> Line {
     let mut notes = vec![uploads::title(status)];
     let outcome = match pruned {
@@ -105,6 +109,9 @@ pub fn row(status: &UploadStatus, pruned: &PruneOutcome) -> Line {
     Line::new(cells, notes)
 }
 
+/// Returns the text of the confirmation prompt. `lacks_trust_in_sizes` means that only the file
+/// size shows that an upload is unfinished. The prompt then also asks the operator to confirm that
+/// nothing makes finished files smaller.
 pub fn question(plan: &PruneReport, lacks_trust_in_sizes: bool) -> String {
     let uploads = count(plan.planned.count, "unfinished upload");
     let deletion = format!("{uploads} permanently, and free {}?", HumanBytes(plan.planned.bytes));
@@ -115,6 +122,8 @@ pub fn question(plan: &PruneReport, lacks_trust_in_sizes: bool) -> String {
     }
 }
 
+/// Returns the line that ends a prune: how much was deleted, and how many uploads were kept and
+/// why.
 pub fn summary_line(report: &PruneReport, profile: &Profile, is_dry_run: bool) -> String {
     let (verb, share) =
         if is_dry_run { ("Would remove", report.planned) } else { ("Removed", report.removed) };

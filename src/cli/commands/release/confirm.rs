@@ -38,6 +38,8 @@ pub async fn ask(
     Ok(Confirmation::None)
 }
 
+/// Returns the text of the confirmation prompt. The text names the steps that the release would
+/// take, such as "Ask the holder to let go, wait up to 5s, then force 1 lock?".
 fn question(release: &Release, profile: &Profile, plans: &[&ReleasePlan]) -> String {
     let locks = count(plans.iter().map(|plan| plan.targets.len()).sum::<usize>(), "lock");
     let connections = count(plans.len(), "silent connection");

@@ -23,9 +23,10 @@ use crate::lock::{Span, UploadId};
 use crate::store::{Profile, Store};
 
 const ID_LIMIT: IdLimit = IdLimit { ids: 10_000, stdin_mib: 4 };
+/// The default wait for the holder to release its lock.
 const WAIT: Duration = Duration::from_secs(60);
-/// The default wait before a disconnect. If a server reads stop signals at all, it has read ours
-/// within this time.
+/// The default time between writing the stop signal and ending the client's connection. The time
+/// can be short, because a server that reads stop signals at all has read ours by then.
 const WAIT_BEFORE_A_DISCONNECT: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args, Default)]
@@ -77,6 +78,7 @@ pub struct Args {
     always_asks: bool,
 }
 
+/// Runs `tuslock release` for the ids in the arguments or on stdin, or for all stalled uploads.
 pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     let spec = context.store(Thresholds::default())?;
     let texts = ids::with_stdin(&args.ids, ID_LIMIT)?;
@@ -96,6 +98,8 @@ pub(super) async fn run_for_a_key(
     release(&args, context, spec, &[id.to_string()]).await
 }
 
+/// Plans the release of the uploads that `texts` name, gets any confirmation that is needed, and
+/// runs the plans unless this is a dry run. Prints the results, and returns the worst exit status.
 async fn release(
     args: &Args,
     context: &Context,
@@ -179,7 +183,8 @@ async fn plan(
 }
 
 impl Args {
-    /// Returns `--wait`, or its default for this store.
+    /// Returns how long to wait for the holder: `--wait` if given, and otherwise a default. The
+    /// default is short if the stop signal is followed by a disconnect.
     fn wait(&self, profile: &Profile) -> Duration {
         let precedes_a_disconnect = self.disconnect && profile.server.signal_cost.is_none();
         let usual = if precedes_a_disconnect {
@@ -238,12 +243,12 @@ impl Args {
 
     /// Returns the flags that control how to release, for use in a suggested command.
     fn flags(&self) -> Vec<String> {
-        let switches = [
+        let boolean_flags = [
             (self.disconnect, "--disconnect"),
             (self.force, "--force"),
             (self.no_wait, "--no-wait"),
         ];
-        let switches = switches.into_iter().filter(|(is_given, _)| *is_given);
+        let given = boolean_flags.into_iter().filter(|(is_given, _)| *is_given);
         let wait = self.wait.map(|wait| humantime::format_duration(wait).to_string());
         let options = [
             ("--wait", wait),
@@ -251,7 +256,7 @@ impl Args {
             ("--reason", self.reason.clone()),
         ];
         let options = options.into_iter().filter_map(|(flag, value)| Some([flag.into(), value?]));
-        switches.map(|(_, flag)| flag.into()).chain(options.flatten()).collect()
+        given.map(|(_, flag)| flag.into()).chain(options.flatten()).collect()
     }
 
     /// Returns the actions that this release may take, as the audit log names them.
@@ -319,6 +324,7 @@ fn changes<'a>(
     actions.map(|action| AuditedChange::on(action, &plan.id, None, &plan.targets))
 }
 
+/// Prints the result for one upload, as JSON or as text, and returns its exit status.
 fn print(ui: &Ui, answer: Answer) -> Exit {
     ui.json(&answer.record);
     ui.flush();
@@ -329,6 +335,8 @@ fn print(ui: &Ui, answer: Answer) -> Exit {
     answer.exit
 }
 
+/// Prints the end of a release of several uploads: the count of each outcome, a warning if a lock
+/// was forced, and the most common failure with its hint.
 fn print_totals(ui: &Ui, answers: &Answers) {
     ui.say(&answers.totals.line());
     ui.warn_all(Vec::from_iter(answers.warning_after_force()));

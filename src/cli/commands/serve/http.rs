@@ -57,6 +57,8 @@ pub async fn answer_all(listener: TcpListener, site: Arc<Site>) {
     }
 }
 
+/// Answers one HTTP request on the connection, and closes the connection. Gives up after
+/// `TIME_LIMIT`.
 async fn answer(stream: TcpStream, site: Arc<Site>) {
     let service = service_fn(|request| ready(Ok::<_, Infallible>(site.page(&request))));
     let connection = http1::Builder::new()
@@ -68,6 +70,8 @@ async fn answer(stream: TcpStream, site: Arc<Site>) {
 }
 
 impl Site {
+    /// Returns the page for the request's path, or an error response if the path is unknown, the
+    /// method is not GET, or the request has a body.
     fn page(&self, request: &Request<Incoming>) -> Response<Full<Bytes>> {
         let page = match request.uri().path() {
             "/metrics" => Self::metrics,
@@ -85,6 +89,7 @@ impl Site {
         page(self)
     }
 
+    /// Returns the `/metrics` page, in the Prometheus text format.
     fn metrics(&self) -> Response<Full<Bytes>> {
         match self.metrics.lock().render() {
             Ok(metrics) => response(StatusCode::OK, prometheus::TEXT_FORMAT, metrics),
@@ -92,6 +97,8 @@ impl Site {
         }
     }
 
+    /// Returns the `/healthz` page: 200 if the last scan of every store succeeded, and otherwise
+    /// 503.
     fn health(&self) -> Response<Full<Bytes>> {
         let healthy = self.metrics.lock().successes(Task::Scan.command());
         if healthy == self.stores {
@@ -102,17 +109,19 @@ impl Site {
     }
 }
 
+/// Builds a plain-text response.
 fn text(status: StatusCode, body: impl Into<Bytes>) -> Response<Full<Bytes>> {
     response(status, "text/plain; charset=utf-8", body)
 }
 
+/// Builds a response with this status, content type and body.
 fn response(
     status: StatusCode,
-    kind: &'static str,
+    content_type: &'static str,
     body: impl Into<Bytes>,
 ) -> Response<Full<Bytes>> {
     let mut response = Response::new(Full::new(body.into()));
     *response.status_mut() = status;
-    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(kind));
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
     response
 }

@@ -17,6 +17,7 @@ use crate::cli::settings::StoreSpec;
 use crate::engine::{self, ScanCounts, Sweep, SymptomsSoFar};
 use crate::store::Store;
 
+/// The work that a job repeats.
 #[derive(Clone, Copy)]
 pub enum Task {
     Scan,
@@ -34,12 +35,14 @@ impl Task {
     }
 }
 
+/// Repeats one task on one store.
 pub struct Job<'a> {
     context: &'a Context,
     spec: &'a StoreSpec,
     task: Task,
     /// The open store. It is reopened after a failure, because its volume may have been remounted.
     store: Option<Arc<Store>>,
+    /// Whether the last run of the task failed.
     is_failing: bool,
 }
 
@@ -58,7 +61,8 @@ impl<'a> Job<'a> {
             let started = Instant::now();
             let result = match self.task {
                 Task::Scan => stop.run_until_cancelled(self.scan()).await,
-                // A sweep handles the signal itself: it first finishes the removals in progress.
+                // Do not cancel a sweep from here. The sweep watches for the same signal, and
+                // finishes the removals in progress before it returns.
                 Task::Sweep { max_delete } => Some(self.sweep(max_delete).await),
             };
             let Some(result) = result.filter(|_| !stop.is_cancelled()) else { return };
@@ -83,7 +87,8 @@ impl<'a> Job<'a> {
         Ok(self.store.insert(self.spec.open().await?).clone())
     }
 
-    /// Scans the store, and keeps only what the gauges need.
+    /// Scans the store's locks, and returns the counts for the metrics. The result includes a
+    /// failure if some artifacts or uploads could not be read.
     async fn scan(&mut self) -> Result<StoreRun, Failure> {
         let store = self.store().await?;
         let mut counts = ScanCounts::default();
@@ -114,6 +119,8 @@ impl<'a> Job<'a> {
         })
     }
 
+    /// Removes the store's stale artifacts, at most `max_delete` of them, without asking. Prints a
+    /// summary if anything was removed, and returns the counts for the metrics.
     async fn sweep(&mut self, max_delete: Option<u64>) -> Result<StoreRun, Failure> {
         let Context { ui, interrupt, .. } = self.context;
         let store = self.store().await?;
@@ -126,7 +133,8 @@ impl<'a> Job<'a> {
         };
         let report = sweep.run(&store, |_| {}).await;
         if report.removed > 0 {
-            ui.note(words::summary_line(&report, store.profile(), false));
+            let is_dry_run = false;
+            ui.note(words::summary_line(&report, store.profile(), is_dry_run));
         }
         let suggestions = self.context.suggestions(self.spec);
         let failures = words::failures(&report, max_delete, &self.spec.name, &suggestions);

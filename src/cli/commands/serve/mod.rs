@@ -54,6 +54,8 @@ fn address(text: &str) -> Result<SocketAddr, &'static str> {
     Ok(SocketAddr::from((host, port.parse().map_err(|_| FORM)?)))
 }
 
+/// Runs `tuslock serve`: scans the stores on a timer, sweeps them if asked, and serves the metrics
+/// over HTTP until a signal stops the process.
 pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     let stores = context.stores(args.thresholds)?;
     if args.sweep_every.is_some() {
@@ -78,6 +80,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     Ok(Exit::Done)
 }
 
+/// Binds the HTTP socket, starts to handle signals such as Ctrl-C, and prints the bound address.
 async fn listen(address: SocketAddr, context: &Context) -> Result<TcpListener, Failure> {
     let failed = |cause| {
         let message = format!("cannot listen on {address}: {cause}");

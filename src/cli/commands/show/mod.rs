@@ -39,6 +39,8 @@ struct Answer {
     examination: Examination,
 }
 
+/// Runs `tuslock show`: examines the upload in all stores at the same time, and prints a diagnosis
+/// for each store that may have it.
 pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     let ui = &context.ui;
     let stores = context.stores(args.thresholds)?;
@@ -95,8 +97,8 @@ async fn examine(args: &Args, store: &StoreSpec) -> Result<Answer, Failure> {
 }
 
 impl Answer {
-    /// Whether the store is known not to have the upload. If we cannot see the store's locks, the
-    /// upload may still be there.
+    /// Whether the store is known not to have the upload. Returns false if we cannot see the
+    /// store's locks, because the upload may then still be there.
     fn lacks_the_upload(&self) -> bool {
         let is_unseen = matches!(self.examination.diagnosis, Diagnosis::Unseen(_));
         self.resolved.missing.is_some() && !is_unseen
@@ -116,6 +118,8 @@ pub(super) async fn page_of(context: &Context, store: &StoreSpec, id: UploadId) 
     }
 }
 
+/// Builds the output for the upload in one store. If the upload does not exist, first searches the
+/// store for similar ids to suggest.
 async fn page(args: &Args, context: &Context, store: &StoreSpec, answer: &Answer) -> Page {
     let Answer { view, resolved, hold, examination } = answer;
     let near_matches = match (&examination.diagnosis, &resolved.missing) {
@@ -137,6 +141,7 @@ async fn page(args: &Args, context: &Context, store: &StoreSpec, answer: &Answer
     shown.page()
 }
 
+/// Prints the output and the warnings for one store, and returns its counts for the summary.
 async fn print(args: &Args, context: &Context, store: &StoreSpec, answer: &Answer) -> StoreRun {
     let Answer { view, examination, .. } = answer;
     context.ui.print(page(args, context, store, answer).await);

@@ -48,9 +48,11 @@ pub struct Args {
     best_effort: bool,
 }
 
+/// Runs `tuslock sweep`: removes the stale artifacts of each store, and then writes the JSON
+/// summary and the metrics.
 pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
-    // A dry run has its own name in the metrics. Otherwise it would reset the alert that watches
-    // the time of the last real sweep.
+    // A dry run has its own name in the metrics. Otherwise it would update the time of the last
+    // successful sweep, and silence an alert on that time.
     let command = if args.dry_run { "sweep-dry-run" } else { "sweep" };
     let deadline = args.limits.start(&context.interrupt);
     let stores = context.stores(args.thresholds).inspect_err(|_| context.fail_metrics(command))?;
@@ -58,7 +60,8 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
 
     let cancel = context.interrupt.token();
     let mut totals = Totals { complete: true, ..Totals::default() };
-    // `--max-delete` is one limit for all stores together. This is how much of it has been used.
+    // `--max-delete` is one limit for all stores together, so `spent` counts how much of that limit
+    // the earlier stores have used.
     let mut spent = 0;
     let runs = on_each_store(
         stores.iter(),
@@ -100,7 +103,8 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     Ok(runs.exit.max(metrics).max(context.interrupt.exit()))
 }
 
-/// Converts the result of a sweep to a `StoreRun`. `report` is `None` if the sweep did not start.
+/// Converts the result of a sweep to a [`StoreRun`], the per-store result from which the metrics
+/// and the exit status are made. `report` is `None` if the sweep did not start.
 pub(super) fn run_of(report: Option<SweepReport>, failures: Vec<Failure>) -> StoreRun {
     let has_finished = report.as_ref().is_some_and(|report| report.halt.is_none());
     let has_failed = failures.iter().any(|failure| failure.exit != Exit::Refused);
@@ -117,6 +121,8 @@ pub(super) fn run_of(report: Option<SweepReport>, failures: Vec<Failure>) -> Sto
     }
 }
 
+/// Opens one store and sweeps it, or only plans the sweep with `--dry-run`. On a terminal, asks
+/// first unless `--yes` was given. Prints the outcomes and a summary, and returns the report.
 async fn sweep_store(
     args: &Args,
     context: &Context,

@@ -41,6 +41,7 @@ struct OutcomeFields {
 }
 
 impl Totals {
+    /// Adds the counts from the sweep of one store.
     pub fn add(&mut self, report: &SweepReport) {
         self.removed += report.removed;
         self.skipped += report.skipped;
@@ -54,6 +55,7 @@ impl Totals {
     }
 }
 
+/// Returns the JSON record for a stale artifact and the outcome of its removal.
 pub fn record<'a>(
     profile: &'a Profile,
     permit: &'a Permit,
@@ -65,10 +67,13 @@ pub fn record<'a>(
     ArtifactRecord::new(profile, permit.artifact(), permit.verdict(), fields)
 }
 
+/// Returns an empty table with the headings for `sweep`.
 pub fn table() -> Table {
     Table::new(&["ID", "KIND", "AGE", "OUTCOME"], "REASON")
 }
 
+/// Returns the table row for a stale artifact. The last column says why the artifact was not
+/// removed if it was kept or the removal failed, and otherwise why it is stale.
 pub fn row(permit: &Permit, removal: &RemovalOutcome) -> Line {
     let artifact = permit.artifact();
     let (outcome, color) = outcome_name(removal);
@@ -82,6 +87,7 @@ pub fn row(permit: &Permit, removal: &RemovalOutcome) -> Line {
     Line::new(cells, vec![why_it_stays.unwrap_or_else(|| permit.verdict().reason.clone())])
 }
 
+/// Returns the error message, if the removal failed.
 fn error_of(removal: &RemovalOutcome) -> Option<String> {
     match removal {
         RemovalOutcome::Failed(error) => Some(error.to_string()),
@@ -89,6 +95,7 @@ fn error_of(removal: &RemovalOutcome) -> Option<String> {
     }
 }
 
+/// Returns the reason, if the sweep decided to keep the stale artifact.
 fn why_kept(removal: &RemovalOutcome) -> Option<String> {
     match removal {
         RemovalOutcome::Kept(why) => Some(why.to_string()),
@@ -96,6 +103,7 @@ fn why_kept(removal: &RemovalOutcome) -> Option<String> {
     }
 }
 
+/// Returns the warning for a `--lock-age` that is shorter than the store's lease time.
 pub fn low_lock_age(profile: &Profile) -> String {
     format!(
         "--lock-age is below the lease time of {}, so a server whose clock is slow could lose a live lock",
@@ -103,6 +111,8 @@ pub fn low_lock_age(profile: &Profile) -> String {
     )
 }
 
+/// Returns the line that ends the sweep of one store: how many artifacts were removed, seen and
+/// left in place.
 pub fn summary_line(report: &SweepReport, profile: &Profile, is_dry_run: bool) -> String {
     let mut line = if is_dry_run {
         format!("Would remove {} from {}.", report.planned, profile.address)

@@ -5,6 +5,7 @@ use super::outcome::asked;
 use crate::engine::{ReleaseOutcome, ReleasePlan};
 use crate::lock::{Span, WayOut};
 
+/// What the release of one upload would do if this were not a dry run.
 pub(super) enum Prediction {
     /// The release would end with this outcome, and change nothing.
     Outcome(ReleaseOutcome),
@@ -14,6 +15,8 @@ pub(super) enum Prediction {
 }
 
 impl Answers<'_> {
+    /// Returns the steps that the release would take for this plan, or the outcome with which it
+    /// would end without changing anything.
     pub(super) fn predict(&self, plan: &ReleasePlan) -> Prediction {
         if let Some(outcome) = &plan.outcome {
             return Prediction::Outcome(outcome.clone());

@@ -10,6 +10,7 @@ use crate::lock::{Match, UploadId, WayOut};
 use crate::store::ErrorKind;
 
 const END_IT_ELSEWHERE: &str = "end the client's connection at the proxy, or restart that server";
+
 /// A group of uploads that failed in the same way, and so get the same hint.
 struct Failed<'a> {
     answers: &'a Answers<'a>,
@@ -38,6 +39,7 @@ impl Answers<'_> {
 }
 
 impl Failed<'_> {
+    /// Returns the advice on what to do after this outcome, or `None` if there is no useful advice.
     fn hint(&self, outcome: &ReleaseOutcome) -> Option<Hint> {
         Some(match outcome {
             ReleaseOutcome::NotDisconnected(cause) => self.for_a_failed_disconnect(cause),
@@ -62,7 +64,7 @@ impl Failed<'_> {
             | ReleaseOutcome::StillWriting(_)
             | ReleaseOutcome::NoStopSignal => self.for_a_holder_that_stays(),
             ReleaseOutcome::Cancelled => return None,
-            _ => self.look_again(),
+            _ => self.suggest_show_or_ls(),
         })
     }
 
@@ -133,7 +135,7 @@ impl Failed<'_> {
         }
         match cause {
             WhyNotDisconnected::Moving => "leave it: its client is not silent".into(),
-            WhyNotDisconnected::Stopped => self.look_again(),
+            WhyNotDisconnected::Stopped => self.suggest_show_or_ls(),
             WhyNotDisconnected::NoWriter if self.plan.process.is_some() => {
                 self.for_a_holder_that_stays()
             }
@@ -152,9 +154,10 @@ impl Failed<'_> {
 
     /// Returns the hint after `--disconnect` could not identify a silent connection to end.
     fn for_an_unidentified_connection(&self, found: &Match) -> Hint {
-        // The connection is known, but it was not silent.
+        // The upload's connection was identified and could be ended alone, so the disconnect failed
+        // only because the connection was not silent.
         if found.is_counted() && !found.needs_other_uploads() {
-            return self.look_again();
+            return self.suggest_show_or_ls();
         }
         let adviser = &self.adviser;
         let hint = adviser.disconnect(Some(Ok(found))).or_else(|| self.signal_instead());
@@ -168,8 +171,9 @@ impl Failed<'_> {
         (profile.server.signal_cost.is_some() && !release.force).then(|| self.adviser.signal())
     }
 
-    /// Suggests `show`, or `ls` for several uploads. Used when the upload's state has changed.
-    fn look_again(&self) -> Hint {
+    /// Suggests `show`, or `ls` for several uploads, so that the operator can see the current
+    /// state. This is the hint when the state has changed since the release was planned.
+    fn suggest_show_or_ls(&self) -> Hint {
         let suggestions = self.answers.suggestions;
         if self.adviser.ids.len() > 1 {
             let list = suggestions.command("ls", None, &["--uploads"]);

@@ -24,7 +24,7 @@ pub struct Answer<'a> {
     pub exit: Exit,
 }
 
-/// The text form of an answer.
+/// The result for one upload, as text for the operator.
 pub enum Telling {
     /// A line of normal output.
     Line(String),
@@ -32,7 +32,7 @@ pub enum Telling {
     Failure(Failure),
 }
 
-/// Builds the answer for each upload of one `release` command, and keeps the totals.
+/// Builds the result ([`Answer`]) for each upload of one `release` command, and keeps the totals.
 pub struct Answers<'a> {
     pub release: &'a Release,
     /// `--holder` as it was typed.
@@ -50,7 +50,7 @@ pub struct Answers<'a> {
 }
 
 impl<'a> Answers<'a> {
-    /// Returns the answer for one upload in a dry run.
+    /// Returns the predicted result for one upload in a dry run, and adds it to the totals.
     pub fn planned(&mut self, plan: &ReleasePlan) -> Answer<'a> {
         match self.predict(plan) {
             dry_run::Prediction::Outcome(outcome) => self.ended(plan, &outcome, Duration::ZERO),
@@ -62,7 +62,8 @@ impl<'a> Answers<'a> {
         }
     }
 
-    /// Returns the answer for an upload whose release failed with an error.
+    /// Returns the result for an upload whose release failed with an error, and adds it to the
+    /// totals.
     pub fn failed(&mut self, id: &UploadId, error: Error, waited: Duration) -> Answer<'a> {
         let record = self.record(id, None, ("failed", error.to_string()), waited);
         let failure = Failure::from(error);
@@ -77,7 +78,8 @@ impl<'a> Answers<'a> {
         Answer { record, telling, exit }
     }
 
-    /// Returns the answer for an upload whose release ended with `outcome`.
+    /// Returns the result for an upload whose release ended with `outcome`, and adds it to the
+    /// totals.
     pub fn ended(
         &mut self,
         plan: &ReleasePlan,
@@ -119,6 +121,7 @@ impl<'a> Answers<'a> {
         Some(Failure { exit, message: failures.message(), hint })
     }
 
+    /// Builds the JSON record for one upload, from the name and the message of its outcome.
     fn record(
         &self,
         id: &UploadId,
@@ -132,6 +135,7 @@ impl<'a> Answers<'a> {
     }
 }
 
+/// Returns the exit status for the outcome of one upload's release.
 fn exit_of(outcome: &ReleaseOutcome) -> Exit {
     match outcome {
         _ if outcome.is_success() => Exit::Done,

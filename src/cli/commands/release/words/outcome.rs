@@ -156,7 +156,9 @@ impl Answers<'_> {
             ReleaseOutcome::Unforceable(Some(pid)) => {
                 ("unforceable", format!("pid {pid} holds a {unforceable}, which cannot be forced"))
             }
-            // Nothing is removed if the upload also has an `AskOnly` lock, so exclude that case.
+            // The lease of an operator's hold was removed, but the hold's other lock remains. That
+            // message would be wrong if the upload also has a lock that only its holder can release
+            // (`AskOnly`), because then nothing was removed.
             ReleaseOutcome::Unforceable(None)
                 if plan.has_target(WayOut::WithItsHold) && !plan.has_target(WayOut::AskOnly) =>
             {
@@ -187,6 +189,8 @@ impl Answers<'_> {
         }
     }
 
+    /// Returns the message for a release that the operator did not confirm. The message says why a
+    /// confirmation was needed.
     fn not_confirmed(&self, harm: Harm) -> String {
         let why = match harm {
             Harm::Interruption(activity) => {
@@ -230,6 +234,7 @@ pub(super) fn asked(plan: &ReleasePlan) -> String {
     plan.holder().as_deref().map_or("the holder".into(), name_of)
 }
 
+/// Formats a holder for a message: "pid 42" if the holder is a number, and otherwise "holder NAME".
 fn name_of(holder: &str) -> String {
     let is_pid = holder.parse::<i32>().is_ok();
     if is_pid { format!("pid {holder}") } else { format!("holder {holder}") }

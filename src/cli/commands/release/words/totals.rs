@@ -27,16 +27,20 @@ pub struct Record<'a> {
 }
 
 impl Record<'_> {
+    /// Returns the upload's id and the full message, for the release of a single upload.
     pub(super) fn line(&self) -> String {
         format!("{}: {}", self.id, self.message)
     }
 
+    /// Returns the upload's id, the outcome's name and the address of any disconnected client. A
+    /// release of several uploads prints this line instead of the full message.
     pub(super) fn short_line(&self) -> String {
         let peer = self.peer.map(|peer| format!(" ({peer})")).unwrap_or_default();
         format!("{}: {}{peer}", self.id, self.outcome)
     }
 }
 
+/// The JSON summary: the number of uploads with each kind of result.
 #[derive(Default, Serialize)]
 #[serde(tag = "type", rename = "summary")]
 pub struct Summary {
@@ -48,6 +52,7 @@ pub struct Summary {
     errors: u64,
 }
 
+/// The counts and the failures of all uploads in one `release` command.
 #[derive(Default)]
 pub struct Totals {
     pub summary: Summary,
@@ -74,16 +79,20 @@ pub(super) enum Setback {
 }
 
 impl Totals {
+    /// Counts one upload under the outcome's name, for the text summary only.
     pub(super) fn count_line(&mut self, outcome: &'static str) {
         *self.outcomes.entry(outcome).or_default() += 1;
     }
 
+    /// Counts an upload whose release failed with an error, and saves the failure.
     pub(super) fn count_error(&mut self, record: &Record, failure: &Failure) {
         self.count_line(record.outcome);
         self.summary.errors += 1;
         self.add_failure(record, Setback::Error(failure.clone()));
     }
 
+    /// Counts an upload in the text summary and the JSON summary. If the outcome is not a success,
+    /// also saves it as a failure.
     pub(super) fn count_outcome(
         &mut self,
         record: &Record,
@@ -106,6 +115,7 @@ impl Totals {
         }
     }
 
+    /// Adds the upload to the group of uploads that failed in the same way, or starts a new group.
     fn add_failure(&mut self, record: &Record, setback: Setback) {
         let Record { outcome, id, .. } = record;
         let is_alike = |it: &&mut Failures| it.outcome == *outcome && it.first.is_like(&setback);
@@ -133,12 +143,15 @@ impl Totals {
         self.has_forced_a_lock
     }
 
+    /// Returns the largest group of uploads that failed in the same way, or `None` if none failed.
     pub(super) fn commonest_failure(&self) -> Option<&Failures> {
         self.failures.iter().min_by_key(|failures| Reverse(failures.ids.len()))
     }
 }
 
 impl Failures {
+    /// Returns the error message for the group: the first upload's message, and the number of
+    /// uploads if there are several.
     pub fn message(&self) -> String {
         match self.ids.len() {
             1 => self.first_line.clone(),
@@ -148,8 +161,8 @@ impl Failures {
 }
 
 impl Setback {
-    /// Whether two failures have the same cause. The caller has already compared their outcome
-    /// names.
+    /// Whether two failures have the same cause. The caller must compare their outcome names first,
+    /// because this function treats all errors as alike.
     fn is_like(&self, other: &Self) -> bool {
         use ReleaseOutcome::{NotConfirmed, NotDisconnected};
         let (Self::Outcome(_, ours), Self::Outcome(_, theirs)) = (self, other) else { return true };

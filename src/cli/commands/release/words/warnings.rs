@@ -8,9 +8,9 @@ use crate::store::{Profile, Server};
 /// At most this many uploads get their own warning. The rest are only counted.
 const NAMED_UPLOADS: usize = 3;
 
-/// Returns warnings about the harm that the plans can do. If the operator cannot confirm
-/// (`can_get_a_yes` is false), harmful plans will not run. They then get no warning, because the
-/// answer for each upload explains the risk.
+/// Returns warnings about the harm that the plans can do. `can_get_a_yes` says whether `--yes` was
+/// given or there is a terminal to ask on. If it is false, harmful plans get no warning: they will
+/// not run, and the result that is printed for each of them explains the risk.
 pub fn warnings(
     release: &Release,
     profile: &Profile,

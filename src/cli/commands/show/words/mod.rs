@@ -69,6 +69,8 @@ pub struct Shown<'a> {
 }
 
 impl Shown<'_> {
+    /// Builds the whole output, as text and as JSON records: the upload, its artifacts, the process
+    /// that holds it, the diagnosis, and the command to run next.
     pub fn page(&self) -> Page {
         let Examination { findings, upload, observed, .. } = self.examination;
         let store = self.profile.address.as_str();
@@ -126,6 +128,8 @@ impl Shown<'_> {
         page
     }
 
+    /// Adds the process that has the data file open, and what is known about its client's
+    /// connection.
     fn add_holder(&self, page: &mut Page, holder: &Process) {
         let access = if holder.is_writing() { "write" } else { "read" };
         field(page, "Holder", format!("{holder} has the data open to {access}"));
@@ -143,6 +147,7 @@ impl Shown<'_> {
         page.record(&HolderRecord { store, id: self.id, pid: *pid, command, peer, access });
     }
 
+    /// Returns the upload, or `None` if it does not exist or could not be read.
     fn upload(&self) -> Option<&Upload> {
         self.examination.upload.as_ref().ok()?.as_ref()
     }
@@ -152,6 +157,8 @@ impl Shown<'_> {
         self.examination.holder.as_ref().filter(|holder| holder.open.is_some())
     }
 
+    /// Returns the result of the search for the client's TCP connection to the holder. Returns
+    /// `None` if there was no search, or if the search failed.
     fn connection(&self) -> Option<&Match> {
         self.examination.connection.as_ref()?.as_ref().ok()
     }
@@ -163,31 +170,38 @@ impl Shown<'_> {
         Some(self.now.since(upload.last_bytes_at?))
     }
 
+    /// Whether the upload is known to have received bytes within the last `STALL`.
     fn is_moving(&self) -> bool {
         self.idle().is_some_and(|idle| idle < STALL)
     }
 
+    /// Returns the upload's first finding that has this state.
     fn first_in(&self, state: State) -> Option<&Finding> {
         self.examination.findings.iter().find(|finding| finding.verdict.state == state)
     }
 
+    /// Whether the upload has a lock that can be ended by the method `way_out`, such as by force.
     fn has_lock_that_ends_by(&self, way_out: WayOut) -> bool {
         self.examination.findings.iter().any(|finding| finding.ends_by(way_out))
     }
 }
 
+/// Joins the ids with commas.
 fn listed(ids: &[UploadId]) -> String {
     ids.iter().map(UploadId::as_str).collect::<Vec<_>>().join(", ")
 }
 
+/// Pads a name to the width of the left column.
 fn label(name: &str) -> String {
     format!("{name:<10}")
 }
 
+/// Adds a line with `name` in the left column. An empty name continues the field above.
 fn field(page: &mut Page, name: &str, text: impl Into<String>) {
     page.say_labelled(label(name), text);
 }
 
+/// Adds the upload's file name, owner key, expiry time and progress to the page.
 fn add_upload(page: &mut Page, upload: &Upload, now: Timestamp) {
     match &upload.info {
         Err(damage) => field(page, "Info", format!("the info file {damage}")),
@@ -210,6 +224,7 @@ fn add_upload(page: &mut Page, upload: &Upload, now: Timestamp) {
     field(page, "Progress", rows::progress(upload, now));
 }
 
+/// Adds one artifact to the page: its state and the reason, its owners or holder, and its name.
 fn add_finding(page: &mut Page, profile: &Profile, finding: &Finding) {
     let Finding { artifact, verdict, .. } = finding;
     page.record(&ArtifactRecord::new(profile, artifact, verdict, ()));
@@ -230,6 +245,8 @@ fn add_finding(page: &mut Page, profile: &Profile, finding: &Finding) {
     field(page, "", &artifact.name);
 }
 
+/// Describes what `--observe` saw during `period`: whether the lease was renewed, and how far the
+/// offset moved.
 fn describe_observed(observed: Observed, period: Duration) -> String {
     let renewal = match observed.renewed {
         Some(true) => "the lease was renewed",

@@ -11,10 +11,13 @@ use crate::lock::{
     Diagnosis, InfoDamage, OffsetMismatch, Owner, Span, State, Trouble, Upload, WayOut, Work,
 };
 
-/// Long enough for one renewal of a lease, and for any live server to see a stop signal twice.
+/// The waiting time in suggested commands. It is long enough for one renewal of a lease, and for
+/// any live server to check for a stop signal twice.
 const ONE_ROUND: Duration = Duration::from_secs(12);
 
 impl Shown<'_> {
+    /// Returns the command that the operator should run next for this diagnosis, or `None` if no
+    /// command would help.
     pub(super) fn next_command(&self) -> Option<String> {
         let has_stale = self.first_in(State::Stale).is_some();
         match &self.examination.diagnosis {
@@ -30,8 +33,9 @@ impl Shown<'_> {
             Diagnosis::Held if self.holder().is_some() => self.observe(),
             Diagnosis::Held => self.adviser().signal().into_command(),
             Diagnosis::Unattended if !has_stale => {
-                // Suggest force only for an unfinished upload. If the upload was not found, we may
-                // be looking in the wrong folder, and so would not see a writer.
+                // Suggest force only for an upload that was found and is unfinished. If the upload
+                // was not found, we may be looking in the wrong folder, and so would not see a
+                // writer.
                 let is_unfinished = self.upload().is_some_and(|upload| !upload.is_complete());
                 is_unfinished.then(|| self.force_this_holder())
             }
@@ -52,8 +56,8 @@ impl Shown<'_> {
                 Some(self.suggestions.command("uploads", None, &["--summary"]))
             }
             Diagnosis::NoSuchUpload if self.near_matches.is_empty() => Some(self.search()),
-            // No upload has been idle for ten years, so this prune deletes nothing. It only puts
-            // back the upload that was set aside.
+            // An interrupted prune has renamed the upload, and the next prune renames it back if it
+            // must be kept. No upload has been idle for ten years, so this prune only restores it.
             Diagnosis::InfoDamaged(InfoDamage::SetAside) => {
                 Some(self.for_upload("prune", &["--idle-for", "10y"]))
             }
@@ -76,6 +80,7 @@ impl Shown<'_> {
         self.adviser().disconnect_by_hand(found)?.into_command()
     }
 
+    /// Returns an [`Adviser`], which builds suggested commands, for this upload.
     fn adviser(&self) -> Adviser<'_> {
         Adviser {
             profile: self.profile,
@@ -86,6 +91,8 @@ impl Shown<'_> {
         }
     }
 
+    /// Suggests how to free a stalled upload: by ending its connection, by a stop signal, or by
+    /// force if no process is seen to have its data open.
     fn for_a_stall(&self) -> Option<String> {
         if self.profile.needs_a_disconnect() {
             return self.disconnect_if_preferred();
@@ -94,11 +101,15 @@ impl Shown<'_> {
             Some(_) => {
                 self.disconnect_if_preferred().or_else(|| self.adviser().signal().into_command())
             }
-            // The pid in the lock is alive, but another process may have reused it by now.
+            // No process is seen to have the data open. The pid in the lock is alive, but may now
+            // belong to an unrelated process that never answers, so suggest force too.
             None => self.ask_briefly_and_force(),
         }
     }
 
+    /// Suggests what to do about a holder that has ignored a stop signal: nothing while bytes
+    /// arrive, force if no writer is visible and the lock can be forced, and otherwise a
+    /// disconnect.
     fn for_an_ignored_signal(&self) -> Option<String> {
         if self.is_moving() {
             return None;
@@ -109,11 +120,15 @@ impl Shown<'_> {
         self.disconnect_if_preferred()
     }
 
+    /// Suggests ending the client's connection. Returns `None` if a stop signal is the better step,
+    /// or if the connection cannot be ended safely.
     pub(super) fn disconnect_if_preferred(&self) -> Option<String> {
         let connection = self.examination.connection.as_ref().map(Result::as_ref);
         self.adviser().disconnect_if_preferred(connection)?.into_command()
     }
 
+    /// Suggests what to do about a lock that may or may not be held. Returns `None` if the lock
+    /// belongs to an operator's hold or the upload is complete, because force could then do harm.
     fn for_an_unknown_lock(&self) -> Option<String> {
         if self.has_lock_that_ends_by(WayOut::Unknown) {
             return Some(self.suggestions.command("doctor", None, &[]));
@@ -124,7 +139,8 @@ impl Shown<'_> {
         if self.is_moving() { self.observe() } else { self.ask_briefly_and_force() }
     }
 
-    /// Suggests `show --observe`. Returns `None` if that was just done: the operator can only wait.
+    /// Suggests `show --observe`. Returns `None` if this run already had `--observe`, because
+    /// running it again would not help.
     fn observe(&self) -> Option<String> {
         let flags = ["--observe", &Span(ONE_ROUND).to_string()];
         self.period
@@ -180,12 +196,13 @@ impl Shown<'_> {
         )
     }
 
+    /// Returns the command line `tuslock NAME ID` for this upload, with the flags in `more`.
     fn for_upload(&self, name: &str, more: &[&str]) -> String {
         self.suggestions.command(name, Some(self.id.as_str()), more)
     }
 
-    /// Builds a command with the same threshold flags as this one, so that both agree on what is
-    /// stale.
+    /// Builds a suggested command with the threshold flags that `show` was given, so that both
+    /// commands agree on what is stale.
     fn with_same_thresholds(&self, name: &str, subject: Option<&str>, more: &[&str]) -> String {
         let mut flags = more.to_vec();
         flags.extend(self.thresholds.iter().map(String::as_str));

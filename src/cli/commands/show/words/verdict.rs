@@ -63,6 +63,7 @@ impl Shown<'_> {
         self.first_in(state).map_or("", |finding| &finding.verdict.reason)
     }
 
+    /// Returns the message for an upload whose holder is alive but has stored no bytes for `idle`.
     fn stalled(&self, idle: Duration) -> String {
         let stall = format!(
             "The holder is alive, but no bytes have reached the store for {}. No other request is accepted until the holder lets go.",
@@ -108,6 +109,8 @@ impl Shown<'_> {
         Some(format!("{why_not}, so tuslock can only send a stop signal. That has a cost: {cost}."))
     }
 
+    /// Returns the diagnosis name and the message for an upload that the server holds for work
+    /// other than receiving bytes, such as a download or a hook.
     fn processing(&self, work: Work) -> (&'static str, String) {
         let risk = self.profile.server.risk_to_a_complete_upload;
         let process = self.examination.holder.as_ref().map(ToString::to_string).unwrap_or_default();
@@ -124,15 +127,16 @@ impl Shown<'_> {
                 "Held, though every byte has arrived: a download or a hook is running. Wait, and do not release it: {risk}."
             ),
         };
-        // The name is "processing" only for a complete upload. An unfinished upload can get here
-        // too, for example while it is being downloaded.
+        // The name is "processing" only for a complete upload. An unfinished upload, such as one
+        // that is being downloaded, is reported as "held".
         (
             if self.upload().is_some_and(Upload::is_complete) { "processing" } else { "held" },
             message,
         )
     }
 
-    /// Describes a lock for which no writer can be seen.
+    /// Returns the diagnosis name and the message for a lock that the servers respect, although no
+    /// request is seen to use it.
     fn unattended(&self) -> (&'static str, String) {
         if self.first_in(State::Stale).is_some() {
             let message =
@@ -151,6 +155,7 @@ impl Shown<'_> {
         ("held", format!("{refusal} If a crash left the lock, it stays until it is removed."))
     }
 
+    /// Returns the message for a holder that has not obeyed a stop signal for `age`, with advice.
     fn stop_ignored(&self, age: Duration) -> String {
         let server = self.profile.server;
         let is_forceable = !self.has_lock_that_ends_by(WayOut::AskOnly);
@@ -171,6 +176,8 @@ impl Shown<'_> {
         )
     }
 
+    /// Returns the message for a lock that may or may not be held. If the lock can be forced, the
+    /// message also says when that is safe.
     fn unknown(&self) -> String {
         let doubt =
             format!("Whether it is locked is not known: {}.", self.reason_of(State::Unknown));
@@ -198,10 +205,12 @@ impl Shown<'_> {
         format!("{doubt} {advice}")
     }
 
+    /// Whether the upload has an operator's hold in a lock format that cannot record the owners.
     pub(super) fn is_unnamed_hold(&self) -> bool {
         self.examination.findings.iter().any(|finding| finding.artifact.is_unnamed_hold)
     }
 
+    /// Returns the message for an id that matches nothing, with any similar ids.
     fn no_such_upload(&self) -> String {
         let absence = "No upload or lock matches that id.";
         if self.near_matches.is_empty() {
@@ -212,6 +221,7 @@ impl Shown<'_> {
         format!("{absence} Near matches: {}", listed(self.near_matches))
     }
 
+    /// Returns the message for an upload that no lock blocks.
     fn not_locked(&self) -> &'static str {
         let is_offset_behind = self.upload().is_some_and(Upload::is_offset_behind);
         if is_offset_behind && self.profile.server.repairs_its_offset {
@@ -224,6 +234,8 @@ impl Shown<'_> {
     }
 }
 
+/// Returns the message for a data file whose size differs from the offset that the server has
+/// saved. The message says whether truncating the file repairs the upload.
 fn offset_mismatch(mismatch: &OffsetMismatch) -> String {
     let OffsetMismatch { saved_offset, data_size, can_be_cut } = mismatch;
     let consequence = if *can_be_cut {
@@ -236,6 +248,7 @@ fn offset_mismatch(mismatch: &OffsetMismatch) -> String {
     )
 }
 
+/// Returns the message for an upload under an operator's hold, with the owners if they are known.
 fn operator_hold(owners: &[Owner]) -> String {
     if owners.is_empty() {
         return "An operator's hold keeps the servers out until its command ends. This kind of lock does not record its owner.".into();
@@ -243,6 +256,7 @@ fn operator_hold(owners: &[Owner]) -> String {
     format!("An operator's hold keeps the servers out: {}.", rows::all_owners(owners))
 }
 
+/// Returns the message for a store whose locks cannot be seen from here.
 fn unseen(BlindSpot { why, workaround }: &BlindSpot) -> String {
     let advice = match workaround {
         Workaround::SendHead(_) => {
@@ -253,6 +267,8 @@ fn unseen(BlindSpot { why, workaround }: &BlindSpot) -> String {
     format!("Whether it is locked is not known: {why}.{advice}")
 }
 
+/// Returns the diagnosis name and the message for an upload that is not locked, but fails because
+/// of a problem with the store, such as a full volume.
 fn troubled(trouble: &Trouble) -> (&'static str, String) {
     match trouble {
         Trouble::NoInodes => ("no-inodes", "Not locked, but the file system has no free inodes, so servers cannot make a lock and refuse every request. prune deletes abandoned uploads.".into()),
