@@ -29,8 +29,8 @@ pub struct Artifact {
     pub version: String,
     /// Whether the entry is the kernel lock that an operator's hold takes in addition to its lease.
     pub is_part_of_a_hold: bool,
-    /// Whether the entry is marked as an operator's hold, in a format that cannot record the
-    /// owners.
+    /// Whether the entry is an operator's hold in a lock format that cannot record who the owners
+    /// are.
     pub(crate) is_unnamed_hold: bool,
     /// Whether the entry existed before its holder took the lock. If so, `written_at` does not show
     /// when the lock was taken.
@@ -100,8 +100,9 @@ pub enum Evidence {
     Pid(i32, Liveness),
     /// A lock that was not read, because the listing showed that it is too new to be swept.
     Skipped,
-    /// A lease that was not read, because opening the file could make its next renewal fail. The
-    /// folder's modification time shows that the lease was renewed recently and has not expired.
+    /// A lease file that was not read on purpose, because having it open could make the holder's
+    /// next renewal fail. We know from the modification time of the lease's folder that the lease
+    /// was renewed recently and has not expired.
     Unopened,
     /// Reading failed with this error. The failure does not show whether the lock is held.
     Unreadable(String),
@@ -115,7 +116,8 @@ pub enum Evidence {
     /// The upload has no live lock, but a process is writing it. The value is the pid of that
     /// process, if the pid is visible.
     Writer(Option<i32>),
-    /// A lease in a format that no known server writes. An unknown kind of server may hold it.
+    /// A lease in a format that no known server writes. Another kind of server may hold the lease,
+    /// so it cannot be judged.
     NotUnderstood,
     /// A lock that the provider describes in a lock report, because no other variant fits it.
     Reported(LockReport),
@@ -148,8 +150,8 @@ pub enum KernelLock {
     Free,
     /// The lock file is locked.
     Taken(Option<i32>),
-    /// Only the upload's data is locked. A server can lose the lock on the lock file while it is
-    /// still writing the data.
+    /// The upload's data is locked, but the lock file is not. This happens when a server loses its
+    /// lock on the lock file while it is still writing the data.
     DataOnly(Option<i32>),
 }
 
@@ -266,6 +268,8 @@ impl Artifact {
         self.owner_list().map_or(&[], OwnerList::owners)
     }
 
+    /// Returns the list of operators who hold or wait for the lock, if the lock is a hold that
+    /// records them.
     pub(crate) fn owner_list(&self) -> Option<&OwnerList> {
         match &self.evidence {
             Evidence::Lease(Lease { owner_list, .. })
@@ -359,8 +363,8 @@ impl Artifact {
         self.evidence == Evidence::Skipped
     }
 
-    /// Whether the artifact is a live lease that was not read. The holder of such a lease is
-    /// unknown.
+    /// Whether the artifact is a live lease that was left unread on purpose (see
+    /// [`Evidence::Unopened`]). The holder of such a lease is unknown.
     pub(crate) fn is_unopened(&self) -> bool {
         self.evidence == Evidence::Unopened
     }
@@ -389,14 +393,16 @@ impl Artifact {
         matches!(self.evidence, Evidence::Reported(LockReport { outlives_its_holder: true, .. }))
     }
 
-    /// Whether the entry looks like a lock that is only half created or half removed.
+    /// Whether the entry looks like a lock that is only half created or half removed: its lease is
+    /// missing or corrupt, or is the placeholder that tuslock writes while it removes a lock.
     pub(super) fn is_in_transit(&self) -> bool {
         matches!(self.evidence, Evidence::Damaged(_))
             || self.lease().is_some_and(Lease::is_stand_in)
     }
 
-    /// Returns true unless the evidence shows that `later` has a different holder. On Azure, true
-    /// does not prove that the holder is the same, because a change of holder is not recorded.
+    /// Whether `later`, the result of reading this lock again, may still have the same holder.
+    /// Returns true unless the evidence shows a different holder. On Azure, true does not prove
+    /// that the holder is the same, because Azure does not record a change of holder.
     pub(crate) fn has_same_holder(&self, later: &Self) -> bool {
         if self.name != later.name {
             return false;

@@ -2,8 +2,11 @@
 
 use super::{Mode, Owner, Session, Timestamp};
 
-/// A change to one owner. Applying a change twice is harmless, so it can be sent again if the reply
-/// was lost.
+/// A change to one owner in a lock's owner list. Applying a change twice is harmless, so the change
+/// can be sent again if the reply was lost.
+///
+/// A process that keeps a hold alive by renewing it is *attached* to that hold. The record of that
+/// process is a [`Session`].
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum OwnerChange {
@@ -12,19 +15,21 @@ pub enum OwnerChange {
     /// Extend the hold with this id until this time. If the hold already lasts longer, nothing
     /// changes.
     Extend(String, Timestamp),
-    /// Extend the session of a process that is attached to a hold.
+    /// Extend the expiry of the process that is attached to a hold, that is, the process that keeps
+    /// the hold alive.
     Renew(Session),
-    /// Detach the process with this session token from its hold, or remove it from the queue. A
-    /// durable hold stays after its process has detached.
+    /// Remove the process with this [`Session::token`] from its hold, or from the queue. The hold
+    /// ends too, unless its [`Owner::durable_until`] time has not yet expired.
     Detach(String),
     /// End the hold with this id.
     End(String),
-    /// Add a waiter to the queue, or renew its place. The place lasts until its session expires.
+    /// Add a waiter to the queue, or renew its place. The place expires together with the waiter's
+    /// [`Owner::session`].
     Queue(Owner),
     /// Change the mode of a hold.
     Switch(Switch),
-    /// Record that a mode change is waiting. Until this time, new owners may not join in a mode
-    /// that would block the change.
+    /// Record that a hold is waiting to change its mode. Until the given time, new owners may not
+    /// join in a mode that would block the change.
     AwaitSwitch(Switch, Timestamp),
     /// Undo this mode change, or cancel its wait. Changes by other requests are not affected.
     UndoSwitch(Switch),
@@ -41,9 +46,11 @@ pub struct Switch {
     pub mode: Mode,
     /// Whether the hold keeps its current mode if that is higher than `mode`.
     pub keeps_higher: bool,
-    /// If set, the request also attaches to the hold, with a session that expires at this time.
+    /// If set, the requesting process also becomes the one that keeps the hold alive. The value is
+    /// the expiry of that process's [`Session`].
     pub attaches_until: Option<Timestamp>,
-    /// If the request comes from a command that runs under the hold, that command's session token.
+    /// If the request comes from a command that runs under the hold, the [`Session::token`] of the
+    /// process that keeps the hold alive for that command.
     pub runs_under: Option<String>,
 }
 

@@ -8,6 +8,7 @@ use super::*;
 
 pub const NOW: Timestamp = Timestamp::from_millis(1_800_000_000_000);
 
+/// Returns a property test configuration with a fixed seed, so that every run is the same.
 pub fn seeded() -> Config {
     Config { rng_seed: RngSeed::Fixed(423), failure_persistence: None, ..Config::default() }
 }
@@ -34,11 +35,12 @@ pub fn hold_until(left_ms: i64, owner: Owner) -> Evidence {
     Evidence::Lease(Lease { owner_list: Some(owner_list.unwrap()), ..lease })
 }
 
+/// Returns the evidence for an Azure lock blob whose lease is in `state` and has no owners.
 pub fn blob(state: BlobState) -> Evidence {
     Evidence::Blob(BlobLease { state, infinite: false, owner_list: None })
 }
 
-/// Returns a durable hold that expires `left_ms` after [`NOW`].
+/// Returns a hold that has no process renewing it, and that expires `left_ms` after [`NOW`].
 pub fn owner(hold: &str, mode: Mode, left_ms: i64) -> Owner {
     Owner {
         hold: hold.into(),

@@ -7,7 +7,8 @@ use uuid::Uuid;
 
 use super::name;
 
-/// A file name can have at most 255 bytes, and `.mutex` is the longest suffix that we add.
+/// The longest valid id. A file name can have at most 255 bytes, and 6 of them are needed for
+/// `.mutex`, the longest suffix that we add to an id.
 const MAX_ID_BYTES: usize = 249;
 /// The longest pasted text in which we look for an id.
 pub(super) const MAX_INPUT_BYTES: usize = 4096;
@@ -56,8 +57,9 @@ impl UploadId {
     pub(crate) fn read(text: &str, spelling: IdSpelling) -> Result<Vec<Self>, InvalidId> {
         let pasted = Pasted::new(text)?;
         let SpelledId { on_storage, as_written } = spelling(&pasted);
-        // Encoding makes a name longer. A name that was copied from a listing is already encoded,
-        // and may be too long after a second encoding, so in that case use it as it was written.
+        // Some servers encode an id, which makes it longer. If the encoded id is too long, the
+        // operator may have copied an already encoded name from a listing, so use the text as it
+        // was written.
         let likeliest = match Self::new(&on_storage) {
             Err(InvalidId::TooLong) => Self::new(as_written)?,
             likeliest => likeliest?,
@@ -112,6 +114,8 @@ impl<'a> Pasted<'a> {
         Self { path: id, stem: id, last: id, is_url: false }
     }
 
+    /// Splits pasted text into the parts that may be an id. Fails if the text is too long, contains
+    /// a control character, or has a `..` segment.
     fn new(text: &'a str) -> Result<Self, InvalidId> {
         if text.len() > MAX_INPUT_BYTES {
             return Err(InvalidId::TooLong);
@@ -141,6 +145,7 @@ pub(super) fn url_path(after_scheme: &str) -> &str {
     address.find('/').map_or("", |start| &address[start..])
 }
 
+/// Whether `text` is a UUID, with or without dashes. Forms with braces or `urn:` do not count.
 pub(crate) fn is_uuid(text: &str) -> bool {
     matches!(text.len(), 32 | 36) && Uuid::try_parse(text).is_ok()
 }

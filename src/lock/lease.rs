@@ -9,16 +9,19 @@ use serde_json::value::RawValue;
 
 use super::{OwnerList, Span, Timestamp};
 
-/// The request URI that marks a lease from [`Lease::stand_in`].
+/// The request URI that identifies the placeholder lease which tuslock writes while it removes a
+/// lock. See [`Lease::stand_in`].
 const STAND_IN_URI: &str = "tuslock:removing";
 
-/// A lease, as its holder wrote it. We never use the paths in a stored lease, because they refer to
-/// the mounts of another machine.
+/// A lease, as its holder wrote it.
+///
+/// The stored JSON also contains file paths. This type leaves them out, because they refer to the
+/// mounts of another machine.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Lease {
-    /// The holder id, a new random value each time the lock is taken. Servers record no host or
-    /// pid.
+    /// The holder id, a new random value each time the lock is taken. This id is all that
+    /// identifies the holder, because servers record no host or pid.
     pub holder: Option<String>,
     /// The URI of the request that took the lock.
     pub request_uri: Option<String>,
@@ -26,7 +29,7 @@ pub struct Lease {
     pub duration: Option<Duration>,
     /// When the lock was taken, by the holder's clock.
     pub acquired_at: Option<Timestamp>,
-    /// When the lease expires, by the holder's clock. Servers treat a lease without this as
+    /// When the lease expires, by the holder's clock. Servers treat a lease that has no expiry as
     /// expired.
     pub expires_at: Option<Timestamp>,
     /// The operators who share this lease, if it is a hold.
@@ -78,6 +81,8 @@ enum Key {
 struct Fields<'a>([Option<&'a str>; Key::Other as usize + 1]);
 
 impl<'a> Fields<'a> {
+    /// Parses the first JSON value in `text`, and ignores anything after it. Fails if that value is
+    /// missing, is `null` or is not a valid object.
     fn parse(text: &'a str) -> Result<Self, Damage> {
         match serde_json::Deserializer::from_str(text).into_iter().next() {
             None | Some(Ok(None)) => Err(Damage::Empty),
@@ -97,6 +102,7 @@ pub(super) fn has_unknown_fields(bytes: &[u8]) -> bool {
     Fields::parse(&text).is_ok_and(is_unknown)
 }
 
+/// Whether the raw JSON value is a string.
 fn is_text(json: &str) -> bool {
     json.starts_with('"')
 }
@@ -144,6 +150,8 @@ impl Lease {
         Self::new(holder, STAND_IN_URI.into(), now, duration)
     }
 
+    /// Whether this is the placeholder lease that tuslock writes while it removes a lock. See
+    /// [`Lease::stand_in`].
     pub(crate) fn is_stand_in(&self) -> bool {
         self.request_uri.as_deref() == Some(STAND_IN_URI)
     }

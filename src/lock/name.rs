@@ -8,14 +8,17 @@ pub(crate) const LEASE_FILE: &str = "lease.json";
 pub(crate) const LEASE_TEMP_PREFIX: &str = "lease.json.tmp.";
 const SCRATCH_PREFIX: &str = "tuslock-scratch-";
 
+/// Returns the name of the upload's lock.
 pub(crate) fn lock(id: &UploadId) -> String {
     format!("{id}.lock")
 }
 
+/// Returns the name of the upload's stop signal.
 pub(crate) fn stop(id: &UploadId) -> String {
     format!("{id}.stop")
 }
 
+/// Returns the name of the mutex that protects changes to the upload's lock.
 pub(crate) fn mutex(id: &UploadId) -> String {
     format!("{id}.mutex")
 }
@@ -26,8 +29,8 @@ pub(crate) fn scratch(unique: Uuid) -> String {
     stop(&scratch_id(unique))
 }
 
-/// Returns a name for an empty temporary folder that tuslock creates. The name looks like a
-/// leftover, so any sweep removes the folder if we crash first.
+/// Returns a name for an empty temporary folder that tuslock creates. The name looks like that of a
+/// half-removed lock ([`Kind::Leftover`]), so any sweep removes the folder if we crash first.
 pub(crate) fn scratch_folder(unique: Uuid) -> String {
     format!("{}.lock.evicting.{unique}", scratch_id(unique))
 }
@@ -38,6 +41,8 @@ pub(crate) fn scratch_id(unique: Uuid) -> UploadId {
         .expect("letters, digits and dashes make an id")
 }
 
+/// Whether `name` belongs to one of tuslock's own temporary entries, as named by [`scratch`] or
+/// [`scratch_folder`].
 pub(crate) fn is_scratch(name: &str) -> bool {
     name.starts_with(SCRATCH_PREFIX)
 }
@@ -45,9 +50,9 @@ pub(crate) fn is_scratch(name: &str) -> bool {
 /// Returns the temporary name that a prune gives to an upload while it checks that nobody uses the
 /// upload. After the check, the upload is either renamed back or deleted.
 ///
-/// This name and those from [`set_aside_data`] and [`tombstone`] start with a dot. Servers do not
-/// find them, because only a tusd hook can create such an id. The suffixes are short enough that
-/// the longest id still fits in a file name.
+/// This name and those from [`set_aside_data`] and [`tombstone`] start with a dot. That hides the
+/// upload from servers, because no id starts with a dot unless a tusd hook chose the id. The
+/// suffixes are short enough that the longest id still fits in a file name.
 pub(crate) fn set_aside(name: &str) -> String {
     format!(".{name}.away")
 }
@@ -57,7 +62,8 @@ pub(crate) fn set_aside_data(name: &str) -> String {
     format!(".{name}.data")
 }
 
-/// Returns the name of an upload that a prune has checked and has started to delete.
+/// Returns the name that a prune gives to an upload after checking it, while it deletes the
+/// upload's files.
 pub(crate) fn tombstone(name: &str) -> String {
     format!(".{name}.gone")
 }

@@ -71,10 +71,13 @@ pub struct Owner {
     pub uploads: usize,
     /// The time until which the hold lasts even if no process renews it.
     pub durable_until: Option<Timestamp>,
-    /// The process that is attached to the hold, if any.
+    /// The process that keeps the hold alive by renewing it, if any. Such a process is said to be
+    /// *attached* to the hold.
     pub session: Option<Session>,
+    /// The higher mode that the hold is waiting to get, if any.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) awaited: Option<AwaitedMode>,
+    /// The last change of the hold's mode, for as long as that change can be undone.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) switched: Option<Switched>,
 }
@@ -104,7 +107,8 @@ pub(crate) struct Switched {
 pub struct Session {
     /// A random token that identifies the process.
     pub token: String,
-    /// The time after which the process counts as dead, unless it renews the session.
+    /// The time after which the process counts as dead. The process moves this time forward at each
+    /// renewal.
     pub expires_at: Timestamp,
 }
 
@@ -117,8 +121,8 @@ impl Owner {
         text.trim().to_lowercase().starts_with(Self::HOLD_PREFIX)
     }
 
-    /// Returns when the hold expires: at the end of its session or at `durable_until`, whichever is
-    /// later.
+    /// Returns when the hold expires: at the expiry of the process that renews it, or at
+    /// `durable_until`, whichever is later.
     pub fn expires_at(&self) -> Timestamp {
         let session = self.session.as_ref().map(|session| session.expires_at);
         self.durable_until.max(session).unwrap_or(self.since)
@@ -129,7 +133,7 @@ impl Owner {
         !policy.has_expired(self.expires_at(), now)
     }
 
-    /// Whether the process with this session token is attached.
+    /// Whether the process that keeps this hold alive has this [`Session::token`].
     pub(super) fn is_attached_to(&self, token: &str) -> bool {
         self.session.as_ref().is_some_and(|session| session.token == token)
     }

@@ -47,7 +47,8 @@ impl Permit {
         Self { grounds, needs_no_guard: true }
     }
 
-    /// Returns the same permit, with [`Permit::needs_no_guard`] set.
+    /// Returns the same permit, but allows the removal even if the store cannot stop a server from
+    /// taking the lock at the same time. See [`Permit::needs_no_guard`].
     pub(crate) fn needing_no_guard(self) -> Self {
         Self { needs_no_guard: true, ..self }
     }
@@ -76,8 +77,8 @@ impl Permit {
         self.needs_no_guard
     }
 
-    /// Whether the permit is still valid for `fresh`, a new reading of the same entry. A store
-    /// calls this just before the removal, while it keeps servers from changing the entry.
+    /// Whether the permit is still valid for `fresh`, the result of reading the same entry again. A
+    /// store calls this just before the removal, while it keeps servers from changing the entry.
     pub fn covers(&self, fresh: &Artifact) -> bool {
         let is_stale = |policy| judge(fresh, fresh.seen_at, &policy).state == State::Stale;
         fresh.version == self.grounds.artifact.version

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use super::Timestamp;
 
-/// The limits that decide when an artifact is stale. A held lock is never stale, whatever they are.
+/// The limits that decide when an artifact is stale. A held lock is never stale, however short
+/// these limits are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Policy {
@@ -34,9 +35,9 @@ impl Policy {
 
     /// Returns the age at which we may remove somebody else's mutex.
     ///
-    /// Servers remove a mutex after one grace period. If two processes do that at the same time,
-    /// both can believe that they got the mutex. So we wait two more periods, to let a server go
-    /// first.
+    /// Servers remove a mutex after one [`Policy::grace`] period. If two processes remove it at the
+    /// same time, both can believe that they got the mutex. So we wait two more periods, to let a
+    /// server go first.
     pub(crate) fn mutex_break_age(&self) -> Duration {
         self.grace * 3
     }
@@ -62,12 +63,12 @@ impl Default for Policy {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Timing {
-    /// How long a lease lasts. See [`Timing::renewal`].
+    /// How long a lease lasts unless it is renewed. [`Timing::renewal`] is calculated from this.
     pub lease: Duration,
-    /// See [`Policy::margin`]. A holder also stops relying on its lease this long before it
-    /// expires.
+    /// The allowance for clock differences. Others respect a lease for this long after its expiry,
+    /// and the holder stops relying on the lease this long before its expiry.
     pub margin: Duration,
-    /// See [`Policy::grace`]. Servers also respect a mutex for this long.
+    /// How long servers respect a mutex, or a lease folder that has no readable lease.
     pub grace: Duration,
     /// How often a holder looks for a stop signal.
     pub poll: Duration,
@@ -75,7 +76,8 @@ pub struct Timing {
     pub retry: Duration,
     /// How long a waiter keeps trying.
     pub wait: Duration,
-    /// How long a holder may continue after it sees a stop signal. The default is `wait` minus 5 s.
+    /// How long a holder may continue after it sees a stop signal. The default is 5 s less than the
+    /// default of `wait`.
     pub drain: Duration,
     /// The range of the random pause between writing a lease and reading it back. Used on an S3
     /// store that has no conditional writes.
@@ -131,17 +133,17 @@ impl Timing {
         self.renewal() / 5
     }
 
-    /// Returns the time between the renewals of a hold.
+    /// Returns the time between the renewals of a hold, which is shorter than [`Timing::renewal`].
     ///
-    /// A forced release allows one [`Timing::renewal`] for the old holder to stop. A hold renews
-    /// more often than that, so that it has time both to notice the loss and to end its command.
+    /// After a forced release, the old holder is given one [`Timing::renewal`] to stop. Within that
+    /// time, a hold must both notice at a renewal that its lock is gone, and end its command.
     pub(crate) fn hold_renewal(&self) -> Duration {
         self.renewal() - self.time_to_end() * 3 / 2
     }
 
-    /// Whether the lease is long enough for a hold to survive an abandoned mutex. In the worst
-    /// case, a process crashes with the mutex just before the hold's renewal, and the renewal must
-    /// wait until the mutex may be removed.
+    /// Whether the lease is long enough for a hold to survive a mutex that a crashed process left
+    /// behind. In the worst case the crash happens just before the hold's renewal, and the renewal
+    /// must wait until the mutex is old enough to be removed.
     pub(crate) fn outlasts_an_abandoned_mutex(&self) -> bool {
         let renewed_after = self.hold_renewal() + self.policy().mutex_break_age() + self.retry;
         renewed_after + self.time_to_end() < self.validity()

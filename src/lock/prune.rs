@@ -53,7 +53,8 @@ impl ReasonToKeep {
     }
 }
 
-/// What the store found on disk for one upload, with stricter checks than for a listing.
+/// What the store found on disk for one upload that a prune may delete. The store checks the
+/// upload's files more strictly here than when it lists uploads.
 #[derive(Clone, Debug)]
 pub struct PruneEvidence {
     /// The upload's info and progress.
@@ -100,8 +101,9 @@ impl PruneRule {
         Ok(Self { idle_for, ignores_expiry: false })
     }
 
-    /// Fails with the reason to keep the upload, using only what a listing shows. For most uploads
-    /// no further check is needed.
+    /// Checks whether the upload may be abandoned, using only what a listing of uploads shows.
+    /// Fails with the reason to keep the upload. An upload that passes must also pass
+    /// [`Self::permit`] before it is deleted.
     pub(crate) fn check(self, upload: &Upload, now: Timestamp) -> Result<(), ReasonToKeep> {
         if upload.is_half_pruned() {
             return Ok(());
@@ -170,8 +172,8 @@ impl PrunePermit {
         Self { has_the_lock: true, ..self }
     }
 
-    /// Whether the permit is still valid for `fresh`, a new reading of the upload. The upload must
-    /// be unchanged and not in use.
+    /// Whether the permit is still valid for `fresh`, the evidence from reading the upload again.
+    /// The upload must be unchanged and not in use.
     pub fn covers(&self, fresh: &PruneEvidence) -> bool {
         let is_unused = match fresh.is_open {
             Some(is_open) => !is_open,

@@ -6,24 +6,26 @@ use percent_encoding::percent_decode_str;
 use super::id::{MAX_INPUT_BYTES, url_path};
 use super::{IdSpelling, InvalidId, Pasted, UploadId, lower_case_uuid, name};
 
-/// Characters that separate an id from the rest of a log line. Some of them can also be in an id.
+/// Characters that separate an id from the rest of a log line. Some of these characters are also
+/// allowed inside an id.
 const SEPARATORS: &[char] =
     &['"', '\'', '`', '=', ',', ';', ':', '|', '(', ')', '[', ']', '{', '}', '<', '>', '\\'];
-/// Limits how many forms of a word are tried by removing its trailing punctuation one character at
-/// a time. The forms in between are tried because the id itself may end in punctuation.
+/// The most forms of one word that are tried while its trailing punctuation is removed, one
+/// character at a time. Forms that still have some punctuation are tried too, because an id may
+/// itself end in punctuation.
 const MAX_TRIMMED_FORMS: usize = 4;
 /// The endings that follow the id in the paths of an upload's files.
 const FILE_ENDINGS: [&str; 3] = ["/data", "/info", ".info"];
-/// First segments that mark a text as a path. A segment with a dot or a colon, such as a host name
-/// or `..`, also does. The empty segment is the start of an absolute path.
+/// A text counts as a path if its first segment is one of these names, or contains a dot or a colon
+/// (as a host name or `..` does). The empty name matches the start of an absolute path.
 const USUAL_FOLDERS: [&str; 5] = ["", "data", "files", "locks", "uploads"];
 
 /// The upload ids that one text could mean.
 #[derive(Debug)]
 pub(crate) struct Readings {
     /// The whole text as an id: first unchanged, then without the white space and quotes around it.
-    /// The first of these ids that exists is used. Without this rule, an upload with an unusual id
-    /// could not be named at all.
+    /// The caller uses the first of these ids that exists in the store. That lets an operator name
+    /// an upload whose id looks like a URL, a path or a log line.
     pub exact: Vec<UploadId>,
     /// The ids that are found inside the text. Their order has no meaning.
     pub within: Vec<UploadId>,
@@ -32,6 +34,8 @@ pub(crate) struct Readings {
 }
 
 impl Readings {
+    /// Finds all ids that `text` could mean. `spelling` applies the server's rules for naming
+    /// uploads. A text that is too long gives no ids.
     pub fn of(text: &str, spelling: IdSpelling) -> Self {
         let likeliest = likeliest(text, spelling);
         let mut readings = Self { exact: Vec::new(), within: Vec::new(), likeliest };
@@ -59,6 +63,7 @@ impl Readings {
         readings
     }
 
+    /// Returns every possible id, with the ids in `exact` first.
     pub fn all(&self) -> impl Iterator<Item = &UploadId> {
         self.exact.iter().chain(&self.within)
     }
@@ -99,6 +104,7 @@ fn fragments(text: &str) -> Vec<&str> {
         .collect()
 }
 
+/// Whether `c` is one of the [`SEPARATORS`], or a character that ends a sentence.
 fn is_punctuation(c: char) -> bool {
     SEPARATORS.contains(&c) || ".!?".contains(c)
 }
@@ -130,9 +136,10 @@ fn stems(fragment: &str) -> Vec<&str> {
     stems
 }
 
-/// Returns the path and the part after each of its slashes, because the id may start at any of
-/// them. A text like `bob/report.pdf` does not look like a path, so it is not split: it must not
-/// match the upload `report.pdf`.
+/// Returns `path` and the part after each of its slashes, because the id may start after any slash.
+///
+/// A text whose first segment does not look like a folder or host (see [`USUAL_FOLDERS`]) is not
+/// split. For example, `bob/report.pdf` must not match the upload `report.pdf`.
 fn path_suffixes(path: &str) -> impl Iterator<Item = &str> {
     let first = path.split('/').next().unwrap_or_default();
     let is_a_path = USUAL_FOLDERS.contains(&first) || first.contains(['.', ':']);
@@ -157,6 +164,7 @@ mod tests {
     use crate::lock::SpelledId;
     use crate::lock::fixtures::seeded;
 
+    /// Returns the possible ids in `text`, for a server that stores ids unchanged.
     fn readings(text: &str) -> Readings {
         Readings::of(text, |it| SpelledId { on_storage: it.stem.into(), as_written: it.stem })
     }

@@ -25,12 +25,14 @@ impl LeaseIntent {
         matches!(self, Self::Acquire(_)) || matches!(self.change(), Some(OwnerChange::Join(_)))
     }
 
-    /// Whether the intent releases the lock, or removes an owner or its session.
+    /// Whether the intent gives something up: it releases the lock, ends a hold, or removes a
+    /// process from a hold or from the queue.
     pub(crate) fn is_leaving(&self) -> bool {
         matches!(self, Self::Release(_))
             || matches!(self.change(), Some(OwnerChange::Detach(_) | OwnerChange::End(_)))
     }
 
+    /// Returns the change to the owner list, if the intent is to change the owners.
     fn change(&self) -> Option<&OwnerChange> {
         match self {
             Self::ChangeOwners(_, change) => Some(change),
@@ -50,8 +52,9 @@ pub enum LeaseStep {
 
 /// Returns the operation that applies `intent` to `found`, the lock that the store has now.
 ///
-/// Existing expiries are compared with the time at which `found` was read. New expiries are counted
-/// from `stamp`.
+/// `stamp` is the current time for anything that is written: new expiries are counted from it.
+/// Existing expiries are compared with the time at which `found` was read. Fails with a refusal if
+/// the intent is not allowed, for example because somebody else holds the lock.
 pub fn next_lease_step(
     id: &UploadId,
     intent: &LeaseIntent,
@@ -107,9 +110,12 @@ pub fn next_lease_step(
     }
 }
 
-/// Whether `found` is a server's lease that was written less than one lease length ago, by the
-/// store's clock. If a server's clock is behind, its leases look expired as soon as they are
-/// written, although the server is still using them.
+/// Whether `found` is a server's lease that the server may still be using, even if it looks
+/// expired. That is so if the lease was written less than one lease length ago, by the store's
+/// clock.
+///
+/// The expiry alone is not enough: if a server's clock is behind, its leases look expired as soon
+/// as they are written.
 fn may_still_be_renewed(found: &Artifact) -> bool {
     let Some(Lease { owner_list: None, duration, .. }) = found.lease() else { return false };
     let length = duration.unwrap_or_else(|| Timing::default().lease);
@@ -122,6 +128,7 @@ mod tests {
     use crate::lock::fixtures::{NOW, artifact, lease_until, owner};
     use crate::lock::{Evidence, Kind, Mode};
 
+    /// Returns the result of `intent` on a lock with the evidence `found`, written 40 s ago.
     fn step(intent: LeaseIntent, found: Option<Evidence>) -> Result<LeaseStep, Refusal> {
         let found = found.map(|evidence| artifact(Kind::Lock, evidence, 40_000));
         next_lease_step(

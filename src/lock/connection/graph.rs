@@ -22,8 +22,9 @@ impl Matching {
     /// and the running time is quadratic.
     pub fn maximum(order: &[usize], rights: usize, edge: impl Fn(usize, usize) -> bool) -> Self {
         let mut matching = Self { right_of: vec![None; order.len()], left_of: vec![None; rights] };
-        // The nodes that a failed search visited cannot lead to an unmatched node. So `came_from`
-        // is reset only after a success, and the next search skips those nodes.
+        // `came_from` records the left node from which a search reached each right node. The nodes
+        // that a failed search visited cannot lead to an unmatched node. So `came_from` is reset
+        // only after a success, and the next search skips those nodes.
         let mut came_from = vec![None; rights];
         for &left in order {
             if let Some(free) = matching.search(left, &mut came_from, &edge) {
@@ -90,8 +91,8 @@ pub(super) fn components(count: usize, edge: impl Fn(usize, usize) -> bool) -> V
     found.filter(|component| !component.is_empty()).collect()
 }
 
-/// Marks and returns `start` and all unseen nodes that can be reached from it. Returns nothing if
-/// `start` was already seen.
+/// Returns `start` and all unseen nodes that can be reached from it, and sets `is_seen` for them.
+/// Returns nothing if `start` was already seen.
 fn flood(start: usize, is_seen: &mut [bool], edge: impl Fn(usize, usize) -> bool) -> Vec<usize> {
     if std::mem::replace(&mut is_seen[start], true) {
         return Vec::new();
@@ -140,13 +141,15 @@ mod tests {
 
     const NODES: usize = 6;
 
+    /// Returns the adjacency matrix of a random graph.
     fn random_edges(seed: u64) -> [[bool; NODES]; NODES] {
         let mut dice = fastrand::Rng::with_seed(seed);
         let density = dice.f32();
         [[(); NODES]; NODES].map(|row| row.map(|()| dice.f32() < density))
     }
 
-    /// The size of the largest matching, found by trying every one.
+    /// Returns the size of the largest matching, by trying every matching. `taken` has one bit for
+    /// each right node that is already matched.
     fn largest(rows: &[[bool; NODES]], taken: u32) -> usize {
         let Some((row, rest)) = rows.split_first() else { return 0 };
         let free = (0..NODES).filter(|&right| row[right] && taken & 1 << right == 0);

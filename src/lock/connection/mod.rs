@@ -20,8 +20,8 @@ pub(crate) use self::pairing::{Group, Pairing};
 pub(crate) use self::trace::Trace;
 use super::{STALL, Timestamp};
 
-/// A size that is enough for `HTTP/1.1 100 Continue` with its line ends, but too small for any
-/// final response.
+/// A server that has sent at most this many bytes has not sent a final response. The size is enough
+/// for `HTTP/1.1 100 Continue` with its line ends, but too small for any final response.
 const CONTINUE_BYTES: u64 = 32;
 
 /// A TCP connection that a process has accepted. Its times are by our clock.
@@ -45,8 +45,8 @@ pub struct Connection {
     pub bytes_sent: u64,
     /// Whether bytes are waiting to be read or sent, or only the peer has closed the connection.
     pub has_queue: bool,
-    /// The number of the inspection in which this connection first appeared. We inspect the process
-    /// repeatedly, and number the inspections in order.
+    /// The number of the inspection in which this connection first appeared. We inspect the server
+    /// process repeatedly, and number the inspections in order.
     pub first_look: u32,
 }
 
@@ -54,7 +54,7 @@ pub struct Connection {
 #[derive(Clone, Debug)]
 pub(crate) struct Traffic {
     pub now: Timestamp,
-    /// One trace for each upload that the process is writing.
+    /// For each upload that the process is writing, when and how much its request has written.
     pub uploads: Vec<Trace>,
     pub connections: Vec<Connection>,
 }
@@ -63,10 +63,11 @@ pub(crate) struct Traffic {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Match {
     /// The connections belong to this upload. If there are several, they belong to a group of
-    /// equally many uploads that we cannot tell apart. All the connections are silent, so they may
-    /// be closed together.
+    /// equally many uploads that we cannot tell apart. No connection has received data recently or
+    /// has queued bytes, so they may be closed together.
     Silent(Candidates),
-    /// Like `Silent`, but a connection has queued bytes or has not been silent for long enough.
+    /// The connections are identified as for [`Match::Silent`], but may not be closed, because one
+    /// of them has queued bytes or has received data recently.
     Busy(Candidates),
     /// One connection may carry several uploads, as with HTTP/2.
     Shared(Candidates),
@@ -76,7 +77,8 @@ pub enum Match {
     None,
 }
 
-/// The connections that may carry an upload. In an outage there can be thousands.
+/// The connections that may carry an upload. Only a few are stored, because in an outage there can
+/// be thousands.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Candidates {
     /// The total number of possible connections.
@@ -104,11 +106,12 @@ impl Connection {
         self.has_sent_after(self.last_received_at.shifted(-1))
     }
 
+    /// Whether the server has received nothing on the connection for at least [`STALL`].
     fn is_silent(&self) -> bool {
         self.silent_for >= STALL
     }
 
-    /// Whether the connection is silent and has no queued bytes.
+    /// Whether the connection has received nothing for at least [`STALL`], and has no queued bytes.
     fn is_at_rest(&self) -> bool {
         self.is_silent() && !self.has_queue
     }
@@ -131,7 +134,9 @@ impl Match {
         self.candidates().filter(|_| self.is_counted())?.only()
     }
 
-    /// Whether counting has proved that none of the candidates belongs to an unrelated request.
+    /// Whether we know that every candidate connection carries an upload, and no other kind of
+    /// request. We know that when a group of uploads has exactly as many possible connections as
+    /// uploads.
     pub fn is_counted(&self) -> bool {
         matches!(self, Self::Silent(_) | Self::Busy(_))
     }
@@ -145,6 +150,7 @@ impl Match {
 impl Candidates {
     const EXAMPLES: usize = 3;
 
+    /// Counts the connections, and keeps the first few as examples.
     fn of<'a>(mut connections: impl Iterator<Item = &'a Connection>) -> Self {
         let examples: Vec<_> = connections.by_ref().take(Self::EXAMPLES).cloned().collect();
         Self { count: examples.len() + connections.count(), examples }

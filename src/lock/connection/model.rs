@@ -9,6 +9,7 @@ use crate::lock::fixtures::NOW;
 
 const SEEDS: u64 = 5000;
 
+/// A randomly generated server process, with its uploads and connections.
 struct Server {
     rng: Rng,
     uploads: Vec<Trace>,
@@ -21,15 +22,19 @@ impl Server {
         Self { rng: Rng::with_seed(seed), uploads: Vec::new(), connections: Vec::new() }
     }
 
-    /// Times and sizes come from a few values, so that they often collide.
+    /// Returns a random idle time of a stalled upload, in milliseconds. The times are close to one
+    /// of four values, so that uploads often stall at nearly the same time.
     fn stall_time(&mut self) -> u64 {
         20_000 + self.rng.u64(0..4) * 1500 + self.rng.u64(0..50)
     }
 
+    /// Returns one of four byte counts at random, so that uploads often have the same size.
     fn size(&mut self) -> u64 {
         [0, 100, 3000, 100_000][self.rng.usize(0..4)]
     }
 
+    /// Adds an upload that was last written `idle_ms` ago, and its connection, which last received
+    /// data `silent_ms` ago.
     fn add_upload(&mut self, idle_ms: u64, silent_ms: u64) {
         let stored = self.size();
         let earlier = self.size();
@@ -76,7 +81,7 @@ impl Server {
     /// Adds an upload during which the server also sends data, as it does on HTTP/2.
     fn add_http2_upload(&mut self) {
         let (idle_ms, stored) = (self.stall_time(), self.size());
-        // The client may have sent a ping since.
+        // The client may have sent a ping after the upload stalled.
         let silent_ms = idle_ms - self.rng.u64(0..2) * 3000;
         let connection = answered(Connection { bytes_received: stored + 500, ..silent(silent_ms) });
         self.connections.push((connection, Some(self.uploads.len())));
@@ -84,6 +89,7 @@ impl Server {
         self.uploads.push(Trace { has_written, stored: Some(stored), ..upload(idle_ms) });
     }
 
+    /// Adds up to two connections that carry no upload.
     fn add_unrelated_connections(&mut self) {
         for _ in 0..self.rng.usize(0..3) {
             let silent_ms = if self.rng.u8(0..4) == 0 { 300 } else { self.stall_time() };
@@ -93,6 +99,8 @@ impl Server {
         }
     }
 
+    /// Returns the indexes of the stalled uploads. Each is wrapped in `Some`, so that the list can
+    /// be compared with the result of [`Self::owners_of_ended`].
     fn stalled(&self) -> Vec<Option<usize>> {
         let is_stalled = |&upload: &usize| self.uploads[upload].at < Some(ago(10_000));
         (0..self.uploads.len()).filter(is_stalled).map(Some).collect()
@@ -141,8 +149,8 @@ fn without_unrelated_connections_one_run_ends_every_stalled_upload_whatever_the_
         let mut server = Server::new(seed);
         server.add_punctual_uploads();
         server.add_unpunctual_uploads();
-        // Remove earlier responses on kept-alive connections. They can look like HTTP/2, and such a
-        // connection is never closed.
+        // Remove the 300-byte earlier responses on kept-alive connections. Those responses can make
+        // a connection look like HTTP/2, and an HTTP/2 connection is never closed.
         server.connections.iter_mut().for_each(|(connection, _)| connection.bytes_sent %= 300);
         let stalled = server.stalled();
         assert_eq!(server.owners_of_ended(&stalled), stalled, "seed {seed}");

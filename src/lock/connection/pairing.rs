@@ -28,16 +28,17 @@ pub(crate) struct Group {
 enum UploadResult {
     /// The upload is in the group with this index.
     Grouped(usize),
-    /// This upload and those that share its candidates have fewer connections than uploads.
+    /// This upload competes with other uploads for the same connections, and there are fewer
+    /// connections than uploads.
     TooFewConnections,
-    /// This upload and those that share its candidates have an extra connection, which may belong
-    /// to an unrelated request.
+    /// This upload and the uploads that could use the same connections have more possible
+    /// connections than they need. The extra one may carry a request that is not an upload.
     TooManyConnections,
 }
 
 impl<'a> Pairing<'a> {
-    /// Finds a maximum matching, and then groups the uploads that have neither too few nor too many
-    /// possible connections.
+    /// Matches as many uploads as possible with one connection each. Then puts into groups the
+    /// uploads that have neither too few nor too many possible connections.
     pub fn of(traffic: &'a Traffic) -> Self {
         let rules = Rules::new(traffic);
         let count = traffic.uploads.len();
@@ -48,8 +49,9 @@ impl<'a> Pairing<'a> {
         let Matching { right_of: connection_of, left_of: upload_of } =
             Matching::maximum(&order, traffic.connections.len(), can_carry);
 
-        // An answered connection may carry any number of uploads, so it counts as spare even if it
-        // is already matched.
+        // A connection is spare if no upload is matched with it. A connection on which the server
+        // has sent a response is spare even if it is matched, because it may use HTTP/2 and carry
+        // any number of uploads.
         let has_a_spare = |upload| {
             let is_spare = |it: usize| upload_of[it].is_none() || rules.is_answered(upload, it);
             (0..upload_of.len()).any(|it| is_spare(it) && can_carry(upload, it))
@@ -66,10 +68,10 @@ impl<'a> Pairing<'a> {
         let groups = Group { pairs: pairs.collect() }.split(can_carry);
         let groups: Vec<_> = groups.into_iter().flat_map(|it| it.split_by_time(&rules)).collect();
 
-        let doubt = |is_few| {
+        let ungrouped = |is_few| {
             if is_few { UploadResult::TooFewConnections } else { UploadResult::TooManyConnections }
         };
-        let mut results: Vec<_> = has_too_few.into_iter().map(doubt).collect();
+        let mut results: Vec<_> = has_too_few.into_iter().map(ungrouped).collect();
         for (index, group) in groups.iter().enumerate() {
             group.pairs.iter().for_each(|&(it, _)| results[it] = UploadResult::Grouped(index));
         }
@@ -103,6 +105,7 @@ impl<'a> Pairing<'a> {
         if is_shared { Match::Shared(found) } else { Match::Ambiguous(found) }
     }
 
+    /// Whether no connection of the group has received data recently or has queued bytes.
     fn is_at_rest(&self, group: &Group) -> bool {
         self.connections_of(group).all(Connection::is_at_rest)
     }
@@ -124,8 +127,9 @@ impl Group {
 
     /// Splits the group further by the time at which each connection became silent.
     ///
-    /// Using times is safe here: the group has no unrelated connection, so a wrong time can only
-    /// confuse two of its own uploads. If the times contradict each other, the group is not split.
+    /// Using times is safe here: every connection of the group carries one of the group's uploads,
+    /// so a wrong time can only confuse two of those uploads. If the times contradict each other,
+    /// the group is not split.
     fn split_by_time(self, rules: &Rules) -> Vec<Self> {
         let (uploads, connections): (Vec<_>, Vec<_>) = self.pairs.iter().copied().unzip();
         let fits = |upload, it| rules.fits_in_time(upload, it) && rules.can_carry(upload, it);

@@ -19,13 +19,17 @@ const BODY_BYTES_PER_FRAMING_BYTE: u64 = 50;
 /// Applies the rules to one [`Traffic`]. Uploads and connections are given by their index in it.
 pub(super) struct Rules<'a> {
     traffic: &'a Traffic,
-    /// For each upload, whether an unanswered connection became silent when the upload did.
+    /// For each upload, whether some connection without a response stopped receiving data at the
+    /// time when the upload stopped.
     has_likely_connection: Vec<bool>,
-    /// For each connection, whether it seems to carry an upload although the server has answered.
+    /// For each connection, whether it seems to carry an upload although the server has sent a
+    /// response on it, as can happen with HTTP/2.
     may_be_multiplexed: Vec<bool>,
 }
 
 impl<'a> Rules<'a> {
+    /// Prepares the rules for `traffic`, by calculating once the facts about each upload and each
+    /// connection that several rules need.
     pub fn new(traffic: &'a Traffic) -> Self {
         let mut rules =
             Self { traffic, has_likely_connection: Vec::new(), may_be_multiplexed: Vec::new() };
@@ -51,15 +55,17 @@ impl<'a> Rules<'a> {
         rules
     }
 
-    /// Whether the connection is a candidate for the upload.
+    /// Whether the connection may be the one that carries the upload. A connection on which the
+    /// server has sent a response normally cannot be. See [`Self::counts_despite_answer`] for
+    /// exceptions.
     pub fn can_carry(&self, upload: usize, connection: usize) -> bool {
         self.is_possible(upload, connection)
             && (!self.is_answered(upload, connection)
                 || self.counts_despite_answer(upload, connection))
     }
 
-    /// Whether the server has sent something that it would not send while it reads the upload
-    /// over HTTP/1.
+    /// Whether the server has sent data on the connection at a time when, on HTTP/1, it would still
+    /// be reading the upload and would send nothing.
     pub fn is_answered(&self, upload: usize, connection: usize) -> bool {
         let fits_in_time = self.fits_in_time(upload, connection);
         let (trace, connection) = self.pair(upload, connection);
@@ -81,9 +87,9 @@ impl<'a> Rules<'a> {
         self.traffic.uploads[upload].at.is_some_and(|at| self.traffic.now.since(at) < ACTIVE_WITHIN)
     }
 
-    /// Checks the conditions that apply to every protocol. The connection must have received at
-    /// least the stored bytes, must not have appeared after the request, and must not be silent
-    /// while the upload is active.
+    /// Whether the connection could carry the upload on any HTTP version. The connection must have
+    /// received at least the stored bytes, must not have appeared after the request, and must not
+    /// be silent while the upload is active.
     fn is_possible(&self, upload: usize, connection: usize) -> bool {
         let (trace, connection) = self.pair(upload, connection);
         let has_received_enough = connection.bytes_received >= trace.stored.unwrap_or(0).max(1);
@@ -131,6 +137,7 @@ impl<'a> Rules<'a> {
         overhead.is_some_and(|bytes| bytes <= HEAD_BYTES + body / BODY_BYTES_PER_FRAMING_BYTE)
     }
 
+    /// Returns the upload's trace and the connection that have these indexes.
     fn pair(&self, upload: usize, connection: usize) -> (&Trace, &Connection) {
         (&self.traffic.uploads[upload], &self.traffic.connections[connection])
     }

@@ -1,4 +1,5 @@
-//! One example for each rule. `model.rs` tests their combinations.
+//! One example for each rule that matches connections with uploads. `model.rs` tests combinations
+//! of the rules.
 
 use super::*;
 use crate::lock::fixtures::{NOW, artifact};
@@ -6,15 +7,19 @@ use crate::lock::{Artifact, Evidence, KernelLock, Kind, Upload, UploadInfo};
 
 const STORED: u64 = 100_000;
 
+/// Returns the time `millis` milliseconds before [`NOW`].
 pub(super) fn ago(millis: u64) -> Timestamp {
     NOW - Duration::from_millis(millis)
 }
 
+/// Returns the trace of a request that has stored [`STORED`] bytes, the last of them `idle_ms` ago.
 pub(super) fn upload(idle_ms: u64) -> Trace {
     let at = Some(ago(idle_ms));
     Trace { at, has_written: true, stored: Some(STORED), size: STORED, first_look: 0 }
 }
 
+/// Returns a connection that has received one upload's bytes, the last of them `millis` ago, and on
+/// which the server has sent nothing.
 pub(super) fn silent(millis: u64) -> Connection {
     Connection {
         local: ([127, 0, 0, 1], 8080).into(),
@@ -30,6 +35,7 @@ pub(super) fn silent(millis: u64) -> Connection {
     }
 }
 
+/// Returns `connection` with a response that the server sent just after it last received data.
 pub(super) fn answered(connection: Connection) -> Connection {
     let last_sent_at = connection.last_received_at.shifted(2);
     Connection { last_sent_at, bytes_sent: 300, ..connection }
@@ -50,6 +56,7 @@ fn ended(selected: usize, uploads: &[Trace], connections: &[Connection]) -> Vec<
     ended
 }
 
+/// Returns what is known about the connection of the first upload.
 fn first_match(uploads: &[Trace], connections: &[Connection]) -> Match {
     Pairing::of(&traffic(uploads, connections)).match_of(0)
 }

@@ -20,11 +20,12 @@ pub(crate) struct Trace {
 }
 
 impl Trace {
-    /// Returns the trace of the request that holds `lock`. Returns `None` if the store does not
-    /// show bytes as they arrive.
+    /// Returns when and how much the request that holds `lock` has written. Returns `None` if the
+    /// store does not show bytes as they arrive.
     ///
-    /// `began_at_offset` is the offset at which the request began, if that is known. `offset_ms` is
-    /// how far the store's clock is ahead of ours.
+    /// `began_at_offset` is the upload offset at which the request began, if that is known.
+    /// `writer_started_at` is when the server process started. `offset_ms` is how far the store's
+    /// clock is ahead of ours.
     pub fn of(
         lock: &Artifact,
         upload: &Upload,
@@ -40,8 +41,9 @@ impl Trace {
         let stored = began_at_offset.map(|offset| size.saturating_sub(offset));
         let has_written = match stored {
             Some(stored) => stored > 0,
-            // After a crash, both the lock file and the last write can come from the dead process.
-            // So the write must also be later than the start of the current process.
+            // A write after the lock was taken normally comes from this request. But after a crash,
+            // both the lock file and the last write can come from the dead process. So the write
+            // must also be later than the start of the current process.
             None => taken_at.is_some_and(|at| at.max(writer_started_at) <= last_write),
         };
         let at = match stored {

@@ -1,5 +1,8 @@
-//! Finds out whether an upload is stuck, and why. An expired lock never causes HTTP status 423
-//! (Locked). The real causes are stalled holders and broken folders.
+//! Finds out whether an upload is stuck, and why.
+//!
+//! Servers take over an expired lock, so such a lock never makes a request fail with HTTP status
+//! 423 (Locked). This module therefore looks for other causes, such as stalled holders and broken
+//! folders.
 
 use std::time::Duration;
 
@@ -8,11 +11,13 @@ use super::{
     Process, ProcessState, STALL, State, Timestamp, Timing, Upload, Verdict, judge,
 };
 
-/// A stop signal counts as ignored after this time. tusd checks for stop signals least often of all
-/// servers, and even tusd has checked twice by then.
+/// A stop signal counts as ignored after this time. The time is long enough for two checks by tusd,
+/// which is the server that checks for stop signals least often.
 const IGNORED_AFTER: Duration = Duration::from_secs(10);
 /// Extra time that is allowed for clock differences before an expiry counts as too far away.
 const EXPIRY_SLACK: Duration = Duration::from_secs(60);
+/// A lease that records a greater length than this is treated as having this length, when we decide
+/// whether its expiry is too far away.
 const LONGEST_PLAUSIBLE_LEASE: Duration = Duration::from_secs(3600);
 
 /// An upload and its locks at one moment.
@@ -115,7 +120,8 @@ pub fn diagnose(now: &Snapshot, earlier: Option<&Snapshot>, policy: &Policy) -> 
     if find(|verdict| verdict.is_orphaned).is_some() {
         return Diagnosis::Orphaned;
     }
-    // The writing process may be invisible to us. Recent bytes then show that the lock is in use.
+    // If this host cannot see whether the lock is held, recently written bytes show that a request
+    // is using the lock.
     let has_hidden_writer = |lock: &Artifact| {
         let last_bytes_at = now.upload.as_ref().and_then(|upload| upload.last_bytes_at);
         let may_be_hidden =
@@ -187,8 +193,9 @@ fn diagnose_holder(
     if has_grown {
         return Diagnosis::Uploading;
     }
-    // Without `data_size` we cannot detect a stall: with cloud storage, a server buffers up to 50
-    // MiB before it writes anything to the store.
+    // A stall can be detected only if the store shows bytes as they arrive, which is when
+    // `data_size` is set. With cloud storage it is not set, because a server buffers up to 50 MiB
+    // before it writes anything to the store.
     let live = now.upload.as_ref().filter(|upload| upload.data_size.is_some());
     match live.and_then(|upload| idle_time(lock, upload)) {
         Some(idle) if before.is_some() || idle >= STALL => Diagnosis::Stalled(idle),
@@ -223,8 +230,9 @@ fn progress(snapshot: &Snapshot) -> Option<(Option<u64>, Option<Timestamp>)> {
 /// Returns how long the holder of `lock` has written no bytes to the store. Returns `None` if the
 /// upload is complete, or if the time cannot be determined.
 pub fn idle_time(lock: &Artifact, upload: &Upload) -> Option<Duration> {
-    // An inherited lock does not show when it was taken. If the request has written no bytes yet,
-    // it may have started only a moment ago.
+    // If the lock's entry existed before the holder took the lock, we do not know when the request
+    // started. If that request has also written no bytes yet, it may have started only a moment
+    // ago, so the time of the last write says nothing about it.
     let is_of_unknown_age = lock.is_older_than_its_holder && !upload.is_offset_behind();
     if upload.is_complete() || is_of_unknown_age {
         return None;
@@ -242,6 +250,8 @@ pub fn ends_implausibly_late(lock: &Artifact) -> bool {
         && (lock.is_leased_for_ever() || lock.expires_at() > Some(lock.seen_at + plausible))
 }
 
+/// Returns how long the lock's lease lasts after each renewal, or the servers' default if the lock
+/// does not record that.
 fn lease_length(lock: &Artifact) -> Duration {
     lock.lease_length().unwrap_or(Timing::default().lease)
 }
@@ -256,6 +266,7 @@ fn has_stopped_renewing(lock: &Artifact, before: Option<&Artifact>) -> bool {
         if expected_expiry(before) != expected_expiry(lock) {
             return false;
         }
+        // A renewal is due after a third of the lease length. Allow it to be a tenth late.
         let was_renewal_due = lock.seen_at.since(before.seen_at) >= length / 3 + length / 30;
         if was_renewal_due {
             return true;
@@ -264,8 +275,8 @@ fn has_stopped_renewing(lock: &Artifact, before: Option<&Artifact>) -> bool {
     expected_expiry(lock) < Some(lock.seen_at + length / 2)
 }
 
-/// Returns the lock's expiry. For a lease that was not opened, the expiry is calculated from the
-/// time of the last renewal.
+/// Returns the lock's expiry. If the lease file was left unread on purpose (see
+/// [`Evidence::Unopened`]), the expiry is calculated from the time of the last renewal.
 fn expected_expiry(lock: &Artifact) -> Option<Timestamp> {
     let renewed_at = lock.written_at.filter(|_| lock.is_unopened());
     lock.expires_at().or(renewed_at.map(|at| at + lease_length(lock)))

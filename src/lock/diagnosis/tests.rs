@@ -14,6 +14,8 @@ fn lock(left_ms: i64) -> Artifact {
     artifact(Kind::Lock, Evidence::Lease(lease), 0)
 }
 
+/// Returns a snapshot of a 1000-byte upload that has received `size` bytes, the last of them
+/// `idle_secs` ago.
 fn snapshot(artifacts: &[Artifact], size: u64, idle_secs: u64) -> Snapshot {
     let info = Ok(UploadInfo { length: Some(1000), ..UploadInfo::default() });
     let upload = Upload {

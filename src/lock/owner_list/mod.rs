@@ -9,7 +9,8 @@ use super::{Mode, Owner, OwnerChange, Policy, Refusal, Session, Switch, Timestam
 /// The version of the stored format. A new field needs no new version if older releases can safely
 /// ignore and drop it.
 const FORMAT_VERSION: u32 = 1;
-/// On Azure the owner list is stored as Base64 in the blob's metadata, which is limited to 8 KiB.
+/// The largest size of an owner list as JSON. On Azure the list is stored as Base64 in the blob's
+/// metadata, and must fit into the 8 KiB that Azure allows there.
 const MAX_OWNER_LIST_BYTES: usize = 6000;
 
 /// The owners of one lock. This is the stored format of a hold.
@@ -34,6 +35,7 @@ pub(crate) struct Now {
 }
 
 impl OwnerList {
+    /// Creates an empty owner list for the store's lock with this id. See [`Self::lease_id`].
     pub(crate) fn new(lease_id: String) -> Self {
         Self { version: FORMAT_VERSION, lease_id, owners: Vec::new(), queue: Vec::new() }
     }
@@ -72,6 +74,7 @@ impl OwnerList {
         self.lease_id == later.lease_id && self.owners.iter().any(|owner| later.has(&owner.hold))
     }
 
+    /// Whether the hold with this id is an owner. A waiter in the queue does not count.
     fn has(&self, hold: &str) -> bool {
         self.owners.iter().any(|owner| owner.hold == hold)
     }
@@ -130,7 +133,8 @@ struct Edit<'a> {
 }
 
 impl<'a> Edit<'a> {
-    /// Starts from a copy of `before` without the owners, waiters and mode requests that expired.
+    /// Starts an edit from a copy of `before`. The copy leaves out expired owners, expired waiters,
+    /// and expired requests for a higher mode.
     fn new(before: &'a OwnerList, now: Now, policy: &'a Policy) -> Self {
         let is_live = |owner: &Owner| owner.is_live(now.earliest, policy);
         let mut next = before.clone();
@@ -156,6 +160,8 @@ impl<'a> Edit<'a> {
         self.next
     }
 
+    /// Adds `owner`, and removes it from the queue. Fails if its hold has already expired, or if
+    /// its mode conflicts with another owner or with somebody who has waited longer.
     fn join(&mut self, owner: &Owner) -> Result<(), Refusal> {
         if owner.expires_at() < self.now.latest {
             return Err(Refusal::Expired);
@@ -176,9 +182,10 @@ impl<'a> Edit<'a> {
         if upgrades.any(|upgrade| !upgrade.mode.shares_with(newcomer.mode)) {
             return true;
         }
-        // While an owner has the option mode, a reader may skip the queue. No queued writer can be
-        // next anyway. Also, the option's owner may be waiting on another upload for this same
-        // reader to finish, so making the reader wait could cause a deadlock.
+        // While an owner has `Mode::Option`, a reader may skip the queue. That owner has reserved
+        // the right to write next, so no queued writer could be next anyway. Also, that owner may
+        // be waiting for this same reader on another upload, so making the reader wait could cause
+        // a deadlock.
         let has_option = owners.iter().any(|owner| owner.mode == Mode::Option);
         if has_option && newcomer.mode == Mode::Read {
             return false;
@@ -202,22 +209,32 @@ impl<'a> Edit<'a> {
         Ok(())
     }
 
+    /// Extends the expiry of the process that keeps a hold alive. `session` has the token of that
+    /// process and its new expiry. Fails if no live hold has a process with that token.
     fn renew(&mut self, session: &Session) -> Result<(), Refusal> {
         let mut owner = self.live_owner(|owner| owner.is_attached_to(&session.token))?;
-        // Never shorten the session. If the process's clock was set back, the new expiry is
-        // earlier, but the process may still rely on the old one.
+        // Never move the expiry to an earlier time. If the process's clock was set back, the new
+        // expiry is earlier, but the process may still rely on the old one.
         let promised = owner.session.as_ref().map(|session| session.expires_at);
         let expires_at = promised.map_or(session.expires_at, |at| at.max(session.expires_at));
         owner.session = Some(Session { expires_at, ..session.clone() });
         self.put(owner)
     }
 
+    /// Makes the hold last at least until `until`, even if no process renews it. Fails if the hold
+    /// is not an owner or has expired.
     fn extend(&mut self, hold: &str, until: Timestamp) -> Result<(), Refusal> {
         let mut owner = self.live_owner(|owner| owner.hold == hold)?;
         owner.durable_until = owner.durable_until.max(Some(until));
         self.put(owner)
     }
 
+    /// Changes the mode of a hold, and records the old mode so that the change can be undone. If
+    /// the request asks for it, also makes the requesting process the one that keeps the hold
+    /// alive.
+    ///
+    /// Fails if the new mode conflicts with another owner, or if another process relies on the
+    /// hold.
     fn switch(&mut self, switch: &Switch) -> Result<(), Refusal> {
         let mut owner = self.live_owner(|owner| owner.hold == switch.hold)?;
         let mut asker_token = switch.runs_under.as_deref();
@@ -225,8 +242,9 @@ impl<'a> Edit<'a> {
             self.attach(&mut owner, Session { token: switch.request.clone(), expires_at })?;
             asker_token = Some(&switch.request);
         }
-        // This request now relies on the mode, so another request must not undo its own earlier
-        // change. The undo stays possible only if it would leave a mode that is high enough for us.
+        // If another request changed the mode earlier, drop its undo record, because this request
+        // now relies on the current mode. Keep the record only if the undo would restore a mode
+        // that is still high enough for this request.
         owner.switched.take_if(|other| {
             let leaves_enough = switch.keeps_higher && !other.from.is_lower_than(switch.mode);
             other.by != switch.request && !leaves_enough
@@ -241,6 +259,8 @@ impl<'a> Edit<'a> {
         self.put(owner)
     }
 
+    /// Records that the hold is waiting to change its mode. Until the time `until`, new owners
+    /// whose mode conflicts with the wanted mode must wait.
     fn await_switch(&mut self, switch: &Switch, until: Timestamp) -> Result<(), Refusal> {
         let mut owner = self.live_owner(|owner| owner.hold == switch.hold)?;
         let request = Session { token: switch.request.clone(), expires_at: until };
@@ -248,6 +268,8 @@ impl<'a> Edit<'a> {
         self.put(owner)
     }
 
+    /// Cancels this request's wait for a mode change. If this request has already changed the mode
+    /// and no other request relies on the new mode, restores the old mode.
     fn undo_switch(&mut self, switch: &Switch) -> Result<(), Refusal> {
         let mut owner = self.live_owner(|owner| owner.hold == switch.hold)?;
         owner.awaited.take_if(|awaited| awaited.request.token == switch.request);
@@ -257,7 +279,8 @@ impl<'a> Edit<'a> {
         self.put(owner)
     }
 
-    /// Removes the session with this token. Its hold stays only if it is durable and still live.
+    /// Removes the process with this [`Session::token`] from the queue or from its hold. The hold
+    /// stays only if it has an [`Owner::durable_until`] time that has not expired.
     fn detach(&mut self, token: &str) -> Result<(), Refusal> {
         if self.before.queue.iter().any(|waiter| waiter.is_attached_to(token)) {
             self.next.queue.retain(|waiter| !waiter.is_attached_to(token));
@@ -272,6 +295,8 @@ impl<'a> Edit<'a> {
         Ok(())
     }
 
+    /// Removes the hold with this id. Fails if the hold is not an owner, or if a process is still
+    /// keeping it alive.
     fn end(&mut self, hold: &str) -> Result<(), Refusal> {
         if self.owner(|owner| owner.hold == hold)?.session.is_some() {
             return Err(Refusal::Attached);
@@ -280,6 +305,8 @@ impl<'a> Edit<'a> {
         Ok(())
     }
 
+    /// Records `session` as the process that keeps the owner's hold alive. Fails if another process
+    /// already does that, or if `session` has already expired.
     fn attach(&self, owner: &mut Owner, session: Session) -> Result<(), Refusal> {
         if owner.session.is_some() && !owner.is_attached_to(&session.token) {
             return Err(Refusal::Attached);
@@ -291,8 +318,9 @@ impl<'a> Edit<'a> {
         Ok(())
     }
 
-    /// Returns a copy of the wanted owner, even if that owner has expired. An expired session is
-    /// removed from the copy.
+    /// Returns a copy of the first owner that `is_wanted` accepts, even if that owner has expired.
+    /// If the process that kept the hold alive has expired, the copy has no [`Owner::session`].
+    /// Fails if no owner is accepted.
     fn owner(&self, is_wanted: impl Fn(&Owner) -> bool) -> Result<Owner, Refusal> {
         let mut live_first = self.next.owners.iter().chain(&self.before.owners);
         let mut owner = live_first.find(|owner| is_wanted(owner)).ok_or(Refusal::NotOurs)?.clone();
@@ -318,13 +346,17 @@ impl<'a> Edit<'a> {
         Ok(())
     }
 
+    /// Removes the hold with this id from the owners, if it is one of them.
     fn remove(&mut self, hold: &str) {
         self.next.owners.retain(|owner| owner.hold != hold);
     }
 }
 
-/// Sets the owner's mode. A running command relies on the mode of its hold, so only a request from
-/// that command's session may lower the mode.
+/// Sets the owner's mode. A command that runs under a hold relies on the hold's mode, so only that
+/// command may lower the mode.
+///
+/// `asker_token` is the [`Session::token`] of the process that asks. Fails if the mode would be
+/// lowered while a different process keeps the hold alive.
 fn set_mode(owner: &mut Owner, mode: Mode, asker_token: Option<&str>) -> Result<(), Refusal> {
     let is_attached_to_another =
         owner.session.is_some() && !asker_token.is_some_and(|token| owner.is_attached_to(token));

@@ -5,20 +5,24 @@ use crate::lock::fixtures::{NOW, owner, seeded};
 
 const MODES: [Mode; 3] = [Mode::Read, Mode::Option, Mode::Write];
 
+/// Returns a current time on which our clock and the store's clock agree.
 fn at(time: Timestamp) -> Now {
     Now { earliest: time, latest: time }
 }
 
-/// Returns an owner whose hold lasts only as long as its session. The token is the hold's id.
+/// Returns an owner whose hold is kept alive only by a process, which expires `left_ms` after
+/// [`NOW`]. The process's token is the hold's id.
 fn process(hold: &str, mode: Mode, left_ms: i64) -> Owner {
     let session = Session { token: hold.into(), expires_at: NOW.shifted(left_ms) };
     Owner { durable_until: None, session: Some(session), ..owner(hold, mode, 0) }
 }
 
+/// Returns the change that puts a waiter in the queue for 6 s.
 fn queue(hold: &str, mode: Mode) -> OwnerChange {
     OwnerChange::Queue(process(hold, mode, 6_000))
 }
 
+/// Returns a request, with the token `request`, to change the hold to exactly `mode`.
 fn switch(hold: &str, mode: Mode, request: &str) -> Switch {
     Switch {
         hold: hold.into(),
@@ -30,21 +34,25 @@ fn switch(hold: &str, mode: Mode, request: &str) -> Switch {
     }
 }
 
+/// Returns each owner's hold id and mode, after applying `changes` to an empty owner list.
 fn modes_after(changes: &[OwnerChange]) -> Vec<(String, Mode)> {
     after(changes).unwrap().owners.into_iter().map(|owner| (owner.hold, owner.mode)).collect()
 }
 
+/// Applies `changes` in order to an empty owner list. Returns the result, or the first refusal.
 fn after(changes: &[OwnerChange]) -> Result<OwnerList, Refusal> {
     let apply =
         |owner_list: OwnerList, change| owner_list.apply(change, at(NOW), &Policy::default());
     changes.iter().try_fold(OwnerList::new("l".into()), apply)
 }
 
+/// Returns the change that adds an owner for 60 s.
 fn join(hold: &str, mode: Mode) -> OwnerChange {
     OwnerChange::Join(owner(hold, mode, 60_000))
 }
 
-/// Returns the change that `hold --resume` sends. With a token, a command attaches to the hold.
+/// Returns the change that `hold --resume` sends. If `token` is given, the process with that token
+/// also starts to keep the hold alive.
 fn resume(hold: &str, mode: Option<Mode>, token: Option<&str>) -> OwnerChange {
     OwnerChange::Switch(Switch {
         keeps_higher: mode.is_none(),
@@ -196,6 +204,7 @@ fn the_queue_is_an_addition_that_version_1_can_ignore() {
     assert_eq!(json.to_string(), after(&[join("r", Mode::Read)]).unwrap().to_json());
 }
 
+/// Generates random changes to the four holds `a` to `d`.
 fn any_change() -> impl Strategy<Value = OwnerChange> {
     let mode = prop::sample::select(&MODES[..]);
     (0..8, "[a-d]", mode, 0..90_000_i64).prop_map(|(which, hold, mode, left)| match which {

@@ -1,7 +1,7 @@
 //! Decides from the name of a key whether its value is a secret.
 
-/// A word with one of these endings names a secret. Endings are compared because keys such as
-/// `accesstoken` cannot be split into words.
+/// A word in a key names a secret if the word has one of these endings. Endings are compared, and
+/// not whole words, because keys such as `accesstoken` cannot be split into words.
 const SECRET_ENDINGS: &[&str] = &[
     "accesskey",
     "apikey",
@@ -60,8 +60,8 @@ const KINDS_OF_SECRET_KEY: &[&str] = &[
 ];
 /// A key that ends with one of these words only describes a secret, as `token_type` does.
 const DESCRIPTIONS: &[&str] = &["count", "date", "method", "name", "title", "type"];
-/// If a key ends with one of these words, its value is an identifier. Digits are not part of a
-/// word, so `md` matches `md5`.
+/// If a key ends with one of these words, its value is an identifier. The entries `md` and `sha`
+/// match `md5` and `sha256`, because [`words`] drops digits.
 const IDENTIFIERS: &[&str] = &[
     "checksum",
     "digest",
@@ -96,6 +96,8 @@ pub(super) fn names_an_identifier(key: &str) -> bool {
     words(key).last().is_some_and(|word| is_one_of(word, IDENTIFIERS))
 }
 
+/// Whether `word` is one of the [`SECRET_WORDS`], or has one of the [`SECRET_ENDINGS`] in singular
+/// or plural form. Case is ignored.
 fn is_secret_word(word: &str) -> bool {
     let singular = word.strip_suffix(['s', 'S']).unwrap_or(word).as_bytes();
     let ends_with = |ending: &&str| {
@@ -105,6 +107,7 @@ fn is_secret_word(word: &str) -> bool {
     is_one_of(word, SECRET_WORDS) || SECRET_ENDINGS.iter().any(ends_with)
 }
 
+/// Whether `word` is in `list`, ignoring ASCII case.
 fn is_one_of(word: &str, list: &[&str]) -> bool {
     list.iter().any(|listed| word.eq_ignore_ascii_case(listed))
 }

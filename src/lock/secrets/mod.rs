@@ -52,6 +52,8 @@ pub(crate) fn hide_in_url(url: &str) -> Cow<'_, str> {
     if shown == url { url.into() } else { shown.into() }
 }
 
+/// Whether the whole `value` must be hidden, judging by the name of `key` and by what the value
+/// looks like. A value that only probably is a secret stays visible if the key names an identifier.
 fn is_secret(key: &str, value: &str) -> bool {
     if keys::names_a_secret(key) {
         return !values::is_blank_or_switch(value);
@@ -60,6 +62,7 @@ fn is_secret(key: &str, value: &str) -> bool {
         || values::has_probable_secret(value) && !keys::names_an_identifier(key)
 }
 
+/// Whether `text` is a URL with a scheme, or an absolute path, and contains no white space.
 fn is_url(text: &str) -> bool {
     let is_in_schemes = |character: char| character.is_ascii_alphanumeric() || character == '+';
     let has_scheme = text.trim_start_matches(is_in_schemes).starts_with("://");
@@ -87,8 +90,9 @@ fn push_parameter(shown: &mut String, parameter: &str) {
         _ => pair.len() - pair.trim_start_matches(['?', ';']).len(),
     };
     let (key, value) = pair.split_at(value_start);
-    // Check both the decoded and the raw value. Decoding can reveal a secret, but a percent sign
-    // just before a secret makes decoding change its first characters.
+    // Check both the decoded and the raw value. An encoded secret is recognised only after
+    // decoding. But if a `%` comes just before a plain secret, decoding changes the secret's first
+    // characters, so that secret is recognised only in the raw value.
     let has_secret = is_secret(&decode(key), &decode(value))
         || values::has_definite_secret(value)
         || key.trim_start_matches(['?', ';']) == "key=" && values::could_be_a_token(value);

@@ -37,6 +37,7 @@ const MIN_TOKEN_LENGTH: usize = 16;
 const MIN_RANDOM_LENGTH: usize = 32;
 /// A sequence of at least this many hex digits and dashes is treated as a UUID or a checksum.
 const MIN_HEX_RUN: usize = 16;
+/// The longest text after a dot that counts as a file extension.
 const MAX_FILE_EXTENSION: usize = 4;
 /// The only words that count as a key in `key: value` without quotes, apart from header names that
 /// start with `X-`. The list is short because ordinary text also has colons after words.
@@ -51,8 +52,9 @@ pub(super) fn has_definite_secret(text: &str) -> bool {
         || WEBHOOKS.iter().any(|webhook| text.contains(webhook))
 }
 
-/// Whether `word` is long, contains a digit, and has only letters, digits, `-` and `_`. File names
-/// and paths do not match, because they contain dots or slashes.
+/// Whether `word` has the shape of an access token: it is long, contains a digit, and has only
+/// letters, digits, `-` and `_`. File names and paths do not match, because they contain dots or
+/// slashes.
 pub(super) fn could_be_a_token(word: &str) -> bool {
     word.len() >= MIN_TOKEN_LENGTH
         && word.contains(|it: char| it.is_ascii_digit())
@@ -80,6 +82,7 @@ pub(super) fn find_password(after_scheme: &str) -> Option<Range<usize>> {
     (start < end).then_some(start..end)
 }
 
+/// Whether `text` contains a URL with a password, as in `ftp://user:password@host`.
 fn has_url_password(text: &str) -> bool {
     let has_one_after = |slashes| text.split(slashes).skip(1).any(|it| find_password(it).is_some());
     // Some JSON writers escape each slash.
@@ -94,8 +97,8 @@ fn has_token(text: &str) -> bool {
     text.split(|it: char| !it.is_ascii_alphanumeric() && !"-_.+/~".contains(it)).any(is_token)
 }
 
-/// Whether `text` is the value of an `Authorization` header. `Basic training.mp4` and
-/// `Bearer bonds` are not.
+/// Whether `text` looks like the value of an `Authorization` header. Ordinary text that starts with
+/// the same word, such as `Basic training.mp4` or `Bearer bonds`, does not match.
 fn is_http_credential(text: &str) -> bool {
     let Some((scheme, rest)) = text.trim().split_once(' ') else { return false };
     let word = rest.trim_start().trim_end_matches('=');
@@ -121,6 +124,7 @@ fn has_jwt(word: &str) -> bool {
     word.split_once("eyJ").is_some_and(|(_, rest)| rest.matches('.').count() >= 2)
 }
 
+/// Whether `word` starts with one of the [`TOKEN_PREFIXES`], and is long enough to be a token.
 fn has_known_prefix(word: &str) -> bool {
     let mut rests = TOKEN_PREFIXES.iter().filter_map(|prefix| word.strip_prefix(prefix));
     rests.any(|rest| rest.len() >= MIN_TOKEN_LENGTH)
@@ -166,8 +170,9 @@ fn looks_random(text: &str) -> bool {
     if !has_both_cases || is_a_checksum || hex_runs.any(|run| run.len() >= MIN_HEX_RUN) {
         return false;
     }
-    // Random text has such a change at almost every second character, and words at about every
-    // sixth. The threshold of one in four lies between the two.
+    // Count the places where lower case changes to upper case, or where a letter and a digit meet.
+    // Random text has one at almost every second character, and normal words at about every sixth.
+    // The threshold of one in four lies between those two rates.
     let changes = bytes.windows(2).filter(|pair| is_change_of_kind(pair[0], pair[1])).count();
     changes * 4 >= bytes.len()
 }

@@ -7,6 +7,7 @@ use std::fmt;
 use super::{Metadata, Upload, UploadInfo};
 use crate::lock::secrets::hide_value;
 
+/// The metadata keys that may contain the file name, in order of preference.
 const FILE_NAME_KEYS: [&str; 2] = ["filename", "name"];
 
 /// The original values of the fields that are hidden. Most uploads have none.
@@ -34,7 +35,7 @@ impl UploadInfo {
         Self { file_name: file_name(&metadata), metadata, secrets, ..Self::default() }
     }
 
-    /// Sets the owner key, and hides any secret in it.
+    /// Sets [`UploadInfo::owner_key`], and hides any secret in that key.
     pub fn with_owner_key(mut self, owner_key: Option<String>) -> Self {
         match owner_key.as_deref().and_then(|key| hide_value("owner", key)) {
             Some(hidden) => (self.owner_key, self.secrets.owner_key) = (Some(hidden), owner_key),
@@ -74,10 +75,12 @@ impl Upload {
     }
 }
 
+/// Returns the file name that the client sent in `metadata`, if any.
 fn file_name(metadata: &Metadata) -> Option<String> {
     file_name_entry(metadata).map(|(_, name)| name.clone())
 }
 
+/// Returns the key and value of the first of the [`FILE_NAME_KEYS`] whose value is not empty.
 fn file_name_entry(metadata: &Metadata) -> Option<(&String, &String)> {
     let mut entries = FILE_NAME_KEYS.iter().filter_map(|key| metadata.get_key_value(*key));
     entries.find(|(_, name)| !name.is_empty())

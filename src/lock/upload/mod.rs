@@ -24,7 +24,8 @@ const METADATA_BASE64: GeneralPurpose = GeneralPurpose::new(
 pub struct Upload {
     /// The content of the upload's info file, or why that file cannot be used.
     pub info: Result<UploadInfo, InfoDamage>,
-    /// The size of the data. Set only if the data grows with every byte that a server receives.
+    /// The size of the upload's data in bytes. `None` if the size does not show the progress,
+    /// because the data does not grow with every byte that a server receives.
     pub data_size: Option<u64>,
     /// When bytes last reached the store, if the store records that.
     pub last_bytes_at: Option<Timestamp>,
@@ -45,8 +46,9 @@ pub struct OffsetMismatch {
     pub saved_offset: u64,
     /// The real size of the data, in bytes.
     pub data_size: u64,
-    /// Whether truncating the data to the saved offset repairs the upload. The data before that
-    /// offset is still correct only if no request has ended since the crash.
+    /// Whether truncating the data to the saved offset repairs the upload. True only if no request
+    /// has ended since the server crash that caused the difference. Otherwise the data before that
+    /// offset may be wrong too.
     pub can_be_cut: bool,
 }
 
@@ -101,8 +103,9 @@ pub enum InfoDamage {
     /// The content is not in a format that the server writes.
     #[error("is not in a form that its server writes")]
     Malformed,
-    /// A prune was killed while it was checking the upload. Servers do not see the upload until the
-    /// next prune puts it back.
+    /// A prune gave the upload a temporary name in order to check it, and has not renamed it back,
+    /// for example because the prune was killed. Servers do not see the upload until a prune
+    /// restores its name.
     #[error("was set aside by a prune that has not finished")]
     SetAside,
     /// A prune has begun to delete the upload, and some of its files are left.
@@ -137,6 +140,7 @@ impl Upload {
     pub fn percent(&self) -> Option<f64> {
         let offset = u128::from(self.offset()?);
         let length = u128::from(self.length()?);
+        // Calculate in tenths of a percent. An upload of length zero counts as 100 percent.
         Some((offset * 1000).checked_div(length).unwrap_or(1000) as f64 / 10.0)
     }
 
@@ -147,7 +151,7 @@ impl Upload {
     }
 
     /// Returns the difference between the data size and the saved offset, if any. A difference is
-    /// normal while a request is writing, so the caller must check for that.
+    /// normal while a request is writing, so the caller must check that no request is writing.
     pub(crate) fn apparent_mismatch(&self) -> Option<OffsetMismatch> {
         let saved_offset = self.info.as_ref().ok()?.offset?;
         let data_size = self.data_size.filter(|&size| size != saved_offset)?;
@@ -172,8 +176,9 @@ impl Upload {
         self.info == Err(InfoDamage::Pruned)
     }
 
-    /// Whether every byte has arrived. The saved offset counts too, because the application may
-    /// have made the finished file smaller.
+    /// Whether every byte has arrived, according to either the data size or the saved offset. The
+    /// data size alone is not enough, because the application may have made the finished file
+    /// smaller.
     pub fn is_complete(&self) -> bool {
         let saved_offset = self.info.as_ref().ok().and_then(|info| info.offset);
         self.length().is_some_and(|length| self.data_size.max(saved_offset) >= Some(length))
@@ -181,8 +186,8 @@ impl Upload {
 }
 
 impl UploadInfo {
-    /// The maximum number of bytes that are read from an info file. A file that lists 10,000 parts
-    /// is less than half of this size.
+    /// The maximum number of bytes that are read from an info file. The limit is generous: even an
+    /// info file that lists 10,000 parts has less than half of this size.
     pub const MAX_BYTES: usize = 2 << 20;
 }
 

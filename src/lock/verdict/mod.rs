@@ -9,8 +9,8 @@ use super::{
 
 /// An upload counts as stalled if no bytes have arrived for this long.
 pub(crate) const STALL: Duration = Duration::from_secs(10);
-/// A server may still be using a mutex or leftover that is newer than this. Such an entry is never
-/// stale, even if [`Policy::lock_age`] is shorter.
+/// The minimum age of a stale mutex or leftover (a temporary entry from changing a lock). A server
+/// may still be using a newer one, so this minimum applies even if [`Policy::lock_age`] is shorter.
 const MIN_MARKER_AGE: Duration = Duration::from_secs(30);
 
 /// The state of an artifact, which shows whether it blocks servers and whether a sweep removes it.
@@ -56,18 +56,19 @@ pub struct Verdict {
     pub state: State,
     /// An explanation for people, with the ages and limits that apply. The wording is not stable.
     pub reason: String,
-    /// Whether we know that the artifact blocks servers. An expired hold can be stale and still
-    /// block them.
+    /// Whether we know that the artifact blocks servers. This is separate from the state, because
+    /// an expired hold can be stale and still block servers.
     pub(crate) blocks: bool,
-    /// Whether the artifact represents a holder. False for the extra kernel lock of a hold, and for
-    /// a lock that is only half created or half removed.
+    /// Whether the artifact counts as one holder of the upload. False for the kernel lock that a
+    /// hold takes in addition to its lease, and for a lock that is only half created or half
+    /// removed.
     pub(crate) has_holder: bool,
     /// Whether the lock's pid belongs to a process that cannot be the holder. Servers respect the
     /// lock anyway, because the pid is alive.
     pub(crate) is_orphaned: bool,
     /// Whether servers respect the lock although we see no request that uses it.
     pub(crate) is_unattended: bool,
-    /// How the artifact can be ended. `None` if it blocks no server.
+    /// How an operator can get rid of the artifact. `None` if the artifact blocks no server.
     pub(crate) way_out: Option<WayOut>,
 }
 
@@ -78,20 +79,24 @@ pub(crate) enum WayOut {
     AskOrForce,
     /// Ask the holder to release the lock. Nobody else can end it.
     AskOnly,
-    /// The lock is an operator's hold. A hold ignores stop signals, but it can be removed.
+    /// End the operator's hold by removing it. Asking does not work, because a hold ignores stop
+    /// signals.
     EndTheHold,
     /// The lock is part of a hold, and is released automatically when that hold ends.
     WithItsHold,
     /// The artifact is a foreign entry. There is no holder to ask, so it must be removed.
     Remove,
-    /// The lock belongs to an unknown kind of server, which we cannot ask. It can only be removed.
+    /// The lock belongs to an unknown kind of server. We cannot ask that server to release the
+    /// lock, so the lock can only be removed.
     ForceOnly,
     /// The artifact could not be read, so we must not change it.
     Unknown,
 }
 
-/// Judges `artifact` at the time `now`. That time should be no later than [`Artifact::seen_at`],
-/// because the holder may have renewed the lock after it was read.
+/// Returns the verdict on `artifact` at the time `now`.
+///
+/// `now` should be no later than [`Artifact::seen_at`]. At a later time the lock could look
+/// expired, although its holder has renewed it since it was read.
 pub fn judge(artifact: &Artifact, now: Timestamp, policy: &Policy) -> Verdict {
     let case = Case { artifact, now, policy };
     let (state, reason) = case.state();
@@ -117,6 +122,7 @@ pub fn judge(artifact: &Artifact, now: Timestamp, policy: &Policy) -> Verdict {
     }
 }
 
+/// Returns how an operator can get rid of `artifact`, which may be blocking servers.
 fn way_out(artifact: &Artifact) -> WayOut {
     if artifact.is_part_of_a_hold {
         return WayOut::WithItsHold;
@@ -139,6 +145,7 @@ fn way_out(artifact: &Artifact) -> WayOut {
 type StateAndReason = (State, String);
 
 impl State {
+    /// Pairs this state with the reason that is shown to the operator.
     fn because(self, reason: impl Into<String>) -> StateAndReason {
         (self, reason.into())
     }
@@ -152,6 +159,8 @@ struct Case<'a> {
 }
 
 impl Case<'_> {
+    /// Returns the artifact's state and its reason, by the rule for the artifact's kind of
+    /// evidence.
     fn state(&self) -> StateAndReason {
         match &self.artifact.evidence {
             Evidence::Marker => self.marker(),
@@ -179,14 +188,18 @@ impl Case<'_> {
         }
     }
 
+    /// Whether the artifact was written at least `age` ago. False if the time of writing is
+    /// unknown.
     fn is_as_old_as(&self, age: Duration) -> bool {
         self.artifact.written_at.is_some_and(|written| self.now.since(written) >= age)
     }
 
+    /// Judges a stop signal, mutex or leftover by its age alone: pending while recent, then stale.
     fn marker(&self) -> StateAndReason {
         let threshold = match self.artifact.kind {
-            // Another tuslock process may be using this scratch entry to test the store. If the
-            // entry were removed, that test would give a wrong result.
+            // tuslock tests a store with temporary entries that are named like stop signals. Give
+            // those more time, because removing one during another process's test would make that
+            // test give a wrong result.
             Kind::Stop if name::is_scratch(&self.artifact.name) => {
                 self.policy.stop_age.max(MIN_MARKER_AGE)
             }
@@ -206,8 +219,9 @@ impl Case<'_> {
         (idle < limit).then_some(Span(idle))
     }
 
-    /// Judges a lock that nobody holds. The lock is stale only if both the lock and its upload have
-    /// not been written for [`Policy::lock_age`].
+    /// Judges a lock that nobody holds. The lock is stale only if neither the lock nor its upload
+    /// has been written for [`Policy::lock_age`]. `why` explains how we know that nobody holds the
+    /// lock.
     fn unheld(&self, why: impl AsRef<str>) -> StateAndReason {
         let why = why.as_ref();
         let lock_age = self.policy.lock_age;
@@ -219,7 +233,8 @@ impl Case<'_> {
         }
     }
 
-    /// Judges by the modification time. The artifact is stale once it is as old as `threshold`.
+    /// Judges the artifact by its modification time: stale once it is as old as `threshold`, and
+    /// `state_if_recent` before that. `what` is the start of the reason text.
     fn by_age(&self, what: &str, threshold: Duration, state_if_recent: State) -> StateAndReason {
         let Some(written) = self.artifact.written_at else {
             return State::Unknown
@@ -234,6 +249,7 @@ impl Case<'_> {
         }
     }
 
+    /// Judges a readable lease by its expiry. A lease without an expiry counts as not held.
     fn lease(&self, lease: &Lease) -> StateAndReason {
         match lease.expires_at {
             Some(expiry) if lease.owner_list.is_some() => self.expiring("operator's hold", expiry),
@@ -242,7 +258,8 @@ impl Case<'_> {
         }
     }
 
-    /// Judges a lease or hold by its expiry. `what` is the lock's description in the reason.
+    /// Judges a lease or hold, which counts as held until `expiry` plus the policy's margin. `what`
+    /// names the lock in the reason text.
     fn expiring(&self, what: &str, expiry: Timestamp) -> StateAndReason {
         let left = Span(expiry.since(self.now));
         let over = Span(self.now.since(expiry));
@@ -256,6 +273,8 @@ impl Case<'_> {
         }
     }
 
+    /// Judges a lease that was renewed recently and was left unread on purpose (see
+    /// [`Evidence::Unopened`]). Such a lease is always held.
     fn unopened(&self) -> StateAndReason {
         let age = Span(self.now.since(self.artifact.written_at.unwrap_or(self.now)));
         State::Held.because(format!(
@@ -263,6 +282,8 @@ impl Case<'_> {
         ))
     }
 
+    /// Judges a lease folder whose `lease.json` is missing or corrupt. The lock counts as held
+    /// during [`Policy::grace`], because a server may still be writing the file.
     fn damaged(&self, damage: Damage) -> StateAndReason {
         if self.is_as_old_as(self.policy.grace) {
             return self.unheld(format!("lease.json is {damage}"));
@@ -273,8 +294,8 @@ impl Case<'_> {
         ))
     }
 
-    /// Judges a pid file. A process that has the upload open counts as the holder, whatever
-    /// `liveness` says.
+    /// Judges a pid file by whether its process is alive. If the process has the upload's data
+    /// open, the lock is held, whatever `liveness` says.
     fn pid(&self, pid: i32, liveness: Liveness) -> StateAndReason {
         let Artifact { process, doubt, .. } = self.artifact;
         if let Some(process) = process.as_deref().filter(|process| process.open.is_some()) {
@@ -299,12 +320,12 @@ impl Case<'_> {
         }
     }
 
-    /// Returns why the process with the lock's pid cannot be the holder: either it is a zombie, or
-    /// it started after the lock was written.
+    /// Returns why the process with the lock's pid cannot be the holder: either the process is a
+    /// zombie, or it started after the lock was written. Returns `None` if it may be the holder.
     ///
-    /// A file server's clock can make a lock look older than it is. So the start time is ignored if
-    /// the process has the data open, if bytes arrived recently, or if bytes arrived after the
-    /// process started.
+    /// Comparing the two times can mislead, because a file server's clock can make a lock look
+    /// older than it is. So the comparison is skipped if the process has the data open, if bytes
+    /// arrived recently, or if bytes arrived after the process started.
     fn why_orphaned(&self) -> Option<String> {
         let Process { command, age, state, open, .. } = self.artifact.process.as_deref()?;
         if *state == ProcessState::Zombie {
@@ -319,25 +340,28 @@ impl Case<'_> {
         })
     }
 
+    /// Judges an upload that a process is writing without a live lock. The result is always held.
     fn writer(&self, pid: Option<i32>) -> StateAndReason {
         let writer =
-            self.artifact.process.as_ref().map_or_else(|| name_of(pid), ToString::to_string);
+            self.artifact.process.as_ref().map_or_else(|| describe_pid(pid), ToString::to_string);
         State::Held
             .because(format!("there is no live lock, but {writer} has the upload open to write"))
     }
 
+    /// Judges a lock from its provider's report. If servers respect the lock even without a holder,
+    /// the lock counts as held until it is stale.
     fn report(&self, report: &LockReport) -> StateAndReason {
         if let Some(expiry) = report.owner_list.as_ref().and_then(OwnerList::expires_at) {
             return self.hold_that_outlives(expiry, "still locked");
         }
-        let ruling = match report.is_held {
+        let judged = match report.is_held {
             Some(true) => State::Held.because(&report.reason),
             Some(false) => self.unheld(&report.reason),
             None => State::Unknown.because(&report.reason),
         };
-        match ruling {
+        match judged {
             (State::Free | State::Unknown, why) if report.outlives_its_holder => (State::Held, why),
-            ruling => ruling,
+            judged => judged,
         }
     }
 
@@ -351,6 +375,8 @@ impl Case<'_> {
         State::Stale.because(format!("operator's hold expired {over} ago; {afterwards}"))
     }
 
+    /// Judges a lock file by its kernel lock. If no kernel lock is visible but this host may not
+    /// see all locks, the state is unknown.
     fn kernel(&self, lock: KernelLock) -> StateAndReason {
         match lock {
             KernelLock::Free => match &self.artifact.doubt {
@@ -362,13 +388,16 @@ impl Case<'_> {
             KernelLock::Taken(None) if self.artifact.is_operators() => {
                 State::Held.because("kernel lock of the operator's hold")
             }
-            KernelLock::Taken(pid) => State::Held.because(format!("locked by {}", name_of(pid))),
+            KernelLock::Taken(pid) => {
+                State::Held.because(format!("locked by {}", describe_pid(pid)))
+            }
             KernelLock::DataOnly(pid) => {
-                State::Held.because(format!("the upload's data is locked by {}", name_of(pid)))
+                State::Held.because(format!("the upload's data is locked by {}", describe_pid(pid)))
             }
         }
     }
 
+    /// Judges an Azure lock blob by the state of its lease.
     fn blob(&self, lease: &BlobLease) -> StateAndReason {
         match (lease.state, self.artifact.expires_at()) {
             (BlobState::Leased, Some(expiry)) => self.hold_that_outlives(expiry, "still leased"),
@@ -384,7 +413,8 @@ impl Case<'_> {
     }
 }
 
-fn name_of(pid: Option<i32>) -> String {
+/// Returns the words for a process in a reason text, such as "pid 7".
+fn describe_pid(pid: Option<i32>) -> String {
     pid.map_or("a process whose pid is not visible".into(), |pid| format!("pid {pid}"))
 }
 

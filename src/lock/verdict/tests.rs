@@ -44,8 +44,8 @@ fn each_threshold_is_exact_to_the_millisecond() {
     }
 }
 
-/// The date in a store's reply is rounded down to a second, so an entry that was just written can
-/// appear to have a time in the future.
+/// A lock whose time is slightly in the future must still pass an age limit of zero. Such times
+/// occur because we take the current time from a store's reply, which rounds it down to a second.
 #[test]
 fn a_threshold_of_zero_asks_for_no_age_at_all() {
     let policy = Policy::with_ages(Duration::ZERO, Duration::ZERO);
@@ -94,7 +94,8 @@ fn a_verdict_says_whether_it_blocks_and_how_it_ends() {
     }
 }
 
-/// Returns a pid file that is two days old. Its pid belongs to a process that is `age_secs` old.
+/// Returns a pid file that is two days old. Its pid belongs to a process that is `age_secs` old,
+/// and bytes last reached the upload `idle_ms` ago.
 fn reused_pid(age_secs: u64, idle_ms: i64, open: Option<OpenData>) -> Artifact {
     let process = Process { age: Duration::from_secs(age_secs), open, ..process(7) };
     Artifact {
@@ -148,6 +149,7 @@ fn a_reason_carries_its_numbers() {
     );
 }
 
+/// Generates evidence for which a lock must be judged held or unknown.
 fn held_or_unknown() -> impl Strategy<Value = Evidence> {
     prop_oneof![
         (-2_000..i64::MAX).prop_map(lease_until),
