@@ -79,6 +79,7 @@ impl Error {
 }
 
 impl Cause {
+    /// Builds the cause for a request that got no answer within `limit`.
     pub(crate) fn timeout(limit: Duration) -> Self {
         Self(format!("no answer within {}", Span(limit)))
     }
@@ -88,8 +89,8 @@ impl Cause {
         Self(without_secrets(text))
     }
 
-    /// Returns the innermost cause of an SDK error. The outer errors say little, and they can
-    /// contain signed URLs, which are secret.
+    /// Returns the innermost cause of an SDK error. We leave out the outer errors, because they say
+    /// little and can contain signed URLs, which are secret.
     pub(crate) fn innermost(error: &AnyError) -> Self {
         let innermost = chain(error).last().unwrap_or(error);
         match innermost.downcast_ref::<reqwest::Error>() {

@@ -21,6 +21,8 @@ pub const ENDPOINT: Setting = Setting {
     ..Setting::new("endpoint", SettingKind::Text("URL"))
 };
 
+/// Returns the URL in the `endpoint` setting, or `None` if it is not set. Fails if the URL is
+/// invalid.
 pub fn endpoint(settings: &Settings) -> Result<Option<Url>> {
     settings.get(&ENDPOINT).map(parse_endpoint).transpose()
 }

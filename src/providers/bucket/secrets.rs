@@ -45,6 +45,7 @@ fn announces_a_secret(previous: &str, word: &str) -> bool {
     }
 }
 
+/// Whether `text` ends with one of the `LABELS`, ignoring case and closing quotes.
 fn is_label(text: &str) -> bool {
     let name = text.trim_end_matches(['"', '\'']).to_lowercase();
     LABELS.iter().any(|label| name.ends_with(label))
@@ -67,10 +68,12 @@ fn looks_secret(word: &str) -> bool {
     has_labelled_value || word.split(|it: char| !is_token_character(it)).any(is_token)
 }
 
+/// Whether `character` can be part of an access key or token, in Base64 or URL encoding.
 fn is_token_character(character: char) -> bool {
     character.is_ascii_alphanumeric() || "+/_-~%".contains(character)
 }
 
+/// Whether `run`, a sequence of token characters, is so long that it is probably a key or token.
 fn is_token(run: &str) -> bool {
     let has_a_digit = run.contains(|it: char| it.is_ascii_digit());
     run.len() > if has_a_digit { LONGEST_WORD_WITH_A_DIGIT } else { LONGEST_WORD }

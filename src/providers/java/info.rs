@@ -36,6 +36,7 @@ const POINTER_FIELDS: [&str; 3] = ["duplicatesUploadId", "storageUploadId", "upl
 
 /// Reads tus-java-server's info file, in either of its formats.
 pub fn parse(bytes: &[u8]) -> Result<UploadInfo, InfoDamage> {
+    // Compare only the first byte, so that a very short serialized file counts as truncated.
     let stored: JavaInfo = if bytes.starts_with(&serialized::MAGIC[..1]) {
         serialized::read(bytes)?
     } else {

@@ -68,7 +68,8 @@ pub fn parse_key(key: &str) -> Option<(UploadId, Kind)> {
     Some((id, kind))
 }
 
-/// Detects an early build of 2.0.0, which uses different field names in its leases.
+/// Recognizes a lease from an early build of tus-java-server 2.0.0, which uses different field
+/// names. Returns the description of that build for `doctor`, or `None` for any other artifact.
 pub fn early_generation(artifact: &Artifact) -> Option<Generation> {
     let flaw = Flaw {
         what: "That build never notices that it lost a lock, and ignores the mutex",
@@ -95,6 +96,7 @@ mod tests {
 
     const UUID: &str = "85d3c383-91e2-4b68-af73-fd056aad3155";
 
+    /// Returns the most likely upload id for the pasted `text`.
     fn read(text: &str) -> String {
         UploadId::read(text, spell).unwrap()[0].to_string()
     }

@@ -45,8 +45,8 @@ pub trait Objects: LockView + Clone + 'static {
         token: Option<String>,
     ) -> impl Future<Output = Result<Keys>> + Send;
 
-    /// Reads an info object. Returns `None` if the object is missing. An object that is too large for
-    /// an info file gives `None` or only its first part.
+    /// Reads an info object. Returns `None` if the object is missing. An object that is too large
+    /// for an info file gives `None` or only its first part.
     fn info_file(&self, key: &str) -> impl Future<Output = Result<Option<Vec<u8>>>> + Send;
 }
 
@@ -55,6 +55,7 @@ enum DetectedServer {
     /// tusd, with the key of one of its info files.
     Tusd(String),
     Java,
+    /// No object shows that a tus server uses the bucket.
     Nobody,
 }
 
@@ -82,15 +83,16 @@ pub fn upload_ids(store: &impl Objects, metadata_root: &str) -> Batches<UploadId
     stream::once(async { Ok::<_, Error>(paged(read_page)) }).try_flatten().boxed()
 }
 
-/// Checks whether the store, or the upload `id`, belongs to tusd, whose locks we cannot see.
+/// Returns a blind spot (a reason why we cannot see the locks) if the store, or the upload `id`,
+/// belongs to tusd.
 ///
-/// Errors are ignored unless the store is unavailable. An operator may have access only to the lock
-/// prefix, and that is no sign of a blind spot.
+/// Errors are ignored unless the store is unavailable, because an operator may have access only to
+/// the lock prefix. A denied read elsewhere says nothing about tusd.
 pub async fn blind_spot(store: &impl Objects, id: Option<&UploadId>) -> Result<Option<BlindSpot>> {
     let found = match id {
         Some(id) => tusd_blind_spot(store, id).await,
         None => detect_server(store).await.map(|server| match server {
-            DetectedServer::Tusd(key) => Some(in_memory(&key, None)),
+            DetectedServer::Tusd(key) => Some(locks_in_memory(&key, None)),
             DetectedServer::Java | DetectedServer::Nobody => None,
         }),
     };
@@ -110,14 +112,15 @@ async fn tusd_blind_spot(store: &impl Objects, id: &UploadId) -> Result<Option<B
         if let Some(content) = store.info_file(&key).await?
             && let Ok(info) = TusdInfo::parse(&content)
         {
-            return Ok(Some(in_memory(&key, info.id())));
+            return Ok(Some(locks_in_memory(&key, info.id())));
         }
     }
     Ok(None)
 }
 
-/// Builds the blind spot for a store in which `key` is an info file of tusd.
-fn in_memory(key: &str, id: Option<UploadId>) -> BlindSpot {
+/// Builds the blind spot which says that tusd keeps the locks in its memory. `key` is the tusd info
+/// file that we found, and `id` is the upload id in that file, if it is known.
+fn locks_in_memory(key: &str, id: Option<UploadId>) -> BlindSpot {
     let why = format!(
         "{key} is tusd's info file. On a cloud store tusd keeps its locks in memory, so these locks cannot be seen, released or held from outside"
     );
@@ -155,7 +158,7 @@ pub async fn check_server(store: &impl Objects) -> Check {
         ),
         Ok(DetectedServer::Tusd(key)) => {
             let fix = "route all requests for an upload to one tusd; restarting it frees its locks";
-            Check::fail(NAME, in_memory(&key, None).why, fix)
+            Check::fail(NAME, locks_in_memory(&key, None).why, fix)
         }
         Ok(DetectedServer::Nobody) => {
             let fix = "that is normal before going live; otherwise check the bucket and the prefix";

@@ -14,11 +14,13 @@ use crate::lock::Timestamp;
 
 pub(super) const MAGIC: [u8; 4] = [0xAC, 0xED, 0x00, 0x05];
 const MAX_DEPTH: usize = 32;
-/// Java numbers the values in a stream from here on. A reference contains such a number.
+/// The number (the "handle") of the first value in a stream. Java numbers the values in order, and
+/// a reference to an earlier value contains its number.
 const FIRST_HANDLE: usize = 0x7E_0000;
 const HAS_WRITE_METHOD: u8 = 0x01;
 const IS_EXTERNALIZABLE: u8 = 0x04;
 
+/// The bytes that say which kind of value follows in the stream.
 mod tag {
     pub const NULL: u8 = 0x70;
     pub const REFERENCE: u8 = 0x71;
@@ -52,6 +54,7 @@ struct Class<'a> {
     /// The type code and the name of each field.
     fields: Vec<(u8, &'a [u8])>,
     parent: Option<Rc<Class<'a>>>,
+    /// How many classes this class inherits from, directly or indirectly.
     ancestors: usize,
 }
 
@@ -66,7 +69,8 @@ pub(super) struct JavaInfo {
     pub upload_type: Option<String>,
 }
 
-/// Calls `each` with the name and the value of every field of the info.
+/// Calls `each` with the name and the value of every field of the serialized `UploadInfo` object in
+/// `bytes`.
 fn read_fields<'a>(bytes: &'a [u8], each: &mut dyn FnMut(&'a [u8], Value<'a>)) -> Result<()> {
     let mut stream = Stream { rest: bytes, handles: Vec::new(), depth: 0 };
     if stream.take(MAGIC.len())? != MAGIC || stream.byte()? != tag::OBJECT {
@@ -94,6 +98,7 @@ pub(super) fn read_as_json(bytes: &[u8]) -> Result<Map<String, Json>> {
     Ok(fields)
 }
 
+/// Parses a serialized `UploadInfo` object, and returns the fields that tuslock uses.
 pub(super) fn read(bytes: &[u8]) -> Result<JavaInfo> {
     let mut info = JavaInfo::default();
     read_fields(bytes, &mut |name, value| match (name, value) {
@@ -110,10 +115,12 @@ pub(super) fn read(bytes: &[u8]) -> Result<JavaInfo> {
     Ok(info)
 }
 
+/// Decodes a string from Java's modified UTF-8. Returns `None` if the bytes are invalid.
 fn decode(text: &[u8]) -> Option<String> {
     cesu8::from_java_cesu8(text).ok().map(Into::into)
 }
 
+/// The parser's state: the bytes that are still unread, and the values that it has read.
 struct Stream<'a> {
     rest: &'a [u8],
     /// The values read so far. A reference in the stream points to one of them.
@@ -122,10 +129,12 @@ struct Stream<'a> {
 }
 
 impl<'a> Stream<'a> {
+    /// Reads the next `count` bytes. Fails if fewer are left.
     fn take(&mut self, count: usize) -> Result<&'a [u8]> {
         self.rest.split_off(..count).ok_or(Truncated)
     }
 
+    /// Reads the next byte. Fails if none is left.
     fn byte(&mut self) -> Result<u8> {
         self.rest.split_off_first().copied().ok_or(Truncated)
     }
@@ -147,6 +156,7 @@ impl<'a> Stream<'a> {
         self.handles.len() - 1
     }
 
+    /// Reads the next value of any kind. Fails if values are nested more than `MAX_DEPTH` deep.
     fn value(&mut self) -> Result<Value<'a>> {
         if self.depth == MAX_DEPTH {
             return Err(TooDeep);
@@ -159,6 +169,7 @@ impl<'a> Stream<'a> {
 
     /// Reads a tag byte and the value that follows it.
     fn tagged(&mut self) -> Result<Value<'a>> {
+        // The numbers below are widths in bytes: of a handle, or of the length of a string.
         let handle = match self.byte()? {
             tag::NULL => return Ok(Value::Null),
             tag::REFERENCE => (self.number(4)? as usize).wrapping_sub(FIRST_HANDLE),
@@ -171,6 +182,7 @@ impl<'a> Stream<'a> {
         self.handles.get(handle).cloned().ok_or(Malformed)
     }
 
+    /// Reads the next value. Returns it if it is a class description, and `None` otherwise.
     fn class(&mut self) -> Result<Option<Rc<Class<'a>>>> {
         Ok(match self.value()? {
             Value::Class(class) => Some(class),
@@ -178,7 +190,8 @@ impl<'a> Stream<'a> {
         })
     }
 
-    /// Reads a class description, and returns its index in `handles`.
+    /// Reads a class description, and returns its index in `handles`. In the stream, the length of
+    /// each name and the number of fields take 2 bytes, and the serial version takes 8.
     fn class_description(&mut self) -> Result<usize> {
         let name = self.sized(2)?;
         let _serial_version = self.take(8)?;
@@ -218,7 +231,9 @@ impl<'a> Stream<'a> {
                 }
             }
             tag::ARRAY => {
+                // An array class is named `[` followed by the type code of its elements.
                 let code = *class.name.get(1).ok_or(Malformed)?;
+                // The array starts with its number of elements, which takes 4 bytes.
                 for _ in 0..self.number(4)? {
                     self.field(code)?;
                 }
@@ -248,7 +263,8 @@ impl<'a> Stream<'a> {
         Ok(())
     }
 
-    /// Reads one value of the type that has the Java type code `code`.
+    /// Reads one value of the type that has the Java type code `code`, such as `J` for `long` or
+    /// `L` for an object.
     fn field(&mut self, code: u8) -> Result<Value<'a>> {
         let width = match code {
             b'L' | b'[' => return self.value(),

@@ -1,4 +1,5 @@
-//! Stop signals on the object stores, S3 and Azure.
+//! Stop signals on the object stores, S3 and Azure. A stop signal is an object `<id>.stop` that
+//! asks the holder of an upload's lock to release it.
 
 use async_trait::async_trait;
 
@@ -11,9 +12,11 @@ use crate::store::{Result, StopSignals};
 /// an object may be somebody else's data, so we overwrite or remove it only if it also has the
 /// content of a stop signal.
 pub trait ObjectStore: Send + Sync {
-    /// Reads the object `name`, which is below the lock prefix.
+    /// Reads the object `name`, which is below the lock prefix. Returns `None` if it is missing.
     fn read(&self, name: &str) -> impl Future<Output = Result<Option<Artifact>>> + Send;
+    /// Writes a stop signal as the object `name`, and overwrites any object with that name.
     fn put_signal(&self, name: &str) -> impl Future<Output = Result<()>> + Send;
+    /// Deletes the object from which `signal` was read.
     fn delete_signal(&self, signal: &Artifact) -> impl Future<Output = Result<()>> + Send;
 }
 
@@ -22,10 +25,12 @@ pub struct SignalObjects<S>(pub S);
 
 #[async_trait]
 impl<S: ObjectStore> StopSignals for SignalObjects<S> {
+    /// Whether an object has the name of the upload's stop signal, whatever its content.
     async fn has_signal(&self, id: &UploadId) -> Result<bool> {
         Ok(self.0.read(&name::stop(id)).await?.is_some())
     }
 
+    /// Writes the stop signal, unless an object with other content already has its name.
     async fn write_signal(&self, id: &UploadId) -> Result<()> {
         let name = name::stop(id);
         match self.0.read(&name).await? {
@@ -34,8 +39,9 @@ impl<S: ObjectStore> StopSignals for SignalObjects<S> {
         }
     }
 
-    /// Reads the object first to check its content. In a versioned bucket, this also avoids adding
-    /// a delete marker when there is no signal.
+    /// Deletes the upload's stop signal. We read the object first, so that we do not delete
+    /// somebody else's data, and do not add a delete marker to a versioned bucket when there is no
+    /// signal.
     async fn remove_signal(&self, id: &UploadId) -> Result<()> {
         match self.0.read(&name::stop(id)).await? {
             Some(found) if found.kind == Kind::Stop => self.0.delete_signal(&found).await,

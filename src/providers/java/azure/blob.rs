@@ -5,7 +5,7 @@ use roxmltree::{Document, Node};
 
 use crate::lock::{BlobState, OwnerList, Timestamp};
 
-/// The metadata key under which a hold's owners are recorded.
+/// The blob metadata key for the owner list, which names the operators who hold the lock.
 pub(super) const OWNER_LIST_KEY: &str = "tuslock";
 
 /// The fixed content that servers write to a blob. With its MD5 we can recognize the content in a
@@ -64,6 +64,7 @@ impl Blob {
         }
     }
 
+    /// Builds a blob from the reply to a HEAD request. `header` looks up a header of that reply.
     pub fn from_headers<'a>(name: &str, header: impl Fn(&str) -> Option<&'a str>) -> Self {
         Self::new(name, |_, name| header(name))
     }
@@ -80,6 +81,8 @@ pub(super) fn encode_owner_list(owner_list: &OwnerList) -> String {
     BASE64_STANDARD.encode(owner_list.to_json())
 }
 
+/// Decodes an owner list from Base64. Returns `None` if it is malformed, or if its lease id is not
+/// a UUID.
 fn decode_owner_list(encoded: &str) -> Option<OwnerList> {
     let owner_list =
         OwnerList::parse(str::from_utf8(&BASE64_STANDARD.decode(encoded).ok()?).ok()?)?;
@@ -107,6 +110,7 @@ pub(super) fn parse_page(xml: &[u8]) -> Option<(Vec<Blob>, Option<String>)> {
     Some((blobs.collect::<Option<_>>()?, next))
 }
 
+/// Returns the first child element of `parent` that has the tag `name`.
 fn child<'a, 'i>(parent: Node<'a, 'i>, name: &str) -> Option<Node<'a, 'i>> {
     parent.children().find(|node| node.has_tag_name(name))
 }

@@ -12,8 +12,8 @@ use crate::lock::{BlobState, Now, OwnerChange, OwnerList, Refusal, UploadId, nam
 use crate::providers::java::signals::ObjectStore;
 use crate::store::{Check, Error, ErrorKind, HeldLock, Outcome, Removal, Result, granted};
 
-/// How long a break takes. This is one renewal period of a server, so a live holder notices the
-/// break before anybody else can take the lock.
+/// How long Azure waits before it ends a lease that we break (end by force). A server renews its
+/// lease this often, so a live holder notices the break before anybody else can take the lock.
 const BREAK_PERIOD: Duration = Duration::from_secs(10);
 const BREAK_POLL: Duration = Duration::from_millis(200);
 
@@ -29,8 +29,9 @@ impl AzureStore {
         let take = || self.container.lease(blob, lease, Some(self.profile.timing.lease), None);
         let mut answer = take().await?;
         if answer == Err(Declined::Missing) {
-            // `false` means "do not overwrite": a server may have just created the blob.
-            self.container.put(blob, LOCK.text, false).await?.ok();
+            // A server may have just created the blob, and we must keep that one.
+            let overwrite = false;
+            self.container.put(blob, LOCK.text, overwrite).await?.ok();
             answer = take().await?;
         }
         Ok(match answer {
@@ -40,6 +41,7 @@ impl AzureStore {
         })
     }
 
+    /// Tries once to take the upload's lock as a server does, by leasing its lock blob.
     pub(super) async fn acquire_lease(&self, id: &UploadId) -> Outcome<Box<dyn HeldLock>> {
         // Never lease a blob that a server did not write, because releasing the lock deletes the
         // blob.
@@ -92,18 +94,22 @@ impl AzureStore {
             return Ok(Err(Refusal::Busy));
         };
         let is_durable = next.owners().iter().any(|owner| owner.durable_until > Some(now.earliest));
-        // The lease must last until the last owner expires. That owner may use a longer lease than
-        // we do.
+        // The lease must last until the last owner's hold expires, and that owner may have
+        // configured a longer lease than we have.
         let needed =
             next.expires_at().map_or(timing.lease, |end| end.since(now.earliest).max(timing.lease));
+        // A durable hold must last even if no process renews it, so it gets an infinite lease. For
+        // other holds, adding 999 ms rounds the length up to whole seconds.
         let length = (!is_durable).then(|| lease_length(needed + Duration::from_millis(999)));
-        // With the ETag condition, we cannot shorten a lease that a durable hold has just joined.
+        // Another owner may have just joined and made the lease infinite. Joining changes the ETag,
+        // so the ETag condition stops us from shortening that lease.
         let leased = self.container.lease(&blob, next.lease_id(), length, Some(&etag)).await?;
         let has_left = matches!(change, OwnerChange::Detach(_) | OwnerChange::End(_));
         Ok(if leased.is_ok() || has_left { Ok(()) } else { Err(Refusal::Busy) })
     }
 
-    /// Checks that the service refuses to delete a leased blob. A sweep is safe only if it does.
+    /// Runs the `doctor` check that the service refuses to delete a leased blob. A sweep relies on
+    /// that refusal to leave held locks alone.
     pub(super) async fn lease_check(&self) -> Result<Check> {
         const NAME: &str = "blob-lease";
         let blob = self.blob_name(&name::lock(&name::scratch_id(self.clock.node().uuid())));
@@ -142,6 +148,7 @@ impl AzureStore {
     }
 }
 
+/// A lock that we hold: the name of the lock blob, and the id of our lease on it.
 struct HeldBlobLease {
     store: AzureStore,
     blob: String,
@@ -154,6 +161,7 @@ impl HeldLock for HeldBlobLease {
         Ok(self.store.container.renew(&self.blob, &self.lease).await?.map_err(|_| Refusal::NotOurs))
     }
 
+    /// Releases the lock by deleting the blob. Refuses if the lease is no longer ours.
     async fn release(&mut self) -> Outcome {
         let expect = Expect { lease: Some(&self.lease), etag: None };
         Ok(self.store.container.delete(&self.blob, expect).await?.map_err(|_| Refusal::NotOurs))

@@ -1,4 +1,4 @@
-//! The registry's entry for tus-java-server on Azure.
+//! The provider that opens `az://` stores, in which tus-java-server keeps its locks on Azure.
 
 use async_trait::async_trait;
 
@@ -41,16 +41,20 @@ impl Provider for Azure {
     }
 }
 
+/// Opens the Azure store at `address`.
 #[cfg(feature = "azure")]
 fn connect(address: &Address, options: &Options) -> Result<Store> {
     Ok(super::store::AzureStore::connect(address, options)?.into_store())
 }
 
+/// Always fails, because this build has no Azure support.
 #[cfg(not(feature = "azure"))]
 fn connect(_: &Address, _: &Options) -> Result<Store> {
     Err(crate::providers::bucket::missing_feature("azure"))
 }
 
+/// Returns the range of server versions that writes `artifact`, for `doctor`. Returns `None` unless
+/// the artifact is a lock.
 fn generation(artifact: &Artifact) -> Option<Generation> {
     (artifact.kind == Kind::Lock).then_some(Generation::without_flaw("lock blobs (2.x)"))
 }

@@ -14,8 +14,8 @@ pub const ALL: &[Setting] = &[ENDPOINT, ACCOUNT, METADATA_PREFIX];
 const ENDPOINT: Setting =
     Setting { variables: &["AZURE_STORAGE_CONNECTION_STRING"], ..bucket::ENDPOINT };
 
-/// This setting has no environment variables, because they must not override the account that is
-/// configured for a store.
+/// The name of the storage account. The setting lists no environment variables, because a variable
+/// must not override the account that is configured for a store.
 const ACCOUNT: Setting =
     Setting { selects_the_store: true, ..Setting::new("account", SettingKind::Text("ACCOUNT")) };
 

@@ -1,4 +1,4 @@
-//! The Azure store. Reads blobs as artifacts, and implements the traits that the engine calls.
+//! The Azure store. Reads blobs as artifacts, and implements the traits in `crate::store`.
 
 use std::sync::Arc;
 
@@ -48,6 +48,7 @@ impl AzureStore {
         Ok(Self { container, profile: Arc::new(profile), clock, metadata_root })
     }
 
+    /// Wraps `self` in a [`Store`], and registers the optional features that Azure supports.
     pub fn into_store(self) -> Store {
         Store::new(self.clone())
             .with_stop_signals(SignalObjects(self.clone()))
@@ -56,22 +57,25 @@ impl AzureStore {
             .with_diagnostics(self)
     }
 
+    /// Returns the full name of the blob `name` below the lock prefix.
     pub fn blob_name(&self, name: &str) -> String {
         [&self.profile.root, name].concat()
     }
 
-    /// Converts a blob into an artifact. This needs a request only for a leased blob that has an
-    /// owner list. Returns `None` if that request finds that the blob no longer exists.
+    /// Converts a blob into an artifact. For a leased blob with an owner list, we send one request
+    /// to check that the list belongs to the current lease, and return `None` if the blob no longer
+    /// exists.
     pub async fn artifact(&self, mut blob: Blob) -> Result<Option<Artifact>> {
         let name = blob.name.strip_prefix(&self.profile.root).unwrap_or(&blob.name);
         let parsed =
             java::parse_key(name).filter(|(_, kind)| *kind != Kind::Mutex && !blob.is_encoded);
         let is_taken = matches!(blob.state, Some(BlobState::Leased | BlobState::Breaking));
-        // `blocks` is true if the blob has the name of an upload's lock.
-        let foreign = |what, blocks| Evidence::Foreign { what, blocks };
+        // A blob that no server wrote blocks an upload if it has the name of that upload's lock.
+        let blocks = matches!(parsed, Some((_, Kind::Lock)));
+        let foreign = |what| Evidence::Foreign { what, blocks };
 
         let evidence = match (parsed.as_ref().map(|(_, kind)| kind), blob.state) {
-            (None, _) => foreign("not a name that servers use", false),
+            (None, _) => foreign("not a name that servers use"),
             (Some(Kind::Stop), _) if blob.has(STOP) => Evidence::Marker,
             // A server leases any blob with this name, so a leased blob is a lock whatever it
             // contains.
@@ -89,9 +93,7 @@ impl AzureStore {
                 Evidence::Blob(BlobLease { state, infinite: blob.is_infinite, owner_list })
             }
             (Some(Kind::Lock), None) => Evidence::Unreadable("its lease state is not known".into()),
-            (Some(kind), _) => {
-                foreign("a blob whose content is not what servers write", *kind == Kind::Lock)
-            }
+            (Some(_), _) => foreign("a blob whose content is not what servers write"),
         };
         let mut artifact = Artifact::new(name, evidence, self.clock.earliest());
         if let Some((id, kind)) = parsed {
@@ -102,7 +104,9 @@ impl AzureStore {
         Ok(Some(artifact))
     }
 
-    /// Returns the blobs of one page, and the marker for the next page.
+    /// Lists one page of the blobs below `prefix`. Returns the blobs, and the continuation marker
+    /// for the next page. Fails if the service repeats `marker`, because the listing would never
+    /// end.
     async fn page(
         &self,
         prefix: &str,
@@ -113,6 +117,8 @@ impl AzureStore {
         page.ok_or_else(|| Error::broken_listing(&self.profile.address))
     }
 
+    /// Lists one page below the lock prefix. Returns its blobs as artifacts, and the continuation
+    /// marker for the next page.
     async fn list(self, marker: Option<String>) -> Result<(Vec<Artifact>, Option<String>)> {
         let (blobs, next) = self.page(&self.profile.root, marker).await?;
         let artifacts = futures::stream::iter(blobs).map(|blob| self.artifact(blob));
@@ -141,8 +147,8 @@ impl ObjectStore for AzureStore {
     }
 
     async fn put_signal(&self, name: &str) -> Result<()> {
-        // `true` means "overwrite an existing signal".
-        self.container.put(&self.blob_name(name), STOP.text, true).await.map(drop)
+        let overwrite = true;
+        self.container.put(&self.blob_name(name), STOP.text, overwrite).await.map(drop)
     }
 
     async fn delete_signal(&self, signal: &Artifact) -> Result<()> {
@@ -165,13 +171,14 @@ impl LockView for AzureStore {
         paged(move |marker| store.clone().list(marker)).boxed()
     }
 
+    /// Reads the upload's lock blob and stop signal, and returns those that exist.
     async fn inspect(&self, id: &UploadId) -> Result<Vec<Artifact>> {
         let lock_name = name::lock(id);
         let stop_name = name::stop(id);
         let (lock, stop) = futures::try_join!(self.read(&lock_name), self.read(&stop_name))?;
         if lock.is_none() && stop.is_none() {
             // Some services answer a HEAD in the same way for a missing container and a missing
-            // blob. A listing fails if the container is missing.
+            // blob. So we also request a listing, which fails if the container is missing.
             self.container.list(&self.blob_name(&lock_name), None).await?;
         }
         Ok(lock.into_iter().chain(stop).collect())
@@ -184,19 +191,21 @@ impl LockStore for AzureStore {
         self.acquire_lease(id).await
     }
 
+    /// Deletes the blob in `permit` if it is unchanged. If the removal is forced and a server has
+    /// the lease, breaks the lease instead.
     async fn remove(&self, permit: &Permit) -> Result<Removal> {
         let judged = permit.artifact();
         let name = self.blob_name(&judged.name);
-        // We end an operator's hold with its lease id. Unlike a break, that cannot affect a new
-        // holder.
+        // If operators hold the lock, we know the lease id and delete the blob with it. Unlike
+        // breaking the lease, that delete cannot affect a server that has taken the lock since.
         let lease = judged.owner_list().map(|owner_list| owner_list.lease_id());
         let is_taken = matches!(
             judged.evidence,
             Evidence::Blob(BlobLease { state: BlobState::Leased | BlobState::Breaking, .. })
         );
         if is_taken && lease.is_none() && permit.is_forced() {
-            // A break affects whoever has the lease at that moment, so read the blob again just
-            // before it.
+            // Breaking a lease affects whoever has it at that moment, so first check that the blob
+            // is unchanged.
             return match self.read(&judged.name).await? {
                 None => Ok(Removal::Gone),
                 Some(fresh) if !permit.covers(&fresh) => Ok(Removal::Changed),
@@ -212,6 +221,8 @@ impl LockStore for AzureStore {
         })
     }
 
+    /// Sends a cheap request if we need the store's time. The reply's `Date` header gives that
+    /// time.
     async fn learn_clock(&self) -> Result<()> {
         if self.clock.needs_the_stores_time() {
             self.container.ping(&self.profile.root).await?;
@@ -229,8 +240,8 @@ impl SharedHolds for AzureStore {
 
 #[async_trait]
 impl Uploads for AzureStore {
-    /// `last_bytes_at` stays unknown: an unfinished upload's data is in uncommitted blocks, which
-    /// have no timestamps.
+    /// Reads the upload's info blob, or returns `None` if there is none. `last_bytes_at` stays
+    /// unknown: an unfinished upload's data is in uncommitted blocks, which have no timestamps.
     async fn upload(&self, id: &UploadId) -> Result<Option<Upload>> {
         let name = format!("{}{id}.info", self.metadata_root);
         let Ok(blob) = self.container.properties(&name, None).await? else { return Ok(None) };
@@ -252,6 +263,7 @@ impl Uploads for AzureStore {
 
 #[async_trait]
 impl Diagnostics for AzureStore {
+    /// Runs the `doctor` checks that do not write to the container.
     async fn checks(&self) -> Result<Vec<Check>> {
         let setting = "Azure's leases need no setting. Sweep regularly: older servers leave a blob for each upload.";
         let credentials = format!("requests are authorised by {}", self.container.source);
@@ -259,6 +271,7 @@ impl Diagnostics for AzureStore {
         Ok(vec![Check::pass("credentials", credentials), server])
     }
 
+    /// Runs the `doctor --probe` check, which leases and deletes a temporary blob.
     async fn probe(&self) -> Result<Vec<Check>> {
         Ok(vec![self.lease_check().await?])
     }

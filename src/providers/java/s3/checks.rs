@@ -5,12 +5,15 @@ use crate::providers::java::objects::check_server;
 use crate::store::{Check, Status};
 
 impl S3Store {
+    /// Checks the credentials, which server uses the bucket, and the bucket's versioning and
+    /// lifecycle rules.
     pub(super) async fn read_only_checks(&self) -> Vec<Check> {
         let mut checks = Vec::from_iter(self.credentials.as_deref().cloned());
         checks.extend([check_server(self).await, self.versioning().await, self.lifecycle().await]);
         checks
     }
 
+    /// Warns if the bucket keeps versions, because each renewal of a lease then adds a version.
     async fn versioning(&self) -> Check {
         const NAME: &str = "versioning";
         let rule = serde_json::json!({
@@ -34,8 +37,8 @@ impl S3Store {
         }
     }
 
-    /// Warns about lifecycle rules that delete locks. A durable hold is written only once, so such
-    /// a rule would delete it just like an abandoned lease.
+    /// Warns about lifecycle rules that delete locks. A durable hold (one that lasts without a
+    /// running process) is not rewritten, so the rule would delete it just like an abandoned lease.
     async fn lifecycle(&self) -> Check {
         const NAME: &str = "lifecycle";
         let rules = match self.bucket.expiry_rules().await {

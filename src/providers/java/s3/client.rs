@@ -1,5 +1,5 @@
-//! The S3 requests that locking needs, as a trait. The same locking code then runs on a real
-//! service and in a simulation.
+//! The S3 requests that locking needs. They form a trait, so that the same locking code runs on a
+//! real service and in a simulation.
 
 use std::fmt;
 use std::time::Duration;
@@ -26,6 +26,7 @@ pub struct Page {
     pub next: Option<String>,
 }
 
+/// An object that was read with GET.
 #[derive(Clone, Debug)]
 pub struct Object {
     pub listed: Listed,
@@ -48,6 +49,7 @@ impl Version {
     /// The id of every object that was written while the bucket kept no versions.
     pub const NO_ID: &str = "null";
 
+    /// Whether the version has a real id, which no later version of the key can get.
     pub fn has_own_id(&self) -> bool {
         !self.id.is_empty() && self.id != Self::NO_ID
     }
@@ -63,6 +65,7 @@ pub struct History {
 }
 
 impl History {
+    /// Returns the version that a plain GET would return, or `None` if the key is deleted.
     pub fn current(&self) -> Option<&Version> {
         self.versions.iter().find(|version| version.is_current)
     }
@@ -73,8 +76,8 @@ impl History {
 pub enum Condition<'a> {
     /// No condition.
     Always,
-    /// No condition, and the request is never retried. A retry that arrives late could overwrite
-    /// another holder's new lease.
+    /// No condition, and the request is never retried, because a retry that arrives late could
+    /// overwrite another holder's new lease.
     Once,
     /// Write only if the key does not exist (`If-None-Match: *`).
     IfAbsent,
@@ -150,9 +153,13 @@ pub struct Expiry {
 /// How long to wait after HTTP 429. Cloudflare R2 accepts one write per second for each key.
 pub const THROTTLE_PAUSE: Duration = Duration::from_millis(1100);
 
+/// The `limit` for [`Bucket::get`] when the caller does not need the content of the object.
+pub(super) const NO_BODY: usize = 0;
+
 /// A real or simulated S3 bucket.
 #[async_trait]
 pub trait Bucket: Send + Sync {
+    /// Lists one page of the objects below `prefix`. `token` is `None` for the first page.
     async fn list(&self, prefix: &str, token: Option<&str>) -> Result<Page>;
 
     /// Sends the cheapest request that needs only the permission to list `prefix`. We learn the
@@ -165,14 +172,17 @@ pub trait Bucket: Send + Sync {
     /// left out.
     async fn get(&self, key: &str, limit: usize) -> Result<Option<Object>>;
 
+    /// Writes `body` to `key` if `condition` is true, and returns the store's answer.
     async fn put(&self, key: &str, body: Vec<u8>, condition: Condition<'_>) -> Result<Written>;
 
+    /// Deletes the object at `key` if `condition` is true, and returns the store's answer.
     async fn delete(&self, key: &str, condition: Condition<'_>) -> Result<Written>;
 
-    /// Deletes without a condition and without retries, and times out after `within`. A retry that
-    /// arrives late could remove a newer object with the same key.
+    /// Deletes without a condition, and times out after `within`. The request is never retried,
+    /// because a retry that arrives late could remove a newer object with the same key.
     async fn delete_once(&self, key: &str, within: Duration) -> Result<Written>;
 
+    /// Calls `put` or `delete`, depending on `write`.
     async fn write(
         &self,
         key: &str,
@@ -191,11 +201,13 @@ pub trait Bucket: Send + Sync {
         false
     }
 
-    /// Returns the extra requests that can guard a delete, or `None` for a simulated bucket.
+    /// Returns the extra requests that delete an object without the risk of deleting a newer one,
+    /// or `None` for a simulated bucket.
     fn guarded_deletes(&self) -> Option<&dyn GuardedDeletes> {
         None
     }
 
+    /// Whether versioning is enabled or suspended for the bucket.
     async fn is_versioned(&self) -> Result<bool>;
 
     /// Returns the enabled expiry rules that can match a small object without tags, such as a
@@ -210,6 +222,7 @@ pub trait GuardedDeletes: Send + Sync {
     /// Deletes the object unless it was written in a later second than `since`.
     async fn delete_unless_modified(&self, key: &str, since: Timestamp) -> Result<Written>;
 
+    /// Lists the versions of `key`, at least back to its last delete marker.
     async fn history(&self, key: &str) -> Result<History>;
 
     /// Deletes one version permanently. Also succeeds if that version no longer exists.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures::future::try_join_all;
 use tokio::time::Instant;
 
-use super::client::{Condition, Write, Written};
+use super::client::{Condition, NO_BODY, Write, Written};
 use super::conditions::{EtagForm, Honoured};
 use super::delete_guard::DeleteGuard;
 use super::{Conditions, S3Store};
@@ -27,9 +27,13 @@ enum RaceStep {
 }
 
 impl S3Store {
+    /// Tests which conditional requests the store honours and whether they are atomic. Returns one
+    /// `doctor` check for each result.
     pub(super) async fn condition_checks(&self) -> Result<Vec<Check>> {
+        // Time one request, to recommend how long a server should wait (the jitter) before it
+        // checks that its lease was not overwritten.
         let started = Instant::now();
-        self.bucket.get(&self.scratch_key(), 0).await?;
+        self.bucket.get(&self.scratch_key(), NO_BODY).await?;
         let jitter = (started.elapsed() * 4).max(Duration::from_millis(20));
         let found = self.probe_conditions().await?;
         let guard = match found.delete {
@@ -104,7 +108,8 @@ impl S3Store {
         Ok(None)
     }
 
-    /// Sends the request of one racer.
+    /// Sends one of the concurrent requests of `step`. In the delete step, the first request is the
+    /// DELETE and the others are PUTs.
     async fn send_racer_request(
         &self,
         key: &str,
@@ -147,6 +152,7 @@ fn setting(found: Honoured, guard: Option<DeleteGuard>, jitter: Duration) -> Str
     format!("{for_servers} For tuslock: --s3-conditions {word}.")
 }
 
+/// Builds the `doctor` check that reports whether the store honours PUT If-None-Match.
 fn create_check(found: Honoured) -> Check {
     const NAME: &str = "put-if-none-match";
     if found.create {
@@ -159,6 +165,7 @@ fn create_check(found: Honoured) -> Check {
     )
 }
 
+/// Builds the `doctor` check that reports whether the store honours PUT If-Match.
 fn replace_check(found: Honoured) -> Check {
     const NAME: &str = "put-if-match";
     let lack = "PUT If-Match is ignored or refused, so tuslock cannot change a lease atomically";
@@ -173,6 +180,8 @@ fn replace_check(found: Honoured) -> Check {
     }
 }
 
+/// Builds the `doctor` check that reports whether the store honours DELETE If-Match, or has `guard`
+/// as another safe way to delete.
 fn delete_check(found: Honoured, guard: Option<DeleteGuard>) -> Check {
     const NAME: &str = "delete-if-match";
     if found.delete.is_some() {

@@ -11,8 +11,9 @@ use crate::lock::Artifact;
 use crate::providers::java::signals::ObjectStore;
 use crate::store::{Error, ErrorKind, Result};
 
-/// How long the result of a probe stays valid. A tuslock process can run for months, and the
-/// service may be upgraded or replaced in that time.
+/// How long we trust a probe, which is a test of the conditional requests that the store honours.
+/// The result must expire, because tuslock can run for months while the service is upgraded or
+/// replaced.
 pub(super) const PROBE_LIFE: Duration = Duration::from_secs(60 * 60);
 
 /// The conditional requests that a store honours. A store may honour any combination of them.
@@ -42,13 +43,14 @@ impl EtagForm {
 
     /// Formats `etag` in this form.
     pub fn spell(self, etag: &str) -> String {
-        // A proxy that compresses replies marks their ETags as weak.
+        // Remove the prefix `W/` (a weak ETag), which a proxy adds when it compresses a reply.
         let bare = etag.trim_start_matches("W/").trim_matches('"');
         if self == Self::Bare { bare.into() } else { format!("\"{bare}\"") }
     }
 }
 
 impl Honoured {
+    /// Converts a value of `--s3-conditions` into the conditions that we assume the store honours.
     fn configured(conditions: Conditions) -> Self {
         Self {
             create: conditions >= Conditions::Put,
@@ -76,7 +78,7 @@ impl Honoured {
         }
     }
 
-    /// Returns the field that applies to this kind of write.
+    /// Returns the If-Match field for `write`: `replace` for a PUT, and `delete` for a DELETE.
     fn if_match(&mut self, write: Write) -> &mut Option<EtagForm> {
         match write {
             Write::Put(_) => &mut self.replace,
@@ -107,6 +109,8 @@ impl KnownConditions {
         Self { known: Mutex::new(known), ..Self::default() }
     }
 
+    /// Returns the conditions that were configured or last probed, even if that probe has expired.
+    /// Returns `None` if nothing is known yet.
     pub fn last(&self) -> Option<Honoured> {
         self.known.lock().map(|known| known.honoured)
     }
@@ -179,6 +183,8 @@ impl S3Store {
         Err(refusal("refuses If-Match with the right ETag, both with and without quotes"))
     }
 
+    /// Sends `write` with the ETag of `seen` in If-Match, formatted as `etag_form`. Fails if there
+    /// is no ETag, or if the store does not implement If-Match.
     async fn write_if_match(
         &self,
         seen: &Artifact,
@@ -195,12 +201,14 @@ impl S3Store {
         }
     }
 
+    /// Reads the object again, and returns whether it still exists with the ETag of `seen`.
     async fn is_unchanged(&self, seen: &Artifact) -> Result<bool> {
         let fresh = self.read(&seen.name).await?;
         Ok(fresh.is_some_and(|fresh| is_same_etag(&fresh.version, &seen.version)))
     }
 }
 
+/// Whether two ETags are equal, ignoring quotes and the prefix `W/`.
 pub(super) fn is_same_etag(first: &str, second: &str) -> bool {
     EtagForm::Bare.spell(first) == EtagForm::Bare.spell(second)
 }

@@ -8,20 +8,20 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use super::client::{Condition, GuardedDeletes, History, Version, Written};
+use super::client::{Condition, GuardedDeletes, History, NO_BODY, Version, Written};
 use super::conditions::{PROBE_LIFE, is_same_etag};
 use super::{Conditions, S3Store};
 use crate::lock::{Artifact, Permit, Timestamp};
 use crate::providers::java::signals::ObjectStore;
 use crate::store::{ErrorKind, Removal, Result, StoreClock};
 
-/// A time before any object of the probe was written.
+/// A time in 2001, so certainly before `probe_delete_guard` wrote its temporary object.
 const LONG_AGO: Timestamp = Timestamp::from_millis(1_000_000_000_000);
 /// The time from the start of a second until the store's clock is surely in a later second.
 const SECOND_IS_OVER: Duration =
     Duration::from_secs(1).saturating_add(StoreClock::HTTP_DATE_RESOLUTION);
 
-/// A way to stop a DELETE from removing a newer object than the one that was judged.
+/// A way to stop a DELETE from removing a newer object than the one that we decided to remove.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum DeleteGuard {
     /// Ceph's header `x-amz-delete-if-unmodified-since`.
@@ -45,7 +45,8 @@ impl KnownDeleteGuard {
 }
 
 impl S3Store {
-    /// Returns the guard that the store supports, if any. Probes unless a recent result is known.
+    /// Returns the [`DeleteGuard`] that the store supports, if any. Tests the store unless a recent
+    /// result is known.
     pub(super) async fn delete_guard(&self) -> Result<Option<DeleteGuard>> {
         self.delete_guard_within(PROBE_LIFE).await
     }
@@ -64,8 +65,10 @@ impl S3Store {
         Ok(guard)
     }
 
-    /// Tries both guards on a scratch object. `can_create` says whether the store honours PUT
-    /// If-None-Match. If so we use it, because a bucket's policy may forbid unconditional writes.
+    /// Tries each [`DeleteGuard`] on a temporary object, and returns the first that works.
+    ///
+    /// `can_create` says whether the store honours PUT If-None-Match. If it does, we create the
+    /// object with that condition, because a bucket's policy may forbid unconditional writes.
     pub(super) async fn probe_delete_guard(&self, can_create: bool) -> Result<Option<DeleteGuard>> {
         let Some(deletes) = self.bucket.guarded_deletes() else { return Ok(None) };
         let key = self.scratch_key();
@@ -80,12 +83,14 @@ impl S3Store {
         if unless_refused(self.honours_unmodified_since(deletes, &key).await)? == Some(true) {
             return Ok(Some(DeleteGuard::UnmodifiedSince));
         }
-        if self.bucket.get(&key, 0).await?.is_some() {
+        if self.bucket.get(&key, NO_BODY).await?.is_some() {
             self.bucket.delete(&key, Condition::Always).await?;
         }
         Ok(None)
     }
 
+    /// Tests whether the store can delete one version by its id, by deleting the temporary object
+    /// at `key` in that way.
     async fn can_delete_a_version(&self, deletes: &dyn GuardedDeletes, key: &str) -> Result<bool> {
         let history = deletes.history(key).await?;
         let Some(version) = history.current().filter(|version| version.has_own_id()) else {
@@ -97,6 +102,8 @@ impl S3Store {
         Ok(left.versions.is_empty() && left.last_deleted_at.is_none())
     }
 
+    /// Tests Ceph's time condition on the temporary object at `key`. The store must refuse a delete
+    /// with an earlier time, and carry out a delete with the object's own time.
     async fn honours_unmodified_since(
         &self,
         deletes: &dyn GuardedDeletes,
@@ -105,12 +112,12 @@ impl S3Store {
         if deletes.delete_unless_modified(key, LONG_AGO).await? != Written::Mismatch {
             return Ok(false);
         }
-        let object = self.bucket.get(key, 0).await?;
+        let object = self.bucket.get(key, NO_BODY).await?;
         let Some(written_at) = object.and_then(|object| object.listed.modified) else {
             return Ok(false);
         };
         deletes.delete_unless_modified(key, written_at).await?;
-        Ok(self.bucket.get(key, 0).await?.is_none())
+        Ok(self.bucket.get(key, NO_BODY).await?.is_none())
     }
 
     /// Removes a stale lease or mutex using the store's [`DeleteGuard`]. Does nothing and returns
@@ -130,7 +137,7 @@ impl S3Store {
         }
     }
 
-    /// Deletes the judged object with Ceph's time condition.
+    /// Deletes the object in `permit` with Ceph's condition "unless modified since".
     ///
     /// The condition compares whole seconds, so it cannot detect a newer object from the same
     /// second. We therefore wait until that second has ended, and read the object again.
@@ -201,7 +208,8 @@ fn start_of_second(time: Timestamp) -> Timestamp {
     time.shifted(-time.millis().rem_euclid(1000))
 }
 
-/// Whether `version` is the object that was judged: it has the same ETag and is not newer.
+/// Whether `version` is still the object `judged`, which we decided to remove: it has the same ETag
+/// and is not newer.
 fn is_judged(version: &Version, judged: &Artifact) -> bool {
     is_same_etag(&version.listed.etag, &judged.version)
         && version.listed.modified.map(start_of_second) <= judged.written_at.map(start_of_second)

@@ -1,14 +1,14 @@
 //! Checks whether a lifecycle rule would delete a lock too early.
 //!
-//! A durable hold is written once and then left alone, so a rule that clears away old leases would
-//! also delete the hold, and nobody would be told.
+//! A durable hold (one that lasts without a running process) is written once and then left alone.
+//! So a rule that deletes old leases would also delete the hold, and nobody would be told.
 
 use std::time::Duration;
 
 use futures::future::try_join_all;
 
 use super::S3Store;
-use super::client::Expiry;
+use super::client::{Expiry, NO_BODY};
 use crate::lock::{Span, Timestamp, UploadId, name};
 use crate::store::{Error, ErrorKind, Result};
 
@@ -59,7 +59,7 @@ impl S3Store {
     /// Returns the expiry from the `x-amz-expiration` header of the object at `key`, if that object
     /// was written recently.
     async fn announced_expiry(&self, key: &str) -> Result<Option<Expiry>> {
-        let Some(object) = self.bucket.get(key, 0).await? else { return Ok(None) };
+        let Some(object) = self.bucket.get(key, NO_BODY).await? else { return Ok(None) };
         let is_recent = |written_at| self.clock.earliest().since(written_at) < RECENTLY;
         Ok(object.expiry.filter(|_| object.listed.modified.is_none_or(is_recent)))
     }

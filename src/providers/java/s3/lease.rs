@@ -13,12 +13,15 @@ use crate::store::{ErrorKind, LeaseStore, Outcome, Removal, Result, granted};
 
 #[async_trait]
 impl LeaseStore for S3Store {
+    /// Reads the upload's lease, and writes or removes it as `intent` requires. Holds the upload's
+    /// mutex object during the change if a conditional write alone is not safe.
     async fn transact(&self, id: &UploadId, intent: LeaseIntent) -> Outcome {
         let honoured = self.honoured().await?;
         let found = self.read(&name::lock(id)).await?;
         let step = granted!(self.plan(id, &intent, found.as_ref()));
 
-        // A takeover needs the mutex, because a server may be removing the same lease right now.
+        // Replacing another holder's lease needs the upload's mutex object, because a server may be
+        // removing the same lease right now.
         let is_takeover = found.as_ref().is_some_and(|found| match &step {
             LeaseStep::Write(lease) => found.holder() != lease.holder,
             LeaseStep::Remove => false,
@@ -106,6 +109,7 @@ impl S3Store {
         Ok(if self.holds(id, lease).await? { Ok(()) } else { Err(Refusal::Held) })
     }
 
+    /// Returns `lease` as the JSON content of the upload's lock object.
     fn json(&self, id: &UploadId, lease: &Lease) -> Vec<u8> {
         lease.to_json(&self.key(&name::lock(id)), &self.key(&name::stop(id)))
     }
@@ -130,8 +134,8 @@ impl S3Store {
         };
         match written {
             Ok(Written::Done(_)) => Ok(true),
-            // The SDK retries a write whose reply was lost, so our own first attempt may have
-            // caused the 412.
+            // The SDK retries a write whose reply was lost, so our own first attempt may have made
+            // the condition fail. Check whether our lease is there.
             Ok(_) => self.holds(id, lease).await,
             Err(error) if error.kind() == ErrorKind::Unavailable => {
                 let was_written = self.holds(id, lease).await.unwrap_or(false);

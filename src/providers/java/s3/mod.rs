@@ -54,11 +54,13 @@ pub struct S3Store {
 }
 
 impl S3Store {
+    /// Always fails, because this build has no S3 support.
     #[cfg(not(feature = "s3"))]
     pub async fn connect(_: &Address, _: &Options) -> Result<Self> {
         Err(crate::providers::bucket::missing_feature("s3"))
     }
 
+    /// Opens the store at `address` on a real S3 service.
     #[cfg(feature = "s3")]
     pub async fn connect(address: &Address, options: &Options) -> Result<Self> {
         let (name, prefix) = address.require_bucket()?;
@@ -69,6 +71,8 @@ impl S3Store {
         Ok(Self { credentials, ..Self::new(bucket, address.to_string(), prefix, options, clock) })
     }
 
+    /// Creates a store on `bucket`, which may be real or simulated. The locks are below `prefix`,
+    /// and `address` names the store in messages.
     pub fn new(
         bucket: Arc<dyn Bucket>,
         address: String,
@@ -94,6 +98,7 @@ impl S3Store {
         }
     }
 
+    /// Wraps `self` in a [`Store`], and registers the optional features that S3 supports.
     pub fn into_store(self) -> Store {
         Store::new(self.clone())
             .with_stop_signals(SignalObjects(self.clone()))
@@ -107,7 +112,7 @@ impl S3Store {
         [&self.profile.root, name].concat()
     }
 
-    /// Removes a stop signal, unless it was rewritten after it was judged.
+    /// Removes a stop signal, unless it was rewritten after the read on which `permit` is based.
     ///
     /// All signals have the same ETag, so If-Match cannot detect a rewrite, and we compare the
     /// write times instead. A signal that is rewritten between our read and our delete is lost
@@ -140,6 +145,7 @@ impl LockView for S3Store {
         self.clone().scan_prefix(depth)
     }
 
+    /// Reads the upload's lease, stop signal and mutex, and returns those that exist.
     async fn inspect(&self, id: &UploadId) -> Result<Vec<Artifact>> {
         let names = [name::lock(id), name::stop(id), name::mutex(id)];
         let found = futures::future::try_join_all(names.iter().map(|name| self.read(name))).await?;
@@ -160,6 +166,8 @@ impl LockStore for S3Store {
         }
     }
 
+    /// Sends a cheap request if we need the store's time. The reply's `Date` header gives that
+    /// time.
     async fn learn_clock(&self) -> Result<()> {
         if self.clock.needs_the_stores_time() {
             self.bucket.ping(&self.profile.root).await?;
@@ -167,10 +175,13 @@ impl LockStore for S3Store {
         Ok(())
     }
 
+    /// Whether the store can delete a lease without the risk of deleting a newer one.
     async fn guards_removal(&self) -> Result<bool> {
         Ok(self.freshly_honoured().await?.delete.is_some() || self.delete_guard().await?.is_some())
     }
 
+    /// Whether the store can create and replace a lease conditionally, so that two processes cannot
+    /// both take the same lock.
     async fn guards_takeover(&self) -> Result<bool> {
         Ok(self.honoured().await?.guards_every_put())
     }
@@ -182,9 +193,11 @@ impl SharedHolds for S3Store {
         self.change_lease_owners(id, change, self.clock.node()).await
     }
 
+    /// Fails if a hold in `mode` would share its lease with other owners, and the store lacks the
+    /// conditional writes that make sharing safe.
     async fn check_mode(&self, mode: Mode, _is_durable: bool) -> Result<()> {
-        // Probe now, even in write mode. The probe takes many requests, and later it would use up
-        // part of a lease's time.
+        // Test the store's conditional requests now, even in write mode. The test takes many
+        // requests, so running it later would use up part of a lease's time.
         if self.freshly_honoured().await?.guards_every_put() || mode == Mode::Write {
             return Ok(());
         }
@@ -193,12 +206,17 @@ impl SharedHolds for S3Store {
             .with_hint("use --mode write, with --best-effort"))
     }
 
+    /// Fails if a lifecycle rule of the bucket would delete the lock of one of `ids` before
+    /// `until`.
     async fn check_locks_last(&self, ids: &[UploadId], until: Timestamp) -> Result<()> {
         self.check_expiry(ids, until).await
     }
 
+    /// Adds `applicant` to the queue of operators who wait for the upload's lock. Returns `None` if
+    /// there is no queue, or if the store lacks conditional writes.
     async fn try_queue(&self, applicant: Applicant) -> Result<Option<Box<dyn HeldLock>>> {
-        // Without conditions, a waiter's write could undo the holder's.
+        // The queue is stored in the lease. Without conditional writes, joining it could overwrite
+        // a change that an owner has just made.
         if !self.honoured().await?.guards_every_put() {
             return Ok(None);
         }
@@ -208,6 +226,8 @@ impl SharedHolds for S3Store {
 
 #[async_trait]
 impl Uploads for S3Store {
+    /// Reads the upload's info object, or returns `None` if there is none.
+    ///
     /// A server collects bytes into parts of several megabytes before it stores them. So
     /// `last_bytes_at` changes only when a whole part arrives.
     async fn upload(&self, id: &UploadId) -> Result<Option<Upload>> {
@@ -238,6 +258,7 @@ impl Diagnostics for S3Store {
         Ok(self.read_only_checks().await)
     }
 
+    /// Runs the `doctor --probe` checks, which write temporary objects to the bucket.
     async fn probe(&self) -> Result<Vec<Check>> {
         self.condition_checks().await
     }

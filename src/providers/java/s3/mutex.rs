@@ -48,6 +48,8 @@ impl S3Store {
         self.create(name, &time).await
     }
 
+    /// Deletes our mutex object. On a store without DELETE If-Match, gives up at `expires_at`, when
+    /// others may treat the mutex as abandoned.
     async fn drop_mutex(&self, mutex: &Artifact, expires_at: Instant) -> Result<()> {
         if self.honoured().await?.delete.is_some() {
             return self.if_unchanged(mutex, Write::Delete).await.map(drop);

@@ -7,7 +7,7 @@
 use tokio::time::sleep;
 
 use super::S3Store;
-use super::client::{Bucket, Condition, THROTTLE_PAUSE, Write, Written};
+use super::client::{Bucket, Condition, NO_BODY, THROTTLE_PAUSE, Write, Written};
 use super::conditions::{EtagForm, Honoured, is_same_etag};
 use crate::lock::name;
 use crate::store::{Error, ErrorKind, Result};
@@ -17,12 +17,13 @@ const WRONG_ETAG: &str = "00000000000000000000000000000000";
 const PUT: Write = Write::Put(&[]);
 
 impl S3Store {
+    /// Returns a new random key below the lock prefix, for a temporary test object.
     pub(super) fn scratch_key(&self) -> String {
         self.key(&name::scratch(self.clock.node().uuid()))
     }
 
-    /// Probes the store. If a probe finds that a PUT condition is missing, we accept the result
-    /// only when two probes in a row agree.
+    /// Tests which conditional requests the store honours. If a test finds that a PUT condition is
+    /// missing, we accept the result only when two tests in a row agree.
     pub(super) async fn probe_conditions(&self) -> Result<Honoured> {
         let mut previous = None;
         for _ in 0..MAX_PROBES {
@@ -42,7 +43,8 @@ impl S3Store {
         ))
     }
 
-    /// Runs one probe and removes its scratch object. Returns `None` if the result is unclear.
+    /// Tests the conditional requests once, and removes the temporary object. Returns `None` if the
+    /// result is unclear.
     async fn probe_once(&self) -> Result<Option<Honoured>> {
         let key = self.scratch_key();
         let mut probe = Probe { bucket: &*self.bucket, key: &key, etag: String::new() };
@@ -58,15 +60,17 @@ impl S3Store {
     }
 }
 
-/// One run of the probe. It sends one request at a time, for a key that nobody else uses.
+/// One test of the store's conditional requests. The requests are sent one at a time, for a key
+/// that nobody else uses.
 struct Probe<'a> {
     bucket: &'a dyn Bucket,
     key: &'a str,
-    /// The ETag from the last successful PUT. With SSE-KMS, each PUT gets a new ETag even if the
-    /// body is the same.
+    /// The ETag from the last successful PUT. We update it after every PUT, because with KMS
+    /// encryption each PUT gets a new ETag even if the body is the same.
     etag: String,
 }
 
+/// Why a test of the conditional requests gave no result.
 enum Inconclusive {
     /// The answers contradict each other, for example because a request was retried after its reply
     /// was lost.
@@ -81,6 +85,8 @@ impl From<Error> for Inconclusive {
 }
 
 impl Probe<'_> {
+    /// Creates the temporary object, and tests PUT If-None-Match, PUT If-Match and DELETE If-Match
+    /// on it. Returns those that the store honours.
     async fn run(&mut self) -> Result<Honoured, Inconclusive> {
         // A bucket's policy may forbid unconditional writes, so try a conditional write first.
         let first = match self.send(PUT, Condition::IfAbsent).await? {
@@ -93,7 +99,7 @@ impl Probe<'_> {
         let create = self.is_refused(PUT, Condition::IfAbsent).await?;
         let replace = self.etag_form_for(PUT).await?;
         let delete = self.etag_form_for(Write::Delete).await?;
-        if delete.is_some() && self.bucket.get(self.key, 0).await?.is_some() {
+        if delete.is_some() && self.bucket.get(self.key, NO_BODY).await?.is_some() {
             return Err(Inconclusive::Doubt);
         }
         Ok(Honoured { create, replace, delete })
@@ -119,13 +125,15 @@ impl Probe<'_> {
         Ok(None)
     }
 
+    /// Fails with `Doubt` unless the temporary object still has the ETag from our last PUT.
     async fn expect_unchanged(&self) -> Result<(), Inconclusive> {
-        match self.bucket.get(self.key, 0).await? {
+        match self.bucket.get(self.key, NO_BODY).await? {
             Some(object) if is_same_etag(&object.listed.etag, &self.etag) => Ok(()),
             _ => Err(Inconclusive::Doubt),
         }
     }
 
+    /// Sends a write, and returns whether the store refused it with HTTP 404, 409 or 412.
     async fn is_refused(&mut self, write: Write<'_>, condition: Condition<'_>) -> Result<bool> {
         Ok(matches!(self.send(write, condition).await?, Written::Mismatch | Written::Conflict))
     }
@@ -139,6 +147,8 @@ impl Probe<'_> {
         }
     }
 
+    /// Sends one write, and remembers the new ETag after a successful PUT. Pauses first if the
+    /// store limits the rate of writes.
     async fn send_once(&mut self, write: Write<'_>, condition: Condition<'_>) -> Result<Written> {
         if self.bucket.limits_writes() {
             sleep(THROTTLE_PAUSE).await;

@@ -1,4 +1,4 @@
-//! The registry's entry for tus-java-server on S3.
+//! The provider that opens `s3://` stores, in which tus-java-server keeps its locks on S3.
 
 use async_trait::async_trait;
 
@@ -37,8 +37,9 @@ impl Provider for S3 {
         Ok(S3Store::connect(address, options).await?.into_store())
     }
 
-    /// If the operator configured conditions, the simulation relies on them, even if the probe
-    /// finds that the store ignores them.
+    /// Stores in `options` which conditional requests the simulated servers rely on, and returns
+    /// how they then exclude each other. We use the conditions that the operator configured, even
+    /// if the store ignores them. If none are configured, we use those that the store honours.
     async fn prepare_simulation(
         &self,
         scratch: &Address,
@@ -54,6 +55,8 @@ impl Provider for S3 {
     }
 }
 
+/// Returns the range of server versions that writes `artifact`, for `doctor`. Returns `None` unless
+/// the artifact is a lease or a mutex.
 fn generation(artifact: &Artifact) -> Option<Generation> {
     let is_of_a_lease = matches!(artifact.kind, Kind::Lock | Kind::Mutex);
     let current = is_of_a_lease.then_some(Generation::without_flaw("lease objects (2.x)"));

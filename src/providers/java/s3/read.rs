@@ -14,10 +14,13 @@ use crate::store::{Depth, Error, Outage, Result, Scan};
 const BATCH: usize = 256;
 
 impl S3Store {
+    /// Returns the object's key without the lock prefix.
     fn name_of<'a>(&self, listed: &'a Listed) -> &'a str {
         listed.key.strip_prefix(&self.profile.root).unwrap_or(&listed.key)
     }
 
+    /// Builds the artifact for an object from its listing entry and the `evidence` about its
+    /// content.
     fn artifact(&self, listed: Listed, evidence: Evidence) -> Artifact {
         let name = self.name_of(&listed);
         let mut artifact = Artifact::new(name, evidence, self.clock.earliest());
@@ -29,8 +32,8 @@ impl S3Store {
         artifact
     }
 
-    /// Returns the evidence for an object if its listing entry is enough, which saves a request.
-    /// Returns `None` if the object must be read.
+    /// Classifies an object from its listing entry alone, which saves a request. Returns `None` if
+    /// the object must be read.
     fn listed_evidence(&self, listed: &Listed, depth: Depth) -> Option<Evidence> {
         let name = self.name_of(listed);
         let kind = java::parse_key(name).map(|(_, kind)| kind);
@@ -71,6 +74,7 @@ impl S3Store {
         Ok(tokio::spawn(read).await?)
     }
 
+    /// Lists all objects below `prefix`, as a stream of pages.
     pub(super) fn pages(&self, prefix: String) -> impl Stream<Item = Result<Vec<Listed>>> + use<> {
         let bucket = self.bucket.clone();
         paged(move |token| {
@@ -137,8 +141,8 @@ impl ObjectStore for S3Store {
         self.bucket.put(&self.key(name), Vec::new(), Condition::Always).await.map(drop)
     }
 
-    /// Uses If-Match if the store is known to honour it, because a bucket's policy may forbid
-    /// unconditional deletes.
+    /// Deletes a stop signal. Uses If-Match if the store is known to honour it, because a bucket's
+    /// policy may forbid unconditional deletes.
     async fn delete_signal(&self, signal: &Artifact) -> Result<()> {
         let written = match self.conditions.last().and_then(|honoured| honoured.delete) {
             Some(_) => self.if_unchanged(signal, Write::Delete).await,
@@ -151,9 +155,11 @@ impl ObjectStore for S3Store {
 /// Classifies an object by its name and content. `body` is `None` if the object is too large to
 /// have been written by a server.
 fn evidence(name: &str, body: Option<&[u8]>) -> Evidence {
-    // `blocks` is true if the object has the name of an upload's lock.
-    let foreign = |what, blocks| Evidence::Foreign { what, blocks };
-    match (java::parse_key(name).map(|(_, kind)| kind), body) {
+    let kind = java::parse_key(name).map(|(_, kind)| kind);
+    // An object that no server wrote blocks an upload if it has the name of that upload's lock.
+    let blocks = kind == Some(Kind::Lock);
+    let foreign = |what| Evidence::Foreign { what, blocks };
+    match (kind, body) {
         (Some(Kind::Lock), _) => match body.map(Evidence::of_lease) {
             Some(Evidence::Lease(lease))
                 if lease.holder.is_some() && lease.expires_at.is_some() =>
@@ -165,14 +171,14 @@ fn evidence(name: &str, body: Option<&[u8]>) -> Evidence {
             {
                 Evidence::NotUnderstood
             }
-            _ => foreign("an object that is not a lease", true),
+            _ => foreign("an object that is not a lease"),
         },
         (Some(Kind::Stop), Some([])) => Evidence::Marker,
         (Some(Kind::Mutex), Some(time @ [_, ..])) if time.iter().all(u8::is_ascii_digit) => {
             Evidence::Marker
         }
-        (Some(_), _) => foreign("an object whose content is not what servers write", false),
-        (None, _) => foreign("not a name that servers use", false),
+        (Some(_), _) => foreign("an object whose content is not what servers write"),
+        (None, _) => foreign("not a name that servers use"),
     }
 }
 

@@ -1,7 +1,8 @@
 //! Removes leases and mutexes as safely as the store's conditional requests allow.
 //!
-//! A "guard" makes sure that a DELETE cannot remove a newer object than the one we judged. The best
-//! guard is DELETE If-Match, and `delete_guard` has two others.
+//! A "guard" makes sure that a DELETE cannot remove a newer object than the one that we decided to
+//! remove (the "judged" object). The best guard is DELETE If-Match, and the module `delete_guard`
+//! has two others.
 
 use std::time::Duration;
 
@@ -13,27 +14,30 @@ use crate::lock::{Artifact, Kind, Lease, Permit, UploadId};
 use crate::providers::java::signals::ObjectStore;
 use crate::store::{Error, ErrorKind, Removal, Result};
 
-/// How long a stand-in lease is valid. A stand-in is our own short lease, which replaces the lease
-/// that we are removing.
-const STAND_IN_LIFE: Duration = Duration::from_secs(10);
-/// The DELETE of a stand-in must finish within this time, well before the stand-in expires.
+/// How long our temporary lease is valid. `swap_and_delete` writes that lease over the lease that
+/// we are removing.
+const TEMPORARY_LEASE_LIFE: Duration = Duration::from_secs(10);
+/// The time limit for deleting our temporary lease (see `swap_and_delete`). The DELETE must finish
+/// well before that lease expires and a server can replace it.
 const DELETE_WITHIN: Duration = Duration::from_secs(5);
-/// The deadline for a DELETE without a stand-in. Its only purpose is to stop the retries if the
-/// store keeps answering HTTP 429.
+/// The time limit for deleting an object that we have not first replaced with our own lease. The
+/// limit only stops the retries if the store keeps answering HTTP 429.
 const PLAIN_DELETE_WITHIN: Duration = Duration::from_secs(60);
-/// After a swap, we wait this many times as long as the swap took. This gives a server that was
-/// already removing the old lease the time to finish.
+/// After we replace a lease with our temporary one, we wait this many times as long as the write
+/// took. The wait lets a server that was already removing the old lease finish.
 const SETTLING_TRIPS: u32 = 2;
 const MAX_SETTLING: Duration = Duration::from_secs(1);
 
 impl S3Store {
-    /// Removes a lease or a mutex, using the best guard that the store supports.
+    /// Removes a lease or a mutex, using the best way that the store has to avoid deleting a newer
+    /// object.
     pub(super) async fn remove_lock_or_mutex(&self, permit: &Permit) -> Result<Removal> {
         let judged = permit.artifact();
         if self.honoured().await?.delete.is_some() {
             return self.delete_if_match(judged).await;
         }
-        // The other guards assume that nobody renews the lock, but a forced lock may still be held.
+        // Deleting by time or by version id is safe only if nobody renews the lock. We skip both
+        // for a forced removal, because that lock may still be held.
         if !permit.is_forced() {
             match self.remove_under_guard(permit).await? {
                 Removal::Unguarded if permit.needs_no_guard() => {}
@@ -47,8 +51,9 @@ impl S3Store {
         }
     }
 
-    /// Removes nothing. Returns `Unguarded`, unless the artifact has changed or disappeared since
-    /// it was judged.
+    /// Reports on an artifact that we cannot remove safely, and changes nothing. Returns `Gone` or
+    /// `Changed` if the artifact has disappeared or changed since `permit` was given, and
+    /// `Unguarded` otherwise.
     async fn leave_in_place(&self, permit: &Permit) -> Result<Removal> {
         Ok(match self.read(&permit.artifact().name).await? {
             None => Removal::Gone,
@@ -79,7 +84,8 @@ impl S3Store {
         Ok(self.with_mutex(id, remove).await?.unwrap_or(Removal::Busy))
     }
 
-    /// Removes a lease that was read a moment ago.
+    /// Removes the lease `found`, which was read a moment ago, with the safest request that the
+    /// store honours.
     pub(super) async fn remove_lease(&self, id: &UploadId, found: &Artifact) -> Result<Removal> {
         let honoured = self.honoured().await?;
         match (honoured.delete, honoured.replace) {
@@ -89,6 +95,7 @@ impl S3Store {
         }
     }
 
+    /// Deletes the object with DELETE If-Match, so only if it still has the ETag of `judged`.
     async fn delete_if_match(&self, judged: &Artifact) -> Result<Removal> {
         if let Written::Done(_) = self.if_unchanged(judged, Write::Delete).await? {
             return Ok(Removal::Removed);
@@ -96,7 +103,8 @@ impl S3Store {
         self.after_a_refused_delete(judged).await
     }
 
-    /// Finds out why the store has refused a conditional DELETE.
+    /// Reads the object again to find out why the store refused a conditional DELETE. Returns
+    /// `Gone` if it is missing, `Changed` if it has a new ETag, and `Busy` otherwise.
     pub(super) async fn after_a_refused_delete(&self, judged: &Artifact) -> Result<Removal> {
         Ok(match self.read(&judged.name).await? {
             None => Removal::Gone,
@@ -105,20 +113,21 @@ impl S3Store {
         })
     }
 
-    /// Replaces the lease with a stand-in, which is a short lease that nobody can join, and then
-    /// deletes the stand-in. The unconditional DELETE then removes only our own lease.
+    /// Removes a lease on a store that honours If-Match for PUT but not for DELETE. We replace the
+    /// lease with a short temporary one that nobody can join, so that the unconditional DELETE
+    /// removes only our own lease.
     async fn swap_and_delete(&self, id: &UploadId, judged: &Artifact) -> Result<Removal> {
         let holder = self.clock.node().uuid().to_string();
         let started = Instant::now();
-        let stand_in = Lease::stand_in(holder, self.clock.latest(), STAND_IN_LIFE);
-        if !self.swap(id, &stand_in, Some(judged)).await? {
+        let temporary = Lease::stand_in(holder, self.clock.latest(), TEMPORARY_LEASE_LIFE);
+        if !self.swap(id, &temporary, Some(judged)).await? {
             return Ok(Removal::Changed);
         }
-        // A server that read the old lease just before the swap will delete the stand-in and write
-        // its own lease. A server that reads later respects the stand-in. So we wait for the
+        // A server that read the old lease just before we replaced it will delete our temporary
+        // lease and write its own. A server that reads later respects our lease. So we wait for the
         // requests in progress to finish, and then read the object again.
         sleep((started.elapsed() * SETTLING_TRIPS).min(MAX_SETTLING)).await;
-        let is_ours = |fresh: &Artifact| fresh.lease() == Some(&stand_in);
+        let is_ours = |fresh: &Artifact| fresh.lease() == Some(&temporary);
         self.delete_if(&judged.name, started + DELETE_WITHIN, is_ours).await
     }
 

@@ -79,7 +79,7 @@ pub enum Conditions {
     None,
     /// Conditional PUT only. We replace the lease with a short one of our own, and delete that.
     Put,
-    /// Conditional PUT and DELETE. We delete exactly the version that was judged.
+    /// Conditional PUT and DELETE. We delete the lease only if its ETag is unchanged.
     Delete,
 }
 
@@ -90,6 +90,7 @@ impl Conditions {
         [Self::None, Self::Put, Self::Delete].into_iter().find(|it| it.as_str() == word)
     }
 
+    /// Saves `self` in `settings`, as the value of `--s3-conditions`.
     pub fn store_in(self, settings: &mut Settings) {
         settings.set(CONDITIONS.key, self.as_str());
     }

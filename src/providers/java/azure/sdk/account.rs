@@ -1,5 +1,5 @@
-//! Finds the storage account, its URL and its credentials. We discard the SDK's errors here,
-//! because they quote the secret.
+//! Finds the storage account, its URL and its credentials. If the SDK cannot parse the credentials,
+//! we replace its error with our own, because its error quotes the secret.
 
 use std::sync::Arc;
 
@@ -21,6 +21,8 @@ pub(super) struct Account {
 }
 
 impl Account {
+    /// Finds the account and its credentials in the connection string, or else in `settings` and
+    /// the other environment variables. An endpoint in `settings` overrides the account's URL.
     pub fn find(settings: &AzureSettings, http: &reqwest::Client) -> Result<Self> {
         let text = variable("AZURE_STORAGE_CONNECTION_STRING");
         let Ok(connection) = text.as_deref().map(ConnectionString::new).transpose() else {
@@ -39,6 +41,7 @@ impl Account {
         Ok(account)
     }
 
+    /// Reads the account and its credentials from an Azure connection string.
     fn from_connection(given: &ConnectionString) -> Result<Self> {
         let source = "AZURE_STORAGE_CONNECTION_STRING";
         if given.use_development_storage == Some(true) {
@@ -54,6 +57,8 @@ impl Account {
         Ok(Self { name, uri, credentials: usable(given.storage_credentials())?, source })
     }
 
+    /// Finds the account when there is no connection string. The credentials are the first that
+    /// exist of: an account key, a shared access signature (SAS), and a Microsoft Entra identity.
     fn from_variables(settings: &AzureSettings, http: &reqwest::Client) -> Result<Self> {
         let name = settings.account.clone().or_else(|| variable("AZURE_STORAGE_ACCOUNT"));
         let name = name.ok_or_else(|| invalid("no Azure storage account is set"))?;
@@ -75,14 +80,16 @@ impl Account {
         url::Url::parse(&self.uri).is_ok_and(|uri| uri.cannot_be_a_base())
     }
 
+    /// Returns the account's name and URL in the form that the SDK needs.
     pub fn location(&self) -> CloudLocation {
         let uri = self.uri.trim_end_matches('/').into();
         CloudLocation::Custom { account: self.name.clone(), uri }
     }
 }
 
-/// Fails if the key, SAS or connection string in the environment is not for the account `wanted`.
-/// An Entra identity needs no such check, because it can have access to many accounts.
+/// Fails if the key, shared access signature (SAS) or connection string in the environment is not
+/// for the account `wanted`. A Microsoft Entra identity needs no check, because it can have access
+/// to many accounts.
 fn check_secret_belongs_to(wanted: &str, connection: Option<&ConnectionString>) -> Result<()> {
     let key_variable = ["AZURE_STORAGE_KEY", "AZURE_STORAGE_SAS_TOKEN"]
         .into_iter()
@@ -103,8 +110,8 @@ fn check_secret_belongs_to(wanted: &str, connection: Option<&ConnectionString>) 
     Err(Error::new(ErrorKind::Invalid, why).with_hint(format!("unset {secret}, or {remedy}")))
 }
 
-/// Returns the account name of a connection string. A string with a SAS often has the name only in
-/// its endpoint URL.
+/// Returns the account name of a connection string. If `AccountName` is missing, as it often is
+/// with a shared access signature, we take the name from the endpoint URL.
 fn account_of(connection: &ConnectionString) -> Option<String> {
     if connection.use_development_storage == Some(true) {
         return Some(azure_storage::EMULATOR_ACCOUNT.into());
@@ -121,10 +128,12 @@ fn account_of(connection: &ConnectionString) -> Option<String> {
     name.filter(|name| !name.is_empty()).map(Into::into)
 }
 
+/// Returns the credentials, or replaces the SDK's error with one that does not quote the secret.
 fn usable<T>(credentials: azure_core::Result<T>) -> Result<T> {
     credentials.map_err(|_| invalid("the Azure credentials contain no usable key or token"))
 }
 
+/// Builds the error for missing or invalid credentials, with a hint about which variables to set.
 fn invalid(why: &str) -> Error {
     Error::new(ErrorKind::Invalid, why).with_hint(CREDENTIALS_HINT)
 }

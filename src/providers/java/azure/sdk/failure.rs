@@ -26,7 +26,8 @@ impl Container {
             (409 | 412, Some("BlobAlreadyExists" | "ConditionNotMet")) => Ok(Declined::Conflict),
             (409 | 412, Some(code)) if code.starts_with("Lease") => Ok(Declined::Conflict),
             (status, code) => {
-                // Prefer the detail, because only it says that a token or a SAS has expired.
+                // Prefer `AuthenticationErrorDetail` to `Message`, because only the detail says
+                // that a token or a shared access signature (SAS) has expired.
                 let detail = reply.first_line_of("AuthenticationErrorDetail");
                 let message = detail.or_else(|| reply.first_line_of("Message"));
                 let hint = format!("check {}, and its permissions on this container", self.source);
@@ -53,7 +54,8 @@ impl Container {
                     ))
                 })
             }
-            // The SDK also uses this error kind for an unusable URL, which the next arm handles.
+            // `DataConversion` means that the reply or the account's URL could not be parsed. If
+            // the URL is the cause, the next arm handles the error.
             SdkErrorKind::DataConversion if !self.has_opaque_uri => Error::cannot(
                 ErrorKind::Unavailable,
                 action,

@@ -20,6 +20,7 @@ const REFRESH_BEFORE_EXPIRY: Duration = Duration::from_secs(5 * 60);
 /// renewal may be waiting.
 const TIME_FOR_A_REFRESH: Duration = Duration::from_secs(3);
 
+/// A Microsoft Entra identity, and its cached access token.
 #[derive(Debug)]
 pub(super) struct Identity {
     /// The identity's name in messages, such as "the workload identity".
@@ -52,11 +53,13 @@ fn next_refresh(expires_at: SystemTime) -> SystemTime {
 }
 
 impl Identity {
+    /// Chooses the identity from the environment variables. No token is fetched yet.
     pub fn from_variables(http: &reqwest::Client, request_timeout: Duration) -> Result<Self> {
         let (source, tokens) = token_source::from_variables(http, request_timeout)?;
         Ok(Self { source, tokens, current: Mutex::default() })
     }
 
+    /// Requests a new token from the identity service, without using our cached token.
     async fn fetch(&self, scopes: &[&str]) -> azure_core::Result<Token> {
         let fetched = self.tokens.get_token(scopes, None).await;
         let token =
@@ -67,6 +70,8 @@ impl Identity {
 
 #[async_trait]
 impl TokenCredential for Identity {
+    /// Returns the cached token. First fetches a new one if there is none, or if it has expired or
+    /// will expire soon.
     async fn get_token(&self, scopes: &[&str]) -> azure_core::Result<AccessToken> {
         let mut current = self.current.lock().await;
         let Some(token) = current.as_mut().filter(|token| SystemTime::now() < token.expires_at)

@@ -52,6 +52,7 @@ pub(super) struct Expect<'a> {
     pub etag: Option<&'a str>,
 }
 
+/// A client for one Azure blob container.
 pub(super) struct Container {
     client: ContainerClient,
     /// The client for requests that must not be sent twice.
@@ -73,6 +74,7 @@ macro_rules! set {
 }
 
 impl Container {
+    /// Creates the client for the container `name`. No request is sent yet.
     pub fn connect(name: &str, settings: &AzureSettings, clock: StoreClock) -> Result<Self> {
         bucket::check_certificate_file()?;
         // We use our own HTTP client, because the SDK's opens a connection for each request and has
@@ -121,7 +123,8 @@ impl Container {
         let slot = ReplySlot::default();
         let mut context = Context::new();
         context.insert(slot.clone());
-        // This overall limit also covers waiting for a Retry-After header and fetching a token.
+        // The limit for the whole call is longer than the timeouts of all attempts together,
+        // because the SDK may also wait for a Retry-After header and fetch a token.
         let limit = self.timeout * (RETRIES + 2) + Duration::from_secs(2);
         let sent = tokio::time::timeout(limit, send(context)).await;
         match (sent, slot.lock().take()) {
@@ -143,6 +146,8 @@ impl Container {
         self.list_up_to(NonZeroU32::MIN, prefix, None).await.map(drop)
     }
 
+    /// Lists at most `count` blobs below `prefix`, with their metadata, and returns the XML.
+    /// `marker` says where to continue an earlier listing.
     async fn list_up_to(
         &self,
         count: NonZeroU32,
@@ -176,6 +181,8 @@ impl Container {
         Ok(self.call("read", name, send).await?.map(|reply| reply.body))
     }
 
+    /// Writes `body` to the blob `name`. Unless `overwrite` is set, the request is declined if the
+    /// blob already exists.
     pub async fn put(&self, name: &str, body: &'static str, overwrite: bool) -> Answer {
         let mut request = self.client.blob_client(name).put_block_blob(body);
         set!(request.if_match((!overwrite).then(|| IfMatchCondition::NotMatch("*".into()))));
@@ -200,6 +207,7 @@ impl Container {
         Ok(answer.map(Reply::etag))
     }
 
+    /// Renews the blob's lease, whose id must be `lease`.
     pub async fn renew(&self, name: &str, lease: &str) -> Answer {
         let request = self.client.blob_client(name).blob_lease_client(lease_id(lease)?).renew();
         let answer =
@@ -245,10 +253,12 @@ impl Container {
     }
 }
 
+/// Builds the If-Match condition for an ETag that has no quotes.
 fn matching(etag: &str) -> IfMatchCondition {
     IfMatchCondition::Match(format!("\"{etag}\""))
 }
 
+/// Parses `text` into the SDK's type for a lease id. Fails if it is not a UUID.
 fn lease_id(text: &str) -> Result<LeaseId> {
     text.parse().map_err(|_| Error::new(ErrorKind::Invalid, "an Azure lease id must be a UUID"))
 }

@@ -31,8 +31,8 @@ impl Reply {
         (200..300).contains(&self.status)
     }
 
-    /// Returns the first line of an XML element in an error reply. Later lines can quote the
-    /// request.
+    /// Returns the first line of an XML element in an error reply. We leave out the later lines,
+    /// because they can quote the request.
     pub fn first_line_of(&self, element: &str) -> Option<String> {
         let text = str::from_utf8(&self.body).ok()?;
         let document = roxmltree::Document::parse(text).ok()?;
@@ -40,6 +40,7 @@ impl Reply {
         found.text()?.lines().next().map(Into::into)
     }
 
+    /// Returns the reply's ETag without quotes, or an empty string if there is none.
     pub fn etag(self) -> String {
         self.header("etag").unwrap_or_default().trim_matches('"').into()
     }
@@ -55,6 +56,8 @@ pub(super) struct ReplyReader(pub StoreClock);
 
 #[async_trait]
 impl Policy for ReplyReader {
+    /// Passes the request on to the rest of the pipeline, and saves the reply. Fails if the body is
+    /// larger than `MAX_REPLY_BYTES`.
     async fn send(
         &self,
         context: &Context,

@@ -25,6 +25,7 @@ pub(super) type TokenSource = dyn TokenCredential;
 /// The timeout for a virtual machine's token is this many times the timeout for a store request.
 const REQUESTS_PER_TOKEN: u32 = 3;
 
+/// The kinds of Microsoft Entra identity from which we can get tokens.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Kind {
     Workload,
@@ -38,7 +39,8 @@ enum Kind {
     MachineOrCli,
 }
 
-/// Returns the identity's name for messages, and the source of its tokens.
+/// Chooses the identity from the environment variables. Returns its name for messages, and the
+/// source of its tokens.
 pub(super) fn from_variables(
     http: &reqwest::Client,
     request_timeout: Duration,
@@ -46,16 +48,17 @@ pub(super) fn from_variables(
     let http = token_transport::sender(http);
     let time_for_a_token = request_timeout * REQUESTS_PER_TOKEN;
     let (name, source) = match kind(variable)? {
-        Kind::Workload => ("the workload identity", workload(http)),
-        Kind::ClientSecret => ("AZURE_CLIENT_SECRET", client_secret(http)),
+        Kind::Workload => ("the workload identity", workload_source(http)),
+        Kind::ClientSecret => ("AZURE_CLIENT_SECRET", client_secret_source(http)),
         Kind::Managed => ("the managed identity", managed(variable("AZURE_CLIENT_ID"), http)),
-        Kind::NamedOnMachine => {
-            ("the managed identity in AZURE_CLIENT_ID", machine(http, None, time_for_a_token))
-        }
+        Kind::NamedOnMachine => (
+            "the managed identity in AZURE_CLIENT_ID",
+            virtual_machine_source(http, None, time_for_a_token),
+        ),
         Kind::Cli => ("az login", cli()),
         Kind::MachineOrCli => (
             "the managed identity, or else az login",
-            cli().and_then(|cli| machine(http, Some(cli), time_for_a_token)),
+            cli().and_then(|cli| virtual_machine_source(http, Some(cli), time_for_a_token)),
         ),
     };
     let unusable = |error| {
@@ -99,15 +102,19 @@ fn kind(variable: impl Fn(&str) -> Option<String>) -> Result<Kind> {
     })
 }
 
+/// Returns the value of the environment variable `name`. Fails if it is unset or empty.
 fn required(name: &str) -> identity_core::Result<String> {
     variable(name).ok_or_else(|| failure(format!("{name} is not set")))
 }
 
+/// Builds an SDK error which says that no token could be obtained, with `message` as the reason.
 pub(super) fn failure(message: String) -> identity_core::Error {
     identity_core::Error::with_message(SdkErrorKind::Credential, message)
 }
 
-fn workload(http: Arc<dyn HttpClient>) -> identity_core::Result<Arc<TokenSource>> {
+/// Returns the token source for a workload identity, which signs in with a federated token such as
+/// that of a Kubernetes service account.
+fn workload_source(http: Arc<dyn HttpClient>) -> identity_core::Result<Arc<TokenSource>> {
     let assertion = match variable("AZURE_FEDERATED_TOKEN") {
         Some(token) => Assertion::Fixed(token.into()),
         None => Assertion::File(required("AZURE_FEDERATED_TOKEN_FILE")?.into()),
@@ -118,7 +125,8 @@ fn workload(http: Arc<dyn HttpClient>) -> identity_core::Result<Arc<TokenSource>
     Ok(ClientAssertionCredential::new(tenant, client, assertion, Some(options))?)
 }
 
-fn client_secret(http: Arc<dyn HttpClient>) -> identity_core::Result<Arc<TokenSource>> {
+/// Returns the token source for an application that signs in with `AZURE_CLIENT_SECRET`.
+fn client_secret_source(http: Arc<dyn HttpClient>) -> identity_core::Result<Arc<TokenSource>> {
     let tenant = required("AZURE_TENANT_ID")?;
     let client = required("AZURE_CLIENT_ID")?;
     let secret = required("AZURE_CLIENT_SECRET")?.into();
@@ -138,11 +146,14 @@ pub(super) fn managed(
     Ok(ManagedIdentityCredential::new(Some(options))?)
 }
 
+/// Returns the token source that uses the Azure CLI, as the user who ran `az login`.
 fn cli() -> identity_core::Result<Arc<TokenSource>> {
     Ok(AzureCliCredential::new(None)?)
 }
 
-fn machine(
+/// Returns the token source for the managed identity of an Azure virtual machine. The source uses
+/// `fallback`, if given, when this is not an Azure machine or the machine has no identity.
+fn virtual_machine_source(
     http: Arc<dyn HttpClient>,
     fallback: Option<Arc<TokenSource>>,
     time_for_a_token: Duration,
@@ -161,6 +172,7 @@ enum Assertion {
 
 #[async_trait]
 impl ClientAssertion for Assertion {
+    /// Returns the federated token. A token file is read again on every call.
     async fn secret(&self, _: Option<ClientMethodOptions<'_>>) -> identity_core::Result<String> {
         let path = match self {
             Self::Fixed(token) => return Ok(token.secret().into()),

@@ -11,13 +11,15 @@ use identity_core::http::{
     Transport,
 };
 
+/// Wraps our HTTP client in the trait through which `azure_identity` sends requests.
 pub(super) fn sender(http: &reqwest::Client) -> Arc<dyn HttpClient> {
     Arc::new(Sender(http.clone()))
 }
 
+/// Returns the SDK options that send token requests through `sender`, with at most two retries.
 pub(super) fn client_options(sender: Arc<dyn HttpClient>) -> ClientOptions {
-    // By default the SDK retries for a minute. The storage request that waits for the token would
-    // time out first.
+    // We limit the retries, because by default the SDK retries for a minute. The storage request
+    // that waits for the token would time out before that.
     let retry = RetryOptions::fixed(FixedRetryOptions { max_retries: 2, ..Default::default() });
     let transport = Some(Transport::new(sender));
     ClientOptions { retry, transport, ..ClientOptions::default() }

@@ -30,6 +30,8 @@ const ATTEMPTS: u32 = 3;
 const FIRST_BACKOFF: Duration = Duration::from_millis(200);
 const DEFAULT_REGION: &str = "us-east-1";
 
+/// Builds the S3 client from `settings`, the environment and the AWS profile. Returns the client
+/// and the source of its credentials. The client reports the time of each reply to `clock`.
 pub(super) async fn client(settings: &S3Settings, clock: StoreClock) -> Result<(Client, Identity)> {
     let profiles = read_profiles(settings).await;
     let identity = Identity::choose(settings, profiles.as_ref())?;

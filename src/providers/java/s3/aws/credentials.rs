@@ -91,6 +91,8 @@ impl Identity {
         Ok(Self { source, ignored_profile: None })
     }
 
+    /// Returns the SDK provider that loads credentials from the chosen source. `timeout` is the
+    /// timeout of one S3 request.
     pub fn provider(&self, config: ProviderConfig, timeout: Duration) -> SharedCredentialsProvider {
         // Time out just before the request does, so that the error blames the slow credential
         // source and not the store.
@@ -106,6 +108,8 @@ impl Identity {
         }
     }
 
+    /// Returns the `doctor` check that names the source of the credentials. The check is a warning
+    /// if keys in the environment override `AWS_PROFILE`.
     pub fn check(&self) -> Check {
         const NAME: &str = "credentials";
         let finding = format!("requests are signed with {}", self.finding());
@@ -180,8 +184,9 @@ fn method(profiles: &ProfileSet) -> Option<Method> {
     }
 }
 
-/// Fails if the store's configuration and `AWS_PROFILE` name different profiles. We cannot tell
-/// whether the operator set `AWS_PROFILE` for this store or for other work.
+/// Fails if the store's configuration and `AWS_PROFILE` name different profiles. We do not pick
+/// one, because we cannot tell whether the operator set `AWS_PROFILE` for this store or for other
+/// work.
 fn check_profiles_agree(settings: &S3Settings, from_variable: Option<&str>) -> Result<()> {
     let of_the_store = settings.profile.as_deref().filter(|_| !settings.is_profile_from_a_flag);
     match of_the_store.zip(from_variable) {
@@ -215,6 +220,8 @@ fn unusable_profile(profiles: &ProfileSet) -> Error {
     Error::new(ErrorKind::Invalid, why).with_hint(hint)
 }
 
+/// Returns why the credentials could not be loaded: the service's error code and message if it sent
+/// any, and otherwise the innermost error.
 fn cause(error: &CredentialsError) -> Cause {
     match chain(error).find_map(|cause| cause.downcast_ref::<ErrorMetadata>()) {
         Some(reply) => {
@@ -258,6 +265,7 @@ struct Reloading {
 }
 
 impl ProvideCredentials for Reloading {
+    /// Loads the credentials with a new SDK provider for the source. Fails after `self.timeout`.
     fn provide_credentials<'a>(&'a self) -> future::ProvideCredentials<'a>
     where
         Self: 'a,

@@ -62,6 +62,7 @@ impl AwsBucket {
     }
 }
 
+/// Returns the HTTP status of the reply in `error`, or `None` if no reply arrived.
 pub(super) fn status<E>(error: &SdkError<E, HttpResponse>) -> Option<u16> {
     error.raw_response().map(|reply| reply.status().as_u16())
 }
@@ -79,6 +80,7 @@ pub(super) fn named_region<E: ProvideErrorMetadata>(
     (is_a_label && !region.is_empty()).then(|| Region::new(region))
 }
 
+/// Returns the text of the `Region` element in the XML of an error reply.
 fn region_in_body(body: &[u8]) -> Option<String> {
     let document = roxmltree::Document::parse(str::from_utf8(body).ok()?).ok()?;
     let element = document.descendants().find(|node| node.has_tag_name("Region"))?;
@@ -92,8 +94,9 @@ fn is_misdirected<E: ProvideErrorMetadata>(error: &SdkError<E, HttpResponse>) ->
         || error.code().is_some_and(|code| codes.contains(&code))
 }
 
-/// Whether the refusal is about the bucket's KMS key. A missing KMS permission has no error code of
-/// its own: it is an `AccessDenied` whose message names the permission.
+/// Whether the refusal is about the bucket's encryption key in AWS KMS. We check the message too,
+/// because a missing KMS permission gives a plain `AccessDenied` whose message names the
+/// permission.
 fn is_about_kms(refused: Refused) -> bool {
     refused.code.is_some_and(|code| code.starts_with("KMS."))
         || refused.message.is_some_and(|message| message.contains("kms:"))

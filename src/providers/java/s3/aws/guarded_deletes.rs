@@ -1,4 +1,5 @@
-//! The requests that guard a delete on a store that ignores DELETE If-Match.
+//! The requests that delete an object without the risk of deleting a newer one, on a store that
+//! ignores DELETE If-Match.
 
 use async_trait::async_trait;
 use aws_sdk_s3::config::http::HttpResponse;
@@ -42,10 +43,13 @@ impl GuardedDeletes for AwsBucket {
                 })
                 .send()
         });
-        // The store answers this condition with the same statuses as If-Match.
+        // The store answers the time condition with the same statuses as If-Match, so we interpret
+        // the reply as one to If-Match.
         self.written("delete", key, Condition::IfMatch(&time), reply.await.map(|_| None))
     }
 
+    /// Lists the versions of `key`, page by page, until a delete marker or the last version is
+    /// reached.
     async fn history(&self, key: &str) -> Result<History> {
         let mut history = History::default();
         let (mut key_marker, mut version_marker) = (None, None);
@@ -68,7 +72,8 @@ impl GuardedDeletes for AwsBucket {
                 listed: listed(key.into(), it.size, it.last_modified, it.e_tag.clone()),
             }));
 
-            // The listing is by prefix, so it also has longer keys. They come after our key.
+            // The listing is by prefix, so it also has longer keys, which are sorted after ours.
+            // Once we see a longer key, no more versions of our key can follow.
             let has_passed_the_key = page.versions().iter().any(|it| it.key() > Some(key));
             let is_truncated = page.is_truncated == Some(true);
             if !is_truncated || has_passed_the_key || history.last_deleted_at.is_some() {

@@ -16,6 +16,8 @@ use crate::store::{Error, ErrorKind, Result};
 
 pub(super) const TRUST_HINT: &str = "for a private CA, name its PEM file in AWS_CA_BUNDLE, the profile's ca_bundle or SSL_CERT_FILE";
 
+/// Builds the HTTP client. The client uses the proxy from the environment, and trusts the
+/// configured CA bundle, or else the system's certificates.
 pub(super) fn client(profiles: &ProfileSet) -> Result<SharedHttpClient> {
     let bundle = bucket::variable("AWS_CA_BUNDLE").or(profiles.get("ca_bundle").map(Into::into));
     let trusted = match bundle {
@@ -40,7 +42,8 @@ pub(super) fn client(profiles: &ProfileSet) -> Result<SharedHttpClient> {
     }))
 }
 
-/// Reads and validates a CA bundle. The SDK would panic on a bundle that it cannot parse.
+/// Reads a CA bundle. We validate it here, because the SDK would panic on a bundle that it cannot
+/// parse.
 fn read_bundle(path: &str) -> Result<Vec<u8>> {
     let unusable = |cause: Cause| {
         Error::cannot(ErrorKind::Invalid, format!("use the CA bundle {path}"), cause).with_hint(

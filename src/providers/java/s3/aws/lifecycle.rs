@@ -6,8 +6,8 @@ use super::timestamp;
 use crate::lock::Lease;
 use crate::providers::java::s3::client::{Expiry, ExpiryRule, Schedule};
 
-/// Converts `rule` if it is enabled, deletes current objects and could match a lease. A lease is
-/// small and has no tags.
+/// Converts `rule` if it is enabled, deletes current objects and could match a lease. Returns
+/// `None` for a rule that needs a tag or a large size, because a lease is small and has no tags.
 pub(super) fn expiry_rule(rule: &LifecycleRule) -> Option<ExpiryRule> {
     let expiration = rule.expiration().filter(|_| rule.status == ExpirationStatus::Enabled)?;
     let when = match (expiration.days(), expiration.date()) {
@@ -16,7 +16,7 @@ pub(super) fn expiry_rule(rule: &LifecycleRule) -> Option<ExpiryRule> {
         _ => return None,
     };
 
-    // A filter has either one condition, or several below `and`.
+    // A filter has either one condition, or several conditions inside an `And` element.
     let filter = rule.filter();
     let several = filter.and_then(|filter| filter.and());
     let wants_a_tag = filter.is_some_and(|filter| filter.tag().is_some())

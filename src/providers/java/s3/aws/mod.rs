@@ -43,10 +43,12 @@ pub(super) struct AwsBucket {
     name: String,
     timeout: Duration,
     identity: Identity,
+    /// Set once the store has answered HTTP 429 (too many requests).
     limits_writes: AtomicBool,
 }
 
 impl AwsBucket {
+    /// Creates the client for the bucket `name`. No request is sent to the bucket yet.
     pub async fn connect(name: &str, settings: &S3Settings, clock: StoreClock) -> Result<Self> {
         let (client, identity) = connect::client(settings, clock).await?;
         Ok(Self {
@@ -58,10 +60,12 @@ impl AwsBucket {
         })
     }
 
+    /// Returns the `doctor` check that says where the credentials come from.
     pub fn check_credentials(&self) -> Check {
         self.identity.check()
     }
 
+    /// Returns a copy of the current SDK client, so that no mutex is locked during a request.
     fn client(&self) -> Client {
         self.client.lock().clone()
     }
@@ -131,6 +135,7 @@ impl AwsBucket {
 
 #[async_trait]
 impl Bucket for AwsBucket {
+    /// Lists one page of the objects below `prefix`. Fails if the reply is not a valid listing.
     async fn list(&self, prefix: &str, token: Option<&str>) -> Result<Page> {
         tracing::debug!("list s3://{}/{prefix}", self.name);
         let reply = self.send(|client| {
@@ -228,7 +233,8 @@ impl Bucket for AwsBucket {
         Some(self)
     }
 
-    /// Suspended versioning counts too, because such a bucket still writes delete markers.
+    /// Whether the bucket has versioning. Suspended versioning counts too, because the bucket then
+    /// still writes delete markers.
     async fn is_versioned(&self) -> Result<bool> {
         match self.send(|client| client.get_bucket_versioning().bucket(&self.name).send()).await {
             Ok(reply) => Ok(reply.status.is_some()),
@@ -274,6 +280,8 @@ fn once(within: Duration) -> config::Builder {
     config::Builder::new().retry_config(RetryConfig::disabled()).timeout_config(timeouts.build())
 }
 
+/// Builds a listing entry from the SDK's optional fields. A missing size becomes 0, and a missing
+/// ETag becomes an empty string.
 fn listed(key: String, size: Option<i64>, time: Option<DateTime>, etag: Option<String>) -> Listed {
     Listed {
         key,
@@ -283,6 +291,7 @@ fn listed(key: String, size: Option<i64>, time: Option<DateTime>, etag: Option<S
     }
 }
 
+/// Converts the SDK's time type into ours. Returns `None` if the time is out of range.
 fn timestamp(time: DateTime) -> Option<Timestamp> {
     SystemTime::try_from(time).ok().map(Timestamp::from)
 }

@@ -54,8 +54,8 @@ impl MachineIdentity {
         }
     }
 
-    /// Checks that the metadata service exists. Any answer proves that. The request has no
-    /// `Metadata` header, so the service refuses it immediately and creates no token.
+    /// Checks that the metadata service exists, which any answer proves. We leave out the
+    /// `Metadata` header, so that the service refuses the request immediately and creates no token.
     async fn probe(&self) -> identity_core::Result<()> {
         let request = Request::new(Url::parse(METADATA_SERVICE)?, Method::Get);
         match timeout(TIME_FOR_THE_PROBE, self.http.execute_request(&request)).await {
@@ -80,6 +80,8 @@ impl MachineIdentity {
 
 #[async_trait]
 impl TokenCredential for MachineIdentity {
+    /// Gets a token from the source that has worked before. Until one has, tries the managed
+    /// identity, and uses `az login` only if the machine has no metadata service or no identity.
     async fn get_token(
         &self,
         scopes: &[&str],

@@ -53,6 +53,7 @@ impl HttpClient for Service {
     }
 }
 
+/// Returns an HTTP client that gives `answers` in order, and sends nothing over the network.
 fn service(answers: &[Answer]) -> Arc<dyn HttpClient> {
     Arc::new(Service(Mutex::new(answers.iter().copied().collect())))
 }
@@ -70,6 +71,7 @@ fn machine(answers: &[Answer]) -> MachineIdentity {
     )
 }
 
+/// Requests a token from `identity`. Returns its text, or `None` if the request fails.
 async fn token(identity: &MachineIdentity) -> Option<String> {
     Some(identity.get_token(SCOPES, None).await.ok()?.token.secret().into())
 }
