@@ -91,7 +91,7 @@ mod tests {
         #![proptest_config(seeded())]
 
         #[test]
-        fn a_cloud_address_reads_back_as_shown(text in r"(s3|az)://[a-z./ é]{0,12}") {
+        fn a_displayed_cloud_address_parses_to_the_same_address(text in r"(s3|az)://[a-z./ é]{0,12}") {
             if let Ok(address) = Address::from_str(&text) {
                 prop_assert_eq!(Address::from_str(&address.to_string()).unwrap(), address);
             }

@@ -29,7 +29,8 @@ pub(super) fn learn(folders: &Arc<Folders>) -> io::Result<()> {
     }
 }
 
-/// Creates a scratch file, reads its modification time, and removes it again.
+/// Sets `clock` from the file server's time: creates a temporary file, reads its modification time,
+/// and removes the file again.
 fn learn_from_a_scratch_file(folder: &Folder, clock: &StoreClock) -> io::Result<()> {
     let scratch = name::scratch(clock.node().uuid());
     let file = match folder.create_file(&scratch) {
@@ -47,8 +48,8 @@ fn learn_from_a_scratch_file(folder: &Folder, clock: &StoreClock) -> io::Result<
     Ok(())
 }
 
-/// Touches the folder and reads its new modification time. We use this method where we cannot
-/// create a scratch file.
+/// Sets `clock` from the file server's time: touches the folder and reads its new modification
+/// time. We use this method where we cannot create a temporary file.
 fn learn_clock_by_touch(folder: &Folder, clock: &StoreClock) -> io::Result<()> {
     clock.observe(folder.touch()?.modified, MTIME_RESOLUTION);
     Ok(())

@@ -12,6 +12,7 @@ const OWNERS_SAMPLED: usize = 8;
 
 /// An [`UploadLayout`] without subfolders, as tuspyserver and tusdotnet use.
 pub struct FlatLayout {
+    /// Which files make up one upload.
     pub shape: Shape,
     /// See [`UploadLayout::read_record`].
     pub read_record: fn(&Folder, &UploadId, &str) -> io::Result<Option<Record>>,
@@ -22,11 +23,15 @@ impl UploadLayout for FlatLayout {
         self.shape
     }
 
+    /// Accepts every name except those of an upload's other files, of lock files, and of tuslock's
+    /// temporary files.
     fn is_upload(&self, _: &OpenFolder, id: &UploadId) -> bool {
         let mut suffixes = self.shape.suffixes().chain([".lock"]);
         !suffixes.any(|suffix| id.as_str().ends_with(suffix)) && !name::is_scratch(id.as_str())
     }
 
+    /// Reads one upload. A mismatch between the data size and the saved offset is reported only if
+    /// the server does not repair it, and no request is running.
     fn read(&self, uploads: &OpenFolder, id: &UploadId) -> io::Result<Option<Upload>> {
         let Some(upload) = self.read_files(uploads, id)? else { return Ok(None) };
         let repairs_its_offset = uploads.root().profile.server.repairs_its_offset;
@@ -46,6 +51,7 @@ impl UploadLayout for FlatLayout {
         (self.read_record)(&parent.folder, id, key)
     }
 
+    /// Returns the regular files among the first few entries of the upload folder.
     fn made_by_server(&self, uploads: &OpenFolder, _: Option<&UploadId>) -> io::Result<Vec<Stat>> {
         let names = uploads.folder.names()?.take(OWNERS_SAMPLED).flatten();
         let stats = names.filter_map(|name| uploads.folder.stat(name.to_str()?).ok());

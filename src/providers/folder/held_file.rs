@@ -47,12 +47,14 @@ impl HeldFile for CreatedFile {
 }
 
 impl FolderStore {
-    /// Wraps the files of a lock that was just taken, so that the engine can renew and release it.
+    /// Wraps the files of a lock that was just taken in a [`HeldLock`], with which the caller can
+    /// renew and release the lock.
     pub fn held_lock(&self, id: &UploadId, file: impl HeldFile) -> Box<dyn HeldLock> {
         Box::new(FileLock { store: self.clone(), id: id.clone(), file: Some(Arc::new(file)) })
     }
 }
 
+/// A [`HeldLock`] that consists of files.
 struct FileLock {
     store: FolderStore,
     id: UploadId,
@@ -70,6 +72,7 @@ impl HeldLock for FileLock {
         self.file.as_ref().map(|file| file.open_files()).unwrap_or_default()
     }
 
+    /// Checks that the lock is still ours. The lock never expires, so there is nothing to extend.
     async fn renew(&mut self) -> Outcome {
         let Some(file) = self.file.clone() else { return Ok(Err(Refusal::NotOurs)) };
         let is_ours =
@@ -85,7 +88,8 @@ impl HeldLock for FileLock {
     }
 }
 
-/// `is_ours` is `None` if the lock's folder no longer exists.
+/// Returns `Refusal::NotOurs` unless `is_ours` is `Some(true)`. `is_ours` is `None` if the lock's
+/// folder no longer exists.
 fn refuse_unless_ours(is_ours: Option<bool>) -> Result<(), Refusal> {
     if is_ours == Some(true) { Ok(()) } else { Err(Refusal::NotOurs) }
 }

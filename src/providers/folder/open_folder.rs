@@ -17,18 +17,20 @@ pub struct OpenFolder {
 }
 
 impl OpenFolder {
+    /// Returns the paths and settings of the store that this folder belongs to.
     pub fn root(&self) -> &Root {
         &self.folders.root
     }
 
-    /// Opens the folder that contains `path`. `self` must be a top folder, and `path` must come
-    /// from a valid id or from a listing.
+    /// Opens the folder that contains `path`. `self` must be the upload folder or the lock folder
+    /// itself, and `path` must come from a valid id or from a listing.
     pub fn parent_of(&self, path: &str) -> io::Result<Self> {
         if !self.root().layout.has_nested_ids() {
             return Ok(self.clone());
         }
         let prefix = &path[..path.rfind('/').map_or(0, |slash| slash + 1)];
-        // On a shared mount we open the folder again, because that refreshes the client's cache.
+        // On a shared mount we open the folder again, because that refreshes what this host has
+        // cached about the folder.
         let mut folder = if self.folder.is_local() {
             self.folder.clone()
         } else {
@@ -46,7 +48,8 @@ impl OpenFolder {
         path.strip_prefix(&self.prefix).unwrap_or(path)
     }
 
-    /// Looks up `path` relative to this top folder. Returns `None` if there is no such entry.
+    /// Looks up `path`, which is relative to `self`. `self` must be the upload folder or the lock
+    /// folder itself. Returns `None` if there is no such entry.
     pub fn stat_below(&self, path: &str) -> io::Result<Option<Stat>> {
         found(self.parent_of(path).and_then(|parent| parent.folder.stat(parent.name_of(path))))
     }

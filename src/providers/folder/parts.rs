@@ -19,7 +19,8 @@ pub struct Parts {
     /// The lock folder, which may be the same folder as `uploads`.
     pub locks: FolderPath,
     pub lock_folder: LockFolder,
-    /// Build this value with [`profile`](super::profile), and then adjust it.
+    /// The store's properties and limits. Build this value with [`profile`](super::profile), and
+    /// then adjust it for the server.
     pub profile: Profile,
     pub layout: Box<dyn UploadLayout>,
     pub lock_files: Box<dyn LockFiles>,
@@ -79,7 +80,8 @@ pub trait UploadLayout: Send + Sync {
     /// Returns the id of the upload that a listed entry represents. Each upload must be represented
     /// by exactly one entry.
     fn id_of(&self, entry: &Entry) -> Option<UploadId> {
-        // If a new upload has the id of one that a prune has moved, we list only the new upload.
+        // A prune renames an upload before it deletes the upload. A renamed entry is listed under
+        // its original id, unless a new upload now has that id.
         let moved =
             name::before_the_prune(&entry.path).filter(|id| entry.top.folder.stat(id).is_err());
         let id = UploadId::new(moved.unwrap_or(&entry.path)).ok()?;
@@ -103,8 +105,8 @@ pub trait UploadLayout: Send + Sync {
         Ok(None)
     }
 
-    /// Returns a blind spot if the folders really belong to another kind of server, whose locks
-    /// this store does not show.
+    /// Checks whether the folders really belong to another kind of server. If so, this store cannot
+    /// show that server's locks, and the returned blind spot explains why.
     fn blind_spot(&self, _root: &Root) -> Option<BlindSpot> {
         None
     }
@@ -113,7 +115,8 @@ pub trait UploadLayout: Send + Sync {
 /// How a server's locks work. `locks` is always the folder that directly contains the entry.
 #[async_trait]
 pub trait LockFiles: Send + Sync {
-    /// Whether a scan must read an entry with this name. The folder may also contain uploads.
+    /// Whether a scan for locks must read an entry with this name. The filter is needed because
+    /// some servers keep their uploads in the lock folder.
     fn is_wanted(&self, name: &str) -> bool;
 
     /// Reads one entry. Returns `None` if the entry is missing, or if a scan should not report it.
@@ -129,15 +132,17 @@ pub trait LockFiles: Send + Sync {
         Some(folders.writer_artifact(id, Some(writer)))
     }
 
-    /// Removes the entry `name` if the permit still covers it.
+    /// Removes the entry `name` if it has not changed since the permit was issued.
     fn remove(&self, locks: &OpenFolder, name: &str, permit: &Permit) -> io::Result<FileRemoval>;
 
-    /// See [`LockStore::guards_removal`](crate::store::LockStore::guards_removal).
+    /// Whether this store can stop a server from taking a lock while we remove that lock. See
+    /// [`LockStore::guards_removal`](crate::store::LockStore::guards_removal).
     fn guards_removal(&self, _root: &Root) -> bool {
         true
     }
 
-    /// See [`LockStore::try_acquire`](crate::store::LockStore::try_acquire).
+    /// Tries once to take the upload's lock. See
+    /// [`LockStore::try_acquire`](crate::store::LockStore::try_acquire).
     async fn try_acquire(
         &self,
         store: &FolderStore,
@@ -151,13 +156,14 @@ pub trait LockFiles: Send + Sync {
     /// Runs the `doctor` checks for the mount and for this kind of lock.
     async fn checks(&self, store: &FolderStore) -> Result<Vec<Check>>;
 
-    /// Runs the checks for `doctor --probe`, which may write scratch entries.
+    /// Runs the checks for `doctor --probe`, which may create temporary files and folders.
     async fn probe(&self, _store: &FolderStore) -> Result<Vec<Check>> {
         Ok(Vec::new())
     }
 
     /// Looks for a problem that prevents the server's `user` from locking the upload. The caller
-    /// has already checked the store's main folder and found no problem there.
+    /// has already checked the free space and the permissions of one folder: the lock folder if
+    /// that is created on demand, and otherwise the upload folder.
     fn trouble(
         &self,
         _folders: &Arc<Folders>,

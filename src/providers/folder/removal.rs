@@ -22,7 +22,8 @@ use crate::sys::{
     Folder, Job, TIME_TO_OPEN, Worker, descriptors, found, has_errno, is_open_elsewhere,
 };
 
-/// Longer than any server waits for a lock. tuspyserver waits longest, for 30 s.
+/// How long we keep an unlinked lock file locked at most. This is longer than any server waits for
+/// a lock: tuspyserver waits longest, for 30 s.
 const LONGEST_WAIT: Duration = Duration::from_secs(45);
 
 /// The result of removing one entry.
@@ -49,7 +50,8 @@ pub fn removal_of(unlinked: io::Result<()>) -> io::Result<Removal> {
 /// Unlinks the lock file `name`, unless another process has it open. The caller must already have
 /// opened and locked the file, and passes it as `locked`.
 ///
-/// If we cannot tell whether another process has the file open, the permit decides.
+/// If we cannot tell whether another process has the file open, we unlink the file only if the
+/// permit allows a removal without that check.
 pub fn unlink_lock_file(
     folder: &Folder,
     name: &str,
@@ -137,6 +139,7 @@ mod tests {
             let lease = artifact(Kind::Lock, lease_until(-900_000), 900_000);
             Permit::if_stale(lease, NOW, &Policy::default(), |_, _| {}).unwrap()
         };
+        // Only one result is sent, so the second call of `remove` blocks until the timeout.
         let (answer, answers) = mpsc::channel();
         answer.send(Removal::Removed).unwrap();
         let remove = move |(): &(), _: &Permit| Ok(answers.recv().unwrap_or(Removal::Gone).into());
@@ -145,7 +148,7 @@ mod tests {
         let permits = [stale(), stale(), stale()];
         let results = remove_batch(&worker, String::new(), &permits, || Ok(()), remove).await;
         let results: Vec<_> = results.into_iter().map(|it| it.map_err(|it| it.kind())).collect();
-        let unanswered = Err(ErrorKind::Unavailable);
-        assert_eq!(results, [Ok(Removal::Removed), unanswered, unanswered]);
+        let timed_out = Err(ErrorKind::Unavailable);
+        assert_eq!(results, [Ok(Removal::Removed), timed_out, timed_out]);
     }
 }

@@ -12,13 +12,15 @@ use crate::store::{Options, Profile, Server, StoreClock};
 use crate::sys::host::{Flocks, Host, Processes};
 use crate::sys::{self, FileType, Folder, FolderPath, FolderSample, Stat, cannot_open, found};
 
-/// The kernel locks a folder for each removal in it, so more threads would only wait for that lock.
+/// How many threads work on a folder at the same time. The kernel locks a folder for each removal
+/// in it, so more threads would only wait for that lock.
 pub(super) const CONCURRENCY: usize = 4;
-/// A batch of this size is large enough to hide the cost of switching to a thread, and small enough
-/// to finish soon after Ctrl-C.
+/// How many entries are removed in one batch. This size is large enough to hide the cost of
+/// switching to a thread, and small enough to finish soon after Ctrl-C.
 const BATCH: usize = 64;
-/// The name of a marker file. We create the marker when we create the lock folder in a store that
-/// already has uploads, because the servers of such a store may not lock on disk.
+/// The name of a file which records that tuslock, and not a server, created the lock folder. We
+/// write this file only if the store already had uploads: uploads without a lock folder suggest
+/// that the servers do not lock on disk.
 const LOCKS_ARE_OURS: &str = ".tuslock-made-locks";
 
 /// Everything about a store that is fixed when the store is opened.
@@ -61,6 +63,8 @@ pub fn profile(server: &'static Server, address: String, options: &Options) -> P
 }
 
 impl Root {
+    /// Combines the provider's `parts` with the user's `options`. Adds a warning to the profile if
+    /// the upload folder is empty, unless the server creates its folders on demand.
     pub(super) fn new(parts: Parts, options: &Options, host: Host) -> Result<Self> {
         let Parts { uploads, locks, lock_folder, mut profile, layout, lock_files } = parts;
         profile.root = format!("{}/", locks.path.display());
@@ -84,7 +88,7 @@ impl Root {
         })
     }
 
-    /// Begins an operation. Fails if a folder that must exist cannot be opened.
+    /// Opens the folders for one operation. Fails if a folder that must exist cannot be opened.
     pub(super) fn open(self: &Arc<Self>) -> Result<Arc<Folders>> {
         let folders = Arc::new(Folders {
             root: self.clone(),
@@ -103,15 +107,15 @@ impl Root {
         Ok(folders)
     }
 
-    /// Begins an operation that lists the upload folder.
+    /// Opens the upload folder for a listing. Fails if that folder does not exist.
     pub fn open_uploads(self: &Arc<Self>) -> Result<OpenFolder> {
         let failed =
             |cause| Error::io(format_args!("list {}", self.uploads.path.display()), &cause);
         found(self.open()?.uploads()).map_err(failed)?.ok_or_else(Error::shows_no_uploads)
     }
 
-    /// Begins an operation on locks. A missing lock folder is an error, unless it looks as if no
-    /// server has created that folder yet.
+    /// Opens the folders for one operation on locks. A missing lock folder is an error, unless it
+    /// looks as if no server has created that folder yet.
     pub(super) fn open_for_locks(self: &Arc<Self>) -> Result<Arc<Folders>> {
         let folders = self.open()?;
         match folders.locks() {
@@ -144,6 +148,8 @@ impl Root {
         self.open_for_locks()
     }
 
+    /// Creates the lock folder in `parent`. If the store already has uploads, first writes the file
+    /// [`LOCKS_ARE_OURS`].
     fn make_lock_folder(&self, parent: &FolderPath) -> io::Result<()> {
         let parent = parent.open()?;
         let has_entries = |folder: Folder| folder.names().is_ok_and(|mut it| it.next().is_some());
@@ -227,6 +233,8 @@ impl Folders {
         self.open_once(&self.locks, &self.root.locks)
     }
 
+    /// Opens the folder `at` on the first call, and stores the result in `cell`. Later calls return
+    /// the stored folder or the stored error.
     fn open_once(self: &Arc<Self>, cell: &LazyFolder, at: &FolderPath) -> io::Result<OpenFolder> {
         let number = |cause: io::Error| cause.raw_os_error().unwrap_or_default();
         let opened = cell.get_or_init(|| at.open().map(Arc::new).map_err(number));
@@ -270,6 +278,8 @@ impl Folders {
         Ok(self.root.user_finder.guess(&self.made_by_server(id)?, &fallback.own_stat()?))
     }
 
+    /// Returns some entries that the server has created, if possible those of the upload `id`. The
+    /// list is empty if the upload folder cannot be opened.
     pub(super) fn made_by_server(self: &Arc<Self>, id: Option<&UploadId>) -> io::Result<Vec<Stat>> {
         let Ok(uploads) = self.uploads() else { return Ok(Vec::new()) };
         self.root.layout.made_by_server(&uploads, id)

@@ -11,7 +11,9 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::lock::Trouble;
 use crate::sys::Stat;
 
+/// The permission bit for writing.
 const WRITE: u32 = 0o2;
+/// The permission bit for entering a folder (the execute bit).
 const ENTER: u32 = 0o1;
 
 /// The user that the servers run as.
@@ -27,6 +29,7 @@ pub struct UserFinder {
 }
 
 impl UserFinder {
+    /// Reads the `--server-user` setting. Fails if its value is not a valid user.
     pub fn new(settings: &FolderSettings) -> Result<Self> {
         Ok(Self { named: settings.server_user.as_deref().map(ServerUser::named).transpose()? })
     }
@@ -67,6 +70,8 @@ impl ServerUser {
         Self::new(stat.uid, Some(stat.gid))
     }
 
+    /// Creates the user `uid`, whose groups are `gid` and all the groups that this machine lists
+    /// for that user.
     fn new(uid: u32, gid: Option<u32>) -> Self {
         let known = User::from_uid(Uid::from_raw(uid)).ok().flatten();
         let groups =
@@ -126,6 +131,7 @@ impl ServerUser {
     }
 }
 
+/// Formats a user for a message, as `name (uid N)`, or as `uid N` if the name is unknown.
 fn user_name(uid: u32) -> String {
     match User::from_uid(Uid::from_raw(uid)) {
         Ok(Some(user)) => format!("{} (uid {uid})", user.name),

@@ -2,6 +2,7 @@
 
 use crate::store::{Flag, Setting, SettingKind, Settings};
 
+/// The `--server-user` setting, which names the user that the servers run as.
 pub const SERVER_USER: Setting = Setting {
     flags: &[Flag::global(
         "The servers' user on disk: a name, uid or uid:gid [default: the owner of uploads/]",
@@ -10,6 +11,7 @@ pub const SERVER_USER: Setting = Setting {
     ..Setting::new("server_user", SettingKind::Text("USER"))
 };
 
+/// The `--same-host` setting, which says that every server runs on this host.
 pub const SAME_HOST: Setting = Setting {
     flags: &[Flag::global(
         "Every server runs on this host, in this pid namespace, so its pids and locks can be checked",
@@ -18,6 +20,7 @@ pub const SAME_HOST: Setting = Setting {
     ..Setting::new("same_host", SettingKind::Switch)
 };
 
+/// The `--trust-sizes` setting, which says that nothing makes finished files smaller.
 pub const TRUST_SIZES: Setting = Setting {
     flags: &[Flag::of(
         "prune",
@@ -31,7 +34,9 @@ pub const TRUST_SIZES: Setting = Setting {
 pub struct FolderSettings {
     /// Whether every server runs on this host and in our pid namespace.
     pub is_same_host: bool,
+    /// Whether the operator has confirmed that nothing makes finished files smaller.
     pub trusts_sizes: bool,
+    /// The value of `--server-user`: a name, a uid, or `uid:gid`.
     pub server_user: Option<String>,
 }
 

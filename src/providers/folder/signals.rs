@@ -1,4 +1,5 @@
-//! Stop signals, which are empty files.
+//! Reads, writes and removes stop signals. A stop signal is an empty file that asks the server to
+//! end its request and release the upload's lock.
 
 use std::io;
 

@@ -1,5 +1,5 @@
 //! Helpers for servers whose lock is a single regular file, `<id>.lock`. The lock folder may also
-//! contain uploads, so only those lock names and our own scratch files count as artifacts.
+//! contain uploads, so only those lock names and our temporary files count as artifacts.
 
 use std::io;
 
@@ -23,7 +23,10 @@ pub fn read(locks: &OpenFolder, name: &str, read_lock: ReadLock) -> Option<Artif
                 Ok(root.artifact(name, Evidence::Marker, &stat).of(id.clone(), kind, None))
             }
             _ if stat.file_type == FileType::File => read_lock(locks, &id),
-            _ => Ok(foreign(locks, &id, &stat, true)),
+            _ => {
+                let blocks_servers = true;
+                Ok(foreign(locks, &id, &stat, blocks_servers))
+            }
         }
     };
     found(read())
@@ -46,8 +49,8 @@ pub fn foreign(locks: &OpenFolder, id: &UploadId, stat: &Stat, blocks: bool) -> 
     locks.root().foreign(&name::lock(id), stat, blocks).of(id.clone(), Kind::Foreign, None)
 }
 
-/// Removes an entry if the permit still covers it. A real lock file is passed to `remove_lock`,
-/// which must then check the permit itself.
+/// Removes an entry if it has not changed since the permit was issued. A real lock file is passed
+/// to `remove_lock`, which must then check for changes itself.
 pub fn remove(
     locks: &OpenFolder,
     permit: &Permit,
@@ -80,7 +83,7 @@ pub fn doubt_about_other_hosts(root: &Root) -> Option<String> {
     ))
 }
 
-/// Fails if there is a [doubt about other hosts](doubt_about_other_hosts).
+/// Fails if a server on another host may not see our locks. See [`doubt_about_other_hosts`].
 pub fn check_is_one_host(root: &Root) -> Result<()> {
     let Some(doubt) = doubt_about_other_hosts(root) else { return Ok(()) };
     Err(Error::new(

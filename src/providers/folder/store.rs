@@ -1,4 +1,4 @@
-//! Runs a store's file operations on threads, and implements the two traits that every store has.
+//! Runs a store's file operations on threads, and implements [`LockView`] and [`LockStore`].
 
 use std::io;
 use std::path::PathBuf;
@@ -17,6 +17,7 @@ use crate::store::{
 use crate::sys::host::Host;
 use crate::sys::{self, FolderPath, Worker, found};
 
+/// A store whose uploads and locks are in folders on a local or shared file system.
 #[derive(Clone)]
 pub struct FolderStore {
     pub root: Arc<Root>,
@@ -27,8 +28,9 @@ pub struct FolderStore {
 type Begin = fn(&Arc<Root>) -> Result<Arc<Folders>>;
 
 impl FolderStore {
-    /// Opens the store at `address`. `find_parts` gets the address's folder as an absolute path. It
-    /// runs on a worker thread, because the mount may hang.
+    /// Opens the store at `address`. `find_parts` gets the address's folder as an absolute path,
+    /// and describes the server's folders. `find_parts` runs on a worker thread, because the mount
+    /// may hang.
     pub async fn open(
         address: &Address,
         options: &Options,
@@ -50,7 +52,8 @@ impl FolderStore {
             .with_diagnostics(self.clone())
     }
 
-    /// Runs `work` on a thread. An error of `work` is reported as "cannot `action`".
+    /// Opens the folders with `begin`, and runs `work` on them, on a worker thread. An error of
+    /// `work` is reported as "cannot `action`".
     async fn run<T: Send + 'static>(
         &self,
         begin: Begin,
@@ -108,6 +111,8 @@ impl FolderStore {
         self.in_lock_folder(Root::open_for_a_new_lock, id, verb, work).await
     }
 
+    /// Opens the folders with `begin`, and runs `work` in the folder that contains the upload's
+    /// lock. Returns `None` if that folder does not exist.
     async fn in_lock_folder<T: Send + 'static>(
         &self,
         begin: Begin,
@@ -148,6 +153,8 @@ impl LockView for FolderStore {
         &self.root.clock
     }
 
+    /// Lists the artifacts in the lock folder. Unless the scan is for a sweep, it then also lists
+    /// the processes that write an upload without a lock.
     fn scan(&self, depth: Depth) -> Scan {
         tracing::debug!("list {}", self.profile().root);
         let root = self.root.clone();
@@ -172,6 +179,8 @@ impl LockView for FolderStore {
     }
 }
 
+/// Reads one listed entry of the lock folder. Returns `None` if the entry is gone, or is not an
+/// artifact. A read error becomes an artifact that is reported as unreadable.
 fn read_lock_entry(Entry { top, path, is_text, failure }: Entry) -> Option<Artifact> {
     let root = top.root();
     if let Some(cause) = failure {
@@ -221,6 +230,7 @@ impl LockStore for FolderStore {
             .await
     }
 
+    /// Reads the file server's current time into the store's clock.
     async fn learn_clock(&self) -> Result<()> {
         self.on_folders("write in", clock::learn).await
     }
@@ -229,6 +239,7 @@ impl LockStore for FolderStore {
         self.root.lock_files.check_can_hold(self).await
     }
 
+    /// Whether this store can stop a server from taking a lock while we remove that lock.
     async fn guards_removal(&self) -> Result<bool> {
         Ok(self.root.lock_files.guards_removal(&self.root))
     }

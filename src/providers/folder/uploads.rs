@@ -24,7 +24,8 @@ impl Uploads for FolderStore {
     fn upload_ids(&self) -> Batches<UploadId> {
         let root = self.root.clone();
         let id_of = |entry: Entry| entry.top.root().layout.id_of(&entry).filter(|_| entry.is_text);
-        self.worker.scan(1, move || root.layout.list(root.open_uploads()?), id_of)
+        let threads = 1;
+        self.worker.scan(threads, move || root.layout.list(root.open_uploads()?), id_of)
     }
 
     fn uploads(&self, concurrency: usize) -> BoxStream<'_, Result<Vec<ListedUpload>>> {
@@ -33,6 +34,8 @@ impl Uploads for FolderStore {
     }
 }
 
+/// Reads the upload that a listed entry represents, and returns its id with the upload or the read
+/// error. Returns `None` if the entry does not represent an upload.
 fn read_listed(mut entry: Entry) -> Option<ListedUpload> {
     let (id, upload) = match entry.failure.take() {
         // No server creates a name that is not valid UTF-8.

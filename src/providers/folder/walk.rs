@@ -10,9 +10,10 @@ use crate::sys::{FileType, Names, found};
 
 /// A listed entry, or a subfolder that could not be opened.
 ///
-/// An `Entry` keeps only the top folder open, and not its own parent, because hundreds of entries
-/// can be waiting to be read at the same time.
+/// An `Entry` keeps only `top` open, and not its own parent folder. Hundreds of entries can be
+/// waiting to be read at the same time, and each open parent would use a file descriptor.
 pub struct Entry {
+    /// The folder at which the listing started.
     pub top: Arc<OpenFolder>,
     /// The entry's path below `top`.
     pub path: String,
@@ -39,6 +40,8 @@ impl<F: Fn(&str) -> bool> Walk<F> {
         Ok(Self { open: vec![(Arc::new(top), names)], enters_subfolders, is_wanted })
     }
 
+    /// Opens the subfolder `name`, so that its entries are listed next. Skips `lost+found`, a
+    /// folder that is gone, and a folder whose path is not a valid id.
     fn enter(&mut self, parent: &OpenFolder, name: &str) -> io::Result<()> {
         let path = format!("{}{name}", parent.prefix);
         if name == "lost+found" || UploadId::new(&path).is_err() {
@@ -89,6 +92,7 @@ impl<F: Fn(&str) -> bool> Iterator for Walk<F> {
     }
 }
 
+/// Builds the error for a folder that cannot be listed. The message has the folder's full path.
 fn cannot_list(folder: &OpenFolder, cause: &io::Error) -> Error {
     let profile = &folder.root().profile;
     let is_uploads =

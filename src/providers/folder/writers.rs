@@ -70,7 +70,8 @@ impl Folders {
     /// writer's process.
     pub fn writer_artifact(&self, id: &UploadId, process: Option<Process>) -> Artifact {
         let root = &self.root;
-        // Every artifact is named by its path relative to the lock folder.
+        // Every artifact is named by a path relative to the lock folder. A writer has no entry in
+        // that folder, so we use the relative path of its data file.
         let data = root.uploads.path.join(root.layout.shape().data_of(id.as_str()));
         let name = pathdiff::diff_paths(&data, &root.locks.path).unwrap_or(data);
         let evidence = Evidence::Writer(process.as_ref().map(|process| process.pid));

@@ -17,13 +17,15 @@ use crate::lock::Kind;
 use crate::providers::folder::OpenFolder;
 use crate::sys::{Stat, found};
 
-/// An attempt takes only a few system calls, so a temporary file of this age was left by a crash.
+/// A temporary file that is older than this was left by a crash, because an attempt to take a lock
+/// needs only a few system calls.
 const LONGEST_ATTEMPT: Duration = Duration::from_secs(30);
 /// We watch only folders with at least this many names, because each user has a limited number of
 /// inotify watches. A smaller folder is listed again each time.
 const LARGE_FOLDER: usize = 1000;
 
-/// The temporary files of one store, by their paths below the upload folder.
+/// Tracks the temporary files `<id>.lock.<digits>` that tusd keeps while it tries to take a lock.
+/// Each file is stored by its path below the upload folder.
 #[derive(Default)]
 pub(super) struct Attempts {
     files: BTreeSet<String>,
@@ -84,6 +86,7 @@ impl Attempts {
         Ok(count)
     }
 
+    /// Asks inotify to report each name that is created or deleted in the folder `parent`.
     fn watch(&mut self, parent: &OpenFolder) -> nix::Result<WatchDescriptor> {
         let inotify = match &self.inotify {
             Some(inotify) => inotify,
@@ -95,6 +98,7 @@ impl Attempts {
         inotify.add_watch(&path, AddWatchFlags::IN_CREATE | AddWatchFlags::IN_DELETE)
     }
 
+    /// Applies all waiting inotify events to `files`, without blocking.
     fn read_events(&mut self) -> io::Result<()> {
         while let Some(inotify) = &self.inotify {
             let events = match inotify.read_events() {
@@ -123,6 +127,8 @@ impl Attempts {
     }
 }
 
+/// Returns `prefix` followed by `name`, if `name` has the form `<id>.lock.<digits>` of tusd's
+/// temporary files.
 fn path_if_temporary(prefix: &str, name: &OsStr) -> Option<String> {
     let name = name.to_str()?;
     matches!(split(name), Some((_, Kind::Leftover))).then(|| format!("{prefix}{name}"))

@@ -16,15 +16,18 @@ use crate::store::{Check, Depth, LockView, Result};
 use crate::sys::Folder;
 
 const NAME: &str = "pids";
+/// The advice on how to run tusd that `doctor` shows with the pid check.
 const SETTING: &str =
     "Run every tusd that shares this folder on one host, in one pid namespace, as one user.";
 /// We stop looking for suspect locks (see [`is_suspect`]) once we have found this many.
 const WATCHED: usize = 20;
-/// How long we wait to see whether the uploads of the suspect locks receive more bytes.
+/// How long we wait to see whether an upload receives more bytes, after [`is_suspect`] has selected
+/// its lock.
 const WATCH_TIME: Duration = Duration::from_secs(3);
 
 const SAME_HOST_HINT: &str = "run tuslock on tusd's host or in its container, and add --same-host";
 
+/// Finds a tusd that uses this folder from another pid namespace.
 async fn server_in_a_container(store: &FolderStore) -> Result<Option<Process>> {
     store.on_folders("read", |folders| Ok(holder::server_in_a_container(folders).cloned())).await
 }

@@ -44,15 +44,16 @@ pub(super) fn read(parent: &OpenFolder, file: &str) -> Option<Artifact> {
     Some(artifact.of(id, kind, Mechanism::Tusd))
 }
 
-/// Decides whether `file` really is the `kind` of artifact that its name suggests.
+/// Reads `file`, and returns the evidence in it together with its `Stat`. The evidence is `Foreign`
+/// if the file is not really the `kind` of artifact that its name suggests.
 fn evidence(
     parent: &OpenFolder,
     file: &str,
     id: &UploadId,
     kind: Kind,
 ) -> io::Result<(Evidence, Stat)> {
-    // A foreign entry is never marked as blocking here. It could be an upload's data, so not even a
-    // forced release may remove it.
+    // We never report an unexpected entry as blocking, because a forced release removes blocking
+    // entries, and this entry could be an upload's data.
     let foreign = |what| Evidence::Foreign { what, blocks: false };
     if has_info(parent, file)? {
         return Ok((foreign("an upload's data, named like a lock"), parent.folder.stat(file)?));

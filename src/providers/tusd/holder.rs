@@ -29,8 +29,8 @@ pub(super) fn find(folders: &Arc<Folders>, lock: &mut Artifact, id: &UploadId, p
 
     let mut users = data.map(|data| processes.users(data.id)).unwrap_or_default();
     users.retain(|user| user.own_pid() == pid || user.is_writing());
-    // The lock of a hold contains the pid of the supervising process. The command that runs under
-    // the hold may write the upload, but it is not the holder.
+    // The lock of a hold contains the pid of the tuslock process. The command that tuslock runs
+    // under the hold may write the upload, but that command is not the holder.
     users.retain(|user| user.own_pid() == pid || !lock.is_unnamed_hold);
     let user = users.into_iter().max_by_key(|user| user.own_pid() == pid);
 
@@ -88,9 +88,10 @@ fn why_unchecked(folders: &Arc<Folders>) -> String {
     "no process here has the upload open, and only --same-host lets a pid be judged".into()
 }
 
-/// Returns a doubt about a dead pid, unless we are sure that we would see any writer of the data.
-/// Recent bytes were either the last write of the dead server, or come from a server that we cannot
-/// see.
+/// Returns a note which says that the lock may have a holder although its pid is dead. Recent bytes
+/// in the data file may be the last write of the dead server, but may also come from a server that
+/// we cannot see. Returns `None` if there is no data file, or if we are sure that we would see
+/// every writer.
 fn doubt_about_dead_pid(folders: &Arc<Folders>, data: Option<Data>) -> Option<String> {
     let processes = &folders.processes;
     let is_sure =
@@ -127,7 +128,8 @@ pub(super) fn server_in_a_container(folders: &Arc<Folders>) -> Option<&Process> 
     folders.server_in_a_container.get_or_init(find).as_ref()
 }
 
-/// Whether the holder is a tusd that is running a hook.
+/// Whether the holder is a tusd that is running a hook, which is the application's own code that
+/// tusd calls during a request.
 ///
 /// While tusd waits for a client, it has the data file open. So a tusd that holds the lock without
 /// having the file open is running a hook. The hook may have moved the file or made it smaller.

@@ -6,6 +6,7 @@ use serde_json::Value;
 use crate::lock::strict::{Fields, is_set, understood_if};
 use crate::lock::{InfoDamage, Metadata, ReasonToKeep, UploadId, UploadInfo, read_json};
 
+/// The fields that tusd writes in an info file.
 const TUSDS_FIELDS: [&str; 9] = [
     "ID",
     "IsFinal",
@@ -43,10 +44,12 @@ impl TusdInfo {
         read_json(bytes)
     }
 
+    /// Returns the upload id that the file records. Returns `None` if the id is missing or invalid.
     pub fn id(&self) -> Option<UploadId> {
         UploadId::new(self.id.as_ref()?).ok()
     }
 
+    /// Converts tusd's fields to the form that tuslock uses for every server.
     pub fn into_info(self) -> UploadInfo {
         UploadInfo {
             length: (!self.size_is_deferred).then_some(self.size),

@@ -16,6 +16,7 @@ use crate::providers::folder::{
 };
 use crate::sys::{FileType, Stat, found};
 
+/// The maximum length of a file name on common file systems.
 const MAX_NAME_BYTES: usize = 255;
 /// How many entries we search for info files, to find out which user the server runs as.
 const OWNERS_SAMPLED: usize = 100;
@@ -39,6 +40,8 @@ impl UploadLayout for TusdLayout {
         matches!(uploads.stat_below(&format!("{id}.info")), Ok(Some(_)))
     }
 
+    /// Reads the upload's info file, and then its data file at the path that the info file records.
+    /// Returns `None` if there is no such upload.
     fn read(&self, uploads: &OpenFolder, id: &UploadId) -> io::Result<Option<Upload>> {
         let Some(parent) = found(uploads.parent_of(id.as_str()))? else { return Ok(None) };
         let info_name = format!("{}.info", parent.name_of(id.as_str()));
@@ -65,6 +68,9 @@ impl UploadLayout for TusdLayout {
         Ok(Some(folder::with_data(upload, name.into(), data)))
     }
 
+    /// Reads the info file, whose current name is `key`. The record has a reason not to prune if we
+    /// do not fully understand the file, if the data is elsewhere, or if one of the upload's names
+    /// may belong to another upload.
     fn read_record(
         &self,
         parent: &OpenFolder,
@@ -107,6 +113,8 @@ impl UploadLayout for TusdLayout {
         Ok(made)
     }
 
+    /// Lists the info files, the files that a prune has renamed, and the data files that may have
+    /// no info file.
     fn list(&self, uploads: OpenFolder) -> Result<Entries> {
         let is_wanted = |file: &str| {
             file.ends_with(".info")
@@ -116,8 +124,9 @@ impl UploadLayout for TusdLayout {
         Ok(Box::new(Pairs::new(Box::new(Walk::new(uploads, is_wanted)?))))
     }
 
-    /// An upload is listed by its info file, even if a prune has renamed that file. It is listed by
-    /// its data only if it has no info file.
+    /// Returns the id of the upload that the listed entry represents. An upload is represented by
+    /// its info file, even if a prune has renamed that file. The data file represents the upload
+    /// only if there is no info file.
     fn id_of(&self, Entry { top, path, .. }: &Entry) -> Option<UploadId> {
         if let Some(id) = path.strip_suffix(".info") {
             return UploadId::new(id).ok();
@@ -133,6 +142,8 @@ impl UploadLayout for TusdLayout {
         is_listed_by_this.then_some(id)
     }
 
+    /// Reads the upload that the listed entry represents. Returns `None` if the entry represents no
+    /// upload.
     fn read_listed(&self, entry: &Entry) -> Option<(UploadId, io::Result<Upload>)> {
         let id = self.id_of(entry)?;
         let upload = self.read(&entry.top, &id).transpose()?;

@@ -36,6 +36,7 @@ use crate::lock::{Artifact, Kind, Mechanism, Permit, UploadId, name};
 use crate::store::{Address, Check, HeldLock, Options, Store, Taker};
 use crate::sys::FolderPath;
 
+/// Opens the tusd folder at `address` as a store that also supports stop signals.
 async fn open(address: &Address, options: &Options) -> Result<Store> {
     let store = FolderStore::open(address, options, find_parts).await?;
     let signals = SignalFiles {
@@ -48,6 +49,7 @@ async fn open(address: &Address, options: &Options) -> Result<Store> {
     Ok(store.to_store().with_stop_signals(signals))
 }
 
+/// Describes tusd's folder at `path`, which contains both the uploads and the locks.
 fn find_parts(path: PathBuf, options: &Options) -> Result<Parts> {
     let top = FolderPath::find(path);
     let mut profile =
@@ -112,10 +114,12 @@ impl LockFiles for PidFiles {
         checks::check_same_host(store).await
     }
 
+    /// Returns the `doctor` checks for the mount, and for whether we can judge the pids in locks.
     async fn checks(&self, store: &FolderStore) -> Result<Vec<Check>> {
         Ok(vec![folder::check_mount(&store.root.locks.mount), checks::check_pids(store).await?])
     }
 
+    /// Tests whether hard links work in the folder, for `doctor --probe`.
     async fn probe(&self, store: &FolderStore) -> Result<Vec<Check>> {
         Ok(vec![checks::check_hard_links(store).await?])
     }

@@ -44,7 +44,9 @@ struct RecordedPaths {
 
 /// The paths in one info file.
 struct InfoPaths {
+    /// The name of the upload's data file, if that file is not at the default path.
     borrowed_data: Option<String>,
+    /// The path of the upload folder, as the server sees it.
     folder: Option<String>,
     written_at: Timestamp,
 }
@@ -90,6 +92,7 @@ async fn infos_newer_than(
     }
 }
 
+/// Reads every info file in the upload folder, and collects the paths that they record.
 async fn read_infos(store: &FolderStore) -> OtherInfos {
     let read_at = store.root.clock.earliest();
     let root = store.root.clone();
@@ -106,6 +109,8 @@ async fn read_infos(store: &FolderStore) -> OtherInfos {
     OtherInfos { paths: batches.try_fold(RecordedPaths::default(), add).await, read_at }
 }
 
+/// Reads the paths in one listed info file. Returns `None` if the file is missing or damaged. An
+/// error gets a hint that tells the operator how to continue the prune.
 fn read(entry: Entry) -> Option<Result<InfoPaths>> {
     let Entry { top, path, failure, .. } = entry;
     let paths = failure.map_or_else(|| paths_in(&top, &path), Err);

@@ -21,6 +21,7 @@ use crate::sys::{self, FileLease, Folder, Stat, found};
 pub(super) struct PidFiles {
     /// The pid that we write into our own locks.
     pub our_pid: u32,
+    /// Detects whether a tusd is trying to take a lock right now.
     pub attempts: Arc<parking_lot::Mutex<Attempts>>,
 }
 
@@ -28,8 +29,8 @@ impl PidFiles {
     /// Tries once to take the lock. Returns the lock file's `Stat`, by which we later recognise the
     /// file as ours.
     ///
-    /// A pid file cannot store an owner list, so we mark the file of a hold to distinguish it from
-    /// a server's lock.
+    /// A pid file has no room for the names of a hold's owners. So we set the sticky bit on the
+    /// file of a hold, to distinguish it from a server's lock.
     pub fn acquire(
         &self,
         parent: &OpenFolder,
@@ -104,7 +105,8 @@ impl PidFiles {
         folder.stat(name).map(Some)
     }
 
-    /// Removes the entry `name` if the permit still covers it.
+    /// Removes the entry `name` if it has not changed since the permit was issued. A lock is kept
+    /// if a tusd is trying to take it right now.
     pub fn remove_entry(
         &self,
         parent: &OpenFolder,
@@ -117,7 +119,8 @@ impl PidFiles {
             return Ok(Removal::Changed);
         }
         if fresh.kind == Kind::Lock {
-            // While we have the file lease, a tusd that opens the lock has to wait.
+            // While we have the kernel's file lease on the lock file, a tusd that opens the file
+            // has to wait. So no tusd can read the dead pid during the removal.
             match parent.folder.take_file_lease(&entry_lock.locked)? {
                 FileLease::Refused => return Ok(Removal::Busy),
                 FileLease::Unavailable if !permit.needs_no_guard() => {
@@ -142,6 +145,7 @@ impl PidFiles {
     }
 }
 
+/// Returns the text of a lock file that belongs to the process `pid`.
 fn content(pid: impl std::fmt::Display) -> String {
     format!("{pid}\n")
 }

@@ -12,6 +12,7 @@ use crate::store::{
 };
 use crate::sys::FolderSample;
 
+/// The provider for tusd with its file locker.
 pub struct Tusd;
 
 pub(super) const SERVER: Server = Server {
@@ -34,8 +35,8 @@ pub(super) const SERVER: Server = Server {
 
 #[async_trait]
 impl Provider for Tusd {
-    /// tusd is never guessed from a path without a scheme, because in tusd's folder a file without
-    /// a suffix is a customer's data.
+    /// Returns the scheme `tusd:`. We never guess tusd from a path without a scheme, because in
+    /// tusd's folder a file without a suffix is a customer's data, and not a lock.
     fn scheme(&self) -> Scheme {
         Scheme::Folder("tusd")
     }
@@ -52,6 +53,7 @@ impl Provider for Tusd {
         &[SERVER_USER, SAME_HOST, TRUST_SIZES]
     }
 
+    /// Whether the folder contains an info file that tusd could have written.
     fn recognises(&self, folder: &FolderSample) -> bool {
         folder.infos().any(|info| TusdInfo::parse(&info).is_ok())
     }
@@ -60,6 +62,7 @@ impl Provider for Tusd {
         super::open(address, options).await
     }
 
+    /// Always fails: all simulated servers share our pid, so none of their locks could look dead.
     fn check_simulated_crashes(&self) -> Result<()> {
         let why =
             "crashes cannot be simulated on tusd, because all simulated replicas share one pid";
@@ -84,6 +87,8 @@ pub fn spell<'a>(pasted: &Pasted<'a>) -> SpelledId<'a> {
     SpelledId { on_storage: lower_case_uuid(&decoded), as_written: id }
 }
 
+/// Returns the kind of lock that `doctor` reports for the artifact, or `None` if the artifact is
+/// not a lock. tusd has only one kind.
 fn generation(artifact: &Artifact) -> Option<Generation> {
     (artifact.kind == Kind::Lock).then_some(Generation::without_flaw("tusd's pid files"))
 }
@@ -96,12 +101,13 @@ mod tests {
     use crate::lock::UploadId;
     use crate::lock::fixtures::seeded;
 
+    /// Returns the first upload id that the pasted `text` can mean.
     fn read(text: &str) -> String {
         UploadId::read(text, spell).unwrap()[0].to_string()
     }
 
     #[test]
-    fn tusd_ids_nest() {
+    fn a_tusd_id_can_contain_slashes() {
         assert_eq!(read("http://h/files/acme/a%40b"), "acme/a@b");
         assert_eq!(read("acme/7.lock"), "acme/7");
     }
@@ -110,7 +116,7 @@ mod tests {
         #![proptest_config(seeded())]
 
         #[test]
-        fn no_reading_leaves_the_store(text in r"([./\\%:é ]|\.\.|lock|://|\PC){0,12}") {
+        fn no_parsed_id_points_outside_the_store(text in r"([./\\%:é ]|\.\.|lock|://|\PC){0,12}") {
             for id in UploadId::read(&text, spell).unwrap_or_default() {
                 prop_assert!(id.as_str().split('/').all(|part| !["", ".", ".."].contains(&part)));
             }

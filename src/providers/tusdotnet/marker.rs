@@ -17,10 +17,11 @@ use crate::store::Removal;
 use crate::sys::{self, Region, Sharing, Stat};
 
 const MECHANISM: Mechanism = Mechanism::Other("tusdotnet");
-/// Much larger than the largest owner list that a hold writes into a marker.
+/// The most that we read from a lock file. This is much more than the largest owner list that a
+/// hold writes.
 const MAX_FILE_BYTES: usize = 64 << 10;
 
-/// Reads the upload's marker. An empty marker is a server's lock, and a marker that contains an
+/// Reads the upload's lock file. An empty file is a server's lock, and a file that contains an
 /// owner list is an operator's hold.
 pub(super) fn read(locks: &OpenFolder, id: &UploadId) -> io::Result<Artifact> {
     let (stat, content) = locks.folder.read(&name::lock(id), MAX_FILE_BYTES)?;
@@ -42,11 +43,15 @@ pub(super) fn read(locks: &OpenFolder, id: &UploadId) -> io::Result<Artifact> {
                 owner_list: Some(owner_list),
                 ..LockReport::default()
             }),
-            None => single_lock_file::foreign(locks, id, &stat, data.is_some()),
+            None => {
+                let blocks_servers = data.is_some();
+                single_lock_file::foreign(locks, id, &stat, blocks_servers)
+            }
         });
     }
     let Some(data) = data else {
-        return Ok(lock(unattended(None, "its upload is not in this folder, so check --store")));
+        let why = "its upload is not in this folder, so check --store";
+        return Ok(lock(report_no_writer(None, why)));
     };
 
     let writer = locks.folders.writer_of(data.id);
@@ -63,37 +68,43 @@ pub(super) fn read(locks: &OpenFolder, id: &UploadId) -> io::Result<Artifact> {
     })
 }
 
-/// Builds the lock report for a marker whose upload is being written. Such a lock cannot be forced:
-/// the data file is locked too, so removing the marker would not let a second writer in.
+/// Builds the lock report for a lock file whose upload is being written. Such a lock cannot be
+/// forced: the data file is locked too, so removing the lock file would not let a second writer in.
 fn report_with_writer(reason: String) -> LockReport {
     LockReport { is_held: Some(true), can_be_forced: false, reason, ..LockReport::default() }
 }
 
-/// Builds the lock report for a marker with no visible writer. `is_held` is `None` if we cannot
-/// tell whether a request still holds the lock.
-fn unattended(is_held: Option<bool>, why: &str) -> LockReport {
+/// Builds the lock report for a lock file whose upload has no visible writer. `is_held` is `None`
+/// if we cannot tell whether a request still holds the lock.
+fn report_no_writer(is_held: Option<bool>, why: &str) -> LockReport {
     let reason = format!("marker with no writer in sight; {why}");
     LockReport { is_held, can_be_forced: true, reason, ..LockReport::default() }
 }
 
-/// Judges a marker with no visible writer. We are sure that no request holds the lock only if every
-/// server runs on this host and the upload is unfinished.
+/// Decides whether a request may still hold a lock whose upload has no visible writer, and returns
+/// the lock report. We are sure that no request holds the lock only if every server runs on this
+/// host and the upload is unfinished.
 fn without_a_writer(locks: &OpenFolder, id: &UploadId, data: &Stat) -> io::Result<LockReport> {
     if !locks.root().settings.is_same_host {
-        return Ok(unattended(None, "without --same-host, the writer may be on another host"));
+        let why = "without --same-host, the writer may be on another host";
+        return Ok(report_no_writer(None, why));
     }
     let info = sidecars::read(&locks.folders.uploads()?.folder, id)?.and_then(|it| it.info.ok());
-    Ok(match info.map(|info| info.length.is_some_and(|length| data.size >= length)) {
-        Some(false) => unattended(Some(false), "the upload is unfinished"),
-        Some(true) => unattended(
+    let is_complete = info.map(|info| info.length.is_some_and(|length| data.size >= length));
+    Ok(match is_complete {
+        Some(false) => {
+            let is_held = Some(false);
+            report_no_writer(is_held, "the upload is unfinished")
+        }
+        Some(true) => report_no_writer(
             None,
             "the upload is complete, so a completion callback may still be using it",
         ),
-        None => unattended(None, "tuslock cannot tell whether the upload is complete"),
+        None => report_no_writer(None, "tuslock cannot tell whether the upload is complete"),
     })
 }
 
-/// A marker that no other tuslock process can change until this value is dropped.
+/// A lock file that no other tuslock process can change until this value is dropped.
 pub(super) struct Guarded {
     pub marker: Artifact,
     _locked: File,
@@ -113,7 +124,7 @@ pub(super) fn guard(locks: &OpenFolder, id: &UploadId) -> io::Result<Option<Guar
     Ok(is_current.then_some(Guarded { marker, _locked: file }))
 }
 
-/// Removes the marker if the permit still covers it.
+/// Removes the lock file if it has not changed since the permit was issued.
 pub(super) fn remove(
     locks: &OpenFolder,
     id: &UploadId,

@@ -27,11 +27,14 @@ use async_trait::async_trait;
 const NO_LOCK_DIR: &str = "tusdotnet locks in memory unless it is given a DiskFileLockProvider";
 const GIVE_LOCK_DIR: &str = "if the server uses one, pass that provider's folder with --lock-dir";
 
+/// Opens the tusdotnet folder at `address` as a store in which operators can share a hold.
 async fn open(address: &Address, options: &Options) -> Result<Store> {
     let store = FolderStore::open(address, options, find_parts).await?;
     Ok(store.to_store().with_shared_holds(MarkerHolds(store)))
 }
 
+/// Describes tusdotnet's upload folder at `path`, and its lock folder. Without `--lock-dir`, we
+/// look for locks in the upload folder and add a warning.
 fn find_parts(path: PathBuf, options: &Options) -> Result<Parts> {
     let lock_dir = provider::lock_dir(options).map(find_lock_dir).transpose()?;
     let mut profile =
@@ -54,6 +57,7 @@ fn find_parts(path: PathBuf, options: &Options) -> Result<Parts> {
     })
 }
 
+/// Converts the value of `--lock-dir` to an absolute path. Fails if that folder cannot be read.
 fn find_lock_dir(given: &str) -> Result<PathBuf> {
     let locks = sys::absolute(Path::new(given))?;
     let hint = "check --lock-dir. If the server is configured with this folder, create it: while it is missing, every request gets 423";
@@ -61,6 +65,7 @@ fn find_lock_dir(given: &str) -> Result<PathBuf> {
     Ok(locks)
 }
 
+/// tusdotnet's lock files. An upload is locked as long as its file `<id>.lock` exists.
 struct Markers {
     /// Whether the operator has passed `--lock-dir`, and so has confirmed that the server locks on
     /// disk.
@@ -103,12 +108,15 @@ impl LockFiles for Markers {
         single_lock_file::check_is_one_host(&store.root)
     }
 
+    /// Returns the `doctor` checks for the mount and for the server's lock folder.
     async fn checks(&self, store: &FolderStore) -> Result<Vec<Check>> {
         let has_lock_dir = self.has_lock_dir;
         let locking = store.on_folders("read", move |folders| check_locking(folders, has_lock_dir));
         Ok(vec![folder::check_mount(&store.root.locks.mount), locking.await?])
     }
 
+    /// Looks for a problem that prevents the server's `user` from creating a file in the lock
+    /// folder.
     fn trouble(
         &self,
         folders: &Arc<Folders>,
@@ -119,7 +127,7 @@ impl LockFiles for Markers {
     }
 }
 
-/// Checks whether the server can create its markers, and whether we can tell if they are stale.
+/// Checks whether the server can create its lock files, and whether we can tell if they are stale.
 fn check_locking(folders: &Arc<Folders>, has_lock_dir: bool) -> io::Result<Check> {
     const NAME: &str = "locking";
     let path = &folders.root.locks.path;

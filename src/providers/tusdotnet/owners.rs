@@ -1,5 +1,6 @@
-//! Operators' holds on tusdotnet. A hold is a marker file that contains the owner list. The server
-//! does not read the marker's content.
+//! Operators' holds on tusdotnet. A hold is a lock file `<id>.lock` (the marker) that contains the
+//! list of the hold's owners. The server checks only whether the marker exists, so the content does
+//! not disturb it.
 
 use std::io;
 
@@ -12,6 +13,7 @@ use crate::providers::folder::{FolderStore, OpenFolder};
 use crate::store::{Applicant, HeldLock, SharedHolds, Taker, granted};
 use crate::sys::{self, Folder, found};
 
+/// Stores the owners of each hold in the upload's lock file.
 pub(super) struct MarkerHolds(pub FolderStore);
 
 #[async_trait]
@@ -23,6 +25,8 @@ impl SharedHolds for MarkerHolds {
         Ok(changed.await?.unwrap_or(Err(Refusal::NotOurs)))
     }
 
+    /// Tries once to add the applicant to the owners of the hold. Refuses while a process is
+    /// writing the upload without a lock.
     async fn try_join(&self, applicant: Applicant, _taker: Taker) -> Outcome<Box<dyn HeldLock>> {
         if self.0.has_writer_without_lock(applicant.id()).await? {
             return Ok(Err(Refusal::Held));
@@ -31,6 +35,9 @@ impl SharedHolds for MarkerHolds {
     }
 }
 
+/// Applies `change` to the owner list in the upload's lock file. The first owner creates the file,
+/// and the file is removed when the last owner leaves. Refuses if the file is not an operator's
+/// hold, or if another tuslock process is changing it.
 fn change_owners(
     locks: &OpenFolder,
     id: &UploadId,
@@ -67,8 +74,9 @@ fn change_owners(
     publish(locks, &name, &next, Folder::rename)
 }
 
-/// Writes the owner list to a scratch file, and then calls `give_name` (a link or a rename) to give
-/// that file the marker's name atomically.
+/// Writes the owner list to a temporary file, and then calls `give_name` (a link or a rename) to
+/// give that file the lock file's `name` atomically. Refuses with `Busy` if a link finds the name
+/// taken.
 fn publish(
     locks: &OpenFolder,
     name: &str,
@@ -81,7 +89,7 @@ fn publish(
         .folder
         .fill(file, owner_list.to_json().as_bytes())
         .and_then(|()| give_name(&locks.folder, &scratch, name));
-    // Errors are ignored: after a rename the scratch file is already gone, and otherwise a sweep
+    // Errors are ignored: after a rename the temporary file is already gone, and otherwise a sweep
     // removes it.
     locks.folder.unlink(&*scratch).ok();
     Ok(sys::unless_taken(published)?.ok_or(Refusal::Busy))

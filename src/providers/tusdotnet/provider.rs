@@ -11,6 +11,7 @@ use crate::store::{
 };
 use crate::sys::FolderSample;
 
+/// The provider for tusdotnet.
 pub struct Tusdotnet;
 
 pub(super) const SERVER: Server = Server {
@@ -40,6 +41,7 @@ const LOCK_DIR: Setting = Setting {
     ..Setting::new("lock_dir", SettingKind::Folder)
 };
 
+/// Returns the value of `--lock-dir`, if the operator has passed that flag.
 pub(super) fn lock_dir(options: &Options) -> Option<&str> {
     options.settings.get(&LOCK_DIR)
 }
@@ -62,6 +64,7 @@ impl Provider for Tusdotnet {
         &[LOCK_DIR, SERVER_USER, SAME_HOST, TRUST_SIZES]
     }
 
+    /// Whether the folder contains a data file `<id>` together with its `<id>.uploadlength`.
     fn recognises(&self, folder: &FolderSample) -> bool {
         let mut names = folder.names_with(sidecars::LENGTH);
         names.any(|name| name.strip_suffix(sidecars::LENGTH).is_some_and(|id| folder.has_file(id)))
@@ -71,12 +74,16 @@ impl Provider for Tusdotnet {
         super::open(address, options).await
     }
 
+    /// Always fails: the lock file of a crashed tusdotnet stays forever, so no other simulated
+    /// server could take over the upload.
     fn check_simulated_crashes(&self) -> Result<()> {
         let why =
             "the marker of a crashed tusdotnet stays forever, so no other replica could take over";
         Err(Error::new(ErrorKind::Unsupported, why).with_hint("use --scenario stampede"))
     }
 
+    /// Changes the settings so that this process acts as the servers, and keeps their locks in the
+    /// temporary store `scratch`.
     async fn prepare_simulation(
         &self,
         scratch: &Address,
@@ -88,6 +95,8 @@ impl Provider for Tusdotnet {
     }
 }
 
+/// Returns the kind of lock that `doctor` reports for the artifact, or `None` if the artifact is
+/// not a lock. tusdotnet has only one kind.
 fn generation(artifact: &Artifact) -> Option<Generation> {
     (artifact.kind == Kind::Lock).then_some(Generation::without_flaw("tusdotnet's markers"))
 }

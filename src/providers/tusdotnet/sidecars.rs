@@ -28,8 +28,9 @@ pub(super) fn read(uploads: &Folder, id: &UploadId) -> io::Result<Option<Record>
         files.map(|file| file.map(|(text, _)| text).transpose());
 
     let objection = match concatenation.as_ref().map(Option::as_deref) {
-        // The length file is missing if the length is deferred. It is also missing if the upload is
-        // finished and the application has cleaned up its files.
+        // Without a length file we cannot tell whether the upload is finished, so we keep it. The
+        // file is missing if the length is deferred, but also if the upload is finished and the
+        // application has cleaned up its files.
         Ok(None | Some("partial")) => matches!(length, Ok(None)).then_some(ReasonToKeep::NoLength),
         Ok(Some(text)) if text.starts_with("final") => Some(ReasonToKeep::Concatenation),
         _ => Some(ReasonToKeep::NotUnderstood),
@@ -46,6 +47,7 @@ pub(super) fn read(uploads: &Folder, id: &UploadId) -> io::Result<Option<Record>
     Ok(Some(Record { info: parse(), written_at, objection }))
 }
 
+/// Reads one text file, without a byte order mark or surrounding white space.
 fn read_one(uploads: &Folder, name: &str) -> io::Result<Sidecar> {
     let Some((stat, content)) = found(uploads.read(name, UploadInfo::MAX_BYTES))? else {
         return Ok(None);
@@ -63,6 +65,7 @@ fn parse_time(text: &str) -> Result<Timestamp, InfoDamage> {
     Ok(Timestamp::from_millis(time.unix_timestamp() * 1000 + i64::from(time.millisecond())))
 }
 
+/// Classifies a `text` that could not be parsed, as either empty or malformed.
 fn damage_to(text: &str) -> InfoDamage {
     if text.is_empty() { InfoDamage::Empty } else { InfoDamage::Malformed }
 }

@@ -48,6 +48,7 @@ pub(super) fn read(locks: &OpenFolder, id: &UploadId) -> io::Result<Artifact> {
     free(locks, id, &stat)
 }
 
+/// Builds the artifact for the upload's lock file, with `lock` as the state of its `flock`.
 fn artifact(locks: &OpenFolder, id: &UploadId, stat: &Stat, lock: KernelLock) -> Artifact {
     let artifact = locks.root().artifact(&name::lock(id), Evidence::Kernel(lock), stat);
     artifact.of(id.clone(), Kind::Lock, MECHANISM)
@@ -72,8 +73,9 @@ fn taken(locks: &OpenFolder, id: &UploadId, stat: &Stat, pid: Option<i32>) -> Ar
 /// Builds the artifact for a lock file that no process has locked.
 fn free(locks: &OpenFolder, id: &UploadId, stat: &Stat) -> io::Result<Artifact> {
     if stat.size > MAX_FILE_BYTES {
-        // The file is too large to be a lock file. It does not block servers (`false`).
-        return Ok(single_lock_file::foreign(locks, id, stat, false));
+        // The file is too large to be a lock file, but a server can still lock it.
+        let blocks_servers = false;
+        return Ok(single_lock_file::foreign(locks, id, stat, blocks_servers));
     }
     Ok(Artifact {
         last_bytes_at: locks.folders.data(id)?.map(|data| data.modified),
@@ -83,6 +85,8 @@ fn free(locks: &OpenFolder, id: &UploadId, stat: &Stat) -> io::Result<Artifact> 
     })
 }
 
+/// Converts the result of a `try_lock` call: true if we got the lock, and false if someone else has
+/// it.
 fn is_granted(attempt: Result<(), TryLockError>) -> io::Result<bool> {
     match attempt {
         Ok(()) => Ok(true),
@@ -96,7 +100,7 @@ fn is_current(locks: &OpenFolder, id: &UploadId, file: &File) -> io::Result<bool
     locks.folder.still_names(&name::lock(id), file)
 }
 
-/// Removes the lock file if we can lock it and the permit still covers it.
+/// Removes the lock file if we can lock it, and it has not changed since the permit was issued.
 pub(super) fn remove(
     locks: &OpenFolder,
     id: &UploadId,
@@ -140,14 +144,14 @@ pub(super) fn acquire(
     Ok(Ok(HeldFlock { file: locks.folder.keep_open(file)?, taker }))
 }
 
-/// Creates the lock file, already locked. The file is prepared under a scratch name, and gets its
+/// Creates the lock file, already locked. The file is prepared under a temporary name, and gets its
 /// real name last. Otherwise a server could find the file before it has permission to open it, and
 /// would then continue without a lock.
 fn create_locked(locks: &OpenFolder, id: &UploadId) -> io::Result<Result<File, Refusal>> {
     let scratch = name::scratch(locks.root().clock.node().uuid());
     let file = locks.folder.create_marked_file(&scratch)?;
     let linked = file.lock().and_then(|()| locks.folder.link(&scratch, &name::lock(id)));
-    // Errors are ignored: the lock is valid anyway, and a sweep removes the scratch file.
+    // Errors are ignored: the lock is valid anyway, and a sweep removes the temporary file.
     locks.folder.unlink(&*scratch).ok();
     Ok(sys::unless_taken(linked)?.map(|()| file).ok_or(Refusal::Busy))
 }
@@ -183,6 +187,8 @@ impl HeldFile for HeldFlock {
         is_current(locks, id, &self.file)
     }
 
+    /// Unlocks the file, and returns whether the lock was still ours. The file is unlinked only if
+    /// a prune has deleted the upload, or if the id is one of tuslock's temporary ids.
     fn release(&self, locks: &OpenFolder, id: &UploadId) -> io::Result<bool> {
         let is_ours = self.is_ours(locks, id)?;
         let is_pruned = self.taker == Taker::Prune && locks.folders.data(id)?.is_none();

@@ -36,6 +36,7 @@ pub(super) fn is_info(bytes: &[u8]) -> bool {
     read_json(bytes).is_ok_and(|info: Info| info.others.contains_key("created_at"))
 }
 
+/// Reads the info file `name`. Returns `None` if the file does not exist.
 pub(super) fn read(uploads: &Folder, name: &str) -> io::Result<Option<Record>> {
     let file = found(uploads.read(name, UploadInfo::MAX_BYTES))?;
     let Some((stat, content)) = file else { return Ok(None) };
@@ -62,6 +63,7 @@ impl Info {
         }
     }
 
+    /// Converts tuspyserver's fields to the form that tuslock uses for every server.
     fn into_ours(self) -> UploadInfo {
         UploadInfo {
             offset: Some(self.offset),

@@ -27,6 +27,7 @@ async fn open(address: &Address, options: &Options) -> Result<Store> {
     Ok(FolderStore::open(address, options, find_parts).await?.to_store())
 }
 
+/// Describes tuspyserver's upload folder at `path`, and the lock folder `.locks` in it.
 fn find_parts(path: PathBuf, options: &Options) -> Result<Parts> {
     let mut profile =
         folder::profile(&provider::SERVER, format!("tuspy:{}", path.display()), options);
@@ -44,6 +45,7 @@ fn find_parts(path: PathBuf, options: &Options) -> Result<Parts> {
     })
 }
 
+/// tuspyserver's lock files, which the server locks with `flock`.
 struct FlockFiles;
 
 /// A reason why the server may be writing without a lock. If tuspyserver cannot create a lock file,
@@ -77,7 +79,8 @@ impl LockFiles for FlockFiles {
         id: &UploadId,
         taker: Taker,
     ) -> Outcome<Box<dyn HeldLock>> {
-        // For a hold, `check_can_hold` has already done this check.
+        // Only a simulated server needs this check here. Before a hold, `check_can_hold` has
+        // already checked that the server can create its lock files.
         if taker == Taker::Server {
             check_server_locks(store).await?;
         }
@@ -91,6 +94,8 @@ impl LockFiles for FlockFiles {
         single_lock_file::check_is_one_host(&store.root)
     }
 
+    /// Returns the `doctor` checks for the mount, and for whether the server can take locks that we
+    /// can see.
     async fn checks(&self, store: &FolderStore) -> Result<Vec<Check>> {
         const NAME: &str = "locking";
         let unlocked = store.on_folders("read", why_unlocked).await?;
@@ -124,11 +129,13 @@ async fn check_server_locks(store: &FolderStore) -> Result<()> {
 }
 
 impl Unlocked {
+    /// Builds the error which says that our lock might not keep the servers out, and why.
     fn error(&self) -> Error {
         let message = format!("our lock might not keep the servers out: {}", self.why());
         Error::new(ErrorKind::Unsupported, message).with_hint(self.fix())
     }
 
+    /// Describes the problem for the operator.
     fn why(&self) -> String {
         match self {
             Self::NoFolder => "there is no .locks, so no server has taken a lock here yet".into(),
@@ -136,6 +143,7 @@ impl Unlocked {
         }
     }
 
+    /// Tells the operator how to fix the problem.
     fn fix(&self) -> &str {
         match self {
             Self::NoFolder => {

@@ -11,6 +11,7 @@ use crate::store::{
 };
 use crate::sys::{FolderSample, cannot_open};
 
+/// The provider for tuspyserver.
 pub struct Tuspy;
 
 pub(super) const SERVER: Server = Server {
@@ -48,6 +49,7 @@ impl Provider for Tuspy {
         &[SERVER_USER, SAME_HOST]
     }
 
+    /// Whether the folder contains `.locks`, or an info file that tuspyserver could have written.
     fn recognises(&self, folder: &FolderSample) -> bool {
         folder.has_folder(LOCKS) || folder.infos().any(|bytes| info::is_info(&bytes))
     }
@@ -60,6 +62,8 @@ impl Provider for Tuspy {
         super::open(address, options).await
     }
 
+    /// Creates `.locks` in the temporary store `scratch`, as the server would at its first request,
+    /// and changes the settings so that this process acts as the servers.
     async fn prepare_simulation(
         &self,
         scratch: &Address,
@@ -72,6 +76,8 @@ impl Provider for Tuspy {
     }
 }
 
+/// Returns the kind of lock that `doctor` reports for the artifact, or `None` if the artifact is
+/// not a lock. tuspyserver has only one kind.
 fn generation(artifact: &Artifact) -> Option<Generation> {
     (artifact.kind == Kind::Lock).then_some(Generation::without_flaw("tuspyserver's lock files"))
 }

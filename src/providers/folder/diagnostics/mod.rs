@@ -23,6 +23,7 @@ const MIB: u64 = 1 << 20;
 
 #[async_trait]
 impl Diagnostics for FolderStore {
+    /// Runs the `doctor` checks for permissions and free space, and then the provider's own checks.
     async fn checks(&self) -> Result<Vec<Check>> {
         let check = |folders: &Arc<Folders>| {
             let (path, main) = main_folder(folders)?;
@@ -37,16 +38,20 @@ impl Diagnostics for FolderStore {
         Ok(checks)
     }
 
+    /// Runs the checks for `doctor --probe`, which may create temporary files and folders.
     async fn probe(&self) -> Result<Vec<Check>> {
         self.root.lock_files.probe(self).await
     }
 
+    /// Looks for a problem that prevents the server from locking the upload `id`.
     async fn trouble(&self, id: &UploadId) -> Result<Option<Trouble>> {
         self.on_upload(id, "read", trouble_of_upload).await
     }
 
+    /// Checks whether the folders belong to another kind of server, whose locks we cannot see.
     async fn blind_spot(&self, id: Option<&UploadId>) -> Result<Option<BlindSpot>> {
-        // Only a whole folder can belong to another server, and never a single upload in it.
+        // The check below asks whether the whole folder belongs to another kind of server, so it
+        // does not apply to a single upload.
         if id.is_some() {
             return Ok(None);
         }
@@ -71,6 +76,8 @@ fn main_folder(folders: &Arc<Folders>) -> io::Result<(&Path, OpenFolder)> {
     Ok((&parent.path, OpenFolder { folders: folders.clone(), folder, prefix: String::new() }))
 }
 
+/// Looks for a problem that prevents the server from locking the upload `id`. Checks free space and
+/// permissions first, and then asks the provider.
 fn trouble_of_upload(folders: &Arc<Folders>, id: &UploadId) -> io::Result<Option<Trouble>> {
     let (top_path, top) = main_folder(folders)?;
     let Some(parent) = found(top.parent_of(id.as_str()))? else { return Ok(None) };
@@ -97,19 +104,22 @@ pub fn trouble_in(path: &Path, folder: &Folder, user: &ServerUser) -> io::Result
     Ok(user.trouble_with(path, &folder.own_stat()?))
 }
 
+/// Returns the `doctor` checks for the folder's permissions, free inodes and free space.
 fn check_folder(path: &Path, folder: &Folder, user: Option<ServerUser>) -> io::Result<Vec<Check>> {
     let stat = folder.own_stat()?;
     let capacity = folder.capacity()?;
     let (free, all) = capacity.bytes;
     let mebibytes = (all >= MIB).then(|| (free.div_ceil(MIB), all / MIB));
     Ok(vec![
-        permissions(path, &stat, user),
+        check_permissions(path, &stat, user),
         check_free("inodes", "inodes", capacity.inodes, "sweep, and remove expired uploads"),
         check_free("space", "MiB", mebibytes, "remove expired uploads, or grow the volume"),
     ])
 }
 
-fn permissions(path: &Path, folder: &Stat, user: Option<ServerUser>) -> Check {
+/// Checks whether the server's `user` can reach the folder at `path` and write in it. Warns if the
+/// user is not known.
+fn check_permissions(path: &Path, folder: &Stat, user: Option<ServerUser>) -> Check {
     const NAME: &str = "permissions";
     let Stat { uid: owner, mode, .. } = folder;
     let shown = path.display();
@@ -148,7 +158,7 @@ fn check_free(name: &'static str, unit: &str, counts: Option<(u64, u64)>, fix: &
     }
 }
 
-/// Tests a file operation such as a link or a rename. Creates a scratch file, calls `operation`
+/// Tests a file operation such as a link or a rename. Creates a temporary file, calls `operation`
 /// with the name of that file and a second name, and then removes both names. The inner result is
 /// the result of `operation`.
 pub fn try_on_scratch(

@@ -9,6 +9,7 @@ const CACHE_OPTIONS: [&str; 5] = ["acregmin=", "acregmax=", "acdirmin=", "acdirm
 
 /// A problem that different mount options would fix.
 struct Flaw {
+    /// The description of the problem, for the user.
     harm: String,
     /// The prefixes of the options to remove.
     without: &'static [&'static str],
@@ -25,6 +26,8 @@ pub fn check_mount(mount: &Mount) -> Check {
     Check::pass(NAME, format!("{}, local{read_only}", mount.kind))
 }
 
+/// Checks a mount that other hosts may use too. Warns about a FUSE or unknown file system, and
+/// about each mount option that causes problems.
 fn check_shared_mount(mount: &Mount) -> Check {
     let kind = &mount.kind;
     if matches!(mount.family, Family::Fuse | Family::Unknown) {
@@ -46,6 +49,7 @@ fn check_shared_mount(mount: &Mount) -> Check {
     Check::warn(NAME, harms.join(". "), fix)
 }
 
+/// Returns the problems that the options of this shared mount cause for locks.
 fn flaws(mount: &Mount) -> Vec<Flaw> {
     let mut flaws = Vec::new();
     let mut add = |harm: &str, without, with| flaws.push(Flaw { harm: harm.into(), without, with });

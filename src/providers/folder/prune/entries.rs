@@ -1,4 +1,8 @@
 //! Finds and reads the entries of one upload in a folder, even after a prune has renamed them.
+//!
+//! A prune renames an upload twice. The first rename hides the upload from servers, and can be
+//! undone ("set aside"). The second rename records that the deletion has begun ("condemned"), and
+//! the entry with that final name is called the tombstone.
 
 use std::io;
 
@@ -95,14 +99,16 @@ pub(super) enum Stage {
     InPlace,
     /// The upload was renamed, so servers cannot find it. It can still be put back.
     SetAside,
-    /// The upload passed the last check, and its deletion has begun. Its key now has the tombstone
-    /// name.
+    /// The upload passed the last check, and its deletion has begun. The entry by which the server
+    /// found the upload is now a tombstone: its name tells a later prune to finish the deletion.
     Condemned,
 }
 
 /// The names that an upload's entries have at one moment.
 pub(super) struct Place {
     pub stage: Stage,
+    /// The name of the entry by which the server finds the upload: its folder, its info file or its
+    /// data file. A prune may have renamed that entry.
     pub key: String,
     /// The path of the data file, relative to the folder that contains the upload.
     pub data: String,
@@ -122,8 +128,9 @@ impl UploadEntries<'_> {
         Ok(Some(folder::with_data(Upload::new(Err(damage)), place.data, data)))
     }
 
-    /// Reads the evidence that a prune needs to judge the upload. An upload that is set aside is
-    /// read as if it had its normal names. Returns `None` if there is no such upload.
+    /// Reads the evidence that a prune needs to judge the upload. If a prune has renamed the upload
+    /// but has not begun to delete it, the upload is read as if it had its normal names. Returns
+    /// `None` if there is no such upload.
     pub fn read_for_prune(&self) -> io::Result<Option<PruneEvidence>> {
         self.evidence_at(&self.find()?)
     }
@@ -165,7 +172,8 @@ impl UploadEntries<'_> {
         let set_aside = self.set_aside();
         let is_data_aside = self.has_separate_data() && self.exists(&set_aside.data)?;
         if self.exists(&in_place.key)? {
-            // The server may have written its info file again while the upload was set aside.
+            // The server may have written its info file again after a prune renamed the upload. The
+            // info file then has its normal name, while the data is still renamed.
             let is_split = is_data_aside
                 && !self.exists(&in_place.data)?
                 && self.is_moved_key(&set_aside.key)?;
@@ -183,8 +191,8 @@ impl UploadEntries<'_> {
         if !self.is_moved_key(&condemned.key)? {
             return Ok(in_place);
         }
-        // The first tombstone format did not rename the data file, so the data may still have its
-        // normal name.
+        // A deletion has begun, but the data may still have its normal name: older versions of
+        // tuslock did not rename the data file.
         match self.stat(&in_place.data)?.filter(|_| is_data_in_place) {
             None => Ok(condemned),
             Some(data) if self.belongs_to_tombstone(&data)? => {
@@ -194,19 +202,23 @@ impl UploadEntries<'_> {
         }
     }
 
+    /// Returns the normal names of the upload's entries.
     pub(super) fn in_place(&self) -> Place {
         self.place(Stage::InPlace, self.shape.key_of(self.name))
     }
 
+    /// Returns the names that the upload's entries have while a prune hides them from servers.
     pub(super) fn set_aside(&self) -> Place {
         self.place(Stage::SetAside, name::set_aside(self.name))
     }
 
+    /// Returns the names that the upload's entries have once their deletion has begun.
     pub(super) fn condemned(&self) -> Place {
         self.place(Stage::Condemned, name::tombstone(self.name))
     }
 
-    /// Returns the names of the upload's entries at `stage`, given the name of its key.
+    /// Returns the names of the upload's entries at `stage`. `key` is the name, at that stage, of
+    /// the entry by which the server finds the upload.
     fn place(&self, stage: Stage, key: String) -> Place {
         let data = match self.shape {
             Shape::Folder { data, .. } => format!("{key}/{data}"),
@@ -217,11 +229,13 @@ impl UploadEntries<'_> {
         Place { stage, key, data }
     }
 
-    /// Whether the data file must be renamed separately, because renaming the key does not move it.
+    /// Whether the data file needs a rename of its own. That is so if the server finds the upload
+    /// by an info file next to the data, and not by a folder or by the data file itself.
     pub(super) fn has_separate_data(&self) -> bool {
         matches!(self.shape, Shape::Files { info: Some(_), .. })
     }
 
+    /// Returns the paths of the upload's files other than the data file, such as its info file.
     fn files_beside_the_data(&self, place: &Place) -> Vec<String> {
         match self.shape {
             Shape::Folder { info, .. } => vec![format!("{}/{info}", place.key)],
@@ -232,8 +246,8 @@ impl UploadEntries<'_> {
         }
     }
 
-    /// Whether `entry` really is this upload's key, renamed by a prune. The name alone does not
-    /// prove that, because other programs use such names too.
+    /// Whether `entry` really is this upload's folder, info file or data file, renamed by a prune.
+    /// The name alone does not prove that, because other programs use such names too.
     pub(super) fn is_moved_key(&self, entry: &str) -> io::Result<bool> {
         let Some(stat) = self.stat(entry)? else { return Ok(false) };
         let is_understood = |record: Record| {
@@ -245,16 +259,18 @@ impl UploadEntries<'_> {
             Shape::Files { info: Some(_), .. } => {
                 self.read_record(entry)?.is_some_and(is_understood)
             }
-            // The key is the data file, whose content proves nothing. The record may already be
-            // deleted, so we also accept an id that is a UUID.
+            // The renamed entry is the data file, whose content proves nothing. So we look for the
+            // upload's other files. A prune may already have deleted those files, so we also accept
+            // an id that is a UUID.
             Shape::Files { info: None, .. } => {
                 Uuid::try_parse(self.name).is_ok() || self.read_record(entry)?.is_some()
             }
         })
     }
 
-    /// Whether `data` belongs to the upload that the tombstone describes. Data that is complete, or
-    /// newer than the tombstone, belongs to a later upload with the same id.
+    /// Whether `data` belongs to the upload whose deletion has begun. That upload's renamed info
+    /// file is the tombstone. Data that is complete, or newer than the tombstone, belongs to a
+    /// later upload with the same id.
     fn belongs_to_tombstone(&self, data: &Stat) -> io::Result<bool> {
         let tombstone = self.condemned().key;
         let is_older = self.stat(&tombstone)?.is_some_and(|stat| data.modified < stat.changed);
@@ -295,6 +311,8 @@ impl UploadEntries<'_> {
         self.folder.is_open_elsewhere(&file)
     }
 
+    /// Reads what the server has recorded about the upload. `key` is the current name of the entry
+    /// by which the server finds the upload.
     fn read_record(&self, key: &str) -> io::Result<Option<Record>> {
         self.parent.root().layout.read_record(self.parent, self.id, key)
     }
@@ -303,6 +321,8 @@ impl UploadEntries<'_> {
         Ok(self.stat(path)?.is_some())
     }
 
+    /// Looks up `path`, which is either a name or `folder/name`. Returns `None` if there is no such
+    /// entry.
     fn stat(&self, path: &str) -> io::Result<Option<Stat>> {
         found(match path.split_once('/') {
             Some((folder, file)) => self.folder.descend(folder).and_then(|it| it.stat(file)),

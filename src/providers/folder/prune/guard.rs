@@ -3,8 +3,8 @@
 //! 1. Rename the upload's key (the entry by which the server finds it), and then its data. From now
 //!    on no request can find the upload.
 //! 2. Check that no process has the data open, and that no file has changed since it was judged.
-//! 3. If the check passes, rename the key to the tombstone name and delete the files. Otherwise put
-//!    the upload back.
+//! 3. If the check passes, rename the key to a name which records that the deletion has begun (the
+//!    tombstone), and delete the files. Otherwise give the upload its normal names again.
 //!
 //! No step creates a file, so deleting works on a full volume. After a crash before step 3, the
 //! next prune judges the upload again. After a crash in step 3, the next prune finishes the
@@ -24,8 +24,9 @@ use crate::sys::{Folder, TIME_TO_OPEN, found, unless_taken};
 const MAX_FILES: usize = 100;
 
 impl UploadEntries<'_> {
-    /// Deletes the upload if the permit still covers it, and otherwise leaves it in its place.
-    /// `read_locks` is called if the caller could not take the upload's lock.
+    /// Deletes the upload if it is unused and has not changed since the permit was issued.
+    /// Otherwise the upload keeps its normal names. If the caller does not hold the upload's lock,
+    /// `read_locks` is called to check that nobody else holds it.
     pub fn delete(
         &self,
         permit: &PrunePermit,
@@ -60,15 +61,17 @@ impl UploadEntries<'_> {
         }
     }
 
-    /// Puts back an upload that was set aside by a prune that was then killed.
+    /// Gives the upload its normal names again, if a prune renamed it and was killed before the
+    /// deletion began.
     pub fn put_back(&self) -> io::Result<()> {
         let _folder_lock = self.folder.lock_among_tuslocks()?;
         self.put_back_from(&self.find()?)
     }
 
-    /// Step 1: renames the upload's key and data, so that servers cannot find them.
+    /// Step 1 of a deletion: renames the upload's entries, so that servers cannot find them.
     fn move_aside(&self, from: &Place) -> io::Result<()> {
-        // An earlier upload with this id may have left a tombstone.
+        // The deletion of an earlier upload with this id may be unfinished. Finish that deletion
+        // first, because its files have the names that we need.
         if from.stage == Stage::InPlace && self.is_moved_key(&self.condemned().key)? {
             self.delete_condemned()?;
         }
@@ -82,7 +85,7 @@ impl UploadEntries<'_> {
         Ok(())
     }
 
-    /// Step 2: checks that the upload, which is now set aside, is still unchanged and unused.
+    /// Step 2 of a deletion: checks that the renamed upload is still unchanged and unused.
     fn is_unused(&self, permit: &PrunePermit) -> io::Result<bool> {
         let own = self.in_place();
         // If only the info file has reappeared, a request for this upload wrote it, so the upload
@@ -93,7 +96,8 @@ impl UploadEntries<'_> {
         Ok(self.evidence_at(&self.set_aside())?.is_some_and(|fresh| permit.covers(&fresh)))
     }
 
-    /// Step 3: renames the key to the tombstone name if `is_unused` is true. Returns `is_unused`.
+    /// Step 3 of a deletion: if `is_unused` is true, renames the upload once more to record that
+    /// its deletion has begun. Returns `is_unused`.
     fn condemn_if(&self, is_unused: bool) -> io::Result<bool> {
         if is_unused {
             self.folder.rename_durably(&self.set_aside().key, &self.condemned().key)?;
@@ -101,8 +105,8 @@ impl UploadEntries<'_> {
         Ok(is_unused)
     }
 
-    /// Gives an upload that is set aside its normal names again. The data is renamed first, so that
-    /// a server never finds the upload without its data.
+    /// Undoes [`Self::move_aside`] by giving the upload its normal names again. The data is renamed
+    /// first, so that a server never finds the upload without its data.
     fn put_back_from(&self, place: &Place) -> io::Result<()> {
         let aside = self.set_aside();
         let own = self.in_place();
@@ -121,6 +125,8 @@ impl UploadEntries<'_> {
         }
     }
 
+    /// Renames the entry `aside` back to its normal name `own`. Fails if another entry now has that
+    /// name.
     fn rename_back(&self, aside: &str, own: &str) -> io::Result<()> {
         unless_taken(self.folder.rename_unless_taken(aside, own))?.ok_or_else(|| {
             io::Error::other(format!(
@@ -129,8 +135,9 @@ impl UploadEntries<'_> {
         })
     }
 
-    /// Deletes the upload's files. The tombstone is deleted last, so that after a crash the next
-    /// prune can still find the remaining files.
+    /// Deletes the files of an upload whose deletion has begun. The entry that records the deletion
+    /// (the tombstone) is deleted last, so that after a crash the next prune can still find the
+    /// remaining files.
     fn delete_condemned(&self) -> io::Result<()> {
         let Place { key: tombstone, data, .. } = self.condemned();
         match self.shape {

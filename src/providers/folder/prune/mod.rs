@@ -39,6 +39,7 @@ impl Pruning for FolderStore {
         self.on_upload(permit.id(), "delete", delete).await
     }
 
+    /// Gives the upload its normal names again, if an interrupted prune has renamed it.
     async fn put_back(&self, id: &UploadId) -> Result<()> {
         let put_back = |folders: &Arc<Folders>, id: &UploadId| {
             folders.parent_of_upload(id)?.map_or(Ok(()), |parent| parent.entries_of(id).put_back())

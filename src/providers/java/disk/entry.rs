@@ -31,6 +31,7 @@ pub(super) fn inspect_upload(locks: &OpenFolder, id: &UploadId) -> io::Result<Ve
     Ok(artifacts.filter(|artifact| artifact.id.as_ref() == Some(id)).collect())
 }
 
+/// Removes the entry that the permit names, if it has not changed since the permit was issued.
 pub(super) fn remove(locks: &OpenFolder, permit: &Permit) -> io::Result<FileRemoval> {
     let artifact = permit.artifact();
     match (&artifact.evidence, &artifact.id) {
@@ -67,13 +68,19 @@ fn remove_by_name(locks: &OpenFolder, permit: &Permit) -> io::Result<Removal> {
 /// What an entry is, according to its name.
 #[derive(Clone, Copy)]
 enum Role {
+    /// The lease folder of a 2.x server, `<id>.lock`.
     Lease,
+    /// The lock file of a 1.x server, `<id>`.
     Kernel,
+    /// A stop signal, `<id>.stop`.
     Stop,
+    /// The folder `<id>.mutex`, which exists while a process changes the lease.
     Mutex,
+    /// A lease folder that was renamed, and no longer locks anything.
     Leftover,
 }
 
+/// The name of an entry in `locks/`, with the upload id and the role that the name shows.
 struct LockEntry<'a> {
     name: &'a str,
     id: UploadId,
@@ -101,6 +108,8 @@ impl<'a> LockEntry<'a> {
         Ok(is_lock_file.then_some(Self { name, id, role: Role::Kernel }))
     }
 
+    /// Reads the entry as an artifact. Returns `None` if the entry does not exist. An entry with a
+    /// suffix is read as a 1.x lock file if it turns out to be one.
     fn read(&self, locks: &OpenFolder) -> io::Result<Option<Artifact>> {
         let artifact = match self.role {
             Role::Lease => {
@@ -123,6 +132,7 @@ impl<'a> LockEntry<'a> {
         Ok(Some(self.attribute(artifact, locks)))
     }
 
+    /// Builds the artifact for this entry when reading it has failed with `cause`.
     fn unreadable(&self, locks: &OpenFolder, cause: &io::Error) -> Artifact {
         self.attribute(locks.root().unreadable(self.name, cause), locks)
     }
@@ -143,15 +153,18 @@ impl<'a> LockEntry<'a> {
         artifact.of(self.id.clone(), kind, mechanism)
     }
 
+    /// Reads an entry that is named like a stop signal. Only an empty file counts as a stop signal.
     fn read_stop(&self, locks: &OpenFolder) -> io::Result<Artifact> {
         let stat = locks.folder.stat(self.name)?;
         Ok(if stat.is_empty_file() {
             locks.root().artifact(self.name, Evidence::Marker, &stat)
         } else {
-            locks.root().foreign(self.name, &stat, false)
+            let blocks_servers = false;
+            locks.root().foreign(self.name, &stat, blocks_servers)
         })
     }
 
+    /// Reads an entry that is named like a mutex. Only an empty folder counts as a mutex.
     fn read_mutex(&self, locks: &OpenFolder) -> io::Result<Artifact> {
         let stat = locks.folder.stat(self.name)?;
         let is_mutex = stat.file_type == FileType::Folder
@@ -159,7 +172,8 @@ impl<'a> LockEntry<'a> {
         Ok(if is_mutex {
             locks.root().artifact(self.name, Evidence::Marker, &stat)
         } else {
-            locks.root().foreign(self.name, &stat, false)
+            let blocks_servers = false;
+            locks.root().foreign(self.name, &stat, blocks_servers)
         })
     }
 

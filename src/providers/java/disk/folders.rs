@@ -11,7 +11,8 @@ use crate::providers::folder::{self, LockFolder, Parts, Root};
 use crate::store::{Check, Options, Registry};
 use crate::sys::{self, Family, FolderPath, Mount, cannot_open};
 
-/// `path` is the server's storage path, or the `locks` folder in it.
+/// Finds the server's `locks/` and `uploads/`, and describes them for the folder store. `path` is
+/// the server's storage path, or the `locks` folder in it.
 pub(super) fn find_parts(path: &Path, options: &Options, registry: Registry) -> Result<Parts> {
     let storage = find_storage(path)?;
     let locks = FolderPath::find(storage.join("locks"));
@@ -57,6 +58,7 @@ fn has_folder(parent: &Path, name: &str) -> Result<bool> {
     Ok(metadata.is_some_and(|metadata| metadata.is_dir()))
 }
 
+/// Builds the error for a folder that contains neither `locks/` nor `uploads/`.
 fn not_a_store(path: &Path) -> Error {
     let path = path.display();
     let message = format!("{path} is not a lock store: it contains neither locks/ nor uploads/");

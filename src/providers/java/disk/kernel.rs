@@ -26,8 +26,8 @@ const FAR_BYTE: Region = Region { start: 1 << 62, length: 1 };
 /// The region of the lock file that an operator's hold locks. No server locks exactly this region,
 /// so it identifies a hold.
 const HELD: Region = Region { start: 0, length: FAR_BYTE.start };
-/// The region of the lock file that a hold in write mode locks while it waits. New shared holds
-/// then wait until that hold has had its turn.
+/// The region of the lock file that a hold in write mode locks while it waits. While this region is
+/// locked, no new shared hold may start, so the waiting hold gets the lock next.
 const WRITER_WAITS: Region = FAR_BYTE;
 /// The region of the data file that we lock while we have the upload's lock. This lock stops a
 /// server that the lock file did not stop.
@@ -85,7 +85,8 @@ pub(super) fn is_lock_file(locks: &OpenFolder, id: &UploadId) -> io::Result<bool
 pub(super) fn read(locks: &OpenFolder, id: &UploadId) -> io::Result<Artifact> {
     let stat = locks.folder.stat(id.as_str())?;
     if stat.file_type != FileType::File {
-        return Ok(locks.root().foreign(id.as_str(), &stat, stat.file_type == FileType::Folder));
+        let blocks_servers = stat.file_type == FileType::Folder;
+        return Ok(locks.root().foreign(id.as_str(), &stat, blocks_servers));
     }
     let read = || {
         let file = locks.folder.open_to_read(id.as_str())?;
@@ -95,7 +96,8 @@ pub(super) fn read(locks: &OpenFolder, id: &UploadId) -> io::Result<Artifact> {
     let lease = lease::look(locks, id).ok();
     let owners = lease.as_ref().map_or(&[][..], Artifact::owners);
     // Only a hold that is still running counts. A hold that was killed leaves its lease behind, and
-    // a 1.x server ignores that lease and does not remove it.
+    // a 1.x server ignores that lease. So the lease alone does not prove that the kernel lock
+    // belongs to a hold.
     let policy = locks.root().profile.policy();
     let is_running =
         |owner: &Owner| owner.durable_until.is_none() && owner.is_live(artifact.seen_at, &policy);
@@ -124,7 +126,8 @@ fn read_open(
     let lock = match holder {
         Some(holder) => KernelLock::Taken(holder.pid),
         None if !stat.is_empty_file() => {
-            return Ok(locks.root().foreign(id.as_str(), &stat, false));
+            let blocks_servers = false;
+            return Ok(locks.root().foreign(id.as_str(), &stat, blocks_servers));
         }
         None => lock_on_the_data(locks.root(), id)?
             .map_or(KernelLock::Free, |it| KernelLock::DataOnly(it.pid)),
@@ -145,6 +148,7 @@ pub(super) fn acquire(
     sharing: Sharing,
 ) -> io::Result<Result<Locked, Refusal>> {
     let region = if taker == Taker::Server { Region::WHOLE } else { HELD };
+    // On SMB this process may have a lock file open only once, so refuse if it is already open.
     let Some(_turn) = locks.folder.turn_to_lock(id.as_str())? else {
         return Ok(Err(Refusal::Held));
     };
@@ -182,8 +186,8 @@ pub(super) fn acquire(
 /// Creates the lock file, or opens it if it exists. Returns `None` if the file was removed between
 /// these two attempts.
 fn open_or_create(locks: &OpenFolder, id: &UploadId) -> io::Result<Option<File>> {
-    // We leave this file behind after the release. The mark shows that we created it, so that it is
-    // not mistaken for evidence of a 1.x server.
+    // We leave this file behind after the release. We set its sticky bit to show that tuslock
+    // created it, so that it is not mistaken for evidence of a 1.x server.
     match locks.folder.create_marked_file(id.as_str()) {
         Err(error) if sys::has_errno(&error, &[Errno::EEXIST]) => {
             found(locks.folder.open_to_lock(id.as_str()))
@@ -233,6 +237,8 @@ impl HeldFile for Locked {
         locks.folder.still_names(id.as_str(), &self.lock_file)
     }
 
+    /// Unlocks both files, and returns whether the lock was still ours. The lock file is unlinked
+    /// only if a prune has deleted the upload, or if the id is one of tuslock's temporary ids.
     fn release(&self, locks: &OpenFolder, id: &UploadId) -> io::Result<bool> {
         let is_ours = self.is_ours(locks, id)?;
         // Once the upload is deleted, the lock file protects nothing and only takes up an inode.
@@ -252,7 +258,7 @@ impl HeldFile for Locked {
     }
 }
 
-/// Removes the lock file if we can lock it and the permit still covers it.
+/// Removes the lock file if we can lock it, and it has not changed since the permit was issued.
 pub(super) fn remove(
     locks: &OpenFolder,
     id: &UploadId,

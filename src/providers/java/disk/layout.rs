@@ -11,14 +11,16 @@ use crate::providers::java::info;
 use crate::store::{Address, Registry};
 use crate::sys::{Folder, FolderPath, FolderSample, Stat, found};
 
+/// The layout of tus-java-server, which has one folder for each upload.
 pub(super) struct UploadFolders {
     /// The providers of the other servers, whose folders can be mistaken for this server's.
     pub registry: Registry,
 }
 
 impl UploadLayout for UploadFolders {
-    /// A prune sets the whole folder aside. If only the info file were missing, the server would
-    /// answer 500, and a client does not restart its upload after that status.
+    /// An upload is one folder, so a prune hides the upload by renaming that whole folder. Renaming
+    /// only the info file would not work: the server would answer 500, and a client does not
+    /// restart its upload after that status.
     fn shape(&self) -> Shape {
         Shape::Folder { info: "info", data: "data", is_servers_file }
     }
@@ -27,6 +29,8 @@ impl UploadLayout for UploadFolders {
         id.as_str() != "lost+found"
     }
 
+    /// Reads the upload's `info` and `data`. If the upload's folder is missing, looks for a folder
+    /// that an unfinished prune has renamed.
     fn read(&self, uploads: &OpenFolder, id: &UploadId) -> io::Result<Option<Upload>> {
         let Some(folder) = found(uploads.folder.descend(id.as_str()))? else {
             return uploads.entries_of(id).left_by_a_prune();
@@ -46,6 +50,8 @@ impl UploadLayout for UploadFolders {
         )))
     }
 
+    /// Reads `info` in the upload's folder, whose current name is `key`. The record has a reason
+    /// not to prune if we do not fully understand `info`, or if the folder has an unknown file.
     fn read_record(
         &self,
         parent: &OpenFolder,
@@ -65,7 +71,8 @@ impl UploadLayout for UploadFolders {
         Ok(Some(Record { info, written_at: stat.modified, objection }))
     }
 
-    /// The server makes `uploads/` itself, and a folder in it for each upload.
+    /// Returns the folder of the upload `id`, or else `uploads/`. The server creates both folders
+    /// itself, so their owner is the server's user.
     fn made_by_server(&self, uploads: &OpenFolder, id: Option<&UploadId>) -> io::Result<Vec<Stat>> {
         let upload = id.and_then(|id| uploads.folder.descend(id.as_str()).ok());
         Ok(Vec::from_iter(upload.as_ref().unwrap_or(&uploads.folder).own_stat().ok()))

@@ -40,8 +40,8 @@ pub(super) fn read(locks: &OpenFolder, name: &str) -> io::Result<Artifact> {
     Ok(artifact)
 }
 
-/// The fast path for the usual case, which is a readable lease on a local disk. It takes five
-/// system calls instead of seven. Returns `None` in every other case.
+/// Reads the lease folder `name` in the usual case, which is a readable lease on a local disk. This
+/// fast path takes five system calls instead of seven. Returns `None` in every other case.
 fn read_if_ordinary(locks: &OpenFolder, name: &str) -> Option<Artifact> {
     let path = [name, "/", LEASE_FILE].concat();
     let (file, content) = locks.folder.read_below(&path, Lease::MAX_BYTES)?;
@@ -72,20 +72,23 @@ fn read_under_mutex(
 fn read_once(locks: &OpenFolder, name: &str, open: Open) -> io::Result<(Artifact, Option<Folder>)> {
     let folder = match locks.folder.open_folder(name) {
         Err(error) if sys::has_errno(&error, &[Errno::ENOTDIR, Errno::ELOOP]) => {
-            return Ok((locks.root().foreign(name, &locks.folder.stat(name)?, true), None));
+            let stat = locks.folder.stat(name)?;
+            let blocks_servers = true;
+            return Ok((locks.root().foreign(name, &stat, blocks_servers), None));
         }
         folder => folder?,
     };
     let file = found(folder.read_by(open, LEASE_FILE, Lease::MAX_BYTES))?;
-    let foreign = |what, blocks| Evidence::Foreign { what, blocks };
     let evidence = match &file {
         Some((_, Some(content))) => Evidence::of_lease(content),
         Some((stat, None)) if stat.file_type == FileType::File => {
             Evidence::Unreadable(format!("lease.json is over {} bytes", Lease::MAX_BYTES))
         }
-        Some((_, None)) => foreign("a folder whose lease.json is not a file", true),
+        Some((_, None)) => {
+            Evidence::Foreign { what: "a folder whose lease.json is not a file", blocks: true }
+        }
         None if has_other_files(&folder)? => {
-            foreign("a folder with other files and no lease", false)
+            Evidence::Foreign { what: "a folder with other files and no lease", blocks: false }
         }
         None => Evidence::Damaged(Damage::Missing),
     };
@@ -122,6 +125,7 @@ fn is_lease_file(name: &OsStr) -> bool {
     name.to_str().is_some_and(|name| name == LEASE_FILE || is_leftover(name))
 }
 
+/// Whether the lease folder contains anything other than the lease file and its temporary files.
 fn has_other_files(folder: &Folder) -> io::Result<bool> {
     folder.names()?.try_fold(false, |seen, name| Ok(seen || !is_lease_file(&name?)))
 }
@@ -178,6 +182,7 @@ pub(super) fn transact(
     }
 }
 
+/// Whether the lease folder exists, but has no `lease.json`.
 fn lacks_its_file(lease: &Artifact) -> bool {
     lease.evidence == Evidence::Damaged(Damage::Missing)
 }
@@ -214,7 +219,8 @@ fn write(
     outcome
 }
 
-/// Removes the upload's lease folder under the mutex, if the permit still covers it.
+/// Takes the mutex, and removes the upload's lease folder if it has not changed since the permit
+/// was issued.
 pub(super) fn remove(locks: &OpenFolder, id: &UploadId, permit: &Permit) -> io::Result<Removal> {
     let name = &permit.artifact().name;
     if locks.root().clock.earliest().since(permit.artifact().seen_at) > FRESH {
@@ -258,6 +264,8 @@ pub(super) fn remove_folder(locks: &OpenFolder, name: &str) -> io::Result<Remova
         .map_or(Ok(Removal::Gone), |folder| remove_open(locks, name, &folder))
 }
 
+/// Removes the lease folder `name`, which is already open as `folder`. Deletes the lease file
+/// first, and any temporary lease files if the folder is still not empty.
 fn remove_open(locks: &OpenFolder, name: &str, folder: &Folder) -> io::Result<Removal> {
     found(folder.unlink(LEASE_FILE))?;
     match locks.folder.rmdir(name) {

@@ -29,6 +29,8 @@ use crate::providers::folder::{
 use crate::store::{Address, Check, HeldLock, Options, Registry, Store, Taker};
 use crate::sys::{self, FileType, found};
 
+/// Opens the server's storage path as a store that supports stop signals and shared holds.
+/// `registry` is used to recognise the folders of other servers.
 async fn open(address: &Address, options: &Options, registry: Registry) -> Result<Store> {
     let find_parts =
         |path: PathBuf, options: &Options| folders::find_parts(&path, options, registry);
@@ -66,7 +68,8 @@ impl LockFiles for LockEntries {
     /// Finds a writer on this host by its open file, and a writer on another host by its kernel
     /// lock on the data.
     fn find_writer(&self, folders: &Arc<Folders>, id: &UploadId) -> Option<Artifact> {
-        // Without a lock folder, the server does not lock on disk, so none of its writers has a lock here.
+        // Without a lock folder, the server does not lock on disk. A writer without a lock is then
+        // normal, so we report none.
         folders.locks().ok()?;
         let process = match folders.writer_of(folders.data(id).ok()??.id) {
             Some(process) => Some(process),
@@ -81,6 +84,8 @@ impl LockFiles for LockEntries {
         entry::remove(locks, permit)
     }
 
+    /// Whether the lease's mutex keeps servers out while we remove a lease. The mutex does so on
+    /// every mount on which leases work.
     fn guards_removal(&self, root: &Root) -> bool {
         folders::lease_doubt(root).is_none()
     }
@@ -102,6 +107,7 @@ impl LockFiles for LockEntries {
         Ok(folders::mount_checks(&store.root.locks.mount))
     }
 
+    /// Tests `mkdir`, `rename` and kernel locks in the lock folder, for `doctor --probe`.
     async fn probe(&self, store: &FolderStore) -> Result<Vec<Check>> {
         let scratch = name::scratch_id(store.root.clock.node().uuid());
         Ok(store.on_new_lock(&scratch, "probe", probe::exclusion).await?.unwrap_or_default())

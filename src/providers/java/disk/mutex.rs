@@ -2,8 +2,8 @@
 //!
 //! A server that finds the mutex busy skips a renewal, refuses a PATCH or fails to release its
 //! lease. So we take the mutex only after a read without it has shown that there is something to
-//! change. We also hold it only inside one blocking call, so that neither a full pipe nor a dropped
-//! future can leave it held.
+//! change. We also hold the mutex only inside one blocking call, so that neither blocked output nor
+//! a cancelled future can leave it held.
 
 use std::io;
 use std::time::{Duration, Instant};
@@ -13,6 +13,7 @@ use crate::providers::folder::OpenFolder;
 use crate::store::Removal;
 use crate::sys::{self, found};
 
+/// An upload's mutex that we hold. Dropping this value releases the mutex.
 pub(super) struct Mutex<'a> {
     locks: &'a OpenFolder,
     name: String,
@@ -28,7 +29,8 @@ impl<'a> Mutex<'a> {
         Ok(created.map(|()| Self { locks, name, taken }))
     }
 
-    /// Like [`Mutex::try_take`], but breaks a mutex that is so old that its holder must be dead.
+    /// Like [`Mutex::try_take`], but first removes ("breaks") a mutex that is so old that its
+    /// holder must be dead.
     pub fn take_or_break(locks: &'a OpenFolder, id: &UploadId) -> io::Result<Option<Self>> {
         if let Some(mutex) = Self::try_take(locks, id)? {
             return Ok(Some(mutex));
@@ -44,12 +46,13 @@ impl<'a> Mutex<'a> {
         Self::try_take(locks, id)
     }
 
-    /// Whether there is still time for a change before a server may break the mutex.
+    /// Whether there is still time for a change, before a server may treat our mutex as abandoned
+    /// and remove it.
     pub fn is_safe(&self) -> bool {
         self.taken.elapsed() < self.max_age() / 2
     }
 
-    /// The age at which a server may break the mutex.
+    /// The age at which a server may treat the mutex as abandoned and remove it.
     fn max_age(&self) -> Duration {
         self.locks.root().profile.timing.grace
     }
@@ -57,8 +60,8 @@ impl<'a> Mutex<'a> {
 
 impl Drop for Mutex<'_> {
     fn drop(&mut self) {
-        // Near or after the maximum age, a server may have broken our mutex and created its own, so
-        // we must not remove the folder. If our folder stays behind, the next server breaks it.
+        // Near or after the maximum age, a server may have removed our mutex and created its own,
+        // so we must not remove the folder. If our folder stays behind, the next server removes it.
         if self.taken.elapsed() < self.max_age().mul_f64(0.9) {
             self.locks.folder.rmdir(&self.name).ok();
         }
@@ -67,7 +70,7 @@ impl Drop for Mutex<'_> {
 
 /// Removes an abandoned mutex, if the mutex still has the `version` that was judged.
 ///
-/// A server may break the mutex and take a new one just after our check. So we rename the folder
+/// A server may remove the mutex and take a new one just after our check. So we rename the folder
 /// first, and rename it back if it turns out to be the server's new mutex.
 pub(super) fn remove_abandoned(
     locks: &OpenFolder,

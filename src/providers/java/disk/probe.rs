@@ -9,16 +9,23 @@ use crate::providers::folder::{self, OpenFolder};
 use crate::store::{Check, Taker};
 use crate::sys::{Folder, Sharing, found};
 
+/// How many threads try to create the same folder at the same time.
 const RACERS: usize = 4;
+/// How often the threads repeat that race.
 const ROUNDS: usize = 25;
 
-/// Runs all the tests, with entries that are named after the id `scratch`.
+/// Tests whether `mkdir`, `rename` and kernel locks work as the servers need. The temporary entries
+/// of these tests are named after the id `scratch`.
 pub(super) fn exclusion(locks: &OpenFolder, scratch: &UploadId) -> io::Result<Vec<Check>> {
-    Ok(vec![mkdir(locks, scratch)?, rename(locks, scratch)?, fcntl(locks, scratch)?])
+    Ok(vec![
+        check_mkdir(locks, scratch)?,
+        check_rename(locks, scratch)?,
+        check_fcntl(locks, scratch)?,
+    ])
 }
 
 /// Checks that exactly one thread succeeds when several create the same folder at the same time.
-fn mkdir(locks: &OpenFolder, scratch: &UploadId) -> io::Result<Check> {
+fn check_mkdir(locks: &OpenFolder, scratch: &UploadId) -> io::Result<Check> {
     const NAME: &str = "mkdir-exclusion";
     for _ in 0..ROUNDS {
         let start = std::sync::Barrier::new(RACERS);
@@ -44,7 +51,7 @@ fn mkdir(locks: &OpenFolder, scratch: &UploadId) -> io::Result<Check> {
 }
 
 /// Checks that a rename can replace an existing file.
-fn rename(locks: &OpenFolder, scratch: &UploadId) -> io::Result<Check> {
+fn check_rename(locks: &OpenFolder, scratch: &UploadId) -> io::Result<Check> {
     const NAME: &str = "rename";
     let fix = "move the store to a POSIX file system";
     Ok(match folder::try_on_scratch(&locks.folder, scratch, replace)? {
@@ -59,14 +66,14 @@ fn rename(locks: &OpenFolder, scratch: &UploadId) -> io::Result<Check> {
     })
 }
 
-/// Renames a file over another.
+/// Creates the file `to`, and then renames `from` over it.
 fn replace(folder: &Folder, from: &str, to: &str) -> io::Result<()> {
     folder.create_file(to)?;
     folder.rename(from, to)
 }
 
 /// Checks that a second kernel lock on the same file is refused.
-fn fcntl(locks: &OpenFolder, scratch: &UploadId) -> io::Result<Check> {
+fn check_fcntl(locks: &OpenFolder, scratch: &UploadId) -> io::Result<Check> {
     const NAME: &str = "fcntl-exclusion";
     let take = || kernel::acquire(locks, scratch, Taker::Server, Sharing::Exclusive);
     // The first lock is kept while the second is tried.

@@ -12,6 +12,7 @@ use crate::store::{
 };
 use crate::sys::FolderSample;
 
+/// The provider for tus-java-server with its uploads and locks on disk.
 pub struct Disk;
 
 pub(super) const SERVER: Server = Server {
@@ -102,6 +103,8 @@ impl Provider for Disk {
     }
 }
 
+/// Tells `doctor` which version of the server has created the artifact. Returns `None` if the
+/// artifact does not show that.
 fn generation(artifact: &Artifact) -> Option<Generation> {
     let seen = match (artifact.kind, artifact.mechanism?) {
         (Kind::Lock, Mechanism::Fcntl) => "kernel lock files (1.x)",

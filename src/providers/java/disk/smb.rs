@@ -13,8 +13,8 @@ use crate::lock::{Artifact, Evidence, Timing, UploadId};
 use crate::providers::folder::OpenFolder;
 use crate::sys::{FileType, found};
 
-/// A server renews every 10 s. Up to this long after a renewal, we can still read the lease before
-/// the next renewal, even if our clock is wrong by 2 s.
+/// For this long after a renewal, a lease is safe to open. A server renews every 10 s, so our read
+/// ends before the next renewal, even if our clock is wrong by 2 s.
 const JUST_RENEWED: Duration = Duration::from_secs(4);
 /// Our own leases are padded to a multiple of this size. A server's lease is always smaller. Our
 /// renewals wait for readers, so a padded lease can be opened at any time.

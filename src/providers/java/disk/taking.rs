@@ -14,10 +14,11 @@ use crate::providers::folder::{FolderStore, OpenFolder};
 use crate::store::{Applicant, HeldLock, LeaseStore, SharedHolds, Taker, release_with_retries};
 use crate::sys::Sharing;
 
+/// Takes and changes tuslock's own locks in a tus-java-server store.
 #[derive(Clone)]
 pub(super) struct OwnLocks {
     pub store: FolderStore,
-    /// `None` means both mechanisms.
+    /// The kind of lock that we take. `None` means both a lease and a kernel lock.
     pub mechanism: Option<DiskMechanism>,
 }
 
@@ -50,6 +51,8 @@ impl OwnLocks {
         }
     }
 
+    /// Tries once to take the kernel lock that 1.x servers use. Creates the lock folder if it is
+    /// missing.
     async fn take_kernel_lock(
         &self,
         id: &UploadId,
@@ -65,6 +68,8 @@ impl OwnLocks {
 
 #[async_trait]
 impl LeaseStore for OwnLocks {
+    /// Makes the change to the upload's lease that `intent` describes. A missing lock folder is
+    /// created only if the change takes the lock.
     async fn transact(&self, id: &UploadId, intent: LeaseIntent) -> Outcome {
         const VERB: &str = "write the lease of";
         let takes_the_lock = intent.takes_the_lock();
@@ -84,6 +89,8 @@ impl SharedHolds for OwnLocks {
         self.change_lease_owners(id, change, self.store.root.clock.node()).await
     }
 
+    /// Fails if the chosen kind of lock cannot provide a hold in this `mode`. `is_durable` says
+    /// whether the hold must last after this process has ended.
     async fn check_mode(&self, mode: Mode, is_durable: bool) -> Result<()> {
         let refusal = |why| Error::new(ErrorKind::Unsupported, why);
         match self.mechanism {
@@ -113,6 +120,8 @@ impl SharedHolds for OwnLocks {
         }
     }
 
+    /// Tries once to take the hold for the applicant, or to share an existing hold. Refuses while a
+    /// process is writing the upload without a lock.
     async fn try_join(&self, applicant: Applicant, taker: Taker) -> Outcome<Box<dyn HeldLock>> {
         let id = applicant.id().clone();
         if self.store.has_writer_without_lock(&id).await? {
@@ -123,6 +132,9 @@ impl SharedHolds for OwnLocks {
         self.take(applicant.join(), self.take_kernel_lock(&id, taker, sharing)).await
     }
 
+    /// Tries to record that the applicant is waiting for the hold. Returns the place in the queue
+    /// as a lock, or `None` if the applicant was not queued. With only a kernel lock, only a hold
+    /// in write mode can queue.
     async fn try_queue(&self, applicant: Applicant) -> Result<Option<Box<dyn HeldLock>>> {
         if self.mechanism != Some(DiskMechanism::Fcntl) {
             return applicant.queue().await;
