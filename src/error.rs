@@ -64,8 +64,8 @@ pub enum ErrorKind {
     Other,
 }
 
-/// The text of an error's source. We never keep an SDK's own error value, because it can contain a
-/// signed URL.
+/// The reason for an error, as plain text. We keep only text, because the error value of a cloud
+/// SDK can contain a signed URL, which is a secret.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{0}")]
 pub(crate) struct Cause(pub String);
@@ -120,6 +120,7 @@ impl Error {
         Self { hint: Some(Hint::command(introduction, command)), ..self }
     }
 
+    /// Returns the same error with a different kind. The message and the hint stay the same.
     #[must_use]
     pub(crate) fn with_kind(self, kind: ErrorKind) -> Self {
         Self { kind, ..self }
@@ -145,7 +146,7 @@ impl Error {
         &self.cause
     }
 
-    /// The error for a store whose uploads we cannot list or read.
+    /// Creates the error for a store whose uploads we cannot list or read.
     pub(crate) fn shows_no_uploads() -> Self {
         Self::new(ErrorKind::Unsupported, "this store does not show its uploads").with_hint(
             "the store may have no uploads yet. tuslock looks for them in uploads/ on disk, and below --metadata-prefix in the cloud",
@@ -206,6 +207,7 @@ impl Hint {
         Self { command_at: Some(text.len() - command.len()), text }
     }
 
+    /// Returns the whole hint, including its command.
     pub fn as_str(&self) -> &str {
         &self.text
     }

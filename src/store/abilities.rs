@@ -62,7 +62,8 @@ pub trait Pruning: Send + Sync {
     /// upload.
     async fn delete_upload(&self, permit: &PrunePermit) -> Result<Removal>;
 
-    /// Restores an upload that a prune had moved aside before that prune was killed.
+    /// Restores an upload whose deletion was interrupted. A prune moves an upload out of its normal
+    /// place before deleting it, so a prune that is killed can leave the upload moved.
     async fn put_back(&self, id: &UploadId) -> Result<()>;
 
     /// Fails if the store shows signs that its servers keep their locks somewhere else.

@@ -65,6 +65,7 @@ impl Address {
         self.bucket().ok_or_else(|| self.is_not("a bucket"))
     }
 
+    /// Builds the error which says that this is not the address of `what`, such as "a folder".
     fn is_not(&self, what: &str) -> Error {
         Error::new(ErrorKind::Invalid, format!("{self} is not the address of {what}"))
     }

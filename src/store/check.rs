@@ -30,22 +30,22 @@ pub enum Status {
 }
 
 impl Check {
-    /// A check that passed.
+    /// Creates a check that passed.
     pub fn pass(name: &'static str, finding: impl Into<String>) -> Self {
         Self { name, status: Status::Pass, finding: finding.into(), fix: None, setting: None }
     }
 
-    /// A warning.
+    /// Creates a check with the status [`Status::Warn`]. `fix` tells the operator what to do.
     pub fn warn(name: &'static str, finding: impl Into<String>, fix: impl Into<String>) -> Self {
         Self { status: Status::Warn, fix: Some(fix.into()), ..Self::pass(name, finding) }
     }
 
-    /// A failure.
+    /// Creates a check with the status [`Status::Fail`]. `fix` tells the operator what to do.
     pub fn fail(name: &'static str, finding: impl Into<String>, fix: impl Into<String>) -> Self {
         Self { status: Status::Fail, ..Self::warn(name, finding, fix) }
     }
 
-    /// A check that could not finish because the store returned `error`.
+    /// Creates a check that could not finish because the store returned `error`.
     pub fn from_error(name: &'static str, status: Status, error: &Error) -> Self {
         let fix = error.hint().unwrap_or("fix that error, then run doctor again");
         Self { status, ..Self::warn(name, error.to_string(), fix) }

@@ -18,6 +18,7 @@ pub struct Node {
     skew_ms: i64,
 }
 
+/// The start time and the seeded random number generator that simulated nodes share.
 #[derive(Debug)]
 struct Simulation {
     started: Instant,
@@ -119,6 +120,8 @@ impl StoreClock {
         !self.ignores_store && !self.has_observed()
     }
 
+    /// Records the store's time from the `Date` header of an HTTP response. Does nothing if the
+    /// header is missing or invalid.
     #[cfg(any(feature = "s3", feature = "azure"))]
     pub(crate) fn observe_http_date(&self, header: Option<&str>) {
         if let Some(date) = header.and_then(|date| httpdate::parse_http_date(date).ok()) {
@@ -150,7 +153,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn judging_takes_the_earlier_clock_and_writing_the_later() {
-        let clock = StoreClock::new(Node::simulated(1));
+        let seed = 1;
+        let clock = StoreClock::new(Node::simulated(seed));
         let ours = clock.node().now();
         for (offset, earliest, latest) in [(-600_000, -600_000, 0), (9_000, 0, 9_000), (-900, 0, 0)]
         {

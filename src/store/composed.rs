@@ -30,8 +30,8 @@ pub struct View {
     shared_holds: Option<Arc<dyn SharedHolds>>,
     pruning: Option<Arc<dyn Pruning>>,
     diagnostics: Arc<dyn Diagnostics>,
-    /// Every call goes through this gate, except listings. A listing limits its own concurrency,
-    /// and is safe to drop at any time.
+    /// Limits the concurrent calls to the store, and lets a simulation delay or fail them. Listings
+    /// bypass this, because a listing limits its own concurrency and is safe to drop at any time.
     gate: Gate,
 }
 
@@ -39,6 +39,7 @@ pub struct View {
 #[derive(Clone)]
 pub struct Store(View);
 
+/// The diagnostics of a store that has no checks of its own. They never report a problem.
 struct NoDiagnostics;
 
 impl Diagnostics for NoDiagnostics {}
@@ -81,10 +82,12 @@ impl View {
         self.gate.pass(uploads.upload(id)).await
     }
 
+    /// Lists the ids of all uploads. The listing fails if the store cannot read uploads.
     pub(crate) fn upload_ids(&self) -> Batches<UploadId> {
         self.uploads.as_ref().map_or_else(no_uploads, |uploads| uploads.upload_ids())
     }
 
+    /// Reads every upload. The listing fails if the store cannot read uploads.
     pub(crate) fn uploads(&self) -> BoxStream<'_, Result<Vec<ListedUpload>>> {
         match &self.uploads {
             Some(uploads) => uploads.uploads(self.profile().concurrency.max(1)),
@@ -92,14 +95,19 @@ impl View {
         }
     }
 
+    /// Runs the store's own read-only checks for `doctor`.
     pub(crate) async fn checks(&self) -> Result<Vec<Check>> {
         self.gate.pass(self.diagnostics.checks()).await
     }
 
+    /// Finds a problem that prevents the servers from writing the upload's lock, such as a full
+    /// disk.
     pub(crate) async fn trouble(&self, id: &UploadId) -> Result<Option<Trouble>> {
         self.gate.pass(self.diagnostics.trouble(id)).await
     }
 
+    /// Checks whether the upload belongs to a server whose locks are not visible in this store.
+    /// Without an id, checks the whole store.
     pub(crate) async fn blind_spot(&self, id: Option<&UploadId>) -> Result<Option<BlindSpot>> {
         self.gate.pass(self.diagnostics.blind_spot(id)).await
     }
@@ -109,14 +117,18 @@ impl View {
         self.pruning().map(drop)
     }
 
+    /// Reads everything that decides whether the upload may be deleted. `None` if there is no such
+    /// upload.
     pub(crate) async fn read_for_prune(&self, id: &UploadId) -> Result<Option<PruneEvidence>> {
         self.gate.pass(self.pruning()?.read_for_prune(id)).await
     }
 
+    /// Fails if the store shows signs that its servers keep their locks somewhere else.
     pub(crate) async fn check_servers_lock_here(&self) -> Result<()> {
         self.gate.pass(self.pruning()?.check_servers_lock_here()).await
     }
 
+    /// Returns the part of the store that deletes uploads. Fails if the store has no such part.
     fn pruning(&self) -> Result<&dyn Pruning> {
         self.pruning.as_deref().ok_or_else(|| {
             Error::new(
@@ -134,6 +146,7 @@ fn no_uploads<T: Send + 'static>() -> Batches<T> {
     stream::iter([Err(cannot_read_uploads())]).boxed()
 }
 
+/// Builds the error for a kind of store that has no way to read uploads.
 fn cannot_read_uploads() -> Error {
     Error::new(ErrorKind::Unsupported, "this kind of store shows only its locks, and no uploads")
         .with_hint("use ls to see the locks")
@@ -189,7 +202,8 @@ impl Store {
         self
     }
 
-    /// Returns a handle to the same store, on which every call must first pass `checkpoint`.
+    /// Returns a handle to the same store that runs the hook `checkpoint` before every call. A
+    /// simulation uses the hook to delay or fail calls.
     pub(crate) fn behind(&self, checkpoint: Arc<dyn Checkpoint>) -> Arc<Self> {
         let mut store = self.clone();
         store.0.gate.checkpoint = Some(checkpoint);
@@ -213,6 +227,7 @@ impl Store {
         self.gate.pass(self.locks.remove(permit)).await
     }
 
+    /// Removes each artifact whose permit still covers it, and returns one result for each permit.
     pub(crate) async fn remove_all(&self, permits: &[Permit]) -> Vec<Result<Removal>> {
         let results = self.gate.pass(async { Ok(self.locks.remove_all(permits).await) }).await;
         results.unwrap_or_else(|error| vec![Err(error); permits.len()])
@@ -223,11 +238,14 @@ impl Store {
         self.gate.pass(self.locks.learn_clock()).await
     }
 
-    /// See [`LockStore::guards_removal`].
+    /// Whether removing a lock is safe even if a server takes over that lock at the same moment.
+    /// This check may write a temporary entry.
     pub async fn guards_removal(&self) -> Result<bool> {
         self.gate.pass(self.locks.guards_removal()).await
     }
 
+    /// Whether taking a lock is safe even if a server tries to take it at the same moment. This
+    /// check may write a temporary entry.
     pub(crate) async fn guards_takeover(&self) -> Result<bool> {
         self.gate.pass(self.locks.guards_takeover()).await
     }
@@ -258,11 +276,14 @@ impl Store {
         self.gate.pass(holds.check_mode(mode, is_durable)).await
     }
 
+    /// Fails if the store itself would delete the lock of one of these uploads before `until`, for
+    /// example because of a bucket's lifecycle rule.
     pub(crate) async fn check_locks_last(&self, ids: &[UploadId], until: Timestamp) -> Result<()> {
         self.gate.pass(self.shared_holds()?.check_locks_last(ids, until)).await
     }
 
-    /// Tries once to take the upload's lock for `owner`, who must have a session.
+    /// Tries once to take the upload's lock for `owner`. `owner.session` must be set, because it
+    /// identifies the process that will renew the lock.
     pub(crate) async fn try_hold(
         &self,
         id: &UploadId,
@@ -276,7 +297,8 @@ impl Store {
         Ok(self.gate.pass(attempt).await?.map(|lock| self.gated(lock)))
     }
 
-    /// See [`SharedHolds::try_queue`].
+    /// Tries once to add `owner` to the queue of operators who are waiting for the upload's lock.
+    /// Returns the queue entry, or `None` if there is no queue. See [`SharedHolds::try_queue`].
     pub(crate) async fn try_queue(
         &self,
         id: &UploadId,
@@ -287,13 +309,14 @@ impl Store {
         Ok(place.map(|place| self.gated(place)))
     }
 
-    /// Returns the held lock for a process that has already attached itself to a stored hold.
-    /// `token` identifies that process's session.
+    /// Returns a handle that renews and releases an existing hold, without contacting the store.
+    /// This process must already be recorded in the hold's owner list, under `token`.
     pub(crate) fn attached_hold(&self, id: &UploadId, token: &str) -> Result<Box<dyn HeldLock>> {
         let owners = self.owners_of(self.shared_holds()?, id);
         Ok(self.gated(Box::new(JoinedHold { owners, token: token.into() })))
     }
 
+    /// Changes the owner list of the upload's lock, in one atomic step.
     pub(crate) async fn change_owners(&self, id: &UploadId, change: &OwnerChange) -> Outcome {
         self.gate.pass(self.shared_holds()?.change_owners(id, change)).await
     }
@@ -313,18 +336,23 @@ impl Store {
         }
     }
 
+    /// Deletes an upload if the permit still covers it and no request is using it.
     pub(crate) async fn delete_upload(&self, permit: &PrunePermit) -> Result<Removal> {
         self.gate.pass(self.pruning()?.delete_upload(permit)).await
     }
 
+    /// Restores an upload that a prune had moved, but not yet deleted, when that prune was killed.
     pub(crate) async fn put_back(&self, id: &UploadId) -> Result<()> {
         self.gate.pass(self.pruning()?.put_back(id)).await
     }
 
+    /// Runs the store's own checks for `doctor --probe`. The checks may write temporary entries.
     pub(crate) async fn probe(&self) -> Result<Vec<Check>> {
         self.gate.pass(self.diagnostics.probe()).await
     }
 
+    /// Returns the part of the store that records the owners of a lock. Fails if the store has no
+    /// such part.
     fn shared_holds(&self) -> Result<&Arc<dyn SharedHolds>> {
         self.shared_holds.as_ref().ok_or_else(|| {
             let why =
@@ -334,10 +362,12 @@ impl Store {
         })
     }
 
+    /// Builds the request of `owner` to join the owners of the upload's lock.
     fn applicant(&self, holds: &Arc<dyn SharedHolds>, id: &UploadId, owner: Owner) -> Applicant {
         Applicant { owners: self.owners_of(holds, id), owner }
     }
 
+    /// Returns a handle for changing the owner list of the upload's lock.
     fn owners_of(&self, holds: &Arc<dyn SharedHolds>, id: &UploadId) -> StoredOwners {
         StoredOwners {
             holds: holds.clone(),
@@ -347,7 +377,8 @@ impl Store {
         }
     }
 
-    /// Wraps `lock` so that its renewals and its release go through this store's gate.
+    /// Wraps `lock` so that its renewals and its release have the same limits as other calls to
+    /// this store. See [`Gate`].
     fn gated(&self, lock: Box<dyn HeldLock>) -> Box<dyn HeldLock> {
         Box::new(Gated { lock, gate: self.gate.clone() })
     }

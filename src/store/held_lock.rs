@@ -90,6 +90,7 @@ pub trait LeaseStore: Clone + Send + Sync + 'static {
     }
 }
 
+/// A lease that this process holds. `holder` is the random id that we wrote into the lease.
 struct HeldLease<S> {
     store: S,
     id: UploadId,

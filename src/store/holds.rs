@@ -16,8 +16,8 @@ pub trait SharedHolds: Send + Sync {
     /// Changes the owner list of the upload's lock, in one atomic step.
     async fn change_owners(&self, id: &UploadId, change: &OwnerChange) -> Outcome;
 
-    /// Fails with [`Unsupported`](super::ErrorKind::Unsupported) if the store does not support this
-    /// kind of hold.
+    /// Fails with [`Unsupported`](super::ErrorKind::Unsupported) if the store does not support a
+    /// hold with this mode and durability. A durable hold is one that outlives its process.
     async fn check_mode(&self, _mode: Mode, _is_durable: bool) -> Result<()> {
         Ok(())
     }
@@ -28,7 +28,8 @@ pub trait SharedHolds: Send + Sync {
         Ok(())
     }
 
-    /// Tries once to make `applicant` an owner. Override this if a hold needs a second lock.
+    /// Tries once to make `applicant` an owner of the upload's lock. Override this if your store
+    /// must take a second lock, besides the one with the owner list, to block its servers.
     async fn try_join(&self, applicant: Applicant, _taker: Taker) -> Outcome<Box<dyn HeldLock>> {
         applicant.join().await
     }
@@ -56,6 +57,7 @@ pub(super) struct StoredOwners {
 }
 
 impl StoredOwners {
+    /// Applies `change` to the upload's owner list, in one atomic step.
     async fn change(&self, change: OwnerChange) -> Outcome {
         self.holds.change_owners(&self.id, &change).await
     }
@@ -86,12 +88,14 @@ impl Applicant {
         Ok(queued.ok().map(|()| Box::new(PlaceInQueue(self)) as Box<dyn HeldLock>))
     }
 
+    /// Returns the random token that identifies the applicant's process in the owner list. The
+    /// token is empty if the owner has no process.
     fn token(&self) -> String {
         self.owner.session.as_ref().map(|session| session.token.clone()).unwrap_or_default()
     }
 }
 
-/// A hold that this process has joined. `token` identifies its session in the owner list.
+/// A hold that this process has joined. `token` identifies this process in the lock's owner list.
 pub(super) struct JoinedHold {
     pub owners: StoredOwners,
     pub token: String,

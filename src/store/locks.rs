@@ -25,10 +25,10 @@ pub enum Depth {
 pub enum Taker {
     /// Code that acts as a tus server.
     Server,
-    /// An operator's hold. If possible, the store marks the lock so that others can see that it is
-    /// a hold.
+    /// An operator's hold. If possible, the store records in the lock that it is a hold, so that
+    /// others can tell it from a server's lock.
     Hold,
-    /// A prune, which is a short hold. The upload may be deleted while the lock is held.
+    /// A prune, which holds the lock for a short time so that it can delete the upload.
     Prune,
 }
 

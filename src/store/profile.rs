@@ -22,14 +22,16 @@ pub struct Profile {
     pub timing: Timing,
     /// The maximum number of calls that may run at once.
     pub concurrency: usize,
-    /// How many permits one call to `remove_all` should get.
+    /// The maximum number of entries to remove in one call to
+    /// [`LockStore::remove_all`](super::LockStore::remove_all).
     pub batch: usize,
     /// Whether a lock can pass to a new holder without any visible change, except that the old
     /// holder has removed the stop signal.
     pub has_silent_handover: bool,
     /// Whether a live holder may write its lock again after a forced removal.
     pub holder_can_return: bool,
-    /// Whether an expired durable hold still blocks the servers until somebody removes it.
+    /// Whether an expired durable hold (one that outlives its process) still blocks the servers
+    /// until somebody removes it.
     pub holds_outlive_expiry: bool,
     /// Whether we can see each byte of an upload as soon as the server writes it, as on disk. Only
     /// then can a stalled upload be told from a slow one.
@@ -56,7 +58,7 @@ pub struct Profile {
     /// are reliable.
     pub can_tell_finished: bool,
     /// A locking mechanism that servers can use on this store, but that our settings tell us not to
-    /// use.
+    /// use. `None` if the settings exclude no mechanism.
     pub(crate) lock_left_out: Option<Mechanism>,
 }
 
@@ -104,7 +106,7 @@ impl Profile {
         upload
     }
 
-    /// Returns the policy whose thresholds match this store's timing.
+    /// Returns the thresholds for judging locks, derived from this store's timing.
     pub(crate) fn policy(&self) -> Policy {
         self.timing.policy()
     }

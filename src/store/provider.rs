@@ -66,9 +66,9 @@ pub trait Provider: Send + Sync {
 pub enum Scheme {
     /// A plain path, or a `file:` URL.
     Path,
-    /// `name:/path`
+    /// A folder address of the form `name:/path`. The value is the name.
     Folder(&'static str),
-    /// `name://bucket/prefix`
+    /// A bucket address of the form `name://bucket/prefix`.
     Bucket {
         /// The word before `://`.
         name: &'static str,

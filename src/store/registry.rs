@@ -39,6 +39,7 @@ impl Registry {
         Ok(Arc::new(store.throttled(options.interrupt.clone())))
     }
 
+    /// Returns the provider for the scheme of `address`. Fails if no provider has that scheme.
     pub(crate) fn provider_of(&self, address: &Address) -> Result<&dyn Provider> {
         let is_named = |provider: &&dyn Provider| match (provider.scheme(), address) {
             (Scheme::Path, Address::Disk(_)) => true,
@@ -49,6 +50,7 @@ impl Registry {
         self.providers().find(is_named).ok_or_else(|| self.invalid("its scheme is not known"))
     }
 
+    /// Iterates over the providers, in the order in which they were added.
     fn providers(&self) -> impl Iterator<Item = &dyn Provider> {
         self.providers.iter().map(|provider| &**provider)
     }
@@ -160,6 +162,7 @@ impl Registry {
         self.parse_path(text)
     }
 
+    /// Parses an address that has no provider's scheme. Accepts only a plain path or a `file:` URL.
     fn parse_path(&self, address: &str) -> Result<Address> {
         let scheme = address.split_once("://").map(|(scheme, _)| scheme.to_ascii_lowercase());
         match scheme.as_deref() {
@@ -184,6 +187,8 @@ impl Registry {
         }
     }
 
+    /// Parses and validates `rest`, the `bucket/prefix` part after `scheme://`. Uses
+    /// `default_prefix` if `rest` has no prefix.
     fn parse_bucket(&self, scheme: &str, rest: &str, default_prefix: &str) -> Result<Address> {
         let (bucket, prefix) = rest.split_once('/').unwrap_or((rest, ""));
         let prefix = prefix.trim_matches('/');
@@ -220,6 +225,7 @@ impl Registry {
     }
 }
 
+/// Returns the address of the folder `path`, with the scheme of `provider`.
 fn folder_address(provider: &dyn Provider, path: &Path) -> Address {
     match provider.scheme() {
         Scheme::Folder(name) => Address::Folder { scheme: name.into(), path: path.into() },

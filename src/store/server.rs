@@ -8,7 +8,8 @@ use crate::lock::{Artifact, IdSpelling, SpelledId, lower_case_uuid};
 pub struct Server {
     /// Converts text that an operator has pasted into the id that this server uses.
     pub spelling: IdSpelling,
-    /// Tells which generation of the server created an artifact. Used by `doctor`.
+    /// Tells which range of server versions created an artifact, if that is known. Used by
+    /// `doctor`.
     pub generation: fn(&Artifact) -> Option<Generation>,
     /// A sentence that says which holders ignore a stop signal. Leave out the final full stop.
     pub signal_ignored_by: &'static str,
@@ -39,7 +40,8 @@ pub struct Server {
     pub durable_hold_warning: Option<&'static str>,
     /// Advice on how to delete abandoned uploads, for a store that does not support `prune`.
     pub cleanup_advice: &'static str,
-    /// Set if servers can lock this store with two mechanisms that do not block each other.
+    /// The text that `doctor` shows if servers use two locking mechanisms that do not block each
+    /// other. `None` if that cannot happen on this store.
     pub mixture: Option<Mixture>,
 }
 

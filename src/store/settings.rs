@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::error::{Error, ErrorKind, Result};
 
-/// The declaration of one setting. The command line makes a config key and flags from it.
+/// The declaration of one setting. The command-line program derives a key in the config file, and
+/// any flags, from this declaration.
 #[derive(Clone, Copy, Debug)]
 pub struct Setting {
     /// The key in the config file. The flag has the same name, with dashes for underscores.
@@ -79,6 +80,7 @@ impl Setting {
         }
     }
 
+    /// Returns the name of the setting's flag, without the leading `--`.
     pub(crate) fn flag_name(&self) -> String {
         self.key.replace('_', "-")
     }
@@ -128,7 +130,7 @@ impl Settings {
         }
     }
 
-    /// Whether a [switch](SettingKind::Switch) is on.
+    /// Whether a boolean setting ([`SettingKind::Switch`]) is set to `true`.
     pub fn is_on(&self, setting: &Setting) -> bool {
         self.get(setting) == Some("true")
     }
@@ -139,15 +141,18 @@ impl Settings {
         self.given_as_flags.contains(setting.key)
     }
 
+    /// Like [`Settings::set`], and also records that the value came from a command-line flag.
     pub(crate) fn set_from_a_flag(&mut self, key: &str, value: &str) {
         self.set(key, value);
         self.given_as_flags.insert(key.into());
     }
 
+    /// Removes the value of `setting`, if it has one.
     pub(crate) fn remove(&mut self, setting: &Setting) {
         self.values.remove(setting.key);
     }
 
+    /// Iterates over the keys and values, sorted by key.
     pub(crate) fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
         self.values.iter().map(|(key, value)| (key.as_str(), value.as_str()))
     }

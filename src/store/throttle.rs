@@ -51,10 +51,13 @@ impl Outage {
 /// freeze or kill a participant.
 #[async_trait]
 pub(crate) trait Checkpoint: Send + Sync {
+    /// Runs before each call to the store. The call waits until this returns, and fails if this
+    /// fails.
     async fn pass(&self) -> Result<()>;
 }
 
-/// The optional checkpoint and throttle that every call to a store goes through.
+/// The two optional steps that run before every call to a store: a simulation's hook
+/// ([`Checkpoint`]), and the limit on concurrent calls ([`Throttle`]).
 #[derive(Clone, Default)]
 pub(super) struct Gate {
     pub checkpoint: Option<Arc<dyn Checkpoint>>,
@@ -62,6 +65,8 @@ pub(super) struct Gate {
 }
 
 impl Gate {
+    /// Runs `call` and returns its result. First runs the simulation's hook and waits for a free
+    /// slot in the [`Throttle`], if the store has those. Either step can fail the call.
     pub async fn pass<T>(&self, call: impl Future<Output = Result<T>>) -> Result<T> {
         if let Some(checkpoint) = &self.checkpoint {
             checkpoint.pass().await?;
@@ -73,7 +78,8 @@ impl Gate {
     }
 }
 
-/// A lock whose renewals and release go through its store's gate.
+/// A held lock whose renewals and release have the same limits as other calls to its store. See
+/// [`Gate`].
 pub(super) struct Gated {
     pub lock: Box<dyn HeldLock>,
     pub gate: Gate,
@@ -110,6 +116,8 @@ pub(super) struct Throttle {
 }
 
 impl Throttle {
+    /// Creates a throttle that allows `profile.concurrency` calls at once. `interrupt` is cancelled
+    /// when the program is asked to exit.
     pub fn new(profile: &Profile, interrupt: CancellationToken) -> Self {
         Self {
             address: profile.address.clone(),
@@ -121,6 +129,8 @@ impl Throttle {
         }
     }
 
+    /// Waits for a free slot, runs `call`, and records whether the store answered. Fails early if
+    /// the store is down, or if it stops answering after an interrupt.
     async fn run<T>(&self, call: impl Future<Output = Result<T>>) -> Result<T> {
         let in_turn = async {
             let _slot = self.wait_for_a_slot().await?;
@@ -157,6 +167,8 @@ impl Throttle {
         }
     }
 
+    /// Records the result of a call: its error, or `None` for a success. Updates the count of
+    /// unanswered calls and the time of the last answer.
     fn record(&self, failure: Option<&Error>) {
         // Notify the calls that are waiting for a slot only if the store is down.
         self.outage.send_if_modified(|outage| {

@@ -41,6 +41,7 @@ pub fn unless_stale<T>(read: impl Fn() -> io::Result<T>) -> io::Result<T> {
     read()
 }
 
+/// Whether `error` is an operating system error with one of the codes in `errnos`.
 pub fn has_errno(error: &io::Error, errnos: &[Errno]) -> bool {
     error.raw_os_error().is_some_and(|code| errnos.contains(&Errno::from_raw(code)))
 }

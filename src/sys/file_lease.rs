@@ -21,7 +21,8 @@ use super::{Folder, Stat};
 /// process may have looked up the old name just before our change. After this time its `open` has
 /// finished, so a request for a file lease detects that process.
 pub const TIME_TO_OPEN: Duration = Duration::from_millis(5);
-/// The `libc` crate lacks this command. It has the same number on x86 and Arm.
+/// The `fcntl` command that chooses which signal the kernel sends for a file. We define it here
+/// because the `libc` crate lacks it. The number is the same on x86 and Arm.
 const F_SETSIG: c_int = 10;
 
 /// The kernel's answer to a request for a file lease.
@@ -36,7 +37,8 @@ pub enum FileLease {
 }
 
 impl Folder {
-    /// Whether [`Folder::take_file_lease`] is expected to work on a file in this folder.
+    /// Whether [`Folder::take_file_lease`] is expected to work on a file in this folder. The folder
+    /// must be on a local disk, and we must be root or own the file.
     pub fn can_lease(&self, file: &Stat) -> bool {
         let our_uid = Uid::effective();
         self.is_local() && (our_uid.is_root() || our_uid.as_raw() == file.uid)
@@ -95,6 +97,7 @@ fn as_its_owner(file: &File, call: impl Fn() -> nix::Result<c_int>) -> nix::Resu
     }
 }
 
+/// Makes the `fcntl` system call with a command that takes an integer argument.
 #[expect(unsafe_code, reason = "neither nix nor rustix has the commands for file leases")]
 fn fcntl(file: &File, command: c_int, argument: c_int) -> nix::Result<c_int> {
     // SAFETY: `file` keeps the descriptor open. The commands that this module uses take a plain

@@ -42,7 +42,7 @@ const SAFE_OPEN_FLAGS: OFlag =
 /// The `statx` flags that read an open file's cached attributes without asking the file server.
 const FROM_CACHE: AtFlags = AtFlags::EMPTY_PATH.union(AtFlags::STATX_DONT_SYNC);
 /// How long we retry an operation that fails because another process is using the file. This is
-/// much shorter than the time after which the servers' mutex expires.
+/// much shorter than the expiry time of the mutex that tus servers take while they change a lock.
 const BUSY_RETRY_TIME: Duration = Duration::from_secs(1);
 
 static OUR_UID: LazyLock<Uid> = LazyLock::new(Uid::effective);
@@ -73,6 +73,7 @@ impl FolderPath {
         Self { mount: Mount::of(&path), path }
     }
 
+    /// Opens the folder at this path.
     pub fn open(&self) -> io::Result<Folder> {
         Folder::open(&self.path, &self.mount)
     }
@@ -123,6 +124,7 @@ impl Folder {
         Ok(self)
     }
 
+    /// Whether this folder is on a local disk, and not on a mount that other hosts may share.
     pub fn is_local(&self) -> bool {
         self.family == Family::Local
     }
@@ -142,18 +144,22 @@ impl Folder {
         }
     }
 
+    /// Opens the entry `name` with `flags` and [`SAFE_OPEN_FLAGS`], and returns its descriptor.
     fn open_at(&self, name: &str, flags: OFlag) -> io::Result<OwnedFd> {
         let mode = Mode::from_bits_truncate(0o666);
-        // The open fails with EAGAIN while another tuslock has a file lease on the file.
+        // Retry on EAGAIN, which we get while another tuslock has a kernel file lease on the file.
         let open = || fcntl::openat(&self.fd, name, flags | SAFE_OPEN_FLAGS, mode);
         self.look_up(name, || retrying(&[Errno::EAGAIN], open))
     }
 
+    /// Like [`Folder::open_at`], but also stops an NFS or SMB client from caching the file's
+    /// content or its handle.
     fn open_file(&self, name: &str, flags: OFlag) -> io::Result<File> {
-        // With `O_DIRECT`, NFS bypasses its cache, and NFS 4.1 or later asks for no delegation.
+        // With `O_DIRECT`, NFS bypasses its cache. NFS 4.1 or later also asks for no delegation
+        // (the right to cache a file, which delays other hosts that want the file).
         let direct = if self.family == Family::Nfs { OFlag::O_DIRECT } else { OFlag::empty() };
         let file = match self.open_at(name, flags | direct) {
-            // `O_DIRECT` works only for regular files.
+            // `O_DIRECT` works only for regular files, so try again without it.
             Err(error) if has_errno(&error, &[Errno::EINVAL]) => self.open_at(name, flags)?,
             opened => opened?,
         };
@@ -166,6 +172,7 @@ impl Folder {
         Ok(file)
     }
 
+    /// Opens the subfolder `name`. Fails if that entry is a symbolic link.
     pub fn open_folder(&self, name: &str) -> io::Result<Self> {
         let fd = self.open_at(name, OFlag::O_DIRECTORY)?;
         Self { fd, template: OnceLock::new(), ..*self }.refreshed()
@@ -182,14 +189,18 @@ impl Folder {
         }
     }
 
+    /// Whether the entry `name` is a symbolic link.
     fn has_link(&self, name: &str) -> bool {
         self.stat(name).is_ok_and(|stat| stat.file_type == FileType::Link)
     }
 
+    /// Opens the file `name` for reading only.
     pub fn open_to_read(&self, name: &str) -> io::Result<File> {
         self.open_file(name, OFlag::O_RDONLY)
     }
 
+    /// Opens the file `name` for reading and writing, because an exclusive record lock needs write
+    /// access. Does not take the lock.
     pub fn open_to_lock(&self, name: &str) -> io::Result<File> {
         self.open_file(name, OFlag::O_RDWR)
     }
@@ -276,6 +287,7 @@ impl Folder {
         Some((stat, content?))
     }
 
+    /// Like [`Folder::read`], for a file that was just opened.
     fn read_opened(&self, file: File, limit: usize) -> io::Result<(Stat, Option<Vec<u8>>)> {
         let stat = self.stat_of_opened(&file)?;
         if stat.file_type != FileType::File || stat.size > limit as u64 {
@@ -286,10 +298,12 @@ impl Folder {
         Ok((stat, Some(content)))
     }
 
+    /// Returns the `statx` flags that make a shared mount ask the file server instead of its cache.
     fn cache_bypass_flags(&self) -> AtFlags {
         if self.family == Family::Local { AtFlags::empty() } else { AtFlags::STATX_FORCE_SYNC }
     }
 
+    /// Returns the current attributes of the entry `name`. Does not follow a symbolic link.
     pub fn stat(&self, name: &str) -> io::Result<Stat> {
         let flags = AtFlags::SYMLINK_NOFOLLOW | self.cache_bypass_flags();
         self.look_up(name, || unless_stale(|| Stat::at(&self.fd, name, flags)))
@@ -324,6 +338,7 @@ impl Folder {
         Ok(found(self.stat(name))?.is_some_and(|named| named.is_same_inode(&opened)))
     }
 
+    /// Returns the free and total space of the file system that contains this folder.
     pub fn capacity(&self) -> io::Result<Capacity> {
         let stats = statvfs::fstatvfs(&self.fd)?;
         let bytes = |blocks: u64| blocks.saturating_mul(stats.fragment_size());
@@ -334,6 +349,7 @@ impl Folder {
         })
     }
 
+    /// Starts a listing of the names in this folder.
     pub fn names(&self) -> io::Result<Names> {
         Ok(Names(Dir::from_fd(self.open_at(".", OFlag::O_DIRECTORY)?)?.into_iter()))
     }
@@ -341,7 +357,8 @@ impl Folder {
     /// Creates a file with this folder's owner and mode, so that the tus server can use it.
     pub fn create_file(&self, name: &str) -> io::Result<File> {
         let file = self.open_file(name, OFlag::O_RDWR | OFlag::O_CREAT | OFlag::O_EXCL)?;
-        self.copy_owner_and_mode(&file, 0o666)?;
+        let read_and_write_bits = 0o666;
+        self.copy_owner_and_mode(&file, read_and_write_bits)?;
         Ok(file)
     }
 
@@ -355,8 +372,8 @@ impl Folder {
         Ok(unistd::close(file)?)
     }
 
-    /// Like [`Folder::create_file`] for a long-lived file. Sets the sticky bit as a mark that
-    /// tuslock created the file.
+    /// Like [`Folder::create_file`], for a long-lived file. Also sets the file's sticky bit, so
+    /// that a later reader can tell that tuslock created the file.
     pub fn create_marked_file(&self, name: &str) -> io::Result<File> {
         let file = self.create_file(name)?;
         let stat = self.stat_of_opened(&file)?;
@@ -371,7 +388,8 @@ impl Folder {
     pub fn create_folder(&self, name: &str) -> io::Result<Self> {
         self.mkdir(name)?;
         let folder = self.open_folder(name)?;
-        self.copy_owner_and_mode(&folder.fd, 0o2777)?;
+        let permission_and_setgid_bits = 0o2777;
+        self.copy_owner_and_mode(&folder.fd, permission_and_setgid_bits)?;
         Ok(folder)
     }
 
@@ -381,6 +399,7 @@ impl Folder {
         if self.is_ours()? { self.mkdir(name) } else { self.create_folder(name).map(drop) }
     }
 
+    /// Creates the subfolder `name`, without adjusting its owner or mode.
     fn mkdir(&self, name: &str) -> io::Result<()> {
         Ok(stat::mkdirat(&self.fd, name, Mode::from_bits_truncate(0o777))?)
     }
@@ -418,11 +437,14 @@ impl Folder {
         self.own_stat()
     }
 
+    /// Sets the access and modification times of the entry `name` to the current time.
     pub fn touch_entry(&self, name: &str) -> io::Result<()> {
         let now = &TimeSpec::UTIME_NOW;
         Ok(stat::utimensat(&self.fd, name, now, now, UtimensatFlags::NoFollowSymlink)?)
     }
 
+    /// Renames the entry `from` to `to`, and replaces any file that has the name `to`. On SMB,
+    /// retries for a short time while a reader blocks the rename.
     pub fn rename(&self, from: &str, to: &str) -> io::Result<()> {
         let busy = [Errno::EACCES, Errno::EBUSY, Errno::ENOENT];
         self.retry_while_readers_block(&busy, || fcntl::renameat(&self.fd, from, &self.fd, to))
@@ -479,14 +501,17 @@ impl Folder {
         self.unlink(from)
     }
 
+    /// Creates `new` as a hard link to the file `existing`. Fails if `new` already exists.
     pub fn link(&self, existing: &str, new: &str) -> io::Result<()> {
         Ok(unistd::linkat(&self.fd, existing, &self.fd, new, fcntl::AtFlags::empty())?)
     }
 
+    /// Removes the entry `name`, which must not be a folder.
     pub fn unlink(&self, name: &(impl NixPath + ?Sized)) -> io::Result<()> {
         Ok(unistd::unlinkat(&self.fd, name, UnlinkatFlags::NoRemoveDir)?)
     }
 
+    /// Removes the subfolder `name`, which must be empty.
     pub fn rmdir(&self, name: &str) -> io::Result<()> {
         Ok(unistd::unlinkat(&self.fd, name, UnlinkatFlags::RemoveDir)?)
     }
@@ -502,7 +527,7 @@ impl Folder {
     /// the lock. Dropping the result releases the lock. Servers do not see this lock.
     pub fn lock_among_tuslocks(&self) -> io::Result<File> {
         let folder = File::from(self.open_at(".", OFlag::O_DIRECTORY)?);
-        // Some shared mounts cannot lock a folder.
+        // The error is ignored, because some shared mounts cannot lock a folder.
         folder.lock().ok();
         Ok(folder)
     }
@@ -526,7 +551,8 @@ impl Folder {
     }
 }
 
-/// Adds or removes the mark of [`Folder::create_marked_file`]. Some mounts cannot store it.
+/// Sets the sticky bit of `file` if `is_marked` is true, and clears it otherwise. The bit says that
+/// the file is tuslock's own. Errors are ignored, because some mounts cannot store the bit.
 pub fn set_mark(file: &File, stat: &Stat, is_marked: bool) {
     let mode = if is_marked { stat.mode | MARK } else { stat.mode & !MARK };
     stat::fchmod(file, Mode::from_bits_truncate(mode)).ok();

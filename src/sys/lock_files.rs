@@ -13,7 +13,8 @@ use parking_lot::{Mutex, MutexGuard};
 use crate::lock::FileId;
 
 static OPEN_LOCK_FILES: Mutex<Vec<(FileId, Weak<File>)>> = Mutex::new(Vec::new());
-/// Makes threads take turns, so that two of them cannot open the same lock file at once.
+/// The mutex that a thread holds while it opens and locks a lock file, so that two threads cannot
+/// open the same lock file at once.
 static TURN: Mutex<()> = Mutex::new(());
 
 /// Permission to open a lock file and lock it. The permission ends when this value is dropped.
@@ -22,21 +23,23 @@ pub struct Turn {
 }
 
 impl Turn {
-    /// A turn that does not block other threads, for mounts where a file may be opened twice.
+    /// A permission that does not block other threads, for mounts where a file may be opened twice.
     pub(super) const ANY_TIME: Self = Self { _alone: None };
 
-    /// Waits for an exclusive turn, which blocks other threads that ask for one.
+    /// Waits until no other thread has the exclusive permission to open a lock file, and takes it.
     pub(super) fn alone() -> Self {
         Self { _alone: Some(TURN.lock()) }
     }
 }
 
+/// Adds `file` to the list of open lock files, and drops the entries of files that are closed.
 pub(super) fn register(id: FileId, file: &Arc<File>) {
     let mut open = OPEN_LOCK_FILES.lock();
     open.retain(|(_, file)| file.strong_count() > 0);
     open.push((id, Arc::downgrade(file)));
 }
 
+/// Whether this process still has the lock file `id` open, according to the list of such files.
 pub(super) fn is_open(id: FileId) -> bool {
     OPEN_LOCK_FILES.lock().iter().any(|(open, file)| *open == id && file.strong_count() > 0)
 }
@@ -50,7 +53,8 @@ pub fn hand_over_lock_files() {
     let copies: Vec<_> = files.iter().flat_map(nix::unistd::dup).collect();
     if !copies.is_empty() {
         let mut child = Command::new("sleep");
-        child.arg("2").stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+        let seconds = "2";
+        child.arg(seconds).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
         child.spawn().ok();
     }
 }

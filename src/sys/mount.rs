@@ -11,6 +11,7 @@ use nix::sys::stat::{Mode, makedev};
 use super::cannot_open;
 use crate::error::Result;
 
+/// The flags that open a path only to identify it, without access to its content.
 const BY_NAME_ONLY: OFlag = OFlag::O_PATH.union(OFlag::O_CLOEXEC);
 /// The file system types that count as local. Any other type may be shared with a host that we
 /// cannot see.
@@ -89,6 +90,8 @@ impl Mount {
         Some(Self { device, ..Self::new(&unescape(source), unescape(point).into(), kind, options) })
     }
 
+    /// Creates a mount with no device number, and derives its family from the file system type
+    /// `kind`.
     fn new(source: &str, point: PathBuf, kind: &str, options: Vec<String>) -> Self {
         let family = match kind {
             _ if LOCAL_TYPES.contains(&kind) => Family::Local,
@@ -101,6 +104,7 @@ impl Mount {
         Self { source: source.into(), point, kind: kind.into(), options, family, device: None }
     }
 
+    /// Whether the file system is a local one, which no other host shares.
     pub fn is_local(&self) -> bool {
         self.family == Family::Local
     }
@@ -148,7 +152,8 @@ impl Mount {
     }
 
     /// Whether the SMB client keeps a file open for a while after we close it. Normally we prevent
-    /// that with an unlock call, but the option `nobrl` disables such calls.
+    /// that with an unlock call. That does not work with the mount option `nobrl`, which disables
+    /// lock calls, unless `closetimeo=0` turns the delay off.
     pub fn keeps_closed_files_open(&self) -> bool {
         self.family == Family::Smb && self.has_any(&["nobrl"]) && !self.has_any(&["closetimeo=0"])
     }

@@ -10,6 +10,7 @@ use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc;
 
+/// Whether a record lock allows other shared locks on the same bytes.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Sharing {
     Shared,
@@ -71,6 +72,7 @@ impl Region {
         Ok(is_locked.then_some(RecordLock { pid, region }))
     }
 
+    /// Builds the `fcntl` argument that describes a lock of `lock_type` on this region.
     fn request(self, lock_type: i32) -> libc::flock {
         libc::flock {
             l_type: lock_type as _,

@@ -7,8 +7,8 @@ use super::{FileType, Folder, FolderPath};
 use crate::lock::UploadInfo;
 
 const MAX_ENTRIES: usize = 100;
-/// We read only a few files, because opening a file costs more than listing it, especially on a
-/// shared mount.
+/// The maximum number of sampled files whose content we read. The number is small because opening a
+/// file costs more than listing it, especially on a shared mount.
 const MAX_FILES_READ: usize = 5;
 
 /// An open folder and the names of its first 100 entries. A provider looks at the sample to decide

@@ -47,6 +47,7 @@ impl Stat {
         Self::at(CWD, path, AtFlags::empty())
     }
 
+    /// Reads the attributes of the entry `name` in `folder`, by calling `statx` with `flags`.
     pub(super) fn at(folder: impl AsFd, name: impl Arg, flags: AtFlags) -> io::Result<Self> {
         let stat = statx(folder, name, flags, StatxFlags::BASIC_STATS | StatxFlags::BTIME)?;
         let mode = u32::from(stat.stx_mode);
@@ -79,7 +80,7 @@ impl Stat {
         self.file_type == FileType::File && self.size == 0
     }
 
-    /// Whether the file has tuslock's mark, which `Folder::create_marked_file` and `set_mark` set.
+    /// Whether the file has the sticky bit, which tuslock sets to recognise its own files.
     pub fn is_marked(&self) -> bool {
         self.mode & MARK != 0
     }
@@ -106,6 +107,7 @@ impl Stat {
     }
 }
 
+/// Converts a `statx` time to a [`Timestamp`], rounded down to a whole millisecond.
 fn timestamp(time: StatxTimestamp) -> Timestamp {
     let millis = i64::from(time.tv_nsec) / 1_000_000;
     Timestamp::from_millis(time.tv_sec.saturating_mul(1000)).shifted(millis)

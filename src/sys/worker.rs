@@ -52,6 +52,7 @@ impl Job {
 }
 
 impl Worker {
+    /// Creates a worker for the store at `path`. A call fails after `timeout` without progress.
     pub fn new(path: &str, timeout: Duration) -> Self {
         Self { path: path.into(), timeout }
     }
@@ -109,6 +110,7 @@ impl Worker {
         timed_out.iter().filter(|(path, _)| *path == self.path).count()
     }
 
+    /// Builds the error for a call that timed out.
     fn no_answer(&self) -> Error {
         let message = format!("{} did not answer within {}", self.path, Span(self.timeout));
         Error::new(ErrorKind::Unavailable, message)

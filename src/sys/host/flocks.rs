@@ -23,6 +23,7 @@ const TABLE_LIFE: Duration = Duration::from_secs(1);
 #[derive(Default)]
 pub struct Flocks(Mutex<Option<Table>>);
 
+/// The exclusive `flock`s that `/proc/locks` listed at the time `read_at`.
 struct Table {
     read_at: Timestamp,
     exclusive: Vec<Lock>,
@@ -70,6 +71,7 @@ impl Flocks {
     }
 }
 
+/// Reads all exclusive `flock`s from `/proc/locks`.
 fn read_exclusive() -> io::Result<Vec<Lock>> {
     let mut locks = procfs::locks().map_err(io::Error::other)?;
     locks.retain(|lock| lock.lock_type == LockType::FLock && matches!(lock.kind, LockKind::Write));

@@ -25,8 +25,8 @@ use super::Worker;
 use crate::error::Result;
 use crate::lock::{DataFile, FileId, Match, Process};
 
-/// How long a snapshot of the process table is reused for look-ups. A scan keeps one snapshot for
-/// its whole duration.
+/// How long a snapshot of the process table is reused for look-ups. A scan of a store is an
+/// exception: it keeps one snapshot until it ends.
 const TABLE_LIFE: Duration = Duration::from_secs(1);
 /// The maximum age of the snapshot that we check before forcing a lock. It is not zero, so that
 /// locks that are forced together can share one snapshot.
@@ -39,8 +39,8 @@ pub struct Host {
     worker: Worker,
     /// The most recent snapshot of the process table.
     latest: Arc<Mutex<Arc<Processes>>>,
-    /// Limits how many calls run at once. The store's throttle does not cover these calls, and each
-    /// one uses a thread and some descriptors.
+    /// Limits how many calls run at once, because each call uses a thread and some descriptors. The
+    /// store's own concurrency limit does not cover these calls.
     turns: Arc<Semaphore>,
 }
 
@@ -56,6 +56,7 @@ pub struct Users {
 }
 
 impl Host {
+    /// Creates a `Host` that does its blocking reads of `/proc` on `worker`.
     pub fn new(worker: Worker) -> Self {
         Self { worker, latest: Arc::default(), turns: Arc::new(Semaphore::new(CALLS_AT_ONCE)) }
     }
@@ -66,6 +67,8 @@ impl Host {
         self.processes_no_older_than(TABLE_LIFE)
     }
 
+    /// Returns the latest snapshot of the process table, or a new one if the latest is older than
+    /// `limit`.
     fn processes_no_older_than(&self, limit: Duration) -> Arc<Processes> {
         let mut latest = self.latest.lock();
         if latest.age() > limit {
@@ -107,8 +110,9 @@ impl Host {
         self.run(move || observer.lock().find(&requests, file)).await
     }
 
-    /// Inspects the process and ends the connections of the `selected` uploads. Both steps are in
-    /// one call so that little time passes between them.
+    /// Inspects the process that `observer` watches, and ends the connections of the uploads whose
+    /// data files are in `selected`. Both steps are in one call so that little time passes between
+    /// them. Returns the result for each data file.
     pub async fn disconnect(
         &self,
         observer: &SharedObserver,
@@ -124,6 +128,7 @@ impl Host {
         self.run(move || observer.lock().disconnect(&requests, &selected, &cancel)).await
     }
 
+    /// Runs `work` on a worker thread. Waits first if [`CALLS_AT_ONCE`] calls are already running.
     async fn run<T: Send + 'static>(
         &self,
         work: impl FnOnce() -> Result<T> + Send + 'static,

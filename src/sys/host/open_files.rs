@@ -16,6 +16,7 @@ use crate::lock::{DataFile, FileId, Timestamp};
 /// The message that names the permission needed to see other users' open files.
 pub const RIGHTS_TO_SEE_OPEN_FILES: &str = "seeing other users' open files requires root or CAP_SYS_PTRACE (or run tuslock as the server's user)";
 
+/// The descriptors that one process had open when we listed them.
 pub(super) struct OpenFiles {
     pid: i32,
     descriptors: Vec<FDInfo>,
@@ -38,6 +39,7 @@ pub struct Writes {
 }
 
 impl OpenFiles {
+    /// Lists the open descriptors of the process `pid`. Fails if we may not inspect that process.
     pub fn of(pid: i32) -> Result<Self> {
         let action = format!("inspect pid {pid}");
         let listing = procfs::process::Process::new(pid).and_then(|process| process.fd());

@@ -30,6 +30,7 @@ impl Processes {
         self.table.get().map(|table| table.finished.elapsed()).unwrap_or_default()
     }
 
+    /// Returns the snapshot of open files. Reads `/proc` on the first call.
     fn table(&self) -> &Table {
         self.table.get_or_init(Table::read)
     }
@@ -89,14 +90,18 @@ impl Processes {
 }
 
 impl Descriptor {
+    /// Returns the id of the file that this descriptor refers to now. `None` if the descriptor is
+    /// closed, cannot be read, or is not a regular file.
     fn regular_file(self) -> Option<FileId> {
         regular_file_at(CWD, format!("/proc/{}/fd/{}", self.pid, self.number)).ok()?
     }
 
+    /// Reads the descriptor's target and access mode from `/proc`.
     fn info(self) -> Option<FDInfo> {
         FDInfo::from_raw_fd(self.pid, self.number).ok()
     }
 
+    /// Reads the descriptor's current offset in its file, in bytes.
     fn position(self) -> Option<u64> {
         let info = fs::read_to_string(format!("/proc/{}/fdinfo/{}", self.pid, self.number)).ok()?;
         info.lines().find_map(|line| line.strip_prefix("pos:"))?.trim().parse().ok()

@@ -44,27 +44,28 @@ pub enum Disconnection {
 pub struct EndedConnection {
     /// The address and port of the client.
     pub peer: SocketAddr,
-    /// The number of connections in the group that this connection was matched and ended with. If
-    /// there are several, `peer` may have been the client of another upload in that group.
+    /// The number of connections that were ended together because we could not tell which of them
+    /// belonged to which upload. If there are several, `peer` may have been the client of another
+    /// of those uploads.
     pub group_size: usize,
 }
 
-/// Inspects one process repeatedly, and remembers the earlier results. Each inspection is called a
-/// look, and the looks are numbered from 1.
+/// Inspects one server process repeatedly, and remembers the earlier results. The inspections are
+/// numbered from 1. In the names of fields and methods, "look" means one inspection.
 #[derive(Debug)]
 pub struct Observer {
     pid: i32,
     /// How far the store's clock is ahead of ours.
     offset_ms: i64,
-    /// The number of looks so far.
+    /// The number of inspections of the process so far.
     looks: u32,
-    /// For each socket inode, the number of the first look that found the socket.
+    /// For each socket inode, the number of the inspection that first found the socket.
     first_look_at_socket: HashMap<u64, u32>,
-    /// For each request, the number of the first look that found it.
+    /// For each request, the number of the inspection that first found the request.
     first_look_at_request: HashMap<RequestKey, u32>,
-    /// The inodes of the connections that were safe to end according to the previous look.
+    /// The inodes of the connections that the previous inspection found safe to end.
     safe_to_end: HashSet<u64>,
-    /// The requests whose connections have already ended. Later looks ignore these requests.
+    /// The requests whose connections have already ended. Later inspections ignore these requests.
     disconnected: HashSet<RequestKey>,
 }
 
@@ -79,6 +80,8 @@ struct Look {
 }
 
 impl Observer {
+    /// Creates an observer of the process `pid`. `offset_ms` is how far the store's clock is ahead
+    /// of ours.
     pub fn new(pid: i32, offset_ms: i64) -> Self {
         Self {
             pid,
@@ -101,8 +104,9 @@ impl Observer {
 
     /// Ends the connections of the uploads whose data files are in `selected`.
     ///
-    /// A connection is ended only if both this look and the previous look found that safe. The
-    /// kernel's lists can change while we read them, so a single look can be wrong.
+    /// Each call inspects the process once. A single inspection can be wrong, because the kernel's
+    /// lists can change while we read them. So a connection is ended only if both this call and the
+    /// previous call found it safe to end.
     pub(super) fn disconnect(
         &mut self,
         requests: &[Request],
@@ -233,7 +237,8 @@ impl Observer {
         sockets.into_iter().filter_map(describe).unzip()
     }
 
-    /// Returns the requests whose data file is still open for writing, each with an updated trace.
+    /// Returns the keys of the requests whose data file is still open for writing. Also returns the
+    /// [`Trace`] of each, updated with the time of the last write if the file's size has changed.
     fn still_writing(
         &mut self,
         requests: &[Request],
@@ -251,6 +256,8 @@ impl Observer {
         requests.iter().filter_map(refresh).unzip()
     }
 
+    /// Builds the error for a failure to list the process's connections. The message names the
+    /// permission or kernel feature that is needed.
     fn cannot_list(&self, cause: &io::Error) -> Error {
         let needs = match cause.kind() {
             io::ErrorKind::PermissionDenied => {

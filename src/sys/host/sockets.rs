@@ -57,6 +57,7 @@ impl SocketTable {
         })
     }
 
+    /// Lists the IPv4 and IPv6 TCP sockets in the namespace that are listening or connected.
     pub fn sockets(&self) -> io::Result<Vec<Socket>> {
         let mut sockets = Vec::new();
         for (family, any_socket) in [(AF_INET, SocketId::new_v4()), (AF_INET6, SocketId::new_v6())]
@@ -87,7 +88,8 @@ impl SocketTable {
         // The kernel prepares each batch one system call before we receive it. So the time of a
         // batch is the time just before that earlier call.
         let mut reported_at = SystemTime::now().into();
-        self.0.send(&bytes, 0)?;
+        let no_flags = 0;
+        self.0.send(&bytes, no_flags)?;
         loop {
             let next_reported_at = SystemTime::now().into();
             let (batch, _) = self.0.recv_from_full()?;
@@ -112,6 +114,8 @@ impl SocketTable {
     }
 }
 
+/// Builds the netlink request for the TCP sockets that match `socket_id`, with their traffic
+/// statistics.
 fn request(family: u8, socket_id: SocketId) -> SockDiagMessage {
     SockDiagMessage::InetRequest(InetRequest {
         family,
@@ -122,11 +126,14 @@ fn request(family: u8, socket_id: SocketId) -> SockDiagMessage {
     })
 }
 
+/// Returns `value` if netlink's result code `negated_errno` is zero, and otherwise the error that
+/// the code represents.
 fn unless_failed<T>(negated_errno: i32, value: T) -> io::Result<T> {
     if negated_errno == 0 { Ok(value) } else { Err(io::Error::from_raw_os_error(-negated_errno)) }
 }
 
 impl Socket {
+    /// The socket's inode number, by which `/proc/PID/fd` refers to the socket.
     pub fn inode(&self) -> u64 {
         self.report.header.inode.into()
     }
@@ -135,13 +142,15 @@ impl Socket {
         self.report.header.state == TCP_LISTEN
     }
 
+    /// The address and port of this host's end of the socket.
     pub fn local(&self) -> SocketAddr {
         let id = &self.report.header.socket_id;
         SocketAddr::new(id.source_address.to_canonical(), id.source_port)
     }
 
-    /// Describes the socket's connection. `None` for a listening socket. `first_look` is the number
-    /// of the first inspection of the process that found this socket.
+    /// Describes the socket's connection. `None` for a listening socket. The caller inspects a
+    /// process repeatedly, and `first_look` is the number of the inspection that first found this
+    /// socket.
     pub fn connection(&self, first_look: u32) -> Option<Connection> {
         let InetResponse { header, nlas } = &self.report;
         let info = nlas.iter().filter(|_| !self.is_listening()).find_map(|nla| match nla {

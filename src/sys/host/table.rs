@@ -17,11 +17,12 @@ use crate::lock::{FileId, Timestamp};
 
 /// The fixed name of the host's initial pid namespace, which contains every process on the machine.
 const OUTERMOST_NAMESPACE: &str = "pid:[4026531836]";
-/// Reading `/proc` needs a few system calls for each process. Most of the time is spent in the
-/// kernel, so several threads make it faster.
+/// The maximum number of threads that read `/proc`. Several threads are faster than one, because
+/// the work is a few independent system calls for each process.
 const MAX_THREADS: usize = 4;
 const PROCESSES_PER_THREAD: usize = 100;
 
+/// One open file descriptor of another process.
 #[derive(Clone, Copy)]
 pub(super) struct Descriptor {
     pub pid: i32,
@@ -39,6 +40,7 @@ pub(super) struct Table {
 }
 
 impl Table {
+    /// Takes a snapshot of the regular files that all other processes have open.
     pub fn read() -> Self {
         let started_at = SystemTime::now().into();
         let pids = other_pids();
@@ -82,10 +84,12 @@ impl Table {
     }
 }
 
+/// Whether we run in the host's initial pid namespace, from which every process is visible.
 pub(super) fn is_in_the_outermost_namespace() -> bool {
     namespace_of("self").is_ok_and(|namespace| namespace == Path::new(OUTERMOST_NAMESPACE))
 }
 
+/// Returns the name of the pid namespace of `process`, which is a pid or `self`.
 fn namespace_of(process: impl std::fmt::Display) -> io::Result<PathBuf> {
     fs::read_link(format!("/proc/{process}/ns/pid"))
 }
@@ -103,6 +107,7 @@ fn other_pids() -> Option<Vec<i32>> {
     Some(pids)
 }
 
+/// Calls `work` for each pid, and waits for all calls. Uses several threads if there are many pids.
 fn for_each_on_threads(pids: &[i32], work: impl Fn(i32) + Sync) {
     let cores = thread::available_parallelism().map_or(1, NonZeroUsize::get);
     let threads = (pids.len() / PROCESSES_PER_THREAD).min(cores).min(MAX_THREADS);
@@ -118,6 +123,7 @@ fn for_each_on_threads(pids: &[i32], work: impl Fn(i32) + Sync) {
     });
 }
 
+/// Lists the regular files that the process `pid` has open, each with its descriptor.
 fn regular_files_of(pid: i32) -> Result<Vec<(FileId, Descriptor)>, Errno> {
     let flags = OFlags::DIRECTORY | OFlags::CLOEXEC;
     let folder = rustix::fs::open(format!("/proc/{pid}/fd"), flags, Mode::empty())?;
