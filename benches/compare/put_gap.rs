@@ -45,7 +45,7 @@ async fn judge(store: &Arc<Store>, id: &str) -> Permit {
             found = Some(permit.clone());
         }
     };
-    sweep.plan(&store, keep_the_permit).await;
+    sweep.plan(store, keep_the_permit).await;
     found.unwrap()
 }
 

@@ -39,7 +39,7 @@ pub fn at_once() -> Policy {
 }
 
 async fn is_locked(store: &Arc<Store>, id: &UploadId) -> bool {
-    engine::is_locked(&store, id).await.unwrap().unwrap()
+    engine::is_locked(store, id).await.unwrap().unwrap()
 }
 
 async fn signal_if_it_can(site: &Site, id: &UploadId) {
@@ -84,7 +84,8 @@ async fn racers_have_one_winner(backend: Backend) {
         let mut winners: Vec<_> =
             in_time(join_all(racers)).await.into_iter().filter_map(Result::unwrap).collect();
         assert_eq!(winners.len(), 1, "round {round}");
-        assert_eq!(winners[0].release().await.unwrap(), Ok(()));
+        let released = winners[0].release().await.unwrap();
+        assert_eq!(released, Ok(()), "round {round} has left {:?}", site.raw.snapshot().await);
     }
     site.assert_empty_after_a_takeover().await;
 }

@@ -47,13 +47,13 @@ async fn check(args: &Args, context: &Context, store: &StoreSpec) -> Result<Vec<
     if args.probe {
         open.learn_clock().await.ok();
     }
-    let mut checks = engine::check(&*open, store.policy).await;
+    let mut checks = engine::check(&open, store.policy).await;
     // If the store cannot be listed, the engine returns only that one failed check.
     let is_reachable = checks.len() > 1;
     if args.probe && is_reachable {
         progress.set_message("probing");
         context.interrupt.listen()?;
-        checks.extend(engine::probe(&*open).await);
+        checks.extend(engine::probe(&open).await);
     }
     Ok(checks)
 }

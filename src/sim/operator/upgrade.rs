@@ -29,7 +29,7 @@ impl Operator<'_> {
             HoldRequest { runs_under: Some(hold.token().into()), ..self.upgrade_request() };
         let upgrade = async {
             let stored = inner.find(&id).await?;
-            request.change_mode(&*inner.store, &stored).await
+            request.change_mode(&inner.store, &stored).await
         };
         let work = async {
             match outer.supervised(&hold, inner.wait_for(Mode::Write, upgrade)).await {
@@ -103,7 +103,7 @@ impl Operator<'_> {
         let mode = [Mode::Read, Mode::Write][stage.pick(2)];
         let wait = stage.random.between(Duration::ZERO, stage.work_time() * 2);
         let request = HoldRequest { wait, ..self.request(mode) };
-        request.change_mode(&*run.store, &stored).await.ok();
+        request.change_mode(&run.store, &stored).await.ok();
     }
 }
 

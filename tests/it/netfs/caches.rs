@@ -32,7 +32,7 @@ async fn no_cache_decides_anything() {
 }
 
 async fn is_locked(store: &Arc<Store>, id: &UploadId) -> Option<bool> {
-    let is_locked = engine::is_locked(&store, id).await.unwrap();
+    let is_locked = engine::is_locked(store, id).await.unwrap();
     // The file server's times are coarse, and NFS 3 has nothing else to tell a change by.
     tokio::time::sleep(millis(120)).await;
     is_locked
