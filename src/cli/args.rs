@@ -78,8 +78,8 @@ pub struct Thresholds {
 }
 
 impl Thresholds {
-    /// Returns the given thresholds as command-line flags, so that a command that we suggest judges
-    /// the locks in the same way.
+    /// Returns the thresholds that the operator gave, as command-line flags. We add these flags to
+    /// a command that we suggest, so that both commands agree on what is stale.
     pub fn flags(self) -> Vec<String> {
         let mut flags = Vec::new();
         for (flag, age) in [("--lock-age", self.lock_age), ("--stop-age", self.stop_age)] {
@@ -108,8 +108,8 @@ pub struct Limits {
 }
 
 impl Limits {
-    /// Starts the `--deadline` timer, and returns the time at which it ends. Returns `None` if the
-    /// flag was not given.
+    /// Starts the `--deadline` timer, and returns the time at which the command must stop. Returns
+    /// `None` if the flag was not given.
     pub fn start(self, interrupt: &Interrupt) -> Option<Instant> {
         let deadline = Instant::now() + self.deadline?;
         interrupt.set_deadline(deadline);
@@ -122,8 +122,9 @@ pub fn duration(text: &str) -> Result<Duration, String> {
     const FORM: &str = "write it like 90s, 2m or \"1h 30m\"";
     const TOO_LONG: &str = "the limit is 10 years";
     let text = text.trim();
-    // humantime panics if the sum of the terms overflows by a small amount. So check each term
-    // separately before parsing the whole text.
+    // A term is one number with its unit, such as `30m`. The `humantime` crate panics if the sum of
+    // the terms overflows by a small amount. So we check each term separately before we parse the
+    // whole text.
     let is_too_long = |term| humantime::parse_duration(term).is_ok_and(|it| it > MAX_DURATION);
     if terms(text).any(is_too_long) {
         return Err(TOO_LONG.into());

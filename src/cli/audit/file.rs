@@ -1,4 +1,5 @@
-//! The audit log's file, which may be rotated while a command runs.
+//! The audit log's file. Another program may rotate the file (rename or delete it) while a command
+//! runs. We then open the path again.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -13,16 +14,16 @@ use crate::cli::in_time::in_time;
 #[derive(Debug)]
 pub struct LogFile {
     path: PathBuf,
-    /// `None` after a write has timed out. Later writes then fail immediately, because they would
-    /// only wait behind the blocked write.
+    /// The open file, or `None` after a write has timed out. Later writes then fail immediately,
+    /// because otherwise they would have to wait for the blocked write.
     file: Mutex<Option<Arc<File>>>,
 }
 
 impl LogFile {
     /// Opens or creates the log at `path`. Fails if that blocks for too long.
     pub fn open(path: &Path) -> io::Result<Self> {
-        let opened = path.to_owned();
-        let file = in_time(move || open(&opened))?;
+        let owned_path = path.to_owned();
+        let file = in_time(move || open(&owned_path))?;
         Ok(Self { path: path.to_owned(), file: Mutex::new(Some(file)) })
     }
 
@@ -31,7 +32,8 @@ impl LogFile {
     }
 
     /// Appends `lines` in a single write, so that the lines of two concurrent runs do not mix. If
-    /// `sync` is true, also waits until the lines are on disk.
+    /// `sync` is true, also waits until the lines are on disk. Opens the path again if the file was
+    /// rotated. Fails if the write blocks for too long.
     pub fn append(&self, lines: Vec<u8>, sync: bool) -> io::Result<()> {
         let file =
             self.file.lock().clone().ok_or_else(|| io::Error::other("an earlier write blocked"))?;
@@ -68,9 +70,10 @@ fn open(path: &Path) -> io::Result<Arc<File>> {
     Ok(Arc::new(file))
 }
 
-/// Whether the open `file` is no longer the file at `path`.
+/// Whether the open `file` is no longer the file at `path`. If nothing is found at `path`, only a
+/// regular file counts as rotated, and a pipe or a device does not.
 fn is_rotated(file: &File, path: &Path) -> io::Result<bool> {
     let ours = file.metadata()?;
-    let Ok(named) = fs::metadata(path) else { return Ok(ours.is_file()) };
-    Ok(named.dev() != ours.dev() || named.ino() != ours.ino())
+    let Ok(at_path) = fs::metadata(path) else { return Ok(ours.is_file()) };
+    Ok(at_path.dev() != ours.dev() || at_path.ino() != ours.ino())
 }

@@ -22,8 +22,8 @@ impl HoldsAudit<'_> {
         Ok(self.audit.before(self.changes(action, hold, &found))?)
     }
 
-    /// Logs, for each upload, how `action` ended. `ended` is the name of the outcome, or the
-    /// failure.
+    /// Logs, for each upload, how `action` ended. `ended` is `Ok` with the name of the outcome, or
+    /// `Err` with the failure.
     pub async fn after(
         &self,
         action: &'static str,
@@ -40,8 +40,9 @@ impl HoldsAudit<'_> {
         Ok(self.audit.after(lines)?)
     }
 
-    /// Reads the locks of each upload, as evidence for the log. Read errors are ignored: a line
-    /// without evidence is better than no line, and the change itself will hit the same error.
+    /// Reads the locks of each upload, so that the log can show their state. Reads nothing if the
+    /// log is off. Read errors are ignored, because a line without the locks is better than no
+    /// line. The action that we log will get the same error anyway.
     async fn inspect_all(&self) -> Vec<Vec<Finding>> {
         if !self.audit.is_on() {
             return Vec::new();

@@ -35,7 +35,8 @@ struct Log {
     run_info: RunInfo,
 }
 
-/// The fields that identify a run. They are the same in all its lines.
+/// The fields that identify one run of a command. They are the same in every line that the run
+/// writes.
 #[derive(Debug, Serialize)]
 struct RunInfo {
     run: String,
@@ -52,14 +53,17 @@ pub struct AuditedChange<'a> {
     action: &'static str,
     id: Option<&'a UploadId>,
     hold: Option<&'a str>,
+    /// The locks, stop signals and other entries that the change concerns, each with the state that
+    /// we found it to be in.
     evidence: Vec<(&'a Artifact, &'a Verdict)>,
     /// Set if the change deletes the upload itself, and not only a lock.
     upload: Option<&'a UploadStatus>,
 }
 
 impl<'a> AuditedChange<'a> {
-    /// Describes `action` on the upload `id`, with `findings` as the evidence. `hold` is the id of
-    /// the hold that the action concerns, if any.
+    /// Describes `action` on the upload `id`. `findings` are the upload's locks and related
+    /// entries, which the log shows as evidence. `hold` is the id of the hold that the action
+    /// concerns, if any.
     pub fn on(
         action: &'static str,
         id: &'a UploadId,
@@ -147,8 +151,8 @@ impl Audit {
         Ok(Self { log: Some(Arc::new(Log { file, profile, run_info })) })
     }
 
-    /// Opens the log as a [`Journal`], which a sweep or a prune calls before and after it removes
-    /// things. Returns `None` without `--audit-log`.
+    /// Opens the log as a [`Journal`]. A sweep or a prune calls the journal before and after it
+    /// removes things. Returns `None` if `--audit-log` was not given.
     pub fn journal<T>(
         context: &Context,
         command: &'static str,
@@ -162,8 +166,8 @@ impl Audit {
         Ok(audit.is_on().then(|| Arc::new(audit) as Arc<dyn Journal<T>>))
     }
 
-    /// Fails if the log cannot be opened. Lets a command such as `serve` report the problem at
-    /// startup, and not much later at its first change.
+    /// Fails if the log cannot be opened. A command such as `serve` calls this at startup.
+    /// Otherwise it would notice the problem only much later, when it makes its first change.
     pub fn check(context: &Context) -> Result<()> {
         let Some(path) = &context.globals.audit_log else { return Ok(()) };
         LogFile::open(path).map(drop).map_err(|cause| unwritable(path, &cause))
@@ -190,7 +194,8 @@ impl Audit {
         self.append(changes.into_iter().map(|(change, ending)| (change, Some(ending))), sync)
     }
 
-    /// Writes one line for each change. If `sync` is true, waits until the lines are on disk.
+    /// Writes one line for each change. The [`Ending`] is `None` for a change that has not been
+    /// made yet. If `sync` is true, waits until the lines are on disk.
     fn append<'a>(
         &self,
         changes: impl Iterator<Item = (AuditedChange<'a>, Option<Ending<'a>>)>,
@@ -260,7 +265,8 @@ fn unwritable(path: &std::path::Path, cause: &io::Error) -> Error {
         .with_hint("tuslock makes no change that it cannot log first; fix the log file, put it on another volume, or leave out --audit-log")
 }
 
-/// Builds the log entry for removing the artifact that `permit` allows us to remove.
+/// Builds the log entry for the removal of one lock, stop signal or leftover file. `permit` says
+/// what is removed and why.
 fn removal(permit: &Permit) -> AuditedChange<'_> {
     let artifact = permit.artifact();
     AuditedChange {

@@ -35,25 +35,27 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     }
 }
 
-/// Opens the store and returns the results of the read-only checks, and with `--probe` also of the
-/// checks that write. A store that cannot be reached gives one failed check, not an error.
+/// Opens the store, runs the read-only checks, and returns their results. With `--probe`, also runs
+/// the checks that write. If the store cannot be reached, returns one failed check and not an
+/// error.
 async fn check(args: &Args, context: &Context, store: &StoreSpec) -> Result<Vec<Check>, Failure> {
     let progress = context.ui.progress(None);
-    let open = match store.open().await {
-        Ok(open) => open,
+    let opened = match store.open().await {
+        Ok(opened) => opened,
         Err(error) if error.kind() == ErrorKind::Invalid => return Err(error.into()),
         Err(error) => return Ok(vec![Check::from_error("reachable", Status::Fail, &error)]),
     };
     if args.probe {
-        open.learn_clock().await.ok();
+        // Reading the store's time may write a temporary entry, so we do it only with `--probe`.
+        opened.learn_clock().await.ok();
     }
-    let mut checks = engine::check(&open, store.policy).await;
+    let mut checks = engine::check(&opened, store.policy).await;
     // If the store cannot be listed, the engine returns only that one failed check.
     let is_reachable = checks.len() > 1;
     if args.probe && is_reachable {
         progress.set_message("probing");
         context.interrupt.listen()?;
-        checks.extend(engine::probe(&open).await);
+        checks.extend(engine::probe(&opened).await);
     }
     Ok(checks)
 }

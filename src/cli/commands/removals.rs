@@ -68,7 +68,8 @@ pub struct Printer<'a> {
 
 impl<'a> Printer<'a> {
     /// Creates a printer. `new_table` makes an empty table with the command's headings, and
-    /// `was_previewed` says whether the operator has already seen the planned removals.
+    /// `was_previewed` says whether the operator has already seen the planned removals. `cancel`
+    /// stops the sweep or prune if stdout is closed.
     pub fn new(
         ui: &'a Ui,
         new_table: fn() -> Table,
@@ -126,8 +127,9 @@ pub fn outcome_name(outcome: &RemovalOutcome) -> (&'static str, Color) {
     }
 }
 
-/// Returns the error for a run that stopped early. `run` names the run, such as "the prune".
-/// `removable` describes what it removes, such as "stale" or "abandoned".
+/// Returns the error for a sweep or a prune that stopped early. `run` is its name in the message,
+/// such as "the prune". `removable` is an adjective for the things that it removes, such as "stale"
+/// or "abandoned".
 pub fn halted(halt: &Halt, max_delete: Option<u64>, run: &str, removable: &str) -> Failure {
     let cap = max_delete.unwrap_or_default();
     match halt {

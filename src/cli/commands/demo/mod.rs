@@ -63,6 +63,7 @@ async fn step(context: &Context, store: &Path, words: &[&str]) -> Result<Exit, F
     globals.json = context.globals.json;
     globals.quiet = context.globals.quiet;
     let streams = context.ui.streams().clone();
-    let step = Context::new(globals, context.registry.clone(), streams, context.interrupt.clone());
-    Ok(command.execute(&step).await)
+    let step_context =
+        Context::new(globals, context.registry.clone(), streams, context.interrupt.clone());
+    Ok(command.execute(&step_context).await)
 }

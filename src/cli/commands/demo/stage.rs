@@ -23,17 +23,21 @@ const CRASHED: [&str; 2] =
 
 const SINCE_THE_STALL: Duration = Duration::from_mins(4);
 const SINCE_THE_CRASH: Duration = Duration::from_hours(9 * 24);
-/// The lease time of the demo's locks. It is longer than `SINCE_THE_STALL`, so that the stalled
-/// upload's backdated lease has not expired.
+/// How long the demo's locks stay valid without a renewal. The stalled upload's lock is dated
+/// `SINCE_THE_STALL` ago. This time is longer, so that the lock has not expired yet.
 const LEASE: Duration = Duration::from_mins(30);
 
+/// An upload that the demo creates.
 struct SampleUpload {
     id: &'static str,
     file_name: &'static str,
+    /// How much of the file has been uploaded.
     percent: u64,
+    /// How long ago the upload was last written.
     idle: Duration,
 }
 
+/// The full size of each sample upload: 50 MiB.
 const LENGTH: u64 = 50 << 20;
 const UPLOADS: [SampleUpload; 5] = [
     SampleUpload { id: LIVE, file_name: "interview.mp4", percent: 64, idle: Duration::ZERO },
@@ -52,16 +56,17 @@ pub struct Stage {
 impl Stage {
     /// Creates the store with its sample uploads and their locks.
     pub async fn set() -> Result<Self, Failure> {
-        let scratch = make_scratch().map_err(cannot_stage)?;
+        let scratch = make_temporary_store().map_err(setup_failure)?;
         let path = scratch.path();
         let live = hold(&open(path, Duration::ZERO).await?, LIVE).await?;
         let stalled = hold(&open(path, SINCE_THE_STALL).await?, STALLED).await?;
-        // Act like a server whose client has gone: release the lock only when asked to.
+        // Act like a server whose client has disappeared: keep the lock until a stop signal asks us
+        // to release it.
         tokio::spawn(async move {
             stalled.stop_requested().await;
             stalled.release().await
         });
-        stage_a_crash(path).await?;
+        add_crash_leftovers(path).await?;
         Ok(Self { scratch, live })
     }
 
@@ -73,7 +78,7 @@ impl Stage {
     /// Updates the modification time of the live upload's data, so that bytes seem to arrive.
     pub fn feed_the_live_upload(&self) -> Result<(), Failure> {
         let data = self.path().join("uploads").join(LIVE).join("data");
-        backdate(&data, Duration::ZERO).map_err(cannot_stage)
+        backdate(&data, Duration::ZERO).map_err(setup_failure)
     }
 
     /// Releases the lock on the live upload, and deletes the store.
@@ -84,12 +89,12 @@ impl Stage {
 }
 
 /// Returns the error for a failure to create or update the temporary store.
-fn cannot_stage(cause: io::Error) -> Failure {
+fn setup_failure(cause: io::Error) -> Failure {
     Failure::io("make a scratch store", cause)
 }
 
 /// Creates a temporary folder with the sample uploads and an empty `locks` folder.
-fn make_scratch() -> io::Result<TempDir> {
+fn make_temporary_store() -> io::Result<TempDir> {
     let scratch = tempfile::Builder::new().prefix("tuslock-demo-").tempdir()?;
     fs::create_dir(scratch.path().join("locks"))?;
     for upload in &UPLOADS {
@@ -99,7 +104,8 @@ fn make_scratch() -> io::Result<TempDir> {
 }
 
 impl SampleUpload {
-    /// Writes the upload's `info` and `data` files into `folder`, dated `self.idle` ago.
+    /// Writes the upload's `info` and `data` files into `folder`, and sets their modification time
+    /// to `self.idle` ago.
     fn write(&self, folder: &Path) -> io::Result<()> {
         let offset = LENGTH * self.percent / 100;
         let metadata = format!("filename {}", BASE64_STANDARD.encode(self.file_name));
@@ -119,10 +125,11 @@ fn backdate(path: &Path, age: Duration) -> io::Result<()> {
     File::open(path)?.set_modified(SystemTime::now() - age)
 }
 
-/// Opens the store with a clock that is slow by `behind`, so that new locks look that old.
-async fn open(path: &Path, behind: Duration) -> Result<Arc<Store>, Failure> {
+/// Opens the store with a clock that is set back by `age`. A lock that is taken through this store
+/// therefore looks `age` old.
+async fn open(path: &Path, age: Duration) -> Result<Arc<Store>, Failure> {
     let mut options = Options {
-        node: Node::default().skewed(-Span(behind).millis()),
+        node: Node::default().skewed(-Span(age).millis()),
         use_store_clock: false,
         ..Options::default()
     };
@@ -143,9 +150,10 @@ async fn hold(store: &Arc<Store>, upload: &str) -> Result<Guard, Failure> {
     taken.map_err(|refusal| Failure::io("lock an upload", refusal))
 }
 
-/// Creates what a crash leaves behind: two expired locks and a stop signal. They are written with a
-/// slow clock, and then their files are backdated to the same time.
-async fn stage_a_crash(path: &Path) -> Result<(), Failure> {
+/// Creates what a crash leaves behind: two expired locks and a stop signal. We write them with a
+/// clock that is set back by `SINCE_THE_CRASH`, and then set the modification times of their files
+/// back by the same amount.
+async fn add_crash_leftovers(path: &Path) -> Result<(), Failure> {
     let store = open(path, SINCE_THE_CRASH).await?;
     let mut entries = vec![format!("{}.stop", CRASHED[0])];
     for upload in CRASHED {
@@ -154,7 +162,7 @@ async fn stage_a_crash(path: &Path) -> Result<(), Failure> {
     }
     store.request_stop(&id(CRASHED[0])?).await?;
     for entry in entries {
-        backdate(&path.join("locks").join(entry), SINCE_THE_CRASH).map_err(cannot_stage)?;
+        backdate(&path.join("locks").join(entry), SINCE_THE_CRASH).map_err(setup_failure)?;
     }
     Ok(())
 }

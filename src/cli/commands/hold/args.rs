@@ -12,9 +12,10 @@ use crate::engine::{self, Consent, HoldRequest};
 use crate::lock::Mode;
 use crate::store::Taker;
 
-/// The environment variable that passes a token to the command. The token identifies the tuslock
-/// process that runs the command under the hold. A nested `hold --resume` sends the token to prove
-/// that this command started it.
+/// The environment variable that passes a token to the command that runs under the hold. The token
+/// identifies the tuslock process that started the command. If the command itself runs
+/// `tuslock hold --resume`, that second tuslock uses the token to prove that it runs under the
+/// hold.
 pub const SESSION_VARIABLE: &str = "TUSLOCK_SESSION";
 
 #[derive(clap::Args)]
@@ -71,8 +72,8 @@ pub struct Args {
     pub command: Vec<OsString>,
 }
 
-/// Parses `--lease`. Fails if the time is too short to be renewed, or so long that a crash would
-/// block the uploads for hours.
+/// Parses `--lease`. Fails if the lease is so short that we could not renew it in time, or so long
+/// that a crash would block the uploads for hours.
 fn lease(text: &str) -> Result<Duration, String> {
     let lease = args::duration(text)?;
     engine::check_lease(lease).map_err(|error| error.to_string())?;

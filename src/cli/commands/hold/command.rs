@@ -14,8 +14,9 @@ use crate::lock::Refusal;
 
 impl Holding<'_> {
     /// Runs the command through the [`Supervisor`] process, and then releases the hold. If one of
-    /// the command's processes cannot be killed, the locks are left to expire instead. In that case
-    /// `supervisor` is set to `None`, so that the caller does not kill that process.
+    /// the command's processes cannot be killed, we do not release the locks, and they stay until
+    /// they expire. In that case `supervisor` is set to `None`, so that the caller does not kill
+    /// the supervisor.
     pub async fn run_command(
         &self,
         hold: Hold,
@@ -32,15 +33,15 @@ impl Holding<'_> {
                 Err(self.abandon(hold, &survivors).await)
             }
             ran => {
-                let status = ran.and_then(|ran| self.status(ran, &hold));
+                let status = ran.and_then(|ran| self.exit_status(ran, &hold));
                 self.release_hold(hold, status).await
             }
         }
     }
 
-    /// Has the supervisor run the command, and returns how the command ended. The supervisor is a
-    /// second process, which ends the command if the hold is lost or tuslock dies. Fails without
-    /// running the command if a lock is already lost or a signal has arrived.
+    /// Tells the supervisor to run the command, and returns how the command ended. The supervisor
+    /// is a second process, which ends the command if the hold is lost or tuslock dies. Fails
+    /// without running the command if a lock is already lost or a signal has arrived.
     async fn run_under_supervisor(
         &self,
         hold: &Hold,
@@ -52,6 +53,8 @@ impl Holding<'_> {
         if let Some((id, loss)) = hold.lost().now_or_never() {
             return Err(lost(format!("{id}: {loss}, so the command was not run")));
         }
+        // From now on, signals such as Ctrl-C go to `signals`, and the supervisor passes them to
+        // the command. `divert` returns `None` if a signal has already arrived.
         let signals = context.interrupt.divert().ok_or_else(|| self.interruption())?;
         let timing = &self.store.profile().timing;
         let job = Job {
@@ -73,9 +76,11 @@ impl Holding<'_> {
     }
 
     /// Returns the command's exit status, or an error if the command could not run to its end.
-    fn status(&self, ran: CommandEnd, hold: &Hold) -> Result<i32, Failure> {
+    fn exit_status(&self, ran: CommandEnd, hold: &Hold) -> Result<i32, Failure> {
         match ran.outcome {
             CommandOutcome::Finished(status) => {
+                // `ran.ended` counts the processes that the command left running, and that were
+                // then terminated.
                 if ran.ended > 0 {
                     let leftovers = count(ran.ended, "leftover");
                     self.context.ui.note_aside(&format!("Ended {leftovers} of the command."));
@@ -83,6 +88,7 @@ impl Holding<'_> {
                 Ok(status)
             }
             CommandOutcome::NotStarted { is_missing, cause } => Err(Failure::new(
+                // As in a shell, 127 means "not found" and 126 means "cannot be run".
                 Exit::Command(if is_missing { 127 } else { 126 }),
                 cause,
                 "check the command after --",
@@ -137,8 +143,9 @@ impl Holding<'_> {
         Ok(Exit::Command(status))
     }
 
-    /// Leaves the locks to expire instead of releasing them, because some of the command's
-    /// processes are still running. This keeps the servers away for as long as we can.
+    /// Stops renewing the locks but does not release them, because some of the command's processes
+    /// (`survivors`) are still running. The locks then block the servers until they expire. Returns
+    /// the error to report.
     async fn abandon(&self, hold: Hold, survivors: &Survivors) -> Failure {
         let id = hold.id().to_owned();
         let failure = Failure::new(

@@ -18,11 +18,12 @@ use crate::error::Hint;
 use crate::lock::{Mode, Refusal, Span, UploadId};
 use crate::store::Store;
 
-/// The audit log's outcome for a hold that was not taken, because the operator did not agree to
-/// interrupt a healthy request.
+/// The outcome that we log if the hold was not taken because the operator did not agree to
+/// interrupt a server that is working on the upload.
 const NOT_CONFIRMED: &str = "not-confirmed";
 
-/// The JSON record for a durable hold that was taken or changed.
+/// The JSON record for a durable hold that was taken or changed. A durable hold stays in place
+/// after tuslock exits.
 #[derive(Serialize)]
 #[serde(tag = "type", rename = "hold")]
 struct Record<'a> {
@@ -45,8 +46,9 @@ pub struct Holding<'a> {
 }
 
 impl Holding<'_> {
-    /// On a terminal, asks whether `--preempt` may interrupt the healthy requests that hold the
-    /// locks now. Fails if the operator declines.
+    /// Asks the operator whether `--preempt` may interrupt the uploads on which a server is working
+    /// now. Fails if the operator declines. Does nothing if there is no terminal, or no such
+    /// upload.
     pub async fn ask_before_interrupting(&mut self) -> Result<(), Failure> {
         let Context { ui, interrupt, .. } = self.context;
         if !ui.can_ask() {
@@ -76,8 +78,8 @@ impl Holding<'_> {
 
     /// Takes a hold that lasts for `ttl` even after this process exits, and prints its id.
     pub async fn take_durable(&self, ttl: Duration) -> Result<Exit, Failure> {
-        let asked = self.request.take_durable(self.store, self.ids, ttl);
-        let hold = self.logged(None, asked, |hold| Some(hold)).await?;
+        let attempt = self.request.take_durable(self.store, self.ids, ttl);
+        let hold = self.logged(None, attempt, |hold| Some(hold)).await?;
         let ui = &self.context.ui;
         let mode = self.request.mode.unwrap_or(Mode::Write);
         // Print the id even with `--quiet`, because the operator needs it to end the hold.
@@ -97,14 +99,15 @@ impl Holding<'_> {
         Ok(Exit::Done)
     }
 
-    /// Attaches this process to an existing durable hold, and extends the hold if `--ttl` was
-    /// given. Records that in the audit log.
+    /// Attaches this process to an existing durable hold, which means that this process now renews
+    /// the locks. Extends the hold if `--ttl` was given, and records the action in the audit log.
     pub async fn resume(&self, stored: &StoredHold) -> Result<Hold, Failure> {
-        let asked = self.request.resume(self.store, stored, self.args.ttl);
-        self.logged(Some(&stored.owner.hold), asked, |_| None).await
+        let attempt = self.request.resume(self.store, stored, self.args.ttl);
+        self.logged(Some(&stored.owner.hold), attempt, |_| None).await
     }
 
-    /// Extends a hold or changes its mode, with no command to run.
+    /// Extends an existing hold or changes its mode, and prints how long the hold now lasts. This
+    /// is `--resume` without a command to run.
     pub async fn alter(&self, stored: &StoredHold) -> Result<Exit, Failure> {
         let owner = &stored.owner;
         if self.args.ttl.is_some() {
@@ -114,29 +117,29 @@ impl Holding<'_> {
                 return Err(self.denial(denied).await);
             }
         } else {
-            let asked = self.request.change_mode(self.store, stored);
-            self.logged(Some(&owner.hold), asked, |()| None).await?;
+            let attempt = self.request.change_mode(self.store, stored);
+            self.logged(Some(&owner.hold), attempt, |()| None).await?;
         }
-        let before = owner.expires_at().since(self.store.clock().earliest());
-        let left = before.max(self.args.ttl.unwrap_or_default());
+        let time_left_before = owner.expires_at().since(self.store.clock().earliest());
+        let time_left = time_left_before.max(self.args.ttl.unwrap_or_default());
         let mode = self.request.mode.unwrap_or(owner.mode);
-        self.context.ui.json(&self.record(&owner.hold, mode, left));
-        self.announce(&owner.hold, mode, left);
+        self.context.ui.json(&self.record(&owner.hold, mode, time_left));
+        self.announce(&owner.hold, mode, time_left);
         Ok(Exit::Done)
     }
 
-    /// Builds the JSON record for a hold that expires after `left`.
-    fn record<'a>(&'a self, hold: &'a str, mode: Mode, left: Duration) -> Record<'a> {
-        let expires_at = json::time(self.store.clock().earliest() + left);
+    /// Builds the JSON record for a hold that expires after `time_left`.
+    fn record<'a>(&'a self, hold: &'a str, mode: Mode, time_left: Duration) -> Record<'a> {
+        let expires_at = json::time(self.store.clock().earliest() + time_left);
         Record { store: &self.store.profile().address, hold, ids: self.ids, mode, expires_at }
     }
 
     /// Tells the operator how long the hold lasts, and how to end it.
-    fn announce(&self, hold: &str, mode: Mode, left: Duration) {
+    fn announce(&self, hold: &str, mode: Mode, time_left: Duration) {
         let ui = &self.context.ui;
-        let end = self.store.clock().earliest() + left;
+        let end = self.store.clock().earliest() + time_left;
         let uploads = count(self.ids.len(), "upload");
-        ui.note(format!("Holding {uploads} in {mode} mode for {}, until {end}.", Span(left)));
+        ui.note(format!("Holding {uploads} in {mode} mode for {}, until {end}.", Span(time_left)));
         ui.note(Hint::command("To end it", &self.command("unhold", hold)));
         if let Some(warning) = self.store.profile().server.durable_hold_warning {
             ui.warn(warning);
@@ -148,19 +151,19 @@ impl Holding<'_> {
         self.suggestions.command(name, Some(subject), &[])
     }
 
-    /// Awaits `asked`, the request for the locks, and writes an audit line before and after it.
-    /// `resumed` is the id of an existing hold, and `new_id` gets the id of a new hold from the
-    /// result. If the second audit line cannot be written, the result is returned anyway: the hold
-    /// now exists, so the operator must learn its id.
+    /// Runs `attempt`, which takes or changes a hold, and writes to the audit log before and after
+    /// it. `resumed` is the id of the hold if it already exists. Otherwise the function `new_id`
+    /// reads the id from the result. If the second write to the log fails, the result is returned
+    /// anyway: the hold now exists, so the operator must learn its id.
     async fn logged<T>(
         &self,
         resumed: Option<&str>,
-        asked: impl Future<Output = HoldOutcome<T>>,
+        attempt: impl Future<Output = HoldOutcome<T>>,
         new_id: fn(&T) -> Option<&str>,
     ) -> Result<T, Failure> {
         let action = if resumed.is_some() { "resume" } else { "hold" };
         self.audit.before(action, resumed).await?;
-        let outcome = self.with_progress(asked).await;
+        let outcome = self.with_progress(attempt).await;
         let is_unconfirmed =
             matches!(outcome, Ok(Err(Denied { refusal: Refusal::NotConfirmed, .. })));
         let granted = self.explain_failure(outcome).await;
@@ -179,16 +182,16 @@ impl Holding<'_> {
         }
     }
 
-    /// Awaits `asked`, the request for the locks, and shows a progress message meanwhile.
-    async fn with_progress<T>(&self, asked: impl Future<Output = T>) -> T {
+    /// Runs `attempt`, which takes or changes a hold, and shows a progress message until it ends.
+    async fn with_progress<T>(&self, attempt: impl Future<Output = T>) -> T {
         let progress = self.context.ui.progress(None);
         let locks = count(self.ids.len(), "lock");
         progress.set_message(&format!("waiting up to {} for {locks}", Span(self.args.wait)));
-        asked.await
+        attempt.await
     }
 
-    /// Returns the value of a granted request. Converts a refusal, an interruption or a store error
-    /// to an error for the operator.
+    /// Returns the value in `outcome` if the hold was granted. Converts a refusal, an interruption
+    /// or a store error to an error for the operator.
     async fn explain_failure<T>(&self, outcome: HoldOutcome<T>) -> Result<T, Failure> {
         match outcome {
             Ok(Ok(granted)) => Ok(granted),
@@ -249,8 +252,8 @@ impl Holding<'_> {
     }
 }
 
-/// Returns a warning that says what the upload is doing and what interrupting it may cause. Returns
-/// `None` if no activity was seen.
+/// Returns a warning that says what the server is doing with the upload, and what harm an
+/// interruption may do. Returns `None` if the server was not seen to do anything.
 fn what_would_be_interrupted(plan: &ReleasePlan) -> Option<String> {
     let harm = match plan.activity? {
         Activity::Moving(idle) => {

@@ -37,21 +37,23 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     exit
 }
 
-/// Opens the store, and does what the arguments ask: takes a durable hold, changes an existing
-/// hold, or runs the command under a new or resumed hold. `supervisor` is the process that will run
-/// the command, and is `None` if there is no command.
+/// Opens the store, and does one of three things. It takes a durable hold (one that stays after
+/// tuslock exits), changes an existing hold, or runs the command under a new or resumed hold.
+/// `supervisor` is the process that will run the command, and is `None` if there is no command.
 async fn hold(
     args: &Args,
     context: &Context,
     supervisor: &mut Option<Supervisor>,
 ) -> Result<Exit, Failure> {
-    let mut chosen = context.store(Thresholds::default())?;
-    chosen.options.timing.lease = args.lease;
+    let mut spec = context.store(Thresholds::default())?;
+    spec.options.timing.lease = args.lease;
     if let Some(supervisor) = supervisor {
-        chosen.options.holder_pid = supervisor.pid();
+        // A tusd lock file names a pid, and that process must live longer than the command. So we
+        // use the supervisor's pid.
+        spec.options.holder_pid = supervisor.pid();
     }
-    let store = chosen.open().await?;
-    let suggestions = context.suggestions(&chosen);
+    let store = spec.open().await?;
+    let suggestions = context.suggestions(&spec);
     let stored = match &args.resume {
         Some(hold) => Some(unhold::find_unbroken(&store, hold).await?),
         None => None,
@@ -63,13 +65,13 @@ async fn hold(
     if supervisor.is_some() {
         warn_of_a_short_lease(context, store.profile());
     }
-    warn_of_the_server(args, context, &store);
+    warn_about_server_limits(args, context, &store);
 
     let audit = Audit::open(context, "hold", store.profile(), args.reason.as_deref())?;
     context.interrupt.listen_for(&PASSED_ON)?;
-    // Catch the signals that suspend a process, such as Ctrl-Z, because a suspended tuslock cannot
-    // renew its leases. The returned stream is not needed: the signals stay caught after it is
-    // dropped.
+    // Catch the signals that suspend a process, such as Ctrl-Z, because tuslock cannot renew its
+    // locks while it is suspended. We do not need the stream that `catch` returns: the signals are
+    // still caught after the stream is dropped.
     drop(interrupt::catch(&SUSPENDING)?);
     let mut holding = Holding {
         audit: HoldsAudit { audit, view: &store, ids: &ids },
@@ -93,7 +95,8 @@ async fn hold(
 }
 
 /// Resolves the arguments to upload ids. Fails if the servers would not notice our locks. The
-/// error's hint then says how to reach the locks that the servers really use.
+/// error's hint then says how to reach the locks that the servers really use. If an upload does not
+/// exist, only prints a warning.
 async fn find_uploads(
     args: &Args,
     context: &Context,
@@ -106,15 +109,16 @@ async fn find_uploads(
     if absence == Some(Absence::NoSuchUpload) {
         context.ui.warn(&missing::warning(&resolved, &view.profile().address));
     }
+    // `Unseen` means that we cannot see the servers' locks in this store. `blind_spot` says why.
     let Some(Absence::Unseen(blind_spot)) = absence else { return Ok(ids) };
-    let pasted = args.ids.first().map_or("", String::as_str);
+    let typed_id = args.ids.first().map_or("", String::as_str);
     let refusal = Failure::from(engine::useless_hold(&blind_spot.why));
-    let hint = next_step::workaround(&blind_spot, suggestions, "show", pasted).or(refusal.hint);
+    let hint = next_step::workaround(&blind_spot, suggestions, "show", typed_id).or(refusal.hint);
     Err(Failure { hint, ..refusal })
 }
 
 /// Warns about the limits of a hold on this kind of server.
-fn warn_of_the_server(args: &Args, context: &Context, view: &View) {
+fn warn_about_server_limits(args: &Args, context: &Context, view: &View) {
     if let Some(warning) = view.profile().server.hold_warning {
         context.ui.warn(warning);
     }
@@ -123,8 +127,9 @@ fn warn_of_the_server(args: &Args, context: &Context, view: &View) {
     }
 }
 
-/// Warns if the lease is so short that it could expire while a crashed server's mutex blocks the
-/// renewals.
+/// Warns if the lease is too short for this store. On some stores we must take a mutex to renew a
+/// lease, and a server that crashes can leave that mutex locked for a while. A short lease could
+/// expire during that time.
 fn warn_of_a_short_lease(context: &Context, profile: &Profile) {
     if profile.renews_under_a_mutex && !profile.timing.outlasts_an_abandoned_mutex() {
         context.ui.warn(&format!(

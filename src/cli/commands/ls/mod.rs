@@ -87,8 +87,8 @@ enum Order {
     Owner,
 }
 
-/// Runs `tuslock ls`: lists the artifacts of each store, and then writes the JSON summary and the
-/// metrics.
+/// Runs `tuslock ls`: lists the artifacts (locks, stop signals and other entries) of each store,
+/// and then writes the JSON summary and the metrics.
 pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     let stores = context.stores(args.thresholds).inspect_err(|_| context.fail_metrics("ls"))?;
     let mut rows = 0;
@@ -128,7 +128,8 @@ enum Printable {
     Record(Vec<u8>),
 }
 
-/// The sort key of a row for an [`Order`]. The artifact's name breaks ties.
+/// The key by which a row is sorted. The second part is the artifact's name, which decides the
+/// order if the first parts are equal.
 type Rank = (RankBy, Box<str>);
 
 /// The main part of a row's sort key, with one variant for each [`Order`].
@@ -154,16 +155,18 @@ struct Listing<'a> {
     listed: Listed,
     /// Whether the scan covered the whole store.
     is_whole: bool,
-    /// Detects from consecutive read errors that the store is down.
+    /// Counts consecutive read errors, to detect that the store is down.
     outage: Outage,
     /// Collects facts about the locked uploads for the metrics, while the scan runs. `None` without
     /// `--metrics-file`.
     symptoms_so_far: Option<SymptomsSoFar>,
-    /// The result of `symptoms_so_far`, which is set only after a scan of the whole store.
+    /// The final result of `symptoms_so_far`. It is `None` unless the whole store has been scanned.
     symptoms: Option<Symptoms>,
 }
 
 impl<'a> Listing<'a> {
+    /// Creates an empty listing. Without `--sort`, text output is sorted by state, and other output
+    /// is not sorted.
     fn new(args: &'a Args, context: &'a Context, id_lines: &'a mut IdLines) -> Self {
         Self {
             args,
@@ -187,8 +190,8 @@ impl<'a> Listing<'a> {
         let profile = view.profile();
         let result = self.scan(store, &view).await;
         self.is_whole = result.is_ok() && !ui.is_closed();
-        let of_a_full_scan = self.symptoms_so_far.take().filter(|_| self.is_whole);
-        self.symptoms = of_a_full_scan.map(|symptoms| symptoms.finish(&view));
+        let full_scan_symptoms = self.symptoms_so_far.take().filter(|_| self.is_whole);
+        self.symptoms = full_scan_symptoms.map(|symptoms| symptoms.finish(&view));
 
         let mut rows = std::mem::take(&mut self.unsorted);
         rows.sort_unstable_by(|(a, _), (b, _)| a.cmp(b));
@@ -238,13 +241,13 @@ impl<'a> Listing<'a> {
         if let Some(limit) = self.args.stalled_for {
             rows.retain(|row| self.has_stalled(row, limit));
         }
-        self.add(view.profile(), rows);
+        self.print_or_buffer(view.profile(), rows);
         Ok(())
     }
 
-    /// Reads the upload of each lock. If an upload cannot be read, its row just has no upload
-    /// details. With `--stalled-for` the error is also saved for the report, because that upload
-    /// may have stalled. Fails if the read errors add up to an outage of the store.
+    /// Reads the upload of each lock. If an upload cannot be read, its row has no upload details.
+    /// With `--stalled-for` the error is also saved for the report, because that upload may have
+    /// stalled. Fails if so many reads fail that the store seems to be down.
     async fn read_uploads(&mut self, view: &View, rows: &mut [Row]) -> Result<(), Failure> {
         let locks = rows.iter_mut().filter(|row| row.finding.artifact.kind == Kind::Lock);
         let reads = locks.map(async |row| {
@@ -264,21 +267,23 @@ impl<'a> Listing<'a> {
         self.outage.cause().map_or(Ok(()), |cause| Err(cause.clone().into()))
     }
 
-    /// Whether the row's upload has been stalled for `limit`. Also records when that is unknown or
-    /// uncertain, so that a warning is printed later.
+    /// Whether the row's upload has been stalled for at least `limit`. If we cannot tell, or if the
+    /// answer may be wrong, records that in `self.listed` so that a warning is printed later.
     fn has_stalled(&mut self, row: &Row, limit: Duration) -> bool {
         let upload = row.upload.as_deref();
         let stall = row.finding.stall(upload, limit);
         self.listed.undecided += u64::from(stall == Stall::CannotTell);
         let has_stalled = stall == Stall::Yes;
+        // `data_size` is `None` if the store does not show each byte when it arrives.
         if has_stalled && upload.is_some_and(|upload| upload.data_size.is_none()) {
             self.listed.sees_only_parts = true;
         }
         has_stalled
     }
 
-    /// Prints the rows at once, or buffers them if they must be sorted.
-    fn add(&mut self, profile: &Profile, rows: Vec<Row>) {
+    /// Counts the rows, and prints them immediately, or buffers them if they must be sorted. With
+    /// `--summary`, only counts them.
+    fn print_or_buffer(&mut self, profile: &Profile, rows: Vec<Row>) {
         self.listed.rows += rows.len() as u64;
         if self.args.summary {
             return;
@@ -339,7 +344,7 @@ impl<'a> Listing<'a> {
 }
 
 impl Args {
-    /// Whether the flags need the upload of each lock to be read too.
+    /// Whether a flag was given for which we must also read the upload of each lock.
     fn reads_uploads(&self) -> bool {
         self.uploads || self.stalled_for.is_some()
     }
@@ -347,6 +352,7 @@ impl Args {
     /// Whether a finding passes the filters that can be checked without reading the upload.
     fn wants(&self, finding: &Finding) -> bool {
         let Finding { artifact, verdict } = finding;
+        // A foreign entry is one that servers do not write. It is listed only on request.
         let asks_for_foreign =
             self.all || self.state.contains(&State::Foreign) || self.kind.contains(&Kind::Foreign);
         (verdict.state != State::Foreign || asks_for_foreign)

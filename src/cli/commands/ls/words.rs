@@ -14,7 +14,8 @@ use crate::store::{Error, Profile};
 
 pub const COST_OF_SORTING: &str = "Sorting keeps every row in memory, about 500 bytes each. --json without --sort streams, and --summary only counts.";
 
-/// One listed artifact, with its upload if that was read.
+/// One row of the listing: an artifact (a lock, a stop signal or another entry in the store), and
+/// its upload if we have read the upload.
 pub struct Row {
     pub finding: Finding,
     pub upload: Option<Box<Upload>>,
@@ -26,13 +27,14 @@ pub struct Listed {
     pub counts: ScanCounts,
     pub rows: u64,
     pub stalled_for: Option<Duration>,
-    /// The first error from reading an upload, which `--stalled-for` therefore could not check.
+    /// The first error from reading an upload. `--stalled-for` could not check that upload.
     pub unread_upload: Option<Error>,
-    /// The number of held uploads for which `--stalled-for` cannot tell whether they have stalled.
+    /// The number of locked uploads for which we cannot tell whether they have stalled.
     pub undecided: u64,
-    /// Whether an upload was listed as stalled although the store does not show each byte as it
-    /// arrives. Such an upload may still be moving.
+    /// Whether we listed an upload as stalled although the store does not show each byte when it
+    /// arrives. Such an upload may in fact still be receiving bytes.
     pub sees_only_parts: bool,
+    /// Why we cannot see the servers' locks from here, if the scan found such a reason.
     pub why_locks_are_unseen: Option<String>,
 }
 
@@ -82,16 +84,22 @@ impl Listed {
         Some(format!("{} in {}", Counts::from(&self.counts).in_words()?, profile.address))
     }
 
-    /// Returns the line that follows the table. `is_alone` means that no table was printed
-    /// (`--summary`), and `lists_foreign` that `--all` was given.
-    pub fn summary_line(&self, profile: &Profile, is_alone: bool, lists_foreign: bool) -> String {
+    /// Returns the summary line, which follows the table. `is_summary_only` means that `--summary`
+    /// was given, so there is no table. `lists_foreign` means that `--all` was given, so the table
+    /// includes foreign entries (those that servers do not write).
+    pub fn summary_line(
+        &self,
+        profile: &Profile,
+        is_summary_only: bool,
+        lists_foreign: bool,
+    ) -> String {
         let Some(counts) = self.counts(profile) else {
             return format!("No locks or stop signals in {}", profile.address);
         };
         let hidden = self.counts.total() - self.rows;
         if let Some(limit) = self.stalled_for {
             format!("{counts} ({} stalled for {})", self.rows, Span(limit))
-        } else if hidden == 0 || is_alone {
+        } else if hidden == 0 || is_summary_only {
             counts
         } else if hidden == self.counts.count(State::Foreign) && !lists_foreign {
             format!("{counts} (--all lists the foreign entries)")
@@ -124,7 +132,8 @@ impl Listed {
         warnings
     }
 
-    /// Fails if an artifact could not be read, or an upload that `--stalled-for` had to check.
+    /// Fails if we could not read an artifact, or could not read an upload that `--stalled-for`
+    /// needed to check.
     pub fn check_all_was_read(&self, profile: &Profile) -> Result<(), Failure> {
         if let Some(error) = &self.unread_upload {
             let message = format!("cannot tell whether some uploads have stalled: {error}");

@@ -69,7 +69,7 @@ fn idle_time(text: &str) -> Result<PruneRule, String> {
 pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     let deadline = args.limits.start(&context.interrupt);
     // A dry run has its own name in the metrics. Otherwise it would update the time of the last
-    // successful prune, and silence an alert on that time.
+    // successful prune, and an alert that warns when no prune has run would not fire.
     let command = if args.dry_run { "prune-dry-run" } else { "prune" };
     let spec =
         context.store(Thresholds::default()).inspect_err(|_| context.fail_metrics(command))?;
@@ -140,12 +140,12 @@ async fn prune_store(
     }
     let progress = ui.progress(None);
     let mut printer = Printer::new(ui, words::table, plan.is_some(), &prune.cancel);
-    let print = |status: &UploadStatus, pruned: &PruneOutcome| {
+    let print = |status: &UploadStatus, outcome: &PruneOutcome| {
         progress.set_message(status.id.as_str());
-        let is_removed = matches!(pruned, PruneOutcome::Deletion(RemovalOutcome::Removed));
-        let row = || args.is_worth_a_row(pruned).then(|| words::row(status, pruned));
-        printer.print(is_removed, || words::record(profile, status, pruned), row);
-        if !matches!(pruned, PruneOutcome::Kept(_)) {
+        let is_removed = matches!(outcome, PruneOutcome::Deletion(RemovalOutcome::Removed));
+        let row = || args.is_worth_a_row(outcome).then(|| words::row(status, outcome));
+        printer.print(is_removed, || words::record(profile, status, outcome), row);
+        if !matches!(outcome, PruneOutcome::Kept(_)) {
             ui.flush();
         }
         printer.cancel_if_nobody_reads();
@@ -159,6 +159,8 @@ async fn prune_store(
     };
     drop(progress);
     if let Some(plan) = plan {
+        // The run covered only the uploads that the plan would change. Add the results that the
+        // plan found for all the other uploads.
         report.add_what_was_left_by(plan);
     }
     printer.finish();
@@ -166,6 +168,8 @@ async fn prune_store(
         ui.say(&words::summary_line(&report, profile, args.dry_run));
         ui.json(&words::summary(&report));
     }
+    // If only the file size shows that an upload is unfinished, tell the operator that a real run
+    // with `--yes` also needs `--trust-sizes`.
     if report.planned.count > 0 && prune.lacks_trust_in_sizes(profile) {
         ui.say(&format!("{} {}", words::ONLY_SIZES, words::NEEDS_TRUST));
     }
@@ -174,8 +178,8 @@ async fn prune_store(
 
 impl Args {
     /// Whether to print a table row for this outcome. With `--all`, kept uploads are only counted.
-    fn is_worth_a_row(&self, pruned: &PruneOutcome) -> bool {
-        !self.all || !matches!(pruned, PruneOutcome::Kept(_))
+    fn is_worth_a_row(&self, outcome: &PruneOutcome) -> bool {
+        !self.all || !matches!(outcome, PruneOutcome::Kept(_))
     }
 }
 
@@ -193,7 +197,8 @@ async fn exact_ids(view: &View, texts: &[String]) -> Result<Vec<UploadId>, Failu
     Ok(ids)
 }
 
-/// Parses one id. Spaces around it are trimmed, unless an upload exists whose id has those spaces.
+/// Parses one id. Removes spaces at its start and end, unless an upload exists whose id includes
+/// those spaces.
 async fn exact_id(view: &View, text: &str) -> Result<UploadId, Failure> {
     let trimmed = text.trim();
     if trimmed != text
@@ -210,8 +215,9 @@ async fn exact_id(view: &View, text: &str) -> Result<UploadId, Failure> {
     })
 }
 
-/// Shows the plan, asks for confirmation, and returns the plan. Also limits `prune` to the uploads
-/// in that plan.
+/// Finds the uploads that would be deleted, shows them, and asks the operator to confirm. Returns
+/// that plan, and limits `prune` to the uploads in it. Fails if the operator declines, or if there
+/// is no terminal to ask on.
 async fn confirm(
     context: &Context,
     store: &Arc<Store>,
@@ -230,27 +236,28 @@ async fn confirm(
     let mut planned = Vec::new();
     let mut preview = Preview(words::table());
     let progress = ui.spinner("looking for abandoned uploads");
-    let note = |status: &UploadStatus, pruned: &PruneOutcome| {
-        let is_a_deletion = matches!(pruned, PruneOutcome::Deletion(RemovalOutcome::WouldRemove));
-        if is_a_deletion || matches!(pruned, PruneOutcome::PutBack(_)) {
+    let add_to_plan = |status: &UploadStatus, outcome: &PruneOutcome| {
+        let is_a_deletion = matches!(outcome, PruneOutcome::Deletion(RemovalOutcome::WouldRemove));
+        if is_a_deletion || matches!(outcome, PruneOutcome::PutBack(_)) {
             planned.push(status.id.clone());
         }
         if is_a_deletion {
-            preview.add(|| words::row(status, pruned));
+            preview.add(|| words::row(status, outcome));
         }
     };
-    let plan = prune.plan(store, note).await;
+    let plan = prune.plan(store, add_to_plan).await;
     drop(progress);
     match &plan.halt {
         Some(Halt::Failed(error)) => return Err(error.clone().into()),
         Some(Halt::Cancelled) => planned.clear(),
         _ => {}
     }
-    // Ask only if something will be deleted. The plan may also restore uploads that an interrupted
-    // prune had renamed before deleting them, but restoring is harmless and needs no confirmation.
-    let has_a_question = plan.planned.count > 0 && !planned.is_empty();
+    // Ask only if something will be deleted. A prune renames an upload before it deletes it, so a
+    // prune that was killed can leave renamed uploads. The plan may rename those back (`PutBack`),
+    // but that is harmless and needs no confirmation.
+    let must_ask = plan.planned.count > 0 && !planned.is_empty();
     prune.ids = Some(planned);
-    if !has_a_question {
+    if !must_ask {
         return Ok(plan);
     }
     let question = Question {

@@ -11,7 +11,9 @@ use crate::engine::{Halt, PruneOutcome, PruneReport, UploadStatus};
 use crate::lock::ReasonToKeep;
 use crate::store::Profile;
 
+/// The warning for a server on which only the file size shows that an upload is unfinished.
 pub const ONLY_SIZES: &str = "This server does not record that an upload has finished. If a hook, an application or a restore makes a finished file smaller, the upload looks unfinished.";
+/// The advice that follows [`ONLY_SIZES`].
 pub const NEEDS_TRUST: &str = "If that cannot happen here, use --trust-sizes together with --yes.";
 
 #[derive(Serialize)]
@@ -41,9 +43,9 @@ struct Summary {
 pub fn record<'a>(
     profile: &'a Profile,
     status: &'a UploadStatus,
-    pruned: &PruneOutcome,
+    result: &PruneOutcome,
 ) -> impl Serialize {
-    let fields = match pruned {
+    let fields = match result {
         PruneOutcome::Kept(why) | PruneOutcome::PutBack(why) => {
             OutcomeFields { outcome: "kept", reason: Some(why.reason()) }
         }
@@ -51,7 +53,7 @@ pub fn record<'a>(
             OutcomeFields { outcome: outcome_name(outcome).0, reason: None }
         }
     };
-    Record::new(profile, status, fields).with_error(pruned.failure())
+    Record::new(profile, status, fields).with_error(result.failure())
 }
 
 /// Returns the JSON record with the totals of the prune.
@@ -71,7 +73,8 @@ pub fn summary(report: &PruneReport) -> impl Serialize {
     }
 }
 
-/// Counts the uploads that failed, plus one if an error stopped the prune.
+/// Returns the number of errors: one for each upload that could not be read or deleted, and one
+/// more if an error stopped the prune.
 pub fn errors(report: &PruneReport) -> u64 {
     report.failed + u64::from(matches!(report.halt, Some(Halt::Failed(_))))
 }
@@ -82,14 +85,16 @@ pub fn table() -> Table {
 }
 
 /// Returns the table row for one upload, with the reason if it was kept or could not be deleted.
-pub fn row(status: &UploadStatus, pruned: &PruneOutcome) -> Line {
+pub fn row(status: &UploadStatus, result: &PruneOutcome) -> Line {
     let mut notes = vec![uploads::title(status)];
-    let outcome = match pruned {
+    let outcome = match result {
         PruneOutcome::Kept(why) => {
             notes.push(why.reason().into());
             "kept".into()
         }
         PruneOutcome::PutBack(why) => {
+            // An earlier prune renamed the upload ("set it aside"), and was killed before it
+            // deleted the upload. This prune restores the old name.
             notes.push(format!("{}; a killed prune had set it aside", why.reason()));
             "kept".into()
         }
@@ -98,7 +103,7 @@ pub fn row(status: &UploadStatus, pruned: &PruneOutcome) -> Line {
             Cell::colored(word, color)
         }
     };
-    notes.extend(pruned.failure().filter(|_| status.failure.is_none()).map(ToString::to_string));
+    notes.extend(result.failure().filter(|_| status.failure.is_none()).map(ToString::to_string));
     let cells = vec![
         status.id.as_str().into(),
         uploads::percent(status).into(),
@@ -125,17 +130,20 @@ pub fn question(plan: &PruneReport, lacks_trust_in_sizes: bool) -> String {
 /// Returns the line that ends a prune: how much was deleted, and how many uploads were kept and
 /// why.
 pub fn summary_line(report: &PruneReport, profile: &Profile, is_dry_run: bool) -> String {
-    let (verb, share) =
+    let (verb, totals) =
         if is_dry_run { ("Would remove", report.planned) } else { ("Removed", report.removed) };
-    let mut line = format!("{verb} {}, from {}.", amount(share), profile.address);
+    let mut line = format!("{verb} {}, from {}.", amount(totals), profile.address);
     let kept: Vec<_> =
         report.kept.iter().map(|(why, count)| format!("{count} {}", why.reason())).collect();
     if !kept.is_empty() {
         line += &format!(" Kept {}.", kept.join(", "));
     }
+    // `Promised` means that the expiry time that the server gave the upload has not come yet.
     if report.kept.contains_key(&ReasonToKeep::Promised) {
         line += " --ignore-expiry also deletes those that are not yet expired.";
     }
+    // `put_back` counts the uploads that a killed prune had renamed, and that get their old name
+    // back.
     if report.put_back > 0 {
         let verb = if is_dry_run { "Would put" } else { "Put" };
         line += &format!(" {verb} back {} that a killed prune had set aside.", report.put_back);
@@ -146,7 +154,8 @@ pub fn summary_line(report: &PruneReport, profile: &Profile, is_dry_run: bool) -
     line
 }
 
-/// Returns the errors of a prune: uploads that failed, and an early stop.
+/// Returns up to two errors: one if some uploads could not be read or deleted, and one if the prune
+/// stopped early.
 pub fn failures(report: &PruneReport, max_delete: Option<u64>) -> Vec<Failure> {
     let failed = report.first_failure.as_ref().map(|error| {
         let message =

@@ -7,9 +7,10 @@ use crate::engine::{Confirmation, Release, ReleasePlan};
 use crate::lock::Span;
 use crate::store::Profile;
 
-/// Asks the operator to confirm the plans that can do harm. If the operator declines, the release
-/// continues but skips those uploads. With `always_asks`, the question covers every plan that would
-/// change something, and declining is an error.
+/// Asks the operator to confirm the plans that can do harm. There is one plan for each upload.
+/// Returns `Confirmation::None` if the operator declines or was not asked. The release then
+/// continues, but skips the harmful plans. If `always_asks` is true, the question covers every plan
+/// that would change something, and declining is an error. Ctrl-C is always an error.
 pub async fn ask(
     context: &Context,
     release: &Release,
@@ -18,10 +19,11 @@ pub async fn ask(
     always_asks: bool,
 ) -> Result<Confirmation, Failure> {
     let ui = &context.ui;
-    let is_in_question = |plan: &&ReleasePlan| {
+    let needs_confirmation = |plan: &&ReleasePlan| {
+        // A plan already has an `outcome` only if there is nothing to do for its upload.
         release.harm_of(plan).is_some() || always_asks && plan.outcome.is_none()
     };
-    let plans: Vec<_> = plans.iter().filter(is_in_question).collect();
+    let plans: Vec<_> = plans.iter().filter(needs_confirmation).collect();
     if plans.is_empty() || !ui.can_ask() {
         return Ok(Confirmation::None);
     }
@@ -43,6 +45,7 @@ pub async fn ask(
 fn question(release: &Release, profile: &Profile, plans: &[&ReleasePlan]) -> String {
     let locks = count(plans.iter().map(|plan| plan.targets.len()).sum::<usize>(), "lock");
     let connections = count(plans.len(), "silent connection");
+    // `then` names the step that follows the stop signal, or the only step if no signal is sent.
     let then = match (release.disconnect, release.force) {
         (false, false) => return format!("Interrupt {}?", count(plans.len(), "upload")),
         (false, true) => format!("force {locks}"),

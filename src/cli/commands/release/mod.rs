@@ -26,7 +26,7 @@ const ID_LIMIT: IdLimit = IdLimit { ids: 10_000, stdin_mib: 4 };
 /// The default wait for the holder to release its lock.
 const WAIT: Duration = Duration::from_secs(60);
 /// The default time between writing the stop signal and ending the client's connection. The time
-/// can be short, because a server that reads stop signals at all has read ours by then.
+/// can be short: if a server checks for stop signals, it has seen ours within this time.
 const WAIT_BEFORE_A_DISCONNECT: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args, Default)]
@@ -98,8 +98,9 @@ pub(super) async fn run_for_a_key(
     release(&args, context, spec, &[id.to_string()]).await
 }
 
-/// Plans the release of the uploads that `texts` name, gets any confirmation that is needed, and
-/// runs the plans unless this is a dry run. Prints the results, and returns the worst exit status.
+/// Makes a release plan for each upload that `texts` names, or for each stalled upload with
+/// `--stalled-for`. Gets any confirmation that is needed, and runs the plans unless this is a dry
+/// run. Prints the results, and returns the worst exit status.
 async fn release(
     args: &Args,
     context: &Context,
@@ -114,16 +115,16 @@ async fn release(
     let mut release = args.release(context, profile);
     let planned = plan(ui, &store, &release, &resolved).await?;
     let mut plans = Vec::new();
-    let mut unplanned = Vec::new();
+    let mut planning_errors = Vec::new();
     for (id, plan) in planned.plans {
         match plan {
             Ok(plan) => plans.push(plan),
-            Err(error) => unplanned.push((id, error)),
+            Err(error) => planning_errors.push((id, error)),
         }
     }
 
-    let can_get_a_yes = args.yes || ui.can_ask();
-    ui.warn_all(words::warnings(&release, profile, &plans, can_get_a_yes));
+    let can_confirm = args.yes || ui.can_ask();
+    ui.warn_all(words::warnings(&release, profile, &plans, can_confirm));
     release.confirmation = args.confirmation(context, &release, profile, &plans).await?;
     let plans: Vec<_> = plans.into_iter().map(|plan| release.refuse_if_unconfirmed(plan)).collect();
 
@@ -134,11 +135,11 @@ async fn release(
         pasted: texts.first().filter(|_| texts.len() == 1).map(String::as_str),
         profile,
         suggestions: &context.suggestions(spec),
-        is_about_several: plans.len() + unplanned.len() > 1,
+        is_about_several: plans.len() + planning_errors.len() > 1,
         totals: words::Totals::default(),
     };
     let mut exit = Exit::Done;
-    for (id, error) in unplanned {
+    for (id, error) in planning_errors {
         exit = exit.max(print(ui, answers.failed(&id, error, Duration::ZERO)));
     }
     if args.dry_run {
@@ -186,17 +187,20 @@ impl Args {
     /// Returns how long to wait for the holder: `--wait` if given, and otherwise a default. The
     /// default is short if the stop signal is followed by a disconnect.
     fn wait(&self, profile: &Profile) -> Duration {
+        // `signal_cost` is set if a stop signal harms the clients of this server. A disconnect then
+        // sends no signal first.
         let precedes_a_disconnect = self.disconnect && profile.server.signal_cost.is_none();
-        let usual = if precedes_a_disconnect {
+        let default = if precedes_a_disconnect {
             WAIT_BEFORE_A_DISCONNECT + profile.signal_delay
         } else {
             WAIT
         };
-        self.wait.unwrap_or(usual)
+        self.wait.unwrap_or(default)
     }
 
     /// Builds the engine's `Release` from the arguments. Warns if the wait is shorter than the time
-    /// that a server may need to see a stop signal.
+    /// that a server may need to see a stop signal. With `--force` or `--disconnect`, such a wait
+    /// is extended unless it is zero.
     fn release(&self, context: &Context, profile: &Profile) -> Release {
         let release = Release {
             wait: (!self.no_wait).then(|| self.wait(profile)),
@@ -307,6 +311,7 @@ async fn release_all(
         let words::Record { outcome, peer, .. } = answer.record;
         let ending = || Ending { outcome, error: error.clone(), peer };
         if let Err(error) = audit.after(changes(actions, &plan).map(|change| (change, ending()))) {
+            // We make no change that we cannot log, so stop the remaining releases.
             release.cancel.cancel();
             exit = exit.max(ui.report(&error.into()));
         }
@@ -315,7 +320,8 @@ async fn release_all(
     Ok(exit)
 }
 
-/// Returns the audit log entries for a plan. A plan that changes nothing has none.
+/// Returns one audit log entry for each of the `actions` on the plan's upload. Returns no entries
+/// if the plan already has an outcome, because such a plan changes nothing.
 fn changes<'a>(
     actions: &[&'static str],
     plan: &'a ReleasePlan,

@@ -45,7 +45,8 @@ pub async fn answer_all(listener: TcpListener, site: Arc<Site>) {
             continue;
         };
         connections.retain(|connection| !connection.is_finished());
-        // At the limit, close the oldest connection, so that idle ones cannot block a scrape.
+        // If we already have `MAX_CONNECTIONS`, close the oldest connection. Otherwise idle
+        // connections could prevent Prometheus from reading the metrics.
         if connections.len() == MAX_CONNECTIONS
             && let Some(oldest) = connections.pop_front()
         {
@@ -53,6 +54,7 @@ pub async fn answer_all(listener: TcpListener, site: Arc<Site>) {
             oldest.await.ok();
         }
         connections.push_back(tokio::spawn(answer(stream, site.clone())));
+        // Give the new task a chance to run before we accept the next connection.
         yield_now().await;
     }
 }

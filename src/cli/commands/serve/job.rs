@@ -25,8 +25,8 @@ pub enum Task {
 }
 
 impl Task {
-    /// Returns the name of the equivalent command. The metrics are labelled with that name, so that
-    /// the same alerts work for cron jobs and for `serve`.
+    /// Returns the name of the command that does the same work. The metrics use that name as a
+    /// label, so that the same alerts work whether `serve` or a cron job does the work.
     pub const fn command(self) -> &'static str {
         match self {
             Self::Scan => "ls",
@@ -51,8 +51,8 @@ impl<'a> Job<'a> {
         Self { context, spec, task, store: None, is_failing: false }
     }
 
-    /// Runs the task every `period`, and records each result in `metrics`. Returns when the process
-    /// is told to stop by a signal.
+    /// Runs the task every `period`, and records each result in `metrics`. Returns when a signal,
+    /// such as Ctrl-C, tells the process to stop.
     pub async fn repeat(mut self, period: Duration, metrics: &Mutex<Metrics>) {
         let stop = self.context.interrupt.token();
         let mut ticks = interval(period);
@@ -79,8 +79,9 @@ impl<'a> Job<'a> {
 
     /// Returns the open store, and opens it first if necessary.
     async fn store(&mut self) -> Result<Arc<Store>, Failure> {
-        // Reopen a store that has a warning. The warning describes the moment when the store was
-        // opened, and its cause may be gone by now, such as a volume that was not yet mounted.
+        // Reuse the open store only if it has no warning. A warning describes the store at the time
+        // when we opened it, and may no longer be true. For example, a missing volume may have been
+        // mounted since then.
         if let Some(store) = self.store.as_ref().filter(|it| it.profile().warning.is_none()) {
             return Ok(store.clone());
         }
@@ -88,7 +89,8 @@ impl<'a> Job<'a> {
     }
 
     /// Scans the store's locks, and returns the counts for the metrics. The result includes a
-    /// failure if some artifacts or uploads could not be read.
+    /// failure if some artifacts (locks, stop signals and other entries) or uploads could not be
+    /// read.
     async fn scan(&mut self) -> Result<StoreRun, Failure> {
         let store = self.store().await?;
         let mut counts = ScanCounts::default();
@@ -119,8 +121,9 @@ impl<'a> Job<'a> {
         })
     }
 
-    /// Removes the store's stale artifacts, at most `max_delete` of them, without asking. Prints a
-    /// summary if anything was removed, and returns the counts for the metrics.
+    /// Removes the store's stale locks, stop signals and leftover files, without asking. Removes at
+    /// most `max_delete` of them. Prints a summary if anything was removed, and returns the counts
+    /// for the metrics.
     async fn sweep(&mut self, max_delete: Option<u64>) -> Result<StoreRun, Failure> {
         let Context { ui, interrupt, .. } = self.context;
         let store = self.store().await?;
@@ -141,7 +144,8 @@ impl<'a> Job<'a> {
         Ok(run_of(Some(report), failures))
     }
 
-    /// Logs when the task starts to fail and when it recovers, but not every failed attempt.
+    /// Prints `failures` if the previous run succeeded, and prints a note if the task works again
+    /// after a failure. Prints nothing while the task keeps failing.
     fn log_failure_or_recovery(&mut self, failures: &[Failure]) {
         let ui = &self.context.ui;
         if !self.is_failing {

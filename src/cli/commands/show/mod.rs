@@ -31,10 +31,12 @@ pub struct Args {
     thresholds: Thresholds,
 }
 
-/// What was found out about the upload in one store.
+/// What we found out about the upload in one store.
 struct Answer {
     view: View,
+    /// The upload id that we took from the operator's text, and whether the store has that upload.
     resolved: Resolved,
+    /// The hold, if the operator gave the id of a hold instead of an upload.
     hold: Option<StoredHold>,
     examination: Examination,
 }
@@ -59,6 +61,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     let mut has_printed = false;
     let print_next = async |store: &StoreSpec, _| match answers.next() {
         Some(Ok(answer)) => {
+            // Print an empty line before every store except the first.
             if std::mem::replace(&mut has_printed, true) {
                 ui.say("");
             }
@@ -101,11 +104,13 @@ impl Answer {
     /// store's locks, because the upload may then still be there.
     fn lacks_the_upload(&self) -> bool {
         let is_unseen = matches!(self.examination.diagnosis, Diagnosis::Unseen(_));
-        self.resolved.missing.is_some() && !is_unseen
+        let is_missing = self.resolved.missing.is_some();
+        is_missing && !is_unseen
     }
 }
 
-/// Returns the output of `show` for one upload, or a page with the error if that fails.
+/// Returns the output of `show` for one upload, so that `watch` can display it. If the upload
+/// cannot be examined, the page contains the error instead.
 pub(super) async fn page_of(context: &Context, store: &StoreSpec, id: UploadId) -> Page {
     let args = Args { id: id.to_string(), observe: None, thresholds: Thresholds::default() };
     match examine(&args, store).await {
@@ -123,7 +128,7 @@ pub(super) async fn page_of(context: &Context, store: &StoreSpec, id: UploadId) 
 async fn page(args: &Args, context: &Context, store: &StoreSpec, answer: &Answer) -> Page {
     let Answer { view, resolved, hold, examination } = answer;
     let near_matches = match (&examination.diagnosis, &resolved.missing) {
-        (Diagnosis::NoSuchUpload, Some(readings)) => engine::near_matches(view, readings).await,
+        (Diagnosis::NoSuchUpload, Some(tried_ids)) => engine::near_matches(view, tried_ids).await,
         _ => Vec::new(),
     };
     let shown = Shown {

@@ -20,14 +20,15 @@ use crate::sys::{Mount, Worker};
 
 /// The width of the timeline when the output is not a terminal.
 const DEFAULT_WIDTH: usize = 80;
-/// The default `--scale` on a real store.
+/// The default `--scale` on a real store. The protocol's times, such as the lease, are divided by
+/// the scale.
 const REAL_TIME_SCALE: u32 = 10;
-/// The default `--duration` in memory.
+/// The default `--duration` for the in-memory store, where the clock is simulated.
 const VIRTUAL_DURATION: Duration = Duration::from_secs(600);
 const DEFAULT_LATENCY: RangeInclusive<Duration> =
     Duration::from_millis(10)..=Duration::from_millis(30);
-/// The limit on a run's duration multiplied by its scale and by the number of replicas or uploads,
-/// whichever is larger. A limit is needed because the whole history is kept in memory.
+/// The upper limit for the size of a run, which is `duration * scale * max(replicas, uploads)`. A
+/// limit is needed because we keep the whole history of the run in memory.
 const MAX_REPLICA_TIME: Duration = Duration::from_secs(200 * 3600);
 /// The heading in `--help` for the flags that set times.
 const TIMES: &str = "Protocol times, before --scale";
@@ -105,15 +106,15 @@ pub struct Args {
     find_jitter: bool,
 }
 
-/// Parses `LOW..HIGH` or `LOW-HIGH`. If `text` is a single duration, `around` turns it into a
-/// range.
+/// Parses `LOW..HIGH` or `LOW-HIGH`. If `text` is a single duration, the function `to_range` turns
+/// it into a range.
 fn parse_range(
     text: &str,
-    around: fn(Duration) -> RangeInclusive<Duration>,
+    to_range: fn(Duration) -> RangeInclusive<Duration>,
 ) -> Result<RangeInclusive<Duration>, String> {
     let range = match text.split_once("..").or_else(|| text.split_once('-')) {
         Some((low, high)) => args::duration(low)?..=args::duration(high)?,
-        None => around(args::duration(text)?),
+        None => to_range(args::duration(text)?),
     };
     if range.is_empty() {
         Err("write the shorter time first, as in 20ms..60ms".into())
@@ -132,11 +133,12 @@ fn latency(text: &str) -> Result<RangeInclusive<Duration>, String> {
     parse_range(text, |time| time / 2..=time * 3 / 2)
 }
 
-/// Runs `tuslock simulate` and prints the results. The exit status reports a problem if the run had
-/// a violation.
+/// Runs `tuslock simulate` and prints the results. Exits with `Exit::Problem` if the run broke a
+/// rule of the locking protocol (a violation).
 pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
-    // This command writes, so it must never run on a production store by accident. That is why only
-    // `--store` selects the store, never the environment or the config file's default.
+    // This command writes to the store, so it must never run on a production store by accident.
+    // That is why only `--store` selects the store. The environment and the default in the config
+    // file are ignored.
     let is_in_memory = match context.globals.store_flags.stores.as_slice() {
         [] => args.find_jitter,
         [store] => store.trim() == "memory:",
@@ -181,8 +183,9 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     Ok(Exit::Problem.max(context.interrupt.exit()))
 }
 
-/// Runs `--find-jitter`: simulates several jitter ranges in memory, and prints the smallest range
-/// that was safe. Fails if the user interrupts it.
+/// Runs `--find-jitter`. The jitter is the random pause between writing a lease and reading it
+/// back, on a store without conditional writes. Simulates several jitter ranges in memory, and
+/// prints the smallest range that was safe. Fails if the user interrupts the search.
 fn find_jitter(
     context: &Context,
     simulation: &Simulation,
@@ -215,8 +218,10 @@ async fn on_real_store(
     };
     let history = simulation.run(&store.registry, &store.address, &store.options).await?;
     let folder = store.address.folder().map(Path::to_owned);
+    // A network mount can hang, so we check the mount on a worker thread with a time limit.
     let worker = Worker::new(&store.name, store.options.timeout);
-    if worker.run(move || Ok(folder.is_some_and(|folder| !Mount::of(&folder).is_local()))).await? {
+    let is_network_mount = move || Ok(folder.is_some_and(|folder| !Mount::of(&folder).is_local()));
+    if worker.run(is_network_mount).await? {
         context.ui.warn("this is a network mount, and every replica ran on this one host. The run cannot show how caches and locks behave with several clients");
     }
     let scratch = if store.address.folder().is_some() { "folder" } else { "prefix" };
@@ -255,16 +260,18 @@ impl Args {
             let message = "--lease, --poll or --retry is under 1ms after scaling";
             return Err(Failure::usage(message, "raise that time, or pass --scale 1"));
         }
-        let span = simulation.duration.unwrap_or_default() * simulation.scale;
-        if span * simulation.replicas.max(simulation.uploads) as u32 > MAX_REPLICA_TIME {
+        let protocol_time = simulation.duration.unwrap_or_default() * simulation.scale;
+        let multiplier = simulation.replicas.max(simulation.uploads) as u32;
+        if protocol_time * multiplier > MAX_REPLICA_TIME {
             let message = "the run exceeds 200 hours of protocol time, summed over all replicas";
             return Err(Failure::usage(message, "shorten --duration, and try several seeds"));
         }
         Ok(simulation)
     }
 
-    /// Builds the in-memory bucket model from `--latency`, `--faults` and the configured S3
-    /// conditions. By default, the model supports conditional PUT and DELETE.
+    /// Builds the model of the in-memory S3 bucket from `--latency`, `--faults` and the setting
+    /// that says which conditional requests S3 supports. Without that setting, the model supports
+    /// conditional PUT and DELETE.
     fn model(&self, context: &Context) -> Result<Model, Failure> {
         let latency = self.latency.clone().unwrap_or(DEFAULT_LATENCY);
         let options = context.folder(&std::env::temp_dir())?.options;

@@ -9,8 +9,8 @@ use crate::lock::{Span, WayOut};
 pub(super) enum Prediction {
     /// The release would end with this outcome, and change nothing.
     Outcome(ReleaseOutcome),
-    /// The release would act. Holds the machine-readable outcome name and a description of the
-    /// steps.
+    /// The release would change something. The first field is the machine-readable name of the
+    /// outcome, and the second describes the steps.
     Steps(&'static str, String),
 }
 
@@ -23,10 +23,12 @@ impl Answers<'_> {
         }
         let release = self.release;
         let ask = format!("would ask {} to let go", asked(plan));
+        // `wait` is `None` with `--no-wait`, which only writes the stop signal.
         let Some(wait) = release.wait.map(Span) else {
             return Prediction::Steps("would-signal", ask);
         };
-        let forces = release.may_force(plan) && !plan.is_guarded_by_a_writer();
+        // A lock is not forced while we can see a process writing its upload.
+        let would_force = release.may_force(plan) && !plan.is_guarded_by_a_writer();
 
         if release.disconnect && plan.has_a_servers_lock() {
             let end = "end its client's connection if it is silent and can be identified";
@@ -35,10 +37,11 @@ impl Answers<'_> {
             } else {
                 format!("would {end}")
             };
-            let otherwise = if forces { ", or else force it" } else { "" };
+            let otherwise = if would_force { ", or else force it" } else { "" };
             return Prediction::Steps("would-disconnect", first + otherwise);
         }
-        match (plan.asks(), forces) {
+        let would_signal = plan.asks();
+        match (would_signal, would_force) {
             (true, true) => {
                 Prediction::Steps("would-force", format!("{ask}, and force it after {wait}"))
             }
@@ -49,6 +52,7 @@ impl Answers<'_> {
                 };
                 Prediction::Steps("would-signal", format!("{ask}, and wait up to {wait}{refusal}"))
             }
+            // `AskOnly` marks a lock that only its holder can release.
             (false, _) if plan.has_target(WayOut::AskOnly) => {
                 Prediction::Outcome(ReleaseOutcome::Unforceable(None))
             }

@@ -1,6 +1,6 @@
-//! Chooses the hint after a failed release. The hint is usually a stronger form of release. It
-//! suggests `show` only if the upload has changed, because otherwise `show` would suggest the
-//! release that has just failed.
+//! Chooses the hint that is printed after a failed release. The hint usually suggests a stronger
+//! step, such as `--force` or `--disconnect`. We suggest `show` only if the upload has changed.
+//! Otherwise `show` would only suggest the release that has just failed.
 
 use super::Answers;
 use crate::cli::next_step::{self, Adviser};
@@ -16,6 +16,7 @@ struct Failed<'a> {
     answers: &'a Answers<'a>,
     /// The plan of the first upload.
     plan: &'a ReleasePlan,
+    /// Builds the commands that we suggest for these uploads.
     adviser: Adviser<'a>,
 }
 
@@ -43,7 +44,7 @@ impl Failed<'_> {
     fn hint(&self, outcome: &ReleaseOutcome) -> Option<Hint> {
         Some(match outcome {
             ReleaseOutcome::NotDisconnected(cause) => self.for_a_failed_disconnect(cause),
-            ReleaseOutcome::NotConfirmed(harm) => self.confirm(*harm),
+            ReleaseOutcome::NotConfirmed(harm) => self.suggest_confirming(*harm),
             ReleaseOutcome::NotForced(_) => self.for_a_live_writer(),
             ReleaseOutcome::Unseen(blind_spot) => {
                 let pasted = self.answers.pasted.unwrap_or(self.plan.id.as_str());
@@ -69,7 +70,7 @@ impl Failed<'_> {
     }
 
     /// Suggests the same release again, with `--yes` added.
-    fn confirm(&self, harm: Harm) -> Hint {
+    fn suggest_confirming(&self, harm: Harm) -> Hint {
         let flags = self.answers.flags.iter().map(String::as_str);
         let flags: Vec<_> = flags.chain(["--yes"]).collect();
         let lead = match harm {
@@ -79,12 +80,15 @@ impl Failed<'_> {
         self.adviser.release(lead, &flags)
     }
 
-    /// Returns the hint for a holder that has not released its lock.
+    /// Returns the hint for a holder that has not released its lock. The first case that applies
+    /// decides the hint.
     fn for_a_holder_that_stays(&self) -> Hint {
         let Self { answers: Answers { release, .. }, plan, .. } = self;
+        // If a signal has suspended the holder's process, suggest `kill -CONT`.
         if let Some(hint) = self.adviser.continue_the_holder() {
             return hint;
         }
+        // `plan.targets` are the locks that we tried to release.
         if plan.targets.iter().any(|target| target.artifact.is_operators()) {
             return "it is an operator's hold, which lasts until its command ends".into();
         }
@@ -111,14 +115,18 @@ impl Failed<'_> {
                 return self.for_a_live_writer();
             }
         }
+        // `AskOrForce` marks a lock that can be removed by force.
         if plan.has_target(WayOut::AskOrForce) && plan.writer().is_none() && !release.force {
             return self.adviser.force(&[]);
         }
         END_IT_ELSEWHERE.into()
     }
 
-    /// Returns the hint for an upload that is still being written, so that forcing is not safe.
+    /// Returns the hint for an upload that is still being written. Forcing its lock is not safe, so
+    /// the hint is to end the client's connection, or to continue the holder if it is suspended.
     fn for_a_live_writer(&self) -> Hint {
+        // `host` is `None` unless the store is on a file system, and `--disconnect` works only
+        // there.
         if self.answers.profile.host.is_none() {
             return END_IT_ELSEWHERE.into();
         }
@@ -128,8 +136,9 @@ impl Failed<'_> {
             .unwrap_or_else(|| self.adviser.release(lead, &["--disconnect"]))
     }
 
-    /// Returns the hint after `--disconnect` has ended no connection.
+    /// Returns the hint for a `--disconnect` that did not end any connection. `cause` says why.
     fn for_a_failed_disconnect(&self, cause: &WhyNotDisconnected) -> Hint {
+        // If a signal has suspended the holder's process, suggest `kill -CONT`.
         if let Some(hint) = self.adviser.continue_the_holder() {
             return hint;
         }
@@ -152,11 +161,13 @@ impl Failed<'_> {
         }
     }
 
-    /// Returns the hint after `--disconnect` could not identify a silent connection to end.
+    /// Returns the hint for a `--disconnect` that found no connection that was safe to end. `found`
+    /// is the result of the search for the upload's connection.
     fn for_an_unidentified_connection(&self, found: &Match) -> Hint {
-        // The upload's connection was identified and could be ended alone, so the disconnect failed
-        // only because the connection was not silent.
-        if found.is_counted() && !found.needs_other_uploads() {
+        // If we know exactly which connection belongs to the upload, the disconnect failed only
+        // because that connection had recent or unread data.
+        let is_identified = found.is_counted() && !found.needs_other_uploads();
+        if is_identified {
             return self.suggest_show_or_ls();
         }
         let adviser = &self.adviser;
@@ -164,8 +175,9 @@ impl Failed<'_> {
         hint.or_else(|| adviser.disconnect_by_hand(found)).unwrap_or(END_IT_ELSEWHERE.into())
     }
 
-    /// Suggests a stop signal, if `--disconnect` did not send one because a stop signal harms this
-    /// server's clients.
+    /// Suggests a stop signal if the release has not sent one. `--disconnect` without `--force`
+    /// sends no signal if a signal harms this server's clients (`signal_cost` is set). Returns
+    /// `None` in all other cases.
     fn signal_instead(&self) -> Option<Hint> {
         let Answers { profile, release, .. } = self.answers;
         (profile.server.signal_cost.is_some() && !release.force).then(|| self.adviser.signal())

@@ -35,7 +35,7 @@ pub enum Telling {
 /// Builds the result ([`Answer`]) for each upload of one `release` command, and keeps the totals.
 pub struct Answers<'a> {
     pub release: &'a Release,
-    /// `--holder` as it was typed.
+    /// The value of `--holder`, exactly as the operator typed it.
     pub holder: Option<&'a str>,
     /// The flags needed to repeat this release, except those that select the uploads.
     pub flags: Vec<String>,
@@ -103,13 +103,15 @@ impl<'a> Answers<'a> {
         Answer { record, telling, exit }
     }
 
-    /// Returns a warning about the risk of forcing, if any lock was forced. The short lines for
-    /// several uploads do not mention that risk, so it is printed once at the end.
+    /// Returns a warning about the risk of forcing, or `None` if no lock was forced. A release of
+    /// several uploads prints this warning once at the end, because the short line for each upload
+    /// does not mention the risk.
     pub fn warning_after_force(&self) -> Option<String> {
         self.totals.has_forced_a_lock().then(|| self.profile.server.risk_of_force.into())
     }
 
-    /// Returns the most common failure, with one hint for all the uploads that had it.
+    /// Returns the most common failure, with one hint for all the uploads that had it. Returns
+    /// `None` if no upload failed.
     pub fn commonest_failure(&self) -> Option<Failure> {
         let failures = self.totals.commonest_failure()?;
         let (exit, hint) = match &failures.first {
@@ -148,6 +150,8 @@ fn exit_of(outcome: &ReleaseOutcome) -> Exit {
 pub fn step(step: ReleaseStep, release: &Release, profile: &Profile) -> String {
     let wait = release.wait.unwrap_or_default();
     match step {
+        // "Asked" means that we have written the stop signal. `signal_cost` is `None` if that
+        // signal does not harm the clients of this server.
         ReleaseStep::Signalled if release.disconnect && profile.server.signal_cost.is_none() => {
             format!("asked, and disconnecting after {}", Span(wait))
         }

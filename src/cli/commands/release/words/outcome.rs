@@ -10,7 +10,8 @@ use crate::sys::host::{EndedConnection, RIGHTS_TO_SEE_OPEN_FILES};
 const NOT_CONFIRMED: &str = "not confirmed, so nothing was changed";
 
 impl Answers<'_> {
-    /// Returns the outcome's machine-readable name and its message. `after` is the time waited.
+    /// Returns the outcome's machine-readable name and its message. `after` is how long the release
+    /// has waited.
     pub(super) fn describe(
         &self,
         plan: &ReleasePlan,
@@ -18,21 +19,25 @@ impl Answers<'_> {
         after: Span,
     ) -> (&'static str, String) {
         let server = self.profile.server;
+        // The name of the kind of lock that cannot be forced on this server.
         let unforceable = server.unforceable_lock;
+        // The holder that the release asks to stop, such as "pid 42".
         let asked = asked(plan);
         let reason = || plan.targets.first().map_or("", |target| &target.verdict.reason);
+        // This is `Some` if we cannot test the lock, and so do not know whether it has a holder.
         let unseen = plan
             .why_holder_is_unseen()
             .map(|why| format!("whether it is held is not known: {why}"));
         match outcome {
             ReleaseOutcome::Disconnected { connection, has_left: true } => (
                 "disconnected",
-                format!("released after {after}, by ending {}", ended(connection)),
+                format!("released after {after}, by ending {}", describe_ended(connection)),
             ),
             ReleaseOutcome::Disconnected { connection, has_left: false } => (
                 "disconnected-but-held",
                 format!(
-                    "the holder had not been seen to leave after {after}, although tuslock ended {}", ended(connection)
+                    "the holder had not been seen to leave after {after}, although tuslock ended {}",
+                    describe_ended(connection)
                 ),
             ),
             ReleaseOutcome::NotDisconnected(cause) => (
@@ -156,9 +161,10 @@ impl Answers<'_> {
             ReleaseOutcome::Unforceable(Some(pid)) => {
                 ("unforceable", format!("pid {pid} holds a {unforceable}, which cannot be forced"))
             }
-            // The lease of an operator's hold was removed, but the hold's other lock remains. That
-            // message would be wrong if the upload also has a lock that only its holder can release
-            // (`AskOnly`), because then nothing was removed.
+            // An operator's hold has two locks here. We removed its lease, and the other lock
+            // (`WithItsHold`) remains until the hold ends. This message does not apply if the
+            // upload also has a lock that only its holder can release (`AskOnly`), because then we
+            // removed nothing.
             ReleaseOutcome::Unforceable(None)
                 if plan.has_target(WayOut::WithItsHold) && !plan.has_target(WayOut::AskOnly) =>
             {
@@ -203,8 +209,9 @@ impl Answers<'_> {
     }
 }
 
-/// Describes the connection that was ended.
-fn ended(&EndedConnection { peer, group_size }: &EndedConnection) -> String {
+/// Describes the connection that was ended. `group_size` is the number of connections that were
+/// ended together, because we could not tell which upload each one carried.
+fn describe_ended(&EndedConnection { peer, group_size }: &EndedConnection) -> String {
     if group_size == 1 {
         return format!("the connection from {peer}");
     }
@@ -229,7 +236,8 @@ fn why_not_disconnected(plan: &ReleasePlan, cause: &WhyNotDisconnected) -> Strin
     }
 }
 
-/// Names the holder that the plan asks to release the lock, such as "pid 42" or "the holder".
+/// Returns a name for the lock's holder, for use in a message, such as "pid 42". Returns "the
+/// holder" if the plan does not know who that is.
 pub(super) fn asked(plan: &ReleasePlan) -> String {
     plan.holder().as_deref().map_or("the holder".into(), name_of)
 }

@@ -79,7 +79,8 @@ pub(super) enum Setback {
 }
 
 impl Totals {
-    /// Counts one upload under the outcome's name, for the text summary only.
+    /// Adds one to the number of uploads with this outcome. These numbers appear in the summary
+    /// line that [`Self::line`] returns. The JSON summary is not changed.
     pub(super) fn count_line(&mut self, outcome: &'static str) {
         *self.outcomes.entry(outcome).or_default() += 1;
     }
@@ -161,8 +162,8 @@ impl Failures {
 }
 
 impl Setback {
-    /// Whether two failures have the same cause. The caller must compare their outcome names first,
-    /// because this function treats all errors as alike.
+    /// Whether two failures have the same cause. Returns true if either failure is a
+    /// `Setback::Error`, so the caller must first check that their outcome names are equal.
     fn is_like(&self, other: &Self) -> bool {
         use ReleaseOutcome::{NotConfirmed, NotDisconnected};
         let (Self::Outcome(_, ours), Self::Outcome(_, theirs)) = (self, other) else { return true };

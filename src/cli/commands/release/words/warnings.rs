@@ -8,17 +8,18 @@ use crate::store::{Profile, Server};
 /// At most this many uploads get their own warning. The rest are only counted.
 const NAMED_UPLOADS: usize = 3;
 
-/// Returns warnings about the harm that the plans can do. `can_get_a_yes` says whether `--yes` was
+/// Returns warnings about the harm that the plans can do. `can_confirm` is true if `--yes` was
 /// given or there is a terminal to ask on. If it is false, harmful plans get no warning: they will
 /// not run, and the result that is printed for each of them explains the risk.
 pub fn warnings(
     release: &Release,
     profile: &Profile,
     plans: &[ReleasePlan],
-    can_get_a_yes: bool,
+    can_confirm: bool,
 ) -> Vec<String> {
     let will_run = |plan: &&ReleasePlan| {
-        plan.outcome.is_none() && (can_get_a_yes || release.harm_of(plan).is_none())
+        // A plan already has an `outcome` only if there is nothing to do for its upload.
+        plan.outcome.is_none() && (can_confirm || release.harm_of(plan).is_none())
     };
     let plans = plans.iter().filter(will_run);
 
@@ -29,6 +30,8 @@ pub fn warnings(
         warnings.push(format!("the release would also interrupt {}", count(others, "more upload")));
     }
 
+    // On some servers a stop signal harms the client of a stalled upload, and `signal_cost` says
+    // how. Warn if the release may send such a signal.
     let may_signal = !release.disconnect || release.force;
     let has_a_stalled_client = |plan: &ReleasePlan| plan.activity.is_none() && plan.idle.is_some();
     if let Some(cost) = profile.server.signal_cost

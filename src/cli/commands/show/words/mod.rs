@@ -60,6 +60,7 @@ pub struct Shown<'a> {
     pub hold: Option<&'a StoredHold>,
     pub id: &'a UploadId,
     pub examination: &'a Examination,
+    /// Similar ids that exist in the store, if the upload itself does not exist.
     pub near_matches: &'a [UploadId],
     /// The threshold flags that the operator gave, which change what counts as stale.
     pub thresholds: &'a [String],
@@ -69,8 +70,8 @@ pub struct Shown<'a> {
 }
 
 impl Shown<'_> {
-    /// Builds the whole output, as text and as JSON records: the upload, its artifacts, the process
-    /// that holds it, the diagnosis, and the command to run next.
+    /// Builds the whole output, as text and as JSON records: the upload, its locks and stop
+    /// signals, the process that holds it, the diagnosis, and the command to run next.
     pub fn page(&self) -> Page {
         let Examination { findings, upload, observed, .. } = self.examination;
         let store = self.profile.address.as_str();
@@ -134,8 +135,8 @@ impl Shown<'_> {
         let access = if holder.is_writing() { "write" } else { "read" };
         field(page, "Holder", format!("{holder} has the data open to {access}"));
         match &self.examination.connection {
-            // We cannot tell which connection belongs to a moving upload. Say nothing about that,
-            // because a moving upload needs no disconnect.
+            // The upload is receiving bytes, and we could not identify its connection. We do not
+            // report that, because nobody needs to disconnect such an upload.
             Some(Ok(found)) if self.is_moving() && found.connection().is_none() => {}
             Some(Ok(found)) => field(page, "", connection::describe(found, holder)),
             Some(Err(error)) => field(page, "", error.to_string()),
@@ -175,12 +176,13 @@ impl Shown<'_> {
         self.idle().is_some_and(|idle| idle < STALL)
     }
 
-    /// Returns the upload's first finding that has this state.
+    /// Returns the first of the upload's locks, stop signals and other entries that is in `state`.
     fn first_in(&self, state: State) -> Option<&Finding> {
         self.examination.findings.iter().find(|finding| finding.verdict.state == state)
     }
 
-    /// Whether the upload has a lock that can be ended by the method `way_out`, such as by force.
+    /// Whether the upload has a lock for which `way_out` is the way to end it. For example,
+    /// `WayOut::AskOnly` means that we can only ask the holder to release the lock.
     fn has_lock_that_ends_by(&self, way_out: WayOut) -> bool {
         self.examination.findings.iter().any(|finding| finding.ends_by(way_out))
     }
@@ -224,7 +226,8 @@ fn add_upload(page: &mut Page, upload: &Upload, now: Timestamp) {
     field(page, "Progress", rows::progress(upload, now));
 }
 
-/// Adds one artifact to the page: its state and the reason, its owners or holder, and its name.
+/// Adds one lock, stop signal or other entry to the page: its state, the reason for that state, its
+/// owners or holder, and its name in the store.
 fn add_finding(page: &mut Page, profile: &Profile, finding: &Finding) {
     let Finding { artifact, verdict, .. } = finding;
     page.record(&ArtifactRecord::new(profile, artifact, verdict, ()));
@@ -235,6 +238,8 @@ fn add_finding(page: &mut Page, profile: &Profile, finding: &Finding) {
     for owner in rows::owner_notes(artifact) {
         field(page, "", owner);
     }
+    // Only the lease of an operator's hold has an owner list, and its owners were added above. For
+    // any other lease, name the holder.
     if let Some(lease) = artifact.lease().filter(|lease| lease.owner_list.is_none()) {
         let mut text = format!("holder {}", lease.holder.as_deref().unwrap_or("not named"));
         if let Some(age) = lease.acquired_at.and(artifact.age()) {
@@ -245,8 +250,8 @@ fn add_finding(page: &mut Page, profile: &Profile, finding: &Finding) {
     field(page, "", &artifact.name);
 }
 
-/// Describes what `--observe` saw during `period`: whether the lease was renewed, and how far the
-/// offset moved.
+/// Describes what `--observe` saw during `period`: whether the lease was renewed, and by how many
+/// bytes the upload grew.
 fn describe_observed(observed: Observed, period: Duration) -> String {
     let renewal = match observed.renewed {
         Some(true) => "the lease was renewed",

@@ -1,6 +1,6 @@
 //! Chooses the command for the "Next" line of `show`. The command must work for this kind of
-//! server. It must also change what `show` reports, or the operator would be sent in a circle. If
-//! no such command exists, `show` suggests nothing.
+//! server. It must also change what `show` reports, because otherwise the operator would get the
+//! same advice again and again. If no such command exists, `show` suggests nothing.
 
 use std::time::Duration;
 
@@ -13,13 +13,13 @@ use crate::lock::{
 
 /// The waiting time in suggested commands. It is long enough for one renewal of a lease, and for
 /// any live server to check for a stop signal twice.
-const ONE_ROUND: Duration = Duration::from_secs(12);
+const SUGGESTED_WAIT: Duration = Duration::from_secs(12);
 
 impl Shown<'_> {
     /// Returns the command that the operator should run next for this diagnosis, or `None` if no
     /// command would help.
     pub(super) fn next_command(&self) -> Option<String> {
-        let has_stale = self.first_in(State::Stale).is_some();
+        let has_stale_entry = self.first_in(State::Stale).is_some();
         match &self.examination.diagnosis {
             Diagnosis::Uploading
             | Diagnosis::HolderDead(_)
@@ -32,17 +32,17 @@ impl Shown<'_> {
             Diagnosis::Stalled(_) => self.for_a_stall(),
             Diagnosis::Held if self.holder().is_some() => self.observe(),
             Diagnosis::Held => self.adviser().signal().into_command(),
-            Diagnosis::Unattended if !has_stale => {
-                // Suggest force only for an upload that was found and is unfinished. If the upload
-                // was not found, we may be looking in the wrong folder, and so would not see a
-                // writer.
+            Diagnosis::Unattended if !has_stale_entry => {
+                // Servers respect the lock, but we see no request that uses it. Suggest force only
+                // for an upload that was found and is unfinished. If the upload was not found, we
+                // may be looking in the wrong folder, and so would not see a writer.
                 let is_unfinished = self.upload().is_some_and(|upload| !upload.is_complete());
                 is_unfinished.then(|| self.force_this_holder())
             }
             Diagnosis::OffsetMismatch(mismatch) => self.truncate_data(mismatch),
             Diagnosis::StopIgnored(_) => self.for_an_ignored_signal(),
             Diagnosis::FarExpiry(_) | Diagnosis::Obstructed => Some(self.force_this_holder()),
-            Diagnosis::OperatorHold(owners) if !has_stale => self.unhold(owners),
+            Diagnosis::OperatorHold(owners) if !has_stale_entry => self.unhold(owners),
             Diagnosis::Unknown => self.for_an_unknown_lock(),
             Diagnosis::Unseen(blind_spot) => {
                 let hint =
@@ -56,8 +56,9 @@ impl Shown<'_> {
                 Some(self.suggestions.command("uploads", None, &["--summary"]))
             }
             Diagnosis::NoSuchUpload if self.near_matches.is_empty() => Some(self.search()),
-            // An interrupted prune has renamed the upload, and the next prune renames it back if it
-            // must be kept. No upload has been idle for ten years, so this prune only restores it.
+            // An interrupted prune has renamed the upload. The next prune renames it back, unless
+            // that prune deletes it. No upload has been idle for ten years, so the prune that we
+            // suggest only restores the name.
             Diagnosis::InfoDamaged(InfoDamage::SetAside) => {
                 Some(self.for_upload("prune", &["--idle-for", "10y"]))
             }
@@ -65,12 +66,14 @@ impl Shown<'_> {
                 Some(self.for_upload("prune", &["--idle-for", "1h"]))
             }
             Diagnosis::Troubled(Trouble::NotWritable { fix, .. }) => fix.clone(),
-            _ => has_stale.then(|| self.with_same_thresholds("sweep", Some(self.id.as_str()), &[])),
+            _ => has_stale_entry
+                .then(|| self.with_same_thresholds("sweep", Some(self.id.as_str()), &[])),
         }
     }
 
-    /// Returns a command with which the operator can end the connection by hand. tuslock does not
-    /// run it, because the upload's connection is not identified with certainty.
+    /// Returns a command with which the operator can end the connection of a stuck upload by hand.
+    /// tuslock does not run that command itself, because it is not certain which connection belongs
+    /// to the upload. Returns `None` if no such command is needed or known.
     pub(super) fn command_by_hand(&self) -> Option<String> {
         let is_stuck =
             matches!(self.examination.diagnosis, Diagnosis::Stalled(_) | Diagnosis::StopIgnored(_));
@@ -107,13 +110,14 @@ impl Shown<'_> {
         }
     }
 
-    /// Suggests what to do about a holder that has ignored a stop signal: nothing while bytes
-    /// arrive, force if no writer is visible and the lock can be forced, and otherwise a
-    /// disconnect.
+    /// Suggests what to do about a holder that has ignored a stop signal. Returns `None` while
+    /// bytes are still arriving. Suggests force if we see no process that has the data open and the
+    /// lock can be forced. Otherwise suggests a disconnect, if that is possible.
     fn for_an_ignored_signal(&self) -> Option<String> {
         if self.is_moving() {
             return None;
         }
+        // `AskOnly` marks a lock that only its holder can release.
         if self.holder().is_none() && !self.has_lock_that_ends_by(WayOut::AskOnly) {
             return Some(self.force_this_holder());
         }
@@ -130,6 +134,7 @@ impl Shown<'_> {
     /// Suggests what to do about a lock that may or may not be held. Returns `None` if the lock
     /// belongs to an operator's hold or the upload is complete, because force could then do harm.
     fn for_an_unknown_lock(&self) -> Option<String> {
+        // `WayOut::Unknown` means that the lock could not be read.
         if self.has_lock_that_ends_by(WayOut::Unknown) {
             return Some(self.suggestions.command("doctor", None, &[]));
         }
@@ -142,17 +147,18 @@ impl Shown<'_> {
     /// Suggests `show --observe`. Returns `None` if this run already had `--observe`, because
     /// running it again would not help.
     fn observe(&self) -> Option<String> {
-        let flags = ["--observe", &Span(ONE_ROUND).to_string()];
+        let flags = ["--observe", &Span(SUGGESTED_WAIT).to_string()];
         self.period
             .is_none()
             .then(|| self.with_same_thresholds("show", Some(self.id.as_str()), &flags))
     }
 
     /// Suggests `release --force` with a short wait. The release sends a stop signal first, so a
-    /// holder that is still alive can release the lock before it is forced.
+    /// holder that is still alive can release the lock before it is forced. Returns `None` if the
+    /// lock cannot be forced.
     fn ask_briefly_and_force(&self) -> Option<String> {
         let is_forceable = self.has_lock_that_ends_by(WayOut::AskOrForce);
-        let wait = Span(ONE_ROUND + self.profile.signal_delay).to_string();
+        let wait = Span(SUGGESTED_WAIT + self.profile.signal_delay).to_string();
         is_forceable.then(|| self.adviser().force(&["--wait", &wait]))?.into_command()
     }
 
@@ -166,8 +172,10 @@ impl Shown<'_> {
         }
     }
 
-    /// Suggests a command that truncates the data to the saved offset, under a hold. The client may
-    /// resume before the operator runs it, so `find` first checks that the size has not changed.
+    /// Suggests a command that locks the upload with `tuslock hold`, and truncates its data to the
+    /// offset that the server has saved. The client may resume before the operator runs the
+    /// command, so `find` first checks that the size has not changed. Returns `None` if truncating
+    /// cannot repair the upload.
     fn truncate_data(&self, mismatch: &OffsetMismatch) -> Option<String> {
         let data = self.upload()?.data_file.as_ref().filter(|_| mismatch.can_be_cut)?;
         let path = format!("{}{}", self.profile.data_root, data.name);
@@ -177,11 +185,14 @@ impl Shown<'_> {
         Some(format!("{} -- {}", self.for_upload("hold", &[]), shell_command(cut)))
     }
 
-    /// Suggests `unhold` for a hold that has no command running under it.
+    /// Suggests `unhold` for the first hold in `owners` that has no command running under it. If
+    /// the operator asked about one hold, only that hold is considered. Returns `None` if there is
+    /// no such hold.
     fn unhold(&self, owners: &[Owner]) -> Option<String> {
-        let is_meant = |owner: &&Owner| self.hold.is_none_or(|it| it.owner.hold == owner.hold);
-        let idle = owners.iter().filter(is_meant).find(|owner| owner.session.is_none())?;
-        Some(self.suggestions.command("unhold", Some(&idle.hold), &[]))
+        let is_wanted = |owner: &&Owner| self.hold.is_none_or(|it| it.owner.hold == owner.hold);
+        // `session` is the process that runs a command under the hold, if there is one.
+        let unused = owners.iter().filter(is_wanted).find(|owner| owner.session.is_none())?;
+        Some(self.suggestions.command("unhold", Some(&unused.hold), &[]))
     }
 
     /// Suggests a search with `uploads`, because the operator may have typed a file name or a
@@ -196,15 +207,15 @@ impl Shown<'_> {
         )
     }
 
-    /// Returns the command line `tuslock NAME ID` for this upload, with the flags in `more`.
-    fn for_upload(&self, name: &str, more: &[&str]) -> String {
-        self.suggestions.command(name, Some(self.id.as_str()), more)
+    /// Returns the command line `tuslock NAME ID` for this upload, with the flags in `extra`.
+    fn for_upload(&self, name: &str, extra: &[&str]) -> String {
+        self.suggestions.command(name, Some(self.id.as_str()), extra)
     }
 
     /// Builds a suggested command with the threshold flags that `show` was given, so that both
     /// commands agree on what is stale.
-    fn with_same_thresholds(&self, name: &str, subject: Option<&str>, more: &[&str]) -> String {
-        let mut flags = more.to_vec();
+    fn with_same_thresholds(&self, name: &str, subject: Option<&str>, extra: &[&str]) -> String {
+        let mut flags = extra.to_vec();
         flags.extend(self.thresholds.iter().map(String::as_str));
         self.suggestions.command(name, subject, &flags)
     }

@@ -10,6 +10,7 @@ use crate::lock::{
 };
 use crate::sys::host::RIGHTS_TO_SEE_OPEN_FILES;
 
+/// The warning that we add when we suggest removing a lock by force.
 const RISK: &str = "Forcing frees the upload, but a live writer may go on for a while.";
 
 impl Shown<'_> {
@@ -58,7 +59,8 @@ impl Shown<'_> {
         }
     }
 
-    /// Returns the reason of the first finding in this state, or "" if there is none.
+    /// Finds the first of the upload's entries (such as locks) that is in `state`, and returns the
+    /// text that explains why it is in that state. Returns "" if there is no such entry.
     fn reason_of(&self, state: State) -> &str {
         self.first_in(state).map_or("", |finding| &finding.verdict.reason)
     }
@@ -69,16 +71,18 @@ impl Shown<'_> {
             "The holder is alive, but no bytes have reached the store for {}. No other request is accepted until the holder lets go.",
             Span(idle)
         );
-        match self.about_the_connection() {
+        match self.how_to_free_a_stall() {
             Some(more) => format!("{stall} {more}"),
             None => stall,
         }
     }
 
-    /// Explains how a stalled upload can be freed, if this server needs such an explanation.
-    fn about_the_connection(&self) -> Option<String> {
+    /// Explains how a stalled upload can be freed. Returns `None` if there is nothing special to
+    /// say: the upload needs no disconnect from this host, and a stop signal does not harm the
+    /// client.
+    fn how_to_free_a_stall(&self) -> Option<String> {
         if !self.profile.needs_a_disconnect() {
-            return self.about_the_signal();
+            return self.disconnect_or_signal_advice();
         }
         let rule = "While the holder waits for a silent client, only ending that connection frees the upload";
         Some(match (self.holder(), self.connection()) {
@@ -95,9 +99,10 @@ impl Shown<'_> {
         })
     }
 
-    /// Explains the choice between a disconnect and a stop signal, for a server whose clients do
-    /// not recover from a stop signal. Returns `None` for other servers.
-    fn about_the_signal(&self) -> Option<String> {
+    /// Explains whether to end the client's connection or to send a stop signal. This matters only
+    /// for a server whose clients do not recover from a stop signal, so returns `None` for other
+    /// servers.
+    fn disconnect_or_signal_advice(&self) -> Option<String> {
         let cost = self.profile.server.signal_cost?;
         let why_not = match self.holder() {
             _ if self.disconnect_if_preferred().is_some() => {
@@ -109,8 +114,9 @@ impl Shown<'_> {
         Some(format!("{why_not}, so tuslock can only send a stop signal. That has a cost: {cost}."))
     }
 
-    /// Returns the diagnosis name and the message for an upload that the server holds for work
-    /// other than receiving bytes, such as a download or a hook.
+    /// Returns the diagnosis name and the message for an upload that the server has locked for
+    /// other work than receiving bytes. That work can be a download, or a hook (a program that the
+    /// server runs, for example when an upload finishes).
     fn processing(&self, work: Work) -> (&'static str, String) {
         let risk = self.profile.server.risk_to_a_complete_upload;
         let process = self.examination.holder.as_ref().map(ToString::to_string).unwrap_or_default();
@@ -135,8 +141,8 @@ impl Shown<'_> {
         )
     }
 
-    /// Returns the diagnosis name and the message for a lock that the servers respect, although no
-    /// request is seen to use it.
+    /// Returns the diagnosis name and the message for a lock that still blocks the servers,
+    /// although we see no request that uses it.
     fn unattended(&self) -> (&'static str, String) {
         if self.first_in(State::Stale).is_some() {
             let message =
@@ -155,9 +161,11 @@ impl Shown<'_> {
         ("held", format!("{refusal} If a crash left the lock, it stays until it is removed."))
     }
 
-    /// Returns the message for a holder that has not obeyed a stop signal for `age`, with advice.
+    /// Returns the message and the advice for a holder that has ignored a stop signal. `age` is the
+    /// age of that signal.
     fn stop_ignored(&self, age: Duration) -> String {
         let server = self.profile.server;
+        // `AskOnly` marks a lock that only its holder can release.
         let is_forceable = !self.has_lock_that_ends_by(WayOut::AskOnly);
         let way_out = if self.is_moving() {
             "Bytes are still arriving, so leave it.".into()
@@ -166,7 +174,7 @@ impl Shown<'_> {
         } else {
             let can_disconnect =
                 self.profile.needs_a_disconnect() || self.disconnect_if_preferred().is_some();
-            let advice = self.about_the_connection().filter(|_| can_disconnect);
+            let advice = self.how_to_free_a_stall().filter(|_| can_disconnect);
             advice.unwrap_or("The holder hangs: restart it.".into())
         };
         format!(
@@ -181,6 +189,7 @@ impl Shown<'_> {
     fn unknown(&self) -> String {
         let doubt =
             format!("Whether it is locked is not known: {}.", self.reason_of(State::Unknown));
+        // `AskOrForce` marks a lock that can be removed by force.
         if !self.has_lock_that_ends_by(WayOut::AskOrForce) {
             return doubt;
         }
@@ -205,7 +214,8 @@ impl Shown<'_> {
         format!("{doubt} {advice}")
     }
 
-    /// Whether the upload has an operator's hold in a lock format that cannot record the owners.
+    /// Whether an operator holds the upload with a kind of lock that cannot record who the operator
+    /// is.
     pub(super) fn is_unnamed_hold(&self) -> bool {
         self.examination.findings.iter().any(|finding| finding.artifact.is_unnamed_hold)
     }
@@ -256,7 +266,7 @@ fn operator_hold(owners: &[Owner]) -> String {
     format!("An operator's hold keeps the servers out: {}.", rows::all_owners(owners))
 }
 
-/// Returns the message for a store whose locks cannot be seen from here.
+/// Returns the message for a store in which we cannot see the servers' locks.
 fn unseen(BlindSpot { why, workaround }: &BlindSpot) -> String {
     let advice = match workaround {
         Workaround::SendHead(_) => {
