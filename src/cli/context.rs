@@ -7,6 +7,8 @@ use super::interrupt::Interrupt;
 use super::term::{Streams, Ui};
 use crate::store::Registry;
 
+/// What every command needs: the global flags, the supported kinds of store (`registry`), the
+/// output (`ui`), and a way to notice Ctrl-C and other signals (`interrupt`).
 pub struct Context {
     pub globals: Globals,
     pub registry: Registry,
@@ -37,6 +39,7 @@ pub fn operator_name() -> String {
         .unwrap_or_else(account)
 }
 
+/// Returns the name of this machine, or an empty string if the name cannot be read.
 pub fn host_name() -> String {
     gethostname().unwrap_or_default().to_string_lossy().into_owned()
 }

@@ -9,8 +9,9 @@ use super::failure::{Exit, Failure};
 use super::settings::StoreSpec;
 use crate::engine::{ScanCounts, Symptoms};
 
-/// If the command has a deadline, this much time is reserved for each store that is still to be
-/// processed. If an equal share of the remaining time is less, that share is reserved instead.
+/// If the command has a deadline, we reserve this much time for each store that comes after the
+/// current one. If time is too short for that, we divide the remaining time equally among the
+/// stores.
 const RESERVE_PER_STORE: Duration = Duration::from_secs(30);
 
 /// What a command has seen and done on one store.
@@ -51,14 +52,17 @@ pub struct Runs {
 }
 
 impl Runs {
-    /// Whether any run succeeded or found an artifact. If not, a summary would contain only zeroes,
-    /// which would wrongly suggest that there are no locks.
+    /// Whether the command succeeded on any store, or found any artifact (such as a lock or a stop
+    /// signal). If not, a summary would contain only zeroes, which would wrongly suggest that there
+    /// are no locks.
     pub fn has_seen_anything(&self) -> bool {
         self.runs.iter().any(|run| run.is_success || run.counts.total() + run.skipped > 0)
     }
 }
 
-/// Calls `run_on` with each store and that store's share of `deadline`, and reports the failures.
+/// Calls `run_on` for each store in turn, and collects the results. `run_on` also gets a deadline
+/// for that store, which leaves time for the later stores before `deadline`. Passes each failure to
+/// `report`, which prints the failure and returns its exit code.
 pub async fn on_each_store<'a>(
     mut stores: impl ExactSizeIterator<Item = &'a StoreSpec>,
     deadline: Option<Instant>,
@@ -67,7 +71,7 @@ pub async fn on_each_store<'a>(
 ) -> Runs {
     let (mut runs, mut exits) = (Vec::new(), Vec::new());
     while let Some(store) = stores.next() {
-        let deadline = deadline.map(|end| leaving_time_for(stores.len(), end));
+        let deadline = deadline.map(|end| deadline_for_store(stores.len(), end));
         let started = Instant::now();
         let run = run_on(store, deadline).await;
         exits.push(run.failures.iter().map(&report).max().unwrap_or(Exit::Done));
@@ -76,9 +80,10 @@ pub async fn on_each_store<'a>(
     Runs { runs, exit: Exit::combined(&exits) }
 }
 
-/// Returns the deadline for the current store. It is earlier than `end`, so that a store that
-/// always hangs cannot use up the time of the stores after it.
-fn leaving_time_for(later_stores: usize, end: Instant) -> Instant {
+/// Returns the deadline for the current store. `end` is the deadline of the whole command. We
+/// reserve time before `end` for each later store, so that a store that always hangs cannot use up
+/// the time of the stores after it.
+fn deadline_for_store(later_stores: usize, end: Instant) -> Instant {
     let later_stores = later_stores as u32;
     let time_left = end.saturating_duration_since(Instant::now());
     let reserve = (time_left / (later_stores + 1)).min(RESERVE_PER_STORE);

@@ -1,5 +1,6 @@
 //! The examples at the end of each command's help.
 
+/// Each entry has the name of a command, and the arguments of each of its examples.
 const EXAMPLES: [(&str, &[&str]); 14] = [
     (
         "ls",

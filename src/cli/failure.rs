@@ -3,14 +3,18 @@
 use crate::error::Hint;
 use crate::store::{Error, ErrorKind};
 
-/// How a command ended. The variants are in increasing order of precedence: if several apply, the
-/// last one decides the exit code.
+/// How a command ended. If several variants apply, the one that is declared last decides the exit
+/// code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Exit {
     Done,
+    /// A lock is still held, for example because the wait for its release timed out.
     StillHeld,
+    /// A safety limit applied, or the command did not get the confirmation that it needs.
     Refused,
+    /// Something failed, such as a request to the store, so the result is incomplete.
     Incomplete,
+    /// The arguments are wrong, or the address is not a lock store.
     Usage,
     /// `doctor` or `simulate` found a problem.
     Problem,
@@ -25,9 +29,9 @@ pub enum Exit {
 }
 
 impl Exit {
-    /// Combines the exits of a command that ran on several stores. If only some stores report wrong
-    /// usage (for example, a store does not exist), the result is `Incomplete`, because the command
-    /// did run on the others.
+    /// Combines the exits of a command that ran on several stores, by choosing the greatest. There
+    /// is one exception. If that is `Usage` (for example, a store does not exist) but some stores
+    /// have another exit, the result is `Incomplete`, because the command did run on those stores.
     pub fn combined(exits: &[Self]) -> Self {
         match exits.iter().copied().max().unwrap_or(Self::Done) {
             Self::Usage if exits.iter().any(|&exit| exit != Self::Usage) => Self::Incomplete,
@@ -65,7 +69,8 @@ impl Failure {
         Self { exit, message: message.into(), hint: Some(hint.into()) }
     }
 
-    /// Creates a failure that needs no next step, such as the operator answering "no" to a prompt.
+    /// Creates a failure without a hint on what to do next. For example, no hint is needed when the
+    /// operator answers "no" to a prompt.
     pub fn without_hint(exit: Exit, message: impl Into<String>) -> Self {
         Self { exit, message: message.into(), hint: None }
     }
@@ -75,7 +80,8 @@ impl Failure {
         Self::new(Exit::Usage, message, hint)
     }
 
-    /// Creates a failure for tuslock's own I/O. The message is "cannot `action`: `cause`".
+    /// Creates a failure for I/O that does not go to a store, such as reading stdin. The message is
+    /// "cannot `action`: `cause`".
     pub fn io(action: &str, cause: impl std::fmt::Display) -> Self {
         Self::without_hint(Exit::Incomplete, format!("cannot {action}: {cause}"))
     }

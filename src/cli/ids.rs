@@ -14,8 +14,8 @@ pub struct IdLimit {
     pub stdin_mib: u64,
 }
 
-/// Returns `arguments`. If one of them is `-`, removes it and appends the non-empty lines of stdin.
-/// Fails if the input exceeds `limit`.
+/// Returns the ids in `arguments`. If one of the arguments is `-`, removes it and appends the
+/// non-empty lines of stdin. Fails if there are too many ids, or stdin is too large, for `limit`.
 pub fn with_stdin(arguments: &[String], limit: IdLimit) -> Result<Vec<String>, Failure> {
     let max_bytes = limit.stdin_mib << 20;
     let mut texts: Vec<String> = arguments.iter().filter(|id| *id != "-").cloned().collect();
@@ -24,6 +24,7 @@ pub fn with_stdin(arguments: &[String], limit: IdLimit) -> Result<Vec<String>, F
         let mut stdin = std::io::stdin().take(max_bytes);
         stdin.read_to_end(&mut input).map_err(|cause| Failure::io("read ids from stdin", cause))?;
     }
+    // `decode` also handles a byte order mark, which some Windows tools write.
     let (text, ..) = encoding_rs::UTF_8.decode(&input);
     let lines = text.split(['\n', '\r']).filter(|line| !line.trim().is_empty());
     texts.extend(lines.take(limit.ids + 1).map(Into::into));

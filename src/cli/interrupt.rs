@@ -15,14 +15,14 @@ use tokio::time::{Instant, sleep_until};
 use super::failure::{Exit, Failure};
 use crate::engine::CancellationToken;
 
-/// How long we wait for a command after its deadline. Then the process exits, even if the command
-/// is still blocked on one of tuslock's own files.
+/// How long we wait for a command to finish after its deadline. After this time the process exits,
+/// even if the command is still blocked on a file such as the audit log.
 const OVERTIME: Duration = Duration::from_secs(5);
 /// The signals that ask a command to end.
 pub const ENDING: [Signal; 3] = [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP];
 
 /// Installs handlers for `signals`, so that they no longer end the process. Returns a stream of the
-/// signals that arrive.
+/// signals that arrive. SIGHUP is not caught under `nohup`.
 pub fn catch(signals: &[Signal]) -> Result<BoxStream<'static, Signal>, Failure> {
     let listen = |&kind: &Signal| {
         let mut listener = signal(SignalKind::from_raw(kind as i32))?;
@@ -39,9 +39,10 @@ pub fn catch(signals: &[Signal]) -> Result<BoxStream<'static, Signal>, Failure> 
 /// Whether this process ignores SIGHUP, as it does under `nohup`. If it does, we must not catch
 /// SIGHUP, because a handler would cancel the effect of `nohup`.
 fn is_under_nohup() -> bool {
-    let hangup = 1 << (Signal::SIGHUP as i32 - 1);
+    // `sigign` is the bit mask of the ignored signals. Its lowest bit stands for signal 1.
+    let sighup_bit = 1 << (Signal::SIGHUP as i32 - 1);
     let status = Process::myself().and_then(|us| us.status());
-    status.is_ok_and(|status| status.sigign & hangup != 0)
+    status.is_ok_and(|status| status.sigign & sighup_bit != 0)
 }
 
 /// Tracks whether the command was interrupted. The first signal cancels the command, which then
@@ -50,6 +51,7 @@ fn is_under_nohup() -> bool {
 #[derive(Clone, Default)]
 pub struct Interrupt(Arc<State>);
 
+/// The state that all clones of an [`Interrupt`] share.
 #[derive(Default)]
 struct State {
     is_listening: AtomicBool,
@@ -63,8 +65,8 @@ struct State {
 }
 
 impl Interrupt {
-    /// Starts catching the [`ENDING`] signals. Until then, they end the process immediately, so
-    /// call this before the command changes anything.
+    /// Starts catching the [`ENDING`] signals. Before this call, those signals end the process
+    /// immediately. So call this before the command changes anything.
     pub fn listen(&self) -> Result<(), Failure> {
         self.listen_for(&ENDING)
     }
@@ -84,8 +86,9 @@ impl Interrupt {
         Ok(())
     }
 
-    /// Redirects signals to the returned receiver until it is dropped. Returns `None` if a signal
-    /// has already interrupted the command.
+    /// Sends all further signals to the returned receiver, so that they do not cancel the command.
+    /// This lasts until the receiver is dropped. Returns `None` if a signal has already interrupted
+    /// the command.
     pub fn divert(&self) -> Option<mpsc::UnboundedReceiver<Signal>> {
         let mut diversion = self.0.diversion.lock();
         let (sender, receiver) = mpsc::unbounded_channel();
@@ -93,15 +96,17 @@ impl Interrupt {
         self.0.signal.get().is_none().then_some(receiver)
     }
 
-    /// Handles `signal` as if the process had just received it.
+    /// Handles `signal` as if the process had just received it. If a receiver from [`Self::divert`]
+    /// exists, sends the signal there. Otherwise cancels the command.
     pub fn raise(&self, signal: Signal) {
         let diversion = self.0.diversion.lock();
         if diversion.as_ref().is_some_and(|diversion| diversion.send(signal).is_ok()) {
             return;
         }
         let is_repeated = self.0.signal.set(signal).is_err();
-        // A second signal skips the cleanup only if it is Ctrl-C. Other signals may repeat without
-        // the operator asking: `timeout` and a closing terminal each send theirs more than once.
+        // A second signal skips the cleanup only if it is Ctrl-C. Other signals may arrive twice
+        // although the operator acted only once: both the `timeout` command and a closing terminal
+        // send their signal more than once.
         if is_repeated && signal == Signal::SIGINT {
             self.0.second_ctrl_c.cancel();
         }
@@ -130,7 +135,8 @@ impl Interrupt {
         self.0.signal.get().map_or(Exit::Done, |&signal| Exit::Signalled(signal as i32))
     }
 
-    /// If a signal has interrupted the command, gives `failure` the exit code of that signal.
+    /// Returns `failure` with the exit code of the signal that interrupted the command. If there
+    /// was no signal, returns `failure` unchanged.
     pub fn explain(&self, failure: Failure) -> Failure {
         Failure { exit: failure.exit.max(self.exit()), ..failure }
     }

@@ -20,7 +20,7 @@ fn files(folder: &Path) -> BTreeMap<String, Vec<u8>> {
 
 /// Asserts that the repository's folder `name` contains exactly the files that `generate` writes.
 /// If `TUSLOCK_BLESS` is set, regenerates the folder first.
-fn assert_current(name: &str, generate: impl Fn(&Path)) {
+fn assert_up_to_date(name: &str, generate: impl Fn(&Path)) {
     let committed = Path::new(env!("CARGO_MANIFEST_DIR")).join(name);
     if std::env::var_os("TUSLOCK_BLESS").is_some() {
         fs::remove_dir_all(&committed).ok();
@@ -37,14 +37,14 @@ fn assert_current(name: &str, generate: impl Fn(&Path)) {
 
 #[test]
 fn the_man_pages_are_current() {
-    assert_current("man", |folder| {
+    assert_up_to_date("man", |folder| {
         clap_mangen::generate_to(Cli::definition(&Registry::builtin()), folder).unwrap()
     });
 }
 
 #[test]
 fn the_completions_are_current() {
-    assert_current("completions", |folder| {
+    assert_up_to_date("completions", |folder| {
         for shell in [Shell::Bash, Shell::Zsh, Shell::Fish] {
             clap_complete::generate_to(
                 shell,

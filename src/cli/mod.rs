@@ -87,6 +87,8 @@ impl Cli {
 /// Parses the process's arguments, runs the command, and returns its exit code. The command can use
 /// the stores of every provider in `registry`.
 pub fn main(registry: Registry) -> i32 {
+    // `tuslock hold` starts this executable a second time, as the supervisor process that runs the
+    // operator's command.
     if supervise::is_supervisor() {
         return supervise::main().code();
     }
@@ -135,6 +137,7 @@ fn run(cli: Cli, registry: Registry) -> io::Result<Exit> {
     });
     context.ui.give_the_screen_back();
     context.ui.streams().deliver_messages();
+    // If lock files are still open, pass them to a child process that outlives this one.
     hand_over_lock_files();
     runtime.shutdown_background();
     Ok(exit)

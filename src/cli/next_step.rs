@@ -1,9 +1,10 @@
 //! Advice on how to free an upload whose holder does not release the lock. Both the "Next" line of
 //! `show` and the hint after a failed `release` come from here, so they advise the same steps.
 //!
-//! We always prefer a step after which the client recovers by itself:
+//! A stop signal is an entry in the store that asks the holder to release the lock. It is not a
+//! Unix signal. We always prefer a step after which the client recovers by itself:
 //!
-//! 1. If a signal has stopped the holder's process, continue the process.
+//! 1. If a Unix signal such as SIGSTOP has stopped the holder's process, continue the process.
 //! 2. End the client's connection, if the server releases the lock only then, or if a stop signal
 //!    would make the client give up.
 //! 3. Otherwise send a stop signal.
@@ -33,7 +34,8 @@ pub struct Adviser<'a> {
     pub holder: Option<&'a Process>,
 }
 
-/// The result of the search for an upload's TCP connection. `None` if we have not searched.
+/// The result of the search for an upload's TCP connection. It is `None` if we have not searched,
+/// and `Some(Err(_))` if the search failed.
 pub type FoundConnection<'a> = Option<Result<&'a Match, &'a Error>>;
 
 impl Adviser<'_> {
@@ -48,8 +50,10 @@ impl Adviser<'_> {
     /// Suggests ending the client's connection (step 2 in the module's list). Returns `None` if a
     /// stop signal is the better step, or if the connection cannot be ended safely.
     pub fn disconnect_if_preferred(&self, connection: FoundConnection) -> Option<Hint> {
-        let spares_the_client = self.profile.server.signal_cost.is_some() && connection.is_some();
-        if self.profile.needs_a_disconnect() || spares_the_client {
+        // `signal_cost` is set if a stop signal would harm the client. If we have searched for the
+        // connection, we then prefer to end the connection.
+        let avoids_harm = self.profile.server.signal_cost.is_some() && connection.is_some();
+        if self.profile.needs_a_disconnect() || avoids_harm {
             self.disconnect(connection)
         } else {
             None
@@ -60,6 +64,8 @@ impl Adviser<'_> {
     /// connection, or if even root could not end the connection.
     pub fn disconnect(&self, connection: FoundConnection) -> Option<Hint> {
         match connection {
+            // This upload can be disconnected only together with other uploads, so suggest a
+            // command that selects all stalled uploads.
             Some(Ok(found)) if found.needs_other_uploads() => {
                 let flags = ["--stalled-for", &Span(STALL).to_string(), "--disconnect"];
                 let command = self.suggestions.command("release", None, &flags);
@@ -68,6 +74,7 @@ impl Adviser<'_> {
                     &command,
                 ))
             }
+            // Either we have not searched, or we know which connection carries the upload.
             None | Some(Ok(Match::Silent(_) | Match::Busy(_))) => {
                 let lead = format!(
                     "{}. To end the connection, run this on the server's host",
@@ -93,9 +100,12 @@ impl Adviser<'_> {
 
     /// Suggests a shell command that ends every connection that may belong to the upload. tuslock
     /// never does this itself, because some of the connections may be unrelated. The command is for
-    /// an operator who knows more than we do.
+    /// an operator who knows more than we do. Returns `None` unless there is exactly one upload, we
+    /// can see its holder, and we have the full list of its possible connections.
     pub fn disconnect_by_hand(&self, found: &Match) -> Option<Hint> {
         let holder = self.holder.filter(|_| self.ids.len() == 1)?;
+        // `is_counted` means that all these connections carry uploads. Then `release --disconnect`
+        // is the right tool, and we suggest no shell command.
         let connections = found.candidates().filter(|_| !found.is_counted())?.all()?;
         let filter = |it: &Connection| format!("( src {} and dst {} )", it.local, it.peer);
         let filters: Vec<_> = connections.iter().map(filter).collect();
@@ -141,6 +151,8 @@ impl Adviser<'_> {
                 ("", release(None, &[&["--stalled-for", &limit], flags].concat()))
             }
             (ids, None) if ids.len() <= IDS_IN_A_COMMAND => {
+                // If an id starts with `-`, put `--` before the ids, so that it is not read as a
+                // flag.
                 let has_a_dash = ids.iter().any(|id| id.as_str().starts_with('-'));
                 let mut words = flags.to_vec();
                 words.extend(has_a_dash.then_some("--"));
@@ -152,9 +164,9 @@ impl Adviser<'_> {
     }
 }
 
-/// Suggests a way around a blind spot (a reason why tuslock cannot see a store's locks), if there
-/// is one. `name` is the tuslock command to run again. `pasted` is the text that the operator gave
-/// to identify the upload.
+/// Suggests a way around a blind spot, which is a reason why tuslock cannot see a store's locks.
+/// Returns `None` if we know no way around it. `name` is the tuslock command to run again. `pasted`
+/// is the text that the operator gave to identify the upload.
 pub fn workaround(
     blind_spot: &BlindSpot,
     suggestions: &Suggestions,
@@ -168,11 +180,11 @@ pub fn workaround(
             &head_request(id.as_ref(), pasted),
         )),
         Workaround::OpenAs(address) => {
-            let there = suggestions.for_store(address);
+            let for_address = suggestions.for_store(address);
             let subject = Some(without_query(pasted)).filter(|it| !it.is_empty());
             Some(Hint::command(
                 "add the server type to the store's address",
-                &there.command(name, subject, &[]),
+                &for_address.command(name, subject, &[]),
             ))
         }
     }
@@ -182,12 +194,12 @@ pub fn workaround(
 /// `pasted` contains it, and a placeholder URL otherwise.
 fn head_request(id: Option<&UploadId>, pasted: &str) -> String {
     let id = id.map_or("ID", UploadId::as_str);
-    let url_in = |word: &str| {
+    let find_url = |word: &str| {
         let url = &word[word.find("http")?..];
         let (base, _) = url.split_once(id).filter(|(base, _)| base.contains("://"))?;
         Some(format!("{base}{id}"))
     };
-    let url = pasted.split_whitespace().find_map(url_in);
+    let url = pasted.split_whitespace().find_map(find_url);
     let url = url.unwrap_or_else(|| format!("http://REPLICA:8080/files/{id}"));
     shell_command(["curl", "--head", "--header", "Tus-Resumable: 1.0.0", &url])
 }

@@ -1,4 +1,6 @@
-//! `tuslock unhold`
+//! `tuslock unhold` ends a durable hold. A hold is a lock that an operator takes on one or more
+//! uploads, to keep the servers from writing to them. A durable hold comes from `hold --detach`,
+//! and stays in the store after that command has exited.
 
 use serde::Serialize;
 
@@ -31,8 +33,8 @@ struct Record<'a> {
     ids: &'a [UploadId],
 }
 
-/// Runs `tuslock unhold`: ends a durable hold, and records that in the audit log. Fails, after
-/// removing the hold, if the hold had not protected its uploads the whole time.
+/// Runs `tuslock unhold`: ends a durable hold, and records that in the audit log. If the hold had
+/// not protected its uploads the whole time, still removes the hold, but then returns an error.
 pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     let spec = context.store(Thresholds::default())?;
     let store = spec.open().await?;
@@ -46,13 +48,14 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     audit.after("unhold", Some(hold), ended.as_ref().map(|()| "ended")).await?;
     ended.map_err(|failure| context.interrupt.explain(failure))?;
 
-    // If the hold expired or lost an upload, tell the operator that the uploads were unprotected
-    // for a while. The exception is a hold that only expired, on a store where an expired hold
-    // still blocks the servers.
+    // If the hold expired, or is missing from one of its uploads, tell the operator that the
+    // uploads were unprotected for a while. There is one exception: on some stores an expired hold
+    // still blocks the servers. There it is enough that the hold is still on all its uploads, which
+    // is what `is_whole` checks.
     let kept_servers_out = stored.is_whole() && store.profile().holds_outlive_expiry;
-    if !kept_servers_out && let Some(lapse) = stored.why_broken(&store) {
+    if !kept_servers_out && let Some(why_broken) = stored.why_broken(&store) {
         let hint = "the rest of the hold was removed; check whether a server wrote to the uploads meanwhile";
-        return Err(Failure::usage(lapse, hint));
+        return Err(Failure::usage(why_broken, hint));
     }
     context.ui.json(&Record { store: &store.profile().address, hold, ids: &stored.uploads });
     context.ui.say(&format!("Ended {hold} on {}.", count(stored.uploads.len(), "upload")));
@@ -82,7 +85,8 @@ async fn find(store: &Store, hold: &str) -> Result<StoredHold, Failure> {
     })
 }
 
-/// Finds the hold with this id. Fails if the hold has expired or has lost one of its uploads.
+/// Finds the hold with this id. Fails if the hold does not exist, has expired, or is missing from
+/// one of the uploads that it locked.
 pub async fn find_unbroken(store: &Store, hold: &str) -> Result<StoredHold, Failure> {
     let stored = find(store, hold).await?;
     stored.check_is_unbroken(store)?;

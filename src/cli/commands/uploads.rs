@@ -1,4 +1,4 @@
-//! `tuslock uploads`
+//! `tuslock uploads` lists and searches the uploads of a store, and says how much space they use.
 
 use std::cmp::Ordering;
 use std::time::Duration;
@@ -75,14 +75,15 @@ fn search_text(text: &str) -> Result<String, &'static str> {
     }
 }
 
-/// Runs `tuslock uploads`: lists the matching uploads of each store, and then the JSON summary.
+/// Runs `tuslock uploads`: lists the matching uploads of each store, and then prints the JSON
+/// summary.
 pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     let mut listing = Listing {
         args: &args,
         context,
         filter: args.filter(),
         id_lines: IdLines::default(),
-        waiting: Vec::new(),
+        buffered: Vec::new(),
         usage: Usage::default(),
         errors: 0,
     };
@@ -106,7 +107,7 @@ struct Listing<'a> {
     filter: UploadFilter,
     id_lines: IdLines,
     /// The rows that are buffered for sorting, and not yet printed.
-    waiting: Vec<UploadStatus>,
+    buffered: Vec<UploadStatus>,
     /// The count and size of the listed uploads, over all stores.
     usage: Usage,
     /// The number of read errors, over all stores.
@@ -115,10 +116,11 @@ struct Listing<'a> {
 
 /// The totals for one store.
 #[derive(Default)]
-struct Listed {
+struct StoreTotals {
     usage: Usage,
-    unread: u64,
-    first_unread: Option<Error>,
+    /// How many uploads could not be read.
+    unreadable: u64,
+    first_read_error: Option<Error>,
     /// How many uploads `--ids` left out because the search text matches only a part of a word.
     partial_matches: u64,
 }
@@ -130,29 +132,29 @@ impl Listing<'_> {
         let ui = &self.context.ui;
         let view = store.view().await.inspect_err(|_| self.errors += 1)?;
         let profile = view.profile();
-        let mut listed = Listed::default();
-        let result = self.read(&view, &mut listed).await;
-        self.print_waiting(profile);
-        self.errors += listed.unread + u64::from(result.is_err());
+        let mut totals = StoreTotals::default();
+        let result = self.read(&view, &mut totals).await;
+        self.print_buffered(profile);
+        self.errors += totals.unreadable + u64::from(result.is_err());
         result?;
 
         if self.args.summary {
-            ui.table(words::usage_table(&listed.usage));
+            ui.table(words::usage_table(&totals.usage));
         }
-        ui.say(&words::summary_line(&listed.usage, profile, self.args.is_filtered()));
-        if listed.partial_matches > 0 {
-            ui.note(words::partial_matches_note(listed.partial_matches));
+        ui.say(&words::summary_line(&totals.usage, profile, self.args.is_filtered()));
+        if totals.partial_matches > 0 {
+            ui.note(words::partial_matches_note(totals.partial_matches));
         }
         ui.warn_all(Vec::from_iter(profile.warning.clone()));
-        let Some(error) = listed.first_unread else { return Ok(()) };
-        let uploads = count(listed.unread, "upload");
+        let Some(error) = totals.first_read_error else { return Ok(()) };
+        let uploads = count(totals.unreadable, "upload");
         let message = format!("{uploads} could not be read; the first error was: {error}");
         Err(Failure { exit: Exit::Incomplete, message, ..error.into() })
     }
 
-    /// Reads the store's uploads in batches. Counts the matching ones in `listed`, and prints or
+    /// Reads the store's uploads in batches. Counts the matching ones in `totals`, and prints or
     /// buffers their rows. Stops early if stdout is closed.
-    async fn read(&mut self, view: &View, listed: &mut Listed) -> Result<(), Failure> {
+    async fn read(&mut self, view: &View, totals: &mut StoreTotals) -> Result<(), Failure> {
         let ui = &self.context.ui;
         let progress = ui.is_text().then(|| ui.progress(None));
         let filter = self.filter.clone();
@@ -161,8 +163,8 @@ impl Listing<'_> {
             && let Some(mut statuses) = batches.try_next().await?
         {
             for error in statuses.iter().filter_map(|status| status.failure.as_ref()) {
-                listed.unread += 1;
-                listed.first_unread.get_or_insert_with(|| error.clone());
+                totals.unreadable += 1;
+                totals.first_read_error.get_or_insert_with(|| error.clone());
             }
             // If there is a filter, drop the unreadable uploads: we cannot tell whether they match.
             statuses.retain(|status| status.failure.is_none() || !self.args.is_filtered());
@@ -172,41 +174,41 @@ impl Listing<'_> {
             if self.args.ids && self.args.text.is_some() {
                 statuses.retain(|status| {
                     let is_match = filter.has_whole_words(&status.id, status.upload.as_ref());
-                    listed.partial_matches += u64::from(!is_match);
+                    totals.partial_matches += u64::from(!is_match);
                     is_match
                 });
             }
             for status in &statuses {
-                listed.usage.add(status);
+                totals.usage.add(status);
                 self.usage.add(status);
             }
-            self.add(view.profile(), statuses);
+            self.add_rows(view.profile(), statuses);
             if let Some(progress) = &progress {
-                progress.set_message(&format!("{} found", listed.usage.total().count));
+                progress.set_message(&format!("{} found", totals.usage.total().count));
             }
         }
         Ok(())
     }
 
-    /// Buffers the rows, and prints the buffer when it is due: at once for JSON and ids, and after
-    /// `TABLE_PART` rows for a table. With `--sort` nothing is printed here, because sorting needs
-    /// all rows.
-    fn add(&mut self, profile: &Profile, statuses: Vec<UploadStatus>) {
+    /// Adds the rows to the buffer. For JSON and ids, prints the buffer immediately. For a table,
+    /// prints the buffer when it has `TABLE_PART` rows. With `--sort`, prints nothing, because
+    /// sorting needs all rows. With `--summary`, ignores the rows.
+    fn add_rows(&mut self, profile: &Profile, statuses: Vec<UploadStatus>) {
         if self.args.summary {
             return;
         }
-        self.waiting.extend(statuses);
-        let is_part_due = !self.context.ui.is_text() || self.waiting.len() >= TABLE_PART;
-        if self.args.sort.is_none() && is_part_due {
-            self.print_waiting(profile);
+        self.buffered.extend(statuses);
+        let should_print = !self.context.ui.is_text() || self.buffered.len() >= TABLE_PART;
+        if self.args.sort.is_none() && should_print {
+            self.print_buffered(profile);
         }
     }
 
-    /// Prints the buffered rows as ids, a table or JSON, and empties the buffer. Sorts them first
-    /// by `--sort`, or by state for a table.
-    fn print_waiting(&mut self, profile: &Profile) {
+    /// Prints the buffered rows as ids, a table or JSON, and empties the buffer. If `--sort` was
+    /// given, first sorts the rows in that order. Without `--sort`, a table is sorted by state.
+    fn print_buffered(&mut self, profile: &Profile) {
         let ui = &self.context.ui;
-        let mut statuses = std::mem::take(&mut self.waiting);
+        let mut statuses = std::mem::take(&mut self.buffered);
         if let Some(order) = self.args.sort.or(ui.is_text().then_some(Order::State)) {
             statuses.sort_by(|a, b| order.compare(a, b));
         }
@@ -242,7 +244,8 @@ impl Args {
 }
 
 impl Order {
-    /// Compares two uploads in this sort order. The id breaks ties.
+    /// Compares two uploads in this sort order. If they are equal in that order, compares their
+    /// ids.
     fn compare(self, a: &UploadStatus, b: &UploadStatus) -> Ordering {
         let order = match self {
             Self::State => a.state.cmp(&b.state).then(b.idle().cmp(&a.idle())),

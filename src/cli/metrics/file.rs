@@ -11,6 +11,7 @@ use crate::cli::each_store::StoreRun;
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::in_time::in_time;
 
+/// We read at most this many bytes of the old metrics file.
 const MAX_PREVIOUS_BYTES: u64 = 1 << 20;
 
 impl Context {
@@ -35,7 +36,8 @@ impl Context {
     }
 }
 
-/// Atomically replaces the metrics file, and keeps the last-success times from the old file.
+/// Atomically replaces the metrics file. First reads the old file, to keep the times at which
+/// commands last succeeded.
 fn replace(path: &Path, mut metrics: Metrics) -> io::Result<()> {
     let mut previous = Vec::new();
     if let Ok(metadata) = fs::metadata(path) {
@@ -44,7 +46,7 @@ fn replace(path: &Path, mut metrics: Metrics) -> io::Result<()> {
         }
         File::open(path)?.take(MAX_PREVIOUS_BYTES).read_to_end(&mut previous)?;
     }
-    metrics.carry_over(&String::from_utf8_lossy(&previous));
+    metrics.copy_last_success_times(&String::from_utf8_lossy(&previous));
     let text = metrics.render().map_err(io::Error::other)?;
 
     let folder =
@@ -56,11 +58,14 @@ fn replace(path: &Path, mut metrics: Metrics) -> io::Result<()> {
 }
 
 impl Metrics {
-    /// Copies last-success times from `previous`, the text of the old metrics file, because nothing
-    /// else is stored between runs. Copies the time of each command and store that has just run, so
-    /// a store that failed keeps its earlier time. A dry run also keeps the time of the real
-    /// command. If the command failed before it reached any store, all times are kept.
-    fn carry_over(&mut self, previous: &str) {
+    /// Copies the times of earlier successes from `previous`, the text of the old metrics file.
+    /// That file is the only thing that is stored between runs.
+    ///
+    /// A time is copied if its command has just run on its store, either as a real run or as a dry
+    /// run. So a store that failed keeps its earlier time. If the command failed before it reached
+    /// any store, all times are copied. An old time never replaces a new one.
+    fn copy_last_success_times(&mut self, previous: &str) {
+        // `fail_metrics` records a run with an empty store name.
         let reached_no_store = self.runs.values().any(|run| run.store.is_empty());
         for (job, time) in previous.lines().filter_map(parse_last_success) {
             let [command, store] = &job;
@@ -73,7 +78,8 @@ impl Metrics {
     }
 }
 
-/// Parses a line that is a sample of [`LAST_SUCCESS`]. Returns `None` for any other line.
+/// Parses one line of the metric [`LAST_SUCCESS`]. Returns the names of the command and the store,
+/// and the time in seconds since the Unix epoch. Returns `None` for any other line.
 fn parse_last_success(line: &str) -> Option<(Job, f64)> {
     let sample = line.strip_prefix(LAST_SUCCESS)?.strip_prefix("{command=")?;
     let (labels, value) = sample.rsplit_once("} ")?;

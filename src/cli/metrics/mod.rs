@@ -102,9 +102,9 @@ impl Metrics {
         self.runs.insert(job, run);
     }
 
-    /// How many stores the last run of `command` succeeded on.
+    /// Returns the number of stores on which the last run of `command` succeeded.
     pub fn successes(&self, command: &str) -> usize {
-        self.runs.iter().filter(|([ran, _], run)| ran == command && run.is_success).count()
+        self.runs.iter().filter(|([name, _], run)| name == command && run.is_success).count()
     }
 
     /// Renders the metrics in Prometheus's text format.
@@ -123,6 +123,7 @@ impl Metrics {
 
         let help = "Artifacts seen by the last run, before any removal.";
         let gauge = register("tuslock_artifacts", help, &["command", "store", "state"])?;
+        // Skip runs that did not count the whole store, because their counts could be too low.
         for ([command, store], run) in self.runs.iter().filter(|(_, run)| run.is_whole) {
             for state in State::ALL {
                 let labels = [command.as_str(), store, state.as_str()];

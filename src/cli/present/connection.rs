@@ -6,6 +6,7 @@ use crate::lock::{Candidates, Match, Process, Span};
 /// Describes the result of the search for an upload's connection. `writer` is the server process
 /// that is writing the upload.
 pub fn describe(found: &Match, writer: &Process) -> String {
+    // `connection()` returns `Some` only if we know exactly which connection carries the upload.
     match (found, found.connection()) {
         (Match::Silent(_), Some(only)) => {
             format!("its client is {}, silent for {}", only.peer, Span(only.silent_for))
@@ -41,7 +42,8 @@ pub fn describe(found: &Match, writer: &Process) -> String {
     }
 }
 
-/// Lists the client addresses of the example connections, and says how many more connections exist.
+/// Lists the client addresses of the possible connections. `candidates` stores only the first few
+/// connections, so the text also says how many more there are.
 fn peers(candidates: &Candidates) -> String {
     let named: Vec<_> = candidates.examples.iter().map(|it| it.peer.to_string()).collect();
     match candidates.count - named.len() {

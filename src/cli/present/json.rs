@@ -34,11 +34,13 @@ pub fn append_line(buffer: &mut Vec<u8>, record: &impl Serialize) {
 struct TerminalSafe;
 
 impl Formatter for TerminalSafe {
+    /// Writes a part of a JSON string, and replaces each unsafe character with a `\u` escape.
     fn write_string_fragment<W: Write + ?Sized>(
         &mut self,
         out: &mut W,
         text: &str,
     ) -> io::Result<()> {
+        // `serde_json` has already escaped all ASCII control characters except DEL (`\u{7f}`).
         if text.is_ascii() && !text.contains('\u{7f}') {
             return out.write_all(text.as_bytes());
         }
@@ -59,7 +61,8 @@ pub fn millis(duration: impl Into<Option<std::time::Duration>>) -> Option<i64> {
     duration.into().map(|duration| Span(duration).millis())
 }
 
-/// The JSON record of an artifact and its verdict.
+/// The JSON record of an artifact (one entry of a store, such as a lock or a stop signal) and its
+/// verdict (the state that we found it in, and the reason).
 #[derive(Serialize)]
 pub struct ArtifactRecord<'a, More = ()> {
     r#type: &'static str,
@@ -119,7 +122,7 @@ pub fn request_uri<'a>(store: &Profile, lease: &'a Lease) -> Option<Cow<'a, str>
     Some(if store.shows_secrets { uri.into() } else { hide_in_url(uri) })
 }
 
-/// The JSON record of one operator's hold on a lock.
+/// The JSON record of one hold, which is a lock that an operator took with `tuslock hold`.
 #[derive(Serialize)]
 pub struct OwnerRecord<'a> {
     hold: &'a str,
@@ -129,6 +132,7 @@ pub struct OwnerRecord<'a> {
     reason: Option<&'a str>,
     since: Option<String>,
     expires_at: Option<String>,
+    /// Whether the hold stays in the store after its process has exited.
     durable: bool,
     attached: bool,
 }
@@ -177,6 +181,8 @@ impl<'a> From<&'a Upload> for UploadFields<'a> {
 }
 
 impl<'a> From<Option<&'a Upload>> for UploadFields<'a> {
+    /// Collects the fields of `upload`. If it is `None`, the metadata is empty and all other fields
+    /// are null.
     fn from(upload: Option<&'a Upload>) -> Self {
         static NO_METADATA: Metadata = Metadata::new();
         let info = upload.and_then(|upload| upload.info.as_ref().ok());
@@ -201,9 +207,9 @@ pub struct Counts([u64; State::ALL.len()]);
 impl Counts {
     /// Formats the counts, such as `2 held, 1 stale`. Returns `None` if all counts are zero.
     pub fn in_words(&self) -> Option<String> {
-        let present = self.0.iter().zip(State::ALL).filter(|(count, _)| **count > 0);
+        let nonzero = self.0.iter().zip(State::ALL).filter(|(count, _)| **count > 0);
         let words: Vec<_> =
-            present.map(|(count, state)| format!("{count} {}", state.as_str())).collect();
+            nonzero.map(|(count, state)| format!("{count} {}", state.as_str())).collect();
         (!words.is_empty()).then(|| words.join(", "))
     }
 }

@@ -21,8 +21,9 @@ use crate::store::View;
 
 /// A long table is printed in parts of this many rows, to limit memory use.
 pub const TABLE_PART: usize = 1000;
-/// The smallest clock skew that we warn about. We ignore a smaller skew, because it may be only the
-/// delay of a slow reply from the store.
+/// The smallest clock skew (the difference between our clock and the store's clock) that we warn
+/// about. We ignore a smaller skew, because it may be only the delay of a slow reply from the
+/// store.
 const NOTABLE_SKEW: Duration = Duration::from_secs(5);
 
 /// A result as both text and JSON records. `Ui::print` prints only the parts that belong to the
@@ -30,6 +31,8 @@ const NOTABLE_SKEW: Duration = Duration::from_secs(5);
 #[derive(Default)]
 pub struct Page(pub Vec<Part>);
 
+/// One piece of a [`Page`]. `Record` is for JSON output, and the other variants are for text
+/// output.
 pub enum Part {
     /// A label followed by a paragraph. Wrapped lines are indented by the width of the label.
     Text {
@@ -84,14 +87,15 @@ pub struct Suggestions {
 }
 
 impl Suggestions {
-    /// Builds the command `name`, quoted for a shell. `subject` is its positional argument, and
-    /// `more` contains extra arguments.
+    /// Builds the command line `tuslock NAME ...`, quoted for a shell. `subject` is its positional
+    /// argument, and `more` contains extra arguments.
     pub fn command(&self, name: &str, subject: Option<&str>, more: &[&str]) -> String {
         let mut flags = if self.is_store_implied { Vec::new() } else { vec!["-s", &self.store] };
         flags.extend(self.flags.iter().map(String::as_str));
         flags.extend(more);
         let mut words = vec!["tuslock", name];
         match subject {
+            // If the subject starts with `-`, put it after `--`, so that it is not read as a flag.
             Some(subject) if subject.starts_with('-') => {
                 words.extend(flags.into_iter().chain(["--", subject]));
             }
@@ -117,8 +121,9 @@ pub fn shell_command<'a>(words: impl IntoIterator<Item = &'a str>) -> String {
     shlex::try_join(words).unwrap_or_default()
 }
 
-/// Returns the warnings about a store after a scan. They cover the provider's own warning, a mix of
-/// two lock mechanisms that do not exclude each other, and clock skew.
+/// Returns the warnings to print after a scan of a store. There can be up to three: a general
+/// warning about the store, a warning that it contains two kinds of lock that do not block each
+/// other, and a warning that its clock differs from ours.
 pub fn warnings(view: &View, counts: &ScanCounts) -> Vec<String> {
     let profile = view.profile();
     let address = &profile.address;

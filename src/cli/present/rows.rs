@@ -1,4 +1,6 @@
-//! Formats findings as table rows.
+//! Formats findings as table rows. A finding is an artifact together with its verdict. An artifact
+//! is one entry of a store, such as a lock. Its verdict gives its state, and the reason for that
+//! state.
 
 use indicatif::HumanBytes;
 
@@ -32,8 +34,8 @@ pub fn cells(finding: &Finding) -> Vec<Cell> {
     ]
 }
 
-/// Returns the text for the ID column: the upload's id, or the artifact's whole name if it has no
-/// id or is foreign (something that servers do not write).
+/// Returns the text for the ID column, which is normally the upload's id. Returns the artifact's
+/// whole name instead if the artifact has no id, or if it is foreign (not written by a server).
 pub fn subject(artifact: &Artifact) -> &str {
     match &artifact.id {
         Some(id) if artifact.kind != Kind::Foreign => id.as_str(),
@@ -43,6 +45,7 @@ pub fn subject(artifact: &Artifact) -> &str {
 
 /// Returns the short text for the OWNER column: an operator's name, the number of holds, a pid, or
 /// a holder id. A holder id is shortened, but is still long enough to pass to `release --holder`.
+/// Returns `None` if the artifact names no owner.
 pub fn owner(artifact: &Artifact) -> Option<String> {
     let owner = match (artifact.owners(), artifact.pid()) {
         ([], Some(pid)) => return Some(format!("pid {pid}")),
@@ -53,15 +56,15 @@ pub fn owner(artifact: &Artifact) -> Option<String> {
     Some(owner.chars().take(SHORT_OWNER).collect())
 }
 
-/// Returns the paragraphs for the last column: the verdict's reason, and then one for each operator
-/// who has a hold on the lock.
+/// Returns the paragraphs for the last column. The first is the reason for the artifact's state.
+/// Then there is one paragraph for each operator who holds the lock.
 pub fn notes(finding: &Finding) -> Vec<String> {
     let mut notes = vec![finding.verdict.reason.clone()];
     notes.extend(owner_notes(&finding.artifact));
     notes
 }
 
-/// Describes each operator's hold on the lock, with the time that the hold has left.
+/// Describes each operator who holds the lock, and says how long it is until that hold expires.
 pub fn owner_notes(artifact: &Artifact) -> impl Iterator<Item = String> {
     let now = artifact.seen_at;
     artifact.owners().iter().map(move |owner| match owner.expires_at() {
@@ -96,9 +99,9 @@ pub fn progress(upload: &Upload, now: Timestamp) -> String {
 /// Describes an upload by its file name and its progress. If the info file is damaged, describes
 /// the damage in place of the name.
 pub fn upload_note(upload: &Upload, now: Timestamp) -> String {
-    let about = match &upload.info {
+    let prefix = match &upload.info {
         Ok(info) => info.file_name.as_ref().map(|name| format!("{name:.60}: ")),
         Err(damage) => Some(format!("the info file {damage}: ")),
     };
-    about.unwrap_or_default() + &progress(upload, now)
+    prefix.unwrap_or_default() + &progress(upload, now)
 }

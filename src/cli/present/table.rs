@@ -8,13 +8,16 @@ use super::TABLE_PART;
 use super::text::{printable, wrap};
 use crate::lock::{Span, State};
 
-/// If the last column would be narrower than this, and its text does not fit, it goes below its
-/// row.
+/// The last column moves below its row if there is less room for it than this, unless all its text
+/// fits in that room.
 const MIN_NOTE_WIDTH: usize = 36;
+/// The number of spaces between two columns.
 const GAP: u16 = 2;
-/// Separates the texts in a [`Line`]. It cannot occur in them, because `printable` escapes it.
+/// Separates the texts in a [`Line`]. This character cannot occur inside a text, because
+/// `printable` escapes it.
 const SEPARATOR: &str = "\0";
 
+/// The text of one table cell, with an optional colour.
 pub struct Cell {
     text: String,
     color: Option<Color>,
@@ -45,8 +48,9 @@ impl From<std::time::Duration> for Cell {
 }
 
 impl<T: Into<Cell>> From<Option<T>> for Cell {
-    fn from(known: Option<T>) -> Self {
-        known.map_or_else(|| "-".into(), Into::into)
+    /// Converts the value to a cell. `None` is shown as `-`.
+    fn from(value: Option<T>) -> Self {
+        value.map_or_else(|| "-".into(), Into::into)
     }
 }
 
@@ -93,11 +97,13 @@ impl Line {
     }
 }
 
+/// A table of text. It tracks the width that each column needs while rows are added.
 pub struct Table {
     /// The heading, and then the rows.
     lines: Vec<Line>,
     /// The width of each column except the last.
     widths: Vec<usize>,
+    /// The width of the longest paragraph in the last column.
     longest_note: usize,
 }
 
@@ -143,12 +149,14 @@ impl Table {
         self.lines.len() - 1
     }
 
-    /// Renders the table in parts of [`TABLE_PART`] lines. A table without rows produces no output,
-    /// not even a heading.
+    /// Renders the table in parts of [`TABLE_PART`] lines. `width` is the width of the terminal, or
+    /// `None` if lines must not be wrapped. A table without rows produces no output, not even a
+    /// heading.
     pub fn render(&self, width: Option<usize>) -> impl Iterator<Item = String> {
         let indent = self.widths.iter().map(|column| column + usize::from(GAP)).sum::<usize>();
-        let is_cramped = width.is_some_and(|width| indent > width + usize::from(GAP));
-        let gap = if is_cramped { 1 } else { GAP };
+        // If the other columns alone are wider than the terminal, use a gap of only one space.
+        let is_too_wide = width.is_some_and(|width| indent > width + usize::from(GAP));
+        let gap = if is_too_wide { 1 } else { GAP };
         let notes = match width.map(|width| (width, width.saturating_sub(indent))) {
             None => Notes::InLine,
             Some((_, room)) if room >= MIN_NOTE_WIDTH.min(self.longest_note) => {
@@ -195,7 +203,8 @@ impl Table {
 }
 
 impl Notes {
-    /// Adds the last column of `line` to `row`, which contains the other columns already rendered.
+    /// Returns the complete text of one row. `row` contains the other columns, which are already
+    /// rendered, and this function adds the last column of `line`.
     fn add_to(self, row: &str, line: &Line, is_heading: bool) -> String {
         let wrapped = |room| line.notes().flat_map(move |note| wrap(note, Some(room)));
         match self {

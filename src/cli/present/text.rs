@@ -20,7 +20,8 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     text.chars().map(escape).collect()
 }
 
-/// Escapes `text` and wraps it to `width`. Never breaks a word, so that ids stay whole.
+/// Escapes `text` and wraps it to `width`, or returns a single line if `width` is `None`. Never
+/// breaks a word, so that ids stay whole.
 pub fn wrap(text: &str, width: Option<usize>) -> Vec<String> {
     let text = printable(text);
     let Some(width) = width else { return vec![text.into_owned()] };

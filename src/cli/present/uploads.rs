@@ -66,8 +66,8 @@ impl Serialize for Summary<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut map = serializer.serialize_map(None)?;
         map.serialize_entry("type", "summary")?;
-        for (state, share) in self.usage.by_state() {
-            map.serialize_entry(state.as_str(), &share)?;
+        for (state, state_total) in self.usage.by_state() {
+            map.serialize_entry(state.as_str(), &state_total)?;
         }
         let total = self.usage.total();
         map.serialize_entry("count", &total.count)?;
@@ -130,7 +130,8 @@ pub fn title(status: &UploadStatus) -> String {
     }
 }
 
-/// Returns the paragraphs for the last column of an upload's row.
+/// Returns the paragraphs for the last column of an upload's row: its file name and its other
+/// metadata. If the upload's state is unknown, also adds the reason for the state of its lock.
 fn notes(status: &UploadStatus) -> Vec<String> {
     let mut notes = vec![title(status)];
     notes.extend(status.info().and_then(other_metadata));
@@ -143,6 +144,7 @@ fn notes(status: &UploadStatus) -> Vec<String> {
 /// already shows. Returns `None` if nothing is left.
 fn other_metadata(info: &UploadInfo) -> Option<String> {
     let mut parts = Vec::from_iter(info.owner_key.as_ref().map(|key| format!("owner {key}")));
+    // All hidden secrets have the same text, so a hidden value does not count as the file name.
     let is_the_file_name =
         |value: &str| value != HIDDEN && Some(value) == info.file_name.as_deref();
     let others = info.metadata.iter().filter(|(_, value)| !is_the_file_name(value));
@@ -157,19 +159,21 @@ fn shortened(text: &str) -> String {
 }
 
 /// Formats a total, such as `3 uploads, 1.50 MiB`.
-pub fn amount(share: UploadTotal) -> String {
-    format!("{}, {}", count(share.count, "upload"), HumanBytes(share.bytes))
+pub fn amount(total: UploadTotal) -> String {
+    format!("{}, {}", count(total.count, "upload"), HumanBytes(total.bytes))
 }
 
 /// Builds the table with the number and size of the uploads in each state. The row of the paused
 /// uploads also says how long they have been idle.
 pub fn usage_table(usage: &Usage) -> Table {
     let mut table = Table::new(&["STATE", "UPLOADS", "SIZE"], "OF WHICH");
-    let pauses = usage.paused_for().filter(|(_, share)| share.count > 0);
+    // `paused_for` gives the totals of the paused uploads that have been idle for at least 1, 7 and
+    // 30 days.
+    let pauses = usage.paused_for().filter(|(_, total)| total.count > 0);
     let pauses: Vec<_> =
-        pauses.map(|(idle, share)| format!("idle for {}: {}", Span(idle), amount(share))).collect();
+        pauses.map(|(idle, total)| format!("idle for {}: {}", Span(idle), amount(total))).collect();
     for (state, UploadTotal { count, bytes }) in
-        usage.by_state().filter(|(_, share)| share.count > 0)
+        usage.by_state().filter(|(_, total)| total.count > 0)
     {
         let cells =
             vec![state.into(), count.to_string().into(), HumanBytes(bytes).to_string().into()];
@@ -183,9 +187,9 @@ pub fn usage_table(usage: &Usage) -> Table {
 /// whether the operator selected only some uploads, which changes the text for an empty result.
 pub fn summary_line(usage: &Usage, profile: &Profile, is_filtered: bool) -> String {
     let address = &profile.address;
-    let present = usage.by_state().filter(|(_, share)| share.count > 0);
+    let nonzero = usage.by_state().filter(|(_, total)| total.count > 0);
     let states: Vec<_> =
-        present.map(|(state, share)| format!("{} {}", share.count, state.as_str())).collect();
+        nonzero.map(|(state, total)| format!("{} {}", total.count, state.as_str())).collect();
     match (states.is_empty(), is_filtered) {
         (true, true) => format!("No upload in {address} matches"),
         (true, false) => format!("No uploads in {address}"),
@@ -193,8 +197,8 @@ pub fn summary_line(usage: &Usage, profile: &Profile, is_filtered: bool) -> Stri
     }
 }
 
-/// Builds the note that `--ids` left out this many uploads, because the search text matched only
-/// part of a word.
+/// Builds the note that says how many uploads `--ids` left out because the search text matched only
+/// part of a word. `uploads` is that number.
 pub fn partial_matches_note(uploads: u64) -> String {
     format!(
         "--ids matches whole words, so it left out {} with that text only inside a word. Search without --ids to see every match",

@@ -18,13 +18,16 @@ use crate::store::{Registry, Setting, SettingKind};
 const FORMAT_VERSION: u32 = 1;
 const MAX_BYTES: usize = 1 << 20;
 const SYSTEM_WIDE: &str = "/etc/tuslock/config.toml";
-/// The keys that every store has. The providers define the other keys.
+/// The keys that every store has. The providers (the code for each kind of store) define the other
+/// keys.
 const OWN_KEYS: [&str; 5] = ["address", "lock_age", "stop_age", "timeout", "concurrency"];
 
+/// The contents of the config file.
 #[derive(Debug, Default, Deserialize, PartialEq)]
 #[serde(deny_unknown_fields)]
 pub struct Config {
     version: Option<u32>,
+    /// The store to use if neither `--store` nor `TUSLOCK_STORE` names one.
     pub default: Option<String>,
     #[serde(default)]
     pub stores: BTreeMap<String, StoreConfig>,
@@ -32,10 +35,11 @@ pub struct Config {
     pub path: PathBuf,
 }
 
+/// The settings of one store: a `[stores.NAME]` table in the config file.
 #[derive(Clone, Debug, Default, Deserialize, PartialEq)]
 pub struct StoreConfig {
-    /// Required, but checked only after the other keys. If the address is missing, a misspelt key
-    /// is the likely cause, so that error is reported first.
+    /// The address is required, but we check for it only after checking the other keys. If it is
+    /// missing, the likely cause is a misspelt key, so we report the unknown key first.
     #[serde(alias = "url")]
     pub address: Option<String>,
     #[serde(default, deserialize_with = "duration")]
@@ -53,9 +57,10 @@ pub struct StoreConfig {
     pub settings: Values,
 }
 
-/// Deserializes a duration with the same parser as the flags use. A value of the wrong type also
-/// goes through `parse`, so that the error explains how to write a duration.
-fn parsed<'de, D: Deserializer<'de>>(
+/// Deserializes a duration with `parse`, which is the parser that the command-line flags use. A
+/// value of the wrong type also goes through `parse`, so that the error explains how to write a
+/// duration.
+fn duration_with<'de, D: Deserializer<'de>>(
     from: D,
     parse: fn(&str) -> Result<Duration, String>,
 ) -> Result<Option<Duration>, D::Error> {
@@ -69,12 +74,12 @@ fn parsed<'de, D: Deserializer<'de>>(
 
 /// Deserializes a duration such as `"90s"`.
 fn duration<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Duration>, D::Error> {
-    parsed(from, args::duration)
+    duration_with(from, args::duration)
 }
 
 /// Deserializes a duration that must be at least one millisecond.
 fn timeout<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Duration>, D::Error> {
-    parsed(from, args::positive_duration)
+    duration_with(from, args::positive_duration)
 }
 
 impl Config {
@@ -124,15 +129,18 @@ impl Config {
 }
 
 impl StoreConfig {
-    /// Validates the provider settings of the store `name`, and moves them to `self.settings`.
+    /// Validates the keys in `self.unchecked` against `known`, the settings of all providers, and
+    /// moves them to `self.settings`. Also fails if the store has no address. `name` is the name of
+    /// the store, for error messages.
     fn check_settings(&mut self, name: &str, known: &[&Setting]) -> Result<(), String> {
         let table = std::mem::take(&mut self.unchecked);
         for (key, value) in &table {
-            let is_meant = |it: &&&Setting| it.key == key || it.alias == Some(key);
-            let Some(setting) = known.iter().find(is_meant) else {
+            let matches_key = |it: &&&Setting| it.key == key || it.alias == Some(key);
+            let Some(setting) = known.iter().find(matches_key) else {
                 let keys = one_of(OWN_KEYS.into_iter().chain(known.iter().map(|it| it.key)));
                 return Err(format!("unknown field `{key}`, expected {keys} in `stores.{name}`"));
             };
+            // Reject a setting that is given under both its alias and its main key.
             if key != setting.key && table.contains_key(setting.key) {
                 return Err(format!("duplicate field `{}` in `stores.{name}`", setting.key));
             }
@@ -148,8 +156,8 @@ impl StoreConfig {
     }
 }
 
-/// Converts a setting's TOML value to the text that its flag would give. Returns `None` for a
-/// boolean setting that is false.
+/// Converts a setting's TOML value to text, in the same form as if the value came from a
+/// command-line flag. Returns `None` for a boolean setting that is false.
 fn as_text(setting: &Setting, value: toml::Value) -> Result<Option<String>, String> {
     match (setting.kind, value) {
         (SettingKind::Switch, value) => {
@@ -193,8 +201,8 @@ fn default_paths() -> Vec<PathBuf> {
         Some(folder) if !folder.is_empty() => Some(PathBuf::from(folder)),
         _ => std::env::home_dir().map(|home| home.join(".config")),
     };
-    let own = folder.map(|folder| folder.join("tuslock/config.toml"));
-    own.into_iter().chain([SYSTEM_WIDE.into()]).collect()
+    let user_file = folder.map(|folder| folder.join("tuslock/config.toml"));
+    user_file.into_iter().chain([SYSTEM_WIDE.into()]).collect()
 }
 
 /// Reads the whole file. Fails if it is larger than [`MAX_BYTES`].
@@ -213,6 +221,7 @@ fn normalize(value: toml::Value, depth: usize) -> toml::Value {
     match value {
         toml::Value::String(text) => text.trim().into(),
         toml::Value::Table(table) => {
+            // Level 1 is the `stores` table, and level 2 is the table of one store.
             let is_a_store = depth == 2;
             let names: Vec<String> = table.keys().cloned().collect();
             // If a key is present both with dashes and with underscores, the one with dashes stays

@@ -1,4 +1,5 @@
-//! The flags that come from the registry: `--store`, and the providers' settings.
+//! The flags that depend on the supported kinds of store: `--store`, and the settings of the
+//! providers. A provider is the code for one kind of store, and the registry lists all providers.
 
 use std::collections::BTreeMap;
 
@@ -7,6 +8,7 @@ use clap::{Arg, ArgAction, ArgMatches, Command};
 
 use crate::store::{Flag, Registry, Setting, SettingKind};
 
+/// The heading in the help under which the global flags appear.
 pub const HEADING: &str = "Global options";
 const STORE: &str = "store";
 
@@ -38,9 +40,9 @@ impl StoreFlags {
                 };
             }
         }
-        // `--store` is added to every subcommand, and is not a clap global flag. The reason is that
-        // clap drops a global flag's values before the subcommand if there are also values after
-        // it.
+        // We add `--store` to every subcommand, and do not make it a global flag in clap. If a
+        // global flag appears both before and after the subcommand, clap drops the values that came
+        // before.
         let examples = registry.examples().join(", ");
         let store = Arg::new(STORE)
             .short('s')

@@ -19,7 +19,10 @@ use crate::store::{Address, Options, Provider, Setting, SettingKind};
 use crate::sys::descriptors;
 
 impl Context {
-    /// Returns the stores for a command that accepts several. Duplicates are removed.
+    /// Returns the stores for a command that accepts several, without duplicates. They come from
+    /// the first of these that is set: `--store`, `TUSLOCK_STORE`, and the default in the config
+    /// file. If none is set, we guess a folder. The age limits in `thresholds` override the config
+    /// file.
     pub fn stores(&self, thresholds: Thresholds) -> Result<Vec<StoreSpec>, Failure> {
         let mut names = self.globals.store_flags.stores.clone();
         if names.is_empty() {
@@ -37,15 +40,16 @@ impl Context {
             }
         }
         // `watch` has all stores open at once, so divide the free file descriptors among them.
-        let share = descriptors::spare() / stores.len();
+        let files_per_store = descriptors::spare() / stores.len();
         for store in &mut stores {
-            store.options.max_open_files = share;
+            store.options.max_open_files = files_per_store;
         }
         Ok(stores)
     }
 
-    /// Returns the default folder of tus-java-server, and warns that this is a guess. The folder
-    /// may exist and still be wrong: a server creates it even if it is configured to use another.
+    /// Returns the default folder of tus-java-server, and warns that this is a guess. The guess may
+    /// be wrong even if the folder exists, because a server creates that folder even when it is
+    /// configured to use another one.
     fn guess_store(&self) -> String {
         let servers_default = std::env::temp_dir().join("tus").display().to_string();
         self.ui.warn(&format!(
@@ -67,7 +71,8 @@ impl Context {
         self.resolve(&path.to_string_lossy(), &Config::default(), Thresholds::default())
     }
 
-    /// Returns the builder for suggested commands, with the flags that they need to find `store`.
+    /// Returns a builder for the commands that we suggest to the operator. Those commands repeat
+    /// the flags of the current command that are needed to find `store`.
     pub fn suggestions(&self, store: &StoreSpec) -> Suggestions {
         let StoreFlags { stores, given, .. } = &self.globals.store_flags;
         let mut flags = Vec::new();
@@ -75,6 +80,7 @@ impl Context {
             flags.extend(["--config".into(), path.display().to_string()]);
         }
         for setting in self.registry.settings() {
+            // `is_repeated` marks the settings that are needed to find the store.
             if let Some(value) = given.get(setting.key).filter(|_| setting.is_repeated) {
                 flags.push(format!("--{}", setting.flag_name()));
                 if !matches!(setting.kind, SettingKind::Switch) {
@@ -129,8 +135,8 @@ impl Context {
         if let Some(StoreConfig { address: Some(address), .. }) = config.stores.get(name) {
             // A relative path is relative to the config file, not to the working directory, because
             // cron chooses its own working directory.
-            let start = config.path.parent().unwrap_or(Path::new(""));
-            return Ok(self.registry.parse(address)?.map_folder(|folder| start.join(folder)));
+            let config_folder = config.path.parent().unwrap_or(Path::new(""));
+            return Ok(self.registry.parse(address)?.map_folder(|it| config_folder.join(it)));
         }
         if is_plain_name(name) && !config.stores.is_empty() && !Path::new(name).exists() {
             let file = config.path.display();
@@ -143,9 +149,10 @@ impl Context {
         Ok(self.registry.parse(name)?)
     }
 
-    /// Builds the options for opening the store at `address`. A flag overrides `file`, the store's
-    /// entry in the config file. A provider's setting in `file` is also skipped if an environment
-    /// variable sets it. Relative folders in `file` start at the folder of `config_path`.
+    /// Builds the options for opening the store at `address`. `file` is the store's entry in the
+    /// config file. A flag overrides a value in `file`. We also ignore a store setting in `file` if
+    /// an environment variable sets it. A relative folder in `file` is relative to the folder that
+    /// contains `config_path`.
     fn options(
         &self,
         address: &Address,
@@ -184,8 +191,9 @@ fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.trim().is_empty())
 }
 
-/// Whether an environment variable sets `setting`. Providers that share a setting each have their
-/// own variables for it, so `provider`'s definition is used if it has one.
+/// Whether an environment variable sets `setting`. Several providers (kinds of store) can share a
+/// setting, and each has its own variables for it. So if `provider` defines the setting, we check
+/// the variables of that provider.
 fn has_variable(provider: &dyn Provider, setting: &Setting) -> bool {
     let own = provider.settings().iter().find(|own| own.key == setting.key);
     own.unwrap_or(setting).variables.iter().any(|name| variable(name).is_some())
@@ -196,7 +204,8 @@ fn is_plain_name(name: &str) -> bool {
     !name.contains(['/', ':', '='])
 }
 
-/// Whether both have the same address, and agree on every setting that selects the store.
+/// Whether `first` and `second` are the same store. They must have the same address, and the same
+/// value for every setting that selects the store. A `/` at the end of a value is ignored.
 fn is_same_store(first: &StoreSpec, second: &StoreSpec) -> bool {
     let is_same_value = |setting: &&Setting| {
         let values = [first, second].map(|store| store.options.settings.get(setting));

@@ -14,9 +14,11 @@ pub struct StoreSpec {
     pub name: String,
     /// The name or address as the operator typed it.
     pub as_typed: String,
+    /// The providers. A provider is the code that opens one kind of store.
     pub registry: Registry,
     pub address: Address,
     pub options: Options,
+    /// The rules that decide when a lock or a stop signal is stale.
     pub policy: Policy,
 }
 
@@ -32,7 +34,8 @@ impl StoreSpec {
     }
 
     /// Awaits `preparation`, such as opening the store, and fails if `deadline` passes first. The
-    /// future is dropped in that case, so it must be safe to cancel.
+    /// future is dropped in that case, so it must be safe to cancel. If `deadline` is `None`, there
+    /// is no time limit.
     pub async fn before_deadline<T>(
         &self,
         deadline: Option<Instant>,

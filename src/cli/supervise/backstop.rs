@@ -1,4 +1,6 @@
-//! A small shell process that kills the command if tuslock and its supervisor are both killed.
+//! A small shell process that kills the command of `tuslock hold` if tuslock and its supervisor are
+//! both killed. The supervisor is the child process of tuslock that runs that command. The code in
+//! this file runs in the supervisor.
 //!
 //! tuslock and the supervisor share one executable, so `killall /usr/bin/tuslock` kills both. The
 //! shell is a different executable, so it survives and kills the command's process groups.
@@ -15,9 +17,9 @@ const SCRIPT: &str = r#"read -r group; read -r _; kill -s KILL -- "$1" $group"#;
 pub struct Backstop(Child);
 
 impl Backstop {
-    /// Starts the shell. Call this before starting the command, because a command that reads from
-    /// the terminal may get our whole process group stopped. If the new shell were stopped in that
-    /// way before its `exec`, we would wait for it forever.
+    /// Starts the shell. Call this before starting the command. If the command reads from the
+    /// terminal while it is in the background, the kernel stops our whole process group. That could
+    /// stop the new shell before its `exec`, and then we would wait for the shell forever.
     pub fn start() -> io::Result<Self> {
         let our_group = format!("-{}", std::process::id());
         let mut shell = Command::new("/bin/sh");

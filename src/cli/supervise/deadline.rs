@@ -13,8 +13,8 @@ use crate::lock::Timestamp;
 pub struct Deadline {
     /// The time on `CLOCK_BOOTTIME`, which is never set back and keeps running during a suspend.
     since_boot: Duration,
-    /// The time on the wall clock. This clock also reveals that a virtual machine was paused, once
-    /// the machine has corrected its time.
+    /// The time on the wall clock. If a virtual machine was paused, this clock shows the lost time
+    /// as soon as the machine has corrected its clock.
     date: Timestamp,
 }
 
@@ -27,8 +27,9 @@ impl Deadline {
         Self { since_boot, date: SystemTime::now().into() }
     }
 
-    /// Returns the deadline that is `time_left` from now. `time_left` is called after the clocks
-    /// are read, so a pause between the two steps makes the deadline earlier, never later.
+    /// Returns a deadline that is `time_left()` from now. We read the clocks first, and call
+    /// `time_left` afterwards. So if the process is paused between these two steps, the deadline
+    /// becomes earlier, never later.
     pub fn after(time_left: impl FnOnce() -> Duration) -> Self {
         let now = Self::now();
         let time_left = time_left();
@@ -45,6 +46,8 @@ impl Deadline {
         Self { since_boot: self.since_boot.min(other.since_boot), date: self.date.min(other.date) }
     }
 
+    /// Returns the time until the first of the two clocks reaches the deadline, or zero if the
+    /// deadline has passed.
     pub fn time_left(self) -> Duration {
         let now = Self::now();
         self.since_boot.saturating_sub(now.since_boot).min(self.date.since(now.date))

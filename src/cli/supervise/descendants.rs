@@ -29,7 +29,7 @@ impl Descendants {
 
     /// Returns all running descendants, with parents before their children.
     pub fn all(&self) -> Vec<Pid> {
-        self.below(|children| children)
+        self.scan(|children| children)
     }
 
     /// Returns the processes that our child `ancestor` started, including orphans that we adopted.
@@ -38,18 +38,19 @@ impl Descendants {
     /// Children that are older than `ancestor` are left out, because we must not kill them: a shell
     /// that starts tuslock with `exec` makes its background jobs our children.
     pub fn started_by(&self, ancestor: Pid) -> Vec<Pid> {
-        let mut found = self.below(|mut children| {
+        let mut found = self.scan(|mut children| {
             children.sort_by_key(|child| (child.starttime, child.pid));
-            let is_older = |child: &Stat| self.pid_of(child) != Some(ancestor);
-            children.into_iter().skip_while(is_older).collect()
+            // The children are now sorted by start time, so all those before `ancestor` are older.
+            let is_not_ancestor = |child: &Stat| self.pid_of(child) != Some(ancestor);
+            children.into_iter().skip_while(is_not_ancestor).collect()
         });
         found.retain(|&pid| pid != ancestor);
         found
     }
 
-    /// Returns the children that `choose_children` selects, and all their descendants. Zombies are
-    /// left out.
-    fn below(&self, choose_children: impl FnOnce(Vec<Stat>) -> Vec<Stat>) -> Vec<Pid> {
+    /// Scans /proc, and passes our direct children to `choose_children`. Returns the children that
+    /// it selects, and all their descendants. Zombies are left out.
+    fn scan(&self, choose_children: impl FnOnce(Vec<Stat>) -> Vec<Stat>) -> Vec<Pid> {
         let mut by_parent: HashMap<i32, Vec<Stat>> = HashMap::new();
         // If a process cannot be read, it has exited since the listing, so skip it.
         let processes = all_processes().into_iter().flatten().flatten();
@@ -68,7 +69,8 @@ impl Descendants {
         found.iter().filter_map(|stat| self.pid_of(stat)).collect()
     }
 
-    /// Translates the pid of a process in /proc to its pid in our own namespace.
+    /// Translates the pid of a process in /proc to its pid in our own namespace. Returns `None` if
+    /// the process has exited, or has no pid in our namespace.
     fn pid_of(&self, stat: &Stat) -> Option<Pid> {
         if self.depth == 0 {
             return Some(Pid::from_raw(stat.pid));

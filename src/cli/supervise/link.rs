@@ -1,5 +1,5 @@
-//! The protocol between tuslock and its supervisor. They use a Unix socket, which closes when
-//! either process dies.
+//! The protocol between tuslock and its supervisor, the child process that runs the command of
+//! `tuslock hold`. They use a Unix socket, which closes when either process dies.
 //!
 //! First tuslock passes open file descriptors, each with a one-byte label. After that, both sides
 //! send lines of JSON.
@@ -58,10 +58,11 @@ pub enum Report {
         pid: i32,
     },
     NotStarted {
+        /// Whether the program was not found.
         is_missing: bool,
         cause: String,
     },
-    /// The command was stopped by this signal.
+    /// The command was suspended by this signal, and has not ended.
     Stopped {
         signal: i32,
     },
@@ -76,13 +77,14 @@ pub struct Ending {
     /// The command's exit status, as a shell would report it. `None` if the command did not end by
     /// itself.
     pub status: Option<i32>,
-    /// How many processes were still running, and were told to end.
+    /// How many remaining processes the supervisor had to terminate.
     pub ended: usize,
+    /// The processes that are still running after SIGKILL. `None` if there are none.
     pub survivors: Option<Survivors>,
 }
 
-/// The pids of the processes that survived SIGKILL. They belong to another user, or hang in the
-/// kernel.
+/// The pids of the processes that survived SIGKILL. Such a process belongs to another user, or
+/// hangs in the kernel. The list is empty if we know that a process survived, but /proc hides it.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Survivors(pub Vec<i32>);
 
@@ -128,8 +130,8 @@ impl<Out: Serialize + Send + 'static, In: DeserializeOwned> Link<Out, In> {
         self.outbox.send(message).ok();
     }
 
-    /// Waits for the next message. Returns `None` when the other process has exited. This future is
-    /// safe to cancel.
+    /// Waits for the next message. Returns `None` if the other process has exited, or if the
+    /// message cannot be read. This future is safe to cancel.
     pub async fn receive(&mut self) -> Option<In> {
         let line = self.inbox.next_line().await.ok()??;
         serde_json::from_str(&line).ok()

@@ -1,12 +1,14 @@
-//! Runs the command of `tuslock hold`, and makes sure that it does not outlive the hold.
+//! Runs the command of `tuslock hold`, and makes sure that the command ends before the hold does.
+//! The hold is the set of locks that tuslock keeps while the command runs.
 //!
-//! A second process, called the supervisor, does this, because tuslock itself may be killed or
-//! stopped. The supervisor is the parent of the command, and adopts all orphans of the command. It
-//! makes sure that all these processes have ended by a deadline. tuslock extends the deadline after
-//! each renewal of the locks.
+//! tuslock itself may be killed or stopped, so a second process does this work. That process is
+//! called the supervisor. It is the parent of the command, and adopts all orphans of the command.
+//! It makes sure that all these processes have ended by a deadline. tuslock extends the deadline
+//! after each renewal of the locks.
 //!
-//! Some locks would be released as soon as tuslock dies, so the supervisor keeps them too: it has
-//! the files of kernel locks open, and pid files contain the supervisor's pid.
+//! Some locks would be released as soon as tuslock dies, so the supervisor keeps them too. For a
+//! kernel lock, the supervisor also keeps the lock file open. For a pid file, we write the
+//! supervisor's pid into the file.
 //!
 //! If the supervisor dies instead, tuslock adopts the remaining processes and kills them.
 
@@ -60,8 +62,8 @@ pub fn is_supervisor() -> bool {
 /// A handle to the supervisor: the child process that runs the command of `tuslock hold`, and kills
 /// it before the hold ends.
 pub struct Supervisor {
-    /// The supervisor process. We reap it only at the end, because a lock may contain its pid, and
-    /// that pid must count as alive until then.
+    /// The supervisor process. We reap it (collect its exit status) only at the end. A lock file
+    /// may contain its pid, and that pid counts as alive until we reap the process.
     process: Child,
     pid: Pid,
     socket: UnixStream,
@@ -76,10 +78,11 @@ impl Supervisor {
     /// the supervisor's pid.
     pub fn start() -> io::Result<Self> {
         let descendants = Descendants::adopt_orphans()?;
-        let (socket, its_end) = UnixStream::pair()?;
+        let (socket, supervisor_socket) = UnixStream::pair()?;
         socket.set_write_timeout(Some(TIME_TO_DIE * 5))?;
         let mut command = Command::new("/proc/self/exe");
-        let process = command.arg0(NAME).stdin(OwnedFd::from(its_end)).process_group(0).spawn()?;
+        command.arg0(NAME).stdin(OwnedFd::from(supervisor_socket)).process_group(0);
+        let process = command.spawn()?;
         let pid = process.id().ok_or_else(|| io::Error::other("it exited immediately"))?;
         Ok(Self { process, pid: Pid::from_raw(pid.cast_signed()), socket, link: None, descendants })
     }
@@ -88,8 +91,9 @@ impl Supervisor {
         self.pid.as_raw().cast_unsigned()
     }
 
-    /// Kills the supervisor. Call this after releasing the locks. The wait has a time limit,
-    /// because on a hung mount the supervisor cannot close the lock files, and so cannot exit.
+    /// Kills the supervisor, and waits at most `TIME_TO_DIE` for it to exit. Call this after
+    /// releasing the locks. The time limit is needed because the supervisor cannot close lock files
+    /// on a mount that hangs, and then it cannot exit.
     pub async fn dismiss(mut self) {
         tokio::time::timeout(TIME_TO_DIE, self.process.kill()).await.ok();
     }

@@ -1,5 +1,6 @@
-//! What tuslock does while the command runs: it extends the supervisor's deadline, forwards
-//! signals, and lets the command use the terminal.
+//! What tuslock does while the command of `tuslock hold` runs. A child process, the supervisor,
+//! runs the command, and ends it by a deadline. tuslock extends that deadline, forwards signals,
+//! and lets the command use the terminal.
 
 use std::io::{self, IsTerminal};
 use std::pin::pin;
@@ -21,10 +22,11 @@ use crate::cli::term::Ui;
 use crate::engine::Hold;
 use crate::lock::Timing;
 
-/// The command may keep running for at least this long without a message from tuslock to the
-/// supervisor. Even if the lease is very short, a busy machine may not schedule tuslock for this
-/// long.
-const SHORTEST_ABSENCE: Duration = Duration::from_secs(2);
+/// If tuslock sends no message to the supervisor, the command may keep running for at least this
+/// long. This minimum applies even if the lease is very short, because a busy machine can pause
+/// tuslock for this long.
+const MIN_ALLOWED_PAUSE: Duration = Duration::from_secs(2);
+/// The time between two attempts to kill the remaining processes.
 const KILL_INTERVAL: Duration = Duration::from_millis(5);
 
 /// How a command, and all the processes that it started, ended.
@@ -38,6 +40,7 @@ pub struct CommandEnd {
     pub signal: Option<Signal>,
 }
 
+/// Why the command ended, or why it never started.
 pub enum CommandOutcome {
     /// The command ended by itself, with this exit status.
     Finished(i32),
@@ -57,8 +60,8 @@ pub enum CommandOutcome {
 }
 
 impl Supervisor {
-    /// Has the supervisor run the command in `job` while `hold` keeps the locks, and forwards
-    /// `signals` to the command. Returns how the command ended.
+    /// Tells the supervisor to run the command in `job` while `hold` keeps the locks. Forwards
+    /// `signals` to the command, and returns how the command ended.
     pub async fn run(
         &mut self,
         job: Job,
@@ -69,10 +72,10 @@ impl Supervisor {
     ) -> io::Result<CommandEnd> {
         link::send_files(&self.socket, hold.files())?;
         let child_signals = signal(SignalKind::child())?;
-        // While tuslock is paused, it cannot notice that `release --force` has removed a lock. That
-        // command expects a holder to notice within one renewal period. So our command may keep
-        // running for one such period while tuslock is paused.
-        let longest_absence = timing.renewal().max(SHORTEST_ABSENCE);
+        // While tuslock is paused, it cannot notice that `release --force` has removed a lock.
+        // `release --force` expects a holder to notice within one renewal period. So the command in
+        // `job` may keep running for one such period while tuslock is paused.
+        let allowed_pause = timing.renewal().max(MIN_ALLOWED_PAUSE);
         let mut run = Run {
             link: self.link.insert(Link::new(self.socket.try_clone()?)?),
             descendants: &self.descendants,
@@ -80,9 +83,9 @@ impl Supervisor {
             hold,
             ui,
             time_to_end: job.time_to_end,
-            longest_absence,
-            absence_deadline: Deadline::after_steady(longest_absence),
-            was_absent: false,
+            allowed_pause,
+            pause_deadline: Deadline::after_steady(allowed_pause),
+            was_paused: false,
             terminal: Terminal::default(),
             wants_terminal: false,
             command: None,
@@ -90,11 +93,12 @@ impl Supervisor {
             ending_with_survivors: None,
         };
         if io::stdin().is_terminal() {
+            // Put the command's process group in the foreground, so that it can use the terminal.
             run.terminal.lend(run.supervisor);
         }
         let deadline = run.next_deadline();
         run.link.send(Order::Run(job, deadline));
-        Ok(run.until_the_end(signals, child_signals).await)
+        Ok(run.wait_for_command(signals, child_signals).await)
     }
 }
 
@@ -106,18 +110,21 @@ struct Run<'a> {
     supervisor: Pid,
     hold: &'a Hold,
     ui: &'a Ui,
+    /// How long the command has between SIGTERM and SIGKILL.
     time_to_end: Duration,
     /// How long the command may keep running while tuslock sends nothing to the supervisor.
-    longest_absence: Duration,
-    /// When the command must have ended if tuslock sends nothing more to the supervisor:
-    /// `longest_absence` after tuslock last sent a deadline.
-    absence_deadline: Deadline,
+    allowed_pause: Duration,
+    /// The time by which the command must have ended if tuslock sends nothing more to the
+    /// supervisor. It is `allowed_pause` after tuslock last sent a deadline.
+    pause_deadline: Deadline,
     /// Whether tuslock was ever paused for so long that the supervisor began to end the command.
-    was_absent: bool,
+    was_paused: bool,
     terminal: Terminal,
     /// Whether the command is stopped because it is waiting for the terminal.
     wants_terminal: bool,
+    /// The command's pid. `None` until the supervisor reports that the command has started.
     command: Option<Pid>,
+    /// The first signal that asked the command to end.
     signal: Option<Signal>,
     /// The command's result, kept while we wait for the processes that survived SIGKILL.
     ending_with_survivors: Option<Ending>,
@@ -127,7 +134,7 @@ impl Run<'_> {
     /// Runs until the command has ended, and returns how it ended. Meanwhile extends the
     /// supervisor's deadline, forwards `signals`, and ends the command if a lock is lost.
     /// `child_signals` is the stream of SIGCHLD.
-    async fn until_the_end(
+    async fn wait_for_command(
         &mut self,
         mut signals: UnboundedReceiver<Signal>,
         mut child_signals: tokio::signal::unix::Signal,
@@ -149,7 +156,9 @@ impl Run<'_> {
                     self.lend_terminal_if_wanted();
                 }
                 report = self.link.receive() => {
-                    let Some(report) = report else { return self.take_over(CommandOutcome::SupervisorLost).await };
+                    let Some(report) = report else {
+                        return self.kill_remaining(CommandOutcome::SupervisorLost).await;
+                    };
                     if let Some(end) = self.on_report(report) {
                         return end;
                     }
@@ -172,12 +181,14 @@ impl Run<'_> {
         }
     }
 
-    /// Returns the next deadline for the supervisor: when the locks may expire, or
-    /// `longest_absence` from now if that is earlier.
+    /// Returns the next deadline for the supervisor. It is the earlier of two times: when the locks
+    /// may expire, and `allowed_pause` from now. Also sets `was_paused` if this call comes too
+    /// late.
     fn next_deadline(&mut self) -> Deadline {
-        self.was_absent |= self.absence_deadline.time_left() <= self.time_to_end;
-        self.absence_deadline = Deadline::after_steady(self.longest_absence);
-        Deadline::after(|| self.hold.time_left()).earlier_of(self.absence_deadline)
+        // The supervisor begins to end the command `time_to_end` before the deadline.
+        self.was_paused |= self.pause_deadline.time_left() <= self.time_to_end;
+        self.pause_deadline = Deadline::after_steady(self.allowed_pause);
+        Deadline::after(|| self.hold.time_left()).earlier_of(self.pause_deadline)
     }
 
     /// Forwards a signal to the command, and returns `None`. There is one exception: if we are only
@@ -188,10 +199,10 @@ impl Run<'_> {
         if asks_to_end {
             self.signal.get_or_insert(signal);
             if let Some(ending) = self.ending_with_survivors.take() {
-                return Some(self.result(ending));
+                return Some(self.final_result(ending));
             }
         }
-        self.pass_on(signal);
+        self.forward(signal);
         None
     }
 
@@ -199,14 +210,16 @@ impl Run<'_> {
     fn on_report(&mut self, report: Report) -> Option<CommandEnd> {
         match report {
             Report::Started { pid } => self.command = Some(Pid::from_raw(pid)),
-            Report::Stopped { signal } => self.wake(Signal::try_from(signal).ok()?),
+            Report::Stopped { signal } => self.on_stopped(Signal::try_from(signal).ok()?),
             Report::NotStarted { is_missing, cause } => {
                 let outcome = CommandOutcome::NotStarted { is_missing, cause };
-                return Some(CommandEnd { outcome, ..self.result(Ending::default()) });
+                return Some(CommandEnd { outcome, ..self.final_result(Ending::default()) });
             }
             Report::Ended(ending) => {
+                // We keep waiting only if the command ended by itself and left processes that
+                // cannot be killed.
                 let (Some(_), Some(survivors)) = (ending.status, &ending.survivors) else {
-                    return Some(self.result(ending));
+                    return Some(self.final_result(ending));
                 };
                 self.ui.warn(&format!(
                     "the command has left {survivors} running, which cannot be ended from here. The hold stays until nothing is left running"
@@ -221,11 +234,11 @@ impl Run<'_> {
 
     /// Builds the final result from the supervisor's report. If the command did not end by itself,
     /// the outcome says why it was terminated.
-    fn result(&self, Ending { status, ended, survivors }: Ending) -> CommandEnd {
+    fn final_result(&self, Ending { status, ended, survivors }: Ending) -> CommandEnd {
         let is_lost = self.hold.lost().now_or_never().is_some();
         let outcome = match status {
             Some(status) => CommandOutcome::Finished(status),
-            None if self.was_absent && !is_lost => CommandOutcome::Unwatched,
+            None if self.was_paused && !is_lost => CommandOutcome::Unwatched,
             None => CommandOutcome::LockLost { has_started: self.command.is_some() },
         };
         CommandEnd { outcome, ended, survivors, signal: self.signal }
@@ -237,6 +250,8 @@ impl Run<'_> {
         let time_left = || self.hold.time_left().min(self.time_to_end);
         self.link.send(Order::EndBy(Deadline::after(time_left)));
         let time_allowed = time_left() + TIME_TO_DIE / 10;
+        // This future returns true when the supervisor reports that all processes have ended, and
+        // false if the supervisor has died.
         let ending = async {
             while let Some(report) = self.link.receive().await {
                 match report {
@@ -248,13 +263,14 @@ impl Run<'_> {
             false
         };
         let has_ended = timeout(time_allowed, ending).await.unwrap_or(false);
-        let end = self.result(Ending::default());
-        if has_ended { end } else { self.take_over(end.outcome).await }
+        let end = self.final_result(Ending::default());
+        if has_ended { end } else { self.kill_remaining(end.outcome).await }
     }
 
-    /// Kills the command's remaining processes, when the supervisor has died or failed to kill
-    /// them.
-    async fn take_over(&self, outcome: CommandOutcome) -> CommandEnd {
+    /// Kills the command's remaining processes, and returns the final result with `outcome`. We
+    /// need this when the supervisor has died or failed to kill them. Gives up after `TIME_TO_DIE`,
+    /// and lists the processes that are still running in the result.
+    async fn kill_remaining(&self, outcome: CommandOutcome) -> CommandEnd {
         let give_up_at = Instant::now() + TIME_TO_DIE;
         let mut was_empty = false;
         loop {
@@ -272,10 +288,10 @@ impl Run<'_> {
         }
     }
 
-    /// Sends `signal` to the supervisor's process group, and to the command's own group if it has
-    /// created one, as a shell or `timeout` does. Also sends SIGCONT, so that stopped processes
-    /// handle the signal.
-    fn pass_on(&self, signal: Signal) {
+    /// Sends `signal` to the supervisor's process group. Some commands, such as a shell or
+    /// `timeout`, create their own process group, so the signal goes to that group too. Also sends
+    /// SIGCONT, so that stopped processes handle the signal.
+    fn forward(&self, signal: Signal) {
         for group in [self.supervisor].into_iter().chain(self.command) {
             if killpg(group, signal).is_ok() {
                 killpg(group, Signal::SIGCONT).ok();
@@ -283,13 +299,13 @@ impl Run<'_> {
         }
     }
 
-    /// Continues the command after the terminal has stopped it with the signal `cause`, because a
-    /// stopped command would keep the lock forever.
-    fn wake(&mut self, cause: Signal) {
+    /// Handles a command that was stopped by the signal `cause`. If the terminal stopped the
+    /// command, tries to continue it, because a stopped command would keep the lock forever.
+    fn on_stopped(&mut self, cause: Signal) {
         match cause {
             Signal::SIGTSTP if self.terminal.is_lent() => {
                 self.ui.note_aside("A command under a hold cannot be suspended.");
-                self.pass_on(Signal::SIGCONT);
+                self.forward(Signal::SIGCONT);
             }
             // A command may need the terminal even if its stdin is redirected. For example, sudo
             // asks for a password there.
@@ -310,7 +326,7 @@ impl Run<'_> {
         let group = getpgid(self.command).unwrap_or(self.supervisor);
         if self.terminal.lend(group) {
             self.wants_terminal = false;
-            self.pass_on(Signal::SIGCONT);
+            self.forward(Signal::SIGCONT);
         }
     }
 }

@@ -1,4 +1,5 @@
-//! `tuslock sweep`
+//! `tuslock sweep` removes stale artifacts. An artifact is one entry of a store, such as a lock or
+//! a stop signal.
 
 pub(super) mod words;
 
@@ -52,7 +53,7 @@ pub struct Args {
 /// summary and the metrics.
 pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     // A dry run has its own name in the metrics. Otherwise it would update the time of the last
-    // successful sweep, and silence an alert on that time.
+    // successful sweep, and an alert about missed sweeps would not fire.
     let command = if args.dry_run { "sweep-dry-run" } else { "sweep" };
     let deadline = args.limits.start(&context.interrupt);
     let stores = context.stores(args.thresholds).inspect_err(|_| context.fail_metrics(command))?;
@@ -60,9 +61,9 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
 
     let cancel = context.interrupt.token();
     let mut totals = Totals { complete: true, ..Totals::default() };
-    // `--max-delete` is one limit for all stores together, so `spent` counts how much of that limit
-    // the earlier stores have used.
-    let mut spent = 0;
+    // `--max-delete` is one limit for all stores together. `limit_used` counts how much of that
+    // limit the earlier stores have used.
+    let mut limit_used = 0;
     let runs = on_each_store(
         stores.iter(),
         deadline,
@@ -74,7 +75,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
                 deadline,
                 best_effort: args.best_effort,
                 cancel: cancel.clone(),
-                max_delete: args.limits.max_delete.map(|cap| cap.saturating_sub(spent)),
+                max_delete: args.limits.max_delete.map(|cap| cap.saturating_sub(limit_used)),
                 ..Sweep::default()
             };
             let result = sweep_store(&args, context, store, sweep).await;
@@ -87,10 +88,11 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
             };
             if let Ok(report) = &result {
                 totals.add(report);
-                spent += report.counted_against_cap();
+                limit_used += report.counted_against_cap();
             }
             totals.complete &= failures.is_empty();
             let run = run_of(result.ok(), failures);
+            // A sweep of only some uploads has not counted the whole store.
             StoreRun { is_whole: run.is_whole && args.ids.is_empty(), ..run }
         },
     )
@@ -99,12 +101,12 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     if runs.has_seen_anything() {
         context.ui.json(&Summary::of(&runs, totals));
     }
-    let metrics = context.write_metrics(command, runs.runs);
-    Ok(runs.exit.max(metrics).max(context.interrupt.exit()))
+    let metrics_exit = context.write_metrics(command, runs.runs);
+    Ok(runs.exit.max(metrics_exit).max(context.interrupt.exit()))
 }
 
-/// Converts the result of a sweep to a [`StoreRun`], the per-store result from which the metrics
-/// and the exit status are made. `report` is `None` if the sweep did not start.
+/// Converts the result of a sweep to a [`StoreRun`]. The metrics and the exit status are computed
+/// from that value. `report` is `None` if the sweep did not start.
 pub(super) fn run_of(report: Option<SweepReport>, failures: Vec<Failure>) -> StoreRun {
     let has_finished = report.as_ref().is_some_and(|report| report.halt.is_none());
     let has_failed = failures.iter().any(|failure| failure.exit != Exit::Refused);
@@ -113,6 +115,7 @@ pub(super) fn run_of(report: Option<SweepReport>, failures: Vec<Failure>) -> Sto
         is_whole: has_finished,
         skipped: report.skipped,
         removed: report.removed,
+        // If the sweep failed, count at least one error, even if no read or removal failed.
         errors: (report.failed + report.counts.unreadable()).max(has_failed.into()),
         is_success: failures.is_empty(),
         counts: report.counts,
@@ -121,8 +124,9 @@ pub(super) fn run_of(report: Option<SweepReport>, failures: Vec<Failure>) -> Sto
     }
 }
 
-/// Opens one store and sweeps it, or only plans the sweep with `--dry-run`. On a terminal, asks
-/// first unless `--yes` was given. Prints the outcomes and a summary, and returns the report.
+/// Opens one store and sweeps it. With `--dry-run`, only shows what a sweep would remove. On a
+/// terminal, a real sweep first asks for confirmation, unless `--yes` was given. Prints the
+/// outcomes and a summary, and returns the report.
 async fn sweep_store(
     args: &Args,
     context: &Context,
@@ -149,6 +153,7 @@ async fn sweep_store(
     }
 
     let report = sweep_and_print(ui, &store, &sweep, args.dry_run, confirmed).await;
+    // Print no summary if the sweep stopped early and had not seen any artifact.
     if report.halt.is_none() || report.counts.total() > 0 {
         ui.say(&words::summary_line(&report, profile, args.dry_run));
     }
@@ -156,6 +161,7 @@ async fn sweep_store(
     if let Some(why) = &report.why_locks_are_unseen {
         ui.warn(why);
     }
+    // `met_shortage` means that the file system had no free inodes or space.
     if report.met_shortage && report.failed == 0 {
         ui.warn(words::SHORTAGE);
     }
@@ -181,6 +187,7 @@ async fn sweep_and_print(
             ui.flush();
             printer.cancel_if_nobody_reads();
         }
+        // Warn only about the first artifact that cannot be read.
         SweepEvent::Unreadable(artifact) if !has_warned => {
             has_warned = true;
             let cause = artifact.read_failure().unwrap_or_default();
@@ -206,21 +213,22 @@ async fn sweep_and_print(
 
 /// Shows the plan, asks for confirmation, and returns the number of planned removals. Also sets
 /// `sweep.as_of`, so that the sweep does not remove anything that became stale after planning
-/// began.
+/// began. Fails if the operator does not confirm. Returns 0 without asking if there is nothing to
+/// remove, or if planning was cancelled.
 async fn confirm(context: &Context, store: &Store, sweep: &mut Sweep) -> Result<u64, Failure> {
     let ui = &context.ui;
     store.learn_clock().await?;
     sweep.as_of = Some(store.clock().earliest());
     let mut preview = Preview(words::table());
     let progress = ui.progress(None);
-    let on = |event: SweepEvent| match event {
+    let on_event = |event: SweepEvent| match event {
         SweepEvent::Examined(seen) => progress.set_message(&format!("{seen} examined")),
         SweepEvent::Stale(permit, outcome @ RemovalOutcome::WouldRemove) => {
             preview.add(|| words::row(permit, outcome))
         }
         _ => {}
     };
-    let plan = sweep.plan_exactly(store, on).await;
+    let plan = sweep.plan_exactly(store, on_event).await;
     drop(progress);
     if let Some(Halt::Failed(error)) = plan.halt {
         return Err(error.into());

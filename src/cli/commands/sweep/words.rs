@@ -1,4 +1,7 @@
 //! The output of `sweep`: table rows, JSON records, the summary and the errors.
+//!
+//! An artifact is one entry of a store, such as a lock or a stop signal. A [`Permit`] is the
+//! permission to remove one artifact. It contains the artifact, and the reason why it is stale.
 
 use serde::Serialize;
 
@@ -11,8 +14,10 @@ use crate::error::Hint;
 use crate::lock::{Permit, Span};
 use crate::store::Profile;
 
+/// The warning for a sweep that found the file system full.
 pub const SHORTAGE: &str = "the file system had no free inodes or space; locks were removed last, because removing a lock needs space for a mutex. Check df -i";
 
+/// Explains why a sweep leaves some stale locks in place.
 const WHY_KEPT: &str = "a server could take such a lock while it is being removed. It blocks no upload, and a later sweep removes it once its upload is complete or gone";
 
 /// The totals over all stores, for the JSON summary.
@@ -31,6 +36,7 @@ pub struct Totals {
     pub complete: bool,
 }
 
+/// The fields that `sweep` adds to the JSON record of an artifact.
 #[derive(Serialize)]
 struct OutcomeFields {
     outcome: &'static str,
@@ -72,8 +78,8 @@ pub fn table() -> Table {
     Table::new(&["ID", "KIND", "AGE", "OUTCOME"], "REASON")
 }
 
-/// Returns the table row for a stale artifact. The last column says why the artifact was not
-/// removed if it was kept or the removal failed, and otherwise why it is stale.
+/// Returns the table row for a stale artifact. If the removal failed, or the sweep decided to keep
+/// the artifact, the last column says why. Otherwise that column says why the artifact is stale.
 pub fn row(permit: &Permit, removal: &RemovalOutcome) -> Line {
     let artifact = permit.artifact();
     let (outcome, color) = outcome_name(removal);
@@ -141,7 +147,8 @@ pub fn summary_line(report: &SweepReport, profile: &Profile, is_dry_run: bool) -
     line
 }
 
-/// Returns the errors of a sweep: failed removals, unreadable artifacts, and an early stop.
+/// Returns the errors of a sweep. There is one error if removals failed, one if artifacts could not
+/// be read, and one if the sweep stopped early.
 pub fn failures(
     report: &SweepReport,
     max_delete: Option<u64>,

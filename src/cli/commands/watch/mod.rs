@@ -1,4 +1,5 @@
-//! `tuslock watch`
+//! `tuslock watch` shows how the locks of a store change. It polls the store, which means that it
+//! reads the locks again after each `--interval`.
 
 mod board;
 mod screen;
@@ -48,8 +49,9 @@ impl Watched {
         Ok(Self { watcher: Watcher::new(view.clone(), ids, args.interval), view, is_new: true })
     }
 
-    /// Returns a warning if the store may have locks that we cannot see, or else the store's
-    /// general warning. Errors are ignored here, because the first poll reports a failing store.
+    /// Returns the warning to show for this store, if there is one. A warning that the store may
+    /// have locks that we cannot see takes priority over the store's general warning. Errors are
+    /// ignored here, because the first poll reports a store that fails.
     async fn doubt(&self) -> Option<String> {
         let blind_spot = self.view.blind_spot(None).await.ok().flatten();
         blind_spot.map(|it| it.why).or(self.view.profile().warning.clone())
@@ -59,8 +61,8 @@ impl Watched {
     /// start the following poll.
     async fn poll(mut self) -> Result<(Self, Poll), Failure> {
         let changes = self.watcher.poll().await;
-        // If the store is missing on the first poll, the address is probably mistyped, so fail.
-        // Later errors count as an outage, and watching continues.
+        // If the first poll finds that the store is missing or invalid, the address is probably
+        // mistyped, so fail. We treat every other error as temporary, and keep watching.
         if let Err(error) = &changes.events
             && self.is_new
             && matches!(error.kind(), ErrorKind::NotAStore | ErrorKind::Invalid)
@@ -92,8 +94,8 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
 /// closed.
 async fn print_events(args: &Args, context: &Context, stores: Vec<Watched>) -> Result<(), Failure> {
     let ui = &context.ui;
-    let doubts = join_all(stores.iter().map(Watched::doubt)).await;
-    ui.warn_all(doubts.into_iter().flatten().collect());
+    let warnings = join_all(stores.iter().map(Watched::doubt)).await;
+    ui.warn_all(warnings.into_iter().flatten().collect());
     context.interrupt.listen()?;
     let period = Span(args.interval);
     ui.note(format!(
@@ -101,6 +103,7 @@ async fn print_events(args: &Args, context: &Context, stores: Vec<Watched>) -> R
     ));
 
     let mut summary = Summary::default();
+    // This future completes when a signal interrupts the command, or the output is closed.
     let end = Box::pin(context.interrupt.token().run_until_cancelled_owned(ui.closed()));
     let polls: FuturesUnordered<_> = stores.into_iter().map(Watched::poll).collect();
     let mut polls = polls.take_until(end);

@@ -1,4 +1,5 @@
-//! The full-screen mode of `watch`: an event loop that handles polls and keys, and redraws.
+//! The full-screen mode of `watch`. An event loop handles key presses and the results of polls
+//! (repeated reads of each store), and redraws the screen after each of them.
 
 use std::io;
 
@@ -32,6 +33,7 @@ impl Feed {
         let (store, changes) = self.store.poll().await?;
         let mut rows = Vec::new();
         if changes.events.is_ok() {
+            // `standing` returns the held locks and the stop signals that the poll saw.
             rows = self.tracker.update(&store.view, store.watcher.standing()).await;
         }
         Ok((Self { store, ..self }, changes, rows))
@@ -53,6 +55,7 @@ pub async fn run(
     let feeds = stores.into_iter().enumerate();
     let feeds = feeds.map(|(index, store)| Feed { index, store, tracker: Tracker::default() });
     let mut polls: FuturesUnordered<_> = feeds.map(Feed::poll).collect();
+    // This set contains at most one future: the one that loads the diagnosis of an upload.
     let mut diagnosis = FuturesUnordered::new();
 
     context.interrupt.listen_for(&[&ENDING[..], &[Signal::SIGQUIT]].concat())?;

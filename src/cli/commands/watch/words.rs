@@ -6,6 +6,7 @@ use crate::cli::present::json::{self, OwnerRecord};
 use crate::engine::{Event, EventKind, Poll};
 use crate::lock::{Mechanism, Timestamp, UploadId};
 
+/// One lock event, or one error, in the form that `watch` prints.
 #[derive(Default, Serialize)]
 #[serde(tag = "type", rename = "event")]
 pub struct Record<'a> {
@@ -21,6 +22,7 @@ pub struct Record<'a> {
     pub initial: bool,
 }
 
+/// The last JSON record of `watch`, with the number of events and errors that it printed.
 #[derive(Default, Serialize)]
 #[serde(tag = "type", rename = "summary")]
 pub struct Summary {
@@ -39,7 +41,8 @@ impl Summary {
     }
 }
 
-/// Returns one record for each event of a poll, or a single error record if the poll failed.
+/// Returns one record for each event of a poll (one read of the store). If the poll failed, returns
+/// a single error record.
 pub fn records<'a>(store: &'a str, changes: &'a Poll) -> Vec<Record<'a>> {
     let base = || Record {
         store,
@@ -47,7 +50,7 @@ pub fn records<'a>(store: &'a str, changes: &'a Poll) -> Vec<Record<'a>> {
         initial: changes.is_initial,
         ..Record::default()
     };
-    let of_event = |Event { kind, finding, .. }: &'a Event| Record {
+    let to_record = |Event { kind, finding, .. }: &'a Event| Record {
         event: kind.as_str(),
         id: finding.artifact.id.as_ref(),
         mechanism: finding.artifact.mechanism.map(Mechanism::as_str),
@@ -57,7 +60,7 @@ pub fn records<'a>(store: &'a str, changes: &'a Poll) -> Vec<Record<'a>> {
         ..base()
     };
     match &changes.events {
-        Ok(events) => events.iter().map(of_event).collect(),
+        Ok(events) => events.iter().map(to_record).collect(),
         Err(error) => {
             let event = EventKind::Unreadable.as_str();
             vec![Record { event, reason: error.to_string(), ..base() }]

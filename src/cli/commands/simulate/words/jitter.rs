@@ -1,5 +1,8 @@
 //! The output of `--find-jitter`: how much jitter a store without conditional writes needs. Jitter
 //! is the random pause between writing a lease and reading it back.
+//!
+//! A trial is one simulation with one jitter range. An overlap means that two replicas (simulated
+//! servers) held the same lock at the same time.
 
 use serde_json::json;
 
@@ -11,6 +14,7 @@ use crate::sim::Report;
 
 /// Builds the output from `trials`, which are ordered from the smallest jitter to the largest.
 /// Fails if no trial had an overlap, because then the trials do not show how much jitter is needed.
+/// `place` describes where the trials ran. The returned exit is `Problem` if no range was safe.
 pub fn page(place: &str, seed: u64, trials: &[(Timing, Report)]) -> Result<(Page, Exit), Failure> {
     if trials.iter().all(|(_, report)| report.overlaps == 0) {
         let why = "there was no overlap even with a jitter of zero, so these runs prove nothing";
@@ -21,13 +25,14 @@ pub fn page(place: &str, seed: u64, trials: &[(Timing, Report)]) -> Result<(Page
     page.say("");
     add_trials(&mut page, trials);
 
-    // A range counts as safe only if it and all larger ranges had no violation. If a larger range
-    // had one, the smaller range passed only by luck.
-    let clean = trials
+    // A range counts as safe only if its trial and the trials of all larger ranges acquired a lock
+    // and had no violation. If a larger range had a violation, the smaller range passed only by
+    // luck.
+    let safe_trials = trials
         .iter()
         .rev()
         .take_while(|(_, report)| report.acquisitions > 0 && report.violations.is_empty());
-    let smallest = clean.last().map(|(timing, _)| timing);
+    let smallest = safe_trials.last().map(|(timing, _)| timing);
     let total =
         |field: fn(&Report) -> u64| trials.iter().map(|(_, report)| field(report)).sum::<u64>();
     page.record(&json!({

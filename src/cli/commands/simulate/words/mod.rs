@@ -1,4 +1,7 @@
 //! Formats the results of a simulation as text and as JSON.
+//!
+//! A replica is a simulated server. A violation is a moment at which the lock failed. One kind of
+//! violation is an overlap: two replicas held the same lock at the same time.
 
 pub mod jitter;
 mod timeline;
@@ -55,8 +58,8 @@ impl Run<'_> {
         })
     }
 
-    /// Builds the output for the run. Fails if no replica ever got a lock, because then nothing was
-    /// tested.
+    /// Builds the output for the run, for a terminal that is `width` columns wide. Fails if no
+    /// replica ever got a lock, because then nothing was tested.
     pub fn page(&self, report: &Report, width: usize) -> Result<Page, Failure> {
         if report.acquisitions == 0 {
             let why = self.first_failure().unwrap_or("the run was too short");
@@ -80,8 +83,8 @@ impl Run<'_> {
         Ok(page)
     }
 
-    /// Returns warnings about the run: requests to a real store failed, or the run was too short to
-    /// prove much.
+    /// Returns a warning if requests to a real store failed, and a warning if the run found no
+    /// violation but was too short to prove much.
     pub fn warnings(&self, report: &Report) -> Vec<String> {
         let mut warnings = Vec::new();
         if let Some(why) = self.first_failure().filter(|_| !self.is_model) {
@@ -96,15 +99,17 @@ impl Run<'_> {
         warnings
     }
 
-    /// Returns true if no lock passed to a waiting replica, or if the run ended before the lease of
-    /// a dead or frozen holder could expire.
+    /// Returns true if the run was too short to prove much. That is so if no lock ever passed from
+    /// its holder to a waiting replica. It is also so if a replica crashed or was paused, and the
+    /// whole run was shorter than one lease.
     fn was_too_short(&self, report: &Report) -> bool {
         let History { records, length, timing, .. } = self.history;
-        let awaits_expiry = records.iter().any(|it| matches!(it.act, Act::Paused | Act::Crashed));
-        report.handovers.samples().is_empty() || (awaits_expiry && *length < timing.lease)
+        let needs_expiry = records.iter().any(|it| matches!(it.act, Act::Paused | Act::Crashed));
+        report.handovers.samples().is_empty() || (needs_expiry && *length < timing.lease)
     }
 
-    /// Adds the JSON output to `page`: one record for each violation, and then a summary.
+    /// Adds the JSON output to `page`: one record for each violation, and then a summary. The
+    /// output numbers replicas and uploads from 1.
     fn add_records(&self, page: &mut Page, report: &Report) {
         for Violation { kind, record, other, breach } in &report.violations {
             page.record(&json!({
@@ -169,11 +174,12 @@ impl Run<'_> {
     }
 }
 
-/// Describes the model for the output. With `is_unconditional`, describes a bucket without
-/// conditions whatever `model` says, because `--find-jitter` always runs without them.
+/// Describes the in-memory model of S3: which conditional requests it supports, and its latency. If
+/// `is_unconditional` is true, the text says "no conditions" even if `model` supports some.
+/// `--find-jitter` needs this, because it always runs without conditional requests.
 pub fn describe_model(model: &Model, is_unconditional: bool) -> String {
-    let honoured = if is_unconditional { Conditions::None } else { model.honoured };
-    let conditions = match honoured {
+    let supported = if is_unconditional { Conditions::None } else { model.honoured };
+    let conditions = match supported {
         Conditions::Delete => "conditional PUT and DELETE",
         Conditions::Put => "conditional PUT only",
         Conditions::None => "no conditions",
@@ -241,7 +247,8 @@ fn add_counts(page: &mut Page, report: &Report) {
     }
 }
 
-/// Adds a PASS line to `page`, or else FAIL lines for at most `VIOLATIONS_SHOWN` violations.
+/// Adds a PASS line to `page` if the run had no violation. Otherwise adds a FAIL line for each
+/// violation, up to `VIOLATIONS_SHOWN` lines.
 fn add_verdict(page: &mut Page, report: &Report, scenario: Scenario) {
     if report.violations.is_empty() {
         let verdict = match scenario {
@@ -253,7 +260,7 @@ fn add_verdict(page: &mut Page, report: &Report, scenario: Scenario) {
         page.say_styled("PASS  ", Style::new().green().bold(), verdict);
         return;
     }
-    // Keep one slot for another kind of violation, so that many overlaps do not hide a lost write.
+    // Leave one line for another kind of violation, so that many overlaps do not hide a lost write.
     let (overlaps, others): (Vec<_>, Vec<_>) =
         report.violations.iter().partition(|it| it.kind == ViolationKind::Overlap);
     let overlaps = overlaps.into_iter().take(VIOLATIONS_SHOWN - 1);
@@ -294,10 +301,12 @@ fn describe(Violation { kind, record, other, breach }: &Violation) -> String {
     format!("At {:.2?} {what}. {why}.", record.at)
 }
 
-/// Draws a histogram of the waits. Each bucket's upper limit is four times the previous one.
+/// Draws a histogram of the times that replicas waited for the lock. The upper limits of the
+/// buckets are 1 ms, 4 ms, 16 ms, and so on.
 fn histogram(waits: &Spread) -> String {
     let bucket = |wait: &Duration| wait.as_millis().checked_ilog(4).map_or(0, |log| log + 1);
     let samples = waits.samples();
+    // The samples are sorted, so the first and the last one give the range of buckets.
     let range = samples.first().map_or(0, bucket)..=samples.last().map_or(0, bucket);
     let counts: Vec<_> = range
         .map(|index| (index, samples.iter().filter(|wait| bucket(wait) == index).count()))

@@ -1,5 +1,5 @@
-//! Draws a timeline with one lane (row) for each replica. To stay readable, the timeline shows only
-//! a short period of one upload's history.
+//! Draws a timeline with one lane (row) for each replica (simulated server). To stay readable, the
+//! timeline shows only a short period of one upload's history.
 
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use crate::sim::{Act, History, Record, Report, Violation};
 
 const LABEL_WIDTH: usize = 11;
 const MAX_COLUMNS: usize = 140;
-/// The timeline covers about this many acquisitions.
+/// The timeline is long enough to show about this many acquisitions of the lock.
 const ACQUISITIONS_SHOWN: usize = 8;
 
 /// The symbol in one cell of the timeline. If two symbols fall in the same cell, the variant that
@@ -69,8 +69,8 @@ impl Mark {
 }
 
 /// Returns the timeline as text that fits in `width` columns. The timeline shows the period around
-/// the first violation, or else the first crash, or else the first acquisition. Returns an empty
-/// string if the history has none of these.
+/// one event: the first violation (a failure of the lock) if there is one, otherwise the first
+/// crash, and otherwise the first acquisition. Returns an empty string if there is no such event.
 pub fn draw(history: &History, report: &Report, width: usize) -> String {
     let focus = report.violations.first().map(|violation| &violation.record);
     let first = |act| history.records.iter().find(|record| record.act == act);
@@ -82,7 +82,9 @@ pub fn draw(history: &History, report: &Report, width: usize) -> String {
     let (from, to) = period_around(&records, focus.at, history.length);
 
     let columns = width.saturating_sub(LABEL_WIDTH + 2).clamp(10, MAX_COLUMNS);
-    let lanes = vec![vec![Mark::Idle; columns]; history.skews_ms.len()];
+    // The history has one clock skew for each replica.
+    let replica_count = history.skews_ms.len();
+    let lanes = vec![vec![Mark::Idle; columns]; replica_count];
     let mut chart = Chart { from, to, columns, lanes };
     chart.paint_records(&records);
     for Violation { record, .. } in &report.violations {
@@ -111,20 +113,20 @@ struct Chart {
 impl Chart {
     /// Returns the index of the column that shows the time `at`.
     fn column(&self, at: Duration) -> usize {
-        let share = (at - self.from).as_secs_f64() / (self.to - self.from).as_secs_f64();
-        let column = (share * self.columns as f64) as usize;
+        let fraction = (at - self.from).as_secs_f64() / (self.to - self.from).as_secs_f64();
+        let column = (fraction * self.columns as f64) as usize;
         column.min(self.columns - 1)
     }
 
     /// Fills the replica's row with `mark` from `start` to `end`. A cell keeps its old symbol if
-    /// that symbol has a higher priority. Times outside the chart are ignored.
+    /// that symbol is declared later in [`Mark`]. Times outside the chart are ignored.
     fn paint(&mut self, replica: usize, start: Duration, end: Duration, mark: Mark) {
         if start > self.to || end < self.from {
             return;
         }
         let first = self.column(start.max(self.from));
         let last = self.column(end.min(self.to));
-        // Participants that only sweep have no row in the chart.
+        // A simulated process that only removes stale locks has no row in the chart.
         let Some(lane) = self.lanes.get_mut(replica) else { return };
         for cell in &mut lane[first..=last] {
             *cell = mark.max(*cell);
@@ -134,10 +136,10 @@ impl Chart {
     /// Fills each replica's row with what the replica was doing between its records, and draws the
     /// crashes.
     fn paint_records(&mut self, records: &[&Record]) {
-        // For each replica, when its current activity began, and the symbol for that activity.
-        let mut doing = vec![(Duration::ZERO, Mark::Idle); self.lanes.len()];
+        // For each replica, this list has the start time and the symbol of its current activity.
+        let mut activities = vec![(Duration::ZERO, Mark::Idle); self.lanes.len()];
         for record in records {
-            if let Some(current) = doing.get_mut(record.replica)
+            if let Some(current) = activities.get_mut(record.replica)
                 && let Some(next) = Mark::after(&record.act)
             {
                 let (since, mark) = std::mem::replace(current, (record.at, next));
@@ -173,7 +175,7 @@ impl Chart {
 }
 
 /// Returns the start and end of the period to draw: from a few acquisitions before `focus` to a few
-/// after it.
+/// after it. `length` is the duration of the whole simulation.
 fn period_around(records: &[&Record], focus: Duration, length: Duration) -> (Duration, Duration) {
     let acquisitions: Vec<_> =
         records.iter().filter(|it| it.act == Act::Acquired).map(|it| it.at).collect();

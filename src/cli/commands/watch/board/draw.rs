@@ -17,19 +17,19 @@ use crate::lock::Span;
 
 const HEADINGS: [&str; 7] = ["STATE", "ID", "FILE", "DONE", "RATE", "IDLE", "HOLDER"];
 /// A terminal with at least this many columns has room for a whole UUID in each row.
-const WIDE: u16 = 120;
-const MAX_HEAD_LINES: usize = 6;
+const MIN_WIDTH_FOR_WHOLE_IDS: u16 = 120;
+const MAX_HEADER_LINES: usize = 6;
 const DETAIL_LINES: u16 = 2;
 
 impl Board {
-    /// Draws the whole screen: the store headlines, then the table or the diagnosis panel, and then
-    /// the help for the keys.
+    /// Draws the whole screen. The top has a headline for each store. The middle has the diagnosis
+    /// panel if that is open, and otherwise the table. The bottom has the help for the keys.
     pub fn draw(&mut self, frame: &mut Frame) {
-        let head = self.head(frame.area().width);
-        let heights = [Length(head.len() as u16), Fill(1), Length(1)];
+        let header = self.header_lines(frame.area().width);
+        let heights = [Length(header.len() as u16), Fill(1), Length(1)];
         let [top, middle, bottom] = Layout::vertical(heights).areas(frame.area());
-        frame.render_widget(Paragraph::new(head), top);
-        frame.render_widget(line(&self.foot()).reversed(), bottom);
+        frame.render_widget(Paragraph::new(header), top);
+        frame.render_widget(line(&self.footer_text()).reversed(), bottom);
         let Some(panel) = &mut self.panel else {
             self.draw_rows(frame, middle);
             return;
@@ -39,13 +39,15 @@ impl Board {
         let inner = block.inner(middle);
         let lines =
             panel.page.as_ref().map_or(vec![line("Reading…")], |it| lines_of(it, inner.width));
+        // Limit the scrolling, so that the text cannot move completely out of the panel.
         panel.scroll = panel.scroll.min((lines.len() as u16).saturating_sub(inner.height / 2));
         let diagnosis = Paragraph::new(lines).wrap(Wrap { trim: false }).scroll((panel.scroll, 0));
         frame.render_widget(diagnosis.block(block), middle);
     }
 
-    /// Returns the lines at the top of the screen: each store's headline and warning.
-    fn head(&self, width: u16) -> Vec<Line<'static>> {
+    /// Returns the lines at the top of the screen: each store's headline and warning. The headline
+    /// is red if the latest attempt to read the store failed.
+    fn header_lines(&self, width: u16) -> Vec<Line<'static>> {
         let mut lines = Vec::new();
         let mut add = |words: &str, style: Style| {
             let wrapped = text::wrap(words, Some(width.into()));
@@ -54,16 +56,16 @@ impl Board {
         for part in &self.stores {
             let style = if part.is_current { Style::new() } else { colored(Color::Red) };
             add(&part.headline, style.bold());
-            if let Some(doubt) = &part.doubt {
-                add(doubt, colored(Color::Yellow));
+            if let Some(warning) = &part.doubt {
+                add(warning, colored(Color::Yellow));
             }
         }
-        lines.truncate(MAX_HEAD_LINES.max(self.stores.len()));
+        lines.truncate(MAX_HEADER_LINES.max(self.stores.len()));
         lines
     }
 
     /// Returns the line at the bottom of the screen: the filter and the help for the keys.
-    fn foot(&self) -> String {
+    fn footer_text(&self) -> String {
         if self.panel.is_some() {
             ON_THE_PANEL.into()
         } else if self.is_typing {
@@ -114,7 +116,7 @@ fn draw_table(frame: &mut Frame, area: Rect, rows: &[Row], position: usize) {
     let first = position / rows_per_page * rows_per_page;
     let visible = rows.iter().skip(first).take(rows_per_page).map(|(_, row)| cells(row));
     // Show a whole UUID (36 characters) if there is room, and otherwise only its start.
-    let id_width = if area.width >= WIDE { 36 } else { 8 };
+    let id_width = if area.width >= MIN_WIDTH_FOR_WHOLE_IDS { 36 } else { 8 };
     let widths =
         [Length(9), Length(id_width), Fill(1), Length(4), Length(12), Length(7), Length(11)];
     let table = Table::new(visible, widths)
@@ -136,15 +138,15 @@ fn cells(Tracked { status, rate, .. }: &Tracked) -> widgets::Row<'static> {
         UploadState::Held => Color::Cyan,
         _ => Color::Yellow,
     };
-    let known = |text: Option<String>| Cell::new(line(text.as_deref().unwrap_or("-")));
+    let cell_or_dash = |text: Option<String>| Cell::new(line(text.as_deref().unwrap_or("-")));
     widgets::Row::new([
         Cell::new(status.state.as_str()).style(colored(color)),
         Cell::new(line(status.id.as_str())),
         Cell::new(line(&uploads::title(status))),
-        known(uploads::percent(status)),
-        known(rate.map(|rate| format!("{}/s", HumanBytes(rate)))),
-        known(status.idle().map(|idle| Span(idle).to_string())),
-        known(status.lock.as_ref().and_then(|lock| rows::owner(&lock.artifact))),
+        cell_or_dash(uploads::percent(status)),
+        cell_or_dash(rate.map(|rate| format!("{}/s", HumanBytes(rate)))),
+        cell_or_dash(status.idle().map(|idle| Span(idle).to_string())),
+        cell_or_dash(status.lock.as_ref().and_then(|lock| rows::owner(&lock.artifact))),
     ])
 }
 
@@ -161,7 +163,8 @@ fn details(Tracked { status, is_stop_requested, .. }: &Tracked) -> Vec<Line<'sta
     ]
 }
 
-/// Converts the text and the commands of `page` to screen lines. Commands are not wrapped here.
+/// Converts the paragraphs and the shell commands of `page` to screen lines, and skips its other
+/// parts. Wraps the paragraphs to `width`, but does not wrap the commands.
 fn lines_of(page: &Page, width: u16) -> Vec<Line<'static>> {
     let plain = console::Style::new();
     let mut lines = Vec::new();

@@ -1,4 +1,5 @@
-//! What each key does.
+//! Handles the keys that the operator presses on the `watch` screen. A [`Subject`] identifies one
+//! upload in one store. The panel is the view that shows the diagnosis of one upload.
 
 use crossterm::event::{Event, KeyCode, KeyEvent, KeyModifiers};
 
@@ -28,8 +29,8 @@ pub enum Request {
     Diagnose(Subject),
     Release {
         subject: Subject,
-        /// The holder that the screen shows. If another holder has taken the lock since then, its
-        /// lock is not released.
+        /// The lock holder that the screen shows. If another holder has taken the lock since the
+        /// screen was updated, we do not release the lock of that new holder.
         holder: Option<String>,
         /// Whether to run `release` with `--disconnect`.
         disconnects: bool,
@@ -54,7 +55,8 @@ impl Board {
         }
     }
 
-    /// Handles one key press. Returns a request if the event loop must do something.
+    /// Handles one key press. Returns a request if the event loop must do something. In this
+    /// full-screen mode Ctrl-C and Ctrl-Z arrive as keys, and not as signals.
     fn press(&mut self, key: KeyEvent) -> Option<Request> {
         if key.modifiers.intersects(KeyModifiers::CONTROL | KeyModifiers::ALT) {
             return match key.code {
@@ -64,7 +66,7 @@ impl Board {
             };
         }
         if self.is_typing {
-            self.type_in(key.code);
+            self.edit_filter(key.code);
             return None;
         }
         match key.code {
@@ -75,19 +77,19 @@ impl Board {
             KeyCode::Char('r') => return self.release(WITHOUT_DISCONNECT),
             KeyCode::Char('d') => return self.release(WITH_DISCONNECT),
             KeyCode::Enter => return self.diagnose(),
-            KeyCode::Up | KeyCode::Char('k') => self.step(-1),
-            KeyCode::Down | KeyCode::Char('j') => self.step(1),
-            KeyCode::PageUp => self.step(-PAGE),
-            KeyCode::PageDown => self.step(PAGE),
-            KeyCode::Home => self.step(isize::MIN),
-            KeyCode::End => self.step(isize::MAX),
+            KeyCode::Up | KeyCode::Char('k') => self.move_by(-1),
+            KeyCode::Down | KeyCode::Char('j') => self.move_by(1),
+            KeyCode::PageUp => self.move_by(-PAGE),
+            KeyCode::PageDown => self.move_by(PAGE),
+            KeyCode::Home => self.move_by(isize::MIN),
+            KeyCode::End => self.move_by(isize::MAX),
             _ => {}
         }
         None
     }
 
     /// Handles a key while the operator is typing into the filter.
-    fn type_in(&mut self, code: KeyCode) {
+    fn edit_filter(&mut self, code: KeyCode) {
         match code {
             KeyCode::Char(character) => self.add_to_filter(character),
             KeyCode::Backspace => _ = self.filter.pop(),
@@ -106,20 +108,21 @@ impl Board {
         }
     }
 
-    /// Moves the selection by `by` rows. If the panel is open, scrolls it instead, by at most
-    /// `PAGE` lines.
-    fn step(&mut self, by: isize) {
+    /// Moves the selection down by `rows_down` rows, or up if the number is negative. If the panel
+    /// is open, scrolls the panel instead, by at most `PAGE` lines.
+    fn move_by(&mut self, rows_down: isize) {
         if let Some(panel) = &mut self.panel {
-            panel.scroll = panel.scroll.saturating_add_signed(by.clamp(-PAGE, PAGE) as i16);
+            panel.scroll = panel.scroll.saturating_add_signed(rows_down.clamp(-PAGE, PAGE) as i16);
             return;
         }
         let rows = self.rows();
-        let position = self.position(&rows).saturating_add_signed(by);
+        let position = self.position(&rows).saturating_add_signed(rows_down);
         self.selected = rows.get(position).or(rows.last()).map(|(subject, _)| subject.clone());
     }
 
-    /// Returns the upload in the open panel, or else the upload that is selected in the table.
-    fn subject(&self) -> Option<Subject> {
+    /// Returns the upload that the panel shows. If the panel is closed, returns the upload that is
+    /// selected in the table, or `None` if the table is empty.
+    fn current_upload(&self) -> Option<Subject> {
         if let Some(panel) = &self.panel {
             return Some(panel.subject.clone());
         }
@@ -130,15 +133,16 @@ impl Board {
     /// Opens an empty diagnosis panel for the current upload, and returns a request to load its
     /// content. Returns `None` if there is no upload to diagnose.
     fn diagnose(&mut self) -> Option<Request> {
-        let subject = self.subject()?;
+        let subject = self.current_upload()?;
         self.panel = Some(Panel { subject: subject.clone(), page: None, scroll: 0 });
         Some(Request::Diagnose(subject))
     }
 
-    /// Closes the panel and returns a request to release the current upload. With `disconnects`,
-    /// the request is for `release --disconnect`.
+    /// Closes the panel and returns a request to release the current upload. If `disconnects` is
+    /// true, the request is for `release --disconnect`. Returns `None` if there is no current
+    /// upload.
     fn release(&mut self, disconnects: bool) -> Option<Request> {
-        let subject = self.subject()?;
+        let subject = self.current_upload()?;
         self.panel = None;
         let is_its_row = |row: &&Tracked| row.status.id == subject.id;
         let row = self.stores[subject.store].rows.iter().find(is_its_row);

@@ -31,6 +31,7 @@ pub struct Board {
     is_typing: bool,
     /// The selected upload. We store its id and not its row number, because rows move.
     selected: Option<Subject>,
+    /// The diagnosis panel. `None` while it is closed.
     panel: Option<Panel>,
 }
 
@@ -45,14 +46,17 @@ pub struct StorePart {
     rows: Vec<Tracked>,
 }
 
-/// A panel that covers the table and displays the output of `show` for one upload.
+/// A panel that covers the table and displays the diagnosis of one upload, which is the output of
+/// `tuslock show`.
 struct Panel {
     subject: Subject,
     /// `None` while the diagnosis is still loading.
     page: Option<Page>,
+    /// How many lines the operator has scrolled down.
     scroll: u16,
 }
 
+/// One row of the table: which upload it shows, and the latest state of that upload.
 type Row<'a> = (Subject, &'a Tracked);
 
 impl StorePart {
@@ -97,8 +101,9 @@ impl Board {
         }
     }
 
-    /// Updates the screen's state with a poll of the store at index `store`. If the poll failed,
-    /// the store keeps its previous rows, and its headline shows the error.
+    /// Updates the screen's state after a poll (one read) of the store at index `store`. `rows`
+    /// lists the store's locked uploads. If the poll failed, the store keeps its previous rows, and
+    /// its headline shows the error.
     pub fn update(&mut self, store: usize, changes: &Poll, rows: Vec<Tracked>) {
         let part = &mut self.stores[store];
         part.is_current = changes.events.is_ok();
@@ -112,6 +117,7 @@ impl Board {
             counts += &format!(", {} UNREADABLE", changes.unreadable);
         }
         part.headline = format!("{} UTC  {counts} in {}", time_of_day(changes.at), part.address);
+        // The first poll lists locks that already existed, so its records are not recent events.
         for record in words::records(&part.address, changes).iter().filter(|it| !it.initial) {
             self.recent.push_front(record.line(changes.at));
         }
@@ -125,23 +131,25 @@ impl Board {
         }
     }
 
-    /// Returns the rows that match the filter. Stalled uploads come first, with the longest stalled
-    /// at the top. Uploads that are making progress stay in id order, so that their rows do not
-    /// jump around.
+    /// Returns the rows that match the filter, which is either a search text or the name of a
+    /// state. Stalled uploads come first, with the longest stalled at the top. Uploads that are
+    /// making progress stay in id order, so that their rows do not jump around.
     fn rows(&self) -> Vec<Row<'_>> {
         let filter = UploadFilter::for_text(&self.filter);
         let mut rows = Vec::new();
         for (store, part) in self.stores.iter().enumerate() {
             for row in &part.rows {
                 let status = &row.status;
-                let is_of_that_state =
+                let filter_names_state =
                     status.state.as_str().eq_ignore_ascii_case(self.filter.trim());
-                if is_of_that_state || filter.has_text(&status.id, status.upload.as_ref()) {
+                if filter_names_state || filter.has_text(&status.id, status.upload.as_ref()) {
                     rows.push((Subject { store, id: status.id.clone() }, row));
                 }
             }
         }
         rows.sort_by_key(|(_, Tracked { status, .. })| {
+            // Sort by idle time only in the states before `Held`, which are `Stalled` and
+            // `Unknown`.
             let idle = status.idle().filter(|_| status.state < UploadState::Held);
             (status.state, Reverse(idle.map(|idle| idle.as_secs())))
         });
