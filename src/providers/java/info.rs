@@ -6,8 +6,8 @@ use super::serialized::{self, JavaInfo};
 use crate::lock::strict::{Fields, is_set, understood_if};
 use crate::lock::{InfoDamage, ReasonToKeep, UploadInfo, decode_metadata, read_json};
 
-/// The info fields of all tus-java-server releases, and the derived fields that its JSON format
-/// adds.
+/// The fields that any release of tus-java-server writes to an info file. The list includes the
+/// computed fields that appear only in the JSON format.
 const KNOWN_FIELDS: [&str; 21] = [
     "checksum",
     "checksumAlgorithm",
@@ -36,7 +36,8 @@ const POINTER_FIELDS: [&str; 3] = ["duplicatesUploadId", "storageUploadId", "upl
 
 /// Reads tus-java-server's info file, in either of its formats.
 pub fn parse(bytes: &[u8]) -> Result<UploadInfo, InfoDamage> {
-    // Compare only the first byte, so that a very short serialized file counts as truncated.
+    // Compare only the first byte, so that a serialized Java object that was cut off very early is
+    // reported as truncated and not as invalid JSON.
     let stored: JavaInfo = if bytes.starts_with(&serialized::MAGIC[..1]) {
         serialized::read(bytes)?
     } else {
@@ -53,7 +54,8 @@ pub fn parse(bytes: &[u8]) -> Result<UploadInfo, InfoDamage> {
 }
 
 /// Checks that `bytes` is a tus-java-server info file that we fully understand, and that the upload
-/// has its own data. Otherwise returns the reason why prune must keep the upload.
+/// has its own data. Otherwise returns the reason why the `prune` command must not delete the
+/// upload.
 pub fn check_known(bytes: &[u8]) -> Result<(), ReasonToKeep> {
     let fields = if bytes.starts_with(&serialized::MAGIC) {
         serialized::read_as_json(bytes)
@@ -62,10 +64,10 @@ pub fn check_known(bytes: &[u8]) -> Result<(), ReasonToKeep> {
     };
     let fields: Fields = fields.map_err(|_| ReasonToKeep::Damaged)?;
     let is_known = |name: &str| KNOWN_FIELDS.contains(&name) || POINTER_FIELDS.contains(&name);
-    let is_a_count = |name| fields.get(name).is_some_and(Value::is_u64);
+    let is_unsigned = |name| fields.get(name).is_some_and(Value::is_u64);
     understood_if(fields.keys().all(|name| is_known(name)))?;
-    understood_if(is_a_count("offset"))?;
-    understood_if(is_a_count("length") || !is_set(&fields, "length"))?;
+    understood_if(is_unsigned("offset"))?;
+    understood_if(is_unsigned("length") || !is_set(&fields, "length"))?;
     if POINTER_FIELDS.iter().any(|name| is_set(&fields, name)) {
         return Err(ReasonToKeep::DataElsewhere);
     }

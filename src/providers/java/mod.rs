@@ -40,6 +40,8 @@ pub const SERVER: Server = Server {
 /// and object names.
 pub fn spell<'a>(pasted: &Pasted<'a>) -> SpelledId<'a> {
     let Pasted { stem, last, is_url, .. } = *pasted;
+    // In a URL or a path, the id is the part after the last slash (`last`). Otherwise the id is the
+    // whole text without a suffix such as `.lock` (`stem`).
     let is_path = is_url || stem.starts_with('/') || stem.contains("locks/") || is_uuid(last);
     if is_path {
         SpelledId { on_storage: encode(&lower_case_uuid(last)), as_written: last }
@@ -48,8 +50,9 @@ pub fn spell<'a>(pasted: &Pasted<'a>) -> SpelledId<'a> {
     }
 }
 
-/// Encodes an id as tus-java-server does. The server first form-decodes the id, and encodes it only
-/// if the decoding succeeded and changed nothing.
+/// Encodes an id as tus-java-server does. The server first tries to URL-decode the id. It
+/// URL-encodes the id only if the decoding succeeded and changed nothing. So an id that contains
+/// `%`, `+` or a non-ASCII character stays as it is.
 fn encode(id: &str) -> String {
     if !id.is_ascii() || id.contains(['%', '+']) {
         id.to_owned()
@@ -58,8 +61,8 @@ fn encode(id: &str) -> String {
     }
 }
 
-/// Parses an object key, without the lock prefix, into the upload id and the kind of artifact.
-/// Returns `None` if a server would not write such a key.
+/// Parses an object key, without the lock prefix, into the upload id and the kind of object, such
+/// as a lock or a stop signal. Returns `None` if a server would not write such a key.
 pub fn parse_key(key: &str) -> Option<(UploadId, Kind)> {
     let (stem, kind) = name::split(key).filter(|(_, kind)| *kind != Kind::Leftover)?;
     // A server encodes every slash, unless the id already looks encoded.

@@ -24,8 +24,8 @@ pub const METADATA_PREFIX: Setting = Setting {
     ..Setting::new("metadata_prefix", SettingKind::Text("PREFIX"))
 };
 
-/// Returns the prefix of the info objects, normalized as the servers do it: empty, or with no
-/// leading slash and one trailing slash.
+/// Returns the prefix of the uploads' info objects, in the same form that the servers use. The
+/// result is either empty, or has no leading slash and exactly one trailing slash.
 pub fn metadata_root(settings: &Settings) -> Arc<str> {
     match settings.get(&METADATA_PREFIX).unwrap_or("metadata").trim().trim_matches('/') {
         "" => "".into(),
@@ -45,8 +45,8 @@ pub trait Objects: LockView + Clone + 'static {
         token: Option<String>,
     ) -> impl Future<Output = Result<Keys>> + Send;
 
-    /// Reads an info object. Returns `None` if the object is missing. An object that is too large
-    /// for an info file gives `None` or only its first part.
+    /// Reads an info object. Returns `None` if the object is missing. If the object is too large to
+    /// be an info file, a store returns either `None` or only the first part of the object.
     fn info_file(&self, key: &str) -> impl Future<Output = Result<Option<Vec<u8>>>> + Send;
 }
 
@@ -86,8 +86,9 @@ pub fn upload_ids(store: &impl Objects, metadata_root: &str) -> Batches<UploadId
 /// Returns a blind spot (a reason why we cannot see the locks) if the store, or the upload `id`,
 /// belongs to tusd.
 ///
-/// Errors are ignored unless the store is unavailable, because an operator may have access only to
-/// the lock prefix. A denied read elsewhere says nothing about tusd.
+/// Fails only if the store is unavailable. Other errors are ignored, because an operator may have
+/// permission to read only the lock prefix. A denied read outside that prefix does not show whether
+/// tusd uses the store.
 pub async fn blind_spot(store: &impl Objects, id: Option<&UploadId>) -> Result<Option<BlindSpot>> {
     let found = match id {
         Some(id) => tusd_blind_spot(store, id).await,
@@ -127,8 +128,8 @@ fn locks_in_memory(key: &str, id: Option<UploadId>) -> BlindSpot {
     BlindSpot { why, workaround: Workaround::SendHead(id) }
 }
 
-/// Guesses which server uses the store, from the first page of objects below the parent of the lock
-/// prefix.
+/// Guesses which server uses the store. Lists one page of the objects below the parent of the lock
+/// prefix, and reads a few of the `.info` objects on that page.
 async fn detect_server(store: &impl Objects) -> Result<DetectedServer> {
     let (keys, _) = store.keys(parent_prefix(&store.profile().root), None).await?;
     let mut has_java_info = false;

@@ -9,6 +9,7 @@ use crate::providers::bucket;
 use crate::providers::java::objects::METADATA_PREFIX;
 use crate::store::{Options, Setting, SettingKind};
 
+/// Every setting that a store on Azure accepts.
 pub const ALL: &[Setting] = &[ENDPOINT, ACCOUNT, METADATA_PREFIX];
 
 const ENDPOINT: Setting =
@@ -27,6 +28,7 @@ pub struct AzureSettings {
 }
 
 impl AzureSettings {
+    /// Reads the Azure settings from `options`. Fails if the endpoint is invalid.
     pub fn parse(options: &Options) -> Result<Self> {
         Ok(Self {
             endpoint: bucket::endpoint(&options.settings)?,

@@ -1,4 +1,5 @@
-//! The Azure store. Reads blobs as artifacts, and implements the traits in `crate::store`.
+//! The Azure store. It implements the traits in `crate::store`, and converts each blob below the
+//! lock prefix into an `Artifact`, which describes that blob at one moment.
 
 use std::sync::Arc;
 
@@ -24,15 +25,19 @@ use crate::store::{
 
 const CONCURRENCY: usize = 32;
 
+/// The locks and uploads of tus-java-server in one Azure blob container.
 #[derive(Clone)]
 pub(super) struct AzureStore {
     pub container: Arc<Container>,
     pub profile: Arc<Profile>,
     pub clock: StoreClock,
+    /// The prefix of the blobs that contain the uploads' info.
     pub metadata_root: Arc<str>,
 }
 
 impl AzureStore {
+    /// Creates the store for the container and the lock prefix in `address`. No request is sent
+    /// yet.
     pub(super) fn connect(address: &Address, options: &Options) -> Result<Self> {
         let (container, prefix) = address.require_bucket()?;
         let settings = AzureSettings::parse(options)?;
@@ -62,23 +67,24 @@ impl AzureStore {
         [&self.profile.root, name].concat()
     }
 
-    /// Converts a blob into an artifact. For a leased blob with an owner list, we send one request
-    /// to check that the list belongs to the current lease, and return `None` if the blob no longer
-    /// exists.
+    /// Converts a blob into an artifact. A leased blob may have an owner list, which names the
+    /// operators who hold the lock. We then send one request to check that the list belongs to the
+    /// current lease. Returns `None` if that request shows that the blob no longer exists.
     pub async fn artifact(&self, mut blob: Blob) -> Result<Option<Artifact>> {
         let name = blob.name.strip_prefix(&self.profile.root).unwrap_or(&blob.name);
         let parsed =
             java::parse_key(name).filter(|(_, kind)| *kind != Kind::Mutex && !blob.is_encoded);
         let is_taken = matches!(blob.state, Some(BlobState::Leased | BlobState::Breaking));
-        // A blob that no server wrote blocks an upload if it has the name of that upload's lock.
+        // A "foreign" blob is one that no server wrote. It still blocks an upload if it has the
+        // name of that upload's lock.
         let blocks = matches!(parsed, Some((_, Kind::Lock)));
         let foreign = |what| Evidence::Foreign { what, blocks };
 
         let evidence = match (parsed.as_ref().map(|(_, kind)| kind), blob.state) {
             (None, _) => foreign("not a name that servers use"),
             (Some(Kind::Stop), _) if blob.has(STOP) => Evidence::Marker,
-            // A server leases any blob with this name, so a leased blob is a lock whatever it
-            // contains.
+            // A server leases any blob with this name, so a leased blob is always a lock. A blob
+            // without a lease is a lock only if it has the content that servers write.
             (Some(Kind::Lock), Some(state)) if is_taken || blob.has(LOCK) => {
                 let mut owner_list = blob.owner_list.take().filter(|_| state == BlobState::Leased);
                 // A blob keeps its metadata when its lease ends, so the owner list may belong to an
@@ -171,7 +177,8 @@ impl LockView for AzureStore {
         paged(move |marker| store.clone().list(marker)).boxed()
     }
 
-    /// Reads the upload's lock blob and stop signal, and returns those that exist.
+    /// Reads the upload's lock blob and its stop signal (the blob that asks the holder to release
+    /// the lock), and returns those that exist.
     async fn inspect(&self, id: &UploadId) -> Result<Vec<Artifact>> {
         let lock_name = name::lock(id);
         let stop_name = name::stop(id);
@@ -192,31 +199,32 @@ impl LockStore for AzureStore {
     }
 
     /// Deletes the blob in `permit` if it is unchanged. If the removal is forced and a server has
-    /// the lease, breaks the lease instead.
+    /// the lease, tells Azure to end ("break") that lease instead.
     async fn remove(&self, permit: &Permit) -> Result<Removal> {
-        let judged = permit.artifact();
-        let name = self.blob_name(&judged.name);
-        // If operators hold the lock, we know the lease id and delete the blob with it. Unlike
-        // breaking the lease, that delete cannot affect a server that has taken the lock since.
-        let lease = judged.owner_list().map(|owner_list| owner_list.lease_id());
+        let to_remove = permit.artifact();
+        let name = self.blob_name(&to_remove.name);
+        // If operators hold the lock, their owner list gives us the lease id, and we send that id
+        // with the delete. This is safer than breaking the lease: the delete fails if a server has
+        // taken the lock in the meantime.
+        let lease = to_remove.owner_list().map(|owner_list| owner_list.lease_id());
         let is_taken = matches!(
-            judged.evidence,
+            to_remove.evidence,
             Evidence::Blob(BlobLease { state: BlobState::Leased | BlobState::Breaking, .. })
         );
         if is_taken && lease.is_none() && permit.is_forced() {
             // Breaking a lease affects whoever has it at that moment, so first check that the blob
             // is unchanged.
-            return match self.read(&judged.name).await? {
+            return match self.read(&to_remove.name).await? {
                 None => Ok(Removal::Gone),
                 Some(fresh) if !permit.covers(&fresh) => Ok(Removal::Changed),
                 Some(_) => self.break_lease(&name).await,
             };
         }
-        let expect = Expect { lease, etag: Some(&judged.version) };
+        let expect = Expect { lease, etag: Some(&to_remove.version) };
         Ok(match self.container.delete(&name, expect).await? {
             Ok(()) => Removal::Removed,
             Err(Declined::Missing) => Removal::Gone,
-            Err(Declined::Conflict) if self.read(&judged.name).await?.is_none() => Removal::Gone,
+            Err(Declined::Conflict) if self.read(&to_remove.name).await?.is_none() => Removal::Gone,
             Err(Declined::Conflict) => Removal::Changed,
         })
     }
@@ -276,6 +284,8 @@ impl Diagnostics for AzureStore {
         Ok(vec![self.lease_check().await?])
     }
 
+    /// Returns the reason why we cannot see the locks, if the container or the upload `id` belongs
+    /// to tusd.
     async fn blind_spot(&self, id: Option<&UploadId>) -> Result<Option<BlindSpot>> {
         objects::blind_spot(self, id).await
     }

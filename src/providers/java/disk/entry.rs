@@ -1,4 +1,6 @@
 //! Reads and removes single entries of `locks/`. An entry's name and file type tell us what it is.
+//! Reading an entry gives an `Artifact`, which describes the entry at one moment. "1.x" and "2.x"
+//! are versions of tus-java-server.
 
 use std::io;
 
@@ -17,7 +19,8 @@ pub(super) fn read(locks: &OpenFolder, name: &str) -> Option<Artifact> {
     entry.read(locks).unwrap_or_else(|cause| Some(entry.unreadable(locks, &cause)))
 }
 
-/// Whether an entry that is named like a stop signal is really the lock file of another upload.
+/// Whether an entry that is named like a stop signal is really the lock file of another upload. For
+/// example, `x.stop` may be the lock file of an upload with the id `x.stop`.
 pub(super) fn is_lock_file(locks: &OpenFolder, name: &str) -> io::Result<bool> {
     Ok(LockEntry::lock_file(locks, name)?.is_some())
 }
@@ -45,12 +48,14 @@ fn remove_by_name(locks: &OpenFolder, permit: &Permit) -> io::Result<Removal> {
     let artifact = permit.artifact();
     let Some(entry) = LockEntry::named(&artifact.name) else { return Ok(Removal::Changed) };
     let name = entry.name;
+    // Reads the entry again, and calls `remove` only if the permit is still valid for it.
     let if_unchanged = |remove: &dyn Fn() -> io::Result<Removal>| match entry.read(locks)? {
         None => Ok(Removal::Gone),
         Some(fresh) if permit.covers(&fresh) => remove(),
         Some(_) => Ok(Removal::Changed),
     };
     match (artifact.kind, entry.role) {
+        // A foreign entry is one that no server wrote. It may be a file or a folder.
         (Kind::Foreign, _) => if_unchanged(&|| match locks.folder.unlink(name) {
             Err(error) if sys::has_errno(&error, &[Errno::EISDIR]) => {
                 lease::remove_folder(locks, name)
@@ -72,7 +77,7 @@ enum Role {
     Lease,
     /// The lock file of a 1.x server, `<id>`.
     Kernel,
-    /// A stop signal, `<id>.stop`.
+    /// A stop signal, `<id>.stop`, which asks the holder to release the lock.
     Stop,
     /// The folder `<id>.mutex`, which exists while a process changes the lease.
     Mutex,
@@ -88,7 +93,8 @@ struct LockEntry<'a> {
 }
 
 impl<'a> LockEntry<'a> {
-    /// Parses an entry's name. A name without a known suffix is a 1.x lock file.
+    /// Parses an entry's name. A name without a known suffix is a 1.x lock file. Returns `None` if
+    /// the name contains no valid upload id.
     fn named(name: &'a str) -> Option<Self> {
         let (stem, role) = match name::split(name) {
             Some((stem, Kind::Lock)) => (stem, Role::Lease),
@@ -100,19 +106,23 @@ impl<'a> LockEntry<'a> {
         Some(Self { name, id: UploadId::new(stem).ok()?, role })
     }
 
-    /// Returns the entry as a 1.x lock file, if it is one although its name has a suffix. That can
-    /// happen because an upload id may itself end in a suffix such as `.stop`.
+    /// Checks whether the entry `name` is a 1.x lock file, although the name has a suffix such as
+    /// `.stop`. That can happen because an upload id may itself end in such a suffix. Returns the
+    /// entry with the role of a lock file, or `None` if it is not one.
     fn lock_file(locks: &OpenFolder, name: &'a str) -> io::Result<Option<Self>> {
         let Ok(id) = UploadId::new(name) else { return Ok(None) };
         let is_lock_file = kernel::is_lock_file(locks, &id)?;
         Ok(is_lock_file.then_some(Self { name, id, role: Role::Kernel }))
     }
 
-    /// Reads the entry as an artifact. Returns `None` if the entry does not exist. An entry with a
-    /// suffix is read as a 1.x lock file if it turns out to be one.
+    /// Reads the entry as an artifact. Returns `None` if the entry does not exist. The suffix of
+    /// the name may be part of an upload id. In that case the entry is a 1.x lock file, and we read
+    /// it as one.
     fn read(&self, locks: &OpenFolder) -> io::Result<Option<Artifact>> {
         let artifact = match self.role {
             Role::Lease => {
+                // For an expired or damaged lease, also record when the upload's data was last
+                // written.
                 lease::look(locks, &self.id).map(|lease| with_last_bytes(locks, &self.id, lease))
             }
             Role::Kernel => kernel::read(locks, &self.id),
@@ -129,16 +139,16 @@ impl<'a> LockEntry<'a> {
         if may_be_a_lock_file && let Some(lock_file) = Self::lock_file(locks, self.name)? {
             return lock_file.read(locks);
         }
-        Ok(Some(self.attribute(artifact, locks)))
+        Ok(Some(self.classify(artifact, locks)))
     }
 
     /// Builds the artifact for this entry when reading it has failed with `cause`.
     fn unreadable(&self, locks: &OpenFolder, cause: &io::Error) -> Artifact {
-        self.attribute(locks.root().unreadable(self.name, cause), locks)
+        self.classify(locks.root().unreadable(self.name, cause), locks)
     }
 
-    /// Sets the artifact's upload id, kind and mechanism.
-    fn attribute(&self, artifact: Artifact, locks: &OpenFolder) -> Artifact {
+    /// Sets the artifact's upload id, kind and locking mechanism, based on the entry's name.
+    fn classify(&self, artifact: Artifact, locks: &OpenFolder) -> Artifact {
         let exists = |name: &str| locks.folder.stat(name).is_ok();
         let (kind, mechanism) = match self.role {
             Role::Lease => (Kind::Lock, Some(Mechanism::Lease)),
@@ -178,7 +188,7 @@ impl<'a> LockEntry<'a> {
     }
 
     /// Reads a leftover, which is a lease folder that was renamed. The lease in it no longer locks
-    /// anything.
+    /// anything, so we report it as `Evidence::Marker`, an entry whose content does not matter.
     fn read_leftover(&self, locks: &OpenFolder) -> io::Result<Artifact> {
         let mut artifact = lease::read(locks, self.name)?;
         match &mut artifact.evidence {

@@ -1,4 +1,5 @@
-//! Finds `locks/` and `uploads/`, and checks whether locks on their mount keep servers out.
+//! Finds `locks/` and `uploads/`, and checks whether our locks can block the servers on the file
+//! system that contains these folders.
 
 use std::path::Path;
 
@@ -25,6 +26,7 @@ pub(super) fn find_parts(path: &Path, options: &Options, registry: Registry) -> 
     if mechanism != Some(DiskMechanism::Lease) {
         profile.descriptors_per_lock = kernel::FILES_PER_LOCK;
     }
+    // If the operator has chosen one kind of lock, record the other kind, which we do not take.
     profile.lock_left_out = mechanism.map(|taken| match taken {
         DiskMechanism::Lease => Mechanism::Fcntl,
         DiskMechanism::Fcntl => Mechanism::Lease,
@@ -40,6 +42,7 @@ pub(super) fn find_parts(path: &Path, options: &Options, registry: Registry) -> 
 }
 
 /// Returns the server's storage path, which is the folder that contains `locks/` and `uploads/`.
+/// `path` may be that folder, or the `locks` folder in it.
 fn find_storage(path: &Path) -> Result<&Path> {
     path.read_dir().map_err(|cause| sys::cannot_open(path, &cause))?;
     let is_locks = path.ends_with("locks") && !has_folder(path, "uploads")?;
@@ -67,13 +70,14 @@ fn not_a_store(path: &Path) -> Error {
     )
 }
 
-/// Explains why a lease might not keep a server out on this mount. Returns `None` if leases work
-/// here.
+/// Returns the reason why a lease might fail to block a server on this mount. Returns `None` if we
+/// know of no such reason, or if the operator says that all servers run on this host.
 pub(super) fn lease_doubt(root: &Root) -> Option<String> {
     root.locks.mount.why_files_exclude_nobody().filter(|_| !root.settings.is_same_host)
 }
 
-/// Fails if the locks that we take might not keep a server out on this mount.
+/// Fails if the locks that we take might not block a server on this mount. `mechanism` is the kind
+/// of lock that we take, and `None` means both a lease and a kernel lock.
 pub(super) fn check_can_hold(root: &Root, mechanism: Option<DiskMechanism>) -> Result<()> {
     let refuse = |doubt: String, other_way: &str| {
         let hint = format!(

@@ -1,4 +1,5 @@
-//! The lock of every 1.0.0-x server: a POSIX record lock on the empty file `locks/<id>`.
+//! The kernel lock that versions 1.0.0-x of tus-java-server use. It is a POSIX record lock on the
+//! empty file `locks/<id>`. In this file, a "hold" is a lock that an operator takes with tuslock.
 //!
 //! A server that does not get the lock tries again on the file that it has already opened. It never
 //! checks that the name still refers to that file. So we do not unlink the file when we release the
@@ -25,12 +26,12 @@ const FAR_BYTE: Region = Region { start: 1 << 62, length: 1 };
 
 /// The region of the lock file that an operator's hold locks. No server locks exactly this region,
 /// so it identifies a hold.
-const HELD: Region = Region { start: 0, length: FAR_BYTE.start };
-/// The region of the lock file that a hold in write mode locks while it waits. While this region is
-/// locked, no new shared hold may start, so the waiting hold gets the lock next.
+const HOLD_REGION: Region = Region { start: 0, length: FAR_BYTE.start };
+/// A hold in write mode locks this region of the lock file while it waits for the upload's lock. No
+/// new shared hold may start during that time, so the waiting hold gets the lock next.
 const WRITER_WAITS: Region = FAR_BYTE;
-/// The region of the data file that we lock while we have the upload's lock. This lock stops a
-/// server that the lock file did not stop.
+/// The region of the data file that we lock while we have the upload's lock. This second lock
+/// blocks a server even if our lock on the lock file has failed to block it.
 const DATA_GUARD: Region = FAR_BYTE;
 /// The region of the data file on which we test for a server's lock. On SMB a test briefly takes
 /// the lock, so the region must be one that no write touches.
@@ -45,6 +46,7 @@ pub(super) struct Locked {
     /// The region of the lock file that we have locked.
     region: Region,
     data: Option<Arc<File>>,
+    /// Who took the lock: a hold, a prune (which deletes uploads), or code that acts as a server.
     taker: Taker,
 }
 
@@ -57,8 +59,8 @@ pub(super) fn kernel_lock_doubt(root: &Root) -> Option<String> {
 /// Finds a server's lock on the upload's data file.
 ///
 /// A server loses its lock on the lock file by accident when a second request in the same process
-/// tries that file. But the server also locks the data file while it streams, and that lock shows
-/// that the first request is still running.
+/// tries to lock that file. But the server also locks the data file while it writes the data, and
+/// that lock shows that the first request is still running.
 pub(super) fn lock_on_the_data(root: &Root, id: &UploadId) -> io::Result<Option<RecordLock>> {
     let data = found(open_upload(root, id).and_then(|upload| upload.open_to_read("data")))?;
     data.map_or(Ok(None), |data| DATA_PROBE.find_lock(&data))
@@ -66,7 +68,8 @@ pub(super) fn lock_on_the_data(root: &Root, id: &UploadId) -> io::Result<Option<
 
 /// Whether the file `locks/<id>` is the lock file of the upload `id`, although it is named like
 /// another kind of artifact. For example, `x.stop` may be the lock file of an upload with the id
-/// `x.stop`.
+/// `x.stop`. The answer is yes if tuslock created the file (`is_marked`), if an upload with that id
+/// exists, or if a process has locked the file.
 pub(super) fn is_lock_file(locks: &OpenFolder, id: &UploadId) -> io::Result<bool> {
     let Some(stat) = found(locks.folder.stat(id.as_str()))? else { return Ok(false) };
     if stat.file_type != FileType::File {
@@ -95,9 +98,10 @@ pub(super) fn read(locks: &OpenFolder, id: &UploadId) -> io::Result<Artifact> {
     let mut artifact = sys::unless_stale(read)?;
     let lease = lease::look(locks, id).ok();
     let owners = lease.as_ref().map_or(&[][..], Artifact::owners);
-    // Only a hold that is still running counts. A hold that was killed leaves its lease behind, and
-    // a 1.x server ignores that lease. So the lease alone does not prove that the kernel lock
-    // belongs to a hold.
+    // A hold normally takes a lease in addition to the kernel lock, and the lease lists its owners.
+    // We look for an owner whose process is still running. A hold that was killed leaves its lease
+    // behind, and a 1.x server ignores that lease. So the lease alone does not prove that the
+    // kernel lock belongs to a hold.
     let policy = locks.root().profile.policy();
     let is_running =
         |owner: &Owner| owner.durable_until.is_none() && owner.is_live(artifact.seen_at, &policy);
@@ -107,7 +111,10 @@ pub(super) fn read(locks: &OpenFolder, id: &UploadId) -> io::Result<Artifact> {
         Evidence::Kernel(KernelLock::Free) if artifact.doubt.is_some() => {
             owners.iter().any(is_running)
         }
+        // Nobody has locked the file. It belongs to a hold if tuslock created it (`is_marked`), or
+        // if the lease has owners.
         Evidence::Kernel(KernelLock::Free) => stat.is_marked() || !owners.is_empty(),
+        // The file is locked, and the kernel reports no process id for the lock.
         Evidence::Kernel(KernelLock::Taken(None)) => owners.iter().any(is_running),
         _ => false,
     };
@@ -115,7 +122,7 @@ pub(super) fn read(locks: &OpenFolder, id: &UploadId) -> io::Result<Artifact> {
 }
 
 /// Builds the artifact for a lock file that is already open. `holder` is the lock that was found on
-/// the file.
+/// the file, or `None` if the file is not locked.
 fn read_open(
     locks: &OpenFolder,
     id: &UploadId,
@@ -133,21 +140,28 @@ fn read_open(
             .map_or(KernelLock::Free, |it| KernelLock::DataOnly(it.pid)),
     };
     let mut artifact = locks.root().artifact(id.as_str(), Evidence::Kernel(lock), &stat);
-    artifact.is_unnamed_hold = holder.is_some_and(|holder| holder.region == HELD);
+    artifact.is_unnamed_hold = holder.is_some_and(|holder| holder.region == HOLD_REGION);
+    // A marked file was created by tuslock and stays after the release. So its time does not show
+    // when the current holder took the lock.
     artifact.is_older_than_its_holder = stat.is_marked();
+    // A safe removal needs a Linux file lease, which shows whether another process has the file
+    // open.
     artifact.is_removal_unguarded = !locks.folder.can_lease(&stat);
     artifact.doubt = kernel_lock_doubt(locks.root());
     Ok(with_last_bytes(locks, id, artifact))
 }
 
-/// Tries once to take the upload's kernel lock, and creates the lock file if it is missing.
+/// Tries once to take the upload's kernel lock, and creates the lock file if it is missing. Also
+/// locks the data file, unless `taker` is a prune. Refuses with `Held` if the upload is locked, or
+/// if a shared hold must let a waiting writer go first. Refuses with `Busy` if the lock file was
+/// removed or replaced during the attempt.
 pub(super) fn acquire(
     locks: &OpenFolder,
     id: &UploadId,
     taker: Taker,
     sharing: Sharing,
 ) -> io::Result<Result<Locked, Refusal>> {
-    let region = if taker == Taker::Server { Region::WHOLE } else { HELD };
+    let region = if taker == Taker::Server { Region::WHOLE } else { HOLD_REGION };
     // On SMB this process may have a lock file open only once, so refuse if it is already open.
     let Some(_turn) = locks.folder.turn_to_lock(id.as_str())? else {
         return Ok(Err(Refusal::Held));
@@ -203,21 +217,25 @@ fn open_or_create(locks: &OpenFolder, id: &UploadId) -> io::Result<Option<File>>
 fn touch_unless_shared(locks: &OpenFolder, id: &UploadId, lock_file: &File) -> io::Result<()> {
     // On SMB we skip the test: it would find our own lock, and locks are never shared there.
     let can_be_shared = locks.root().locks.mount.can_share_kernel_locks();
-    if !can_be_shared || HELD.find_lock(lock_file)?.is_none() {
+    if !can_be_shared || HOLD_REGION.find_lock(lock_file)?.is_none() {
         found(locks.folder.touch_entry(id.as_str()))?;
     }
     Ok(())
 }
 
-/// Queues a hold in write mode behind the operators who hold the lock. Returns `None` if no
-/// operator holds the lock, if another writer is already queued, or if this mount needs no queue.
+/// Records that a hold in write mode is waiting for other operators to release the lock. It does so
+/// by locking `WRITER_WAITS`, and returns that lock. Returns `None` if no operator holds the lock,
+/// if another writer is already waiting, or if this mount needs no queue.
 pub(super) fn queue(locks: &OpenFolder, id: &UploadId) -> io::Result<Option<Locked>> {
-    // If readers cannot share the lock, they cannot starve a writer, so no queue is needed.
+    // If readers cannot share the lock, they cannot keep a writer waiting forever, so no queue is
+    // needed.
     if !locks.root().locks.mount.can_share_kernel_locks() {
         return Ok(None);
     }
     let Some(file) = found(locks.folder.open_to_lock(id.as_str()))? else { return Ok(None) };
-    if HELD.find_lock(&file)?.is_none() || !WRITER_WAITS.try_lock(&file, Sharing::Exclusive)? {
+    if HOLD_REGION.find_lock(&file)?.is_none()
+        || !WRITER_WAITS.try_lock(&file, Sharing::Exclusive)?
+    {
         return Ok(None);
     }
     Ok(Some(Locked {
@@ -233,6 +251,7 @@ impl HeldFile for Locked {
         [self.lock_file.clone()].into_iter().chain(self.data.clone()).collect()
     }
 
+    /// Whether the name `locks/<id>` still refers to the file that we have locked.
     fn is_ours(&self, locks: &OpenFolder, id: &UploadId) -> io::Result<bool> {
         locks.folder.still_names(id.as_str(), &self.lock_file)
     }
@@ -269,10 +288,10 @@ pub(super) fn remove(
     };
     // If we get the lock, no other process has it, so we pass `None` as the holder. We do not test
     // for a holder, because on SMB the test would find our own lock.
-    let is_covered = Region::WHOLE.try_lock(&file, Sharing::Exclusive)?
+    let may_remove = Region::WHOLE.try_lock(&file, Sharing::Exclusive)?
         && permit.covers(&read_open(locks, id, &file, None)?)
         && locks.folder.still_names(id.as_str(), &file)?;
-    if !is_covered {
+    if !may_remove {
         return Ok(Removal::Changed.into());
     }
     folder::unlink_lock_file(&locks.folder, id.as_str(), file, permit)

@@ -13,18 +13,21 @@ use crate::sys::{Folder, FolderPath, FolderSample, Stat, found};
 
 /// The layout of tus-java-server, which has one folder for each upload.
 pub(super) struct UploadFolders {
-    /// The providers of the other servers, whose folders can be mistaken for this server's.
+    /// All supported kinds of store. We use it to recognise a folder that belongs to another
+    /// server.
     pub registry: Registry,
 }
 
 impl UploadLayout for UploadFolders {
-    /// An upload is one folder, so a prune hides the upload by renaming that whole folder. Renaming
-    /// only the info file would not work: the server would answer 500, and a client does not
-    /// restart its upload after that status.
+    /// An upload is one folder, so a prune (which deletes old uploads) hides the upload from the
+    /// server by renaming that whole folder. Renaming only the info file would not work: the server
+    /// would answer 500, and a client does not restart its upload after that status.
     fn shape(&self) -> Shape {
         Shape::Folder { info: "info", data: "data", is_servers_file }
     }
 
+    /// Whether the entry `id` in `uploads/` is an upload. Only `lost+found`, which the file system
+    /// creates, is not.
     fn is_upload(&self, _: &OpenFolder, id: &UploadId) -> bool {
         id.as_str() != "lost+found"
     }
@@ -36,6 +39,8 @@ impl UploadLayout for UploadFolders {
             return uploads.entries_of(id).left_by_a_prune();
         };
         let (stat, content) = found(folder.read("info", UploadInfo::MAX_BYTES))?.unzip();
+        // `content` is `None` if the file is missing, and `Some(None)` if we did not read it
+        // because it is too large.
         let info = match content {
             Some(Some(bytes)) => info::parse(&bytes),
             Some(None) => Err(InfoDamage::Oversized),
@@ -50,8 +55,10 @@ impl UploadLayout for UploadFolders {
         )))
     }
 
-    /// Reads `info` in the upload's folder, whose current name is `key`. The record has a reason
-    /// not to prune if we do not fully understand `info`, or if the folder has an unknown file.
+    /// Reads `info` in the upload's folder, whose current name is `key`. Returns `None` if the
+    /// folder or `info` is missing. The record's `objection` is a reason not to delete the upload.
+    /// It is set if `info::check_known` rejects the info file, or if the folder contains an unknown
+    /// file.
     fn read_record(
         &self,
         parent: &OpenFolder,
@@ -71,16 +78,17 @@ impl UploadLayout for UploadFolders {
         Ok(Some(Record { info, written_at: stat.modified, objection }))
     }
 
-    /// Returns the folder of the upload `id`, or else `uploads/`. The server creates both folders
-    /// itself, so their owner is the server's user.
+    /// Returns the `Stat` of the folder of the upload `id`. If there is no such folder, returns the
+    /// `Stat` of `uploads/`. The server creates both folders itself, so their owner is the server's
+    /// user.
     fn made_by_server(&self, uploads: &OpenFolder, id: Option<&UploadId>) -> io::Result<Vec<Stat>> {
         let upload = id.and_then(|id| uploads.folder.descend(id.as_str()).ok());
         Ok(Vec::from_iter(upload.as_ref().unwrap_or(&uploads.folder).own_stat().ok()))
     }
 
-    /// Checks whether `uploads/` or `locks/` belongs to another kind of server. Other servers often
-    /// use a folder named `uploads`, and its parent then looks like a storage path of
-    /// tus-java-server.
+    /// Checks whether `uploads/` or `locks/` belongs to another kind of server. If so, returns why
+    /// we cannot see the locks, and the address to use instead. Other servers often use a folder
+    /// named `uploads`, and its parent then looks like a storage path of tus-java-server.
     fn blind_spot(&self, root: &Root) -> Option<BlindSpot> {
         let of_another_server = |at: &FolderPath| {
             let (server, address) = self.registry.recognise(&FolderSample::take(at).ok()?)?;
@@ -90,8 +98,8 @@ impl UploadLayout for UploadFolders {
             );
             (!matches!(address, Address::Disk(_))).then_some((why, address))
         };
-        let (why, right) = [&root.uploads, &root.locks].into_iter().find_map(of_another_server)?;
-        Some(BlindSpot { why, workaround: Workaround::OpenAs(right.to_string()) })
+        let (why, address) = [&root.uploads, &root.locks].into_iter().find_map(of_another_server)?;
+        Some(BlindSpot { why, workaround: Workaround::OpenAs(address.to_string()) })
     }
 }
 
@@ -105,16 +113,16 @@ pub(super) fn open_upload(root: &Root, id: &UploadId) -> io::Result<Folder> {
     root.uploads.open()?.descend(id.as_str())
 }
 
-/// If the lock appears to have no holder, adds the time of the last write to the upload's data. A
-/// recent write prevents the lock from being judged stale. If we cannot access the data, the lock
-/// is judged without that time.
+/// Records in `lock` when the upload's data was last written, but only if the lock seems to have no
+/// holder. A recent write shows that the upload is still in use, so the lock then does not count as
+/// stale. If we cannot access the data, the time stays unknown.
 pub(super) fn with_last_bytes(locks: &OpenFolder, id: &UploadId, mut lock: Artifact) -> Artifact {
-    let is_unheld = match &lock.evidence {
+    let seems_free = match &lock.evidence {
         Evidence::Lease(lease) => lease.expires_at < Some(lock.seen_at),
         Evidence::Damaged(_) | Evidence::Kernel(KernelLock::Free) => true,
         _ => false,
     };
-    if is_unheld {
+    if seems_free {
         lock.last_bytes_at = locks.folders.data(id).ok().flatten().map(|data| data.modified);
     }
     lock

@@ -19,14 +19,15 @@ use crate::providers::folder::{self, OpenFolder};
 use crate::store::Removal;
 use crate::sys::{self, FileType, Folder, Open, Stat, found};
 
-/// If the evidence in a permit is older than this, we check that the lease is unchanged before we
-/// take the mutex to remove it. [`is_outdated`] also uses this value as its tolerance.
+/// If we read a lease longer ago than this, [`remove`] checks that the lease is unchanged before it
+/// takes the mutex. [`is_outdated`] also uses this value, and ignores time differences up to it.
 const FRESH: Duration = Duration::from_secs(1);
 /// An NFS client gives this prefix to a lease file that was replaced while the client had it open.
 const NFS_LEFTOVER_PREFIX: &str = ".nfs";
 
-/// Reads the lease of `id`. If opening the lease file could make its renewal fail, as on SMB, only
-/// the lease's folder is read.
+/// Reads the lease of `id` without disturbing its holder. On SMB, opening the lease file can make
+/// the holder's renewal fail. When that risk exists, we read only the metadata of the lease's
+/// folder.
 pub(super) fn look(locks: &OpenFolder, id: &UploadId) -> io::Result<Artifact> {
     smb::unopened_lease(locks, id)?.map_or_else(|| read(locks, &name::lock(id)), Ok)
 }
@@ -46,11 +47,13 @@ fn read_if_ordinary(locks: &OpenFolder, name: &str) -> Option<Artifact> {
     let path = [name, "/", LEASE_FILE].concat();
     let (file, content) = locks.folder.read_below(&path, Lease::MAX_BYTES)?;
     let folder = locks.folder.stat(name).ok().filter(|it| it.file_type == FileType::Folder)?;
-    Some(with_file(locks.root().artifact(name, Evidence::of_lease(&content), &folder), &file))
+    let artifact = locks.root().artifact(name, Evidence::of_lease(&content), &folder);
+    Some(with_lease_file(artifact, &file))
 }
 
-/// Adds the time and the version of its lease file to a folder's artifact.
-fn with_file(mut folder: Artifact, file: &Stat) -> Artifact {
+/// Adds the modification time and the version of the lease file to `folder`, which describes the
+/// lease folder. The result has the later of the two times, and both versions joined by a slash.
+fn with_lease_file(mut folder: Artifact, file: &Stat) -> Artifact {
     folder.written_at = folder.written_at.max(Some(file.modified));
     folder.version = [&folder.version, "/", &file.version()].concat();
     folder
@@ -68,7 +71,8 @@ fn read_under_mutex(
     sys::unless_stale(|| read_once(locks, name, Folder::open_with_own_handle))
 }
 
-/// Makes one attempt to read the lease folder `name`. `open` is used to open the lease file.
+/// Makes one attempt to read the lease folder `name`. `open` is used to open the lease file. Also
+/// returns the open folder, or `None` if the entry is not a folder.
 fn read_once(locks: &OpenFolder, name: &str, open: Open) -> io::Result<(Artifact, Option<Folder>)> {
     let folder = match locks.folder.open_folder(name) {
         Err(error) if sys::has_errno(&error, &[Errno::ENOTDIR, Errno::ELOOP]) => {
@@ -79,6 +83,8 @@ fn read_once(locks: &OpenFolder, name: &str, open: Open) -> io::Result<(Artifact
         folder => folder?,
     };
     let file = found(folder.read_by(open, LEASE_FILE, Lease::MAX_BYTES))?;
+    // `file` is `None` if the lease file is missing. Its content is `None` if it is too large or is
+    // not a regular file.
     let evidence = match &file {
         Some((_, Some(content))) => Evidence::of_lease(content),
         Some((stat, None)) if stat.file_type == FileType::File => {
@@ -101,16 +107,17 @@ fn read_once(locks: &OpenFolder, name: &str, open: Open) -> io::Result<(Artifact
     let mut artifact = locks.root().artifact(name, evidence, &stat);
     if let Some((stat, _)) = file {
         if folder.may_show_a_replaced_file() && is_outdated(locks, &artifact, &stat) {
+            // We cannot trust what we read, so treat the lease like a partly written ("torn") file.
             artifact.evidence = Evidence::Damaged(Damage::Torn);
         }
-        artifact = with_file(artifact, &stat);
+        artifact = with_lease_file(artifact, &stat);
     }
     Ok((artifact, Some(folder)))
 }
 
-/// Whether we may have read an old version of the lease file, which can happen on SMB. We suspect
-/// that if the lease has expired, and its folder has changed recently and clearly later than the
-/// file.
+/// Whether we may have read an old version of the lease file, which can happen on SMB. We assume so
+/// if three things are true: the lease has expired, its folder changed more than `FRESH` after the
+/// file did, and that change is recent.
 fn is_outdated(locks: &OpenFolder, lease: &Artifact, file: &Stat) -> bool {
     let Some(changed_at) = lease.written_at else { return false };
     lease.expires_at().is_some_and(|expiry| expiry < lease.seen_at)
@@ -130,9 +137,9 @@ fn has_other_files(folder: &Folder) -> io::Result<bool> {
     folder.names()?.try_fold(false, |seen, name| Ok(seen || !is_lease_file(&name?)))
 }
 
-/// Applies `intent` to the upload's lease. We first plan the change without the mutex, so that a
-/// change that is refused never takes the mutex. Then we take the mutex, read the lease again, and
-/// plan and make the change.
+/// Makes the change to the upload's lease that `intent` describes. We first plan the change without
+/// the mutex, so that a change that is refused never takes the mutex. Then we take the mutex, read
+/// the lease again, and plan the change again before we make it.
 pub(super) fn transact(
     locks: &OpenFolder,
     id: &UploadId,
@@ -156,6 +163,7 @@ pub(super) fn transact(
     let is_missing = fresh.as_ref().is_some_and(lacks_its_file);
     match plan(fresh.as_ref()).map(|step| (step, folder.flatten())) {
         Err(refusal) => Ok(Err(refusal)),
+        // We have held the mutex for so long that a server may soon remove it.
         Ok(_) if !mutex.is_safe() => Ok(Err(Refusal::Busy)),
         Ok((LeaseStep::Remove, None)) => Ok(Ok(())),
         Ok((LeaseStep::Remove, Some(folder))) => {
@@ -167,6 +175,8 @@ pub(super) fn transact(
             }
         }
         Ok((LeaseStep::Write(lease), Some(folder))) => {
+            // If the lease file seems to be missing, we must not overwrite one that another process
+            // has just created. On NFS, `rename_to_vacant` fails in that case.
             let rename = if is_missing { Folder::rename_to_vacant } else { Folder::rename };
             busy_if_taken(write(locks, id, &folder, &lease, &mutex, rename))
         }
@@ -187,8 +197,8 @@ fn lacks_its_file(lease: &Artifact) -> bool {
     lease.evidence == Evidence::Damaged(Damage::Missing)
 }
 
-/// Converts an "already exists" error to `Refusal::Busy`. Another process has taken a name that
-/// seemed free, so the lease must be read again.
+/// Converts an "already exists" error to `Refusal::Busy`. That error means that another process has
+/// just created the file or folder, so the lease must be read again.
 fn busy_if_taken(outcome: io::Result<Result<(), Refusal>>) -> io::Result<Result<(), Refusal>> {
     Ok(sys::unless_taken(outcome)?.unwrap_or(Err(Refusal::Busy)))
 }
@@ -231,6 +241,7 @@ pub(super) fn remove(locks: &OpenFolder, id: &UploadId, permit: &Permit) -> io::
             return Ok(Removal::Changed);
         }
     }
+    // Only a forced removal may remove a mutex that another process has abandoned.
     let take = if permit.is_forced() { Mutex::take_or_break } else { Mutex::try_take };
     let Some(mutex) = take(locks, id)? else { return Ok(Removal::Busy) };
     let Some((fresh, folder)) = found(read_under_mutex(&mutex, locks, name))? else {

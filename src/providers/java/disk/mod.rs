@@ -29,8 +29,9 @@ use crate::providers::folder::{
 use crate::store::{Address, Check, HeldLock, Options, Registry, Store, Taker};
 use crate::sys::{self, FileType, found};
 
-/// Opens the server's storage path as a store that supports stop signals and shared holds.
-/// `registry` is used to recognise the folders of other servers.
+/// Opens the server's storage path as a store that supports two optional features: stop signals
+/// (which ask a server to release a lock) and shared holds (locks that several operators hold
+/// together). `registry` is used to recognise the folders of other servers.
 async fn open(address: &Address, options: &Options, registry: Registry) -> Result<Store> {
     let find_parts =
         |path: PathBuf, options: &Options| folders::find_parts(&path, options, registry);
@@ -45,7 +46,7 @@ async fn open(address: &Address, options: &Options, registry: Registry) -> Resul
     Ok(store.to_store().with_stop_signals(signals).with_shared_holds(holds))
 }
 
-/// The entries of `locks/`.
+/// Tells the folder store how to read, take and remove the locks in `locks/`.
 struct LockEntries {
     /// The kind of lock that we take. `None` means both kinds.
     mechanism: Option<DiskMechanism>,
@@ -65,8 +66,9 @@ impl LockFiles for LockEntries {
         entry::inspect_upload(locks, id)
     }
 
-    /// Finds a writer on this host by its open file, and a writer on another host by its kernel
-    /// lock on the data.
+    /// Looks for a process that is writing the upload's data, and returns `None` if we see none. We
+    /// find a process on this host because it has the data file open. We find a process on another
+    /// host because it has a kernel lock on that file.
     fn find_writer(&self, folders: &Arc<Folders>, id: &UploadId) -> Option<Artifact> {
         // Without a lock folder, the server does not lock on disk. A writer without a lock is then
         // normal, so we report none.
@@ -114,7 +116,8 @@ impl LockFiles for LockEntries {
     }
 
     /// Checks that the server can write in the upload's lease folder. If that folder belongs to
-    /// another user, the server cannot take over the lease.
+    /// another user, the server may be unable to take over the lease. Returns the problem, or
+    /// `None` if there is none.
     fn trouble(
         &self,
         folders: &Arc<Folders>,

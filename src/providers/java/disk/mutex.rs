@@ -1,9 +1,9 @@
 //! The mutex that guards every change of a lease. The mutex is the folder `<id>.mutex`.
 //!
 //! A server that finds the mutex busy skips a renewal, refuses a PATCH or fails to release its
-//! lease. So we take the mutex only after a read without it has shown that there is something to
-//! change. We also hold the mutex only inside one blocking call, so that neither blocked output nor
-//! a cancelled future can leave it held.
+//! lease. So we take the mutex only after we have read the lease and found something to change. We
+//! also take and release the mutex within one blocking call. This way, we cannot keep the mutex by
+//! accident when our output is blocked or a future is cancelled.
 
 use std::io;
 use std::time::{Duration, Instant};
@@ -46,8 +46,8 @@ impl<'a> Mutex<'a> {
         Self::try_take(locks, id)
     }
 
-    /// Whether there is still time for a change, before a server may treat our mutex as abandoned
-    /// and remove it.
+    /// Whether we still have time to change the lease. A server may remove our mutex once it is
+    /// older than `max_age`, so we make changes only during the first half of that time.
     pub fn is_safe(&self) -> bool {
         self.taken.elapsed() < self.max_age() / 2
     }
@@ -59,6 +59,7 @@ impl<'a> Mutex<'a> {
 }
 
 impl Drop for Mutex<'_> {
+    /// Releases the mutex by removing its folder, unless we have held it for too long.
     fn drop(&mut self) {
         // Near or after the maximum age, a server may have removed our mutex and created its own,
         // so we must not remove the folder. If our folder stays behind, the next server removes it.
@@ -68,7 +69,8 @@ impl Drop for Mutex<'_> {
     }
 }
 
-/// Removes an abandoned mutex, if the mutex still has the `version` that was judged.
+/// Removes an abandoned mutex. `version` is the version that the mutex had when we decided to
+/// remove it. If the mutex now has a different version, we keep it.
 ///
 /// A server may remove the mutex and take a new one just after our check. So we rename the folder
 /// first, and rename it back if it turns out to be the server's new mutex.
@@ -79,20 +81,22 @@ pub(super) fn remove_abandoned(
 ) -> io::Result<Removal> {
     let folder = &locks.folder;
     let name = name::mutex(id);
+    // Lock the folder with `flock`, so that no other tuslock process on this host removes it at the
+    // same time.
     let Some(entry_lock) = found(folder.lock_entry(&name))? else { return Ok(Removal::Gone) };
     let Some(_entry_lock) = entry_lock else { return Ok(Removal::Busy) };
     let Some(current) = found(folder.stat(&name))? else { return Ok(Removal::Gone) };
     if current.version() != version {
         return Ok(Removal::Changed);
     }
-    let aside = name::scratch_folder(locks.root().clock.node().uuid());
-    if found(folder.rename(&name, &aside))?.is_none() {
+    let temp_name = name::scratch_folder(locks.root().clock.node().uuid());
+    if found(folder.rename(&name, &temp_name))?.is_none() {
         return Ok(Removal::Gone);
     }
-    let is_new = found(folder.stat(&aside))?.is_some_and(|moved| moved.version() != version);
-    if is_new && sys::unless_taken(folder.rename_unless_taken(&aside, &name))?.is_some() {
+    let is_new = found(folder.stat(&temp_name))?.is_some_and(|moved| moved.version() != version);
+    if is_new && sys::unless_taken(folder.rename_unless_taken(&temp_name, &name))?.is_some() {
         return Ok(Removal::Changed);
     }
-    found(folder.rmdir(&aside))?;
+    found(folder.rmdir(&temp_name))?;
     Ok(Removal::Removed)
 }

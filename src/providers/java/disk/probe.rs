@@ -11,11 +11,11 @@ use crate::sys::{Folder, Sharing, found};
 
 /// How many threads try to create the same folder at the same time.
 const RACERS: usize = 4;
-/// How often the threads repeat that race.
+/// How many times the threads race to create the folder.
 const ROUNDS: usize = 25;
 
 /// Tests whether `mkdir`, `rename` and kernel locks work as the servers need. The temporary entries
-/// of these tests are named after the id `scratch`.
+/// of these tests are named after `scratch`, which is a temporary upload id.
 pub(super) fn exclusion(locks: &OpenFolder, scratch: &UploadId) -> io::Result<Vec<Check>> {
     Ok(vec![
         check_mkdir(locks, scratch)?,

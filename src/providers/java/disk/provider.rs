@@ -1,4 +1,5 @@
-//! The registry's entry for tus-java-server on disk.
+//! Describes tus-java-server on disk to the rest of tuslock: its settings, how to recognise its
+//! folders, and how to open them as a store.
 
 use async_trait::async_trait;
 
@@ -15,6 +16,7 @@ use crate::sys::FolderSample;
 /// The provider for tus-java-server with its uploads and locks on disk.
 pub struct Disk;
 
+/// How tus-java-server behaves on disk, where that differs from `java::SERVER`.
 pub(super) const SERVER: Server = Server {
     generation,
     why_release_is_slow: "a server that is blocked reading a silent client lets go only when that connection ends or times out",
@@ -32,6 +34,7 @@ const MECHANISMS: SettingKind = SettingKind::OneOf(
         ("fcntl", "Kernel locks, used by every 1.0.0-x"),
     ],
 );
+/// The `--mechanism` setting, which chooses the kind of lock that tuslock takes.
 const MECHANISM: Setting = Setting {
     flags: &[
         Flag::of("hold", "On disk, take only this kind of lock [default: both]"),
@@ -79,8 +82,8 @@ impl Provider for Disk {
         &[MECHANISM, SERVER_USER, SAME_HOST]
     }
 
-    /// Looks for a lease or an info file. Folders named `locks` and `uploads` are not enough,
-    /// because other servers use these names too.
+    /// Whether `folder` belongs to tus-java-server. We look for a lease or an info file. Folders
+    /// named `locks` and `uploads` are not enough, because other servers use these names too.
     fn recognises(&self, folder: &FolderSample) -> bool {
         let has_leases = |locks: &FolderSample| {
             locks.names_with(".lock").any(|lease| locks.has_file(&format!("{lease}/{LEASE_FILE}")))

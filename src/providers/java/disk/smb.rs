@@ -16,8 +16,9 @@ use crate::sys::{FileType, found};
 /// For this long after a renewal, a lease is safe to open. A server renews every 10 s, so our read
 /// ends before the next renewal, even if our clock is wrong by 2 s.
 const JUST_RENEWED: Duration = Duration::from_secs(4);
-/// Our own leases are padded to a multiple of this size. A server's lease is always smaller. Our
-/// renewals wait for readers, so a padded lease can be opened at any time.
+/// We pad our own lease files to a multiple of this size. A server's lease is always smaller, so
+/// the size shows who wrote a lease. It is always safe to open one of our own leases, because
+/// tuslock waits for readers to close the file when it renews a lease.
 const PADDED_SIZE: usize = 1024;
 
 /// If it is not safe to open the lease of `id` now, returns an artifact that is based only on the
@@ -32,14 +33,15 @@ pub(super) fn unopened_lease(locks: &OpenFolder, id: &UploadId) -> io::Result<Op
     // The folder's time shows the last renewal, and not when the holder took the lock.
     lease.is_older_than_its_holder = true;
 
-    let servers = Timing::default();
+    let server_timing = Timing::default();
     let age = lease.seen_at.since(folder.modified);
-    let has_expired = age > servers.lease + servers.policy().margin;
+    let has_expired = age > server_timing.lease + server_timing.policy().margin;
     if folder.file_type != FileType::Folder || has_expired {
         return Ok(None);
     }
-    // A recent time is not enough: a renewal that is still in progress has already updated the
-    // folder's time. Such a renewal still holds the mutex, so check that the mutex is gone.
+    // It is safe to open the lease just after a renewal has finished. But a renewal that is still
+    // in progress has already updated the folder's time. Such a renewal still holds the mutex, so
+    // check that the mutex is gone.
     if age < JUST_RENEWED && found(locks.folder.stat(&name::mutex(id)))?.is_none() {
         return Ok(None);
     }

@@ -1,5 +1,6 @@
 //! Takes our own locks. Unless the operator has chosen one mechanism, we take both a lease and a
-//! kernel lock, so that servers of every version stay out.
+//! kernel lock, so that we block servers of every version. A "hold" is a lock that an operator
+//! takes with tuslock.
 
 use std::fs::File;
 use std::sync::Arc;
@@ -23,14 +24,16 @@ pub(super) struct OwnLocks {
 }
 
 impl OwnLocks {
-    /// Tries once to take the upload exclusively, without recording an owner.
+    /// Tries once to take the upload's lock exclusively. The lock does not record an operator as
+    /// its owner.
     pub async fn try_acquire(&self, id: &UploadId, taker: Taker) -> Outcome<Box<dyn HeldLock>> {
         let lease = self.acquire_lease(id, self.store.root.clock.node());
         self.take(lease, self.take_kernel_lock(id, taker, Sharing::Exclusive)).await
     }
 
     /// Takes the lease, the kernel lock or both, depending on the mechanism. If we get the lease
-    /// but not the kernel lock, we release the lease again.
+    /// but not the kernel lock, we release the lease again. The futures `lease` and `kernel` each
+    /// take one of the two locks, and do nothing unless we await them.
     async fn take(
         &self,
         lease: impl Future<Output = Outcome<Box<dyn HeldLock>>>,
@@ -69,7 +72,8 @@ impl OwnLocks {
 #[async_trait]
 impl LeaseStore for OwnLocks {
     /// Makes the change to the upload's lease that `intent` describes. A missing lock folder is
-    /// created only if the change takes the lock.
+    /// created only if the change takes the lock. If the folder is still missing, the change is
+    /// refused with `NotOurs`.
     async fn transact(&self, id: &UploadId, intent: LeaseIntent) -> Outcome {
         const VERB: &str = "write the lease of";
         let takes_the_lock = intent.takes_the_lock();
@@ -120,8 +124,9 @@ impl SharedHolds for OwnLocks {
         }
     }
 
-    /// Tries once to take the hold for the applicant, or to share an existing hold. Refuses while a
-    /// process is writing the upload without a lock.
+    /// Tries once to take the lock for `applicant`, which is the operator's process that asks for
+    /// it. If other operators hold the lock, tries to share it with them. Refuses while a process
+    /// is writing the upload without a lock.
     async fn try_join(&self, applicant: Applicant, taker: Taker) -> Outcome<Box<dyn HeldLock>> {
         let id = applicant.id().clone();
         if self.store.has_writer_without_lock(&id).await? {
@@ -132,9 +137,9 @@ impl SharedHolds for OwnLocks {
         self.take(applicant.join(), self.take_kernel_lock(&id, taker, sharing)).await
     }
 
-    /// Tries to record that the applicant is waiting for the hold. Returns the place in the queue
-    /// as a lock, or `None` if the applicant was not queued. With only a kernel lock, only a hold
-    /// in write mode can queue.
+    /// Tries to record that `applicant` is waiting for the lock. Returns a `HeldLock` that keeps
+    /// its place in the queue until it is released, or `None` if the applicant was not queued. If
+    /// we use kernel locks without leases, only a hold in write mode can wait in the queue.
     async fn try_queue(&self, applicant: Applicant) -> Result<Option<Box<dyn HeldLock>>> {
         if self.mechanism != Some(DiskMechanism::Fcntl) {
             return applicant.queue().await;
@@ -147,9 +152,10 @@ impl SharedHolds for OwnLocks {
     }
 }
 
-/// A lease and a kernel lock, held as one.
+/// A lease and a kernel lock on the same upload, which we renew and release together.
 struct LeaseAndKernelLock {
     lease: Box<dyn HeldLock>,
+    /// The kernel lock, or `None` after we have released it.
     kernel: Option<Box<dyn HeldLock>>,
 }
 

@@ -38,7 +38,8 @@ impl S3Store {
     }
 
     /// Warns about lifecycle rules that delete locks. A durable hold (one that lasts without a
-    /// running process) is not rewritten, so the rule would delete it just like an abandoned lease.
+    /// running process) is not renewed, so such a rule would delete it in the same way as an
+    /// abandoned lease.
     async fn lifecycle(&self) -> Check {
         const NAME: &str = "lifecycle";
         let rules = match self.bucket.expiry_rules().await {
@@ -51,6 +52,7 @@ impl S3Store {
         let root = &self.profile.root;
         let problems: Vec<_> = rules
             .iter()
+            // Keep the rules whose prefix overlaps the lock prefix (`root`).
             .filter(|rule| root.starts_with(&rule.prefix) || rule.prefix.starts_with(root))
             .map(|rule| format!("the rule {:?} deletes locks {}", rule.id, rule.when))
             .collect();

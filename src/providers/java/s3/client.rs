@@ -1,5 +1,5 @@
-//! The S3 requests that locking needs. They form a trait, so that the same locking code runs on a
-//! real service and in a simulation.
+//! The S3 requests that locking needs. They are methods of the trait `Bucket`, so that the same
+//! locking code runs on a real service and in a simulation.
 
 use std::fmt;
 use std::time::Duration;
@@ -58,7 +58,8 @@ impl Version {
 /// The recent versions of one key.
 #[derive(Debug, Default)]
 pub struct History {
-    /// Newest first, and at least back to the last delete marker.
+    /// The versions, newest first. The list includes at least every version that was written after
+    /// the last delete marker.
     pub versions: Vec<Version>,
     /// The time of the last delete marker, if the key has one.
     pub last_deleted_at: Option<Timestamp>,
@@ -90,8 +91,9 @@ pub enum Condition<'a> {
 pub enum Written {
     /// The write succeeded. Contains the new ETag, or an empty string if there is none.
     Done(String),
-    /// HTTP 412: the condition was false. Our write may have succeeded anyway: if its reply was
-    /// lost, the retry conflicts with the first attempt.
+    /// HTTP 412: the condition was false. Our write may still have succeeded. If the reply to the
+    /// first attempt was lost, the retry fails because the first attempt has already changed the
+    /// object.
     Mismatch,
     /// HTTP 404 or 409: the key no longer exists, or another write ran at the same time.
     Conflict,
@@ -119,7 +121,9 @@ pub struct ExpiryRule {
 /// When a lifecycle rule deletes an object.
 #[derive(Clone, Copy, Debug)]
 pub enum Schedule {
+    /// This many days after the object was written.
     AfterDays(u32),
+    /// At any time on or after this date, whatever the object's age is.
     From(Timestamp),
 }
 
@@ -216,13 +220,16 @@ pub trait Bucket: Send + Sync {
 }
 
 /// Requests for deleting an object without the risk of deleting a newer one. Only some stores
-/// support them. Other stores refuse them, or silently ignore the guard.
+/// support them. Other stores refuse them, or silently ignore the condition or version id that
+/// makes them safe.
 #[async_trait]
 pub trait GuardedDeletes: Send + Sync {
-    /// Deletes the object unless it was written in a later second than `since`.
+    /// Deletes the object unless it was written after `since`. The store compares only whole
+    /// seconds.
     async fn delete_unless_modified(&self, key: &str, since: Timestamp) -> Result<Written>;
 
-    /// Lists the versions of `key`, at least back to its last delete marker.
+    /// Lists the versions of `key`. The result includes at least every version that was written
+    /// after the last delete marker.
     async fn history(&self, key: &str) -> Result<History>;
 
     /// Deletes one version permanently. Also succeeds if that version no longer exists.

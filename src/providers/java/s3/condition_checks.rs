@@ -12,7 +12,9 @@ use super::{Conditions, S3Store};
 use crate::lock::{Span, name};
 use crate::store::{Check, Result};
 
+/// How many requests we send at the same time in each step of a race.
 const RACERS: usize = 4;
+/// How many times we run the race.
 const ROUNDS: usize = 3;
 
 /// One step of a race, in which several conditional requests for one key run at the same time. Each
@@ -30,12 +32,14 @@ impl S3Store {
     /// Tests which conditional requests the store honours and whether they are atomic. Returns one
     /// `doctor` check for each result.
     pub(super) async fn condition_checks(&self) -> Result<Vec<Check>> {
-        // Time one request, to recommend how long a server should wait (the jitter) before it
-        // checks that its lease was not overwritten.
+        // Without conditional writes, a server writes its lease, waits, and then checks that nobody
+        // has overwritten it. That wait is called the jitter. We measure how long one request
+        // takes, so that we can recommend a jitter.
         let started = Instant::now();
         self.bucket.get(&self.scratch_key(), NO_BODY).await?;
         let jitter = (started.elapsed() * 4).max(Duration::from_millis(20));
         let found = self.probe_conditions().await?;
+        // If DELETE If-Match does not work, look for another safe way to delete.
         let guard = match found.delete {
             Some(_) => None,
             None => self.probe_delete_guard(found.create).await?,
@@ -60,12 +64,13 @@ impl S3Store {
             let finding = "the store limits the writes to one key (429), so no race was run";
             return Ok(Check::warn(NAME, finding, "none is needed: tuslock waits and retries"));
         }
-        // The object has the name and content of a mutex, so a sweep removes it if we crash.
+        // The test object has the name and content of a mutex. If we crash and leave it behind, the
+        // `sweep` command removes it.
         let key = self.key(&name::mutex(&name::scratch_id(self.clock.node().uuid())));
         for _ in 0..ROUNDS {
-            let flaw = self.race(&key, found).await;
+            let race_result = self.race(&key, found).await;
             self.bucket.delete(&key, Condition::Always).await?;
-            let Some((step, winners)) = flaw? else { continue };
+            let Some((step, winners)) = race_result? else { continue };
             let (condition, fix) = match step {
                 RaceStep::Create => (
                     "PUT If-None-Match",
@@ -85,8 +90,9 @@ impl S3Store {
         Ok(Check::pass(NAME, format!("no {race} had two winners, in {ROUNDS} rounds")))
     }
 
-    /// Runs one race. Returns the first step that had several winners and their number, or `None`
-    /// if there was no such step.
+    /// Runs one race on `key`, using the conditions that the store supports (`found`). A winner is
+    /// a request that succeeds. Returns the first step that had more than one winner, together with
+    /// the number of winners. Returns `None` if there was no such step.
     async fn race(&self, key: &str, found: Honoured) -> Result<Option<(RaceStep, usize)>> {
         let delete =
             found.replace.zip(found.delete).map(|(put, delete)| RaceStep::Delete(put, delete));
@@ -102,8 +108,8 @@ impl S3Store {
             if winners.len() > 1 {
                 return Ok(Some((step, winners.len())));
             }
-            let Some(Written::Done(won)) = winners.pop() else { break };
-            etag = won;
+            let Some(Written::Done(winner_etag)) = winners.pop() else { break };
+            etag = winner_etag;
         }
         Ok(None)
     }
@@ -131,7 +137,9 @@ impl S3Store {
     }
 }
 
-/// Returns the settings that `doctor` recommends for the servers and for tuslock.
+/// Returns the settings that `doctor` recommends for the servers and for tuslock. `found` lists the
+/// conditions that the store honours, and `guard` is its other safe way to delete, if any. `jitter`
+/// is the shortest time that a server should wait before it checks a lease that it has written.
 fn setting(found: Honoured, guard: Option<DeleteGuard>, jitter: Duration) -> String {
     let for_servers = if found.create {
         "Leave the servers' conditional writes on.".into()
@@ -180,8 +188,8 @@ fn replace_check(found: Honoured) -> Check {
     }
 }
 
-/// Builds the `doctor` check that reports whether the store honours DELETE If-Match, or has `guard`
-/// as another safe way to delete.
+/// Builds the `doctor` check that reports whether the store honours DELETE If-Match. If it does
+/// not, the check still passes when `guard` names another safe way to delete.
 fn delete_check(found: Honoured, guard: Option<DeleteGuard>) -> Check {
     const NAME: &str = "delete-if-match";
     if found.delete.is_some() {

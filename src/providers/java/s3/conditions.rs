@@ -1,4 +1,5 @@
-//! Tracks which conditional requests a store honours, and sends conditional writes.
+//! Tracks which conditional requests a store honours, and sends conditional writes. A store
+//! "honours" a condition if it really refuses a request whose condition is false.
 
 use std::time::Duration;
 
@@ -11,9 +12,9 @@ use crate::lock::Artifact;
 use crate::providers::java::signals::ObjectStore;
 use crate::store::{Error, ErrorKind, Result};
 
-/// How long we trust a probe, which is a test of the conditional requests that the store honours.
-/// The result must expire, because tuslock can run for months while the service is upgraded or
-/// replaced.
+/// How long we trust the result of a probe. A probe tests which conditional requests the store
+/// honours. The result must expire, because tuslock can run for months while the service is
+/// upgraded or replaced.
 pub(super) const PROBE_LIFE: Duration = Duration::from_secs(60 * 60);
 
 /// The conditional requests that a store honours. A store may honour any combination of them.
@@ -65,6 +66,7 @@ impl Honoured {
         self.create && self.replace.is_some()
     }
 
+    /// Whether If-Match works for PUT, for DELETE, or for both.
     pub fn has_any_if_match(self) -> bool {
         self.replace.is_some() || self.delete.is_some()
     }
@@ -91,18 +93,22 @@ impl Honoured {
 #[derive(Default)]
 pub(super) struct KnownConditions {
     known: Mutex<Option<Known>>,
-    /// Locked during a probe, so that concurrent callers wait for it and do not start their own.
+    /// This mutex is locked during a probe, so that concurrent callers wait for that probe and do
+    /// not start another one.
     probing: tokio::sync::Mutex<()>,
 }
 
+/// The conditions that the store honours, and when we tested them.
 #[derive(Clone, Copy)]
 struct Known {
     honoured: Honoured,
-    /// `None` if the conditions were configured and not probed.
+    /// When the probe ran. `None` if the conditions were configured and not probed.
     probed_at: Option<Instant>,
 }
 
 impl KnownConditions {
+    /// Starts with the conditions from `--s3-conditions`. If `configured` is `None`, nothing is
+    /// known until the first probe.
     pub fn new(configured: Option<Conditions>) -> Self {
         let honoured = configured.map(Honoured::configured);
         let known = honoured.map(|honoured| Known { honoured, probed_at: None });
@@ -149,8 +155,8 @@ impl S3Store {
         }
     }
 
-    /// Like `honoured`, but probes again if the last result has expired. Call this at the start of
-    /// a sweep or a hold.
+    /// Like `honoured`, but probes again if the last result has expired. Call this before starting
+    /// to remove stale locks (a sweep) or to hold a lock for an operator.
     pub(super) async fn freshly_honoured(&self) -> Result<Honoured> {
         self.conditions.refresh(self.probe_conditions()).await
     }
@@ -163,14 +169,17 @@ impl S3Store {
         }
     }
 
-    /// Replaces or deletes the object if it still has the ETag of `seen`. The store must honour
-    /// If-Match for this kind of write.
+    /// Replaces or deletes the object if it has not changed since we read it as `seen`. The store
+    /// must honour If-Match for this kind of write.
     pub(super) async fn if_unchanged(&self, seen: &Artifact, write: Write<'_>) -> Result<Written> {
         if let Some(known @ (EtagForm::Quoted | EtagForm::Bare)) =
             *self.honoured().await?.if_match(write)
         {
             return self.write_if_match(seen, write, known).await;
         }
+        // We do not know yet whether the store wants the ETag with or without quotes. If the store
+        // reports a mismatch although the object is unchanged, the form was wrong, so we try the
+        // other.
         for etag_form in EtagForm::TO_TRY {
             let written = self.write_if_match(seen, write, etag_form).await?;
             if matches!(written, Written::Done(_)) {
@@ -213,7 +222,8 @@ pub(super) fn is_same_etag(first: &str, second: &str) -> bool {
     EtagForm::Bare.spell(first) == EtagForm::Bare.spell(second)
 }
 
-/// Builds the error for a store that lacks a condition that we relied on.
+/// Builds the error for a store that lacks a condition that we relied on. `what_it_does` completes
+/// the message, as in "it gives no ETag".
 fn refusal(what_it_does: &str) -> Error {
     let why = format!("this S3 store lacks a condition that tuslock relies on: it {what_it_does}");
     Error::new(ErrorKind::Unsupported, why).with_hint("pass --s3-conditions auto")

@@ -1,8 +1,10 @@
-//! Guards for a removal on a store that ignores DELETE If-Match.
+//! Safe ways to delete an object on a store that ignores the If-Match header of a DELETE. We call
+//! each of these ways a "guard".
 //!
 //! A plain DELETE removes whatever the key holds when the request arrives, even a lease that a
-//! server has just written. Ceph can refuse to delete an object that is newer than a given time.
-//! A bucket that keeps versions can delete one version and leave a newer one alone.
+//! server has just written. There are two guards against that. Ceph can refuse to delete an object
+//! that is newer than a given time. A bucket that keeps versions can delete one version and keep a
+//! newer one.
 
 use std::time::Duration;
 
@@ -15,9 +17,10 @@ use crate::lock::{Artifact, Permit, Timestamp};
 use crate::providers::java::signals::ObjectStore;
 use crate::store::{ErrorKind, Removal, Result, StoreClock};
 
-/// A time in 2001, so certainly before `probe_delete_guard` wrote its temporary object.
+/// A time in 2001. The temporary object that `probe_delete_guard` writes is certainly newer.
 const LONG_AGO: Timestamp = Timestamp::from_millis(1_000_000_000_000);
-/// The time from the start of a second until the store's clock is surely in a later second.
+/// How long we wait, from the start of a second, to be sure that this second has ended on the
+/// store's clock. We add a margin, because HTTP dates show the store's time only in whole seconds.
 const SECOND_IS_OVER: Duration =
     Duration::from_secs(1).saturating_add(StoreClock::HTTP_DATE_RESOLUTION);
 
@@ -30,11 +33,13 @@ pub(super) enum DeleteGuard {
     VersionId,
 }
 
-/// The result and the time of the last probe for a [`DeleteGuard`].
+/// The result and the time of the last test ("probe") of which [`DeleteGuard`] the store supports.
 pub(super) struct KnownDeleteGuard {
     /// Whether the operator configured `--s3-conditions none`, so that we trust no guard.
     is_ruled_out: bool,
-    /// Locked during a probe, so that concurrent callers wait for it and do not start their own.
+    /// The guard that the last probe found, if any, and the time of that probe. `None` before the
+    /// first probe. The mutex is locked during a probe, so that concurrent callers wait for that
+    /// probe and do not start another one.
     found: tokio::sync::Mutex<Option<(Option<DeleteGuard>, Instant)>>,
 }
 
@@ -98,8 +103,8 @@ impl S3Store {
         };
         deletes.delete_version(key, &version.id).await?;
         // A store that ignores the id adds a delete marker, and keeps the version.
-        let left = deletes.history(key).await?;
-        Ok(left.versions.is_empty() && left.last_deleted_at.is_none())
+        let after = deletes.history(key).await?;
+        Ok(after.versions.is_empty() && after.last_deleted_at.is_none())
     }
 
     /// Tests Ceph's time condition on the temporary object at `key`. The store must refuse a delete
@@ -146,41 +151,41 @@ impl S3Store {
         deletes: &dyn GuardedDeletes,
         permit: &Permit,
     ) -> Result<Removal> {
-        let judged = permit.artifact();
-        let Some(second) = judged.written_at.map(start_of_second) else {
+        let target = permit.artifact();
+        let Some(second) = target.written_at.map(start_of_second) else {
             return Ok(Removal::Unguarded);
         };
         sleep((second + SECOND_IS_OVER).since(self.clock.earliest()).min(SECOND_IS_OVER)).await;
-        match self.read(&judged.name).await? {
+        match self.read(&target.name).await? {
             None => return Ok(Removal::Gone),
             Some(fresh) if !permit.covers(&fresh) => return Ok(Removal::Changed),
             Some(_) => {}
         }
-        Ok(match deletes.delete_unless_modified(&self.key(&judged.name), second).await? {
+        Ok(match deletes.delete_unless_modified(&self.key(&target.name), second).await? {
             Written::Done(_) => Removal::Removed,
-            Written::Mismatch | Written::Conflict => self.after_a_refused_delete(judged).await?,
+            Written::Mismatch | Written::Conflict => self.after_a_refused_delete(target).await?,
             Written::NotImplemented | Written::Throttled => Removal::Unguarded,
         })
     }
 
-    /// Deletes the judged object by its version id.
+    /// Deletes `target`, the object that we decided to remove, by its version id.
     ///
     /// Deleting the current version makes the previous version current, and that may be a lease or
-    /// a hold that has not expired. So we delete the earlier versions first and the judged one
-    /// last.
+    /// a hold that has not expired. So we delete the earlier versions first and the version of
+    /// `target` last.
     async fn delete_by_version(
         &self,
         deletes: &dyn GuardedDeletes,
-        judged: &Artifact,
+        target: &Artifact,
     ) -> Result<Removal> {
-        let key = self.key(&judged.name);
+        let key = self.key(&target.name);
         let history = deletes.history(&key).await?;
         match history.current() {
             None => return Ok(Removal::Gone),
-            Some(current) if !is_judged(current, judged) => return Ok(Removal::Changed),
+            Some(current) if !is_same_object(current, target) => return Ok(Removal::Changed),
             Some(_) => {}
         }
-        let to_delete = since_last_delete(&history);
+        let to_delete = versions_since_last_delete(&history);
         // If a version has the id "null", probe again. Versioning may have been suspended since the
         // last probe, and then a new object would get the same id.
         if !to_delete.iter().all(|version| version.has_own_id())
@@ -208,21 +213,22 @@ fn start_of_second(time: Timestamp) -> Timestamp {
     time.shifted(-time.millis().rem_euclid(1000))
 }
 
-/// Whether `version` is still the object `judged`, which we decided to remove: it has the same ETag
+/// Whether `version` is still the object `target`, which we decided to remove: it has the same ETag
 /// and is not newer.
-fn is_judged(version: &Version, judged: &Artifact) -> bool {
-    is_same_etag(&version.listed.etag, &judged.version)
-        && version.listed.modified.map(start_of_second) <= judged.written_at.map(start_of_second)
+fn is_same_object(version: &Version, target: &Artifact) -> bool {
+    is_same_etag(&version.listed.etag, &target.version)
+        && version.listed.modified.map(start_of_second) <= target.written_at.map(start_of_second)
 }
 
 /// Returns the versions written since the last delete marker, oldest first and the current one
 /// last. A version is also included if the times do not show whether it is older than the marker.
-fn since_last_delete(history: &History) -> Vec<&Version> {
-    let is_hidden = |version: &Version| {
+fn versions_since_last_delete(history: &History) -> Vec<&Version> {
+    let is_before_delete = |version: &Version| {
         let times = version.listed.modified.zip(history.last_deleted_at);
         !version.is_current && times.is_some_and(|(written, deleted)| written < deleted)
     };
-    let mut versions: Vec<_> = history.versions.iter().rev().filter(|it| !is_hidden(it)).collect();
+    let mut versions: Vec<_> =
+        history.versions.iter().rev().filter(|it| !is_before_delete(it)).collect();
     versions.sort_by_key(|version| version.is_current);
     versions
 }

@@ -1,7 +1,7 @@
 //! Checks whether a lifecycle rule would delete a lock too early.
 //!
-//! A durable hold (one that lasts without a running process) is written once and then left alone.
-//! So a rule that deletes old leases would also delete the hold, and nobody would be told.
+//! A durable hold (one that lasts without a running process) is written once and is not renewed. So
+//! a rule that deletes old leases would also delete the hold, and nobody would be told.
 
 use std::time::Duration;
 
@@ -12,12 +12,15 @@ use super::client::{Expiry, NO_BODY};
 use crate::lock::{Span, Timestamp, UploadId, name};
 use crate::store::{Error, ErrorKind, Result};
 
-/// We use the expiry that the store reports for an object only if the object is younger than this.
-/// Writing the hold resets the expiry, so the expiry of an older object does not apply to it.
+/// We use the expiry time that the store reports for an existing lock only if the lock is younger
+/// than this. A lifecycle rule counts from the last write, so an older lock's expiry time does not
+/// tell us when a newly written hold would expire.
 const RECENTLY: Duration = Duration::from_secs(60 * 60);
 
 impl S3Store {
-    /// Fails if a lock that is written now for any of `ids` would be deleted before `until`.
+    /// Fails if a lifecycle rule would delete a new lock for any of `ids` before the time `until`.
+    /// We check both the bucket's rules and the expiry times that the store reports for existing
+    /// locks.
     pub(super) async fn check_expiry(&self, ids: &[UploadId], until: Timestamp) -> Result<()> {
         let keys: Vec<_> = ids.iter().map(|id| self.key(&name::lock(id))).collect();
         let mut expiries = self.expiries_by_the_rules(&keys).await?;
@@ -40,9 +43,9 @@ impl S3Store {
         Err(Error::new(ErrorKind::Unsupported, why).with_hint(hint))
     }
 
-    /// Returns when each matching lifecycle rule would delete one of `keys` that is written now. A
-    /// refusal is ignored, because reading the rules needs a permission that a hold does not
-    /// otherwise need.
+    /// Returns when each matching lifecycle rule would delete one of `keys` that is written now.
+    /// Returns an empty list if the store refuses to show the rules, because reading them needs a
+    /// permission that a hold does not otherwise need.
     async fn expiries_by_the_rules(&self, keys: &[String]) -> Result<Vec<Expiry>> {
         let mut rules = match self.bucket.expiry_rules().await {
             Err(error) if error.kind() == ErrorKind::Unavailable => return Err(error),

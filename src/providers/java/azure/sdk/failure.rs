@@ -12,8 +12,9 @@ use crate::store::{Error, ErrorKind, Result};
 const TRUST_HINT: &str = "for a private CA, name its PEM file in SSL_CERT_FILE";
 
 impl Container {
-    /// Interprets an error reply. Returns [`Declined`] if the blob's state did not allow the
-    /// request, and an error otherwise. The error message starts with "cannot `action`".
+    /// Interprets an error reply. Returns `Ok` with a [`Declined`] if the blob's state did not
+    /// allow the request. Otherwise returns an error. The error's message starts with "cannot
+    /// `action`".
     pub(super) fn refusal(&self, action: &str, reply: &Reply) -> Result<Declined> {
         let code =
             reply.header("x-ms-error-code").map(String::from).or(reply.first_line_of("Code"));
@@ -54,8 +55,8 @@ impl Container {
                     ))
                 })
             }
-            // `DataConversion` means that the reply or the account's URL could not be parsed. If
-            // the URL is the cause, the next arm handles the error.
+            // `DataConversion` means that the reply or the account's URL could not be parsed.
+            // `has_opaque_uri` is true if the URL is unusable, and the next arm handles that case.
             SdkErrorKind::DataConversion if !self.has_opaque_uri => Error::cannot(
                 ErrorKind::Unavailable,
                 action,

@@ -16,8 +16,8 @@ use super::token_source::{self, TokenSource};
 use crate::store::Result;
 
 const REFRESH_BEFORE_EXPIRY: Duration = Duration::from_secs(5 * 60);
-/// The longest wait for a new token while the old one is still valid. It is short because a lease
-/// renewal may be waiting.
+/// How long we wait for a new token while the old one is still valid. The time is short, because
+/// the request that needs the token may be the renewal of a lease.
 const TIME_FOR_A_REFRESH: Duration = Duration::from_secs(3);
 
 /// A Microsoft Entra identity, and its cached access token.
@@ -26,14 +26,17 @@ pub(super) struct Identity {
     /// The identity's name in messages, such as "the workload identity".
     pub source: &'static str,
     tokens: Arc<TokenSource>,
-    /// Locked while a token is fetched, so that concurrent requests do not fetch their own.
+    /// The cached token. The mutex stays locked while we fetch a token, so that concurrent requests
+    /// wait for that token and do not each fetch another one.
     current: Mutex<Option<Token>>,
 }
 
+/// An access token, with the times at which it expires and at which we should replace it.
 #[derive(Debug)]
 struct Token {
     access: AccessToken,
-    /// A wall-clock time, because the wall clock keeps running while the machine is suspended.
+    /// When the token expires. We use `SystemTime` and not `Instant`, because `SystemTime` keeps
+    /// advancing while the machine is suspended.
     expires_at: SystemTime,
     refresh_at: SystemTime,
 }
@@ -81,8 +84,8 @@ impl TokenCredential for Identity {
         if SystemTime::now() >= token.refresh_at {
             match timeout(TIME_FOR_A_REFRESH, self.fetch(scopes)).await {
                 Ok(Ok(new)) => *token = new,
-                // Keep using the old token: an outage of the identity service must not end a hold
-                // early.
+                // The refresh failed or timed out, so keep the old token and try again later. We
+                // must not lose a lock that we hold just because the identity service is down.
                 _ => token.refresh_at = next_refresh(token.expires_at),
             }
         }

@@ -64,7 +64,8 @@ pub(super) struct Container {
     pub source: &'static str,
 }
 
-/// Applies an optional argument to one of the SDK's request builders.
+/// Sets an optional value on one of the SDK's request builders. `set!(request.marker(value))` calls
+/// `marker` if `value` is `Some`, and does nothing if it is `None`.
 macro_rules! set {
     ($request:ident . $method:ident ($value:expr)) => {
         if let Some(value) = $value {
@@ -77,8 +78,8 @@ impl Container {
     /// Creates the client for the container `name`. No request is sent yet.
     pub fn connect(name: &str, settings: &AzureSettings, clock: StoreClock) -> Result<Self> {
         bucket::check_certificate_file()?;
-        // We use our own HTTP client, because the SDK's opens a connection for each request and has
-        // no timeout.
+        // We use our own HTTP client, because the SDK's default client opens a new connection for
+        // each request and has no timeout.
         let http = reqwest::Client::builder()
             .timeout(settings.timeout)
             .redirect(reqwest::redirect::Policy::none())
@@ -127,6 +128,8 @@ impl Container {
         // because the SDK may also wait for a Retry-After header and fetch a token.
         let limit = self.timeout * (RETRIES + 2) + Duration::from_secs(2);
         let sent = tokio::time::timeout(limit, send(context)).await;
+        // `sent` is `Err` if the time limit was reached. The slot is empty if the last attempt got
+        // no complete reply.
         match (sent, slot.lock().take()) {
             (Ok(_), Some(reply)) if reply.is_success() => Ok(Ok(reply)),
             (_, Some(reply)) if !reply.is_success() => self.refusal(&action, &reply).map(Err),
@@ -135,7 +138,8 @@ impl Container {
         }
     }
 
-    /// Returns one page of the listing, as XML.
+    /// Lists one page of the blobs below `prefix`, and returns the XML. `marker` says where to
+    /// continue an earlier listing, and is `None` for the first page.
     pub async fn list(&self, prefix: &str, marker: Option<String>) -> Result<Bytes> {
         self.list_up_to(PAGE_SIZE, prefix, marker).await
     }
@@ -191,7 +195,8 @@ impl Container {
     }
 
     /// Takes a lease with the id `lease`, or changes its length if the blob already has that lease.
-    /// If `length` is `None`, the lease never expires. Returns the blob's ETag.
+    /// If `length` is `None`, the lease never expires. If `etag` is given, the blob must still have
+    /// that ETag. Returns the blob's ETag.
     pub async fn lease(
         &self,
         name: &str,
@@ -202,7 +207,7 @@ impl Container {
         let length = length.map_or(LeaseDuration::Infinite, LeaseDuration::from);
         let mut request =
             self.client.blob_client(name).acquire_lease(length).proposed_lease_id(lease_id(lease)?);
-        set!(request.if_match(etag.map(matching)));
+        set!(request.if_match(etag.map(if_match_condition)));
         let answer = self.call("lease", name, |context| request.context(context)).await?;
         Ok(answer.map(Reply::etag))
     }
@@ -215,8 +220,9 @@ impl Container {
         Ok(answer.map(drop))
     }
 
-    /// Starts to break the blob's lease. The request is never retried, because a retry could arrive
-    /// just after a new holder got the lease, and break that lease too.
+    /// Tells Azure to end ("break") the blob's lease within `period`, no matter who holds it. The
+    /// request is never retried, because a retry could arrive just after a new holder got the
+    /// lease, and break that lease too.
     pub async fn break_lease(&self, name: &str, period: Duration) -> Answer {
         let request =
             self.without_retries.blob_client(name).break_lease().lease_break_period(period);
@@ -225,7 +231,8 @@ impl Container {
         Ok(answer.map(drop))
     }
 
-    /// Replaces the blob's metadata with the encoded owner list. Returns the blob's new ETag.
+    /// Replaces the blob's metadata with `encoded`, which is the list of the operators who hold the
+    /// lock. Returns the blob's new ETag.
     pub async fn set_owner_list(
         &self,
         name: &str,
@@ -236,7 +243,7 @@ impl Container {
         metadata.insert(OWNER_LIST_KEY, encoded);
         let mut request = self.client.blob_client(name).set_metadata().metadata(metadata);
         set!(request.lease_id(expect.lease.map(lease_id).transpose()?));
-        set!(request.if_match(expect.etag.map(matching)));
+        set!(request.if_match(expect.etag.map(if_match_condition)));
         let answer =
             self.call("write the metadata of", name, |context| request.context(context)).await?;
         Ok(answer.map(Reply::etag))
@@ -247,14 +254,15 @@ impl Container {
     pub async fn delete(&self, name: &str, expect: Expect<'_>) -> Answer {
         let mut request = self.client.blob_client(name).delete();
         set!(request.lease_id(expect.lease.map(lease_id).transpose()?));
-        set!(request.if_match(expect.etag.map(matching)));
+        set!(request.if_match(expect.etag.map(if_match_condition)));
         let answer = self.call("delete", name, |context| request.context(context)).await?;
         Ok(answer.map(drop))
     }
 }
 
-/// Builds the If-Match condition for an ETag that has no quotes.
-fn matching(etag: &str) -> IfMatchCondition {
+/// Builds the If-Match condition for `etag`. The caller passes the ETag without quotes, and this
+/// function adds them.
+fn if_match_condition(etag: &str) -> IfMatchCondition {
     IfMatchCondition::Match(format!("\"{etag}\""))
 }
 

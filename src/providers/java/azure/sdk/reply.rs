@@ -16,6 +16,7 @@ use crate::store::StoreClock;
 /// maximum amount of metadata.
 const MAX_REPLY_BYTES: usize = 32 << 20;
 
+/// An HTTP reply from Azure, with its complete body.
 pub(super) struct Reply {
     pub status: u16,
     headers: Headers,
@@ -46,11 +47,13 @@ impl Reply {
     }
 }
 
-/// Where [`ReplyReader`] puts the reply to the last attempt of one call.
+/// The place where [`ReplyReader`] saves a reply for the caller. If the SDK retries the request,
+/// only the reply to the last attempt is kept.
 pub(super) type ReplySlot = Arc<Mutex<Option<Reply>>>;
 
 /// A step in the SDK's request pipeline. It learns the store's time from every reply, saves the
-/// reply in the [`ReplySlot`], and gives the SDK an empty body.
+/// reply in the [`ReplySlot`], and gives the SDK an empty body, because we parse the body
+/// ourselves.
 #[derive(Debug)]
 pub(super) struct ReplyReader(pub StoreClock);
 
@@ -67,6 +70,7 @@ impl Policy for ReplyReader {
         let Some(slot) = context.get::<ReplySlot>() else {
             return next[0].send(context, request, &next[1..]).await;
         };
+        // Discard the reply to an earlier attempt, if there is one.
         slot.lock().take();
         let response = next[0].send(context, request, &next[1..]).await?;
         self.0.observe_http_date(response.headers().get_optional_str(&azure_core::headers::DATE));
@@ -79,8 +83,8 @@ impl Policy for ReplyReader {
             }
         }
         // The SDK needs the headers of an error reply, to decide whether and when to retry.
-        let shown = if status.is_success() { Headers::new() } else { headers.clone() };
+        let sdk_headers = if status.is_success() { Headers::new() } else { headers.clone() };
         *slot.lock() = Some(Reply { status: status.into(), headers, body: body.into() });
-        Ok(Response::new(status, shown, Box::pin(futures::stream::empty())))
+        Ok(Response::new(status, sdk_headers, Box::pin(futures::stream::empty())))
     }
 }

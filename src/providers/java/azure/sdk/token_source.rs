@@ -22,18 +22,23 @@ use crate::store::{Error, ErrorKind, Result};
 
 pub(super) type TokenSource = dyn TokenCredential;
 
-/// The timeout for a virtual machine's token is this many times the timeout for a store request.
-const REQUESTS_PER_TOKEN: u32 = 3;
+/// We multiply the timeout of a store request by this factor to get the timeout for fetching a
+/// token on a virtual machine.
+const TOKEN_TIMEOUT_FACTOR: u32 = 3;
 
 /// The kinds of Microsoft Entra identity from which we can get tokens.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Kind {
+    /// An application that signs in with a federated token, for example from Kubernetes.
     Workload,
+    /// An application that signs in with `AZURE_CLIENT_SECRET`.
     ClientSecret,
+    /// An identity that Azure manages for the machine or service on which we run.
     Managed,
     /// The managed identity that `AZURE_CLIENT_ID` names. We do not know yet whether this is an
     /// Azure virtual machine.
     NamedOnMachine,
+    /// The user who ran `az login`.
     Cli,
     /// The virtual machine's managed identity if there is one, and otherwise `az login`.
     MachineOrCli,
@@ -46,7 +51,7 @@ pub(super) fn from_variables(
     request_timeout: Duration,
 ) -> Result<(&'static str, Arc<TokenSource>)> {
     let http = token_transport::sender(http);
-    let time_for_a_token = request_timeout * REQUESTS_PER_TOKEN;
+    let time_for_a_token = request_timeout * TOKEN_TIMEOUT_FACTOR;
     let (name, source) = match kind(variable)? {
         Kind::Workload => ("the workload identity", workload_source(http)),
         Kind::ClientSecret => ("AZURE_CLIENT_SECRET", client_secret_source(http)),
@@ -68,23 +73,26 @@ pub(super) fn from_variables(
     Ok((name, source.map_err(unusable)?))
 }
 
-/// Chooses the kind of identity. `variable` looks up an environment variable.
+/// Chooses the kind of identity. If `AZURE_CREDENTIAL_KIND` is set, it decides. Otherwise the
+/// choice depends on which other variables are set. `variable` looks up an environment variable.
 fn kind(variable: impl Fn(&str) -> Option<String>) -> Result<Kind> {
-    let demanded =
+    let chosen_kind =
         variable("AZURE_CREDENTIAL_KIND").map(|kind| kind.replace(' ', "").to_lowercase());
     let is_set = |name| variable(name).is_some();
     let names_an_application = is_set("AZURE_TENANT_ID") && is_set("AZURE_CLIENT_ID");
-    let has_assertion = is_set("AZURE_FEDERATED_TOKEN_FILE") || is_set("AZURE_FEDERATED_TOKEN");
+    let has_federated_token =
+        is_set("AZURE_FEDERATED_TOKEN_FILE") || is_set("AZURE_FEDERATED_TOKEN");
     let names_an_identity = is_set("AZURE_CLIENT_ID");
-    // The SDK cannot use the managed identities of Azure Arc and Cloud Shell.
+    // The SDK cannot use the managed identities of Azure Arc and Cloud Shell. We recognise these
+    // two services by the variables that they set.
     let has_unsupported_identity = if is_set("IDENTITY_ENDPOINT") {
         is_set("IMDS_ENDPOINT") && !is_set("IDENTITY_HEADER")
     } else {
         is_set("MSI_ENDPOINT")
     };
-    Ok(match demanded.as_deref() {
+    Ok(match chosen_kind.as_deref() {
         Some("workloadidentity") => Kind::Workload,
-        Some("environment") if has_assertion => Kind::Workload,
+        Some("environment") if has_federated_token => Kind::Workload,
         Some("clientsecret" | "environment") => Kind::ClientSecret,
         Some("virtualmachine" | "appservice") => Kind::Managed,
         Some("azurecli") => Kind::Cli,
@@ -93,7 +101,7 @@ fn kind(variable: impl Fn(&str) -> Option<String>) -> Result<Kind> {
                 "unset it, or use workloadidentity, clientsecret, virtualmachine, appservice or azurecli",
             ));
         }
-        None if names_an_application && has_assertion => Kind::Workload,
+        None if names_an_application && has_federated_token => Kind::Workload,
         None if names_an_application && is_set("AZURE_CLIENT_SECRET") => Kind::ClientSecret,
         None if has_unsupported_identity && !names_an_identity => Kind::Cli,
         None if has_unsupported_identity || is_set("IDENTITY_ENDPOINT") => Kind::Managed,

@@ -25,11 +25,14 @@ pub(super) fn client_options(sender: Arc<dyn HttpClient>) -> ClientOptions {
     ClientOptions { retry, transport, ..ClientOptions::default() }
 }
 
+/// Our HTTP client, adapted to the SDK's `HttpClient` trait.
 #[derive(Debug)]
 struct Sender(reqwest::Client);
 
 #[async_trait]
 impl HttpClient for Sender {
+    /// Sends the SDK's request with our HTTP client. Returns the status and the body of the reply,
+    /// without its headers.
     async fn execute_request(&self, request: &Request) -> identity_core::Result<AsyncRawResponse> {
         let method = request.method().as_str().parse().with_kind(ErrorKind::Other)?;
         let mut outgoing = self.0.request(method, request.url().clone());

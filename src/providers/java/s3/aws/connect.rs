@@ -31,7 +31,7 @@ const FIRST_BACKOFF: Duration = Duration::from_millis(200);
 const DEFAULT_REGION: &str = "us-east-1";
 
 /// Builds the S3 client from `settings`, the environment and the AWS profile. Returns the client
-/// and the source of its credentials. The client reports the time of each reply to `clock`.
+/// and the source of its credentials. The client passes the `Date` header of each reply to `clock`.
 pub(super) async fn client(settings: &S3Settings, clock: StoreClock) -> Result<(Client, Identity)> {
     let profiles = read_profiles(settings).await;
     let identity = Identity::choose(settings, profiles.as_ref())?;
@@ -56,11 +56,12 @@ pub(super) async fn client(settings: &S3Settings, clock: StoreClock) -> Result<(
         loader = loader.region(Region::new(region.clone()));
     }
     let shared = loader.profile_name(profile_name(settings)).load().await;
-    let named = shared.region().map(|region| region.as_ref().trim()).filter(|it| !it.is_empty());
-    let region = Region::new(named.or(profiles.get("region")).unwrap_or(DEFAULT_REGION).to_owned());
+    let region = shared.region().map(|region| region.as_ref().trim()).filter(|it| !it.is_empty());
+    let region = region.or(profiles.get("region")).unwrap_or(DEFAULT_REGION);
+    let region = Region::new(region.to_owned());
     tracing::debug!("AWS credentials: {}; region {region}", identity.finding());
 
-    let for_providers = ProviderConfig::without_region()
+    let provider_config = ProviderConfig::without_region()
         .with_region(Some(region.clone()))
         .with_http_client(http)
         .with_timeout_config(timeouts)
@@ -69,11 +70,12 @@ pub(super) async fn client(settings: &S3Settings, clock: StoreClock) -> Result<(
         .with_use_dual_stack(shared.use_dual_stack());
     let mut config = config::Builder::from(&shared)
         .region(region)
-        .credentials_provider(identity.provider(for_providers, settings.timeout))
+        .credentials_provider(identity.provider(provider_config, settings.timeout))
         .interceptor(DateReader(clock));
     if let Some(endpoint) = endpoint(settings, &shared)? {
-        // Stores other than AWS rarely have a host name for each bucket, and some of them refuse
-        // the CRC32 header.
+        // Stores other than AWS rarely have a host name for each bucket, so we put the bucket's
+        // name in the path. Some of them refuse the CRC32 header, so we use checksums only where
+        // they are required.
         config = config
             // The SDK appends the bucket's name directly, so the URL must end with a slash.
             .endpoint_url(format!("{}/", endpoint.as_str().trim_end_matches('/')))
@@ -116,7 +118,7 @@ fn endpoint(settings: &S3Settings, shared: &SdkConfig) -> Result<Option<Url>> {
     configured.filter(|url| !url.trim().is_empty()).map(bucket::parse_endpoint).transpose()
 }
 
-/// Learns the store's time from every reply.
+/// A hook in the SDK's client. It reads the store's time from the `Date` header of every reply.
 #[derive(Debug)]
 struct DateReader(StoreClock);
 

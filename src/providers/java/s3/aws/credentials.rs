@@ -1,8 +1,8 @@
 //! Chooses where the AWS credentials come from.
 //!
 //! We choose one source and never fall back to another, so a failure cannot make tuslock act as a
-//! different user. The order is the same as in the SDK, except that the profile configured for a
-//! store comes first.
+//! different user. We consider the sources in the same order as the SDK, except that the profile
+//! configured for a store comes first.
 
 use std::fmt;
 use std::time::Duration;
@@ -30,6 +30,7 @@ pub(super) struct Identity {
     ignored_profile: Option<String>,
 }
 
+/// The places from which AWS credentials can come.
 #[derive(Clone, Debug)]
 pub(super) enum Source {
     Environment,
@@ -64,26 +65,26 @@ const METHODS: [(&str, Method); 9] = [
 ];
 
 impl Identity {
-    /// Chooses the source of credentials. An error in `profiles` is ignored if the access keys in
-    /// the environment are used.
+    /// Chooses the source of credentials. `profiles` is the result of reading the AWS config files.
+    /// An error there is ignored if we use the access keys in the environment.
     pub fn choose(settings: &S3Settings, profiles: Result<&ProfileSet, &Error>) -> Result<Self> {
-        let from_variable = variable("AWS_PROFILE");
-        check_profiles_agree(settings, from_variable.as_deref())?;
+        let env_profile = variable("AWS_PROFILE");
+        check_profiles_agree(settings, env_profile.as_deref())?;
         // As in every AWS tool, access keys in the environment override `AWS_PROFILE`.
         if settings.profile.is_none() && keys_in_the_environment().is_some() {
             let has_credentials = profiles.is_ok_and(|profiles| method(profiles).is_some());
-            let ignored_profile = from_variable.filter(|_| has_credentials);
+            let ignored_profile = env_profile.filter(|_| has_credentials);
             return Ok(Self { source: Source::Environment, ignored_profile });
         }
 
         let profiles = profiles.map_err(Clone::clone)?;
-        let is_named = settings.profile.is_some() || from_variable.is_some();
+        let is_profile_named = settings.profile.is_some() || env_profile.is_some();
         let is_in_a_container = ["RELATIVE", "FULL"]
             .iter()
             .any(|form| variable(&format!("AWS_CONTAINER_CREDENTIALS_{form}_URI")).is_some());
         let source = match method(profiles) {
             Some(method) => Source::Profile(profiles.selected_profile().into(), method),
-            None if is_named => return Err(unusable_profile(profiles)),
+            None if is_profile_named => return Err(unusable_profile(profiles)),
             None if variable("AWS_WEB_IDENTITY_TOKEN_FILE").is_some() => Source::WebIdentity,
             None if is_in_a_container => Source::Container,
             None => Source::Instance,
@@ -94,8 +95,8 @@ impl Identity {
     /// Returns the SDK provider that loads credentials from the chosen source. `timeout` is the
     /// timeout of one S3 request.
     pub fn provider(&self, config: ProviderConfig, timeout: Duration) -> SharedCredentialsProvider {
-        // Time out just before the request does, so that the error blames the slow credential
-        // source and not the store.
+        // Time out just before the request does, so that the error names the slow credential source
+        // as the cause, and not the store.
         let timeout = timeout * 9 / 10;
         SharedCredentialsProvider::new(Reloading { source: self.source.clone(), config, timeout })
     }
@@ -173,13 +174,15 @@ fn keys_in_the_environment() -> Option<Credentials> {
     Some(Credentials::new(key_id, secret, variable("AWS_SESSION_TOKEN"), None, "environment"))
 }
 
-/// Returns how the selected profile gets its credentials, or `None` if it has none.
+/// Returns how the selected profile gets its credentials, or `None` if it has none. If the profile
+/// names a `source_profile` whose method is not plain access keys, returns the method of that
+/// source profile.
 fn method(profiles: &ProfileSet) -> Option<Method> {
-    let own = |profile: &Profile| METHODS.iter().find(|(key, _)| profile.get(key).is_some());
+    let method_of = |profile: &Profile| METHODS.iter().find(|(key, _)| profile.get(key).is_some());
     let selected = profiles.get_profile(profiles.selected_profile())?;
     let base = selected.get("source_profile").and_then(|name| profiles.get_profile(name));
-    match base.and_then(own) {
-        Some(&(_, Method::Keys)) | None => own(selected).map(|&(_, method)| method),
+    match base.and_then(method_of) {
+        Some(&(_, Method::Keys)) | None => method_of(selected).map(|&(_, method)| method),
         Some(&(_, method)) => Some(method),
     }
 }
@@ -187,9 +190,9 @@ fn method(profiles: &ProfileSet) -> Option<Method> {
 /// Fails if the store's configuration and `AWS_PROFILE` name different profiles. We do not pick
 /// one, because we cannot tell whether the operator set `AWS_PROFILE` for this store or for other
 /// work.
-fn check_profiles_agree(settings: &S3Settings, from_variable: Option<&str>) -> Result<()> {
-    let of_the_store = settings.profile.as_deref().filter(|_| !settings.is_profile_from_a_flag);
-    match of_the_store.zip(from_variable) {
+fn check_profiles_agree(settings: &S3Settings, env_profile: Option<&str>) -> Result<()> {
+    let store_profile = settings.profile.as_deref().filter(|_| !settings.is_profile_from_a_flag);
+    match store_profile.zip(env_profile) {
         Some((ours, other)) if ours != other => {
             let why =
                 format!("the store uses the AWS profile {ours}, but AWS_PROFILE names {other}");
@@ -225,8 +228,8 @@ fn unusable_profile(profiles: &ProfileSet) -> Error {
 fn cause(error: &CredentialsError) -> Cause {
     match chain(error).find_map(|cause| cause.downcast_ref::<ErrorMetadata>()) {
         Some(reply) => {
-            let said: Vec<_> = [reply.code(), reply.message()].into_iter().flatten().collect();
-            Cause::quoting(&said.join(": "))
+            let parts: Vec<_> = [reply.code(), reply.message()].into_iter().flatten().collect();
+            Cause::quoting(&parts.join(": "))
         }
         None => Cause::innermost(error),
     }

@@ -40,6 +40,7 @@ impl AwsBucket {
             "check {source}, and the permissions on this bucket; AWS needs s3:ListBucket even to read one key"
         );
         let general = Error::http(&action, refused, &access_hint);
+        // Returns the general error with a more specific kind and hint.
         let refined = |kind, hint: &str| general.clone().with_kind(kind).with_hint(hint);
         match refused.code.unwrap_or_default() {
             "NoSuchBucket" | "InvalidBucketName" => {
@@ -76,8 +77,8 @@ pub(super) fn named_region<E: ProvideErrorMetadata>(
     let in_header = reply.headers().get("x-amz-bucket-region").map(String::from);
     let region = in_header.or_else(|| region_in_body(reply.body().bytes()?))?;
     // The region becomes part of a host name, so allow only the characters of a DNS label.
-    let is_a_label = region.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
-    (is_a_label && !region.is_empty()).then(|| Region::new(region))
+    let is_dns_label = region.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
+    (is_dns_label && !region.is_empty()).then(|| Region::new(region))
 }
 
 /// Returns the text of the `Region` element in the XML of an error reply.

@@ -1,5 +1,5 @@
-//! The requests that delete an object without the risk of deleting a newer one, on a store that
-//! ignores DELETE If-Match.
+//! Requests that delete an object, but never a newer object with the same key. We need them on a
+//! store that ignores the If-Match header of a DELETE.
 
 use async_trait::async_trait;
 use aws_sdk_s3::config::http::HttpResponse;
@@ -31,6 +31,8 @@ impl AwsBucket {
 
 #[async_trait]
 impl GuardedDeletes for AwsBucket {
+    /// Deletes the object at `key`, with a header that tells the store to refuse if the object was
+    /// modified after `since`.
     async fn delete_unless_modified(&self, key: &str, since: Timestamp) -> Result<Written> {
         tracing::debug!("delete s3://{}/{key} unless modified since {since}", self.name);
         let Some(time) = since.to_rfc3339() else { return Ok(Written::NotImplemented) };
@@ -43,8 +45,8 @@ impl GuardedDeletes for AwsBucket {
                 })
                 .send()
         });
-        // The store answers the time condition with the same statuses as If-Match, so we interpret
-        // the reply as one to If-Match.
+        // The store uses the same HTTP statuses for the time condition as for If-Match. So we pass
+        // `Condition::IfMatch` to `written`, which interprets these statuses.
         self.written("delete", key, Condition::IfMatch(&time), reply.await.map(|_| None))
     }
 
@@ -80,6 +82,8 @@ impl GuardedDeletes for AwsBucket {
                 return Ok(history);
             }
             let next = (page.next_key_marker, page.next_version_id_marker);
+            // Fail if the store does not say where to continue, or repeats the same position. The
+            // loop would otherwise never end.
             if next.0.is_none() || next == (key_marker, version_marker) {
                 return Err(Error::broken_listing(&format!("s3://{}/{key}", self.name)));
             }

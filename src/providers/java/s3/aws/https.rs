@@ -53,8 +53,8 @@ fn read_bundle(path: &str) -> Result<Vec<u8>> {
     let pem = std::fs::read(path).map_err(|error| unusable(Cause::from(&error)))?;
     let mut roots = RootCertStore::empty();
     for certificate in CertificateDer::pem_slice_iter(&pem) {
-        let is_sound = certificate.is_ok_and(|certificate| roots.add(certificate).is_ok());
-        if !is_sound {
+        let is_valid = certificate.is_ok_and(|certificate| roots.add(certificate).is_ok());
+        if !is_valid {
             return Err(unusable("a certificate in it is damaged".into()));
         }
     }

@@ -6,8 +6,9 @@ use super::timestamp;
 use crate::lock::Lease;
 use crate::providers::java::s3::client::{Expiry, ExpiryRule, Schedule};
 
-/// Converts `rule` if it is enabled, deletes current objects and could match a lease. Returns
-/// `None` for a rule that needs a tag or a large size, because a lease is small and has no tags.
+/// Converts the SDK's `rule` into an `ExpiryRule` if the rule could delete a lease. Returns `None`
+/// if the rule is disabled or does not delete current objects. Also returns `None` if it applies
+/// only to tagged or large objects, because a lease is small and has no tags.
 pub(super) fn expiry_rule(rule: &LifecycleRule) -> Option<ExpiryRule> {
     let expiration = rule.expiration().filter(|_| rule.status == ExpirationStatus::Enabled)?;
     let when = match (expiration.days(), expiration.date()) {
@@ -19,11 +20,11 @@ pub(super) fn expiry_rule(rule: &LifecycleRule) -> Option<ExpiryRule> {
     // A filter has either one condition, or several conditions inside an `And` element.
     let filter = rule.filter();
     let several = filter.and_then(|filter| filter.and());
-    let wants_a_tag = filter.is_some_and(|filter| filter.tag().is_some())
+    let needs_a_tag = filter.is_some_and(|filter| filter.tag().is_some())
         || several.is_some_and(|several| !several.tags().is_empty());
-    let least_size = filter.and_then(|filter| filter.object_size_greater_than());
-    let least_size = least_size.or(several.and_then(|several| several.object_size_greater_than()));
-    if wants_a_tag || least_size.is_some_and(|size| size >= Lease::MAX_BYTES as i64) {
+    let min_size = filter.and_then(|filter| filter.object_size_greater_than());
+    let min_size = min_size.or(several.and_then(|several| several.object_size_greater_than()));
+    if needs_a_tag || min_size.is_some_and(|size| size >= Lease::MAX_BYTES as i64) {
         return None;
     }
     #[expect(deprecated, reason = "stores still return rules in the first form")]

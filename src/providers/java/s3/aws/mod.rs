@@ -31,12 +31,14 @@ use crate::error::Cause;
 use crate::lock::Timestamp;
 use crate::store::{Check, Error, ErrorKind, Result, StoreClock};
 
-/// How many times we retry a request after HTTP 429 or a redirect. The SDK retries neither.
+/// How many times we retry a request after HTTP 429 or a redirect. The SDK does not retry in these
+/// two cases.
 const MAX_RESENDS: u32 = 4;
 const TOO_MANY_REQUESTS: u16 = 429;
 
 type Reply<T, E> = Result<T, SdkError<E, HttpResponse>>;
 
+/// A real S3 bucket, which we access through the AWS SDK.
 pub(super) struct AwsBucket {
     /// The client is replaced if the bucket turns out to be in another region.
     client: Mutex<Client>,
@@ -103,8 +105,10 @@ impl AwsBucket {
         }
     }
 
-    /// Converts the reply to a PUT or DELETE into a [`Written`], or into an error if the failure is
-    /// not an expected answer to `condition`.
+    /// Converts the reply to a PUT or DELETE into a [`Written`], which says whether the write
+    /// happened. Returns an error for a failure that we do not expect with this `condition`. A
+    /// successful `reply` contains the new ETag, if there is one. `verb` and `key` are used in the
+    /// error message.
     fn written<E>(
         &self,
         verb: &str,
@@ -147,12 +151,12 @@ impl Bucket for AwsBucket {
         // Check that the reply is a valid listing. Otherwise an HTTP 200 from any web server would
         // look like an empty bucket.
         let next = page.next_continuation_token.filter(|next| !next.is_empty());
-        let is_whole = match page.is_truncated {
+        let is_valid = match page.is_truncated {
             Some(true) => next.is_some() && next.as_deref() != token,
             Some(false) => true,
             None => page.name.is_some(),
         };
-        if !is_whole {
+        if !is_valid {
             return Err(Error::broken_listing(&format!("s3://{}/{prefix}", self.name)));
         }
         let objects = page.contents.unwrap_or_default().into_iter().map(|object| {
@@ -172,6 +176,8 @@ impl Bucket for AwsBucket {
         reply.await.map(drop).map_err(|error| self.failure("list", prefix, &error))
     }
 
+    /// Reads the object at `key`, or returns `None` if it is missing. A body of more than `limit`
+    /// bytes is left out. Reading the body has its own timeout.
     async fn get(&self, key: &str, limit: usize) -> Result<Option<Object>> {
         tracing::debug!("get s3://{}/{key}", self.name);
         let reply = self.send(|client| client.get_object().bucket(&self.name).key(key).send());
@@ -189,6 +195,8 @@ impl Bucket for AwsBucket {
         Err(Error::cannot(ErrorKind::Unavailable, format!("read s3://{}/{key}", self.name), cause))
     }
 
+    /// Writes `body` to `key` if `condition` is true. With `Condition::Once`, the request is never
+    /// retried.
     async fn put(&self, key: &str, body: Vec<u8>, condition: Condition<'_>) -> Result<Written> {
         tracing::debug!("put s3://{}/{key} {condition:?}", self.name);
         let put = |client: Client| {
@@ -243,13 +251,16 @@ impl Bucket for AwsBucket {
         }
     }
 
+    /// Returns the lifecycle rules that could delete a lease. The list is empty if the bucket has
+    /// no rules, or if the store does not support them.
     async fn expiry_rules(&self) -> Result<Vec<ExpiryRule>> {
         let reply = self
             .send(|client| client.get_bucket_lifecycle_configuration().bucket(&self.name).send());
         match reply.await {
             Ok(reply) => Ok(reply.rules().iter().filter_map(lifecycle::expiry_rule).collect()),
             Err(error) => match error.code() {
-                // Garage sends no specific error code with its 404.
+                // Garage (an S3-compatible store) sends no specific error code with its 404, so we
+                // also accept `NotFound`.
                 Some("NoSuchLifecycleConfiguration" | "NotFound" | "NotImplemented") => {
                     Ok(Vec::new())
                 }

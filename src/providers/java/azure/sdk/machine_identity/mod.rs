@@ -1,8 +1,9 @@
 //! Gets tokens from a virtual machine's managed identity, or from `az login` if there is none.
 //!
-//! No environment variable shows that this is an Azure machine, so we first probe the metadata
-//! service. If the service exists but fails, we report an error. Falling back to `az login` would
-//! make tuslock act as the last user who signed in on this machine.
+//! No environment variable shows that this is an Azure machine, so we first send a test request (a
+//! probe) to Azure's metadata service, which gives out the machine's tokens. If the service exists
+//! but fails, we report an error. Falling back to `az login` would make tuslock act as the last
+//! user who signed in on this machine.
 
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -19,9 +20,11 @@ use crate::error::Cause;
 use crate::providers::bucket::chain;
 
 const METADATA_SERVICE: &str = "http://169.254.169.254/metadata/identity/oauth2/token";
-/// Outside Azure, a request to the metadata service often gets no answer at all.
+/// How long we wait for the metadata service to answer the probe. We need a limit, because outside
+/// Azure the request often gets no answer at all.
 const TIME_FOR_THE_PROBE: Duration = Duration::from_secs(2);
 
+/// A token source that uses the virtual machine's managed identity, or `az login` as a fallback.
 #[derive(Debug)]
 pub(super) struct MachineIdentity {
     http: Arc<dyn HttpClient>,
@@ -54,8 +57,9 @@ impl MachineIdentity {
         }
     }
 
-    /// Checks that the metadata service exists, which any answer proves. We leave out the
-    /// `Metadata` header, so that the service refuses the request immediately and creates no token.
+    /// Checks that the metadata service exists. Any answer proves that, even an error. We leave out
+    /// the `Metadata` header, so that the service refuses the request immediately and creates no
+    /// token.
     async fn probe(&self) -> identity_core::Result<()> {
         let request = Request::new(Url::parse(METADATA_SERVICE)?, Method::Get);
         match timeout(TIME_FOR_THE_PROBE, self.http.execute_request(&request)).await {
@@ -80,8 +84,9 @@ impl MachineIdentity {
 
 #[async_trait]
 impl TokenCredential for MachineIdentity {
-    /// Gets a token from the source that has worked before. Until one has, tries the managed
-    /// identity, and uses `az login` only if the machine has no metadata service or no identity.
+    /// Gets a token from the source that gave the first token. If no source has given one yet,
+    /// tries the managed identity. Uses `az login` only if the machine has no metadata service or
+    /// no identity.
     async fn get_token(
         &self,
         scopes: &[&str],
@@ -111,8 +116,9 @@ impl TokenCredential for MachineIdentity {
     }
 }
 
-/// Whether `error` says that this machine has no such identity. We must check the body, because the
-/// service also answers HTTP 400 if the machine has several identities and the request names none.
+/// Whether `error` says that this machine does not have the managed identity that we asked for. We
+/// must check the body, because the service also answers HTTP 400 if the machine has several
+/// identities and the request names none.
 fn means_no_identity(error: &identity_core::Error) -> bool {
     let mut causes = chain(error).filter_map(|cause| cause.downcast_ref::<identity_core::Error>());
     causes.any(|cause| match cause.kind() {
