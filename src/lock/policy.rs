@@ -1,18 +1,22 @@
-//! The age limits for judging artifacts, and the timing that holders and waiters follow.
+//! The age limits for judging artifacts, and the timing for processes that hold a lock (holders) or
+//! wait for one (waiters).
+//!
+//! An artifact is an entry in a store, such as a lock or a stop signal. A lease is a lock that
+//! expires unless its holder renews it. A hold is a lock that an operator takes with tuslock.
 
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use super::Timestamp;
 
-/// The limits that decide when an artifact is stale. A held lock is never stale, however short
-/// these limits are.
+/// The limits that decide when an artifact is stale, which means that we may remove it. A held lock
+/// is never stale, however short these limits are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Policy {
     /// A lock that nobody holds is stale after it has not been written for this long.
     pub lock_age: Duration,
-    /// A stop signal is stale at this age.
+    /// A stop signal (a request that the holder releases its lock) is stale at this age.
     pub stop_age: Duration,
     /// How long a lease still counts as held after its expiry, to allow for clock differences.
     pub margin: Duration,
@@ -28,12 +32,13 @@ impl Policy {
     }
 
     /// Whether a lock that was written at `written_at` is old enough to be stale, if nobody holds
-    /// it. A sweep does not need to read newer locks.
+    /// it. A sweep removes only stale locks, so it does not need to read a newer lock.
     pub fn may_be_stale(&self, written_at: Timestamp, now: Timestamp) -> bool {
         now.since(written_at) >= self.lock_age
     }
 
-    /// Returns the age at which we may remove somebody else's mutex.
+    /// Returns the age at which we may remove another process's mutex. A mutex is an entry that a
+    /// process holds for a short time while it changes a lock.
     ///
     /// Servers remove a mutex after one [`Policy::grace`] period. If two processes remove it at the
     /// same time, both can believe that they got the mutex. So we wait two more periods, to let a
@@ -79,8 +84,8 @@ pub struct Timing {
     /// How long a holder may continue after it sees a stop signal. The default is 5 s less than the
     /// default of `wait`.
     pub drain: Duration,
-    /// The range of the random pause between writing a lease and reading it back. Used on an S3
-    /// store that has no conditional writes.
+    /// The range of the random pause between writing a lease and reading it back. The pause is used
+    /// on an S3 store that has no conditional writes.
     pub jitter: RangeInclusive<Duration>,
 }
 
@@ -123,34 +128,38 @@ impl Timing {
         (self.lease / 3).min(Duration::from_secs(10))
     }
 
-    /// Returns how long we may rely on a lease, counted from when we asked for it.
+    /// Returns how long we may rely on a lease, counted from when we asked for it. That is the
+    /// lease length minus the margin. At most a third of the lease length is subtracted.
     pub(crate) fn validity(&self) -> Duration {
         self.lease - self.margin.min(self.lease / 3)
     }
 
-    /// Returns how long a command under a hold has to exit after SIGTERM, before it gets SIGKILL.
+    /// Returns how long we wait between sending SIGTERM and sending SIGKILL to the command that an
+    /// operator runs during a hold.
     pub(crate) fn time_to_end(&self) -> Duration {
         self.renewal() / 5
     }
 
     /// Returns the time between the renewals of a hold, which is shorter than [`Timing::renewal`].
     ///
-    /// After a forced release, the old holder is given one [`Timing::renewal`] to stop. Within that
-    /// time, a hold must both notice at a renewal that its lock is gone, and end its command.
+    /// When an operator removes a lock by force, the old holder gets one [`Timing::renewal`] to
+    /// stop. A hold must do two things in that time: find out at its next renewal that the lock is
+    /// gone, and end its command.
     pub(crate) fn hold_renewal(&self) -> Duration {
         self.renewal() - self.time_to_end() * 3 / 2
     }
 
-    /// Whether the lease is long enough for a hold to survive a mutex that a crashed process left
-    /// behind. In the worst case the crash happens just before the hold's renewal, and the renewal
-    /// must wait until the mutex is old enough to be removed.
+    /// Whether the lease is so long that a hold keeps its lock even if a crashed process leaves a
+    /// mutex behind. In the worst case, the crash happens just before the hold renews its lease.
+    /// The renewal must then wait until the mutex is old enough that we may remove it.
     pub(crate) fn outlasts_an_abandoned_mutex(&self) -> bool {
         let renewed_after = self.hold_renewal() + self.policy().mutex_break_age() + self.retry;
         renewed_after + self.time_to_end() < self.validity()
     }
 
-    /// Returns how long a place in the queue lasts unless it is renewed. The time is short, because
-    /// a waiter that has died blocks others until its place expires.
+    /// Returns how long a waiter keeps its place in the queue for a lock, unless it renews that
+    /// place. The time is short, because a waiter that has died blocks others until its place
+    /// expires.
     pub(crate) fn life_of_a_place_in_queue(&self) -> Duration {
         self.lease.min(self.retry * 30)
     }

@@ -3,7 +3,8 @@
 use std::fmt;
 use std::time::Duration;
 
-/// Identifies a file, even if the file has a different path inside a container.
+/// Identifies a file by its device and inode numbers. This works even if the file has a different
+/// path inside a container.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct FileId {
     pub device: u64,
@@ -31,7 +32,8 @@ pub struct Process {
     pub age: Duration,
     /// Whether the process is running, is stopped or has exited.
     pub state: ProcessState,
-    /// How the process has opened the upload's data. `None` if the data is not seen to be open.
+    /// How the process has opened the upload's data. `None` if we do not see that the process has
+    /// the data open.
     pub open: Option<OpenData>,
 }
 

@@ -1,4 +1,5 @@
-//! Decides which uploads are abandoned, and creates the permit that is needed to delete one.
+//! The rules for a prune, which is the deletion of abandoned uploads. This module decides which
+//! uploads are abandoned, and creates the permit that is needed to delete one.
 
 use std::time::Duration;
 
@@ -71,11 +72,11 @@ pub struct PruneEvidence {
 #[derive(Clone, Copy, Debug)]
 pub struct PruneRule {
     idle_for: Duration,
-    /// Whether to delete even an upload that the server has promised to keep until later.
+    /// If true, we delete an upload even if its expiry time is still in the future.
     pub ignores_expiry: bool,
 }
 
-/// The error for an idle time under one hour.
+/// The error that [`PruneRule::idle_for`] returns if the idle time is less than one hour.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("it must be at least 1h, because clients can pause an upload and resume it later")]
 pub struct IdleTimeTooShort;
@@ -105,6 +106,7 @@ impl PruneRule {
     /// Fails with the reason to keep the upload. An upload that passes must also pass
     /// [`Self::permit`] before it is deleted.
     pub(crate) fn check(self, upload: &Upload, now: Timestamp) -> Result<(), ReasonToKeep> {
+        // An earlier prune has begun to delete this upload, so the deletion must be finished.
         if upload.is_half_pruned() {
             return Ok(());
         }
@@ -144,6 +146,8 @@ impl PruneRule {
         Ok(PrunePermit {
             id: id.clone(),
             version: evidence.version,
+            // If we cannot tell whether a process has the data open, only taking the lock shows
+            // that no request is using the upload.
             needs_the_lock: evidence.is_open.is_none(),
             has_the_lock: false,
         })
@@ -167,7 +171,7 @@ impl PrunePermit {
         self.has_the_lock
     }
 
-    /// Returns the same permit, with a note that the caller holds the upload's lock.
+    /// Returns the same permit, changed to record that the caller holds the upload's lock.
     pub(crate) fn with_the_lock(self) -> Self {
         Self { has_the_lock: true, ..self }
     }
@@ -177,6 +181,8 @@ impl PrunePermit {
     pub fn covers(&self, fresh: &PruneEvidence) -> bool {
         let is_unused = match fresh.is_open {
             Some(is_open) => !is_open,
+            // We cannot tell whether the data is open. The upload then counts as unused only if the
+            // permit asked for the lock and the caller holds it.
             None => self.needs_the_lock && self.has_the_lock,
         };
         is_unused && fresh.version == self.version && fresh.objection.is_none()

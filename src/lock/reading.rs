@@ -10,22 +10,23 @@ use super::{IdSpelling, InvalidId, Pasted, UploadId, lower_case_uuid, name};
 /// allowed inside an id.
 const SEPARATORS: &[char] =
     &['"', '\'', '`', '=', ',', ';', ':', '|', '(', ')', '[', ']', '{', '}', '<', '>', '\\'];
-/// The most forms of one word that are tried while its trailing punctuation is removed, one
-/// character at a time. Forms that still have some punctuation are tried too, because an id may
-/// itself end in punctuation.
+/// How many forms of one word we try. The first form is the word itself, and each further form has
+/// one more punctuation character removed from its end. We try the forms that still end in
+/// punctuation because an id may itself end in punctuation.
 const MAX_TRIMMED_FORMS: usize = 4;
 /// The endings that follow the id in the paths of an upload's files.
 const FILE_ENDINGS: [&str; 3] = ["/data", "/info", ".info"];
-/// A text counts as a path if its first segment is one of these names, or contains a dot or a colon
-/// (as a host name or `..` does). The empty name matches the start of an absolute path.
+/// Folder names with which a path often starts. A text counts as a path if the part before its
+/// first slash is one of these names. The empty name matches an absolute path. A text also counts
+/// as a path if that part contains a dot or a colon, as a host name or `..` does.
 const USUAL_FOLDERS: [&str; 5] = ["", "data", "files", "locks", "uploads"];
 
 /// The upload ids that one text could mean.
 #[derive(Debug)]
 pub(crate) struct Readings {
     /// The whole text as an id: first unchanged, then without the white space and quotes around it.
-    /// The caller uses the first of these ids that exists in the store. That lets an operator name
-    /// an upload whose id looks like a URL, a path or a log line.
+    /// The caller uses the first of these ids that exists in the store. So an operator can select
+    /// an upload even if its id looks like a URL, a path or a log line.
     pub exact: Vec<UploadId>,
     /// The ids that are found inside the text. Their order has no meaning.
     pub within: Vec<UploadId>,
@@ -53,7 +54,7 @@ impl Readings {
         let names = fragments(text)
             .into_iter()
             .flat_map(without_punctuation)
-            .flat_map(stems)
+            .flat_map(paths_in)
             .flat_map(path_suffixes);
         readings.within = names.flat_map(|name| spellings(name, spelling)).collect();
         readings.within.extend(readings.likeliest.clone());
@@ -74,7 +75,8 @@ fn likeliest(text: &str, spelling: IdSpelling) -> Result<UploadId, InvalidId> {
     let read = |text| Ok(UploadId::read(text, spelling)?.swap_remove(0));
     let longest_word = text.split_whitespace().max_by_key(|word| word.len());
     match (read(text), longest_word) {
-        // A log line is valid input although it is too long for an id, so use its longest word.
+        // A log line can be too long for an id and still be valid input. In that case, use its
+        // longest word.
         (Err(InvalidId::TooLong), Some(word)) if text.len() <= MAX_INPUT_BYTES => read(word),
         (likeliest, _) => likeliest,
     }
@@ -86,13 +88,14 @@ fn likeliest(text: &str, spelling: IdSpelling) -> Result<UploadId, InvalidId> {
 fn fragments(text: &str) -> Vec<&str> {
     // Drop the query of a URL, because the query does not identify the upload.
     let words = text.split_whitespace().flat_map(|word| word.split('?').take(1));
-    let named: Vec<_> = words.clone().filter_map(|word| word.strip_prefix("id=")).collect();
-    if !named.is_empty() {
-        return named;
+    let id_fields: Vec<_> = words.clone().filter_map(|word| word.strip_prefix("id=")).collect();
+    if !id_fields.is_empty() {
+        return id_fields;
     }
     let values = words.clone().filter_map(|word| Some(word.split_once('=')?.1));
     let pieces = words.clone().flat_map(|word| word.split(SEPARATORS));
     let inner = words.chain(values).chain(pieces).chain(text.split('"'));
+    // A number up to 65535 inside the text is more likely a port or a status code than an id.
     let is_a_small_number =
         |fragment: &&str| fragment.trim_matches(is_punctuation).parse::<u16>().is_ok();
     let whole = text.trim();
@@ -112,23 +115,25 @@ fn is_punctuation(c: char) -> bool {
 /// Returns the fragment, and the forms that result from removing the punctuation around it.
 fn without_punctuation(fragment: &str) -> Vec<&str> {
     let mut forms = Vec::new();
-    for opened in [fragment, fragment.trim_start_matches(SEPARATORS)] {
-        let peeled = std::iter::successors(Some(opened), |form| form.strip_suffix(is_punctuation));
-        forms.extend(peeled.take(MAX_TRIMMED_FORMS));
-        forms.push(opened.trim_end_matches(is_punctuation));
+    for base in [fragment, fragment.trim_start_matches(SEPARATORS)] {
+        let shortened = std::iter::successors(Some(base), |form| form.strip_suffix(is_punctuation));
+        forms.extend(shortened.take(MAX_TRIMMED_FORMS));
+        forms.push(base.trim_end_matches(is_punctuation));
     }
     forms.dedup();
     forms
 }
 
-/// Returns the path in a URL or file name. If the path ends like one of an upload's files, such as
+/// Returns the paths in `fragment` that may end with an id. The first is the whole path, without a
+/// URL's scheme, host and query. If that path has the ending of one of an upload's files, such as
 /// `.lock` or `/data`, the path without that ending is returned too.
-fn stems(fragment: &str) -> Vec<&str> {
+fn paths_in(fragment: &str) -> Vec<&str> {
     let path = match fragment.split_once("://") {
         Some((_, after_scheme)) => url_path(after_scheme),
         None => fragment.split('?').next().unwrap_or(fragment),
     };
     let path = path.trim_end_matches('/');
+    // The file `lease.json` is inside a lock's folder, and the folder's name contains the id.
     let entry = path.rsplit_once("/lease.json").map_or(path, |(folder, _)| folder);
     let mut stems = vec![path];
     stems.extend(name::split(entry).map(|(stem, _)| stem));
@@ -148,7 +153,9 @@ fn path_suffixes(path: &str) -> impl Iterator<Item = &str> {
     })
 }
 
-/// Returns the ids under which a server may have stored an upload called `name`.
+/// Returns the ids under which a server may have stored an upload called `name`: the name itself,
+/// the name in lower case if it is a UUID, the name as this server would store it, and the
+/// percent-decoded name.
 fn spellings(name: &str, spelling: IdSpelling) -> impl Iterator<Item = UploadId> {
     let as_the_server_does = spelling(&Pasted::bare(name)).on_storage;
     let decoded = percent_decode_str(name).decode_utf8_lossy().into_owned();

@@ -6,7 +6,8 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 
-/// Milliseconds since the Unix epoch. Arithmetic saturates, because a lease may contain any number.
+/// Milliseconds since the Unix epoch. Arithmetic stops at the limits of `i64` and does not
+/// overflow, because a time that we read from a lock file may be any number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Timestamp(i64);
 
@@ -88,6 +89,7 @@ impl Span {
 impl fmt::Display for Span {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let seconds = self.0.as_secs();
+        // `major` is the count and letter of the larger unit, and `minor` of the smaller unit.
         let (major, minor) = match seconds {
             0 if self.0.subsec_millis() > 0 => return write!(f, "{}ms", self.0.subsec_millis()),
             0..60 => return write!(f, "{seconds}s"),

@@ -1,5 +1,9 @@
-//! The rules for changing a lease, shared by the disk and S3 stores. Each store adds only its own
-//! protection against concurrent changes.
+//! The rules for changing a lease, which is a lock that expires unless its holder renews it. The
+//! disk and S3 stores share these rules. Each store adds only its own protection against concurrent
+//! changes.
+//!
+//! A server's lease has one holder. A hold is a lock that an operator takes with tuslock. Several
+//! holds can share one lease, which then lists them as its owners.
 
 use super::{
     Artifact, Lease, Now, OwnerChange, OwnerList, Refusal, State, Timestamp, Timing, UploadId,
@@ -26,7 +30,7 @@ impl LeaseIntent {
     }
 
     /// Whether the intent gives something up: it releases the lock, ends a hold, or removes a
-    /// process from a hold or from the queue.
+    /// process from a hold or from the queue of processes that wait for the lock.
     pub(crate) fn is_leaving(&self) -> bool {
         matches!(self, Self::Release(_))
             || matches!(self.change(), Some(OwnerChange::Detach(_) | OwnerChange::End(_)))
@@ -52,9 +56,9 @@ pub enum LeaseStep {
 
 /// Returns the operation that applies `intent` to `found`, the lock that the store has now.
 ///
-/// `stamp` is the current time for anything that is written: new expiries are counted from it.
-/// Existing expiries are compared with the time at which `found` was read. Fails with a refusal if
-/// the intent is not allowed, for example because somebody else holds the lock.
+/// `stamp` is the current time, from which we calculate each new expiry time. An existing expiry
+/// time is compared with the time at which `found` was read. Fails with a refusal if the intent is
+/// not allowed, for example because somebody else holds the lock.
 pub fn next_lease_step(
     id: &UploadId,
     intent: &LeaseIntent,
@@ -67,13 +71,15 @@ pub fn next_lease_step(
     let is_vacant = found
         .is_none_or(|found| matches!(judge(found, now, &policy).state, State::Free | State::Stale));
     let current = found.and_then(Artifact::lease);
+    // `held_by` returns the current lease if it has this holder id, and otherwise `None`.
     let held_by = |holder: &String| current.filter(|lease| lease.holder.as_ref() == Some(holder));
-    let fresh = |holder: &String| Lease::new(holder.clone(), id.to_string(), stamp, timing.lease);
+    let new_lease =
+        |holder: &String| Lease::new(holder.clone(), id.to_string(), stamp, timing.lease);
 
     match intent {
         // The lease may already have our holder id, if we wrote it earlier and the reply was lost.
         LeaseIntent::Acquire(holder) if is_vacant || held_by(holder).is_some() => {
-            Ok(LeaseStep::Write(fresh(holder)))
+            Ok(LeaseStep::Write(new_lease(holder)))
         }
         LeaseIntent::Acquire(_) => Err(Refusal::Held),
         LeaseIntent::Renew(holder) => {
@@ -88,7 +94,7 @@ pub fn next_lease_step(
         LeaseIntent::ChangeOwners(holder, change) => {
             let is_free_to_take = is_vacant && !found.is_some_and(may_still_be_renewed);
             let (lease, owner_list) = if is_free_to_take && intent.takes_the_lock() {
-                (fresh(holder), OwnerList::new(holder.clone()))
+                (new_lease(holder), OwnerList::new(holder.clone()))
             } else {
                 // A server's lease has no owner list, and cannot be shared.
                 let refusal =
@@ -100,6 +106,7 @@ pub fn next_lease_step(
             };
             let owner_list =
                 owner_list.apply(change, Now { earliest: now, latest: stamp }, &policy)?;
+            // An owner list without an expiry has no owners left, so the lease is removed.
             Ok(match owner_list.expires_at() {
                 None => LeaseStep::Remove,
                 expires_at => {
@@ -111,8 +118,8 @@ pub fn next_lease_step(
 }
 
 /// Whether `found` is a server's lease that the server may still be using, even if it looks
-/// expired. That is so if the lease was written less than one lease length ago, by the store's
-/// clock.
+/// expired. Returns true if the time since the lease was written, by the store's clock, is shorter
+/// than the lease's duration or is unknown.
 ///
 /// The expiry alone is not enough: if a server's clock is behind, its leases look expired as soon
 /// as they are written.

@@ -1,7 +1,7 @@
-//! Decides from the name of a key whether its value is a secret.
+//! Decides from the name of a key, in metadata or in a URL's query, whether its value is a secret.
 
-/// A word in a key names a secret if the word has one of these endings. Endings are compared, and
-/// not whole words, because keys such as `accesstoken` cannot be split into words.
+/// If a word in a key has one of these endings, the key's value is a secret. We compare endings and
+/// not whole words, because we cannot split a key such as `accesstoken` into words.
 const SECRET_ENDINGS: &[&str] = &[
     "accesskey",
     "apikey",
@@ -21,7 +21,8 @@ const SECRET_ENDINGS: &[&str] = &[
     "signature",
     "token",
 ];
-/// Words that name a secret only as a whole word: `auth` does, but `author` does not.
+/// Words that show a secret only if the whole word matches. For example, `auth` shows a secret, but
+/// `author` does not.
 const SECRET_WORDS: &[&str] = &[
     "auth",
     "authentication",
@@ -39,8 +40,8 @@ const SECRET_WORDS: &[&str] = &[
     "sig",
     "xsrf",
 ];
-/// The word `key` names a secret only after one of these words. Alone, it often means the key of an
-/// object in a bucket.
+/// The word `key` shows a secret only if it comes after one of these words. Without such a word,
+/// `key` often means the name of an object in a bucket.
 const KINDS_OF_SECRET_KEY: &[&str] = &[
     "access",
     "account",
@@ -58,7 +59,8 @@ const KINDS_OF_SECRET_KEY: &[&str] = &[
     "stripe",
     "subscription",
 ];
-/// A key that ends with one of these words only describes a secret, as `token_type` does.
+/// If a key ends with one of these words, its value is information about a secret, and not the
+/// secret itself. An example is `token_type`.
 const DESCRIPTIONS: &[&str] = &["count", "date", "method", "name", "title", "type"];
 /// If a key ends with one of these words, its value is an identifier. The entries `md` and `sha`
 /// match `md5` and `sha256`, because [`words`] drops digits.
@@ -87,11 +89,12 @@ pub(super) fn names_a_secret(key: &str) -> bool {
         has_secret_word |= is_secret_key || is_secret_word(word);
         previous = word;
     }
+    // After the loop, `previous` is the last word of the key.
     has_secret_word && !is_one_of(previous, DESCRIPTIONS)
 }
 
-/// Whether `key` names a file name, an id or a checksum. Such values often look random, but an
-/// operator needs them to recognise an upload.
+/// Whether `key` suggests that its value is a file name, an id or a checksum. Such values often
+/// look random, but an operator needs them to recognise an upload.
 pub(super) fn names_an_identifier(key: &str) -> bool {
     words(key).last().is_some_and(|word| is_one_of(word, IDENTIFIERS))
 }
@@ -119,6 +122,8 @@ fn words(key: &str) -> impl Iterator<Item = &str> {
         std::iter::from_fn(move || {
             let bytes = letters.as_bytes();
             let is_lower = |at: usize| bytes.get(at).is_some_and(u8::is_ascii_lowercase);
+            // A new word starts at an upper case letter that has a lower case letter before or
+            // after it.
             let starts_a_word =
                 |&at: &usize| !is_lower(at) && (is_lower(at - 1) || is_lower(at + 1));
             let end = (1..bytes.len()).find(starts_a_word).unwrap_or(bytes.len());

@@ -13,7 +13,8 @@ use percent_encoding::percent_decode_str;
 /// The text that is shown in place of a secret.
 pub(crate) const HIDDEN: &str = "[hidden]";
 
-/// Returns `value` with its secrets hidden, or `None` if the value contains no secret.
+/// Returns `value` with its secrets hidden, or `None` if the value contains no secret. `key` is the
+/// name under which the client sent the value.
 pub(crate) fn hide_value(key: &str, value: &str) -> Option<String> {
     let is_a_url = is_url(value) && !keys::names_a_secret(key);
     if !is_a_url && is_secret(key, value) {
@@ -23,13 +24,15 @@ pub(crate) fn hide_value(key: &str, value: &str) -> Option<String> {
     if !is_a_url && !value.contains('?') {
         return None;
     }
+    // `hide_in_url` returns a borrowed string only if it has hidden nothing.
     match hide_in_url(value) {
         Cow::Owned(hidden) => Some(hidden),
         Cow::Borrowed(_) => None,
     }
 }
 
-/// Returns `url` with its password and each secret query value hidden. The URL may be relative.
+/// Returns `url` with its password and each secret query value hidden. If another part of the URL
+/// contains a secret, the whole URL is hidden. The URL may be relative.
 pub(crate) fn hide_in_url(url: &str) -> Cow<'_, str> {
     let mut shown = String::new();
     let mut rest = url;
@@ -42,6 +45,7 @@ pub(crate) fn hide_in_url(url: &str) -> Cow<'_, str> {
     if values::has_definite_secret(&shown) || values::has_definite_secret(path) {
         return HIDDEN.to_owned().into();
     }
+    // The URL has no password and no parameters, so there is nothing to hide.
     if shown.is_empty() && parameters.is_empty() {
         return url.into();
     }
@@ -53,7 +57,8 @@ pub(crate) fn hide_in_url(url: &str) -> Cow<'_, str> {
 }
 
 /// Whether the whole `value` must be hidden, judging by the name of `key` and by what the value
-/// looks like. A value that only probably is a secret stays visible if the key names an identifier.
+/// looks like. If `key` suggests an identifier such as a file name, we hide the value only if it is
+/// almost certainly a secret.
 fn is_secret(key: &str, value: &str) -> bool {
     if keys::names_a_secret(key) {
         return !values::is_blank_or_switch(value);
@@ -64,8 +69,8 @@ fn is_secret(key: &str, value: &str) -> bool {
 
 /// Whether `text` is a URL with a scheme, or an absolute path, and contains no white space.
 fn is_url(text: &str) -> bool {
-    let is_in_schemes = |character: char| character.is_ascii_alphanumeric() || character == '+';
-    let has_scheme = text.trim_start_matches(is_in_schemes).starts_with("://");
+    let is_scheme_char = |character: char| character.is_ascii_alphanumeric() || character == '+';
+    let has_scheme = text.trim_start_matches(is_scheme_char).starts_with("://");
     (has_scheme || text.starts_with('/')) && !text.contains(char::is_whitespace)
 }
 

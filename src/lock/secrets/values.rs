@@ -33,14 +33,15 @@ const TOKEN_PREFIXES: &[&str] = &[
 const WEBHOOKS: [&str; 2] = ["hooks.slack.com/services/", "discord.com/api/webhooks/"];
 /// A token has at least this many characters after its prefix.
 const MIN_TOKEN_LENGTH: usize = 16;
-/// Random text that is shorter than this is more often an id than a key.
+/// Random text with fewer characters than this is more often an id than a secret key.
 const MIN_RANDOM_LENGTH: usize = 32;
 /// A sequence of at least this many hex digits and dashes is treated as a UUID or a checksum.
 const MIN_HEX_RUN: usize = 16;
-/// The longest text after a dot that counts as a file extension.
+/// The text after a dot counts as a file extension if it has at most this many characters.
 const MAX_FILE_EXTENSION: usize = 4;
-/// The only words that count as a key in `key: value` without quotes, apart from header names that
-/// start with `X-`. The list is short because ordinary text also has colons after words.
+/// In text of the form `key: value` where the key has no quotes, only these words and header names
+/// that start with `X-` count as a key. The list is short because ordinary text also has colons
+/// after words.
 const UNQUOTED_KEYS: [&str; 4] = ["authorization", "cookie", "password", "token"];
 
 /// Whether `text` contains something that is almost certainly a credential.
@@ -84,9 +85,10 @@ pub(super) fn find_password(after_scheme: &str) -> Option<Range<usize>> {
 
 /// Whether `text` contains a URL with a password, as in `ftp://user:password@host`.
 fn has_url_password(text: &str) -> bool {
-    let has_one_after = |slashes| text.split(slashes).skip(1).any(|it| find_password(it).is_some());
+    let has_password_after =
+        |slashes| text.split(slashes).skip(1).any(|it| find_password(it).is_some());
     // Some JSON writers escape each slash.
-    text.contains('@') && (has_one_after("://") || has_one_after(r":\/\/"))
+    text.contains('@') && (has_password_after("://") || has_password_after(r":\/\/"))
 }
 
 /// Whether `text` contains a JSON Web Token, or a token with a well-known prefix.
@@ -130,14 +132,16 @@ fn has_known_prefix(word: &str) -> bool {
     rests.any(|rest| rest.len() >= MIN_TOKEN_LENGTH)
 }
 
-/// Whether `text` contains a key that names a secret, followed by a value. Such pairs appear in
-/// JSON, in URL queries and in connection strings.
+/// Whether `text` contains a key whose name suggests a secret, followed by a value. Such pairs
+/// appear in JSON, in URL queries and in connection strings.
 fn has_secret_field(text: &str) -> bool {
     text.match_indices(['=', ':']).any(|(at, separator)| {
         let before = text[..at].trim_end();
         let unquoted = before.trim_end_matches(['"', '\'', '\\']);
-        let is_in_keys = |it: char| it.is_ascii_alphanumeric() || "-_.".contains(it);
-        let key = &unquoted[unquoted.trim_end_matches(is_in_keys).len()..];
+        let is_key_character = |it: char| it.is_ascii_alphanumeric() || "-_.".contains(it);
+        let key = &unquoted[unquoted.trim_end_matches(is_key_character).len()..];
+        // Ordinary text also has colons. So a colon counts only after a quoted key, after a header
+        // name that starts with `X-`, or after one of the `UNQUOTED_KEYS`.
         let is_a_field = separator == "="
             || unquoted.len() < before.len()
             || key.starts_with(['X', 'x']) && key[1..].starts_with('-')
@@ -171,8 +175,9 @@ fn looks_random(text: &str) -> bool {
         return false;
     }
     // Count the places where lower case changes to upper case, or where a letter and a digit meet.
-    // Random text has one at almost every second character, and normal words at about every sixth.
-    // The threshold of one in four lies between those two rates.
+    // Random text has such a change at almost every second character. Normal words have one at
+    // about every sixth character. Our limit of one change in four characters lies between those
+    // two rates.
     let changes = bytes.windows(2).filter(|pair| is_change_of_kind(pair[0], pair[1])).count();
     changes * 4 >= bytes.len()
 }

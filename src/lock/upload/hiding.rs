@@ -1,6 +1,7 @@
 //! Keeps the secrets in an upload's metadata out of the fields that commands print.
 //!
-//! An [`UploadInfo`] is made with its secrets hidden, so a command cannot print one by mistake.
+//! The secrets are hidden when an [`UploadInfo`] is created, so a command cannot print one by
+//! mistake.
 
 use std::fmt;
 
@@ -24,7 +25,7 @@ impl fmt::Debug for Secrets {
 }
 
 impl UploadInfo {
-    /// Creates an info with this metadata, and hides the secrets in it.
+    /// Creates an `UploadInfo` with this metadata, and hides the secrets in it.
     pub fn with_metadata(mut metadata: Metadata) -> Self {
         let mut secrets = Secrets::default();
         for (key, value) in &mut metadata {

@@ -24,8 +24,9 @@ const METADATA_BASE64: GeneralPurpose = GeneralPurpose::new(
 pub struct Upload {
     /// The content of the upload's info file, or why that file cannot be used.
     pub info: Result<UploadInfo, InfoDamage>,
-    /// The size of the upload's data in bytes. `None` if the size does not show the progress,
-    /// because the data does not grow with every byte that a server receives.
+    /// The size of the upload's data in bytes. `None` if there is no data, or if the data does not
+    /// grow with every byte that a server receives. In that case the size would not show the
+    /// progress.
     pub data_size: Option<u64>,
     /// When bytes last reached the store, if the store records that.
     pub last_bytes_at: Option<Timestamp>,
@@ -46,9 +47,9 @@ pub struct OffsetMismatch {
     pub saved_offset: u64,
     /// The real size of the data, in bytes.
     pub data_size: u64,
-    /// Whether truncating the data to the saved offset repairs the upload. True only if no request
-    /// has ended since the server crash that caused the difference. Otherwise the data before that
-    /// offset may be wrong too.
+    /// Whether truncating the data to the saved offset repairs the upload. The difference comes
+    /// from a server crash. If a request has ended since that crash, the data before the saved
+    /// offset may be wrong too, and this field is false.
     pub can_be_cut: bool,
 }
 
@@ -72,8 +73,8 @@ pub struct UploadInfo {
     pub(crate) metadata: Metadata,
     /// The original values of the secrets that are hidden in the fields above.
     pub(crate) secrets: Secrets,
-    /// Whether the upload is a concatenation whose bytes stay in its parts. Its own data is then
-    /// empty.
+    /// Whether the upload joins other uploads (its parts), and the bytes stay in those parts. The
+    /// upload's own data is then empty.
     pub(crate) is_concatenation: bool,
 }
 
@@ -103,9 +104,9 @@ pub enum InfoDamage {
     /// The content is not in a format that the server writes.
     #[error("is not in a form that its server writes")]
     Malformed,
-    /// A prune gave the upload a temporary name in order to check it, and has not renamed it back,
-    /// for example because the prune was killed. Servers do not see the upload until a prune
-    /// restores its name.
+    /// A prune (the deletion of abandoned uploads) gave the upload a temporary name in order to
+    /// check it. The prune has not renamed it back, for example because the prune was killed.
+    /// Servers do not see the upload until a prune restores its name.
     #[error("was set aside by a prune that has not finished")]
     SetAside,
     /// A prune has begun to delete the upload, and some of its files are left.
@@ -144,7 +145,7 @@ impl Upload {
         Some((offset * 1000).checked_div(length).unwrap_or(1000) as f64 / 10.0)
     }
 
-    /// Whether the upload is unfinished and has more data than its saved offset says.
+    /// Whether the upload is unfinished, and its data size is larger than its saved offset.
     pub fn is_offset_behind(&self) -> bool {
         let is_behind = |info: &UploadInfo| info.offset.is_some() && info.offset < self.data_size;
         self.info.as_ref().is_ok_and(is_behind) && !self.is_complete()
@@ -156,6 +157,8 @@ impl Upload {
         let saved_offset = self.info.as_ref().ok()?.offset?;
         let data_size = self.data_size.filter(|&size| size != saved_offset)?;
         let is_unfinished = self.length().is_none_or(|length| saved_offset < length);
+        // A server writes the info file when a request ends. So if that file is at least as new as
+        // the data, a request has ended since the crash that caused the difference.
         let was_resumed = self.info_written_at >= self.last_bytes_at;
         let can_be_cut = data_size > saved_offset && is_unfinished && !was_resumed;
         Some(OffsetMismatch { saved_offset, data_size, can_be_cut })
@@ -187,7 +190,7 @@ impl Upload {
 
 impl UploadInfo {
     /// The maximum number of bytes that are read from an info file. The limit is generous: even an
-    /// info file that lists 10,000 parts has less than half of this size.
+    /// info file that lists 10,000 parts is less than half as large.
     pub const MAX_BYTES: usize = 2 << 20;
 }
 
@@ -203,7 +206,7 @@ pub(crate) fn decode_metadata(header: &str) -> Metadata {
     pairs.filter_map(decode).collect()
 }
 
-/// Parses an info file in JSON format.
+/// Parses an info file in JSON format. If that fails, the error says how the file is damaged.
 pub(crate) fn read_json<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, InfoDamage> {
     match encoding_rs::UTF_8.decode(bytes).0.trim() {
         "" => Err(InfoDamage::Empty),

@@ -1,4 +1,9 @@
-//! Decides the state of an artifact. Every verdict comes from [`judge`].
+//! Decides the state of an artifact, which is an entry in a store such as a lock or a stop signal.
+//! The result is called a verdict, and every verdict comes from [`judge`].
+//!
+//! A lease is a lock that expires unless its holder renews it. A hold is a lock that an operator
+//! takes with tuslock. A stop signal asks a holder to release its lock. A sweep removes the
+//! artifacts that are stale.
 
 use std::time::Duration;
 
@@ -59,9 +64,9 @@ pub struct Verdict {
     /// Whether we know that the artifact blocks servers. This is separate from the state, because
     /// an expired hold can be stale and still block servers.
     pub(crate) blocks: bool,
-    /// Whether the artifact counts as one holder of the upload. False for the kernel lock that a
-    /// hold takes in addition to its lease, and for a lock that is only half created or half
-    /// removed.
+    /// Whether the artifact counts as one holder of the upload. A hold may take a kernel lock in
+    /// addition to its lease, and that kernel lock does not count. A lock that is only half created
+    /// or half removed does not count either.
     pub(crate) has_holder: bool,
     /// Whether the lock's pid belongs to a process that cannot be the holder. Servers respect the
     /// lock anyway, because the pid is alive.
@@ -75,7 +80,7 @@ pub struct Verdict {
 /// How to end an artifact that may be blocking servers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum WayOut {
-    /// Ask the holder to release the lock, and remove the lock if that fails.
+    /// Ask the holder to release the lock. If the holder does not release it, remove the lock.
     AskOrForce,
     /// Ask the holder to release the lock. Nobody else can end it.
     AskOnly,
@@ -84,7 +89,8 @@ pub(crate) enum WayOut {
     EndTheHold,
     /// The lock is part of a hold, and is released automatically when that hold ends.
     WithItsHold,
-    /// The artifact is a foreign entry. There is no holder to ask, so it must be removed.
+    /// The artifact is something that servers do not write. There is no holder to ask, so it must
+    /// be removed.
     Remove,
     /// The lock belongs to an unknown kind of server. We cannot ask that server to release the
     /// lock, so the lock can only be removed.
@@ -95,7 +101,7 @@ pub(crate) enum WayOut {
 
 /// Returns the verdict on `artifact` at the time `now`.
 ///
-/// `now` should be no later than [`Artifact::seen_at`]. At a later time the lock could look
+/// `now` should not be later than [`Artifact::seen_at`]. At a later time the lock could look
 /// expired, although its holder has renewed it since it was read.
 pub fn judge(artifact: &Artifact, now: Timestamp, policy: &Policy) -> Verdict {
     let case = Case { artifact, now, policy };
@@ -103,6 +109,7 @@ pub fn judge(artifact: &Artifact, now: Timestamp, policy: &Policy) -> Verdict {
     let may_be_held = artifact.kind == Kind::Lock && matches!(state, State::Held | State::Unknown);
     let blocks =
         state == State::Held || artifact.is_leased_for_ever() || artifact.outlives_its_holder();
+    // An obstacle is an entry that no server wrote, but that has the name that the lock needs.
     let is_in_the_way = blocks || may_be_held || artifact.is_obstacle();
     Verdict {
         state,
@@ -141,7 +148,8 @@ fn way_out(artifact: &Artifact) -> WayOut {
     }
 }
 
-/// The part of a [`Verdict`] that depends on the kind of evidence.
+/// An artifact's state and the reason for it. This part of a [`Verdict`] depends on the evidence,
+/// which is what the store found when it read the artifact.
 type StateAndReason = (State, String);
 
 impl State {
@@ -159,8 +167,7 @@ struct Case<'a> {
 }
 
 impl Case<'_> {
-    /// Returns the artifact's state and its reason, by the rule for the artifact's kind of
-    /// evidence.
+    /// Returns the artifact's state and the reason for it. Each kind of evidence has its own rule.
     fn state(&self) -> StateAndReason {
         match &self.artifact.evidence {
             Evidence::Marker => self.marker(),
@@ -194,12 +201,13 @@ impl Case<'_> {
         self.artifact.written_at.is_some_and(|written| self.now.since(written) >= age)
     }
 
-    /// Judges a stop signal, mutex or leftover by its age alone: pending while recent, then stale.
+    /// Judges a stop signal, mutex or leftover by its age alone. The artifact is pending while it
+    /// is recent, and stale after that.
     fn marker(&self) -> StateAndReason {
         let threshold = match self.artifact.kind {
-            // tuslock tests a store with temporary entries that are named like stop signals. Give
-            // those more time, because removing one during another process's test would make that
-            // test give a wrong result.
+            // tuslock tests a store with temporary entries that are named like stop signals. We
+            // keep those entries for longer, because removing one during another process's test
+            // would make that test give a wrong result.
             Kind::Stop if name::is_scratch(&self.artifact.name) => {
                 self.policy.stop_age.max(MIN_MARKER_AGE)
             }
@@ -213,8 +221,9 @@ impl Case<'_> {
         self.by_age(what, threshold, State::Pending)
     }
 
-    /// Returns the time since bytes last reached the upload, if that time is less than `limit`.
-    fn idle_under(&self, limit: Duration) -> Option<Span> {
+    /// Returns the time since bytes last reached the upload. Returns `None` if that time is
+    /// unknown, or is `limit` or longer.
+    fn idle_time_below(&self, limit: Duration) -> Option<Span> {
         let idle = self.now.since(self.artifact.last_bytes_at?);
         (idle < limit).then_some(Span(idle))
     }
@@ -225,7 +234,7 @@ impl Case<'_> {
     fn unheld(&self, why: impl AsRef<str>) -> StateAndReason {
         let why = why.as_ref();
         let lock_age = self.policy.lock_age;
-        match self.idle_under(lock_age) {
+        match self.idle_time_below(lock_age) {
             // The lock is old, but a process that we cannot see may still be writing the upload.
             Some(idle) if self.is_as_old_as(lock_age) => State::Free
                 .because(format!("{why}; bytes arrived {idle} ago, stale at {}", Span(lock_age))),
@@ -233,8 +242,9 @@ impl Case<'_> {
         }
     }
 
-    /// Judges the artifact by its modification time: stale once it is as old as `threshold`, and
-    /// `state_if_recent` before that. `what` is the start of the reason text.
+    /// Judges the artifact by its modification time. The artifact is stale if it is at least as old
+    /// as `threshold`. A newer artifact gets `state_if_recent`. `what` is the start of the reason
+    /// text.
     fn by_age(&self, what: &str, threshold: Duration, state_if_recent: State) -> StateAndReason {
         let Some(written) = self.artifact.written_at else {
             return State::Unknown
@@ -273,8 +283,8 @@ impl Case<'_> {
         }
     }
 
-    /// Judges a lease that was renewed recently and was left unread on purpose (see
-    /// [`Evidence::Unopened`]). Such a lease is always held.
+    /// Judges a lease that was renewed recently. We did not read the lease, because opening it
+    /// could make its next renewal fail (see [`Evidence::Unopened`]). Such a lease is always held.
     fn unopened(&self) -> StateAndReason {
         let age = Span(self.now.since(self.artifact.written_at.unwrap_or(self.now)));
         State::Held.because(format!(
@@ -303,8 +313,9 @@ impl Case<'_> {
             return State::Held
                 .because(format!("{process} is alive, with the upload open to {purpose}"));
         }
+        // `doubt` explains why the evidence from this host may be incomplete.
         let doubt = doubt.as_ref().map(|doubt| format!("; {doubt}"));
-        let just_written = self.idle_under(STALL.min(self.policy.lock_age));
+        let just_written = self.idle_time_below(STALL.min(self.policy.lock_age));
         match (liveness, doubt, just_written) {
             (Liveness::Alive, ..) => State::Held.because(match self.why_orphaned() {
                 Some(why) => format!("pid {pid} cannot be the holder: {why}"),
@@ -323,15 +334,15 @@ impl Case<'_> {
     /// Returns why the process with the lock's pid cannot be the holder: either the process is a
     /// zombie, or it started after the lock was written. Returns `None` if it may be the holder.
     ///
-    /// Comparing the two times can mislead, because a file server's clock can make a lock look
-    /// older than it is. So the comparison is skipped if the process has the data open, if bytes
-    /// arrived recently, or if bytes arrived after the process started.
+    /// A file server's clock can make a lock look older than it is. So we do not compare the lock's
+    /// age with the process's age if there is a sign that the process is the holder: it has the
+    /// data open, bytes arrived recently, or bytes arrived after it started.
     fn why_orphaned(&self) -> Option<String> {
         let Process { command, age, state, open, .. } = self.artifact.process.as_deref()?;
         if *state == ProcessState::Zombie {
             return Some(format!("{command} has exited and is a zombie process"));
         }
-        if open.is_some() || self.idle_under(STALL.max(*age)).is_some() {
+        if open.is_some() || self.idle_time_below(STALL.max(*age)).is_some() {
             return None;
         }
         let lock_age = self.now.since(self.artifact.written_at?);
@@ -340,7 +351,8 @@ impl Case<'_> {
         })
     }
 
-    /// Judges an upload that a process is writing without a live lock. The result is always held.
+    /// Judges an upload that a process is writing although nobody holds its lock. The result is
+    /// always held.
     fn writer(&self, pid: Option<i32>) -> StateAndReason {
         let writer =
             self.artifact.process.as_ref().map_or_else(|| describe_pid(pid), ToString::to_string);
@@ -348,11 +360,12 @@ impl Case<'_> {
             .because(format!("there is no live lock, but {writer} has the upload open to write"))
     }
 
-    /// Judges a lock from its provider's report. If servers respect the lock even without a holder,
-    /// the lock counts as held until it is stale.
+    /// Judges a lock from the report of its provider, which is the code for one kind of server.
+    /// Some servers respect a lock even after its holder is gone. Such a lock counts as held until
+    /// it is stale.
     fn report(&self, report: &LockReport) -> StateAndReason {
         if let Some(expiry) = report.owner_list.as_ref().and_then(OwnerList::expires_at) {
-            return self.hold_that_outlives(expiry, "still locked");
+            return self.lasting_hold(expiry, "still locked");
         }
         let judged = match report.is_held {
             Some(true) => State::Held.because(&report.reason),
@@ -365,18 +378,18 @@ impl Case<'_> {
         }
     }
 
-    /// Judges an operator's hold that blocks servers even after its `expiry`. `afterwards` is added
-    /// to the reason once the hold has expired.
-    fn hold_that_outlives(&self, expiry: Timestamp, afterwards: &str) -> StateAndReason {
+    /// Judges an operator's hold that still blocks servers after its `expiry`. If the hold has
+    /// expired, `note_if_expired` is added to the reason text.
+    fn lasting_hold(&self, expiry: Timestamp, note_if_expired: &str) -> StateAndReason {
         if !self.policy.has_expired(expiry, self.now) {
             return self.expiring("operator's hold", expiry);
         }
         let over = Span(self.now.since(expiry));
-        State::Stale.because(format!("operator's hold expired {over} ago; {afterwards}"))
+        State::Stale.because(format!("operator's hold expired {over} ago; {note_if_expired}"))
     }
 
-    /// Judges a lock file by its kernel lock. If no kernel lock is visible but this host may not
-    /// see all locks, the state is unknown.
+    /// Judges a lock file by its kernel lock. If we see no kernel lock, the lock file counts as not
+    /// held. But if there may be locks that this host cannot see, the state is unknown.
     fn kernel(&self, lock: KernelLock) -> StateAndReason {
         match lock {
             KernelLock::Free => match &self.artifact.doubt {
@@ -400,7 +413,7 @@ impl Case<'_> {
     /// Judges an Azure lock blob by the state of its lease.
     fn blob(&self, lease: &BlobLease) -> StateAndReason {
         match (lease.state, self.artifact.expires_at()) {
-            (BlobState::Leased, Some(expiry)) => self.hold_that_outlives(expiry, "still leased"),
+            (BlobState::Leased, Some(expiry)) => self.lasting_hold(expiry, "still leased"),
             (BlobState::Leased, None) if lease.infinite => {
                 State::Held.because("blob has an infinite lease, which servers never take")
             }
@@ -413,7 +426,7 @@ impl Case<'_> {
     }
 }
 
-/// Returns the words for a process in a reason text, such as "pid 7".
+/// Describes a process for a reason text, for example as "pid 7".
 fn describe_pid(pid: Option<i32>) -> String {
     pid.map_or("a process whose pid is not visible".into(), |pid| format!("pid {pid}"))
 }

@@ -33,7 +33,8 @@ pub fn check_certificate_file() -> Result<()> {
 }
 
 impl Error {
-    /// Builds the error for an HTTP status, with the meaning that the status has on every service.
+    /// Builds the error for a request that the service refused. The kind of error depends only on
+    /// the HTTP status, so this works for every service. `action` says what we tried to do.
     /// `access_hint` is the hint to show if access was denied.
     pub(crate) fn http(action: &str, refused: Refused, access_hint: &str) -> Self {
         let Refused { status, code, message } = refused;
@@ -94,6 +95,7 @@ impl Cause {
     pub(crate) fn innermost(error: &AnyError) -> Self {
         let innermost = chain(error).last().unwrap_or(error);
         match innermost.downcast_ref::<reqwest::Error>() {
+            // The text of this error would contain the URL, so we use a fixed text.
             Some(request) if request.url().is_some() => "error sending request".into(),
             _ => Self::quoting(&innermost.to_string()),
         }

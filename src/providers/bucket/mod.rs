@@ -13,6 +13,7 @@ pub use self::errors::{Refused, chain, check_certificate_file};
 pub use self::paging::paged;
 use crate::store::{Error, ErrorKind, Flag, Result, Setting, SettingKind, Settings};
 
+/// The `--endpoint` setting, which gives the URL of an S3 or Azure service.
 pub const ENDPOINT: Setting = Setting {
     flags: &[Flag::global("The URL of an S3 or Azure service")],
     is_repeated: true,

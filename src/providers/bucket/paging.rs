@@ -6,10 +6,11 @@ use crate::error::{Error, ErrorKind};
 use crate::store::Result;
 
 /// Returns all pages of a listing. `fetch` takes a continuation token, and returns one page and the
-/// next token. An empty page does not end the listing.
+/// next token. The first call gets `None` as its token. The listing ends when `fetch` returns no
+/// next token, and not when a page is empty.
 ///
-/// A separate task fetches the next page while the caller works on the current one. So a request
-/// does not time out just because the caller is blocked and does not poll the stream.
+/// A separate task fetches the next page while the caller works on the current one. Without that
+/// task, a request could time out while the caller is busy and does not poll the stream.
 pub fn paged<T, F>(
     fetch: impl Fn(Option<String>) -> F + Clone + Send + 'static,
 ) -> impl Stream<Item = Result<Vec<T>>> + Send + 'static

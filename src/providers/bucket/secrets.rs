@@ -1,12 +1,13 @@
-//! Hides possible secrets in the messages of a cloud service or a credential process.
+//! Hides possible secrets in the messages of a cloud service or of a program that supplies
+//! credentials.
 
 use crate::lock::secrets::HIDDEN;
 
 /// A quoted message is cut off after this many characters.
 const MAX_CHARS: usize = 400;
-/// Text counts as a secret if it has more characters than this. No ordinary word is that long.
+/// A word counts as a secret if it has more characters than this. No ordinary word is that long.
 const LONGEST_WORD: usize = 39;
-/// Text that contains a digit counts as a secret if it has more characters than this.
+/// A word that contains a digit counts as a secret if it has more characters than this.
 const LONGEST_WORD_WITH_A_DIGIT: usize = 19;
 /// The word after one of these labels, as in `token: abc`, is always hidden.
 const LABELS: [&str; 6] = ["secret", "password", "token", "key", "signature", "authorization"];
@@ -19,7 +20,8 @@ const SECRET_VARIABLES: [&str; 5] = [
     "AZURE_CLIENT_SECRET",
 ];
 
-/// Returns `text` on one line, and hides each word that could be a secret.
+/// Returns `text` on one line, and hides each word that could be a secret. The result is cut off
+/// after `MAX_CHARS` characters.
 pub fn without_secrets(text: &str) -> String {
     let known: Vec<_> = SECRET_VARIABLES.into_iter().filter_map(super::variable).collect();
     let mut words = Vec::new();
@@ -27,6 +29,7 @@ pub fn without_secrets(text: &str) -> String {
     let mut follows_a_label = false;
     for word in text.split_whitespace() {
         let is_known = known.iter().any(|secret| word.contains(secret));
+        // In `Authorization: Bearer abc`, the word `Bearer` stays visible and `abc` is hidden.
         let is_a_scheme = ["Basic", "Bearer"].contains(&word);
         let is_secret = is_known || follows_a_label && !is_a_scheme || looks_secret(word);
         words.push(if is_secret { HIDDEN } else { word });
@@ -37,6 +40,7 @@ pub fn without_secrets(text: &str) -> String {
 }
 
 /// Whether `word` shows that the next word is a secret, as in `key:`, `key =` and `--key`.
+/// `previous` is the word before `word`.
 fn announces_a_secret(previous: &str, word: &str) -> bool {
     match word.strip_suffix([':', '=']) {
         Some("") => is_label(previous),
@@ -61,7 +65,8 @@ fn looks_secret(word: &str) -> bool {
     if assigns || has_userinfo {
         return true;
     }
-    // An ARN stays visible, because it tells the user who was refused and on which resource.
+    // An ARN (Amazon Resource Name) stays visible, because it tells the user who was refused and on
+    // which resource.
     if word.trim_start_matches(['"', '\'', '(']).starts_with("arn:") {
         return false;
     }

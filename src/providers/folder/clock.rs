@@ -11,17 +11,21 @@ use crate::lock::name;
 use crate::store::StoreClock;
 use crate::sys::{Folder, found, has_errno};
 
-/// The precision that we assume for file times, which come from the kernel's coarse clock.
+/// The precision that we assume for file times. The kernel takes them from a clock that advances
+/// only every few milliseconds.
 const MTIME_RESOLUTION: Duration = Duration::from_millis(50);
 
-/// Reads the file server's time into the store's clock.
+/// Finds out the file server's current time, and updates the store's clock with it. The time comes
+/// from a temporary file in the lock folder. If the lock folder does not exist, we use the upload
+/// folder or the lock folder's parent.
 pub(super) fn learn(folders: &Arc<Folders>) -> io::Result<()> {
     let Root { clock, lock_folder, .. } = &*folders.root;
     match (found(folders.locks())?, lock_folder) {
         (Some(locks), _) => learn_from_a_scratch_file(&locks.folder, clock),
         (None, LockFolder::MadeOnDemand { parent }) => {
-            // Errors are ignored: without a lock folder there is nothing to sweep, so a sweep
-            // should not need write permission here.
+            // We ignore errors here. A sweep (the removal of stale locks) has nothing to do if
+            // there is no lock folder, so it should not fail because it may not write in the
+            // parent.
             parent.open().and_then(|parent| learn_clock_by_touch(&parent, clock)).ok();
             Ok(())
         }
@@ -34,6 +38,7 @@ pub(super) fn learn(folders: &Arc<Folders>) -> io::Result<()> {
 fn learn_from_a_scratch_file(folder: &Folder, clock: &StoreClock) -> io::Result<()> {
     let scratch = name::scratch(clock.node().uuid());
     let file = match folder.create_file(&scratch) {
+        // The volume or the quota is full, so we cannot create a file.
         Err(error) if has_errno(&error, &[Errno::ENOSPC, Errno::EDQUOT]) => {
             return learn_clock_by_touch(folder, clock);
         }

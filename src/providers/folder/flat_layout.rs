@@ -10,11 +10,11 @@ use crate::sys::{FileType, Folder, Stat};
 /// How many entries we look at to find out which user the server runs as.
 const OWNERS_SAMPLED: usize = 8;
 
-/// An [`UploadLayout`] without subfolders, as tuspyserver and tusdotnet use.
+/// An [`UploadLayout`] without subfolders. The servers tuspyserver and tusdotnet use this layout.
 pub struct FlatLayout {
     /// Which files make up one upload.
     pub shape: Shape,
-    /// See [`UploadLayout::read_record`].
+    /// Reads what the server has recorded about an upload. See [`UploadLayout::read_record`].
     pub read_record: fn(&Folder, &UploadId, &str) -> io::Result<Option<Record>>,
 }
 
@@ -23,8 +23,8 @@ impl UploadLayout for FlatLayout {
         self.shape
     }
 
-    /// Accepts every name except those of an upload's other files, of lock files, and of tuslock's
-    /// temporary files.
+    /// Whether `id` can be the name of an upload's data file. Returns false for an upload's other
+    /// files, for lock files, and for tuslock's temporary files.
     fn is_upload(&self, _: &OpenFolder, id: &UploadId) -> bool {
         let mut suffixes = self.shape.suffixes().chain([".lock"]);
         !suffixes.any(|suffix| id.as_str().ends_with(suffix)) && !name::is_scratch(id.as_str())
@@ -51,7 +51,8 @@ impl UploadLayout for FlatLayout {
         (self.read_record)(&parent.folder, id, key)
     }
 
-    /// Returns the regular files among the first few entries of the upload folder.
+    /// Returns the regular files among the first few entries of the upload folder. The caller uses
+    /// their owner to find out which user the server runs as.
     fn made_by_server(&self, uploads: &OpenFolder, _: Option<&UploadId>) -> io::Result<Vec<Stat>> {
         let names = uploads.folder.names()?.take(OWNERS_SAMPLED).flatten();
         let stats = names.filter_map(|name| uploads.folder.stat(name.to_str()?).ok());
@@ -73,13 +74,15 @@ impl FlatLayout {
         Ok(self.read_files(uploads, id)?.is_some_and(|again| again == *seen))
     }
 
-    /// Reads the upload's record and data file, without checking for an offset mismatch.
+    /// Reads what the server has recorded about the upload, and looks up its data file. Does not
+    /// compare the data size with the saved offset. Returns `None` if there is no such upload.
     fn read_files(&self, uploads: &OpenFolder, id: &UploadId) -> io::Result<Option<Upload>> {
         if !self.is_upload(uploads, id) {
             return Ok(None);
         }
         let record = (self.read_record)(&uploads.folder, id, &self.shape.key_of(id.as_str()))?;
         let data = uploads.folders.data(id)?;
+        // A file may be missing because a prune (the deletion of abandoned uploads) renamed it.
         if (record.is_none() || data.is_none())
             && let Some(upload) = uploads.entries_of(id).left_by_a_prune()?
         {

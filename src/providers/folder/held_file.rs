@@ -28,13 +28,13 @@ pub trait HeldFile: Send + Sync + 'static {
 }
 
 /// A file `<id>.lock` that we have created. This type is for servers that treat the existence of
-/// that file as the lock.
+/// that file as the lock. The `Stat` lets us check later that the file is still the same one.
 pub struct CreatedFile(pub Stat);
 
 impl HeldFile for CreatedFile {
     fn is_ours(&self, locks: &OpenFolder, id: &UploadId) -> io::Result<bool> {
-        let named = found(locks.folder.stat(locks.name_of(&name::lock(id))))?;
-        Ok(named.is_some_and(|named| named.version() == self.0.version()))
+        let current = found(locks.folder.stat(locks.name_of(&name::lock(id))))?;
+        Ok(current.is_some_and(|current| current.version() == self.0.version()))
     }
 
     fn release(&self, locks: &OpenFolder, id: &UploadId) -> io::Result<bool> {

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use super::{Folders, Root};
 use crate::sys::{Folder, Stat, found};
 
-/// A top folder (the upload folder or the lock folder), or one of its subfolders. Subfolders are
-/// used by ids that contain slashes.
+/// A top folder (the upload folder or the lock folder), or one of its subfolders. An upload is in a
+/// subfolder if its id contains slashes.
 #[derive(Clone)]
 pub struct OpenFolder {
     pub folders: Arc<Folders>,

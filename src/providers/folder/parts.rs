@@ -1,4 +1,8 @@
-//! The description of a server that a provider must supply to get a [`FolderStore`].
+//! The description of a server's files, from which a [`FolderStore`] is built. Each provider (the
+//! code for one kind of server) supplies such a description.
+//!
+//! In this file, an artifact is an entry such as a lock or a stop signal. A prune is the deletion
+//! of abandoned uploads.
 
 use std::io;
 use std::sync::Arc;
@@ -40,7 +44,8 @@ pub enum LockFolder {
 /// An iterator over a folder listing. An item is `None` if the listing skipped a name.
 pub type Entries = Box<dyn Iterator<Item = Result<Option<Entry>>> + Send>;
 
-/// How a server lays out its uploads. `uploads` is always the top of the upload folder.
+/// How a server lays out its uploads. The parameter `uploads` is always the upload folder itself,
+/// and never a subfolder.
 #[async_trait]
 pub trait UploadLayout: Send + Sync {
     /// Which files make up one upload.
@@ -72,23 +77,24 @@ pub trait UploadLayout: Send + Sync {
     /// owner of these entries tells us which user the server runs as.
     fn made_by_server(&self, uploads: &OpenFolder, id: Option<&UploadId>) -> io::Result<Vec<Stat>>;
 
-    /// Lists the entries that may represent an upload.
+    /// Lists the entries in the upload folder that may stand for an upload.
     fn list(&self, uploads: OpenFolder) -> Result<Entries> {
         Ok(Box::new(Walk::new(uploads, |_| true)?))
     }
 
-    /// Returns the id of the upload that a listed entry represents. Each upload must be represented
-    /// by exactly one entry.
+    /// Returns the id of the upload that a listed entry stands for, or `None` if it stands for no
+    /// upload. For each upload, exactly one entry must give its id.
     fn id_of(&self, entry: &Entry) -> Option<UploadId> {
         // A prune renames an upload before it deletes the upload. A renamed entry is listed under
         // its original id, unless a new upload now has that id.
-        let moved =
+        let original_id =
             name::before_the_prune(&entry.path).filter(|id| entry.top.folder.stat(id).is_err());
-        let id = UploadId::new(moved.unwrap_or(&entry.path)).ok()?;
+        let id = UploadId::new(original_id.unwrap_or(&entry.path)).ok()?;
         self.is_upload(&entry.top, &id).then_some(id)
     }
 
-    /// Reads the upload that a listed entry represents.
+    /// Reads the upload that a listed entry stands for. Returns its id, together with the upload or
+    /// the read error. Returns `None` if the entry stands for no upload.
     fn read_listed(&self, entry: &Entry) -> Option<(UploadId, io::Result<Upload>)> {
         let id = self.id_of(entry)?;
         let upload = self.read(&entry.top, &id).transpose()?;
@@ -105,14 +111,15 @@ pub trait UploadLayout: Send + Sync {
         Ok(None)
     }
 
-    /// Checks whether the folders really belong to another kind of server. If so, this store cannot
-    /// show that server's locks, and the returned blind spot explains why.
+    /// Checks whether the folders belong to another kind of server. If they do, this store cannot
+    /// show that server's locks, and the returned [`BlindSpot`] explains why.
     fn blind_spot(&self, _root: &Root) -> Option<BlindSpot> {
         None
     }
 }
 
-/// How a server's locks work. `locks` is always the folder that directly contains the entry.
+/// How a server's locks work. The parameter `locks` is always the folder that directly contains the
+/// entry that a method works on.
 #[async_trait]
 pub trait LockFiles: Send + Sync {
     /// Whether a scan for locks must read an entry with this name. The filter is needed because
@@ -122,7 +129,7 @@ pub trait LockFiles: Send + Sync {
     /// Reads one entry. Returns `None` if the entry is missing, or if a scan should not report it.
     fn read(&self, locks: &OpenFolder, name: &str) -> Option<Artifact>;
 
-    /// Reads all the entries of one upload.
+    /// Reads all entries in the lock folder that belong to the upload `id`.
     fn read_all_of(&self, locks: &OpenFolder, id: &UploadId) -> io::Result<Vec<Artifact>>;
 
     /// Finds a process that is writing the upload, and returns an artifact for that process. The
@@ -132,7 +139,8 @@ pub trait LockFiles: Send + Sync {
         Some(folders.writer_artifact(id, Some(writer)))
     }
 
-    /// Removes the entry `name` if it has not changed since the permit was issued.
+    /// Removes the entry `name` if it has not changed since we decided to remove it. `permit`
+    /// records the entry as it was then.
     fn remove(&self, locks: &OpenFolder, name: &str, permit: &Permit) -> io::Result<FileRemoval>;
 
     /// Whether this store can stop a server from taking a lock while we remove that lock. See
@@ -150,7 +158,7 @@ pub trait LockFiles: Send + Sync {
         taker: Taker,
     ) -> Outcome<Box<dyn HeldLock>>;
 
-    /// Fails if a lock that we take might not keep the servers out.
+    /// Fails if a lock that we take might not stop the servers from using the upload.
     async fn check_can_hold(&self, store: &FolderStore) -> Result<()>;
 
     /// Runs the `doctor` checks for the mount and for this kind of lock.
@@ -162,8 +170,8 @@ pub trait LockFiles: Send + Sync {
     }
 
     /// Looks for a problem that prevents the server's `user` from locking the upload. The caller
-    /// has already checked the free space and the permissions of one folder: the lock folder if
-    /// that is created on demand, and otherwise the upload folder.
+    /// has already checked the free space and the permissions of one folder: the lock folder if it
+    /// is [`LockFolder::MadeOnDemand`], and otherwise the upload folder.
     fn trouble(
         &self,
         _folders: &Arc<Folders>,

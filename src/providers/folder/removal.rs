@@ -1,9 +1,10 @@
 //! Removes entries in batches, with extra care for files on which servers take a kernel lock.
 //!
 //! A server opens such a lock file, and then keeps trying to lock it for a while. The server never
-//! checks that the name still refers to the file that it opened. If it locked a file that we had
-//! unlinked, the next request would create and lock a new file, and both requests would write. So
-//! after we unlink a lock file, we keep our own lock on it until no other process has it open.
+//! checks that the name still refers to the file that it opened. Suppose that the server locks a
+//! file that we have unlinked. The next request then creates and locks a new file, and both
+//! requests write the upload at the same time. So after we unlink a lock file, we keep our own lock
+//! on it until no other process has it open.
 
 use std::cell::LazyCell;
 use std::fs::File;
@@ -22,8 +23,8 @@ use crate::sys::{
     Folder, Job, TIME_TO_OPEN, Worker, descriptors, found, has_errno, is_open_elsewhere,
 };
 
-/// How long we keep an unlinked lock file locked at most. This is longer than any server waits for
-/// a lock: tuspyserver waits longest, for 30 s.
+/// The longest time for which we keep our lock on a file after we have unlinked it. This is longer
+/// than any server waits for a lock: tuspyserver waits longest, for 30 s.
 const LONGEST_WAIT: Duration = Duration::from_secs(45);
 
 /// The result of removing one entry.
@@ -39,7 +40,8 @@ impl From<Removal> for FileRemoval {
     }
 }
 
-/// Converts the result of a plain `unlink` or `rmdir` to a [`Removal`].
+/// Converts the result of a plain `unlink` or `rmdir` to a [`Removal`]. A missing entry counts as
+/// gone. A stale NFS file handle (`ESTALE`) counts as a changed entry.
 pub fn removal_of(unlinked: io::Result<()>) -> io::Result<Removal> {
     match found(unlinked) {
         Err(error) if has_errno(&error, &[Errno::ESTALE]) => Ok(Removal::Changed),
@@ -68,9 +70,12 @@ pub fn unlink_lock_file(
     }
 }
 
-/// Calls `remove` for each permit, with the folders that `open` returns. `root` is the path of the
-/// lock folder, for error messages. If one removal hangs, the results of the earlier removals are
-/// still returned.
+/// Removes a batch of entries on a worker thread, and returns one result for each permit. A permit
+/// is the permission to remove one entry.
+///
+/// `open` opens the folders once, and `remove` is then called with those folders for each permit.
+/// `root` is the path of the lock folder, for error messages. If one removal hangs, the results of
+/// the earlier removals are still returned.
 pub(super) async fn remove_batch<F: Send + 'static>(
     worker: &Worker,
     root: String,
@@ -104,9 +109,10 @@ pub(super) async fn remove_batch<F: Send + 'static>(
         close_when_unused(&mut unlinked, || job.report_progress());
         Ok(())
     };
-    let ending = worker.run_job(remove_each).await;
+    let job_result = worker.run_job(remove_each).await;
     let mut results: Vec<_> = results.try_iter().collect();
-    if let Err(error) = ending {
+    if let Err(error) = job_result {
+        // Each permit that has no result yet gets the job's error.
         results.resize(permits.len(), Err(error));
     }
     results

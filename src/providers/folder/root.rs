@@ -1,4 +1,5 @@
-//! Holds the paths of a store's folders, and opens the folders for one operation.
+//! Holds the paths of a store's folders, and opens the folders for one operation. Also builds
+//! artifacts, which describe the entries in the lock folder, such as locks and stop signals.
 
 use std::io;
 use std::sync::Arc;
@@ -15,8 +16,8 @@ use crate::sys::{self, FileType, Folder, FolderPath, FolderSample, Stat, cannot_
 /// How many threads work on a folder at the same time. The kernel locks a folder for each removal
 /// in it, so more threads would only wait for that lock.
 pub(super) const CONCURRENCY: usize = 4;
-/// How many entries are removed in one batch. This size is large enough to hide the cost of
-/// switching to a thread, and small enough to finish soon after Ctrl-C.
+/// How many entries are removed in one batch. With this size, passing a batch to a thread costs
+/// little compared with the removals, and a batch still finishes soon after Ctrl-C.
 const BATCH: usize = 64;
 /// The name of a file which records that tuslock, and not a server, created the lock folder. We
 /// write this file only if the store already had uploads: uploads without a lock folder suggest
@@ -43,8 +44,8 @@ pub struct Folders {
     pub root: Arc<Root>,
     pub processes: Arc<Processes>,
     pub flocks: Flocks,
-    /// A server that uses this store from another pid namespace. The result is cached here, so that
-    /// a provider searches only once in each operation.
+    /// A server process that uses this store from another pid namespace, if there is one. The
+    /// result is cached here, so that we search for such a process only once in each operation.
     pub server_in_a_container: OnceLock<Option<Process>>,
     uploads: LazyFolder,
     locks: LazyFolder,
@@ -53,7 +54,8 @@ pub struct Folders {
 /// A folder that is opened when it is first needed. If opening fails, the `errno` is cached.
 type LazyFolder = OnceLock<Result<Arc<Folder>, i32>>;
 
-/// Returns the default profile of a store in a folder, which a provider then adjusts.
+/// Returns the default profile (the properties and limits) of a store in a folder. The code for
+/// each kind of server then adjusts that profile.
 pub fn profile(server: &'static Server, address: String, options: &Options) -> Profile {
     Profile {
         batch: BATCH,
@@ -63,8 +65,9 @@ pub fn profile(server: &'static Server, address: String, options: &Options) -> P
 }
 
 impl Root {
-    /// Combines the provider's `parts` with the user's `options`. Adds a warning to the profile if
-    /// the upload folder is empty, unless the server creates its folders on demand.
+    /// Combines `parts`, which describe the server's folders, with the user's `options`. Adds a
+    /// warning to the profile if the upload folder is empty, unless the server creates its folders
+    /// only when it first needs them.
     pub(super) fn new(parts: Parts, options: &Options, host: Host) -> Result<Self> {
         let Parts { uploads, locks, lock_folder, mut profile, layout, lock_files } = parts;
         profile.root = format!("{}/", locks.path.display());
@@ -114,8 +117,9 @@ impl Root {
         found(self.open()?.uploads()).map_err(failed)?.ok_or_else(Error::shows_no_uploads)
     }
 
-    /// Opens the folders for one operation on locks. A missing lock folder is an error, unless it
-    /// looks as if no server has created that folder yet.
+    /// Opens the folders for one operation on locks. A server may not have created the lock folder
+    /// yet. So a missing lock folder is accepted if the upload folder exists, unless the lock
+    /// folder is required or is a broken symbolic link.
     pub(super) fn open_for_locks(self: &Arc<Self>) -> Result<Arc<Folders>> {
         let folders = self.open()?;
         match folders.locks() {
@@ -134,7 +138,7 @@ impl Root {
         }
     }
 
-    /// Like [`Root::open_for_locks`], but first creates a missing lock folder if the layout is
+    /// Like [`Root::open_for_locks`], but also creates the lock folder if it is missing and is
     /// [`LockFolder::MadeOnDemand`].
     pub(super) fn open_for_a_new_lock(self: &Arc<Self>) -> Result<Arc<Folders>> {
         let folders = self.open_for_locks()?;
@@ -168,13 +172,13 @@ impl Root {
     pub(super) fn check_servers_lock_here(self: &Arc<Self>) -> Result<()> {
         let LockFolder::MadeOnDemand { parent } = &self.lock_folder else { return Ok(()) };
         let locks = self.locks.path.display();
-        let mark = parent.path.join(LOCKS_ARE_OURS);
+        let marker_file = parent.path.join(LOCKS_ARE_OURS);
         let (sign, remedy) = if self.open_for_locks()?.locks().is_err() {
             (format!("there is no {locks}"), "create that folder".into())
-        } else if mark.exists() {
+        } else if marker_file.exists() {
             (
                 format!("{locks} was created by tuslock and not by a server"),
-                format!("remove {}", mark.display()),
+                format!("remove {}", marker_file.display()),
             )
         } else {
             return Ok(());
@@ -236,8 +240,8 @@ impl Folders {
     /// Opens the folder `at` on the first call, and stores the result in `cell`. Later calls return
     /// the stored folder or the stored error.
     fn open_once(self: &Arc<Self>, cell: &LazyFolder, at: &FolderPath) -> io::Result<OpenFolder> {
-        let number = |cause: io::Error| cause.raw_os_error().unwrap_or_default();
-        let opened = cell.get_or_init(|| at.open().map(Arc::new).map_err(number));
+        let errno_of = |cause: io::Error| cause.raw_os_error().unwrap_or_default();
+        let opened = cell.get_or_init(|| at.open().map(Arc::new).map_err(errno_of));
         let folder = opened.clone().map_err(io::Error::from_raw_os_error)?;
         Ok(OpenFolder { folders: self.clone(), folder, prefix: String::new() })
     }

@@ -23,7 +23,7 @@ pub struct ServerUser {
     groups: Vec<u32>,
 }
 
-/// Works out the servers' user, unless the operator has named it.
+/// Finds out which user the servers run as, unless the operator has given `--server-user`.
 pub struct UserFinder {
     named: Option<ServerUser>,
 }
@@ -34,20 +34,21 @@ impl UserFinder {
         Ok(Self { named: settings.server_user.as_deref().map(ServerUser::named).transpose()? })
     }
 
-    /// Returns the user that the operator has named, or else the owner of the files that the server
-    /// has `made`.
+    /// Returns the user that the operator has named. Otherwise returns the owner of `server_files`,
+    /// which are files that the server has created. Returns `None` if no user is named and there
+    /// are no files.
     ///
     /// We choose root only if root owns all of the files, because an operator may have restored one
-    /// of them by hand.
-    pub fn find(&self, made: &[Stat]) -> Option<ServerUser> {
-        let owned = made.iter().find(|stat| stat.uid != 0).or(made.first());
-        self.named.clone().or_else(|| owned.map(ServerUser::owning))
+    /// of them by hand as root.
+    pub fn find(&self, server_files: &[Stat]) -> Option<ServerUser> {
+        let file = server_files.iter().find(|stat| stat.uid != 0).or(server_files.first());
+        self.named.clone().or_else(|| file.map(ServerUser::owning))
     }
 
     /// Like [`UserFinder::find`], but falls back to the owner of `folder`. That is only a guess:
     /// root often owns the folder even if the server runs as another user.
-    pub fn guess(&self, made: &[Stat], folder: &Stat) -> ServerUser {
-        self.find(made).unwrap_or_else(|| ServerUser::owning(folder))
+    pub fn guess(&self, server_files: &[Stat], folder: &Stat) -> ServerUser {
+        self.find(server_files).unwrap_or_else(|| ServerUser::owning(folder))
     }
 }
 
@@ -70,8 +71,8 @@ impl ServerUser {
         Self::new(stat.uid, Some(stat.gid))
     }
 
-    /// Creates the user `uid`, whose groups are `gid` and all the groups that this machine lists
-    /// for that user.
+    /// Builds a `ServerUser` for `uid`. Its groups are `gid`, if given, and all the groups that
+    /// this machine lists for that user.
     fn new(uid: u32, gid: Option<u32>) -> Self {
         let known = User::from_uid(Uid::from_raw(uid)).ok().flatten();
         let groups =
@@ -113,6 +114,8 @@ impl ServerUser {
     /// Returns an explanation if this user does not have the `needed` permission bits on the
     /// folder. `verb` names the permission in that explanation.
     fn why_denied(&self, needed: u32, verb: &str, path: &Path, folder: &Stat) -> Option<String> {
+        // Choose the permission bits that apply to this user: the owner's, the group's, or those
+        // for everybody else.
         let bits = if self.uid == folder.uid {
             folder.mode >> 6
         } else if self.groups.contains(&folder.gid) {

@@ -1,4 +1,4 @@
-//! The settings of every store in a folder.
+//! The settings that apply to every store that keeps its uploads in a folder.
 
 use crate::store::{Flag, Setting, SettingKind, Settings};
 
@@ -20,7 +20,8 @@ pub const SAME_HOST: Setting = Setting {
     ..Setting::new("same_host", SettingKind::Switch)
 };
 
-/// The `--trust-sizes` setting, which says that nothing makes finished files smaller.
+/// The `--trust-sizes` setting. With it, the operator confirms that no program makes an upload's
+/// file smaller after the upload has finished. Such a file would look like an unfinished upload.
 pub const TRUST_SIZES: Setting = Setting {
     flags: &[Flag::of(
         "prune",
@@ -34,7 +35,7 @@ pub const TRUST_SIZES: Setting = Setting {
 pub struct FolderSettings {
     /// Whether every server runs on this host and in our pid namespace.
     pub is_same_host: bool,
-    /// Whether the operator has confirmed that nothing makes finished files smaller.
+    /// Whether the operator has confirmed that no program makes a finished upload's file smaller.
     pub trusts_sizes: bool,
     /// The value of `--server-user`: a name, a uid, or `uid:gid`.
     pub server_user: Option<String>,

@@ -17,8 +17,8 @@ pub struct SignalFiles {
     pub store: FolderStore,
     /// Whether the server treats the entry with this name as a stop signal.
     pub is_signal: fn(&OpenFolder, &str) -> io::Result<bool>,
-    /// Whether the entry with this name belongs to another upload, whose id ends in `.stop`. We
-    /// leave such an entry alone.
+    /// Whether the entry with this name is a file of another upload, whose id ends in `.stop`. We
+    /// never change or remove such an entry.
     pub belongs_to_another_upload: fn(&OpenFolder, &str) -> io::Result<bool>,
 }
 
@@ -73,6 +73,7 @@ fn write_file(folder: &Folder, name: &str) -> io::Result<()> {
         Err(error) if has_errno(&error, &[Errno::EEXIST]) => match found(folder.touch_entry(name))?
         {
             Some(()) => Ok(()),
+            // Another process has just removed the signal, so create it again.
             None => folder.create_file(name).map(drop),
         },
         created => created.map(drop),

@@ -1,5 +1,6 @@
 //! Helpers for servers whose lock is a single regular file, `<id>.lock`. The lock folder may also
-//! contain uploads, so only those lock names and our temporary files count as artifacts.
+//! contain uploads, so we report only entries that are named like a lock or like one of our
+//! temporary files. The description of such an entry is called an artifact.
 
 use std::io;
 
@@ -12,13 +13,15 @@ use crate::sys::{FileType, Stat, found};
 /// A provider's function that reads the regular file `<id>.lock`.
 type ReadLock = fn(&OpenFolder, &UploadId) -> io::Result<Artifact>;
 
-/// Reads one entry. Returns `None` if the entry is missing or is not an artifact.
+/// Reads the entry `name` in the lock folder. If it is a regular lock file, `read_lock` reads it.
+/// Returns `None` if the entry is missing, or is not named like a lock or a temporary file.
 pub fn read(locks: &OpenFolder, name: &str, read_lock: ReadLock) -> Option<Artifact> {
     let (id, kind) = parse(name)?;
     let root = locks.root();
     let read = || {
         let stat = locks.folder.stat(name)?;
         match kind {
+            // The entry is one of our temporary files.
             Kind::Leftover => {
                 Ok(root.artifact(name, Evidence::Marker, &stat).of(id.clone(), kind, None))
             }
@@ -33,10 +36,12 @@ pub fn read(locks: &OpenFolder, name: &str, read_lock: ReadLock) -> Option<Artif
         .unwrap_or_else(|cause| Some(root.unreadable(name, &cause).of(id.clone(), kind, None)))
 }
 
-/// Parses an artifact's name into the upload id and the kind. Returns `None` for any other name.
+/// Parses the name of a lock or of one of our temporary files into the upload id and the kind.
+/// Returns `None` for any other name.
 pub fn parse(name: &str) -> Option<(UploadId, Kind)> {
     let (stem, kind) = match name::split(name)? {
         (stem, Kind::Lock) => (stem, Kind::Lock),
+        // Our temporary files are named like stop signals (`<id>.stop`).
         (stem, Kind::Stop) if name::is_scratch(stem) => (stem, Kind::Leftover),
         _ => return None,
     };
@@ -49,18 +54,18 @@ pub fn foreign(locks: &OpenFolder, id: &UploadId, stat: &Stat, blocks: bool) -> 
     locks.root().foreign(&name::lock(id), stat, blocks).of(id.clone(), Kind::Foreign, None)
 }
 
-/// Removes an entry if it has not changed since the permit was issued. A real lock file is passed
-/// to `remove_lock`, which must then check for changes itself.
+/// Removes the entry that `permit` allows us to remove, if it has not changed since the permit was
+/// issued. A real lock file is passed to `remove_lock`, which must then check for changes itself.
 pub fn remove(
     locks: &OpenFolder,
     permit: &Permit,
     remove_lock: fn(&OpenFolder, &UploadId, &Permit) -> io::Result<FileRemoval>,
 ) -> io::Result<FileRemoval> {
-    let judged = permit.artifact();
-    if let (Kind::Lock, Some(id)) = (judged.kind, &judged.id) {
+    let artifact = permit.artifact();
+    if let (Kind::Lock, Some(id)) = (artifact.kind, &artifact.id) {
         return remove_lock(locks, id, permit);
     }
-    let name = judged.name.as_str();
+    let name = artifact.name.as_str();
     let Some(fresh) = locks.root().lock_files.read(locks, name) else {
         return Ok(Removal::Gone.into());
     };

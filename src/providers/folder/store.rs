@@ -1,4 +1,7 @@
 //! Runs a store's file operations on threads, and implements [`LockView`] and [`LockStore`].
+//!
+//! An artifact describes an entry such as a lock or a stop signal. A sweep removes stale artifacts.
+//! A hold is a lock that an operator takes with tuslock.
 
 use std::io;
 use std::path::PathBuf;
@@ -25,12 +28,12 @@ pub struct FolderStore {
 }
 
 /// A function that begins an operation by opening the folders, such as [`Root::open`].
-type Begin = fn(&Arc<Root>) -> Result<Arc<Folders>>;
+type FolderOpener = fn(&Arc<Root>) -> Result<Arc<Folders>>;
 
 impl FolderStore {
     /// Opens the store at `address`. `find_parts` gets the address's folder as an absolute path,
-    /// and describes the server's folders. `find_parts` runs on a worker thread, because the mount
-    /// may hang.
+    /// and returns a description of the server's folders. `find_parts` runs on a worker thread,
+    /// because the mount may hang.
     pub async fn open(
         address: &Address,
         options: &Options,
@@ -52,22 +55,23 @@ impl FolderStore {
             .with_diagnostics(self.clone())
     }
 
-    /// Opens the folders with `begin`, and runs `work` on them, on a worker thread. An error of
-    /// `work` is reported as "cannot `action`".
+    /// On a worker thread, calls `open` to open the folders, and then runs `work` on them. If
+    /// `work` fails, the error message starts with "cannot `action`".
     async fn run<T: Send + 'static>(
         &self,
-        begin: Begin,
+        open: FolderOpener,
         action: String,
         work: impl FnOnce(&Arc<Folders>) -> io::Result<T> + Send + 'static,
     ) -> Result<T> {
         tracing::debug!("{action}");
         let root = self.root.clone();
         self.worker
-            .run(move || work(&begin(&root)?).map_err(|cause| Error::io(action, &cause)))
+            .run(move || work(&open(&root)?).map_err(|cause| Error::io(action, &cause)))
             .await
     }
 
-    /// Runs `work` that concerns the whole store. An error is reported as "cannot `verb` FOLDER".
+    /// Runs `work` on a worker thread, for an operation on the whole store. An error is reported as
+    /// "cannot `verb` FOLDER".
     pub async fn on_folders<T: Send + 'static>(
         &self,
         verb: &str,
@@ -77,8 +81,8 @@ impl FolderStore {
             .await
     }
 
-    /// Runs `work` that concerns the upload itself. An error is reported as "cannot `verb` ID in
-    /// FOLDER".
+    /// Runs `work` on a worker thread, for an operation on the files of the upload `id`. An error
+    /// is reported as "cannot `verb` ID in FOLDER".
     pub async fn on_upload<T: Send + 'static>(
         &self,
         id: &UploadId,
@@ -111,11 +115,11 @@ impl FolderStore {
         self.in_lock_folder(Root::open_for_a_new_lock, id, verb, work).await
     }
 
-    /// Opens the folders with `begin`, and runs `work` in the folder that contains the upload's
-    /// lock. Returns `None` if that folder does not exist.
+    /// Calls `open` to open the folders, and then runs `work` in the folder that contains the
+    /// upload's lock. Returns `None` if that folder does not exist.
     async fn in_lock_folder<T: Send + 'static>(
         &self,
-        begin: Begin,
+        open: FolderOpener,
         id: &UploadId,
         verb: &str,
         work: impl FnOnce(&OpenFolder, &UploadId) -> io::Result<T> + Send + 'static,
@@ -124,7 +128,7 @@ impl FolderStore {
         let run = move |folders: &Arc<Folders>| {
             folders.parent_of_lock(&id)?.map(|locks| work(&locks, &id)).transpose()
         };
-        self.run(begin, action, run).await
+        self.run(open, action, run).await
     }
 
     /// Describes an operation for an error message. Fails if `id` cannot exist on this server.
@@ -164,7 +168,7 @@ impl LockView for FolderStore {
             Ok(walk.transpose()?.into_iter().flatten())
         };
         let entries = self.worker.scan(self.profile().concurrency, list, read_lock_entry);
-        // A sweep cannot remove a writer, so it need not look for any.
+        // A sweep cannot remove a process that writes an upload, so we do not look for one.
         if matches!(depth, Depth::Sweepable(_)) {
             return entries;
         }
@@ -173,6 +177,8 @@ impl LockView for FolderStore {
         entries.chain(stream::once(async move { store.on_folders("read", find).await })).boxed()
     }
 
+    /// Reads the artifacts of one upload: its entries in the lock folder, and any process that
+    /// writes the upload without a lock.
     async fn inspect(&self, id: &UploadId) -> Result<Vec<Artifact>> {
         let (id, action) = (id.clone(), self.action_on(id, "read", &self.root.locks)?);
         self.run(Root::open_for_locks, action, move |folders| folders.inspect(&id)).await
@@ -183,9 +189,11 @@ impl LockView for FolderStore {
 /// artifact. A read error becomes an artifact that is reported as unreadable.
 fn read_lock_entry(Entry { top, path, is_text, failure }: Entry) -> Option<Artifact> {
     let root = top.root();
+    // The entry is a subfolder that could not be opened.
     if let Some(cause) = failure {
         return Some(root.unreadable(&format!("{path}/"), &cause));
     }
+    // The name is not valid UTF-8, so no server has created this entry.
     if !is_text {
         return Some(root.foreign_name(&path));
     }
@@ -202,6 +210,8 @@ fn read_lock_entry(Entry { top, path, is_text, failure }: Entry) -> Option<Artif
 
 #[async_trait]
 impl LockStore for FolderStore {
+    /// Tries once to take the upload's lock. A hold or a prune (the deletion of abandoned uploads)
+    /// is also refused while a process writes the upload without a lock.
     async fn try_acquire(&self, id: &UploadId, taker: Taker) -> Outcome<Box<dyn HeldLock>> {
         if taker != Taker::Server && self.has_writer_without_lock(id).await? {
             return Ok(Err(Refusal::Held));
@@ -209,11 +219,14 @@ impl LockStore for FolderStore {
         self.root.lock_files.try_acquire(self, id, taker).await
     }
 
+    /// Removes one artifact, as a batch of one.
     async fn remove(&self, permit: &Permit) -> Result<Removal> {
         let mut results = self.remove_all(std::slice::from_ref(permit)).await;
         results.pop().unwrap_or(Ok(Removal::Busy))
     }
 
+    /// Removes the artifact of each permit, unless it has changed since the permit was issued.
+    /// Returns one result for each permit.
     async fn remove_all(&self, permits: &[Permit]) -> Vec<Result<Removal>> {
         let root = self.root.clone();
         let open = move || root.open_for_locks();
@@ -230,7 +243,7 @@ impl LockStore for FolderStore {
             .await
     }
 
-    /// Reads the file server's current time into the store's clock.
+    /// Finds out the file server's current time, and updates the store's clock with it.
     async fn learn_clock(&self) -> Result<()> {
         self.on_folders("write in", clock::learn).await
     }

@@ -21,6 +21,7 @@ impl Uploads for FolderStore {
         self.on_upload(id, "read", read).await
     }
 
+    /// Lists the ids of all uploads. Skips names that are not valid UTF-8.
     fn upload_ids(&self) -> Batches<UploadId> {
         let root = self.root.clone();
         let id_of = |entry: Entry| entry.top.root().layout.id_of(&entry).filter(|_| entry.is_text);
@@ -40,7 +41,8 @@ fn read_listed(mut entry: Entry) -> Option<ListedUpload> {
     let (id, upload) = match entry.failure.take() {
         // No server creates a name that is not valid UTF-8.
         _ if !entry.is_text => return None,
-        // A subfolder that cannot be opened is reported in place of the uploads in it.
+        // We cannot list the uploads in a subfolder that cannot be opened. So we report one error,
+        // with the subfolder's path as the id.
         Some(cause) => (UploadId::new(&entry.path).ok()?, Err(cause)),
         None => entry.top.root().layout.read_listed(&entry)?,
     };
@@ -49,10 +51,12 @@ fn read_listed(mut entry: Entry) -> Option<ListedUpload> {
     Some((id, upload))
 }
 
-/// Adds the size, modification time and identity of the data file to `upload`. The data file shows
-/// the real progress: it grows as bytes arrive, but the info file is not updated before the request
-/// ends.
+/// Adds the size, modification time and identity of the data file to `upload`. `name` is the path
+/// of that file, and `data` is `None` if the file is missing. The data file shows the real
+/// progress: it grows as bytes arrive, but the info file is not updated before the request ends.
 pub fn with_data(upload: Upload, name: String, data: Option<Stat>) -> Upload {
+    // A concatenation joins other uploads and its bytes stay in them, so its own data file does not
+    // show the progress.
     let is_elsewhere = upload.info.as_ref().is_ok_and(|info| info.is_concatenation);
     let data = data.filter(|data| data.file_type == FileType::File && !is_elsewhere);
     Upload {

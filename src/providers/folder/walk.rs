@@ -17,9 +17,9 @@ pub struct Entry {
     pub top: Arc<OpenFolder>,
     /// The entry's path below `top`.
     pub path: String,
-    /// If false, the name is not valid UTF-8, and `path` has replacement characters.
+    /// Whether the name is valid UTF-8. If it is not, `path` has replacement characters.
     pub is_text: bool,
-    /// Why this subfolder could not be opened.
+    /// The error, if this entry is a subfolder that could not be opened.
     pub failure: Option<io::Error>,
 }
 
@@ -33,7 +33,8 @@ pub struct Walk<F> {
 }
 
 impl<F: Fn(&str) -> bool> Walk<F> {
-    /// Lists the entries below `top`. `is_wanted` gets each file name, and selects the entries.
+    /// Lists the entries below `top`. `is_wanted` gets each file name, and returns whether the
+    /// listing should include that entry.
     pub fn new(top: OpenFolder, is_wanted: F) -> Result<Self> {
         let names = top.folder.names().map_err(|cause| cannot_list(&top, &cause))?;
         let enters_subfolders = top.root().layout.has_nested_ids();
@@ -60,7 +61,8 @@ impl<F: Fn(&str) -> bool> Walk<F> {
 }
 
 impl<F: Fn(&str) -> bool> Iterator for Walk<F> {
-    /// A skipped name yields `Ok(None)`, so that every call to `next` returns quickly.
+    /// An item is `Ok(None)` if there is no entry to report at this step, for example because a
+    /// name was skipped. So every call to `next` returns quickly.
     type Item = Result<Option<Entry>>;
 
     fn next(&mut self) -> Option<Self::Item> {
@@ -76,15 +78,16 @@ impl<F: Fn(&str) -> bool> Iterator for Walk<F> {
         let (name, is_text) = (listed.to_string_lossy(), listed.to_str().is_some());
         let stat_says_folder =
             || parent.folder.stat(&name).is_ok_and(|stat| stat.file_type == FileType::Folder);
-        let enters =
+        let should_enter =
             self.enters_subfolders && is_text && is_folder.unwrap_or_else(stat_says_folder);
-        if !enters && !(self.is_wanted)(&name) {
+        if !should_enter && !(self.is_wanted)(&name) {
             return Some(Ok(None));
         }
         let path = [&parent.prefix, &*name].concat();
         let mut failure = None;
-        if enters {
+        if should_enter {
             let parent = parent.clone();
+            // A subfolder is reported as an entry only if it cannot be opened.
             let Err(cause) = self.enter(&parent, &name) else { return Some(Ok(None)) };
             failure = Some(cause);
         }

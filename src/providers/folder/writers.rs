@@ -1,5 +1,6 @@
 //! Finds processes that write an upload without a lock, for example after a forced release. Such a
-//! writer gets in the way of the next request just as a lock does, so we report it as an artifact.
+//! writer is a problem for the next request, just as a lock is. So we report the writer as an
+//! `Artifact`, the type that also describes locks.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -10,8 +11,8 @@ use super::Folders;
 use crate::lock::{Artifact, Evidence, FileId, Kind, Process, UploadId, judge};
 
 impl Folders {
-    /// Returns the upload's entries in the lock folder. If none of the entries can be a held lock,
-    /// but a process is writing the upload, the result also has an artifact for that writer.
+    /// Returns the upload's entries in the lock folder. If nobody holds the upload's lock but a
+    /// process is writing the upload, the result also has an artifact for that writer.
     pub fn inspect(self: &Arc<Self>, id: &UploadId) -> io::Result<Vec<Artifact>> {
         let policy = self.root.profile.policy();
         let is_taken = |entry: &Artifact| {
@@ -23,10 +24,10 @@ impl Folders {
         if entries.iter().any(is_taken) || find_writer().is_none() {
             return Ok(entries);
         }
-        // We saw a writer but no lock, so check again to rule out a normal request. A request takes
-        // the lock before it opens the data, and closes the data before it unlocks. If the request
-        // has just begun, the second check finds its lock. If the request has just ended, the
-        // second check finds no writer.
+        // We saw a writer but no lock, so we check again to be sure that it is not a normal
+        // request. A request takes the lock before it opens the data, and closes the data before it
+        // unlocks. If the request has just begun, the second check finds its lock. If the request
+        // has just ended, the second check finds no writer.
         let mut entries = self.lock_entries(id)?;
         if !entries.iter().any(is_taken) {
             entries.extend(find_writer());
@@ -48,6 +49,7 @@ impl Folders {
         let Ok(top) = uploads.folder.own_stat() else { return Vec::new() };
         let layout = &self.root.layout;
         let max_id_parts = if layout.has_nested_ids() { usize::MAX } else { 1 };
+        // Takes a file that is open for writing, and returns the upload whose data file it is.
         let upload_at = |(file, path): (FileId, PathBuf)| {
             let path = path.to_string_lossy();
             let path = layout.shape().upload_of(&path)?;

@@ -23,7 +23,8 @@ const MIB: u64 = 1 << 20;
 
 #[async_trait]
 impl Diagnostics for FolderStore {
-    /// Runs the `doctor` checks for permissions and free space, and then the provider's own checks.
+    /// Runs the `doctor` checks for permissions and free space, and then the checks that are
+    /// specific to this kind of server.
     async fn checks(&self) -> Result<Vec<Check>> {
         let check = |folders: &Arc<Folders>| {
             let (path, main) = main_folder(folders)?;
@@ -48,7 +49,8 @@ impl Diagnostics for FolderStore {
         self.on_upload(id, "read", trouble_of_upload).await
     }
 
-    /// Checks whether the folders belong to another kind of server, whose locks we cannot see.
+    /// Checks whether the folders belong to another kind of server, whose locks we cannot see. If
+    /// they do, returns a `BlindSpot` that explains this to the user.
     async fn blind_spot(&self, id: Option<&UploadId>) -> Result<Option<BlindSpot>> {
         // The check below asks whether the whole folder belongs to another kind of server, so it
         // does not apply to a single upload.
@@ -62,8 +64,9 @@ impl Diagnostics for FolderStore {
 
 /// Returns the path and the handle of the first folder that a server must be able to write.
 ///
-/// Usually that is the upload folder. If the lock folder is created on demand, it is the lock
-/// folder, or its parent while the lock folder does not exist.
+/// Usually that is the upload folder. But some servers create the lock folder when they first need
+/// it. For those servers we return the lock folder, or its parent if the lock folder does not exist
+/// yet.
 fn main_folder(folders: &Arc<Folders>) -> io::Result<(&Path, OpenFolder)> {
     let root = &folders.root;
     let LockFolder::MadeOnDemand { parent } = &root.lock_folder else {
@@ -77,7 +80,8 @@ fn main_folder(folders: &Arc<Folders>) -> io::Result<(&Path, OpenFolder)> {
 }
 
 /// Looks for a problem that prevents the server from locking the upload `id`. Checks free space and
-/// permissions first, and then asks the provider.
+/// permissions first, and then runs the checks that are specific to this kind of server. Returns
+/// `None` if no problem is found.
 fn trouble_of_upload(folders: &Arc<Folders>, id: &UploadId) -> io::Result<Option<Trouble>> {
     let (top_path, top) = main_folder(folders)?;
     let Some(parent) = found(top.parent_of(id.as_str()))? else { return Ok(None) };
@@ -97,6 +101,7 @@ pub fn trouble_in(path: &Path, folder: &Folder, user: &ServerUser) -> io::Result
         return Ok(Some(Trouble::NoInodes));
     }
     let (free, all) = capacity.bytes;
+    // A file system can reserve some space that only root may use.
     let reserve = if user.uid() == 0 { capacity.bytes_for_root } else { 0 };
     if all > 0 && free + reserve == 0 {
         return Ok(Some(Trouble::NoSpace));
@@ -133,8 +138,8 @@ fn check_permissions(path: &Path, folder: &Stat, user: Option<ServerUser>) -> Ch
     if let Some(why) = user.obstacle(path, folder) {
         return Check::fail(NAME, format!("{why}, and its requests will fail"), user.fix_for(path));
     }
-    // Only a warning: a server in a container may mount the store directly, and then does not need
-    // to enter the folders above it.
+    // This is only a warning. A server in a container may mount the store directly, and then does
+    // not need to enter the folders above the store.
     if let Some(why) = user.obstacle_above(path) {
         let fix =
             "let the servers enter that folder, unless they mount the store from a path below it";
@@ -143,7 +148,9 @@ fn check_permissions(path: &Path, folder: &Stat, user: Option<ServerUser>) -> Ch
     Check::pass(NAME, format!("uid {uid} can write {shown} (owner {owner}, mode {mode:o})"))
 }
 
-/// Checks how much of a resource is free. `counts` is the free amount and the total amount.
+/// Checks how much space or how many inodes are free. `counts` is the free amount and the total
+/// amount, or `None` if the file system does not report them. `fix` is the advice that we show if
+/// little or nothing is free.
 fn check_free(name: &'static str, unit: &str, counts: Option<(u64, u64)>, fix: &str) -> Check {
     let Some((free, all)) = counts else {
         return Check::pass(name, "this file system gives no count");
@@ -159,8 +166,9 @@ fn check_free(name: &'static str, unit: &str, counts: Option<(u64, u64)>, fix: &
 }
 
 /// Tests a file operation such as a link or a rename. Creates a temporary file, calls `operation`
-/// with the name of that file and a second name, and then removes both names. The inner result is
-/// the result of `operation`.
+/// with the name of that file and a second name, and then removes both names. Both names are made
+/// from `scratch`. The outer error means that we could not create or remove the files. The inner
+/// result is the result of `operation`.
 pub fn try_on_scratch(
     folder: &Folder,
     scratch: &UploadId,

@@ -4,16 +4,18 @@
 use crate::store::Check;
 use crate::sys::{Family, LOCAL_LOCK_OPTIONS, Mount};
 
+/// The name of this check in the output of `doctor`.
 const NAME: &str = "file-system";
+/// The prefixes of the NFS options that set how long file attributes are cached.
 const CACHE_OPTIONS: [&str; 5] = ["acregmin=", "acregmax=", "acdirmin=", "acdirmax=", "actimeo="];
 
 /// A problem that different mount options would fix.
 struct Flaw {
     /// The description of the problem, for the user.
     harm: String,
-    /// The prefixes of the options to remove.
+    /// To fix the problem, remove the options that start with one of these prefixes.
     without: &'static [&'static str],
-    /// The options to add.
+    /// To fix the problem, add these options.
     with: &'static [&'static str],
 }
 
@@ -31,6 +33,7 @@ pub fn check_mount(mount: &Mount) -> Check {
 fn check_shared_mount(mount: &Mount) -> Check {
     let kind = &mount.kind;
     if matches!(mount.family, Family::Fuse | Family::Unknown) {
+        // Collect the reasons why a lock on this mount may not block a server on another host.
         let doubts = [mount.why_locks_stay_local(), mount.why_files_exclude_nobody()];
         let finding = doubts.into_iter().flatten().collect::<Vec<_>>().join("; ");
         let fix = "if the mount is backed by a bucket, use the server's own cloud locker; if every server runs on this host, say so with --same-host";
@@ -52,6 +55,7 @@ fn check_shared_mount(mount: &Mount) -> Check {
 /// Returns the problems that the options of this shared mount cause for locks.
 fn flaws(mount: &Mount) -> Vec<Flaw> {
     let mut flaws = Vec::new();
+    // The arguments are the problem's description, the options to remove, and the options to add.
     let mut add = |harm: &str, without, with| flaws.push(Flaw { harm: harm.into(), without, with });
     if let Some(why) = mount.why_locks_stay_local() {
         let harm = format!(

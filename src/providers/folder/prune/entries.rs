@@ -1,8 +1,9 @@
 //! Finds and reads the entries of one upload in a folder, even after a prune has renamed them.
 //!
-//! A prune renames an upload twice. The first rename hides the upload from servers, and can be
-//! undone ("set aside"). The second rename records that the deletion has begun ("condemned"), and
-//! the entry with that final name is called the tombstone.
+//! A prune is the deletion of abandoned uploads. It renames an upload twice. The first rename hides
+//! the upload from servers, and can be undone. The upload is then "set aside". The second rename
+//! records that the deletion has begun. The upload is then "condemned", and the entry with that
+//! final name is called the tombstone.
 
 use std::io;
 
@@ -18,18 +19,22 @@ use crate::sys::{FileType, Folder, Stat, found};
 /// How a server lays out one upload.
 #[derive(Clone, Copy)]
 pub enum Shape {
-    /// A folder that is named after the upload, with its files inside.
+    /// A folder that is named after the upload, with its files inside. `info` and `data` are the
+    /// names of the info file and the data file. `is_servers_file` tells from a file's name whether
+    /// the server wrote that file.
     Folder { info: &'static str, data: &'static str, is_servers_file: fn(&str) -> bool },
     /// A data file that is named after the upload, and other files that have this name plus a
     /// suffix.
     ///
     /// `info` is the suffix of the file by which the server finds the upload: without that file,
     /// the server answers 404. `info` is `None` if the server finds the upload by its data file.
+    /// `others` are the suffixes of the remaining files.
     Files { info: Option<&'static str>, others: &'static [&'static str] },
 }
 
 impl Shape {
-    /// The name of the entry by which the server finds the upload `name`.
+    /// Returns the name of the entry that the server looks for when it needs the upload `name`.
+    /// That entry is the upload's folder, its info file or its data file.
     pub fn key_of(self, name: &str) -> String {
         match self {
             Self::Files { info: Some(suffix), .. } => format!("{name}{suffix}"),
@@ -37,7 +42,7 @@ impl Shape {
         }
     }
 
-    /// The path of the data of the upload `name`.
+    /// Returns the path of the data file for the upload `name`.
     pub fn data_of(self, name: &str) -> String {
         match self {
             Self::Folder { data, .. } => format!("{name}/{data}"),
@@ -45,7 +50,8 @@ impl Shape {
         }
     }
 
-    /// The reverse of [`Shape::data_of`]. `None` if `path` cannot be the path of an upload's data.
+    /// Returns the name of the upload whose data file is at `path`. This is the reverse of
+    /// [`Shape::data_of`]. Returns `None` if `path` cannot be the path of an upload's data.
     pub fn upload_of(self, path: &str) -> Option<&str> {
         match self {
             Self::Folder { data, .. } => path.strip_suffix(data)?.strip_suffix('/'),
@@ -128,17 +134,19 @@ impl UploadEntries<'_> {
         Ok(Some(folder::with_data(Upload::new(Err(damage)), place.data, data)))
     }
 
-    /// Reads the evidence that a prune needs to judge the upload. If a prune has renamed the upload
-    /// but has not begun to delete it, the upload is read as if it had its normal names. Returns
-    /// `None` if there is no such upload.
+    /// Reads the facts that a prune needs to decide whether it may delete the upload. If a prune
+    /// has renamed the upload but has not begun to delete it, the upload is read as if it had its
+    /// normal names. Returns `None` if there is no such upload.
     pub fn read_for_prune(&self) -> io::Result<Option<PruneEvidence>> {
         self.evidence_at(&self.find()?)
     }
 
-    /// Reads the evidence for a prune from the entries that `place` names.
+    /// Reads the facts that a prune needs, using the entry names in `place`. Returns `None` if
+    /// there is no such upload.
     pub(super) fn evidence_at(&self, place: &Place) -> io::Result<Option<PruneEvidence>> {
-        // Check for a writer before reading the file versions. In this order we cannot miss one:
-        // either the writer still has the file open, or its last write is included in the versions.
+        // First check whether a process has the data open, and only then read the files' sizes and
+        // times. In this order we cannot miss a writer: either it still has the file open, or the
+        // sizes and times include its last write.
         let is_open = self.is_open(&place.data)?;
         let data = self.stat(&place.data)?;
         let mut files = vec![data];
@@ -153,8 +161,8 @@ impl UploadEntries<'_> {
             (_, None) if data.is_some() => (Upload::new(Err(InfoDamage::Missing)), None),
             (_, None) => return Ok(None),
         };
-        let has_another_type = files.iter().flatten().any(|file| file.file_type != FileType::File);
-        if has_another_type || place.stage == Stage::InPlace && self.has_name_conflict()? {
+        let has_non_file = files.iter().flatten().any(|file| file.file_type != FileType::File);
+        if has_non_file || place.stage == Stage::InPlace && self.has_name_conflict()? {
             objection.get_or_insert(ReasonToKeep::NotUnderstood);
         }
         Ok(Some(PruneEvidence {
@@ -165,21 +173,27 @@ impl UploadEntries<'_> {
         }))
     }
 
-    /// Works out which names the upload's entries have now. A prune that was killed may have
+    /// Finds out which names the upload's entries have now. A prune that was killed may have
     /// renamed only some of them.
     pub(super) fn find(&self) -> io::Result<Place> {
         let in_place = self.in_place();
         let set_aside = self.set_aside();
-        let is_data_aside = self.has_separate_data() && self.exists(&set_aside.data)?;
+        let is_data_renamed = self.has_separate_data() && self.exists(&set_aside.data)?;
         if self.exists(&in_place.key)? {
             // The server may have written its info file again after a prune renamed the upload. The
             // info file then has its normal name, while the data is still renamed.
-            let is_split = is_data_aside
+            let is_half_renamed = is_data_renamed
                 && !self.exists(&in_place.data)?
                 && self.is_moved_key(&set_aside.key)?;
-            return Ok(if is_split { Place { key: in_place.key, ..set_aside } } else { in_place });
+            return Ok(if is_half_renamed {
+                Place { key: in_place.key, ..set_aside }
+            } else {
+                in_place
+            });
         }
-        let is_data_in_place = self.has_separate_data() && !is_data_aside;
+        let is_data_in_place = self.has_separate_data() && !is_data_renamed;
+        // Check whether a prune has done the first rename. It may have been killed before it
+        // renamed the data too.
         if self.is_moved_key(&set_aside.key)? {
             return Ok(if is_data_in_place {
                 Place { data: in_place.data, ..set_aside }
@@ -229,8 +243,8 @@ impl UploadEntries<'_> {
         Place { stage, key, data }
     }
 
-    /// Whether the data file needs a rename of its own. That is so if the server finds the upload
-    /// by an info file next to the data, and not by a folder or by the data file itself.
+    /// Whether a prune must rename the data file separately. This is true if the server finds the
+    /// upload by an info file next to the data, and not by a folder or by the data file itself.
     pub(super) fn has_separate_data(&self) -> bool {
         matches!(self.shape, Shape::Files { info: Some(_), .. })
     }
@@ -247,7 +261,8 @@ impl UploadEntries<'_> {
     }
 
     /// Whether `entry` really is this upload's folder, info file or data file, renamed by a prune.
-    /// The name alone does not prove that, because other programs use such names too.
+    /// The name alone does not prove that, because other programs may create entries with the same
+    /// name.
     pub(super) fn is_moved_key(&self, entry: &str) -> io::Result<bool> {
         let Some(stat) = self.stat(entry)? else { return Ok(false) };
         let is_understood = |record: Record| {
@@ -259,18 +274,18 @@ impl UploadEntries<'_> {
             Shape::Files { info: Some(_), .. } => {
                 self.read_record(entry)?.is_some_and(is_understood)
             }
-            // The renamed entry is the data file, whose content proves nothing. So we look for the
-            // upload's other files. A prune may already have deleted those files, so we also accept
-            // an id that is a UUID.
+            // The renamed entry is the data file, and its content does not show whether it is an
+            // upload. So we look for the upload's other files. A prune may already have deleted
+            // those files, so we also accept the entry if its id is a UUID.
             Shape::Files { info: None, .. } => {
                 Uuid::try_parse(self.name).is_ok() || self.read_record(entry)?.is_some()
             }
         })
     }
 
-    /// Whether `data` belongs to the upload whose deletion has begun. That upload's renamed info
-    /// file is the tombstone. Data that is complete, or newer than the tombstone, belongs to a
-    /// later upload with the same id.
+    /// Whether the file `data` belongs to the upload that a prune has begun to delete. The prune
+    /// has renamed that upload's info file, which we call the tombstone. If the data is complete,
+    /// or was written after that rename, it belongs to a later upload with the same id.
     fn belongs_to_tombstone(&self, data: &Stat) -> io::Result<bool> {
         let tombstone = self.condemned().key;
         let is_older = self.stat(&tombstone)?.is_some_and(|stat| data.modified < stat.changed);
@@ -279,8 +294,9 @@ impl UploadEntries<'_> {
         Ok(data.file_type == FileType::File && is_older && is_unfinished)
     }
 
-    /// Whether a name that the prune needs is already used by an entry that the prune must not
-    /// replace.
+    /// Whether another entry already has one of the temporary names that a prune gives to this
+    /// upload. Entries from an unfinished deletion of the same id do not count, because the prune
+    /// deletes those first.
     fn has_name_conflict(&self) -> io::Result<bool> {
         let Place { key: tombstone, data, .. } = self.condemned();
         if self.exists(&self.set_aside().key)? {
@@ -301,7 +317,8 @@ impl UploadEntries<'_> {
             Err(error) => {
                 return match Errno::from_raw(error.raw_os_error().unwrap_or_default()) {
                     Errno::ENOENT | Errno::ENOTDIR => Ok(Some(false)),
-                    // Samba or an NFS server has a file lease on the file, for one of its clients.
+                    // Samba or an NFS server has the file open for one of its clients, and holds a
+                    // file lease on it (see `F_SETLEASE` in `fcntl(2)`).
                     Errno::EAGAIN => Ok(Some(true)),
                     Errno::EACCES | Errno::ELOOP | Errno::ENXIO => Ok(None),
                     _ => Err(error),

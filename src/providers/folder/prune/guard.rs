@@ -1,13 +1,15 @@
-//! Deletes an upload safely while a server is running. Every store in a folder uses these steps:
+//! Deletes an upload safely while a server is running. A run that deletes abandoned uploads is
+//! called a prune. Every store in a folder uses these steps:
 //!
 //! 1. Rename the upload's key (the entry by which the server finds it), and then its data. From now
 //!    on no request can find the upload.
-//! 2. Check that no process has the data open, and that no file has changed since it was judged.
+//! 2. Check that no process has the data open, and that no file has changed since we decided to
+//!    delete the upload.
 //! 3. If the check passes, rename the key to a name which records that the deletion has begun (the
 //!    tombstone), and delete the files. Otherwise give the upload its normal names again.
 //!
 //! No step creates a file, so deleting works on a full volume. After a crash before step 3, the
-//! next prune judges the upload again. After a crash in step 3, the next prune finishes the
+//! next prune checks the upload again. After a crash in step 3, the next prune finishes the
 //! deletion.
 
 use std::ffi::OsString;
@@ -40,20 +42,25 @@ impl UploadEntries<'_> {
             self.put_back_from(&place)?;
             return Ok(Removal::Changed);
         }
+        // An earlier prune has already renamed all entries and begun the deletion, so finish it.
         if place.stage == Stage::Condemned && place.data == self.condemned().data {
-            self.delete_condemned()?;
+            self.finish_deletion()?;
             return Ok(Removal::Removed);
         }
 
-        let is_in_the_way = |lock: &Artifact| judge(lock, lock.seen_at, policy).way_out.is_some();
-        let check = || {
+        // A verdict has a `way_out` only if the lock may be blocking servers.
+        let may_block = |lock: &Artifact| judge(lock, lock.seen_at, policy).way_out.is_some();
+        let rename_and_check = || {
             self.move_aside(&place)?;
+            // A request may have looked up the old name just before the rename. Wait until it has
+            // opened the file, so that the check below sees it.
             thread::sleep(TIME_TO_OPEN);
-            let is_locked = !permit.has_the_lock() && read_locks()?.iter().any(is_in_the_way);
+            let is_locked = !permit.has_the_lock() && read_locks()?.iter().any(may_block);
             Ok(!is_locked && self.is_unused(permit)?)
         };
-        match check().and_then(|is_unused| self.condemn_if(is_unused)) {
-            Ok(true) => self.delete_condemned().map(|()| Removal::Removed),
+        match rename_and_check().and_then(|is_unused| self.begin_deletion_if(is_unused)) {
+            Ok(true) => self.finish_deletion().map(|()| Removal::Removed),
+            // The upload is in use or has changed, or a step failed. Undo the renames.
             kept => {
                 self.put_back_from(&self.set_aside())?;
                 kept.map(|_| Removal::Changed)
@@ -73,7 +80,7 @@ impl UploadEntries<'_> {
         // The deletion of an earlier upload with this id may be unfinished. Finish that deletion
         // first, because its files have the names that we need.
         if from.stage == Stage::InPlace && self.is_moved_key(&self.condemned().key)? {
-            self.delete_condemned()?;
+            self.finish_deletion()?;
         }
         let to = self.set_aside();
         if from.key != to.key {
@@ -87,10 +94,10 @@ impl UploadEntries<'_> {
 
     /// Step 2 of a deletion: checks that the renamed upload is still unchanged and unused.
     fn is_unused(&self, permit: &PrunePermit) -> io::Result<bool> {
-        let own = self.in_place();
+        let normal = self.in_place();
         // If only the info file has reappeared, a request for this upload wrote it, so the upload
         // is in use. A new upload with the same id would have a data file too.
-        if self.exists(&own.key)? && !self.exists(&own.data)? {
+        if self.exists(&normal.key)? && !self.exists(&normal.data)? {
             return Ok(false);
         }
         Ok(self.evidence_at(&self.set_aside())?.is_some_and(|fresh| permit.covers(&fresh)))
@@ -98,7 +105,7 @@ impl UploadEntries<'_> {
 
     /// Step 3 of a deletion: if `is_unused` is true, renames the upload once more to record that
     /// its deletion has begun. Returns `is_unused`.
-    fn condemn_if(&self, is_unused: bool) -> io::Result<bool> {
+    fn begin_deletion_if(&self, is_unused: bool) -> io::Result<bool> {
         if is_unused {
             self.folder.rename_durably(&self.set_aside().key, &self.condemned().key)?;
         }
@@ -108,20 +115,20 @@ impl UploadEntries<'_> {
     /// Undoes [`Self::move_aside`] by giving the upload its normal names again. The data is renamed
     /// first, so that a server never finds the upload without its data.
     fn put_back_from(&self, place: &Place) -> io::Result<()> {
-        let aside = self.set_aside();
-        let own = self.in_place();
-        if place.stage != Stage::SetAside || !self.exists(&aside.key)? {
+        let renamed = self.set_aside();
+        let normal = self.in_place();
+        if place.stage != Stage::SetAside || !self.exists(&renamed.key)? {
             return Ok(());
         }
         if !self.has_separate_data() {
-            return self.rename_back(&aside.key, &own.key);
+            return self.rename_back(&renamed.key, &normal.key);
         }
-        found(self.rename_back(&aside.data, &own.data))?;
-        match unless_taken(self.folder.rename_unless_taken(&aside.key, &own.key))? {
+        found(self.rename_back(&renamed.data, &normal.data))?;
+        match unless_taken(self.folder.rename_unless_taken(&renamed.key, &normal.key))? {
             Some(()) => Ok(()),
-            // The server has written a newer info file. Without the prune, that file would have
-            // replaced the old one, so delete the old one.
-            None => self.folder.unlink(&*aside.key),
+            // The server has written a newer info file under the normal name. That file would have
+            // replaced the old one if we had not renamed it, so delete the old one.
+            None => self.folder.unlink(&*renamed.key),
         }
     }
 
@@ -138,7 +145,7 @@ impl UploadEntries<'_> {
     /// Deletes the files of an upload whose deletion has begun. The entry that records the deletion
     /// (the tombstone) is deleted last, so that after a crash the next prune can still find the
     /// remaining files.
-    fn delete_condemned(&self) -> io::Result<()> {
+    fn finish_deletion(&self) -> io::Result<()> {
         let Place { key: tombstone, data, .. } = self.condemned();
         match self.shape {
             Shape::Folder { is_servers_file, .. } => {
@@ -160,7 +167,7 @@ impl UploadEntries<'_> {
     }
 }
 
-/// Lists the names in an upload's own folder, up to a limit.
+/// Lists the names in an upload's own folder. Returns at most `MAX_FILES` names.
 pub fn files_in(upload: &Folder) -> io::Result<Vec<OsString>> {
     upload.names()?.take(MAX_FILES).collect()
 }

@@ -1,4 +1,4 @@
-//! Deletes uploads from a folder.
+//! Deletes abandoned uploads from a folder. Such a deletion is called a prune.
 
 mod entries;
 mod guard;
@@ -16,6 +16,9 @@ use crate::store::{Pruning, Removal};
 
 #[async_trait]
 impl Pruning for FolderStore {
+    /// Reads the facts that a prune needs to decide whether it may delete the upload. If the
+    /// upload's own files give no reason to keep it (an objection), the files of other uploads are
+    /// checked too. Returns `None` if there is no such upload.
     async fn read_for_prune(&self, id: &UploadId) -> Result<Option<PruneEvidence>> {
         let read = |folders: &Arc<Folders>, id: &UploadId| {
             let Some(parent) = folders.parent_of_upload(id)? else { return Ok(None) };
@@ -29,6 +32,7 @@ impl Pruning for FolderStore {
         Ok(Some(evidence))
     }
 
+    /// Deletes the upload, if it is unused and has not changed since `permit` was issued.
     async fn delete_upload(&self, permit: &PrunePermit) -> Result<Removal> {
         let owned_permit = permit.clone();
         let delete = move |folders: &Arc<Folders>, id: &UploadId| {
@@ -47,6 +51,8 @@ impl Pruning for FolderStore {
         self.on_upload(id, "put back", put_back).await
     }
 
+    /// Fails if there is a sign that the servers do not keep their locks in this store's lock
+    /// folder. Such servers would ignore the lock that a prune takes.
     async fn check_servers_lock_here(&self) -> Result<()> {
         let root = self.root.clone();
         self.worker.run(move || root.check_servers_lock_here()).await

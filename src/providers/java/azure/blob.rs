@@ -16,9 +16,12 @@ pub(super) struct Content {
     md5: &'static str,
 }
 
+/// The content of a lock blob.
 pub(super) const LOCK: Content = Content { text: "lock", md5: "3OfEF0zpMjkEqTSkhsQSiA==" };
+/// The content of a stop signal, which is a blob that asks the holder to release its lock.
 pub(super) const STOP: Content = Content { text: "stop", md5: "7zmbLURrs3t8Mq0swbYEWw==" };
 
+/// The properties of one blob, as Azure reports them.
 #[derive(Debug)]
 pub(super) struct Blob {
     pub name: String,
@@ -38,8 +41,9 @@ pub(super) struct Blob {
 }
 
 impl Blob {
-    /// Builds a blob from its properties. `property` gets two names for each property, the XML
-    /// element in a listing and the HTTP header, and returns the value.
+    /// Builds a blob from its properties. `property` returns the value of one property. It gets
+    /// both names of that property: the name of the XML element in a listing, and the name of the
+    /// HTTP header.
     fn new<'a>(name: &str, property: impl Fn(&str, &str) -> Option<&'a str>) -> Self {
         let state = property("LeaseState", "x-ms-lease-state").and_then(|state| match state {
             "available" => Some(BlobState::Available),
@@ -66,7 +70,7 @@ impl Blob {
 
     /// Builds a blob from the reply to a HEAD request. `header` looks up a header of that reply.
     pub fn from_headers<'a>(name: &str, header: impl Fn(&str) -> Option<&'a str>) -> Self {
-        Self::new(name, |_, name| header(name))
+        Self::new(name, |_, header_name| header(header_name))
     }
 
     /// Whether the blob contains `content`, judging by its size and by its MD5 if it has one.
@@ -89,8 +93,8 @@ fn decode_owner_list(encoded: &str) -> Option<OwnerList> {
     uuid::Uuid::try_parse(owner_list.lease_id()).is_ok().then_some(owner_list)
 }
 
-/// Parses one page of a listing into its blobs and the marker for the next page. Returns `None` if
-/// `xml` is not a complete listing.
+/// Parses one page of a listing into its blobs and the marker for the next page. The marker is
+/// `None` on the last page. Returns `None` if `xml` is not a complete listing.
 pub(super) fn parse_page(xml: &[u8]) -> Option<(Vec<Blob>, Option<String>)> {
     let (xml, ..) = encoding_rs::UTF_8.decode(xml);
     let document = Document::parse(&xml).ok()?;

@@ -1,4 +1,7 @@
-//! Takes, shares and breaks the lease of a lock blob.
+//! Takes, shares and breaks the lease of a lock blob. To break a lease means to end it by force.
+//!
+//! A hold is a lock that an operator takes with tuslock. Several holds can share one lease. They
+//! are its owners, and the owner list in the blob's metadata names them.
 
 use std::time::Duration;
 
@@ -13,8 +16,10 @@ use crate::providers::java::signals::ObjectStore;
 use crate::store::{Check, Error, ErrorKind, HeldLock, Outcome, Removal, Result, granted};
 
 /// How long Azure waits before it ends a lease that we break (end by force). A server renews its
-/// lease this often, so a live holder notices the break before anybody else can take the lock.
+/// lease at the same interval, so a running server notices the break before anybody else can take
+/// the lock.
 const BREAK_PERIOD: Duration = Duration::from_secs(10);
+/// How often we check whether Azure has finished breaking a lease.
 const BREAK_POLL: Duration = Duration::from_millis(200);
 
 /// Adjusts a lease length to what Azure accepts: whole seconds, from 15 to 60.
@@ -24,12 +29,13 @@ pub(super) fn lease_length(wanted: Duration) -> Duration {
 
 impl AzureStore {
     /// Leases the lock blob with the lease id `lease`, and creates the blob if it is missing.
-    /// Returns the blob's ETag.
+    /// Returns the blob's ETag. Refuses with `Held` if somebody else has a lease, and with `Busy`
+    /// if the blob disappears again before we can lease it.
     async fn take_new_lease(&self, blob: &str, lease: &str) -> Outcome<String> {
         let take = || self.container.lease(blob, lease, Some(self.profile.timing.lease), None);
         let mut answer = take().await?;
         if answer == Err(Declined::Missing) {
-            // A server may have just created the blob, and we must keep that one.
+            // A server may have just created the blob, and we must not overwrite it.
             let overwrite = false;
             self.container.put(blob, LOCK.text, overwrite).await?.ok();
             answer = take().await?;
@@ -62,11 +68,13 @@ impl AzureStore {
     pub(super) async fn amend(&self, id: &UploadId, change: &OwnerChange) -> Outcome {
         let blob = self.blob_name(&name::lock(id));
         let found = self.read(&name::lock(id)).await?;
+        // An obstacle is a blob that has the lock's name, but that no server wrote.
         let is_obstacle = found.as_ref().is_some_and(|found| found.is_obstacle());
         let timing = &self.profile.timing;
         let now = Now { earliest: self.clock.earliest(), latest: self.clock.latest() };
-        let (next, etag) = match found.as_ref().and_then(|it| Some((it.owner_list()?, &it.version)))
-        {
+        let current = found.as_ref().and_then(|it| Some((it.owner_list()?, &it.version)));
+        // `next` is the owner list after the change.
+        let (next, etag) = match current {
             Some((owner_list, etag)) => {
                 (granted!(owner_list.apply(change, now, &timing.policy())), etag.clone())
             }
@@ -82,6 +90,7 @@ impl AzureStore {
         };
         let expect = Expect { lease: Some(next.lease_id()), etag: Some(&etag) };
 
+        // No owner is left, so release the lock by deleting the blob.
         if next.owners().is_empty() {
             return Ok(match self.container.delete(&blob, expect).await? {
                 Ok(()) | Err(Declined::Missing) => Ok(()),
@@ -98,18 +107,21 @@ impl AzureStore {
         // configured a longer lease than we have.
         let needed =
             next.expires_at().map_or(timing.lease, |end| end.since(now.earliest).max(timing.lease));
-        // A durable hold must last even if no process renews it, so it gets an infinite lease. For
-        // other holds, adding 999 ms rounds the length up to whole seconds.
+        // A durable hold is a hold that must last even if no process renews it. It gets an infinite
+        // lease, for which `length` is `None`. For other holds, adding 999 ms rounds the length up
+        // to whole seconds.
         let length = (!is_durable).then(|| lease_length(needed + Duration::from_millis(999)));
         // Another owner may have just joined and made the lease infinite. Joining changes the ETag,
         // so the ETag condition stops us from shortening that lease.
         let leased = self.container.lease(&blob, next.lease_id(), length, Some(&etag)).await?;
         let has_left = matches!(change, OwnerChange::Detach(_) | OwnerChange::End(_));
+        // An owner that leaves is already off the list, so it succeeds even if the lease's length
+        // could not be set.
         Ok(if leased.is_ok() || has_left { Ok(()) } else { Err(Refusal::Busy) })
     }
 
-    /// Runs the `doctor` check that the service refuses to delete a leased blob. A sweep relies on
-    /// that refusal to leave held locks alone.
+    /// Runs the `doctor` check that the service refuses to delete a leased blob. When we remove
+    /// stale locks, that refusal stops us from deleting a lock that is held.
     pub(super) async fn lease_check(&self) -> Result<Check> {
         const NAME: &str = "blob-lease";
         let blob = self.blob_name(&name::lock(&name::scratch_id(self.clock.node().uuid())));
@@ -129,8 +141,8 @@ impl AzureStore {
         })
     }
 
-    /// Breaks the lease and waits until the break is complete. We keep the blob, because a server
-    /// notices a break at its next renewal, but needs 28 s to notice a deleted blob.
+    /// Breaks the lease and waits until the break is complete. We do not delete the blob. A server
+    /// notices a broken lease at its next renewal, but needs 28 s to notice a deleted blob.
     pub(super) async fn break_lease(&self, blob: &str) -> Result<Removal> {
         if self.container.break_lease(blob, BREAK_PERIOD).await?.is_err() {
             return Ok(Removal::Gone);

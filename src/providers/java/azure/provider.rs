@@ -8,8 +8,11 @@ use crate::store::{
     Address, Generation, Options, Provider, Registry, Result, Scheme, Server, Setting, Store,
 };
 
+/// The provider for addresses of the form `az://container/prefix`.
 pub struct Azure;
 
+/// How tus-java-server behaves on Azure. The fields that are not set here are the same as on its
+/// other stores.
 pub(super) const SERVER: Server = Server {
     generation,
     durable_hold_warning: Some(
@@ -53,8 +56,8 @@ fn connect(_: &Address, _: &Options) -> Result<Store> {
     Err(crate::providers::bucket::missing_feature("azure"))
 }
 
-/// Returns the range of server versions that writes `artifact`, for `doctor`. Returns `None` unless
-/// the artifact is a lock.
+/// Returns the range of server versions that could have written `artifact`, an entry in the store.
+/// The `doctor` command shows that range. Returns `None` if the entry is not a lock.
 fn generation(artifact: &Artifact) -> Option<Generation> {
     (artifact.kind == Kind::Lock).then_some(Generation::without_flaw("lock blobs (2.x)"))
 }

@@ -10,8 +10,10 @@ use crate::providers::bucket::variable;
 use crate::providers::java::azure::settings::AzureSettings;
 use crate::store::{Error, ErrorKind, Result};
 
+/// The hint that tells the user which environment variables supply the credentials.
 pub(super) const CREDENTIALS_HINT: &str = "set AZURE_STORAGE_CONNECTION_STRING, or AZURE_STORAGE_ACCOUNT with AZURE_STORAGE_KEY or AZURE_STORAGE_SAS_TOKEN";
 
+/// An Azure storage account, with its URL and the credentials that we use for it.
 pub(super) struct Account {
     name: String,
     uri: String,
@@ -21,8 +23,9 @@ pub(super) struct Account {
 }
 
 impl Account {
-    /// Finds the account and its credentials in the connection string, or else in `settings` and
-    /// the other environment variables. An endpoint in `settings` overrides the account's URL.
+    /// Finds the account and its credentials. They come from `AZURE_STORAGE_CONNECTION_STRING` if
+    /// that variable is set, and otherwise from `settings` and the other environment variables. An
+    /// endpoint in `settings` overrides the account's URL.
     pub fn find(settings: &AzureSettings, http: &reqwest::Client) -> Result<Self> {
         let text = variable("AZURE_STORAGE_CONNECTION_STRING");
         let Ok(connection) = text.as_deref().map(ConnectionString::new).transpose() else {
@@ -57,8 +60,9 @@ impl Account {
         Ok(Self { name, uri, credentials: usable(given.storage_credentials())?, source })
     }
 
-    /// Finds the account when there is no connection string. The credentials are the first that
-    /// exist of: an account key, a shared access signature (SAS), and a Microsoft Entra identity.
+    /// Finds the account when there is no connection string. We use an account key if one is set.
+    /// Otherwise we use a shared access signature (SAS) if one is set, and otherwise a Microsoft
+    /// Entra identity.
     fn from_variables(settings: &AzureSettings, http: &reqwest::Client) -> Result<Self> {
         let name = settings.account.clone().or_else(|| variable("AZURE_STORAGE_ACCOUNT"));
         let name = name.ok_or_else(|| invalid("no Azure storage account is set"))?;
@@ -94,6 +98,8 @@ fn check_secret_belongs_to(wanted: &str, connection: Option<&ConnectionString>) 
     let key_variable = ["AZURE_STORAGE_KEY", "AZURE_STORAGE_SAS_TOKEN"]
         .into_iter()
         .find(|name| variable(name).is_some());
+    // `secret` is the name of the variable that contains the secret. `owner` is the account that
+    // the secret is for, if we know it.
     let (secret, owner) = match (connection, key_variable, variable("AZURE_STORAGE_ACCOUNT")) {
         (Some(connection), ..) => ("AZURE_STORAGE_CONNECTION_STRING", account_of(connection)),
         (None, Some(secret), Some(owner)) => (secret, Some(owner)),
@@ -122,7 +128,7 @@ fn account_of(connection: &ConnectionString) -> Option<String> {
     let endpoint = url::Url::parse(connection.blob_endpoint?).ok()?;
     let name = match endpoint.domain().filter(|domain| domain.contains(".blob.")) {
         Some(domain) => domain.split('.').next(),
-        // An emulator has the account in the path.
+        // In an emulator's URL, the account name is the first part of the path.
         None => endpoint.path_segments()?.next(),
     };
     name.filter(|name| !name.is_empty()).map(Into::into)
