@@ -1,4 +1,9 @@
-//! Finds the violations in a history. The checker knows nothing about scenarios, engines or stores.
+//! Finds the moments at which a lock failed (the violations) in the history of a simulation. The
+//! checker knows nothing about scenarios, engines or stores.
+//!
+//! A replica is a simulated server or a simulated operator, and an operator's lock is called a
+//! hold. Each write adds one to a value that only the lock protects. So if no write is lost, the
+//! value equals the number of writes.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -28,8 +33,8 @@ pub struct Report {
     /// How many writes were made while another replica had the lock, where at least one of the two
     /// replicas was an operator.
     pub writes_beside_holds: u64,
-    /// How often an operator who waited for a write hold was overtaken too many times by operators
-    /// who asked later.
+    /// How often an operator starved: the operator waited for a write hold, and too many operators
+    /// who asked later got the lock first.
     pub starved_writers: u64,
     /// How many writes were prevented because the replica found that it had lost its lock.
     pub stopped_writes: u64,
@@ -39,13 +44,14 @@ pub struct Report {
     pub wrong_offsets: u64,
     /// How many holders died.
     pub crashes: u64,
-    /// How many stale artifacts were removed by sweeps.
+    /// How many stale locks and related entries were removed by sweeps.
     pub swept: u64,
     /// How many requests failed.
     pub errors: u64,
     /// The times from asking for a lock to getting it.
     pub waits: Spread,
-    /// The times from the end of one held lock until a replica that was already waiting got it.
+    /// The times from when one replica stopped holding a lock until a waiting replica got that
+    /// lock.
     pub handovers: Spread,
     /// Every overlap, starved writer, lost write, and write that conflicted with a hold.
     pub violations: Vec<Violation>,
@@ -56,8 +62,8 @@ pub struct Report {
 pub struct Spread(Vec<Duration>);
 
 impl Spread {
-    /// Returns the duration that `percent` percent of the samples do not exceed, or `None` if there
-    /// are no samples.
+    /// Returns the given percentile of the samples, for example the median if `percent` is 50.
+    /// Returns `None` if there are no samples.
     pub fn percentile(&self, percent: usize) -> Option<Duration> {
         self.0.get((self.0.len() * percent).div_ceil(100).saturating_sub(1)).copied()
     }
@@ -82,12 +88,17 @@ pub struct Violation {
     pub breach: Option<Breach>,
 }
 
+/// The way in which the lock failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum ViolationKind {
+    /// Two replicas had the lock at the same time, in conflicting modes.
     Overlap,
+    /// A replica overwrote a value that it had not read.
     LostWrite,
+    /// A replica wrote while another had the lock, and at least one of the two was an operator.
     WriteBesideHold,
+    /// An operator waited to write, and too many operators who asked later got the lock first.
     Starvation,
 }
 
@@ -125,15 +136,17 @@ impl fmt::Display for Breach {
 /// What the checker knows about one upload, from the records that it has read so far.
 #[derive(Default)]
 struct UploadState {
+    /// The number of each replica that has the lock, and the kind of its lock.
     holders: Vec<(usize, LockKind)>,
     waiting_since: BTreeMap<usize, Duration>,
     /// When a replica last stopped holding the lock. Cleared by the next acquisition.
     vacated_at: Option<Duration>,
     writes: u64,
+    /// The value from the latest write.
     value: u64,
     last_writer: usize,
-    /// For each replica that froze since it last got the lock: when it froze, and when it
-    /// continued, if it has.
+    /// The replicas that have frozen since they last got the lock. Each entry has the time when the
+    /// replica froze, and the time when it continued (`None` if it is still frozen).
     pauses: BTreeMap<usize, (Duration, Option<Duration>)>,
     /// The replicas that are operators and not servers.
     operators: BTreeSet<usize>,
@@ -183,6 +196,8 @@ impl Step<'_> {
             Act::Acquired => self.acquired(),
             Act::Wrote(value) => self.wrote(value),
             Act::Reported(offset) => {
+                // The correct offset is the number of writes so far. An offset also counts as wrong
+                // if several replicas have the lock, because another one may be writing.
                 let is_wrong = offset != self.state.writes || self.state.holders.len() > 1;
                 self.report.offsets += 1;
                 self.report.wrong_offsets += u64::from(is_wrong);
@@ -236,11 +251,11 @@ impl Step<'_> {
     /// read.
     fn wrote(&mut self, value: u64) {
         let Record { replica, lock_kind, .. } = *self.record;
-        let is_beside_a_hold = |&&(holder, held): &&(usize, LockKind)| {
+        let conflicts_with_hold = |&&(holder, held): &&(usize, LockKind)| {
             holder != replica
                 && (held != LockKind::ServersLock || lock_kind != LockKind::ServersLock)
         };
-        if let Some(&(other, _)) = self.state.holders.iter().find(is_beside_a_hold) {
+        if let Some(&(other, _)) = self.state.holders.iter().find(conflicts_with_hold) {
             self.report.writes_beside_holds += 1;
             self.violation(ViolationKind::WriteBesideHold, other);
         }
@@ -252,7 +267,8 @@ impl Step<'_> {
         self.state.writes += 1;
     }
 
-    /// Records a violation between this record's replica and the `other` one.
+    /// Records a violation between this record's replica and the `other` one. Also records which
+    /// broken assumption (the breach) explains the violation, if any does.
     fn violation(&mut self, kind: ViolationKind, other: usize) {
         let breach_by_store = match self.history.exclusion {
             Exclusion::IgnoredCondition => Some(Breach::IgnoredCondition),
@@ -263,10 +279,12 @@ impl Step<'_> {
         self.report.violations.push(Violation { kind, record: self.record.clone(), other, breach });
     }
 
-    /// Returns the pause or clock skew that explains a violation between two servers.
+    /// Returns the pause or clock difference (skew) that explains a violation between two servers,
+    /// or `None` if there is none.
     ///
-    /// Returns `None` if an operator is involved, because neither cause excuses an operator:
-    /// tuslock ends the operator's command before the hold expires, and uses the store's clock.
+    /// Also returns `None` if an operator is involved. An operator must stay safe in both cases,
+    /// because tuslock ends the operator's command before the hold expires, and uses the store's
+    /// clock.
     fn breach_by_servers(&self, other: usize) -> Option<Breach> {
         let pair = [self.record.replica, other];
         if pair.iter().any(|replica| self.state.operators.contains(replica)) {
@@ -275,8 +293,8 @@ impl Step<'_> {
         let timing = &self.history.timing;
         let pauses = pair.iter().filter_map(|replica| self.state.pauses.get(replica));
         let longest = pauses.map(|&(from, to)| to.unwrap_or(self.record.at) - from).max();
-        // A holder renews its lease in time to always have at least two thirds of it left. So only
-        // a pause of at least that length can make the lease expire.
+        // A holder renews its lease so often that at least two thirds of the lease time always
+        // remain. So only a pause of at least that length can make the lease expire.
         if let Some(pause) = longest.filter(|&pause| pause >= timing.lease * 2 / 3) {
             return Some(Breach::Pause(pause));
         }

@@ -15,8 +15,10 @@ use crate::providers::java::s3::{Conditions, S3Store};
 use crate::store::{Node, Options};
 
 const KEY: &str = "locks/a.lock";
+/// How many times the test runs the race for each way of removing the lease.
 const COLLISIONS: u64 = 5_000;
-const SLOWEST_TRIP: Duration = Duration::from_millis(100);
+/// The longest time from sending a request to receiving its reply.
+const MAX_LATENCY: Duration = Duration::from_millis(100);
 
 /// The ways to remove an expired lease that the test compares.
 #[derive(Clone, Copy)]
@@ -41,9 +43,10 @@ async fn read_if_held_by(bucket: &MemoryBucket, holder: &str) -> Option<Object> 
     (found == holder).then_some(object)
 }
 
-/// Simulates a server that takes over the expired lease. Returns whether the server got the lease.
+/// Simulates a server that takes over the expired lease, whose holder is named `dead`. Returns
+/// whether the server got the lease.
 async fn take_over(bucket: &MemoryBucket, node: &Node) -> bool {
-    sleep(node.between(Duration::ZERO, SLOWEST_TRIP * 4)).await;
+    sleep(node.between(Duration::ZERO, MAX_LATENCY * 4)).await;
     if read_if_held_by(bucket, "dead").await.is_none() {
         return false;
     }
@@ -57,7 +60,7 @@ async fn remove(removal: Removal, bucket: &MemoryBucket, node: &Node) {
     if let Removal::Ours = removal {
         return remove_as_tuslock(bucket, node).await;
     }
-    sleep(SLOWEST_TRIP).await;
+    sleep(MAX_LATENCY).await;
     let Some(dead) = read_if_held_by(bucket, "dead").await else { return };
     if let Removal::RightAfterTheSwap = removal {
         let swap =
@@ -90,18 +93,21 @@ async fn live_leases_lost(removal: Removal) -> u64 {
     let mut lost = 0;
     for seed in 0..COLLISIONS {
         let node = Node::simulated(seed);
-        let model = Model::new(Duration::from_millis(2)..=SLOWEST_TRIP, Conditions::Put);
+        let model = Model::new(Duration::from_millis(2)..=MAX_LATENCY, Conditions::Put);
         let bucket = MemoryBucket::new(model, node.clone());
         let long_ago = node.now() - Duration::from_secs(600);
         bucket.put(KEY, lease("dead", long_ago), Condition::Always).await.unwrap();
         sleep(Duration::from_secs(5)).await;
 
-        let (has_it, ()) = tokio::join!(take_over(&bucket, &node), remove(removal, &bucket, &node));
-        lost += u64::from(has_it && read_if_held_by(&bucket, "server").await.is_none());
+        let (server_got_lease, ()) =
+            tokio::join!(take_over(&bucket, &node), remove(removal, &bucket, &node));
+        lost += u64::from(server_got_lease && read_if_held_by(&bucket, "server").await.is_none());
     }
     lost
 }
 
+/// tuslock's method must delete a server's new lease less than one twentieth as often as each of
+/// the other two methods.
 #[tokio::test(start_paused = true)]
 async fn waiting_after_the_swap_and_reading_again_narrows_the_gap() {
     let by_the_servers = live_leases_lost(Removal::AsTheServersSweep).await;

@@ -1,4 +1,7 @@
 //! Detects starvation: an operator waits to write one upload, but others keep getting it first.
+//!
+//! An operator's lock is called a hold. A waiting writer is "overtaken" when an operator who asked
+//! later gets the lock first.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -7,13 +10,16 @@ use super::history::LockKind;
 use super::{Act, History, Record};
 use crate::lock::Mode;
 
-/// How many times per replica a waiting writer may be overtaken before it counts as starved. Some
-/// overtaking is normal, because the writer needs time to join the queue.
+/// A waiting writer counts as starved if it is overtaken more often than this number multiplied by
+/// the number of replicas. Some overtaking is normal, because the writer needs time to join the
+/// queue.
 const OVERTAKES_PER_REPLICA: usize = 3;
 
 /// Tracks, for one upload, how often each waiting writer is overtaken.
 #[derive(Default)]
 pub(super) struct Fairness {
+    /// When each replica last asked for the lock. All maps here use the replica's number as the
+    /// key.
     asked_at: BTreeMap<usize, Duration>,
     /// For each waiting writer, how many times an operator who asked later got the lock first.
     overtaken: BTreeMap<usize, usize>,
@@ -75,8 +81,9 @@ impl Fairness {
         }
     }
 
-    /// Resets the overtake counts when the order of waiters is not guaranteed. There is no queue
-    /// while a server has the lock, and a crash or a failure may lose the queue.
+    /// Sets all overtake counts to zero. We call this when the waiting operators may have lost
+    /// their order. There is no queue while a server has the lock, and a crash or a failure may
+    /// destroy the queue.
     fn reset_counts(&mut self) {
         for count in self.overtaken.values_mut() {
             *count = 0;
@@ -88,14 +95,16 @@ impl Fairness {
     /// is reported once.
     fn granted(&mut self, record: &Record, history: &History) -> Vec<usize> {
         self.overtaken.remove(&record.replica);
+        // `skews_ms` has one entry for each replica.
         let limit = OVERTAKES_PER_REPLICA * history.skews_ms.len();
         let mut starved = Vec::new();
         for (&writer, count) in &mut self.overtaken {
             let asked_later = self.asked_at.get(&record.replica) > self.asked_at.get(&writer);
             let mut options = self.option_until.iter();
-            let has_option = options.any(|(&owner, &until)| owner != writer && until > record.at);
-            let may_pass = has_option && record.lock_kind.mode() == Mode::Read;
-            if asked_later && !may_pass {
+            let has_option_hold =
+                options.any(|(&owner, &until)| owner != writer && until > record.at);
+            let may_overtake = has_option_hold && record.lock_kind.mode() == Mode::Read;
+            if asked_later && !may_overtake {
                 *count += 1;
             }
             if *count > limit {

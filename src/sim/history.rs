@@ -1,4 +1,5 @@
-//! What the replicas did, in the order in which they did it.
+//! The record of a simulation: what the replicas did, in the order in which they did it. A replica
+//! is a simulated server or a simulated operator.
 
 use std::time::Duration;
 
@@ -67,7 +68,7 @@ pub enum Act {
     Acquired,
     /// The replica's wait for the lock timed out.
     TimedOut,
-    /// The run ended while the replica was waiting.
+    /// The simulation ended while the replica was still waiting for the lock.
     GaveUp,
     /// The replica noticed a stop signal, and is finishing its current write.
     Interrupted,
@@ -85,7 +86,7 @@ pub enum Act {
     Lost,
     /// The replica died without releasing the lock.
     Crashed,
-    /// A sweep removed a stale artifact.
+    /// A sweep removed a stale lock or a related entry.
     Swept,
     /// An operation on the store failed with this message.
     Failed(String),
@@ -129,6 +130,7 @@ struct Recorded {
 }
 
 impl Recorder {
+    /// Creates a recorder for this number of uploads. The value of each upload starts at zero.
     pub fn new(uploads: usize) -> Self {
         let state = Recorded { records: Vec::new(), values: vec![0; uploads] };
         Self { started: Instant::now(), state: Mutex::new(state) }

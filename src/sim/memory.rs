@@ -51,12 +51,14 @@ type Objects = BTreeMap<String, Object>;
 #[derive(Clone)]
 pub(super) struct MemoryBucket {
     model: Model,
+    /// The source of the bucket's time and of random numbers.
     node: Node,
     objects: Arc<Mutex<Objects>>,
     /// The client's estimate of the bucket's time, which each reply updates.
     clock: StoreClock,
 }
 
+/// The ways in which a request can go wrong.
 #[derive(PartialEq)]
 enum Fault {
     /// The request was not applied.
@@ -82,6 +84,8 @@ impl MemoryBucket {
         if self.model.fault_rate == 0.0 {
             return None;
         }
+        // `fraction` is a random number from 0 to 1. The result is below 3 with a probability of
+        // `fault_rate`, and each third of that range selects one kind of fault.
         match self.node.fraction() / self.model.fault_rate * 3.0 {
             ..1.0 => Some(Fault::Refused),
             ..2.0 => Some(Fault::ReplyLost),
@@ -93,6 +97,8 @@ impl MemoryBucket {
     /// Simulates one request, with latency and possibly a fault. `apply` is the request's effect on
     /// the bucket. `may_resend` says whether the SDK may send the request again after a lost reply.
     async fn request<T>(&self, may_resend: bool, apply: impl Fn(&mut Objects) -> T) -> Result<T> {
+        // Each call of `travel` waits as long as one message, a request or a reply, takes to
+        // arrive.
         let travel =
             || sleep(self.node.between(*self.model.latency.start(), *self.model.latency.end()) / 2);
         let apply = || apply(&mut self.objects.lock());
@@ -148,6 +154,7 @@ impl Bucket for MemoryBucket {
         self.request(MAY_RESEND, |objects| objects.get(key).cloned()).await
     }
 
+    /// Stores `body` under `key` if `condition` allows it. The ETag is a hash of the body.
     async fn put(&self, key: &str, body: Vec<u8>, condition: Condition<'_>) -> Result<Written> {
         let mut hasher = DefaultHasher::new();
         body.hash(&mut hasher);
@@ -157,9 +164,9 @@ impl Bucket for MemoryBucket {
         self.request(may_resend, |objects| {
             // If the bucket supports conditions only on PUT, it behaves like MinIO: If-Match
             // succeeds when the key does not exist.
-            let is_made_anyway =
+            let skips_condition =
                 self.model.honoured == Conditions::Put && !objects.contains_key(key);
-            if !is_made_anyway && !self.allows(Conditions::Put, condition, objects.get(key)) {
+            if !skips_condition && !self.allows(Conditions::Put, condition, objects.get(key)) {
                 return Written::Mismatch;
             }
             let listed = Listed {

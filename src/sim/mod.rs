@@ -48,15 +48,16 @@ pub struct Simulation {
     /// How long the run lasts. With `None`, the run lasts long enough to show the scenario's
     /// effect.
     pub duration: Option<Duration>,
-    /// The seed for all random choices. In memory, the same seed gives the same history.
+    /// The seed for all random choices. On the in-memory store, the same seed gives the same
+    /// history.
     pub seed: u64,
     /// The protocol's timing settings, before `scale` is applied.
     pub timing: Timing,
     /// The longest time that one read-modify-write takes, before `scale` is applied.
     pub work: Duration,
-    /// The clock difference. In [`Scenario::Skew`], the difference between the slowest and the
-    /// fastest clock, before `scale` is applied. In [`Scenario::Holds`] at a scale of 1, the
-    /// largest difference between an operator's clock and the store's clock.
+    /// How much the clocks differ. In [`Scenario::Skew`], this is the difference between the
+    /// slowest and the fastest clock, before `scale` is applied. In [`Scenario::Holds`] at a scale
+    /// of 1, it is the largest difference between an operator's clock and the store's clock.
     pub skew: Duration,
     /// How many times faster than real servers the protocol runs.
     pub scale: u32,
@@ -147,10 +148,13 @@ impl Simulation {
         })
     }
 
-    /// Runs the stampede scenario once for each of several jitter ranges, on an in-memory store
-    /// without conditional writes. Jitter is the random pause between writing a lease and reading
-    /// it back. Returns the timing and the report of each run, from zero jitter to a jitter well
-    /// above the latency. This function blocks, like [`Simulation::run_in_memory`].
+    /// Measures how much jitter a store without conditional writes needs. Jitter is the random
+    /// pause between writing a lease and reading it back.
+    ///
+    /// Runs the stampede scenario, in which many servers ask for the same locks, on an in-memory
+    /// store. The shortest jitter grows with each run, from zero to twice the highest latency.
+    /// Returns the timing and the report of each run. This function blocks, like
+    /// [`Simulation::run_in_memory`].
     pub fn try_jitters(&self, model: &Model) -> Result<Vec<(Timing, Report)>> {
         let model =
             Model { honoured: Conditions::None, assumed: Conditions::None, ..model.clone() };
@@ -160,8 +164,8 @@ impl Simulation {
             if self.cancel.is_cancelled() {
                 break;
             }
-            let share_of_latency = *model.latency.end() * twelfths / 12;
-            let shortest = Duration::from_millis(share_of_latency.as_millis() as u64);
+            let part_of_latency = *model.latency.end() * twelfths / 12;
+            let shortest = Duration::from_millis(part_of_latency.as_millis() as u64);
             // The longest jitter is three times the shortest, as in the servers' own range of 20 to
             // 60 ms.
             simulation.timing.jitter = shortest..=shortest * 3;
@@ -177,6 +181,7 @@ impl Simulation {
         Options {
             node: base.node.skewed(self.skew_ms(participant)),
             timing: self.timing.faster(self.scale),
+            // Only an operator has a workload.
             use_store_clock: self.workload(participant).is_some(),
             interrupt: self.cancel.clone(),
             ..base.clone()

@@ -12,12 +12,16 @@ use serde_json::{Map, Value as Json};
 use crate::lock::InfoDamage::{self, Malformed, TooDeep, Truncated};
 use crate::lock::Timestamp;
 
+/// The bytes with which every serialized Java stream starts.
 pub(super) const MAGIC: [u8; 4] = [0xAC, 0xED, 0x00, 0x05];
+/// The limit for nested values, and for the number of classes that a class inherits from.
 const MAX_DEPTH: usize = 32;
 /// The number (the "handle") of the first value in a stream. Java numbers the values in order, and
 /// a reference to an earlier value contains its number.
 const FIRST_HANDLE: usize = 0x7E_0000;
+/// A class flag: the class writes custom data with its own `writeObject` method.
 const HAS_WRITE_METHOD: u8 = 0x01;
+/// A class flag: the class writes all its data with its own `writeExternal` method.
 const IS_EXTERNALIZABLE: u8 = 0x04;
 
 /// The bytes that say which kind of value follows in the stream.
@@ -38,6 +42,7 @@ mod tag {
 
 type Result<T> = std::result::Result<T, InfoDamage>;
 
+/// A value that the parser has read from the stream.
 #[derive(Clone)]
 enum Value<'a> {
     Long(i64),
@@ -48,6 +53,7 @@ enum Value<'a> {
     Other,
 }
 
+/// The description of a Java class, which says how to read the objects of that class.
 struct Class<'a> {
     name: &'a [u8],
     flags: u8,
@@ -58,6 +64,7 @@ struct Class<'a> {
     ancestors: usize,
 }
 
+/// The fields of Java's `UploadInfo` class that tuslock uses.
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct JavaInfo {
@@ -78,12 +85,13 @@ fn read_fields<'a>(bytes: &'a [u8], each: &mut dyn FnMut(&'a [u8], Value<'a>)) -
     }
     let class =
         stream.class()?.filter(|class| class.name.ends_with(b"UploadInfo")).ok_or(Malformed)?;
+    // The object itself also has a handle, so it needs a place in the list of values.
     stream.remember(Value::Other);
     stream.fields(&class, each)
 }
 
-/// Returns the fields as they would appear in the JSON format. A value that the parser skips
-/// becomes an empty object.
+/// Parses a serialized `UploadInfo` object, and returns all its fields as JSON values. A value that
+/// the parser skips becomes an empty JSON object.
 pub(super) fn read_as_json(bytes: &[u8]) -> Result<Map<String, Json>> {
     let mut fields = Map::new();
     read_fields(bytes, &mut |name, value| {
@@ -169,7 +177,8 @@ impl<'a> Stream<'a> {
 
     /// Reads a tag byte and the value that follows it.
     fn tagged(&mut self) -> Result<Value<'a>> {
-        // The numbers below are widths in bytes: of a handle, or of the length of a string.
+        // In the stream, a handle takes 4 bytes. The length of a string takes 2 bytes, or 8 bytes
+        // for a long string.
         let handle = match self.byte()? {
             tag::NULL => return Ok(Value::Null),
             tag::REFERENCE => (self.number(4)? as usize).wrapping_sub(FIRST_HANDLE),
@@ -201,6 +210,7 @@ impl<'a> Stream<'a> {
         for _ in 0..self.number(2)? {
             let code = self.byte()?;
             let name = self.sized(2)?;
+            // A field that is an object (`L`) or an array (`[`) also has the name of its type.
             if matches!(code, b'L' | b'[') {
                 let _type_name = self.value()?;
             }
@@ -226,6 +236,8 @@ impl<'a> Stream<'a> {
             tag::OBJECT => {
                 let mut last = Value::Other;
                 self.fields(&class, &mut |_, value| last = value)?;
+                // A `Long` object has one field, its number. We represent the object by that
+                // number.
                 if class.name == b"java.lang.Long" {
                     self.handles[handle] = last;
                 }
@@ -263,8 +275,8 @@ impl<'a> Stream<'a> {
         Ok(())
     }
 
-    /// Reads one value of the type that has the Java type code `code`, such as `J` for `long` or
-    /// `L` for an object.
+    /// Reads one value. `code` is Java's letter for the value's type, such as `J` for `long` or `L`
+    /// for an object. Primitive values other than `long` are skipped.
     fn field(&mut self, code: u8) -> Result<Value<'a>> {
         let width = match code {
             b'L' | b'[' => return self.value(),
@@ -281,6 +293,8 @@ impl<'a> Stream<'a> {
     /// Skips the custom data that a class wrote with its own method, such as `writeObject`.
     fn skip_blocks(&mut self) -> Result<()> {
         loop {
+            // A block starts with its length, which takes 1 or 4 bytes. Whole values can appear
+            // between the blocks.
             let length_width = match *self.rest.first().ok_or(Truncated)? {
                 tag::END_OF_BLOCKS => return self.byte().map(drop),
                 tag::BLOCK => 1,

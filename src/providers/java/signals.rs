@@ -39,9 +39,9 @@ impl<S: ObjectStore> StopSignals for SignalObjects<S> {
         }
     }
 
-    /// Deletes the upload's stop signal. We read the object first, so that we do not delete
-    /// somebody else's data, and do not add a delete marker to a versioned bucket when there is no
-    /// signal.
+    /// Deletes the upload's stop signal. We read the object first, for two reasons. The object may
+    /// be somebody else's data. And in a bucket that keeps versions, deleting a missing object
+    /// would add a needless delete marker.
     async fn remove_signal(&self, id: &UploadId) -> Result<()> {
         match self.0.read(&name::stop(id)).await? {
             Some(found) if found.kind == Kind::Stop => self.0.delete_signal(&found).await,

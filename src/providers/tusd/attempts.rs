@@ -36,7 +36,8 @@ pub(super) struct Attempts {
 }
 
 impl Attempts {
-    /// Whether a tusd is trying to take `lock`, which is the entry `name` in `parent`.
+    /// Whether a tusd is trying right now to take the lock file `name` in the folder `parent`.
+    /// `lock` is the `Stat` of that lock file.
     pub fn has_one_for(
         &mut self,
         parent: &OpenFolder,
@@ -44,6 +45,7 @@ impl Attempts {
         lock: &Stat,
     ) -> io::Result<bool> {
         self.update(parent)?;
+        // The paths of this lock's temporary files all start with `<id>.lock.`.
         let start = format!("{}{name}.", parent.prefix);
         let paths = self.files.range(start.clone()..).take_while(|path| path.starts_with(&start));
         for path in paths {
@@ -60,7 +62,8 @@ impl Attempts {
         Ok(false)
     }
 
-    /// Brings `files` up to date for the folder `parent`.
+    /// Brings `files` up to date for the folder `parent`. If the folder is large, also starts to
+    /// watch it with inotify.
     fn update(&mut self, parent: &OpenFolder) -> io::Result<()> {
         self.read_events()?;
         let is_watched = self.watched.values().any(|prefix| *prefix == parent.prefix);
@@ -69,6 +72,7 @@ impl Attempts {
         }
         // If the folder cannot be watched, it is listed each time like a small one.
         if let Ok(watch) = self.watch(parent) {
+            // List again, to find the files that were created before the watch started.
             self.list(parent)?;
             self.watched.insert(watch, parent.prefix.clone());
         }

@@ -17,10 +17,10 @@ use crate::sys::Folder;
 
 const NAME: &str = "pids";
 /// The advice on how to run tusd that `doctor` shows with the pid check.
-const SETTING: &str =
+const ADVICE: &str =
     "Run every tusd that shares this folder on one host, in one pid namespace, as one user.";
 /// We stop looking for suspect locks (see [`is_suspect`]) once we have found this many.
-const WATCHED: usize = 20;
+const MAX_SUSPECTS: usize = 20;
 /// How long we wait to see whether an upload receives more bytes, after [`is_suspect`] has selected
 /// its lock.
 const WATCH_TIME: Duration = Duration::from_secs(3);
@@ -32,7 +32,8 @@ async fn server_in_a_container(store: &FolderStore) -> Result<Option<Process>> {
     store.on_folders("read", |folders| Ok(holder::server_in_a_container(folders).cloned())).await
 }
 
-/// Fails unless tusd runs on our host and in our pid namespace, so that it can check our pid.
+/// Fails unless tusd runs on our host and in our pid namespace. Only then can tusd see that the pid
+/// which we write in a lock is alive.
 pub(super) async fn check_same_host(store: &FolderStore) -> Result<()> {
     let why = "a tusd lock is a pid, which means nothing to a server on another host or in another container";
     if let Some(server) = server_in_a_container(store).await? {
@@ -57,6 +58,8 @@ pub(super) async fn check_same_user(store: &FolderStore, id: &UploadId) -> Resul
     };
     let server = store.on_lock(id, "read", find).await?;
     let ours = Uid::effective().as_raw();
+    // tusd may send us a signal if it runs as root (uid 0) or as our user. If we do not know its
+    // user, the check passes too.
     let Some(uid) = server.map(|user| user.uid()).filter(|&uid| uid != 0 && uid != ours) else {
         return Ok(());
     };
@@ -86,11 +89,12 @@ pub(super) async fn check_hard_links(store: &FolderStore) -> Result<Check> {
     })
 }
 
-/// Checks that `--same-host` is set, and looks for evidence that the flag is wrong.
+/// Runs the `doctor` check for whether we can test the pids in locks. Warns if `--same-host` is not
+/// set. Fails if the flag is set, but we find a server in another pid namespace or on another host.
 pub(super) async fn check_pids(store: &FolderStore) -> Result<Check> {
     if !store.root.settings.is_same_host {
         let finding = "without --same-host, a lock can be checked only while its writer is visible, so sweep removes no lock";
-        return Ok(Check::warn(NAME, finding, SAME_HOST_HINT).with_setting(SETTING));
+        return Ok(Check::warn(NAME, finding, SAME_HOST_HINT).with_setting(ADVICE));
     }
     let evidence = match server_in_a_container(store).await? {
         Some(server) => Some(format!("{server} uses this folder")),
@@ -107,17 +111,18 @@ pub(super) async fn check_pids(store: &FolderStore) -> Result<Check> {
             "the pids in locks are checked on this host, because --same-host is set",
         ),
     };
-    Ok(check.with_setting(SETTING))
+    Ok(check.with_setting(ADVICE))
 }
 
-/// Looks for an upload that is written by a process that we cannot see, and describes that upload.
+/// Looks for an upload that receives bytes from a process that we cannot see. Returns a message
+/// about the first such upload, or `None` if there is none.
 ///
 /// One recent write proves nothing, because it may be the last write of a server that has just
 /// died. So we wait, and check whether more bytes arrive.
 async fn unseen_writer(store: &FolderStore) -> Result<Option<String>> {
     let mut suspects = Vec::new();
     let mut batches = store.scan(Depth::Full);
-    while suspects.len() < WATCHED
+    while suspects.len() < MAX_SUSPECTS
         && let Some(artifacts) = batches.try_next().await?
     {
         suspects.extend(artifacts.into_iter().filter(is_suspect));
@@ -128,10 +133,10 @@ async fn unseen_writer(store: &FolderStore) -> Result<Option<String>> {
     sleep(WATCH_TIME).await;
     for before in suspects {
         let Some((id, pid)) = before.id.as_ref().zip(before.pid()) else { continue };
-        let has_moved = |now: &Artifact| {
+        let has_new_bytes = |now: &Artifact| {
             now.has_same_holder(&before) && now.last_bytes_at > before.last_bytes_at
         };
-        if store.inspect(id).await?.iter().any(|now| has_moved(now) && is_suspect(now)) {
+        if store.inspect(id).await?.iter().any(|now| has_new_bytes(now) && is_suspect(now)) {
             return Ok(Some(format!(
                 "{id} is receiving bytes, but not from pid {pid} on this host, which its lock names"
             )));
@@ -143,11 +148,14 @@ async fn unseen_writer(store: &FolderStore) -> Result<Option<String>> {
 /// Whether the lock's upload has received bytes recently, although the process with the lock's pid
 /// cannot be the writer.
 fn is_suspect(lock: &Artifact) -> bool {
-    let is_moving = lock.last_bytes_at.is_some_and(|at| lock.seen_at.since(at) < STALL);
+    let has_recent_bytes = lock.last_bytes_at.is_some_and(|at| lock.seen_at.since(at) < STALL);
     let is_not_the_writer = match (&lock.evidence, &lock.process) {
         (Evidence::Pid(_, Liveness::Dead), _) => true,
+        // We are allowed to see the process's open files, and the upload is not among them.
         (Evidence::Pid(..), Some(process)) => process.open.is_none() && can_look_at(process.pid),
         _ => false,
     };
-    is_moving && is_not_the_writer && !lock.is_unnamed_hold
+    // `is_unnamed_hold` means that the lock is an operator's hold. Its pid belongs to tuslock,
+    // which does not write the upload itself.
+    has_recent_bytes && is_not_the_writer && !lock.is_unnamed_hold
 }

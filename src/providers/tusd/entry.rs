@@ -13,8 +13,9 @@ use crate::sys::{Stat, found};
 /// The maximum size of a pid file: ten digits and a newline.
 const MAX_PID_BYTES: usize = 11;
 
-/// Whether we would recognise the file `<id>.lock` as a lock. For that, the id must look like one
-/// that tusd generates, or the upload must exist.
+/// Whether we would recognise the file `<id>.lock` as a lock. We would if the id looks like one
+/// that tusd generates, or is one of tuslock's temporary ids. We also would if the upload exists,
+/// even if an unfinished prune has renamed its files.
 pub(super) fn can_have_a_lock(parent: &OpenFolder, id: &UploadId) -> io::Result<bool> {
     let base = parent.name_of(id.as_str());
     let is_known_by_name = default_id(base).is_some() || name::is_scratch(base);
@@ -23,8 +24,9 @@ pub(super) fn can_have_a_lock(parent: &OpenFolder, id: &UploadId) -> io::Result<
         || parent.entries_of(id).left_by_a_prune()?.is_some())
 }
 
-/// Reads the entry `file` in `parent`. Returns `None` if the entry is missing, or is not named like
-/// an artifact.
+/// Reads `file` in the folder `parent`, and describes it as an `Artifact`. For a lock, also looks
+/// for the holder's process. Returns `None` if the file is missing, or is not named like a lock, a
+/// stop signal or one of tusd's temporary files.
 pub(super) fn read(parent: &OpenFolder, file: &str) -> Option<Artifact> {
     let (base, kind) = split(file)?;
     let path = format!("{}{file}", parent.prefix);
@@ -33,7 +35,9 @@ pub(super) fn read(parent: &OpenFolder, file: &str) -> Option<Artifact> {
         Ok((evidence, stat)) => {
             let mut artifact = parent.root().artifact(&path, evidence, &stat);
             if let Evidence::Pid(pid, _) = artifact.evidence {
+                // tuslock marks the lock file of an operator's hold with the sticky bit.
                 artifact.is_unnamed_hold = stat.is_marked();
+                // Only a kernel file lease keeps tusd away from the lock while we remove it.
                 artifact.is_removal_unguarded = !parent.folder.can_lease(&stat);
                 holder::find(&parent.folders, &mut artifact, &id, pid);
             }
@@ -44,8 +48,11 @@ pub(super) fn read(parent: &OpenFolder, file: &str) -> Option<Artifact> {
     Some(artifact.of(id, kind, Mechanism::Tusd))
 }
 
-/// Reads `file`, and returns the evidence in it together with its `Stat`. The evidence is `Foreign`
-/// if the file is not really the `kind` of artifact that its name suggests.
+/// Reads `file`, and returns what it contains (the evidence) together with its `Stat`. `kind` is
+/// what the file's name suggests.
+///
+/// The evidence is `Pid` for a lock, and `Marker` for a stop signal or a temporary file. It is
+/// `Foreign` if the file is not what its name suggests.
 fn evidence(
     parent: &OpenFolder,
     file: &str,

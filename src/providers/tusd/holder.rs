@@ -20,18 +20,23 @@ pub(super) struct Data {
     modified: Timestamp,
 }
 
-/// Checks whether `pid` is alive, and records the result and the holder's process in `lock`. `lock`
-/// is the lock of the upload `id`, and `pid` was read from that lock.
+/// Checks whether `pid` is alive, and looks for the holder's process. Records the results in
+/// `lock`, together with any reason to doubt them. `lock` is the lock of the upload `id`, and `pid`
+/// was read from that lock.
 pub(super) fn find(folders: &Arc<Folders>, lock: &mut Artifact, id: &UploadId, pid: i32) {
     let processes = &folders.processes;
     let data = data(folders, id);
     lock.last_bytes_at = data.map(|data| data.modified);
 
+    // `users` are the processes that have the data file open. A possible holder either has the
+    // lock's pid or is writing the file.
     let mut users = data.map(|data| processes.users(data.id)).unwrap_or_default();
     users.retain(|user| user.own_pid() == pid || user.is_writing());
-    // The lock of a hold contains the pid of the tuslock process. The command that tuslock runs
-    // under the hold may write the upload, but that command is not the holder.
+    // If the lock is an operator's hold (`is_unnamed_hold`), it contains the pid of a tuslock
+    // process. The command that tuslock runs may write the upload, but that command is not the
+    // holder.
     users.retain(|user| user.own_pid() == pid || !lock.is_unnamed_hold);
+    // Prefer the process that has the lock's pid.
     let user = users.into_iter().max_by_key(|user| user.own_pid() == pid);
 
     let liveness = if user.is_some() { Liveness::Alive } else { liveness(folders, pid) };
@@ -51,8 +56,9 @@ pub(super) fn find(folders: &Arc<Folders>, lock: &mut Artifact, id: &UploadId, p
     lock.is_not_waiting_for_bytes = !lock.is_unnamed_hold && is_in_a_hook(lock);
 }
 
-/// Tests whether `pid` is alive, if we are in the servers' pid namespace. Unlike tusd, we treat
-/// "permission denied" as alive, because that error proves that the process exists.
+/// Tests whether `pid` is alive. Returns `Unchecked` if the servers may use another pid namespace
+/// than ours. Unlike tusd, we treat "permission denied" as alive, because that error proves that
+/// the process exists.
 fn liveness(folders: &Arc<Folders>, pid: i32) -> Liveness {
     if !folders.root.settings.is_same_host || server_in_a_container(folders).is_some() {
         return Liveness::Unchecked;
@@ -64,8 +70,9 @@ fn liveness(folders: &Arc<Folders>, pid: i32) -> Liveness {
 /// Finds a process that has this `pid` inside a container, and is old enough to have written the
 /// lock.
 ///
-/// Such a process may be the holder. A server that embeds tusd can have any command name, and while
-/// a hook runs, its pid is the only thing by which we can recognise it.
+/// Such a process may be the holder, and the pid may be our only way to recognise it. A server that
+/// embeds tusd can have any command name, and it does not have the data file open while it runs a
+/// hook (the application's own code).
 fn same_pid_in_a_container<'a>(
     folders: &'a Folders,
     lock: &Artifact,
@@ -88,10 +95,11 @@ fn why_unchecked(folders: &Arc<Folders>) -> String {
     "no process here has the upload open, and only --same-host lets a pid be judged".into()
 }
 
-/// Returns a note which says that the lock may have a holder although its pid is dead. Recent bytes
-/// in the data file may be the last write of the dead server, but may also come from a server that
-/// we cannot see. Returns `None` if there is no data file, or if we are sure that we would see
-/// every writer.
+/// Returns a warning that the lock may have a holder although its pid is dead here. Returns `None`
+/// if there is no data file, or if we are sure that we would see every writer.
+///
+/// Recent bytes in the data file may be the last write of the dead server. But they may also come
+/// from a server that we cannot see.
 fn doubt_about_dead_pid(folders: &Arc<Folders>, data: Option<Data>) -> Option<String> {
     let processes = &folders.processes;
     let is_sure =
@@ -107,8 +115,8 @@ pub(super) fn data(folders: &Arc<Folders>, id: &UploadId) -> Option<Data> {
         Some(Data { id: upload.data_file?.id, modified: upload.last_bytes_at? })
     };
     recorded().or_else(|| {
-        let beside = folders.data(id).ok()??;
-        Some(Data { id: beside.id, modified: beside.modified })
+        let default_file = folders.data(id).ok()??;
+        Some(Data { id: default_file.id, modified: default_file.modified })
     })
 }
 
@@ -118,8 +126,10 @@ pub(super) fn server_in_a_container(folders: &Arc<Folders>) -> Option<&Process> 
     let processes = &folders.processes;
     let find = || {
         let folder = folders.uploads().ok()?.folder.own_stat().ok()?.id;
-        let idle = processes.contained().iter().find(|it| upload_folder(it) == Some(folder));
-        idle.cloned().or_else(|| {
+        // First look for a tusd in a container whose command line names our folder. If there is
+        // none, look for any process in a container that is writing one of our uploads.
+        let tusd = processes.contained().iter().find(|it| upload_folder(it) == Some(folder));
+        tusd.cloned().or_else(|| {
             let written = folders.written_uploads();
             let mut users = written.iter().flat_map(|(_, data)| processes.users(*data));
             users.find(|user| user.is_writing() && user.inner_pid.is_some())
@@ -144,8 +154,9 @@ pub(super) fn can_look_at(pid: i32) -> bool {
     procfs::process::Process::new(pid).is_ok_and(|process| process.cwd().is_ok())
 }
 
-/// Returns the upload folder from a tusd's command line. The path is resolved through `/proc`,
-/// because the process may have different mounts than we do.
+/// Returns the device and inode of the upload folder that a tusd's command line names. Returns
+/// `None` if the process is not a tusd, or if we cannot find the folder. We resolve the path
+/// through `/proc`, because the process may have different mounts than we do.
 fn upload_folder(process: &Process) -> Option<FileId> {
     if process.command != "tusd" {
         return None;
@@ -154,6 +165,7 @@ fn upload_folder(process: &Process) -> Option<FileId> {
     let words = procfs::process::Process::new(pid).ok()?.cmdline().ok()?;
     let mut words = words.iter().flat_map(|word| word.splitn(2, '='));
     let has_flag = words.any(|word| word.trim_start_matches('-') == "upload-dir");
+    // Without `-upload-dir`, tusd uses the folder `data` in its working directory.
     let given = Path::new(if has_flag { words.next()? } else { "data" });
     let path = match given.strip_prefix("/") {
         Ok(below_root) => Path::new(&format!("/proc/{pid}/root")).join(below_root),

@@ -32,6 +32,7 @@ pub struct TusdInfo {
     storage: Option<TusdStorage>,
 }
 
+/// The paths of the upload's data file and info file, as the server sees them.
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 struct TusdStorage {
@@ -67,8 +68,9 @@ impl TusdInfo {
         self.storage.as_ref()?.info_path.as_ref()?.strip_suffix(".info")?.strip_suffix(id)
     }
 
-    /// Returns the path of the data, relative to the upload folder. Returns `None` if a hook has
-    /// put the data outside that folder.
+    /// Returns the path of the data, relative to the upload folder. Returns `None` if the data is
+    /// outside that folder, which an application's hook can arrange. If the info file records no
+    /// paths, the data has its default path, which is `id`.
     ///
     /// The recorded paths are valid on the server, whose mounts may differ from ours. So we use
     /// only the part of the data path that follows the recorded upload folder.
@@ -81,9 +83,11 @@ impl TusdInfo {
     }
 }
 
-/// Returns a reason to keep the upload, unless `bytes` is an info file that we fully understand: it
-/// has only tusd's fields, belongs to the upload `id`, is not a concatenation, and says that the
-/// data is next to it.
+/// Checks that we understand the info file in `bytes` well enough to delete its upload. If not, the
+/// error is the reason to keep the upload.
+///
+/// The file must have only tusd's fields, and must belong to the upload `id`. The upload must not
+/// be a concatenation of other uploads, and its data must be next to the info file.
 pub fn check_known(bytes: &[u8], id: &str) -> Result<(), ReasonToKeep> {
     let fields: Fields = read_json(bytes).map_err(|_| ReasonToKeep::Damaged)?;
     understood_if(fields.keys().all(|name| TUSDS_FIELDS.contains(&name.as_str())))?;

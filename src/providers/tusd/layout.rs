@@ -1,5 +1,9 @@
 //! How tusd lays out its uploads: the data file `<id>`, and `<id>.info` beside it. A slash in an id
 //! makes a subfolder.
+//!
+//! A prune deletes old uploads. It first renames an upload's files to hide them from servers
+//! (`name::set_aside`), and renames the upload again while it deletes the files
+//! (`name::tombstone`). An interrupted prune can leave files with these names.
 
 use std::io;
 
@@ -23,6 +27,7 @@ const OWNERS_SAMPLED: usize = 100;
 
 #[derive(Default)]
 pub(super) struct TusdLayout {
+    /// The cached result of reading all info files.
     other_infos: LatestReading,
 }
 
@@ -52,6 +57,8 @@ impl UploadLayout for TusdLayout {
         let data_path = stored.as_ref().map_or(Some(id.as_str()), |it| it.data_path(id.as_str()));
         let data_path = data_path.and_then(|path| UploadId::new(path).ok());
         let name = data_path.as_ref().unwrap_or(id).as_str();
+        // `ours` is the data file in our folder. If our folder is a copy, tusd may still write the
+        // `original` file in the old folder, and then we report that file.
         let ours = data_path.as_ref().map_or(Ok(None), |path| uploads.stat_below(path.as_str()))?;
         let original =
             stored.as_ref().ok().and_then(|it| original_of(uploads.root(), it, name, ours));
@@ -68,9 +75,11 @@ impl UploadLayout for TusdLayout {
         Ok(Some(folder::with_data(upload, name.into(), data)))
     }
 
-    /// Reads the info file, whose current name is `key`. The record has a reason not to prune if we
-    /// do not fully understand the file, if the data is elsewhere, or if one of the upload's names
-    /// may belong to another upload.
+    /// Reads the info file, whose current name is `key`. Returns `None` if the file is missing.
+    ///
+    /// The record's `objection` is a reason not to prune the upload. We set it if we do not fully
+    /// understand the file, if the data is not next to the file, or if one of the upload's file
+    /// names may belong to another upload.
     fn read_record(
         &self,
         parent: &OpenFolder,
@@ -87,6 +96,8 @@ impl UploadLayout for TusdLayout {
         } else if let Err(objection) = check_known(&content.unwrap_or_default(), id) {
             Some(objection)
         } else {
+            // If our folder is a copy, tusd may still write the `original` data file in the old
+            // folder.
             let ours = found(parent.folder.stat(base))?;
             let original =
                 stored.as_ref().ok().and_then(|it| original_of(parent.root(), it, id, ours));
@@ -96,7 +107,9 @@ impl UploadLayout for TusdLayout {
         Ok(Some(Record { info, written_at: stat.modified, objection }))
     }
 
-    /// Returns the upload's own files, or else the info files of other uploads in the same folder.
+    /// Returns some files that the server has created, so that their owner shows which user the
+    /// server runs as. These are the files of the upload `id` if it has any. Otherwise they are the
+    /// info files of other uploads in the same folder.
     fn made_by_server(&self, uploads: &OpenFolder, id: Option<&UploadId>) -> io::Result<Vec<Stat>> {
         let parent = uploads.parent_of(id.map_or("", UploadId::as_str))?;
         let stat = |name: &str| parent.folder.stat(name).ok();
@@ -135,11 +148,12 @@ impl UploadLayout for TusdLayout {
         let base = name::before_the_prune(file).unwrap_or(file);
         let id = UploadId::new(&format!("{folders}{base}")).ok()?;
         let is_missing = |path: String| matches!(top.stat_below(&path), Ok(None));
-        let moved_infos = [name::set_aside(base), name::tombstone(base)];
-        let is_listed_by_this = is_missing(format!("{id}.info"))
-            && (base != file
-                || moved_infos.iter().all(|info| is_missing(format!("{folders}{info}"))));
-        is_listed_by_this.then_some(id)
+        let renamed_infos = [name::set_aside(base), name::tombstone(base)];
+        let is_renamed_by_a_prune = base != file;
+        let represents_the_upload = is_missing(format!("{id}.info"))
+            && (is_renamed_by_a_prune
+                || renamed_infos.iter().all(|info| is_missing(format!("{folders}{info}"))));
+        represents_the_upload.then_some(id)
     }
 
     /// Reads the upload that the listed entry represents. Returns `None` if the entry represents no
@@ -147,20 +161,23 @@ impl UploadLayout for TusdLayout {
     fn read_listed(&self, entry: &Entry) -> Option<(UploadId, io::Result<Upload>)> {
         let id = self.id_of(entry)?;
         let upload = self.read(&entry.top, &id).transpose()?;
-        // An id may end in `.info`. In that case this entry is that upload's data, and not an info
-        // file. We check for that case only if the upload looks broken, which saves a `stat` call
-        // for every other upload.
+        // An id may end in `.info`, so this entry may be the data of another upload and not an info
+        // file. It is data if `<entry>.info` exists. We check that only if the upload looks broken,
+        // which saves a `stat` call for every other upload.
         let has_its_data =
             |it: &Upload| it.data_file.as_ref().is_some_and(|it| it.name == id.as_str());
-        let is_whole =
+        let is_intact =
             upload.as_ref().is_ok_and(|upload| upload.info.is_ok() && has_its_data(upload));
-        if !is_whole && matches!(entry.top.stat_below(&format!("{}.info", entry.path)), Ok(Some(_)))
+        if !is_intact
+            && matches!(entry.top.stat_below(&format!("{}.info", entry.path)), Ok(Some(_)))
         {
             return None;
         }
         Some((id, upload))
     }
 
+    /// Returns a reason not to prune `upload` if the info files of other uploads show one. For
+    /// example, another upload may use the same data file.
     async fn objection_of_other_uploads(
         &self,
         store: &FolderStore,
@@ -171,12 +188,14 @@ impl UploadLayout for TusdLayout {
     }
 }
 
-/// Whether a file of this name, with no info file beside it, can be an upload's data.
+/// Whether a file with this name can be an upload's data, if it has no info file. It cannot if it
+/// is named like a lock, a stop signal, a temporary lock file or an info file.
 fn can_be_data(name: &str) -> bool {
     split(name).is_none() && !name.ends_with(".info")
 }
 
-/// Reads an upload that has no `<id>.info`: either a prune has renamed it, or only its data exists.
+/// Reads an upload that has no `<id>.info`, because a prune has renamed that file or because only
+/// the data file exists. Returns `None` if there is no such upload.
 fn read_without_info(parent: &OpenFolder, id: &UploadId) -> io::Result<Option<Upload>> {
     if let Some(upload) = parent.entries_of(id).left_by_a_prune()? {
         return Ok(Some(upload));
@@ -188,8 +207,9 @@ fn read_without_info(parent: &OpenFolder, id: &UploadId) -> io::Result<Option<Up
     Ok(data.map(|data| folder::with_data(upload, id.to_string(), Some(data))))
 }
 
-/// Whether a name that this upload uses, or would use during a prune, may belong to another upload.
-/// Such a conflict is possible because a hook can choose any id.
+/// Whether a file name that this upload uses, or would get during a prune, may belong to another
+/// upload. `base` is the last part of this upload's id. Such a conflict is possible because the
+/// application can choose any id in a tusd hook.
 fn has_a_name_of_another_upload(parent: &OpenFolder, base: &str) -> io::Result<bool> {
     let names = [
         format!("{base}.info"),

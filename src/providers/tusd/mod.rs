@@ -81,6 +81,9 @@ impl LockFiles for PidFiles {
         Ok(paths.iter().filter_map(|path| entry::read(locks, locks.name_of(path))).collect())
     }
 
+    /// Finds a process on this host that is writing the upload's data file, and returns an artifact
+    /// that describes the process. Returns `None` if there is no such process, or if `id` is not an
+    /// upload.
     fn find_writer(&self, folders: &Arc<Folders>, id: &UploadId) -> Option<Artifact> {
         let writer = folders.writer_of(holder::data(folders, id)?.id)?;
         let is_upload = entry::can_have_a_lock(&folders.parent_of_lock(id).ok()??, id).ok()?;
@@ -92,6 +95,8 @@ impl LockFiles for PidFiles {
         self.remove_entry(locks, name, permit).map(FileRemoval::from)
     }
 
+    /// Tries once to take the upload's lock. Fails if tusd could not see that our pid is alive,
+    /// because tusd would then take the lock from us.
     async fn try_acquire(
         &self,
         store: &FolderStore,
@@ -114,7 +119,8 @@ impl LockFiles for PidFiles {
         checks::check_same_host(store).await
     }
 
-    /// Returns the `doctor` checks for the mount, and for whether we can judge the pids in locks.
+    /// Returns two `doctor` checks: one for the mount, and one for whether we can tell if the pids
+    /// in locks are alive.
     async fn checks(&self, store: &FolderStore) -> Result<Vec<Check>> {
         Ok(vec![folder::check_mount(&store.root.locks.mount), checks::check_pids(store).await?])
     }

@@ -10,8 +10,9 @@ use crate::lock::Kind;
 use crate::providers::folder::{OpenFolder, Root};
 use crate::sys::{FileType, Stat, found};
 
-/// Splits the name of an artifact into the last part of the upload id and the artifact's kind.
-/// Returns `None` for any other name.
+/// Splits a file name into the last part of the upload id and the kind of file. The known names are
+/// `<id>.lock` (a lock), `<id>.stop` (a stop signal) and `<id>.lock.<digits>` (a temporary file,
+/// `Kind::Leftover`). Returns `None` for any other name.
 pub(super) fn split(file: &str) -> Option<(&str, Kind)> {
     match file.rsplit_once('.')? {
         (base, "lock") => Some((base, Kind::Lock)),
@@ -32,13 +33,15 @@ pub(super) fn default_id(base: &str) -> Option<u128> {
     (!base.bytes().any(|byte| byte.is_ascii_uppercase())).then(|| uuid.as_u128())
 }
 
-/// Whether `parent` has an info file for the name `base`. The file `base` is then an upload's data.
+/// Whether the file `<base>.info` exists in `parent`. If it does, the file `base` is an upload's
+/// data.
 pub(super) fn has_info(parent: &OpenFolder, base: &str) -> io::Result<bool> {
     Ok(found(parent.folder.stat(&format!("{base}.info")))?.is_some())
 }
 
-/// Returns the data file that tusd really writes, if that file is not the one in our folder. `ours`
-/// is the file that our folder has under `name`.
+/// Returns the data file that tusd really writes, if that file is not the one in our folder.
+/// Otherwise returns `None`. `name` is the data file's path below our folder, and `ours` is the
+/// file at that path, if there is one.
 ///
 /// tusd opens an upload's data at the path that it recorded when it created the upload. So after
 /// the folder has been copied, tusd continues to write the old uploads in the old folder.
@@ -57,7 +60,8 @@ pub(super) fn original_of(
     (!is_ours).then_some(original)
 }
 
-/// Whether the folder path that a server has `recorded` refers to our upload folder on this host.
+/// Whether the path `recorded`, which a server wrote in an info file, leads to our upload folder on
+/// this host.
 pub(super) fn is_at(root: &Root, recorded: &str) -> bool {
     let both = Stat::of_path(&root.uploads.path).ok().zip(Stat::of_path(recorded.as_ref()).ok());
     both.is_some_and(|(ours, theirs)| is_same_entry(root, &ours, &theirs))

@@ -1,6 +1,7 @@
 //! Looks in the info files of all other uploads for a reason not to prune an upload:
 //!
-//! - A hook can give an upload any data path, even the path of another upload's data.
+//! - A tusd hook (the application's own code) can give an upload any data path, even the path of
+//!   another upload's data.
 //! - Our folder may be a copy, and the server may still write this upload in the original folder.
 
 use std::collections::HashSet;
@@ -20,7 +21,8 @@ use crate::providers::folder::{Entry, FolderStore, Folders, OpenFolder, Walk};
 use crate::store::{Error, Result};
 use crate::sys::{FileType, found};
 
-/// tusd accepts a megabyte of headers, and JSON escapes can make them several times as long.
+/// The largest info file that we read. tusd accepts a megabyte of request headers and stores their
+/// metadata in the info file, where JSON escapes can make the text several times as long.
 const MAX_INFO_BYTES: usize = 8 << 20;
 
 /// The cached result of reading all info files. The result is reused for many uploads.
@@ -37,7 +39,7 @@ pub(super) struct OtherInfos {
 #[derive(Default)]
 struct RecordedPaths {
     /// The file names of all data files that are not at the default path for their upload.
-    borrowed_data: HashSet<String>,
+    custom_data_names: HashSet<String>,
     /// The modification time of the newest info file, and the upload folder that is recorded in it.
     newest_folder: Option<(Timestamp, String)>,
 }
@@ -45,7 +47,7 @@ struct RecordedPaths {
 /// The paths in one info file.
 struct InfoPaths {
     /// The name of the upload's data file, if that file is not at the default path.
-    borrowed_data: Option<String>,
+    custom_data_name: Option<String>,
     /// The path of the upload folder, as the server sees it.
     folder: Option<String>,
     written_at: Timestamp,
@@ -61,21 +63,23 @@ pub(super) async fn objection(
 ) -> Result<Option<ReasonToKeep>> {
     let infos = infos_newer_than(store, latest, upload).await;
     let paths = infos.paths.as_ref().map_err(Error::clone)?;
-    if file_name(id.as_str()).is_some_and(|name| paths.borrowed_data.contains(name)) {
+    if file_name(id.as_str()).is_some_and(|name| paths.custom_data_names.contains(name)) {
         return Ok(Some(ReasonToKeep::DataShared));
     }
+    // The newest info file shows which folder the server uses now. Our files may be a copy if this
+    // upload was created in a folder that is neither that one nor ours.
     let Some((_, newest)) = paths.newest_folder.clone() else { return Ok(None) };
     let path = format!("{id}.info");
     let check = move |folders: &Arc<Folders>, _: &UploadId| {
-        let own = paths_in(&folders.uploads()?, &path)?.and_then(|paths| paths.folder);
-        Ok(own.is_some_and(|own| own != newest && !is_at(&folders.root, &own)))
+        let created_in = paths_in(&folders.uploads()?, &path)?.and_then(|paths| paths.folder);
+        Ok(created_in.is_some_and(|folder| folder != newest && !is_at(&folders.root, &folder)))
     };
     let may_be_a_copy = store.on_upload(id, "read", check).await?;
     Ok(may_be_a_copy.then_some(ReasonToKeep::DataElsewhere))
 }
 
-/// Returns the recorded paths of all info files. The files are read again unless the cached result
-/// is newer than the last write to `upload`.
+/// Returns the recorded paths of all info files. Uses the cached result in `latest` if it is newer
+/// than the last write to `upload`. Otherwise reads the files again.
 ///
 /// The cache is safe to use because tusd truncates the data file when it creates an upload. So if
 /// the data file has not changed since we read the info files, no newer upload uses that file.
@@ -100,8 +104,8 @@ async fn read_infos(store: &FolderStore) -> OtherInfos {
     let batches = store.worker.scan(store.root.profile.concurrency, list, read);
     let add = async |mut all: RecordedPaths, batch: Vec<Result<InfoPaths>>| {
         for paths in batch {
-            let InfoPaths { borrowed_data, folder, written_at } = paths?;
-            all.borrowed_data.extend(borrowed_data);
+            let InfoPaths { custom_data_name, folder, written_at } = paths?;
+            all.custom_data_names.extend(custom_data_name);
             all.newest_folder = all.newest_folder.max(folder.map(|it| (written_at, it)));
         }
         Ok(all)
@@ -132,6 +136,8 @@ fn paths_in(top: &OpenFolder, path: &str) -> io::Result<Option<InfoPaths>> {
         return Ok(None);
     };
     let Some(content) = content else {
+        // The entry is too large, or is not a regular file. We can ignore it if it is not a file,
+        // or if it is the data of an upload whose id ends in `.info`.
         let is_an_info = stat.file_type == FileType::File && !has_info(&parent, file)?;
         return if is_an_info { Err(io::ErrorKind::FileTooLarge.into()) } else { Ok(None) };
     };
@@ -139,10 +145,10 @@ fn paths_in(top: &OpenFolder, path: &str) -> io::Result<Option<InfoPaths>> {
     let id = path.strip_suffix(".info").unwrap_or(path);
     let recorded_info = info["Storage"]["InfoPath"].as_str();
     let data = info["Storage"]["Path"].as_str();
-    let borrowed_data = data.filter(|data| !is_data_beside(data, recorded_info, id));
+    let custom_data_name = data.filter(|data| !is_data_beside(data, recorded_info, id));
     let stored = TusdInfo::deserialize(&info).ok();
     Ok(Some(InfoPaths {
-        borrowed_data: borrowed_data.and_then(file_name).map(Into::into),
+        custom_data_name: custom_data_name.and_then(file_name).map(Into::into),
         folder: stored.and_then(|stored| stored.recorded_folder(id).map(Into::into)),
         written_at: stat.modified,
     }))

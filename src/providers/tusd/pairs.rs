@@ -10,24 +10,26 @@ use super::names::default_id;
 use crate::providers::folder::{Entries, Entry};
 use crate::store::Result;
 
-/// At most this many data files, and this many info files, are remembered while we wait for the
-/// matching file. Any further data files are looked up on disk one by one.
+/// The largest number of data files that we remember while we wait for their info files. The same
+/// limit applies to the info files. When the limit is reached, we list each further data file, and
+/// the caller looks for its info file on disk.
 const MAX_WAITING: usize = 50_000;
 
 /// A listing that leaves out most of the data files whose info file is in the same listing.
 pub(super) struct Pairs {
+    /// The listing of the folder, which has both data files and info files.
     walk: Entries,
     /// The ids of the info files whose data file has not been listed yet.
     infos: HashSet<u128>,
     /// The data files whose info file has not been listed yet, by id.
     data: HashMap<u128, Entry>,
     /// The data files that still had no info file when the walk ended.
-    left: Option<vec::IntoIter<Entry>>,
+    unmatched: Option<vec::IntoIter<Entry>>,
 }
 
 impl Pairs {
     pub fn new(walk: Entries) -> Self {
-        Self { walk, infos: HashSet::new(), data: HashMap::new(), left: None }
+        Self { walk, infos: HashSet::new(), data: HashMap::new(), unmatched: None }
     }
 
     /// Returns `entry` if it should be listed now. Returns `None` for a data file whose info file
@@ -44,6 +46,7 @@ impl Pairs {
         }
         match default_id(&entry.path) {
             Some(id) if self.infos.remove(&id) => None,
+            // Keep the entry for later. `insert` returns `None`, because the id is new.
             Some(id) if self.data.len() < MAX_WAITING => self.data.insert(id, entry),
             _ => Some(entry),
         }
@@ -59,6 +62,6 @@ impl Iterator for Pairs {
             return Some(step.map(|entry| self.match_entry(entry?)));
         }
         let drain = || Vec::from_iter(self.data.drain().map(|(_, data)| data)).into_iter();
-        self.left.get_or_insert_with(drain).next().map(|data| Ok(Some(data)))
+        self.unmatched.get_or_insert_with(drain).next().map(|data| Ok(Some(data)))
     }
 }

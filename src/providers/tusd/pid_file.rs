@@ -27,10 +27,11 @@ pub(super) struct PidFiles {
 
 impl PidFiles {
     /// Tries once to take the lock. Returns the lock file's `Stat`, by which we later recognise the
-    /// file as ours.
+    /// file as ours. Refuses if the lock is held, or if another process is taking it over.
     ///
-    /// A pid file has no room for the names of a hold's owners. So we set the sticky bit on the
-    /// file of a hold, to distinguish it from a server's lock.
+    /// An operator's lock (a "hold") normally records its owners, but a pid file has no room for
+    /// their names. So we mark the file of a hold with the sticky bit, to distinguish it from a
+    /// server's lock.
     pub fn acquire(
         &self,
         parent: &OpenFolder,
@@ -55,6 +56,8 @@ impl PidFiles {
             let taken = found(self.take_over(parent, &lock, dead, is_hold))?;
             return Ok(taken.flatten().ok_or(Refusal::Busy));
         }
+        // There is no lock file. Like tusd, we write our pid to a temporary file with a random
+        // number in its name, and then create the lock as a hard link to that file.
         let temp = format!("{lock}.{}", parent.root().clock.node().uuid().as_fields().0);
         let create = if is_hold { Folder::create_marked_file } else { Folder::create_file };
         let folder = &parent.folder;
@@ -69,11 +72,11 @@ impl PidFiles {
         Ok(sys::unless_taken(linked)?.ok_or(Refusal::Held))
     }
 
-    /// Takes over the lock `name` by writing our pid into it. `dead` is the artifact that was
-    /// judged to have a dead pid. A tusd that reads the file after our write sees a live pid, and
-    /// waits.
+    /// Takes over the lock file `name` by writing our pid into it, and returns the file's new
+    /// `Stat`. `dead` is the result of our earlier read, which showed that the lock's pid is dead.
+    /// A tusd that reads the file after our write sees a live pid, and waits.
     ///
-    /// Returns `None` if another process is taking over the same lock.
+    /// Returns `None` if the file has changed, or if another process is taking over the same lock.
     fn take_over(
         &self,
         parent: &OpenFolder,
@@ -83,10 +86,11 @@ impl PidFiles {
     ) -> io::Result<Option<Stat>> {
         let folder = &parent.folder;
         let Evidence::Pid(dead_pid, _) = dead.evidence else { return Ok(None) };
+        // Keep other tuslock processes away from this file until we return.
         let Some(_entry_lock) = folder.lock_entry(name)? else { return Ok(None) };
         let file = folder.open_to_lock(name)?;
-        let judged = folder.stat_of_opened(&file)?;
-        if judged.version() != dead.version {
+        let stat = folder.stat_of_opened(&file)?;
+        if stat.version() != dead.version {
             return Ok(None);
         }
         let write = |content: String| {
@@ -94,19 +98,24 @@ impl PidFiles {
             file.set_len(content.len() as u64)
         };
         write(content(self.our_pid))?;
-        if self.is_being_taken(parent, name, &judged)? || !folder.still_names(name, &file)? {
+        // A tusd may have read the dead pid before our write, and may be replacing the file or have
+        // replaced it already. In that case, restore the dead pid and give up.
+        if self.is_being_taken(parent, name, &stat)? || !folder.still_names(name, &file)? {
             write(content(dead_pid))?;
             return Ok(None);
         }
-        sys::set_mark(&file, &judged, is_hold);
+        sys::set_mark(&file, &stat, is_hold);
         // Close the file before reading its time, because SMB sets that time when the file is
         // closed.
         drop(file);
         folder.stat(name).map(Some)
     }
 
-    /// Removes the entry `name` if it has not changed since the permit was issued. A lock is kept
-    /// if a tusd is trying to take it right now.
+    /// Removes the file `name` if it has not changed since `permit` allowed its removal.
+    ///
+    /// Keeps a lock file and returns `Busy` if a tusd is trying to take it right now. Keeps it and
+    /// returns `Unguarded` if we cannot block tusd during the removal, unless `permit` accepts that
+    /// risk.
     pub fn remove_entry(
         &self,
         parent: &OpenFolder,

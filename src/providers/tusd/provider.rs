@@ -1,4 +1,5 @@
-//! tusd's entry in the registry: its scheme, its settings and its ids.
+//! Describes tusd to the rest of tuslock: its address scheme, its settings and the form of its
+//! upload ids.
 
 use async_trait::async_trait;
 use percent_encoding::percent_decode_str;
@@ -15,6 +16,7 @@ use crate::sys::FolderSample;
 /// The provider for tusd with its file locker.
 pub struct Tusd;
 
+/// How tusd behaves, and the texts that describe this behaviour in tuslock's messages.
 pub(super) const SERVER: Server = Server {
     spelling: spell,
     generation,
@@ -35,8 +37,9 @@ pub(super) const SERVER: Server = Server {
 
 #[async_trait]
 impl Provider for Tusd {
-    /// Returns the scheme `tusd:`. We never guess tusd from a path without a scheme, because in
-    /// tusd's folder a file without a suffix is a customer's data, and not a lock.
+    /// Returns the scheme `tusd:`, which the operator must always write. We never guess that a
+    /// plain path is a tusd folder, because a wrong guess is dangerous: in tusd's folder, a file
+    /// without a suffix is a customer's data and not a lock.
     fn scheme(&self) -> Scheme {
         Scheme::Folder("tusd")
     }
@@ -75,20 +78,22 @@ impl Provider for Tusd {
     }
 }
 
-/// Converts pasted text to the id that tusd uses on disk. tusd stores an id unchanged, and a slash
-/// in an id means a subfolder.
+/// Converts the text that an operator has pasted (an id, a path or a URL) to the id that tusd uses
+/// on disk. tusd stores an id unchanged, and a slash in an id means a subfolder.
 pub fn spell<'a>(pasted: &Pasted<'a>) -> SpelledId<'a> {
     let Pasted { stem, last, is_url, .. } = *pasted;
     if !is_url && !stem.starts_with('/') {
         return SpelledId { on_storage: lower_case_uuid(stem), as_written: stem };
     }
+    // In a URL or an absolute path, the id is everything after `/files/`. If there is no `/files/`,
+    // the id is the `last` part.
     let id = stem.split_once("/files/").map_or(last, |(_, id)| id);
     let decoded = percent_decode_str(id).decode_utf8_lossy();
     SpelledId { on_storage: lower_case_uuid(&decoded), as_written: id }
 }
 
-/// Returns the kind of lock that `doctor` reports for the artifact, or `None` if the artifact is
-/// not a lock. tusd has only one kind.
+/// Returns the lock format that `doctor` reports for the store entry `artifact`, or `None` if the
+/// entry is not a lock. tusd has only one format.
 fn generation(artifact: &Artifact) -> Option<Generation> {
     (artifact.kind == Kind::Lock).then_some(Generation::without_flaw("tusd's pid files"))
 }

@@ -17,12 +17,14 @@ use crate::store::Removal;
 use crate::sys::{self, Region, Sharing, Stat};
 
 const MECHANISM: Mechanism = Mechanism::Other("tusdotnet");
-/// The most that we read from a lock file. This is much more than the largest owner list that a
-/// hold writes.
+/// The largest number of bytes that we read from a lock file. An operator's lock (a "hold") stores
+/// the list of its owners in the file, and that list is always much smaller.
 const MAX_FILE_BYTES: usize = 64 << 10;
 
-/// Reads the upload's lock file. An empty file is a server's lock, and a file that contains an
-/// owner list is an operator's hold.
+/// Reads the upload's lock file. An empty file is a server's lock, and we look for a running
+/// request to find out whether it is held. A file that contains a list of owners is an operator's
+/// hold. Any other file is reported as foreign, which means that neither a server nor tuslock wrote
+/// it.
 pub(super) fn read(locks: &OpenFolder, id: &UploadId) -> io::Result<Artifact> {
     let (stat, content) = locks.folder.read(&name::lock(id), MAX_FILE_BYTES)?;
     let lock = |report| {
@@ -59,7 +61,7 @@ pub(super) fn read(locks: &OpenFolder, id: &UploadId) -> io::Result<Artifact> {
     let report = match (&writer, flock) {
         (Some(writer), _) => report_with_writer(format!("{writer} has the upload open to write")),
         (None, Some(_)) => report_with_writer("the upload's data is locked".into()),
-        (None, None) => without_a_writer(locks, id, &data)?,
+        (None, None) => decide_if_held(locks, id, &data)?,
     };
     Ok(Artifact {
         last_bytes_at: Some(data.modified),
@@ -68,8 +70,8 @@ pub(super) fn read(locks: &OpenFolder, id: &UploadId) -> io::Result<Artifact> {
     })
 }
 
-/// Builds the lock report for a lock file whose upload is being written. Such a lock cannot be
-/// forced: the data file is locked too, so removing the lock file would not let a second writer in.
+/// Builds the report for a lock whose upload is being written. We do not let the operator remove
+/// such a lock by force. The data file is locked too, so a second writer would still be blocked.
 fn report_with_writer(reason: String) -> LockReport {
     LockReport { is_held: Some(true), can_be_forced: false, reason, ..LockReport::default() }
 }
@@ -81,10 +83,10 @@ fn report_no_writer(is_held: Option<bool>, why: &str) -> LockReport {
     LockReport { is_held, can_be_forced: true, reason, ..LockReport::default() }
 }
 
-/// Decides whether a request may still hold a lock whose upload has no visible writer, and returns
-/// the lock report. We are sure that no request holds the lock only if every server runs on this
+/// Builds the report for a lock whose upload has no visible writer, and decides whether a request
+/// may still hold that lock. We are sure that no request holds it only if every server runs on this
 /// host and the upload is unfinished.
-fn without_a_writer(locks: &OpenFolder, id: &UploadId, data: &Stat) -> io::Result<LockReport> {
+fn decide_if_held(locks: &OpenFolder, id: &UploadId, data: &Stat) -> io::Result<LockReport> {
     if !locks.root().settings.is_same_host {
         let why = "without --same-host, the writer may be on another host";
         return Ok(report_no_writer(None, why));
@@ -110,10 +112,10 @@ pub(super) struct Guarded {
     _locked: File,
 }
 
-/// Locks the marker against other tuslock processes, and reads it. We use a record lock, because
-/// that does not conflict with the `flock` that the server takes on a new marker.
+/// Locks the marker against other tuslock processes, and reads it. We use an `fcntl` record lock,
+/// because that does not conflict with the `flock` that the server takes on a new marker.
 ///
-/// Returns `None` if another tuslock process has the marker locked, or has just replaced it.
+/// Returns `None` if another tuslock process has locked the marker, or has just replaced it.
 pub(super) fn guard(locks: &OpenFolder, id: &UploadId) -> io::Result<Option<Guarded>> {
     let file = locks.folder.open_to_lock(&name::lock(id))?;
     if !Region::WHOLE.try_lock(&file, Sharing::Exclusive)? {
@@ -124,7 +126,8 @@ pub(super) fn guard(locks: &OpenFolder, id: &UploadId) -> io::Result<Option<Guar
     Ok(is_current.then_some(Guarded { marker, _locked: file }))
 }
 
-/// Removes the lock file if it has not changed since the permit was issued.
+/// Removes the lock file if it has not changed since `permit` allowed its removal. Returns `Busy`
+/// if another tuslock process is changing the file.
 pub(super) fn remove(
     locks: &OpenFolder,
     id: &UploadId,

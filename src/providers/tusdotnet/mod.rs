@@ -27,7 +27,8 @@ use async_trait::async_trait;
 const NO_LOCK_DIR: &str = "tusdotnet locks in memory unless it is given a DiskFileLockProvider";
 const GIVE_LOCK_DIR: &str = "if the server uses one, pass that provider's folder with --lock-dir";
 
-/// Opens the tusdotnet folder at `address` as a store in which operators can share a hold.
+/// Opens the tusdotnet folder at `address` as a store. In this store, several operators can hold
+/// one upload's lock together.
 async fn open(address: &Address, options: &Options) -> Result<Store> {
     let store = FolderStore::open(address, options, find_parts).await?;
     Ok(store.to_store().with_shared_holds(MarkerHolds(store)))
@@ -100,6 +101,9 @@ impl LockFiles for Markers {
         Ok(created.map(|file| store.held_lock(id, file)).ok_or(Refusal::Held))
     }
 
+    /// Fails if our lock might not block the servers. That is the case without `--lock-dir`,
+    /// because the server may lock only in memory. It is also the case if servers may run on other
+    /// hosts.
     async fn check_can_hold(&self, store: &FolderStore) -> Result<()> {
         if !self.has_lock_dir {
             let message = format!("our lock might not keep the servers out: {NO_LOCK_DIR}");
@@ -127,7 +131,8 @@ impl LockFiles for Markers {
     }
 }
 
-/// Checks whether the server can create its lock files, and whether we can tell if they are stale.
+/// Runs the `doctor` check for whether the server can create its lock files, and whether we can
+/// recognise a lock file that a crash has left behind.
 fn check_locking(folders: &Arc<Folders>, has_lock_dir: bool) -> io::Result<Check> {
     const NAME: &str = "locking";
     let path = &folders.root.locks.path;

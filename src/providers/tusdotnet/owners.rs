@@ -1,6 +1,6 @@
-//! Operators' holds on tusdotnet. A hold is a lock file `<id>.lock` (the marker) that contains the
-//! list of the hold's owners. The server checks only whether the marker exists, so the content does
-//! not disturb it.
+//! Operators' locks on tusdotnet, which we call holds. A hold is a lock file `<id>.lock` (the
+//! marker) that contains the list of the hold's owners. The server checks only whether the marker
+//! exists, so the content does not disturb it.
 
 use std::io;
 
@@ -18,6 +18,8 @@ pub(super) struct MarkerHolds(pub FolderStore);
 
 #[async_trait]
 impl SharedHolds for MarkerHolds {
+    /// Applies `change` to the owners of the upload's hold. Refuses with `NotOurs` if the lock
+    /// folder does not exist.
     async fn change_owners(&self, id: &UploadId, change: &OwnerChange) -> Outcome {
         let change = change.clone();
         let changed =
@@ -25,8 +27,8 @@ impl SharedHolds for MarkerHolds {
         Ok(changed.await?.unwrap_or(Err(Refusal::NotOurs)))
     }
 
-    /// Tries once to add the applicant to the owners of the hold. Refuses while a process is
-    /// writing the upload without a lock.
+    /// Tries once to add `applicant`, the operator who asks for the lock, to the owners of the
+    /// hold. Refuses while a process is writing the upload without a lock.
     async fn try_join(&self, applicant: Applicant, _taker: Taker) -> Outcome<Box<dyn HeldLock>> {
         if self.0.has_writer_without_lock(applicant.id()).await? {
             return Ok(Err(Refusal::Held));
@@ -53,14 +55,16 @@ fn change_owners(
 
     match found(locks.folder.stat(&name))? {
         None if is_a_join => {
-            let first = granted!(apply(&OwnerList::new(root.clock.node().uuid().to_string())));
-            return publish(locks, &name, &first, Folder::link);
+            let first_list = granted!(apply(&OwnerList::new(root.clock.node().uuid().to_string())));
+            return publish(locks, &name, &first_list, Folder::link);
         }
+        // A file with content may be a hold, so we read it below. A server's lock file is empty.
         Some(stat) if stat.file_type == sys::FileType::File && stat.size > 0 => {}
         Some(_) if is_a_join => return Ok(Err(Refusal::Held)),
         _ => return Ok(Err(Refusal::NotOurs)),
     }
 
+    // `guard` keeps other tuslock processes from changing the file until we return.
     let Some(guarded) = found(marker::guard(locks, id))?.flatten() else {
         return Ok(Err(Refusal::Busy));
     };
@@ -74,9 +78,9 @@ fn change_owners(
     publish(locks, &name, &next, Folder::rename)
 }
 
-/// Writes the owner list to a temporary file, and then calls `give_name` (a link or a rename) to
-/// give that file the lock file's `name` atomically. Refuses with `Busy` if a link finds the name
-/// taken.
+/// Writes the owner list to a temporary file, and then gives that file the lock file's `name` in
+/// one atomic step. `give_name` does that step, with a hard link or a rename. Refuses with `Busy`
+/// if the link fails because a file with that name already exists.
 fn publish(
     locks: &OpenFolder,
     name: &str,

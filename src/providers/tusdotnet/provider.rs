@@ -1,4 +1,4 @@
-//! tusdotnet's entry in the registry.
+//! Describes tusdotnet to the rest of tuslock: its address scheme, its settings and its behaviour.
 
 use async_trait::async_trait;
 
@@ -14,6 +14,7 @@ use crate::sys::FolderSample;
 /// The provider for tusdotnet.
 pub struct Tusdotnet;
 
+/// How tusdotnet behaves, and the texts that describe this behaviour in tuslock's messages.
 pub(super) const SERVER: Server = Server {
     generation,
     signal_ignored_by: "This server has no stop signal",
@@ -95,8 +96,8 @@ impl Provider for Tusdotnet {
     }
 }
 
-/// Returns the kind of lock that `doctor` reports for the artifact, or `None` if the artifact is
-/// not a lock. tusdotnet has only one kind.
+/// Returns the lock format that `doctor` reports for the store entry `artifact`, or `None` if the
+/// entry is not a lock. tusdotnet has only one format.
 fn generation(artifact: &Artifact) -> Option<Generation> {
     (artifact.kind == Kind::Lock).then_some(Generation::without_flaw("tusdotnet's markers"))
 }

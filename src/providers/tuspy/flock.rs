@@ -22,8 +22,9 @@ use crate::sys::{self, Region, Sharing, Stat, found};
 const MECHANISM: Mechanism = Mechanism::Other("tuspy");
 /// The lock file contains only a pid, and a pid has at most this many digits.
 const MAX_FILE_BYTES: u64 = 10;
-/// An operator's hold takes a record lock on this region in addition to the `flock`. The server
-/// never takes record locks, so this lock identifies a hold.
+/// An operator's lock (a "hold") takes an `fcntl` record lock on this byte range, in addition to
+/// the `flock`. The server never takes record locks, so such a lock shows us that the holder is an
+/// operator.
 const HOLD_REGION: Region = Region { start: 1 << 62, length: 1 };
 /// How long we wait for the previous holder to unlink the lock file. A server unlinks the file only
 /// after it has unlocked it, so it may unlink a file that we have just locked.
@@ -34,39 +35,45 @@ pub(super) fn read(locks: &OpenFolder, id: &UploadId) -> io::Result<Artifact> {
     let file = locks.folder.open_to_read(&name::lock(id))?;
     let stat = locks.folder.stat_of_opened(&file)?;
     if HOLD_REGION.find_lock(&file)?.is_some_and(|lock| lock.region == HOLD_REGION) {
-        return Ok(Artifact { is_unnamed_hold: true, ..taken(locks, id, &stat, None) });
+        return Ok(Artifact { is_unnamed_hold: true, ..held(locks, id, &stat, None) });
     }
     let mount = &locks.root().locks.mount;
     if let Some(flock) = locks.folders.flocks.on(&stat, mount, stat.modified)? {
-        return Ok(taken(locks, id, &stat, flock.pid));
+        return Ok(held(locks, id, &stat, flock.pid));
     }
     // If `/proc/locks` does not show every lock, the only way to tell is to try the lock ourselves.
-    // A request that arrives at that moment simply tries again.
+    // That does no harm, because a request that arrives at that moment simply tries again.
     if !Flocks::shows_all_on(mount) && !is_granted(file.try_lock_shared())? {
-        return Ok(taken(locks, id, &stat, None));
+        return Ok(held(locks, id, &stat, None));
     }
     free(locks, id, &stat)
 }
 
-/// Builds the artifact for the upload's lock file, with `lock` as the state of its `flock`.
+/// Builds the `Artifact` that describes the upload's lock file. `lock` says whether a process has
+/// the `flock` on the file.
 fn artifact(locks: &OpenFolder, id: &UploadId, stat: &Stat, lock: KernelLock) -> Artifact {
     let artifact = locks.root().artifact(&name::lock(id), Evidence::Kernel(lock), stat);
     artifact.of(id.clone(), Kind::Lock, MECHANISM)
 }
 
-/// Builds the artifact for a lock that is held.
+/// Builds the `Artifact` for a lock file that a process has locked. `pid` is that process, if we
+/// know it.
 ///
-/// The lock's time is the file's creation time, which waiting requests do not change. But if the
-/// file is older than the holder's process, the file was left by a crash, and we use its
-/// modification time.
-fn taken(locks: &OpenFolder, id: &UploadId, stat: &Stat, pid: Option<i32>) -> Artifact {
+/// We report the file's creation time (`born`) as the time of the lock, because waiting requests do
+/// not change that time. But if the file is older than the holder's process, the file was left by a
+/// crash, and we use its modification time.
+fn held(locks: &OpenFolder, id: &UploadId, stat: &Stat, pid: Option<i32>) -> Artifact {
     let now = locks.root().clock.earliest();
     let holder = pid.and_then(describe);
     let is_made_by_holder =
         |born: &Timestamp| holder.is_none_or(|holder| now.since(*born) <= holder.age);
     let made_at = stat.born.filter(is_made_by_holder).unwrap_or(stat.modified);
     let lock = artifact(locks, id, stat, KernelLock::Taken(pid));
+    // The second argument is the lock's version. It consists of the inode and the creation time, so
+    // that a write by a waiting request does not look like a new lock.
     let lock = lock.written(made_at, format!("{}@{:?}", stat.id.inode, stat.born));
+    // A marked file (one with the sticky bit) was created by tuslock, which leaves the file in
+    // place. So the file's time does not show when the current holder took the lock.
     Artifact { is_older_than_its_holder: stat.is_marked(), ..lock }
 }
 
@@ -100,23 +107,28 @@ fn is_current(locks: &OpenFolder, id: &UploadId, file: &File) -> io::Result<bool
     locks.folder.still_names(&name::lock(id), file)
 }
 
-/// Removes the lock file if we can lock it, and it has not changed since the permit was issued.
+/// Removes the lock file if we can lock it and it has not changed since `permit` allowed its
+/// removal. Otherwise returns `Changed`.
 pub(super) fn remove(
     locks: &OpenFolder,
     id: &UploadId,
     permit: &Permit,
 ) -> io::Result<FileRemoval> {
     let file = locks.folder.open_to_lock(&name::lock(id))?;
-    let is_covered = is_granted(file.try_lock())?
+    let may_remove = is_granted(file.try_lock())?
         && is_current(locks, id, &file)?
         && permit.covers(&free(locks, id, &locks.folder.stat_of(&file)?)?);
-    if !is_covered {
+    if !may_remove {
         return Ok(Removal::Changed.into());
     }
     folder::unlink_lock_file(&locks.folder, &name::lock(id), file, permit)
 }
 
-/// Tries once to take the upload's lock, and creates the lock file if it is missing.
+/// Tries once to take the upload's lock, and creates the lock file if it is missing. `taker` says
+/// who wants the lock: a simulated server, an operator's hold, or a prune.
+///
+/// Refuses with `Held` if another process has the lock. Refuses with `Busy` if the file was
+/// created, removed or replaced at the same time.
 pub(super) fn acquire(
     locks: &OpenFolder,
     id: &UploadId,
@@ -144,9 +156,11 @@ pub(super) fn acquire(
     Ok(Ok(HeldFlock { file: locks.folder.keep_open(file)?, taker }))
 }
 
-/// Creates the lock file, already locked. The file is prepared under a temporary name, and gets its
-/// real name last. Otherwise a server could find the file before it has permission to open it, and
-/// would then continue without a lock.
+/// Creates the lock file, already locked. Refuses with `Busy` if another process creates it first.
+///
+/// We prepare the file under a temporary name, and give it its real name last. Otherwise a server
+/// could find the file before the server has permission to open it, and would then continue without
+/// a lock.
 fn create_locked(locks: &OpenFolder, id: &UploadId) -> io::Result<Result<File, Refusal>> {
     let scratch = name::scratch(locks.root().clock.node().uuid());
     let file = locks.folder.create_marked_file(&scratch)?;
@@ -156,15 +170,17 @@ fn create_locked(locks: &OpenFolder, id: &UploadId) -> io::Result<Result<File, R
     Ok(sys::unless_taken(linked)?.map(|()| file).ok_or(Refusal::Busy))
 }
 
-/// Whether a request still has an unlinked lock file of this upload open. A request that waited for
-/// another request gets its lock on the old file, which the other request unlinks.
+/// Whether a request still has an old, unlinked lock file of this upload open.
+///
+/// This happens when request B waits for request A. A unlinks the file when it ends, and B then
+/// locks the unlinked file. B may be writing the upload, although the current lock file is free.
 fn has_a_request_on_an_unlinked_file(
     locks: &OpenFolder,
     id: &UploadId,
     taker: Taker,
 ) -> io::Result<bool> {
-    // A prune can use the cached process table: it reads the upload again later, and then sees any
-    // request that the table has missed. Other callers need a fresh table.
+    // A prune can use the cached list of processes, because it checks the upload again later, and
+    // then sees any request that the list has missed. Other callers need a new list.
     let processes: Arc<Processes> =
         if taker == Taker::Prune { locks.folders.processes.clone() } else { Arc::default() };
     let device = locks.folder.own_stat()?.id.device;

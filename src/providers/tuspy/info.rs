@@ -16,6 +16,7 @@ use crate::sys::{Folder, found};
 const OTHER_FIELDS: [&str; 6] =
     ["created_at", "error", "is_partial", "partial_uploads", "upload_chunk_size", "upload_part"];
 
+/// The contents of `<id>.info`.
 #[derive(Deserialize)]
 struct Info {
     metadata: Metadata,
@@ -27,6 +28,7 @@ struct Info {
     is_final: bool,
     #[serde(default)]
     defer_length: bool,
+    /// The names of all other fields in the file.
     #[serde(flatten)]
     others: BTreeMap<String, IgnoredAny>,
 }
@@ -42,15 +44,18 @@ pub(super) fn read(uploads: &Folder, name: &str) -> io::Result<Option<Record>> {
     let Some((stat, content)) = file else { return Ok(None) };
     let stored = content.ok_or(InfoDamage::Oversized).and_then(|bytes| read_json::<Info>(&bytes));
     let objection = stored.as_ref().ok().and_then(Info::objection);
-    Ok(Some(Record { info: stored.map(Info::into_ours), written_at: stat.modified, objection }))
+    let info = stored.map(Info::into_upload_info);
+    Ok(Some(Record { info, written_at: stat.modified, objection }))
 }
 
 impl Info {
+    /// Returns when the upload expires, or `None` if `expires` is not an HTTP date.
     fn expires_at(&self) -> Option<Timestamp> {
         httpdate::parse_http_date(self.expires.as_str()?).ok().map(Timestamp::from)
     }
 
-    /// Returns a reason not to prune the upload, if the info file contains one.
+    /// Returns a reason why `prune` must not delete the upload, or `None` if the info file gives no
+    /// such reason. `is_final` means that the upload is a concatenation of other uploads.
     fn objection(&self) -> Option<ReasonToKeep> {
         let has_unknown_field = self.others.keys().any(|it| !OTHER_FIELDS.contains(&it.as_str()));
         let has_unknown_expiry = !self.expires.is_null() && self.expires_at().is_none();
@@ -64,7 +69,7 @@ impl Info {
     }
 
     /// Converts tuspyserver's fields to the form that tuslock uses for every server.
-    fn into_ours(self) -> UploadInfo {
+    fn into_upload_info(self) -> UploadInfo {
         UploadInfo {
             offset: Some(self.offset),
             length: self.size,

@@ -51,7 +51,10 @@ struct FlockFiles;
 /// A reason why the server may be writing without a lock. If tuspyserver cannot create a lock file,
 /// it continues without one and reports no error.
 enum Unlocked {
+    /// The lock folder `.locks` does not exist.
     NoFolder,
+    /// The server's user cannot write in the lock folder. `why` and `fix` are texts for the
+    /// operator.
     NotWritable { why: String, fix: String },
 }
 
@@ -79,8 +82,8 @@ impl LockFiles for FlockFiles {
         id: &UploadId,
         taker: Taker,
     ) -> Outcome<Box<dyn HeldLock>> {
-        // Only a simulated server needs this check here. Before a hold, `check_can_hold` has
-        // already checked that the server can create its lock files.
+        // Only a simulated server needs this check here. Before an operator takes a lock,
+        // `check_can_hold` has already checked that the server can create its lock files.
         if taker == Taker::Server {
             check_server_locks(store).await?;
         }
@@ -89,6 +92,8 @@ impl LockFiles for FlockFiles {
         Ok(taken.ok_or_else(|| Unlocked::NoFolder.error())?.map(|flock| store.held_lock(id, flock)))
     }
 
+    /// Fails if our lock might not block the servers, because they may be writing without locks or
+    /// may run on other hosts.
     async fn check_can_hold(&self, store: &FolderStore) -> Result<()> {
         check_server_locks(store).await?;
         single_lock_file::check_is_one_host(&store.root)
@@ -113,7 +118,8 @@ impl LockFiles for FlockFiles {
     }
 }
 
-/// Returns a reason if the lock folder is missing, or if the server cannot write in it.
+/// Returns the reason why the server may be writing without locks: the lock folder is missing, or
+/// the server cannot write in it. Returns `None` if the server can create its lock files.
 fn why_unlocked(folders: &Arc<Folders>) -> io::Result<Option<Unlocked>> {
     let Some(locks) = found(folders.locks())? else { return Ok(Some(Unlocked::NoFolder)) };
     let path = &folders.root.locks.path;

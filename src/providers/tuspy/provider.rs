@@ -1,4 +1,5 @@
-//! tuspyserver's entry in the registry.
+//! Describes tuspyserver to the rest of tuslock: its address scheme, its settings and its
+//! behaviour.
 
 use async_trait::async_trait;
 
@@ -14,6 +15,7 @@ use crate::sys::{FolderSample, cannot_open};
 /// The provider for tuspyserver.
 pub struct Tuspy;
 
+/// How tuspyserver behaves, and the texts that describe this behaviour in tuslock's messages.
 pub(super) const SERVER: Server = Server {
     generation,
     signal_ignored_by: "This server has no stop signal",
@@ -76,8 +78,8 @@ impl Provider for Tuspy {
     }
 }
 
-/// Returns the kind of lock that `doctor` reports for the artifact, or `None` if the artifact is
-/// not a lock. tuspyserver has only one kind.
+/// Returns the lock format that `doctor` reports for the store entry `artifact`, or `None` if the
+/// entry is not a lock. tuspyserver has only one format.
 fn generation(artifact: &Artifact) -> Option<Generation> {
     (artifact.kind == Kind::Lock).then_some(Generation::without_flaw("tuspyserver's lock files"))
 }

@@ -1,5 +1,6 @@
-//! Simulates the command that runs under a hold. Also simulates the supervisor, which is the part
-//! of tuslock that ends the command before the hold expires.
+//! Simulates the command that runs while an operator has a hold (an operator's lock on some
+//! uploads). Also simulates the supervisor, which is the part of tuslock that ends the command
+//! before the hold expires.
 
 use tokio::time::sleep;
 
@@ -13,9 +14,9 @@ use crate::store::Result;
 const ROUNDS: usize = 3;
 
 impl Run<'_> {
-    /// Simulates a command that works in `mode` under `hold`, and then releases the hold. If it is
-    /// time for the next simulated fault, the tuslock process then crashes or freezes instead of
-    /// finishing normally.
+    /// Simulates a command that works in `mode` while `hold` keeps the locks, and then releases the
+    /// hold. Stops early if the hold is lost or is about to expire. If it is time for the next
+    /// simulated fault, the tuslock process crashes or freezes instead of finishing normally.
     pub(super) async fn command(&self, hold: Hold, mode: Mode) -> Result<()> {
         let stage = self.operator.stage;
         if self.has_run_out(&hold) {
@@ -45,7 +46,8 @@ impl Run<'_> {
     }
 
     /// Simulates a SIGSTOP of tuslock. The hold is no longer renewed, but the command keeps running
-    /// until `supervised` stops it, shortly before the hold expires.
+    /// until `supervised` stops it, shortly before the hold expires. tuslock stays frozen for
+    /// longer than a lease lasts, or until the simulation ends.
     async fn keep_writing_while_frozen(&self, hold: &Hold, mode: Mode) {
         let stage = self.operator.stage;
         let _frozen = self.process.freeze().await;
@@ -62,7 +64,8 @@ impl Run<'_> {
         futures::join!(command, stage.rest(stage.longer_than_a_lease()));
     }
 
-    /// Reads the value of each upload and waits. In write mode, then writes each value plus one.
+    /// Reads the value of each upload, and waits for the time that the work takes. In write mode,
+    /// it then adds one to each value that it read, and writes the result.
     async fn read_and_write(&self, mode: Mode) {
         let stage = self.operator.stage;
         let read = |&upload: &usize| (upload, stage.recorder.read(upload));
@@ -98,6 +101,7 @@ impl Run<'_> {
     }
 
     /// Returns whether the hold is so close to expiry that the command must be ended now.
+    /// `time_to_end` is the time that a command gets to exit after SIGTERM.
     pub(super) fn has_run_out(&self, hold: &Hold) -> bool {
         hold.time_left() <= self.store.profile().timing.time_to_end()
     }

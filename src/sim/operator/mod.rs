@@ -1,5 +1,5 @@
-//! What an operator does in the holds scenario. Each command that the operator runs is a new
-//! process, which does not know the store's time yet.
+//! Simulates an operator who takes holds (an operator's locks on uploads) in the holds scenario.
+//! Each command that the operator runs is a new process, which does not know the store's time yet.
 
 mod command;
 mod upgrade;
@@ -31,6 +31,7 @@ pub(super) enum Workload {
 pub(super) struct Operator<'a> {
     number: usize,
     workload: Workload,
+    /// The settings, history, random numbers and end signal that all participants share.
     stage: &'a Stage<'a>,
 }
 
@@ -47,7 +48,7 @@ impl<'a> Operator<'a> {
         Self { number, workload, stage }
     }
 
-    /// Repeats the operator's workload until the run ends.
+    /// Takes holds again and again, as the operator's workload says, until the simulation ends.
     pub async fn work(&self) {
         let stage = self.stage;
         while !stage.end.is_cancelled() {
@@ -67,7 +68,9 @@ impl<'a> Operator<'a> {
         }
     }
 
-    /// Picks the uploads for the next hold: one upload, and one time in three a second one.
+    /// Picks the uploads for the next hold. A reader always takes the first upload, and other
+    /// operators take a random one. With a probability of one third, another random upload is
+    /// added.
     fn choose_uploads(&self) -> Vec<usize> {
         let any = || self.stage.pick(self.stage.simulation.uploads);
         let mut uploads = vec![if matches!(self.workload, Workload::Reads) { 0 } else { any() }];
@@ -111,6 +114,8 @@ impl<'a> Operator<'a> {
     /// Simulates the start of a new tuslock process, which opens the store again.
     async fn start<'r>(&'r self, uploads: &'r [usize]) -> Result<Run<'r>> {
         let process = Arc::new(Process::default());
+        // With `behind`, every store call first passes through `process`, so the simulation can
+        // delay or fail the call.
         let store = (self.stage.open)(self.number).await?.behind(process.clone());
         Ok(Run { operator: self, uploads, process, store })
     }
@@ -160,9 +165,9 @@ impl Run<'_> {
         self.wait_for(mode, request.take_known(&self.store, &self.ids())).await
     }
 
-    /// Records the start of a wait, and awaits the hold request `asked`. If the request is granted,
-    /// returns its result, and the caller must record the acquisition. Otherwise records the reason
-    /// and returns `None`.
+    /// Records the start of a wait, and awaits `asked`, which is a request for a hold. If the
+    /// request is granted, returns its result, and the caller must record `Act::Acquired`.
+    /// Otherwise records why the wait ended, and returns `None`.
     async fn wait_for<T>(
         &self,
         mode: Mode,

@@ -1,6 +1,8 @@
-//! Simulates upgrading a hold from option mode (a read hold with the right to upgrade) and resuming
-//! a durable hold. Meanwhile, a second operator (the colleague) tries to change the mode of the
-//! same hold.
+//! Simulates two ways in which an operator upgrades a hold (an operator's lock) to write mode. The
+//! hold starts in option mode, which is read mode with the right to upgrade. It either lasts as
+//! long as a command, or is durable, which means that it outlives the tuslock process.
+//!
+//! Meanwhile, a second operator (the colleague) tries to change the mode of the same hold.
 
 use std::time::Duration;
 
@@ -14,7 +16,8 @@ use crate::store::{Error, ErrorKind, Result};
 const LEASES_PER_TTL: u32 = 20;
 
 impl Operator<'_> {
-    /// Simulates `hold --mode option -- CMD`, where CMD runs `hold --resume --mode write`.
+    /// Simulates `hold --mode option -- CMD`, where CMD runs `hold --resume --mode write`. `outer`
+    /// is the tuslock process that takes the hold, and `inner` is the one that CMD starts.
     pub(super) async fn upgrade_under_a_command(&self, uploads: &[usize]) -> Result<()> {
         let outer = self.start(uploads).await?;
         let inner = self.start(uploads).await?;
@@ -33,8 +36,11 @@ impl Operator<'_> {
         };
         let work = async {
             match outer.supervised(&hold, inner.wait_for(Mode::Write, upgrade)).await {
+                // The upgrade succeeded.
                 Some(Some(())) => outer.command(hold, Mode::Write).await,
+                // The upgrade was refused or failed.
                 Some(None) => outer.leave(hold, Mode::Option, Act::Released).await,
+                // The hold was lost, or was about to expire, while we waited for the upgrade.
                 None => outer.leave(hold, Mode::Option, Act::Lost).await,
             }
         };
@@ -59,6 +65,7 @@ impl Operator<'_> {
             self.stage.rest(self.stage.work_time()).await;
             (resumed, ()) = futures::join!(self.resume(uploads, &id), self.interfere(uploads, &id));
         }
+        // End the hold. After an error, try again until the simulation ends.
         while let Err(error) = run.unhold().await {
             run.record(Mode::Read, Act::Failed(error.to_string()));
             if self.stage.end.is_cancelled() {
@@ -92,9 +99,10 @@ impl Operator<'_> {
         HoldRequest { wait: request.wait.min(self.stage.timing.lease), ..request }
     }
 
-    /// Simulates a colleague who knows the hold's id. The colleague reads the hold, waits a moment,
-    /// and then uses that possibly outdated copy to ask for read or write mode. The result is
-    /// ignored, because the simulation only tests that a running command keeps its mode.
+    /// Simulates a colleague who knows the hold's id. The colleague reads the hold and waits a
+    /// moment, so that its copy may become outdated. It then uses that copy to ask for read or
+    /// write mode. We ignore the result, because the simulation only tests that a running command
+    /// keeps its mode.
     async fn interfere(&self, uploads: &[usize], id: &str) {
         let stage = self.stage;
         let Ok(run) = self.start(uploads).await else { return };

@@ -1,4 +1,8 @@
-//! Changes a lease object as safely as the store's conditional requests allow.
+//! Changes a lease object as safely as the store's conditional requests allow. A lease is a lock
+//! that expires unless its holder renews it.
+//!
+//! `honoured()` tells us which conditions the store enforces: `create` is PUT If-None-Match,
+//! `replace` is PUT If-Match, and `delete` is DELETE If-Match.
 
 use async_trait::async_trait;
 use tokio::time::sleep;
@@ -35,17 +39,19 @@ impl LeaseStore for S3Store {
         if !needs_mutex {
             return self.take_step(id, &intent, found.as_ref(), step).await;
         }
-        let guarded = async {
+        // The lease may have changed before we got the mutex, so read it and plan again.
+        let locked_change = async {
             let found = self.read(&name::lock(id)).await?;
             let step = granted!(self.plan(id, &intent, found.as_ref()));
             self.take_step(id, &intent, found.as_ref(), step).await
         };
-        Ok(self.with_mutex(id, guarded).await?.unwrap_or(Err(Refusal::Busy)))
+        Ok(self.with_mutex(id, locked_change).await?.unwrap_or(Err(Refusal::Busy)))
     }
 }
 
 impl S3Store {
     /// Decides whether `intent` must write or remove the lease, given the object that was `found`.
+    /// Returns a refusal if the lease, in its current state, does not allow the change.
     fn plan(
         &self,
         id: &UploadId,
@@ -55,7 +61,9 @@ impl S3Store {
         next_lease_step(id, intent, found, self.clock.latest(), &self.profile.timing)
     }
 
-    /// Carries out the step from `plan`, with a conditional request if the store honours it.
+    /// Writes or removes the lease, as `plan` decided in `step`. Uses a conditional request if the
+    /// store honours it. `found` is the lock object that we read before. Refuses with `Busy` if
+    /// another process changed that object first.
     async fn take_step(
         &self,
         id: &UploadId,
@@ -64,9 +72,12 @@ impl S3Store {
         step: LeaseStep,
     ) -> Outcome {
         let honoured = self.honoured().await?;
-        let can_swap = if found.is_some() { honoured.replace.is_some() } else { honoured.create };
+        let can_put_conditionally =
+            if found.is_some() { honoured.replace.is_some() } else { honoured.create };
         let is_done = match (step, found) {
-            (LeaseStep::Write(lease), _) if can_swap => self.swap(id, &lease, found).await?,
+            (LeaseStep::Write(lease), _) if can_put_conditionally => {
+                self.swap(id, &lease, found).await?
+            }
             (LeaseStep::Write(lease), _) => {
                 return self.put_unconditionally(id, &lease, intent).await;
             }
@@ -81,15 +92,16 @@ impl S3Store {
         if !intent.is_leaving() {
             return Ok(Err(Refusal::Busy));
         }
-        // We were giving up the lease, and it was ours a moment ago. If it is not ours now, our
-        // write succeeded and only its reply was lost.
+        // We were giving up the lease, and the request seemed to fail. The lease was ours a moment
+        // ago. If it is not ours now, the request succeeded and only its reply was lost.
         let fresh = self.read(&name::lock(id)).await?;
         let has_left = self.plan(id, intent, fresh.as_ref()) == Err(Refusal::NotOurs);
         Ok(if has_left { Ok(()) } else { Err(Refusal::Busy) })
     }
 
-    /// Writes a lease without a condition. To take a lock, we then do what the servers do on such a
-    /// store: wait a random time (the jitter), and check that our lease is still there.
+    /// Writes a lease without a condition. If `intent` takes the lock, we then wait a random time
+    /// (the jitter) and check that our lease is still there. The servers do the same on a store
+    /// that has no conditional writes.
     async fn put_unconditionally(
         &self,
         id: &UploadId,

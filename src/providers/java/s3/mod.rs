@@ -1,5 +1,8 @@
-//! tus-java-server's locks on S3. An upload can have three objects: `<prefix><id>.lock` (the
-//! lease), `.stop` and `.mutex`.
+//! tus-java-server's locks on S3. An upload can have three objects:
+//!
+//! `<prefix><id>.lock` is the lease, a lock that expires unless its holder renews it.
+//! `<prefix><id>.stop` is the stop signal, which asks the holder to release the lock.
+//! `<prefix><id>.mutex` is held for a short time by a process that removes or replaces the lease.
 
 #[cfg(feature = "s3")]
 mod aws;
@@ -39,15 +42,20 @@ use crate::store::{
     StoreClock, Taker, Uploads,
 };
 
+/// The default number of requests that we send at the same time.
 const CONCURRENCY: usize = 32;
 
+/// The locks and uploads of tus-java-server in one S3 bucket.
 #[derive(Clone)]
 pub struct S3Store {
     bucket: Arc<dyn Bucket>,
     profile: Arc<Profile>,
     clock: StoreClock,
+    /// The key prefix of the uploads' info objects.
     metadata_root: Arc<str>,
+    /// What we know about the conditional requests that the store honours.
     conditions: Arc<KnownConditions>,
+    /// What we know about other ways to delete safely, if the store ignores DELETE If-Match.
     delete_guard: Arc<KnownDeleteGuard>,
     /// The result of `doctor`'s credentials check. `None` for a simulated bucket.
     credentials: Option<Arc<Check>>,
@@ -84,8 +92,8 @@ impl S3Store {
         profile.root = prefix.into();
         profile.holder_can_return = true;
         profile.renews_under_a_mutex = true;
-        let stated = Conditions::parse(&options.settings);
-        let conditions = Arc::new(KnownConditions::new(stated));
+        let configured = Conditions::parse(&options.settings);
+        let conditions = Arc::new(KnownConditions::new(configured));
         let metadata_root = objects::metadata_root(&options.settings);
         Self {
             bucket,
@@ -93,7 +101,7 @@ impl S3Store {
             clock,
             metadata_root,
             conditions,
-            delete_guard: Arc::new(KnownDeleteGuard::new(stated)),
+            delete_guard: Arc::new(KnownDeleteGuard::new(configured)),
             credentials: None,
         }
     }
@@ -112,17 +120,19 @@ impl S3Store {
         [&self.profile.root, name].concat()
     }
 
-    /// Removes a stop signal, unless it was rewritten after the read on which `permit` is based.
+    /// Removes the stop signal that `permit` allows us to remove, unless a server has written the
+    /// signal again since we read it.
     ///
     /// All signals have the same ETag, so If-Match cannot detect a rewrite, and we compare the
     /// write times instead. A signal that is rewritten between our read and our delete is lost
     /// until the waiting server writes it again.
     async fn remove_stop_signal(&self, permit: &Permit) -> Result<Removal> {
-        let judged = permit.artifact();
-        let second = |artifact: &Artifact| artifact.written_at.map(|time| time.millis() / 1000);
-        Ok(match self.read(&judged.name).await? {
+        let earlier = permit.artifact();
+        // Compare whole seconds, because the reply to a GET has no more precise time.
+        let seconds = |artifact: &Artifact| artifact.written_at.map(|time| time.millis() / 1000);
+        Ok(match self.read(&earlier.name).await? {
             None => Removal::Gone,
-            Some(fresh) if permit.covers(&fresh) && second(&fresh) <= second(judged) => {
+            Some(fresh) if permit.covers(&fresh) && seconds(&fresh) <= seconds(earlier) => {
                 self.delete_signal(&fresh).await?;
                 Removal::Removed
             }
@@ -175,7 +185,8 @@ impl LockStore for S3Store {
         Ok(())
     }
 
-    /// Whether the store can delete a lease without the risk of deleting a newer one.
+    /// Whether the store can delete a lease without the risk of deleting a newer one. That needs
+    /// DELETE If-Match, or one of the methods in the module `delete_guard`.
     async fn guards_removal(&self) -> Result<bool> {
         Ok(self.freshly_honoured().await?.delete.is_some() || self.delete_guard().await?.is_some())
     }
@@ -193,11 +204,12 @@ impl SharedHolds for S3Store {
         self.change_lease_owners(id, change, self.clock.node()).await
     }
 
-    /// Fails if a hold in `mode` would share its lease with other owners, and the store lacks the
-    /// conditional writes that make sharing safe.
+    /// Fails if `mode` lets several operators share one lease, and the store lacks the conditional
+    /// writes that make sharing safe. Write mode shares nothing, so it is always allowed.
     async fn check_mode(&self, mode: Mode, _is_durable: bool) -> Result<()> {
-        // Test the store's conditional requests now, even in write mode. The test takes many
-        // requests, so running it later would use up part of a lease's time.
+        // `freshly_honoured` may test the store's conditional requests. We call it now, even in
+        // write mode, because the test takes many requests. If it ran after we took the lease, it
+        // would use up part of the time until the lease expires.
         if self.freshly_honoured().await?.guards_every_put() || mode == Mode::Write {
             return Ok(());
         }
@@ -235,13 +247,14 @@ impl Uploads for S3Store {
         let Some(info) = self.bucket.get(&key("info"), UploadInfo::MAX_BYTES).await? else {
             return Ok(None);
         };
-        let parts =
+        // Find the latest modification time of the info object and the upload's parts.
+        let last_write =
             self.pages(key("part")).try_fold(info.listed.modified, |latest, page| async move {
                 Ok(page.iter().fold(latest, |latest, part| latest.max(part.modified)))
             });
         let parsed = info.body.ok_or(InfoDamage::Oversized).and_then(|body| info::parse(&body));
         Ok(Some(Upload {
-            last_bytes_at: parts.await.ok().flatten(),
+            last_bytes_at: last_write.await.ok().flatten(),
             info_written_at: info.listed.modified,
             ..Upload::new(parsed)
         }))
@@ -263,6 +276,8 @@ impl Diagnostics for S3Store {
         self.condition_checks().await
     }
 
+    /// Checks whether the upload `id`, or the whole bucket if `id` is `None`, belongs to another
+    /// kind of server, whose locks we cannot see.
     async fn blind_spot(&self, id: Option<&UploadId>) -> Result<Option<BlindSpot>> {
         objects::blind_spot(self, id).await
     }

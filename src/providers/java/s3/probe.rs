@@ -12,6 +12,7 @@ use super::conditions::{EtagForm, Honoured, is_same_etag};
 use crate::lock::name;
 use crate::store::{Error, ErrorKind, Result};
 
+/// How many times we test the store before we give up.
 const MAX_PROBES: usize = 3;
 const WRONG_ETAG: &str = "00000000000000000000000000000000";
 const PUT: Write = Write::Put(&[]);
@@ -23,7 +24,8 @@ impl S3Store {
     }
 
     /// Tests which conditional requests the store honours. If a test finds that a PUT condition is
-    /// missing, we accept the result only when two tests in a row agree.
+    /// missing, we accept the result only when two tests in a row agree. Fails if there is no
+    /// accepted result after `MAX_PROBES` tests.
     pub(super) async fn probe_conditions(&self) -> Result<Honoured> {
         let mut previous = None;
         for _ in 0..MAX_PROBES {
@@ -99,14 +101,17 @@ impl Probe<'_> {
         let create = self.is_refused(PUT, Condition::IfAbsent).await?;
         let replace = self.etag_form_for(PUT).await?;
         let delete = self.etag_form_for(Write::Delete).await?;
+        // If the store accepted our DELETE but the object still exists, the answers contradict each
+        // other.
         if delete.is_some() && self.bucket.get(self.key, NO_BODY).await?.is_some() {
             return Err(Inconclusive::Doubt);
         }
         Ok(Honoured { create, replace, delete })
     }
 
-    /// Returns the ETag form for which the store refuses a wrong ETag and accepts the right one.
-    /// Returns `None` if If-Match does not work for this kind of write.
+    /// Finds out how an ETag must be written in If-Match for this kind of `write`: with or without
+    /// quotes. A form works if the store refuses a wrong ETag and accepts the right one. Returns
+    /// `None` if no form works.
     async fn etag_form_for(&mut self, write: Write<'_>) -> Result<Option<EtagForm>, Inconclusive> {
         for etag_form in EtagForm::TO_TRY {
             if !self.is_refused(write, Condition::IfMatch(&etag_form.spell(WRONG_ETAG))).await? {

@@ -11,6 +11,7 @@ use crate::store::{
     Store,
 };
 
+/// The provider for tus-java-server on S3.
 pub struct S3;
 
 pub(super) const SERVER: Server = Server { generation, ..java::SERVER };
@@ -37,15 +38,18 @@ impl Provider for S3 {
         Ok(S3Store::connect(address, options).await?.into_store())
     }
 
-    /// Stores in `options` which conditional requests the simulated servers rely on, and returns
-    /// how they then exclude each other. We use the conditions that the operator configured, even
-    /// if the store ignores them. If none are configured, we use those that the store honours.
+    /// Chooses the conditional requests that the simulated servers rely on, and saves that choice
+    /// in `options`. Returns the method that then keeps two servers from holding the same lock.
+    ///
+    /// We choose the conditions that the operator configured, even if the store ignores them. If
+    /// none are configured, we choose those that the store honours.
     async fn prepare_simulation(
         &self,
         scratch: &Address,
         options: &mut Options,
     ) -> Result<Exclusion> {
         let configured = Conditions::parse(&options.settings);
+        // Without this setting, `honoured` has to test what the store really does.
         options.settings.remove(&CONDITIONS);
         let store = S3Store::connect(scratch, options).await?;
         let honoured = store.honoured().await?.as_setting();
@@ -55,10 +59,10 @@ impl Provider for S3 {
     }
 }
 
-/// Returns the range of server versions that writes `artifact`, for `doctor`. Returns `None` unless
-/// the artifact is a lease or a mutex.
+/// Tells `doctor` which versions of the server write a store entry like `artifact`. Returns `None`
+/// unless the entry is a lease or a mutex.
 fn generation(artifact: &Artifact) -> Option<Generation> {
-    let is_of_a_lease = matches!(artifact.kind, Kind::Lock | Kind::Mutex);
-    let current = is_of_a_lease.then_some(Generation::without_flaw("lease objects (2.x)"));
+    let is_lease_or_mutex = matches!(artifact.kind, Kind::Lock | Kind::Mutex);
+    let current = is_lease_or_mutex.then_some(Generation::without_flaw("lease objects (2.x)"));
     java::early_generation(artifact).or(current)
 }

@@ -1,4 +1,7 @@
-//! Reads S3 objects as artifacts, and writes and deletes stop signals.
+//! Reads S3 objects, and writes and deletes stop signals.
+//!
+//! We describe each object as an `Artifact`, which has the object's name, time and ETag. Its
+//! `Evidence` says what we found in the object's content, for example a lease.
 
 use futures::{Stream, StreamExt, TryStreamExt, future, stream};
 
@@ -11,6 +14,7 @@ use crate::providers::java::objects::{Keys, Objects};
 use crate::providers::java::signals::ObjectStore;
 use crate::store::{Depth, Error, Outage, Result, Scan};
 
+/// The largest number of artifacts that a scan returns in one batch.
 const BATCH: usize = 256;
 
 impl S3Store {
@@ -38,24 +42,31 @@ impl S3Store {
         let name = self.name_of(listed);
         let kind = java::parse_key(name).map(|(_, kind)| kind);
         if matches!(kind, None | Some(Kind::Stop)) {
+            // For a stop signal or an unknown name, we need to know at most whether the object is
+            // empty.
             return Some(evidence(name, (listed.size == 0).then_some(&[])));
         }
         if listed.size > Lease::MAX_BYTES as u64 {
             return Some(evidence(name, None));
         }
+        // A sweep removes only stale locks, so its scan can skip a lock that is too new to be
+        // stale.
         let (Some(Kind::Lock), Depth::Sweepable(policy)) = (kind, depth) else { return None };
         let may_be_stale = policy.may_be_stale(listed.modified?, self.clock.earliest());
         (!may_be_stale).then_some(Evidence::Skipped)
     }
 
-    /// Turns a listing entry into an artifact, and reads the object if necessary. Returns the
-    /// artifact (`None` if the object no longer exists) and the result of the read.
+    /// Turns a listing entry into an artifact, and reads the object if necessary.
+    ///
+    /// Returns a pair. The first part is the artifact, or `None` if the object no longer exists.
+    /// The second part is the error if the read failed. In that case the artifact is marked as
+    /// unreadable.
     async fn resolve(self, listed: Listed, depth: Depth) -> Result<(Option<Artifact>, Result<()>)> {
         if let Some(evidence) = self.listed_evidence(&listed, depth) {
             return Ok((Some(self.artifact(listed, evidence)), Ok(())));
         }
-        // The read runs in its own task, so it does not time out while the scan's consumer is
-        // blocked.
+        // The read runs in its own task. Otherwise it would pause, and could time out, whenever the
+        // caller is too busy to take the next result of the scan.
         let read = async move {
             match self.read(self.name_of(&listed)).await {
                 Ok(mut found) => {
@@ -105,10 +116,13 @@ impl S3Store {
             .map(move |resolved| {
                 let (artifact, read) = resolved?;
                 outage.record(read.as_ref().err());
+                // After too many unanswered reads in a row, return the error instead of the
+                // artifact.
                 outage.cause().cloned().map_or(Ok(artifact), Err)
             })
             .ready_chunks(BATCH)
             .flat_map(|chunk| {
+                // Return the artifacts of this batch first, and then its first error, if any.
                 let failure = chunk.iter().find_map(|item| item.as_ref().err().cloned());
                 let artifacts = chunk.into_iter().flatten().flatten().collect();
                 stream::iter([Ok(artifacts)].into_iter().chain(failure.map(Err)))
@@ -118,11 +132,13 @@ impl S3Store {
 }
 
 impl Objects for S3Store {
+    /// Lists one page of the keys below `prefix`. Returns the keys and the token for the next page.
     async fn keys(&self, prefix: &str, token: Option<String>) -> Result<Keys> {
         let page = self.bucket.list(prefix, token.as_deref()).await?;
         Ok((page.objects.into_iter().map(|object| object.key).collect(), page.next))
     }
 
+    /// Returns the content of the info object `key`, or `None` if it is missing or too large.
     async fn info_file(&self, key: &str) -> Result<Option<Vec<u8>>> {
         Ok(self.bucket.get(key, UploadInfo::MAX_BYTES).await?.and_then(|object| object.body))
     }
@@ -152,8 +168,9 @@ impl ObjectStore for S3Store {
     }
 }
 
-/// Classifies an object by its name and content. `body` is `None` if the object is too large to
-/// have been written by a server.
+/// Classifies an object by its name and content: as a lease, as a lease in an unknown format
+/// (`NotUnderstood`), as a stop signal or mutex (`Marker`), or as something that no server wrote
+/// (`Foreign`). `body` is `None` if the object is too large to have been written by a server.
 fn evidence(name: &str, body: Option<&[u8]>) -> Evidence {
     let kind = java::parse_key(name).map(|(_, kind)| kind);
     // An object that no server wrote blocks an upload if it has the name of that upload's lock.
@@ -174,6 +191,7 @@ fn evidence(name: &str, body: Option<&[u8]>) -> Evidence {
             _ => foreign("an object that is not a lease"),
         },
         (Some(Kind::Stop), Some([])) => Evidence::Marker,
+        // A server writes the current time into its mutex, as one or more digits.
         (Some(Kind::Mutex), Some(time @ [_, ..])) if time.iter().all(u8::is_ascii_digit) => {
             Evidence::Marker
         }

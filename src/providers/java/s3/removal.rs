@@ -3,6 +3,9 @@
 //! A "guard" makes sure that a DELETE cannot remove a newer object than the one that we decided to
 //! remove (the "judged" object). The best guard is DELETE If-Match, and the module `delete_guard`
 //! has two others.
+//!
+//! A `Permit` is our permission to remove the judged object. `permit.covers(fresh)` says whether
+//! that permission is still valid after we have read the object again.
 
 use std::time::Duration;
 
@@ -25,19 +28,22 @@ const DELETE_WITHIN: Duration = Duration::from_secs(5);
 const PLAIN_DELETE_WITHIN: Duration = Duration::from_secs(60);
 /// After we replace a lease with our temporary one, we wait this many times as long as the write
 /// took. The wait lets a server that was already removing the old lease finish.
-const SETTLING_TRIPS: u32 = 2;
-const MAX_SETTLING: Duration = Duration::from_secs(1);
+const WAIT_FACTOR: u32 = 2;
+/// The upper limit for the wait after we replace a lease with our temporary one.
+const MAX_WAIT: Duration = Duration::from_secs(1);
 
 impl S3Store {
-    /// Removes a lease or a mutex, using the best way that the store has to avoid deleting a newer
-    /// object.
+    /// Removes a lease or a mutex with the best guard that the store has. If there is no guard,
+    /// removes the object only if the removal is forced or `permit` allows a removal without a
+    /// guard.
     pub(super) async fn remove_lock_or_mutex(&self, permit: &Permit) -> Result<Removal> {
         let judged = permit.artifact();
         if self.honoured().await?.delete.is_some() {
             return self.delete_if_match(judged).await;
         }
-        // Deleting by time or by version id is safe only if nobody renews the lock. We skip both
-        // for a forced removal, because that lock may still be held.
+        // The two other guards delete by modification time or by version id. They are safe only if
+        // nobody renews the lock. We skip both for a forced removal, because that lock may still be
+        // held.
         if !permit.is_forced() {
             match self.remove_under_guard(permit).await? {
                 Removal::Unguarded if permit.needs_no_guard() => {}
@@ -51,9 +57,10 @@ impl S3Store {
         }
     }
 
-    /// Reports on an artifact that we cannot remove safely, and changes nothing. Returns `Gone` or
-    /// `Changed` if the artifact has disappeared or changed since `permit` was given, and
-    /// `Unguarded` otherwise.
+    /// Chooses the result for an object that we cannot remove safely, and changes nothing. Returns
+    /// `Gone` or `Changed` if the object has disappeared or changed since `permit` was given.
+    /// Otherwise returns `Unguarded`, which means that we kept the object because there is no
+    /// guard.
     async fn leave_in_place(&self, permit: &Permit) -> Result<Removal> {
         Ok(match self.read(&permit.artifact().name).await? {
             None => Removal::Gone,
@@ -78,6 +85,7 @@ impl S3Store {
                 Some(_) => Ok(Removal::Changed),
             }
         };
+        // We can take the mutex only if the store honours PUT If-None-Match (`create`).
         if !honoured.create {
             return remove.await;
         }
@@ -95,7 +103,7 @@ impl S3Store {
         }
     }
 
-    /// Deletes the object with DELETE If-Match, so only if it still has the ETag of `judged`.
+    /// Deletes the object only if it still has the ETag of `judged`. Uses DELETE If-Match.
     async fn delete_if_match(&self, judged: &Artifact) -> Result<Removal> {
         if let Written::Done(_) = self.if_unchanged(judged, Write::Delete).await? {
             return Ok(Removal::Removed);
@@ -113,9 +121,9 @@ impl S3Store {
         })
     }
 
-    /// Removes a lease on a store that honours If-Match for PUT but not for DELETE. We replace the
-    /// lease with a short temporary one that nobody can join, so that the unconditional DELETE
-    /// removes only our own lease.
+    /// Removes a lease on a store that honours If-Match for PUT but not for DELETE. We first
+    /// replace the lease with a temporary lease that expires soon and that no other process can
+    /// share. The unconditional DELETE then removes only our own lease.
     async fn swap_and_delete(&self, id: &UploadId, judged: &Artifact) -> Result<Removal> {
         let holder = self.clock.node().uuid().to_string();
         let started = Instant::now();
@@ -126,7 +134,7 @@ impl S3Store {
         // A server that read the old lease just before we replaced it will delete our temporary
         // lease and write its own. A server that reads later respects our lease. So we wait for the
         // requests in progress to finish, and then read the object again.
-        sleep((started.elapsed() * SETTLING_TRIPS).min(MAX_SETTLING)).await;
+        sleep((started.elapsed() * WAIT_FACTOR).min(MAX_WAIT)).await;
         let is_ours = |fresh: &Artifact| fresh.lease() == Some(&temporary);
         self.delete_if(&judged.name, started + DELETE_WITHIN, is_ours).await
     }
@@ -144,7 +152,8 @@ impl S3Store {
     }
 
     /// Reads the object and, if `should_delete` accepts it, immediately deletes it without a
-    /// condition. Anything that is written between the read and the delete is lost.
+    /// condition. Anything that is written between the read and the delete is lost. Tries again if
+    /// the store answers HTTP 429, and fails if `deadline` has passed.
     async fn delete_if(
         &self,
         name: &str,

@@ -9,6 +9,7 @@ use crate::providers::bucket;
 use crate::providers::java::objects::METADATA_PREFIX;
 use crate::store::{Exclusion, Flag, Options, Setting, SettingKind, Settings};
 
+/// All settings that an `s3://` store accepts.
 pub const ALL: &[Setting] = &[ENDPOINT, REGION, PROFILE, CONDITIONS, METADATA_PREFIX];
 
 const ENDPOINT: Setting =
@@ -23,8 +24,8 @@ const REGION: Setting = Setting {
     ..Setting::new("region", SettingKind::Name("REGION"))
 };
 
-/// `AWS_PROFILE` is not listed in `variables`, because it must not override the profile that is
-/// configured for a store.
+/// The setting that selects the AWS profile. We do not list `AWS_PROFILE` in `variables`, because
+/// that variable must not override the profile that is configured for a store.
 const PROFILE: Setting = Setting {
     flags: &[Flag::global(
         "The AWS profile, which is used even if the environment has keys [default: the store's, then AWS_PROFILE]",
@@ -54,6 +55,7 @@ pub struct S3Settings {
     pub endpoint: Option<Url>,
     pub region: Option<String>,
     pub profile: Option<String>,
+    /// Whether `profile` was given on the command line.
     pub is_profile_from_a_flag: bool,
     pub timeout: Duration,
 }
@@ -103,8 +105,12 @@ impl Conditions {
         }
     }
 
-    /// Returns how simulated servers exclude each other if they rely on the conditions `self`,
-    /// while the store really honours the conditions `honoured`.
+    /// Returns the method that keeps two simulated servers from holding the same lock. `self` is
+    /// what the servers rely on, and `honoured` is what the store really enforces.
+    ///
+    /// Without conditions, a server writes its lease, waits a random time (the jitter), and reads
+    /// the lease back. If the servers rely on more than the store enforces, the result is
+    /// `IgnoredCondition`.
     pub fn exclusion(self, honoured: Self) -> Exclusion {
         if self == Self::None {
             Exclusion::Jitter
