@@ -98,7 +98,8 @@ impl UploadLayout for UploadFolders {
             );
             (!matches!(address, Address::Disk(_))).then_some((why, address))
         };
-        let (why, address) = [&root.uploads, &root.locks].into_iter().find_map(of_another_server)?;
+        let (why, address) =
+            [&root.uploads, &root.locks].into_iter().find_map(of_another_server)?;
         Some(BlindSpot { why, workaround: Workaround::OpenAs(address.to_string()) })
     }
 }
