@@ -33,6 +33,7 @@ impl Process {
 impl Checkpoint for Process {
     /// Waits while the process is frozen. Fails if the process was killed.
     async fn pass(&self) -> Result<()> {
+        // We can get the read lock only when the process is not frozen. We need it only to wait.
         drop(self.frozen.read().await);
         if self.is_killed.load(Ordering::Relaxed) {
             return Err(Error::new(ErrorKind::Other, "the process was killed"));

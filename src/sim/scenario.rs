@@ -1,4 +1,8 @@
 //! The scenarios, and the participants that each scenario runs.
+//!
+//! A participant is a server, an operator or a sweeper. An operator takes holds, which are locks
+//! that keep servers away from an upload. A sweeper removes stale locks. Participants are numbered
+//! from 0, and the sweepers come last.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,10 +18,10 @@ use crate::engine::{RemovalOutcome, Sweep, SweepEvent};
 use crate::lock::{Mode, Span};
 use crate::store::{Error, ErrorKind, Exclusion, Result, Store};
 
-/// The number of extra participants in [`Scenario::Sweep`] that only sweep stale locks.
+/// The number of sweepers in [`Scenario::Sweep`]. They run in addition to the replicas.
 const SWEEPERS: usize = 2;
-/// The role of each replica in [`Scenario::Holds`]. `None` is a server. The list repeats if there
-/// are more replicas than entries.
+/// The role of each replica in [`Scenario::Holds`]. `Some` is an operator who takes that kind of
+/// holds, and `None` is a server. The list repeats if there are more replicas than entries.
 pub(super) const HOLDS_WORKLOADS: [Option<Workload>; 7] = [
     Some(Workload::Writes),
     Some(Workload::Reads),
@@ -69,13 +73,17 @@ impl Simulation {
         HOLDS_WORKLOADS[participant % HOLDS_WORKLOADS.len()]
     }
 
-    /// Returns how far the participant's clock is ahead, in milliseconds. The servers' clocks are
-    /// spread evenly over the scenario's skew, and the first server's clock is furthest behind.
+    /// Returns how many milliseconds the participant's clock is ahead. A negative value means that
+    /// the clock is behind.
+    ///
+    /// The scenario sets the difference between the slowest and the fastest server clock. The first
+    /// server has the slowest clock, and the other clocks follow in equal steps.
     pub(super) fn skew_ms(&self, participant: usize) -> i64 {
-        // An operator's clock gets a random error only at scale 1. The operator corrects its clock
-        // with the store's time, which has only whole seconds, and at a higher scale the safety
-        // margin is too small to cover that rounding.
-        if self.workload(participant).is_some() && self.scale <= 1 {
+        // An operator's clock gets a random error, but only if the run is not sped up (scale 1).
+        // The operator corrects its clock with the store's time, which is rounded to whole seconds.
+        // A faster run has a shorter safety margin, which cannot cover that rounding.
+        let is_operator = self.workload(participant).is_some();
+        if is_operator && self.scale <= 1 {
             let skew = Span(self.skew).millis();
             let seed = self.seed.wrapping_mul(1_000).wrapping_add(participant as u64);
             return fastrand::Rng::with_seed(seed).i64(-skew..=skew);
@@ -90,10 +98,12 @@ impl Simulation {
             _ => Duration::ZERO,
         };
         let spread = Span(spread / self.scale.max(1)).millis();
+        // The first replica gets `-spread / 2`, and the last replica gets `spread / 2`.
         spread * participant as i64 / (self.replicas as i64 - 1).max(1) - spread / 2
     }
 
-    /// Opens the store for each participant, and checks that it suits the scenario.
+    /// Opens the store once for each participant. Fails if the store lacks a feature that the
+    /// scenario needs.
     async fn open_all(&self, open: &Open<'_>) -> Result<Vec<Arc<Store>>> {
         let mut stores = Vec::new();
         for participant in 0..self.participants() {
@@ -104,6 +114,8 @@ impl Simulation {
         {
             let hint = "the holds scenario needs a store that supports shared and durable holds";
             let is_durable = true;
+            // `Mode::Option` is a shared hold that can be upgraded later. A durable hold is one
+            // that outlives its process.
             let supported = store.check_hold(Mode::Option, is_durable).await;
             supported.map_err(|error| error.with_hint(hint))?;
         }
@@ -118,8 +130,11 @@ impl Simulation {
         Ok(stores)
     }
 
-    /// Runs all servers, operators and sweepers until the time is up, and returns the history.
-    /// `exclusion` says how the store keeps two holders apart, and is only copied into the history.
+    /// Runs all servers, operators and sweepers until the run ends, and returns the history of what
+    /// they did.
+    ///
+    /// `exclusion` says how the store prevents two participants from holding the same lock. It does
+    /// not affect the run, and is only copied into the history.
     pub(super) async fn play(&self, open: &Open<'_>, exclusion: Exclusion) -> Result<History> {
         let mut stores = self.open_all(open).await?;
         let timing = stores.first().map(|store| store.profile().timing.clone()).unwrap_or_default();
@@ -154,7 +169,8 @@ impl Simulation {
     }
 }
 
-/// Sweeps the store repeatedly until the run ends, and records each removal.
+/// Runs the sweeper with the participant number `number`. It removes stale locks and stop signals
+/// again and again until the run ends, and records each removal.
 async fn sweep(stage: &Stage<'_>, number: usize, store: &Arc<Store>) {
     let mut sweep = Sweep {
         policy: stage.timing.policy(),
@@ -162,12 +178,14 @@ async fn sweep(stage: &Stage<'_>, number: usize, store: &Arc<Store>) {
         cancel: stage.end.clone(),
         ..Sweep::default()
     };
+    // A lock is stale as soon as nobody holds it. A stop signal is stale after one lease period.
     sweep.policy.lock_age = Duration::ZERO;
     sweep.policy.stop_age = stage.timing.lease;
     while !stage.end.is_cancelled() {
-        let on = |event: SweepEvent| {
+        let record_removal = |event: SweepEvent| {
             if let SweepEvent::Stale(permit, RemovalOutcome::Removed) = event {
                 let id = permit.artifact().id.as_ref();
+                // The id of a simulated upload is its number in hexadecimal.
                 let upload = id.and_then(|id| usize::from_str_radix(id.as_str(), 16).ok());
                 stage.recorder.record(
                     number,
@@ -177,7 +195,7 @@ async fn sweep(stage: &Stage<'_>, number: usize, store: &Arc<Store>) {
                 );
             }
         };
-        sweep.run(store, on).await;
+        sweep.run(store, record_removal).await;
         stage.rest(stage.random.between(stage.timing.retry / 4, stage.timing.retry)).await;
     }
 }

@@ -1,5 +1,5 @@
-//! A temporary folder or prefix inside a real store. No server uses it, and it is removed after the
-//! run.
+//! A temporary folder or key prefix inside a real store, where a simulation keeps its locks. No
+//! real server uses it, and it is removed after the simulation.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -13,14 +13,15 @@ use crate::providers::java::s3::Conditions;
 use crate::store::{Address, Error, ErrorKind, Options, Registry, Result};
 use crate::sys::{Worker, cannot_open};
 
-/// The start of the name of the temporary folder or prefix. The name starts with a dot, because
-/// servers and `ls` never treat a name with a leading dot as an upload.
+/// The name of each temporary folder or prefix starts with this text. The leading dot matters:
+/// servers and `tuslock ls` never treat a name that starts with a dot as an upload.
 const PREFIX: &str = ".tuslock-simulate-";
-/// How many times the cleanup lists the temporary prefix and removes what it finds. Once is not
-/// enough on Azure, where one round breaks the lease of a crashed replica and the next round
-/// deletes its blob.
+/// How many times the cleanup lists the temporary prefix and removes what it finds. One round is
+/// not enough on Azure. There, the first round only ends the lease of a crashed replica, and the
+/// next round deletes the blob.
 const CLEANING_ROUNDS: usize = 4;
 
+/// The temporary store of one simulation. Call [`Scratch::remove`] to delete it.
 pub(super) struct Scratch<'a> {
     pub address: Address,
     registry: &'a Registry,
@@ -46,9 +47,9 @@ impl<'a> Scratch<'a> {
             scan(&store, Policy::default()).try_next().await?;
         } else {
             let path = within.require_folder()?.to_owned();
-            let made = scratch.worker(&path).run(move || make_folder(&path)).await?;
-            scratch.address = scratch.address.map_folder(|_| made.join("locks"));
-            scratch.folder = Some(made);
+            let created = scratch.worker(&path).run(move || make_folder(&path)).await?;
+            scratch.address = scratch.address.map_folder(|_| created.join("locks"));
+            scratch.folder = Some(created);
         }
         Ok(scratch)
     }
@@ -65,24 +66,28 @@ impl<'a> Scratch<'a> {
             Error::new(ErrorKind::Other, format!("cannot remove {}: {cause}", self.address))
                 .with_hint("delete it by hand; nothing uses it")
         };
+        // `removed` has two possible errors: one from the worker, such as a timeout, and one from
+        // the removal itself.
         if let Some(folder) = self.folder.clone() {
             let removed = self.worker(&folder).run(move || Ok(fs::remove_dir_all(folder))).await;
             return removed.map_err(|cause| failed(&cause))?.map_err(|cause| failed(&cause));
         }
-        // All replicas have stopped, so unconditional deletes are safe.
-        let mut plain = self.options.clone();
-        Conditions::None.store_in(&mut plain.settings);
-        let store = self.registry.open(&self.address, &plain).await?;
+        // All replicas have stopped, so nobody can take a lock while we delete it. We therefore
+        // turn off S3's conditional requests.
+        let mut unconditional = self.options.clone();
+        Conditions::None.store_in(&mut unconditional.settings);
+        let store = self.registry.open(&self.address, &unconditional).await?;
         for _ in 0..CLEANING_ROUNDS {
-            let left: Vec<Finding> = scan(&store, Policy::default())
+            let remaining: Vec<Finding> = scan(&store, Policy::default())
                 .try_concat()
                 .await
                 .map_err(|cause| failed(&cause))?;
-            if left.is_empty() {
+            if remaining.is_empty() {
                 return Ok(());
             }
+            // A forced permit allows the removal even if the lock still looks held.
             let permits: Vec<_> =
-                left.into_iter().map(|it| Permit::forced(it.artifact, it.verdict)).collect();
+                remaining.into_iter().map(|it| Permit::forced(it.artifact, it.verdict)).collect();
             join_all(permits.iter().map(|permit| store.remove(permit))).await;
         }
         Err(failed(&"some objects remain after several attempts"))
@@ -92,12 +97,12 @@ impl<'a> Scratch<'a> {
 /// Creates a folder with a random name in `within`, with a subfolder `locks`. Returns the path of
 /// the outer folder.
 fn make_folder(within: &Path) -> Result<PathBuf> {
-    let made = tempfile::Builder::new().prefix(PREFIX).tempdir_in(within).map_err(|cause| {
+    let created = tempfile::Builder::new().prefix(PREFIX).tempdir_in(within).map_err(|cause| {
         // If the store's folder is missing, report that error. The original error would name our
         // random folder instead.
         cannot_open(within, &within.metadata().err().unwrap_or(cause))
     })?;
-    let locks = made.path().join("locks");
+    let locks = created.path().join("locks");
     fs::create_dir(&locks).map_err(|cause| cannot_open(&locks, &cause))?;
-    Ok(made.keep())
+    Ok(created.keep())
 }

@@ -1,4 +1,6 @@
 //! The state that all participants (servers, operators and sweepers) of one run share.
+//!
+//! A run can be sped up. Its `scale` says how many times faster it is than real servers.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -16,8 +18,9 @@ use crate::store::{Node, Result, Store};
 
 /// The default length of a run at scale 1. At scale 10, the run takes 8 s.
 const DEFAULT_DURATION: Duration = Duration::from_secs(80);
-/// An operator crashes or freezes about once in this many lease periods. Faults must be rare,
-/// because each one blocks the upload for a whole lease period.
+/// The time between two operator faults (crashes or freezes), counted in lease periods. A lease
+/// period is how long a lock lasts without renewal. Faults must be rare, because each one blocks
+/// the upload for a whole lease period.
 const LEASES_PER_FAULT: u32 = 3;
 
 /// A function that opens the store for the participant with the given number. Each call acts like a
@@ -30,8 +33,9 @@ pub(super) struct Stage<'a> {
     pub open: &'a Open<'a>,
     pub timing: Timing,
     pub recorder: Recorder,
+    /// The source of random numbers. The same seed always gives the same numbers.
     pub random: Node,
-    /// Cancelled when the run is over.
+    /// This token is cancelled when the run is over.
     pub end: CancellationToken,
     locks_taken: AtomicU64,
     /// When the next operator should crash or freeze, as a time since the start of the run.
@@ -44,6 +48,8 @@ pub(super) fn upload_id(upload: usize) -> UploadId {
 }
 
 impl<'a> Stage<'a> {
+    /// Creates the shared state at the start of a run, and picks a random time for the first
+    /// operator crash or freeze.
     pub fn new(simulation: &'a Simulation, open: &'a Open<'a>, timing: Timing) -> Self {
         let random = Node::simulated(simulation.seed.wrapping_add(1));
         let first_fault = random.between(Duration::ZERO, timing.lease * LEASES_PER_FAULT);
@@ -59,21 +65,23 @@ impl<'a> Stage<'a> {
         }
     }
 
-    /// Ends the run once its time is up.
+    /// Waits for the planned length of the run, and then tells all participants to stop.
     pub async fn end_on_time(&self) {
         let duration = self.simulation.duration.unwrap_or_else(|| self.default_duration());
         self.rest(duration).await;
         self.end.cancel();
     }
 
-    /// Returns the length of a run when none was given. A scenario with crashes or pauses must last
-    /// longer than a lease, so that another replica can take the lock over. This matters on Azure,
-    /// where a lease cannot be scaled below 15 s.
+    /// Returns the length of a run if the user gave none.
+    ///
+    /// A scenario with crashes or pauses must last longer than a lease, so that the lease can
+    /// expire and another replica can take the lock. This matters on Azure, where a lease lasts at
+    /// least 15 s even in a run that is sped up.
     fn default_duration(&self) -> Duration {
         let usual = DEFAULT_DURATION / self.simulation.scale.max(1);
-        let awaits_expiry =
+        let lease_must_expire =
             self.simulation.scenario.has_crashes() || self.simulation.scenario == Scenario::Pause;
-        if awaits_expiry { usual.max(self.timing.lease * 4 / 3) } else { usual }
+        if lease_must_expire { usual.max(self.timing.lease * 4 / 3) } else { usual }
     }
 
     /// Sleeps for `time`, or until the run ends if that is sooner.
@@ -81,7 +89,7 @@ impl<'a> Stage<'a> {
         self.end.run_until_cancelled(sleep(time)).await;
     }
 
-    /// Returns a random duration for one read-modify-write.
+    /// Returns a random duration for the simulated work between reading an upload and writing it.
     pub fn work_time(&self) -> Duration {
         let longest =
             (self.simulation.work / self.simulation.scale.max(1)).max(Duration::from_millis(5));

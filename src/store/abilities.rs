@@ -8,10 +8,11 @@ use super::{Check, Removal};
 use crate::error::{Batches, ErrorKind, Result};
 use crate::lock::{BlindSpot, PruneEvidence, PrunePermit, Trouble, Upload, UploadId};
 
-/// An id that a listing has found, with the upload or the error from reading it.
+/// One item in a listing of uploads: the upload's id, and the result of reading that upload.
 pub type ListedUpload = (UploadId, Result<Upload>);
 
-/// Stop signals, which ask the holder of an upload to release its lock.
+/// Reads and writes stop signals. A stop signal is an entry in the store that asks the holder of an
+/// upload's lock to release that lock.
 #[async_trait]
 pub trait StopSignals: Send + Sync {
     /// Whether the upload has a stop signal.
@@ -24,20 +25,25 @@ pub trait StopSignals: Send + Sync {
     async fn remove_signal(&self, id: &UploadId) -> Result<()>;
 }
 
-/// Reads the uploads themselves, without locking them.
+/// Reads information about the uploads, such as their progress, without locking them.
 #[async_trait]
 pub trait Uploads: Send + Sync {
-    /// Reads one upload. `None` if there is no such upload.
+    /// Reads one upload. Returns `None` if there is no such upload.
     ///
-    /// Build its info with [`UploadInfo::with_metadata`](crate::lock::UploadInfo::with_metadata) and
-    /// [`with_owner_key`](crate::lock::UploadInfo::with_owner_key), which hide the secrets in them.
+    /// An implementation should build the upload's info with
+    /// [`UploadInfo::with_metadata`](crate::lock::UploadInfo::with_metadata) and
+    /// [`with_owner_key`](crate::lock::UploadInfo::with_owner_key). Those methods hide any secrets
+    /// in the metadata and the owner key.
     async fn upload(&self, id: &UploadId) -> Result<Option<Upload>>;
 
     /// Lists the ids of all uploads.
     fn upload_ids(&self) -> Batches<UploadId>;
 
     /// Reads every upload, with up to `concurrency` reads at once. Override this if the store has a
-    /// faster way than reading one upload after another.
+    /// faster way than reading each upload separately.
+    ///
+    /// If the store is unavailable, the stream yields an error. Any other read error is returned
+    /// together with the upload's id. An upload that no longer exists is skipped.
     fn uploads(&self, concurrency: usize) -> BoxStream<'_, Result<Vec<ListedUpload>>> {
         let read = move |id: UploadId| async move {
             match self.upload(&id).await {
@@ -50,16 +56,18 @@ pub trait Uploads: Send + Sync {
     }
 }
 
-/// Deletes uploads.
+/// Deletes abandoned uploads for the `prune` command.
 #[async_trait]
 pub trait Pruning: Send + Sync {
-    /// Reads everything that decides whether the upload may be deleted. `None` if there is no such
-    /// upload.
+    /// Reads all the facts that we need to decide whether the upload may be deleted. Returns `None`
+    /// if there is no such upload.
     async fn read_for_prune(&self, id: &UploadId) -> Result<Option<PruneEvidence>>;
 
-    /// Deletes an upload if the permit still covers it and no request is using it. If the process
-    /// is killed at any step, a later prune must be able to finish the deletion or restore the
-    /// upload.
+    /// Deletes the upload that `permit` names, if the upload has not changed since the permit was
+    /// created and no request is using it.
+    ///
+    /// The process may be killed at any step. A later prune must then be able to finish the
+    /// deletion or restore the upload.
     async fn delete_upload(&self, permit: &PrunePermit) -> Result<Removal>;
 
     /// Restores an upload whose deletion was interrupted. A prune moves an upload out of its normal
@@ -86,14 +94,15 @@ pub trait Diagnostics: Send + Sync {
         Ok(Vec::new())
     }
 
-    /// Finds a problem that prevents the servers from writing the upload's lock, such as a full
-    /// disk.
+    /// Looks for a problem that prevents the servers from writing the upload's lock, such as a full
+    /// disk. Returns `None` if it finds no problem.
     async fn trouble(&self, _id: &UploadId) -> Result<Option<Trouble>> {
         Ok(None)
     }
 
-    /// Checks whether the upload belongs to a server whose locks are not visible in this store.
-    /// Without an id, checks the whole store.
+    /// Checks whether the upload belongs to a server whose locks we cannot see in this store. If
+    /// `_id` is `None`, checks the whole store. Returns `None` if there is no sign of such a
+    /// server.
     async fn blind_spot(&self, _id: Option<&UploadId>) -> Result<Option<BlindSpot>> {
         Ok(None)
     }

@@ -29,7 +29,7 @@ pub enum Address {
 }
 
 impl Address {
-    /// The folder, if this is the address of one.
+    /// Returns the path of the folder, or `None` for a bucket address.
     pub fn folder(&self) -> Option<&Path> {
         match self {
             Self::Disk(path) | Self::Folder { path, .. } => Some(path),
@@ -37,7 +37,7 @@ impl Address {
         }
     }
 
-    /// The bucket and the prefix, if this is an address in a bucket.
+    /// Returns the bucket name and the key prefix, or `None` for a folder address.
     pub fn bucket(&self) -> Option<(&str, &str)> {
         match self {
             Self::Bucket { bucket, prefix, .. } => Some((bucket, prefix)),
@@ -45,7 +45,8 @@ impl Address {
         }
     }
 
-    /// The same address, with its folder replaced by the result of `change`.
+    /// Replaces the folder's path with the result of `change`. A bucket address is returned
+    /// unchanged.
     pub(crate) fn map_folder(mut self, change: impl FnOnce(&Path) -> PathBuf) -> Self {
         if let Self::Disk(path) | Self::Folder { path, .. } = &mut self {
             *path = change(path);
@@ -53,20 +54,21 @@ impl Address {
         self
     }
 
-    /// Returns the folder, or fails if this is a bucket address. A provider that uses folders calls
-    /// this on the address that it gets from the registry.
+    /// Returns the path of the folder, or fails if this is a bucket address. Code that supports
+    /// only folders calls this when it opens a store.
     pub fn require_folder(&self) -> Result<&Path> {
-        self.folder().ok_or_else(|| self.is_not("a folder"))
+        self.folder().ok_or_else(|| self.wrong_kind_error("a folder"))
     }
 
-    /// Returns the bucket and the prefix, or fails if this is a folder address. A provider that
-    /// uses buckets calls this on the address that it gets from the registry.
+    /// Returns the bucket name and the key prefix, or fails if this is a folder address. Code that
+    /// supports only buckets calls this when it opens a store.
     pub fn require_bucket(&self) -> Result<(&str, &str)> {
-        self.bucket().ok_or_else(|| self.is_not("a bucket"))
+        self.bucket().ok_or_else(|| self.wrong_kind_error("a bucket"))
     }
 
-    /// Builds the error which says that this is not the address of `what`, such as "a folder".
-    fn is_not(&self, what: &str) -> Error {
+    /// Builds the error for an address of the wrong kind. `what` is the kind that the caller needs,
+    /// such as "a folder".
+    fn wrong_kind_error(&self, what: &str) -> Error {
         Error::new(ErrorKind::Invalid, format!("{self} is not the address of {what}"))
     }
 }

@@ -1,4 +1,4 @@
-//! The findings of `doctor`.
+//! The results of the `doctor` command, which checks whether locking works on a store.
 
 use super::Error;
 
@@ -6,7 +6,7 @@ use super::Error;
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Check {
-    /// A short, stable name.
+    /// A short name that identifies the check and does not change.
     pub name: &'static str,
     /// Whether the check passed.
     pub status: Status,

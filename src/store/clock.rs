@@ -14,7 +14,9 @@ use crate::lock::{Span, Timestamp};
 /// system's clock and random numbers.
 #[derive(Clone, Debug, Default)]
 pub struct Node {
+    /// `None` for a real process, which uses the system's clock and random numbers.
     simulation: Option<Arc<Simulation>>,
+    /// The number of milliseconds that this node adds to the time. It can be negative.
     skew_ms: i64,
 }
 
@@ -26,6 +28,7 @@ struct Simulation {
 }
 
 impl Node {
+    /// The time at which every simulation starts.
     const SIMULATED_EPOCH: Timestamp = Timestamp::from_millis(1_800_000_000_000);
 
     /// Creates a node for a simulation. The node uses tokio's clock, which can be virtual, and the
@@ -42,7 +45,7 @@ impl Node {
         Self { skew_ms: millis, ..self.clone() }
     }
 
-    /// The time by this node's clock.
+    /// Returns the current time on this node's clock.
     pub fn now(&self) -> Timestamp {
         let now = match &self.simulation {
             Some(simulation) => Self::SIMULATED_EPOCH + simulation.started.elapsed(),
@@ -51,7 +54,7 @@ impl Node {
         now.shifted(self.skew_ms)
     }
 
-    /// A random UUID.
+    /// Returns a random UUID. In a simulation, the UUID comes from the seeded generator.
     pub fn uuid(&self) -> Uuid {
         let Some(simulation) = &self.simulation else { return Uuid::new_v4() };
         let bits = simulation.random.lock().u128(..);
@@ -60,6 +63,7 @@ impl Node {
 
     /// A random number from 0 to 1.
     pub(crate) fn fraction(&self) -> f64 {
+        // The first field of a random UUID is 32 random bits.
         f64::from(self.uuid().as_fields().0) / f64::from(u32::MAX)
     }
 
@@ -100,8 +104,11 @@ impl StoreClock {
         &self.node
     }
 
-    /// Records the time that the store has just `reported`. That time may be rounded down by up to
-    /// `resolution`, so a difference that rounding can explain counts as zero.
+    /// Updates the measured clock difference. `reported` is the time that the store has just given
+    /// us.
+    ///
+    /// The store may round its time down by up to `resolution`. If the store's time is behind ours
+    /// by no more than that, we record a difference of zero.
     pub fn observe(&self, reported: Timestamp, resolution: Duration) {
         let offset = reported.millis().saturating_sub(self.node.now().millis());
         let agrees = (-Span(resolution).millis()..=0).contains(&offset);
@@ -134,14 +141,14 @@ impl StoreClock {
         self.offset_ms.load(Ordering::Relaxed)
     }
 
-    /// The earlier of our time and the store's time. Use this to decide whether a lease has
-    /// expired, so that a fast clock cannot make a valid lease look expired.
+    /// Returns our time or the store's time, whichever is earlier. Use this to decide whether a
+    /// lease has expired, so that a fast clock cannot make a valid lease look expired.
     pub fn earliest(&self) -> Timestamp {
         self.node.now().shifted(self.offset_ms().min(0))
     }
 
-    /// The later of our time and the store's time. Use this to compute when our own lease expires,
-    /// so that a slow clock cannot shorten the lease.
+    /// Returns our time or the store's time, whichever is later. Use this to compute when our own
+    /// lease expires, so that a slow clock cannot shorten the lease.
     pub fn latest(&self) -> Timestamp {
         self.node.now().shifted(self.offset_ms().max(0))
     }

@@ -1,4 +1,9 @@
 //! [`Store`] and [`View`], which combine a store's locks with its optional abilities.
+//!
+//! Terms in this file: an artifact is one entry in a store, such as a lock or a stop signal. A stop
+//! signal asks the holder of a lock to release it. A hold is a lock that an operator takes. Several
+//! operators can share a hold, so the lock records a list of its owners. A permit is the permission
+//! to remove one thing, based on an earlier read of it.
 
 use std::ops::Deref;
 use std::sync::Arc;
@@ -30,12 +35,14 @@ pub struct View {
     shared_holds: Option<Arc<dyn SharedHolds>>,
     pruning: Option<Arc<dyn Pruning>>,
     diagnostics: Arc<dyn Diagnostics>,
-    /// Limits the concurrent calls to the store, and lets a simulation delay or fail them. Listings
-    /// bypass this, because a listing limits its own concurrency and is safe to drop at any time.
+    /// Calls to the store go through `gate.pass`, which limits how many run at once and lets a
+    /// simulation delay or fail them. Listings do not use the gate, because a listing limits its
+    /// own concurrency and is safe to drop at any time.
     gate: Gate,
 }
 
-/// An open store. It dereferences to its [`View`], so it can be passed wherever a view is wanted.
+/// An open store that can be read and changed. It dereferences to its [`View`], so you can pass it
+/// to any function that needs a view.
 #[derive(Clone)]
 pub struct Store(View);
 
@@ -45,7 +52,7 @@ struct NoDiagnostics;
 impl Diagnostics for NoDiagnostics {}
 
 impl View {
-    /// Describes the store and its behaviour.
+    /// Returns the description of the store and its behaviour.
     pub fn profile(&self) -> &Profile {
         self.locks.profile()
     }
@@ -55,17 +62,18 @@ impl View {
         self.locks.clock()
     }
 
-    /// Reads every artifact.
+    /// Lists the artifacts (locks, stop signals and similar entries) of the whole store. `depth`
+    /// says whether the store may skip those that are too new to remove.
     pub fn scan(&self, depth: Depth) -> Scan {
         self.locks.scan(depth)
     }
 
-    /// Reads the artifacts of one upload.
+    /// Reads the artifacts (locks, stop signals and similar entries) of one upload.
     pub async fn inspect(&self, id: &UploadId) -> Result<Vec<Artifact>> {
         self.gate.pass(self.locks.inspect(id)).await
     }
 
-    /// Whether a holder can be asked to release its lock.
+    /// Whether this kind of store supports stop signals, which ask a holder to release its lock.
     pub fn has_stop_signals(&self) -> bool {
         self.stop_signals.is_some()
     }
@@ -100,14 +108,14 @@ impl View {
         self.gate.pass(self.diagnostics.checks()).await
     }
 
-    /// Finds a problem that prevents the servers from writing the upload's lock, such as a full
-    /// disk.
+    /// Looks for a problem that prevents the servers from writing the upload's lock, such as a full
+    /// disk. Returns `None` if it finds no problem.
     pub(crate) async fn trouble(&self, id: &UploadId) -> Result<Option<Trouble>> {
         self.gate.pass(self.diagnostics.trouble(id)).await
     }
 
-    /// Checks whether the upload belongs to a server whose locks are not visible in this store.
-    /// Without an id, checks the whole store.
+    /// Checks whether the upload belongs to a server whose locks we cannot see in this store. If
+    /// `id` is `None`, checks the whole store. Returns `None` if there is no sign of such a server.
     pub(crate) async fn blind_spot(&self, id: Option<&UploadId>) -> Result<Option<BlindSpot>> {
         self.gate.pass(self.diagnostics.blind_spot(id)).await
     }
@@ -117,8 +125,8 @@ impl View {
         self.pruning().map(drop)
     }
 
-    /// Reads everything that decides whether the upload may be deleted. `None` if there is no such
-    /// upload.
+    /// Reads all the facts that we need to decide whether the upload may be deleted. Returns `None`
+    /// if there is no such upload.
     pub(crate) async fn read_for_prune(&self, id: &UploadId) -> Result<Option<PruneEvidence>> {
         self.gate.pass(self.pruning()?.read_for_prune(id)).await
     }
@@ -178,13 +186,14 @@ impl Store {
         Self(View { uploads: Some(Arc::new(uploads)), ..self.0 })
     }
 
-    /// Adds shared and durable holds.
+    /// Adds support for holds that several operators share, and for durable holds, which outlive
+    /// the process that took them.
     #[must_use]
     pub fn with_shared_holds(self, holds: impl SharedHolds + 'static) -> Self {
         Self(View { shared_holds: Some(Arc::new(holds)), ..self.0 })
     }
 
-    /// Adds the ability to delete uploads. A prune also needs [`Store::with_uploads`].
+    /// Adds the ability to delete uploads. The `prune` command also needs [`Store::with_uploads`].
     #[must_use]
     pub fn with_pruning(self, pruning: impl Pruning + 'static) -> Self {
         Self(View { pruning: Some(Arc::new(pruning)), ..self.0 })
@@ -196,7 +205,8 @@ impl Store {
         Self(View { diagnostics: Arc::new(diagnostics), ..self.0 })
     }
 
-    /// Limits how many calls run at once, and how long we wait for a store that is down.
+    /// Adds limits on how many calls run at once, and on how long we wait for a store that is down.
+    /// `interrupt` is cancelled when the program is asked to exit.
     pub(super) fn throttled(mut self, interrupt: CancellationToken) -> Self {
         self.0.gate.throttle = Some(Arc::new(Throttle::new(self.profile(), interrupt)));
         self
@@ -219,15 +229,17 @@ impl Store {
     /// automatically: use a [`Locker`](crate::engine::Locker) for that.
     pub async fn try_acquire(&self, id: &UploadId) -> Outcome<Box<dyn HeldLock>> {
         let taken = self.gate.pass(self.locks.try_acquire(id, Taker::Server)).await?;
-        Ok(taken.map(|lock| self.gated(lock)))
+        Ok(taken.map(|lock| self.with_call_limits(lock)))
     }
 
-    /// Removes an artifact if the permit still covers it.
+    /// Removes the artifact that `permit` names. First reads the artifact again, and keeps it if
+    /// the permit is no longer valid for it.
     pub async fn remove(&self, permit: &Permit) -> Result<Removal> {
         self.gate.pass(self.locks.remove(permit)).await
     }
 
-    /// Removes each artifact whose permit still covers it, and returns one result for each permit.
+    /// Like [`Store::remove`] for several permits. Returns one result for each permit. If the whole
+    /// call fails, every result is that error.
     pub(crate) async fn remove_all(&self, permits: &[Permit]) -> Vec<Result<Removal>> {
         let results = self.gate.pass(async { Ok(self.locks.remove_all(permits).await) }).await;
         results.unwrap_or_else(|error| vec![Err(error); permits.len()])
@@ -250,8 +262,9 @@ impl Store {
         self.gate.pass(self.locks.guards_takeover()).await
     }
 
-    /// Writes the upload's stop signal, as a server does when a client resumes. This interrupts
-    /// even a healthy request. An operator's tool should use a [`Release`](crate::engine::Release).
+    /// Writes the upload's stop signal, as a server does when a client resumes. The signal also
+    /// interrupts a request that is working normally, so a tool for operators should use
+    /// [`Release`](crate::engine::Release) instead.
     pub async fn request_stop(&self, id: &UploadId) -> Result<()> {
         let Some(signals) = &self.stop_signals else {
             return Err(Error::new(ErrorKind::Unsupported, "this server has no stop signal"));
@@ -265,8 +278,10 @@ impl Store {
         self.gate.pass(signals.remove_signal(id)).await
     }
 
-    /// Fails unless the store supports this kind of hold, and the hold would block the servers.
+    /// Checks that the store supports a hold in `mode`, and that the hold would block the servers.
+    /// Fails otherwise. `is_durable` says whether the hold must outlive this process.
     pub(crate) async fn check_hold(&self, mode: Mode, is_durable: bool) -> Result<()> {
+        // A shared or durable hold works only if the store can record the owners of a lock.
         let needs_owners = mode != Mode::Write || is_durable;
         if needs_owners {
             self.shared_holds()?;
@@ -282,8 +297,10 @@ impl Store {
         self.gate.pass(self.shared_holds()?.check_locks_last(ids, until)).await
     }
 
-    /// Tries once to take the upload's lock for `owner`. `owner.session` must be set, because it
-    /// identifies the process that will renew the lock.
+    /// Tries once to take the upload's lock for `owner`. If the store cannot record owners, takes
+    /// an ordinary exclusive lock.
+    ///
+    /// `owner.session` must be set, because it identifies the process that will renew the lock.
     pub(crate) async fn try_hold(
         &self,
         id: &UploadId,
@@ -294,7 +311,7 @@ impl Store {
             Some(holds) => holds.try_join(self.applicant(holds, id, owner), taker),
             None => self.locks.try_acquire(id, taker),
         };
-        Ok(self.gate.pass(attempt).await?.map(|lock| self.gated(lock)))
+        Ok(self.gate.pass(attempt).await?.map(|lock| self.with_call_limits(lock)))
     }
 
     /// Tries once to add `owner` to the queue of operators who are waiting for the upload's lock.
@@ -306,14 +323,15 @@ impl Store {
     ) -> Result<Option<Box<dyn HeldLock>>> {
         let Some(holds) = &self.shared_holds else { return Ok(None) };
         let place = self.gate.pass(holds.try_queue(self.applicant(holds, id, owner))).await?;
-        Ok(place.map(|place| self.gated(place)))
+        Ok(place.map(|place| self.with_call_limits(place)))
     }
 
-    /// Returns a handle that renews and releases an existing hold, without contacting the store.
-    /// This process must already be recorded in the hold's owner list, under `token`.
+    /// Returns a handle that can renew and release an existing hold. Creating the handle does not
+    /// contact the store. The hold's owner list must already contain `token`, which identifies this
+    /// process.
     pub(crate) fn attached_hold(&self, id: &UploadId, token: &str) -> Result<Box<dyn HeldLock>> {
         let owners = self.owners_of(self.shared_holds()?, id);
-        Ok(self.gated(Box::new(JoinedHold { owners, token: token.into() })))
+        Ok(self.with_call_limits(Box::new(JoinedHold { owners, token: token.into() })))
     }
 
     /// Changes the owner list of the upload's lock, in one atomic step.
@@ -321,7 +339,8 @@ impl Store {
         self.gate.pass(self.shared_holds()?.change_owners(id, change)).await
     }
 
-    /// Like [`Store::change_owners`], but tries again while the lock's mutex is busy.
+    /// Like [`Store::change_owners`], but tries again for a limited time while another process is
+    /// changing the same lock.
     pub(crate) async fn change_owners_with_retries(
         &self,
         id: &UploadId,
@@ -362,7 +381,8 @@ impl Store {
         })
     }
 
-    /// Builds the request of `owner` to join the owners of the upload's lock.
+    /// Builds the [`Applicant`] with which `owner` can join the owners of the upload's lock, or
+    /// wait in its queue.
     fn applicant(&self, holds: &Arc<dyn SharedHolds>, id: &UploadId, owner: Owner) -> Applicant {
         Applicant { owners: self.owners_of(holds, id), owner }
     }
@@ -377,9 +397,9 @@ impl Store {
         }
     }
 
-    /// Wraps `lock` so that its renewals and its release have the same limits as other calls to
-    /// this store. See [`Gate`].
-    fn gated(&self, lock: Box<dyn HeldLock>) -> Box<dyn HeldLock> {
+    /// Wraps `lock` so that its `renew` and `release` calls go through the [`Gate`]. They then have
+    /// the same limits as other calls to this store.
+    fn with_call_limits(&self, lock: Box<dyn HeldLock>) -> Box<dyn HeldLock> {
         Box::new(Gated { lock, gate: self.gate.clone() })
     }
 }

@@ -1,4 +1,10 @@
 //! The trait for a lock that this process holds, and its implementation for stores that use leases.
+//!
+//! A lease is a lock that expires unless its holder renews it. A store may protect each lease with
+//! a mutex, which a process takes for a moment while it changes the lease.
+//!
+//! An `Outcome` has two levels. The outer error means that the store failed. The inner error means
+//! that the store works, but refused the operation.
 
 use std::fs::File;
 use std::sync::Arc;
@@ -10,8 +16,8 @@ use super::Node;
 use crate::error::{Outcome, granted};
 use crate::lock::{LeaseIntent, OwnerChange, Refusal, Timing, UploadId};
 
-/// A lock that we hold. Dropping this value has the same effect as a crash: the only locks that are
-/// released are those that the kernel releases when a file is closed.
+/// A lock that we hold. Dropping this value has the same effect as a crash: the lock stays in the
+/// store. The exception is a kernel lock, which the kernel releases when its file is closed.
 #[async_trait]
 pub trait HeldLock: Send {
     /// Whether the lock expires after [`Timing::lease`] unless it is renewed. A lock that does not
@@ -26,30 +32,32 @@ pub trait HeldLock: Send {
         Vec::new()
     }
 
-    /// Checks that the lock is still ours, and extends it. The engine tries again after
-    /// [`Refusal::Busy`]. Any other refusal means that the lock is lost.
+    /// Checks that the lock is still ours, and extends it. After [`Refusal::Busy`], the caller
+    /// tries again. Any other refusal means that the lock is lost.
     async fn renew(&mut self) -> Outcome;
 
-    /// Checks that the lock is still ours, and releases it. The engine tries again after
-    /// [`Refusal::Busy`].
+    /// Checks that the lock is still ours, and releases it. After [`Refusal::Busy`], the caller
+    /// tries again.
     async fn release(&mut self) -> Outcome;
 }
 
-/// If `outcome` says that the lock's mutex is busy and there is time left, sleeps and returns
-/// `true`. The caller should then try again.
+/// Decides whether the caller should try an operation again. If so, sleeps and returns `true`.
+/// `outcome` is the result of the last attempt, and `started` is when the first attempt began.
 ///
-/// We keep trying until the mutex is old enough to be removed as stale. Giving up at once would
-/// leave the upload blocked until the lease expires.
+/// We try again only if another process has the lock's mutex, and only for four times
+/// `timing.grace`. That is long enough for an abandoned mutex to become stale and be removed. If we
+/// gave up at once, the upload would stay blocked until the lease expires.
 pub(super) async fn pause_if_busy(outcome: &Outcome, started: Instant, timing: &Timing) -> bool {
     let waited = started.elapsed();
     let tries_again = matches!(outcome, Ok(Err(Refusal::Busy))) && waited < timing.grace * 4;
     if tries_again {
+        // The pause grows with the time that we have waited, up to `timing.retry`.
         sleep((waited / 2).clamp(timing.retry / 40, timing.retry)).await;
     }
     tries_again
 }
 
-/// Releases `lock`, and tries again while the lock's mutex is busy.
+/// Releases `lock`. Tries again for a limited time while another process has the lock's mutex.
 pub async fn release_with_retries(lock: &mut dyn HeldLock, timing: &Timing) -> Outcome {
     let started = Instant::now();
     loop {
@@ -70,15 +78,17 @@ pub trait LeaseStore: Clone + Send + Sync + 'static {
     /// and does that. Nobody else may change the lease between the read and the write.
     async fn transact(&self, id: &UploadId, intent: LeaseIntent) -> Outcome;
 
-    /// Tries once to take the upload's lease. `node` makes the random id of the new holder.
+    /// Tries once to take the upload's lease. `node` is the source of random numbers, from which we
+    /// generate the id of the new holder.
     async fn acquire_lease(&self, id: &UploadId, node: &Node) -> Outcome<Box<dyn HeldLock>> {
         let holder = node.uuid().to_string();
+        // `granted!` returns early if the store refused.
         granted!(self.transact(id, LeaseIntent::Acquire(holder.clone())).await?);
         Ok(Ok(Box::new(HeldLease { store: self.clone(), id: id.clone(), holder })))
     }
 
-    /// Changes the owner list in the upload's lease. If there is no lease yet, `node` generates the
-    /// holder id for a new one.
+    /// Changes the list of operators who own the upload's lease. If there is no lease yet, the new
+    /// lease gets a random holder id, which `node` generates.
     async fn change_lease_owners(
         &self,
         id: &UploadId,

@@ -1,5 +1,8 @@
 //! Shared holds: the trait that a store implements, and the code that joins, renews and leaves a
 //! hold. That code is the same for every store.
+//!
+//! A hold is a lock that an operator takes to keep servers away from an upload. The operators who
+//! share a hold are its owners, and the lock stores a list of them.
 
 use std::sync::Arc;
 
@@ -9,8 +12,9 @@ use super::{HeldLock, StoreClock, Taker};
 use crate::error::{Outcome, Result, granted};
 use crate::lock::{Mode, Owner, OwnerChange, Session, Timestamp, Timing, UploadId};
 
-/// Locks that record their owners. Operators can share such a lock, and it can outlive their
-/// processes. Without this ability, a hold is exclusive and ends with its process.
+/// The ability of a store to record the owners of a lock. Operators can then share a lock, and the
+/// lock can outlive their processes. Without this ability, a hold is exclusive and ends with its
+/// process.
 #[async_trait]
 pub trait SharedHolds: Send + Sync {
     /// Changes the owner list of the upload's lock, in one atomic step.
@@ -28,14 +32,18 @@ pub trait SharedHolds: Send + Sync {
         Ok(())
     }
 
-    /// Tries once to make `applicant` an owner of the upload's lock. Override this if your store
-    /// must take a second lock, besides the one with the owner list, to block its servers.
+    /// Tries once to make `applicant` an owner of the upload's lock.
+    ///
+    /// Override this if the lock with the owner list is not enough to block your servers, so that
+    /// your store must also take a second lock.
     async fn try_join(&self, applicant: Applicant, _taker: Taker) -> Outcome<Box<dyn HeldLock>> {
         applicant.join().await
     }
 
-    /// Tries once to add `applicant`, whose attempt to join was refused, to the upload's queue.
-    /// Operators who ask later must then wait behind the applicant. Returns `None` if there is no
+    /// Tries once to add `applicant` to the queue for the upload's lock. This is called after an
+    /// attempt to join was refused. Operators who ask later must then wait behind the applicant.
+    ///
+    /// Returns a handle that renews or removes the queue entry. Returns `None` if there is no
     /// queue, for example when a server has the lock.
     async fn try_queue(&self, applicant: Applicant) -> Result<Option<Box<dyn HeldLock>>> {
         applicant.queue().await
@@ -74,15 +82,17 @@ impl Applicant {
         self.owner.mode
     }
 
-    /// Tries once to add the applicant to the lock's owners.
+    /// Tries once to add the applicant to the lock's owners. On success, returns a handle that
+    /// renews and releases the hold.
     pub async fn join(self) -> Outcome<Box<dyn HeldLock>> {
         let token = self.token();
+        // `granted!` returns early if the store refused.
         granted!(self.owners.change(OwnerChange::Join(self.owner)).await?);
         Ok(Ok(Box::new(JoinedHold { owners: self.owners, token })))
     }
 
-    /// Tries once to add the applicant to the lock's queue. The queue entry expires unless it is
-    /// renewed.
+    /// Tries once to add the applicant to the lock's queue. Returns a handle for the queue entry,
+    /// which expires unless it is renewed. Returns `None` if the store refused.
     pub async fn queue(self) -> Result<Option<Box<dyn HeldLock>>> {
         let queued = self.owners.change(OwnerChange::Queue(self.owner.clone())).await?;
         Ok(queued.ok().map(|()| Box::new(PlaceInQueue(self)) as Box<dyn HeldLock>))
@@ -103,12 +113,16 @@ pub(super) struct JoinedHold {
 
 #[async_trait]
 impl HeldLock for JoinedHold {
+    /// Extends this process's entry in the owner list, so that it expires one lease period from
+    /// now.
     async fn renew(&mut self) -> Outcome {
         let expires_at = self.owners.clock.latest() + self.owners.timing.lease;
         let session = Session { token: self.token.clone(), expires_at };
         self.owners.change(OwnerChange::Renew(session)).await
     }
 
+    /// Removes this process from the hold. The hold ends too, unless it is durable and has time
+    /// left.
     async fn release(&mut self) -> Outcome {
         self.owners.change(OwnerChange::Detach(self.token.clone())).await
     }
@@ -119,6 +133,7 @@ struct PlaceInQueue(Applicant);
 
 #[async_trait]
 impl HeldLock for PlaceInQueue {
+    /// Writes the queue entry again, with a later expiry time.
     async fn renew(&mut self) -> Outcome {
         let Applicant { owners, owner } = &mut self.0;
         if let Some(session) = &mut owner.session {
@@ -127,6 +142,7 @@ impl HeldLock for PlaceInQueue {
         owners.change(OwnerChange::Queue(owner.clone())).await
     }
 
+    /// Removes this process from the queue.
     async fn release(&mut self) -> Outcome {
         self.0.owners.change(OwnerChange::Detach(self.0.token())).await
     }

@@ -1,4 +1,7 @@
 //! The two traits that every store implements: one to read its locks, and one to change them.
+//!
+//! An artifact is one entry in a store, such as a lock or a stop signal. A permit is the permission
+//! to remove one artifact, based on an earlier read of it.
 
 use async_trait::async_trait;
 
@@ -13,10 +16,11 @@ pub type Scan = Batches<Artifact>;
 /// How much a scan must read.
 #[derive(Clone, Copy, Debug)]
 pub enum Depth {
-    /// Every artifact.
+    /// The scan must read every artifact.
     Full,
-    /// Only the artifacts that a sweep with this policy could remove. If each read costs a request,
-    /// the store may skip locks that are too new to be stale.
+    /// The scan needs only the artifacts that are stale under this policy, because a sweep removes
+    /// only those. If each read costs a request, the store may skip locks that are too new to be
+    /// stale.
     Sweepable(Policy),
 }
 
@@ -25,10 +29,10 @@ pub enum Depth {
 pub enum Taker {
     /// Code that acts as a tus server.
     Server,
-    /// An operator's hold. If possible, the store records in the lock that it is a hold, so that
-    /// others can tell it from a server's lock.
+    /// An operator who takes a hold, to keep the servers away from an upload. If possible, the
+    /// store marks the lock as a hold, so that others can distinguish it from a server's lock.
     Hold,
-    /// A prune, which holds the lock for a short time so that it can delete the upload.
+    /// The `prune` command, which holds the lock for a short time so that it can delete the upload.
     Prune,
 }
 
@@ -52,13 +56,14 @@ pub enum Removal {
 /// Reads the locks of a store. These methods must not write.
 #[async_trait]
 pub trait LockView: Send + Sync {
-    /// Describes the store and its behaviour.
+    /// Returns the description of the store and its behaviour.
     fn profile(&self) -> &Profile;
 
     /// Our clock, and the measured difference between it and the store's clock.
     fn clock(&self) -> &StoreClock;
 
-    /// Reads every artifact.
+    /// Lists the artifacts (locks, stop signals and similar entries) of the whole store. `depth`
+    /// says whether the store may skip those that are too new to remove.
     fn scan(&self, depth: Depth) -> Scan;
 
     /// Reads the artifacts of one upload. The cost must not grow with the size of the store.
@@ -68,13 +73,16 @@ pub trait LockView: Send + Sync {
 /// Takes and removes the locks of a store.
 #[async_trait]
 pub trait LockStore: LockView {
-    /// Tries once to take the upload's lock exclusively. An expired lock is taken over.
+    /// Tries once to take the upload's lock exclusively. If the existing lock has expired, our lock
+    /// replaces it.
     async fn try_acquire(&self, id: &UploadId, taker: Taker) -> Outcome<Box<dyn HeldLock>>;
 
-    /// Removes an artifact if the permit still covers it.
+    /// Removes the artifact that `permit` names. An implementation must first read the artifact
+    /// again, and keep it if [`Permit::covers`] returns `false`.
     async fn remove(&self, permit: &Permit) -> Result<Removal>;
 
-    /// Like [`remove`](Self::remove) for up to [`Profile::batch`] permits, with a result for each.
+    /// Like [`remove`](Self::remove), for several permits. Returns one result for each permit. The
+    /// caller passes at most [`Profile::batch`] permits.
     async fn remove_all(&self, permits: &[Permit]) -> Vec<Result<Removal>> {
         let mut results = Vec::with_capacity(permits.len());
         for permit in permits {

@@ -5,14 +5,15 @@
 //!
 //! # Adding a store
 //!
-//! Implement the two traits that every store has, [`LockView`] and [`LockStore`]. The engine then
-//! gives you waiting, renewal, sweeps and exclusive holds. Each further ability is a trait of its
-//! own, which you add to the [`Store`] if your server has that ability:
+//! Implement the two traits that every store has, [`LockView`] and [`LockStore`]. The engine can
+//! then wait for locks, renew them, remove stale ones, and take exclusive holds (locks for an
+//! operator). Each further ability is a separate trait. Add it to the [`Store`] if your server has
+//! that ability:
 //!
 //! | Trait | What it adds |
 //! |---|---|
 //! | [`StopSignals`] | Asking a holder to release its lock |
-//! | [`Uploads`] | Progress, file names and stalls |
+//! | [`Uploads`] | Showing the progress and file names of uploads, and detecting stalls |
 //! | [`SharedHolds`] | Holds that operators share, and holds that outlive their process |
 //! | [`Pruning`] | Deleting abandoned uploads |
 //! | [`Diagnostics`] | Checks for `doctor` and `show` |
@@ -23,12 +24,12 @@
 //!   Report a failed read as [`Evidence::Unreadable`](crate::lock::Evidence::Unreadable) or as an
 //!   [`Error`], and never as a missing or expired lock.
 //! - Remove an entry only if its [`Permit`](crate::lock::Permit) still
-//!   [covers](crate::lock::Permit::covers) it, and keep servers out between that check and the
-//!   removal.
+//!   [covers](crate::lock::Permit::covers) it. Servers must not be able to change the entry between
+//!   that check and the removal.
 //! - Put a time limit on every request.
-//! - If a call's future is dropped, leave behind only what a crash could also leave. The engine
-//!   drops a call when a deadline has passed, or when the store does not answer after
-//!   [`Options::interrupt`].
+//! - If a call's future is dropped, the store must be in a state that a crash could also cause. The
+//!   engine drops a call when a deadline has passed, or when [`Options::interrupt`] is cancelled
+//!   and the store does not answer.
 //!
 //! `examples/custom_provider.rs` is a complete provider that passes the built-in providers' tests.
 

@@ -12,9 +12,10 @@ use crate::lock::Timing;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Options {
-    /// The time limit for one request, or on disk for one entry.
+    /// The time limit for one request. For a store on disk, the limit applies to each entry.
     pub timeout: Duration,
-    /// How many requests, or on disk how many threads, work at once. Each store has a default.
+    /// How many requests may run at once. For a store on disk, this is the number of threads. With
+    /// `None`, the store uses its own default.
     pub concurrency: Option<NonZeroUsize>,
     /// How many files and connections the store may have open. A low limit lowers the concurrency.
     pub max_open_files: usize,
@@ -25,15 +26,15 @@ pub struct Options {
     /// Whether to take the store's clock into account as well as ours. Tus servers use only their
     /// own clock.
     pub use_store_clock: bool,
-    /// The pid that we write into tusd's lock files. That process must outlive every writer that
-    /// relies on the lock.
+    /// The pid that we write into the lock files of tusd (the Go tus server). That process must
+    /// keep running for as long as any writer relies on the lock.
     pub holder_pid: u32,
     /// Whether to show the credentials that clients have sent with their uploads.
     pub shows_secrets: bool,
     /// The settings of the store's provider, such as `endpoint` or `same_host`.
     pub settings: Settings,
-    /// Cancel this token when the program is asked to exit. After that, all calls fail as soon as
-    /// the store has not answered for 5 s, so that a dead store cannot keep the program running.
+    /// Cancel this token when the program is asked to exit. If the store then gives no answer for 5
+    /// s, all calls fail. This way a dead store cannot keep the program running.
     pub interrupt: CancellationToken,
 }
 
@@ -57,8 +58,8 @@ impl Default for Options {
 impl Options {
     /// Creates the clock for a store that is opened with these options.
     pub fn clock(&self) -> StoreClock {
-        let new =
+        let create_clock =
             if self.use_store_clock { StoreClock::new } else { StoreClock::ignoring_the_store };
-        new(self.node.clone())
+        create_clock(self.node.clone())
     }
 }

@@ -14,7 +14,7 @@ use crate::sys::host::Host;
 pub struct Profile {
     /// The location of the locks, as shown to users. For example, `s3://tus/locks/`.
     pub address: String,
-    /// The prefix that turns an artifact's name into its full path or key.
+    /// The prefix that turns the name of an entry in the store into its full path or key.
     pub root: String,
     /// A warning for the user, if there are signs that this is not the store that they meant.
     pub warning: Option<String>,
@@ -25,16 +25,16 @@ pub struct Profile {
     /// The maximum number of entries to remove in one call to
     /// [`LockStore::remove_all`](super::LockStore::remove_all).
     pub batch: usize,
-    /// Whether a lock can pass to a new holder without any visible change, except that the old
-    /// holder has removed the stop signal.
+    /// Whether a lock can look exactly the same after it has passed to a new holder. The only sign
+    /// of the change is then that the old holder has removed the stop signal.
     pub has_silent_handover: bool,
-    /// Whether a live holder may write its lock again after a forced removal.
+    /// Whether a holder that is still running may write its lock again after we remove it by force.
     pub holder_can_return: bool,
-    /// Whether an expired durable hold (one that outlives its process) still blocks the servers
-    /// until somebody removes it.
+    /// Whether a durable hold keeps blocking the servers after it has expired, until somebody
+    /// removes it. A durable hold is an operator's lock that outlives the process that took it.
     pub holds_outlive_expiry: bool,
-    /// Whether we can see each byte of an upload as soon as the server writes it, as on disk. Only
-    /// then can a stalled upload be told from a slow one.
+    /// Whether we can see each byte of an upload as soon as the server writes it, as we can on
+    /// disk. We need this to distinguish a stalled upload from a slow one.
     pub shows_every_byte: bool,
     pub(crate) server: &'static Server,
     /// Whether the operator asked to see the credentials that clients sent with their uploads.
@@ -57,14 +57,15 @@ pub struct Profile {
     /// records that an upload has finished, or if the operator has confirmed that the file sizes
     /// are reliable.
     pub can_tell_finished: bool,
-    /// A locking mechanism that servers can use on this store, but that our settings tell us not to
-    /// use. `None` if the settings exclude no mechanism.
+    /// A locking mechanism that our settings exclude, although servers can use it on this store.
+    /// `None` if the settings exclude no mechanism.
     pub(crate) lock_left_out: Option<Mechanism>,
 }
 
 impl Profile {
     /// Creates the profile of a store with no special behaviour. `concurrency` is the store's
-    /// default, which `options` may override.
+    /// default, which `options` may override. The concurrency is lowered if it would need more open
+    /// files than `options` allows.
     pub fn new(
         server: &'static Server,
         address: String,
@@ -72,13 +73,13 @@ impl Profile {
         options: &Options,
     ) -> Self {
         let wanted = options.concurrency.map_or(concurrency, NonZeroUsize::get);
-        let affordable = (options.max_open_files / descriptors::PER_CALL).max(1);
+        let allowed_by_file_limit = (options.max_open_files / descriptors::PER_CALL).max(1);
         Self {
             address,
             root: String::new(),
             warning: None,
             timing: options.timing.clone(),
-            concurrency: wanted.min(affordable),
+            concurrency: wanted.min(allowed_by_file_limit),
             batch: 1,
             has_silent_handover: false,
             holder_can_return: false,
@@ -106,18 +107,20 @@ impl Profile {
         upload
     }
 
-    /// Returns the thresholds for judging locks, derived from this store's timing.
+    /// Returns the time limits that decide when a lock counts as stale. They are derived from this
+    /// store's timing.
     pub(crate) fn policy(&self) -> Policy {
         self.timing.policy()
     }
 
-    /// Whether a stalled upload can be freed only by ending its client's connection, and the server
-    /// may be on this host, where we can do that.
+    /// Whether we should free a stalled upload by ending its client's connection. This is true if
+    /// the server releases the lock in no other way, and may be running on this host. We can end
+    /// connections only on this host.
     pub(crate) fn needs_a_disconnect(&self) -> bool {
         self.host.is_some() && self.server.needs_a_disconnect
     }
 
-    /// An artifact's path or key.
+    /// Returns the full path or key of `artifact`, which is an entry in this store.
     pub fn path(&self, artifact: &Artifact) -> String {
         [self.root.as_str(), &artifact.name].concat()
     }

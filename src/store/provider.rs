@@ -6,7 +6,8 @@ use super::{Address, Options, Registry, Setting, Store};
 use crate::error::Result;
 use crate::sys::FolderSample;
 
-/// Opens the stores of one kind of server. Add one to a [`Registry`] to make its addresses work.
+/// Opens the stores of one kind of server. Add a provider to a [`Registry`], so that the registry
+/// can parse and open that provider's addresses.
 #[async_trait]
 pub trait Provider: Send + Sync {
     /// The scheme with which this provider's addresses begin.
@@ -33,8 +34,8 @@ pub trait Provider: Send + Sync {
         registry: &Registry,
     ) -> Result<Store>;
 
-    /// Whether the folder looks like one of this server's. If so, the registry refuses to open it
-    /// with a provider that does not recognise it.
+    /// Whether the folder looks like it belongs to this kind of server. If so, the registry refuses
+    /// to open the folder with another provider, unless that provider also recognises it.
     fn recognises(&self, _folder: &FolderSample) -> bool {
         false
     }
@@ -49,9 +50,9 @@ pub trait Provider: Send + Sync {
         Ok(())
     }
 
-    /// Prepares the temporary store at `scratch`, and the `options`, for simulated replicas that
-    /// all run in this process. Returns the method that prevents two replicas from holding the same
-    /// lock.
+    /// Prepares a simulation, in which several server replicas run inside this process. An
+    /// implementation may set up the temporary store at `_scratch`, and may change `_options`.
+    /// Returns how the store prevents two replicas from holding the same lock.
     async fn prepare_simulation(
         &self,
         _scratch: &Address,
@@ -72,19 +73,20 @@ pub enum Scheme {
     Bucket {
         /// The word before `://`.
         name: &'static str,
-        /// The prefix of an address that gives none.
+        /// The key prefix to use if the address has no prefix.
         default_prefix: &'static str,
     },
 }
 
-/// The method that prevents two replicas from holding the same lock at once.
+/// How a store prevents two server replicas from holding the same lock at once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exclusion {
-    /// An atomic operation of the store.
+    /// A replica takes the lock with an atomic operation of the store.
     Atomic,
     /// A replica writes its lease, pauses, and reads the lease back. This works only if the pause
     /// is longer than the store's latency.
     Jitter,
-    /// The replicas rely on conditional requests, but the store ignores the condition.
+    /// The replicas rely on conditional requests, but the store ignores the condition. So two
+    /// replicas can get the same lock.
     IgnoredCondition,
 }

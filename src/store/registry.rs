@@ -1,4 +1,7 @@
 //! The list of available providers, and the choice of a provider for an address.
+//!
+//! A provider is the code that opens the stores of one kind of server. The scheme at the start of
+//! an address, such as `s3://` or `tusd:`, selects the provider.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -9,9 +12,10 @@ use super::{Address, Options, Provider, Scheme, Setting, Settings, Store};
 use crate::error::{Error, ErrorKind, Result};
 use crate::sys::{FolderPath, FolderSample, Worker};
 
-/// A set of providers, which parses addresses and opens stores.
+/// A set of providers. The registry uses them to parse addresses and to open stores.
 ///
-/// [`Registry::builtin`] contains the providers that come with tuslock. The default is empty.
+/// [`Registry::builtin`] contains the providers that come with tuslock. A default registry is
+/// empty.
 #[derive(Clone, Default)]
 pub struct Registry {
     providers: Vec<Arc<dyn Provider>>,
@@ -25,8 +29,8 @@ impl Registry {
         self
     }
 
-    /// Opens a store without writing to it. A missing bucket is not detected until the first
-    /// request.
+    /// Opens a store without writing to it. Fails if a setting is invalid, or if the folder belongs
+    /// to another kind of server. A missing bucket is not detected until the first request.
     pub async fn open(&self, address: &Address, options: &Options) -> Result<Arc<Store>> {
         self.check_settings(&options.settings)?;
         let provider = self.provider_of(address)?;
@@ -41,13 +45,13 @@ impl Registry {
 
     /// Returns the provider for the scheme of `address`. Fails if no provider has that scheme.
     pub(crate) fn provider_of(&self, address: &Address) -> Result<&dyn Provider> {
-        let is_named = |provider: &&dyn Provider| match (provider.scheme(), address) {
+        let has_scheme = |provider: &&dyn Provider| match (provider.scheme(), address) {
             (Scheme::Path, Address::Disk(_)) => true,
             (Scheme::Folder(name), Address::Folder { scheme, .. })
             | (Scheme::Bucket { name, .. }, Address::Bucket { scheme, .. }) => name == scheme,
             _ => false,
         };
-        self.providers().find(is_named).ok_or_else(|| self.invalid("its scheme is not known"))
+        self.providers().find(has_scheme).ok_or_else(|| self.invalid("its scheme is not known"))
     }
 
     /// Iterates over the providers, in the order in which they were added.
@@ -73,29 +77,31 @@ impl Registry {
     /// With the wrong scheme, the folder would seem to have no locks, and our own locks would not
     /// block any server.
     fn check_is_the_right_server(&self, address: &Address) -> Result<()> {
-        let named = self.provider_of(address)?;
-        // If the folder cannot be read, the provider gives a better error than we could.
+        let chosen = self.provider_of(address)?;
+        // If we cannot read the folder, skip this check. The provider will report a clearer error
+        // when it opens the store.
         let Ok(folder) = FolderSample::take(&FolderPath::find(address.require_folder()?.into()))
         else {
             return Ok(());
         };
-        if named.recognises(&folder) {
+        if chosen.recognises(&folder) {
             return Ok(());
         }
+        // `right` is the address that the user should have given.
         let refuse = |message, right: Address| {
             Err(Error::new(ErrorKind::NotAStore, message)
                 .with_hint(format!("name the store as {right}")))
         };
-        if let Some((server, right)) = self.store_around(folder.path()) {
+        if let Some((server, right)) = self.parent_of_lock_folder(folder.path()) {
             return refuse(
                 format!("{address} is {server}'s lock folder, not its upload folder"),
                 right,
             );
         }
         match self.recognise(&folder) {
-            // Compare the schemes, because `recognise` can return the named server after all: that
-            // server may have written its first files since the check above.
-            Some((server, right)) if self.provider_of(&right)?.scheme() != named.scheme() => {
+            // `recognise` can still find the chosen server, if that server wrote its first files
+            // after the check above. So we refuse only if the schemes differ.
+            Some((server, right)) if self.provider_of(&right)?.scheme() != chosen.scheme() => {
                 refuse(
                     format!("{address} names the wrong server: that folder belongs to {server}"),
                     right,
@@ -129,16 +135,18 @@ impl Registry {
         Some((provider.server_name(), folder_address(provider, folder.path())))
     }
 
-    /// If `folder` has the name of a provider's lock subfolder, returns that provider's server name
-    /// and the address of the parent folder, which is the real store.
-    fn store_around(&self, folder: &Path) -> Option<(&'static str, Address)> {
-        let is_named = |name| folder.ends_with(name);
+    /// Detects that the user gave a server's lock subfolder instead of its store. If `folder` has
+    /// the name of such a subfolder, returns the server's name and the address of the parent
+    /// folder. Otherwise returns `None`.
+    fn parent_of_lock_folder(&self, folder: &Path) -> Option<(&'static str, Address)> {
+        let is_folder_name = |name| folder.ends_with(name);
         let provider =
-            self.providers().find(|provider| provider.lock_folder().is_some_and(is_named))?;
+            self.providers().find(|provider| provider.lock_folder().is_some_and(is_folder_name))?;
         Some((provider.server_name(), folder_address(provider, folder.parent()?)))
     }
 
-    /// Parses an address. An error never quotes `text`, because it may contain a key or a token.
+    /// Parses an address. An error message never includes `text`, because `text` may contain a
+    /// secret key or token.
     pub fn parse(&self, text: &str) -> Result<Address> {
         let text = text.trim();
         for provider in self.providers() {
@@ -162,7 +170,8 @@ impl Registry {
         self.parse_path(text)
     }
 
-    /// Parses an address that has no provider's scheme. Accepts only a plain path or a `file:` URL.
+    /// Parses an address that does not start with the scheme of any provider. Accepts only a plain
+    /// path or a `file:` URL.
     fn parse_path(&self, address: &str) -> Result<Address> {
         let scheme = address.split_once("://").map(|(scheme, _)| scheme.to_ascii_lowercase());
         match scheme.as_deref() {

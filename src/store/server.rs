@@ -8,16 +8,17 @@ use crate::lock::{Artifact, IdSpelling, SpelledId, lower_case_uuid};
 pub struct Server {
     /// Converts text that an operator has pasted into the id that this server uses.
     pub spelling: IdSpelling,
-    /// Tells which range of server versions created an artifact, if that is known. Used by
-    /// `doctor`.
+    /// Returns the range of server versions that created an artifact (a lock or another entry in
+    /// the store), or `None` if that is unknown. The `doctor` command uses this.
     pub generation: fn(&Artifact) -> Option<Generation>,
     /// A sentence that says which holders ignore a stop signal. Leave out the final full stop.
     pub signal_ignored_by: &'static str,
-    /// Text that says how a stop signal harms the client of a stalled upload, if the client does
-    /// not recover from it. In that case it is better to end the connection and send no signal.
+    /// Text that says how a stop signal harms the client of a stalled upload. Set this only if the
+    /// client does not recover from the signal. For such a server, it is better to end the
+    /// connection and send no signal.
     pub signal_cost: Option<&'static str>,
-    /// Whether a holder that is waiting for a silent client releases its lock only when the
-    /// connection ends.
+    /// Whether the server keeps its lock until the connection ends, when a client has stopped
+    /// sending data.
     pub needs_a_disconnect: bool,
     /// Whether the server recovers when an upload's data is longer than the saved offset. A crash
     /// can cause that.
@@ -28,15 +29,16 @@ pub struct Server {
     pub risk_to_a_complete_upload: &'static str,
     /// Text that says why a holder may be slow to release its lock.
     pub why_release_is_slow: &'static str,
-    /// A sentence that says what a holder that is still running does after its lock was forced.
+    /// A sentence that says what a running holder does after we remove its lock by force.
     pub risk_of_force: &'static str,
-    /// The name that messages use for a lock that cannot be forced, such as "kernel lock".
+    /// The name that messages use for a lock that cannot be removed by force, such as "kernel
+    /// lock".
     pub unforceable_lock: &'static str,
     /// Text that says why an active upload may look stalled, when we cannot see each byte arrive.
     pub why_progress_is_hidden: &'static str,
-    /// A warning to show to an operator who creates a hold.
+    /// A warning to show to an operator who creates a hold, which locks an upload against servers.
     pub hold_warning: Option<&'static str>,
-    /// A warning to show to an operator who creates a durable hold.
+    /// A warning to show to an operator who creates a durable hold, which outlives its process.
     pub durable_hold_warning: Option<&'static str>,
     /// Advice on how to delete abandoned uploads, for a store that does not support `prune`.
     pub cleanup_advice: &'static str,
@@ -100,7 +102,8 @@ impl Server {
 }
 
 impl Generation {
-    /// Creates a generation that has no known problem.
+    /// Creates a range of versions that has no known problem. `seen` describes those versions and
+    /// the entries that they create.
     pub const fn without_flaw(seen: &'static str) -> Self {
         Self { seen, flaw: None }
     }

@@ -1,4 +1,6 @@
 //! The settings of providers: how a provider declares one, and the values that a user has given.
+//!
+//! A provider is the code that opens the stores of one kind of server.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,7 +10,7 @@ use crate::error::{Error, ErrorKind, Result};
 /// any flags, from this declaration.
 #[derive(Clone, Copy, Debug)]
 pub struct Setting {
-    /// The key in the config file. The flag has the same name, with dashes for underscores.
+    /// The key in the config file. The flag has the same name, with each `_` replaced by `-`.
     pub key: &'static str,
     /// An alternative key for this setting in config files.
     pub alias: Option<&'static str>,
@@ -19,14 +21,14 @@ pub struct Setting {
     pub flags: &'static [Flag],
     /// Environment variables that override the config file's value. The provider reads them itself.
     pub variables: &'static [&'static str],
-    /// Whether the flag is needed to find the store. If so, tuslock includes the flag in the
-    /// commands that it suggests.
+    /// Whether tuslock repeats this flag in the commands that it suggests to the user. Set this if
+    /// the flag is needed to find the store.
     pub is_repeated: bool,
-    /// Whether this setting is part of a store's identity, so that the same address with a
-    /// different value is a different store.
+    /// Whether the value helps to identify the store. If so, one address with two different values
+    /// means two different stores.
     pub selects_the_store: bool,
-    /// Fails if the value is invalid. The check runs even for another provider's store, so that a
-    /// mistake is always reported.
+    /// Fails if the value is invalid. This check runs even if the store that we open does not use
+    /// the setting, so that a mistake is always reported.
     pub check: fn(&str) -> Result<()>,
 }
 
@@ -38,10 +40,11 @@ pub enum SettingKind {
     Switch,
     /// Any text, including the empty string.
     Text(&'static str),
-    /// A name. An empty value counts as not given, because a script may pass `--region "$REGION"`
-    /// with the variable unset.
+    /// A name. An empty value is treated as no value, because a script may pass `--region
+    /// "$REGION"` when that variable is not set.
     Name(&'static str),
-    /// A folder. In the config file, a relative path starts at the folder of that file.
+    /// The path of a folder. A relative path in the config file is relative to the folder that
+    /// contains that file.
     Folder,
     /// One word from a list. Each list item is a word and its help text.
     OneOf(&'static str, &'static [(&'static str, &'static str)]),
@@ -58,7 +61,8 @@ pub struct Flag {
     pub default: Option<&'static str>,
 }
 
-/// The values that a user has given for settings. Each provider parses those that it declares.
+/// The values that a user has given for settings. Each provider parses the values of its own
+/// settings.
 #[derive(Clone, Debug, Default)]
 pub struct Settings {
     values: BTreeMap<String, String>,
@@ -85,7 +89,7 @@ impl Setting {
         self.key.replace('_', "-")
     }
 
-    /// Fails unless the setting can have `value`.
+    /// Fails if `value` is not a valid value for this setting.
     pub(crate) fn check_value(&self, value: &str) -> Result<()> {
         let words = match self.kind {
             SettingKind::Switch => vec!["true", "false"],
@@ -121,7 +125,8 @@ impl Settings {
         self.values.insert(key.into(), value.into());
     }
 
-    /// The value of `setting`, if it has one.
+    /// Returns the value of `setting`, or `None` if it has no value. A [`SettingKind::Name`] is
+    /// trimmed, and counts as missing if it is then empty.
     pub fn get(&self, setting: &Setting) -> Option<&str> {
         let value = self.values.get(setting.key)?;
         match setting.kind {

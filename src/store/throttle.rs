@@ -2,9 +2,10 @@
 //!
 //! - The number of calls that run at once is at most the store's concurrency. This limits the
 //!   number of open descriptors.
-//! - When the store is down, a call that would have to wait for a free slot fails immediately. So a
-//!   command that starts all its calls together ends after one or two timeouts.
-//! - After an interrupt, the command continues its cleanup only while the store keeps answering.
+//! - Each running call uses one slot. When the store is down and no slot is free, a new call fails
+//!   immediately. So a command that starts all its calls together ends after one or two timeouts.
+//! - After an interrupt (a request to exit, such as Ctrl-C), the command continues its cleanup only
+//!   while the store keeps answering.
 
 use std::fs::File;
 use std::sync::Arc;
@@ -41,7 +42,7 @@ impl Outage {
         is_answer
     }
 
-    /// The last failure, if the store is down.
+    /// Returns the last error if the store counts as down, and `None` otherwise.
     pub fn cause(&self) -> Option<&Error> {
         self.last_failure.as_ref().filter(|_| self.unanswered >= GIVE_UP_AFTER)
     }
@@ -51,8 +52,8 @@ impl Outage {
 /// freeze or kill a participant.
 #[async_trait]
 pub(crate) trait Checkpoint: Send + Sync {
-    /// Runs before each call to the store. The call waits until this returns, and fails if this
-    /// fails.
+    /// Runs before each call to the store. The store call waits until this method returns. If this
+    /// method returns an error, the store call fails with that error.
     async fn pass(&self) -> Result<()>;
 }
 
@@ -78,8 +79,8 @@ impl Gate {
     }
 }
 
-/// A held lock whose renewals and release have the same limits as other calls to its store. See
-/// [`Gate`].
+/// A held lock whose `renew` and `release` calls go through a [`Gate`]. They therefore have the
+/// same limits as other calls to the store.
 pub(super) struct Gated {
     pub lock: Box<dyn HeldLock>,
     pub gate: Gate,
@@ -107,11 +108,13 @@ impl HeldLock for Gated {
 /// Limits the concurrent calls to one store, and fails calls early when the store is down.
 pub(super) struct Throttle {
     address: String,
+    /// One permit for each call that may run at the same time.
     slots: Semaphore,
     outage: watch::Sender<Outage>,
     last_answer: watch::Sender<Instant>,
     interrupt: CancellationToken,
-    /// Cancelled when the store has stayed silent after an interrupt. All calls then fail at once.
+    /// This token is cancelled when the store has not answered for [`MAX_SILENCE`] after an
+    /// interrupt. All calls then fail at once.
     given_up: CancellationToken,
 }
 
@@ -132,7 +135,7 @@ impl Throttle {
     /// Waits for a free slot, runs `call`, and records whether the store answered. Fails early if
     /// the store is down, or if it stops answering after an interrupt.
     async fn run<T>(&self, call: impl Future<Output = Result<T>>) -> Result<T> {
-        let in_turn = async {
+        let call_with_slot = async {
             let _slot = self.wait_for_a_slot().await?;
             let result = call.await;
             self.record(result.as_ref().err());
@@ -140,11 +143,11 @@ impl Throttle {
         };
         tokio::select! {
             biased;
-            () = self.given_up.cancelled() => Err(self.silent()),
-            result = in_turn => result,
+            () = self.given_up.cancelled() => Err(self.no_answer_error()),
+            result = call_with_slot => result,
             () = self.silence_after_the_interrupt() => {
                 self.given_up.cancel();
-                Err(self.silent())
+                Err(self.no_answer_error())
             }
         }
     }
@@ -156,13 +159,13 @@ impl Throttle {
             return Ok(slot);
         }
         let mut outage = self.outage.subscribe();
-        let down = async {
+        let store_goes_down = async {
             let outage = outage.wait_for(|outage| outage.cause().is_some()).await.ok()?;
             outage.cause().cloned()
         };
         tokio::select! {
             biased;
-            Some(cause) = down => Err(self.untried(&cause)),
+            Some(cause) = store_goes_down => Err(self.store_down_error(&cause)),
             slot = self.slots.acquire() => Ok(slot.expect("the slots are never closed")),
         }
     }
@@ -170,17 +173,19 @@ impl Throttle {
     /// Records the result of a call: its error, or `None` for a success. Updates the count of
     /// unanswered calls and the time of the last answer.
     fn record(&self, failure: Option<&Error>) {
-        // Notify the calls that are waiting for a slot only if the store is down.
+        // The closure returns `true` only if the store is down. That wakes the calls that are
+        // waiting for a slot, so that they can fail.
         self.outage.send_if_modified(|outage| {
-            if outage.record(failure) {
+            let has_answered = outage.record(failure);
+            if has_answered {
                 self.last_answer.send_replace(Instant::now());
             }
             outage.cause().is_some()
         });
     }
 
-    /// Completes when there has been an interrupt, and the store has then given no answer for
-    /// [`MAX_SILENCE`].
+    /// Waits for an interrupt, and then waits until the store has given no answer for
+    /// [`MAX_SILENCE`]. Each answer restarts that period.
     async fn silence_after_the_interrupt(&self) {
         self.interrupt.cancelled().await;
         let mut silent_since = Instant::now();
@@ -195,7 +200,7 @@ impl Throttle {
     }
 
     /// The error for a call that was not sent because the store is down.
-    fn untried(&self, cause: &Error) -> Error {
+    fn store_down_error(&self, cause: &Error) -> Error {
         let message = format!(
             "not tried after {GIVE_UP_AFTER} failures in a row; the last error was: {cause}"
         );
@@ -203,7 +208,7 @@ impl Throttle {
     }
 
     /// The error for a call that was abandoned because the store stayed silent after an interrupt.
-    fn silent(&self) -> Error {
+    fn no_answer_error(&self) -> Error {
         let message =
             format!("interrupted, and {} did not answer for {}", self.address, Span(MAX_SILENCE));
         Error::new(ErrorKind::Unavailable, message)

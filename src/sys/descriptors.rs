@@ -3,9 +3,9 @@
 use nix::sys::resource::{Resource, getrlimit};
 use procfs::process::Process;
 
-/// The maximum number of descriptors that one call to a store has open. On disk these are a few
-/// folders and files. In the cloud they are three requests, each of which may leave a spare
-/// connection open.
+/// The maximum number of descriptors that one call to a store has open. A call to a disk store
+/// opens a few folders and files. A call to a cloud store runs three requests at once, and each
+/// request may leave one extra connection open.
 pub const PER_CALL: usize = 6;
 /// The number of descriptors kept free for the audit log, the terminal, name look-ups, credentials
 /// and similar uses.
@@ -17,7 +17,8 @@ pub fn limit() -> usize {
     soft_limit.try_into().unwrap_or(usize::MAX)
 }
 
-/// Returns how many more descriptors the stores may open.
+/// Returns how many more descriptors the stores may open: the limit, minus those that are already
+/// open, minus `RESERVED`.
 pub fn spare() -> usize {
     let open = Process::myself().and_then(|process| process.fd_count()).unwrap_or(0);
     limit().saturating_sub(open + RESERVED)

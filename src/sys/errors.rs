@@ -28,9 +28,9 @@ pub fn unless_taken<T>(result: io::Result<T>) -> io::Result<Option<T>> {
 
 /// Calls `read`, and tries again a few times if it fails with `ESTALE`.
 ///
-/// On a shared mount, an open file gives that error after another client has replaced or removed
-/// it. The error does not say which of the two happened, so `read` must open the file by its name
-/// again.
+/// On a network mount, an open file gives `ESTALE` after another host has replaced or removed the
+/// file. The error does not say whether the file was replaced or removed, so `read` must open the
+/// file by its name each time.
 pub fn unless_stale<T>(read: impl Fn() -> io::Result<T>) -> io::Result<T> {
     for _ in 1..TRIES_WHILE_STALE {
         match read() {

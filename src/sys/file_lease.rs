@@ -2,8 +2,8 @@
 //!
 //! The kernel grants a write lease only if no other descriptor of the file is open, in any
 //! container of this host. While we have the lease, a process that opens the file has to wait.
-//! A file lease has nothing to do with the lease that a tus server writes, and it does not see
-//! other hosts.
+//! A file lease cannot detect processes on other hosts. It is not related to the lease that a tus
+//! server writes as its lock.
 
 use std::fs::File;
 use std::io;
@@ -17,9 +17,10 @@ use nix::unistd::{Uid, setfsuid};
 
 use super::{Folder, Stat};
 
-/// How long to wait, after we rename or unlink a file, before a file lease can be trusted. Another
-/// process may have looked up the old name just before our change. After this time its `open` has
-/// finished, so a request for a file lease detects that process.
+/// How long we wait after we rename or unlink a file, before we ask for a file lease.
+///
+/// Another process may have started to `open` the file by its old name just before our change. We
+/// expect that `open` to finish within this time, so that the lease request detects the process.
 pub const TIME_TO_OPEN: Duration = Duration::from_millis(5);
 /// The `fcntl` command that chooses which signal the kernel sends for a file. We define it here
 /// because the `libc` crate lacks it. The number is the same on x86 and Arm.
@@ -44,21 +45,25 @@ impl Folder {
         self.is_local() && (our_uid.is_root() || our_uid.as_raw() == file.uid)
     }
 
-    /// Asks for a write lease on a file in this folder.
+    /// Asks the kernel for a write lease on `file`, which is in this folder. The answer is always
+    /// [`FileLease::Unavailable`] if the folder is not on a local disk.
     pub fn take_file_lease(&self, file: &File) -> io::Result<FileLease> {
         if self.is_local() { take(file) } else { Ok(FileLease::Unavailable) }
     }
 
-    /// Whether another descriptor of a file in this folder is open. `None` if we cannot tell.
+    /// Whether `file`, which is in this folder, is also open through another descriptor. Returns
+    /// `None` if we cannot tell.
     pub fn is_open_elsewhere(&self, file: &File) -> io::Result<Option<bool>> {
         if self.is_local() { is_open_elsewhere(file) } else { Ok(None) }
     }
 }
 
-/// [`Folder::is_open_elsewhere`] for a file that is known to be on a local disk.
+/// Whether `file` is also open through another descriptor. Returns `None` if we cannot tell. The
+/// file must be on a local disk.
 pub fn is_open_elsewhere(file: &File) -> io::Result<Option<bool>> {
     Ok(match take(file)? {
         FileLease::Granted => {
+            // We needed the lease only as a test, so release it at once.
             as_its_owner(file, || fcntl(file, libc::F_SETLEASE, libc::F_UNLCK))?;
             Some(false)
         }
@@ -83,14 +88,14 @@ fn take(file: &File) -> io::Result<FileLease> {
 
 /// Runs `call`. If we are root and `call` is denied, runs it again as the owner of `file`.
 ///
-/// Root in a container usually lacks `CAP_LEASE`, but it may switch one thread to the owner's uid,
-/// and the owner does not need that capability.
+/// Only the file's owner, or a process with `CAP_LEASE`, may take a lease. Root in a container
+/// usually lacks `CAP_LEASE`, but it may switch one thread to the owner's uid.
 fn as_its_owner(file: &File, call: impl Fn() -> nix::Result<c_int>) -> nix::Result<c_int> {
     match call() {
         Err(Errno::EACCES) if Uid::effective().is_root() => {
-            let ours = setfsuid(Uid::from_raw(fstat(file)?.st_uid));
+            let our_uid = setfsuid(Uid::from_raw(fstat(file)?.st_uid));
             let answer = call();
-            setfsuid(ours);
+            setfsuid(our_uid);
             answer
         }
         answer => answer,

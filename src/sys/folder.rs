@@ -1,11 +1,13 @@
 //! File operations relative to an open folder. They never follow a symbolic link below the folder,
 //! never remove anything recursively, and never block when they open a FIFO.
 //!
-//! On a shared mount, [`Folder`] gives all its callers these guarantees:
+//! A shared mount is one that other hosts may also use, such as NFS or SMB. On a shared mount,
+//! [`Folder`] gives all its callers these guarantees:
 //!
-//! - A read returns what the file server has, whatever the NFS or SMB client has cached.
+//! - A read returns the data that is on the file server, and not an older copy from a cache.
 //! - A finished write has reached the file server.
-//! - No handle or NFS delegation is left behind that could delay another host.
+//! - This host keeps no open handle or NFS delegation (the right to cache a file) afterwards. Those
+//!   could delay another host.
 //!
 //! On a local disk, the extra work for these guarantees is skipped.
 
@@ -35,14 +37,16 @@ use super::mount::{Family, Mount};
 use super::stat::MARK;
 use super::{FileType, Region, Stat, found, has_errno, unless_stale};
 
-/// The flags for every open below a folder: do not follow a link, and do not block on a FIFO.
+/// The flags that we add whenever we open an entry in a folder. They prevent `open` from following
+/// a symbolic link and from blocking on a FIFO.
 const SAFE_OPEN_FLAGS: OFlag =
     OFlag::O_NOFOLLOW.union(OFlag::O_NONBLOCK).union(OFlag::O_NOCTTY).union(OFlag::O_CLOEXEC);
 
 /// The `statx` flags that read an open file's cached attributes without asking the file server.
 const FROM_CACHE: AtFlags = AtFlags::EMPTY_PATH.union(AtFlags::STATX_DONT_SYNC);
-/// How long we retry an operation that fails because another process is using the file. This is
-/// much shorter than the expiry time of the mutex that tus servers take while they change a lock.
+/// How long we retry an operation that fails because another process is using the file. Tus servers
+/// take a mutex while they change a lock, and that mutex expires. Our retry time is much shorter
+/// than that expiry time.
 const BUSY_RETRY_TIME: Duration = Duration::from_secs(1);
 
 static OUR_UID: LazyLock<Uid> = LazyLock::new(Uid::effective);
@@ -51,6 +55,7 @@ static OUR_UID: LazyLock<Uid> = LazyLock::new(Uid::effective);
 #[derive(Debug)]
 pub struct Folder {
     fd: OwnedFd,
+    /// The kind of file system that contains the folder, such as a local disk, NFS or SMB.
     family: Family,
     /// Whether an entry's attributes are up to date right after it is opened. That is true on a
     /// local disk, and on NFS unless it is mounted with `nocto`.
@@ -82,10 +87,12 @@ impl FolderPath {
 /// A function that opens a file for reading, such as [`Folder::open_to_read`].
 pub type Open = fn(&Folder, &str) -> io::Result<File>;
 
-/// A lock on an entry. While the lock exists, no other tuslock on this host removes the entry.
+/// A lock on an entry in a folder. While the lock exists, no other tuslock process on this host
+/// removes the entry.
 pub struct EntryLock {
     pub stat: Stat,
-    /// The file that carries the lock: the entry itself on a local disk, and its folder otherwise.
+    /// The open file on which we have the `flock`. On a local disk this is the entry itself. On a
+    /// shared mount it is the folder that contains the entry.
     pub locked: File,
 }
 
@@ -114,9 +121,11 @@ impl Folder {
         folder.refreshed()
     }
 
-    /// Fetches the folder's attributes from the file server, unless opening the folder already did.
-    /// An NFS or SMB client keeps using the names in its cache until it sees that their folder has
-    /// changed.
+    /// Fetches the folder's attributes from the file server, unless opening the folder already did
+    /// that.
+    ///
+    /// An NFS or SMB client caches the names in a folder. It drops those names only when new
+    /// attributes show that the folder has changed.
     fn refreshed(self) -> io::Result<Self> {
         if !self.is_fresh_once_open {
             self.own_stat()?;
@@ -129,8 +138,9 @@ impl Folder {
         self.family == Family::Local
     }
 
-    /// Runs `find`, which looks for `name`. Makes sure that a "not found" result comes from the
-    /// file server and not from the client's cache.
+    /// Runs `find`, an operation on the entry `name`. If that fails with "not found" on SMB,
+    /// refreshes the client's cache and runs `find` again, because the cached answer may be
+    /// outdated.
     fn look_up<T>(&self, name: &str, find: impl Fn() -> io::Result<T>) -> io::Result<T> {
         match find() {
             Err(error) if self.family == Family::Smb && has_errno(&error, &[Errno::ENOENT]) => {
@@ -147,7 +157,8 @@ impl Folder {
     /// Opens the entry `name` with `flags` and [`SAFE_OPEN_FLAGS`], and returns its descriptor.
     fn open_at(&self, name: &str, flags: OFlag) -> io::Result<OwnedFd> {
         let mode = Mode::from_bits_truncate(0o666);
-        // Retry on EAGAIN, which we get while another tuslock has a kernel file lease on the file.
+        // Retry on `EAGAIN`. We get that error while another tuslock process has a Linux file lease
+        // (`F_SETLEASE`) on the file.
         let open = || fcntl::openat(&self.fd, name, flags | SAFE_OPEN_FLAGS, mode);
         self.look_up(name, || retrying(&[Errno::EAGAIN], open))
     }
@@ -165,8 +176,9 @@ impl Folder {
         };
         let file = File::from(file);
         if self.family == Family::Smb {
-            // The SMB client keeps a closed file open for a second and reuses the handle, unless a
-            // lock operation was used on it. This unlock has no effect except to prevent that.
+            // After we close a file, the SMB client keeps its handle open for a second and reuses
+            // it. The client does not do that if a lock operation was used on the file. So we
+            // unlock a range that is never locked, which has no other effect.
             Region::NEVER_LOCKED.unlock(&file).ok();
         }
         Ok(file)
@@ -178,11 +190,12 @@ impl Folder {
         Self { fd, template: OnceLock::new(), ..*self }.refreshed()
     }
 
-    /// Opens a subfolder whose name comes from an upload id. If that entry is neither a folder nor
-    /// a link, fails with `ENOENT`, as if the entry did not exist.
+    /// Opens a subfolder whose name comes from an upload id. If the entry is a file or a special
+    /// file, fails with `ENOENT`, as if the entry did not exist. A symbolic link gives the same
+    /// error as in [`Folder::open_folder`].
     pub fn descend(&self, name: &str) -> io::Result<Self> {
         match self.open_folder(name) {
-            Err(error) if has_errno(&error, &[Errno::ENOTDIR]) && !self.has_link(name) => {
+            Err(error) if has_errno(&error, &[Errno::ENOTDIR]) && !self.is_symlink(name) => {
                 Err(Errno::ENOENT.into())
             }
             opened => opened,
@@ -190,7 +203,7 @@ impl Folder {
     }
 
     /// Whether the entry `name` is a symbolic link.
-    fn has_link(&self, name: &str) -> bool {
+    fn is_symlink(&self, name: &str) -> bool {
         self.stat(name).is_ok_and(|stat| stat.file_type == FileType::Link)
     }
 
@@ -214,22 +227,24 @@ impl Folder {
         self.open_file(name, OFlag::O_RDONLY | OFlag::O_APPEND)
     }
 
-    /// Whether we may still read the old version of a replaced file, because another process on
-    /// this host has that version open.
+    /// Whether a read may return the old version of a file that has been replaced. This happens on
+    /// SMB while another process on this host has the old version open.
     pub fn may_show_a_replaced_file(&self) -> bool {
         self.family == Family::Smb
     }
 
-    /// Whether a rename over a file fails while somebody has that file open.
+    /// Whether a rename fails if it would replace a file that somebody has open. This happens on
+    /// SMB.
     pub fn readers_block_a_rename(&self) -> bool {
         self.family == Family::Smb
     }
 
-    /// Asks for permission to open and lock the file `name`. Returns `None` on SMB if this process
+    /// Checks that this process may open and lock the file `name`. Keep the returned [`Turn`] while
+    /// you do that: on SMB, it makes other threads wait. Returns `None` on SMB if this process
     /// already has that lock file open.
     ///
     /// On SMB, a process that opens a file twice with the same flags gets one shared handle, and
-    /// closing either descriptor releases the locks. So a lock file may be open only once.
+    /// closing either descriptor releases the locks. So we must not open a lock file twice.
     pub fn turn_to_lock(&self, name: &str) -> io::Result<Option<Turn>> {
         if self.family != Family::Smb {
             return Ok(Some(Turn::ANY_TIME));
@@ -239,8 +254,11 @@ impl Folder {
         Ok((!is_open).then_some(turn))
     }
 
-    /// Wraps a file that stays open because we have a kernel lock on it. On a shared mount, also
-    /// records the file in the list of open lock files.
+    /// Puts `file` in an `Arc`. Use this for a file that must stay open because we have a kernel
+    /// lock on it.
+    ///
+    /// On a shared mount, also adds the file to this process's list of open lock files. That list
+    /// is used by [`Folder::turn_to_lock`], and when the process exits.
     pub fn keep_open(&self, file: File) -> io::Result<Arc<File>> {
         let file = Arc::new(file);
         if self.family != Family::Local {
@@ -264,6 +282,7 @@ impl Folder {
     ) -> io::Result<(Stat, Option<Vec<u8>>)> {
         unless_stale(|| {
             let file = match open(self, name) {
+                // The entry is a symbolic link (`ELOOP`), or a socket or device (`ENXIO`).
                 Err(error) if has_errno(&error, &[Errno::ELOOP, Errno::ENXIO]) => {
                     return Ok((self.stat(name)?, None));
                 }
@@ -273,10 +292,12 @@ impl Folder {
         })
     }
 
-    /// Like [`Folder::read`] for a file in a subfolder, but does not open the subfolder first.
+    /// Reads the attributes and content of the file at `path`, which is in a subfolder. This is
+    /// faster than [`Folder::read`], because it does not open the subfolder first.
     ///
-    /// Returns `None` on any failure. Always returns `None` on a shared mount, where the subfolder
-    /// must be opened in order to bypass the cache.
+    /// Returns `None` on any failure, or if the entry is not a regular file of at most `limit`
+    /// bytes. Always returns `None` on a shared mount, where we must open the subfolder to bypass
+    /// the cache.
     pub fn read_below(&self, path: &str, limit: usize) -> Option<(Stat, Vec<u8>)> {
         if self.family != Family::Local {
             return None;
@@ -287,7 +308,8 @@ impl Folder {
         Some((stat, content?))
     }
 
-    /// Like [`Folder::read`], for a file that was just opened.
+    /// Reads the attributes and content of a file that was just opened. The content is `None` if
+    /// the file is not a regular file, or is larger than `limit` bytes.
     fn read_opened(&self, file: File, limit: usize) -> io::Result<(Stat, Option<Vec<u8>>)> {
         let stat = self.stat_of_opened(&file)?;
         if stat.file_type != FileType::File || stat.size > limit as u64 {
@@ -314,8 +336,8 @@ impl Folder {
         self.stat_of(&self.fd)
     }
 
-    /// Returns this folder's cached attributes, which are no older than the moment it was opened.
-    /// On a shared mount, this saves a request to the file server.
+    /// Returns this folder's attributes from the cache. They are from the moment when we opened the
+    /// folder, or newer. On a shared mount, this saves a request to the file server.
     pub fn stat_as_opened(&self) -> io::Result<Stat> {
         Stat::at(&self.fd, "", FROM_CACHE)
     }
@@ -354,7 +376,8 @@ impl Folder {
         Ok(Names(Dir::from_fd(self.open_at(".", OFlag::O_DIRECTORY)?)?.into_iter()))
     }
 
-    /// Creates a file with this folder's owner and mode, so that the tus server can use it.
+    /// Creates a file with this folder's owner and mode, so that the tus server can use it. Fails
+    /// if the name is already in use.
     pub fn create_file(&self, name: &str) -> io::Result<File> {
         let file = self.open_file(name, OFlag::O_RDWR | OFlag::O_CREAT | OFlag::O_EXCL)?;
         let read_and_write_bits = 0o666;
@@ -377,7 +400,8 @@ impl Folder {
     pub fn create_marked_file(&self, name: &str) -> io::Result<File> {
         let file = self.create_file(name)?;
         let stat = self.stat_of_opened(&file)?;
-        // If we could not change the file's owner, the server needs a mode that allows everybody.
+        // If we could not give the file the folder's owner, let everybody read and write it.
+        // Otherwise the server might not be able to use the file.
         let has_folders_owner = stat.uid == self.template()?.uid;
         let mode = if has_folders_owner { stat.mode } else { 0o666 };
         stat::fchmod(&file, Mode::from_bits_truncate(mode | MARK)).ok();
@@ -393,8 +417,10 @@ impl Folder {
         Ok(folder)
     }
 
-    /// Creates a folder that will stay empty. If we own this folder, as the server's user does, the
-    /// new folder needs no change of owner, so one system call is enough.
+    /// Creates a subfolder that will stay empty.
+    ///
+    /// If we own this folder, one `mkdir` is enough. That is the case when we run as the server's
+    /// user. Otherwise we also give the subfolder this folder's owner and mode.
     pub fn create_marker_folder(&self, name: &str) -> io::Result<()> {
         if self.is_ours()? { self.mkdir(name) } else { self.create_folder(name).map(drop) }
     }
@@ -418,10 +444,12 @@ impl Folder {
         Ok(self.template()?.uid == OUR_UID.as_raw())
     }
 
-    /// Gives a new entry this folder's owner and mode. Otherwise a cron job that runs as root with
-    /// a strict umask would create entries that the server cannot use.
+    /// Gives a new entry this folder's owner, group and mode. Only the mode bits in `mode_mask` are
+    /// copied. Without this, a cron job that runs as root with a strict umask would create entries
+    /// that the server cannot use.
     ///
-    /// Errors are ignored: only root may change a file's owner, and some mounts have no owners.
+    /// A failure to change the entry is ignored, because only root may change a file's owner, and
+    /// some mounts have no owners.
     fn copy_owner_and_mode(&self, entry: &impl AsFd, mode_mask: u32) -> io::Result<()> {
         let template = self.template()?;
         let owner = OUR_UID.is_root().then_some(Uid::from_raw(template.uid));
@@ -462,9 +490,9 @@ impl Folder {
 
     /// Runs `change`. On SMB, retries for a short time while it fails with an error in `busy`.
     ///
-    /// SMB removes a file only after every reader has closed it. A rename over such a file fails,
-    /// but has already marked the old file for removal. If we gave up at once, neither the old nor
-    /// the new file would have the name.
+    /// SMB removes a file only after every reader has closed it. A rename that would replace such a
+    /// file fails, but it still marks the old file for removal. If we gave up at once, the old file
+    /// would disappear and the new file would not take its name.
     fn retry_while_readers_block(
         &self,
         busy: &[Errno],
@@ -482,6 +510,7 @@ impl Folder {
                 renamed => return Ok(renamed?),
             }
         }
+        // Report a missing `from` first. The check and the rename below are not one atomic step.
         self.stat(from)?;
         match found(self.stat(to))? {
             Some(_) => Err(Errno::EEXIST.into()),
@@ -489,10 +518,12 @@ impl Folder {
         }
     }
 
-    /// Like [`Folder::rename`], for a name `to` that the caller has just seen to be unused.
+    /// Like [`Folder::rename`]. Use this when you have just checked that no entry has the name
+    /// `to`.
     ///
-    /// On NFS the caller can be wrong, because the client misses a change that happens in the same
-    /// clock tick as the previous one. So on NFS this fails with `EEXIST` if `to` exists.
+    /// On NFS that check can be wrong, because the NFS client misses a change that happens in the
+    /// same clock tick as the previous change. So on NFS we link and unlink instead, which fails
+    /// with `EEXIST` if `to` exists.
     pub fn rename_to_vacant(&self, from: &str, to: &str) -> io::Result<()> {
         if self.family != Family::Nfs {
             return self.rename(from, to);
@@ -532,13 +563,16 @@ impl Folder {
         Ok(folder)
     }
 
-    /// Locks an entry against other tuslock processes on this host. Use this for an entry that has
-    /// no mutex or other protection of its own. Servers do not see this lock (an `flock`). Returns
-    /// `None` if another process has the lock.
+    /// Takes an `flock` that keeps other tuslock processes on this host away from the entry `name`.
+    /// Servers do not see this lock. Use it for an entry that has no mutex or other protection of
+    /// its own.
+    ///
+    /// If another process has the lock, returns `None` on a local disk, and waits on a shared
+    /// mount.
     pub fn lock_entry(&self, name: &str) -> io::Result<Option<EntryLock>> {
-        // On a shared mount we lock the folder instead, because a folder's `flock` stays on this
-        // host. On SMB, servers would see an `flock` on a file. NFS refuses an exclusive `flock` on
-        // a file that is open only for reading.
+        // On a shared mount we lock the folder, because only this host sees a folder's `flock`.
+        // Locking the file would not work. On SMB, servers would see that lock. NFS refuses an
+        // exclusive `flock` on a file that is open only for reading.
         if self.family != Family::Local {
             let folder = self.lock_among_tuslocks()?;
             return Ok(Some(EntryLock { stat: self.stat(name)?, locked: folder }));
@@ -575,7 +609,7 @@ fn retrying<T>(busy: &[Errno], call: impl Fn() -> nix::Result<T>) -> io::Result<
     }
 }
 
-/// A folder's entries, without `.` and `..`.
+/// An iterator over the names of a folder's entries. It skips `.` and `..`.
 pub struct Names(OwningIter);
 
 impl Names {

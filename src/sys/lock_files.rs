@@ -1,8 +1,8 @@
-//! Tracks the open files on shared mounts on which we have kernel locks.
+//! Keeps a list of our open lock files on network mounts. We have a kernel lock on each of them.
 //!
 //! The last process that closes such a file waits until the file server has released the lock. A
-//! process that waits like this while it exits cannot even be killed. So that a hung mount cannot
-//! block our exit, we let another process be the last one to close these files.
+//! process that waits like this while it exits cannot even be killed. A hung mount could therefore
+//! block our exit. To prevent that, we let another process be the last one to close these files.
 
 use std::fs::File;
 use std::process::{Command, Stdio};
@@ -19,6 +19,7 @@ static TURN: Mutex<()> = Mutex::new(());
 
 /// Permission to open a lock file and lock it. The permission ends when this value is dropped.
 pub struct Turn {
+    /// The guard of [`TURN`], or `None` if other threads do not need to wait.
     _alone: Option<MutexGuard<'static, ()>>,
 }
 
@@ -41,11 +42,12 @@ pub(super) fn register(id: FileId, file: &Arc<File>) {
 
 /// Whether this process still has the lock file `id` open, according to the list of such files.
 pub(super) fn is_open(id: FileId) -> bool {
-    OPEN_LOCK_FILES.lock().iter().any(|(open, file)| *open == id && file.strong_count() > 0)
+    OPEN_LOCK_FILES.lock().iter().any(|(file_id, file)| *file_id == id && file.strong_count() > 0)
 }
 
-/// Passes the lock files that are still open to a child process that outlives this one. Call this
-/// just before the process exits.
+/// Passes the lock files that are still open to a `sleep` child process, which outlives this
+/// process. If the mount hangs, the child then blocks instead of us. Call this just before the
+/// process exits.
 pub fn hand_over_lock_files() {
     let files: Vec<_> =
         OPEN_LOCK_FILES.lock().iter().filter_map(|(_, file)| file.upgrade()).collect();

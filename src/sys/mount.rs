@@ -32,9 +32,10 @@ pub enum Family {
     Local,
     Nfs,
     Smb,
+    /// A file system that promises POSIX behaviour across hosts, such as Ceph or Lustre.
     Cluster,
-    /// A FUSE file system. It may be backed by a bucket, and then has no atomic `mkdir` or
-    /// `rename`.
+    /// A FUSE file system. It may keep its files in a cloud bucket, and then `mkdir` and `rename`
+    /// are not atomic.
     Fuse,
     Unknown,
 }
@@ -60,7 +61,9 @@ impl Mount {
     }
 
     /// Asks the kernel for the mount of `path`, or of its nearest ancestor that can be opened.
-    /// Comparing paths with mount points could be wrong, because a mount can hide a deeper one.
+    ///
+    /// We do not compare `path` with the list of mount points. That could give a wrong answer,
+    /// because a mount on `/a` can hide an older mount on `/a/b`.
     fn look_up(path: &Path) -> Option<Self> {
         // Open the path before reading the mount table, because opening may trigger an automount.
         let open = |path: &Path| fcntl::open(&path.join("."), BY_NAME_ONLY, Mode::empty()).ok();
@@ -74,6 +77,7 @@ impl Mount {
     /// Parses the line for the mount with this `id` from the text of a `mountinfo` file.
     pub fn find(mountinfo: &str, id: &str) -> Option<Self> {
         let line = mountinfo.lines().find(|line| line.split(' ').next() == Some(id))?;
+        // The fields before " - " describe the mount, and those after it describe the file system.
         let (of_mount, of_file_system) = line.split_once(" - ")?;
         let [_, _, device, _, point, flags, ..] = of_mount.split(' ').collect::<Vec<_>>()[..]
         else {
@@ -128,8 +132,8 @@ impl Mount {
         }
     }
 
-    /// Returns the reason why a lock made of files may fail to block a server on another host.
-    /// `None` if we know of no such reason.
+    /// Some locks are ordinary files or folders, and not kernel locks. Returns the reason why such
+    /// a lock may fail to block a server on another host, or `None` if we know of no reason.
     pub fn why_files_exclude_nobody(&self) -> Option<String> {
         let kind = &self.kind;
         match self.family {
@@ -151,15 +155,18 @@ impl Mount {
         self.family != Family::Smb
     }
 
-    /// Whether the SMB client keeps a file open for a while after we close it. Normally we prevent
-    /// that with an unlock call. That does not work with the mount option `nobrl`, which disables
-    /// lock calls, unless `closetimeo=0` turns the delay off.
+    /// Whether the SMB client keeps a file open for a while after we close it.
+    ///
+    /// Normally we prevent that with an unlock call. The mount option `nobrl` disables lock calls,
+    /// so with that option the file stays open. The option `closetimeo=0` makes the client close
+    /// files at once, even with `nobrl`.
     pub fn keeps_closed_files_open(&self) -> bool {
         self.family == Family::Smb && self.has_any(&["nobrl"]) && !self.has_any(&["closetimeo=0"])
     }
 
-    /// The longest delay before a server on another host sees a stop signal that we wrote. The real
-    /// delay depends on that server's mount options, so these values assume the defaults.
+    /// Returns the longest delay before a server on another host sees a stop signal that we wrote.
+    /// A stop signal is a file that asks the server to release its lock. The real delay depends on
+    /// that server's mount options, so these values assume the default options.
     pub fn signal_delay(&self) -> Duration {
         match self.family {
             Family::Local | Family::Cluster => Duration::ZERO,

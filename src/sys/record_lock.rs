@@ -28,15 +28,17 @@ pub struct Region {
 /// An existing lock that [`Region::find_lock`] has found.
 #[derive(Clone, Copy)]
 pub struct RecordLock {
-    /// The process that has the lock. Known only for a POSIX lock of a process in our pid
-    /// namespace.
+    /// The process that has the lock. The kernel reports it only for a POSIX lock (not an OFD lock)
+    /// of a process in our pid namespace.
     pub pid: Option<i32>,
     pub region: Region,
 }
 
 impl Region {
+    /// The whole file, however large it grows.
     pub const WHOLE: Self = Self { start: 0, length: 0 };
-    /// A region that is never locked on its own, so an unlock call for it releases no real lock.
+    /// One byte far beyond the end of any file. Nobody takes a lock on just this byte, so we can
+    /// unlock it when we need an unlock call that releases no real lock.
     pub const NEVER_LOCKED: Self = Self { start: i64::MAX - 1, length: 1 };
 
     /// Tries to lock this region without waiting. Returns `false` if another lock conflicts.
@@ -52,7 +54,8 @@ impl Region {
         }
     }
 
-    /// Releases the lock for every process that shares `file`. Closing `file` would not do that.
+    /// Releases the lock on this region, even if other processes have inherited `file` from us.
+    /// Closing `file` would not release the lock while they have it open.
     ///
     /// On SMB, processes that open a file with the same flags share one handle, so this also
     /// releases their locks in the region.
@@ -64,6 +67,7 @@ impl Region {
     /// Finds a lock that overlaps this region, without taking any lock. A lock that was taken
     /// through `file` itself is not reported.
     pub fn find_lock(self, file: &File) -> io::Result<Option<RecordLock>> {
+        // Ask what would block a write lock, because a write lock conflicts with every other lock.
         let mut lock = self.request(libc::F_WRLCK);
         fcntl(file, FcntlArg::F_OFD_GETLK(&mut lock))?;
         let is_locked = i32::from(lock.l_type) != libc::F_UNLCK;

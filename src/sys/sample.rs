@@ -1,4 +1,4 @@
-//! A sample of a folder's entries, which a provider uses to recognise its server's files.
+//! A sample of a folder's entries, from which we recognise the kind of server that uses the folder.
 
 use std::io;
 use std::path::Path;
@@ -11,8 +11,8 @@ const MAX_ENTRIES: usize = 100;
 /// file costs more than listing it, especially on a shared mount.
 const MAX_FILES_READ: usize = 5;
 
-/// An open folder and the names of its first 100 entries. A provider looks at the sample to decide
-/// whether the folder belongs to its kind of server.
+/// An open folder and the names of its first 100 entries. Each provider (the code that supports one
+/// kind of server) uses the sample to decide whether the folder belongs to its server.
 pub struct FolderSample {
     at: FolderPath,
     folder: Folder,
@@ -43,12 +43,14 @@ impl FolderSample {
         self.names.is_empty()
     }
 
-    /// Whether `path`, relative to the folder, is a regular file. It need not be in the sample.
+    /// Whether `path`, relative to the folder, is a regular file. This asks the file system, so it
+    /// also finds files that are not in the sample.
     pub fn has_file(&self, path: &str) -> bool {
         self.folder.stat(path).is_ok_and(|stat| stat.file_type == FileType::File)
     }
 
-    /// Whether `path`, relative to the folder, is a folder. It need not be in the sample.
+    /// Whether `path`, relative to the folder, is a folder. This asks the file system, so it also
+    /// finds folders that are not in the sample.
     pub fn has_folder(&self, path: &str) -> bool {
         self.folder.stat(path).is_ok_and(|stat| stat.file_type == FileType::Folder)
     }
@@ -59,9 +61,13 @@ impl FolderSample {
         names.filter(move |name| name.ends_with(suffix)).take(MAX_FILES_READ)
     }
 
-    /// Reads the first few `.info` files in the sample. Files that cannot be read are skipped.
+    /// Returns the content of the first few `.info` files in the sample. Each such file describes
+    /// one upload. Files that are too large or cannot be read are skipped.
     pub fn infos(&self) -> impl Iterator<Item = Vec<u8>> {
-        let read = |name| self.folder.read(name, UploadInfo::MAX_BYTES).ok()?.1;
+        let read = |name| {
+            let (_stat, content) = self.folder.read(name, UploadInfo::MAX_BYTES).ok()?;
+            content
+        };
         self.names_with(".info").filter_map(read)
     }
 }

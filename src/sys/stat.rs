@@ -18,9 +18,11 @@ pub enum FileType {
     File,
     Folder,
     Link,
+    /// Any other type, such as a FIFO, a socket or a device.
     Special,
 }
 
+/// The attributes of a file, a folder or another entry, at the moment when we read them.
 #[derive(Clone, Copy, Debug)]
 pub struct Stat {
     pub file_type: FileType,

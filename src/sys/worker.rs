@@ -10,14 +10,17 @@ use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
 use crate::error::{Batches, Error, ErrorKind, Result};
 use crate::lock::Span;
 
+/// The maximum number of folder entries that one thread gets to read at a time.
 const SCAN_BATCH: usize = 256;
-/// How long one step of a folder listing runs. A step lists several batches, so that the threads
-/// that read the entries seldom have to wait for names.
+/// We list a folder in steps, and each step runs for about this long. One step lists several
+/// batches of names, so that the threads that read the entries seldom have to wait for names.
 const LISTING_TIME: Duration = Duration::from_millis(3);
 
 /// The maximum number of hung threads for one store. At this limit, new work for that store fails
-/// at once. A thread that hangs in the kernel cannot be stopped, so without a limit each retry
-/// would add one, until no thread was left for any store.
+/// at once.
+///
+/// A thread that hangs in the kernel cannot be stopped. Without a limit, each retry would add
+/// another hung thread, until no thread was left for any store.
 const MAX_STUCK_THREADS: usize = 32;
 
 /// The jobs that timed out and may still be running, each with the path of its store. The list is
@@ -57,7 +60,9 @@ impl Worker {
         Self { path: path.into(), timeout }
     }
 
-    /// Runs `work` to its end on another thread, even if this future is dropped.
+    /// Runs `work` on another thread, and returns its result. Fails if `work` takes longer than the
+    /// timeout. The thread always finishes `work`, even after a timeout or if this future is
+    /// dropped.
     pub async fn run<T: Send + 'static>(
         &self,
         work: impl FnOnce() -> Result<T> + Send + 'static,
@@ -65,7 +70,8 @@ impl Worker {
         self.run_job(|_| work()).await
     }
 
-    /// Runs `work` on each item. The time limit is for one item, not for the batch.
+    /// Runs `work` on each item on another thread, and returns the results. The timeout applies to
+    /// each item separately, and not to all items together.
     async fn map<I: Send + 'static, T: Send + 'static>(
         &self,
         items: Vec<I>,
@@ -74,8 +80,9 @@ impl Worker {
         self.run_job(move |job| Ok(job.work_through(items).map(work).collect())).await
     }
 
-    /// Like [`Worker::run`], for work that takes long. The call times out only after a whole
-    /// timeout period in which `work` reports no progress.
+    /// Like [`Worker::run`], for work that takes a long time. `work` should call
+    /// [`Job::report_progress`] regularly. The call times out only after a whole timeout period
+    /// with no such report.
     pub async fn run_job<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Job) -> Result<T> + Send + 'static,
@@ -106,6 +113,8 @@ impl Worker {
     /// Counts this store's jobs that timed out and are still running.
     fn stuck_threads(&self) -> usize {
         let mut timed_out = TIMED_OUT_JOBS.lock().unwrap_or_else(PoisonError::into_inner);
+        // A job's thread owns a reference to the job. If no reference is left, the thread has
+        // ended.
         timed_out.retain(|(_, job)| job.strong_count() > 0);
         timed_out.iter().filter(|(path, _)| *path == self.path).count()
     }
@@ -117,10 +126,12 @@ impl Worker {
             .with_hint("check whether the mount hangs; for a slow one, raise --timeout")
     }
 
-    /// Lists entries with `list`, and calls `read` for each of them on up to `threads` threads.
+    /// Lists entries and reads them in parallel. `list` creates an iterator over the entries.
+    /// `read` is called for each entry, on up to `threads` threads. The returned stream yields the
+    /// results of `read` in batches, without those that are `None`.
     ///
-    /// The iterator from `list` must yield `None` for an entry that it wants to skip. If it skipped
-    /// entries silently, one step of the iterator could take an unlimited time.
+    /// To skip an entry, the iterator must yield `Ok(None)` for it. If the iterator filtered
+    /// entries out itself, one call to `next` could take an unlimited time.
     pub fn scan<E, L, T>(
         &self,
         threads: usize,
@@ -153,6 +164,8 @@ impl Worker {
         L: Iterator<Item = Result<Option<E>>> + Send + 'static,
     {
         let worker = self.clone();
+        // Each step moves the iterator to a worker thread. The thread returns the batches that it
+        // listed, together with the iterator for the next step.
         let list_more = move |mut entries: L| {
             let worker = worker.clone();
             let list = move || Ok(list_for_a_while(&mut entries)?.map(|it| (it, entries)));

@@ -12,11 +12,12 @@ use super::table::is_in_the_outermost_namespace;
 use crate::lock::Timestamp;
 use crate::sys::{Mount, Stat};
 
-/// The longest time that we expect between a request creating or changing its lock file and that
-/// request taking the `flock`.
+/// A server first creates or changes its lock file, and then takes the `flock`. This is the longest
+/// delay that we expect between those two steps.
 const TIME_TO_LOCK: Duration = Duration::from_millis(100);
-/// The maximum age of a snapshot, so that a long scan does not report locks released long ago.
-const TABLE_LIFE: Duration = Duration::from_secs(1);
+/// The maximum age of a snapshot of `/proc/locks`. Without a limit, a long scan would report locks
+/// that were released long ago.
+const MAX_SNAPSHOT_AGE: Duration = Duration::from_secs(1);
 
 /// A cached snapshot of `/proc/locks`. Reading that file briefly blocks all file locking on the
 /// machine, so we reuse a snapshot for as long as possible.
@@ -31,6 +32,7 @@ struct Table {
 
 /// An exclusive `flock`.
 pub struct Flock {
+    /// The process that has the lock, or `None` if `/proc/locks` gives no usable pid.
     pub pid: Option<i32>,
 }
 
@@ -43,24 +45,27 @@ impl Flocks {
 
     /// Finds the exclusive `flock` on `file`, if there is one.
     ///
-    /// `traced_at` is the time of the last sign of a request that may have the lock, such as the
-    /// modification time of its lock file. A snapshot is reused only if it was taken late enough to
-    /// include that request's lock.
+    /// `last_activity_at` is when we last saw activity from a request that may have the lock. For
+    /// example, it can be the modification time of the lock file. We reuse the cached snapshot only
+    /// if it is recent, and was taken after that request had time to take its lock.
     pub fn on(
         &self,
         file: &Stat,
         mount: &Mount,
-        traced_at: Timestamp,
+        last_activity_at: Timestamp,
     ) -> io::Result<Option<Flock>> {
         let now = Timestamp::from(SystemTime::now());
         let is_current = |table: &Table| {
-            table.read_at > traced_at + TIME_TO_LOCK && now.since(table.read_at) < TABLE_LIFE
+            table.read_at > last_activity_at + TIME_TO_LOCK
+                && now.since(table.read_at) < MAX_SNAPSHOT_AGE
         };
         let mut latest = self.0.lock();
         let table = match latest.take().filter(is_current) {
             Some(table) => table,
             None => Table { read_at: now, exclusive: read_exclusive()? },
         };
+        // On btrfs and overlayfs, `/proc/locks` shows the mount's device number, which differs from
+        // the file's. So we accept both.
         let is_on_the_file = |lock: &&Lock| {
             let device = makedev(lock.devmaj, lock.devmin);
             lock.inode == file.id.inode

@@ -25,12 +25,13 @@ use super::Worker;
 use crate::error::Result;
 use crate::lock::{DataFile, FileId, Match, Process};
 
-/// How long a snapshot of the process table is reused for look-ups. A scan of a store is an
-/// exception: it keeps one snapshot until it ends.
-const TABLE_LIFE: Duration = Duration::from_secs(1);
-/// The maximum age of the snapshot that we check before forcing a lock. It is not zero, so that
-/// locks that are forced together can share one snapshot.
-const FRESH_TABLE_LIFE: Duration = Duration::from_millis(20);
+/// How long we reuse a snapshot of the processes and their open files. A scan of a whole store
+/// ignores this limit, and keeps one snapshot until it ends.
+const MAX_SNAPSHOT_AGE: Duration = Duration::from_secs(1);
+/// The maximum age of the snapshot that we check before we remove a lock by force. The age is not
+/// zero, so that several removals at the same time can share one snapshot.
+const MAX_FRESH_SNAPSHOT_AGE: Duration = Duration::from_millis(20);
+/// The maximum number of inspections that one [`Host`] runs at the same time.
 const CALLS_AT_ONCE: usize = 2;
 
 /// Inspects the processes of this host, for a store that is on a file system.
@@ -41,10 +42,11 @@ pub struct Host {
     latest: Arc<Mutex<Arc<Processes>>>,
     /// Limits how many calls run at once, because each call uses a thread and some descriptors. The
     /// store's own concurrency limit does not cover these calls.
-    turns: Arc<Semaphore>,
+    call_slots: Arc<Semaphore>,
 }
 
-/// An [`Observer`] that can be shared with the worker thread that runs a call.
+/// An [`Observer`] that async code can share with a worker thread. An observer inspects one server
+/// process repeatedly, and remembers what it saw.
 pub type SharedObserver = Arc<Mutex<Observer>>;
 
 /// The processes that have an upload's data open.
@@ -58,13 +60,14 @@ pub struct Users {
 impl Host {
     /// Creates a `Host` that does its blocking reads of `/proc` on `worker`.
     pub fn new(worker: Worker) -> Self {
-        Self { worker, latest: Arc::default(), turns: Arc::new(Semaphore::new(CALLS_AT_ONCE)) }
+        let call_slots = Arc::new(Semaphore::new(CALLS_AT_ONCE));
+        Self { worker, latest: Arc::default(), call_slots }
     }
 
     /// Returns a recent snapshot of the process table. `/proc` is not read until the snapshot is
     /// first used.
     pub fn processes(&self) -> Arc<Processes> {
-        self.processes_no_older_than(TABLE_LIFE)
+        self.processes_no_older_than(MAX_SNAPSHOT_AGE)
     }
 
     /// Returns the latest snapshot of the process table, or a new one if the latest is older than
@@ -72,6 +75,7 @@ impl Host {
     fn processes_no_older_than(&self, limit: Duration) -> Arc<Processes> {
         let mut latest = self.latest.lock();
         if latest.age() > limit {
+            // A default snapshot is empty, and reads `/proc` when it is first used.
             *latest = Arc::default();
         }
         latest.clone()
@@ -88,18 +92,20 @@ impl Host {
 
     /// Finds a process that has `data` open for writing right now.
     pub async fn writer(&self, data: &DataFile) -> Result<Option<Process>> {
-        let table = self.processes_no_older_than(FRESH_TABLE_LIFE);
+        let table = self.processes_no_older_than(MAX_FRESH_SNAPSHOT_AGE);
         let file = data.id;
         self.run(move || Ok(table.users(file).into_iter().find(Process::is_writing))).await
     }
 
-    /// Lists the files that the process `pid` is writing in the store that contains the `known`
-    /// files.
+    /// Lists the files of one store that the process `pid` has open for writing. `known` contains
+    /// data files of that store. We use them to find the path under which the process sees the
+    /// store.
     pub async fn writes_of(&self, pid: i32, known: Vec<DataFile>) -> Result<Writes> {
         self.run(move || Ok(OpenFiles::of(pid)?.writes_beside(&known))).await
     }
 
-    /// Finds the connection of the upload whose data is `file`.
+    /// Finds the TCP connection that carries the upload whose data file is `file`. `requests` must
+    /// list all the requests that the observed server process is handling.
     pub async fn connection(
         &self,
         observer: &SharedObserver,
@@ -121,8 +127,9 @@ impl Host {
         cancel: &CancellationToken,
     ) -> Result<HashMap<FileId, Disconnection>> {
         let observer = observer.clone();
-        // If we stop waiting, the worker thread may keep running. Cancel it in that case, because
-        // nobody would report a connection that it ended later.
+        // The worker thread may keep running after we stop waiting for it. If it then ended a
+        // connection, nobody would report that. So we cancel the work when this function returns or
+        // is dropped.
         let cancel = cancel.child_token();
         let _cancel_on_return = cancel.clone().drop_guard();
         self.run(move || observer.lock().disconnect(&requests, &selected, &cancel)).await
@@ -133,7 +140,7 @@ impl Host {
         &self,
         work: impl FnOnce() -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let _turn = self.turns.acquire().await;
+        let _slot = self.call_slots.acquire().await;
         self.worker.run(work).await
     }
 }

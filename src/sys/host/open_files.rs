@@ -28,7 +28,7 @@ pub(super) struct WrittenFile {
     /// The path by which the process knows the file.
     path: PathBuf,
     pub size: u64,
-    /// When the file was last written, by the clock of its file system.
+    /// When the file was last written, according to the clock of its file system.
     pub written_at: Timestamp,
 }
 
@@ -65,7 +65,7 @@ impl OpenFiles {
         self.descriptors.iter().filter_map(as_socket).collect()
     }
 
-    /// The regular files that are still open for writing, with their current sizes.
+    /// Lists the regular files that the process has open for writing, with their current sizes.
     pub fn written(&self) -> impl Iterator<Item = WrittenFile> {
         self.descriptors.iter().filter_map(|descriptor| {
             let path = written_path(descriptor)?;
@@ -75,27 +75,31 @@ impl OpenFiles {
             let stat = statx(CWD, link, AtFlags::STATX_DONT_SYNC, StatxFlags::BASIC_STATS).ok()?;
             let is_regular = FileType::from_raw_mode(stat.stx_mode.into()) == FileType::RegularFile;
             let device = makedev(stat.stx_dev_major, stat.stx_dev_minor);
-            let second = Timestamp::from_millis(stat.stx_mtime.tv_sec.saturating_mul(1000));
+            let whole_seconds = Timestamp::from_millis(stat.stx_mtime.tv_sec.saturating_mul(1000));
             is_regular.then(|| WrittenFile {
                 id: FileId { device, inode: stat.stx_ino },
                 path,
                 size: stat.stx_size,
-                written_at: second + Duration::from_nanos(stat.stx_mtime.tv_nsec.into()),
+                written_at: whole_seconds + Duration::from_nanos(stat.stx_mtime.tv_nsec.into()),
             })
         })
     }
 
-    /// Lists the files that the process is writing in the store that contains the `known` files.
+    /// Lists the files of one store that the process has open for writing. `known` contains data
+    /// files of that store.
     ///
-    /// The process may see the store under a different path than we do, as in a container. So we
-    /// work out the store's path from one of the `known` files that the process has open.
+    /// The process may see the store under a different path than we do, for example in a container.
+    /// So we derive the store's path from a `known` file that the process has open. If it has none
+    /// of them open, the list is empty.
     pub fn writes_beside(&self, known: &[DataFile]) -> Writes {
         let written: Vec<_> = self.written().collect();
-        let root_by = |data: &DataFile| -> Option<&Path> {
+        let store_root_from = |data: &DataFile| -> Option<&Path> {
             let file = written.iter().find(|file| file.id == data.id)?;
+            // `data.name` is relative to the store. Remove that many parts from the end of the full
+            // path to get the store's path.
             file.path.ancestors().nth(data.name.split('/').count())
         };
-        let root = known.iter().find_map(root_by);
+        let root = known.iter().find_map(store_root_from);
         let in_the_store = |file: &WrittenFile| {
             let name = file.path.strip_prefix(root?).ok()?.to_str()?;
             Some(DataFile { id: file.id, name: name.into() })

@@ -21,6 +21,7 @@ pub struct Processes {
     /// The write locks in `/proc/locks`. Reading that file briefly blocks all file locking on the
     /// machine, so we use it only as a last resort.
     write_locks: OnceLock<Vec<Lock>>,
+    /// The processes that run in containers.
     contained: OnceLock<Vec<Process>>,
 }
 
@@ -35,19 +36,23 @@ impl Processes {
         self.table.get_or_init(Table::read)
     }
 
-    /// Whether some processes' files are hidden from us.
+    /// Whether the snapshot is incomplete, because we cannot see the open files of some processes.
     pub fn is_partial(&self) -> bool {
         self.table().is_partial
     }
 
-    /// Whether the snapshot is sure to include every process on this machine that was writing at
-    /// `time` and still has its file open.
+    /// Whether the snapshot certainly includes every process that wrote a file at `time` and still
+    /// has that file open.
+    ///
+    /// That is true if we can see all processes on this machine and all their files, and the
+    /// snapshot was started at `time` or later.
     pub fn shows_every_writer_of(&self, time: Timestamp) -> bool {
         let table = self.table();
         is_in_the_outermost_namespace() && !table.is_partial && time <= table.started_at
     }
 
-    /// The processes that have `file` open.
+    /// Lists the processes that have `file` open. If we find no writer and some processes are
+    /// hidden from us, also includes the process that has a write lock on the file.
     pub fn users(&self, file: FileId) -> Vec<Process> {
         let descriptors = self.table().open_files.get(&file).into_iter().flatten();
         let mut users: Vec<_> = descriptors.filter_map(|it| it.user_of(file)).collect();
@@ -130,10 +135,13 @@ pub(super) fn written_path(descriptor: &FDInfo) -> Option<PathBuf> {
     }
 }
 
-/// Describes a process, using only information that every user may read.
+/// Describes a process, using only information that every user may read. Returns `None` if the
+/// process has exited or cannot be read.
 pub fn describe(pid: i32) -> Option<Process> {
     let process = procfs::process::Process::new(pid).ok()?;
     let stat = process.stat().ok()?;
+    // `nspid` lists the process's pid in each nested pid namespace, starting with ours. If there
+    // are several, the last one is its pid inside its container.
     let pids = process.status().ok()?.nspid.unwrap_or_default();
     let uptime = Duration::from(clock_gettime(ClockId::CLOCK_BOOTTIME).ok()?);
     let started = Duration::from_millis(stat.starttime * 1000 / procfs::ticks_per_second());

@@ -15,16 +15,18 @@ use super::sockets::{Socket, SocketTable};
 use crate::error::{Cause, Error, Result};
 use crate::lock::{Connection, FileId, Group, Match, Pairing, Timestamp, Trace, Traffic};
 
-/// A request that is writing an upload, based on what we read from the store a moment ago.
+/// An HTTP request that is writing an upload. The values come from a recent read of the store.
 #[derive(Clone, Copy, Debug)]
 pub struct Request {
     pub key: RequestKey,
+    /// When the request last wrote data, and how much it has written.
     pub trace: Trace,
 }
 
 /// Identifies a request, and distinguishes it from earlier and later requests for the same upload.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct RequestKey {
+    /// The upload's data file.
     pub data: FileId,
     pub lock_taken_at: Option<Timestamp>,
     pub saved_offset: Option<u64>,
@@ -34,7 +36,8 @@ pub struct RequestKey {
 #[derive(Clone, Debug)]
 pub enum Disconnection {
     Ended(EndedConnection),
-    /// We did not end the connection. A later attempt may end it.
+    /// We did not end the connection, but a later attempt may end it. The [`Match`] says what we
+    /// know about the connection.
     Left(Match),
     Failed(Error),
 }
@@ -44,25 +47,25 @@ pub enum Disconnection {
 pub struct EndedConnection {
     /// The address and port of the client.
     pub peer: SocketAddr,
-    /// The number of connections that were ended together because we could not tell which of them
-    /// belonged to which upload. If there are several, `peer` may have been the client of another
-    /// of those uploads.
+    /// The number of connections that we ended together. We end several together if we cannot tell
+    /// which connection belongs to which upload. In that case, `peer` may be the client of another
+    /// upload in the group.
     pub group_size: usize,
 }
 
 /// Inspects one server process repeatedly, and remembers the earlier results. The inspections are
-/// numbered from 1. In the names of fields and methods, "look" means one inspection.
+/// numbered from 1.
 #[derive(Debug)]
 pub struct Observer {
     pid: i32,
     /// How far the store's clock is ahead of ours.
     offset_ms: i64,
     /// The number of inspections of the process so far.
-    looks: u32,
+    inspection_count: u32,
     /// For each socket inode, the number of the inspection that first found the socket.
-    first_look_at_socket: HashMap<u64, u32>,
+    socket_first_seen_in: HashMap<u64, u32>,
     /// For each request, the number of the inspection that first found the request.
-    first_look_at_request: HashMap<RequestKey, u32>,
+    request_first_seen_in: HashMap<RequestKey, u32>,
     /// The inodes of the connections that the previous inspection found safe to end.
     safe_to_end: HashSet<u64>,
     /// The requests whose connections have already ended. Later inspections ignore these requests.
@@ -70,8 +73,9 @@ pub struct Observer {
 }
 
 /// The result of one inspection of the process.
-struct Look {
+struct Inspection {
     table: SocketTable,
+    /// The uploads that the process is writing, and its incoming connections.
     traffic: Traffic,
     /// The request for each upload in `traffic`, in the same order.
     requests: Vec<RequestKey>,
@@ -86,23 +90,25 @@ impl Observer {
         Self {
             pid,
             offset_ms,
-            looks: 0,
-            first_look_at_socket: HashMap::new(),
-            first_look_at_request: HashMap::new(),
+            inspection_count: 0,
+            socket_first_seen_in: HashMap::new(),
+            request_first_seen_in: HashMap::new(),
             safe_to_end: HashSet::new(),
             disconnected: HashSet::new(),
         }
     }
 
-    /// Finds the connection of the upload whose data is `file`. `requests` must list all the
-    /// requests that the process is handling.
+    /// Finds the connection of the upload whose data file is `file`. Returns [`Match::None`] if the
+    /// process is not writing that file. `requests` must list all the requests that the process is
+    /// handling.
     pub(super) fn find(&mut self, requests: &[Request], file: FileId) -> Result<Match> {
-        let look = self.look(requests)?;
-        let upload = look.requests.iter().position(|request| request.data == file);
-        Ok(upload.map_or(Match::None, |upload| Pairing::of(&look.traffic).match_of(upload)))
+        let inspection = self.inspect(requests)?;
+        let index = inspection.requests.iter().position(|request| request.data == file);
+        Ok(index.map_or(Match::None, |index| Pairing::of(&inspection.traffic).match_of(index)))
     }
 
-    /// Ends the connections of the uploads whose data files are in `selected`.
+    /// Ends the connections of the uploads whose data files are in `selected`. Returns a result for
+    /// each of those files that the process is still writing.
     ///
     /// Each call inspects the process once. A single inspection can be wrong, because the kernel's
     /// lists can change while we read them. So a connection is ended only if both this call and the
@@ -113,12 +119,16 @@ impl Observer {
         selected: &HashSet<FileId>,
         cancel: &CancellationToken,
     ) -> Result<HashMap<FileId, Disconnection>> {
-        let look = self.look(requests)?;
-        let pairing = Pairing::of(&look.traffic);
-        let file_of = |upload: usize| look.requests[upload].data;
+        let inspection = self.inspect(requests)?;
+        // The pairing matches uploads to connections, and refers to both by their indexes in
+        // `inspection.traffic`. Uploads that it cannot tell apart form one group.
+        let pairing = Pairing::of(&inspection.traffic);
+        let file_of = |upload: usize| inspection.requests[upload].data;
         let is_selected = |upload| selected.contains(&file_of(upload));
         let inodes_of = |group: &Group| {
-            Vec::from_iter(group.pairs.iter().map(|&(_, it)| look.traffic.connections[it].inode))
+            Vec::from_iter(
+                group.pairs.iter().map(|&(_, it)| inspection.traffic.connections[it].inode),
+            )
         };
         let groups = pairing.groups_to_end(is_selected);
         let safe_to_end = groups.iter().flat_map(|group| inodes_of(group)).collect();
@@ -129,10 +139,11 @@ impl Observer {
             if !cancel.is_cancelled()
                 && inodes_of(group).iter().all(|it| was_safe_to_end.contains(it))
             {
-                self.end_group(&look, group, &mut results);
+                self.end_group(&inspection, group, &mut results);
             }
         }
-        for upload in (0..look.requests.len()).filter(|&upload| is_selected(upload)) {
+        // Report each remaining selected upload as not disconnected.
+        for upload in (0..inspection.requests.len()).filter(|&upload| is_selected(upload)) {
             let left = || Disconnection::Left(pairing.match_of(upload));
             results.entry(file_of(upload)).or_insert_with(left);
         }
@@ -142,15 +153,15 @@ impl Observer {
     /// Ends every connection in `group`, and adds the result for each upload to `results`.
     fn end_group(
         &mut self,
-        look: &Look,
+        inspection: &Inspection,
         group: &Group,
         results: &mut HashMap<FileId, Disconnection>,
     ) {
         for &(upload, connection) in &group.pairs {
-            let request = look.requests[upload];
-            let (socket, descriptor) = &look.sockets[connection];
-            let peer = look.traffic.connections[connection].peer;
-            let result = match self.end(&look.table, socket, *descriptor, peer) {
+            let request = inspection.requests[upload];
+            let (socket, descriptor) = &inspection.sockets[connection];
+            let peer = inspection.traffic.connections[connection].peer;
+            let result = match self.end_connection(&inspection.table, socket, *descriptor, peer) {
                 Ok(true) => {
                     Disconnection::Ended(EndedConnection { peer, group_size: group.pairs.len() })
                 }
@@ -164,25 +175,26 @@ impl Observer {
         }
     }
 
-    /// Ends a connection. Returns `false` if it has just ended by itself.
-    fn end(
+    /// Ends a connection. Returns `true` if we ended it, and `false` if it had already ended.
+    fn end_connection(
         &self,
         table: &SocketTable,
         socket: &Socket,
         descriptor: i32,
         peer: SocketAddr,
     ) -> Result<bool> {
-        // First try to destroy the socket, which root may do. Then try to shut it down, which the
-        // server's own user may do unless the Yama security module forbids it.
-        let Err(not_destroyed) = table.destroy(socket) else { return Ok(true) };
-        if not_destroyed.kind() == io::ErrorKind::NotFound {
+        // First try to destroy the socket, which resets the connection. Root may do that. If it
+        // fails, try to shut the socket down. The server's own user may do that, unless the Yama
+        // security module of Linux forbids it.
+        let Err(destroy_error) = table.destroy(socket) else { return Ok(true) };
+        if destroy_error.kind() == io::ErrorKind::NotFound {
             return Ok(false);
         }
-        self.shut_down(descriptor, socket.inode()).map_err(|not_shut_down| {
+        self.shut_down(descriptor, socket.inode()).map_err(|shutdown_error| {
             let why = format!(
                 "resetting it requires CAP_NET_ADMIN and a kernel with INET_DIAG_DESTROY ({}), and closing it requires the right to trace the process ({})",
-                Cause::from(&not_destroyed),
-                Cause::from(&not_shut_down)
+                Cause::from(&destroy_error),
+                Cause::from(&shutdown_error)
             );
             forbidden(format!("end the connection from {peer}"), &why)
         })
@@ -202,28 +214,32 @@ impl Observer {
     }
 
     /// Reads the current connections of the process, and the uploads that it is writing.
-    fn look(&mut self, requests: &[Request]) -> Result<Look> {
+    fn inspect(&mut self, requests: &[Request]) -> Result<Inspection> {
         let open_files = OpenFiles::of(self.pid)?;
-        let table = SocketTable::of(self.pid).map_err(|cause| self.cannot_list(&cause))?;
-        let all_sockets = table.sockets().map_err(|cause| self.cannot_list(&cause))?;
-        self.looks += 1;
-        let (connections, sockets) = self.accepted(all_sockets, &open_files.sockets());
+        let table = SocketTable::of(self.pid).map_err(|cause| self.listing_error(&cause))?;
+        let all_sockets = table.sockets().map_err(|cause| self.listing_error(&cause))?;
+        self.inspection_count += 1;
+        let (connections, sockets) = self.incoming_connections(all_sockets, &open_files.sockets());
         // Read the file sizes last, so that they include bytes that arrived while we read the
         // sockets.
         let (requests, uploads) = self.still_writing(requests, &open_files);
         let traffic = Traffic { now: SystemTime::now().into(), uploads, connections };
-        Ok(Look { table, traffic, requests, sockets })
+        Ok(Inspection { table, traffic, requests, sockets })
     }
 
-    /// Returns the incoming connections of the process: those on a port where it listens.
-    /// `descriptors` maps the inode of each of the process's sockets to its descriptor.
-    fn accepted(
+    /// Selects the incoming connections of the process from `sockets`: those on a port where the
+    /// process listens. `descriptors` maps the inode of each of the process's sockets to its
+    /// descriptor.
+    ///
+    /// Returns two lists in the same order: the connections, and the socket and descriptor of each.
+    /// Also records which inspection first found each socket.
+    fn incoming_connections(
         &mut self,
         sockets: Vec<Socket>,
         descriptors: &HashMap<u64, i32>,
     ) -> (Vec<Connection>, Vec<(Socket, i32)>) {
         for &inode in descriptors.keys() {
-            self.first_look_at_socket.entry(inode).or_insert(self.looks);
+            self.socket_first_seen_in.entry(inode).or_insert(self.inspection_count);
         }
         let is_its_listener =
             |it: &&Socket| it.is_listening() && descriptors.contains_key(&it.inode());
@@ -231,14 +247,18 @@ impl Observer {
         let ports: Vec<_> = listeners.map(|listener| listener.local().port()).collect();
         let describe = |socket: Socket| {
             let descriptor = *descriptors.get(&socket.inode())?;
-            let connection = socket.connection(*self.first_look_at_socket.get(&socket.inode())?)?;
+            let connection = socket.connection(*self.socket_first_seen_in.get(&socket.inode())?)?;
             ports.contains(&connection.local.port()).then_some((connection, (socket, descriptor)))
         };
         sockets.into_iter().filter_map(describe).unzip()
     }
 
-    /// Returns the keys of the requests whose data file is still open for writing. Also returns the
-    /// [`Trace`] of each, updated with the time of the last write if the file's size has changed.
+    /// Selects the requests whose data file is still open for writing, and whose connection has not
+    /// ended.
+    ///
+    /// Returns two lists in the same order: the keys of those requests, and their traces. A
+    /// [`Trace`] says when and how much a request has written. If a file's size has changed, its
+    /// trace gets the time of the latest write.
     fn still_writing(
         &mut self,
         requests: &[Request],
@@ -248,9 +268,12 @@ impl Observer {
         let refresh = |&Request { key, mut trace }: &Request| {
             let file = files.get(&key.data).filter(|_| !self.disconnected.contains(&key))?;
             if file.size != trace.size {
+                // Convert the file's time from the store's clock to our clock.
                 trace = trace.written_again(file.written_at.shifted(-self.offset_ms));
             }
-            trace.first_look = *self.first_look_at_request.entry(key).or_insert(self.looks);
+            // `first_look` is the number of the inspection that first found this request.
+            trace.first_look =
+                *self.request_first_seen_in.entry(key).or_insert(self.inspection_count);
             Some((key, trace))
         };
         requests.iter().filter_map(refresh).unzip()
@@ -258,7 +281,7 @@ impl Observer {
 
     /// Builds the error for a failure to list the process's connections. The message names the
     /// permission or kernel feature that is needed.
-    fn cannot_list(&self, cause: &io::Error) -> Error {
+    fn listing_error(&self, cause: &io::Error) -> Error {
         let needs = match cause.kind() {
             io::ErrorKind::PermissionDenied => {
                 "entering another network namespace requires CAP_SYS_ADMIN"

@@ -32,7 +32,8 @@ pub(super) struct SocketTable(netlink_sys::Socket);
 /// A socket that listens or is connected.
 pub(super) struct Socket {
     report: InetResponse,
-    /// When the kernel wrote `report`. The times in the report are durations before this moment.
+    /// When the kernel wrote `report`. The report gives each time as "so many milliseconds ago",
+    /// counted from this moment.
     reported_at: Timestamp,
 }
 
@@ -67,8 +68,8 @@ impl SocketTable {
         Ok(sockets)
     }
 
-    /// Resets the connection at both ends. The socket's id includes a unique cookie, so this cannot
-    /// affect a newer socket with the same addresses.
+    /// Resets the connection at both ends. The socket's id includes a number that the kernel never
+    /// reuses (the "cookie"), so this cannot affect a newer socket with the same addresses.
     pub fn destroy(&self, socket: &Socket) -> io::Result<()> {
         let header = &socket.report.header;
         let destroy = SockDiagDestroy::new(request(header.family, header.socket_id.clone()));
@@ -85,8 +86,9 @@ impl SocketTable {
         message.serialize(&mut bytes);
 
         let mut sockets = Vec::new();
-        // The kernel prepares each batch one system call before we receive it. So the time of a
-        // batch is the time just before that earlier call.
+        // The reply arrives in batches. The kernel prepares each batch during our previous system
+        // call: the first batch during `send`, and each later batch during the previous `recv`. So
+        // we note the time before each call, and use it for the next batch.
         let mut reported_at = SystemTime::now().into();
         let no_flags = 0;
         self.0.send(&bytes, no_flags)?;
@@ -126,8 +128,8 @@ fn request(family: u8, socket_id: SocketId) -> SockDiagMessage {
     })
 }
 
-/// Returns `value` if netlink's result code `negated_errno` is zero, and otherwise the error that
-/// the code represents.
+/// Converts a netlink result code to a `Result`. Zero means success, and gives `Ok(value)`. Any
+/// other code is an error number with a minus sign.
 fn unless_failed<T>(negated_errno: i32, value: T) -> io::Result<T> {
     if negated_errno == 0 { Ok(value) } else { Err(io::Error::from_raw_os_error(-negated_errno)) }
 }
@@ -148,10 +150,13 @@ impl Socket {
         SocketAddr::new(id.source_address.to_canonical(), id.source_port)
     }
 
-    /// Describes the socket's connection. `None` for a listening socket. The caller inspects a
-    /// process repeatedly, and `first_look` is the number of the inspection that first found this
-    /// socket.
+    /// Describes the socket's connection. Returns `None` for a listening socket, or if the kernel
+    /// sent no TCP statistics.
+    ///
+    /// The caller inspects a process repeatedly. `first_look` is the number of the inspection that
+    /// first found this socket, and is only copied into the result.
     pub fn connection(&self, first_look: u32) -> Option<Connection> {
+        // `nlas` are the netlink attributes of the report. One of them has the TCP statistics.
         let InetResponse { header, nlas } = &self.report;
         let info = nlas.iter().filter(|_| !self.is_listening()).find_map(|nla| match nla {
             Nla::TcpInfo(info) => Some(info),
@@ -168,6 +173,7 @@ impl Socket {
             bytes_received: info.bytes_received,
             last_sent_at: self.reported_at - Duration::from_millis(info.last_data_sent.into()),
             bytes_sent: info.bytes_sent.saturating_sub(info.bytes_retrans),
+            // `CLOSE_WAIT` means that the peer has closed the connection, but the server has not.
             has_queue: header.recv_queue > 0
                 || header.send_queue > 0
                 || header.state == TCP_CLOSE_WAIT,

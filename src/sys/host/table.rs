@@ -20,6 +20,7 @@ const OUTERMOST_NAMESPACE: &str = "pid:[4026531836]";
 /// The maximum number of threads that read `/proc`. Several threads are faster than one, because
 /// the work is a few independent system calls for each process.
 const MAX_THREADS: usize = 4;
+/// The minimum number of processes for each thread. With fewer processes, we use fewer threads.
 const PROCESSES_PER_THREAD: usize = 100;
 
 /// One open file descriptor of another process.
@@ -32,9 +33,11 @@ pub(super) struct Descriptor {
 /// A snapshot of the regular files that other processes have open.
 pub(super) struct Table {
     pub open_files: HashMap<FileId, Vec<Descriptor>>,
-    /// Whether some processes' files are hidden from us.
+    /// Whether the snapshot is incomplete, because we cannot see the open files of some processes.
     pub is_partial: bool,
+    /// When we started to read `/proc`.
     pub started_at: Timestamp,
+    /// When we finished reading `/proc`.
     pub finished: Instant,
     pids: Vec<i32>,
 }
@@ -76,7 +79,8 @@ impl Table {
         }
     }
 
-    /// The processes in a pid namespace below ours.
+    /// Lists the pids of the processes that run in containers, that is, in a pid namespace below
+    /// ours.
     pub fn contained(&self) -> impl Iterator<Item = i32> {
         let ours = namespace_of("self").ok();
         let is_contained = move |pid: &i32| namespace_of(pid).is_ok_and(|it| Some(it) != ours);
@@ -98,6 +102,7 @@ fn namespace_of(process: impl std::fmt::Display) -> io::Result<PathBuf> {
 /// another pid namespace, where the same pids mean different processes.
 fn other_pids() -> Option<Vec<i32>> {
     let our_pid = std::process::id().cast_signed();
+    // If `/proc/self` shows a different pid than ours, `/proc` belongs to another namespace.
     procfs::process::Process::myself().ok().filter(|us| us.pid == our_pid)?;
     let mut pids = Vec::new();
     for entry in fs::read_dir("/proc").ok()? {
@@ -113,13 +118,14 @@ fn for_each_on_threads(pids: &[i32], work: impl Fn(i32) + Sync) {
     let threads = (pids.len() / PROCESSES_PER_THREAD).min(cores).min(MAX_THREADS);
     let waiting = Mutex::new(pids.iter().copied());
     let next = || waiting.lock().next();
-    let work_through = || std::iter::from_fn(next).for_each(&work);
+    let process_remaining = || std::iter::from_fn(next).for_each(&work);
     thread::scope(|scope| {
+        // Start at 1, because the current thread also does part of the work.
         for _ in 1..threads {
             // If a thread cannot be started, the other threads do its share of the work.
-            thread::Builder::new().spawn_scoped(scope, work_through).ok();
+            thread::Builder::new().spawn_scoped(scope, process_remaining).ok();
         }
-        work_through();
+        process_remaining();
     });
 }
 
