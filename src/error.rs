@@ -18,8 +18,8 @@ pub type Outcome<T = ()> = Result<Result<T, Refusal>>;
 /// the listing is incomplete.
 pub type Batches<T> = BoxStream<'static, Result<Vec<T>>>;
 
-/// Like `?` for the inner result of an [`Outcome`]: returns early with a refusal, and otherwise
-/// evaluates to the value.
+/// Works like `?` for the inner result of an [`Outcome`]. If that result is a refusal, the
+/// enclosing function returns `Ok(Err(refusal))`. Otherwise the macro gives the value inside `Ok`.
 macro_rules! granted {
     ($result:expr) => {
         match $result {
@@ -38,7 +38,7 @@ pub(crate) type AnyError = dyn std::error::Error + 'static;
 #[derive(Clone, Debug)]
 pub struct Error {
     kind: ErrorKind,
-    /// The operation that failed, worded to follow "cannot" in the message.
+    /// The operation that failed, such as "read the lock". The message puts "cannot" before it.
     action: Option<String>,
     cause: Cause,
     hint: Option<Hint>,
@@ -94,6 +94,7 @@ impl Error {
     }
 
     /// Creates the error for a failed file operation. It is shown as "cannot `action`: `cause`".
+    /// The OS error code decides the error's kind and its hint.
     pub fn io(action: impl fmt::Display, cause: &io::Error) -> Self {
         let cannot = |kind| Self::cannot(kind, &action, cause);
         match cause.raw_os_error().map(Errno::from_raw) {
@@ -136,7 +137,7 @@ impl Error {
         self.hint.as_ref().map(Hint::as_str)
     }
 
-    /// Like [`Error::hint`], but lets the caller separate the hint's command from its text.
+    /// Returns the hint as a [`Hint`], so that the caller can separate its command from its text.
     pub(crate) fn typed_hint(&self) -> Option<&Hint> {
         self.hint.as_ref()
     }
@@ -212,7 +213,7 @@ impl Hint {
         &self.text
     }
 
-    /// The command alone, if the hint has one.
+    /// Returns only the hint's command, or `None` if the hint has no command.
     pub fn into_command(self) -> Option<String> {
         self.split().map(|(_, command)| command.into())
     }

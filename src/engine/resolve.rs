@@ -1,7 +1,8 @@
-//! Works out which upload an operator means by a text, such as an id, a URL or a log line.
+//! Finds the upload that an operator's text refers to. The text can be an id, a URL or a log line.
 //!
 //! A text can often be read as several different ids. Each of these candidate ids (a "reading") is
-//! looked up in the store.
+//! looked up in the store. An id exists if the store has an upload or an artifact (a lock, a stop
+//! signal or a similar entry) with that id.
 
 use std::collections::HashSet;
 
@@ -38,16 +39,17 @@ impl From<&UploadId> for Resolved {
 enum Presence {
     Found,
     Missing,
-    /// We cannot tell, because we may not read the upload, or the store does not show uploads.
+    /// We cannot tell, because reading failed (for example, for lack of permission), or the store
+    /// does not show uploads.
     Unknown,
 }
 
-/// Resolves each of `texts`, and drops duplicates. If one text is invalid the whole call fails, so
-/// the caller acts on none of the uploads.
+/// Finds the upload that each of `texts` refers to, and drops duplicates. If one text is invalid,
+/// the whole call fails, so that the caller acts on none of the uploads.
 pub async fn resolve_all(view: &View, texts: &[String]) -> Result<Vec<Resolved>> {
     let lookups: Vec<_> = texts.iter().map(|text| resolve_one(view, text)).collect();
-    let at_once = view.profile().concurrency.max(1);
-    let mut resolved: Vec<_> = stream::iter(lookups).buffered(at_once).try_collect().await?;
+    let concurrency = view.profile().concurrency.max(1);
+    let mut resolved: Vec<_> = stream::iter(lookups).buffered(concurrency).try_collect().await?;
     let mut seen = HashSet::new();
     resolved.retain(|it| seen.insert(it.id.clone()));
     Ok(resolved)
@@ -73,12 +75,14 @@ pub async fn resolve_one(view: &View, text: &str) -> Result<Resolved> {
         return Err(bad_text(text, format!("it contains more than {MAX_READINGS} possible ids")));
     }
     let mut presences = Vec::new();
+    // First try the whole text as an id.
     for id in &readings.exact {
         match presence(view, id).await? {
             Presence::Found => return Ok(Resolved::from(id)),
             other => presences.push(other),
         }
     }
+    // Then try every id that appears somewhere inside the text.
     let within = try_join_all(readings.within.iter().map(|id| presence(view, id))).await?;
     let found = readings.within.iter().zip(&within).filter(|(_, it)| **it == Presence::Found);
     let found: Vec<_> = found.map(|(id, _)| id).collect();
@@ -96,24 +100,24 @@ pub async fn resolve_one(view: &View, text: &str) -> Result<Resolved> {
     }
 }
 
-/// Like [`resolve_one`], for an exact id.
+/// Looks up exactly this `id` in the store. Unlike [`resolve_one`], tries no other candidate ids.
 pub(super) async fn look_up(view: &View, id: &UploadId) -> Result<Resolved> {
     let presence = presence(view, id).await?;
     let missing = (presence == Presence::Missing).then(|| vec![id.clone()]);
     Ok(Resolved { id: id.clone(), is_found: presence == Presence::Found, missing })
 }
 
-/// Looks up whether the store has an upload or an artifact with this id. A foreign entry counts
-/// only if it has the name that the upload's lock needs.
+/// Looks up whether the store has an upload or an artifact with this id. An entry that no server
+/// wrote (a foreign entry) counts only if it has the name that the upload's lock needs.
 async fn presence(view: &View, id: &UploadId) -> Result<Presence> {
-    let of_the_upload = match view.upload(id).await {
+    let upload_presence = match view.upload(id).await {
         Ok(Some(_)) => return Ok(Presence::Found),
         Ok(None) => Presence::Missing,
-        Err(error) => presence_after(error)?,
+        Err(error) => presence_from_error(error)?,
     };
     let artifacts = match view.inspect(id).await {
         Ok(artifacts) => artifacts,
-        Err(error) => return presence_after(error),
+        Err(error) => return presence_from_error(error),
     };
     let (unread, read): (Vec<_>, Vec<_>) =
         artifacts.iter().partition(|artifact| artifact.read_failure().is_some());
@@ -122,12 +126,13 @@ async fn presence(view: &View, id: &UploadId) -> Result<Presence> {
     if read.into_iter().any(shows_it_exists) {
         return Ok(Presence::Found);
     }
-    Ok(if unread.is_empty() { of_the_upload } else { Presence::Unknown })
+    Ok(if unread.is_empty() { upload_presence } else { Presence::Unknown })
 }
 
-/// Converts the error of a look-up into what we know about the id. Returns the error itself only if
-/// the store is down or missing.
-fn presence_after(error: Error) -> Result<Presence> {
+/// Decides what a failed look-up tells us about the id. An id that the store rejects as invalid is
+/// `Missing`. If the store is down or does not exist, returns the error. After any other error, the
+/// answer is `Unknown`.
+fn presence_from_error(error: Error) -> Result<Presence> {
     match error.kind() {
         ErrorKind::Unavailable | ErrorKind::NotAStore => Err(error),
         ErrorKind::Invalid => Ok(Presence::Missing),

@@ -1,4 +1,7 @@
-//! Reading a whole store, or one upload. Nothing here can write.
+//! Reads the artifacts of a whole store, or of one upload. An artifact is a lock, a stop signal or
+//! a similar entry. A finding is an artifact together with its verdict, such as held or stale.
+//!
+//! Nothing in this module can write to the store.
 
 use futures::stream::{self, BoxStream};
 use futures::{Stream, StreamExt, TryStreamExt};
@@ -28,17 +31,21 @@ pub(super) fn scan_entries(
     view.scan(Depth::Full).map_ok(move |artifacts| judge_all(artifacts, &policy))
 }
 
-/// Yields `batches` unchanged. If they contain no sign that a server locks here, checks at the end
-/// whether the store's locks are invisible to us. If they are, adds one artifact that represents
-/// them.
+/// Yields `batches` unchanged, and may add one placeholder artifact at the end.
+///
+/// If no batch shows that a server keeps its locks in this store, we ask the store whether its
+/// locks are invisible to us (a blind spot). If they are, the placeholder represents those locks.
 pub(super) fn with_blind_spot<'a>(
     view: View,
     batches: BoxStream<'a, Result<Vec<Artifact>>>,
 ) -> BoxStream<'a, Result<Vec<Artifact>>> {
-    // Anybody can write a stop signal, so a stop signal does not prove that a server locks here.
+    // Anybody can write a stop signal, so a stop signal does not prove that a server keeps its
+    // locks in this store.
     let shows_locking = |artifact: &Artifact| {
         artifact.kind != Kind::Stop && !matches!(artifact.evidence, Evidence::Foreign { .. })
     };
+    // `state` holds the remaining batches, and whether an earlier batch showed a sign of locking.
+    // It is `None` after the placeholder has been yielded.
     let next = move |state: Option<(BoxStream<'a, Result<Vec<Artifact>>>, bool)>| {
         let view = view.clone();
         async move {
@@ -55,8 +62,8 @@ pub(super) fn with_blind_spot<'a>(
     stream::try_unfold(Some((batches, has_seen_locking)), next).fuse().boxed()
 }
 
-/// Returns the artifacts of `ids`, which are looked up one by one. Without `ids`, scans the whole
-/// store.
+/// Returns the artifacts of the uploads in `ids`, which are looked up one by one. If `ids` is
+/// `None`, scans the whole store instead. `depth` says how much of each entry that scan reads.
 pub(super) fn artifacts<'a>(
     view: &'a View,
     ids: Option<&'a [UploadId]>,

@@ -1,4 +1,5 @@
-//! Decides which uploads have stalled. `ls` and `release` both use this rule.
+//! Decides which uploads have stalled, that is, are locked but receive no bytes. `ls` and `release`
+//! both use this rule.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -24,12 +25,14 @@ pub(crate) enum Stall {
 impl Finding {
     /// Whether the artifact is a server's lock that is held, or may be held.
     pub(crate) fn could_stall(&self) -> bool {
+        // `is_unattended` means that servers respect the lock, but we see no request that uses it.
         let is_a_lock_in_use = self.verdict.has_holder || self.verdict.is_unattended;
         is_a_lock_in_use && self.artifact.id.is_some() && !self.artifact.is_operators()
     }
 
-    /// Decides whether this lock's upload has stalled. It has if it is unfinished, and both its
-    /// last bytes and the lock are at least `limit` old.
+    /// Decides whether this lock's upload has stalled. An upload has stalled if its holder is
+    /// waiting for more bytes, and at least `limit` has passed since the last bytes arrived and
+    /// since the lock was taken.
     pub(crate) fn stall(&self, upload: Option<&Upload>, limit: Duration) -> Stall {
         let is_download = self.artifact.process.as_deref().is_some_and(Process::is_reading);
         let expects_no_bytes =
@@ -44,9 +47,9 @@ impl Finding {
         }
     }
 
-    /// Like [`Self::stall`], but a live lease whose contents we have not read counts as stalled,
-    /// unless its upload shows otherwise. Counting it is safe, because a release reads the lease
-    /// before it acts.
+    /// Whether [`Self::stall`] answers `Yes`. If it answers `CannotTell`, returns true only for a
+    /// live lease whose file we have not read. It is safe to count such a lease as stalled, because
+    /// a release reads the lease before it acts.
     pub(super) fn may_have_stalled(&self, upload: Option<&Upload>, limit: Duration) -> bool {
         match self.stall(upload, limit) {
             Stall::CannotTell => self.artifact.is_unopened(),
@@ -58,6 +61,7 @@ impl Finding {
 /// What a search for stalled uploads has found.
 #[derive(Default)]
 pub(crate) struct Stalls {
+    /// The uploads that count as stalled.
     pub ids: BTreeSet<UploadId>,
     /// The number of locked uploads for which the store does not show whether they have stalled.
     pub undecided: u64,
@@ -65,7 +69,8 @@ pub(crate) struct Stalls {
     pub unread: Vec<(UploadId, Error)>,
 }
 
-/// Returns each lock in `findings` that could stall, with the result of reading its upload.
+/// Reads the upload of each server's lock in `findings` that is held or may be held. Returns one
+/// tuple for each such lock: the lock, the upload's id, and the result of reading the upload.
 pub(super) async fn uploads_that_could_stall<'a>(
     view: &View,
     findings: &'a [Finding],
@@ -77,7 +82,8 @@ pub(super) async fn uploads_that_could_stall<'a>(
     locks.into_iter().zip(uploads).map(|((lock, id), upload)| (lock, id, upload)).collect()
 }
 
-/// Scans the store for uploads that have been stalled for at least `limit`.
+/// Scans the store for uploads that have been stalled for at least `limit`. Fails if we cannot see
+/// the store's locks, or if the store does not show each byte as it arrives.
 pub(crate) async fn find_stalls(view: &View, limit: Duration) -> Result<Stalls> {
     if !view.profile().shows_every_byte {
         let why =

@@ -1,4 +1,7 @@
 //! Finds the problems in a store that deserve an alert, such as stalled uploads.
+//!
+//! A *hold* is a lock that an operator has taken with tuslock. A *stop signal* asks a server to
+//! release its lock.
 
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
@@ -19,6 +22,7 @@ pub(crate) struct Symptoms {
     pub stalls: Option<LongStalls>,
     /// How many locked uploads could not be read. Any of them may have stalled.
     pub unread_uploads: u64,
+    /// The number of operators' holds that block servers.
     pub operator_holds: u64,
     /// The age of the oldest stop signal on an upload that a server holds.
     pub oldest_ignored_stop: Duration,
@@ -35,11 +39,15 @@ pub(crate) struct LongStalls {
 /// Gathers [`Symptoms`] from a scan's batches.
 #[derive(Default)]
 pub(crate) struct SymptomsSoFar {
+    /// For each stalled upload, how long it has received no bytes.
     stalls: HashMap<UploadId, Duration>,
+    /// Whether the scan reported that it cannot see the store's locks.
     may_miss_a_stall: bool,
     unread_uploads: u64,
+    /// The id (or another name) of each hold that blocks servers.
     holds: HashSet<String>,
     held_by_servers: HashSet<UploadId>,
+    /// For each upload that has a stop signal, the age of that signal.
     stop_signals: HashMap<UploadId, Duration>,
 }
 
@@ -79,6 +87,8 @@ impl SymptomsSoFar {
         if finding.is_a_hold() && finding.verdict.blocks {
             let owners = finding.blocking_owners(&view.profile().policy());
             self.holds.extend(owners.iter().map(|owner| owner.hold.clone()));
+            // Some lock formats cannot record a hold's id. We then identify the hold by its holder,
+            // or else by the name of its lock.
             if owners.is_empty() {
                 self.holds.insert(artifact.holder().unwrap_or_else(|| artifact.name.clone()));
             }
@@ -106,6 +116,8 @@ impl SymptomsSoFar {
             count: self.stalls.values().filter(|idle| **idle >= LONG_STALL).count() as u64,
             longest: self.stalls.values().copied().max().unwrap_or_default(),
         };
+        // If we found no stall but could not read some uploads, a count of zero may be wrong. We
+        // then report the stalls as unknown.
         let may_be_a_false_zero = stalls.count == 0 && self.unread_uploads > 0;
         let ignored = self.stop_signals.iter().filter(|(id, _)| self.held_by_servers.contains(*id));
         Symptoms {

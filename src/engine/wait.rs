@@ -8,11 +8,13 @@ use super::hold::{Holder, HolderWatch};
 use crate::lock::{Refusal, Timing, UploadId};
 use crate::store::{Outcome, Result, Store};
 
-/// A waiter writes its stop signal again after this many attempts, as the servers do.
-const ASK_EVERY: u32 = 12;
+/// While we wait, we write our stop signal again after this many attempts. The servers do the same.
+/// A stop signal asks the holder to release the lock.
+const ATTEMPTS_PER_STOP_SIGNAL: u32 = 12;
 
 /// A request on one upload that [`Wait`] repeats until it is granted, such as taking the lock.
 pub(super) trait Contender: Send {
+    /// The value that a successful request returns.
     type Granted: Send;
 
     /// Makes the request once.
@@ -29,7 +31,7 @@ pub(super) trait Contender: Send {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Asks {
     Never,
-    /// Only while the holder shows no sign of work.
+    /// The waiter writes the signal only while the holder shows no sign of work.
     IfIdle,
     Always,
 }
@@ -39,6 +41,7 @@ pub(super) struct Wait<'a> {
     pub store: &'a Store,
     pub id: &'a UploadId,
     pub deadline: Instant,
+    /// When we may write a stop signal.
     pub asks: Asks,
     pub cancel: &'a CancellationToken,
 }
@@ -50,15 +53,17 @@ struct Signal {
     may_exist: bool,
     /// How many attempts have failed since we first wrote the signal.
     refusals: u32,
+    /// Observes the holder, to tell whether it is working or idle.
     watch: HolderWatch,
     /// Whether the holder seemed to be working at our last check, so that we did not ask it to
     /// stop.
-    spares_the_holder: bool,
+    is_holder_working: bool,
 }
 
 impl Wait<'_> {
-    /// Repeats the request of `contender` until it is granted. If the wait ends without a grant,
-    /// removes our stop signal.
+    /// Repeats the request of `contender` until it is granted, the deadline passes, or the wait is
+    /// cancelled. An error also ends the wait, and so does any refusal other than a held lock or a
+    /// busy mutex. If the wait ends without a grant, removes our stop signal.
     pub async fn until_granted<C: Contender>(&self, contender: &mut C) -> Outcome<C::Granted> {
         let mut signal = Signal::default();
         let outcome = self.repeat(contender, &mut signal).await;
@@ -82,17 +87,20 @@ impl Wait<'_> {
         signal: &mut Signal,
     ) -> Outcome<C::Granted> {
         let Timing { retry, grace, .. } = self.store.profile().timing;
-        // A busy mutex does not tell us whether the lock is held. So we retry for the grace period,
-        // even if the caller asked for no wait.
+        // A busy mutex does not tell us whether the lock is held. So we keep retrying for at least
+        // `grace`, the time for which servers respect a mutex. We do that even if the caller asked
+        // for no wait.
         let busy_deadline = self.deadline.max(Instant::now() + grace);
         loop {
             let refusal = match contender.attempt(self).await? {
                 Err(refusal @ (Refusal::Held | Refusal::Busy)) => refusal,
-                settled => return Ok(settled),
+                final_result => return Ok(final_result),
             };
             let deadline = if refusal == Refusal::Busy { busy_deadline } else { self.deadline };
             if Instant::now() >= deadline || self.cancel.is_cancelled() {
-                return Ok(Err(if signal.spares_the_holder {
+                // If the holder is working, we have not asked it to stop. `NotConfirmed` tells the
+                // caller that interrupting this holder needs the operator's confirmation.
+                return Ok(Err(if signal.is_holder_working {
                     Refusal::NotConfirmed
                 } else {
                     refusal
@@ -115,8 +123,9 @@ impl Wait<'_> {
         }
     }
 
-    /// Writes the stop signal while we are allowed to interrupt the holder, and removes the signal
-    /// as soon as we are not.
+    /// Writes or removes our stop signal after a failed attempt. If we are allowed to interrupt the
+    /// holder, writes the signal once in every [`ATTEMPTS_PER_STOP_SIGNAL`] calls. If we are not
+    /// allowed to, removes any signal that we wrote earlier.
     async fn ask_or_withdraw(&self, signal: &mut Signal) -> Result<()> {
         let may_ask = match self.asks {
             _ if !self.store.has_stop_signals() => false,
@@ -124,20 +133,19 @@ impl Wait<'_> {
             Asks::Always => true,
             Asks::IfIdle => {
                 let holder = signal.watch.look(self.store, self.id).await?;
-                signal.spares_the_holder = holder == Holder::Healthy;
+                signal.is_holder_working = holder == Holder::Healthy;
                 holder == Holder::Idle
             }
         };
         if may_ask {
-            if signal.refusals.is_multiple_of(ASK_EVERY) {
+            if signal.refusals.is_multiple_of(ATTEMPTS_PER_STOP_SIGNAL) {
                 signal.may_exist = true;
                 self.store.request_stop(self.id).await?;
             }
             signal.refusals += 1;
         } else if signal.may_exist {
-            // We remove the signal but keep waiting, because the holder may seem active only as a
-            // result of obeying the signal: a server writes its last bytes before it releases the
-            // lock.
+            // We remove the signal, but we keep waiting. The holder may look active only because it
+            // is obeying the signal: a server writes its last bytes before it releases the lock.
             self.store.clear_stop(self.id).await?;
             (signal.may_exist, signal.refusals) = (false, 0);
         }

@@ -1,5 +1,8 @@
 //! Finds changes to locks by polling. A lock that is taken and released between two polls is
 //! missed.
+//!
+//! An *artifact* is an entry in the store, such as a lock or a stop signal. A *finding* is an
+//! artifact together with our verdict on it, such as held or stale.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -21,8 +24,8 @@ pub struct Poll {
     /// Whether this is the first successful poll. Its events describe what was already in the
     /// store.
     pub is_initial: bool,
-    /// What has changed since the last successful poll. An error does not mean that any lock has
-    /// changed.
+    /// What has changed since the last successful poll. If this poll could not read the store, the
+    /// value is the error, and it says nothing about the locks.
     pub events: Result<Vec<Event>>,
     /// How many locks and signals could not be read.
     pub unreadable: usize,
@@ -77,7 +80,8 @@ pub struct Watcher {
     view: View,
     ids: Option<Vec<UploadId>>,
     ticks: Interval,
-    standing: ByName,
+    tracked: ByName,
+    /// The names of the artifacts that the last successful poll could not read.
     unreadable: BTreeSet<String>,
     has_succeeded: bool,
 }
@@ -91,16 +95,16 @@ impl Watcher {
             view,
             ids,
             ticks,
-            standing: ByName::new(),
+            tracked: ByName::new(),
             unreadable: BTreeSet::new(),
             has_succeeded: false,
         }
     }
 
-    /// Waits for the next period, and reads the store.
+    /// Waits until the next poll is due. Then reads the store, and returns what has changed.
     pub async fn poll(&mut self) -> Poll {
         self.ticks.tick().await;
-        let events = self.read().await.map(|now| self.advance(now));
+        let events = self.read().await.map(|now| self.update_tracked(now));
         let is_initial = events.is_ok() && !self.has_succeeded;
         self.has_succeeded |= events.is_ok();
         Poll {
@@ -113,11 +117,11 @@ impl Watcher {
 
     /// The held locks and the stop signals, as last seen.
     pub fn standing(&self) -> impl Iterator<Item = &Finding> {
-        self.standing.values()
+        self.tracked.values()
     }
 
     /// Reads the store. Keeps only the held locks, the stop signals, and the artifacts that we are
-    /// already tracking, so that a store full of stale locks uses no memory.
+    /// already tracking, so that we need no memory for the store's other stale locks.
     async fn read(&self) -> Result<ByName> {
         let policy = self.view.profile().policy();
         let mut found = ByName::new();
@@ -125,7 +129,7 @@ impl Watcher {
         while let Some(batch) = batches.try_next().await? {
             for artifact in batch {
                 let finding = Finding::new(artifact, &policy);
-                if is_tracked(&finding) || self.standing.contains_key(&finding.artifact.name) {
+                if is_tracked(&finding) || self.tracked.contains_key(&finding.artifact.name) {
                     found.insert(finding.artifact.name.clone(), finding);
                 }
             }
@@ -133,9 +137,11 @@ impl Watcher {
         Ok(found)
     }
 
-    /// Replaces the tracked artifacts with the ones in `now`, and returns the changes.
-    fn advance(&mut self, now: ByName) -> Vec<Event> {
-        let mut before = std::mem::take(&mut self.standing);
+    /// Replaces the tracked artifacts with the ones in `now`, and returns the changes. If an
+    /// artifact cannot be read, we keep its last known state, and report the failure only when it
+    /// first occurs.
+    fn update_tracked(&mut self, now: ByName) -> Vec<Event> {
+        let mut before = std::mem::take(&mut self.tracked);
         let was_unreadable = std::mem::take(&mut self.unreadable);
         let mut events = Vec::new();
         for (name, finding) in now {
@@ -146,13 +152,13 @@ impl Watcher {
                     events.push(Event { kind: EventKind::Unreadable, finding });
                 }
                 if let Some(previous) = previous {
-                    self.standing.insert(name, previous);
+                    self.tracked.insert(name, previous);
                 }
                 continue;
             }
-            events.extend(change(previous, &finding));
+            events.extend(event_for_change(previous, &finding));
             if is_tracked(&finding) {
-                self.standing.insert(name, finding);
+                self.tracked.insert(name, finding);
             }
         }
         let gone = before.into_values().filter(|finding| finding.artifact.kind == Kind::Lock);
@@ -166,8 +172,9 @@ fn is_tracked(finding: &Finding) -> bool {
     finding.artifact.kind == Kind::Stop || finding.verdict.has_holder
 }
 
-/// Compares an artifact with its state at the previous poll. Returns an event if it has changed.
-fn change(previous: Option<Finding>, now: &Finding) -> Option<Event> {
+/// Compares an artifact with its state at the previous poll, and returns an event if it has
+/// changed. `previous` is `None` if we were not tracking the artifact at that poll.
+fn event_for_change(previous: Option<Finding>, now: &Finding) -> Option<Event> {
     let event = |kind| Some(Event { kind, finding: now.clone() });
     let Some(previous) = previous else {
         let is_signal = now.artifact.kind == Kind::Stop;
@@ -181,13 +188,16 @@ fn change(previous: Option<Finding>, now: &Finding) -> Option<Event> {
         let is_unchanged = has_same_holder && holds(&previous).eq(holds(now));
         return if is_unchanged { None } else { event(EventKind::HolderChanged) };
     }
+    // The lock is no longer held. If it still names the same holder, that holder has died or has
+    // stopped renewing it. Otherwise the holder has released it.
     if has_same_holder {
         return event(EventKind::Expired);
     }
     Some(Event { kind: EventKind::Released, finding: previous })
 }
 
-/// Returns the id and the mode of each operator's hold that the lock records.
+/// Returns the id and the mode of each hold that the lock records. A hold is a lock that an
+/// operator has taken with tuslock. Several holds can share one lock in the store.
 fn holds(finding: &Finding) -> impl Iterator<Item = (&str, Mode)> {
     finding.artifact.owners().iter().map(|owner| (owner.hold.as_str(), owner.mode))
 }

@@ -1,4 +1,8 @@
-//! An artifact: one lock, stop signal, mutex or leftover, with the evidence that the store read.
+//! An artifact is one entry of a store: a lock, a stop signal, a mutex or a leftover temporary
+//! entry. Its *evidence* is what the store found when it read the entry.
+//!
+//! A *hold* is a lock that an operator has taken with tuslock, and its *owners* are the operators
+//! who share it. A *foreign* entry is one that servers do not write.
 
 use std::time::Duration;
 
@@ -27,7 +31,8 @@ pub struct Artifact {
     pub seen_at: Timestamp,
     /// A text that changes whenever the entry is rewritten or replaced, like an ETag.
     pub version: String,
-    /// Whether the entry is the kernel lock that an operator's hold takes in addition to its lease.
+    /// Whether the entry is the extra kernel lock of an operator's hold. A hold can take such a
+    /// lock in addition to its lease.
     pub is_part_of_a_hold: bool,
     /// Whether the entry is an operator's hold in a lock format that cannot record who the owners
     /// are.
@@ -41,7 +46,7 @@ pub struct Artifact {
     /// is being removed.
     pub(crate) is_removal_unguarded: bool,
     /// When bytes were last written to the upload. Only a store on disk sets this, and only if the
-    /// verdict depends on it.
+    /// time is needed to judge the lock.
     pub(crate) last_bytes_at: Option<Timestamp>,
     /// The process on this host that has the lock's pid, or that is writing the upload.
     pub(crate) process: Option<Box<Process>>,
@@ -70,7 +75,7 @@ pub enum Kind {
 pub enum Mechanism {
     /// A lease folder on disk.
     Lease,
-    /// A kernel lock on an empty file. Every Java server of version 1.0.0-x uses this method.
+    /// A kernel lock on an empty file. Every tus-java-server of version 1.0.0-x uses this method.
     Fcntl,
     /// A lease object on S3.
     S3,
@@ -98,13 +103,14 @@ pub enum Evidence {
     Blob(BlobLease),
     /// A pid file, with the pid and whether that process is alive.
     Pid(i32, Liveness),
-    /// A lock that was not read, because the listing showed that it is too new to be swept.
+    /// A lock that a sweep did not read, because the listing showed that it is too new to be stale.
     Skipped,
     /// A lease file that was not read on purpose, because having it open could make the holder's
     /// next renewal fail. We know from the modification time of the lease's folder that the lease
     /// was renewed recently and has not expired.
     Unopened,
-    /// Reading failed with this error. The failure does not show whether the lock is held.
+    /// The entry could not be read, and the value is the error message. The lock may or may not be
+    /// held.
     Unreadable(String),
     /// An entry that servers do not write.
     Foreign {
@@ -119,7 +125,8 @@ pub enum Evidence {
     /// A lease in a format that no known server writes. Another kind of server may hold the lease,
     /// so it cannot be judged.
     NotUnderstood,
-    /// A lock that the provider describes in a lock report, because no other variant fits it.
+    /// A lock that fits no other variant. The provider (the code that supports this kind of server)
+    /// describes the lock in its own report.
     Reported(LockReport),
 }
 
@@ -161,7 +168,8 @@ pub enum KernelLock {
 pub struct BlobLease {
     /// The lease's state.
     pub state: BlobState,
-    /// Whether the lease never expires. Servers do not take such leases.
+    /// Whether the lease never expires. Servers do not take such leases, but an operator's hold
+    /// does.
     pub infinite: bool,
     /// The operators who hold the lease. The blob's metadata stays after a lease has ended, so this
     /// field is set only after Azure has confirmed that the recorded lease id is the current one.
@@ -177,7 +185,8 @@ pub enum BlobState {
     Leased,
     /// The holder stopped renewing the lease.
     Expired,
-    /// The lease was broken, but nobody else can take it until the break period is over.
+    /// The lease was broken, but nobody else can take it yet. Azure first waits for a time that it
+    /// calls the break period.
     Breaking,
     /// The lease was broken, and the break period is over.
     Broken,
@@ -195,7 +204,7 @@ pub enum Liveness {
 }
 
 impl Evidence {
-    /// Returns the evidence for the bytes of a stored lease.
+    /// Parses the bytes of a stored lease, and returns the result as evidence.
     ///
     /// The Java server always writes the expiry as a number. If a JSON object has unknown fields
     /// and no such expiry, another kind of server wrote it, and the result is
@@ -279,8 +288,8 @@ impl Artifact {
         }
     }
 
-    /// Returns the pid of the local process that has the lock. If the process was found in a
-    /// container, this is its pid in our own pid namespace.
+    /// Returns the pid of the local process that has the lock. If the process runs in a container,
+    /// returns the pid under which we see it, not the pid that it has inside the container.
     pub fn pid(&self) -> Option<i32> {
         self.process.as_ref().map(|process| process.pid).or(self.recorded_pid())
     }
@@ -320,8 +329,9 @@ impl Artifact {
         recorded.or_else(|| self.owner_list()?.expires_at())
     }
 
-    /// Returns when the lock was taken. If the lock does not record that time and is never renewed,
-    /// its modification time is used, because such a lock is written only once.
+    /// Returns when the lock was taken. If the lock does not record that time, uses the entry's
+    /// modification time, but only if the entry was written exactly once, when the lock was taken.
+    /// That is so if the lock has no expiry to renew, and the entry did not exist before.
     pub(crate) fn taken_at(&self) -> Option<Timestamp> {
         let is_written_once = self.expires_at().is_none() && !self.is_older_than_its_holder;
         self.acquired_at().or(self.written_at.filter(|_| is_written_once))
@@ -343,8 +353,8 @@ impl Artifact {
         matches!(self.evidence, Evidence::Writer(_))
     }
 
-    /// Returns why locks are invisible, if this artifact represents a
-    /// [`BlindSpot`](super::BlindSpot).
+    /// Returns the reason why we cannot see the store's locks, if this artifact is the placeholder
+    /// for those locks (see [`BlindSpot`](super::BlindSpot)). Returns `None` for a real entry.
     pub(crate) fn why_locks_are_unseen(&self) -> Option<&str> {
         let Evidence::Reported(report) = &self.evidence else { return None };
         self.id.is_none().then_some(&report.reason)
@@ -410,6 +420,8 @@ impl Artifact {
         if let (Some(before), Some(after)) = (self.owner_list(), later.owner_list()) {
             return before.shares_an_owner_with(after);
         }
+        // We do not know the holder of a lease whose file we have not read. So we assume that it is
+        // the same holder, unless the other read shows an operator's hold.
         if self.is_unopened() || later.is_unopened() {
             return self.owner_list().is_none() && later.owner_list().is_none();
         }
@@ -418,9 +430,9 @@ impl Artifact {
             (Evidence::Lease(before), Evidence::Lease(after)) if before.owner_list.is_none() => {
                 // Compare `acquiredAt` only if there is no holder id, because some servers change
                 // that time at their first renewal.
-                let is_named = before.holder.is_some();
+                let has_holder_id = before.holder.is_some();
                 before.holder == after.holder
-                    && (is_named || before.acquired_at == after.acquired_at)
+                    && (has_holder_id || before.acquired_at == after.acquired_at)
             }
             (Evidence::Reported(before), Evidence::Reported(after)) if before.holder.is_some() => {
                 before.holder == after.holder
@@ -430,7 +442,8 @@ impl Artifact {
                 let pids = self.pid().zip(later.pid());
                 is_same_version && pids.is_none_or(|(before, after)| before == after)
             }
-            // Releasing a lease does not change the blob's version, so the state must be checked.
+            // On Azure, releasing a lease does not change the blob's version, so we check the
+            // lease's state.
             (_, Evidence::Blob(after))
                 if matches!(after.state, BlobState::Available | BlobState::Broken) =>
             {

@@ -1,4 +1,7 @@
 //! The changes that can be made to a lock's owner list, and the reasons to refuse a change.
+//!
+//! A *hold* is a lock that an operator has taken with tuslock. Several holds can share one lock in
+//! the store. The owner list records those holds, and the queue of holds that wait for the lock.
 
 use super::{Mode, Owner, Session, Timestamp};
 
@@ -12,14 +15,14 @@ use super::{Mode, Owner, Session, Timestamp};
 pub enum OwnerChange {
     /// Add an owner.
     Join(Owner),
-    /// Extend the hold with this id until this time. If the hold already lasts longer, nothing
-    /// changes.
+    /// Extend a hold. The values are the hold's id and its new end time. If the hold already lasts
+    /// longer, nothing changes.
     Extend(String, Timestamp),
     /// Extend the expiry of the process that is attached to a hold, that is, the process that keeps
     /// the hold alive.
     Renew(Session),
     /// Remove the process with this [`Session::token`] from its hold, or from the queue. The hold
-    /// ends too, unless its [`Owner::durable_until`] time has not yet expired.
+    /// ends too, unless it has an [`Owner::durable_until`] time and is still valid until that time.
     Detach(String),
     /// End the hold with this id.
     End(String),
@@ -31,7 +34,8 @@ pub enum OwnerChange {
     /// Record that a hold is waiting to change its mode. Until the given time, new owners may not
     /// join in a mode that would block the change.
     AwaitSwitch(Switch, Timestamp),
-    /// Undo this mode change, or cancel its wait. Changes by other requests are not affected.
+    /// Undo this mode change. If the request is still waiting to change the mode, cancel the wait.
+    /// Changes by other requests are not affected.
     UndoSwitch(Switch),
 }
 
@@ -49,8 +53,8 @@ pub struct Switch {
     /// If set, the requesting process also becomes the one that keeps the hold alive. The value is
     /// the expiry of that process's [`Session`].
     pub attaches_until: Option<Timestamp>,
-    /// If the request comes from a command that runs under the hold, the [`Session::token`] of the
-    /// process that keeps the hold alive for that command.
+    /// Set only if the request comes from a command that tuslock runs while it keeps the hold. The
+    /// value is the [`Session::token`] of the process that keeps the hold alive for that command.
     pub runs_under: Option<String>,
 }
 
@@ -70,7 +74,7 @@ pub enum Refusal {
     /// Our lease or hold has expired.
     #[error("the lease has expired")]
     Expired,
-    /// A process is running under the hold.
+    /// Another process keeps the hold alive, because a running command relies on the hold.
     #[error("a command is running under the hold")]
     Attached,
     /// The request was cancelled before we got the lock.

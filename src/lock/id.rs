@@ -53,7 +53,8 @@ impl UploadId {
     }
 
     /// Returns the ids that an operator may mean by `text`, with the most likely id first. The list
-    /// is never empty.
+    /// is never empty. `spelling` applies the server's rules for naming uploads. Fails if the most
+    /// likely id is not valid.
     pub(crate) fn read(text: &str, spelling: IdSpelling) -> Result<Vec<Self>, InvalidId> {
         let pasted = Pasted::new(text)?;
         let SpelledId { on_storage, as_written } = spelling(&pasted);
@@ -64,13 +65,13 @@ impl UploadId {
             Err(InvalidId::TooLong) => Self::new(as_written)?,
             likeliest => likeliest?,
         };
-        let mut readings = vec![likeliest];
+        let mut candidates = vec![likeliest];
         for other in [as_written, pasted.path].into_iter().flat_map(Self::new) {
-            if !readings.contains(&other) {
-                readings.push(other);
+            if !candidates.contains(&other) {
+                candidates.push(other);
             }
         }
-        Ok(readings)
+        Ok(candidates)
     }
 
     /// Returns the id as it is written on storage.
@@ -130,6 +131,8 @@ impl<'a> Pasted<'a> {
             return Err(InvalidId::Segment);
         }
         let path = path.trim_end_matches('/');
+        // The operator may have pasted the path of a lock, such as `<id>.lock/lease.json`. Remove
+        // the file name and then the suffix, so that the id remains.
         let entry = path.strip_suffix("/lease.json").unwrap_or(path);
         let stem = name::split(entry).map_or(entry, |(stem, _)| stem);
         let last = stem.rsplit('/').next().unwrap_or(stem);
@@ -137,8 +140,8 @@ impl<'a> Pasted<'a> {
     }
 }
 
-/// Returns the path of `host/path?query#fragment`, unchanged. A URL parser is not used, because it
-/// would decode the path and resolve `..`.
+/// Takes the part of a URL after `://`, such as `host/path?query#fragment`, and returns its `/path`
+/// unchanged. We do not use a URL parser, because it would decode the path and resolve `..`.
 pub(super) fn url_path(after_scheme: &str) -> &str {
     let end = after_scheme.find(['?', '#']).unwrap_or(after_scheme.len());
     let address = &after_scheme[..end];

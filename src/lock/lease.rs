@@ -1,4 +1,5 @@
-//! The JSON format of a lease, which is the same on disk and on S3.
+//! The JSON format of a lease, which is the same on disk and on S3. A lease is a lock that expires
+//! unless its holder renews it.
 
 use std::fmt;
 use std::time::Duration;
@@ -32,15 +33,16 @@ pub struct Lease {
     /// When the lease expires, by the holder's clock. Servers treat a lease that has no expiry as
     /// expired.
     pub expires_at: Option<Timestamp>,
-    /// The operators who share this lease, if it is a hold.
+    /// The operators who share this lease, if it was taken with tuslock as an operator's hold.
     pub owner_list: Option<OwnerList>,
     /// Whether the lease has the field names of early server builds. Those builds changed a lease
     /// without taking the mutex and without checking who held it.
     pub is_early_format: bool,
 }
 
-/// A lease as it is written. The Java server's fields come first, in the same order as in Java. The
-/// last field is our own, and Java ignores it.
+/// The JSON object that tuslock writes for a lease. The Java server's fields come first, in the
+/// order in which that server writes them. The last field is our own, and the Java server ignores
+/// it.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Stored<'a> {
@@ -75,8 +77,9 @@ enum Key {
     Other,
 }
 
-/// The raw JSON value of each [`Key`]. If a key is repeated, its last value is kept. A derived
-/// `Deserialize` is not used, because it would reject a repeated key.
+/// The raw JSON value of each [`Key`], in an array that is indexed by the key. If a key is
+/// repeated, its last value is kept. A derived `Deserialize` is not used, because it would reject a
+/// repeated key.
 #[derive(Default)]
 struct Fields<'a>([Option<&'a str>; Key::Other as usize + 1]);
 
@@ -97,13 +100,13 @@ pub(super) fn has_unknown_fields(bytes: &[u8]) -> bool {
     let (text, ..) = encoding_rs::UTF_8.decode(bytes);
     let is_unknown = |Fields(values): Fields| {
         values[Key::Other as usize].is_some()
-            || values[Key::ExpiresAt as usize].is_some_and(is_text)
+            || values[Key::ExpiresAt as usize].is_some_and(is_json_string)
     };
     Fields::parse(&text).is_ok_and(is_unknown)
 }
 
 /// Whether the raw JSON value is a string.
-fn is_text(json: &str) -> bool {
+fn is_json_string(json: &str) -> bool {
     json.starts_with('"')
 }
 
@@ -158,20 +161,20 @@ impl Lease {
 
     /// Parses a lease from any server version.
     ///
-    /// The parser is at least as lenient as Java's, because a lease that a server treats as live
-    /// must never look damaged to us. So a number may be quoted or be a float, the last value of a
-    /// repeated key is used, and text after the object is ignored.
+    /// The parser is at least as tolerant as the Java server's parser, because a lease that a
+    /// server treats as live must never look damaged to us. So a number may be quoted or be a
+    /// float, the last value of a repeated key is used, and text after the object is ignored.
     pub fn parse(bytes: &[u8]) -> Result<Self, Damage> {
         let (text, ..) = encoding_rs::UTF_8.decode(bytes);
         let fields = Fields::parse(&text)?;
         let field = |key: Key| fields.0[key as usize];
-        let time = |key| field(key).and_then(number).map(Timestamp::from_millis);
+        let time = |key| field(key).and_then(parse_integer).map(Timestamp::from_millis);
         let early_keys = [Key::Holder, Key::UploadUri, Key::StoragePath];
         Ok(Self {
-            holder: field(Key::HolderId).or(field(Key::Holder)).and_then(string),
-            request_uri: field(Key::RequestUri).or(field(Key::UploadUri)).and_then(string),
+            holder: field(Key::HolderId).or(field(Key::Holder)).and_then(parse_string),
+            request_uri: field(Key::RequestUri).or(field(Key::UploadUri)).and_then(parse_string),
             duration: field(Key::LeaseDurationMs)
-                .and_then(number)
+                .and_then(parse_integer)
                 .and_then(|millis| millis.try_into().ok())
                 .map(Duration::from_millis),
             acquired_at: time(Key::AcquiredAt),
@@ -197,18 +200,20 @@ impl Lease {
     }
 }
 
-/// Converts a raw JSON value to a string. Returns `None` for `null`.
-fn string(json: &str) -> Option<String> {
+/// Converts a raw JSON value to a string. Returns `None` for `null`. A value of another type is
+/// returned as its JSON text.
+fn parse_string(json: &str) -> Option<String> {
     match serde_json::from_str(json) {
         Ok(text) => text,
-        // Java accepts a number or a boolean here and uses its text, so we do the same.
+        // The Java server accepts a number or a boolean here and uses its text, so we do the same.
         Err(_) => Some(json.to_owned()),
     }
 }
 
 /// Converts a raw JSON value to an integer. The number may be quoted, and a fraction is dropped.
-fn number(json: &str) -> Option<i64> {
-    let unquoted = if json.starts_with('"') { string(json) } else { None };
+/// Returns `None` if the value is not a number.
+fn parse_integer(json: &str) -> Option<i64> {
+    let unquoted = if json.starts_with('"') { parse_string(json) } else { None };
     let digits = unquoted.as_deref().map_or(json, str::trim);
     if let Ok(integer) = digits.parse() {
         return Some(integer);

@@ -1,8 +1,8 @@
 //! The model of locks, and the rules that judge them. This module does no I/O and reads no clock.
 //!
 //! A store turns each entry that it reads into an [`Artifact`]. [`judge`] gives the artifact a
-//! [`Verdict`]. Removing an artifact needs a [`Permit`]. A permit is created only if the verdict is
-//! stale, or if the operator forces a release.
+//! [`Verdict`]. Removing an artifact needs a [`Permit`]. A permit is created only if the verdict
+//! says that the artifact is stale, or if the operator forces a release.
 
 mod artifact;
 mod blind_spot;

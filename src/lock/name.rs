@@ -1,4 +1,7 @@
-//! The names that servers give to an upload's artifacts.
+//! The names of an upload's lock, stop signal and mutex, and of tuslock's own temporary entries.
+//!
+//! A *sweep* is the operation that removes stale locks and similar entries. A *prune* is the
+//! operation that deletes old uploads.
 
 use uuid::Uuid;
 
@@ -24,13 +27,15 @@ pub(crate) fn mutex(id: &UploadId) -> String {
 }
 
 /// Returns a name for an empty temporary entry that tuslock creates. The name looks like a stop
-/// signal for an upload that does not exist, so any sweep removes the entry if we crash first.
+/// signal for an upload that does not exist, so a later sweep removes the entry if we crash before
+/// we have removed it.
 pub(crate) fn scratch(unique: Uuid) -> String {
     stop(&scratch_id(unique))
 }
 
 /// Returns a name for an empty temporary folder that tuslock creates. The name looks like that of a
-/// half-removed lock ([`Kind::Leftover`]), so any sweep removes the folder if we crash first.
+/// half-removed lock ([`Kind::Leftover`]), so a later sweep removes the folder if we crash before
+/// we have removed it.
 pub(crate) fn scratch_folder(unique: Uuid) -> String {
     format!("{}.lock.evicting.{unique}", scratch_id(unique))
 }
@@ -51,13 +56,14 @@ pub(crate) fn is_scratch(name: &str) -> bool {
 /// upload. After the check, the upload is either renamed back or deleted.
 ///
 /// This name and those from [`set_aside_data`] and [`tombstone`] start with a dot. That hides the
-/// upload from servers, because no id starts with a dot unless a tusd hook chose the id. The
-/// suffixes are short enough that the longest id still fits in a file name.
+/// upload from servers, because ids do not start with a dot. (The only exception is an id that a
+/// tusd hook chose.) The suffixes are short enough that the longest id still fits in a file name.
 pub(crate) fn set_aside(name: &str) -> String {
     format!(".{name}.away")
 }
 
-/// Returns the temporary name that a prune gives to an upload's data, if that is a separate entry.
+/// Returns the temporary name that a prune gives to an upload's data, if the store keeps the data
+/// in a separate file or folder.
 pub(crate) fn set_aside_data(name: &str) -> String {
     format!(".{name}.data")
 }
@@ -68,20 +74,24 @@ pub(crate) fn tombstone(name: &str) -> String {
     format!(".{name}.gone")
 }
 
-/// Returns the upload's original name, if `entry` was made by [`set_aside`] or [`tombstone`].
+/// Returns the upload's original name, if `entry` is a temporary name from [`set_aside`] or
+/// [`tombstone`]. Returns `None` for any other name.
 pub(crate) fn before_the_prune(entry: &str) -> Option<&str> {
     let entry = entry.strip_prefix('.')?;
     entry.strip_suffix(".away").or_else(|| entry.strip_suffix(".gone"))
 }
 
 /// Splits an entry's name into the upload id and the kind, by the suffixes that Java servers use.
-/// Only the last suffix is removed, because an id may contain dots.
+/// Only the last suffix is removed, because an id may contain dots. Returns `None` if the suffix is
+/// unknown.
 pub(crate) fn split(name: &str) -> Option<(&str, Kind)> {
     let (stem, suffix) = name.rsplit_once('.')?;
     match suffix {
         "lock" => Some((stem, Kind::Lock)),
         "stop" => Some((stem, Kind::Stop)),
         "mutex" => Some((stem, Kind::Mutex)),
+        // A half-created lock is named `<id>.lock.stage.<uuid>`, and a half-removed lock is named
+        // `<id>.lock.evicting.<uuid>`.
         _ if Uuid::try_parse(suffix).is_ok() => stem
             .strip_suffix(".lock.stage")
             .or_else(|| stem.strip_suffix(".lock.evicting"))

@@ -1,4 +1,8 @@
-//! One operator's hold on one upload.
+//! One operator's hold on one upload. A hold is a lock that an operator takes with tuslock, to keep
+//! the servers from using the upload.
+//!
+//! The modes of a hold, from lowest to highest, are read, option and write. A higher mode shares
+//! the lock with fewer other holds.
 
 use std::fmt;
 
@@ -77,7 +81,7 @@ pub struct Owner {
     /// The higher mode that the hold is waiting to get, if any.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) awaited: Option<AwaitedMode>,
-    /// The last change of the hold's mode, for as long as that change can be undone.
+    /// The last change of the hold's mode, if that change can still be undone.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) switched: Option<Switched>,
 }
@@ -122,13 +126,15 @@ impl Owner {
     }
 
     /// Returns when the hold expires: at the expiry of the process that renews it, or at
-    /// `durable_until`, whichever is later.
+    /// `durable_until`, whichever is later. If the hold has neither, returns the time when it was
+    /// taken.
     pub fn expires_at(&self) -> Timestamp {
         let session = self.session.as_ref().map(|session| session.expires_at);
         self.durable_until.max(session).unwrap_or(self.since)
     }
 
-    /// Whether the hold is still valid at `now`, allowing for the policy's margin.
+    /// Whether the hold is still valid at `now`. A hold stays valid for [`Policy::margin`] after
+    /// its expiry, to allow for clock differences.
     pub fn is_live(&self, now: Timestamp, policy: &Policy) -> bool {
         !policy.has_expired(self.expires_at(), now)
     }

@@ -1,10 +1,12 @@
-//! Permission to remove one artifact, valid only while the artifact stays exactly as it was judged.
+//! A permit allows the removal of one artifact (a lock, a stop signal or a similar entry). It is
+//! valid only while the artifact stays exactly as it was when we judged it.
 
 use std::sync::Arc;
 
 use super::{Artifact, Policy, State, Timestamp, Verdict, judge};
 
-/// Permission to remove one artifact. Only a stale verdict or a forced release creates a permit.
+/// Permission to remove one artifact. A permit is created only if the artifact was judged stale, or
+/// if the operator forces a release.
 #[derive(Clone, Debug)]
 pub struct Permit {
     grounds: Arc<Grounds>,
@@ -21,8 +23,8 @@ struct Grounds {
 }
 
 impl Permit {
-    /// Returns a permit if `artifact` is stale. Calls `seen` with the artifact's state in either
-    /// case.
+    /// Returns a permit if `artifact` is stale. Always calls `on_judged` with the artifact and its
+    /// state, whether or not it is stale.
     ///
     /// The artifact is judged at `now` or at the time when it was read, whichever is earlier,
     /// because its holder may have renewed it since it was read.
@@ -30,10 +32,10 @@ impl Permit {
         artifact: Artifact,
         now: Timestamp,
         policy: &Policy,
-        seen: impl FnOnce(&Artifact, State),
+        on_judged: impl FnOnce(&Artifact, State),
     ) -> Option<Self> {
         let verdict = judge(&artifact, now.min(artifact.seen_at), policy);
-        seen(&artifact, verdict.state);
+        on_judged(&artifact, verdict.state);
         if verdict.state != State::Stale {
             return None;
         }
@@ -71,8 +73,8 @@ impl Permit {
     /// Whether the store may remove the artifact even if it has no guard, that is, no way to stop a
     /// server from taking the lock during the removal.
     ///
-    /// True if the operator asked for that, if the artifact blocks servers, or if its upload is
-    /// complete or gone. A store that does have a guard still uses it.
+    /// True if the operator allowed such a removal or forced the release, if the artifact blocks
+    /// servers, or if its upload is complete or gone. A store that does have a guard still uses it.
     pub fn needs_no_guard(&self) -> bool {
         self.needs_no_guard
     }

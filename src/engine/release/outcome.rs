@@ -1,4 +1,5 @@
-//! How a release ends.
+//! The possible results of a release. A release tries to free an upload's lock. It normally writes
+//! a stop signal, which asks the server that holds the lock to give it up.
 
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -24,7 +25,7 @@ pub enum ReleaseOutcome {
     Signalled,
     /// The lock was removed or broken. Its holder may still be writing.
     Forced,
-    /// The foreign entry that had the lock's name was removed.
+    /// An entry that no server wrote (a foreign entry) had the lock's name. We removed that entry.
     Cleared,
     /// The client's connection was ended.
     Disconnected {
@@ -33,11 +34,11 @@ pub enum ReleaseOutcome {
         /// Whether the holder then released the lock.
         has_left: bool,
     },
-    /// Only stalled uploads were to be released, and this upload is no longer stalled.
+    /// The operator asked to release only stalled uploads, and this upload is no longer stalled.
     NotStalled,
 
-    /// The release needs a [`Confirmation`](super::Confirmation) for this harm.
-    /// Nothing was changed.
+    /// The release would do this harm, and the operator has not given a
+    /// [`Confirmation`](super::Confirmation) for it. Nothing was changed.
     NotConfirmed(Harm),
     /// Bytes began to arrive during the release, so the stop signal was withdrawn.
     BeganToMove,
@@ -53,9 +54,10 @@ pub enum ReleaseOutcome {
     /// The holder is not the one that the operator named. The value is the actual holder's id.
     /// Nothing was changed.
     OtherHolder(Option<String>),
-    /// These operators hold the upload, and a hold ignores stop signals. Nothing was changed.
+    /// These operators have locked the upload with tuslock. Such a lock (a hold) ignores stop
+    /// signals. Nothing was changed.
     OperatorHold(Vec<Owner>),
-    /// A foreign entry has the lock's name, and only a forced release removes it.
+    /// An entry that no server wrote has the lock's name. Only a forced release removes that entry.
     Obstructed,
     /// The lock is a kernel lock, which only its process can release. The value is the pid of that
     /// process.
@@ -74,7 +76,8 @@ pub enum ReleaseOutcome {
     Unseen(BlindSpot),
     /// The lock belongs to a server that tuslock does not know. Nothing was changed.
     NotUnderstood,
-    /// This server has no stop signal, so its holder cannot be asked. Nothing was changed.
+    /// This server has no stop signal, so we cannot ask it to release the lock. Nothing was
+    /// changed.
     NoStopSignal,
     /// The wait was cancelled.
     Cancelled,
@@ -89,7 +92,8 @@ pub enum WhyNotDisconnected {
     Stopped,
     /// The upload has received bytes since the release was planned.
     Moving,
-    /// No connection was both silent and known to belong to the upload. The value is what we found.
+    /// We found no connection that certainly belongs to the upload and is also idle. The value says
+    /// what we found instead.
     Unidentified(Match),
     /// We have no permission to end the connection, or the kernel does not support it.
     Forbidden(Error),
@@ -102,7 +106,8 @@ impl ReleaseOutcome {
             || matches!(self, Self::NotHeld | Self::NotStalled | Self::Signalled)
     }
 
-    /// Whether the holder that was asked no longer has the lock.
+    /// Whether the upload was freed: the holder or the foreign entry that blocked it no longer
+    /// does. A new holder may already have taken the lock.
     pub fn has_freed_the_upload(&self) -> bool {
         matches!(
             self,
@@ -115,12 +120,12 @@ impl ReleaseOutcome {
         )
     }
 
-    /// Whether the upload was left alone because the operator has not agreed to interrupt it.
+    /// Whether the upload was not released because the operator has not agreed to interrupt it.
     pub fn lacks_confirmation(&self) -> bool {
         matches!(self, Self::NotConfirmed(_) | Self::BeganToMove)
     }
 
-    /// The address of the client whose connection was ended.
+    /// The address of the client whose connection was ended. `None` if no connection was ended.
     pub fn peer(&self) -> Option<SocketAddr> {
         match self {
             Self::Disconnected { connection, .. } => Some(connection.peer),
@@ -141,7 +146,8 @@ pub enum Activity {
     Moving(Duration),
     /// Every byte has arrived, and the request has not ended yet.
     Complete,
-    /// The holder is running a hook, although the upload does not look complete.
+    /// The holder is running a hook (the application's own code), although the upload does not look
+    /// complete.
     Hook,
     /// The holder is reading the data file to serve a download.
     Download,

@@ -1,4 +1,5 @@
-//! Chooses the uploads of a release, and makes a plan for each. Planning changes no lock or upload.
+//! Chooses the uploads whose locks a release should free, and makes a plan for each upload.
+//! Planning changes no lock or upload.
 
 use futures::future::join_all;
 
@@ -30,10 +31,11 @@ impl Release {
             return Ok(());
         }
         match store.learn_clock().await {
-            // Ignore the error: if we may not write, the stop signal will fail too, with a better
-            // message. A disconnect is the exception, because it needs the exact time.
+            // We ignore most errors here. If we have no permission to write, writing the stop
+            // signal will fail later with a better message. We do return the error if the store is
+            // unavailable, or if we must end a connection, because that needs the exact time.
             Err(error) if !self.disconnect && error.kind() != ErrorKind::Unavailable => Ok(()),
-            learnt => learnt,
+            result => result,
         }
     }
 
@@ -49,6 +51,8 @@ impl Release {
         self.prepare(store).await?;
         let mut plans = self.plan_each(store, ids_of(uploads)).await?;
         let absence = absence_among(store, uploads).await?;
+        // If we cannot see this store's locks, an upload that we did not find may still be locked.
+        // We replace the plan of each such upload with a plan that says so.
         if let Some(Absence::Unseen(blind_spot)) = &absence {
             let unseen = plans.iter_mut().zip(uploads).filter(|(_, it)| it.missing.is_some());
             for ((id, plan), _) in unseen {

@@ -36,9 +36,11 @@ impl Progress {
         self.has_moved
     }
 
-    /// Reads the upload again and returns it. Returns `None` without reading if the last read was
-    /// too recent for this store.
+    /// Reads the upload again, records whether it has received new bytes, and returns it. Returns
+    /// `None` if the upload does not exist. In the cloud, also returns `None`, without reading, if
+    /// less than [`PAUSE_BETWEEN_CLOUD_READS`] has passed since the last read.
     pub async fn update(&mut self, view: &View, id: &UploadId) -> Result<Option<Upload>> {
+        // A store that does not show each byte as it arrives is a store in the cloud.
         let is_too_soon = self.read_at.elapsed() < PAUSE_BETWEEN_CLOUD_READS;
         if is_too_soon && !view.profile().shows_every_byte {
             return Ok(None);

@@ -1,5 +1,8 @@
-//! Removes stale artifacts. Scanning, judging and removing run as one pipeline, which keeps only a
-//! limited number of artifacts in memory.
+//! A sweep removes stale artifacts: the locks, stop signals and similar entries that nobody uses
+//! any more. Each stale artifact gets a [`Permit`], which allows its removal.
+//!
+//! Scanning, judging and removing run as one pipeline, which keeps only a limited number of
+//! artifacts in memory.
 
 mod removals;
 mod report;
@@ -26,7 +29,7 @@ use crate::store::{Depth, Result, Store, View};
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Sweep {
-    /// What counts as stale.
+    /// The limits that decide when an artifact is stale.
     pub policy: Policy,
     /// Sweep only these uploads. Each is looked up by its id, so the sweep does not find leftover
     /// entries that only a full scan lists.
@@ -38,21 +41,24 @@ pub struct Sweep {
     pub max_delete: Option<u64>,
     /// The maximum number of removals per second.
     pub rate: Option<NonZeroU32>,
-    /// Also remove the locks and mutexes that would otherwise be [kept](RemovalOutcome::Kept).
+    /// Also remove a stale lock or mutex when a server could take it during the removal. Without
+    /// this setting, such an artifact may be [kept](RemovalOutcome::Kept).
     pub best_effort: bool,
     /// Records each removal, before and after it happens.
     pub journal: Option<Arc<dyn Journal<Permit>>>,
-    /// Cancels the sweep at this time. Removals that have already started get 2 s more. After that
-    /// the sweep returns, even if the store hangs.
+    /// Cancels the sweep at this time. Removals that have already started get 2 more seconds to
+    /// finish. After that the sweep returns, even if the store hangs.
     pub deadline: Option<Instant>,
-    /// Ends the sweep as soon as the removals that have already started are done.
+    /// Cancel this token to end the sweep early. Removals that have already started still finish.
     pub cancel: CancellationToken,
 }
 
 impl Sweep {
-    /// Reports what [`Sweep::run`] would remove. This method writes nothing, so it cannot test
-    /// whether the store can guard a removal, that is, keep a server from taking a lock while we
-    /// remove it. The plan may therefore list a lock that the real run would keep.
+    /// Reports what [`Sweep::run`] would remove, and calls `on` for each event.
+    ///
+    /// This method writes nothing. So it cannot test whether the store can keep a server from
+    /// taking a lock while we remove it. The plan may therefore list a lock that the real run would
+    /// keep.
     pub async fn plan(&self, view: &View, on: impl FnMut(SweepEvent)) -> SweepReport {
         self.plan_with(view, None, on).await
     }
@@ -125,7 +131,12 @@ impl Sweep {
         }
     }
 
-    /// Reports the `stale` artifacts that must be kept, and returns the permits for the others.
+    /// Decides which of the `stale` artifacts may be removed, and returns their permits. The others
+    /// are reported as kept, because a server could take them during the removal. Returns `Break`
+    /// if the store fails or the sweep is cancelled.
+    ///
+    /// If `store` is given, tests whether it can remove a lock safely, which may write a temporary
+    /// entry.
     async fn removable(
         &self,
         view: &View,
@@ -153,7 +164,8 @@ impl Sweep {
         Continue(permits)
     }
 
-    /// Counts each artifact in `report`, and returns a permit for each that is to be removed.
+    /// Judges each artifact, and adds it to the counts in `report`. Returns a permit for each stale
+    /// artifact, except those that were written or became stale after [`Sweep::as_of`].
     fn judge_batch(
         &self,
         artifacts: Vec<Artifact>,

@@ -24,8 +24,9 @@ const MAX_DEFERRED: usize = 10_000;
 const WAIT_AFTER_DEADLINE: Duration = Duration::from_secs(2);
 
 impl Sweep {
-    /// Removes the stale artifacts, and calls `on` for each event. Each removal checks its artifact
-    /// again, under the guard that the lock mechanism provides, such as a mutex.
+    /// Removes the stale artifacts, and calls `on` for each event. The store checks each artifact
+    /// again just before deleting it. During the check and the deletion, the store uses whatever
+    /// protection it has, such as a mutex, to keep servers from changing the artifact.
     pub async fn run(&self, store: &Arc<Store>, on: impl FnMut(SweepEvent)) -> SweepReport {
         let mut removals = Removals::new(self, store, on);
         tokio::select! {
@@ -52,19 +53,26 @@ fn no_answer_from(address: &str) -> Error {
 struct Removals<'a, F> {
     sweep: &'a Sweep,
     store: &'a Arc<Store>,
+    /// The caller's function, which is called for each event.
     on: F,
     pub report: SweepReport,
+    /// The running tasks. Each task removes one batch of artifacts.
     tasks: JoinSet<Batch<Permit>>,
+    /// The number of removals that have started, and whose results we have not yet collected.
     in_flight: u64,
-    /// Removals to retry at the end, each with its first result. They failed on a busy mutex or a
-    /// full disk, and the other removals may fix that.
+    /// Removals to retry at the end, each with its first result. They failed because a mutex was
+    /// busy or the disk was full. The other removals may solve both problems.
     deferred: VecDeque<(Permit, Result<Removal>)>,
+    /// Whether the sweep has begun to retry the `deferred` removals.
     is_second_try: bool,
+    /// Detects from the failed removals that the store is down.
     outage: Outage,
+    /// Limits the number of removals per second.
     pace: Pace,
 }
 
 impl<'a, F: FnMut(SweepEvent)> Removals<'a, F> {
+    /// Creates the state of a sweep that has not started yet. `on` is called for each event.
     pub fn new(sweep: &'a Sweep, store: &'a Arc<Store>, on: F) -> Self {
         Self {
             sweep,
@@ -87,11 +95,12 @@ impl<'a, F: FnMut(SweepEvent)> Removals<'a, F> {
             self.report.halt = Some(halt);
         }
         self.finish_in_flight().await;
-        self.give_up_deferred();
+        self.report_removals_not_retried();
     }
 
     /// Measures the store's clock, scans the store and removes each stale artifact. Then retries
-    /// the removals that met a busy mutex or a full disk. Returns `Break` if the sweep must halt.
+    /// the removals that failed because a mutex was busy or the disk was full. Returns `Break` if
+    /// the sweep must halt.
     async fn remove_all(&mut self) -> ControlFlow<Halt> {
         match self.sweep.stop().unless_due(self.store.learn_clock()).await {
             Some(Ok(())) => {}
@@ -100,19 +109,22 @@ impl<'a, F: FnMut(SweepEvent)> Removals<'a, F> {
         }
         let sweep = self.sweep;
         let store = self.store;
+        // Find out whether the file system has run out of inodes. The check needs an upload id, so
+        // we pass a random id that no real upload has.
         let trouble = store.trouble(&name::scratch_id(store.clock().node().uuid())).await;
         self.report.met_shortage = matches!(trouble, Ok(Some(Trouble::NoInodes)));
         let mut scan = sweep.scan(store);
         while let Some(stale) = sweep.next_stale(&mut scan, &mut self.report, &mut self.on).await {
             let Self { report, on, .. } = self;
             let permits = sweep.removable(store, Some(store), stale, report, on).await?;
-            self.submit(permits, store.profile().concurrency).await?;
+            self.start_removals(permits, store.profile().concurrency).await?;
         }
         self.finish_in_flight().await;
         self.retry_deferred().await
     }
 
-    /// Makes a second and last attempt at each removal that met a busy mutex or a full disk.
+    /// Makes a second and last attempt at each removal that failed because a mutex was busy or the
+    /// disk was full. Returns `Break` if the sweep must halt.
     async fn retry_deferred(&mut self) -> ControlFlow<Halt> {
         if self.deferred.is_empty() || self.report.halt.is_some() {
             return Continue(());
@@ -120,23 +132,30 @@ impl<'a, F: FnMut(SweepEvent)> Removals<'a, F> {
         self.is_second_try = true;
         sleep(self.store.profile().timing.retry).await;
         while let Some((permit, _)) = self.deferred.front() {
-            // Retry one at a time, so that a single free inode is enough for all of them.
-            self.submit(vec![permit.clone()], 1).await?;
+            // A removal may need a free inode for a moment, for example to create a mutex. We retry
+            // one removal at a time, so that a single free inode is enough.
+            self.start_removals(vec![permit.clone()], 1).await?;
             self.deferred.pop_front();
         }
         Continue(())
     }
 
-    /// Reports the result of the first attempt for each removal that was not retried because the
-    /// sweep halted.
-    fn give_up_deferred(&mut self) {
+    /// Reports the removals that still wait for a retry, because the sweep halted before it reached
+    /// them. The result of the first attempt becomes the final result.
+    fn report_removals_not_retried(&mut self) {
         while let Some((permit, result)) = self.deferred.pop_front() {
-            self.settle(&permit, result);
+            self.report_final_result(&permit, result);
         }
     }
 
-    /// Starts removing `permits` in batches, with at most `concurrency` batches running at a time.
-    async fn submit(&mut self, permits: Vec<Permit>, concurrency: usize) -> ControlFlow<Halt> {
+    /// Starts the removals that `permits` allow. They run in batches, with at most `concurrency`
+    /// batches at a time. Returns `Break` if the sweep must halt before all of them have started.
+    async fn start_removals(
+        &mut self,
+        permits: Vec<Permit>,
+        concurrency: usize,
+    ) -> ControlFlow<Halt> {
+        // With a rate limit, each batch holds one removal, so that we can wait between removals.
         let size = if self.sweep.rate.is_some() { 1 } else { self.store.profile().batch.max(1) };
         let mut permits = permits.into_iter();
         while permits.len() > 0 {
@@ -151,17 +170,17 @@ impl<'a, F: FnMut(SweepEvent)> Removals<'a, F> {
     }
 
     /// Waits until another batch may start. Returns how many more removals [`Sweep::max_delete`]
-    /// allows.
+    /// allows. Returns `Break` if it allows no more, or if the sweep has failed or was cancelled.
     async fn wait_for_a_slot(&mut self, concurrency: usize) -> ControlFlow<Halt, usize> {
         while let Some(done) = self.tasks.try_join_next() {
             self.record(done);
         }
-        while (self.tasks.len() >= concurrency || self.allowance() == 0)
+        while (self.tasks.len() >= concurrency || self.removals_left() == 0)
             && let Some(done) = self.tasks.join_next().await
         {
             self.record(done);
         }
-        if self.allowance() == 0 {
+        if self.removals_left() == 0 {
             return Break(Halt::Capped);
         }
         self.pace.wait(self.sweep.stop()).await;
@@ -171,11 +190,11 @@ impl<'a, F: FnMut(SweepEvent)> Removals<'a, F> {
         if self.sweep.stop().is_due() {
             return Break(Halt::Cancelled);
         }
-        Continue(self.allowance())
+        Continue(self.removals_left())
     }
 
     /// How many more removals may start under [`Sweep::max_delete`].
-    fn allowance(&self) -> usize {
+    fn removals_left(&self) -> usize {
         let cap = self.sweep.max_delete.unwrap_or(u64::MAX);
         let used = self.report.counted_against_cap() + self.in_flight;
         cap.saturating_sub(used).try_into().unwrap_or(usize::MAX)
@@ -208,20 +227,20 @@ impl<'a, F: FnMut(SweepEvent)> Removals<'a, F> {
             if may_work_later && !self.is_second_try && self.deferred.len() < MAX_DEFERRED {
                 self.deferred.push_back((permit, result));
             } else {
-                self.settle(&permit, result);
+                self.report_final_result(&permit, result);
             }
         }
     }
 
     /// Counts the final result of a removal, and reports it to the caller.
-    fn settle(&mut self, permit: &Permit, result: Result<Removal>) {
-        let outcome = self.count(result);
+    fn report_final_result(&mut self, permit: &Permit, result: Result<Removal>) {
+        let outcome = self.add_to_report(result);
         (self.on)(SweepEvent::Stale(permit, &outcome));
     }
 
     /// Adds the `result` of one removal to the report, and returns it as an outcome. Halts the
     /// sweep if the failures so far show that the store is down.
-    fn count(&mut self, result: Result<Removal>) -> RemovalOutcome {
+    fn add_to_report(&mut self, result: Result<Removal>) -> RemovalOutcome {
         let report = &mut self.report;
         self.outage.record(result.as_ref().err());
         match result {

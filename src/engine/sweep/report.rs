@@ -1,4 +1,5 @@
-//! What a sweep reports while it runs, and at its end.
+//! What a sweep reports while it runs, and at its end. A sweep removes stale artifacts: the locks,
+//! stop signals and similar entries that nobody uses any more.
 
 use std::fmt;
 
@@ -27,8 +28,8 @@ pub enum RemovalOutcome {
     WouldRemove,
     /// The artifact was not removed, because somebody wrote to it after it was judged.
     Changed,
-    /// The artifact was not removed, because somebody else held its guard (such as its mutex) at
-    /// every attempt.
+    /// The artifact was not removed, because at every attempt somebody else held the mutex (or
+    /// similar guard) that protects it.
     Busy,
     /// The artifact was not removed, because it blocks nobody and cannot be removed safely.
     Kept(WhyKept),
@@ -68,7 +69,7 @@ impl fmt::Display for WhyKept {
 pub enum Halt {
     /// There was more to remove than [`max_delete`](super::Sweep::max_delete).
     Capped,
-    /// [`cancel`](super::Sweep::cancel) fired, or the deadline came.
+    /// [`cancel`](super::Sweep::cancel) was triggered, or the deadline passed.
     Cancelled,
     /// The store failed.
     Failed(Error),
@@ -78,7 +79,7 @@ pub enum Halt {
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct SweepReport {
-    /// The artifacts that were judged.
+    /// The counts of the artifacts that were judged.
     pub counts: ScanCounts,
     /// Locks that were too new to be stale, and so were not read. `counts` does not include them.
     pub skipped: u64,
@@ -88,8 +89,8 @@ pub struct SweepReport {
     pub planned: u64,
     /// Stale artifacts that were kept because they block nobody and cannot be removed safely.
     pub kept: u64,
-    /// Stale artifacts that were not removed because somebody else held their guard, such as a
-    /// mutex.
+    /// Stale artifacts that were not removed because somebody else held the mutex (or similar
+    /// guard) that protects them.
     pub busy: u64,
     /// Stale artifacts that were not removed because they changed after they were judged.
     pub changed: u64,
@@ -112,7 +113,9 @@ pub struct SweepReport {
 }
 
 impl SweepReport {
-    /// How much of [`max_delete`](super::Sweep::max_delete) has been used.
+    /// The number of removals that count towards the limit
+    /// [`max_delete`](super::Sweep::max_delete). A removal that the store never answered counts
+    /// too, because it may have happened.
     pub fn counted_against_cap(&self) -> u64 {
         self.removed + self.planned + self.unanswered
     }

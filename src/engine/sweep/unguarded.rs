@@ -1,4 +1,4 @@
-//! Decides what to do with a stale lock or mutex whose removal the store cannot guard.
+//! Decides what to do with a stale lock or mutex when the store cannot remove it safely.
 //!
 //! A guard, such as a mutex, makes our last check and the removal one step. Without a guard, a
 //! server can take the lock between our check and our removal, and we would then remove a live
@@ -18,9 +18,12 @@ pub(super) enum Decision {
     Keep(Permit, WhyKept),
 }
 
-/// Returns a decision for each permit, in the same order, or `None` if the sweep is stopped first.
-/// If `store` is given, tests whether it can keep a server from taking a lock while we remove it.
-/// The test may write to the store.
+/// Decides for each permit whether to remove its artifact or to keep it. Returns the decisions in
+/// the same order, or `None` if the sweep is stopped first.
+///
+/// An artifact is removed even without a guard if `is_best_effort` is true, or if the artifact
+/// blocks servers. If `store` is given, we test whether it can keep a server from taking a lock
+/// while we remove it. The test may write to the store.
 pub(super) async fn decide(
     view: &View,
     store: Option<&Store>,
@@ -30,10 +33,10 @@ pub(super) async fn decide(
 ) -> Result<Option<Vec<Decision>>> {
     let mut pending = Vec::with_capacity(permits.len());
     for permit in permits {
-        let is_wanted_anyway = is_best_effort || permit.verdict().blocks;
-        let is_unguarded = !is_wanted_anyway && is_unguarded(store, &permit).await?;
+        let removes_even_without_guard = is_best_effort || permit.verdict().blocks;
+        let is_unguarded = !removes_even_without_guard && is_unguarded(store, &permit).await?;
         pending.push(async move {
-            if is_wanted_anyway {
+            if removes_even_without_guard {
                 Decision::Remove(permit.needing_no_guard())
             } else if is_unguarded {
                 decide_by_upload(view, permit).await
@@ -46,7 +49,8 @@ pub(super) async fn decide(
     Ok(stop.unless_due(decisions.collect()).await)
 }
 
-/// Whether the artifact is a lock or mutex that a server could take while we remove it.
+/// Whether the artifact is a lock or mutex that a server could take while we remove it. If `store`
+/// is `None`, uses only what the scan recorded in the artifact. Otherwise also asks the store.
 async fn is_unguarded(store: Option<&Store>, permit: &Permit) -> Result<bool> {
     let artifact = permit.artifact();
     if !matches!(artifact.kind, Kind::Lock | Kind::Mutex) {

@@ -7,19 +7,20 @@ use icu_normalizer::ComposingNormalizerBorrowed;
 use super::{UploadState, UploadStatus};
 use crate::lock::{Upload, UploadId, UploadInfo};
 
-/// A number with fewer digits is more likely a customer's number than the start of an id.
+/// A search text that is a number can be the start of a random id only if it has at least this many
+/// digits. A shorter number is more likely something else, such as a customer number.
 const MIN_DIGITS_OF_AN_ID: usize = 8;
 
 /// The conditions that an upload must meet to be listed. The default matches every upload.
 #[derive(Clone, Debug, Default)]
 pub struct UploadFilter {
-    /// The text to search for, already normalized by [`fold`].
+    /// The text to search for, after it has passed through [`normalize`].
     text: String,
     /// Whether the text must equal a whole id or value, instead of only a part of one.
     pub is_exact: bool,
     /// Match only uploads in one of these states. An empty list matches every state.
     pub states: Vec<UploadState>,
-    /// Match only uploads that nothing has been written to for at least this long.
+    /// Match only uploads whose last write was at least this long ago.
     pub idle_for: Option<Duration>,
     /// Match only uploads whose recorded expiry time has passed.
     pub only_expired: bool,
@@ -28,17 +29,23 @@ pub struct UploadFilter {
 impl UploadFilter {
     /// Creates a filter that searches for `text`, ignoring letter case.
     pub fn for_text(text: &str) -> Self {
-        Self { text: fold(text.trim()), ..Self::default() }
+        Self { text: normalize(text.trim()), ..Self::default() }
     }
 
-    /// Whether the id starts with the text, or the owner key or a metadata value contains the text.
-    /// The file name is one of the metadata values.
+    /// Whether the upload matches the search text. It matches if its id starts with the text, or if
+    /// its owner key or a metadata value contains the text. With `is_exact`, the whole id or value
+    /// must equal the text. An empty text matches every upload.
+    ///
+    /// The owner key identifies the user who owns the upload. The file name is one of the metadata
+    /// values.
     pub fn has_text(&self, id: &UploadId, upload: Option<&Upload>) -> bool {
         let text = self.text.as_str();
-        let is_the_id = |id: String| if self.is_exact { id == text } else { id.starts_with(text) };
-        let is_in =
+        let matches_id = |id: String| if self.is_exact { id == text } else { id.starts_with(text) };
+        let matches_value =
             |value: String| if self.is_exact { value == text } else { value.contains(text) };
-        text.is_empty() || is_the_id(fold(id.as_str())) || folded_values(upload).any(is_in)
+        text.is_empty()
+            || matches_id(normalize(id.as_str()))
+            || normalized_values(upload).any(matches_value)
     }
 
     /// Like [`Self::has_text`], but the match must not begin or end inside a word. So `tenant-7`
@@ -46,10 +53,11 @@ impl UploadFilter {
     /// match it.
     pub fn has_whole_words(&self, id: &UploadId, upload: Option<&Upload>) -> bool {
         let text = self.text.as_str();
-        let starts_the_id = fold(id.as_str()).strip_prefix(text).is_some_and(|rest| {
-            !is_inside_a_word(text, rest, joiners_of(text)) || could_start_a_random_id(text)
+        let starts_the_id = normalize(id.as_str()).strip_prefix(text).is_some_and(|rest| {
+            !is_inside_a_word(text, rest, word_punctuation_for(text))
+                || could_start_a_random_id(text)
         });
-        starts_the_id || folded_values(upload).any(|value| contains_words(&value, text))
+        starts_the_id || normalized_values(upload).any(|value| contains_words(&value, text))
     }
 
     /// Whether the upload meets every condition other than the text.
@@ -61,39 +69,44 @@ impl UploadFilter {
     }
 }
 
-/// The upload's owner key and metadata values, normalized by [`fold`]. Includes the values that are
-/// hidden in output.
-fn folded_values(upload: Option<&Upload>) -> impl Iterator<Item = String> {
+/// Returns the upload's owner key and metadata values, each passed through [`normalize`]. Includes
+/// the values that are hidden in output.
+fn normalized_values(upload: Option<&Upload>) -> impl Iterator<Item = String> {
     let info = upload.and_then(|upload| upload.info.as_ref().ok());
-    info.into_iter().flat_map(UploadInfo::values_for_search).map(fold)
+    info.into_iter().flat_map(UploadInfo::values_for_search).map(normalize)
 }
 
-/// Whether `value` contains `words` at a place where neither end is inside a word.
+/// Whether `value` contains `words` as whole words. The match must not start or end in the middle
+/// of a word of `value`.
 fn contains_words(value: &str, words: &str) -> bool {
-    let joiners = joiners_of(words);
+    let word_punctuation = word_punctuation_for(words);
     value.char_indices().any(|(start, _)| {
         let (before, rest) = value.split_at(start);
         rest.strip_prefix(words).is_some_and(|after| {
-            !is_inside_a_word(before, words, joiners) && !is_inside_a_word(words, after, joiners)
+            !is_inside_a_word(before, words, word_punctuation)
+                && !is_inside_a_word(words, after, word_punctuation)
         })
     })
 }
 
-/// Returns the punctuation that counts as part of a word in a search for `text`. A text with a dot
-/// inside is an address or a whole file name. Dots and plus signs then count too, so that
-/// `bob@x.com` does not match `jim.bob@x.com`.
-fn joiners_of(text: &str) -> &'static str {
+/// Returns the punctuation that counts as part of a word in a search for `text`. Dashes and
+/// underscores always count. If `text` has a dot in the middle, we assume that it is an email
+/// address or a whole file name. Dots and plus signs then count too, so that `bob@x.com` does not
+/// match `jim.bob@x.com`.
+fn word_punctuation_for(text: &str) -> &'static str {
     if text.trim_matches('.').contains('.') { "-_.+" } else { "-_" }
 }
 
-/// Whether one word runs from the end of `left` into the start of `right`.
-fn is_inside_a_word(left: &str, right: &str, joiners: &str) -> bool {
-    let is_in_words = |character: char| character.is_alphanumeric() || joiners.contains(character);
-    left.ends_with(is_in_words) && right.starts_with(is_in_words)
+/// Whether the point between `left` and `right` is in the middle of a word. That is so if the
+/// characters on both sides are letters, digits or part of `word_punctuation`.
+fn is_inside_a_word(left: &str, right: &str, word_punctuation: &str) -> bool {
+    let is_word_character =
+        |character: char| character.is_alphanumeric() || word_punctuation.contains(character);
+    left.ends_with(is_word_character) && right.starts_with(is_word_character)
 }
 
 /// Whether `text` could be the start of an id that a server generated. Such ids consist of hex
-/// digits and dashes.
+/// digits and dashes. A short number does not count (see [`MIN_DIGITS_OF_AN_ID`]).
 fn could_start_a_random_id(text: &str) -> bool {
     let is_a_short_number =
         text.len() < MIN_DIGITS_OF_AN_ID && text.bytes().all(|byte| byte.is_ascii_digit());
@@ -102,7 +115,7 @@ fn could_start_a_random_id(text: &str) -> bool {
 
 /// Normalizes `text`, so that letter case and the encoding of accents do not affect a comparison.
 /// For example, a Mac sends `é` as two characters.
-fn fold(text: &str) -> String {
+fn normalize(text: &str) -> String {
     if text.is_ascii() {
         return text.to_ascii_lowercase();
     }
@@ -120,9 +133,9 @@ mod tests {
         for (typed, stored) in
             [("RÉSUMÉ", "re\u{301}sume\u{301}"), ("STRASSE", "Straße"), ("οδος", "ΟΔΟΣ")]
         {
-            assert_eq!(fold(typed), fold(stored));
+            assert_eq!(normalize(typed), normalize(stored));
         }
-        assert_ne!(fold("resume"), fold("résumé"));
+        assert_ne!(normalize("resume"), normalize("résumé"));
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! Listing a store's uploads, locked or not.
+//! Lists a store's uploads, both locked and unlocked.
 
 mod filter;
 mod status;
@@ -53,15 +53,16 @@ pub(super) async fn status_of(view: &View, id: &UploadId) -> Result<UploadStatus
     Ok(UploadStatus::new(view, id.clone(), view.upload(id).await, &findings))
 }
 
-/// The uploads that were locked when the listing began. With this set we need not look up the lock
-/// of every other upload.
+/// The uploads that were locked when the listing began. The listing uses this set to avoid looking
+/// up the lock of each unlocked upload.
 struct Locks {
     ids: HashSet<UploadId>,
     read_at: Timestamp,
 }
 
 impl Locks {
-    /// Scans the store, and records the id of each upload whose lock is held or blocked.
+    /// Scans the store, and records the id of each upload that has a lock, or another entry that
+    /// may keep a server from taking the lock.
     async fn read(view: &View) -> Result<Self> {
         let read_at = view.clock().earliest();
         let mut ids = HashSet::new();
@@ -88,11 +89,12 @@ impl Locks {
         let (may_be_locked, unlocked): (Vec<_>, Vec<_>) =
             batch.into_iter().partition(|listed| self.may_have_a_lock(listed));
         let policy = view.profile().policy();
-        let with_locks = async |(id, upload): ListedUpload| {
+        let status_with_fresh_locks = async |(id, upload): ListedUpload| {
             let findings = inspect(view, &id, &policy).await?;
             Ok::<_, Error>(UploadStatus::new(view, id, upload.map(Some), &findings))
         };
-        let mut statuses = try_join_all(may_be_locked.into_iter().map(with_locks)).await?;
+        let mut statuses =
+            try_join_all(may_be_locked.into_iter().map(status_with_fresh_locks)).await?;
         for (id, upload) in unlocked {
             statuses.push(UploadStatus::new(view, id, upload.map(Some), &[]));
         }
@@ -100,8 +102,9 @@ impl Locks {
         Ok(statuses)
     }
 
-    /// Whether the upload may have a lock. A request that began after we read the locks is not in
-    /// `ids`, so a recently written upload counts too.
+    /// Whether the upload may have a lock. True if it was locked when we read the locks. Also true
+    /// if it was written shortly before that time or later, because a new request may have locked
+    /// it since then.
     fn may_have_a_lock(&self, (id, upload): &ListedUpload) -> bool {
         let written_at = upload.as_ref().ok().and_then(Upload::written_at);
         self.ids.contains(id) || written_at > Some(self.read_at - STALL)

@@ -9,19 +9,20 @@ use crate::store::{Error, Result, View};
 /// The state of an upload. The variants are ordered from most to least urgent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum UploadState {
-    /// Locked, and no bytes have arrived for 10 s.
+    /// The upload is locked, and no bytes have arrived for 10 s.
     Stalled,
     /// The upload could not be read, or its lock cannot be judged from here.
     Unknown,
-    /// Locked, and either we cannot see progress or no bytes are expected, as during a download.
+    /// The upload is locked. Either we cannot see its progress, or no bytes are expected, for
+    /// example during a download.
     Held,
-    /// Locked, and bytes are arriving.
+    /// The upload is locked, and bytes are arriving.
     Uploading,
     /// The data is longer than the saved offset, and the server will not repair that.
     OffsetMismatch,
     /// The upload's info file is unusable.
     Damaged,
-    /// Unfinished, and not locked.
+    /// The upload is unfinished, and is not locked.
     Paused,
     /// Every byte has arrived.
     Complete,
@@ -57,7 +58,8 @@ impl UploadState {
     /// Returns the state of an upload whose `lock` is held, or may be held. `upload` is `None` if
     /// the upload does not exist or could not be read.
     fn of_locked(lock: &Finding, upload: Option<&Upload>) -> Self {
-        let is_known = lock.verdict.blocks;
+        let is_known_to_block = lock.verdict.blocks;
+        // `data_size` is set only if the store shows each byte as it arrives.
         let shows_each_byte = upload.is_some_and(|it| it.data_size.is_some());
         let is_download = lock.artifact.process.as_deref().is_some_and(Process::is_reading);
         let expects_bytes =
@@ -67,7 +69,7 @@ impl UploadState {
         } else {
             Stall::CannotTell
         };
-        match (stall, is_known) {
+        match (stall, is_known_to_block) {
             (Stall::No, _) => Self::Uploading,
             (Stall::Yes, true) => Self::Stalled,
             (Stall::CannotTell, true) => Self::Held,
@@ -97,11 +99,12 @@ pub struct UploadStatus {
     pub id: UploadId,
     /// The state that follows from the upload and its lock.
     pub state: UploadState,
-    /// The upload. `None` if it does not exist (its lock still may), or if there is a `failure`.
+    /// The upload. `None` if it does not exist, or if reading it failed (see `failure`). A lock can
+    /// exist even when its upload does not.
     pub upload: Option<Upload>,
     /// Why the upload could not be read.
     pub failure: Option<Error>,
-    /// The lock that is held, or may be.
+    /// The upload's lock, if that lock is held or may be held.
     pub lock: Option<Box<Finding>>,
     /// The size of the upload's stored data, if the store shows it.
     pub bytes: Option<u64>,
@@ -110,7 +113,8 @@ pub struct UploadStatus {
 }
 
 impl UploadStatus {
-    /// Works out the status of an upload. `findings` must all belong to that upload.
+    /// Determines the status of an upload. `upload` is the result of reading it. `findings` are its
+    /// locks and stop signals, each with its verdict. They must all belong to this upload.
     pub(super) fn new(
         view: &View,
         id: UploadId,
@@ -120,6 +124,8 @@ impl UploadStatus {
         let failure = upload.as_ref().err().cloned();
         let upload = upload.ok().flatten().map(|upload| view.profile().for_display(upload));
         let locks = findings.iter().filter(|it| it.verdict.blocks || it.verdict.has_holder);
+        // If there are several locks, prefer one that has a holder, and then one that blocks
+        // servers.
         let lock = locks.max_by_key(|it| (it.verdict.has_holder, it.verdict.blocks));
         let state = match (lock, &upload) {
             (Some(lock), upload) => UploadState::of_locked(lock, upload.as_ref()),
@@ -149,9 +155,9 @@ impl UploadStatus {
     }
 }
 
-/// Returns the size of the upload's stored data. In the cloud only the recorded offset is
-/// available. For an upload that is a concatenation of other uploads, returns 0, because it has no
-/// data of its own.
+/// Returns the size of the upload's stored data. If `shows_every_byte` is false, as in the cloud,
+/// the real size is not available, so the recorded offset is returned. For an upload that is a
+/// concatenation of other uploads, returns 0, because it has no data of its own.
 fn stored_bytes(upload: &Upload, shows_every_byte: bool) -> Option<u64> {
     if upload.info.as_ref().is_ok_and(|info| info.is_concatenation) {
         return Some(0);

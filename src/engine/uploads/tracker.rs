@@ -11,9 +11,9 @@ use crate::engine::Finding;
 use crate::lock::{Kind, Upload, UploadId};
 use crate::store::{Result, View};
 
-/// How long we reuse the last read of an upload in the cloud. Each read there costs requests, and
-/// does not show the bytes that are still being transferred.
-const CLOUD_READING_LIFE: Duration = Duration::from_secs(10);
+/// How long we reuse the last read of an upload in the cloud. Each read there costs money, and does
+/// not show the bytes that are still being transferred.
+const REUSE_CLOUD_READ_FOR: Duration = Duration::from_secs(10);
 
 /// A locked upload, as of the latest poll.
 pub(crate) struct Tracked {
@@ -39,15 +39,16 @@ struct Reading {
 }
 
 impl Tracker {
-    /// Reads and returns each upload that has a held lock in `standing`, the current locks and stop
-    /// signals.
+    /// Returns the status and the transfer rate of each upload whose lock is held.
+    /// `locks_and_signals` are the store's current locks and stop signals. Forgets the uploads that
+    /// are no longer locked.
     pub async fn update(
         &mut self,
         view: &View,
-        standing: impl Iterator<Item = &Finding>,
+        locks_and_signals: impl Iterator<Item = &Finding>,
     ) -> Vec<Tracked> {
         let mut by_upload = BTreeMap::<UploadId, Vec<Finding>>::new();
-        for finding in standing {
+        for finding in locks_and_signals {
             if let Some(id) = &finding.artifact.id {
                 by_upload.entry(id.clone()).or_default().push(finding.clone());
             }
@@ -69,12 +70,12 @@ impl Tracker {
     }
 
     /// Reads the upload, and computes its transfer rate since the last read. In the cloud, returns
-    /// the last read instead if it is newer than [`CLOUD_READING_LIFE`].
+    /// the last read instead, until it is [`REUSE_CLOUD_READ_FOR`] old.
     async fn read(&self, view: &View, id: &UploadId) -> Reading {
         let last = self.readings.get(id);
         let is_in_the_cloud = !view.profile().shows_every_byte;
         if let Some(last) =
-            last.filter(|it| is_in_the_cloud && it.at.elapsed() < CLOUD_READING_LIFE)
+            last.filter(|it| is_in_the_cloud && it.at.elapsed() < REUSE_CLOUD_READ_FOR)
         {
             return last.clone();
         }
@@ -90,8 +91,8 @@ impl Reading {
         self.upload.as_ref().ok()?.as_ref()?.data_size
     }
 
-    /// Returns the bytes per second that arrived since `earlier`. `None` if a size is unknown, or
-    /// if the data has become smaller.
+    /// Returns the transfer rate between `earlier` and this read, in bytes per second. `None` if a
+    /// size is unknown, or if the data has become smaller.
     fn rate_since(&self, earlier: &Self) -> Option<u64> {
         let bytes = self.data_size()?.checked_sub(earlier.data_size()?)?;
         Some((bytes as f64 / (self.at - earlier.at).as_secs_f64()) as u64)

@@ -27,7 +27,8 @@ impl UploadTotal {
 }
 
 impl AddAssign for UploadTotal {
-    /// The sum of bytes saturates, because an info file can record an arbitrarily large offset.
+    /// Adds `other` to this total. The sum of bytes stops at `u64::MAX` instead of overflowing,
+    /// because an upload's info file can record any offset, however large.
     fn add_assign(&mut self, other: Self) {
         self.count += other.count;
         self.bytes = self.bytes.saturating_add(other.bytes);
@@ -35,9 +36,9 @@ impl AddAssign for UploadTotal {
 }
 
 impl Sum for UploadTotal {
-    fn sum<I: Iterator<Item = Self>>(shares: I) -> Self {
+    fn sum<I: Iterator<Item = Self>>(totals: I) -> Self {
         let mut sum = Self::default();
-        shares.for_each(|share| sum += share);
+        totals.for_each(|total| sum += total);
         sum
     }
 }
@@ -46,20 +47,22 @@ impl Sum for UploadTotal {
 #[derive(Clone, Debug, Default)]
 pub struct Usage {
     by_state: [UploadTotal; UploadState::ALL.len()],
-    paused_for: [UploadTotal; Self::PAUSES.len()],
+    paused_for: [UploadTotal; Self::IDLE_THRESHOLDS.len()],
 }
 
 impl Usage {
-    /// Paused uploads are also counted by these idle times, to help the operator choose an age
-    /// limit for a prune.
-    const PAUSES: [Duration; 3] = [DAY, DAY.saturating_mul(7), DAY.saturating_mul(30)];
+    /// For each of these durations, we keep a total of the paused uploads that have been idle for
+    /// at least that long. The totals help the operator choose an age limit for deleting old
+    /// uploads.
+    const IDLE_THRESHOLDS: [Duration; 3] = [DAY, DAY.saturating_mul(7), DAY.saturating_mul(30)];
 
-    /// Counts one upload.
+    /// Adds one upload to the total for its state. A paused upload is also added to the total for
+    /// each idle time that it has reached.
     pub fn add(&mut self, status: &UploadStatus) {
         self.by_state[status.state as usize] += UploadTotal::of(status);
-        for (pause, share) in Self::PAUSES.iter().zip(&mut self.paused_for) {
-            if status.state == UploadState::Paused && status.idle() >= Some(*pause) {
-                *share += UploadTotal::of(status);
+        for (threshold, total) in Self::IDLE_THRESHOLDS.iter().zip(&mut self.paused_for) {
+            if status.state == UploadState::Paused && status.idle() >= Some(*threshold) {
+                *total += UploadTotal::of(status);
             }
         }
     }
@@ -72,7 +75,7 @@ impl Usage {
     /// Returns, for 1, 7 and 30 days, the total of the paused uploads that have been idle for at
     /// least that long.
     pub fn paused_for(&self) -> impl Iterator<Item = (Duration, UploadTotal)> {
-        Self::PAUSES.into_iter().zip(self.paused_for)
+        Self::IDLE_THRESHOLDS.into_iter().zip(self.paused_for)
     }
 
     /// Returns the total of all uploads.

@@ -1,8 +1,9 @@
 //! Graph algorithms on nodes that are numbered from 0.
 //!
-//! In an outage, nearly every upload has an edge to every connection. So the edges are not stored,
-//! and the caller passes a function that says whether an edge exists. Memory use is linear in the
-//! number of nodes, and no algorithm uses recursion.
+//! The callers use these algorithms to match uploads with connections. When many uploads stall at
+//! once, nearly every upload has an edge to every connection. So the edges are not stored, and the
+//! caller passes a function that says whether an edge exists. Memory use is linear in the number of
+//! nodes, and no algorithm uses recursion.
 
 use std::collections::VecDeque;
 
@@ -16,18 +17,24 @@ pub(super) struct Matching {
 
 impl Matching {
     /// Finds a maximum matching by adding the left nodes one by one. `order` lists each left node
-    /// once, and `rights` is the number of right nodes.
+    /// once, and `right_count` is the number of right nodes. `edge(left, right)` says whether two
+    /// nodes are connected.
     ///
     /// Put the nodes with the fewest edges first. Then earlier choices rarely have to be changed,
     /// and the running time is quadratic.
-    pub fn maximum(order: &[usize], rights: usize, edge: impl Fn(usize, usize) -> bool) -> Self {
-        let mut matching = Self { right_of: vec![None; order.len()], left_of: vec![None; rights] };
+    pub fn maximum(
+        order: &[usize],
+        right_count: usize,
+        edge: impl Fn(usize, usize) -> bool,
+    ) -> Self {
+        let mut matching =
+            Self { right_of: vec![None; order.len()], left_of: vec![None; right_count] };
         // `came_from` records the left node from which a search reached each right node. The nodes
         // that a failed search visited cannot lead to an unmatched node. So `came_from` is reset
         // only after a success, and the next search skips those nodes.
-        let mut came_from = vec![None; rights];
+        let mut came_from = vec![None; right_count];
         for &left in order {
-            if let Some(free) = matching.search(left, &mut came_from, &edge) {
+            if let Some(free) = matching.find_augmenting_path(left, &mut came_from, &edge) {
                 matching.shift_along_path(free, &came_from);
                 came_from.fill(None);
             }
@@ -36,8 +43,10 @@ impl Matching {
     }
 
     /// Searches for an augmenting path: a path from `start` to an unmatched right node, whose edges
-    /// are alternately outside and inside the matching. Returns the node at the end of the path.
-    fn search(
+    /// are alternately outside and inside the matching. Returns the node at the end of the path, or
+    /// `None` if there is no such path. Records in `came_from` the left node from which each right
+    /// node was reached.
+    fn find_augmenting_path(
         &self,
         start: usize,
         came_from: &mut [Option<usize>],
@@ -58,7 +67,9 @@ impl Matching {
         None
     }
 
-    /// Swaps the matched and unmatched edges on the path that ends at `free`, which adds one pair.
+    /// Adds one pair to the matching. Follows `came_from` backwards from the unmatched right node
+    /// `free`, and matches each right node on that path with the left node from which it was
+    /// reached.
     fn shift_along_path(&mut self, free: usize, came_from: &[Option<usize>]) {
         let mut next = Some(free);
         while let Some(right) = next
@@ -78,35 +89,40 @@ pub(super) fn reachable(
 ) -> Vec<bool> {
     let mut is_seen = vec![false; count];
     for start in (0..count).filter(|&node| is_start(node)) {
-        flood(start, &mut is_seen, &edge);
+        visit_reachable(start, &mut is_seen, &edge);
     }
     is_seen
 }
 
-/// Returns the strongly connected components of a directed graph, using Kosaraju's algorithm.
+/// Returns the strongly connected components of a directed graph, using Kosaraju's algorithm. Each
+/// component is a list of nodes that can all reach each other.
 pub(super) fn components(count: usize, edge: impl Fn(usize, usize) -> bool) -> Vec<Vec<usize>> {
     let mut is_seen = vec![false; count];
     let roots = finishing_order(count, &edge).into_iter().rev();
-    let found = roots.map(|root| flood(root, &mut is_seen, |from, to| edge(to, from)));
+    let found = roots.map(|root| visit_reachable(root, &mut is_seen, |from, to| edge(to, from)));
     found.filter(|component| !component.is_empty()).collect()
 }
 
 /// Returns `start` and all unseen nodes that can be reached from it, and sets `is_seen` for them.
 /// Returns nothing if `start` was already seen.
-fn flood(start: usize, is_seen: &mut [bool], edge: impl Fn(usize, usize) -> bool) -> Vec<usize> {
+fn visit_reachable(
+    start: usize,
+    is_seen: &mut [bool],
+    edge: impl Fn(usize, usize) -> bool,
+) -> Vec<usize> {
     if std::mem::replace(&mut is_seen[start], true) {
         return Vec::new();
     }
     let mut found = vec![start];
-    let mut done = 0;
-    while let Some(&from) = found.get(done) {
+    let mut next_to_visit = 0;
+    while let Some(&from) = found.get(next_to_visit) {
         for (to, is_seen) in is_seen.iter_mut().enumerate() {
             if !*is_seen && edge(from, to) {
                 *is_seen = true;
                 found.push(to);
             }
         }
-        done += 1;
+        next_to_visit += 1;
     }
     found
 }
@@ -119,6 +135,8 @@ fn finishing_order(count: usize, edge: impl Fn(usize, usize) -> bool) -> Vec<usi
         if std::mem::replace(&mut is_seen[root], true) {
             continue;
         }
+        // Each entry of `path` is a node, with the nodes that we have not yet tried to reach from
+        // it.
         let mut path = vec![(root, 0..count)];
         while let Some((from, untried)) = path.last_mut() {
             if let Some(to) = untried.find(|&to| !is_seen[to] && edge(*from, to)) {

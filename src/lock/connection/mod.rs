@@ -43,7 +43,8 @@ pub struct Connection {
     pub last_sent_at: Timestamp,
     /// The total number of bytes that the server has sent on this connection.
     pub bytes_sent: u64,
-    /// Whether bytes are waiting to be read or sent, or only the peer has closed the connection.
+    /// Whether the server still has work to do on the connection: bytes are waiting to be read or
+    /// sent, or the peer has closed its side and the server has not.
     pub has_queue: bool,
     /// The number of the inspection in which this connection first appeared. We inspect the server
     /// process repeatedly, and number the inspections in order.
@@ -62,12 +63,13 @@ pub(crate) struct Traffic {
 /// What is known about the connection of one upload.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Match {
-    /// The connections belong to this upload. If there are several, they belong to a group of
-    /// equally many uploads that we cannot tell apart. No connection has received data recently or
-    /// has queued bytes, so they may be closed together.
+    /// We have identified the upload's connection, and it may be closed, because it has no queued
+    /// bytes and has received no data recently. If there are several connections, they belong to
+    /// the same number of uploads, and we cannot tell which belongs to which. They may then be
+    /// closed only together.
     Silent(Candidates),
-    /// The connections are identified as for [`Match::Silent`], but may not be closed, because one
-    /// of them has queued bytes or has received data recently.
+    /// We have identified the connections, as in [`Match::Silent`]. But they must not be closed,
+    /// because one of them has queued bytes or has received data recently.
     Busy(Candidates),
     /// One connection may carry several uploads, as with HTTP/2.
     Shared(Candidates),
@@ -77,8 +79,8 @@ pub enum Match {
     None,
 }
 
-/// The connections that may carry an upload. Only a few are stored, because in an outage there can
-/// be thousands.
+/// The connections that may carry an upload. Only a few are stored, because there can be thousands
+/// when many uploads stall at once.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Candidates {
     /// The total number of possible connections.
@@ -88,7 +90,8 @@ pub struct Candidates {
 }
 
 impl Connection {
-    /// Whether the server has sent more than `100 Continue`, and some of it after `time`.
+    /// Whether the server last sent data after `time`. Always false if the server has sent so
+    /// little in total that it can only have been a `100 Continue`.
     fn has_sent_after(&self, time: Timestamp) -> bool {
         self.bytes_sent > CONTINUE_BYTES && self.last_sent_at > time
     }
@@ -99,9 +102,10 @@ impl Connection {
         self.has_sent_after(self.last_received_at)
     }
 
-    /// Like [`Self::is_answered`], but also true if sending and receiving have the same time. The
-    /// kernel's clock is coarse, so the order is then unknown: it may be a fast response to a
-    /// request, or a new request just after a response.
+    /// Like [`Self::is_answered`], but also true if the last send and the last receive have the
+    /// same timestamp. The kernel's clock is not precise, so we then do not know which came first.
+    /// The server may have answered a request quickly, or a new request may have arrived just after
+    /// a response.
     fn may_be_answered(&self) -> bool {
         self.has_sent_after(self.last_received_at.shifted(-1))
     }
@@ -141,13 +145,15 @@ impl Match {
         matches!(self, Self::Silent(_) | Self::Busy(_))
     }
 
-    /// Whether the upload can be disconnected only together with other uploads.
+    /// Whether the upload can be disconnected only together with other uploads. That is so when we
+    /// know the connections of a group of uploads, but not which of them carries this upload.
     pub fn needs_other_uploads(&self) -> bool {
         self.is_counted() && self.connection().is_none()
     }
 }
 
 impl Candidates {
+    /// The maximum number of connections that are kept as examples.
     const EXAMPLES: usize = 3;
 
     /// Counts the connections, and keeps the first few as examples.
@@ -156,7 +162,7 @@ impl Candidates {
         Self { count: examples.len() + connections.count(), examples }
     }
 
-    /// Returns all the connections, or `None` if there are more than `examples` holds.
+    /// Returns all the connections, or `None` if only some of them were kept in `examples`.
     pub fn all(&self) -> Option<&[Connection]> {
         (self.examples.len() == self.count).then_some(&self.examples)
     }

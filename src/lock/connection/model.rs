@@ -1,5 +1,5 @@
-//! Property tests with randomly generated servers, where the true upload of each connection is
-//! known.
+//! Property tests for matching uploads with connections. Each test generates random servers, so it
+//! knows which upload each connection really carries.
 
 use fastrand::Rng;
 
@@ -13,7 +13,8 @@ const SEEDS: u64 = 5000;
 struct Server {
     rng: Rng,
     uploads: Vec<Trace>,
-    /// Each connection, with the index of its upload. An unrelated connection has `None`.
+    /// Each connection, with the index of its upload. The index is `None` for an unrelated
+    /// connection, which is one that carries no upload.
     connections: Vec<(Connection, Option<usize>)>,
 }
 
@@ -40,6 +41,8 @@ impl Server {
         let earlier = self.size();
         let is_kept_alive = self.rng.bool();
         let mut connection = Connection { bytes_received: stored + 200, ..silent(silent_ms) };
+        // A reused (kept-alive) connection has already carried an earlier request and its 300-byte
+        // response. On a new connection, the server may have sent a 25-byte `100 Continue`.
         if is_kept_alive {
             connection.bytes_received += earlier;
             connection.bytes_sent = 300;
@@ -56,8 +59,9 @@ impl Server {
         });
     }
 
-    /// Adds stalled uploads whose last bytes were written without delay, and active uploads.
-    fn add_punctual_uploads(&mut self) {
+    /// Adds some stalled uploads and some active ones. For each stalled upload, the server wrote
+    /// the last bytes less than 100 ms after it received them.
+    fn add_uploads_written_promptly(&mut self) {
         for _ in 0..self.rng.usize(1..6) {
             let idle_ms = self.stall_time();
             let delay_ms = self.rng.u64(0..100);
@@ -69,9 +73,9 @@ impl Server {
         }
     }
 
-    /// Adds stalled uploads that were written late, or whose clients sent data after the last
-    /// write.
-    fn add_unpunctual_uploads(&mut self) {
+    /// Adds stalled uploads whose last write can be far in time from the last data on their
+    /// connection. Either the server wrote late, or the client sent more data after the last write.
+    fn add_uploads_with_mismatched_times(&mut self) {
         for _ in 0..self.rng.usize(0..3) {
             let (idle_ms, silent_ms) = (self.stall_time(), self.stall_time());
             self.add_upload(idle_ms, silent_ms);
@@ -100,15 +104,16 @@ impl Server {
     }
 
     /// Returns the indexes of the stalled uploads. Each is wrapped in `Some`, so that the list can
-    /// be compared with the result of [`Self::owners_of_ended`].
+    /// be compared with the result of [`Self::uploads_of_closed_connections`].
     fn stalled(&self) -> Vec<Option<usize>> {
         let is_stalled = |&upload: &usize| self.uploads[upload].at < Some(ago(10_000));
         (0..self.uploads.len()).filter(is_stalled).map(Some).collect()
     }
 
-    /// Returns the true upload of each connection that is closed when the `selected` uploads are
-    /// disconnected. The result is sorted.
-    fn owners_of_ended(&mut self, selected: &[Option<usize>]) -> Vec<Option<usize>> {
+    /// Asks [`Pairing`] which connections to close in order to disconnect the `selected` uploads.
+    /// Returns, for each of those connections, the index of the upload that it really carries, or
+    /// `None` if it carries no upload. The result is sorted.
+    fn uploads_of_closed_connections(&mut self, selected: &[Option<usize>]) -> Vec<Option<usize>> {
         self.rng.shuffle(&mut self.connections);
         let connections = self.connections.iter().map(|(it, _)| it.clone()).collect();
         let traffic = Traffic { now: NOW, uploads: self.uploads.clone(), connections };
@@ -126,20 +131,22 @@ fn only_the_connections_of_stalled_uploads_are_ever_ended() {
     let mut ended_despite_unrelated = 0;
     for seed in 0..SEEDS {
         let mut server = Server::new(seed);
-        server.add_punctual_uploads();
-        server.add_unpunctual_uploads();
+        server.add_uploads_written_promptly();
+        server.add_uploads_with_mismatched_times();
         server.add_unrelated_connections();
         if server.rng.u8(0..4) == 0 {
             server.add_http2_upload();
         }
         let stalled = server.stalled();
         let everything = Vec::from_iter((0..server.uploads.len()).map(Some));
-        let owners = server.owners_of_ended(&everything);
+        let owners = server.uploads_of_closed_connections(&everything);
         assert!(owners.iter().all(|owner| stalled.contains(owner)), "seed {seed}: {owners:?}");
         if server.connections.len() > server.uploads.len() {
             ended_despite_unrelated += owners.len();
         }
     }
+    // Code that never closes a connection would pass the check above. So we also check that many
+    // connections were closed although the server had unrelated connections.
     assert!(ended_despite_unrelated > 800, "always in doubt: {ended_despite_unrelated}");
 }
 
@@ -147,13 +154,13 @@ fn only_the_connections_of_stalled_uploads_are_ever_ended() {
 fn without_unrelated_connections_one_run_ends_every_stalled_upload_whatever_the_times() {
     for seed in 0..SEEDS {
         let mut server = Server::new(seed);
-        server.add_punctual_uploads();
-        server.add_unpunctual_uploads();
+        server.add_uploads_written_promptly();
+        server.add_uploads_with_mismatched_times();
         // Remove the 300-byte earlier responses on kept-alive connections. Those responses can make
         // a connection look like HTTP/2, and an HTTP/2 connection is never closed.
         server.connections.iter_mut().for_each(|(connection, _)| connection.bytes_sent %= 300);
         let stalled = server.stalled();
-        assert_eq!(server.owners_of_ended(&stalled), stalled, "seed {seed}");
+        assert_eq!(server.uploads_of_closed_connections(&stalled), stalled, "seed {seed}");
     }
 }
 
@@ -162,11 +169,11 @@ fn if_the_server_writes_at_once_only_selected_uploads_lose_their_connections() {
     let mut ended = 0;
     for seed in 0..SEEDS {
         let mut server = Server::new(seed);
-        server.add_punctual_uploads();
+        server.add_uploads_written_promptly();
         server.add_unrelated_connections();
         let mut selected = server.stalled();
         selected.retain(|_| server.rng.bool());
-        let owners = server.owners_of_ended(&selected);
+        let owners = server.uploads_of_closed_connections(&selected);
         assert!(owners.iter().all(|owner| selected.contains(owner)), "seed {seed}: {owners:?}");
         ended += owners.len();
     }

@@ -1,5 +1,5 @@
-//! Finds the groups of connections that belong to groups of uploads, with no unrelated connection
-//! among them.
+//! Matches the uploads of a server process with its connections. The result is a list of groups. In
+//! each group, every connection is known to carry one of the group's uploads, and no other request.
 
 use std::cmp::Reverse;
 
@@ -18,8 +18,9 @@ pub(crate) struct Pairing<'a> {
 
 /// A set of uploads, and the same number of connections that belong only to those uploads.
 pub(crate) struct Group {
-    /// Pairs of an upload and a connection. If there are several pairs, the true connection of an
-    /// upload may be in another pair of the group.
+    /// Each pair is the index of an upload and the index of a connection. If there are several
+    /// pairs, we do not know which connection carries which upload, so the pairs are only one
+    /// possible match.
     pub pairs: Vec<(usize, usize)>,
 }
 
@@ -58,18 +59,24 @@ impl<'a> Pairing<'a> {
         };
         let can_take_from =
             |taker, owner: usize| connection_of[owner].is_some_and(|it| can_carry(taker, it));
-        // A missing or spare connection also affects every upload that could swap connections with
-        // the upload in question, directly or through other uploads.
+        // An upload has too few connections if it got none, and too many if it could use a spare
+        // one. The same then applies to every upload that competes with it for connections,
+        // directly or through other uploads.
         let has_too_few = graph::reachable(count, |it| connection_of[it].is_none(), can_take_from);
         let has_too_many = graph::reachable(count, has_a_spare, |to, from| can_take_from(from, to));
 
-        let is_counted = |&upload: &usize| !has_too_few[upload] && !has_too_many[upload];
-        let pairs = (0..count).filter(is_counted).filter_map(|it| Some((it, connection_of[it]?)));
+        let has_exactly_enough = |&upload: &usize| !has_too_few[upload] && !has_too_many[upload];
+        let pairs =
+            (0..count).filter(has_exactly_enough).filter_map(|it| Some((it, connection_of[it]?)));
         let groups = Group { pairs: pairs.collect() }.split(can_carry);
         let groups: Vec<_> = groups.into_iter().flat_map(|it| it.split_by_time(&rules)).collect();
 
-        let ungrouped = |is_few| {
-            if is_few { UploadResult::TooFewConnections } else { UploadResult::TooManyConnections }
+        let ungrouped = |has_too_few_connections| {
+            if has_too_few_connections {
+                UploadResult::TooFewConnections
+            } else {
+                UploadResult::TooManyConnections
+            }
         };
         let mut results: Vec<_> = has_too_few.into_iter().map(ungrouped).collect();
         for (index, group) in groups.iter().enumerate() {
@@ -78,8 +85,9 @@ impl<'a> Pairing<'a> {
         Self { traffic, rules, groups, results }
     }
 
-    /// Returns the groups whose connections may be closed. All uploads in such a group are
-    /// selected, and all of its connections are silent and have no queued bytes.
+    /// Returns the groups whose connections may be closed. A group is returned only if
+    /// `is_selected` accepts all of its uploads, and none of its connections has received data
+    /// recently or has queued bytes.
     pub fn groups_to_end(&self, is_selected: impl Fn(usize) -> bool) -> Vec<&Group> {
         let is_all_selected = |group: &Group| group.pairs.iter().all(|&(it, _)| is_selected(it));
         self.groups.iter().filter(|it| is_all_selected(it) && self.is_at_rest(it)).collect()
@@ -100,12 +108,15 @@ impl<'a> Pairing<'a> {
         possible.sort_by_key(|&it| !self.rules.fits_in_time(upload, it));
         let Some(&most_likely) = possible.first() else { return Match::None };
         let found = Candidates::of(possible.iter().map(|&it| &connections[it]));
+        // One connection may carry several uploads (HTTP/2) if there are fewer connections than
+        // uploads, or if the server sent data on the most likely connection during the upload.
         let is_shared = matches!(result, UploadResult::TooFewConnections)
             || self.rules.is_answered(upload, most_likely);
         if is_shared { Match::Shared(found) } else { Match::Ambiguous(found) }
     }
 
-    /// Whether no connection of the group has received data recently or has queued bytes.
+    /// Whether every connection of the group is idle: it has received no data recently, and has no
+    /// queued bytes.
     fn is_at_rest(&self, group: &Group) -> bool {
         self.connections_of(group).all(Connection::is_at_rest)
     }
@@ -116,9 +127,12 @@ impl<'a> Pairing<'a> {
 }
 
 impl Group {
-    /// Splits the group into the smallest parts that cannot swap connections with each other.
+    /// Splits the group into as many parts as possible. Two uploads stay in the same part if they
+    /// could exchange connections, directly or through other uploads. `can_carry(upload,
+    /// connection)` says whether the connection may belong to the upload.
     fn split(&self, can_carry: impl Fn(usize, usize) -> bool) -> Vec<Self> {
         let pairs = &self.pairs;
+        // Whether the upload of pair `taker` could use the connection of pair `owner`.
         let can_take_from = |taker: usize, owner: usize| can_carry(pairs[taker].0, pairs[owner].1);
         let part =
             |members: Vec<usize>| Self { pairs: members.iter().map(|&it| pairs[it]).collect() };
@@ -133,13 +147,16 @@ impl Group {
     fn split_by_time(self, rules: &Rules) -> Vec<Self> {
         let (uploads, connections): (Vec<_>, Vec<_>) = self.pairs.iter().copied().unzip();
         let fits = |upload, it| rules.fits_in_time(upload, it) && rules.can_carry(upload, it);
-        let has_a_time = |&upload: &usize| {
+        // An upload has a time match if it has stopped, and one of the connections stopped
+        // receiving data at about the same time. Such an upload is paired only with a connection of
+        // that kind.
+        let has_time_match = |&upload: &usize| {
             !rules.is_moving(upload) && connections.iter().any(|&it| fits(upload, it))
         };
-        let has_a_time: Vec<_> = uploads.iter().map(has_a_time).collect();
+        let has_time_match: Vec<_> = uploads.iter().map(has_time_match).collect();
         // From here on, uploads and connections are given by their index in this group.
         let is_likely = |upload: usize, connection: usize| {
-            if has_a_time[upload] {
+            if has_time_match[upload] {
                 fits(uploads[upload], connections[connection])
             } else {
                 rules.can_carry(uploads[upload], connections[connection])
@@ -147,11 +164,13 @@ impl Group {
         };
 
         let mut order = Vec::from_iter(0..uploads.len());
-        order.sort_by_key(|&upload| !has_a_time[upload]);
+        order.sort_by_key(|&upload| !has_time_match[upload]);
         let matched = Matching::maximum(&order, connections.len(), is_likely).right_of;
         let pairs = matched.into_iter().enumerate().map(|(upload, it)| Some((upload, it?)));
+        // If an upload got no connection, the times contradict each other.
         let Some(pairs) = pairs.collect() else { return vec![self] };
         let mut parts = Self { pairs }.split(is_likely);
+        // Convert the indexes in this group back to indexes in the `Traffic`.
         for (upload, connection) in parts.iter_mut().flat_map(|part| &mut part.pairs) {
             (*upload, *connection) = (uploads[*upload], connections[*connection]);
         }

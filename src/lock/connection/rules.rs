@@ -1,5 +1,6 @@
-//! The rules for which connection can carry which upload. A connection is excluded only by facts
-//! such as byte counts or a response, and never only because its times do not fit.
+//! The rules for which connection can carry which upload. We rule out a connection only because of
+//! a fact, such as too few received bytes or a response from the server. A difference between the
+//! times of the connection and the upload is never enough on its own.
 
 use std::time::Duration;
 
@@ -7,20 +8,22 @@ use super::{Connection, Trace, Traffic};
 
 /// A server that is not overloaded writes what it has received within this time.
 const WRITE_DELAY: Duration = Duration::from_millis(700);
-/// The tolerance for comparing file times with socket times. Both come from coarse clocks.
+/// The tolerance for comparing file times with socket times. Both come from clocks with low
+/// precision.
 const CLOCK_ERROR: Duration = Duration::from_millis(200);
 /// An upload counts as active if its request wrote data or took the lock within this time.
 const ACTIVE_WITHIN: Duration = Duration::from_secs(5);
 /// The most bytes that we expect a request to send for its headers and the TLS handshake.
 const HEAD_BYTES: u64 = 4096;
-/// Protocol framing adds at most one byte for this many bytes of the body.
+/// We expect the protocols (such as TLS) to add at most one byte of their own for this many bytes
+/// of the request body.
 const BODY_BYTES_PER_FRAMING_BYTE: u64 = 50;
 
 /// Applies the rules to one [`Traffic`]. Uploads and connections are given by their index in it.
 pub(super) struct Rules<'a> {
     traffic: &'a Traffic,
-    /// For each upload, whether some connection without a response stopped receiving data at the
-    /// time when the upload stopped.
+    /// For each upload, whether it has a likely connection: one that stopped receiving data at
+    /// about the time when the upload stopped, and on which the server has not responded.
     has_likely_connection: Vec<bool>,
     /// For each connection, whether it seems to carry an upload although the server has sent a
     /// response on it, as can happen with HTTP/2.
@@ -56,20 +59,24 @@ impl<'a> Rules<'a> {
     }
 
     /// Whether the connection may be the one that carries the upload. A connection on which the
-    /// server has sent a response normally cannot be. See [`Self::counts_despite_answer`] for
-    /// exceptions.
+    /// server has sent a response normally cannot carry an upload. See
+    /// [`Self::counts_despite_answer`] for the exceptions.
     pub fn can_carry(&self, upload: usize, connection: usize) -> bool {
         self.is_possible(upload, connection)
             && (!self.is_answered(upload, connection)
                 || self.counts_despite_answer(upload, connection))
     }
 
-    /// Whether the server has sent data on the connection at a time when, on HTTP/1, it would still
-    /// be reading the upload and would send nothing.
+    /// Whether the server seems to have sent a response on the connection. On HTTP/1, a server
+    /// sends no response while it reads an upload, so such a connection normally does not carry the
+    /// upload.
     pub fn is_answered(&self, upload: usize, connection: usize) -> bool {
         let fits_in_time = self.fits_in_time(upload, connection);
-        let (trace, connection) = self.pair(upload, connection);
+        let (trace, connection) = self.trace_and_connection(upload, connection);
         let last_write = trace.at.filter(|_| trace.has_written);
+        // The server has responded in any of three cases. It sent data after it last received data.
+        // Or it sent and received at the same time, and that time does not fit the upload. Or it
+        // sent data after the upload's last write.
         connection.is_answered()
             || connection.may_be_answered() && !fits_in_time
             || last_write.is_some_and(|at| connection.has_sent_after(at + CLOCK_ERROR))
@@ -77,7 +84,7 @@ impl<'a> Rules<'a> {
 
     /// Whether the connection last received data at about the time of the upload's last activity.
     pub fn fits_in_time(&self, upload: usize, connection: usize) -> bool {
-        let (trace, connection) = self.pair(upload, connection);
+        let (trace, connection) = self.trace_and_connection(upload, connection);
         let window = trace.at.map(|at| at - WRITE_DELAY..=at + CLOCK_ERROR);
         window.is_some_and(|window| window.contains(&connection.last_received_at))
     }
@@ -91,11 +98,13 @@ impl<'a> Rules<'a> {
     /// received at least the stored bytes, must not have appeared after the request, and must not
     /// be silent while the upload is active.
     fn is_possible(&self, upload: usize, connection: usize) -> bool {
-        let (trace, connection) = self.pair(upload, connection);
+        let (trace, connection) = self.trace_and_connection(upload, connection);
         let has_received_enough = connection.bytes_received >= trace.stored.unwrap_or(0).max(1);
-        let was_there_in_time = connection.first_look <= trace.first_look;
+        // `first_look` is the number of our inspection of the server that first showed the
+        // connection or the request.
+        let existed_before_the_request = connection.first_look <= trace.first_look;
         has_received_enough
-            && was_there_in_time
+            && existed_before_the_request
             && !(connection.is_silent() && self.is_moving(upload))
     }
 
@@ -114,6 +123,9 @@ impl<'a> Rules<'a> {
     fn resembles(&self, upload: usize, connection: usize) -> bool {
         let has_no_better_candidate = !self.has_likely_connection[upload];
         let fits_in_bytes = self.fits_in_bytes(upload, connection);
+        // If only the time or only the byte count fits, we need one more reason. One reason is that
+        // the upload has no likely connection. Another is a normal cause for the difference: the
+        // request has written nothing yet, or the client sent other data after the upload stopped.
         if self.fits_in_time(upload, connection) {
             fits_in_bytes || has_no_better_candidate || !self.traffic.uploads[upload].has_written
         } else {
@@ -125,20 +137,22 @@ impl<'a> Rules<'a> {
     /// Whether the connection received data after the upload's last activity. On HTTP/2, a client
     /// may send pings or other requests after its upload has stalled.
     fn received_after_upload(&self, upload: usize, connection: usize) -> bool {
-        let (trace, connection) = self.pair(upload, connection);
+        let (trace, connection) = self.trace_and_connection(upload, connection);
         trace.at.is_some_and(|at| connection.last_received_at > at)
     }
 
-    /// Whether the connection has received the upload's bytes and only a little more.
+    /// Whether the connection has received the upload's bytes and only a little more. The extra
+    /// bytes must be few enough to be headers and protocol overhead.
     fn fits_in_bytes(&self, upload: usize, connection: usize) -> bool {
-        let (trace, connection) = self.pair(upload, connection);
+        let (trace, connection) = self.trace_and_connection(upload, connection);
         let body = trace.stored.unwrap_or(trace.size);
         let overhead = connection.bytes_received.checked_sub(body);
         overhead.is_some_and(|bytes| bytes <= HEAD_BYTES + body / BODY_BYTES_PER_FRAMING_BYTE)
     }
 
-    /// Returns the upload's trace and the connection that have these indexes.
-    fn pair(&self, upload: usize, connection: usize) -> (&Trace, &Connection) {
+    /// Looks up an upload and a connection by their indexes. The upload's [`Trace`] says when its
+    /// request last wrote, and how much it has written.
+    fn trace_and_connection(&self, upload: usize, connection: usize) -> (&Trace, &Connection) {
         (&self.traffic.uploads[upload], &self.traffic.connections[connection])
     }
 }

@@ -24,20 +24,21 @@ impl Trace {
     /// store does not show bytes as they arrive.
     ///
     /// `began_at_offset` is the upload offset at which the request began, if that is known.
-    /// `writer_started_at` is when the server process started. `offset_ms` is how far the store's
-    /// clock is ahead of ours.
+    /// `writer_started_at` is when the server process started. `clock_offset_ms` is how far the
+    /// store's clock is ahead of ours.
     pub fn of(
         lock: &Artifact,
         upload: &Upload,
         began_at_offset: Option<u64>,
         writer_started_at: Timestamp,
-        offset_ms: i64,
+        clock_offset_ms: i64,
     ) -> Option<Self> {
         let size = upload.data_size?;
-        let last_write = upload.last_bytes_at?.shifted(-offset_ms);
-        // The holder runs on this host and writes `acquired_at` itself, so that time needs no
-        // correction. A file's time comes from the store's clock, and must be shifted.
-        let taken_at = lock.acquired_at().or(lock.taken_at().map(|at| at.shifted(-offset_ms)));
+        let last_write = upload.last_bytes_at?.shifted(-clock_offset_ms);
+        // The lock's holder runs on this host and records `acquired_at` itself, so that time is
+        // already by our clock. A file's time comes from the store's clock, so we convert it.
+        let taken_at =
+            lock.acquired_at().or(lock.taken_at().map(|at| at.shifted(-clock_offset_ms)));
         let stored = began_at_offset.map(|offset| size.saturating_sub(offset));
         let has_written = match stored {
             Some(stored) => stored > 0,
@@ -46,6 +47,8 @@ impl Trace {
             // must also be later than the start of the current process.
             None => taken_at.is_some_and(|at| at.max(writer_started_at) <= last_write),
         };
+        // If the request has stored bytes, its last activity is the last write. Otherwise we use
+        // the later of the last write and the time when the lock was taken.
         let at = match stored {
             Some(1..) => Some(last_write),
             Some(0) => taken_at.map(|at| at.max(last_write)),
@@ -54,8 +57,9 @@ impl Trace {
         Some(Self { at, has_written, stored, size, first_look: 0 })
     }
 
-    /// Returns this trace, updated for a new write at `at`. The count of stored bytes is not
-    /// changed, because it must not include bytes that arrived after the connections were read.
+    /// Returns this trace, updated for a new write at time `at`. `stored` stays the same. It is
+    /// compared with the byte counts of the server's connections, so it must not include bytes that
+    /// arrived after we read those counts.
     pub fn written_again(self, at: Timestamp) -> Self {
         Self { at: Some(at), has_written: true, ..self }
     }

@@ -14,10 +14,11 @@ use super::{
 /// A stop signal counts as ignored after this time. The time is long enough for two checks by tusd,
 /// which is the server that checks for stop signals least often.
 const IGNORED_AFTER: Duration = Duration::from_secs(10);
-/// Extra time that is allowed for clock differences before an expiry counts as too far away.
+/// Extra time that is allowed for clock differences before an expiry counts as too far in the
+/// future.
 const EXPIRY_SLACK: Duration = Duration::from_secs(60);
-/// A lease that records a greater length than this is treated as having this length, when we decide
-/// whether its expiry is too far away.
+/// The longest lease length that we believe. When we check whether an expiry is too far in the
+/// future, a longer recorded length is reduced to this value.
 const LONGEST_PLAUSIBLE_LEASE: Duration = Duration::from_secs(3600);
 
 /// An upload and its locks at one moment.
@@ -60,13 +61,13 @@ pub enum Diagnosis {
     Stalled(Duration),
     /// The holder's process was suspended by a signal such as SIGSTOP.
     Suspended,
-    /// The lock is held for other work than receiving bytes.
+    /// The lock is held, but the holder is doing something other than receiving bytes.
     Processing(Work),
     /// The lock is held, and we cannot see whether bytes are arriving.
     Held,
     /// The holder has stopped renewing the lease. The lock will be free after this time.
     HolderDead(Duration),
-    /// The lock's pid is alive, but belongs to a process that cannot be the holder.
+    /// A process with the lock's pid exists, but that process cannot be the holder.
     Orphaned,
     /// Servers respect the lock, but we see no request that uses it.
     Unattended,
@@ -77,7 +78,7 @@ pub enum Diagnosis {
     /// The lease expires much later than a normal lease. The value is the time that is left, or
     /// `None` if the lease never expires.
     FarExpiry(Option<Duration>),
-    /// A foreign entry has the name that the upload's lock needs.
+    /// An entry that no server wrote has the name that the upload's lock needs.
     Obstructed,
     /// The lock cannot be read, or cannot be judged from this host.
     Unknown,
@@ -100,11 +101,12 @@ pub enum Diagnosis {
 pub enum Work {
     /// The holder has the data open for reading.
     Download {
-        /// Whether the read position is the same in two snapshots. `None` with only one snapshot.
+        /// Whether the download has made no progress, that is, its read position is the same in two
+        /// snapshots. `None` if we have only one snapshot.
         is_idle: Option<bool>,
     },
-    /// The holder's process is visible and does not have the data open, so it is probably in a
-    /// hook.
+    /// The holder's process is visible and does not have the data open, so it is probably running a
+    /// hook (the application's own code).
     Hook,
     /// The holder's process is not visible, so we cannot see what it is doing.
     Unknown,
@@ -113,6 +115,7 @@ pub enum Work {
 /// Diagnoses the upload from the snapshot `now`. If an `earlier` snapshot is given, it is used to
 /// see whether the lease was renewed and whether the upload has grown.
 pub fn diagnose(now: &Snapshot, earlier: Option<&Snapshot>, policy: &Policy) -> Diagnosis {
+    // Returns the first lock whose verdict `is_wanted` accepts.
     let find = |is_wanted: fn(&Verdict) -> bool| {
         let mut locks = now.artifacts.iter().filter(|artifact| artifact.kind == Kind::Lock);
         locks.find(|lock| is_wanted(&judge(lock, lock.seen_at, policy)))
@@ -143,6 +146,8 @@ pub fn diagnose(now: &Snapshot, earlier: Option<&Snapshot>, policy: &Policy) -> 
     if find(|verdict| verdict.state == State::Unknown).is_some() {
         return Diagnosis::Unknown;
     }
+    // No lock is held at this point. So a lock that still blocks servers is an operator's hold that
+    // has expired.
     if let Some(expired_hold) = find(|verdict| verdict.blocks) {
         return Diagnosis::OperatorHold(expired_hold.owners().to_vec());
     }
@@ -153,7 +158,9 @@ pub fn diagnose(now: &Snapshot, earlier: Option<&Snapshot>, policy: &Policy) -> 
     }
 }
 
-/// Diagnoses an upload whose `lock` is held.
+/// Diagnoses an upload whose `lock` is held. The checks run in order of priority, and the first one
+/// that applies gives the result. `earlier` is an older snapshot to compare `now` with, if we have
+/// one.
 fn diagnose_holder(
     lock: &Artifact,
     now: &Snapshot,
@@ -171,6 +178,7 @@ fn diagnose_holder(
     if holder.is_some_and(|holder| holder.state == ProcessState::Stopped) {
         return Diagnosis::Suspended;
     }
+    // The same lock in the earlier snapshot, if it had the same holder then.
     let before =
         earlier.and_then(|earlier| earlier.artifacts.iter().find(|it| it.has_same_holder(lock)));
     let has_grown = earlier.is_some_and(|earlier| progress(earlier) < progress(now));
@@ -196,16 +204,18 @@ fn diagnose_holder(
     // A stall can be detected only if the store shows bytes as they arrive, which is when
     // `data_size` is set. With cloud storage it is not set, because a server buffers up to 50 MiB
     // before it writes anything to the store.
-    let live = now.upload.as_ref().filter(|upload| upload.data_size.is_some());
-    match live.and_then(|upload| idle_time(lock, upload)) {
+    let measurable = now.upload.as_ref().filter(|upload| upload.data_size.is_some());
+    match measurable.and_then(|upload| idle_time(lock, upload)) {
+        // If the same holder wrote nothing between our two snapshots, the upload counts as stalled
+        // even if it has been idle for less than `STALL`.
         Some(idle) if before.is_some() || idle >= STALL => Diagnosis::Stalled(idle),
         Some(_) => Diagnosis::Uploading,
         None => Diagnosis::Held,
     }
 }
 
-/// Returns what the holder is doing, if it is not receiving bytes. The check for a download comes
-/// first, because an unfinished upload can be downloaded too.
+/// Returns what the holder is doing instead of receiving bytes, or `None` if we see no other work.
+/// The check for a download comes first, because an unfinished upload can be downloaded too.
 fn other_work(lock: &Artifact, now: &Snapshot, earlier: Option<&Snapshot>) -> Option<Work> {
     let position = |snapshot: &Snapshot| snapshot.holder.as_ref()?.open?.position;
     let holder = now.holder.as_ref();
@@ -221,18 +231,21 @@ fn other_work(lock: &Artifact, now: &Snapshot, earlier: Option<&Snapshot>) -> Op
     })
 }
 
-/// Returns the upload's progress, as a value that is greater after more bytes have arrived.
+/// Returns the upload's progress, as a value that is greater after more bytes have arrived. The
+/// value is the upload's offset and the time of its last bytes. `None` if the snapshot has no
+/// upload.
 fn progress(snapshot: &Snapshot) -> Option<(Option<u64>, Option<Timestamp>)> {
     let upload = snapshot.upload.as_ref()?;
     Some((upload.offset(), upload.last_bytes_at))
 }
 
-/// Returns how long the holder of `lock` has written no bytes to the store. Returns `None` if the
-/// upload is complete, or if the time cannot be determined.
+/// Returns the time since the upload's last bytes arrived or since `lock` was taken, whichever is
+/// shorter. Returns `None` if the upload is complete, or if the time cannot be determined.
 pub fn idle_time(lock: &Artifact, upload: &Upload) -> Option<Duration> {
     // If the lock's entry existed before the holder took the lock, we do not know when the request
     // started. If that request has also written no bytes yet, it may have started only a moment
-    // ago, so the time of the last write says nothing about it.
+    // ago, so the time of the last write says nothing about it. (We know that the request has
+    // written bytes if the data is longer than the saved offset.)
     let is_of_unknown_age = lock.is_older_than_its_holder && !upload.is_offset_behind();
     if upload.is_complete() || is_of_unknown_age {
         return None;
@@ -243,7 +256,7 @@ pub fn idle_time(lock: &Artifact, upload: &Upload) -> Option<Duration> {
 }
 
 /// Whether the lock expires much later than a normal lease, or never. Such a lock would stay long
-/// after its holder has died. Always false for a lock that has owners.
+/// after its holder has died. Always false for a lock that lists operators as its owners.
 pub fn ends_implausibly_late(lock: &Artifact) -> bool {
     let plausible = lease_length(lock).min(LONGEST_PLAUSIBLE_LEASE) + EXPIRY_SLACK;
     lock.owners().is_empty()
@@ -266,7 +279,8 @@ fn has_stopped_renewing(lock: &Artifact, before: Option<&Artifact>) -> bool {
         if expected_expiry(before) != expected_expiry(lock) {
             return false;
         }
-        // A renewal is due after a third of the lease length. Allow it to be a tenth late.
+        // A renewal is due after a third of the lease length. We add a tenth of that interval
+        // (`length / 30`), in case the renewal is a little late.
         let was_renewal_due = lock.seen_at.since(before.seen_at) >= length / 3 + length / 30;
         if was_renewal_due {
             return true;

@@ -1,5 +1,9 @@
 //! The owner list: the operators who share one of the store's locks, the queue of those who wait
 //! for it, and the rules for changing both.
+//!
+//! A *hold* is a lock that an operator has taken with tuslock. Each [`Owner`] is one hold. Its mode
+//! is read, option or write, from lowest to highest. A higher mode shares the lock with fewer other
+//! holds.
 
 use serde::{Deserialize, Serialize};
 
@@ -30,7 +34,8 @@ pub struct OwnerList {
 pub(crate) struct Now {
     /// The earlier time. Existing holds are checked against it, so that no hold is ended too early.
     pub earliest: Timestamp,
-    /// The later time. Our new hold must still be live at this time, so that everybody respects it.
+    /// The later time. A new hold must not expire before this time, so that it is valid by both
+    /// clocks.
     pub latest: Timestamp,
 }
 
@@ -68,19 +73,22 @@ impl OwnerList {
         self.owners.iter().map(Owner::expires_at).max()
     }
 
-    /// Whether at least one of these owners is still an owner in `later`. Comparing the lease id is
-    /// not enough, because the same lease is passed on to the next waiter in the queue.
+    /// Whether `later` describes the same lock, and still has at least one of this list's owners.
+    /// Comparing the lease id is not enough, because the same lease is passed on to the next waiter
+    /// in the queue.
     pub(super) fn shares_an_owner_with(&self, later: &Self) -> bool {
-        self.lease_id == later.lease_id && self.owners.iter().any(|owner| later.has(&owner.hold))
+        self.lease_id == later.lease_id
+            && self.owners.iter().any(|owner| later.has_owner(&owner.hold))
     }
 
     /// Whether the hold with this id is an owner. A waiter in the queue does not count.
-    fn has(&self, hold: &str) -> bool {
+    fn has_owner(&self, hold: &str) -> bool {
         self.owners.iter().any(|owner| owner.hold == hold)
     }
 
     /// Returns the owner list after `change`, with expired owners and waiters removed. If the
-    /// result has no owners, the caller must release the store's lock.
+    /// result has no owners, the caller must release the store's lock. Fails if the change is not
+    /// allowed, for example because two modes conflict.
     pub(crate) fn apply(
         &self,
         change: &OwnerChange,
@@ -100,6 +108,8 @@ impl OwnerList {
             OwnerChange::End(hold) => edit.end(hold)?,
         }
         let mut next = edit.finish();
+        // A change by an owner may push waiters out of a full queue. A request to wait may not: it
+        // is refused below instead.
         if !matches!(change, OwnerChange::Queue(_)) {
             next.shorten_queue_to_fit();
         }
@@ -168,24 +178,26 @@ impl<'a> Edit<'a> {
         }
         // The hold is already an owner if the lock was passed on to it, or if this request is a
         // retry after a lost reply. In both cases it does not have to wait.
-        if !self.next.has(&owner.hold) && self.must_wait(owner) {
+        if !self.next.has_owner(&owner.hold) && self.must_wait(owner) {
             return Err(Refusal::Held);
         }
         self.next.queue.retain(|waiter| waiter.hold != owner.hold);
-        self.put(owner.clone())
+        self.add_or_replace(owner.clone())
     }
 
     /// Whether the newcomer must wait, because its mode conflicts with an earlier waiting request.
+    /// Such a request comes from an owner who waits for a higher mode, or from a waiter who is
+    /// ahead of the newcomer in the queue.
     fn must_wait(&self, newcomer: &Owner) -> bool {
         let OwnerList { owners, queue, .. } = &self.next;
         let mut upgrades = owners.iter().filter_map(|owner| owner.awaited.as_ref());
         if upgrades.any(|upgrade| !upgrade.mode.shares_with(newcomer.mode)) {
             return true;
         }
-        // While an owner has `Mode::Option`, a reader may skip the queue. That owner has reserved
-        // the right to write next, so no queued writer could be next anyway. Also, that owner may
-        // be waiting for this same reader on another upload, so making the reader wait could cause
-        // a deadlock.
+        // While an owner has `Mode::Option`, a reader may skip the queue, for two reasons. First,
+        // that owner has reserved the right to write next, so no queued writer could be next
+        // anyway. Second, that owner may be waiting for this same reader on another upload. If the
+        // reader waited here, each would wait for the other for ever.
         let has_option = owners.iter().any(|owner| owner.mode == Mode::Option);
         if has_option && newcomer.mode == Mode::Read {
             return false;
@@ -194,12 +206,13 @@ impl<'a> Edit<'a> {
         ahead.any(|waiter| !waiter.mode.shares_with(newcomer.mode))
     }
 
-    /// Adds the waiter to the end of the queue, or updates its entry if it is already queued.
+    /// Adds the waiter to the end of the queue, or updates its entry if it is already queued. Does
+    /// nothing if the waiter is already an owner. Fails if the lock has no live owner to wait for.
     fn queue(&mut self, waiter: &Owner) -> Result<(), Refusal> {
         if self.next.owners.is_empty() {
             return Err(Refusal::NotOurs);
         }
-        if self.next.has(&waiter.hold) {
+        if self.next.has_owner(&waiter.hold) {
             return Ok(());
         }
         match self.next.queue.iter_mut().find(|queued| queued.hold == waiter.hold) {
@@ -215,10 +228,10 @@ impl<'a> Edit<'a> {
         let mut owner = self.live_owner(|owner| owner.is_attached_to(&session.token))?;
         // Never move the expiry to an earlier time. If the process's clock was set back, the new
         // expiry is earlier, but the process may still rely on the old one.
-        let promised = owner.session.as_ref().map(|session| session.expires_at);
-        let expires_at = promised.map_or(session.expires_at, |at| at.max(session.expires_at));
+        let old_expiry = owner.session.as_ref().map(|session| session.expires_at);
+        let expires_at = old_expiry.map_or(session.expires_at, |at| at.max(session.expires_at));
         owner.session = Some(Session { expires_at, ..session.clone() });
-        self.put(owner)
+        self.add_or_replace(owner)
     }
 
     /// Makes the hold last at least until `until`, even if no process renews it. Fails if the hold
@@ -226,15 +239,16 @@ impl<'a> Edit<'a> {
     fn extend(&mut self, hold: &str, until: Timestamp) -> Result<(), Refusal> {
         let mut owner = self.live_owner(|owner| owner.hold == hold)?;
         owner.durable_until = owner.durable_until.max(Some(until));
-        self.put(owner)
+        self.add_or_replace(owner)
     }
 
     /// Changes the mode of a hold, and records the old mode so that the change can be undone. If
-    /// the request asks for it, also makes the requesting process the one that keeps the hold
-    /// alive.
+    /// `switch.attaches_until` is set, also makes the requesting process the one that keeps the
+    /// hold alive.
     ///
-    /// Fails if the new mode conflicts with another owner, or if another process relies on the
-    /// hold.
+    /// Fails if the new mode conflicts with another owner, or if the hold is missing or has
+    /// expired. If another process keeps the hold alive, also fails when the request would lower
+    /// the mode or replace that process.
     fn switch(&mut self, switch: &Switch) -> Result<(), Refusal> {
         let mut owner = self.live_owner(|owner| owner.hold == switch.hold)?;
         let mut asker_token = switch.runs_under.as_deref();
@@ -242,12 +256,13 @@ impl<'a> Edit<'a> {
             self.attach(&mut owner, Session { token: switch.request.clone(), expires_at })?;
             asker_token = Some(&switch.request);
         }
-        // If another request changed the mode earlier, drop its undo record, because this request
-        // now relies on the current mode. Keep the record only if the undo would restore a mode
-        // that is still high enough for this request.
+        // `owner.switched` lets an earlier request undo its mode change. This request now relies on
+        // the current mode, so we normally drop that record. We keep it if it is our own, or if
+        // this request would still be satisfied with the mode that the undo restores.
         owner.switched.take_if(|other| {
-            let leaves_enough = switch.keeps_higher && !other.from.is_lower_than(switch.mode);
-            other.by != switch.request && !leaves_enough
+            let is_old_mode_high_enough =
+                switch.keeps_higher && !other.from.is_lower_than(switch.mode);
+            other.by != switch.request && !is_old_mode_high_enough
         });
         let from = owner.mode;
         let stays_higher = switch.keeps_higher && switch.mode.is_lower_than(from);
@@ -256,7 +271,7 @@ impl<'a> Edit<'a> {
             owner.switched = Some(Switched { by: switch.request.clone(), from });
         }
         owner.awaited.take_if(|awaited| awaited.request.token == switch.request);
-        self.put(owner)
+        self.add_or_replace(owner)
     }
 
     /// Records that the hold is waiting to change its mode. Until the time `until`, new owners
@@ -265,7 +280,7 @@ impl<'a> Edit<'a> {
         let mut owner = self.live_owner(|owner| owner.hold == switch.hold)?;
         let request = Session { token: switch.request.clone(), expires_at: until };
         owner.awaited = Some(AwaitedMode { mode: switch.mode, request });
-        self.put(owner)
+        self.add_or_replace(owner)
     }
 
     /// Cancels this request's wait for a mode change. If this request has already changed the mode
@@ -276,7 +291,7 @@ impl<'a> Edit<'a> {
         if let Some(ours) = owner.switched.take_if(|switched| switched.by == switch.request) {
             owner.mode = ours.from;
         }
-        self.put(owner)
+        self.add_or_replace(owner)
     }
 
     /// Removes the process with this [`Session::token`] from the queue or from its hold. The hold
@@ -289,7 +304,7 @@ impl<'a> Edit<'a> {
         let mut owner = self.owner(|owner| owner.is_attached_to(token))?;
         owner.session = None;
         if owner.durable_until.is_some() && owner.is_live(self.now.earliest, self.policy) {
-            return self.put(owner);
+            return self.add_or_replace(owner);
         }
         self.remove(&owner.hold);
         Ok(())
@@ -331,16 +346,17 @@ impl<'a> Edit<'a> {
     /// Like [`Self::owner`], but fails if the owner has expired.
     fn live_owner(&self, is_wanted: impl Fn(&Owner) -> bool) -> Result<Owner, Refusal> {
         let owner = self.owner(is_wanted)?;
-        if self.next.has(&owner.hold) { Ok(owner) } else { Err(Refusal::Expired) }
+        if self.next.has_owner(&owner.hold) { Ok(owner) } else { Err(Refusal::Expired) }
     }
 
     /// Adds or replaces an owner. Fails if its mode conflicts with the mode of another owner.
-    fn put(&mut self, owner: Owner) -> Result<(), Refusal> {
+    fn add_or_replace(&mut self, owner: Owner) -> Result<(), Refusal> {
         self.remove(&owner.hold);
         let others = &mut self.next.owners;
         if !others.iter().all(|other| other.mode.shares_with(owner.mode)) {
             return Err(Refusal::Held);
         }
+        // Keep the owners sorted by the time at which their holds were taken.
         let index = others.partition_point(|other| other.since <= owner.since);
         others.insert(index, owner);
         Ok(())
@@ -352,8 +368,8 @@ impl<'a> Edit<'a> {
     }
 }
 
-/// Sets the owner's mode. A command that runs under a hold relies on the hold's mode, so only that
-/// command may lower the mode.
+/// Sets the owner's mode. If tuslock is running a command while it keeps the hold, that command
+/// relies on the hold's mode. So only that command may lower the mode.
 ///
 /// `asker_token` is the [`Session::token`] of the process that asks. Fails if the mode would be
 /// lowered while a different process keeps the hold alive.
