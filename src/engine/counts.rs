@@ -1,4 +1,5 @@
-//! Counts the artifacts that a scan finds.
+//! Counts the artifacts that a scan finds. An artifact is one entry of a store, such as a lock or a
+//! stop signal.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -9,6 +10,7 @@ use crate::lock::{Artifact, Kind, Mechanism, State};
 /// Counts of the artifacts that a scan of a store has found.
 #[derive(Clone, Debug, Default)]
 pub struct ScanCounts {
+    /// The number of artifacts in each state. The index is the state's number.
     states: [u64; State::ALL.len()],
     unreadable: u64,
     oldest_stop: Option<Duration>,
@@ -17,7 +19,8 @@ pub struct ScanCounts {
 }
 
 impl ScanCounts {
-    /// Counts an artifact in `state`.
+    /// Counts `artifact`, whose state is `state`. Also updates the number of unreadable artifacts,
+    /// the age of the oldest stop signal, and the set of lock mechanisms.
     pub fn add(&mut self, artifact: &Artifact, state: State) {
         self.states[state as usize] += 1;
         self.unreadable += u64::from(artifact.read_failure().is_some());
@@ -51,14 +54,15 @@ impl ScanCounts {
         self.unreadable
     }
 
-    /// The age of the oldest stop signal. A holder removes a signal when it obeys it, so an old
-    /// signal has not been obeyed.
+    /// The age of the oldest stop signal, or `None` if no signal with a known age was found. A stop
+    /// signal asks a holder to release its lock. The holder removes the signal when it obeys, so an
+    /// old signal has not been obeyed.
     pub fn oldest_stop(&self) -> Option<Duration> {
         self.oldest_stop
     }
 
-    /// Whether the servers' locks use more than one mechanism. Locks of different mechanisms do not
-    /// exclude each other.
+    /// Whether the servers' locks use more than one mechanism. That is a problem, because two
+    /// servers with different mechanisms can both lock the same upload at the same time.
     pub fn is_mixed(&self) -> bool {
         self.mechanisms.len() > 1
     }

@@ -1,4 +1,4 @@
-//! Collects everything that can be seen of one upload, and diagnoses why the upload is stuck.
+//! Collects everything that we can see about one upload, and diagnoses why the upload is stuck.
 
 use std::time::Duration;
 
@@ -37,8 +37,8 @@ pub struct Examination {
     /// The connections that may carry the upload's request. `None` if no writing process is
     /// visible.
     pub connection: Option<Result<Match>>,
-    /// Whether the store has stale artifacts, so that a sweep would free inodes. This is checked
-    /// only if the file system has no free inodes.
+    /// Whether the store has stale entries, such as old locks, so that `sweep` would free inodes.
+    /// We check this only if the file system has no free inodes. Otherwise the value is false.
     pub has_stale_elsewhere: bool,
 }
 
@@ -49,7 +49,7 @@ pub struct Observed {
     /// Whether the lease was renewed. `None` if the holder changed, or if the store does not record
     /// renewals.
     pub renewed: Option<bool>,
-    /// How many bytes arrived.
+    /// How many bytes arrived. `None` if the upload's offset is unknown in one of the snapshots.
     pub grown: Option<u64>,
 }
 
@@ -73,16 +73,19 @@ pub async fn diagnose(
         read_once(view, id, policy).await?;
 
     let mut diagnosis = lock::diagnose(&now, earlier.as_ref(), policy);
+    // We found neither the upload nor a lock. Find out whether the upload does not exist, or
+    // whether we only cannot see it.
     if now.artifacts.is_empty() && matches!(upload, Ok(None)) {
-        let readings = resolved.missing.as_deref().unwrap_or(std::slice::from_ref(id));
-        match absence(view, readings).await? {
+        let candidate_ids = resolved.missing.as_deref().unwrap_or(std::slice::from_ref(id));
+        match absence(view, candidate_ids).await? {
             Absence::NoSuchUpload => diagnosis = Diagnosis::NoSuchUpload,
             Absence::Unseen(blind_spot) => diagnosis = Diagnosis::Unseen(blind_spot),
             Absence::NotLocked => {}
         }
     }
-    // The entry in the lock's place may be a live lock of another kind of server, whose locks we
-    // cannot read. If so, report that instead of an obstruction.
+    // `Obstructed` means that an entry that we do not recognise has the name of the lock. That
+    // entry may be a live lock of another kind of server, whose locks we cannot read. If so, report
+    // that we cannot see the locks.
     if diagnosis == Diagnosis::Obstructed
         && matches!(upload, Ok(None) | Err(_))
         && let Some(blind_spot) = view.blind_spot(None).await?
@@ -117,13 +120,13 @@ async fn read_once(view: &View, id: &UploadId, policy: &Policy) -> Result<Upload
         futures::join!(view.inspect(id), view.upload(id), view.trouble(id));
     let artifacts = artifacts?;
     let upload = upload.map(|found| found.map(|upload| view.profile().for_display(upload)));
-    let seen_upload = upload.clone().ok().flatten();
+    let readable_upload = upload.clone().ok().flatten();
     let findings = judge_all(artifacts.clone(), policy);
     let holder::Seen { process, may_be_hidden } =
-        holder::find(view, &findings, seen_upload.as_ref()).await?;
+        holder::find(view, &findings, readable_upload.as_ref()).await?;
     let snapshot = Snapshot {
         artifacts,
-        upload: seen_upload,
+        upload: readable_upload,
         trouble: trouble?,
         holder: process,
         signal_delay: view.profile().signal_delay,
@@ -131,8 +134,9 @@ async fn read_once(view: &View, id: &UploadId, policy: &Policy) -> Result<Upload
     Ok(UploadReading { snapshot, upload, may_miss_the_holder: may_be_hidden })
 }
 
-/// Finds the connection of the request that writes the upload. Returns `None` if no writing process
-/// is visible.
+/// Finds the network connection of the request that writes the upload. Returns `None` if no writing
+/// process is visible. Retries a few times if the connection cannot be told apart from the
+/// connections of other requests.
 async fn connection(view: &View, id: &UploadId, now: &Snapshot) -> Option<Result<Match>> {
     let pid = now.holder.as_ref().filter(|holder| holder.is_writing())?.pid;
     let host = view.profile().host.as_ref()?;

@@ -1,4 +1,5 @@
-//! An artifact together with its verdict. The engine bases its decisions on these pairs.
+//! An artifact (one entry of a store, such as a lock) together with its verdict (our conclusion
+//! about its state). The engine bases its decisions on these pairs.
 
 use std::time::Duration;
 
@@ -15,7 +16,8 @@ pub struct Finding {
 }
 
 impl Finding {
-    /// Judges an artifact at the time when it was read.
+    /// Creates the finding for `artifact`. The verdict is for the time when the artifact was read,
+    /// and not for the current time.
     pub fn new(artifact: Artifact, policy: &Policy) -> Self {
         Self { verdict: judge(&artifact, artifact.seen_at, policy), artifact }
     }
@@ -26,8 +28,8 @@ impl Finding {
             && matches!(self.verdict.state, State::Held | State::Unknown)
     }
 
-    /// Returns why the store's locks cannot be seen, if this finding is the placeholder that
-    /// represents them.
+    /// If we cannot see a store's locks, a placeholder finding takes their place. If this finding
+    /// is such a placeholder, returns why the locks cannot be seen. Otherwise returns `None`.
     pub fn why_locks_are_unseen(&self) -> Option<&str> {
         self.artifact.why_locks_are_unseen()
     }
@@ -39,14 +41,14 @@ impl Finding {
         Some(expiry.since(self.artifact.seen_at))
     }
 
-    /// Whether the artifact is an operator's hold, live or expired. False for the kernel lock that
-    /// a hold takes in addition to its lease.
+    /// Whether the artifact is a hold (a lock that an operator took), live or expired. A hold can
+    /// consist of a lease and an additional kernel lock. This method is true only for the lease.
     pub(crate) fn is_a_hold(&self) -> bool {
         self.artifact.is_operators() && !self.artifact.is_part_of_a_hold
     }
 
-    /// Whether a live holder is known to be doing something other than waiting for bytes, such as
-    /// running a hook.
+    /// Whether we know that the lock's holder is busy with something other than waiting for bytes
+    /// from the client, for example with running a hook. False if the holder is gone.
     pub(crate) fn is_not_waiting_for_bytes(&self) -> bool {
         self.artifact.is_not_waiting_for_bytes && !self.verdict.is_orphaned
     }
@@ -56,13 +58,15 @@ impl Finding {
         self.verdict.way_out.is_some()
     }
 
-    /// Whether `way_out` is the way to get rid of the artifact.
+    /// Whether `way_out` is the action that ends this artifact, such as asking its holder to
+    /// release it, or removing it by force.
     pub(crate) fn ends_by(&self, way_out: WayOut) -> bool {
         self.verdict.way_out == Some(way_out)
     }
 
-    /// Returns the owners whose holds keep the servers out. These are the live owners. If no owner
-    /// is live, returns all of them, because an expired hold can still block the servers.
+    /// Returns the owners of the lock (the operators' holds that it records) that keep the servers
+    /// from taking it. These are the owners that have not expired. If all have expired, returns all
+    /// of them, because an expired hold can still block the servers.
     pub(crate) fn blocking_owners(&self, policy: &Policy) -> Vec<&Owner> {
         let owners = self.artifact.owners().iter();
         let is_live = |owner: &&Owner| owner.is_live(self.artifact.seen_at, policy);

@@ -1,4 +1,5 @@
-//! Keeps a lock that we hold: renews it, detects when it is lost, and polls for stop signals.
+//! Keeps a lock that we hold: renews it, detects when it is lost, and polls for stop signals. A
+//! stop signal is an entry in the store that asks the holder to release the lock.
 
 use std::fs::File;
 use std::sync::Arc;
@@ -13,10 +14,11 @@ use super::moment::Moment;
 use crate::lock::{Refusal, Timing, UploadId};
 use crate::store::{HeldLock, Outcome, Store, StoreClock, release_with_retries};
 
-/// We check for a lost lock at least this often, because timers stop while the machine sleeps.
+/// We check for a lost lock at least this often. One long timer would fire too late, because timers
+/// stop while the machine is suspended.
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
-/// In each poll period, a hold checks at most this many uploads for a stop signal. The limit leaves
-/// capacity for renewals.
+/// In each poll period, an operator's hold checks at most this many uploads for a stop signal.
+/// Without this limit, the checks could delay the requests that renew the locks.
 const UPLOADS_PER_POLL: u32 = 32;
 
 /// Why a holder must stop writing.
@@ -26,7 +28,8 @@ pub enum Loss {
     /// A renewal found that the lock is no longer ours.
     #[error(transparent)]
     Refused(Refusal),
-    /// No renewal succeeded before the lease was about to expire. The value is the last error.
+    /// No renewal succeeded before the lease was about to expire. The value is the error of the
+    /// last renewal, or `None` if no renewal has failed since the last success.
     #[error("the lease could not be renewed in time{}", .0.as_ref().map_or(String::new(), |why| format!(": {why}")))]
     NotRenewed(Option<String>),
     /// A stop signal arrived, and the time that the holder gets to finish its work has passed.
@@ -76,6 +79,7 @@ pub struct Guard {
     files: Vec<Arc<File>>,
     health: watch::Receiver<Health>,
     heartbeat: JoinHandle<Outcome>,
+    /// Dropping this value tells the background task to release the lock.
     end: DropGuard,
 }
 
@@ -89,9 +93,13 @@ struct Health {
     /// Whether the lock expires unless it is renewed. If not, the lock is still ours after
     /// `valid_until`.
     expires: bool,
+    /// The time by which a server must finish its work after a stop signal. `None` if no signal has
+    /// arrived, or if the holder is an operator.
     drain_until: Option<Instant>,
     is_stop_requested: bool,
+    /// Why the last renewal failed. `None` if it succeeded.
     last_failure: Option<String>,
+    /// Why the store refused a renewal. If this is set, the lock is lost.
     refusal: Option<Refusal>,
 }
 
@@ -116,7 +124,7 @@ impl Health {
         self.valid_until.time_left(&self.clock)
     }
 
-    /// How long to sleep before the next check.
+    /// Returns how long to sleep before we check again whether the lock is lost.
     fn next_check(&self) -> Duration {
         let mut pause = LONGEST_SLEEP;
         if self.expires {
@@ -128,8 +136,9 @@ impl Health {
         pause
     }
 
-    /// Records the `outcome` of one renewal. A success extends the lock to `valid_until`. A refusal
-    /// means that the lock is lost, but a busy mutex or an error is only noted.
+    /// Records the `outcome` of one renewal. A success extends the lock to `valid_until`. If the
+    /// store failed, or if another process was changing the lock (`Busy`), we only remember the
+    /// cause. Any other refusal means that the lock is lost.
     fn record_renewal(&mut self, outcome: Outcome, valid_until: Moment) {
         // A lost lock stays lost even if a late renewal succeeds, because the holder may already
         // have been told about the loss.
@@ -181,8 +190,8 @@ impl Guard {
         self.health.borrow().time_left()
     }
 
-    /// Returns why the lock was lost. If it is not lost yet, returns the loss that will happen
-    /// unless a renewal succeeds.
+    /// Returns why the lock was lost. If the lock is not lost yet, returns [`Loss::NotRenewed`],
+    /// because that is what will happen unless a renewal succeeds.
     pub(super) fn impending_loss(&self) -> Loss {
         let health = self.health.borrow();
         health.check().err().unwrap_or_else(|| Loss::NotRenewed(health.last_failure.clone()))
@@ -216,8 +225,9 @@ impl Guard {
         }
     }
 
-    /// Waits until somebody asks for the lock. The holder then has
-    /// [`Timing::drain`](crate::lock::Timing::drain) to finish and release it.
+    /// Waits until a stop signal asks us to release the lock. The holder then has the time
+    /// [`Timing::drain`](crate::lock::Timing::drain) to finish its work and release the lock. Never
+    /// returns if the background task ends before a signal arrives.
     pub async fn stop_requested(&self) {
         let mut health = self.health.clone();
         let has_heartbeat_ended = health.wait_for(|health| health.is_stop_requested).await.is_err();
@@ -226,14 +236,14 @@ impl Guard {
         }
     }
 
-    /// Releases the lock, and retries while its mutex is busy. Returns a refusal if the lock was no
-    /// longer ours.
+    /// Releases the lock. Retries while another process holds the mutex that protects changes to
+    /// the lock. Returns a refusal if the lock was no longer ours.
     pub async fn release(self) -> Outcome {
         drop(self.end);
         self.heartbeat.await?
     }
 
-    /// Stops renewing and releases nothing, as a crash would.
+    /// Stops renewing the lock, but does not release it. This imitates a crash of the holder.
     pub async fn abandon(self) {
         self.heartbeat.abort();
         self.heartbeat.await.ok();
@@ -281,6 +291,8 @@ impl Heartbeat {
         while self.end.run_until_cancelled(sleep_until(next)).await.is_some() && self.is_healthy() {
             let asked_at = Moment::now(clock);
             let outcome = held_lock.renew().await;
+            // After a success, wait for the normal period. After a refusal, such as a busy mutex,
+            // retry after a short random pause. After an error of the store, pause for longer.
             next = match &outcome {
                 Ok(Ok(())) => asked_at.steady + period,
                 Ok(Err(_)) => Instant::now() + clock.node().between(timing.retry / 4, timing.retry),
@@ -292,8 +304,9 @@ impl Heartbeat {
         self.end.cancelled().await;
     }
 
-    /// Reports the first stop signal. Never returns, so that only the renewal loop can end the
-    /// heartbeat.
+    /// Polls until a stop signal arrives, and records the signal in `health`. A server also removes
+    /// the signal, and from then on has `timing.drain` to finish its work. This method never
+    /// returns, so that only the renewal loop can end the background task.
     async fn poll_for_stop(&self) {
         let timing = &self.store.profile().timing;
         loop {
@@ -302,13 +315,13 @@ impl Heartbeat {
                 break;
             }
         }
-        let drains = self.role == Role::Server;
-        if drains {
+        let is_server = self.role == Role::Server;
+        if is_server {
             self.store.clear_stop(&self.id).await.ok();
         }
         self.health.send_modify(|health| {
             health.is_stop_requested = true;
-            health.drain_until = drains.then(|| Instant::now() + timing.drain);
+            health.drain_until = is_server.then(|| Instant::now() + timing.drain);
         });
         std::future::pending().await
     }

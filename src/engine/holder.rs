@@ -19,7 +19,9 @@ pub(super) struct Seen {
     pub may_be_hidden: bool,
 }
 
-/// Finds the process that holds the upload's lock. `findings` must all belong to that upload.
+/// Finds the process that holds the upload's lock. If the lock itself does not lead to a process,
+/// searches among the processes that have the upload's data file open. `findings` must all belong
+/// to that upload.
 pub(super) async fn find(
     view: &View,
     findings: &[Finding],
@@ -36,11 +38,12 @@ pub(super) async fn find(
         return Ok(Seen::default());
     };
     let users = host.users(data).await?;
-    let process = process_behind(lock, users.processes);
+    let process = pick_holder(lock, users.processes);
     Ok(Seen { may_be_hidden: users.may_be_more && process.is_none(), process })
 }
 
-/// Creates an observer for the connections of the process `pid`.
+/// Creates an observer, which inspects the connections of the process `pid` repeatedly and
+/// remembers what it saw.
 pub(super) fn observer(view: &View, pid: i32) -> SharedObserver {
     Arc::new(Mutex::new(Observer::new(pid, view.clock().offset_ms())))
 }
@@ -54,7 +57,9 @@ pub(super) async fn requests(
     known: &[(&UploadId, &DataFile)],
 ) -> Result<Vec<Request>> {
     let writes = host.writes_of(pid, known.iter().map(|&(_, data)| data.clone()).collect()).await?;
-    // A data file is named after the upload's id plus a suffix, unless a hook chose another name.
+    // A data file's name is the upload's id plus a suffix, unless a hook of the server chose
+    // another name. We learn the suffix from a known upload, and use it to get the ids of the other
+    // files that the process writes.
     let suffix = known.iter().find_map(|(id, data)| data.name.strip_prefix(id.as_str()));
     let id_of = |file: &DataFile| UploadId::new(file.name.strip_suffix(suffix?)?).ok();
     let mut ids: BTreeSet<_> = writes.files.iter().filter_map(id_of).collect();
@@ -67,9 +72,12 @@ pub(super) async fn requests(
     Ok(by_data.into_values().collect())
 }
 
-/// Like [`request`], but returns `None` if the upload cannot be read. Leaving the upload out is
-/// safe: its connection then counts as an unrelated one, so we only refuse to disconnect more
-/// often. Still fails if the store is unavailable.
+/// Like [`request`], but returns `None` if the upload cannot be read. Still fails if the whole
+/// store is unavailable.
+///
+/// It is safe to leave such an upload out. Its connection then looks like the connection of an
+/// unrelated request. That can make us refuse a disconnect, but cannot make us end a wrong
+/// connection.
 async fn request_unless_unreadable(
     view: &View,
     id: &UploadId,
@@ -89,21 +97,23 @@ async fn request(
     writer_started_at: Timestamp,
 ) -> Result<Option<Request>> {
     let findings = inspect(view, id, &view.profile().policy()).await?;
+    // `could_stall` is true for a server's lock that is held, or may be held.
     let lock = findings.iter().find(|finding| finding.could_stall());
     let upload = view.upload(id).await?.filter(|upload| !upload.is_complete());
     let Some((Finding { artifact: lock, .. }, upload)) = lock.zip(upload) else { return Ok(None) };
 
-    // A server saves the offset when a request ends, so the current request began at the saved
-    // offset. The exception: an earlier process crashed before it saved the offset, and this kind
-    // of server does not repair the offset.
-    let offset_ms = view.clock().offset_ms();
+    // A server saves the upload's offset when a request ends, so the current request normally began
+    // at the saved offset. But an earlier server process may have crashed before it saved the
+    // offset. So we trust the saved offset only if this kind of server repairs it, or if it was
+    // saved after the current process started.
+    let clock_offset_ms = view.clock().offset_ms();
     let saved_offset = upload.info.as_ref().ok().and_then(|info| info.offset);
-    let saved_at = upload.info_written_at.map(|at| at.shifted(-offset_ms));
+    let saved_at = upload.info_written_at.map(|at| at.shifted(-clock_offset_ms));
     let is_reliable =
         view.profile().server.repairs_its_offset || saved_at > Some(writer_started_at);
     let began_at_offset = saved_offset.filter(|_| is_reliable);
 
-    let trace = Trace::of(lock, &upload, began_at_offset, writer_started_at, offset_ms);
+    let trace = Trace::of(lock, &upload, began_at_offset, writer_started_at, clock_offset_ms);
     Ok(trace.zip(upload.data_file).map(|(trace, data)| {
         let key = RequestKey { data: data.id, lock_taken_at: lock.taken_at(), saved_offset };
         Request { key, trace }
@@ -111,10 +121,14 @@ async fn request(
 }
 
 /// Picks the holder of `lock` from `users`, the processes that have the upload's data open. A
-/// writer always qualifies. A reader may be a backup job, so it qualifies only if the lock does not
-/// name a different pid.
-fn process_behind(lock: &Artifact, users: Vec<Process>) -> Option<Process> {
-    let is_named = |user: &Process| lock.pid() == Some(user.pid);
-    let matters = |user: &Process| user.is_writing() || is_named(user) || lock.pid().is_none();
-    users.into_iter().filter(matters).max_by_key(|user| (user.is_writing(), is_named(user)))
+/// process that writes the data can always be the holder, and is preferred. A process that only
+/// reads may be a backup job, so it can be the holder only if the lock records its pid or no pid.
+fn pick_holder(lock: &Artifact, users: Vec<Process>) -> Option<Process> {
+    let is_named_in_lock = |user: &Process| lock.pid() == Some(user.pid);
+    let may_be_holder =
+        |user: &Process| user.is_writing() || is_named_in_lock(user) || lock.pid().is_none();
+    users
+        .into_iter()
+        .filter(may_be_holder)
+        .max_by_key(|user| (user.is_writing(), is_named_in_lock(user)))
 }

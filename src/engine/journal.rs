@@ -1,4 +1,5 @@
-//! Records what a sweep or a prune removes.
+//! Records what is removed by a sweep (which removes stale locks) or by a prune (which deletes
+//! abandoned uploads).
 
 use std::fmt::Debug;
 use std::sync::Arc;
@@ -21,11 +22,12 @@ pub trait Journal<T>: Debug + Send + Sync {
     fn after_removing(&self, subjects: &[T], results: &[Result<Removal>]) -> Result<()>;
 }
 
-/// The items that one call to the store was to remove, and the results. `results` is empty if the
-/// removal never started.
+/// The items that we asked the store to remove in one call, and the result for each item. `results`
+/// is empty if the removal never started.
 pub(super) struct Batch<T> {
     pub subjects: Vec<T>,
     pub results: Vec<Result<Removal>>,
+    /// The error from writing the journal, before or after the removal.
     pub journal_failure: Option<Error>,
 }
 
@@ -44,8 +46,8 @@ pub(super) async fn journaled<T: Clone + Send + 'static>(
         return Batch { subjects, results: Vec::new(), journal_failure: Some(error) };
     }
     let results = removal.await;
-    let (records, endings) = (subjects.clone(), results.clone());
-    let logged = on_a_thread(move || journal.after_removing(&records, &endings)).await;
+    let (records, results_copy) = (subjects.clone(), results.clone());
+    let logged = on_a_thread(move || journal.after_removing(&records, &results_copy)).await;
     Batch { subjects, results, journal_failure: logged.err() }
 }
 

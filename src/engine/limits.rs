@@ -1,4 +1,5 @@
-//! The limits of a sweep or a prune: when it must stop, and how fast it may remove.
+//! The limits of an operation that removes many things (`sweep` or `prune`): when it must stop, and
+//! how fast it may remove.
 
 use std::num::NonZeroU32;
 use std::time::Duration;
@@ -6,9 +7,9 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
-/// A timer can fire up to this much too late. The next removal may start earlier by the same
-/// amount, because otherwise a high rate could not be reached.
-const SLOT_SLACK: Duration = Duration::from_millis(2);
+/// A timer can fire late by up to this time. We shorten the next pause to make up for such a delay,
+/// because otherwise a high rate could not be reached.
+const MAX_TIMER_DELAY: Duration = Duration::from_millis(2);
 
 /// Says when to stop: on cancellation, or at the deadline.
 #[derive(Clone, Copy)]
@@ -24,16 +25,18 @@ impl StopCondition<'_> {
             || self.deadline.is_some_and(|deadline| deadline <= Instant::now())
     }
 
-    /// Waits until the deadline is `by` in the past. Never returns if there is no deadline.
-    pub async fn past_deadline(self, by: Duration) {
+    /// Waits until the deadline, and then for `extra_time` more. Never returns if there is no
+    /// deadline.
+    pub async fn past_deadline(self, extra_time: Duration) {
         match self.deadline {
-            Some(deadline) => sleep_until(deadline + by).await,
+            Some(deadline) => sleep_until(deadline + extra_time).await,
             None => std::future::pending().await,
         }
     }
 
-    /// Awaits `future`, or returns `None` if it is time to stop first. The future must be safe to
-    /// drop.
+    /// Returns the output of `future`. If the operation is cancelled or the deadline passes first,
+    /// drops `future` and returns `None`. So it must be safe to drop `future` before it has
+    /// finished.
     pub async fn unless_due<T>(self, future: impl Future<Output = T>) -> Option<T> {
         tokio::select! {
             biased;
@@ -48,19 +51,20 @@ impl StopCondition<'_> {
 pub(super) struct Pace {
     /// The maximum number of removals per second. `None` means no limit.
     rate: Option<NonZeroU32>,
-    next_slot: Instant,
+    next_removal_at: Instant,
 }
 
 impl Pace {
     pub fn new(rate: Option<NonZeroU32>) -> Self {
-        Self { rate, next_slot: Instant::now() }
+        Self { rate, next_removal_at: Instant::now() }
     }
 
     /// Waits until the next removal may start, or until it is time to stop.
     pub async fn wait(&mut self, stop: StopCondition<'_>) {
         let Some(rate) = self.rate else { return };
-        stop.unless_due(sleep_until(self.next_slot)).await;
+        stop.unless_due(sleep_until(self.next_removal_at)).await;
         let interval = Duration::from_secs(1) / rate.get();
-        self.next_slot = self.next_slot.max(Instant::now() - SLOT_SLACK) + interval;
+        self.next_removal_at =
+            self.next_removal_at.max(Instant::now() - MAX_TIMER_DELAY) + interval;
     }
 }

@@ -21,23 +21,23 @@ const CLOCK_MAX_AGE: Duration = Duration::from_secs(600);
 /// Takes locks on one store, with that store's [`Timing`](crate::lock::Timing).
 pub struct Locker {
     store: Arc<Store>,
-    learnt_clock_at: Mutex<Option<Instant>>,
+    clock_measured_at: Mutex<Option<Instant>>,
 }
 
 impl Locker {
     /// Creates a locker for `store`.
     pub fn new(store: Arc<Store>) -> Self {
-        Self { store, learnt_clock_at: Mutex::default() }
+        Self { store, clock_measured_at: Mutex::default() }
     }
 
-    /// Tries once to take the lock, as a server does for a PATCH request. Takes over an expired
-    /// lock.
+    /// Tries once to take the lock, as a server does for a PATCH request. If the lock has expired,
+    /// takes it from its old holder. Returns a refusal if somebody else holds the lock.
     pub async fn try_lock(&self, id: &UploadId) -> Outcome<Guard> {
         self.refresh_clock().await?;
         let asked_at = Moment::now(self.store.clock());
         let held_lock = granted!(self.store.try_acquire(id).await?);
-        // A stop signal that was meant for an earlier holder would interrupt us, so remove it.
-        // Errors are ignored, because that interruption is the worst that can happen.
+        // Remove any stop signal (a request to release the lock), because it was meant for an
+        // earlier holder. We ignore an error here: at worst, the old signal interrupts us.
         self.store.clear_stop(id).await.ok();
         let grant = Grant { held_lock, asked_at };
         Ok(Ok(Guard::start(self.store.clone(), id.clone(), grant, Role::Server)))
@@ -53,10 +53,10 @@ impl Locker {
 
     /// Measures the store's clock, unless we have a recent measurement.
     async fn refresh_clock(&self) -> Result<()> {
-        let mut learnt_at = self.learnt_clock_at.lock().await;
-        if learnt_at.is_none_or(|at| at.elapsed() > CLOCK_MAX_AGE) {
+        let mut measured_at = self.clock_measured_at.lock().await;
+        if measured_at.is_none_or(|at| at.elapsed() > CLOCK_MAX_AGE) {
             self.store.learn_clock().await?;
-            *learnt_at = Some(Instant::now());
+            *measured_at = Some(Instant::now());
         }
         Ok(())
     }

@@ -1,5 +1,8 @@
 //! Explains why an id was not found: either the upload does not exist, or we cannot see the store's
-//! locks. Also suggests similar ids.
+//! locks. A [`BlindSpot`] says why we cannot see them. This module also suggests similar ids.
+//!
+//! The operator's input, such as a URL, can be read as an id in several ways. We call these ids the
+//! candidate ids.
 
 use std::time::Duration;
 
@@ -12,16 +15,17 @@ use super::{Finding, Resolved, inspect};
 use crate::lock::{BlindSpot, Evidence, UploadId, Workaround};
 use crate::store::{Depth, Result, View};
 
-/// At most this many candidate ids are checked for belonging to a server whose locks we cannot see.
-const READINGS_TRIED: usize = 32;
+/// We check whether a candidate id belongs to a server whose locks we cannot see. We do that for at
+/// most this many ids.
+const MAX_CANDIDATES_CHECKED: usize = 32;
 /// The time limit for each search for similar ids. The search needs a limit because a store may
 /// have millions of uploads.
 const SEARCH_TIME: Duration = Duration::from_secs(2);
 const MAX_NEAR_MATCHES: usize = 5;
 /// The search by file name reads at most this many uploads.
-const FILE_NAMES_READ: usize = 2000;
+const MAX_FILE_NAMES_READ: usize = 2000;
 /// The shortest text that we search for. A shorter text would match too many ids.
-const SHORTEST_PART: usize = 4;
+const MIN_SEARCH_LENGTH: usize = 4;
 const MAX_TYPOS: usize = 2;
 
 /// Why none of the candidate ids for an upload was found.
@@ -35,11 +39,12 @@ pub enum Absence {
     Unseen(BlindSpot),
 }
 
-/// Works out why none of the candidate ids in `readings` was found.
-pub async fn absence(view: &View, readings: &[UploadId]) -> Result<Absence> {
-    let of_each = readings.iter().take(READINGS_TRIED).map(|id| view.blind_spot(Some(id)));
-    let of_the_upload = try_join_all(of_each).await?.into_iter().flatten().next();
-    if let Some(blind_spot) = of_the_upload {
+/// Finds out why none of `candidate_ids` was found in the store.
+pub async fn absence(view: &View, candidate_ids: &[UploadId]) -> Result<Absence> {
+    let checks =
+        candidate_ids.iter().take(MAX_CANDIDATES_CHECKED).map(|id| view.blind_spot(Some(id)));
+    let first_blind_spot = try_join_all(checks).await?.into_iter().flatten().next();
+    if let Some(blind_spot) = first_blind_spot {
         return Ok(Absence::Unseen(blind_spot));
     }
     if let Some(blind_spot) = view.blind_spot(None).await? {
@@ -48,18 +53,18 @@ pub async fn absence(view: &View, readings: &[UploadId]) -> Result<Absence> {
     if let Some(blind_spot) = another_servers_locks(view).await {
         return Ok(Absence::Unseen(blind_spot));
     }
-    let shows_uploads = !matches!(view.upload_ids().next().await, Some(Err(_)));
-    Ok(if shows_uploads { Absence::NoSuchUpload } else { Absence::NotLocked })
+    let can_list_uploads = !matches!(view.upload_ids().next().await, Some(Err(_)));
+    Ok(if can_list_uploads { Absence::NoSuchUpload } else { Absence::NotLocked })
 }
 
-/// Works out why some of the `resolved` uploads were not found. Returns `None` if none is known to
-/// be missing.
+/// Finds out why some of the uploads in `resolved` were not found. Returns `None` if none is known
+/// to be missing.
 ///
 /// Only the first missing upload is checked, because the reason depends on the store and so applies
 /// to all of them.
 pub async fn absence_among(view: &View, resolved: &[Resolved]) -> Result<Option<Absence>> {
     match resolved.iter().find_map(|it| it.missing.as_ref()) {
-        Some(readings) => absence(view, readings).await.map(Some),
+        Some(candidate_ids) => absence(view, candidate_ids).await.map(Some),
         None => Ok(None),
     }
 }
@@ -85,8 +90,9 @@ pub async fn is_locked(view: &View, id: &UploadId) -> Result<Option<bool>> {
     Ok(if is_in_doubt { None } else { Some(false) })
 }
 
-/// Returns a blind spot if the store's locks belong to a server that tuslock does not know. Checks
-/// only the first batch of a scan.
+/// Returns a [`BlindSpot`] if the store's locks seem to belong to a server that tuslock does not
+/// know. That is the case if the first batch of a scan has a lock that we do not understand, and no
+/// lease that we do understand. Otherwise, or if the scan fails, returns `None`.
 async fn another_servers_locks(view: &View) -> Option<BlindSpot> {
     let sample = view.scan(Depth::Full).next().await?.ok()?;
     if sample.iter().any(|artifact| artifact.lease().is_some()) {
@@ -97,13 +103,13 @@ async fn another_servers_locks(view: &View) -> Option<BlindSpot> {
     Some(BlindSpot { why, workaround: Workaround::None })
 }
 
-/// Returns uploads whose id is similar to one of `readings`. If there are none, returns uploads
-/// whose file name is one of `readings`. The results are only suggestions for the operator, and are
+/// Returns uploads whose id is similar to one of `candidate_ids`. If there are none, returns uploads
+/// whose file name is one of `candidate_ids`. The results are only suggestions for the operator, and are
 /// never acted on.
-pub async fn near_matches(view: &View, readings: &[UploadId]) -> Vec<UploadId> {
-    let last_parts = readings.iter().filter_map(|id| id.as_str().rsplit('/').next());
+pub async fn near_matches(view: &View, candidate_ids: &[UploadId]) -> Vec<UploadId> {
+    let last_parts = candidate_ids.iter().filter_map(|id| id.as_str().rsplit('/').next());
     let mut wanted: Vec<_> = last_parts.map(str::to_lowercase).collect();
-    wanted.retain(|text| text.len() >= SHORTEST_PART);
+    wanted.retain(|text| text.len() >= MIN_SEARCH_LENGTH);
     wanted.sort();
     wanted.dedup();
 
@@ -116,7 +122,7 @@ pub async fn near_matches(view: &View, readings: &[UploadId]) -> Vec<UploadId> {
         && let Some(Ok(ids)) = batches.next().await
     {
         near.extend(ids.iter().filter(|id| is_near(id, &wanted)).cloned());
-        first_ids.extend(ids.into_iter().take(FILE_NAMES_READ - first_ids.len()));
+        first_ids.extend(ids.into_iter().take(MAX_FILE_NAMES_READ - first_ids.len()));
     }
     if near.is_empty() {
         near = with_file_name(view, first_ids, &wanted).await;
@@ -126,26 +132,32 @@ pub async fn near_matches(view: &View, readings: &[UploadId]) -> Vec<UploadId> {
     near
 }
 
-/// Whether one of `wanted` is the start or the end of `id`, or differs from it only by typos.
+/// Whether `id` is similar to one of the texts in `wanted`. A text is similar if `id` starts or
+/// ends with it, or if the part of `id` after the last `/` starts with it or differs from it by at
+/// most [`MAX_TYPOS`] typos. Typos are allowed only in a long text, because a short one would match
+/// too many ids.
 fn is_near(id: &UploadId, wanted: &[String]) -> bool {
     let id = id.as_str().to_lowercase();
     let last_part = id.rsplit('/').next().unwrap_or_default();
-    let has_typos = |text: &str| {
-        let could_have = text.len() >= SHORTEST_PART * MAX_TYPOS
+    let differs_by_typos = |text: &str| {
+        let has_suitable_length = text.len() >= MIN_SEARCH_LENGTH * MAX_TYPOS
             && text.len().abs_diff(last_part.len()) <= MAX_TYPOS;
-        could_have && strsim::osa_distance(text, last_part) <= MAX_TYPOS
+        has_suitable_length && strsim::osa_distance(text, last_part) <= MAX_TYPOS
     };
-    let is_an_end = |text: &str| last_part.starts_with(text) || last_part.ends_with(text);
-    wanted.iter().any(|text| is_an_end(text) || id.starts_with(text) || has_typos(text))
+    let is_prefix_or_suffix = |text: &str| last_part.starts_with(text) || last_part.ends_with(text);
+    wanted
+        .iter()
+        .any(|text| is_prefix_or_suffix(text) || id.starts_with(text) || differs_by_typos(text))
 }
 
-/// Returns the uploads among `ids` whose file name, in lower case, is one of `wanted`.
+/// Returns the uploads among `ids` whose file name, in lower case, is one of `wanted`. After
+/// [`SEARCH_TIME`], returns the uploads that it has found so far.
 async fn with_file_name(view: &View, ids: Vec<UploadId>, wanted: &[String]) -> Vec<UploadId> {
-    let if_named = async |id| {
+    let id_if_name_matches = async |id| {
         let name = view.upload(&id).await.ok()??.info.ok()?.file_name?;
         wanted.contains(&name.to_lowercase()).then_some(id)
     };
-    let reads: Vec<_> = ids.into_iter().map(if_named).collect();
+    let reads: Vec<_> = ids.into_iter().map(id_if_name_matches).collect();
     let mut reads = stream::iter(reads).buffer_unordered(view.profile().concurrency.max(1));
     let deadline = Instant::now() + SEARCH_TIME;
     let mut named = Vec::new();

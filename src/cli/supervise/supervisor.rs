@@ -1,8 +1,6 @@
-//! The code of the supervisor process. It starts the command, and ends the command and all its
-//! descendants by the deadline.
-//!
-//! The supervisor never accesses a store and writes no output, so a store or a pipe that blocks
-//! tuslock cannot block the supervisor.
+//! The code of the supervisor process, a helper process that tuslock starts to run the operator's
+//! command. The supervisor starts the command, and makes sure that the command and all its
+//! descendants have ended by the deadline.
 
 use std::ffi::CString;
 use std::fs::File;
@@ -86,11 +84,14 @@ fn detach_from_output() -> io::Result<()> {
 
 /// The state of the supervisor process.
 struct Supervisor {
+    /// The socket to tuslock. We send reports on it, and receive orders.
     link: Link<Report, Order>,
     signals: BoxStream<'static, Signal>,
     tick: Interval,
     descendants: Descendants,
+    /// The time by which the command and all its descendants must have ended.
     deadline: Deadline,
+    /// Whether tuslock has closed the socket, for example because tuslock was killed.
     is_tuslock_gone: bool,
     /// The command's pid, while it is running.
     command: Option<i32>,
@@ -115,12 +116,13 @@ impl Supervisor {
                 self.link.send(Report::NotStarted { is_missing, cause: cause.to_string() });
             }
         }
-        // A lock may contain our pid, so keep running until tuslock has released the lock.
+        // A lock may record our pid as its holder, so keep running until tuslock has released the
+        // lock and closed the socket.
         while self.link.receive().await.is_some() {}
     }
 
-    /// Starts the command, unless the deadline is so close that the command could not be ended in
-    /// time.
+    /// Starts the command. If the deadline is so close that we could not end the command in time,
+    /// starts nothing and still returns `Ok`.
     fn start(&mut self, job: &Job, stdin: OwnedFd) -> io::Result<()> {
         if self.deadline.time_left() <= job.time_to_end {
             return Ok(());
@@ -137,6 +139,7 @@ impl Supervisor {
         let pid = child.id().cast_signed();
         self.command = Some(pid);
         if let Some(backstop) = &mut self.backstop {
+            // If the command creates its own process group, the shell must kill that group too.
             backstop.cover(pid);
         }
         self.has_children = true;
@@ -162,7 +165,7 @@ impl Supervisor {
     }
 
     /// Kills the [`Backstop`] shell, whose task was to kill the command if this process is killed.
-    /// Then reaps children, so that `has_children` no longer counts the shell.
+    /// Then collects the shell's exit status, so that `has_children` no longer counts the shell.
     fn dismiss_the_backstop(&mut self) {
         if let Some(backstop) = self.backstop.take() {
             backstop.dismiss();
@@ -181,9 +184,11 @@ impl Supervisor {
         signalled.len()
     }
 
-    /// Sends SIGKILL to all descendants until the kernel reports that we have no children. Unlike a
-    /// scan of /proc, that check cannot miss a newly forked process. If processes remain after
-    /// [`TIME_TO_DIE`], sends tuslock `ending` with their pids, and keeps trying.
+    /// Sends SIGKILL to all descendants, again and again, until the kernel reports that we have no
+    /// children. We rely on that report because a scan of /proc can miss a newly forked process.
+    ///
+    /// If processes remain after [`TIME_TO_DIE`], sends tuslock a copy of `ending` that lists their
+    /// pids, and then keeps trying.
     async fn kill_all(&mut self, ending: &Ending) {
         let mut report_at = Some(Instant::now() + TIME_TO_DIE);
         while self.has_children {
@@ -200,8 +205,9 @@ impl Supervisor {
         !self.deadline.time_left().is_zero()
     }
 
-    /// Waits for the next tick or signal, and then reaps children. Messages from tuslock are read
-    /// first: if this process was paused, it must act on the newest deadline and not on an old one.
+    /// Waits for the next timer tick or signal, and then collects the status of the children that
+    /// have exited. Messages from tuslock are read first, because they can move the deadline: if
+    /// this process was paused, it must act on the newest deadline and not on an old one.
     async fn wait_and_reap(&mut self) {
         loop {
             tokio::select! {
@@ -209,6 +215,7 @@ impl Supervisor {
                 order = self.link.receive(), if !self.is_tuslock_gone => match order {
                     Some(Order::EndBy(deadline) | Order::Run(_, deadline)) => self.deadline = deadline,
                     None => {
+                        // Without tuslock nobody renews the locks, so the command must end now.
                         self.is_tuslock_gone = true;
                         self.deadline = Deadline::now();
                         break;
@@ -229,9 +236,8 @@ impl Supervisor {
                     self.record_status(status)
                 }
                 Ok(Some((pid, status))) => {
-                    // If this child was the shell in `self.backstop`, drop its handle. The shell is
-                    // now reaped, so another process may get its pid, and we must not kill that
-                    // one.
+                    // If the child that exited is the shell in `self.backstop`, forget the shell.
+                    // Another process may now get the same pid, and we must not kill that process.
                     self.backstop.take_if(|it| it.pid() == pid.as_raw_pid() && !status.stopped());
                 }
                 Err(Errno::CHILD) => {
@@ -243,7 +249,8 @@ impl Supervisor {
         }
     }
 
-    /// Records the command's exit status, or tells tuslock that the command was stopped.
+    /// Records the command's exit status. If the command was only suspended, for example by Ctrl-Z,
+    /// reports that to tuslock instead.
     fn record_status(&mut self, status: WaitStatus) {
         if let Some(signal) = status.stopping_signal() {
             self.link.send(Report::Stopped { signal });

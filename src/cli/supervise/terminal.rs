@@ -1,4 +1,5 @@
-//! Lets the command use our controlling terminal, by making it the foreground process group.
+//! Lets the operator's command use our controlling terminal. To do that, we make the command's
+//! process group the foreground process group.
 
 use std::fs::File;
 

@@ -64,7 +64,7 @@ impl Ui {
         write(&mut buffer);
         let is_full = buffer.len() >= BUFFER_BYTES;
         drop(buffer);
-        if is_full || self.progress_on_stdout().is_some() {
+        if is_full || self.progress_sharing_the_terminal().is_some() {
             self.flush();
         }
         if is_full {
@@ -79,20 +79,21 @@ impl Ui {
         self.progress.lock().clone().filter(|bar| !bar.is_finished())
     }
 
-    /// Returns the running progress bar if stdout is a terminal, where the result would overwrite
-    /// the bar.
-    fn progress_on_stdout(&self) -> Option<ProgressBar> {
+    /// Returns the running progress bar, but only if stdout is a terminal. In that case, text that
+    /// we write to stdout could overwrite the bar.
+    fn progress_sharing_the_terminal(&self) -> Option<ProgressBar> {
         self.running_progress().filter(|_| io::stdout().is_terminal())
     }
 
-    /// Moves the buffered result to the stdout queue, and does not wait for the reader. Hides a
-    /// progress bar meanwhile, so that the result does not overwrite it.
+    /// Moves the buffered result to the stdout queue, and does not wait for the reader. If a
+    /// progress bar is on the same terminal, hides the bar during this call, so that the result
+    /// does not overwrite it.
     fn send_buffer(&self) {
         let bytes = std::mem::take(&mut *self.buffer.lock());
         if bytes.is_empty() {
             return;
         }
-        match self.progress_on_stdout() {
+        match self.progress_sharing_the_terminal() {
             Some(bar) => bar.suspend(|| self.streams.send_result(bytes)),
             None => self.streams.send_result(bytes),
         }
@@ -173,7 +174,8 @@ impl Ui {
         self.write(|buffer| json::append_line(buffer, record));
     }
 
-    /// Sends the buffered result to stdout, and waits if the reader is far behind.
+    /// Sends the buffered result to stdout. If too much output is still unread, waits until the
+    /// reader has read more of it, or until the command is interrupted or past its deadline.
     pub fn flush(&self) {
         self.send_buffer();
         self.streams.wait_for_room();
@@ -190,12 +192,13 @@ impl Ui {
         self.streams.has_failed()
     }
 
-    /// Waits until the reader has closed stdout. This works even if nothing is written.
+    /// Waits until the reader has closed stdout. We notice that even if we write nothing to stdout.
     pub async fn closed(&self) {
         self.streams.reader_left().await;
     }
 
-    /// Writes the rest of the result at the end of a command, and warns if log lines were dropped.
+    /// Writes the rest of the result at the end of a command. Prints a warning if log lines were
+    /// dropped because stderr was read too slowly.
     pub fn finish(&self) -> Result<(), Failure> {
         self.send_buffer();
         let dropped = self.streams.dropped_log_lines();
@@ -215,8 +218,8 @@ impl Ui {
         }
     }
 
-    /// Prints a note that starts with "tuslock:", for use while another program also writes to
-    /// stderr.
+    /// Prints a note on stderr, unless `--quiet` was given. The note starts with "tuslock:", so use
+    /// this method while another program also writes to stderr.
     pub fn note_aside(&self, text: &str) {
         if !self.is_quiet {
             self.streams.send_message(format!("tuslock: {}\n", printable(text)));
@@ -236,7 +239,7 @@ impl Ui {
         }
     }
 
-    /// Prints a failure and its hint on stderr, and returns the `Exit` of the failure.
+    /// Prints a failure and its hint on stderr, and returns the exit status for that failure.
     pub fn report(&self, failure: &Failure) -> Exit {
         self.print_message("error: ", Style::new().red(), &Hint::from(&failure.message));
         if let Some(hint) = &failure.hint {
@@ -245,19 +248,19 @@ impl Ui {
         failure.exit
     }
 
-    /// Prints `label` and `words` on stderr. Sends the buffered result to stdout first, so that the
+    /// Prints `label` and `message` on stderr. Sends the buffered result to stdout first, so that the
     /// output stays in order.
-    fn print_message(&self, label: &str, style: Style, words: &Hint) {
+    fn print_message(&self, label: &str, style: Style, message: &Hint) {
         let style = style.bold().for_stderr();
         let width = width_of(&Term::stderr());
         // On a terminal, print a suggested command on its own line and without wrapping, so that
         // the operator can copy and paste it.
-        let text = match words.split().filter(|_| width.is_some()) {
+        let text = match message.split().filter(|_| width.is_some()) {
             Some((prose, command)) => {
                 text::paragraph(label, &style, prose, width)
                     + &text::paragraph("  ", &style, command, None)
             }
-            None => text::paragraph(label, &style, words.as_str(), width),
+            None => text::paragraph(label, &style, message.as_str(), width),
         };
         self.send_buffer();
         match self.running_progress() {

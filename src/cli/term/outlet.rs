@@ -1,8 +1,8 @@
 //! An output stream with a queue and its own writer thread.
 //!
 //! This module makes sure that output never blocks the work on locks. Only the writer thread can
-//! block in a write. Other threads wait for the queue instead, and decide themselves when to give
-//! up.
+//! block in a write. Any other thread only waits for the queue to become shorter, and can give up
+//! that wait.
 
 use std::collections::VecDeque;
 use std::fs::File;
@@ -18,7 +18,8 @@ use parking_lot::{Condvar, Mutex};
 const MAX_OPTIONAL_BYTES: usize = 1 << 20;
 /// The size of one write. It is small, so that we can see that a slow reader is still reading.
 const CHUNK_BYTES: usize = 16 << 10;
-/// We always wait at least this long for a reader before we give up.
+/// While we wait for a reader, we decide once in each such period whether to give up. So we always
+/// wait at least this long.
 const GRACE: Duration = Duration::from_secs(2);
 
 /// What happens to queued output if nobody reads it.
@@ -42,6 +43,7 @@ struct Shared {
     has_changed: Condvar,
 }
 
+/// The output that has not been written yet, and the state of the stream.
 #[derive(Default)]
 struct Queue {
     /// The entries that the writer thread has not started yet.
@@ -49,10 +51,11 @@ struct Queue {
     /// The number of unwritten bytes, including the rest of the entry that is being written.
     bytes: usize,
     /// The part of `bytes` that has the priority `UntilRead`.
-    owed_bytes: usize,
+    until_read_bytes: usize,
     chunks_written: u64,
     dropped: u64,
     failure: Option<Arc<io::Error>>,
+    /// Whether the [`Outlet`] was dropped, so that no more entries will arrive.
     is_closed: bool,
 }
 
@@ -82,34 +85,40 @@ impl Outlet {
         }
         queue.bytes += bytes.len();
         if priority == Priority::UntilRead {
-            queue.owed_bytes += bytes.len();
+            queue.until_read_bytes += bytes.len();
         }
         queue.entries.push_back((bytes, priority));
         self.0.has_changed.notify_all();
     }
 
-    /// Waits until at most `bytes_left` bytes with the priority `UntilRead` are unwritten. Gives up
-    /// when `is_due` returns true, and then marks the stream as failed.
-    pub fn wait_for_owed(&self, bytes_left: usize, is_due: impl Fn() -> bool) {
-        if !self.wait_until(|queue| queue.owed_bytes <= bytes_left, |_| is_due()) {
+    /// Waits for the output that we owe to the reader, which is the output with the priority
+    /// `UntilRead`. Returns when at most `bytes_left` bytes of that output are unwritten, or when a
+    /// write fails. If `should_give_up` returns true first, stops waiting and marks the stream as
+    /// failed.
+    pub fn wait_for_owed(&self, bytes_left: usize, should_give_up: impl Fn() -> bool) {
+        if !self.wait_until(|queue| queue.until_read_bytes <= bytes_left, |_| should_give_up()) {
             let unread = io::Error::new(io::ErrorKind::TimedOut, "nobody reads it");
             self.0.queue.lock().failure = Some(Arc::new(unread));
         }
     }
 
     /// Waits until everything has been written. Gives up if the reader stops reading, or if
-    /// `is_due` returns true.
-    pub fn wait_while_read(&self, is_due: impl Fn() -> bool) {
-        self.wait_until(|queue| queue.bytes == 0, |has_read| !has_read || is_due());
+    /// `should_give_up` returns true.
+    pub fn wait_while_read(&self, should_give_up: impl Fn() -> bool) {
+        self.wait_until(
+            |queue| queue.bytes == 0,
+            |reader_made_progress| !reader_made_progress || should_give_up(),
+        );
     }
 
-    /// Waits until `is_done` returns true or the stream fails. After each [`GRACE`] period, calls
-    /// `gives_up` with whether the reader read anything in that period. Returns false if `gives_up`
-    /// ended the wait.
+    /// Waits until `is_done` returns true or the stream fails, and then returns true.
+    ///
+    /// After each [`GRACE`] period, calls `should_give_up`. Its argument says whether the reader
+    /// read anything in that period. If `should_give_up` returns true, this method returns false.
     fn wait_until(
         &self,
         is_done: impl Fn(&Queue) -> bool,
-        gives_up: impl Fn(bool) -> bool,
+        should_give_up: impl Fn(bool) -> bool,
     ) -> bool {
         let is_pending = |queue: &mut Queue| !is_done(queue) && queue.failure.is_none();
         let mut queue = self.0.queue.lock();
@@ -119,7 +128,7 @@ impl Outlet {
             if !is_pending(&mut queue) {
                 return true;
             }
-            if gives_up(queue.chunks_written > chunks_before) {
+            if should_give_up(queue.chunks_written > chunks_before) {
                 return false;
             }
         }
@@ -135,9 +144,10 @@ impl Outlet {
         self.0.queue.lock().dropped
     }
 
-    /// Whether the reader has closed its end. Unlike [`Outlet::failure`], this check needs no
-    /// write.
+    /// Whether the reader has closed its end of the stream. [`Outlet::failure`] shows that only
+    /// after a write, but this method also works if nothing is written.
     pub fn has_lost_its_reader(&self) -> bool {
+        // We ask for no events, so `poll` reports only an error or a closed stream.
         let mut stream = [PollFd::new(self.0.file.as_fd(), PollFlags::empty())];
         poll(&mut stream, PollTimeout::ZERO).is_ok_and(|ready| ready > 0)
     }
@@ -165,7 +175,7 @@ impl Shared {
                 queue.chunks_written += 1;
                 queue.bytes -= chunk.len();
                 if priority == Priority::UntilRead {
-                    queue.owed_bytes -= chunk.len();
+                    queue.until_read_bytes -= chunk.len();
                 }
             }
         }

@@ -10,7 +10,8 @@ use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle, TermLike};
 use super::streams::Streams;
 use crate::cli::present::printable;
 
-const FRAMES_A_SECOND: u8 = 20;
+const FRAMES_PER_SECOND: u8 = 20;
+/// How often the bar or spinner is redrawn when nothing else changes it.
 const TICK: Duration = Duration::from_millis(120);
 
 /// A progress bar or spinner. It is cleared from the terminal when this value is dropped.
@@ -31,7 +32,7 @@ impl Progress {
         let style =
             ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
         let terminal = Box::new(QueuedTerminal(streams));
-        let target = ProgressDrawTarget::term_like_with_hz(terminal, FRAMES_A_SECOND);
+        let target = ProgressDrawTarget::term_like_with_hz(terminal, FRAMES_PER_SECOND);
         let bar = ProgressBar::with_draw_target(length, target).with_style(style);
         bar.enable_steady_tick(TICK);
         Self(bar)
@@ -55,8 +56,9 @@ impl Drop for Progress {
     }
 }
 
-/// Draws on stderr through the queue in [`Streams`], because a direct write could block: after
-/// Ctrl-S, a terminal blocks like a full pipe.
+/// The terminal that a progress bar draws on. It writes to stderr through the queue in [`Streams`],
+/// because a direct write could block. For example, a terminal accepts no output after the user has
+/// pressed Ctrl-S.
 struct QueuedTerminal(Streams);
 
 impl QueuedTerminal {

@@ -17,8 +17,8 @@ impl Ui {
         io::stdin().is_terminal() && io::stderr().is_terminal()
     }
 
-    /// Asks a yes/no question. Returns `None` if there is no terminal. An interruption counts as
-    /// "no".
+    /// Asks a yes/no question, and returns `Some(true)` if the answer is yes. Returns `None` if
+    /// there is no terminal. If a signal interrupts the prompt, the answer counts as "no".
     pub async fn confirm(
         &self,
         question: String,
@@ -30,6 +30,7 @@ impl Ui {
         // Catch signals first. If a signal killed us during the prompt, the terminal would stay in
         // raw mode.
         interrupt.listen()?;
+        // Write all earlier output first, so that the question appears after it.
         self.deliver().ok();
         self.streams.deliver_messages();
         let settings = tcgetattr(io::stdin());
@@ -44,6 +45,8 @@ impl Ui {
             tcsetattr(io::stdin(), SetArg::TCSANOW, &settings).ok();
         }
         self.streams.send_message(SHOW_CURSOR.into());
+        // The answer is yes only if no signal arrived, the prompt's thread did not panic, the
+        // terminal could be read, and the operator chose yes.
         Ok(Some(matches!(answer, Some(Ok(Ok(Some(true)))))))
     }
 }

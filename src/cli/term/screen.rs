@@ -63,7 +63,7 @@ impl Ui {
             event::read()?;
         }
         let mut events = EventStream::new();
-        while !next(&mut events).await?.is_key_press() {}
+        while !read_event(&mut events).await?.is_key_press() {}
         Ok(())
     }
 }
@@ -86,7 +86,7 @@ impl<'a> Screen<'a> {
 
     /// Waits for the next key press, paste or resize.
     pub async fn next_event(&mut self) -> io::Result<Event> {
-        next(&mut self.events).await
+        read_event(&mut self.events).await
     }
 }
 
@@ -97,6 +97,6 @@ impl Drop for Screen<'_> {
 }
 
 /// Waits for the next terminal event. Fails if the input has ended.
-async fn next(events: &mut EventStream) -> io::Result<Event> {
+async fn read_event(events: &mut EventStream) -> io::Result<Event> {
     events.next().await.ok_or(io::ErrorKind::UnexpectedEof)?
 }

@@ -20,6 +20,7 @@ use crate::cli::interrupt::Interrupt;
 /// A command waits while more than this many bytes of its result are queued. This limits memory
 /// use.
 const MAX_RESULT_BYTES: usize = 128 << 10;
+/// How often we check whether the reader has closed stdout.
 const READER_POLL: Duration = Duration::from_millis(100);
 
 /// The output queues for stdout and stderr. Clones share the same queues.
@@ -47,7 +48,8 @@ impl Streams {
         self.stdout.send(bytes, Priority::UntilRead);
     }
 
-    /// Waits until at most [`MAX_RESULT_BYTES`] of the result are queued.
+    /// Waits until at most [`MAX_RESULT_BYTES`] of the result are queued. Gives up if the command
+    /// is interrupted or past its deadline.
     pub(super) fn wait_for_room(&self) {
         self.stdout.wait_for_owed(MAX_RESULT_BYTES, || self.interrupt.is_due());
     }
@@ -78,7 +80,8 @@ impl Streams {
         }
     }
 
-    /// Waits until all of the result so far has been written. Fails if it could not be written.
+    /// Waits until all of the result so far has been written. Fails if a write fails, or if we give
+    /// up waiting because the command is interrupted or past its deadline.
     pub(super) fn deliver(&self) -> io::Result<()> {
         let bytes_left = 0;
         self.stdout.wait_for_owed(bytes_left, || self.interrupt.is_due());
@@ -112,8 +115,9 @@ impl Streams {
         self.stderr.wait_while_read(give_up_at_first_check);
     }
 
-    /// Turns on the logging of each request to stderr. The SDKs' own logs are left out, because
-    /// they contain signed URLs.
+    /// Turns on the log on stderr, which shows each request to the store. The logs of the cloud
+    /// providers' libraries (SDKs) are left out, because they contain signed URLs, which are
+    /// secret.
     pub fn log_requests(&self) {
         let streams = self.clone();
         let ours = Targets::new().with_target("tuslock", LevelFilter::DEBUG);

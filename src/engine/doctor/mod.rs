@@ -48,7 +48,8 @@ async fn summarize(view: &View, policy: Policy) -> Result<ScanSummary> {
     Ok(summary)
 }
 
-/// Returns a failed check if the lock folder of one of `ids` is not writable.
+/// Returns a failed check if we cannot write to the folder that contains the lock of one of `ids`.
+/// Returns `None` if we find no such folder.
 async fn unwritable_folder(view: &View, ids: &[UploadId]) -> Option<Check> {
     for id in ids {
         if let Ok(Some(Trouble::NotWritable { why, .. })) = view.trouble(id).await {
@@ -62,18 +63,19 @@ async fn unwritable_folder(view: &View, ids: &[UploadId]) -> Option<Check> {
     None
 }
 
-/// Warns if our clock and the store's differ by more than the policy's margin. `furthest_ahead` is
-/// how far in the future the newest artifact is dated.
+/// Returns a check that warns if our clock and the store's clock differ by more than
+/// `policy.margin`. `furthest_ahead` is how far in the future the newest entry of the store is
+/// dated, or zero if no entry is dated in the future.
 fn clock(view: &View, policy: &Policy, furthest_ahead: Duration) -> Check {
     const NAME: &str = "clock";
     let offset = view.clock().offset_ms();
     let measured = Duration::from_millis(offset.unsigned_abs());
-    let apart = measured.max(furthest_ahead);
-    // An artifact that is dated in the future always means that our clock is behind the clock that
-    // dated it.
+    let difference = measured.max(furthest_ahead);
+    // A negative `offset` means that our clock is ahead of the store's. An entry that is dated in
+    // the future means that our clock is behind. We report the larger of the two differences.
     let side = if offset < 0 && measured >= furthest_ahead { "ahead of" } else { "behind" };
-    if apart > policy.margin {
-        let finding = format!("this machine is {} {side} the store", Span(apart));
+    if difference > policy.margin {
+        let finding = format!("this machine is {} {side} the store", Span(difference));
         return Check::warn(
             NAME,
             finding,

@@ -54,23 +54,30 @@ pub async fn probe(store: &Store) -> Vec<Check> {
     checks
 }
 
-/// Turns a request's `reply` into a check. The check passes with `finding` if the request
-/// succeeded, and has the status `otherwise` if it failed.
-fn permission<T>(name: &'static str, reply: Result<T>, finding: &str, otherwise: Status) -> Check {
+/// Turns the store's `reply` to a request into the check `name`. If the request succeeded, the
+/// check passes, and its text is `finding`. If the request failed, the check gets the status
+/// `status_on_error`.
+fn permission<T>(
+    name: &'static str,
+    reply: Result<T>,
+    finding: &str,
+    status_on_error: Status,
+) -> Check {
     match reply {
         Ok(_) => Check::pass(name, finding),
-        Err(error) => Check::from_error(name, otherwise, &error),
+        Err(error) => Check::from_error(name, status_on_error, &error),
     }
 }
 
-/// Checks that we may write to the store. Measuring the store's clock is the first test. If the
-/// store supports stop signals, also writes one for `id`, which the caller must remove.
+/// Checks that we may write to the store. The first test is to measure the store's clock, which can
+/// create and remove a temporary file. If the store supports stop signals, the second test writes a
+/// stop signal for `id`. The caller must remove that signal.
 async fn may_write(store: &Store, id: &UploadId) -> Check {
     const NAME: &str = "may-write";
-    let learnt = store.learn_clock().await;
-    if learnt.is_err() || !store.has_stop_signals() {
+    let clock_measurement = store.learn_clock().await;
+    if clock_measurement.is_err() || !store.has_stop_signals() {
         let finding = "a file can be created and removed, which sweep needs";
-        return permission(NAME, learnt, finding, Status::Fail);
+        return permission(NAME, clock_measurement, finding, Status::Fail);
     }
     let finding = "a stop signal can be written, which release needs";
     permission(NAME, store.request_stop(id).await, finding, Status::Fail)
@@ -107,15 +114,18 @@ async fn find_locking_flaw(store: &Store, id: &UploadId) -> Result<Option<String
     let released = release_with_retries(held_lock.as_mut(), &store.profile().timing).await;
 
     let was_taken_twice = taken_again?;
-    let kept = renewed?.and(released?);
+    let renewed_and_released = renewed?.and(released?);
     if was_taken_twice {
         return Ok(Some("a second holder got a lock that was held".into()));
     }
-    Ok(kept.err().map(|refusal| format!("a lock could not be renewed or released: {refusal}")))
+    Ok(renewed_and_released
+        .err()
+        .map(|refusal| format!("a lock could not be renewed or released: {refusal}")))
 }
 
-/// Times several reads of the store. Warns if the slowest read takes a tenth or more of the grace
-/// period, which is the time after which a mutex expires.
+/// Measures how long several reads of the store take. Warns if the slowest read takes a tenth or
+/// more of `timing.grace`. That is the time after which a mutex expires. (A process holds a mutex
+/// in the store while it changes a lock.)
 async fn latency(view: &View, id: &UploadId) -> Check {
     const NAME: &str = "latency";
     let mut samples = [Duration::ZERO; LATENCY_SAMPLES];

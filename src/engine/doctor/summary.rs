@@ -7,20 +7,25 @@ use crate::engine::{Finding, ScanCounts};
 use crate::lock::{Kind, Policy, Span, State, UploadId, ends_implausibly_late};
 use crate::store::{Check, Generation, Server};
 
-/// We check whether a lock's folder is writable for at most this many locks that nobody holds.
+/// The maximum length of [`ScanSummary::unheld`]. For each upload in that list, `doctor` later
+/// checks whether the folder of its lock is writable.
 const FOLDERS_SAMPLED: usize = 50;
 
 /// The counts and examples that one scan has collected. Most methods turn them into one check.
 #[derive(Default)]
 pub(super) struct ScanSummary {
     counts: ScanCounts,
+    /// The server versions that wrote the entries. A generation is a range of versions.
     generations: BTreeSet<Generation>,
     /// A sample of the uploads whose lock nobody holds.
     pub unheld: Vec<UploadId>,
     /// How far in the future the newest artifact is dated.
     pub furthest_ahead: Duration,
+    /// The leases that expire implausibly far in the future.
     late_leases: Examples,
+    /// The entries that no server wrote, but that have the name of a lock and so block that lock.
     obstacles: Examples,
+    /// The uploads that a process is writing although it holds no lock.
     writers_without_lock: Examples,
 }
 
@@ -79,8 +84,9 @@ impl ScanSummary {
         }
     }
 
-    /// Warns about foreign entries that block a lock, or about uploads that are written without a
-    /// lock. If there are none, reports which server versions (generations) wrote the locks.
+    /// Returns a check that warns if a foreign entry (one that no server wrote) has the name of a
+    /// lock, or if an upload is being written without a lock. Otherwise the check lists the server
+    /// versions that wrote the locks, and warns if one of these versions has a known problem.
     pub fn layout(&self) -> Check {
         const NAME: &str = "layout";
         if let Examples { count, first: Some(first) } = &self.obstacles {
@@ -107,7 +113,8 @@ impl ScanSummary {
         }
     }
 
-    /// Warns if servers use two lock mechanisms that do not exclude each other.
+    /// Returns a check that warns if the servers use two lock mechanisms. Two servers could then
+    /// lock the same upload at the same time.
     pub fn mixture(&self, server: &Server) -> Check {
         const NAME: &str = "mixed-mechanisms";
         match &server.mixture {
@@ -120,7 +127,7 @@ impl ScanSummary {
         }
     }
 
-    /// Warns if the oldest stop signal has reached the age `policy.stop_age`.
+    /// Returns a check that warns if the oldest stop signal is at least `policy.stop_age` old.
     pub fn signals(&self, policy: &Policy) -> Check {
         match self.counts.oldest_stop().filter(|&age| age >= policy.stop_age) {
             None => Check::pass("stop-signals", "no stop signal is overdue"),

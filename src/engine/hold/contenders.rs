@@ -1,5 +1,8 @@
-//! The requests that a hold can wait for on one upload: to join the owner list, to attach to a
-//! stored hold (become the process that renews it), or to change the hold's mode.
+//! The requests that a hold (an operator's lock) repeats on one upload until the store grants them.
+//!
+//! Each lock has an owner list, which records the holds that share the lock. There are three
+//! requests: to join that list, to attach to a stored hold (become the process that renews it), and
+//! to change the hold's mode.
 
 use std::time::Duration;
 
@@ -14,8 +17,9 @@ use crate::store::{
     HeldLock, Outcome, Result, Store, StoreClock, Taker, granted, release_with_retries,
 };
 
-/// Waits until `owner` can be added to the upload's owner list. If the wait fails, removes whatever
-/// it has written, such as its place in the queue.
+/// Waits until `owner` can be added to the upload's owner list, and adds it. `token` identifies
+/// this process as the one that renews the hold. If the wait fails, removes whatever it has
+/// written, such as its place in the queue of waiting operators.
 pub(super) async fn join(
     wait: &Wait<'_>,
     owner: &Owner,
@@ -35,8 +39,10 @@ pub(super) async fn join(
     if matches!(outcome, Ok(Ok(_))) {
         return outcome;
     }
-    // Errors in this cleanup are ignored: whatever we fail to remove expires by itself.
+    // After `Held` or `Expired`, there is no record of ours to remove. After any other failure, the
+    // store may have added the owner.
     let is_clearly_refused = matches!(outcome, Ok(Err(Refusal::Held | Refusal::Expired)));
+    // Errors in this cleanup are ignored: whatever we fail to remove expires by itself.
     if let Some(place) = &mut contender.place_in_queue {
         release_with_retries(place.as_mut(), &store.profile().timing).await.ok();
     } else if !is_clearly_refused {
@@ -46,7 +52,7 @@ pub(super) async fn join(
 }
 
 /// Waits until this process can attach to a stored hold on an upload, that is, become the process
-/// that renews it. `switch` names the hold and the mode that it must have.
+/// that renews it. Then attaches. `switch` names the hold, and the mode that the hold should get.
 pub(super) async fn attach(wait: &Wait<'_>, switch: &Switch) -> Outcome<Grant> {
     let mut contender = Switching { switch, attaches: true, renew_place_at: Instant::now() };
     let outcome = wait.until_granted(&mut contender).await;
@@ -58,8 +64,8 @@ pub(super) async fn attach(wait: &Wait<'_>, switch: &Switch) -> Outcome<Grant> {
     Ok(Ok(Grant { held_lock, asked_at }))
 }
 
-/// Waits until a hold's mode on one upload can be changed as `switch` asks. This process does not
-/// start to renew the hold.
+/// Waits until a hold's mode on one upload can be changed as `switch` asks, and changes it. This
+/// process does not start to renew the hold.
 pub(super) async fn switch(wait: &Wait<'_>, switch: &Switch) -> Outcome {
     let mut contender = Switching { switch, attaches: false, renew_place_at: Instant::now() };
     granted!(wait.until_granted(&mut contender).await?);
@@ -68,7 +74,7 @@ pub(super) async fn switch(wait: &Wait<'_>, switch: &Switch) -> Outcome {
 
 /// Fails if the upload's lock belongs to a server that tuslock does not know. Such a server would
 /// ignore our lock, so waiting for its lock to go away is useless.
-async fn check_understood(wait: &Wait<'_>) -> Result<()> {
+async fn check_server_is_known(wait: &Wait<'_>) -> Result<()> {
     let policy = wait.store.profile().policy();
     let findings = inspect(wait.store, wait.id, &policy).await.unwrap_or_default();
     let Some(lock) = findings.iter().find(|it| it.ends_by(WayOut::ForceOnly)) else {
@@ -84,7 +90,8 @@ async fn detach_just_in_case(store: &Store, id: &UploadId, token: &str) {
     store.change_owners_with_retries(id, &OwnerChange::Detach(token.into())).await.ok();
 }
 
-/// Returns when to renew a place in the queue of waiting operators, if the place is taken now.
+/// Returns the time at which we must renew a place in the queue of waiting operators, if we take or
+/// renew that place now. We renew it after a third of its lifetime.
 fn next_renewal(store: &Store) -> Instant {
     Instant::now() + store.profile().timing.life_of_a_place_in_queue() / 3
 }
@@ -94,14 +101,15 @@ struct Join<'a> {
     owner: &'a Owner,
     token: &'a str,
     taker: Taker,
+    /// Whether an earlier attempt already found that somebody else holds the lock.
     was_refused: bool,
     place_in_queue: Option<Box<dyn HeldLock>>,
     renew_place_at: Instant,
 }
 
 impl Join<'_> {
-    /// Returns the owner record with the current time. Its [`Session`], which names this process as
-    /// the one that renews the record, expires after `length`.
+    /// Returns a copy of our owner record that starts now. The copy includes a [`Session`], which
+    /// says that this process renews the record. The session expires after `length`.
     fn owner_for(&self, length: Duration, clock: &StoreClock) -> Owner {
         let session = Session { token: self.token.into(), expires_at: clock.latest() + length };
         Owner { since: clock.earliest(), session: Some(session), ..self.owner.clone() }
@@ -111,22 +119,23 @@ impl Join<'_> {
 impl Contender for Join<'_> {
     type Granted = Grant;
 
-    /// Tries once to add the owner. The first time that the lock is held, fails if it belongs to a
-    /// server that tuslock does not know.
+    /// Tries once to add the owner. When we first find that somebody else holds the lock, we also
+    /// check who that is, and fail if it is a kind of server that tuslock does not know.
     async fn attempt(&mut self, wait: &Wait<'_>) -> Outcome<Grant> {
         let asked_at = Moment::now(wait.store.clock());
         let owner = self.owner_for(wait.store.profile().timing.lease, wait.store.clock());
         let taken = wait.store.try_hold(wait.id, owner, self.taker).await?;
         if matches!(taken, Err(Refusal::Held)) && !self.was_refused {
             self.was_refused = true;
-            check_understood(wait).await?;
+            check_server_is_known(wait).await?;
         }
         let held_lock = granted!(taken);
         Ok(Ok(Grant { held_lock, asked_at }))
     }
 
-    /// Takes a place in the queue of waiting operators, or renews our place when that is due. A
-    /// place that was lost is taken again at the next call.
+    /// Takes a place in the queue of waiting operators. If we already have a place, renews it once
+    /// `renew_place_at` has passed. If the renewal shows that we have lost the place, the next call
+    /// takes a new one.
     async fn wait_in_queue(&mut self, wait: &Wait<'_>) {
         let Some(place) = &mut self.place_in_queue else {
             let owner = self.owner_for(
@@ -171,7 +180,7 @@ impl Contender for Switching<'_> {
     }
 
     /// Records in the owner list that the hold is waiting for its new mode. The record expires, so
-    /// it is written again whenever a renewal is due.
+    /// we write it again each time that `renew_place_at` has passed.
     async fn wait_in_queue(&mut self, wait: &Wait<'_>) {
         if Instant::now() < self.renew_place_at {
             return;

@@ -25,7 +25,9 @@ use super::guard::{Guard, Loss};
 use crate::lock::{OwnerChange, Refusal, UploadId};
 use crate::store::{Outcome, Result, Store};
 
-/// The result of a request on several uploads. If one upload is refused, none of them stays held.
+/// The result of a request on several uploads. The outer error means that the request failed. The
+/// inner error means that one upload was refused. If a new hold is refused on one upload, none of
+/// the uploads stays held.
 pub type HoldOutcome<T> = Result<Result<T, Denied>>;
 
 /// The upload on which a hold was refused, and why.
@@ -54,7 +56,8 @@ impl Hold {
         &self.id
     }
 
-    /// Waits until the lock on any upload is lost.
+    /// Waits until the lock on any upload is lost. Returns that upload, and the reason for the
+    /// loss.
     pub async fn lost(&self) -> (&UploadId, Loss) {
         let losses =
             self.guards.iter().map(|guard| async { (guard.id(), guard.lost().await) }.boxed());
@@ -64,8 +67,8 @@ impl Hold {
         first_loss
     }
 
-    /// Yields each upload that gets a stop signal, once per upload. The hold keeps its locks
-    /// anyway.
+    /// Returns a stream of the uploads that get a stop signal, which asks us to release the lock.
+    /// Each upload appears at most once. The hold does not obey the signals, and keeps its locks.
     pub fn stop_requests(&self) -> impl Stream<Item = &UploadId> + Unpin {
         let requests = self.guards.iter().map(|guard| guard.stop_requested().map(|()| guard.id()));
         requests.collect::<FuturesUnordered<_>>()
@@ -81,8 +84,9 @@ impl Hold {
         first_failure(join_all(self.guards.into_iter().map(release)).await)
     }
 
-    /// The random value that identifies this process as the one that renews the hold. A request
-    /// that includes the token is known to come from the command that runs under this hold.
+    /// The random value that identifies this process as the one that renews the hold. The command
+    /// that runs under this hold is given the token. So if a request includes the token, we know
+    /// that the request comes from that command.
     pub fn token(&self) -> &str {
         &self.token
     }
@@ -102,13 +106,14 @@ impl Hold {
         self.guards.iter().map(Guard::time_left).min().unwrap_or_default()
     }
 
-    /// Returns the upload whose lock expires first, and why that lock was not renewed.
+    /// Returns the upload whose lock expires first, and why that lock is lost or will be lost
+    /// without a renewal. Returns `None` if the hold has no uploads.
     pub(crate) fn impending_loss(&self) -> Option<(&UploadId, Loss)> {
         let guard = self.guards.iter().min_by_key(|guard| guard.time_left())?;
         Some((guard.id(), guard.impending_loss()))
     }
 
-    /// Stops renewing and releases nothing, as a crash would.
+    /// Stops renewing the locks, but does not release them. This imitates a crash of this process.
     pub(crate) async fn abandon(self) {
         join_all(self.guards.into_iter().map(Guard::abandon)).await;
     }
@@ -125,13 +130,14 @@ fn first_failure(outcomes: Vec<HoldOutcome<()>>) -> HoldOutcome<()> {
     Ok(answers.into_iter().collect())
 }
 
-/// Applies `change` to the owner list of every upload, and continues even after one has failed.
+/// Applies `change` to the owner list of every upload in `ids`. An owner list records the holds
+/// that share an upload's lock. A failure on one upload does not stop the changes on the others.
 async fn change_owners_of_all(
     store: &Store,
     ids: &[UploadId],
     change: &OwnerChange,
 ) -> HoldOutcome<()> {
-    let amend = |id| async move {
+    let change_one = |id| async move {
         match (change, store.change_owners_with_retries(id, change).await) {
             // A hold that is already gone from this upload counts as ended. Reporting that refusal
             // could hide a real failure on another upload.
@@ -139,5 +145,5 @@ async fn change_owners_of_all(
             (_, outcome) => denied_on(id, outcome),
         }
     };
-    first_failure(join_all(ids.iter().map(amend)).await)
+    first_failure(join_all(ids.iter().map(change_one)).await)
 }

@@ -28,7 +28,8 @@ impl Consent {
     }
 }
 
-/// The kind of holder that a stop signal would reach right now.
+/// The kind of holder that would get our stop signal (a request to release the lock) if we wrote
+/// one now.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(in crate::engine) enum Holder {
     /// We see no holder that would obey a stop signal.
@@ -43,21 +44,24 @@ pub(in crate::engine) enum Holder {
 #[derive(Default)]
 pub(in crate::engine) struct HolderWatch {
     /// The locks that we found at the first check.
-    first: Option<Vec<Artifact>>,
+    initial_locks: Option<Vec<Artifact>>,
 }
 
 impl HolderWatch {
-    /// Reads the upload's locks, and classifies the current holder.
+    /// Reads the upload's locks, and returns whether their holder is working, is idle, or cannot be
+    /// seen. The first call also remembers the locks, so that later calls can recognise a new
+    /// holder.
     pub async fn look(&mut self, view: &View, id: &UploadId) -> Result<Holder> {
         let plan = plan_release(view, id).await?;
         let locks = || plan.targets.iter().map(|target| &target.artifact);
-        let first = self.first.get_or_insert_with(|| locks().cloned().collect());
+        let initial_locks = self.initial_locks.get_or_insert_with(|| locks().cloned().collect());
         // A new holder counts as healthy, because a client that has just resumed has had no time to
         // send anything.
         let is_newcomer = |lock: &Artifact| {
-            !first.iter().any(|earlier| earlier.has_same_holder(lock))
+            !initial_locks.iter().any(|earlier| earlier.has_same_holder(lock))
                 && lock.age().is_none_or(|age| age < STALL)
         };
+        // A plan that already has an outcome has nothing to do, so it would write no stop signal.
         Ok(if plan.outcome.is_some() || !plan.asks() {
             Holder::Unseen
         } else if plan.activity.is_some() || locks().any(is_newcomer) {

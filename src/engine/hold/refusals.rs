@@ -1,4 +1,5 @@
-//! The reasons to refuse a new hold before any lock is tried.
+//! The checks that can refuse a new hold (an operator's lock on uploads) before we try to take any
+//! lock.
 
 use std::time::Duration;
 
@@ -19,7 +20,7 @@ pub(crate) fn check_lease(lease: Duration) -> Result<()> {
     Err(Error::new(ErrorKind::Invalid, "a hold's lease must be from 1s to 1h"))
 }
 
-/// Fails if no hold can cover this many uploads.
+/// Fails if `uploads` is more than one hold may cover.
 pub(crate) fn check_upload_count(uploads: usize) -> Result<()> {
     if uploads > MAX_UPLOADS {
         let message = format!("a hold covers at most {MAX_UPLOADS} uploads");
@@ -29,22 +30,24 @@ pub(crate) fn check_upload_count(uploads: usize) -> Result<()> {
     Ok(())
 }
 
-/// Fails if a hold on this many uploads is over the maximum, has an invalid lease, or needs too
-/// many open files. Open files are checked in advance, because a hold that ran out of file
-/// descriptors halfway could not even release the locks that it had taken.
+/// Fails if `uploads` is more than one hold may cover, if the lease length in `profile` is invalid,
+/// or if the hold would need too many open files. We check the open files in advance, because a
+/// hold that ran out of file descriptors halfway could not even release the locks that it had
+/// taken.
 pub(super) fn check_size(profile: &Profile, uploads: usize) -> Result<()> {
     check_upload_count(uploads)?;
     check_lease(profile.timing.lease)?;
-    let for_locks = uploads * profile.descriptors_per_lock;
-    let needed = for_locks + profile.concurrency * descriptors::PER_CALL;
-    // One lock always fits: the concurrency was already lowered to fit the limit, and some
-    // descriptors are kept in reserve.
-    if needed <= profile.max_open_files || for_locks <= profile.descriptors_per_lock {
+    let descriptors_for_locks = uploads * profile.descriptors_per_lock;
+    let needed = descriptors_for_locks + profile.concurrency * descriptors::PER_CALL;
+    // A hold on one upload is always allowed. `profile.concurrency` was already lowered to fit the
+    // limit on open files, and some descriptors are kept in reserve.
+    if needed <= profile.max_open_files || descriptors_for_locks <= profile.descriptors_per_lock {
         return Ok(());
     }
     let limit = descriptors::limit();
     let message =
         format!("a hold on {uploads} uploads needs more than the limit of {limit} open files");
+    // Suggest a limit that would be high enough.
     let enough = (limit + needed - profile.max_open_files).next_power_of_two();
     Err(Error::new(ErrorKind::Unsupported, message)
         .with_hint(format!("raise it with ulimit -n {enough}, or hold fewer uploads")))
@@ -55,7 +58,7 @@ pub(super) async fn check_is_seen(view: &View, ids: &[UploadId]) -> Result<()> {
     blind_spot_of(view, ids).await?.map_or(Ok(()), |blind_spot| Err(useless_hold(&blind_spot.why)))
 }
 
-/// The error for a hold that the servers would ignore.
+/// Returns the error for a hold that the servers would ignore. `why` says why they would ignore it.
 pub(crate) fn useless_hold(why: &str) -> Error {
     Error::new(ErrorKind::Unsupported, format!("a hold would not keep the servers out: {why}"))
         .with_hint("stop the servers instead")

@@ -1,5 +1,8 @@
-//! Takes, resumes and changes a hold on several uploads. Each operation succeeds on all the uploads
-//! or on none.
+//! Takes, resumes and changes a hold (an operator's lock) on several uploads. Each operation
+//! succeeds on all the uploads or on none.
+//!
+//! A normal hold lasts only while a process renews it. That process is "attached" to the hold. A
+//! durable hold lasts until a given time, even if no process is attached.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -43,15 +46,18 @@ pub struct HoldRequest {
     pub best_effort: bool,
     /// Ends the wait, and releases the locks that were already taken.
     pub cancel: CancellationToken,
-    /// The [token](Hold::token) of the hold that the calling command runs under. Only a request
-    /// with this token may lower the mode of a hold that a process is renewing.
+    /// If the caller is a command that was started under a hold, this is that hold's
+    /// [token](Hold::token). While a process renews a hold, only a request with its token may lower
+    /// the hold's mode.
     pub runs_under: Option<String>,
-    /// Whether an operator takes the hold, or a prune takes it briefly for one deletion.
+    /// Who takes the hold: an operator, or the `prune` command, which holds an upload briefly while
+    /// it deletes that upload.
     pub(crate) taker: Taker,
 }
 
-/// How this process takes each upload: as a new owner, or by attaching to a stored hold.
-enum Entry<'a> {
+/// How this process gets the lock of each upload: it joins the lock's owners as a new hold, or it
+/// attaches to a hold that is already stored.
+enum LockMethod<'a> {
     Join(&'a Owner),
     Attach(&'a Switch),
 }
@@ -93,7 +99,7 @@ impl HoldRequest {
         let mode = self.mode.unwrap_or(Mode::Write);
         let is_durable = false;
         store.check_hold(mode, is_durable).await?;
-        self.check_takeover(store).await?;
+        self.check_cannot_overwrite_a_lock(store).await?;
         store.learn_clock().await?;
         // Every hold locks its uploads in sorted order, so two holds cannot deadlock.
         let mut ids = ids.to_vec();
@@ -116,13 +122,13 @@ impl HoldRequest {
         };
         let mut hold =
             Hold { id: owner.hold.clone(), token: node.uuid().to_string(), guards: Vec::new() };
-        let entered = self.enter_all(store, &mut hold, &ids, Entry::Join(&owner)).await;
-        keep_if_granted(hold, entered).await
+        let locked = self.lock_all(store, &mut hold, &ids, LockMethod::Join(&owner)).await;
+        keep_if_granted(hold, locked).await
     }
 
     /// Fails if taking a lock on this store could overwrite a server's new lock, unless
     /// `best_effort` is set.
-    async fn check_takeover(&self, store: &Store) -> Result<()> {
+    async fn check_cannot_overwrite_a_lock(&self, store: &Store) -> Result<()> {
         if self.best_effort || store.guards_takeover().await? {
             return Ok(());
         }
@@ -131,8 +137,9 @@ impl HoldRequest {
             .with_hint("to accept that risk, add --best-effort"))
     }
 
-    /// Returns a release plan for each working (not stalled) request that this hold would have to
-    /// interrupt without the operator's consent.
+    /// Finds the uploads among `ids` on which this hold would interrupt a working request, although
+    /// the operator has not agreed to that. Returns a release plan for each of these uploads, which
+    /// describes the request. The list is empty unless `preempt` is set.
     pub async fn unconfirmed_interruptions(
         &self,
         view: &View,
@@ -146,7 +153,8 @@ impl HoldRequest {
         Ok(plans)
     }
 
-    /// Returns when this request may write a stop signal to the holder of the upload `id`.
+    /// Returns in which cases this request may ask the holder of the upload `id` to release its
+    /// lock: never, only if the holder is idle, or always.
     fn asks_for(&self, id: &UploadId) -> Asks {
         match (self.preempt, self.consent.covers(id)) {
             (false, _) => Asks::Never,
@@ -178,19 +186,20 @@ impl HoldRequest {
     ) -> HoldOutcome<String> {
         let is_durable = true;
         store.check_hold(self.mode.unwrap_or(Mode::Write), is_durable).await?;
-        check_lasts(store, ids, ttl).await?;
+        check_store_keeps_locks_for(store, ids, ttl).await?;
         // The hold becomes durable only after we have every lock. So if we crash while we wait, the
         // uploads stay locked for only one lease period.
         let hold = granted!(self.take_known(store, ids).await?);
         let id = hold.id.clone();
-        let made = self.make_durable(store, hold, ttl).await;
-        if !matches!(made, Ok(Ok(()))) {
-            end_or_advise(store, ids, &id).await?;
+        let made_durable = self.make_durable(store, hold, ttl).await;
+        if !matches!(made_durable, Ok(Ok(()))) {
+            end_incomplete_hold(store, ids, &id).await?;
         }
-        Ok(made?.map(|()| id))
+        Ok(made_durable?.map(|()| id))
     }
 
-    /// Extends `hold` to last for `ttl` from now, and stops renewing it from this process.
+    /// Extends `hold` to last for `ttl` from now, and stops renewing it from this process. Returns
+    /// a refusal if that time has already passed when we are done, or if the request was cancelled.
     async fn make_durable(&self, store: &Store, hold: Hold, ttl: Duration) -> HoldOutcome<()> {
         let ids: Vec<UploadId> = hold.guards.iter().map(|guard| guard.id().clone()).collect();
         let until = store.clock().latest() + ttl;
@@ -203,7 +212,7 @@ impl HoldRequest {
         if store.profile().policy().has_expired(until, store.clock().latest()) {
             return Ok(Err(Denied { id: id.clone(), refusal: Refusal::Expired }));
         }
-        Ok(self.unless_cancelled(id))
+        Ok(self.refuse_if_cancelled(id))
     }
 
     /// Attaches this process to a durable hold, so that this process renews the hold. The hold gets
@@ -222,51 +231,52 @@ impl HoldRequest {
             // when that process exits.
             return Ok(Err(Denied { id: id.clone(), refusal: Refusal::Attached }));
         }
-        let switch = self.switch_for(store, stored).await?;
+        let switch = self.prepare_switch(store, stored).await?;
         let ids = &stored.uploads;
         if let Some(ttl) = ttl {
-            check_lasts(store, ids, ttl).await?;
+            check_store_keeps_locks_for(store, ids, ttl).await?;
         }
         let mut hold =
             Hold { id: switch.hold.clone(), token: switch.request.clone(), guards: Vec::new() };
-        let mut resumed = self.enter_all(store, &mut hold, ids, Entry::Attach(&switch)).await;
+        let mut resumed = self.lock_all(store, &mut hold, ids, LockMethod::Attach(&switch)).await;
         // An extension cannot be undone, so it is the last step.
         if matches!(resumed, Ok(Ok(())))
             && let Some(ttl) = ttl
         {
             resumed = extend(store, &hold.id, ids, store.clock().latest() + ttl).await;
         }
-        // The upload that failed may have changed its mode too, so we undo the change there as
-        // well.
-        let reached = &ids[..ids.len().min(hold.guards.len() + 1)];
-        let resumed = undo_unless_granted(store, reached, switch, resumed).await;
+        // If attaching failed on an upload, we may already have changed the hold's mode there. The
+        // `+ 1` includes that upload in the undo.
+        let attempted = &ids[..ids.len().min(hold.guards.len() + 1)];
+        let resumed = undo_unless_granted(store, attempted, switch, resumed).await;
         keep_if_granted(hold, resumed).await
     }
 
-    /// Changes a hold to this request's mode without attaching to it. A command that runs under a
-    /// hold in [`Mode::Option`] uses this method to upgrade that hold. Returns a refusal if the
-    /// change would lower the mode of an attached hold, unless [`HoldRequest::runs_under`] has that
-    /// hold's token.
+    /// Changes a hold to this request's mode. This process does not start to renew the hold. A
+    /// command that runs under a hold in [`Mode::Option`] uses this method to upgrade that hold.
+    ///
+    /// While a process renews the hold, a change to a lower mode is refused, unless
+    /// [`HoldRequest::runs_under`] is that hold's token.
     pub async fn change_mode(&self, store: &Store, stored: &StoredHold) -> HoldOutcome<()> {
-        let switch = self.switch_for(store, stored).await?;
+        let switch = self.prepare_switch(store, stored).await?;
         let deadline = Instant::now() + self.wait;
-        let mut reached = 0;
+        let mut attempted = 0;
         let switch_all = async {
             for id in &stored.uploads {
-                granted!(self.unless_cancelled(id));
-                reached += 1;
+                granted!(self.refuse_if_cancelled(id));
+                attempted += 1;
                 let wait = Wait { store, id, deadline, asks: Asks::Never, cancel: &self.cancel };
                 granted!(denied_on(id, contenders::switch(&wait, &switch).await)?);
             }
             Ok(Ok(()))
         };
         let switched = switch_all.await;
-        undo_unless_granted(store, &stored.uploads[..reached], switch, switched).await
+        undo_unless_granted(store, &stored.uploads[..attempted], switch, switched).await
     }
 
-    /// Checks that `stored` can still be changed, and builds the request that changes its mode to
-    /// ours.
-    async fn switch_for(&self, store: &Store, stored: &StoredHold) -> Result<Switch> {
+    /// Builds the request that changes the hold `stored` to this request's mode. Fails if the hold
+    /// has expired or has lost an upload, or if the store does not support the mode.
+    async fn prepare_switch(&self, store: &Store, stored: &StoredHold) -> Result<Switch> {
         stored.check_is_unbroken(store)?;
         let mode = self.mode.unwrap_or(stored.owner.mode);
         let is_durable = false;
@@ -276,8 +286,9 @@ impl HoldRequest {
             hold: stored.owner.hold.clone(),
             request: store.clock().node().uuid().to_string(),
             mode,
-            // If no mode was given, we ask for the mode that we read, in case the hold has been
-            // lowered since then. A higher mode is kept.
+            // If no mode was given, `mode` is the mode that the hold had when we read it. If the
+            // hold's mode has been lowered since then, we restore it. If it has been raised, we
+            // keep the higher mode.
             keeps_higher: self.mode.is_none(),
             attaches_until: None,
             runs_under: self.runs_under.clone(),
@@ -286,12 +297,12 @@ impl HoldRequest {
 
     /// Takes the lock of each upload in order, and adds to `hold` a [`Guard`] that renews it. Stops
     /// at the first refusal. The caller must then release the locks that were already taken.
-    async fn enter_all(
+    async fn lock_all(
         &self,
         store: &Arc<Store>,
         hold: &mut Hold,
         ids: &[UploadId],
-        entry: Entry<'_>,
+        method: LockMethod<'_>,
     ) -> HoldOutcome<()> {
         // Check all uploads first, so that a hold that is going to fail interrupts none of them.
         if let Some(plan) = self.unconfirmed_interruptions(store, ids).await?.first() {
@@ -300,14 +311,17 @@ impl HoldRequest {
         let deadline = Instant::now() + self.wait;
         let role = Role::Operator { uploads: ids.len().try_into().unwrap_or(u32::MAX) };
         for id in ids {
-            granted!(self.unless_cancelled(id));
+            granted!(self.refuse_if_cancelled(id));
             let wait = Wait { store, id, deadline, asks: self.asks_for(id), cancel: &self.cancel };
-            let outcome = match entry {
-                Entry::Join(owner) => contenders::join(&wait, owner, &hold.token, self.taker).await,
-                Entry::Attach(switch) => contenders::attach(&wait, switch).await,
+            let outcome = match method {
+                LockMethod::Join(owner) => {
+                    contenders::join(&wait, owner, &hold.token, self.taker).await
+                }
+                LockMethod::Attach(switch) => contenders::attach(&wait, switch).await,
             };
             let grant = granted!(denied_on(id, outcome)?);
             hold.guards.push(Guard::start(store.clone(), id.clone(), grant, role));
+            // Remove any stop signal, because it was meant for the previous holder.
             store.clear_stop(id).await.ok();
         }
         // We may have lost one of the first locks while we waited for the later ones.
@@ -315,13 +329,13 @@ impl HoldRequest {
             if guard.check().is_err() {
                 return Ok(Err(Denied { id: guard.id().clone(), refusal: Refusal::NotOurs }));
             }
-            granted!(self.unless_cancelled(guard.id()));
+            granted!(self.refuse_if_cancelled(guard.id()));
         }
         Ok(Ok(()))
     }
 
     /// Returns a refusal for the upload `id` if this request has been cancelled.
-    fn unless_cancelled(&self, id: &UploadId) -> Result<(), Denied> {
+    fn refuse_if_cancelled(&self, id: &UploadId) -> Result<(), Denied> {
         if self.cancel.is_cancelled() {
             return Err(Denied { id: id.clone(), refusal: Refusal::Cancelled });
         }
@@ -331,7 +345,7 @@ impl HoldRequest {
 
 /// Ends a hold that could not be made durable on all its uploads. If ending it fails too, the error
 /// tells the operator how to end it.
-async fn end_or_advise(store: &Store, ids: &[UploadId], hold: &str) -> Result<()> {
+async fn end_incomplete_hold(store: &Store, ids: &[UploadId], hold: &str) -> Result<()> {
     let error = match change_owners_of_all(store, ids, &OwnerChange::End(hold.into())).await {
         Ok(Ok(())) => return Ok(()),
         Ok(Err(denied)) => Error::new(
@@ -343,9 +357,9 @@ async fn end_or_advise(store: &Store, ids: &[UploadId], hold: &str) -> Result<()
     Err(error.with_hint(format!("some uploads may still be held; unhold {hold} ends the hold")))
 }
 
-/// Fails if the store itself would delete the locks before `ttl` has passed. Called before we wait
-/// for any lock or interrupt anybody.
-async fn check_lasts(store: &Store, ids: &[UploadId], ttl: Duration) -> Result<()> {
+/// Fails if the store itself would delete the locks before `ttl` has passed. We call this before we
+/// wait for any lock or interrupt anybody.
+async fn check_store_keeps_locks_for(store: &Store, ids: &[UploadId], ttl: Duration) -> Result<()> {
     store.check_locks_last(ids, store.clock().latest() + ttl).await
 }
 
@@ -358,7 +372,8 @@ async fn extend(store: &Store, hold: &str, ids: &[UploadId], until: Timestamp) -
     change_owners_of_all(store, ids, &OwnerChange::Extend(hold.into(), until)).await
 }
 
-/// Returns `hold` if `outcome` is a grant, and releases it otherwise.
+/// Returns `hold` if `outcome` is a success. Otherwise releases `hold`, and returns the refusal or
+/// the error.
 async fn keep_if_granted(hold: Hold, outcome: HoldOutcome<()>) -> HoldOutcome<Hold> {
     match outcome {
         Ok(Ok(())) => Ok(Ok(hold)),
@@ -374,8 +389,9 @@ async fn keep_if_granted(hold: Hold, outcome: HoldOutcome<()>) -> HoldOutcome<Ho
     }
 }
 
-/// Returns `outcome`. If it is not a grant, first undoes on `ids` the change of mode that `switch`
-/// asked for.
+/// Returns `outcome`. If `outcome` is a refusal or an error, first undoes the change of mode in
+/// `switch` on the uploads `ids`. If `outcome` is a refusal and the undo fails with an error,
+/// returns that error instead.
 async fn undo_unless_granted(
     store: &Store,
     ids: &[UploadId],
@@ -385,9 +401,9 @@ async fn undo_unless_granted(
     if matches!(outcome, Ok(Ok(()))) {
         return outcome;
     }
-    // A refused undo is ignored. It means that the hold is gone from that upload, or that other
-    // owners now share its lower mode.
+    // If the store refuses the undo, we ignore that. It means that the hold is gone from that
+    // upload, or that the hold now has a lower mode and other holds have begun to share the lock.
     let undone = change_owners_of_all(store, ids, &OwnerChange::UndoSwitch(switch)).await;
-    let denied = outcome?;
-    undone.map(|_| denied)
+    let refusal = outcome?;
+    undone.map(|_| refusal)
 }

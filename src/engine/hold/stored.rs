@@ -1,4 +1,4 @@
-//! Finding a hold in a store, and ending it.
+//! Finds a hold (an operator's lock on one or more uploads) in a store, and ends it.
 
 use futures::StreamExt;
 
@@ -10,8 +10,8 @@ use crate::store::{Depth, Error, ErrorKind, Result, Store, View};
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct StoredHold {
-    /// The hold's owner record, from the upload where the hold expires first. The mode is the
-    /// lowest that the hold has on any upload.
+    /// The record that describes the hold. Each upload has its own copy, and this is the copy that
+    /// expires first. Its mode is replaced with the lowest mode that the hold has on any upload.
     pub owner: Owner,
     /// The uploads that still record the hold, sorted by id.
     pub uploads: Vec<UploadId>,
@@ -20,7 +20,9 @@ pub struct StoredHold {
 }
 
 impl StoredHold {
-    /// Scans the store for the hold with this id.
+    /// Scans the store for the hold whose id is `hold`, and returns `None` if there is no such
+    /// hold. The scan stops as soon as all the hold's uploads are found. Fails if some were not
+    /// found and an entry could not be read, because that entry may record the hold.
     pub async fn find(view: &View, hold: &str) -> Result<Option<Self>> {
         let mut found: Option<Self> = None;
         let mut read_failure = None;
@@ -54,14 +56,15 @@ impl StoredHold {
         Ok(found)
     }
 
-    /// Adds an upload that records this hold as `owner`. Keeps the owner record that expires first,
-    /// and the lowest mode.
+    /// Adds the upload `id` to the hold. `owner` is the hold's record on that upload. Afterwards,
+    /// `self.owner` is the record that expires first, with the lowest mode that we have seen.
     fn add(&mut self, id: UploadId, owner: &Owner) {
         let index = self.uploads.partition_point(|other| *other < id);
         self.uploads.insert(index, id);
         // A hold's mode differs between its uploads while an upgrade is in progress.
-        let known = self.owner.mode;
-        let lowest = if owner.mode.is_lower_than(known) { owner.mode } else { known };
+        let lowest_so_far = self.owner.mode;
+        let lowest =
+            if owner.mode.is_lower_than(lowest_so_far) { owner.mode } else { lowest_so_far };
         if owner.expires_at() < self.owner.expires_at() {
             self.owner = owner.clone();
         }

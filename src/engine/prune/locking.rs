@@ -1,8 +1,9 @@
-//! Takes the server's lock on an upload while a prune deletes it.
+//! Takes the server's lock on an upload while the `prune` command deletes that upload.
 //!
-//! On a local disk, the store can prove without the lock that nobody uses an upload. There we take
-//! the lock if we can, and continue without it if we cannot. Elsewhere the lock is the only proof.
-//! It is then required, and we must know that every server respects it.
+//! On a local disk, we can check that no process uses an upload even without the lock. So there we
+//! take the lock if we can, and continue without it if we cannot. On other stores, only the lock
+//! proves that nobody uses the upload. There the lock is required, and we must know that every
+//! server respects it.
 
 use std::slice;
 use std::sync::Arc;
@@ -17,8 +18,8 @@ use crate::engine::{Finding, Hold, HoldRequest, inspect};
 use crate::lock::{Kind, Mode, PrunePermit, WayOut};
 use crate::store::{Error, ErrorKind, Result, Store, Taker, View};
 
-/// How long we wait before we check a writer without a lock again. Even a server that respects
-/// locks can be without one for a moment, between two requests.
+/// If a process writes an upload without a lock, we wait this long and then check again. Even a
+/// server that respects locks can be without one for a moment, between two requests.
 const HANDOVER: Duration = Duration::from_millis(500);
 
 /// The result of trying to lock one upload.
@@ -32,7 +33,9 @@ pub(super) enum Locked {
 /// Takes the locks for one prune. Each check of the store runs only once, when it is first needed.
 pub(super) struct Locking<'a> {
     store: &'a Arc<Store>,
+    /// The saved result of the check that we can take locks on this store.
     is_possible: OnceCell<Result<()>>,
+    /// The saved result of the check that we can take locks and that every server respects them.
     is_respected: OnceCell<Result<()>>,
 }
 
@@ -51,10 +54,12 @@ impl<'a> Locking<'a> {
             self.check_is_possible().await?;
             check_servers_respect_our_lock(self.store).await
         };
-        self.is_respected.get_or_init(check).await.clone().map_err(explain_the_need)
+        self.is_respected.get_or_init(check).await.clone().map_err(add_hint_why_lock_is_needed)
     }
 
-    /// Takes the lock without waiting, and without a stop signal.
+    /// Tries once to lock the upload that `permit` names. Does not wait, and does not ask a holder
+    /// to release the lock. If locking fails with an error but the deletion does not need the lock,
+    /// returns `NotNeeded`. An unavailable store is always an error.
     pub async fn lock(&self, operator: &HoldRequest, permit: &PrunePermit) -> Result<Locked> {
         let request = HoldRequest {
             wait: Duration::ZERO,
@@ -69,7 +74,7 @@ impl<'a> Locking<'a> {
         match take.await {
             Ok(Ok(hold)) => Ok(Locked::ByUs(hold)),
             Ok(Err(_)) => Ok(Locked::BySomebodyElse),
-            Err(error) if permit.needs_the_lock() => Err(explain_the_need(error)),
+            Err(error) if permit.needs_the_lock() => Err(add_hint_why_lock_is_needed(error)),
             Err(error) if error.kind() == ErrorKind::Unavailable => Err(error),
             Err(_) => Ok(Locked::NotNeeded),
         }
@@ -87,9 +92,9 @@ impl<'a> Locking<'a> {
     }
 }
 
-/// If the lock failed because the disk is full or locking is unsupported, adds a hint that says
-/// what to do and why prune needs the lock.
-fn explain_the_need(error: Error) -> Error {
+/// If `error` says that the disk is full or that locking is unsupported, adds a hint that says what
+/// to do and why `prune` needs the lock. Returns any other error unchanged.
+fn add_hint_why_lock_is_needed(error: Error) -> Error {
     let way_out = match error.kind() {
         ErrorKind::Full => {
             "a lock needs 16 kB and 4 inodes, so first move some other file off this file system. Each deletion then makes room for the next lock"
@@ -123,11 +128,14 @@ async fn check_respects_our_lock(view: &View, finding: &Finding) -> Result<()> {
             format!("our lock might not keep the servers out: {} {why}", profile.path(artifact));
         Err(Error::new(ErrorKind::Unsupported, message).with_hint(hint))
     };
+    // `ForceOnly` marks a lock of a kind of server that tuslock does not know.
     if finding.ends_by(WayOut::ForceOnly) {
         return refusal(&format!("is {}", verdict.reason), "use that server's own cleanup");
     }
-    let is_a_servers = artifact.kind == Kind::Lock && !artifact.is_operators();
-    if is_a_servers && artifact.mechanism.is_some() && artifact.mechanism == profile.lock_left_out {
+    // A server that uses a lock mechanism that our settings exclude would not see our lock.
+    let is_server_lock = artifact.kind == Kind::Lock && !artifact.is_operators();
+    if is_server_lock && artifact.mechanism.is_some() && artifact.mechanism == profile.lock_left_out
+    {
         return refusal(
             "is a server's lock of a kind that the mechanism setting leaves out",
             "to take both kinds of lock, remove --mechanism and the mechanism setting in the config file",

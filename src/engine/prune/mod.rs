@@ -1,4 +1,7 @@
-//! Deleting abandoned uploads, one at a time.
+//! The prune operation, which deletes abandoned uploads one at a time.
+//!
+//! A prune renames an upload to a temporary name before it deletes the upload. An upload with such
+//! a name is "set aside". To restore its name is to "put it back".
 
 mod locking;
 mod report;
@@ -46,10 +49,12 @@ pub struct Prune {
 
 /// What to do with one upload.
 enum Decision {
+    /// Delete the upload. The permit shows that the upload passed the checks for deletion.
     Delete(PrunePermit),
     /// An earlier prune gave the upload a temporary name, and was killed before it deleted the
     /// upload. The upload must now be kept, for the given reason, so its name is restored.
     PutBack(ReasonToKeep),
+    /// Nothing needs to be done. The value is the outcome to report.
     Nothing(PruneOutcome),
 }
 
@@ -74,7 +79,8 @@ impl From<Halt> for Step {
 }
 
 impl From<Error> for Step {
-    /// An error that would repeat for every upload ends the prune.
+    /// Converts an error on one upload into a step. A full disk or an unsupported operation would
+    /// fail every upload, so it ends the prune. Any other error fails only this upload.
     fn from(error: Error) -> Self {
         match error.kind() {
             ErrorKind::Full | ErrorKind::Unsupported => Halt::Failed(error).into(),
@@ -105,14 +111,14 @@ impl Prune {
         check_can_be_seen(view).await
     }
 
-    /// Whether the operator still has to confirm that file sizes are reliable. That is needed if
-    /// the server does not record that an upload has finished, so that only the file's size shows
-    /// it.
+    /// Whether the operator still has to confirm that file sizes are reliable. Some servers do not
+    /// record that an upload has finished. For those servers we can tell a finished upload only by
+    /// the size of its file, so we need the confirmation.
     pub fn lacks_trust_in_sizes(&self, profile: &Profile) -> bool {
         !profile.can_tell_finished && !self.trusts_sizes
     }
 
-    /// Fails if the operator [has yet to confirm](Self::lacks_trust_in_sizes) that file sizes are
+    /// Fails if the operator [still has to confirm](Self::lacks_trust_in_sizes) that file sizes are
     /// reliable.
     pub fn check_trusts_sizes(&self, profile: &Profile) -> Result<()> {
         if !self.lacks_trust_in_sizes(profile) {
@@ -124,7 +130,7 @@ impl Prune {
         ))
     }
 
-    /// Reports what [`Prune::run`] would do, and writes nothing.
+    /// Reports what [`Prune::run`] would do, and calls `on` for each upload. Writes nothing.
     pub async fn plan(
         &self,
         store: &Arc<Store>,
@@ -193,7 +199,8 @@ impl Prune {
     }
 
     /// Decides what to do with each upload, passes the decision to `act`, and reports the result to
-    /// `on`.
+    /// `on`. Stops early if the prune is cancelled, reaches its deadline or `max_delete`, or cannot
+    /// continue, for example because the store is down. The report's `halt` then says why.
     async fn process_uploads(
         &self,
         view: &View,
@@ -211,9 +218,9 @@ impl Prune {
                 Some(Err(error)) => break Some(Halt::Failed(error)),
                 None => break Some(Halt::Cancelled),
             };
-            let is_capped = self.max_delete == Some(report.counted_against_cap());
+            let has_reached_max_delete = self.max_delete == Some(report.counted_against_cap());
             let step = match self.decide(view, &status).await {
-                Ok(Decision::Delete(_)) if is_capped => Halt::Capped.into(),
+                Ok(Decision::Delete(_)) if has_reached_max_delete => Halt::Capped.into(),
                 Ok(decision) => act(&status, decision).await,
                 Err(error) => PruneOutcome::Deletion(RemovalOutcome::Failed(error)).into(),
             };
@@ -253,21 +260,24 @@ impl Prune {
             return Err(error.clone());
         }
         let Some(upload) = &status.upload else { return gone };
-        let unless_locked = if status.lock.is_some() { Err(ReasonToKeep::Locked) } else { Ok(()) };
-        // For most uploads, the data from the listing is enough to decide to keep them. But the
-        // listing has no details of an upload that an earlier prune left under a temporary name.
+        let lock_check = if status.lock.is_some() { Err(ReasonToKeep::Locked) } else { Ok(()) };
+        // For most uploads, the data from the listing already shows that we must keep them. But the
+        // listing has no details of an upload that is set aside (left under a temporary name by an
+        // earlier prune), so we always read such an upload.
         if !upload.is_set_aside()
-            && let Err(reason) = self.rule.check(upload, status.seen_at).and(unless_locked)
+            && let Err(reason) = self.rule.check(upload, status.seen_at).and(lock_check)
         {
             return keep(reason);
         }
 
         let Some(evidence) = view.read_for_prune(&status.id).await? else { return gone };
-        // On a shared mount, the lock may belong to a prune that is still running on another host.
-        // That prune renames the upload before it deletes it, and we must not undo the rename.
-        let may_put_back = status.lock.is_none() || evidence.is_open.is_some();
+        // On a shared mount, we cannot tell whether a process has the upload open. A lock there may
+        // belong to a prune that is still running on another host. That prune renames the upload
+        // before it deletes it, and we must not undo the rename.
+        let can_tell_if_open = evidence.is_open.is_some();
+        let may_put_back = status.lock.is_none() || can_tell_if_open;
         let permit = self.rule.permit(&status.id, evidence, view.clock().earliest());
-        match unless_locked.and(permit) {
+        match lock_check.and(permit) {
             Ok(permit) => Ok(Decision::Delete(permit)),
             Err(reason) if upload.is_set_aside() && may_put_back => Ok(Decision::PutBack(reason)),
             Err(reason) => keep(reason),
@@ -275,7 +285,8 @@ impl Prune {
     }
 }
 
-/// Deletes one upload, with a journal entry before and after, and then releases `hold`.
+/// Deletes one upload, with a journal entry before and after. `hold` is our lock on the upload, or
+/// `None` if the deletion does not need one. The lock is released at the end.
 async fn delete(
     store: &Store,
     hold: Option<Hold>,
@@ -284,7 +295,8 @@ async fn delete(
     permit: PrunePermit,
 ) -> Step {
     let deletion = async {
-        // Writing the journal may have taken so long that we have lost the lock.
+        // Check the lock first: writing the journal may have taken so long that we have lost it. In
+        // that case we delete nothing, and report the upload as changed.
         vec![match hold.as_ref().map(Hold::check) {
             None => store.delete_upload(&permit).await,
             Some(Ok(())) => store.delete_upload(&permit.with_the_lock()).await,

@@ -1,4 +1,4 @@
-//! What a prune has done.
+//! The results of a prune, the operation that deletes abandoned uploads.
 
 use std::collections::BTreeMap;
 
@@ -14,7 +14,8 @@ pub enum PruneOutcome {
     /// An earlier prune gave the upload a temporary name, and was killed before it deleted the
     /// upload. The name has been restored, and the upload is kept for the given reason.
     PutBack(ReasonToKeep),
-    /// The outcome of deleting the upload. The values mean the same as in a sweep.
+    /// The prune tried or planned to delete the upload, or could not read or find it. The value
+    /// says what happened.
     Deletion(RemovalOutcome),
 }
 
@@ -36,7 +37,7 @@ pub struct PruneReport {
     pub examined: u64,
     /// The uploads that were deleted.
     pub removed: UploadTotal,
-    /// The uploads that a real run would delete. Only a plan sets this total.
+    /// The uploads that a real run would delete. Only a dry run sets this total.
     pub planned: UploadTotal,
     /// How many uploads were kept, for each reason.
     pub kept: BTreeMap<ReasonToKeep, u64>,
@@ -49,8 +50,8 @@ pub struct PruneReport {
     pub gone: u64,
     /// How many uploads could not be read or deleted.
     pub failed: u64,
-    /// The failed deletions that the store never answered. The store may have carried them out
-    /// anyway.
+    /// How many of the `failed` uploads failed because the store did not answer. The store may have
+    /// deleted them anyway.
     pub unanswered: u64,
     /// The error of the first upload that failed.
     pub first_failure: Option<Error>,
@@ -64,13 +65,15 @@ impl PruneReport {
         Self { halt: Some(Halt::Failed(error)), ..Self::default() }
     }
 
-    /// How much of the cap on deletions has been used.
+    /// Returns how many deletions count towards the maximum number of deletions (the cap).
+    /// Deletions that the store did not answer are included, because they may have happened.
     pub(super) fn counted_against_cap(&self) -> u64 {
         self.removed.count + self.planned.count + self.unanswered
     }
 
-    /// Completes the report of a run that covered only the uploads that `plan` would change. Adds
-    /// the plan's results for all the other uploads.
+    /// Adds to this report the uploads that the dry run `plan` left unchanged. Use this method
+    /// after a real run that handled only the uploads that `plan` would change, so that the report
+    /// covers all the uploads.
     pub(crate) fn add_what_was_left_by(&mut self, plan: Self) {
         self.examined += plan.examined - plan.planned.count - plan.put_back;
         for (why, count) in plan.kept {

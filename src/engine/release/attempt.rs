@@ -1,5 +1,8 @@
 //! Releases one upload: writes the stop signal, waits, and decides what to do if the holder keeps
 //! the lock.
+//!
+//! A stop signal is an entry in the store that asks the holder to release the lock. The "targets"
+//! are the locks that we want to release. An upload "moves" when it receives bytes.
 
 use std::time::Duration;
 
@@ -26,9 +29,9 @@ enum Signal {
     Consumed,
 }
 
-/// The current state of the plan's targets.
+/// The current state of the locks that we want to release.
 pub(super) enum Targets {
-    /// The targets that still block the upload, as we have just read them.
+    /// The locks that we want to release and that still block the upload, in their latest state.
     Remaining(Vec<Finding>),
     /// The release is over, with this outcome.
     Settled(ReleaseOutcome),
@@ -42,23 +45,26 @@ pub(super) struct Attempt<'a, F> {
     pub plan: ReleasePlan,
     pub on: F,
     /// If bytes arrive, the attempt stops with this outcome. `None` if it continues anyway.
-    if_it_moves: Option<ReleaseOutcome>,
+    outcome_if_active: Option<ReleaseOutcome>,
+    /// Whether each read of the locks also checks if the upload has received bytes.
     watches_progress: bool,
+    /// Whether we have already tried to write a stop signal.
     has_asked: bool,
     signal: Signal,
 }
 
 impl<'a, F: FnMut(ReleaseStep)> Attempt<'a, F> {
+    /// Creates the attempt that runs `plan`. Nothing is read or written yet.
     pub fn new(release: &'a Release, store: &'a Store, plan: ReleasePlan, on: F) -> Self {
-        let if_it_moves = release.outcome_if_it_moves(&plan);
+        let outcome_if_active = release.outcome_if_it_moves(&plan);
         Self {
             release,
             store,
             policy: store.profile().policy(),
             plan,
             on,
-            watches_progress: if_it_moves.is_some() || release.force || release.disconnect,
-            if_it_moves,
+            watches_progress: outcome_if_active.is_some() || release.force || release.disconnect,
+            outcome_if_active,
             has_asked: false,
             signal: Signal::Absent,
         }
@@ -89,7 +95,8 @@ impl<'a, F: FnMut(ReleaseStep)> Attempt<'a, F> {
     }
 
     /// Reads the upload again, because the plan may have become outdated while the operator was
-    /// confirming it. Then asks the holder to stop, if `asks` is true and we have not asked before.
+    /// confirming it. Then, if `asks` is true and we have not asked before, asks the holder to stop
+    /// and waits for it. Returns the locks that remain, or the outcome if the release is over.
     pub async fn begin(&mut self, asks: bool) -> Result<Targets> {
         if self.is_cancelled() {
             return Ok(Targets::Settled(ReleaseOutcome::Cancelled));
@@ -120,9 +127,12 @@ impl<'a, F: FnMut(ReleaseStep)> Attempt<'a, F> {
         Ok(ReleaseOutcome::TimedOut { is_consumed: self.signal == Signal::Consumed })
     }
 
-    /// Writes the stop signal, and waits for the holder to release the lock.
+    /// Writes the stop signal, and waits for the holder to release the lock. If [`Release::wait`]
+    /// is `None`, reads the locks only once and does not wait.
     async fn ask(&mut self) -> Result<Targets> {
         self.has_asked = true;
+        // Record the signal before we write it, because a write that fails may still have reached
+        // the store.
         self.signal = Signal::Written;
         self.store.request_stop(&self.plan.id).await?;
         let Some(wait) = self.release.wait else {
@@ -135,7 +145,7 @@ impl<'a, F: FnMut(ReleaseStep)> Attempt<'a, F> {
         let deadline = Instant::now() + wait;
         match self.wait(deadline).await? {
             Targets::Settled(outcome) if outcome.has_begun_to_move() => {
-                self.back_off(outcome, deadline).await.map(Targets::Settled)
+                self.withdraw_from_active_upload(outcome, deadline).await.map(Targets::Settled)
             }
             targets => Ok(targets),
         }
@@ -143,17 +153,17 @@ impl<'a, F: FnMut(ReleaseStep)> Attempt<'a, F> {
 
     /// Removes our stop signal from an upload that has started to receive bytes again.
     ///
-    /// The holder may already have seen the signal. In that case the bytes were only its last write
-    /// before it stops. So we wait a little, and return `outcome` only if the holder keeps the
-    /// lock.
-    async fn back_off(
+    /// The holder may already have seen the signal, and the new bytes may be only its last write
+    /// before it stops. So we wait for [`TIME_TO_OBEY`], and return `outcome` only if the holder
+    /// keeps the lock. If the holder has removed the signal itself, we wait until `deadline`
+    /// instead, and report a timeout if the holder keeps the lock.
+    async fn withdraw_from_active_upload(
         &mut self,
         outcome: ReleaseOutcome,
         deadline: Instant,
     ) -> Result<ReleaseOutcome> {
         self.stop_watching_progress();
-        // The holder may have seen and removed the signal after we last checked it and before the
-        // bytes arrived, so check again.
+        // Read again, because the holder may have seen and removed the signal since our last read.
         if let Targets::Settled(settled) = self.inspect().await? {
             return Ok(settled);
         }
@@ -182,8 +192,9 @@ impl<'a, F: FnMut(ReleaseStep)> Attempt<'a, F> {
         self.release.cancel.is_cancelled()
     }
 
-    /// Whether another request may have taken the lock since somebody removed our stop signal. On
-    /// some stores such a change of holder cannot be seen.
+    /// Whether we no longer know who holds the lock. After somebody has removed our stop signal,
+    /// the holder may have released the lock and another request may have taken it. On some stores
+    /// we cannot see such a change of holder.
     pub fn has_lost_track(&self) -> bool {
         self.signal == Signal::Consumed && self.store.profile().has_silent_handover
     }
@@ -212,9 +223,10 @@ impl<'a, F: FnMut(ReleaseStep)> Attempt<'a, F> {
         self.release.cancel.run_until_cancelled(pause).await;
     }
 
-    /// Whether `fresh`, which was just read, is one of the plan's targets. Two uncertain cases also
-    /// count as targets: an entry with a target's name that cannot be read or is being replaced,
-    /// and a process that keeps writing after its lock is gone.
+    /// Whether `fresh`, which was just read, is one of the locks that we want to release. Two
+    /// uncertain cases also count. The first is an entry that has the name of such a lock, but
+    /// cannot be read or is being replaced. The second is a process that keeps writing after its
+    /// lock is gone.
     fn is_target(&self, fresh: &Finding) -> bool {
         let is_the_same = |target: &Finding| {
             let is_being_replaced = fresh.verdict.blocks && !fresh.verdict.has_holder;
@@ -225,11 +237,12 @@ impl<'a, F: FnMut(ReleaseStep)> Attempt<'a, F> {
         fresh.artifact.is_writer_without_lock() || self.plan.targets.iter().any(is_the_same)
     }
 
-    /// Reads the upload again, and notes whether somebody has removed our stop signal. Returns the
-    /// targets that still block the upload, or the outcome if the release is over.
+    /// Reads the upload's locks again, and records whether somebody has removed our stop signal.
+    /// Returns the locks that we want to release and that still block the upload, or the outcome if
+    /// the release is over.
     pub async fn inspect(&mut self) -> Result<Targets> {
         let findings = inspect(self.store, &self.plan.id, &self.policy).await?;
-        let lists_a_signal = findings.iter().any(|finding| finding.artifact.kind == Kind::Stop);
+        let is_signal_listed = findings.iter().any(|finding| finding.artifact.kind == Kind::Stop);
         let (targets, others): (Vec<_>, Vec<_>) =
             findings.into_iter().partition(|finding| self.is_target(finding));
         let (remaining, harmless): (Vec<_>, Vec<_>) =
@@ -238,7 +251,7 @@ impl<'a, F: FnMut(ReleaseStep)> Attempt<'a, F> {
         // Some stores do not list stop signals. So we look ours up directly before we conclude that
         // it is gone.
         if self.signal == Signal::Written
-            && !lists_a_signal
+            && !is_signal_listed
             && !self.store.is_stop_requested(&self.plan.id).await?
         {
             self.signal = Signal::Consumed;
@@ -247,7 +260,7 @@ impl<'a, F: FnMut(ReleaseStep)> Attempt<'a, F> {
             }
         }
         if !remaining.is_empty() {
-            return self.unless_it_moves(remaining).await;
+            return self.stop_if_active(remaining).await;
         }
         let has_expired = harmless.iter().any(|target| target.artifact.expires_at().is_some());
         let released = match others.iter().find(|other| other.verdict.has_holder) {
@@ -258,10 +271,10 @@ impl<'a, F: FnMut(ReleaseStep)> Attempt<'a, F> {
         Ok(Targets::Settled(released))
     }
 
-    /// Returns the `remaining` targets, or an outcome if the upload has become active and the
-    /// release must stop. Every step begins with this check, so activity is noticed before we take
-    /// the next step.
-    async fn unless_it_moves(&mut self, remaining: Vec<Finding>) -> Result<Targets> {
+    /// Checks whether the upload has become active again. If it has, and the release must therefore
+    /// stop, returns the outcome. Otherwise returns the locks in `remaining`. Every step of a
+    /// release begins with this check, so we notice activity before we take the step.
+    async fn stop_if_active(&mut self, remaining: Vec<Finding>) -> Result<Targets> {
         let Some(progress) = self.plan.progress.as_mut().filter(|_| self.watches_progress) else {
             return Ok(Targets::Remaining(remaining));
         };
@@ -269,7 +282,7 @@ impl<'a, F: FnMut(ReleaseStep)> Attempt<'a, F> {
         let is_no_longer_stalled = |limit| !has_stalled(&remaining, upload.as_ref(), limit);
         let is_active =
             self.has_moved() || self.release.stalled_for.is_some_and(is_no_longer_stalled);
-        Ok(match &self.if_it_moves {
+        Ok(match &self.outcome_if_active {
             Some(outcome) if is_active => Targets::Settled(outcome.clone()),
             _ => Targets::Remaining(remaining),
         })

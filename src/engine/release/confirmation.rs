@@ -4,8 +4,10 @@ use super::{Release, ReleaseOutcome, ReleasePlan};
 use crate::engine::{Confirmation, Harm};
 
 impl Release {
-    /// Returns the harm that the operator must agree to before `plan` runs. `None` if the plan
-    /// needs no confirmation.
+    /// Returns the harm that running `plan` could do, which the operator must agree to first. If
+    /// there are several, an interrupted request comes first, then a disconnect, then a forced
+    /// removal. Returns `None` if the plan does no harm, or if it already has an outcome and so
+    /// will not run.
     pub fn harm_of(&self, plan: &ReleasePlan) -> Option<Harm> {
         let interruption = plan.activity.map(Harm::Interruption);
         let harm = interruption.or(self.disconnect.then_some(Harm::Disconnect));
@@ -23,8 +25,8 @@ impl Release {
         }
     }
 
-    /// Returns the outcome with which the release of `plan` stops if bytes arrive. `None` if the
-    /// release continues anyway.
+    /// Decides what happens if the upload receives bytes while `plan` runs. Returns `Some(outcome)`
+    /// if the release must then stop with that outcome, and `None` if the release continues.
     pub(super) fn outcome_if_it_moves(&self, plan: &ReleasePlan) -> Option<ReleaseOutcome> {
         if self.stalled_for.is_some() {
             return Some(ReleaseOutcome::NotStalled);
@@ -32,6 +34,7 @@ impl Release {
         // A disconnect is meant for a silent client. So it stops if bytes arrive, even if the
         // operator agreed in advance.
         let is_agreed = self.confirmation == Confirmation::InAdvance && !self.disconnect;
+        // If the upload was already active in the plan, the operator has agreed to interrupt it.
         (plan.activity.is_none() && !is_agreed).then_some(ReleaseOutcome::BeganToMove)
     }
 }

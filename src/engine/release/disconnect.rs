@@ -1,8 +1,9 @@
-//! Ends the connections of clients that have gone silent.
+//! Ends the connections of clients that have stopped sending data. An "attempt" is the running
+//! release of one upload.
 //!
-//! All uploads of one server process are handled together. The reason is that often we can tell
-//! that the connections belong to these uploads only by comparing the number of connections with
-//! the number of uploads.
+//! All uploads of one server process are handled together. Often we cannot tell which connection
+//! belongs to which upload. But if there are as many connections as uploads, we can still tell that
+//! these connections belong to these uploads.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -22,8 +23,8 @@ use crate::sys::host::{Disconnection, EndedConnection, Host, SharedObserver};
 /// another client's request ends.
 const TIME_TO_RETRY: Duration = Duration::from_secs(3);
 const PAUSE_BETWEEN_CHECKS: Duration = Duration::from_millis(250);
-/// The minimum number of checks, even after the time limit. A connection is ended only after two
-/// checks, and slow checks could use up the time before that.
+/// We check the connections at least this many times, even if the time limit has passed. We end a
+/// connection only after two checks, and slow checks could use up the time before that.
 const MIN_CHECKS: u32 = 3;
 /// How long we wait for the server to release the lock after the disconnect. The server first saves
 /// the upload's offset.
@@ -46,10 +47,11 @@ pub(super) type Staged<'a, F> = (Attempt<'a, F>, Result<Stage>);
 
 impl<F: FnMut(ReleaseStep)> Attempt<'_, F> {
     /// The first phase of a disconnect: asks the holder to stop, if a stop signal does no harm on
-    /// this server. Returns `None` if the next step is to end the connection.
+    /// this server. Returns `None` if the next step is to end the connection. Otherwise returns the
+    /// stage that says why we do not end it.
     ///
-    /// Our stop signal is removed before that step. The client may resume at once, and some servers
-    /// would apply the old signal to the new request.
+    /// We remove our stop signal before we end the connection. The client may resume at once, and
+    /// some servers would apply the old signal to the new request.
     pub async fn before_disconnect(&mut self) -> Result<Option<Stage>> {
         let asks = self.release.asks_first(&self.plan, self.store.profile());
         if let Targets::Settled(outcome) = self.begin(asks).await? {
@@ -67,20 +69,21 @@ impl<F: FnMut(ReleaseStep)> Attempt<'_, F> {
         })
     }
 
-    /// The last phase of a disconnect: waits for the holder to release the lock. If no connection
-    /// was ended, forces the lock where that was requested.
+    /// The last phase of a disconnect, which returns the outcome of the release. If we ended the
+    /// connection, waits for the holder to release the lock. If we did not, removes the lock by
+    /// force, but only if the operator requested that.
     pub async fn after_disconnect(&mut self, stage: Stage) -> Result<ReleaseOutcome> {
         match stage {
             Stage::Over(outcome) => Ok(outcome),
             Stage::Ended(connection) => Ok(self.wait_for_the_holder(connection).await),
             Stage::NoRequest => self.ask_then_force().await,
-            Stage::Hindered(hindrance) if !self.release.may_force(&self.plan) => {
-                Ok(ReleaseOutcome::NotDisconnected(hindrance))
+            Stage::Hindered(reason) if !self.release.may_force(&self.plan) => {
+                Ok(ReleaseOutcome::NotDisconnected(reason))
             }
-            Stage::Hindered(hindrance) => Ok(match self.ask_then_force().await? {
-                // Only a disconnect can stop a writer, so tell the operator why the disconnect
-                // failed.
-                ReleaseOutcome::NotForced(_) => ReleaseOutcome::NotDisconnected(hindrance),
+            Stage::Hindered(reason) => Ok(match self.ask_then_force().await? {
+                // The lock was not removed because the upload is being written. Only a disconnect
+                // can stop the writer, so tell the operator why the disconnect failed.
+                ReleaseOutcome::NotForced(_) => ReleaseOutcome::NotDisconnected(reason),
                 outcome => outcome,
             }),
         }
@@ -97,7 +100,8 @@ impl<F: FnMut(ReleaseStep)> Attempt<'_, F> {
         ReleaseOutcome::Disconnected { connection, has_left }
     }
 
-    /// Reads the upload again. Returns `None` if its connection is still to be ended.
+    /// Reads the upload again. Returns `None` if we should still end its connection. Otherwise
+    /// returns the stage at which this attempt stops.
     async fn recheck(&mut self) -> Result<Option<Stage>> {
         Ok(match self.inspect().await? {
             Targets::Settled(outcome) => Some(Stage::Over(outcome)),
@@ -150,16 +154,19 @@ struct ServerProcess<'a, 'b, F> {
 
 impl<F: FnMut(ReleaseStep)> ServerProcess<'_, '_, F> {
     /// Tries repeatedly to end the connection of each waiting upload, until every attempt has been
-    /// sent to `done`. The time limit allows for the connections to become silent for long enough,
-    /// plus [`TIME_TO_RETRY`].
+    /// sent to `done`.
+    ///
+    /// We may end a connection only after it has received nothing for [`STALL`]. So we keep trying
+    /// until all the connections can have been silent for that long, and then for [`TIME_TO_RETRY`]
+    /// more.
     async fn disconnect(mut self) {
         let shortest_stall = self.waiting.iter().map(|attempt| attempt.plan.idle).min();
-        let until_silent = STALL.saturating_sub(shortest_stall.flatten().unwrap_or_default());
-        let deadline = Instant::now() + until_silent + TIME_TO_RETRY;
+        let time_until_silent = STALL.saturating_sub(shortest_stall.flatten().unwrap_or_default());
+        let deadline = Instant::now() + time_until_silent + TIME_TO_RETRY;
         for check_number in 1.. {
             let is_last_try = check_number >= MIN_CHECKS && Instant::now() >= deadline;
             let stages = join_all(self.waiting.iter_mut().map(Attempt::recheck)).await;
-            self.advance(stages);
+            self.send_finished_attempts(stages);
             if self.waiting.is_empty() {
                 return;
             }
@@ -172,7 +179,7 @@ impl<F: FnMut(ReleaseStep)> ServerProcess<'_, '_, F> {
                 };
                 stage_after(result.unwrap_or(Disconnection::Left(Match::None)), is_last_try)
             };
-            self.advance(self.waiting.iter().map(stage_of).collect());
+            self.send_finished_attempts(self.waiting.iter().map(stage_of).collect());
             if self.waiting.is_empty() {
                 return;
             }
@@ -182,7 +189,7 @@ impl<F: FnMut(ReleaseStep)> ServerProcess<'_, '_, F> {
 
     /// Sends to `done` each waiting attempt whose entry in `stages` is a stage or an error. The
     /// other attempts keep waiting. `stages` has one entry for each waiting attempt, in order.
-    fn advance(&mut self, stages: Vec<Result<Option<Stage>>>) {
+    fn send_finished_attempts(&mut self, stages: Vec<Result<Option<Stage>>>) {
         for (attempt, stage) in std::mem::take(&mut self.waiting).into_iter().zip(stages) {
             match stage.transpose() {
                 Some(stage) => _ = self.done.unbounded_send((attempt, stage)),
@@ -202,7 +209,8 @@ impl<F: FnMut(ReleaseStep)> ServerProcess<'_, '_, F> {
     }
 }
 
-/// Converts the result of a disconnect into a stage. Returns `None` if we should try again.
+/// Converts the result of one try to end a connection into a stage. Returns `None` if we left the
+/// connection open and should try again. If `is_last_try` is true, never returns `None`.
 fn stage_after(result: Disconnection, is_last_try: bool) -> Result<Option<Stage>> {
     match result {
         Disconnection::Ended(connection) => Ok(Some(Stage::Ended(connection))),

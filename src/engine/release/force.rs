@@ -15,7 +15,8 @@ use crate::store::{Error, ErrorKind, Removal, Result};
 const SHORTEST_RENEWAL: Duration = Duration::from_secs(1);
 
 impl Finding {
-    /// Whether the artifact is a lock that a forced release can remove, and not an operator's hold.
+    /// Whether the artifact is a server's lock that we can remove by force. False for a lock that
+    /// an operator took (a hold).
     pub(super) fn is_a_servers_removable_lock(&self) -> bool {
         let can_be_removed = self.ends_by(WayOut::AskOrForce) || self.ends_by(WayOut::ForceOnly);
         can_be_removed && !self.artifact.is_operators()
@@ -23,8 +24,8 @@ impl Finding {
 }
 
 impl<F: FnMut(ReleaseStep)> Attempt<'_, F> {
-    /// Removes `targets` by force. Refuses if a target can only be released by its holder, or if
-    /// the upload is still being written.
+    /// Removes the locks in `targets` by force. Refuses if one of them can only be released by its
+    /// holder, or if the upload is still being written.
     pub async fn force(&mut self, mut targets: Vec<Finding>) -> Result<ReleaseOutcome> {
         if let Some(lock) = targets.iter().find(|target| target.ends_by(WayOut::AskOnly)) {
             let lock = &lock.artifact;
@@ -33,6 +34,7 @@ impl<F: FnMut(ReleaseStep)> Attempt<'_, F> {
             }
             return Ok(ReleaseOutcome::Unforceable(lock.pid()));
         }
+        // A foreign entry has the name of a lock, but no server wrote it, so it has no holder.
         let is_only_foreign = targets.iter().all(|target| target.ends_by(WayOut::Remove));
         // The holder may renew the lock or take the mutex between our read and our removal, so we
         // retry until this deadline.
@@ -82,30 +84,31 @@ impl<F: FnMut(ReleaseStep)> Attempt<'_, F> {
         Ok((writer.is_some() || self.has_moved()).then_some(ReleaseOutcome::NotForced(writer)))
     }
 
-    /// Removes the targets that can be forced. Returns false if one of them was not removed, or if
-    /// a target could not be read.
+    /// Removes each lock in `targets` that can be removed by force. Returns false if one of these
+    /// locks was not removed, or if one of `targets` could not be read.
     async fn remove_all(&self, targets: Vec<Finding>) -> Result<bool> {
-        let mut is_clear = true;
+        let mut all_removed = true;
         for target in targets {
             match target.verdict.way_out {
                 Some(
                     WayOut::AskOrForce | WayOut::EndTheHold | WayOut::Remove | WayOut::ForceOnly,
                 ) => {
                     let permit = Permit::forced(target.artifact, target.verdict);
-                    is_clear &= self.store.remove(&permit).await? == Removal::Removed;
+                    all_removed &= self.store.remove(&permit).await? == Removal::Removed;
                 }
-                Some(WayOut::Unknown) => is_clear = false,
+                Some(WayOut::Unknown) => all_removed = false,
                 Some(WayOut::AskOnly | WayOut::WithItsHold) | None => {}
             }
         }
-        Ok(is_clear)
+        Ok(all_removed)
     }
 
-    /// Checks what the holder does after we removed its lock.
+    /// Checks what the holder does after we removed its lock. Returns `Forced` if the holder has
+    /// stopped, and otherwise an outcome that says what the holder did.
     ///
-    /// A live holder notices the removal only at its next renewal. Some holders then write their
-    /// lock again, and some continue to write the upload. An operator's hold releases its other
-    /// locks only at that point.
+    /// A live holder notices the removal only when it next renews the lock. Some holders then write
+    /// their lock again, and some continue to write the upload. If the holder is an operator's
+    /// process, it releases its other locks only at that renewal.
     pub async fn confirm_force(&mut self) -> Result<ReleaseOutcome> {
         self.stop_watching_progress();
         self.watch_the_holder().await.map_err(|error| {
@@ -126,7 +129,9 @@ impl<F: FnMut(ReleaseStep)> Attempt<'_, F> {
         if self.store.profile().holder_can_return {
             return self.watch_for_a_return().await;
         }
-        if self.store.profile().host.is_none() || matches!(self.still_writing().await, Ok(None)) {
+        if self.store.profile().host.is_none()
+            || matches!(self.find_writer_without_lock().await, Ok(None))
+        {
             return Ok(ReleaseOutcome::Forced);
         }
         self.wait_for_the_writer_to_end().await
@@ -137,10 +142,10 @@ impl<F: FnMut(ReleaseStep)> Attempt<'_, F> {
     async fn watch_for_a_return(&mut self) -> Result<ReleaseOutcome> {
         let deadline = self.start_watching();
         loop {
-            let is_over = self.pause_until_over(deadline).await;
+            let is_last_read = self.pause_before_next_read(deadline).await;
             match self.inspect().await {
                 Ok(Targets::Remaining(_)) => return Ok(ReleaseOutcome::Returned),
-                last if is_over => return last.map(|_| ReleaseOutcome::Forced),
+                last if is_last_read => return last.map(|_| ReleaseOutcome::Forced),
                 _ => {}
             }
         }
@@ -151,10 +156,10 @@ impl<F: FnMut(ReleaseStep)> Attempt<'_, F> {
     async fn wait_for_the_hold_to_end(&mut self) -> Result<ReleaseOutcome> {
         let deadline = self.start_watching() + self.policy.margin;
         loop {
-            let is_over = self.pause_until_over(deadline).await;
+            let is_last_read = self.pause_before_next_read(deadline).await;
             match self.inspect().await {
                 Ok(Targets::Settled(_)) => return Ok(ReleaseOutcome::Forced),
-                last if is_over => return last.map(|_| ReleaseOutcome::Unforceable(None)),
+                last if is_last_read => return last.map(|_| ReleaseOutcome::Unforceable(None)),
                 _ => {}
             }
         }
@@ -165,27 +170,28 @@ impl<F: FnMut(ReleaseStep)> Attempt<'_, F> {
     async fn wait_for_the_writer_to_end(&mut self) -> Result<ReleaseOutcome> {
         let deadline = self.start_watching();
         loop {
-            let is_over = self.pause_until_over(deadline).await;
-            match self.still_writing().await {
+            let is_last_read = self.pause_before_next_read(deadline).await;
+            match self.find_writer_without_lock().await {
                 Ok(None) => return Ok(ReleaseOutcome::Forced),
-                Ok(Some(outcome)) if is_over => return Ok(outcome),
-                Err(error) if is_over => return Err(error),
+                Ok(Some(outcome)) if is_last_read => return Ok(outcome),
+                Err(error) if is_last_read => return Err(error),
                 _ => {}
             }
         }
     }
 
-    /// Returns an outcome if a process is writing the upload without a lock. Such a writer can
-    /// exist because a request may have opened the data file after our last check for a writer and
-    /// before the removal.
-    async fn still_writing(&self) -> Result<Option<ReleaseOutcome>> {
+    /// Returns `StillWriting` if a process is writing the upload without a lock, and `None`
+    /// otherwise. This can happen if a request opened the data file between our last check for a
+    /// writer and our removal of the lock.
+    async fn find_writer_without_lock(&self) -> Result<Option<ReleaseOutcome>> {
         let findings = inspect(self.store, &self.plan.id, &self.policy).await?;
         let found = findings.into_iter().find(|finding| finding.artifact.is_writer_without_lock());
         Ok(found.map(|found| ReleaseOutcome::StillWriting(found.artifact.process.map(|it| *it))))
     }
 
-    /// Pauses between two reads. Returns true if the next read is the last one.
-    async fn pause_until_over(&self, deadline: Instant) -> bool {
+    /// Pauses between two reads. Returns true if the next read must be the last one, because
+    /// `deadline` has passed or the release was cancelled.
+    async fn pause_before_next_read(&self, deadline: Instant) -> bool {
         self.pause(deadline).await;
         Instant::now() >= deadline || self.is_cancelled()
     }
@@ -193,9 +199,11 @@ impl<F: FnMut(ReleaseStep)> Attempt<'_, F> {
     /// Reports the `Watching` step, and returns the time by which a live holder must have renewed
     /// its lease.
     fn start_watching(&mut self) -> Instant {
-        let usual = self.store.profile().timing.lease;
+        let default_lease = self.store.profile().timing.lease;
         let recorded = self.plan.targets.iter().find_map(|target| target.artifact.lease_length());
-        let lease = recorded.unwrap_or(usual).min(usual * 4);
+        // Use the lease length that the lock records, but limit it so that we never watch for very
+        // long. A holder renews its lease after a third of that length.
+        let lease = recorded.unwrap_or(default_lease).min(default_lease * 4);
         let period = (lease / 3).max(SHORTEST_RENEWAL) + self.policy.margin;
         (self.on)(ReleaseStep::Watching(period));
         Instant::now() + period

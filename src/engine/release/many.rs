@@ -14,11 +14,12 @@ use crate::error::{Error, ErrorKind};
 use crate::lock::UploadId;
 use crate::store::{Result, Store};
 
-/// At most this many uploads are signalled at once. The limit follows from two needs: we must read
-/// each upload more often than its next holder checks for a stop signal, and the store should get
-/// at most 500 reads per second.
-const AT_ONCE: usize = 250;
-/// The poll interval is at least this long per active upload, which gives 500 reads per second.
+/// At most this many uploads have our stop signal (a request to release the lock) at the same time.
+/// The limit has two reasons. We must read each upload often, so that we remove the signal before
+/// the upload's next holder sees it. And the store should get at most 500 reads per second.
+const MAX_AT_ONCE: usize = 250;
+/// The pause between two reads of one upload is at least this time multiplied by the number of
+/// uploads that we release at once. So the store gets at most 500 reads per second.
 const POLL_PER_UPLOAD: Duration = Duration::from_millis(2);
 
 /// A progress update about one of the uploads of [`Release::run_all`].
@@ -64,11 +65,11 @@ impl Release {
                 None => active.push(plan),
             }
         }
-        let poll = self.poll.max(POLL_PER_UPLOAD * active.len().min(AT_ONCE) as u32);
+        let poll = self.poll.max(POLL_PER_UPLOAD * active.len().min(MAX_AT_ONCE) as u32);
         let run = Arc::new(Run {
             release: Self { poll, wait: self.wait_on(store.profile()), ..self.clone() },
             store: store.clone(),
-            slots: Semaphore::new(AT_ONCE),
+            slots: Semaphore::new(MAX_AT_ONCE),
             updates: sender,
         });
         if self.disconnect {
@@ -96,12 +97,13 @@ impl Run {
     /// Creates the attempt that runs `plan`. The attempt sends each of its steps to `updates`.
     fn attempt(&self, plan: ReleasePlan) -> Attempt<'_, impl FnMut(ReleaseStep) + use<>> {
         let (id, updates) = (plan.id.clone(), self.updates.clone());
-        let tell = move |step| _ = updates.send(ReleaseUpdate::Step(id.clone(), step));
-        Attempt::new(&self.release, &self.store, plan, tell)
+        let send_step = move |step| _ = updates.send(ReleaseUpdate::Step(id.clone(), step));
+        Attempt::new(&self.release, &self.store, plan, send_step)
     }
 
-    /// Releases one upload without a disconnect, and sends the outcome to `updates`. The holder is
-    /// asked to stop, and its lock is forced only if the operator requested that.
+    /// Releases one upload without ending its connection, and sends the outcome to `updates`. Asks
+    /// the holder to stop. If the holder keeps the lock, removes the lock by force, but only if the
+    /// operator requested that.
     async fn ask_then_force(&self, plan: ReleasePlan) {
         let _slot = self.slots.acquire().await;
         let mut attempt = self.attempt(plan);
@@ -121,13 +123,14 @@ impl Run {
             let waiting = asked.await.into_iter().flatten().collect();
             disconnect_all(&self.release, &self.store, waiting, done).await;
         };
-        let conclude = staged.for_each_concurrent(None, |staged| self.after_disconnect(staged));
+        let finish_each = staged.for_each_concurrent(None, |staged| self.after_disconnect(staged));
         // Without the box the compiler cannot prove that this future is `Send`.
-        futures::join!(ask_and_disconnect, conclude.boxed());
+        futures::join!(ask_and_disconnect, finish_each.boxed());
     }
 
     /// Runs the first phase of a disconnect, which may ask the holder to stop. Returns the attempt
-    /// if its connection is to be ended, and otherwise sends the attempt to `done`.
+    /// if we should end its connection next. Otherwise sends the attempt to `done`, and returns
+    /// `None`.
     async fn before_disconnect<'a, F: FnMut(ReleaseStep)>(
         &self,
         mut attempt: Attempt<'a, F>,

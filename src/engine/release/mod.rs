@@ -1,5 +1,8 @@
-//! Releases an upload's lock: asks the holder to stop, waits until it has, and removes the lock by
-//! force if the operator asks for that.
+//! Releases an upload's lock: asks the holder to stop, waits until the holder has released the
+//! lock, and removes the lock by force if the operator asks for that.
+//!
+//! We ask a holder to stop by writing a stop signal, an entry in the store that the holder checks
+//! for. A release first makes a plan. The plan's "targets" are the locks that it will release.
 
 mod attempt;
 mod confirmation;
@@ -104,9 +107,9 @@ pub struct ReleasePlan {
     pub(crate) process: Option<Process>,
     /// Whether a process that we have no permission to see may hold the lock.
     pub(crate) may_miss_the_process: bool,
-    /// What a release would interrupt.
+    /// The work of the holder that a release would interrupt. `None` if we see no sign of work.
     pub(crate) activity: Option<Activity>,
-    /// How long the holder has received no bytes. `None` if the store does not show that.
+    /// The time since the holder last received bytes. `None` if the store does not show that.
     pub(crate) idle: Option<Duration>,
     /// The upload's data, if it is a file.
     data: Option<DataFile>,
@@ -131,6 +134,7 @@ pub enum ReleaseStep {
 }
 
 impl ReleasePlan {
+    /// Creates a plan to release `targets`, without any details of the upload or its holder yet.
     fn new(id: &UploadId, targets: Vec<Finding>) -> Self {
         Self {
             id: id.clone(),
@@ -156,8 +160,8 @@ impl ReleasePlan {
         Self { outcome: Some(outcome), ..self }
     }
 
-    /// If every target is a lock that we cannot test, returns the reason. We then do not know
-    /// whether there is a holder at all.
+    /// Returns why we cannot tell whether anybody holds the locks, if that is unknown for every
+    /// lock in the plan and only a holder could release them. Otherwise returns `None`.
     pub(crate) fn why_holder_is_unseen(&self) -> Option<&str> {
         let is_untested = |target: &Finding| {
             target.verdict.state == State::Unknown
@@ -172,13 +176,14 @@ impl ReleasePlan {
         self.process.as_ref().filter(|process| process.is_writing())
     }
 
-    /// Whether a forced release would keep the lock, because we can see a process writing the
-    /// upload.
+    /// Whether a forced release would refuse to remove the lock, because we can see a process
+    /// writing the upload.
     pub(crate) fn is_guarded_by_a_writer(&self) -> bool {
         self.writer().is_some() && self.targets.iter().any(Finding::is_a_servers_removable_lock)
     }
 
-    /// Adds to the plan what `upload` shows about the request that holds its lock.
+    /// Adds details from `upload` to the plan: its data file and, if a server holds the lock, what
+    /// that server is doing, how long it has been idle, and how far the upload has progressed.
     fn add_upload_details(&mut self, upload: &Upload) {
         if let Some(lock) = self.targets.iter().find(|target| target.could_stall()) {
             self.activity = self.activity(lock, upload);
@@ -226,9 +231,10 @@ impl ReleasePlan {
 }
 
 impl Release {
-    /// Returns how long the release really waits on this store. Before we force a lock or end a
-    /// connection, the holder must have had time to see our stop signal. So a shorter wait is
-    /// extended, unless it is zero.
+    /// Returns how long the release really waits on this store, or `None` if it does not wait.
+    /// Before we remove a lock by force or end a connection, the holder must have had time to see
+    /// our stop signal. So in those cases we wait for at least `profile.signal_delay`, unless the
+    /// wait is zero.
     pub fn wait_on(&self, profile: &Profile) -> Option<Duration> {
         let wait = self.wait?;
         let must_be_seen = (self.force || self.disconnect) && !wait.is_zero();
@@ -240,14 +246,14 @@ impl Release {
         self.force && !plan.has_target(WayOut::AskOnly)
     }
 
-    /// Whether the release starts with a stop signal. A disconnect skips the signal on servers
-    /// where the client would not recover from it.
+    /// Whether the release starts with a stop signal. On some servers, the client of a stalled
+    /// upload does not recover from a stop signal. A disconnect skips the signal on those servers.
     pub(crate) fn asks_first(&self, plan: &ReleasePlan, profile: &Profile) -> bool {
         plan.asks() && !(self.disconnect && profile.server.signal_cost.is_some())
     }
 
-    /// Makes the plan for one upload. The caller must already know that the store's locks are
-    /// visible.
+    /// Makes the plan for one upload. Fails if one of its locks cannot be read. This method does
+    /// not check that we can see the store's locks, so the caller must already know that.
     pub(super) async fn plan_visible(&self, view: &View, id: &UploadId) -> Result<ReleasePlan> {
         let policy = view.profile().policy();
         let mut targets = self.inspect_with_holders(view, id, &policy).await?;
@@ -268,7 +274,7 @@ impl Release {
                 target.ends_by(WayOut::WithItsHold) || is_named(&target.artifact, holder)
             });
         }
-        let plan = self.with_the_upload(view, plan).await?;
+        let plan = self.add_upload_and_process(view, plan).await?;
         let cannot_act = !plan.has_stop_signal && !self.force && !self.disconnect;
         if cannot_act && plan.outcome.is_none() {
             return Ok(plan.settle(ReleaseOutcome::NoStopSignal));
@@ -276,8 +282,10 @@ impl Release {
         Ok(plan)
     }
 
-    /// Reads the upload's artifacts, including their holders, which a plan must name. If a lease
-    /// cannot be opened safely now, waits for its next renewal and reads it then.
+    /// Reads the upload's locks and stop signals, including the holder of each lock, which a plan
+    /// must name. The store leaves a lease unread if it is not safe to open the lease at that
+    /// moment. In that case we wait for the lease's next renewal and read it then, and we fail if
+    /// the renewal does not come in time.
     async fn inspect_with_holders(
         &self,
         view: &View,
@@ -301,7 +309,8 @@ impl Release {
         }
     }
 
-    /// Returns the outcome if the locks alone decide it, without reading the upload.
+    /// Returns the outcome of the release if the locks alone decide it, for example because nobody
+    /// holds a lock. Returns `None` if planning must continue and read the upload.
     fn outcome_from_locks(&self, plan: &ReleasePlan, policy: &Policy) -> Option<ReleaseOutcome> {
         if plan.targets.is_empty() {
             return Some(ReleaseOutcome::NotHeld);
@@ -327,8 +336,14 @@ impl Release {
         plan.has_target(WayOut::ForceOnly).then_some(ReleaseOutcome::NotUnderstood)
     }
 
-    /// Reads the upload and finds the process that holds it, and adds both to the plan.
-    async fn with_the_upload(&self, view: &View, mut plan: ReleasePlan) -> Result<ReleasePlan> {
+    /// Reads the upload, finds the process that holds its lock, and adds both to the plan. If
+    /// `stalled_for` is set and the upload has not stalled for that long, sets the plan's outcome
+    /// to `NotStalled`.
+    async fn add_upload_and_process(
+        &self,
+        view: &View,
+        mut plan: ReleasePlan,
+    ) -> Result<ReleasePlan> {
         let upload = match view.upload(&plan.id).await {
             Err(error) if self.stalled_for.is_some() => return Err(error),
             // A release must also work without permission to read uploads.
@@ -353,8 +368,8 @@ impl Release {
     }
 }
 
-/// Whether, for every one of `locks`, the upload has received no bytes for at least `limit`.
-/// [`Finding::may_have_stalled`] has the exact rule.
+/// Whether the upload counts as stalled for each lock in `locks`. In general, that means that no
+/// bytes have arrived for at least `limit`. [`Finding::may_have_stalled`] has the exact rule.
 fn has_stalled(locks: &[Finding], upload: Option<&Upload>, limit: Duration) -> bool {
     locks.iter().all(|lock| lock.may_have_stalled(upload, limit))
 }
@@ -364,8 +379,8 @@ fn has_stalled(locks: &[Finding], upload: Option<&Upload>, limit: Duration) -> b
 fn is_named(artifact: &Artifact, named: &str) -> bool {
     let named = named.trim().to_lowercase();
     let holds = artifact.owners().iter().map(|owner| owner.hold.clone());
-    let inner_pid = artifact.recorded_pid().map(|pid| pid.to_string());
-    artifact.holder().into_iter().chain(inner_pid).chain(holds).any(|holder| {
+    let recorded_pid = artifact.recorded_pid().map(|pid| pid.to_string());
+    artifact.holder().into_iter().chain(recorded_pid).chain(holds).any(|holder| {
         let holder = holder.to_lowercase();
         let is_abbreviated = named.len() >= SHORT_HOLDER && holder.starts_with(&named);
         holder == named || is_abbreviated
