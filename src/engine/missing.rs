@@ -103,9 +103,9 @@ async fn another_servers_locks(view: &View) -> Option<BlindSpot> {
     Some(BlindSpot { why, workaround: Workaround::None })
 }
 
-/// Returns uploads whose id is similar to one of `candidate_ids`. If there are none, returns uploads
-/// whose file name is one of `candidate_ids`. The results are only suggestions for the operator, and are
-/// never acted on.
+/// Returns uploads whose id is similar to one of `candidate_ids`. If there are none, returns
+/// uploads whose file name is one of `candidate_ids`. The results are only suggestions for the
+/// operator, and are never acted on.
 pub async fn near_matches(view: &View, candidate_ids: &[UploadId]) -> Vec<UploadId> {
     let last_parts = candidate_ids.iter().filter_map(|id| id.as_str().rsplit('/').next());
     let mut wanted: Vec<_> = last_parts.map(str::to_lowercase).collect();

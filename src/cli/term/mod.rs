@@ -248,8 +248,8 @@ impl Ui {
         failure.exit
     }
 
-    /// Prints `label` and `message` on stderr. Sends the buffered result to stdout first, so that the
-    /// output stays in order.
+    /// Prints `label` and `message` on stderr. Sends the buffered result to stdout first, so that
+    /// the output stays in order.
     fn print_message(&self, label: &str, style: Style, message: &Hint) {
         let style = style.bold().for_stderr();
         let width = width_of(&Term::stderr());
