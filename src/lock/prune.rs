@@ -13,7 +13,7 @@ pub enum ReasonToKeep {
     /// The upload has not been idle for long enough, or the time of its last write is unknown.
     Recent,
     /// The server promised to keep the upload until an expiry time that is still in the future.
-    Promised,
+    NotYetExpired,
     /// The upload is locked.
     Locked,
     /// A process has the upload's data open.
@@ -40,7 +40,7 @@ impl ReasonToKeep {
         match self {
             Self::Complete => "complete",
             Self::Recent => "written within --idle-for",
-            Self::Promised => "not yet expired",
+            Self::NotYetExpired => "not yet expired",
             Self::Locked => "locked",
             Self::Open => "open in a process",
             Self::NoLength => "without a recorded length",
@@ -124,7 +124,7 @@ impl PruneRule {
             return Err(ReasonToKeep::Recent);
         }
         if !self.ignores_expiry && info.expires_at > Some(now) {
-            return Err(ReasonToKeep::Promised);
+            return Err(ReasonToKeep::NotYetExpired);
         }
         Ok(())
     }

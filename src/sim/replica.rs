@@ -75,7 +75,7 @@ impl<'a> Replica<'a> {
     /// delay or fail the call.
     pub fn new(number: usize, store: Arc<Store>, stage: &'a Stage<'a>) -> Self {
         let process = Arc::new(Process::default());
-        let locker = Locker::new(store.behind(process.clone()));
+        let locker = Locker::new(store.with_checkpoint(process.clone()));
         Self { number, stage, process, locker }
     }
 

@@ -214,7 +214,7 @@ impl Store {
 
     /// Returns a handle to the same store that runs the hook `checkpoint` before every call. A
     /// simulation uses the hook to delay or fail calls.
-    pub(crate) fn behind(&self, checkpoint: Arc<dyn Checkpoint>) -> Arc<Self> {
+    pub(crate) fn with_checkpoint(&self, checkpoint: Arc<dyn Checkpoint>) -> Arc<Self> {
         let mut store = self.clone();
         store.0.gate.checkpoint = Some(checkpoint);
         Arc::new(store)

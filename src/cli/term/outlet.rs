@@ -91,11 +91,10 @@ impl Outlet {
         self.0.has_changed.notify_all();
     }
 
-    /// Waits for the output that we owe to the reader, which is the output with the priority
-    /// `UntilRead`. Returns when at most `bytes_left` bytes of that output are unwritten, or when a
-    /// write fails. If `should_give_up` returns true first, stops waiting and marks the stream as
+    /// Waits until at most `bytes_left` bytes with the priority `UntilRead` are unwritten, or until
+    /// a write fails. If `should_give_up` returns true first, stops waiting and marks the stream as
     /// failed.
-    pub fn wait_for_owed(&self, bytes_left: usize, should_give_up: impl Fn() -> bool) {
+    pub fn wait_for_reader(&self, bytes_left: usize, should_give_up: impl Fn() -> bool) {
         if !self.wait_until(|queue| queue.until_read_bytes <= bytes_left, |_| should_give_up()) {
             let unread = io::Error::new(io::ErrorKind::TimedOut, "nobody reads it");
             self.0.queue.lock().failure = Some(Arc::new(unread));

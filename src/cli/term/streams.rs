@@ -51,7 +51,7 @@ impl Streams {
     /// Waits until at most [`MAX_RESULT_BYTES`] of the result are queued. Gives up if the command
     /// is interrupted or past its deadline.
     pub(super) fn wait_for_room(&self) {
-        self.stdout.wait_for_owed(MAX_RESULT_BYTES, || self.interrupt.is_due());
+        self.stdout.wait_for_reader(MAX_RESULT_BYTES, || self.interrupt.is_due());
     }
 
     /// Queues a note, a warning or an error for stderr, and does not wait.
@@ -84,7 +84,7 @@ impl Streams {
     /// up waiting because the command is interrupted or past its deadline.
     pub(super) fn deliver(&self) -> io::Result<()> {
         let bytes_left = 0;
-        self.stdout.wait_for_owed(bytes_left, || self.interrupt.is_due());
+        self.stdout.wait_for_reader(bytes_left, || self.interrupt.is_due());
         match self.stdout.failure() {
             Some(cause) => Err(io::Error::new(cause.kind(), cause)),
             None => Ok(()),

@@ -48,7 +48,7 @@ pub struct Connection {
     pub has_queue: bool,
     /// The number of the inspection in which this connection first appeared. We inspect the server
     /// process repeatedly, and number the inspections in order.
-    pub first_look: u32,
+    pub first_seen_in_inspection: u32,
 }
 
 /// The uploads and connections of one server process at one moment.

@@ -100,9 +100,9 @@ impl<'a> Rules<'a> {
     fn is_possible(&self, upload: usize, connection: usize) -> bool {
         let (trace, connection) = self.trace_and_connection(upload, connection);
         let has_received_enough = connection.bytes_received >= trace.stored.unwrap_or(0).max(1);
-        // `first_look` is the number of our inspection of the server that first showed the
-        // connection or the request.
-        let existed_before_the_request = connection.first_look <= trace.first_look;
+        // We inspect the server repeatedly, and we number these inspections.
+        let existed_before_the_request =
+            connection.first_seen_in_inspection <= trace.first_seen_in_inspection;
         has_received_enough
             && existed_before_the_request
             && !(connection.is_silent() && self.is_moving(upload))

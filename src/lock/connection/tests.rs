@@ -15,7 +15,7 @@ pub(super) fn ago(millis: u64) -> Timestamp {
 /// Returns the trace of a request that has stored [`STORED`] bytes, the last of them `idle_ms` ago.
 pub(super) fn upload(idle_ms: u64) -> Trace {
     let at = Some(ago(idle_ms));
-    Trace { at, has_written: true, stored: Some(STORED), size: STORED, first_look: 0 }
+    Trace { at, has_written: true, stored: Some(STORED), size: STORED, first_seen_in_inspection: 0 }
 }
 
 /// Returns a connection that has received one upload's bytes, the last of them `millis` ago, and on
@@ -31,7 +31,7 @@ pub(super) fn silent(millis: u64) -> Connection {
         last_sent_at: ago(1_000_000),
         bytes_sent: 0,
         has_queue: false,
-        first_look: 0,
+        first_seen_in_inspection: 0,
     }
 }
 
@@ -105,7 +105,7 @@ fn facts_exclude_an_unrelated_connection() {
     let twin = silent(20_000);
     for unrelated in [
         Connection { bytes_received: STORED - 1, ..twin.clone() },
-        Connection { first_look: 1, ..twin.clone() },
+        Connection { first_seen_in_inspection: 1, ..twin.clone() },
         answered(silent(30_000)),
         answered(Connection { bytes_received: 2 * STORED, ..twin.clone() }),
         Connection {

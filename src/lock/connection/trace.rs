@@ -16,7 +16,7 @@ pub(crate) struct Trace {
     pub size: u64,
     /// The number of the inspection in which this request first appeared. We inspect the process
     /// repeatedly, and number the inspections in order.
-    pub first_look: u32,
+    pub first_seen_in_inspection: u32,
 }
 
 impl Trace {
@@ -54,7 +54,7 @@ impl Trace {
             Some(0) => taken_at.map(|at| at.max(last_write)),
             None => taken_at.max(Some(last_write)),
         };
-        Some(Self { at, has_written, stored, size, first_look: 0 })
+        Some(Self { at, has_written, stored, size, first_seen_in_inspection: 0 })
     }
 
     /// Returns this trace, updated for a new write at time `at`. `stored` stays the same. It is

@@ -114,9 +114,9 @@ impl<'a> Operator<'a> {
     /// Simulates the start of a new tuslock process, which opens the store again.
     async fn start<'r>(&'r self, uploads: &'r [usize]) -> Result<Run<'r>> {
         let process = Arc::new(Process::default());
-        // With `behind`, every store call first passes through `process`, so the simulation can
-        // delay or fail the call.
-        let store = (self.stage.open)(self.number).await?.behind(process.clone());
+        // Every store call first passes through `process`, so the simulation can delay or fail the
+        // call.
+        let store = (self.stage.open)(self.number).await?.with_checkpoint(process.clone());
         Ok(Run { operator: self, uploads, process, store })
     }
 

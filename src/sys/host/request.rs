@@ -271,8 +271,7 @@ impl Observer {
                 // Convert the file's time from the store's clock to our clock.
                 trace = trace.written_again(file.written_at.shifted(-self.offset_ms));
             }
-            // `first_look` is the number of the inspection that first found this request.
-            trace.first_look =
+            trace.first_seen_in_inspection =
                 *self.request_first_seen_in.entry(key).or_insert(self.inspection_count);
             Some((key, trace))
         };

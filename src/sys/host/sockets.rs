@@ -153,9 +153,9 @@ impl Socket {
     /// Describes the socket's connection. Returns `None` for a listening socket, or if the kernel
     /// sent no TCP statistics.
     ///
-    /// The caller inspects a process repeatedly. `first_look` is the number of the inspection that
-    /// first found this socket, and is only copied into the result.
-    pub fn connection(&self, first_look: u32) -> Option<Connection> {
+    /// The caller inspects a process repeatedly. `first_seen_in_inspection` is the number of the
+    /// inspection that first found this socket, and is only copied into the result.
+    pub fn connection(&self, first_seen_in_inspection: u32) -> Option<Connection> {
         // `nlas` are the netlink attributes of the report. One of them has the TCP statistics.
         let InetResponse { header, nlas } = &self.report;
         let info = nlas.iter().filter(|_| !self.is_listening()).find_map(|nla| match nla {
@@ -177,7 +177,7 @@ impl Socket {
             has_queue: header.recv_queue > 0
                 || header.send_queue > 0
                 || header.state == TCP_CLOSE_WAIT,
-            first_look,
+            first_seen_in_inspection,
         })
     }
 }

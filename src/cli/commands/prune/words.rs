@@ -138,15 +138,14 @@ pub fn summary_line(report: &PruneReport, profile: &Profile, is_dry_run: bool) -
     if !kept.is_empty() {
         line += &format!(" Kept {}.", kept.join(", "));
     }
-    // `Promised` means that the expiry time that the server gave the upload has not come yet.
-    if report.kept.contains_key(&ReasonToKeep::Promised) {
+    if report.kept.contains_key(&ReasonToKeep::NotYetExpired) {
         line += " --ignore-expiry also deletes those that are not yet expired.";
     }
     // `put_back` counts the uploads that a killed prune had renamed, and that get their old name
     // back.
     if report.put_back > 0 {
         let verb = if is_dry_run { "Would put" } else { "Put" };
-        line += &format!(" {verb} back {} that a killed prune had set aside.", report.put_back);
+        line += &format!(" {verb} back {} that a killed prune had renamed.", report.put_back);
     }
     if report.changed + report.gone > 0 {
         line += &format!(" {} changed meanwhile or did not exist.", report.changed + report.gone);

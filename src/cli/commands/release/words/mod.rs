@@ -56,7 +56,7 @@ impl<'a> Answers<'a> {
             dry_run::Prediction::Outcome(outcome) => self.ended(plan, &outcome, Duration::ZERO),
             dry_run::Prediction::Steps(name, steps) => {
                 let record = self.record(&plan.id, plan.holder(), (name, steps), Duration::ZERO);
-                self.totals.count_line(name);
+                self.totals.count_outcome_name(name);
                 Answer { telling: Telling::Line(record.line()), record, exit: Exit::Done }
             }
         }

@@ -81,13 +81,13 @@ pub(super) enum Setback {
 impl Totals {
     /// Adds one to the number of uploads with this outcome. These numbers appear in the summary
     /// line that [`Self::line`] returns. The JSON summary is not changed.
-    pub(super) fn count_line(&mut self, outcome: &'static str) {
+    pub(super) fn count_outcome_name(&mut self, outcome: &'static str) {
         *self.outcomes.entry(outcome).or_default() += 1;
     }
 
     /// Counts an upload whose release failed with an error, and saves the failure.
     pub(super) fn count_error(&mut self, record: &Record, failure: &Failure) {
-        self.count_line(record.outcome);
+        self.count_outcome_name(record.outcome);
         self.summary.errors += 1;
         self.add_failure(record, Setback::Error(failure.clone()));
     }
@@ -100,7 +100,7 @@ impl Totals {
         plan: &ReleasePlan,
         outcome: &ReleaseOutcome,
     ) {
-        self.count_line(record.outcome);
+        self.count_outcome_name(record.outcome);
         let summary = &mut self.summary;
         let counter = match outcome {
             ReleaseOutcome::NotStalled => &mut summary.not_stalled,
