@@ -27,7 +27,7 @@ impl ScanCounts {
         if artifact.kind == Kind::Stop {
             self.oldest_stop = self.oldest_stop.max(artifact.age());
         }
-        if artifact.kind == Kind::Lock && !artifact.is_operators() {
+        if artifact.kind == Kind::Lock && !artifact.belongs_to_an_operator() {
             self.mechanisms.extend(artifact.mechanism);
         }
     }

@@ -44,7 +44,7 @@ impl Finding {
     /// Whether the artifact is a hold (a lock that an operator took), live or expired. A hold can
     /// consist of a lease and an additional kernel lock. This method is true only for the lease.
     pub(crate) fn is_a_hold(&self) -> bool {
-        self.artifact.is_operators() && !self.artifact.is_part_of_a_hold
+        self.artifact.belongs_to_an_operator() && !self.artifact.is_part_of_a_hold
     }
 
     /// Whether we know that the lock's holder is busy with something other than waiting for bytes

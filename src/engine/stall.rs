@@ -27,7 +27,7 @@ impl Finding {
     pub(crate) fn could_stall(&self) -> bool {
         // `is_unattended` means that servers respect the lock, but we see no request that uses it.
         let is_a_lock_in_use = self.verdict.has_holder || self.verdict.is_unattended;
-        is_a_lock_in_use && self.artifact.id.is_some() && !self.artifact.is_operators()
+        is_a_lock_in_use && self.artifact.id.is_some() && !self.artifact.belongs_to_an_operator()
     }
 
     /// Decides whether this lock's upload has stalled. An upload has stalled if its holder is

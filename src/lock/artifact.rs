@@ -380,7 +380,7 @@ impl Artifact {
     }
 
     /// Whether the entry was created by an operator's hold and not by a server.
-    pub(crate) fn is_operators(&self) -> bool {
+    pub(crate) fn belongs_to_an_operator(&self) -> bool {
         self.is_part_of_a_hold || self.is_unnamed_hold || !self.owners().is_empty()
     }
 

@@ -56,7 +56,7 @@ impl FolderSample {
     }
 
     /// Returns the first few names in the sample that end with `suffix`.
-    pub fn names_with(&self, suffix: &str) -> impl Iterator<Item = &str> {
+    pub fn names_ending_with(&self, suffix: &str) -> impl Iterator<Item = &str> {
         let names = self.names.iter().map(String::as_str);
         names.filter(move |name| name.ends_with(suffix)).take(MAX_FILES_READ)
     }
@@ -68,6 +68,6 @@ impl FolderSample {
             let (_stat, content) = self.folder.read(name, UploadInfo::MAX_BYTES).ok()?;
             content
         };
-        self.names_with(".info").filter_map(read)
+        self.names_ending_with(".info").filter_map(read)
     }
 }

@@ -64,7 +64,7 @@ impl ScanSummary {
         }
         if artifact.is_writer_without_lock() {
             self.writers_without_lock.add(&artifact.name);
-        } else if artifact.is_operators() {
+        } else if artifact.belongs_to_an_operator() {
             self.generations.insert(Generation::without_flaw("operators' holds"));
         } else {
             self.generations.extend((server.generation)(artifact));

@@ -133,7 +133,7 @@ async fn check_respects_our_lock(view: &View, finding: &Finding) -> Result<()> {
         return refusal(&format!("is {}", verdict.reason), "use that server's own cleanup");
     }
     // A server that uses a lock mechanism that our settings exclude would not see our lock.
-    let is_server_lock = artifact.kind == Kind::Lock && !artifact.is_operators();
+    let is_server_lock = artifact.kind == Kind::Lock && !artifact.belongs_to_an_operator();
     if is_server_lock && artifact.mechanism.is_some() && artifact.mechanism == profile.lock_left_out
     {
         return refusal(

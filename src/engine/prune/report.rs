@@ -74,7 +74,7 @@ impl PruneReport {
     /// Adds to this report the uploads that the dry run `plan` left unchanged. Use this method
     /// after a real run that handled only the uploads that `plan` would change, so that the report
     /// covers all the uploads.
-    pub(crate) fn add_what_was_left_by(&mut self, plan: Self) {
+    pub(crate) fn add_unchanged_uploads_from(&mut self, plan: Self) {
         self.examined += plan.examined - plan.planned.count - plan.put_back;
         for (why, count) in plan.kept {
             *self.kept.entry(why).or_default() += count;

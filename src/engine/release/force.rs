@@ -19,7 +19,7 @@ impl Finding {
     /// an operator took (a hold).
     pub(super) fn is_a_servers_removable_lock(&self) -> bool {
         let can_be_removed = self.ends_by(WayOut::AskOrForce) || self.ends_by(WayOut::ForceOnly);
-        can_be_removed && !self.artifact.is_operators()
+        can_be_removed && !self.artifact.belongs_to_an_operator()
     }
 }
 

@@ -167,7 +167,7 @@ fn diagnose_holder(
     earlier: Option<&Snapshot>,
     policy: &Policy,
 ) -> Diagnosis {
-    if lock.is_operators() {
+    if lock.belongs_to_an_operator() {
         let live = lock.owners().iter().filter(|owner| owner.is_live(lock.seen_at, policy));
         return Diagnosis::OperatorHold(live.cloned().collect());
     }

@@ -398,7 +398,7 @@ impl Case<'_> {
                 }
                 None => self.unheld("no kernel lock"),
             },
-            KernelLock::Taken(None) if self.artifact.is_operators() => {
+            KernelLock::Taken(None) if self.artifact.belongs_to_an_operator() => {
                 State::Held.because("kernel lock of the operator's hold")
             }
             KernelLock::Taken(pid) => {

@@ -67,7 +67,7 @@ impl Provider for Tusdotnet {
 
     /// Whether the folder contains a data file `<id>` together with its `<id>.uploadlength`.
     fn recognises(&self, folder: &FolderSample) -> bool {
-        let mut names = folder.names_with(sidecars::LENGTH);
+        let mut names = folder.names_ending_with(sidecars::LENGTH);
         names.any(|name| name.strip_suffix(sidecars::LENGTH).is_some_and(|id| folder.has_file(id)))
     }
 

@@ -161,7 +161,7 @@ async fn prune_store(
     if let Some(plan) = plan {
         // The run covered only the uploads that the plan would change. Add the results that the
         // plan found for all the other uploads.
-        report.add_what_was_left_by(plan);
+        report.add_unchanged_uploads_from(plan);
     }
     printer.finish();
     if report.halt.is_none() || report.examined > 0 {

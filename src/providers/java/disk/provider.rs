@@ -86,10 +86,12 @@ impl Provider for Disk {
     /// named `locks` and `uploads` are not enough, because other servers use these names too.
     fn recognises(&self, folder: &FolderSample) -> bool {
         let has_leases = |locks: &FolderSample| {
-            locks.names_with(".lock").any(|lease| locks.has_file(&format!("{lease}/{LEASE_FILE}")))
+            locks
+                .names_ending_with(".lock")
+                .any(|lease| locks.has_file(&format!("{lease}/{LEASE_FILE}")))
         };
         let has_uploads = |uploads: FolderSample| {
-            uploads.names_with("").any(|upload| uploads.has_file(&format!("{upload}/info")))
+            uploads.names_ending_with("").any(|upload| uploads.has_file(&format!("{upload}/info")))
         };
         has_leases(folder)
             || folder.within("uploads").is_some_and(has_uploads)

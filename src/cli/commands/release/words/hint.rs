@@ -89,7 +89,7 @@ impl Failed<'_> {
             return hint;
         }
         // `plan.targets` are the locks that we tried to release.
-        if plan.targets.iter().any(|target| target.artifact.is_operators()) {
+        if plan.targets.iter().any(|target| target.artifact.belongs_to_an_operator()) {
             return "it is an operator's hold, which lasts until its command ends".into();
         }
         if plan.why_holder_is_unseen().is_some() {
