@@ -44,7 +44,7 @@ pub struct Report {
     pub wrong_offsets: u64,
     /// How many holders died.
     pub crashes: u64,
-    /// How many stale locks and related entries were removed by sweeps.
+    /// How many abandoned locks and related entries were removed by a cleanup (a sweep).
     pub swept: u64,
     /// How many requests failed.
     pub errors: u64,
@@ -80,11 +80,11 @@ pub struct Violation {
     pub(crate) kind: ViolationKind,
     /// The acquisition or the write that should not have happened.
     pub record: Record,
-    /// The other replica involved: the one that also held the lock, lost its write, or was
-    /// overtaken too often.
+    /// The other replica involved: the one that also held the lock, lost its write, or kept waiting
+    /// while too many later requests got the lock.
     pub other: usize,
-    /// The assumption of the protocol that was broken at that moment. `None` means that the store
-    /// or the engine is at fault.
+    /// The assumption of the protocol that was broken at that moment. `None` means that no broken
+    /// assumption explains the failure, so the store or our locking code is at fault.
     pub breach: Option<Breach>,
 }
 
@@ -105,7 +105,8 @@ pub(crate) enum ViolationKind {
 /// An assumption of the protocol that was broken.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Breach {
-    /// A holder had been frozen for this long.
+    /// A holder had been frozen for this long, so its lease may have expired. A lease is a lock
+    /// that expires unless its holder renews it.
     Pause(Duration),
     /// The clocks of the two replicas were this far apart.
     Skew(Duration),
@@ -282,9 +283,9 @@ impl Step<'_> {
     /// Returns the pause or clock difference (skew) that explains a violation between two servers,
     /// or `None` if there is none.
     ///
-    /// Also returns `None` if an operator is involved. An operator must stay safe in both cases,
-    /// because tuslock ends the operator's command before the hold expires, and uses the store's
-    /// clock.
+    /// Also returns `None` if an operator is involved. An operator must stay safe despite pauses
+    /// and clock differences, because tuslock ends the operator's command before the hold expires,
+    /// and uses the store's clock.
     fn breach_by_servers(&self, other: usize) -> Option<Breach> {
         let pair = [self.record.replica, other];
         if pair.iter().any(|replica| self.state.operators.contains(replica)) {

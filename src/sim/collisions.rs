@@ -1,6 +1,6 @@
 //! Tests the race between removing an expired lease and a server that takes the same lease over.
 //! The race is possible because the server does not coordinate with the remover, and the store has
-//! no conditional DELETE.
+//! no conditional DELETE. A lease is a lock that expires unless its holder renews it.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -23,7 +23,7 @@ const MAX_LATENCY: Duration = Duration::from_millis(100);
 /// The ways to remove an expired lease that the test compares.
 #[derive(Clone, Copy)]
 enum Removal {
-    /// GET and then DELETE, as the servers' own sweep does.
+    /// GET and then DELETE, as the servers' own cleanup of expired leases does.
     AsTheServersSweep,
     /// GET, replace the lease with PUT If-Match, and then DELETE immediately.
     RightAfterTheSwap,
@@ -72,7 +72,7 @@ async fn remove(removal: Removal, bucket: &MemoryBucket, node: &Node) {
     bucket.delete(KEY, Condition::Always).await.unwrap();
 }
 
-/// Removes the lease with tuslock's real S3 code, if that code judges the lease to be stale.
+/// Removes the lease with tuslock's real S3 code, if that code decides that the lease is abandoned.
 async fn remove_as_tuslock(bucket: &MemoryBucket, node: &Node) {
     let mut options = Options { node: node.clone(), ..Options::default() };
     Conditions::Put.store_in(&mut options.settings);

@@ -1,7 +1,7 @@
 //! Detects starvation: an operator waits to write one upload, but others keep getting it first.
 //!
 //! An operator's lock is called a hold. A waiting writer is "overtaken" when an operator who asked
-//! later gets the lock first.
+//! later gets the lock first. A replica is a simulated server or a simulated operator.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -24,8 +24,8 @@ pub(super) struct Fairness {
     /// For each waiting writer, how many times an operator who asked later got the lock first.
     overtaken: BTreeMap<usize, usize>,
     /// For each operator, until when it may have a hold in option mode (a read hold with the right
-    /// to upgrade). While one of these holds exists, readers are allowed to overtake a waiting
-    /// writer.
+    /// to upgrade). While another operator has such a hold, readers are allowed to overtake a
+    /// waiting writer.
     option_until: BTreeMap<usize, Duration>,
 }
 

@@ -27,10 +27,11 @@ pub struct History {
 /// One action of one replica on one upload.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Record {
-    /// The time since the start of the run, by the simulator's clock, which has no skew.
+    /// The time since the start of the run, by the simulator's own clock. The clock errors in
+    /// `skews_ms` do not affect this time.
     pub at: Duration,
-    /// The number of the replica that acted. Participants that only sweep stale locks are numbered
-    /// after the replicas.
+    /// The number of the replica that acted. Participants that only remove abandoned locks are
+    /// numbered after the replicas.
     pub replica: usize,
     /// The number of the upload.
     pub upload: usize,
@@ -44,7 +45,8 @@ pub struct Record {
 pub(crate) enum LockKind {
     /// A server's lock.
     ServersLock,
-    /// An operator's hold. `uploads` is the number of uploads that the hold covers.
+    /// An operator's lock, which we call a hold. `uploads` is the number of uploads that the hold
+    /// covers.
     Hold { mode: Mode, uploads: usize },
 }
 
@@ -70,9 +72,10 @@ pub enum Act {
     TimedOut,
     /// The simulation ended while the replica was still waiting for the lock.
     GaveUp,
-    /// The replica noticed a stop signal, and is finishing its current write.
+    /// The replica noticed a stop signal (a request to release the lock), and is finishing its
+    /// current write.
     Interrupted,
-    /// The replica froze, so it no longer renews its lease.
+    /// The replica froze, so it no longer renews its lock, and the lock may expire.
     Paused,
     /// The replica continued after being frozen.
     Resumed,
@@ -86,7 +89,7 @@ pub enum Act {
     Lost,
     /// The replica died without releasing the lock.
     Crashed,
-    /// A sweep removed a stale lock or a related entry.
+    /// A cleanup (a sweep) removed an abandoned lock or a related entry.
     Swept,
     /// An operation on the store failed with this message.
     Failed(String),

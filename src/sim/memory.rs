@@ -25,7 +25,7 @@ pub struct Model {
     pub latency: RangeInclusive<Duration>,
     /// The conditions that the bucket enforces. It silently ignores all other conditions.
     pub honoured: Conditions,
-    /// The conditions that the replicas rely on.
+    /// The conditions that the replicas (the simulated servers and operators) rely on.
     pub assumed: Conditions,
     /// The fraction of requests that go wrong. Such a request is refused, or is applied but gets no
     /// reply, or is applied twice.

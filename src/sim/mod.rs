@@ -2,8 +2,8 @@
 //! locks. The replicas use the real locking code.
 //!
 //! Each holder does a slow read-modify-write on a value that only the lock protects. A run records
-//! one [`History`]. [`check`] then finds overlaps and lost writes in that history, without knowing
-//! the scenario.
+//! one [`History`]. [`check`] then finds lost writes in that history, and moments when two replicas
+//! had conflicting locks. It does not know the scenario.
 
 mod checker;
 #[cfg(test)]
@@ -149,7 +149,7 @@ impl Simulation {
     }
 
     /// Measures how much jitter a store without conditional writes needs. Jitter is the random
-    /// pause between writing a lease and reading it back.
+    /// pause between writing a lock and reading it back.
     ///
     /// Runs the stampede scenario, in which many servers ask for the same locks, on an in-memory
     /// store. The shortest jitter grows with each run, from zero to twice the highest latency.
@@ -181,7 +181,8 @@ impl Simulation {
         Options {
             node: base.node.skewed(self.skew_ms(participant)),
             timing: self.timing.faster(self.scale),
-            // Only an operator has a workload.
+            // `workload` returns the kind of locks that an operator takes, and `None` for any other
+            // participant.
             use_store_clock: self.workload(participant).is_some(),
             interrupt: self.cancel.clone(),
             ..base.clone()

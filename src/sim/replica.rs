@@ -24,7 +24,8 @@ const LOCKS_PER_FAULT_CYCLE: u64 = 6;
 enum Behaviour {
     /// The replica writes and releases the lock, with no fault.
     Normal,
-    /// The client stops sending bytes, and the request stays open until a stop signal ends it.
+    /// The client stops sending bytes, and the request stays open until a stop signal (another
+    /// replica's request to release the lock) arrives, or until a timeout.
     Stall,
     /// The replica dies without writing or releasing the lock.
     Crash,

@@ -1,8 +1,9 @@
 //! The scenarios, and the participants that each scenario runs.
 //!
 //! A participant is a server, an operator or a sweeper. An operator takes holds, which are locks
-//! that keep servers away from an upload. A sweeper removes stale locks. Participants are numbered
-//! from 0, and the sweepers come last.
+//! that keep servers away from an upload. A sweeper removes stale (abandoned) locks. Servers and
+//! operators are also called replicas. Participants are numbered from 0, and the sweepers come
+//! last.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -81,7 +82,8 @@ impl Simulation {
     pub(super) fn skew_ms(&self, participant: usize) -> i64 {
         // An operator's clock gets a random error, but only if the run is not sped up (scale 1).
         // The operator corrects its clock with the store's time, which is rounded to whole seconds.
-        // A faster run has a shorter safety margin, which cannot cover that rounding.
+        // A faster run tolerates only a smaller clock difference, and that rounding would exceed
+        // it.
         let is_operator = self.workload(participant).is_some();
         if is_operator && self.scale <= 1 {
             let skew = Span(self.skew).millis();
@@ -178,7 +180,8 @@ async fn sweep(stage: &Stage<'_>, number: usize, store: &Arc<Store>) {
         cancel: stage.end.clone(),
         ..Sweep::default()
     };
-    // A lock is stale as soon as nobody holds it. A stop signal is stale after one lease period.
+    // A lock is stale as soon as nobody holds it. A stop signal (a request to release a lock) is
+    // stale after one lease period, which is how long a lock lasts without renewal.
     sweep.policy.lock_age = Duration::ZERO;
     sweep.policy.stop_age = stage.timing.lease;
     while !stage.end.is_cancelled() {

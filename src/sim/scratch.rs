@@ -17,8 +17,8 @@ use crate::sys::{Worker, cannot_open};
 /// servers and `tuslock ls` never treat a name that starts with a dot as an upload.
 const PREFIX: &str = ".tuslock-simulate-";
 /// How many times the cleanup lists the temporary prefix and removes what it finds. One round is
-/// not enough on Azure. There, the first round only ends the lease of a crashed replica, and the
-/// next round deletes the blob.
+/// not enough on Azure. There, the first round only ends the lease (Azure's lock on a blob) of a
+/// simulated server that crashed, and the next round deletes the blob.
 const CLEANING_ROUNDS: usize = 4;
 
 /// The temporary store of one simulation. Call [`Scratch::remove`] to delete it.
@@ -42,7 +42,8 @@ impl<'a> Scratch<'a> {
             Self { address: within.clone(), registry, options: options.clone(), folder: None };
         if let Address::Bucket { prefix, .. } = &mut scratch.address {
             *prefix += &format!("{PREFIX}{}/", options.node.uuid());
-            // If the store cannot be listed, fail once here instead of later in every replica.
+            // If the store cannot be listed, fail once here instead of later in every simulated
+            // server.
             let store = registry.open(&scratch.address, options).await?;
             scan(&store, Policy::default()).try_next().await?;
         } else {
@@ -60,7 +61,8 @@ impl<'a> Scratch<'a> {
         Worker::new(&folder.to_string_lossy(), self.options.timeout)
     }
 
-    /// Deletes the temporary folder, or all locks and stop signals under the temporary prefix.
+    /// Deletes the temporary folder, or all locks and stop signals (requests to release a lock)
+    /// under the temporary prefix.
     pub async fn remove(self) -> Result<()> {
         let failed = |cause: &dyn std::fmt::Display| {
             Error::new(ErrorKind::Other, format!("cannot remove {}: {cause}", self.address))
@@ -72,8 +74,8 @@ impl<'a> Scratch<'a> {
             let removed = self.worker(&folder).run(move || Ok(fs::remove_dir_all(folder))).await;
             return removed.map_err(|cause| failed(&cause))?.map_err(|cause| failed(&cause));
         }
-        // All replicas have stopped, so nobody can take a lock while we delete it. We therefore
-        // turn off S3's conditional requests.
+        // All simulated servers and operators have stopped, so nobody can take a lock while we
+        // delete it. We therefore turn off S3's conditional requests.
         let mut unconditional = self.options.clone();
         Conditions::None.store_in(&mut unconditional.settings);
         let store = self.registry.open(&self.address, &unconditional).await?;
@@ -85,7 +87,7 @@ impl<'a> Scratch<'a> {
             if remaining.is_empty() {
                 return Ok(());
             }
-            // A forced permit allows the removal even if the lock still looks held.
+            // `Permit::forced` allows the removal even if the lock still looks held.
             let permits: Vec<_> =
                 remaining.into_iter().map(|it| Permit::forced(it.artifact, it.verdict)).collect();
             join_all(permits.iter().map(|permit| store.remove(permit))).await;

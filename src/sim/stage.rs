@@ -1,4 +1,5 @@
-//! The state that all participants (servers, operators and sweepers) of one run share.
+//! The state that all participants of one simulation run share. A participant is a server, an
+//! operator, or a sweeper, which removes abandoned locks.
 //!
 //! A run can be sped up. Its `scale` says how many times faster it is than real servers.
 
@@ -75,7 +76,7 @@ impl<'a> Stage<'a> {
     /// Returns the length of a run if the user gave none.
     ///
     /// A scenario with crashes or pauses must last longer than a lease, so that the lease can
-    /// expire and another replica can take the lock. This matters on Azure, where a lease lasts at
+    /// expire and another server can take the lock. This matters on Azure, where a lease lasts at
     /// least 15 s even in a run that is sped up.
     fn default_duration(&self) -> Duration {
         let usual = DEFAULT_DURATION / self.simulation.scale.max(1);

@@ -63,8 +63,8 @@ pub trait Pruning: Send + Sync {
     /// if there is no such upload.
     async fn read_for_prune(&self, id: &UploadId) -> Result<Option<PruneEvidence>>;
 
-    /// Deletes the upload that `permit` names, if the upload has not changed since the permit was
-    /// created and no request is using it.
+    /// Deletes the upload that `permit` names, if no request is using the upload and it has not
+    /// changed. `permit` records the earlier read that allowed the deletion.
     ///
     /// The process may be killed at any step. A later prune must then be able to finish the
     /// deletion or restore the upload.

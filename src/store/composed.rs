@@ -2,8 +2,8 @@
 //!
 //! Terms in this file: an artifact is one entry in a store, such as a lock or a stop signal. A stop
 //! signal asks the holder of a lock to release it. A hold is a lock that an operator takes. Several
-//! operators can share a hold, so the lock records a list of its owners. A permit is the permission
-//! to remove one thing, based on an earlier read of it.
+//! operators can share a hold, if the store can record a list of the lock's owners. A permit is the
+//! permission to remove one thing, based on an earlier read of it.
 
 use std::ops::Deref;
 use std::sync::Arc;
@@ -360,7 +360,8 @@ impl Store {
         self.gate.pass(self.pruning()?.delete_upload(permit)).await
     }
 
-    /// Restores an upload that a prune had moved, but not yet deleted, when that prune was killed.
+    /// Restores an upload whose deletion was interrupted. The `prune` command moves an upload
+    /// before deleting it, so a `prune` that is killed can leave the upload moved.
     pub(crate) async fn put_back(&self, id: &UploadId) -> Result<()> {
         self.gate.pass(self.pruning()?.put_back(id)).await
     }

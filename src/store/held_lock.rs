@@ -45,8 +45,9 @@ pub trait HeldLock: Send {
 /// `outcome` is the result of the last attempt, and `started` is when the first attempt began.
 ///
 /// We try again only if another process has the lock's mutex, and only for four times
-/// `timing.grace`. That is long enough for an abandoned mutex to become stale and be removed. If we
-/// gave up at once, the upload would stay blocked until the lease expires.
+/// `timing.grace`. That is long enough for a mutex that a crashed process left behind to count as
+/// abandoned and be removed. If we gave up at once, the upload would stay blocked until the lease
+/// expires.
 pub(super) async fn pause_if_busy(outcome: &Outcome, started: Instant, timing: &Timing) -> bool {
     let waited = started.elapsed();
     let tries_again = matches!(outcome, Ok(Err(Refusal::Busy))) && waited < timing.grace * 4;

@@ -99,7 +99,7 @@ impl Applicant {
     }
 
     /// Returns the random token that identifies the applicant's process in the owner list. The
-    /// token is empty if the owner has no process.
+    /// token is empty if `owner.session`, which describes that process, is `None`.
     fn token(&self) -> String {
         self.owner.session.as_ref().map(|session| session.token.clone()).unwrap_or_default()
     }

@@ -1,7 +1,7 @@
 //! The two traits that every store implements: one to read its locks, and one to change them.
 //!
-//! An artifact is one entry in a store, such as a lock or a stop signal. A permit is the permission
-//! to remove one artifact, based on an earlier read of it.
+//! An artifact is one entry in a store, such as a lock or a stop signal (a request to release a
+//! lock). A permit is the permission to remove one artifact, based on an earlier read of it.
 
 use async_trait::async_trait;
 
@@ -18,9 +18,9 @@ pub type Scan = Batches<Artifact>;
 pub enum Depth {
     /// The scan must read every artifact.
     Full,
-    /// The scan needs only the artifacts that are stale under this policy, because a sweep removes
-    /// only those. If each read costs a request, the store may skip locks that are too new to be
-    /// stale.
+    /// The scan needs only the artifacts that are stale (abandoned for longer than this policy
+    /// allows), because the `sweep` command removes only those. If each read costs a request, the
+    /// store may skip locks that are too new to be stale.
     Sweepable(Policy),
 }
 
@@ -74,7 +74,7 @@ pub trait LockView: Send + Sync {
 #[async_trait]
 pub trait LockStore: LockView {
     /// Tries once to take the upload's lock exclusively. If the existing lock has expired, our lock
-    /// replaces it.
+    /// normally replaces it.
     async fn try_acquire(&self, id: &UploadId, taker: Taker) -> Outcome<Box<dyn HeldLock>>;
 
     /// Removes the artifact that `permit` names. An implementation must first read the artifact

@@ -6,7 +6,7 @@
 //! # Adding a store
 //!
 //! Implement the two traits that every store has, [`LockView`] and [`LockStore`]. The engine can
-//! then wait for locks, renew them, remove stale ones, and take exclusive holds (locks for an
+//! then wait for locks, renew them, remove abandoned ones, and take exclusive holds (locks for an
 //! operator). Each further ability is a separate trait. Add it to the [`Store`] if your server has
 //! that ability:
 //!
@@ -23,9 +23,9 @@
 //! - Report what it has read, and let [`judge`](crate::lock::judge) decide what that means.
 //!   Report a failed read as [`Evidence::Unreadable`](crate::lock::Evidence::Unreadable) or as an
 //!   [`Error`], and never as a missing or expired lock.
-//! - Remove an entry only if its [`Permit`](crate::lock::Permit) still
-//!   [covers](crate::lock::Permit::covers) it. Servers must not be able to change the entry between
-//!   that check and the removal.
+//! - Remove an entry only if its [`Permit`](crate::lock::Permit) (the permission to remove it)
+//!   still [covers](crate::lock::Permit::covers) it. Servers must not be able to change the entry
+//!   between that check and the removal.
 //! - Put a time limit on every request.
 //! - If a call's future is dropped, the store must be in a state that a crash could also cause. The
 //!   engine drops a call when a deadline has passed, or when [`Options::interrupt`] is cancelled

@@ -19,7 +19,7 @@ pub struct Options {
     pub concurrency: Option<NonZeroUsize>,
     /// How many files and connections the store may have open. A low limit lowers the concurrency.
     pub max_open_files: usize,
-    /// The lease length and the other durations that our own locks use.
+    /// How long our own locks last without renewal, and the other durations that those locks use.
     pub timing: Timing,
     /// Our clock, and our source of random numbers.
     pub node: Node,
@@ -31,10 +31,10 @@ pub struct Options {
     pub holder_pid: u32,
     /// Whether to show the credentials that clients have sent with their uploads.
     pub shows_secrets: bool,
-    /// The settings of the store's provider, such as `endpoint` or `same_host`.
+    /// The settings that apply only to some kinds of store, such as `endpoint` or `same_host`.
     pub settings: Settings,
-    /// Cancel this token when the program is asked to exit. If the store then gives no answer for 5
-    /// s, all calls fail. This way a dead store cannot keep the program running.
+    /// Cancel this token when the program is asked to exit. If the store then gives no answer for
+    /// five seconds, all calls fail. This way a dead store cannot keep the program running.
     pub interrupt: CancellationToken,
 }
 

@@ -18,7 +18,7 @@ pub struct Profile {
     pub root: String,
     /// A warning for the user, if there are signs that this is not the store that they meant.
     pub warning: Option<String>,
-    /// The lease length and the other durations that our own locks use on this store.
+    /// How long our own locks last on this store without renewal, and their other durations.
     pub timing: Timing,
     /// The maximum number of calls that may run at once.
     pub concurrency: usize,
@@ -26,7 +26,8 @@ pub struct Profile {
     /// [`LockStore::remove_all`](super::LockStore::remove_all).
     pub batch: usize,
     /// Whether a lock can look exactly the same after it has passed to a new holder. The only sign
-    /// of the change is then that the old holder has removed the stop signal.
+    /// of the change is then that the old holder has removed the stop signal (the entry that asked
+    /// the holder to release the lock).
     pub has_silent_handover: bool,
     /// Whether a holder that is still running may write its lock again after we remove it by force.
     pub holder_can_return: bool,
@@ -34,7 +35,8 @@ pub struct Profile {
     /// removes it. A durable hold is an operator's lock that outlives the process that took it.
     pub holds_outlive_expiry: bool,
     /// Whether we can see each byte of an upload as soon as the server writes it, as we can on
-    /// disk. We need this to distinguish a stalled upload from a slow one.
+    /// disk. We need this to distinguish a stalled upload (one whose client has stopped sending)
+    /// from a slow one.
     pub shows_every_byte: bool,
     pub(crate) server: &'static Server,
     /// Whether the operator asked to see the credentials that clients sent with their uploads.
@@ -45,7 +47,8 @@ pub struct Profile {
     /// Access to this host's processes, which may be the ones that write the uploads. `None` unless
     /// the store is on a file system.
     pub(crate) host: Option<Host>,
-    /// Whether a renewal may have to wait for a mutex that a crashed process has left behind.
+    /// Whether renewing a lock needs a mutex, which is a second, short lock in the store. A renewal
+    /// may then have to wait for a mutex that a crashed process has left behind.
     pub(crate) renews_under_a_mutex: bool,
     /// The longest delay before a server sees a stop signal that we wrote.
     pub(crate) signal_delay: Duration,
@@ -107,8 +110,8 @@ impl Profile {
         upload
     }
 
-    /// Returns the time limits that decide when a lock counts as stale. They are derived from this
-    /// store's timing.
+    /// Returns the time limits that decide when a lock counts as abandoned. The limits are derived
+    /// from this store's timing.
     pub(crate) fn policy(&self) -> Policy {
         self.timing.policy()
     }

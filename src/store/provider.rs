@@ -45,7 +45,8 @@ pub trait Provider: Send + Sync {
         None
     }
 
-    /// Fails if `simulate` cannot make a replica crash on this kind of store.
+    /// Fails if `simulate` cannot make a replica (one simulated server) crash on this kind of
+    /// store.
     fn check_simulated_crashes(&self) -> Result<()> {
         Ok(())
     }
@@ -83,8 +84,8 @@ pub enum Scheme {
 pub enum Exclusion {
     /// A replica takes the lock with an atomic operation of the store.
     Atomic,
-    /// A replica writes its lease, pauses, and reads the lease back. This works only if the pause
-    /// is longer than the store's latency.
+    /// A replica writes its lock, pauses, and reads the lock back. This works only if the pause is
+    /// longer than the store's latency.
     Jitter,
     /// The replicas rely on conditional requests, but the store ignores the condition. So two
     /// replicas can get the same lock.

@@ -2,8 +2,8 @@
 
 use crate::lock::{Artifact, IdSpelling, SpelledId, lower_case_uuid};
 
-/// Describes how a provider's server behaves and formats its ids. Also has the server-specific text
-/// that commands insert into their messages.
+/// Describes one kind of tus server, such as tusd: how it behaves and how it formats upload ids.
+/// Also holds the text about this server that commands put into their messages.
 #[derive(Debug)]
 pub struct Server {
     /// Converts text that an operator has pasted into the id that this server uses.
@@ -11,11 +11,12 @@ pub struct Server {
     /// Returns the range of server versions that created an artifact (a lock or another entry in
     /// the store), or `None` if that is unknown. The `doctor` command uses this.
     pub generation: fn(&Artifact) -> Option<Generation>,
-    /// A sentence that says which holders ignore a stop signal. Leave out the final full stop.
+    /// A sentence that says which holders ignore a stop signal (a request to release the lock).
+    /// Leave out the final full stop.
     pub signal_ignored_by: &'static str,
-    /// Text that says how a stop signal harms the client of a stalled upload. Set this only if the
-    /// client does not recover from the signal. For such a server, it is better to end the
-    /// connection and send no signal.
+    /// Text that says how a stop signal harms the client of a stalled upload (one that receives no
+    /// more data). Set this only if the client does not recover from the signal. For such a server,
+    /// it is better to end the connection and send no signal.
     pub signal_cost: Option<&'static str>,
     /// Whether the server keeps its lock until the connection ends, when a client has stopped
     /// sending data.

@@ -67,7 +67,8 @@ impl PidFiles {
             .and_then(|()| folder.link(&temp, &lock))
             // Read the file's time only now, because SMB sets that time when the file is closed.
             .and_then(|()| folder.stat(&temp));
-        // Errors are ignored: the lock is valid anyway, and a sweep removes the temporary file.
+        // Errors are ignored: the lock is valid anyway, and `tuslock sweep` removes the temporary
+        // file.
         folder.unlink(&*temp).ok();
         Ok(sys::unless_taken(linked)?.ok_or(Refusal::Held))
     }
@@ -111,7 +112,8 @@ impl PidFiles {
         folder.stat(name).map(Some)
     }
 
-    /// Removes the file `name` if it has not changed since `permit` allowed its removal.
+    /// Removes the file `name` if it has not changed since the earlier read that allowed its
+    /// removal. `permit` records that read.
     ///
     /// Keeps a lock file and returns `Busy` if a tusd is trying to take it right now. Keeps it and
     /// returns `Unguarded` if we cannot block tusd during the removal, unless `permit` accepts that

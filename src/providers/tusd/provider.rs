@@ -13,7 +13,7 @@ use crate::store::{
 };
 use crate::sys::FolderSample;
 
-/// The provider for tusd with its file locker.
+/// Opens the folders of tusd servers that use tusd's file locker.
 pub struct Tusd;
 
 /// How tusd behaves, and the texts that describe this behaviour in tuslock's messages.

@@ -85,7 +85,8 @@ fn report_no_writer(is_held: Option<bool>, why: &str) -> LockReport {
 
 /// Builds the report for a lock whose upload has no visible writer, and decides whether a request
 /// may still hold that lock. We are sure that no request holds it only if every server runs on this
-/// host and the upload is unfinished.
+/// host and the upload is unfinished. We cannot see a writer on another host, and the application's
+/// completion callback may still be using a complete upload.
 fn decide_if_held(locks: &OpenFolder, id: &UploadId, data: &Stat) -> io::Result<LockReport> {
     if !locks.root().settings.is_same_host {
         let why = "without --same-host, the writer may be on another host";
@@ -126,8 +127,8 @@ pub(super) fn guard(locks: &OpenFolder, id: &UploadId) -> io::Result<Option<Guar
     Ok(is_current.then_some(Guarded { marker, _locked: file }))
 }
 
-/// Removes the lock file if it has not changed since `permit` allowed its removal. Returns `Busy`
-/// if another tuslock process is changing the file.
+/// Removes the lock file if it has not changed since the earlier read that allowed its removal.
+/// `permit` records that read. Returns `Busy` if another tuslock process is changing the file.
 pub(super) fn remove(
     locks: &OpenFolder,
     id: &UploadId,

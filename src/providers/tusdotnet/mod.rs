@@ -1,4 +1,4 @@
-//! The provider for tusdotnet with its `DiskFileLockProvider`. An upload consists of the data file
+//! Support for tusdotnet with its `DiskFileLockProvider`. An upload consists of the data file
 //! `<id>` and some text files. Its lock is the marker file `<id>.lock`, in a folder that the
 //! application chooses.
 
@@ -103,7 +103,7 @@ impl LockFiles for Markers {
 
     /// Fails if our lock might not block the servers. That is the case without `--lock-dir`,
     /// because the server may lock only in memory. It is also the case if servers may run on other
-    /// hosts.
+    /// hosts, because we cannot see their running requests.
     async fn check_can_hold(&self, store: &FolderStore) -> Result<()> {
         if !self.has_lock_dir {
             let message = format!("our lock might not keep the servers out: {NO_LOCK_DIR}");

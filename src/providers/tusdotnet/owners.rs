@@ -28,7 +28,8 @@ impl SharedHolds for MarkerHolds {
     }
 
     /// Tries once to add `applicant`, the operator who asks for the lock, to the owners of the
-    /// hold. Refuses while a process is writing the upload without a lock.
+    /// hold. Refuses while a process is writing the upload without a lock, because our hold would
+    /// not stop that process.
     async fn try_join(&self, applicant: Applicant, _taker: Taker) -> Outcome<Box<dyn HeldLock>> {
         if self.0.has_writer_without_lock(applicant.id()).await? {
             return Ok(Err(Refusal::Held));
@@ -93,8 +94,8 @@ fn publish(
         .folder
         .fill(file, owner_list.to_json().as_bytes())
         .and_then(|()| give_name(&locks.folder, &scratch, name));
-    // Errors are ignored: after a rename the temporary file is already gone, and otherwise a sweep
-    // removes it.
+    // Errors are ignored: after a rename the temporary file is already gone, and otherwise
+    // `tuslock sweep` removes it.
     locks.folder.unlink(&*scratch).ok();
     Ok(sys::unless_taken(published)?.ok_or(Refusal::Busy))
 }

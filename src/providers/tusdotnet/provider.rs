@@ -11,7 +11,7 @@ use crate::store::{
 };
 use crate::sys::FolderSample;
 
-/// The provider for tusdotnet.
+/// Opens the upload folders of tusdotnet servers.
 pub struct Tusdotnet;
 
 /// How tusdotnet behaves, and the texts that describe this behaviour in tuslock's messages.

@@ -2,8 +2,8 @@
 //!
 //! A request opens the file, writes its pid, and only then tries to lock the file, every 100 ms. So
 //! the file's content and time may come from a waiting request, and not from the holder. A waiting
-//! request never checks that the name still refers to the file that it opened, so we do not unlink
-//! the file when we release the lock.
+//! request never checks that the name still refers to the file that it opened, so we normally do
+//! not unlink the file when we release the lock.
 
 use std::fs::{File, TryLockError};
 use std::io;
@@ -77,7 +77,7 @@ fn held(locks: &OpenFolder, id: &UploadId, stat: &Stat, pid: Option<i32>) -> Art
     Artifact { is_older_than_its_holder: stat.is_marked(), ..lock }
 }
 
-/// Builds the artifact for a lock file that no process has locked.
+/// Builds the `Artifact` that describes a lock file that no process has locked.
 fn free(locks: &OpenFolder, id: &UploadId, stat: &Stat) -> io::Result<Artifact> {
     if stat.size > MAX_FILE_BYTES {
         // The file is too large to be a lock file, but a server can still lock it.
@@ -107,8 +107,8 @@ fn is_current(locks: &OpenFolder, id: &UploadId, file: &File) -> io::Result<bool
     locks.folder.still_names(&name::lock(id), file)
 }
 
-/// Removes the lock file if we can lock it and it has not changed since `permit` allowed its
-/// removal. Otherwise returns `Changed`.
+/// Removes the lock file if we can lock it and it has not changed since the earlier read that
+/// allowed its removal. `permit` records that read. Otherwise returns `Changed`.
 pub(super) fn remove(
     locks: &OpenFolder,
     id: &UploadId,
@@ -125,7 +125,8 @@ pub(super) fn remove(
 }
 
 /// Tries once to take the upload's lock, and creates the lock file if it is missing. `taker` says
-/// who wants the lock: a simulated server, an operator's hold, or a prune.
+/// who wants the lock: a simulated server, an operator's hold, or a prune (the command that deletes
+/// abandoned uploads).
 ///
 /// Refuses with `Held` if another process has the lock. Refuses with `Busy` if the file was
 /// created, removed or replaced at the same time.
@@ -165,7 +166,7 @@ fn create_locked(locks: &OpenFolder, id: &UploadId) -> io::Result<Result<File, R
     let scratch = name::scratch(locks.root().clock.node().uuid());
     let file = locks.folder.create_marked_file(&scratch)?;
     let linked = file.lock().and_then(|()| locks.folder.link(&scratch, &name::lock(id)));
-    // Errors are ignored: the lock is valid anyway, and a sweep removes the temporary file.
+    // Errors are ignored: the lock is valid anyway, and `tuslock sweep` removes the temporary file.
     locks.folder.unlink(&*scratch).ok();
     Ok(sys::unless_taken(linked)?.map(|()| file).ok_or(Refusal::Busy))
 }
@@ -203,16 +204,17 @@ impl HeldFile for HeldFlock {
         is_current(locks, id, &self.file)
     }
 
-    /// Unlocks the file, and returns whether the lock was still ours. The file is unlinked only if
-    /// a prune has deleted the upload, or if the id is one of tuslock's temporary ids.
+    /// Unlocks the file, and returns whether the lock was still ours. We unlink the file only if no
+    /// upload needs it: a prune has deleted the upload, or the id is a scratch id (a temporary id
+    /// that tuslock made up, with no real upload).
     fn release(&self, locks: &OpenFolder, id: &UploadId) -> io::Result<bool> {
         let is_ours = self.is_ours(locks, id)?;
         let is_pruned = self.taker == Taker::Prune && locks.folders.data(id)?.is_none();
         if is_ours && (is_pruned || name::is_scratch(id.as_str())) {
             found(locks.folder.unlink(&*name::lock(id)))?;
         } else if is_ours {
-            // A request may be waiting for this file. Update the file's time, so that a sweep does
-            // not unlink it right now.
+            // A request may be waiting for this file. Update the file's time, so that
+            // `tuslock sweep`, which removes old unused lock files, does not unlink it right now.
             found(locks.folder.touch_entry(&name::lock(id)))?;
         }
         HOLD_REGION.unlock(&self.file)?;

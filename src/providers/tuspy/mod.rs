@@ -1,5 +1,5 @@
-//! The provider for tuspyserver. An upload consists of the files `<id>` and `<id>.info`. Its lock
-//! is a `flock` on `.locks/<id>.lock`.
+//! Support for tuspyserver. An upload consists of the files `<id>` and `<id>.info`. Its lock is a
+//! `flock` on `.locks/<id>.lock`.
 
 mod flock;
 mod info;

@@ -12,7 +12,7 @@ use crate::store::{
 };
 use crate::sys::{FolderSample, cannot_open};
 
-/// The provider for tuspyserver.
+/// Opens the upload folders of tuspyserver.
 pub struct Tuspy;
 
 /// How tuspyserver behaves, and the texts that describe this behaviour in tuslock's messages.

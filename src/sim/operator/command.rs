@@ -47,7 +47,7 @@ impl Run<'_> {
 
     /// Simulates a SIGSTOP of tuslock. The hold is no longer renewed, but the command keeps running
     /// until `supervised` stops it, shortly before the hold expires. tuslock stays frozen for
-    /// longer than a lease lasts, or until the simulation ends.
+    /// longer than a hold lasts without renewal, or until the simulation ends.
     async fn keep_writing_while_frozen(&self, hold: &Hold, mode: Mode) {
         let stage = self.operator.stage;
         let _frozen = self.process.freeze().await;

@@ -69,8 +69,8 @@ impl<'a> Operator<'a> {
     }
 
     /// Picks the uploads for the next hold. A reader always takes the first upload, and other
-    /// operators take a random one. With a probability of one third, another random upload is
-    /// added.
+    /// operators take a random one. With a probability of one third, we pick a second time. That
+    /// adds nothing if it picks the same upload.
     fn choose_uploads(&self) -> Vec<usize> {
         let any = || self.stage.pick(self.stage.simulation.uploads);
         let mut uploads = vec![if matches!(self.workload, Workload::Reads) { 0 } else { any() }];
@@ -85,7 +85,8 @@ impl<'a> Operator<'a> {
     /// Sleeps between two holds.
     ///
     /// Overlapping readers would block the servers for the whole run. So all readers work for one
-    /// lease period, and then all of them pause for half a lease period.
+    /// lease period, and then all of them pause for half a lease period. A lease period is how long
+    /// a lock lasts without renewal.
     async fn rest(&self) {
         let stage = self.stage;
         if !matches!(self.workload, Workload::Reads) {

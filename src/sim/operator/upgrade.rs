@@ -12,7 +12,8 @@ use crate::lock::{Artifact, Mode};
 use crate::sim::Act;
 use crate::store::{Error, ErrorKind, Result};
 
-/// The lifetime of a durable hold, in lease periods. All work under the hold fits in this time.
+/// The lifetime of a durable hold, in lease periods. A lease period is how long an ordinary lock
+/// lasts without renewal. All work under the hold fits in this lifetime.
 const LEASES_PER_TTL: u32 = 20;
 
 impl Operator<'_> {
@@ -100,9 +101,9 @@ impl Operator<'_> {
     }
 
     /// Simulates a colleague who knows the hold's id. The colleague reads the hold and waits a
-    /// moment, so that its copy may become outdated. It then uses that copy to ask for read or
-    /// write mode. We ignore the result, because the simulation only tests that a running command
-    /// keeps its mode.
+    /// moment, so that the copy that was read may become outdated. The colleague then uses that
+    /// copy to ask for read or write mode. We ignore the result, because the simulation only tests
+    /// that a running command keeps its mode.
     async fn interfere(&self, uploads: &[usize], id: &str) {
         let stage = self.stage;
         let Ok(run) = self.start(uploads).await else { return };
