@@ -1,4 +1,5 @@
-//! The providers that come with tuslock: one module for each kind of server.
+//! The providers that come with tuslock. A provider opens the stores of one kind of tus server.
+//! Each server has a module here, and `bucket` and `folder` hold shared code.
 
 // A build without a cloud feature still parses that cloud's addresses and settings, so that it can
 // read every config file and say which feature is missing. The rest of that cloud's code is then

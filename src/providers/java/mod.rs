@@ -62,7 +62,9 @@ fn encode(id: &str) -> String {
 }
 
 /// Parses an object key, without the lock prefix, into the upload id and the kind of object, such
-/// as a lock or a stop signal. Returns `None` if a server would not write such a key.
+/// as a lock or a stop signal (a request to release the lock).
+///
+/// Returns `None` if a server would not write such a key.
 pub fn parse_key(key: &str) -> Option<(UploadId, Kind)> {
     let (stem, kind) = name::split(key).filter(|(_, kind)| *kind != Kind::Leftover)?;
     // A server encodes every slash, unless the id already looks encoded.
@@ -72,7 +74,10 @@ pub fn parse_key(key: &str) -> Option<(UploadId, Kind)> {
 }
 
 /// Recognizes a lease from an early build of tus-java-server 2.0.0, which uses different field
-/// names. Returns the description of that build for `doctor`, or `None` for any other artifact.
+/// names.
+///
+/// Returns the description of that build for `doctor`, or `None` if `artifact` is any other entry
+/// of the store.
 pub fn early_generation(artifact: &Artifact) -> Option<Generation> {
     let flaw = Flaw {
         what: "That build never notices that it lost a lock, and ignores the mutex",

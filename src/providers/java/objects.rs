@@ -59,8 +59,8 @@ enum DetectedServer {
     Nobody,
 }
 
-/// Lists the uploads that have an info object below `metadata_root`. Fails if there are none,
-/// because the server may keep its uploads in another place.
+/// Lists the uploads that have an info object below `metadata_root`. Fails if the listing has only
+/// one page and shows no upload, because the server may keep its uploads in another place.
 pub fn upload_ids(store: &impl Objects, metadata_root: &str) -> Batches<UploadId> {
     let store = store.clone();
     let root = metadata_root.to_owned();

@@ -1,8 +1,8 @@
 //! A minimal parser for Java's serialization format. It reads an `UploadInfo` object, using the
 //! class descriptions in the stream.
 //!
-//! The file is untrusted input. So the parser never allocates memory based on a length field,
-//! consumes input in every step, and limits the nesting depth.
+//! The file is untrusted input. So the parser never allocates memory based on a length field, and
+//! it limits the nesting depth. Every step consumes input, so every loop ends.
 
 use std::rc::Rc;
 

@@ -31,7 +31,7 @@ pub(super) struct Attempts {
     files: BTreeSet<String>,
     inotify: Option<Inotify>,
     /// The path prefix of each watched folder. `files` has all the temporary files of these
-    /// folders.
+    /// folders, so we need not list them again.
     watched: HashMap<WatchDescriptor, String>,
 }
 

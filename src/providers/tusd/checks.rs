@@ -19,7 +19,7 @@ const NAME: &str = "pids";
 /// The advice on how to run tusd that `doctor` shows with the pid check.
 const ADVICE: &str =
     "Run every tusd that shares this folder on one host, in one pid namespace, as one user.";
-/// We stop looking for suspect locks (see [`is_suspect`]) once we have found this many.
+/// We stop looking for suspect locks (see [`is_suspect`]) after we have found at least this many.
 const MAX_SUSPECTS: usize = 20;
 /// How long we wait to see whether an upload receives more bytes, after [`is_suspect`] has selected
 /// its lock.
@@ -155,7 +155,7 @@ fn is_suspect(lock: &Artifact) -> bool {
         (Evidence::Pid(..), Some(process)) => process.open.is_none() && can_look_at(process.pid),
         _ => false,
     };
-    // `is_unnamed_hold` means that the lock is an operator's hold. Its pid belongs to tuslock,
-    // which does not write the upload itself.
+    // `is_unnamed_hold` means that an operator took the lock with `tuslock hold`. The lock's pid
+    // belongs to tuslock, which does not write the upload itself.
     has_recent_bytes && is_not_the_writer && !lock.is_unnamed_hold
 }

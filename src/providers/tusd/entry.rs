@@ -13,9 +13,11 @@ use crate::sys::{Stat, found};
 /// The maximum size of a pid file: ten digits and a newline.
 const MAX_PID_BYTES: usize = 11;
 
-/// Whether we would recognise the file `<id>.lock` as a lock. We would if the id looks like one
-/// that tusd generates, or is one of tuslock's temporary ids. We also would if the upload exists,
-/// even if an unfinished prune has renamed its files.
+/// Whether we would recognise the file `<id>.lock` as a lock.
+///
+/// We would if the id looks like one that tusd generates, or is a scratch id (a temporary id that
+/// tuslock made up, with no real upload). We also would if the upload exists, even if the `prune`
+/// command has renamed its files to delete them.
 pub(super) fn can_have_a_lock(parent: &OpenFolder, id: &UploadId) -> io::Result<bool> {
     let base = parent.name_of(id.as_str());
     let is_known_by_name = default_id(base).is_some() || name::is_scratch(base);
@@ -24,9 +26,11 @@ pub(super) fn can_have_a_lock(parent: &OpenFolder, id: &UploadId) -> io::Result<
         || parent.entries_of(id).left_by_a_prune()?.is_some())
 }
 
-/// Reads `file` in the folder `parent`, and describes it as an `Artifact`. For a lock, also looks
-/// for the holder's process. Returns `None` if the file is missing, or is not named like a lock, a
-/// stop signal or one of tusd's temporary files.
+/// Reads `file` in the folder `parent`, and describes it as an `Artifact`.
+///
+/// For a lock, also looks for the holder's process. Returns `None` if the file is missing, or is
+/// not named like a lock, a stop signal (a request to release the lock) or one of tusd's temporary
+/// files.
 pub(super) fn read(parent: &OpenFolder, file: &str) -> Option<Artifact> {
     let (base, kind) = split(file)?;
     let path = format!("{}{file}", parent.prefix);
@@ -35,9 +39,11 @@ pub(super) fn read(parent: &OpenFolder, file: &str) -> Option<Artifact> {
         Ok((evidence, stat)) => {
             let mut artifact = parent.root().artifact(&path, evidence, &stat);
             if let Evidence::Pid(pid, _) = artifact.evidence {
-                // tuslock marks the lock file of an operator's hold with the sticky bit.
+                // If an operator takes a lock with `tuslock hold`, tuslock marks the lock file with
+                // the sticky bit.
                 artifact.is_unnamed_hold = stat.is_marked();
-                // Only a kernel file lease keeps tusd away from the lock while we remove it.
+                // Only a kernel file lease (`F_SETLEASE`) makes tusd wait while we remove the lock.
+                // Without it, we might remove a lock that tusd has just taken.
                 artifact.is_removal_unguarded = !parent.folder.can_lease(&stat);
                 holder::find(&parent.folders, &mut artifact, &id, pid);
             }
@@ -59,8 +65,8 @@ fn evidence(
     id: &UploadId,
     kind: Kind,
 ) -> io::Result<(Evidence, Stat)> {
-    // We never report an unexpected entry as blocking, because a forced release removes blocking
-    // entries, and this entry could be an upload's data.
+    // We never report an unexpected entry as blocking, because a forced release removes the entries
+    // that block an upload, and this entry could be an upload's data.
     let foreign = |what| Evidence::Foreign { what, blocks: false };
     if has_info(parent, file)? {
         return Ok((foreign("an upload's data, named like a lock"), parent.folder.stat(file)?));

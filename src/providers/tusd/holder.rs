@@ -32,9 +32,9 @@ pub(super) fn find(folders: &Arc<Folders>, lock: &mut Artifact, id: &UploadId, p
     // lock's pid or is writing the file.
     let mut users = data.map(|data| processes.users(data.id)).unwrap_or_default();
     users.retain(|user| user.own_pid() == pid || user.is_writing());
-    // If the lock is an operator's hold (`is_unnamed_hold`), it contains the pid of a tuslock
-    // process. The command that tuslock runs may write the upload, but that command is not the
-    // holder.
+    // If an operator took the lock with `tuslock hold` (`is_unnamed_hold`), the lock contains the
+    // pid of a tuslock process. The command that tuslock runs may write the upload, but that
+    // command is not the holder.
     users.retain(|user| user.own_pid() == pid || !lock.is_unnamed_hold);
     // Prefer the process that has the lock's pid.
     let user = users.into_iter().max_by_key(|user| user.own_pid() == pid);

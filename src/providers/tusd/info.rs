@@ -69,8 +69,9 @@ impl TusdInfo {
     }
 
     /// Returns the path of the data, relative to the upload folder. Returns `None` if the data is
-    /// outside that folder, which an application's hook can arrange. If the info file records no
-    /// paths, the data has its default path, which is `id`.
+    /// outside that folder, for example because a hook (application code that tusd calls) chose
+    /// another path. If the info file records no paths, the data has its default path, which is
+    /// `id`.
     ///
     /// The recorded paths are valid on the server, whose mounts may differ from ours. So we use
     /// only the part of the data path that follows the recorded upload folder.

@@ -2,8 +2,8 @@
 //! makes a subfolder.
 //!
 //! A prune deletes old uploads. It first renames an upload's files to hide them from servers
-//! (`name::set_aside`), and renames the upload again while it deletes the files
-//! (`name::tombstone`). An interrupted prune can leave files with these names.
+//! (`name::set_aside`), and renames the info file again (`name::tombstone`) before it deletes the
+//! files. An interrupted prune can leave files with these names.
 
 use std::io;
 
@@ -189,7 +189,7 @@ impl UploadLayout for TusdLayout {
 }
 
 /// Whether a file with this name can be an upload's data, if it has no info file. It cannot if it
-/// is named like a lock, a stop signal, a temporary lock file or an info file.
+/// is named like a lock, a stop signal (`<id>.stop`), a temporary lock file or an info file.
 fn can_be_data(name: &str) -> bool {
     split(name).is_none() && !name.ends_with(".info")
 }
@@ -208,8 +208,10 @@ fn read_without_info(parent: &OpenFolder, id: &UploadId) -> io::Result<Option<Up
 }
 
 /// Whether a file name that this upload uses, or would get during a prune, may belong to another
-/// upload. `base` is the last part of this upload's id. Such a conflict is possible because the
-/// application can choose any id in a tusd hook.
+/// upload.
+///
+/// `base` is the last part of this upload's id. Such a conflict is possible because the application
+/// can choose any id in a hook (its own code, which tusd calls).
 fn has_a_name_of_another_upload(parent: &OpenFolder, base: &str) -> io::Result<bool> {
     let names = [
         format!("{base}.info"),

@@ -2,8 +2,8 @@
 //! folder as the upload's data and `<id>.info`.
 //!
 //! tusd creates the lock by hard-linking a temporary file. The lock never expires, but tusd takes
-//! it over once its pid is dead. A pid is valid only on the server's own host and in its pid
-//! namespace.
+//! it over if the process with that pid is dead. A pid is valid only on the server's own host and
+//! in its pid namespace.
 
 mod attempts;
 mod checks;
@@ -36,7 +36,8 @@ use crate::lock::{Artifact, Kind, Mechanism, Permit, UploadId, name};
 use crate::store::{Address, Check, HeldLock, Options, Store, Taker};
 use crate::sys::FolderPath;
 
-/// Opens the tusd folder at `address` as a store that also supports stop signals.
+/// Opens the tusd folder at `address` as a store that also supports stop signals. A stop signal is
+/// a file `<id>.stop` that asks the holder of the lock to release it.
 async fn open(address: &Address, options: &Options) -> Result<Store> {
     let store = FolderStore::open(address, options, find_parts).await?;
     let signals = SignalFiles {
@@ -81,9 +82,9 @@ impl LockFiles for PidFiles {
         Ok(paths.iter().filter_map(|path| entry::read(locks, locks.name_of(path))).collect())
     }
 
-    /// Finds a process on this host that is writing the upload's data file, and returns an artifact
-    /// that describes the process. Returns `None` if there is no such process, or if `id` is not an
-    /// upload.
+    /// Finds a process on this host that is writing the upload's data file, and returns a
+    /// description of the process as an `Artifact`. Returns `None` if there is no such process, or
+    /// if `id` is not an upload.
     fn find_writer(&self, folders: &Arc<Folders>, id: &UploadId) -> Option<Artifact> {
         let writer = folders.writer_of(holder::data(folders, id)?.id)?;
         let is_upload = entry::can_have_a_lock(&folders.parent_of_lock(id).ok()??, id).ok()?;

@@ -10,9 +10,10 @@ use crate::lock::Kind;
 use crate::providers::folder::{OpenFolder, Root};
 use crate::sys::{FileType, Stat, found};
 
-/// Splits a file name into the last part of the upload id and the kind of file. The known names are
-/// `<id>.lock` (a lock), `<id>.stop` (a stop signal) and `<id>.lock.<digits>` (a temporary file,
-/// `Kind::Leftover`). Returns `None` for any other name.
+/// Splits a file name into the last part of the upload id and the kind of file.
+///
+/// The known names are `<id>.lock` (a lock), `<id>.stop` (a request to release the lock) and
+/// `<id>.lock.<digits>` (a temporary file, `Kind::Leftover`). Returns `None` for any other name.
 pub(super) fn split(file: &str) -> Option<(&str, Kind)> {
     match file.rsplit_once('.')? {
         (base, "lock") => Some((base, Kind::Lock)),
@@ -67,7 +68,7 @@ pub(super) fn is_at(root: &Root, recorded: &str) -> bool {
     both.is_some_and(|(ours, theirs)| is_same_entry(root, &ours, &theirs))
 }
 
-/// Whether both `Stat`s describe the same file or folder. On a shared mount we compare only the
+/// Whether both `Stat`s describe the same file or folder. On a network mount we compare only the
 /// inode numbers, because two mounts of one shared folder have different device numbers.
 fn is_same_entry(root: &Root, ours: &Stat, other: &Stat) -> bool {
     ours.is_same_inode(other) || !root.uploads.mount.is_local() && ours.id.inode == other.id.inode

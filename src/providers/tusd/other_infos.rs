@@ -1,4 +1,4 @@
-//! Looks in the info files of all other uploads for a reason not to prune an upload:
+//! Looks in the info files of all other uploads for a reason not to prune (delete) an upload:
 //!
 //! - A tusd hook (the application's own code) can give an upload any data path, even the path of
 //!   another upload's data.

@@ -13,7 +13,7 @@ use crate::store::{
 };
 use crate::sys::FolderSample;
 
-/// The provider for tus-java-server with its uploads and locks on disk.
+/// Recognises and opens the folders in which tus-java-server keeps its uploads and locks.
 pub struct Disk;
 
 /// How tus-java-server behaves on disk, where that differs from `java::SERVER`.
@@ -50,7 +50,8 @@ const MECHANISM: Setting = Setting {
 /// The two ways in which Java servers lock on disk.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DiskMechanism {
-    /// Lease folders, used since version 2.0.0.
+    /// Lease folders, used since version 2.0.0. A lease is a lock that expires unless its holder
+    /// renews it.
     Lease,
     /// Kernel locks, used by every version 1.0.0-x.
     Fcntl,
@@ -108,8 +109,8 @@ impl Provider for Disk {
     }
 }
 
-/// Tells `doctor` which version of the server has created the artifact. Returns `None` if the
-/// artifact does not show that.
+/// Tells `doctor` which version of the server has created `artifact`, an entry in the lock folder.
+/// Returns `None` if the entry does not show the version.
 fn generation(artifact: &Artifact) -> Option<Generation> {
     let seen = match (artifact.kind, artifact.mechanism?) {
         (Kind::Lock, Mechanism::Fcntl) => "kernel lock files (1.x)",

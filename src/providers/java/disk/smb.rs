@@ -1,4 +1,5 @@
-//! Reads leases on SMB without making their renewal fail.
+//! Reads leases on an SMB network share without making their renewal fail. A lease is a lock that
+//! expires unless its holder renews it.
 //!
 //! A server renews its lease by renaming a new file over `lease.json`. On SMB that rename fails
 //! while any process has the old file open, and the server then loses the lease. Each renewal also
@@ -16,13 +17,16 @@ use crate::sys::{FileType, found};
 /// For this long after a renewal, a lease is safe to open. A server renews every 10 s, so our read
 /// ends before the next renewal, even if our clock is wrong by 2 s.
 const JUST_RENEWED: Duration = Duration::from_secs(4);
-/// We pad our own lease files to a multiple of this size. A server's lease is always smaller, so
-/// the size shows who wrote a lease. It is always safe to open one of our own leases, because
-/// tuslock waits for readers to close the file when it renews a lease.
+/// We pad the lease files that tuslock writes to a multiple of this size.
+///
+/// A server's lease is always smaller, so the size shows who wrote a lease. It is always safe to
+/// open one of our own leases, because tuslock waits for readers to close the file when it renews a
+/// lease.
 const PADDED_SIZE: usize = 1024;
 
-/// If it is not safe to open the lease of `id` now, returns an artifact that is based only on the
-/// lease's folder. Returns `None` if the caller may open the lease.
+/// If it is not safe to open the lease of `id` now, returns a description of the lease (an
+/// `Artifact`) that is based only on the lease's folder. Returns `None` if the caller may open the
+/// lease.
 pub(super) fn unopened_lease(locks: &OpenFolder, id: &UploadId) -> io::Result<Option<Artifact>> {
     if !locks.folder.readers_block_a_rename() {
         return Ok(None);
@@ -40,8 +44,8 @@ pub(super) fn unopened_lease(locks: &OpenFolder, id: &UploadId) -> io::Result<Op
         return Ok(None);
     }
     // It is safe to open the lease just after a renewal has finished. But a renewal that is still
-    // in progress has already updated the folder's time. Such a renewal still holds the mutex, so
-    // check that the mutex is gone.
+    // in progress has already updated the folder's time. Such a renewal still holds the upload's
+    // mutex (an entry in the lock folder), so check that the mutex is gone.
     if age < JUST_RENEWED && found(locks.folder.stat(&name::mutex(id)))?.is_none() {
         return Ok(None);
     }

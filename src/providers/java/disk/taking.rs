@@ -1,6 +1,8 @@
-//! Takes our own locks. Unless the operator has chosen one mechanism, we take both a lease and a
-//! kernel lock, so that we block servers of every version. A "hold" is a lock that an operator
-//! takes with tuslock.
+//! Takes tuslock's own locks.
+//!
+//! Servers of version 2.x use a lease (a lock that expires unless it is renewed), and 1.x servers
+//! use a kernel lock. We take both, unless the operator has chosen one mechanism. A "hold" is a
+//! lock that an operator takes with tuslock.
 
 use std::fs::File;
 use std::sync::Arc;
@@ -139,7 +141,8 @@ impl SharedHolds for OwnLocks {
 
     /// Tries to record that `applicant` is waiting for the lock. Returns a `HeldLock` that keeps
     /// its place in the queue until it is released, or `None` if the applicant was not queued. If
-    /// we use kernel locks without leases, only a hold in write mode can wait in the queue.
+    /// we use kernel locks without leases, only an exclusive hold (`Mode::Write`) can wait in the
+    /// queue.
     async fn try_queue(&self, applicant: Applicant) -> Result<Option<Box<dyn HeldLock>>> {
         if self.mechanism != Some(DiskMechanism::Fcntl) {
             return applicant.queue().await;

@@ -13,7 +13,8 @@ impl S3Store {
         checks
     }
 
-    /// Warns if the bucket keeps versions, because each renewal of a lease then adds a version.
+    /// Warns if the bucket keeps versions, because each renewal of a lease then adds a version. A
+    /// lease is a lock that expires unless its holder renews it.
     async fn versioning(&self) -> Check {
         const NAME: &str = "versioning";
         let rule = serde_json::json!({
@@ -37,9 +38,9 @@ impl S3Store {
         }
     }
 
-    /// Warns about lifecycle rules that delete locks. A durable hold (one that lasts without a
-    /// running process) is not renewed, so such a rule would delete it in the same way as an
-    /// abandoned lease.
+    /// Warns about lifecycle rules that delete locks. A durable hold is an operator's lock that
+    /// lasts without a running process. Nobody renews it, so such a rule would delete it in the
+    /// same way as an abandoned lease.
     async fn lifecycle(&self) -> Check {
         const NAME: &str = "lifecycle";
         let rules = match self.bucket.expiry_rules().await {

@@ -78,7 +78,7 @@ pub enum Condition<'a> {
     /// No condition.
     Always,
     /// No condition, and the request is never retried, because a retry that arrives late could
-    /// overwrite another holder's new lease.
+    /// overwrite another holder's new lease (the object that locks an upload).
     Once,
     /// Write only if the key does not exist (`If-None-Match: *`).
     IfAbsent,
@@ -199,8 +199,8 @@ pub trait Bucket: Send + Sync {
         }
     }
 
-    /// Whether the store has ever answered HTTP 429, which suggests that it limits the rate of
-    /// writes to one key.
+    /// Whether we have had to retry a request after HTTP 429. That status suggests that the store
+    /// limits the rate of writes to one key.
     fn limits_writes(&self) -> bool {
         false
     }

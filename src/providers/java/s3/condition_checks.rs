@@ -1,4 +1,5 @@
-//! The `doctor --probe` checks of a bucket's conditional requests.
+//! The `doctor --probe` checks of a bucket's conditional requests. A store "honours" a condition if
+//! it really refuses a request whose condition is false.
 
 use std::time::Duration;
 
@@ -32,9 +33,9 @@ impl S3Store {
     /// Tests which conditional requests the store honours and whether they are atomic. Returns one
     /// `doctor` check for each result.
     pub(super) async fn condition_checks(&self) -> Result<Vec<Check>> {
-        // Without conditional writes, a server writes its lease, waits, and then checks that nobody
-        // has overwritten it. That wait is called the jitter. We measure how long one request
-        // takes, so that we can recommend a jitter.
+        // Without conditional writes, a server writes its lease (the lock object), waits, and then
+        // checks that nobody has overwritten it. That wait is called the jitter. We measure how
+        // long one request takes, so that we can recommend a jitter.
         let started = Instant::now();
         self.bucket.get(&self.scratch_key(), NO_BODY).await?;
         let jitter = (started.elapsed() * 4).max(Duration::from_millis(20));
@@ -64,8 +65,8 @@ impl S3Store {
             let finding = "the store limits the writes to one key (429), so no race was run";
             return Ok(Check::warn(NAME, finding, "none is needed: tuslock waits and retries"));
         }
-        // The test object has the name and content of a mutex. If we crash and leave it behind, the
-        // `sweep` command removes it.
+        // The test object has the name and content of a server's `<id>.mutex` object. If we crash
+        // and leave it behind, the `sweep` command removes it.
         let key = self.key(&name::mutex(&name::scratch_id(self.clock.node().uuid())));
         for _ in 0..ROUNDS {
             let race_result = self.race(&key, found).await;

@@ -34,8 +34,8 @@ pub(super) enum EtagForm {
     Quoted,
     /// Without quotes. Ceph sends ETags with quotes, but refuses them in that form.
     Bare,
-    /// Not known yet, because the condition was configured and not probed. The first write tries
-    /// both forms.
+    /// Not known yet, because the condition was configured and not probed. Each write tries the
+    /// quoted form and, if necessary, the bare form, until a write succeeds.
     Untried,
 }
 
@@ -60,8 +60,8 @@ impl Honoured {
         }
     }
 
-    /// Whether both creating and replacing a lease can be conditional, so that no write can
-    /// overwrite another by accident.
+    /// Whether both creating and replacing a lease (a lock object) can be conditional, so that no
+    /// write can overwrite another by accident.
     pub fn guards_every_put(self) -> bool {
         self.create && self.replace.is_some()
     }
@@ -156,7 +156,7 @@ impl S3Store {
     }
 
     /// Like `honoured`, but probes again if the last result has expired. Call this before starting
-    /// to remove stale locks (a sweep) or to hold a lock for an operator.
+    /// to remove abandoned locks (a sweep) or to hold a lock for an operator.
     pub(super) async fn freshly_honoured(&self) -> Result<Honoured> {
         self.conditions.refresh(self.probe_conditions()).await
     }

@@ -1,10 +1,10 @@
 //! Safe ways to delete an object on a store that ignores the If-Match header of a DELETE. We call
 //! each of these ways a "guard".
 //!
-//! A plain DELETE removes whatever the key holds when the request arrives, even a lease that a
-//! server has just written. There are two guards against that. Ceph can refuse to delete an object
-//! that is newer than a given time. A bucket that keeps versions can delete one version and keep a
-//! newer one.
+//! A plain DELETE removes whatever the key holds when the request arrives, even a lease (a lock
+//! object) that a server has just written. There are two guards against that. Ceph can refuse to
+//! delete an object that is newer than a given time. A bucket that keeps versions can delete one
+//! version and keep a newer one.
 
 use std::time::Duration;
 
@@ -125,8 +125,10 @@ impl S3Store {
         Ok(self.bucket.get(key, NO_BODY).await?.is_none())
     }
 
-    /// Removes a stale lease or mutex using the store's [`DeleteGuard`]. Does nothing and returns
-    /// [`Removal::Unguarded`] if the store has no guard, or if we lack the permission to use it.
+    /// Removes an abandoned lease or `<id>.mutex` object using the store's [`DeleteGuard`].
+    /// `permit` names the object, and records our decision that it may be removed. Does nothing and
+    /// returns [`Removal::Unguarded`] if the store has no guard, or if we lack the permission to
+    /// use it.
     pub(super) async fn remove_under_guard(&self, permit: &Permit) -> Result<Removal> {
         match self.delete_guard().await?.zip(self.bucket.guarded_deletes()) {
             Some((DeleteGuard::UnmodifiedSince, deletes)) => {
@@ -170,9 +172,9 @@ impl S3Store {
 
     /// Deletes `target`, the object that we decided to remove, by its version id.
     ///
-    /// Deleting the current version makes the previous version current, and that may be a lease or
-    /// a hold that has not expired. So we delete the earlier versions first and the version of
-    /// `target` last.
+    /// Deleting the current version makes the previous version current, and that version may be a
+    /// server's or an operator's lock that has not expired. So we delete the earlier versions first
+    /// and the version of `target` last.
     async fn delete_by_version(
         &self,
         deletes: &dyn GuardedDeletes,

@@ -1,7 +1,8 @@
 //! Checks whether a lifecycle rule would delete a lock too early.
 //!
-//! A durable hold (one that lasts without a running process) is written once and is not renewed. So
-//! a rule that deletes old leases would also delete the hold, and nobody would be told.
+//! A durable hold is an operator's lock that lasts without a running process. It is written once
+//! and is not renewed. So a rule that deletes old lock objects would also delete the hold, and
+//! nobody would be told.
 
 use std::time::Duration;
 

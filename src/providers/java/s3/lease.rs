@@ -2,7 +2,9 @@
 //! that expires unless its holder renews it.
 //!
 //! `honoured()` tells us which conditions the store enforces: `create` is PUT If-None-Match,
-//! `replace` is PUT If-Match, and `delete` is DELETE If-Match.
+//! `replace` is PUT If-Match, and `delete` is DELETE If-Match. The upload's mutex is a second
+//! object, `<id>.mutex`, which a process holds for a short time while it removes or replaces the
+//! lease.
 
 use async_trait::async_trait;
 use tokio::time::sleep;
@@ -18,7 +20,8 @@ use crate::store::{ErrorKind, LeaseStore, Outcome, Removal, Result, granted};
 #[async_trait]
 impl LeaseStore for S3Store {
     /// Reads the upload's lease, and writes or removes it as `intent` requires. Holds the upload's
-    /// mutex object during the change if a conditional write alone is not safe.
+    /// mutex object during the change if a conditional write alone is not safe. We can take the
+    /// mutex only if the store enforces PUT If-None-Match.
     async fn transact(&self, id: &UploadId, intent: LeaseIntent) -> Outcome {
         let honoured = self.honoured().await?;
         let found = self.read(&name::lock(id)).await?;
@@ -30,8 +33,9 @@ impl LeaseStore for S3Store {
             LeaseStep::Write(lease) => found.holder() != lease.holder,
             LeaseStep::Remove => false,
         });
-        // On some stores, such as MinIO, PUT If-Match creates a missing key. Without the mutex, an
-        // owner's write could then recreate a lease that has just ended.
+        // On some stores, such as MinIO, PUT If-Match creates a missing key. Without the mutex, a
+        // write by one of the operators who share the lease (its owners) could then recreate a
+        // lease that has just ended.
         let may_revive = honoured.delete.is_none()
             && found.is_some()
             && matches!(intent, LeaseIntent::ChangeOwners(..));
@@ -62,8 +66,8 @@ impl S3Store {
     }
 
     /// Writes or removes the lease, as `plan` decided in `step`. Uses a conditional request if the
-    /// store honours it. `found` is the lock object that we read before. Refuses with `Busy` if
-    /// another process changed that object first.
+    /// store honours it. `found` is the lock object that we read before. Refuses with `Busy` if we
+    /// find that another process changed that object first.
     async fn take_step(
         &self,
         id: &UploadId,

@@ -53,7 +53,7 @@ pub struct S3Store {
     clock: StoreClock,
     /// The key prefix of the uploads' info objects.
     metadata_root: Arc<str>,
-    /// What we know about the conditional requests that the store honours.
+    /// What we know about the conditional requests that the store honours (really enforces).
     conditions: Arc<KnownConditions>,
     /// What we know about other ways to delete safely, if the store ignores DELETE If-Match.
     delete_guard: Arc<KnownDeleteGuard>,
@@ -120,8 +120,8 @@ impl S3Store {
         [&self.profile.root, name].concat()
     }
 
-    /// Removes the stop signal that `permit` allows us to remove, unless a server has written the
-    /// signal again since we read it.
+    /// Removes a stop signal, unless a server has written the signal again since we read it.
+    /// `permit` names the signal, and records our decision that it may be removed.
     ///
     /// All signals have the same ETag, so If-Match cannot detect a rewrite, and we compare the
     /// write times instead. A signal that is rewritten between our read and our delete is lost
@@ -205,7 +205,8 @@ impl SharedHolds for S3Store {
     }
 
     /// Fails if `mode` lets several operators share one lease, and the store lacks the conditional
-    /// writes that make sharing safe. Write mode shares nothing, so it is always allowed.
+    /// writes that make sharing safe. `Mode::Write` gives the lease to only one operator, so it is
+    /// always allowed.
     async fn check_mode(&self, mode: Mode, _is_durable: bool) -> Result<()> {
         // `freshly_honoured` may test the store's conditional requests. We call it now, even in
         // write mode, because the test takes many requests. If it ran after we took the lease, it

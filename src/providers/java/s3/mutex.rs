@@ -1,4 +1,5 @@
-//! The `<id>.mutex` object, which the newest servers take before they remove a stale lease.
+//! The `<id>.mutex` object, which the newest servers take before they remove an expired lease. A
+//! lease is the object that locks an upload.
 
 use tokio::time::{Instant, sleep};
 
@@ -10,7 +11,7 @@ use crate::store::Result;
 
 impl S3Store {
     /// Runs `work` while holding the upload's mutex. Returns `None` if the mutex is busy. The store
-    /// must honour PUT If-None-Match.
+    /// must enforce PUT If-None-Match.
     pub(super) async fn with_mutex<T>(
         &self,
         id: &UploadId,

@@ -1,5 +1,5 @@
-//! Finds out which conditional requests a store honours. We have to test this, because a store may
-//! silently ignore a condition that it does not support.
+//! Finds out which conditional requests a store honours (really enforces). We have to test this,
+//! because a store may silently ignore a condition that it does not support.
 //!
 //! A condition counts as missing only if the store's answers prove it. Otherwise we might send
 //! unconditional writes to a store on which the servers rely on conditions.

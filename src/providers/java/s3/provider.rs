@@ -1,4 +1,4 @@
-//! The provider that opens `s3://` stores, in which tus-java-server keeps its locks on S3.
+//! Opens `s3://` stores, in which tus-java-server keeps its locks on S3.
 
 use async_trait::async_trait;
 
@@ -11,7 +11,7 @@ use crate::store::{
     Store,
 };
 
-/// The provider for tus-java-server on S3.
+/// Describes tus-java-server on S3 to the rest of tuslock, and opens its stores.
 pub struct S3;
 
 pub(super) const SERVER: Server = Server { generation, ..java::SERVER };
@@ -42,14 +42,15 @@ impl Provider for S3 {
     /// in `options`. Returns the method that then keeps two servers from holding the same lock.
     ///
     /// We choose the conditions that the operator configured, even if the store ignores them. If
-    /// none are configured, we choose those that the store honours.
+    /// none are configured, we choose those that the store really enforces. `scratch` is the
+    /// address of the temporary store that the simulation uses.
     async fn prepare_simulation(
         &self,
         scratch: &Address,
         options: &mut Options,
     ) -> Result<Exclusion> {
         let configured = Conditions::parse(&options.settings);
-        // Without this setting, `honoured` has to test what the store really does.
+        // We remove this setting so that `honoured` has to test what the store really does.
         options.settings.remove(&CONDITIONS);
         let store = S3Store::connect(scratch, options).await?;
         let honoured = store.honoured().await?.as_setting();
@@ -60,7 +61,7 @@ impl Provider for S3 {
 }
 
 /// Tells `doctor` which versions of the server write a store entry like `artifact`. Returns `None`
-/// unless the entry is a lease or a mutex.
+/// unless the entry is a lease (`<id>.lock`) or a mutex (`<id>.mutex`).
 fn generation(artifact: &Artifact) -> Option<Generation> {
     let is_lease_or_mutex = matches!(artifact.kind, Kind::Lock | Kind::Mutex);
     let current = is_lease_or_mutex.then_some(Generation::without_flaw("lease objects (2.x)"));

@@ -1,7 +1,9 @@
-//! Reads S3 objects, and writes and deletes stop signals.
+//! Reads S3 objects, and writes and deletes stop signals. A stop signal is an empty object that
+//! asks the holder of a lock to release it.
 //!
 //! We describe each object as an `Artifact`, which has the object's name, time and ETag. Its
-//! `Evidence` says what we found in the object's content, for example a lease.
+//! `Evidence` says what we found in the object's content, for example a lease (a lock that expires
+//! unless its holder renews it).
 
 use futures::{Stream, StreamExt, TryStreamExt, future, stream};
 
@@ -49,8 +51,8 @@ impl S3Store {
         if listed.size > Lease::MAX_BYTES as u64 {
             return Some(evidence(name, None));
         }
-        // A sweep removes only stale locks, so its scan can skip a lock that is too new to be
-        // stale.
+        // The `sweep` command removes only stale (abandoned) locks, so its scan can skip a lock
+        // that is too new to be stale.
         let (Some(Kind::Lock), Depth::Sweepable(policy)) = (kind, depth) else { return None };
         let may_be_stale = policy.may_be_stale(listed.modified?, self.clock.earliest());
         (!may_be_stale).then_some(Evidence::Skipped)
@@ -157,8 +159,8 @@ impl ObjectStore for S3Store {
         self.bucket.put(&self.key(name), Vec::new(), Condition::Always).await.map(drop)
     }
 
-    /// Deletes a stop signal. Uses If-Match if the store is known to honour it, because a bucket's
-    /// policy may forbid unconditional deletes.
+    /// Deletes a stop signal. Uses If-Match if the store is known to enforce that condition,
+    /// because a bucket's policy may forbid unconditional deletes.
     async fn delete_signal(&self, signal: &Artifact) -> Result<()> {
         let written = match self.conditions.last().and_then(|honoured| honoured.delete) {
             Some(_) => self.if_unchanged(signal, Write::Delete).await,

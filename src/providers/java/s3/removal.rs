@@ -1,5 +1,8 @@
 //! Removes leases and mutexes as safely as the store's conditional requests allow.
 //!
+//! A lease is a lock that expires unless its holder renews it. A mutex is the object `<id>.mutex`,
+//! which a process holds while it removes or replaces a lease.
+//!
 //! A "guard" makes sure that a DELETE cannot remove a newer object than the one that we decided to
 //! remove (the "judged" object). The best guard is DELETE If-Match, and the module `delete_guard`
 //! has two others.
@@ -23,8 +26,10 @@ const TEMPORARY_LEASE_LIFE: Duration = Duration::from_secs(10);
 /// The time limit for deleting our temporary lease (see `swap_and_delete`). The DELETE must finish
 /// well before that lease expires and a server can replace it.
 const DELETE_WITHIN: Duration = Duration::from_secs(5);
-/// The time limit for deleting an object that we have not first replaced with our own lease. The
-/// limit only stops the retries if the store keeps answering HTTP 429.
+/// The time limit for deleting an object that we have not first replaced with our own lease.
+///
+/// The limit stops the retries if the store keeps answering HTTP 429. Each single DELETE is also
+/// limited to `DELETE_WITHIN`.
 const PLAIN_DELETE_WITHIN: Duration = Duration::from_secs(60);
 /// After we replace a lease with our temporary one, we wait this many times as long as the write
 /// took. The wait lets a server that was already removing the old lease finish.
@@ -42,8 +47,8 @@ impl S3Store {
             return self.delete_if_match(judged).await;
         }
         // The two other guards delete by modification time or by version id. They are safe only if
-        // nobody renews the lock. We skip both for a forced removal, because that lock may still be
-        // held.
+        // nobody renews the lock. We skip both for a forced removal, because the holder may still
+        // be renewing that lock.
         if !permit.is_forced() {
             match self.remove_under_guard(permit).await? {
                 Removal::Unguarded if permit.needs_no_guard() => {}

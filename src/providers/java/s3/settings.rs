@@ -73,20 +73,23 @@ impl S3Settings {
     }
 }
 
-/// The conditional requests that an S3 store honours. They decide how we remove a lease.
+/// The conditional requests that an S3 store honours (really enforces). They decide how we remove a
+/// lease, which is the object that locks an upload.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Conditions {
     /// No conditions. We read the lease again and then delete it. A server that takes the lock
     /// between the two requests loses it.
     None,
-    /// Conditional PUT only. We replace the lease with a short one of our own, and delete that.
+    /// Conditional PUT only. We replace the lease with our own lease that expires soon, and then
+    /// delete our lease.
     Put,
     /// Conditional PUT and DELETE. We delete the lease only if its ETag is unchanged.
     Delete,
 }
 
 impl Conditions {
-    /// Returns the conditions that the operator configured, or `None` if we must probe for them.
+    /// Returns the conditions that the operator configured, or `None` if we must test the store to
+    /// find them.
     pub fn parse(settings: &Settings) -> Option<Self> {
         let word = settings.get(&CONDITIONS)?;
         [Self::None, Self::Put, Self::Delete].into_iter().find(|it| it.as_str() == word)

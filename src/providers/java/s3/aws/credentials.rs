@@ -258,8 +258,9 @@ impl fmt::Display for Source {
 
 /// A credentials provider that reads its source again on every call.
 ///
-/// The client calls it when the credentials are about to expire, or after 15 minutes if they have
-/// no expiry. The SDK's providers read a profile only once, so each call creates a new provider.
+/// The S3 client calls this provider when the credentials are about to expire, or after 15 minutes
+/// if they have no expiry. The SDK's providers read a profile only once, so each call creates a new
+/// provider.
 #[derive(Debug)]
 struct Reloading {
     source: Source,

@@ -1,5 +1,5 @@
-//! Requests that delete an object, but never a newer object with the same key. We need them on a
-//! store that ignores the If-Match header of a DELETE.
+//! Requests that delete an object, but never a newer object with the same key. We need these
+//! requests on a store that ignores the If-Match header of a DELETE.
 
 use async_trait::async_trait;
 use aws_sdk_s3::config::http::HttpResponse;

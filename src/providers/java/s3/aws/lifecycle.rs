@@ -6,9 +6,11 @@ use super::timestamp;
 use crate::lock::Lease;
 use crate::providers::java::s3::client::{Expiry, ExpiryRule, Schedule};
 
-/// Converts the SDK's `rule` into an `ExpiryRule` if the rule could delete a lease. Returns `None`
-/// if the rule is disabled or does not delete current objects. Also returns `None` if it applies
-/// only to tagged or large objects, because a lease is small and has no tags.
+/// Converts the SDK's `rule` into an `ExpiryRule` if the rule could delete a lease (the object that
+/// locks an upload).
+///
+/// Returns `None` if the rule is disabled or does not delete current objects. Also returns `None`
+/// if the rule applies only to tagged or large objects, because a lease is small and has no tags.
 pub(super) fn expiry_rule(rule: &LifecycleRule) -> Option<ExpiryRule> {
     let expiration = rule.expiration().filter(|_| rule.status == ExpirationStatus::Enabled)?;
     let when = match (expiration.days(), expiration.date()) {

@@ -45,7 +45,7 @@ pub(super) struct AwsBucket {
     name: String,
     timeout: Duration,
     identity: Identity,
-    /// Set once the store has answered HTTP 429 (too many requests).
+    /// Becomes true when the store answers HTTP 429 (too many requests) to a request from `send`.
     limits_writes: AtomicBool,
 }
 
@@ -251,8 +251,8 @@ impl Bucket for AwsBucket {
         }
     }
 
-    /// Returns the lifecycle rules that could delete a lease. The list is empty if the bucket has
-    /// no rules, or if the store does not support them.
+    /// Returns the lifecycle rules that could delete a lease (the object that locks an upload). The
+    /// list is empty if the bucket has no rules, or if the store does not support them.
     async fn expiry_rules(&self) -> Result<Vec<ExpiryRule>> {
         let reply = self
             .send(|client| client.get_bucket_lifecycle_configuration().bucket(&self.name).send());
