@@ -103,7 +103,7 @@ impl LockFiles for Markers {
 
     /// Fails if our lock might not block the servers. That is the case without `--lock-dir`,
     /// because the server may lock only in memory. It is also the case if servers may run on other
-    /// hosts, because we cannot see their running requests.
+    /// hosts, because tusdotnet's locks can be checked only on one host.
     async fn check_can_hold(&self, store: &FolderStore) -> Result<()> {
         if !self.has_lock_dir {
             let message = format!("our lock might not keep the servers out: {NO_LOCK_DIR}");
