@@ -31,7 +31,7 @@ impl UploadLayout for FlatLayout {
     }
 
     /// Reads one upload. A mismatch between the data size and the saved offset is reported only if
-    /// the server does not repair it, and no request is running.
+    /// the server does not repair the offset itself, and no request is running.
     fn read(&self, uploads: &OpenFolder, id: &UploadId) -> io::Result<Option<Upload>> {
         let Some(upload) = self.read_files(uploads, id)? else { return Ok(None) };
         let repairs_its_offset = uploads.root().profile.server.repairs_its_offset;

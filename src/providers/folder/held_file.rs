@@ -1,5 +1,4 @@
-//! A held lock that consists of files. Such a lock has no expiry: it lasts until we release it or
-//! our process dies.
+//! A held lock that consists of files. Such a lock has no expiry: we never need to extend it.
 
 use std::fs::File;
 use std::io;
@@ -20,7 +19,8 @@ pub trait HeldFile: Send + Sync + 'static {
         Vec::new()
     }
 
-    /// Whether the lock's name still refers to our file.
+    /// Whether the lock is still ours, which means that its name still refers to the file that we
+    /// created or locked.
     fn is_ours(&self, locks: &OpenFolder, id: &UploadId) -> io::Result<bool>;
 
     /// Releases the lock. Returns whether the lock was still ours.

@@ -1,8 +1,8 @@
 //! The description of a server's files, from which a [`FolderStore`] is built. Each provider (the
 //! code for one kind of server) supplies such a description.
 //!
-//! In this file, an artifact is an entry such as a lock or a stop signal. A prune is the deletion
-//! of abandoned uploads.
+//! In this file, an artifact describes an entry such as a lock or a stop signal (a file that asks
+//! the server to release a lock). A prune is the deletion of abandoned uploads.
 
 use std::io;
 use std::sync::Arc;
@@ -77,13 +77,13 @@ pub trait UploadLayout: Send + Sync {
     /// owner of these entries tells us which user the server runs as.
     fn made_by_server(&self, uploads: &OpenFolder, id: Option<&UploadId>) -> io::Result<Vec<Stat>>;
 
-    /// Lists the entries in the upload folder that may stand for an upload.
+    /// Lists the entries in the upload folder that may represent an upload.
     fn list(&self, uploads: OpenFolder) -> Result<Entries> {
         Ok(Box::new(Walk::new(uploads, |_| true)?))
     }
 
-    /// Returns the id of the upload that a listed entry stands for, or `None` if it stands for no
-    /// upload. For each upload, exactly one entry must give its id.
+    /// Returns the id of the upload that a listed entry represents, or `None` if the entry
+    /// represents no upload. For each upload, exactly one entry must give its id.
     fn id_of(&self, entry: &Entry) -> Option<UploadId> {
         // A prune renames an upload before it deletes the upload. A renamed entry is listed under
         // its original id, unless a new upload now has that id.
@@ -93,8 +93,8 @@ pub trait UploadLayout: Send + Sync {
         self.is_upload(&entry.top, &id).then_some(id)
     }
 
-    /// Reads the upload that a listed entry stands for. Returns its id, together with the upload or
-    /// the read error. Returns `None` if the entry stands for no upload.
+    /// Reads the upload that a listed entry represents. Returns the upload's id, together with the
+    /// upload or the read error. Returns `None` if the entry represents no upload.
     fn read_listed(&self, entry: &Entry) -> Option<(UploadId, io::Result<Upload>)> {
         let id = self.id_of(entry)?;
         let upload = self.read(&entry.top, &id).transpose()?;

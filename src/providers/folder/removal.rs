@@ -52,8 +52,8 @@ pub fn removal_of(unlinked: io::Result<()>) -> io::Result<Removal> {
 /// Unlinks the lock file `name`, unless another process has it open. The caller must already have
 /// opened and locked the file, and passes it as `locked`.
 ///
-/// If we cannot tell whether another process has the file open, we unlink the file only if the
-/// permit allows a removal without that check.
+/// If we cannot tell whether another process has the file open, we unlink the file only if `permit`
+/// (the permission to remove this file) allows a removal without that check.
 pub fn unlink_lock_file(
     folder: &Folder,
     name: &str,

@@ -1,5 +1,6 @@
 //! Holds the paths of a store's folders, and opens the folders for one operation. Also builds
-//! artifacts, which describe the entries in the lock folder, such as locks and stop signals.
+//! artifacts, which describe the entries in the lock folder, such as locks and stop signals (files
+//! that ask a server to release a lock).
 
 use std::io;
 use std::sync::Arc;
@@ -66,8 +67,8 @@ pub fn profile(server: &'static Server, address: String, options: &Options) -> P
 
 impl Root {
     /// Combines `parts`, which describe the server's folders, with the user's `options`. Adds a
-    /// warning to the profile if the upload folder is empty, unless the server creates its folders
-    /// only when it first needs them.
+    /// warning to the profile if the upload folder is empty. There is no warning for a server that
+    /// creates its folders only when it first needs them.
     pub(super) fn new(parts: Parts, options: &Options, host: Host) -> Result<Self> {
         let Parts { uploads, locks, lock_folder, mut profile, layout, lock_files } = parts;
         profile.root = format!("{}/", locks.path.display());

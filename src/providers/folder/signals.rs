@@ -80,7 +80,8 @@ fn write_file(folder: &Folder, name: &str) -> io::Result<()> {
     }
 }
 
-/// Removes a stop signal. An entry with that name is kept if it is not an empty file.
+/// Removes a stop signal. An entry with that name is kept if it is not an empty file, because it
+/// may then contain somebody's data.
 fn remove_file(folder: &Folder, name: &str) -> io::Result<()> {
     if found(folder.stat(name))?.is_some_and(|stat| stat.is_empty_file()) {
         found(folder.unlink(name))?;

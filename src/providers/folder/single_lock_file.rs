@@ -10,7 +10,7 @@ use crate::lock::{Artifact, Evidence, Kind, Permit, UploadId, name};
 use crate::store::Removal;
 use crate::sys::{FileType, Stat, found};
 
-/// A provider's function that reads the regular file `<id>.lock`.
+/// A function that reads the regular file `<id>.lock` of one kind of server.
 type ReadLock = fn(&OpenFolder, &UploadId) -> io::Result<Artifact>;
 
 /// Reads the entry `name` in the lock folder. If it is a regular lock file, `read_lock` reads it.
@@ -41,7 +41,8 @@ pub fn read(locks: &OpenFolder, name: &str, read_lock: ReadLock) -> Option<Artif
 pub fn parse(name: &str) -> Option<(UploadId, Kind)> {
     let (stem, kind) = match name::split(name)? {
         (stem, Kind::Lock) => (stem, Kind::Lock),
-        // Our temporary files are named like stop signals (`<id>.stop`).
+        // Our temporary files are named `<id>.stop`, where the id is a scratch id (one that tuslock
+        // made up, with no real upload).
         (stem, Kind::Stop) if name::is_scratch(stem) => (stem, Kind::Leftover),
         _ => return None,
     };
@@ -54,8 +55,9 @@ pub fn foreign(locks: &OpenFolder, id: &UploadId, stat: &Stat, blocks: bool) -> 
     locks.root().foreign(&name::lock(id), stat, blocks).of(id.clone(), Kind::Foreign, None)
 }
 
-/// Removes the entry that `permit` allows us to remove, if it has not changed since the permit was
-/// issued. A real lock file is passed to `remove_lock`, which must then check for changes itself.
+/// Removes the entry that `permit` allows us to remove, if the entry has not changed since we
+/// decided to remove it. A real lock file is passed to `remove_lock`, which must then check for
+/// changes itself.
 pub fn remove(
     locks: &OpenFolder,
     permit: &Permit,

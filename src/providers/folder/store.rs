@@ -1,7 +1,8 @@
 //! Runs a store's file operations on threads, and implements [`LockView`] and [`LockStore`].
 //!
-//! An artifact describes an entry such as a lock or a stop signal. A sweep removes stale artifacts.
-//! A hold is a lock that an operator takes with tuslock.
+//! An artifact describes an entry such as a lock or a stop signal (a file that asks a server to
+//! release a lock). A sweep removes the entries that nobody uses any more. A permit is the
+//! permission to remove one entry. A hold is a lock that an operator takes with tuslock.
 
 use std::io;
 use std::path::PathBuf;
@@ -46,8 +47,8 @@ impl FolderStore {
         Ok(Self { root: Arc::new(root.await?), worker })
     }
 
-    /// Returns a [`Store`] with the capabilities that every folder store has. A provider may add
-    /// more.
+    /// Returns a [`Store`] with the capabilities that every folder store has. The code for one kind
+    /// of server may add more.
     pub fn to_store(&self) -> Store {
         Store::new(self.clone())
             .with_uploads(self.clone())
@@ -225,8 +226,8 @@ impl LockStore for FolderStore {
         results.pop().unwrap_or(Ok(Removal::Busy))
     }
 
-    /// Removes the artifact of each permit, unless it has changed since the permit was issued.
-    /// Returns one result for each permit.
+    /// Removes the artifact of each permit, unless the artifact has changed since the permit was
+    /// issued. Returns one result for each permit.
     async fn remove_all(&self, permits: &[Permit]) -> Vec<Result<Removal>> {
         let root = self.root.clone();
         let open = move || root.open_for_locks();

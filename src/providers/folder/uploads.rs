@@ -55,8 +55,8 @@ fn read_listed(mut entry: Entry) -> Option<ListedUpload> {
 /// of that file, and `data` is `None` if the file is missing. The data file shows the real
 /// progress: it grows as bytes arrive, but the info file is not updated before the request ends.
 pub fn with_data(upload: Upload, name: String, data: Option<Stat>) -> Upload {
-    // A concatenation joins other uploads and its bytes stay in them, so its own data file does not
-    // show the progress.
+    // A concatenation is an upload that joins other uploads. The bytes stay in those other uploads,
+    // so the concatenation's own data file does not show the progress.
     let is_elsewhere = upload.info.as_ref().is_ok_and(|info| info.is_concatenation);
     let data = data.filter(|data| data.file_type == FileType::File && !is_elsewhere);
     Upload {

@@ -1,12 +1,13 @@
 //! Deletes an upload safely while a server is running. A run that deletes abandoned uploads is
 //! called a prune. Every store in a folder uses these steps:
 //!
-//! 1. Rename the upload's key (the entry by which the server finds it), and then its data. From now
-//!    on no request can find the upload.
+//! 1. Rename the upload's key (the entry by which the server finds it), and then its data. The
+//!    upload is now "set aside": no request can find it.
 //! 2. Check that no process has the data open, and that no file has changed since we decided to
 //!    delete the upload.
 //! 3. If the check passes, rename the key to a name which records that the deletion has begun (the
-//!    tombstone), and delete the files. Otherwise give the upload its normal names again.
+//!    tombstone, `condemned()` in the code), and delete the files. Otherwise give the upload its
+//!    normal names again.
 //!
 //! No step creates a file, so deleting works on a full volume. After a crash before step 3, the
 //! next prune checks the upload again. After a crash in step 3, the next prune finishes the
@@ -26,9 +27,10 @@ use crate::sys::{Folder, TIME_TO_OPEN, found, unless_taken};
 const MAX_FILES: usize = 100;
 
 impl UploadEntries<'_> {
-    /// Deletes the upload if it is unused and has not changed since the permit was issued.
-    /// Otherwise the upload keeps its normal names. If the caller does not hold the upload's lock,
-    /// `read_locks` is called to check that nobody else holds it.
+    /// Deletes the upload if it is unused and has not changed since we decided to delete it.
+    /// `permit` records the upload as it was then. An upload that we do not delete gets its normal
+    /// names back, unless its deletion had already begun. If the caller does not hold the upload's
+    /// lock, `read_locks` is called to check that nobody else holds it.
     pub fn delete(
         &self,
         permit: &PrunePermit,
@@ -48,7 +50,8 @@ impl UploadEntries<'_> {
             return Ok(Removal::Removed);
         }
 
-        // A verdict has a `way_out` only if the lock may be blocking servers.
+        // `judge` gives a `way_out` (a way to free the upload) only if the lock may be blocking
+        // servers.
         let may_block = |lock: &Artifact| judge(lock, lock.seen_at, policy).way_out.is_some();
         let rename_and_check = || {
             self.move_aside(&place)?;

@@ -32,7 +32,8 @@ impl Pruning for FolderStore {
         Ok(Some(evidence))
     }
 
-    /// Deletes the upload, if it is unused and has not changed since `permit` was issued.
+    /// Deletes the upload, if it is unused and has not changed since we decided to delete it.
+    /// `permit` records the upload as it was then.
     async fn delete_upload(&self, permit: &PrunePermit) -> Result<Removal> {
         let owned_permit = permit.clone();
         let delete = move |folders: &Arc<Folders>, id: &UploadId| {

@@ -1,7 +1,7 @@
 //! Takes, shares and breaks the lease of a lock blob. To break a lease means to end it by force.
 //!
-//! A hold is a lock that an operator takes with tuslock. Several holds can share one lease. They
-//! are its owners, and the owner list in the blob's metadata names them.
+//! A hold is a lock that an operator takes with tuslock. Several holds can share one lease. These
+//! holds are the lease's owners, and the owner list in the blob's metadata names them.
 
 use std::time::Duration;
 
@@ -115,13 +115,13 @@ impl AzureStore {
         // so the ETag condition stops us from shortening that lease.
         let leased = self.container.lease(&blob, next.lease_id(), length, Some(&etag)).await?;
         let has_left = matches!(change, OwnerChange::Detach(_) | OwnerChange::End(_));
-        // An owner that leaves is already off the list, so it succeeds even if the lease's length
-        // could not be set.
+        // An owner that leaves is already off the list, so leaving succeeds even if the lease's
+        // length could not be set.
         Ok(if leased.is_ok() || has_left { Ok(()) } else { Err(Refusal::Busy) })
     }
 
     /// Runs the `doctor` check that the service refuses to delete a leased blob. When we remove
-    /// stale locks, that refusal stops us from deleting a lock that is held.
+    /// locks that seem unused, that refusal stops us from deleting a lock that is held.
     pub(super) async fn lease_check(&self) -> Result<Check> {
         const NAME: &str = "blob-lease";
         let blob = self.blob_name(&name::lock(&name::scratch_id(self.clock.node().uuid())));

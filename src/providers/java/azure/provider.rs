@@ -1,4 +1,5 @@
-//! The provider that opens `az://` stores, in which tus-java-server keeps its locks on Azure.
+//! Opens `az://` stores, in which tus-java-server keeps its locks on Azure. The code that opens one
+//! kind of store is called a provider.
 
 use async_trait::async_trait;
 

@@ -1,5 +1,6 @@
 //! The Azure store. It implements the traits in `crate::store`, and converts each blob below the
-//! lock prefix into an `Artifact`, which describes that blob at one moment.
+//! lock prefix (the common start of all lock names) into an `Artifact`, which describes that blob
+//! at one moment.
 
 use std::sync::Arc;
 
@@ -198,8 +199,9 @@ impl LockStore for AzureStore {
         self.acquire_lease(id).await
     }
 
-    /// Deletes the blob in `permit` if it is unchanged. If the removal is forced and a server has
-    /// the lease, tells Azure to end ("break") that lease instead.
+    /// Deletes the blob that `permit` allows us to remove, if the blob has not changed since we
+    /// decided to remove it. If the removal is forced and a server has the lease, tells Azure to
+    /// end ("break") that lease instead.
     async fn remove(&self, permit: &Permit) -> Result<Removal> {
         let to_remove = permit.artifact();
         let name = self.blob_name(&to_remove.name);

@@ -19,8 +19,9 @@ pub(super) fn read(locks: &OpenFolder, name: &str) -> Option<Artifact> {
     entry.read(locks).unwrap_or_else(|cause| Some(entry.unreadable(locks, &cause)))
 }
 
-/// Whether an entry that is named like a stop signal is really the lock file of another upload. For
-/// example, `x.stop` may be the lock file of an upload with the id `x.stop`.
+/// Whether an entry that is named like a stop signal (a request to release a lock) is really the
+/// lock file of another upload. For example, `x.stop` may be the lock file of an upload with the id
+/// `x.stop`.
 pub(super) fn is_lock_file(locks: &OpenFolder, name: &str) -> io::Result<bool> {
     Ok(LockEntry::lock_file(locks, name)?.is_some())
 }
@@ -34,7 +35,8 @@ pub(super) fn inspect_upload(locks: &OpenFolder, id: &UploadId) -> io::Result<Ve
     Ok(artifacts.filter(|artifact| artifact.id.as_ref() == Some(id)).collect())
 }
 
-/// Removes the entry that the permit names, if it has not changed since the permit was issued.
+/// Removes the entry that `permit` allows us to remove, if the entry has not changed since we
+/// decided to remove it.
 pub(super) fn remove(locks: &OpenFolder, permit: &Permit) -> io::Result<FileRemoval> {
     let artifact = permit.artifact();
     match (&artifact.evidence, &artifact.id) {
@@ -122,7 +124,7 @@ impl<'a> LockEntry<'a> {
         let artifact = match self.role {
             Role::Lease => {
                 // For an expired or damaged lease, also record when the upload's data was last
-                // written.
+                // written. A recent write shows that the upload is still in use.
                 lease::look(locks, &self.id).map(|lease| with_last_bytes(locks, &self.id, lease))
             }
             Role::Kernel => kernel::read(locks, &self.id),
@@ -155,8 +157,8 @@ impl<'a> LockEntry<'a> {
             Role::Kernel => (Kind::Lock, Some(Mechanism::Fcntl)),
             Role::Mutex => (Kind::Mutex, Some(Mechanism::Lease)),
             Role::Leftover => (Kind::Leftover, Some(Mechanism::Lease)),
-            // Both mechanisms write the same stop signal, so only the lock next to the signal shows
-            // which mechanism is in use.
+            // 1.x and 2.x servers write the same stop signal, so only the lock next to the signal
+            // shows which locking mechanism is in use.
             Role::Stop if exists(&name::lock(&self.id)) => (Kind::Stop, Some(Mechanism::Lease)),
             Role::Stop => (Kind::Stop, exists(self.id.as_str()).then_some(Mechanism::Fcntl)),
         };

@@ -27,8 +27,9 @@ const FAR_BYTE: Region = Region { start: 1 << 62, length: 1 };
 /// The region of the lock file that an operator's hold locks. No server locks exactly this region,
 /// so it identifies a hold.
 const HOLD_REGION: Region = Region { start: 0, length: FAR_BYTE.start };
-/// A hold in write mode locks this region of the lock file while it waits for the upload's lock. No
-/// new shared hold may start during that time, so the waiting hold gets the lock next.
+/// A hold in write mode (one that does not share the lock) locks this region of the lock file while
+/// it waits for the upload's lock. No new shared hold may start during that time, so the waiting
+/// hold gets the lock next.
 const WRITER_WAITS: Region = FAR_BYTE;
 /// The region of the data file that we lock while we have the upload's lock. This second lock
 /// blocks a server even if our lock on the lock file has failed to block it.
@@ -67,7 +68,7 @@ pub(super) fn lock_on_the_data(root: &Root, id: &UploadId) -> io::Result<Option<
 }
 
 /// Whether the file `locks/<id>` is the lock file of the upload `id`, although it is named like
-/// another kind of artifact. For example, `x.stop` may be the lock file of an upload with the id
+/// another kind of entry. For example, `x.stop` may be the lock file of an upload with the id
 /// `x.stop`. The answer is yes if tuslock created the file (`is_marked`), if an upload with that id
 /// exists, or if a process has locked the file.
 pub(super) fn is_lock_file(locks: &OpenFolder, id: &UploadId) -> io::Result<bool> {
@@ -84,7 +85,8 @@ pub(super) fn is_lock_file(locks: &OpenFolder, id: &UploadId) -> io::Result<bool
     }
 }
 
-/// Reads the upload's lock file, and works out whether it belongs to an operator's hold.
+/// Reads the upload's lock file into an artifact (a description of the file at one moment), and
+/// finds out whether the file belongs to an operator's hold.
 pub(super) fn read(locks: &OpenFolder, id: &UploadId) -> io::Result<Artifact> {
     let stat = locks.folder.stat(id.as_str())?;
     if stat.file_type != FileType::File {
@@ -98,9 +100,9 @@ pub(super) fn read(locks: &OpenFolder, id: &UploadId) -> io::Result<Artifact> {
     let mut artifact = sys::unless_stale(read)?;
     let lease = lease::look(locks, id).ok();
     let owners = lease.as_ref().map_or(&[][..], Artifact::owners);
-    // A hold normally takes a lease in addition to the kernel lock, and the lease lists its owners.
-    // We look for an owner whose process is still running. A hold that was killed leaves its lease
-    // behind, and a 1.x server ignores that lease. So the lease alone does not prove that the
+    // A hold normally also takes a lease (the lock of 2.x servers), which lists the holds that own
+    // it. We look for an owner whose process is still running. A hold that was killed leaves its
+    // lease behind, and a 1.x server ignores that lease. So the lease alone does not prove that the
     // kernel lock belongs to a hold.
     let policy = locks.root().profile.policy();
     let is_running =
@@ -114,7 +116,8 @@ pub(super) fn read(locks: &OpenFolder, id: &UploadId) -> io::Result<Artifact> {
         // Nobody has locked the file. It belongs to a hold if tuslock created it (`is_marked`), or
         // if the lease has owners.
         Evidence::Kernel(KernelLock::Free) => stat.is_marked() || !owners.is_empty(),
-        // The file is locked, and the kernel reports no process id for the lock.
+        // The file is locked, and the kernel reports no process id for the lock. So we use the
+        // lease's owners to decide whether a hold has the lock.
         Evidence::Kernel(KernelLock::Taken(None)) => owners.iter().any(is_running),
         _ => false,
     };
@@ -212,8 +215,9 @@ fn open_or_create(locks: &OpenFolder, id: &UploadId) -> io::Result<Option<File>>
 
 /// Updates the lock file's modification time, unless another hold shares the lock.
 ///
-/// The new time distinguishes one holder from the next. It also prevents a sweep from unlinking the
-/// file just after we release it, when a server may be waiting for it.
+/// The new time distinguishes one holder from the next. It also prevents a sweep (which removes
+/// unused locks) from unlinking the file just after we release the lock, when a server may be
+/// waiting for that lock.
 fn touch_unless_shared(locks: &OpenFolder, id: &UploadId, lock_file: &File) -> io::Result<()> {
     // On SMB we skip the test: it would find our own lock, and locks are never shared there.
     let can_be_shared = locks.root().locks.mount.can_share_kernel_locks();
@@ -256,11 +260,12 @@ impl HeldFile for Locked {
         locks.folder.still_names(id.as_str(), &self.lock_file)
     }
 
-    /// Unlocks both files, and returns whether the lock was still ours. The lock file is unlinked
-    /// only if a prune has deleted the upload, or if the id is one of tuslock's temporary ids.
+    /// Unlocks the lock file and the data file, and returns whether the lock was still ours. We
+    /// unlink the lock file only if no upload needs it: a prune has deleted the upload, or the id
+    /// is a scratch id (a temporary id that tuslock made up, with no real upload).
     fn release(&self, locks: &OpenFolder, id: &UploadId) -> io::Result<bool> {
         let is_ours = self.is_ours(locks, id)?;
-        // Once the upload is deleted, the lock file protects nothing and only takes up an inode.
+        // After the upload is deleted, the lock file protects nothing and only takes up an inode.
         let is_pruned = || {
             self.taker == Taker::Prune && matches!(found(open_upload(locks.root(), id)), Ok(None))
         };
@@ -277,7 +282,8 @@ impl HeldFile for Locked {
     }
 }
 
-/// Removes the lock file if we can lock it, and it has not changed since the permit was issued.
+/// Removes the lock file if we can lock it, and it has not changed since we decided to remove it.
+/// `permit` records the file as it was then.
 pub(super) fn remove(
     locks: &OpenFolder,
     id: &UploadId,

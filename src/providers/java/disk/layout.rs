@@ -57,8 +57,8 @@ impl UploadLayout for UploadFolders {
 
     /// Reads `info` in the upload's folder, whose current name is `key`. Returns `None` if the
     /// folder or `info` is missing. The record's `objection` is a reason not to delete the upload.
-    /// It is set if `info::check_known` rejects the info file, or if the folder contains an unknown
-    /// file.
+    /// The objection is set if `info::check_known` rejects the info file, or if the folder contains
+    /// an unknown file.
     fn read_record(
         &self,
         parent: &OpenFolder,
@@ -88,7 +88,7 @@ impl UploadLayout for UploadFolders {
 
     /// Checks whether `uploads/` or `locks/` belongs to another kind of server. If so, returns why
     /// we cannot see the locks, and the address to use instead. Other servers often use a folder
-    /// named `uploads`, and its parent then looks like a storage path of tus-java-server.
+    /// named `uploads`, and that folder's parent then looks like a storage path of tus-java-server.
     fn blind_spot(&self, root: &Root) -> Option<BlindSpot> {
         let of_another_server = |at: &FolderPath| {
             let (server, address) = self.registry.recognise(&FolderSample::take(at).ok()?)?;
@@ -116,7 +116,7 @@ pub(super) fn open_upload(root: &Root, id: &UploadId) -> io::Result<Folder> {
 
 /// Records in `lock` when the upload's data was last written, but only if the lock seems to have no
 /// holder. A recent write shows that the upload is still in use, so the lock then does not count as
-/// stale. If we cannot access the data, the time stays unknown.
+/// abandoned. If we cannot access the data, the time stays unknown.
 pub(super) fn with_last_bytes(locks: &OpenFolder, id: &UploadId, mut lock: Artifact) -> Artifact {
     let seems_free = match &lock.evidence {
         Evidence::Lease(lease) => lease.expires_at < Some(lock.seen_at),

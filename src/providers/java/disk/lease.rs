@@ -1,5 +1,6 @@
-//! Reads, writes and removes lease folders. The lease is the file `<id>.lock/lease.json`. To change
-//! a lease, a process takes the upload's mutex and renames a new file over the old one.
+//! Reads, writes and removes lease folders. A lease is a lock that expires, and is stored in the
+//! file `<id>.lock/lease.json`. To change a lease, a process takes the upload's mutex (it creates
+//! the folder `<id>.mutex`) and renames a new file over the old one.
 
 use std::ffi::OsStr;
 use std::io;
@@ -229,8 +230,8 @@ fn write(
     outcome
 }
 
-/// Takes the mutex, and removes the upload's lease folder if it has not changed since the permit
-/// was issued.
+/// Takes the mutex, and removes the upload's lease folder if the lease has not changed since we
+/// decided to remove it. `permit` records the lease as it was then.
 pub(super) fn remove(locks: &OpenFolder, id: &UploadId, permit: &Permit) -> io::Result<Removal> {
     let name = &permit.artifact().name;
     if locks.root().clock.earliest().since(permit.artifact().seen_at) > FRESH {
@@ -258,7 +259,7 @@ pub(super) fn remove(locks: &OpenFolder, id: &UploadId, permit: &Permit) -> io::
 /// Removes the lease folder, and then releases the mutex by dropping it.
 ///
 /// The slow part is freeing the folder's disk blocks, which happens when `folder` is closed. The
-/// caller closes it later, so we do not hold the mutex during that time.
+/// caller closes `folder` later, so we do not hold the mutex during that time.
 fn remove_then_unlock(
     locks: &OpenFolder,
     name: &str,

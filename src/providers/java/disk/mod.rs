@@ -1,5 +1,5 @@
-//! tus-java-server on disk. Its `locks` folder can contain both lease folders (2.x) and files with
-//! kernel locks (1.x).
+//! tus-java-server on disk. Its `locks` folder can contain both lease folders (the expiring locks
+//! of server versions 2.x) and files with kernel locks (versions 1.x).
 
 mod entry;
 mod folders;
@@ -86,8 +86,9 @@ impl LockFiles for LockEntries {
         entry::remove(locks, permit)
     }
 
-    /// Whether the lease's mutex keeps servers out while we remove a lease. The mutex does so on
-    /// every mount on which leases work.
+    /// Whether the lease's mutex (a folder that a process creates before it changes the lease)
+    /// keeps servers out while we remove a lease. The mutex does so on every mount on which leases
+    /// work.
     fn guards_removal(&self, root: &Root) -> bool {
         folders::lease_doubt(root).is_none()
     }

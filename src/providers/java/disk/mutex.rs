@@ -1,4 +1,5 @@
-//! The mutex that guards every change of a lease. The mutex is the folder `<id>.mutex`.
+//! The mutex that a process must hold while it changes a lease (an upload's expiring lock). To take
+//! the mutex, the process creates the folder `<id>.mutex`.
 //!
 //! A server that finds the mutex busy skips a renewal, refuses a PATCH or fails to release its
 //! lease. So we take the mutex only after we have read the lease and found something to change. We

@@ -15,7 +15,8 @@ const RACERS: usize = 4;
 const ROUNDS: usize = 25;
 
 /// Tests whether `mkdir`, `rename` and kernel locks work as the servers need. The temporary entries
-/// of these tests are named after `scratch`, which is a temporary upload id.
+/// of these tests are named after `scratch`, which is an id that tuslock made up, with no real
+/// upload.
 pub(super) fn exclusion(locks: &OpenFolder, scratch: &UploadId) -> io::Result<Vec<Check>> {
     Ok(vec![
         check_mkdir(locks, scratch)?,

@@ -1,5 +1,5 @@
 //! Finds the storage account, its URL and its credentials. If the SDK cannot parse the credentials,
-//! we replace its error with our own, because its error quotes the secret.
+//! we return our own error, because the SDK's error quotes the secret.
 
 use std::sync::Arc;
 

@@ -1,7 +1,8 @@
 //! Caches and refreshes the access tokens of a Microsoft Entra identity.
 //!
 //! The tokens come from the current `azure_identity` crate. The older version that matches our
-//! storage SDK does not support user-assigned identities, and reads a token file only once.
+//! storage SDK does not support user-assigned identities, and never notices a replaced token file,
+//! because it reads the file only once.
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};

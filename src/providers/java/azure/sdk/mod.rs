@@ -194,9 +194,9 @@ impl Container {
         Ok(answer.map(drop))
     }
 
-    /// Takes a lease with the id `lease`, or changes its length if the blob already has that lease.
-    /// If `length` is `None`, the lease never expires. If `etag` is given, the blob must still have
-    /// that ETag. Returns the blob's ETag.
+    /// Takes a lease with the id `lease`, or changes the lease's length if the blob already has
+    /// that lease. If `length` is `None`, the lease never expires. If `etag` is given, the blob
+    /// must still have that ETag. Returns the blob's ETag.
     pub async fn lease(
         &self,
         name: &str,
@@ -249,8 +249,8 @@ impl Container {
         Ok(answer.map(Reply::etag))
     }
 
-    /// Deletes a blob. The service declines to delete a leased blob unless `expect` has its lease
-    /// id.
+    /// Deletes a blob. The service declines to delete a leased blob unless `expect` has the id of
+    /// that lease.
     pub async fn delete(&self, name: &str, expect: Expect<'_>) -> Answer {
         let mut request = self.client.blob_client(name).delete();
         set!(request.lease_id(expect.lease.map(lease_id).transpose()?));

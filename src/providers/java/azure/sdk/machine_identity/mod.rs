@@ -1,4 +1,5 @@
-//! Gets tokens from a virtual machine's managed identity, or from `az login` if there is none.
+//! Gets tokens from a virtual machine's managed identity, or from `az login` if the machine has no
+//! such identity.
 //!
 //! No environment variable shows that this is an Azure machine, so we first send a test request (a
 //! probe) to Azure's metadata service, which gives out the machine's tokens. If the service exists
@@ -34,9 +35,10 @@ pub(super) struct MachineIdentity {
     /// The timeout for getting a token. Without it the SDK would retry for over a minute, and the
     /// caller's own timeout error could not say what was slow.
     time_for_a_token: Duration,
-    /// Set once the metadata service has answered a probe.
+    /// Set after the metadata service has answered a probe.
     service_found: OnceCell<()>,
-    /// The source that gave the first token. All later tokens must come from the same source.
+    /// The source that gave the first token. All later tokens must come from the same source, so
+    /// that tuslock does not change its identity while it runs.
     chosen: OnceLock<Arc<TokenSource>>,
 }
 
