@@ -3,8 +3,9 @@
 //!
 //! # Where to start
 //!
-//! - [`store`] opens a store from its [`Address`](store::Address), and lets you add a provider for
-//!   another kind of server.
+//! - [`store`] opens a store from its [`Address`](store::Address), and lets you add a provider,
+//!   which is the code that supports one kind of tus server. A store is the place where a server
+//!   keeps its locks, such as a folder or a bucket.
 //! - [`engine`] has the operations: scan, diagnose, release, sweep, hold and prune. The command
 //!   line calls the same functions, so you get the same answers and the same refusals.
 //! - [`lock`] has the data that those operations work with. It does no I/O.
@@ -12,21 +13,21 @@
 //!
 //! # What is guaranteed
 //!
-//! - A [`View`](store::View) creates, changes and removes nothing in the store. In two cases the
-//!   only way to see a kernel lock is to take it for an instant: on SMB, and for tuspyserver when
-//!   we run in a container or on a shared mount.
+//! - A [`View`](store::View), the read-only handle to a store, creates, changes and removes nothing
+//!   in the store. In two cases the only way to see a kernel lock is to take it for an instant: on
+//!   SMB, and for tuspyserver when we run in a container or on a shared mount.
 //! - A lock that could not be read is never treated as expired.
 //! - A removal needs a [`Permit`](lock::Permit), and a permit is created only for an entry that was
-//!   judged stale, or for a forced release. The store removes the entry only if it has not changed
-//!   since it was judged.
+//!   judged stale (no longer in use), or for a forced release. The store removes the entry only if
+//!   it has not changed since it was judged.
 //!
 //! # What is not guaranteed
 //!
-//! - A lock controls who holds the lease, but it does not block writes to the upload's data. A
-//!   holder can still write after it was paused for longer than its lease, or after its lock was
-//!   removed by force. Call [`Guard::check`](engine::Guard::check) before each write. That reduces
-//!   the risk, but nothing can remove it: the lock can still be lost between the check and the
-//!   write.
+//! - A lock says who may write an upload, but it does not block writes to the upload's data. A
+//!   holder can still write after it was paused for so long that its lock expired, or after its
+//!   lock was removed by force. Call [`Guard::check`](engine::Guard::check) before each write. That
+//!   reduces the risk, but nothing can remove it: the lock can still be lost between the check and
+//!   the write.
 //! - On an S3 store without conditional writes, two processes can both take the same lock. Each
 //!   process pauses for a random time while it takes the lock, and that prevents the conflict only
 //!   if the pause is longer than the store's latency.

@@ -57,9 +57,9 @@ pub(super) async fn requests(
     known: &[(&UploadId, &DataFile)],
 ) -> Result<Vec<Request>> {
     let writes = host.writes_of(pid, known.iter().map(|&(_, data)| data.clone()).collect()).await?;
-    // A data file's name is the upload's id plus a suffix, unless a hook of the server chose
-    // another name. We learn the suffix from a known upload, and use it to get the ids of the other
-    // files that the process writes.
+    // A data file's name is the upload's id plus a suffix, unless a hook (application code that the
+    // server calls) chose another name. We learn the suffix from a known upload, and use it to get
+    // the ids of the other files that the process writes.
     let suffix = known.iter().find_map(|(id, data)| data.name.strip_prefix(id.as_str()));
     let id_of = |file: &DataFile| UploadId::new(file.name.strip_suffix(suffix?)?).ok();
     let mut ids: BTreeSet<_> = writes.files.iter().filter_map(id_of).collect();
@@ -104,8 +104,8 @@ async fn request(
 
     // A server saves the upload's offset when a request ends, so the current request normally began
     // at the saved offset. But an earlier server process may have crashed before it saved the
-    // offset. So we trust the saved offset only if this kind of server repairs it, or if it was
-    // saved after the current process started.
+    // offset. So we trust the saved offset only if this kind of server corrects a wrong offset, or
+    // if the offset was saved after the current process started.
     let clock_offset_ms = view.clock().offset_ms();
     let saved_offset = upload.info.as_ref().ok().and_then(|info| info.offset);
     let saved_at = upload.info_written_at.map(|at| at.shifted(-clock_offset_ms));

@@ -43,8 +43,8 @@ impl Locker {
         Ok(Ok(Guard::start(self.store.clone(), id.clone(), grant, Role::Server)))
     }
 
-    /// Keeps trying to take the lock and asks the holder to release it, as a server does for a HEAD
-    /// request. Returns a refusal if the wait times out or `cancel` fires.
+    /// Keeps trying to take the lock and asks the holder to release the lock, as a server does for
+    /// a HEAD request. Returns a refusal if the wait times out or `cancel` fires.
     pub async fn lock(&self, id: &UploadId, cancel: &CancellationToken) -> Outcome<Guard> {
         let deadline = Instant::now() + self.store.profile().timing.wait;
         let wait = Wait { store: &self.store, id, deadline, asks: Asks::Always, cancel };

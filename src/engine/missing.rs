@@ -18,8 +18,8 @@ use crate::store::{Depth, Result, View};
 /// We check whether a candidate id belongs to a server whose locks we cannot see. We do that for at
 /// most this many ids.
 const MAX_CANDIDATES_CHECKED: usize = 32;
-/// The time limit for each search for similar ids. The search needs a limit because a store may
-/// have millions of uploads.
+/// The time limit for each search for suggestions: one by id, and one by file name. The search
+/// needs a limit because a store may have millions of uploads.
 const SEARCH_TIME: Duration = Duration::from_secs(2);
 const MAX_NEAR_MATCHES: usize = 5;
 /// The search by file name reads at most this many uploads.
@@ -92,7 +92,8 @@ pub async fn is_locked(view: &View, id: &UploadId) -> Result<Option<bool>> {
 
 /// Returns a [`BlindSpot`] if the store's locks seem to belong to a server that tuslock does not
 /// know. That is the case if the first batch of a scan has a lock that we do not understand, and no
-/// lease that we do understand. Otherwise, or if the scan fails, returns `None`.
+/// lease (a lock with an expiry time) that we do understand. Otherwise, or if the scan fails,
+/// returns `None`.
 async fn another_servers_locks(view: &View) -> Option<BlindSpot> {
     let sample = view.scan(Depth::Full).next().await?.ok()?;
     if sample.iter().any(|artifact| artifact.lease().is_some()) {

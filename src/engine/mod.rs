@@ -3,7 +3,7 @@
 //!
 //! Long operations take a [`CancellationToken`]. To stop an operation, cancel the token instead of
 //! dropping the future. The operation then finishes its current request, and removes any stop
-//! signal that it wrote.
+//! signal (a request to release a lock) that it wrote.
 
 mod counts;
 mod diagnose;

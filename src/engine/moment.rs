@@ -13,7 +13,7 @@ use crate::store::StoreClock;
 pub(super) struct Moment {
     /// The time on the monotonic clock, which is never set back but stops while the machine sleeps.
     pub steady: Instant,
-    /// The time on the wall clock, which is used for the timestamps in leases.
+    /// The time on the wall clock, which is the clock that a lock's expiry time refers to.
     wall: Timestamp,
 }
 

@@ -1,8 +1,8 @@
 //! Finds the upload that an operator's text refers to. The text can be an id, a URL or a log line.
 //!
 //! A text can often be read as several different ids. Each of these candidate ids (a "reading") is
-//! looked up in the store. An id exists if the store has an upload or an artifact (a lock, a stop
-//! signal or a similar entry) with that id.
+//! looked up in the store. An id exists if the store has an upload or an artifact (a lock, a
+//! request to release a lock, or a similar entry) with that id.
 
 use std::collections::HashSet;
 

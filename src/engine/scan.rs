@@ -1,5 +1,6 @@
-//! Reads the artifacts of a whole store, or of one upload. An artifact is a lock, a stop signal or
-//! a similar entry. A finding is an artifact together with its verdict, such as held or stale.
+//! Reads the artifacts of a whole store, or of one upload. An artifact is a lock, a stop signal (a
+//! request to release a lock) or a similar entry. A finding is an artifact together with its
+//! verdict, such as held or stale.
 //!
 //! Nothing in this module can write to the store.
 
@@ -23,7 +24,8 @@ pub fn scan(
         .map_ok(move |artifacts| judge_all(artifacts, &policy))
 }
 
-/// Like [`scan`], but adds no placeholder finding when the store's locks cannot be seen from here.
+/// Like [`scan`], but adds no extra finding at the end when the store's locks cannot be seen from
+/// here.
 pub(super) fn scan_entries(
     view: &View,
     policy: Policy,

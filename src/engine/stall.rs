@@ -23,9 +23,11 @@ pub(crate) enum Stall {
 }
 
 impl Finding {
-    /// Whether the artifact is a server's lock that is held, or may be held.
+    /// Whether this entry of the store is a server's lock that is held, or may be held.
     pub(crate) fn could_stall(&self) -> bool {
         // `is_unattended` means that servers respect the lock, but we see no request that uses it.
+        // An entry without an id names no upload. For example, a scan adds one when it cannot see
+        // the store's locks.
         let is_a_lock_in_use = self.verdict.has_holder || self.verdict.is_unattended;
         is_a_lock_in_use && self.artifact.id.is_some() && !self.artifact.belongs_to_an_operator()
     }
@@ -48,8 +50,9 @@ impl Finding {
     }
 
     /// Whether [`Self::stall`] answers `Yes`. If it answers `CannotTell`, returns true only for a
-    /// live lease whose file we have not read. It is safe to count such a lease as stalled, because
-    /// a release reads the lease before it acts.
+    /// lease (a lock with an expiry time) that has not expired and whose file we have not read. It
+    /// is safe to count such a lease as stalled, because the `release` command reads the lease
+    /// before it acts.
     pub(super) fn may_have_stalled(&self, upload: Option<&Upload>, limit: Duration) -> bool {
         match self.stall(upload, limit) {
             Stall::CannotTell => self.artifact.is_unopened(),

@@ -1,4 +1,5 @@
-//! Finds the problems in a store that deserve an alert, such as stalled uploads.
+//! Finds the problems in a store that deserve an alert, such as stalled uploads (locked, but
+//! receiving no bytes).
 //!
 //! A *hold* is a lock that an operator has taken with tuslock. A *stop signal* asks a server to
 //! release its lock.

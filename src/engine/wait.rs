@@ -63,7 +63,8 @@ struct Signal {
 impl Wait<'_> {
     /// Repeats the request of `contender` until it is granted, the deadline passes, or the wait is
     /// cancelled. An error also ends the wait, and so does any refusal other than a held lock or a
-    /// busy mutex. If the wait ends without a grant, removes our stop signal.
+    /// busy mutex. (A process holds that mutex for a moment while it changes the lock.) If the wait
+    /// ends without a grant, removes our stop signal.
     pub async fn until_granted<C: Contender>(&self, contender: &mut C) -> Outcome<C::Granted> {
         let mut signal = Signal::default();
         let outcome = self.repeat(contender, &mut signal).await;
@@ -88,8 +89,8 @@ impl Wait<'_> {
     ) -> Outcome<C::Granted> {
         let Timing { retry, grace, .. } = self.store.profile().timing;
         // A busy mutex does not tell us whether the lock is held. So we keep retrying for at least
-        // `grace`, the time for which servers respect a mutex. We do that even if the caller asked
-        // for no wait.
+        // `grace`, the time after which servers treat a mutex as abandoned. We do that even if the
+        // caller asked for no wait.
         let busy_deadline = self.deadline.max(Instant::now() + grace);
         loop {
             let refusal = match contender.attempt(self).await? {

@@ -1,8 +1,8 @@
 //! Finds changes to locks by polling. A lock that is taken and released between two polls is
 //! missed.
 //!
-//! An *artifact* is an entry in the store, such as a lock or a stop signal. A *finding* is an
-//! artifact together with our verdict on it, such as held or stale.
+//! An *artifact* is an entry in the store, such as a lock or a stop signal (a request to release a
+//! lock). A *finding* is an artifact together with our verdict on it, such as held or stale.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -46,7 +46,8 @@ pub struct Event {
 pub enum EventKind {
     /// Somebody has taken the upload's lock.
     Acquired,
-    /// The lock has a different holder, or its owners or their modes have changed.
+    /// The lock has a different holder, or the operators who share it have changed, or one of them
+    /// has changed the lock's mode.
     HolderChanged,
     /// A stop signal has appeared for the upload.
     StopRequested,

@@ -2,7 +2,8 @@
 //! entry. Its *evidence* is what the store found when it read the entry.
 //!
 //! A *hold* is a lock that an operator has taken with tuslock, and its *owners* are the operators
-//! who share it. A *foreign* entry is one that servers do not write.
+//! who share it. A *foreign* entry is one that servers do not write. A *lease* is a lock that
+//! expires unless its holder renews it. A *sweep* removes the entries that nobody uses any more.
 
 use std::time::Duration;
 
@@ -40,7 +41,8 @@ pub struct Artifact {
     /// Whether the entry existed before its holder took the lock. If so, `written_at` does not show
     /// when the lock was taken.
     pub(crate) is_older_than_its_holder: bool,
-    /// Whether we can see that the holder is not waiting for bytes, for example during a hook.
+    /// Whether we can see that the holder is not waiting for bytes, for example while the server
+    /// runs a hook (the application's own code).
     pub(crate) is_not_waiting_for_bytes: bool,
     /// Whether the store found that it cannot stop a server from taking this lock while the entry
     /// is being removed.
@@ -50,7 +52,8 @@ pub struct Artifact {
     pub(crate) last_bytes_at: Option<Timestamp>,
     /// The process on this host that has the lock's pid, or that is writing the upload.
     pub(crate) process: Option<Box<Process>>,
-    /// The provider's explanation of why the evidence from this host may be incomplete.
+    /// Why the evidence from this host may be incomplete. The provider (the code that supports this
+    /// kind of server) writes this text.
     pub(crate) doubt: Option<String>,
 }
 
@@ -145,7 +148,7 @@ pub struct LockReport {
     pub outlives_its_holder: bool,
     /// The operators who hold the lock, if it is a hold.
     pub owner_list: Option<OwnerList>,
-    /// The explanation that the verdict shows to the operator.
+    /// The explanation of the lock's state that we show to the operator.
     pub reason: String,
 }
 

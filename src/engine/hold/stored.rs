@@ -61,7 +61,7 @@ impl StoredHold {
     fn add(&mut self, id: UploadId, owner: &Owner) {
         let index = self.uploads.partition_point(|other| *other < id);
         self.uploads.insert(index, id);
-        // A hold's mode differs between its uploads while an upgrade is in progress.
+        // A hold's mode differs between its uploads while the operator is raising the mode.
         let lowest_so_far = self.owner.mode;
         let lowest =
             if owner.mode.is_lower_than(lowest_so_far) { owner.mode } else { lowest_so_far };

@@ -57,9 +57,9 @@ impl<'a> Locking<'a> {
         self.is_respected.get_or_init(check).await.clone().map_err(add_hint_why_lock_is_needed)
     }
 
-    /// Tries once to lock the upload that `permit` names. Does not wait, and does not ask a holder
-    /// to release the lock. If locking fails with an error but the deletion does not need the lock,
-    /// returns `NotNeeded`. An unavailable store is always an error.
+    /// Tries once to lock the upload that `permit` allows us to delete. Does not wait, and does not
+    /// ask a holder to release the lock. If locking fails with an error but the deletion does not
+    /// need the lock, returns `NotNeeded`. An unavailable store is always an error.
     pub async fn lock(&self, operator: &HoldRequest, permit: &PrunePermit) -> Result<Locked> {
         let request = HoldRequest {
             wait: Duration::ZERO,
@@ -81,7 +81,8 @@ impl<'a> Locking<'a> {
     }
 
     /// Fails if the servers keep their locks somewhere else, or if the store does not support a
-    /// write hold. The store is asked only once, and the answer is reused.
+    /// write hold, which is the kind of operator's lock that a prune takes. The store is asked only
+    /// once, and the answer is reused.
     async fn check_is_possible(&self) -> Result<()> {
         let check = async || {
             self.store.check_servers_lock_here().await?;
@@ -119,7 +120,8 @@ async fn check_servers_respect_our_lock(view: &View) -> Result<()> {
     Ok(())
 }
 
-/// Fails if `finding` shows a server that would ignore our lock.
+/// Fails if `finding`, one entry from a scan of the store, shows a server that would ignore our
+/// lock.
 async fn check_respects_our_lock(view: &View, finding: &Finding) -> Result<()> {
     let Finding { artifact, verdict } = finding;
     let profile = view.profile();

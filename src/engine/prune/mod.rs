@@ -273,7 +273,7 @@ impl Prune {
         let Some(evidence) = view.read_for_prune(&status.id).await? else { return gone };
         // On a shared mount, we cannot tell whether a process has the upload open. A lock there may
         // belong to a prune that is still running on another host. That prune renames the upload
-        // before it deletes it, and we must not undo the rename.
+        // before the deletion, and we must not undo the rename.
         let can_tell_if_open = evidence.is_open.is_some();
         let may_put_back = status.lock.is_none() || can_tell_if_open;
         let permit = self.rule.permit(&status.id, evidence, view.clock().earliest());
@@ -306,7 +306,8 @@ async fn delete(
     let Batch { mut results, journal_failure, .. } =
         journaled(journal, vec![status.clone()], deletion).await;
     if let Some(hold) = hold {
-        // Errors are ignored: a lock that we leave behind is later taken over or swept.
+        // Errors are ignored: if we leave the lock behind, a server later takes it over, or the
+        // `sweep` command removes it.
         hold.release().await.ok();
     }
     let outcome = results.pop().map(|result| match result {

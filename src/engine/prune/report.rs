@@ -12,7 +12,8 @@ pub enum PruneOutcome {
     /// The upload was kept for this reason.
     Kept(ReasonToKeep),
     /// An earlier prune gave the upload a temporary name, and was killed before it deleted the
-    /// upload. The name has been restored, and the upload is kept for the given reason.
+    /// upload. The name has been restored (or would be, in a dry run), and the upload is kept for
+    /// the given reason.
     PutBack(ReasonToKeep),
     /// The prune tried or planned to delete the upload, or could not read or find it. The value
     /// says what happened.

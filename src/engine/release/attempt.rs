@@ -71,7 +71,8 @@ impl<'a, F: FnMut(ReleaseStep)> Attempt<'a, F> {
     }
 
     /// The last step of every attempt. Removes our stop signal, unless the caller asked to leave
-    /// it. After a forced removal, also checks whether the holder is really gone.
+    /// the signal in the store. After a forced removal, also checks whether the holder is really
+    /// gone.
     pub async fn finish(&mut self, outcome: Result<ReleaseOutcome>) -> Result<ReleaseOutcome> {
         let is_left_on_purpose = matches!(outcome, Ok(ReleaseOutcome::Signalled));
         if !is_left_on_purpose && let Err(not_withdrawn) = self.withdraw_signal().await {
@@ -183,7 +184,7 @@ impl<'a, F: FnMut(ReleaseStep)> Attempt<'a, F> {
         self.watches_progress = false;
     }
 
-    /// Whether bytes have arrived since the plan was made.
+    /// Whether we have seen new bytes arrive since the plan was made.
     pub fn has_moved(&self) -> bool {
         self.plan.progress.is_some_and(|progress| progress.has_moved())
     }
@@ -248,8 +249,8 @@ impl<'a, F: FnMut(ReleaseStep)> Attempt<'a, F> {
         let (remaining, harmless): (Vec<_>, Vec<_>) =
             targets.into_iter().partition(Finding::is_in_the_way);
 
-        // Some stores do not list stop signals. So we look ours up directly before we conclude that
-        // it is gone.
+        // Some stores do not list stop signals. So we look our signal up directly before we
+        // conclude that the signal is gone.
         if self.signal == Signal::Written
             && !is_signal_listed
             && !self.store.is_stop_requested(&self.plan.id).await?

@@ -1,4 +1,4 @@
-//! Decides which releases need the operator's confirmation.
+//! Decides when a release, which frees an upload's lock, needs the operator's confirmation.
 
 use super::{Release, ReleaseOutcome, ReleasePlan};
 use crate::engine::{Confirmation, Harm};
@@ -31,8 +31,8 @@ impl Release {
         if self.stalled_for.is_some() {
             return Some(ReleaseOutcome::NotStalled);
         }
-        // A disconnect is meant for a silent client. So it stops if bytes arrive, even if the
-        // operator agreed in advance.
+        // A disconnect ends a client's connection, and is meant for a client that sends nothing. So
+        // the release stops if bytes arrive, even if the operator agreed in advance.
         let is_agreed = self.confirmation == Confirmation::InAdvance && !self.disconnect;
         // If the upload was already active in the plan, the operator has agreed to interrupt it.
         (plan.activity.is_none() && !is_agreed).then_some(ReleaseOutcome::BeganToMove)

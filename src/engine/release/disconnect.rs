@@ -46,8 +46,9 @@ pub(super) enum Stage {
 pub(super) type Staged<'a, F> = (Attempt<'a, F>, Result<Stage>);
 
 impl<F: FnMut(ReleaseStep)> Attempt<'_, F> {
-    /// The first phase of a disconnect: asks the holder to stop, if a stop signal does no harm on
-    /// this server. Returns `None` if the next step is to end the connection. Otherwise returns the
+    /// The first phase of a disconnect: writes a stop signal, which asks the holder to release the
+    /// lock. We skip the signal if this kind of server does not support it, or if it would harm the
+    /// client. Returns `None` if the next step is to end the connection. Otherwise returns the
     /// stage that says why we do not end it.
     ///
     /// We remove our stop signal before we end the connection. The client may resume at once, and
@@ -157,8 +158,8 @@ impl<F: FnMut(ReleaseStep)> ServerProcess<'_, '_, F> {
     /// sent to `done`.
     ///
     /// We may end a connection only after it has received nothing for [`STALL`]. So we keep trying
-    /// until all the connections can have been silent for that long, and then for [`TIME_TO_RETRY`]
-    /// more.
+    /// until even the most recently active upload has had time to reach that limit, and then for
+    /// [`TIME_TO_RETRY`] more.
     async fn disconnect(mut self) {
         let shortest_stall = self.waiting.iter().map(|attempt| attempt.plan.idle).min();
         let time_until_silent = STALL.saturating_sub(shortest_stall.flatten().unwrap_or_default());

@@ -11,12 +11,12 @@ use crate::engine::{Finding, inspect};
 use crate::lock::{Permit, WayOut};
 use crate::store::{Error, ErrorKind, Removal, Result};
 
-/// No server renews its lease more often than this.
+/// No server renews its lease (a lock with an expiry time) more often than this.
 const SHORTEST_RENEWAL: Duration = Duration::from_secs(1);
 
 impl Finding {
-    /// Whether the artifact is a server's lock that we can remove by force. False for a lock that
-    /// an operator took (a hold).
+    /// Whether this entry of the store is a server's lock that we can remove by force. False for a
+    /// lock that an operator took (a hold).
     pub(super) fn is_a_servers_removable_lock(&self) -> bool {
         let can_be_removed = self.ends_by(WayOut::AskOrForce) || self.ends_by(WayOut::ForceOnly);
         can_be_removed && !self.artifact.belongs_to_an_operator()
@@ -36,8 +36,8 @@ impl<F: FnMut(ReleaseStep)> Attempt<'_, F> {
         }
         // A foreign entry has the name of a lock, but no server wrote it, so it has no holder.
         let is_only_foreign = targets.iter().all(|target| target.ends_by(WayOut::Remove));
-        // The holder may renew the lock or take the mutex between our read and our removal, so we
-        // retry until this deadline.
+        // The holder may renew the lock, or take the mutex that protects the lock, between our read
+        // and our removal, so we retry until this deadline.
         let deadline = Instant::now() + self.policy.grace * 4;
         loop {
             if let Some(refusal) = self.refusal_if_being_written(&targets).await? {
@@ -103,8 +103,8 @@ impl<F: FnMut(ReleaseStep)> Attempt<'_, F> {
         Ok(all_removed)
     }
 
-    /// Checks what the holder does after we removed its lock. Returns `Forced` if the holder has
-    /// stopped, and otherwise an outcome that says what the holder did.
+    /// Checks what the holder does after we removed its lock. Returns `Forced` if we see no sign
+    /// that the holder continues, and otherwise an outcome that says what the holder did.
     ///
     /// A live holder notices the removal only when it next renews the lock. Some holders then write
     /// their lock again, and some continue to write the upload. If the holder is an operator's
@@ -137,8 +137,8 @@ impl<F: FnMut(ReleaseStep)> Attempt<'_, F> {
         self.wait_for_the_writer_to_end().await
     }
 
-    /// Polls for one renewal period, to see whether the holder writes its lock again. Returns
-    /// `Returned` if it does, and `Forced` otherwise.
+    /// Polls until the holder's next renewal is overdue, to see whether the holder writes its lock
+    /// again. Returns `Returned` if it does, and `Forced` otherwise.
     async fn watch_for_a_return(&mut self) -> Result<ReleaseOutcome> {
         let deadline = self.start_watching();
         loop {

@@ -1,4 +1,5 @@
-//! The release of many uploads at once.
+//! Frees the locks of many uploads at once. An "attempt" is the running release of one upload. A
+//! "disconnect" is a release that ends the client's connection.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -88,7 +89,8 @@ impl Release {
 struct Run {
     release: Release,
     store: Arc<Store>,
-    /// Limits how many attempts poll the store at once. An attempt holds one slot while it polls.
+    /// Limits how many attempts run at once. The second phase of a disconnect uses no slots: it
+    /// rechecks all waiting uploads together.
     slots: Semaphore,
     updates: mpsc::UnboundedSender<ReleaseUpdate>,
 }
@@ -111,9 +113,10 @@ impl Run {
         self.finish(attempt, outcome).await;
     }
 
-    /// Runs the three phases of a disconnect: ask the holders to stop, end the connections, and
-    /// wait for the holders to release their locks. No connection is ended until every holder has
-    /// been asked to stop. An upload that finishes early does not wait for the others.
+    /// Runs the three phases of a disconnect: ask the holders to stop (where that helps), end the
+    /// connections, and wait for the holders to release their locks. No connection is ended until
+    /// the first phase is over for every upload. An upload that finishes early does not wait for
+    /// the others.
     async fn disconnect(&self, plans: Vec<ReleasePlan>) {
         let (done, staged) = futures::channel::mpsc::unbounded();
         let ask_and_disconnect = async {

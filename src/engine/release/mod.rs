@@ -43,19 +43,19 @@ pub struct Release {
     /// The pause between two reads of the upload.
     pub poll: Duration,
     /// Act only on this holder. The value is a holder id (or at least its first 8 characters), a
-    /// pid, or a hold's id.
+    /// pid, or the id of a hold (a lock that an operator took with tuslock).
     pub holder: Option<String>,
     /// Remove the lock if the holder still has it at the end of the wait. Needs a confirmation. A
     /// server's lock is not removed while we can see that its upload is being written.
     pub force: bool,
     /// What the operator has agreed to, for a release that can do harm.
     pub confirmation: Confirmation,
-    /// Ends the wait. The stop signal is then removed, and nothing is forced.
+    /// Cancel this token to end the wait. The stop signal is then removed, and nothing is forced.
     pub cancel: CancellationToken,
     /// End the client's connection to the holder, once that connection is silent. Needs a
     /// confirmation. Works only for a store on disk, and only on the server's host.
     pub disconnect: bool,
-    /// Act only while the upload has been stalled for this long.
+    /// Act only while the upload has been stalled (locked, but receiving no bytes) for this long.
     pub stalled_for: Option<Duration>,
     /// Do not measure the store's clock during planning, because the measurement may write a
     /// temporary entry. Set this for a dry run that must write nothing.
@@ -99,7 +99,8 @@ pub enum Confirmation {
 pub struct ReleasePlan {
     /// The upload.
     pub id: UploadId,
-    /// The locks that are held, and any foreign entry that has the name of a lock.
+    /// The locks that are held or may be held, and any entry that has the name of a lock although
+    /// no server wrote it.
     pub targets: Vec<Finding>,
     /// The outcome, if planning has already decided it and there is nothing to do.
     pub outcome: Option<ReleaseOutcome>,
@@ -127,7 +128,7 @@ pub enum ReleaseStep {
     Signalled,
     /// The stop signal is gone, but the lock is still held: the holder is finishing its work.
     Consumed,
-    /// The lock is being removed or broken.
+    /// The lock is being removed by force. On Azure, this is called breaking the lease.
     Forcing,
     /// The lock was removed. We now watch for this long to see whether the holder comes back.
     Watching(Duration),
@@ -160,8 +161,8 @@ impl ReleasePlan {
         Self { outcome: Some(outcome), ..self }
     }
 
-    /// Returns why we cannot tell whether anybody holds the locks, if that is unknown for every
-    /// lock in the plan and only a holder could release them. Otherwise returns `None`.
+    /// Returns why we cannot tell whether anybody holds the plan's locks. Returns `None` unless
+    /// every target is in an unknown state and can be released only by its holder.
     pub(crate) fn why_holder_is_unseen(&self) -> Option<&str> {
         let is_untested = |target: &Finding| {
             target.verdict.state == State::Unknown
@@ -283,9 +284,9 @@ impl Release {
     }
 
     /// Reads the upload's locks and stop signals, including the holder of each lock, which a plan
-    /// must name. The store leaves a lease unread if it is not safe to open the lease at that
-    /// moment. In that case we wait for the lease's next renewal and read it then, and we fail if
-    /// the renewal does not come in time.
+    /// must name. The store leaves a lease (a lock with an expiry time) unread if opening it at
+    /// that moment could make the holder's next renewal fail. In that case we wait for the lease's
+    /// next renewal and read it then, and we fail if the renewal does not come in time.
     async fn inspect_with_holders(
         &self,
         view: &View,
@@ -374,8 +375,8 @@ fn has_stalled(locks: &[Finding], upload: Option<&Upload>, limit: Duration) -> b
     locks.iter().all(|lock| lock.may_have_stalled(upload, limit))
 }
 
-/// Whether `named` is the artifact's holder id, its pid, or the id of one of its holds. A prefix of
-/// at least [`SHORT_HOLDER`] characters also matches.
+/// Whether `named` is the holder id of the lock `artifact`, its pid, or the id of one of its holds.
+/// A prefix of at least [`SHORT_HOLDER`] characters also matches.
 fn is_named(artifact: &Artifact, named: &str) -> bool {
     let named = named.trim().to_lowercase();
     let holds = artifact.owners().iter().map(|owner| owner.hold.clone());

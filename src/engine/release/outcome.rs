@@ -16,14 +16,15 @@ pub enum ReleaseOutcome {
     NotHeld,
     /// The holder released the lock.
     Left,
-    /// The holder never answered, and its lease expired.
+    /// The holder never answered, and its lock expired.
     Expired,
     /// The holder released the lock, and another holder has it now. The value is the new holder's
     /// id.
     HandedOver(Option<String>),
     /// The stop signal was written and left in the store.
     Signalled,
-    /// The lock was removed or broken. Its holder may still be writing.
+    /// The lock was removed by force (on Azure, its lease was broken). Its holder may still be
+    /// writing.
     Forced,
     /// An entry that no server wrote (a foreign entry) had the lock's name. We removed that entry.
     Cleared,
@@ -34,7 +35,8 @@ pub enum ReleaseOutcome {
         /// Whether the holder then released the lock.
         has_left: bool,
     },
-    /// The operator asked to release only stalled uploads, and this upload is no longer stalled.
+    /// The operator asked to release only stalled uploads (locked, but receiving no bytes), and
+    /// this upload is not stalled.
     NotStalled,
 
     /// The release would do this harm, and the operator has not given a
@@ -45,7 +47,7 @@ pub enum ReleaseOutcome {
 
     /// The wait timed out, and the holder still has the lock.
     TimedOut {
-        /// Whether the stop signal is gone, because the holder or a sweep removed it.
+        /// Whether the stop signal is gone, because the holder or the `sweep` command removed it.
         is_consumed: bool,
     },
     /// The stop signal is gone and the lock is still held, but we cannot tell by whom. The holder
@@ -62,7 +64,7 @@ pub enum ReleaseOutcome {
     /// The lock is a kernel lock, which only its process can release. The value is the pid of that
     /// process.
     Unforceable(Option<i32>),
-    /// The lock was removed, and its holder wrote it again.
+    /// We removed the lock, and its holder then created the lock again.
     Returned,
     /// The holder still has the lock, and no connection was ended.
     NotDisconnected(WhyNotDisconnected),

@@ -18,13 +18,14 @@ pub struct Plans {
     pub plans: Vec<(UploadId, Result<ReleasePlan>)>,
     /// Whether one of the named uploads is known not to exist.
     pub names_no_such_upload: bool,
-    /// How many locked uploads were left out because we cannot see whether they have stalled.
+    /// How many locked uploads were left out because we cannot see whether they have stalled, that
+    /// is, stopped receiving bytes.
     pub undecided: u64,
 }
 
 impl Release {
-    /// Checks that the store supports this release. Then measures the store's clock, because a live
-    /// lease can look expired if our own clock is fast.
+    /// Checks that the store supports this release. Then measures the store's clock, because a lock
+    /// that is still valid can look expired if our own clock is fast.
     async fn prepare(&self, store: &Store) -> Result<()> {
         self.check_is_supported(store)?;
         if self.plans_without_writing {
@@ -32,8 +33,9 @@ impl Release {
         }
         match store.learn_clock().await {
             // We ignore most errors here. If we have no permission to write, writing the stop
-            // signal will fail later with a better message. We do return the error if the store is
-            // unavailable, or if we must end a connection, because that needs the exact time.
+            // signal (our request to release the lock) will fail later with a better message. We do
+            // return the error if the store is unavailable, or if we must end a connection, because
+            // that needs the exact time.
             Err(error) if !self.disconnect && error.kind() != ErrorKind::Unavailable => Ok(()),
             result => result,
         }
@@ -90,7 +92,8 @@ impl Release {
         }
     }
 
-    /// Fails if a disconnect was requested on a store where we cannot see the server's processes.
+    /// Fails if the operator asked us to end client connections on a store where we cannot see the
+    /// server's processes.
     fn check_is_supported(&self, view: &View) -> Result<()> {
         if self.disconnect && view.profile().host.is_none() {
             let why = "on this store nothing ties a server's connection to an upload, so no connection can be ended";

@@ -1,8 +1,9 @@
-//! A sweep removes stale artifacts: the locks, stop signals and similar entries that nobody uses
-//! any more. Each stale artifact gets a [`Permit`], which allows its removal.
+//! A sweep removes stale artifacts: the locks, stop signals (requests to release a lock) and
+//! similar entries that nobody uses any more. Each stale artifact gets a [`Permit`], which allows
+//! its removal.
 //!
-//! Scanning, judging and removing run as one pipeline, which keeps only a limited number of
-//! artifacts in memory.
+//! To "judge" an artifact is to decide whether it is stale. Scanning, judging and removing run as
+//! one pipeline, which keeps only a limited number of artifacts in memory.
 
 mod removals;
 mod report;
@@ -70,7 +71,8 @@ impl Sweep {
     }
 
     /// Scans the store, and reports each stale artifact without removing it. If `store` is given,
-    /// also tests whether the store can remove a lock safely, which may write a temporary entry.
+    /// we also test whether the store can keep a server from taking a lock while we remove the
+    /// lock. The test may write a temporary entry.
     async fn plan_with(
         &self,
         view: &View,
@@ -131,12 +133,13 @@ impl Sweep {
         }
     }
 
-    /// Decides which of the `stale` artifacts may be removed, and returns their permits. The others
-    /// are reported as kept, because a server could take them during the removal. Returns `Break`
-    /// if the store fails or the sweep is cancelled.
+    /// Returns the permits in `stale` that are safe to use now. A lock is not safe to remove if a
+    /// server could take it between our last check and the removal. Such a lock is reported as
+    /// kept, unless `unguarded::decide` allows an exception. Returns `Break` if the store fails or
+    /// the sweep is cancelled.
     ///
-    /// If `store` is given, tests whether it can remove a lock safely, which may write a temporary
-    /// entry.
+    /// If `store` is given, we test whether the store prevents that race. The test may write a
+    /// temporary entry.
     async fn removable(
         &self,
         view: &View,

@@ -1,5 +1,6 @@
-//! The part of a sweep that removes artifacts. Removals run as separate tasks, so they finish even
-//! while the caller is blocked writing its output.
+//! The part of a sweep that removes stale artifacts: the locks and similar entries that nobody uses
+//! any more. A `Permit` allows the removal of one artifact. Removals run as separate tasks, so they
+//! finish even while the caller is blocked writing its output.
 
 use std::collections::VecDeque;
 use std::ops::ControlFlow::{self, Break, Continue};
@@ -61,7 +62,8 @@ struct Removals<'a, F> {
     /// The number of removals that have started, and whose results we have not yet collected.
     in_flight: u64,
     /// Removals to retry at the end, each with its first result. They failed because a mutex was
-    /// busy or the disk was full. The other removals may solve both problems.
+    /// busy or the disk was full. By the end of the sweep, the mutex may be free, and the other
+    /// removals may have made room.
     deferred: VecDeque<(Permit, Result<Removal>)>,
     /// Whether the sweep has begun to retry the `deferred` removals.
     is_second_try: bool,

@@ -1,5 +1,5 @@
 //! What a sweep reports while it runs, and at its end. A sweep removes stale artifacts: the locks,
-//! stop signals and similar entries that nobody uses any more.
+//! stop signals (requests to release a lock) and similar entries that nobody uses any more.
 
 use std::fmt;
 
@@ -11,7 +11,8 @@ use crate::lock::{Artifact, Permit};
 #[derive(Debug)]
 #[non_exhaustive]
 pub enum SweepEvent<'a> {
-    /// A batch was judged. The value is the number of artifacts examined so far.
+    /// A batch of artifacts was judged: we decided which of them are stale. The value is the number
+    /// of artifacts examined so far.
     Examined(u64),
     /// An artifact could not be read, so it is not removed.
     Unreadable(&'a Artifact),
@@ -24,7 +25,7 @@ pub enum SweepEvent<'a> {
 pub enum RemovalOutcome {
     /// We removed the artifact.
     Removed,
-    /// A real run would remove the artifact. Only a plan reports this outcome.
+    /// A real run would remove the artifact. Only a plan (a dry run) reports this outcome.
     WouldRemove,
     /// The artifact was not removed, because somebody wrote to it after it was judged.
     Changed,
@@ -48,8 +49,8 @@ pub enum WhyKept {
     /// A server could take the lock while we remove it, and reading the upload failed with this
     /// error.
     UploadUnreadable(Error),
-    /// The store discovered only during the removal that it could not keep a server from taking the
-    /// lock at the same moment.
+    /// The store cannot keep a server from taking the lock while we remove it. Either the store
+    /// discovered that only during the removal, or the lock names no upload that we could check.
     GuardUnavailable,
 }
 

@@ -1,4 +1,5 @@
-//! Decides what to do with a stale lock or mutex when the store cannot remove it safely.
+//! Decides what to do with a stale (abandoned) lock or mutex when the store cannot remove it
+//! safely.
 //!
 //! A guard, such as a mutex, makes our last check and the removal one step. Without a guard, a
 //! server can take the lock between our check and our removal, and we would then remove a live
@@ -12,7 +13,8 @@ use crate::engine::limits::StopCondition;
 use crate::lock::{Kind, Permit};
 use crate::store::{Result, Store, View};
 
-/// What a sweep does with one stale artifact.
+/// What a sweep does with one stale artifact (an entry in the store). The `Permit` names the
+/// artifact and shows that it is stale.
 pub(super) enum Decision {
     Remove(Permit),
     Keep(Permit, WhyKept),
@@ -22,8 +24,8 @@ pub(super) enum Decision {
 /// the same order, or `None` if the sweep is stopped first.
 ///
 /// An artifact is removed even without a guard if `is_best_effort` is true, or if the artifact
-/// blocks servers. If `store` is given, we test whether it can keep a server from taking a lock
-/// while we remove it. The test may write to the store.
+/// blocks servers. If `store` is given, we test whether the store can keep a server from taking a
+/// lock while we remove the lock. The test may write to the store.
 pub(super) async fn decide(
     view: &View,
     store: Option<&Store>,

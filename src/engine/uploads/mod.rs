@@ -104,7 +104,7 @@ impl Locks {
 
     /// Whether the upload may have a lock. True if it was locked when we read the locks. Also true
     /// if it was written shortly before that time or later, because a new request may have locked
-    /// it since then.
+    /// the upload after we read the locks.
     fn may_have_a_lock(&self, (id, upload): &ListedUpload) -> bool {
         let written_at = upload.as_ref().ok().and_then(Upload::written_at);
         self.ids.contains(id) || written_at > Some(self.read_at - STALL)

@@ -20,7 +20,8 @@ pub enum UploadState {
     Uploading,
     /// The data is longer than the saved offset, and the server will not repair that.
     OffsetMismatch,
-    /// The upload's info file is unusable.
+    /// The upload's info file, in which the server records the upload's length and other details,
+    /// is unusable.
     Damaged,
     /// The upload is unfinished, and is not locked.
     Paused,
@@ -114,7 +115,8 @@ pub struct UploadStatus {
 
 impl UploadStatus {
     /// Determines the status of an upload. `upload` is the result of reading it. `findings` are its
-    /// locks and stop signals, each with its verdict. They must all belong to this upload.
+    /// locks and related entries, each with the state that we found, such as held. They must all
+    /// belong to this upload.
     pub(super) fn new(
         view: &View,
         id: UploadId,

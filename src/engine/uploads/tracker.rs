@@ -40,8 +40,8 @@ struct Reading {
 
 impl Tracker {
     /// Returns the status and the transfer rate of each upload whose lock is held.
-    /// `locks_and_signals` are the store's current locks and stop signals. Forgets the uploads that
-    /// are no longer locked.
+    /// `locks_and_signals` are the store's current locks and stop signals (requests to release a
+    /// lock). Forgets the uploads that are no longer locked.
     pub async fn update(
         &mut self,
         view: &View,
