@@ -23,13 +23,13 @@ pub struct StoreRun {
     pub counts: ScanCounts,
     /// Whether the counts cover the whole store. If not, a count of zero does not mean "no locks".
     pub is_whole: bool,
-    /// How many locks were not read because they are too young to be stale.
+    /// How many locks were not read because they are too young to count as abandoned.
     pub skipped: u64,
     pub removed: u64,
     /// The size of the uploads that were removed, if the command removes uploads.
     pub removed_bytes: Option<u64>,
-    /// The signs of stuck uploads, such as stalls and ignored stop signals. `None` unless the
-    /// command has searched the whole store for them.
+    /// The signs of stuck uploads, such as a locked upload that receives no bytes, or an ignored
+    /// request to release a lock. `None` unless the command has searched the whole store for them.
     pub symptoms: Option<Symptoms>,
     /// How many reads and removals have failed.
     pub errors: u64,
@@ -52,9 +52,8 @@ pub struct Runs {
 }
 
 impl Runs {
-    /// Whether the command succeeded on any store, or found any artifact (such as a lock or a stop
-    /// signal). If not, a summary would contain only zeroes, which would wrongly suggest that there
-    /// are no locks.
+    /// Whether the command succeeded on any store, or found any lock or related entry. If not, a
+    /// summary would contain only zeroes, which would wrongly suggest that there are no locks.
     pub fn has_seen_anything(&self) -> bool {
         self.runs.iter().any(|run| run.is_success || run.counts.total() + run.skipped > 0)
     }

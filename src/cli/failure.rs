@@ -18,11 +18,12 @@ pub enum Exit {
     Usage,
     /// `doctor` or `simulate` found a problem.
     Problem,
-    /// `hold` did not get its locks in time.
+    /// The `tuslock hold` command, which locks uploads for an operator, did not get its locks in
+    /// time.
     NotInTime,
-    /// `hold` lost a lock.
+    /// The `tuslock hold` command lost a lock.
     Lost,
-    /// The exit status of the command that `hold` ran.
+    /// The exit status of the program that `tuslock hold` ran while it had the locks.
     Command(i32),
     /// The signal with this number interrupted the command.
     Signalled(i32),
@@ -30,8 +31,9 @@ pub enum Exit {
 
 impl Exit {
     /// Combines the exits of a command that ran on several stores, by choosing the greatest. There
-    /// is one exception. If that is `Usage` (for example, a store does not exist) but some stores
-    /// have another exit, the result is `Incomplete`, because the command did run on those stores.
+    /// is one exception. If the greatest is `Usage` (for example, a store does not exist) but some
+    /// stores have another exit, the result is `Incomplete`, because the command did run on those
+    /// stores.
     pub fn combined(exits: &[Self]) -> Self {
         match exits.iter().copied().max().unwrap_or(Self::Done) {
             Self::Usage if exits.iter().any(|&exit| exit != Self::Usage) => Self::Incomplete,

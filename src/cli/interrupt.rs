@@ -36,7 +36,7 @@ pub fn catch(signals: &[Signal]) -> Result<BoxStream<'static, Signal>, Failure> 
     Ok(stream::select_all(listeners.map_err(|cause| Failure::io("catch signals", cause))?).boxed())
 }
 
-/// Whether this process ignores SIGHUP, as it does under `nohup`. If it does, we must not catch
+/// Whether this process ignores SIGHUP, for example under `nohup`. In that case we must not catch
 /// SIGHUP, because a handler would cancel the effect of `nohup`.
 fn is_under_nohup() -> bool {
     // `sigign` is the bit mask of the ignored signals. Its lowest bit stands for signal 1.
@@ -46,8 +46,8 @@ fn is_under_nohup() -> bool {
 }
 
 /// Tracks whether the command was interrupted. The first signal cancels the command, which then
-/// cleans up. A second Ctrl-C ends the process without finishing the cleanup. Clones share the same
-/// state.
+/// cleans up. A Ctrl-C after that first signal ends the process without finishing the cleanup.
+/// Clones share the same state.
 #[derive(Clone, Default)]
 pub struct Interrupt(Arc<State>);
 

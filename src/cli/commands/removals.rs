@@ -1,4 +1,7 @@
 //! Code that `sweep` and `prune` share: asking for confirmation, and printing each removal.
+//!
+//! A sweep removes entries that are no longer in use, such as old locks. A prune deletes abandoned
+//! uploads.
 
 use comfy_table::Color;
 use serde::Serialize;
@@ -68,8 +71,8 @@ pub struct Printer<'a> {
 
 impl<'a> Printer<'a> {
     /// Creates a printer. `new_table` makes an empty table with the command's headings, and
-    /// `was_previewed` says whether the operator has already seen the planned removals. `cancel`
-    /// stops the sweep or prune if stdout is closed.
+    /// `was_previewed` says whether the operator has already seen the planned removals. The printer
+    /// uses `cancel` to stop the sweep or prune if stdout is closed.
     pub fn new(
         ui: &'a Ui,
         new_table: fn() -> Table,
@@ -80,8 +83,8 @@ impl<'a> Printer<'a> {
     }
 
     /// Prints one outcome: `record` in JSON mode, or `row` in text mode. No row is printed if `row`
-    /// returns `None`, or for a successful removal (`is_removed`) that the operator has already
-    /// seen in the confirmation prompt.
+    /// returns `None`, or for a successful removal (`is_removed`) if the operator has already
+    /// confirmed the planned removals.
     pub fn print<R: Serialize>(
         &mut self,
         is_removed: bool,

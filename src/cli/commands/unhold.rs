@@ -33,8 +33,9 @@ struct Record<'a> {
     ids: &'a [UploadId],
 }
 
-/// Runs `tuslock unhold`: ends a durable hold, and records that in the audit log. If the hold had
-/// not protected its uploads the whole time, still removes the hold, but then returns an error.
+/// Runs `tuslock unhold`: ends a durable hold, and records that in the audit log. The hold is
+/// removed even if it did not protect its uploads the whole time, but the command then returns an
+/// error.
 pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     let spec = context.store(Thresholds::default())?;
     let store = spec.open().await?;
@@ -50,8 +51,8 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
 
     // If the hold expired, or is missing from one of its uploads, tell the operator that the
     // uploads were unprotected for a while. There is one exception: on some stores an expired hold
-    // still blocks the servers. There it is enough that the hold is still on all its uploads, which
-    // is what `is_whole` checks.
+    // still blocks the servers. On those stores, the hold only needs to be present on all its
+    // uploads. `is_whole` checks that.
     let kept_servers_out = stored.is_whole() && store.profile().holds_outlive_expiry;
     if !kept_servers_out && let Some(why_broken) = stored.why_broken(&store) {
         let hint = "the rest of the hold was removed; check whether a server wrote to the uploads meanwhile";

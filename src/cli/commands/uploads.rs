@@ -65,8 +65,8 @@ enum Order {
     Id,
 }
 
-/// Rejects an empty search text, which would match every upload. Otherwise an unset shell variable
-/// could pipe all ids to `prune`.
+/// Rejects an empty search text, which would match every upload. Otherwise a script with an unset
+/// shell variable could pipe all ids to `prune`, the command that deletes uploads.
 fn search_text(text: &str) -> Result<String, &'static str> {
     if text.trim().is_empty() {
         Err("it is empty; leave it out to list every upload")
@@ -169,8 +169,8 @@ impl Listing<'_> {
             // If there is a filter, drop the unreadable uploads: we cannot tell whether they match.
             statuses.retain(|status| status.failure.is_none() || !self.args.is_filtered());
             // With `--ids`, the search text must match whole words, because the ids may be piped
-            // straight to `prune`. Nobody would then notice that a partial match selected another
-            // customer's upload.
+            // straight to `prune`, which deletes uploads. Nobody would then notice that a partial
+            // match selected another customer's upload.
             if self.args.ids && self.args.text.is_some() {
                 statuses.retain(|status| {
                     let is_match = filter.has_whole_words(&status.id, status.upload.as_ref());

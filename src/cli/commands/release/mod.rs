@@ -1,4 +1,8 @@
-//! `tuslock release`
+//! `tuslock release` frees locked uploads.
+//!
+//! It usually writes a stop signal: an entry in the store that asks the lock's holder to release
+//! the lock. It can also end the client's connection (a disconnect), or remove the lock (force). An
+//! upload is stalled if it is locked but receives no bytes.
 
 mod confirm;
 mod words;
@@ -25,8 +29,10 @@ use crate::store::{Profile, Store};
 const ID_LIMIT: IdLimit = IdLimit { ids: 10_000, stdin_mib: 4 };
 /// The default wait for the holder to release its lock.
 const WAIT: Duration = Duration::from_secs(60);
-/// The default time between writing the stop signal and ending the client's connection. The time
-/// can be short: if a server checks for stop signals, it has seen ours within this time.
+/// The default time between writing the stop signal and ending the client's connection.
+///
+/// The time can be short, because a server that checks for stop signals does so more often. We add
+/// `signal_delay`, the time that a new signal may need to become visible to a server.
 const WAIT_BEFORE_A_DISCONNECT: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args, Default)]
@@ -263,7 +269,8 @@ impl Args {
         given.map(|(_, flag)| flag.into()).chain(options.flatten()).collect()
     }
 
-    /// Returns the actions that this release may take, as the audit log names them.
+    /// Returns the names under which the audit log records this release. A stop signal that comes
+    /// before a disconnect or a force is not listed separately.
     fn actions(&self) -> &'static [&'static str] {
         match (self.disconnect, self.force) {
             (false, false) => &["signal"],

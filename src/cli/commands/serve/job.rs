@@ -1,4 +1,8 @@
 //! A job repeats one task, a scan or a sweep, on one store at a fixed interval.
+//!
+//! A scan reads and counts the store's locks. A sweep removes stale entries, which are entries that
+//! nobody uses any more. A stop signal is an entry in the store that asks a lock's holder to
+//! release the lock.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -144,8 +148,8 @@ impl<'a> Job<'a> {
         Ok(run_of(Some(report), failures))
     }
 
-    /// Prints `failures` if the previous run succeeded, and prints a note if the task works again
-    /// after a failure. Prints nothing while the task keeps failing.
+    /// Prints `failures` unless the previous run also failed, and prints a note if the task works
+    /// again after a failure. Prints nothing while the task keeps failing.
     fn log_failure_or_recovery(&mut self, failures: &[Failure]) {
         let ui = &self.context.ui;
         if !self.is_failing {

@@ -1,4 +1,5 @@
-//! `tuslock serve`
+//! `tuslock serve` counts the locks of each store on a timer (a scan), and serves the counts as
+//! metrics. It can also remove locks and other entries that are no longer in use (a sweep).
 
 mod http;
 mod job;

@@ -1,4 +1,7 @@
-//! `tuslock show`
+//! `tuslock show` explains the state of one upload, and suggests what to do next.
+//!
+//! The operator can also give the id of a hold. A hold is a lock that an operator takes to keep the
+//! servers away from one or more uploads.
 
 mod words;
 

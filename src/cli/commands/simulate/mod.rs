@@ -1,4 +1,5 @@
-//! `tuslock simulate`
+//! `tuslock simulate` lets simulated servers (replicas) compete for locks, and checks that the
+//! locking protocol works. A lease is a lock that expires unless its holder renews it.
 
 mod words;
 
@@ -137,8 +138,8 @@ fn latency(text: &str) -> Result<RangeInclusive<Duration>, String> {
 /// rule of the locking protocol (a violation).
 pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     // This command writes to the store, so it must never run on a production store by accident.
-    // That is why only `--store` selects the store. The environment and the default in the config
-    // file are ignored.
+    // That is why only `--store` selects the store. A default store from the environment or the
+    // config file is ignored.
     let is_in_memory = match context.globals.store_flags.stores.as_slice() {
         [] => args.find_jitter,
         [store] => store.trim() == "memory:",

@@ -1,5 +1,5 @@
 //! `tuslock sweep` removes stale artifacts. An artifact is one entry of a store, such as a lock or
-//! a stop signal.
+//! a stop signal (a request to release a lock). An artifact is stale if nobody uses it any more.
 
 pub(super) mod words;
 
@@ -115,7 +115,8 @@ pub(super) fn run_of(report: Option<SweepReport>, failures: Vec<Failure>) -> Sto
         is_whole: has_finished,
         skipped: report.skipped,
         removed: report.removed,
-        // If the sweep failed, count at least one error, even if no read or removal failed.
+        // If the sweep failed, count at least one error, even if no read or removal failed. A
+        // refusal, such as a stop at `--max-delete`, does not count as such an error.
         errors: (report.failed + report.counts.unreadable()).max(has_failed.into()),
         is_success: failures.is_empty(),
         counts: report.counts,
@@ -153,7 +154,8 @@ async fn sweep_store(
     }
 
     let report = sweep_and_print(ui, &store, &sweep, args.dry_run, confirmed).await;
-    // Print no summary if the sweep stopped early and had not seen any artifact.
+    // Print no summary if the sweep stopped early and had not seen any artifact. The summary would
+    // wrongly suggest that the store has no locks.
     if report.halt.is_none() || report.counts.total() > 0 {
         ui.say(&words::summary_line(&report, profile, args.dry_run));
     }

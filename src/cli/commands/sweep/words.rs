@@ -1,7 +1,8 @@
 //! The output of `sweep`: table rows, JSON records, the summary and the errors.
 //!
-//! An artifact is one entry of a store, such as a lock or a stop signal. A [`Permit`] is the
-//! permission to remove one artifact. It contains the artifact, and the reason why it is stale.
+//! An artifact is one entry of a store, such as a lock or a stop signal (a request to release a
+//! lock). An artifact is stale if nobody uses it any more. A [`Permit`] is the permission to remove
+//! one artifact. The permit contains the artifact, and the reason why the artifact is stale.
 
 use serde::Serialize;
 
@@ -109,7 +110,8 @@ fn why_kept(removal: &RemovalOutcome) -> Option<String> {
     }
 }
 
-/// Returns the warning for a `--lock-age` that is shorter than the store's lease time.
+/// Returns the warning for a `--lock-age` that is shorter than the store's lease time, which is how
+/// long a lock lasts without a renewal.
 pub fn low_lock_age(profile: &Profile) -> String {
     format!(
         "--lock-age is below the lease time of {}, so a server whose clock is slow could lose a live lock",

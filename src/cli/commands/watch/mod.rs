@@ -1,5 +1,5 @@
-//! `tuslock watch` shows how the locks of a store change. It polls the store, which means that it
-//! reads the locks again after each `--interval`.
+//! `tuslock watch` shows how the locks of a store change. The command polls the store: it reads the
+//! locks again after each `--interval`.
 
 mod board;
 mod screen;

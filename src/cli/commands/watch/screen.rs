@@ -33,7 +33,8 @@ impl Feed {
         let (store, changes) = self.store.poll().await?;
         let mut rows = Vec::new();
         if changes.events.is_ok() {
-            // `standing` returns the held locks and the stop signals that the poll saw.
+            // `standing` returns what the poll saw: the held locks, and the stop signals (requests
+            // to release a lock).
             rows = self.tracker.update(&store.view, store.watcher.standing()).await;
         }
         Ok((Self { store, ..self }, changes, rows))

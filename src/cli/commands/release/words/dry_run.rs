@@ -1,4 +1,7 @@
 //! Predicts what a release would do, for `--dry-run`.
+//!
+//! To "ask" a holder means to write a stop signal: an entry in the store that asks the holder to
+//! release its lock. To "force" a lock means to remove it without the holder's agreement.
 
 use super::Answers;
 use super::outcome::asked;
@@ -27,7 +30,8 @@ impl Answers<'_> {
         let Some(wait) = release.wait.map(Span) else {
             return Prediction::Steps("would-signal", ask);
         };
-        // A lock is not forced while we can see a process writing its upload.
+        // A lock is not forced while we can see a process writing its upload, because a second
+        // writer would corrupt the file.
         let would_force = release.may_force(plan) && !plan.is_guarded_by_a_writer();
 
         if release.disconnect && plan.has_a_servers_lock() {

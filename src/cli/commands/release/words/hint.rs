@@ -1,6 +1,8 @@
 //! Chooses the hint that is printed after a failed release. The hint usually suggests a stronger
-//! step, such as `--force` or `--disconnect`. We suggest `show` only if the upload has changed.
-//! Otherwise `show` would only suggest the release that has just failed.
+//! step, such as `--force` or `--disconnect`. We suggest `show` only if the upload may have
+//! changed. Otherwise `show` would only suggest the release that has just failed.
+//!
+//! A stop signal is an entry in the store that asks a lock's holder to release the lock.
 
 use super::Answers;
 use crate::cli::next_step::{self, Adviser};
@@ -184,7 +186,7 @@ impl Failed<'_> {
     }
 
     /// Suggests `show`, or `ls` for several uploads, so that the operator can see the current
-    /// state. This is the hint when the state has changed since the release was planned.
+    /// state. This is the hint when the state may have changed since the release was planned.
     fn suggest_show_or_ls(&self) -> Hint {
         let suggestions = self.answers.suggestions;
         if self.adviser.ids.len() > 1 {

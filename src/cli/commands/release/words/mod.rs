@@ -150,8 +150,9 @@ fn exit_of(outcome: &ReleaseOutcome) -> Exit {
 pub fn step(step: ReleaseStep, release: &Release, profile: &Profile) -> String {
     let wait = release.wait.unwrap_or_default();
     match step {
-        // "Asked" means that we have written the stop signal. `signal_cost` is `None` if that
-        // signal does not harm the clients of this server.
+        // "Asked" means that we have written the stop signal, an entry in the store that asks the
+        // holder to release its lock. `signal_cost` is `None` if that signal does not harm the
+        // clients of this server. Only then does a disconnect come after the signal.
         ReleaseStep::Signalled if release.disconnect && profile.server.signal_cost.is_none() => {
             format!("asked, and disconnecting after {}", Span(wait))
         }

@@ -1,4 +1,7 @@
 //! The message for each outcome of a release.
+//!
+//! A hold is a lock that an operator takes to keep the servers away from an upload. A lease is a
+//! lock that expires unless its holder renews it.
 
 use super::Answers;
 use super::warnings::activity_and_risk;
@@ -162,9 +165,9 @@ impl Answers<'_> {
                 ("unforceable", format!("pid {pid} holds a {unforceable}, which cannot be forced"))
             }
             // An operator's hold has two locks here. We removed its lease, and the other lock
-            // (`WithItsHold`) remains until the hold ends. This message does not apply if the
-            // upload also has a lock that only its holder can release (`AskOnly`), because then we
-            // removed nothing.
+            // (`WithItsHold`) remains until the hold ends. The message is not used if the upload
+            // also has a lock that only its holder can release (`AskOnly`), because then we removed
+            // nothing.
             ReleaseOutcome::Unforceable(None)
                 if plan.has_target(WayOut::WithItsHold) && !plan.has_target(WayOut::AskOnly) =>
             {

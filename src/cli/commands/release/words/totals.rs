@@ -162,8 +162,9 @@ impl Failures {
 }
 
 impl Setback {
-    /// Whether two failures have the same cause. Returns true if either failure is a
-    /// `Setback::Error`, so the caller must first check that their outcome names are equal.
+    /// Whether two failures have the same cause. All errors count as one cause. This also returns
+    /// true if only one of the two is a `Setback::Error`, so the caller must first check that their
+    /// outcome names are equal.
     fn is_like(&self, other: &Self) -> bool {
         use ReleaseOutcome::{NotConfirmed, NotDisconnected};
         let (Self::Outcome(_, ours), Self::Outcome(_, theirs)) = (self, other) else { return true };

@@ -18,7 +18,7 @@ pub fn warnings(
     can_confirm: bool,
 ) -> Vec<String> {
     let will_run = |plan: &&ReleasePlan| {
-        // A plan already has an `outcome` only if there is nothing to do for its upload.
+        // A plan already has an `outcome` only if the release will not change its upload.
         plan.outcome.is_none() && (can_confirm || release.harm_of(plan).is_none())
     };
     let plans = plans.iter().filter(will_run);
@@ -30,8 +30,9 @@ pub fn warnings(
         warnings.push(format!("the release would also interrupt {}", count(others, "more upload")));
     }
 
-    // On some servers a stop signal harms the client of a stalled upload, and `signal_cost` says
-    // how. Warn if the release may send such a signal.
+    // A stop signal is an entry in the store that asks the holder to release its lock. On some
+    // servers it harms the client of a stalled upload (one that is locked but receives no bytes),
+    // and `signal_cost` says how. Warn if the release may send such a signal.
     let may_signal = !release.disconnect || release.force;
     let has_a_stalled_client = |plan: &ReleasePlan| plan.activity.is_none() && plan.idle.is_some();
     if let Some(cost) = profile.server.signal_cost

@@ -1,4 +1,8 @@
 //! The output of `show`: the state of an upload, why it is stuck, and what to run next.
+//!
+//! A stop signal is an entry in the store that asks a lock's holder to release the lock. A hold is
+//! a lock that an operator takes to keep the servers away from an upload. A lease is a lock that
+//! expires unless its holder renews it.
 
 mod next;
 mod verdict;
@@ -62,7 +66,8 @@ pub struct Shown<'a> {
     pub examination: &'a Examination,
     /// Similar ids that exist in the store, if the upload itself does not exist.
     pub near_matches: &'a [UploadId],
-    /// The threshold flags that the operator gave, which change what counts as stale.
+    /// The age flags that the operator gave, such as `--lock-age`. They set how old an entry must
+    /// be to count as stale (no longer in use).
     pub thresholds: &'a [String],
     /// How long the upload was watched (`--observe`).
     pub period: Option<Duration>,

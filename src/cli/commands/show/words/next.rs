@@ -1,6 +1,10 @@
 //! Chooses the command for the "Next" line of `show`. The command must work for this kind of
 //! server. It must also change what `show` reports, because otherwise the operator would get the
 //! same advice again and again. If no such command exists, `show` suggests nothing.
+//!
+//! A stop signal is an entry in the store that asks a lock's holder to release the lock. A hold is
+//! a lock that an operator takes to keep the servers away from an upload. An upload is stalled if
+//! it is locked but receives no bytes. An entry is stale if nobody uses it any more.
 
 use std::time::Duration;
 
@@ -11,8 +15,8 @@ use crate::lock::{
     Diagnosis, InfoDamage, OffsetMismatch, Owner, Span, State, Trouble, Upload, WayOut, Work,
 };
 
-/// The waiting time in suggested commands. It is long enough for one renewal of a lease, and for
-/// any live server to check for a stop signal twice.
+/// The waiting time in suggested commands. It is long enough for one renewal of a lease (a lock
+/// that expires), and for any live server to check for a stop signal twice.
 const SUGGESTED_WAIT: Duration = Duration::from_secs(12);
 
 impl Shown<'_> {
@@ -56,9 +60,10 @@ impl Shown<'_> {
                 Some(self.suggestions.command("uploads", None, &["--summary"]))
             }
             Diagnosis::NoSuchUpload if self.near_matches.is_empty() => Some(self.search()),
-            // An interrupted prune has renamed the upload. The next prune renames it back, unless
-            // that prune deletes it. No upload has been idle for ten years, so the prune that we
-            // suggest only restores the name.
+            // `prune` renames an upload ("sets it aside") before deleting it, and was interrupted
+            // after the rename. The next prune either restores the name or deletes the upload. No
+            // upload has been idle for ten years, so the prune that we suggest only restores the
+            // name.
             Diagnosis::InfoDamaged(InfoDamage::SetAside) => {
                 Some(self.for_upload("prune", &["--idle-for", "10y"]))
             }
@@ -131,8 +136,9 @@ impl Shown<'_> {
         self.adviser().disconnect_if_preferred(connection)?.into_command()
     }
 
-    /// Suggests what to do about a lock that may or may not be held. Returns `None` if the lock
-    /// belongs to an operator's hold or the upload is complete, because force could then do harm.
+    /// Suggests what to do about a lock that may or may not be held. Suggests `doctor` if the lock
+    /// could not be read. Otherwise returns `None` if the lock belongs to an operator's hold or the
+    /// upload is complete, because force could then do harm.
     fn for_an_unknown_lock(&self) -> Option<String> {
         // `WayOut::Unknown` means that the lock could not be read.
         if self.has_lock_that_ends_by(WayOut::Unknown) {
@@ -212,8 +218,8 @@ impl Shown<'_> {
         self.suggestions.command(name, Some(self.id.as_str()), extra)
     }
 
-    /// Builds a suggested command with the threshold flags that `show` was given, so that both
-    /// commands agree on what is stale.
+    /// Builds a suggested command with the age flags (such as `--lock-age`) that `show` was given,
+    /// so that both commands agree on what is stale.
     fn with_same_thresholds(&self, name: &str, subject: Option<&str>, extra: &[&str]) -> String {
         let mut flags = extra.to_vec();
         flags.extend(self.thresholds.iter().map(String::as_str));

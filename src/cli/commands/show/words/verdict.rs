@@ -1,4 +1,8 @@
-//! The message for each diagnosis.
+//! The message for each diagnosis. The output calls this message the verdict.
+//!
+//! A stop signal is an entry in the store that asks a lock's holder to release the lock. A hold is
+//! a lock that an operator takes to keep the servers away from an upload. An upload is stalled if
+//! it is locked but receives no bytes.
 
 use std::time::Duration;
 
@@ -114,8 +118,8 @@ impl Shown<'_> {
         Some(format!("{why_not}, so tuslock can only send a stop signal. That has a cost: {cost}."))
     }
 
-    /// Returns the diagnosis name and the message for an upload that the server has locked for
-    /// other work than receiving bytes. That work can be a download, or a hook (a program that the
+    /// Returns the diagnosis name and the message for an upload that the server has locked for work
+    /// other than receiving bytes. That work can be a download, or a hook (a program that the
     /// server runs, for example when an upload finishes).
     fn processing(&self, work: Work) -> (&'static str, String) {
         let risk = self.profile.server.risk_to_a_complete_upload;
@@ -184,8 +188,8 @@ impl Shown<'_> {
         )
     }
 
-    /// Returns the message for a lock that may or may not be held. If the lock can be forced, the
-    /// message also says when that is safe.
+    /// Returns the message for a lock that may or may not be held. If the lock can be removed by
+    /// force, the message also helps the operator to decide whether that is safe.
     fn unknown(&self) -> String {
         let doubt =
             format!("Whether it is locked is not known: {}.", self.reason_of(State::Unknown));

@@ -1,8 +1,9 @@
 //! The output of `--find-jitter`: how much jitter a store without conditional writes needs. Jitter
-//! is the random pause between writing a lease and reading it back.
+//! is the random pause between writing a lease (a lock that expires) and reading it back.
 //!
 //! A trial is one simulation with one jitter range. An overlap means that two replicas (simulated
-//! servers) held the same lock at the same time.
+//! servers) held the same lock at the same time. A violation is any failure of the lock, such as an
+//! overlap.
 
 use serde_json::json;
 
@@ -26,8 +27,8 @@ pub fn page(place: &str, seed: u64, trials: &[(Timing, Report)]) -> Result<(Page
     add_trials(&mut page, trials);
 
     // A range counts as safe only if its trial and the trials of all larger ranges acquired a lock
-    // and had no violation. If a larger range had a violation, the smaller range passed only by
-    // luck.
+    // and had no violation. If a larger range had a violation, we assume that the smaller range
+    // passed only by luck.
     let safe_trials = trials
         .iter()
         .rev()

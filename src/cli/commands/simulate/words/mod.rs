@@ -101,7 +101,8 @@ impl Run<'_> {
 
     /// Returns true if the run was too short to prove much. That is so if no lock ever passed from
     /// its holder to a waiting replica. It is also so if a replica crashed or was paused, and the
-    /// whole run was shorter than one lease.
+    /// whole run was shorter than one lease (the time after which a lock expires). The lock of that
+    /// replica then had no time to expire.
     fn was_too_short(&self, report: &Report) -> bool {
         let History { records, length, timing, .. } = self.history;
         let needs_expiry = records.iter().any(|it| matches!(it.act, Act::Paused | Act::Crashed));
@@ -247,8 +248,9 @@ fn add_counts(page: &mut Page, report: &Report) {
     }
 }
 
-/// Adds a PASS line to `page` if the run had no violation. Otherwise adds a FAIL line for each
-/// violation, up to `VIOLATIONS_SHOWN` lines.
+/// Adds a PASS line to `page` if the run had no violation. Otherwise adds at most
+/// `VIOLATIONS_SHOWN` FAIL lines, each for one violation, and counts the violations that are not
+/// shown.
 fn add_verdict(page: &mut Page, report: &Report, scenario: Scenario) {
     if report.violations.is_empty() {
         let verdict = match scenario {

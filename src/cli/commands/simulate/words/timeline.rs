@@ -19,7 +19,7 @@ enum Mark {
     Idle,
     Waiting,
     Holding,
-    /// The replica got a stop signal, and is finishing its current write.
+    /// The replica was asked to release the lock, and is finishing its current write.
     Draining,
     Frozen,
     Crashed,
@@ -82,7 +82,7 @@ pub fn draw(history: &History, report: &Report, width: usize) -> String {
     let (from, to) = period_around(&records, focus.at, history.length);
 
     let columns = width.saturating_sub(LABEL_WIDTH + 2).clamp(10, MAX_COLUMNS);
-    // The history has one clock skew for each replica.
+    // `skews_ms` has one entry (the error of its clock) for each replica.
     let replica_count = history.skews_ms.len();
     let lanes = vec![vec![Mark::Idle; columns]; replica_count];
     let mut chart = Chart { from, to, columns, lanes };
@@ -126,7 +126,7 @@ impl Chart {
         }
         let first = self.column(start.max(self.from));
         let last = self.column(end.min(self.to));
-        // A simulated process that only removes stale locks has no row in the chart.
+        // A simulated process that only removes abandoned locks has no row in the chart.
         let Some(lane) = self.lanes.get_mut(replica) else { return };
         for cell in &mut lane[first..=last] {
             *cell = mark.max(*cell);

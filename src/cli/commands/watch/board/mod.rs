@@ -1,4 +1,7 @@
 //! The state of the `watch` screen: the data to show, and the operator's selection and filter.
+//!
+//! A poll is one read of a store's locks. An upload is stalled if it is locked but receives no
+//! bytes.
 
 mod draw;
 mod keys;
@@ -101,9 +104,9 @@ impl Board {
         }
     }
 
-    /// Updates the screen's state after a poll (one read) of the store at index `store`. `rows`
-    /// lists the store's locked uploads. If the poll failed, the store keeps its previous rows, and
-    /// its headline shows the error.
+    /// Updates the screen's state after a poll of the store at index `store`. `rows` lists the
+    /// store's locked uploads. If the poll failed, the store keeps its previous rows, and its
+    /// headline shows the error.
     pub fn update(&mut self, store: usize, changes: &Poll, rows: Vec<Tracked>) {
         let part = &mut self.stores[store];
         part.is_current = changes.events.is_ok();
@@ -149,7 +152,8 @@ impl Board {
         }
         rows.sort_by_key(|(_, Tracked { status, .. })| {
             // Sort by idle time only in the states before `Held`, which are `Stalled` and
-            // `Unknown`.
+            // `Unknown`. The idle time of an active upload changes all the time, so its row would
+            // jump around.
             let idle = status.idle().filter(|_| status.state < UploadState::Held);
             (status.state, Reverse(idle.map(|idle| idle.as_secs())))
         });
