@@ -17,16 +17,17 @@ pub struct BlindSpot {
 pub enum Workaround {
     /// There is no workaround.
     None,
-    /// Send a HEAD request for the upload, which makes the holder release the lock. The value is
-    /// the upload's id, if it was found.
+    /// Send a HEAD request for the upload, so that the server asks the lock's holder to release the
+    /// lock. The value is the upload's id, if it was found.
     SendHead(Option<UploadId>),
     /// Open the store with this other address. The locks are visible there.
     OpenAs(String),
 }
 
 impl BlindSpot {
-    /// Returns a placeholder artifact that represents all the locks that we cannot see. It looks
-    /// like one lock whose state is unknown, and it carries the explanation from `why`.
+    /// Returns a placeholder entry (an `Artifact`) that represents all the locks that we cannot
+    /// see. It looks like one lock whose state is unknown, and it carries the explanation from
+    /// `why`.
     pub fn artifact(&self, now: Timestamp) -> Artifact {
         let report = LockReport { reason: self.why.clone(), ..LockReport::default() };
         Artifact { kind: Kind::Lock, ..Artifact::new("*", Evidence::Reported(report), now) }

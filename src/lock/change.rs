@@ -1,7 +1,9 @@
 //! The changes that can be made to a lock's owner list, and the reasons to refuse a change.
 //!
 //! A *hold* is a lock that an operator has taken with tuslock. Several holds can share one lock in
-//! the store. The owner list records those holds, and the queue of holds that wait for the lock.
+//! the store. The owner list records those holds (the *owners*), and the queue of holds that wait
+//! for the lock (the *waiters*). The *mode* of a hold (read, option or write, from lowest to
+//! highest) decides which other holds can share the lock.
 
 use super::{Mode, Owner, Session, Timestamp};
 
@@ -71,7 +73,7 @@ pub enum Refusal {
     /// We do not hold the lock, or we no longer hold it.
     #[error("the lock was removed or taken over")]
     NotOurs,
-    /// Our lease or hold has expired.
+    /// Our hold or lease (a lock that must be renewed regularly) has expired.
     #[error("the lease has expired")]
     Expired,
     /// Another process keeps the hold alive, because a running command relies on the hold.

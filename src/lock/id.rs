@@ -28,7 +28,8 @@ pub enum InvalidId {
     /// The id is too long for a file name.
     #[error("it is longer than {MAX_ID_BYTES} bytes")]
     TooLong,
-    /// The id contains a character that would be changed in a path or a URL.
+    /// The id contains a control character or a backslash, which could be changed in a path or a
+    /// URL.
     #[error("it contains a control character or a backslash")]
     Character,
     /// A segment of the id is empty or starts with a dot, so a path could lead outside the store.

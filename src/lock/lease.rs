@@ -33,10 +33,12 @@ pub struct Lease {
     /// When the lease expires, by the holder's clock. Servers treat a lease that has no expiry as
     /// expired.
     pub expires_at: Option<Timestamp>,
-    /// The operators who share this lease, if it was taken with tuslock as an operator's hold.
+    /// The operators who share this lease, if operators took it with tuslock. `None` for a server's
+    /// lease.
     pub owner_list: Option<OwnerList>,
     /// Whether the lease has the field names of early server builds. Those builds changed a lease
-    /// without taking the mutex and without checking who held it.
+    /// without checking who held the lease. They also did not take the mutex, the entry that lets
+    /// only one process change a lease at a time.
     pub is_early_format: bool,
 }
 
@@ -95,7 +97,8 @@ impl<'a> Fields<'a> {
     }
 }
 
-/// Whether the JSON object has a key that we do not know, or an expiry that is a string.
+/// Whether the JSON object has a key that we do not know, or an expiry that is a string. The Java
+/// server writes neither, so another kind of server may have written the object.
 pub(super) fn has_unknown_fields(bytes: &[u8]) -> bool {
     let (text, ..) = encoding_rs::UTF_8.decode(bytes);
     let is_unknown = |Fields(values): Fields| {

@@ -1,8 +1,10 @@
 //! The model of locks, and the rules that judge them. This module does no I/O and reads no clock.
 //!
-//! A store turns each entry that it reads into an [`Artifact`]. [`judge`] gives the artifact a
-//! [`Verdict`]. Removing an artifact needs a [`Permit`]. A permit is created only if the verdict
-//! says that the artifact is stale, or if the operator forces a release.
+//! A store is the place where a server keeps its locks. Each entry that we read there, such as a
+//! lock file, becomes an [`Artifact`]. [`judge`] gives the artifact a [`Verdict`], which is its
+//! state and the reason for that state. Removing an artifact needs a permission, the [`Permit`]. A
+//! permit is created only if the verdict says that the artifact is stale (old, and held by nobody),
+//! or if the operator forces a release.
 
 mod artifact;
 mod blind_spot;

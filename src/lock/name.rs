@@ -1,7 +1,8 @@
 //! The names of an upload's lock, stop signal and mutex, and of tuslock's own temporary entries.
 //!
-//! A *sweep* is the operation that removes stale locks and similar entries. A *prune* is the
-//! operation that deletes old uploads.
+//! A *stop signal* asks a lock's holder to release the lock. The code calls tuslock's temporary
+//! entries *scratch* entries. A *sweep* is the operation that removes old, unused locks and similar
+//! entries. A *prune* is the operation that deletes old uploads.
 
 use uuid::Uuid;
 
@@ -68,8 +69,8 @@ pub(crate) fn set_aside_data(name: &str) -> String {
     format!(".{name}.data")
 }
 
-/// Returns the name that a prune gives to an upload after checking it, while it deletes the
-/// upload's files.
+/// Returns the name that marks an upload as being deleted (its *tombstone* name). A prune gives the
+/// upload this name after the check, and then deletes the upload's files.
 pub(crate) fn tombstone(name: &str) -> String {
     format!(".{name}.gone")
 }

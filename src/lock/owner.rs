@@ -1,5 +1,6 @@
 //! One operator's hold on one upload. A hold is a lock that an operator takes with tuslock, to keep
-//! the servers from using the upload.
+//! the servers from using the upload. Several holds can share one lock, and each of them is an
+//! *owner* of that lock.
 //!
 //! The modes of a hold, from lowest to highest, are read, option and write. A higher mode shares
 //! the lock with fewer other holds.
@@ -86,7 +87,8 @@ pub struct Owner {
     pub(crate) switched: Option<Switched>,
 }
 
-/// A higher mode that a hold is waiting to get. New owners that would conflict with it must wait.
+/// A higher mode that a hold is waiting to get. New owners whose mode would conflict with that
+/// higher mode must wait.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct AwaitedMode {
     pub mode: Mode,

@@ -1,5 +1,8 @@
-//! A permit allows the removal of one artifact (a lock, a stop signal or a similar entry). It is
-//! valid only while the artifact stays exactly as it was when we judged it.
+//! A permit allows the removal of one artifact (a lock or a related entry in a store). The permit
+//! is valid only while the artifact stays exactly as it was when we judged it.
+//!
+//! To *judge* an artifact is to decide its state, and the result is a *verdict*. An artifact is
+//! *stale* if it is old and nobody holds it.
 
 use std::sync::Arc;
 
@@ -18,7 +21,8 @@ pub struct Permit {
 struct Grounds {
     artifact: Artifact,
     verdict: Verdict,
-    /// The policy under which the artifact must still be stale. A forced removal has none.
+    /// The age limits by which the artifact must still be stale when it is removed. `None` for a
+    /// forced removal.
     policy: Option<Policy>,
 }
 
@@ -70,7 +74,7 @@ impl Permit {
         self.grounds.policy.is_none()
     }
 
-    /// Whether the store may remove the artifact even if it has no guard, that is, no way to stop a
+    /// Whether the store may remove the artifact even without a guard. A guard is a way to stop a
     /// server from taking the lock during the removal.
     ///
     /// True if the operator allowed such a removal or forced the release, if the artifact blocks

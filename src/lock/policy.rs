@@ -1,8 +1,9 @@
 //! The age limits for judging artifacts, and the timing for processes that hold a lock (holders) or
 //! wait for one (waiters).
 //!
-//! An artifact is an entry in a store, such as a lock or a stop signal. A lease is a lock that
-//! expires unless its holder renews it. A hold is a lock that an operator takes with tuslock.
+//! An artifact is an entry in a store, such as a lock or a stop signal (a request that the holder
+//! releases its lock). A lease is a lock that expires unless its holder renews it. A hold is a lock
+//! that an operator takes with tuslock.
 
 use std::ops::RangeInclusive;
 use std::time::Duration;
@@ -16,7 +17,7 @@ use super::Timestamp;
 pub struct Policy {
     /// A lock that nobody holds is stale after it has not been written for this long.
     pub lock_age: Duration,
-    /// A stop signal (a request that the holder releases its lock) is stale at this age.
+    /// A stop signal is stale at this age.
     pub stop_age: Duration,
     /// How long a lease still counts as held after its expiry, to allow for clock differences.
     pub margin: Duration,
@@ -32,7 +33,7 @@ impl Policy {
     }
 
     /// Whether a lock that was written at `written_at` is old enough to be stale, if nobody holds
-    /// it. A sweep removes only stale locks, so it does not need to read a newer lock.
+    /// it. A sweep (the command that removes stale locks) does not need to read a newer lock.
     pub fn may_be_stale(&self, written_at: Timestamp, now: Timestamp) -> bool {
         now.since(written_at) >= self.lock_age
     }
@@ -149,9 +150,9 @@ impl Timing {
         self.renewal() - self.time_to_end() * 3 / 2
     }
 
-    /// Whether the lease is so long that a hold keeps its lock even if a crashed process leaves a
-    /// mutex behind. In the worst case, the crash happens just before the hold renews its lease.
-    /// The renewal must then wait until the mutex is old enough that we may remove it.
+    /// Whether the lease is long enough for a hold to keep its lock even if a crashed process
+    /// leaves a mutex behind. In the worst case, the crash happens just before the hold renews its
+    /// lease. The renewal must then wait until the mutex is old enough that we may remove it.
     pub(crate) fn outlasts_an_abandoned_mutex(&self) -> bool {
         let renewed_after = self.hold_renewal() + self.policy().mutex_break_age() + self.retry;
         renewed_after + self.time_to_end() < self.validity()

@@ -1,5 +1,5 @@
 //! The rules for a prune, which is the deletion of abandoned uploads. This module decides which
-//! uploads are abandoned, and creates the permit that is needed to delete one.
+//! uploads are abandoned, and creates the permission (the *permit*) that is needed to delete one.
 
 use std::time::Duration;
 
@@ -18,7 +18,7 @@ pub enum ReasonToKeep {
     Locked,
     /// A process has the upload's data open.
     Open,
-    /// The upload is a concatenation of other uploads.
+    /// The upload is a concatenation: it joins the data of other uploads.
     Concatenation,
     /// No length is recorded, so the upload may be complete.
     NoLength,
@@ -129,7 +129,8 @@ impl PruneRule {
         Ok(())
     }
 
-    /// Runs all checks on the evidence. Returns a permit, or the reason to keep the upload.
+    /// Runs all checks on `evidence`, which is what the store found on disk for the upload. Returns
+    /// a permit, or the reason to keep the upload.
     pub(crate) fn permit(
         self,
         id: &UploadId,

@@ -21,7 +21,7 @@ const FILE_ENDINGS: [&str; 3] = ["/data", "/info", ".info"];
 /// as a path if that part contains a dot or a colon, as a host name or `..` does.
 const USUAL_FOLDERS: [&str; 5] = ["", "data", "files", "locks", "uploads"];
 
-/// The upload ids that one text could mean.
+/// The upload ids that one text could mean. Each id is one *reading* of the text.
 #[derive(Debug)]
 pub(crate) struct Readings {
     /// The whole text as an id: first unchanged, then without the white space and quotes around it.

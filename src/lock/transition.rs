@@ -10,7 +10,7 @@ use super::{
     judge,
 };
 
-/// The change that a holder wants to make to an upload's lease.
+/// An intent is the change that a holder wants to make to an upload's lease.
 #[derive(Clone, Debug)]
 pub enum LeaseIntent {
     /// Take the lease with this holder id.
@@ -117,12 +117,12 @@ pub fn next_lease_step(
     }
 }
 
-/// Whether `found` is a server's lease that the server may still be using, even if it looks
+/// Whether `found` is a server's lease that the server may still be using, even if the lease looks
 /// expired. Returns true if the time since the lease was written, by the store's clock, is shorter
 /// than the lease's duration or is unknown.
 ///
-/// The expiry alone is not enough: if a server's clock is behind, its leases look expired as soon
-/// as they are written.
+/// The expiry alone is not enough: if a server's clock is behind, its leases can look expired as
+/// soon as they are written.
 fn may_still_be_renewed(found: &Artifact) -> bool {
     let Some(Lease { owner_list: None, duration, .. }) = found.lease() else { return false };
     let length = duration.unwrap_or_else(|| Timing::default().lease);

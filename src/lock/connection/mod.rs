@@ -71,7 +71,8 @@ pub enum Match {
     /// We have identified the connections, as in [`Match::Silent`]. But they must not be closed,
     /// because one of them has queued bytes or has received data recently.
     Busy(Candidates),
-    /// One connection may carry several uploads, as with HTTP/2.
+    /// One connection may carry several uploads, as with HTTP/2. Closing that connection could
+    /// interrupt the other uploads.
     Shared(Candidates),
     /// One of the connections may belong to an unrelated request.
     Ambiguous(Candidates),

@@ -82,7 +82,7 @@ impl Server {
         }
     }
 
-    /// Adds an upload during which the server also sends data, as it does on HTTP/2.
+    /// Adds a stalled upload whose connection also carries data from the server, as on HTTP/2.
     fn add_http2_upload(&mut self) {
         let (idle_ms, stored) = (self.stall_time(), self.size());
         // The client may have sent a ping after the upload stalled.

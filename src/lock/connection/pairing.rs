@@ -33,7 +33,7 @@ enum UploadResult {
     /// connections than uploads.
     TooFewConnections,
     /// This upload and the uploads that could use the same connections have more possible
-    /// connections than they need. The extra one may carry a request that is not an upload.
+    /// connections than they need. An extra connection may carry a request that is not an upload.
     TooManyConnections,
 }
 
@@ -43,7 +43,8 @@ impl<'a> Pairing<'a> {
     pub fn of(traffic: &'a Traffic) -> Self {
         let rules = Rules::new(traffic);
         let count = traffic.uploads.len();
-        // Active and large uploads have the fewest candidates, so matching them first is fastest.
+        // Active ("moving") and large uploads have the fewest possible connections. The matching is
+        // fastest if those uploads come first.
         let mut order = Vec::from_iter(0..count);
         order.sort_by_key(|&it| Reverse((rules.is_moving(it), traffic.uploads[it].stored)));
         let can_carry = |upload, connection| rules.can_carry(upload, connection);
@@ -147,9 +148,9 @@ impl Group {
     fn split_by_time(self, rules: &Rules) -> Vec<Self> {
         let (uploads, connections): (Vec<_>, Vec<_>) = self.pairs.iter().copied().unzip();
         let fits = |upload, it| rules.fits_in_time(upload, it) && rules.can_carry(upload, it);
-        // An upload has a time match if it has stopped, and one of the connections stopped
-        // receiving data at about the same time. Such an upload is paired only with a connection of
-        // that kind.
+        // An upload has a time match if the upload has stopped, and a connection stopped receiving
+        // data at about the same time. Such an upload is paired only with a connection that stopped
+        // at about that time.
         let has_time_match = |&upload: &usize| {
             !rules.is_moving(upload) && connections.iter().any(|&it| fits(upload, it))
         };

@@ -15,8 +15,8 @@ const CLOCK_ERROR: Duration = Duration::from_millis(200);
 const ACTIVE_WITHIN: Duration = Duration::from_secs(5);
 /// The most bytes that we expect a request to send for its headers and the TLS handshake.
 const HEAD_BYTES: u64 = 4096;
-/// We expect the protocols (such as TLS) to add at most one byte of their own for this many bytes
-/// of the request body.
+/// We expect the protocols (such as TLS) to add at most one byte of their own each time they carry
+/// this many bytes of the request body.
 const BODY_BYTES_PER_FRAMING_BYTE: u64 = 50;
 
 /// Applies the rules to one [`Traffic`]. Uploads and connections are given by their index in it.
@@ -89,7 +89,8 @@ impl<'a> Rules<'a> {
         window.is_some_and(|window| window.contains(&connection.last_received_at))
     }
 
-    /// Whether the upload's request wrote data or took the lock within [`ACTIVE_WITHIN`].
+    /// Whether the upload is active: its request wrote data or took the lock within
+    /// [`ACTIVE_WITHIN`].
     pub fn is_moving(&self, upload: usize) -> bool {
         self.traffic.uploads[upload].at.is_some_and(|at| self.traffic.now.since(at) < ACTIVE_WITHIN)
     }
@@ -100,7 +101,8 @@ impl<'a> Rules<'a> {
     fn is_possible(&self, upload: usize, connection: usize) -> bool {
         let (trace, connection) = self.trace_and_connection(upload, connection);
         let has_received_enough = connection.bytes_received >= trace.stored.unwrap_or(0).max(1);
-        // We inspect the server repeatedly, and we number these inspections.
+        // We inspect the server repeatedly, and number the inspections in order. A connection that
+        // first appeared in a later inspection than the request cannot carry that request.
         let existed_before_the_request =
             connection.first_seen_in_inspection <= trace.first_seen_in_inspection;
         has_received_enough
@@ -108,12 +110,15 @@ impl<'a> Rules<'a> {
             && !(connection.is_silent() && self.is_moving(upload))
     }
 
-    /// Whether a connection stays a candidate although the server has sent data on it.
+    /// Whether a connection stays a candidate for carrying the upload, although the server has sent
+    /// data on that connection.
     ///
     /// Most such connections are idle keep-alive connections. If they all counted, there would
     /// always be too many candidates. But a server can also send data during an upload: on HTTP/2,
     /// as TLS session tickets, or as `100 Continue` on a reused connection. So the connection still
-    /// counts if it looks like the upload's connection. We never close such a connection.
+    /// counts if it looks like the upload's connection. It also counts if it looks like another
+    /// upload's connection and this upload has no likely connection, because HTTP/2 can carry both
+    /// uploads on one connection. We never close such a connection.
     fn counts_despite_answer(&self, upload: usize, connection: usize) -> bool {
         self.resembles(upload, connection)
             || self.may_be_multiplexed[connection] && !self.has_likely_connection[upload]

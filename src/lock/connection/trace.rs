@@ -2,7 +2,8 @@
 
 use crate::lock::{Artifact, Timestamp, Upload};
 
-/// The visible activity of one request on its upload: when it last wrote, and how much.
+/// A trace is the visible activity of one request on its upload: when the request last wrote, and
+/// how much.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Trace {
     /// When the request last wrote or, if it has not written, when it took the lock. The time is by

@@ -1,8 +1,12 @@
 //! Finds out whether an upload is stuck, and why.
 //!
-//! Servers take over an expired lock, so such a lock never makes a request fail with HTTP status
-//! 423 (Locked). This module therefore looks for other causes, such as stalled holders and broken
-//! folders.
+//! Servers normally take over an expired lock, so such a lock does not make a request fail with
+//! HTTP status 423 (Locked). This module therefore looks for other causes, such as a lock holder
+//! that receives no bytes (it is *stalled*) or a broken folder.
+//!
+//! A *lease* is a lock that expires unless its holder renews it. A *stop signal* is an entry in the
+//! store that asks the holder to release its lock. A *hold* is a lock that an operator takes with
+//! tuslock.
 
 use std::time::Duration;
 
@@ -115,7 +119,7 @@ pub enum Work {
 /// Diagnoses the upload from the snapshot `now`. If an `earlier` snapshot is given, it is used to
 /// see whether the lease was renewed and whether the upload has grown.
 pub fn diagnose(now: &Snapshot, earlier: Option<&Snapshot>, policy: &Policy) -> Diagnosis {
-    // Returns the first lock whose verdict `is_wanted` accepts.
+    // `find` judges each lock, and returns the first lock whose result `is_wanted` accepts.
     let find = |is_wanted: fn(&Verdict) -> bool| {
         let mut locks = now.artifacts.iter().filter(|artifact| artifact.kind == Kind::Lock);
         locks.find(|lock| is_wanted(&judge(lock, lock.seen_at, policy)))
@@ -147,7 +151,7 @@ pub fn diagnose(now: &Snapshot, earlier: Option<&Snapshot>, policy: &Policy) -> 
         return Diagnosis::Unknown;
     }
     // No lock is held at this point. So a lock that still blocks servers is an operator's hold that
-    // has expired.
+    // has expired, in a lock format that servers do not take over by themselves.
     if let Some(expired_hold) = find(|verdict| verdict.blocks) {
         return Diagnosis::OperatorHold(expired_hold.owners().to_vec());
     }
@@ -256,7 +260,8 @@ pub fn idle_time(lock: &Artifact, upload: &Upload) -> Option<Duration> {
 }
 
 /// Whether the lock expires much later than a normal lease, or never. Such a lock would stay long
-/// after its holder has died. Always false for a lock that lists operators as its owners.
+/// after its holder has died. Always false for a lock that lists operators as its owners, because
+/// an operator may choose a long hold on purpose.
 pub fn ends_implausibly_late(lock: &Artifact) -> bool {
     let plausible = lease_length(lock).min(LONGEST_PLAUSIBLE_LEASE) + EXPIRY_SLACK;
     lock.owners().is_empty()
@@ -271,8 +276,8 @@ fn lease_length(lock: &Artifact) -> Duration {
 
 /// Whether the holder has missed a renewal. `before` is the same lock in an earlier snapshot.
 ///
-/// A holder renews after each third of the lease length, so a healthy lease always has two thirds
-/// of its length left. A lease with less than half left has missed a renewal.
+/// A holder renews after each third of the lease length, so a healthy lease always has about two
+/// thirds of its length left, or more. A lease with less than half left has missed a renewal.
 fn has_stopped_renewing(lock: &Artifact, before: Option<&Artifact>) -> bool {
     let length = lease_length(lock);
     if let Some(before) = before {
@@ -289,8 +294,9 @@ fn has_stopped_renewing(lock: &Artifact, before: Option<&Artifact>) -> bool {
     expected_expiry(lock) < Some(lock.seen_at + length / 2)
 }
 
-/// Returns the lock's expiry. If the lease file was left unread on purpose (see
-/// [`Evidence::Unopened`]), the expiry is calculated from the time of the last renewal.
+/// Returns the lock's expiry. Sometimes we do not read the lease file, because opening it could
+/// make the holder's next renewal fail (see [`Evidence::Unopened`]). We then calculate the expiry
+/// from the time of the last renewal.
 fn expected_expiry(lock: &Artifact) -> Option<Timestamp> {
     let renewed_at = lock.written_at.filter(|_| lock.is_unopened());
     lock.expires_at().or(renewed_at.map(|at| at + lease_length(lock)))

@@ -3,7 +3,7 @@
 //!
 //! A *hold* is a lock that an operator has taken with tuslock. Each [`Owner`] is one hold. Its mode
 //! is read, option or write, from lowest to highest. A higher mode shares the lock with fewer other
-//! holds.
+//! holds. Option mode shares the lock with readers, and reserves the right to be the next writer.
 
 use serde::{Deserialize, Serialize};
 
@@ -62,7 +62,7 @@ impl OwnerList {
         &self.lease_id
     }
 
-    /// Returns the owners, in the order in which they joined.
+    /// Returns the owners, sorted by the time at which their holds were taken.
     pub fn owners(&self) -> &[Owner] {
         &self.owners
     }
@@ -108,13 +108,14 @@ impl OwnerList {
             OwnerChange::End(hold) => edit.end(hold)?,
         }
         let mut next = edit.finish();
-        // A change by an owner may push waiters out of a full queue. A request to wait may not: it
-        // is refused below instead.
+        // If the list is too large, we drop waiters to make room for the change. But we drop nobody
+        // to make room for another waiter. That request is refused below instead.
         if !matches!(change, OwnerChange::Queue(_)) {
             next.shorten_queue_to_fit();
         }
         let is_renewal = matches!(change, OwnerChange::Renew(_));
-        // Refuse a change that makes the list grow beyond its size limit, unless it is a renewal.
+        // Refuse a change that makes the list grow beyond its size limit. A renewal is always
+        // allowed, because a refused renewal would end a hold that is still in use.
         if !is_renewal && next.is_too_large() && next.to_json().len() > self.to_json().len() {
             return Err(Refusal::Held);
         }
@@ -257,8 +258,9 @@ impl<'a> Edit<'a> {
             asker_token = Some(&switch.request);
         }
         // `owner.switched` lets an earlier request undo its mode change. This request now relies on
-        // the current mode, so we normally drop that record. We keep it if it is our own, or if
-        // this request would still be satisfied with the mode that the undo restores.
+        // the current mode, so we normally drop that record. We keep the record if this same
+        // request wrote it, or if this request would still be satisfied with the mode that the undo
+        // restores.
         owner.switched.take_if(|other| {
             let is_old_mode_high_enough =
                 switch.keeps_higher && !other.from.is_lower_than(switch.mode);
@@ -368,8 +370,8 @@ impl<'a> Edit<'a> {
     }
 }
 
-/// Sets the owner's mode. If tuslock is running a command while it keeps the hold, that command
-/// relies on the hold's mode. So only that command may lower the mode.
+/// Sets the owner's mode. tuslock can run an operator's command while it keeps the hold alive, and
+/// that command relies on the hold's mode. So only that command may lower the mode.
 ///
 /// `asker_token` is the [`Session::token`] of the process that asks. Fails if the mode would be
 /// lowered while a different process keeps the hold alive.

@@ -31,8 +31,8 @@ pub(crate) fn hide_value(key: &str, value: &str) -> Option<String> {
     }
 }
 
-/// Returns `url` with its password and each secret query value hidden. If another part of the URL
-/// contains a secret, the whole URL is hidden. The URL may be relative.
+/// Returns `url` with its password and each secret query value hidden. If the part before the query
+/// almost certainly contains another secret, the whole URL is hidden. The URL may be relative.
 pub(crate) fn hide_in_url(url: &str) -> Cow<'_, str> {
     let mut shown = String::new();
     let mut rest = url;

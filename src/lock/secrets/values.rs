@@ -54,8 +54,8 @@ pub(super) fn has_definite_secret(text: &str) -> bool {
 }
 
 /// Whether `word` has the shape of an access token: it is long, contains a digit, and has only
-/// letters, digits, `-` and `_`. File names and paths do not match, because they contain dots or
-/// slashes.
+/// letters, digits, `-` and `_`. Most file names and paths do not match, because they contain dots
+/// or slashes.
 pub(super) fn could_be_a_token(word: &str) -> bool {
     word.len() >= MIN_TOKEN_LENGTH
         && word.contains(|it: char| it.is_ascii_digit())
@@ -73,8 +73,8 @@ pub(super) fn is_blank_or_switch(value: &str) -> bool {
     ["", "true", "false", "null"].contains(&value.trim())
 }
 
-/// Returns the position of the password in the part of a URL after `://`. In `token@host`, where
-/// there is no user name, the token counts as the password.
+/// Returns the position of the password in the part of a URL after `://`. In `token@host` there is
+/// no colon. The text before the `@` then counts as the password if it has the shape of a token.
 pub(super) fn find_password(after_scheme: &str) -> Option<Range<usize>> {
     let authority = after_scheme.split(['/', '?', '#', '"', ' ']).next()?;
     let end = authority.rfind('@')?;

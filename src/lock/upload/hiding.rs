@@ -36,7 +36,8 @@ impl UploadInfo {
         Self { file_name: file_name(&metadata), metadata, secrets, ..Self::default() }
     }
 
-    /// Sets [`UploadInfo::owner_key`], and hides any secret in that key.
+    /// Sets [`UploadInfo::owner_key`], which identifies the user who owns the upload. Hides any
+    /// secret in that key.
     pub fn with_owner_key(mut self, owner_key: Option<String>) -> Self {
         match owner_key.as_deref().and_then(|key| hide_value("owner", key)) {
             Some(hidden) => (self.owner_key, self.secrets.owner_key) = (Some(hidden), owner_key),

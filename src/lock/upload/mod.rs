@@ -1,4 +1,7 @@
 //! What a server records about an upload, and the upload's progress.
+//!
+//! The server keeps its record in the upload's *info file*. The *saved offset* is the number of
+//! received bytes according to that file.
 
 mod hiding;
 pub(crate) mod strict;
@@ -25,7 +28,7 @@ pub struct Upload {
     /// The content of the upload's info file, or why that file cannot be used.
     pub info: Result<UploadInfo, InfoDamage>,
     /// The size of the upload's data in bytes. `None` if there is no data, or if the data does not
-    /// grow with every byte that a server receives. In that case the size would not show the
+    /// grow with every byte that a server receives. The size of such data would not show the
     /// progress.
     pub data_size: Option<u64>,
     /// When bytes last reached the store, if the store records that.
@@ -88,8 +91,8 @@ pub enum InfoDamage {
     /// The upload has data but no info file.
     #[error("is missing")]
     Missing,
-    /// The file is empty. This happens after a hard shutdown, and for a moment while a 1.x server
-    /// rewrites the file.
+    /// The file is empty. This happens after a hard shutdown, and for a moment while a Java server
+    /// of version 1.x rewrites the file.
     #[error("is empty")]
     Empty,
     /// The file ends before its content is complete.

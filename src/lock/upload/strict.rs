@@ -1,6 +1,8 @@
-//! Helpers for the strict check of an info file before its upload is deleted. We delete an upload
-//! only if we know every field in that file, because an unknown field could mean that the upload is
-//! not really abandoned.
+//! Helpers for the strict check of an info file (a server's record of an upload) before the upload
+//! is deleted.
+//!
+//! We delete an upload only if we know every field in that file, because an unknown field could
+//! mean that the upload is not really abandoned.
 
 use serde_json::{Map, Value};
 

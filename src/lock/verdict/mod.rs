@@ -2,8 +2,9 @@
 //! The result is called a verdict, and every verdict comes from [`judge`].
 //!
 //! A lease is a lock that expires unless its holder renews it. A hold is a lock that an operator
-//! takes with tuslock. A stop signal asks a holder to release its lock. A sweep removes the
-//! artifacts that are stale.
+//! takes with tuslock. A stop signal asks a holder to release its lock. A mutex is an entry that a
+//! process holds for a short time while it changes a lock. A sweep is the operation that removes
+//! stale artifacts, which are old and held by nobody.
 
 use std::time::Duration;
 
@@ -65,8 +66,8 @@ pub struct Verdict {
     /// an expired hold can be stale and still block servers.
     pub(crate) blocks: bool,
     /// Whether the artifact counts as one holder of the upload. A hold may take a kernel lock in
-    /// addition to its lease, and that kernel lock does not count. A lock that is only half created
-    /// or half removed does not count either.
+    /// addition to its lease, and that kernel lock does not count, so that the hold is not counted
+    /// twice. A lock that is only half created or half removed does not count either.
     pub(crate) has_holder: bool,
     /// Whether the lock's pid belongs to a process that cannot be the holder. Servers respect the
     /// lock anyway, because the pid is alive.
@@ -82,7 +83,7 @@ pub struct Verdict {
 pub(crate) enum WayOut {
     /// Ask the holder to release the lock. If the holder does not release it, remove the lock.
     AskOrForce,
-    /// Ask the holder to release the lock. Nobody else can end it.
+    /// Ask the holder to release the lock. Only the holder can release this kind of lock.
     AskOnly,
     /// End the operator's hold by removing it. Asking does not work, because a hold ignores stop
     /// signals.
@@ -159,7 +160,7 @@ impl State {
     }
 }
 
-/// The inputs for judging one artifact. There is one method for each kind of evidence.
+/// The inputs for judging one artifact. Most kinds of evidence have their own method.
 struct Case<'a> {
     artifact: &'a Artifact,
     now: Timestamp,
@@ -201,13 +202,13 @@ impl Case<'_> {
         self.artifact.written_at.is_some_and(|written| self.now.since(written) >= age)
     }
 
-    /// Judges a stop signal, mutex or leftover by its age alone. The artifact is pending while it
-    /// is recent, and stale after that.
+    /// Judges a marker (a stop signal, mutex or leftover) by its age alone. The artifact is pending
+    /// while it is recent, and stale after that.
     fn marker(&self) -> StateAndReason {
         let threshold = match self.artifact.kind {
             // tuslock tests a store with temporary entries that are named like stop signals. We
-            // keep those entries for longer, because removing one during another process's test
-            // would make that test give a wrong result.
+            // keep those entries for at least `MIN_MARKER_AGE`, because removing one during another
+            // process's test would make that test give a wrong result.
             Kind::Stop if name::is_scratch(&self.artifact.name) => {
                 self.policy.stop_age.max(MIN_MARKER_AGE)
             }
@@ -259,7 +260,8 @@ impl Case<'_> {
         }
     }
 
-    /// Judges a readable lease by its expiry. A lease without an expiry counts as not held.
+    /// Judges a readable lease by its expiry. A lease without an expiry counts as not held, because
+    /// servers treat such a lease as expired.
     fn lease(&self, lease: &Lease) -> StateAndReason {
         match lease.expires_at {
             Some(expiry) if lease.owner_list.is_some() => self.expiring("operator's hold", expiry),
@@ -304,8 +306,9 @@ impl Case<'_> {
         ))
     }
 
-    /// Judges a pid file by whether its process is alive. If the process has the upload's data
-    /// open, the lock is held, whatever `liveness` says.
+    /// Judges a pid file (a lock file that contains its holder's pid) by whether that process is
+    /// alive. If the process has the upload's data open, the lock is held, whatever `liveness`
+    /// says.
     fn pid(&self, pid: i32, liveness: Liveness) -> StateAndReason {
         let Artifact { process, doubt, .. } = self.artifact;
         if let Some(process) = process.as_deref().filter(|process| process.open.is_some()) {
@@ -378,8 +381,9 @@ impl Case<'_> {
         }
     }
 
-    /// Judges an operator's hold that still blocks servers after its `expiry`. If the hold has
-    /// expired, `note_if_expired` is added to the reason text.
+    /// Judges an operator's hold whose lock continues to block servers even after `expiry`. The
+    /// hold counts as held until it expires, and as stale after that. If the hold has expired,
+    /// `note_if_expired` is added to the reason text.
     fn lasting_hold(&self, expiry: Timestamp, note_if_expired: &str) -> StateAndReason {
         if !self.policy.has_expired(expiry, self.now) {
             return self.expiring("operator's hold", expiry);

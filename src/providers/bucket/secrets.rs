@@ -5,11 +5,14 @@ use crate::lock::secrets::HIDDEN;
 
 /// A quoted message is cut off after this many characters.
 const MAX_CHARS: usize = 400;
-/// A word counts as a secret if it has more characters than this. No ordinary word is that long.
+/// A sequence of token characters (see `is_token_character`) counts as a secret if it is longer
+/// than this. No ordinary word is that long.
 const LONGEST_WORD: usize = 39;
-/// A word that contains a digit counts as a secret if it has more characters than this.
+/// A sequence of token characters that contains a digit counts as a secret if it is longer than
+/// this.
 const LONGEST_WORD_WITH_A_DIGIT: usize = 19;
-/// The word after one of these labels, as in `token: abc`, is always hidden.
+/// The word after one of these labels, as in `token: abc`, is hidden. If that word is `Basic` or
+/// `Bearer`, the next word is hidden instead.
 const LABELS: [&str; 6] = ["secret", "password", "token", "key", "signature", "authorization"];
 /// A word that contains the value of one of these environment variables is always hidden.
 const SECRET_VARIABLES: [&str; 5] = [

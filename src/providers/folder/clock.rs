@@ -1,4 +1,5 @@
-//! Finds out the current time on the file server.
+//! Finds out the current time on the file server. File times come from that server's clock, which
+//! may differ from ours.
 
 use std::io;
 use std::sync::Arc;
@@ -24,8 +25,8 @@ pub(super) fn learn(folders: &Arc<Folders>) -> io::Result<()> {
         (Some(locks), _) => learn_from_a_scratch_file(&locks.folder, clock),
         (None, LockFolder::MadeOnDemand { parent }) => {
             // We ignore errors here. A sweep (the removal of stale locks) has nothing to do if
-            // there is no lock folder, so it should not fail because it may not write in the
-            // parent.
+            // there is no lock folder, so missing write access to the parent should not make the
+            // sweep fail.
             parent.open().and_then(|parent| learn_clock_by_touch(&parent, clock)).ok();
             Ok(())
         }
@@ -33,8 +34,8 @@ pub(super) fn learn(folders: &Arc<Folders>) -> io::Result<()> {
     }
 }
 
-/// Sets `clock` from the file server's time: creates a temporary file, reads its modification time,
-/// and removes the file again.
+/// Sets `clock` from the file server's time: creates a temporary (scratch) file, reads its
+/// modification time, and removes the file again.
 fn learn_from_a_scratch_file(folder: &Folder, clock: &StoreClock) -> io::Result<()> {
     let scratch = name::scratch(clock.node().uuid());
     let file = match folder.create_file(&scratch) {

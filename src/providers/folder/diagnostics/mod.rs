@@ -50,7 +50,7 @@ impl Diagnostics for FolderStore {
     }
 
     /// Checks whether the folders belong to another kind of server, whose locks we cannot see. If
-    /// they do, returns a `BlindSpot` that explains this to the user.
+    /// the folders belong to such a server, returns a `BlindSpot` that explains this to the user.
     async fn blind_spot(&self, id: Option<&UploadId>) -> Result<Option<BlindSpot>> {
         // The check below asks whether the whole folder belongs to another kind of server, so it
         // does not apply to a single upload.
@@ -167,8 +167,8 @@ fn check_free(name: &'static str, unit: &str, counts: Option<(u64, u64)>, fix: &
 
 /// Tests a file operation such as a link or a rename. Creates a temporary file, calls `operation`
 /// with the name of that file and a second name, and then removes both names. Both names are made
-/// from `scratch`. The outer error means that we could not create or remove the files. The inner
-/// result is the result of `operation`.
+/// from `scratch`, a temporary id that no real upload has. The outer error means that we could not
+/// create or remove the files. The inner result is the result of `operation`.
 pub fn try_on_scratch(
     folder: &Folder,
     scratch: &UploadId,

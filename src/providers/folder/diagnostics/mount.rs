@@ -1,5 +1,5 @@
-//! The `doctor` check for a mount. It reports each mount option that causes problems, and suggests
-//! a `mount` command with better options.
+//! The check that `tuslock doctor` runs on a mounted file system. The check reports each mount
+//! option that causes problems, and suggests a `mount` command with better options.
 
 use crate::store::Check;
 use crate::sys::{Family, LOCAL_LOCK_OPTIONS, Mount};
