@@ -66,7 +66,8 @@ struct Cli {
 }
 
 impl Cli {
-    /// Builds the full clap definition, including the providers' flags and the help examples.
+    /// Builds the full clap definition, including the help examples and the flags of each provider
+    /// in `registry`. A provider is the code for one kind of store.
     fn definition(registry: &Registry) -> clap::Command {
         examples::add_to(StoreFlags::add_to(Self::command(), registry))
     }
@@ -110,8 +111,9 @@ pub fn main(registry: Registry) -> i32 {
 /// the async runtime, a thread or the output streams cannot be set up.
 fn run(cli: Cli, registry: Registry) -> io::Result<Exit> {
     // A background process that writes to the terminal can be stopped by SIGTTOU. That must not
-    // happen while we hold a mutex or have a lease to renew. Block the signal before any thread
-    // starts, so that every thread inherits the mask.
+    // happen while we hold a mutex in the store (other processes would have to wait), or while we
+    // have a lock that expires unless we renew it. Block the signal before any thread starts, so
+    // that every thread inherits the mask.
     SigSet::from(Signal::SIGTTOU).thread_block()?;
     let runtime = Runtime::new()?;
     let interrupt = Interrupt::default();
@@ -137,7 +139,8 @@ fn run(cli: Cli, registry: Registry) -> io::Result<Exit> {
     });
     context.ui.give_the_screen_back();
     context.ui.streams().deliver_messages();
-    // If lock files are still open, pass them to a child process that outlives this one.
+    // Closing a file can block if its mount hangs. So pass any lock files that are still open to a
+    // child process, which then blocks instead of us.
     hand_over_lock_files();
     runtime.shutdown_background();
     Ok(exit)

@@ -50,8 +50,8 @@ impl Adviser<'_> {
     /// Suggests ending the client's connection (step 2 in the module's list). Returns `None` if a
     /// stop signal is the better step, or if the connection cannot be ended safely.
     pub fn disconnect_if_preferred(&self, connection: FoundConnection) -> Option<Hint> {
-        // `signal_cost` is set if a stop signal would harm the client. If we have searched for the
-        // connection, we then prefer to end the connection.
+        // `signal_cost` is set if a stop signal would harm the client. In that case we prefer to
+        // end the connection, but only if we have searched for it.
         let avoids_harm = self.profile.server.signal_cost.is_some() && connection.is_some();
         if self.profile.needs_a_disconnect() || avoids_harm {
             self.disconnect(connection)
@@ -65,7 +65,7 @@ impl Adviser<'_> {
     pub fn disconnect(&self, connection: FoundConnection) -> Option<Hint> {
         match connection {
             // This upload can be disconnected only together with other uploads, so suggest a
-            // command that selects all stalled uploads.
+            // command that selects all stalled uploads (locked uploads that receive no bytes).
             Some(Ok(found)) if found.needs_other_uploads() => {
                 let flags = ["--stalled-for", &Span(STALL).to_string(), "--disconnect"];
                 let command = self.suggestions.command("release", None, &flags);
@@ -100,8 +100,9 @@ impl Adviser<'_> {
 
     /// Suggests a shell command that ends every connection that may belong to the upload. tuslock
     /// never does this itself, because some of the connections may be unrelated. The command is for
-    /// an operator who knows more than we do. Returns `None` unless there is exactly one upload, we
-    /// can see its holder, and we have the full list of its possible connections.
+    /// an operator who knows that all of them can be ended safely. Returns `None` unless there is
+    /// exactly one upload, we can see its holder, and we have the full list of its possible
+    /// connections.
     pub fn disconnect_by_hand(&self, found: &Match) -> Option<Hint> {
         let holder = self.holder.filter(|_| self.ids.len() == 1)?;
         // `is_counted` means that all these connections carry uploads. Then `release --disconnect`

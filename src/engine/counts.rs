@@ -1,5 +1,5 @@
 //! Counts the artifacts that a scan finds. An artifact is one entry of a store, such as a lock or a
-//! stop signal.
+//! stop signal (a request to release a lock).
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -14,7 +14,8 @@ pub struct ScanCounts {
     states: [u64; State::ALL.len()],
     unreadable: u64,
     oldest_stop: Option<Duration>,
-    /// The mechanisms that the servers' locks use. Operators' holds are not included.
+    /// The mechanisms (ways of locking) that the servers' locks use. Locks that operators took are
+    /// not included, because they say nothing about the servers.
     mechanisms: BTreeSet<Mechanism>,
 }
 
@@ -32,7 +33,7 @@ impl ScanCounts {
         }
     }
 
-    /// Counts the artifact of each finding, in the state that its verdict gives.
+    /// Counts the artifact of each finding. A finding is an artifact together with its state.
     pub(crate) fn add_all(&mut self, findings: &[Finding]) {
         for finding in findings {
             self.add(&finding.artifact, finding.verdict.state);
@@ -54,9 +55,8 @@ impl ScanCounts {
         self.unreadable
     }
 
-    /// The age of the oldest stop signal, or `None` if no signal with a known age was found. A stop
-    /// signal asks a holder to release its lock. The holder removes the signal when it obeys, so an
-    /// old signal has not been obeyed.
+    /// The age of the oldest stop signal, or `None` if no signal with a known age was found. A
+    /// lock's holder removes the signal when it obeys, so an old signal has not been obeyed.
     pub fn oldest_stop(&self) -> Option<Duration> {
         self.oldest_stop
     }

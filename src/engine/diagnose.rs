@@ -12,16 +12,16 @@ use crate::lock::{
 };
 use crate::store::{Error, Result, View};
 
-/// How many times we retry if the upload's connection cannot be identified. The cause may be a
-/// short request of another client, which soon ends.
+/// How many times we retry if the upload's connection cannot be identified. The cause may be
+/// another client's request, and that request may end soon.
 const CONNECTION_RETRIES: usize = 2;
 const PAUSE_BETWEEN_RETRIES: Duration = Duration::from_millis(100);
 
-/// The answer to "why is this upload stuck?", with its evidence.
+/// The answer to "why is this upload stuck?", with the facts that lead to it.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Examination {
-    /// The upload's locks and stop signals.
+    /// The upload's locks, and its stop signals (requests to release a lock).
     pub findings: Vec<Finding>,
     /// The upload, or `None` if it does not exist. If the upload cannot be read, the error is kept
     /// here and the rest of the examination is still valid.
@@ -37,17 +37,18 @@ pub struct Examination {
     /// The connections that may carry the upload's request. `None` if no writing process is
     /// visible.
     pub connection: Option<Result<Match>>,
-    /// Whether the store has stale entries, such as old locks, so that `sweep` would free inodes.
-    /// We check this only if the file system has no free inodes. Otherwise the value is false.
+    /// Whether the store has stale (old and unused) entries, such as old locks, so that `sweep`
+    /// would free inodes. We check this only if the file system has no free inodes. Otherwise the
+    /// value is false.
     pub has_stale_elsewhere: bool,
 }
 
-/// What changed between two snapshots.
+/// What changed between two snapshots. A snapshot is one reading of the upload and its locks.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Observed {
-    /// Whether the lease was renewed. `None` if the holder changed, or if the store does not record
-    /// renewals.
+    /// Whether the lease (a lock with an expiry time) was renewed. `None` if the holder changed, or
+    /// if the store does not record renewals.
     pub renewed: Option<bool>,
     /// How many bytes arrived. `None` if the upload's offset is unknown in one of the snapshots.
     pub grown: Option<u64>,
@@ -156,7 +157,7 @@ async fn connection(view: &View, id: &UploadId, now: &Snapshot) -> Option<Result
     }
 }
 
-/// Whether the store has at least one stale artifact. Errors during the scan are ignored.
+/// Whether the store has at least one stale entry. Errors during the scan are ignored.
 async fn has_stale(view: &View, policy: &Policy) -> bool {
     let is_stale = |finding: &Finding| finding.verdict.state == State::Stale;
     scan_entries(view, *policy)

@@ -11,7 +11,7 @@ use crate::lock::{Artifact, Kind, Owner, Policy, State, Verdict, WayOut, judge};
 pub struct Finding {
     /// The entry that was read from the store.
     pub artifact: Artifact,
-    /// The artifact's state, such as held or stale, at the time when it was read.
+    /// The artifact's state, such as held or stale (old and unused), at the time when it was read.
     pub verdict: Verdict,
 }
 
@@ -42,7 +42,8 @@ impl Finding {
     }
 
     /// Whether the artifact is a hold (a lock that an operator took), live or expired. A hold can
-    /// consist of a lease and an additional kernel lock. This method is true only for the lease.
+    /// consist of a lease (a record with an expiry time) and an additional kernel lock. This method
+    /// is true only for the lease, so that the hold is not counted twice.
     pub(crate) fn is_a_hold(&self) -> bool {
         self.artifact.belongs_to_an_operator() && !self.artifact.is_part_of_a_hold
     }

@@ -17,8 +17,9 @@ use crate::store::{HeldLock, Outcome, Store, StoreClock, release_with_retries};
 /// We check for a lost lock at least this often. One long timer would fire too late, because timers
 /// stop while the machine is suspended.
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
-/// In each poll period, an operator's hold checks at most this many uploads for a stop signal.
-/// Without this limit, the checks could delay the requests that renew the locks.
+/// An operator can lock many uploads together, which is called a hold. On average, a hold checks at
+/// most this many of its uploads for a stop signal in each poll period. Without this limit, the
+/// checks could delay the requests that renew the locks.
 const UPLOADS_PER_POLL: u32 = 32;
 
 /// Why a holder must stop writing.
@@ -28,8 +29,9 @@ pub enum Loss {
     /// A renewal found that the lock is no longer ours.
     #[error(transparent)]
     Refused(Refusal),
-    /// No renewal succeeded before the lease was about to expire. The value is the error of the
-    /// last renewal, or `None` if no renewal has failed since the last success.
+    /// No renewal succeeded before the lease (the time for which the lock is valid) was about to
+    /// end. The value is the error of the last renewal, or `None` if no renewal has failed since
+    /// the last success.
     #[error("the lease could not be renewed in time{}", .0.as_ref().map_or(String::new(), |why| format!(": {why}")))]
     NotRenewed(Option<String>),
     /// A stop signal arrived, and the time that the holder gets to finish its work has passed.
@@ -138,7 +140,7 @@ impl Health {
 
     /// Records the `outcome` of one renewal. A success extends the lock to `valid_until`. If the
     /// store failed, or if another process was changing the lock (`Busy`), we only remember the
-    /// cause. Any other refusal means that the lock is lost.
+    /// cause, because the next renewal may succeed. Any other refusal means that the lock is lost.
     fn record_renewal(&mut self, outcome: Outcome, valid_until: Moment) {
         // A lost lock stays lost even if a late renewal succeeds, because the holder may already
         // have been told about the loss.
@@ -291,8 +293,9 @@ impl Heartbeat {
         while self.end.run_until_cancelled(sleep_until(next)).await.is_some() && self.is_healthy() {
             let asked_at = Moment::now(clock);
             let outcome = held_lock.renew().await;
-            // After a success, wait for the normal period. After a refusal, such as a busy mutex,
-            // retry after a short random pause. After an error of the store, pause for longer.
+            // After a success, wait for the normal period. After a refusal (for example, another
+            // process is changing the lock), retry after a short random pause. After an error of
+            // the store, pause for longer.
             next = match &outcome {
                 Ok(Ok(())) => asked_at.steady + period,
                 Ok(Err(_)) => Instant::now() + clock.node().between(timing.retry / 4, timing.retry),

@@ -36,8 +36,8 @@ impl Context {
     }
 }
 
-/// Atomically replaces the metrics file. First reads the old file, to keep the times at which
-/// commands last succeeded.
+/// Atomically replaces the metrics file, so that the collector never reads half a file. First reads
+/// the old file, to keep the times at which commands last succeeded.
 fn replace(path: &Path, mut metrics: Metrics) -> io::Result<()> {
     let mut previous = Vec::new();
     if let Ok(metadata) = fs::metadata(path) {
@@ -62,8 +62,9 @@ impl Metrics {
     /// That file is the only thing that is stored between runs.
     ///
     /// A time is copied if its command has just run on its store, either as a real run or as a dry
-    /// run. So a store that failed keeps its earlier time. If the command failed before it reached
-    /// any store, all times are copied. An old time never replaces a new one.
+    /// run (a run that changes nothing). So a store that failed keeps its earlier time. If the
+    /// command failed before it reached any store, all times are copied. An old time never replaces
+    /// a new one.
     fn copy_last_success_times(&mut self, previous: &str) {
         // `fail_metrics` records a run with an empty store name.
         let reached_no_store = self.runs.values().any(|run| run.store.is_empty());

@@ -123,6 +123,7 @@ impl Metrics {
 
         let help = "Artifacts seen by the last run, before any removal.";
         let gauge = register("tuslock_artifacts", help, &["command", "store", "state"])?;
+        // This gauge counts the artifacts (the entries of a store, such as locks) in each state.
         // Skip runs that did not count the whole store, because their counts could be too low.
         for ([command, store], run) in self.runs.iter().filter(|(_, run)| run.is_whole) {
             for state in State::ALL {

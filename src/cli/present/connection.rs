@@ -1,4 +1,5 @@
-//! Describes the connections that may carry a stalled upload.
+//! Describes the connections that may carry a stalled upload (one that is locked, but receives no
+//! bytes).
 
 use super::count;
 use crate::lock::{Candidates, Match, Process, Span};

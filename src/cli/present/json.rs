@@ -29,8 +29,9 @@ pub fn append_line(buffer: &mut Vec<u8>, record: &impl Serialize) {
     write_line(buffer, record).unwrap_or_default();
 }
 
-/// A JSON formatter that also escapes DEL, the C1 control characters and the text direction marks.
-/// JSON allows them unescaped, but they are not safe to send to a terminal.
+/// A JSON formatter that also escapes DEL, the C1 control characters, the Unicode line and
+/// paragraph separators, and the text direction marks. JSON allows them unescaped, but they are not
+/// safe to send to a terminal.
 struct TerminalSafe;
 
 impl Formatter for TerminalSafe {
@@ -61,8 +62,8 @@ pub fn millis(duration: impl Into<Option<std::time::Duration>>) -> Option<i64> {
     duration.into().map(|duration| Span(duration).millis())
 }
 
-/// The JSON record of an artifact (one entry of a store, such as a lock or a stop signal) and its
-/// verdict (the state that we found it in, and the reason).
+/// The JSON record of an artifact (one entry of a store, such as a lock) and its verdict (the state
+/// that we found it in, and the reason).
 #[derive(Serialize)]
 pub struct ArtifactRecord<'a, More = ()> {
     r#type: &'static str,
@@ -115,8 +116,9 @@ impl<'a, More> ArtifactRecord<'a, More> {
     }
 }
 
-/// Returns the lease's request URL with its secrets hidden, unless `--show-secrets` was given. The
-/// `Lease` itself keeps the real URL, because it may be written back to the store.
+/// Returns the request URL that a lease (a lock with an expiry time) records. Secrets in the URL
+/// are hidden, unless `--show-secrets` was given. The `Lease` itself keeps the real URL, because it
+/// may be written back to the store.
 pub fn request_uri<'a>(store: &Profile, lease: &'a Lease) -> Option<Cow<'a, str>> {
     let uri = lease.request_uri.as_deref()?;
     Some(if store.shows_secrets { uri.into() } else { hide_in_url(uri) })
@@ -144,7 +146,7 @@ impl OwnerRecord<'_> {
     }
 }
 
-/// Converts the owners of a lock to their JSON records.
+/// Converts the owners of a lock (the operators' holds that share it) to their JSON records.
 pub fn owners(owners: &[Owner]) -> Vec<OwnerRecord<'_>> {
     let records = owners.iter().map(|owner| OwnerRecord {
         hold: &owner.hold,

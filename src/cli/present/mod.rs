@@ -109,8 +109,9 @@ impl Suggestions {
         Self { store: address.into(), is_store_implied: false, flags: self.flags.clone() }
     }
 
-    /// Builds the command that removes a hold even while a `tuslock hold` process is still running
-    /// for it. Removing the hold also ends that process.
+    /// Builds the command that removes a hold (a lock that an operator took). The command works
+    /// even while a `tuslock hold` process still renews the hold. That process ends when it notices
+    /// that the hold is gone.
     pub fn force_hold(&self, upload: &UploadId, hold: &str) -> String {
         self.command("release", Some(upload.as_str()), &["--force", "--holder", hold])
     }

@@ -35,7 +35,8 @@ pub fn cells(finding: &Finding) -> Vec<Cell> {
 }
 
 /// Returns the text for the ID column, which is normally the upload's id. Returns the artifact's
-/// whole name instead if the artifact has no id, or if it is foreign (not written by a server).
+/// whole name instead if the artifact has no id, or if it is foreign (not an entry that servers
+/// write).
 pub fn subject(artifact: &Artifact) -> &str {
     match &artifact.id {
         Some(id) if artifact.kind != Kind::Foreign => id.as_str(),
@@ -43,9 +44,9 @@ pub fn subject(artifact: &Artifact) -> &str {
     }
 }
 
-/// Returns the short text for the OWNER column: an operator's name, the number of holds, a pid, or
-/// a holder id. A holder id is shortened, but is still long enough to pass to `release --holder`.
-/// Returns `None` if the artifact names no owner.
+/// Returns the short text for the OWNER column: an operator's name, the number of holds (locks that
+/// operators took), a pid, or a holder id. A holder id is shortened, but is still long enough to
+/// pass to `release --holder`. Returns `None` if the artifact names no owner.
 pub fn owner(artifact: &Artifact) -> Option<String> {
     let owner = match (artifact.owners(), artifact.pid()) {
         ([], Some(pid)) => return Some(format!("pid {pid}")),

@@ -8,8 +8,8 @@ use super::TABLE_PART;
 use super::text::{printable, wrap};
 use crate::lock::{Span, State};
 
-/// The last column moves below its row if there is less room for it than this, unless all its text
-/// fits in that room.
+/// The last column moves below its row if fewer than this many characters fit beside the row. The
+/// column stays beside the row if its longest paragraph fits there without wrapping.
 const MIN_NOTE_WIDTH: usize = 36;
 /// The number of spaces between two columns.
 const GAP: u16 = 2;
@@ -112,7 +112,7 @@ pub struct Table {
 enum Notes {
     /// On the same line, without wrapping. Used for a pipe, where each row must be one line.
     InLine,
-    /// To the right of the other columns. It starts at `indent`, and is wrapped to the width
+    /// To the right of the other columns. The text starts at `indent`, and is wrapped to the width
     /// `room`.
     Beside { indent: usize, room: usize },
     /// On separate lines below the row, wrapped to the width `room`.

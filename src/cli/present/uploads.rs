@@ -140,11 +140,12 @@ fn notes(status: &UploadStatus) -> Vec<String> {
     notes
 }
 
-/// Formats the owner key and the metadata of an upload. Leaves out the file name, which the row
-/// already shows. Returns `None` if nothing is left.
+/// Formats an upload's owner key (the server's name for the user who owns it) and its metadata.
+/// Leaves out the file name, which the row already shows. Returns `None` if nothing is left.
 fn other_metadata(info: &UploadInfo) -> Option<String> {
     let mut parts = Vec::from_iter(info.owner_key.as_ref().map(|key| format!("owner {key}")));
-    // All hidden secrets have the same text, so a hidden value does not count as the file name.
+    // Every secret value has been replaced by the same text, `HIDDEN`. So a hidden value can equal
+    // a hidden file name although the real values differ.
     let is_the_file_name =
         |value: &str| value != HIDDEN && Some(value) == info.file_name.as_deref();
     let others = info.metadata.iter().filter(|(_, value)| !is_the_file_name(value));
@@ -164,7 +165,7 @@ pub fn amount(total: UploadTotal) -> String {
 }
 
 /// Builds the table with the number and size of the uploads in each state. The row of the paused
-/// uploads also says how long they have been idle.
+/// uploads (unfinished, and not locked) also says how long they have been idle.
 pub fn usage_table(usage: &Usage) -> Table {
     let mut table = Table::new(&["STATE", "UPLOADS", "SIZE"], "OF WHICH");
     // `paused_for` gives the totals of the paused uploads that have been idle for at least 1, 7 and

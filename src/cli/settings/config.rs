@@ -157,7 +157,8 @@ impl StoreConfig {
 }
 
 /// Converts a setting's TOML value to text, in the same form as if the value came from a
-/// command-line flag. Returns `None` for a boolean setting that is false.
+/// command-line flag. Returns `None` for a boolean setting that is false, because that is the same
+/// as leaving out its flag.
 fn as_text(setting: &Setting, value: toml::Value) -> Result<Option<String>, String> {
     match (setting.kind, value) {
         (SettingKind::Switch, value) => {

@@ -12,8 +12,8 @@ use crate::store::{Flag, Registry, Setting, SettingKind};
 pub const HEADING: &str = "Global options";
 const STORE: &str = "store";
 
-/// The values of the providers' settings, by key. A boolean setting has an entry only if it is
-/// true.
+/// The values of the providers' settings, by key. A boolean setting has an entry only if its value
+/// is true.
 pub type Values = BTreeMap<&'static str, String>;
 
 /// The stores and store settings from the command line.

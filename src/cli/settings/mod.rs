@@ -21,8 +21,8 @@ use crate::sys::descriptors;
 impl Context {
     /// Returns the stores for a command that accepts several, without duplicates. They come from
     /// the first of these that is set: `--store`, `TUSLOCK_STORE`, and the default in the config
-    /// file. If none is set, we guess a folder. The age limits in `thresholds` override the config
-    /// file.
+    /// file. If none is set, we guess a folder. `thresholds` has the flags that say at which age an
+    /// entry counts as old. They override the config file.
     pub fn stores(&self, thresholds: Thresholds) -> Result<Vec<StoreSpec>, Failure> {
         let mut names = self.globals.store_flags.stores.clone();
         if names.is_empty() {
@@ -48,8 +48,8 @@ impl Context {
     }
 
     /// Returns the default folder of tus-java-server, and warns that this is a guess. The guess may
-    /// be wrong even if the folder exists, because a server creates that folder even when it is
-    /// configured to use another one.
+    /// be wrong even if the folder exists: a server that is configured to use another folder still
+    /// creates the default one.
     fn guess_store(&self) -> String {
         let servers_default = std::env::temp_dir().join("tus").display().to_string();
         self.ui.warn(&format!(
@@ -91,9 +91,9 @@ impl Context {
         Suggestions { store: store.as_typed.clone(), is_store_implied: stores.is_empty(), flags }
     }
 
-    /// Loads the config file only if it was named explicitly, or is needed to find the stores in
-    /// `names`. Otherwise returns an empty config, so that a store that is given by its full
-    /// address still works when the default config file is broken.
+    /// Loads the config file only if `--config` or `TUSLOCK_CONFIG` names it, or if it may be
+    /// needed to find the stores in `names`. Otherwise returns an empty config, so that a store
+    /// that is given by its full address still works when the default config file is broken.
     fn config_for(&self, names: &[String]) -> Result<Config, Failure> {
         let from_variable = variable("TUSLOCK_CONFIG").map(PathBuf::from);
         let named = self.globals.config.clone().or(from_variable);
@@ -151,8 +151,8 @@ impl Context {
 
     /// Builds the options for opening the store at `address`. `file` is the store's entry in the
     /// config file. A flag overrides a value in `file`. We also ignore a store setting in `file` if
-    /// an environment variable sets it. A relative folder in `file` is relative to the folder that
-    /// contains `config_path`.
+    /// an environment variable sets it, because the environment overrides the config file. A
+    /// relative folder in `file` is relative to the folder that contains `config_path`.
     fn options(
         &self,
         address: &Address,

@@ -18,7 +18,7 @@ pub struct StoreSpec {
     pub registry: Registry,
     pub address: Address,
     pub options: Options,
-    /// The rules that decide when a lock or a stop signal is stale.
+    /// The rules that decide when an entry of the store, such as a lock, is old and unused.
     pub policy: Policy,
 }
 
@@ -28,7 +28,7 @@ impl StoreSpec {
         self.registry.open(&self.address, &self.options).await
     }
 
-    /// Opens a read-only view of the store.
+    /// Opens the store, and returns a handle that can only read it.
     pub async fn view(&self) -> Result<View> {
         Ok(self.open().await?.view())
     }

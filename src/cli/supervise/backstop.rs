@@ -10,7 +10,8 @@ use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 
 /// The script reads the command's process group from stdin, and waits until stdin is closed, which
-/// happens when the supervisor exits. Then it kills that group and the supervisor's group (`$1`).
+/// happens when the supervisor exits. Then the script kills that group and the supervisor's group
+/// (`$1`).
 const SCRIPT: &str = r#"read -r group; read -r _; kill -s KILL -- "$1" $group"#;
 
 /// A shell process that waits for the supervisor to exit, and then kills the command.

@@ -13,8 +13,8 @@ use crate::lock::Timestamp;
 pub struct Deadline {
     /// The time on `CLOCK_BOOTTIME`, which is never set back and keeps running during a suspend.
     since_boot: Duration,
-    /// The time on the wall clock. If a virtual machine was paused, this clock shows the lost time
-    /// as soon as the machine has corrected its clock.
+    /// The time on the wall clock. If a virtual machine was paused, this clock includes the length
+    /// of the pause as soon as the machine has corrected its clock.
     date: Timestamp,
 }
 

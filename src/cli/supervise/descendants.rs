@@ -33,7 +33,8 @@ impl Descendants {
     }
 
     /// Returns the processes that our child `ancestor` started, including orphans that we adopted.
-    /// `ancestor` must not have been reaped yet.
+    /// We must not have collected the exit status of `ancestor` yet, because we need to find it in
+    /// /proc.
     ///
     /// Children that are older than `ancestor` are left out, because we must not kill them: a shell
     /// that starts tuslock with `exec` makes its background jobs our children.
@@ -52,7 +53,7 @@ impl Descendants {
     /// it selects, and all their descendants. Zombies are left out.
     fn scan(&self, choose_children: impl FnOnce(Vec<Stat>) -> Vec<Stat>) -> Vec<Pid> {
         let mut by_parent: HashMap<i32, Vec<Stat>> = HashMap::new();
-        // If a process cannot be read, it has exited since the listing, so skip it.
+        // Skip a process that cannot be read. Usually it has exited since /proc was listed.
         let processes = all_processes().into_iter().flatten().flatten();
         for stat in processes.filter_map(|process| process.stat().ok()) {
             by_parent.entry(stat.ppid).or_default().push(stat);

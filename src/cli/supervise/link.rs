@@ -34,7 +34,7 @@ const STDIN: u8 = b'I';
 /// A message from tuslock to the supervisor.
 #[derive(Serialize, Deserialize)]
 pub enum Order {
-    /// Start the command. All its processes must have ended by the deadline.
+    /// Start the command. All its processes must have ended by the given deadline.
     Run(Job, Deadline),
     /// Replaces the deadline by which all the command's processes must have ended.
     EndBy(Deadline),
@@ -71,7 +71,7 @@ pub enum Report {
     Ended(Ending),
 }
 
-/// How the command and its descendants ended.
+/// How the command and its descendants (all the processes that it started) ended.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Ending {
     /// The command's exit status, as a shell would report it. `None` if the command did not end by

@@ -23,8 +23,8 @@ use crate::engine::Hold;
 use crate::lock::Timing;
 
 /// If tuslock sends no message to the supervisor, the command may keep running for at least this
-/// long. This minimum applies even if the lease is very short, because a busy machine can pause
-/// tuslock for this long.
+/// long. This minimum applies even if the locks are renewed much more often, because a busy machine
+/// can pause tuslock for this long.
 const MIN_ALLOWED_PAUSE: Duration = Duration::from_secs(2);
 /// The time between two attempts to kill the remaining processes.
 const KILL_INTERVAL: Duration = Duration::from_millis(5);
@@ -52,16 +52,16 @@ pub enum CommandOutcome {
     LockLost {
         has_started: bool,
     },
-    /// The command was terminated because tuslock could not watch the locks: tuslock was stopped,
-    /// or the machine was suspended.
+    /// The command was terminated because tuslock could not check the locks: a signal stopped
+    /// tuslock, or the machine was suspended.
     Unwatched,
     /// The supervisor died, so tuslock killed the command.
     SupervisorLost,
 }
 
 impl Supervisor {
-    /// Tells the supervisor to run the command in `job` while `hold` keeps the locks. Forwards
-    /// `signals` to the command, and returns how the command ended.
+    /// Tells the supervisor to run the command in `job` while `hold` (the operator's set of locks)
+    /// is renewed. Forwards `signals` to the command, and returns how the command ended.
     pub async fn run(
         &mut self,
         job: Job,
@@ -152,7 +152,7 @@ impl Run<'_> {
                     let deadline = self.next_deadline();
                     self.link.send(Order::EndBy(deadline));
                     // A shell's `fg` gives us the terminal without sending a signal, so check on
-                    // every tick.
+                    // every tick whether we can now pass the terminal to the command.
                     self.lend_terminal_if_wanted();
                 }
                 report = self.link.receive() => {
@@ -182,8 +182,8 @@ impl Run<'_> {
     }
 
     /// Returns the next deadline for the supervisor. It is the earlier of two times: when the locks
-    /// may expire, and `allowed_pause` from now. Also sets `was_paused` if this call comes too
-    /// late.
+    /// may expire, and `allowed_pause` from now. Also sets `was_paused` if so much time has passed
+    /// since the last call that the supervisor has begun to end the command.
     fn next_deadline(&mut self) -> Deadline {
         // The supervisor begins to end the command `time_to_end` before the deadline.
         self.was_paused |= self.pause_deadline.time_left() <= self.time_to_end;
@@ -299,8 +299,9 @@ impl Run<'_> {
         }
     }
 
-    /// Handles a command that was stopped by the signal `cause`. If the terminal stopped the
-    /// command, tries to continue it, because a stopped command would keep the lock forever.
+    /// Handles a command that was stopped by the signal `cause`. If the cause is Ctrl-Z, or that
+    /// the command used the terminal from the background, tries to continue the command, because a
+    /// stopped command would keep the lock forever.
     fn on_stopped(&mut self, cause: Signal) {
         match cause {
             Signal::SIGTSTP if self.terminal.is_lent() => {

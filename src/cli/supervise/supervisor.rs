@@ -69,7 +69,8 @@ fn run() -> io::Result<()> {
         has_children: false,
     };
     runtime.block_on(supervisor.serve(files.stdin));
-    // Close the lock files last. If tuslock has died, closing them releases the kernel locks.
+    // Close the lock files last. If tuslock has died, closing them releases the locks that the
+    // kernel keeps on these files, and that must not happen while the command runs.
     drop(files.locks);
     Ok(())
 }
@@ -84,7 +85,8 @@ fn detach_from_output() -> io::Result<()> {
 
 /// The state of the supervisor process.
 struct Supervisor {
-    /// The socket to tuslock. We send reports on it, and receive orders.
+    /// The socket to tuslock. We send reports about the command on it, and receive the command and
+    /// its deadlines.
     link: Link<Report, Order>,
     signals: BoxStream<'static, Signal>,
     tick: Interval,
@@ -164,7 +166,7 @@ impl Supervisor {
         self.link.send(Report::Ended(ending));
     }
 
-    /// Kills the [`Backstop`] shell, whose task was to kill the command if this process is killed.
+    /// Kills the [`Backstop`] shell, whose task is to kill the command if this process is killed.
     /// Then collects the shell's exit status, so that `has_children` no longer counts the shell.
     fn dismiss_the_backstop(&mut self) {
         if let Some(backstop) = self.backstop.take() {

@@ -1,5 +1,6 @@
-//! Terminal output. Everything for stdout or stderr passes through this module, which escapes the
-//! characters that could control a terminal.
+//! Terminal output. A command prints its result and its messages through this module. The module
+//! escapes the characters that could control a terminal, except in text that the caller has already
+//! made safe (see `Ui::raw`).
 
 mod outlet;
 mod progress;
@@ -57,8 +58,9 @@ impl Ui {
         &self.streams
     }
 
-    /// Lets `write` append to the stdout buffer. Flushes the buffer if it is then full, or if a
-    /// progress bar is showing and stdout is a terminal.
+    /// Lets `write` append to the stdout buffer. Flushes the buffer if it is then full. Also
+    /// flushes it if a progress bar is showing and stdout is a terminal, so that results appear
+    /// while the work goes on.
     fn write(&self, write: impl FnOnce(&mut Vec<u8>)) {
         let mut buffer = self.buffer.lock();
         write(&mut buffer);

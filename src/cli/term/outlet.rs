@@ -1,8 +1,8 @@
 //! An output stream with a queue and its own writer thread.
 //!
-//! This module makes sure that output never blocks the work on locks. Only the writer thread can
-//! block in a write. Any other thread only waits for the queue to become shorter, and can give up
-//! that wait.
+//! This module makes sure that a slow reader cannot block the work on locks in a write call. Only
+//! the writer thread can block in a write. Any other thread only waits for the queue to become
+//! shorter, and can give up that wait.
 
 use std::collections::VecDeque;
 use std::fs::File;
@@ -18,14 +18,15 @@ use parking_lot::{Condvar, Mutex};
 const MAX_OPTIONAL_BYTES: usize = 1 << 20;
 /// The size of one write. It is small, so that we can see that a slow reader is still reading.
 const CHUNK_BYTES: usize = 16 << 10;
-/// While we wait for a reader, we decide once in each such period whether to give up. So we always
-/// wait at least this long.
+/// While we wait for a reader, this is the time between two decisions whether to give up. So we
+/// never give up before this much time has passed.
 const GRACE: Duration = Duration::from_secs(2);
 
 /// What happens to queued output if nobody reads it.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Priority {
-    /// The output is kept, and the command does not end until the output has been read.
+    /// The output is kept, and the command waits until the output has been read, unless it gives up
+    /// that wait.
     UntilRead,
     /// The output is kept, but is lost if it is still unread when the command ends.
     UntilExit,

@@ -17,8 +17,9 @@ impl Ui {
         io::stdin().is_terminal() && io::stderr().is_terminal()
     }
 
-    /// Asks a yes/no question, and returns `Some(true)` if the answer is yes. Returns `None` if
-    /// there is no terminal. If a signal interrupts the prompt, the answer counts as "no".
+    /// Asks a yes/no question, and returns `Some(true)` if the answer is yes. Returns `None` unless
+    /// both stdin and stderr are terminals. If a signal interrupts the prompt, the answer counts as
+    /// "no".
     pub async fn confirm(
         &self,
         question: String,

@@ -1,4 +1,4 @@
-//! Full-screen mode. The terminal is restored no matter how the command ends.
+//! Full-screen mode. The terminal is restored even if the command fails or is interrupted.
 
 use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
@@ -43,8 +43,8 @@ impl Ui {
         self.is_text() && io::stdout().is_terminal() && is_in_the_foreground && !console::is_dumb()
     }
 
-    /// Leaves full-screen mode and restores the terminal. Does nothing unless the terminal is in
-    /// raw mode.
+    /// Leaves full-screen mode and restores the terminal. Does nothing unless we have put the
+    /// terminal in raw mode, which full-screen mode always does.
     pub fn give_the_screen_back(&self) {
         if terminal::is_raw_mode_enabled().unwrap_or(false) {
             execute!(Queued(self), DisableBracketedPaste, LeaveAlternateScreen, cursor::Show).ok();

@@ -1,8 +1,9 @@
 //! Stdout and stderr, and the rules for which output may block a command.
 //!
-//! - Writing a result waits for the reader, until the command is interrupted or past its deadline.
+//! - Writing a result waits if the reader is far behind, but only until the command is interrupted
+//!   or past its deadline.
 //! - Writing a message never waits.
-//! - Writing a log line or a progress frame never waits. It is dropped if the queue is too full.
+//! - Writing a log line or a progress frame never waits. We drop it if the queue is too full.
 
 use std::io::{self, Write};
 use std::os::fd::AsFd;

@@ -1,4 +1,5 @@
-//! Checks whether locking works on a store. The checks in this file only read.
+//! Checks whether locking works on a store. The checks in this file only read. The checks that
+//! write are in the `probe` module.
 
 mod probe;
 mod summary;

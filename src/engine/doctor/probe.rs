@@ -29,7 +29,8 @@ pub async fn probe(store: &Store) -> Vec<Check> {
         ),
     ];
     let has_failed = |checks: &[Check]| checks.iter().any(|check| check.status == Status::Fail);
-    // Write no stop signal if we cannot read: we would not be able to remove it again.
+    // The next check writes a stop signal (an entry that asks a lock's holder to release the lock).
+    // Do not write it if we cannot read locks, because we could not remove it again.
     if has_failed(&checks) {
         return checks;
     }
@@ -84,7 +85,7 @@ async fn may_write(store: &Store, id: &UploadId) -> Check {
 }
 
 /// Checks that the lock of `id` can be taken, renewed and released, and that it excludes a second
-/// holder. A store that does not support locking gets only a warning.
+/// holder. If tuslock cannot take locks on this kind of store, the check gives only a warning.
 async fn may_lock(store: &Store, id: &UploadId) -> Check {
     const NAME: &str = "may-lock";
     match find_locking_flaw(store, id).await {
@@ -146,8 +147,7 @@ async fn latency(view: &View, id: &UploadId) -> Check {
     let slowest = samples[LATENCY_SAMPLES - 1];
     let finding =
         format!("a read takes {median:.1?}, and at most {slowest:.1?}, in {LATENCY_SAMPLES} reads");
-    // Changing a lease takes several requests, and all of them must finish before the mutex
-    // expires.
+    // Changing a lock takes several requests, and all of them must finish before the mutex expires.
     if slowest * 10 < view.profile().timing.grace {
         Check::pass(NAME, finding)
     } else {

@@ -19,9 +19,9 @@ pub(super) struct ScanSummary {
     generations: BTreeSet<Generation>,
     /// A sample of the uploads whose lock nobody holds.
     pub unheld: Vec<UploadId>,
-    /// How far in the future the newest artifact is dated.
+    /// How far in the future the newest artifact (an entry of the store, such as a lock) is dated.
     pub furthest_ahead: Duration,
-    /// The leases that expire implausibly far in the future.
+    /// The leases (locks with an expiry time) that expire implausibly far in the future.
     late_leases: Examples,
     /// The entries that no server wrote, but that have the name of a lock and so block that lock.
     obstacles: Examples,
@@ -45,7 +45,7 @@ impl Examples {
 }
 
 impl ScanSummary {
-    /// Counts one finding, and records any problem that it shows.
+    /// Counts one finding (an artifact and its state), and records any problem that it shows.
     pub fn add(&mut self, Finding { artifact, verdict }: &Finding, server: &Server) {
         self.counts.add(artifact, verdict.state);
         let ahead = artifact.written_at.map(|written| written.since(artifact.seen_at));
@@ -113,8 +113,8 @@ impl ScanSummary {
         }
     }
 
-    /// Returns a check that warns if the servers use two lock mechanisms. Two servers could then
-    /// lock the same upload at the same time.
+    /// Returns a check that warns if the servers use two lock mechanisms (ways of locking). Two
+    /// servers could then lock the same upload at the same time.
     pub fn mixture(&self, server: &Server) -> Check {
         const NAME: &str = "mixed-mechanisms";
         match &server.mixture {
@@ -127,7 +127,8 @@ impl ScanSummary {
         }
     }
 
-    /// Returns a check that warns if the oldest stop signal is at least `policy.stop_age` old.
+    /// Returns a check that warns if the oldest stop signal is at least `policy.stop_age` old. A
+    /// stop signal is an entry that asks a lock's holder to release the lock.
     pub fn signals(&self, policy: &Policy) -> Check {
         match self.counts.oldest_stop().filter(|&age| age >= policy.stop_age) {
             None => Check::pass("stop-signals", "no stop signal is overdue"),

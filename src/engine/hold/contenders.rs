@@ -2,7 +2,7 @@
 //!
 //! Each lock has an owner list, which records the holds that share the lock. There are three
 //! requests: to join that list, to attach to a stored hold (become the process that renews it), and
-//! to change the hold's mode.
+//! to change the hold's mode. The mode decides which other holds may share the lock.
 
 use std::time::Duration;
 
@@ -39,8 +39,8 @@ pub(super) async fn join(
     if matches!(outcome, Ok(Ok(_))) {
         return outcome;
     }
-    // After `Held` or `Expired`, there is no record of ours to remove. After any other failure, the
-    // store may have added the owner.
+    // `Held` and `Expired` mean that the store did not add our owner, so there is no owner to
+    // remove. After any other failure, the store may have added the owner.
     let is_clearly_refused = matches!(outcome, Ok(Err(Refusal::Held | Refusal::Expired)));
     // Errors in this cleanup are ignored: whatever we fail to remove expires by itself.
     if let Some(place) = &mut contender.place_in_queue {
@@ -72,8 +72,8 @@ pub(super) async fn switch(wait: &Wait<'_>, switch: &Switch) -> Outcome {
     Ok(Ok(()))
 }
 
-/// Fails if the upload's lock belongs to a server that tuslock does not know. Such a server would
-/// ignore our lock, so waiting for its lock to go away is useless.
+/// Fails if the upload's lock belongs to a kind of server that tuslock does not know. Such a server
+/// would ignore our lock, so waiting for its lock to go away is useless.
 async fn check_server_is_known(wait: &Wait<'_>) -> Result<()> {
     let policy = wait.store.profile().policy();
     let findings = inspect(wait.store, wait.id, &policy).await.unwrap_or_default();
@@ -91,7 +91,8 @@ async fn detach_just_in_case(store: &Store, id: &UploadId, token: &str) {
 }
 
 /// Returns the time at which we must renew a place in the queue of waiting operators, if we take or
-/// renew that place now. We renew it after a third of its lifetime.
+/// renew that place now. We renew the place after a third of its lifetime, so that there is time to
+/// retry.
 fn next_renewal(store: &Store) -> Instant {
     Instant::now() + store.profile().timing.life_of_a_place_in_queue() / 3
 }
@@ -133,7 +134,7 @@ impl Contender for Join<'_> {
         Ok(Ok(Grant { held_lock, asked_at }))
     }
 
-    /// Takes a place in the queue of waiting operators. If we already have a place, renews it once
+    /// Takes a place in the queue of waiting operators. If we already have a place, renews it if
     /// `renew_place_at` has passed. If the renewal shows that we have lost the place, the next call
     /// takes a new one.
     async fn wait_in_queue(&mut self, wait: &Wait<'_>) {

@@ -45,7 +45,8 @@ pub struct Denied {
 /// background.
 pub struct Hold {
     id: String,
-    /// A random value that identifies this process in the hold's owner records.
+    /// A random value that identifies this process in the records that the store keeps for the
+    /// hold.
     token: String,
     guards: Vec<Guard>,
 }
@@ -74,8 +75,9 @@ impl Hold {
         requests.collect::<FuturesUnordered<_>>()
     }
 
-    /// Releases this process's hold on every upload. Returns a refusal if one of the locks was no
-    /// longer ours.
+    /// Releases this process's hold on every upload. If the hold was stored to last without a
+    /// process, it stays, and this process only stops renewing it. Returns a refusal if one of the
+    /// locks was no longer ours.
     pub async fn release(self) -> HoldOutcome<()> {
         let release = |guard: Guard| async {
             let id = guard.id().clone();
@@ -84,9 +86,9 @@ impl Hold {
         first_failure(join_all(self.guards.into_iter().map(release)).await)
     }
 
-    /// The random value that identifies this process as the one that renews the hold. The command
-    /// that runs under this hold is given the token. So if a request includes the token, we know
-    /// that the request comes from that command.
+    /// The random value that identifies this process as the one that renews the hold. This value is
+    /// called the token. We give it to the command that `tuslock hold` runs. So if a request
+    /// includes the token, we know that the request comes from that command.
     pub fn token(&self) -> &str {
         &self.token
     }

@@ -1,4 +1,5 @@
-//! Decides whether a hold may ask a server to release its lock without the operator's confirmation.
+//! An operator who wants to lock an upload (to take a hold) may have to ask a server to release its
+//! lock first. This module decides whether we may ask without the operator's confirmation.
 
 use crate::engine::{Release, ReleasePlan};
 use crate::lock::{Artifact, STALL, UploadId};
@@ -72,8 +73,8 @@ impl HolderWatch {
     }
 }
 
-/// Returns the plan that `release` would make, so that `hold` and `release` agree on which requests
-/// are healthy.
+/// Returns the plan that the `release` command would make for freeing the upload, so that `hold`
+/// and `release` agree on which requests are healthy.
 pub(super) async fn plan_release(view: &View, id: &UploadId) -> Result<ReleasePlan> {
     Release::default().plan_visible(view, id).await
 }

@@ -1,5 +1,5 @@
-//! Takes, resumes and changes a hold (an operator's lock) on several uploads. Each operation
-//! succeeds on all the uploads or on none.
+//! Takes, resumes and changes a hold (an operator's lock) on several uploads. If an operation fails
+//! on one upload, we try to undo it on the others.
 //!
 //! A normal hold lasts only while a process renews it. That process is "attached" to the hold. A
 //! durable hold lasts until a given time, even if no process is attached.
@@ -31,8 +31,9 @@ pub struct HoldRequest {
     pub host: String,
     /// The operator's reason for the hold.
     pub reason: Option<String>,
-    /// The mode of the hold. With `None`, a new hold is a write hold, and a resumed hold keeps its
-    /// mode.
+    /// The mode of the hold, which decides which other holds may share the lock. From lowest (most
+    /// sharing) to highest (no sharing), the modes are read, option and write. With `None`, a new
+    /// hold is a write hold, and a resumed hold keeps its mode.
     pub mode: Option<Mode>,
     /// How long to wait, for all the uploads together.
     pub wait: Duration,
@@ -44,7 +45,7 @@ pub struct HoldRequest {
     /// Take a new hold even on a store where that could overwrite a lock that a server takes at the
     /// same moment.
     pub best_effort: bool,
-    /// Ends the wait, and releases the locks that were already taken.
+    /// Cancelling this token ends the wait, and releases the locks that were already taken.
     pub cancel: CancellationToken,
     /// If the caller is a command that was started under a hold, this is that hold's
     /// [token](Hold::token). While a process renews a hold, only a request with its token may lower
@@ -188,7 +189,7 @@ impl HoldRequest {
         store.check_hold(self.mode.unwrap_or(Mode::Write), is_durable).await?;
         check_store_keeps_locks_for(store, ids, ttl).await?;
         // The hold becomes durable only after we have every lock. So if we crash while we wait, the
-        // uploads stay locked for only one lease period.
+        // uploads stay locked only until the locks expire without a renewal.
         let hold = granted!(self.take_known(store, ids).await?);
         let id = hold.id.clone();
         let made_durable = self.make_durable(store, hold, ttl).await;
@@ -253,10 +254,12 @@ impl HoldRequest {
     }
 
     /// Changes a hold to this request's mode. This process does not start to renew the hold. A
-    /// command that runs under a hold in [`Mode::Option`] uses this method to upgrade that hold.
+    /// command that runs under a hold in [`Mode::Option`] uses this method to raise that hold to
+    /// write mode.
     ///
     /// While a process renews the hold, a change to a lower mode is refused, unless
-    /// [`HoldRequest::runs_under`] is that hold's token.
+    /// [`HoldRequest::runs_under`] is that hold's token. Otherwise other holds could begin to share
+    /// a lock that the process still relies on.
     pub async fn change_mode(&self, store: &Store, stored: &StoredHold) -> HoldOutcome<()> {
         let switch = self.prepare_switch(store, stored).await?;
         let deadline = Instant::now() + self.wait;
@@ -321,7 +324,8 @@ impl HoldRequest {
             };
             let grant = granted!(denied_on(id, outcome)?);
             hold.guards.push(Guard::start(store.clone(), id.clone(), grant, role));
-            // Remove any stop signal, because it was meant for the previous holder.
+            // Remove any stop signal (a request to release the lock), because it was meant for the
+            // previous holder.
             store.clear_stop(id).await.ok();
         }
         // We may have lost one of the first locks while we waited for the later ones.
