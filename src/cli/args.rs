@@ -78,8 +78,9 @@ pub struct Thresholds {
 }
 
 impl Thresholds {
-    /// Returns the thresholds that the operator gave, as command-line flags. We add these flags to
-    /// a command that we suggest, so that both commands agree on what is stale.
+    /// Returns the age limits that the operator gave, as command-line flags. We add these flags to
+    /// a command that we suggest, so that both commands agree on what is stale (no longer in use,
+    /// and old enough to remove).
     pub fn flags(self) -> Vec<String> {
         let mut flags = Vec::new();
         for (flag, age) in [("--lock-age", self.lock_age), ("--stop-age", self.stop_age)] {

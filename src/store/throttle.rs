@@ -1,4 +1,5 @@
-//! Limits the resources and the time that a command uses, even with many uploads or a dead store.
+//! Limits the resources and the time that a command uses, even with many uploads or a store that
+//! does not answer.
 //!
 //! - The number of calls that run at once is at most the store's concurrency. This limits the
 //!   number of open descriptors.
@@ -49,7 +50,7 @@ impl Outage {
 }
 
 /// A hook that can delay or fail each call before it reaches the store. A simulation uses this to
-/// freeze or kill a participant.
+/// make one user of the store act as if it had frozen or been killed.
 #[async_trait]
 pub(crate) trait Checkpoint: Send + Sync {
     /// Runs before each call to the store. The store call waits until this method returns. If this
@@ -108,7 +109,7 @@ impl HeldLock for Gated {
 /// Limits the concurrent calls to one store, and fails calls early when the store is down.
 pub(super) struct Throttle {
     address: String,
-    /// One permit for each call that may run at the same time.
+    /// The slots: one semaphore permit for each call that may run at the same time.
     slots: Semaphore,
     outage: watch::Sender<Outage>,
     last_answer: watch::Sender<Instant>,
@@ -119,8 +120,8 @@ pub(super) struct Throttle {
 }
 
 impl Throttle {
-    /// Creates a throttle that allows `profile.concurrency` calls at once. `interrupt` is cancelled
-    /// when the program is asked to exit.
+    /// Creates a throttle that allows `profile.concurrency` calls at once. `profile` describes the
+    /// store. `interrupt` is cancelled when the program is asked to exit.
     pub fn new(profile: &Profile, interrupt: CancellationToken) -> Self {
         Self {
             address: profile.address.clone(),

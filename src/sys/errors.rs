@@ -26,7 +26,7 @@ pub fn unless_taken<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
-/// Calls `read`, and tries again a few times if it fails with `ESTALE`.
+/// Calls `read`, and tries again a few times if it fails with `ESTALE` ("stale file handle").
 ///
 /// On a network mount, an open file gives `ESTALE` after another host has replaced or removed the
 /// file. The error does not say whether the file was replaced or removed, so `read` must open the
@@ -47,7 +47,8 @@ pub fn has_errno(error: &io::Error, errnos: &[Errno]) -> bool {
 }
 
 /// Builds the error for a store whose own folder cannot be opened. A missing folder is always an
-/// error, and is never reported as a store with no locks.
+/// error, and is never reported as a store with no locks, because its volume may just not be
+/// mounted.
 pub fn cannot_open(path: &Path, cause: &io::Error) -> Error {
     let error = Error::io(format_args!("open {}", path.display()), cause);
     if has_errno(cause, &[Errno::ENOENT, Errno::ENOTDIR]) {

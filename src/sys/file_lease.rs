@@ -1,9 +1,9 @@
 //! Linux's file leases, which show whether any other process has a file open.
 //!
 //! The kernel grants a write lease only if no other descriptor of the file is open, in any
-//! container of this host. While we have the lease, a process that opens the file has to wait.
-//! A file lease cannot detect processes on other hosts. It is not related to the lease that a tus
-//! server writes as its lock.
+//! container of this host. While we have the lease, a process that opens the file has to wait. A
+//! file lease cannot detect processes on other hosts. A file lease is not related to the lease that
+//! a tus server writes as its lock.
 
 use std::fs::File;
 use std::io;
@@ -29,7 +29,8 @@ const F_SETSIG: c_int = 10;
 /// The kernel's answer to a request for a file lease.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FileLease {
-    /// Nobody else has the file open. The lease lasts until we close the file.
+    /// Nobody else has the file open. The lease lasts until we close the file, unless another
+    /// process opens the file and waits so long that the kernel ends the lease.
     Granted,
     /// Another descriptor of the file is open.
     Refused,
@@ -39,7 +40,8 @@ pub enum FileLease {
 
 impl Folder {
     /// Whether [`Folder::take_file_lease`] is expected to work on a file in this folder. The folder
-    /// must be on a local disk, and we must be root or own the file.
+    /// must be on a local disk, because a file lease cannot detect other hosts. We must also be
+    /// root or own the file, because the kernel refuses other users.
     pub fn can_lease(&self, file: &Stat) -> bool {
         let our_uid = Uid::effective();
         self.is_local() && (our_uid.is_root() || our_uid.as_raw() == file.uid)

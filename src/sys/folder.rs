@@ -6,8 +6,8 @@
 //!
 //! - A read returns the data that is on the file server, and not an older copy from a cache.
 //! - A finished write has reached the file server.
-//! - This host keeps no open handle or NFS delegation (the right to cache a file) afterwards. Those
-//!   could delay another host.
+//! - This host keeps no open handle or NFS delegation (the right to cache a file) afterwards. An
+//!   open handle or a delegation could delay another host.
 //!
 //! On a local disk, the extra work for these guarantees is skipped.
 
@@ -45,8 +45,8 @@ const SAFE_OPEN_FLAGS: OFlag =
 /// The `statx` flags that read an open file's cached attributes without asking the file server.
 const FROM_CACHE: AtFlags = AtFlags::EMPTY_PATH.union(AtFlags::STATX_DONT_SYNC);
 /// How long we retry an operation that fails because another process is using the file. Tus servers
-/// take a mutex while they change a lock, and that mutex expires. Our retry time is much shorter
-/// than that expiry time.
+/// take a mutex while they change a lock, and that mutex expires. We may hold such a mutex while we
+/// retry, so our retry time is much shorter than that expiry time.
 const BUSY_RETRY_TIME: Duration = Duration::from_secs(1);
 
 static OUR_UID: LazyLock<Uid> = LazyLock::new(Uid::effective);
@@ -58,7 +58,8 @@ pub struct Folder {
     /// The kind of file system that contains the folder, such as a local disk, NFS or SMB.
     family: Family,
     /// Whether an entry's attributes are up to date right after it is opened. That is true on a
-    /// local disk, and on NFS unless it is mounted with `nocto`.
+    /// local disk, and on NFS unless it is mounted with `nocto`, which turns off the refresh at
+    /// each `open`.
     is_fresh_once_open: bool,
     /// The folder's own attributes, read once. New entries get their owner and mode from these.
     template: OnceLock<Stat>,
@@ -88,7 +89,8 @@ impl FolderPath {
 pub type Open = fn(&Folder, &str) -> io::Result<File>;
 
 /// A lock on an entry in a folder. While the lock exists, no other tuslock process on this host
-/// removes the entry.
+/// removes the entry. The exception is a mount that does not support the lock: there we continue
+/// without it.
 pub struct EntryLock {
     pub stat: Stat,
     /// The open file on which we have the `flock`. On a local disk this is the entry itself. On a
@@ -240,8 +242,8 @@ impl Folder {
     }
 
     /// Checks that this process may open and lock the file `name`. Keep the returned [`Turn`] while
-    /// you do that: on SMB, it makes other threads wait. Returns `None` on SMB if this process
-    /// already has that lock file open.
+    /// you do that: on SMB, other threads wait here until the `Turn` is dropped. Returns `None` on
+    /// SMB if this process already has that lock file open.
     ///
     /// On SMB, a process that opens a file twice with the same flags gets one shared handle, and
     /// closing either descriptor releases the locks. So we must not open a lock file twice.
@@ -376,8 +378,8 @@ impl Folder {
         Ok(Names(Dir::from_fd(self.open_at(".", OFlag::O_DIRECTORY)?)?.into_iter()))
     }
 
-    /// Creates a file with this folder's owner and mode, so that the tus server can use it. Fails
-    /// if the name is already in use.
+    /// Creates a file with this folder's owner and its read and write permissions, so that the tus
+    /// server can use the file. Fails if the name is already in use.
     pub fn create_file(&self, name: &str) -> io::Result<File> {
         let file = self.open_file(name, OFlag::O_RDWR | OFlag::O_CREAT | OFlag::O_EXCL)?;
         let read_and_write_bits = 0o666;
@@ -510,7 +512,8 @@ impl Folder {
                 renamed => return Ok(renamed?),
             }
         }
-        // Report a missing `from` first. The check and the rename below are not one atomic step.
+        // Check `from` first, so that a missing `from` gives `ENOENT` even if `to` exists. The
+        // check of `to` and the rename are not one atomic step.
         self.stat(from)?;
         match found(self.stat(to))? {
             Some(_) => Err(Errno::EEXIST.into()),
@@ -555,7 +558,8 @@ impl Folder {
     }
 
     /// Locks this folder against other tuslock processes on this host, and waits if one of them has
-    /// the lock. Dropping the result releases the lock. Servers do not see this lock.
+    /// the lock. If the mount cannot lock a folder, succeeds without a lock. Dropping the result
+    /// releases the lock. Servers do not see this lock.
     pub fn lock_among_tuslocks(&self) -> io::Result<File> {
         let folder = File::from(self.open_at(".", OFlag::O_DIRECTORY)?);
         // The error is ignored, because some shared mounts cannot lock a folder.
@@ -564,8 +568,8 @@ impl Folder {
     }
 
     /// Takes an `flock` that keeps other tuslock processes on this host away from the entry `name`.
-    /// Servers do not see this lock. Use it for an entry that has no mutex or other protection of
-    /// its own.
+    /// Servers do not see this lock. Use this function if nothing else, such as a server's mutex,
+    /// stops two processes from removing the entry at the same time.
     ///
     /// If another process has the lock, returns `None` on a local disk, and waits on a shared
     /// mount.

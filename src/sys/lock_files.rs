@@ -13,13 +13,14 @@ use parking_lot::{Mutex, MutexGuard};
 use crate::lock::FileId;
 
 static OPEN_LOCK_FILES: Mutex<Vec<(FileId, Weak<File>)>> = Mutex::new(Vec::new());
-/// The mutex that a thread holds while it opens and locks a lock file, so that two threads cannot
-/// open the same lock file at once.
+/// On an SMB mount, a thread holds this mutex while it opens and locks a lock file, so that two
+/// threads cannot open the same file at once. On SMB they would share one handle, and closing
+/// either descriptor would release the locks.
 static TURN: Mutex<()> = Mutex::new(());
 
 /// Permission to open a lock file and lock it. The permission ends when this value is dropped.
 pub struct Turn {
-    /// The guard of [`TURN`], or `None` if other threads do not need to wait.
+    /// Keeps [`TURN`] locked. It is `None` if other threads do not need to wait.
     _alone: Option<MutexGuard<'static, ()>>,
 }
 

@@ -108,7 +108,8 @@ impl Mount {
         Self { source: source.into(), point, kind: kind.into(), options, family, device: None }
     }
 
-    /// Whether the file system is a local one, which no other host shares.
+    /// Whether the file system's type is one that counts as local. We assume that no other host
+    /// shares such a file system.
     pub fn is_local(&self) -> bool {
         self.family == Family::Local
     }
@@ -132,8 +133,8 @@ impl Mount {
         }
     }
 
-    /// Some locks are ordinary files or folders, and not kernel locks. Returns the reason why such
-    /// a lock may fail to block a server on another host, or `None` if we know of no reason.
+    /// Returns the reason why a lock that is an ordinary file or folder (not a kernel lock) may
+    /// fail to block a server on another host. Returns `None` if we know of no reason.
     pub fn why_files_exclude_nobody(&self) -> Option<String> {
         let kind = &self.kind;
         match self.family {
@@ -157,16 +158,18 @@ impl Mount {
 
     /// Whether the SMB client keeps a file open for a while after we close it.
     ///
-    /// Normally we prevent that with an unlock call. The mount option `nobrl` disables lock calls,
-    /// so with that option the file stays open. The option `closetimeo=0` makes the client close
-    /// files at once, even with `nobrl`.
+    /// Normally we prevent that with an unlock call, because the client closes a file at once if a
+    /// lock call was used on it. The mount option `nobrl` disables lock calls, so with that option
+    /// the file stays open. The option `closetimeo=0` makes the client close files at once, even
+    /// with `nobrl`.
     pub fn keeps_closed_files_open(&self) -> bool {
         self.family == Family::Smb && self.has_any(&["nobrl"]) && !self.has_any(&["closetimeo=0"])
     }
 
     /// Returns the longest delay before a server on another host sees a stop signal that we wrote.
-    /// A stop signal is a file that asks the server to release its lock. The real delay depends on
-    /// that server's mount options, so these values assume the default options.
+    /// A stop signal is a file that asks the server to release its lock. The delay comes from the
+    /// caches on that server's host. We cannot see its mount options, so these values assume the
+    /// default options.
     pub fn signal_delay(&self) -> Duration {
         match self.family {
             Family::Local | Family::Cluster => Duration::ZERO,

@@ -1,7 +1,8 @@
 //! The kernel's record locks (`fcntl` locks).
 //!
-//! We use open file description (OFD) locks. Unlike `flock`, they conflict with the locks that Java
-//! takes. Unlike POSIX locks, they are not released when another descriptor of the file is closed.
+//! We use open file description (OFD) locks. Unlike `flock`, they conflict with the locks that a
+//! Java server takes. Unlike POSIX locks, they are not released when another descriptor of the file
+//! is closed.
 
 use std::fs::File;
 use std::io;

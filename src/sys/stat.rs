@@ -28,7 +28,8 @@ pub struct Stat {
     pub file_type: FileType,
     pub size: u64,
     pub modified: Timestamp,
-    /// When the entry was last written, was renamed, or got a new owner (its `ctime`).
+    /// When the entry's content or attributes last changed (its `ctime`). For example, a write, a
+    /// rename or a new owner updates this time.
     pub changed: Timestamp,
     /// When the entry was created, if the file system records that.
     pub born: Option<Timestamp>,

@@ -10,14 +10,13 @@ use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
 use crate::error::{Batches, Error, ErrorKind, Result};
 use crate::lock::Span;
 
-/// The maximum number of folder entries that one thread gets to read at a time.
+/// The maximum number of folder entries in one batch. One thread reads a whole batch.
 const SCAN_BATCH: usize = 256;
 /// We list a folder in steps, and each step runs for about this long. One step lists several
 /// batches of names, so that the threads that read the entries seldom have to wait for names.
 const LISTING_TIME: Duration = Duration::from_millis(3);
 
-/// The maximum number of hung threads for one store. At this limit, new work for that store fails
-/// at once.
+/// When one store has this many hung threads, new work for that store fails at once.
 ///
 /// A thread that hangs in the kernel cannot be stopped. Without a limit, each retry would add
 /// another hung thread, until no thread was left for any store.
@@ -131,7 +130,8 @@ impl Worker {
     /// results of `read` in batches, without those that are `None`.
     ///
     /// To skip an entry, the iterator must yield `Ok(None)` for it. If the iterator filtered
-    /// entries out itself, one call to `next` could take an unlimited time.
+    /// entries out itself, one call to `next` could take an unlimited time, and the listing could
+    /// time out although the mount works.
     pub fn scan<E, L, T>(
         &self,
         threads: usize,

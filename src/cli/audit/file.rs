@@ -32,8 +32,8 @@ impl LogFile {
     }
 
     /// Appends `lines` in a single write, so that the lines of two concurrent runs do not mix. If
-    /// `sync` is true, also waits until the lines are on disk. Opens the path again if the file was
-    /// rotated. Fails if the write blocks for too long.
+    /// `sync` is true and the log is a regular file, also waits until the lines are on disk. Opens
+    /// the path again if the file was rotated. Fails if the write blocks for too long.
     pub fn append(&self, lines: Vec<u8>, sync: bool) -> io::Result<()> {
         let file =
             self.file.lock().clone().ok_or_else(|| io::Error::other("an earlier write blocked"))?;
@@ -71,7 +71,8 @@ fn open(path: &Path) -> io::Result<Arc<File>> {
 }
 
 /// Whether the open `file` is no longer the file at `path`. If nothing is found at `path`, only a
-/// regular file counts as rotated, and a pipe or a device does not.
+/// regular file counts as rotated, and a pipe or a device does not: opening the path again would
+/// create a regular file in its place.
 fn is_rotated(file: &File, path: &Path) -> io::Result<bool> {
     let ours = file.metadata()?;
     let Ok(at_path) = fs::metadata(path) else { return Ok(ours.is_file()) };

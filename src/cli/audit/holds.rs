@@ -1,5 +1,6 @@
-//! The audit log lines of `hold` and `unhold`. There is one line for each upload, with the current
-//! state of its locks.
+//! The audit log lines of `hold` and `unhold`. A hold is a set of locks that an operator takes to
+//! keep servers away from uploads. Before and after each action, we log one line for each upload,
+//! with the current state of its locks.
 
 use super::{Audit, AuditedChange, Ending};
 use crate::cli::failure::Failure;
@@ -42,7 +43,7 @@ impl HoldsAudit<'_> {
 
     /// Reads the locks of each upload, so that the log can show their state. Reads nothing if the
     /// log is off. Read errors are ignored, because a line without the locks is better than no
-    /// line. The action that we log will get the same error anyway.
+    /// line. If the error persists, the action that we log will report it.
     async fn inspect_all(&self) -> Vec<Vec<Finding>> {
         if !self.audit.is_on() {
             return Vec::new();
@@ -52,8 +53,8 @@ impl HoldsAudit<'_> {
         futures::future::join_all(self.ids.iter().map(inspect)).await
     }
 
-    /// Builds one log entry for each upload. `found` contains the findings of each upload, in the
-    /// same order as `self.ids`.
+    /// Builds one log entry for each upload. `found` has one list for each upload, in the same
+    /// order as `self.ids`. Each `Finding` in a list is a lock or a related entry, with its state.
     fn changes<'a>(
         &'a self,
         action: &'static str,

@@ -53,8 +53,9 @@ pub struct AuditedChange<'a> {
     action: &'static str,
     id: Option<&'a UploadId>,
     hold: Option<&'a str>,
-    /// The locks, stop signals and other entries that the change concerns, each with the state that
-    /// we found it to be in.
+    /// The entries in the store that the change concerns, such as locks and stop signals (requests
+    /// to release a lock). Each entry (`Artifact`) comes with the state that we found it in
+    /// (`Verdict`).
     evidence: Vec<(&'a Artifact, &'a Verdict)>,
     /// Set if the change deletes the upload itself, and not only a lock.
     upload: Option<&'a UploadStatus>,
@@ -62,8 +63,8 @@ pub struct AuditedChange<'a> {
 
 impl<'a> AuditedChange<'a> {
     /// Describes `action` on the upload `id`. `findings` are the upload's locks and related
-    /// entries, which the log shows as evidence. `hold` is the id of the hold that the action
-    /// concerns, if any.
+    /// entries, which the log shows in its `evidence` field. `hold` is the id of the hold (an
+    /// operator's locks on uploads) that the action concerns, if any.
     pub fn on(
         action: &'static str,
         id: &'a UploadId,
@@ -119,15 +120,16 @@ struct Line<'a> {
     error: Option<String>,
 }
 
-/// The fields of a lease, under the names that they have in the store.
+/// The fields of a lease (a lock that expires unless it is renewed), under the names that they have
+/// in the store.
 #[derive(Serialize)]
 struct StoredLease {
     lease: Option<serde_json::Value>,
 }
 
 impl Audit {
-    /// Opens the file that `--audit-log` names, for a run of `command` on the store in `profile`.
-    /// Without that flag, returns a log that records nothing.
+    /// Opens the file that `--audit-log` names, for a run of `command` on the store that `profile`
+    /// describes. Without that flag, returns a log that records nothing.
     pub fn open(
         context: &Context,
         command: &'static str,
@@ -151,8 +153,8 @@ impl Audit {
         Ok(Self { log: Some(Arc::new(Log { file, profile, run_info })) })
     }
 
-    /// Opens the log as a [`Journal`]. A sweep or a prune calls the journal before and after it
-    /// removes things. Returns `None` if `--audit-log` was not given.
+    /// Opens the log as a [`Journal`]. The commands `sweep` and `prune` call the journal before and
+    /// after they remove things. Returns `None` if `--audit-log` was not given.
     pub fn journal<T>(
         context: &Context,
         command: &'static str,
@@ -265,8 +267,8 @@ fn unwritable(path: &std::path::Path, cause: &io::Error) -> Error {
         .with_hint("tuslock makes no change that it cannot log first; fix the log file, put it on another volume, or leave out --audit-log")
 }
 
-/// Builds the log entry for the removal of one lock, stop signal or leftover file. `permit` says
-/// what is removed and why.
+/// Builds the log entry for the removal of one lock, stop signal or leftover file. `permit` is the
+/// decision that the entry may be removed. It names the entry and the reason.
 fn removal(permit: &Permit) -> AuditedChange<'_> {
     let artifact = permit.artifact();
     AuditedChange {

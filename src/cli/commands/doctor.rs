@@ -37,7 +37,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
 
 /// Opens the store, runs the read-only checks, and returns their results. With `--probe`, also runs
 /// the checks that write. If the store cannot be reached, returns one failed check and not an
-/// error.
+/// error. Invalid settings are still an error.
 async fn check(args: &Args, context: &Context, store: &StoreSpec) -> Result<Vec<Check>, Failure> {
     let progress = context.ui.progress(None);
     let opened = match store.open().await {

@@ -37,8 +37,8 @@ pub struct Flock {
 }
 
 impl Flocks {
-    /// Whether `/proc/locks` lists every `flock` on `mount`. It omits the locks of other hosts, and
-    /// of processes outside our pid namespace.
+    /// Whether `/proc/locks` lists every `flock` on `mount`. That file omits the locks of other
+    /// hosts, and of processes outside our pid namespace.
     pub fn shows_all_on(mount: &Mount) -> bool {
         mount.is_local() && is_in_the_outermost_namespace()
     }

@@ -1,4 +1,4 @@
-//! The files and sockets that one process has open. They are read from `/proc` without a cache.
+//! Lists the files and sockets that one process has open. Each listing reads `/proc` again.
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -89,8 +89,8 @@ impl OpenFiles {
     /// files of that store.
     ///
     /// The process may see the store under a different path than we do, for example in a container.
-    /// So we derive the store's path from a `known` file that the process has open. If it has none
-    /// of them open, the list is empty.
+    /// So we derive the store's path from a `known` file that the process has open. If the process
+    /// has no `known` file open for writing, the list is empty.
     pub fn writes_beside(&self, known: &[DataFile]) -> Writes {
         let written: Vec<_> = self.written().collect();
         let store_root_from = |data: &DataFile| -> Option<&Path> {

@@ -63,7 +63,8 @@ impl Processes {
     }
 
     /// Finds the process that has a kernel write lock on `file`. This works even if the process's
-    /// open files are hidden from us, because every user may read `/proc/locks`.
+    /// open files are hidden from us, because every user may read `/proc/locks`. We report that
+    /// process as a writer of the file.
     fn lock_holder(&self, file: FileId) -> Option<Process> {
         let locks = self.write_locks.get_or_init(|| {
             let locks = procfs::locks().unwrap_or_default().into_iter();

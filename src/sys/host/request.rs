@@ -1,4 +1,4 @@
-//! Matches the uploads that a server process is writing to its TCP connections, and ends those
+//! Finds the TCP connection of each upload that a server process is writing, and can end those
 //! connections.
 
 use std::collections::{HashMap, HashSet};
@@ -24,6 +24,7 @@ pub struct Request {
 }
 
 /// Identifies a request, and distinguishes it from earlier and later requests for the same upload.
+/// Such requests differ in when they took the lock, or in the offset that the server has saved.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct RequestKey {
     /// The upload's data file.
@@ -36,8 +37,8 @@ pub struct RequestKey {
 #[derive(Clone, Debug)]
 pub enum Disconnection {
     Ended(EndedConnection),
-    /// We did not end the connection, but a later attempt may end it. The [`Match`] says what we
-    /// know about the connection.
+    /// We did not end the connection. If it is still open, a later attempt may end it. The
+    /// [`Match`] says what we know about the connection.
     Left(Match),
     Failed(Error),
 }
@@ -66,7 +67,7 @@ pub struct Observer {
     socket_first_seen_in: HashMap<u64, u32>,
     /// For each request, the number of the inspection that first found the request.
     request_first_seen_in: HashMap<RequestKey, u32>,
-    /// The inodes of the connections that the previous inspection found safe to end.
+    /// The inodes of the connections that the previous call to `disconnect` found safe to end.
     safe_to_end: HashSet<u64>,
     /// The requests whose connections have already ended. Later inspections ignore these requests.
     disconnected: HashSet<RequestKey>,
@@ -108,7 +109,8 @@ impl Observer {
     }
 
     /// Ends the connections of the uploads whose data files are in `selected`. Returns a result for
-    /// each of those files that the process is still writing.
+    /// each of those files that the process is still writing, unless an earlier call found that its
+    /// connection has ended.
     ///
     /// Each call inspects the process once. A single inspection can be wrong, because the kernel's
     /// lists can change while we read them. So a connection is ended only if both this call and the
@@ -121,7 +123,8 @@ impl Observer {
     ) -> Result<HashMap<FileId, Disconnection>> {
         let inspection = self.inspect(requests)?;
         // The pairing matches uploads to connections, and refers to both by their indexes in
-        // `inspection.traffic`. Uploads that it cannot tell apart form one group.
+        // `inspection.traffic`. Uploads that the pairing cannot tell apart form one group. A group
+        // is safe to end only if all its uploads are selected.
         let pairing = Pairing::of(&inspection.traffic);
         let file_of = |upload: usize| inspection.requests[upload].data;
         let is_selected = |upload| selected.contains(&file_of(upload));
@@ -183,9 +186,9 @@ impl Observer {
         descriptor: i32,
         peer: SocketAddr,
     ) -> Result<bool> {
-        // First try to destroy the socket, which resets the connection. Root may do that. If it
-        // fails, try to shut the socket down. The server's own user may do that, unless the Yama
-        // security module of Linux forbids it.
+        // First try to destroy the socket, which resets the connection. That needs `CAP_NET_ADMIN`,
+        // which root usually has. If it fails, try to shut the socket down. The server's own user
+        // may do that, unless the Yama security module of Linux forbids it.
         let Err(destroy_error) = table.destroy(socket) else { return Ok(true) };
         if destroy_error.kind() == io::ErrorKind::NotFound {
             return Ok(false);

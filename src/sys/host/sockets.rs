@@ -88,7 +88,8 @@ impl SocketTable {
         let mut sockets = Vec::new();
         // The reply arrives in batches. The kernel prepares each batch during our previous system
         // call: the first batch during `send`, and each later batch during the previous `recv`. So
-        // we note the time before each call, and use it for the next batch.
+        // we note the time before each call, and use that time for the batch that the call
+        // prepares.
         let mut reported_at = SystemTime::now().into();
         let no_flags = 0;
         self.0.send(&bytes, no_flags)?;
@@ -173,7 +174,8 @@ impl Socket {
             bytes_received: info.bytes_received,
             last_sent_at: self.reported_at - Duration::from_millis(info.last_data_sent.into()),
             bytes_sent: info.bytes_sent.saturating_sub(info.bytes_retrans),
-            // `CLOSE_WAIT` means that the peer has closed the connection, but the server has not.
+            // `has_queue` says that the server still has work to do on the connection. That
+            // includes `CLOSE_WAIT`: the peer has closed its side, but the server has not.
             has_queue: header.recv_queue > 0
                 || header.send_queue > 0
                 || header.state == TCP_CLOSE_WAIT,

@@ -73,7 +73,8 @@ impl Table {
             }
             // The process has just exited.
             Err(Errno::NOENT | Errno::SRCH) => {}
-            // The host's init process is not a tus server, so its files do not matter.
+            // The host's init process is not a tus server, so its files do not matter. In a
+            // container, pid 1 may be the server, so we do not ignore it there.
             Err(_) if pid == 1 && is_in_the_outermost_namespace() => {}
             Err(_) => self.is_partial = true,
         }

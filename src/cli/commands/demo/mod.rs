@@ -14,7 +14,7 @@ use crate::cli::failure::{Exit, Failure};
 
 /// The pause before each step, which gives the user time to read.
 const READING_TIME: Duration = Duration::from_millis(400);
-/// The steps of the demo. Each is a comment for the user and the arguments of a command.
+/// The steps of the demo. Each step has a comment for the user, and the arguments of a command.
 const STORY: [(&str, &[&str]); 7] = [
     ("A ticket says that report.pdf is stuck. Which upload is that?", &["uploads", "report"]),
     ("Who has it locked, and what else is there?", &["ls"]),

@@ -23,8 +23,9 @@ const CRASHED: [&str; 2] =
 
 const SINCE_THE_STALL: Duration = Duration::from_mins(4);
 const SINCE_THE_CRASH: Duration = Duration::from_hours(9 * 24);
-/// How long the demo's locks stay valid without a renewal. The stalled upload's lock is dated
-/// `SINCE_THE_STALL` ago. This time is longer, so that the lock has not expired yet.
+/// How long the demo's locks stay valid without a renewal. The stalled upload (the one that no
+/// longer receives bytes) has a lock that is `SINCE_THE_STALL` old. `LEASE` is longer than that, so
+/// that the lock has not expired yet.
 const LEASE: Duration = Duration::from_mins(30);
 
 /// An upload that the demo creates.
@@ -47,7 +48,8 @@ const UPLOADS: [SampleUpload; 5] = [
     SampleUpload { id: CRASHED[1], file_name: "scan.tiff", percent: 10, idle: SINCE_THE_CRASH },
 ];
 
-/// The temporary store, and the lock that the demo holds on the live upload.
+/// The temporary store, and the lock that the demo holds on the live upload (the one that seems to
+/// be receiving bytes).
 pub struct Stage {
     scratch: TempDir,
     live: Guard,
@@ -60,8 +62,8 @@ impl Stage {
         let path = scratch.path();
         let live = hold(&open(path, Duration::ZERO).await?, LIVE).await?;
         let stalled = hold(&open(path, SINCE_THE_STALL).await?, STALLED).await?;
-        // Act like a server whose client has disappeared: keep the lock until a stop signal asks us
-        // to release it.
+        // Act like a server whose client has disappeared: keep the lock until a stop signal (a
+        // `.stop` file in the store) asks us to release the lock.
         tokio::spawn(async move {
             stalled.stop_requested().await;
             stalled.release().await
@@ -143,8 +145,8 @@ fn id(text: &str) -> Result<UploadId, Failure> {
     UploadId::new(text).map_err(|cause| Failure::io("name an upload", cause))
 }
 
-/// Takes the lock on an upload as a server would, and returns its guard. Fails if the upload is
-/// already locked.
+/// Takes the lock on an upload as a server would, and returns the `Guard` that keeps the lock.
+/// Fails if the upload is already locked.
 async fn hold(store: &Arc<Store>, upload: &str) -> Result<Guard, Failure> {
     let taken = Locker::new(store.clone()).try_lock(&id(upload)?).await?;
     taken.map_err(|refusal| Failure::io("lock an upload", refusal))

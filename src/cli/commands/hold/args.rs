@@ -1,4 +1,5 @@
-//! The arguments of `tuslock hold`.
+//! The arguments of `tuslock hold`. A hold is a set of locks that an operator takes to keep servers
+//! away from uploads.
 
 use std::ffi::OsString;
 use std::time::Duration;
@@ -72,8 +73,9 @@ pub struct Args {
     pub command: Vec<OsString>,
 }
 
-/// Parses `--lease`. Fails if the lease is so short that we could not renew it in time, or so long
-/// that a crash would block the uploads for hours.
+/// Parses `--lease`, the time for which a lock stays valid without a renewal. Fails if the lease is
+/// so short that we could not renew it in time, or so long that a crash would block the uploads for
+/// hours.
 fn lease(text: &str) -> Result<Duration, String> {
     let lease = args::duration(text)?;
     engine::check_lease(lease).map_err(|error| error.to_string())?;

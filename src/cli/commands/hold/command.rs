@@ -1,4 +1,5 @@
-//! Runs the command under a hold, and releases the hold after all the command's processes end.
+//! Runs the operator's command under a hold, and releases the hold after all the command's
+//! processes end. A hold is a set of locks that keeps servers away from uploads.
 
 use futures::FutureExt;
 use nix::sys::signal::Signal;
@@ -16,7 +17,7 @@ impl Holding<'_> {
     /// Runs the command through the [`Supervisor`] process, and then releases the hold. If one of
     /// the command's processes cannot be killed, we do not release the locks, and they stay until
     /// they expire. In that case `supervisor` is set to `None`, so that the caller does not kill
-    /// the supervisor.
+    /// the supervisor, the second process that watches the command.
     pub async fn run_command(
         &self,
         hold: Hold,
@@ -68,7 +69,8 @@ impl Holding<'_> {
         let ran = supervisor.run(job, hold, timing, signals, &context.ui).await;
         let ran = ran.map_err(|cause| Failure::io("hand the command to its supervisor", cause))?;
         // A signal that arrived while the command ran was meant to stop tuslock too. Handle the
-        // signal now, so that tuslock exits even if the store does not respond.
+        // signal now, so that tuslock exits even if the store does not respond while we release the
+        // hold.
         if let Some(signal) = ran.signal {
             context.interrupt.raise(signal);
         }

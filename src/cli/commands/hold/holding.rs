@@ -1,4 +1,5 @@
 //! Takes, resumes or changes a hold, writes the audit log before and after, and reports the result.
+//! A hold is a set of locks that an operator takes to keep servers away from uploads.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -47,8 +48,8 @@ pub struct Holding<'a> {
 
 impl Holding<'_> {
     /// Asks the operator whether `--preempt` may interrupt the uploads on which a server is working
-    /// now. Fails if the operator declines. Does nothing if there is no terminal, or no such
-    /// upload.
+    /// now. Fails if the operator declines. Does nothing if there is no such upload. Also does
+    /// nothing without a terminal: the hold is then refused later if it needs a confirmation.
     pub async fn ask_before_interrupting(&mut self) -> Result<(), Failure> {
         let Context { ui, interrupt, .. } = self.context;
         if !ui.can_ask() {
@@ -106,8 +107,8 @@ impl Holding<'_> {
         self.logged(Some(&stored.owner.hold), attempt, |_| None).await
     }
 
-    /// Extends an existing hold or changes its mode, and prints how long the hold now lasts. This
-    /// is `--resume` without a command to run.
+    /// Extends an existing hold or changes its mode (what other operators may do during the hold),
+    /// and prints how long the hold now lasts. This is `--resume` without a command to run.
     pub async fn alter(&self, stored: &StoredHold) -> Result<Exit, Failure> {
         let owner = &stored.owner;
         if self.args.ttl.is_some() {
@@ -154,7 +155,7 @@ impl Holding<'_> {
     /// Runs `attempt`, which takes or changes a hold, and writes to the audit log before and after
     /// it. `resumed` is the id of the hold if it already exists. Otherwise the function `new_id`
     /// reads the id from the result. If the second write to the log fails, the result is returned
-    /// anyway: the hold now exists, so the operator must learn its id.
+    /// anyway: the hold may now exist, so the operator must learn its id.
     async fn logged<T>(
         &self,
         resumed: Option<&str>,
@@ -174,7 +175,8 @@ impl Holding<'_> {
         granted
     }
 
-    /// Prints the error if writing to the audit log has failed. The `hold` command continues
+    /// Prints the error if writing to the audit log has failed, and lets the `hold` command
+    /// continue. Use this when the change is already made, or when our locks must be released
     /// anyway.
     pub fn warn_if_not_logged(&self, logged: Result<(), Failure>) {
         if let Err(failure) = logged {

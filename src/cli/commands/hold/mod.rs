@@ -1,4 +1,4 @@
-//! `tuslock hold`
+//! `tuslock hold`: takes a hold, which is a set of locks that keeps servers away from uploads.
 
 mod args;
 mod command;
@@ -37,7 +37,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     exit
 }
 
-/// Opens the store, and does one of three things. It takes a durable hold (one that stays after
+/// Opens the store, and does one of three things: takes a durable hold (one that stays after
 /// tuslock exits), changes an existing hold, or runs the command under a new or resumed hold.
 /// `supervisor` is the process that will run the command, and is `None` if there is no command.
 async fn hold(
@@ -48,8 +48,9 @@ async fn hold(
     let mut spec = context.store(Thresholds::default())?;
     spec.options.timing.lease = args.lease;
     if let Some(supervisor) = supervisor {
-        // A tusd lock file names a pid, and that process must live longer than the command. So we
-        // use the supervisor's pid.
+        // A lock file of the tusd server names a pid, and the lock is valid only while that process
+        // lives. We use the supervisor's pid, because the supervisor outlives the command even if
+        // tuslock dies.
         spec.options.holder_pid = supervisor.pid();
     }
     let store = spec.open().await?;
@@ -127,9 +128,9 @@ fn warn_about_server_limits(args: &Args, context: &Context, view: &View) {
     }
 }
 
-/// Warns if the lease is too short for this store. On some stores we must take a mutex to renew a
-/// lease, and a server that crashes can leave that mutex locked for a while. A short lease could
-/// expire during that time.
+/// Warns if the lease (the time for which a lock stays valid without a renewal) is too short for
+/// this store. On some stores we must take a mutex to renew a lease, and a server that crashes can
+/// leave that mutex locked for a while. A short lease could expire during that time.
 fn warn_of_a_short_lease(context: &Context, profile: &Profile) {
     if profile.renews_under_a_mutex && !profile.timing.outlasts_an_abandoned_mutex() {
         context.ui.warn(&format!(

@@ -87,8 +87,8 @@ enum Order {
     Owner,
 }
 
-/// Runs `tuslock ls`: lists the artifacts (locks, stop signals and other entries) of each store,
-/// and then writes the JSON summary and the metrics.
+/// Runs `tuslock ls`: lists the artifacts of each store, and then writes the JSON summary and the
+/// metrics. An artifact is a lock, a request to release a lock, or a related entry.
 pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     let stores = context.stores(args.thresholds).inspect_err(|_| context.fail_metrics("ls"))?;
     let mut rows = 0;
@@ -121,7 +121,8 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     Ok(runs.exit.max(context.write_metrics("ls", runs.runs)))
 }
 
-/// A row that is already formatted for printing. It needs far less memory than its `Finding`.
+/// A row that is already formatted for printing. It needs far less memory than its `Finding` (the
+/// artifact together with its state).
 enum Printable {
     Id(Option<UploadId>),
     Line(Line),
@@ -247,7 +248,8 @@ impl<'a> Listing<'a> {
 
     /// Reads the upload of each lock. If an upload cannot be read, its row has no upload details.
     /// With `--stalled-for` the error is also saved for the report, because that upload may have
-    /// stalled. Fails if so many reads fail that the store seems to be down.
+    /// stalled (it is locked and unfinished, but receives no bytes). Fails if so many reads fail
+    /// that the store seems to be down.
     async fn read_uploads(&mut self, view: &View, rows: &mut [Row]) -> Result<(), Failure> {
         let locks = rows.iter_mut().filter(|row| row.finding.artifact.kind == Kind::Lock);
         let reads = locks.map(async |row| {
@@ -274,7 +276,8 @@ impl<'a> Listing<'a> {
         let stall = row.finding.stall(upload, limit);
         self.listed.undecided += u64::from(stall == Stall::CannotTell);
         let has_stalled = stall == Stall::Yes;
-        // `data_size` is `None` if the store does not show each byte when it arrives.
+        // `data_size` is `None` if the store does not show each byte when it arrives. The upload
+        // may then look stalled while it still receives bytes.
         if has_stalled && upload.is_some_and(|upload| upload.data_size.is_none()) {
             self.listed.sees_only_parts = true;
         }

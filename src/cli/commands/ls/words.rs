@@ -14,8 +14,8 @@ use crate::store::{Error, Profile};
 
 pub const COST_OF_SORTING: &str = "Sorting keeps every row in memory, about 500 bytes each. --json without --sort streams, and --summary only counts.";
 
-/// One row of the listing: an artifact (a lock, a stop signal or another entry in the store), and
-/// its upload if we have read the upload.
+/// One row of the listing: an artifact (a lock, a request to release a lock, or another entry in
+/// the store) with its state, and its upload if we have read the upload.
 pub struct Row {
     pub finding: Finding,
     pub upload: Option<Box<Upload>>,
@@ -29,7 +29,8 @@ pub struct Listed {
     pub stalled_for: Option<Duration>,
     /// The first error from reading an upload. `--stalled-for` could not check that upload.
     pub unread_upload: Option<Error>,
-    /// The number of locked uploads for which we cannot tell whether they have stalled.
+    /// The number of locked uploads for which we cannot tell whether they have stalled, that is,
+    /// stopped receiving bytes.
     pub undecided: u64,
     /// Whether we listed an upload as stalled although the store does not show each byte when it
     /// arrives. Such an upload may in fact still be receiving bytes.

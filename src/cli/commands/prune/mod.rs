@@ -1,4 +1,4 @@
-//! `tuslock prune`
+//! `tuslock prune`: deletes unfinished uploads that their clients have abandoned.
 
 mod words;
 
@@ -159,8 +159,8 @@ async fn prune_store(
     };
     drop(progress);
     if let Some(plan) = plan {
-        // The run covered only the uploads that the plan would change. Add the results that the
-        // plan found for all the other uploads.
+        // `plan` is the report of the dry run that `confirm` made. The real run covered only the
+        // uploads that the plan would change, so add the plan's results for the other uploads.
         report.add_unchanged_uploads_from(plan);
     }
     printer.finish();
@@ -184,7 +184,8 @@ impl Args {
 }
 
 /// Parses each text as an exact id, and drops duplicates. Unlike other commands, `prune` does not
-/// look for an id inside a URL, a path or a log line.
+/// look for an id inside a URL, a path or a log line, because a wrong guess would delete the wrong
+/// upload.
 async fn exact_ids(view: &View, texts: &[String]) -> Result<Vec<UploadId>, Failure> {
     let mut ids = Vec::new();
     let mut seen = HashSet::new();
@@ -253,8 +254,8 @@ async fn confirm(
         _ => {}
     }
     // Ask only if something will be deleted. A prune renames an upload before it deletes it, so a
-    // prune that was killed can leave renamed uploads. The plan may rename those back (`PutBack`),
-    // but that is harmless and needs no confirmation.
+    // prune that was killed can leave renamed uploads. This prune may give them their old names
+    // back (`PutBack`), but that is harmless and needs no confirmation.
     let must_ask = plan.planned.count > 0 && !planned.is_empty();
     prune.ids = Some(planned);
     if !must_ask {

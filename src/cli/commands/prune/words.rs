@@ -1,4 +1,5 @@
-//! The output of `prune`: table rows, JSON records, the summary and the errors.
+//! The output of `prune`, the command that deletes abandoned uploads: table rows, JSON records, the
+//! summary and the errors.
 
 use indicatif::HumanBytes;
 use serde::Serialize;

@@ -1,4 +1,5 @@
-//! Asks for confirmation before a release that can do harm.
+//! Asks for confirmation before `tuslock release` does something that can harm an upload:
+//! interrupts a server's work, ends a connection, or removes a lock by force.
 
 use crate::cli::context::Context;
 use crate::cli::failure::{Exit, Failure};
@@ -7,10 +8,11 @@ use crate::engine::{Confirmation, Release, ReleasePlan};
 use crate::lock::Span;
 use crate::store::Profile;
 
-/// Asks the operator to confirm the plans that can do harm. There is one plan for each upload.
-/// Returns `Confirmation::None` if the operator declines or was not asked. The release then
-/// continues, but skips the harmful plans. If `always_asks` is true, the question covers every plan
-/// that would change something, and declining is an error. Ctrl-C is always an error.
+/// Asks the operator to confirm the plans that can do harm. A plan says what the release would do
+/// for one upload. Returns `Confirmation::None` if the operator declines or was not asked. The
+/// release then continues, but skips the harmful plans. If `always_asks` is true, the question
+/// covers every plan that would change something, and declining is an error. Ctrl-C is always an
+/// error.
 pub async fn ask(
     context: &Context,
     release: &Release,
@@ -45,7 +47,8 @@ pub async fn ask(
 fn question(release: &Release, profile: &Profile, plans: &[&ReleasePlan]) -> String {
     let locks = count(plans.iter().map(|plan| plan.targets.len()).sum::<usize>(), "lock");
     let connections = count(plans.len(), "silent connection");
-    // `then` names the step that follows the stop signal, or the only step if no signal is sent.
+    // The release may first ask the lock's holder to release the lock. `then` names the step after
+    // that request, or the only step if no request is sent.
     let then = match (release.disconnect, release.force) {
         (false, false) => return format!("Interrupt {}?", count(plans.len(), "upload")),
         (false, true) => format!("force {locks}"),
