@@ -284,8 +284,8 @@ impl Step<'_> {
     /// or `None` if there is none.
     ///
     /// Also returns `None` if an operator is involved. An operator must stay safe despite pauses
-    /// and clock differences, because tuslock ends the operator's command before the hold expires,
-    /// and uses the store's clock.
+    /// and clock differences. For this, tuslock ends the operator's command before the hold
+    /// expires, and uses the store's clock.
     fn breach_by_servers(&self, other: usize) -> Option<Breach> {
         let pair = [self.record.replica, other];
         if pair.iter().any(|replica| self.state.operators.contains(replica)) {
@@ -294,8 +294,8 @@ impl Step<'_> {
         let timing = &self.history.timing;
         let pauses = pair.iter().filter_map(|replica| self.state.pauses.get(replica));
         let longest = pauses.map(|&(from, to)| to.unwrap_or(self.record.at) - from).max();
-        // A holder renews its lease so often that at least two thirds of the lease time always
-        // remain. So only a pause of at least that length can make the lease expire.
+        // A holder renews its lease often, so at least two thirds of the lease time always remain.
+        // So only a pause of at least that length can make the lease expire.
         if let Some(pause) = longest.filter(|&pause| pause >= timing.lease * 2 / 3) {
             return Some(Breach::Pause(pause));
         }

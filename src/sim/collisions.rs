@@ -106,8 +106,8 @@ async fn live_leases_lost(removal: Removal) -> u64 {
     lost
 }
 
-/// tuslock's method must delete a server's new lease less than one twentieth as often as each of
-/// the other two methods.
+/// Counts how often each method deletes a server's new lease. The count for tuslock's method must
+/// be below 5% of the count for each other method.
 #[tokio::test(start_paused = true)]
 async fn waiting_after_the_swap_and_reading_again_narrows_the_gap() {
     let by_the_servers = live_leases_lost(Removal::AsTheServersSweep).await;

@@ -15,9 +15,9 @@ const MAX_PID_BYTES: usize = 11;
 
 /// Whether we would recognise the file `<id>.lock` as a lock.
 ///
-/// We would if the id looks like one that tusd generates, or is a scratch id (a temporary id that
-/// tuslock made up, with no real upload). We also would if the upload exists, even if the `prune`
-/// command has renamed its files to delete them.
+/// We would if the id looks like one that tusd generates, or is a scratch id. A scratch id is a
+/// temporary id from tuslock, with no real upload. We also would if the upload exists, even if the
+/// `prune` command has renamed its files to delete them.
 pub(super) fn can_have_a_lock(parent: &OpenFolder, id: &UploadId) -> io::Result<bool> {
     let base = parent.name_of(id.as_str());
     let is_known_by_name = default_id(base).is_some() || name::is_scratch(base);
@@ -65,8 +65,8 @@ fn evidence(
     id: &UploadId,
     kind: Kind,
 ) -> io::Result<(Evidence, Stat)> {
-    // We never report an unexpected entry as blocking, because a forced release removes the entries
-    // that block an upload, and this entry could be an upload's data.
+    // We never report an unexpected entry as blocking, because it could be an upload's data. A
+    // forced release removes blocking entries without asking the lock's holder.
     let foreign = |what| Evidence::Foreign { what, blocks: false };
     if has_info(parent, file)? {
         return Ok((foreign("an upload's data, named like a lock"), parent.folder.stat(file)?));

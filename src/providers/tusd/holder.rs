@@ -71,7 +71,7 @@ fn liveness(folders: &Arc<Folders>, pid: i32) -> Liveness {
 /// lock.
 ///
 /// Such a process may be the holder, and the pid may be our only way to recognise it. A server that
-/// embeds tusd can have any command name, and it does not have the data file open while it runs a
+/// embeds tusd can have any command name. It also does not have the data file open while it runs a
 /// hook (the application's own code).
 fn same_pid_in_a_container<'a>(
     folders: &'a Folders,
@@ -138,8 +138,8 @@ pub(super) fn server_in_a_container(folders: &Arc<Folders>) -> Option<&Process> 
     folders.server_in_a_container.get_or_init(find).as_ref()
 }
 
-/// Whether the holder is a tusd that is running a hook, which is the application's own code that
-/// tusd calls during a request.
+/// Whether the holder is a tusd that is running a hook. A hook is application code that tusd calls
+/// during a request.
 ///
 /// While tusd waits for a client, it has the data file open. So a tusd that holds the lock without
 /// having the file open is running a hook. The hook may have moved the file or made it smaller.

@@ -57,6 +57,7 @@ impl Iterator for Pairs {
     type Item = Result<Option<Entry>>;
 
     /// Yields the entries of the listing, and at the end the data files that had no info file.
+    /// `Ok(None)` means that this step has no entry to report, but the listing continues.
     fn next(&mut self) -> Option<Self::Item> {
         if let Some(step) = self.walk.next() {
             return Some(step.map(|entry| self.match_entry(entry?)));

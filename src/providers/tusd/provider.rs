@@ -38,7 +38,7 @@ pub(super) const SERVER: Server = Server {
 #[async_trait]
 impl Provider for Tusd {
     /// Returns the scheme `tusd:`, which the operator must always write. We never guess that a
-    /// plain path is a tusd folder, because a wrong guess is dangerous: in tusd's folder, a file
+    /// plain path is a tusd folder, because a wrong guess is dangerous. In tusd's folder, a file
     /// without a suffix is a customer's data and not a lock.
     fn scheme(&self) -> Scheme {
         Scheme::Folder("tusd")
@@ -72,6 +72,8 @@ impl Provider for Tusd {
         Err(Error::new(ErrorKind::Unsupported, why).with_hint("use --scenario resume or stampede"))
     }
 
+    /// Changes the settings so that this process acts as the servers. Returns `Atomic`, because
+    /// only one server can create the hard link that takes a lock.
     async fn prepare_simulation(&self, _: &Address, options: &mut Options) -> Result<Exclusion> {
         FolderSettings::act_as_the_servers(&mut options.settings);
         Ok(Exclusion::Atomic)

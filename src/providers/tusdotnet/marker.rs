@@ -71,7 +71,8 @@ pub(super) fn read(locks: &OpenFolder, id: &UploadId) -> io::Result<Artifact> {
 }
 
 /// Builds the report for a lock whose upload is being written. We do not let the operator remove
-/// such a lock by force. The data file is locked too, so a second writer would still be blocked.
+/// such a lock by force (without asking its holder). The data file is locked too, so a second
+/// writer would still be blocked.
 fn report_with_writer(reason: String) -> LockReport {
     LockReport { is_held: Some(true), can_be_forced: false, reason, ..LockReport::default() }
 }
@@ -83,10 +84,10 @@ fn report_no_writer(is_held: Option<bool>, why: &str) -> LockReport {
     LockReport { is_held, can_be_forced: true, reason, ..LockReport::default() }
 }
 
-/// Builds the report for a lock whose upload has no visible writer, and decides whether a request
-/// may still hold that lock. We are sure that no request holds it only if every server runs on this
-/// host and the upload is unfinished. We cannot see a writer on another host, and the application's
-/// completion callback may still be using a complete upload.
+/// Builds the report for a lock whose upload has no visible writer. Decides whether a request may
+/// still hold that lock. We report it as not held only if every server runs on this host and the
+/// upload is unfinished. We cannot see a writer on another host, and the application's completion
+/// callback may still be using a complete upload.
 fn decide_if_held(locks: &OpenFolder, id: &UploadId, data: &Stat) -> io::Result<LockReport> {
     if !locks.root().settings.is_same_host {
         let why = "without --same-host, the writer may be on another host";

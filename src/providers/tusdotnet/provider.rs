@@ -84,7 +84,7 @@ impl Provider for Tusdotnet {
     }
 
     /// Changes the settings so that this process acts as the servers, and keeps their locks in the
-    /// temporary store `scratch`.
+    /// temporary store `scratch`. Returns `Atomic`, because only one server can create a lock file.
     async fn prepare_simulation(
         &self,
         scratch: &Address,

@@ -1,9 +1,9 @@
 //! tuspyserver's lock, which is a BSD `flock` on `.locks/<id>.lock`.
 //!
 //! A request opens the file, writes its pid, and only then tries to lock the file, every 100 ms. So
-//! the file's content and time may come from a waiting request, and not from the holder. A waiting
-//! request never checks that the name still refers to the file that it opened, so we normally do
-//! not unlink the file when we release the lock.
+//! the file's content and time may come from a waiting request, and not from the holder. After a
+//! waiting request has opened the file, it never checks whether the name still refers to that file.
+//! So we normally do not unlink the file when we release the lock.
 
 use std::fs::{File, TryLockError};
 use std::io;
@@ -205,8 +205,8 @@ impl HeldFile for HeldFlock {
     }
 
     /// Unlocks the file, and returns whether the lock was still ours. We unlink the file only if no
-    /// upload needs it: a prune has deleted the upload, or the id is a scratch id (a temporary id
-    /// that tuslock made up, with no real upload).
+    /// upload needs it. That is the case if a prune has deleted the upload, or if the id is a
+    /// scratch id. A scratch id is a temporary id from tuslock, with no real upload.
     fn release(&self, locks: &OpenFolder, id: &UploadId) -> io::Result<bool> {
         let is_ours = self.is_ours(locks, id)?;
         let is_pruned = self.taker == Taker::Prune && locks.folders.data(id)?.is_none();

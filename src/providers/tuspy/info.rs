@@ -11,9 +11,9 @@ use crate::lock::{InfoDamage, Metadata, ReasonToKeep, Timestamp, UploadInfo, rea
 use crate::providers::folder::Record;
 use crate::sys::{Folder, found};
 
-/// The fields that we know about but do not use. `prune` keeps an upload whose info file has a
-/// field that is neither in this list nor in [`Info`], because we cannot tell whether such a field
-/// makes the deletion unsafe.
+/// The fields that we know about but do not use. A field is unknown if it is neither in this list
+/// nor in [`Info`]. `prune` (the command that deletes old uploads) keeps an upload with an unknown
+/// field. We cannot tell whether such a field makes the deletion unsafe.
 const OTHER_FIELDS: [&str; 6] =
     ["created_at", "error", "is_partial", "partial_uploads", "upload_chunk_size", "upload_part"];
 

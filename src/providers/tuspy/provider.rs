@@ -65,7 +65,8 @@ impl Provider for Tuspy {
     }
 
     /// Creates `.locks` in the temporary store `scratch`, as the server would at its first request,
-    /// and changes the settings so that this process acts as the servers.
+    /// and changes the settings so that this process acts as the servers. Returns `Atomic`, because
+    /// the kernel gives an exclusive `flock` to only one holder.
     async fn prepare_simulation(
         &self,
         scratch: &Address,

@@ -45,8 +45,8 @@ impl S3Store {
     }
 
     /// Returns when each matching lifecycle rule would delete one of `keys` that is written now.
-    /// Returns an empty list if the store refuses to show the rules, because reading them needs a
-    /// permission that a hold does not otherwise need.
+    /// Returns an empty list if the store refuses to show the rules. Reading them needs an extra
+    /// permission, and a hold can work without it.
     async fn expiries_by_the_rules(&self, keys: &[String]) -> Result<Vec<Expiry>> {
         let mut rules = match self.bucket.expiry_rules().await {
             Err(error) if error.kind() == ErrorKind::Unavailable => return Err(error),

@@ -33,9 +33,9 @@ impl LeaseStore for S3Store {
             LeaseStep::Write(lease) => found.holder() != lease.holder,
             LeaseStep::Remove => false,
         });
-        // On some stores, such as MinIO, PUT If-Match creates a missing key. Without the mutex, a
-        // write by one of the operators who share the lease (its owners) could then recreate a
-        // lease that has just ended.
+        // On some stores, such as MinIO, PUT If-Match creates a missing key. Several operators (the
+        // owners) can share a lease. Without the mutex, an owner's write could recreate a lease
+        // that has just ended.
         let may_revive = honoured.delete.is_none()
             && found.is_some()
             && matches!(intent, LeaseIntent::ChangeOwners(..));

@@ -170,9 +170,9 @@ impl ObjectStore for S3Store {
     }
 }
 
-/// Classifies an object by its name and content: as a lease, as a lease in an unknown format
-/// (`NotUnderstood`), as a stop signal or mutex (`Marker`), or as something that no server wrote
-/// (`Foreign`). `body` is `None` if the object is too large to have been written by a server.
+/// Classifies an object by its name and content. It can be a lease, a lease in an unknown format
+/// (`NotUnderstood`), or a stop signal or mutex (`Marker`). It is `Foreign` if no server wrote it.
+/// `body` is `None` if the object is too large to have been written by a server.
 fn evidence(name: &str, body: Option<&[u8]>) -> Evidence {
     let kind = java::parse_key(name).map(|(_, kind)| kind);
     // An object that no server wrote blocks an upload if it has the name of that upload's lock.

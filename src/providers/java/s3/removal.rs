@@ -3,9 +3,8 @@
 //! A lease is a lock that expires unless its holder renews it. A mutex is the object `<id>.mutex`,
 //! which a process holds while it removes or replaces a lease.
 //!
-//! A "guard" makes sure that a DELETE cannot remove a newer object than the one that we decided to
-//! remove (the "judged" object). The best guard is DELETE If-Match, and the module `delete_guard`
-//! has two others.
+//! The "judged" object is the one that we decided to remove. A "guard" stops a DELETE from removing
+//! a newer object. The best guard is DELETE If-Match, and the module `delete_guard` has two others.
 //!
 //! A `Permit` is our permission to remove the judged object. `permit.covers(fresh)` says whether
 //! that permission is still valid after we have read the object again.
@@ -31,8 +30,8 @@ const DELETE_WITHIN: Duration = Duration::from_secs(5);
 /// The limit stops the retries if the store keeps answering HTTP 429. Each single DELETE is also
 /// limited to `DELETE_WITHIN`.
 const PLAIN_DELETE_WITHIN: Duration = Duration::from_secs(60);
-/// After we replace a lease with our temporary one, we wait this many times as long as the write
-/// took. The wait lets a server that was already removing the old lease finish.
+/// After we replace a lease with our temporary one, we wait for the duration of that write
+/// multiplied by this factor. A server that was already removing the old lease can then finish.
 const WAIT_FACTOR: u32 = 2;
 /// The upper limit for the wait after we replace a lease with our temporary one.
 const MAX_WAIT: Duration = Duration::from_secs(1);
@@ -40,7 +39,7 @@ const MAX_WAIT: Duration = Duration::from_secs(1);
 impl S3Store {
     /// Removes a lease or a mutex with the best guard that the store has. If there is no guard,
     /// removes the object only if the removal is forced or `permit` allows a removal without a
-    /// guard.
+    /// guard. A forced removal does not ask the lock's holder.
     pub(super) async fn remove_lock_or_mutex(&self, permit: &Permit) -> Result<Removal> {
         let judged = permit.artifact();
         if self.honoured().await?.delete.is_some() {
@@ -127,8 +126,8 @@ impl S3Store {
     }
 
     /// Removes a lease on a store that honours If-Match for PUT but not for DELETE. We first
-    /// replace the lease with a temporary lease that expires soon and that no other process can
-    /// share. The unconditional DELETE then removes only our own lease.
+    /// replace the lease with a temporary one. It expires soon, and no other process can share it.
+    /// The unconditional DELETE then removes only our own lease.
     async fn swap_and_delete(&self, id: &UploadId, judged: &Artifact) -> Result<Removal> {
         let holder = self.clock.node().uuid().to_string();
         let started = Instant::now();
