@@ -34,9 +34,8 @@ impl UserFinder {
         Ok(Self { named: settings.server_user.as_deref().map(ServerUser::named).transpose()? })
     }
 
-    /// Returns the user that the operator has named. Otherwise returns the owner of `server_files`,
-    /// which are files that the server has created. Returns `None` if no user is named and there
-    /// are no files.
+    /// Returns the user that the operator has named. Otherwise returns the owner of `server_files`
+    /// (files created by the server). Returns `None` if no user is named and there are no files.
     ///
     /// We choose root only if root owns all of the files, because an operator may have restored one
     /// of them by hand as root.
@@ -54,7 +53,7 @@ impl UserFinder {
 
 impl ServerUser {
     /// Parses a user name, a uid, or `uid:gid`. The last form is for a user that exists only in a
-    /// container, whose groups we cannot look up on this machine.
+    /// container. We cannot look up such a user's groups on this machine.
     fn named(text: &str) -> Result<Self> {
         let (user, group) = text.trim().split_once(':').unzip();
         let user = user.unwrap_or(text.trim());

@@ -55,9 +55,8 @@ pub fn foreign(locks: &OpenFolder, id: &UploadId, stat: &Stat, blocks: bool) -> 
     locks.root().foreign(&name::lock(id), stat, blocks).of(id.clone(), Kind::Foreign, None)
 }
 
-/// Removes the entry that `permit` allows us to remove, if the entry has not changed since we
-/// decided to remove it. A real lock file is passed to `remove_lock`, which must then check for
-/// changes itself.
+/// Removes the entry named in `permit`, unless it has changed since we decided to remove it. A real
+/// lock file is passed to `remove_lock`, which must then check for changes itself.
 pub fn remove(
     locks: &OpenFolder,
     permit: &Permit,

@@ -1,6 +1,6 @@
 //! Finds processes that write an upload without a lock, for example after an operator has removed
-//! the lock by force. Such a writer is a problem for the next request, just as a lock is. So we
-//! report the writer as an `Artifact`, the type that also describes locks.
+//! the lock without asking its holder. Such a writer is a problem for the next request, just as a
+//! lock is. So we report the writer as an `Artifact`, the type that also describes locks.
 
 use std::collections::BTreeSet;
 use std::io;

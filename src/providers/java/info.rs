@@ -36,8 +36,8 @@ const POINTER_FIELDS: [&str; 3] = ["duplicatesUploadId", "storageUploadId", "upl
 
 /// Reads tus-java-server's info file, in either of its formats.
 pub fn parse(bytes: &[u8]) -> Result<UploadInfo, InfoDamage> {
-    // Compare only the first byte, so that a serialized Java object that was cut off very early is
-    // reported as truncated and not as invalid JSON.
+    // Compare only the first byte. A serialized Java object may be cut off very early, and must
+    // then be reported as truncated and not as invalid JSON.
     let stored: JavaInfo = if bytes.starts_with(&serialized::MAGIC[..1]) {
         serialized::read(bytes)?
     } else {
@@ -53,9 +53,9 @@ pub fn parse(bytes: &[u8]) -> Result<UploadInfo, InfoDamage> {
     })
 }
 
-/// Checks that `bytes` is a tus-java-server info file that we fully understand, and that the upload
-/// has its own data. Otherwise returns the reason why the `prune` command must not delete the
-/// upload.
+/// Checks that `bytes` is a tus-java-server info file that we fully understand. Also checks that
+/// the upload has its own data. Otherwise returns the reason why the `prune` command must not
+/// delete the upload.
 pub fn check_known(bytes: &[u8]) -> Result<(), ReasonToKeep> {
     let fields = if bytes.starts_with(&serialized::MAGIC) {
         serialized::read_as_json(bytes)

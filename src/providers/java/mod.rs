@@ -61,8 +61,8 @@ fn encode(id: &str) -> String {
     }
 }
 
-/// Parses an object key, without the lock prefix, into the upload id and the kind of object, such
-/// as a lock or a stop signal (a request to release the lock).
+/// Parses an object key, without the lock prefix, into the upload id and the kind of object.
+/// Examples of kinds are a lock and a stop signal (a request to release the lock).
 ///
 /// Returns `None` if a server would not write such a key.
 pub fn parse_key(key: &str) -> Option<(UploadId, Kind)> {
@@ -73,8 +73,8 @@ pub fn parse_key(key: &str) -> Option<(UploadId, Kind)> {
     Some((id, kind))
 }
 
-/// Recognizes a lease from an early build of tus-java-server 2.0.0, which uses different field
-/// names.
+/// Recognizes a lease (a lock that expires) from an early build of tus-java-server 2.0.0. That
+/// build uses different field names.
 ///
 /// Returns the description of that build for `doctor`, or `None` if `artifact` is any other entry
 /// of the store.

@@ -119,8 +119,8 @@ async fn tusd_blind_spot(store: &impl Objects, id: &UploadId) -> Result<Option<B
     Ok(None)
 }
 
-/// Builds the blind spot which says that tusd keeps the locks in its memory. `key` is the tusd info
-/// file that we found, and `id` is the upload id in that file, if it is known.
+/// Builds the blind spot for a tusd server, which keeps the locks in its memory. `key` is the tusd
+/// info file that we found, and `id` is the upload id in that file, if it is known.
 fn locks_in_memory(key: &str, id: Option<UploadId>) -> BlindSpot {
     let why = format!(
         "{key} is tusd's info file. On a cloud store tusd keeps its locks in memory, so these locks cannot be seen, released or held from outside"

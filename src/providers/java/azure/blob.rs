@@ -31,7 +31,8 @@ pub(super) struct Blob {
     pub size: Option<u64>,
     pub modified: Option<Timestamp>,
     pub etag: String,
-    /// The lease state, or `None` if the service reports no state that we know.
+    /// The state of the blob's lease (Azure's lock on a blob), or `None` if the service reports no
+    /// state that we know.
     pub state: Option<BlobState>,
     /// Whether the lease never expires.
     pub is_infinite: bool,

@@ -1,4 +1,5 @@
-//! Takes, shares and breaks the lease of a lock blob. To break a lease means to end it by force.
+//! Takes, shares and breaks the lease of a lock blob. A lease is Azure's lock on a blob, and
+//! normally expires. To break a lease means to end it without asking its holder.
 //!
 //! A hold is a lock that an operator takes with tuslock. Several holds can share one lease. These
 //! holds are the lease's owners, and the owner list in the blob's metadata names them.
@@ -68,7 +69,7 @@ impl AzureStore {
     pub(super) async fn amend(&self, id: &UploadId, change: &OwnerChange) -> Outcome {
         let blob = self.blob_name(&name::lock(id));
         let found = self.read(&name::lock(id)).await?;
-        // An obstacle is a blob that has the lock's name, but that no server wrote.
+        // An obstacle is a blob with the lock's name that no server wrote.
         let is_obstacle = found.as_ref().is_some_and(|found| found.is_obstacle());
         let timing = &self.profile.timing;
         let now = Now { earliest: self.clock.earliest(), latest: self.clock.latest() };
@@ -120,8 +121,8 @@ impl AzureStore {
         Ok(if leased.is_ok() || has_left { Ok(()) } else { Err(Refusal::Busy) })
     }
 
-    /// Runs the `doctor` check that the service refuses to delete a leased blob. When we remove
-    /// locks that seem unused, that refusal stops us from deleting a lock that is held.
+    /// Runs the `doctor` check that the service refuses to delete a leased blob. We rely on this
+    /// refusal when we remove unused locks. It stops us from deleting a held lock by mistake.
     pub(super) async fn lease_check(&self) -> Result<Check> {
         const NAME: &str = "blob-lease";
         let blob = self.blob_name(&name::lock(&name::scratch_id(self.clock.node().uuid())));

@@ -1,5 +1,5 @@
-//! tus-java-server's locks on Azure. A lock is a native Azure lease on the blob
-//! `<prefix><id>.lock`.
+//! tus-java-server's locks on Azure. A lock is a native Azure lease (a lock that normally expires)
+//! on the blob `<prefix><id>.lock`.
 
 #[cfg(feature = "azure")]
 mod blob;

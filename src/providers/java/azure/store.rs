@@ -1,6 +1,6 @@
-//! The Azure store. It implements the traits in `crate::store`, and converts each blob below the
-//! lock prefix (the common start of all lock names) into an `Artifact`, which describes that blob
-//! at one moment.
+//! The Azure store. It implements the traits in `crate::store`. It converts each blob below the
+//! lock prefix (the common start of all lock names) into an `Artifact`. An artifact describes a
+//! blob at one moment. A lease is Azure's lock on a blob, and normally expires.
 
 use std::sync::Arc;
 
@@ -173,6 +173,7 @@ impl LockView for AzureStore {
         &self.clock
     }
 
+    /// Lists every blob below the lock prefix. The listing is the same for every depth.
     fn scan(&self, _depth: Depth) -> Scan {
         let store = self.clone();
         paged(move |marker| store.clone().list(marker)).boxed()
@@ -199,9 +200,9 @@ impl LockStore for AzureStore {
         self.acquire_lease(id).await
     }
 
-    /// Deletes the blob that `permit` allows us to remove, if the blob has not changed since we
-    /// decided to remove it. If the removal is forced and a server has the lease, tells Azure to
-    /// end ("break") that lease instead.
+    /// Deletes the blob named in `permit`, unless it has changed since we decided to remove it. A
+    /// forced removal does not ask the lock's holder. If the removal is forced and a server has the
+    /// lease, tells Azure to end ("break") that lease instead.
     async fn remove(&self, permit: &Permit) -> Result<Removal> {
         let to_remove = permit.artifact();
         let name = self.blob_name(&to_remove.name);

@@ -19,8 +19,8 @@ pub(super) fn read(locks: &OpenFolder, name: &str) -> Option<Artifact> {
     entry.read(locks).unwrap_or_else(|cause| Some(entry.unreadable(locks, &cause)))
 }
 
-/// Whether an entry that is named like a stop signal (a request to release a lock) is really the
-/// lock file of another upload. For example, `x.stop` may be the lock file of an upload with the id
+/// Whether the entry `name` is really another upload's lock file, and not a stop signal (a request
+/// to release a lock). For example, `x.stop` may be the lock file of an upload with the id
 /// `x.stop`.
 pub(super) fn is_lock_file(locks: &OpenFolder, name: &str) -> io::Result<bool> {
     Ok(LockEntry::lock_file(locks, name)?.is_some())
@@ -35,8 +35,7 @@ pub(super) fn inspect_upload(locks: &OpenFolder, id: &UploadId) -> io::Result<Ve
     Ok(artifacts.filter(|artifact| artifact.id.as_ref() == Some(id)).collect())
 }
 
-/// Removes the entry that `permit` allows us to remove, if the entry has not changed since we
-/// decided to remove it.
+/// Removes the entry named in `permit`, unless it has changed since we decided to remove it.
 pub(super) fn remove(locks: &OpenFolder, permit: &Permit) -> io::Result<FileRemoval> {
     let artifact = permit.artifact();
     match (&artifact.evidence, &artifact.id) {
@@ -75,7 +74,7 @@ fn remove_by_name(locks: &OpenFolder, permit: &Permit) -> io::Result<Removal> {
 /// What an entry is, according to its name.
 #[derive(Clone, Copy)]
 enum Role {
-    /// The lease folder of a 2.x server, `<id>.lock`.
+    /// The lease folder of a 2.x server, `<id>.lock`. A lease is a lock that expires.
     Lease,
     /// The lock file of a 1.x server, `<id>`.
     Kernel,

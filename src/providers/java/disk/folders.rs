@@ -70,8 +70,8 @@ fn not_a_store(path: &Path) -> Error {
     )
 }
 
-/// Returns the reason why a lease (a lock that is a folder with an expiry time) might fail to block
-/// a server on this mount. Returns `None` if we know of no such reason, or if the operator says
+/// Returns the reason why a lease might fail to block a server on this mount. A lease is a lock
+/// folder with an expiry time. Returns `None` if we know of no such reason, or if the operator says
 /// that all servers run on this host.
 pub(super) fn lease_doubt(root: &Root) -> Option<String> {
     root.locks.mount.why_files_exclude_nobody().filter(|_| !root.settings.is_same_host)

@@ -27,9 +27,9 @@ const FAR_BYTE: Region = Region { start: 1 << 62, length: 1 };
 /// The region of the lock file that an operator's hold locks. No server locks exactly this region,
 /// so it identifies a hold.
 const HOLD_REGION: Region = Region { start: 0, length: FAR_BYTE.start };
-/// A hold in write mode (one that does not share the lock) locks this region of the lock file while
-/// it waits for the upload's lock. No new shared hold may start during that time, so the waiting
-/// hold gets the lock next.
+/// A hold in write mode does not share the upload's lock. While it waits for that lock, it locks
+/// this region of the lock file. No new shared hold may start during that time, so the waiting hold
+/// gets the lock next.
 const WRITER_WAITS: Region = FAR_BYTE;
 /// The region of the data file that we lock while we have the upload's lock. This second lock
 /// blocks a server even if our lock on the lock file has failed to block it.
@@ -215,9 +215,9 @@ fn open_or_create(locks: &OpenFolder, id: &UploadId) -> io::Result<Option<File>>
 
 /// Updates the lock file's modification time, unless another hold shares the lock.
 ///
-/// The new time distinguishes one holder from the next. It also prevents a sweep (which removes
-/// unused locks) from unlinking the file just after we release the lock, when a server may be
-/// waiting for that lock.
+/// The new time distinguishes one holder from the next. It also prevents a sweep (the removal of
+/// unused locks) from unlinking the file just after we release the lock. A server may be waiting
+/// for the lock at that moment.
 fn touch_unless_shared(locks: &OpenFolder, id: &UploadId, lock_file: &File) -> io::Result<()> {
     // On SMB we skip the test: it would find our own lock, and locks are never shared there.
     let can_be_shared = locks.root().locks.mount.can_share_kernel_locks();
@@ -261,8 +261,9 @@ impl HeldFile for Locked {
     }
 
     /// Unlocks the lock file and the data file, and returns whether the lock was still ours. We
-    /// unlink the lock file only if no upload needs it: a prune has deleted the upload, or the id
-    /// is a scratch id (a temporary id that tuslock made up, with no real upload).
+    /// unlink the lock file only if no upload needs it. This is the case if a prune has deleted the
+    /// upload, or if the id is a scratch id. A scratch id is made up by tuslock and has no real
+    /// upload.
     fn release(&self, locks: &OpenFolder, id: &UploadId) -> io::Result<bool> {
         let is_ours = self.is_ours(locks, id)?;
         // After the upload is deleted, the lock file protects nothing and only takes up an inode.

@@ -19,8 +19,8 @@ pub(super) struct UploadFolders {
 }
 
 impl UploadLayout for UploadFolders {
-    /// An upload is one folder, so a prune (which deletes old uploads) hides the upload from the
-    /// server by renaming that whole folder. Renaming only the info file would not work: the server
+    /// An upload is one folder. So a prune (the deletion of old uploads) renames the whole folder
+    /// to hide the upload from the server. Renaming only the info file would not work: the server
     /// would answer 500, and a client does not restart its upload after that status.
     fn shape(&self) -> Shape {
         Shape::Folder { info: "info", data: "data", is_servers_file }

@@ -20,8 +20,9 @@ use crate::providers::folder::{self, OpenFolder};
 use crate::store::Removal;
 use crate::sys::{self, FileType, Folder, Open, Stat, found};
 
-/// If we read a lease longer ago than this, [`remove`] checks that the lease is unchanged before it
-/// takes the mutex. [`is_outdated`] also uses this value, and ignores time differences up to it.
+/// If more than this time has passed since we read a lease, [`remove`] does an extra check. It
+/// checks that the lease is unchanged before it takes the mutex. [`is_outdated`] also uses this
+/// value, and ignores time differences up to it.
 const FRESH: Duration = Duration::from_secs(1);
 /// An NFS client gives this prefix to a lease file that was replaced while the client had it open.
 const NFS_LEFTOVER_PREFIX: &str = ".nfs";
@@ -138,9 +139,9 @@ fn has_other_files(folder: &Folder) -> io::Result<bool> {
     folder.names()?.try_fold(false, |seen, name| Ok(seen || !is_lease_file(&name?)))
 }
 
-/// Makes the change to the upload's lease that `intent` describes. We first plan the change without
-/// the mutex, so that a change that is refused never takes the mutex. Then we take the mutex, read
-/// the lease again, and plan the change again before we make it.
+/// Changes the upload's lease as `intent` describes. We first plan the change without the mutex, so
+/// that a refused change never takes the mutex. Then we take the mutex, read the lease again, and
+/// plan the change again before we make it.
 pub(super) fn transact(
     locks: &OpenFolder,
     id: &UploadId,
@@ -242,7 +243,8 @@ pub(super) fn remove(locks: &OpenFolder, id: &UploadId, permit: &Permit) -> io::
             return Ok(Removal::Changed);
         }
     }
-    // Only a forced removal may remove a mutex that another process has abandoned.
+    // A forced removal does not ask the lock's holder. Only such a removal may remove a mutex that
+    // another process has abandoned.
     let take = if permit.is_forced() { Mutex::take_or_break } else { Mutex::try_take };
     let Some(mutex) = take(locks, id)? else { return Ok(Removal::Busy) };
     let Some((fresh, folder)) = found(read_under_mutex(&mutex, locks, name))? else {

@@ -29,9 +29,9 @@ use crate::providers::folder::{
 use crate::store::{Address, Check, HeldLock, Options, Registry, Store, Taker};
 use crate::sys::{self, FileType, found};
 
-/// Opens the server's storage path as a store that supports two optional features: stop signals
-/// (which ask a server to release a lock) and shared holds (locks that several operators hold
-/// together). `registry` is used to recognise the folders of other servers.
+/// Opens the server's storage path as a store with two optional features: stop signals and shared
+/// holds. A stop signal asks a server to release a lock. A shared hold is a lock that several
+/// operators hold together. `registry` is used to recognise the folders of other servers.
 async fn open(address: &Address, options: &Options, registry: Registry) -> Result<Store> {
     let find_parts =
         |path: PathBuf, options: &Options| folders::find_parts(&path, options, registry);
@@ -54,6 +54,7 @@ struct LockEntries {
 
 #[async_trait]
 impl LockFiles for LockEntries {
+    /// A scan reads every entry, because this server keeps no uploads in `locks/`.
     fn is_wanted(&self, _name: &str) -> bool {
         true
     }
@@ -86,8 +87,8 @@ impl LockFiles for LockEntries {
         entry::remove(locks, permit)
     }
 
-    /// Whether the lease's mutex (a folder that a process creates before it changes the lease)
-    /// keeps servers out while we remove a lease. The mutex does so on every mount on which leases
+    /// Whether the lease's mutex keeps servers out while we remove a lease. The mutex is a folder
+    /// that a process creates before it changes the lease. It works on every mount where leases
     /// work.
     fn guards_removal(&self, root: &Root) -> bool {
         folders::lease_doubt(root).is_none()

@@ -30,8 +30,8 @@ impl<'a> Mutex<'a> {
         Ok(created.map(|()| Self { locks, name, taken }))
     }
 
-    /// Like [`Mutex::try_take`], but first removes ("breaks") a mutex that is so old that its
-    /// holder must be dead.
+    /// Like [`Mutex::try_take`], but first removes ("breaks") a very old mutex, because its holder
+    /// must be dead.
     pub fn take_or_break(locks: &'a OpenFolder, id: &UploadId) -> io::Result<Option<Self>> {
         if let Some(mutex) = Self::try_take(locks, id)? {
             return Ok(Some(mutex));

@@ -15,8 +15,7 @@ const RACERS: usize = 4;
 const ROUNDS: usize = 25;
 
 /// Tests whether `mkdir`, `rename` and kernel locks work as the servers need. The temporary entries
-/// of these tests are named after `scratch`, which is an id that tuslock made up, with no real
-/// upload.
+/// of these tests are named after `scratch`. This id is made up by tuslock and has no real upload.
 pub(super) fn exclusion(locks: &OpenFolder, scratch: &UploadId) -> io::Result<Vec<Check>> {
     Ok(vec![
         check_mkdir(locks, scratch)?,
@@ -51,7 +50,8 @@ fn check_mkdir(locks: &OpenFolder, scratch: &UploadId) -> io::Result<Check> {
     Ok(Check::pass(NAME, finding))
 }
 
-/// Checks that a rename can replace an existing file.
+/// Checks that a rename can replace an existing file. Servers need this to renew a lease (a lock
+/// that expires).
 fn check_rename(locks: &OpenFolder, scratch: &UploadId) -> io::Result<Check> {
     const NAME: &str = "rename";
     let fix = "move the store to a POSIX file system";

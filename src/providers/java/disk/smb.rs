@@ -25,8 +25,8 @@ const JUST_RENEWED: Duration = Duration::from_secs(4);
 const PADDED_SIZE: usize = 1024;
 
 /// If it is not safe to open the lease of `id` now, returns a description of the lease (an
-/// `Artifact`) that is based only on the lease's folder. Returns `None` if the caller may open the
-/// lease.
+/// `Artifact`). The description is based only on the lease's folder. Returns `None` if the caller
+/// may open the lease.
 pub(super) fn unopened_lease(locks: &OpenFolder, id: &UploadId) -> io::Result<Option<Artifact>> {
     if !locks.folder.readers_block_a_rename() {
         return Ok(None);

@@ -126,9 +126,9 @@ impl SharedHolds for OwnLocks {
         }
     }
 
-    /// Tries once to take the lock for `applicant`, which is the operator's process that asks for
-    /// it. If other operators hold the lock, tries to share it with them. Refuses while a process
-    /// is writing the upload without a lock.
+    /// Tries once to take the lock for `applicant` (the operator's process that asks for it). If
+    /// other operators hold the lock, tries to share it with them. Refuses while a process is
+    /// writing the upload without a lock.
     async fn try_join(&self, applicant: Applicant, taker: Taker) -> Outcome<Box<dyn HeldLock>> {
         let id = applicant.id().clone();
         if self.store.has_writer_without_lock(&id).await? {

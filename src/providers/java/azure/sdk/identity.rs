@@ -1,8 +1,8 @@
 //! Caches and refreshes the access tokens of a Microsoft Entra identity.
 //!
 //! The tokens come from the current `azure_identity` crate. The older version that matches our
-//! storage SDK does not support user-assigned identities, and never notices a replaced token file,
-//! because it reads the file only once.
+//! storage SDK does not support user-assigned identities. It also never notices a replaced token
+//! file, because it reads the file only once.
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -18,7 +18,8 @@ use crate::store::Result;
 
 const REFRESH_BEFORE_EXPIRY: Duration = Duration::from_secs(5 * 60);
 /// How long we wait for a new token while the old one is still valid. The time is short, because
-/// the request that needs the token may be the renewal of a lease.
+/// the request may be renewing a lease (a lock that expires). A long wait could make us lose that
+/// lock.
 const TIME_FOR_A_REFRESH: Duration = Duration::from_secs(3);
 
 /// A Microsoft Entra identity, and its cached access token.

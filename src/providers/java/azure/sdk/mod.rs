@@ -45,7 +45,8 @@ pub(super) enum Declined {
     Conflict,
 }
 
-/// The lease id and the ETag that a blob must have for a change to succeed.
+/// The lease id and the ETag that a blob must have for a change to succeed. A lease is Azure's lock
+/// on a blob.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Expect<'a> {
     pub lease: Option<&'a str>,
@@ -221,8 +222,8 @@ impl Container {
     }
 
     /// Tells Azure to end ("break") the blob's lease within `period`, no matter who holds it. The
-    /// request is never retried, because a retry could arrive just after a new holder got the
-    /// lease, and break that lease too.
+    /// request is never retried. A retry could arrive just after a new holder got the lease, and
+    /// break that lease too.
     pub async fn break_lease(&self, name: &str, period: Duration) -> Answer {
         let request =
             self.without_retries.blob_client(name).break_lease().lease_break_period(period);

@@ -51,9 +51,8 @@ impl Reply {
 /// only the reply to the last attempt is kept.
 pub(super) type ReplySlot = Arc<Mutex<Option<Reply>>>;
 
-/// A step in the SDK's request pipeline. It learns the store's time from every reply, saves the
-/// reply in the [`ReplySlot`], and gives the SDK an empty body, because we parse the body
-/// ourselves.
+/// A step in the SDK's request pipeline. It learns the store's time from every reply, and saves the
+/// reply in the [`ReplySlot`]. It gives the SDK an empty body, because we parse the body ourselves.
 #[derive(Debug)]
 pub(super) struct ReplyReader(pub StoreClock);
 

@@ -120,8 +120,8 @@ pub(super) fn failure(message: String) -> identity_core::Error {
     identity_core::Error::with_message(SdkErrorKind::Credential, message)
 }
 
-/// Returns the token source for a workload identity, which signs in with a federated token such as
-/// that of a Kubernetes service account.
+/// Returns the token source for a workload identity. This identity signs in with a federated token,
+/// for example from a Kubernetes service account.
 fn workload_source(http: Arc<dyn HttpClient>) -> identity_core::Result<Arc<TokenSource>> {
     let assertion = match variable("AZURE_FEDERATED_TOKEN") {
         Some(token) => Assertion::Fixed(token.into()),

@@ -1,10 +1,10 @@
 //! Gets tokens from a virtual machine's managed identity, or from `az login` if the machine has no
 //! such identity.
 //!
-//! No environment variable shows that this is an Azure machine, so we first send a test request (a
-//! probe) to Azure's metadata service, which gives out the machine's tokens. If the service exists
-//! but fails, we report an error. Falling back to `az login` would make tuslock act as the last
-//! user who signed in on this machine.
+//! No environment variable shows that this is an Azure machine. So we first send a test request (a
+//! probe) to Azure's metadata service. This service gives out the machine's tokens. If the service
+//! exists but fails, we report an error. Falling back to `az login` would make tuslock act as the
+//! last user who signed in on this machine.
 
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
