@@ -23,7 +23,7 @@ pub struct StoreRun {
     pub counts: ScanCounts,
     /// Whether the counts cover the whole store. If not, a count of zero does not mean "no locks".
     pub is_whole: bool,
-    /// How many locks were not read because they are too young to count as abandoned.
+    /// How many locks were not read because they are too new to count as abandoned.
     pub skipped: u64,
     pub removed: u64,
     /// The size of the uploads that were removed, if the command removes uploads.
@@ -53,7 +53,7 @@ pub struct Runs {
 
 impl Runs {
     /// Whether the command succeeded on any store, or found any lock or related entry. If not, a
-    /// summary would contain only zeroes, which would wrongly suggest that there are no locks.
+    /// summary would contain only zeroes. This would wrongly suggest that there are no locks.
     pub fn has_seen_anything(&self) -> bool {
         self.runs.iter().any(|run| run.is_success || run.counts.total() + run.skipped > 0)
     }
@@ -80,8 +80,8 @@ pub async fn on_each_store<'a>(
 }
 
 /// Returns the deadline for the current store. `end` is the deadline of the whole command. We
-/// reserve time before `end` for each later store, so that a store that always hangs cannot use up
-/// the time of the stores after it.
+/// reserve time before `end` for each later store. A store that always hangs then cannot use up the
+/// time of the stores after it.
 fn deadline_for_store(later_stores: usize, end: Instant) -> Instant {
     let later_stores = later_stores as u32;
     let time_left = end.saturating_duration_since(Instant::now());

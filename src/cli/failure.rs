@@ -32,8 +32,8 @@ pub enum Exit {
 impl Exit {
     /// Combines the exits of a command that ran on several stores, by choosing the greatest. There
     /// is one exception. If the greatest is `Usage` (for example, a store does not exist) but some
-    /// stores have another exit, the result is `Incomplete`, because the command did run on those
-    /// stores.
+    /// stores have another exit, the result is `Incomplete`. The reason is that the command did run
+    /// on those stores.
     pub fn combined(exits: &[Self]) -> Self {
         match exits.iter().copied().max().unwrap_or(Self::Done) {
             Self::Usage if exits.iter().any(|&exit| exit != Self::Usage) => Self::Incomplete,

@@ -64,8 +64,9 @@ impl Adviser<'_> {
     /// connection, or if even root could not end the connection.
     pub fn disconnect(&self, connection: FoundConnection) -> Option<Hint> {
         match connection {
-            // This upload can be disconnected only together with other uploads, so suggest a
-            // command that selects all stalled uploads (locked uploads that receive no bytes).
+            // This upload can be disconnected only together with other uploads. So suggest a
+            // command that selects all stalled uploads. A stalled upload is locked but receives no
+            // bytes.
             Some(Ok(found)) if found.needs_other_uploads() => {
                 let flags = ["--stalled-for", &Span(STALL).to_string(), "--disconnect"];
                 let command = self.suggestions.command("release", None, &flags);
@@ -100,9 +101,9 @@ impl Adviser<'_> {
 
     /// Suggests a shell command that ends every connection that may belong to the upload. tuslock
     /// never does this itself, because some of the connections may be unrelated. The command is for
-    /// an operator who knows that all of them can be ended safely. Returns `None` unless there is
-    /// exactly one upload, we can see its holder, and we have the full list of its possible
-    /// connections.
+    /// an operator who knows that all of them can be ended safely. We need exactly one upload, a
+    /// visible holder, and the full list of the upload's possible connections. Returns `None`
+    /// otherwise.
     pub fn disconnect_by_hand(&self, found: &Match) -> Option<Hint> {
         let holder = self.holder.filter(|_| self.ids.len() == 1)?;
         // `is_counted` means that all these connections carry uploads. Then `release --disconnect`

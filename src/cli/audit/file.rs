@@ -71,8 +71,8 @@ fn open(path: &Path) -> io::Result<Arc<File>> {
 }
 
 /// Whether the open `file` is no longer the file at `path`. If nothing is found at `path`, only a
-/// regular file counts as rotated, and a pipe or a device does not: opening the path again would
-/// create a regular file in its place.
+/// regular file counts as rotated. A pipe or a device does not, because opening the path again
+/// would create a regular file in its place.
 fn is_rotated(file: &File, path: &Path) -> io::Result<bool> {
     let ours = file.metadata()?;
     let Ok(at_path) = fs::metadata(path) else { return Ok(ours.is_file()) };

@@ -83,8 +83,8 @@ impl<'a> Printer<'a> {
     }
 
     /// Prints one outcome: `record` in JSON mode, or `row` in text mode. No row is printed if `row`
-    /// returns `None`, or for a successful removal (`is_removed`) if the operator has already
-    /// confirmed the planned removals.
+    /// returns `None`. A successful removal (`is_removed`) also gets no row if the operator has
+    /// already confirmed the planned removals.
     pub fn print<R: Serialize>(
         &mut self,
         is_removed: bool,

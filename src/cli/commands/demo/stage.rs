@@ -23,9 +23,9 @@ const CRASHED: [&str; 2] =
 
 const SINCE_THE_STALL: Duration = Duration::from_mins(4);
 const SINCE_THE_CRASH: Duration = Duration::from_hours(9 * 24);
-/// How long the demo's locks stay valid without a renewal. The stalled upload (the one that no
-/// longer receives bytes) has a lock that is `SINCE_THE_STALL` old. `LEASE` is longer than that, so
-/// that the lock has not expired yet.
+/// How long the demo's locks stay valid without a renewal. The stalled upload no longer receives
+/// bytes, and its lock is `SINCE_THE_STALL` old. `LEASE` is longer than that, so that the lock has
+/// not expired yet.
 const LEASE: Duration = Duration::from_mins(30);
 
 /// An upload that the demo creates.
@@ -48,8 +48,8 @@ const UPLOADS: [SampleUpload; 5] = [
     SampleUpload { id: CRASHED[1], file_name: "scan.tiff", percent: 10, idle: SINCE_THE_CRASH },
 ];
 
-/// The temporary store, and the lock that the demo holds on the live upload (the one that seems to
-/// be receiving bytes).
+/// The temporary store, and the lock that the demo holds on the live upload. The live upload seems
+/// to be receiving bytes.
 pub struct Stage {
     scratch: TempDir,
     live: Guard,
@@ -153,7 +153,7 @@ async fn hold(store: &Arc<Store>, upload: &str) -> Result<Guard, Failure> {
 }
 
 /// Creates what a crash leaves behind: two expired locks and a stop signal. We write them with a
-/// clock that is set back by `SINCE_THE_CRASH`, and then set the modification times of their files
+/// clock that is set back by `SINCE_THE_CRASH`. Then we set the modification times of their files
 /// back by the same amount.
 async fn add_crash_leftovers(path: &Path) -> Result<(), Failure> {
     let store = open(path, SINCE_THE_CRASH).await?;

@@ -69,7 +69,7 @@ impl Holding<'_> {
         let ran = supervisor.run(job, hold, timing, signals, &context.ui).await;
         let ran = ran.map_err(|cause| Failure::io("hand the command to its supervisor", cause))?;
         // A signal that arrived while the command ran was meant to stop tuslock too. Handle the
-        // signal now, so that tuslock exits even if the store does not respond while we release the
+        // signal now. Then tuslock exits even if the store does not respond while we release the
         // hold.
         if let Some(signal) = ran.signal {
             context.interrupt.raise(signal);
@@ -81,8 +81,8 @@ impl Holding<'_> {
     fn exit_status(&self, ran: CommandEnd, hold: &Hold) -> Result<i32, Failure> {
         match ran.outcome {
             CommandOutcome::Finished(status) => {
-                // `ran.ended` counts the processes that the command left running, and that were
-                // then terminated.
+                // `ran.ended` counts the processes that the command left running. Those processes
+                // were then terminated.
                 if ran.ended > 0 {
                     let leftovers = count(ran.ended, "leftover");
                     self.context.ui.note_aside(&format!("Ended {leftovers} of the command."));
@@ -113,8 +113,8 @@ impl Holding<'_> {
         }
     }
 
-    /// Releases the hold, and returns the command's `status`. Fails if a lock turns out to have
-    /// been lost while the command ran.
+    /// Releases the hold, and returns the command's `status`. Fails if we find that a lock was lost
+    /// while the command ran.
     async fn release_hold(
         &self,
         hold: Hold,

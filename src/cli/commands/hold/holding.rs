@@ -19,8 +19,8 @@ use crate::error::Hint;
 use crate::lock::{Mode, Refusal, Span, UploadId};
 use crate::store::Store;
 
-/// The outcome that we log if the hold was not taken because the operator did not agree to
-/// interrupt a server that is working on the upload.
+/// We log this outcome if the operator did not agree to interrupt a server's work on the upload.
+/// The hold is then not taken.
 const NOT_CONFIRMED: &str = "not-confirmed";
 
 /// The JSON record for a durable hold that was taken or changed. A durable hold stays in place

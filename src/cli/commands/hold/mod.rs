@@ -37,8 +37,8 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     exit
 }
 
-/// Opens the store, and does one of three things: takes a durable hold (one that stays after
-/// tuslock exits), changes an existing hold, or runs the command under a new or resumed hold.
+/// Opens the store, and does one of three things. It takes a durable hold, changes an existing
+/// hold, or runs the command under a new or resumed hold. A durable hold stays after tuslock exits.
 /// `supervisor` is the process that will run the command, and is `None` if there is no command.
 async fn hold(
     args: &Args,
@@ -128,9 +128,9 @@ fn warn_about_server_limits(args: &Args, context: &Context, view: &View) {
     }
 }
 
-/// Warns if the lease (the time for which a lock stays valid without a renewal) is too short for
-/// this store. On some stores we must take a mutex to renew a lease, and a server that crashes can
-/// leave that mutex locked for a while. A short lease could expire during that time.
+/// Warns if the lease is too short for this store. The lease is how long a lock stays valid without
+/// a renewal. On some stores we must take a mutex to renew a lease. A server that crashes can leave
+/// that mutex locked for a while. A short lease could expire during that time.
 fn warn_of_a_short_lease(context: &Context, profile: &Profile) {
     if profile.renews_under_a_mutex && !profile.timing.outlasts_an_abandoned_mutex() {
         context.ui.warn(&format!(

@@ -14,8 +14,8 @@ use crate::store::{Error, Profile};
 
 pub const COST_OF_SORTING: &str = "Sorting keeps every row in memory, about 500 bytes each. --json without --sort streams, and --summary only counts.";
 
-/// One row of the listing: an artifact (a lock, a request to release a lock, or another entry in
-/// the store) with its state, and its upload if we have read the upload.
+/// One row of the listing: an artifact with its state, and its upload if we have read the upload.
+/// An artifact is a lock, a request to release a lock, or another entry in the store.
 pub struct Row {
     pub finding: Finding,
     pub upload: Option<Box<Upload>>,
@@ -114,8 +114,8 @@ impl Listed {
         Some(format!("{}, before the listing failed", self.counts(profile)?))
     }
 
-    /// Returns warnings about what the listing may have missed or misjudged: locks that cannot be
-    /// seen from here, and uploads whose progress the store does not show.
+    /// Returns warnings about what the listing may have missed or misjudged. Some locks may not be
+    /// visible from here, and the store may not show the progress of some uploads.
     pub fn warnings(&self, profile: &Profile) -> Vec<String> {
         let mut warnings = Vec::new();
         if let Some(why) = &self.why_locks_are_unseen

@@ -12,7 +12,8 @@ use crate::engine::{Halt, PruneOutcome, PruneReport, UploadStatus};
 use crate::lock::ReasonToKeep;
 use crate::store::Profile;
 
-/// The warning for a server on which only the file size shows that an upload is unfinished.
+/// On some servers, only the file size shows that an upload is unfinished. This is the warning for
+/// those servers. A hook is application code that the server runs.
 pub const ONLY_SIZES: &str = "This server does not record that an upload has finished. If a hook, an application or a restore makes a finished file smaller, the upload looks unfinished.";
 /// The advice that follows [`ONLY_SIZES`].
 pub const NEEDS_TRUST: &str = "If that cannot happen here, use --trust-sizes together with --yes.";
@@ -142,8 +143,8 @@ pub fn summary_line(report: &PruneReport, profile: &Profile, is_dry_run: bool) -
     if report.kept.contains_key(&ReasonToKeep::NotYetExpired) {
         line += " --ignore-expiry also deletes those that are not yet expired.";
     }
-    // `put_back` counts the uploads that a killed prune had renamed, and that get their old name
-    // back.
+    // `put_back` counts the uploads that a killed prune had renamed. These uploads get their old
+    // name back.
     if report.put_back > 0 {
         let verb = if is_dry_run { "Would put" } else { "Put" };
         line += &format!(" {verb} back {} that a killed prune had renamed.", report.put_back);

@@ -1,5 +1,6 @@
-//! Asks for confirmation before `tuslock release` does something that can harm an upload:
-//! interrupts a server's work, ends a connection, or removes a lock by force.
+//! Asks for confirmation before `tuslock release` does something that can harm an upload. The
+//! harmful steps are interrupting a server's work, ending a connection, and forcing a lock. To
+//! force a lock means to remove it without its holder's agreement.
 
 use crate::cli::context::Context;
 use crate::cli::failure::{Exit, Failure};

@@ -2,7 +2,8 @@
 //! step, such as `--force` or `--disconnect`. We suggest `show` only if the upload may have
 //! changed. Otherwise `show` would only suggest the release that has just failed.
 //!
-//! A stop signal is an entry in the store that asks a lock's holder to release the lock.
+//! A stop signal is an entry in the store that asks a lock's holder to release the lock. To force a
+//! lock means to remove it without the holder's agreement.
 
 use super::Answers;
 use crate::cli::next_step::{self, Adviser};
@@ -163,8 +164,8 @@ impl Failed<'_> {
         }
     }
 
-    /// Returns the hint for a `--disconnect` that found no connection that was safe to end. `found`
-    /// is the result of the search for the upload's connection.
+    /// Returns the hint for a `--disconnect` that could not safely end any connection. `found` is
+    /// the result of the search for the upload's connection.
     fn for_an_unidentified_connection(&self, found: &Match) -> Hint {
         // If we know exactly which connection belongs to the upload, the disconnect failed only
         // because that connection had recent or unread data.
@@ -177,9 +178,9 @@ impl Failed<'_> {
         hint.or_else(|| adviser.disconnect_by_hand(found)).unwrap_or(END_IT_ELSEWHERE.into())
     }
 
-    /// Suggests a stop signal if the release has not sent one. `--disconnect` without `--force`
-    /// sends no signal if a signal harms this server's clients (`signal_cost` is set). Returns
-    /// `None` in all other cases.
+    /// Suggests a stop signal if the release has not sent one. On some servers a signal harms the
+    /// clients (`signal_cost` is set). There, `--disconnect` without `--force` sends no signal.
+    /// Returns `None` in all other cases.
     fn signal_instead(&self) -> Option<Hint> {
         let Answers { profile, release, .. } = self.answers;
         (profile.server.signal_cost.is_some() && !release.force).then(|| self.adviser.signal())

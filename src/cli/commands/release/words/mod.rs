@@ -103,9 +103,9 @@ impl<'a> Answers<'a> {
         Answer { record, telling, exit }
     }
 
-    /// Returns a warning about the risk of forcing, or `None` if no lock was forced. A release of
-    /// several uploads prints this warning once at the end, because the short line for each upload
-    /// does not mention the risk.
+    /// Returns a warning about the risk of forcing, or `None` if no lock was forced (removed
+    /// without its holder's agreement). A release of several uploads prints this warning once at
+    /// the end, because the short line for each upload does not mention the risk.
     pub fn warning_after_force(&self) -> Option<String> {
         self.totals.has_forced_a_lock().then(|| self.profile.server.risk_of_force.into())
     }
@@ -152,7 +152,7 @@ pub fn step(step: ReleaseStep, release: &Release, profile: &Profile) -> String {
     match step {
         // "Asked" means that we have written the stop signal, an entry in the store that asks the
         // holder to release its lock. `signal_cost` is `None` if that signal does not harm the
-        // clients of this server. Only then does a disconnect come after the signal.
+        // clients of this server. A disconnect follows the signal only in that case.
         ReleaseStep::Signalled if release.disconnect && profile.server.signal_cost.is_none() => {
             format!("asked, and disconnecting after {}", Span(wait))
         }

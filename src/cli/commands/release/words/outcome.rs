@@ -1,7 +1,8 @@
 //! The message for each outcome of a release.
 //!
 //! A hold is a lock that an operator takes to keep the servers away from an upload. A lease is a
-//! lock that expires unless its holder renews it.
+//! lock that expires unless its holder renews it. To force a lock means to remove it without the
+//! holder's agreement.
 
 use super::Answers;
 use super::warnings::activity_and_risk;
@@ -165,9 +166,9 @@ impl Answers<'_> {
                 ("unforceable", format!("pid {pid} holds a {unforceable}, which cannot be forced"))
             }
             // An operator's hold has two locks here. We removed its lease, and the other lock
-            // (`WithItsHold`) remains until the hold ends. The message is not used if the upload
-            // also has a lock that only its holder can release (`AskOnly`), because then we removed
-            // nothing.
+            // (`WithItsHold`) remains until the hold ends. The upload may also have a lock that
+            // only its holder can release (`AskOnly`). In that case we removed nothing, so this
+            // message is not used.
             ReleaseOutcome::Unforceable(None)
                 if plan.has_target(WayOut::WithItsHold) && !plan.has_target(WayOut::AskOnly) =>
             {

@@ -163,7 +163,7 @@ impl Failures {
 
 impl Setback {
     /// Whether two failures have the same cause. All errors count as one cause. This also returns
-    /// true if only one of the two is a `Setback::Error`, so the caller must first check that their
+    /// true if only one of the two is a `Setback::Error`. So the caller must first check that their
     /// outcome names are equal.
     fn is_like(&self, other: &Self) -> bool {
         use ReleaseOutcome::{NotConfirmed, NotDisconnected};

@@ -10,7 +10,7 @@ const NAMED_UPLOADS: usize = 3;
 
 /// Returns warnings about the harm that the plans can do. `can_confirm` is true if `--yes` was
 /// given or there is a terminal to ask on. If it is false, harmful plans get no warning: they will
-/// not run, and the result that is printed for each of them explains the risk.
+/// not run. The printed result of each such plan explains the risk.
 pub fn warnings(
     release: &Release,
     profile: &Profile,
@@ -31,8 +31,8 @@ pub fn warnings(
     }
 
     // A stop signal is an entry in the store that asks the holder to release its lock. On some
-    // servers it harms the client of a stalled upload (one that is locked but receives no bytes),
-    // and `signal_cost` says how. Warn if the release may send such a signal.
+    // servers it harms the client of a stalled upload (one that is locked but receives no bytes).
+    // `signal_cost` describes that harm. Warn if the release may send such a signal.
     let may_signal = !release.disconnect || release.force;
     let has_a_stalled_client = |plan: &ReleasePlan| plan.activity.is_none() && plan.idle.is_some();
     if let Some(cost) = profile.server.signal_cost

@@ -75,8 +75,8 @@ pub struct Shown<'a> {
 }
 
 impl Shown<'_> {
-    /// Builds the whole output, as text and as JSON records: the upload, its locks and stop
-    /// signals, the process that holds it, the diagnosis, and the command to run next.
+    /// Builds the whole output, as text and as JSON records. It shows the upload, its locks and
+    /// stop signals, the process that holds it, the diagnosis, and the command to run next.
     pub fn page(&self) -> Page {
         let Examination { findings, upload, observed, .. } = self.examination;
         let store = self.profile.address.as_str();
@@ -158,7 +158,7 @@ impl Shown<'_> {
         self.examination.upload.as_ref().ok()?.as_ref()
     }
 
-    /// Returns the process that holds the lock, if it was seen to have the data file open.
+    /// Returns the process that holds the lock, if we saw it with the data file open.
     fn holder(&self) -> Option<&Process> {
         self.examination.holder.as_ref().filter(|holder| holder.open.is_some())
     }
@@ -176,7 +176,7 @@ impl Shown<'_> {
         Some(self.now.since(upload.last_bytes_at?))
     }
 
-    /// Whether the upload is known to have received bytes within the last `STALL`.
+    /// Whether we know that the upload received bytes within the last `STALL`.
     fn is_moving(&self) -> bool {
         self.idle().is_some_and(|idle| idle < STALL)
     }
@@ -186,8 +186,8 @@ impl Shown<'_> {
         self.examination.findings.iter().find(|finding| finding.verdict.state == state)
     }
 
-    /// Whether the upload has a lock for which `way_out` is the way to end it. For example,
-    /// `WayOut::AskOnly` means that we can only ask the holder to release the lock.
+    /// Whether one of the upload's locks can be ended in the way that `way_out` describes. For
+    /// example, `WayOut::AskOnly` means that we can only ask the holder to release the lock.
     fn has_lock_that_ends_by(&self, way_out: WayOut) -> bool {
         self.examination.findings.iter().any(|finding| finding.ends_by(way_out))
     }

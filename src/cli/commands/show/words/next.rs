@@ -4,7 +4,8 @@
 //!
 //! A stop signal is an entry in the store that asks a lock's holder to release the lock. A hold is
 //! a lock that an operator takes to keep the servers away from an upload. An upload is stalled if
-//! it is locked but receives no bytes. An entry is stale if nobody uses it any more.
+//! it is locked but receives no bytes. An entry is stale if nobody uses it any more. To force a
+//! lock means to remove it without the holder's agreement.
 
 use std::time::Duration;
 
@@ -16,7 +17,7 @@ use crate::lock::{
 };
 
 /// The waiting time in suggested commands. It is long enough for one renewal of a lease (a lock
-/// that expires), and for any live server to check for a stop signal twice.
+/// that expires). In this time, any live server also checks for a stop signal twice.
 const SUGGESTED_WAIT: Duration = Duration::from_secs(12);
 
 impl Shown<'_> {
@@ -100,7 +101,7 @@ impl Shown<'_> {
     }
 
     /// Suggests how to free a stalled upload: by ending its connection, by a stop signal, or by
-    /// force if no process is seen to have its data open.
+    /// force if we see no process with its data open.
     fn for_a_stall(&self) -> Option<String> {
         if self.profile.needs_a_disconnect() {
             return self.disconnect_if_preferred();
@@ -109,7 +110,7 @@ impl Shown<'_> {
             Some(_) => {
                 self.disconnect_if_preferred().or_else(|| self.adviser().signal().into_command())
             }
-            // No process is seen to have the data open. The pid in the lock is alive, but may now
+            // We see no process with the data open. The pid in the lock is alive, but may now
             // belong to an unrelated process that never answers, so suggest force too.
             None => self.ask_briefly_and_force(),
         }
@@ -168,8 +169,8 @@ impl Shown<'_> {
         is_forceable.then(|| self.adviser().force(&["--wait", &wait]))?.into_command()
     }
 
-    /// Suggests `release --force`. If the lock names its holder, `--holder` is added, so that the
-    /// command cannot force a later holder.
+    /// Suggests `release --force`, which removes the lock. If the lock names its holder, adds
+    /// `--holder`. The command then cannot remove a lock that another holder takes later.
     fn force_this_holder(&self) -> String {
         let lock = self.examination.findings.iter().find(|finding| finding.may_be_held());
         match lock.and_then(|lock| lock.artifact.holder()) {
@@ -178,10 +179,10 @@ impl Shown<'_> {
         }
     }
 
-    /// Suggests a command that locks the upload with `tuslock hold`, and truncates its data to the
-    /// offset that the server has saved. The client may resume before the operator runs the
-    /// command, so `find` first checks that the size has not changed. Returns `None` if truncating
-    /// cannot repair the upload.
+    /// Suggests a command that truncates the upload's data to the server's saved offset. The
+    /// command first locks the upload with `tuslock hold`. The client may resume before the
+    /// operator runs the command, so `find` first checks that the size has not changed. Returns
+    /// `None` if truncating cannot repair the upload.
     fn truncate_data(&self, mismatch: &OffsetMismatch) -> Option<String> {
         let data = self.upload()?.data_file.as_ref().filter(|_| mismatch.can_be_cut)?;
         let path = format!("{}{}", self.profile.data_root, data.name);

@@ -2,7 +2,8 @@
 //!
 //! A stop signal is an entry in the store that asks a lock's holder to release the lock. A hold is
 //! a lock that an operator takes to keep the servers away from an upload. An upload is stalled if
-//! it is locked but receives no bytes.
+//! it is locked but receives no bytes. To force a lock means to remove it without the holder's
+//! agreement.
 
 use std::time::Duration;
 
@@ -63,8 +64,8 @@ impl Shown<'_> {
         }
     }
 
-    /// Finds the first of the upload's entries (such as locks) that is in `state`, and returns the
-    /// text that explains why it is in that state. Returns "" if there is no such entry.
+    /// Finds the first of the upload's entries (such as locks) that is in `state`. Returns the
+    /// reason for that entry's state. Returns "" if there is no such entry.
     fn reason_of(&self, state: State) -> &str {
         self.first_in(state).map_or("", |finding| &finding.verdict.reason)
     }
@@ -82,8 +83,8 @@ impl Shown<'_> {
     }
 
     /// Explains how a stalled upload can be freed. Returns `None` if there is nothing special to
-    /// say: the upload needs no disconnect from this host, and a stop signal does not harm the
-    /// client.
+    /// say. That is the case when the upload needs no disconnect from this host, and a stop signal
+    /// does not harm the client.
     fn how_to_free_a_stall(&self) -> Option<String> {
         if !self.profile.needs_a_disconnect() {
             return self.disconnect_or_signal_advice();
@@ -145,8 +146,8 @@ impl Shown<'_> {
         )
     }
 
-    /// Returns the diagnosis name and the message for a lock that still blocks the servers,
-    /// although we see no request that uses it.
+    /// Returns the diagnosis name and the message for an unattended lock. Such a lock still blocks
+    /// the servers, although we see no request that uses it.
     fn unattended(&self) -> (&'static str, String) {
         if self.first_in(State::Stale).is_some() {
             let message =
@@ -281,8 +282,8 @@ fn unseen(BlindSpot { why, workaround }: &BlindSpot) -> String {
     format!("Whether it is locked is not known: {why}.{advice}")
 }
 
-/// Returns the diagnosis name and the message for an upload that is not locked, but fails because
-/// of a problem with the store, such as a full volume.
+/// Returns the diagnosis name and the message for a problem with the store, such as a full volume.
+/// The upload is not locked, but fails because of that problem.
 fn troubled(trouble: &Trouble) -> (&'static str, String) {
     match trouble {
         Trouble::NoInodes => ("no-inodes", "Not locked, but the file system has no free inodes, so servers cannot make a lock and refuse every request. prune deletes abandoned uploads.".into()),

@@ -83,8 +83,8 @@ impl Run<'_> {
         Ok(page)
     }
 
-    /// Returns a warning if requests to a real store failed, and a warning if the run found no
-    /// violation but was too short to prove much.
+    /// Returns a warning if requests to a real store failed. Also returns a warning if the run
+    /// found no violation but was too short to prove much.
     pub fn warnings(&self, report: &Report) -> Vec<String> {
         let mut warnings = Vec::new();
         if let Some(why) = self.first_failure().filter(|_| !self.is_model) {
@@ -101,8 +101,8 @@ impl Run<'_> {
 
     /// Returns true if the run was too short to prove much. That is so if no lock ever passed from
     /// its holder to a waiting replica. It is also so if a replica crashed or was paused, and the
-    /// whole run was shorter than one lease (the time after which a lock expires). The lock of that
-    /// replica then had no time to expire.
+    /// whole run was shorter than one lease. A lease is the time after which a lock expires. The
+    /// lock of that replica then had no time to expire.
     fn was_too_short(&self, report: &Report) -> bool {
         let History { records, length, timing, .. } = self.history;
         let needs_expiry = records.iter().any(|it| matches!(it.act, Act::Paused | Act::Crashed));

@@ -69,8 +69,9 @@ impl Mark {
 }
 
 /// Returns the timeline as text that fits in `width` columns. The timeline shows the period around
-/// one event: the first violation (a failure of the lock) if there is one, otherwise the first
-/// crash, and otherwise the first acquisition. Returns an empty string if there is no such event.
+/// one event. That event is the first violation (a failure of the lock) if there is one, otherwise
+/// the first crash, and otherwise the first acquisition. Returns an empty string if there is no
+/// such event.
 pub fn draw(history: &History, report: &Report, width: usize) -> String {
     let focus = report.violations.first().map(|violation| &violation.record);
     let first = |act| history.records.iter().find(|record| record.act == act);

@@ -29,8 +29,9 @@ pub enum Request {
     Diagnose(Subject),
     Release {
         subject: Subject,
-        /// The lock holder that the screen shows. If this is `Some` and another holder has taken
-        /// the lock since the screen was updated, we do not release the lock of that new holder.
+        /// The lock holder that the screen shows. Another holder may have taken the lock since the
+        /// screen was updated. If this field is `Some`, we do not release the lock of that new
+        /// holder.
         holder: Option<String>,
         /// Whether to run `release` with `--disconnect`.
         disconnects: bool,

@@ -49,8 +49,8 @@ pub struct StorePart {
     rows: Vec<Tracked>,
 }
 
-/// A panel that covers the table and displays the diagnosis of one upload, which is the output of
-/// `tuslock show`.
+/// A panel that covers the table and displays the diagnosis of one upload. The diagnosis is the
+/// output of `tuslock show`.
 struct Panel {
     subject: Subject,
     /// `None` while the diagnosis is still loading.
