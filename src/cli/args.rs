@@ -37,7 +37,7 @@ pub struct Globals {
     #[arg(short, long, global = true, action = ArgAction::Count)]
     pub verbose: u8,
 
-    /// Show metadata and URL values that look like credentials (never in the audit log)
+    /// Show metadata and URL values that look like credentials; the audit log never shows them
     #[arg(long, global = true)]
     pub show_secrets: bool,
 
@@ -53,11 +53,12 @@ pub struct Globals {
     #[arg(long, global = true, value_name = "T", value_parser = positive_duration)]
     pub timeout: Option<Duration>,
 
-    /// The config file [env: TUSLOCK_CONFIG] [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]
+    /// The config file [env: TUSLOCK_CONFIG]
+    /// [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]
     #[arg(long, global = true, value_name = "FILE")]
     pub config: Option<PathBuf>,
 
-    /// For ls, sweep and prune: write Prometheus metrics to this file, on failure too
+    /// For ls, sweep and prune: write Prometheus metrics to this file, even if the command fails
     #[arg(long, global = true, value_name = "FILE")]
     pub metrics_file: Option<PathBuf>,
 
@@ -68,7 +69,7 @@ pub struct Globals {
 
 #[derive(Args, Clone, Copy, Default)]
 pub struct Thresholds {
-    /// A lock that nobody holds is stale this long after its last write [default: 120s]
+    /// A lock that nobody holds becomes stale when its last write is this old [default: 120s]
     #[arg(long, value_name = "T", value_parser = duration)]
     pub lock_age: Option<Duration>,
 
@@ -95,11 +96,11 @@ impl Thresholds {
 /// The limits for a command that removes things.
 #[derive(Args, Clone, Copy)]
 pub struct Limits {
-    /// Stop with exit 4 rather than remove more than N in total
+    /// Remove at most N items in total; if there are more, stop with exit code 4
     #[arg(long, value_name = "N")]
     pub max_delete: Option<u64>,
 
-    /// Remove at most N per second
+    /// Remove at most N items per second
     #[arg(long, value_name = "N")]
     pub rate: Option<NonZeroU32>,
 

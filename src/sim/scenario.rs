@@ -46,9 +46,11 @@ pub enum Scenario {
     Pause,
     /// The replicas' clocks disagree
     Skew,
-    /// Sweepers run during races, stalls and crashes, with pauses and skew within safe limits
+    /// Sweeps run while replicas compete, stall and crash; pauses and clock differences stay within
+    /// safe limits
     Sweep,
-    /// Operators take, upgrade and resume holds while servers run, with skew, pauses and crashes
+    /// Operators take, upgrade and resume holds while servers run; the run includes clock
+    /// differences, pauses and crashes
     Holds,
 }
 

@@ -12,7 +12,8 @@ use serde_json::json;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Also write scratch entries, to test permissions, exclusion, conditional writes and latency
+    /// Also write temporary entries, to test permissions, conditional writes and latency, and to
+    /// check that a lock has only one holder at a time
     #[arg(long)]
     probe: bool,
 }

@@ -35,7 +35,7 @@ pub enum Command {
     /// Reads the upload's locks, its info file and the size of its data, and looks for a process
     /// that has the data open. Writes nothing.
     Show(show::Args),
-    /// Ask the holder of an upload to let go, and wait until it has
+    /// Ask the holder of an upload to release the lock, and wait until the lock is released
     ///
     /// Writes the upload's stop signal, and waits until the current holder releases the lock.
     /// Removes the signal on a timeout or Ctrl-C. If a new holder takes the lock, that counts as
@@ -49,8 +49,8 @@ pub enum Command {
     /// Delete abandoned, unfinished uploads on disk
     ///
     /// This is the only command that deletes customers' data. It keeps uploads that are complete,
-    /// locked, open in a process or not fully understood. On a terminal, it shows what it would
-    /// delete and asks first. Without a terminal, it needs --yes.
+    /// locked or open in a process, and uploads that it does not fully understand. On a terminal,
+    /// it shows what it would delete and asks first. Without a terminal, it needs --yes.
     Prune(prune::Args),
     /// Keep the servers away from uploads while a command runs, or for a set time
     ///
@@ -62,15 +62,16 @@ pub enum Command {
     Unhold(unhold::Args),
     /// Follow the locked uploads as they change
     ///
-    /// On a terminal, lists the uploads with the stalled ones first, and has keys to filter,
-    /// diagnose and release. With a pipe or --json, prints each change of a lock.
+    /// On a terminal, lists the uploads, with stalled uploads first. You can press keys to filter
+    /// the list, and to diagnose or release an upload. With a pipe or --json, prints each change of
+    /// a lock.
     Watch(watch::Args),
-    /// Serve metrics over HTTP, and sweep if asked
+    /// Serve metrics over HTTP; with --sweep-every, also remove stale entries
     ///
     /// Answers GET /metrics and GET /healthz from the latest scans, so an HTTP request never
     /// reaches a store. /healthz returns 503 unless the last scan of every store succeeded.
     Serve(serve::Args),
-    /// Run replicas of the locking engine against each other, and check what they did
+    /// Run several replicas of the locking engine that compete for locks, and check what they did
     ///
     /// Runs in a temporary folder, or in a scratch area of the store given with --store.
     /// TUSLOCK_STORE and the config file's default are never used. `--store memory:` runs the S3
@@ -80,7 +81,7 @@ pub enum Command {
     ///
     /// Writes to the store only with --probe. Exits with 5 if a check fails.
     Doctor(doctor::Args),
-    /// See the main commands at work on a scratch store
+    /// See how the main commands work, on a temporary store
     Demo,
     /// Print a completion script for a shell
     Completions(completions::Args),

@@ -16,7 +16,7 @@ use crate::store::Store;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The id that hold --detach printed; ls shows it too
+    /// The hold's id, which hold --detach printed; ls also shows this id
     hold: String,
 
     /// The reason to record in the audit log

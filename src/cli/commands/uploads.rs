@@ -18,11 +18,12 @@ use crate::store::{Error, Profile, View};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The start of an id, or a part of a file name, owner key or metadata value, in any letter case
+    /// Search for the start of an id, or for a part of a file name, owner key or metadata value;
+    /// letter case is ignored
     #[arg(value_parser = search_text)]
     text: Option<String>,
 
-    /// Match only a whole id or value, so that tenant-7 is not tenant-70
+    /// Match only a whole id or value, so that tenant-7 does not match tenant-70
     #[arg(long, requires = "text")]
     exact: bool,
 
@@ -38,7 +39,8 @@ pub struct Args {
     #[arg(long)]
     expired: bool,
 
-    /// Sort the whole list, which keeps it in memory [default: a table by state, in parts of 1000]
+    /// Sort the whole list; this keeps all rows in memory [default: a table is sorted by state,
+    /// 1000 rows at a time]
     #[arg(long, value_name = "BY", ignore_case = true)]
     sort: Option<Order>,
 
@@ -53,7 +55,7 @@ pub struct Args {
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Order {
-    /// Stalled first, and the longest idle first within a state
+    /// Stalled uploads first; within each state, the longest idle first
     State,
     /// Longest idle first
     Idle,

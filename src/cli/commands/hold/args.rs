@@ -22,11 +22,11 @@ pub const SESSION_VARIABLE: &str = "TUSLOCK_SESSION";
 #[derive(clap::Args)]
 #[command(group = ArgGroup::new("subject").required(true).args(["ids", "resume"]))]
 pub struct Args {
-    /// The uploads to hold: all of them or none
+    /// The uploads to hold; if any of them cannot be held, none is held
     #[arg(value_name = "ID")]
     pub ids: Vec<String>,
 
-    /// What other operators may do meanwhile; servers are always refused [default: write]
+    /// What other operators may do during the hold; servers are always refused [default: write]
     #[arg(long, ignore_case = true)]
     pub mode: Option<Mode>,
 
@@ -34,16 +34,17 @@ pub struct Args {
     #[arg(long, value_name = "T", default_value = "60s", value_parser = args::duration)]
     pub wait: Duration,
 
-    /// Ask a server that holds a lock to let go
+    /// If a server holds a lock, ask the server to release it
     #[arg(long)]
     pub preempt: bool,
 
-    /// Let --preempt interrupt an upload that is moving, complete or being downloaded
+    /// Let --preempt interrupt an upload that is receiving bytes, is complete or is being
+    /// downloaded
     #[arg(short, long)]
     pub yes: bool,
 
-    /// Hold even on a store without conditional writes, where the hold could overwrite a lock that
-    /// a server takes at that instant
+    /// Hold the uploads even on a store without conditional writes. If a server takes a lock at the
+    /// same moment, the hold could overwrite that lock
     #[arg(long)]
     pub best_effort: bool,
 
@@ -51,8 +52,8 @@ pub struct Args {
     #[arg(long, value_name = "TEXT", value_parser = args::reason)]
     pub reason: Option<String>,
 
-    /// Make a durable hold, which outlives this process, and print its id; on a tus-java-server
-    /// disk store this needs --mechanism lease
+    /// Make a durable hold, which stays after tuslock exits, and print the hold's id. On a
+    /// tus-java-server disk store, this needs --mechanism lease
     #[arg(long, requires = "ttl", conflicts_with = "command")]
     pub detach: bool,
 
@@ -60,11 +61,11 @@ pub struct Args {
     #[arg(long, value_name = "T", value_parser = args::positive_duration)]
     pub ttl: Option<Duration>,
 
-    /// Extend a durable hold, change its mode, or run a command under it
+    /// Use this durable hold: extend it, change its mode, or run a command during the hold
     #[arg(long, value_name = "HOLD", conflicts_with = "reason")]
     pub resume: Option<String>,
 
-    /// How long the locks would outlast a crash of tuslock; Azure allows 15s to 60s
+    /// How long the locks would stay if tuslock crashed; Azure allows 15s to 60s
     #[arg(long, value_name = "T", default_value = "30s", value_parser = lease)]
     pub lease: Duration,
 

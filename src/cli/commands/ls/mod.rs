@@ -35,11 +35,11 @@ pub struct Args {
     #[arg(long, value_delimiter = ',', ignore_case = true)]
     kind: Vec<Kind>,
 
-    /// List only what is at least this old
+    /// List only entries that are at least this old
     #[arg(long, value_name = "T", value_parser = args::duration)]
     older_than: Option<Duration>,
 
-    /// Add each lock's progress and file name
+    /// Also show the progress and file name of each lock's upload
     #[arg(long)]
     uploads: bool,
 
@@ -55,7 +55,7 @@ pub struct Args {
     #[arg(long, conflicts_with = "summary")]
     pub(super) ids: bool,
 
-    /// The order of the rows [default: state for a table, none for --json]
+    /// The order of the rows [default: by state in a table, unsorted with --json]
     #[arg(long, value_name = "BY", ignore_case = true)]
     sort: Option<Order>,
 
@@ -63,7 +63,7 @@ pub struct Args {
     #[arg(long)]
     summary: bool,
 
-    /// List foreign entries too
+    /// Also list foreign entries, which neither a server nor tuslock wrote
     #[arg(short, long)]
     all: bool,
 
@@ -73,7 +73,7 @@ pub struct Args {
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Order {
-    /// Held first, and the oldest first within a state
+    /// Held locks first; within each state, the oldest first
     State,
     /// Oldest first
     Age,

@@ -27,11 +27,11 @@ const ID_LIMIT: IdLimit = IdLimit { ids: 1_000_000, stdin_mib: 64 };
 #[derive(clap::Args)]
 #[command(group = ArgGroup::new("subject").required(true).args(["ids", "all"]))]
 pub struct Args {
-    /// An exact id; - reads them from stdin, one per line
+    /// The exact id of an upload; use - to read ids from stdin, one per line
     #[arg(value_name = "ID")]
     ids: Vec<String>,
 
-    /// Instead of ids: every upload in the store
+    /// Check every upload in the store, instead of the given ids
     #[arg(long)]
     all: bool,
 

@@ -38,15 +38,18 @@ const WAIT_BEFORE_A_DISCONNECT: Duration = Duration::from_secs(5);
 #[derive(clap::Args, Default)]
 #[command(group = ArgGroup::new("subject").required(true).args(["ids", "stalled_for"]))]
 pub struct Args {
-    /// An id, or a URL, path or log line that contains one; - reads them from stdin, one per line
+    /// An upload id, or a URL, path or log line that contains an id; use - to read these from
+    /// stdin, one per line
     #[arg(value_name = "ID")]
     ids: Vec<String>,
 
-    /// Instead of ids (disk only): every unfinished upload that has been locked and idle this long
+    /// Instead of giving ids, release every unfinished upload that has been locked and idle this
+    /// long (disk only)
     #[arg(long, value_name = "T", value_parser = args::positive_duration)]
     stalled_for: Option<Duration>,
 
-    /// How long to wait for the holder to leave [default: 60s, or 5s before a disconnect]
+    /// How long to wait for the holder to release the lock [default: 60s, or 5s before a
+    /// disconnect]
     #[arg(long, value_name = "T", value_parser = args::duration)]
     wait: Option<Duration>,
 
@@ -54,15 +57,17 @@ pub struct Args {
     #[arg(long, conflicts_with_all = ["wait", "force", "disconnect"])]
     no_wait: bool,
 
-    /// Act only if this is the holder, as ls shows it
+    /// Act only if H holds the lock; write H as ls shows the holder
     #[arg(long, value_name = "H")]
     holder: Option<String>,
 
-    /// End the client's connection to the holder once it has been silent for 10s (disk only)
+    /// End the client's connection to the holder when that connection has been silent for 10s (disk
+    /// only)
     #[arg(long)]
     disconnect: bool,
 
-    /// Remove the lock if the holder has not left after the wait, unless it is seen writing
+    /// Remove the lock if the holder still has it after the wait, unless tuslock sees that the
+    /// holder is writing
     #[arg(long)]
     force: bool,
 
@@ -70,7 +75,8 @@ pub struct Args {
     #[arg(long, value_name = "TEXT", value_parser = args::reason)]
     reason: Option<String>,
 
-    /// Agree to force, to disconnect, and to interrupt an upload that is moving or complete
+    /// Do not ask before --force or --disconnect, or before interrupting an upload that is
+    /// receiving bytes or is complete
     #[arg(short, long)]
     yes: bool,
 

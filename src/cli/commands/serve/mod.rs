@@ -22,7 +22,7 @@ use crate::cli::failure::{Exit, Failure};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Where to listen; :PORT is every interface
+    /// The address to listen on; :PORT listens on every network interface
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:9747", value_parser = address)]
     listen: SocketAddr,
 
@@ -34,7 +34,7 @@ pub struct Args {
     #[arg(long, value_name = "T", value_parser = args::positive_duration)]
     sweep_every: Option<Duration>,
 
-    /// Remove at most N artifacts in each sweep of a store
+    /// Remove at most N stale entries in each sweep of a store
     #[arg(long, value_name = "N", requires = "sweep_every")]
     max_delete: Option<u64>,
 

@@ -23,10 +23,11 @@ use crate::store::View;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// An id, or a URL, path or log line that contains one; or a hold's id
+    /// An upload id, or a URL, path or log line that contains an upload id; or a hold's id
     id: String,
 
-    /// Watch this long for renewals and growth; 12s covers one renewal
+    /// Watch this long to see if the lock is renewed and the data grows; 12s is enough to see one
+    /// renewal
     #[arg(long, value_name = "T", value_parser = args::positive_duration)]
     observe: Option<Duration>,
 

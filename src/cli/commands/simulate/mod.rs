@@ -82,15 +82,18 @@ pub struct Args {
     #[arg(long, value_name = "T", default_value = "60s", value_parser = args::duration, help_heading = TIMES)]
     wait: Duration,
 
-    /// How long a holder may continue after a stop signal [default: --wait minus 5s, but at least half of it]
+    /// How long a holder may continue after a stop signal [default: --wait minus 5s, but at least
+    /// half of --wait]
     #[arg(long, value_name = "T", value_parser = args::duration, help_heading = TIMES)]
     drain: Option<Duration>,
 
-    /// The pause before a lease is read back, on S3 without conditions; it is not scaled
+    /// The random pause between writing a lease and reading it back, on S3 without conditional
+    /// writes; --scale does not change this pause
     #[arg(long, value_name = "T..T", default_value = "20ms..60ms", value_parser = jitter, help_heading = TIMES)]
     jitter: RangeInclusive<Duration>,
 
-    /// Clock difference: between replicas (skew scenario), or at most from the store (holds)
+    /// The clock difference between replicas (skew scenario), or the largest difference from the
+    /// store's clock (holds scenario)
     #[arg(long, value_name = "T", default_value = "45s", value_parser = args::duration, help_heading = TIMES)]
     skew: Duration,
 
@@ -102,7 +105,7 @@ pub struct Args {
     #[arg(long, value_name = "PERCENT", value_parser = clap::value_parser!(u8).range(0..=50), help_heading = MEMORY)]
     faults: Option<u8>,
 
-    /// Find the jitter that a store without conditional writes needs at this latency
+    /// Find the --jitter value that a store without conditional writes needs at the given --latency
     #[arg(long, conflicts_with_all = ["scenario", "jitter"], help_heading = MEMORY)]
     find_jitter: bool,
 }

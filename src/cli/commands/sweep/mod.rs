@@ -43,8 +43,8 @@ pub struct Args {
     #[arg(long, value_name = "TEXT", value_parser = args::reason)]
     reason: Option<String>,
 
-    /// Also remove stale locks that are unsafe to remove; a server that takes one at that moment
-    /// can lose it
+    /// Also remove stale locks when the check and the removal cannot be one step. If a server takes
+    /// the lock between them, its new lock is removed
     #[arg(long)]
     best_effort: bool,
 }
