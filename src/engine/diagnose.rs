@@ -32,7 +32,7 @@ pub struct Examination {
     pub diagnosis: Diagnosis,
     /// The process that holds the lock, if we can see one.
     pub holder: Option<Process>,
-    /// Whether a process that we have no permission to see may hold the lock.
+    /// Whether the holder may be hidden from us, because we lack permission to see its process.
     pub may_miss_the_holder: bool,
     /// The connections that may carry the upload's request. `None` if no writing process is
     /// visible.
@@ -84,9 +84,9 @@ pub async fn diagnose(
             Absence::NotLocked => {}
         }
     }
-    // `Obstructed` means that an entry that we do not recognise has the name of the lock. That
-    // entry may be a live lock of another kind of server, whose locks we cannot read. If so, report
-    // that we cannot see the locks.
+    // `Obstructed` means that an unrecognised entry has the name of the lock. That entry may be a
+    // live lock of another kind of server, whose locks we cannot read. If so, report that we cannot
+    // see the locks.
     if diagnosis == Diagnosis::Obstructed
         && matches!(upload, Ok(None) | Err(_))
         && let Some(blind_spot) = view.blind_spot(None).await?
@@ -136,7 +136,7 @@ async fn read_once(view: &View, id: &UploadId, policy: &Policy) -> Result<Upload
 }
 
 /// Finds the network connection of the request that writes the upload. Returns `None` if no writing
-/// process is visible. Retries a few times if the connection cannot be told apart from the
+/// process is visible. Retries a few times if we cannot distinguish the connection from the
 /// connections of other requests.
 async fn connection(view: &View, id: &UploadId, now: &Snapshot) -> Option<Result<Match>> {
     let pid = now.holder.as_ref().filter(|holder| holder.is_writing())?.pid;

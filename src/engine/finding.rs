@@ -48,8 +48,9 @@ impl Finding {
         self.artifact.belongs_to_an_operator() && !self.artifact.is_part_of_a_hold
     }
 
-    /// Whether we know that the lock's holder is busy with something other than waiting for bytes
-    /// from the client, for example with running a hook. False if the holder is gone.
+    /// Whether we know that the lock's holder is busy, and is not waiting for bytes from the
+    /// client. For example, it may be running a hook (application code that the server runs). False
+    /// if the holder is gone.
     pub(crate) fn is_not_waiting_for_bytes(&self) -> bool {
         self.artifact.is_not_waiting_for_bytes && !self.verdict.is_orphaned
     }
@@ -59,15 +60,15 @@ impl Finding {
         self.verdict.way_out.is_some()
     }
 
-    /// Whether `way_out` is the action that ends this artifact, such as asking its holder to
-    /// release it, or removing it by force.
+    /// Whether `way_out` is the action that ends this artifact. Examples are asking its holder to
+    /// release it, and removing it by force (without asking the holder).
     pub(crate) fn ends_by(&self, way_out: WayOut) -> bool {
         self.verdict.way_out == Some(way_out)
     }
 
-    /// Returns the owners of the lock (the operators' holds that it records) that keep the servers
-    /// from taking it. These are the owners that have not expired. If all have expired, returns all
-    /// of them, because an expired hold can still block the servers.
+    /// Returns the owners that keep the servers from taking the lock. An owner is an operator's
+    /// hold, as recorded in the lock. Normally returns the owners that have not expired. If all
+    /// have expired, returns all of them, because an expired hold can still block the servers.
     pub(crate) fn blocking_owners(&self, policy: &Policy) -> Vec<&Owner> {
         let owners = self.artifact.owners().iter();
         let is_live = |owner: &&Owner| owner.is_live(self.artifact.seen_at, policy);

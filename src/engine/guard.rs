@@ -140,7 +140,7 @@ impl Health {
 
     /// Records the `outcome` of one renewal. A success extends the lock to `valid_until`. If the
     /// store failed, or if another process was changing the lock (`Busy`), we only remember the
-    /// cause, because the next renewal may succeed. Any other refusal means that the lock is lost.
+    /// cause. The next renewal may succeed. Any other refusal means that the lock is lost.
     fn record_renewal(&mut self, outcome: Outcome, valid_until: Moment) {
         // A lost lock stays lost even if a late renewal succeeds, because the holder may already
         // have been told about the loss.
@@ -182,7 +182,8 @@ impl Guard {
         Self { id, files, health, heartbeat, end: end.drop_guard() }
     }
 
-    /// The open files that the kernel locks depend on. Empty if this lock uses no kernel lock.
+    /// The open files with our kernel locks. A kernel lock lasts only while its file is open. Empty
+    /// if this lock uses no kernel lock.
     pub(super) fn files(&self) -> &[Arc<File>] {
         &self.files
     }

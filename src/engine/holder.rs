@@ -15,7 +15,7 @@ use crate::sys::host::{Host, Observer, Request, RequestKey, SharedObserver};
 #[derive(Default)]
 pub(super) struct Seen {
     pub process: Option<Process>,
-    /// Whether a process that we have no permission to see may hold the lock.
+    /// Whether the holder may be hidden from us, because we lack permission to see its process.
     pub may_be_hidden: bool,
 }
 
@@ -104,8 +104,8 @@ async fn request(
 
     // A server saves the upload's offset when a request ends, so the current request normally began
     // at the saved offset. But an earlier server process may have crashed before it saved the
-    // offset. So we trust the saved offset only if this kind of server corrects a wrong offset, or
-    // if the offset was saved after the current process started.
+    // offset. So we trust the saved offset only in two cases. Either this kind of server corrects a
+    // wrong offset, or the offset was saved after the current process started.
     let clock_offset_ms = view.clock().offset_ms();
     let saved_offset = upload.info.as_ref().ok().and_then(|info| info.offset);
     let saved_at = upload.info_written_at.map(|at| at.shifted(-clock_offset_ms));
@@ -122,7 +122,7 @@ async fn request(
 
 /// Picks the holder of `lock` from `users`, the processes that have the upload's data open. A
 /// process that writes the data can always be the holder, and is preferred. A process that only
-/// reads may be a backup job, so it can be the holder only if the lock records its pid or no pid.
+/// reads may be a backup job. So it can be the holder only if the lock records its pid or no pid.
 fn pick_holder(lock: &Artifact, users: Vec<Process>) -> Option<Process> {
     let is_named_in_lock = |user: &Process| lock.pid() == Some(user.pid);
     let may_be_holder =

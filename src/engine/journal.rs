@@ -1,5 +1,5 @@
-//! Records what is removed by a sweep (which removes stale locks) or by a prune (which deletes
-//! abandoned uploads).
+//! Records what a sweep or a prune removes. A sweep removes stale (old and unused) locks. A prune
+//! deletes abandoned uploads.
 
 use std::fmt::Debug;
 use std::sync::Arc;

@@ -7,8 +7,8 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
-/// A timer can fire late by up to this time. We shorten the next pause to make up for such a delay,
-/// because otherwise a high rate could not be reached.
+/// A timer can fire late by up to this time. We shorten the next pause to compensate for such a
+/// delay. Otherwise we could not reach a high rate.
 const MAX_TIMER_DELAY: Duration = Duration::from_millis(2);
 
 /// Says when to stop: on cancellation, or at the deadline.

@@ -91,9 +91,9 @@ pub async fn is_locked(view: &View, id: &UploadId) -> Result<Option<bool>> {
 }
 
 /// Returns a [`BlindSpot`] if the store's locks seem to belong to a server that tuslock does not
-/// know. That is the case if the first batch of a scan has a lock that we do not understand, and no
-/// lease (a lock with an expiry time) that we do understand. Otherwise, or if the scan fails,
-/// returns `None`.
+/// know. We decide this from the first batch of a scan. The batch must have a lock in an unknown
+/// format, and no lease (a lock with an expiry time) in a known format. Otherwise, or if the scan
+/// fails, returns `None`.
 async fn another_servers_locks(view: &View) -> Option<BlindSpot> {
     let sample = view.scan(Depth::Full).next().await?.ok()?;
     if sample.iter().any(|artifact| artifact.lease().is_some()) {
@@ -134,9 +134,9 @@ pub async fn near_matches(view: &View, candidate_ids: &[UploadId]) -> Vec<Upload
 }
 
 /// Whether `id` is similar to one of the texts in `wanted`. A text is similar if `id` starts or
-/// ends with it, or if the part of `id` after the last `/` starts with it or differs from it by at
-/// most [`MAX_TYPOS`] typos. Typos are allowed only in a long text, because a short one would match
-/// too many ids.
+/// ends with it. We also compare the part of `id` after the last `/`. That part may start with the
+/// text, or differ from it by at most [`MAX_TYPOS`] typos. Typos are allowed only in a long text,
+/// because a short one would match too many ids.
 fn is_near(id: &UploadId, wanted: &[String]) -> bool {
     let id = id.as_str().to_lowercase();
     let last_part = id.rsplit('/').next().unwrap_or_default();

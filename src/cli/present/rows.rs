@@ -65,7 +65,8 @@ pub fn notes(finding: &Finding) -> Vec<String> {
     notes
 }
 
-/// Describes each operator who holds the lock, and says how long it is until that hold expires.
+/// Describes each operator who holds the lock, and gives the time until that operator's hold
+/// expires.
 pub fn owner_notes(artifact: &Artifact) -> impl Iterator<Item = String> {
     let now = artifact.seen_at;
     artifact.owners().iter().map(move |owner| match owner.expires_at() {

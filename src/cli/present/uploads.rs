@@ -198,8 +198,8 @@ pub fn summary_line(usage: &Usage, profile: &Profile, is_filtered: bool) -> Stri
     }
 }
 
-/// Builds the note that says how many uploads `--ids` left out because the search text matched only
-/// part of a word. `uploads` is that number.
+/// Builds the note about the uploads that `--ids` left out. In these uploads, the search text
+/// matched only part of a word. `uploads` is their number.
 pub fn partial_matches_note(uploads: u64) -> String {
     format!(
         "--ids matches whole words, so it left out {} with that text only inside a word. Search without --ids to see every match",

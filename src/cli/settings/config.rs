@@ -57,9 +57,8 @@ pub struct StoreConfig {
     pub settings: Values,
 }
 
-/// Deserializes a duration with `parse`, which is the parser that the command-line flags use. A
-/// value of the wrong type also goes through `parse`, so that the error explains how to write a
-/// duration.
+/// Deserializes a duration with `parse`. The command-line flags use the same parser. A value of the
+/// wrong type also goes through `parse`, so that the error explains how to write a duration.
 fn duration_with<'de, D: Deserializer<'de>>(
     from: D,
     parse: fn(&str) -> Result<Duration, String>,
@@ -226,7 +225,7 @@ fn normalize(value: toml::Value, depth: usize) -> toml::Value {
             let is_a_store = depth == 2;
             let names: Vec<String> = table.keys().cloned().collect();
             // If a key is present both with dashes and with underscores, the one with dashes stays
-            // unchanged, so that it is later rejected as an unknown key.
+            // unchanged. It is later rejected as an unknown key.
             let key = |name: String| match name.trim().replace('-', "_") {
                 plain if is_a_store && !names.contains(&plain) => plain,
                 _ => name.trim().into(),

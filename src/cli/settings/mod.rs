@@ -92,8 +92,8 @@ impl Context {
     }
 
     /// Loads the config file only if `--config` or `TUSLOCK_CONFIG` names it, or if it may be
-    /// needed to find the stores in `names`. Otherwise returns an empty config, so that a store
-    /// that is given by its full address still works when the default config file is broken.
+    /// needed to find the stores in `names`. Otherwise returns an empty config. So a store's full
+    /// address still works when the default config file is broken.
     fn config_for(&self, names: &[String]) -> Result<Config, Failure> {
         let from_variable = variable("TUSLOCK_CONFIG").map(PathBuf::from);
         let named = self.globals.config.clone().or(from_variable);

@@ -9,7 +9,7 @@ use std::io::{self, Write};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 
-/// The script reads the command's process group from stdin, and waits until stdin is closed, which
+/// The script reads the command's process group from stdin, and waits until stdin is closed. That
 /// happens when the supervisor exits. Then the script kills that group and the supervisor's group
 /// (`$1`).
 const SCRIPT: &str = r#"read -r group; read -r _; kill -s KILL -- "$1" $group"#;
@@ -28,9 +28,9 @@ impl Backstop {
         shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().map(Self)
     }
 
-    /// Tells the shell to also kill the process group whose id is the pid `command`. That group
-    /// exists if the command leaves our process group and creates its own, as an interactive shell
-    /// does.
+    /// Tells the shell to also kill the command's own process group. Its id is the pid `command`.
+    /// That group exists if the command leaves our process group and creates its own, as an
+    /// interactive shell does.
     pub fn cover(&mut self, command: i32) {
         if let Some(input) = &mut self.0.stdin {
             writeln!(input, "-{command}").ok();

@@ -33,11 +33,11 @@ impl Descendants {
     }
 
     /// Returns the processes that our child `ancestor` started, including orphans that we adopted.
-    /// We must not have collected the exit status of `ancestor` yet, because we need to find it in
-    /// /proc.
+    /// Call this before collecting the exit status of `ancestor`, because we need to find that
+    /// process in /proc.
     ///
-    /// Children that are older than `ancestor` are left out, because we must not kill them: a shell
-    /// that starts tuslock with `exec` makes its background jobs our children.
+    /// Children that are older than `ancestor` are left out, because we must not kill them. If a
+    /// shell starts tuslock with `exec`, the shell's background jobs become our children.
     pub fn started_by(&self, ancestor: Pid) -> Vec<Pid> {
         let mut found = self.scan(|mut children| {
             children.sort_by_key(|child| (child.starttime, child.pid));

@@ -2,14 +2,15 @@
 //! The hold is the set of locks that tuslock keeps while the command runs.
 //!
 //! tuslock itself may be killed or stopped, so a second process does this work. That process is
-//! called the supervisor. It is the parent of the command, and becomes the parent of any process of
-//! the command whose own parent dies. The supervisor makes sure that all these processes have ended
-//! by a deadline. tuslock extends the deadline after each renewal of the locks.
+//! called the supervisor. It is the parent of the command. If one of the command's processes loses
+//! its parent, the supervisor becomes the new parent. The supervisor makes sure that all these
+//! processes have ended by a deadline. tuslock extends the deadline after each renewal of the
+//! locks.
 //!
 //! Some locks would be released as soon as tuslock dies, so the supervisor keeps them too. A kernel
 //! lock lasts while its file is open, so the supervisor also keeps that file open. A pid file is a
-//! lock that lasts while the process that it names is alive, so we write the supervisor's pid into
-//! the file.
+//! lock that names a process. It lasts while that process is alive, so we write the supervisor's
+//! pid into the file.
 //!
 //! If the supervisor dies instead, the remaining processes become children of tuslock, which kills
 //! them.

@@ -182,8 +182,8 @@ impl Run<'_> {
     }
 
     /// Returns the next deadline for the supervisor. It is the earlier of two times: when the locks
-    /// may expire, and `allowed_pause` from now. Also sets `was_paused` if so much time has passed
-    /// since the last call that the supervisor has begun to end the command.
+    /// may expire, and `allowed_pause` from now. Also sets `was_paused` if this call comes too
+    /// late. In that case, the supervisor has already begun to end the command.
     fn next_deadline(&mut self) -> Deadline {
         // The supervisor begins to end the command `time_to_end` before the deadline.
         self.was_paused |= self.pause_deadline.time_left() <= self.time_to_end;
@@ -191,8 +191,8 @@ impl Run<'_> {
         Deadline::after(|| self.hold.time_left()).earlier_of(self.pause_deadline)
     }
 
-    /// Forwards a signal to the command, and returns `None`. There is one exception: if we are only
-    /// waiting for processes that survived SIGKILL, and the signal asks us to end, returns the
+    /// Forwards a signal to the command, and returns `None`. The exception is when we are only
+    /// waiting for processes that survived SIGKILL. If the signal then asks us to end, returns the
     /// final result instead.
     fn on_signal(&mut self, signal: Signal) -> Option<CommandEnd> {
         let asks_to_end = !matches!(signal, Signal::SIGUSR1 | Signal::SIGUSR2);
@@ -299,9 +299,9 @@ impl Run<'_> {
         }
     }
 
-    /// Handles a command that was stopped by the signal `cause`. If the cause is Ctrl-Z, or that
-    /// the command used the terminal from the background, tries to continue the command, because a
-    /// stopped command would keep the lock forever.
+    /// Handles a command that was stopped by the signal `cause`. Tries to continue the command
+    /// after Ctrl-Z, or after it used the terminal from the background. A stopped command would
+    /// keep the lock forever.
     fn on_stopped(&mut self, cause: Signal) {
         match cause {
             Signal::SIGTSTP if self.terminal.is_lent() => {

@@ -69,8 +69,8 @@ fn run() -> io::Result<()> {
         has_children: false,
     };
     runtime.block_on(supervisor.serve(files.stdin));
-    // Close the lock files last. If tuslock has died, closing them releases the locks that the
-    // kernel keeps on these files, and that must not happen while the command runs.
+    // Close the lock files last. If tuslock has died, closing them releases the kernel's locks on
+    // these files. That must not happen while the command runs.
     drop(files.locks);
     Ok(())
 }
@@ -208,7 +208,7 @@ impl Supervisor {
     }
 
     /// Waits for the next timer tick or signal, and then collects the status of the children that
-    /// have exited. Messages from tuslock are read first, because they can move the deadline: if
+    /// have exited. Messages from tuslock are read first, because they can move the deadline. If
     /// this process was paused, it must act on the newest deadline and not on an old one.
     async fn wait_and_reap(&mut self) {
         loop {

@@ -1,6 +1,6 @@
 //! Terminal output. A command prints its result and its messages through this module. The module
-//! escapes the characters that could control a terminal, except in text that the caller has already
-//! made safe (see `Ui::raw`).
+//! escapes the characters that could control a terminal. It does not escape text that the caller
+//! has already made safe (see `Ui::raw`).
 
 mod outlet;
 mod progress;

@@ -1,6 +1,6 @@
 //! An output stream with a queue and its own writer thread.
 //!
-//! This module makes sure that a slow reader cannot block the work on locks in a write call. Only
+//! A write call can block if the reader is slow, and that must not delay the work on locks. Only
 //! the writer thread can block in a write. Any other thread only waits for the queue to become
 //! shorter, and can give up that wait.
 
@@ -18,8 +18,8 @@ use parking_lot::{Condvar, Mutex};
 const MAX_OPTIONAL_BYTES: usize = 1 << 20;
 /// The size of one write. It is small, so that we can see that a slow reader is still reading.
 const CHUNK_BYTES: usize = 16 << 10;
-/// While we wait for a reader, this is the time between two decisions whether to give up. So we
-/// never give up before this much time has passed.
+/// While we wait for a reader, we decide at this interval whether to give up. So we never give up
+/// before this much time has passed.
 const GRACE: Duration = Duration::from_secs(2);
 
 /// What happens to queued output if nobody reads it.

@@ -46,8 +46,8 @@ impl Ui {
             tcsetattr(io::stdin(), SetArg::TCSANOW, &settings).ok();
         }
         self.streams.send_message(SHOW_CURSOR.into());
-        // The answer is yes only if no signal arrived, the prompt's thread did not panic, the
-        // terminal could be read, and the operator chose yes.
+        // The answer is yes only if the operator chose yes. A signal, a panic in the prompt's
+        // thread, or a terminal error counts as no.
         Ok(Some(matches!(answer, Some(Ok(Ok(Some(true)))))))
     }
 }

@@ -65,15 +65,15 @@ async fn unwritable_folder(view: &View, ids: &[UploadId]) -> Option<Check> {
 }
 
 /// Returns a check that warns if our clock and the store's clock differ by more than
-/// `policy.margin`. `furthest_ahead` is how far in the future the newest entry of the store is
-/// dated, or zero if no entry is dated in the future.
+/// `policy.margin`. `furthest_ahead` is the time from now until the timestamp of the store's newest
+/// entry. It is zero if no timestamp is in the future.
 fn clock(view: &View, policy: &Policy, furthest_ahead: Duration) -> Check {
     const NAME: &str = "clock";
     let offset = view.clock().offset_ms();
     let measured = Duration::from_millis(offset.unsigned_abs());
     let difference = measured.max(furthest_ahead);
-    // A negative `offset` means that our clock is ahead of the store's. An entry that is dated in
-    // the future means that our clock is behind. We report the larger of the two differences.
+    // A negative `offset` means that our clock is ahead of the store's. A timestamp in the future
+    // means that our clock is behind. We report the larger of the two differences.
     let side = if offset < 0 && measured >= furthest_ahead { "ahead of" } else { "behind" };
     if difference > policy.margin {
         let finding = format!("this machine is {} {side} the store", Span(difference));

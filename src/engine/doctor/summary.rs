@@ -19,11 +19,12 @@ pub(super) struct ScanSummary {
     generations: BTreeSet<Generation>,
     /// A sample of the uploads whose lock nobody holds.
     pub unheld: Vec<UploadId>,
-    /// How far in the future the newest artifact (an entry of the store, such as a lock) is dated.
+    /// How far the timestamp of the newest artifact is in the future. An artifact is an entry of
+    /// the store, such as a lock.
     pub furthest_ahead: Duration,
     /// The leases (locks with an expiry time) that expire implausibly far in the future.
     late_leases: Examples,
-    /// The entries that no server wrote, but that have the name of a lock and so block that lock.
+    /// The foreign entries (not written by a server) with the name of a lock. They block that lock.
     obstacles: Examples,
     /// The uploads that a process is writing although it holds no lock.
     writers_without_lock: Examples,
@@ -84,9 +85,10 @@ impl ScanSummary {
         }
     }
 
-    /// Returns a check that warns if a foreign entry (one that no server wrote) has the name of a
-    /// lock, or if an upload is being written without a lock. Otherwise the check lists the server
-    /// versions that wrote the locks, and warns if one of these versions has a known problem.
+    /// Returns a check that warns if a foreign entry (not written by a server) has the name of a
+    /// lock. It also warns if an upload is being written without a lock. Otherwise the check lists
+    /// the server versions that wrote the locks, and warns if one of these versions has a known
+    /// problem.
     pub fn layout(&self) -> Check {
         const NAME: &str = "layout";
         if let Examples { count, first: Some(first) } = &self.obstacles {

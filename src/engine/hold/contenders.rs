@@ -1,8 +1,9 @@
 //! The requests that a hold (an operator's lock) repeats on one upload until the store grants them.
 //!
 //! Each lock has an owner list, which records the holds that share the lock. There are three
-//! requests: to join that list, to attach to a stored hold (become the process that renews it), and
-//! to change the hold's mode. The mode decides which other holds may share the lock.
+//! requests. The first joins that list. The second attaches to a stored hold, so that this process
+//! renews it. The third changes the hold's mode. The mode decides which other holds may share the
+//! lock.
 
 use std::time::Duration;
 
@@ -84,15 +85,15 @@ async fn check_server_is_known(wait: &Wait<'_>) -> Result<()> {
     Err(super::useless_hold(&format!("{} is {}", artifact.name, verdict.reason)))
 }
 
-/// Removes the record that this process, identified by `token`, renews a hold on the upload. Called
-/// after a failed request, because the store may have written that record anyway.
+/// Removes this process from the upload's record of who renews a hold. `token` identifies this
+/// process. Called after a failed request, because the store may have written that record anyway.
 async fn detach_just_in_case(store: &Store, id: &UploadId, token: &str) {
     store.change_owners_with_retries(id, &OwnerChange::Detach(token.into())).await.ok();
 }
 
-/// Returns the time at which we must renew a place in the queue of waiting operators, if we take or
-/// renew that place now. We renew the place after a third of its lifetime, so that there is time to
-/// retry.
+/// Returns when we must next renew our place in the queue of waiting operators. Assumes that we
+/// take or renew that place now. We renew the place after a third of its lifetime, so that there is
+/// time to retry.
 fn next_renewal(store: &Store) -> Instant {
     Instant::now() + store.profile().timing.life_of_a_place_in_queue() / 3
 }
@@ -121,7 +122,7 @@ impl Contender for Join<'_> {
     type Granted = Grant;
 
     /// Tries once to add the owner. When we first find that somebody else holds the lock, we also
-    /// check who that is, and fail if it is a kind of server that tuslock does not know.
+    /// check the holder. We fail if it is an unknown kind of server.
     async fn attempt(&mut self, wait: &Wait<'_>) -> Outcome<Grant> {
         let asked_at = Moment::now(wait.store.clock());
         let owner = self.owner_for(wait.store.profile().timing.lease, wait.store.clock());

@@ -41,12 +41,11 @@ pub struct Denied {
     pub refusal: Refusal,
 }
 
-/// A hold that this process is attached to, which means that this process renews it in the
-/// background.
+/// A hold that this process renews in the background. We say that the process is "attached" to the
+/// hold.
 pub struct Hold {
     id: String,
-    /// A random value that identifies this process in the records that the store keeps for the
-    /// hold.
+    /// A random value that identifies this process in the store's records of the hold.
     token: String,
     guards: Vec<Guard>,
 }
@@ -86,14 +85,15 @@ impl Hold {
         first_failure(join_all(self.guards.into_iter().map(release)).await)
     }
 
-    /// The random value that identifies this process as the one that renews the hold. This value is
-    /// called the token. We give it to the command that `tuslock hold` runs. So if a request
-    /// includes the token, we know that the request comes from that command.
+    /// The token: a random value that identifies this process. It shows which process renews the
+    /// hold. We give it to the command that `tuslock hold` runs. So if a request includes the
+    /// token, we know that the request comes from that command.
     pub fn token(&self) -> &str {
         &self.token
     }
 
-    /// The open files that the hold's kernel locks depend on.
+    /// The open files with the hold's kernel locks. A kernel lock lasts only while its file is
+    /// open.
     pub(crate) fn files(&self) -> impl Iterator<Item = &Arc<File>> {
         self.guards.iter().flat_map(Guard::files)
     }

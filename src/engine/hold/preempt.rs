@@ -5,8 +5,8 @@ use crate::engine::{Release, ReleasePlan};
 use crate::lock::{Artifact, STALL, UploadId};
 use crate::store::{Result, View};
 
-/// The uploads whose healthy requests the operator has agreed to interrupt. A request is healthy if
-/// its upload is receiving bytes, is complete, or is being downloaded.
+/// The uploads on which we may interrupt a healthy request, because the operator has agreed. A
+/// request is healthy if its upload is receiving bytes, is complete, or is being downloaded.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Consent {
     /// No upload. A holder is asked to stop only if it shows no sign of work.
@@ -37,7 +37,8 @@ pub(in crate::engine) enum Holder {
     Unseen,
     /// A server that shows no sign of work.
     Idle,
-    /// A server that is working, or that took the lock so recently that we cannot tell yet.
+    /// A server that is working. A new holder also counts, because we cannot tell yet whether it is
+    /// working.
     Healthy,
 }
 
@@ -73,7 +74,7 @@ impl HolderWatch {
     }
 }
 
-/// Returns the plan that the `release` command would make for freeing the upload, so that `hold`
+/// Returns the plan that the `release` command would make for freeing the upload. This way, `hold`
 /// and `release` agree on which requests are healthy.
 pub(super) async fn plan_release(view: &View, id: &UploadId) -> Result<ReleasePlan> {
     Release::default().plan_visible(view, id).await

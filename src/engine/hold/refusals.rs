@@ -11,9 +11,9 @@ use crate::sys::descriptors;
 
 const MAX_UPLOADS: usize = 256;
 
-/// Checks a hold's lease, which is how long its locks last without a renewal. Fails unless the
-/// lease is long enough to be renewed, and short enough that a crash does not block the uploads for
-/// hours.
+/// Checks a hold's lease, which is how long its locks last without a renewal. The lease must be
+/// long enough to be renewed. It must also be short enough that a crash does not block the uploads
+/// for hours.
 pub(crate) fn check_lease(lease: Duration) -> Result<()> {
     if (1..=3600).contains(&lease.as_secs()) {
         return Ok(());
@@ -31,10 +31,10 @@ pub(crate) fn check_upload_count(uploads: usize) -> Result<()> {
     Ok(())
 }
 
-/// Fails if `uploads` is more than one hold may cover, if the lease length in `profile` (the
-/// description of the store) is invalid, or if the hold would need too many open files. We check
-/// the open files in advance, because a hold that ran out of file descriptors halfway could not
-/// even release the locks that it had taken.
+/// Fails if `uploads` is more than one hold may cover, or if the hold would need too many open
+/// files. Also fails if the lease length in `profile` (the description of the store) is invalid. We
+/// check the open files in advance. If a hold ran out of file descriptors halfway, it could not
+/// even release its locks.
 pub(super) fn check_size(profile: &Profile, uploads: usize) -> Result<()> {
     check_upload_count(uploads)?;
     check_lease(profile.timing.lease)?;

@@ -42,8 +42,8 @@ pub struct HoldRequest {
     /// The uploads on which `preempt` may interrupt a request that is still working. Such a request
     /// on any other upload makes the hold fail with [`Refusal::NotConfirmed`].
     pub consent: Consent,
-    /// Take a new hold even on a store where that could overwrite a lock that a server takes at the
-    /// same moment.
+    /// On some stores, a new hold can overwrite a server's lock if both are taken at the same
+    /// moment. If true, take the hold anyway.
     pub best_effort: bool,
     /// Cancelling this token ends the wait, and releases the locks that were already taken.
     pub cancel: CancellationToken,
@@ -51,13 +51,13 @@ pub struct HoldRequest {
     /// [token](Hold::token). While a process renews a hold, only a request with its token may lower
     /// the hold's mode.
     pub runs_under: Option<String>,
-    /// Who takes the hold: an operator, or the `prune` command, which holds an upload briefly while
-    /// it deletes that upload.
+    /// Who takes the hold: an operator, or the `prune` command. `prune` holds an upload briefly
+    /// while deleting it.
     pub(crate) taker: Taker,
 }
 
-/// How this process gets the lock of each upload: it joins the lock's owners as a new hold, or it
-/// attaches to a hold that is already stored.
+/// How this process gets the lock of each upload. It either joins the lock's owners as a new hold,
+/// or attaches to a stored hold.
 enum LockMethod<'a> {
     Join(&'a Owner),
     Attach(&'a Switch),
@@ -138,9 +138,9 @@ impl HoldRequest {
             .with_hint("to accept that risk, add --best-effort"))
     }
 
-    /// Finds the uploads among `ids` on which this hold would interrupt a working request, although
-    /// the operator has not agreed to that. Returns a release plan for each of these uploads, which
-    /// describes the request. The list is empty unless `preempt` is set.
+    /// Finds the uploads among `ids` on which this hold would interrupt a working request without
+    /// the operator's consent. Returns a release plan for each of these uploads. The plan describes
+    /// the request. The list is empty unless `preempt` is set.
     pub async fn unconfirmed_interruptions(
         &self,
         view: &View,
@@ -307,7 +307,7 @@ impl HoldRequest {
         ids: &[UploadId],
         method: LockMethod<'_>,
     ) -> HoldOutcome<()> {
-        // Check all uploads first, so that a hold that is going to fail interrupts none of them.
+        // Check all uploads first. If this check refuses the hold, we have not interrupted anybody.
         if let Some(plan) = self.unconfirmed_interruptions(store, ids).await?.first() {
             return Ok(Err(Denied { id: plan.id.clone(), refusal: Refusal::NotConfirmed }));
         }
@@ -405,8 +405,8 @@ async fn undo_unless_granted(
     if matches!(outcome, Ok(Ok(()))) {
         return outcome;
     }
-    // If the store refuses the undo, we ignore that. It means that the hold is gone from that
-    // upload, or that the hold now has a lower mode and other holds have begun to share the lock.
+    // If the store refuses the undo, we ignore that. The hold may be gone from that upload. Or the
+    // hold now has a lower mode, and other holds have begun to share the lock.
     let undone = change_owners_of_all(store, ids, &OwnerChange::UndoSwitch(switch)).await;
     let refusal = outcome?;
     undone.map(|_| refusal)
