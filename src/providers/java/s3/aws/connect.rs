@@ -118,7 +118,8 @@ fn endpoint(settings: &S3Settings, shared: &SdkConfig) -> Result<Option<Url>> {
     configured.filter(|url| !url.trim().is_empty()).map(bucket::parse_endpoint).transpose()
 }
 
-/// A hook in the SDK's client. It reads the store's time from the `Date` header of every reply.
+/// Code that the SDK's client runs for each reply. It reads the store's time from the `Date` header
+/// of every reply.
 #[derive(Debug)]
 struct DateReader(StoreClock);
 

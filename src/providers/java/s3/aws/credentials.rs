@@ -175,8 +175,8 @@ fn keys_in_the_environment() -> Option<Credentials> {
 }
 
 /// Returns how the selected profile gets its credentials, or `None` if it has none. If the profile
-/// names a `source_profile` whose method is not plain access keys, returns the method of that
-/// source profile.
+/// names a `source_profile`, returns the method of that source profile, unless that method is plain
+/// access keys.
 fn method(profiles: &ProfileSet) -> Option<Method> {
     let method_of = |profile: &Profile| METHODS.iter().find(|(key, _)| profile.get(key).is_some());
     let selected = profiles.get_profile(profiles.selected_profile())?;

@@ -96,7 +96,7 @@ fn is_misdirected<E: ProvideErrorMetadata>(error: &SdkError<E, HttpResponse>) ->
 }
 
 /// Whether the refusal is about the bucket's encryption key in AWS KMS. We check the message too,
-/// because a missing KMS permission gives a plain `AccessDenied` whose message names the
+/// because a missing KMS permission gives a plain `AccessDenied`. Only the message names the
 /// permission.
 fn is_about_kms(refused: Refused) -> bool {
     refused.code.is_some_and(|code| code.starts_with("KMS."))

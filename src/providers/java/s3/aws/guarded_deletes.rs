@@ -31,8 +31,8 @@ impl AwsBucket {
 
 #[async_trait]
 impl GuardedDeletes for AwsBucket {
-    /// Deletes the object at `key`, with a header that tells the store to refuse if the object was
-    /// modified after `since`.
+    /// Deletes the object at `key`. A header tells the store to refuse if the object was modified
+    /// after `since`.
     async fn delete_unless_modified(&self, key: &str, since: Timestamp) -> Result<Written> {
         tracing::debug!("delete s3://{}/{key} unless modified since {since}", self.name);
         let Some(time) = since.to_rfc3339() else { return Ok(Written::NotImplemented) };

@@ -251,8 +251,8 @@ impl Bucket for AwsBucket {
         }
     }
 
-    /// Returns the lifecycle rules that could delete a lease (the object that locks an upload). The
-    /// list is empty if the bucket has no rules, or if the store does not support them.
+    /// Returns the lifecycle rules that could delete a lease (an upload's lock object). The list is
+    /// empty if the bucket has no rules, or if the store does not support them.
     async fn expiry_rules(&self) -> Result<Vec<ExpiryRule>> {
         let reply = self
             .send(|client| client.get_bucket_lifecycle_configuration().bucket(&self.name).send());
