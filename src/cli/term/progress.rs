@@ -104,6 +104,7 @@ impl TermLike for QueuedTerminal {
         self.write_str("\r\x1b[2K")
     }
 
+    /// Does nothing. The text is already queued, and waiting for the reader could block us.
     fn flush(&self) -> io::Result<()> {
         Ok(())
     }

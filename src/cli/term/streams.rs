@@ -148,6 +148,7 @@ impl Write for Log {
         Ok(line.len())
     }
 
+    /// Does nothing. The text is already queued, and waiting for the reader could block us.
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
     }
