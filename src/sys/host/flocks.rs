@@ -5,9 +5,10 @@ use std::io;
 use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
-use procfs::{Lock, LockKind, LockType};
+use procfs::{Lock, LockType};
 use rustix::fs::makedev;
 
+use super::lock_list::write_locks;
 use super::table::is_in_the_outermost_namespace;
 use crate::lock::Timestamp;
 use crate::sys::{Mount, Stat};
@@ -78,7 +79,7 @@ impl Flocks {
 
 /// Reads all exclusive `flock`s from `/proc/locks`.
 fn read_exclusive() -> io::Result<Vec<Lock>> {
-    let mut locks = procfs::locks().map_err(io::Error::other)?;
-    locks.retain(|lock| lock.lock_type == LockType::FLock && matches!(lock.kind, LockKind::Write));
+    let mut locks = write_locks()?;
+    locks.retain(|lock| lock.lock_type == LockType::FLock);
     Ok(locks)
 }

@@ -1,6 +1,7 @@
 //! Finds the processes on this host that use a store's files, and their network connections.
 
 mod flocks;
+mod lock_list;
 mod open_files;
 mod processes;
 mod request;

@@ -6,10 +6,11 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use nix::time::{ClockId, clock_gettime};
+use procfs::Lock;
 use procfs::process::{FDInfo, FDPermissions, FDTarget};
-use procfs::{Lock, LockKind};
 use rustix::fs::{CWD, makedev};
 
+use super::lock_list::write_locks;
 use super::table::{Descriptor, Table, is_in_the_outermost_namespace, regular_file_at};
 use crate::lock::{FileId, OpenData, Process, ProcessState, Timestamp};
 
@@ -66,10 +67,7 @@ impl Processes {
     /// open files are hidden from us, because every user may read `/proc/locks`. We report that
     /// process as a writer of the file.
     fn lock_holder(&self, file: FileId) -> Option<Process> {
-        let locks = self.write_locks.get_or_init(|| {
-            let locks = procfs::locks().unwrap_or_default().into_iter();
-            locks.filter(|lock| matches!(lock.kind, LockKind::Write)).collect()
-        });
+        let locks = self.write_locks.get_or_init(|| write_locks().unwrap_or_default());
         let is_on_file = |lock: &&Lock| {
             file == FileId { device: makedev(lock.devmaj, lock.devmin), inode: lock.inode }
         };
