@@ -11,7 +11,7 @@ on_backends!([minio, azurite]: a_cloud_store_is_left_to_its_server);
 
 async fn a_cloud_store_is_left_to_its_server(backend: Backend) {
     let site = Site::new(backend).await;
-    prune_all(&site).await.fails(4, "on disk").on_stderr("cleanup");
+    prune_all(&site).await.fails(4, "this kind of store").on_stderr("cleanup");
 }
 
 #[tokio::test]
