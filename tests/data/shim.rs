@@ -1,7 +1,8 @@
 //! Preloaded into tuslock, this interrupts it just before a change to a folder.
 //!
 //! - `CRASH_AT=N` kills it before its Nth change.
-//! - `STOP_BEFORE=NAME` stops it before it first removes or renames the entry `NAME`.
+//! - `STOP_BEFORE=NAME` stops it before it first removes or renames the entry `NAME`. A `*` at the
+//!   start of `NAME` stands for any text.
 
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
@@ -19,7 +20,10 @@ unsafe extern "C" {
 }
 
 fn stop_if_it_is_awaited(entry: &CStr) {
-    let is_awaited = std::env::var("STOP_BEFORE").is_ok_and(|name| name.as_bytes() == entry.to_bytes());
+    let is_awaited = std::env::var("STOP_BEFORE").is_ok_and(|name| match name.strip_prefix('*') {
+        Some(suffix) => entry.to_bytes().ends_with(suffix.as_bytes()),
+        None => entry.to_bytes() == name.as_bytes(),
+    });
     if is_awaited && !HAS_STOPPED.swap(true, Ordering::SeqCst) {
         raise(SIGSTOP);
     }

@@ -104,16 +104,17 @@ async fn a_pid_file_stays_while_a_tusd_is_trying_to_take_it() {
         for n in 0..other_files {
             File::create(site.path(format!("locks/{n}"))).unwrap();
         }
-        // The sweep has looked for attempts once by the time that it removes the first lock.
-        let mut locks = [first, second].map(|id| format!("{id}.lock"));
-        let listed = site.names_now();
-        locks.sort_by_key(|lock| listed.iter().position(|name| name == lock));
-        let sweep = site.tuslock(SWEEP).args("--rate 1").pause_before(&locks[0]).await;
-        fs::write(site.path(format!("locks/{}.123456", locks[1])), "1\n").unwrap();
+        // The sweep may start with either lock. At the pause, it has finished its checks of that
+        // lock, so only the other lock is saved by the attempt that begins now.
+        let locks = [first, second].map(|id| format!("{id}.lock"));
+        let sweep = site.tuslock(SWEEP).args("--rate 1").pause_before("*.lock").await;
+        for lock in &locks {
+            fs::write(site.path(format!("locks/{lock}.123456")), "1\n").unwrap();
+        }
 
         let summary = sweep.resume().await.exits(0).record("summary");
         assert_eq!([&summary["removed"], &summary["busy"]], [1, 1], "beside {other_files} files");
-        assert!(site.has(&locks[1]).await);
+        assert_ne!(site.has(&locks[0]).await, site.has(&locks[1]).await);
     }
 }
 

@@ -30,7 +30,8 @@ impl Tuslock {
         self.env("LD_PRELOAD", &*SHIM).env("CRASH_AT", step.to_string())
     }
 
-    /// Runs the command until it is about to remove or rename the entry `name`.
+    /// Runs the command until it is about to remove or rename the entry `name`. A `*` at the start
+    /// of `name` stands for any text.
     pub async fn pause_before(self, name: &str) -> Paused {
         let running = self.env("LD_PRELOAD", &*SHIM).env("STOP_BEFORE", name).start();
         let process = procfs::process::Process::new(running.0.id().unwrap() as i32).unwrap();
