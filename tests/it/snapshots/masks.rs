@@ -16,7 +16,6 @@ const MASKS: &[(&str, &str)] = &[
     // Names
     (r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", "<uuid>"),
     (r"\bh-[0-9a-f]{12}\b", "<hold>"),
-    (r"\bit-[0-9a-f]{12}\b", "<tests>"),
     (r"ops@\S+", "ops@<host>"),
     (r#""host":"[^"]*""#, r#""host":"<host>""#),
     (r#"(\bpid |"pid":|"holder":"|ps -fp )\d+\b"#, "$1<pid>"),

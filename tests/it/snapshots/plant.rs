@@ -1,7 +1,9 @@
 //! Files that look the same however slowly a test runs: ages are days, and leases last an hour.
 
 use std::fs::{self, File, Permissions};
+use std::io::Read;
 use std::os::unix::fs::PermissionsExt;
+use std::process::{Child, Command, Stdio};
 use std::time::{Duration, SystemTime};
 
 use serde_json::json;
@@ -90,13 +92,24 @@ pub async fn hold(site: &Site, id: &str, hold: &str, uploads: usize, until: Time
 pub async fn kernel_lock(site: &Site, id: &str, age_days: u64) -> File {
     let name = format!("locks/{id}");
     file(site, &name, "", age_days).await;
-    lock_file(site, &name)
-}
-
-pub fn lock_file(site: &Site, name: &str) -> File {
-    let file = File::options().write(true).open(site.path(name)).unwrap();
+    let file = File::options().write(true).open(site.path(&name)).unwrap();
     assert!(try_posix_lock(&file));
     file
+}
+
+/// Locks the file `name` from a new process, which ends when its stdin is closed. Unlike the test
+/// process, the new process has no TCP connections of other tests that tuslock could report.
+pub fn lock_in_another_process(site: &Site, name: &str) -> Child {
+    const SCRIPT: &str = "import fcntl, sys
+file = open(sys.argv[1], 'r+')
+fcntl.lockf(file, fcntl.LOCK_EX)
+print(flush=True)
+sys.stdin.read()";
+    let mut python = Command::new("python3");
+    python.args(["-c", SCRIPT]).arg(site.path(name)).stdin(Stdio::piped()).stdout(Stdio::piped());
+    let mut child = python.spawn().unwrap();
+    child.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+    child
 }
 
 /// An upload with so many bytes of data, the last of them two days old.

@@ -63,8 +63,10 @@ async fn kernel_locks() {
     plant::file(&site, "locks/stale", "", 3).await;
     plant::file(&site, "locks/data-only", "", 3).await;
     plant::upload(&site, "data-only", INFO, 300).await;
-    let _data = plant::lock_file(&site, "uploads/data-only/data");
+    let mut writer = plant::lock_in_another_process(&site, "uploads/data-only/data");
     show_each(&mut log, &site, &["held", "ignored", "stale", "data-only"]).await;
+    // `wait` first closes the stdin of the process.
+    writer.wait().unwrap();
     log.check("show_kernel");
 }
 
