@@ -1,7 +1,7 @@
 //! The `tuslock` command.
 
 fn main() {
-    // Exit at once and do not wait for other threads. A thread that uses a mount which no longer
-    // responds may be blocked for ever.
+    // Exit at once and do not wait for other threads. If a mount no longer responds, a thread that
+    // uses it may be blocked for ever.
     std::process::exit(tuslock::cli::main(tuslock::store::Registry::builtin()));
 }

@@ -60,7 +60,7 @@ impl UploadId {
         let pasted = Pasted::new(text)?;
         let SpelledId { on_storage, as_written } = spelling(&pasted);
         // Some servers encode an id, which makes it longer. If the encoded id is too long, the
-        // operator may have copied an already encoded name from a listing, so use the text as it
+        // operator may have copied an already encoded name from a listing. So we use the text as it
         // was written.
         let likeliest = match Self::new(&on_storage) {
             Err(InvalidId::TooLong) => Self::new(as_written)?,

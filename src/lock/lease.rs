@@ -10,8 +10,8 @@ use serde_json::value::RawValue;
 
 use super::{OwnerList, Span, Timestamp};
 
-/// The request URI that identifies the placeholder lease which tuslock writes while it removes a
-/// lock. See [`Lease::stand_in`].
+/// The request URI of a placeholder lease. tuslock writes such a lease while it removes a lock. See
+/// [`Lease::stand_in`].
 const STAND_IN_URI: &str = "tuslock:removing";
 
 /// A lease, as its holder wrote it.
@@ -164,9 +164,9 @@ impl Lease {
 
     /// Parses a lease from any server version.
     ///
-    /// The parser is at least as tolerant as the Java server's parser, because a lease that a
-    /// server treats as live must never look damaged to us. So a number may be quoted or be a
-    /// float, the last value of a repeated key is used, and text after the object is ignored.
+    /// The parser is at least as tolerant as the Java server's parser. If a server treats a lease
+    /// as live, that lease must never look damaged to us. So a number may be quoted or be a float,
+    /// the last value of a repeated key is used, and text after the object is ignored.
     pub fn parse(bytes: &[u8]) -> Result<Self, Damage> {
         let (text, ..) = encoding_rs::UTF_8.decode(bytes);
         let fields = Fields::parse(&text)?;

@@ -3,8 +3,8 @@
 //! A store is the place where a server keeps its locks. Each entry that we read there, such as a
 //! lock file, becomes an [`Artifact`]. [`judge`] gives the artifact a [`Verdict`], which is its
 //! state and the reason for that state. Removing an artifact needs a permission, the [`Permit`]. A
-//! permit is created only if the verdict says that the artifact is stale (old, and held by nobody),
-//! or if the operator forces a release.
+//! permit is created only if the verdict says that the artifact is stale (old, and held by nobody).
+//! The one exception is a forced release: the operator removes a lock without asking its holder.
 
 mod artifact;
 mod blind_spot;

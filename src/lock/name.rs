@@ -28,15 +28,15 @@ pub(crate) fn mutex(id: &UploadId) -> String {
 }
 
 /// Returns a name for an empty temporary entry that tuslock creates. The name looks like a stop
-/// signal for an upload that does not exist, so a later sweep removes the entry if we crash before
-/// we have removed it.
+/// signal for an upload that does not exist. So if we crash and leave the entry behind, a later
+/// sweep removes it.
 pub(crate) fn scratch(unique: Uuid) -> String {
     stop(&scratch_id(unique))
 }
 
 /// Returns a name for an empty temporary folder that tuslock creates. The name looks like that of a
-/// half-removed lock ([`Kind::Leftover`]), so a later sweep removes the folder if we crash before
-/// we have removed it.
+/// half-removed lock ([`Kind::Leftover`]). So if we crash and leave the folder behind, a later
+/// sweep removes it.
 pub(crate) fn scratch_folder(unique: Uuid) -> String {
     format!("{}.lock.evicting.{unique}", scratch_id(unique))
 }
@@ -53,12 +53,13 @@ pub(crate) fn is_scratch(name: &str) -> bool {
     name.starts_with(SCRATCH_PREFIX)
 }
 
-/// Returns the temporary name that a prune gives to an upload while it checks that nobody uses the
-/// upload. After the check, the upload is either renamed back or deleted.
+/// Returns a temporary name for an upload. A prune uses this name while it checks that nobody uses
+/// the upload. After the check, the upload is either renamed back or deleted.
 ///
 /// This name and those from [`set_aside_data`] and [`tombstone`] start with a dot. That hides the
-/// upload from servers, because ids do not start with a dot. (The only exception is an id that a
-/// tusd hook chose.) The suffixes are short enough that the longest id still fits in a file name.
+/// upload from servers, because ids do not start with a dot. (The only exception is an id from a
+/// hook, which is application code that the tusd server runs.) The suffixes are short enough that
+/// the longest id still fits in a file name.
 pub(crate) fn set_aside(name: &str) -> String {
     format!(".{name}.away")
 }

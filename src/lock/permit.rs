@@ -2,7 +2,8 @@
 //! is valid only while the artifact stays exactly as it was when we judged it.
 //!
 //! To *judge* an artifact is to decide its state, and the result is a *verdict*. An artifact is
-//! *stale* if it is old and nobody holds it.
+//! *stale* if it is old and nobody holds it. To *force* a release is to remove a lock without
+//! asking its holder.
 
 use std::sync::Arc;
 
@@ -30,8 +31,8 @@ impl Permit {
     /// Returns a permit if `artifact` is stale. Always calls `on_judged` with the artifact and its
     /// state, whether or not it is stale.
     ///
-    /// The artifact is judged at `now` or at the time when it was read, whichever is earlier,
-    /// because its holder may have renewed it since it was read.
+    /// The artifact is judged at `now` or at the time when it was read, whichever is earlier. Its
+    /// holder may have renewed it after that read.
     pub fn if_stale(
         artifact: Artifact,
         now: Timestamp,
@@ -77,8 +78,9 @@ impl Permit {
     /// Whether the store may remove the artifact even without a guard. A guard is a way to stop a
     /// server from taking the lock during the removal.
     ///
-    /// True if the operator allowed such a removal or forced the release, if the artifact blocks
-    /// servers, or if its upload is complete or gone. A store that does have a guard still uses it.
+    /// True if the operator allowed such a removal or forced the release. Also true if the artifact
+    /// blocks servers, or if its upload is complete or gone. A store that does have a guard still
+    /// uses it.
     pub fn needs_no_guard(&self) -> bool {
         self.needs_no_guard
     }

@@ -32,8 +32,8 @@ impl Policy {
         Self { lock_age, stop_age, ..Self::default() }
     }
 
-    /// Whether a lock that was written at `written_at` is old enough to be stale, if nobody holds
-    /// it. A sweep (the command that removes stale locks) does not need to read a newer lock.
+    /// Whether an unheld lock is old enough to be stale. `written_at` is the time of its last
+    /// write. A sweep (the command that removes stale locks) does not need to read a newer lock.
     pub fn may_be_stale(&self, written_at: Timestamp, now: Timestamp) -> bool {
         now.since(written_at) >= self.lock_age
     }
@@ -143,9 +143,9 @@ impl Timing {
 
     /// Returns the time between the renewals of a hold, which is shorter than [`Timing::renewal`].
     ///
-    /// When an operator removes a lock by force, the old holder gets one [`Timing::renewal`] to
-    /// stop. A hold must do two things in that time: find out at its next renewal that the lock is
-    /// gone, and end its command.
+    /// When an operator removes a lock by force (without asking its holder), the old holder gets
+    /// one [`Timing::renewal`] to stop. A hold must do two things in that time: find out at its
+    /// next renewal that the lock is gone, and end its command.
     pub(crate) fn hold_renewal(&self) -> Duration {
         self.renewal() - self.time_to_end() * 3 / 2
     }

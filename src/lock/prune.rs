@@ -91,10 +91,10 @@ pub struct PrunePermit {
 }
 
 impl PruneRule {
-    /// Creates a rule that selects the uploads that have not been written for `idle_for`.
+    /// Creates a rule that selects an upload if it has not been written for `idle_for`.
     ///
-    /// Fails if that time is under one hour. The minimum protects clients that are only slow, or
-    /// that are waiting to retry.
+    /// Fails if that time is under one hour. The minimum protects clients that are only slow or are
+    /// waiting to retry.
     pub fn idle_for(idle_for: Duration) -> Result<Self, IdleTimeTooShort> {
         if idle_for < Duration::from_hours(1) {
             return Err(IdleTimeTooShort);

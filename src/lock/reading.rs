@@ -82,9 +82,9 @@ fn likeliest(text: &str, spelling: IdSpelling) -> Result<UploadId, InvalidId> {
     }
 }
 
-/// Returns the parts of `text` that may contain an id: the whole text, the first column of a table
-/// row, each word, each value of `key=value`, and each piece between two separators. If the text
-/// has `id=` fields, only their values are returned.
+/// Returns the parts of `text` that may contain an id. These are the whole text and the first
+/// column of a table row. We also return each word, each value of `key=value`, and each piece
+/// between two separators. If the text has `id=` fields, only their values are returned.
 fn fragments(text: &str) -> Vec<&str> {
     // Drop the query of a URL, because the query does not identify the upload.
     let words = text.split_whitespace().flat_map(|word| word.split('?').take(1));
@@ -125,8 +125,8 @@ fn without_punctuation(fragment: &str) -> Vec<&str> {
 }
 
 /// Returns the paths in `fragment` that may end with an id. The first is the whole path, without a
-/// URL's scheme, host and query. If that path has the ending of one of an upload's files, such as
-/// `.lock` or `/data`, the path without that ending is returned too.
+/// URL's scheme, host and query. That path may end like one of an upload's files, for example in
+/// `.lock` or `/data`. We then also return the path without that ending.
 fn paths_in(fragment: &str) -> Vec<&str> {
     let path = match fragment.split_once("://") {
         Some((_, after_scheme)) => url_path(after_scheme),
@@ -153,9 +153,9 @@ fn path_suffixes(path: &str) -> impl Iterator<Item = &str> {
     })
 }
 
-/// Returns the ids under which a server may have stored an upload called `name`: the name itself,
-/// the name in lower case if it is a UUID, the name as this server would store it, and the
-/// percent-decoded name.
+/// Returns the ids under which a server may have stored an upload called `name`. These are the name
+/// itself, this server's form of the name, and the percent-decoded name. For a UUID, we also return
+/// the name in lower case.
 fn spellings(name: &str, spelling: IdSpelling) -> impl Iterator<Item = UploadId> {
     let as_the_server_does = spelling(&Pasted::bare(name)).on_storage;
     let decoded = percent_decode_str(name).decode_utf8_lossy().into_owned();

@@ -29,8 +29,8 @@ impl LeaseIntent {
         matches!(self, Self::Acquire(_)) || matches!(self.change(), Some(OwnerChange::Join(_)))
     }
 
-    /// Whether the intent gives something up: it releases the lock, ends a hold, or removes a
-    /// process from a hold or from the queue of processes that wait for the lock.
+    /// Whether the intent gives something up. Such an intent releases the lock, ends a hold, or
+    /// removes a process from a hold or from the lock's waiting queue.
     pub(crate) fn is_leaving(&self) -> bool {
         matches!(self, Self::Release(_))
             || matches!(self.change(), Some(OwnerChange::Detach(_) | OwnerChange::End(_)))
@@ -118,8 +118,8 @@ pub fn next_lease_step(
 }
 
 /// Whether `found` is a server's lease that the server may still be using, even if the lease looks
-/// expired. Returns true if the time since the lease was written, by the store's clock, is shorter
-/// than the lease's duration or is unknown.
+/// expired. We measure the time since the lease was written, by the store's clock. Returns true if
+/// that time is unknown or is shorter than the lease's duration.
 ///
 /// The expiry alone is not enough: if a server's clock is behind, its leases can look expired as
 /// soon as they are written.

@@ -15,15 +15,15 @@ const CLOCK_ERROR: Duration = Duration::from_millis(200);
 const ACTIVE_WITHIN: Duration = Duration::from_secs(5);
 /// The most bytes that we expect a request to send for its headers and the TLS handshake.
 const HEAD_BYTES: u64 = 4096;
-/// We expect the protocols (such as TLS) to add at most one byte of their own each time they carry
-/// this many bytes of the request body.
+/// Protocols such as TLS add their own bytes to a request body. We expect at most one added byte
+/// per `BODY_BYTES_PER_FRAMING_BYTE` bytes of the body.
 const BODY_BYTES_PER_FRAMING_BYTE: u64 = 50;
 
 /// Applies the rules to one [`Traffic`]. Uploads and connections are given by their index in it.
 pub(super) struct Rules<'a> {
     traffic: &'a Traffic,
-    /// For each upload, whether it has a likely connection: one that stopped receiving data at
-    /// about the time when the upload stopped, and on which the server has not responded.
+    /// For each upload, whether it has a likely connection. Such a connection stopped receiving
+    /// data at about the same time as the upload, and the server has not responded on it.
     has_likely_connection: Vec<bool>,
     /// For each connection, whether it seems to carry an upload although the server has sent a
     /// response on it, as can happen with HTTP/2.
@@ -117,8 +117,8 @@ impl<'a> Rules<'a> {
     /// always be too many candidates. But a server can also send data during an upload: on HTTP/2,
     /// as TLS session tickets, or as `100 Continue` on a reused connection. So the connection still
     /// counts if it looks like the upload's connection. It also counts if it looks like another
-    /// upload's connection and this upload has no likely connection, because HTTP/2 can carry both
-    /// uploads on one connection. We never close such a connection.
+    /// upload's connection and this upload has no likely connection. The reason is that HTTP/2 can
+    /// carry both uploads on one connection. We never close such a connection.
     fn counts_despite_answer(&self, upload: usize, connection: usize) -> bool {
         self.resembles(upload, connection)
             || self.may_be_multiplexed[connection] && !self.has_likely_connection[upload]

@@ -82,7 +82,7 @@ pub enum Diagnosis {
     /// The lease expires much later than a normal lease. The value is the time that is left, or
     /// `None` if the lease never expires.
     FarExpiry(Option<Duration>),
-    /// An entry that no server wrote has the name that the upload's lock needs.
+    /// Another entry already has the name of the upload's lock. No server wrote this entry.
     Obstructed,
     /// The lock cannot be read, or cannot be judged from this host.
     Unknown,
@@ -150,8 +150,8 @@ pub fn diagnose(now: &Snapshot, earlier: Option<&Snapshot>, policy: &Policy) -> 
     if find(|verdict| verdict.state == State::Unknown).is_some() {
         return Diagnosis::Unknown;
     }
-    // No lock is held at this point. So a lock that still blocks servers is an operator's hold that
-    // has expired, in a lock format that servers do not take over by themselves.
+    // No lock is held at this point. So if a lock still blocks servers, it is an operator's expired
+    // hold. Servers do not take over a lock of this format by themselves.
     if let Some(expired_hold) = find(|verdict| verdict.blocks) {
         return Diagnosis::OperatorHold(expired_hold.owners().to_vec());
     }
@@ -248,8 +248,8 @@ fn progress(snapshot: &Snapshot) -> Option<(Option<u64>, Option<Timestamp>)> {
 pub fn idle_time(lock: &Artifact, upload: &Upload) -> Option<Duration> {
     // If the lock's entry existed before the holder took the lock, we do not know when the request
     // started. If that request has also written no bytes yet, it may have started only a moment
-    // ago, so the time of the last write says nothing about it. (We know that the request has
-    // written bytes if the data is longer than the saved offset.)
+    // ago. The time of the last write then says nothing about the request. (We know that the
+    // request has written bytes if the data is longer than the saved offset.)
     let is_of_unknown_age = lock.is_older_than_its_holder && !upload.is_offset_behind();
     if upload.is_complete() || is_of_unknown_age {
         return None;

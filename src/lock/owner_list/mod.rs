@@ -58,6 +58,7 @@ impl OwnerList {
     }
 
     /// Returns the id of the store's lock that the owners share: a holder id, or an Azure lease id.
+    /// A lease is a lock that expires unless its holder renews it.
     pub fn lease_id(&self) -> &str {
         &self.lease_id
     }
@@ -259,8 +260,7 @@ impl<'a> Edit<'a> {
         }
         // `owner.switched` lets an earlier request undo its mode change. This request now relies on
         // the current mode, so we normally drop that record. We keep the record if this same
-        // request wrote it, or if this request would still be satisfied with the mode that the undo
-        // restores.
+        // request wrote it. We also keep it if the old mode is high enough for this request.
         owner.switched.take_if(|other| {
             let is_old_mode_high_enough =
                 switch.keeps_higher && !other.from.is_lower_than(switch.mode);

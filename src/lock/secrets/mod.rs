@@ -97,7 +97,7 @@ fn push_parameter(shown: &mut String, parameter: &str) {
     let (key, value) = pair.split_at(value_start);
     // Check both the decoded and the raw value. An encoded secret is recognised only after
     // decoding. But if a `%` comes just before a plain secret, decoding changes the secret's first
-    // characters, so that secret is recognised only in the raw value.
+    // characters. That secret is then recognised only in the raw value.
     let has_secret = is_secret(&decode(key), &decode(value))
         || values::has_definite_secret(value)
         || key.trim_start_matches(['?', ';']) == "key=" && values::could_be_a_token(value);

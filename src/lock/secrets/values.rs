@@ -39,9 +39,8 @@ const MIN_RANDOM_LENGTH: usize = 32;
 const MIN_HEX_RUN: usize = 16;
 /// The text after a dot counts as a file extension if it has at most this many characters.
 const MAX_FILE_EXTENSION: usize = 4;
-/// In text of the form `key: value` where the key has no quotes, only these words and header names
-/// that start with `X-` count as a key. The list is short because ordinary text also has colons
-/// after words.
+/// The words that count as a key in `key: value` even without quotes. Header names that start with
+/// `X-` count too. The list is short because ordinary text also has colons after words.
 const UNQUOTED_KEYS: [&str; 4] = ["authorization", "cookie", "password", "token"];
 
 /// Whether `text` contains something that is almost certainly a credential.
@@ -158,8 +157,8 @@ fn starts_with_a_value(text: &str) -> bool {
     !is_blank_or_switch(value.trim_end_matches('\\'))
 }
 
-/// Whether `text` looks like a random key: it is long, uses only Base64 characters, and changes
-/// between upper case, lower case and digits more often than normal words do.
+/// Whether `text` looks like a random key. Such a key is long, uses only Base64 characters, and
+/// changes between upper case, lower case and digits more often than normal words do.
 fn looks_random(text: &str) -> bool {
     let bytes = text.as_bytes();
     let is_in_base64 = |byte: &u8| byte.is_ascii_alphanumeric() || b"+/-_=".contains(byte);

@@ -19,6 +19,7 @@ pub(crate) struct Secrets {
 }
 
 impl fmt::Debug for Secrets {
+    /// Prints no fields, so that debug output cannot reveal a secret.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Secrets").finish_non_exhaustive()
     }

@@ -3,8 +3,8 @@
 //!
 //! A lease is a lock that expires unless its holder renews it. A hold is a lock that an operator
 //! takes with tuslock. A stop signal asks a holder to release its lock. A mutex is an entry that a
-//! process holds for a short time while it changes a lock. A sweep is the operation that removes
-//! stale artifacts, which are old and held by nobody.
+//! process holds for a short time while it changes a lock. An artifact is stale if it is old and
+//! nobody holds it. A sweep is the operation that removes stale artifacts.
 
 use std::time::Duration;
 
@@ -24,13 +24,13 @@ const MIN_MARKER_AGE: Duration = Duration::from_secs(30);
 pub enum State {
     /// A lock that is held. A server that tries to take it is refused.
     Held,
-    /// A lock that nobody holds, but that is too recent to be stale.
+    /// A lock that nobody holds. It is too recent to be stale.
     Free,
     /// A recent stop signal, mutex or leftover.
     Pending,
     /// An old artifact that nobody holds. A sweep removes only artifacts in this state.
     Stale,
-    /// An artifact that could not be read, or that cannot be judged from this host.
+    /// An artifact that could not be read, or cannot be judged from this host.
     Unknown,
     /// Something that servers do not write.
     Foreign,
@@ -66,8 +66,8 @@ pub struct Verdict {
     /// an expired hold can be stale and still block servers.
     pub(crate) blocks: bool,
     /// Whether the artifact counts as one holder of the upload. A hold may take a kernel lock in
-    /// addition to its lease, and that kernel lock does not count, so that the hold is not counted
-    /// twice. A lock that is only half created or half removed does not count either.
+    /// addition to its lease. That kernel lock does not count, because we would otherwise count the
+    /// hold twice. A lock that is only half created or half removed does not count either.
     pub(crate) has_holder: bool,
     /// Whether the lock's pid belongs to a process that cannot be the holder. Servers respect the
     /// lock anyway, because the pid is alive.
@@ -110,7 +110,7 @@ pub fn judge(artifact: &Artifact, now: Timestamp, policy: &Policy) -> Verdict {
     let may_be_held = artifact.kind == Kind::Lock && matches!(state, State::Held | State::Unknown);
     let blocks =
         state == State::Held || artifact.is_leased_for_ever() || artifact.outlives_its_holder();
-    // An obstacle is an entry that no server wrote, but that has the name that the lock needs.
+    // An obstacle is an entry that has the lock's name, although no server wrote it.
     let is_in_the_way = blocks || may_be_held || artifact.is_obstacle();
     Verdict {
         state,
@@ -207,7 +207,7 @@ impl Case<'_> {
     fn marker(&self) -> StateAndReason {
         let threshold = match self.artifact.kind {
             // tuslock tests a store with temporary entries that are named like stop signals. We
-            // keep those entries for at least `MIN_MARKER_AGE`, because removing one during another
+            // keep those entries for at least `MIN_MARKER_AGE`. Removing one during another
             // process's test would make that test give a wrong result.
             Kind::Stop if name::is_scratch(&self.artifact.name) => {
                 self.policy.stop_age.max(MIN_MARKER_AGE)
@@ -338,8 +338,8 @@ impl Case<'_> {
     /// zombie, or it started after the lock was written. Returns `None` if it may be the holder.
     ///
     /// A file server's clock can make a lock look older than it is. So we do not compare the lock's
-    /// age with the process's age if there is a sign that the process is the holder: it has the
-    /// data open, bytes arrived recently, or bytes arrived after it started.
+    /// age with the process's age if there is a sign that the process is the holder. The signs are:
+    /// it has the data open, bytes arrived recently, or bytes arrived after it started.
     fn why_orphaned(&self) -> Option<String> {
         let Process { command, age, state, open, .. } = self.artifact.process.as_deref()?;
         if *state == ProcessState::Zombie {

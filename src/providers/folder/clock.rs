@@ -25,7 +25,7 @@ pub(super) fn learn(folders: &Arc<Folders>) -> io::Result<()> {
         (Some(locks), _) => learn_from_a_scratch_file(&locks.folder, clock),
         (None, LockFolder::MadeOnDemand { parent }) => {
             // We ignore errors here. A sweep (the removal of stale locks) has nothing to do if
-            // there is no lock folder, so missing write access to the parent should not make the
+            // there is no lock folder. So missing write access to the parent should not make the
             // sweep fail.
             parent.open().and_then(|parent| learn_clock_by_touch(&parent, clock)).ok();
             Ok(())

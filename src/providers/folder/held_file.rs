@@ -19,7 +19,7 @@ pub trait HeldFile: Send + Sync + 'static {
         Vec::new()
     }
 
-    /// Whether the lock is still ours, which means that its name still refers to the file that we
+    /// Whether the lock is still ours. It is ours if its name still refers to the file that we
     /// created or locked.
     fn is_ours(&self, locks: &OpenFolder, id: &UploadId) -> io::Result<bool>;
 
@@ -64,6 +64,7 @@ struct FileLock {
 
 #[async_trait]
 impl HeldLock for FileLock {
+    /// Always false, because a lock that consists of files has no expiry time.
     fn expires(&self) -> bool {
         false
     }

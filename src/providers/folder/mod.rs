@@ -1,11 +1,11 @@
 //! The store for servers that keep their uploads in a folder. The providers for tus-java-server,
 //! tusd, tuspyserver and tusdotnet all use it.
 //!
-//! A provider is the code for one kind of server, and describes that server with [`Parts`]. The two
-//! main parts are an [`UploadLayout`], which says how uploads are stored, and [`LockFiles`], which
-//! says how the locks work. [`FolderStore`] does the rest: it runs the file operations on threads,
-//! lists the locks, finds the processes that write an upload, deletes abandoned uploads, and checks
-//! the folder for problems.
+//! A provider is the code for one kind of server, and describes that server with [`Parts`]. There
+//! are two main parts: [`UploadLayout`] says how uploads are stored, and [`LockFiles`] says how the
+//! locks work. [`FolderStore`] does the rest. It runs the file operations on threads, lists the
+//! locks, and finds the processes that write an upload. It also deletes abandoned uploads, and
+//! checks the folder for problems.
 
 mod clock;
 mod diagnostics;

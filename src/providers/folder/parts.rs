@@ -118,8 +118,8 @@ pub trait UploadLayout: Send + Sync {
     }
 }
 
-/// How a server's locks work. The parameter `locks` is always the folder that directly contains the
-/// entry that a method works on.
+/// How a server's locks work. If a method works on an entry, its parameter `locks` is always the
+/// direct parent folder of that entry.
 #[async_trait]
 pub trait LockFiles: Send + Sync {
     /// Whether a scan for locks must read an entry with this name. The filter is needed because

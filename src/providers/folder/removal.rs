@@ -1,10 +1,10 @@
 //! Removes entries in batches, with extra care for files on which servers take a kernel lock.
 //!
 //! A server opens such a lock file, and then keeps trying to lock it for a while. The server never
-//! checks that the name still refers to the file that it opened. Suppose that the server locks a
-//! file that we have unlinked. The next request then creates and locks a new file, and both
-//! requests write the upload at the same time. So after we unlink a lock file, we keep our own lock
-//! on it until no other process has it open.
+//! checks that the name still refers to the opened file. Suppose that we unlink a file, and the
+//! server then locks it. The next request then creates and locks a new file, and both requests
+//! write the upload at the same time. So after we unlink a lock file, we keep our own lock on it
+//! until no other process has it open.
 
 use std::cell::LazyCell;
 use std::fs::File;
@@ -52,8 +52,8 @@ pub fn removal_of(unlinked: io::Result<()>) -> io::Result<Removal> {
 /// Unlinks the lock file `name`, unless another process has it open. The caller must already have
 /// opened and locked the file, and passes it as `locked`.
 ///
-/// If we cannot tell whether another process has the file open, we unlink the file only if `permit`
-/// (the permission to remove this file) allows a removal without that check.
+/// If we cannot tell whether another process has the file open, `permit` (the permission to remove
+/// this file) decides. We unlink the file only if `permit` allows a removal without that check.
 pub fn unlink_lock_file(
     folder: &Folder,
     name: &str,

@@ -1,6 +1,6 @@
 //! Holds the paths of a store's folders, and opens the folders for one operation. Also builds
-//! artifacts, which describe the entries in the lock folder, such as locks and stop signals (files
-//! that ask a server to release a lock).
+//! artifacts. An artifact describes an entry in the lock folder, such as a lock or a stop signal. A
+//! stop signal is a file that asks a server to release a lock.
 
 use std::io;
 use std::sync::Arc;
@@ -20,8 +20,8 @@ pub(super) const CONCURRENCY: usize = 4;
 /// How many entries are removed in one batch. With this size, passing a batch to a thread costs
 /// little compared with the removals, and a batch still finishes soon after Ctrl-C.
 const BATCH: usize = 64;
-/// The name of a file which records that tuslock, and not a server, created the lock folder. We
-/// write this file only if the store already had uploads: uploads without a lock folder suggest
+/// The name of a marker file. It records that tuslock, and not a server, created the lock folder.
+/// We write this file only if the store already had uploads: uploads without a lock folder suggest
 /// that the servers do not lock on disk.
 const LOCKS_ARE_OURS: &str = ".tuslock-made-locks";
 
@@ -272,9 +272,9 @@ impl Folders {
         Ok(stat.filter(|stat| stat.file_type == FileType::File))
     }
 
-    /// Returns the user that the server most likely runs as. In order of preference, that is the
-    /// user that the operator has named, the owner of the server's files (if possible those of the
-    /// upload `id`), or the owner of the `fallback` folder.
+    /// Returns the user that the server most likely runs as. If the operator has named a user, we
+    /// return that user. Otherwise we use the owner of the server's files (if possible those of the
+    /// upload `id`). The last choice is the owner of the `fallback` folder.
     pub fn likely_server_user(
         self: &Arc<Self>,
         id: Option<&UploadId>,

@@ -80,8 +80,8 @@ fn main_folder(folders: &Arc<Folders>) -> io::Result<(&Path, OpenFolder)> {
 }
 
 /// Looks for a problem that prevents the server from locking the upload `id`. Checks free space and
-/// permissions first, and then runs the checks that are specific to this kind of server. Returns
-/// `None` if no problem is found.
+/// permissions first, and then runs the checks for this kind of server. Returns `None` if no
+/// problem is found.
 fn trouble_of_upload(folders: &Arc<Folders>, id: &UploadId) -> io::Result<Option<Trouble>> {
     let (top_path, top) = main_folder(folders)?;
     let Some(parent) = found(top.parent_of(id.as_str()))? else { return Ok(None) };

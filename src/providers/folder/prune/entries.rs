@@ -23,8 +23,8 @@ pub enum Shape {
     /// names of the info file and the data file. `is_servers_file` tells from a file's name whether
     /// the server wrote that file.
     Folder { info: &'static str, data: &'static str, is_servers_file: fn(&str) -> bool },
-    /// A data file that is named after the upload, and other files that have this name plus a
-    /// suffix.
+    /// A data file and some other files. The data file is named after the upload. The other files
+    /// have the same name plus a suffix.
     ///
     /// `info` is the suffix of the file by which the server finds the upload: without that file,
     /// the server answers 404. `info` is `None` if the server finds the upload by its data file.
@@ -134,9 +134,9 @@ impl UploadEntries<'_> {
         Ok(Some(folder::with_data(Upload::new(Err(damage)), place.data, data)))
     }
 
-    /// Reads the facts that a prune needs to decide whether it may delete the upload. If a prune
-    /// has renamed the upload but has not begun to delete it, the upload is read as if it had its
-    /// normal names. Returns `None` if there is no such upload.
+    /// Reads the facts that a prune needs to decide whether it may delete the upload. A prune may
+    /// have renamed the upload without beginning to delete it. We then read the upload as if it had
+    /// its normal names. Returns `None` if there is no such upload.
     pub fn read_for_prune(&self) -> io::Result<Option<PruneEvidence>> {
         self.evidence_at(&self.find()?)
     }

@@ -5,9 +5,9 @@
 //!    upload is now "set aside": no request can find it.
 //! 2. Check that no process has the data open, and that no file has changed since we decided to
 //!    delete the upload.
-//! 3. If the check passes, rename the key to a name which records that the deletion has begun (the
-//!    tombstone, `condemned()` in the code), and delete the files. Otherwise give the upload its
-//!    normal names again.
+//! 3. If the check passes, rename the key again and delete the files. The key's new name (the
+//!    tombstone, `condemned()` in the code) records that the deletion has begun. If the check
+//!    fails, give the upload its normal names again.
 //!
 //! No step creates a file, so deleting works on a full volume. After a crash before step 3, the
 //! next prune checks the upload again. After a crash in step 3, the next prune finishes the
@@ -146,7 +146,7 @@ impl UploadEntries<'_> {
     }
 
     /// Deletes the files of an upload whose deletion has begun. The entry that records the deletion
-    /// (the tombstone) is deleted last, so that after a crash the next prune can still find the
+    /// (the tombstone) is deleted last. After a crash, the next prune can then still find the
     /// remaining files.
     fn finish_deletion(&self) -> io::Result<()> {
         let Place { key: tombstone, data, .. } = self.condemned();
