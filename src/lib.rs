@@ -3,8 +3,8 @@
 //!
 //! # Where to start
 //!
-//! - [`store`] opens a store from its [`Address`](store::Address), and lets you add a provider,
-//!   which is the code that supports one kind of tus server. A store is the place where a server
+//! - [`store`] opens a store from its [`Address`](store::Address), and lets you add a provider. A
+//!   provider is the code that supports one kind of tus server. A store is the place where a server
 //!   keeps its locks, such as a folder or a bucket.
 //! - [`engine`] has the operations: scan, diagnose, release, sweep, hold and prune. The command
 //!   line calls the same functions, so you get the same answers and the same refusals.
@@ -14,12 +14,13 @@
 //! # What is guaranteed
 //!
 //! - A [`View`](store::View), the read-only handle to a store, creates, changes and removes nothing
-//!   in the store. In two cases the only way to see a kernel lock is to take it for an instant: on
-//!   SMB, and for tuspyserver when we run in a container or on a shared mount.
+//!   in the store. In two cases the only way to see a kernel lock is to take it for an instant. One
+//!   is SMB. The other is tuspyserver, when we run in a container or on a shared mount.
 //! - A lock that could not be read is never treated as expired.
-//! - A removal needs a [`Permit`](lock::Permit), and a permit is created only for an entry that was
-//!   judged stale (no longer in use), or for a forced release. The store removes the entry only if
-//!   it has not changed since it was judged.
+//! - A removal needs a [`Permit`](lock::Permit). A permit is created only for an entry that was
+//!   judged stale (no longer in use), or for a forced release. A forced release removes a lock
+//!   without its holder's agreement. The store removes the entry only if it has not changed since
+//!   it was judged.
 //!
 //! # What is not guaranteed
 //!

@@ -1,8 +1,8 @@
 //! Finds the upload that an operator's text refers to. The text can be an id, a URL or a log line.
 //!
 //! A text can often be read as several different ids. Each of these candidate ids (a "reading") is
-//! looked up in the store. An id exists if the store has an upload or an artifact (a lock, a
-//! request to release a lock, or a similar entry) with that id.
+//! looked up in the store. An id exists if the store has an upload or an artifact with that id. An
+//! artifact is a lock, a request to release a lock, or a similar entry.
 
 use std::collections::HashSet;
 
@@ -28,7 +28,8 @@ pub struct Resolved {
 }
 
 impl From<&UploadId> for Resolved {
-    /// Uses `id` as it is, without looking it up in a store.
+    /// Uses `id` as it is, without looking it up in a store. We assume that the id exists, so
+    /// `is_found` is true.
     fn from(id: &UploadId) -> Self {
         Self { id: id.clone(), is_found: true, missing: None }
     }
@@ -107,8 +108,8 @@ pub(super) async fn look_up(view: &View, id: &UploadId) -> Result<Resolved> {
     Ok(Resolved { id: id.clone(), is_found: presence == Presence::Found, missing })
 }
 
-/// Looks up whether the store has an upload or an artifact with this id. An entry that no server
-/// wrote (a foreign entry) counts only if it has the name that the upload's lock needs.
+/// Looks up whether the store has an upload or an artifact with this id. A foreign entry is one
+/// that no server wrote. It counts only if it has the name of the upload's lock.
 async fn presence(view: &View, id: &UploadId) -> Result<Presence> {
     let upload_presence = match view.upload(id).await {
         Ok(Some(_)) => return Ok(Presence::Found),

@@ -35,8 +35,9 @@ pub(super) fn scan_entries(
 
 /// Yields `batches` unchanged, and may add one placeholder artifact at the end.
 ///
-/// If no batch shows that a server keeps its locks in this store, we ask the store whether its
-/// locks are invisible to us (a blind spot). If they are, the placeholder represents those locks.
+/// The batches may show no sign that a server keeps its locks in this store. We then ask the store
+/// whether its locks are invisible to us (a blind spot). If they are, the placeholder represents
+/// those locks.
 pub(super) fn with_blind_spot<'a>(
     view: View,
     batches: BoxStream<'a, Result<Vec<Artifact>>>,

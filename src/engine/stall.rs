@@ -32,9 +32,9 @@ impl Finding {
         is_a_lock_in_use && self.artifact.id.is_some() && !self.artifact.belongs_to_an_operator()
     }
 
-    /// Decides whether this lock's upload has stalled. An upload has stalled if its holder is
-    /// waiting for more bytes, and at least `limit` has passed since the last bytes arrived and
-    /// since the lock was taken.
+    /// Decides whether this lock's upload has stalled. An upload has stalled if its holder has
+    /// waited for more bytes for at least `limit`. The wait counts from the last bytes or from the
+    /// time when the lock was taken, whichever is later.
     pub(crate) fn stall(&self, upload: Option<&Upload>, limit: Duration) -> Stall {
         let is_download = self.artifact.process.as_deref().is_some_and(Process::is_reading);
         let expects_no_bytes =
@@ -50,8 +50,8 @@ impl Finding {
     }
 
     /// Whether [`Self::stall`] answers `Yes`. If it answers `CannotTell`, returns true only for a
-    /// lease (a lock with an expiry time) that has not expired and whose file we have not read. It
-    /// is safe to count such a lease as stalled, because the `release` command reads the lease
+    /// live lease whose file we have not read. A lease is a lock that expires unless it is renewed.
+    /// It is safe to count such a lease as stalled, because the `release` command reads the lease
     /// before it acts.
     pub(super) fn may_have_stalled(&self, upload: Option<&Upload>, limit: Duration) -> bool {
         match self.stall(upload, limit) {

@@ -122,7 +122,7 @@ impl Watcher {
     }
 
     /// Reads the store. Keeps only the held locks, the stop signals, and the artifacts that we are
-    /// already tracking, so that we need no memory for the store's other stale locks.
+    /// already tracking. So we need no memory for the store's other stale locks.
     async fn read(&self) -> Result<ByName> {
         let policy = self.view.profile().policy();
         let mut found = ByName::new();

@@ -44,13 +44,13 @@ pub struct Artifact {
     /// Whether we can see that the holder is not waiting for bytes, for example while the server
     /// runs a hook (the application's own code).
     pub(crate) is_not_waiting_for_bytes: bool,
-    /// Whether the store found that it cannot stop a server from taking this lock while the entry
-    /// is being removed.
+    /// Whether a server could take this lock while the entry is being removed. Set when the store
+    /// finds that it cannot prevent this.
     pub(crate) is_removal_unguarded: bool,
     /// When bytes were last written to the upload. Only a store on disk sets this, and only if the
     /// time is needed to judge the lock.
     pub(crate) last_bytes_at: Option<Timestamp>,
-    /// The process on this host that has the lock's pid, or that is writing the upload.
+    /// The process on this host that has the lock's pid or is writing the upload.
     pub(crate) process: Option<Box<Process>>,
     /// Why the evidence from this host may be incomplete. The provider (the code that supports this
     /// kind of server) writes this text.
@@ -406,8 +406,9 @@ impl Artifact {
         matches!(self.evidence, Evidence::Reported(LockReport { outlives_its_holder: true, .. }))
     }
 
-    /// Whether the entry looks like a lock that is only half created or half removed: its lease is
-    /// missing or corrupt, or is the placeholder that tuslock writes while it removes a lock.
+    /// Whether the entry looks like a lock that is only half created or half removed. Its lease is
+    /// then missing, corrupt or a placeholder. tuslock writes that placeholder while it removes a
+    /// lock.
     pub(super) fn is_in_transit(&self) -> bool {
         matches!(self.evidence, Evidence::Damaged(_))
             || self.lease().is_some_and(Lease::is_stand_in)

@@ -55,8 +55,9 @@ pub struct Switch {
     /// If set, the requesting process also becomes the one that keeps the hold alive. The value is
     /// the expiry of that process's [`Session`].
     pub attaches_until: Option<Timestamp>,
-    /// Set only if the request comes from a command that tuslock runs while it keeps the hold. The
-    /// value is the [`Session::token`] of the process that keeps the hold alive for that command.
+    /// tuslock can run a command while it keeps a hold. This field is set only if the request comes
+    /// from such a command. The value is the [`Session::token`] of the process that keeps the hold
+    /// alive for the command.
     pub runs_under: Option<String>,
 }
 

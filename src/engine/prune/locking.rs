@@ -81,8 +81,8 @@ impl<'a> Locking<'a> {
     }
 
     /// Fails if the servers keep their locks somewhere else, or if the store does not support a
-    /// write hold, which is the kind of operator's lock that a prune takes. The store is asked only
-    /// once, and the answer is reused.
+    /// write hold. A hold is an operator's lock, and a prune takes it in write mode. The store is
+    /// asked only once, and the answer is reused.
     async fn check_is_possible(&self) -> Result<()> {
         let check = async || {
             self.store.check_servers_lock_here().await?;
@@ -93,8 +93,8 @@ impl<'a> Locking<'a> {
     }
 }
 
-/// If `error` says that the disk is full or that locking is unsupported, adds a hint that says what
-/// to do and why `prune` needs the lock. Returns any other error unchanged.
+/// If `error` says that the disk is full or that locking is unsupported, adds a hint. The hint says
+/// what to do, and why `prune` needs the lock. Returns any other error unchanged.
 fn add_hint_why_lock_is_needed(error: Error) -> Error {
     let way_out = match error.kind() {
         ErrorKind::Full => {
@@ -130,11 +130,12 @@ async fn check_respects_our_lock(view: &View, finding: &Finding) -> Result<()> {
             format!("our lock might not keep the servers out: {} {why}", profile.path(artifact));
         Err(Error::new(ErrorKind::Unsupported, message).with_hint(hint))
     };
-    // `ForceOnly` marks a lock of a kind of server that tuslock does not know.
+    // `ForceOnly` means that an unknown kind of server wrote the lock.
     if finding.ends_by(WayOut::ForceOnly) {
         return refusal(&format!("is {}", verdict.reason), "use that server's own cleanup");
     }
-    // A server that uses a lock mechanism that our settings exclude would not see our lock.
+    // The `mechanism` setting can make us take only one kind of lock. A server that uses the other
+    // kind would not see our lock.
     let is_server_lock = artifact.kind == Kind::Lock && !artifact.belongs_to_an_operator();
     if is_server_lock && artifact.mechanism.is_some() && artifact.mechanism == profile.lock_left_out
     {

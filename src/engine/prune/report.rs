@@ -72,9 +72,9 @@ impl PruneReport {
         self.removed.count + self.planned.count + self.unanswered
     }
 
-    /// Adds to this report the uploads that the dry run `plan` left unchanged. Use this method
-    /// after a real run that handled only the uploads that `plan` would change, so that the report
-    /// covers all the uploads.
+    /// Adds to this report the uploads that the dry run `plan` left unchanged. A real run may
+    /// handle only the uploads that `plan` would change. Call this method after such a run, so that
+    /// the report covers all the uploads.
     pub(crate) fn add_unchanged_uploads_from(&mut self, plan: Self) {
         self.examined += plan.examined - plan.planned.count - plan.put_back;
         for (why, count) in plan.kept {

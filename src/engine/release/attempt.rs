@@ -2,7 +2,8 @@
 //! the lock.
 //!
 //! A stop signal is an entry in the store that asks the holder to release the lock. The "targets"
-//! are the locks that we want to release. An upload "moves" when it receives bytes.
+//! are the locks that we want to release. To "force" is to remove a lock without its holder's
+//! agreement. An upload "moves" when it receives bytes.
 
 use std::time::Duration;
 
@@ -31,7 +32,7 @@ enum Signal {
 
 /// The current state of the locks that we want to release.
 pub(super) enum Targets {
-    /// The locks that we want to release and that still block the upload, in their latest state.
+    /// The targets that still block the upload, in their latest state.
     Remaining(Vec<Finding>),
     /// The release is over, with this outcome.
     Settled(ReleaseOutcome),
@@ -224,7 +225,7 @@ impl<'a, F: FnMut(ReleaseStep)> Attempt<'a, F> {
         self.release.cancel.run_until_cancelled(pause).await;
     }
 
-    /// Whether `fresh`, which was just read, is one of the locks that we want to release. Two
+    /// Whether the newly read entry `fresh` is one of the locks that we want to release. Two
     /// uncertain cases also count. The first is an entry that has the name of such a lock, but
     /// cannot be read or is being replaced. The second is a process that keeps writing after its
     /// lock is gone.
@@ -239,8 +240,7 @@ impl<'a, F: FnMut(ReleaseStep)> Attempt<'a, F> {
     }
 
     /// Reads the upload's locks again, and records whether somebody has removed our stop signal.
-    /// Returns the locks that we want to release and that still block the upload, or the outcome if
-    /// the release is over.
+    /// Returns the targets that still block the upload, or the outcome if the release is over.
     pub async fn inspect(&mut self) -> Result<Targets> {
         let findings = inspect(self.store, &self.plan.id, &self.policy).await?;
         let is_signal_listed = findings.iter().any(|finding| finding.artifact.kind == Kind::Stop);

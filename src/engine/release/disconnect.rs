@@ -158,8 +158,8 @@ impl<F: FnMut(ReleaseStep)> ServerProcess<'_, '_, F> {
     /// sent to `done`.
     ///
     /// We may end a connection only after it has received nothing for [`STALL`]. So we keep trying
-    /// until even the most recently active upload has had time to reach that limit, and then for
-    /// [`TIME_TO_RETRY`] more.
+    /// until even the most recently active upload has had time to reach that limit. After that, we
+    /// continue for [`TIME_TO_RETRY`].
     async fn disconnect(mut self) {
         let shortest_stall = self.waiting.iter().map(|attempt| attempt.plan.idle).min();
         let time_until_silent = STALL.saturating_sub(shortest_stall.flatten().unwrap_or_default());

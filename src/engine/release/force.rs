@@ -36,8 +36,8 @@ impl<F: FnMut(ReleaseStep)> Attempt<'_, F> {
         }
         // A foreign entry has the name of a lock, but no server wrote it, so it has no holder.
         let is_only_foreign = targets.iter().all(|target| target.ends_by(WayOut::Remove));
-        // The holder may renew the lock, or take the mutex that protects the lock, between our read
-        // and our removal, so we retry until this deadline.
+        // Between our read and our removal, the holder may renew the lock or take the lock's mutex.
+        // So we retry until this deadline.
         let deadline = Instant::now() + self.policy.grace * 4;
         loop {
             if let Some(refusal) = self.refusal_if_being_written(&targets).await? {
@@ -68,8 +68,8 @@ impl<F: FnMut(ReleaseStep)> Attempt<'_, F> {
     }
 
     /// Returns a refusal if we can see that the upload is being written. If we removed the server's
-    /// lock, the writer would continue at the same time as the next request, and the two would
-    /// corrupt the file.
+    /// lock, the writer would continue at the same time as the next request. The two would corrupt
+    /// the file.
     async fn refusal_if_being_written(
         &self,
         targets: &[Finding],

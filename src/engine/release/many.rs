@@ -19,8 +19,8 @@ use crate::store::{Result, Store};
 /// The limit has two reasons. We must read each upload often, so that we remove the signal before
 /// the upload's next holder sees it. And the store should get at most 500 reads per second.
 const MAX_AT_ONCE: usize = 250;
-/// The pause between two reads of one upload is at least this time multiplied by the number of
-/// uploads that we release at once. So the store gets at most 500 reads per second.
+/// We multiply this time by the number of uploads that we release at once. The result is the
+/// minimum pause between two reads of one upload. So the store gets at most 500 reads per second.
 const POLL_PER_UPLOAD: Duration = Duration::from_millis(2);
 
 /// A progress update about one of the uploads of [`Release::run_all`].

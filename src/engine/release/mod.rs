@@ -1,5 +1,5 @@
-//! Releases an upload's lock: asks the holder to stop, waits until the holder has released the
-//! lock, and removes the lock by force if the operator asks for that.
+//! Releases an upload's lock: asks the holder to stop, and waits until it has released the lock. If
+//! the operator asks for "force", we remove the lock without the holder's agreement.
 //!
 //! We ask a holder to stop by writing a stop signal, an entry in the store that the holder checks
 //! for. A release first makes a plan. The plan's "targets" are the locks that it will release.
@@ -99,14 +99,14 @@ pub enum Confirmation {
 pub struct ReleasePlan {
     /// The upload.
     pub id: UploadId,
-    /// The locks that are held or may be held, and any entry that has the name of a lock although
-    /// no server wrote it.
+    /// The locks that are held or may be held. Also includes any entry that has the name of a lock
+    /// although no server wrote it.
     pub targets: Vec<Finding>,
     /// The outcome, if planning has already decided it and there is nothing to do.
     pub outcome: Option<ReleaseOutcome>,
     /// The process that holds the lock, if we can see one.
     pub(crate) process: Option<Process>,
-    /// Whether a process that we have no permission to see may hold the lock.
+    /// Whether the lock's holder may be hidden from us, because we lack permission to see it.
     pub(crate) may_miss_the_process: bool,
     /// The work of the holder that a release would interrupt. `None` if we see no sign of work.
     pub(crate) activity: Option<Activity>,
@@ -128,7 +128,8 @@ pub enum ReleaseStep {
     Signalled,
     /// The stop signal is gone, but the lock is still held: the holder is finishing its work.
     Consumed,
-    /// The lock is being removed by force. On Azure, this is called breaking the lease.
+    /// The lock is being removed by force. On Azure, this is called breaking the lease (Azure's
+    /// name for a lock).
     Forcing,
     /// The lock was removed. We now watch for this long to see whether the holder comes back.
     Watching(Duration),
@@ -183,8 +184,8 @@ impl ReleasePlan {
         self.writer().is_some() && self.targets.iter().any(Finding::is_a_servers_removable_lock)
     }
 
-    /// Adds details from `upload` to the plan: its data file and, if a server holds the lock, what
-    /// that server is doing, how long it has been idle, and how far the upload has progressed.
+    /// Adds details from `upload` to the plan, such as its data file. If a server holds the lock,
+    /// also adds that server's activity and idle time, and the upload's progress.
     fn add_upload_details(&mut self, upload: &Upload) {
         if let Some(lock) = self.targets.iter().find(|target| target.could_stall()) {
             self.activity = self.activity(lock, upload);
@@ -215,7 +216,7 @@ impl ReleasePlan {
         self.has_stop_signal && self.has_a_servers_lock()
     }
 
-    /// Whether one of the targets is a lock whose holder is a server that could be asked to stop.
+    /// Whether a server holds one of the targets, so that there is a holder to ask.
     pub(crate) fn has_a_servers_lock(&self) -> bool {
         self.has_target(WayOut::AskOrForce) || self.has_target(WayOut::AskOnly)
     }
@@ -242,7 +243,8 @@ impl Release {
         Some(if must_be_seen { wait.max(profile.signal_delay) } else { wait })
     }
 
-    /// Whether force was requested, and no target is a lock that only its holder can release.
+    /// Whether force was requested and is possible. It is not possible if a target can be released
+    /// only by its holder.
     pub(crate) fn may_force(&self, plan: &ReleasePlan) -> bool {
         self.force && !plan.has_target(WayOut::AskOnly)
     }
@@ -284,9 +286,9 @@ impl Release {
     }
 
     /// Reads the upload's locks and stop signals, including the holder of each lock, which a plan
-    /// must name. The store leaves a lease (a lock with an expiry time) unread if opening it at
-    /// that moment could make the holder's next renewal fail. In that case we wait for the lease's
-    /// next renewal and read it then, and we fail if the renewal does not come in time.
+    /// must name. Opening a lease (a lock with an expiry time) at the wrong moment could make the
+    /// holder's next renewal fail. The store then leaves the lease unread, so we wait for that
+    /// renewal and read the lease after it. We fail if the renewal does not come in time.
     async fn inspect_with_holders(
         &self,
         view: &View,

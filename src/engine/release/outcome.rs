@@ -1,5 +1,6 @@
 //! The possible results of a release. A release tries to free an upload's lock. It normally writes
-//! a stop signal, which asks the server that holds the lock to give it up.
+//! a stop signal, which asks the holder to give up the lock. A "forced" release removes the lock
+//! without the holder's agreement.
 
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -23,8 +24,8 @@ pub enum ReleaseOutcome {
     HandedOver(Option<String>),
     /// The stop signal was written and left in the store.
     Signalled,
-    /// The lock was removed by force (on Azure, its lease was broken). Its holder may still be
-    /// writing.
+    /// The lock was removed by force (Azure calls this "breaking the lease"). Its holder may still
+    /// be writing.
     Forced,
     /// An entry that no server wrote (a foreign entry) had the lock's name. We removed that entry.
     Cleared,

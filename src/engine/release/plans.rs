@@ -32,10 +32,10 @@ impl Release {
             return Ok(());
         }
         match store.learn_clock().await {
-            // We ignore most errors here. If we have no permission to write, writing the stop
-            // signal (our request to release the lock) will fail later with a better message. We do
-            // return the error if the store is unavailable, or if we must end a connection, because
-            // that needs the exact time.
+            // We ignore most errors here. Without write permission, writing the stop signal (our
+            // request to release the lock) will fail later with a better message. We do return the
+            // error if the store is unavailable. We also return it if we must end a connection,
+            // because that needs the exact time.
             Err(error) if !self.disconnect && error.kind() != ErrorKind::Unavailable => Ok(()),
             result => result,
         }

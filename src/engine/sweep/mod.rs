@@ -32,11 +32,11 @@ use crate::store::{Depth, Result, Store, View};
 pub struct Sweep {
     /// The limits that decide when an artifact is stale.
     pub policy: Policy,
-    /// Sweep only these uploads. Each is looked up by its id, so the sweep does not find leftover
-    /// entries that only a full scan lists.
+    /// Sweep only these uploads. Each is looked up by its id, so the sweep misses some leftover
+    /// entries. Only a full scan lists those.
     pub ids: Option<Vec<UploadId>>,
-    /// Keep any artifact that was not yet stale at this time. Set it to the time of a plan that the
-    /// operator confirmed, so that nothing newer is removed.
+    /// Keep any artifact that was not yet stale at this time. Set it to the time of the confirmed
+    /// plan, so that nothing newer is removed.
     pub as_of: Option<Timestamp>,
     /// The maximum number of artifacts to remove. The sweep stops if there are more.
     pub max_delete: Option<u64>,

@@ -7,8 +7,8 @@ use icu_normalizer::ComposingNormalizerBorrowed;
 use super::{UploadState, UploadStatus};
 use crate::lock::{Upload, UploadId, UploadInfo};
 
-/// A search text that is a number can be the start of a random id only if it has at least this many
-/// digits. A shorter number is more likely something else, such as a customer number.
+/// A number in a search needs at least this many digits to count as the start of a random id. A
+/// shorter number is more likely something else, such as a customer number.
 const MIN_DIGITS_OF_AN_ID: usize = 8;
 
 /// The conditions that an upload must meet to be listed. The default matches every upload.

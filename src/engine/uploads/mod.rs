@@ -61,8 +61,8 @@ struct Locks {
 }
 
 impl Locks {
-    /// Scans the store, and records the id of each upload that has a lock, or another entry that
-    /// may keep a server from taking the lock.
+    /// Scans the store, and records the id of each upload that has a lock. Any other entry counts
+    /// too, if it may keep a server from taking the lock.
     async fn read(view: &View) -> Result<Self> {
         let read_at = view.clock().earliest();
         let mut ids = HashSet::new();
@@ -103,8 +103,8 @@ impl Locks {
     }
 
     /// Whether the upload may have a lock. True if it was locked when we read the locks. Also true
-    /// if it was written shortly before that time or later, because a new request may have locked
-    /// the upload after we read the locks.
+    /// if it was written shortly before that time or later. In that case, a new request may have
+    /// locked the upload after we read the locks.
     fn may_have_a_lock(&self, (id, upload): &ListedUpload) -> bool {
         let written_at = upload.as_ref().ok().and_then(Upload::written_at);
         self.ids.contains(id) || written_at > Some(self.read_at - STALL)

@@ -27,9 +27,8 @@ impl UploadTotal {
 }
 
 impl AddAssign for UploadTotal {
-    /// Adds `other` to this total. The sum of bytes stops at `u64::MAX` instead of overflowing,
-    /// because a size can come from the offset that an upload records, and that offset can be any
-    /// number.
+    /// Adds `other` to this total. The sum of bytes stops at `u64::MAX` instead of overflowing. A
+    /// size can come from an upload's recorded offset, and that offset can be any number.
     fn add_assign(&mut self, other: Self) {
         self.count += other.count;
         self.bytes = self.bytes.saturating_add(other.bytes);
@@ -52,9 +51,9 @@ pub struct Usage {
 }
 
 impl Usage {
-    /// For each of these durations, we keep a total of the paused (unfinished and unlocked) uploads
-    /// that have not been written for at least that long. The totals help the operator choose an
-    /// age limit for deleting old uploads.
+    /// For each of these durations, we keep a total of the paused uploads that have been idle for
+    /// at least that long. A paused upload is unfinished and unlocked. The totals help the operator
+    /// choose an age limit for deleting old uploads.
     const IDLE_THRESHOLDS: [Duration; 3] = [DAY, DAY.saturating_mul(7), DAY.saturating_mul(30)];
 
     /// Adds one upload to the total for its state. A paused upload is also added to the total for

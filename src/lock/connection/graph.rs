@@ -68,8 +68,7 @@ impl Matching {
     }
 
     /// Adds one pair to the matching. Follows `came_from` backwards from the unmatched right node
-    /// `free`, and matches each right node on that path with the left node from which it was
-    /// reached.
+    /// `free`. Matches each right node on that path with the left node from which it was reached.
     fn shift_along_path(&mut self, free: usize, came_from: &[Option<usize>]) {
         let mut next = Some(free);
         while let Some(right) = next

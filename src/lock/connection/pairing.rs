@@ -32,8 +32,9 @@ enum UploadResult {
     /// This upload competes with other uploads for the same connections, and there are fewer
     /// connections than uploads.
     TooFewConnections,
-    /// This upload and the uploads that could use the same connections have more possible
-    /// connections than they need. An extra connection may carry a request that is not an upload.
+    /// There are more possible connections than this upload and its competitors need. A competitor
+    /// is an upload that could use the same connections. An extra connection may carry a request
+    /// that is not an upload.
     TooManyConnections,
 }
 
@@ -43,17 +44,17 @@ impl<'a> Pairing<'a> {
     pub fn of(traffic: &'a Traffic) -> Self {
         let rules = Rules::new(traffic);
         let count = traffic.uploads.len();
-        // Active ("moving") and large uploads have the fewest possible connections. The matching is
-        // fastest if those uploads come first.
+        // Large uploads and "moving" ones (which are receiving bytes) have the fewest possible
+        // connections. The matching is fastest if those uploads come first.
         let mut order = Vec::from_iter(0..count);
         order.sort_by_key(|&it| Reverse((rules.is_moving(it), traffic.uploads[it].stored)));
         let can_carry = |upload, connection| rules.can_carry(upload, connection);
         let Matching { right_of: connection_of, left_of: upload_of } =
             Matching::maximum(&order, traffic.connections.len(), can_carry);
 
-        // A connection is spare if no upload is matched with it. A connection on which the server
-        // has sent a response is spare even if it is matched, because it may use HTTP/2 and carry
-        // any number of uploads.
+        // A connection is spare if no upload is matched with it. If the server has sent a response
+        // on a connection, that connection is spare even if it is matched. The reason is that it
+        // may use HTTP/2 and carry any number of uploads.
         let has_a_spare = |upload| {
             let is_spare = |it: usize| upload_of[it].is_none() || rules.is_answered(upload, it);
             (0..upload_of.len()).any(|it| is_spare(it) && can_carry(upload, it))
@@ -87,8 +88,8 @@ impl<'a> Pairing<'a> {
     }
 
     /// Returns the groups whose connections may be closed. A group is returned only if
-    /// `is_selected` accepts all of its uploads, and none of its connections has received data
-    /// recently or has queued bytes.
+    /// `is_selected` accepts all of its uploads. Also, each of its connections must have no recent
+    /// incoming data and no queued bytes.
     pub fn groups_to_end(&self, is_selected: impl Fn(usize) -> bool) -> Vec<&Group> {
         let is_all_selected = |group: &Group| group.pairs.iter().all(|&(it, _)| is_selected(it));
         self.groups.iter().filter(|it| is_all_selected(it) && self.is_at_rest(it)).collect()
@@ -109,8 +110,9 @@ impl<'a> Pairing<'a> {
         possible.sort_by_key(|&it| !self.rules.fits_in_time(upload, it));
         let Some(&most_likely) = possible.first() else { return Match::None };
         let found = Candidates::of(possible.iter().map(|&it| &connections[it]));
-        // One connection may carry several uploads (HTTP/2) if there are fewer connections than
-        // uploads, or if the server sent data on the most likely connection during the upload.
+        // One connection may carry several uploads (HTTP/2). We suspect that if there are fewer
+        // connections than uploads. We also suspect it if the server sent data on the most likely
+        // connection during the upload.
         let is_shared = matches!(result, UploadResult::TooFewConnections)
             || self.rules.is_answered(upload, most_likely);
         if is_shared { Match::Shared(found) } else { Match::Ambiguous(found) }
