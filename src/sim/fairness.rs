@@ -10,9 +10,9 @@ use super::history::LockKind;
 use super::{Act, History, Record};
 use crate::lock::Mode;
 
-/// A waiting writer counts as starved if it is overtaken more often than this number multiplied by
-/// the number of replicas. Some overtaking is normal, because the writer needs time to join the
-/// queue.
+/// The limit on overtakes is this number multiplied by the number of replicas. A waiting writer
+/// counts as starved above that limit. Some overtaking is normal, because the writer needs time to
+/// join the queue.
 const OVERTAKES_PER_REPLICA: usize = 3;
 
 /// Tracks, for one upload, how often each waiting writer is overtaken.
@@ -23,9 +23,9 @@ pub(super) struct Fairness {
     asked_at: BTreeMap<usize, Duration>,
     /// For each waiting writer, how many times an operator who asked later got the lock first.
     overtaken: BTreeMap<usize, usize>,
-    /// For each operator, until when it may have a hold in option mode (a read hold with the right
-    /// to upgrade). While another operator has such a hold, readers are allowed to overtake a
-    /// waiting writer.
+    /// For each operator, the latest time at which it may still have a hold in option mode (a read
+    /// hold with the right to upgrade). While another operator has such a hold, readers are allowed
+    /// to overtake a waiting writer.
     option_until: BTreeMap<usize, Duration>,
 }
 
@@ -50,9 +50,9 @@ impl Fairness {
                 self.overtaken.remove(&replica);
                 self.reset_counts();
                 let skew = history.skews_ms.iter().map(|skew| skew.unsigned_abs()).max();
-                // An option hold that was not released remains until its lease expires. The clock
-                // difference delays that twice: a fast clock writes a later expiry time, and a slow
-                // clock notices the expiry later.
+                // An option hold that was not released remains until it expires. The clock
+                // difference delays the expiry twice: a fast clock writes a later expiry time, and
+                // a slow clock notices the expiry later.
                 let skews = Duration::from_millis(skew.unwrap_or(0)) * 2;
                 let time_to_expire = history.timing.lease + history.timing.margin + skews;
                 self.option_until

@@ -14,7 +14,7 @@ use crate::store::Exclusion;
 pub struct History {
     /// The timing settings that the run used.
     pub timing: Timing,
-    /// What the store relied on to keep two replicas from holding the same lock.
+    /// How the store tried to prevent two replicas from holding the same lock.
     pub exclusion: Exclusion,
     /// How far each replica's clock was ahead, in milliseconds.
     pub skews_ms: Vec<i64>,

@@ -97,8 +97,7 @@ impl MemoryBucket {
     /// Simulates one request, with latency and possibly a fault. `apply` is the request's effect on
     /// the bucket. `may_resend` says whether the SDK may send the request again after a lost reply.
     async fn request<T>(&self, may_resend: bool, apply: impl Fn(&mut Objects) -> T) -> Result<T> {
-        // Each call of `travel` waits as long as one message, a request or a reply, takes to
-        // arrive.
+        // Each call of `travel` waits for the travel time of one message (a request or a reply).
         let travel =
             || sleep(self.node.between(*self.model.latency.start(), *self.model.latency.end()) / 2);
         let apply = || apply(&mut self.objects.lock());
@@ -139,6 +138,7 @@ impl MemoryBucket {
 
 #[async_trait]
 impl Bucket for MemoryBucket {
+    /// Returns all matching objects in one page, so no token for a next page is needed.
     async fn list(&self, prefix: &str, _token: Option<&str>) -> Result<Page> {
         self.request(MAY_RESEND, |objects| {
             let listed = objects.values().map(|object| object.listed.clone());
@@ -150,6 +150,7 @@ impl Bucket for MemoryBucket {
         .await
     }
 
+    /// Ignores the size limit, because the whole object is already in memory.
     async fn get(&self, key: &str, _limit: usize) -> Result<Option<Object>> {
         self.request(MAY_RESEND, |objects| objects.get(key).cloned()).await
     }
@@ -197,10 +198,12 @@ impl Bucket for MemoryBucket {
         Ok(Written::Done(String::new()))
     }
 
+    /// Always `false`, because the model keeps only the latest version of each object.
     async fn is_versioned(&self) -> Result<bool> {
         Ok(false)
     }
 
+    /// Returns no rules, because the model never deletes an object by itself.
     async fn expiry_rules(&self) -> Result<Vec<ExpiryRule>> {
         Ok(Vec::new())
     }

@@ -59,7 +59,7 @@ pub struct Simulation {
     /// slowest and the fastest clock, before `scale` is applied. In [`Scenario::Holds`] at a scale
     /// of 1, it is the largest difference between an operator's clock and the store's clock.
     pub skew: Duration,
-    /// How many times faster than real servers the protocol runs.
+    /// The speed factor. With 10, the protocol runs ten times faster than on real servers.
     pub scale: u32,
     /// Cancel this token to end the run early.
     pub cancel: CancellationToken,

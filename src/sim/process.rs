@@ -7,8 +7,9 @@ use tokio::sync::{RwLock, RwLockWriteGuard};
 
 use crate::store::{Checkpoint, Error, ErrorKind, Result};
 
-/// A simulated process. Each of its store calls first goes through [`Checkpoint::pass`], which
-/// delays the call while the process is frozen and fails the call after it was killed.
+/// A simulated process. Each of its store calls first goes through [`Checkpoint::pass`]. That
+/// method delays the call while the process is frozen. It fails the call after the process was
+/// killed.
 #[derive(Default)]
 pub(super) struct Process {
     /// Store calls wait while this lock is held for writing.

@@ -24,8 +24,8 @@ const LOCKS_PER_FAULT_CYCLE: u64 = 6;
 enum Behaviour {
     /// The replica writes and releases the lock, with no fault.
     Normal,
-    /// The client stops sending bytes, and the request stays open until a stop signal (another
-    /// replica's request to release the lock) arrives, or until a timeout.
+    /// The client stops sending bytes. The request stays open until a timeout, or until a stop
+    /// signal arrives. A stop signal is another replica's request to release the lock.
     Stall,
     /// The replica dies without writing or releasing the lock.
     Crash,
@@ -87,7 +87,7 @@ impl<'a> Replica<'a> {
 
     /// Chooses what the replica does with the lock that it just got. Most locks get no fault. The
     /// scenario decides which positions in each cycle of [`LOCKS_PER_FAULT_CYCLE`] locks get a
-    /// fault, and which fault they get.
+    /// fault. It also decides the kind of fault.
     fn next_behaviour(&self) -> Behaviour {
         let lock_number = self.stage.count_lock();
         let longer_than_a_lease = self.stage.longer_than_a_lease();

@@ -1,7 +1,8 @@
 //! The state that all participants of one simulation run share. A participant is a server, an
 //! operator, or a sweeper, which removes abandoned locks.
 //!
-//! A run can be sped up. Its `scale` says how many times faster it is than real servers.
+//! A run can be sped up. Its `scale` is the speed factor: at scale 10, it is ten times faster than
+//! real servers.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -75,9 +76,9 @@ impl<'a> Stage<'a> {
 
     /// Returns the length of a run if the user gave none.
     ///
-    /// A scenario with crashes or pauses must last longer than a lease, so that the lease can
-    /// expire and another server can take the lock. This matters on Azure, where a lease lasts at
-    /// least 15 s even in a run that is sped up.
+    /// A scenario with crashes or pauses must last longer than a lease (a lock that expires). The
+    /// lease can then expire, and another server can take the lock. This matters on Azure, where a
+    /// lease lasts at least 15 s even in a run that is sped up.
     fn default_duration(&self) -> Duration {
         let usual = DEFAULT_DURATION / self.simulation.scale.max(1);
         let lease_must_expire =

@@ -11,7 +11,7 @@ use crate::lock::{BlindSpot, PruneEvidence, PrunePermit, Trouble, Upload, Upload
 /// One item in a listing of uploads: the upload's id, and the result of reading that upload.
 pub type ListedUpload = (UploadId, Result<Upload>);
 
-/// Reads and writes stop signals. A stop signal is an entry in the store that asks the holder of an
+/// Reads and writes stop signals. A stop signal is an entry in the store. It asks the holder of an
 /// upload's lock to release that lock.
 #[async_trait]
 pub trait StopSignals: Send + Sync {
@@ -71,7 +71,7 @@ pub trait Pruning: Send + Sync {
     async fn delete_upload(&self, permit: &PrunePermit) -> Result<Removal>;
 
     /// Restores an upload whose deletion was interrupted. A prune moves an upload out of its normal
-    /// place before deleting it, so a prune that is killed can leave the upload moved.
+    /// place before deleting it. If the prune is killed, the upload can stay in the wrong place.
     async fn put_back(&self, id: &UploadId) -> Result<()>;
 
     /// Fails if the store shows signs that its servers keep their locks somewhere else.

@@ -142,8 +142,8 @@ impl StoreClock {
     }
 
     /// Returns our time or the store's time, whichever is earlier. Use this to decide whether a
-    /// lease (a lock with an expiry time) has expired, so that a fast clock cannot make a valid
-    /// lease look expired.
+    /// lease (a lock with an expiry time) has expired. A fast clock then cannot make a valid lease
+    /// look expired.
     pub fn earliest(&self) -> Timestamp {
         self.node.now().shifted(self.offset_ms().min(0))
     }

@@ -212,8 +212,8 @@ impl Store {
         self
     }
 
-    /// Returns a handle to the same store that runs the hook `checkpoint` before every call. A
-    /// simulation uses the hook to delay or fail calls.
+    /// Returns a handle to the same store that runs `checkpoint` before every call. A simulation
+    /// uses this to delay or fail calls.
     pub(crate) fn with_checkpoint(&self, checkpoint: Arc<dyn Checkpoint>) -> Arc<Self> {
         let mut store = self.clone();
         store.0.gate.checkpoint = Some(checkpoint);
@@ -278,8 +278,8 @@ impl Store {
         self.gate.pass(signals.remove_signal(id)).await
     }
 
-    /// Checks that the store supports a hold in `mode`, and that the hold would block the servers.
-    /// Fails otherwise. `is_durable` says whether the hold must outlive this process.
+    /// Fails if the store does not support a hold in `mode`, or if the hold might not block the
+    /// servers. `is_durable` says whether the hold must outlive this process.
     pub(crate) async fn check_hold(&self, mode: Mode, is_durable: bool) -> Result<()> {
         // A shared or durable hold works only if the store can record the owners of a lock.
         let needs_owners = mode != Mode::Write || is_durable;
@@ -355,13 +355,13 @@ impl Store {
         }
     }
 
-    /// Deletes an upload if the permit still covers it and no request is using it.
+    /// Deletes an upload if the permit is still valid for it and no request is using it.
     pub(crate) async fn delete_upload(&self, permit: &PrunePermit) -> Result<Removal> {
         self.gate.pass(self.pruning()?.delete_upload(permit)).await
     }
 
     /// Restores an upload whose deletion was interrupted. The `prune` command moves an upload
-    /// before deleting it, so a `prune` that is killed can leave the upload moved.
+    /// before deleting it. If `prune` is killed, the upload can stay in the wrong place.
     pub(crate) async fn put_back(&self, id: &UploadId) -> Result<()> {
         self.gate.pass(self.pruning()?.put_back(id)).await
     }

@@ -21,7 +21,7 @@ use crate::lock::{LeaseIntent, OwnerChange, Refusal, Timing, UploadId};
 #[async_trait]
 pub trait HeldLock: Send {
     /// Whether the lock expires after [`Timing::lease`] unless it is renewed. A lock that does not
-    /// expire lasts as long as this process.
+    /// expire lasts as long as this process. The default is `true`, which is correct for a lease.
     fn expires(&self) -> bool {
         true
     }
@@ -45,9 +45,9 @@ pub trait HeldLock: Send {
 /// `outcome` is the result of the last attempt, and `started` is when the first attempt began.
 ///
 /// We try again only if another process has the lock's mutex, and only for four times
-/// `timing.grace`. That is long enough for a mutex that a crashed process left behind to count as
-/// abandoned and be removed. If we gave up at once, the upload would stay blocked until the lease
-/// expires.
+/// `timing.grace`. A crashed process may have left the mutex behind. Within this time, such a mutex
+/// counts as abandoned and can be removed. If we gave up at once, the upload would stay blocked
+/// until the lease expires.
 pub(super) async fn pause_if_busy(outcome: &Outcome, started: Instant, timing: &Timing) -> bool {
     let waited = started.elapsed();
     let tries_again = matches!(outcome, Ok(Err(Refusal::Busy))) && waited < timing.grace * 4;

@@ -21,21 +21,23 @@ pub trait SharedHolds: Send + Sync {
     async fn change_owners(&self, id: &UploadId, change: &OwnerChange) -> Outcome;
 
     /// Fails with [`Unsupported`](super::ErrorKind::Unsupported) if the store does not support a
-    /// hold with this mode and durability. A durable hold is one that outlives its process.
+    /// hold with this mode and durability. A durable hold is one that outlives its process. The
+    /// default accepts every kind of hold.
     async fn check_mode(&self, _mode: Mode, _is_durable: bool) -> Result<()> {
         Ok(())
     }
 
     /// Fails with [`Unsupported`](super::ErrorKind::Unsupported) if the store itself would delete
-    /// the lock of one of these uploads before `until`. A bucket's lifecycle rule can do that.
+    /// the lock of one of these uploads before `until`. A bucket's lifecycle rule can do that. The
+    /// default assumes that the store never deletes a lock by itself.
     async fn check_locks_last(&self, _ids: &[UploadId], _until: Timestamp) -> Result<()> {
         Ok(())
     }
 
     /// Tries once to make `applicant` an owner of the upload's lock.
     ///
-    /// Override this if the lock with the owner list is not enough to block your servers, so that
-    /// your store must also take a second lock.
+    /// The lock with the owner list may not be enough to block your servers. In that case, override
+    /// this method and also take a second lock.
     async fn try_join(&self, applicant: Applicant, _taker: Taker) -> Outcome<Box<dyn HeldLock>> {
         applicant.join().await
     }
@@ -114,7 +116,7 @@ pub(super) struct JoinedHold {
 #[async_trait]
 impl HeldLock for JoinedHold {
     /// Extends this process's entry in the owner list, so that it expires one lease period from
-    /// now.
+    /// now. A lease period is how long a lock lasts without renewal.
     async fn renew(&mut self) -> Outcome {
         let expires_at = self.owners.clock.latest() + self.owners.timing.lease;
         let session = Session { token: self.token.clone(), expires_at };

@@ -18,9 +18,9 @@ pub type Scan = Batches<Artifact>;
 pub enum Depth {
     /// The scan must read every artifact.
     Full,
-    /// The scan needs only the artifacts that are stale (abandoned for longer than this policy
-    /// allows), because the `sweep` command removes only those. If each read costs a request, the
-    /// store may skip locks that are too new to be stale.
+    /// The scan needs only stale artifacts, because the `sweep` command removes only those. "Stale"
+    /// means abandoned for longer than this policy allows. If each read costs a request, the store
+    /// may skip locks that are too new to be stale.
     Sweepable(Policy),
 }
 
@@ -92,24 +92,27 @@ pub trait LockStore: LockView {
     }
 
     /// Reads the store's time and updates [`LockView::clock`]. This may write a temporary entry.
+    /// The default does nothing. Override it if the store has its own clock and normal calls do not
+    /// report its time.
     async fn learn_clock(&self) -> Result<()> {
         Ok(())
     }
 
     /// Fails with [`ErrorKind::Unsupported`](super::ErrorKind::Unsupported) if a lock that we take
-    /// might not block the servers.
+    /// might not block the servers. The default assumes that our locks always block them.
     async fn check_can_hold(&self) -> Result<()> {
         Ok(())
     }
 
     /// Whether removing a lock is safe even if a server takes over that lock at the same moment.
-    /// This check may write a temporary entry.
+    /// This check may write a temporary entry. The default assumes that `remove` checks and removes
+    /// the lock in one atomic step.
     async fn guards_removal(&self) -> Result<bool> {
         Ok(true)
     }
 
     /// Whether taking a lock is safe even if a server tries to take it at the same moment. This
-    /// check may write a temporary entry.
+    /// check may write a temporary entry. The default assumes that `try_acquire` is atomic.
     async fn guards_takeover(&self) -> Result<bool> {
         Ok(true)
     }

@@ -16,7 +16,7 @@ pub struct Profile {
     pub address: String,
     /// The prefix that turns the name of an entry in the store into its full path or key.
     pub root: String,
-    /// A warning for the user, if there are signs that this is not the store that they meant.
+    /// A warning for the user, if there are signs that they chose the wrong store.
     pub warning: Option<String>,
     /// How long our own locks last on this store without renewal, and their other durations.
     pub timing: Timing,
@@ -25,14 +25,16 @@ pub struct Profile {
     /// The maximum number of entries to remove in one call to
     /// [`LockStore::remove_all`](super::LockStore::remove_all).
     pub batch: usize,
-    /// Whether a lock can look exactly the same after it has passed to a new holder. The only sign
-    /// of the change is then that the old holder has removed the stop signal (the entry that asked
-    /// the holder to release the lock).
+    /// Whether a lock can look exactly the same after it has passed to a new holder. We then see
+    /// the change only because the old holder has removed the stop signal. A stop signal is an
+    /// entry that asks the holder to release the lock.
     pub has_silent_handover: bool,
-    /// Whether a holder that is still running may write its lock again after we remove it by force.
+    /// Whether a running holder may write its lock again after we remove the lock by force (without
+    /// asking the holder).
     pub holder_can_return: bool,
     /// Whether a durable hold keeps blocking the servers after it has expired, until somebody
-    /// removes it. A durable hold is an operator's lock that outlives the process that took it.
+    /// removes it. A durable hold is an operator's lock that stays after the operator's process
+    /// ends.
     pub holds_outlive_expiry: bool,
     /// Whether we can see each byte of an upload as soon as the server writes it, as we can on
     /// disk. We need this to distinguish a stalled upload (one whose client has stopped sending)
@@ -57,8 +59,8 @@ pub struct Profile {
     /// The number of descriptors that stay open for each lock that we hold.
     pub(crate) descriptors_per_lock: usize,
     /// Whether we can distinguish finished uploads from unfinished ones. We can if the server
-    /// records that an upload has finished, or if the operator has confirmed that the file sizes
-    /// are reliable.
+    /// records that an upload has finished. We also can if the operator has confirmed that the file
+    /// sizes are reliable.
     pub can_tell_finished: bool,
     /// A locking mechanism that our settings exclude, although servers can use it on this store.
     /// `None` if the settings exclude no mechanism.

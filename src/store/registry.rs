@@ -73,9 +73,9 @@ impl Registry {
         Ok(())
     }
 
-    /// Fails if the folder at `address` belongs to a different kind of server than the scheme says.
-    /// With the wrong scheme, the folder would seem to have no locks, and our own locks would not
-    /// block any server.
+    /// Fails if the folder at `address` does not match the scheme, because it belongs to another
+    /// kind of server. With the wrong scheme, the folder would seem to have no locks, and our own
+    /// locks would not block any server.
     fn check_is_the_right_server(&self, address: &Address) -> Result<()> {
         let chosen = self.provider_of(address)?;
         // If we cannot read the folder, skip this check. The provider will report a clearer error

@@ -11,12 +11,12 @@ pub struct Server {
     /// Returns the range of server versions that created an artifact (a lock or another entry in
     /// the store), or `None` if that is unknown. The `doctor` command uses this.
     pub generation: fn(&Artifact) -> Option<Generation>,
-    /// A sentence that says which holders ignore a stop signal (a request to release the lock).
+    /// A sentence that names the holders who ignore a stop signal (a request to release the lock).
     /// Leave out the final full stop.
     pub signal_ignored_by: &'static str,
-    /// Text that says how a stop signal harms the client of a stalled upload (one that receives no
-    /// more data). Set this only if the client does not recover from the signal. For such a server,
-    /// it is better to end the connection and send no signal.
+    /// Text that says how a stop signal harms the client of a stalled upload. A stalled upload
+    /// receives no more data. Set this only if the client does not recover from the signal. For
+    /// such a server, it is better to end the connection and send no signal.
     pub signal_cost: Option<&'static str>,
     /// Whether the server keeps its lock until the connection ends, when a client has stopped
     /// sending data.
@@ -30,9 +30,10 @@ pub struct Server {
     pub risk_to_a_complete_upload: &'static str,
     /// Text that says why a holder may be slow to release its lock.
     pub why_release_is_slow: &'static str,
-    /// A sentence that says what a running holder does after we remove its lock by force.
+    /// A sentence that says what a running holder does after we remove its lock by force (without
+    /// asking the holder).
     pub risk_of_force: &'static str,
-    /// The name that messages use for a lock that cannot be removed by force, such as "kernel
+    /// Some locks cannot be removed by force. Messages use this name for them, such as "kernel
     /// lock".
     pub unforceable_lock: &'static str,
     /// Text that says why an active upload may look stalled, when we cannot see each byte arrive.
@@ -43,12 +44,12 @@ pub struct Server {
     pub durable_hold_warning: Option<&'static str>,
     /// Advice on how to delete abandoned uploads, for a store that does not support `prune`.
     pub cleanup_advice: &'static str,
-    /// The text that `doctor` shows if servers use two locking mechanisms that do not block each
-    /// other. `None` if that cannot happen on this store.
+    /// Servers may use two locking mechanisms that do not block each other. `doctor` then shows
+    /// this text. `None` if that cannot happen on this store.
     pub mixture: Option<Mixture>,
 }
 
-/// A range of server versions that `doctor` can recognise from the artifacts that they create.
+/// A range of server versions. `doctor` recognises them from the artifacts that they create.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Generation {
     /// A description of those artifacts and versions, such as "lease folders (2.x)".
@@ -66,8 +67,8 @@ pub struct Flaw {
     pub fix: &'static str,
 }
 
-/// The text that `doctor` shows when servers use two locking mechanisms that do not block each
-/// other.
+/// Servers may use two locking mechanisms that do not block each other. `doctor` then shows this
+/// text.
 #[derive(Debug)]
 pub struct Mixture {
     /// The names of the two mechanisms, such as "lease folders and kernel locks".

@@ -27,8 +27,8 @@ pub struct Setting {
     /// Whether the value helps to identify the store. If so, one address with two different values
     /// means two different stores.
     pub selects_the_store: bool,
-    /// Fails if the value is invalid. This check runs even if the store that we open does not use
-    /// the setting, so that a mistake is always reported.
+    /// Fails if the value is invalid. This check runs even if the chosen store does not use the
+    /// setting, so that a mistake is always reported.
     pub check: fn(&str) -> Result<()>,
 }
 

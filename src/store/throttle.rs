@@ -49,8 +49,8 @@ impl Outage {
     }
 }
 
-/// A hook that can delay or fail each call before it reaches the store. A simulation uses this to
-/// make one user of the store act as if it had frozen or been killed.
+/// A hook: extra code that runs before each call to the store. It can delay or fail the call. A
+/// simulation uses this to make one user of the store act as if it had frozen or been killed.
 #[async_trait]
 pub(crate) trait Checkpoint: Send + Sync {
     /// Runs before each call to the store. The store call waits until this method returns. If this
@@ -174,8 +174,8 @@ impl Throttle {
     /// Records the result of a call: its error, or `None` for a success. Updates the count of
     /// unanswered calls and the time of the last answer.
     fn record(&self, failure: Option<&Error>) {
-        // The closure returns `true` only if the store is down. That wakes the calls that are
-        // waiting for a slot, so that they can fail.
+        // The closure returns `true` only if the store is down. This wakes the calls that are
+        // waiting for a slot. They can then fail.
         self.outage.send_if_modified(|outage| {
             let has_answered = outage.record(failure);
             if has_answered {

@@ -47,8 +47,7 @@ pub fn has_errno(error: &io::Error, errnos: &[Errno]) -> bool {
 }
 
 /// Builds the error for a store whose own folder cannot be opened. A missing folder is always an
-/// error, and is never reported as a store with no locks, because its volume may just not be
-/// mounted.
+/// error, because its volume may just not be mounted. We never report it as a store with no locks.
 pub fn cannot_open(path: &Path, cause: &io::Error) -> Error {
     let error = Error::io(format_args!("open {}", path.display()), cause);
     if has_errno(cause, &[Errno::ENOENT, Errno::ENOTDIR]) {

@@ -2,8 +2,8 @@
 //!
 //! The kernel grants a write lease only if no other descriptor of the file is open, in any
 //! container of this host. While we have the lease, a process that opens the file has to wait. A
-//! file lease cannot detect processes on other hosts. A file lease is not related to the lease that
-//! a tus server writes as its lock.
+//! file lease cannot detect processes on other hosts. A file lease is not related to the lease (a
+//! lock that expires) of a tus server.
 
 use std::fs::File;
 use std::io;
@@ -19,18 +19,18 @@ use super::{Folder, Stat};
 
 /// How long we wait after we rename or unlink a file, before we ask for a file lease.
 ///
-/// Another process may have started to `open` the file by its old name just before our change. We
-/// expect that `open` to finish within this time, so that the lease request detects the process.
+/// Another process may have started to `open` the file by its old name just before our change. That
+/// `open` should finish within this time. The lease request then detects the process.
 pub const TIME_TO_OPEN: Duration = Duration::from_millis(5);
-/// The `fcntl` command that chooses which signal the kernel sends for a file. We define it here
+/// This `fcntl` command chooses the signal that the kernel sends for a file. We define it here
 /// because the `libc` crate lacks it. The number is the same on x86 and Arm.
 const F_SETSIG: c_int = 10;
 
 /// The kernel's answer to a request for a file lease.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FileLease {
-    /// Nobody else has the file open. The lease lasts until we close the file, unless another
-    /// process opens the file and waits so long that the kernel ends the lease.
+    /// Nobody else has the file open. The lease normally lasts until we close the file. The kernel
+    /// ends it earlier if another process waits too long to open the file.
     Granted,
     /// Another descriptor of the file is open.
     Refused,

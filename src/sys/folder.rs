@@ -169,7 +169,7 @@ impl Folder {
     /// content or its handle.
     fn open_file(&self, name: &str, flags: OFlag) -> io::Result<File> {
         // With `O_DIRECT`, NFS bypasses its cache. NFS 4.1 or later also asks for no delegation
-        // (the right to cache a file, which delays other hosts that want the file).
+        // (the right to cache a file). A delegation delays other hosts that want the file.
         let direct = if self.family == Family::Nfs { OFlag::O_DIRECT } else { OFlag::empty() };
         let file = match self.open_at(name, flags | direct) {
             // `O_DIRECT` works only for regular files, so try again without it.
@@ -180,7 +180,7 @@ impl Folder {
         if self.family == Family::Smb {
             // After we close a file, the SMB client keeps its handle open for a second and reuses
             // it. The client does not do that if a lock operation was used on the file. So we
-            // unlock a range that is never locked, which has no other effect.
+            // unlock a range that is never locked. This has no other effect.
             Region::NEVER_LOCKED.unlock(&file).ok();
         }
         Ok(file)
@@ -447,8 +447,8 @@ impl Folder {
     }
 
     /// Gives a new entry this folder's owner, group and mode. Only the mode bits in `mode_mask` are
-    /// copied. Without this, a cron job that runs as root with a strict umask would create entries
-    /// that the server cannot use.
+    /// copied. Without this, the server could not use our entries if we run as root with a strict
+    /// umask, for example from cron.
     ///
     /// A failure to change the entry is ignored, because only root may change a file's owner, and
     /// some mounts have no owners.
@@ -524,9 +524,9 @@ impl Folder {
     /// Like [`Folder::rename`]. Use this when you have just checked that no entry has the name
     /// `to`.
     ///
-    /// On NFS that check can be wrong, because the NFS client misses a change that happens in the
-    /// same clock tick as the previous change. So on NFS we link and unlink instead, which fails
-    /// with `EEXIST` if `to` exists.
+    /// On NFS that check can be wrong. If two changes happen in the same clock tick, the NFS client
+    /// misses the second one. So on NFS we link and unlink instead. The link fails with `EEXIST` if
+    /// `to` exists.
     pub fn rename_to_vacant(&self, from: &str, to: &str) -> io::Result<()> {
         if self.family != Family::Nfs {
             return self.rename(from, to);

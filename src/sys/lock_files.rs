@@ -13,9 +13,9 @@ use parking_lot::{Mutex, MutexGuard};
 use crate::lock::FileId;
 
 static OPEN_LOCK_FILES: Mutex<Vec<(FileId, Weak<File>)>> = Mutex::new(Vec::new());
-/// On an SMB mount, a thread holds this mutex while it opens and locks a lock file, so that two
-/// threads cannot open the same file at once. On SMB they would share one handle, and closing
-/// either descriptor would release the locks.
+/// On an SMB mount, a thread holds this mutex while it opens and locks a lock file. Two threads
+/// then cannot open the same file at once. On SMB they would share one handle, and closing either
+/// descriptor would release the locks.
 static TURN: Mutex<()> = Mutex::new(());
 
 /// Permission to open a lock file and lock it. The permission ends when this value is dropped.
@@ -46,9 +46,8 @@ pub(super) fn is_open(id: FileId) -> bool {
     OPEN_LOCK_FILES.lock().iter().any(|(file_id, file)| *file_id == id && file.strong_count() > 0)
 }
 
-/// Passes the lock files that are still open to a `sleep` child process, which outlives this
-/// process. If the mount hangs, the child then blocks instead of us. Call this just before the
-/// process exits.
+/// Passes our open lock files to a `sleep` child process, which outlives this process. If the mount
+/// hangs, the child then blocks instead of us. Call this just before the process exits.
 pub fn hand_over_lock_files() {
     let files: Vec<_> =
         OPEN_LOCK_FILES.lock().iter().filter_map(|(_, file)| file.upgrade()).collect();

@@ -1,4 +1,4 @@
-//! Finds the mount that contains a folder, and tells which guarantees that mount gives.
+//! Finds the mount that contains a folder, and describes the mount's guarantees.
 
 use std::fs;
 use std::os::fd::AsRawFd;
@@ -22,7 +22,7 @@ const LOCAL_TYPES: [&str; 20] = [
 /// The file system types that promise POSIX behaviour across hosts, including kernel locks.
 const CLUSTER_TYPES: [&str; 8] =
     ["ceph", "fuse.ceph-fuse", "fuse.glusterfs", "gfs2", "glusterfs", "gpfs", "lustre", "ocfs2"];
-/// The mount options that make a kernel lock visible only on the host that took it.
+/// With these mount options, a kernel lock is visible only on the host that took it.
 pub const LOCAL_LOCK_OPTIONS: [&str; 6] =
     ["nolock", "local_lock=all", "local_lock=posix", "nobrl", "localflock", "noflock"];
 
@@ -133,8 +133,8 @@ impl Mount {
         }
     }
 
-    /// Returns the reason why a lock that is an ordinary file or folder (not a kernel lock) may
-    /// fail to block a server on another host. Returns `None` if we know of no reason.
+    /// Some locks are ordinary files or folders, and not kernel locks. Returns the reason why such
+    /// a lock may fail to block a server on another host. Returns `None` if we know of no reason.
     pub fn why_files_exclude_nobody(&self) -> Option<String> {
         let kind = &self.kind;
         match self.family {

@@ -38,8 +38,8 @@ pub struct RecordLock {
 impl Region {
     /// The whole file, however large it grows.
     pub const WHOLE: Self = Self { start: 0, length: 0 };
-    /// One byte far beyond the end of any file. Nobody takes a lock on just this byte, so we can
-    /// unlock it when we need an unlock call that releases no real lock.
+    /// One byte far beyond the end of any file. Nobody takes a lock on just this byte. We unlock it
+    /// when we need an unlock call that releases no real lock.
     pub const NEVER_LOCKED: Self = Self { start: i64::MAX - 1, length: 1 };
 
     /// Tries to lock this region without waiting. Returns `false` if another lock conflicts.

@@ -1,4 +1,4 @@
-//! A sample of a folder's entries, from which we recognise the kind of server that uses the folder.
+//! A sample of a folder's entries. From it, we recognise the kind of server that uses the folder.
 
 use std::io;
 use std::path::Path;

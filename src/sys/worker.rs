@@ -13,7 +13,7 @@ use crate::lock::Span;
 /// The maximum number of folder entries in one batch. One thread reads a whole batch.
 const SCAN_BATCH: usize = 256;
 /// We list a folder in steps, and each step runs for about this long. One step lists several
-/// batches of names, so that the threads that read the entries seldom have to wait for names.
+/// batches of names. The threads that read the entries then seldom have to wait for names.
 const LISTING_TIME: Duration = Duration::from_millis(3);
 
 /// When one store has this many hung threads, new work for that store fails at once.
@@ -130,7 +130,7 @@ impl Worker {
     /// results of `read` in batches, without those that are `None`.
     ///
     /// To skip an entry, the iterator must yield `Ok(None)` for it. If the iterator filtered
-    /// entries out itself, one call to `next` could take an unlimited time, and the listing could
+    /// entries out itself, one call to `next` could take an unlimited time. The listing could then
     /// time out although the mount works.
     pub fn scan<E, L, T>(
         &self,

@@ -1,6 +1,6 @@
 //! Simulates the command that runs while an operator has a hold (an operator's lock on some
-//! uploads). Also simulates the supervisor, which is the part of tuslock that ends the command
-//! before the hold expires.
+//! uploads). Also simulates the supervisor. This part of tuslock ends the command before the hold
+//! expires.
 
 use tokio::time::sleep;
 
@@ -46,8 +46,8 @@ impl Run<'_> {
     }
 
     /// Simulates a SIGSTOP of tuslock. The hold is no longer renewed, but the command keeps running
-    /// until `supervised` stops it, shortly before the hold expires. tuslock stays frozen for
-    /// longer than a hold lasts without renewal, or until the simulation ends.
+    /// until `supervised` stops it, shortly before the hold expires. tuslock stays frozen until
+    /// after the hold has expired, or until the simulation ends.
     async fn keep_writing_while_frozen(&self, hold: &Hold, mode: Mode) {
         let stage = self.operator.stage;
         let _frozen = self.process.freeze().await;

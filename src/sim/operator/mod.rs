@@ -1,5 +1,5 @@
 //! Simulates an operator who takes holds (an operator's locks on uploads) in the holds scenario.
-//! Each command that the operator runs is a new process, which does not know the store's time yet.
+//! Each command of the operator is a new process. That process does not know the store's time yet.
 
 mod command;
 mod upgrade;
@@ -22,8 +22,8 @@ pub(super) enum Workload {
     /// Takes write holds.
     Writes,
     /// Takes a hold in option mode (a read hold with the right to upgrade), and upgrades it to
-    /// write mode. Each time, the operator picks at random between a hold that lasts as long as a
-    /// command and a durable hold, which outlives the tuslock process.
+    /// write mode. Each time, the operator picks at random between two kinds of hold. One lasts as
+    /// long as a command. The other is durable: it outlives the tuslock process.
     Upgrades,
 }
 

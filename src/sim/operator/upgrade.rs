@@ -1,6 +1,6 @@
 //! Simulates two ways in which an operator upgrades a hold (an operator's lock) to write mode. The
 //! hold starts in option mode, which is read mode with the right to upgrade. It either lasts as
-//! long as a command, or is durable, which means that it outlives the tuslock process.
+//! long as a command, or is durable. A durable hold outlives the tuslock process.
 //!
 //! Meanwhile, a second operator (the colleague) tries to change the mode of the same hold.
 
@@ -18,7 +18,7 @@ const LEASES_PER_TTL: u32 = 20;
 
 impl Operator<'_> {
     /// Simulates `hold --mode option -- CMD`, where CMD runs `hold --resume --mode write`. `outer`
-    /// is the tuslock process that takes the hold, and `inner` is the one that CMD starts.
+    /// is the tuslock process that takes the hold. CMD starts the process `inner`.
     pub(super) async fn upgrade_under_a_command(&self, uploads: &[usize]) -> Result<()> {
         let outer = self.start(uploads).await?;
         let inner = self.start(uploads).await?;
@@ -101,9 +101,9 @@ impl Operator<'_> {
     }
 
     /// Simulates a colleague who knows the hold's id. The colleague reads the hold and waits a
-    /// moment, so that the copy that was read may become outdated. The colleague then uses that
-    /// copy to ask for read or write mode. We ignore the result, because the simulation only tests
-    /// that a running command keeps its mode.
+    /// moment, so that this copy of the hold may become outdated. The colleague then uses that copy
+    /// to ask for read or write mode. We ignore the result, because the simulation only tests that
+    /// a running command keeps its mode.
     async fn interfere(&self, uploads: &[usize], id: &str) {
         let stage = self.stage;
         let Ok(run) = self.start(uploads).await else { return };

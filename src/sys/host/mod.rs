@@ -29,8 +29,8 @@ use crate::lock::{DataFile, FileId, Match, Process};
 /// How long we reuse a snapshot of the processes and their open files. A scan of a whole store
 /// ignores this limit, and keeps one snapshot until it ends.
 const MAX_SNAPSHOT_AGE: Duration = Duration::from_secs(1);
-/// The maximum age of the snapshot that we check before we remove a lock by force, that is, without
-/// the agreement of its holder. The age is not zero, so that several removals at the same time can
+/// We check a snapshot before we remove a lock by force (without asking its holder). This is the
+/// maximum age of that snapshot. The age is not zero, so that several removals at the same time can
 /// share one snapshot.
 const MAX_FRESH_SNAPSHOT_AGE: Duration = Duration::from_millis(20);
 /// The maximum number of inspections that one [`Host`] runs at the same time.

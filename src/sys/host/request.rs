@@ -109,8 +109,8 @@ impl Observer {
     }
 
     /// Ends the connections of the uploads whose data files are in `selected`. Returns a result for
-    /// each of those files that the process is still writing, unless an earlier call found that its
-    /// connection has ended.
+    /// each of those files that the process is still writing. A file gets no result if an earlier
+    /// call found that its connection has ended.
     ///
     /// Each call inspects the process once. A single inspection can be wrong, because the kernel's
     /// lists can change while we read them. So a connection is ended only if both this call and the
@@ -223,8 +223,7 @@ impl Observer {
         let all_sockets = table.sockets().map_err(|cause| self.listing_error(&cause))?;
         self.inspection_count += 1;
         let (connections, sockets) = self.incoming_connections(all_sockets, &open_files.sockets());
-        // Read the file sizes last, so that they include bytes that arrived while we read the
-        // sockets.
+        // Read the file sizes last. They then include bytes that arrived while we read the sockets.
         let (requests, uploads) = self.still_writing(requests, &open_files);
         let traffic = Traffic { now: SystemTime::now().into(), uploads, connections };
         Ok(Inspection { table, traffic, requests, sockets })

@@ -69,7 +69,7 @@ impl SocketTable {
     }
 
     /// Resets the connection at both ends. The socket's id includes a number that the kernel never
-    /// reuses (the "cookie"), so this cannot affect a newer socket with the same addresses.
+    /// reuses (the "cookie"). So this cannot affect a newer socket with the same addresses.
     pub fn destroy(&self, socket: &Socket) -> io::Result<()> {
         let header = &socket.report.header;
         let destroy = SockDiagDestroy::new(request(header.family, header.socket_id.clone()));
@@ -174,7 +174,7 @@ impl Socket {
             bytes_received: info.bytes_received,
             last_sent_at: self.reported_at - Duration::from_millis(info.last_data_sent.into()),
             bytes_sent: info.bytes_sent.saturating_sub(info.bytes_retrans),
-            // `has_queue` says that the server still has work to do on the connection. That
+            // `has_queue` says that the server still has work to do on the connection. This
             // includes `CLOSE_WAIT`: the peer has closed its side, but the server has not.
             has_queue: header.recv_queue > 0
                 || header.send_queue > 0

@@ -80,8 +80,7 @@ impl Table {
         }
     }
 
-    /// Lists the pids of the processes that run in containers, that is, in a pid namespace below
-    /// ours.
+    /// Lists the pids of the processes that run in containers (in a pid namespace below ours).
     pub fn contained(&self) -> impl Iterator<Item = i32> {
         let ours = namespace_of("self").ok();
         let is_contained = move |pid: &i32| namespace_of(pid).is_ok_and(|it| Some(it) != ours);
