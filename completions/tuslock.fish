@@ -30,7 +30,7 @@ never\t''"
 complete -c tuslock -n "__fish_tuslock_needs_command" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 in the cloud]' -r
 complete -c tuslock -n "__fish_tuslock_needs_command" -l timeout -d 'The time limit for one request [default: 10s]' -r
 complete -c tuslock -n "__fish_tuslock_needs_command" -l config -d 'The config file [env: TUSLOCK_CONFIG] [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
-complete -c tuslock -n "__fish_tuslock_needs_command" -l metrics-file -d 'For ls, sweep and prune: write Prometheus metrics to this file, on failure too' -r -F
+complete -c tuslock -n "__fish_tuslock_needs_command" -l metrics-file -d 'For ls, sweep and prune: write Prometheus metrics to this file, even if the command fails' -r -F
 complete -c tuslock -n "__fish_tuslock_needs_command" -l audit-log -d 'Append a JSON line to this file before and after each change' -r -F
 complete -c tuslock -n "__fish_tuslock_needs_command" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
 complete -c tuslock -n "__fish_tuslock_needs_command" -l endpoint -d 'The URL of an S3 or Azure service' -r
@@ -46,7 +46,7 @@ complete -c tuslock -n "__fish_tuslock_needs_command" -s s -l store -d '/path, f
 complete -c tuslock -n "__fish_tuslock_needs_command" -l json -d 'Print one JSON object per line'
 complete -c tuslock -n "__fish_tuslock_needs_command" -s q -l quiet -d 'Print only errors'
 complete -c tuslock -n "__fish_tuslock_needs_command" -s v -l verbose -d 'Log each request on stderr'
-complete -c tuslock -n "__fish_tuslock_needs_command" -l show-secrets -d 'Show metadata and URL values that look like credentials (never in the audit log)'
+complete -c tuslock -n "__fish_tuslock_needs_command" -l show-secrets -d 'Show metadata and URL values that look like credentials; the audit log never shows them'
 complete -c tuslock -n "__fish_tuslock_needs_command" -l same-host -d 'Every server runs on this host, in this pid namespace, so its pids and locks can be checked'
 complete -c tuslock -n "__fish_tuslock_needs_command" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c tuslock -n "__fish_tuslock_needs_command" -s V -l version -d 'Print version'
@@ -54,16 +54,16 @@ complete -c tuslock -n "__fish_tuslock_needs_command" -f -a "ls" -d 'List every 
 complete -c tuslock -n "__fish_tuslock_needs_command" -f -a "list" -d 'List every lock and stop signal, with its state, owner and age'
 complete -c tuslock -n "__fish_tuslock_needs_command" -f -a "uploads" -d 'List and search uploads, locked or not, with their progress and size'
 complete -c tuslock -n "__fish_tuslock_needs_command" -f -a "show" -d 'Explain why an upload is stuck, and what to run next'
-complete -c tuslock -n "__fish_tuslock_needs_command" -f -a "release" -d 'Ask the holder of an upload to let go, and wait until it has'
+complete -c tuslock -n "__fish_tuslock_needs_command" -f -a "release" -d 'Ask the holder of an upload to release the lock, and wait until the lock is released'
 complete -c tuslock -n "__fish_tuslock_needs_command" -f -a "sweep" -d 'Remove stale locks, stop signals and leftovers'
 complete -c tuslock -n "__fish_tuslock_needs_command" -f -a "prune" -d 'Delete abandoned, unfinished uploads on disk'
 complete -c tuslock -n "__fish_tuslock_needs_command" -f -a "hold" -d 'Keep the servers away from uploads while a command runs, or for a set time'
 complete -c tuslock -n "__fish_tuslock_needs_command" -f -a "unhold" -d 'End a durable hold'
 complete -c tuslock -n "__fish_tuslock_needs_command" -f -a "watch" -d 'Follow the locked uploads as they change'
-complete -c tuslock -n "__fish_tuslock_needs_command" -f -a "serve" -d 'Serve metrics over HTTP, and sweep if asked'
-complete -c tuslock -n "__fish_tuslock_needs_command" -f -a "simulate" -d 'Run replicas of the locking engine against each other, and check what they did'
+complete -c tuslock -n "__fish_tuslock_needs_command" -f -a "serve" -d 'Serve metrics over HTTP; with --sweep-every, also remove stale entries'
+complete -c tuslock -n "__fish_tuslock_needs_command" -f -a "simulate" -d 'Run several replicas of the locking engine that compete for locks, and check what they did'
 complete -c tuslock -n "__fish_tuslock_needs_command" -f -a "doctor" -d 'Check whether a store is suitable for locking'
-complete -c tuslock -n "__fish_tuslock_needs_command" -f -a "demo" -d 'See the main commands at work on a scratch store'
+complete -c tuslock -n "__fish_tuslock_needs_command" -f -a "demo" -d 'See how the main commands work, on a temporary store'
 complete -c tuslock -n "__fish_tuslock_needs_command" -f -a "completions" -d 'Print a completion script for a shell'
 complete -c tuslock -n "__fish_tuslock_needs_command" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l state -d 'List only these states' -r -f -a "held\t'Locked: a server could not take this lock now'
@@ -77,15 +77,15 @@ stop\t'A request to the holder to release its lock'
 mutex\t'A short-lived guard that a server takes while it changes a lock'
 leftover\t'A staging, evicting or temporary entry'
 foreign\t'Something that servers do not write'"
-complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l older-than -d 'List only what is at least this old' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l older-than -d 'List only entries that are at least this old' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l stalled-for -d 'List only unfinished uploads that have been locked and idle this long' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l sort -d 'The order of the rows [default: state for a table, none for --json]' -r -f -a "state\t'Held first, and the oldest first within a state'
+complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l sort -d 'The order of the rows [default: by state in a table, unsorted with --json]' -r -f -a "state\t'Held locks first; within each state, the oldest first'
 age\t'Oldest first'
 id\t'By upload id'
 expires\t'Soonest to expire first'
 kind\t'Locks first'
 owner\t'By holder'"
-complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l lock-age -d 'A lock that nobody holds is stale this long after its last write [default: 120s]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l lock-age -d 'A lock that nobody holds becomes stale when its last write is this old [default: 120s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l stop-age -d 'A stop signal is stale at this age [default: 30s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, tuspy:/path, tusdotnet:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l color -d 'When to use colour' -r -f -a "auto\t''
@@ -94,7 +94,7 @@ never\t''"
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 in the cloud]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l timeout -d 'The time limit for one request [default: 10s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l config -d 'The config file [env: TUSLOCK_CONFIG] [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
-complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l metrics-file -d 'For ls, sweep and prune: write Prometheus metrics to this file, on failure too' -r -F
+complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l metrics-file -d 'For ls, sweep and prune: write Prometheus metrics to this file, even if the command fails' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l audit-log -d 'Append a JSON line to this file before and after each change' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l endpoint -d 'The URL of an S3 or Azure service' -r
@@ -106,15 +106,15 @@ put\t'Conditional PUT only, as on MinIO and Ceph'
 none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider; hold needs it [default: the upload folder]' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l uploads -d 'Add each lock\'s progress and file name'
+complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l uploads -d 'Also show the progress and file name of each lock\'s upload'
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l holds -d 'List only operators\' holds'
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l ids -d 'Print only the uploads\' ids, one per line'
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l summary -d 'Print only the summary'
-complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -s a -l all -d 'List foreign entries too'
+complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -s a -l all -d 'Also list foreign entries, which neither a server nor tuslock wrote'
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l json -d 'Print one JSON object per line'
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -s q -l quiet -d 'Print only errors'
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -s v -l verbose -d 'Log each request on stderr'
-complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l show-secrets -d 'Show metadata and URL values that look like credentials (never in the audit log)'
+complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l show-secrets -d 'Show metadata and URL values that look like credentials; the audit log never shows them'
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l same-host -d 'Every server runs on this host, in this pid namespace, so its pids and locks can be checked'
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l state -d 'List only these states' -r -f -a "held\t'Locked: a server could not take this lock now'
@@ -128,15 +128,15 @@ stop\t'A request to the holder to release its lock'
 mutex\t'A short-lived guard that a server takes while it changes a lock'
 leftover\t'A staging, evicting or temporary entry'
 foreign\t'Something that servers do not write'"
-complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l older-than -d 'List only what is at least this old' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l older-than -d 'List only entries that are at least this old' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l stalled-for -d 'List only unfinished uploads that have been locked and idle this long' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l sort -d 'The order of the rows [default: state for a table, none for --json]' -r -f -a "state\t'Held first, and the oldest first within a state'
+complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l sort -d 'The order of the rows [default: by state in a table, unsorted with --json]' -r -f -a "state\t'Held locks first; within each state, the oldest first'
 age\t'Oldest first'
 id\t'By upload id'
 expires\t'Soonest to expire first'
 kind\t'Locks first'
 owner\t'By holder'"
-complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l lock-age -d 'A lock that nobody holds is stale this long after its last write [default: 120s]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l lock-age -d 'A lock that nobody holds becomes stale when its last write is this old [default: 120s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l stop-age -d 'A stop signal is stale at this age [default: 30s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, tuspy:/path, tusdotnet:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l color -d 'When to use colour' -r -f -a "auto\t''
@@ -145,7 +145,7 @@ never\t''"
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 in the cloud]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l timeout -d 'The time limit for one request [default: 10s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l config -d 'The config file [env: TUSLOCK_CONFIG] [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
-complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l metrics-file -d 'For ls, sweep and prune: write Prometheus metrics to this file, on failure too' -r -F
+complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l metrics-file -d 'For ls, sweep and prune: write Prometheus metrics to this file, even if the command fails' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l audit-log -d 'Append a JSON line to this file before and after each change' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l endpoint -d 'The URL of an S3 or Azure service' -r
@@ -157,15 +157,15 @@ put\t'Conditional PUT only, as on MinIO and Ceph'
 none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider; hold needs it [default: the upload folder]' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l uploads -d 'Add each lock\'s progress and file name'
+complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l uploads -d 'Also show the progress and file name of each lock\'s upload'
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l holds -d 'List only operators\' holds'
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l ids -d 'Print only the uploads\' ids, one per line'
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l summary -d 'Print only the summary'
-complete -c tuslock -n "__fish_tuslock_using_subcommand list" -s a -l all -d 'List foreign entries too'
+complete -c tuslock -n "__fish_tuslock_using_subcommand list" -s a -l all -d 'Also list foreign entries, which neither a server nor tuslock wrote'
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l json -d 'Print one JSON object per line'
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -s q -l quiet -d 'Print only errors'
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -s v -l verbose -d 'Log each request on stderr'
-complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l show-secrets -d 'Show metadata and URL values that look like credentials (never in the audit log)'
+complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l show-secrets -d 'Show metadata and URL values that look like credentials; the audit log never shows them'
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l same-host -d 'Every server runs on this host, in this pid namespace, so its pids and locks can be checked'
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l state -d 'List only these states' -r -f -a "stalled\t'Locked, and no bytes have arrived for 10s'
@@ -177,7 +177,7 @@ damaged\t'Its info file is unusable'
 paused\t'Unfinished, and not locked'
 complete\t'Every byte has arrived'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l idle-for -d 'List only uploads that have not been written to for this long' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l sort -d 'Sort the whole list, which keeps it in memory [default: a table by state, in parts of 1000]' -r -f -a "state\t'Stalled first, and the longest idle first within a state'
+complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l sort -d 'Sort the whole list; this keeps all rows in memory [default: a table is sorted by state, 1000 rows at a time]' -r -f -a "state\t'Stalled uploads first; within each state, the longest idle first'
 idle\t'Longest idle first'
 size\t'Largest first'
 name\t'By file name'
@@ -189,7 +189,7 @@ never\t''"
 complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 in the cloud]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l timeout -d 'The time limit for one request [default: 10s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l config -d 'The config file [env: TUSLOCK_CONFIG] [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
-complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l metrics-file -d 'For ls, sweep and prune: write Prometheus metrics to this file, on failure too' -r -F
+complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l metrics-file -d 'For ls, sweep and prune: write Prometheus metrics to this file, even if the command fails' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l audit-log -d 'Append a JSON line to this file before and after each change' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l endpoint -d 'The URL of an S3 or Azure service' -r
@@ -201,18 +201,18 @@ put\t'Conditional PUT only, as on MinIO and Ceph'
 none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider; hold needs it [default: the upload folder]' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l exact -d 'Match only a whole id or value, so that tenant-7 is not tenant-70'
+complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l exact -d 'Match only a whole id or value, so that tenant-7 does not match tenant-70'
 complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l expired -d 'List only uploads that are past the expiry time set by their server'
 complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l summary -d 'Print only the count and the size for each state'
 complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l ids -d 'Print only the ids, one per line, for release or prune; TEXT then matches whole words'
 complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l json -d 'Print one JSON object per line'
 complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -s q -l quiet -d 'Print only errors'
 complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -s v -l verbose -d 'Log each request on stderr'
-complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l show-secrets -d 'Show metadata and URL values that look like credentials (never in the audit log)'
+complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l show-secrets -d 'Show metadata and URL values that look like credentials; the audit log never shows them'
 complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l same-host -d 'Every server runs on this host, in this pid namespace, so its pids and locks can be checked'
 complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -s h -l help -d 'Print help (see more with \'--help\')'
-complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l observe -d 'Watch this long for renewals and growth; 12s covers one renewal' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l lock-age -d 'A lock that nobody holds is stale this long after its last write [default: 120s]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l observe -d 'Watch this long to see if the lock is renewed and the data grows; 12s is enough to see one renewal' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l lock-age -d 'A lock that nobody holds becomes stale when its last write is this old [default: 120s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l stop-age -d 'A stop signal is stale at this age [default: 30s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, tuspy:/path, tusdotnet:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l color -d 'When to use colour' -r -f -a "auto\t''
@@ -221,7 +221,7 @@ never\t''"
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 in the cloud]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l timeout -d 'The time limit for one request [default: 10s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l config -d 'The config file [env: TUSLOCK_CONFIG] [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
-complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l metrics-file -d 'For ls, sweep and prune: write Prometheus metrics to this file, on failure too' -r -F
+complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l metrics-file -d 'For ls, sweep and prune: write Prometheus metrics to this file, even if the command fails' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l audit-log -d 'Append a JSON line to this file before and after each change' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l endpoint -d 'The URL of an S3 or Azure service' -r
@@ -236,12 +236,12 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l lock-dir -d 'Th
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l json -d 'Print one JSON object per line'
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -s q -l quiet -d 'Print only errors'
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -s v -l verbose -d 'Log each request on stderr'
-complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l show-secrets -d 'Show metadata and URL values that look like credentials (never in the audit log)'
+complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l show-secrets -d 'Show metadata and URL values that look like credentials; the audit log never shows them'
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l same-host -d 'Every server runs on this host, in this pid namespace, so its pids and locks can be checked'
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -s h -l help -d 'Print help (see more with \'--help\')'
-complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l stalled-for -d 'Instead of ids (disk only): every unfinished upload that has been locked and idle this long' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l wait -d 'How long to wait for the holder to leave [default: 60s, or 5s before a disconnect]' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l holder -d 'Act only if this is the holder, as ls shows it' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l stalled-for -d 'Instead of giving ids, release every unfinished upload that has been locked and idle this long (disk only)' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l wait -d 'How long to wait for the holder to release the lock [default: 60s, or 5s before a disconnect]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l holder -d 'Act only if H holds the lock; write H as ls shows the holder' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l reason -d 'The reason to record in the audit log' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, tuspy:/path, tusdotnet:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l color -d 'When to use colour' -r -f -a "auto\t''
@@ -250,7 +250,7 @@ never\t''"
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 in the cloud]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l timeout -d 'The time limit for one request [default: 10s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l config -d 'The config file [env: TUSLOCK_CONFIG] [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
-complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l metrics-file -d 'For ls, sweep and prune: write Prometheus metrics to this file, on failure too' -r -F
+complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l metrics-file -d 'For ls, sweep and prune: write Prometheus metrics to this file, even if the command fails' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l audit-log -d 'Append a JSON line to this file before and after each change' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l endpoint -d 'The URL of an S3 or Azure service' -r
@@ -263,20 +263,20 @@ none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider; hold needs it [default: the upload folder]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l no-wait -d 'Write the stop signal and exit without waiting; the signal stays in place'
-complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l disconnect -d 'End the client\'s connection to the holder once it has been silent for 10s (disk only)'
-complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l force -d 'Remove the lock if the holder has not left after the wait, unless it is seen writing'
-complete -c tuslock -n "__fish_tuslock_using_subcommand release" -s y -l yes -d 'Agree to force, to disconnect, and to interrupt an upload that is moving or complete'
+complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l disconnect -d 'End the client\'s connection to the holder when that connection has been silent for 10s (disk only)'
+complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l force -d 'Remove the lock if the holder still has it after the wait, unless tuslock sees that the holder is writing'
+complete -c tuslock -n "__fish_tuslock_using_subcommand release" -s y -l yes -d 'Do not ask before --force or --disconnect, or before interrupting an upload that is receiving bytes or is complete'
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -s n -l dry-run -d 'Show what would be done, and write nothing'
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l json -d 'Print one JSON object per line'
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -s q -l quiet -d 'Print only errors'
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -s v -l verbose -d 'Log each request on stderr'
-complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l show-secrets -d 'Show metadata and URL values that look like credentials (never in the audit log)'
+complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l show-secrets -d 'Show metadata and URL values that look like credentials; the audit log never shows them'
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l same-host -d 'Every server runs on this host, in this pid namespace, so its pids and locks can be checked'
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -s h -l help -d 'Print help (see more with \'--help\')'
-complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l lock-age -d 'A lock that nobody holds is stale this long after its last write [default: 120s]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l lock-age -d 'A lock that nobody holds becomes stale when its last write is this old [default: 120s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l stop-age -d 'A stop signal is stale at this age [default: 30s]' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l max-delete -d 'Stop with exit 4 rather than remove more than N in total' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l rate -d 'Remove at most N per second' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l max-delete -d 'Remove at most N items in total; if there are more, stop with exit code 4' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l rate -d 'Remove at most N items per second' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l deadline -d 'Stop after this long, even if a store hangs' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l reason -d 'The reason to record in the audit log' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, tuspy:/path, tusdotnet:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
@@ -286,7 +286,7 @@ never\t''"
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 in the cloud]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l timeout -d 'The time limit for one request [default: 10s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l config -d 'The config file [env: TUSLOCK_CONFIG] [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
-complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l metrics-file -d 'For ls, sweep and prune: write Prometheus metrics to this file, on failure too' -r -F
+complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l metrics-file -d 'For ls, sweep and prune: write Prometheus metrics to this file, even if the command fails' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l audit-log -d 'Append a JSON line to this file before and after each change' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l endpoint -d 'The URL of an S3 or Azure service' -r
@@ -300,16 +300,16 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l metadata-prefi
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider; hold needs it [default: the upload folder]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -s n -l dry-run -d 'Show what would be removed, and write nothing'
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -s y -l yes -d 'Do not ask for confirmation'
-complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l best-effort -d 'Also remove stale locks that are unsafe to remove; a server that takes one at that moment can lose it'
+complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l best-effort -d 'Also remove stale locks when the check and the removal cannot be one step. If a server takes the lock between them, its new lock is removed'
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l json -d 'Print one JSON object per line'
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -s q -l quiet -d 'Print only errors'
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -s v -l verbose -d 'Log each request on stderr'
-complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l show-secrets -d 'Show metadata and URL values that look like credentials (never in the audit log)'
+complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l show-secrets -d 'Show metadata and URL values that look like credentials; the audit log never shows them'
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l same-host -d 'Every server runs on this host, in this pid namespace, so its pids and locks can be checked'
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l idle-for -d 'Delete only uploads that have not been written to for this long; at least 1h' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l max-delete -d 'Stop with exit 4 rather than remove more than N in total' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l rate -d 'Remove at most N per second' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l max-delete -d 'Remove at most N items in total; if there are more, stop with exit code 4' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l rate -d 'Remove at most N items per second' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l deadline -d 'Stop after this long, even if a store hangs' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l reason -d 'The reason to record in the audit log' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l mechanism -d 'On disk, take only this kind of lock [default: both]' -r -f -a "lease\t'Lease folders, used since 2.0.0'
@@ -321,7 +321,7 @@ never\t''"
 complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 in the cloud]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l timeout -d 'The time limit for one request [default: 10s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l config -d 'The config file [env: TUSLOCK_CONFIG] [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
-complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l metrics-file -d 'For ls, sweep and prune: write Prometheus metrics to this file, on failure too' -r -F
+complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l metrics-file -d 'For ls, sweep and prune: write Prometheus metrics to this file, even if the command fails' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l audit-log -d 'Append a JSON line to this file before and after each change' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l endpoint -d 'The URL of an S3 or Azure service' -r
@@ -333,7 +333,7 @@ put\t'Conditional PUT only, as on MinIO and Ceph'
 none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider; hold needs it [default: the upload folder]' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l all -d 'Instead of ids: every upload in the store'
+complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l all -d 'Check every upload in the store, instead of the given ids'
 complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l ignore-expiry -d 'Also delete uploads that have not reached the expiry time set by their server'
 complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -s n -l dry-run -d 'Show what would be deleted, and write nothing'
 complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -s y -l yes -d 'Do not ask for confirmation'
@@ -341,17 +341,17 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l trust-sizes -d
 complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l json -d 'Print one JSON object per line'
 complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -s q -l quiet -d 'Print only errors'
 complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -s v -l verbose -d 'Log each request on stderr'
-complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l show-secrets -d 'Show metadata and URL values that look like credentials (never in the audit log)'
+complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l show-secrets -d 'Show metadata and URL values that look like credentials; the audit log never shows them'
 complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l same-host -d 'Every server runs on this host, in this pid namespace, so its pids and locks can be checked'
 complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -s h -l help -d 'Print help (see more with \'--help\')'
-complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l mode -d 'What other operators may do meanwhile; servers are always refused [default: write]' -r -f -a "read\t'Share with readers and with one hold in option mode'
+complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l mode -d 'What other operators may do during the hold; servers are always refused [default: write]' -r -f -a "read\t'Share with readers and with one hold in option mode'
 option\t'Share with readers, and reserve the next write'
 write\t'Share with nobody'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l wait -d 'How long to wait for all the locks' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l reason -d 'The reason, shown to anyone who finds the hold' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l ttl -d 'How long a durable hold lasts, from now' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l resume -d 'Extend a durable hold, change its mode, or run a command under it' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l lease -d 'How long the locks would outlast a crash of tuslock; Azure allows 15s to 60s' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l resume -d 'Use this durable hold: extend it, change its mode, or run a command during the hold' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l lease -d 'How long the locks would stay if tuslock crashed; Azure allows 15s to 60s' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l mechanism -d 'On disk, take only this kind of lock [default: both]' -r -f -a "lease\t'Lease folders, used since 2.0.0'
 fcntl\t'Kernel locks, used by every 1.0.0-x'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, tuspy:/path, tusdotnet:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
@@ -361,7 +361,7 @@ never\t''"
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 in the cloud]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l timeout -d 'The time limit for one request [default: 10s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l config -d 'The config file [env: TUSLOCK_CONFIG] [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
-complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l metrics-file -d 'For ls, sweep and prune: write Prometheus metrics to this file, on failure too' -r -F
+complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l metrics-file -d 'For ls, sweep and prune: write Prometheus metrics to this file, even if the command fails' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l audit-log -d 'Append a JSON line to this file before and after each change' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l endpoint -d 'The URL of an S3 or Azure service' -r
@@ -373,14 +373,14 @@ put\t'Conditional PUT only, as on MinIO and Ceph'
 none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider; hold needs it [default: the upload folder]' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l preempt -d 'Ask a server that holds a lock to let go'
-complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -s y -l yes -d 'Let --preempt interrupt an upload that is moving, complete or being downloaded'
-complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l best-effort -d 'Hold even on a store without conditional writes, where the hold could overwrite a lock that a server takes at that instant'
-complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l detach -d 'Make a durable hold, which outlives this process, and print its id; on a tus-java-server disk store this needs --mechanism lease'
+complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l preempt -d 'If a server holds a lock, ask the server to release it'
+complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -s y -l yes -d 'Let --preempt interrupt an upload that is receiving bytes, is complete or is being downloaded'
+complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l best-effort -d 'Hold the uploads even on a store without conditional writes. If a server takes a lock at the same moment, the hold could overwrite that lock'
+complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l detach -d 'Make a durable hold, which stays after tuslock exits, and print the hold\'s id. On a tus-java-server disk store, this needs --mechanism lease'
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l json -d 'Print one JSON object per line'
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -s q -l quiet -d 'Print only errors'
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -s v -l verbose -d 'Log each request on stderr'
-complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l show-secrets -d 'Show metadata and URL values that look like credentials (never in the audit log)'
+complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l show-secrets -d 'Show metadata and URL values that look like credentials; the audit log never shows them'
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l same-host -d 'Every server runs on this host, in this pid namespace, so its pids and locks can be checked'
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l reason -d 'The reason to record in the audit log' -r
@@ -391,7 +391,7 @@ never\t''"
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 in the cloud]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l timeout -d 'The time limit for one request [default: 10s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l config -d 'The config file [env: TUSLOCK_CONFIG] [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
-complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l metrics-file -d 'For ls, sweep and prune: write Prometheus metrics to this file, on failure too' -r -F
+complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l metrics-file -d 'For ls, sweep and prune: write Prometheus metrics to this file, even if the command fails' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l audit-log -d 'Append a JSON line to this file before and after each change' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l endpoint -d 'The URL of an S3 or Azure service' -r
@@ -406,7 +406,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l lock-dir -d '
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l json -d 'Print one JSON object per line'
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -s q -l quiet -d 'Print only errors'
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -s v -l verbose -d 'Log each request on stderr'
-complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l show-secrets -d 'Show metadata and URL values that look like credentials (never in the audit log)'
+complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l show-secrets -d 'Show metadata and URL values that look like credentials; the audit log never shows them'
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l same-host -d 'Every server runs on this host, in this pid namespace, so its pids and locks can be checked'
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l interval -d 'The time between polls; a lock that is held for less time can be missed' -r
@@ -417,7 +417,7 @@ never\t''"
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 in the cloud]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l timeout -d 'The time limit for one request [default: 10s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l config -d 'The config file [env: TUSLOCK_CONFIG] [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
-complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l metrics-file -d 'For ls, sweep and prune: write Prometheus metrics to this file, on failure too' -r -F
+complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l metrics-file -d 'For ls, sweep and prune: write Prometheus metrics to this file, even if the command fails' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l audit-log -d 'Append a JSON line to this file before and after each change' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l endpoint -d 'The URL of an S3 or Azure service' -r
@@ -432,14 +432,14 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l lock-dir -d 'T
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l json -d 'Print one JSON object per line'
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -s q -l quiet -d 'Print only errors'
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -s v -l verbose -d 'Log each request on stderr'
-complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l show-secrets -d 'Show metadata and URL values that look like credentials (never in the audit log)'
+complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l show-secrets -d 'Show metadata and URL values that look like credentials; the audit log never shows them'
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l same-host -d 'Every server runs on this host, in this pid namespace, so its pids and locks can be checked'
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -s h -l help -d 'Print help (see more with \'--help\')'
-complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l listen -d 'Where to listen; :PORT is every interface' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l listen -d 'The address to listen on; :PORT listens on every network interface' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l interval -d 'The time between scans' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l sweep-every -d 'Also sweep at this interval [default: never]' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l max-delete -d 'Remove at most N artifacts in each sweep of a store' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l lock-age -d 'A lock that nobody holds is stale this long after its last write [default: 120s]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l max-delete -d 'Remove at most N stale entries in each sweep of a store' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l lock-age -d 'A lock that nobody holds becomes stale when its last write is this old [default: 120s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l stop-age -d 'A stop signal is stale at this age [default: 30s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, tuspy:/path, tusdotnet:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l color -d 'When to use colour' -r -f -a "auto\t''
@@ -448,7 +448,7 @@ never\t''"
 complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 in the cloud]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l timeout -d 'The time limit for one request [default: 10s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l config -d 'The config file [env: TUSLOCK_CONFIG] [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
-complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l metrics-file -d 'For ls, sweep and prune: write Prometheus metrics to this file, on failure too' -r -F
+complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l metrics-file -d 'For ls, sweep and prune: write Prometheus metrics to this file, even if the command fails' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l audit-log -d 'Append a JSON line to this file before and after each change' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l endpoint -d 'The URL of an S3 or Azure service' -r
@@ -463,7 +463,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l lock-dir -d 'T
 complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l json -d 'Print one JSON object per line'
 complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -s q -l quiet -d 'Print only errors'
 complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -s v -l verbose -d 'Log each request on stderr'
-complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l show-secrets -d 'Show metadata and URL values that look like credentials (never in the audit log)'
+complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l show-secrets -d 'Show metadata and URL values that look like credentials; the audit log never shows them'
 complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l same-host -d 'Every server runs on this host, in this pid namespace, so its pids and locks can be checked'
 complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l scenario -d 'The scenario to simulate' -r -f -a "resume\t'A PATCH stalls, and a HEAD on another replica asks the holder to release the lock'
@@ -471,8 +471,8 @@ stampede\t'Many replicas compete for a few uploads'
 crash\t'Holders die, and other replicas take over when the leases expire'
 pause\t'A holder freezes for longer than its lease'
 skew\t'The replicas\' clocks disagree'
-sweep\t'Sweepers run during races, stalls and crashes, with pauses and skew within safe limits'
-holds\t'Operators take, upgrade and resume holds while servers run, with skew, pauses and crashes'"
+sweep\t'Sweeps run while replicas compete, stall and crash; pauses and clock differences stay within safe limits'
+holds\t'Operators take, upgrade and resume holds while servers run; the run includes clock differences, pauses and crashes'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l replicas -d 'How many replicas compete [default: 3 for resume, 8 for stampede, 7 for holds, else 4]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l uploads -d 'How many uploads the replicas compete for [default: 1 for resume, else 2]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l duration -d 'How long the run lasts [default: 8s; in memory, 10m of virtual time]' -r
@@ -482,9 +482,9 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l lease -d 'H
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l poll -d 'How often a holder checks for a stop signal' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l retry -d 'The pause between attempts to get a lock' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l wait -d 'How long a replica keeps trying to get a lock' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l drain -d 'How long a holder may continue after a stop signal [default: --wait minus 5s, but at least half of it]' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l jitter -d 'The pause before a lease is read back, on S3 without conditions; it is not scaled' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l skew -d 'Clock difference: between replicas (skew scenario), or at most from the store (holds)' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l drain -d 'How long a holder may continue after a stop signal [default: --wait minus 5s, but at least half of --wait]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l jitter -d 'The random pause between writing a lease and reading it back, on S3 without conditional writes; --scale does not change this pause' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l skew -d 'The clock difference between replicas (skew scenario), or the largest difference from the store\'s clock (holds scenario)' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l latency -d 'Round-trip time of a request: a range, or T for 0.5 to 1.5 times T [default: 20ms]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l faults -d 'The percentage of requests that fail, lose their reply or are sent twice' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l mechanism -d 'On disk, the kind of lock [default: lease]' -r -f -a "lease\t'Lease folders, used since 2.0.0'
@@ -496,7 +496,7 @@ never\t''"
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 in the cloud]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l timeout -d 'The time limit for one request [default: 10s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l config -d 'The config file [env: TUSLOCK_CONFIG] [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
-complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l metrics-file -d 'For ls, sweep and prune: write Prometheus metrics to this file, on failure too' -r -F
+complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l metrics-file -d 'For ls, sweep and prune: write Prometheus metrics to this file, even if the command fails' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l audit-log -d 'Append a JSON line to this file before and after each change' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l endpoint -d 'The URL of an S3 or Azure service' -r
@@ -509,11 +509,11 @@ none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider; hold needs it [default: the upload folder]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l history -d 'With --json, print every record of the history too'
-complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l find-jitter -d 'Find the jitter that a store without conditional writes needs at this latency'
+complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l find-jitter -d 'Find the --jitter value that a store without conditional writes needs at the given --latency'
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l json -d 'Print one JSON object per line'
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -s q -l quiet -d 'Print only errors'
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -s v -l verbose -d 'Log each request on stderr'
-complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l show-secrets -d 'Show metadata and URL values that look like credentials (never in the audit log)'
+complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l show-secrets -d 'Show metadata and URL values that look like credentials; the audit log never shows them'
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l same-host -d 'Every server runs on this host, in this pid namespace, so its pids and locks can be checked'
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, tuspy:/path, tusdotnet:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
@@ -523,7 +523,7 @@ never\t''"
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 in the cloud]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l timeout -d 'The time limit for one request [default: 10s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l config -d 'The config file [env: TUSLOCK_CONFIG] [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
-complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l metrics-file -d 'For ls, sweep and prune: write Prometheus metrics to this file, on failure too' -r -F
+complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l metrics-file -d 'For ls, sweep and prune: write Prometheus metrics to this file, even if the command fails' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l audit-log -d 'Append a JSON line to this file before and after each change' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l endpoint -d 'The URL of an S3 or Azure service' -r
@@ -535,11 +535,11 @@ put\t'Conditional PUT only, as on MinIO and Ceph'
 none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider; hold needs it [default: the upload folder]' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l probe -d 'Also write scratch entries, to test permissions, exclusion, conditional writes and latency'
+complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l probe -d 'Also write temporary entries, to test permissions, conditional writes and latency, and to check that a lock has only one holder at a time'
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l json -d 'Print one JSON object per line'
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -s q -l quiet -d 'Print only errors'
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -s v -l verbose -d 'Log each request on stderr'
-complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l show-secrets -d 'Show metadata and URL values that look like credentials (never in the audit log)'
+complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l show-secrets -d 'Show metadata and URL values that look like credentials; the audit log never shows them'
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l same-host -d 'Every server runs on this host, in this pid namespace, so its pids and locks can be checked'
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, tuspy:/path, tusdotnet:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
@@ -549,7 +549,7 @@ never\t''"
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 in the cloud]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l timeout -d 'The time limit for one request [default: 10s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l config -d 'The config file [env: TUSLOCK_CONFIG] [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
-complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l metrics-file -d 'For ls, sweep and prune: write Prometheus metrics to this file, on failure too' -r -F
+complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l metrics-file -d 'For ls, sweep and prune: write Prometheus metrics to this file, even if the command fails' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l audit-log -d 'Append a JSON line to this file before and after each change' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l endpoint -d 'The URL of an S3 or Azure service' -r
@@ -564,7 +564,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l lock-dir -d 'Th
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l json -d 'Print one JSON object per line'
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -s q -l quiet -d 'Print only errors'
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -s v -l verbose -d 'Log each request on stderr'
-complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l show-secrets -d 'Show metadata and URL values that look like credentials (never in the audit log)'
+complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l show-secrets -d 'Show metadata and URL values that look like credentials; the audit log never shows them'
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l same-host -d 'Every server runs on this host, in this pid namespace, so its pids and locks can be checked'
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, tuspy:/path, tusdotnet:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
@@ -574,7 +574,7 @@ never\t''"
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 in the cloud]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l timeout -d 'The time limit for one request [default: 10s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l config -d 'The config file [env: TUSLOCK_CONFIG] [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
-complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l metrics-file -d 'For ls, sweep and prune: write Prometheus metrics to this file, on failure too' -r -F
+complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l metrics-file -d 'For ls, sweep and prune: write Prometheus metrics to this file, even if the command fails' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l audit-log -d 'Append a JSON line to this file before and after each change' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l endpoint -d 'The URL of an S3 or Azure service' -r
@@ -589,21 +589,21 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l lock-dir
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l json -d 'Print one JSON object per line'
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -s q -l quiet -d 'Print only errors'
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -s v -l verbose -d 'Log each request on stderr'
-complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l show-secrets -d 'Show metadata and URL values that look like credentials (never in the audit log)'
+complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l show-secrets -d 'Show metadata and URL values that look like credentials; the audit log never shows them'
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l same-host -d 'Every server runs on this host, in this pid namespace, so its pids and locks can be checked'
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls uploads show release sweep prune hold unhold watch serve simulate doctor demo completions help" -f -a "ls" -d 'List every lock and stop signal, with its state, owner and age'
 complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls uploads show release sweep prune hold unhold watch serve simulate doctor demo completions help" -f -a "uploads" -d 'List and search uploads, locked or not, with their progress and size'
 complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls uploads show release sweep prune hold unhold watch serve simulate doctor demo completions help" -f -a "show" -d 'Explain why an upload is stuck, and what to run next'
-complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls uploads show release sweep prune hold unhold watch serve simulate doctor demo completions help" -f -a "release" -d 'Ask the holder of an upload to let go, and wait until it has'
+complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls uploads show release sweep prune hold unhold watch serve simulate doctor demo completions help" -f -a "release" -d 'Ask the holder of an upload to release the lock, and wait until the lock is released'
 complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls uploads show release sweep prune hold unhold watch serve simulate doctor demo completions help" -f -a "sweep" -d 'Remove stale locks, stop signals and leftovers'
 complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls uploads show release sweep prune hold unhold watch serve simulate doctor demo completions help" -f -a "prune" -d 'Delete abandoned, unfinished uploads on disk'
 complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls uploads show release sweep prune hold unhold watch serve simulate doctor demo completions help" -f -a "hold" -d 'Keep the servers away from uploads while a command runs, or for a set time'
 complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls uploads show release sweep prune hold unhold watch serve simulate doctor demo completions help" -f -a "unhold" -d 'End a durable hold'
 complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls uploads show release sweep prune hold unhold watch serve simulate doctor demo completions help" -f -a "watch" -d 'Follow the locked uploads as they change'
-complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls uploads show release sweep prune hold unhold watch serve simulate doctor demo completions help" -f -a "serve" -d 'Serve metrics over HTTP, and sweep if asked'
-complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls uploads show release sweep prune hold unhold watch serve simulate doctor demo completions help" -f -a "simulate" -d 'Run replicas of the locking engine against each other, and check what they did'
+complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls uploads show release sweep prune hold unhold watch serve simulate doctor demo completions help" -f -a "serve" -d 'Serve metrics over HTTP; with --sweep-every, also remove stale entries'
+complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls uploads show release sweep prune hold unhold watch serve simulate doctor demo completions help" -f -a "simulate" -d 'Run several replicas of the locking engine that compete for locks, and check what they did'
 complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls uploads show release sweep prune hold unhold watch serve simulate doctor demo completions help" -f -a "doctor" -d 'Check whether a store is suitable for locking'
-complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls uploads show release sweep prune hold unhold watch serve simulate doctor demo completions help" -f -a "demo" -d 'See the main commands at work on a scratch store'
+complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls uploads show release sweep prune hold unhold watch serve simulate doctor demo completions help" -f -a "demo" -d 'See how the main commands work, on a temporary store'
 complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls uploads show release sweep prune hold unhold watch serve simulate doctor demo completions help" -f -a "completions" -d 'Print a completion script for a shell'
 complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls uploads show release sweep prune hold unhold watch serve simulate doctor demo completions help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
