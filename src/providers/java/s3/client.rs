@@ -77,7 +77,7 @@ impl History {
 pub enum Condition<'a> {
     /// No condition.
     Always,
-    /// No condition, and the request is never retried, because a retry that arrives late could
+    /// No condition, and the request is never retried. A retry that arrives late could
     /// overwrite another holder's new lease (the object that locks an upload).
     Once,
     /// Write only if the key does not exist (`If-None-Match: *`).
@@ -182,8 +182,8 @@ pub trait Bucket: Send + Sync {
     /// Deletes the object at `key` if `condition` is true, and returns the store's answer.
     async fn delete(&self, key: &str, condition: Condition<'_>) -> Result<Written>;
 
-    /// Deletes without a condition, and times out after `within`. The request is never retried,
-    /// because a retry that arrives late could remove a newer object with the same key.
+    /// Deletes without a condition, and times out after `within`. The request is never retried.
+    /// A retry that arrives late could remove a newer object with the same key.
     async fn delete_once(&self, key: &str, within: Duration) -> Result<Written>;
 
     /// Calls `put` or `delete`, depending on `write`.
