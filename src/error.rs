@@ -20,7 +20,7 @@ pub type Batches<T> = BoxStream<'static, Result<Vec<T>>>;
 
 /// Works like `?` for the inner result of an [`Outcome`]. If that result is a refusal, the
 /// enclosing function returns `Ok(Err(refusal))`. Otherwise the macro gives the value inside `Ok`.
-macro_rules! granted {
+macro_rules! return_if_refused {
     ($result:expr) => {
         match $result {
             Ok(value) => value,
@@ -28,7 +28,7 @@ macro_rules! granted {
         }
     };
 }
-pub(crate) use granted;
+pub(crate) use return_if_refused;
 
 use crate::lock::Refusal;
 

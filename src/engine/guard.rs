@@ -294,9 +294,9 @@ impl Heartbeat {
         while self.end.run_until_cancelled(sleep_until(next)).await.is_some() && self.is_healthy() {
             let asked_at = Moment::now(clock);
             let outcome = held_lock.renew().await;
-            // After a success, wait for the normal period. After a refusal (for example, another
-            // process is changing the lock), retry after a short random pause. After an error of
-            // the store, pause for longer.
+            // After a success, wait for the normal period. After `Refusal::Busy`, retry after a
+            // short random pause. Any other refusal means that the lock is lost, and the loop ends.
+            // After an error of the store, pause for longer.
             next = match &outcome {
                 Ok(Ok(())) => asked_at.steady + period,
                 Ok(Err(_)) => Instant::now() + clock.node().between(timing.retry / 4, timing.retry),

@@ -12,7 +12,7 @@ use super::guard::{Grant, Guard, Role};
 use super::moment::Moment;
 use super::wait::{Asks, Contender, Wait};
 use crate::lock::UploadId;
-use crate::store::{Outcome, Result, Store, granted};
+use crate::store::{Outcome, Result, Store, return_if_refused};
 
 /// How long a measurement of the store's clock stays valid. We must measure again from time to
 /// time, because clocks drift and can be reset.
@@ -35,7 +35,7 @@ impl Locker {
     pub async fn try_lock(&self, id: &UploadId) -> Outcome<Guard> {
         self.refresh_clock().await?;
         let asked_at = Moment::now(self.store.clock());
-        let held_lock = granted!(self.store.try_acquire(id).await?);
+        let held_lock = return_if_refused!(self.store.try_acquire(id).await?);
         // Remove any stop signal (a request to release the lock), because it was meant for an
         // earlier holder. We ignore an error here: at worst, the old signal interrupts us.
         self.store.clear_stop(id).await.ok();

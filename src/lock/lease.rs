@@ -59,7 +59,7 @@ struct Stored<'a> {
     tuslock: Option<&'a OwnerList>,
 }
 
-/// The JSON keys of a lease, from all known server versions.
+/// The JSON keys of a lease, from all known server versions and from tuslock itself.
 #[derive(Clone, Copy, Deserialize)]
 #[serde(field_identifier, rename_all = "camelCase")]
 enum Key {

@@ -13,7 +13,7 @@ use async_trait::async_trait;
 use tokio::time::{Instant, sleep};
 
 use super::Node;
-use crate::error::{Outcome, granted};
+use crate::error::{Outcome, return_if_refused};
 use crate::lock::{LeaseIntent, OwnerChange, Refusal, Timing, UploadId};
 
 /// A lock that we hold. Dropping this value has the same effect as a crash: the lock stays in the
@@ -83,8 +83,8 @@ pub trait LeaseStore: Clone + Send + Sync + 'static {
     /// generate the id of the new holder.
     async fn acquire_lease(&self, id: &UploadId, node: &Node) -> Outcome<Box<dyn HeldLock>> {
         let holder = node.uuid().to_string();
-        // `granted!` returns early if the store refused.
-        granted!(self.transact(id, LeaseIntent::Acquire(holder.clone())).await?);
+        // `return_if_refused!` returns early if the store refused.
+        return_if_refused!(self.transact(id, LeaseIntent::Acquire(holder.clone())).await?);
         Ok(Ok(Box::new(HeldLease { store: self.clone(), id: id.clone(), holder })))
     }
 

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use super::{HeldLock, StoreClock, Taker};
-use crate::error::{Outcome, Result, granted};
+use crate::error::{Outcome, Result, return_if_refused};
 use crate::lock::{Mode, Owner, OwnerChange, Session, Timestamp, Timing, UploadId};
 
 /// The ability of a store to record the owners of a lock. Operators can then share a lock, and the
@@ -88,8 +88,8 @@ impl Applicant {
     /// renews and releases the hold.
     pub async fn join(self) -> Outcome<Box<dyn HeldLock>> {
         let token = self.token();
-        // `granted!` returns early if the store refused.
-        granted!(self.owners.change(OwnerChange::Join(self.owner)).await?);
+        // `return_if_refused!` returns early if the store refused.
+        return_if_refused!(self.owners.change(OwnerChange::Join(self.owner)).await?);
         Ok(Ok(Box::new(JoinedHold { owners: self.owners, token })))
     }
 

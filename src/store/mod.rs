@@ -65,6 +65,6 @@ pub use self::registry::Registry;
 pub use self::server::{Flaw, Generation, Mixture, Server};
 pub use self::settings::{Flag, Setting, SettingKind, Settings};
 pub(crate) use self::throttle::{Checkpoint, Outage};
-pub(crate) use crate::error::granted;
+pub(crate) use crate::error::return_if_refused;
 pub use crate::error::{Batches, Error, ErrorKind, Outcome, Result};
 pub use crate::sys::FolderSample;

@@ -23,8 +23,8 @@ pub async fn check(view: &View, policy: Policy) -> Vec<Check> {
     let profile = view.profile();
     let mut checks = vec![
         summary.reachable(&profile.address),
-        summary.layout(),
-        summary.mixture(profile.server),
+        summary.check_layout(),
+        summary.check_mixed_mechanisms(profile.server),
     ];
     match view.checks().await {
         Ok(more) => checks.extend(more),
@@ -32,8 +32,8 @@ pub async fn check(view: &View, policy: Policy) -> Vec<Check> {
     }
     checks.extend(unwritable_folder(view, &summary.unheld).await);
     checks.push(clock(view, &policy, summary.furthest_ahead));
-    checks.extend(view.has_stop_signals().then(|| summary.signals(&policy)));
-    checks.push(summary.expiries());
+    checks.extend(view.has_stop_signals().then(|| summary.check_stop_signals(&policy)));
+    checks.push(summary.check_expiry_times());
     checks
 }
 

@@ -89,7 +89,7 @@ impl ScanSummary {
     /// lock. It also warns if an upload is being written without a lock. Otherwise the check lists
     /// the server versions that wrote the locks, and warns if one of these versions has a known
     /// problem.
-    pub fn layout(&self) -> Check {
+    pub fn check_layout(&self) -> Check {
         const NAME: &str = "layout";
         if let Examples { count, first: Some(first) } = &self.obstacles {
             let finding =
@@ -117,7 +117,7 @@ impl ScanSummary {
 
     /// Returns a check that warns if the servers use two lock mechanisms (ways of locking). Two
     /// servers could then lock the same upload at the same time.
-    pub fn mixture(&self, server: &Server) -> Check {
+    pub fn check_mixed_mechanisms(&self, server: &Server) -> Check {
         const NAME: &str = "mixed-mechanisms";
         match &server.mixture {
             Some(mixture) if self.counts.is_mixed() => {
@@ -131,7 +131,7 @@ impl ScanSummary {
 
     /// Returns a check that warns if the oldest stop signal is at least `policy.stop_age` old. A
     /// stop signal is an entry that asks a lock's holder to release the lock.
-    pub fn signals(&self, policy: &Policy) -> Check {
+    pub fn check_stop_signals(&self, policy: &Policy) -> Check {
         match self.counts.oldest_stop().filter(|&age| age >= policy.stop_age) {
             None => Check::pass("stop-signals", "no stop signal is overdue"),
             Some(age) => Check::warn(
@@ -146,7 +146,7 @@ impl ScanSummary {
     }
 
     /// Warns if a lease expires implausibly far in the future, which suggests a wrong server clock.
-    pub fn expiries(&self) -> Check {
+    pub fn check_expiry_times(&self) -> Check {
         const NAME: &str = "expiries";
         let Examples { count, first: Some(first) } = &self.late_leases else {
             return Check::pass(NAME, "no lease ends implausibly late");

@@ -15,7 +15,7 @@ use crate::engine::wait::{Contender, Wait};
 use crate::engine::{Finding, inspect};
 use crate::lock::{Owner, OwnerChange, Refusal, Session, Switch, UploadId, WayOut};
 use crate::store::{
-    HeldLock, Outcome, Result, Store, StoreClock, Taker, granted, release_with_retries,
+    HeldLock, Outcome, Result, Store, StoreClock, Taker, release_with_retries, return_if_refused,
 };
 
 /// Waits until `owner` can be added to the upload's owner list, and adds it. `token` identifies
@@ -60,7 +60,7 @@ pub(super) async fn attach(wait: &Wait<'_>, switch: &Switch) -> Outcome<Grant> {
     if matches!(outcome, Err(_) | Ok(Err(Refusal::Busy))) {
         detach_just_in_case(wait.store, wait.id, &switch.request).await;
     }
-    let asked_at = granted!(outcome?);
+    let asked_at = return_if_refused!(outcome?);
     let held_lock = wait.store.attached_hold(wait.id, &switch.request)?;
     Ok(Ok(Grant { held_lock, asked_at }))
 }
@@ -69,7 +69,7 @@ pub(super) async fn attach(wait: &Wait<'_>, switch: &Switch) -> Outcome<Grant> {
 /// process does not start to renew the hold.
 pub(super) async fn switch(wait: &Wait<'_>, switch: &Switch) -> Outcome {
     let mut contender = Switching { switch, attaches: false, renew_place_at: Instant::now() };
-    granted!(wait.until_granted(&mut contender).await?);
+    return_if_refused!(wait.until_granted(&mut contender).await?);
     Ok(Ok(()))
 }
 
@@ -131,7 +131,7 @@ impl Contender for Join<'_> {
             self.was_refused = true;
             check_server_is_known(wait).await?;
         }
-        let held_lock = granted!(taken);
+        let held_lock = return_if_refused!(taken);
         Ok(Ok(Grant { held_lock, asked_at }))
     }
 
@@ -177,7 +177,7 @@ impl Contender for Switching<'_> {
         let session_end = wait.store.clock().latest() + wait.store.profile().timing.lease;
         let switch =
             Switch { attaches_until: self.attaches.then_some(session_end), ..self.switch.clone() };
-        granted!(wait.store.change_owners(wait.id, &OwnerChange::Switch(switch)).await?);
+        return_if_refused!(wait.store.change_owners(wait.id, &OwnerChange::Switch(switch)).await?);
         Ok(Ok(asked_at))
     }
 

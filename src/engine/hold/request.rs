@@ -19,7 +19,7 @@ use crate::engine::ReleasePlan;
 use crate::engine::guard::{Guard, Role};
 use crate::engine::wait::{Asks, Wait};
 use crate::lock::{Mode, Owner, OwnerChange, Refusal, Switch, Timestamp, UploadId};
-use crate::store::{Error, ErrorKind, Result, Store, Taker, View, granted};
+use crate::store::{Error, ErrorKind, Result, Store, Taker, View, return_if_refused};
 
 /// An operator's request for a hold.
 #[derive(Clone, Debug)]
@@ -190,7 +190,7 @@ impl HoldRequest {
         check_store_keeps_locks_for(store, ids, ttl).await?;
         // The hold becomes durable only after we have every lock. So if we crash while we wait, the
         // uploads stay locked only until the locks expire without a renewal.
-        let hold = granted!(self.take_known(store, ids).await?);
+        let hold = return_if_refused!(self.take_known(store, ids).await?);
         let id = hold.id.clone();
         let made_durable = self.make_durable(store, hold, ttl).await;
         if !matches!(made_durable, Ok(Ok(()))) {
@@ -206,8 +206,8 @@ impl HoldRequest {
         let until = store.clock().latest() + ttl;
         let extended = extend(store, &hold.id, &ids, until).await;
         let detached = hold.release().await;
-        granted!(extended?);
-        granted!(detached?);
+        return_if_refused!(extended?);
+        return_if_refused!(detached?);
 
         let Some(id) = ids.first() else { return Ok(Ok(())) };
         if store.profile().policy().has_expired(until, store.clock().latest()) {
@@ -266,10 +266,10 @@ impl HoldRequest {
         let mut attempted = 0;
         let switch_all = async {
             for id in &stored.uploads {
-                granted!(self.refuse_if_cancelled(id));
+                return_if_refused!(self.refuse_if_cancelled(id));
                 attempted += 1;
                 let wait = Wait { store, id, deadline, asks: Asks::Never, cancel: &self.cancel };
-                granted!(denied_on(id, contenders::switch(&wait, &switch).await)?);
+                return_if_refused!(denied_on(id, contenders::switch(&wait, &switch).await)?);
             }
             Ok(Ok(()))
         };
@@ -314,7 +314,7 @@ impl HoldRequest {
         let deadline = Instant::now() + self.wait;
         let role = Role::Operator { uploads: ids.len().try_into().unwrap_or(u32::MAX) };
         for id in ids {
-            granted!(self.refuse_if_cancelled(id));
+            return_if_refused!(self.refuse_if_cancelled(id));
             let wait = Wait { store, id, deadline, asks: self.asks_for(id), cancel: &self.cancel };
             let outcome = match method {
                 LockMethod::Join(owner) => {
@@ -322,7 +322,7 @@ impl HoldRequest {
                 }
                 LockMethod::Attach(switch) => contenders::attach(&wait, switch).await,
             };
-            let grant = granted!(denied_on(id, outcome)?);
+            let grant = return_if_refused!(denied_on(id, outcome)?);
             hold.guards.push(Guard::start(store.clone(), id.clone(), grant, role));
             // Remove any stop signal (a request to release the lock), because it was meant for the
             // previous holder.
@@ -333,7 +333,7 @@ impl HoldRequest {
             if guard.check().is_err() {
                 return Ok(Err(Denied { id: guard.id().clone(), refusal: Refusal::NotOurs }));
             }
-            granted!(self.refuse_if_cancelled(guard.id()));
+            return_if_refused!(self.refuse_if_cancelled(guard.id()));
         }
         Ok(Ok(()))
     }

@@ -60,11 +60,11 @@ impl<'a> Rules<'a> {
 
     /// Whether the connection may be the one that carries the upload. A connection on which the
     /// server has sent a response normally cannot carry an upload. See
-    /// [`Self::counts_despite_answer`] for the exceptions.
+    /// [`Self::is_candidate_despite_response`] for the exceptions.
     pub fn can_carry(&self, upload: usize, connection: usize) -> bool {
         self.is_possible(upload, connection)
             && (!self.is_answered(upload, connection)
-                || self.counts_despite_answer(upload, connection))
+                || self.is_candidate_despite_response(upload, connection))
     }
 
     /// Whether the server seems to have sent a response on the connection. On HTTP/1, a server
@@ -113,13 +113,16 @@ impl<'a> Rules<'a> {
     /// Whether a connection stays a candidate for carrying the upload, although the server has sent
     /// data on that connection.
     ///
-    /// Most such connections are idle keep-alive connections. If they all counted, there would
-    /// always be too many candidates. But a server can also send data during an upload: on HTTP/2,
-    /// as TLS session tickets, or as `100 Continue` on a reused connection. So the connection still
-    /// counts if it looks like the upload's connection. It also counts if it looks like another
-    /// upload's connection and this upload has no likely connection. The reason is that HTTP/2 can
-    /// carry both uploads on one connection. We never close such a connection.
-    fn counts_despite_answer(&self, upload: usize, connection: usize) -> bool {
+    /// A connection on which the server has sent data is usually an idle keep-alive connection. If
+    /// all those were candidates, there would always be too many. But a server can also send data
+    /// during an upload: on HTTP/2, as TLS session tickets, or as `100 Continue` on a reused
+    /// connection. So the connection stays a candidate in two cases:
+    ///
+    /// - It looks like this upload's connection.
+    /// - It looks like another upload's connection, and this upload has no likely connection.
+    ///   HTTP/2 can carry both uploads on one connection, and we never close a connection that two
+    ///   uploads may share.
+    fn is_candidate_despite_response(&self, upload: usize, connection: usize) -> bool {
         self.resembles(upload, connection)
             || self.may_be_multiplexed[connection] && !self.has_likely_connection[upload]
     }

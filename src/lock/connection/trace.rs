@@ -6,8 +6,8 @@ use crate::lock::{Artifact, Timestamp, Upload};
 /// how much.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Trace {
-    /// When the request last wrote or, if it has not written, when it took the lock. The time is by
-    /// our clock. `None` if the request has not written and the time of the lock is unknown.
+    /// The time of the request's last write, by our clock. If the request has not written, this is
+    /// the time at which it took the lock, or `None` if that time is unknown.
     pub at: Option<Timestamp>,
     /// Whether we know that this request, and not an earlier one, made the last write.
     pub has_written: bool,

@@ -21,8 +21,8 @@ const IGNORED_AFTER: Duration = Duration::from_secs(10);
 /// Extra time that is allowed for clock differences before an expiry counts as too far in the
 /// future.
 const EXPIRY_SLACK: Duration = Duration::from_secs(60);
-/// The longest lease length that we believe. When we check whether an expiry is too far in the
-/// future, a longer recorded length is reduced to this value.
+/// The longest lease length that we accept as realistic. When we check whether an expiry is too far
+/// in the future, a longer recorded length is reduced to this value.
 const LONGEST_PLAUSIBLE_LEASE: Duration = Duration::from_secs(3600);
 
 /// An upload and its locks at one moment.

@@ -163,7 +163,7 @@ impl UploadLayout for TusdLayout {
         let upload = self.read(&entry.top, &id).transpose()?;
         // An id may end in `.info`, so this entry may be the data of another upload and not an info
         // file. It is data if `<entry>.info` exists. We check that only if the upload looks broken,
-        // which saves a `stat` call for every other upload.
+        // so an intact upload needs no extra `stat` call.
         let has_its_data =
             |it: &Upload| it.data_file.as_ref().is_some_and(|it| it.name == id.as_str());
         let is_intact =

@@ -10,7 +10,7 @@ use super::marker;
 use crate::error::Outcome;
 use crate::lock::{Now, OwnerChange, OwnerList, Refusal, UploadId, name};
 use crate::providers::folder::{FolderStore, OpenFolder};
-use crate::store::{Applicant, HeldLock, SharedHolds, Taker, granted};
+use crate::store::{Applicant, HeldLock, SharedHolds, Taker, return_if_refused};
 use crate::sys::{self, Folder, found};
 
 /// Stores the owners of each hold in the upload's lock file.
@@ -56,7 +56,8 @@ fn change_owners(
 
     match found(locks.folder.stat(&name))? {
         None if is_a_join => {
-            let first_list = granted!(apply(&OwnerList::new(root.clock.node().uuid().to_string())));
+            let first_list =
+                return_if_refused!(apply(&OwnerList::new(root.clock.node().uuid().to_string())));
             return publish(locks, &name, &first_list, Folder::link);
         }
         // A file with content may be a hold, so we read it below. A server's lock file is empty.
@@ -72,7 +73,7 @@ fn change_owners(
     let Some(owner_list) = guarded.marker.owner_list() else {
         return Ok(Err(if is_a_join { Refusal::Held } else { Refusal::NotOurs }));
     };
-    let next = granted!(apply(owner_list));
+    let next = return_if_refused!(apply(owner_list));
     if next.owners().is_empty() {
         return locks.folder.unlink(&*name).map(Ok);
     }

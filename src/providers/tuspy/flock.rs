@@ -15,7 +15,7 @@ use crate::lock::{
     Artifact, Evidence, KernelLock, Kind, Mechanism, Permit, Refusal, Timestamp, UploadId, name,
 };
 use crate::providers::folder::{self, FileRemoval, HeldFile, OpenFolder, single_lock_file};
-use crate::store::{Removal, Taker, granted};
+use crate::store::{Removal, Taker, return_if_refused};
 use crate::sys::host::{Flocks, Processes, describe};
 use crate::sys::{self, Region, Sharing, Stat, found};
 
@@ -136,7 +136,7 @@ pub(super) fn acquire(
     taker: Taker,
 ) -> io::Result<Result<HeldFlock, Refusal>> {
     let file = match found(locks.folder.open_to_lock(&name::lock(id)))? {
-        None => granted!(create_locked(locks, id)?),
+        None => return_if_refused!(create_locked(locks, id)?),
         Some(file) if !is_granted(file.try_lock())? => return Ok(Err(Refusal::Held)),
         Some(file) => {
             if taker != Taker::Server {

@@ -30,7 +30,7 @@ const STORY: [(&str, &[&str]); 7] = [
 pub async fn run(context: &Context) -> Result<Exit, Failure> {
     let ui = &context.ui;
     context.interrupt.listen()?;
-    let stage = Stage::set().await?;
+    let stage = Stage::create().await?;
 
     ui.say("This scratch store has five sample uploads: one is live, one has stalled, one is finished, and two were left by a crash. Their locks were made by tuslock's own engine and backdated.");
     let prompt = Style::new().bold().cyan();

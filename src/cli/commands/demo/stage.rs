@@ -57,7 +57,7 @@ pub struct Stage {
 
 impl Stage {
     /// Creates the store with its sample uploads and their locks.
-    pub async fn set() -> Result<Self, Failure> {
+    pub async fn create() -> Result<Self, Failure> {
         let scratch = make_temporary_store().map_err(setup_failure)?;
         let path = scratch.path();
         let live = hold(&open(path, Duration::ZERO).await?, LIVE).await?;

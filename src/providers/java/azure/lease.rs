@@ -14,7 +14,9 @@ use super::sdk::{Declined, Expect};
 use super::store::AzureStore;
 use crate::lock::{BlobState, Now, OwnerChange, OwnerList, Refusal, UploadId, name};
 use crate::providers::java::signals::ObjectStore;
-use crate::store::{Check, Error, ErrorKind, HeldLock, Outcome, Removal, Result, granted};
+use crate::store::{
+    Check, Error, ErrorKind, HeldLock, Outcome, Removal, Result, return_if_refused,
+};
 
 /// How long Azure waits before it ends a lease that we break (end by force). A server renews its
 /// lease at the same interval, so a running server notices the break before anybody else can take
@@ -57,7 +59,7 @@ impl AzureStore {
         }
         let blob = self.blob_name(&name::lock(id));
         let lease = self.clock.node().uuid().to_string();
-        granted!(self.take_new_lease(&blob, &lease).await?);
+        return_if_refused!(self.take_new_lease(&blob, &lease).await?);
         Ok(Ok(Box::new(HeldBlobLease { store: self.clone(), blob, lease })))
     }
 
@@ -77,15 +79,15 @@ impl AzureStore {
         // `next` is the owner list after the change.
         let (next, etag) = match current {
             Some((owner_list, etag)) => {
-                (granted!(owner_list.apply(change, now, &timing.policy())), etag.clone())
+                (return_if_refused!(owner_list.apply(change, now, &timing.policy())), etag.clone())
             }
             None if !matches!(change, OwnerChange::Join(_)) => return Ok(Err(Refusal::NotOurs)),
             None if is_obstacle => return Ok(Err(Refusal::Held)),
             None => {
                 // Applying the change can fail, so do that before taking a lease.
                 let owner_list = OwnerList::new(self.clock.node().uuid().to_string());
-                let first = granted!(owner_list.apply(change, now, &timing.policy()));
-                let etag = granted!(self.take_new_lease(&blob, first.lease_id()).await?);
+                let first = return_if_refused!(owner_list.apply(change, now, &timing.policy()));
+                let etag = return_if_refused!(self.take_new_lease(&blob, first.lease_id()).await?);
                 (first, etag)
             }
         };

@@ -82,8 +82,8 @@ pub(super) fn remove_abandoned(
 ) -> io::Result<Removal> {
     let folder = &locks.folder;
     let name = name::mutex(id);
-    // Lock the folder with `flock`, so that no other tuslock process on this host removes it at the
-    // same time.
+    // Take an `flock`, so that no other tuslock process on this host removes the mutex at the same
+    // time.
     let Some(entry_lock) = found(folder.lock_entry(&name))? else { return Ok(Removal::Gone) };
     let Some(_entry_lock) = entry_lock else { return Ok(Removal::Busy) };
     let Some(current) = found(folder.stat(&name))? else { return Ok(Removal::Gone) };

@@ -11,7 +11,7 @@ use async_trait::async_trait;
 
 use super::provider::DiskMechanism;
 use super::{kernel, lease};
-use crate::error::{Error, ErrorKind, Outcome, Result, granted};
+use crate::error::{Error, ErrorKind, Outcome, Result, return_if_refused};
 use crate::lock::{LeaseIntent, Mode, OwnerChange, Refusal, UploadId};
 use crate::providers::folder::{FolderStore, OpenFolder};
 use crate::store::{Applicant, HeldLock, LeaseStore, SharedHolds, Taker, release_with_retries};
@@ -44,7 +44,7 @@ impl OwnLocks {
         let mut lease = match self.mechanism {
             Some(DiskMechanism::Lease) => return lease.await,
             Some(DiskMechanism::Fcntl) => return kernel.await,
-            None => granted!(lease.await?),
+            None => return_if_refused!(lease.await?),
         };
         match kernel.await {
             Ok(Ok(kernel)) => Ok(Ok(Box::new(LeaseAndKernelLock { lease, kernel: Some(kernel) }))),
@@ -168,9 +168,11 @@ impl HeldLock for LeaseAndKernelLock {
         self.kernel.as_ref().map(|kernel| kernel.files()).unwrap_or_default()
     }
 
+    /// Renews the kernel lock, and then the lease. If the first renewal is refused, returns that
+    /// refusal and does not renew the lease.
     async fn renew(&mut self) -> Outcome {
         if let Some(kernel) = &mut self.kernel {
-            granted!(kernel.renew().await?);
+            return_if_refused!(kernel.renew().await?);
         }
         self.lease.renew().await
     }
@@ -182,7 +184,7 @@ impl HeldLock for LeaseAndKernelLock {
             Some(mut kernel) => kernel.release().await,
             None => Ok(Ok(())),
         };
-        granted!(self.lease.release().await?);
+        return_if_refused!(self.lease.release().await?);
         kernel
     }
 }

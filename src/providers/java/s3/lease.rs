@@ -15,7 +15,7 @@ use crate::lock::{
     Artifact, Lease, LeaseIntent, LeaseStep, Refusal, UploadId, name, next_lease_step,
 };
 use crate::providers::java::signals::ObjectStore;
-use crate::store::{ErrorKind, LeaseStore, Outcome, Removal, Result, granted};
+use crate::store::{ErrorKind, LeaseStore, Outcome, Removal, Result, return_if_refused};
 
 #[async_trait]
 impl LeaseStore for S3Store {
@@ -25,7 +25,7 @@ impl LeaseStore for S3Store {
     async fn transact(&self, id: &UploadId, intent: LeaseIntent) -> Outcome {
         let honoured = self.honoured().await?;
         let found = self.read(&name::lock(id)).await?;
-        let step = granted!(self.plan(id, &intent, found.as_ref()));
+        let step = return_if_refused!(self.plan(id, &intent, found.as_ref()));
 
         // Replacing another holder's lease needs the upload's mutex object, because a server may be
         // removing the same lease right now.
@@ -46,7 +46,7 @@ impl LeaseStore for S3Store {
         // The lease may have changed before we got the mutex, so read it and plan again.
         let locked_change = async {
             let found = self.read(&name::lock(id)).await?;
-            let step = granted!(self.plan(id, &intent, found.as_ref()));
+            let step = return_if_refused!(self.plan(id, &intent, found.as_ref()));
             self.take_step(id, &intent, found.as_ref(), step).await
         };
         Ok(self.with_mutex(id, locked_change).await?.unwrap_or(Err(Refusal::Busy)))
