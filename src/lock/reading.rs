@@ -3,7 +3,7 @@
 
 use percent_encoding::percent_decode_str;
 
-use super::id::{MAX_INPUT_BYTES, url_path};
+use super::pasted::{MAX_INPUT_BYTES, url_path};
 use super::{IdSpelling, InvalidId, Pasted, UploadId, lower_case_uuid, name};
 
 /// Characters that separate an id from the rest of a log line. Some of these characters are also
