@@ -12,6 +12,7 @@ mod fairness;
 mod history;
 mod memory;
 mod operator;
+mod participants;
 mod process;
 mod replica;
 mod scenario;
@@ -71,7 +72,7 @@ impl Simulation {
         let (replicas, uploads) = match scenario {
             Scenario::Resume => (3, 1),
             Scenario::Stampede => (8, 2),
-            Scenario::Holds => (scenario::HOLDS_WORKLOADS.len(), 2),
+            Scenario::Holds => (participants::HOLDS_WORKLOADS.len(), 2),
             _ => (4, 2),
         };
         Self {

@@ -1,4 +1,4 @@
-//! The scenarios, and the participants that each scenario runs.
+//! Runs the participants of each scenario.
 //!
 //! A participant is a server, an operator or a sweeper. An operator takes holds, which are locks
 //! that keep servers away from an upload. A sweeper removes stale (abandoned) locks. Servers and
@@ -14,7 +14,7 @@ use super::history::LockKind;
 use super::operator::{Operator, Workload};
 use super::replica::{Replica, resume};
 use super::stage::{Open, Stage};
-use super::{Act, History, Simulation};
+use super::{Act, History, Scenario, Simulation};
 use crate::engine::{RemovalOutcome, Sweep, SweepEvent};
 use crate::lock::{Mode, Span};
 use crate::store::{Error, ErrorKind, Exclusion, Result, Store};
@@ -32,34 +32,6 @@ pub(super) const HOLDS_WORKLOADS: [Option<Workload>; 7] = [
     Some(Workload::Reads),
     None,
 ];
-
-/// What happens in a simulation.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-pub enum Scenario {
-    /// A PATCH stalls, and a HEAD on another replica asks the holder to release the lock
-    Resume,
-    /// Many replicas compete for a few uploads
-    Stampede,
-    /// Holders die, and other replicas take over when the leases expire
-    Crash,
-    /// A holder freezes for longer than its lease
-    Pause,
-    /// The replicas' clocks disagree
-    Skew,
-    /// Sweeps run while replicas compete, stall and crash; pauses and clock differences stay within
-    /// safe limits
-    Sweep,
-    /// Operators take, upgrade and resume holds while servers run; the run includes clock
-    /// differences, pauses and crashes
-    Holds,
-}
-
-impl Scenario {
-    /// Returns whether servers die while holding a lock in this scenario.
-    pub(super) fn has_crashes(self) -> bool {
-        matches!(self, Self::Crash | Self::Sweep)
-    }
-}
 
 impl Simulation {
     /// Returns the number of participants: the replicas, plus the sweepers if the scenario has any.
