@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep};
 
 use super::blob::{LOCK, encode_owner_list};
 use super::sdk::{Declined, Expect};
-use super::store::AzureStore;
+use super::store::{AzureStore, lease_length};
 use crate::lock::{BlobState, Now, OwnerChange, OwnerList, Refusal, UploadId, name};
 use crate::providers::java::signals::ObjectStore;
 use crate::store::{
@@ -24,11 +24,6 @@ use crate::store::{
 const BREAK_PERIOD: Duration = Duration::from_secs(10);
 /// How often we check whether Azure has finished breaking a lease.
 const BREAK_POLL: Duration = Duration::from_millis(200);
-
-/// Adjusts a lease length to what Azure accepts: whole seconds, from 15 to 60.
-pub(super) fn lease_length(wanted: Duration) -> Duration {
-    Duration::from_secs(wanted.as_secs().clamp(15, 60))
-}
 
 impl AzureStore {
     /// Leases the lock blob with the lease id `lease`, and creates the blob if it is missing.

@@ -3,14 +3,15 @@
 //! blob at one moment. A lease is Azure's lock on a blob, and normally expires.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt};
 
 use super::blob::{self, Blob, LOCK, STOP};
+use super::provider;
 use super::sdk::{Container, Declined, Expect};
 use super::settings::AzureSettings;
-use super::{lease, provider};
 use crate::lock::{
     Artifact, BlindSpot, BlobLease, BlobState, Evidence, InfoDamage, Kind, Mechanism, OwnerChange,
     OwnerList, Permit, Upload, UploadId, UploadInfo, name,
@@ -47,7 +48,7 @@ impl AzureStore {
         profile.root = prefix.into();
         profile.has_silent_handover = true;
         profile.holds_outlive_expiry = true;
-        profile.timing.lease = lease::lease_length(profile.timing.lease);
+        profile.timing.lease = lease_length(profile.timing.lease);
         let clock = options.clock();
         let container = Arc::new(Container::connect(container, &settings, clock.clone())?);
         let metadata_root = objects::metadata_root(&options.settings);
@@ -292,4 +293,9 @@ impl Diagnostics for AzureStore {
     async fn blind_spot(&self, id: Option<&UploadId>) -> Result<Option<BlindSpot>> {
         objects::blind_spot(self, id).await
     }
+}
+
+/// Adjusts a lease length to what Azure accepts: whole seconds, from 15 to 60.
+pub(super) fn lease_length(wanted: Duration) -> Duration {
+    Duration::from_secs(wanted.as_secs().clamp(15, 60))
 }

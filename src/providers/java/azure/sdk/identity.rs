@@ -13,7 +13,8 @@ use azure_core::error::ErrorKind as SdkErrorKind;
 use tokio::sync::Mutex;
 use tokio::time::timeout;
 
-use super::token_source::{self, TokenSource};
+use super::token::TokenSource;
+use super::token_source;
 use crate::store::Result;
 
 const REFRESH_BEFORE_EXPIRY: Duration = Duration::from_secs(5 * 60);

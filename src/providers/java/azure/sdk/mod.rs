@@ -9,6 +9,7 @@ mod failure;
 mod identity;
 mod machine_identity;
 mod reply;
+mod token;
 mod token_source;
 mod token_transport;
 

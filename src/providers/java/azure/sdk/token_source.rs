@@ -10,17 +10,15 @@ use azure_identity::{
     ClientAssertionCredentialOptions, ClientSecretCredential, ClientSecretCredentialOptions,
     ManagedIdentityCredential, ManagedIdentityCredentialOptions, UserAssignedId,
 };
-use identity_core::credentials::{Secret, TokenCredential};
-use identity_core::error::ErrorKind as SdkErrorKind;
+use identity_core::credentials::Secret;
 use identity_core::http::{ClientMethodOptions, HttpClient};
 
 use super::machine_identity::MachineIdentity;
+use super::token::{TokenSource, failure};
 use super::token_transport::{self, client_options};
 use crate::error::Cause;
 use crate::providers::bucket::variable;
 use crate::store::{Error, ErrorKind, Result};
-
-pub(super) type TokenSource = dyn TokenCredential;
 
 /// We multiply the timeout of a store request by this factor to get the timeout for fetching a
 /// token on a virtual machine.
@@ -113,11 +111,6 @@ fn kind(variable: impl Fn(&str) -> Option<String>) -> Result<Kind> {
 /// Returns the value of the environment variable `name`. Fails if it is unset or empty.
 fn required(name: &str) -> identity_core::Result<String> {
     variable(name).ok_or_else(|| failure(format!("{name} is not set")))
-}
-
-/// Builds an SDK error which says that no token could be obtained, with `message` as the reason.
-pub(super) fn failure(message: String) -> identity_core::Error {
-    identity_core::Error::with_message(SdkErrorKind::Credential, message)
 }
 
 /// Returns the token source for a workload identity. This identity signs in with a federated token,

@@ -16,7 +16,7 @@ use identity_core::http::{HttpClient, Method, Request, StatusCode, Url};
 use tokio::sync::OnceCell;
 use tokio::time::timeout;
 
-use super::token_source::{TokenSource, failure};
+use super::token::{TokenSource, failure};
 use crate::error::Cause;
 use crate::providers::bucket::chain;
 
