@@ -15,7 +15,6 @@ use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 
-use super::root::CONCURRENCY;
 use crate::error::{Error, Result};
 use crate::lock::Permit;
 use crate::store::Removal;
@@ -23,6 +22,9 @@ use crate::sys::{
     Folder, Job, TIME_TO_OPEN, Worker, descriptors, found, has_errno, is_open_elsewhere,
 };
 
+/// How many threads work on a folder at the same time. The kernel locks a folder for each removal
+/// in it, so more threads would only wait for that lock.
+pub(super) const CONCURRENCY: usize = 4;
 /// The longest time for which we keep our lock on a file after we have unlinked it. This is longer
 /// than any server waits for a lock: tuspyserver waits longest, for 30 s.
 const LONGEST_WAIT: Duration = Duration::from_secs(45);

@@ -6,6 +6,7 @@ use std::io;
 use std::sync::Arc;
 use std::sync::OnceLock;
 
+use super::removal::CONCURRENCY;
 use super::server_user::UserFinder;
 use super::{FolderSettings, LockFiles, LockFolder, OpenFolder, Parts, ServerUser, UploadLayout};
 use crate::error::{Cause, Error, ErrorKind, Result};
@@ -14,9 +15,6 @@ use crate::store::{Options, Profile, Server, StoreClock};
 use crate::sys::host::{Flocks, Host, Processes};
 use crate::sys::{self, FileType, Folder, FolderPath, FolderSample, Stat, cannot_open, found};
 
-/// How many threads work on a folder at the same time. The kernel locks a folder for each removal
-/// in it, so more threads would only wait for that lock.
-pub(super) const CONCURRENCY: usize = 4;
 /// How many entries are removed in one batch. With this size, passing a batch to a thread costs
 /// little compared with the removals, and a batch still finishes soon after Ctrl-C.
 const BATCH: usize = 64;
