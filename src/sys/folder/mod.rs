@@ -11,30 +11,30 @@
 //!
 //! On a local disk, the extra work for these guarantees is skipped.
 
-use std::ffi::OsString;
+mod changes;
+mod locking;
+mod names;
+
 use std::fs::File;
-use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::ffi::OsStringExt;
 use std::path::Path;
 use std::path::PathBuf;
-use std::sync::{Arc, LazyLock, OnceLock};
+use std::sync::OnceLock;
 use std::thread;
 use std::time::{Duration, Instant};
+use std::{io, io::Read};
 
-use nix::NixPath;
-use nix::dir::{Dir, OwningIter, Type};
+use nix::dir::Dir;
 use nix::errno::Errno;
 use nix::fcntl::{self, OFlag, OpenHow, ResolveFlag};
-use nix::sys::stat::{self, Mode, UtimensatFlags};
 use nix::sys::statvfs;
-use nix::sys::time::TimeSpec;
-use nix::unistd::{self, Gid, Uid, UnlinkatFlags};
-use rustix::fs::{AtFlags, RenameFlags, renameat_with};
+use nix::sys::{stat, stat::Mode};
+use nix::unistd;
+use rustix::fs::AtFlags;
 
-use super::lock_files::{self, Turn};
+pub use self::changes::set_mark;
+pub use self::names::Names;
 use super::mount::{Family, Mount};
-use super::stat::MARK;
 use super::{FileType, Region, Stat, found, has_errno, unless_stale};
 
 /// The flags that we add whenever we open an entry in a folder. They prevent `open` from following
@@ -48,8 +48,6 @@ const FROM_CACHE: AtFlags = AtFlags::EMPTY_PATH.union(AtFlags::STATX_DONT_SYNC);
 /// take a mutex while they change a lock, and that mutex expires. We may hold such a mutex while we
 /// retry, so our retry time is much shorter than that expiry time.
 const BUSY_RETRY_TIME: Duration = Duration::from_secs(1);
-
-static OUR_UID: LazyLock<Uid> = LazyLock::new(Uid::effective);
 
 /// An open folder. Its methods take the names of entries in that folder.
 #[derive(Debug)]
@@ -87,16 +85,6 @@ impl FolderPath {
 
 /// A function that opens a file for reading, such as [`Folder::open_to_read`].
 pub type Open = fn(&Folder, &str) -> io::Result<File>;
-
-/// A lock on an entry in a folder. While the lock exists, no other tuslock process on this host
-/// removes the entry. The exception is a mount that does not support the lock: there we continue
-/// without it.
-pub struct EntryLock {
-    pub stat: Stat,
-    /// The open file on which we have the `flock`. On a local disk this is the entry itself. On a
-    /// shared mount it is the folder that contains the entry.
-    pub locked: File,
-}
 
 /// The free and total space of a file system.
 pub struct Capacity {
@@ -241,34 +229,6 @@ impl Folder {
         self.family == Family::Smb
     }
 
-    /// Checks that this process may open and lock the file `name`. Keep the returned [`Turn`] while
-    /// you do that: on SMB, other threads wait here until the `Turn` is dropped. Returns `None` on
-    /// SMB if this process already has that lock file open.
-    ///
-    /// On SMB, a process that opens a file twice with the same flags gets one shared handle, and
-    /// closing either descriptor releases the locks. So we must not open a lock file twice.
-    pub fn turn_to_lock(&self, name: &str) -> io::Result<Option<Turn>> {
-        if self.family != Family::Smb {
-            return Ok(Some(Turn::ANY_TIME));
-        }
-        let turn = Turn::alone();
-        let is_open = found(self.stat(name))?.is_some_and(|stat| lock_files::is_open(stat.id));
-        Ok((!is_open).then_some(turn))
-    }
-
-    /// Puts `file` in an `Arc`. Use this for a file that must stay open because we have a kernel
-    /// lock on it.
-    ///
-    /// On a shared mount, also adds the file to this process's list of open lock files. That list
-    /// is used by [`Folder::turn_to_lock`], and when the process exits.
-    pub fn keep_open(&self, file: File) -> io::Result<Arc<File>> {
-        let file = Arc::new(file);
-        if self.family != Family::Local {
-            lock_files::register(Stat::at(&file, "", FROM_CACHE)?.id, &file);
-        }
-        Ok(file)
-    }
-
     /// Reads the entry's attributes and content. The content is `None` if the entry is not a
     /// regular file, or is larger than `limit` bytes.
     pub fn read(&self, name: &str, limit: usize) -> io::Result<(Stat, Option<Vec<u8>>)> {
@@ -377,223 +337,6 @@ impl Folder {
     pub fn names(&self) -> io::Result<Names> {
         Ok(Names(Dir::from_fd(self.open_at(".", OFlag::O_DIRECTORY)?)?.into_iter()))
     }
-
-    /// Creates a file with this folder's owner and its read and write permissions, so that the tus
-    /// server can use the file. Fails if the name is already in use.
-    pub fn create_file(&self, name: &str) -> io::Result<File> {
-        let file = self.open_file(name, OFlag::O_RDWR | OFlag::O_CREAT | OFlag::O_EXCL)?;
-        let read_and_write_bits = 0o666;
-        self.copy_owner_and_mode(&file, read_and_write_bits)?;
-        Ok(file)
-    }
-
-    /// Writes `content` to a newly created file, and closes the file. On a shared mount, also
-    /// flushes the file, because a file server may report a full disk only when the bytes reach it.
-    pub fn fill(&self, mut file: File, content: &[u8]) -> io::Result<()> {
-        file.write_all(content)?;
-        if self.family != Family::Local {
-            file.sync_all()?;
-        }
-        Ok(unistd::close(file)?)
-    }
-
-    /// Like [`Folder::create_file`], for a long-lived file. Also sets the file's sticky bit, so
-    /// that a later reader can tell that tuslock created the file.
-    pub fn create_marked_file(&self, name: &str) -> io::Result<File> {
-        let file = self.create_file(name)?;
-        let stat = self.stat_of_opened(&file)?;
-        // If we could not give the file the folder's owner, let everybody read and write it.
-        // Otherwise the server might not be able to use the file.
-        let has_folders_owner = stat.uid == self.template()?.uid;
-        let mode = if has_folders_owner { stat.mode } else { 0o666 };
-        stat::fchmod(&file, Mode::from_bits_truncate(mode | MARK)).ok();
-        Ok(file)
-    }
-
-    /// Creates a folder with this folder's owner and mode, so that the tus server can use it.
-    pub fn create_folder(&self, name: &str) -> io::Result<Self> {
-        self.mkdir(name)?;
-        let folder = self.open_folder(name)?;
-        let permission_and_setgid_bits = 0o2777;
-        self.copy_owner_and_mode(&folder.fd, permission_and_setgid_bits)?;
-        Ok(folder)
-    }
-
-    /// Creates a subfolder that will stay empty.
-    ///
-    /// If we own this folder, one `mkdir` is enough. That is the case when we run as the server's
-    /// user. Otherwise we also give the subfolder this folder's owner and mode.
-    pub fn create_marker_folder(&self, name: &str) -> io::Result<()> {
-        if self.is_ours()? { self.mkdir(name) } else { self.create_folder(name).map(drop) }
-    }
-
-    /// Creates the subfolder `name`, without adjusting its owner or mode.
-    fn mkdir(&self, name: &str) -> io::Result<()> {
-        Ok(stat::mkdirat(&self.fd, name, Mode::from_bits_truncate(0o777))?)
-    }
-
-    /// Returns this folder's attributes, from which new entries get their owner and mode.
-    fn template(&self) -> io::Result<Stat> {
-        if let Some(stat) = self.template.get() {
-            return Ok(*stat);
-        }
-        let stat = self.stat_as_opened()?;
-        Ok(*self.template.get_or_init(|| stat))
-    }
-
-    /// Whether the user that we run as owns this folder.
-    pub fn is_ours(&self) -> io::Result<bool> {
-        Ok(self.template()?.uid == OUR_UID.as_raw())
-    }
-
-    /// Gives a new entry this folder's owner, group and mode. Only the mode bits in `mode_mask` are
-    /// copied. Without this, the server could not use our entries if we run as root with a strict
-    /// umask, for example from cron.
-    ///
-    /// A failure to change the entry is ignored, because only root may change a file's owner, and
-    /// some mounts have no owners.
-    fn copy_owner_and_mode(&self, entry: &impl AsFd, mode_mask: u32) -> io::Result<()> {
-        let template = self.template()?;
-        let owner = OUR_UID.is_root().then_some(Uid::from_raw(template.uid));
-        unistd::fchown(entry, owner, Some(Gid::from_raw(template.gid))).ok();
-        stat::fchmod(entry, Mode::from_bits_truncate(template.mode & mode_mask)).ok();
-        Ok(())
-    }
-
-    /// Sets this folder's modification time to the file server's current time, and returns the new
-    /// attributes.
-    pub fn touch(&self) -> io::Result<Stat> {
-        self.touch_entry(".")?;
-        self.own_stat()
-    }
-
-    /// Sets the access and modification times of the entry `name` to the current time.
-    pub fn touch_entry(&self, name: &str) -> io::Result<()> {
-        let now = &TimeSpec::UTIME_NOW;
-        Ok(stat::utimensat(&self.fd, name, now, now, UtimensatFlags::NoFollowSymlink)?)
-    }
-
-    /// Renames the entry `from` to `to`, and replaces any file that has the name `to`. On SMB,
-    /// retries for a short time while a reader blocks the rename.
-    pub fn rename(&self, from: &str, to: &str) -> io::Result<()> {
-        let busy = [Errno::EACCES, Errno::EBUSY, Errno::ENOENT];
-        self.retry_while_readers_block(&busy, || fcntl::renameat(&self.fd, from, &self.fd, to))
-    }
-
-    /// Like [`Folder::rename`], but the rename survives a power failure. Only a local disk needs an
-    /// `fsync`, because a file server makes a rename durable before it replies.
-    pub fn rename_durably(&self, from: &str, to: &str) -> io::Result<()> {
-        self.rename(from, to)?;
-        if self.family == Family::Local {
-            unistd::fsync(&self.fd)?;
-        }
-        Ok(())
-    }
-
-    /// Runs `change`. On SMB, retries for a short time while it fails with an error in `busy`.
-    ///
-    /// SMB removes a file only after every reader has closed it. A rename that would replace such a
-    /// file fails, but it still marks the old file for removal. If we gave up at once, the old file
-    /// would disappear and the new file would not take its name.
-    fn retry_while_readers_block(
-        &self,
-        busy: &[Errno],
-        change: impl Fn() -> nix::Result<()>,
-    ) -> io::Result<()> {
-        retrying(if self.family == Family::Smb { busy } else { &[] }, change)
-    }
-
-    /// Like [`Folder::rename`], but fails with `EEXIST` if an entry already has the name `to`.
-    pub fn rename_unless_taken(&self, from: &str, to: &str) -> io::Result<()> {
-        if self.is_local() {
-            match renameat_with(&self.fd, from, &self.fd, to, RenameFlags::NOREPLACE) {
-                // This file system does not support `NOREPLACE`, so use the check below.
-                Err(rustix::io::Errno::INVAL) => {}
-                renamed => return Ok(renamed?),
-            }
-        }
-        // Check `from` first, so that a missing `from` gives `ENOENT` even if `to` exists. The
-        // check of `to` and the rename are not one atomic step.
-        self.stat(from)?;
-        match found(self.stat(to))? {
-            Some(_) => Err(Errno::EEXIST.into()),
-            None => self.rename(from, to),
-        }
-    }
-
-    /// Like [`Folder::rename`]. Use this when you have just checked that no entry has the name
-    /// `to`.
-    ///
-    /// On NFS that check can be wrong. If two changes happen in the same clock tick, the NFS client
-    /// misses the second one. So on NFS we link and unlink instead. The link fails with `EEXIST` if
-    /// `to` exists.
-    pub fn rename_to_vacant(&self, from: &str, to: &str) -> io::Result<()> {
-        if self.family != Family::Nfs {
-            return self.rename(from, to);
-        }
-        self.link(from, to)?;
-        self.unlink(from)
-    }
-
-    /// Creates `new` as a hard link to the file `existing`. Fails if `new` already exists.
-    pub fn link(&self, existing: &str, new: &str) -> io::Result<()> {
-        Ok(unistd::linkat(&self.fd, existing, &self.fd, new, fcntl::AtFlags::empty())?)
-    }
-
-    /// Removes the entry `name`, which must not be a folder.
-    pub fn unlink(&self, name: &(impl NixPath + ?Sized)) -> io::Result<()> {
-        Ok(unistd::unlinkat(&self.fd, name, UnlinkatFlags::NoRemoveDir)?)
-    }
-
-    /// Removes the subfolder `name`, which must be empty.
-    pub fn rmdir(&self, name: &str) -> io::Result<()> {
-        Ok(unistd::unlinkat(&self.fd, name, UnlinkatFlags::RemoveDir)?)
-    }
-
-    /// Like [`Folder::rmdir`], for a folder whose files were just unlinked. Retries on SMB, where
-    /// an unlinked file stays in its folder while a reader has it open.
-    pub fn rmdir_emptied(&self, name: &str) -> io::Result<()> {
-        let remove = || unistd::unlinkat(&self.fd, name, UnlinkatFlags::RemoveDir);
-        self.retry_while_readers_block(&[Errno::ENOTEMPTY], remove)
-    }
-
-    /// Locks this folder against other tuslock processes on this host, and waits if one of them has
-    /// the lock. If the mount cannot lock a folder, succeeds without a lock. Dropping the result
-    /// releases the lock. Servers do not see this lock.
-    pub fn lock_among_tuslocks(&self) -> io::Result<File> {
-        let folder = File::from(self.open_at(".", OFlag::O_DIRECTORY)?);
-        // The error is ignored, because some shared mounts cannot lock a folder.
-        folder.lock().ok();
-        Ok(folder)
-    }
-
-    /// Takes an `flock` that keeps other tuslock processes on this host away from the entry `name`.
-    /// Servers do not see this lock. Use this function if nothing else, such as a server's mutex,
-    /// stops two processes from removing the entry at the same time.
-    ///
-    /// If another process has the lock, returns `None` on a local disk, and waits on a shared
-    /// mount.
-    pub fn lock_entry(&self, name: &str) -> io::Result<Option<EntryLock>> {
-        // On a shared mount we lock the folder, because only this host sees a folder's `flock`.
-        // Locking the file would not work. On SMB, servers would see that lock. NFS refuses an
-        // exclusive `flock` on a file that is open only for reading.
-        if self.family != Family::Local {
-            let folder = self.lock_among_tuslocks()?;
-            return Ok(Some(EntryLock { stat: self.stat(name)?, locked: folder }));
-        }
-        let entry = self.open_to_read(name)?;
-        if matches!(entry.try_lock(), Err(std::fs::TryLockError::WouldBlock)) {
-            return Ok(None);
-        }
-        Ok(Some(EntryLock { stat: self.stat_of(&entry)?, locked: entry }))
-    }
-}
-
-/// Sets the sticky bit of `file` if `is_marked` is true, and clears it otherwise. The bit says that
-/// the file is tuslock's own. Errors are ignored, because some mounts cannot store the bit.
-pub fn set_mark(file: &File, stat: &Stat, is_marked: bool) {
-    let mode = if is_marked { stat.mode | MARK } else { stat.mode & !MARK };
-    stat::fchmod(file, Mode::from_bits_truncate(mode)).ok();
 }
 
 /// Repeats `call` for a short time while it fails with one of the errors in `busy`.
@@ -610,33 +353,5 @@ fn retrying<T>(busy: &[Errno], call: impl Fn() -> nix::Result<T>) -> io::Result<
             }
             result => return Ok(result?),
         }
-    }
-}
-
-/// An iterator over the names of a folder's entries. It skips `.` and `..`.
-pub struct Names(OwningIter);
-
-impl Names {
-    /// Returns the next name, and whether that entry is a folder. The second value is `None` if the
-    /// file system does not report types in its listings.
-    pub fn next_typed(&mut self) -> Option<io::Result<(OsString, Option<bool>)>> {
-        self.0.find_map(|entry| match entry {
-            Ok(entry) => match entry.file_name().to_bytes() {
-                b"." | b".." => None,
-                name => {
-                    let is_folder = entry.file_type().map(|kind| kind == Type::Directory);
-                    Some(Ok((OsString::from_vec(name.to_vec()), is_folder)))
-                }
-            },
-            Err(errno) => Some(Err(errno.into())),
-        })
-    }
-}
-
-impl Iterator for Names {
-    type Item = io::Result<OsString>;
-
-    fn next(&mut self) -> Option<Self::Item> {
-        Some(self.next_typed()?.map(|(name, _)| name))
     }
 }
