@@ -13,14 +13,19 @@
 use std::time::Duration;
 
 use super::present::{Suggestions, shell_command};
+use crate::engine::Finding;
 use crate::error::{Error, ErrorKind, Hint};
 use crate::lock::{
-    BlindSpot, Connection, Match, Process, ProcessState, STALL, Span, UploadId, Workaround,
+    BlindSpot, Connection, Match, Process, ProcessState, STALL, Span, UploadId, WayOut, Workaround,
 };
 use crate::store::Profile;
 
 /// A suggested command lists at most this many ids. If there are more, it reads them from stdin.
 const IDS_IN_A_COMMAND: usize = 10;
+
+/// The waiting time in suggested commands. It is long enough for one renewal of a lease (a lock
+/// that expires). In this time, any live server also checks for a stop signal twice.
+pub const SUGGESTED_WAIT: Duration = Duration::from_secs(12);
 
 /// Builds the advice for one upload, or for several uploads that are stuck in the same way.
 pub struct Adviser<'a> {
@@ -32,6 +37,16 @@ pub struct Adviser<'a> {
     pub stalled_for: Option<Duration>,
     /// The process that holds the first upload, if we can see it.
     pub holder: Option<&'a Process>,
+    /// The first upload's locks.
+    pub locks: &'a [Finding],
+}
+
+/// The steps that have already failed to free an upload. They are not advised again.
+#[derive(Clone, Copy, Default)]
+pub struct Tried {
+    pub signal: bool,
+    pub disconnect: bool,
+    pub force: bool,
 }
 
 /// The result of the search for an upload's TCP connection. It is `None` if we have not searched,
@@ -39,25 +54,38 @@ pub struct Adviser<'a> {
 pub type FoundConnection<'a> = Option<Result<&'a Match, &'a Error>>;
 
 impl Adviser<'_> {
+    /// Chooses the first step in the module's list that applies and has not been `tried`. Returns
+    /// `None` if tuslock has no safe step left.
+    pub fn way_to_free(&self, connection: FoundConnection, tried: Tried) -> Option<Hint> {
+        if let Some(hint) = self.continue_the_holder() {
+            return Some(hint);
+        }
+        let has_a_writer = self.holder.is_some_and(Process::is_writing);
+        let is_signal_useless = self.profile.needs_a_disconnect()
+            || has_a_writer && (tried.signal || self.profile.server.signal_cost.is_some());
+        if is_signal_useless
+            && !tried.disconnect
+            && let Some(hint) = self.disconnect(connection)
+        {
+            return Some(hint);
+        }
+        if has_a_writer {
+            return (!tried.signal && !self.profile.needs_a_disconnect()).then(|| self.signal());
+        }
+        // No writer is visible. The lock may belong to a dead server, which never answers.
+        match tried {
+            Tried { force: true, .. } => None,
+            Tried { signal: true, .. } => self.can_force().then(|| self.force_this_holder()),
+            Tried { signal: false, .. } => self.ask_briefly_and_force(),
+        }
+    }
+
     /// Suggests `kill -CONT` (step 1 in the module's list). Returns `None` unless the holder's
     /// process is stopped.
     pub fn continue_the_holder(&self) -> Option<Hint> {
         let holder = self.holder.filter(|it| it.state == ProcessState::Stopped)?;
         let lead = format!("{holder} has been stopped by a signal. To continue it");
         Some(Hint::command(&lead, &format!("kill -CONT {}", holder.pid)))
-    }
-
-    /// Suggests ending the client's connection (step 2 in the module's list). Returns `None` if a
-    /// stop signal is the better step, or if the connection cannot be ended safely.
-    pub fn disconnect_if_preferred(&self, connection: FoundConnection) -> Option<Hint> {
-        // `signal_cost` is set if a stop signal would harm the client. In that case we prefer to
-        // end the connection, but only if we have searched for it.
-        let avoids_harm = self.profile.server.signal_cost.is_some() && connection.is_some();
-        if self.profile.needs_a_disconnect() || avoids_harm {
-            self.disconnect(connection)
-        } else {
-            None
-        }
     }
 
     /// Suggests a `release --disconnect` command. Returns `None` if that could end an unrelated
@@ -128,9 +156,31 @@ impl Adviser<'_> {
         self.release(&lead, &[])
     }
 
-    /// Suggests `release --force` (step 4 in the module's list). `more` contains extra flags for
-    /// that command.
-    pub fn force(&self, more: &[&str]) -> Hint {
+    /// Whether one of the locks can be removed by force.
+    fn can_force(&self) -> bool {
+        self.locks.iter().any(|lock| lock.ends_by(WayOut::AskOrForce))
+    }
+
+    /// Suggests `release --force` with a short wait. The release sends a stop signal first, so a
+    /// holder that is still alive can release the lock before it is forced. Returns `None` if the
+    /// lock cannot be forced.
+    pub fn ask_briefly_and_force(&self) -> Option<Hint> {
+        let wait = Span(SUGGESTED_WAIT + self.profile.signal_delay).to_string();
+        self.can_force().then(|| self.force(&["--wait", &wait]))
+    }
+
+    /// Suggests `release --force`. For a single upload whose lock names its holder, adds
+    /// `--holder`. The command then cannot remove a lock that another holder takes later.
+    pub fn force_this_holder(&self) -> Hint {
+        let lock = self.locks.iter().find(|lock| lock.may_be_held() && self.ids.len() == 1);
+        match lock.and_then(|lock| lock.artifact.holder()) {
+            Some(holder) => self.force(&["--holder", &holder]),
+            None => self.force(&[]),
+        }
+    }
+
+    /// Suggests `release --force` with `more` flags (step 4 in the module's list).
+    fn force(&self, more: &[&str]) -> Hint {
         let why = self.profile.server.why_release_is_slow;
         let lead = format!("{why}. To remove the lock, although this does not stop a live holder");
         self.release(&lead, &[&["--force"], more].concat())

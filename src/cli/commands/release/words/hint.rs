@@ -6,10 +6,10 @@
 //! lock means to remove it without the holder's agreement.
 
 use super::Answers;
-use crate::cli::next_step::{self, Adviser};
+use crate::cli::next_step::{self, Adviser, Tried};
 use crate::engine::{Activity, Harm, ReleaseOutcome, ReleasePlan, WhyNotDisconnected};
 use crate::error::Hint;
-use crate::lock::{Match, UploadId, WayOut};
+use crate::lock::{Match, UploadId};
 use crate::store::ErrorKind;
 
 const END_IT_ELSEWHERE: &str = "end the client's connection at the proxy, or restart that server";
@@ -37,6 +37,7 @@ impl Answers<'_> {
             ids,
             stalled_for: self.release.stalled_for,
             holder: plan.process.as_ref(),
+            locks: &plan.targets,
         };
         Failed { answers: self, plan, adviser }.hint(outcome)
     }
@@ -110,19 +111,10 @@ impl Failed<'_> {
                 .adviser
                 .release("no request seems to be using the lock. To remove it", &["--force"]);
         }
-        if !release.disconnect && plan.activity != Some(Activity::Download) {
-            if let Some(hint) = self.adviser.disconnect_if_preferred(None) {
-                return hint;
-            }
-            if plan.writer().is_some() {
-                return self.for_a_live_writer();
-            }
-        }
-        // `AskOrForce` marks a lock that can be removed by force.
-        if plan.has_target(WayOut::AskOrForce) && plan.writer().is_none() && !release.force {
-            return self.adviser.force(&[]);
-        }
-        END_IT_ELSEWHERE.into()
+        // A download has no silent client, so ending a connection is no way to free it.
+        let disconnect = release.disconnect || plan.activity == Some(Activity::Download);
+        let tried = Tried { signal: true, disconnect, force: release.force };
+        self.adviser.way_to_free(None, tried).unwrap_or(END_IT_ELSEWHERE.into())
     }
 
     /// Returns the hint for an upload that is still being written. Forcing its lock is not safe, so

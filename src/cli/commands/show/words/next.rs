@@ -7,18 +7,12 @@
 //! it is locked but receives no bytes. An entry is stale if nobody uses it any more. To force a
 //! lock means to remove it without the holder's agreement.
 
-use std::time::Duration;
-
 use super::Shown;
-use crate::cli::next_step::{self, Adviser};
+use crate::cli::next_step::{self, Adviser, FoundConnection, SUGGESTED_WAIT, Tried};
 use crate::cli::present::{printable, shell_command};
 use crate::lock::{
     Diagnosis, InfoDamage, OffsetMismatch, Owner, Span, State, Trouble, Upload, WayOut, Work,
 };
-
-/// The waiting time in suggested commands. It is long enough for one renewal of a lease (a lock
-/// that expires). In this time, any live server also checks for a stop signal twice.
-const SUGGESTED_WAIT: Duration = Duration::from_secs(12);
 
 impl Shown<'_> {
     /// Returns the command that the operator should run next for this diagnosis, or `None` if no
@@ -30,11 +24,13 @@ impl Shown<'_> {
             | Diagnosis::HolderDead(_)
             | Diagnosis::Processing(Work::Download { is_idle: None }) => self.observe(),
             Diagnosis::Processing(Work::Download { is_idle: Some(true) }) | Diagnosis::Orphaned => {
-                self.ask_briefly_and_force()
+                self.adviser().ask_briefly_and_force()?.into_command()
             }
             Diagnosis::Processing(_) => None,
-            Diagnosis::Suspended => self.adviser().continue_the_holder()?.into_command(),
-            Diagnosis::Stalled(_) => self.for_a_stall(),
+            Diagnosis::StopIgnored(_) if self.is_moving() => None,
+            stuck @ (Diagnosis::Suspended | Diagnosis::Stalled(_) | Diagnosis::StopIgnored(_)) => {
+                self.way_to_free(matches!(stuck, Diagnosis::StopIgnored(_)))
+            }
             Diagnosis::Held if self.holder().is_some() => self.observe(),
             Diagnosis::Held => self.adviser().signal().into_command(),
             Diagnosis::Unattended if !has_stale_entry => {
@@ -42,11 +38,12 @@ impl Shown<'_> {
                 // for an upload that was found and is unfinished. If the upload was not found, we
                 // may be looking in the wrong folder, and so would not see a writer.
                 let is_unfinished = self.upload().is_some_and(|upload| !upload.is_complete());
-                is_unfinished.then(|| self.force_this_holder())
+                is_unfinished.then(|| self.adviser().force_this_holder())?.into_command()
             }
             Diagnosis::OffsetMismatch(mismatch) => self.truncate_data(mismatch),
-            Diagnosis::StopIgnored(_) => self.for_an_ignored_signal(),
-            Diagnosis::FarExpiry(_) | Diagnosis::Obstructed => Some(self.force_this_holder()),
+            Diagnosis::FarExpiry(_) | Diagnosis::Obstructed => {
+                self.adviser().force_this_holder().into_command()
+            }
             Diagnosis::OperatorHold(owners) if !has_stale_entry => self.unhold(owners),
             Diagnosis::Unknown => self.for_an_unknown_lock(),
             Diagnosis::Unseen(blind_spot) => {
@@ -97,44 +94,26 @@ impl Shown<'_> {
             ids: std::slice::from_ref(self.id),
             stalled_for: None,
             holder: self.examination.holder.as_ref(),
+            locks: &self.examination.findings,
         }
     }
 
-    /// Suggests how to free a stalled upload: by ending its connection, by a stop signal, or by
-    /// force if we see no process with its data open.
-    fn for_a_stall(&self) -> Option<String> {
-        if self.profile.needs_a_disconnect() {
-            return self.disconnect_if_preferred();
-        }
-        match self.holder() {
-            Some(_) => {
-                self.disconnect_if_preferred().or_else(|| self.adviser().signal().into_command())
-            }
-            // We see no process with the data open. The pid in the lock is alive, but may now
-            // belong to an unrelated process that never answers, so suggest force too.
-            None => self.ask_briefly_and_force(),
-        }
+    /// Suggests how to free a stuck upload. `has_ignored_a_signal` says whether its holder has
+    /// already ignored a stop signal.
+    fn way_to_free(&self, has_ignored_a_signal: bool) -> Option<String> {
+        let tried = Tried { signal: has_ignored_a_signal, ..Tried::default() };
+        self.adviser().way_to_free(self.found_connection(), tried)?.into_command()
     }
 
-    /// Suggests what to do about a holder that has ignored a stop signal. Returns `None` while
-    /// bytes are still arriving. Suggests force if we see no process that has the data open and the
-    /// lock can be forced. Otherwise suggests a disconnect, if that is possible.
-    fn for_an_ignored_signal(&self) -> Option<String> {
-        if self.is_moving() {
-            return None;
-        }
-        // `AskOnly` marks a lock that only its holder can release.
-        if self.holder().is_none() && !self.has_lock_that_ends_by(WayOut::AskOnly) {
-            return Some(self.force_this_holder());
-        }
-        self.disconnect_if_preferred()
+    /// Whether `release --disconnect` can end the connection of the upload's visible writer.
+    pub(super) fn can_disconnect(&self) -> bool {
+        let connection = self.found_connection();
+        connection.is_some() && self.adviser().disconnect(connection).is_some()
     }
 
-    /// Suggests ending the client's connection. Returns `None` if a stop signal is the better step,
-    /// or if the connection cannot be ended safely.
-    pub(super) fn disconnect_if_preferred(&self) -> Option<String> {
-        let connection = self.examination.connection.as_ref().map(Result::as_ref);
-        self.adviser().disconnect_if_preferred(connection)?.into_command()
+    /// Returns the result of the search for the upload's connection.
+    fn found_connection(&self) -> FoundConnection<'_> {
+        self.examination.connection.as_ref().map(Result::as_ref)
     }
 
     /// Suggests what to do about a lock that may or may not be held. Suggests `doctor` if the lock
@@ -148,7 +127,11 @@ impl Shown<'_> {
         if self.is_unnamed_hold() || self.upload().is_some_and(Upload::is_complete) {
             return None;
         }
-        if self.is_moving() { self.observe() } else { self.ask_briefly_and_force() }
+        if self.is_moving() {
+            self.observe()
+        } else {
+            self.adviser().ask_briefly_and_force()?.into_command()
+        }
     }
 
     /// Suggests `show --observe`. Returns `None` if this run already had `--observe`, because
@@ -158,25 +141,6 @@ impl Shown<'_> {
         self.period
             .is_none()
             .then(|| self.with_same_thresholds("show", Some(self.id.as_str()), &flags))
-    }
-
-    /// Suggests `release --force` with a short wait. The release sends a stop signal first, so a
-    /// holder that is still alive can release the lock before it is forced. Returns `None` if the
-    /// lock cannot be forced.
-    fn ask_briefly_and_force(&self) -> Option<String> {
-        let is_forceable = self.has_lock_that_ends_by(WayOut::AskOrForce);
-        let wait = Span(SUGGESTED_WAIT + self.profile.signal_delay).to_string();
-        is_forceable.then(|| self.adviser().force(&["--wait", &wait]))?.into_command()
-    }
-
-    /// Suggests `release --force`, which removes the lock. If the lock names its holder, adds
-    /// `--holder`. The command then cannot remove a lock that another holder takes later.
-    fn force_this_holder(&self) -> String {
-        let lock = self.examination.findings.iter().find(|finding| finding.may_be_held());
-        match lock.and_then(|lock| lock.artifact.holder()) {
-            Some(holder) => self.for_upload("release", &["--force", "--holder", &holder]),
-            None => self.for_upload("release", &["--force"]),
-        }
     }
 
     /// Suggests a command that truncates the upload's data to the server's saved offset. The

@@ -110,7 +110,7 @@ impl Shown<'_> {
     fn disconnect_or_signal_advice(&self) -> Option<String> {
         let cost = self.profile.server.signal_cost?;
         let why_not = match self.holder() {
-            _ if self.disconnect_if_preferred().is_some() => {
+            _ if self.can_disconnect() => {
                 return Some("If its connection is ended, the client can resume by itself.".into());
             }
             Some(_) => "Its connection cannot be identified",
@@ -174,11 +174,10 @@ impl Shown<'_> {
         let is_forceable = !self.has_lock_that_ends_by(WayOut::AskOnly);
         let way_out = if self.is_moving() {
             "Bytes are still arriving, so leave it.".into()
-        } else if self.holder().is_none() && is_forceable {
+        } else if self.holder().is_none() && is_forceable && !self.profile.needs_a_disconnect() {
             RISK.into()
         } else {
-            let can_disconnect =
-                self.profile.needs_a_disconnect() || self.disconnect_if_preferred().is_some();
+            let can_disconnect = self.profile.needs_a_disconnect() || self.can_disconnect();
             let advice = self.how_to_free_a_stall().filter(|_| can_disconnect);
             advice.unwrap_or("The holder hangs: restart it.".into())
         };
