@@ -19,14 +19,14 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
-use tuslock::lock::{
-    Artifact, Evidence, Kind, LeaseIntent, LeaseStep, Mechanism, OwnerChange, Permit, Timestamp,
-    UploadId, next_lease_step,
+use tuslock::lock::{Artifact, Kind, Mechanism, Permit, Timestamp, UploadId};
+use tuslock::provider::{
+    Depth, Evidence, Flag, HeldLock, LeaseIntent, LeaseStep, LeaseStore, LockStore, LockView,
+    OwnerChange, Provider, Removal, Scan, Scheme, Server, Setting, SettingKind, SharedHolds,
+    StopSignals, StoreClock, Taker, next_lease_step,
 };
 use tuslock::store::{
-    Address, Depth, Error, ErrorKind, Flag, HeldLock, LeaseStore, LockStore, LockView, Options,
-    Outcome, Profile, Provider, Registry, Removal, Result, Scan, Scheme, Server, Setting,
-    SettingKind, SharedHolds, StopSignals, Store, StoreClock, Taker,
+    Address, Error, ErrorKind, Options, Outcome, Profile, Registry, Result, Store,
 };
 
 fn main() {

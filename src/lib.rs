@@ -3,12 +3,12 @@
 //!
 //! # Where to start
 //!
-//! - [`store`] opens a store from its [`Address`](store::Address), and lets you add a provider. A
-//!   provider is the code that supports one kind of tus server. A store is the place where a server
-//!   keeps its locks, such as a folder or a bucket.
+//! - [`store`] opens a store from its [`Address`](store::Address). A store is the place where a
+//!   server keeps its locks, such as a folder or a bucket.
 //! - [`engine`] has the operations: scan, diagnose, release, sweep, hold and prune. The command
 //!   line calls the same functions, so you get the same answers and the same refusals.
 //! - [`lock`] has the data that those operations work with. It does no I/O.
+//! - [`provider`] has the traits with which you add support for another kind of tus server.
 //! - [`cli`] runs the command line, with the providers that you give it.
 //!
 //! # What is guaranteed
@@ -63,6 +63,7 @@ pub mod cli;
 pub mod engine;
 mod error;
 pub mod lock;
+pub mod provider;
 mod providers;
 mod sim;
 pub mod store;

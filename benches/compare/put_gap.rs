@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use futures::{StreamExt, stream};
 use tokio::time::sleep;
-use tuslock::engine::{Sweep, SweepEvent};
+use tuslock::engine::sweep::{Sweep, SweepEvent};
 use tuslock::lock::{Permit, Policy, Timestamp, UploadId};
 use tuslock::store::{Address, Options, Store};
 

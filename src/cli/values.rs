@@ -3,7 +3,7 @@
 use clap::ValueEnum;
 use clap::builder::PossibleValue;
 
-use crate::engine::UploadState;
+use crate::engine::uploads::UploadState;
 use crate::lock::{Kind, Mode, State};
 
 /// Implements clap's `ValueEnum` for an enum, with the given help text for each variant.

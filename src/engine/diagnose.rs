@@ -27,7 +27,7 @@ pub struct Examination {
     /// here and the rest of the examination is still valid.
     pub upload: Result<Option<Upload>, Error>,
     /// What changed during the observation period. `None` if no period was given.
-    pub observed: Option<Observed>,
+    pub(crate) observed: Option<Observed>,
     /// The conclusion about the upload.
     pub diagnosis: Diagnosis,
     /// The process that holds the lock, if we can see one.

@@ -6,56 +6,57 @@
 //! permit is created only if the verdict says that the artifact is stale (old, and held by nobody).
 //! The one exception is a forced release: the operator removes a lock without asking its holder.
 
-mod artifact;
+pub(crate) mod artifact;
 mod blind_spot;
-mod change;
+pub(crate) mod change;
 mod connection;
 mod diagnosis;
 mod id;
-mod lease;
+pub(crate) mod lease;
 pub(crate) mod name;
 mod owner;
-mod owner_list;
-mod pasted;
+pub(crate) mod owner_list;
+pub(crate) mod pasted;
 mod permit;
 mod policy;
 mod process;
-mod prune;
+pub(crate) mod prune;
 mod reading;
 pub(crate) mod secrets;
 mod time;
-mod transition;
+pub(crate) mod transition;
 mod upload;
-mod verdict;
+pub(crate) mod verdict;
 
-pub use artifact::{
-    Artifact, BlobLease, BlobState, Evidence, KernelLock, Kind, Liveness, LockReport, Mechanism,
-};
+pub use artifact::{Artifact, Kind, Mechanism};
+pub(crate) use artifact::{BlobLease, BlobState, Evidence, KernelLock, Liveness, LockReport};
 pub use blind_spot::{BlindSpot, Workaround};
-pub use change::{OwnerChange, Refusal, Switch};
+pub use change::Refusal;
+pub(crate) use change::{OwnerChange, Switch};
 pub use connection::{Candidates, Connection, Match};
 pub(crate) use connection::{Group, Pairing, Trace, Traffic};
 pub use diagnosis::{Diagnosis, Trouble, Work};
 pub(crate) use diagnosis::{Snapshot, diagnose, ends_implausibly_late, idle_time};
 pub use id::{InvalidId, UploadId};
 pub(crate) use id::{is_uuid, lower_case_uuid};
-pub use lease::{Damage, Lease};
+pub(crate) use lease::{Damage, Lease};
 pub use owner::{Mode, Owner, Session};
-pub(crate) use owner_list::Now;
-pub use owner_list::OwnerList;
-pub use pasted::{IdSpelling, Pasted, SpelledId};
+pub(crate) use owner_list::{Now, OwnerList};
+pub(crate) use pasted::{IdSpelling, Pasted, SpelledId};
 pub use permit::Permit;
 pub use policy::{Policy, Timing};
 pub(crate) use process::{DataFile, FileId, OpenData};
 pub use process::{Process, ProcessState};
-pub use prune::{IdleTimeTooShort, PruneEvidence, PrunePermit, PruneRule, ReasonToKeep};
+pub use prune::{IdleTimeTooShort, PruneRule, ReasonToKeep};
+pub(crate) use prune::{PruneEvidence, PrunePermit};
 pub(crate) use reading::Readings;
-pub use time::{Span, Timestamp};
-pub use transition::{LeaseIntent, LeaseStep, next_lease_step};
+pub(crate) use time::Span;
+pub use time::Timestamp;
+pub(crate) use transition::{LeaseIntent, LeaseStep, next_lease_step};
 pub use upload::{InfoDamage, Metadata, OffsetMismatch, Upload, UploadInfo};
 pub(crate) use upload::{decode_metadata, read_json, strict};
-pub(crate) use verdict::{STALL, WayOut};
-pub use verdict::{State, Verdict, judge};
+pub(crate) use verdict::{STALL, WayOut, judge};
+pub use verdict::{State, Verdict};
 
 #[cfg(test)]
 pub(crate) mod fixtures;

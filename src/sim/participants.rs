@@ -15,7 +15,7 @@ use super::operator::{Operator, Workload};
 use super::replica::{Replica, resume};
 use super::stage::{Open, Stage};
 use super::{Act, History, Scenario, Simulation};
-use crate::engine::{RemovalOutcome, Sweep, SweepEvent};
+use crate::engine::sweep::{RemovalOutcome, Sweep, SweepEvent};
 use crate::lock::{Mode, Span};
 use crate::store::{Error, ErrorKind, Exclusion, Result, Store};
 

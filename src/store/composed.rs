@@ -264,7 +264,7 @@ impl Store {
 
     /// Writes the upload's stop signal, as a server does when a client resumes. The signal also
     /// interrupts a request that is working normally, so a tool for operators should use
-    /// [`Release`](crate::engine::Release) instead.
+    /// [`Release`](crate::engine::release::Release) instead.
     pub async fn request_stop(&self, id: &UploadId) -> Result<()> {
         let Some(signals) = &self.stop_signals else {
             return Err(Error::new(ErrorKind::Unsupported, "this server has no stop signal"));

@@ -12,9 +12,12 @@ use std::time::Duration;
 
 use futures::TryStreamExt;
 use futures::future::join_all;
-use tuslock::engine::{self, CancellationToken, Locker, Loss, Release, Sweep};
+use tuslock::engine::release::Release;
+use tuslock::engine::sweep::Sweep;
+use tuslock::engine::{self, CancellationToken, Locker, Loss};
 use tuslock::lock::{Kind, Permit, Policy, Refusal, UploadId};
-use tuslock::store::{Removal, Store};
+use tuslock::provider::Removal;
+use tuslock::store::Store;
 
 use crate::support::{Backend, Site, eventually, id, in_time, millis, secs};
 

@@ -6,7 +6,7 @@ use std::fs;
 use std::process::Command;
 
 use tuslock::engine::Locker;
-use tuslock::store::Node;
+use tuslock::provider::Node;
 
 use crate::support::{Backend, Site, id, now, secs};
 
@@ -62,7 +62,7 @@ async fn assert_recovers(site: &Site) {
     assert_eq!(successor.release().await.unwrap(), Ok(()));
 
     let live = fs::read(site.path(site.lease_name(&id(1)))).unwrap();
-    let report = tuslock::engine::Sweep::default().run(&later(site).await, |_| {}).await;
+    let report = tuslock::engine::sweep::Sweep::default().run(&later(site).await, |_| {}).await;
     assert_eq!(site.names().await, [format!("{}.lock", id(1))], "{report:?}");
     assert_eq!(fs::read(site.path(site.lease_name(&id(1)))).unwrap(), live);
 }

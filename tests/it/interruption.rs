@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::Write;
 
 use serde_json::json;
-use tuslock::engine::{Confirmation, Release, ReleaseOutcome};
+use tuslock::engine::release::{Confirmation, Release, ReleaseOutcome};
 use tuslock::lock::{Artifact, Kind, UploadId};
 
 use crate::support::client::Patch;

@@ -4,9 +4,11 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
 use futures::future::{BoxFuture, join_all};
-use tuslock::engine::{CancellationToken, Sweep};
+use tuslock::engine::CancellationToken;
+use tuslock::engine::sweep::Sweep;
 use tuslock::lock::Refusal;
-use tuslock::store::{HeldLock, Node, Outcome, Store};
+use tuslock::provider::{HeldLock, Node};
+use tuslock::store::{Outcome, Store};
 
 use crate::conformance::at_once;
 use crate::support::{Backend, Site, eventually, id, millis};

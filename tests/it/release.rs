@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use nix::sys::signal::Signal;
 use tokio::sync::Mutex;
-use tuslock::store::HeldLock;
+use tuslock::provider::HeldLock;
 
 use crate::support::proxy::{Fault, Request};
 use crate::support::record_lock::try_posix_lock;

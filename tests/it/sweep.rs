@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
-use tuslock::engine::Sweep;
-use tuslock::store::Node;
+use tuslock::engine::sweep::Sweep;
+use tuslock::provider::Node;
 
 use crate::ls::cluttered;
 use crate::support::proxy::Fault;

@@ -16,7 +16,8 @@ pub use self::holds::HoldsAudit;
 use super::context::{Context, host_name, operator_name};
 use super::present::json::{self, ArtifactRecord};
 use super::present::uploads;
-use crate::engine::{Finding, Journal, UploadStatus};
+use crate::engine::uploads::UploadStatus;
+use crate::engine::{Finding, Journal};
 use crate::lock::{Artifact, Permit, Timestamp, Upload, UploadId, Verdict};
 use crate::store::{Error, ErrorKind, Profile, Removal, Result};
 

@@ -11,7 +11,7 @@ use crate::cli::context::Context;
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::present::{Line, TABLE_PART, Table};
 use crate::cli::term::Ui;
-use crate::engine::{Halt, RemovalOutcome};
+use crate::engine::sweep::{Halt, RemovalOutcome};
 
 /// The confirmation prompt shows at most this many rows of the plan.
 const PREVIEW_ROWS: usize = 20;

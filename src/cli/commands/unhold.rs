@@ -9,7 +9,7 @@ use crate::cli::audit::{Audit, HoldsAudit};
 use crate::cli::context::Context;
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::present::{Suggestions, count};
-use crate::engine::StoredHold;
+use crate::engine::hold::StoredHold;
 use crate::error::Hint;
 use crate::lock::{Refusal, UploadId};
 use crate::store::Store;

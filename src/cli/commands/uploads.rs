@@ -13,7 +13,8 @@ use crate::cli::ids::IdLines;
 use crate::cli::present::uploads::{Record, Summary};
 use crate::cli::present::{TABLE_PART, count, uploads as words};
 use crate::cli::settings::StoreSpec;
-use crate::engine::{self, UploadFilter, UploadState, UploadStatus, Usage};
+use crate::engine;
+use crate::engine::uploads::{UploadFilter, UploadState, UploadStatus, Usage};
 use crate::store::{Error, Profile, View};
 
 #[derive(clap::Args)]
@@ -160,7 +161,7 @@ impl Listing<'_> {
         let ui = &self.context.ui;
         let progress = ui.is_text().then(|| ui.progress(None));
         let filter = self.filter.clone();
-        let mut batches = engine::list_uploads(view, &filter).await?;
+        let mut batches = engine::uploads::list_uploads(view, &filter).await?;
         while !ui.is_closed()
             && let Some(mut statuses) = batches.try_next().await?
         {

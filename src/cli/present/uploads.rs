@@ -8,7 +8,7 @@ use serde::{Serialize, Serializer};
 
 use super::json::{self, UploadFields};
 use super::{Cell, Table, count, printable};
-use crate::engine::{UploadState, UploadStatus, UploadTotal, Usage};
+use crate::engine::uploads::{UploadState, UploadStatus, UploadTotal, Usage};
 use crate::lock::secrets::HIDDEN;
 use crate::lock::{Span, Upload, UploadId, UploadInfo};
 use crate::store::{Error, Profile};

@@ -19,7 +19,7 @@ use super::link::{self, Ending, Job, Link, Order, Report, Survivors};
 use super::terminal::Terminal;
 use super::{Supervisor, TIME_TO_DIE};
 use crate::cli::term::Ui;
-use crate::engine::Hold;
+use crate::engine::hold::Hold;
 use crate::lock::Timing;
 
 /// If tuslock sends no message to the supervisor, the command may keep running for at least this

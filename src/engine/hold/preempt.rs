@@ -1,7 +1,7 @@
 //! An operator who wants to lock an upload (to take a hold) may have to ask a server to release its
 //! lock first. This module decides whether we may ask without the operator's confirmation.
 
-use crate::engine::{Release, ReleasePlan};
+use crate::engine::release::{Release, ReleasePlan};
 use crate::lock::{Artifact, STALL, UploadId};
 use crate::store::{Result, View};
 

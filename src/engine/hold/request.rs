@@ -15,8 +15,8 @@ use super::refusals::{check_is_seen, check_size};
 use super::{
     Consent, Denied, Hold, HoldOutcome, StoredHold, change_owners_of_all, contenders, denied_on,
 };
-use crate::engine::ReleasePlan;
 use crate::engine::guard::{Guard, Role};
+use crate::engine::release::ReleasePlan;
 use crate::engine::wait::{Asks, Wait};
 use crate::lock::{Mode, Owner, OwnerChange, Refusal, Switch, Timestamp, UploadId};
 use crate::store::{Error, ErrorKind, Result, Store, Taker, View, return_if_refused};

@@ -13,8 +13,9 @@ use futures::TryStreamExt;
 use tokio::sync::OnceCell;
 use tokio::time::sleep;
 
+use crate::engine::hold::{Hold, HoldRequest};
 use crate::engine::scan::scan_entries;
-use crate::engine::{Finding, Hold, HoldRequest, inspect};
+use crate::engine::{Finding, inspect};
 use crate::lock::{Kind, Mode, PrunePermit, WayOut};
 use crate::store::{Error, ErrorKind, Result, Store, Taker, View};
 

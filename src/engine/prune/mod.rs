@@ -16,12 +16,12 @@ use tokio_util::sync::CancellationToken;
 
 use self::locking::{Locked, Locking};
 pub use self::report::{PruneOutcome, PruneReport};
+use super::Journal;
+use super::hold::{Hold, HoldRequest};
 use super::journal::{Batch, journaled};
 use super::limits::{Pace, StopCondition};
-use super::uploads::{check_can_be_seen, status_of};
-use super::{
-    Halt, Hold, HoldRequest, Journal, RemovalOutcome, UploadFilter, UploadStatus, list_uploads,
-};
+use super::sweep::{Halt, RemovalOutcome};
+use super::uploads::{UploadFilter, UploadStatus, check_can_be_seen, list_uploads, status_of};
 use crate::lock::{PrunePermit, PruneRule, ReasonToKeep, UploadId};
 use crate::store::{Error, ErrorKind, Outage, Profile, Removal, Result, Store, View};
 

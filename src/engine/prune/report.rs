@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use crate::engine::{Halt, RemovalOutcome, UploadStatus, UploadTotal};
+use crate::engine::sweep::{Halt, RemovalOutcome};
+use crate::engine::uploads::{UploadStatus, UploadTotal};
 use crate::lock::ReasonToKeep;
 use crate::store::{Error, ErrorKind};
 

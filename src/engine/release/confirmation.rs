@@ -1,7 +1,6 @@
 //! Decides when a release, which frees an upload's lock, needs the operator's confirmation.
 
-use super::{Release, ReleaseOutcome, ReleasePlan};
-use crate::engine::{Confirmation, Harm};
+use super::{Confirmation, Harm, Release, ReleaseOutcome, ReleasePlan};
 
 impl Release {
     /// Returns the harm that running `plan` could do, which the operator must agree to first. If

@@ -28,6 +28,7 @@ use crate::lock::{
     idle_time,
 };
 use crate::store::{Error, ErrorKind, Profile, Result, View};
+pub use crate::sys::host::EndedConnection;
 
 /// Tables show this many characters of a holder id, so a prefix of this length is accepted as the
 /// holder's name.

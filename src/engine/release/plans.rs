@@ -3,9 +3,10 @@
 
 use futures::future::join_all;
 
+use super::{Release, ReleasePlan};
 use crate::engine::resolve::look_up;
 use crate::engine::stall::find_stalls;
-use crate::engine::{Absence, Release, ReleasePlan, Resolved, absence_among, ids_of};
+use crate::engine::{Absence, Resolved, absence_among, ids_of};
 use crate::error::{Error, ErrorKind, Result};
 use crate::lock::{STALL, UploadId};
 use crate::store::{Store, View};

@@ -8,7 +8,7 @@
 
 use futures::{StreamExt, stream};
 
-use crate::engine::WhyKept;
+use super::WhyKept;
 use crate::engine::limits::StopCondition;
 use crate::lock::{Kind, Permit};
 use crate::store::{Result, Store, View};

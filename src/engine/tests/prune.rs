@@ -6,7 +6,9 @@ use tokio::time::sleep;
 
 use super::store::{BrokenJournal, LENGTH, TestStore, timed};
 use super::{id, secs};
-use crate::engine::{Halt, HoldRequest, Prune, PruneReport};
+use crate::engine::hold::HoldRequest;
+use crate::engine::prune::{Prune, PruneReport};
+use crate::engine::sweep::Halt;
 use crate::lock::{IdleTimeTooShort, Kind, PruneRule, ReasonToKeep};
 use crate::store::{ErrorKind, Store};
 

@@ -5,7 +5,9 @@ use tokio::time::sleep;
 
 use super::store::{LENGTH, TestStore, timed};
 use super::{id, secs};
-use crate::engine::{self, Activity, Confirmation, Harm, HoldRequest, Release, ReleaseOutcome};
+use crate::engine;
+use crate::engine::hold::HoldRequest;
+use crate::engine::release::{Activity, Confirmation, Harm, Release, ReleaseOutcome};
 use crate::lock::{Kind, Policy};
 use crate::store::ErrorKind;
 

@@ -5,7 +5,7 @@ use tokio::time::{Instant, sleep};
 
 use super::store::{BrokenJournal, TestStore, timed};
 use super::{id, secs};
-use crate::engine::{Halt, Sweep, SweepReport};
+use crate::engine::sweep::{Halt, Sweep, SweepReport};
 use crate::lock::{Kind, Policy};
 
 async fn run(store: &TestStore, sweep: Sweep) -> SweepReport {

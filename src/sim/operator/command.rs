@@ -5,7 +5,7 @@
 use tokio::time::sleep;
 
 use super::Run;
-use crate::engine::Hold;
+use crate::engine::hold::Hold;
 use crate::lock::Mode;
 use crate::sim::Act;
 use crate::store::Result;

@@ -10,7 +10,7 @@ use super::Act;
 use super::history::LockKind;
 use super::process::Process;
 use super::stage::{Stage, upload_id};
-use crate::engine::{Consent, Hold, HoldOutcome, HoldRequest};
+use crate::engine::hold::{Consent, Hold, HoldOutcome, HoldRequest};
 use crate::lock::{Mode, Refusal, UploadId};
 use crate::store::{Result, Store};
 

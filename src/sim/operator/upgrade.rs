@@ -7,7 +7,7 @@
 use std::time::Duration;
 
 use super::{Operator, Run};
-use crate::engine::{HoldRequest, StoredHold};
+use crate::engine::hold::{HoldRequest, StoredHold};
 use crate::lock::{Artifact, Mode};
 use crate::sim::Act;
 use crate::store::{Error, ErrorKind, Result};

@@ -16,19 +16,19 @@ mod locking;
 mod names;
 
 use std::fs::File;
+use std::io::{self, Read};
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 use std::path::PathBuf;
 use std::sync::OnceLock;
 use std::thread;
 use std::time::{Duration, Instant};
-use std::{io, io::Read};
 
 use nix::dir::Dir;
 use nix::errno::Errno;
 use nix::fcntl::{self, OFlag, OpenHow, ResolveFlag};
+use nix::sys::stat::Mode;
 use nix::sys::statvfs;
-use nix::sys::{stat, stat::Mode};
 use nix::unistd;
 use rustix::fs::AtFlags;
 

@@ -6,7 +6,8 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use futures::{StreamExt, stream};
 use tokio::time::sleep;
 use tuslock::lock::{Permit, Policy, UploadId};
-use tuslock::store::{Removal, Store};
+use tuslock::provider::Removal;
+use tuslock::store::Store;
 
 use super::conditions::{is_the_servers, servers_lease};
 use crate::support::guest::report;

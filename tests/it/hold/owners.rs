@@ -4,8 +4,8 @@ use std::fs;
 
 use nix::sys::signal::Signal;
 use serde_json::Value;
-use tuslock::engine::HoldRequest;
-use tuslock::store::Node;
+use tuslock::engine::hold::HoldRequest;
+use tuslock::provider::Node;
 
 use super::{Holder, detach, is_refused, owners};
 use crate::support::{Backend, Site, eventually, id, now, secs, setting};

@@ -1,6 +1,6 @@
 //! A hold takes no live lease, and promises no more than its store can keep.
 
-use tuslock::engine::HoldRequest;
+use tuslock::engine::hold::HoldRequest;
 use tuslock::store::ErrorKind;
 
 use crate::support::proxy::{Fault, Request};

@@ -5,9 +5,12 @@ use std::fs::{self, File};
 use std::sync::Arc;
 
 use nix::fcntl::posix_fallocate;
-use tuslock::engine::{self, HoldRequest, Sweep};
+use tuslock::engine::hold::HoldRequest;
+use tuslock::engine::sweep::Sweep;
+use tuslock::engine::{self};
 use tuslock::lock::{Permit, Policy, UploadId};
-use tuslock::store::{Removal, Store};
+use tuslock::provider::Removal;
+use tuslock::store::Store;
 
 use super::paused_with_the_lease_open;
 use super::stand_in::{StandIn, holder_of, plant_stale};

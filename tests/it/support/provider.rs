@@ -9,10 +9,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use async_trait::async_trait;
 use tuslock::lock::{Artifact, Permit, UploadId};
-use tuslock::store::{
-    Depth, HeldLock, LockStore, LockView, Outcome, Profile, Registry, Removal, Result, Scan, Store,
-    StoreClock, Taker,
-};
+use tuslock::provider::{Depth, HeldLock, LockStore, LockView, Removal, Scan, StoreClock, Taker};
+use tuslock::store::{Outcome, Profile, Registry, Result, Store};
 
 use self::example::{KvProvider, KvStore};
 use super::Site;

@@ -9,7 +9,8 @@ use clap::ArgGroup;
 use crate::cli::args;
 use crate::cli::context::{Context, host_name, operator_name};
 use crate::cli::failure::Failure;
-use crate::engine::{self, Consent, HoldRequest};
+use crate::engine;
+use crate::engine::hold::{Consent, HoldRequest};
 use crate::lock::Mode;
 use crate::store::Taker;
 
@@ -79,7 +80,7 @@ pub struct Args {
 /// hours.
 fn lease(text: &str) -> Result<Duration, String> {
     let lease = args::duration(text)?;
-    engine::check_lease(lease).map_err(|error| error.to_string())?;
+    engine::hold::check_lease(lease).map_err(|error| error.to_string())?;
     Ok(lease)
 }
 
@@ -118,6 +119,6 @@ impl Args {
             let hint = "add --detach, or leave --ttl out";
             return Err(Failure::usage("--ttl is for a durable hold", hint));
         }
-        Ok(engine::check_upload_count(self.ids.len())?)
+        Ok(engine::hold::check_upload_count(self.ids.len())?)
     }
 }

@@ -10,7 +10,7 @@ use super::holding::Holding;
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::present::count;
 use crate::cli::supervise::{CommandEnd, CommandOutcome, Job, Supervisor, Survivors};
-use crate::engine::{Denied, Hold};
+use crate::engine::hold::{Denied, Hold};
 use crate::lock::Refusal;
 
 impl Holding<'_> {

@@ -12,9 +12,9 @@ use crate::cli::commands::unhold;
 use crate::cli::context::Context;
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::present::{Suggestions, count, json, rows};
-use crate::engine::{
-    self, Activity, Consent, Denied, Hold, HoldOutcome, HoldRequest, ReleasePlan, StoredHold,
-};
+use crate::engine;
+use crate::engine::hold::{Consent, Denied, Hold, HoldOutcome, HoldRequest, StoredHold};
+use crate::engine::release::{Activity, ReleasePlan};
 use crate::error::Hint;
 use crate::lock::{Mode, Refusal, Span, UploadId};
 use crate::store::Store;

@@ -113,7 +113,7 @@ async fn find_uploads(
     // `Unseen` means that we cannot see the servers' locks in this store. `blind_spot` says why.
     let Some(Absence::Unseen(blind_spot)) = absence else { return Ok(ids) };
     let typed_id = args.ids.first().map_or("", String::as_str);
-    let refusal = Failure::from(engine::useless_hold(&blind_spot.why));
+    let refusal = Failure::from(engine::hold::useless_hold(&blind_spot.why));
     let hint = next_step::workaround(&blind_spot, suggestions, "show", typed_id).or(refusal.hint);
     Err(Failure { hint, ..refusal })
 }

@@ -16,9 +16,11 @@ use crate::cli::each_store::{StoreRun, on_each_store};
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::ids::{self, IdLimit};
 use crate::cli::settings::StoreSpec;
-use crate::engine::{
-    self, Halt, HoldRequest, Prune, PruneOutcome, PruneReport, RemovalOutcome, UploadStatus,
-};
+use crate::engine;
+use crate::engine::hold::HoldRequest;
+use crate::engine::prune::{Prune, PruneOutcome, PruneReport};
+use crate::engine::sweep::{Halt, RemovalOutcome};
+use crate::engine::uploads::UploadStatus;
 use crate::lock::{PruneRule, UploadId};
 use crate::store::{Store, View};
 

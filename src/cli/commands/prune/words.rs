@@ -8,7 +8,9 @@ use crate::cli::commands::removals::{halted, outcome_name};
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::present::uploads::{self, Record, amount};
 use crate::cli::present::{Cell, Line, Table, count};
-use crate::engine::{Halt, PruneOutcome, PruneReport, UploadStatus};
+use crate::engine::prune::{PruneOutcome, PruneReport};
+use crate::engine::sweep::Halt;
+use crate::engine::uploads::UploadStatus;
 use crate::lock::ReasonToKeep;
 use crate::store::Profile;
 

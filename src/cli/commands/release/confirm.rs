@@ -5,7 +5,7 @@
 use crate::cli::context::Context;
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::present::{count, rows};
-use crate::engine::{Confirmation, Release, ReleasePlan};
+use crate::engine::release::{Confirmation, Release, ReleasePlan};
 use crate::lock::Span;
 use crate::store::Profile;
 

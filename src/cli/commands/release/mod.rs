@@ -22,7 +22,8 @@ use crate::cli::ids::{self, IdLimit};
 use crate::cli::present::{count, missing};
 use crate::cli::settings::StoreSpec;
 use crate::cli::term::Ui;
-use crate::engine::{self, Confirmation, Plans, Release, ReleasePlan, ReleaseUpdate, Resolved};
+use crate::engine::release::{Confirmation, Plans, Release, ReleasePlan, ReleaseUpdate};
+use crate::engine::{self, Resolved};
 use crate::lock::{Span, UploadId};
 use crate::store::{Profile, Store};
 

@@ -18,7 +18,8 @@ use crate::cli::each_store::StoreRun;
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::metrics::Metrics;
 use crate::cli::settings::StoreSpec;
-use crate::engine::{self, ScanCounts, Sweep, SymptomsSoFar};
+use crate::engine::sweep::Sweep;
+use crate::engine::{self, ScanCounts, SymptomsSoFar};
 use crate::store::Store;
 
 /// The work that a job repeats.

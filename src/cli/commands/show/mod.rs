@@ -17,7 +17,8 @@ use crate::cli::failure::{Exit, Failure};
 use crate::cli::present::json::Summary;
 use crate::cli::present::{self, Page};
 use crate::cli::settings::StoreSpec;
-use crate::engine::{self, Examination, Resolved, ScanCounts, StoredHold};
+use crate::engine::hold::StoredHold;
+use crate::engine::{self, Examination, Resolved, ScanCounts};
 use crate::lock::{Diagnosis, Owner, Span, UploadId};
 use crate::store::View;
 

@@ -16,7 +16,8 @@ use crate::cli::present::json::Summary;
 use crate::cli::present::{self, count};
 use crate::cli::settings::StoreSpec;
 use crate::cli::term::Ui;
-use crate::engine::{self, Halt, RemovalOutcome, Sweep, SweepEvent, SweepReport};
+use crate::engine;
+use crate::engine::sweep::{Halt, RemovalOutcome, Sweep, SweepEvent, SweepReport};
 use crate::store::Store;
 
 #[derive(clap::Args)]

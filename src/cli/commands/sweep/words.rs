@@ -10,7 +10,7 @@ use crate::cli::commands::removals::{halted, outcome_name};
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::present::json::{ArtifactRecord, Counts};
 use crate::cli::present::{Cell, Line, Suggestions, Table, count, rows};
-use crate::engine::{RemovalOutcome, SweepReport};
+use crate::engine::sweep::{RemovalOutcome, SweepReport};
 use crate::error::Hint;
 use crate::lock::{Permit, Span};
 use crate::store::Profile;

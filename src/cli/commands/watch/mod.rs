@@ -16,7 +16,8 @@ use crate::cli::args::{self, Thresholds};
 use crate::cli::context::Context;
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::settings::StoreSpec;
-use crate::engine::{self, Poll, Watcher};
+use crate::engine;
+use crate::engine::watch::{Poll, Watcher};
 use crate::lock::Span;
 use crate::store::{ErrorKind, View};
 

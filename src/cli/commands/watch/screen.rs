@@ -16,7 +16,8 @@ use crate::cli::failure::Failure;
 use crate::cli::interrupt::ENDING;
 use crate::cli::settings::StoreSpec;
 use crate::cli::term::Screen;
-use crate::engine::{Poll, Tracked, Tracker};
+use crate::engine::uploads::{Tracked, Tracker};
+use crate::engine::watch::Poll;
 
 /// Polls one store, and tracks the uploads that are locked in it.
 struct Feed {

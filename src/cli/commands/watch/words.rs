@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use crate::cli::present::json::{self, OwnerRecord};
-use crate::engine::{Event, EventKind, Poll};
+use crate::engine::watch::{Event, EventKind, Poll};
 use crate::lock::{Mechanism, Timestamp, UploadId};
 
 /// One lock event, or one error, in the form that `watch` prints.

@@ -5,7 +5,7 @@
 
 use super::Answers;
 use super::outcome::asked;
-use crate::engine::{ReleaseOutcome, ReleasePlan};
+use crate::engine::release::{ReleaseOutcome, ReleasePlan};
 use crate::lock::{Span, WayOut};
 
 /// What the release of one upload would do if this were not a dry run.

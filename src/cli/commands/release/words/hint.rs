@@ -7,7 +7,7 @@
 
 use super::Answers;
 use crate::cli::next_step::{self, Adviser, Tried};
-use crate::engine::{Activity, Harm, ReleaseOutcome, ReleasePlan, WhyNotDisconnected};
+use crate::engine::release::{Activity, Harm, ReleaseOutcome, ReleasePlan, WhyNotDisconnected};
 use crate::error::Hint;
 use crate::lock::{Match, UploadId};
 use crate::store::ErrorKind;

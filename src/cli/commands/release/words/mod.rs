@@ -13,7 +13,7 @@ pub use self::totals::{Record, Totals};
 pub use self::warnings::warnings;
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::present::{Suggestions, json};
-use crate::engine::{Release, ReleaseOutcome, ReleasePlan, ReleaseStep};
+use crate::engine::release::{Release, ReleaseOutcome, ReleasePlan, ReleaseStep};
 use crate::lock::{Span, UploadId};
 use crate::store::{Error, Profile};
 

@@ -7,7 +7,8 @@
 use super::Answers;
 use super::warnings::activity_and_risk;
 use crate::cli::present::{connection, rows};
-use crate::engine::{Finding, Harm, ReleaseOutcome, ReleasePlan, WhyNotDisconnected};
+use crate::engine::Finding;
+use crate::engine::release::{Harm, ReleaseOutcome, ReleasePlan, WhyNotDisconnected};
 use crate::lock::{Span, WayOut};
 use crate::sys::host::{EndedConnection, RIGHTS_TO_SEE_OPEN_FILES};
 

@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use crate::cli::failure::Failure;
 use crate::cli::present::count;
-use crate::engine::{ReleaseOutcome, ReleasePlan, WhyNotDisconnected};
+use crate::engine::release::{ReleaseOutcome, ReleasePlan, WhyNotDisconnected};
 use crate::lock::UploadId;
 
 /// The JSON record for one upload.

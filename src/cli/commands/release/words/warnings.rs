@@ -1,7 +1,7 @@
 //! The warnings that are printed before a release starts.
 
 use crate::cli::present::count;
-use crate::engine::{Activity, Release, ReleasePlan};
+use crate::engine::release::{Activity, Release, ReleasePlan};
 use crate::lock::Span;
 use crate::store::{Profile, Server};
 

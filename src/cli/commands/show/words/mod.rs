@@ -15,7 +15,8 @@ use serde::Serialize;
 
 use crate::cli::present::json::{ArtifactRecord, UploadFields};
 use crate::cli::present::{Page, Part, Suggestions, connection, count, rows};
-use crate::engine::{Examination, Finding, Observed, StoredHold};
+use crate::engine::hold::StoredHold;
+use crate::engine::{Examination, Finding, Observed};
 use crate::lock::{
     Diagnosis, Match, Process, STALL, Span, State, Timestamp, Upload, UploadId, WayOut,
 };

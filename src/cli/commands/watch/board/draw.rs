@@ -12,7 +12,7 @@ use ratatui::widgets::{self, Block, Borders, Cell, Paragraph, Table, TableState,
 use super::keys::{ON_THE_PANEL, ON_THE_TABLE};
 use super::{Board, RECENT_EVENTS, Row};
 use crate::cli::present::{Page, Part, printable, rows, text, uploads};
-use crate::engine::{Tracked, UploadState};
+use crate::engine::uploads::{Tracked, UploadState};
 use crate::lock::Span;
 
 const HEADINGS: [&str; 7] = ["STATE", "ID", "FILE", "DONE", "RATE", "IDLE", "HOLDER"];

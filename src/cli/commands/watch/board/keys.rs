@@ -4,7 +4,7 @@
 use crossterm::event::{Event, KeyCode, KeyEvent, KeyModifiers};
 
 use super::{Board, Panel, Subject};
-use crate::engine::Tracked;
+use crate::engine::uploads::Tracked;
 
 /// How many rows PageUp and PageDown move.
 const PAGE: isize = 10;

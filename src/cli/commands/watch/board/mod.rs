@@ -12,7 +12,8 @@ use std::collections::VecDeque;
 pub use self::keys::Request;
 use super::words::{self, time_of_day};
 use crate::cli::present::{Page, count};
-use crate::engine::{Poll, Tracked, UploadFilter, UploadState};
+use crate::engine::uploads::{Tracked, UploadFilter, UploadState};
+use crate::engine::watch::Poll;
 use crate::lock::UploadId;
 
 const RECENT_EVENTS: usize = 4;
