@@ -5,8 +5,8 @@
 //! Unix signal. We always prefer a step after which the client recovers by itself:
 //!
 //! 1. If a Unix signal such as SIGSTOP has stopped the holder's process, continue the process.
-//! 2. End the client's connection, if the server releases the lock only then, or if a stop signal
-//!    would make the client give up.
+//! 2. End the client's connection, if the server releases the lock only then, if a stop signal
+//!    would make the client give up, or if the writer has ignored a stop signal.
 //! 3. Otherwise send a stop signal.
 //! 4. Remove the lock by force only if we see no process that is writing the upload.
 
@@ -41,7 +41,7 @@ pub struct Adviser<'a> {
     pub locks: &'a [Finding],
 }
 
-/// The steps that have already failed to free an upload. They are not advised again.
+/// The steps that have already failed to free an upload, or that cannot help. They are not advised.
 #[derive(Clone, Copy, Default)]
 pub struct Tried {
     pub signal: bool,
@@ -61,9 +61,16 @@ impl Adviser<'_> {
             return Some(hint);
         }
         let has_a_writer = self.holder.is_some_and(Process::is_writing);
-        let is_signal_useless = self.profile.needs_a_disconnect()
-            || has_a_writer && (tried.signal || self.profile.server.signal_cost.is_some());
-        if is_signal_useless
+        let prefers_a_disconnect = if has_a_writer {
+            self.profile.needs_a_disconnect()
+                || tried.signal
+                || self.profile.server.signal_cost.is_some()
+        } else {
+            // The writer may be on another host. But a holder that has ignored a stop signal may
+            // also hang without a connection, and then only force helps.
+            self.profile.needs_a_disconnect() && !(tried.signal && self.can_force())
+        };
+        if prefers_a_disconnect
             && !tried.disconnect
             && let Some(hint) = self.disconnect(connection)
         {
@@ -105,10 +112,12 @@ impl Adviser<'_> {
             }
             // Either we have not searched, or we know which connection carries the upload.
             None | Some(Ok(Match::Silent(_) | Match::Busy(_))) => {
-                let lead = format!(
-                    "{}. To end the connection, run this on the server's host",
-                    self.profile.server.why_release_is_slow
-                );
+                let lead = if self.profile.needs_a_disconnect() {
+                    let why = self.profile.server.why_release_is_slow;
+                    format!("{why}. To end the connection, run this on the server's host")
+                } else {
+                    "if its client is silent, end that connection on the server's host".into()
+                };
                 Some(self.release(&lead, &["--disconnect"]))
             }
             Some(Err(error)) if error.kind() == ErrorKind::Denied => {
@@ -172,7 +181,8 @@ impl Adviser<'_> {
     /// Suggests `release --force`. For a single upload whose lock names its holder, adds
     /// `--holder`. The command then cannot remove a lock that another holder takes later.
     pub fn force_this_holder(&self) -> Hint {
-        let lock = self.locks.iter().find(|lock| lock.may_be_held() && self.ids.len() == 1);
+        let is_one_upload = self.ids.len() == 1 && self.stalled_for.is_none();
+        let lock = self.locks.iter().find(|lock| lock.may_be_held() && is_one_upload);
         match lock.and_then(|lock| lock.artifact.holder()) {
             Some(holder) => self.force(&["--holder", &holder]),
             None => self.force(&[]),
@@ -182,7 +192,14 @@ impl Adviser<'_> {
     /// Suggests `release --force` with `more` flags (step 4 in the module's list).
     fn force(&self, more: &[&str]) -> Hint {
         let why = self.profile.server.why_release_is_slow;
-        let lead = format!("{why}. To remove the lock, although this does not stop a live holder");
+        let elsewhere = if self.profile.needs_a_disconnect() {
+            " If the server runs on another host, add --disconnect there."
+        } else {
+            ""
+        };
+        let lead = format!(
+            "{why}.{elsewhere} To remove the lock, although this does not stop a live holder"
+        );
         self.release(&lead, &[&["--force"], more].concat())
     }
 

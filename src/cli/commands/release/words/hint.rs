@@ -111,7 +111,7 @@ impl Failed<'_> {
                 .adviser
                 .release("no request seems to be using the lock. To remove it", &["--force"]);
         }
-        // A download has no silent client, so ending a connection is no way to free it.
+        // `--disconnect` ends only the connections of uploads, so it cannot end a download.
         let disconnect = release.disconnect || plan.activity == Some(Activity::Download);
         let tried = Tried { signal: true, disconnect, force: release.force };
         self.adviser.way_to_free(None, tried).unwrap_or(END_IT_ELSEWHERE.into())
@@ -149,7 +149,10 @@ impl Failed<'_> {
             WhyNotDisconnected::NoWriter if self.plan.may_miss_the_process => {
                 self.adviser.disconnect_as_root()
             }
-            WhyNotDisconnected::NoWriter | WhyNotDisconnected::Forbidden(_) => {
+            WhyNotDisconnected::NoWriter => {
+                self.signal_instead().unwrap_or_else(|| self.for_a_holder_that_stays())
+            }
+            WhyNotDisconnected::Forbidden(_) => {
                 self.signal_instead().unwrap_or_else(|| self.adviser.disconnect_as_root())
             }
             WhyNotDisconnected::Unidentified(found) => self.for_an_unidentified_connection(found),

@@ -174,7 +174,7 @@ impl Shown<'_> {
         let is_forceable = !self.has_lock_that_ends_by(WayOut::AskOnly);
         let way_out = if self.is_moving() {
             "Bytes are still arriving, so leave it.".into()
-        } else if self.holder().is_none() && is_forceable && !self.profile.needs_a_disconnect() {
+        } else if self.holder().is_none() && is_forceable {
             RISK.into()
         } else {
             let can_disconnect = self.profile.needs_a_disconnect() || self.can_disconnect();
