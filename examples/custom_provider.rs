@@ -22,11 +22,11 @@ use serde::{Deserialize, Serialize};
 use tuslock::lock::{Artifact, Kind, Mechanism, Permit, Timestamp, UploadId};
 use tuslock::provider::{
     Depth, Evidence, Flag, HeldLock, LeaseIntent, LeaseStep, LeaseStore, LockStore, LockView,
-    OwnerChange, Provider, Removal, Scan, Scheme, Server, Setting, SettingKind, SharedHolds,
-    StopSignals, StoreClock, Taker, next_lease_step,
+    OwnerChange, Provider, Scan, Scheme, Server, Setting, SettingKind, SharedHolds, StopSignals,
+    StoreClock, Taker, next_lease_step,
 };
 use tuslock::store::{
-    Address, Error, ErrorKind, Options, Outcome, Profile, Registry, Result, Store,
+    Address, Error, ErrorKind, Options, Outcome, Profile, Registry, Removal, Result, Store,
 };
 
 fn main() {

@@ -1,13 +1,13 @@
-//! What you need to support another kind of server. Code that only uses the built-in servers needs
-//! nothing from this module.
+//! What you need to support another kind of server. Code that only uses the built-in servers
+//! rarely needs this module.
 //!
 //! Write a [`Provider`], which opens your stores, and add it to a
 //! [`Registry`](crate::store::Registry).
 //!
 //! Implement the two traits that every store has, [`LockView`] and [`LockStore`]. The engine can
 //! then wait for locks, renew them, remove abandoned ones, and take exclusive holds (locks for an
-//! operator). Each further ability is a separate trait. Add it to the [`Store`](crate::store::Store) if your server has
-//! that ability:
+//! operator). Each further ability is a separate trait. Add it to the
+//! [`Store`](crate::store::Store) if your server has that ability:
 //!
 //! | Trait | What it adds |
 //! |---|---|
@@ -27,8 +27,8 @@
 //!   between that check and the removal.
 //! - Put a time limit on every request.
 //! - If a call's future is dropped, the store must be in a state that a crash could also cause. The
-//!   engine drops a call when a deadline has passed, or when [`interrupt`](crate::store::Options::interrupt) is cancelled
-//!   and the store does not answer.
+//!   engine drops a call when a deadline has passed, or when
+//!   [`interrupt`](crate::store::Options::interrupt) is cancelled and the store does not answer.
 //!
 //! `examples/custom_provider.rs` is a complete provider that passes the built-in providers' tests.
 
@@ -45,7 +45,7 @@ pub use crate::store::abilities::{Diagnostics, ListedUpload, Pruning, StopSignal
 pub use crate::store::clock::{Node, StoreClock};
 pub use crate::store::held_lock::{HeldLock, LeaseStore};
 pub use crate::store::holds::{Applicant, SharedHolds};
-pub use crate::store::locks::{Depth, LockStore, LockView, Removal, Scan, Taker};
+pub use crate::store::locks::{Depth, LockStore, LockView, Scan, Taker};
 pub use crate::store::provider::{Exclusion, Provider, Scheme};
 pub use crate::store::server::{Flaw, Generation, Mixture, Server};
 pub use crate::store::settings::{Flag, Setting, SettingKind};

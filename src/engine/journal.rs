@@ -11,8 +11,8 @@ use crate::store::{Error, Removal, Result};
 /// A record of removals, such as an audit log.
 ///
 /// `T` is a [`Permit`](crate::lock::Permit) for a sweep, and an
-/// [`UploadStatus`](super::uploads::UploadStatus) for a prune. The methods may block. If a method fails, the
-/// sweep or prune ends.
+/// [`UploadStatus`](super::uploads::UploadStatus) for a prune. The methods may block. If a method
+/// fails, the sweep or prune ends.
 pub trait Journal<T>: Debug + Send + Sync {
     /// Records that `subjects` are about to be removed. If this call fails, none of them is
     /// removed.

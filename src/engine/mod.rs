@@ -1,9 +1,9 @@
 //! The operations that work on any store: reading locks, taking them, asking a holder to release
 //! one, and removing stale ones.
 //!
-//! Each larger operation has its own module. Long operations take a [`CancellationToken`]. To stop an operation, cancel the token instead of
-//! dropping the future. The operation then finishes its current request, and removes any stop
-//! signal (a request to release a lock) that it wrote.
+//! Each larger operation has its own module. Long operations take a [`CancellationToken`]. To stop
+//! an operation, cancel the token instead of dropping the future. The operation then finishes its
+//! current request, and removes any stop signal (a request to release a lock) that it wrote.
 
 mod counts;
 mod diagnose;

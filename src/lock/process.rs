@@ -34,7 +34,7 @@ pub struct Process {
     pub state: ProcessState,
     /// How the process has opened the upload's data. `None` if we do not see that the process has
     /// the data open.
-    pub open: Option<OpenData>,
+    pub(crate) open: Option<OpenData>,
 }
 
 /// Whether a process is running, is stopped or has exited.

@@ -21,7 +21,7 @@ pub struct FolderSample {
 
 impl FolderSample {
     /// Opens the folder and lists its first entries. Names that are not UTF-8 are skipped.
-    pub fn take(at: &FolderPath) -> io::Result<Self> {
+    pub(crate) fn take(at: &FolderPath) -> io::Result<Self> {
         let folder = at.open()?;
         let names: Vec<_> = folder.names()?.take(MAX_ENTRIES).collect::<io::Result<_>>()?;
         let names = names.into_iter().filter_map(|name| name.into_string().ok()).collect();

@@ -16,8 +16,7 @@ use tuslock::engine::release::Release;
 use tuslock::engine::sweep::Sweep;
 use tuslock::engine::{self, CancellationToken, Locker, Loss};
 use tuslock::lock::{Kind, Permit, Policy, Refusal, UploadId};
-use tuslock::provider::Removal;
-use tuslock::store::Store;
+use tuslock::store::{Removal, Store};
 
 use crate::support::{Backend, Site, eventually, id, in_time, millis, secs};
 

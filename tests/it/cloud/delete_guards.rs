@@ -6,8 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use futures::{StreamExt, stream};
 use tokio::time::sleep;
 use tuslock::lock::{Permit, Policy, UploadId};
-use tuslock::provider::Removal;
-use tuslock::store::Store;
+use tuslock::store::{Removal, Store};
 
 use super::conditions::{is_the_servers, servers_lease};
 use crate::support::guest::report;

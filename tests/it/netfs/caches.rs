@@ -9,8 +9,7 @@ use tuslock::engine::hold::HoldRequest;
 use tuslock::engine::sweep::Sweep;
 use tuslock::engine::{self};
 use tuslock::lock::{Permit, Policy, UploadId};
-use tuslock::provider::Removal;
-use tuslock::store::Store;
+use tuslock::store::{Removal, Store};
 
 use super::paused_with_the_lease_open;
 use super::stand_in::{StandIn, holder_of, plant_stale};

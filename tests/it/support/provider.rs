@@ -9,8 +9,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use async_trait::async_trait;
 use tuslock::lock::{Artifact, Permit, UploadId};
-use tuslock::provider::{Depth, HeldLock, LockStore, LockView, Removal, Scan, StoreClock, Taker};
-use tuslock::store::{Outcome, Profile, Registry, Result, Store};
+use tuslock::provider::{Depth, HeldLock, LockStore, LockView, Scan, StoreClock, Taker};
+use tuslock::store::{Outcome, Profile, Registry, Removal, Result, Store};
 
 use self::example::{KvProvider, KvStore};
 use super::Site;
