@@ -22,8 +22,8 @@ use serde::{Deserialize, Serialize};
 use tuslock::lock::{Artifact, Kind, Mechanism, Permit, Timestamp, UploadId};
 use tuslock::provider::{
     Depth, Evidence, Flag, HeldLock, LeaseIntent, LeaseStep, LeaseStore, LockStore, LockView,
-    OwnerChange, Provider, Scan, Scheme, Server, Setting, SettingKind, SharedHolds, StopSignals,
-    StoreClock, Taker, next_lease_step,
+    OwnerChange, Provider, Scan, Scheme, Server, Setting, SettingKind, SharedHolds, Sign,
+    StopSignals, StoreClock, Taker, next_lease_step,
 };
 use tuslock::store::{
     Address, Error, ErrorKind, Options, Outcome, Profile, Registry, Removal, Result, Store,
@@ -51,6 +51,7 @@ fn check_file_name(name: &str) -> Result<()> {
     Ok(())
 }
 
+const SERVER: Server = Server { name: "the key-value example", ..Server::PLAIN };
 const CONCURRENCY: usize = 4;
 const MECHANISM: Mechanism = Mechanism::Other("kv");
 
@@ -67,15 +68,15 @@ impl Provider for KvProvider {
         "kv:/path"
     }
 
-    fn server_name(&self) -> &'static str {
-        "the key-value example"
+    fn server(&self) -> &'static Server {
+        &SERVER
     }
 
     fn settings(&self) -> &'static [Setting] {
         &[FILE]
     }
 
-    async fn open(&self, address: &Address, options: &Options, _: &Registry) -> Result<Store> {
+    async fn open(&self, address: &Address, options: &Options, _: Option<Sign>) -> Result<Store> {
         let kv = KvStore::new(address, options)?;
         Ok(Store::new(kv.clone()).with_stop_signals(kv.clone()).with_shared_holds(kv))
     }
@@ -108,7 +109,7 @@ impl KvStore {
             folder: folder.into(),
             file: folder.join(options.settings.get(&FILE).unwrap_or("locks.json")),
             timeout: options.timeout,
-            profile: Profile::new(&Server::PLAIN, address.to_string(), CONCURRENCY, options).into(),
+            profile: Profile::new(&SERVER, address.to_string(), CONCURRENCY, options).into(),
             clock: options.clock(),
         })
     }

@@ -30,7 +30,7 @@ macro_rules! return_if_refused {
 }
 pub(crate) use return_if_refused;
 
-use crate::lock::Refusal;
+use crate::lock::{MissingEvidence, Refusal};
 
 pub(crate) type AnyError = dyn std::error::Error + 'static;
 
@@ -145,6 +145,18 @@ impl Error {
     /// The reason for the failure, without the "cannot …" part of the message.
     pub(crate) fn cause(&self) -> &Cause {
         &self.cause
+    }
+
+    /// Creates the refusal "`problem`: why", for an operation that needs the `missing` evidence.
+    /// The hint says how to supply that evidence.
+    pub(crate) fn for_lack_of(problem: &str, missing: &MissingEvidence) -> Self {
+        Self::new(ErrorKind::Unsupported, format!("{problem}: {}", missing.why))
+            .with_hint(missing.advice())
+    }
+
+    /// Creates the refusal of a hold that the servers might ignore.
+    pub(crate) fn useless_hold(missing: MissingEvidence) -> Self {
+        Self::for_lack_of("a hold might not keep the servers out", &missing)
     }
 
     /// Creates the error for a store whose uploads we cannot list or read.

@@ -38,6 +38,13 @@ pub struct StoreRun {
     pub failures: Vec<Failure>,
 }
 
+impl StoreRun {
+    /// Whether the run has read the whole store, and that store shows every lock of its servers.
+    pub fn has_counted_all_locks(&self) -> bool {
+        self.is_whole && !self.counts.has_unseen_locks()
+    }
+}
+
 impl From<Failure> for StoreRun {
     /// Creates the result for a store on which the command could not run at all.
     fn from(failure: Failure) -> Self {

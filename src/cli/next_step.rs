@@ -16,7 +16,8 @@ use super::present::{Suggestions, shell_command};
 use crate::engine::Finding;
 use crate::error::{Error, ErrorKind, Hint};
 use crate::lock::{
-    BlindSpot, Connection, Match, Process, ProcessState, STALL, Span, UploadId, WayOut, Workaround,
+    Connection, Match, MissingEvidence, Process, ProcessState, Remedy, STALL, Span, UploadId,
+    WayOut,
 };
 use crate::store::Profile;
 
@@ -233,36 +234,33 @@ impl Adviser<'_> {
     }
 }
 
-/// Suggests a way around a blind spot, which is a reason why tuslock cannot see a store's locks.
-/// Returns `None` if we know no way around it. `name` is the tuslock command to run again. `pasted`
-/// is the text that the operator gave to identify the upload.
-pub fn workaround(
-    blind_spot: &BlindSpot,
+/// Suggests a command for an upload whose lock we cannot see. `missing` says why we cannot. Returns
+/// `None` if no command helps. `name` is the tuslock command that was run, and `pasted` is the text
+/// from which we got `id`.
+pub fn for_unseen_locks(
+    missing: &MissingEvidence,
     suggestions: &Suggestions,
     name: &str,
-    pasted: &str,
+    (id, pasted): (&UploadId, &str),
 ) -> Option<Hint> {
-    match &blind_spot.workaround {
-        Workaround::None => None,
-        Workaround::SendHead(id) => Some(Hint::command(
+    match &missing.remedy {
+        Remedy::Advice(_) => None,
+        Remedy::SendHead => Some(Hint::command(
             "a HEAD request frees an upload if it is sent to the replica that holds it. Run this with that replica's address",
-            &head_request(id.as_ref(), pasted),
+            &head_request(id, pasted),
         )),
-        Workaround::OpenAs(address) => {
-            let for_address = suggestions.for_store(address);
+        Remedy::OpenAs(address) => {
             let subject = Some(without_query(pasted)).filter(|it| !it.is_empty());
-            Some(Hint::command(
-                "add the server type to the store's address",
-                &for_address.command(name, subject, &[]),
-            ))
+            let command = suggestions.for_store(address).command(name, subject, &[]);
+            Some(Hint::command("use the address where the server locks", &command))
         }
     }
 }
 
 /// Builds a curl command that sends a HEAD request for the upload. Uses the upload's URL if
 /// `pasted` contains it, and a placeholder URL otherwise.
-fn head_request(id: Option<&UploadId>, pasted: &str) -> String {
-    let id = id.map_or("ID", UploadId::as_str);
+fn head_request(id: &UploadId, pasted: &str) -> String {
+    let id = id.as_str();
     let find_url = |word: &str| {
         let url = &word[word.find("http")?..];
         let (base, _) = url.split_once(id).filter(|(base, _)| base.contains("://"))?;

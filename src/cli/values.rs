@@ -54,6 +54,7 @@ value_enum!(UploadState {
     Uploading: "Locked, and bytes are arriving",
     OffsetMismatch: "Its data is longer than the saved offset, and the server will not fix that",
     Damaged: "Its info file is unusable",
-    Paused: "Unfinished, and not locked",
+    Paused: "Not complete, and no request is using it",
+    Unfinished: "Not complete, and whether a request is using it cannot be seen",
     Complete: "Every byte has arrived",
 });

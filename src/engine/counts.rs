@@ -13,6 +13,7 @@ pub struct ScanCounts {
     /// The number of artifacts in each state. The index is the state's number.
     states: [u64; State::ALL.len()],
     unreadable: u64,
+    has_unseen_locks: bool,
     oldest_stop: Option<Duration>,
     /// The mechanisms (ways of locking) that the servers' locks use. Locks that operators took are
     /// not included, because they say nothing about the servers.
@@ -25,6 +26,7 @@ impl ScanCounts {
     pub fn add(&mut self, artifact: &Artifact, state: State) {
         self.states[state as usize] += 1;
         self.unreadable += u64::from(artifact.read_failure().is_some());
+        self.has_unseen_locks |= artifact.stands_for_unseen_locks();
         if artifact.kind == Kind::Stop {
             self.oldest_stop = self.oldest_stop.max(artifact.age());
         }
@@ -65,5 +67,10 @@ impl ScanCounts {
     /// servers with different mechanisms can both lock the same upload at the same time.
     pub fn is_mixed(&self) -> bool {
         self.mechanisms.len() > 1
+    }
+
+    /// Whether the store may have locks that the scan could not see.
+    pub fn has_unseen_locks(&self) -> bool {
+        self.has_unseen_locks
     }
 }

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use futures::{StreamExt, future};
 
-use super::missing::{Absence, absence};
+use super::missing::has_uploads;
 use super::scan::{judge_all, scan_entries};
-use super::{Finding, Resolved, holder};
+use super::{Finding, holder};
 use crate::lock::{
     self, Diagnosis, Match, Policy, Process, Snapshot, State, Trouble, Upload, UploadId,
 };
@@ -59,12 +59,10 @@ pub struct Observed {
 /// If `observe` is given, reads twice with that pause in between, to see what changes.
 pub async fn diagnose(
     view: &View,
-    upload: impl Into<Resolved>,
+    id: &UploadId,
     policy: &Policy,
     observe: Option<Duration>,
 ) -> Result<Examination> {
-    let resolved = upload.into();
-    let id = &resolved.id;
     let mut earlier = None;
     if let Some(period) = observe {
         earlier = Some(read_once(view, id, policy).await?.snapshot);
@@ -74,24 +72,17 @@ pub async fn diagnose(
         read_once(view, id, policy).await?;
 
     let mut diagnosis = lock::diagnose(&now, earlier.as_ref(), policy);
-    // We found neither the upload nor a lock. Find out whether the upload does not exist, or
-    // whether we only cannot see it.
-    if now.artifacts.is_empty() && matches!(upload, Ok(None)) {
-        let candidate_ids = resolved.missing.as_deref().unwrap_or(std::slice::from_ref(id));
-        match absence(view, candidate_ids).await? {
-            Absence::NoSuchUpload => diagnosis = Diagnosis::NoSuchUpload,
-            Absence::Unseen(blind_spot) => diagnosis = Diagnosis::Unseen(blind_spot),
-            Absence::NotLocked => {}
+    // We found neither the upload nor a lock. That means "no such upload" only if we can list the
+    // uploads. An entry with the lock's name (`Obstructed`) may be the lock of another server.
+    let is_absent = now.artifacts.is_empty() && matches!(upload, Ok(None));
+    match view.identity().reads_uploads() {
+        Ok(_) if is_absent && has_uploads(view).await.is_some() => {
+            diagnosis = Diagnosis::NoSuchUpload;
         }
-    }
-    // `Obstructed` means that an unrecognised entry has the name of the lock. That entry may be a
-    // live lock of another kind of server, whose locks we cannot read. If so, report that we cannot
-    // see the locks.
-    if diagnosis == Diagnosis::Obstructed
-        && matches!(upload, Ok(None) | Err(_))
-        && let Some(blind_spot) = view.blind_spot(None).await?
-    {
-        diagnosis = Diagnosis::Unseen(blind_spot);
+        Err(_) if diagnosis == Diagnosis::Obstructed => {
+            diagnosis = now.locks_seen.clone().map_or_else(Diagnosis::Unseen, |_| diagnosis);
+        }
+        _ => {}
     }
     let lacks_inodes = diagnosis == Diagnosis::Troubled(Trouble::NoInodes);
     let findings = judge_all(now.artifacts.clone(), policy);
@@ -127,6 +118,7 @@ async fn read_once(view: &View, id: &UploadId, policy: &Policy) -> Result<Upload
         holder::find(view, &findings, readable_upload.as_ref()).await?;
     let snapshot = Snapshot {
         artifacts,
+        locks_seen: view.identity().sees_lock_of(readable_upload.as_ref()),
         upload: readable_upload,
         trouble: trouble?,
         holder: process,

@@ -28,10 +28,9 @@ impl Finding {
             && matches!(self.verdict.state, State::Held | State::Unknown)
     }
 
-    /// If we cannot see a store's locks, a placeholder finding takes their place. If this finding
-    /// is such a placeholder, returns why the locks cannot be seen. Otherwise returns `None`.
-    pub fn why_locks_are_unseen(&self) -> Option<&str> {
-        self.artifact.why_locks_are_unseen()
+    /// Whether this entry stands for locks that cannot be seen. The reason in its verdict says why.
+    pub fn stands_for_unseen_locks(&self) -> bool {
+        self.artifact.stands_for_unseen_locks()
     }
 
     /// The time until a held lock expires, unless it is renewed. `None` if the lock is not held or

@@ -1,23 +1,15 @@
-//! Explains why an id was not found: either the upload does not exist, or we cannot see the store's
-//! locks. A [`BlindSpot`] says why we cannot see them. This module also suggests similar ids.
-//!
-//! The operator's input, such as a URL, can be read as an id in several ways. We call these ids the
-//! candidate ids.
+//! Answers for an id that names no upload, and suggests similar ids that do exist.
 
 use std::time::Duration;
 
-use futures::future::try_join_all;
 use futures::{StreamExt, stream};
 use tokio::time::{Instant, timeout_at};
 
-use super::resolve::look_up;
-use super::{Finding, Resolved, inspect};
-use crate::lock::{BlindSpot, Evidence, UploadId, Workaround};
-use crate::store::{Depth, Result, View};
+use super::{Finding, inspect};
+use crate::error::{Error, ErrorKind};
+use crate::lock::UploadId;
+use crate::store::{Result, View};
 
-/// We check whether a candidate id belongs to a server whose locks we cannot see. We do that for at
-/// most this many ids.
-const MAX_CANDIDATES_CHECKED: usize = 32;
 /// The time limit for each search for suggestions: one by id, and one by file name. The search
 /// needs a limit because a store may have millions of uploads.
 const SEARCH_TIME: Duration = Duration::from_secs(2);
@@ -28,80 +20,17 @@ const MAX_FILE_NAMES_READ: usize = 2000;
 const MIN_SEARCH_LENGTH: usize = 4;
 const MAX_TYPOS: usize = 2;
 
-/// Why none of the candidate ids for an upload was found.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Absence {
-    /// The upload does not exist.
-    NoSuchUpload,
-    /// The upload has no lock. We cannot list this store's uploads, so it may still exist.
-    NotLocked,
-    /// The store's locks cannot be seen from here, so the upload may still be locked.
-    Unseen(BlindSpot),
-}
-
-/// Finds out why none of `candidate_ids` was found in the store.
-pub async fn absence(view: &View, candidate_ids: &[UploadId]) -> Result<Absence> {
-    let checks =
-        candidate_ids.iter().take(MAX_CANDIDATES_CHECKED).map(|id| view.blind_spot(Some(id)));
-    let first_blind_spot = try_join_all(checks).await?.into_iter().flatten().next();
-    if let Some(blind_spot) = first_blind_spot {
-        return Ok(Absence::Unseen(blind_spot));
-    }
-    if let Some(blind_spot) = view.blind_spot(None).await? {
-        return Ok(Absence::Unseen(blind_spot));
-    }
-    if let Some(blind_spot) = another_servers_locks(view).await {
-        return Ok(Absence::Unseen(blind_spot));
-    }
-    let can_list_uploads = !matches!(view.upload_ids().next().await, Some(Err(_)));
-    Ok(if can_list_uploads { Absence::NoSuchUpload } else { Absence::NotLocked })
-}
-
-/// Finds out why some of the uploads in `resolved` were not found. Returns `None` if none is known
-/// to be missing.
-///
-/// Only the first missing upload is checked, because the reason depends on the store and so applies
-/// to all of them.
-pub async fn absence_among(view: &View, resolved: &[Resolved]) -> Result<Option<Absence>> {
-    match resolved.iter().find_map(|it| it.missing.as_ref()) {
-        Some(candidate_ids) => absence(view, candidate_ids).await.map(Some),
-        None => Ok(None),
-    }
-}
-
-/// If one of `ids` is not found, checks whether the store's locks are invisible to us. Returns the
-/// reason if they are.
-pub(super) async fn blind_spot_of(view: &View, ids: &[UploadId]) -> Result<Option<BlindSpot>> {
-    let resolved = try_join_all(ids.iter().map(|id| look_up(view, id))).await?;
-    Ok(match absence_among(view, &resolved).await? {
-        Some(Absence::Unseen(blind_spot)) => Some(blind_spot),
-        _ => None,
-    })
-}
-
 /// Returns whether somebody holds the upload's lock, or `None` if we cannot tell from here.
 pub async fn is_locked(view: &View, id: &UploadId) -> Result<Option<bool>> {
     let findings = inspect(view, id, &view.profile().policy()).await?;
     if findings.iter().any(|finding| finding.verdict.blocks) {
         return Ok(Some(true));
     }
-    let is_in_doubt = findings.iter().any(Finding::may_be_held)
-        || findings.is_empty() && blind_spot_of(view, std::slice::from_ref(id)).await?.is_some();
-    Ok(if is_in_doubt { None } else { Some(false) })
-}
-
-/// Returns a [`BlindSpot`] if the store's locks seem to belong to a server that tuslock does not
-/// know. We decide this from the first batch of a scan. The batch must have a lock in an unknown
-/// format, and no lease (a lock with an expiry time) in a known format. Otherwise, or if the scan
-/// fails, returns `None`.
-async fn another_servers_locks(view: &View) -> Option<BlindSpot> {
-    let sample = view.scan(Depth::Full).next().await?.ok()?;
-    if sample.iter().any(|artifact| artifact.lease().is_some()) {
-        return None;
+    if findings.iter().any(Finding::may_be_held) {
+        return Ok(None);
     }
-    let lock = sample.iter().find(|artifact| artifact.evidence == Evidence::NotUnderstood)?;
-    let why = format!("{} is a lock of a server that tuslock does not know", lock.name);
-    Some(BlindSpot { why, workaround: Workaround::None })
+    let upload = view.upload(id).await.ok().flatten();
+    Ok(view.identity().sees_lock_of(upload.as_ref()).ok().map(|_| false))
 }
 
 /// Returns uploads whose id is similar to one of `candidate_ids`. If there are none, returns
@@ -166,4 +95,26 @@ async fn with_file_name(view: &View, ids: Vec<UploadId>, wanted: &[String]) -> V
         named.extend(id);
     }
     named
+}
+
+/// Whether the store has at least one upload. Returns `None` if its uploads cannot be listed.
+pub(super) async fn has_uploads(view: &View) -> Option<bool> {
+    let mut batches = view.upload_ids();
+    while let Some(ids) = batches.next().await {
+        if !ids.ok()?.is_empty() {
+            return Some(true);
+        }
+    }
+    Some(false)
+}
+
+/// Builds the error for an `id` that names no upload. `near` are the similar ids that exist.
+pub(super) fn no_such_upload(view: &View, id: &UploadId, near: &[UploadId]) -> Error {
+    let message = format!("there is no upload {id} in {}", view.profile().address);
+    let near: Vec<_> = near.iter().map(UploadId::as_str).collect();
+    let advice = match near.as_slice() {
+        [] => "give the whole id, or its first 8 characters. tuslock uploads finds it".into(),
+        _ => format!("did you mean {}?", near.join(" or ")),
+    };
+    Error::new(ErrorKind::Invalid, message).with_hint(format!("nothing was changed; {advice}"))
 }

@@ -5,6 +5,7 @@
 //! an operation, cancel the token instead of dropping the future. The operation then finishes its
 //! current request, and removes any stop signal (a request to release a lock) that it wrote.
 
+mod abilities;
 mod counts;
 mod diagnose;
 mod doctor;
@@ -32,6 +33,7 @@ pub mod watch;
 
 pub use tokio_util::sync::CancellationToken;
 
+pub use self::abilities::Ability;
 pub use self::counts::ScanCounts;
 pub(crate) use self::diagnose::Observed;
 pub use self::diagnose::{Examination, diagnose};
@@ -41,7 +43,7 @@ pub use self::guard::{Guard, Loss};
 pub use self::journal::Journal;
 pub use self::locker::Locker;
 pub use self::missing::is_locked;
-pub(crate) use self::missing::{Absence, absence_among, near_matches};
+pub(crate) use self::missing::near_matches;
 pub use self::resolve::{Resolved, resolve_all, resolve_one};
 pub(crate) use self::resolve::{excerpt, ids_of};
 pub use self::scan::{inspect, scan};

@@ -8,7 +8,7 @@ use futures::stream::{self, BoxStream};
 use futures::{Stream, StreamExt, TryStreamExt};
 
 use super::Finding;
-use crate::lock::{Artifact, Evidence, Kind, Policy, UploadId};
+use crate::lock::{Artifact, MissingEvidence, Policy, UploadId};
 use crate::store::{Depth, Result, View};
 
 /// Returns every artifact of a store with its verdict, in batches. After an error the scan is
@@ -20,7 +20,7 @@ pub fn scan(
     view: &View,
     policy: Policy,
 ) -> impl Stream<Item = Result<Vec<Finding>>> + Send + Unpin + use<> {
-    with_blind_spot(view.clone(), view.scan(Depth::Full))
+    with_unseen_locks(view, view.scan(Depth::Full))
         .map_ok(move |artifacts| judge_all(artifacts, &policy))
 }
 
@@ -33,36 +33,28 @@ pub(super) fn scan_entries(
     view.scan(Depth::Full).map_ok(move |artifacts| judge_all(artifacts, &policy))
 }
 
-/// Yields `batches` unchanged, and may add one placeholder artifact at the end.
-///
-/// The batches may show no sign that a server keeps its locks in this store. We then ask the store
-/// whether its locks are invisible to us (a blind spot). If they are, the placeholder represents
-/// those locks.
-pub(super) fn with_blind_spot<'a>(
-    view: View,
+/// Passes `batches` on. If the store may hide its servers' locks, adds one entry at the end that
+/// stands for those locks, so that no caller mistakes the listing for "no locks".
+pub(super) fn with_unseen_locks<'a>(
+    view: &View,
     batches: BoxStream<'a, Result<Vec<Artifact>>>,
 ) -> BoxStream<'a, Result<Vec<Artifact>>> {
-    // Anybody can write a stop signal, so a stop signal does not prove that a server keeps its
-    // locks in this store.
-    let shows_locking = |artifact: &Artifact| {
-        artifact.kind != Kind::Stop && !matches!(artifact.evidence, Evidence::Foreign { .. })
-    };
-    // `state` holds the remaining batches, and whether an earlier batch showed a sign of locking.
-    // It is `None` after the placeholder has been yielded.
-    let next = move |state: Option<(BoxStream<'a, Result<Vec<Artifact>>>, bool)>| {
-        let view = view.clone();
+    let Err(missing) = view.identity().sees_locks() else { return batches };
+    let clock = view.clock().clone();
+    // `state` has the remaining batches, and the evidence that is still missing.
+    let next = move |state: (BoxStream<'a, Result<Vec<Artifact>>>, Option<MissingEvidence>)| {
+        let ((mut batches, missing), now) = (state, clock.earliest());
         async move {
-            let Some((mut batches, has_seen_locking)) = state else { return Ok(None) };
-            if let Some(batch) = batches.try_next().await? {
-                let has_seen_locking = has_seen_locking || batch.iter().any(shows_locking);
-                return Ok(Some((batch, Some((batches, has_seen_locking)))));
-            }
-            let blind_spot = if has_seen_locking { None } else { view.blind_spot(None).await? };
-            Ok(blind_spot.map(|it| (vec![it.artifact(view.clock().earliest())], None)))
+            let Some(batch) = batches.try_next().await? else {
+                let stand_in = missing.map(|it| vec![Artifact::for_unseen_locks(&it.why, now)]);
+                return Ok(stand_in.map(|batch| (batch, (stream::empty().boxed(), None))));
+            };
+            let has_a_lock = batch.iter().any(Artifact::is_a_servers_lock);
+            let missing = missing.filter(|it| !(it.is_supplied_by_a_lock && has_a_lock));
+            Ok(Some((batch, (batches, missing))))
         }
     };
-    let has_seen_locking = false;
-    stream::try_unfold(Some((batches, has_seen_locking)), next).fuse().boxed()
+    stream::try_unfold((batches, Some(missing)), next).fuse().boxed()
 }
 
 /// Returns the artifacts of the uploads in `ids`, which are looked up one by one. If `ids` is

@@ -7,9 +7,8 @@ use std::time::Duration;
 use futures::TryStreamExt;
 use futures::future::join_all;
 
-use super::Finding;
 use super::scan::scan_entries;
-use super::uploads::check_can_be_seen;
+use super::{Ability, Finding};
 use crate::lock::{Process, Upload, UploadId, idle_time};
 use crate::store::{Error, ErrorKind, Result, View};
 
@@ -88,14 +87,7 @@ pub(super) async fn uploads_that_could_stall<'a>(
 /// Scans the store for uploads that have been stalled for at least `limit`. Fails if we cannot see
 /// the store's locks, or if the store does not show each byte as it arrives.
 pub(crate) async fn find_stalls(view: &View, limit: Duration) -> Result<Stalls> {
-    if !view.profile().shows_every_byte {
-        let why =
-            "this store does not show every byte, so a slow upload would look like a stalled one";
-        return Err(Error::new(ErrorKind::Unsupported, why).with_hint(
-            "ls --stalled-for lists the uploads that may be stalled; if a client is gone, release its upload by id",
-        ));
-    }
-    check_can_be_seen(view).await?;
+    Ability::FindStalls.check(view)?;
     let mut stalls = Stalls::default();
     let mut batches = scan_entries(view, view.profile().policy());
     while let Some(findings) = batches.try_next().await? {

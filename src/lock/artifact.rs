@@ -17,7 +17,7 @@ pub struct Artifact {
     /// The entry's name below the store's lock folder or prefix.
     pub name: String,
     /// The id of the upload that the entry is named after. `None` for a foreign entry with no id in
-    /// its name, and for the artifact that represents a [`BlindSpot`](super::BlindSpot).
+    /// its name, and for the artifact that stands for locks that cannot be seen.
     pub id: Option<UploadId>,
     /// The purpose of the entry.
     pub kind: Kind,
@@ -356,11 +356,32 @@ impl Artifact {
         matches!(self.evidence, Evidence::Writer(_))
     }
 
-    /// Returns the reason why we cannot see the store's locks, if this artifact is the placeholder
-    /// for those locks (see [`BlindSpot`](super::BlindSpot)). Returns `None` for a real entry.
-    pub(crate) fn why_locks_are_unseen(&self) -> Option<&str> {
-        let Evidence::Reported(report) = &self.evidence else { return None };
-        self.id.is_none().then_some(&report.reason)
+    /// Creates the entry that a scan reports in place of the locks that it cannot see. `why` says
+    /// why they cannot be seen.
+    pub(crate) fn for_unseen_locks(why: &str, now: Timestamp) -> Self {
+        let report = LockReport { reason: why.into(), ..LockReport::default() };
+        Self { kind: Kind::Lock, ..Self::new("*", Evidence::Reported(report), now) }
+    }
+
+    /// Whether this entry stands for locks that cannot be seen. See
+    /// [`Artifact::for_unseen_locks`].
+    pub(crate) fn stands_for_unseen_locks(&self) -> bool {
+        self.id.is_none() && matches!(self.evidence, Evidence::Reported(_))
+    }
+
+    /// Whether this is a lock that we have read, and that a server made. Such a lock shows that the
+    /// servers lock in this store.
+    pub(crate) fn is_a_servers_lock(&self) -> bool {
+        let shows_nothing = matches!(
+            self.evidence,
+            Evidence::Foreign { .. }
+                | Evidence::NotUnderstood
+                | Evidence::Unreadable(_)
+                | Evidence::Writer(_)
+        );
+        // A lock file that is older than its holder was made by tuslock.
+        let is_ours = self.belongs_to_an_operator() || self.is_older_than_its_holder;
+        self.kind == Kind::Lock && !shows_nothing && !is_ours
     }
 
     /// Returns the error message, if the entry could not be read.

@@ -7,11 +7,11 @@
 //! The one exception is a forced release: the operator removes a lock without asking its holder.
 
 pub(crate) mod artifact;
-mod blind_spot;
 pub(crate) mod change;
 mod connection;
 mod diagnosis;
 mod id;
+mod identity;
 pub(crate) mod lease;
 pub(crate) mod name;
 mod owner;
@@ -30,7 +30,6 @@ pub(crate) mod verdict;
 
 pub use artifact::{Artifact, Kind, Mechanism};
 pub(crate) use artifact::{BlobLease, BlobState, Evidence, KernelLock, Liveness, LockReport};
-pub use blind_spot::{BlindSpot, Workaround};
 pub use change::Refusal;
 pub(crate) use change::{OwnerChange, Switch};
 pub use connection::{Candidates, Connection, Match};
@@ -39,6 +38,8 @@ pub use diagnosis::{Diagnosis, Trouble, Work};
 pub(crate) use diagnosis::{Snapshot, diagnose, ends_implausibly_late, idle_time};
 pub use id::{InvalidId, UploadId};
 pub(crate) use id::{is_uuid, lower_case_uuid};
+pub use identity::{Fact, Identity, Known, Locking, LocksSeen, MissingEvidence, Remedy, ThisHost};
+pub(crate) use identity::{RequestsSeen, ServersKeptOut, UploadsRead};
 pub(crate) use lease::{Damage, Lease};
 pub use owner::{Mode, Owner, Session};
 pub(crate) use owner_list::{Now, OwnerList};

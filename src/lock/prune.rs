@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use super::{Timestamp, Upload, UploadId};
+use super::{Timestamp, Upload, UploadId, UploadsRead};
 
 /// Why a prune keeps an upload.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -136,6 +136,7 @@ impl PruneRule {
         id: &UploadId,
         evidence: PruneEvidence,
         now: Timestamp,
+        _: UploadsRead,
     ) -> Result<PrunePermit, ReasonToKeep> {
         self.check(&evidence.upload, now)?;
         if let Some(objection) = evidence.objection {

@@ -9,6 +9,7 @@ pub mod bucket;
 pub mod folder;
 #[cfg_attr(not(all(feature = "s3", feature = "azure")), allow(dead_code))]
 pub mod java;
+mod others;
 pub mod tusd;
 pub mod tusdotnet;
 pub mod tuspy;
@@ -17,7 +18,15 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use crate::error::{Error, Result};
-use crate::store::{Address, Options, Registry, Store};
+use crate::store::{Address, Flag, Options, Registry, Setting, SettingKind, Store};
+
+/// The `--allow-empty` setting, with which the operator states that a place is the store, although
+/// no server has left a sign there yet.
+const ALLOW_EMPTY: Setting = Setting {
+    flags: &[Flag::global("Accept a folder or prefix in which no server has stored anything yet")],
+    is_repeated: true,
+    ..Setting::new("allow_empty", SettingKind::Switch)
+};
 
 impl Registry {
     /// Returns a registry of the providers that come with tuslock.
@@ -29,6 +38,7 @@ impl Registry {
             .with(tusd::Tusd)
             .with(tuspy::Tuspy)
             .with(tusdotnet::Tusdotnet)
+            .with_other_servers(others::recognise)
     }
 }
 

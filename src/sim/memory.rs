@@ -2,6 +2,7 @@
 //! requests, and can make requests fail.
 
 use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -148,6 +149,21 @@ impl Bucket for MemoryBucket {
             }
         })
         .await
+    }
+
+    async fn first_names(
+        &self,
+        prefix: &str,
+        limit: u16,
+        is_one_level: bool,
+    ) -> Result<Vec<String>> {
+        let keys = self.list(prefix, None).await?.objects.into_iter().map(|object| object.key);
+        let name_of = |key: String| match key[prefix.len()..].find('/').filter(|_| is_one_level) {
+            Some(slash) => key[..=prefix.len() + slash].into(),
+            None => key,
+        };
+        let names: BTreeSet<String> = keys.map(name_of).collect();
+        Ok(names.into_iter().take(limit.into()).collect())
     }
 
     /// Ignores the size limit, because the whole object is already in memory.

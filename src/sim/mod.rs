@@ -35,7 +35,7 @@ pub use self::scenario::Scenario;
 use self::scratch::Scratch;
 use crate::lock::Timing;
 use crate::providers::java::s3::{Conditions, S3Store};
-use crate::store::{Address, Error, Node, Options, Registry, Result};
+use crate::store::{Address, Error, Node, Options, Purpose, Registry, Result};
 
 /// What to simulate.
 #[derive(Clone, Debug)]
@@ -97,6 +97,8 @@ impl Simulation {
         address: &Address,
         options: &Options,
     ) -> Result<History> {
+        let options = &Options { purpose: Purpose::Scratch, ..options.clone() };
+        let address = &address_to_simulate(registry, address, options).await?;
         if self.scenario.has_crashes() {
             registry.provider_of(address)?.check_simulated_crashes()?;
         }
@@ -188,6 +190,26 @@ impl Simulation {
             interrupt: self.cancel.clone(),
             ..base.clone()
         }
+    }
+}
+
+/// Returns `address` with the scheme of the server that uses it. Fails if that server does not lock
+/// in the store, because the simulation would then test a protocol that nobody uses there.
+async fn address_to_simulate(
+    registry: &Registry,
+    address: &Address,
+    options: &Options,
+) -> Result<Address> {
+    if address.folder().is_some() {
+        return Ok(registry.recognise(address, options).await?.0);
+    }
+    let described = Options { purpose: Purpose::Describe, ..options.clone() };
+    let store = registry.open(address, &described).await?;
+    match store.identity().sees_locks() {
+        Err(missing) if store.identity().locking.is_ok() => {
+            Err(Error::for_lack_of("this store's server cannot be simulated", &missing))
+        }
+        _ => Ok(address.clone()),
     }
 }
 

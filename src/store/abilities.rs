@@ -6,7 +6,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use super::{Check, Removal};
 use crate::error::{Batches, ErrorKind, Result};
-use crate::lock::{BlindSpot, PruneEvidence, PrunePermit, Trouble, Upload, UploadId};
+use crate::lock::{PruneEvidence, PrunePermit, Trouble, Upload, UploadId};
 
 /// One item in a listing of uploads: the upload's id, and the result of reading that upload.
 pub type ListedUpload = (UploadId, Result<Upload>);
@@ -73,11 +73,6 @@ pub trait Pruning: Send + Sync {
     /// Restores an upload whose deletion was interrupted. A prune moves an upload out of its normal
     /// place before deleting it. If the prune is killed, the upload can stay in the wrong place.
     async fn put_back(&self, id: &UploadId) -> Result<()>;
-
-    /// Fails if the store shows signs that its servers keep their locks somewhere else.
-    async fn check_servers_lock_here(&self) -> Result<()> {
-        Ok(())
-    }
 }
 
 /// Checks of a store's own health. By default, each method reports no problem.
@@ -97,13 +92,6 @@ pub trait Diagnostics: Send + Sync {
     /// Looks for a problem that prevents the servers from writing the upload's lock, such as a full
     /// disk. Returns `None` if it finds no problem.
     async fn trouble(&self, _id: &UploadId) -> Result<Option<Trouble>> {
-        Ok(None)
-    }
-
-    /// Checks whether the upload belongs to a server whose locks we cannot see in this store. If
-    /// `_id` is `None`, checks the whole store. Returns `None` if there is no sign of such a
-    /// server.
-    async fn blind_spot(&self, _id: Option<&UploadId>) -> Result<Option<BlindSpot>> {
         Ok(None)
     }
 }

@@ -22,8 +22,8 @@ use super::{
 };
 use crate::error::{Batches, Error, ErrorKind, Outcome, Result};
 use crate::lock::{
-    Artifact, BlindSpot, Mode, Owner, OwnerChange, Permit, PruneEvidence, PrunePermit, Timestamp,
-    Trouble, Upload, UploadId,
+    Artifact, Identity, Mode, Owner, OwnerChange, Permit, PruneEvidence, PrunePermit,
+    ServersKeptOut, Timestamp, Trouble, Upload, UploadId,
 };
 
 /// The read-only part of a [`Store`]. A clone reads the same store.
@@ -55,6 +55,11 @@ impl View {
     /// Returns the description of the store and its behaviour.
     pub fn profile(&self) -> &Profile {
         self.locks.profile()
+    }
+
+    /// Returns what opening the store found out about its servers.
+    pub fn identity(&self) -> &Identity {
+        &self.profile().identity
     }
 
     /// Our clock, and the measured difference between it and the store's clock.
@@ -114,10 +119,9 @@ impl View {
         self.gate.pass(self.diagnostics.trouble(id)).await
     }
 
-    /// Checks whether the upload belongs to a server whose locks we cannot see in this store. If
-    /// `id` is `None`, checks the whole store. Returns `None` if there is no sign of such a server.
-    pub(crate) async fn blind_spot(&self, id: Option<&UploadId>) -> Result<Option<BlindSpot>> {
-        self.gate.pass(self.diagnostics.blind_spot(id)).await
+    /// Fails unless this kind of store can read uploads.
+    pub(crate) fn check_has_uploads(&self) -> Result<()> {
+        self.uploads.as_ref().map(drop).ok_or_else(cannot_read_uploads)
     }
 
     /// Fails unless uploads can be deleted from this store.
@@ -129,11 +133,6 @@ impl View {
     /// if there is no such upload.
     pub(crate) async fn read_for_prune(&self, id: &UploadId) -> Result<Option<PruneEvidence>> {
         self.gate.pass(self.pruning()?.read_for_prune(id)).await
-    }
-
-    /// Fails if the store shows signs that its servers keep their locks somewhere else.
-    pub(crate) async fn check_servers_lock_here(&self) -> Result<()> {
-        self.gate.pass(self.pruning()?.check_servers_lock_here()).await
     }
 
     /// Returns the part of the store that deletes uploads. Fails if the store has no such part.
@@ -278,17 +277,19 @@ impl Store {
         self.gate.pass(signals.remove_signal(id)).await
     }
 
-    /// Fails if the store does not support a hold in `mode`, or if the hold might not block the
-    /// servers. `is_durable` says whether the hold must outlive this process.
-    pub(crate) async fn check_hold(&self, mode: Mode, is_durable: bool) -> Result<()> {
+    /// Proves that a hold in `mode` keeps the servers out. Fails if it might not, or if the store
+    /// does not support such a hold. `is_durable` says whether the hold must outlive this process.
+    pub(crate) async fn check_hold(&self, mode: Mode, is_durable: bool) -> Result<ServersKeptOut> {
         // A shared or durable hold works only if the store can record the owners of a lock.
         let needs_owners = mode != Mode::Write || is_durable;
         if needs_owners {
             self.shared_holds()?;
         }
-        self.gate.pass(self.locks.check_can_hold()).await?;
-        let Some(holds) = &self.shared_holds else { return Ok(()) };
-        self.gate.pass(holds.check_mode(mode, is_durable)).await
+        let proof = self.identity().keeps_servers_out().map_err(Error::useless_hold)?;
+        if let Some(holds) = &self.shared_holds {
+            self.gate.pass(holds.check_mode(mode, is_durable)).await?;
+        }
+        Ok(proof)
     }
 
     /// Fails if the store itself would delete the lock of one of these uploads before `until`, for
@@ -306,6 +307,7 @@ impl Store {
         id: &UploadId,
         owner: Owner,
         taker: Taker,
+        _: ServersKeptOut,
     ) -> Outcome<Box<dyn HeldLock>> {
         let attempt = match &self.shared_holds {
             Some(holds) => holds.try_join(self.applicant(holds, id, owner), taker),

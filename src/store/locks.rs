@@ -98,12 +98,6 @@ pub trait LockStore: LockView {
         Ok(())
     }
 
-    /// Fails with [`ErrorKind::Unsupported`](super::ErrorKind::Unsupported) if a lock that we take
-    /// might not block the servers. The default assumes that our locks always block them.
-    async fn check_can_hold(&self) -> Result<()> {
-        Ok(())
-    }
-
     /// Whether removing a lock is safe even if a server takes over that lock at the same moment.
     /// This check may write a temporary entry. The default assumes that `remove` checks and removes
     /// the lock in one atomic step.

@@ -36,6 +36,19 @@ pub struct Options {
     /// Cancel this token when the program is asked to exit. If the store then gives no answer for
     /// five seconds, all calls fail. This way a dead store cannot keep the program running.
     pub interrupt: CancellationToken,
+    pub(crate) purpose: Purpose,
+}
+
+/// Why a store is opened. This decides how closely we look at it, and whether it may be new.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    /// To work on the store. We identify only what a decision depends on.
+    Work,
+    /// To describe the store, as `doctor` does. We identify all that we can, and accept an empty
+    /// folder.
+    Describe,
+    /// To use a temporary store that we make ourselves, or to find the place for one.
+    Scratch,
 }
 
 impl Default for Options {
@@ -51,6 +64,7 @@ impl Default for Options {
             shows_secrets: false,
             settings: Settings::default(),
             interrupt: CancellationToken::new(),
+            purpose: Purpose::Work,
         }
     }
 }

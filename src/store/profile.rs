@@ -4,7 +4,7 @@ use std::num::NonZeroUsize;
 use std::time::Duration;
 
 use super::{Options, Server};
-use crate::lock::{Artifact, Mechanism, Policy, Timing, Upload};
+use crate::lock::{Artifact, Identity, Mechanism, Policy, Timing, Upload};
 use crate::sys::descriptors;
 use crate::sys::host::Host;
 
@@ -16,8 +16,8 @@ pub struct Profile {
     pub address: String,
     /// The prefix that turns the name of an entry in the store into its full path or key.
     pub root: String,
-    /// A warning for the user, if there are signs that they chose the wrong store.
-    pub warning: Option<String>,
+    /// Which server uses the store, and the evidence for that.
+    pub identity: Identity,
     /// How long our own locks last on this store without renewal, and their other durations.
     pub timing: Timing,
     /// The maximum number of calls that may run at once.
@@ -82,7 +82,7 @@ impl Profile {
         Self {
             address,
             root: String::new(),
-            warning: None,
+            identity: Identity::as_stated(server.name),
             timing: options.timing.clone(),
             concurrency: wanted.min(allowed_by_file_limit),
             batch: 1,

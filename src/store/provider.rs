@@ -1,13 +1,15 @@
 //! The trait that adds support for one kind of server and storage to tuslock.
 
+use std::path::{Path, PathBuf};
+
 use async_trait::async_trait;
 
-use super::{Address, Options, Registry, Setting, Store};
+use super::{Address, Options, Server, Setting, Store};
 use crate::error::Result;
 use crate::sys::FolderSample;
 
-/// Opens the stores of one kind of server. Add a provider to a [`Registry`], so that the registry
-/// can parse and open that provider's addresses.
+/// Opens the stores of one kind of server. Add a provider to a [`Registry`](super::Registry), so
+/// that the registry can parse and open that provider's addresses.
 #[async_trait]
 pub trait Provider: Send + Sync {
     /// The scheme with which this provider's addresses begin.
@@ -16,8 +18,8 @@ pub trait Provider: Send + Sync {
     /// An example address for the help text, such as `s3://bucket/prefix`.
     fn example(&self) -> &'static str;
 
-    /// The server's name, as shown in messages.
-    fn server_name(&self) -> &'static str;
+    /// Describes the kind of server that this provider supports.
+    fn server(&self) -> &'static Server;
 
     /// The settings that this provider reads. Each one becomes a key in the config file, and may
     /// also become a flag.
@@ -25,23 +27,20 @@ pub trait Provider: Send + Sync {
         &[]
     }
 
-    /// Opens a store without writing to it. Use `registry` to check whether the store belongs to
-    /// another kind of server.
-    async fn open(
-        &self,
-        address: &Address,
-        options: &Options,
-        registry: &Registry,
-    ) -> Result<Store>;
+    /// Opens a store without writing to it, and fills in the [`Identity`](crate::lock::Identity) in
+    /// its profile. For a folder, `sign` is what showed that the folder belongs to this server.
+    async fn open(&self, address: &Address, options: &Options, sign: Option<Sign>)
+    -> Result<Store>;
 
-    /// Whether the folder looks like it belongs to this kind of server. If so, the registry refuses
-    /// to open the folder with another provider, unless that provider also recognises it.
-    fn recognises(&self, _folder: &FolderSample) -> bool {
-        false
+    /// Looks for a sign that this kind of server uses the folder. After a sure sign, a path without
+    /// a scheme opens with this provider, and another provider's scheme is refused.
+    fn recognise(&self, _folder: &FolderSample) -> Option<Sign> {
+        None
     }
 
-    /// The name of the subfolder that contains only the locks, if the server has such a folder.
-    fn lock_folder(&self) -> Option<&'static str> {
+    /// Returns the store that the server's [`program`](Server::program) uses if it is started with
+    /// these arguments.
+    fn store_named_by(&self, _arguments: &[String]) -> Option<Address> {
         None
     }
 
@@ -60,6 +59,27 @@ pub trait Provider: Send + Sync {
         _options: &mut Options,
     ) -> Result<Exclusion> {
         Ok(Exclusion::Atomic)
+    }
+}
+
+/// Something in a folder that shows which server uses that folder.
+#[derive(Clone, Debug)]
+pub struct Sign {
+    /// The folder of the store. This can be another folder than the one that has the sign.
+    pub(crate) store: PathBuf,
+    pub(crate) evidence: String,
+    pub(crate) is_sure: bool,
+}
+
+impl Sign {
+    /// Creates a sign that no other server would leave. `evidence` says what was seen.
+    pub fn sure(store: &Path, evidence: impl Into<String>) -> Self {
+        Self { is_sure: true, ..Self::weak(store, evidence) }
+    }
+
+    /// Creates a sign that fits this server, but could also fit another one.
+    pub fn weak(store: &Path, evidence: impl Into<String>) -> Self {
+        Self { store: store.into(), evidence: evidence.into(), is_sure: false }
     }
 }
 

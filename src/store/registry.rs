@@ -8,9 +8,10 @@ use std::sync::Arc;
 
 use url::Url;
 
-use super::{Address, Options, Provider, Scheme, Setting, Settings, Store};
+use super::recognition::{OtherServers, Recogniser};
+use super::{Address, Options, Provider, Purpose, Scheme, Setting, Settings, Sign, Store};
 use crate::error::{Error, ErrorKind, Result};
-use crate::sys::{FolderPath, FolderSample, Worker};
+use crate::sys::{self, Worker};
 
 /// A set of providers. The registry uses them to parse addresses and to open stores.
 ///
@@ -19,6 +20,7 @@ use crate::sys::{FolderPath, FolderSample, Worker};
 #[derive(Clone, Default)]
 pub struct Registry {
     providers: Vec<Arc<dyn Provider>>,
+    other_servers: Option<OtherServers>,
 }
 
 impl Registry {
@@ -29,18 +31,42 @@ impl Registry {
         self
     }
 
-    /// Opens a store without writing to it. Fails if a setting is invalid, or if the folder belongs
-    /// to another kind of server. A missing bucket is not detected until the first request.
+    /// Adds a function that recognises the folders of servers which no provider supports.
+    pub(crate) fn with_other_servers(self, recognise: OtherServers) -> Self {
+        Self { other_servers: Some(recognise), ..self }
+    }
+
+    /// Opens a store without writing to it, and identifies its server. For a path without a scheme,
+    /// the folder's contents choose the provider. Fails if a setting is invalid, or if the contents
+    /// speak against the address.
     pub async fn open(&self, address: &Address, options: &Options) -> Result<Arc<Store>> {
         self.check_settings(&options.settings)?;
-        let provider = self.provider_of(address)?;
-        if let Some(folder) = address.folder() {
-            let worker = Worker::new(&folder.to_string_lossy(), options.timeout);
-            let (registry, address) = (self.clone(), address.clone());
-            worker.run(move || registry.check_is_the_right_server(&address)).await?;
-        }
-        let store = provider.open(address, options, self).await?;
+        let (address, sign) = self.recognise(address, options).await?;
+        let store = self.provider_of(&address)?.open(&address, options, sign).await?;
         Ok(Arc::new(store.throttled(options.interrupt.clone())))
+    }
+
+    /// Returns `address` with the scheme of the server that uses it, and the sign of that server. A
+    /// bucket's address is returned unchanged, because its provider identifies it.
+    pub(crate) async fn recognise(
+        &self,
+        address: &Address,
+        options: &Options,
+    ) -> Result<(Address, Option<Sign>)> {
+        let Some(path) = address.folder() else { return Ok((address.clone(), None)) };
+        let path = sys::absolute(path)?;
+        let worker = Worker::new(&path.to_string_lossy(), options.timeout);
+        let (registry, address) = (self.clone(), address.clone().map_folder(|_| path));
+        let looks_below = options.purpose != Purpose::Scratch;
+        let identify = move || {
+            let stated = registry.provider_of(&address)?;
+            registry.recogniser().identify(address, stated, looks_below)
+        };
+        worker.run(identify).await
+    }
+
+    fn recogniser(&self) -> Recogniser<'_> {
+        Recogniser { providers: &self.providers, other_servers: self.other_servers }
     }
 
     /// Returns the provider for the scheme of `address`. Fails if no provider has that scheme.
@@ -73,44 +99,6 @@ impl Registry {
         Ok(())
     }
 
-    /// Fails if the folder at `address` does not match the scheme, because it belongs to another
-    /// kind of server. With the wrong scheme, the folder would seem to have no locks, and our own
-    /// locks would not block any server.
-    fn check_is_the_right_server(&self, address: &Address) -> Result<()> {
-        let chosen = self.provider_of(address)?;
-        // If we cannot read the folder, skip this check. The provider will report a clearer error
-        // when it opens the store.
-        let Ok(folder) = FolderSample::take(&FolderPath::find(address.require_folder()?.into()))
-        else {
-            return Ok(());
-        };
-        if chosen.recognises(&folder) {
-            return Ok(());
-        }
-        // `right` is the address that the user should have given.
-        let refuse = |message, right: Address| {
-            Err(Error::new(ErrorKind::NotAStore, message)
-                .with_hint(format!("name the store as {right}")))
-        };
-        if let Some((server, right)) = self.parent_of_lock_folder(folder.path()) {
-            return refuse(
-                format!("{address} is {server}'s lock folder, not its upload folder"),
-                right,
-            );
-        }
-        match self.recognise(&folder) {
-            // `recognise` can still find the chosen server, if that server wrote its first files
-            // after the check above. So we refuse only if the schemes differ.
-            Some((server, right)) if self.provider_of(&right)?.scheme() != chosen.scheme() => {
-                refuse(
-                    format!("{address} names the wrong server: that folder belongs to {server}"),
-                    right,
-                )
-            }
-            _ => Ok(()),
-        }
-    }
-
     /// Returns the settings of all providers. A setting that several providers share is listed
     /// once.
     pub(crate) fn settings(&self) -> Vec<&'static Setting> {
@@ -128,23 +116,6 @@ impl Registry {
         self.providers().map(|provider| provider.example()).collect()
     }
 
-    /// Finds the kind of server that `folder` belongs to. Returns the server's name, and the
-    /// folder's address with that server's scheme.
-    pub(crate) fn recognise(&self, folder: &FolderSample) -> Option<(&'static str, Address)> {
-        let provider = self.providers().find(|provider| provider.recognises(folder))?;
-        Some((provider.server_name(), folder_address(provider, folder.path())))
-    }
-
-    /// Detects that the user gave a server's lock subfolder instead of its store. If `folder` has
-    /// the name of such a subfolder, returns the server's name and the address of the parent
-    /// folder. Otherwise returns `None`.
-    fn parent_of_lock_folder(&self, folder: &Path) -> Option<(&'static str, Address)> {
-        let is_folder_name = |name| folder.ends_with(name);
-        let provider =
-            self.providers().find(|provider| provider.lock_folder().is_some_and(is_folder_name))?;
-        Some((provider.server_name(), folder_address(provider, folder.parent()?)))
-    }
-
     /// Parses an address. An error message never includes `text`, because `text` may contain a
     /// secret key or token.
     pub fn parse(&self, text: &str) -> Result<Address> {
@@ -156,7 +127,7 @@ impl Registry {
                     let Some(path) = text.strip_prefix(&format!("{name}:")) else { continue };
                     return match path.strip_prefix("//").unwrap_or(path) {
                         "" => Err(self.invalid("it names no folder")),
-                        path => Ok(folder_address(provider, Path::new(path))),
+                        path => Ok(provider.scheme().address_of(Path::new(path))),
                     };
                 }
                 Scheme::Bucket { name, default_prefix } => {
@@ -231,13 +202,5 @@ impl Registry {
         let last = examples.pop().unwrap_or_default();
         Error::new(ErrorKind::Invalid, format!("bad store address: {why}"))
             .with_hint(format!("write {} or {last}", examples.join(", ")))
-    }
-}
-
-/// Returns the address of the folder `path`, with the scheme of `provider`.
-fn folder_address(provider: &dyn Provider, path: &Path) -> Address {
-    match provider.scheme() {
-        Scheme::Folder(name) => Address::Folder { scheme: name.into(), path: path.into() },
-        Scheme::Path | Scheme::Bucket { .. } => Address::Disk(path.into()),
     }
 }

@@ -6,6 +6,11 @@ use crate::lock::{Artifact, IdSpelling, SpelledId, lower_case_uuid};
 /// Also holds the text about this server that commands put into their messages.
 #[derive(Debug)]
 pub struct Server {
+    /// The server's name in messages and in JSON records.
+    pub name: &'static str,
+    /// The command name of the server's processes. `None` if the server is a library, which runs
+    /// inside an application of any name.
+    pub program: Option<&'static str>,
     /// Converts text that an operator has pasted into the id that this server uses.
     pub spelling: IdSpelling,
     /// Returns the range of server versions that created an artifact (a lock or another entry in
@@ -81,6 +86,8 @@ impl Server {
     /// A server that has a stop signal and no special behaviour. Use these values as defaults when
     /// you describe a new server.
     pub const PLAIN: Self = Self {
+        name: "a tus server",
+        program: None,
         spelling: |pasted| SpelledId {
             on_storage: lower_case_uuid(pasted.last),
             as_written: pasted.last,

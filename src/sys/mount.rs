@@ -13,6 +13,10 @@ use crate::error::Result;
 
 /// The flags that open a path only to identify it, without access to its content.
 const BY_NAME_ONLY: OFlag = OFlag::O_PATH.union(OFlag::O_CLOEXEC);
+
+/// Where an operating system often has a file system of its own. An empty folder on one of those
+/// may be the mount point of a missing volume.
+const SYSTEM_MOUNT_POINTS: [&str; 5] = ["/", "/home", "/tmp", "/usr", "/var"];
 /// The file system types that count as local. Any other type may be shared with a host that we
 /// cannot see.
 const LOCAL_TYPES: [&str; 20] = [
@@ -52,6 +56,8 @@ pub struct Mount {
     /// The device number that `/proc/locks` uses for this mount. On btrfs and overlayfs, `stat`
     /// reports a different number for the files.
     pub device: Option<u64>,
+    /// The folder of the file system that appears at `point`. A bind mount shows a subfolder.
+    root: PathBuf,
 }
 
 impl Mount {
@@ -68,18 +74,54 @@ impl Mount {
         // Open the path before reading the mount table, because opening may trigger an automount.
         let open = |path: &Path| fcntl::open(&path.join("."), BY_NAME_ONLY, Mode::empty()).ok();
         let nearest = path.ancestors().find_map(open)?;
-        let info = fs::read_to_string(format!("/proc/self/fdinfo/{}", nearest.as_raw_fd())).ok()?;
+        // A path of the form `/proc/PID/root/…` leads into the mounts of another process.
+        let other_process = || path.strip_prefix("/proc").ok()?.iter().next()?.to_str();
+        Self::of_opened(&nearest, "self").or_else(|| Self::of_opened(&nearest, other_process()?))
+    }
+
+    /// Finds the mount of an open file among the mounts of `process`, which is a pid or `self`.
+    pub(super) fn of_opened(file: &impl AsRawFd, process: &str) -> Option<Self> {
+        let info = fs::read_to_string(format!("/proc/self/fdinfo/{}", file.as_raw_fd())).ok()?;
         let id = info.lines().find_map(|line| line.strip_prefix("mnt_id:"))?;
-        let table = fs::read("/proc/self/mountinfo").ok()?;
-        Self::find(&String::from_utf8_lossy(&table), id.trim())
+        Self::find(&mountinfo_of(process), id.trim())
+    }
+
+    /// Returns the paths at which `process` finds the entry that has `path` on this mount.
+    /// `process` is a pid or `self`.
+    pub(super) fn other_paths_to(&self, path: &Path, process: &str) -> Vec<PathBuf> {
+        let Ok(below_the_point) = path.strip_prefix(&self.point) else { return Vec::new() };
+        let in_the_file_system = self.root.join(below_the_point);
+        let path_on = |mount: Self| {
+            let rest = in_the_file_system.strip_prefix(&mount.root).ok()?;
+            (mount.device == self.device).then(|| mount.point.join(rest).components().collect())
+        };
+        mountinfo_of(process).lines().filter_map(Self::parse).filter_map(path_on).collect()
+    }
+
+    /// Whether this mount, which contains `path`, is a volume that somebody has mounted for that
+    /// path. It is not if it belongs to the operating system, or if `/etc/fstab` lists another
+    /// mount between the two.
+    pub fn is_a_volume_for(&self, path: &Path) -> bool {
+        let fstab = fs::read_to_string("/etc/fstab").unwrap_or_default();
+        let entries = fstab.lines().filter(|line| !line.trim_start().starts_with('#'));
+        let mut points = entries.filter_map(|line| line.split_whitespace().nth(1).map(unescape));
+        let is_missing =
+            |point: String| path.starts_with(&point) && !self.point.starts_with(&point);
+        self.device.is_some()
+            && !SYSTEM_MOUNT_POINTS.iter().any(|point| self.point == Path::new(point))
+            && !points.any(is_missing)
     }
 
     /// Parses the line for the mount with this `id` from the text of a `mountinfo` file.
     pub fn find(mountinfo: &str, id: &str) -> Option<Self> {
-        let line = mountinfo.lines().find(|line| line.split(' ').next() == Some(id))?;
+        Self::parse(mountinfo.lines().find(|line| line.split(' ').next() == Some(id))?)
+    }
+
+    /// Parses one line of a `mountinfo` file.
+    fn parse(line: &str) -> Option<Self> {
         // The fields before " - " describe the mount, and those after it describe the file system.
         let (of_mount, of_file_system) = line.split_once(" - ")?;
-        let [_, _, device, _, point, flags, ..] = of_mount.split(' ').collect::<Vec<_>>()[..]
+        let [_, _, device, root, point, flags, ..] = of_mount.split(' ').collect::<Vec<_>>()[..]
         else {
             return None;
         };
@@ -91,7 +133,11 @@ impl Mount {
         let options = flags.split(',').chain(settings).map(Into::into).collect();
         let (major, minor) = device.split_once(':')?;
         let device = Some(makedev(major.parse().ok()?, minor.parse().ok()?));
-        Some(Self { device, ..Self::new(&unescape(source), unescape(point).into(), kind, options) })
+        Some(Self {
+            device,
+            root: unescape(root).into(),
+            ..Self::new(&unescape(source), unescape(point).into(), kind, options)
+        })
     }
 
     /// Creates a mount with no device number, and derives its family from the file system type
@@ -105,7 +151,15 @@ impl Mount {
             _ if kind.starts_with("fuse") => Family::Fuse,
             _ => Family::Unknown,
         };
-        Self { source: source.into(), point, kind: kind.into(), options, family, device: None }
+        Self {
+            source: source.into(),
+            point,
+            kind: kind.into(),
+            options,
+            family,
+            device: None,
+            root: "/".into(),
+        }
     }
 
     /// Whether the file system's type is one that counts as local. We assume that no other host
@@ -179,8 +233,14 @@ impl Mount {
     }
 }
 
+/// Reads the mount table of `process`, which is a pid or `self`. The text is empty if that fails.
+fn mountinfo_of(process: &str) -> String {
+    let table = fs::read(format!("/proc/{process}/mountinfo")).unwrap_or_default();
+    String::from_utf8_lossy(&table).into_owned()
+}
+
 /// Decodes the octal escapes that `mountinfo` uses for white space and backslashes.
-fn unescape(field: &str) -> String {
+pub(super) fn unescape(field: &str) -> String {
     let escapes = [(r"\040", " "), (r"\011", "\t"), (r"\012", "\n"), (r"\134", r"\")];
     escapes.iter().fold(field.into(), |text, (escape, plain)| text.replace(escape, plain))
 }

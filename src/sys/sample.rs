@@ -1,4 +1,5 @@
-//! A sample of a folder's entries. From it, we recognise the kind of server that uses the folder.
+//! A sample of a folder's entries, which shows what kind of server uses the folder. The sample has
+//! a fixed size, so its cost does not grow with the folder.
 
 use std::io;
 use std::path::Path;
@@ -6,31 +7,56 @@ use std::path::Path;
 use super::{FileType, Folder, FolderPath};
 use crate::lock::UploadInfo;
 
-const MAX_ENTRIES: usize = 100;
-/// The maximum number of sampled files whose content we read. The number is small because opening a
-/// file costs more than listing it, especially on a shared mount.
+/// How many names we list. The kernel returns about this many in one call.
+const MAX_ENTRIES: usize = 500;
+/// How many entries of one kind we look at more closely.
 const MAX_FILES_READ: usize = 5;
+/// How many subfolders we enter in the sampled folder, and then in each folder at each level below.
+const SUBFOLDERS_PER_LEVEL: [usize; 5] = [8, 2, 1, 1, 1];
 
-/// An open folder and the names of its first 100 entries. Each provider (the code that supports one
-/// kind of server) uses the sample to decide whether the folder belongs to its server.
+/// The first entries of a folder.
 pub struct FolderSample {
     at: FolderPath,
     folder: Folder,
-    names: Vec<String>,
+    /// The names that are valid UTF-8, and whether each entry may be a folder.
+    entries: Vec<(String, bool)>,
 }
 
 impl FolderSample {
-    /// Opens the folder and lists its first entries. Names that are not UTF-8 are skipped.
+    /// Lists the first entries of the folder.
     pub(crate) fn take(at: &FolderPath) -> io::Result<Self> {
         let folder = at.open()?;
-        let names: Vec<_> = folder.names()?.take(MAX_ENTRIES).collect::<io::Result<_>>()?;
-        let names = names.into_iter().filter_map(|name| name.into_string().ok()).collect();
-        Ok(Self { at: at.clone(), folder, names })
+        let mut names = folder.names()?;
+        let mut entries = Vec::new();
+        for entry in std::iter::from_fn(|| names.next_typed()).take(MAX_ENTRIES) {
+            let (name, is_folder) = entry?;
+            entries.extend(name.into_string().map(|name| (name, is_folder != Some(false))));
+        }
+        Ok(Self { at: at.clone(), folder, entries })
     }
 
-    /// Takes a sample of the subfolder `name`. Returns `None` if that folder cannot be read.
+    /// Takes a sample of the subfolder `name`. Returns `None` if that folder cannot be listed.
     pub fn within(&self, name: &str) -> Option<Self> {
         Self::take(&FolderPath { path: self.at.path.join(name), ..self.at.clone() }).ok()
+    }
+
+    /// Takes samples of a limited number of the folders below this one, parents first.
+    pub(crate) fn some_subfolders(&self) -> impl Iterator<Item = Self> {
+        let mut samples = Vec::new();
+        self.add_subfolders(&SUBFOLDERS_PER_LEVEL, &mut samples);
+        samples.into_iter()
+    }
+
+    /// Adds samples of the first subfolders to `samples`. `limits` says how many for each level.
+    fn add_subfolders(&self, limits: &[usize], samples: &mut Vec<Self>) {
+        let Some((&limit, deeper)) = limits.split_first() else { return };
+        let folders =
+            self.entries.iter().filter(|(name, is_folder)| *is_folder && is_visible(name));
+        for sample in folders.take(limit).filter_map(|(name, _)| self.within(name)) {
+            let position = samples.len();
+            sample.add_subfolders(deeper, samples);
+            samples.insert(position, sample);
+        }
     }
 
     /// The path of the folder.
@@ -38,36 +64,42 @@ impl FolderSample {
         &self.at.path
     }
 
-    /// Whether the sample contains no names.
+    /// Whether the folder is empty. Hidden entries such as `.gitkeep` and `lost+found` do not
+    /// count.
     pub fn is_empty(&self) -> bool {
-        self.names.is_empty()
+        !self.names().any(is_visible)
     }
 
-    /// Whether `path`, relative to the folder, is a regular file. This asks the file system, so it
-    /// also finds files that are not in the sample.
+    /// Whether `path` is a regular file. `path` is relative to the folder.
     pub fn has_file(&self, path: &str) -> bool {
         self.folder.stat(path).is_ok_and(|stat| stat.file_type == FileType::File)
     }
 
-    /// Whether `path`, relative to the folder, is a folder. This asks the file system, so it also
-    /// finds folders that are not in the sample.
+    /// Whether `path` is a folder. `path` is relative to the sampled folder.
     pub fn has_folder(&self, path: &str) -> bool {
         self.folder.stat(path).is_ok_and(|stat| stat.file_type == FileType::Folder)
     }
 
-    /// Returns the first few names in the sample that end with `suffix`.
-    pub fn names_ending_with(&self, suffix: &str) -> impl Iterator<Item = &str> {
-        let names = self.names.iter().map(String::as_str);
-        names.filter(move |name| name.ends_with(suffix)).take(MAX_FILES_READ)
+    /// Returns all the names in the sample.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.entries.iter().map(|(name, _)| name.as_str())
     }
 
-    /// Returns the content of the first few `.info` files in the sample. Each such file describes
-    /// one upload. Files that are too large or cannot be read are skipped.
-    pub fn infos(&self) -> impl Iterator<Item = Vec<u8>> {
-        let read = |name| {
-            let (_stat, content) = self.folder.read(name, UploadInfo::MAX_BYTES).ok()?;
-            content
-        };
-        self.names_ending_with(".info").filter_map(read)
+    /// Returns a few names that end with `suffix`.
+    pub fn names_ending_with(&self, suffix: &str) -> impl Iterator<Item = &str> {
+        self.names().filter(move |name| name.ends_with(suffix)).take(MAX_FILES_READ)
     }
+
+    /// Reads a few files whose names end with `suffix`. Returns the name and the content of each.
+    pub fn files_ending_with(&self, suffix: &str) -> impl Iterator<Item = (&str, Vec<u8>)> {
+        self.names_ending_with(suffix).filter_map(|name| {
+            let (_stat, content) = self.folder.read(name, UploadInfo::MAX_BYTES).ok()?;
+            Some((name, content?))
+        })
+    }
+}
+
+/// Whether `name` is neither hidden nor a folder that the file system itself creates.
+fn is_visible(name: &str) -> bool {
+    !name.starts_with('.') && name != "lost+found"
 }

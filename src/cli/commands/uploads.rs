@@ -148,7 +148,9 @@ impl Listing<'_> {
         if totals.partial_matches > 0 {
             ui.note(words::partial_matches_note(totals.partial_matches));
         }
-        ui.warn_all(Vec::from_iter(profile.warning.clone()));
+        if let Err(missing) = view.identity().sees_requests() {
+            ui.warn_of_unseen_locks(&missing);
+        }
         let Some(error) = totals.first_read_error else { return Ok(()) };
         let uploads = count(totals.unreadable, "upload");
         let message = format!("{uploads} could not be read; the first error was: {error}");

@@ -25,12 +25,22 @@ const GAUGES: &[Gauge] = &[
     Gauge {
         name: "tuslock_oldest_stop_signal_seconds",
         help: "Age of the oldest unanswered stop signal.",
-        value: |it| it.is_whole.then(|| it.counts.oldest_stop().unwrap_or_default().as_secs_f64()),
+        value: |it| {
+            it.has_counted_all_locks()
+                .then(|| it.counts.oldest_stop().unwrap_or_default().as_secs_f64())
+        },
     },
     Gauge {
         name: "tuslock_oldest_ignored_stop_signal_seconds",
         help: "Age of the oldest stop signal whose upload a server holds.",
-        value: |it| Some(it.symptoms?.oldest_ignored_stop.as_secs_f64()),
+        value: |it| {
+            Some(
+                it.symptoms
+                    .filter(|_| it.has_counted_all_locks())?
+                    .oldest_ignored_stop
+                    .as_secs_f64(),
+            )
+        },
     },
     Gauge {
         name: "tuslock_stalled_uploads",
@@ -45,7 +55,7 @@ const GAUGES: &[Gauge] = &[
     Gauge {
         name: "tuslock_operator_holds",
         help: "Operators' holds that keep the servers out.",
-        value: |it| Some(it.symptoms?.operator_holds as f64),
+        value: |it| Some(it.symptoms.filter(|_| it.has_counted_all_locks())?.operator_holds as f64),
     },
     Gauge {
         name: "tuslock_skipped",
@@ -125,7 +135,9 @@ impl Metrics {
         let gauge = register("tuslock_artifacts", help, &["command", "store", "state"])?;
         // This gauge counts the artifacts (the entries of a store, such as locks) in each state.
         // Skip runs that did not count the whole store, because their counts could be too low.
-        for ([command, store], run) in self.runs.iter().filter(|(_, run)| run.is_whole) {
+        for ([command, store], run) in
+            self.runs.iter().filter(|(_, run)| run.has_counted_all_locks())
+        {
             for state in State::ALL {
                 let labels = [command.as_str(), store, state.as_str()];
                 gauge.get_metric_with_label_values(&labels)?.set(run.counts.count(state) as f64);

@@ -2,7 +2,6 @@
 
 pub mod connection;
 pub mod json;
-pub mod missing;
 pub mod rows;
 mod table;
 pub mod text;
@@ -128,7 +127,7 @@ pub fn shell_command<'a>(words: impl IntoIterator<Item = &'a str>) -> String {
 pub fn warnings(view: &View, counts: &ScanCounts) -> Vec<String> {
     let profile = view.profile();
     let address = &profile.address;
-    let mut warnings = Vec::from_iter(profile.warning.clone());
+    let mut warnings = Vec::new();
     if let Some(mixture) = profile.server.mixture.as_ref().filter(|_| counts.is_mixed()) {
         warnings.push(format!(
             "{address} has both {}. The two do not exclude each other, so servers of both kinds can write one upload at once",

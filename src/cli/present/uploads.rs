@@ -84,7 +84,9 @@ impl From<UploadState> for Cell {
             UploadState::Unknown => Color::Yellow,
             UploadState::Held => Color::Cyan,
             UploadState::Uploading => Color::Green,
-            UploadState::Paused | UploadState::Complete => return state.as_str().into(),
+            UploadState::Paused | UploadState::Unfinished | UploadState::Complete => {
+                return state.as_str().into();
+            }
         };
         Self::colored(state.as_str(), color)
     }

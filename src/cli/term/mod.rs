@@ -23,6 +23,7 @@ use super::args::Globals;
 use super::failure::{Exit, Failure};
 use super::present::{Page, Part, Table, count, json, printable, text};
 use crate::error::Hint;
+use crate::lock::MissingEvidence;
 
 const BUFFER_BYTES: usize = 64 * 1024;
 
@@ -239,6 +240,14 @@ impl Ui {
         for warning in warnings {
             self.warn(&warning);
         }
+    }
+
+    /// Says on stderr that the servers' locks cannot be seen, and what to do about it. `--quiet`
+    /// does not hide this, because the answer is incomplete.
+    pub fn warn_of_unseen_locks(&self, missing: &MissingEvidence) {
+        let warning = format!("the servers' locks cannot be seen: {}", missing.why);
+        self.print_message("warning: ", Style::new().yellow(), &warning.into());
+        self.print_message("hint: ", Style::new().cyan(), &missing.advice().into());
     }
 
     /// Prints a failure and its hint on stderr, and returns the exit status for that failure.

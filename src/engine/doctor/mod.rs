@@ -11,7 +11,7 @@ use futures::TryStreamExt;
 pub use self::probe::probe;
 use self::summary::ScanSummary;
 use super::scan::scan_entries;
-use crate::lock::{Policy, Span, Trouble, UploadId};
+use crate::lock::{Identity, Policy, Span, Trouble, UploadId};
 use crate::store::{Check, Result, Status, View};
 
 /// Runs the checks that do not write to the store.
@@ -23,6 +23,7 @@ pub async fn check(view: &View, policy: Policy) -> Vec<Check> {
     let profile = view.profile();
     let mut checks = vec![
         summary.reachable(&profile.address),
+        server(view.identity()),
         summary.check_layout(),
         summary.check_mixed_mechanisms(profile.server),
     ];
@@ -90,4 +91,20 @@ fn clock(view: &View, policy: &Policy, furthest_ahead: Duration) -> Check {
         );
     }
     Check::pass(NAME, format!("this machine and the store agree within {}", Span(policy.margin)))
+}
+
+/// Checks that we know the store's server, and can see that server's locks.
+fn server(identity: &Identity) -> Check {
+    const NAME: &str = "server";
+    match (identity.sees_locks(), &identity.server) {
+        (Ok(_), Ok(server)) => {
+            Check::pass(NAME, format!("the locks of {} can be seen", server.value))
+        }
+        // We know where the locks are, and no setting can make them visible.
+        (Err(missing), _) if identity.locking.is_ok() => {
+            Check::fail(NAME, &missing.why, missing.advice())
+        }
+        (Err(missing), _) => Check::warn(NAME, &missing.why, missing.advice()),
+        (_, Err(missing)) => Check::warn(NAME, &missing.why, missing.advice()),
+    }
 }

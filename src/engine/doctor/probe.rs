@@ -13,6 +13,12 @@ const LATENCY_SAMPLES: usize = 9;
 /// Runs the checks that write to the store. Stops early if the permission to read or write locks is
 /// missing, because the later checks need it.
 pub async fn probe(store: &Store) -> Vec<Check> {
+    // A probe creates what it needs, such as a lock folder. In a store whose server is not known,
+    // that would later look like the sign of a server.
+    if let Err(missing) = &store.identity().server {
+        let finding = format!("nothing was probed, because {}", missing.why);
+        return vec![Check::warn("probe", finding, missing.advice())];
+    }
     let id = name::scratch_id(store.clock().node().uuid());
     let mut checks = vec![
         permission(

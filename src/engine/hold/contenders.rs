@@ -13,7 +13,10 @@ use crate::engine::guard::Grant;
 use crate::engine::moment::Moment;
 use crate::engine::wait::{Contender, Wait};
 use crate::engine::{Finding, inspect};
-use crate::lock::{Owner, OwnerChange, Refusal, Session, Switch, UploadId, WayOut};
+use crate::error::Error;
+use crate::lock::{
+    MissingEvidence, Owner, OwnerChange, Refusal, ServersKeptOut, Session, Switch, UploadId, WayOut,
+};
 use crate::store::{
     HeldLock, Outcome, Result, Store, StoreClock, Taker, release_with_retries, return_if_refused,
 };
@@ -26,12 +29,14 @@ pub(super) async fn join(
     owner: &Owner,
     token: &str,
     taker: Taker,
+    proof: ServersKeptOut,
 ) -> Outcome<Grant> {
     let Wait { store, id, .. } = *wait;
     let mut contender = Join {
         owner,
         token,
         taker,
+        proof,
         was_refused: false,
         place_in_queue: None,
         renew_place_at: Instant::now(),
@@ -82,7 +87,8 @@ async fn check_server_is_known(wait: &Wait<'_>) -> Result<()> {
         return Ok(());
     };
     let Finding { artifact, verdict } = lock;
-    Err(super::useless_hold(&format!("{} is {}", artifact.name, verdict.reason)))
+    let why = format!("{} is {}", artifact.name, verdict.reason);
+    Err(Error::useless_hold(MissingEvidence::new(why, "stop the servers instead")))
 }
 
 /// Removes this process from the upload's record of who renews a hold. `token` identifies this
@@ -103,6 +109,7 @@ struct Join<'a> {
     owner: &'a Owner,
     token: &'a str,
     taker: Taker,
+    proof: ServersKeptOut,
     /// Whether an earlier attempt already found that somebody else holds the lock.
     was_refused: bool,
     place_in_queue: Option<Box<dyn HeldLock>>,
@@ -126,7 +133,7 @@ impl Contender for Join<'_> {
     async fn attempt(&mut self, wait: &Wait<'_>) -> Outcome<Grant> {
         let asked_at = Moment::now(wait.store.clock());
         let owner = self.owner_for(wait.store.profile().timing.lease, wait.store.clock());
-        let taken = wait.store.try_hold(wait.id, owner, self.taker).await?;
+        let taken = wait.store.try_hold(wait.id, owner, self.taker, self.proof).await?;
         if matches!(taken, Err(Refusal::Held)) && !self.was_refused {
             self.was_refused = true;
             check_server_is_known(wait).await?;

@@ -18,7 +18,7 @@ use futures::{FutureExt, Stream, stream::FuturesUnordered};
 
 pub use self::preempt::Consent;
 pub(super) use self::preempt::{Holder, HolderWatch};
-pub(crate) use self::refusals::{check_lease, check_upload_count, useless_hold};
+pub(crate) use self::refusals::{check_lease, check_upload_count};
 pub use self::request::HoldRequest;
 pub use self::stored::StoredHold;
 use super::guard::{Guard, Loss};

@@ -1,9 +1,14 @@
 //! The checks that can refuse a new hold (an operator's lock on uploads) before we try to take any
 //! lock.
 
+use std::slice;
 use std::time::Duration;
 
-use crate::engine::missing::blind_spot_of;
+use futures::future::try_join_all;
+
+use crate::engine::Ability;
+use crate::engine::missing::{has_uploads, near_matches, no_such_upload};
+use crate::engine::resolve::look_up;
 use crate::error::{Error, ErrorKind, Result};
 use crate::lock::UploadId;
 use crate::store::{Profile, View};
@@ -54,13 +59,25 @@ pub(super) fn check_size(profile: &Profile, uploads: usize) -> Result<()> {
         .with_hint(format!("raise it with ulimit -n {enough}, or hold fewer uploads")))
 }
 
-/// Fails if the uploads belong to a server that would not notice our locks.
-pub(super) async fn check_is_seen(view: &View, ids: &[UploadId]) -> Result<()> {
-    blind_spot_of(view, ids).await?.map_or(Ok(()), |blind_spot| Err(useless_hold(&blind_spot.why)))
-}
-
-/// Returns the error for a hold that the servers would ignore. `why` says why they would ignore it.
-pub(crate) fn useless_hold(why: &str) -> Error {
-    Error::new(ErrorKind::Unsupported, format!("a hold would not keep the servers out: {why}"))
-        .with_hint("stop the servers instead")
+/// Fails if a lock on one of the `ids` would keep no server away from an upload. That is so if
+/// nothing shows that the upload is the server's, or if the id names no upload at all.
+///
+/// A store without any upload accepts every id, so that an operator can try holds on a new store.
+pub(super) async fn check_are_uploads(view: &View, ids: &[UploadId]) -> Result<()> {
+    Ability::Hold.check(view)?;
+    let check = async |id| {
+        let upload = view.upload(id).await;
+        let found = upload.as_ref().ok().and_then(Option::as_ref);
+        view.identity().check_is_the_servers(found).map_err(Error::useless_hold)?;
+        let is_missing = found.is_none() && look_up(view, id).await?.missing.is_some();
+        Ok::<_, Error>(is_missing.then_some(id))
+    };
+    let missing = try_join_all(ids.iter().map(check)).await?;
+    match missing.into_iter().flatten().next() {
+        Some(id) if has_uploads(view).await == Some(true) => {
+            let near = near_matches(view, slice::from_ref(id)).await;
+            Err(no_such_upload(view, id, &near))
+        }
+        _ => Ok(()),
+    }
 }

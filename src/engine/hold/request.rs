@@ -11,14 +11,14 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::preempt::plan_release;
-use super::refusals::{check_is_seen, check_size};
+use super::refusals::{check_are_uploads, check_size};
 use super::{
     Consent, Denied, Hold, HoldOutcome, StoredHold, change_owners_of_all, contenders, denied_on,
 };
 use crate::engine::guard::{Guard, Role};
 use crate::engine::release::ReleasePlan;
 use crate::engine::wait::{Asks, Wait};
-use crate::lock::{Mode, Owner, OwnerChange, Refusal, Switch, Timestamp, UploadId};
+use crate::lock::{Mode, Owner, OwnerChange, Refusal, ServersKeptOut, Switch, Timestamp, UploadId};
 use crate::store::{Error, ErrorKind, Result, Store, Taker, View, return_if_refused};
 
 /// An operator's request for a hold.
@@ -59,7 +59,7 @@ pub struct HoldRequest {
 /// How this process gets the lock of each upload. It either joins the lock's owners as a new hold,
 /// or attaches to a stored hold.
 enum LockMethod<'a> {
-    Join(&'a Owner),
+    Join(&'a Owner, ServersKeptOut),
     Attach(&'a Switch),
 }
 
@@ -86,7 +86,7 @@ impl HoldRequest {
     /// Fails with [`ErrorKind::Unsupported`] if the hold might not keep the servers out.
     pub async fn take(&self, store: &Arc<Store>, ids: &[UploadId]) -> HoldOutcome<Hold> {
         check_size(store.profile(), ids.len())?;
-        check_is_seen(store, ids).await?;
+        check_are_uploads(store, ids).await?;
         self.take_known(store, ids).await
     }
 
@@ -99,7 +99,7 @@ impl HoldRequest {
     ) -> HoldOutcome<Hold> {
         let mode = self.mode.unwrap_or(Mode::Write);
         let is_durable = false;
-        store.check_hold(mode, is_durable).await?;
+        let proof = store.check_hold(mode, is_durable).await?;
         self.check_cannot_overwrite_a_lock(store).await?;
         store.learn_clock().await?;
         // Every hold locks its uploads in sorted order, so two holds cannot deadlock.
@@ -123,7 +123,7 @@ impl HoldRequest {
         };
         let mut hold =
             Hold { id: owner.hold.clone(), token: node.uuid().to_string(), guards: Vec::new() };
-        let locked = self.lock_all(store, &mut hold, &ids, LockMethod::Join(&owner)).await;
+        let locked = self.lock_all(store, &mut hold, &ids, LockMethod::Join(&owner, proof)).await;
         keep_if_granted(hold, locked).await
     }
 
@@ -173,7 +173,7 @@ impl HoldRequest {
         ttl: Duration,
     ) -> HoldOutcome<String> {
         check_size(store.profile(), ids.len())?;
-        check_is_seen(store, ids).await?;
+        check_are_uploads(store, ids).await?;
         self.take_known_durable(store, ids, ttl).await
     }
 
@@ -317,8 +317,8 @@ impl HoldRequest {
             return_if_refused!(self.refuse_if_cancelled(id));
             let wait = Wait { store, id, deadline, asks: self.asks_for(id), cancel: &self.cancel };
             let outcome = match method {
-                LockMethod::Join(owner) => {
-                    contenders::join(&wait, owner, &hold.token, self.taker).await
+                LockMethod::Join(owner, proof) => {
+                    contenders::join(&wait, owner, &hold.token, self.taker, proof).await
                 }
                 LockMethod::Attach(switch) => contenders::attach(&wait, switch).await,
             };

@@ -86,9 +86,8 @@ impl<'a> Locking<'a> {
     /// asked only once, and the answer is reused.
     async fn check_is_possible(&self) -> Result<()> {
         let check = async || {
-            self.store.check_servers_lock_here().await?;
             let is_durable = false;
-            self.store.check_hold(Mode::Write, is_durable).await
+            self.store.check_hold(Mode::Write, is_durable).await.map(drop)
         };
         self.is_possible.get_or_init(check).await.clone()
     }

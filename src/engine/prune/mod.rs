@@ -10,18 +10,19 @@ use std::num::NonZeroU32;
 use std::sync::Arc;
 
 use futures::stream::{self, LocalBoxStream};
-use futures::{StreamExt, TryFutureExt, TryStreamExt};
+use futures::{StreamExt, TryStreamExt};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use self::locking::{Locked, Locking};
 pub use self::report::{PruneOutcome, PruneReport};
-use super::Journal;
+use super::abilities::uploads_read;
 use super::hold::{Hold, HoldRequest};
 use super::journal::{Batch, journaled};
 use super::limits::{Pace, StopCondition};
 use super::sweep::{Halt, RemovalOutcome};
-use super::uploads::{UploadFilter, UploadStatus, check_can_be_seen, list_uploads, status_of};
+use super::uploads::{UploadFilter, UploadStatus, list_uploads, status_of};
+use super::{Ability, Journal};
 use crate::lock::{PrunePermit, PruneRule, ReasonToKeep, UploadId};
 use crate::store::{Error, ErrorKind, Outage, Profile, Removal, Result, Store, View};
 
@@ -104,13 +105,6 @@ impl Prune {
         }
     }
 
-    /// Fails if no upload can be deleted from this store. Writes nothing. [`Prune::plan`] and
-    /// [`Prune::run`] both begin with this check.
-    pub async fn check(view: &View) -> Result<()> {
-        view.check_has_pruning()?;
-        check_can_be_seen(view).await
-    }
-
     /// Whether the operator still has to confirm that file sizes are reliable. Some servers do not
     /// record that an upload has finished. For those servers we can tell a finished upload only by
     /// the size of its file, so we need the confirmation.
@@ -136,7 +130,7 @@ impl Prune {
         store: &Arc<Store>,
         on: impl FnMut(&UploadStatus, &PruneOutcome),
     ) -> PruneReport {
-        if let Err(error) = Self::check(store).await {
+        if let Err(error) = Ability::Prune.check(store) {
             return PruneReport::failed(error);
         }
         let locking = Locking::new(store);
@@ -159,7 +153,11 @@ impl Prune {
         operator: HoldRequest,
         on: impl FnMut(&UploadStatus, &PruneOutcome),
     ) -> PruneReport {
-        if let Err(error) = Self::check(store).and_then(|()| store.learn_clock()).await {
+        let prepare = async {
+            Ability::Prune.check(store)?;
+            store.learn_clock().await
+        };
+        if let Err(error) = prepare.await {
             return PruneReport::failed(error);
         }
         let locking = Locking::new(store);
@@ -276,7 +274,8 @@ impl Prune {
         // before the deletion, and we must not undo the rename.
         let can_tell_if_open = evidence.is_open.is_some();
         let may_put_back = status.lock.is_none() || can_tell_if_open;
-        let permit = self.rule.permit(&status.id, evidence, view.clock().earliest());
+        let permit =
+            self.rule.permit(&status.id, evidence, view.clock().earliest(), uploads_read(view)?);
         match lock_check.and(permit) {
             Ok(permit) => Ok(Decision::Delete(permit)),
             Err(reason) if upload.is_set_aside() && may_put_back => Ok(Decision::PutBack(reason)),

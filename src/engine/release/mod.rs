@@ -24,8 +24,7 @@ pub use self::plans::Plans;
 use self::progress::Progress;
 use super::{Finding, holder, inspect};
 use crate::lock::{
-    Artifact, BlindSpot, DataFile, Policy, Process, STALL, State, Timing, Upload, UploadId, WayOut,
-    idle_time,
+    Artifact, DataFile, Policy, Process, STALL, State, Timing, Upload, UploadId, WayOut, idle_time,
 };
 use crate::store::{Error, ErrorKind, Profile, Result, View};
 pub use crate::sys::host::EndedConnection;
@@ -153,11 +152,6 @@ impl ReleasePlan {
         }
     }
 
-    /// Returns the plan for an upload in a store whose locks cannot be seen.
-    fn unseen(id: &UploadId, blind_spot: BlindSpot) -> Self {
-        Self::new(id, Vec::new()).settle(ReleaseOutcome::Unseen(blind_spot))
-    }
-
     /// Sets the plan's outcome, so that running the plan does nothing.
     fn settle(self, outcome: ReleaseOutcome) -> Self {
         Self { outcome: Some(outcome), ..self }
@@ -270,6 +264,12 @@ impl Release {
         }
         let mut plan = ReleasePlan::new(id, targets);
         plan.has_stop_signal = view.has_stop_signals();
+        if plan.targets.is_empty() {
+            let upload = view.upload(id).await.ok().flatten();
+            let locks_seen = view.identity().sees_lock_of(upload.as_ref());
+            return Ok(plan
+                .settle(locks_seen.map_or_else(ReleaseOutcome::Unseen, ReleaseOutcome::NotHeld)));
+        }
         if let Some(outcome) = self.outcome_from_locks(&plan, &policy) {
             return Ok(plan.settle(outcome));
         }
@@ -316,9 +316,6 @@ impl Release {
     /// Returns the outcome of the release if the locks alone decide it, for example because nobody
     /// holds a lock. Returns `None` if planning must continue and read the upload.
     fn outcome_from_locks(&self, plan: &ReleasePlan, policy: &Policy) -> Option<ReleaseOutcome> {
-        if plan.targets.is_empty() {
-            return Some(ReleaseOutcome::NotHeld);
-        }
         if let Some(holder) = &self.holder
             && !plan.targets.iter().any(|target| is_named(&target.artifact, holder))
         {

@@ -5,7 +5,7 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use crate::lock::{BlindSpot, Match, Owner, Process};
+use crate::lock::{LocksSeen, Match, MissingEvidence, Owner, Process};
 use crate::store::Error;
 use crate::sys::host::EndedConnection;
 
@@ -14,7 +14,9 @@ use crate::sys::host::EndedConnection;
 #[non_exhaustive]
 pub enum ReleaseOutcome {
     /// Nobody held the lock. Nothing was changed.
-    NotHeld,
+    NotHeld(LocksSeen),
+    /// The store has neither that upload nor a lock for it. Nothing was changed.
+    NoSuchUpload,
     /// The holder released the lock.
     Left,
     /// The holder never answered, and its lock expired.
@@ -76,7 +78,7 @@ pub enum ReleaseOutcome {
     /// cannot see the process, and know of it only because new bytes arrived.
     NotForced(Option<Process>),
     /// The locks of this store cannot be seen. Nothing was changed.
-    Unseen(BlindSpot),
+    Unseen(MissingEvidence),
     /// The lock belongs to a server that tuslock does not know. Nothing was changed.
     NotUnderstood,
     /// This server has no stop signal, so we cannot ask it to release the lock. Nothing was
@@ -106,7 +108,10 @@ impl ReleaseOutcome {
     /// Whether the release did what was asked, or had nothing to do.
     pub fn is_success(&self) -> bool {
         self.has_freed_the_upload()
-            || matches!(self, Self::NotHeld | Self::NotStalled | Self::Signalled)
+            || matches!(
+                self,
+                Self::NotHeld(_) | Self::NoSuchUpload | Self::NotStalled | Self::Signalled
+            )
     }
 
     /// Whether the upload was freed: the holder or the foreign entry that blocked it no longer

@@ -3,11 +3,12 @@
 
 use futures::future::join_all;
 
-use super::{Release, ReleasePlan};
+use super::{Release, ReleaseOutcome, ReleasePlan};
+use crate::engine::missing::has_uploads;
 use crate::engine::resolve::look_up;
 use crate::engine::stall::find_stalls;
-use crate::engine::{Absence, Resolved, absence_among, ids_of};
-use crate::error::{Error, ErrorKind, Result};
+use crate::engine::{Ability, Resolved, ids_of};
+use crate::error::{ErrorKind, Result};
 use crate::lock::{STALL, UploadId};
 use crate::store::{Store, View};
 
@@ -17,8 +18,6 @@ use crate::store::{Store, View};
 pub struct Plans {
     /// Each upload with its plan, or with the reason why no plan could be made.
     pub plans: Vec<(UploadId, Result<ReleasePlan>)>,
-    /// Whether one of the named uploads is known not to exist.
-    pub names_no_such_upload: bool,
     /// How many locked uploads were left out because we cannot see whether they have stalled, that
     /// is, stopped receiving bytes.
     pub undecided: u64,
@@ -28,7 +27,9 @@ impl Release {
     /// Checks that the store supports this release. Then measures the store's clock, because a lock
     /// that is still valid can look expired if our own clock is fast.
     async fn prepare(&self, store: &Store) -> Result<()> {
-        self.check_is_supported(store)?;
+        if self.disconnect {
+            Ability::Disconnect.check(store)?;
+        }
         if self.plans_without_writing {
             return Ok(());
         }
@@ -53,20 +54,20 @@ impl Release {
     pub async fn plan_all(&self, store: &Store, uploads: &[Resolved]) -> Result<Plans> {
         self.prepare(store).await?;
         let mut plans = self.plan_each(store, ids_of(uploads)).await?;
-        let absence = absence_among(store, uploads).await?;
-        // If we cannot see this store's locks, an upload that we did not find may still be locked.
-        // We replace the plan of each such upload with a plan that says so.
-        if let Some(Absence::Unseen(blind_spot)) = &absence {
-            let unseen = plans.iter_mut().zip(uploads).filter(|(_, it)| it.missing.is_some());
-            for ((id, plan), _) in unseen {
-                *plan = Ok(ReleasePlan::unseen(id, blind_spot.clone()));
+        let is_missing = uploads.iter().any(|upload| upload.missing.is_some());
+        if is_missing && has_uploads(store).await.is_some() {
+            for ((_, plan), _) in
+                plans.iter_mut().zip(uploads).filter(|(_, it)| it.missing.is_some())
+            {
+                if let Ok(ReleasePlan {
+                    outcome: outcome @ Some(ReleaseOutcome::NotHeld(_)), ..
+                }) = plan
+                {
+                    *outcome = Some(ReleaseOutcome::NoSuchUpload);
+                }
             }
         }
-        Ok(Plans {
-            plans,
-            names_no_such_upload: absence == Some(Absence::NoSuchUpload),
-            undecided: 0,
-        })
+        Ok(Plans { plans, undecided: 0 })
     }
 
     /// Makes a plan for each upload that has been stalled for [`Release::stalled_for`], or for 10 s
@@ -76,7 +77,7 @@ impl Release {
         let stalls = find_stalls(store, self.stalled_for.unwrap_or(STALL)).await?;
         let mut plans = self.plan_each(store, Vec::from_iter(stalls.ids)).await?;
         plans.extend(stalls.unread.into_iter().map(|(id, error)| (id, Err(error))));
-        Ok(Plans { plans, names_no_such_upload: false, undecided: stalls.undecided })
+        Ok(Plans { plans, undecided: stalls.undecided })
     }
 
     /// Makes the plans for all of `ids` concurrently, and returns each id with its plan or its
@@ -91,17 +92,5 @@ impl Release {
             Some(Err(error)) if plans.iter().all(Result::is_err) => Err(error.clone()),
             _ => Ok(ids.into_iter().zip(plans).collect()),
         }
-    }
-
-    /// Fails if the operator asked us to end client connections on a store where we cannot see the
-    /// server's processes.
-    fn check_is_supported(&self, view: &View) -> Result<()> {
-        if self.disconnect && view.profile().host.is_none() {
-            let why = "on this store nothing ties a server's connection to an upload, so no connection can be ended";
-            return Err(Error::new(ErrorKind::Unsupported, why).with_hint(
-                "leave out --disconnect, and end the client's connection at the proxy",
-            ));
-        }
-        Ok(())
     }
 }

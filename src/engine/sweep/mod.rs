@@ -20,9 +20,10 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::report::{Halt, RemovalOutcome, SweepEvent, SweepReport, WhyKept};
 use self::unguarded::Decision;
+use super::Ability;
 use super::journal::Journal;
 use super::limits::StopCondition;
-use super::scan::{artifacts, with_blind_spot};
+use super::scan::{artifacts, with_unseen_locks};
 use crate::lock::{Artifact, Permit, Policy, Timestamp, UploadId};
 use crate::store::{Depth, Result, Store, View};
 
@@ -81,7 +82,7 @@ impl Sweep {
     ) -> SweepReport {
         let mut report = SweepReport::default();
         let mut scan = self.scan(view);
-        while let Some(stale) = self.next_stale(&mut scan, &mut report, &mut on).await {
+        while let Some(stale) = self.next_stale(view, &mut scan, &mut report, &mut on).await {
             let permits = match self.removable(view, store, stale, &mut report, &mut on).await {
                 Continue(permits) => permits,
                 Break(halt) => return SweepReport { halt: Some(halt), ..report },
@@ -106,16 +107,14 @@ impl Sweep {
     /// Returns the artifacts that the sweep examines, in batches. If the store's locks cannot be
     /// seen from here, the stream ends with a placeholder artifact that says why.
     fn scan<'a>(&'a self, view: &'a View) -> BoxStream<'a, Result<Vec<Artifact>>> {
-        with_blind_spot(
-            view.clone(),
-            artifacts(view, self.ids.as_deref(), Depth::Sweepable(self.policy)),
-        )
+        with_unseen_locks(view, artifacts(view, self.ids.as_deref(), Depth::Sweepable(self.policy)))
     }
 
     /// Returns a permit for each stale artifact in the next batch. Returns `None` at the end of the
     /// scan, or if the sweep must halt. The reason for a halt is stored in `report`.
     async fn next_stale(
         &self,
+        view: &View,
         scan: &mut BoxStream<'_, Result<Vec<Artifact>>>,
         report: &mut SweepReport,
         on: &mut impl FnMut(SweepEvent),
@@ -125,6 +124,11 @@ impl Sweep {
             return None;
         };
         match batch? {
+            // The scan ends with this entry if the store may have locks that we cannot see.
+            Ok(artifacts) if artifacts.iter().any(Artifact::stands_for_unseen_locks) => {
+                report.halt = Ability::Sweep.check(view).err().map(Halt::Failed);
+                None
+            }
             Ok(artifacts) => Some(self.judge_batch(artifacts, report, on)),
             Err(error) => {
                 report.halt = Some(Halt::Failed(error));
@@ -180,9 +184,6 @@ impl Sweep {
             if artifact.was_skipped() {
                 report.skipped += 1;
                 continue;
-            }
-            if let Some(why) = artifact.why_locks_are_unseen() {
-                report.why_locks_are_unseen = Some(why.into());
             }
             if artifact.read_failure().is_some() {
                 on(SweepEvent::Unreadable(&artifact));

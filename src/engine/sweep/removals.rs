@@ -116,7 +116,9 @@ impl<'a, F: FnMut(SweepEvent)> Removals<'a, F> {
         let trouble = store.trouble(&name::scratch_id(store.clock().node().uuid())).await;
         self.report.met_shortage = matches!(trouble, Ok(Some(Trouble::NoInodes)));
         let mut scan = sweep.scan(store);
-        while let Some(stale) = sweep.next_stale(&mut scan, &mut self.report, &mut self.on).await {
+        while let Some(stale) =
+            sweep.next_stale(store, &mut scan, &mut self.report, &mut self.on).await
+        {
             let Self { report, on, .. } = self;
             let permits = sweep.removable(store, Some(store), stale, report, on).await?;
             self.start_removals(permits, store.profile().concurrency).await?;

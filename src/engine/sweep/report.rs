@@ -109,8 +109,6 @@ pub struct SweepReport {
     pub met_shortage: bool,
     /// Why the sweep ended early, if it did.
     pub halt: Option<Halt>,
-    /// Why the store's locks cannot be seen from here. `None` if they can be seen.
-    pub why_locks_are_unseen: Option<String>,
 }
 
 impl SweepReport {

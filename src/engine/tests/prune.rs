@@ -94,10 +94,10 @@ async fn sizes_alone_delete_nothing_until_the_operator_trusts_them() {
 
 #[tokio::test(start_paused = true)]
 async fn a_store_that_cannot_prune_or_hides_its_locks_is_refused() {
-    let store = with_abandoned_uploads(1).await;
+    let mut store = with_abandoned_uploads(1).await;
     let without_pruning = Arc::new(Store::new(store.clone()).with_uploads(store.clone()));
     assert!(is_refused(&prune().plan(&without_pruning, |_, _| {}).await));
-    store.state().is_blind = true;
+    store.hide_the_locks();
     assert!(is_refused(&run(&store.open(), Prune { ids: Some(vec![id(0)]), ..prune() }).await));
     assert_eq!(store.state().uploads.len(), 1);
 }

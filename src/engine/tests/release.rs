@@ -126,16 +126,17 @@ async fn a_disconnect_is_refused_where_no_connection_can_be_seen() {
 
 #[tokio::test(start_paused = true)]
 async fn no_entry_point_says_not_locked_where_locks_cannot_be_seen() {
-    let store = TestStore::new();
+    let mut store = TestStore::new();
+    assert_eq!(engine::is_locked(&store.open(), &id(1)).await.unwrap(), Some(false));
+    store.hide_the_locks();
     let open = store.open();
-    assert_eq!(engine::is_locked(&open, &id(1)).await.unwrap(), Some(false));
-    store.state().is_blind = true;
 
     assert_eq!(engine::is_locked(&open, &id(1)).await.unwrap(), None);
     let (outcome, _) = run(&store, Release::default()).await;
     assert!(matches!(outcome, ReleaseOutcome::Unseen(_)), "{outcome:?}");
     let findings = engine::scan(&open, Policy::default()).try_concat().await.unwrap();
-    assert_eq!(findings[0].why_locks_are_unseen(), Some("its server locks in memory"));
+    assert!(findings[0].stands_for_unseen_locks());
+    assert_eq!(findings[0].verdict.reason, "its server locks in memory");
     let hold = HoldRequest::new("ana".into(), "host".into()).take(&open, &[id(1)]).await;
     assert_eq!(hold.err().map(|error| error.kind()), Some(ErrorKind::Unsupported));
 }

@@ -10,13 +10,13 @@ use parking_lot::{Mutex, MutexGuard};
 
 use crate::engine::{Guard, Journal, Locker};
 use crate::lock::{
-    Artifact, BlindSpot, Evidence, Kind, LeaseIntent, LeaseStep, Mechanism, Permit, PruneEvidence,
-    PrunePermit, Timestamp, Upload, UploadId, UploadInfo, Workaround, next_lease_step,
+    Artifact, Evidence, Kind, Known, LeaseIntent, LeaseStep, Locking, Mechanism, Permit,
+    PruneEvidence, PrunePermit, Timestamp, Upload, UploadId, UploadInfo, next_lease_step,
 };
 use crate::store::{
-    Batches, Depth, Diagnostics, Error, ErrorKind, HeldLock, LeaseStore, LockStore, LockView, Node,
-    Options, Outcome, Profile, Pruning, Removal, Result, Scan, Server, StopSignals, Store,
-    StoreClock, Taker, Uploads,
+    Batches, Depth, Error, ErrorKind, HeldLock, LeaseStore, LockStore, LockView, Node, Options,
+    Outcome, Profile, Pruning, Removal, Result, Scan, Server, StopSignals, Store, StoreClock,
+    Taker, Uploads,
 };
 
 /// The length of every upload.
@@ -38,8 +38,6 @@ pub struct State {
     /// This many of the next removals find their mutex busy.
     pub busy_removals: usize,
     pub removals_hang: bool,
-    /// Whether the store belongs to a server whose locks it does not show.
-    pub is_blind: bool,
 }
 
 impl TestStore {
@@ -54,13 +52,18 @@ impl TestStore {
         let store = Store::new(self.clone())
             .with_stop_signals(self.clone())
             .with_uploads(self.clone())
-            .with_pruning(self.clone())
-            .with_diagnostics(self.clone());
+            .with_pruning(self.clone());
         Arc::new(store)
     }
 
     pub fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock()
+    }
+
+    /// Makes this the store of a server that locks in memory.
+    pub fn hide_the_locks(&mut self) {
+        self.profile.identity.locking =
+            Known::because(Locking::InMemory, "its server locks in memory");
     }
 
     pub fn has(&self, id: &UploadId, kind: Kind) -> bool {
@@ -216,14 +219,6 @@ impl Pruning for TestStore {
 
     async fn put_back(&self, id: &UploadId) -> Result<()> {
         panic!("this store sets nothing aside, but was asked to put {id} back")
-    }
-}
-
-#[async_trait]
-impl Diagnostics for TestStore {
-    async fn blind_spot(&self, _: Option<&UploadId>) -> Result<Option<BlindSpot>> {
-        let why = "its server locks in memory".into();
-        Ok(self.state().is_blind.then_some(BlindSpot { why, workaround: Workaround::None }))
     }
 }
 

@@ -15,10 +15,10 @@ pub use self::status::{UploadState, UploadStatus};
 pub(crate) use self::tracker::{Tracked, Tracker};
 pub use self::usage::UploadTotal;
 pub(crate) use self::usage::Usage;
-use super::inspect;
 use super::scan::scan_entries;
-use crate::lock::{STALL, Timestamp, Upload, UploadId, Workaround};
-use crate::store::{Error, ErrorKind, ListedUpload, Result, View};
+use super::{Ability, inspect};
+use crate::lock::{STALL, Timestamp, Upload, UploadId};
+use crate::store::{Error, ListedUpload, Result, View};
 
 /// Returns the uploads that match `filter`, in batches and in no particular order. After an error
 /// the list is incomplete.
@@ -26,7 +26,7 @@ pub async fn list_uploads<'a>(
     view: &'a View,
     filter: &'a UploadFilter,
 ) -> Result<impl Stream<Item = Result<Vec<UploadStatus>>> + Unpin + 'a> {
-    check_can_be_seen(view).await?;
+    Ability::ListUploads.check(view)?;
     let locks = Locks::read(view).await?;
     let batches =
         futures::stream::try_unfold((view.uploads(), locks), async |(mut uploads, locks)| {
@@ -35,17 +35,6 @@ pub async fn list_uploads<'a>(
             Ok(Some((statuses, (uploads, locks))))
         });
     Ok(Box::pin(batches))
-}
-
-/// Fails if the store's locks cannot be seen from here.
-pub(super) async fn check_can_be_seen(view: &View) -> Result<()> {
-    let Some(blind_spot) = view.blind_spot(None).await? else { return Ok(()) };
-    let hint = match blind_spot.workaround {
-        Workaround::OpenAs(address) => format!("name the store as {address}"),
-        _ => "in the cloud only tus-java-server's uploads can be listed; use the store's own tools"
-            .into(),
-    };
-    Err(Error::new(ErrorKind::Unsupported, blind_spot.why).with_hint(hint))
 }
 
 /// Reads the status of one upload. An upload that does not exist is not an error.

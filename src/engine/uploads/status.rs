@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use crate::engine::{Finding, Stall};
-use crate::lock::{Process, STALL, Timestamp, Upload, UploadId, UploadInfo};
+use crate::lock::{
+    Identity, Process, RequestsSeen, STALL, Timestamp, Upload, UploadId, UploadInfo,
+};
 use crate::store::{Error, Result, View};
 
 /// The state of an upload. The variants are ordered from most to least urgent.
@@ -25,13 +27,15 @@ pub enum UploadState {
     Damaged,
     /// The upload is unfinished, and is not locked.
     Paused,
+    /// Not complete, and we cannot see whether a request is using it.
+    Unfinished,
     /// Every byte has arrived.
     Complete,
 }
 
 impl UploadState {
     /// Every state, from most to least urgent.
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 9] = [
         Self::Stalled,
         Self::Unknown,
         Self::Held,
@@ -39,6 +43,7 @@ impl UploadState {
         Self::OffsetMismatch,
         Self::Damaged,
         Self::Paused,
+        Self::Unfinished,
         Self::Complete,
     ];
 
@@ -52,6 +57,7 @@ impl UploadState {
             Self::OffsetMismatch => "offset-mismatch",
             Self::Damaged => "damaged",
             Self::Paused => "paused",
+            Self::Unfinished => "unfinished",
             Self::Complete => "complete",
         }
     }
@@ -78,17 +84,23 @@ impl UploadState {
         }
     }
 
-    /// Returns the state of an upload whose lock nobody holds.
-    fn of_unlocked(upload: &Upload) -> Self {
-        if upload.info.is_err() {
+    /// Returns the state of an upload for which we see no lock. `identity` says how much that
+    /// means.
+    fn of_unlocked(upload: &Upload, identity: &Identity) -> Self {
+        if identity.check_is_the_servers(Some(upload)).is_err() {
+            Self::Unknown
+        } else if upload.info.is_err() {
             Self::Damaged
-        } else if upload.mismatch.is_some() {
-            Self::OffsetMismatch
-        } else if upload.is_complete() {
+        } else if upload.is_complete() && upload.mismatch.is_none() {
             Self::Complete
         } else {
-            Self::Paused
+            identity.sees_requests().map_or(Self::Unfinished, |proof| Self::of_idle(upload, proof))
         }
+    }
+
+    /// Returns the state of an unfinished upload that no request is using.
+    fn of_idle(upload: &Upload, _: RequestsSeen) -> Self {
+        if upload.mismatch.is_some() { Self::OffsetMismatch } else { Self::Paused }
     }
 }
 
@@ -131,7 +143,7 @@ impl UploadStatus {
         let lock = locks.max_by_key(|it| (it.verdict.has_holder, it.verdict.blocks));
         let state = match (lock, &upload) {
             (Some(lock), upload) => UploadState::of_locked(lock, upload.as_ref()),
-            (None, Some(upload)) => UploadState::of_unlocked(upload),
+            (None, Some(upload)) => UploadState::of_unlocked(upload, view.identity()),
             (None, None) => UploadState::Unknown,
         };
         let shows_every_byte = view.profile().shows_every_byte;

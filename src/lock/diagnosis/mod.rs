@@ -11,8 +11,8 @@
 use std::time::Duration;
 
 use super::{
-    Artifact, BlindSpot, Evidence, InfoDamage, Kind, LockReport, OffsetMismatch, Owner, Policy,
-    Process, ProcessState, STALL, State, Timestamp, Timing, Upload, Verdict, judge,
+    Artifact, Evidence, InfoDamage, Kind, LockReport, LocksSeen, MissingEvidence, OffsetMismatch,
+    Owner, Policy, Process, ProcessState, STALL, State, Timestamp, Timing, Upload, Verdict, judge,
 };
 
 /// A stop signal counts as ignored after this time. The time is long enough for two checks by tusd,
@@ -26,7 +26,7 @@ const EXPIRY_SLACK: Duration = Duration::from_secs(60);
 const LONGEST_PLAUSIBLE_LEASE: Duration = Duration::from_secs(3600);
 
 /// An upload and its locks at one moment.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct Snapshot {
     /// The upload's locks and stop signals.
     pub artifacts: Vec<Artifact>,
@@ -38,6 +38,8 @@ pub struct Snapshot {
     pub holder: Option<Process>,
     /// How long it can take until a new stop signal becomes visible to the holder.
     pub signal_delay: Duration,
+    /// The proof that the store would show the upload's lock, or the reason why it may not.
+    pub locks_seen: Result<LocksSeen, MissingEvidence>,
 }
 
 /// A problem with the store that makes requests fail although the upload is not locked.
@@ -87,7 +89,7 @@ pub enum Diagnosis {
     /// The lock cannot be read, or cannot be judged from this host.
     Unknown,
     /// The locks of this store are invisible to us.
-    Unseen(BlindSpot),
+    Unseen(MissingEvidence),
     /// A problem with the store prevents servers from writing a lock.
     Troubled(Trouble),
     /// The upload is not locked, but servers cannot read its info file.
@@ -97,7 +99,7 @@ pub enum Diagnosis {
     /// The store's uploads are visible, but there is no upload and no lock with this id.
     NoSuchUpload,
     /// The upload is not locked, and no other problem was found.
-    NotLocked,
+    NotLocked(LocksSeen),
 }
 
 /// What a holder is doing when it is not receiving bytes.
@@ -155,10 +157,17 @@ pub fn diagnose(now: &Snapshot, earlier: Option<&Snapshot>, policy: &Policy) -> 
     if let Some(expired_hold) = find(|verdict| verdict.blocks) {
         return Diagnosis::OperatorHold(expired_hold.owners().to_vec());
     }
-    match &now.upload {
-        Some(Upload { info: Err(damage), .. }) => Diagnosis::InfoDamaged(*damage),
-        Some(Upload { mismatch: Some(mismatch), .. }) => Diagnosis::OffsetMismatch(*mismatch),
-        _ => Diagnosis::NotLocked,
+    match (&now.upload, &now.locks_seen) {
+        // Without its info file and without a lock, the file may be no upload of this server.
+        (Some(Upload { info: Err(InfoDamage::Missing), .. }), Err(missing)) => {
+            Diagnosis::Unseen(missing.clone())
+        }
+        (Some(Upload { info: Err(damage), .. }), _) => Diagnosis::InfoDamaged(*damage),
+        (Some(Upload { mismatch: Some(mismatch), .. }), Ok(_)) => {
+            Diagnosis::OffsetMismatch(*mismatch)
+        }
+        (_, Ok(proof)) => Diagnosis::NotLocked(*proof),
+        (_, Err(missing)) => Diagnosis::Unseen(missing.clone()),
     }
 }
 

@@ -1,7 +1,7 @@
 use super::Diagnosis::*;
 use super::*;
 use crate::lock::fixtures::{NOW, artifact, blob, lease_until, process};
-use crate::lock::{BlobState, Evidence, Lease, OpenData, UploadInfo};
+use crate::lock::{BlobState, Evidence, Identity, Lease, OpenData, UploadInfo};
 
 const fn secs(seconds: u64) -> Duration {
     Duration::from_secs(seconds)
@@ -14,6 +14,18 @@ fn lock(left_ms: i64) -> Artifact {
     artifact(Kind::Lock, Evidence::Lease(lease), 0)
 }
 
+/// Returns a snapshot with no upload and no lock, of a store whose locks can be seen.
+fn nothing() -> Snapshot {
+    Snapshot {
+        artifacts: Vec::new(),
+        upload: None,
+        trouble: None,
+        holder: None,
+        signal_delay: Duration::ZERO,
+        locks_seen: Identity::as_stated("test").sees_locks(),
+    }
+}
+
 /// Returns a snapshot of a 1000-byte upload that has received `size` bytes, the last of them
 /// `idle_secs` ago.
 fn snapshot(artifacts: &[Artifact], size: u64, idle_secs: u64) -> Snapshot {
@@ -23,7 +35,7 @@ fn snapshot(artifacts: &[Artifact], size: u64, idle_secs: u64) -> Snapshot {
         last_bytes_at: Some(NOW - secs(idle_secs)),
         ..Upload::new(info)
     };
-    Snapshot { artifacts: artifacts.into(), upload: Some(upload), ..Snapshot::default() }
+    Snapshot { artifacts: artifacts.into(), upload: Some(upload), ..nothing() }
 }
 
 #[test]
@@ -47,14 +59,11 @@ fn one_snapshot_gives_each_diagnosis() {
         (snapshot(&[lock(25_000), stop(600_000)], 300, 900), StopIgnored(secs(600))),
         (snapshot(&[lock(25_000), stop(9_999)], 300, 1), Uploading),
         (snapshot(&[lock(91_000)], 300, 1), FarExpiry(Some(secs(91)))),
-        (snapshot(&[lock(-9_000)], 300, 900), NotLocked),
+        (snapshot(&[lock(-9_000)], 300, 900), NotLocked(nothing().locks_seen.unwrap())),
         (snapshot(&[unread], 300, 900), Unknown),
-        (Snapshot { artifacts: vec![azure], ..Snapshot::default() }, Held),
-        (Snapshot { upload: empty_info, ..Snapshot::default() }, InfoDamaged(InfoDamage::Empty)),
-        (
-            Snapshot { trouble: Some(Trouble::NoInodes), ..Snapshot::default() },
-            Troubled(Trouble::NoInodes),
-        ),
+        (Snapshot { artifacts: vec![azure], ..nothing() }, Held),
+        (Snapshot { upload: empty_info, ..nothing() }, InfoDamaged(InfoDamage::Empty)),
+        (Snapshot { trouble: Some(Trouble::NoInodes), ..nothing() }, Troubled(Trouble::NoInodes)),
     ];
     for (snapshot, expected) in table {
         assert_eq!(diagnose(&snapshot, None, &Policy::default()), expected);

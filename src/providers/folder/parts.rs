@@ -13,7 +13,7 @@ use super::{
     Entry, FileRemoval, FolderStore, Folders, OpenFolder, Record, Root, ServerUser, Shape, Walk,
 };
 use crate::error::{Outcome, Result};
-use crate::lock::{Artifact, BlindSpot, Permit, ReasonToKeep, Trouble, Upload, UploadId, name};
+use crate::lock::{Artifact, Permit, ReasonToKeep, Trouble, Upload, UploadId, name};
 use crate::store::{Check, HeldLock, Profile, Taker};
 use crate::sys::{FolderPath, Stat};
 
@@ -31,6 +31,7 @@ pub struct Parts {
 }
 
 /// Says who creates the lock folder.
+#[derive(Clone)]
 pub enum LockFolder {
     /// The folder must exist.
     Required,
@@ -110,12 +111,6 @@ pub trait UploadLayout: Send + Sync {
     ) -> Result<Option<ReasonToKeep>> {
         Ok(None)
     }
-
-    /// Checks whether the folders belong to another kind of server. If they do, this store cannot
-    /// show that server's locks, and the returned [`BlindSpot`] explains why.
-    fn blind_spot(&self, _root: &Root) -> Option<BlindSpot> {
-        None
-    }
 }
 
 /// How a server's locks work. If a method works on an entry, its parameter `locks` is always the
@@ -158,8 +153,9 @@ pub trait LockFiles: Send + Sync {
         taker: Taker,
     ) -> Outcome<Box<dyn HeldLock>>;
 
-    /// Fails if a lock that we take might not stop the servers from using the upload.
-    async fn check_can_hold(&self, store: &FolderStore) -> Result<()>;
+    /// Completes the identity in `profile`: how the servers lock, where they run, and whether they
+    /// would respect a lock of ours. The work must not grow with the size of the store.
+    fn identify(&self, folders: &Arc<Folders>, profile: &mut Profile) -> io::Result<()>;
 
     /// Runs the `doctor` checks for the mount and for this kind of lock.
     async fn checks(&self, store: &FolderStore) -> Result<Vec<Check>>;

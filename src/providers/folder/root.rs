@@ -3,6 +3,7 @@
 //! stop signal is a file that asks a server to release a lock.
 
 use std::io;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::OnceLock;
 
@@ -10,10 +11,10 @@ use super::removal::CONCURRENCY;
 use super::server_user::UserFinder;
 use super::{FolderSettings, LockFiles, LockFolder, OpenFolder, Parts, ServerUser, UploadLayout};
 use crate::error::{Cause, Error, ErrorKind, Result};
-use crate::lock::{Artifact, Evidence, Process, UploadId};
-use crate::store::{Options, Profile, Server, StoreClock};
-use crate::sys::host::{Flocks, Host, Processes};
-use crate::sys::{self, FileType, Folder, FolderPath, FolderSample, Stat, cannot_open, found};
+use crate::lock::{Artifact, Evidence, FileId, UploadId};
+use crate::store::{Options, Profile, Purpose, Server, StoreClock};
+use crate::sys::host::{Flocks, Host, Processes, Program};
+use crate::sys::{self, FileType, Folder, FolderPath, Stat, cannot_open, found};
 
 /// How many entries are removed in one batch. With this size, passing a batch to a thread costs
 /// little compared with the removals, and a batch still finishes soon after Ctrl-C.
@@ -24,17 +25,22 @@ const BATCH: usize = 64;
 const LOCKS_ARE_OURS: &str = ".tuslock-made-locks";
 
 /// Everything about a store that is fixed when the store is opened.
+#[derive(Clone)]
 pub struct Root {
     pub uploads: FolderPath,
     pub locks: FolderPath,
     pub profile: Profile,
     pub clock: StoreClock,
     pub settings: FolderSettings,
-    pub layout: Box<dyn UploadLayout>,
-    pub lock_files: Box<dyn LockFiles>,
+    pub layout: Arc<dyn UploadLayout>,
+    pub lock_files: Arc<dyn LockFiles>,
+    /// Whether to identify everything that we can, even if no decision depends on it.
+    pub is_examined_fully: bool,
+    /// The upload folder that we identified. `None` if it did not exist then.
+    pub(super) opened_folder: Option<FileId>,
     pub(super) lock_folder: LockFolder,
     pub(super) user_finder: UserFinder,
-    host: Host,
+    pub(super) host: Host,
 }
 
 /// A store's folders and this host's processes, as one operation sees them. Each operation opens
@@ -43,9 +49,8 @@ pub struct Folders {
     pub root: Arc<Root>,
     pub processes: Arc<Processes>,
     pub flocks: Flocks,
-    /// A server process that uses this store from another pid namespace, if there is one. The
-    /// result is cached here, so that we search for such a process only once in each operation.
-    pub server_in_a_container: OnceLock<Option<Process>>,
+    /// The running servers of this store. We search for them at most once in each operation.
+    pub servers: OnceLock<Vec<Program>>,
     uploads: LazyFolder,
     locks: LazyFolder,
 }
@@ -64,17 +69,12 @@ pub fn profile(server: &'static Server, address: String, options: &Options) -> P
 }
 
 impl Root {
-    /// Combines `parts`, which describe the server's folders, with the user's `options`. Adds a
-    /// warning to the profile if the upload folder is empty. There is no warning for a server that
-    /// creates its folders only when it first needs them.
+    /// Combines `parts`, which describe the server's folders, with the user's `options`.
     pub(super) fn new(parts: Parts, options: &Options, host: Host) -> Result<Self> {
         let Parts { uploads, locks, lock_folder, mut profile, layout, lock_files } = parts;
         profile.root = format!("{}/", locks.path.display());
         profile.data_root = format!("{}/", uploads.path.display());
         profile.host = Some(host.clone());
-        if !matches!(lock_folder, LockFolder::MadeOnDemand { .. }) {
-            profile.warning = warning_if_empty(&uploads)?.or(profile.warning);
-        }
         let settings = FolderSettings::parse(&options.settings);
         Ok(Self {
             user_finder: UserFinder::new(&settings)?,
@@ -83,8 +83,10 @@ impl Root {
             locks,
             profile,
             settings,
-            layout,
-            lock_files,
+            layout: layout.into(),
+            lock_files: lock_files.into(),
+            is_examined_fully: options.purpose == Purpose::Describe,
+            opened_folder: None,
             lock_folder,
             host,
         })
@@ -96,7 +98,7 @@ impl Root {
             root: self.clone(),
             processes: self.host.processes(),
             flocks: Flocks::default(),
-            server_in_a_container: OnceLock::new(),
+            servers: OnceLock::new(),
             uploads: OnceLock::new(),
             locks: OnceLock::new(),
         });
@@ -129,7 +131,7 @@ impl Root {
                 Err(cannot_open(&self.locks.path, &cause).with_hint(hint))
             }
             Err(cause)
-                if cause.kind() != io::ErrorKind::NotFound || !self.uploads.path.is_dir() =>
+                if cause.kind() != io::ErrorKind::NotFound || !self.has_uploads_or_is_new() =>
             {
                 Err(cannot_open(&self.locks.path, &cause))
             }
@@ -163,32 +165,16 @@ impl Root {
         sys::unless_taken(parent.create_folder(&name)).map(drop)
     }
 
-    /// Fails if the lock folder is missing, or was created by us. A server that locks on disk
-    /// creates that folder at its first request, so in both cases the servers may lock somewhere
-    /// else.
-    ///
-    /// This check applies only to [`LockFolder::MadeOnDemand`].
-    pub(super) fn check_servers_lock_here(self: &Arc<Self>) -> Result<()> {
-        let LockFolder::MadeOnDemand { parent } = &self.lock_folder else { return Ok(()) };
-        let locks = self.locks.path.display();
-        let marker_file = parent.path.join(LOCKS_ARE_OURS);
-        let (sign, remedy) = if self.open_for_locks()?.locks().is_err() {
-            (format!("there is no {locks}"), "create that folder".into())
-        } else if marker_file.exists() {
-            (
-                format!("{locks} was created by tuslock and not by a server"),
-                format!("remove {}", marker_file.display()),
-            )
-        } else {
-            return Ok(());
-        };
-        let why = format!(
-            "{sign}, so the servers may lock in memory or elsewhere, and would ignore our lock"
-        );
-        let hint = format!(
-            "use the server's own cleanup, or stop every server, {remedy} and run prune again"
-        );
-        Err(Error::new(ErrorKind::Unsupported, why).with_hint(hint))
+    /// Returns the path of the marker file which says that tuslock, and not a server, created the
+    /// lock folder. Returns `None` if there is no such file.
+    pub fn our_lock_folder_marker(&self) -> Option<PathBuf> {
+        let LockFolder::MadeOnDemand { parent } = &self.lock_folder else { return None };
+        Some(parent.path.join(LOCKS_ARE_OURS)).filter(|marker| marker.exists())
+    }
+
+    /// Whether the upload folder exists, or the store was accepted although it is entirely empty.
+    fn has_uploads_or_is_new(&self) -> bool {
+        self.uploads.path.is_dir() || self.profile.identity.server.is_err()
     }
 
     /// Builds the artifact for an entry that was just read.
@@ -215,14 +201,18 @@ impl Root {
     }
 }
 
-/// Returns a warning if the folder is empty. The folder may just be new, but it may also be the
-/// mount point of a volume that is not mounted.
-fn warning_if_empty(at: &FolderPath) -> Result<Option<String>> {
-    let sample = FolderSample::take(at).map_err(|cause| cannot_open(&at.path, &cause))?;
-    Ok(sample.is_empty().then(|| format!("{} is empty: is the volume mounted?", at.path.display())))
-}
-
 impl Folders {
+    /// Fails if the upload folder is no longer the folder that we identified. That happens when its
+    /// volume is mounted or unmounted, and the identity then says nothing about the new folder.
+    pub(super) fn check_is_the_identified_folder(self: &Arc<Self>) -> Result<()> {
+        let now = self.uploads().and_then(|it| it.folder.stat_as_opened()).ok().map(|it| it.id);
+        if self.root.opened_folder.zip(now).is_none_or(|(before, now)| before == now) {
+            return Ok(());
+        }
+        let message = format!("{} was replaced or unmounted", self.root.uploads.path.display());
+        Err(Error::new(ErrorKind::NotAStore, message).with_hint("check that the volume is mounted"))
+    }
+
     /// Opens the upload folder. Fails with `ENOENT` if the server has not created it yet.
     pub fn uploads(self: &Arc<Self>) -> io::Result<OpenFolder> {
         self.open_once(&self.uploads, &self.root.uploads)

@@ -24,6 +24,7 @@ pub struct ServerUser {
 }
 
 /// Finds out which user the servers run as, unless the operator has given `--server-user`.
+#[derive(Clone)]
 pub struct UserFinder {
     named: Option<ServerUser>,
 }

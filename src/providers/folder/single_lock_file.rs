@@ -5,8 +5,7 @@
 use std::io;
 
 use super::{FileRemoval, OpenFolder, Root};
-use crate::error::{Error, ErrorKind, Result};
-use crate::lock::{Artifact, Evidence, Kind, Permit, UploadId, name};
+use crate::lock::{Artifact, Evidence, Kind, MissingEvidence, Permit, UploadId, name};
 use crate::store::Removal;
 use crate::sys::{FileType, Stat, found};
 
@@ -89,12 +88,9 @@ pub fn doubt_about_other_hosts(root: &Root) -> Option<String> {
     ))
 }
 
-/// Fails if a server on another host may not see our locks. See [`doubt_about_other_hosts`].
-pub fn check_is_one_host(root: &Root) -> Result<()> {
-    let Some(doubt) = doubt_about_other_hosts(root) else { return Ok(()) };
-    Err(Error::new(
-        ErrorKind::Unsupported,
-        format!("a hold might not keep the servers out: {doubt}"),
-    )
-    .with_hint("if every server and every tuslock runs on this host, add --same-host"))
+/// Objects to a hold if a server on another host may not see our locks. See
+/// [`doubt_about_other_hosts`].
+pub fn why_holds_may_fail(root: &Root) -> Option<MissingEvidence> {
+    let advice = "if every server and every tuslock runs on this host, add --same-host";
+    doubt_about_other_hosts(root).map(|doubt| MissingEvidence::new(doubt, advice))
 }

@@ -11,11 +11,12 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use futures::{StreamExt, stream};
 
+use super::identify::identify;
 use super::{Entry, Folders, OpenFolder, Parts, Root, Walk, clock, removal};
 use crate::error::{Error, ErrorKind, Outcome, Result};
 use crate::lock::{Artifact, Permit, Refusal, UploadId};
 use crate::store::{
-    Address, Depth, HeldLock, LockStore, LockView, Options, Profile, Removal, Scan, Store,
+    Address, Depth, HeldLock, LockStore, LockView, Options, Profile, Removal, Scan, Sign, Store,
     StoreClock, Taker,
 };
 use crate::sys::host::Host;
@@ -34,16 +35,20 @@ type FolderOpener = fn(&Arc<Root>) -> Result<Arc<Folders>>;
 impl FolderStore {
     /// Opens the store at `address`. `find_parts` gets the address's folder as an absolute path,
     /// and returns a description of the server's folders. `find_parts` runs on a worker thread,
-    /// because the mount may hang.
+    /// because the mount may hang. `sign` is what showed that the folder belongs to the server.
     pub async fn open(
         address: &Address,
         options: &Options,
+        sign: Option<Sign>,
         find_parts: impl FnOnce(PathBuf, &Options) -> Result<Parts> + Send + 'static,
     ) -> Result<Self> {
         let path = sys::absolute(address.require_folder()?)?;
         let worker = Worker::new(&path.to_string_lossy(), options.timeout);
         let (options, host) = (options.clone(), Host::new(worker.clone()));
-        let root = worker.run(move || Root::new(find_parts(path, &options)?, &options, host));
+        let root = worker.run(move || {
+            let root = Root::new(find_parts(path.clone(), &options)?, &options, host)?;
+            identify(root, &path, sign, &options)
+        });
         Ok(Self { root: Arc::new(root.await?), worker })
     }
 
@@ -164,7 +169,9 @@ impl LockView for FolderStore {
         tracing::debug!("list {}", self.profile().root);
         let root = self.root.clone();
         let list = move || {
-            let locks = root.open_for_locks()?.locks().ok();
+            let folders = root.open_for_locks()?;
+            folders.check_is_the_identified_folder()?;
+            let locks = folders.locks().ok();
             let walk = locks.map(|top| Walk::new(top, move |name| root.lock_files.is_wanted(name)));
             Ok(walk.transpose()?.into_iter().flatten())
         };
@@ -247,10 +254,6 @@ impl LockStore for FolderStore {
     /// Finds out the file server's current time, and updates the store's clock with it.
     async fn learn_clock(&self) -> Result<()> {
         self.on_folders("write in", clock::learn).await
-    }
-
-    async fn check_can_hold(&self) -> Result<()> {
-        self.root.lock_files.check_can_hold(self).await
     }
 
     /// Whether this store can stop a server from taking a lock while we remove that lock.

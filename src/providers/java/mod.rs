@@ -7,17 +7,20 @@ mod info;
 mod objects;
 pub mod s3;
 mod serialized;
+mod sighting;
 mod signals;
+mod survey;
 
 use crate::lock::{Artifact, Kind, Pasted, SpelledId, UploadId, is_uuid, lower_case_uuid, name};
 use crate::store::{Flaw, Generation, Server};
 
-const NAME: &str = "tus-java-server";
 /// The prefix of the locks in a bucket, if the store's address gives none.
 const DEFAULT_PREFIX: &str = "locks/";
 
 /// How tus-java-server behaves, and the texts that explain this to the user.
 pub const SERVER: Server = Server {
+    name: "tus-java-server",
+    program: None,
     spelling: spell,
     generation: early_generation,
     signal_ignored_by: "Servers before 1.0.0-3.2, and requests without a body, never react to a stop signal",

@@ -5,13 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::TryStreamExt;
-use nix::unistd::Uid;
 use tokio::time::sleep;
 
-use super::holder::{self, can_look_at};
-use crate::error::{Error, ErrorKind};
-use crate::lock::{Artifact, Evidence, Liveness, Process, STALL, UploadId, name};
-use crate::providers::folder::{self, FolderStore, Folders, OpenFolder};
+use super::holder::can_look_at;
+use crate::lock::{Artifact, Evidence, Liveness, STALL, name};
+use crate::providers::folder::{self, FolderStore, Folders};
 use crate::store::{Check, Depth, LockView, Result};
 use crate::sys::Folder;
 
@@ -24,51 +22,6 @@ const MAX_SUSPECTS: usize = 20;
 /// How long we wait to see whether an upload receives more bytes, after [`is_suspect`] has selected
 /// its lock.
 const WATCH_TIME: Duration = Duration::from_secs(3);
-
-const SAME_HOST_HINT: &str = "run tuslock on tusd's host or in its container, and add --same-host";
-
-/// Finds a tusd that uses this folder from another pid namespace.
-async fn server_in_a_container(store: &FolderStore) -> Result<Option<Process>> {
-    store.on_folders("read", |folders| Ok(holder::server_in_a_container(folders).cloned())).await
-}
-
-/// Fails unless tusd runs on our host and in our pid namespace. Only then can tusd see that the pid
-/// which we write in a lock is alive.
-pub(super) async fn check_same_host(store: &FolderStore) -> Result<()> {
-    let why = "a tusd lock is a pid, which means nothing to a server on another host or in another container";
-    if let Some(server) = server_in_a_container(store).await? {
-        let hint = format!(
-            "run tuslock with --same-host in that container, or under nsenter --target {} --pid --mount",
-            server.pid
-        );
-        let why = format!("{why}, and {server} uses this folder");
-        return Err(Error::new(ErrorKind::Unsupported, why).with_hint(hint));
-    }
-    if !store.root.settings.is_same_host {
-        return Err(Error::new(ErrorKind::Unsupported, why).with_hint(SAME_HOST_HINT));
-    }
-    Ok(())
-}
-
-/// Fails unless tusd has permission to send a signal to our process. tusd tests a pid by sending a
-/// signal, and treats the process as dead if it gets "permission denied".
-pub(super) async fn check_same_user(store: &FolderStore, id: &UploadId) -> Result<()> {
-    let find = |parent: &OpenFolder, id: &UploadId| {
-        parent.folders.likely_server_user(Some(id), &parent.folder)
-    };
-    let server = store.on_lock(id, "read", find).await?;
-    let ours = Uid::effective().as_raw();
-    // tusd may send us a signal if it runs as root (uid 0) or as our user. If we do not know its
-    // user, the check passes too.
-    let Some(uid) = server.map(|user| user.uid()).filter(|&uid| uid != 0 && uid != ours) else {
-        return Ok(());
-    };
-    let why = format!(
-        "tusd runs as uid {uid} and treats another user's process as dead, so it would take the lock from us"
-    );
-    let hint = "run tuslock as tusd's user, or name that user with --server-user";
-    Err(Error::new(ErrorKind::Unsupported, why).with_hint(hint))
-}
 
 /// Checks that the file system supports hard links, which tusd needs to take a lock.
 pub(super) async fn check_hard_links(store: &FolderStore) -> Result<Check> {
@@ -89,27 +42,26 @@ pub(super) async fn check_hard_links(store: &FolderStore) -> Result<Check> {
     })
 }
 
-/// Runs the `doctor` check for whether we can test the pids in locks. Warns if `--same-host` is not
-/// set. Fails if the flag is set, but we find a server in another pid namespace or on another host.
+/// Runs the `doctor` check for whether we can test the pids in locks. Warns if the servers may run
+/// where we cannot see them. Fails if we rely on seeing them, but an upload has an unseen writer.
 pub(super) async fn check_pids(store: &FolderStore) -> Result<Check> {
-    if !store.root.settings.is_same_host {
-        let finding = "without --same-host, a lock can be checked only while its writer is visible, so sweep removes no lock";
-        return Ok(Check::warn(NAME, finding, SAME_HOST_HINT).with_setting(ADVICE));
-    }
-    let evidence = match server_in_a_container(store).await? {
-        Some(server) => Some(format!("{server} uses this folder")),
-        None => unseen_writer(store).await?,
-    };
-    let check = match evidence {
-        Some(evidence) => Check::fail(
-            NAME,
-            format!("--same-host is wrong: {evidence}"),
-            "leave out --same-host, or run tuslock in tusd's pid namespace",
-        ),
-        None => Check::pass(
-            NAME,
-            "the pids in locks are checked on this host, because --same-host is set",
-        ),
+    let check = match &store.profile().identity.host {
+        Err(missing) => {
+            let finding = format!(
+                "{}. So a lock can be checked only while its writer is visible, and sweep removes no lock",
+                missing.why
+            );
+            Check::warn(NAME, finding, missing.advice())
+        }
+        Ok(host) => match unseen_writer(store).await? {
+            Some(evidence) if host.value.is_our_namespace => Check::fail(
+                NAME,
+                format!("--same-host is wrong: {evidence}"),
+                "leave out --same-host, or run tuslock on tusd's host",
+            ),
+            Some(evidence) => Check::fail(NAME, evidence, "run tuslock as root"),
+            None => Check::pass(NAME, "the pids in locks are checked on this host"),
+        },
     };
     Ok(check.with_setting(ADVICE))
 }

@@ -1,17 +1,19 @@
 //! Finds the process that a pid file refers to. The pid in the file is valid only on tusd's host
 //! and in tusd's pid namespace.
 
-use std::os::unix::fs::MetadataExt;
-use std::path::Path;
 use std::sync::Arc;
 
 use nix::errno::Errno;
 use nix::sys::signal::kill;
 use nix::unistd::Pid;
+use procfs::process::StatFlags;
 
-use crate::lock::{Artifact, Evidence, FileId, Liveness, Process, Timestamp, UploadId};
+use super::servers;
+use crate::lock::{
+    Artifact, Evidence, FileId, Liveness, MissingEvidence, Process, Timestamp, UploadId,
+};
 use crate::providers::folder::Folders;
-use crate::sys::host::{RIGHTS_TO_SEE_OPEN_FILES, describe};
+use crate::sys::host::{Program, RIGHTS_TO_SEE_OPEN_FILES, describe};
 
 /// The file that tusd writes an upload to.
 #[derive(Clone, Copy)]
@@ -39,60 +41,93 @@ pub(super) fn find(folders: &Arc<Folders>, lock: &mut Artifact, id: &UploadId, p
     // Prefer the process that has the lock's pid.
     let user = users.into_iter().max_by_key(|user| user.own_pid() == pid);
 
-    let liveness = if user.is_some() { Liveness::Alive } else { liveness(folders, pid) };
+    let found = user.map_or_else(|| look_up(folders, lock, pid), Found::Alive);
+    let liveness = match found {
+        Found::Alive(process) => {
+            lock.process = Some(process.into());
+            Liveness::Alive
+        }
+        Found::Hidden => Liveness::Alive,
+        Found::Dead => {
+            lock.doubt = doubt_about_dead_pid(folders, data);
+            Liveness::Dead
+        }
+        Found::Unchecked(why) => {
+            lock.doubt = Some(why);
+            Liveness::Unchecked
+        }
+    };
     lock.evidence = Evidence::Pid(pid, liveness);
-    match liveness {
-        Liveness::Alive => lock.process = user.or_else(|| describe(pid)).map(Box::new),
-        Liveness::Dead => match same_pid_in_a_container(folders, lock, pid) {
-            Some(candidate) => {
-                lock.evidence = Evidence::Pid(pid, Liveness::Unchecked);
-                lock.doubt =
-                    Some(format!("that pid is dead here, but the holder may be {candidate}"));
-            }
-            None => lock.doubt = doubt_about_dead_pid(folders, data),
-        },
-        Liveness::Unchecked => lock.doubt = Some(why_unchecked(folders)),
-    }
     lock.is_not_waiting_for_bytes = !lock.is_unnamed_hold && is_in_a_hook(lock);
 }
 
-/// Tests whether `pid` is alive. Returns `Unchecked` if the servers may use another pid namespace
-/// than ours. Unlike tusd, we treat "permission denied" as alive, because that error proves that
-/// the process exists.
-fn liveness(folders: &Arc<Folders>, pid: i32) -> Liveness {
-    if !folders.root.settings.is_same_host || server_in_a_container(folders).is_some() {
-        return Liveness::Unchecked;
-    }
-    let is_dead = kill(Pid::from_raw(pid), None) == Err(Errno::ESRCH);
-    if is_dead { Liveness::Dead } else { Liveness::Alive }
+/// The result of looking up the pid in a lock.
+enum Found {
+    Alive(Process),
+    /// The process exists, but `/proc` hides it from us.
+    Hidden,
+    Dead,
+    /// We cannot tell, for this reason.
+    Unchecked(String),
 }
 
-/// Finds a process that has this `pid` inside a container, and is old enough to have written the
-/// lock.
-///
-/// Such a process may be the holder, and the pid may be our only way to recognise it. A server that
-/// embeds tusd can have any command name. It also does not have the data file open while it runs a
-/// hook (the application's own code).
-fn same_pid_in_a_container<'a>(
-    folders: &'a Folders,
-    lock: &Artifact,
-    pid: i32,
-) -> Option<&'a Process> {
+/// Looks up `pid` as tusd would: in tusd's own pid namespace. `pid` was read from `lock`.
+fn look_up(folders: &Arc<Folders>, lock: &Artifact, pid: i32) -> Found {
+    let host = match &folders.root.profile.identity.host {
+        Ok(host) => host.value,
+        Err(missing) => return Found::Unchecked(why_unchecked(folders, missing)),
+    };
+    let servers = servers::running(folders);
+    let uses_our_namespace = match servers {
+        [] => host.is_our_namespace,
+        servers => servers.iter().any(|server| !server.is_contained()),
+    };
+    // Unlike tusd, we treat "permission denied" as alive, because it proves that the process
+    // exists.
+    let exists_here = kill(Pid::from_raw(pid), None) != Err(Errno::ESRCH);
+    if uses_our_namespace && exists_here {
+        return describe(pid).map_or(Found::Hidden, Found::Alive);
+    }
+    let in_containers = folders.processes.contained().iter().filter(|it| it.own_pid() == pid);
+    let is_beside_a_server = |process: &&Process| {
+        let namespace = Program::of(process.pid).and_then(|it| it.namespace);
+        namespace.is_some() && servers.iter().any(|server| server.namespace == namespace)
+    };
+    if let Some(process) = in_containers.clone().find(is_beside_a_server) {
+        return Found::Alive(process.clone());
+    }
+
+    // A server that embeds tusd can have any command name, and does not have the data open while it
+    // runs a hook (the application's own code). So every other process with this pid may be the
+    // holder, if it is old enough to have written the lock.
     let margin = folders.root.profile.timing.margin;
-    let could_have_written_it =
-        |it: &&Process| it.own_pid() == pid && lock.age() <= Some(it.age + margin);
-    folders.processes.contained().iter().find(could_have_written_it)
+    let here = describe(pid).filter(|_| exists_here && !is_a_kernel_thread(pid));
+    let mut candidates = in_containers.chain(&here);
+    match candidates.find(|it| lock.age() <= Some(it.age + margin)) {
+        Some(candidate) => Found::Unchecked(format!(
+            "no tusd that is known here has that pid, but the holder may be {candidate}"
+        )),
+        None => Found::Dead,
+    }
 }
 
-/// Explains why we could not check whether a pid is alive.
-fn why_unchecked(folders: &Arc<Folders>) -> String {
-    if let Some(server) = server_in_a_container(folders) {
-        return format!("no process here has the upload open, and {server} uses this folder");
-    }
+/// Whether the process is a part of the kernel. Such processes have the small pids that are common
+/// in containers.
+fn is_a_kernel_thread(pid: i32) -> bool {
+    let flags = procfs::process::Process::new(pid).and_then(|it| it.stat()?.flags());
+    flags.is_ok_and(|flags| flags.contains(StatFlags::PF_KTHREAD))
+}
+
+/// Explains why we could not check whether a pid is alive. `missing` says why the servers may run
+/// where we cannot see them.
+fn why_unchecked(folders: &Arc<Folders>, missing: &MissingEvidence) -> String {
     if folders.processes.is_partial() {
         return format!("no writer is visible, but {RIGHTS_TO_SEE_OPEN_FILES}");
     }
-    "no process here has the upload open, and only --same-host lets a pid be judged".into()
+    format!(
+        "no process here has the upload open. Only --same-host lets a pid be judged, because {}",
+        missing.why
+    )
 }
 
 /// Returns a warning that the lock may have a holder although its pid is dead here. Returns `None`
@@ -104,7 +139,9 @@ fn doubt_about_dead_pid(folders: &Arc<Folders>, data: Option<Data>) -> Option<St
     let processes = &folders.processes;
     let is_sure =
         folders.root.uploads.mount.is_local() && processes.shows_every_writer_of(data?.modified);
-    (!is_sure).then(|| "either tusd has just died, or --same-host is wrong".into())
+    (!is_sure).then(|| {
+        "either tusd has just died, or a server that tuslock cannot see uses this folder".into()
+    })
 }
 
 /// Finds the data file of the upload `id`. The file is usually next to the lock, but the info file
@@ -118,24 +155,6 @@ pub(super) fn data(folders: &Arc<Folders>, id: &UploadId) -> Option<Data> {
         let default_file = folders.data(id).ok()??;
         Some(Data { id: default_file.id, modified: default_file.modified })
     })
-}
-
-/// Finds a tusd that uses this folder from another pid namespace. This function ignores
-/// `--same-host`, so it can show that the flag is wrong.
-pub(super) fn server_in_a_container(folders: &Arc<Folders>) -> Option<&Process> {
-    let processes = &folders.processes;
-    let find = || {
-        let folder = folders.uploads().ok()?.folder.own_stat().ok()?.id;
-        // First look for a tusd in a container whose command line names our folder. If there is
-        // none, look for any process in a container that is writing one of our uploads.
-        let tusd = processes.contained().iter().find(|it| upload_folder(it) == Some(folder));
-        tusd.cloned().or_else(|| {
-            let written = folders.written_uploads();
-            let mut users = written.iter().flat_map(|(_, data)| processes.users(*data));
-            users.find(|user| user.is_writing() && user.inner_pid.is_some())
-        })
-    };
-    folders.server_in_a_container.get_or_init(find).as_ref()
 }
 
 /// Whether the holder is a tusd that is running a hook. A hook is application code that tusd calls
@@ -152,25 +171,4 @@ fn is_in_a_hook(lock: &Artifact) -> bool {
 /// Whether we have permission to inspect the process in `/proc`.
 pub(super) fn can_look_at(pid: i32) -> bool {
     procfs::process::Process::new(pid).is_ok_and(|process| process.cwd().is_ok())
-}
-
-/// Returns the device and inode of the upload folder that a tusd's command line names. Returns
-/// `None` if the process is not a tusd, or if we cannot find the folder. We resolve the path
-/// through `/proc`, because the process may have different mounts than we do.
-fn upload_folder(process: &Process) -> Option<FileId> {
-    if process.command != "tusd" {
-        return None;
-    }
-    let pid = process.pid;
-    let words = procfs::process::Process::new(pid).ok()?.cmdline().ok()?;
-    let mut words = words.iter().flat_map(|word| word.splitn(2, '='));
-    let has_flag = words.any(|word| word.trim_start_matches('-') == "upload-dir");
-    // Without `-upload-dir`, tusd uses the folder `data` in its working directory.
-    let given = Path::new(if has_flag { words.next()? } else { "data" });
-    let path = match given.strip_prefix("/") {
-        Ok(below_root) => Path::new(&format!("/proc/{pid}/root")).join(below_root),
-        Err(_) => Path::new(&format!("/proc/{pid}/cwd")).join(given),
-    };
-    let folder = path.metadata().ok()?;
-    Some(FileId { device: folder.dev(), inode: folder.ino() })
 }

@@ -9,13 +9,16 @@ mod attempts;
 mod checks;
 mod entry;
 mod holder;
+mod identify;
 mod info;
 mod layout;
 mod names;
 mod other_infos;
 mod pairs;
 mod pid_file;
+mod program;
 mod provider;
+mod servers;
 
 use std::io;
 use std::path::PathBuf;
@@ -28,18 +31,22 @@ use self::layout::TusdLayout;
 use self::pid_file::PidFiles;
 pub use self::provider::Tusd;
 use super::folder::{
-    self, CreatedFile, FileRemoval, FolderSettings, FolderStore, Folders, LockFiles, LockFolder,
-    OpenFolder, Parts, SignalFiles,
+    self, FileRemoval, FolderSettings, FolderStore, Folders, LockFiles, LockFolder, OpenFolder,
+    Parts, SignalFiles,
 };
 use crate::error::{Error, ErrorKind, Outcome, Result};
 use crate::lock::{Artifact, Kind, Mechanism, Permit, UploadId, name};
-use crate::store::{Address, Check, HeldLock, Options, Store, Taker};
+use crate::store::{Address, Check, HeldLock, Options, Profile, Sign, Store, Taker};
 use crate::sys::FolderPath;
 
 /// Opens the tusd folder at `address` as a store that also supports stop signals. A stop signal is
-/// a file `<id>.stop` that asks the holder of the lock to release it.
-async fn open(address: &Address, options: &Options) -> Result<Store> {
-    let store = FolderStore::open(address, options, find_parts).await?;
+/// a file `<id>.stop` that asks the holder of the lock to release it. tusd 1.x has no such signal.
+async fn open(address: &Address, options: &Options, sign: Option<Sign>) -> Result<Store> {
+    let store = FolderStore::open(address, options, sign, find_parts).await?;
+    let version = store.root.profile.identity.version.as_ref();
+    if version.is_ok_and(|version| identify::is_version_1(&version.value)) {
+        return Ok(store.to_store());
+    }
     let signals = SignalFiles {
         store: store.clone(),
         is_signal: |parent, name| {
@@ -63,7 +70,7 @@ fn find_parts(path: PathBuf, options: &Options) -> Result<Parts> {
         lock_folder: LockFolder::Required,
         profile,
         layout: Box::new(TusdLayout::default()),
-        lock_files: Box::new(PidFiles { our_pid: options.holder_pid, attempts: Arc::default() }),
+        lock_files: Box::new(PidFiles::new(options.holder_pid)),
     })
 }
 
@@ -96,7 +103,7 @@ impl LockFiles for PidFiles {
         self.remove_entry(locks, name, permit).map(FileRemoval::from)
     }
 
-    /// Tries once to take the upload's lock. Fails if tusd could not see that our pid is alive,
+    /// Tries once to take the upload's lock. Fails if tusd would accept no pid of ours as alive,
     /// because tusd would then take the lock from us.
     async fn try_acquire(
         &self,
@@ -104,20 +111,24 @@ impl LockFiles for PidFiles {
         id: &UploadId,
         taker: Taker,
     ) -> Outcome<Box<dyn HeldLock>> {
-        checks::check_same_host(store).await?;
-        checks::check_same_user(store, id).await?;
         let pid_files = self.clone();
-        let acquire =
-            move |parent: &OpenFolder, id: &UploadId| pid_files.acquire(parent, id, taker);
+        let acquire = move |parent: &OpenFolder, id: &UploadId| {
+            let host = &parent.root().profile.identity.host;
+            Ok(match servers::role_for_a_lock(&parent.folders, host, Some(id)) {
+                Ok(role) => Ok(pid_files.acquire(parent, id, taker, role)?),
+                Err(missing) => Err(Error::useless_hold(missing)),
+            })
+        };
         let Some(taken) = store.on_lock(id, "lock", acquire).await? else {
             let message = format!("there is no upload {id}: its folder is missing");
             return Err(Error::new(ErrorKind::Invalid, message).with_hint("check the id"));
         };
-        Ok(taken.map(|file| store.held_lock(id, CreatedFile(file))))
+        Ok(taken?.map(|file| store.held_lock(id, file)))
     }
 
-    async fn check_can_hold(&self, store: &FolderStore) -> Result<()> {
-        checks::check_same_host(store).await
+    fn identify(&self, folders: &Arc<Folders>, profile: &mut Profile) -> io::Result<()> {
+        identify::identify(folders, profile);
+        Ok(())
     }
 
     /// Returns two `doctor` checks: one for the mount, and one for whether we can tell if the pids

@@ -5,38 +5,98 @@
 //! remove tusd's new lock, or tusd's unlink could remove ours. So we first prevent every tusd from
 //! reading the dead pid, and then check that no tusd has already read it.
 
+use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
+use parking_lot::Mutex;
+
 use super::attempts::Attempts;
 use super::entry;
 use crate::lock::{Artifact, Evidence, Kind, Permit, Refusal, State, UploadId, judge, name};
-use crate::providers::folder::{self, OpenFolder};
+use crate::providers::folder::{self, CreatedFile, HeldFile, OpenFolder};
 use crate::store::{Removal, Taker};
+use crate::sys::host::{Role, StandIn};
 use crate::sys::{self, FileLease, Folder, Stat, found};
 
 /// tusd's lock files, each of which contains the pid of its holder.
 #[derive(Clone)]
 pub(super) struct PidFiles {
-    /// The pid that we write into our own locks.
-    pub our_pid: u32,
+    /// The pid that we write into our own locks, if tusd accepts it.
+    our_pid: u32,
+    /// The process whose pid we write if tusd would not accept ours. All our locks share it.
+    stand_in: Arc<Mutex<Option<(Role, Arc<StandIn>)>>>,
     /// Detects whether a tusd is trying to take a lock right now.
-    pub attempts: Arc<parking_lot::Mutex<Attempts>>,
+    attempts: Arc<Mutex<Attempts>>,
+}
+
+/// A lock file that we have created.
+pub(super) struct HeldPidFile {
+    file: CreatedFile,
+    /// The process whose pid is in the file, unless that pid is ours.
+    stand_in: Option<Arc<StandIn>>,
+}
+
+impl HeldFile for HeldPidFile {
+    fn open_files(&self) -> Vec<Arc<File>> {
+        Vec::from_iter(self.stand_in.as_ref().map(|stand_in| stand_in.lifeline.clone()))
+    }
+
+    fn is_ours(&self, locks: &OpenFolder, id: &UploadId) -> io::Result<bool> {
+        Ok(self.stand_in.as_ref().is_none_or(|it| it.is_running())
+            && self.file.is_ours(locks, id)?)
+    }
+
+    fn release(&self, locks: &OpenFolder, id: &UploadId) -> io::Result<bool> {
+        // Once the pid is dead, a tusd may be replacing the file. So we leave it to that tusd.
+        Ok(self.is_ours(locks, id)? && self.file.release(locks, id)?)
+    }
 }
 
 impl PidFiles {
-    /// Tries once to take the lock. Returns the lock file's `Stat`, by which we later recognise the
-    /// file as ours. Refuses if the lock is held, or if another process is taking it over.
-    ///
-    /// An operator's lock (a "hold") normally records its owners, but a pid file has no room for
-    /// their names. So we mark the file of a hold with the sticky bit, to distinguish it from a
-    /// server's lock.
+    pub fn new(our_pid: u32) -> Self {
+        Self { our_pid, stand_in: Arc::default(), attempts: Arc::default() }
+    }
+
+    /// Tries once to take the lock. If a `role` is given, the lock gets the pid of a process that
+    /// has this role. Refuses if the lock is held, or if another process is taking it over.
     pub fn acquire(
         &self,
         parent: &OpenFolder,
         id: &UploadId,
         taker: Taker,
+        role: Option<Role>,
+    ) -> io::Result<Result<HeldPidFile, Refusal>> {
+        let stand_in = role.map(|role| self.stand_in_for(role)).transpose()?;
+        let pid = stand_in.as_ref().map_or(self.our_pid.cast_signed(), |stand_in| stand_in.pid);
+        let created = self.create(parent, id, taker, pid)?;
+        Ok(created.map(|stat| HeldPidFile { file: CreatedFile(stat), stand_in }))
+    }
+
+    /// Returns a running process that has `role`, and starts one if necessary.
+    fn stand_in_for(&self, role: Role) -> io::Result<Arc<StandIn>> {
+        let mut latest = self.stand_in.lock();
+        let running = latest.take().filter(|(its_role, it)| *its_role == role && it.is_running());
+        let stand_in = match running {
+            Some((_, stand_in)) => stand_in,
+            None => Arc::new(StandIn::start(&role)?),
+        };
+        Ok(latest.insert((role, stand_in)).1.clone())
+    }
+
+    /// Writes `pid` into the upload's lock, unless that lock is held. Returns the lock file's
+    /// `Stat`, by which we later recognise the file as ours.
+    ///
+    /// An operator's lock (a "hold") normally records its owners, but a pid file has no room for
+    /// their names. So we mark the file of a hold with the sticky bit, to distinguish it from a
+    /// server's lock.
+    fn create(
+        &self,
+        parent: &OpenFolder,
+        id: &UploadId,
+        taker: Taker,
+        pid: i32,
     ) -> io::Result<Result<Stat, Refusal>> {
         if !entry::can_have_a_lock(parent, id)? {
             return Err(io::Error::other("there is no such upload"));
@@ -53,7 +113,7 @@ impl PidFiles {
             return Ok(Err(Refusal::Held));
         }
         if let Some(dead) = artifacts.first() {
-            let taken = found(self.take_over(parent, &lock, dead, is_hold))?;
+            let taken = found(self.take_over(parent, &lock, dead, pid, is_hold))?;
             return Ok(taken.flatten().ok_or(Refusal::Busy));
         }
         // There is no lock file. Like tusd, we write our pid to a temporary file with a random
@@ -63,7 +123,7 @@ impl PidFiles {
         let folder = &parent.folder;
         let file = create(folder, &temp)?;
         let linked = folder
-            .fill(file, content(self.our_pid).as_bytes())
+            .fill(file, content(pid).as_bytes())
             .and_then(|()| folder.link(&temp, &lock))
             // Read the file's time only now, because SMB sets that time when the file is closed.
             .and_then(|()| folder.stat(&temp));
@@ -73,7 +133,7 @@ impl PidFiles {
         Ok(sys::unless_taken(linked)?.ok_or(Refusal::Held))
     }
 
-    /// Takes over the lock file `name` by writing our pid into it, and returns the file's new
+    /// Takes over the lock file `name` by writing `pid` into it, and returns the file's new
     /// `Stat`. `dead` is the result of our earlier read, which showed that the lock's pid is dead.
     /// A tusd that reads the file after our write sees a live pid, and waits.
     ///
@@ -83,6 +143,7 @@ impl PidFiles {
         parent: &OpenFolder,
         name: &str,
         dead: &Artifact,
+        pid: i32,
         is_hold: bool,
     ) -> io::Result<Option<Stat>> {
         let folder = &parent.folder;
@@ -98,7 +159,7 @@ impl PidFiles {
             file.write_all_at(content.as_bytes(), 0)?;
             file.set_len(content.len() as u64)
         };
-        write(content(self.our_pid))?;
+        write(content(pid))?;
         // A tusd may have read the dead pid before our write, and may be replacing the file or have
         // replaced it already. In that case, restore the dead pid and give up.
         if self.is_being_taken(parent, name, &stat)? || !folder.still_names(name, &file)? {
@@ -157,6 +218,6 @@ impl PidFiles {
 }
 
 /// Returns the text of a lock file that belongs to the process `pid`.
-fn content(pid: impl std::fmt::Display) -> String {
+fn content(pid: i32) -> String {
     format!("{pid}\n")
 }

@@ -4,12 +4,12 @@
 use async_trait::async_trait;
 use percent_encoding::percent_decode_str;
 
-use super::TusdInfo;
 use crate::lock::{Artifact, Kind, Pasted, SpelledId, lower_case_uuid};
+use crate::providers::ALLOW_EMPTY;
 use crate::providers::folder::{FolderSettings, SAME_HOST, SERVER_USER, TRUST_SIZES};
 use crate::store::{
-    Address, Error, ErrorKind, Exclusion, Generation, Options, Provider, Registry, Result, Scheme,
-    Server, Setting, Store,
+    Address, Error, ErrorKind, Exclusion, Generation, Options, Provider, Result, Scheme, Server,
+    Setting, Sign, Store,
 };
 use crate::sys::FolderSample;
 
@@ -18,6 +18,8 @@ pub struct Tusd;
 
 /// How tusd behaves, and the texts that describe this behaviour in tuslock's messages.
 pub(super) const SERVER: Server = Server {
+    name: "tusd",
+    program: Some("tusd"),
     spelling: spell,
     generation,
     signal_ignored_by: "tusd checks for a stop signal every 5 s, but lets a download run on",
@@ -35,11 +37,18 @@ pub(super) const SERVER: Server = Server {
     ..Server::PLAIN
 };
 
+/// How tusd 1.x differs. It has no stop signal.
+pub(super) const VERSION_1: Server = Server {
+    signal_ignored_by: "tusd 1.x has no stop signal",
+    signal_cost: None,
+    needs_a_disconnect: true,
+    risk_to_a_moving_upload: "its client must resume it",
+    why_release_is_slow: "tusd 1.x waits for a silent client until its -timeout, or without end if that is 0",
+    ..SERVER
+};
+
 #[async_trait]
 impl Provider for Tusd {
-    /// Returns the scheme `tusd:`, which the operator must always write. We never guess that a
-    /// plain path is a tusd folder, because a wrong guess is dangerous. In tusd's folder, a file
-    /// without a suffix is a customer's data and not a lock.
     fn scheme(&self) -> Scheme {
         Scheme::Folder("tusd")
     }
@@ -48,21 +57,29 @@ impl Provider for Tusd {
         "tusd:/path"
     }
 
-    fn server_name(&self) -> &'static str {
-        "tusd"
+    fn server(&self) -> &'static Server {
+        &SERVER
     }
 
     fn settings(&self) -> &'static [Setting] {
-        &[SERVER_USER, SAME_HOST, TRUST_SIZES]
+        &[SERVER_USER, SAME_HOST, TRUST_SIZES, ALLOW_EMPTY]
     }
 
-    /// Whether the folder contains an info file that tusd could have written.
-    fn recognises(&self, folder: &FolderSample) -> bool {
-        folder.infos().any(|info| TusdInfo::parse(&info).is_ok())
+    fn recognise(&self, folder: &FolderSample) -> Option<Sign> {
+        super::identify::recognise(folder)
     }
 
-    async fn open(&self, address: &Address, options: &Options, _: &Registry) -> Result<Store> {
-        super::open(address, options).await
+    fn store_named_by(&self, arguments: &[String]) -> Option<Address> {
+        Some(super::program::store_named_by(arguments))
+    }
+
+    async fn open(
+        &self,
+        address: &Address,
+        options: &Options,
+        sign: Option<Sign>,
+    ) -> Result<Store> {
+        super::open(address, options, sign).await
     }
 
     /// Always fails: all simulated servers share our pid, so none of their locks could look dead.

@@ -89,7 +89,7 @@ fn report_no_writer(is_held: Option<bool>, why: &str) -> LockReport {
 /// upload is unfinished. We cannot see a writer on another host, and the application's completion
 /// callback may still be using a complete upload.
 fn decide_if_held(locks: &OpenFolder, id: &UploadId, data: &Stat) -> io::Result<LockReport> {
-    if !locks.root().settings.is_same_host {
+    if locks.root().profile.identity.host.is_err() {
         let why = "without --same-host, the writer may be on another host";
         return Ok(report_no_writer(None, why));
     }

@@ -13,11 +13,13 @@ use super::folder::{
     self, FileRemoval, FlatLayout, FolderSettings, FolderStore, Folders, LockFiles, LockFolder,
     OpenFolder, Parts, ServerUser, Shape, single_lock_file,
 };
-use crate::lock::{Artifact, Permit, Refusal, Trouble, UploadId, name};
-use crate::store::{
-    Address, Check, Error, ErrorKind, HeldLock, Options, Outcome, Result, Store, Taker,
+use crate::lock::{
+    Artifact, Known, Locking, MissingEvidence, Permit, Refusal, Trouble, UploadId, name,
 };
-use crate::sys::{self, FolderPath, cannot_open};
+use crate::store::{
+    Address, Check, HeldLock, Options, Outcome, Profile, Result, Sign, Store, Taker,
+};
+use crate::sys::{self, FolderPath, FolderSample, cannot_open};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -29,22 +31,19 @@ const GIVE_LOCK_DIR: &str = "if the server uses one, pass that provider's folder
 
 /// Opens the tusdotnet folder at `address` as a store. In this store, several operators can hold
 /// one upload's lock together.
-async fn open(address: &Address, options: &Options) -> Result<Store> {
-    let store = FolderStore::open(address, options, find_parts).await?;
+async fn open(address: &Address, options: &Options, sign: Option<Sign>) -> Result<Store> {
+    let store = FolderStore::open(address, options, sign, find_parts).await?;
     Ok(store.to_store().with_shared_holds(MarkerHolds(store)))
 }
 
 /// Describes tusdotnet's upload folder at `path`, and its lock folder. Without `--lock-dir`, we
-/// look for locks in the upload folder and add a warning.
+/// look for locks in the upload folder.
 fn find_parts(path: PathBuf, options: &Options) -> Result<Parts> {
     let lock_dir = provider::lock_dir(options).map(find_lock_dir).transpose()?;
     let mut profile =
         folder::profile(&provider::SERVER, format!("tusdotnet:{}", path.display()), options);
     profile.holds_outlive_expiry = true;
     profile.can_tell_finished = FolderSettings::parse(&options.settings).trusts_sizes;
-    profile.warning = lock_dir.is_none().then(|| {
-        format!("tuslock looked for lock markers only in the upload folder. {NO_LOCK_DIR}; {GIVE_LOCK_DIR}")
-    });
     Ok(Parts {
         lock_files: Box::new(Markers { has_lock_dir: lock_dir.is_some() }),
         locks: FolderPath::find(lock_dir.unwrap_or_else(|| path.clone())),
@@ -101,15 +100,29 @@ impl LockFiles for Markers {
         Ok(created.map(|file| store.held_lock(id, file)).ok_or(Refusal::Held))
     }
 
-    /// Fails if our lock might not block the servers. That is the case without `--lock-dir`,
-    /// because the server may lock only in memory. It is also the case if servers may run on other
-    /// hosts, because tusdotnet's locks can be checked only on one host.
-    async fn check_can_hold(&self, store: &FolderStore) -> Result<()> {
-        if !self.has_lock_dir {
-            let message = format!("our lock might not keep the servers out: {NO_LOCK_DIR}");
-            return Err(Error::new(ErrorKind::Unsupported, message).with_hint(GIVE_LOCK_DIR));
+    /// Without `--lock-dir` the server may lock in memory or in any other folder. Only a marker in
+    /// the upload folder then shows that it locks there.
+    fn identify(&self, folders: &Arc<Folders>, profile: &mut Profile) -> io::Result<()> {
+        const MARKERS: Locking = Locking::InStore("markers");
+        let identity = &mut profile.identity;
+        let unstated = MissingEvidence::new(NO_LOCK_DIR, GIVE_LOCK_DIR);
+        identity.host = folders.find_host();
+        if self.has_lock_dir {
+            identity.locking = Known::because(MARKERS, "--lock-dir says so");
+            identity.why_holds_may_fail = single_lock_file::why_holds_may_fail(&folders.root);
+            return Ok(());
         }
-        single_lock_file::check_is_one_host(&store.root)
+        let (locks, sample) = (folders.locks()?, FolderSample::take(&folders.root.locks)?);
+        let mut markers = sample.names_ending_with(".lock").filter_map(|it| self.read(&locks, it));
+        identity.locking = match markers.find(Artifact::is_a_servers_lock) {
+            Some(marker) => Known::because(MARKERS, format!("a server made {}", marker.name)),
+            None if sample.is_empty() => {
+                Known::because(Locking::NothingYet, "the store has no upload yet")
+            }
+            None => Err(unstated.clone().unless_a_lock_is_seen()),
+        };
+        identity.why_holds_may_fail = Some(unstated);
+        Ok(())
     }
 
     /// Returns the `doctor` checks for the mount and for the server's lock folder.
@@ -141,9 +154,12 @@ fn check_locking(folders: &Arc<Folders>, has_lock_dir: bool) -> io::Result<Check
         Check::fail(NAME, format!("{why}, and will answer 423"), user.fix_for(path))
     } else if !has_lock_dir {
         Check::warn(NAME, NO_LOCK_DIR, GIVE_LOCK_DIR)
-    } else if !folders.root.settings.is_same_host {
-        let finding = "a marker left by a crash blocks its upload, and without --same-host sweep does not remove it";
-        Check::warn(NAME, finding, "run tuslock on the server's host, and add --same-host")
+    } else if let Err(missing) = &folders.root.profile.identity.host {
+        let finding = format!(
+            "a marker left by a crash blocks its upload, and sweep does not remove it, because {}",
+            missing.why
+        );
+        Check::warn(NAME, finding, missing.advice())
     } else {
         Check::pass(
             NAME,

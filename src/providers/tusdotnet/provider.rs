@@ -4,10 +4,11 @@ use async_trait::async_trait;
 
 use super::sidecars;
 use crate::lock::{Artifact, Kind};
-use crate::providers::folder::{FolderSettings, SAME_HOST, SERVER_USER, TRUST_SIZES};
+use crate::providers::ALLOW_EMPTY;
+use crate::providers::folder::{self, FolderSettings, SAME_HOST, SERVER_USER, TRUST_SIZES};
 use crate::store::{
-    Address, Error, ErrorKind, Exclusion, Flag, Generation, Options, Provider, Registry, Result,
-    Scheme, Server, Setting, SettingKind, Store,
+    Address, Error, ErrorKind, Exclusion, Flag, Generation, Options, Provider, Result, Scheme,
+    Server, Setting, SettingKind, Sign, Store,
 };
 use crate::sys::FolderSample;
 
@@ -16,6 +17,7 @@ pub struct Tusdotnet;
 
 /// How tusdotnet behaves, and the texts that describe this behaviour in tuslock's messages.
 pub(super) const SERVER: Server = Server {
+    name: "tusdotnet",
     generation,
     signal_ignored_by: "This server has no stop signal",
     needs_a_disconnect: true,
@@ -57,22 +59,31 @@ impl Provider for Tusdotnet {
         "tusdotnet:/path"
     }
 
-    fn server_name(&self) -> &'static str {
-        "tusdotnet"
+    fn server(&self) -> &'static Server {
+        &SERVER
     }
 
     fn settings(&self) -> &'static [Setting] {
-        &[LOCK_DIR, SERVER_USER, SAME_HOST, TRUST_SIZES]
+        &[LOCK_DIR, SERVER_USER, SAME_HOST, TRUST_SIZES, ALLOW_EMPTY]
     }
 
-    /// Whether the folder contains a data file `<id>` together with its `<id>.uploadlength`.
-    fn recognises(&self, folder: &FolderSample) -> bool {
-        let mut names = folder.names_ending_with(sidecars::LENGTH);
-        names.any(|name| name.strip_suffix(sidecars::LENGTH).is_some_and(|id| folder.has_file(id)))
+    /// Looks for a data file `<id>` together with its `<id>.uploadlength`.
+    fn recognise(&self, folder: &FolderSample) -> Option<Sign> {
+        let has_data =
+            |name: &&str| name.strip_suffix(sidecars::LENGTH).is_some_and(|id| folder.has_file(id));
+        match folder.names_ending_with(sidecars::LENGTH).find(has_data) {
+            Some(name) => Some(Sign::sure(folder.path(), format!("{name} is a file of tusdotnet"))),
+            None => folder::weak_sign(folder),
+        }
     }
 
-    async fn open(&self, address: &Address, options: &Options, _: &Registry) -> Result<Store> {
-        super::open(address, options).await
+    async fn open(
+        &self,
+        address: &Address,
+        options: &Options,
+        sign: Option<Sign>,
+    ) -> Result<Store> {
+        super::open(address, options, sign).await
     }
 
     /// Always fails: the lock file of a crashed tusdotnet stays forever, so no other simulated

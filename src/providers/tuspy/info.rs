@@ -36,7 +36,10 @@ struct Info {
 
 /// Whether `bytes` looks like an info file of tuspyserver.
 pub(super) fn is_info(bytes: &[u8]) -> bool {
-    read_json(bytes).is_ok_and(|info: Info| info.others.contains_key("created_at"))
+    // Other servers, such as rustus, write similar fields. But they also write the id.
+    read_json(bytes).is_ok_and(|info: Info| {
+        info.others.contains_key("created_at") && !info.others.contains_key("id")
+    })
 }
 
 /// Reads the info file `name`. Returns `None` if the file does not exist.

@@ -10,11 +10,11 @@ use super::folder::{
     self, FileRemoval, FlatLayout, FolderStore, Folders, LockFiles, LockFolder, OpenFolder, Parts,
     Shape, single_lock_file,
 };
-use crate::lock::{Artifact, Permit, UploadId, name};
+use crate::lock::{Artifact, Known, Locking, MissingEvidence, Permit, UploadId, name};
 use crate::store::{
-    Address, Check, Error, ErrorKind, HeldLock, Options, Outcome, Result, Store, Taker,
+    Address, Check, Error, HeldLock, Options, Outcome, Profile, Result, Sign, Store, Taker,
 };
-use crate::sys::{FolderPath, found};
+use crate::sys::{FolderPath, FolderSample, found};
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -23,8 +23,8 @@ use async_trait::async_trait;
 
 const LOCKS: &str = ".locks";
 
-async fn open(address: &Address, options: &Options) -> Result<Store> {
-    Ok(FolderStore::open(address, options, find_parts).await?.to_store())
+async fn open(address: &Address, options: &Options, sign: Option<Sign>) -> Result<Store> {
+    Ok(FolderStore::open(address, options, sign, find_parts).await?.to_store())
 }
 
 /// Describes tuspyserver's upload folder at `path`, and the lock folder `.locks` in it.
@@ -82,21 +82,31 @@ impl LockFiles for FlockFiles {
         id: &UploadId,
         taker: Taker,
     ) -> Outcome<Box<dyn HeldLock>> {
-        // Only a simulated server needs this check here. Before an operator takes a lock,
-        // `check_can_hold` has already checked that the server can create its lock files.
-        if taker == Taker::Server {
-            check_server_locks(store).await?;
-        }
         let taken =
             store.on_lock(id, "lock", move |locks, id| flock::acquire(locks, id, taker)).await?;
-        Ok(taken.ok_or_else(|| Unlocked::NoFolder.error())?.map(|flock| store.held_lock(id, flock)))
+        Ok(taken
+            .ok_or_else(|| Error::useless_hold(Unlocked::NoFolder.into()))?
+            .map(|flock| store.held_lock(id, flock)))
     }
 
-    /// Fails if our lock might not block the servers, because they may be writing without locks or
-    /// may run on other hosts.
-    async fn check_can_hold(&self, store: &FolderStore) -> Result<()> {
-        check_server_locks(store).await?;
-        single_lock_file::check_is_one_host(&store.root)
+    fn identify(&self, folders: &Arc<Folders>, profile: &mut Profile) -> io::Result<()> {
+        let identity = &mut profile.identity;
+        let is_empty = || FolderSample::take(&folders.root.uploads).is_ok_and(|it| it.is_empty());
+        identity.why_holds_may_fail = single_lock_file::why_holds_may_fail(&folders.root);
+        identity.locking = match why_unlocked(folders)? {
+            None => Known::because(Locking::InStore("flock"), "the server can write in .locks"),
+            // We never create the lock folder: if it had the wrong owner, the server would stop
+            // locking.
+            Some(Unlocked::NoFolder) if is_empty() => {
+                identity.why_holds_may_fail = Some(Unlocked::NoFolder.into());
+                Known::because(Locking::NothingYet, "the store has no upload yet")
+            }
+            Some(unlocked) => Err(unlocked.into()),
+        };
+        if folders.root.is_examined_fully || identity.locking.is_err() {
+            identity.host = folders.find_host();
+        }
+        Ok(())
     }
 
     /// Returns the `doctor` checks for the mount, and for whether the server can take locks that we
@@ -128,23 +138,17 @@ fn why_unlocked(folders: &Arc<Folders>) -> io::Result<Option<Unlocked>> {
     Ok(obstacle.map(|why| Unlocked::NotWritable { why, fix: user.fix_for(path) }))
 }
 
-/// Fails if the server may be writing without locks. We never create a missing lock folder: if the
-/// folder had the wrong owner, the server would stop locking.
-async fn check_server_locks(store: &FolderStore) -> Result<()> {
-    store.on_folders("read", why_unlocked).await?.map_or(Ok(()), |unlocked| Err(unlocked.error()))
+impl From<Unlocked> for MissingEvidence {
+    fn from(unlocked: Unlocked) -> Self {
+        Self::new(unlocked.why(), unlocked.fix())
+    }
 }
 
 impl Unlocked {
-    /// Builds the error which says that our lock might not keep the servers out, and why.
-    fn error(&self) -> Error {
-        let message = format!("our lock might not keep the servers out: {}", self.why());
-        Error::new(ErrorKind::Unsupported, message).with_hint(self.fix())
-    }
-
     /// Describes the problem for the operator.
     fn why(&self) -> String {
         match self {
-            Self::NoFolder => "there is no .locks, so no server has taken a lock here yet".into(),
+            Self::NoFolder => "there is no .locks, so no server has taken a lock here yet. Versions up to 4.1.10 never do".into(),
             Self::NotWritable { why, .. } => format!("{why}, and goes on with no lock"),
         }
     }

@@ -5,10 +5,10 @@ use async_trait::async_trait;
 
 use super::{LOCKS, info};
 use crate::lock::{Artifact, Kind};
-use crate::providers::folder::{FolderSettings, SAME_HOST, SERVER_USER};
+use crate::providers::ALLOW_EMPTY;
+use crate::providers::folder::{self, FolderSettings, SAME_HOST, SERVER_USER};
 use crate::store::{
-    Address, Exclusion, Generation, Options, Provider, Registry, Result, Scheme, Server, Setting,
-    Store,
+    Address, Exclusion, Generation, Options, Provider, Result, Scheme, Server, Setting, Sign, Store,
 };
 use crate::sys::{FolderSample, cannot_open};
 
@@ -17,6 +17,7 @@ pub struct Tuspy;
 
 /// How tuspyserver behaves, and the texts that describe this behaviour in tuslock's messages.
 pub(super) const SERVER: Server = Server {
+    name: "tuspyserver",
     generation,
     signal_ignored_by: "This server has no stop signal",
     needs_a_disconnect: true,
@@ -39,8 +40,8 @@ impl Provider for Tuspy {
         Scheme::Folder("tuspy")
     }
 
-    fn server_name(&self) -> &'static str {
-        "tuspyserver"
+    fn server(&self) -> &'static Server {
+        &SERVER
     }
 
     fn example(&self) -> &'static str {
@@ -48,20 +49,33 @@ impl Provider for Tuspy {
     }
 
     fn settings(&self) -> &'static [Setting] {
-        &[SERVER_USER, SAME_HOST]
+        &[SERVER_USER, SAME_HOST, ALLOW_EMPTY]
     }
 
-    /// Whether the folder contains `.locks`, or an info file that tuspyserver could have written.
-    fn recognises(&self, folder: &FolderSample) -> bool {
-        folder.has_folder(LOCKS) || folder.infos().any(|bytes| info::is_info(&bytes))
+    /// Looks for `.locks`, or for an info file that tuspyserver has written.
+    fn recognise(&self, folder: &FolderSample) -> Option<Sign> {
+        let path = folder.path();
+        if path.ends_with(LOCKS) {
+            return Some(Sign::sure(path.parent()?, "it is tuspyserver's lock folder"));
+        }
+        if folder.has_folder(LOCKS) {
+            return Some(Sign::sure(path, format!("{LOCKS} is tuspyserver's lock folder")));
+        }
+        match folder.files_ending_with(".info").find(|(_, bytes)| info::is_info(bytes)) {
+            Some((name, _)) => {
+                Some(Sign::sure(path, format!("{name} is an info file of tuspyserver")))
+            }
+            None => folder::weak_sign(folder),
+        }
     }
 
-    fn lock_folder(&self) -> Option<&'static str> {
-        Some(LOCKS)
-    }
-
-    async fn open(&self, address: &Address, options: &Options, _: &Registry) -> Result<Store> {
-        super::open(address, options).await
+    async fn open(
+        &self,
+        address: &Address,
+        options: &Options,
+        sign: Option<Sign>,
+    ) -> Result<Store> {
+        super::open(address, options, sign).await
     }
 
     /// Creates `.locks` in the temporary store `scratch`, as the server would at its first request,

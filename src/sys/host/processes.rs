@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::PathBuf;
 use std::sync::OnceLock;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nix::time::{ClockId, clock_gettime};
 use procfs::Lock;
@@ -11,7 +11,9 @@ use procfs::process::{FDInfo, FDPermissions, FDTarget};
 use rustix::fs::{CWD, makedev};
 
 use super::lock_list::write_locks;
-use super::table::{Descriptor, Table, is_in_the_outermost_namespace, regular_file_at};
+use super::table::{
+    Descriptor, Table, is_in_the_outermost_namespace, namespace_of, other_pids, regular_file_at,
+};
 use crate::lock::{FileId, OpenData, Process, ProcessState, Timestamp};
 
 /// A snapshot of `/proc`, taken when it is first needed. The snapshot misses files that are opened
@@ -22,6 +24,8 @@ pub struct Processes {
     /// The write locks in `/proc/locks`. Reading that file briefly blocks all file locking on the
     /// machine, so we use it only as a last resort.
     write_locks: OnceLock<Vec<Lock>>,
+    /// When we listed the processes, and the pid and command name of each.
+    commands: OnceLock<(Instant, Vec<(i32, String)>)>,
     /// The processes that run in containers.
     contained: OnceLock<Vec<Process>>,
 }
@@ -29,7 +33,9 @@ pub struct Processes {
 impl Processes {
     /// The time since the snapshot was taken, or zero if it has not been taken yet.
     pub(super) fn age(&self) -> Duration {
-        self.table.get().map(|table| table.finished.elapsed()).unwrap_or_default()
+        let listed_at = self.commands.get().map(|(at, _)| *at);
+        let taken_at = self.table.get().map(|table| table.finished).or(listed_at);
+        taken_at.map(|at| at.elapsed()).unwrap_or_default()
     }
 
     /// Returns the snapshot of open files. Reads `/proc` on the first call.
@@ -87,9 +93,31 @@ impl Processes {
         written.collect()
     }
 
-    /// The processes that run in containers, that is, in a pid namespace below ours.
+    /// Returns the pid and the command name of every other process.
+    fn commands(&self) -> &[(i32, String)] {
+        let with_command = |pid| {
+            let command = fs::read(format!("/proc/{pid}/comm")).ok()?;
+            Some((pid, String::from_utf8_lossy(&command).trim_end().into()))
+        };
+        let read = || other_pids().into_iter().flatten().filter_map(with_command).collect();
+        &self.commands.get_or_init(|| (Instant::now(), read())).1
+    }
+
+    /// Returns the pids of the processes that have the command name `name`.
+    pub fn named(&self, name: &str) -> impl Iterator<Item = i32> {
+        self.commands().iter().filter(move |(_, command)| command == name).map(|&(pid, _)| pid)
+    }
+
+    /// Lists the processes in other pid namespaces than ours, which usually means in containers.
     pub fn contained(&self) -> &[Process] {
-        self.contained.get_or_init(|| self.table().contained().filter_map(describe).collect())
+        self.contained.get_or_init(|| {
+            // Only root may read the namespace of another user's process. Everybody may read
+            // whether that process has a second pid, but that takes longer.
+            let ours = namespace_of("self").ok();
+            let pids = self.commands().iter().map(|&(pid, _)| pid);
+            let candidates = pids.filter(|pid| namespace_of(pid).ok() != ours);
+            candidates.filter_map(describe).filter(|it| it.inner_pid.is_some()).collect()
+        })
     }
 }
 

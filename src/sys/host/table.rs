@@ -39,7 +39,6 @@ pub(super) struct Table {
     pub started_at: Timestamp,
     /// When we finished reading `/proc`.
     pub finished: Instant,
-    pids: Vec<i32>,
 }
 
 impl Table {
@@ -53,14 +52,13 @@ impl Table {
             is_partial: pids.is_none() || !Path::new("/proc/1").exists(),
             started_at,
             finished: Instant::now(),
-            pids: Vec::new(),
         });
         let pids = pids.unwrap_or_default();
         for_each_on_threads(&pids, |pid| {
             let files = regular_files_of(pid);
             table.lock().add(pid, files);
         });
-        Self { finished: Instant::now(), pids, ..table.into_inner() }
+        Self { finished: Instant::now(), ..table.into_inner() }
     }
 
     /// Records the open files of the process `pid`, or the failure to read them.
@@ -79,13 +77,6 @@ impl Table {
             Err(_) => self.is_partial = true,
         }
     }
-
-    /// Lists the pids of the processes that run in containers (in a pid namespace below ours).
-    pub fn contained(&self) -> impl Iterator<Item = i32> {
-        let ours = namespace_of("self").ok();
-        let is_contained = move |pid: &i32| namespace_of(pid).is_ok_and(|it| Some(it) != ours);
-        self.pids.iter().copied().filter(is_contained)
-    }
 }
 
 /// Whether we run in the host's initial pid namespace, from which every process is visible.
@@ -94,13 +85,13 @@ pub(super) fn is_in_the_outermost_namespace() -> bool {
 }
 
 /// Returns the name of the pid namespace of `process`, which is a pid or `self`.
-fn namespace_of(process: impl std::fmt::Display) -> io::Result<PathBuf> {
+pub(super) fn namespace_of(process: impl std::fmt::Display) -> io::Result<PathBuf> {
     fs::read_link(format!("/proc/{process}/ns/pid"))
 }
 
 /// Lists all pids except our own. Returns `None` if `/proc` cannot be read, or if it belongs to
 /// another pid namespace, where the same pids mean different processes.
-fn other_pids() -> Option<Vec<i32>> {
+pub(super) fn other_pids() -> Option<Vec<i32>> {
     let our_pid = std::process::id().cast_signed();
     // If `/proc/self` shows a different pid than ours, `/proc` belongs to another namespace.
     procfs::process::Process::myself().ok().filter(|us| us.pid == our_pid)?;

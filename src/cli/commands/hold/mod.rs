@@ -11,10 +11,9 @@ use crate::cli::args::Thresholds;
 use crate::cli::audit::{Audit, HoldsAudit};
 use crate::cli::context::Context;
 use crate::cli::failure::{Exit, Failure};
-use crate::cli::present::{Suggestions, missing};
+use crate::cli::interrupt;
 use crate::cli::supervise::{PASSED_ON, SUSPENDING, Supervisor};
-use crate::cli::{interrupt, next_step};
-use crate::engine::{self, Absence};
+use crate::engine::{self, Ability};
 use crate::lock::{Span, UploadId};
 use crate::store::{Profile, View};
 
@@ -61,7 +60,7 @@ async fn hold(
     };
     let ids = match &stored {
         Some(stored) => stored.uploads.clone(),
-        None => find_uploads(args, context, &store, &suggestions).await?,
+        None => find_uploads(args, &store).await?,
     };
     if supervisor.is_some() {
         warn_of_a_short_lease(context, store.profile());
@@ -95,27 +94,10 @@ async fn hold(
     holding.run_command(hold, supervisor).await
 }
 
-/// Resolves the arguments to upload ids. Fails if the servers would not notice our locks. The
-/// error's hint then says how to reach the locks that the servers really use. If an upload does not
-/// exist, only prints a warning.
-async fn find_uploads(
-    args: &Args,
-    context: &Context,
-    view: &View,
-    suggestions: &Suggestions,
-) -> Result<Vec<UploadId>, Failure> {
-    let resolved = engine::resolve_all(view, &args.ids).await?;
-    let ids = engine::ids_of(&resolved);
-    let absence = engine::absence_among(view, &resolved).await?;
-    if absence == Some(Absence::NoSuchUpload) {
-        context.ui.warn(&missing::warning(&resolved, &view.profile().address));
-    }
-    // `Unseen` means that we cannot see the servers' locks in this store. `blind_spot` says why.
-    let Some(Absence::Unseen(blind_spot)) = absence else { return Ok(ids) };
-    let typed_id = args.ids.first().map_or("", String::as_str);
-    let refusal = Failure::from(engine::hold::useless_hold(&blind_spot.why));
-    let hint = next_step::workaround(&blind_spot, suggestions, "show", typed_id).or(refusal.hint);
-    Err(Failure { hint, ..refusal })
+/// Returns the ids of the uploads that the arguments name.
+async fn find_uploads(args: &Args, view: &View) -> Result<Vec<UploadId>, Failure> {
+    Ability::Hold.check(view)?;
+    Ok(engine::ids_of(&engine::resolve_all(view, &args.ids).await?))
 }
 
 /// Warns about the limits of a hold on this kind of server.

@@ -203,9 +203,16 @@ impl<'a> Listing<'a> {
             ui.say(&line);
         }
         ui.warn_all(present::warnings(&view, &self.listed.counts));
-        ui.warn_all(self.listed.warnings(profile));
+        ui.warn_all(Vec::from_iter(self.listed.warning(profile)));
         result?;
-        self.listed.check_all_was_read(profile)
+        self.listed.check_all_was_read(profile)?;
+        self.listed.check_stalls_are_known(profile)?;
+        if let Err(missing) = view.identity().sees_locks()
+            && self.listed.counts.has_unseen_locks()
+        {
+            ui.warn_of_unseen_locks(&missing);
+        }
+        Ok(())
     }
 
     /// Reads the store's artifacts in batches, and adds each batch to the listing. Stops early if
@@ -228,9 +235,6 @@ impl<'a> Listing<'a> {
     /// Counts one batch of findings, and adds those that pass the filters to the listing.
     async fn add_findings(&mut self, view: &View, findings: Vec<Finding>) -> Result<(), Failure> {
         self.listed.counts.add_all(&findings);
-        if let Some(why) = findings.iter().find_map(Finding::why_locks_are_unseen) {
-            self.listed.why_locks_are_unseen = Some(why.into());
-        }
         if let Some(symptoms) = &mut self.symptoms_so_far {
             symptoms.add(view, &findings).await;
         }

@@ -9,7 +9,7 @@ use crate::cli::failure::{Exit, Failure};
 use crate::cli::present::json::{ArtifactRecord, Counts, Summary, UploadFields};
 use crate::cli::present::{Line, Table, count, rows};
 use crate::engine::{Finding, ScanCounts};
-use crate::lock::{Span, State, Upload};
+use crate::lock::{LocksSeen, Span, State, Upload};
 use crate::store::{Error, Profile};
 
 pub const COST_OF_SORTING: &str = "Sorting keeps every row in memory, about 500 bytes each. --json without --sort streams, and --summary only counts.";
@@ -35,8 +35,6 @@ pub struct Listed {
     /// Whether we listed an upload as stalled although the store does not show each byte when it
     /// arrives. Such an upload may in fact still be receiving bytes.
     pub sees_only_parts: bool,
-    /// Why we cannot see the servers' locks from here, if the scan found such a reason.
-    pub why_locks_are_unseen: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -95,11 +93,14 @@ impl Listed {
         lists_foreign: bool,
     ) -> String {
         let Some(counts) = self.counts(profile) else {
-            return format!("No locks or stop signals in {}", profile.address);
+            let locks_seen = profile.identity.sees_locks();
+            return locks_seen.map_or_else(|missing| missing.why, |proof| no_locks(profile, proof));
         };
         let hidden = self.counts.total() - self.rows;
         if let Some(limit) = self.stalled_for {
-            format!("{counts} ({} stalled for {})", self.rows, Span(limit))
+            let is_sure = !self.sees_only_parts && self.check_stalls_are_known(profile).is_ok();
+            let state = if is_sure { "stalled" } else { "seen to store nothing" };
+            format!("{counts} ({} {state} for {})", self.rows, Span(limit))
         } else if hidden == 0 || is_summary_only {
             counts
         } else if hidden == self.counts.count(State::Foreign) && !lists_foreign {
@@ -114,23 +115,32 @@ impl Listed {
         Some(format!("{}, before the listing failed", self.counts(profile)?))
     }
 
-    /// Returns warnings about what the listing may have missed or misjudged. Some locks may not be
-    /// visible from here, and the store may not show the progress of some uploads.
-    pub fn warnings(&self, profile: &Profile) -> Vec<String> {
-        let mut warnings = Vec::new();
-        if let Some(why) = &self.why_locks_are_unseen
-            && profile.warning.as_ref() != Some(why)
+    /// Returns a warning if an upload that is listed as stalled may only be slow.
+    pub fn warning(&self, profile: &Profile) -> Option<String> {
+        self.sees_only_parts.then(|| profile.server.why_progress_is_hidden.into())
+    }
+
+    /// Fails if `--stalled-for` was given, and we cannot tell whether some uploads have stalled.
+    pub fn check_stalls_are_known(&self, profile: &Profile) -> Result<(), Failure> {
+        if self.stalled_for.is_none() {
+            return Ok(());
+        }
+        if let Err(missing) = profile.identity.sees_requests()
+            && self.counts.has_unseen_locks()
         {
-            warnings.push(why.clone());
+            return Err(Error::for_lack_of("stalled uploads cannot be found", &missing).into());
         }
-        if self.undecided > 0 {
-            let uploads = count(self.undecided, "held upload");
-            warnings.push(format!("this store does not show whether {uploads} received bytes, so --stalled-for leaves them out"));
+        if self.undecided == 0 {
+            return Ok(());
         }
-        if self.sees_only_parts {
-            warnings.push(profile.server.why_progress_is_hidden.into());
-        }
-        warnings
+        let uploads = count(self.undecided, "locked upload");
+        Err(Failure::new(
+            Exit::Refused,
+            format!(
+                "this store does not show whether {uploads} received bytes, so --stalled-for leaves them out"
+            ),
+            "ls --uploads lists them. Release an upload only if its client is gone",
+        ))
     }
 
     /// Fails if we could not read an artifact, or could not read an upload that `--stalled-for`
@@ -153,4 +163,9 @@ impl Listed {
             )),
         }
     }
+}
+
+/// Says that the store has no locks.
+fn no_locks(profile: &Profile, _: LocksSeen) -> String {
+    format!("No locks or stop signals in {}", profile.address)
 }

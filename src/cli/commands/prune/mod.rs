@@ -16,11 +16,11 @@ use crate::cli::each_store::{StoreRun, on_each_store};
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::ids::{self, IdLimit};
 use crate::cli::settings::StoreSpec;
-use crate::engine;
 use crate::engine::hold::HoldRequest;
 use crate::engine::prune::{Prune, PruneOutcome, PruneReport};
 use crate::engine::sweep::{Halt, RemovalOutcome};
 use crate::engine::uploads::UploadStatus;
+use crate::engine::{self, Ability};
 use crate::lock::{PruneRule, UploadId};
 use crate::store::{Store, View};
 
@@ -115,9 +115,8 @@ async fn prune_store(
     }
     let store = spec.before_deadline(deadline, spec.open()).await?;
     let profile = store.profile();
+    Ability::Prune.check(&store)?;
     let ids = exact_ids(&store, &texts).await?;
-    spec.before_deadline(deadline, Prune::check(&store)).await?;
-    ui.warn_all(Vec::from_iter(profile.warning.clone()));
     context.interrupt.listen()?;
 
     let mut rule = args.idle_for;

@@ -19,7 +19,7 @@ use crate::cli::audit::{Audit, AuditedChange, Ending};
 use crate::cli::context::Context;
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::ids::{self, IdLimit};
-use crate::cli::present::{count, missing};
+use crate::cli::present::count;
 use crate::cli::settings::StoreSpec;
 use crate::cli::term::Ui;
 use crate::engine::release::{Confirmation, Plans, Release, ReleasePlan, ReleaseUpdate};
@@ -122,7 +122,6 @@ async fn release(
 ) -> Result<Exit, Failure> {
     let ui = &context.ui;
     let store = spec.open().await?;
-    ui.warn_all(Vec::from_iter(store.profile().warning.clone()));
     let resolved = engine::resolve_all(&store, texts).await?;
     let profile = store.profile();
     let mut release = args.release(context, profile);
@@ -179,11 +178,7 @@ async fn plan(
 ) -> Result<Plans, Failure> {
     let address = &store.profile().address;
     let Some(limit) = release.stalled_for else {
-        let planned = release.plan_all(store, named).await?;
-        if planned.names_no_such_upload {
-            ui.warn(&missing::warning(named, address));
-        }
-        return Ok(planned);
+        return Ok(release.plan_all(store, named).await?);
     };
     let planned = release.plan_stalled(store).await?;
     if planned.undecided > 0 {

@@ -19,8 +19,12 @@ use crate::cli::failure::{Exit, Failure};
 use crate::cli::metrics::Metrics;
 use crate::cli::settings::StoreSpec;
 use crate::engine::sweep::Sweep;
-use crate::engine::{self, ScanCounts, SymptomsSoFar};
+use crate::engine::{self, Ability, ScanCounts, SymptomsSoFar};
 use crate::store::Store;
+
+/// How long we keep using a bucket in which we have seen no server yet. Opening a bucket may fetch
+/// credentials, so we do not open it for every run.
+const REUSE_A_BUCKET_FOR: Duration = Duration::from_mins(1);
 
 /// The work that a job repeats.
 #[derive(Clone, Copy)]
@@ -45,15 +49,17 @@ pub struct Job<'a> {
     context: &'a Context,
     spec: &'a StoreSpec,
     task: Task,
-    /// The open store. It is reopened after a failure, because its volume may have been remounted.
-    store: Option<Arc<Store>>,
+    /// The open store, and when we opened it.
+    store: Option<(Arc<Store>, Instant)>,
+    /// Whether we have already logged that the servers' locks cannot be seen.
+    has_unseen_locks: bool,
     /// Whether the last run of the task failed.
     is_failing: bool,
 }
 
 impl<'a> Job<'a> {
     pub fn new(context: &'a Context, spec: &'a StoreSpec, task: Task) -> Self {
-        Self { context, spec, task, store: None, is_failing: false }
+        Self { context, spec, task, store: None, has_unseen_locks: false, is_failing: false }
     }
 
     /// Runs the task every `period`, and records each result in `metrics`. Returns when a signal,
@@ -82,15 +88,27 @@ impl<'a> Job<'a> {
         }
     }
 
-    /// Returns the open store, and opens it first if necessary.
+    /// Returns the store for the next run. We open it again whenever its identity may have changed,
+    /// for example because a volume was mounted or a server has made its first files.
     async fn store(&mut self) -> Result<Arc<Store>, Failure> {
-        // Reuse the open store only if it has no warning. A warning describes the store at the time
-        // when we opened it, and may no longer be true. For example, a missing volume may have been
-        // mounted since then.
-        if let Some(store) = self.store.as_ref().filter(|it| it.profile().warning.is_none()) {
+        let is_current = |(store, opened_at): &&(Arc<Store>, Instant)| {
+            self.spec.address.bucket().is_some()
+                && (store.identity().has_a_sure_sign || opened_at.elapsed() < REUSE_A_BUCKET_FOR)
+        };
+        if let Some((store, _)) = self.store.as_ref().filter(is_current) {
             return Ok(store.clone());
         }
-        Ok(self.store.insert(self.spec.open().await?).clone())
+        let store = self.spec.open().await?;
+        // Without its server, the store may be the wrong one, and must not look healthy.
+        if store.identity().server.is_err() {
+            Ability::SeeLocks.check(&store)?;
+        }
+        let missing = store.identity().sees_locks().err();
+        if let Some(missing) = missing.as_ref().filter(|_| !self.has_unseen_locks) {
+            self.context.ui.warn_of_unseen_locks(missing);
+        }
+        self.has_unseen_locks = missing.is_some();
+        Ok(self.store.insert((store, Instant::now())).0.clone())
     }
 
     /// Scans the store's locks, and returns the counts for the metrics. The result includes a

@@ -99,8 +99,7 @@ async fn examine(args: &Args, store: &StoreSpec) -> Result<Answer, Failure> {
     if let Some(first) = hold.as_ref().and_then(|hold| hold.uploads.first()) {
         resolved = Resolved::from(first);
     }
-    let examination =
-        engine::diagnose(&view, resolved.clone(), &store.policy, args.observe).await?;
+    let examination = engine::diagnose(&view, &resolved.id, &store.policy, args.observe).await?;
     Ok(Answer { view, resolved, hold, examination })
 }
 
@@ -159,5 +158,10 @@ async fn print(args: &Args, context: &Context, store: &StoreSpec, answer: &Answe
     let mut counts = ScanCounts::default();
     counts.add_all(&examination.findings);
     context.ui.warn_all(present::warnings(view, &counts));
+    if let Diagnosis::Unseen(missing) = &examination.diagnosis
+        && context.globals.quiet
+    {
+        context.ui.warn_of_unseen_locks(missing);
+    }
     StoreRun { errors: counts.unreadable(), is_success: true, counts, ..StoreRun::default() }
 }

@@ -161,9 +161,6 @@ async fn sweep_store(
         ui.say(&words::summary_line(&report, profile, args.dry_run));
     }
     ui.warn_all(present::warnings(&store, &report.counts));
-    if let Some(why) = &report.why_locks_are_unseen {
-        ui.warn(why);
-    }
     // `met_shortage` means that the file system had no free inodes or space.
     if report.met_shortage && report.failed == 0 {
         ui.warn(words::SHORTAGE);

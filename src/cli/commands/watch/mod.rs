@@ -8,7 +8,6 @@ mod words;
 use std::time::Duration;
 
 use futures::StreamExt;
-use futures::future::join_all;
 use futures::stream::FuturesUnordered;
 
 use self::words::Summary;
@@ -18,7 +17,7 @@ use crate::cli::failure::{Exit, Failure};
 use crate::cli::settings::StoreSpec;
 use crate::engine;
 use crate::engine::watch::{Poll, Watcher};
-use crate::lock::Span;
+use crate::lock::{MissingEvidence, Span};
 use crate::store::{ErrorKind, View};
 
 #[derive(clap::Args)]
@@ -50,12 +49,9 @@ impl Watched {
         Ok(Self { watcher: Watcher::new(view.clone(), ids, args.interval), view, is_new: true })
     }
 
-    /// Returns the warning to show for this store, if there is one. A warning that the store may
-    /// have locks that we cannot see takes priority over the store's general warning. Errors are
-    /// ignored here, because the first poll reports a store that fails.
-    async fn doubt(&self) -> Option<String> {
-        let blind_spot = self.view.blind_spot(None).await.ok().flatten();
-        blind_spot.map(|it| it.why).or(self.view.profile().warning.clone())
+    /// Returns the reason why the store may have locks that we cannot see.
+    fn missing_evidence(&self) -> Option<MissingEvidence> {
+        self.view.identity().sees_locks().err()
     }
 
     /// Waits for the store's next poll. Returns `self` with the result, so that the caller can
@@ -95,8 +91,9 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
 /// closed.
 async fn print_events(args: &Args, context: &Context, stores: Vec<Watched>) -> Result<(), Failure> {
     let ui = &context.ui;
-    let warnings = join_all(stores.iter().map(Watched::doubt)).await;
-    ui.warn_all(warnings.into_iter().flatten().collect());
+    for missing in stores.iter().filter_map(Watched::missing_evidence) {
+        ui.warn_of_unseen_locks(&missing);
+    }
     context.interrupt.listen()?;
     let period = Span(args.interval);
     ui.note(format!(

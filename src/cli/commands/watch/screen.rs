@@ -51,7 +51,8 @@ pub async fn run(
 ) -> Result<(), Failure> {
     let mut parts = Vec::new();
     for store in &stores {
-        parts.push(StorePart::new(store.view.profile().address.clone(), store.doubt().await));
+        let doubt = store.missing_evidence().map(|it| format!("{}: {}", it.why, it.advice()));
+        parts.push(StorePart::new(store.view.profile().address.clone(), doubt));
     }
     let mut board = Board::new(parts);
     let feeds = stores.into_iter().enumerate();

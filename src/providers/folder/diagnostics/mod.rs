@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use super::{FolderStore, Folders, LockFolder, OpenFolder, ServerUser};
 use crate::error::{Cause, Result};
-use crate::lock::{BlindSpot, Trouble, UploadId, name};
+use crate::lock::{Trouble, UploadId, name};
 use crate::store::{Check, Diagnostics};
 use crate::sys::{Folder, Stat, found};
 
@@ -47,18 +47,6 @@ impl Diagnostics for FolderStore {
     /// Looks for a problem that prevents the server from locking the upload `id`.
     async fn trouble(&self, id: &UploadId) -> Result<Option<Trouble>> {
         self.on_upload(id, "read", trouble_of_upload).await
-    }
-
-    /// Checks whether the folders belong to another kind of server, whose locks we cannot see. If
-    /// the folders belong to such a server, returns a `BlindSpot` that explains this to the user.
-    async fn blind_spot(&self, id: Option<&UploadId>) -> Result<Option<BlindSpot>> {
-        // The check below asks whether the whole folder belongs to another kind of server, so it
-        // does not apply to a single upload.
-        if id.is_some() {
-            return Ok(None);
-        }
-        let root = self.root.clone();
-        self.worker.run(move || Ok(root.layout.blind_spot(&root))).await
     }
 }
 

@@ -51,11 +51,4 @@ impl Pruning for FolderStore {
         };
         self.on_upload(id, "put back", put_back).await
     }
-
-    /// Fails if there is a sign that the servers do not keep their locks in this store's lock
-    /// folder. Such servers would ignore the lock that a prune takes.
-    async fn check_servers_lock_here(&self) -> Result<()> {
-        let root = self.root.clone();
-        self.worker.run(move || root.check_servers_lock_here()).await
-    }
 }

@@ -115,6 +115,15 @@ pub(super) fn parse_page(xml: &[u8]) -> Option<(Vec<Blob>, Option<String>)> {
     Some((blobs.collect::<Option<_>>()?, next))
 }
 
+/// Returns the names of the blobs and of the prefixes in a listing. Returns `None` if `xml` is not
+/// a listing.
+pub(super) fn parse_names(xml: &[u8]) -> Option<Vec<String>> {
+    let (xml, ..) = encoding_rs::UTF_8.decode(xml);
+    let document = Document::parse(&xml).ok()?;
+    let entries = child(document.root_element(), "Blobs")?.children();
+    Some(entries.filter_map(|entry| child(entry, "Name")?.text().map(Into::into)).collect())
+}
+
 /// Returns the first child element of `parent` that has the tag `name`.
 fn child<'a, 'i>(parent: Node<'a, 'i>, name: &str) -> Option<Node<'a, 'i>> {
     parent.children().find(|node| node.has_tag_name(name))

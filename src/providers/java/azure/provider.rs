@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use crate::lock::{Artifact, Kind};
 use crate::providers::java;
 use crate::store::{
-    Address, Generation, Options, Provider, Registry, Result, Scheme, Server, Setting, Store,
+    Address, Generation, Options, Provider, Result, Scheme, Server, Setting, Sign, Store,
 };
 
 /// The provider for addresses of the form `az://container/prefix`.
@@ -32,28 +32,28 @@ impl Provider for Azure {
         "az://container/prefix"
     }
 
-    fn server_name(&self) -> &'static str {
-        java::NAME
+    fn server(&self) -> &'static Server {
+        &SERVER
     }
 
     fn settings(&self) -> &'static [Setting] {
         super::settings::ALL
     }
 
-    async fn open(&self, address: &Address, options: &Options, _: &Registry) -> Result<Store> {
-        connect(address, options)
+    async fn open(&self, address: &Address, options: &Options, _: Option<Sign>) -> Result<Store> {
+        connect(address, options).await
     }
 }
 
 /// Opens the Azure store at `address`.
 #[cfg(feature = "azure")]
-fn connect(address: &Address, options: &Options) -> Result<Store> {
-    Ok(super::store::AzureStore::connect(address, options)?.into_store())
+async fn connect(address: &Address, options: &Options) -> Result<Store> {
+    Ok(super::store::AzureStore::connect(address, options)?.identified(options).await?.into_store())
 }
 
 /// Always fails, because this build has no Azure support.
 #[cfg(not(feature = "azure"))]
-fn connect(_: &Address, _: &Options) -> Result<Store> {
+async fn connect(_: &Address, _: &Options) -> Result<Store> {
     Err(crate::providers::bucket::missing_feature("azure"))
 }
 

@@ -5,12 +5,12 @@ use std::time::Duration;
 use url::Url;
 
 use crate::error::Result;
-use crate::providers::bucket;
 use crate::providers::java::objects::METADATA_PREFIX;
+use crate::providers::{ALLOW_EMPTY, bucket};
 use crate::store::{Options, Setting, SettingKind};
 
 /// Every setting that a store on Azure accepts.
-pub const ALL: &[Setting] = &[ENDPOINT, ACCOUNT, METADATA_PREFIX];
+pub const ALL: &[Setting] = &[ENDPOINT, ACCOUNT, METADATA_PREFIX, ALLOW_EMPTY];
 
 const ENDPOINT: Setting =
     Setting { variables: &["AZURE_STORAGE_CONNECTION_STRING"], ..bucket::ENDPOINT };

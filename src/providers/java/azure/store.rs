@@ -13,12 +13,13 @@ use super::provider;
 use super::sdk::{Container, Declined, Expect};
 use super::settings::AzureSettings;
 use crate::lock::{
-    Artifact, BlindSpot, BlobLease, BlobState, Evidence, InfoDamage, Kind, Mechanism, OwnerChange,
-    OwnerList, Permit, Upload, UploadId, UploadInfo, name,
+    Artifact, BlobLease, BlobState, Evidence, InfoDamage, Kind, Mechanism, OwnerChange, OwnerList,
+    Permit, Upload, UploadId, UploadInfo, name,
 };
 use crate::providers::bucket::paged;
-use crate::providers::java::objects::{self, Keys, Objects};
+use crate::providers::java::objects::{self, Keys, Objects, SAMPLE};
 use crate::providers::java::signals::{ObjectStore, SignalObjects};
+use crate::providers::java::survey::{Surveyed, survey};
 use crate::providers::java::{self, info};
 use crate::store::{
     Address, Batches, Check, Depth, Diagnostics, Error, HeldLock, LockStore, LockView, Options,
@@ -53,6 +54,20 @@ impl AzureStore {
         let container = Arc::new(Container::connect(container, &settings, clock.clone())?);
         let metadata_root = objects::metadata_root(&options.settings);
         Ok(Self { container, profile: Arc::new(profile), clock, metadata_root })
+    }
+
+    /// Finds out which server uses the store, and where that server's uploads are.
+    pub async fn identified(mut self, options: &Options) -> Result<Self> {
+        let Surveyed { identity, metadata_root } = survey(&self, "blob-leases", options).await?;
+        Arc::make_mut(&mut self.profile).identity = identity;
+        Ok(Self { metadata_root, ..self })
+    }
+
+    /// Lists the first names below `prefix`. With `is_one_level`, a name that ends with a slash
+    /// stands for all the blobs below it.
+    async fn first_names(&self, prefix: &str, is_one_level: bool) -> Result<Vec<String>> {
+        let xml = self.container.list_first(prefix, SAMPLE, is_one_level).await?;
+        blob::parse_names(&xml).ok_or_else(|| Error::broken_listing(&self.profile.address))
     }
 
     /// Wraps `self` in a [`Store`], and registers the optional features that Azure supports.
@@ -141,7 +156,17 @@ impl Objects for AzureStore {
         Ok((blobs.into_iter().filter(|it| !it.is_encoded).map(|it| it.name).collect(), next))
     }
 
-    async fn info_file(&self, name: &str) -> Result<Option<Vec<u8>>> {
+    async fn first_keys(&self, prefix: &str) -> Result<Vec<String>> {
+        let is_one_level = false;
+        self.first_names(prefix, is_one_level).await
+    }
+
+    async fn level(&self, prefix: &str) -> Result<Vec<String>> {
+        let is_one_level = true;
+        self.first_names(prefix, is_one_level).await
+    }
+
+    async fn content(&self, name: &str) -> Result<Option<Vec<u8>>> {
         Ok(self.container.content(name).await?.ok().map(Into::into))
     }
 }
@@ -279,19 +304,12 @@ impl Diagnostics for AzureStore {
     async fn checks(&self) -> Result<Vec<Check>> {
         let setting = "Azure's leases need no setting. Sweep regularly: older servers leave a blob for each upload.";
         let credentials = format!("requests are authorised by {}", self.container.source);
-        let server = objects::check_server(self).await.with_setting(setting);
-        Ok(vec![Check::pass("credentials", credentials), server])
+        Ok(vec![Check::pass("credentials", credentials).with_setting(setting)])
     }
 
     /// Runs the `doctor --probe` check, which leases and deletes a temporary blob.
     async fn probe(&self) -> Result<Vec<Check>> {
         Ok(vec![self.lease_check().await?])
-    }
-
-    /// Returns the reason why we cannot see the locks, if the container or the upload `id` belongs
-    /// to tusd.
-    async fn blind_spot(&self, id: Option<&UploadId>) -> Result<Option<BlindSpot>> {
-        objects::blind_spot(self, id).await
     }
 }
 

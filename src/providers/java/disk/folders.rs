@@ -7,14 +7,14 @@ use super::layout::UploadFolders;
 use super::provider::{self, DiskMechanism};
 use super::{LockEntries, kernel};
 use crate::error::{Error, ErrorKind, Result};
-use crate::lock::Mechanism;
+use crate::lock::{Mechanism, MissingEvidence};
 use crate::providers::folder::{self, LockFolder, Parts, Root};
-use crate::store::{Check, Options, Registry};
-use crate::sys::{self, Family, FolderPath, Mount, cannot_open};
+use crate::store::{Check, Options};
+use crate::sys::{self, Family, FolderPath, FolderSample, Mount, cannot_open};
 
 /// Finds the server's `locks/` and `uploads/`, and describes them for the folder store. `path` is
 /// the server's storage path, or the `locks` folder in it.
-pub(super) fn find_parts(path: &Path, options: &Options, registry: Registry) -> Result<Parts> {
+pub(super) fn find_parts(path: &Path, options: &Options) -> Result<Parts> {
     let storage = find_storage(path)?;
     let locks = FolderPath::find(storage.join("locks"));
     let mechanism = DiskMechanism::parse(&options.settings);
@@ -36,7 +36,7 @@ pub(super) fn find_parts(path: &Path, options: &Options, registry: Registry) -> 
         locks,
         lock_folder: LockFolder::MadeOnDemand { parent: FolderPath::find(storage.into()) },
         profile,
-        layout: Box::new(UploadFolders { registry }),
+        layout: Box::new(UploadFolders),
         lock_files: Box::new(LockEntries { mechanism }),
     })
 }
@@ -48,7 +48,7 @@ fn find_storage(path: &Path) -> Result<&Path> {
     let is_locks = path.ends_with("locks") && !has_folder(path, "uploads")?;
     if is_locks && let Some(parent) = path.parent() {
         Ok(parent)
-    } else if has_folder(path, "locks")? || has_folder(path, "uploads")? {
+    } else if has_folder(path, "locks")? || has_folder(path, "uploads")? || is_empty(path) {
         Ok(path)
     } else {
         Err(not_a_store(path))
@@ -61,12 +61,15 @@ fn has_folder(parent: &Path, name: &str) -> Result<bool> {
     Ok(metadata.is_some_and(|metadata| metadata.is_dir()))
 }
 
-/// Builds the error for a folder that contains neither `locks/` nor `uploads/`.
+fn is_empty(path: &Path) -> bool {
+    FolderSample::take(&FolderPath::find(path.into())).is_ok_and(|sample| sample.is_empty())
+}
+
+/// Builds the error for a folder that has entries, but no sign of any server.
 fn not_a_store(path: &Path) -> Error {
-    let path = path.display();
-    let message = format!("{path} is not a lock store: it contains neither locks/ nor uploads/");
+    let message = format!("{} is not a store: no file in it is a tus server's", path.display());
     Error::new(ErrorKind::NotAStore, message).with_hint(
-        "the store may be new: a server makes both at its first request, or you can mkdir locks/ as its user. Otherwise check that the volume is mounted, and pass the server's storage path as --store; for tusd, write tusd:PATH",
+        "check the path, and that the volume is mounted. If the store is new, state its server: write tusd:PATH, tuspy:PATH or tusdotnet:PATH, or for tus-java-server create locks/ as its user",
     )
 }
 
@@ -77,28 +80,21 @@ pub(super) fn lease_doubt(root: &Root) -> Option<String> {
     root.locks.mount.why_files_exclude_nobody().filter(|_| !root.settings.is_same_host)
 }
 
-/// Fails if the locks that we take might not block a server on this mount. `mechanism` is the kind
-/// of lock that we take, and `None` means both a lease and a kernel lock.
-pub(super) fn check_can_hold(root: &Root, mechanism: Option<DiskMechanism>) -> Result<()> {
-    let refuse = |doubt: String, other_way: &str| {
-        let hint = format!(
-            "{other_way}run doctor to see how to mount the store, or add --same-host if every server runs on this host"
-        );
-        Err(Error::new(
-            ErrorKind::Unsupported,
-            format!("a hold might not keep the servers out: {doubt}"),
-        )
-        .with_hint(hint))
-    };
+/// Objects to a hold if the mount may hide a lock of ours from a server on another host.
+/// `mechanism` is the kind of lock that the hold takes, or `None` for both kinds.
+pub(super) fn why_holds_may_fail(
+    root: &Root,
+    mechanism: Option<DiskMechanism>,
+) -> Option<MissingEvidence> {
+    const ADVICE: &str = "run doctor to see how to mount the store, or add --same-host if every server runs on this host";
     if let Some(doubt) = lease_doubt(root).filter(|_| mechanism != Some(DiskMechanism::Fcntl)) {
-        return refuse(doubt, "");
+        return Some(MissingEvidence::new(doubt, ADVICE));
     }
-    if let Some(doubt) =
-        kernel::kernel_lock_doubt(root).filter(|_| mechanism != Some(DiskMechanism::Lease))
-    {
-        return refuse(doubt, "if every server uses lease folders (2.x), add --mechanism lease; ");
-    }
-    Ok(())
+    let doubt =
+        kernel::kernel_lock_doubt(root).filter(|_| mechanism != Some(DiskMechanism::Lease))?;
+    let advice =
+        format!("if every server uses lease folders (2.x), add --mechanism lease; {ADVICE}");
+    Some(MissingEvidence::new(doubt, advice))
 }
 
 /// Returns the `doctor` checks for the mount of the lock folder.

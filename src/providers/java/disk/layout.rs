@@ -3,20 +3,14 @@
 use std::io;
 
 use crate::lock::{
-    Artifact, BlindSpot, Evidence, InfoDamage, KernelLock, ReasonToKeep, Upload, UploadId,
-    UploadInfo, Workaround,
+    Artifact, Evidence, InfoDamage, KernelLock, ReasonToKeep, Upload, UploadId, UploadInfo,
 };
 use crate::providers::folder::{self, OpenFolder, Record, Root, Shape, UploadLayout};
 use crate::providers::java::info;
-use crate::store::{Address, Registry};
-use crate::sys::{Folder, FolderPath, FolderSample, Stat, found};
+use crate::sys::{Folder, Stat, found};
 
 /// The layout of tus-java-server, which has one folder for each upload.
-pub(super) struct UploadFolders {
-    /// All supported kinds of store. We use it to recognise a folder that belongs to another
-    /// server.
-    pub registry: Registry,
-}
+pub(super) struct UploadFolders;
 
 impl UploadLayout for UploadFolders {
     /// An upload is one folder. So a prune (the deletion of old uploads) renames the whole folder
@@ -84,23 +78,6 @@ impl UploadLayout for UploadFolders {
     fn made_by_server(&self, uploads: &OpenFolder, id: Option<&UploadId>) -> io::Result<Vec<Stat>> {
         let upload = id.and_then(|id| uploads.folder.descend(id.as_str()).ok());
         Ok(Vec::from_iter(upload.as_ref().unwrap_or(&uploads.folder).own_stat().ok()))
-    }
-
-    /// Checks whether `uploads/` or `locks/` belongs to another kind of server. If so, returns why
-    /// we cannot see the locks, and the address to use instead. Other servers often use a folder
-    /// named `uploads`, and that folder's parent then looks like a storage path of tus-java-server.
-    fn blind_spot(&self, root: &Root) -> Option<BlindSpot> {
-        let of_another_server = |at: &FolderPath| {
-            let (server, address) = self.registry.recognise(&FolderSample::take(at).ok()?)?;
-            let why = format!(
-                "{} is {server}'s folder, whose locks are visible only if you open it as {address}",
-                at.path.display()
-            );
-            (!matches!(address, Address::Disk(_))).then_some((why, address))
-        };
-        let (why, address) =
-            [&root.uploads, &root.locks].into_iter().find_map(of_another_server)?;
-        Some(BlindSpot { why, workaround: Workaround::OpenAs(address.to_string()) })
     }
 }
 

@@ -3,6 +3,7 @@
 
 mod entry;
 mod folders;
+mod identify;
 mod kernel;
 mod layout;
 mod lease;
@@ -26,16 +27,15 @@ use crate::lock::{Artifact, Permit, Trouble, UploadId, name};
 use crate::providers::folder::{
     FileRemoval, FolderStore, Folders, LockFiles, OpenFolder, Root, ServerUser, SignalFiles,
 };
-use crate::store::{Address, Check, HeldLock, Options, Registry, Store, Taker};
+use crate::store::{Address, Check, HeldLock, Options, Profile, Sign, Store, Taker};
 use crate::sys::{self, FileType, found};
 
 /// Opens the server's storage path as a store with two optional features: stop signals and shared
 /// holds. A stop signal asks a server to release a lock. A shared hold is a lock that several
 /// operators hold together. `registry` is used to recognise the folders of other servers.
-async fn open(address: &Address, options: &Options, registry: Registry) -> Result<Store> {
-    let find_parts =
-        |path: PathBuf, options: &Options| folders::find_parts(&path, options, registry);
-    let store = FolderStore::open(address, options, find_parts).await?;
+async fn open(address: &Address, options: &Options, sign: Option<Sign>) -> Result<Store> {
+    let find_parts = |path: PathBuf, options: &Options| folders::find_parts(&path, options);
+    let store = FolderStore::open(address, options, sign, find_parts).await?;
     let signals = SignalFiles {
         store: store.clone(),
         is_signal: |locks, name| Ok(found(locks.folder.stat(name))?.is_some()),
@@ -71,9 +71,6 @@ impl LockFiles for LockEntries {
     /// find a process on this host because it has the data file open. We find a process on another
     /// host because it has a kernel lock on that file.
     fn find_writer(&self, folders: &Arc<Folders>, id: &UploadId) -> Option<Artifact> {
-        // Without a lock folder, the server does not lock on disk. A writer without a lock is then
-        // normal, so we report none.
-        folders.locks().ok()?;
         let process = match folders.writer_of(folders.data(id).ok()??.id) {
             Some(process) => Some(process),
             None => {
@@ -103,8 +100,9 @@ impl LockFiles for LockEntries {
         OwnLocks { store: store.clone(), mechanism: self.mechanism }.try_acquire(id, taker).await
     }
 
-    async fn check_can_hold(&self, store: &FolderStore) -> Result<()> {
-        folders::check_can_hold(&store.root, self.mechanism)
+    fn identify(&self, folders: &Arc<Folders>, profile: &mut Profile) -> io::Result<()> {
+        identify::identify(folders, self.mechanism, &mut profile.identity);
+        Ok(())
     }
 
     async fn checks(&self, store: &FolderStore) -> Result<Vec<Check>> {

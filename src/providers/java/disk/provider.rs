@@ -3,13 +3,12 @@
 
 use async_trait::async_trait;
 
-use crate::lock::name::LEASE_FILE;
 use crate::lock::{Artifact, Kind, Mechanism};
 use crate::providers::folder::{SAME_HOST, SERVER_USER};
-use crate::providers::java;
+use crate::providers::{ALLOW_EMPTY, java};
 use crate::store::{
-    Address, Flag, Generation, Mixture, Options, Provider, Registry, Result, Scheme, Server,
-    Setting, SettingKind, Settings, Store,
+    Address, Flag, Generation, Mixture, Options, Provider, Result, Scheme, Server, Setting,
+    SettingKind, Settings, Sign, Store,
 };
 use crate::sys::FolderSample;
 
@@ -75,37 +74,25 @@ impl Provider for Disk {
         "/path, file:///path"
     }
 
-    fn server_name(&self) -> &'static str {
-        java::NAME
+    fn server(&self) -> &'static Server {
+        &SERVER
     }
 
     fn settings(&self) -> &'static [Setting] {
-        &[MECHANISM, SERVER_USER, SAME_HOST]
+        &[MECHANISM, SERVER_USER, SAME_HOST, ALLOW_EMPTY]
     }
 
-    /// Whether `folder` belongs to tus-java-server. We look for a lease or an info file. Folders
-    /// named `locks` and `uploads` are not enough, because other servers use these names too.
-    fn recognises(&self, folder: &FolderSample) -> bool {
-        let has_leases = |locks: &FolderSample| {
-            locks
-                .names_ending_with(".lock")
-                .any(|lease| locks.has_file(&format!("{lease}/{LEASE_FILE}")))
-        };
-        let has_uploads = |uploads: FolderSample| {
-            uploads.names_ending_with("").any(|upload| uploads.has_file(&format!("{upload}/info")))
-        };
-        has_leases(folder)
-            || folder.within("uploads").is_some_and(has_uploads)
-            || folder.within("locks").as_ref().is_some_and(has_leases)
+    fn recognise(&self, folder: &FolderSample) -> Option<Sign> {
+        super::identify::recognise(folder)
     }
 
     async fn open(
         &self,
         address: &Address,
         options: &Options,
-        registry: &Registry,
+        sign: Option<Sign>,
     ) -> Result<Store> {
-        super::open(address, options, registry.clone()).await
+        super::open(address, options, sign).await
     }
 }
 

@@ -1,7 +1,6 @@
 //! The `doctor` checks that do not write to the bucket.
 
 use super::S3Store;
-use crate::providers::java::objects::check_server;
 use crate::store::{Check, Status};
 
 impl S3Store {
@@ -9,7 +8,7 @@ impl S3Store {
     /// lifecycle rules.
     pub(super) async fn read_only_checks(&self) -> Vec<Check> {
         let mut checks = Vec::from_iter(self.credentials.as_deref().cloned());
-        checks.extend([check_server(self).await, self.versioning().await, self.lifecycle().await]);
+        checks.extend([self.versioning().await, self.lifecycle().await]);
         checks
     }
 

@@ -166,6 +166,15 @@ pub trait Bucket: Send + Sync {
     /// Lists one page of the objects below `prefix`. `token` is `None` for the first page.
     async fn list(&self, prefix: &str, token: Option<&str>) -> Result<Page>;
 
+    /// Lists the first `limit` names below `prefix`. With `is_one_level`, a name that ends with a
+    /// slash stands for all the keys below it.
+    async fn first_names(
+        &self,
+        prefix: &str,
+        limit: u16,
+        is_one_level: bool,
+    ) -> Result<Vec<String>>;
+
     /// Sends the cheapest request that needs only the permission to list `prefix`. We learn the
     /// store's time from the reply.
     async fn ping(&self, prefix: &str) -> Result<()> {

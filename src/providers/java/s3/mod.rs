@@ -31,10 +31,11 @@ use self::delete_guard::KnownDeleteGuard;
 pub use self::provider::S3;
 pub use self::settings::Conditions;
 use super::signals::{ObjectStore, SignalObjects};
+use super::survey::{Surveyed, survey};
 use super::{info, objects};
 use crate::lock::{
-    Artifact, BlindSpot, InfoDamage, Kind, Mode, OwnerChange, Permit, Timestamp, Upload, UploadId,
-    UploadInfo, name,
+    Artifact, InfoDamage, Kind, Mode, OwnerChange, Permit, Timestamp, Upload, UploadId, UploadInfo,
+    name,
 };
 use crate::store::{
     Address, Applicant, Batches, Check, Depth, Diagnostics, Error, ErrorKind, HeldLock, LeaseStore,
@@ -104,6 +105,13 @@ impl S3Store {
             delete_guard: Arc::new(KnownDeleteGuard::new(configured)),
             credentials: None,
         }
+    }
+
+    /// Finds out which server uses the store, and where that server's uploads are.
+    async fn identified(mut self, options: &Options) -> Result<Self> {
+        let Surveyed { identity, metadata_root } = survey(&self, "leases", options).await?;
+        Arc::make_mut(&mut self.profile).identity = identity;
+        Ok(Self { metadata_root, ..self })
     }
 
     /// Wraps `self` in a [`Store`], and registers the optional features that S3 supports.
@@ -275,11 +283,5 @@ impl Diagnostics for S3Store {
     /// Runs the `doctor --probe` checks, which write temporary objects to the bucket.
     async fn probe(&self) -> Result<Vec<Check>> {
         self.condition_checks().await
-    }
-
-    /// Checks whether the upload `id`, or the whole bucket if `id` is `None`, belongs to another
-    /// kind of server, whose locks we cannot see.
-    async fn blind_spot(&self, id: Option<&UploadId>) -> Result<Option<BlindSpot>> {
-        objects::blind_spot(self, id).await
     }
 }

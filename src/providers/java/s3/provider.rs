@@ -7,8 +7,7 @@ use super::{Conditions, S3Store};
 use crate::lock::{Artifact, Kind};
 use crate::providers::java;
 use crate::store::{
-    Address, Exclusion, Generation, Options, Provider, Registry, Result, Scheme, Server, Setting,
-    Store,
+    Address, Exclusion, Generation, Options, Provider, Result, Scheme, Server, Setting, Sign, Store,
 };
 
 /// Describes tus-java-server on S3 to the rest of tuslock, and opens its stores.
@@ -26,16 +25,16 @@ impl Provider for S3 {
         "s3://bucket/prefix"
     }
 
-    fn server_name(&self) -> &'static str {
-        java::NAME
+    fn server(&self) -> &'static Server {
+        &SERVER
     }
 
     fn settings(&self) -> &'static [Setting] {
         super::settings::ALL
     }
 
-    async fn open(&self, address: &Address, options: &Options, _: &Registry) -> Result<Store> {
-        Ok(S3Store::connect(address, options).await?.into_store())
+    async fn open(&self, address: &Address, options: &Options, _: Option<Sign>) -> Result<Store> {
+        Ok(S3Store::connect(address, options).await?.identified(options).await?.into_store())
     }
 
     /// Chooses the conditional requests that the simulated servers rely on, and saves that choice

@@ -12,7 +12,8 @@ use super::client::{Condition, Listed, Write};
 use crate::lock::{Artifact, Evidence, Kind, Lease, Mechanism, UploadInfo};
 use crate::providers::bucket::paged;
 use crate::providers::java;
-use crate::providers::java::objects::{Keys, Objects};
+use crate::providers::java::objects::{Keys, Objects, SAMPLE};
+use crate::providers::java::sighting::looks_like_a_lease;
 use crate::providers::java::signals::ObjectStore;
 use crate::store::{Depth, Error, Outage, Result, Scan};
 
@@ -141,7 +142,17 @@ impl Objects for S3Store {
     }
 
     /// Returns the content of the info object `key`, or `None` if it is missing or too large.
-    async fn info_file(&self, key: &str) -> Result<Option<Vec<u8>>> {
+    async fn first_keys(&self, prefix: &str) -> Result<Vec<String>> {
+        let is_one_level = false;
+        self.bucket.first_names(prefix, SAMPLE, is_one_level).await
+    }
+
+    async fn level(&self, prefix: &str) -> Result<Vec<String>> {
+        let is_one_level = true;
+        self.bucket.first_names(prefix, SAMPLE, is_one_level).await
+    }
+
+    async fn content(&self, key: &str) -> Result<Option<Vec<u8>>> {
         Ok(self.bucket.get(key, UploadInfo::MAX_BYTES).await?.and_then(|object| object.body))
     }
 }
@@ -200,11 +211,4 @@ fn evidence(name: &str, body: Option<&[u8]>) -> Evidence {
         (Some(_), _) => foreign("an object whose content is not what servers write"),
         (None, _) => foreign("not a name that servers use"),
     }
-}
-
-/// Whether the JSON seems to name a holder or an expiry time, as any lease does. Other programs
-/// also keep JSON in `.lock` objects, and we must not treat those as leases.
-fn looks_like_a_lease(json: &[u8]) -> bool {
-    let text = String::from_utf8_lossy(json).to_lowercase();
-    ["exp", "ttl", "until", "lease", "owner", "holder"].iter().any(|word| text.contains(word))
 }

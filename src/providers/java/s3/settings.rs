@@ -5,12 +5,12 @@ use std::time::Duration;
 use url::Url;
 
 use crate::error::Result;
-use crate::providers::bucket;
 use crate::providers::java::objects::METADATA_PREFIX;
+use crate::providers::{ALLOW_EMPTY, bucket};
 use crate::store::{Exclusion, Flag, Options, Setting, SettingKind, Settings};
 
 /// All settings that an `s3://` store accepts.
-pub const ALL: &[Setting] = &[ENDPOINT, REGION, PROFILE, CONDITIONS, METADATA_PREFIX];
+pub const ALL: &[Setting] = &[ENDPOINT, REGION, PROFILE, CONDITIONS, METADATA_PREFIX, ALLOW_EMPTY];
 
 const ENDPOINT: Setting =
     Setting { variables: &["AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3"], ..bucket::ENDPOINT };

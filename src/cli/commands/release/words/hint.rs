@@ -50,9 +50,10 @@ impl Failed<'_> {
             ReleaseOutcome::NotDisconnected(cause) => self.for_a_failed_disconnect(cause),
             ReleaseOutcome::NotConfirmed(harm) => self.suggest_confirming(*harm),
             ReleaseOutcome::NotForced(_) => self.for_a_live_writer(),
-            ReleaseOutcome::Unseen(blind_spot) => {
-                let pasted = self.answers.pasted.unwrap_or(self.plan.id.as_str());
-                next_step::workaround(blind_spot, self.answers.suggestions, "release", pasted)?
+            ReleaseOutcome::Unseen(missing) => {
+                let upload = (&self.plan.id, self.answers.pasted.unwrap_or(self.plan.id.as_str()));
+                next_step::for_unseen_locks(missing, self.answers.suggestions, "release", upload)
+                    .unwrap_or_else(|| missing.advice().into())
             }
             ReleaseOutcome::NotUnderstood => {
                 "use that server's own tools; --force would remove the lock".into()

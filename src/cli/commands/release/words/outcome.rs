@@ -80,8 +80,8 @@ impl Answers<'_> {
             ReleaseOutcome::NotStalled => {
                 ("not-stalled", "it is not stalled any more, and was left alone".into())
             }
-            ReleaseOutcome::Unseen(blind_spot) => {
-                ("unknown", format!("whether it is locked is not known: {}", blind_spot.why))
+            ReleaseOutcome::Unseen(missing) => {
+                ("unknown", format!("whether it is locked is not known: {}", missing.why))
             }
             ReleaseOutcome::NoStopSignal => (
                 "no-stop-signal",
@@ -93,7 +93,11 @@ impl Answers<'_> {
                 "its lock belongs to a kind of server that tuslock does not know, so nothing was changed"
                     .into(),
             ),
-            ReleaseOutcome::NotHeld => {
+            ReleaseOutcome::NoSuchUpload => (
+                "not-held",
+                "there is no such upload and no lock, so nothing was changed. It may have been finished and removed".into(),
+            ),
+            ReleaseOutcome::NotHeld(_) => {
                 ("not-held", "nobody holds the lock, so nothing was changed".into())
             }
             ReleaseOutcome::Left => ("released", format!("released after {after}")),

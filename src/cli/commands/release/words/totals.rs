@@ -104,7 +104,7 @@ impl Totals {
         let summary = &mut self.summary;
         let counter = match outcome {
             ReleaseOutcome::NotStalled => &mut summary.not_stalled,
-            ReleaseOutcome::NotHeld => &mut summary.not_held,
+            ReleaseOutcome::NotHeld(_) | ReleaseOutcome::NoSuchUpload => &mut summary.not_held,
             _ if outcome.lacks_confirmation() => &mut summary.not_confirmed,
             _ if outcome.has_freed_the_upload() => &mut summary.released,
             _ => &mut summary.still_held,

@@ -46,10 +46,10 @@ impl Shown<'_> {
             }
             Diagnosis::OperatorHold(owners) if !has_stale_entry => self.unhold(owners),
             Diagnosis::Unknown => self.for_an_unknown_lock(),
-            Diagnosis::Unseen(blind_spot) => {
-                let hint =
-                    next_step::workaround(blind_spot, self.suggestions, "show", self.pasted)?;
-                hint.into_command()
+            Diagnosis::Unseen(missing) => {
+                let upload = (self.id, self.pasted);
+                next_step::for_unseen_locks(missing, self.suggestions, "show", upload)?
+                    .into_command()
             }
             Diagnosis::Troubled(Trouble::NoInodes) if self.examination.has_stale_elsewhere => {
                 Some(self.with_same_thresholds("sweep", None, &[]))

@@ -10,8 +10,8 @@ use std::time::Duration;
 use super::{Shown, listed};
 use crate::cli::present::rows;
 use crate::lock::{
-    BlindSpot, Diagnosis, InfoDamage, Match, OffsetMismatch, Owner, Span, State, Trouble, Upload,
-    WayOut, Work, Workaround,
+    Diagnosis, InfoDamage, Match, MissingEvidence, OffsetMismatch, Owner, Remedy, Span, State,
+    Trouble, Upload, WayOut, Work,
 };
 use crate::sys::host::RIGHTS_TO_SEE_OPEN_FILES;
 
@@ -44,7 +44,7 @@ impl Shown<'_> {
             }
             Diagnosis::Obstructed => ("obstructed", format!("Nobody holds it, but servers may be refused: there is {}.", self.reason_of(State::Foreign))),
             Diagnosis::Unknown => ("unknown", self.unknown()),
-            Diagnosis::Unseen(blind_spot) => ("unknown", unseen(blind_spot)),
+            Diagnosis::Unseen(missing) => ("unknown", unseen(missing)),
             Diagnosis::Troubled(trouble) => troubled(trouble),
             Diagnosis::InfoDamaged(InfoDamage::SetAside) => (
                 "info-damaged",
@@ -56,12 +56,18 @@ impl Shown<'_> {
             ),
             Diagnosis::InfoDamaged(damage) => (
                 "info-damaged",
-                format!("Not locked, but the info file {damage}, so the upload cannot be resumed. Restore that file, or have the client start again."),
+                format!("{} info file {damage}, so the upload cannot be resumed. Restore that file, or have the client start again.", self.opening()),
             ),
             Diagnosis::OffsetMismatch(mismatch) => ("offset-mismatch", offset_mismatch(mismatch)),
             Diagnosis::NoSuchUpload => ("no-such-upload", self.no_such_upload()),
-            Diagnosis::NotLocked => ("not-locked", self.not_locked().into()),
+            Diagnosis::NotLocked(_) => ("not-locked", self.not_locked().into()),
         }
+    }
+
+    /// Begins a sentence about a problem that is not a lock. The sentence says "not locked" only if
+    /// we can see the servers' locks.
+    fn opening(&self) -> &'static str {
+        if self.profile.identity.sees_locks().is_ok() { "Not locked, but the" } else { "The" }
     }
 
     /// Finds the first of the upload's entries (such as locks) that is in `state`. Returns the
@@ -270,15 +276,15 @@ fn operator_hold(owners: &[Owner]) -> String {
     format!("An operator's hold keeps the servers out: {}.", rows::all_owners(owners))
 }
 
-/// Returns the message for a store in which we cannot see the servers' locks.
-fn unseen(BlindSpot { why, workaround }: &BlindSpot) -> String {
-    let advice = match workaround {
-        Workaround::SendHead(_) => {
-            " If it is stuck, a HEAD request frees it: send that to the replica that holds it, or to each, and not through a load balancer."
+/// Explains that we cannot see the upload's lock, and what the operator can do.
+fn unseen(missing: &MissingEvidence) -> String {
+    let advice = match &missing.remedy {
+        Remedy::SendHead => {
+            "If it is stuck, a HEAD request frees it: send that to the replica that holds it, or to each, and not through a load balancer".into()
         }
-        Workaround::OpenAs(_) | Workaround::None => "",
+        _ => format!("To find out: {}", missing.advice()),
     };
-    format!("Whether it is locked is not known: {why}.{advice}")
+    format!("Whether it is locked is not known: {}. {advice}.", missing.why)
 }
 
 /// Returns the diagnosis name and the message for a problem with the store, such as a full volume.

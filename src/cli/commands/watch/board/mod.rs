@@ -78,7 +78,10 @@ impl StorePart {
 
     /// Returns the counts for the headline, such as `3 locked, 1 stalled, 2 uploading`.
     fn counts(&self) -> String {
-        let mut counts = vec![format!("{} locked", self.rows.len())];
+        let mut counts = vec![match self.doubt {
+            None => format!("{} locked", self.rows.len()),
+            Some(_) => format!("LOCKS NOT VISIBLE, {} seen", self.rows.len()),
+        }];
         for state in UploadState::ALL {
             let rows = self.rows.iter().filter(|row| row.status.state == state).count();
             if rows > 0 {

@@ -19,6 +19,7 @@ use std::time::Duration;
 
 use azure_core::request_options::{IfMatchCondition, LeaseDuration, LeaseId, Metadata};
 use azure_core::{ClientOptions, Context, ExponentialRetryOptions, RetryOptions, TransportOptions};
+use azure_storage_blobs::container::operations::ListBlobsBuilder;
 use azure_storage_blobs::prelude::{ClientBuilder, ContainerClient};
 use bytes::Bytes;
 use futures::StreamExt;
@@ -143,26 +144,33 @@ impl Container {
     /// Lists one page of the blobs below `prefix`, and returns the XML. `marker` says where to
     /// continue an earlier listing, and is `None` for the first page.
     pub async fn list(&self, prefix: &str, marker: Option<String>) -> Result<Bytes> {
-        self.list_up_to(PAGE_SIZE, prefix, marker).await
+        let mut request = self.listing(prefix).max_results(PAGE_SIZE);
+        set!(request.marker(marker));
+        self.send_listing(prefix, request).await
+    }
+
+    /// Lists at most `limit` names below `prefix`, and returns the XML. With `is_one_level`, the
+    /// blobs below each further slash are listed as one prefix.
+    pub async fn list_first(&self, prefix: &str, limit: u16, is_one_level: bool) -> Result<Bytes> {
+        let limit = NonZeroU32::new(limit.into()).unwrap_or(NonZeroU32::MIN);
+        let mut request = self.listing(prefix).max_results(limit);
+        set!(request.delimiter(is_one_level.then_some("/")));
+        self.send_listing(prefix, request).await
     }
 
     /// Sends the cheapest request that needs only the permission to list. We learn the store's time
     /// from the reply.
     pub async fn ping(&self, prefix: &str) -> Result<()> {
-        self.list_up_to(NonZeroU32::MIN, prefix, None).await.map(drop)
+        self.send_listing(prefix, self.listing(prefix).max_results(NonZeroU32::MIN)).await.map(drop)
     }
 
-    /// Lists at most `count` blobs below `prefix`, with their metadata, and returns the XML.
-    /// `marker` says where to continue an earlier listing.
-    async fn list_up_to(
-        &self,
-        count: NonZeroU32,
-        prefix: &str,
-        marker: Option<String>,
-    ) -> Result<Bytes> {
-        let listing = self.client.list_blobs().prefix(prefix.to_owned());
-        let mut request = listing.include_metadata(true).max_results(count);
-        set!(request.marker(marker));
+    /// Starts a request for the blobs below `prefix`, with their metadata.
+    fn listing(&self, prefix: &str) -> ListBlobsBuilder {
+        self.client.list_blobs().prefix(prefix.to_owned()).include_metadata(true)
+    }
+
+    /// Sends a listing `request` for `prefix`, and returns the XML of its first page.
+    async fn send_listing(&self, prefix: &str, request: ListBlobsBuilder) -> Result<Bytes> {
         let send = |context| async move {
             request.context(context).into_stream().next().await.transpose()
         };

@@ -168,6 +168,25 @@ impl Bucket for AwsBucket {
         })
     }
 
+    async fn first_names(
+        &self,
+        prefix: &str,
+        limit: u16,
+        is_one_level: bool,
+    ) -> Result<Vec<String>> {
+        tracing::debug!("list {limit} of s3://{}/{prefix}", self.name);
+        let reply = self.send(|client| {
+            let request = client.list_objects_v2().bucket(&self.name).prefix(prefix);
+            request.max_keys(limit.into()).set_delimiter(is_one_level.then(|| "/".into())).send()
+        });
+        let page = reply.await.map_err(|error| self.failure("list", prefix, &error))?;
+        if page.is_truncated.is_none() && page.name.is_none() {
+            return Err(Error::broken_listing(&format!("s3://{}/{prefix}", self.name)));
+        }
+        let prefixes = page.common_prefixes.into_iter().flatten().filter_map(|it| it.prefix);
+        Ok(prefixes.chain(page.contents.into_iter().flatten().filter_map(|it| it.key)).collect())
+    }
+
     async fn ping(&self, prefix: &str) -> Result<()> {
         tracing::debug!("list one of s3://{}/{prefix}", self.name);
         let reply = self.send(|client| {

@@ -1,12 +1,14 @@
 //! `tuslock doctor`
 
+mod identity;
+
 use crate::cli::args::Thresholds;
 use crate::cli::context::Context;
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::present::{Cell, Page, Part, Table};
 use crate::cli::settings::StoreSpec;
 use crate::engine;
-use crate::store::{Check, ErrorKind, Status};
+use crate::store::{Check, ErrorKind, Purpose, Status};
 use comfy_table::Color;
 use serde_json::json;
 
@@ -21,7 +23,8 @@ pub struct Args {
 /// Runs `tuslock doctor`: checks one store and prints the results. The exit status is
 /// `Exit::Problem` if a check fails.
 pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
-    let store = context.store(Thresholds::default())?;
+    let mut store = context.store(Thresholds::default())?;
+    store.options.purpose = Purpose::Describe;
     let checks = check(&args, context, &store).await?;
     context.ui.print(page(&store.address.to_string(), &checks, args.probe));
 
@@ -46,7 +49,8 @@ async fn check(args: &Args, context: &Context, store: &StoreSpec) -> Result<Vec<
         Err(error) if error.kind() == ErrorKind::Invalid => return Err(error.into()),
         Err(error) => return Ok(vec![Check::from_error("reachable", Status::Fail, &error)]),
     };
-    if args.probe {
+    context.ui.print(identity::page(&opened));
+    if args.probe && opened.identity().server.is_ok() {
         // Reading the store's time may write a temporary entry, so we do it only with `--probe`.
         opened.learn_clock().await.ok();
     }

@@ -1,0 +1,111 @@
+//! The part of a folder's [`Identity`] that is the same for every server: whether the folder is a
+//! store at all, and whether its servers run on this host.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use nix::unistd::Uid;
+
+use super::{Folders, Root};
+use crate::error::{Error, ErrorKind, Result};
+use crate::lock::{Fact, Identity, Known, MissingEvidence, ThisHost, is_uuid};
+use crate::providers::ALLOW_EMPTY;
+use crate::store::{Options, Purpose, Sign};
+use crate::sys::host::why_servers_may_be_unseen;
+use crate::sys::{FolderPath, FolderSample};
+
+/// Returns a weak sign if some file is named as tus servers name theirs. Several servers use such
+/// names, so the sign only supports an address that states the server.
+pub fn weak_sign(folder: &FolderSample) -> Option<Sign> {
+    let is_tus_name = |name: &&str| {
+        let stem = name.trim_start_matches('.').split('.').next().unwrap_or_default();
+        is_uuid(stem) || [".info", ".lock", ".stop"].iter().any(|end| name.ends_with(end))
+    };
+    let name = folder.names().find(is_tus_name)?;
+    Some(Sign::weak(folder.path(), format!("the address says so, and {name} fits that")))
+}
+
+/// Completes the identity in the profile of `root`. `sign` is what showed the folder's server.
+/// Fails if there is no sign, and the folder may be the mount point of a missing volume.
+pub(super) fn identify(
+    root: Root,
+    path: &Path,
+    sign: Option<Sign>,
+    options: &Options,
+) -> Result<Root> {
+    let root = Arc::new(root);
+    let folders = root.open()?;
+    let opened_folder =
+        folders.uploads().and_then(|it| it.folder.stat_as_opened()).ok().map(|it| it.id);
+    let mut profile = root.profile.clone();
+    profile.identity.has_a_sure_sign = sign.as_ref().is_some_and(|sign| sign.is_sure);
+    let evidence = match sign {
+        Some(sign) => sign.evidence,
+        None => why_it_counts_as_a_store(&FolderPath::find(path.into()), options)?,
+    };
+    profile.identity.server = Known::because(profile.server.name, evidence);
+    root.lock_files
+        .identify(&folders, &mut profile)
+        .map_err(|cause| Error::io(format_args!("read {}", path.display()), &cause))?;
+    check_open_files(&folders, &mut profile.identity);
+    Ok(Root { profile, opened_folder, ..Root::clone(&root) })
+}
+
+/// Explains why we accept a folder that shows no sign of a server. Fails if nothing speaks for it.
+fn why_it_counts_as_a_store(folder: &FolderPath, options: &Options) -> Result<String> {
+    let reason = if options.settings.is_on(&ALLOW_EMPTY) {
+        "--allow-empty is set".into()
+    } else if folder.mount.is_a_volume_for(&folder.path) {
+        format!("it is on the mounted volume {}", folder.mount.point.display())
+    } else if options.purpose != Purpose::Work {
+        "it may be new".into()
+    } else {
+        let message = format!(
+            "{} has no upload and no lock, so it may be a volume that is not mounted",
+            folder.path.display()
+        );
+        return Err(Error::new(ErrorKind::NotAStore, message).with_hint(
+            "check the path, and that the volume is mounted. If the store is only new, add --allow-empty",
+        ));
+    };
+    Ok(format!("the address says so. The folder has no upload yet, but {reason}"))
+}
+
+/// Records whether we can see the servers' open files. That matters only if we cannot see their
+/// locks, so we do not read `/proc` for it otherwise.
+fn check_open_files(folders: &Arc<Folders>, identity: &mut Identity) {
+    if identity.sees_locks().is_err()
+        && let Ok(host) = &mut identity.host
+    {
+        let files = folders.made_by_server(None).unwrap_or_default();
+        let user = folders.root.user_finder.find(&files);
+        host.value.shows_open_files = !folders.processes.is_partial()
+            || user.is_some_and(|user| user.uid() == Uid::effective().as_raw());
+    }
+}
+
+impl Folders {
+    /// Finds out whether every server that uses the store runs on this host.
+    pub fn find_host(&self) -> Fact<ThisHost> {
+        let Root { uploads, locks, settings, .. } = &*self.root;
+        let host = ThisHost { is_our_namespace: settings.is_same_host, shows_open_files: false };
+        if settings.is_same_host {
+            return Known::because(host, "--same-host says so");
+        }
+        let mut doubts =
+            [uploads, locks].into_iter().map(|it| why_servers_may_be_unseen(it, &self.processes));
+        match doubts.find_map(|doubt| doubt) {
+            Some(why) => Err(MissingEvidence::new(
+                why,
+                "run tuslock on the server's host. If every server already shares this host and pid namespace with tuslock, add --same-host",
+            )),
+            None => Known::because(
+                host,
+                format!(
+                    "the folder is on a local {} that is not exported, and tuslock sees every process",
+                    uploads.mount.kind
+                ),
+            ),
+        }
+    }
+}

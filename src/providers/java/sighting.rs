@@ -1,0 +1,142 @@
+//! Looks at the first objects under one prefix of a bucket or container, for the sign of a server.
+
+use super::objects::Objects;
+use super::{info, parse_key};
+use crate::lock::{Evidence, Kind, Locking};
+use crate::providers::others::OtherServer;
+use crate::providers::tusd::TusdInfo;
+use crate::store::{ErrorKind, Result};
+
+/// How many locks, and how many info files, we read under one prefix.
+const MAX_OBJECTS_READ: usize = 2;
+
+/// What a prefix contains.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Contents {
+    /// The prefix is empty, or has only holds and stop signals.
+    Nothing,
+    /// The prefix has objects, but none that we have read is a server's.
+    Unrelated,
+    /// We are not allowed to list the prefix.
+    Denied,
+    Sign(Sighting),
+}
+
+/// An object that a server wrote. Each variant has the object's key.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Sighting {
+    JavaLock(String),
+    JavaInfo(String),
+    Other { key: String, what: OtherObject },
+}
+
+/// An object of a server other than tus-java-server.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum OtherObject {
+    TusdInfo,
+    Info(OtherServer),
+    Lease,
+}
+
+impl Sighting {
+    pub fn key(&self) -> &str {
+        let (Self::JavaLock(key) | Self::JavaInfo(key) | Self::Other { key, .. }) = self;
+        key
+    }
+
+    /// Says which object we saw, and what it shows.
+    pub fn evidence(&self) -> String {
+        let key = self.key();
+        match self {
+            Self::JavaLock(_) => format!("{key} is a lock of tus-java-server"),
+            Self::JavaInfo(_) => format!("{key} is an info file of tus-java-server"),
+            Self::Other { what: OtherObject::TusdInfo, .. } => format!(
+                "{key} is tusd's info file. On a cloud store tusd keeps its locks in memory, so these locks cannot be seen, released or held from outside"
+            ),
+            Self::Other { what: OtherObject::Info(server), .. } => server.evidence(key),
+            Self::Other { what: OtherObject::Lease, .. } => {
+                format!("{key} is a lock of a server that tuslock does not know")
+            }
+        }
+    }
+
+    /// For an object of another server, returns that server's name and how it locks.
+    pub fn server_and_locking(&self) -> (Option<&'static str>, Locking) {
+        match self {
+            Self::Other { what: OtherObject::TusdInfo, .. } => (Some("tusd"), Locking::InMemory),
+            Self::Other { what: OtherObject::Info(server @ OtherServer::Node), .. } => {
+                (server.name(), Locking::InMemory)
+            }
+            _ => (None, Locking::Unsupported),
+        }
+    }
+}
+
+/// Lists the first objects under `prefix`, and reads a few of them.
+pub(super) async fn look_at(store: &impl Objects, prefix: &str) -> Result<Contents> {
+    let keys = match store.first_keys(prefix).await {
+        Err(error) if error.kind() == ErrorKind::Denied => return Ok(Contents::Denied),
+        keys => keys?,
+    };
+    let ending_with = |suffix| keys.iter().filter(move |key| key.ends_with(suffix));
+    let locks = ending_with(".lock").take(MAX_OBJECTS_READ);
+    let mut other = None;
+    for key in locks.chain(ending_with(".info").take(MAX_OBJECTS_READ)) {
+        let content = match store.content(key).await {
+            Err(error) if error.kind() == ErrorKind::Unavailable => return Err(error),
+            content => content.ok().flatten(),
+        };
+        match sighting_of(key, prefix, content.as_deref()) {
+            Some(sighting @ Sighting::Other { .. }) => other = other.or(Some(sighting)),
+            Some(java) => return Ok(Contents::Sign(java)),
+            None => {}
+        }
+    }
+    let is_unrelated = |key: &String| parse_key(key.strip_prefix(prefix).unwrap_or(key)).is_none();
+    let rest = if keys.iter().any(is_unrelated) { Contents::Unrelated } else { Contents::Nothing };
+    Ok(other.map_or(rest, Contents::Sign))
+}
+
+/// Decides whose lock or info file the object `key` is. We found it by listing `prefix`. `content`
+/// is `None` if the object could not be read.
+fn sighting_of(key: &str, prefix: &str, content: Option<&[u8]>) -> Option<Sighting> {
+    let other = |what| Some(Sighting::Other { key: key.into(), what });
+    if key.ends_with(".lock") {
+        let is_named_like_ours = key
+            .strip_prefix(prefix)
+            .and_then(parse_key)
+            .is_some_and(|(_, kind)| kind == Kind::Lock)
+            || key.rsplit('/').nth(1) == Some("locks");
+        let content = content?;
+        return match Evidence::of_lease(content) {
+            // An operator's hold says nothing about the server.
+            Evidence::Lease(lease) if lease.owner_list.is_some() => None,
+            Evidence::Lease(lease) if lease.holder.is_some() && lease.expires_at.is_some() => {
+                is_named_like_ours.then(|| Sighting::JavaLock(key.into()))
+            }
+            Evidence::Lease(_) | Evidence::NotUnderstood if looks_like_a_lease(content) => {
+                other(OtherObject::Lease)
+            }
+            // On Azure, the lock is a lease on a blob with this content.
+            _ => (is_named_like_ours && content == b"lock").then(|| Sighting::JavaLock(key.into())),
+        };
+    }
+    let is_in_the_usual_place = key.rsplit('/').nth(1) == Some("metadata");
+    let java = || Some(Sighting::JavaInfo(key.into()));
+    match content {
+        Some(bytes) if TusdInfo::parse(bytes).is_ok() => other(OtherObject::TusdInfo),
+        Some(bytes) if OtherServer::of_info(bytes) == Some(OtherServer::Node) => {
+            other(OtherObject::Info(OtherServer::Node))
+        }
+        // An info file that is damaged, or that we may not read, still counts by its name.
+        _ if is_in_the_usual_place => java(),
+        Some(bytes) if info::check_known(bytes).is_ok() => java(),
+        content => other(OtherObject::Info(OtherServer::of_info(content?)?)),
+    }
+}
+
+/// Whether the JSON contains a word that another server's lease might use.
+pub(super) fn looks_like_a_lease(json: &[u8]) -> bool {
+    let text = String::from_utf8_lossy(json).to_lowercase();
+    ["exp", "ttl", "until", "lease", "owner", "holder"].iter().any(|word| text.contains(word))
+}

@@ -1,0 +1,287 @@
+//! Finds out whether a prefix in a bucket or container has the locks of tus-java-server.
+//!
+//! That server deletes a lease when its request ends. So the right prefix is often as empty as a
+//! wrong one, and we must also look at the prefixes around it. We look in three rounds, and stop
+//! after the first round that decides. Each round has a fixed number of requests.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use futures::future::try_join_all;
+
+use super::objects::{METADATA_PREFIX, Objects, metadata_root};
+use super::sighting::{Contents, Sighting, look_at};
+use crate::lock::{Identity, Known, Locking, MissingEvidence, Remedy};
+use crate::providers::ALLOW_EMPTY;
+use crate::store::{ErrorKind, Options, Purpose, Result};
+
+/// How many other prefixes we look into, if the prefixes nearby show no server.
+const MAX_DISTANT_PREFIXES: usize = 12;
+/// The names under which the server keeps its locks and its info files by default.
+const LOCKS: &str = "locks/";
+const METADATA: &str = "metadata/";
+
+/// The result of a survey.
+pub struct Surveyed {
+    pub identity: Identity,
+    /// The prefix of the uploads' info files.
+    pub metadata_root: Arc<str>,
+}
+
+/// Identifies the server of `store`. `kind` names the kind of lock that it has, such as `leases`.
+pub async fn survey(
+    store: &impl Objects,
+    kind: &'static str,
+    options: &Options,
+) -> Result<Surveyed> {
+    let root = store.profile().root.as_str();
+    let mut survey = Survey {
+        store,
+        kind,
+        root,
+        parent: parent_of(root),
+        metadata: metadata_root(&options.settings).to_string(),
+        is_metadata_stated: options.settings.get(&METADATA_PREFIX).is_some(),
+        allows_empty: options.settings.is_on(&ALLOW_EMPTY),
+        seen: Vec::new(),
+    };
+    let identity = if options.purpose == Purpose::Scratch {
+        survey.as_stated("it is our own scratch prefix")
+    } else {
+        survey.identify().await?
+    };
+    let found = survey.our_info().filter(|_| !survey.is_metadata_stated);
+    let metadata_root = found.map_or(survey.metadata.as_str(), |info| folder_of(info.key())).into();
+    Ok(Surveyed { identity, metadata_root })
+}
+
+/// A survey in progress.
+struct Survey<'a, S> {
+    store: &'a S,
+    kind: &'static str,
+    /// The prefix that the operator gave for the locks, and the prefix that contains it.
+    root: &'a str,
+    parent: &'a str,
+    /// The prefix in which we expect the info files, and whether the operator gave it.
+    metadata: String,
+    is_metadata_stated: bool,
+    allows_empty: bool,
+    /// Each prefix that we have looked at, and what it contains.
+    seen: Vec<(String, Contents)>,
+}
+
+impl<S: Objects> Survey<'_, S> {
+    async fn identify(&mut self) -> Result<Identity> {
+        let (root, parent) = (self.root, self.parent);
+        let beside = format!("{parent}{METADATA}");
+        let usual_metadata = if self.is_metadata_stated { self.metadata.clone() } else { beside };
+
+        // Round 1 decides for a store at its usual place.
+        self.look_at([root.into(), usual_metadata]).await?;
+        match self.contents_of(root) {
+            Some(Contents::Denied) => return Ok(self.as_stated("it may not be listed")),
+            Some(Contents::Sign(sign @ Sighting::JavaLock(key))) if folder_of(key) == root => {
+                return Ok(self.java(sign));
+            }
+            Some(Contents::Sign(sign @ Sighting::Other { .. })) => return Ok(self.other(sign)),
+            _ => {}
+        }
+        if let Some(info) = self.our_info().filter(|_| self.has_the_usual_name()) {
+            return Ok(self.idle_java(info));
+        }
+
+        // Round 2 finds a store that the address just misses.
+        let mut nearby = vec![parent.into(), self.metadata.clone(), format!("{parent}{LOCKS}")];
+        if !self.has_the_usual_name() {
+            nearby.extend([format!("{root}{LOCKS}"), format!("{root}{METADATA}")]);
+        }
+        self.look_at(nearby).await?;
+        if let Some(identity) = self.decide() {
+            return Ok(identity);
+        }
+        if self.allows_empty {
+            return Ok(self.as_stated("--allow-empty is set"));
+        }
+
+        // Round 3 looks at the rest of the bucket.
+        let distant = match self.distant_prefixes().await {
+            Err(error) if error.kind() == ErrorKind::Denied => {
+                return Ok(self.as_stated("the rest of the bucket may not be listed"));
+            }
+            distant => distant?,
+        };
+        let Some(distant) = distant else { return Ok(self.empty()) };
+        self.look_at(distant.into_iter().flat_map(|it| [format!("{it}{METADATA}"), it])).await?;
+        Ok(self.decide().unwrap_or_else(|| self.unknown()))
+    }
+
+    /// Looks at those of the `prefixes` that we have not seen yet, all at once.
+    async fn look_at(&mut self, prefixes: impl IntoIterator<Item = String>) -> Result<()> {
+        let mut new: Vec<String> = Vec::new();
+        for prefix in prefixes {
+            if self.contents_of(&prefix).is_none() && !new.contains(&prefix) {
+                new.push(prefix);
+            }
+        }
+        let contents = try_join_all(new.iter().map(|prefix| look_at(self.store, prefix))).await?;
+        self.seen.extend(new.into_iter().zip(contents));
+        Ok(())
+    }
+
+    fn contents_of(&self, prefix: &str) -> Option<&Contents> {
+        self.seen.iter().find(|(seen, _)| seen == prefix).map(|(_, contents)| contents)
+    }
+
+    fn has_the_usual_name(&self) -> bool {
+        self.root.strip_prefix(self.parent) == Some(LOCKS)
+    }
+
+    fn sightings(&self) -> impl Iterator<Item = &Sighting> {
+        self.seen.iter().filter_map(|(_, contents)| match contents {
+            Contents::Sign(sighting) => Some(sighting),
+            _ => None,
+        })
+    }
+
+    /// Lists the first prefixes beside the lock prefix, and at the top of the bucket. Returns
+    /// `None` if the bucket has nothing outside the lock prefix.
+    async fn distant_prefixes(&self) -> Result<Option<Vec<String>>> {
+        let levels = BTreeSet::from([self.parent, ""]).into_iter().rev();
+        let levels = try_join_all(levels.map(|level| self.store.level(level))).await?;
+        let names = levels.into_iter().flatten().filter(|name| !self.root.starts_with(name));
+        let names: Vec<_> = names.collect();
+        let has_other_objects = !names.is_empty()
+            || !self.has_the_usual_name()
+                && self.contents_of(self.root) == Some(&Contents::Unrelated);
+        let prefixes = names.into_iter().filter(|name| name.ends_with('/'));
+        Ok(has_other_objects.then(|| prefixes.take(MAX_DISTANT_PREFIXES).collect()))
+    }
+
+    /// Decides from all that we have seen. Returns `None` if we have seen no server.
+    fn decide(&self) -> Option<Identity> {
+        // A lock beside our prefix, or a whole store inside it, shows that the prefix is wrong.
+        let contrary = self.sightings().find(|it| {
+            let is_beside = parent_of(folder_of(it.key())) == self.parent;
+            it.key().starts_with(self.root) || is_beside && matches!(it, Sighting::JavaLock(_))
+        });
+        if let Some(info) = self.our_info().filter(|_| contrary.is_none()) {
+            return Some(self.idle_java(info));
+        }
+        let sighting = contrary.or(self.sightings().next())?;
+        Some(match sighting {
+            Sighting::Other { key, .. } if key.starts_with(self.parent) => self.other(sighting),
+            Sighting::Other { .. } => self.unknown(),
+            Sighting::JavaLock(key) => self.elsewhere(sighting, folder_of(key)),
+            Sighting::JavaInfo(key) => {
+                self.elsewhere(sighting, &format!("{}{LOCKS}", parent_of(folder_of(key))))
+            }
+        })
+    }
+
+    /// Finds an info file that can belong to a server which locks under our prefix. Such a file is
+    /// where we expect it, or in a prefix beside ours.
+    fn our_info(&self) -> Option<&Sighting> {
+        self.sightings().find(|sighting| {
+            let folder = folder_of(sighting.key());
+            let is_near = folder == self.metadata || parent_of(folder) == self.parent;
+            matches!(sighting, Sighting::JavaInfo(_)) && is_near && folder != self.root
+        })
+    }
+
+    /// The identity of a Java server that has uploads, but holds no lock right now.
+    fn idle_java(&self, info: &Sighting) -> Identity {
+        let is_usual = self.has_the_usual_name() && parent_of(folder_of(info.key())) == self.parent;
+        let doubt = MissingEvidence::new(
+            format!(
+                "no server has a lock under {} now, and that is not the usual prefix for its uploads",
+                self.root
+            ),
+            "check the prefix. If the servers do lock there, add --allow-empty",
+        );
+        let is_sure = is_usual || self.allows_empty;
+        Identity { why_holds_may_fail: (!is_sure).then_some(doubt), ..self.java(info) }
+    }
+
+    fn java(&self, sighting: &Sighting) -> Identity {
+        let evidence = sighting.evidence();
+        Identity {
+            server: Known::because(super::SERVER.name, &evidence),
+            version: Known::because("2.x".into(), "only 2.x can use a cloud store"),
+            locking: Known::because(Locking::InStore(self.kind), evidence),
+            has_a_sure_sign: true,
+            ..Identity::as_stated(super::SERVER.name)
+        }
+    }
+
+    /// The identity of a store that we accept without a sign, for the given `reason`.
+    fn as_stated(&self, reason: &str) -> Identity {
+        let evidence = format!("nothing speaks against the address, and {reason}");
+        Identity {
+            server: Known::because(super::SERVER.name, &evidence),
+            locking: Known::because(Locking::InStore(self.kind), evidence),
+            ..Identity::as_stated(super::SERVER.name)
+        }
+    }
+
+    fn empty(&self) -> Identity {
+        let locking = Known::because(Locking::NothingYet, "the store has no upload yet");
+        Identity { locking, ..self.as_stated("the store is empty") }
+    }
+
+    /// The identity of a store that belongs to another server.
+    fn other(&self, sighting: &Sighting) -> Identity {
+        let evidence = sighting.evidence();
+        let unread = MissingEvidence::new(
+            &evidence,
+            "in the cloud, tuslock reads only tus-java-server's uploads. Use the store's own tools",
+        );
+        let (name, locking) = sighting.server_and_locking();
+        Identity {
+            server: name.map_or(Err(unread.clone()), |name| Known::because(name, &evidence)),
+            locking: Known::because(locking, evidence),
+            why_uploads_are_unread: Some(unread),
+            has_a_sure_sign: true,
+            ..Identity::as_stated(super::SERVER.name)
+        }
+    }
+
+    /// The identity of a prefix that is not the server's. That server locks under `prefix`.
+    fn elsewhere(&self, sighting: &Sighting, prefix: &str) -> Identity {
+        let address = &self.store.profile().address;
+        let bucket = address.strip_suffix(self.root).unwrap_or(address);
+        let why = format!("no server has used {address}, but {}", sighting.evidence());
+        not_identified(MissingEvidence::with_remedy(
+            why,
+            Remedy::OpenAs(format!("{bucket}{prefix}")),
+        ))
+    }
+
+    /// The identity of a prefix in a bucket that has objects, but no sign of a server near it.
+    fn unknown(&self) -> Identity {
+        let address = &self.store.profile().address;
+        not_identified(MissingEvidence::new(
+            format!("the store has objects, but none in or beside {address} is a tus server's"),
+            "check the name and the prefix. If tus-java-server will lock there, add --allow-empty",
+        ))
+    }
+}
+
+/// Returns the identity of a store about which nothing is known, because of `missing`.
+fn not_identified(missing: MissingEvidence) -> Identity {
+    Identity {
+        server: Err(missing.clone()),
+        why_uploads_are_unread: Some(missing.clone()),
+        locking: Err(missing.unless_a_lock_is_seen()),
+        ..Identity::as_stated(super::SERVER.name)
+    }
+}
+
+/// Returns the part of `key` up to its last slash, including that slash.
+fn folder_of(key: &str) -> &str {
+    &key[..key.rfind('/').map_or(0, |slash| slash + 1)]
+}
+
+/// Returns the prefix that contains `prefix`. For example, `app/locks/` gives `app/`.
+fn parent_of(prefix: &str) -> &str {
+    folder_of(prefix.trim_end_matches('/'))
+}
