@@ -1,11 +1,8 @@
 //! The examples at the end of each command's help.
 
 /// Each entry has the name of a command, and the arguments of each of its examples.
-const EXAMPLES: [(&str, &[&str]); 14] = [
-    (
-        "ls",
-        &["-s /mnt/tus", "-s tusd:/srv/data --stalled-for 5m", "-s s3://tus --state stale --json"],
-    ),
+const EXAMPLES: [(&str, &[&str]); 15] = [
+    ("ls", &["/mnt/tus", "-s tusd:/srv/data --stalled-for 5m", "-s s3://tus --state stale --json"]),
     (
         "uploads",
         &[
@@ -33,7 +30,7 @@ const EXAMPLES: [(&str, &[&str]); 14] = [
         "sweep",
         &[
             "-s /mnt/tus --dry-run",
-            "-s tusd:/srv/data --same-host",
+            "-s tusd:/srv/data",
             "-s s3://tus --quiet --deadline 4m --max-delete 50000",
         ],
     ),
@@ -66,6 +63,7 @@ const EXAMPLES: [(&str, &[&str]); 14] = [
         ],
     ),
     ("doctor", &["-s /mnt/tus --server-user 1000", "-s s3://tus --probe"]),
+    ("stores", &["", "--json"]),
     ("demo", &["", "--json"]),
     (
         "completions",

@@ -43,7 +43,8 @@ use crate::sys::hand_over_lock_files;
 
 /// The stack size of the command's thread. It equals the usual stack size of a main thread.
 const COMMAND_STACK_BYTES: usize = 8 << 20;
-const AFTER_HELP: &str = "Start with `tuslock demo`, then `tuslock ls -s /your/storage`.";
+const AFTER_HELP: &str =
+    "Start with `tuslock demo`. On a server's host, go on with `tuslock stores` and `tuslock ls`.";
 const AFTER_LONG_HELP: &str = "\
 Exit codes:
   0  done; also if there was nothing to do, or a server won a race for the lock
@@ -80,6 +81,7 @@ impl Cli {
         let matches = Self::definition(registry).try_get_matches_from(args)?;
         let mut cli = Self::from_arg_matches(&matches)?;
         cli.globals.store_flags = StoreFlags::read(&matches, registry);
+        cli.globals.store_flags.stores.extend_from_slice(cli.command.stores_as_arguments());
         cli.globals.is_ids_only = cli.command.is_ids_only();
         Ok(cli)
     }

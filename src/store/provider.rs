@@ -44,6 +44,12 @@ pub trait Provider: Send + Sync {
         None
     }
 
+    /// Returns the folder of the store that would have an upload's data at `file`. Returns `None`
+    /// if the server keeps no data at such a path.
+    fn store_of_data<'a>(&self, file: &'a Path) -> Option<&'a Path> {
+        file.parent().filter(|_| matches!(self.scheme(), Scheme::Folder(_)))
+    }
+
     /// Fails if `simulate` cannot make a replica (one simulated server) crash on this kind of
     /// store.
     fn check_simulated_crashes(&self) -> Result<()> {

@@ -8,8 +8,11 @@ use std::sync::Arc;
 
 use url::Url;
 
+use super::discovery::running_stores;
 use super::recognition::{OtherServers, Recogniser};
-use super::{Address, Options, Provider, Purpose, Scheme, Setting, Settings, Sign, Store};
+use super::{
+    Address, Options, Provider, Purpose, RunningStore, Scheme, Setting, Settings, Sign, Store,
+};
 use crate::error::{Error, ErrorKind, Result};
 use crate::sys::{self, Worker};
 
@@ -63,6 +66,14 @@ impl Registry {
             registry.recogniser().identify(address, stated, looks_below)
         };
         worker.run(identify).await
+    }
+
+    /// Lists the stores of the servers that run on this host. Any user can start such a process, so
+    /// do not change one of these stores unless an operator has confirmed it.
+    pub async fn running_stores(&self, options: &Options) -> Result<Vec<RunningStore>> {
+        let registry = self.clone();
+        let worker = Worker::new("a folder that a running process uses", options.timeout);
+        worker.run(move || Ok(running_stores(registry.recogniser()))).await
     }
 
     fn recogniser(&self) -> Recogniser<'_> {

@@ -11,6 +11,7 @@ mod removals;
 mod serve;
 mod show;
 mod simulate;
+mod stores;
 mod sweep;
 mod unhold;
 mod uploads;
@@ -81,6 +82,12 @@ pub enum Command {
     ///
     /// Writes to the store only with --probe. Exits with 5 if a check fails.
     Doctor(doctor::Args),
+
+    /// List the stores of the servers on this host, and those in the config file
+    ///
+    /// tusd is found by its flags, in a container too. Any other server is found while it writes an
+    /// upload. Run this as root to see every user's servers. A bucket is listed, but not contacted.
+    Stores,
     /// See how the main commands work, on a temporary store
     Demo,
     /// Print a completion script for a shell
@@ -88,6 +95,14 @@ pub enum Command {
 }
 
 impl Command {
+    /// Returns the stores that were given as arguments, and not with `--store`.
+    pub fn stores_as_arguments(&self) -> &[String] {
+        match self {
+            Self::Ls(args) => &args.stores,
+            _ => &[],
+        }
+    }
+
     /// Whether `--ids` was given, so that the command prints only upload ids.
     pub fn is_ids_only(&self) -> bool {
         matches!(
@@ -126,6 +141,7 @@ impl Command {
             Self::Serve(args) => serve::run(args, context).await,
             Self::Simulate(args) => simulate::run(args, context).await,
             Self::Doctor(args) => doctor::run(args, context).await,
+            Self::Stores => stores::run(context).await,
             Self::Demo => Box::pin(demo::run(context)).await,
             Self::Completions(args) => Ok(completions::run(&args, context)),
         }

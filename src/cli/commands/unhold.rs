@@ -4,11 +4,12 @@
 
 use serde::Serialize;
 
-use crate::cli::args::{self, Thresholds};
+use crate::cli::args;
 use crate::cli::audit::{Audit, HoldsAudit};
 use crate::cli::context::Context;
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::present::{Suggestions, count};
+use crate::cli::settings::Use;
 use crate::engine::hold::StoredHold;
 use crate::error::Hint;
 use crate::lock::{Refusal, UploadId};
@@ -37,7 +38,7 @@ struct Record<'a> {
 /// removed even if it did not protect its uploads the whole time, but the command then returns an
 /// error.
 pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
-    let spec = context.store(Thresholds::default())?;
+    let spec = context.store(Use { changes: true, ..Use::default() }).await?;
     let store = spec.open().await?;
     let stored = find(&store, &args.hold).await?;
     context.interrupt.listen()?;

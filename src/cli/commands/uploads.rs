@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use futures::TryStreamExt;
 
-use crate::cli::args::{self, Thresholds};
+use crate::cli::args;
 use crate::cli::context::Context;
 use crate::cli::each_store::{StoreRun, on_each_store};
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::ids::IdLines;
 use crate::cli::present::uploads::{Record, Summary};
 use crate::cli::present::{TABLE_PART, count, uploads as words};
-use crate::cli::settings::StoreSpec;
+use crate::cli::settings::{StoreSpec, Use};
 use crate::engine;
 use crate::engine::uploads::{UploadFilter, UploadState, UploadStatus, Usage};
 use crate::store::{Error, Profile, View};
@@ -90,7 +90,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
         usage: Usage::default(),
         errors: 0,
     };
-    let stores = context.stores(Thresholds::default())?;
+    let stores = context.stores(Use::default()).await?;
     let list = async |store: &StoreSpec, _| match listing.list(store).await {
         Ok(()) => StoreRun { is_success: true, ..StoreRun::default() },
         Err(failure) => failure.into(),

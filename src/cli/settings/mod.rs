@@ -3,12 +3,14 @@
 
 mod config;
 mod flags;
+mod found;
 mod spec;
 
 use std::path::{Path, PathBuf};
 
 use self::config::{Config, StoreConfig};
 pub use self::flags::{HEADING, StoreFlags};
+pub use self::found::{Found, Source, Use};
 pub use self::spec::StoreSpec;
 use super::args::Thresholds;
 use super::context::Context;
@@ -19,25 +21,13 @@ use crate::store::{Address, Options, Provider, Setting, SettingKind};
 use crate::sys::descriptors;
 
 impl Context {
-    /// Returns the stores for a command that accepts several, without duplicates. They come from
-    /// the first of these that is set: `--store`, `TUSLOCK_STORE`, and the default in the config
-    /// file. If none is set, we guess a folder. `thresholds` has the flags that say at which age an
-    /// entry counts as old. They override the config file.
-    pub fn stores(&self, thresholds: Thresholds) -> Result<Vec<StoreSpec>, Failure> {
-        let mut names = self.globals.store_flags.stores.clone();
-        if names.is_empty() {
-            names.extend(variable("TUSLOCK_STORE"));
-        }
-        let config = self.config_for(&names)?;
-        if names.is_empty() {
-            names.push(config.default.clone().unwrap_or_else(|| self.guess_store()));
-        }
-        let mut stores: Vec<StoreSpec> = Vec::new();
-        for name in &names {
-            let store = self.resolve(name.trim(), &config, thresholds)?;
-            if !stores.iter().any(|other| is_same_store(other, &store)) {
-                stores.push(store);
-            }
+    /// Returns the stores that the command works on. They come from the first of these that names
+    /// one: `--store`, `TUSLOCK_STORE`, and the config file's default. If none does, we look for
+    /// stores on this host.
+    pub async fn stores(&self, usage: Use<'_>) -> Result<Vec<StoreSpec>, Failure> {
+        let mut stores = self.named_stores(usage.thresholds)?;
+        if stores.is_empty() {
+            stores = self.unnamed_stores(usage).await?;
         }
         // `watch` has all stores open at once, so divide the free file descriptors among them.
         let files_per_store = descriptors::spare() / stores.len();
@@ -47,23 +37,43 @@ impl Context {
         Ok(stores)
     }
 
-    /// Returns the default folder of tus-java-server, and warns that this is a guess. The guess may
-    /// be wrong even if the folder exists: a server that is configured to use another folder still
-    /// creates the default one.
-    fn guess_store(&self) -> String {
-        let servers_default = std::env::temp_dir().join("tus").display().to_string();
-        self.ui.warn(&format!(
-            "no store was named, so the store was guessed: {servers_default}, the default of tus-java-server. If the servers use another store, give --store or set TUSLOCK_STORE"
-        ));
-        servers_default
+    /// Returns the stores that the operator has named, each only once.
+    fn named_stores(&self, thresholds: Thresholds) -> Result<Vec<StoreSpec>, Failure> {
+        let mut names = self.globals.store_flags.stores.clone();
+        if names.is_empty() {
+            names.extend(variable("TUSLOCK_STORE"));
+        }
+        let config = self.config_for(&names)?;
+        if names.is_empty() {
+            names.extend(config.default.clone());
+        }
+        let mut stores: Vec<StoreSpec> = Vec::new();
+        for name in &names {
+            let store = self.resolve(name.trim(), &config, thresholds)?;
+            if !stores.iter().any(|other| is_same_store(other, &store)) {
+                stores.push(store);
+            }
+        }
+        Ok(stores)
     }
 
-    /// Returns the store for a command that accepts only one. Fails if several were given.
-    pub fn store(&self, thresholds: Thresholds) -> Result<StoreSpec, Failure> {
-        match <[StoreSpec; 1]>::try_from(self.stores(thresholds)?) {
-            Ok([store]) => Ok(store),
-            Err(_) => Err(Failure::usage("this command works on one store", "give --store once")),
+    /// Like [`Context::stores`], for a command that takes `--store` only once. There can still be
+    /// several stores, if the operator has named none.
+    pub async fn named_store_or_all_found(
+        &self,
+        usage: Use<'_>,
+    ) -> Result<Vec<StoreSpec>, Failure> {
+        let stores = self.stores(usage).await?;
+        if stores.len() > 1 && !stores.iter().all(|store| store.was_found) {
+            return Err(one_store_only());
         }
+        Ok(stores)
+    }
+
+    /// Like [`Context::stores`], for a command that works on exactly one store.
+    pub async fn store(&self, usage: Use<'_>) -> Result<StoreSpec, Failure> {
+        let [store] = self.stores(usage).await?.try_into().map_err(|_| one_store_only())?;
+        Ok(store)
     }
 
     /// Returns the folder `path` as a store, and ignores `TUSLOCK_STORE` and the config file.
@@ -88,7 +98,11 @@ impl Context {
                 }
             }
         }
-        Suggestions { store: store.as_typed.clone(), is_store_implied: stores.is_empty(), flags }
+        Suggestions {
+            store: store.as_typed.clone(),
+            is_store_implied: stores.is_empty() && !store.was_found,
+            flags,
+        }
     }
 
     /// Loads the config file only if `--config` or `TUSLOCK_CONFIG` names it, or if it may be
@@ -122,6 +136,7 @@ impl Context {
         Ok(StoreSpec {
             name: if configured.is_some() { name.into() } else { address.to_string() },
             as_typed: name.into(),
+            was_found: false,
             options: self.options(&address, &file, &config.path)?,
             registry: self.registry.clone(),
             address,
@@ -215,4 +230,8 @@ fn is_same_store(first: &StoreSpec, second: &StoreSpec) -> bool {
     let settings = first.registry.settings();
     first.address == second.address
         && settings.iter().filter(|setting| setting.selects_the_store).all(is_same_value)
+}
+
+fn one_store_only() -> Failure {
+    Failure::usage("this command works on one store", "give --store once")
 }

@@ -15,6 +15,8 @@ pub struct StoreSpec {
     /// The name or address as the operator typed it.
     pub as_typed: String,
     /// The providers. A provider is the code that opens one kind of store.
+    /// Whether we found this store on the host, because the operator named none.
+    pub was_found: bool,
     pub registry: Registry,
     pub address: Address,
     pub options: Options,

@@ -14,7 +14,7 @@ pub const SERVER_USER: Setting = Setting {
 /// The `--same-host` setting, which says that every server runs on this host.
 pub const SAME_HOST: Setting = Setting {
     flags: &[Flag::global(
-        "Every server runs on this host, in this pid namespace, so its pids and locks can be checked",
+        "Every server runs on this host, in this pid namespace; needed only where tuslock cannot see that",
     )],
     is_repeated: true,
     ..Setting::new("same_host", SettingKind::Switch)

@@ -93,6 +93,13 @@ impl Processes {
         written.collect()
     }
 
+    /// Lists every regular file that is open for writing: the writer's pid, and the file's path as
+    /// that process sees it.
+    pub fn written_files(&self) -> impl Iterator<Item = (i32, PathBuf)> {
+        let descriptors = self.table().open_files.values().flatten();
+        descriptors.filter_map(|it| Some((it.pid, written_path(&it.info()?)?)))
+    }
+
     /// Returns the pid and the command name of every other process.
     fn commands(&self) -> &[(i32, String)] {
         let with_command = |pid| {

@@ -2,11 +2,10 @@
 
 mod identity;
 
-use crate::cli::args::Thresholds;
 use crate::cli::context::Context;
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::present::{Cell, Page, Part, Table};
-use crate::cli::settings::StoreSpec;
+use crate::cli::settings::{StoreSpec, Use};
 use crate::engine;
 use crate::store::{Check, ErrorKind, Purpose, Status};
 use comfy_table::Color;
@@ -23,9 +22,20 @@ pub struct Args {
 /// Runs `tuslock doctor`: checks one store and prints the results. The exit status is
 /// `Exit::Problem` if a check fails.
 pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
-    let mut store = context.store(Thresholds::default())?;
+    let mut exits = Vec::new();
+    for store in
+        context.named_store_or_all_found(Use { changes: args.probe, ..Use::default() }).await?
+    {
+        let examined = examine(&args, context, store).await;
+        exits.push(examined.unwrap_or_else(|failure| context.ui.report(&failure)));
+    }
+    Ok(Exit::combined(&exits))
+}
+
+/// Checks one store, and prints the results.
+async fn examine(args: &Args, context: &Context, mut store: StoreSpec) -> Result<Exit, Failure> {
     store.options.purpose = Purpose::Describe;
-    let checks = check(&args, context, &store).await?;
+    let checks = check(args, context, &store).await?;
     context.ui.print(page(&store.address.to_string(), &checks, args.probe));
 
     let exit = context.interrupt.exit();

@@ -7,11 +7,11 @@ mod holding;
 pub use self::args::Args;
 use self::holding::Holding;
 use super::unhold;
-use crate::cli::args::Thresholds;
 use crate::cli::audit::{Audit, HoldsAudit};
 use crate::cli::context::Context;
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::interrupt;
+use crate::cli::settings::Use;
 use crate::cli::supervise::{PASSED_ON, SUSPENDING, Supervisor};
 use crate::engine::{self, Ability};
 use crate::lock::{Span, UploadId};
@@ -44,7 +44,7 @@ async fn hold(
     context: &Context,
     supervisor: &mut Option<Supervisor>,
 ) -> Result<Exit, Failure> {
-    let mut spec = context.store(Thresholds::default())?;
+    let mut spec = context.store(Use { changes: true, ids: &args.ids, ..Use::default() }).await?;
     spec.options.timing.lease = args.lease;
     if let Some(supervisor) = supervisor {
         // A lock file of the tusd server names a pid, and the lock is valid only while that process

@@ -15,7 +15,7 @@ use crate::cli::each_store::{StoreRun, on_each_store};
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::ids::IdLines;
 use crate::cli::present::{self, Line, json, rows};
-use crate::cli::settings::StoreSpec;
+use crate::cli::settings::{StoreSpec, Use};
 use crate::engine::{self, Finding, Stall, Symptoms, SymptomsSoFar};
 use crate::lock::{Kind, State, Timestamp, UploadId};
 use crate::store::{Outage, Profile, View};
@@ -27,6 +27,10 @@ const RECORD_BYTES: usize = 640;
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// The stores to list, as with --store
+    #[arg(value_name = "STORE")]
+    pub(super) stores: Vec<String>,
+
     /// List only these states
     #[arg(long, value_delimiter = ',', ignore_case = true)]
     state: Vec<State>,
@@ -90,7 +94,10 @@ enum Order {
 /// Runs `tuslock ls`: lists the artifacts of each store, and then writes the JSON summary and the
 /// metrics. An artifact is a lock, a request to release a lock, or a related entry.
 pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
-    let stores = context.stores(args.thresholds).inspect_err(|_| context.fail_metrics("ls"))?;
+    let stores = context
+        .stores(Use { thresholds: args.thresholds, ..Use::default() })
+        .await
+        .inspect_err(|_| context.fail_metrics("ls"))?;
     let mut rows = 0;
     let mut id_lines = IdLines::default();
     let runs = on_each_store(

@@ -9,13 +9,13 @@ use clap::ArgGroup;
 use tokio::time::Instant;
 
 use super::removals::{Preview, Printer, Question};
-use crate::cli::args::{self, Limits, Thresholds};
+use crate::cli::args::{self, Limits};
 use crate::cli::audit::Audit;
 use crate::cli::context::{Context, host_name, operator_name};
 use crate::cli::each_store::{StoreRun, on_each_store};
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::ids::{self, IdLimit};
-use crate::cli::settings::StoreSpec;
+use crate::cli::settings::{StoreSpec, Use};
 use crate::engine::hold::HoldRequest;
 use crate::engine::prune::{Prune, PruneOutcome, PruneReport};
 use crate::engine::sweep::{Halt, RemovalOutcome};
@@ -73,11 +73,16 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     // A dry run has its own name in the metrics. Otherwise it would update the time of the last
     // successful prune, and an alert that warns when no prune has run would not fire.
     let command = if args.dry_run { "prune-dry-run" } else { "prune" };
-    let spec =
-        context.store(Thresholds::default()).inspect_err(|_| context.fail_metrics(command))?;
-
-    let prune = async |spec: &StoreSpec, deadline| match prune_store(&args, context, spec, deadline)
-        .await
+    let select = async {
+        let texts = ids::with_stdin(&args.ids, ID_LIMIT)?;
+        let usage = Use { changes: !args.dry_run, is_a_prune: true, ids: &texts, ..Use::default() };
+        Ok::<_, Failure>((context.named_store_or_all_found(usage).await?, texts))
+    };
+    let (stores, texts) = select.await.inspect_err(|_| context.fail_metrics(command))?;
+    let prune = async |spec: &StoreSpec, deadline| match prune_store(
+        &args, context, spec, &texts, deadline,
+    )
+    .await
     {
         Ok(report) => {
             let failures = words::failures(&report, args.limits.max_delete);
@@ -93,8 +98,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
         Err(failure) => StoreRun { removed_bytes: Some(0), ..failure.into() },
     };
     let runs =
-        on_each_store([&spec].into_iter(), deadline, |failure| context.ui.report(failure), prune)
-            .await;
+        on_each_store(stores.iter(), deadline, |failure| context.ui.report(failure), prune).await;
     Ok(runs.exit.max(context.write_metrics(command, runs.runs)).max(context.interrupt.exit()))
 }
 
@@ -104,10 +108,10 @@ async fn prune_store(
     args: &Args,
     context: &Context,
     spec: &StoreSpec,
+    texts: &[String],
     deadline: Option<Instant>,
 ) -> Result<PruneReport, Failure> {
     let ui = &context.ui;
-    let texts = ids::with_stdin(&args.ids, ID_LIMIT)?;
     if texts.is_empty() && !args.all {
         ui.say("No ids were given, so nothing was removed.");
         ui.json(&words::summary(&PruneReport::default()));
@@ -116,7 +120,7 @@ async fn prune_store(
     let store = spec.before_deadline(deadline, spec.open()).await?;
     let profile = store.profile();
     Ability::Prune.check(&store)?;
-    let ids = exact_ids(&store, &texts).await?;
+    let ids = exact_ids(&store, texts).await?;
     context.interrupt.listen()?;
 
     let mut rule = args.idle_for;

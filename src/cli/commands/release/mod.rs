@@ -14,13 +14,13 @@ use clap::ArgGroup;
 use tokio::time::Instant;
 
 use self::words::{Answer, Answers, Telling};
-use crate::cli::args::{self, Thresholds};
+use crate::cli::args;
 use crate::cli::audit::{Audit, AuditedChange, Ending};
 use crate::cli::context::Context;
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::ids::{self, IdLimit};
 use crate::cli::present::count;
-use crate::cli::settings::StoreSpec;
+use crate::cli::settings::{StoreSpec, Use};
 use crate::cli::term::Ui;
 use crate::engine::release::{Confirmation, Plans, Release, ReleasePlan, ReleaseUpdate};
 use crate::engine::{self, Resolved};
@@ -93,10 +93,14 @@ pub struct Args {
 
 /// Runs `tuslock release` for the ids in the arguments or on stdin, or for all stalled uploads.
 pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
-    let spec = context.store(Thresholds::default())?;
     let texts = ids::with_stdin(&args.ids, ID_LIMIT)?;
-    let released = release(&args, context, &spec, &texts).await;
-    released.map_err(|failure| context.interrupt.explain(failure))
+    let usage = Use { changes: !args.dry_run, ids: &texts, ..Use::default() };
+    let mut exits = Vec::new();
+    for spec in context.named_store_or_all_found(usage).await? {
+        let released = release(&args, context, &spec, &texts).await;
+        exits.push(released.unwrap_or_else(|it| context.ui.report(&context.interrupt.explain(it))));
+    }
+    Ok(Exit::combined(&exits))
 }
 
 /// Releases one upload when the operator presses a key in `watch`. Always asks for confirmation.

@@ -19,6 +19,7 @@ use crate::cli::args::{self, Thresholds};
 use crate::cli::audit::Audit;
 use crate::cli::context::Context;
 use crate::cli::failure::{Exit, Failure};
+use crate::cli::settings::Use;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -58,7 +59,13 @@ fn address(text: &str) -> Result<SocketAddr, &'static str> {
 /// Runs `tuslock serve`: scans the stores on a timer, sweeps them if asked, and serves the metrics
 /// over HTTP until a signal stops the process.
 pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
-    let stores = context.stores(args.thresholds)?;
+    let stores = context
+        .stores(Use {
+            changes: args.sweep_every.is_some(),
+            thresholds: args.thresholds,
+            ..Use::default()
+        })
+        .await?;
     if args.sweep_every.is_some() {
         Audit::check(context)?;
     }

@@ -16,7 +16,7 @@ use crate::cli::each_store::{StoreRun, on_each_store};
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::present::json::Summary;
 use crate::cli::present::{self, Page};
-use crate::cli::settings::StoreSpec;
+use crate::cli::settings::{StoreSpec, Use};
 use crate::engine::hold::StoredHold;
 use crate::engine::{self, Examination, Resolved, ScanCounts};
 use crate::lock::{Diagnosis, Owner, Span, UploadId};
@@ -50,7 +50,7 @@ struct Answer {
 /// for each store that may have it.
 pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     let ui = &context.ui;
-    let stores = context.stores(args.thresholds)?;
+    let stores = context.stores(Use { thresholds: args.thresholds, ..Use::default() }).await?;
     let progress = args.observe.map(|period| ui.spinner(&format!("watching for {}", Span(period))));
     let answers = join_all(stores.iter().map(|store| examine(&args, store))).await;
     drop(progress);

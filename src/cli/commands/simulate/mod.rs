@@ -10,10 +10,11 @@ use std::time::Duration;
 use tokio::task::block_in_place;
 
 use self::words::Run;
-use crate::cli::args::{self, Thresholds};
+use crate::cli::args;
 use crate::cli::context::Context;
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::present::count;
+use crate::cli::settings::Use;
 use crate::cli::term::Progress;
 use crate::providers::java::s3::Conditions;
 use crate::sim::{self, History, Model, Scenario, Simulation};
@@ -218,7 +219,7 @@ async fn on_real_store(
     let store = if context.globals.store_flags.stores.is_empty() {
         context.folder(&std::env::temp_dir())?
     } else {
-        context.store(Thresholds::default())?
+        context.store(Use::default()).await?
     };
     let history = simulation.run(&store.registry, &store.address, &store.options).await?;
     let folder = store.address.folder().map(Path::to_owned);

@@ -14,7 +14,7 @@ use crate::cli::each_store::{StoreRun, on_each_store};
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::present::json::Summary;
 use crate::cli::present::{self, count};
-use crate::cli::settings::StoreSpec;
+use crate::cli::settings::{StoreSpec, Use};
 use crate::cli::term::Ui;
 use crate::engine;
 use crate::engine::sweep::{Halt, RemovalOutcome, Sweep, SweepEvent, SweepReport};
@@ -57,7 +57,13 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     // successful sweep, and an alert about missed sweeps would not fire.
     let command = if args.dry_run { "sweep-dry-run" } else { "sweep" };
     let deadline = args.limits.start(&context.interrupt);
-    let stores = context.stores(args.thresholds).inspect_err(|_| context.fail_metrics(command))?;
+    let usage = Use {
+        changes: !args.dry_run,
+        ids: &args.ids,
+        thresholds: args.thresholds,
+        ..Use::default()
+    };
+    let stores = context.stores(usage).await.inspect_err(|_| context.fail_metrics(command))?;
     context.interrupt.listen()?;
 
     let cancel = context.interrupt.token();

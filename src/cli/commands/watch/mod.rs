@@ -11,10 +11,10 @@ use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 
 use self::words::Summary;
-use crate::cli::args::{self, Thresholds};
+use crate::cli::args;
 use crate::cli::context::Context;
 use crate::cli::failure::{Exit, Failure};
-use crate::cli::settings::StoreSpec;
+use crate::cli::settings::{StoreSpec, Use};
 use crate::engine;
 use crate::engine::watch::{Poll, Watcher};
 use crate::lock::{MissingEvidence, Span};
@@ -73,7 +73,7 @@ impl Watched {
 /// Runs `tuslock watch` until the user stops it. Uses a full-screen display if the terminal allows
 /// it, and otherwise prints one line for each event.
 pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
-    let specs = context.stores(Thresholds::default())?;
+    let specs = context.stores(Use::default()).await?;
     let mut stores = Vec::new();
     for spec in &specs {
         stores.push(Watched::open(&args, spec).await?);

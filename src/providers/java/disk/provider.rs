@@ -1,6 +1,8 @@
 //! Describes tus-java-server on disk to the rest of tuslock: its settings, how to recognise its
 //! folders, and how to open them as a store.
 
+use std::path::Path;
+
 use async_trait::async_trait;
 
 use crate::lock::{Artifact, Kind, Mechanism};
@@ -80,6 +82,11 @@ impl Provider for Disk {
 
     fn settings(&self) -> &'static [Setting] {
         &[MECHANISM, SERVER_USER, SAME_HOST, ALLOW_EMPTY]
+    }
+
+    fn store_of_data<'a>(&self, file: &'a Path) -> Option<&'a Path> {
+        let uploads = file.parent()?.parent().filter(|it| it.ends_with("uploads"))?;
+        uploads.parent().filter(|_| file.ends_with("data"))
     }
 
     fn recognise(&self, folder: &FolderSample) -> Option<Sign> {
