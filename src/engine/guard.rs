@@ -80,9 +80,21 @@ pub struct Guard {
     id: UploadId,
     files: Vec<Arc<File>>,
     health: watch::Receiver<Health>,
+    alarm: Alarm,
     heartbeat: JoinHandle<Outcome>,
     /// Dropping this value tells the background task to release the lock.
     end: DropGuard,
+}
+
+/// Tells a [`Guard`] that its lock no longer protects the upload.
+#[derive(Clone)]
+pub(super) struct Alarm(watch::Sender<Health>);
+
+impl Alarm {
+    /// Makes the lock count as lost, for the reason `refusal`.
+    pub fn raise(&self, refusal: Refusal) {
+        self.0.send_modify(|health| _ = health.refusal.get_or_insert(refusal));
+    }
 }
 
 /// What the background task ([`Heartbeat`]) knows about the lock. The guard reads it through a
@@ -175,17 +187,23 @@ impl Guard {
             last_failure: None,
             refusal: None,
         });
+        let alarm = Alarm(sender.clone());
         let files = grant.held_lock.files();
         let end = CancellationToken::new();
         let heartbeat = Heartbeat { store, id: id.clone(), role, health: sender, end: end.clone() };
         let heartbeat = tokio::spawn(heartbeat.run(grant));
-        Self { id, files, health, heartbeat, end: end.drop_guard() }
+        Self { id, files, health, alarm, heartbeat, end: end.drop_guard() }
     }
 
     /// The open files with our kernel locks. A kernel lock lasts only while its file is open. Empty
     /// if this lock uses no kernel lock.
     pub(super) fn files(&self) -> &[Arc<File>] {
         &self.files
+    }
+
+    /// Returns a handle with which another task can report that the lock is lost.
+    pub(super) fn alarm(&self) -> Alarm {
+        self.alarm.clone()
     }
 
     /// How much longer we can rely on the lock without another renewal.
@@ -233,10 +251,7 @@ impl Guard {
     /// returns if the background task ends before a signal arrives.
     pub async fn stop_requested(&self) {
         let mut health = self.health.clone();
-        let has_heartbeat_ended = health.wait_for(|health| health.is_stop_requested).await.is_err();
-        if has_heartbeat_ended {
-            std::future::pending().await
-        }
+        health.wait_for(|health| health.is_stop_requested).await.ok();
     }
 
     /// Releases the lock. Retries while another process holds the mutex that protects changes to

@@ -86,4 +86,8 @@ pub enum Refusal {
     /// Taking the lock would interrupt a healthy request, and the operator has not agreed to that.
     #[error("a healthy request has the lock, and interrupting it was not confirmed")]
     NotConfirmed,
+    /// We held the lock, but another process wrote the upload all the same. The text describes that
+    /// process.
+    #[error("{0} wrote the upload in spite of the hold")]
+    Bypassed(String),
 }

@@ -4,6 +4,7 @@
 //! mode only decides which other operators may share the lock.
 
 mod contenders;
+mod intruders;
 mod preempt;
 mod refusals;
 mod request;
@@ -16,6 +17,7 @@ use std::time::Duration;
 use futures::future::{join_all, select_all};
 use futures::{FutureExt, Stream, stream::FuturesUnordered};
 
+use self::intruders::IntruderWatch;
 pub use self::preempt::Consent;
 pub(super) use self::preempt::{Holder, HolderWatch};
 pub(crate) use self::refusals::{check_lease, check_upload_count};
@@ -23,7 +25,7 @@ pub use self::request::HoldRequest;
 pub use self::stored::StoredHold;
 use super::guard::{Guard, Loss};
 use crate::lock::{OwnerChange, Refusal, UploadId};
-use crate::store::{Outcome, Result, Store};
+use crate::store::{Outcome, Result, Store, View};
 
 /// The result of a request on several uploads. The outer error means that the request failed. The
 /// inner error means that one upload was refused. If a new hold is refused on one upload, none of
@@ -48,9 +50,21 @@ pub struct Hold {
     /// A random value that identifies this process in the store's records of the hold.
     token: String,
     guards: Vec<Guard>,
+    /// `None` until we have every lock, and on a store whose writers we cannot see.
+    intruder_watch: Option<IntruderWatch>,
 }
 
 impl Hold {
+    /// Creates a hold that has no lock yet.
+    fn new(id: String, token: String) -> Self {
+        Self { id, token, guards: Vec::new(), intruder_watch: None }
+    }
+
+    /// Starts to watch for other processes that write the uploads in spite of the hold.
+    async fn watched(self, view: &View) -> Self {
+        Self { intruder_watch: IntruderWatch::start(view, &self.guards).await, ..self }
+    }
+
     /// The hold's id.
     pub fn id(&self) -> &str {
         &self.id
@@ -78,9 +92,18 @@ impl Hold {
     /// process, it stays, and this process only stops renewing it. Returns a refusal if one of the
     /// locks was no longer ours.
     pub async fn release(self) -> HoldOutcome<()> {
+        if let Some(watch) = self.intruder_watch {
+            watch.finish().await;
+        }
         let release = |guard: Guard| async {
-            let id = guard.id().clone();
-            denied_on(&id, guard.release().await)
+            let (id, health) = (guard.id().clone(), guard.check());
+            let released = guard.release().await;
+            match health {
+                Err(Loss::Refused(bypassed @ Refusal::Bypassed(_))) => {
+                    denied_on(&id, Ok(Err(bypassed)))
+                }
+                _ => denied_on(&id, released),
+            }
         };
         first_failure(join_all(self.guards.into_iter().map(release)).await)
     }
@@ -111,7 +134,7 @@ impl Hold {
     /// Returns the upload whose lock expires first, and why that lock is lost or will be lost
     /// without a renewal. Returns `None` if the hold has no uploads.
     pub(crate) fn impending_loss(&self) -> Option<(&UploadId, Loss)> {
-        let guard = self.guards.iter().min_by_key(|guard| guard.time_left())?;
+        let guard = self.guards.iter().min_by_key(|it| (it.check().is_ok(), it.time_left()))?;
         Some((guard.id(), guard.impending_loss()))
     }
 

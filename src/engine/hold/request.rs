@@ -87,7 +87,8 @@ impl HoldRequest {
     pub async fn take(&self, store: &Arc<Store>, ids: &[UploadId]) -> HoldOutcome<Hold> {
         check_size(store.profile(), ids.len())?;
         check_are_uploads(store, ids).await?;
-        self.take_known(store, ids).await
+        let hold = return_if_refused!(self.take_known(store, ids).await?);
+        Ok(Ok(hold.watched(store).await))
     }
 
     /// Like [`HoldRequest::take`], but does not check the number of uploads or whether their locks
@@ -121,8 +122,7 @@ impl HoldRequest {
             awaited: None,
             switched: None,
         };
-        let mut hold =
-            Hold { id: owner.hold.clone(), token: node.uuid().to_string(), guards: Vec::new() };
+        let mut hold = Hold::new(owner.hold.clone(), node.uuid().to_string());
         let locked = self.lock_all(store, &mut hold, &ids, LockMethod::Join(&owner, proof)).await;
         keep_if_granted(hold, locked).await
     }
@@ -237,8 +237,7 @@ impl HoldRequest {
         if let Some(ttl) = ttl {
             check_store_keeps_locks_for(store, ids, ttl).await?;
         }
-        let mut hold =
-            Hold { id: switch.hold.clone(), token: switch.request.clone(), guards: Vec::new() };
+        let mut hold = Hold::new(switch.hold.clone(), switch.request.clone());
         let mut resumed = self.lock_all(store, &mut hold, ids, LockMethod::Attach(&switch)).await;
         // An extension cannot be undone, so it is the last step.
         if matches!(resumed, Ok(Ok(())))
@@ -250,7 +249,8 @@ impl HoldRequest {
         // `+ 1` includes that upload in the undo.
         let attempted = &ids[..ids.len().min(hold.guards.len() + 1)];
         let resumed = undo_unless_granted(store, attempted, switch, resumed).await;
-        keep_if_granted(hold, resumed).await
+        let hold = return_if_refused!(keep_if_granted(hold, resumed).await?);
+        Ok(Ok(hold.watched(store).await))
     }
 
     /// Changes a hold to this request's mode. This process does not start to renew the hold. A

@@ -81,6 +81,9 @@ pub enum Diagnosis {
     StopIgnored(Duration),
     /// These operators hold the lock. The list is empty if the lock's format cannot record owners.
     OperatorHold(Vec<Owner>),
+    /// Operators hold the upload and run no command under the hold, but the upload is being
+    /// written. Either an operator writes it by hand, or a server ignores the hold.
+    WrittenUnderAHold(Vec<Owner>),
     /// The lease expires much later than a normal lease. The value is the time that is left, or
     /// `None` if the lease never expires.
     FarExpiry(Option<Duration>),
@@ -140,7 +143,11 @@ pub fn diagnose(now: &Snapshot, earlier: Option<&Snapshot>, policy: &Policy) -> 
     if find(|verdict| verdict.is_unattended).is_some_and(|lock| !has_hidden_writer(lock)) {
         return Diagnosis::Unattended;
     }
-    if let Some(lock) = find(|verdict| verdict.state == State::Held) {
+    // A server may hold a lock of another kind than an operator's hold. The server's lock then
+    // tells what is really happening to the upload.
+    let is_held = |lock: &&Artifact| judge(lock, lock.seen_at, policy).state == State::Held;
+    let held = now.artifacts.iter().filter(|it| it.kind == Kind::Lock).filter(is_held);
+    if let Some(lock) = held.min_by_key(|lock| lock.belongs_to_an_operator()) {
         return diagnose_holder(lock, now, earlier, policy);
     }
     if now.artifacts.iter().any(Artifact::is_obstacle) {
@@ -182,7 +189,11 @@ fn diagnose_holder(
 ) -> Diagnosis {
     if lock.belongs_to_an_operator() {
         let live = lock.owners().iter().filter(|owner| owner.is_live(lock.seen_at, policy));
-        return Diagnosis::OperatorHold(live.cloned().collect());
+        let owners: Vec<_> = live.cloned().collect();
+        if is_written_without_a_command(&owners, lock, now) {
+            return Diagnosis::WrittenUnderAHold(owners);
+        }
+        return Diagnosis::OperatorHold(owners);
     }
     if ends_implausibly_late(lock) {
         return Diagnosis::FarExpiry(lock.expires_at().map(|expiry| expiry.since(lock.seen_at)));
@@ -225,6 +236,17 @@ fn diagnose_holder(
         Some(_) => Diagnosis::Uploading,
         None => Diagnosis::Held,
     }
+}
+
+/// Whether the upload is being written, although no command runs under the hold of these `owners`.
+fn is_written_without_a_command(owners: &[Owner], lock: &Artifact, now: &Snapshot) -> bool {
+    let Some(since) = owners.iter().map(|owner| owner.since).min() else { return false };
+    let data = now.upload.as_ref().filter(|upload| upload.data_size.is_some());
+    let has_new_bytes = data
+        .and_then(|upload| upload.last_bytes_at)
+        .is_some_and(|at| at > since && lock.seen_at.since(at) < STALL);
+    owners.iter().all(|owner| owner.session.is_none())
+        && (has_new_bytes || now.holder.as_ref().is_some_and(Process::is_writing))
 }
 
 /// Returns what the holder is doing instead of receiving bytes, or `None` if we see no other work.

@@ -10,6 +10,7 @@ mod sharing;
 mod sockets;
 mod stand_in;
 mod table;
+mod write_watch;
 
 use std::collections::{HashMap, HashSet};
 use std::fmt;
@@ -28,6 +29,7 @@ pub use self::program::Program;
 pub use self::request::{Disconnection, EndedConnection, Observer, Request, RequestKey};
 pub use self::sharing::{container_with, why_servers_may_be_unseen};
 pub use self::stand_in::{Role, StandIn};
+pub use self::write_watch::WriteWatch;
 use super::Worker;
 use crate::error::Result;
 use crate::lock::{DataFile, FileId, Match, Process};
@@ -144,7 +146,7 @@ impl Host {
     }
 
     /// Runs `work` on a worker thread. Waits first if [`CALLS_AT_ONCE`] calls are already running.
-    async fn run<T: Send + 'static>(
+    pub async fn run<T: Send + 'static>(
         &self,
         work: impl FnOnce() -> Result<T> + Send + 'static,
     ) -> Result<T> {

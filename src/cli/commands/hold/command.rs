@@ -132,7 +132,12 @@ impl Holding<'_> {
         let ui = &self.context.ui;
         match released {
             Ok(Ok(())) => {}
-            Ok(Err(denied @ Denied { refusal: Refusal::NotOurs | Refusal::Expired, .. })) => {
+            Ok(Err(
+                denied @ Denied {
+                    refusal: Refusal::NotOurs | Refusal::Expired | Refusal::Bypassed(_),
+                    ..
+                },
+            )) => {
                 return Err(lost(format!(
                     "{denied} while the command ran; it ended with status {status}"
                 )));

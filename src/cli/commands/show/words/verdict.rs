@@ -38,6 +38,10 @@ impl Shown<'_> {
             Diagnosis::Unattended => self.unattended(),
             Diagnosis::StopIgnored(age) => ("stop-ignored", self.stop_ignored(*age)),
             Diagnosis::OperatorHold(owners) => ("operator-hold", operator_hold(owners)),
+            Diagnosis::WrittenUnderAHold(owners) => (
+                "operator-hold",
+                format!("It is held by {}, but it is being written. Unless that is the operator's own work, a server ignores the hold.", rows::all_owners(owners)),
+            ),
             Diagnosis::FarExpiry(left) => {
                 let end = left.map_or("never ends".into(), |left| format!("ends in {}", Span(left)));
                 ("expiry-implausible", format!("The lease {end}, which is implausibly far ahead: a clock is wrong, or no server wrote it. {RISK}"))
