@@ -1,14 +1,15 @@
 //! Answers for an id that names no upload, and suggests similar ids that do exist.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
-use futures::{StreamExt, stream};
+use futures::{StreamExt, TryStreamExt, stream};
 use tokio::time::{Instant, timeout_at};
 
-use super::{Finding, inspect};
-use crate::error::{Error, ErrorKind};
-use crate::lock::UploadId;
-use crate::store::{Result, View};
+use super::{Finding, abbreviations, inspect};
+use crate::error::{Batches, Error, ErrorKind};
+use crate::lock::{Artifact, Kind, UploadId, is_uuid};
+use crate::store::{Depth, Result, View};
 
 /// The time limit for each search for suggestions: one by id, and one by file name. The search
 /// needs a limit because a store may have millions of uploads.
@@ -33,33 +34,74 @@ pub async fn is_locked(view: &View, id: &UploadId) -> Result<Option<bool>> {
     Ok(view.identity().sees_lock_of(upload.as_ref()).ok().map(|_| false))
 }
 
-/// Returns uploads whose id is similar to one of `candidate_ids`. If there are none, returns
-/// uploads whose file name is one of `candidate_ids`. The results are only suggestions for the
-/// operator, and are never acted on.
-pub async fn near_matches(view: &View, candidate_ids: &[UploadId]) -> Vec<UploadId> {
-    let last_parts = candidate_ids.iter().filter_map(|id| id.as_str().rsplit('/').next());
-    let mut wanted: Vec<_> = last_parts.map(str::to_lowercase).collect();
-    wanted.retain(|text| text.len() >= MIN_SEARCH_LENGTH);
-    wanted.sort();
-    wanted.dedup();
+/// What a search found for a text that names no upload.
+pub(super) struct Similar {
+    /// Existing ids that the operator may have meant.
+    pub ids: Vec<UploadId>,
+    /// Whether the text is shorter than every id that the search saw.
+    pub is_too_short: bool,
+}
 
-    let mut near = Vec::new();
-    let mut first_ids = Vec::new();
+/// Suggests existing ids for a text that names no upload. `candidate_ids` are the ids that the text
+/// can be read as.
+pub(crate) async fn near_matches(view: &View, candidate_ids: &[UploadId]) -> Vec<UploadId> {
+    find_similar(view, &[candidate_ids]).await.into_iter().flat_map(|it| it.ids).collect()
+}
+
+/// Searches the store once for several texts that name no upload. Each text is given as the ids
+/// that it can be read as. A single text may also be the file name of an upload.
+pub(super) async fn find_similar(view: &View, texts: &[&[UploadId]]) -> Vec<Similar> {
+    let wanted: Vec<_> = texts.iter().map(|ids| search_terms(ids)).collect();
+    let mut near = vec![BTreeSet::new(); texts.len()];
+    let (mut first_ids, mut shortest) = (Vec::new(), None::<usize>);
     let deadline = Instant::now() + SEARCH_TIME;
-    let mut batches = view.upload_ids();
-    while near.len() < MAX_NEAR_MATCHES
-        && Instant::now() < deadline
-        && let Some(Ok(ids)) = batches.next().await
+    let batches = view.upload_ids("").chain(ids_of_locks(view));
+    let mut ids = batches.flat_map(|batch| stream::iter(batch.unwrap_or_default()));
+    while Instant::now() < deadline
+        && let Ok(Some(id)) = timeout_at(deadline, ids.next()).await
     {
-        near.extend(ids.iter().filter(|id| is_near(id, &wanted)).cloned());
-        first_ids.extend(ids.into_iter().take(MAX_FILE_NAMES_READ - first_ids.len()));
+        for (near, wanted) in near.iter_mut().zip(&wanted) {
+            if near.len() < MAX_NEAR_MATCHES && is_near(&id, wanted) {
+                near.insert(id.clone());
+            }
+        }
+        shortest = Some(shortest.unwrap_or(usize::MAX).min(id.as_str().len()));
+        if first_ids.len() < MAX_FILE_NAMES_READ {
+            first_ids.push(id);
+        }
     }
-    if near.is_empty() {
-        near = with_file_name(view, first_ids, &wanted).await;
+    if let ([near], [wanted]) = (&mut near[..], &wanted[..])
+        && near.is_empty()
+        && !wanted.iter().any(|text| is_uuid(text))
+    {
+        let named: BTreeSet<_> =
+            with_file_name(view, first_ids, wanted).await.into_iter().collect();
+        near.extend(named.into_iter().take(MAX_NEAR_MATCHES));
     }
-    near.sort();
-    near.truncate(MAX_NEAR_MATCHES);
-    near
+    // A UUID is a whole id on every server, even in a store whose other ids are longer.
+    let shortest = shortest.unwrap_or(abbreviations::MIN_LENGTH);
+    let is_too_short = |id: &UploadId| id.as_str().len() < shortest && !is_uuid(id.as_str());
+    let similar = |(near, ids): (BTreeSet<_>, &&[UploadId])| Similar {
+        ids: Vec::from_iter(near),
+        is_too_short: ids.iter().all(is_too_short),
+    };
+    near.into_iter().zip(texts).map(similar).collect()
+}
+
+/// Returns the last part of each id in lower case, unless it is too short to search for.
+fn search_terms(ids: &[UploadId]) -> Vec<String> {
+    let last_parts = ids.iter().filter_map(|id| id.as_str().rsplit('/').next());
+    let terms = last_parts.filter(|text| text.len() >= MIN_SEARCH_LENGTH).map(str::to_lowercase);
+    Vec::from_iter(terms.collect::<BTreeSet<_>>())
+}
+
+/// Lists the ids that have a lock, a stop signal or a similar entry. The store is read only when
+/// the first batch is asked for.
+pub(super) fn ids_of_locks(view: &View) -> Batches<UploadId> {
+    let view = view.clone();
+    let id_of = |artifact: Artifact| artifact.id.filter(|_| artifact.kind != Kind::Foreign);
+    let batches = stream::once(async move { view.scan(Depth::Full) }).flatten();
+    batches.map_ok(move |batch| batch.into_iter().filter_map(id_of).collect()).boxed()
 }
 
 /// Whether `id` is similar to one of the texts in `wanted`. A text is similar if `id` starts or
@@ -99,7 +141,7 @@ async fn with_file_name(view: &View, ids: Vec<UploadId>, wanted: &[String]) -> V
 
 /// Whether the store has at least one upload. Returns `None` if its uploads cannot be listed.
 pub(super) async fn has_uploads(view: &View) -> Option<bool> {
-    let mut batches = view.upload_ids();
+    let mut batches = view.upload_ids("");
     while let Some(ids) = batches.next().await {
         if !ids.ok()?.is_empty() {
             return Some(true);

@@ -5,6 +5,7 @@
 //! an operation, cancel the token instead of dropping the future. The operation then finishes its
 //! current request, and removes any stop signal (a request to release a lock) that it wrote.
 
+mod abbreviations;
 mod abilities;
 mod counts;
 mod diagnose;

@@ -9,6 +9,7 @@ use std::collections::HashSet;
 use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream};
 
+use super::abbreviations;
 use crate::lock::{Artifact, Kind, Readings, UploadId};
 use crate::store::{Error, ErrorKind, Result, View};
 
@@ -25,13 +26,15 @@ pub struct Resolved {
     pub is_found: bool,
     /// All the candidate ids, if we know that none of them exists. Otherwise `None`.
     pub missing: Option<Vec<UploadId>>,
+    /// The start of the id, if that is all that the operator gave.
+    pub abbreviation: Option<String>,
 }
 
 impl From<&UploadId> for Resolved {
     /// Uses `id` as it is, without looking it up in a store. We assume that the id exists, so
     /// `is_found` is true.
     fn from(id: &UploadId) -> Self {
-        Self { id: id.clone(), is_found: true, missing: None }
+        Self { id: id.clone(), is_found: true, missing: None, abbreviation: None }
     }
 }
 
@@ -48,12 +51,41 @@ enum Presence {
 /// Finds the upload that each of `texts` refers to, and drops duplicates. If one text is invalid,
 /// the whole call fails, so that the caller acts on none of the uploads.
 pub async fn resolve_all(view: &View, texts: &[String]) -> Result<Vec<Resolved>> {
-    let lookups: Vec<_> = texts.iter().map(|text| resolve_one(view, text)).collect();
+    let lookups: Vec<_> = texts.iter().map(|text| resolve_exactly(view, text)).collect();
     let concurrency = view.profile().concurrency.max(1);
     let mut resolved: Vec<_> = stream::iter(lookups).buffered(concurrency).try_collect().await?;
+    expand_abbreviations(view, &mut resolved).await?;
     let mut seen = HashSet::new();
     resolved.retain(|it| seen.insert(it.id.clone()));
     Ok(resolved)
+}
+
+/// Finds the upload that `text` refers to. The text is an id, the first 8 or more characters of an
+/// id, or a URL, path or log line that contains an id. Fails if the text fits several uploads.
+pub async fn resolve_one(view: &View, text: &str) -> Result<Resolved> {
+    let mut resolved = [resolve_exactly(view, text).await?];
+    expand_abbreviations(view, &mut resolved).await?;
+    let [resolved] = resolved;
+    Ok(resolved)
+}
+
+/// Replaces each id that names nothing with the only id that begins with it, if there is one. Fails
+/// if several ids begin with it.
+async fn expand_abbreviations(view: &View, resolved: &mut [Resolved]) -> Result<()> {
+    let start_of = |it: &Resolved| abbreviations::start_in(&it.id).filter(|_| it.missing.is_some());
+    let starts = resolved.iter().filter_map(start_of).collect();
+    let matches = abbreviations::ids_starting_with(view, starts).await?;
+    for upload in resolved {
+        let Some((start, ids)) = start_of(upload).and_then(|it| matches.get_key_value(&it)) else {
+            continue;
+        };
+        match Vec::from_iter(ids)[..] {
+            [] => {}
+            [id] => *upload = Resolved { abbreviation: Some(start.clone()), ..Resolved::from(id) },
+            ref several => return Err(ambiguous(start, several)),
+        }
+    }
+    Ok(())
 }
 
 /// Returns the id of each resolved upload, in the same order.
@@ -61,13 +93,12 @@ pub(crate) fn ids_of(resolved: &[Resolved]) -> Vec<UploadId> {
     resolved.iter().map(|it| it.id.clone()).collect()
 }
 
-/// Finds the upload that `text` refers to. The text is an id, or a URL, path or log line that
-/// contains an id.
+/// Like [`resolve_one`], but accepts only whole ids.
 ///
 /// Returns the candidate id for which the store has an upload or an artifact. If no candidate
 /// exists, returns the most likely one. Fails if several exist, unless the whole text is exactly
 /// one of them.
-pub async fn resolve_one(view: &View, text: &str) -> Result<Resolved> {
+async fn resolve_exactly(view: &View, text: &str) -> Result<Resolved> {
     let profile = view.profile();
     // If the text is a path inside the store, the id can only start after the store's root.
     let below_the_root = text.trim().strip_prefix(&profile.root).filter(|_| profile.host.is_some());
@@ -95,7 +126,7 @@ pub async fn resolve_one(view: &View, text: &str) -> Result<Resolved> {
             let is_missing = !presences.contains(&Presence::Unknown);
             let missing = is_missing.then(|| readings.all().cloned().collect());
             let id = readings.likeliest.map_err(|cause| bad_text(text, cause))?;
-            Ok(Resolved { id, is_found: false, missing })
+            Ok(Resolved { id, is_found: false, missing, abbreviation: None })
         }
         _ => Err(ambiguous(text, &found)),
     }
@@ -105,7 +136,12 @@ pub async fn resolve_one(view: &View, text: &str) -> Result<Resolved> {
 pub(super) async fn look_up(view: &View, id: &UploadId) -> Result<Resolved> {
     let presence = presence(view, id).await?;
     let missing = (presence == Presence::Missing).then(|| vec![id.clone()]);
-    Ok(Resolved { id: id.clone(), is_found: presence == Presence::Found, missing })
+    Ok(Resolved {
+        id: id.clone(),
+        is_found: presence == Presence::Found,
+        missing,
+        abbreviation: None,
+    })
 }
 
 /// Looks up whether the store has an upload or an artifact with this id. A foreign entry is one

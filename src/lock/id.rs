@@ -70,3 +70,10 @@ pub(crate) fn is_uuid(text: &str) -> bool {
 pub(crate) fn lower_case_uuid(text: &str) -> String {
     if is_uuid(text) { text.to_ascii_lowercase() } else { text.to_owned() }
 }
+
+/// Converts `text` to lower case if it has only hex digits and dashes, as the start of a UUID does.
+/// Any other text is returned unchanged.
+pub(crate) fn lower_case_hex(text: &str) -> String {
+    let is_hex = text.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-');
+    if is_hex { text.to_ascii_lowercase() } else { text.to_owned() }
+}

@@ -36,8 +36,8 @@ pub trait Uploads: Send + Sync {
     /// in the metadata and the owner key.
     async fn upload(&self, id: &UploadId) -> Result<Option<Upload>>;
 
-    /// Lists the ids of all uploads.
-    fn upload_ids(&self) -> Batches<UploadId>;
+    /// Lists the ids of the uploads. The store may leave out those that do not begin with `start`.
+    fn upload_ids(&self, start: &str) -> Batches<UploadId>;
 
     /// Reads every upload, with up to `concurrency` reads at once. Override this if the store has a
     /// faster way than reading each upload separately.
@@ -51,7 +51,7 @@ pub trait Uploads: Send + Sync {
                 read => Ok(Vec::from_iter(read.transpose().map(|upload| (id, upload)))),
             }
         };
-        let ids = self.upload_ids().map_ok(|ids| stream::iter(ids).map(Ok)).try_flatten();
+        let ids = self.upload_ids("").map_ok(|ids| stream::iter(ids).map(Ok)).try_flatten();
         ids.map_ok(read).try_buffer_unordered(concurrency).boxed()
     }
 }

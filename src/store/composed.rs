@@ -95,9 +95,10 @@ impl View {
         self.gate.pass(uploads.upload(id)).await
     }
 
-    /// Lists the ids of all uploads. The listing fails if the store cannot read uploads.
-    pub(crate) fn upload_ids(&self) -> Batches<UploadId> {
-        self.uploads.as_ref().map_or_else(no_uploads, |uploads| uploads.upload_ids())
+    /// Lists the ids of the uploads, or at least of those that begin with `start`. The listing
+    /// fails if the store cannot read uploads.
+    pub(crate) fn upload_ids(&self, start: &str) -> Batches<UploadId> {
+        self.uploads.as_ref().map_or_else(no_uploads, |uploads| uploads.upload_ids(start))
     }
 
     /// Reads every upload. The listing fails if the store cannot read uploads.

@@ -6,6 +6,7 @@
 mod locking;
 mod report;
 
+use std::collections::BTreeSet;
 use std::num::NonZeroU32;
 use std::sync::Arc;
 
@@ -22,8 +23,8 @@ use super::journal::{Batch, journaled};
 use super::limits::{Pace, StopCondition};
 use super::sweep::{Halt, RemovalOutcome};
 use super::uploads::{UploadFilter, UploadStatus, list_uploads, status_of};
-use super::{Ability, Journal};
-use crate::lock::{PrunePermit, PruneRule, ReasonToKeep, UploadId};
+use super::{Ability, Journal, abbreviations};
+use crate::lock::{PrunePermit, PruneRule, ReasonToKeep, UploadId, is_uuid};
 use crate::store::{Error, ErrorKind, Outage, Profile, Removal, Result, Store, View};
 
 /// A prune of one store. It deletes unfinished uploads that have been abandoned.
@@ -130,7 +131,7 @@ impl Prune {
         store: &Arc<Store>,
         on: impl FnMut(&UploadStatus, &PruneOutcome),
     ) -> PruneReport {
-        if let Err(error) = Ability::Prune.check(store) {
+        if let Err(error) = self.prepare(store).await {
             return PruneReport::failed(error);
         }
         let locking = Locking::new(store);
@@ -154,7 +155,7 @@ impl Prune {
         on: impl FnMut(&UploadStatus, &PruneOutcome),
     ) -> PruneReport {
         let prepare = async {
-            Ability::Prune.check(store)?;
+            self.prepare(store).await?;
             store.learn_clock().await
         };
         if let Err(error) = prepare.await {
@@ -189,6 +190,32 @@ impl Prune {
             act(status, decision).await.unwrap_or_else(Step::from)
         };
         self.process_uploads(store, on, run_step).await
+    }
+
+    /// Fails if this store cannot be pruned, or if one of the ids is only the start of an id. Such
+    /// an upload would otherwise be reported as gone.
+    async fn prepare(&self, view: &View) -> Result<()> {
+        Ability::Prune.check(view)?;
+        let mut starts = BTreeSet::new();
+        for id in self.ids.iter().flatten() {
+            if let Some(start) = abbreviations::start_in(id)
+                && matches!(view.upload(id).await, Ok(None))
+            {
+                starts.insert(start);
+            }
+        }
+        for (start, ids) in abbreviations::ids_starting_with(view, starts).await? {
+            // An id that is gone can still have a lock, or be the start of another tenant's id.
+            if let Some(id) = ids.first().filter(|id| is_uuid(id.as_str()) && id.as_str() != start)
+            {
+                let message =
+                    format!("prune takes only whole ids, and {start} is the start of {id}");
+                return Err(
+                    Error::new(ErrorKind::Invalid, message).with_hint("nothing was deleted")
+                );
+            }
+        }
+        Ok(())
     }
 
     /// Returns the condition that ends the prune early: its cancellation or its deadline.

@@ -4,7 +4,7 @@
 use futures::future::join_all;
 
 use super::{Release, ReleaseOutcome, ReleasePlan};
-use crate::engine::missing::has_uploads;
+use crate::engine::missing::{find_similar, has_uploads, no_such_upload};
 use crate::engine::resolve::look_up;
 use crate::engine::stall::find_stalls;
 use crate::engine::{Ability, Resolved, ids_of};
@@ -54,19 +54,7 @@ impl Release {
     pub async fn plan_all(&self, store: &Store, uploads: &[Resolved]) -> Result<Plans> {
         self.prepare(store).await?;
         let mut plans = self.plan_each(store, ids_of(uploads)).await?;
-        let is_missing = uploads.iter().any(|upload| upload.missing.is_some());
-        if is_missing && has_uploads(store).await.is_some() {
-            for ((_, plan), _) in
-                plans.iter_mut().zip(uploads).filter(|(_, it)| it.missing.is_some())
-            {
-                if let Ok(ReleasePlan {
-                    outcome: outcome @ Some(ReleaseOutcome::NotHeld(_)), ..
-                }) = plan
-                {
-                    *outcome = Some(ReleaseOutcome::NoSuchUpload);
-                }
-            }
-        }
+        explain_missing_uploads(store, uploads, &mut plans).await;
         Ok(Plans { plans, undecided: 0 })
     }
 
@@ -91,6 +79,32 @@ impl Release {
         match plans.first() {
             Some(Err(error)) if plans.iter().all(Result::is_err) => Err(error.clone()),
             _ => Ok(ids.into_iter().zip(plans).collect()),
+        }
+    }
+}
+
+/// Corrects the plans of those `uploads` that name nothing in the store. "Nobody holds the lock"
+/// would mislead an operator who has mistyped an id, so such a plan becomes an error.
+async fn explain_missing_uploads(
+    view: &View,
+    uploads: &[Resolved],
+    plans: &mut [(UploadId, Result<ReleasePlan>)],
+) {
+    let is_not_held = |plan: &ReleasePlan| matches!(plan.outcome, Some(ReleaseOutcome::NotHeld(_)));
+    let missing = uploads.iter().zip(plans).filter_map(|(upload, entry)| {
+        Some((upload.missing.as_deref()?, entry))
+            .filter(|(_, (_, plan))| plan.as_ref().is_ok_and(is_not_held))
+    });
+    let (texts, plans): (Vec<_>, Vec<_>) = missing.unzip();
+    if texts.is_empty() {
+        return;
+    }
+    let shows_uploads = has_uploads(view).await.is_some();
+    for ((id, plan), similar) in plans.into_iter().zip(find_similar(view, &texts).await) {
+        if similar.is_too_short || !similar.ids.is_empty() {
+            *plan = Err(no_such_upload(view, id, &similar.ids));
+        } else if shows_uploads && let Ok(plan) = plan {
+            plan.outcome = Some(ReleaseOutcome::NoSuchUpload);
         }
     }
 }

@@ -193,7 +193,7 @@ impl Uploads for TestStore {
         }))
     }
 
-    fn upload_ids(&self) -> Batches<UploadId> {
+    fn upload_ids(&self, _start: &str) -> Batches<UploadId> {
         stream::iter([Ok(self.state().uploads.keys().cloned().collect())]).boxed()
     }
 }

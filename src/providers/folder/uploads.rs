@@ -22,7 +22,7 @@ impl Uploads for FolderStore {
     }
 
     /// Lists the ids of all uploads. Skips names that are not valid UTF-8.
-    fn upload_ids(&self) -> Batches<UploadId> {
+    fn upload_ids(&self, _start: &str) -> Batches<UploadId> {
         let root = self.root.clone();
         let id_of = |entry: Entry| entry.top.root().layout.id_of(&entry).filter(|_| entry.is_text);
         let threads = 1;

@@ -52,17 +52,18 @@ pub trait Objects: LockView + Clone + 'static {
     fn content(&self, key: &str) -> impl Future<Output = Result<Option<Vec<u8>>>> + Send;
 }
 
-/// Lists the uploads that have an info object below `metadata_root`. Fails if the listing has only
-/// one page and shows no upload, because the server may keep its uploads in another place.
-pub fn upload_ids(store: &impl Objects, metadata_root: &str) -> Batches<UploadId> {
+/// Lists the uploads whose ids begin with `start`, by their info objects below `metadata_root`.
+/// Fails if the listing has only one page and shows no upload, because the server may keep its
+/// uploads in another place.
+pub fn upload_ids(store: &impl Objects, metadata_root: &str, start: &str) -> Batches<UploadId> {
     let store = store.clone();
-    let root = metadata_root.to_owned();
+    let (root, prefix) = (metadata_root.to_owned(), format!("{metadata_root}{start}"));
     let read_page = move |token: Option<String>| {
         let store = store.clone();
-        let root = root.clone();
+        let (root, prefix) = (root.clone(), prefix.clone());
         async move {
             let is_first = token.is_none();
-            let (keys, next) = store.keys(&root, token).await?;
+            let (keys, next) = store.keys(&prefix, token).await?;
             let names =
                 keys.iter().filter_map(|key| key.strip_prefix(&root)?.strip_suffix(".info"));
             let ids: Vec<_> = names.flat_map(UploadId::new).collect();

@@ -13,7 +13,7 @@ use crate::cli::failure::{Exit, Failure};
 use crate::cli::interrupt;
 use crate::cli::settings::Use;
 use crate::cli::supervise::{PASSED_ON, SUSPENDING, Supervisor};
-use crate::engine::{self, Ability};
+use crate::engine::{self, Ability, Resolved};
 use crate::lock::{Span, UploadId};
 use crate::store::{Profile, View};
 
@@ -60,7 +60,7 @@ async fn hold(
     };
     let ids = match &stored {
         Some(stored) => stored.uploads.clone(),
-        None => find_uploads(args, &store).await?,
+        None => find_uploads(args, context, &store).await?,
     };
     if supervisor.is_some() {
         warn_of_a_short_lease(context, store.profile());
@@ -94,10 +94,21 @@ async fn hold(
     holding.run_command(hold, supervisor).await
 }
 
-/// Returns the ids of the uploads that the arguments name.
-async fn find_uploads(args: &Args, view: &View) -> Result<Vec<UploadId>, Failure> {
+/// Returns the ids of the uploads that the arguments name. Prints the whole id of each upload that
+/// was given only by the start of its id.
+async fn find_uploads(
+    args: &Args,
+    context: &Context,
+    view: &View,
+) -> Result<Vec<UploadId>, Failure> {
     Ability::Hold.check(view)?;
-    Ok(engine::ids_of(&engine::resolve_all(view, &args.ids).await?))
+    let resolved = engine::resolve_all(view, &args.ids).await?;
+    for Resolved { id, abbreviation, .. } in &resolved {
+        if let Some(start) = abbreviation {
+            context.ui.note_aside(&format!("{start} is the upload {id}"));
+        }
+    }
+    Ok(engine::ids_of(&resolved))
 }
 
 /// Warns about the limits of a hold on this kind of server.

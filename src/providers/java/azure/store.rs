@@ -293,8 +293,8 @@ impl Uploads for AzureStore {
         Ok(Some(Upload { info_written_at: blob.modified, ..Upload::new(info) }))
     }
 
-    fn upload_ids(&self) -> Batches<UploadId> {
-        objects::upload_ids(self, &self.metadata_root)
+    fn upload_ids(&self, start: &str) -> Batches<UploadId> {
+        objects::upload_ids(self, &self.metadata_root, start)
     }
 }
 

@@ -269,8 +269,8 @@ impl Uploads for S3Store {
         }))
     }
 
-    fn upload_ids(&self) -> Batches<UploadId> {
-        objects::upload_ids(self, &self.metadata_root)
+    fn upload_ids(&self, start: &str) -> Batches<UploadId> {
+        objects::upload_ids(self, &self.metadata_root, start)
     }
 }
 
