@@ -4,7 +4,7 @@
 use percent_encoding::percent_decode_str;
 
 use super::pasted::{MAX_INPUT_BYTES, url_path};
-use super::{IdSpelling, InvalidId, Pasted, UploadId, lower_case_uuid, name};
+use super::{IdSpelling, InvalidId, Pasted, UploadId, is_uuid, lower_case_uuid, name};
 
 /// Characters that separate an id from the rest of a log line. Some of these characters are also
 /// allowed inside an id.
@@ -147,7 +147,10 @@ fn paths_in(fragment: &str) -> Vec<&str> {
 /// split. For example, `bob/report.pdf` must not match the upload `report.pdf`.
 fn path_suffixes(path: &str) -> impl Iterator<Item = &str> {
     let first = path.split('/').next().unwrap_or_default();
-    let is_a_path = USUAL_FOLDERS.contains(&first) || first.contains(['.', ':']);
+    // A UUID is unique, so it names the same upload whatever stands before it.
+    let ends_with_a_uuid = path.rsplit('/').next().is_some_and(is_uuid);
+    let is_a_path =
+        ends_with_a_uuid || USUAL_FOLDERS.contains(&first) || first.contains(['.', ':']);
     std::iter::successors(Some(path), move |tail| {
         Some(tail.split_once('/')?.1).filter(|_| is_a_path)
     })
