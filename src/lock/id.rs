@@ -28,8 +28,8 @@ pub enum InvalidId {
     /// URL.
     #[error("it contains a control character or a backslash")]
     Character,
-    /// A segment of the id is empty or starts with a dot, so a path could lead outside the store.
-    #[error("one of its path segments is empty or starts with a dot")]
+    /// A segment of the id is empty, `.` or `..`, so a path could lead outside the store.
+    #[error("one of its path segments is empty, '.' or '..'")]
     Segment,
 }
 
@@ -42,11 +42,26 @@ impl UploadId {
             Err(InvalidId::TooLong)
         } else if name.contains(|c: char| c.is_control() || c == '\\') {
             Err(InvalidId::Character)
-        } else if name.split('/').any(|part| part.is_empty() || part.starts_with('.')) {
+        } else if name.split('/').any(|part| ["", ".", ".."].contains(&part)) {
             Err(InvalidId::Segment)
         } else {
             Ok(Self(name.to_owned()))
         }
+    }
+
+    /// Creates an id that can stand for `name` in a message, although `name` is not a valid id. No
+    /// upload has the new id.
+    pub(crate) fn standing_for(name: &str) -> Self {
+        let replace =
+            |c: char| if c.is_control() || c == '\\' { char::REPLACEMENT_CHARACTER } else { c };
+        let name: String = name.chars().map(replace).collect();
+        Self(format!("{}…", &name[..name.floor_char_boundary(MAX_ID_BYTES - '…'.len_utf8())]))
+    }
+
+    /// Whether the id starts with a dot. Only tusd can have such an id. In another server's store,
+    /// an entry with such a name belongs to the file system or to tuslock.
+    pub(crate) fn is_hidden(&self) -> bool {
+        self.0.starts_with('.')
     }
 
     /// Returns the id as it is written on storage.

@@ -27,7 +27,9 @@ impl UploadLayout for FlatLayout {
     /// files, for lock files, and for tuslock's temporary files.
     fn is_upload(&self, _: &OpenFolder, id: &UploadId) -> bool {
         let mut suffixes = self.shape.suffixes().chain([".lock"]);
-        !suffixes.any(|suffix| id.as_str().ends_with(suffix)) && !name::is_scratch(id.as_str())
+        !suffixes.any(|suffix| id.as_str().ends_with(suffix))
+            && !id.is_hidden()
+            && !name::is_scratch(id.as_str())
     }
 
     /// Reads one upload. A mismatch between the data size and the saved offset is reported only if

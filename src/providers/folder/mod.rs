@@ -40,4 +40,4 @@ pub use self::settings::{FolderSettings, SAME_HOST, SERVER_USER, TRUST_SIZES};
 pub use self::signals::SignalFiles;
 pub use self::store::FolderStore;
 pub use self::uploads::with_data;
-pub use self::walk::{Entry, Walk};
+pub use self::walk::{Entry, Walk, not_an_id};

@@ -45,7 +45,7 @@ pub fn parse(name: &str) -> Option<(UploadId, Kind)> {
         (stem, Kind::Stop) if name::is_scratch(stem) => (stem, Kind::Leftover),
         _ => return None,
     };
-    Some((UploadId::new(stem).ok()?, kind))
+    Some((UploadId::new(stem).ok().filter(|id| !id.is_hidden())?, kind))
 }
 
 /// Builds the artifact for an entry that has the name of the upload's lock, but is not a lock.

@@ -12,7 +12,7 @@ use async_trait::async_trait;
 use futures::{StreamExt, stream};
 
 use super::identify::identify;
-use super::{Entry, Folders, OpenFolder, Parts, Root, Walk, clock, removal};
+use super::{Entry, Folders, OpenFolder, Parts, Root, Walk, clock, not_an_id, removal};
 use crate::error::{Error, ErrorKind, Outcome, Result};
 use crate::lock::{Artifact, Permit, Refusal, UploadId};
 use crate::store::{
@@ -139,8 +139,10 @@ impl FolderStore {
 
     /// Describes an operation for an error message. Fails if `id` cannot exist on this server.
     fn action_on(&self, id: &UploadId, verb: &str, folder: &FolderPath) -> Result<String> {
-        if id.as_str().contains('/') && !self.root.layout.has_nested_ids() {
-            let message = format!("there is no upload {id}: this server's ids have no slash");
+        if (id.as_str().contains('/') || id.is_hidden()) && !self.root.layout.has_nested_ids() {
+            let message = format!(
+                "there is no upload {id}: this server's ids have no slash, and no dot at the start"
+            );
             return Err(Error::new(ErrorKind::Invalid, message).with_hint("copy the id from ls"));
         }
         Ok(format!("{verb} {id} in {}", folder.path.display()))
@@ -201,7 +203,10 @@ fn read_lock_entry(Entry { top, path, is_text, failure }: Entry) -> Option<Artif
     if let Some(cause) = failure {
         return Some(root.unreadable(&format!("{path}/"), &cause));
     }
-    // The name is not valid UTF-8, so no server has created this entry.
+    // The name is not valid UTF-8. Only a server with nested ids takes its names from clients.
+    if !is_text && root.layout.has_nested_ids() && path.ends_with(".lock") {
+        return Some(root.unreadable(&path, &not_an_id("it is not valid UTF-8")));
+    }
     if !is_text {
         return Some(root.foreign_name(&path));
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use futures::stream::BoxStream;
 
-use super::{Entry, FolderStore, Folders};
+use super::{Entry, FolderStore, Folders, not_an_id};
 use crate::error::{Batches, Error, Result};
 use crate::lock::{DataFile, Upload, UploadId};
 use crate::store::{ListedUpload, Uploads};
@@ -39,16 +39,32 @@ impl Uploads for FolderStore {
 /// error. Returns `None` if the entry does not represent an upload.
 fn read_listed(mut entry: Entry) -> Option<ListedUpload> {
     let (id, upload) = match entry.failure.take() {
-        // No server creates a name that is not valid UTF-8.
-        _ if !entry.is_text => return None,
         // We cannot list the uploads in a subfolder that cannot be opened. So we report one error,
         // with the subfolder's path as the id.
-        Some(cause) => (UploadId::new(&entry.path).ok()?, Err(cause)),
+        Some(cause) => (
+            UploadId::new(&entry.path).unwrap_or_else(|_| UploadId::standing_for(&entry.path)),
+            Err(cause),
+        ),
+        None if let Some(why) = why_it_has_no_id(&entry) => {
+            (UploadId::standing_for(&entry.path), Err(not_an_id(why)))
+        }
+        None if !entry.is_text => return None,
         None => entry.top.root().layout.read_listed(&entry)?,
     };
     let folder = entry.top.root().uploads.path.display();
     let upload = upload.map_err(|cause| Error::io(format_args!("read {id} in {folder}"), &cause));
     Some((id, upload))
+}
+
+/// If `entry` is the info file of an upload whose id we cannot use, says what is wrong with that
+/// id.
+fn why_it_has_no_id(entry: &Entry) -> Option<String> {
+    let layout = &entry.top.root().layout;
+    let name = entry.path.strip_suffix(".info").filter(|_| layout.has_nested_ids())?;
+    match UploadId::new(name) {
+        _ if !entry.is_text => Some("it is not valid UTF-8".into()),
+        id => id.err().map(|why| why.to_string()),
+    }
 }
 
 /// Adds the size, modification time and identity of the data file to `upload`. `name` is the path

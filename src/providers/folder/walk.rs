@@ -8,6 +8,11 @@ use crate::error::{Error, Result};
 use crate::lock::UploadId;
 use crate::sys::{FileType, Names, found};
 
+/// Folders that a file system makes by itself. The last three contain old copies of the store.
+const SYSTEM_FOLDERS: [&str; 4] = ["lost+found", ".snapshot", ".snapshots", ".zfs"];
+/// The start of the names of tuslock's own temporary folders.
+const OUR_FOLDERS: &str = ".tuslock-";
+
 /// A listed entry, or a subfolder that could not be opened.
 ///
 /// An `Entry` keeps only `top` open, and not its own parent folder. Hundreds of entries can be
@@ -41,13 +46,14 @@ impl<F: Fn(&str) -> bool> Walk<F> {
         Ok(Self { open: vec![(Arc::new(top), names)], enters_subfolders, is_wanted })
     }
 
-    /// Opens the subfolder `name`, so that its entries are listed next. Skips `lost+found`, a
-    /// folder that is gone, and a folder whose path is not a valid id.
+    /// Opens the subfolder `name`, so that its entries are listed next. Skips a folder that is gone
+    /// or that no server has made. Fails if the folder's path cannot be the start of an id.
     fn enter(&mut self, parent: &OpenFolder, name: &str) -> io::Result<()> {
-        let path = format!("{}{name}", parent.prefix);
-        if name == "lost+found" || UploadId::new(&path).is_err() {
+        if SYSTEM_FOLDERS.contains(&name) || name.starts_with(OUR_FOLDERS) {
             return Ok(());
         }
+        let path = format!("{}{name}", parent.prefix);
+        UploadId::new(&path).map_err(not_an_id)?;
         let Some(folder) = found(parent.folder.open_folder(name))? else { return Ok(()) };
         let names = folder.names()?;
         let child = OpenFolder {
@@ -78,8 +84,7 @@ impl<F: Fn(&str) -> bool> Iterator for Walk<F> {
         let (name, is_text) = (listed.to_string_lossy(), listed.to_str().is_some());
         let stat_says_folder =
             || parent.folder.stat(&name).is_ok_and(|stat| stat.file_type == FileType::Folder);
-        let should_enter =
-            self.enters_subfolders && is_text && is_folder.unwrap_or_else(stat_says_folder);
+        let should_enter = self.enters_subfolders && is_folder.unwrap_or_else(stat_says_folder);
         if !should_enter && !(self.is_wanted)(&name) {
             return Some(Ok(None));
         }
@@ -88,7 +93,12 @@ impl<F: Fn(&str) -> bool> Iterator for Walk<F> {
         if should_enter {
             let parent = parent.clone();
             // A subfolder is reported as an entry only if it cannot be opened.
-            let Err(cause) = self.enter(&parent, &name) else { return Some(Ok(None)) };
+            let entered = if is_text {
+                self.enter(&parent, &name)
+            } else {
+                Err(not_an_id("it is not valid UTF-8"))
+            };
+            let Err(cause) = entered else { return Some(Ok(None)) };
             failure = Some(cause);
         }
         Some(Ok(Some(Entry { top: self.open.first()?.0.clone(), path, is_text, failure })))
@@ -102,4 +112,10 @@ fn cannot_list(folder: &OpenFolder, cause: &io::Error) -> Error {
         folder.folders.uploads().is_ok_and(|top| Arc::ptr_eq(&top.folder, &folder.folder));
     let top = if is_uploads { &profile.data_root } else { &profile.root };
     Error::io(format_args!("list {top}{}", folder.prefix), cause)
+}
+
+/// Builds the error for an entry that a server may have made, but whose name we cannot use as an
+/// id. `why` says what is wrong with the name.
+pub fn not_an_id(why: impl std::fmt::Display) -> io::Error {
+    io::Error::other(format!("tuslock cannot use its name as an id, because {why}"))
 }

@@ -72,7 +72,7 @@ pub fn parse_key(key: &str) -> Option<(UploadId, Kind)> {
     let (stem, kind) = name::split(key).filter(|(_, kind)| *kind != Kind::Leftover)?;
     // A server encodes every slash, unless the id already looks encoded.
     let is_server_key = !stem.contains('/') || encode(stem) == stem;
-    let id = UploadId::new(stem).ok().filter(|_| is_server_key)?;
+    let id = UploadId::new(stem).ok().filter(|id| is_server_key && !id.is_hidden())?;
     Some((id, kind))
 }
 

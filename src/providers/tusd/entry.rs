@@ -7,7 +7,7 @@ use std::io;
 use super::holder;
 use super::names::{default_id, has_info, is_number, split};
 use crate::lock::{Artifact, Evidence, Kind, Liveness, Mechanism, UploadId, name};
-use crate::providers::folder::OpenFolder;
+use crate::providers::folder::{OpenFolder, not_an_id};
 use crate::sys::{Stat, found};
 
 /// The maximum size of a pid file: ten digits and a newline.
@@ -34,7 +34,14 @@ pub(super) fn can_have_a_lock(parent: &OpenFolder, id: &UploadId) -> io::Result<
 pub(super) fn read(parent: &OpenFolder, file: &str) -> Option<Artifact> {
     let (base, kind) = split(file)?;
     let path = format!("{}{file}", parent.prefix);
-    let id = UploadId::new(&format!("{}{base}", parent.prefix)).ok()?;
+    let id = match UploadId::new(&format!("{}{base}", parent.prefix)) {
+        Ok(id) => id,
+        // tusd accepts ids that we do not. Their locks must still be counted.
+        Err(why) if kind == Kind::Lock && has_info(parent, base).unwrap_or(true) => {
+            return Some(parent.root().unreadable(&path, &not_an_id(why)));
+        }
+        Err(_) => return None,
+    };
     let artifact = match found(evidence(parent, file, &id, kind)).transpose()? {
         Ok((evidence, stat)) => {
             let mut artifact = parent.root().artifact(&path, evidence, &stat);

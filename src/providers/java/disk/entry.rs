@@ -104,7 +104,7 @@ impl<'a> LockEntry<'a> {
             Some((stem, _)) => (stem, Role::Leftover),
             None => (name, Role::Kernel),
         };
-        Some(Self { name, id: UploadId::new(stem).ok()?, role })
+        Some(Self { name, id: UploadId::new(stem).ok().filter(|id| !id.is_hidden())?, role })
     }
 
     /// Checks whether the entry `name` is a 1.x lock file, although the name has a suffix such as

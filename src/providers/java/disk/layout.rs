@@ -23,7 +23,7 @@ impl UploadLayout for UploadFolders {
     /// Whether the entry `id` in `uploads/` is an upload. Only `lost+found`, which the file system
     /// creates, is not.
     fn is_upload(&self, _: &OpenFolder, id: &UploadId) -> bool {
-        id.as_str() != "lost+found"
+        !id.is_hidden() && id.as_str() != "lost+found"
     }
 
     /// Reads the upload's `info` and `data`. If the upload's folder is missing, looks for a folder
