@@ -8,7 +8,7 @@ use super::missing::has_uploads;
 use super::scan::{judge_all, scan_entries};
 use super::{Finding, holder};
 use crate::lock::{
-    self, Diagnosis, Match, Policy, Process, Snapshot, State, Trouble, Upload, UploadId,
+    self, Diagnosis, Match, Policy, Process, STALL, Snapshot, State, Trouble, Upload, UploadId,
 };
 use crate::store::{Error, Result, View};
 
@@ -84,12 +84,22 @@ pub async fn diagnose(
         }
         _ => {}
     }
+    // Some servers collect bytes before they write them. The client's connection shows that.
+    let connection = connection(view, id, &now).await;
+    let its_own = connection.as_ref().and_then(|found| found.as_ref().ok()?.connection());
+    if let (Diagnosis::Stalled(silence), Some(connection)) = (&diagnosis, its_own)
+        && silence.duration() >= STALL
+        && connection.silent_for < STALL / 2
+        && !connection.has_queue
+    {
+        diagnosis = Diagnosis::Uploading;
+    }
     let lacks_inodes = diagnosis == Diagnosis::Troubled(Trouble::NoInodes);
     let findings = judge_all(now.artifacts.clone(), policy);
     Ok(Examination {
         diagnosis,
         observed: earlier.map(|earlier| compare(&earlier, &now)),
-        connection: connection(view, id, &now).await,
+        connection,
         has_stale_elsewhere: lacks_inodes && has_stale(view, policy).await,
         holder: now.holder,
         may_miss_the_holder,

@@ -9,13 +9,16 @@ use futures::future::join_all;
 
 use super::scan::scan_entries;
 use super::{Ability, Finding};
-use crate::lock::{Process, Upload, UploadId, idle_time};
+use crate::lock::{Process, Silence, Upload, UploadId, idle_time};
 use crate::store::{Error, ErrorKind, Result, View};
 
 /// Whether an upload has stalled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Stall {
-    Yes,
+    Yes(Silence),
+    /// Nothing was stored for long enough. But the holder may be dead, or may be collecting bytes
+    /// that the store does not show yet.
+    Perhaps,
     No,
     /// The store does not show when the last bytes arrived.
     CannotTell,
@@ -41,21 +44,22 @@ impl Finding {
         if !self.could_stall() || is_download || expects_no_bytes {
             return Stall::No;
         }
+        let silence = upload.and_then(|it| Silence::of(&self.artifact, self.verdict.state, it));
         match upload.and_then(|upload| idle_time(&self.artifact, upload)) {
-            Some(idle) if idle >= limit => Stall::Yes,
+            Some(idle) if idle >= limit => silence.map_or(Stall::Perhaps, Stall::Yes),
             Some(_) => Stall::No,
             None => Stall::CannotTell,
         }
     }
 
-    /// Whether [`Self::stall`] answers `Yes`. If it answers `CannotTell`, returns true only for a
-    /// live lease whose file we have not read. A lease is a lock that expires unless it is renewed.
-    /// It is safe to count such a lease as stalled, because the `release` command reads the lease
-    /// before it acts.
+    /// Whether [`Self::stall`] answers `Yes` or `Perhaps`. If it answers `CannotTell`, returns true
+    /// only for a live lease whose file we have not read. A lease is a lock that expires unless it
+    /// is renewed. It is safe to count such a lease as stalled, because the `release` command reads
+    /// the lease before it acts.
     pub(super) fn may_have_stalled(&self, upload: Option<&Upload>, limit: Duration) -> bool {
         match self.stall(upload, limit) {
             Stall::CannotTell => self.artifact.is_unopened(),
-            stall => stall == Stall::Yes,
+            stall => stall != Stall::No,
         }
     }
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use super::stall::uploads_that_could_stall;
 use super::{Finding, Stall};
-use crate::lock::{Kind, STALL, UploadId, idle_time};
+use crate::lock::{Kind, STALL, UploadId};
 use crate::store::View;
 
 /// A stall is counted only once it has lasted this long. A client on a bad network is often silent
@@ -44,6 +44,8 @@ pub(crate) struct SymptomsSoFar {
     stalls: HashMap<UploadId, Duration>,
     /// Whether the scan reported that it cannot see the store's locks.
     may_miss_a_stall: bool,
+    /// Whether an upload receives nothing, but its lock may belong to a dead server.
+    has_a_doubtful_stall: bool,
     unread_uploads: u64,
     /// The id (or another name) of each hold that blocks servers.
     holds: HashSet<String>,
@@ -100,12 +102,10 @@ impl SymptomsSoFar {
     /// Also counts the uploads that cannot be read.
     async fn add_stalls(&mut self, view: &View, findings: &[Finding]) {
         for (lock, id, upload) in uploads_that_could_stall(view, findings).await {
-            match upload {
-                Ok(Some(upload)) if lock.stall(Some(&upload), STALL) == Stall::Yes => {
-                    self.stalls
-                        .extend(idle_time(&lock.artifact, &upload).map(|idle| (id.clone(), idle)));
-                }
-                Ok(_) => {}
+            match upload.map(|upload| lock.stall(upload.as_ref(), STALL)) {
+                Ok(Stall::Yes(silence)) => _ = self.stalls.insert(id.clone(), silence.duration()),
+                Ok(Stall::Perhaps) => self.has_a_doubtful_stall = true,
+                Ok(Stall::No | Stall::CannotTell) => {}
                 Err(_) => self.unread_uploads += 1,
             }
         }
@@ -117,9 +117,10 @@ impl SymptomsSoFar {
             count: self.stalls.values().filter(|idle| **idle >= LONG_STALL).count() as u64,
             longest: self.stalls.values().copied().max().unwrap_or_default(),
         };
-        // If we found no stall but could not read some uploads, a count of zero may be wrong. We
-        // then report the stalls as unknown.
-        let may_be_a_false_zero = stalls.count == 0 && self.unread_uploads > 0;
+        // If we found no stall but could not read or judge some uploads, a count of zero may be
+        // wrong. We then report the stalls as unknown.
+        let may_be_a_false_zero =
+            stalls.count == 0 && (self.unread_uploads > 0 || self.has_a_doubtful_stall);
         let ignored = self.stop_signals.iter().filter(|(id, _)| self.held_by_servers.contains(*id));
         Symptoms {
             stalls: (self.can_tell_stalls(view) && !may_be_a_false_zero).then_some(stalls),

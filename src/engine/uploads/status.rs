@@ -78,8 +78,8 @@ impl UploadState {
         };
         match (stall, is_known_to_block) {
             (Stall::No, _) => Self::Uploading,
-            (Stall::Yes, true) => Self::Stalled,
-            (Stall::CannotTell, true) => Self::Held,
+            (Stall::Yes(_), _) => Self::Stalled,
+            (Stall::Perhaps | Stall::CannotTell, true) => Self::Held,
             (_, false) => Self::Unknown,
         }
     }

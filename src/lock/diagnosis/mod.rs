@@ -12,7 +12,8 @@ use std::time::Duration;
 
 use super::{
     Artifact, Evidence, InfoDamage, Kind, LockReport, LocksSeen, MissingEvidence, OffsetMismatch,
-    Owner, Policy, Process, ProcessState, STALL, State, Timestamp, Timing, Upload, Verdict, judge,
+    Owner, Policy, Process, ProcessState, STALL, Silence, State, Timestamp, Timing, Upload,
+    Verdict, judge,
 };
 
 /// A stop signal counts as ignored after this time. The time is long enough for two checks by tusd,
@@ -64,7 +65,7 @@ pub enum Diagnosis {
     /// The lock is held, and bytes are arriving.
     Uploading,
     /// The holder is alive, but no bytes have arrived for this long.
-    Stalled(Duration),
+    Stalled(Silence),
     /// The holder's process was suspended by a signal such as SIGSTOP.
     Suspended,
     /// The lock is held, but the holder is doing something other than receiving bytes.
@@ -225,14 +226,12 @@ fn diagnose_holder(
     if has_grown {
         return Diagnosis::Uploading;
     }
-    // A stall can be detected only if the store shows bytes as they arrive, which is when
-    // `data_size` is set. With cloud storage it is not set, because a server buffers up to 50 MiB
-    // before it writes anything to the store.
-    let measurable = now.upload.as_ref().filter(|upload| upload.data_size.is_some());
-    match measurable.and_then(|upload| idle_time(lock, upload)) {
+    match now.upload.as_ref().and_then(|upload| Silence::of(lock, State::Held, upload)) {
         // If the same holder wrote nothing between our two snapshots, the upload counts as stalled
         // even if it has been idle for less than `STALL`.
-        Some(idle) if before.is_some() || idle >= STALL => Diagnosis::Stalled(idle),
+        Some(silence) if before.is_some() || silence.duration() >= STALL => {
+            Diagnosis::Stalled(silence)
+        }
         Some(_) => Diagnosis::Uploading,
         None => Diagnosis::Held,
     }
@@ -272,22 +271,6 @@ fn other_work(lock: &Artifact, now: &Snapshot, earlier: Option<&Snapshot>) -> Op
 fn progress(snapshot: &Snapshot) -> Option<(Option<u64>, Option<Timestamp>)> {
     let upload = snapshot.upload.as_ref()?;
     Some((upload.offset(), upload.last_bytes_at))
-}
-
-/// Returns the time since the upload's last bytes arrived or since `lock` was taken, whichever is
-/// shorter. Returns `None` if the upload is complete, or if the time cannot be determined.
-pub fn idle_time(lock: &Artifact, upload: &Upload) -> Option<Duration> {
-    // If the lock's entry existed before the holder took the lock, we do not know when the request
-    // started. If that request has also written no bytes yet, it may have started only a moment
-    // ago. The time of the last write then says nothing about the request. (We know that the
-    // request has written bytes if the data is longer than the saved offset.)
-    let is_of_unknown_age = lock.is_older_than_its_holder && !upload.is_offset_behind();
-    if upload.is_complete() || is_of_unknown_age {
-        return None;
-    }
-    let last_bytes_at = upload.last_bytes_at?;
-    let taken_at = lock.taken_at().unwrap_or(last_bytes_at);
-    Some(lock.seen_at.since(last_bytes_at.max(taken_at)))
 }
 
 /// Whether the lock expires much later than a normal lease, or never. Such a lock would stay long

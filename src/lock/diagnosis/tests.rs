@@ -47,7 +47,7 @@ fn one_snapshot_gives_each_diagnosis() {
     let in_the_cloud = snapshot(&[], 0, 900).upload.map(|it| Upload { data_size: None, ..it });
     let table = [
         (snapshot(&[lock(25_000)], 300, 9), Uploading),
-        (snapshot(&[lock(25_000)], 300, 10), Stalled(secs(10))),
+        (snapshot(&[lock(25_000)], 300, 10), Stalled(Silence(secs(10)))),
         (Snapshot { upload: in_the_cloud, ..snapshot(&[lock(25_000)], 0, 0) }, Held),
         (snapshot(&[lock(25_000)], 1000, 900), Processing(Work::Unknown)),
         (snapshot(&[lock(9_000)], 300, 900), HolderDead(secs(11))),
@@ -76,7 +76,7 @@ fn the_holder_tells_an_upload_from_a_download_and_a_hook() {
     let reading = writer.open.map(|open| OpenData { is_writing: false, ..open });
     let download = Processing(Work::Download { is_idle: None });
     for (holder, size, expected) in [
-        (writer.clone(), 300, Stalled(secs(900))),
+        (writer.clone(), 300, Stalled(Silence(secs(900)))),
         (Process { state: ProcessState::Stopped, ..writer.clone() }, 300, Suspended),
         (Process { open: reading, ..writer.clone() }, 300, download.clone()),
         (Process { open: reading, ..writer.clone() }, 1000, download),
@@ -92,6 +92,6 @@ fn a_second_snapshot_shows_renewals_and_growth() {
     let earlier = snapshot(&[Artifact { seen_at: NOW - secs(12), ..lock(17_000) }], 300, 13);
     let verdict = |now| diagnose(&now, Some(&earlier), &Policy::default());
     assert_eq!(verdict(snapshot(&[lock(27_000)], 400, 1)), Uploading);
-    assert_eq!(verdict(snapshot(&[lock(27_000)], 300, 13)), Stalled(secs(13)));
+    assert_eq!(verdict(snapshot(&[lock(27_000)], 300, 13)), Stalled(Silence(secs(13))));
     assert_eq!(verdict(snapshot(&[lock(17_000)], 300, 13)), HolderDead(secs(19)));
 }

@@ -72,9 +72,13 @@ fn held(locks: &OpenFolder, id: &UploadId, stat: &Stat, pid: Option<i32>) -> Art
     // The second argument is the lock's version. It consists of the inode and the creation time, so
     // that a write by a waiting request does not look like a new lock.
     let lock = lock.written(made_at, format!("{}@{:?}", stat.id.inode, stat.born));
+    // The default storage has the data open during a request. `LocalFileStorage` does not: it
+    // writes all the bytes at the end.
+    let data = locks.folders.data(id).ok().flatten();
+    let may_buffer_its_request = data.and_then(|it| locks.folders.writer_of(it.id)).is_none();
     // A marked file (one with the sticky bit) was created by tuslock, which leaves the file in
     // place. So the file's time does not show when the current holder took the lock.
-    Artifact { is_older_than_its_holder: stat.is_marked(), ..lock }
+    Artifact { is_older_than_its_holder: stat.is_marked(), may_buffer_its_request, ..lock }
 }
 
 /// Builds the `Artifact` that describes a lock file that no process has locked.

@@ -286,7 +286,8 @@ impl<'a> Listing<'a> {
         let upload = row.upload.as_deref();
         let stall = row.finding.stall(upload, limit);
         self.listed.undecided += u64::from(stall == Stall::CannotTell);
-        let has_stalled = stall == Stall::Yes;
+        let has_stalled = matches!(stall, Stall::Yes(_) | Stall::Perhaps);
+        self.listed.has_a_doubtful_stall |= stall == Stall::Perhaps;
         // `data_size` is `None` if the store does not show each byte when it arrives. The upload
         // may then look stalled while it still receives bytes.
         if has_stalled && upload.is_some_and(|upload| upload.data_size.is_none()) {

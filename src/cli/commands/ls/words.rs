@@ -35,6 +35,8 @@ pub struct Listed {
     /// Whether we listed an upload as stalled although the store does not show each byte when it
     /// arrives. Such an upload may in fact still be receiving bytes.
     pub sees_only_parts: bool,
+    /// Whether a listed upload has stored nothing for `--stalled-for`, but may not be stalled.
+    pub has_a_doubtful_stall: bool,
 }
 
 #[derive(Serialize)]
@@ -98,7 +100,8 @@ impl Listed {
         };
         let hidden = self.counts.total() - self.rows;
         if let Some(limit) = self.stalled_for {
-            let is_sure = !self.sees_only_parts && self.check_stalls_are_known(profile).is_ok();
+            let is_sure =
+                !self.has_a_doubtful_stall && self.check_stalls_are_known(profile).is_ok();
             let state = if is_sure { "stalled" } else { "seen to store nothing" };
             format!("{counts} ({} {state} for {})", self.rows, Span(limit))
         } else if hidden == 0 || is_summary_only {

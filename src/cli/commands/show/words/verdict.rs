@@ -23,7 +23,7 @@ impl Shown<'_> {
     pub(super) fn verdict(&self) -> (&'static str, String) {
         match &self.examination.diagnosis {
             Diagnosis::Uploading => ("uploading", "Uploading normally. No other request is accepted until this one ends.".into()),
-            Diagnosis::Stalled(idle) => ("stalled", self.stalled(*idle)),
+            Diagnosis::Stalled(silence) => ("stalled", self.stalled(silence.duration())),
             Diagnosis::Suspended => ("stalled", "The holder has been stopped by a signal, and does nothing until it is continued.".into()),
             Diagnosis::Processing(work) => self.processing(*work),
             Diagnosis::Held => ("held", "Held. tuslock cannot see from here whether bytes are arriving, so release it only if its client is gone.".into()),
