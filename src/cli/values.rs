@@ -54,6 +54,8 @@ value_enum!(UploadState {
     Uploading: "Locked, and bytes are arriving",
     OffsetMismatch: "Its data is longer than the saved offset, and the server will not fix that",
     Damaged: "Its info file is unusable",
+    NoData: "Its info is there, but its bytes were moved or lost",
+    Unassembled: "The server never finished joining its parts",
     Paused: "Not complete, and no request is using it",
     Unfinished: "Not complete, and whether a request is using it cannot be seen",
     Complete: "Every byte has arrived",

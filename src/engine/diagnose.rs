@@ -127,6 +127,7 @@ async fn read_once(view: &View, id: &UploadId, policy: &Policy) -> Result<Upload
     let holder::Seen { process, may_be_hidden } =
         holder::find(view, &findings, readable_upload.as_ref()).await?;
     let snapshot = Snapshot {
+        at: view.clock().earliest(),
         artifacts,
         locks_seen: view.identity().sees_lock_of(readable_upload.as_ref()),
         upload: readable_upload,

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use super::{Timestamp, Upload, UploadId, UploadsRead};
+use super::{InfoDamage, Timestamp, Upload, UploadId, UploadsRead};
 
 /// Why a prune keeps an upload.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -110,7 +110,10 @@ impl PruneRule {
         if upload.is_half_pruned() {
             return Ok(());
         }
-        let info = upload.info.as_ref().map_err(|_| ReasonToKeep::Damaged)?;
+        let info = upload.info.as_ref().map_err(|damage| match damage {
+            InfoDamage::KeptForDuplicates => ReasonToKeep::DataShared,
+            _ => ReasonToKeep::Damaged,
+        })?;
         if info.is_concatenation {
             return Err(ReasonToKeep::Concatenation);
         }

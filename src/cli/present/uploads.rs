@@ -80,8 +80,11 @@ impl Serialize for Summary<'_> {
 impl From<UploadState> for Cell {
     fn from(state: UploadState) -> Self {
         let color = match state {
-            UploadState::Stalled | UploadState::OffsetMismatch | UploadState::Damaged => Color::Red,
-            UploadState::Unknown => Color::Yellow,
+            UploadState::Stalled
+            | UploadState::OffsetMismatch
+            | UploadState::Damaged
+            | UploadState::Unassembled => Color::Red,
+            UploadState::Unknown | UploadState::NoData => Color::Yellow,
             UploadState::Held => Color::Cyan,
             UploadState::Uploading => Color::Green,
             UploadState::Paused | UploadState::Unfinished | UploadState::Complete => {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::engine::{Finding, Stall};
 use crate::lock::{
-    Identity, Process, RequestsSeen, STALL, Timestamp, Upload, UploadId, UploadInfo,
+    Identity, InfoDamage, Process, RequestsSeen, STALL, Timestamp, Upload, UploadId, UploadInfo,
 };
 use crate::store::{Error, Result, View};
 
@@ -25,6 +25,11 @@ pub enum UploadState {
     /// The upload's info file, in which the server records the upload's length and other details,
     /// is unusable.
     Damaged,
+    /// The info is there, but the bytes are not. The application may have moved them, or they are
+    /// lost.
+    NoData,
+    /// The parts of a concatenation are stored, but the server never finished joining them.
+    Unassembled,
     /// The upload is unfinished, and is not locked.
     Paused,
     /// Not complete, and we cannot see whether a request is using it.
@@ -35,13 +40,15 @@ pub enum UploadState {
 
 impl UploadState {
     /// Every state, from most to least urgent.
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 11] = [
         Self::Stalled,
         Self::Unknown,
         Self::Held,
         Self::Uploading,
         Self::OffsetMismatch,
         Self::Damaged,
+        Self::NoData,
+        Self::Unassembled,
         Self::Paused,
         Self::Unfinished,
         Self::Complete,
@@ -56,6 +63,8 @@ impl UploadState {
             Self::Uploading => "uploading",
             Self::OffsetMismatch => "offset-mismatch",
             Self::Damaged => "damaged",
+            Self::NoData => "no-data",
+            Self::Unassembled => "unassembled",
             Self::Paused => "paused",
             Self::Unfinished => "unfinished",
             Self::Complete => "complete",
@@ -86,15 +95,20 @@ impl UploadState {
 
     /// Returns the state of an upload for which we see no lock. `identity` says how much that
     /// means.
-    fn of_unlocked(upload: &Upload, identity: &Identity) -> Self {
-        if identity.check_is_the_servers(Some(upload)).is_err() {
-            Self::Unknown
-        } else if upload.info.is_err() {
-            Self::Damaged
-        } else if upload.is_complete() && upload.mismatch.is_none() {
-            Self::Complete
-        } else {
-            identity.sees_requests().map_or(Self::Unfinished, |proof| Self::of_idle(upload, proof))
+    fn of_unlocked(upload: &Upload, identity: &Identity, now: Timestamp) -> Self {
+        match upload.info {
+            _ if identity.check_is_the_servers(Some(upload)).is_err() => Self::Unknown,
+            Err(InfoDamage::KeptForDuplicates) => Self::Complete,
+            Err(_) => Self::Damaged,
+            Ok(_) if upload.has_no_data => Self::NoData,
+            Ok(_) if upload.is_unassembled(now) => Self::Unassembled,
+            Ok(_) if upload.is_complete() && upload.mismatch.is_none() => Self::Complete,
+            // A hook has put the data where we cannot see it.
+            Ok(_) if upload.offset().is_none() && upload.length().is_some() => Self::Unknown,
+            Ok(_) if !upload.unjoined_parts().is_empty() => Self::Unfinished,
+            Ok(_) => {
+                identity.sees_requests().map_or(Self::Unfinished, |it| Self::of_idle(upload, it))
+            }
         }
     }
 
@@ -141,16 +155,17 @@ impl UploadStatus {
         // If there are several locks, prefer one that has a holder, and then one that blocks
         // servers.
         let lock = locks.max_by_key(|it| (it.verdict.has_holder, it.verdict.blocks));
+        let seen_at = view.clock().earliest();
         let state = match (lock, &upload) {
             (Some(lock), upload) => UploadState::of_locked(lock, upload.as_ref()),
-            (None, Some(upload)) => UploadState::of_unlocked(upload, view.identity()),
+            (None, Some(upload)) => UploadState::of_unlocked(upload, view.identity(), seen_at),
             (None, None) => UploadState::Unknown,
         };
         let shows_every_byte = view.profile().shows_every_byte;
         Self {
             bytes: upload.as_ref().and_then(|upload| stored_bytes(upload, shows_every_byte)),
             lock: lock.cloned().map(Box::new),
-            seen_at: view.clock().earliest(),
+            seen_at,
             id,
             state,
             upload,
@@ -173,7 +188,7 @@ impl UploadStatus {
 /// the real size is not available, so the recorded offset is returned. For an upload that is a
 /// concatenation of other uploads, returns 0, because it has no data of its own.
 fn stored_bytes(upload: &Upload, shows_every_byte: bool) -> Option<u64> {
-    if upload.info.as_ref().is_ok_and(|info| info.is_concatenation) {
+    if upload.info.as_ref().is_ok_and(|info| info.is_concatenation || info.is_a_duplicate) {
         return Some(0);
     }
     if shows_every_byte { upload.data_size } else { upload.offset() }

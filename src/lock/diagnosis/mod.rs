@@ -29,6 +29,8 @@ const LONGEST_PLAUSIBLE_LEASE: Duration = Duration::from_secs(3600);
 /// An upload and its locks at one moment.
 #[derive(Clone, Debug)]
 pub struct Snapshot {
+    /// When the snapshot was taken.
+    pub at: Timestamp,
     /// The upload's locks and stop signals.
     pub artifacts: Vec<Artifact>,
     /// The upload, if there is one and it could be read.
@@ -100,6 +102,10 @@ pub enum Diagnosis {
     InfoDamaged(InfoDamage),
     /// The upload is not locked, but resuming it would corrupt its data.
     OffsetMismatch(OffsetMismatch),
+    /// The info is there, but the bytes are not.
+    NoData,
+    /// The server never finished joining these parts into the upload.
+    Unassembled(Vec<String>),
     /// The store's uploads are visible, but there is no upload and no lock with this id.
     NoSuchUpload,
     /// The upload is not locked, and no other problem was found.
@@ -171,6 +177,10 @@ pub fn diagnose(now: &Snapshot, earlier: Option<&Snapshot>, policy: &Policy) -> 
             Diagnosis::Unseen(missing.clone())
         }
         (Some(Upload { info: Err(damage), .. }), _) => Diagnosis::InfoDamaged(*damage),
+        (Some(upload), _) if upload.has_no_data => Diagnosis::NoData,
+        (Some(upload), _) if upload.is_unassembled(now.at) => {
+            Diagnosis::Unassembled(upload.unjoined_parts().into())
+        }
         (Some(Upload { mismatch: Some(mismatch), .. }), Ok(_)) => {
             Diagnosis::OffsetMismatch(*mismatch)
         }

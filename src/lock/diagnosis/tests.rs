@@ -17,6 +17,7 @@ fn lock(left_ms: i64) -> Artifact {
 /// Returns a snapshot with no upload and no lock, of a store whose locks can be seen.
 fn nothing() -> Snapshot {
     Snapshot {
+        at: NOW,
         artifacts: Vec::new(),
         upload: None,
         trouble: None,

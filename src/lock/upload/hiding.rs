@@ -63,7 +63,7 @@ impl UploadInfo {
         let entry = file_name_entry(&self.metadata).map(|(key, name)| (key.clone(), name.clone()));
         let Self { file_name, owner_key, metadata, .. } =
             Self::with_metadata(Metadata::from_iter(entry)).with_owner_key(self.owner_key.clone());
-        Self { file_name, owner_key, metadata, secrets: Secrets::default(), ..*self }
+        Self { file_name, owner_key, metadata, secrets: Secrets::default(), ..self.clone() }
     }
 }
 

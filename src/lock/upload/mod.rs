@@ -13,7 +13,7 @@ use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
 use serde::de::DeserializeOwned;
 
 use self::hiding::Secrets;
-use super::{DataFile, Timestamp};
+use super::{DataFile, STALL, Timestamp};
 
 /// Decodes Base64 with or without padding, because only some clients pad `Upload-Metadata` values.
 const METADATA_BASE64: GeneralPurpose = GeneralPurpose::new(
@@ -40,6 +40,8 @@ pub struct Upload {
     /// The difference between the data size and the saved offset. Set only if no request is writing
     /// and the server would not repair the difference itself.
     pub(crate) mismatch: Option<OffsetMismatch>,
+    /// Whether we looked where the upload's bytes belong, and they are not there.
+    pub(crate) has_no_data: bool,
 }
 
 /// A difference between the size of an upload's data and the offset at which the server will tell
@@ -79,6 +81,11 @@ pub struct UploadInfo {
     /// Whether the upload joins other uploads (its parts), and the bytes stay in those parts. The
     /// upload's own data is then empty.
     pub(crate) is_concatenation: bool,
+    /// The uploads whose bytes the server copies into this one, to concatenate them.
+    pub(crate) joined_from: Vec<String>,
+    /// Whether the server has found that another upload has the same content, and stores the bytes
+    /// only there.
+    pub(crate) is_a_duplicate: bool,
 }
 
 /// The metadata that a client has sent with an upload, by key.
@@ -115,6 +122,9 @@ pub enum InfoDamage {
     /// A prune has begun to delete the upload, and some of its files are left.
     #[error("is being deleted by a prune that has not finished")]
     Pruned,
+    /// The upload was deleted. Its server keeps the data for other uploads with the same content.
+    #[error("was deleted, but other uploads with the same content still use the data")]
+    KeptForDuplicates,
 }
 
 impl Upload {
@@ -127,6 +137,7 @@ impl Upload {
             info_written_at: None,
             data_file: None,
             mismatch: None,
+            has_no_data: false,
         }
     }
 
@@ -170,6 +181,25 @@ impl Upload {
     /// Returns when a server last wrote the upload's data or info file.
     pub(crate) fn written_at(&self) -> Option<Timestamp> {
         self.last_bytes_at.max(self.info_written_at)
+    }
+
+    /// Returns the parts of a concatenation that the server has not finished joining. The list is
+    /// empty for any other upload.
+    pub(crate) fn unjoined_parts(&self) -> &[String] {
+        let info = self.info.as_ref().ok().filter(|_| !self.is_complete());
+        info.map_or(&[], |info| &info.joined_from)
+    }
+
+    /// Whether the server has stopped joining the parts of this concatenation before it was done. A
+    /// server takes no lock for that work, so we can tell only because the file no longer grows.
+    pub(crate) fn is_unassembled(&self, now: Timestamp) -> bool {
+        let has_stopped = self.written_at().is_some_and(|at| now.since(at) >= STALL);
+        has_stopped && !self.unjoined_parts().is_empty()
+    }
+
+    /// Returns the time at which the server may drop this upload, unless the upload is complete.
+    pub(crate) fn expires_at(&self) -> Option<Timestamp> {
+        self.info.as_ref().ok()?.expires_at.filter(|_| !self.is_complete())
     }
 
     /// Whether a prune has renamed the upload to check it, and has not put it back.

@@ -7,7 +7,7 @@ use futures::stream::BoxStream;
 
 use super::{Entry, FolderStore, Folders, not_an_id};
 use crate::error::{Batches, Error, Result};
-use crate::lock::{DataFile, Upload, UploadId};
+use crate::lock::{DataFile, Upload, UploadId, UploadInfo};
 use crate::store::{ListedUpload, Uploads};
 use crate::sys::{FileType, Stat, found};
 
@@ -75,7 +75,12 @@ pub fn with_data(upload: Upload, name: String, data: Option<Stat>) -> Upload {
     // so the concatenation's own data file does not show the progress.
     let is_elsewhere = upload.info.as_ref().is_ok_and(|info| info.is_concatenation);
     let data = data.filter(|data| data.file_type == FileType::File && !is_elsewhere);
+    // Some servers create the data file only when the first bytes arrive.
+    let must_have_data = |info: &UploadInfo| {
+        !info.is_concatenation && !info.is_a_duplicate && info.offset != Some(0)
+    };
     Upload {
+        has_no_data: data.is_none() && upload.info.as_ref().is_ok_and(must_have_data),
         data_size: data.map(|data| data.size),
         last_bytes_at: data.map(|data| data.modified),
         data_file: data.map(|data| DataFile { id: data.id, name }),

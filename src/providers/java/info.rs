@@ -48,6 +48,7 @@ pub fn parse(bytes: &[u8]) -> Result<UploadInfo, InfoDamage> {
         offset: stored.offset,
         length: stored.length,
         expires_at: stored.expiration_timestamp,
+        is_a_duplicate: stored.duplicates_upload_id.is_some(),
         is_concatenation: stored.upload_type.as_deref() == Some("CONCATENATED"),
         ..UploadInfo::with_metadata(metadata).with_owner_key(stored.owner_key)
     })

@@ -7,6 +7,7 @@
 use std::rc::Rc;
 
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::{Map, Value as Json};
 
 use crate::lock::InfoDamage::{self, Malformed, TooDeep, Truncated};
@@ -74,6 +75,8 @@ pub(super) struct JavaInfo {
     pub owner_key: Option<String>,
     pub expiration_timestamp: Option<Timestamp>,
     pub upload_type: Option<String>,
+    /// Set if the upload has the same content as another one. We do not need that upload's id.
+    pub duplicates_upload_id: Option<IgnoredAny>,
 }
 
 /// Calls `each` with the name and the value of every field of the serialized `UploadInfo` object in
@@ -116,6 +119,9 @@ pub(super) fn read(bytes: &[u8]) -> Result<JavaInfo> {
             info.expiration_timestamp = Some(Timestamp::from_millis(at))
         }
         (b"encodedMetadata", Value::Text(text)) => info.encoded_metadata = decode(text),
+        (b"duplicatesUploadId", Value::Text(_) | Value::Other) => {
+            info.duplicates_upload_id = Some(IgnoredAny)
+        }
         (b"ownerKey", Value::Text(text)) => info.owner_key = decode(text),
         (b"uploadType", Value::Text(text)) => info.upload_type = decode(text),
         _ => {}

@@ -30,6 +30,7 @@ pub struct TusdInfo {
     size_is_deferred: bool,
     meta_data: Option<Metadata>,
     storage: Option<TusdStorage>,
+    partial_uploads: Option<Vec<String>>,
 }
 
 /// The paths of the upload's data file and info file, as the server sees them.
@@ -54,6 +55,7 @@ impl TusdInfo {
     pub fn into_info(self) -> UploadInfo {
         UploadInfo {
             length: (!self.size_is_deferred).then_some(self.size),
+            joined_from: self.partial_uploads.unwrap_or_default(),
             ..UploadInfo::with_metadata(self.meta_data.unwrap_or_default())
         }
     }

@@ -72,7 +72,9 @@ impl UploadLayout for TusdLayout {
             info_written_at: Some(stat.modified),
             ..Upload::new(stored.map(TusdInfo::into_info))
         };
-        Ok(Some(folder::with_data(upload, name.into(), data)))
+        let upload = folder::with_data(upload, name.into(), data);
+        // If the data belongs outside our folder, we may only be unable to see it.
+        Ok(Some(Upload { has_no_data: upload.has_no_data && data_path.is_some(), ..upload }))
     }
 
     /// Reads the info file, whose current name is `key`. Returns `None` if the file is missing.

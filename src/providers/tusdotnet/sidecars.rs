@@ -38,9 +38,13 @@ pub(super) fn read(uploads: &Folder, id: &UploadId) -> io::Result<Option<Record>
         Ok(Some(text)) if text.starts_with("final") => Some(ReasonToKeep::Concatenation),
         _ => Some(ReasonToKeep::NotUnderstood),
     };
+    // A concatenation is recorded as `final;` and then the ids of its parts.
+    let parts = concatenation.ok().flatten().unwrap_or_default();
+    let parts = parts.strip_prefix("final;").unwrap_or_default().split_whitespace();
     let parse = || {
         Ok(UploadInfo {
             length: length?.as_deref().map(parse_length).transpose()?,
+            joined_from: parts.map(Into::into).collect(),
             expires_at: expiry?.as_deref().map(parse_time).transpose()?,
             // The server writes a metadata file for every upload, even if there is no metadata. So
             // a missing file counts as damage.

@@ -14,8 +14,8 @@ use crate::sys::{Folder, found};
 /// The fields that we know about but do not use. A field is unknown if it is neither in this list
 /// nor in [`Info`]. `prune` (the command that deletes old uploads) keeps an upload with an unknown
 /// field. We cannot tell whether such a field makes the deletion unsafe.
-const OTHER_FIELDS: [&str; 6] =
-    ["created_at", "error", "is_partial", "partial_uploads", "upload_chunk_size", "upload_part"];
+const OTHER_FIELDS: [&str; 5] =
+    ["created_at", "error", "is_partial", "upload_chunk_size", "upload_part"];
 
 /// The contents of `<id>.info`.
 #[derive(Deserialize)]
@@ -29,6 +29,7 @@ struct Info {
     is_final: bool,
     #[serde(default)]
     defer_length: bool,
+    partial_uploads: Option<Vec<String>>,
     /// The names of all other fields in the file.
     #[serde(flatten)]
     others: BTreeMap<String, IgnoredAny>,
@@ -78,6 +79,7 @@ impl Info {
             offset: Some(self.offset),
             length: self.size,
             expires_at: self.expires_at(),
+            joined_from: self.partial_uploads.unwrap_or_default(),
             ..UploadInfo::with_metadata(self.metadata)
         }
     }

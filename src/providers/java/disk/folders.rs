@@ -36,7 +36,7 @@ pub(super) fn find_parts(path: &Path, options: &Options) -> Result<Parts> {
         locks,
         lock_folder: LockFolder::MadeOnDemand { parent: FolderPath::find(storage.into()) },
         profile,
-        layout: Box::new(UploadFolders),
+        layout: Box::new(UploadFolders::default()),
         lock_files: Box::new(LockEntries { mechanism }),
     })
 }

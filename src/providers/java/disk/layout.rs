@@ -2,6 +2,7 @@
 
 use std::io;
 
+use super::duplicates::DeletedParents;
 use crate::lock::{
     Artifact, Evidence, InfoDamage, KernelLock, ReasonToKeep, Upload, UploadId, UploadInfo,
 };
@@ -10,7 +11,10 @@ use crate::providers::java::info;
 use crate::sys::{Folder, Stat, found};
 
 /// The layout of tus-java-server, which has one folder for each upload.
-pub(super) struct UploadFolders;
+#[derive(Default)]
+pub(super) struct UploadFolders {
+    deleted_parents: DeletedParents,
+}
 
 impl UploadLayout for UploadFolders {
     /// An upload is one folder. So a prune (the deletion of old uploads) renames the whole folder
@@ -38,6 +42,9 @@ impl UploadLayout for UploadFolders {
         let info = match content {
             Some(Some(bytes)) => info::parse(&bytes),
             Some(None) => Err(InfoDamage::Oversized),
+            None if self.deleted_parents.contains(uploads.root(), id)? => {
+                Err(InfoDamage::KeptForDuplicates)
+            }
             None => Err(InfoDamage::Missing),
         };
         let upload =

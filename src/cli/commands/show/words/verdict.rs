@@ -58,6 +58,18 @@ impl Shown<'_> {
                 "info-damaged",
                 "A prune has begun to delete the upload. Servers answer 404, so its client must start again.".into(),
             ),
+            Diagnosis::InfoDamaged(InfoDamage::KeptForDuplicates) => (
+                "kept-for-duplicates",
+                "The upload was deleted, but the server keeps its data for other uploads with the same content. Do not remove it: the server does that when the last of those uploads is deleted.".into(),
+            ),
+            Diagnosis::NoData => (
+                "no-data",
+                format!("{} data file is missing, so the upload cannot be resumed or downloaded. The application may have moved the file when the upload finished, or the file was lost: the store does not show which.", self.opening()),
+            ),
+            Diagnosis::Unassembled(parts) => (
+                "unassembled",
+                format!("The server stopped while it joined the parts of this upload, and does not continue that work. A request may still be at work if the disk is very slow. Otherwise its client must concatenate these parts again: {}", parts.join(", ")),
+            ),
             Diagnosis::InfoDamaged(damage) => (
                 "info-damaged",
                 format!("{} info file {damage}, so the upload cannot be resumed. Restore that file, or have the client start again.", self.opening()),
