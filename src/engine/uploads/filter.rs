@@ -62,7 +62,7 @@ impl UploadFilter {
 
     /// Whether the upload meets every condition other than the text.
     pub(super) fn admits(&self, status: &UploadStatus) -> bool {
-        let expiry = status.info().and_then(|info| info.expires_at);
+        let expiry = status.upload.as_ref().and_then(Upload::expires_at);
         (self.states.is_empty() || self.states.contains(&status.state))
             && self.idle_for.is_none_or(|limit| status.idle() >= Some(limit))
             && (!self.only_expired || expiry.is_some_and(|expiry| expiry < status.seen_at))

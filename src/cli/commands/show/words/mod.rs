@@ -220,7 +220,7 @@ fn add_upload(page: &mut Page, upload: &Upload, now: Timestamp) {
             if let Some(key) = &info.owner_key {
                 field(page, "Owner key", key);
             }
-            match info.expires_at {
+            match upload.expires_at() {
                 Some(at) if at < now => {
                     field(page, "Expires", format!("expired {} ago", Span(now.since(at))));
                 }

@@ -76,7 +76,7 @@ impl Shown<'_> {
             ),
             Diagnosis::OffsetMismatch(mismatch) => ("offset-mismatch", offset_mismatch(mismatch)),
             Diagnosis::NoSuchUpload => ("no-such-upload", self.no_such_upload()),
-            Diagnosis::NotLocked(_) => ("not-locked", self.not_locked().into()),
+            Diagnosis::NotLocked(_) => ("not-locked", self.not_locked()),
         }
     }
 
@@ -257,15 +257,23 @@ impl Shown<'_> {
         format!("{absence} Near matches: {}", listed(self.near_matches))
     }
 
-    /// Returns the message for an upload that no lock blocks.
-    fn not_locked(&self) -> &'static str {
-        let is_offset_behind = self.upload().is_some_and(Upload::is_offset_behind);
-        if is_offset_behind && self.profile.server.repairs_its_offset {
-            "Not locked. The info file's offset is behind the data, as after a crash: the next PATCH fails but repairs the offset, and the one after it works."
+    /// Says that the upload is not locked, and names anything else that affects a resume.
+    fn not_locked(&self) -> String {
+        let upload = self.upload();
+        let expired_at = upload.and_then(Upload::expires_at).filter(|at| *at < self.now);
+        if let Some(at) = expired_at {
+            let since = Span(self.now.since(at));
+            format!(
+                "Not locked, but the upload expired {since} ago. The server may refuse to resume it, or delete it."
+            )
+        } else if upload.is_some_and(Upload::is_offset_behind)
+            && self.profile.server.repairs_its_offset
+        {
+            "Not locked. The info file's offset is behind the data, as after a crash: the next PATCH fails but repairs the offset, and the one after it works.".into()
         } else if self.examination.findings.is_empty() {
-            "Not locked."
+            "Not locked.".into()
         } else {
-            "Not locked. Nothing listed above blocks a request."
+            "Not locked. Nothing listed above blocks a request.".into()
         }
     }
 }
