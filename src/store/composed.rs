@@ -250,6 +250,15 @@ impl Store {
         self.gate.pass(self.locks.learn_clock()).await
     }
 
+    /// Like [`Store::learn_clock`], but succeeds if we may not write to the store. A dry run uses
+    /// this, so that it has the real run's clock wherever the real run could work.
+    pub(crate) async fn learn_clock_if_allowed(&self) -> Result<()> {
+        match self.learn_clock().await {
+            Err(error) if matches!(error.kind(), ErrorKind::Denied | ErrorKind::Full) => Ok(()),
+            learned => learned,
+        }
+    }
+
     /// Whether removing a lock is safe even if a server takes over that lock at the same moment.
     /// This check may write a temporary entry.
     pub async fn guards_removal(&self) -> Result<bool> {

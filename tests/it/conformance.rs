@@ -226,7 +226,7 @@ async fn reading_writes_nothing(backend: Backend) {
     for upload in [id(1), id(2), id(3), id(4)] {
         engine::diagnose(&view, &upload, &at_once(), None).await.unwrap();
         let mut dry_run = Release::default();
-        dry_run.plans_without_writing = true;
+        dry_run.is_dry_run = true;
         dry_run.plan(&view, &upload).await.unwrap();
     }
 

@@ -131,7 +131,11 @@ impl Prune {
         store: &Arc<Store>,
         on: impl FnMut(&UploadStatus, &PruneOutcome),
     ) -> PruneReport {
-        if let Err(error) = self.prepare(store).await {
+        let prepare = async {
+            self.prepare(store).await?;
+            store.learn_clock_if_allowed().await
+        };
+        if let Err(error) = prepare.await {
             return PruneReport::failed(error);
         }
         let locking = Locking::new(store);

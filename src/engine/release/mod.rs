@@ -57,9 +57,8 @@ pub struct Release {
     pub disconnect: bool,
     /// Act only while the upload has been stalled (locked, but receiving no bytes) for this long.
     pub stalled_for: Option<Duration>,
-    /// Do not measure the store's clock during planning, because the measurement may write a
-    /// temporary entry. Set this for a dry run that must write nothing.
-    pub plans_without_writing: bool,
+    /// Whether the plans will only be shown. Planning then also works on a read-only store.
+    pub is_dry_run: bool,
 }
 
 impl Default for Release {
@@ -73,7 +72,7 @@ impl Default for Release {
             cancel: CancellationToken::new(),
             disconnect: false,
             stalled_for: None,
-            plans_without_writing: false,
+            is_dry_run: false,
         }
     }
 }

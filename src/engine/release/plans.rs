@@ -30,8 +30,8 @@ impl Release {
         if self.disconnect {
             Ability::Disconnect.check(store)?;
         }
-        if self.plans_without_writing {
-            return Ok(());
+        if self.is_dry_run {
+            return store.learn_clock_if_allowed().await;
         }
         match store.learn_clock().await {
             // We ignore most errors here. Without write permission, writing the stop signal (our

@@ -19,7 +19,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 pub use self::report::{Halt, RemovalOutcome, SweepEvent, SweepReport, WhyKept};
-use self::unguarded::Decision;
+use self::unguarded::{Decision, Run};
 use super::Ability;
 use super::journal::Journal;
 use super::limits::StopCondition;
@@ -58,32 +58,17 @@ pub struct Sweep {
 impl Sweep {
     /// Reports what [`Sweep::run`] would remove, and calls `on` for each event.
     ///
-    /// This method writes nothing. So it cannot test whether the store can keep a server from
-    /// taking a lock while we remove it. The plan may therefore list a lock that the real run would
-    /// keep.
-    pub async fn plan(&self, view: &View, on: impl FnMut(SweepEvent)) -> SweepReport {
-        self.plan_with(view, None, on).await
-    }
-
-    /// Like [`Sweep::plan`], but tests whether the store can keep a server from taking a lock while
-    /// we remove it. The test may write a temporary entry.
-    pub async fn plan_exactly(&self, store: &Store, on: impl FnMut(SweepEvent)) -> SweepReport {
-        self.plan_with(store, Some(store), on).await
-    }
-
-    /// Scans the store, and reports each stale artifact without removing it. If `store` is given,
-    /// we also test whether the store can keep a server from taking a lock while we remove the
-    /// lock. The test may write a temporary entry.
-    async fn plan_with(
-        &self,
-        view: &View,
-        store: Option<&Store>,
-        mut on: impl FnMut(SweepEvent),
-    ) -> SweepReport {
+    /// This changes no lock and no signal. But like the real run, it may make and remove temporary
+    /// entries, to read the store's clock and to test the store's conditional requests. If we may
+    /// not write to the store, the plan can list a lock that the real run would keep.
+    pub async fn plan(&self, store: &Store, mut on: impl FnMut(SweepEvent)) -> SweepReport {
+        if let Some(Err(error)) = self.stop().unless_due(store.learn_clock_if_allowed()).await {
+            return SweepReport { halt: Some(Halt::Failed(error)), ..SweepReport::default() };
+        }
         let mut report = SweepReport::default();
-        let mut scan = self.scan(view);
-        while let Some(stale) = self.next_stale(view, &mut scan, &mut report, &mut on).await {
-            let permits = match self.removable(view, store, stale, &mut report, &mut on).await {
+        let mut scan = self.scan(store);
+        while let Some(stale) = self.next_stale(store, &mut scan, &mut report, &mut on).await {
+            let permits = match self.removable(store, Run::Dry, stale, &mut report, &mut on).await {
                 Continue(permits) => permits,
                 Break(halt) => return SweepReport { halt: Some(halt), ..report },
             };
@@ -146,14 +131,14 @@ impl Sweep {
     /// temporary entry.
     async fn removable(
         &self,
-        view: &View,
-        store: Option<&Store>,
+        store: &Store,
+        run: Run,
         stale: Vec<Permit>,
         report: &mut SweepReport,
         on: &mut impl FnMut(SweepEvent),
     ) -> ControlFlow<Halt, Vec<Permit>> {
         let decisions =
-            match unguarded::decide(view, store, stale, self.best_effort, self.stop()).await {
+            match unguarded::decide(store, run, stale, self.best_effort, self.stop()).await {
                 Ok(Some(decisions)) => decisions,
                 Ok(None) => return Break(Halt::Cancelled),
                 Err(error) => return Break(Halt::Failed(error)),

@@ -10,6 +10,7 @@ use std::time::Duration;
 use tokio::task::{JoinError, JoinSet};
 use tokio::time::sleep;
 
+use super::unguarded::Run;
 use super::{Halt, RemovalOutcome, Sweep, SweepEvent, SweepReport, WhyKept};
 use crate::engine::journal::{Batch, journaled};
 use crate::engine::limits::Pace;
@@ -120,7 +121,7 @@ impl<'a, F: FnMut(SweepEvent)> Removals<'a, F> {
             sweep.next_stale(store, &mut scan, &mut self.report, &mut self.on).await
         {
             let Self { report, on, .. } = self;
-            let permits = sweep.removable(store, Some(store), stale, report, on).await?;
+            let permits = sweep.removable(store, Run::Real, stale, report, on).await?;
             self.start_removals(permits, store.profile().concurrency).await?;
         }
         self.finish_in_flight().await;

@@ -10,8 +10,16 @@ use futures::{StreamExt, stream};
 
 use super::WhyKept;
 use crate::engine::limits::StopCondition;
+use crate::error::ErrorKind;
 use crate::lock::{Kind, Permit};
 use crate::store::{Result, Store, View};
+
+/// Whether a sweep really removes what it finds.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Run {
+    Real,
+    Dry,
+}
 
 /// What a sweep does with one stale artifact (an entry in the store). The `Permit` names the
 /// artifact and shows that it is stale.
@@ -27,8 +35,8 @@ pub(super) enum Decision {
 /// blocks servers. If `store` is given, we test whether the store can keep a server from taking a
 /// lock while we remove the lock. The test may write to the store.
 pub(super) async fn decide(
-    view: &View,
-    store: Option<&Store>,
+    store: &Store,
+    run: Run,
     permits: Vec<Permit>,
     is_best_effort: bool,
     stop: StopCondition<'_>,
@@ -36,31 +44,34 @@ pub(super) async fn decide(
     let mut pending = Vec::with_capacity(permits.len());
     for permit in permits {
         let removes_even_without_guard = is_best_effort || permit.verdict().blocks;
-        let is_unguarded = !removes_even_without_guard && is_unguarded(store, &permit).await?;
+        let is_unguarded = !removes_even_without_guard && is_unguarded(store, run, &permit).await?;
         pending.push(async move {
             if removes_even_without_guard {
                 Decision::Remove(permit.needing_no_guard())
             } else if is_unguarded {
-                decide_by_upload(view, permit).await
+                decide_by_upload(store, permit).await
             } else {
                 Decision::Remove(permit)
             }
         });
     }
-    let decisions = stream::iter(pending).buffered(view.profile().concurrency.max(1));
+    let decisions = stream::iter(pending).buffered(store.profile().concurrency.max(1));
     Ok(stop.unless_due(decisions.collect()).await)
 }
 
-/// Whether the artifact is a lock or mutex that a server could take while we remove it. If `store`
-/// is `None`, uses only what the scan recorded in the artifact. Otherwise also asks the store.
-async fn is_unguarded(store: Option<&Store>, permit: &Permit) -> Result<bool> {
+/// Whether a server could take the lock or mutex while we remove it.
+async fn is_unguarded(store: &Store, run: Run, permit: &Permit) -> Result<bool> {
     let artifact = permit.artifact();
     if !matches!(artifact.kind, Kind::Lock | Kind::Mutex) {
         return Ok(false);
     }
-    match store {
-        Some(store) if !artifact.is_removal_unguarded => Ok(!store.guards_removal().await?),
-        _ => Ok(artifact.is_removal_unguarded),
+    if artifact.is_removal_unguarded {
+        return Ok(true);
+    }
+    match store.guards_removal().await {
+        // The test needs to write, and a dry run must also work without that permission.
+        Err(error) if run == Run::Dry && error.kind() == ErrorKind::Denied => Ok(false),
+        is_guarded => Ok(!is_guarded?),
     }
 }
 

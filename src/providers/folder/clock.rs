@@ -27,16 +27,30 @@ pub(super) fn learn(folders: &Arc<Folders>) -> io::Result<()> {
             // We ignore errors here. A sweep (the removal of stale locks) has nothing to do if
             // there is no lock folder. So missing write access to the parent should not make the
             // sweep fail.
-            parent.open().and_then(|parent| learn_clock_by_touch(&parent, clock)).ok();
+            if let Ok(parent) = parent.open()
+                && !learn_without_a_trace(&parent, clock)
+            {
+                learn_clock_by_touch(&parent, clock).ok();
+            }
             Ok(())
         }
         (None, _) => learn_from_a_scratch_file(&folders.uploads()?.folder, clock),
     }
 }
 
+/// Sets `clock` from the time of a new file that has no name. Returns whether that was possible.
+/// This changes nothing in the folder, so a dry run on a local disk leaves no trace.
+fn learn_without_a_trace(folder: &Folder, clock: &StoreClock) -> bool {
+    let stat = folder.is_local().then(|| folder.stat_of_a_nameless_file().ok()).flatten();
+    stat.inspect(|stat| clock.observe(stat.modified, MTIME_RESOLUTION)).is_some()
+}
+
 /// Sets `clock` from the file server's time: creates a temporary (scratch) file, reads its
 /// modification time, and removes the file again.
 fn learn_from_a_scratch_file(folder: &Folder, clock: &StoreClock) -> io::Result<()> {
+    if learn_without_a_trace(folder, clock) {
+        return Ok(());
+    }
     let scratch = name::scratch(clock.node().uuid());
     let file = match folder.create_file(&scratch) {
         // The volume or the quota is full, so we cannot create a file.

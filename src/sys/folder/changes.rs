@@ -103,6 +103,13 @@ impl Folder {
         Ok(())
     }
 
+    /// Creates a file that has no name, and returns its attributes. That leaves no trace in the
+    /// folder. Fails with `EOPNOTSUPP` on a file system that has no such files, such as NFS.
+    pub fn stat_of_a_nameless_file(&self) -> io::Result<Stat> {
+        let flags = OFlag::O_TMPFILE | OFlag::O_WRONLY | OFlag::O_CLOEXEC;
+        self.stat_of(&fcntl::openat(&self.fd, ".", flags, Mode::empty())?)
+    }
+
     /// Sets this folder's modification time to the file server's current time, and returns the new
     /// attributes.
     pub fn touch(&self) -> io::Result<Stat> {

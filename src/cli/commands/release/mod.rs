@@ -22,7 +22,7 @@ use crate::cli::ids::{self, IdLimit};
 use crate::cli::present::count;
 use crate::cli::settings::{StoreSpec, Use};
 use crate::cli::term::Ui;
-use crate::engine::release::{Confirmation, Plans, Release, ReleasePlan, ReleaseUpdate};
+use crate::engine::release::{Confirmation, Harm, Plans, Release, ReleasePlan, ReleaseUpdate};
 use crate::engine::{self, Resolved};
 use crate::lock::{Span, UploadId};
 use crate::store::{Profile, Store};
@@ -142,7 +142,7 @@ async fn release(
     let can_confirm = args.yes || ui.can_ask();
     ui.warn_all(words::warnings(&release, profile, &plans, can_confirm));
     release.confirmation = args.confirmation(context, &release, profile, &plans).await?;
-    let plans: Vec<_> = plans.into_iter().map(|plan| release.refuse_if_unconfirmed(plan)).collect();
+    let plans = refuse_unconfirmed(ui, &release, plans);
 
     let mut answers = Answers {
         release: &release,
@@ -170,6 +170,22 @@ async fn release(
     }
     ui.json(&answers.totals.summary);
     Ok(exit.max(context.interrupt.exit()))
+}
+
+/// Ends each plan that needs a confirmation which the operator has not given.
+///
+/// A dry run still describes a force or a disconnect, because the operator has asked for that step
+/// by name, and wants to see it before confirming it.
+fn refuse_unconfirmed(ui: &Ui, release: &Release, plans: Vec<ReleasePlan>) -> Vec<ReleasePlan> {
+    let is_only_described = |plan: &ReleasePlan| {
+        release.is_dry_run && matches!(release.harm_of(plan), Some(Harm::Force | Harm::Disconnect))
+    };
+    if release.confirmation == Confirmation::None && plans.iter().any(is_only_described) {
+        ui.warn("without a terminal, the real run also needs --yes");
+    }
+    let refuse =
+        |plan| if is_only_described(&plan) { plan } else { release.refuse_if_unconfirmed(plan) };
+    plans.into_iter().map(refuse).collect()
 }
 
 /// Plans the release of the named uploads, or of all stalled uploads with `--stalled-for`. Tells
@@ -220,7 +236,7 @@ impl Args {
             force: self.force,
             disconnect: self.disconnect,
             stalled_for: self.stalled_for,
-            plans_without_writing: self.dry_run,
+            is_dry_run: self.dry_run,
             cancel: context.interrupt.token(),
             ..Release::default()
         };

@@ -26,7 +26,7 @@ pub struct Args {
     #[arg(value_name = "ID")]
     ids: Vec<String>,
 
-    /// Show what would be removed, and write nothing
+    /// Show what would be removed, and remove nothing
     #[arg(short = 'n', long)]
     dry_run: bool,
 
@@ -234,7 +234,7 @@ async fn confirm(context: &Context, store: &Store, sweep: &mut Sweep) -> Result<
         }
         _ => {}
     };
-    let plan = sweep.plan_exactly(store, on_event).await;
+    let plan = sweep.plan(store, on_event).await;
     drop(progress);
     if let Some(Halt::Failed(error)) = plan.halt {
         return Err(error.into());
