@@ -1,5 +1,6 @@
 //! Access to Linux: folders, mounts, processes and sockets.
 
+mod acl;
 pub mod descriptors;
 mod errors;
 mod file_lease;
@@ -12,6 +13,7 @@ mod sample;
 mod stat;
 mod worker;
 
+pub use self::acl::permissions_of;
 pub use self::errors::{cannot_open, found, has_errno, unless_stale, unless_taken};
 pub use self::file_lease::{FileLease, TIME_TO_OPEN, is_open_elsewhere};
 pub use self::folder::{Folder, FolderPath, Names, Open, set_mark};

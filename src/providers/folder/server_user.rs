@@ -9,7 +9,7 @@ use nix::unistd::{Gid, Uid, User, getgrouplist};
 use super::FolderSettings;
 use crate::error::{Error, ErrorKind, Result};
 use crate::lock::Trouble;
-use crate::sys::Stat;
+use crate::sys::{Stat, permissions_of};
 
 /// The permission bit for writing.
 const WRITE: u32 = 0o2;
@@ -84,8 +84,8 @@ impl ServerUser {
         self.uid
     }
 
-    /// Explains why this user cannot write in the folder at `path`, based on the folder's owner and
-    /// mode. Returns `None` if the user can write there.
+    /// Explains why this user cannot write in the folder at `path`, based on the folder's owner,
+    /// mode and ACL. Returns `None` if the user can write there.
     pub fn obstacle(&self, path: &Path, folder: &Stat) -> Option<String> {
         self.why_denied(WRITE | ENTER, "write", path, folder)
     }
@@ -114,15 +114,7 @@ impl ServerUser {
     /// Returns an explanation if this user does not have the `needed` permission bits on the
     /// folder. `verb` names the permission in that explanation.
     fn why_denied(&self, needed: u32, verb: &str, path: &Path, folder: &Stat) -> Option<String> {
-        // Choose the permission bits that apply to this user: the owner's, the group's, or those
-        // for everybody else.
-        let bits = if self.uid == folder.uid {
-            folder.mode >> 6
-        } else if self.groups.contains(&folder.gid) {
-            folder.mode >> 3
-        } else {
-            folder.mode
-        };
+        let bits = permissions_of(self.uid, &self.groups, path, folder);
         if self.uid == 0 || bits & needed == needed {
             return None;
         }
