@@ -46,24 +46,31 @@ impl S3Store {
             None => self.probe_delete_guard(found.create).await?,
         };
 
-        let mut checks = vec![
+        let race = if found.create { Some(self.race_check(found).await?) } else { None };
+        // We must not advise a condition that the store honours only when nobody races.
+        let advice = match race.as_ref().and_then(|(_, lost_at)| *lost_at) {
+            None => setting(found, guard, jitter),
+            Some(step) => setting_without(step, jitter),
+        };
+        let checks = [
             create_check(found),
             replace_check(found),
-            delete_check(found, guard).with_setting(setting(found, guard, jitter)),
+            delete_check(found, guard).with_setting(advice),
         ];
-        if found.create {
-            checks.push(self.race_check(found).await?);
-        }
-        Ok(checks)
+        Ok(checks.into_iter().chain(race.map(|(check, _)| check)).collect())
     }
 
     /// Checks that only one of several concurrent conditional requests succeeds. A store can
     /// support a condition and still fail to apply it atomically.
-    async fn race_check(&self, found: Honoured) -> Result<Check> {
+    /// Also returns the step at which several requests won, if there was one.
+    async fn race_check(&self, found: Honoured) -> Result<(Check, Option<RaceStep>)> {
         const NAME: &str = "conditions-race";
         if self.bucket.limits_writes() {
             let finding = "the store limits the writes to one key (429), so no race was run";
-            return Ok(Check::warn(NAME, finding, "none is needed: tuslock waits and retries"));
+            return Ok((
+                Check::warn(NAME, finding, "none is needed: tuslock waits and retries"),
+                None,
+            ));
         }
         // The test object has the name and content of a server's `<id>.mutex` object. If we crash
         // and leave it behind, the `sweep` command removes it.
@@ -85,10 +92,11 @@ impl S3Store {
                 }
             };
             let finding = format!("{winners} of {RACERS} racers won, so {condition} is not atomic");
-            return Ok(Check::fail(NAME, finding, format!("do not rely on this condition: {fix}")));
+            let fix = format!("do not rely on this condition: {fix}");
+            return Ok((Check::fail(NAME, finding, fix), Some(step)));
         }
         let race = format!("race of {RACERS} conditional requests");
-        Ok(Check::pass(NAME, format!("no {race} had two winners, in {ROUNDS} rounds")))
+        Ok((Check::pass(NAME, format!("no {race} had two winners, in {ROUNDS} rounds")), None))
     }
 
     /// Runs one race on `key`, using the conditions that the store supports (`found`). A winner is
@@ -142,15 +150,7 @@ impl S3Store {
 /// conditions that the store honours, and `guard` is its other safe way to delete, if any. `jitter`
 /// is the shortest time that a server should wait before it checks a lease that it has written.
 fn setting(found: Honoured, guard: Option<DeleteGuard>, jitter: Duration) -> String {
-    let for_servers = if found.create {
-        "Leave the servers' conditional writes on.".into()
-    } else {
-        format!(
-            "Switch the servers' conditional writes off, with a jitter of {} to {} or more (simulate --find-jitter tries ranges).",
-            Span(jitter),
-            Span(jitter * 3)
-        )
-    };
+    let for_servers = advice_for_servers(found.create, jitter);
     let word = match found.as_setting() {
         Conditions::Delete => "delete",
         Conditions::Put => "put",
@@ -159,6 +159,26 @@ fn setting(found: Honoured, guard: Option<DeleteGuard>, jitter: Duration) -> Str
         Conditions::None => "none",
     };
     format!("{for_servers} For tuslock: --s3-conditions {word}.")
+}
+
+/// Like [`setting`], for a store on which the condition of `step` is not atomic.
+fn setting_without(step: RaceStep, jitter: Duration) -> String {
+    let for_servers = advice_for_servers(step != RaceStep::Create, jitter);
+    let word = if matches!(step, RaceStep::Delete(..)) { "put" } else { "none" };
+    format!("{for_servers} For tuslock: --s3-conditions {word}.")
+}
+
+/// Says how to configure the servers. They use only PUT If-None-Match, and `is_reliable` says
+/// whether they can rely on that.
+fn advice_for_servers(is_reliable: bool, jitter: Duration) -> String {
+    if is_reliable {
+        return "Leave the servers' conditional writes on.".into();
+    }
+    format!(
+        "Switch the servers' conditional writes off, with a jitter of {} to {} or more (simulate --find-jitter tries ranges).",
+        Span(jitter),
+        Span(jitter * 3)
+    )
 }
 
 /// Builds the `doctor` check that reports whether the store honours PUT If-None-Match.
