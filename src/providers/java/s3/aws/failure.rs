@@ -36,9 +36,14 @@ impl AwsBucket {
         };
         let refused = Refused { status, code: error.code(), message: error.message() };
         let source = &self.identity.source;
-        let access_hint = format!(
-            "check {source}, and the permissions on this bucket; AWS needs s3:ListBucket even to read one key"
-        );
+        let right = match verb {
+            "list" => "listing needs s3:ListBucket",
+            "read" => "reading needs s3:GetObject, and on AWS also s3:ListBucket",
+            "write" => "writing needs s3:PutObject",
+            "delete" => "deleting needs s3:DeleteObject",
+            _ => "docs/deploy has example policies",
+        };
+        let access_hint = format!("check {source}, and the permissions on this bucket; {right}");
         let general = Error::http(&action, refused, &access_hint);
         // Returns the general error with a more specific kind and hint.
         let refined = |kind, hint: &str| general.clone().with_kind(kind).with_hint(hint);
