@@ -60,7 +60,11 @@ impl Folders {
             let id = ids.find(|id| matches!(self.data(id), Ok(Some(data)) if data.id == file))?;
             layout.is_upload(&uploads, &id).then_some((id, file))
         };
-        self.processes.written_on(top.id.device).into_iter().filter_map(upload_at).collect()
+        self.processes
+            .written_on(&self.root.uploads.mount, top.id.device)
+            .into_iter()
+            .filter_map(upload_at)
+            .collect()
     }
 
     /// Returns a process on this host that has the file `data` open for writing.

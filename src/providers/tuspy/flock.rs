@@ -190,7 +190,10 @@ fn has_a_request_on_an_unlinked_file(
         if taker == Taker::Prune { locks.folders.processes.clone() } else { Arc::default() };
     let device = locks.folder.own_stat()?.id.device;
     let unlinked = format!("{}/{} (deleted)", super::LOCKS, name::lock(id));
-    Ok(processes.written_on(device).iter().any(|(_, path)| path.ends_with(&unlinked)))
+    Ok(processes
+        .written_on(&locks.root().locks.mount, device)
+        .iter()
+        .any(|(_, path)| path.ends_with(&unlinked)))
 }
 
 /// Our `flock` on a lock file.

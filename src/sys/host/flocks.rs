@@ -9,7 +9,7 @@ use procfs::{Lock, LockType};
 use rustix::fs::makedev;
 
 use super::lock_list::write_locks;
-use super::table::is_in_the_outermost_namespace;
+use super::table::{is_in_the_outermost_namespace, regular_files_of};
 use crate::lock::Timestamp;
 use crate::sys::{Mount, Stat};
 
@@ -69,8 +69,15 @@ impl Flocks {
         // the file's. So we accept both.
         let is_on_the_file = |lock: &&Lock| {
             let device = makedev(lock.devmaj, lock.devmin);
+            // Two subvolumes of one btrfs can use the same inode number. So we also check that the
+            // lock's process has this file open, if we may see its files.
+            let has_it_open = || {
+                let files = lock.pid.and_then(|pid| regular_files_of(pid).ok());
+                files.is_none_or(|files| files.iter().any(|(id, _)| *id == file.id))
+            };
             lock.inode == file.id.inode
-                && (device == file.id.device || Some(device) == mount.device)
+                && (device == file.id.device
+                    || Some(device) == mount.device && (mount.kind != "btrfs" || has_it_open()))
         };
         let lock = latest.insert(table).exclusive.iter().find(is_on_the_file);
         Ok(lock.map(|lock| Flock { pid: lock.pid.filter(|&pid| pid > 0) }))

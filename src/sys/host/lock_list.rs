@@ -4,9 +4,16 @@ use std::{fs, io};
 
 use procfs::{FromBufRead, Lock, LockKind, Locks};
 
+use crate::sys::found;
+
 /// Reads the write locks that processes hold now.
 pub(super) fn write_locks() -> io::Result<Vec<Lock>> {
-    write_locks_in(&fs::read_to_string("/proc/locks")?)
+    // "Not found" must not reach the callers. They would take it to mean that the lock file is
+    // gone.
+    let list = found(fs::read_to_string("/proc/locks"))?.ok_or_else(|| {
+        io::Error::other("there is no /proc/locks, as under systemd's ProcSubset=pid")
+    })?;
+    write_locks_in(&list)
 }
 
 /// Parses the write locks in `list`, which has the format of `/proc/locks`.

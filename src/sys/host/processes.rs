@@ -15,6 +15,7 @@ use super::table::{
     Descriptor, Table, is_in_the_outermost_namespace, namespace_of, other_pids, regular_file_at,
 };
 use crate::lock::{FileId, OpenData, Process, ProcessState, Timestamp};
+use crate::sys::Mount;
 
 /// A snapshot of `/proc`, taken when it is first needed. The snapshot misses files that are opened
 /// later. Before a file is reported as open, we check that it is still open.
@@ -82,10 +83,12 @@ impl Processes {
         Some(Process { open: Some(open), ..describe(pid)? })
     }
 
-    /// Lists the files on `device` that are open for writing. Each path is the one that the writing
-    /// process sees.
-    pub fn written_on(&self, device: u64) -> Vec<(FileId, PathBuf)> {
-        let on_device = self.table().open_files.iter().filter(|(file, _)| file.device == device);
+    /// Lists the files that are open for writing, and may be in a folder of `mount` that has the
+    /// number `device`. Each file comes with its path, as its writer sees it.
+    pub fn written_on(&self, mount: &Mount, device: u64) -> Vec<(FileId, PathBuf)> {
+        // On an overlay, a file can have the device number of one of the layers.
+        let is_on_it = |file: &FileId| file.device == device || mount.kind == "overlay";
+        let on_device = self.table().open_files.iter().filter(|(file, _)| is_on_it(file));
         let written = on_device.filter_map(|(file, descriptors)| {
             let path = descriptors.iter().find_map(|it| written_path(&it.info()?))?;
             Some((*file, path))

@@ -121,7 +121,7 @@ fn for_each_on_threads(pids: &[i32], work: impl Fn(i32) + Sync) {
 }
 
 /// Lists the regular files that the process `pid` has open, each with its descriptor.
-fn regular_files_of(pid: i32) -> Result<Vec<(FileId, Descriptor)>, Errno> {
+pub(super) fn regular_files_of(pid: i32) -> Result<Vec<(FileId, Descriptor)>, Errno> {
     let flags = OFlags::DIRECTORY | OFlags::CLOEXEC;
     let folder = rustix::fs::open(format!("/proc/{pid}/fd"), flags, Mode::empty())?;
     let mut buffer = [MaybeUninit::uninit(); 4096];
