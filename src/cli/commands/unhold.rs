@@ -101,7 +101,7 @@ pub fn attached(suggestions: &Suggestions, upload: &UploadId, hold: &str) -> Fai
         Exit::StillHeld,
         "the hold is already attached: a command is running under it",
         Hint::command(
-            "wait for that command to end; if it has died, the hold is free again within 32 s. To end the hold and its command now",
+            "wait for that command to end; if it has died, the hold is free again when its --lease has run out. To end the hold and its command now",
             &suggestions.force_hold(upload, hold),
         ),
     )

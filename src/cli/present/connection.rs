@@ -3,6 +3,7 @@
 
 use super::count;
 use crate::lock::{Candidates, Match, Process, Span};
+use crate::sys::host::listens_on_a_unix_socket;
 
 /// Describes the result of the search for an upload's connection. `writer` is the server process
 /// that is writing the upload.
@@ -37,6 +38,9 @@ pub fn describe(found: &Match, writer: &Process) -> String {
             count(candidates.count, "connection"),
             peers(candidates)
         ),
+        (Match::None, None) if listens_on_a_unix_socket(writer.pid) => {
+            format!("{writer} listens on a unix socket, and tuslock can end only TCP connections")
+        }
         (Match::None, None) => {
             format!("no TCP connection that {writer} accepted can be carrying it")
         }

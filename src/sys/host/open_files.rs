@@ -119,3 +119,17 @@ pub(super) fn forbidden(action: String, why: &str) -> Error {
     let kind = if Uid::effective().is_root() { ErrorKind::Unsupported } else { ErrorKind::Denied };
     Error::cannot(kind, action, why)
 }
+
+/// Whether the process `pid` accepts connections on a unix socket.
+pub fn listens_on_a_unix_socket(pid: i32) -> bool {
+    /// The flag of a listening socket in `/proc/net/unix`, whose fourth column has the flags and
+    /// whose seventh column has the inode.
+    const LISTENING: &str = "00010000";
+    let sockets = OpenFiles::of(pid).map(|files| files.sockets()).unwrap_or_default();
+    let table = std::fs::read(format!("/proc/{pid}/net/unix")).unwrap_or_default();
+    String::from_utf8_lossy(&table).lines().any(|line| {
+        let columns: Vec<_> = line.split_whitespace().collect();
+        let is_its_own = |inode: &str| inode.parse().is_ok_and(|it| sockets.contains_key(&it));
+        matches!(columns[..], [_, _, _, LISTENING, _, _, inode, ..] if is_its_own(inode))
+    })
+}
