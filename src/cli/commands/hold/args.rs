@@ -21,9 +21,11 @@ use crate::store::Taker;
 pub const SESSION_VARIABLE: &str = "TUSLOCK_SESSION";
 
 #[derive(clap::Args)]
-#[command(group = ArgGroup::new("subject").required(true).args(["ids", "resume"]))]
+#[command(group = ArgGroup::new("subject").args(["ids", "resume"]))]
 pub struct Args {
     /// The uploads to hold; if any of them cannot be held, none is held
+    ///
+    /// If an id starts with a dash, write `hold [OPTIONS] -- ID... -- CMD`.
     #[arg(value_name = "ID")]
     pub ids: Vec<String>,
 
@@ -55,7 +57,7 @@ pub struct Args {
 
     /// Make a durable hold, which stays after tuslock exits, and print the hold's id. On a
     /// tus-java-server disk store, this needs --mechanism lease
-    #[arg(long, requires = "ttl", conflicts_with = "command")]
+    #[arg(long, requires = "ttl")]
     pub detach: bool,
 
     /// How long a durable hold lasts, from now
@@ -85,6 +87,22 @@ fn lease(text: &str) -> Result<Duration, String> {
 }
 
 impl Args {
+    /// Moves the ids that were given after `--` out of the command. An id that starts with a dash
+    /// must be given there, and a second `--` then starts the command.
+    pub fn take_ids_with_a_dash(&mut self) {
+        let end = self.command.iter().position(|word| word == "--").unwrap_or(self.command.len());
+        let has_a_dash = |word: &OsString| word.as_encoded_bytes().starts_with(b"-");
+        if self.ids.is_empty()
+            && self.resume.is_none()
+            && self.command[..end].iter().any(has_a_dash)
+            && (self.detach || end < self.command.len())
+        {
+            let command = self.command.split_off(end).into_iter().skip(1).collect();
+            let ids = std::mem::replace(&mut self.command, command);
+            self.ids = ids.iter().map(|id| id.to_string_lossy().into()).collect();
+        }
+    }
+
     /// Builds the engine's request for a hold from the arguments and the operator's identity.
     pub fn request(&self, context: &Context) -> HoldRequest {
         HoldRequest {
@@ -107,6 +125,13 @@ impl Args {
         let has_command = !self.command.is_empty();
         let has_ttl = self.ttl.is_some();
         let is_new = self.resume.is_none();
+        if is_new && self.ids.is_empty() {
+            return Err(Failure::usage("no upload was named", "give its ID, or --resume HOLD"));
+        }
+        if self.detach && has_command {
+            let hint = "leave out --detach and --ttl, or the command";
+            return Err(Failure::usage("--detach cannot be used with a command", hint));
+        }
         if !is_new && !has_command && !has_ttl && self.mode.is_none() {
             let hint = "add --ttl to extend the hold, --mode to change it, or -- CMD";
             return Err(Failure::usage("--resume has nothing to do", hint));

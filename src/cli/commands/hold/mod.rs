@@ -22,7 +22,8 @@ const HOLD_VARIABLE: &str = "TUSLOCK_HOLD";
 
 /// Runs `tuslock hold`. If there is a command to run, first starts the [`Supervisor`], a second
 /// process that ends the command if the hold is lost or tuslock dies.
-pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
+pub async fn run(mut args: Args, context: &Context) -> Result<Exit, Failure> {
+    args.take_ids_with_a_dash();
     args.check()?;
     let supervisor = (!args.command.is_empty()).then(Supervisor::start).transpose();
     let mut supervisor = supervisor.map_err(|cause| {
