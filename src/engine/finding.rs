@@ -54,6 +54,14 @@ impl Finding {
         self.artifact.is_not_waiting_for_bytes && !self.verdict.is_orphaned
     }
 
+    /// Whether this is the expired hold of a command that was killed, such as an earlier prune. On
+    /// some servers such a hold blocks requests until it is removed, but a new hold replaces it.
+    pub(crate) fn is_left_by_a_dead_command(&self) -> bool {
+        let owners = self.artifact.owners();
+        let has_no_durable_owner = owners.iter().all(|owner| owner.durable_until.is_none());
+        self.verdict.state == State::Stale && !owners.is_empty() && has_no_durable_owner
+    }
+
     /// Whether the artifact may keep a server from taking the lock.
     pub(crate) fn is_in_the_way(&self) -> bool {
         self.verdict.way_out.is_some()

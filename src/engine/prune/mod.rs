@@ -289,7 +289,8 @@ impl Prune {
             return Err(error.clone());
         }
         let Some(upload) = &status.upload else { return gone };
-        let lock_check = if status.lock.is_some() { Err(ReasonToKeep::Locked) } else { Ok(()) };
+        let lock = status.lock.as_ref().filter(|lock| !lock.is_left_by_a_dead_command());
+        let lock_check = if lock.is_some() { Err(ReasonToKeep::Locked) } else { Ok(()) };
         // For most uploads, the data from the listing already shows that we must keep them. But the
         // listing has no details of an upload that is set aside (left under a temporary name by an
         // earlier prune), so we always read such an upload.
