@@ -116,6 +116,11 @@ impl Watcher {
         }
     }
 
+    /// Goes on with `view`, which must be the same store after it was opened again.
+    pub fn continue_with(&mut self, view: View) {
+        self.view = view;
+    }
+
     /// The held locks and the stop signals, as last seen.
     pub fn standing(&self) -> impl Iterator<Item = &Finding> {
         self.tracked.values()

@@ -9,6 +9,7 @@ use crate::lock::Policy;
 use crate::store::{Address, Options, Registry, Store, View};
 
 /// A store that the operator selected, with all its settings resolved.
+#[derive(Clone)]
 pub struct StoreSpec {
     /// The store's name in the config file, or its address if it has no name there.
     pub name: String,

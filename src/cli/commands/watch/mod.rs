@@ -33,6 +33,7 @@ pub struct Args {
 
 /// A store that is being watched.
 struct Watched {
+    spec: StoreSpec,
     view: View,
     watcher: Watcher,
     /// True until the first poll has finished.
@@ -46,7 +47,12 @@ impl Watched {
         let view = store.view().await?;
         let ids = engine::ids_of(&engine::resolve_all(&view, &args.ids).await?);
         let ids = Some(ids).filter(|ids| !ids.is_empty());
-        Ok(Self { watcher: Watcher::new(view.clone(), ids, args.interval), view, is_new: true })
+        Ok(Self {
+            watcher: Watcher::new(view.clone(), ids, args.interval),
+            spec: store.clone(),
+            view,
+            is_new: true,
+        })
     }
 
     /// Returns the reason why the store may have locks that we cannot see.
@@ -65,6 +71,13 @@ impl Watched {
             && matches!(error.kind(), ErrorKind::NotAStore | ErrorKind::Invalid)
         {
             return Err(error.clone().into());
+        }
+        // The folder's volume may have been mounted again, so identify the folder anew.
+        if changes.events.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotAStore)
+            && let Ok(view) = self.spec.view().await
+        {
+            self.watcher.continue_with(view.clone());
+            self.view = view;
         }
         Ok((Self { is_new: false, ..self }, changes))
     }
