@@ -70,6 +70,13 @@ impl FolderSample {
         !self.names().any(is_visible)
     }
 
+    /// Whether the sample shows everything in the folder, so that no upload can be outside it.
+    pub(crate) fn is_whole(&self) -> bool {
+        let has_subfolders =
+            self.entries.iter().any(|(name, is_folder)| *is_folder && is_visible(name));
+        self.entries.len() < MAX_ENTRIES && !has_subfolders
+    }
+
     /// Whether `path` is a regular file. `path` is relative to the folder.
     pub fn has_file(&self, path: &str) -> bool {
         self.folder.stat(path).is_ok_and(|stat| stat.file_type == FileType::File)

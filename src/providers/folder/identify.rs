@@ -14,12 +14,14 @@ use crate::store::{Options, Purpose, Sign};
 use crate::sys::host::why_servers_may_be_unseen;
 use crate::sys::{FolderPath, FolderSample};
 
-/// Returns a weak sign if some file is named as tus servers name theirs. Several servers use such
-/// names, so the sign only supports an address that states the server.
+/// Returns a weak sign if some file is named like an info file or a lock. Several servers use such
+/// names, so the sign only supports an address that states the server. A data file is no sign,
+/// because every server has those.
 pub fn weak_sign(folder: &FolderSample) -> Option<Sign> {
     let is_tus_name = |name: &&str| {
-        let stem = name.trim_start_matches('.').split('.').next().unwrap_or_default();
-        is_uuid(stem) || [".info", ".lock", ".stop"].iter().any(|end| name.ends_with(end))
+        let is_beside_an_upload =
+            name.trim_start_matches('.').split_once('.').is_some_and(|(stem, _)| is_uuid(stem));
+        is_beside_an_upload || [".info", ".lock", ".stop"].iter().any(|end| name.ends_with(end))
     };
     let name = folder.names().find(is_tus_name)?;
     Some(Sign::weak(folder.path(), format!("the address says so, and {name} fits that")))
@@ -39,36 +41,62 @@ pub(super) fn identify(
         folders.uploads().and_then(|it| it.folder.stat_as_opened()).ok().map(|it| it.id);
     let mut profile = root.profile.clone();
     profile.identity.has_a_sure_sign = sign.as_ref().is_some_and(|sign| sign.is_sure);
-    let evidence = match sign {
-        Some(sign) => sign.evidence,
-        None => why_it_counts_as_a_store(&FolderPath::find(path.into()), options)?,
+    let server = profile.server.name;
+    let found = match sign {
+        Some(sign) => Known::because(server, sign.evidence),
+        None => server_without_a_sign(server, &FolderPath::find(path.into()), options)?,
     };
-    profile.identity.server = Known::because(profile.server.name, evidence);
+    profile.identity.server = found.clone();
     root.lock_files
         .identify(&folders, &mut profile)
         .map_err(|cause| Error::io(format_args!("read {}", path.display()), &cause))?;
+    if let Err(missing) = found {
+        profile.identity.server = Err(missing.clone());
+        profile.identity.locking = Err(missing.unless_a_lock_is_seen());
+        profile.identity.has_a_sure_sign = false;
+    }
     check_open_files(&folders, &mut profile.identity);
     Ok(Root { profile, opened_folder, ..Root::clone(&root) })
 }
 
-/// Explains why we accept a folder that shows no sign of a server. Fails if nothing speaks for it.
-fn why_it_counts_as_a_store(folder: &FolderPath, options: &Options) -> Result<String> {
-    let reason = if options.settings.is_on(&ALLOW_EMPTY) {
-        "--allow-empty is set".into()
-    } else if folder.mount.is_a_volume_for(&folder.path) {
-        format!("it is on the mounted volume {}", folder.mount.point.display())
-    } else if options.purpose != Purpose::Work {
-        "it may be new".into()
-    } else {
-        let message = format!(
-            "{} has no upload and no lock, so it may be a volume that is not mounted",
-            folder.path.display()
-        );
+/// Decides about a folder that shows no sign of `server`, although the address states that server.
+///
+/// An empty folder is accepted if something shows that its volume is mounted. Other files leave the
+/// server unknown, because they may be the data of a server that keeps everything else in memory.
+fn server_without_a_sign(
+    server: &'static str,
+    folder: &FolderPath,
+    options: &Options,
+) -> Result<Fact<&'static str>> {
+    let stated = |reason: &str| {
+        Known::because(
+            server,
+            format!("the address says so. The folder has no upload, but {reason}"),
+        )
+    };
+    if options.settings.is_on(&ALLOW_EMPTY) {
+        return Ok(stated("--allow-empty is set"));
+    }
+    let (path, sample) = (folder.path.display(), FolderSample::take(folder).ok());
+    let is_on_a_volume = folder.mount.is_a_volume_for(&folder.path);
+    let may_be_unmounted = !is_on_a_volume && sample.as_ref().is_none_or(FolderSample::is_whole);
+    if may_be_unmounted && options.purpose == Purpose::Work {
+        let message =
+            format!("{path} has no upload and no lock, so it may be a volume that is not mounted");
         return Err(Error::new(ErrorKind::NotAStore, message).with_hint(
             "check the path, and that the volume is mounted. If the store is only new, add --allow-empty",
         ));
-    };
-    Ok(format!("the address says so. The folder has no upload yet, but {reason}"))
+    }
+    Ok(if sample.is_some_and(|sample| !sample.is_empty()) {
+        Err(MissingEvidence::new(
+            format!("{path} has other files, and none that shows which server uses it"),
+            "check the path; tuslock stores lists the folders of this host's servers. If this is the right folder, add --allow-empty",
+        ))
+    } else if is_on_a_volume {
+        stated(&format!("it is on the mounted volume {}", folder.mount.point.display()))
+    } else {
+        stated("it may be new")
+    })
 }
 
 /// Records whether we can see the servers' open files. That matters only if we cannot see their
