@@ -82,8 +82,12 @@ pub(super) async fn look_at(store: &impl Objects, prefix: &str) -> Result<Conten
     let locks = ending_with(".lock").take(MAX_OBJECTS_READ);
     let mut other = None;
     for key in locks.chain(ending_with(".info").take(MAX_OBJECTS_READ)) {
+        // One lock that cannot be read must not stop the work on the others. The command reads
+        // that lock again, and reports the failure.
         let content = match store.content(key).await {
-            Err(error) if error.kind() == ErrorKind::Unavailable => return Err(error),
+            Err(error) if error.kind() == ErrorKind::Unavailable && !key.ends_with(".lock") => {
+                return Err(error);
+            }
             content => content.ok().flatten(),
         };
         match sighting_of(key, prefix, content.as_deref()) {

@@ -159,15 +159,27 @@ impl<S: Objects> Survey<'_, S> {
 
     /// Decides from all that we have seen. Returns `None` if we have seen no server.
     fn decide(&self) -> Option<Identity> {
+        // A server may have taken this lock after we first looked.
+        let is_our_lock =
+            |it: &&Sighting| matches!(it, Sighting::JavaLock(key) if folder_of(key) == self.root);
+        if let Some(lock) = self.sightings().find(is_our_lock) {
+            return Some(self.java(lock));
+        }
+        // With `--allow-empty`, the operator says that another Java store nearby is a neighbour.
+        let counts = |it: &&Sighting| match it {
+            _ if !self.allows_empty => true,
+            Sighting::Other { key, .. } => key.starts_with(self.parent),
+            java => java.key().starts_with(self.root),
+        };
         // A lock beside our prefix, or a whole store inside it, shows that the prefix is wrong.
-        let contrary = self.sightings().find(|it| {
+        let contrary = self.sightings().filter(counts).find(|it| {
             let is_beside = parent_of(folder_of(it.key())) == self.parent;
             it.key().starts_with(self.root) || is_beside && matches!(it, Sighting::JavaLock(_))
         });
         if let Some(info) = self.our_info().filter(|_| contrary.is_none()) {
             return Some(self.idle_java(info));
         }
-        let sighting = contrary.or(self.sightings().next())?;
+        let sighting = contrary.or(self.sightings().find(counts))?;
         Some(match sighting {
             Sighting::Other { key, .. } if key.starts_with(self.parent) => self.other(sighting),
             Sighting::Other { .. } => self.unknown(),
