@@ -120,6 +120,12 @@ impl Folders {
         if settings.is_same_host {
             return Known::because(host, "--same-host says so");
         }
+        if settings.has_other_hosts {
+            return Err(MissingEvidence::new(
+                "--other-hosts says that servers run on other hosts",
+                "if every server runs on this host now, leave out --other-hosts",
+            ));
+        }
         let mut doubts =
             [uploads, locks].into_iter().map(|it| why_servers_may_be_unseen(it, &self.processes));
         match doubts.find_map(|doubt| doubt) {

@@ -36,7 +36,7 @@ pub use self::prune::{Record, Shape, files_in};
 pub use self::removal::{FileRemoval, removal_of, unlink_lock_file};
 pub use self::root::{Folders, Root, profile};
 pub use self::server_user::ServerUser;
-pub use self::settings::{FolderSettings, SAME_HOST, SERVER_USER, TRUST_SIZES};
+pub use self::settings::{FolderSettings, OTHER_HOSTS, SAME_HOST, SERVER_USER, TRUST_SIZES};
 pub use self::signals::SignalFiles;
 pub use self::store::FolderStore;
 pub use self::uploads::with_data;

@@ -20,6 +20,14 @@ pub const SAME_HOST: Setting = Setting {
     ..Setting::new("same_host", SettingKind::Switch)
 };
 
+/// The `--other-hosts` setting. With it, the operator says that a local folder is shared in a way
+/// that tuslock cannot see, such as sshfs or a virtual machine's shared folder.
+pub const OTHER_HOSTS: Setting = Setting {
+    flags: &[Flag::global("Servers on other hosts use this folder too, although it looks local")],
+    is_repeated: true,
+    ..Setting::new("other_hosts", SettingKind::Switch)
+};
+
 /// The `--trust-sizes` setting. With it, the operator confirms that no program makes an upload's
 /// file smaller after the upload has finished. Such a file would look like an unfinished upload.
 pub const TRUST_SIZES: Setting = Setting {
@@ -35,6 +43,8 @@ pub const TRUST_SIZES: Setting = Setting {
 pub struct FolderSettings {
     /// Whether every server runs on this host and in our pid namespace.
     pub is_same_host: bool,
+    /// Whether the operator has said that servers on other hosts use the folder.
+    pub has_other_hosts: bool,
     /// Whether the operator has confirmed that no program makes a finished upload's file smaller.
     pub trusts_sizes: bool,
     /// The value of `--server-user`: a name, a uid, or `uid:gid`.
@@ -43,8 +53,11 @@ pub struct FolderSettings {
 
 impl FolderSettings {
     pub fn parse(settings: &Settings) -> Self {
+        let has_other_hosts = settings.is_on(&OTHER_HOSTS);
         Self {
-            is_same_host: settings.is_on(&SAME_HOST),
+            // If both are set, we follow the one that is safe.
+            is_same_host: settings.is_on(&SAME_HOST) && !has_other_hosts,
+            has_other_hosts,
             trusts_sizes: settings.is_on(&TRUST_SIZES),
             server_user: settings.get(&SERVER_USER).map(Into::into),
         }
@@ -53,6 +66,7 @@ impl FolderSettings {
     /// Changes the settings for a simulation, in which this process plays the role of all servers.
     pub fn act_as_the_servers(settings: &mut Settings) {
         settings.set(SAME_HOST.key, "true");
+        settings.remove(&OTHER_HOSTS);
         settings.remove(&SERVER_USER);
     }
 }

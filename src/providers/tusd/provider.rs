@@ -6,7 +6,7 @@ use percent_encoding::percent_decode_str;
 
 use crate::lock::{Artifact, Kind, Pasted, SpelledId, lower_case_uuid};
 use crate::providers::ALLOW_EMPTY;
-use crate::providers::folder::{FolderSettings, SAME_HOST, SERVER_USER, TRUST_SIZES};
+use crate::providers::folder::{FolderSettings, OTHER_HOSTS, SAME_HOST, SERVER_USER, TRUST_SIZES};
 use crate::store::{
     Address, Error, ErrorKind, Exclusion, Generation, Options, Provider, Result, Scheme, Server,
     Setting, Sign, Store,
@@ -62,7 +62,7 @@ impl Provider for Tusd {
     }
 
     fn settings(&self) -> &'static [Setting] {
-        &[SERVER_USER, SAME_HOST, TRUST_SIZES, ALLOW_EMPTY]
+        &[SERVER_USER, SAME_HOST, OTHER_HOSTS, TRUST_SIZES, ALLOW_EMPTY]
     }
 
     fn recognise(&self, folder: &FolderSample) -> Option<Sign> {

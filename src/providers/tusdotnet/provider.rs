@@ -5,7 +5,9 @@ use async_trait::async_trait;
 use super::sidecars;
 use crate::lock::{Artifact, Kind};
 use crate::providers::ALLOW_EMPTY;
-use crate::providers::folder::{self, FolderSettings, SAME_HOST, SERVER_USER, TRUST_SIZES};
+use crate::providers::folder::{
+    self, FolderSettings, OTHER_HOSTS, SAME_HOST, SERVER_USER, TRUST_SIZES,
+};
 use crate::store::{
     Address, Error, ErrorKind, Exclusion, Flag, Generation, Options, Provider, Result, Scheme,
     Server, Setting, SettingKind, Sign, Store,
@@ -64,7 +66,7 @@ impl Provider for Tusdotnet {
     }
 
     fn settings(&self) -> &'static [Setting] {
-        &[LOCK_DIR, SERVER_USER, SAME_HOST, TRUST_SIZES, ALLOW_EMPTY]
+        &[LOCK_DIR, SERVER_USER, SAME_HOST, OTHER_HOSTS, TRUST_SIZES, ALLOW_EMPTY]
     }
 
     /// Looks for a data file `<id>` together with its `<id>.uploadlength`.

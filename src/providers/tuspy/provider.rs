@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use super::{LOCKS, info};
 use crate::lock::{Artifact, Kind};
 use crate::providers::ALLOW_EMPTY;
-use crate::providers::folder::{self, FolderSettings, SAME_HOST, SERVER_USER};
+use crate::providers::folder::{self, FolderSettings, OTHER_HOSTS, SAME_HOST, SERVER_USER};
 use crate::store::{
     Address, Exclusion, Generation, Options, Provider, Result, Scheme, Server, Setting, Sign, Store,
 };
@@ -49,7 +49,7 @@ impl Provider for Tuspy {
     }
 
     fn settings(&self) -> &'static [Setting] {
-        &[SERVER_USER, SAME_HOST, ALLOW_EMPTY]
+        &[SERVER_USER, SAME_HOST, OTHER_HOSTS, ALLOW_EMPTY]
     }
 
     /// Looks for `.locks`, or for an info file that tuspyserver has written.

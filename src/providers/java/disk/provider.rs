@@ -6,7 +6,7 @@ use std::path::Path;
 use async_trait::async_trait;
 
 use crate::lock::{Artifact, Kind, Mechanism};
-use crate::providers::folder::{SAME_HOST, SERVER_USER};
+use crate::providers::folder::{OTHER_HOSTS, SAME_HOST, SERVER_USER};
 use crate::providers::{ALLOW_EMPTY, java};
 use crate::store::{
     Address, Flag, Generation, Mixture, Options, Provider, Result, Scheme, Server, Setting,
@@ -81,7 +81,7 @@ impl Provider for Disk {
     }
 
     fn settings(&self) -> &'static [Setting] {
-        &[MECHANISM, SERVER_USER, SAME_HOST, ALLOW_EMPTY]
+        &[MECHANISM, SERVER_USER, SAME_HOST, OTHER_HOSTS, ALLOW_EMPTY]
     }
 
     fn store_of_data<'a>(&self, file: &'a Path) -> Option<&'a Path> {
