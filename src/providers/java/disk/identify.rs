@@ -6,7 +6,7 @@ use super::provider::DiskMechanism;
 use super::{entry, folders};
 use crate::lock::name::LEASE_FILE;
 use crate::lock::{
-    Artifact, Fact, Identity, Known, Locking, Mechanism, MissingEvidence, State, judge,
+    Artifact, Evidence, Fact, Identity, Known, Locking, Mechanism, MissingEvidence, State, judge,
 };
 use crate::providers::folder::{Folders, Root};
 use crate::store::Sign;
@@ -74,7 +74,10 @@ pub(super) fn identify(
     if let Some(lock) = locks.iter().max_by_key(|lock| (is_held(root, lock), lock.written_at)) {
         identity.version = version_of(lock);
     }
-    identity.locking = if !locks.is_empty() || has_lock_folder && !is_lock_folder_ours {
+    identity.locking = if let Some(name) = lease_of_another_server(folders) {
+        let evidence = format!("locks/{name} is a lock of a server that tuslock does not know");
+        Known::because(Locking::Unsupported, evidence)
+    } else if !locks.is_empty() || has_lock_folder && !is_lock_folder_ours {
         locking_in_the_store(&locks)
     } else if uploads.is_none_or(|uploads| uploads.is_empty()) {
         Known::because(Locking::NothingYet, "the store has no upload yet")
@@ -95,6 +98,20 @@ fn sample_of_server_locks(folders: &Arc<Folders>) -> Vec<Artifact> {
     };
     let artifacts = sample.names().filter_map(|name| entry::read(&locks, name));
     artifacts.filter(|it| it.is_a_servers_lock()).collect()
+}
+
+/// Reads a few leases. If none of them has the form of this server, returns the name of one.
+fn lease_of_another_server(folders: &Arc<Folders>) -> Option<String> {
+    let (locks, sample) = (folders.locks().ok()?, FolderSample::take(&folders.root.locks).ok()?);
+    let mut name = None;
+    for lease in sample.names_ending_with(".lock").filter_map(|it| entry::read(&locks, it)) {
+        match lease.evidence {
+            Evidence::NotUnderstood => name = Some(lease.name),
+            _ if lease.is_a_servers_lock() => return None,
+            _ => {}
+        }
+    }
+    name
 }
 
 fn is_held(root: &Root, lock: &Artifact) -> bool {
