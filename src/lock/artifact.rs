@@ -41,6 +41,9 @@ pub struct Artifact {
     /// Whether the entry existed before its holder took the lock. If so, `written_at` does not show
     /// when the lock was taken.
     pub(crate) is_older_than_its_holder: bool,
+    /// Whether this host's clock wrote the entry's times. They can then be compared exactly with
+    /// the time at which a process started.
+    pub(crate) has_our_clock: bool,
     /// Whether the holder may keep a request's bytes in memory. The data file then does not grow,
     /// although bytes arrive.
     pub(crate) may_buffer_its_request: bool,
@@ -242,6 +245,7 @@ impl Artifact {
             is_part_of_a_hold: false,
             is_unnamed_hold: false,
             is_older_than_its_holder: false,
+            has_our_clock: false,
             may_buffer_its_request: false,
             is_not_waiting_for_bytes: false,
             is_removal_unguarded: false,

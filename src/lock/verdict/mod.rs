@@ -13,6 +13,9 @@ use super::{
     LockReport, OwnerList, Policy, Process, ProcessState, Span, Timestamp, name,
 };
 
+/// The kernel rounds the times of files and of processes to its ticks. This is a few of them.
+const CLOCK_TICKS: Duration = Duration::from_millis(50);
+
 /// An upload counts as stalled if no bytes have arrived for this long.
 pub(crate) const STALL: Duration = Duration::from_secs(10);
 /// The minimum age of a stale mutex or leftover (a temporary entry from changing a lock). A server
@@ -340,16 +343,24 @@ impl Case<'_> {
     /// A file server's clock can make a lock look older than it is. So we do not compare the lock's
     /// age with the process's age if there is a sign that the process is the holder. The signs are:
     /// it has the data open, bytes arrived recently, or bytes arrived after it started.
+    ///
+    /// On a local disk we compare closely. A container restarts within a second, and its new tusd
+    /// has the same pid as the one that crashed.
     fn why_orphaned(&self) -> Option<String> {
         let Process { command, age, state, open, .. } = self.artifact.process.as_deref()?;
         if *state == ProcessState::Zombie {
             return Some(format!("{command} has exited and is a zombie process"));
         }
-        if open.is_some() || self.idle_time_below(STALL.max(*age)).is_some() {
+        let (recently, margin) = if self.artifact.has_our_clock {
+            (Duration::ZERO, CLOCK_TICKS)
+        } else {
+            (STALL, self.policy.margin)
+        };
+        if open.is_some() || self.idle_time_below(recently.max(*age)).is_some() {
             return None;
         }
         let lock_age = self.now.since(self.artifact.written_at?);
-        (lock_age > *age + self.policy.margin).then(|| {
+        (lock_age > *age + margin).then(|| {
             format!("{command} started {} ago, and the lock is {} old", Span(*age), Span(lock_age))
         })
     }

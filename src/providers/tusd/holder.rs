@@ -29,6 +29,8 @@ pub(super) fn find(folders: &Arc<Folders>, lock: &mut Artifact, id: &UploadId, p
     let processes = &folders.processes;
     let data = data(folders, id);
     lock.last_bytes_at = data.map(|data| data.modified);
+    lock.has_our_clock =
+        folders.root.locks.mount.is_local() && folders.root.profile.identity.host.is_ok();
 
     // `users` are the processes that have the data file open. A possible holder either has the
     // lock's pid or is writing the file.
@@ -79,7 +81,9 @@ fn look_up(folders: &Arc<Folders>, lock: &Artifact, pid: i32) -> Found {
     };
     let servers = servers::running(folders);
     let uses_our_namespace = match servers {
-        [] => host.is_our_namespace,
+        // A server that embeds tusd may run here under another name. But a pid that every host has,
+        // such as 1, comes from a container.
+        [] => host.is_our_namespace || pid != 1 && !is_a_kernel_thread(pid),
         servers => servers.iter().any(|server| !server.is_contained()),
     };
     // Unlike tusd, we treat "permission denied" as alive, because it proves that the process
@@ -94,7 +98,8 @@ fn look_up(folders: &Arc<Folders>, lock: &Artifact, pid: i32) -> Found {
         namespace.is_some() && servers.iter().any(|server| server.namespace == namespace)
     };
     if let Some(process) = in_containers.clone().find(is_beside_a_server) {
-        return Found::Alive(process.clone());
+        // The list of processes may be older than the lock, so we read the age again.
+        return describe(process.pid).map_or(Found::Dead, Found::Alive);
     }
 
     // A server that embeds tusd can have any command name, and does not have the data open while it
