@@ -82,6 +82,11 @@ impl FolderSample {
         self.folder.stat(path).is_ok_and(|stat| stat.file_type == FileType::File)
     }
 
+    /// Whether `path` is a regular file that is not empty.
+    pub(crate) fn has_content(&self, path: &str) -> bool {
+        self.folder.stat(path).is_ok_and(|stat| stat.file_type == FileType::File && stat.size > 0)
+    }
+
     /// Whether `path` is a folder. `path` is relative to the sampled folder.
     pub fn has_folder(&self, path: &str) -> bool {
         self.folder.stat(path).is_ok_and(|stat| stat.file_type == FileType::Folder)

@@ -6,11 +6,15 @@ use super::provider::DiskMechanism;
 use super::{entry, folders};
 use crate::lock::name::LEASE_FILE;
 use crate::lock::{
-    Artifact, Evidence, Fact, Identity, Known, Locking, Mechanism, MissingEvidence, State, judge,
+    Artifact, Evidence, Fact, Identity, Known, Locking, Mechanism, MissingEvidence, State, is_uuid,
+    judge,
 };
 use crate::providers::folder::{Folders, Root};
 use crate::store::Sign;
 use crate::sys::FolderSample;
+
+/// How many entries we check for the data of another server.
+const IDS_CHECKED: usize = 8;
 
 /// Looks for the folders of an upload or of a lease. An empty `locks/` is only a weak sign.
 pub(super) fn recognise(folder: &FolderSample) -> Option<Sign> {
@@ -27,14 +31,21 @@ pub(super) fn recognise(folder: &FolderSample) -> Option<Sign> {
     {
         return Some(Sign::sure(path.parent()?, format!("{file} is a file of tus-java-server")));
     }
-    // Other servers' folders are often called `uploads` too, but their info files lie at the top.
-    let has_infos = |it: &FolderSample| it.names_ending_with(".info").next().is_some();
     let is_like_a_new_store = match (&locks, &uploads) {
-        (None, None) => path.ends_with("locks"),
+        (None, None) => path.ends_with("locks") && !has_uploads_of_another_server(folder),
         (None, Some(uploads)) => uploads.is_empty(),
-        (Some(locks), uploads) => !has_infos(locks) && !uploads.as_ref().is_some_and(has_infos),
+        _ => !locks.iter().chain(&uploads).any(has_uploads_of_another_server),
     };
     is_like_a_new_store.then(|| Sign::weak(path, "it has the folders that tus-java-server makes"))
+}
+
+/// Whether `folder` has an info file, or a file with content that is named like an upload. This
+/// server has no such file directly in `locks/` or `uploads/`, but other servers use folders with
+/// those names too.
+fn has_uploads_of_another_server(folder: &FolderSample) -> bool {
+    let has_info = |suffix| folder.names_ending_with(suffix).any(|name| folder.has_file(name));
+    let mut ids = folder.names().filter(|name| is_uuid(name)).take(IDS_CHECKED);
+    [".info", ".json"].into_iter().any(has_info) || ids.any(|id| folder.has_content(id))
 }
 
 /// Returns the path of an upload's info or data file below `uploads`.
