@@ -49,7 +49,7 @@ pub(super) fn with_unseen_locks<'a>(
                 let stand_in = missing.map(|it| vec![Artifact::for_unseen_locks(&it.why, now)]);
                 return Ok(stand_in.map(|batch| (batch, (stream::empty().boxed(), None))));
             };
-            let has_a_lock = batch.iter().any(Artifact::is_a_servers_lock);
+            let has_a_lock = batch.iter().any(Artifact::shows_its_server);
             let missing = missing.filter(|it| !(it.is_supplied_by_a_lock && has_a_lock));
             Ok(Some((batch, (batches, missing))))
         }

@@ -392,6 +392,12 @@ impl Artifact {
         self.kind == Kind::Lock && !shows_nothing && !is_ours
     }
 
+    /// Like [`Artifact::is_a_servers_lock`], in a store whose server is unknown. A free lock file
+    /// does not count there, because any empty file looks like one.
+    pub(crate) fn shows_its_server(&self) -> bool {
+        self.is_a_servers_lock() && self.evidence != Evidence::Kernel(KernelLock::Free)
+    }
+
     /// Returns the error message, if the entry could not be read.
     pub(crate) fn read_failure(&self) -> Option<&str> {
         match &self.evidence {

@@ -114,7 +114,13 @@ impl Sweep {
                 report.halt = Ability::Sweep.check(view).err().map(Halt::Failed);
                 None
             }
-            Ok(artifacts) => Some(self.judge_batch(artifacts, report, on)),
+            Ok(mut artifacts) => {
+                // If we do not know the server, an entry may only look like one of its own.
+                if view.identity().server.is_err() {
+                    artifacts.retain(Artifact::shows_its_server);
+                }
+                Some(self.judge_batch(artifacts, report, on))
+            }
             Err(error) => {
                 report.halt = Some(Halt::Failed(error));
                 None

@@ -52,6 +52,7 @@ pub(super) fn identify(
         .map_err(|cause| Error::io(format_args!("read {}", path.display()), &cause))?;
     if let Err(missing) = found {
         profile.identity.server = Err(missing.clone());
+        profile.identity.why_uploads_are_unread = Some(missing.clone());
         profile.identity.locking = Err(missing.unless_a_lock_is_seen());
         profile.identity.has_a_sure_sign = false;
     }
