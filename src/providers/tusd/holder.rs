@@ -43,7 +43,7 @@ pub(super) fn find(folders: &Arc<Folders>, lock: &mut Artifact, id: &UploadId, p
     // Prefer the process that has the lock's pid.
     let user = users.into_iter().max_by_key(|user| user.own_pid() == pid);
 
-    let found = user.map_or_else(|| look_up(folders, lock, pid), Found::Alive);
+    let found = user.map_or_else(|| look_up(folders, lock, id, pid), Found::Alive);
     let liveness = match found {
         Found::Alive(process) => {
             lock.process = Some(process.into());
@@ -73,8 +73,9 @@ enum Found {
     Unchecked(String),
 }
 
-/// Looks up `pid` as tusd would: in tusd's own pid namespace. `pid` was read from `lock`.
-fn look_up(folders: &Arc<Folders>, lock: &Artifact, pid: i32) -> Found {
+/// Looks up `pid` as tusd would: in tusd's own pid namespace. `pid` was read from `lock`, which is
+/// the lock of the upload `id`.
+fn look_up(folders: &Arc<Folders>, lock: &Artifact, id: &UploadId, pid: i32) -> Found {
     let host = match &folders.root.profile.identity.host {
         Ok(host) => host.value,
         Err(missing) => return Found::Unchecked(why_unchecked(folders, missing)),
@@ -99,7 +100,15 @@ fn look_up(folders: &Arc<Folders>, lock: &Artifact, pid: i32) -> Found {
     };
     if let Some(process) = in_containers.clone().find(is_beside_a_server) {
         // The list of processes may be older than the lock, so we read the age again.
-        return describe(process.pid).map_or(Found::Dead, Found::Alive);
+        let Some(process) = describe(process.pid) else { return Found::Dead };
+        // Every container has the same small pids. If this process is old enough to be the holder,
+        // the lock may still belong to a dead server in another container.
+        if lock.age() <= Some(process.age) && is_unfinished(folders, id) {
+            return Found::Unchecked(format!(
+                "{process} has that pid, but does not have the upload open"
+            ));
+        }
+        return Found::Alive(process);
     }
 
     // A server that embeds tusd can have any command name, and does not have the data open while it
@@ -114,6 +123,12 @@ fn look_up(folders: &Arc<Folders>, lock: &Artifact, pid: i32) -> Found {
         )),
         None => Found::Dead,
     }
+}
+
+/// Whether the upload has data, but not all of it.
+fn is_unfinished(folders: &Arc<Folders>, id: &UploadId) -> bool {
+    let read = || folders.root.layout.read(&folders.uploads().ok()?, id).ok()?;
+    read().is_some_and(|upload| upload.data_size.is_some() && !upload.is_complete())
 }
 
 /// Whether the process is a part of the kernel. Such processes have the small pids that are common
