@@ -27,12 +27,8 @@ impl<F: FnMut(ReleaseStep)> Attempt<'_, F> {
     /// Removes the locks in `targets` by force. Refuses if one of them can only be released by its
     /// holder, or if the upload is still being written.
     pub async fn force(&mut self, mut targets: Vec<Finding>) -> Result<ReleaseOutcome> {
-        if let Some(lock) = targets.iter().find(|target| target.ends_by(WayOut::AskOnly)) {
-            let lock = &lock.artifact;
-            if lock.is_writer_without_lock() {
-                return Ok(ReleaseOutcome::StillWriting(lock.process.as_deref().cloned()));
-            }
-            return Ok(ReleaseOutcome::Unforceable(lock.pid()));
+        if let Some(outcome) = ReleaseOutcome::if_unforceable(&targets) {
+            return Ok(outcome);
         }
         // A foreign entry has the name of a lock, but no server wrote it, so it has no holder.
         let is_only_foreign = targets.iter().all(|target| target.ends_by(WayOut::Remove));

@@ -5,7 +5,8 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use crate::lock::{LocksSeen, Match, MissingEvidence, Owner, Process};
+use crate::engine::Finding;
+use crate::lock::{LocksSeen, Match, MissingEvidence, Owner, Process, WayOut};
 use crate::store::Error;
 use crate::sys::host::EndedConnection;
 
@@ -105,6 +106,16 @@ pub enum WhyNotDisconnected {
 }
 
 impl ReleaseOutcome {
+    /// Returns the outcome of a force, if one of the `locks` can be released only by its holder.
+    pub(crate) fn if_unforceable(locks: &[Finding]) -> Option<Self> {
+        let lock = &locks.iter().find(|lock| lock.ends_by(WayOut::AskOnly))?.artifact;
+        Some(if lock.is_writer_without_lock() {
+            Self::StillWriting(lock.process.as_deref().cloned())
+        } else {
+            Self::Unforceable(lock.pid())
+        })
+    }
+
     /// Whether the release did what was asked, or had nothing to do.
     pub fn is_success(&self) -> bool {
         self.has_freed_the_upload()

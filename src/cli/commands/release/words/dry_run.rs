@@ -6,7 +6,7 @@
 use super::Answers;
 use super::outcome::asked;
 use crate::engine::release::{ReleaseOutcome, ReleasePlan};
-use crate::lock::{Span, WayOut};
+use crate::lock::Span;
 
 /// What the release of one upload would do if this were not a dry run.
 pub(super) enum Prediction {
@@ -56,9 +56,8 @@ impl Answers<'_> {
                 };
                 Prediction::Steps("would-signal", format!("{ask}, and wait up to {wait}{refusal}"))
             }
-            // `AskOnly` marks a lock that only its holder can release.
-            (false, _) if plan.has_target(WayOut::AskOnly) => {
-                Prediction::Outcome(ReleaseOutcome::Unforceable(None))
+            (false, _) if let Some(outcome) = ReleaseOutcome::if_unforceable(&plan.targets) => {
+                Prediction::Outcome(outcome)
             }
             (false, false) => {
                 Prediction::Outcome(ReleaseOutcome::NotForced(plan.writer().cloned()))
