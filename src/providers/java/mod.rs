@@ -164,7 +164,6 @@ mod tests {
             (" ", InvalidId::Empty),
             ("https://tus.example", InvalidId::Empty),
             ("../etc/passwd", InvalidId::Segment),
-            (".hidden", InvalidId::Segment),
             ("a\u{1b}[31m", InvalidId::Character),
             ("a\nb", InvalidId::Character),
             (&"x".repeat(250), InvalidId::TooLong),

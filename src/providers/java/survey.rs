@@ -7,7 +7,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use futures::future::try_join_all;
+use futures::future::{join_all, try_join_all};
 
 use super::objects::{METADATA_PREFIX, Objects, metadata_root};
 use super::sighting::{Contents, Sighting, look_at};
@@ -123,8 +123,11 @@ impl<S: Objects> Survey<'_, S> {
                 new.push(prefix);
             }
         }
-        let contents = try_join_all(new.iter().map(|prefix| look_at(self.store, prefix))).await?;
-        self.seen.extend(new.into_iter().zip(contents));
+        // We wait for every answer, so that the same failure always gives the same error.
+        let contents = join_all(new.iter().map(|prefix| look_at(self.store, prefix))).await;
+        for (prefix, contents) in new.into_iter().zip(contents) {
+            self.seen.push((prefix, contents?));
+        }
         Ok(())
     }
 
