@@ -97,6 +97,11 @@ fn clock(view: &View, policy: &Policy, furthest_ahead: Duration) -> Check {
 fn server(identity: &Identity) -> Check {
     const NAME: &str = "server";
     match (identity.sees_locks(), &identity.server) {
+        (Ok(_), Ok(_)) if !identity.has_a_sure_sign => Check::warn(
+            NAME,
+            "no sign of a tus server was seen",
+            "that is normal before going live; otherwise check the address",
+        ),
         (Ok(_), Ok(server)) => {
             Check::pass(NAME, format!("the locks of {} can be seen", server.value))
         }
