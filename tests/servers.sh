@@ -275,7 +275,7 @@ install_tuspy() {
     cp "$wanted" "$tools/tuspy/installed"
 }
 
-install_js_client() {
+install_js_peers() {
     local wanted=tests/peers/js/package.json
     cmp --silent "$wanted" "$tools/js/installed" && return
     mkdir -p "$tools/js"
@@ -304,9 +304,10 @@ prepare_peers() {
     else
         skip nginx micromamba
     fi
-    if [ -x "$tools/go/tusd" ] || has go; then
+    if [ -x "$tools/go/1.x/tusd" ] || has go; then
         [ -x "$tools/go/tusd" ] || GOBIN="$tools/go" go install github.com/tus/tusd/v2/cmd/tusd@v2.9.1
-        export TUSLOCK_TEST_TUSD="$tools/go/tusd"
+        [ -x "$tools/go/1.x/tusd" ] || GOBIN="$tools/go/1.x" go install github.com/tus/tusd/cmd/tusd@v1.13.0
+        export TUSLOCK_TEST_TUSD="$tools/go/tusd" TUSLOCK_TEST_TUSD_1="$tools/go/1.x/tusd"
     else
         skip tusd_peer go
     fi
@@ -317,9 +318,10 @@ prepare_peers() {
         skip tuspy_peer "python3 with venv"
     fi
     if has npm; then
-        install_js_client
+        install_js_peers
         export TUSLOCK_TEST_JS="$tools/js/node_modules"
     else
         skip js_client npm
+        skip node_peer npm
     fi
 }

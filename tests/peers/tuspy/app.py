@@ -1,4 +1,7 @@
-"""tuspyserver as it comes, and a way to download. Arguments: PORT FOLDER."""
+"""tuspyserver as it comes, and a way to download. Arguments: PORT FOLDER [buffered].
+
+With `buffered`, it uses a storage class that keeps each request in memory until its end.
+"""
 
 import sys
 from pathlib import Path
@@ -7,10 +10,14 @@ import uvicorn
 from fastapi import FastAPI
 from fastapi.responses import FileResponse
 from tuspyserver import create_tus_router
+from tuspyserver.storage.local import LocalFileStorage
 
-port, folder = sys.argv[1:]
+port, folder, *options = sys.argv[1:]
 app = FastAPI()
-app.include_router(create_tus_router(files_dir=folder))
+if options == ["buffered"]:
+    app.include_router(create_tus_router(storage=LocalFileStorage(folder)))
+else:
+    app.include_router(create_tus_router(files_dir=folder))
 
 
 @app.get("/files/{upload}")
